@@ -1,0 +1,19 @@
+//! A durable, thread-per-core message broker that speaks Kafka's protocol.
+
+// Each module may use only those listed before it; `tests/module_order.rs` holds that.
+mod types;
+
+mod config;
+
+mod record;
+
+mod wire;
+
+mod client;
+
+mod bench;
+
+mod cli;
+
+#[doc(hidden)]
+pub use cli::run as run_command;
