@@ -1,8 +1,27 @@
-//! The `ringlane` command.
+//! The `ringlane` command: a file for each subcommand.
+
+mod bench;
 
 use std::process::ExitCode;
 
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(name = "ringlane", version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Measure a broker's throughput and latency; works against Apache Kafka too
+    Bench(Box<bench::Args>),
+}
+
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    ExitCode::SUCCESS
+    match Cli::parse().command {
+        Command::Bench(args) => bench::run(*args),
+    }
 }
