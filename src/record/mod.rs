@@ -1,1 +1,21 @@
-//! Record batches.
+//! Kafka's v2 record batches: check, iterate, build.
+//!
+//! A batch is a fixed header and its records, which may be compressed as one block. Nothing here
+//! trusts a length or a count, whether it came from a socket or from a disk.
+
+mod builder;
+mod codec;
+mod error;
+mod header;
+mod inflate;
+mod read;
+mod varint;
+mod verify;
+
+pub use builder::BatchBuilder;
+pub use codec::Codec;
+pub use error::BatchError;
+pub use header::{BatchHeader, HEADER_BYTES};
+pub use inflate::Inflater;
+pub use read::{Record, batches, records};
+pub use verify::{Rules, VerifiedBatch, verify};

@@ -1,0 +1,68 @@
+//! The zigzag varints of the record format, and byte strings that one of them measures.
+
+const MAX_BYTES: usize = 10;
+const MAX_INT_BYTES: usize = 5;
+
+#[inline]
+fn take_unsigned(input: &mut &[u8], max_bytes: usize) -> Option<u64> {
+    let mut value = 0;
+    for (index, &byte) in input.iter().take(max_bytes).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 {
+            *input = &input[index + 1..];
+            return Some(value);
+        }
+    }
+    None
+}
+
+#[inline]
+pub fn take_long(input: &mut &[u8]) -> Option<i64> {
+    let zigzag = take_unsigned(input, MAX_BYTES)?;
+    Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+#[inline]
+pub fn take_int(input: &mut &[u8]) -> Option<i32> {
+    let zigzag = u32::try_from(take_unsigned(input, MAX_INT_BYTES)?).ok()?;
+    Some((zigzag >> 1) as i32 ^ -((zigzag & 1) as i32))
+}
+
+/// `None` for bad framing, `Some(None)` for null.
+#[inline]
+pub fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match take_int(input)? {
+        -1 => Some(None),
+        length => input.split_off(..usize::try_from(length).ok()?).map(Some),
+    }
+}
+
+fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+#[inline]
+pub fn put(out: &mut Vec<u8>, value: i64) {
+    let mut rest = zigzag(value);
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+}
+
+#[inline]
+pub fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    put(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
+    out.extend_from_slice(bytes.unwrap_or_default());
+}
+
+#[inline]
+pub fn size(value: i64) -> usize {
+    (zigzag(value) | 1).ilog2() as usize / 7 + 1
+}
+
+#[inline]
+pub fn size_with_bytes(bytes: Option<&[u8]>) -> usize {
+    bytes.map_or(size(-1), |bytes| size(bytes.len() as i64) + bytes.len())
+}
