@@ -1,0 +1,315 @@
+//! One socket to one broker: framing, version negotiation and pipelining.
+//!
+//! Sending yields a [`Pending`] ticket, and tickets are redeemed in the order of sending. The two
+//! halves may live on different threads. After any error but a refusal the connection is unusable.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
+use std::marker::PhantomData;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange};
+
+use super::ClientError;
+
+const CLIENT_ID: &str = "ringlane";
+const SIZE_BYTES: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// For connecting, and for each read or write that makes no progress.
+    pub timeout: Duration,
+    pub max_response_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(30), max_response_bytes: 128 << 20 }
+    }
+}
+
+impl Limits {
+    /// How long the broker may work on a request: less than the client waits, so that the broker's
+    /// own, more exact, error arrives first.
+    pub(super) fn broker_timeout_ms(&self) -> i32 {
+        i32::try_from((self.timeout * 3 / 4).as_millis()).unwrap_or(i32::MAX)
+    }
+}
+
+/// The broker at the other end.
+pub(super) struct Peer {
+    address: String,
+    pub limits: Limits,
+}
+
+impl Peer {
+    fn io_error(&self, source: io::Error) -> ClientError {
+        let address = self.address.clone();
+        match source.kind() {
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+                ClientError::TimedOut { address, timeout: self.limits.timeout }
+            }
+            ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => {
+                ClientError::Closed { address }
+            }
+            _ => ClientError::Io { address, source },
+        }
+    }
+
+    pub fn protocol_error(&self, problem: impl Display) -> ClientError {
+        ClientError::Protocol { address: self.address.clone(), problem: problem.to_string() }
+    }
+}
+
+/// A request that has been sent, and whose reply is yet to be read.
+#[must_use]
+pub struct Pending<R> {
+    correlation_id: i32,
+    pub(super) version: i16,
+    request: PhantomData<fn() -> R>,
+}
+
+pub struct Connection {
+    pub sender: Sender,
+    pub receiver: Receiver,
+}
+
+impl Connection {
+    /// Connects to `HOST:PORT` and learns which versions the broker speaks.
+    pub fn open(address: &str, limits: Limits) -> Result<Self, ClientError> {
+        let (writer, reader) = connect(address, limits.timeout)
+            .map_err(|source| ClientError::Connect { address: address.to_owned(), source })?;
+        let peer = Arc::new(Peer { address: address.to_owned(), limits });
+        // Every broker answers version 0, and later ones add nothing that this client uses.
+        let versions = BTreeMap::from([(ApiVersionsRequest::KEY, VersionRange { min: 0, max: 0 })]);
+        let mut connection = Self {
+            sender: Sender { peer: peer.clone(), socket: writer, versions, next_correlation_id: 0 },
+            receiver: Receiver { peer, socket: BufReader::new(reader), last_frame: Bytes::new() },
+        };
+        let reply = connection.call(&ApiVersionsRequest::default())?;
+        ClientError::check(reply.error_code, None, || format!("asking {address:?} for its versions"))?;
+        for api in reply.api_keys {
+            let range = VersionRange { min: api.min_version, max: api.max_version };
+            connection.sender.versions.entry(api.api_key).or_insert(range);
+        }
+        Ok(connection)
+    }
+
+    /// Sends a request and waits for its reply. No other may be pending.
+    pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
+        let pending = self.sender.send(request)?;
+        self.receiver.receive(pending)
+    }
+}
+
+fn connect(address: &str, timeout: Duration) -> io::Result<(TcpStream, TcpStream)> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for candidate in address.to_socket_addrs()? {
+        outcome = TcpStream::connect_timeout(&candidate, timeout);
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    let socket = outcome?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(timeout))?;
+    socket.set_write_timeout(Some(timeout))?;
+    Ok((socket.try_clone()?, socket))
+}
+
+pub struct Sender {
+    pub(super) peer: Arc<Peer>,
+    socket: TcpStream,
+    versions: BTreeMap<i16, VersionRange>,
+    next_correlation_id: i32,
+}
+
+impl Sender {
+    /// Sends a request at the newest version that both sides speak.
+    pub fn send<R: Request>(&mut self, request: &R) -> Result<Pending<R>, ClientError> {
+        let version = self.version::<R>()?;
+        let mut body = Vec::new();
+        request.encode(&mut body, version).map_err(|error| self.peer.protocol_error(error))?;
+        self.send_parts(version, &[&body])
+    }
+
+    /// The newest version of `R` that both sides speak.
+    pub(super) fn version<R: Request>(&self) -> Result<i16, ClientError> {
+        let shared = self.versions.get(&R::KEY).map(|theirs| theirs.intersect(&R::VERSIONS));
+        shared.filter(|range| !range.is_empty()).map(|range| range.max).ok_or_else(|| {
+            let api = ApiKey::try_from(R::KEY).expect("a request type has a known key");
+            self.peer.protocol_error(format_args!("it offers no version of {api:?} in {}", R::VERSIONS))
+        })
+    }
+
+    /// Sends an encoded body straight from the caller's buffers.
+    pub(super) fn send_parts<R: Request>(
+        &mut self,
+        version: i16,
+        body: &[&[u8]],
+    ) -> Result<Pending<R>, ClientError> {
+        let correlation_id = self.next_correlation_id;
+        self.next_correlation_id = correlation_id.wrapping_add(1);
+        let mut head = vec![0; SIZE_BYTES];
+        RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(correlation_id)
+            .with_client_id(Some(StrBytes::from_static_str(CLIENT_ID)))
+            .encode(&mut head, R::header_version(version))
+            .map_err(|error| self.peer.protocol_error(error))?;
+        let size = head.len() - SIZE_BYTES + body.iter().map(|part| part.len()).sum::<usize>();
+        let size = i32::try_from(size)
+            .map_err(|_| self.peer.protocol_error(format_args!("a request of {size} bytes is too large")))?;
+        head[..SIZE_BYTES].copy_from_slice(&size.to_be_bytes());
+
+        let mut slices = vec![IoSlice::new(&head)];
+        slices.extend(body.iter().map(|part| IoSlice::new(part)));
+        write_all(&mut self.socket, &mut slices).map_err(|error| self.peer.io_error(error))?;
+        Ok(Pending { correlation_id, version, request: PhantomData })
+    }
+}
+
+fn write_all(socket: &mut TcpStream, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
+    while !slices.is_empty() {
+        match socket.write_vectored(slices) {
+            Ok(0) => return Err(ErrorKind::WriteZero.into()),
+            Ok(written) => IoSlice::advance_slices(&mut slices, written),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+pub struct Receiver {
+    pub(super) peer: Arc<Peer>,
+    socket: BufReader<TcpStream>,
+    /// Its memory is used again once the caller has dropped the reply decoded from it.
+    last_frame: Bytes,
+}
+
+impl Receiver {
+    /// Reads the next reply, which must be the one for `pending`.
+    pub fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response, ClientError> {
+        let mut frame = self.read_frame()?;
+        let malformed = |error| self.peer.protocol_error(format_args!("a reply is malformed: {error}"));
+        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(pending.version))
+            .map_err(malformed)?;
+        if header.correlation_id != pending.correlation_id {
+            return Err(self.peer.protocol_error(format_args!(
+                "the reply to request {} came where the one to request {} was due",
+                header.correlation_id, pending.correlation_id
+            )));
+        }
+        R::Response::decode(&mut frame, pending.version).map_err(malformed)
+    }
+
+    fn read_frame(&mut self) -> Result<Bytes, ClientError> {
+        let mut size = [0; SIZE_BYTES];
+        self.socket.read_exact(&mut size).map_err(|error| self.peer.io_error(error))?;
+        let size = u32::from_be_bytes(size) as usize;
+        let limit = self.peer.limits.max_response_bytes;
+        if size > limit {
+            return Err(self.peer.protocol_error(format_args!(
+                "it announced a reply of {size} bytes, over the limit of {limit}; is it a plaintext Kafka listener?"
+            )));
+        }
+        let mut spare = std::mem::take(&mut self.last_frame).try_into_mut().unwrap_or_default();
+        spare.clear();
+        let mut frame = Vec::from(spare);
+        frame.reserve(size);
+        match (&mut self.socket).take(size as u64).read_to_end(&mut frame) {
+            Ok(read) if read == size => {}
+            Ok(_) => return Err(self.peer.io_error(ErrorKind::UnexpectedEof.into())),
+            Err(error) => return Err(self.peer.io_error(error)),
+        }
+        self.last_frame = frame.into();
+        Ok(self.last_frame.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
+    use kafka_protocol::protocol::Message;
+
+    use super::super::mock;
+    use super::*;
+
+    fn failure_of_metadata_call(script: impl FnOnce(&mut mock::Broker) + Send) -> String {
+        mock::with_broker::<MetadataRequest, _>(12, script, |mut connection| {
+            connection.call(&MetadataRequest::default()).unwrap_err().to_string()
+        })
+    }
+
+    #[test]
+    fn a_port_where_nothing_listens_is_named() {
+        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        socket.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let address = socket.local_addr().unwrap().as_socket().unwrap().to_string();
+        let error = Connection::open(&address, Limits::default()).err().unwrap();
+        assert!(error.to_string().starts_with(&format!("cannot connect to {address:?}")), "{error}");
+    }
+
+    #[test]
+    fn a_silent_broker_times_out() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let limits = Limits { timeout: Duration::from_millis(10), ..Limits::default() };
+        let outcome = Connection::open(&listener.local_addr().unwrap().to_string(), limits);
+        assert!(matches!(outcome, Err(ClientError::TimedOut { .. })));
+    }
+
+    #[test]
+    fn pipelined_requests_use_the_newest_shared_version_and_are_answered_in_order() {
+        let script = |broker: &mut mock::Broker| {
+            let headers = [broker.read::<MetadataRequest>().0, broker.read::<MetadataRequest>().0];
+            for (header, mark) in headers.iter().zip(1..) {
+                assert_eq!(header.request_api_version, MetadataRequest::VERSIONS.max);
+                broker.reply(header, &MetadataResponse::default().with_throttle_time_ms(mark));
+            }
+        };
+        let marks = mock::with_broker::<MetadataRequest, _>(99, script, |mut connection| {
+            let tickets = [(); 2].map(|()| connection.sender.send(&MetadataRequest::default()).unwrap());
+            tickets.map(|ticket| connection.receiver.receive(ticket).unwrap().throttle_time_ms)
+        });
+        assert_eq!(marks, [1, 2]);
+    }
+
+    #[test]
+    fn a_reply_to_another_request_is_refused() {
+        let error = failure_of_metadata_call(|broker| {
+            let header = broker.read::<MetadataRequest>().0.with_correlation_id(77);
+            broker.reply(&header, &MetadataResponse::default());
+        });
+        assert!(error.contains("request 77"), "{error}");
+    }
+
+    #[test]
+    fn oversized_cut_and_empty_replies_are_errors() {
+        let cases: [(&[u8], &str); 3] =
+            [(b"HTTP", "over the limit"), (&[0, 0, 0, 9, 1], "closed"), (&[0, 0, 0, 0], "malformed")];
+        for (reply, expected) in cases {
+            let error = failure_of_metadata_call(|broker| {
+                broker.read::<MetadataRequest>();
+                broker.socket.write_all(reply).unwrap();
+            });
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_request_that_the_broker_lacks_is_named() {
+        let error = mock::with_broker::<ApiVersionsRequest, _>(
+            0,
+            |_| (),
+            |mut connection| connection.call(&MetadataRequest::default()).unwrap_err().to_string(),
+        );
+        assert!(error.contains("no version of Metadata"), "{error}");
+    }
+}

@@ -1,0 +1,200 @@
+//! Produce requests, sent straight from the batches' own buffers.
+//!
+//! The request is laid out here because `kafka-protocol`'s encoder would copy every batch.
+
+use std::collections::BTreeMap;
+
+use bytes::{BufMut, Bytes};
+use kafka_protocol::messages::ProduceRequest;
+
+use super::{ClientError, Pending, Receiver, Sender, Topic};
+use crate::types::Offset;
+
+const FIRST_FLEXIBLE_VERSION: i16 = 9;
+const FIRST_TOPIC_ID_VERSION: i16 = 13;
+
+/// Who must hold a batch before the broker answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    /// Nobody: there is no reply, and the broker reports an error by closing the connection.
+    None = 0,
+    Leader = 1,
+    All = -1,
+}
+
+pub struct PartitionBatch {
+    pub partition: i32,
+    pub bytes: Bytes,
+}
+
+#[must_use]
+pub struct PendingProduce {
+    ticket: Pending<ProduceRequest>,
+    partitions: Vec<i32>,
+}
+
+impl Sender {
+    /// Sends one batch for each of several partitions. With [`Acks::None`] nothing is left pending.
+    pub fn produce(
+        &mut self,
+        topic: &Topic,
+        acks: Acks,
+        batches: &[PartitionBatch],
+    ) -> Result<Option<PendingProduce>, ClientError> {
+        let version = self.version::<ProduceRequest>()?;
+        let mut fields = Fields { bytes: Vec::new(), flexible: version >= FIRST_FLEXIBLE_VERSION };
+        fields.string(None); // the transactional id
+        fields.bytes.put_i16(acks as i16);
+        fields.bytes.put_i32(self.peer.limits.broker_timeout_ms());
+        fields.length(1);
+        if version >= FIRST_TOPIC_ID_VERSION {
+            fields.bytes.put_slice(topic.id.0.as_bytes());
+        } else {
+            fields.string(Some(&topic.name));
+        }
+        fields.length(batches.len());
+        let mut splices = Vec::with_capacity(batches.len());
+        for batch in batches {
+            fields.bytes.put_i32(batch.partition);
+            fields.length(batch.bytes.len());
+            splices.push(fields.bytes.len());
+            fields.end_struct();
+        }
+        fields.end_struct(); // the topic
+        fields.end_struct(); // the request
+
+        let mut parts = Vec::with_capacity(2 * batches.len() + 1);
+        let mut taken = 0;
+        for (batch, splice) in batches.iter().zip(splices) {
+            parts.extend([&fields.bytes[taken..splice], &batch.bytes]);
+            taken = splice;
+        }
+        parts.push(&fields.bytes[taken..]);
+        let ticket = self.send_parts(version, &parts)?;
+        let partitions = batches.iter().map(|batch| batch.partition).collect();
+        Ok((acks != Acks::None).then_some(PendingProduce { ticket, partitions }))
+    }
+}
+
+impl Receiver {
+    /// Each batch's base offset or refusal, in the order in which the batches were given.
+    pub fn produced(
+        &mut self,
+        topic: &Topic,
+        pending: PendingProduce,
+    ) -> Result<Vec<Result<Offset, ClientError>>, ClientError> {
+        let reply = self.receive(pending.ticket)?;
+        let answers = reply.responses.iter().flat_map(|topic| &topic.partition_responses);
+        let answers: BTreeMap<_, _> = answers.map(|answer| (answer.index, answer)).collect();
+        let outcome = |partition: i32| {
+            let answer = answers.get(&partition).ok_or_else(|| {
+                self.peer.protocol_error(format_args!("its reply omits {}", topic.label(partition)))
+            })?;
+            let action = || format!("producing to {}", topic.label(partition));
+            let accepted = ClientError::check(answer.error_code, answer.error_message.as_ref(), action);
+            Ok(accepted.map(|()| Offset(answer.base_offset)))
+        };
+        pending.partitions.into_iter().map(outcome).collect()
+    }
+}
+
+/// All of a request but its batches, in the classic or the flexible encoding.
+struct Fields {
+    bytes: Vec<u8>,
+    flexible: bool,
+}
+
+impl Fields {
+    /// An array's or a batch's length. One past `i32::MAX` fails later, with the frame's size.
+    fn length(&mut self, length: usize) {
+        if self.flexible {
+            self.varint(length + 1);
+        } else {
+            self.bytes.put_i32(length as i32);
+        }
+    }
+
+    fn string(&mut self, text: Option<&str>) {
+        if self.flexible {
+            self.varint(text.map_or(0, |text| text.len() + 1));
+        } else {
+            self.bytes.put_i16(text.map_or(-1, |text| text.len() as i16));
+        }
+        self.bytes.put_slice(text.unwrap_or_default().as_bytes());
+    }
+
+    fn end_struct(&mut self) {
+        if self.flexible {
+            self.varint(0); // no tagged fields
+        }
+    }
+
+    fn varint(&mut self, mut value: usize) {
+        while value >= 0x80 {
+            self.bytes.put_u8(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.bytes.put_u8(value as u8);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::ProduceResponse;
+    use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+    use kafka_protocol::protocol::Message;
+
+    use super::super::mock;
+    use super::*;
+    use crate::types::ErrorCode;
+
+    fn batches() -> [PartitionBatch; 2] {
+        [(5, 300_000), (2, 127)]
+            .map(|(partition, size)| PartitionBatch { partition, bytes: vec![partition as u8; size].into() })
+    }
+
+    /// Checks the request with `kafka-protocol`'s decoder; answers are (partition, error, offset).
+    fn produce(
+        version: i16,
+        answers: &[(i32, i16, i64)],
+    ) -> Result<Vec<Result<Offset, ClientError>>, ClientError> {
+        let topic = mock::topic();
+        let script = |broker: &mut mock::Broker| {
+            let (header, request) = broker.read::<ProduceRequest>();
+            assert_eq!((header.request_api_version, request.acks), (version, -1));
+            assert_eq!(request.transactional_id, None);
+            let sent = &request.topic_data[0];
+            assert!(sent.name.as_str() == "events" || sent.topic_id == topic.id.0);
+            let sent: Vec<_> = sent.partition_data.iter().map(|it| (it.index, it.records.clone())).collect();
+            assert_eq!(sent, batches().map(|batch| (batch.partition, Some(batch.bytes))));
+            let answers = answers.iter().map(|&(index, error, offset)| {
+                PartitionProduceResponse::default()
+                    .with_index(index)
+                    .with_error_code(error)
+                    .with_base_offset(offset)
+            });
+            let answer = TopicProduceResponse::default().with_partition_responses(answers.collect());
+            broker.reply(&header, &ProduceResponse::default().with_responses(vec![answer]));
+        };
+        mock::with_broker::<ProduceRequest, _>(version, script, |mut connection| {
+            let pending = connection.sender.produce(&topic, Acks::All, &batches())?.unwrap();
+            connection.receiver.produced(&topic, pending)
+        })
+    }
+
+    #[test]
+    fn every_version_carries_the_batches_and_reports_each_outcome_in_their_order() {
+        for version in ProduceRequest::VERSIONS.min..=ProduceRequest::VERSIONS.max {
+            let outcomes =
+                produce(version, &[(2, ErrorCode::MessageTooLarge.code(), -1), (5, 0, 40)]).unwrap();
+            let outcomes: Vec<_> = outcomes.into_iter().map(|it| it.map_err(|error| error.code())).collect();
+            assert_eq!(outcomes, [Ok(Offset(40)), Err(Some(ErrorCode::MessageTooLarge))]);
+        }
+    }
+
+    #[test]
+    fn a_partition_without_an_answer_is_not_taken_as_written() {
+        let error = produce(9, &[(5, 0, 40)]).unwrap_err();
+        assert!(error.to_string().contains("omits events-2"), "{error}");
+    }
+}
