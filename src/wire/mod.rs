@@ -1,1 +1,19 @@
-//! Frames.
+//! Kafka's frames: which requests are served, the guard that they pass, and how replies are encoded.
+//!
+//! The `kafka-protocol` crate does the decoding, but it allocates whatever an array count asks for.
+//! So a [`Request`] exists only once its body has been walked and every count has proved true.
+
+mod apis;
+mod error;
+mod fetch;
+mod frame;
+mod guard;
+mod layout;
+mod request;
+
+pub use apis::{APIS, advertised};
+pub use error::WireError;
+pub use fetch::{FetchReply, FetchedPartition, FetchedTopic, encode_fetch};
+pub use frame::{Frame, encode_response};
+pub use guard::MAX_ELEMENTS;
+pub use request::{Request, RequestHead, parse_request};

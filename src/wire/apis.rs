@@ -1,0 +1,149 @@
+//! The one table of served APIs: their versions and the layouts of their requests.
+//!
+//! To add one, write its row from the decoder in `kafka-protocol`, and a sample in `tests/samples.rs`.
+
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+
+use super::layout::{BOOL, BYTES, Field, INT8, INT16, INT32, INT64, Kind, STRING, UUID, field, structs};
+
+#[derive(Debug)]
+pub struct Api {
+    pub key: ApiKey,
+    pub oldest: i16,
+    pub newest: i16,
+    advertised_oldest: i16,
+    pub(super) request: &'static [Field],
+}
+
+const fn api(key: ApiKey, oldest: i16, newest: i16, request: &'static [Field]) -> Api {
+    Api { key, oldest, newest, advertised_oldest: oldest, request }
+}
+
+impl Api {
+    const fn advertised_from(self, advertised_oldest: i16) -> Self {
+        Self { advertised_oldest, ..self }
+    }
+}
+
+#[rustfmt::skip]
+pub const APIS: &[Api] = &[
+    // librdkafka turns compression off unless it sees version 0.
+    api(ApiKey::Produce, 3, 13, &[
+        field("transactional_id", STRING),
+        field("acks", INT16),
+        field("timeout_ms", INT32),
+        structs("topic_data", &[
+            field("name", STRING).until(12),
+            field("topic_id", UUID).since(13),
+            structs("partition_data", &[field("index", INT32), field("records", BYTES)]),
+        ]),
+    ]).advertised_from(0),
+    api(ApiKey::Fetch, 4, 18, &[
+        field("replica_id", INT32).until(14),
+        field("max_wait_ms", INT32),
+        field("min_bytes", INT32),
+        field("max_bytes", INT32),
+        field("isolation_level", INT8),
+        field("session_id", INT32).since(7),
+        field("session_epoch", INT32).since(7),
+        structs("topics", &[
+            field("topic", STRING).until(12),
+            field("topic_id", UUID).since(13),
+            structs("partitions", &[
+                field("partition", INT32),
+                field("current_leader_epoch", INT32).since(9),
+                field("fetch_offset", INT64),
+                field("last_fetched_epoch", INT32).since(12),
+                field("log_start_offset", INT64).since(5),
+                field("partition_max_bytes", INT32),
+                field("replica_directory_id", UUID).since(17).tagged(0),
+                field("high_watermark", INT64).since(18).tagged(1),
+            ]),
+        ]),
+        structs("forgotten_topics_data", &[
+            field("topic", STRING).until(12),
+            field("topic_id", UUID).since(13),
+            field("partitions", Kind::Array(&INT32)),
+        ]).since(7),
+        field("rack_id", STRING).since(11),
+        field("cluster_id", STRING).tagged(0),
+        field("replica_state", Kind::Struct(&[
+            field("replica_id", INT32),
+            field("replica_epoch", INT64),
+        ])).since(15).tagged(1),
+    ]),
+    api(ApiKey::ListOffsets, 1, 10, &[
+        field("replica_id", INT32),
+        field("isolation_level", INT8).since(2),
+        structs("topics", &[
+            field("name", STRING),
+            structs("partitions", &[
+                field("partition_index", INT32),
+                field("current_leader_epoch", INT32).since(4),
+                field("timestamp", INT64),
+            ]),
+        ]),
+        field("timeout_ms", INT32).since(10),
+    ]),
+    api(ApiKey::Metadata, 0, 13, &[
+        structs("topics", &[field("topic_id", UUID).since(10), field("name", STRING)]),
+        field("allow_auto_topic_creation", BOOL).since(4),
+        field("include_cluster_authorized_operations", BOOL).since(8).until(10),
+        field("include_topic_authorized_operations", BOOL).since(8),
+    ]),
+    api(ApiKey::FindCoordinator, 0, 6, &[
+        field("key", STRING).until(3),
+        field("key_type", INT8).since(1),
+        field("coordinator_keys", Kind::Array(&STRING)).since(4),
+    ]),
+    api(ApiKey::ApiVersions, 0, 4, &[
+        field("client_software_name", STRING).since(3),
+        field("client_software_version", STRING).since(3),
+    ]),
+    api(ApiKey::CreateTopics, 2, 7, &[
+        structs("topics", &[
+            field("name", STRING),
+            field("num_partitions", INT32),
+            field("replication_factor", INT16),
+            structs("assignments", &[
+                field("partition_index", INT32),
+                field("broker_ids", Kind::Array(&INT32)),
+            ]),
+            structs("configs", &[field("name", STRING), field("value", STRING)]),
+        ]),
+        field("timeout_ms", INT32),
+        field("validate_only", BOOL),
+    ]),
+    api(ApiKey::DeleteTopics, 1, 6, &[
+        structs("topics", &[field("name", STRING), field("topic_id", UUID)]).since(6),
+        field("topic_names", Kind::Array(&STRING)).until(5),
+        field("timeout_ms", INT32),
+    ]),
+    api(ApiKey::InitProducerId, 0, 5, &[
+        field("transactional_id", STRING),
+        field("transaction_timeout_ms", INT32),
+        field("producer_id", INT64).since(3),
+        field("producer_epoch", INT16).since(3),
+    ]),
+    api(ApiKey::CreatePartitions, 0, 3, &[
+        structs("topics", &[
+            field("name", STRING),
+            field("count", INT32),
+            structs("assignments", &[field("broker_ids", Kind::Array(&INT32))]),
+        ]),
+        field("timeout_ms", INT32),
+        field("validate_only", BOOL),
+    ]),
+];
+
+/// The list for an ApiVersions reply.
+pub fn advertised() -> Vec<ApiVersion> {
+    let entry = |api: &Api| {
+        ApiVersion::default()
+            .with_api_key(api.key as i16)
+            .with_min_version(api.advertised_oldest)
+            .with_max_version(api.newest)
+    };
+    APIS.iter().map(entry).collect()
+}

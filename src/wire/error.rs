@@ -1,0 +1,39 @@
+//! Why a frame cannot be read or written. All but `ApiVersionsTooNew` end the connection.
+
+use kafka_protocol::messages::ApiKey;
+
+use super::MAX_ELEMENTS;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WireError {
+    #[error("a request of {0} bytes is too short for its header")]
+    ShortHeader(usize),
+    #[error("API key {0} is unknown: is this a Kafka client, and without TLS?")]
+    UnknownApi(i16),
+    #[error("{0:?} requests are not supported")]
+    UnservedApi(ApiKey),
+    #[error("{api:?} v{version} is not supported, only v{oldest} to v{newest}")]
+    UnservedVersion { api: ApiKey, version: i16, oldest: i16, newest: i16 },
+    /// To be answered with UNSUPPORTED_VERSION in the layout of version 0.
+    #[error("the ApiVersions request is newer than this broker")]
+    ApiVersionsTooNew { correlation_id: i32 },
+    #[error("a {api:?} v{version} request is malformed: {field} {fault}")]
+    Malformed { api: ApiKey, version: i16, field: &'static str, fault: Fault },
+    #[error("a {api:?} v{version} request cannot be decoded: {cause}")]
+    Decode { api: ApiKey, version: i16, cause: String },
+    #[error("a {api:?} v{version} reply cannot be encoded: {cause}")]
+    Encode { api: ApiKey, version: i16, cause: String },
+    #[error("a reply of {0} bytes does not fit in a frame")]
+    ReplyTooLarge(usize),
+}
+
+/// What is wrong with one field of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("runs past the end")]
+    Cut,
+    #[error("has an invalid length")]
+    Length,
+    #[error("brings the request to more than {MAX_ELEMENTS} elements")]
+    TooManyElements,
+}

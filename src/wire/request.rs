@@ -1,0 +1,82 @@
+//! From a frame to a request that is safe to decode.
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Decodable, StrBytes};
+
+use super::apis::Api;
+use super::guard::Guard;
+use super::{APIS, WireError};
+
+/// The API key, the version and the correlation id.
+const FIXED_HEADER_BYTES: usize = 8;
+
+/// What a reply needs to know of its request. It does not keep the frame alive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RequestHead {
+    pub api: ApiKey,
+    pub version: i16,
+    pub correlation_id: i32,
+    pub client_id: Option<StrBytes>,
+}
+
+#[derive(Debug)]
+pub struct Request {
+    pub head: RequestHead,
+    /// Array elements and tagged fields: what decoding allocates grows with this.
+    pub element_count: usize,
+    pub(super) body: Bytes,
+}
+
+impl Request {
+    /// `T` must be the request type of `head.api`. Strings and payloads in it keep the whole frame alive.
+    pub fn decode<T: Decodable>(&self) -> Result<T, WireError> {
+        let RequestHead { api, version, .. } = self.head;
+        T::decode(&mut self.body.clone(), version).map_err(|cause| WireError::Decode {
+            api,
+            version,
+            cause: format!("{cause:#}"),
+        })
+    }
+}
+
+/// `frame` comes without its size prefix.
+pub fn parse_request(frame: Bytes) -> Result<Request, WireError> {
+    let Some((mut fixed, rest)) = frame.split_at_checked(FIXED_HEADER_BYTES) else {
+        return Err(WireError::ShortHeader(frame.len()));
+    };
+    let (key, version, correlation_id) = (fixed.get_i16(), fixed.get_i16(), fixed.get_i32());
+    let api = served(key, version, correlation_id)?;
+
+    let mut guard = Guard::new(api.key, version, rest);
+    // Like Kafka, take any bytes for a client id: it only labels things.
+    let client_id = guard.header()?.map(|id| StrBytes::from_string(String::from_utf8_lossy(id).into_owned()));
+    let body_start = frame.len() - guard.unread_bytes();
+    guard.body(api.request)?;
+    // Kafka ignores bytes after the last field, so a client may send them unawares.
+    let body_end = frame.len() - guard.unread_bytes();
+
+    Ok(Request {
+        head: RequestHead { api: api.key, version, correlation_id, client_id },
+        element_count: guard.element_count(),
+        body: frame.slice(body_start..body_end),
+    })
+}
+
+fn served(key: i16, version: i16, correlation_id: i32) -> Result<&'static Api, WireError> {
+    let Some(api) = APIS.iter().find(|api| api.key as i16 == key) else {
+        return Err(ApiKey::try_from(key).map_or(WireError::UnknownApi(key), WireError::UnservedApi));
+    };
+    if api.key == ApiKey::ApiVersions && version > api.newest {
+        return Err(WireError::ApiVersionsTooNew { correlation_id });
+    }
+    if !(api.oldest..=api.newest).contains(&version) {
+        return Err(WireError::UnservedVersion {
+            api: api.key,
+            version,
+            oldest: api.oldest,
+            newest: api.newest,
+        });
+    }
+    Ok(api)
+}
