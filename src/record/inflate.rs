@@ -31,9 +31,13 @@ pub struct Inflater {
 impl Inflater {
     /// Lets go of a buffer over 1 MiB. Call it when done with [`records`](super::records), which borrow it.
     pub fn trim(&mut self) {
-        if self.scratch.capacity() > KEPT_SCRATCH_BYTES {
+        if self.held_bytes() > KEPT_SCRATCH_BYTES {
             self.scratch = Vec::new();
         }
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.scratch.capacity()
     }
 
     /// Uncompressed input is returned as it is, whatever its size.

@@ -12,6 +12,9 @@ mod read;
 mod varint;
 mod verify;
 
+#[cfg(test)]
+mod tests;
+
 pub use builder::BatchBuilder;
 pub use codec::Codec;
 pub use error::BatchError;

@@ -11,6 +11,9 @@ mod guard;
 mod layout;
 mod request;
 
+#[cfg(test)]
+mod tests;
+
 pub use apis::{APIS, advertised};
 pub use error::WireError;
 pub use fetch::{FetchReply, FetchedPartition, FetchedTopic, encode_fetch};

@@ -1,0 +1,5 @@
+//! Holds the hand-written parts to the `kafka-protocol` crate, at every served version.
+
+mod replies;
+mod requests;
+mod samples;

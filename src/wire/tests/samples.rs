@@ -1,0 +1,151 @@
+//! A request for every served API and version, with each array and each known tag filled.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use kafka_protocol::messages::create_partitions_request::{
+    CreatePartitionsAssignment, CreatePartitionsTopic,
+};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic, ReplicaState};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{self, Encodable, StrBytes, VersionRange};
+use uuid::Uuid;
+
+use crate::wire::APIS;
+
+pub const CORRELATION_ID: i32 = 77;
+
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub api: ApiKey,
+    pub version: i16,
+    pub known_versions: VersionRange,
+    pub header: Vec<u8>,
+    pub body: Vec<u8>,
+    /// Runs the crate's decoder, and gives the bytes that it left.
+    pub decode: fn(Bytes, i16) -> Result<usize, String>,
+}
+
+impl Sample {
+    pub fn frame(&self) -> Bytes {
+        [&self.header[..], &self.body].concat().into()
+    }
+}
+
+pub fn all() -> Vec<Sample> {
+    APIS.iter().flat_map(|api| (api.oldest..=api.newest).map(|version| sample(api.key, version))).collect()
+}
+
+pub fn encoded<T: protocol::Request>(request: T, version: i16) -> Sample {
+    let (mut header, mut body) = (Vec::new(), Vec::new());
+    RequestHeader::default()
+        .with_request_api_key(T::KEY)
+        .with_request_api_version(version)
+        .with_correlation_id(CORRELATION_ID)
+        .with_client_id(Some("tester".into()))
+        .with_unknown_tagged_fields(unknown_tags())
+        .encode(&mut header, T::header_version(version))
+        .unwrap();
+    request.encode(&mut body, version).unwrap();
+    let decode = |mut body: Bytes, version| match T::decode(&mut body, version) {
+        Ok(_) => Ok(body.len()),
+        Err(cause) => Err(format!("{cause:#}")),
+    };
+    Sample { api: T::KEY.try_into().unwrap(), version, known_versions: T::VERSIONS, header, body, decode }
+}
+
+pub fn sample(api: ApiKey, version: i16) -> Sample {
+    match api {
+        ApiKey::Produce => {
+            let partition = PartitionProduceData::default().with_records(Some(vec![0xff; 130].into()));
+            let topic = TopicProduceData::default().with_name(name()).with_partition_data(two(partition));
+            encoded(ProduceRequest::default().with_acks(-1).with_topic_data(two(topic)), version)
+        }
+        ApiKey::Fetch => encoded(fetch(version), version),
+        ApiKey::ListOffsets => {
+            let partition = ListOffsetsPartition::default().with_timestamp(-2);
+            let topic = ListOffsetsTopic::default().with_name(name()).with_partitions(two(partition));
+            encoded(ListOffsetsRequest::default().with_topics(two(topic)), version)
+        }
+        ApiKey::Metadata => {
+            let topic = MetadataRequestTopic::default().with_name(Some(name()));
+            encoded(MetadataRequest::default().with_topics(Some(two(topic))), version)
+        }
+        ApiKey::FindCoordinator => {
+            let request = FindCoordinatorRequest::default()
+                .with_key(only_if(version < 4, text()))
+                .with_coordinator_keys(only_if(version >= 4, two(text())));
+            encoded(request, version)
+        }
+        ApiKey::ApiVersions => {
+            encoded(ApiVersionsRequest::default().with_client_software_name(text()), version)
+        }
+        ApiKey::CreateTopics => {
+            let topic = CreatableTopic::default()
+                .with_name(name())
+                .with_assignments(
+                    two(CreatableReplicaAssignment::default().with_broker_ids(two(BrokerId(1)))),
+                )
+                .with_configs(two(CreatableTopicConfig::default().with_name(text()).with_value(None)));
+            encoded(CreateTopicsRequest::default().with_topics(two(topic)), version)
+        }
+        ApiKey::DeleteTopics => {
+            let request = DeleteTopicsRequest::default()
+                .with_topics(only_if(version >= 6, two(DeleteTopicState::default().with_name(Some(name())))))
+                .with_topic_names(only_if(version < 6, two(name())));
+            encoded(request, version)
+        }
+        ApiKey::InitProducerId => {
+            encoded(InitProducerIdRequest::default().with_transactional_id(Some(text().into())), version)
+        }
+        ApiKey::CreatePartitions => {
+            let assignment = CreatePartitionsAssignment::default().with_broker_ids(two(BrokerId(1)));
+            let topic =
+                CreatePartitionsTopic::default().with_name(name()).with_assignments(Some(two(assignment)));
+            encoded(CreatePartitionsRequest::default().with_topics(two(topic)), version)
+        }
+        _ => panic!("{api:?} is served but has no sample"),
+    }
+}
+
+fn fetch(version: i16) -> FetchRequest {
+    let partition = FetchPartition::default()
+        .with_replica_directory_id(Uuid::max())
+        .with_high_watermark(5)
+        .with_unknown_tagged_fields(unknown_tags());
+    let forgotten = ForgottenTopic::default().with_topic(name()).with_partitions(two(3));
+    FetchRequest::default()
+        .with_topics(two(FetchTopic::default().with_topic(name()).with_partitions(two(partition))))
+        .with_forgotten_topics_data(only_if(version >= 7, two(forgotten)))
+        .with_rack_id(text())
+        .with_cluster_id(Some(text()))
+        .with_replica_state(only_if(version >= 15, ReplicaState::default().with_replica_epoch(4)))
+}
+
+/// The encoder refuses some fields at versions that lack them.
+fn only_if<T: Default>(present: bool, value: T) -> T {
+    if present { value } else { T::default() }
+}
+
+fn two<T: Clone>(element: T) -> Vec<T> {
+    vec![element; 2]
+}
+
+fn text() -> StrBytes {
+    "text".into()
+}
+
+fn name() -> TopicName {
+    TopicName(text())
+}
+
+fn unknown_tags() -> BTreeMap<i32, Bytes> {
+    BTreeMap::from([(200, Bytes::from_static(b"new"))])
+}
