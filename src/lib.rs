@@ -9,6 +9,10 @@ mod record;
 
 mod wire;
 
+mod metadata;
+
+mod producer;
+
 mod client;
 
 mod bench;

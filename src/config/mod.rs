@@ -1,1 +1,24 @@
-//! Settings.
+//! Settings: one table of them, read from flags, the environment and a `.properties` file.
+//!
+//! Nothing here does I/O: the caller hands in the file's bytes and the environment.
+
+mod address;
+mod broker;
+mod cpus;
+mod error;
+mod foreign;
+mod listeners;
+mod properties;
+mod sources;
+mod table;
+mod topic;
+mod value;
+
+pub use address::HostPort;
+pub use broker::{BrokerConfig, FetchMode};
+pub use cpus::Cpus;
+pub use error::ConfigError;
+pub use sources::Sources;
+pub use topic::{
+    Described, Durability, Source, TopicConfig, TopicDefaults, TopicOverrides, ignored_topic_settings,
+};

@@ -1,0 +1,155 @@
+//! A broker's settings, typed and checked against each other.
+
+use std::path::PathBuf;
+
+use super::address::HostPort;
+use super::cpus::Cpus;
+use super::error::{ConfigError, quoted};
+use super::listeners;
+use super::sources::{Entry, Given, Sources};
+use super::topic::TopicDefaults;
+use super::value::items;
+use crate::types::NodeId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FetchMode {
+    ZeroCopy,
+    Copy,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BrokerConfig {
+    pub data_dir: PathBuf,
+    /// May be a wildcard, and may have port 0.
+    pub listen: HostPort,
+    /// Never a wildcard.
+    pub advertise: Option<HostPort>,
+    pub shards: Option<usize>,
+    pub cpus: Cpus,
+    pub node_id: Option<NodeId>,
+    pub rack: Option<String>,
+    pub auto_create_topics: bool,
+    pub delete_topics: bool,
+    pub default_partitions: i32,
+    pub default_replicas: i16,
+    pub max_partitions: usize,
+    pub fetch_mode: FetchMode,
+    /// For the whole process. `None` means 256 MiB a shard.
+    pub memory_limit_bytes: Option<usize>,
+    pub request_max_bytes: usize,
+    pub fetch_max_bytes: usize,
+    pub fetch_session_slots: usize,
+    /// `u64::MAX` means never.
+    pub connections_max_idle_ms: u64,
+    pub max_connections: usize,
+    pub connections_max_stall_ms: u64,
+    pub max_inflated_bytes: usize,
+    pub producer_id_expiration_ms: i64,
+    pub retention_check_interval_ms: u64,
+    pub cleaner_enable: bool,
+    pub cleaner_backoff_ms: u64,
+    pub cleaner_buffer_bytes: usize,
+    pub initial_task_delay_ms: u64,
+    pub topic_defaults: TopicDefaults,
+}
+
+impl BrokerConfig {
+    /// Also returns warnings, for the caller to log.
+    pub fn load(sources: &Sources) -> Result<(Self, Vec<String>), ConfigError> {
+        let mut warnings = Vec::new();
+        let given = Given::gather(sources, &mut warnings)?;
+        let (listen, advertise) = listeners::addresses(&given, &mut warnings)?;
+        let node = given.strongest(&["node.id", "broker.id"]).filter(|id| id.value.number::<i32>() >= 0);
+        require_single_node(&given, node)?;
+        let value = |key| given.or_default(key);
+        let optional = |key| given.get(key).map(|entry| &entry.value);
+        let config = Self {
+            data_dir: data_dir(&given)?,
+            listen,
+            advertise,
+            shards: optional("shards").map(|shards| shards.number()),
+            cpus: match given.get("cpus") {
+                Some(entry) => Cpus::parse(entry.value.text()).map_err(|problem| entry.invalid(problem))?,
+                None => Cpus::First,
+            },
+            node_id: node.map(|id| NodeId(id.value.number())),
+            rack: optional("broker.rack").map(|rack| rack.text().to_owned()).filter(|rack| !rack.is_empty()),
+            auto_create_topics: value("auto.create.topics.enable").is_true(),
+            delete_topics: value("delete.topic.enable").is_true(),
+            default_partitions: value("num.partitions").number(),
+            default_replicas: value("default.replication.factor").number(),
+            max_partitions: value("max.partitions").number(),
+            fetch_mode: if value("fetch.mode").text() == "copy" {
+                FetchMode::Copy
+            } else {
+                FetchMode::ZeroCopy
+            },
+            memory_limit_bytes: optional("memory.limit.bytes").map(|limit| limit.number()),
+            request_max_bytes: value("socket.request.max.bytes").number(),
+            fetch_max_bytes: value("fetch.max.bytes").number(),
+            fetch_session_slots: value("max.incremental.fetch.session.cache.slots").number(),
+            connections_max_idle_ms: u64::try_from(value("connections.max.idle.ms").number::<i64>())
+                .unwrap_or(u64::MAX),
+            max_connections: value("max.connections").number(),
+            connections_max_stall_ms: value("connections.max.stall.ms").number(),
+            max_inflated_bytes: value("message.max.inflated.bytes").number(),
+            producer_id_expiration_ms: value("producer.id.expiration.ms").number(),
+            retention_check_interval_ms: value("log.retention.check.interval.ms").number(),
+            cleaner_enable: value("log.cleaner.enable").is_true(),
+            cleaner_backoff_ms: value("log.cleaner.backoff.ms").number(),
+            cleaner_buffer_bytes: value("log.cleaner.dedupe.buffer.size").number(),
+            initial_task_delay_ms: value("log.initial.task.delay.ms").number(),
+            topic_defaults: TopicDefaults::from_given(&given)?,
+        };
+        Ok((config, warnings))
+    }
+}
+
+fn data_dir(given: &Given) -> Result<PathBuf, ConfigError> {
+    let Some(entry) = given.strongest(&["data-dir", "log.dirs", "log.dir"]) else {
+        return Ok(given.or_default("log.dirs").text().into());
+    };
+    let text = entry.value.text();
+    let dirs: Vec<_> = if entry.key == "data-dir" { vec![text] } else { items(text).collect() };
+    match dirs[..] {
+        [] | [""] => Err(entry.invalid("no directory is given")),
+        [dir] if dir == "~" || dir.starts_with("~/") => {
+            Err(entry.invalid(format!("only a shell expands the ~ in {}; give the full path", quoted(dir))))
+        }
+        [dir] => Ok(dir.into()),
+        _ => Err(entry.invalid(format!(
+            "ringlane keeps its data in one directory, and this lists {}; choose one, or join the disks in a volume",
+            dirs.len()
+        ))),
+    }
+}
+
+/// A node that was meant to join a cluster must not quietly start one of its own.
+fn require_single_node(given: &Given, node: Option<&Entry>) -> Result<(), ConfigError> {
+    const ALONE: &str = "ringlane runs as a cluster of one node";
+    if let Some(roles) = given.get("process.roles")
+        && !["broker", "controller"].iter().all(|role| roles.value.text().contains(role))
+    {
+        return Err(roles.invalid(format!("{ALONE}, which needs both roles: broker,controller")));
+    }
+    for key in ["controller.quorum.voters", "controller.quorum.bootstrap.servers"] {
+        if let Some(entry) = given.get(key)
+            && items(entry.value.text()).count() > 1
+        {
+            return Err(entry.invalid(format!("{ALONE}; list only this node, or remove the setting")));
+        }
+    }
+    let Some(voters) = given.get("controller.quorum.voters") else { return Ok(()) };
+    let Some(voter) = items(voters.value.text()).next() else { return Ok(()) };
+    let voter_id: i32 = voter
+        .split_once('@')
+        .filter(|(_, address)| address.parse::<HostPort>().is_ok())
+        .and_then(|(id, _)| id.parse().ok())
+        .ok_or_else(|| voters.invalid(format!("{} is not ID@HOST:PORT", quoted(voter))))?;
+    match node.filter(|node| !node.outranks(voters)).map(|node| node.value.number::<i32>()) {
+        Some(id) if id != voter_id => {
+            Err(voters.invalid(format!("{ALONE}, but the voter is node {voter_id} and this is node {id}")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,71 @@
+//! What is wrong with a setting, and where it was written.
+
+use std::fmt;
+use std::path::PathBuf;
+
+/// How much of a user's text a message repeats.
+const MAX_SHOWN_CHARS: usize = 120;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    File { path: PathBuf, line: usize },
+    Environment(String),
+    Set,
+    Flag(String),
+    Topic,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ConfigError {
+    #[error("{origin}: {problem}")]
+    Syntax { origin: Origin, problem: String },
+    #[error("{origin}: unknown setting {}; the nearest is {nearest}", quoted(.key))]
+    Unknown { origin: Origin, key: String, nearest: String },
+    #[error("{origin}: {key}: {problem}")]
+    Invalid { origin: Origin, key: String, problem: String },
+    #[error(
+        "{origin}: {key}: ringlane has no TLS, authentication or access rules, and ignoring this would \
+         weaken security; remove it to run without them"
+    )]
+    Insecure { origin: Origin, key: String },
+}
+
+impl Origin {
+    /// The higher wins.
+    pub(super) fn precedence(&self) -> u8 {
+        match self {
+            Self::File { .. } => 0,
+            Self::Environment(_) => 1,
+            Self::Set => 2,
+            Self::Flag(_) => 3,
+            Self::Topic => 4,
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File { path, line } => write!(f, "{path:?}, line {line}"),
+            Self::Environment(name) => write!(f, "environment variable {}", name.escape_debug()),
+            Self::Set => f.write_str("--set"),
+            Self::Flag(name) => write!(f, "--{name}"),
+            Self::Topic => f.write_str("topic settings"),
+        }
+    }
+}
+
+/// A user's text, escaped and cut short.
+pub(super) fn quoted(text: &str) -> String {
+    let start = clipped(text);
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
+
+pub(super) fn nearest(wanted: &str, names: impl Iterator<Item = String>) -> String {
+    let wanted = clipped(wanted).to_lowercase();
+    names.min_by_key(|name| strsim::osa_distance(&wanted, &name.to_lowercase())).unwrap_or_default()
+}
+
+fn clipped(text: &str) -> &str {
+    text.char_indices().nth(MAX_SHOWN_CHARS).map_or(text, |(end, _)| &text[..end])
+}

@@ -1,0 +1,121 @@
+//! Reads Java `.properties` files, in whatever encoding and line ends an editor gave them.
+
+use std::path::Path;
+use std::str::Chars;
+
+use super::error::{ConfigError, Origin, quoted};
+
+const MAX_FILE_BYTES: usize = 1 << 20;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Property {
+    /// Where the entry starts, counted from 1.
+    pub line: usize,
+    pub key: String,
+    pub value: String,
+}
+
+pub fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<Property>, ConfigError> {
+    let syntax =
+        |line, problem| ConfigError::Syntax { origin: Origin::File { path: path.to_owned(), line }, problem };
+    let text = decode(bytes).map_err(|problem| syntax(1, problem))?.replace("\r\n", "\n");
+    let mut lines = (1..).zip(text.split(['\n', '\r']).map(trim));
+    let mut properties = Vec::new();
+    while let Some((line, start)) = lines.next() {
+        if start.is_empty() || start.starts_with(['#', '!']) {
+            continue;
+        }
+        let mut entry = start.to_owned();
+        let mut last = start;
+        while continues(last) {
+            entry.pop();
+            last = lines.next().map_or("", |(_, next)| next);
+            entry.push_str(last);
+        }
+        if entry.is_empty() {
+            continue;
+        }
+        let (key, value) = split(&entry);
+        let unescape = |text| {
+            unescape(text).ok_or_else(|| {
+                syntax(line, format!("{} has a bad \\uXXXX escape; write a backslash as \\\\", quoted(key)))
+            })
+        };
+        properties.push(Property { line, key: unescape(key)?, value: unescape(value)?.trim().to_owned() });
+    }
+    Ok(properties)
+}
+
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(format!("a settings file has at most {MAX_FILE_BYTES} bytes; this has {}", bytes.len()));
+    }
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
+        _ => Some(utf8_or_latin1(bytes)),
+    };
+    text.filter(|text| !text.contains('\0'))
+        .ok_or_else(|| "this is not text in UTF-8, UTF-16 or Latin-1; save it as UTF-8".to_owned())
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
+    let (pairs, []) = bytes.as_chunks() else { return None };
+    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+}
+
+/// Decides byte by byte, so that one Latin-1 comment does not garble a UTF-8 path.
+fn utf8_or_latin1(bytes: &[u8]) -> String {
+    bytes
+        .utf8_chunks()
+        .flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().copied().map(char::from)))
+        .collect()
+}
+
+/// Files joined with `cat` have byte-order marks on later lines too.
+fn trim(line: &str) -> &str {
+    line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+}
+
+fn continues(line: &str) -> bool {
+    line.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1
+}
+
+/// The key ends at the first `=`, `:` or blank that is not escaped.
+fn split(entry: &str) -> (&str, &str) {
+    let mut escaped = false;
+    let end = entry.find(|c: char| {
+        let separates = !escaped && (c == '=' || c == ':' || c.is_whitespace());
+        escaped = !escaped && c == '\\';
+        separates
+    });
+    let (key, rest) = entry.split_at(end.unwrap_or(entry.len()));
+    let rest = rest.trim_start();
+    (key, rest.strip_prefix(['=', ':']).unwrap_or(rest))
+}
+
+/// Goes through UTF-16 because two `\u` escapes may make one character.
+fn unescape(text: &str) -> Option<String> {
+    let mut units = Vec::new();
+    let mut chars = text.chars();
+    while let Some(c) = chars.next() {
+        let plain = match if c == '\\' { chars.next() } else { None } {
+            Some('u') => {
+                units.push(hex_unit(&mut chars)?);
+                continue;
+            }
+            Some('t') => '\t',
+            Some('n') => '\n',
+            Some('r') => '\r',
+            Some('f') => '\x0c',
+            Some(other) => other,
+            None => c,
+        };
+        units.extend_from_slice(plain.encode_utf16(&mut [0; 2]));
+    }
+    String::from_utf16(&units).ok()
+}
+
+fn hex_unit(chars: &mut Chars) -> Option<u16> {
+    (0..4).try_fold(0, |unit, _| Some(unit << 4 | chars.next()?.to_digit(16)? as u16))
+}

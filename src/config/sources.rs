@@ -1,0 +1,203 @@
+//! Merges flags, `--set`, the environment and the file into one checked value for each key.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::error::{ConfigError, Origin, nearest, quoted};
+use super::table::{self, SETTINGS, Setting};
+use super::value::{Kind, Value};
+use super::{foreign, properties};
+
+const VARIABLE_PREFIX: &str = "RINGLANE_";
+/// Flags whose values are not written as those of Kafka's settings. They are keys of their own.
+const ADDRESS_FLAGS: [&str; 3] = ["data-dir", "listen", "advertise"];
+
+/// Everything that a broker's settings come from, the strongest first.
+#[derive(Clone, Default)]
+pub struct Sources {
+    /// By their names without the dashes in front: `data-dir`.
+    pub flags: Vec<(String, String)>,
+    /// Each `KEY=VALUE`.
+    pub sets: Vec<String>,
+    /// Variables that do not start with `RINGLANE_` are passed over.
+    pub environment: Vec<(String, String)>,
+    pub file: Option<(PathBuf, Vec<u8>)>,
+}
+
+pub(super) struct Entry {
+    pub key: String,
+    pub value: Value,
+    pub origin: Origin,
+}
+
+/// The winning entry of each key that was given.
+#[derive(Default)]
+pub(super) struct Given {
+    entries: BTreeMap<String, Entry>,
+}
+
+impl Entry {
+    pub fn invalid(&self, problem: impl ToString) -> ConfigError {
+        ConfigError::Invalid {
+            origin: self.origin.clone(),
+            key: self.key.clone(),
+            problem: problem.to_string(),
+        }
+    }
+
+    pub fn insecure(&self) -> ConfigError {
+        ConfigError::Insecure { origin: self.origin.clone(), key: self.key.clone() }
+    }
+
+    pub fn outranks(&self, other: &Self) -> bool {
+        self.origin.precedence() > other.origin.precedence()
+    }
+}
+
+impl Given {
+    pub fn gather(sources: &Sources, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
+        let mut given = Self::default();
+        if let Some((path, bytes)) = &sources.file {
+            for property in properties::parse(path, bytes)? {
+                let origin = Origin::File { path: path.clone(), line: property.line };
+                let earlier = given.add(&property.key, &property.value, origin)?;
+                warnings.extend(earlier.and_then(|earlier| given.contradiction(&earlier)));
+            }
+        }
+        for (name, text) in &sources.environment {
+            if name.starts_with(VARIABLE_PREFIX) && !is_service_link(name, text) {
+                given.add(&key_of_variable(name)?, text, Origin::Environment(name.clone()))?;
+            }
+        }
+        for set in &sources.sets {
+            let (key, text) = set.split_once('=').ok_or_else(|| ConfigError::Syntax {
+                origin: Origin::Set,
+                problem: format!("{} is not KEY=VALUE", quoted(set)),
+            })?;
+            given.add(key.trim(), text, Origin::Set)?;
+        }
+        for (flag, text) in &sources.flags {
+            let key = if flag == "node-id" { "node.id" } else { flag };
+            given.add(key, text, Origin::Flag(flag.clone()))?;
+        }
+        warnings.extend(given.ignored()?);
+        Ok(given)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Entry> {
+        self.entries.get(key)
+    }
+
+    /// Of keys that mean the same, the one from the strongest source; within a source, the first.
+    pub fn strongest(&self, keys: &[&str]) -> Option<&Entry> {
+        keys.iter().rev().filter_map(|key| self.get(key)).max_by_key(|entry| entry.origin.precedence())
+    }
+
+    pub fn or_default(&self, key: &str) -> Value {
+        let given = self.get(key).map(|entry| entry.value.clone());
+        given
+            .or_else(|| table::by_broker_key(key)?.default_value())
+            .unwrap_or_else(|| panic!("the table has no default for {key}"))
+    }
+
+    /// Returns the entry that this one replaces.
+    fn add(&mut self, key: &str, text: &str, origin: Origin) -> Result<Option<Entry>, ConfigError> {
+        let value = match table::by_broker_key(key) {
+            Some(setting) => parse_for_broker(setting, key, text),
+            None if ADDRESS_FLAGS.contains(&key) => Kind::Text.parse(text),
+            // Never checked, so never shown: it may be a password.
+            None if foreign::is_known(key) => Ok(Value::Text(text.trim().to_owned())),
+            None => {
+                return Err(ConfigError::Unknown { origin, key: key.to_owned(), nearest: nearest_key(key) });
+            }
+        };
+        let key = key.to_owned();
+        match value {
+            Ok(value) => Ok(self.entries.insert(key.clone(), Entry { key, value, origin })),
+            Err(problem) => Err(ConfigError::Invalid { origin, key, problem }),
+        }
+    }
+
+    fn contradiction(&self, earlier: &Entry) -> Option<String> {
+        let Entry { key, origin, .. } = self.get(&earlier.key).filter(|now| now.value != earlier.value)?;
+        Some(format!("{origin}: {key} replaces the value from {}", earlier.origin))
+    }
+
+    /// One warning for all that has no effect.
+    fn ignored(&self) -> Result<Option<String>, ConfigError> {
+        let mut keys = Vec::new();
+        for Entry { key, value, origin } in self.entries.values() {
+            let ignored = match table::by_broker_key(key) {
+                Some(setting) => !setting.honoured && setting.default_value().as_ref() != Some(value),
+                None if foreign::protects(key, value.text()) => {
+                    return Err(ConfigError::Insecure { origin: origin.clone(), key: key.clone() });
+                }
+                None => foreign::is_known(key),
+            };
+            if ignored {
+                keys.push(key.as_str());
+            }
+        }
+        Ok((!keys.is_empty())
+            .then(|| format!("ignoring settings that have no effect here: {}", keys.join(", "))))
+    }
+}
+
+/// Gives the value in the topic setting's unit: Kafka has `.hours` and `.minutes` forms of some `.ms` keys.
+fn parse_for_broker(setting: &Setting, key: &str, text: &str) -> Result<Value, String> {
+    let unit_ms = match key.rsplit('.').next() {
+        Some("hours") => 3_600_000,
+        Some("minutes") => 60_000,
+        _ => 1,
+    };
+    if setting.name == "retention.ms" {
+        // At the broker, any negative time means "for ever".
+        let time: i64 = Kind::Number(i64::MIN, i64::MAX).parse(text)?.number();
+        return match time {
+            0 => Err("0 would delete every record at once; -1 keeps them for ever".to_owned()),
+            _ => Ok(Value::Number(time.saturating_mul(unit_ms).max(-1))),
+        };
+    }
+    Ok(match setting.kind.parse(text)? {
+        Value::Number(number) => Value::Number(number.saturating_mul(unit_ms)),
+        other => other,
+    })
+}
+
+fn known_keys() -> impl Iterator<Item = &'static str> {
+    SETTINGS.iter().flat_map(Setting::broker_keys).copied().chain(ADDRESS_FLAGS).chain(foreign::names())
+}
+
+/// A topic's name for a setting leads to the broker's, however unlike they look.
+fn nearest_key(key: &str) -> String {
+    let for_topics = table::topic_settings().find(|setting| setting.name == key);
+    match for_topics.and_then(|setting| setting.broker_keys().first()) {
+        Some(broker_key) => (*broker_key).to_owned(),
+        None => nearest(key, known_keys().map(str::to_owned)),
+    }
+}
+
+fn variable_of(key: &str) -> String {
+    format!("{VARIABLE_PREFIX}{}", key.to_ascii_uppercase().replace(['.', '-'], "_"))
+}
+
+fn key_of_variable(name: &str) -> Result<String, ConfigError> {
+    let dotted = name[VARIABLE_PREFIX.len()..].to_ascii_lowercase().replace('_', ".");
+    match known_keys().find(|key| variable_of(key) == name) {
+        Some(key) => Ok(key.to_owned()),
+        None if foreign::is_known(&dotted) => Ok(dotted),
+        None => Err(ConfigError::Unknown {
+            origin: Origin::Environment(name.to_owned()),
+            key: dotted.clone(),
+            nearest: variable_of(&nearest_key(&dotted)),
+        }),
+    }
+}
+
+/// Kubernetes sets such variables in every pod once a service's name starts with "ringlane".
+fn is_service_link(name: &str, value: &str) -> bool {
+    name.ends_with("_SERVICE_HOST")
+        || name.contains("_SERVICE_PORT")
+        || (name.ends_with("_PORT") && value.starts_with("tcp://"))
+        || (name.contains("_PORT_") && name.contains("_TCP"))
+}

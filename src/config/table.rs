@@ -1,0 +1,234 @@
+//! The one table of settings. One that Kafka has keeps Kafka's name, unit and meaning.
+
+use super::value::Kind::{self, Bool, Number, OneOf, Ratio, SomeOf, Text};
+use super::value::Value;
+
+pub struct Setting {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub default: Option<&'static str>,
+    pub scope: Scope,
+    /// If false, a value is checked, reported and has no effect.
+    pub honoured: bool,
+    pub help: &'static str,
+}
+
+pub enum Scope {
+    Broker,
+    /// With the broker's names for its default, the strongest first.
+    Topic(&'static [&'static str]),
+}
+
+const NO_LIMIT: &str = "9223372036854775807";
+
+#[rustfmt::skip]
+pub static SETTINGS: &[Setting] = &[
+    broker("log.dirs", Text, Some("./ringlane-data"),
+        "The data directory; only one."),
+    broker("log.dir", Text, None,
+        "Stands in for log.dirs."),
+    broker("listeners", Text, Some("PLAINTEXT://127.0.0.1:9092"),
+        "Where clients connect: one PLAINTEXT listener."),
+    broker("advertised.listeners", Text, None,
+        "The address that clients are told to use; never a wildcard."),
+    broker("listener.security.protocol.map", Text, None,
+        "The protocol of each named listener."),
+    broker("controller.listener.names", Text, None,
+        "Listeners that are not for clients; they stay closed."),
+    broker("controller.quorum.voters", Text, None,
+        "At most one voter: this node."),
+    broker("controller.quorum.bootstrap.servers", Text, None,
+        "At most one server: this node."),
+    broker("process.roles", SomeOf(&["broker", "controller"]), Some("broker,controller"),
+        "A single node has both roles."),
+    broker("node.id", int(-1), None,
+        "This node's id; -1 means not given."),
+    broker("broker.id", int(-1), None,
+        "Stands in for node.id."),
+    broker("broker.rack", Text, None,
+        "The rack that clients are told of."),
+    broker("shards", Number(1, 256), None,
+        "How many shards run; by default one for each usable CPU."),
+    broker("cpus", Text, None,
+        "The CPUs to pin shards to, such as 0-3,8, or none."),
+    broker("memory.limit.bytes", long(16 << 20), None,
+        "The budget for caches and requests; by default 256 MiB a shard."),
+    broker("auto.create.topics.enable", Bool, Some("true"),
+        "Whether asking for a missing topic creates it."),
+    broker("delete.topic.enable", Bool, Some("true"),
+        "Whether topics can be deleted."),
+    broker("num.partitions", int(1), Some("1"),
+        "The partitions of a topic that names no number."),
+    broker("default.replication.factor", Number(1, i16::MAX as i64), Some("1"),
+        "The replicas of a topic that names no number."),
+    broker("max.partitions", int(1), Some("100000"),
+        "The most partitions of all topics together."),
+    broker("fetch.mode", OneOf(&["zero-copy", "copy"]), Some("zero-copy"),
+        "copy is the control that shows what zero-copy saves."),
+    broker("fetch.max.bytes", int(1024), Some("57671680"),
+        "The most bytes of records in a fetch reply."),
+    broker("max.incremental.fetch.session.cache.slots", int(0), Some("1000"),
+        "The most fetch sessions."),
+    broker("socket.request.max.bytes", int(1), Some("104857600"),
+        "The largest request."),
+    broker("message.max.inflated.bytes", int(1), Some("134217728"),
+        "The most that one batch may decompress to."),
+    broker("max.connections", int(0), Some("2147483647"),
+        "The most client connections."),
+    broker("connections.max.idle.ms", long(i64::MIN), Some("600000"),
+        "An idle connection is closed after this; negative means never."),
+    broker("connections.max.stall.ms", long(1), Some("30000"),
+        "A client that holds memory and makes no progress is closed after this."),
+    broker("producer.id.expiration.ms", int(1), Some("86400000"),
+        "A partition forgets a producer this long after its last write."),
+    broker("log.retention.check.interval.ms", long(1), Some("300000"),
+        "The time between looks for expired segments."),
+    broker("log.cleaner.enable", Bool, Some("true"),
+        "Whether compaction runs."),
+    broker("log.cleaner.backoff.ms", long(0), Some("15000"),
+        "The pause when there is nothing to compact."),
+    broker("log.cleaner.dedupe.buffer.size", long(1), Some("134217728"),
+        "The bytes for compaction's map of keys."),
+    broker("log.initial.task.delay.ms", long(0), Some("30000"),
+        "The wait after start-up before background work."),
+
+    broker("group.initial.rebalance.delay.ms", int(0), Some("3000"),
+        "The wait for more members of a new group.").ignored(),
+    broker("transaction.abort.timed.out.transaction.cleanup.interval.ms", int(1), Some("10000"),
+        "The time between looks for timed-out transactions.").ignored(),
+    broker("replica.lag.time.max.ms", long(0), Some("30000"),
+        "How long a follower may lag and stay in sync.").ignored(),
+    broker("broker.session.timeout.ms", int(1), Some("1500"),
+        "A silent broker is fenced after this.").ignored(),
+    broker("broker.heartbeat.interval.ms", int(1), Some("250"),
+        "The time between a broker's heartbeats.").ignored(),
+
+    topic("durability", OneOf(&["fsync", "write"]), "fsync", &["log.durability"],
+        "An acknowledged record survives power loss (fsync) or a crash of the process (write)."),
+    topic("segment.bytes", int(14), "1073741824", &["log.segment.bytes"],
+        "The size at which a segment rolls."),
+    topic("segment.ms", long(1), "604800000", &["log.roll.ms", "log.roll.hours"],
+        "The age at which a segment rolls."),
+    topic("segment.index.bytes", int(4), "10485760", &["log.index.size.max.bytes"],
+        "The index size at which a segment rolls."),
+    topic("index.interval.bytes", int(0), "4096", &["log.index.interval.bytes"],
+        "The bytes of log between index entries."),
+    topic("max.message.bytes", int(0), "1048588", &["message.max.bytes"],
+        "The largest batch, as sent."),
+    topic("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime", &["log.message.timestamp.type"],
+        "Whether records carry the producer's time or the broker's."),
+    topic("message.timestamp.before.max.ms", long(0), NO_LIMIT, &["log.message.timestamp.before.max.ms"],
+        "How far a record's time may lie behind the broker's."),
+    topic("message.timestamp.after.max.ms", long(0), NO_LIMIT, &["log.message.timestamp.after.max.ms"],
+        "How far a record's time may lie ahead of the broker's."),
+    topic("message.timestamp.difference.max.ms", long(0), NO_LIMIT, &["log.message.timestamp.difference.max.ms"],
+        "Stands in for the limit before or after, where that is not set."),
+    topic("min.insync.replicas", int(1), "1", &["min.insync.replicas"],
+        "The fewest in-sync replicas for a write with acks=all."),
+    topic("cleanup.policy", SomeOf(&["delete", "compact"]), "delete", &["log.cleanup.policy"],
+        "Whether old segments are deleted, compacted or both."),
+    topic("retention.ms", long(-1), "604800000", &["log.retention.ms", "log.retention.minutes", "log.retention.hours"],
+        "How long records are kept; -1 means for ever."),
+    topic("retention.bytes", long(i64::MIN), "-1", &["log.retention.bytes"],
+        "How much of a partition is kept; negative means all."),
+    topic("delete.retention.ms", long(0), "86400000", &["log.cleaner.delete.retention.ms"],
+        "How long compaction keeps a tombstone."),
+    topic("min.compaction.lag.ms", long(0), "0", &["log.cleaner.min.compaction.lag.ms"],
+        "How long a record is safe from compaction."),
+    topic("max.compaction.lag.ms", long(1), NO_LIMIT, &["log.cleaner.max.compaction.lag.ms"],
+        "How long a record may wait for compaction."),
+    topic("min.cleanable.dirty.ratio", Ratio, "0.5", &["log.cleaner.min.cleanable.ratio"],
+        "The uncompacted share of a log at which compaction starts."),
+
+    topic("compression.type", OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer", &["compression.type"],
+        "Batches are stored as they were sent.").ignored(),
+    topic("compression.gzip.level", Number(-1, 9), "-1", &["compression.gzip.level"],
+        "Batches are stored as they were sent.").ignored(),
+    topic("compression.lz4.level", Number(1, 17), "9", &["compression.lz4.level"],
+        "Batches are stored as they were sent.").ignored(),
+    topic("compression.zstd.level", Number(-131_072, 22), "3", &["compression.zstd.level"],
+        "Batches are stored as they were sent.").ignored(),
+    topic("flush.messages", long(1), NO_LIMIT, &["log.flush.interval.messages"],
+        "durability decides when data is synced.").ignored(),
+    topic("flush.ms", long(0), NO_LIMIT, &["log.flush.interval.ms"],
+        "durability decides when data is synced.").ignored(),
+    topic("preallocate", Bool, "false", &["log.preallocate"],
+        "Preallocation follows a partition's traffic.").ignored(),
+    topic("segment.jitter.ms", long(0), "0", &["log.roll.jitter.ms", "log.roll.jitter.hours"],
+        "Segments roll without jitter.").ignored(),
+    topic("file.delete.delay.ms", long(0), "60000", &["log.segment.delete.delay.ms"],
+        "Files are deleted without a delay.").ignored(),
+    topic("message.format.version", Text, "3.0-IV1", &["log.message.format.version"],
+        "Batches are always in format 2.").ignored(),
+    topic("message.downconversion.enable", Bool, "true", &["log.message.downconversion.enable"],
+        "Batches are always in format 2.").ignored(),
+    topic("unclean.leader.election.enable", Bool, "false", &["unclean.leader.election.enable"],
+        "A single node holds no elections.").ignored(),
+    topic("leader.replication.throttled.replicas", Text, "", &[],
+        "A single node does not replicate.").ignored(),
+    topic("follower.replication.throttled.replicas", Text, "", &[],
+        "A single node does not replicate.").ignored(),
+    topic("remote.storage.enable", OneOf(&["false"]), "false", &[],
+        "There is no tiered storage.").ignored(),
+    topic("remote.log.copy.disable", Bool, "false", &[],
+        "There is no tiered storage.").ignored(),
+    topic("remote.log.delete.on.disable", Bool, "false", &[],
+        "There is no tiered storage.").ignored(),
+    topic("local.retention.ms", long(-2), "-2", &["log.local.retention.ms"],
+        "There is no tiered storage.").ignored(),
+    topic("local.retention.bytes", long(-2), "-2", &["log.local.retention.bytes"],
+        "There is no tiered storage.").ignored(),
+];
+
+impl Setting {
+    /// The keys that set this in a broker's configuration, the strongest first.
+    pub fn broker_keys(&'static self) -> &'static [&'static str] {
+        match self.scope {
+            Scope::Broker => std::slice::from_ref(&self.name),
+            Scope::Topic(keys) => keys,
+        }
+    }
+
+    pub fn default_value(&self) -> Option<Value> {
+        self.default.map(|text| self.kind.parse(text).expect("a default is valid for its own setting"))
+    }
+
+    const fn ignored(self) -> Self {
+        Self { honoured: false, ..self }
+    }
+}
+
+pub fn topic_settings() -> impl Iterator<Item = &'static Setting> {
+    SETTINGS.iter().filter(|setting| matches!(setting.scope, Scope::Topic(_)))
+}
+
+pub fn by_broker_key(key: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.broker_keys().contains(&key))
+}
+
+const fn broker(
+    name: &'static str,
+    kind: Kind,
+    default: Option<&'static str>,
+    help: &'static str,
+) -> Setting {
+    Setting { name, kind, default, scope: Scope::Broker, honoured: true, help }
+}
+
+const fn topic(
+    name: &'static str,
+    kind: Kind,
+    default: &'static str,
+    broker_keys: &'static [&'static str],
+    help: &'static str,
+) -> Setting {
+    Setting { name, kind, default: Some(default), scope: Scope::Topic(broker_keys), honoured: true, help }
+}
+
+const fn int(min: i64) -> Kind {
+    Number(min, i32::MAX as i64)
+}
+
+const fn long(min: i64) -> Kind {
+    Number(min, i64::MAX)
+}

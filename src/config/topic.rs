@@ -1,0 +1,206 @@
+//! A topic's settings: its own, over the broker's, over the table's defaults.
+
+use std::collections::BTreeMap;
+
+use super::error::{ConfigError, Origin, nearest};
+use super::sources::Given;
+use super::table::{self, Setting};
+use super::value::{Kind, Value, items};
+
+const MIN_LAG: &str = "min.compaction.lag.ms";
+const MAX_LAG: &str = "max.compaction.lag.ms";
+
+/// What was set on one topic, as it was written.
+pub type TopicOverrides = BTreeMap<String, String>;
+
+/// Checked values, by their topic-level names.
+type Values = BTreeMap<&'static str, Value>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// An acknowledged record survives power loss.
+    Fsync,
+    /// It survives a crash of the process.
+    Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TopicConfig {
+    pub durability: Durability,
+    pub segment_bytes: u64,
+    pub segment_ms: i64,
+    pub segment_index_bytes: u64,
+    pub index_interval_bytes: u64,
+    pub max_message_bytes: usize,
+    pub log_append_time: bool,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    pub delete: bool,
+    pub compact: bool,
+    pub delete_retention_ms: i64,
+    pub min_compaction_lag_ms: i64,
+    pub max_compaction_lag_ms: i64,
+    pub min_cleanable_dirty_ratio: f64,
+    pub min_insync_replicas: i32,
+}
+
+/// What the broker's settings say about topics.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TopicDefaults(Values);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Topic,
+    Broker,
+    Default,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub name: &'static str,
+    pub value: String,
+    pub source: Source,
+    pub kind: Kind,
+    pub help: &'static str,
+}
+
+impl Source {
+    /// The protocol's `config_source`.
+    pub fn code(self) -> i8 {
+        match self {
+            Self::Topic => 1,
+            Self::Broker => 4,
+            Self::Default => 5,
+        }
+    }
+}
+
+impl Default for TopicConfig {
+    fn default() -> Self {
+        TopicDefaults::default().config(&Values::new())
+    }
+}
+
+impl TopicDefaults {
+    pub(super) fn from_given(given: &Given) -> Result<Self, ConfigError> {
+        let values: Values = table::topic_settings()
+            .filter_map(|setting| Some((setting.name, given.strongest(setting.broker_keys())?.value.clone())))
+            .collect();
+        match lag_conflict(&values).zip(given.get("log.cleaner.min.compaction.lag.ms")) {
+            Some((problem, entry)) => Err(entry.invalid(problem)),
+            None => Ok(Self(values)),
+        }
+    }
+
+    /// Whether this fails depends on `overrides` alone, so no change to the broker's settings can make a
+    /// stored topic invalid.
+    pub fn resolve(&self, overrides: &TopicOverrides) -> Result<TopicConfig, ConfigError> {
+        let own = overrides
+            .iter()
+            .map(|(key, text)| parse(key, text).map(|(setting, value)| (setting.name, value)));
+        let own = own.collect::<Result<Values, _>>()?;
+        match lag_conflict(&own) {
+            Some(problem) => Err(invalid(MIN_LAG, problem)),
+            None => Ok(self.config(&own)),
+        }
+    }
+
+    /// Every topic setting in name order, for overrides that `resolve` accepts.
+    pub fn describe(&self, overrides: &TopicOverrides) -> Vec<Described> {
+        let own = valid(overrides).map(|(setting, value)| (setting.name, value)).collect();
+        let mut all: Vec<_> = table::topic_settings()
+            .map(|setting| {
+                let (value, source) = self.look_up(&own, setting);
+                let Setting { name, kind, help, .. } = *setting;
+                Described { name, value: value.to_string(), source, kind, help }
+            })
+            .collect();
+        all.sort_by_key(|described| described.name);
+        all
+    }
+
+    fn look_up(&self, own: &Values, setting: &Setting) -> (Value, Source) {
+        match (own.get(setting.name), self.0.get(setting.name)) {
+            (Some(value), _) => (value.clone(), Source::Topic),
+            (None, Some(value)) => (value.clone(), Source::Broker),
+            (None, None) => {
+                (setting.default_value().expect("every topic setting has a default"), Source::Default)
+            }
+        }
+    }
+
+    fn config(&self, own: &Values) -> TopicConfig {
+        let value = |name| self.look_up(own, by_name(name).expect("the name is in the table")).0;
+        let timestamp_limit = |name| match value(name).number() {
+            i64::MAX => value("message.timestamp.difference.max.ms").number(),
+            limit => limit,
+        };
+        let has_policy = |wanted| items(value("cleanup.policy").text()).any(|policy| policy == wanted);
+        let min_compaction_lag_ms: i64 = value(MIN_LAG).number();
+        TopicConfig {
+            durability: if value("durability").text() == "write" {
+                Durability::Write
+            } else {
+                Durability::Fsync
+            },
+            segment_bytes: value("segment.bytes").number(),
+            segment_ms: value("segment.ms").number(),
+            segment_index_bytes: value("segment.index.bytes").number(),
+            index_interval_bytes: value("index.interval.bytes").number(),
+            max_message_bytes: value("max.message.bytes").number(),
+            log_append_time: value("message.timestamp.type").text() == "LogAppendTime",
+            timestamp_before_max_ms: timestamp_limit("message.timestamp.before.max.ms"),
+            timestamp_after_max_ms: timestamp_limit("message.timestamp.after.max.ms"),
+            retention_ms: Some(value("retention.ms").number()).filter(|ms| *ms >= 0),
+            retention_bytes: u64::try_from(value("retention.bytes").number::<i64>()).ok(),
+            delete: has_policy("delete"),
+            compact: has_policy("compact"),
+            delete_retention_ms: value("delete.retention.ms").number(),
+            min_compaction_lag_ms,
+            // Where the topic gives one lag and the broker the other, keeping records wins.
+            max_compaction_lag_ms: min_compaction_lag_ms.max(value(MAX_LAG).number()),
+            min_cleanable_dirty_ratio: value("min.cleanable.dirty.ratio").ratio(),
+            min_insync_replicas: value("min.insync.replicas").number(),
+        }
+    }
+}
+
+/// A warning for each override that is valid but has no effect.
+pub fn ignored_topic_settings(overrides: &TopicOverrides) -> Vec<String> {
+    valid(overrides)
+        .filter(|(setting, value)| !setting.honoured && setting.default_value().as_ref() != Some(value))
+        .map(|(setting, _)| format!("{} is ignored. {}", setting.name, setting.help))
+        .collect()
+}
+
+fn by_name(name: &str) -> Option<&'static Setting> {
+    table::topic_settings().find(|setting| setting.name == name)
+}
+
+fn valid(overrides: &TopicOverrides) -> impl Iterator<Item = (&'static Setting, Value)> {
+    overrides.iter().filter_map(|(key, text)| parse(key, text).ok())
+}
+
+fn parse(key: &str, text: &str) -> Result<(&'static Setting, Value), ConfigError> {
+    let setting = by_name(key).ok_or_else(|| unknown(key))?;
+    Ok((setting, setting.kind.parse(text).map_err(|problem| invalid(key, problem))?))
+}
+
+fn unknown(key: &str) -> ConfigError {
+    let nearest = match table::topic_settings().find(|setting| setting.broker_keys().contains(&key)) {
+        Some(setting) => setting.name.to_owned(),
+        None => nearest(key, table::topic_settings().map(|setting| setting.name.to_owned())),
+    };
+    ConfigError::Unknown { origin: Origin::Topic, key: key.to_owned(), nearest }
+}
+
+fn invalid(key: &str, problem: String) -> ConfigError {
+    ConfigError::Invalid { origin: Origin::Topic, key: key.to_owned(), problem }
+}
+
+fn lag_conflict(values: &Values) -> Option<String> {
+    let (min, max): (i64, i64) = (values.get(MIN_LAG)?.number(), values.get(MAX_LAG)?.number());
+    (min > max).then(|| format!("{min} is more than the maximum compaction lag, {max}"))
+}

@@ -1,0 +1,188 @@
+//! The state that the commands add up to.
+//!
+//! Its maps are persistent: a clone is O(1), and a change copies O(log n) and leaves older clones as they were.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
+
+use super::{Command, MetadataError};
+use crate::config::TopicOverrides;
+use crate::types::{LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
+
+pub(super) const REMEMBERED_DELETIONS: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topic {
+    pub name: TopicName,
+    pub id: TopicId,
+    pub settings: TopicOverrides,
+    pub partitions: Vec<PartitionState>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PartitionState {
+    pub replicas: Vec<NodeId>,
+    pub leader: NodeId,
+    pub leader_epoch: LeaderEpoch,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    identity: Option<(Arc<str>, NodeId)>,
+    by_name: RedBlackTreeMapSync<TopicName, Arc<Topic>>,
+    by_id: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
+    by_folded_name: RedBlackTreeMapSync<String, TopicName>,
+    partition_count: usize,
+    next_producer_id: ProducerId,
+    deleted: RedBlackTreeSetSync<TopicId>,
+    deletion_order: QueueSync<TopicId>,
+}
+
+impl Image {
+    /// On an error nothing has changed.
+    pub fn apply(&mut self, command: &Command) -> Result<(), MetadataError> {
+        match command {
+            Command::Format { cluster_id, node_id } => self.format(cluster_id, *node_id),
+            Command::CreateTopic { name, id, replicas, settings } => {
+                self.create_topic(name, *id, replicas, settings)
+            }
+            Command::CreatePartitions { id, replicas } => self.create_partitions(*id, replicas),
+            Command::DeleteTopic { id } => self.delete_topic(*id),
+            Command::ReserveProducerIds { next } => self.reserve_producer_ids(*next),
+        }
+    }
+
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.identity.as_ref().map(|(cluster_id, _)| &**cluster_id)
+    }
+
+    pub fn node_id(&self) -> Option<NodeId> {
+        self.identity.as_ref().map(|(_, node_id)| *node_id)
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// In name order.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_name.values()
+    }
+
+    /// Of all topics together.
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// The first id that no reservation covers.
+    pub fn next_producer_id(&self) -> ProducerId {
+        self.next_producer_id
+    }
+
+    /// Proof that a topic's data may go. `false` proves nothing: only the latest deletions are remembered.
+    pub fn was_deleted(&self, id: TopicId) -> bool {
+        self.deleted.contains(&id)
+    }
+
+    /// Another topic whose name differs from this only in '.' against '_'. Kafka refuses such pairs.
+    pub fn colliding(&self, name: &TopicName) -> Option<&TopicName> {
+        self.by_folded_name.get(&folded(name)).filter(|existing| *existing != name)
+    }
+
+    fn format(&mut self, cluster_id: &str, node_id: NodeId) -> Result<(), MetadataError> {
+        if let Some(existing) = self.cluster_id() {
+            return Err(MetadataError::AlreadyFormatted(existing.to_owned()));
+        }
+        self.identity = Some((cluster_id.into(), node_id));
+        Ok(())
+    }
+
+    fn create_topic(
+        &mut self,
+        name: &TopicName,
+        id: TopicId,
+        replicas: &[Vec<NodeId>],
+        settings: &TopicOverrides,
+    ) -> Result<(), MetadataError> {
+        if self.topic(name).is_some() {
+            return Err(MetadataError::TopicExists(name.clone()));
+        }
+        if let Some(existing) = self.colliding(name) {
+            return Err(MetadataError::NameCollides { name: name.clone(), existing: existing.clone() });
+        }
+        // On the wire the nil id means "no id".
+        if id.0.is_nil() || self.by_id.contains_key(&id) || self.was_deleted(id) {
+            return Err(MetadataError::TopicIdTaken(id));
+        }
+        let partitions = new_partitions(0, replicas)?;
+        self.partition_count += partitions.len();
+        self.by_folded_name.insert_mut(folded(name), name.clone());
+        self.store(Topic { name: name.clone(), id, settings: settings.clone(), partitions });
+        Ok(())
+    }
+
+    fn create_partitions(&mut self, id: TopicId, replicas: &[Vec<NodeId>]) -> Result<(), MetadataError> {
+        let mut topic = Topic::clone(self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?);
+        topic.partitions.extend(new_partitions(topic.partitions.len(), replicas)?);
+        self.partition_count += replicas.len();
+        self.store(topic);
+        Ok(())
+    }
+
+    fn delete_topic(&mut self, id: TopicId) -> Result<(), MetadataError> {
+        let topic = self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?.clone();
+        self.by_id.remove_mut(&id);
+        self.by_name.remove_mut(&topic.name);
+        self.by_folded_name.remove_mut(&folded(&topic.name));
+        self.partition_count -= topic.partitions.len();
+        self.deleted.insert_mut(id);
+        self.deletion_order.enqueue_mut(id);
+        if self.deletion_order.len() > REMEMBERED_DELETIONS
+            && let Some(oldest) = self.deletion_order.peek()
+        {
+            self.deleted.remove_mut(oldest);
+            self.deletion_order.dequeue_mut();
+        }
+        Ok(())
+    }
+
+    fn reserve_producer_ids(&mut self, next: ProducerId) -> Result<(), MetadataError> {
+        if next <= self.next_producer_id {
+            return Err(MetadataError::ProducerIdsReused { current: self.next_producer_id, next });
+        }
+        self.next_producer_id = next;
+        Ok(())
+    }
+
+    fn store(&mut self, topic: Topic) {
+        let topic = Arc::new(topic);
+        self.by_name.insert_mut(topic.name.clone(), topic.clone());
+        self.by_id.insert_mut(topic.id, topic);
+    }
+}
+
+fn folded(name: &TopicName) -> String {
+    name.replace('.', "_")
+}
+
+fn new_partitions(existing: usize, replicas: &[Vec<NodeId>]) -> Result<Vec<PartitionState>, MetadataError> {
+    if replicas.is_empty() || i32::try_from(existing + replicas.len()).is_err() {
+        return Err(MetadataError::PartitionCount);
+    }
+    let partition = |(index, nodes): (usize, &Vec<NodeId>)| {
+        let distinct: BTreeSet<_> = nodes.iter().filter(|node| node.0 >= 0).collect();
+        match nodes.first() {
+            Some(&leader) if distinct.len() == nodes.len() => {
+                Ok(PartitionState { replicas: nodes.clone(), leader, leader_epoch: LeaderEpoch(0) })
+            }
+            _ => Err(MetadataError::Replicas(index)),
+        }
+    };
+    (existing..).zip(replicas).map(partition).collect()
+}

@@ -1,0 +1,9 @@
+//! What one partition remembers of its idempotent producers, to tell a new batch from a retry or a gap.
+//!
+//! The state follows from the log alone: a snapshot and the batches after it rebuild it.
+
+mod producers;
+mod snapshot;
+
+pub use producers::{Admission, Producers, SequenceError};
+pub use snapshot::SnapshotError;
