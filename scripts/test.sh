@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Runs every test: the Rust ones, then tests/e2e against real broker processes.
+# Installs what they need on Debian and Ubuntu. Arguments go to pytest, such as `-k fetch`.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/tools.sh
+source scripts/tools.sh
+
+need_program cc build-essential
+need_program kcat kcat
+need_python_packages
+
+cargo test --locked
+cargo build --locked
+# Data directories go under target/, since /tmp is often a tmpfs, which hides the O_DIRECT path.
+"$venv/bin/pytest" tests/e2e --basetemp "$target/e2e" --binary "$target/debug/ringlane" "$@"

@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# Installs the tools that tests and checks need, if they are missing. Source it from the repository's root.
+
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+venv=$target/venv
+
+apt_install() {
+    local as_root=()
+    if ! command -v apt-get >/dev/null; then
+        echo "error: install $1 with your system's package manager, then run this again" >&2
+        return 1
+    fi
+    if ((EUID != 0)); then as_root=(sudo); fi
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$1"
+}
+
+# need_program PROGRAM DEBIAN_PACKAGE
+need_program() {
+    command -v "$1" >/dev/null || apt_install "$2"
+}
+
+need_python_packages() {
+    local wanted=tests/e2e/requirements.txt installed=$venv/requirements.txt
+    if cmp -s "$wanted" "$installed" && "$venv/bin/python" -c '' 2>/dev/null; then return; fi
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted"
+    cp "$wanted" "$installed"
+}

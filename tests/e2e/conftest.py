@@ -1,0 +1,70 @@
+"""Fixtures. Tests that take `client` or `address` share a broker; `brokers` starts ones of their own."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.broker import Broker  # noqa: E402
+from harness.client import Client  # noqa: E402
+
+
+def pytest_addoption(parser):
+    debug_build = Path(__file__).resolve().parents[2] / "target/debug/ringlane"
+    parser.addoption("--binary", type=Path, default=debug_build, help="the ringlane program to test")
+    parser.addoption(
+        "--bootstrap",
+        metavar="HOST:PORT",
+        help="test this running one-node broker, such as Apache Kafka, and skip tests that need their own",
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.config.getoption("--bootstrap") and item.get_closest_marker("ringlane_only"):
+        pytest.skip("ringlane's own behaviour")
+
+
+@pytest.fixture(scope="session")
+def binary(pytestconfig):
+    if pytestconfig.getoption("--bootstrap"):
+        pytest.skip("needs a ringlane process of its own")
+    return pytestconfig.getoption("--binary").resolve()
+
+
+@pytest.fixture(scope="module")
+def address(request, tmp_path_factory):
+    if given := request.config.getoption("--bootstrap"):
+        yield given
+        return
+    with Broker(request.getfixturevalue("binary"), tmp_path_factory.mktemp("shared")) as broker:
+        yield broker.start().address
+
+
+@pytest.fixture
+def client(address):
+    with Client(address) as connection:
+        yield connection
+
+
+@pytest.fixture
+def other(address):
+    """A second connection to the shared broker."""
+    with Client(address) as connection:
+        yield connection
+
+
+@pytest.fixture
+def brokers(binary, tmp_path_factory):
+    """Makes brokers, not yet started. Each that still runs at the end must stop cleanly."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(
+            Broker(binary, tmp_path_factory.mktemp("broker"), **options)
+        )
+
+
+@pytest.fixture
+def broker(brokers):
+    """A running broker of the test's own, at default settings."""
+    return brokers().start()

@@ -1,0 +1,23 @@
+"""What the end-to-end tests stand on. It shares no code with the broker, so it is an independent check."""
+
+import time
+import uuid
+
+PATIENCE_SECONDS = 30
+
+
+def until(probe, what):
+    """The first truthy result of `probe`."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def fresh_name():
+    return "t" + uuid.uuid4().hex[:12]
+
+
+def now_ms():
+    return int(time.time() * 1000)

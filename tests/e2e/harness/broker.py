@@ -1,0 +1,117 @@
+"""Starts, stops and kills one `ringlane serve` process."""
+
+import os
+import re
+import signal
+import subprocess
+from contextlib import ExitStack
+
+from harness import PATIENCE_SECONDS, until
+from harness.client import Client
+
+READY = re.compile(r"ready on \S+:(\d+)\D")
+
+
+class Broker:
+    """Its options are plain attributes, which a test may change between runs. Every run has the same port.
+
+    `wrapper` is a command that ends by executing the broker's, such as `prlimit`.
+    """
+
+    def __init__(self, binary, folder, shards=2, settings=None, flags=(), environment=None, wrapper=()):
+        self.binary, self.folder, self.data_dir = binary, folder, folder / "data"
+        self.shards, self.settings, self.flags = shards, settings or {}, flags
+        self.environment, self.wrapper = environment or {}, wrapper
+        self.host, self.port = "127.0.0.1", 0
+        self.process = None
+        self._runs = 0
+        self._clients = ExitStack()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._clients.close()
+        if self.process:
+            self.stop()
+
+    @property
+    def address(self):
+        return f"127.0.0.1:{self.port}"
+
+    @property
+    def log(self):
+        """The standard error of the latest run."""
+        return self._log_path().read_text(errors="replace")
+
+    def _log_path(self):
+        return self.folder / f"run-{self._runs}.stderr"
+
+    def client(self):
+        return self._clients.enter_context(Client(self.address))
+
+    def partition_dir(self, topic, partition=0):
+        return self.data_dir / f"{topic}-{partition}"
+
+    def segments(self, topic, partition=0):
+        return sorted(self.partition_dir(topic, partition).glob("*.log"))
+
+    def start(self):
+        self._spawn()
+        until(lambda: READY.search(self.log) or self.process.poll() is not None, "the ready line")
+        if self.process.poll() is not None:
+            raise AssertionError(f"the broker exited with status {self._reap()}:\n{self.log}")
+        self.port = int(READY.search(self.log)[1])
+        return self
+
+    def start_and_fail(self):
+        """The exit status of a start that must be refused."""
+        self._spawn()
+        status = self._reap()
+        assert status > 0, self.log
+        assert not READY.search(self.log), self.log
+        return status
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        assert self._reap() == 0, self.log
+
+    def kill(self):
+        self.process.kill()
+        assert self._reap() == -signal.SIGKILL, self.log
+
+    def restart(self, how, shards=None):
+        """`how` is "stop" or "kill". Returns a new connection."""
+        {"stop": self.stop, "kill": self.kill}[how]()
+        self.shards = shards or self.shards
+        return self.start().client()
+
+    def _spawn(self):
+        assert self.process is None, "the broker is already running"
+        command = [*self.wrapper, self.binary, "serve", "--data-dir", self.data_dir, "--cpus", "none"]
+        command += ["--listen", f"{self.host}:{self.port}", "--shards", self.shards, *self.flags]
+        for key, value in self.settings.items():
+            command += ["--set", f"{key}={value}"]
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith("RINGLANE_")}
+        self._runs += 1
+        with self._log_path().open("wb") as log:
+            self.process = subprocess.Popen(
+                [str(part) for part in command],
+                stdin=subprocess.DEVNULL,
+                stderr=log,
+                env=inherited | self.environment,
+            )
+
+    def _reap(self):
+        process, self.process = self.process, None
+        try:
+            status = process.wait(PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise AssertionError(f"the broker did not exit:\n{self.log}") from None
+        finally:
+            process.kill()
+            process.wait()
+            # pytest shows this when the test fails.
+            print(f"--- {self._log_path()}\n{self.log}")
+        assert "panicked" not in self.log, self.log
+        return status

@@ -1,0 +1,215 @@
+"""A small raw Kafka client, for exact control over what is sent and when."""
+
+import io
+import select
+import socket
+import struct
+from collections import deque
+
+from harness import PATIENCE_SECONDS, fresh_name, until
+from harness.errors import Error
+from harness.records import batches
+from harness.schema import message, read_exactly
+
+MIB = 1 << 20
+LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL = -1, -2, -3, -4
+# Longer than a client's patience: a fetch that waits this out fails its test.
+FOR_EVER_MS = 4 * PATIENCE_SECONDS * 1000
+# The version used unless a test names one: the newest that still names topics, and that Kafka 3.9 has.
+VERSIONS = {
+    "ApiVersions": 0,
+    "CreatePartitions": 3,
+    "CreateTopics": 7,
+    "DeleteTopics": 5,
+    "Fetch": 12,
+    "FindCoordinator": 3,
+    "InitProducerId": 4,
+    "ListOffsets": 8,
+    "Metadata": 12,
+    "Produce": 9,
+}
+
+
+def produce_request(topic, records_by_partition, acks=-1, **identity):
+    partitions = [{"index": index, "records": records} for index, records in records_by_partition.items()]
+    topics = [{"name": topic, "partition_data": partitions, **identity}]
+    return {"acks": acks, "timeout_ms": 30_000, "topic_data": topics}
+
+
+def fetch_request(topic, positions, partition_max_bytes=MIB, leader_epoch=-1, topic_id=None, **fields):
+    """`positions` is a list of (partition, offset)."""
+    common = {"partition_max_bytes": partition_max_bytes, "current_leader_epoch": leader_epoch}
+    partitions = [{"partition": index, "fetch_offset": offset, **common} for index, offset in positions]
+    identity = {"topic_id": topic_id} if topic_id else {"topic": topic}
+    return {"min_bytes": 1, "topics": [{**identity, "partitions": partitions}] if positions else [], **fields}
+
+
+def produced(reply):
+    return [partition for topic in reply.responses for partition in topic.partition_responses]
+
+
+def fetched(reply):
+    return [partition for topic in reply.responses for partition in topic.partitions]
+
+
+class Client:
+    """One connection. `call` is the general form; `send` and `receive` are its halves, for pipelining."""
+
+    def __init__(self, address):
+        host, port = address.rsplit(":", 1)
+        self.socket = socket.create_connection((host, int(port)), PATIENCE_SECONDS)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._correlation = 0
+        self._awaited = deque()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.socket.close()
+
+    def frame(self, api, request=None, version=None):
+        """A request's bytes. `receive` then expects its reply, unless it is a produce with acks=0."""
+        version = VERSIONS[api] if version is None else version
+        layout, request = message(api + "Request", version), request or {}
+        self._correlation += 1
+        header = struct.pack(">hhih3s", layout.key, version, self._correlation, 3, b"e2e")
+        body = header + (b"\0" if layout.flexible else b"") + layout.encode(request)
+        if request.get("acks") != 0:
+            self._awaited.append((self._correlation, api, version))
+        return struct.pack(">i", len(body)) + body
+
+    def send(self, api, request=None, version=None):
+        self.socket.sendall(self.frame(api, request, version))
+
+    def receive(self):
+        """The next reply, which must answer the oldest open request."""
+        stream = io.BytesIO(self.receive_frame())
+        correlation, api, version = self._awaited.popleft()
+        assert struct.unpack(">i", stream.read(4))[0] == correlation, "replies are out of order"
+        layout = message(api + "Response", version)
+        if layout.flexible and api != "ApiVersions":
+            assert read_exactly(stream, 1) == b"\0", "the reply's header has tagged fields"
+        return layout.decode(stream)
+
+    def receive_frame(self):
+        return self._receive_bytes(struct.unpack(">i", self._receive_bytes(4))[0])
+
+    def _receive_bytes(self, size):
+        data = bytearray()
+        while len(data) < size:
+            chunk = self.socket.recv(min(size - len(data), MIB))
+            if not chunk:
+                raise ConnectionError("closed by the broker")
+            data += chunk
+        return data
+
+    def call(self, api, request=None, version=None):
+        self.send(api, request, version)
+        return self.receive()
+
+    def has_reply(self):
+        return bool(select.select([self.socket], [], [], 0)[0])
+
+    def is_served(self):
+        return self.call("ApiVersions").error_code == Error.NONE
+
+    def is_closed_without_reply(self):
+        try:
+            self.receive_frame()
+        except ConnectionError:
+            return True
+        return False
+
+    def create(self, name, partitions=1, replicas=1, configs=None, validate_only=False, version=None):
+        settings = [{"name": key, "value": str(value)} for key, value in (configs or {}).items()]
+        topic = {
+            "name": name,
+            "num_partitions": partitions,
+            "replication_factor": replicas,
+            "configs": settings,
+        }
+        return self.call("CreateTopics", {"topics": [topic], "validate_only": validate_only}, version).topics[
+            0
+        ]
+
+    def topic(self, partitions=1, configs=None, name=None):
+        """A new topic, ready for use."""
+        name = name or fresh_name()
+        assert self.create(name, partitions, configs=configs).error_code == Error.NONE
+        self.await_leaders(name, partitions)
+        return name
+
+    def await_leaders(self, topic, partitions):
+        for index in range(partitions):
+            until(lambda at=index: self.offset_at(topic, LATEST, at).error_code == Error.NONE, "a leader")
+
+    def grow(self, topic, count, validate_only=False, version=None):
+        topics = [{"name": topic, "count": count, "assignments": None}]
+        request = {"topics": topics, "timeout_ms": 30_000, "validate_only": validate_only}
+        return self.call("CreatePartitions", request, version).results[0]
+
+    def delete(self, topic, version=None):
+        request = {"topic_names": [topic], "topics": [{"name": topic}], "timeout_ms": 30_000}
+        return self.call("DeleteTopics", request, version).responses[0]
+
+    def await_deletion(self, topic):
+        until(lambda: self.describe(topic).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION, "the topic to go")
+
+    def describe(self, topic, create=False):
+        return self.call(
+            "Metadata", {"topics": [{"name": topic}], "allow_auto_topic_creation": create}
+        ).topics[0]
+
+    def producer(self, version=None):
+        """A new producer id and epoch."""
+
+        def attempt():
+            reply = self.call("InitProducerId", {"transactional_id": None}, version)
+            return reply.error_code != Error.COORDINATOR_LOAD_IN_PROGRESS and reply
+
+        reply = until(attempt, "a producer id")
+        assert reply.error_code == Error.NONE
+        return reply
+
+    def produce(self, topic, records, partition=0, acks=-1):
+        return produced(self.call("Produce", produce_request(topic, {partition: records}, acks)))[0]
+
+    def append(self, topic, records, partition=0):
+        """The base offset of a produce that must succeed."""
+        reply = self.produce(topic, records, partition)
+        assert reply.error_code == Error.NONE
+        return reply.base_offset
+
+    def fetch(self, topic, offset, partition=0, **fields):
+        return fetched(self.call("Fetch", fetch_request(topic, [(partition, offset)], **fields)))[0]
+
+    def offset_at(self, topic, time, partition=0, version=None):
+        topics = [{"name": topic, "partitions": [{"partition_index": partition, "timestamp": time}]}]
+        request = {"replica_id": -1, "topics": topics, "timeout_ms": 30_000}
+        return self.call("ListOffsets", request, version).topics[0].partitions[0]
+
+    def end_offset(self, topic, partition=0):
+        reply = self.offset_at(topic, LATEST, partition)
+        assert reply.error_code == Error.NONE
+        return reply.offset
+
+    def read_batches(self, topic, partition=0):
+        """A partition's whole log, whose offsets must follow on from 0."""
+        at, end, out = 0, self.end_offset(topic, partition), []
+        while at < end:
+            reply = self.fetch(topic, at, partition)
+            assert reply.error_code == Error.NONE
+            got = batches(reply.records)
+            assert got, f"the fetch is stuck at offset {at} of {end}"
+            for each in got:
+                assert each.base == at
+                at = each.last + 1
+            out += got
+        return out
+
+    def read(self, topic, partition=0):
+        return [record for each in self.read_batches(topic, partition) for record in each.records]
+
+    def read_values(self, topic, partition=0):
+        return [record.value for record in self.read(topic, partition)]

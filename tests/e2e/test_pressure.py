@@ -1,0 +1,145 @@
+"""The broker keeps serving when descriptors or memory run short, or when clients misbehave."""
+
+import os
+import re
+import resource
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness import until
+from harness.client import FOR_EVER_MS, LATEST, MIB, fetch_request, fetched, produce_request, produced
+from harness.errors import Error
+from harness.records import batch, batches
+
+BUDGET_BYTES = 32 * MIB
+SMALL_BUDGET = {"memory.limit.bytes": BUDGET_BYTES}
+NO_LIMIT = 2**31 - 1
+LARGE_BATCH = batch([bytes(1_000_000)])
+
+
+def peak_memory_bytes(broker):
+    return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{broker.process.pid}/status").read_text())[1])
+
+
+def descriptors(broker):
+    return {int(name) for name in os.listdir(f"/proc/{broker.process.pid}/fd")}
+
+
+def broker_holds(broker, client):
+    """Whether the broker's end is open. The client cannot tell: a close queues behind unread replies."""
+    ends = rf":{broker.port:04X} \w+:{client.socket.getsockname()[1]:04X} 01 "
+    return re.search(ends, Path("/proc/net/tcp").read_text()) is not None
+
+
+def assert_others_are_served(broker):
+    # Enough connections to land on every shard.
+    for client in [broker.client() for _ in range(4)]:
+        topic = client.topic()
+        client.append(topic, LARGE_BATCH)
+        assert client.read_batches(topic)[0].raw[16:] == LARGE_BATCH[16:]
+
+
+def test_accept_goes_on_after_descriptors_run_out(broker):
+    established, pid = broker.client(), broker.process.pid
+    assert established.is_served()
+    limit = max(descriptors(broker)) + 8
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, resource.prlimit(pid, resource.RLIMIT_NOFILE)[1]))
+    crowd = [broker.client() for _ in range(limit - len(descriptors(broker)) + 20)]
+    until(lambda: "Too many open files" in broker.log, "an accept to fail")
+    assert established.is_served()
+    for client in crowd:
+        client.socket.close()
+    assert broker.client().is_served()
+
+
+def test_closed_connections_give_their_descriptors_back(broker):
+    client = broker.client()
+    topic = client.topic()
+    client.append(topic, batch([b"opens the files"]))
+    before = len(descriptors(broker))
+    for _ in range(50):
+        with broker.client() as visitor:
+            assert visitor.is_served()
+            visitor.send("Fetch", fetch_request(topic, [(0, 1)], max_wait_ms=200))
+    # Some slack for files that the broker opens for itself meanwhile.
+    until(lambda: len(descriptors(broker)) <= before + 5, "the sockets to be closed")
+
+
+def test_huge_frames_that_stall_cost_little_and_leave_others_served(brokers):
+    broker = brokers(settings={"connections.max.stall.ms": FOR_EVER_MS}).start()
+    before = peak_memory_bytes(broker)
+    stalled = [broker.client() for _ in range(64)]
+    for client in stalled:
+        client.socket.sendall(struct.pack(">ihhih", 90 * MIB, 0, 7, 1, -1) + bytes(1000))
+    assert_others_are_served(broker)
+    assert peak_memory_bytes(broker) - before < 90 * MIB
+
+
+def test_client_that_stalls_in_mid_frame_is_closed_and_an_idle_one_is_not(brokers):
+    broker = brokers(settings={"connections.max.stall.ms": 500}).start()
+    idle, stalled = broker.client(), broker.client()
+    assert idle.is_served()
+    stalled.socket.sendall(stalled.frame("Produce", produce_request("t", {0: LARGE_BATCH}))[:500_000])
+    assert stalled.is_closed_without_reply()
+    assert idle.is_served()
+
+
+def test_client_that_never_reads_is_closed_while_others_are_served(brokers):
+    broker = brokers(settings=SMALL_BUDGET | {"connections.max.stall.ms": 2000}).start()
+    deaf = broker.client()
+    topic = deaf.topic()
+    for _ in range(8):
+        deaf.append(topic, LARGE_BATCH)
+    assert broker_holds(broker, deaf)
+    request = fetch_request(topic, [(0, 0)], partition_max_bytes=8 * MIB)
+    deaf.socket.sendall(b"".join(deaf.frame("Fetch", request) for _ in range(100)))
+    assert_others_are_served(broker)
+    until(lambda: not broker_holds(broker, deaf), "the broker to close the connection")
+    assert_others_are_served(broker)
+    assert peak_memory_bytes(broker) < 6 * BUDGET_BYTES
+
+
+def test_many_producers_against_a_small_budget_all_finish(brokers):
+    broker = brokers(settings=SMALL_BUDGET).start()
+    client, producers, depth = broker.client(), 32, 6
+    topic = client.topic(4)
+
+    def run(producer):
+        for n in range(depth):
+            producer.send("Produce", produce_request(topic, {n % 4: LARGE_BATCH}))
+        return [produced(producer.receive())[0].error_code for _ in range(depth)]
+
+    with ThreadPoolExecutor(producers) as pool:
+        results = list(pool.map(run, [broker.client() for _ in range(producers)]))
+    assert results == [[Error.NONE] * depth] * producers
+    assert sum(client.end_offset(topic, partition) for partition in range(4)) == producers * depth
+    assert peak_memory_bytes(broker) < 6 * BUDGET_BYTES
+
+
+def test_budget_bounds_a_fetch_that_asks_for_everything(brokers):
+    client = brokers(settings=SMALL_BUDGET).start().client()
+    topic = client.topic()
+    for _ in range(48):
+        client.append(topic, LARGE_BATCH)
+    reply = client.fetch(topic, 0, max_bytes=NO_LIMIT, partition_max_bytes=NO_LIMIT)
+    assert batches(reply.records)[0].base == 0
+    assert len(reply.records) <= BUDGET_BYTES
+
+
+@pytest.mark.parametrize("shards", [2, 4])
+def test_cross_shard_ping_pong_never_stalls(brokers, shards):
+    """Each request finds the shards idle, so one lost wake-up hangs it, or needs the watchdog."""
+    broker = brokers(shards=shards).start()
+    client = broker.client()
+    topic = client.topic(shards)
+    for partition in range(shards):
+        client.append(topic, batch([b"v"] * (partition + 1)), partition)
+    for n in range(5000):
+        partition = n % shards
+        assert client.offset_at(topic, LATEST, partition).offset == partition + 1
+        reply = client.call("Fetch", fetch_request(topic, [(partition, 0)]))
+        assert fetched(reply)[0].high_watermark == partition + 1
+    assert "stalled" not in broker.log

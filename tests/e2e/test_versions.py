@@ -1,0 +1,215 @@
+"""Every advertised version of every API gets a well-formed and right reply."""
+
+from uuid import uuid4
+
+import pytest
+
+from harness import fresh_name, now_ms, until
+from harness.client import EARLIEST, LATEST, fetch_request, fetched, produce_request, produced
+from harness.errors import Error
+from harness.records import Record, batch, values
+from harness.schema import NO_ID, message
+
+# What ringlane advertises. Produce 0 to 2 are advertised and refused; test_negotiation.py has them.
+ADVERTISED = {
+    "ApiVersions": (0, 4),
+    "CreatePartitions": (0, 3),
+    "CreateTopics": (2, 7),
+    "DeleteTopics": (1, 6),
+    "Fetch": (4, 18),
+    "FindCoordinator": (0, 6),
+    "InitProducerId": (0, 5),
+    "ListOffsets": (1, 10),
+    "Metadata": (0, 13),
+    "Produce": (0, 13),
+}
+
+
+def key_of(api):
+    return message(api + "Request", 0).key
+
+
+def ranges(reply):
+    return {api.api_key: (api.min_version, api.max_version) for api in reply.api_keys}
+
+
+def every_version(api, start=0):
+    lowest, highest = ADVERTISED[api]
+    cases = [pytest.param((api, n), id=f"v{n}") for n in range(max(lowest, start), highest + 1)]
+    return pytest.mark.parametrize("version", cases, indirect=True)
+
+
+@pytest.fixture
+def version(request, client):
+    api, number = request.param
+    if (
+        request.config.getoption("--bootstrap")
+        and number > ranges(client.call("ApiVersions"))[key_of(api)][1]
+    ):
+        pytest.skip("newer than this broker")
+    return number
+
+
+@pytest.mark.ringlane_only
+def test_exactly_the_tested_versions_are_advertised(client):
+    assert ranges(client.call("ApiVersions")) == {key_of(api): span for api, span in ADVERTISED.items()}
+
+
+@every_version("ApiVersions")
+def test_api_versions(client, version):
+    reply = client.call(
+        "ApiVersions", {"client_software_name": "e2e", "client_software_version": "1"}, version
+    )
+    assert reply.error_code == Error.NONE
+    assert ranges(reply) == ranges(client.call("ApiVersions"))
+
+
+@every_version("Metadata")
+def test_metadata(client, address, version):
+    name = client.topic(2)
+    reply = client.call("Metadata", {"topics": [{"name": name}, {"name": "not legal"}]}, version)
+    (node,) = reply.brokers
+    assert f"{node.host}:{node.port}" == address
+    topics = {topic.name: topic for topic in reply.topics}
+    assert topics["not legal"].error_code == Error.INVALID_TOPIC_EXCEPTION
+    assert topics[name].error_code == Error.NONE
+    assert sorted(partition.partition_index for partition in topics[name].partitions) == [0, 1]
+    for partition in topics[name].partitions:
+        assert (partition.error_code, partition.leader_id) == (Error.NONE, node.node_id)
+        assert partition.replica_nodes == partition.isr_nodes == [node.node_id]
+        assert version < 7 or partition.leader_epoch >= 0
+    assert version < 1 or (reply.controller_id, topics[name].is_internal) == (node.node_id, False)
+    assert version < 2 or reply.cluster_id
+    assert version < 10 or topics[name].topic_id != NO_ID
+    assert version < 13 or reply.error_code == Error.NONE
+
+
+@every_version("Metadata")
+def test_metadata_lists_all_topics_or_none(client, version):
+    name = client.topic()
+    everything = client.call("Metadata", {"topics": [] if version == 0 else None}, version)
+    assert name in [topic.name for topic in everything.topics]
+    assert version == 0 or client.call("Metadata", {"topics": []}, version).topics == []
+
+
+@every_version("Produce", start=3)
+def test_produce(client, version):
+    topic = client.topic()
+    topic_id = client.describe(topic).topic_id
+    client.append(topic, batch([b"first"]))
+    records = {0: batch([b"second"]), 7: batch([b"nowhere"])}
+    reply = client.call("Produce", produce_request(topic, records, topic_id=topic_id), version)
+    (answer,) = reply.responses
+    assert answer.name == topic if version < 13 else answer.topic_id == topic_id
+    good, bad = sorted(produced(reply), key=lambda partition: partition.index)
+    assert (good.index, good.error_code, good.base_offset, good.log_append_time_ms) == (0, Error.NONE, 1, -1)
+    assert version < 5 or good.log_start_offset == 0
+    assert (bad.index, bad.error_code, bad.base_offset) == (7, Error.UNKNOWN_TOPIC_OR_PARTITION, -1)
+    assert client.read_values(topic) == [b"first", b"second"]
+
+
+@every_version("Produce", start=3)
+def test_produce_of_a_refused_batch(client, version):
+    topic = client.topic()
+    request = produce_request(topic, {0: batch([b"a"], count=2)}, topic_id=client.describe(topic).topic_id)
+    assert produced(client.call("Produce", request, version))[0].error_code == Error.INVALID_RECORD
+
+
+@every_version("Produce", start=13)
+def test_produce_to_an_unknown_topic_id(client, version):
+    reply = client.call("Produce", produce_request("", {0: batch([b"a"])}, topic_id=uuid4()), version)
+    assert produced(reply)[0].error_code == Error.UNKNOWN_TOPIC_ID
+
+
+@every_version("Fetch")
+@pytest.mark.parametrize("isolation_level", [0, 1])
+def test_fetch(client, version, isolation_level):
+    topic = client.topic(3)
+    topic_id = client.describe(topic).topic_id if version >= 13 else None
+    client.append(topic, batch([b"a"]))
+    client.append(topic, batch([b"b", b"c"]))
+    positions = [(0, 1), (1, 0), (2, 5), (7, 0)]
+    request = fetch_request(topic, positions, topic_id=topic_id, isolation_level=isolation_level)
+    reply = client.call("Fetch", request, version)
+    assert version < 7 or (reply.error_code, reply.session_id) == (Error.NONE, 0)
+    assert all(each.topic_id == topic_id if topic_id else each.topic == topic for each in reply.responses)
+    full, empty, beyond, unknown = sorted(fetched(reply), key=lambda partition: partition.partition_index)
+    assert (full.error_code, full.high_watermark, full.last_stable_offset) == (Error.NONE, 3, 3)
+    assert values(full.records) == [b"b", b"c"]
+    assert not full.aborted_transactions
+    assert version < 5 or full.log_start_offset == 0
+    assert version < 11 or full.preferred_read_replica == -1
+    assert (empty.error_code, empty.high_watermark, empty.records) == (Error.NONE, 0, b"")
+    assert (beyond.error_code, beyond.records) == (Error.OFFSET_OUT_OF_RANGE, b"")
+    assert (unknown.error_code, unknown.records) == (Error.UNKNOWN_TOPIC_OR_PARTITION, b"")
+
+
+@every_version("Fetch", start=13)
+def test_fetch_from_an_unknown_topic_id(client, version):
+    reply = client.call("Fetch", fetch_request(None, [(0, 0)], topic_id=uuid4()), version)
+    assert [partition.error_code for partition in fetched(reply)] == [Error.UNKNOWN_TOPIC_ID]
+
+
+@every_version("ListOffsets")
+def test_list_offsets(client, version):
+    topic, start = client.topic(), now_ms()
+    client.append(topic, batch([Record(b"v", time=start + step) for step in (0, 10, 20)]))
+    epoch = client.describe(topic).partitions[0].leader_epoch
+    for time, expected in [(EARLIEST, (0, -1)), (LATEST, (3, -1)), (start + 5, (1, start + 10))]:
+        found = client.offset_at(topic, time, version=version)
+        assert (found.error_code, found.offset, found.timestamp) == (Error.NONE, *expected)
+        assert version < 4 or found.leader_epoch == epoch
+    unknown = client.offset_at(topic, LATEST, 7, version)
+    assert (unknown.error_code, unknown.offset) == (Error.UNKNOWN_TOPIC_OR_PARTITION, -1)
+
+
+@every_version("CreateTopics")
+def test_create_topics(client, version):
+    name = fresh_name()
+    reply = client.create(name, 3, configs={"max.message.bytes": 5000}, version=version)
+    assert (reply.name, reply.error_code) == (name, Error.NONE)
+    client.await_leaders(name, 3)
+    if version >= 5:
+        assert (reply.num_partitions, reply.replication_factor) == (3, 1)
+        assert {config.name: config.value for config in reply.configs}["max.message.bytes"] == "5000"
+    assert version < 7 or reply.topic_id == client.describe(name).topic_id
+    again = client.create(name, version=version)
+    assert again.error_code == Error.TOPIC_ALREADY_EXISTS
+    assert name in again.error_message
+
+
+@every_version("CreatePartitions")
+def test_create_partitions(client, version):
+    topic = client.topic()
+    reply = client.grow(topic, 3, version=version)
+    assert (reply.name, reply.error_code) == (topic, Error.NONE)
+    until(lambda: len(client.describe(topic).partitions) == 3, "the new partitions")
+    fewer = client.grow(topic, 2, version=version)
+    assert fewer.error_code == Error.INVALID_PARTITIONS
+    assert fewer.error_message
+
+
+@every_version("DeleteTopics")
+def test_delete_topics(client, version):
+    topic = client.topic()
+    reply = client.delete(topic, version)
+    assert (reply.name, reply.error_code) == (topic, Error.NONE)
+    client.await_deletion(topic)
+    assert client.delete(topic, version).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+
+
+@every_version("InitProducerId")
+def test_init_producer_id(client, version):
+    first, second = client.producer(version), client.producer(version)
+    assert min(first.producer_id, second.producer_id) >= 0
+    assert first.producer_id != second.producer_id
+    assert first.producer_epoch == second.producer_epoch == 0
+
+
+@pytest.mark.ringlane_only
+@every_version("FindCoordinator")
+def test_find_coordinator_says_that_there_is_none(client, version):
+    reply = client.call("FindCoordinator", {"key": "a", "coordinator_keys": ["a", "b"]}, version)
+    assert version < 4 or [answer.key for answer in reply.coordinators] == ["a", "b"]
+    for answer in [reply] if version < 4 else reply.coordinators:
+        assert (answer.error_code, answer.node_id) == (Error.COORDINATOR_NOT_AVAILABLE, -1)
