@@ -22,3 +22,11 @@ pub use sources::Sources;
 pub use topic::{
     Described, Durability, Source, TopicConfig, TopicDefaults, TopicOverrides, ignored_topic_settings,
 };
+
+#[cfg(test)]
+mod tests {
+    mod broker;
+    mod manual;
+    mod properties;
+    mod topic;
+}

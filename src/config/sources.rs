@@ -63,6 +63,9 @@ impl Given {
                 let earlier = given.add(&property.key, &property.value, origin)?;
                 warnings.extend(earlier.and_then(|earlier| given.contradiction(&earlier)));
             }
+            if given.entries.is_empty() {
+                warnings.push(format!("{path:?} holds no settings"));
+            }
         }
         for (name, text) in &sources.environment {
             if name.starts_with(VARIABLE_PREFIX) && !is_service_link(name, text) {

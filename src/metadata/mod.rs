@@ -9,3 +9,6 @@ mod image;
 pub use command::Command;
 pub use error::MetadataError;
 pub use image::{Image, PartitionState, Topic};
+
+#[cfg(test)]
+mod tests;

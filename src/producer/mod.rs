@@ -7,3 +7,6 @@ mod snapshot;
 
 pub use producers::{Admission, Producers, SequenceError};
 pub use snapshot::SnapshotError;
+
+#[cfg(test)]
+mod tests;

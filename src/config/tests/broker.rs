@@ -1,0 +1,190 @@
+use std::path::Path;
+
+use crate::config::*;
+use crate::types::NodeId;
+
+fn file(text: &str) -> Sources {
+    Sources { file: Some(("s.properties".into(), text.into())), ..Sources::default() }
+}
+
+fn pairs(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
+    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+fn config(sources: &Sources) -> BrokerConfig {
+    BrokerConfig::load(sources).unwrap().0
+}
+
+fn error(sources: &Sources) -> String {
+    BrokerConfig::load(sources).unwrap_err().to_string()
+}
+
+#[test]
+fn no_settings_give_a_durable_broker_on_loopback() {
+    let (config, warnings) = BrokerConfig::load(&Sources::default()).unwrap();
+    assert_eq!(config.listen.to_string(), "127.0.0.1:9092");
+    assert_eq!(config.data_dir, Path::new("./ringlane-data"));
+    assert_eq!((config.advertise, config.shards, config.node_id), (None, None, None));
+    assert_eq!((config.cpus, config.fetch_mode), (Cpus::First, FetchMode::ZeroCopy));
+    assert_eq!(config.topic_defaults.resolve(&TopicOverrides::new()).unwrap().durability, Durability::Fsync);
+    assert!(warnings.is_empty());
+}
+
+#[test]
+fn a_single_node_kafka_file_loads_with_one_warning() {
+    let sources = file(
+        "node.id=7\nprocess.roles=controller, broker\ncontroller.quorum.voters=7@localhost:9093
+        listeners=CTL://:9093,CLIENTS://:9092\nadvertised.listeners=CLIENTS://kafka.example:9092
+        controller.listener.names=CTL\nlistener.security.protocol.map=CTL:PLAINTEXT,CLIENTS:PLAINTEXT,SSL:SSL
+        log.dirs=/srv/kafka\nnum.io.threads=8\ncompression.type=lz4\nlog.preallocate=false
+        authorizer.class.name=\nauto.create.topics.enable=FALSE\nconnections.max.idle.ms=-1",
+    );
+    let (config, warnings) = BrokerConfig::load(&sources).unwrap();
+    assert_eq!(config.listen.to_string(), "0.0.0.0:9092");
+    assert_eq!(config.advertise.unwrap().to_string(), "kafka.example:9092");
+    assert_eq!((config.node_id, config.auto_create_topics), (Some(NodeId(7)), false));
+    assert_eq!(config.data_dir, Path::new("/srv/kafka"));
+    assert_eq!(config.connections_max_idle_ms, u64::MAX);
+    let [warning] = &warnings[..] else { panic!("{warnings:?}") };
+    assert!(warning.ends_with(": authorizer.class.name, compression.type, num.io.threads"), "{warning}");
+}
+
+#[test]
+fn a_flag_beats_set_which_beats_the_environment_which_beats_the_file() {
+    let mut sources = file("log.dirs=file");
+    assert_eq!(config(&sources).data_dir, Path::new("file"));
+    sources.environment = pairs(&[("RINGLANE_DATA_DIR", "environment"), ("HOME", "/")]);
+    assert_eq!(config(&sources).data_dir, Path::new("environment"));
+    sources.sets = vec!["log.dir=set=1".into()];
+    assert_eq!(config(&sources).data_dir, Path::new("set=1"));
+    sources.flags = pairs(&[("data-dir", "a,flag")]);
+    assert_eq!(config(&sources).data_dir, Path::new("a,flag"));
+}
+
+#[test]
+fn every_flag_reaches_its_field() {
+    let mut sources = file("node.id=1\ncontroller.quorum.voters=1@localhost:9093");
+    sources.flags = pairs(&[
+        ("listen", "[::]:0"),
+        ("advertise", "[::1]:9"),
+        ("shards", "3"),
+        ("cpus", "8, 0-2"),
+        ("node-id", "4"),
+    ]);
+    let config = config(&sources);
+    assert!(config.listen.is_wildcard());
+    assert_eq!(config.listen.to_string(), "[::]:0");
+    assert_eq!(config.advertise, Some(HostPort { host: "::1".into(), port: 9 }));
+    assert_eq!((config.shards, config.node_id), (Some(3), Some(NodeId(4))));
+    assert_eq!(config.cpus, Cpus::List(vec![8, 0, 1, 2]));
+}
+
+#[test]
+fn the_finest_unit_wins_within_a_source_and_the_stronger_source_across_them() {
+    let retention = |sources: &Sources| {
+        config(sources).topic_defaults.resolve(&TopicOverrides::new()).unwrap().retention_ms
+    };
+    assert_eq!(retention(&file("log.retention.hours=2")), Some(7_200_000));
+    assert_eq!(retention(&file("log.retention.hours=-1")), None);
+    let mut sources = file("log.retention.minutes=3\nlog.retention.hours=2");
+    assert_eq!(retention(&sources), Some(180_000));
+    sources.environment = pairs(&[("RINGLANE_LOG_RETENTION_MS", "5")]);
+    assert_eq!(retention(&sources), Some(5));
+    sources.sets = vec!["log.retention.hours=1".into()];
+    assert_eq!(retention(&sources), Some(3_600_000));
+}
+
+#[test]
+fn a_bad_setting_is_refused_with_its_place_and_cause() {
+    for (text, cause) in [
+        ("num.partitons=3", r#"unknown setting "num.partitons"; the nearest is num.partitions"#),
+        ("retention.ms=3", "the nearest is log.retention.ms"),
+        ("num.partitions=0", r#"num.partitions: expected a whole number from 1 to 2147483647, found "0""#),
+        ("shards=257", "from 1 to 256"),
+        ("log.durability=never", "log.durability: expected fsync or write"),
+        ("log.retention.hours=0", "delete every record"),
+        ("log.dirs=/a,/b", "one directory"),
+        ("log.dirs=", "no directory"),
+        ("log.dirs=\"/a\"", "in quotes"),
+        ("log.dirs=/a # fast disk", "comment"),
+        ("log.dirs=~/a", "full path"),
+        ("cpus=3-1", "such as 0-3,8"),
+        ("cpus=0-99999999999", "below 1024"),
+        ("cpus=0-2,1", "CPU 1 is listed twice"),
+        ("listeners=localhost:9092", "NAME://HOST:PORT"),
+        ("listeners=PLAINTEXT://::1:9092", "[::1]:9092"),
+        ("listeners=PLAINTEXT://h:70000", "0 to 65535"),
+        ("listeners=PLAINTEXT://:1,PLAINTEXT://:2", "exactly one listener"),
+        ("listeners=OUTSIDE://:1", "no known protocol"),
+        ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "cannot connect"),
+        ("advertised.listeners=PLAINTEXT://[::]:9092", "cannot connect"),
+        ("advertised.listeners=PLAINTEXT://h:0", "cannot connect"),
+        ("controller.quorum.voters=1@a:1,2@b:1", "cluster of one"),
+        ("controller.quorum.voters=1@a:1\nnode.id=2", "the voter is node 1"),
+        ("controller.quorum.voters=a:1", "ID@HOST:PORT"),
+        ("process.roles=controller", "both roles"),
+        ("log.cleaner.min.compaction.lag.ms=2\nlog.cleaner.max.compaction.lag.ms=1", "more than the maximum"),
+    ] {
+        let error = error(&file(&format!("# first\n{text}")));
+        assert!(error.starts_with("\"s.properties\", line 2: ") && error.contains(cause), "{text}: {error}");
+    }
+    let set = Sources { sets: vec!["shards".into()], ..Sources::default() };
+    assert_eq!(error(&set), r#"--set: "shards" is not KEY=VALUE"#);
+}
+
+#[test]
+fn protection_is_never_dropped_and_secrets_are_never_shown() {
+    for text in [
+        "listeners=SSL://:9093",
+        "listeners=PLAINTEXT://:9092,sasl_plaintext://:9093",
+        "listeners=OUTSIDE://:9093\nlistener.security.protocol.map=OUTSIDE:SASL_SSL",
+        "listener.security.protocol.map=PLAINTEXT:SSL",
+        "advertised.listeners=SSL://h:9093",
+        "security.inter.broker.protocol=SSL",
+        "authorizer.class.name=some.Authorizer",
+        "max.connections.per.ip=0",
+        "ssl.keystore.password=hunter2",
+        "listener.name.outside.plain.sasl.jaas.config=hunter2",
+    ] {
+        let sources = Sources { flags: pairs(&[("listen", "127.0.0.1:1")]), ..file(text) };
+        let error = BrokerConfig::load(&sources).unwrap_err();
+        assert!(matches!(error, ConfigError::Insecure { .. }), "{text}: {error}");
+        assert!(!error.to_string().contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_misspelt_variable_is_an_error_but_a_kubernetes_service_link_is_not() {
+    let with = |variables| Sources { environment: pairs(variables), ..Sources::default() };
+    assert!(error(&with(&[("RINGLANE_SHARD", "2")])).ends_with("the nearest is RINGLANE_SHARDS"));
+    assert!(error(&with(&[("RINGLANE_PORT", "9092")])).contains("unknown setting"));
+    assert!(error(&with(&[("RINGLANE_SSL_KEY_PASSWORD", "x")])).contains("weaken security"));
+    let links = with(&[
+        ("RINGLANE_SERVICE_HOST", "127.0.0.1"),
+        ("RINGLANE_SERVICE_PORT_KAFKA", "9092"),
+        ("RINGLANE_PORT", "tcp://127.0.0.1:9092"),
+        ("RINGLANE_PORT_9092_TCP_PROTO", "tcp"),
+    ]);
+    assert_eq!(config(&links), config(&Sources::default()));
+}
+
+#[test]
+fn likely_mistakes_get_a_warning() {
+    assert_eq!(BrokerConfig::load(&file("")).unwrap().1, [r#""s.properties" holds no settings"#]);
+
+    let (config, warnings) = BrokerConfig::load(&file("shards=1\nshards=2\nshards=2")).unwrap();
+    assert_eq!(config.shards, Some(2));
+    assert_eq!(
+        warnings,
+        [r#""s.properties", line 2: shards replaces the value from "s.properties", line 1"#]
+    );
+
+    let moved =
+        Sources { flags: pairs(&[("listen", "h:1")]), ..file("advertised.listeners=PLAINTEXT://h:9092") };
+    assert!(BrokerConfig::load(&moved).unwrap().1[0].contains("still sends clients to h:9092"));
+}
+
+#[test]
+fn an_advertised_listener_without_a_host_leaves_the_choice_to_the_broker() {
+    assert_eq!(config(&file("advertised.listeners=PLAINTEXT://:9092")).advertise, None);
+}

@@ -1,0 +1,98 @@
+use crate::config::table::SETTINGS;
+use crate::config::value::Kind;
+use crate::config::*;
+
+fn overrides(pairs: &[(&str, &str)]) -> TopicOverrides {
+    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+fn load(sets: &[&str]) -> Result<BrokerConfig, ConfigError> {
+    let sets = sets.iter().map(|set| set.to_string()).collect();
+    BrokerConfig::load(&Sources { sets, ..Sources::default() }).map(|(config, _)| config)
+}
+
+#[test]
+fn a_topic_beats_the_broker_which_beats_the_default() {
+    let defaults =
+        load(&["log.durability=write", "message.max.bytes=5", "log.roll.hours=1"]).unwrap().topic_defaults;
+    let own = overrides(&[
+        ("max.message.bytes", "9"),
+        ("cleanup.policy", "Compact, delete"),
+        ("message.timestamp.type", "logappendtime"),
+        ("retention.ms", "-1"),
+        ("retention.bytes", "0"),
+        ("message.timestamp.difference.max.ms", "7"),
+        ("message.timestamp.after.max.ms", "8"),
+    ]);
+    let expected = TopicConfig {
+        durability: Durability::Write,
+        segment_ms: 3_600_000,
+        max_message_bytes: 9,
+        compact: true,
+        delete: true,
+        log_append_time: true,
+        retention_ms: None,
+        retention_bytes: Some(0),
+        timestamp_before_max_ms: 7,
+        timestamp_after_max_ms: 8,
+        ..TopicConfig::default()
+    };
+    assert_eq!(defaults.resolve(&own), Ok(expected));
+
+    let described = defaults.describe(&own);
+    let find = |name| described.iter().find(|d| d.name == name).map(|d| (d.value.as_str(), d.source));
+    assert_eq!(find("cleanup.policy"), Some(("compact,delete", Source::Topic)));
+    assert_eq!(find("segment.ms"), Some(("3600000", Source::Broker)));
+    assert_eq!(find("segment.bytes"), Some(("1073741824", Source::Default)));
+}
+
+#[test]
+fn a_bad_topic_setting_is_refused_in_a_short_single_line() {
+    let long = "x\n".repeat(40_000);
+    for (pairs, cause) in [
+        (&[("retention.ms", "soon")][..], r#"retention.ms: expected a whole number from -1, found "soon""#),
+        (&[("segment.bytes", "13")], "from 14"),
+        (&[("min.cleanable.dirty.ratio", "NaN")], "from 0 to 1"),
+        (&[("cleanup.policy", "")], "one or more of"),
+        (&[("compression.type", "brotli")], "producer or"),
+        (&[("remote.storage.enable", "true")], "expected false"),
+        (&[("segment.byte", "99")], "the nearest is segment.bytes"),
+        (&[("log.retention.hours", "1")], "the nearest is retention.ms"),
+        (&[("min.compaction.lag.ms", "2"), ("max.compaction.lag.ms", "1")], "more than the maximum"),
+        (&[(&long, "1")], "unknown setting"),
+        (&[("retention.ms", &long[..4000])], "expected"),
+        (&[("message.format.version", &long)], "at most 4096 bytes"),
+    ] {
+        let error = TopicDefaults::default().resolve(&overrides(pairs)).unwrap_err().to_string();
+        assert!(error.contains(cause) && error.len() < 400 && !error.contains('\n'), "{error}");
+    }
+}
+
+#[test]
+fn a_change_to_the_broker_cannot_invalidate_a_stored_topic() {
+    let defaults = load(&["log.cleaner.max.compaction.lag.ms=1"]).unwrap().topic_defaults;
+    let config = defaults.resolve(&overrides(&[("min.compaction.lag.ms", "9")])).unwrap();
+    assert_eq!((config.min_compaction_lag_ms, config.max_compaction_lag_ms), (9, 9));
+}
+
+#[test]
+fn only_overrides_that_would_change_something_are_reported_as_ignored() {
+    let warnings =
+        |codec| ignored_topic_settings(&overrides(&[("compression.type", codec), ("segment.ms", "1")]));
+    assert!(warnings("producer").is_empty());
+    assert_eq!(warnings("zstd"), ["compression.type is ignored. Batches are stored as they were sent."]);
+}
+
+#[test]
+fn both_ends_of_every_range_fit_their_field() {
+    for setting in SETTINGS {
+        assert_eq!(setting.default_value().is_some(), setting.default.is_some());
+        let Kind::Number(min, max) = setting.kind else { continue };
+        for key in setting.broker_keys() {
+            for end in [min, max] {
+                let defaults = load(&[&format!("{key}={end}")]).unwrap().topic_defaults;
+                assert!(defaults.resolve(&TopicOverrides::new()).is_ok(), "{key}={end}");
+            }
+        }
+    }
+}

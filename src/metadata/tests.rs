@@ -1,0 +1,164 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use uuid::Uuid;
+
+use super::image::REMEMBERED_DELETIONS;
+use super::*;
+use crate::types::{ErrorCode, NodeId, ProducerId, TopicId, TopicName};
+
+fn id(number: usize) -> TopicId {
+    TopicId(Uuid::from_u128(number as u128))
+}
+
+fn replicas(partitions: usize) -> Vec<Vec<NodeId>> {
+    vec![vec![NodeId(2), NodeId(1)]; partitions]
+}
+
+fn create(name: &str, number: usize, partitions: usize) -> Command {
+    let settings = [("retention.ms".into(), "5".into())].into();
+    Command::CreateTopic {
+        name: TopicName::new(name).unwrap(),
+        id: id(number),
+        replicas: replicas(partitions),
+        settings,
+    }
+}
+
+fn format() -> Command {
+    Command::Format { cluster_id: "c".into(), node_id: NodeId(2) }
+}
+
+fn reserve(next: i64) -> Command {
+    Command::ReserveProducerIds { next: ProducerId(next) }
+}
+
+fn image(commands: &[Command]) -> Image {
+    let mut image = Image::default();
+    commands.iter().for_each(|command| image.apply(command).unwrap());
+    image
+}
+
+#[test]
+fn a_published_image_never_changes_and_shares_untouched_topics() {
+    let before = image(&[format(), reserve(1000), create("b", 1, 1), create("a", 2, 2)]);
+    let mut after = before.clone();
+    after.apply(&Command::CreatePartitions { id: id(1), replicas: replicas(2) }).unwrap();
+    let before = std::thread::spawn(|| before).join().unwrap();
+    assert_eq!((before.partition_count(), after.partition_count()), (3, 5));
+    assert_eq!(before.topic("b").unwrap().partitions.len(), 1);
+    assert_eq!(after.topic("b").unwrap().partitions[2].leader, NodeId(2));
+    assert!(Arc::ptr_eq(before.topic("a").unwrap(), after.topic("a").unwrap()));
+    assert_eq!((after.cluster_id(), after.node_id()), (Some("c"), Some(NodeId(2))));
+    assert_eq!(after.next_producer_id(), ProducerId(1000));
+}
+
+#[test]
+fn a_refused_command_has_kafkas_code_and_changes_nothing() {
+    let before = image(&[
+        format(),
+        reserve(10),
+        create("a.b", 1, 1),
+        create("gone", 2, 1),
+        Command::DeleteTopic { id: id(2) },
+    ]);
+    let add = |nodes: &[i32]| Command::CreatePartitions {
+        id: id(1),
+        replicas: vec![vec![NodeId(1)], nodes.iter().copied().map(NodeId).collect()],
+    };
+    for (command, code) in [
+        (create("a.b", 3, 1), ErrorCode::TopicAlreadyExists),
+        (create("a_b", 3, 1), ErrorCode::InvalidTopicException),
+        (create("new", 3, 0), ErrorCode::InvalidPartitions),
+        (create("new", 0, 1), ErrorCode::UnknownServerError),
+        (create("new", 1, 1), ErrorCode::UnknownServerError),
+        (create("new", 2, 1), ErrorCode::UnknownServerError),
+        (add(&[]), ErrorCode::InvalidReplicaAssignment),
+        (add(&[1, 1]), ErrorCode::InvalidReplicaAssignment),
+        (add(&[-1]), ErrorCode::InvalidReplicaAssignment),
+        (Command::DeleteTopic { id: id(2) }, ErrorCode::UnknownTopicId),
+        (reserve(10), ErrorCode::UnknownServerError),
+        (format(), ErrorCode::UnknownServerError),
+    ] {
+        let mut after = before.clone();
+        assert_eq!(after.apply(&command).unwrap_err().code(), code, "{command:?}");
+        assert_eq!(after, before);
+    }
+}
+
+#[test]
+fn only_the_latest_deletions_are_remembered() {
+    let mut image = Image::default();
+    for number in 1..=REMEMBERED_DELETIONS + 1 {
+        image.apply(&create("t", number, 1)).unwrap();
+        assert!(!image.was_deleted(id(number)));
+        image.apply(&Command::DeleteTopic { id: id(number) }).unwrap();
+    }
+    assert!(!image.was_deleted(id(1)));
+    assert!(image.was_deleted(id(2)) && image.was_deleted(id(REMEMBERED_DELETIONS + 1)));
+}
+
+#[test]
+fn the_stored_form_of_each_command_stays_as_it_is() {
+    for (command, json) in [
+        (format(), r#"{"format":{"cluster_id":"c","node_id":2}}"#),
+        (
+            create("t", 1, 1),
+            r#"{"create_topic":{"name":"t","id":"ID","replicas":[[2,1]],"settings":{"retention.ms":"5"}}}"#,
+        ),
+        (
+            Command::CreatePartitions { id: id(1), replicas: replicas(1) },
+            r#"{"create_partitions":{"id":"ID","replicas":[[2,1]]}}"#,
+        ),
+        (Command::DeleteTopic { id: id(1) }, r#"{"delete_topic":{"id":"ID"}}"#),
+        (reserve(i64::MAX), r#"{"reserve_producer_ids":{"next":9223372036854775807}}"#),
+    ] {
+        let stored = format!(r#"{{"version":1,"command":{json}}}"#)
+            .replace("ID", "00000000-0000-0000-0000-000000000001");
+        assert_eq!(String::from_utf8(command.encode()).unwrap(), stored);
+        assert_eq!(Command::decode(stored.as_bytes()), Ok(command));
+    }
+}
+
+#[test]
+fn a_newer_format_is_told_apart_from_damage() {
+    let newer = Command::decode(br#"{"version":2,"whatever":[]}"#);
+    assert_eq!(newer, Err(MetadataError::NewerVersion { found: 2, supported: 1 }));
+    let good = String::from_utf8(create("t", 1, 1).encode()).unwrap();
+    for bad in ["", &good[..good.len() - 1], &good.replace(r#""t""#, r#""../t""#)] {
+        assert!(matches!(Command::decode(bad.as_bytes()), Err(MetadataError::Unreadable(_))), "{bad}");
+    }
+}
+
+proptest! {
+    #[test]
+    fn every_view_agrees_with_a_plain_map(steps in prop::collection::vec((0..3, "a[._b]", 1..4usize), 0..40)) {
+        let mut image = Image::default();
+        let mut model = BTreeMap::<String, (TopicId, usize)>::new();
+        for (number, (action, name, count)) in (1..).zip(steps) {
+            match (action, model.get(&name).copied()) {
+                (0, Some((id, _))) => {
+                    image.apply(&Command::DeleteTopic { id }).unwrap();
+                    model.remove(&name);
+                    prop_assert!(image.topic_by_id(id).is_none());
+                }
+                (1, Some((id, had))) => {
+                    image.apply(&Command::CreatePartitions { id, replicas: replicas(count) }).unwrap();
+                    model.insert(name, (id, had + count));
+                }
+                _ => {
+                    let free = model.keys().all(|other| other.replace('_', ".") != name.replace('_', "."));
+                    prop_assert_eq!(image.apply(&create(&name, number, count)).is_ok(), free);
+                    if free {
+                        model.insert(name, (id(number), count));
+                    }
+                }
+            }
+            let topics = image.topics().map(|t| (t.name.to_string(), (t.id, t.partitions.len())));
+            prop_assert!(topics.eq(model.clone()));
+            prop_assert!(image.topics().all(|topic| image.topic_by_id(topic.id) == Some(topic)));
+            prop_assert_eq!(image.partition_count(), model.values().map(|(_, count)| count).sum::<usize>());
+        }
+    }
+}

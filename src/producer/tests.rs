@@ -1,0 +1,189 @@
+use proptest::prelude::*;
+
+use super::producers::MAX_PRODUCERS;
+use super::*;
+use crate::record::BatchHeader;
+use crate::types::{ErrorCode, LeaderEpoch, Offset, ProducerId};
+
+const OUT_OF_ORDER: Result<Admission, ErrorCode> = Err(ErrorCode::OutOfOrderSequenceNumber);
+const NEW: Result<Admission, ErrorCode> = Ok(Admission::New);
+
+fn batch(producer: i64, epoch: i16, sequence: i32, records: i32) -> BatchHeader {
+    BatchHeader {
+        base_offset: Offset(0),
+        size_bytes: 100,
+        leader_epoch: LeaderEpoch(0),
+        crc: 0,
+        attributes: 0,
+        last_offset_delta: records - 1,
+        base_timestamp: 0,
+        max_timestamp: 0,
+        producer_id: ProducerId(producer),
+        producer_epoch: epoch,
+        base_sequence: sequence,
+        record_count: records,
+    }
+}
+
+fn marker(producer: i64, epoch: i16) -> BatchHeader {
+    BatchHeader { attributes: 0x30, ..batch(producer, epoch, -1, 1) }
+}
+
+fn placed(batch: BatchHeader, offset: i64) -> BatchHeader {
+    BatchHeader { base_offset: Offset(offset), max_timestamp: 1000 + offset, ..batch }
+}
+
+fn retry_of(placed: &BatchHeader) -> Result<Admission, ErrorCode> {
+    let BatchHeader { base_offset, max_timestamp: timestamp, .. } = *placed;
+    Ok(Admission::Retry { base_offset, last_offset: placed.last_offset(), timestamp })
+}
+
+fn after(log: &[BatchHeader]) -> Producers {
+    let mut producers = Producers::default();
+    log.iter().for_each(|batch| producers.record(batch, 0));
+    producers
+}
+
+fn restarted(producers: &Producers) -> Producers {
+    Producers::decode(&producers.encode(), 0).unwrap()
+}
+
+fn check(producers: &Producers, batch: BatchHeader) -> Result<Admission, ErrorCode> {
+    producers.check(&batch).map_err(|error| error.code())
+}
+
+/// Only a producer that is remembered can be out of order.
+fn knows(producers: &Producers, producer: i64) -> bool {
+    check(producers, batch(producer, 0, 999, 1)) == OUT_OF_ORDER
+}
+
+#[test]
+fn an_exact_retry_of_the_last_five_batches_gets_its_first_place_also_after_a_restart() {
+    let log: Vec<_> = (0..6).map(|n| placed(batch(1, 0, 2 * n, 2), 10 * i64::from(n))).collect();
+    for producers in [after(&log), restarted(&after(&log))] {
+        for n in 1..6 {
+            assert_eq!(check(&producers, batch(1, 0, 2 * n, 2)), retry_of(&log[n as usize]));
+        }
+        for (sequence, records) in [(0, 2), (10, 1), (11, 1), (10, 3), (13, 1)] {
+            assert_eq!(check(&producers, batch(1, 0, sequence, records)), OUT_OF_ORDER);
+        }
+        assert_eq!(check(&producers, batch(1, 0, 12, 1)), NEW);
+    }
+}
+
+#[test]
+fn a_new_epoch_starts_at_zero_and_fences_the_old() {
+    let mut producers = after(&[batch(1, 0, 0, 1)]);
+    assert_eq!(check(&producers, batch(1, 1, 1, 1)), OUT_OF_ORDER);
+    assert_eq!(check(&producers, batch(1, 1, 0, 1)), NEW);
+    producers.record(&batch(1, 1, 0, 2), 0);
+    assert_eq!(check(&producers, batch(1, 0, 0, 1)), Err(ErrorCode::InvalidProducerEpoch));
+    assert_eq!(check(&producers, batch(1, 1, 0, 1)), OUT_OF_ORDER);
+}
+
+#[test]
+fn a_marker_moves_the_epoch_and_nothing_else() {
+    assert_eq!(check(&after(&[batch(1, 0, 0, 3), marker(1, 0)]), batch(1, 0, 3, 1)), NEW);
+    let fenced = after(&[batch(1, 0, 0, 3), marker(1, 1)]);
+    for producers in [restarted(&fenced), fenced] {
+        assert_eq!(check(&producers, batch(1, 0, 3, 1)), Err(ErrorCode::InvalidProducerEpoch));
+        assert_eq!(check(&producers, batch(1, 1, 3, 1)), OUT_OF_ORDER);
+        assert_eq!(check(&producers, batch(1, 1, 0, 3)), NEW);
+        assert_eq!(check(&producers, marker(1, 1)), NEW);
+    }
+}
+
+#[test]
+fn sequences_wrap_between_batches_and_within_one() {
+    assert_eq!(check(&after(&[batch(1, 0, i32::MAX - 1, 2)]), batch(1, 0, 0, 1)), NEW);
+    let across = placed(batch(1, 0, i32::MAX, 3), 7);
+    let producers = restarted(&after(&[across]));
+    assert_eq!(check(&producers, batch(1, 0, i32::MAX, 3)), retry_of(&across));
+    assert_eq!(check(&producers, batch(1, 0, 2, 1)), NEW);
+}
+
+#[test]
+fn a_stranger_may_start_at_any_sequence_but_a_negative_one() {
+    let producers = after(&[batch(-1, -1, -1, 1)]);
+    assert!(producers.is_empty());
+    assert_eq!(check(&producers, batch(-1, -1, -1, 1)), NEW);
+    assert_eq!(check(&producers, batch(1, 3, 50, 1)), NEW);
+    assert_eq!(check(&producers, batch(1, 0, -1, 1)), Err(ErrorCode::InvalidRecord));
+}
+
+#[test]
+fn expiry_goes_by_the_brokers_time_of_the_last_write() {
+    let mut producers = Producers::default();
+    producers.record(&batch(1, 0, 0, 1), 5000);
+    producers.record(&BatchHeader { max_timestamp: i64::MAX, ..batch(2, 0, 0, 1) }, 5010);
+    producers.record(&batch(1, 0, 1, 1), 5020);
+    producers.expire(5110, 100);
+    assert!(knows(&producers, 1) && !knows(&producers, 2));
+
+    let mut producers = Producers::decode(&producers.encode(), 9000).unwrap();
+    producers.expire(9099, 100);
+    assert!(knows(&producers, 1));
+    producers.expire(9100, 100);
+    assert!(producers.is_empty());
+}
+
+#[test]
+fn at_the_bound_the_least_recently_written_producer_goes_also_after_a_restart() {
+    let mut log: Vec<_> = (0..MAX_PRODUCERS as i64).map(|id| batch(id, 0, 0, 1)).collect();
+    log.push(batch(0, 0, 1, 1));
+    for mut producers in [after(&log), restarted(&after(&log))] {
+        assert!(knows(&producers, 1));
+        producers.record(&batch(i64::MAX, 0, 0, 1), 0);
+        assert_eq!([0, 1, 2, i64::MAX].map(|id| knows(&producers, id)), [true, false, true, true]);
+    }
+}
+
+#[test]
+fn a_snapshot_has_kafkas_layout() {
+    let body = [
+        &1i32.to_be_bytes()[..], // entries
+        &7i64.to_be_bytes(),     // producer
+        &2i16.to_be_bytes(),     // epoch
+        &12i32.to_be_bytes(),    // last sequence
+        &42i64.to_be_bytes(),    // last offset
+        &2i32.to_be_bytes(),     // offset delta
+        &1040i64.to_be_bytes(),  // timestamp
+        &[0xff; 12],             // no coordinator epoch, no transaction
+    ]
+    .concat();
+    let expected = [&[0, 1][..], &crc32c::crc32c(&body).to_be_bytes(), &body].concat();
+    assert_eq!(after(&[placed(batch(7, 2, 10, 3), 40)]).encode(), expected);
+}
+
+#[test]
+fn every_cut_and_every_flipped_bit_of_a_snapshot_is_noticed() {
+    let good = after(&[batch(1, 0, 0, 1), batch(2, 0, 0, 1)]).encode();
+    for length in 0..good.len() {
+        assert_eq!(Producers::decode(&good[..length], 0).unwrap_err(), SnapshotError::Length(length));
+    }
+    for bit in 0..good.len() * 8 {
+        let mut bad = good.clone();
+        bad[bit / 8] ^= 1 << (bit % 8);
+        assert!(Producers::decode(&bad, 0).is_err(), "bit {bit}");
+    }
+}
+
+proptest! {
+    #[test]
+    fn restarts_at_any_point_change_no_answer(
+        steps in prop::collection::vec((0..2i64, 0..2i16, 0..8i32, 1..3i32, 0..10), 0..200),
+    ) {
+        let (mut steady, mut restarting) = (Producers::default(), Producers::default());
+        for (offset, (producer, epoch, sequence, records, event)) in (0..).step_by(2).zip(steps) {
+            let sent = if event == 0 { marker(producer, epoch) } else { batch(producer, epoch, sequence, records) };
+            if event < 4 {
+                restarting = restarted(&restarting);
+            }
+            prop_assert_eq!(restarting.check(&sent), steady.check(&sent));
+            if check(&steady, sent) == NEW {
+                steady.record(&placed(sent, offset), 0);
+                restarting.record(&placed(sent, offset), 0);
+            }
+        }
+    }
+}
