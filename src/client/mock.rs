@@ -7,9 +7,7 @@ use std::thread;
 use bytes::Bytes;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{
-    Decodable, Encodable, HeaderVersion, Request, decode_request_header_from_buffer,
-};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, decode_request_header_from_buffer};
 
 use super::{Connection, Limits, Topic};
 use crate::types::{TopicId, TopicName};
