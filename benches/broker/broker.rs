@@ -1,0 +1,154 @@
+//! A broker's process: starting it, reading its costs from `/proc`, stopping it.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::Result;
+use crate::rig::{RINGLANE, Rig, output};
+
+const PATIENCE: Duration = Duration::from_secs(90);
+const POLL: Duration = Duration::from_micros(500);
+const LOG_TAIL_LINES: usize = 15;
+
+/// Dropping it kills the process.
+pub struct Broker {
+    child: Child,
+    log: PathBuf,
+    ticks_per_s: f64,
+    pub address: SocketAddr,
+    /// From `exec` until the first ApiVersions reply.
+    pub ready_after: Duration,
+}
+
+impl Broker {
+    pub fn ringlane(rig: &Rig, dir: &Path, settings: &[&str]) -> Result<Self> {
+        let address = free_address()?;
+        let mut command = rig.on_broker_cpu(RINGLANE);
+        command.args(["serve", "--data-dir"]).arg(dir.join("data"));
+        command.args([
+            "--listen",
+            &address.to_string(),
+            "--shards",
+            "1",
+            "--cpus",
+            &rig.broker_cpu.to_string(),
+        ]);
+        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        Self::start(rig, command, dir, address)
+    }
+
+    /// The launcher must `exec` the JVM, or the costs read here are those of a shell.
+    pub fn kafka(rig: &Rig, launcher: &Path, dir: &Path, settings: &[&str]) -> Result<Self> {
+        let address = free_address()?;
+        let mut command = rig.on_broker_cpu(std::path::absolute(launcher)?);
+        command.arg(dir.join("data")).arg(address.port().to_string()).args(settings);
+        Self::start(rig, command, dir, address)
+    }
+
+    fn start(rig: &Rig, mut command: Command, dir: &Path, address: SocketAddr) -> Result<Self> {
+        let log = dir.join("broker.log");
+        let file = File::create(&log)?;
+        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        let started = Instant::now();
+        let child = command.spawn().map_err(|error| format!("cannot run {command:?}: {error}"))?;
+        let mut broker =
+            Self { child, log, ticks_per_s: rig.ticks_per_s, address, ready_after: Duration::ZERO };
+        while ask_api_versions(address).is_err() {
+            broker.check_running()?;
+            if started.elapsed() > PATIENCE {
+                return Err(broker.failure("did not become ready"));
+            }
+            thread::sleep(POLL);
+        }
+        broker.ready_after = started.elapsed();
+        Ok(broker)
+    }
+
+    /// User and system time of all its threads, io_uring's workers among them.
+    pub fn cpu_s(&self) -> Result<f64> {
+        /// `utime`'s place among the fields after the command's name; `stime` follows it.
+        const UTIME: usize = 11;
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
+        let (_, fields) = stat.rsplit_once(')').ok_or("a process's stat file has no name")?;
+        let ticks = fields.split_whitespace().skip(UTIME).take(2).map(str::parse::<f64>);
+        Ok(ticks.sum::<std::result::Result<f64, _>>()? / self.ticks_per_s)
+    }
+
+    pub fn resident_mib(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+        let kib: f64 =
+            line.ok_or_else(|| self.failure("has exited"))?.trim_end_matches("kB").trim().parse()?;
+        Ok(kib / 1024.0)
+    }
+
+    /// Sends SIGTERM, and expects exit status 0.
+    pub fn stop(mut self) -> Result<()> {
+        self.check_running()?;
+        output(Command::new("sh").args(["-c", "kill -TERM \"$0\"", &self.child.id().to_string()]))?;
+        match self.wait()? {
+            status if status.success() => Ok(()),
+            status => Err(self.failure(&format!("answered SIGTERM with {status}"))),
+        }
+    }
+
+    fn wait(&mut self) -> Result<ExitStatus> {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            if let Some(status) = self.child.try_wait()? {
+                return Ok(status);
+            }
+            thread::sleep(POLL);
+        }
+        Err(self.failure("did not stop"))
+    }
+
+    fn check_running(&mut self) -> Result<()> {
+        self.child.try_wait()?.map_or(Ok(()), |status| Err(self.failure(&format!("ended early ({status})"))))
+    }
+
+    /// Quotes the log, which goes with the scratch directory.
+    pub fn failure(&self, what: &str) -> Box<dyn std::error::Error> {
+        let log = fs::read_to_string(&self.log).unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
+        let tail = lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n");
+        format!("the broker {what}\nits log ends:\n{tail}").into()
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        // Both fail only if the process is gone already.
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
+/// A free port whose successor is free too, for Kafka's controller.
+fn free_address() -> Result<SocketAddr> {
+    for _ in 0..100 {
+        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        if address.port().checked_add(1).is_some_and(|next| TcpListener::bind((address.ip(), next)).is_ok()) {
+            return Ok(address);
+        }
+    }
+    Err("found no two adjacent free ports".into())
+}
+
+fn ask_api_versions(address: SocketAddr) -> io::Result<()> {
+    // The size, key 18, version 0, correlation id 7 and a null client id.
+    const REQUEST: [u8; 14] = [0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 7, 0xff, 0xff];
+    // After the reply's size: the correlation id, and no error.
+    const ANSWER: [u8; 6] = [0, 0, 0, 7, 0, 0];
+    let mut socket = TcpStream::connect(address)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.write_all(&REQUEST)?;
+    let mut reply = [0; 10];
+    socket.read_exact(&mut reply)?;
+    if reply.ends_with(&ANSWER) { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
+}

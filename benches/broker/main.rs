@@ -1,0 +1,89 @@
+//! Measures the built broker on one core, with the load on another. See `docs/bench.md`.
+
+mod broker;
+mod load;
+mod rig;
+mod sections;
+mod table;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Parser, ValueEnum};
+use signal_hook::consts::SIGINT;
+
+use rig::Rig;
+use table::Table;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --bench broker --")]
+struct Args {
+    /// What to measure [default: all; kafka only with --kafka]
+    sections: Vec<Section>,
+    /// A program that becomes one Apache Kafka node when run as `LAUNCHER DATA_DIR PORT [KEY=VALUE]...`
+    #[arg(long, value_name = "LAUNCHER")]
+    kafka: Option<PathBuf>,
+    /// A directory on the disk to measure, with 20 GiB free
+    #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
+    dir: PathBuf,
+    #[arg(long, value_name = "CPU", default_value_t = 0)]
+    broker_cpu: usize,
+    #[arg(long, value_name = "CPU", default_value_t = 1)]
+    load_cpu: usize,
+    /// Passed by `cargo bench`, and not by `cargo test --all-targets`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Section {
+    Start,
+    Idle,
+    Ingest,
+    Replay,
+    Kafka,
+}
+
+fn main() -> ExitCode {
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return ExitCode::SUCCESS;
+    }
+    let mut table = Table::default();
+    let outcome = measure(&Args::parse(), &mut table);
+    print!("{table}");
+    outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn measure(args: &Args, table: &mut Table) -> Result<()> {
+    if args.sections.contains(&Section::Kafka) && args.kafka.is_none() {
+        return Err("the kafka section needs --kafka LAUNCHER".into());
+    }
+    if let Some(launcher) = args.kafka.as_ref().filter(|launcher| !launcher.is_file()) {
+        return Err(format!("the launcher {launcher:?} is not a file").into());
+    }
+    // Ctrl-C ends the children, and this process lives on to fail and remove their data.
+    signal_hook::flag::register(SIGINT, Arc::default())?;
+    let rig = Rig::new(&args.dir, args.broker_cpu, args.load_cpu)?;
+    let wanted = |section| args.sections.is_empty() || args.sections.contains(&section);
+
+    if wanted(Section::Start) {
+        sections::start(&rig, table)?;
+    }
+    if wanted(Section::Idle) {
+        sections::idle(&rig, table)?;
+    }
+    let cpu_s_per_gib = wanted(Section::Ingest).then(|| sections::ingest(&rig, table)).transpose()?;
+    if wanted(Section::Replay) {
+        sections::replay(&rig, table)?;
+    }
+    if let Some(launcher) = args.kafka.as_ref().filter(|_| wanted(Section::Kafka)) {
+        sections::kafka(&rig, launcher, cpu_s_per_gib, table)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! The two cores and the disk, and running programs on them.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{self, Command};
+
+use tempfile::TempDir;
+
+use crate::Result;
+
+pub const RINGLANE: &str = env!("CARGO_BIN_EXE_ringlane");
+
+pub struct Rig {
+    dir: PathBuf,
+    pub broker_cpu: usize,
+    pub ticks_per_s: f64,
+}
+
+impl Rig {
+    /// Moves this process, and so every child not pinned elsewhere, to the load's core.
+    pub fn new(dir: &Path, broker_cpu: usize, load_cpu: usize) -> Result<Self> {
+        if broker_cpu == load_cpu {
+            return Err("--broker-cpu and --load-cpu must differ".into());
+        }
+        fs::create_dir_all(dir).map_err(|error| format!("cannot create {dir:?}: {error}"))?;
+        output(Command::new("taskset").args(["-pc", &load_cpu.to_string(), &process::id().to_string()]))?;
+        let ticks_per_s = output(Command::new("getconf").arg("CLK_TCK"))?.trim().parse()?;
+        Ok(Self { dir: dir.canonicalize()?, broker_cpu, ticks_per_s })
+    }
+
+    /// A directory that goes when dropped. The disk first finishes what earlier steps left it.
+    pub fn scratch(&self) -> Result<TempDir> {
+        output(Command::new("sync").arg("--file-system").arg(&self.dir))?;
+        Ok(TempDir::with_prefix_in("ringlane-bench-", &self.dir)?)
+    }
+
+    /// A command whose every thread stays on the broker's core.
+    pub fn on_broker_cpu(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new("taskset");
+        command.args(["-c", &self.broker_cpu.to_string()]).arg(program);
+        command
+    }
+}
+
+/// Runs a command to its end, and returns what it printed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().map_err(|error| format!("cannot run {command:?}: {error}"))?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        return Err(format!("{command:?} failed ({}):\n{}", output.status, said.trim_end()).into());
+    }
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// The size of all files under `path`. Those that vanish meanwhile count for nothing.
+pub fn bytes_under(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| bytes_under(&entry.path())).sum(),
+        Err(_) => fs::metadata(path).map_or(0, |metadata| metadata.len()),
+    }
+}
