@@ -13,6 +13,20 @@ mod metadata;
 
 mod producer;
 
+mod io;
+
+mod log;
+
+mod quorum;
+
+mod partition;
+
+mod shard;
+
+mod api;
+
+mod server;
+
 mod client;
 
 mod bench;

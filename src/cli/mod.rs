@@ -1,6 +1,8 @@
 //! The `ringlane` command: a file for each subcommand.
 
 mod bench;
+mod logging;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -15,6 +17,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the broker
+    Serve(serve::Args),
     /// Measure a broker's throughput and latency; works against Apache Kafka too
     Bench(Box<bench::Args>),
 }
@@ -22,6 +26,7 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     match Cli::parse().command {
+        Command::Serve(args) => serve::run(args),
         Command::Bench(args) => bench::run(*args),
     }
 }

@@ -19,9 +19,7 @@ pub use broker::{BrokerConfig, FetchMode};
 pub use cpus::Cpus;
 pub use error::ConfigError;
 pub use sources::Sources;
-pub use topic::{
-    Described, Durability, Source, TopicConfig, TopicDefaults, TopicOverrides, ignored_topic_settings,
-};
+pub use topic::{Durability, TopicConfig, TopicOverrides, ignored_topic_settings};
 
 #[cfg(test)]
 mod tests {

@@ -8,7 +8,7 @@ mod image;
 
 pub use command::Command;
 pub use error::MetadataError;
-pub use image::{Image, PartitionState, Topic};
+pub use image::{Image, Topic};
 
 #[cfg(test)]
 mod tests;

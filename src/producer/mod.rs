@@ -6,7 +6,6 @@ mod producers;
 mod snapshot;
 
 pub use producers::{Admission, Producers, SequenceError};
-pub use snapshot::SnapshotError;
 
 #[cfg(test)]
 mod tests;

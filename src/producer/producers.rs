@@ -128,6 +128,16 @@ impl Producers {
         }
     }
 
+    /// A copy of just these producers, on which batches can be tried before they are written.
+    pub fn subset(&self, ids: impl Iterator<Item = ProducerId>) -> Self {
+        let mut subset = Self::default();
+        for (&id, producer) in ids.filter_map(|id| self.by_id.get_key_value(&id)) {
+            subset.by_id.entry(id).or_insert_with(|| producer.clone());
+            subset.by_turn.insert(producer.turn, id);
+        }
+        subset
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_id.is_empty()
     }

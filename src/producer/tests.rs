@@ -1,3 +1,4 @@
+use super::snapshot::SnapshotError;
 use proptest::prelude::*;
 
 use super::producers::MAX_PRODUCERS;

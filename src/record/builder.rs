@@ -86,15 +86,6 @@ impl BatchBuilder {
         self.header.max_timestamp = self.header.max_timestamp.max(timestamp);
     }
 
-    /// With the header, before compression.
-    pub fn size_bytes(&self) -> usize {
-        self.bytes.len()
-    }
-
-    pub fn record_count(&self) -> i32 {
-        self.header.record_count
-    }
-
     pub fn finish(self) -> Result<VerifiedBatch, BatchError> {
         let Self { codec, mut header, mut bytes } = self;
         if header.record_count == 0 {

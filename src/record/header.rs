@@ -12,7 +12,7 @@ pub(super) const MAX_BATCH_BYTES: usize = i32::MAX as usize;
 const MAGIC_AT: usize = 16;
 const MAGIC: i8 = 2;
 /// The checksum covers everything from the attributes on.
-const CHECKED_FROM: usize = 21;
+pub const CHECKED_FROM: usize = 21;
 
 const CODEC_MASK: i16 = 0x07;
 pub(super) const LOG_APPEND_TIME: i16 = 0x08;

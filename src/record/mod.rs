@@ -18,7 +18,7 @@ mod tests;
 pub use builder::BatchBuilder;
 pub use codec::Codec;
 pub use error::BatchError;
-pub use header::{BatchHeader, HEADER_BYTES};
+pub use header::{BatchHeader, CHECKED_FROM, HEADER_BYTES};
 pub use inflate::Inflater;
 pub use read::{Record, batches, records};
 pub use verify::{Rules, VerifiedBatch, verify};

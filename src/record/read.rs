@@ -33,8 +33,10 @@ pub struct Record<'a> {
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
+    #[cfg_attr(not(test), expect(dead_code, reason = "the broker never looks at headers"))]
     pub headers: Headers<'a>,
     /// The record as its batch encodes it, from its length on, decompressed.
+    #[cfg_attr(not(test), expect(dead_code, reason = "only tests take batches apart"))]
     pub raw: &'a [u8],
 }
 

@@ -53,6 +53,11 @@ impl Offset {
 pub struct TopicId(pub Uuid);
 
 impl TopicId {
+    /// Never nil, and never written with a leading '-', which tools would take for a flag.
+    pub fn from_random(bits: u128) -> Self {
+        Self(uuid::Builder::from_random_bytes((bits >> 1).to_be_bytes()).into_uuid())
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         Uuid::from_slice(&URL_SAFE_NO_PAD.decode(text).ok()?).ok().map(Self)
     }

@@ -1,4 +1,5 @@
 use crate::config::table::SETTINGS;
+use crate::config::topic::{Source, TopicDefaults};
 use crate::config::value::Kind;
 use crate::config::*;
 

@@ -11,9 +11,7 @@ fn another_implementation_reads_what_the_builder_writes() {
     let mut builder = BatchBuilder::new(Codec::None).with_producer(ProducerId(9), 3, 100);
     builder.push(NOW, Some(b"key"), None, &[(b"name", Some(b"text"))]);
     builder.push(NOW - 300, None, Some(&[7; 200]), &[]);
-    let (size_bytes, count) = (builder.size_bytes(), builder.record_count());
     let mut bytes = builder.finish().unwrap().into_bytes();
-    assert_eq!((size_bytes, count), (bytes.len(), 2));
 
     let [first, second] = RecordBatchDecoder::decode(&mut bytes).unwrap().records.try_into().unwrap();
     assert_eq!((first.key.as_deref(), first.value), (Some(&b"key"[..]), None));

@@ -1,0 +1,40 @@
+//! CreatePartitions: more partitions for a topic.
+
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+
+use super::Context;
+use super::create_topics::check_replicas;
+use super::refusal::{Refusal, repeated, status};
+use crate::shard::TopicRef;
+use crate::types::ErrorCode;
+
+pub async fn handle(ctx: &Context, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+    let repeated = repeated(request.topics.iter().map(|topic| &topic.name));
+    let mut results = Vec::new();
+    for topic in &request.topics {
+        let (code, message) = status(&match repeated.contains(&topic.name) {
+            true => Err(Refusal::named_twice()),
+            false => grow(ctx, topic, request.validate_only).await,
+        });
+        let result = CreatePartitionsTopicResult::default().with_name(topic.name.clone());
+        results.push(result.with_error_code(code).with_error_message(message));
+    }
+    CreatePartitionsResponse::default().with_results(results)
+}
+
+async fn grow(ctx: &Context, topic: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Refusal> {
+    let route = ctx.shard.router.borrow().route(&TopicRef::Name(topic.name.0.clone()))?;
+    let (id, count) = (route.topic.id, usize::try_from(topic.count).unwrap_or(0));
+    if let Some(assignments) = topic.assignments.as_ref().filter(|_| count > route.owners.len()) {
+        if route.owners.len() + assignments.len() != count {
+            return Err(Refusal::new(
+                ErrorCode::InvalidReplicaAssignment,
+                "each new partition needs one assignment",
+            ));
+        }
+        assignments.iter().try_for_each(|assignment| check_replicas(ctx, &assignment.broker_ids))?;
+    }
+    Ok(ctx.shard.control(async move |control| control.grow_topic(id, count, validate_only).await).await?)
+}

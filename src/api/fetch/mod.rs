@@ -1,0 +1,217 @@
+//! Fetch: read at the owners, wait if there is too little, and answer with the log's own buffers.
+
+mod owner;
+mod request;
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::{Either, select, select_all, try_join_all};
+use kafka_protocol::messages::FetchRequest;
+use owner::{Allowance, Fetched, Read};
+
+use super::{Answer, ApiError, Context, Reply};
+use crate::config::FetchMode;
+use crate::io::{Instant, oneshot};
+use crate::shard::{ShardGone, TopicRef, Wanted};
+use crate::types::{ErrorCode, Offset, ShardId};
+use crate::wire::{self, FetchReply, FetchedPartition, FetchedTopic, RequestHead};
+
+/// Up to this size each owner may fill the whole reply, so that small limits are met as Kafka meets them.
+const UNDIVIDED_BYTES: usize = 1 << 20;
+const UNKNOWN: Offset = Offset(-1);
+
+type Outcome = Result<Fetched, ErrorCode>;
+type Reads = BTreeMap<ShardId, Vec<Read>>;
+
+struct Fetch {
+    ctx: Rc<Context>,
+    head: RequestHead,
+    session_id: i32,
+    wanted: Vec<Wanted>,
+    min_bytes: usize,
+    max_bytes: usize,
+    deadline: Instant,
+}
+
+/// Where the partitions ended when there was too little to answer. It holds no records.
+struct Seen {
+    reads: Reads,
+    ends: Vec<Offset>,
+}
+
+pub async fn handle(ctx: &Rc<Context>, request: FetchRequest, head: RequestHead) -> Result<Reply, ApiError> {
+    let (shard, config) = (&ctx.shard, &ctx.shard.config);
+    let wait_ms = (request::size(request.max_wait_ms) as u64).min(config.connections_max_idle_ms);
+    let min_bytes = request::size(request.min_bytes);
+    let max_bytes =
+        request::size(request.max_bytes).min(config.fetch_max_bytes).min(shard.budget.fetch_bytes());
+    let (session_id, wanted) = match request::begin(shard, request, head.version).await? {
+        Ok(begun) => begun,
+        Err(code) => {
+            let frame = wire::encode_fetch(
+                &head,
+                FetchReply { error: Some(code), session_id: 0, topics: Vec::new() },
+            )?;
+            return Ok(Reply::Now(Answer { frame, permit: shard.budget.replies.overdraw(0) }));
+        }
+    };
+    let max_bytes = max_bytes.min(wanted.iter().map(|wanted| wanted.max_bytes).sum());
+    let deadline = shard.io.now() + Duration::from_millis(wait_ms);
+    let fetch = Fetch { ctx: ctx.clone(), head, session_id, wanted, min_bytes, max_bytes, deadline };
+    Ok(match fetch.attempt().await? {
+        Break(answer) => Reply::Now(answer),
+        Continue(seen) => Reply::Later(fetch.wait(seen).boxed_local()),
+    })
+}
+
+impl Fetch {
+    async fn attempt(&self) -> Result<ControlFlow<Answer, Seen>, ApiError> {
+        let (ctx, shard) = (&self.ctx, &self.ctx.shard);
+        let mut permit = shard.budget.replies.acquire(self.max_bytes).await;
+        let (reads, mut outcomes) = route(ctx, &self.wanted);
+        gather(ctx, &reads, self.max_bytes, &mut outcomes).await?;
+        let may_wait = shard.io.now() < self.deadline && !ctx.closing.is_set() && !shard.stopping.is_set();
+        if may_wait && !is_enough(&outcomes, self.min_bytes) {
+            let ends = outcomes.iter().flatten().map(|fetched| fetched.position.high_watermark).collect();
+            return Ok(Continue(Seen { reads, ends }));
+        }
+        permit.resize(outcomes.iter().flatten().map(|fetched| fetched.records.pinned_bytes).sum());
+        let is_news = request::finish(shard, self.session_id, &self.wanted, &outcomes).await?;
+        let news = self
+            .wanted
+            .iter()
+            .zip(outcomes)
+            .zip(is_news)
+            .filter_map(|(answer, is_news)| is_news.then_some(answer));
+        let reply = FetchReply {
+            error: None,
+            session_id: self.session_id,
+            topics: by_topic(news, shard.config.fetch_mode),
+        };
+        Ok(Break(Answer { frame: wire::encode_fetch(&self.head, reply)?, permit }))
+    }
+
+    async fn wait(self, mut seen: Seen) -> Result<Option<Answer>, ApiError> {
+        let io = &self.ctx.shard.io;
+        loop {
+            io.timeout(self.deadline.saturating_duration_since(io.now()), await_records(&self.ctx, seen))
+                .await
+                .transpose()?;
+            seen = match self.attempt().await? {
+                Break(answer) => return Ok(Some(answer)),
+                Continue(seen) => seen,
+            };
+        }
+    }
+}
+
+/// Each owner's reads, and outcomes that hold the errors known so far.
+fn route(ctx: &Context, wanted: &[Wanted]) -> (Reads, Vec<Outcome>) {
+    let (router, mut reads) = (ctx.shard.router.borrow(), Reads::new());
+    let outcomes = wanted.iter().enumerate().map(|(place, wanted)| {
+        let (owner, key) = router.route(&wanted.topic)?.locate(wanted.index, wanted.leader_epoch)?;
+        reads.entry(owner).or_default().push(Read {
+            place,
+            key,
+            offset: wanted.offset,
+            max_bytes: wanted.max_bytes,
+        });
+        Err(ErrorCode::NotLeaderOrFollower)
+    });
+    let outcomes = outcomes.collect();
+    (reads, outcomes)
+}
+
+/// Reads on all owners at once, then holds the total to `max_bytes` in the request's order.
+async fn gather(
+    ctx: &Context,
+    reads: &Reads,
+    max_bytes: usize,
+    outcomes: &mut [Outcome],
+) -> Result<(), ShardGone> {
+    let asked = reads.iter().map(|(&owner, reads)| {
+        let share = |bytes: usize| bytes * reads.len() / outcomes.len();
+        let allowance = Allowance {
+            bytes: share(max_bytes).max(max_bytes.min(UNDIVIDED_BYTES)),
+            pinned_bytes: share(2 * ctx.shard.budget.fetch_bytes()).max(UNDIVIDED_BYTES),
+        };
+        let reads = reads.clone();
+        ctx.shard.ask(owner, move |shard| owner::read(shard, reads, allowance))
+    });
+    for (place, outcome) in try_join_all(asked).await?.into_iter().flatten() {
+        outcomes[place] = outcome;
+    }
+    let mut taken_bytes = 0;
+    for fetched in outcomes.iter_mut().flatten() {
+        // The reply's first batch comes whole, or its consumer would be stuck for ever.
+        if taken_bytes > 0 {
+            fetched.cut_to(max_bytes.saturating_sub(taken_bytes));
+        }
+        taken_bytes += fetched.records.size_bytes;
+    }
+    Ok(())
+}
+
+fn is_enough(outcomes: &[Outcome], min_bytes: usize) -> bool {
+    outcomes.is_empty()
+        || outcomes.iter().any(Result::is_err)
+        || outcomes.iter().flatten().map(|fetched| fetched.ready_bytes).sum::<usize>() >= min_bytes
+}
+
+/// Returns when any partition's end has moved, or no more requests will come.
+async fn await_records(ctx: &Context, Seen { reads, ends }: Seen) -> Result<(), ShardGone> {
+    let mut alarms = Vec::new();
+    for (owner, reads) in reads {
+        let (alarm, rung) = oneshot::channel();
+        let seen = reads.iter().map(|read| (read.key, ends[read.place])).collect();
+        ctx.shard.post(owner, move |shard| owner::watch(shard, seen, alarm)).await?;
+        alarms.push(rung);
+    }
+    match select(select_all(alarms), select(pin!(ctx.closing.wait()), pin!(ctx.shard.stopping.wait()))).await
+    {
+        Either::Left(((rung, ..), _)) => rung.map_err(|_| ShardGone),
+        Either::Right(_) => Ok(()),
+    }
+}
+
+fn by_topic<'a>(answers: impl Iterator<Item = (&'a Wanted, Outcome)>, mode: FetchMode) -> Vec<FetchedTopic> {
+    let mut topics: Vec<FetchedTopic> = Vec::new();
+    for (wanted, outcome) in answers {
+        let (name, id) = match wanted.topic.clone() {
+            TopicRef::Name(name) => (name, Default::default()),
+            TopicRef::Id(id) => (Default::default(), id),
+        };
+        let partition = describe(wanted.index, outcome, mode);
+        match topics.last_mut().filter(|last| last.name == name && last.id == id) {
+            Some(last) => last.partitions.push(partition),
+            None => topics.push(FetchedTopic { name, id, partitions: vec![partition] }),
+        }
+    }
+    topics
+}
+
+fn describe(index: i32, outcome: Outcome, mode: FetchMode) -> FetchedPartition {
+    let error = outcome.as_ref().err().copied();
+    let (log_start_offset, high_watermark, chunks) = outcome
+        .map_or((UNKNOWN, UNKNOWN, Vec::new()), |fetched| {
+            (fetched.position.log_start, fetched.position.high_watermark, fetched.records.chunks)
+        });
+    let records = match mode {
+        FetchMode::ZeroCopy => chunks,
+        FetchMode::Copy => vec![Bytes::from(chunks.concat())],
+    };
+    FetchedPartition {
+        index,
+        error,
+        high_watermark,
+        last_stable_offset: high_watermark,
+        log_start_offset,
+        records,
+    }
+}

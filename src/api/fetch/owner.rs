@@ -1,0 +1,108 @@
+//! The part of a fetch that runs on the shard that owns the partitions.
+
+use std::rc::Rc;
+
+use futures::future::{select, select_all};
+
+use super::Outcome;
+use crate::io::oneshot;
+use crate::log::{LogError, ReadLimits, Records};
+use crate::partition::Partition;
+use crate::record;
+use crate::shard::{Position, Shard};
+use crate::types::{Offset, PartitionKey};
+
+#[derive(Clone, Copy)]
+pub struct Read {
+    /// Among all the partitions of the fetch.
+    pub place: usize,
+    pub key: PartitionKey,
+    pub offset: Offset,
+    pub max_bytes: usize,
+}
+
+/// One owner's share of a reply.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    pub bytes: usize,
+    pub pinned_bytes: usize,
+}
+
+pub struct Fetched {
+    pub position: Position,
+    pub records: Records,
+    /// What counts towards `min_bytes`: a partition that holds more than was read counts as full.
+    pub ready_bytes: usize,
+}
+
+impl Fetched {
+    /// Keeps the whole batches that fit `max_bytes`.
+    pub fn cut_to(&mut self, max_bytes: usize) {
+        let records = &mut self.records;
+        while records.size_bytes > max_bytes {
+            let last = records.chunks.pop().expect("the chunks add up to the size");
+            records.size_bytes -= last.len();
+            let ends = record::batches(&last).flatten().scan(0, |end, (_, batch)| {
+                *end += batch.len();
+                Some(*end)
+            });
+            if let Some(len) = ends.take_while(|end| records.size_bytes + end <= max_bytes).last() {
+                records.chunks.push(last.slice(..len));
+                records.size_bytes += len;
+            }
+        }
+    }
+}
+
+pub async fn read(shard: Rc<Shard>, reads: Vec<Read>, mut left: Allowance) -> Vec<(usize, Outcome)> {
+    let (mut outcomes, mut pacer) = (Vec::with_capacity(reads.len()), shard.io.pacer());
+    let mut at_least_one = true;
+    for read in reads {
+        let limits = ReadLimits {
+            max_bytes: read.max_bytes.min(left.bytes),
+            at_least_one,
+            max_pinned_bytes: left.pinned_bytes,
+        };
+        let outcome = read_one(&shard, read, limits).await;
+        if let Ok(Fetched { records, .. }) = &outcome {
+            left.bytes = left.bytes.saturating_sub(records.size_bytes);
+            left.pinned_bytes = left.pinned_bytes.saturating_sub(records.pinned_bytes);
+            at_least_one &= records.size_bytes == 0;
+        }
+        outcomes.push((read.place, outcome.map_err(|error| error.code())));
+        pacer.pace().await;
+    }
+    outcomes
+}
+
+async fn read_one(shard: &Shard, read: Read, limits: ReadLimits) -> Result<Fetched, LogError> {
+    let partition = shard.partition(read.key)?;
+    let log = partition.log()?;
+    let records = log.read(read.offset, limits).await?;
+    let position = Position { log_start: log.start_offset(), high_watermark: log.end_offset() };
+    let has_more = records.next < position.high_watermark;
+    let ready_bytes = if has_more { records.size_bytes.max(read.max_bytes) } else { records.size_bytes };
+    Ok(Fetched { position, records, ready_bytes })
+}
+
+/// Rings `alarm` once any partition has moved on from the end that was seen, or has gone away.
+pub fn watch(shard: &Rc<Shard>, seen: Vec<(PartitionKey, Offset)>, mut alarm: oneshot::Sender<()>) {
+    let owner = shard.clone();
+    shard.io.spawn("fetch watch", async move {
+        let unchanged = |(key, end)| {
+            owner
+                .partition(key)
+                .ok()
+                .filter(|partition| partition.log().is_ok_and(|log| log.end_offset() == end))
+        };
+        if let Some(partitions) = seen.into_iter().map(unchanged).collect::<Option<Vec<Rc<Partition>>>>() {
+            select(
+                select_all(partitions.iter().map(|partition| partition.changed.listen())),
+                alarm.cancellation(),
+            )
+            .await;
+        }
+        // The fetch may have been answered meanwhile.
+        let _ = alarm.send(());
+    });
+}

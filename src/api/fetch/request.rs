@@ -1,0 +1,68 @@
+//! From a Fetch request and its session to the partitions that are wanted, and back.
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::{FetchRequest, TopicName};
+use uuid::Uuid;
+
+use super::Outcome;
+use crate::shard::{SessionRequest, Shard, ShardGone, TopicRef, Wanted};
+use crate::types::{ErrorCode, LeaderEpoch, Offset, TopicId};
+
+const TOPIC_IDS_SINCE: i16 = 13;
+
+pub fn size(bytes: i32) -> usize {
+    usize::try_from(bytes).unwrap_or(0)
+}
+
+/// The reply's session id, and the partitions to read.
+pub async fn begin(
+    shard: &Rc<Shard>,
+    request: FetchRequest,
+    version: i16,
+) -> Result<Result<(i32, Vec<Wanted>), ErrorCode>, ShardGone> {
+    let uses_topic_ids = version >= TOPIC_IDS_SINCE;
+    let named = |name: &TopicName, id: Uuid| {
+        if uses_topic_ids { TopicRef::Id(TopicId(id)) } else { TopicRef::Name(name.0.clone()) }
+    };
+    let wanted = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|partition| Wanted {
+            topic: named(&topic.topic, topic.topic_id),
+            index: partition.partition,
+            offset: Offset(partition.fetch_offset),
+            max_bytes: size(partition.partition_max_bytes),
+            leader_epoch: LeaderEpoch(partition.current_leader_epoch),
+        })
+    });
+    let forgotten = request.forgotten_topics_data.iter();
+    let forgotten = forgotten
+        .flat_map(|topic| topic.partitions.iter().map(|&index| (named(&topic.topic, topic.topic_id), index)));
+    let request = SessionRequest {
+        id: request.session_id,
+        epoch: request.session_epoch,
+        uses_topic_ids,
+        wanted: wanted.collect(),
+        forgotten: forgotten.collect(),
+    };
+    let home = shard.fetch_sessions.borrow().home_of(request.id);
+    shard
+        .call(home, |home| {
+            home.fetch_sessions.borrow_mut().begin(request, home.io.now(), home.io.random() as u32)
+        })
+        .await
+}
+
+/// For each partition, whether the reply must name it.
+pub async fn finish(
+    shard: &Rc<Shard>,
+    session_id: i32,
+    wanted: &[Wanted],
+    outcomes: &[Outcome],
+) -> Result<Vec<bool>, ShardGone> {
+    let results = wanted.iter().zip(outcomes).map(|(wanted, outcome)| match outcome {
+        Ok(fetched) => (wanted.clone(), Some(fetched.position), fetched.records.size_bytes > 0),
+        Err(_) => (wanted.clone(), None, false),
+    });
+    let (home, results) = (shard.fetch_sessions.borrow().home_of(session_id), results.collect());
+    shard.call(home, move |home| home.fetch_sessions.borrow_mut().finish(session_id, results)).await
+}

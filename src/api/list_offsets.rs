@@ -1,0 +1,126 @@
+//! ListOffsets: a partition's start, its end, or the first record at a time.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use futures::future::try_join_all;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+
+use super::Context;
+use super::refusal::repeated;
+use crate::log::{Found, LogError};
+use crate::shard::{Shard, ShardGone, TopicRef};
+use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey, ShardId};
+
+const LEADER_EPOCH_SINCE: i16 = 4;
+
+#[derive(Clone, Copy)]
+enum Query {
+    End,
+    Start,
+    LatestTime,
+    /// The end of tiered storage, which this broker does not have.
+    Tiered,
+    Time(i64),
+}
+
+impl Query {
+    fn parse(timestamp: i64, version: i16) -> Result<Self, ErrorCode> {
+        match (timestamp, version) {
+            (0.., _) => Ok(Self::Time(timestamp)),
+            (-1, _) => Ok(Self::End),
+            (-2, _) | (-4, 8..) => Ok(Self::Start),
+            (-3, 7..) => Ok(Self::LatestTime),
+            (-5, 9..) => Ok(Self::Tiered),
+            _ => Err(ErrorCode::UnsupportedVersion),
+        }
+    }
+}
+
+/// A topic's place in the reply, and a partition's place in that.
+type Place = (usize, usize);
+
+pub async fn handle(
+    ctx: &Context,
+    request: ListOffsetsRequest,
+    version: i16,
+) -> Result<ListOffsetsResponse, ShardGone> {
+    let named = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|each| (&topic.name, each.partition_index)));
+    let repeated = repeated(named);
+    let mut by_owner = BTreeMap::<ShardId, Vec<(Place, PartitionKey, Query)>>::new();
+    let mut topics = Vec::new();
+    for topic in &request.topics {
+        let route = ctx.shard.router.borrow().route(&TopicRef::Name(topic.name.0.clone()));
+        let mut partitions = Vec::new();
+        for partition in &topic.partitions {
+            let (index, place) = (partition.partition_index, (topics.len(), partitions.len()));
+            let routed = route.clone().and_then(|route| {
+                if repeated.contains(&(&topic.name, index)) {
+                    return Err(ErrorCode::InvalidRequest);
+                }
+                let (owner, key) = route.locate(index, LeaderEpoch(partition.current_leader_epoch))?;
+                by_owner.entry(owner).or_default().push((
+                    place,
+                    key,
+                    Query::parse(partition.timestamp, version)?,
+                ));
+                Ok(())
+            });
+            let code = routed.err().map_or(0, |code| code.code());
+            partitions.push(
+                ListOffsetsPartitionResponse::default().with_partition_index(index).with_error_code(code),
+            );
+        }
+        topics.push(
+            ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions),
+        );
+    }
+    let asked = by_owner
+        .into_iter()
+        .map(|(owner, queries)| ctx.shard.ask(owner, |shard| look_up_all(shard, queries)));
+    for (place, result) in try_join_all(asked).await?.into_iter().flatten() {
+        let response = &mut topics[place.0].partitions[place.1];
+        match result {
+            Ok(Some(found)) => {
+                (response.offset, response.timestamp) = (found.offset.0, found.timestamp);
+                response.leader_epoch = if version >= LEADER_EPOCH_SINCE { found.leader_epoch.0 } else { -1 };
+            }
+            Ok(None) => {}
+            Err(error) => response.error_code = error.code().code(),
+        }
+    }
+    Ok(ListOffsetsResponse::default().with_topics(topics))
+}
+
+async fn look_up_all(
+    shard: Rc<Shard>,
+    queries: Vec<(Place, PartitionKey, Query)>,
+) -> Vec<(Place, Result<Option<Found>, LogError>)> {
+    let (mut results, mut pacer) = (Vec::with_capacity(queries.len()), shard.io.pacer());
+    for (place, key, query) in queries {
+        results.push((place, look_up(&shard, key, query).await));
+        pacer.pace().await;
+    }
+    results
+}
+
+async fn look_up(shard: &Shard, key: PartitionKey, query: Query) -> Result<Option<Found>, LogError> {
+    let partition = shard.partition(key)?;
+    let (log, max_inflated_bytes) = (partition.log()?, shard.config.max_inflated_bytes);
+    let at = |offset: Offset| {
+        Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch: partition.leader_epoch }))
+    };
+    match query {
+        Query::End => at(log.end_offset()),
+        Query::Start => at(log.start_offset()),
+        Query::LatestTime => log.find_latest_time(max_inflated_bytes).await,
+        Query::Time(timestamp) => log.find_time(timestamp, max_inflated_bytes).await,
+        Query::Tiered => Ok(None),
+    }
+}

@@ -1,0 +1,119 @@
+//! One handler for each request, run on the shard that owns the client's connection.
+
+mod api_versions;
+mod create_partitions;
+mod create_topics;
+mod delete_topics;
+mod fetch;
+mod find_coordinator;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod produce;
+mod refusal;
+
+use std::rc::Rc;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
+
+pub use api_versions::too_new as api_versions_too_new;
+
+use crate::config::HostPort;
+use crate::io::{Flag, Permit};
+use crate::shard::{Shard, ShardGone};
+use crate::types::ErrorCode;
+use crate::wire::{self, Frame, Request, RequestHead, WireError};
+
+#[cfg(test)]
+pub const CLIENT_THAT_PANICS: &str = "panics";
+
+/// One client's connection, as the handlers see it.
+pub struct Context {
+    pub shard: Rc<Shard>,
+    /// Where this client is told to find the broker.
+    pub advertised: HostPort,
+    /// Set when no more requests will come, so that waiting for records is pointless.
+    pub closing: Flag,
+}
+
+/// Each of these ends the connection.
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error(transparent)]
+    Wire(#[from] WireError),
+    #[error(transparent)]
+    Gone(#[from] ShardGone),
+    #[error("a write with acks=0 failed ({0}), and closing is the only way to say so")]
+    Unacknowledged(ErrorCode),
+}
+
+/// A reply, with the memory that it holds until the socket has taken it.
+pub struct Answer {
+    pub frame: Frame,
+    pub permit: Permit,
+}
+
+pub enum Reply {
+    Now(Answer),
+    /// The request has had its effect or is in its owners' queues, so the next may be dispatched. `None` is no reply at all.
+    Later(LocalBoxFuture<'static, Result<Option<Answer>, ApiError>>),
+}
+
+/// Whether a request would see the difference if earlier writes on its connection were still under way.
+pub fn waits_for_earlier_writes(api: ApiKey) -> bool {
+    matches!(api, ApiKey::Fetch | ApiKey::ListOffsets | ApiKey::DeleteTopics)
+}
+
+/// Whether the client decides how long the request takes.
+pub fn may_wait_long(api: ApiKey) -> bool {
+    api == ApiKey::Fetch
+}
+
+pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiError> {
+    let (head, version) = (&request.head, request.head.version);
+    #[cfg(test)]
+    assert_ne!(head.client_id.as_deref(), Some(CLIENT_THAT_PANICS), "a test asked for this panic");
+    let answer = match head.api {
+        ApiKey::Produce => {
+            let pending = produce::handle(ctx, request.decode()?, version).await?;
+            let (ctx, head) = (ctx.clone(), request.head);
+            let answer = async move {
+                pending.collect().await?.map(|response| ctx.answer(&head, &response)).transpose()
+            };
+            return Ok(Reply::Later(answer.boxed_local()));
+        }
+        ApiKey::Fetch => return fetch::handle(ctx, request.decode()?, request.head).await,
+        ApiKey::ListOffsets => {
+            ctx.answer(head, &list_offsets::handle(ctx, request.decode()?, version).await?)?
+        }
+        ApiKey::Metadata => ctx.answer(head, &metadata::handle(ctx, request.decode()?, version).await)?,
+        ApiKey::ApiVersions => ctx.answer(head, &api_versions::handle())?,
+        ApiKey::CreateTopics => ctx.answer(head, &create_topics::handle(ctx, request.decode()?).await)?,
+        ApiKey::CreatePartitions => {
+            ctx.answer(head, &create_partitions::handle(ctx, request.decode()?).await)?
+        }
+        ApiKey::DeleteTopics => {
+            ctx.answer(head, &delete_topics::handle(ctx, request.decode()?, version).await)?
+        }
+        ApiKey::InitProducerId => {
+            ctx.answer(head, &init_producer_id::handle(ctx, request.decode()?).await)?
+        }
+        ApiKey::FindCoordinator => ctx.answer(head, &find_coordinator::handle(request.decode()?, version))?,
+        other => return Err(WireError::UnservedApi(other).into()),
+    };
+    Ok(Reply::Now(answer))
+}
+
+impl Context {
+    fn answer<T: Encodable + HeaderVersion>(
+        &self,
+        head: &RequestHead,
+        response: &T,
+    ) -> Result<Answer, ApiError> {
+        let frame = wire::encode_response(head, response)?;
+        Ok(Answer { permit: self.shard.budget.replies.overdraw(frame.size_bytes()), frame })
+    }
+}

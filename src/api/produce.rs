@@ -1,0 +1,174 @@
+//! Produce: batches are checked here and queued at their owners in order; the reply waits for the disk.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::refusal::Refusal;
+use super::{ApiError, Context};
+use crate::config::TopicConfig;
+use crate::io::oneshot;
+use crate::log::LogError;
+use crate::partition::{Receipt, Stored};
+use crate::record::{self, BatchError, Inflater, Rules, VerifiedBatch};
+use crate::shard::{Shard, ShardGone, TopicRef};
+use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
+
+const ZSTD_SINCE: i16 = 7;
+const TOPIC_IDS_SINCE: i16 = 13;
+/// A batch that decompresses to more is checked on another thread.
+const INLINE_INFLATED_BYTES: usize = 1 << 20;
+
+/// A request whose batches are all queued or refused.
+pub struct Pending {
+    wants_reply: bool,
+    topics: Vec<(TopicProduceResponse, Vec<Admitted>)>,
+}
+
+/// A partition's number, and what became of its batch.
+type Admitted = (i32, Result<Queued, Refusal>);
+
+struct Queued {
+    stored: oneshot::Receiver<Result<Stored, LogError>>,
+    has_append_time: bool,
+}
+
+type Deliveries = BTreeMap<ShardId, Vec<(PartitionKey, VerifiedBatch, Receipt)>>;
+
+pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Result<Pending, ShardGone> {
+    let (mut deliveries, mut topics, mut pacer) = (Deliveries::new(), Vec::new(), ctx.shard.io.pacer());
+    for topic in request.topic_data {
+        let named = if version < TOPIC_IDS_SINCE {
+            TopicRef::Name(topic.name.0.clone())
+        } else {
+            TopicRef::Id(TopicId(topic.topic_id))
+        };
+        let route = match request.acks {
+            -1..=1 => ctx.shard.router.borrow().route(&named),
+            _ => Err(ErrorCode::InvalidRequiredAcks),
+        };
+        let mut partitions = Vec::with_capacity(topic.partition_data.len());
+        for partition in topic.partition_data {
+            let queued = async {
+                let route = route.as_ref().map_err(|&code| code)?;
+                let (owner, key) = route.locate(partition.index, LeaderEpoch(-1))?;
+                let batch = check(ctx, partition.records.unwrap_or_default(), &route.config, version).await?;
+                let (receipt, stored) = oneshot::channel();
+                deliveries.entry(owner).or_default().push((key, batch, receipt));
+                Ok(Queued { stored, has_append_time: route.config.log_append_time })
+            };
+            partitions.push((partition.index, queued.await));
+            pacer.pace().await;
+        }
+        // A copy of the name, or the reply would keep the whole frame alive.
+        let name = StrBytes::from_string(topic.name.to_string());
+        topics.push((
+            TopicProduceResponse::default().with_name(name.into()).with_topic_id(topic.topic_id),
+            partitions,
+        ));
+    }
+    deliver(ctx, deliveries).await?;
+    Ok(Pending { wants_reply: request.acks != 0, topics })
+}
+
+async fn check(
+    ctx: &Context,
+    bytes: Bytes,
+    config: &TopicConfig,
+    version: i16,
+) -> Result<VerifiedBatch, Refusal> {
+    let (shard, max_inflated_bytes) = (&ctx.shard, ctx.shard.config.max_inflated_bytes);
+    let rules = Rules {
+        now_ms: shard.io.wall_ms(),
+        log_append_time: config.log_append_time,
+        timestamp_before_max_ms: config.timestamp_before_max_ms,
+        timestamp_after_max_ms: config.timestamp_after_max_ms,
+        require_keys: config.compact,
+        max_batch_bytes: config.max_message_bytes,
+        max_inflated_bytes: max_inflated_bytes.min(INLINE_INFLATED_BYTES),
+        allow_zstd: version >= ZSTD_SINCE,
+    };
+    let checked = record::verify(bytes.clone(), &rules, &mut shard.inflater.borrow_mut());
+    let batch = match checked {
+        Err(BatchError::InflatedTooLarge { max_bytes }) if max_bytes < max_inflated_bytes => {
+            let rules = Rules { max_inflated_bytes, ..rules };
+            shard.io.compute(move || record::verify(bytes, &rules, &mut Inflater::default())).await?
+        }
+        other => other?,
+    };
+    if batch.header().is_transactional() {
+        return Err(Refusal::new(ErrorCode::InvalidTxnState, "this broker has no transactions"));
+    }
+    Ok(batch)
+}
+
+async fn deliver(ctx: &Context, deliveries: Deliveries) -> Result<(), ShardGone> {
+    for (owner, batches) in deliveries {
+        let queue = move |shard: &Rc<Shard>| {
+            for (key, batch, receipt) in batches {
+                match shard.partition(key) {
+                    Ok(partition) => partition.append(batch, receipt),
+                    Err(error) => drop(receipt.send(Err(error))),
+                }
+            }
+        };
+        ctx.shard.post(owner, queue).await?;
+    }
+    Ok(())
+}
+
+impl Pending {
+    /// Waits until every batch is stored or has failed.
+    pub async fn collect(self) -> Result<Option<ProduceResponse>, ApiError> {
+        let (mut responses, mut failure) = (Vec::with_capacity(self.topics.len()), None);
+        for (mut topic, partitions) in self.topics {
+            for (index, queued) in partitions {
+                let outcome = match queued {
+                    Ok(queued) => queued.outcome().await?,
+                    Err(refusal) => Err(refusal),
+                };
+                topic.partition_responses.push(
+                    outcome
+                        .unwrap_or_else(|refusal| {
+                            failure = Some(refusal.code);
+                            refused(refusal)
+                        })
+                        .with_index(index),
+                );
+            }
+            responses.push(topic);
+        }
+        match failure {
+            _ if self.wants_reply => Ok(Some(ProduceResponse::default().with_responses(responses))),
+            Some(code) => Err(ApiError::Unacknowledged(code)),
+            None => Ok(None),
+        }
+    }
+}
+
+impl Queued {
+    async fn outcome(self) -> Result<Result<PartitionProduceResponse, Refusal>, ShardGone> {
+        let stored = self.stored.await.map_err(|_| ShardGone)?;
+        Ok(stored.map_err(Refusal::from).map(|Stored { appended, log_start }| {
+            PartitionProduceResponse::default()
+                .with_base_offset(appended.base_offset.0)
+                .with_log_append_time_ms(if self.has_append_time {
+                    appended.max_timestamp
+                } else {
+                    NO_TIMESTAMP
+                })
+                .with_log_start_offset(log_start.0)
+        }))
+    }
+}
+
+fn refused(refusal: Refusal) -> PartitionProduceResponse {
+    PartitionProduceResponse::default()
+        .with_error_code(refusal.code.code())
+        .with_error_message(refusal.message)
+        .with_base_offset(-1)
+}

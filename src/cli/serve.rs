@@ -1,0 +1,97 @@
+//! `ringlane serve`: run the broker until a signal stops it.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::{env, fs, thread};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::config::{BrokerConfig, Sources};
+use crate::server::Broker;
+
+const BAD_SETTING: u8 = 2;
+const FAILURE: u8 = 1;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Java .properties file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// One setting; beats the environment and the file
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Where the logs are kept [default: ./ringlane-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// The address to bind [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// The address that clients are told [default: the one they connected to]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// How many threads own partitions [default: the CPUs this process may use]
+    #[arg(long, value_name = "N")]
+    shards: Option<String>,
+    /// The CPUs to pin the shards to, such as 0-3,8 [default: the first allowed ones]
+    #[arg(long, value_name = "LIST|none")]
+    cpus: Option<String>,
+    /// This broker's id [default: the data directory's, or 1 for a new one]
+    #[arg(long, value_name = "N")]
+    node_id: Option<String>,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let _logging = super::logging::to_stderr();
+    let served = settings(args).map_err(|message| (BAD_SETTING, message)).and_then(serve);
+    served.map_or_else(
+        |(status, message)| {
+            tracing::error!("{message}");
+            ExitCode::from(status)
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn settings(args: Args) -> Result<BrokerConfig, String> {
+    let flags = [
+        ("data-dir", args.data_dir),
+        ("listen", args.listen),
+        ("advertise", args.advertise),
+        ("shards", args.shards),
+        ("cpus", args.cpus),
+        ("node-id", args.node_id),
+    ];
+    let read = |path: PathBuf| match fs::read(&path) {
+        Ok(bytes) => Ok((path, bytes)),
+        Err(error) => Err(format!("cannot read the settings file {}: {error}", path.display())),
+    };
+    let sources = Sources {
+        flags: flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect(),
+        sets: args.set,
+        environment: env::vars_os()
+            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+            .collect(),
+        file: args.config.map(read).transpose()?,
+    };
+    let (config, warnings) = BrokerConfig::load(&sources).map_err(|error| error.to_string())?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    Ok(config)
+}
+
+fn serve(config: BrokerConfig) -> Result<(), (u8, String)> {
+    let mut signals = Signals::new([SIGTERM, SIGINT])
+        .map_err(|error| (FAILURE, format!("cannot catch signals: {error}")))?;
+    let data_dir = config.data_dir.clone();
+    let served = Broker::claim(config).and_then(|broker| {
+        let reporter = broker.reporter();
+        thread::spawn(move || signals.forever().for_each(|_| reporter.request_stop()));
+        broker.run(|address, shards| {
+            tracing::info!("ready on {address}: {shards} shard(s), data in {}", data_dir.display())
+        })
+    });
+    served
+        .map_err(|error| (if error.is_bad_setting() { BAD_SETTING } else { FAILURE }, error.to_string()))?;
+    tracing::info!("stopped");
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! The real backend: glommio runs tasks and sockets, and a ring of the shard's own runs its files.
+
+mod file;
+mod ring;
+mod thread;
+
+use std::cell::RefCell;
+use std::future::{Future, poll_fn};
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+pub(super) use file::File;
+use glommio::Task;
+use glommio::io::PollableFd;
+use glommio::timer::Timer;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha12Rng;
+use slab::Slab;
+pub use thread::{RuntimeError, ShardThread, ThreadOptions};
+
+use super::time::Timers;
+
+pub(super) struct Linux {
+    ring: Rc<ring::Ring>,
+    /// glommio leaks the tasks that are waiting when it ends, so they are kept here to be cancelled.
+    tasks: Rc<RefCell<Slab<Task<()>>>>,
+    options: ThreadOptions,
+    random: RefCell<ChaCha12Rng>,
+    /// Always writable, so waiting for it takes exactly one turn of the reactor.
+    turnstile: PollableFd<OwnedFd>,
+}
+
+impl Linux {
+    fn new(options: ThreadOptions) -> io::Result<Self> {
+        // SAFETY: `eventfd` takes no pointer.
+        let turnstile = match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC) } {
+            -1 => return Err(io::Error::last_os_error()),
+            // SAFETY: the descriptor is new, and nothing else owns it.
+            fd => unsafe { OwnedFd::from_raw_fd(fd) },
+        };
+        Ok(Self {
+            ring: Rc::new(ring::Ring::new(options.held_during_io.as_deref())?),
+            tasks: Rc::default(),
+            options,
+            random: RefCell::new(ChaCha12Rng::from_os_rng()),
+            turnstile: PollableFd::new(turnstile)?,
+        })
+    }
+
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        let tasks = self.tasks.clone();
+        let key = tasks.borrow().vacant_key();
+        let task = async move {
+            task.await;
+            tasks.borrow_mut().try_remove(key).map(Task::detach);
+        };
+        // `spawn_local` would poll it at once, inside whatever the caller has borrowed.
+        let task = glommio::spawn_local_into(task, glommio::TaskQueueHandle::default());
+        self.tasks.borrow_mut().insert(task.expect("the default queue exists"));
+    }
+
+    pub(super) async fn unblock<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        glommio::executor().spawn_blocking(work).await
+    }
+
+    /// glommio's own yield goes straight back to its run queue, without polling I/O.
+    pub(super) async fn pause(&self) {
+        self.turnstile.writable().await.expect("an unused eventfd is writable");
+    }
+
+    pub(super) fn random(&self) -> u128 {
+        self.random.borrow_mut().random()
+    }
+
+    pub(super) fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    pub(super) fn wall_ms(&self) -> i64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+    }
+
+    #[cfg(test)]
+    pub(super) fn tap(&self) -> Option<super::Tap> {
+        self.options.tap.clone()
+    }
+}
+
+async fn drive_timers(timers: Rc<Timers>) {
+    let mut alarm = None;
+    poll_fn(|cx| {
+        loop {
+            let now = Instant::now();
+            alarm = timers.fire(now, cx.waker()).map(|next| Timer::new(next - now));
+            if alarm.as_mut().is_none_or(|alarm| Pin::new(alarm).poll(cx).is_pending()) {
+                return Poll::<()>::Pending;
+            }
+        }
+    })
+    .await;
+}

@@ -1,0 +1,89 @@
+//! Time, randomness, tasks, files and sockets: the broker's only way to the outside.
+//!
+//! An [`Io`] belongs to one thread. Calls are dispatched by `match`, so that a simulator can stand
+//! behind the same surface at no cost to the real one.
+#![allow(unsafe_code)]
+
+/// Runs `$call` on whichever backend `$value`, an enum named `$kind`, holds.
+macro_rules! dispatch {
+    ($kind:ident, $value:expr, $backend:ident => $call:expr) => {
+        match $value {
+            $kind::Linux($backend) => $call,
+        }
+    };
+}
+
+mod aligned;
+mod files;
+pub mod host;
+mod linux;
+mod net;
+mod semaphore;
+mod signal;
+#[cfg(test)]
+mod tap;
+mod time;
+
+use std::future::Future;
+use std::panic::AssertUnwindSafe;
+use std::rc::Rc;
+
+pub use aligned::{AlignedBuf, BLOCK_BYTES, align_down, align_up};
+pub use files::{Access, DirEntry, File, FileError};
+use futures::FutureExt;
+/// Channels that may cross shards.
+pub use futures::channel::{mpsc, oneshot};
+pub use linux::{RuntimeError, ShardThread, ThreadOptions};
+pub use net::{Accepted, BoundSocket, Listener, Stream};
+pub use semaphore::{Permit, Semaphore};
+pub use signal::{Flag, Signal};
+#[cfg(test)]
+pub use tap::Tap;
+pub use time::{Instant, Pacer};
+
+#[derive(Clone)]
+pub struct Io(Rc<Shared>);
+
+struct Shared {
+    backend: Backend,
+    timers: Rc<time::Timers>,
+    computing: Semaphore,
+    /// Told when a task dies, since its shard cannot be trusted afterwards.
+    on_panic: Box<dyn Fn(String)>,
+}
+
+enum Backend {
+    Linux(linux::Linux),
+}
+
+impl Io {
+    /// Runs `task` on this thread, from the next time that the caller waits. A panic in it is a terminal failure.
+    pub fn spawn(&self, name: &'static str, task: impl Future<Output = ()> + 'static) {
+        let io = Rc::downgrade(&self.0);
+        let guarded = async move {
+            if let (Err(cause), Some(io)) = (contain_panic(task).await, io.upgrade()) {
+                (io.on_panic)(format!("the {name} task panicked: {cause}"));
+            }
+        };
+        dispatch!(Backend, &self.0.backend, backend => backend.spawn(guarded));
+    }
+
+    /// Runs work that would hold up the shard on another thread. One piece runs at a time, which
+    /// bounds the memory that decompression can take.
+    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let _turn = self.0.computing.acquire(1).await;
+        dispatch!(Backend, &self.0.backend, backend => backend.unblock(work).await)
+    }
+
+    pub fn random(&self) -> u128 {
+        dispatch!(Backend, &self.0.backend, backend => backend.random())
+    }
+}
+
+/// Turns a panic in `future` into its message.
+pub async fn contain_panic<T>(future: impl Future<Output = T>) -> Result<T, String> {
+    AssertUnwindSafe(future).catch_unwind().await.map_err(|panic| {
+        let text = panic.downcast_ref::<&str>().map(|text| (*text).to_owned());
+        text.or_else(|| panic.downcast_ref::<String>().cloned()).unwrap_or_default()
+    })
+}

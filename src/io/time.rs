@@ -1,0 +1,120 @@
+//! Clocks, timers and the pacing of long work.
+//!
+//! Timers are kept here in order, behind one timer of the runtime: glommio walks all of its own on
+//! every turn of its loop, and adds another each time one is polled.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::future::{Future, poll_fn};
+use std::pin::pin;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+pub use std::time::Instant;
+
+use futures::future::{Either, select};
+
+use super::{Backend, Io};
+
+/// How long a task may run before it lets the shard look at its sockets and disks.
+const SLICE: Duration = Duration::from_micros(200);
+/// Longer waits are cut to this, so that adding one to the clock cannot overflow.
+const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+type TimerKey = (Instant, u64);
+
+#[derive(Default)]
+pub(super) struct Timers {
+    waiting: RefCell<BTreeMap<TimerKey, Waker>>,
+    next_id: Cell<u64>,
+    /// The backend's task, and when it next looks by itself.
+    driver: RefCell<Option<(Option<Instant>, Waker)>>,
+}
+
+impl Timers {
+    /// Wakes what is due and returns the next deadline. An earlier timer than that wakes `driver`.
+    pub(super) fn fire(&self, now: Instant, driver: &Waker) -> Option<Instant> {
+        let due = {
+            let mut waiting = self.waiting.borrow_mut();
+            let later = waiting.split_off(&(now, u64::MAX));
+            std::mem::replace(&mut *waiting, later)
+        };
+        due.into_values().for_each(Waker::wake);
+        let next = self.waiting.borrow().first_key_value().map(|((deadline, _), _)| *deadline);
+        self.driver.replace(Some((next, driver.clone())));
+        next
+    }
+
+    fn arm(&self, key: TimerKey, waker: &Waker) {
+        self.waiting.borrow_mut().entry(key).or_insert_with(|| waker.clone()).clone_from(waker);
+        let late_driver = self.driver.borrow_mut().take_if(|(next, _)| next.is_none_or(|next| key.0 < next));
+        if let Some((_, driver)) = late_driver {
+            driver.wake();
+        }
+    }
+}
+
+struct Disarm<'a>(&'a Timers, TimerKey);
+
+impl Drop for Disarm<'_> {
+    fn drop(&mut self) {
+        self.0.waiting.borrow_mut().remove(&self.1);
+    }
+}
+
+impl Io {
+    pub fn now(&self) -> Instant {
+        dispatch!(Backend, &self.0.backend, backend => backend.now())
+    }
+
+    /// Milliseconds since 1970.
+    pub fn wall_ms(&self) -> i64 {
+        dispatch!(Backend, &self.0.backend, backend => backend.wall_ms())
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        let timers = &self.0.timers;
+        let deadline = self.now() + duration.min(LONGEST_WAIT);
+        let timer = Disarm(timers, (deadline, timers.next_id.replace(timers.next_id.get() + 1)));
+        poll_fn(|cx| {
+            if self.now() >= deadline {
+                return Poll::Ready(());
+            }
+            timers.arm(timer.1, cx.waker());
+            Poll::Pending
+        })
+        .await;
+    }
+
+    /// `None` if `limit` passes first. A future that is ready at once costs no timer.
+    pub async fn timeout<T>(&self, limit: Duration, future: impl Future<Output = T>) -> Option<T> {
+        match select(pin!(future), pin!(self.sleep(limit))).await {
+            Either::Left((value, _)) => Some(value),
+            Either::Right(_) => None,
+        }
+    }
+
+    pub fn pacer(&self) -> Pacer {
+        Pacer { io: self.clone(), slice_start: self.now() }
+    }
+}
+
+/// Cuts a loop that may never have to wait into slices.
+pub struct Pacer {
+    io: Io,
+    slice_start: Instant,
+}
+
+impl Pacer {
+    /// Once the slice is used up, lets every other task run and I/O be polled.
+    pub async fn pace(&mut self) {
+        if self.io.now() - self.slice_start >= SLICE {
+            dispatch!(Backend, &self.io.0.backend, backend => backend.pause().await);
+            self.restart();
+        }
+    }
+
+    /// Starts a new slice, after the loop has waited for reasons of its own.
+    pub fn restart(&mut self) {
+        self.slice_start = self.io.now();
+    }
+}

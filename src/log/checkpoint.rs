@@ -1,0 +1,88 @@
+//! The `checkpoint` file: how far the log is known to be durable, and where recovery starts.
+//!
+//! It is one block, overwritten in place, so it works on a full disk. The block holds two copies in
+//! different sectors: a torn write leaves each one old or new, and a flipped bit spoils only one.
+
+use std::path::Path;
+
+use bytes::{Buf, BufMut, TryGetError};
+
+use super::LogError;
+use super::names::CHECKPOINT;
+use super::summary::{Summary, unwrap, wrap};
+use crate::io::{Access, AlignedBuf, BLOCK_BYTES, FileError, Io};
+use crate::types::Offset;
+
+const VERSION: u16 = 1;
+const COPY_BYTES: usize = BLOCK_BYTES / 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// Tells the newer copy from the older.
+    pub sequence: u64,
+    pub start: Offset,
+    /// Every record before this was on stable storage.
+    pub durable_end: Offset,
+    /// Compaction may have left gaps between batches before this.
+    pub gaps_end: Offset,
+    /// The segment that was active, as far as its indexes and the producer snapshot reach.
+    pub recovery_point: Summary,
+}
+
+impl Checkpoint {
+    pub fn starting_at(start: Offset) -> Self {
+        Self {
+            sequence: 0,
+            start,
+            durable_end: start,
+            gaps_end: start,
+            recovery_point: Summary::empty(start),
+        }
+    }
+
+    /// `None` if the file is missing or both copies are damaged.
+    pub async fn load(io: &Io, dir: &Path) -> Result<Option<Self>, LogError> {
+        let path = dir.join(CHECKPOINT);
+        let block = io.read_file(&path, BLOCK_BYTES).await?.unwrap_or_default();
+        let copies: Vec<_> = block.chunks(COPY_BYTES).filter_map(unwrap).collect();
+        if let Some(&(version, _)) = copies.iter().find(|(version, _)| *version > VERSION) {
+            return Err(LogError::NewerFormat { path, version });
+        }
+        Ok(copies
+            .into_iter()
+            .filter_map(|(_, body)| Self::decode(body).ok())
+            .max_by_key(|copy| copy.sequence))
+    }
+
+    pub async fn store(&self, io: &Io, dir: &Path) -> Result<(), FileError> {
+        let mut copy = wrap(VERSION, &self.encode());
+        copy.resize(COPY_BYTES, 0);
+        let mut block = AlignedBuf::with_capacity(BLOCK_BYTES);
+        block.extend_from_slice(&copy);
+        block.extend_from_slice(&copy);
+        io.create(&dir.join(CHECKPOINT), Access::Direct)
+            .await?
+            .write_durably_at(0, block.freeze_padded())
+            .await
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let mut body = Vec::new();
+        body.put_u64(self.sequence);
+        for offset in [self.start, self.durable_end, self.gaps_end] {
+            body.put_i64(offset.0);
+        }
+        self.recovery_point.put(&mut body);
+        body
+    }
+
+    fn decode(mut body: &[u8]) -> Result<Self, TryGetError> {
+        Ok(Self {
+            sequence: body.try_get_u64()?,
+            start: Offset(body.try_get_i64()?),
+            durable_end: Offset(body.try_get_i64()?),
+            gaps_end: Offset(body.try_get_i64()?),
+            recovery_point: Summary::get(&mut body)?,
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! What can go wrong with a log, and what Kafka calls it.
+
+use std::path::PathBuf;
+
+use crate::io::FileError;
+use crate::producer::SequenceError;
+use crate::record::BatchError;
+use crate::types::{ErrorCode, Offset, TopicId};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LogError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("{} is damaged at byte {position}: {damage}", path.display())]
+    Damaged { path: PathBuf, position: u64, damage: Damage },
+    #[error("{} has format version {version}, which only a newer ringlane can read", path.display())]
+    NewerFormat { path: PathBuf, version: u16 },
+    #[error("{} is missing, or its partition.metadata lacks the topic's id, {expected}", dir.display())]
+    WrongFolder { dir: PathBuf, expected: TopicId },
+    #[error("the partition is closed")]
+    Closed,
+    #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
+    OutOfRange { offset: Offset, start: Offset, end: Offset },
+    #[error("a batch of {batch_bytes} bytes does not fit segment.bytes={segment_bytes}")]
+    LargerThanSegment { batch_bytes: usize, segment_bytes: u64 },
+    #[error("the partition has no offsets left")]
+    OffsetsUsedUp,
+    #[error(transparent)]
+    Sequence(#[from] SequenceError),
+    #[error("the records of the batch at offset {0} cannot be read: {1}")]
+    Unreadable(Offset, BatchError),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Damage {
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error("offset {found} stands where {expected} should")]
+    OutOfOrder { expected: Offset, found: Offset },
+    #[error("records from offset {0} on are missing")]
+    Missing(Offset),
+    #[error("it is not the file that was sealed")]
+    Changed,
+}
+
+impl LogError {
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::File(_) | Self::Damaged { .. } | Self::NewerFormat { .. } | Self::WrongFolder { .. } => {
+                ErrorCode::KafkaStorageError
+            }
+            Self::Closed => ErrorCode::NotLeaderOrFollower,
+            Self::OutOfRange { .. } => ErrorCode::OffsetOutOfRange,
+            Self::LargerThanSegment { .. } => ErrorCode::RecordListTooLarge,
+            Self::OffsetsUsedUp => ErrorCode::InvalidRecord,
+            Self::Sequence(error) => error.code(),
+            Self::Unreadable(..) => ErrorCode::CorruptMessage,
+        }
+    }
+
+    /// Whether the log's files can no longer be trusted.
+    pub fn is_fatal(&self) -> bool {
+        match self {
+            Self::File(error) => !error.is_exhaustion(),
+            Self::Damaged { .. } | Self::NewerFormat { .. } | Self::WrongFolder { .. } => true,
+            _ => false,
+        }
+    }
+}

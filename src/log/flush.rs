@@ -1,0 +1,173 @@
+//! Bringing the checkpoint and the derived files up to date, beside the writes and never in their way.
+
+use std::time::Duration;
+
+use super::checkpoint::Checkpoint;
+use super::index::INDEXES;
+use super::names::Kind;
+use super::segment::Segment;
+use super::{Backlog, Log, LogError};
+
+/// How long the checkpoint may lag the durable end. It costs one block.
+const MARK_AFTER: Duration = Duration::from_secs(3);
+/// How far the recovery point may lag, which is what a start after a crash has to read.
+const INDEX_AFTER: Duration = Duration::from_secs(30);
+const INDEX_AFTER_BYTES: u64 = 8 << 20;
+
+impl Backlog {
+    fn merge(self, later: Self) -> Self {
+        Self {
+            unmarked_since: self.unmarked_since.or(later.unmarked_since),
+            unindexed_since: self.unindexed_since.or(later.unindexed_since),
+            unindexed_bytes: self.unindexed_bytes + later.unindexed_bytes,
+        }
+    }
+}
+
+impl Log {
+    pub(super) fn note_backlog(&self, bytes: u64) {
+        let (now, mut state) = (Some(self.store.io.now()), self.state.borrow_mut());
+        state.backlog = state.backlog.merge(Backlog {
+            unmarked_since: now,
+            unindexed_since: now,
+            unindexed_bytes: bytes,
+        });
+    }
+
+    /// Whether the durable end, and whether the recovery point, should move now.
+    fn due(&self) -> (bool, bool) {
+        let (now, backlog) = (self.store.io.now(), self.state.borrow().backlog);
+        let mark = backlog.unmarked_since.is_some_and(|since| now - since >= MARK_AFTER);
+        let index = backlog.unindexed_since.is_some_and(|since| now - since >= INDEX_AFTER);
+        (mark, index || backlog.unindexed_bytes >= INDEX_AFTER_BYTES)
+    }
+
+    pub fn is_flush_due(&self) -> bool {
+        self.due() != (false, false) && self.health().is_ok()
+    }
+
+    /// Call this about once a second while [`Self::is_flush_due`].
+    pub async fn flush(&self) -> Result<(), LogError> {
+        let _upkeep = self.upkeep.acquire(1).await;
+        self.health()?;
+        let indexed = if self.due().1 { self.move_recovery_point().await } else { Ok(()) };
+        let indexed = indexed.map_err(|error| self.judge(error));
+        // Also when there was no room for the indexes.
+        if self.due().0 && self.health().is_ok() {
+            self.mark_durable_end().await.map_err(|error| self.judge(error))?;
+        }
+        indexed
+    }
+
+    /// Ends the log's service, leaving files that the next start need not read.
+    pub async fn close(&self) -> Result<(), LogError> {
+        let _upkeep = self.upkeep.acquire(1).await;
+        let _writing = self.writing.acquire(1).await;
+        let closed = async {
+            self.health()?;
+            self.trim_active().await?;
+            if self.state.borrow().backlog.unindexed_since.is_none() {
+                return Ok(());
+            }
+            match self.move_recovery_point().await {
+                Err(error) if !error.is_fatal() => self.mark_durable_end().await,
+                other => other,
+            }
+        };
+        let result = closed.await;
+        self.release();
+        result
+    }
+
+    /// Ends the log's service without another write, for a folder that is about to be deleted.
+    pub async fn abandon(&self) {
+        self.state.borrow_mut().failure = Some(LogError::Closed);
+        let _upkeep = self.upkeep.acquire(1).await;
+        let _writing = self.writing.acquire(1).await;
+        self.release();
+    }
+
+    fn release(&self) {
+        let mut state = self.state.borrow_mut();
+        state.failure = Some(LogError::Closed);
+        state.segments.iter().for_each(|segment| self.store.retire(segment));
+        self.store.cache.borrow_mut().forget(self.id);
+    }
+
+    async fn mark_durable_end(&self) -> Result<(), LogError> {
+        let durable_end = self.end_offset();
+        self.sync_active().await?;
+        self.update_checkpoint(|checkpoint| checkpoint.durable_end = durable_end).await?;
+        let (now, mut state) = (self.store.io.now(), self.state.borrow_mut());
+        state.backlog.unmarked_since = (state.end != durable_end).then_some(now);
+        Ok(())
+    }
+
+    /// The caller holds `upkeep`.
+    pub(super) async fn move_recovery_point(&self) -> Result<(), LogError> {
+        let covered = std::mem::take(&mut self.state.borrow_mut().backlog);
+        self.write_recovery_point().await.inspect_err(|_| {
+            let mut state = self.state.borrow_mut();
+            state.backlog = covered.merge(state.backlog);
+        })
+    }
+
+    async fn write_recovery_point(&self) -> Result<(), LogError> {
+        // One moment's state; appends carry on from here.
+        let active = self.active();
+        let point = active.indexer().summary;
+        let producers = self.state.borrow().producers.encode();
+        let stale: Vec<_> =
+            self.state.borrow().segments.iter().filter(|each| each.files_stale.get()).cloned().collect();
+        self.sync_active().await?;
+        for segment in stale.iter().filter(|segment| segment.id != active.id) {
+            self.write_sealed_files(segment).await?;
+        }
+        self.write_indexes(&active).await?;
+        self.write_snapshot(point.next, producers).await?;
+        self.store.io.sync_dir(&self.dir).await?;
+        self.update_checkpoint(|checkpoint| {
+            (checkpoint.durable_end, checkpoint.recovery_point) = (point.next, point)
+        })
+        .await?;
+        stale
+            .iter()
+            .filter(|segment| segment.id != active.id)
+            .for_each(|segment| segment.files_stale.set(false));
+        self.prune_snapshots().await
+    }
+
+    async fn write_indexes(&self, segment: &Segment) -> Result<(), LogError> {
+        for index in INDEXES {
+            self.write_index(segment, index).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn write_sealed_files(&self, segment: &Segment) -> Result<(), LogError> {
+        self.write_indexes(segment).await?;
+        let summary = segment.indexer().summary.to_file();
+        Ok(self.store.io.write_file(&Kind::Summary.path(&self.dir, segment.base), summary.into()).await?)
+    }
+
+    async fn sync_active(&self) -> Result<(), LogError> {
+        if self.state.borrow().unsynced_bytes > 0 {
+            self.store.file(&self.dir, &self.active(), Kind::Log).await?.sync().await?;
+        }
+        // A writer's sync may have been the one to hear of a failure.
+        self.health()
+    }
+
+    /// The change takes effect once it is durable. The caller holds `upkeep`.
+    pub(super) async fn update_checkpoint(
+        &self,
+        change: impl FnOnce(&mut Checkpoint),
+    ) -> Result<(), LogError> {
+        let mut checkpoint = self.state.borrow().checkpoint;
+        change(&mut checkpoint);
+        checkpoint.sequence += 1;
+        checkpoint.store(&self.store.io, &self.dir).await?;
+        self.state.borrow_mut().checkpoint = checkpoint;
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! Searching and writing a segment's two sparse indexes. They are paged through the cache, never mapped.
+
+use bytes::{Buf, Bytes};
+
+use super::names::Kind;
+use super::scan::STEP_BYTES;
+use super::segment::Segment;
+use super::summary::{Digest, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
+use super::{Log, LogError};
+use crate::io::BLOCK_BYTES;
+use crate::types::Offset;
+
+pub const INDEXES: [Kind; 2] = [Kind::Index, Kind::TimeIndex];
+const PAGE_ENTRIES: u64 = 512;
+
+/// An offset, and the position of its batch or the greatest time up to it. Both rise along an index.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub offset: Offset,
+    pub value: i64,
+}
+
+fn entry_bytes(index: Kind) -> u64 {
+    (if index == Kind::Index { OFFSET_ENTRY_BYTES } else { TIME_ENTRY_BYTES }) as u64
+}
+
+fn decode(index: Kind, base: Offset, mut bytes: &[u8]) -> Option<Entry> {
+    let (relative, value) = if index == Kind::Index {
+        (bytes.try_get_u32().ok()?, bytes.try_get_u32().ok()?.into())
+    } else {
+        let timestamp = bytes.try_get_i64().ok()?;
+        (bytes.try_get_u32().ok()?, timestamp)
+    };
+    Some(Entry { offset: base.checked_add(relative.into())?, value })
+}
+
+impl Log {
+    /// The last entry for which `is_early` holds.
+    pub(super) async fn search_index(
+        &self,
+        segment: &Segment,
+        index: Kind,
+        is_early: impl Fn(Entry) -> bool,
+    ) -> Result<Option<Entry>, LogError> {
+        self.trust_indexes(segment).await?;
+        let (mut low, mut high) = (0, segment.indexer().summary.digest(index).len / entry_bytes(index));
+        let mut found = None;
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.entry(segment, index, middle).await?.filter(|&entry| is_early(entry)) {
+                Some(entry) => (found, low) = (Some(entry), middle + 1),
+                None => high = middle,
+            }
+        }
+        Ok(found)
+    }
+
+    async fn entry(&self, segment: &Segment, index: Kind, number: u64) -> Result<Option<Entry>, LogError> {
+        let position = number * entry_bytes(index);
+        let written_bytes = segment.indexer().written_bytes(index);
+        if let Some(at) = position.checked_sub(written_bytes) {
+            let indexer = segment.indexer();
+            return Ok(indexer
+                .unwritten(index)
+                .get(at as usize..)
+                .and_then(|rest| decode(index, segment.base, rest)));
+        }
+        let page_bytes = PAGE_ENTRIES * entry_bytes(index);
+        let (key, at) = ((segment.id, index, position / page_bytes), position % page_bytes);
+        let in_page = |page: &Bytes| decode(index, segment.base, page.get(at as usize..)?);
+        if let Some(entry) = self.store.index_pages.borrow_mut().get(&key).and_then(in_page) {
+            return Ok(Some(entry));
+        }
+        let file = self.store.file(&self.dir, segment, index).await?;
+        let page =
+            file.read_at(position - at, page_bytes.min(written_bytes - (position - at)) as usize).await?;
+        let (entry, weight) = (in_page(&page), page.len().next_multiple_of(BLOCK_BYTES));
+        self.store.index_pages.borrow_mut().insert(key, page, weight);
+        Ok(entry)
+    }
+
+    /// Whether the index files hold what the summary says. The caller holds `upkeep`.
+    pub(super) async fn indexes_match(&self, segment: &Segment) -> Result<bool, LogError> {
+        for index in INDEXES {
+            let file = self.store.file(&self.dir, segment, index).await?;
+            let (written_bytes, mut digest) = (segment.indexer().written_bytes(index), Digest::default());
+            for position in (0..written_bytes).step_by(STEP_BYTES) {
+                digest
+                    .add(&file.read_at(position, STEP_BYTES.min((written_bytes - position) as usize)).await?);
+            }
+            let indexer = segment.indexer();
+            digest.add(indexer.unwritten(index));
+            if digest != indexer.summary.digest(index) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Brings an index file up to date, durably. The caller holds `upkeep`.
+    pub(super) async fn write_index(&self, segment: &Segment, index: Kind) -> Result<(), LogError> {
+        let file = self.store.file(&self.dir, segment, index).await?;
+        let position = segment.indexer().written_bytes(index);
+        let entries = Bytes::copy_from_slice(segment.indexer().unwritten(index));
+        let len = entries.len();
+        if len > 0 || segment.files_stale.get() {
+            file.write_at(position, entries).await?;
+            file.set_len(position + len as u64).await?;
+            file.sync().await?;
+            segment.indexer().mark_written(index, len);
+        }
+        Ok(())
+    }
+}

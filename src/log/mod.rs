@@ -1,0 +1,154 @@
+//! One partition's records on disk, in Kafka's file formats.
+//!
+//! Invariants:
+//! - State in memory describes finished writes only, so readers never see what may still fail.
+//! - A partition has one write in flight, and at most [`MAX_UNSYNCED_BYTES`] not yet synced.
+//! - Past the end of the active segment there are only zeros; a sealed one has nothing there.
+//! - Indexes, summaries and snapshots are derived: losing them costs time, never records.
+
+mod append;
+mod cache;
+mod checkpoint;
+mod error;
+mod flush;
+mod folder;
+mod index;
+mod lru;
+mod names;
+mod read;
+mod rebuild;
+mod recovery;
+mod roll;
+mod scan;
+mod segment;
+mod snapshots;
+mod store;
+mod summary;
+mod time_lookup;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+pub use append::Appended;
+use checkpoint::Checkpoint;
+pub use error::LogError;
+pub use folder::{create_folder, topic_id_of};
+pub use read::{ReadLimits, Records};
+use segment::Segment;
+pub use store::{Store, StoreLimits};
+pub use time_lookup::Found;
+
+use crate::config::TopicConfig;
+use crate::io::{Instant, Semaphore, Signal};
+use crate::producer::Producers;
+use crate::types::Offset;
+
+/// The most that a power cut can leave half written, and so the most that recovery may doubt.
+const MAX_UNSYNCED_BYTES: u64 = 8 << 20;
+
+pub struct Log {
+    store: Rc<Store>,
+    /// Names this log in the store's caches.
+    id: u64,
+    dir: PathBuf,
+    config: Cell<TopicConfig>,
+    state: RefCell<State>,
+    /// Held by whoever changes the active segment's file.
+    writing: Semaphore,
+    /// Held by whoever changes any other file. Taken before `writing`.
+    upkeep: Semaphore,
+    /// Raised when a read ahead ends.
+    loaded: Signal,
+}
+
+struct State {
+    /// In offset order. Never empty; the last is the active one.
+    segments: Vec<Rc<Segment>>,
+    end: Offset,
+    /// The active file's length, with its preallocation.
+    allocated_bytes: u64,
+    next_allocation_bytes: u64,
+    unsynced_bytes: u64,
+    active_since_ms: i64,
+    producers: Producers,
+    /// The offsets of the producer snapshots on disk, in order.
+    snapshots: Vec<Offset>,
+    /// As it stands on disk.
+    checkpoint: Checkpoint,
+    backlog: Backlog,
+    /// Where reads ahead are under way.
+    loading: BTreeSet<Offset>,
+    /// Why the log is out of service.
+    failure: Option<LogError>,
+}
+
+/// What the checkpoint on disk does not cover yet.
+#[derive(Clone, Copy, Default)]
+struct Backlog {
+    /// When the first record past its durable end was written.
+    unmarked_since: Option<Instant>,
+    /// When the first record past its recovery point was written, and how much followed.
+    unindexed_since: Option<Instant>,
+    unindexed_bytes: u64,
+}
+
+impl State {
+    fn active(&self) -> &Rc<Segment> {
+        self.segments.last().expect("a log always has a segment")
+    }
+
+    /// The place in `segments` of the one whose range holds `offset`.
+    fn place_of(&self, offset: Offset) -> usize {
+        self.segments.partition_point(|segment| segment.base <= offset).saturating_sub(1)
+    }
+}
+
+impl Log {
+    pub fn start_offset(&self) -> Offset {
+        self.state.borrow().checkpoint.start
+    }
+
+    /// The offset of the next record. All before it are written, and durable if the topic asks.
+    pub fn end_offset(&self) -> Offset {
+        self.state.borrow().end
+    }
+
+    pub fn set_config(&self, config: TopicConfig) {
+        self.config.set(config);
+    }
+
+    /// An error if the log is closed or offline.
+    pub fn health(&self) -> Result<(), LogError> {
+        self.state.borrow().failure.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn expire_producers(&self, expiration_ms: i64) {
+        self.state.borrow_mut().producers.expire(self.store.io.wall_ms(), expiration_ms);
+    }
+
+    fn active(&self) -> Rc<Segment> {
+        self.state.borrow().active().clone()
+    }
+
+    fn segment_at(&self, offset: Offset) -> Rc<Segment> {
+        let state = self.state.borrow();
+        state.segments[state.place_of(offset)].clone()
+    }
+
+    /// Takes the log offline if `error` means that its files can no longer be trusted.
+    fn judge(&self, error: LogError) -> LogError {
+        if error.is_fatal() { self.go_offline(error) } else { error }
+    }
+
+    /// Returns the first cause, if the log was out of service already.
+    fn go_offline(&self, error: LogError) -> LogError {
+        let mut state = self.state.borrow_mut();
+        let cause = state.failure.get_or_insert_with(|| {
+            tracing::error!("{} is offline: {error}", self.dir.display());
+            error
+        });
+        cause.clone()
+    }
+}

@@ -1,0 +1,237 @@
+//! Reading batches by offset. What comes back are slices of the buffers that the disk wrote or read.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::cache::{Cursor, Run};
+use super::error::Damage;
+use super::names::Kind;
+use super::scan::{Expected, STEP_BYTES, Scanner, Step, sound_batches};
+use super::segment::Segment;
+use super::{Log, LogError};
+use crate::types::Offset;
+
+const MIN_DISK_READ_BYTES: usize = 128 << 10;
+const MAX_DISK_READ_BYTES: usize = 2 << 20;
+/// One vectored write's worth.
+const MAX_CHUNKS: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub struct ReadLimits {
+    pub max_bytes: usize,
+    /// Whether the first batch comes whole even if it exceeds `max_bytes`.
+    pub at_least_one: bool,
+    /// Reading stops once the chunks keep this much memory alive.
+    pub max_pinned_bytes: usize,
+}
+
+impl ReadLimits {
+    /// For the broker's own passes over a log.
+    pub const STEP: Self =
+        Self { max_bytes: STEP_BYTES, at_least_one: true, max_pinned_bytes: 4 * STEP_BYTES };
+}
+
+#[derive(Default)]
+pub struct Records {
+    /// Each holds whole batches.
+    pub chunks: Vec<Bytes>,
+    pub size_bytes: usize,
+    /// The size of the buffers that the chunks are part of.
+    pub pinned_bytes: usize,
+    /// Where to carry on.
+    pub next: Offset,
+    came_from_disk: bool,
+}
+
+impl Log {
+    /// The batches from the one that holds `offset`. After a read from disk, the next one starts at once.
+    pub async fn read(self: &Rc<Self>, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
+        let records = self.read_once(offset, limits).await?;
+        if records.came_from_disk {
+            self.read_ahead(records.next, disk_read_bytes(limits));
+        }
+        Ok(records)
+    }
+
+    pub(super) async fn read_once(&self, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
+        self.check_range(offset)?;
+        let (end, mut records) = (self.end_offset(), Records { next: offset, ..Records::default() });
+        while records.next < end && records.has_room(limits) {
+            let cached = self.store.cache.borrow().run_at(self.id, records.next);
+            let run = match cached {
+                Some(run) => run,
+                // What the disk has given is not kept waiting for more.
+                None if records.came_from_disk && records.size_bytes >= disk_read_bytes(limits) / 2 => break,
+                None => self.run_from_disk(records.next, disk_read_bytes(limits)).await?,
+            };
+            if !records.take(&run, limits) {
+                break;
+            }
+            if run.was_read {
+                self.store.cache.borrow_mut().release(self.id, &run);
+            }
+        }
+        Ok(records)
+    }
+
+    fn check_range(&self, offset: Offset) -> Result<(), LogError> {
+        self.health()?;
+        let (start, end) = (self.start_offset(), self.end_offset());
+        if (start..=end).contains(&offset) {
+            Ok(())
+        } else {
+            Err(LogError::OutOfRange { offset, start, end })
+        }
+    }
+
+    fn read_ahead(self: &Rc<Self>, from: Offset, wanted_bytes: usize) {
+        let cache = self.store.cache.borrow();
+        let offset = cache.run_at(self.id, from).map_or(from, |run| run.next);
+        let is_wanted = offset < self.end_offset()
+            && cache.run_at(self.id, offset).is_none()
+            && cache.has_room_to_read_ahead(wanted_bytes);
+        if is_wanted && self.state.borrow_mut().loading.insert(offset) {
+            let log = self.clone();
+            self.store.io.spawn("read-ahead", async move {
+                // The reader who gets this far meets any error again.
+                let _ = log.load(offset, wanted_bytes).await;
+                log.state.borrow_mut().loading.remove(&offset);
+                log.loaded.raise();
+            });
+        }
+    }
+
+    async fn run_from_disk(&self, offset: Offset, wanted_bytes: usize) -> Result<Run, LogError> {
+        self.loaded.until(|| !self.state.borrow().loading.contains(&offset)).await;
+        let cached = self.store.cache.borrow().run_at(self.id, offset);
+        match cached {
+            Some(run) => Ok(run),
+            None => self.load(offset, wanted_bytes).await,
+        }
+    }
+
+    /// Reads and caches the run at `offset`.
+    async fn load(&self, offset: Offset, wanted_bytes: usize) -> Result<Run, LogError> {
+        let mut is_reindexed = false;
+        loop {
+            self.check_range(offset)?;
+            let segment = self.segment_at(offset);
+            let error = match self.read_segment(&segment, offset, wanted_bytes).await {
+                _ if segment.is_retired() => continue,
+                Ok(run) => {
+                    self.store.cache.borrow_mut().insert(self.id, run.clone());
+                    return Ok(run);
+                }
+                Err(error) => error,
+            };
+            if is_reindexed || !matches!(error, LogError::Damaged { .. }) {
+                return Err(self.judge(error));
+            }
+            // The index may have rotted since it was checked. Only the batches themselves can convict.
+            let _upkeep = self.upkeep.acquire(1).await;
+            if !segment.is_retired() && self.health().is_ok() {
+                self.reindex(&segment).await.map_err(|error| self.judge(error))?;
+                is_reindexed = true;
+            }
+        }
+    }
+
+    async fn read_segment(
+        &self,
+        segment: &Segment,
+        offset: Offset,
+        wanted_bytes: usize,
+    ) -> Result<Run, LogError> {
+        let (position, expected) = self.locate(segment, offset).await?;
+        // Ending where a batch does saves reading that batch twice.
+        let reach = position + wanted_bytes as u64;
+        let boundary = self.search_index(segment, Kind::Index, |entry| entry.value as u64 <= reach).await?;
+        let boundary = boundary
+            .map(|entry| entry.value as u64)
+            .filter(|&at| at > position && reach < segment.size_bytes());
+        let wanted_bytes = (boundary.unwrap_or(reach) - position) as usize;
+
+        let _turn = self.store.reads.acquire(1).await;
+        let file = self.store.file(&self.dir, segment, Kind::Log).await?;
+        let mut scanner = Scanner { position, expected, ..self.scanner(segment, &file) };
+        let segment_end = segment.indexer().summary.next;
+        loop {
+            let (buffer, next) = match (scanner.step(wanted_bytes).await?, scanner.expected) {
+                (Step::Fault(damage), _) => return Err(self.damaged(segment, scanner.position, damage)),
+                // Compaction removed the segment's last batches.
+                (Step::End, _) if offset < scanner.gaps_end => (Bytes::new(), segment_end),
+                (Step::End, _) => {
+                    return Err(self.damaged(segment, scanner.position, Damage::Missing(offset)));
+                }
+                (Step::Batches(bytes), Expected::StartsAt(next)) if next > offset => (bytes, next),
+                (Step::Batches(_), _) => continue,
+            };
+            let end = Cursor { segment: segment.id, position: scanner.position };
+            return Ok(Run {
+                first: offset,
+                next,
+                buffer,
+                batches_at: 0,
+                end,
+                was_read: true,
+                since: self.store.io.now(),
+            });
+        }
+    }
+
+    /// A position at or shortly before the batch that holds `offset`, and what stands there.
+    async fn locate(&self, segment: &Segment, offset: Offset) -> Result<(u64, Expected), LogError> {
+        let cursor = self.store.cache.borrow_mut().cursor_at(self.id, offset);
+        if let Some(cursor) = cursor.filter(|cursor| cursor.segment == segment.id) {
+            return Ok((cursor.position, Expected::StartsAt(offset)));
+        }
+        let entry = self.search_index(segment, Kind::Index, |entry| entry.offset <= offset).await?;
+        Ok(entry.map_or((0, Expected::StartsAt(segment.base)), |entry| {
+            (entry.value as u64, Expected::EndsWith(entry.offset))
+        }))
+    }
+}
+
+fn disk_read_bytes(limits: ReadLimits) -> usize {
+    limits.max_bytes.clamp(MIN_DISK_READ_BYTES, MAX_DISK_READ_BYTES)
+}
+
+impl Records {
+    fn has_room(&self, limits: ReadLimits) -> bool {
+        self.chunks.is_empty() && limits.at_least_one
+            || self.size_bytes < limits.max_bytes
+                && self.pinned_bytes < limits.max_pinned_bytes
+                && self.chunks.len() < MAX_CHUNKS
+    }
+
+    /// Adds the run's batches from `next` on, as far as they fit. Returns whether all did.
+    fn take(&mut self, run: &Run, limits: ReadLimits) -> bool {
+        let (batches, room_bytes) = (run.batches(), limits.max_bytes.saturating_sub(self.size_bytes));
+        let (mut start, mut end) = (0, 0);
+        if !run.was_read && run.first == self.next && batches.len() <= room_bytes {
+            end = batches.len();
+        }
+        for (header, batch) in sound_batches(&batches[end..]) {
+            let is_owed = limits.at_least_one && self.chunks.is_empty() && start == end;
+            if header.next_offset() <= self.next {
+                start += batch.len();
+            } else if is_owed || end - start + batch.len() <= room_bytes {
+                self.next = header.next_offset();
+            } else {
+                break;
+            }
+            end += batch.len();
+        }
+        if end > start {
+            self.chunks.push(batches.slice(start..end));
+            self.size_bytes += end - start;
+            self.pinned_bytes += run.weight_bytes();
+        }
+        self.came_from_disk = run.was_read;
+        if end == batches.len() {
+            self.next = run.next;
+        }
+        end == batches.len()
+    }
+}

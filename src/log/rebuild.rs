@@ -1,0 +1,123 @@
+//! Checking a segment's derived files when they are first needed, and making them anew from its batches.
+
+use super::error::Damage;
+use super::names::Kind;
+use super::scan::{Expected, STEP_BYTES, Scanner, Step, offset_limit_of, sound_batches};
+use super::segment::Segment;
+use super::summary::{Indexer, Summary};
+use super::{Log, LogError};
+use crate::io::{BLOCK_BYTES, File};
+use crate::types::Offset;
+
+impl Log {
+    /// Where the next segment starts; `None` for the active one.
+    pub(super) fn sealed_at(&self, segment: &Segment) -> Option<Offset> {
+        let state = self.state.borrow();
+        state.segments.get(state.place_of(segment.base) + 1).map(|next| next.base)
+    }
+
+    pub(super) fn damaged(&self, segment: &Segment, position: u64, damage: Damage) -> LogError {
+        LogError::Damaged { path: Kind::Log.path(&self.dir, segment.base), position, damage }
+    }
+
+    /// A scanner over the whole of a segment as it is now.
+    pub(super) fn scanner<'a>(&self, segment: &Segment, file: &'a File) -> Scanner<'a> {
+        Scanner {
+            file,
+            position: 0,
+            end_position: segment.size_bytes(),
+            expected: Expected::StartsAt(segment.base),
+            offset_limit: offset_limit_of(segment.base)
+                .min(self.sealed_at(segment).unwrap_or(Offset(i64::MAX))),
+            gaps_end: self.state.borrow().checkpoint.gaps_end,
+        }
+    }
+
+    pub(super) async fn summary_of(&self, segment: &Segment) -> Result<Summary, LogError> {
+        if let Some(summary) = segment.summary() {
+            return Ok(summary);
+        }
+        let _upkeep = self.upkeep.acquire(1).await;
+        self.load_summary(segment).await
+    }
+
+    /// The caller holds `upkeep`.
+    pub(super) async fn load_summary(&self, segment: &Segment) -> Result<Summary, LogError> {
+        if segment.is_retired() {
+            return Err(LogError::Closed);
+        }
+        if let Some(summary) = segment.summary() {
+            return Ok(summary);
+        }
+        let file = self.store.io.read_file(&Kind::Summary.path(&self.dir, segment.base), BLOCK_BYTES).await?;
+        match file.and_then(|file| Summary::from_file(&file)).filter(|summary| summary.base == segment.base) {
+            None => self.reindex(segment).await?,
+            Some(summary) if summary.size_bytes != segment.size_bytes() => {
+                return Err(self.damaged(
+                    segment,
+                    summary.size_bytes.min(segment.size_bytes()),
+                    Damage::Changed,
+                ));
+            }
+            Some(summary) if Some(summary.next) != self.sealed_at(segment) => {
+                return Err(self.damaged(segment, summary.size_bytes, Damage::Missing(summary.next)));
+            }
+            Some(summary) => segment.set_indexer(Indexer::resume(summary)),
+        }
+        Ok(segment.indexer().summary)
+    }
+
+    pub(super) async fn trust_indexes(&self, segment: &Segment) -> Result<(), LogError> {
+        if segment.indexes_trusted.get() {
+            return Ok(());
+        }
+        let _upkeep = self.upkeep.acquire(1).await;
+        self.load_summary(segment).await?;
+        if !segment.indexes_trusted.get() && !self.indexes_match(segment).await? {
+            self.reindex(segment).await?;
+        }
+        segment.indexes_trusted.set(true);
+        Ok(())
+    }
+
+    /// Reads the whole segment and replaces its indexes. The caller holds `upkeep`.
+    pub(super) async fn reindex(&self, segment: &Segment) -> Result<(), LogError> {
+        let indexer = self.read_through(segment).await?;
+        tracing::warn!("rebuilt the indexes of {}", Kind::Log.path(&self.dir, segment.base).display());
+        segment.set_indexer(indexer);
+        segment.files_stale.set(true);
+        self.store.forget_index_pages(segment);
+        self.note_backlog(0);
+        Ok(())
+    }
+
+    /// Checks every batch, catching up with appends, and returns the indexes that they call for.
+    async fn read_through(&self, segment: &Segment) -> Result<Indexer, LogError> {
+        let file = self.store.file(&self.dir, segment, Kind::Log).await?;
+        let (mut scanner, mut indexer) =
+            (self.scanner(segment, &file), Indexer::resume(Summary::empty(segment.base)));
+        let interval_bytes = self.config.get().index_interval_bytes;
+        loop {
+            scanner.end_position = segment.size_bytes();
+            match scanner.step(STEP_BYTES).await? {
+                Step::Batches(bytes) => {
+                    sound_batches(&bytes).for_each(|(batch, _)| indexer.observe(&batch, interval_bytes))
+                }
+                Step::Fault(damage) => return Err(self.damaged(segment, scanner.position, damage)),
+                Step::End => break,
+            }
+        }
+        if let Some(next) = self.sealed_at(segment) {
+            if indexer.summary.next != next && next > scanner.gaps_end {
+                return Err(self.damaged(segment, scanner.position, Damage::Missing(indexer.summary.next)));
+            }
+            indexer.seal(next);
+        }
+        match segment.summary() {
+            Some(known) if !known.has_same_batches(&indexer.summary) => {
+                Err(self.damaged(segment, 0, Damage::Changed))
+            }
+            _ => Ok(indexer),
+        }
+    }
+}

@@ -1,0 +1,316 @@
+//! Opening a log after any kind of stop.
+//!
+//! The fault model: each sector of an unfinished write lands old or new, in any order. Only what lies
+//! past the checkpoint's recovery point is read. Where the sound batches stop, this table decides; W
+//! is [`MAX_UNSYNCED_BYTES`], or the length of the one batch there if that is more.
+//!
+//! | Segment  | Stop is below the durable end | What follows the stop | Verdict                       |
+//! |----------|-------------------------------|-----------------------|-------------------------------|
+//! | sealed   | either                        | nothing               | sound                         |
+//! | sealed   | either                        | anything              | damaged: sealing synced it    |
+//! | active   | yes                           | anything or nothing   | damaged: it was acknowledged  |
+//! | active   | no                            | nothing               | sound                         |
+//! | active   | no                            | only zeros            | preallocation: cut            |
+//! | active   | no                            | data, all within W    | torn: kept aside, logged, cut |
+//! | active   | no                            | data beyond W         | damaged: it had been synced   |
+//!
+//! A damaged log is left as it was found.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::append::MIN_ALLOCATION_BYTES;
+use super::checkpoint::Checkpoint;
+use super::error::Damage;
+use super::index::INDEXES;
+use super::names::Kind;
+use super::scan::{Expected, STEP_BYTES, Scanner, Step, sound_batches};
+use super::segment::Segment;
+use super::summary::{Indexer, Summary};
+use super::{Backlog, Log, LogError, MAX_UNSYNCED_BYTES, State, Store};
+use crate::config::TopicConfig;
+use crate::io::{Access, BLOCK_BYTES, File, FileError, Semaphore, Signal};
+use crate::producer::Producers;
+use crate::record::{BatchHeader, HEADER_BYTES};
+use crate::types::Offset;
+
+/// The sizes of the folder's files that are named for an offset.
+type Listing = BTreeMap<(Kind, Offset), u64>;
+
+/// What follows the last sound batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Rest {
+    Nothing,
+    Zeros,
+    DataWithinDoubt { len: u64 },
+    DataBeyondDoubt,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Verdict {
+    Sound,
+    Preallocation,
+    Torn { len: u64 },
+    Damaged,
+}
+
+fn decide(is_sealed: bool, is_below_durable_end: bool, rest: Rest) -> Verdict {
+    match (is_sealed, is_below_durable_end, rest) {
+        (true, _, Rest::Nothing) | (false, false, Rest::Nothing) => Verdict::Sound,
+        (true, _, _) | (false, true, _) | (false, false, Rest::DataBeyondDoubt) => Verdict::Damaged,
+        (false, false, Rest::Zeros) => Verdict::Preallocation,
+        (false, false, Rest::DataWithinDoubt { len }) => Verdict::Torn { len },
+    }
+}
+
+impl Log {
+    /// Opens a folder that [`super::create_folder`] made. All that the log then holds is durable.
+    pub async fn open(store: &Rc<Store>, dir: PathBuf, config: TopicConfig) -> Result<Rc<Self>, LogError> {
+        let entries = store.io.list_dir(&dir).await?;
+        let listing: Listing =
+            entries.iter().filter_map(|entry| Some((Kind::parse(&entry.name)?, entry.size_bytes))).collect();
+        let stored = Checkpoint::load(&store.io, &dir).await?;
+        let log = Self::assemble(store, dir, config, &listing, stored)?;
+        match log.recover(&listing, stored.is_some()).await {
+            Ok(()) => Ok(Rc::new(log)),
+            Err(error) => {
+                log.abandon().await;
+                Err(error)
+            }
+        }
+    }
+
+    fn assemble(
+        store: &Rc<Store>,
+        dir: PathBuf,
+        config: TopicConfig,
+        listing: &Listing,
+        stored: Option<Checkpoint>,
+    ) -> Result<Self, LogError> {
+        let of_kind = |kind| listing.range((kind, Offset(0))..=(kind, Offset(i64::MAX)));
+        let segments: Vec<_> =
+            of_kind(Kind::Log).map(|(&(_, base), &size)| Segment::unread(store, base, size)).collect();
+        let checkpoint = stored.unwrap_or_else(|| {
+            tracing::warn!("{} has no sound checkpoint, so all of it is read", dir.display());
+            let bases = |segment: Option<&Rc<Segment>>| segment.map_or(Offset(0), |segment| segment.base);
+            Checkpoint {
+                gaps_end: bases(segments.last()),
+                ..Checkpoint::starting_at(bases(segments.first()))
+            }
+        });
+        let has_start = segments.first().is_some_and(|first| first.base <= checkpoint.start);
+        let point = checkpoint.recovery_point.base;
+        if !has_start || !listing.contains_key(&(Kind::Log, point)) {
+            let missing = if has_start { point } else { checkpoint.start };
+            return Err(LogError::Damaged {
+                path: Kind::Log.path(&dir, missing),
+                position: 0,
+                damage: Damage::Missing(missing),
+            });
+        }
+        let state = State {
+            segments,
+            end: checkpoint.recovery_point.next,
+            allocated_bytes: 0,
+            next_allocation_bytes: MIN_ALLOCATION_BYTES,
+            unsynced_bytes: 0,
+            active_since_ms: store.io.wall_ms(),
+            producers: Producers::default(),
+            snapshots: of_kind(Kind::Snapshot).map(|(&(_, offset), _)| offset).collect(),
+            checkpoint,
+            backlog: Backlog::default(),
+            loading: BTreeSet::new(),
+            failure: None,
+        };
+        Ok(Self {
+            store: store.clone(),
+            id: store.new_id(),
+            dir,
+            config: Cell::new(config),
+            state: RefCell::new(state),
+            writing: Semaphore::new(1),
+            upkeep: Semaphore::new(1),
+            loaded: Signal::default(),
+        })
+    }
+
+    async fn recover(&self, listing: &Listing, has_checkpoint: bool) -> Result<(), LogError> {
+        let (point, segments) = {
+            let state = self.state.borrow();
+            (state.checkpoint.recovery_point, state.segments.clone())
+        };
+        let snapshot = if point.next == Offset(0) {
+            Some(Producers::default())
+        } else {
+            self.load_snapshot(point.next).await?
+        };
+        let has_producers = snapshot.is_some();
+        self.state.borrow_mut().producers = snapshot.unwrap_or_default();
+
+        for segment in segments.iter().filter(|segment| segment.base >= point.base) {
+            self.replay(
+                segment,
+                if segment.base == point.base { point } else { Summary::empty(segment.base) },
+            )
+            .await?;
+        }
+        // A later snapshot would describe records that are gone.
+        let end = self.end_offset();
+        let ahead: Vec<_> =
+            self.state.borrow().snapshots.iter().copied().filter(|&offset| offset > end).collect();
+        self.remove_snapshots(&ahead).await?;
+        if !ahead.is_empty() || self.active().base != point.base {
+            self.store.io.sync_dir(&self.dir).await?;
+        }
+        for segment in
+            segments.iter().filter(|segment| segment.base <= point.base && lacks_files(segment, listing))
+        {
+            self.reindex(segment).await?;
+        }
+        if !has_producers {
+            self.rebuild_producers().await?;
+        }
+        if !has_checkpoint {
+            self.note_backlog(0);
+        }
+        Ok(())
+    }
+
+    /// Takes in the segment's batches past `from`, and deals with whatever follows them.
+    async fn replay(&self, segment: &Segment, from: Summary) -> Result<(), LogError> {
+        let (file_bytes, sealed_at) = (segment.size_bytes(), self.sealed_at(segment));
+        if file_bytes < from.size_bytes {
+            return Err(self.damaged(segment, file_bytes, Damage::Changed));
+        }
+        segment.set_indexer(Indexer::resume(from));
+        let mut stop = (Rest::Nothing, None);
+        if file_bytes > from.size_bytes {
+            let file = self.store.file(&self.dir, segment, Kind::Log).await?;
+            if let Some(fault) = self.take_in_batches(segment, &file, file_bytes).await? {
+                stop = (self.survey(&file, segment.size_bytes(), file_bytes).await?, Some(fault));
+            }
+        }
+        let (Summary { next, size_bytes, .. }, checkpoint) =
+            (segment.indexer().summary, self.state.borrow().checkpoint);
+        let damaged = || self.damaged(segment, size_bytes, stop.1.clone().unwrap_or(Damage::Missing(next)));
+        match decide(sealed_at.is_some(), next < checkpoint.durable_end, stop.0) {
+            Verdict::Damaged => return Err(damaged()),
+            Verdict::Torn { len } => self.keep_torn_tail(segment, len).await?,
+            Verdict::Sound | Verdict::Preallocation => {}
+        }
+        if let Some(following) = sealed_at {
+            if following != next && (following < next || following > checkpoint.gaps_end) {
+                return Err(damaged());
+            }
+            segment.indexer().seal(following);
+            segment.files_stale.set(true);
+            self.note_backlog(0);
+            return Ok(());
+        }
+        {
+            let mut state = self.state.borrow_mut();
+            (state.end, state.allocated_bytes, state.unsynced_bytes) =
+                (next, file_bytes, size_bytes - from.size_bytes);
+        }
+        Ok(self.trim_active().await?)
+    }
+
+    /// Returns what stopped it before the end of the file.
+    async fn take_in_batches(
+        &self,
+        segment: &Segment,
+        file: &File,
+        file_bytes: u64,
+    ) -> Result<Option<Damage>, FileError> {
+        let (from, interval_bytes) = (segment.indexer().summary, self.config.get().index_interval_bytes);
+        let mut scanner = Scanner {
+            position: from.size_bytes,
+            end_position: file_bytes,
+            expected: Expected::StartsAt(from.next),
+            ..self.scanner(segment, file)
+        };
+        loop {
+            let bytes = match scanner.step(STEP_BYTES).await? {
+                Step::Batches(bytes) => bytes,
+                Step::End => return Ok(None),
+                Step::Fault(fault) => return Ok(Some(fault)),
+            };
+            self.note_backlog(bytes.len() as u64);
+            let (now_ms, mut state) = (self.store.io.wall_ms(), self.state.borrow_mut());
+            for (batch, _) in sound_batches(&bytes) {
+                segment.indexer().observe(&batch, interval_bytes);
+                state.producers.record(&batch, now_ms);
+            }
+        }
+    }
+
+    async fn survey(&self, file: &File, stop: u64, file_bytes: u64) -> Result<Rest, FileError> {
+        // A batch longer than the limit goes down in pieces, each synced before the next.
+        let claimed = BatchHeader::parse(&file.read_at(stop, HEADER_BYTES).await?)
+            .map_or(0, |header| header.size_bytes);
+        let doubt_bytes = MAX_UNSYNCED_BYTES.max(claimed.min(self.config.get().max_message_bytes) as u64);
+        let mut rest = Rest::Zeros;
+        for position in (stop..file_bytes).step_by(STEP_BYTES) {
+            let Some(len) = length_without_zeros(&file.read_at(position, STEP_BYTES).await?) else {
+                continue;
+            };
+            rest = match position - stop + len as u64 {
+                len if len <= doubt_bytes => Rest::DataWithinDoubt { len },
+                _ => return Ok(Rest::DataBeyondDoubt),
+            };
+        }
+        Ok(rest)
+    }
+
+    async fn keep_torn_tail(&self, segment: &Segment, len: u64) -> Result<(), FileError> {
+        let (io, Summary { next, size_bytes, .. }) = (&self.store.io, segment.indexer().summary);
+        let aside = Kind::Log.path(&self.dir, next).with_extension("torn");
+        let source = self.store.file(&self.dir, segment, Kind::Log).await?;
+        let copied = async {
+            let copy = io.create(&aside, Access::Buffered).await?;
+            for at in (0..len).step_by(STEP_BYTES) {
+                copy.write_at(
+                    at,
+                    source.read_at(size_bytes + at, STEP_BYTES.min((len - at) as usize)).await?,
+                )
+                .await?;
+            }
+            copy.set_len(len).await?;
+            copy.sync().await?;
+            io.sync_dir(&self.dir).await
+        };
+        let fate = match copied.await {
+            Ok(()) => format!("kept in {}", aside.display()),
+            Err(error) if error.is_exhaustion() => format!("not kept: {error}"),
+            Err(error) => return Err(error),
+        };
+        let path = Kind::Log.path(&self.dir, segment.base);
+        tracing::warn!(
+            "cut a torn tail of {len} bytes from {} at byte {size_bytes}, offset {next}; {fate}",
+            path.display()
+        );
+        Ok(())
+    }
+}
+
+/// Whether the listing alone shows that a segment's derived files are not all there.
+fn lacks_files(segment: &Segment, listing: &Listing) -> bool {
+    let size_of = |kind| listing.get(&(kind, segment.base)).copied();
+    match segment.summary() {
+        Some(_) => {
+            INDEXES.iter().any(|&index| size_of(index).unwrap_or(0) < segment.indexer().written_bytes(index))
+        }
+        None => [Kind::Index, Kind::TimeIndex, Kind::Summary].iter().any(|&kind| size_of(kind).is_none()),
+    }
+}
+
+/// The length up to the last byte that is not zero, if there is one.
+fn length_without_zeros(bytes: &[u8]) -> Option<usize> {
+    let block = bytes.chunks(BLOCK_BYTES).rposition(|block| block != &[0; BLOCK_BYTES][..block.len()])?;
+    bytes[..bytes.len().min((block + 1) * BLOCK_BYTES)]
+        .iter()
+        .rposition(|&byte| byte != 0)
+        .map(|last| last + 1)
+}

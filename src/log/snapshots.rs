@@ -1,0 +1,74 @@
+//! Producer state on disk: Kafka's `.snapshot` files, each named for the offset that it reaches.
+
+use super::names::Kind;
+use super::read::ReadLimits;
+use super::scan::sound_batches;
+use super::{Log, LogError};
+use crate::producer::Producers;
+use crate::types::Offset;
+
+/// More than the bound on a partition's producers can fill.
+const MAX_SNAPSHOT_BYTES: usize = 256 << 20;
+
+impl Log {
+    /// Not atomic: a snapshot has a checksum, and counts only once a checkpoint reaches it.
+    pub(super) async fn write_snapshot(&self, offset: Offset, encoded: Vec<u8>) -> Result<(), LogError> {
+        self.store.io.write_file(&Kind::Snapshot.path(&self.dir, offset), encoded.into()).await?;
+        let snapshots = &mut self.state.borrow_mut().snapshots;
+        if let Err(place) = snapshots.binary_search(&offset) {
+            snapshots.insert(place, offset);
+        }
+        Ok(())
+    }
+
+    /// Keeps the newest two and each segment's last, so that a rebuild reads little.
+    pub(super) async fn prune_snapshots(&self) -> Result<(), LogError> {
+        let surplus: Vec<Offset> = {
+            let state = self.state.borrow();
+            let is_surplus = |three: &&[Offset]| {
+                three[0] < state.segments[0].base || state.place_of(three[0]) == state.place_of(three[1])
+            };
+            state.snapshots.windows(3).filter(is_surplus).map(|three| three[0]).collect()
+        };
+        self.remove_snapshots(&surplus).await
+    }
+
+    pub(super) async fn remove_snapshots(&self, offsets: &[Offset]) -> Result<(), LogError> {
+        for &offset in offsets {
+            self.store.io.remove(&Kind::Snapshot.path(&self.dir, offset)).await?;
+            self.state.borrow_mut().snapshots.retain(|&kept| kept != offset);
+        }
+        Ok(())
+    }
+
+    /// `None` if the file is missing or damaged.
+    pub(super) async fn load_snapshot(&self, offset: Offset) -> Result<Option<Producers>, LogError> {
+        let (io, path) = (&self.store.io, Kind::Snapshot.path(&self.dir, offset));
+        let Some(bytes) = io.read_file(&path, MAX_SNAPSHOT_BYTES).await? else { return Ok(None) };
+        let decoded = Producers::decode(&bytes, io.wall_ms());
+        Ok(decoded.inspect_err(|error| tracing::warn!("ignoring {}: {error}", path.display())).ok())
+    }
+
+    /// Works out the producers' state from the newest sound snapshot and the batches after it.
+    pub(super) async fn rebuild_producers(&self) -> Result<(), LogError> {
+        let (mut producers, mut offset) = (Producers::default(), self.start_offset());
+        let snapshots = self.state.borrow().snapshots.clone();
+        for reach in snapshots.into_iter().rev() {
+            if let Some(loaded) = self.load_snapshot(reach).await? {
+                (producers, offset) = (loaded, offset.max(reach));
+                break;
+            }
+        }
+        while offset < self.end_offset() {
+            let records = self.read_once(offset, ReadLimits::STEP).await?;
+            let now_ms = self.store.io.wall_ms();
+            for chunk in &records.chunks {
+                sound_batches(chunk).for_each(|(batch, _)| producers.record(&batch, now_ms));
+            }
+            offset = records.next;
+        }
+        self.state.borrow_mut().producers = producers;
+        self.note_backlog(0);
+        Ok(())
+    }
+}

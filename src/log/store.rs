@@ -1,0 +1,96 @@
+//! What all the logs of a shard share: caches, open files, and turns at the disk.
+
+use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::cache::Cache;
+use super::lru::Lru;
+use super::names::Kind;
+use super::segment::Segment;
+use crate::io::{Access, File, FileError, Io, Semaphore};
+
+/// Each operation keeps a file open and a buffer in use, so these bound both.
+const MAX_WRITES: usize = 256;
+const MAX_READS: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct StoreLimits {
+    pub cache_bytes: usize,
+    pub open_files: usize,
+}
+
+pub struct Store {
+    pub(super) io: Io,
+    pub(super) cache: RefCell<Cache>,
+    /// By segment, index and page number.
+    pub(super) index_pages: RefCell<Lru<(u64, Kind, u64), Bytes>>,
+    pub(super) writes: Semaphore,
+    pub(super) reads: Semaphore,
+    files: RefCell<Lru<(u64, Kind), Rc<File>>>,
+    next_id: Cell<u64>,
+}
+
+impl Store {
+    pub fn new(io: Io, limits: StoreLimits) -> Rc<Self> {
+        let sixteenth = limits.cache_bytes / 16;
+        Rc::new(Self {
+            io,
+            cache: RefCell::new(Cache::new(9 * sixteenth, 6 * sixteenth)),
+            index_pages: RefCell::new(Lru::new(sixteenth)),
+            writes: Semaphore::new(MAX_WRITES.min(limits.open_files / 4).max(1)),
+            reads: Semaphore::new(MAX_READS),
+            files: RefCell::new(Lru::new(limits.open_files / 2)),
+            next_id: Cell::new(0),
+        })
+    }
+
+    /// Frees cached batches that nobody is likely to ask for.
+    pub async fn expire(&self) {
+        let (now, mut pacer) = (self.io.now(), self.io.pacer());
+        while self.cache.borrow_mut().expire_one(now) {
+            pacer.pace().await;
+        }
+    }
+
+    pub(super) fn new_id(&self) -> u64 {
+        self.next_id.replace(self.next_id.get() + 1)
+    }
+
+    /// One of a segment's files. An index is made if it is missing; a `.log` never is.
+    pub(super) async fn file(
+        &self,
+        dir: &Path,
+        segment: &Segment,
+        kind: Kind,
+    ) -> Result<Rc<File>, FileError> {
+        if let Some(file) = self.files.borrow_mut().get(&(segment.id, kind)) {
+            return Ok(file.clone());
+        }
+        let path = kind.path(dir, segment.base);
+        let file = match kind {
+            Kind::Log => self.io.open(&path, Access::Direct).await?,
+            _ => self.io.create(&path, Access::Buffered).await?,
+        };
+        let file = Rc::new(file);
+        if !segment.is_retired() {
+            self.files.borrow_mut().insert((segment.id, kind), file.clone(), 1);
+        }
+        Ok(file)
+    }
+
+    pub(super) fn forget_index_pages(&self, segment: &Segment) {
+        self.index_pages
+            .borrow_mut()
+            .remove_range((segment.id, Kind::Log, 0)..(segment.id + 1, Kind::Log, 0));
+    }
+
+    /// Lets go of all that is held for a segment, for good. Reads in flight keep their file.
+    pub(super) fn retire(&self, segment: &Segment) {
+        segment.mark_retired();
+        self.forget_index_pages(segment);
+        self.files.borrow_mut().remove_range((segment.id, Kind::Log)..(segment.id + 1, Kind::Log));
+    }
+}

@@ -1,0 +1,109 @@
+//! Finding records by time.
+
+use bytes::Bytes;
+
+use super::names::Kind;
+use super::read::ReadLimits;
+use super::scan::sound_batches;
+use super::segment::Segment;
+use super::{Log, LogError};
+use crate::record::{self, BatchError, Inflater};
+use crate::types::{LeaderEpoch, NO_TIMESTAMP, Offset};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Found {
+    pub offset: Offset,
+    pub timestamp: i64,
+    pub leader_epoch: LeaderEpoch,
+}
+
+impl Log {
+    /// The first record whose time is `timestamp` or later.
+    pub async fn find_time(
+        &self,
+        timestamp: i64,
+        max_inflated_bytes: usize,
+    ) -> Result<Option<Found>, LogError> {
+        let (end, mut offset, mut pacer) = (self.end_offset(), self.start_offset(), self.store.io.pacer());
+        self.health()?;
+        while offset < end {
+            let segment = self.segment_at(offset);
+            match self.find_in_segment(&segment, offset, timestamp, max_inflated_bytes).await {
+                Ok(Some(found)) => return Ok(Some(found)),
+                Ok(None) => offset = segment.indexer().summary.next,
+                Err(LogError::OutOfRange { .. }) => {}
+                Err(_) if segment.is_retired() => self.health()?,
+                Err(error) => return Err(self.judge(error)),
+            }
+            offset = offset.max(self.start_offset());
+            pacer.pace().await;
+        }
+        Ok(None)
+    }
+
+    /// The first record with the greatest time.
+    pub async fn find_latest_time(&self, max_inflated_bytes: usize) -> Result<Option<Found>, LogError> {
+        let (end, mut offset, mut latest) = (self.end_offset(), self.start_offset(), NO_TIMESTAMP);
+        while offset < end {
+            let segment = self.segment_at(offset);
+            match self.summary_of(&segment).await {
+                Ok(summary) => (latest, offset) = (latest.max(summary.max_timestamp), summary.next),
+                Err(_) if segment.is_retired() => self.health()?,
+                Err(error) => return Err(self.judge(error)),
+            }
+            offset = offset.max(self.start_offset());
+        }
+        self.find_time(latest, max_inflated_bytes).await
+    }
+
+    async fn find_in_segment(
+        &self,
+        segment: &Segment,
+        from: Offset,
+        timestamp: i64,
+        max_inflated_bytes: usize,
+    ) -> Result<Option<Found>, LogError> {
+        if self.summary_of(segment).await?.max_timestamp < timestamp {
+            return Ok(None);
+        }
+        let entry = self.search_index(segment, Kind::TimeIndex, |entry| entry.value <= timestamp).await?;
+        let (mut offset, mut pacer) =
+            (entry.map_or(from, |entry| entry.offset.max(from)), self.store.io.pacer());
+        while offset < segment.indexer().summary.next.min(self.end_offset()) {
+            let records =
+                self.read_once(offset, ReadLimits { max_bytes: 64 << 10, ..ReadLimits::STEP }).await?;
+            for chunk in &records.chunks {
+                for (header, batch) in
+                    sound_batches(chunk).filter(|(header, _)| header.max_timestamp >= timestamp)
+                {
+                    let batch = chunk.slice_ref(batch);
+                    let first =
+                        self.store.io.compute(move || first_at(&batch, from, timestamp, max_inflated_bytes));
+                    if let Some((offset, timestamp)) =
+                        first.await.map_err(|error| LogError::Unreadable(header.base_offset, error))?
+                    {
+                        return Ok(Some(Found { offset, timestamp, leader_epoch: header.leader_epoch }));
+                    }
+                }
+            }
+            offset = records.next;
+            pacer.pace().await;
+        }
+        Ok(None)
+    }
+}
+
+fn first_at(
+    batch: &Bytes,
+    from: Offset,
+    timestamp: i64,
+    max_inflated_bytes: usize,
+) -> Result<Option<(Offset, i64)>, BatchError> {
+    for record in record::records(batch, &mut Inflater::default(), max_inflated_bytes)? {
+        let record = record?;
+        if record.offset >= from && record.timestamp >= timestamp {
+            return Ok(Some((record.offset, record.timestamp)));
+        }
+    }
+    Ok(None)
+}

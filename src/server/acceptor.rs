@@ -1,0 +1,86 @@
+//! Accepting connections, and handing each to the shard that has the fewest.
+
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::connection;
+use crate::io::{Accepted, BoundSocket, Listener};
+use crate::shard::{Shard, ShardGone};
+use crate::types::ShardId;
+
+/// A full descriptor table fails every accept until something closes.
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+const DRAIN_CHECK: Duration = Duration::from_millis(1);
+
+pub struct Acceptor {
+    shard: Rc<Shard>,
+    listener: Listener,
+    port: u16,
+    /// For each shard, a token of which each of its connections holds a clone.
+    tokens: Vec<Arc<()>>,
+}
+
+fn holders(token: &Arc<()>) -> usize {
+    Arc::strong_count(token) - 1
+}
+
+impl Acceptor {
+    pub fn new(shard: &Rc<Shard>, socket: BoundSocket) -> io::Result<Self> {
+        let (port, tokens) = (socket.address()?.port(), shard.shard_ids().map(|_| Arc::new(())).collect());
+        Ok(Self { shard: shard.clone(), listener: shard.io.listen(socket)?, port, tokens })
+    }
+
+    pub async fn accept_for_ever(&self) {
+        let (mut errors, mut refusals, mut pacer) = (0_u64, 0_u64, self.shard.io.pacer());
+        loop {
+            // Only the first, second, fourth and so on are logged, so that a flood stays readable.
+            match self.listener.accept().await {
+                Ok(_)
+                    if self.tokens.iter().map(holders).sum::<usize>()
+                        >= self.shard.config.max_connections =>
+                {
+                    refusals += 1;
+                    if refusals.is_power_of_two() {
+                        tracing::warn!("max.connections is reached ({refusals} refused so far)");
+                    }
+                }
+                Ok(accepted) => self.hand_over(accepted).await,
+                Err(error) => {
+                    errors += 1;
+                    if errors.is_power_of_two() {
+                        tracing::warn!("accept failed: {error} ({errors} accept errors so far)");
+                    }
+                    self.shard.io.sleep(RETRY_AFTER).await;
+                }
+            }
+            pacer.pace().await;
+        }
+    }
+
+    async fn hand_over(&self, accepted: Accepted) {
+        let least_busy = self.tokens.iter().enumerate().min_by_key(|(_, token)| holders(token));
+        let (owner, token) = least_busy.expect("there is at least one shard");
+        let (token, port) = (token.clone(), self.port);
+        let start = move |shard: &Rc<Shard>| {
+            let serving = connection::serve(shard.clone(), accepted, port);
+            shard.io.spawn("connection", async move {
+                serving.await;
+                drop(token);
+            });
+        };
+        // If that shard is gone, the broker is stopping and the connection is simply closed.
+        let _ = self.shard.post(ShardId(owner), start).await;
+    }
+
+    /// Closes the port, and waits until every connection has answered what it had begun.
+    pub async fn drain(self) -> Result<(), ShardGone> {
+        self.listener.close();
+        self.shard.ask_all(async |shard| shard.stopping.set()).await?;
+        while self.tokens.iter().any(|token| holders(token) > 0) {
+            self.shard.io.sleep(DRAIN_CHECK).await;
+        }
+        Ok(())
+    }
+}

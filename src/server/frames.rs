@@ -1,0 +1,128 @@
+//! Cutting a socket's bytes into frames. Memory follows the bytes that arrive, not the size announced.
+
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use super::connection::Closing;
+use super::patience::unless_stalled;
+use crate::io::{Pacer, Stream};
+use crate::shard::{Charge, Shard};
+
+const SIZE_BYTES: usize = 4;
+/// Frames up to this size share a buffer, and several come in one read. Longer ones get their own.
+const SHARED_BYTES: usize = 32 << 10;
+/// After a long frame the next is likely to be long too, and what is read with its size must be copied.
+const PEEK_BYTES: usize = 512;
+/// A long frame's buffer is at most this many times what has arrived of it.
+const GROWTH: usize = 8;
+/// A connection that is silent for longer gives its buffer back.
+const KEEP_BUFFER: Duration = Duration::from_secs(1);
+
+pub struct Frames<'a> {
+    shard: &'a Shard,
+    stream: &'a Stream,
+    buffer: BytesMut,
+    read_bytes: usize,
+    pacer: Pacer,
+}
+
+impl<'a> Frames<'a> {
+    pub fn new(shard: &'a Shard, stream: &'a Stream) -> Self {
+        Self { shard, stream, buffer: BytesMut::new(), read_bytes: PEEK_BYTES, pacer: shard.io.pacer() }
+    }
+
+    /// Waits until the next frame has begun. It may be cancelled and called again.
+    pub async fn begun(&mut self) -> Result<(), Closing> {
+        while self.buffer.is_empty() {
+            if self.buffer.capacity() < PEEK_BYTES {
+                self.buffer = BytesMut::with_capacity(self.read_bytes);
+            }
+            if !read_some(self.stream, &mut self.buffer)? {
+                if self.shard.io.timeout(KEEP_BUFFER, self.stream.readable()).await.is_none() {
+                    self.buffer = BytesMut::new();
+                    self.stream.readable().await?;
+                }
+                self.pacer.restart();
+            }
+        }
+        Ok(())
+    }
+
+    /// The frame that has begun, without its size. `is_alone`: nothing else of this client's is under way.
+    pub async fn finish(&mut self, is_alone: bool) -> Result<(Bytes, Charge), Closing> {
+        self.pacer.pace().await;
+        self.fill_to(SIZE_BYTES).await?;
+        let (announced, limit) = (self.buffer.get_i32(), self.shard.config.request_max_bytes);
+        let size = usize::try_from(announced)
+            .ok()
+            .filter(|&size| size <= limit)
+            .ok_or(Closing::FrameSize { announced, limit })?;
+        let (budget, mut charge) = (&self.shard.budget, self.shard.budget.empty_charge());
+        if size > SHARED_BYTES {
+            self.read_bytes = PEEK_BYTES;
+            return Ok((self.long_frame(size, &mut charge).await?, charge));
+        }
+        self.read_bytes = SHARED_BYTES;
+        self.fill_to(size).await?;
+        // Every client can have one small request served, however short memory is.
+        if is_alone {
+            charge.permit.resize(size)
+        } else {
+            budget.raise(&mut charge, size).await
+        }
+        Ok((self.buffer.split_to(size).freeze(), charge))
+    }
+
+    async fn fill_to(&mut self, len: usize) -> Result<(), Closing> {
+        if self.buffer.capacity() < len && !self.buffer.try_reclaim(len - self.buffer.len()) {
+            self.buffer = with_capacity(&self.buffer, len.max(self.read_bytes));
+        }
+        while self.buffer.len() < len {
+            if !read_some(self.stream, &mut self.buffer)? {
+                self.await_more().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn long_frame(&mut self, size: usize, charge: &mut Charge) -> Result<Bytes, Closing> {
+        let mut frame = BytesMut::new();
+        while frame.len() < size {
+            if frame.len() == frame.capacity() {
+                let start = if frame.is_empty() { &self.buffer } else { &frame };
+                let capacity =
+                    size.min((GROWTH * (start.len() + self.stream.unread_bytes())).max(PEEK_BYTES));
+                self.shard.budget.raise(charge, capacity).await;
+                frame = with_capacity(start, capacity);
+                self.buffer = BytesMut::new();
+            }
+            if !read_some(self.stream, &mut frame)? {
+                self.await_more().await?;
+            }
+            self.pacer.pace().await;
+        }
+        Ok(frame.freeze())
+    }
+
+    async fn await_more(&mut self) -> Result<(), Closing> {
+        unless_stalled(self.shard, self.stream.readable()).await?;
+        self.pacer.restart();
+        Ok(())
+    }
+}
+
+/// A copy of `start` with room for exactly `capacity` bytes, so that a read stops there.
+fn with_capacity(start: &[u8], capacity: usize) -> BytesMut {
+    let mut buffer = BytesMut::with_capacity(capacity);
+    buffer.extend_from_slice(start);
+    buffer
+}
+
+/// Whether anything had arrived.
+fn read_some(stream: &Stream, buffer: &mut BytesMut) -> Result<bool, Closing> {
+    match stream.try_read(buffer)? {
+        Some(0) => Err(Closing::ByPeer),
+        read => Ok(read.is_some()),
+    }
+}

@@ -1,0 +1,198 @@
+//! The broker as a whole: starting its shards, watching over them, and stopping them.
+
+mod acceptor;
+mod connection;
+mod frames;
+mod lead;
+mod patience;
+mod placement;
+#[cfg(test)]
+mod tests;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use crate::config::{BrokerConfig, HostPort};
+use crate::io::host::{self, DirLock};
+use crate::io::{BoundSocket, FileError, RuntimeError, ShardThread, ThreadOptions, oneshot};
+use crate::shard::{self, LEAD, OpenError, Setup, Shard};
+use crate::types::ShardId;
+
+const WATCHDOG_PERIOD: Duration = Duration::from_secs(1);
+/// After a failure, how many periods the other shards get to stop in good order.
+const GRACE_PERIODS: u32 = 10;
+/// A few from each shard. Later ones would only repeat the first failure.
+const MAX_EVENTS: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error("cannot listen on {0}: {1}. Choose another address with --listen")]
+    Listen(HostPort, std::io::Error),
+    #[error("the data directory {} is already in use by another broker. Stop it, or choose another --data-dir", .0.display())]
+    DirInUse(PathBuf),
+    #[error("{0}. Check the directory and its permissions, or choose another --data-dir")]
+    Dir(#[from] FileError),
+    #[error("cpus names CPU {0}, which this process may not use. Allowed are {1:?}")]
+    Cpu(usize, Vec<usize>),
+    #[error(transparent)]
+    Runtime(#[from] RuntimeError),
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl ServerError {
+    /// Whether a setting is at fault, and not the host or the disk.
+    pub fn is_bad_setting(&self) -> bool {
+        matches!(self, Self::Cpu(..) | Self::Open(OpenError::WrongNode { .. } | OpenError::KafkaDirectory(_)))
+    }
+}
+
+enum Event {
+    Ready,
+    StopRequested,
+    Stopped,
+    Failed(ServerError),
+}
+
+/// Tells the supervising thread what happened, from any thread and without waiting.
+#[derive(Clone)]
+pub struct Reporter(mpsc::SyncSender<Event>);
+
+impl Reporter {
+    pub fn request_stop(&self) {
+        self.report(Event::StopRequested);
+    }
+
+    fn report(&self, event: Event) {
+        // It fails only when the supervisor has more than enough to act on, or is gone.
+        let _ = self.0.try_send(event);
+    }
+}
+
+/// A broker that holds its port and its data directory, and has not started yet.
+pub struct Broker {
+    config: BrokerConfig,
+    socket: BoundSocket,
+    address: SocketAddr,
+    lock: DirLock,
+    options: ThreadOptions,
+    reporter: Reporter,
+    events: mpsc::Receiver<Event>,
+}
+
+impl Broker {
+    pub fn claim(config: BrokerConfig) -> Result<Self, ServerError> {
+        let bound = BoundSocket::bind(&config.listen.host, config.listen.port)
+            .and_then(|socket| Ok((socket.address()?, socket)));
+        let (address, socket) = bound.map_err(|error| ServerError::Listen(config.listen.clone(), error))?;
+        let lock = host::lock_dir(&config.data_dir)?
+            .ok_or_else(|| ServerError::DirInUse(config.data_dir.clone()))?;
+        if !lock.direct_io {
+            tracing::warn!(
+                "{} refuses O_DIRECT; using buffered files, with the same durability",
+                config.data_dir.display()
+            );
+        }
+        let options = lock.thread_options();
+        let (reporter, events) = mpsc::sync_channel(MAX_EVENTS);
+        Ok(Self { config, socket, address, lock, options, reporter: Reporter(reporter), events })
+    }
+
+    pub fn reporter(&self) -> Reporter {
+        self.reporter.clone()
+    }
+
+    /// Serves until a stop is requested or something fails for good. `on_ready` gets the bound
+    /// address and the number of shards.
+    pub fn run(self, on_ready: impl FnOnce(SocketAddr, usize)) -> Result<(), ServerError> {
+        let Self { config, socket, address, lock, options, reporter, events } = self;
+        let cpus = placement::cpus_of_shards(&config, &host::allowed_cpus(), host::usable_cpu_count())?;
+        let (addresses, mailboxes): (Vec<_>, Vec<_>) = cpus.iter().map(|_| shard::mailbox()).unzip();
+        let failures = reporter.clone();
+        let setup = Setup {
+            config: Arc::new(config),
+            addresses,
+            // The other half is for sockets.
+            open_files: host::raise_open_file_limit() / 2,
+            fail: Arc::new(move |cause| failures.report(Event::Failed(ServerError::Failed(cause)))),
+        };
+        let (stop, stopped) = oneshot::channel();
+        let mut lead = Some(lead::Lead { socket, stop: stopped, reporter: reporter.clone() });
+        let (mut threads, mut leashes) = (Vec::new(), Vec::new());
+        for (index, (&cpu, mailbox)) in cpus.iter().zip(mailboxes).enumerate() {
+            let (id, setup, failures) = (ShardId(index), setup.clone(), reporter.clone());
+            let (leash, released) = oneshot::channel::<()>();
+            let lead = lead.take_if(|_| id == LEAD);
+            let main = async move |io| {
+                let shard = Shard::start(id, io, setup, mailbox);
+                lead.into_iter().for_each(|lead| shard.io.spawn("lead", lead.run(shard.clone())));
+                let _ = released.await;
+            };
+            let on_failure = move |error: RuntimeError| failures.report(Event::Failed(error.into()));
+            let options = ThreadOptions { cpu, ..options.clone() };
+            threads.push(ShardThread::spawn(format!("shard-{id}"), options, on_failure, main)?);
+            leashes.push(leash);
+        }
+        let (result, has_stopped) = supervise(&events, &threads, stop, || on_ready(address, cpus.len()));
+        drop(leashes);
+        if has_stopped {
+            threads.into_iter().for_each(ShardThread::join);
+        } else {
+            // A stuck shard may still be writing, so nobody else may have the directory.
+            std::mem::forget(lock);
+        }
+        result
+    }
+}
+
+/// Returns the first failure, and whether the shards came to rest.
+fn supervise(
+    events: &mpsc::Receiver<Event>,
+    threads: &[ShardThread],
+    stop: oneshot::Sender<()>,
+    on_ready: impl FnOnce(),
+) -> (Result<(), ServerError>, bool) {
+    let (mut stop, mut on_ready, mut result) = (Some(stop), Some(on_ready), Ok(()));
+    let (mut beats, mut grace_periods) = (vec![None; threads.len()], GRACE_PERIODS);
+    loop {
+        match events.recv_timeout(WATCHDOG_PERIOD) {
+            Ok(Event::Ready) => {
+                on_ready.take().filter(|_| result.is_ok()).into_iter().for_each(|on_ready| on_ready())
+            }
+            Ok(Event::StopRequested) => drop(stop.take()),
+            Ok(Event::Stopped) => return (result, true),
+            Ok(Event::Failed(error)) => {
+                result = result.and(Err(error));
+                drop(stop.take());
+                // No request was taken, so there is nothing to finish.
+                if on_ready.is_some() {
+                    return (result, false);
+                }
+            }
+            Err(_) if result.is_err() && grace_periods == 0 => return (result, false),
+            Err(_) if result.is_err() => grace_periods -= 1,
+            Err(_) => {
+                result = watch(threads, &mut beats);
+                stop.take_if(|_| result.is_err());
+            }
+        }
+    }
+}
+
+/// Wakes every shard, and reports those that did not answer the last time.
+fn watch(threads: &[ShardThread], beats: &mut [Option<u64>]) -> Result<(), ServerError> {
+    for (shard, (thread, last)) in threads.iter().zip(beats).enumerate() {
+        if thread.is_finished() {
+            return Err(ServerError::Failed(format!("shard {shard} has died")));
+        }
+        let now = thread.prod();
+        if last.replace(now) == Some(now) {
+            tracing::warn!("shard {shard} has stalled for {WATCHDOG_PERIOD:?}");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,186 @@
+//! Incremental fetch sessions (KIP-227): a client names its partitions once, then only what changes.
+//!
+//! A session lives on the shard that opened it, which its id tells. It is only a cache: a client whose
+//! session is refused or lost sends full fetches.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kafka_protocol::protocol::StrBytes;
+
+use super::TopicRef;
+use crate::io::Instant;
+use crate::types::{ErrorCode, LeaderEpoch, Offset, ShardId};
+
+const NO_SESSION: i32 = 0;
+const OPEN_EPOCH: i32 = 0;
+const CLOSE_EPOCH: i32 = -1;
+/// A session that was used more recently than this is not evicted.
+const PROTECTED_FOR: Duration = Duration::from_secs(120);
+const ENTRY_BYTES: usize = 192;
+
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub topic: TopicRef,
+    pub index: i32,
+    pub offset: Offset,
+    pub max_bytes: usize,
+    pub leader_epoch: LeaderEpoch,
+}
+
+/// What a reply says of a partition, apart from its records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+}
+
+pub struct SessionRequest {
+    pub id: i32,
+    pub epoch: i32,
+    pub uses_topic_ids: bool,
+    pub wanted: Vec<Wanted>,
+    pub forgotten: Vec<(TopicRef, i32)>,
+}
+
+pub struct FetchSessions {
+    shard: ShardId,
+    shard_count: usize,
+    slots: usize,
+    capacity_bytes: usize,
+    used_bytes: usize,
+    sessions: BTreeMap<i32, Session>,
+}
+
+#[derive(Default)]
+struct Session {
+    next_epoch: i32,
+    uses_topic_ids: bool,
+    used: Option<Instant>,
+    entries: BTreeMap<(TopicRef, i32), Entry>,
+    next_rank: u64,
+    size_bytes: usize,
+}
+
+struct Entry {
+    wanted: Wanted,
+    /// Lower ranks are served first.
+    rank: u64,
+    /// What the client was last told, unless that was an error.
+    told: Option<Position>,
+}
+
+fn entry_bytes(topic: &TopicRef) -> usize {
+    ENTRY_BYTES + if let TopicRef::Name(name) = topic { name.len() } else { 0 }
+}
+
+impl Session {
+    fn update(&mut self, wanted: Vec<Wanted>, forgotten: &[(TopicRef, i32)]) {
+        for mut wanted in wanted {
+            // A name from a request would keep its whole frame alive.
+            if let TopicRef::Name(name) = &mut wanted.topic {
+                *name = StrBytes::from_string(name.to_string());
+            }
+            let key = (wanted.topic.clone(), wanted.index);
+            if let Some(entry) = self.entries.get_mut(&key) {
+                entry.wanted = Wanted { topic: entry.wanted.topic.clone(), ..wanted };
+                continue;
+            }
+            self.size_bytes += entry_bytes(&key.0);
+            self.entries.insert(key, Entry { wanted, rank: self.next_rank, told: None });
+            self.next_rank += 1;
+        }
+        for key in forgotten {
+            self.size_bytes -= self.entries.remove(key).map_or(0, |_| entry_bytes(&key.0));
+        }
+    }
+
+    fn in_order(&self) -> Vec<Wanted> {
+        let mut entries: Vec<_> = self.entries.values().collect();
+        entries.sort_by_key(|entry| entry.rank);
+        entries.into_iter().map(|entry| entry.wanted.clone()).collect()
+    }
+}
+
+impl FetchSessions {
+    pub(super) fn new(shard: ShardId, shard_count: usize, slots: usize, capacity_bytes: usize) -> Self {
+        Self { shard, shard_count, slots, capacity_bytes, used_bytes: 0, sessions: BTreeMap::new() }
+    }
+
+    /// The shard that holds session `id`, or would open one.
+    pub fn home_of(&self, id: i32) -> ShardId {
+        if id == NO_SESSION { self.shard } else { ShardId(id.unsigned_abs() as usize % self.shard_count) }
+    }
+
+    /// Gives the reply's session id, and every partition to read, once each and in order.
+    pub fn begin(
+        &mut self,
+        request: SessionRequest,
+        now: Instant,
+        random: u32,
+    ) -> Result<(i32, Vec<Wanted>), ErrorCode> {
+        let SessionRequest { id, epoch, uses_topic_ids, wanted, forgotten } = request;
+        let is_full = matches!(epoch, OPEN_EPOCH | CLOSE_EPOCH);
+        match self.sessions.get(&id) {
+            _ if is_full => {}
+            None => return Err(ErrorCode::FetchSessionIdNotFound),
+            Some(session) if session.next_epoch != epoch => return Err(ErrorCode::InvalidFetchSessionEpoch),
+            Some(session) if session.uses_topic_ids != uses_topic_ids => {
+                return Err(ErrorCode::FetchSessionTopicIdError);
+            }
+            Some(_) => {}
+        }
+        let mut session = self.take(id).filter(|_| !is_full).unwrap_or_default();
+        session.update(wanted, if is_full { &[] } else { &forgotten });
+        let wanted = session.in_order();
+        if epoch == CLOSE_EPOCH || wanted.is_empty() {
+            return Ok((NO_SESSION, wanted));
+        }
+        if !self.make_room(session.size_bytes, now) {
+            return if is_full { Ok((NO_SESSION, wanted)) } else { Err(ErrorCode::FetchSessionIdNotFound) };
+        }
+        let id = if is_full { self.free_id(random) } else { id };
+        self.used_bytes += session.size_bytes;
+        let next_epoch = epoch.checked_add(1).unwrap_or(1);
+        self.sessions.insert(id, Session { next_epoch, uses_topic_ids, used: Some(now), ..session });
+        Ok((id, wanted))
+    }
+
+    /// Takes each partition's position (none after an error) and whether it has records, and says
+    /// whether the reply must name it. Those with records go last, so that all get their turn.
+    pub fn finish(&mut self, id: i32, results: Vec<(Wanted, Option<Position>, bool)>) -> Vec<bool> {
+        let mut session = self.sessions.get_mut(&id);
+        let is_news = |(wanted, position, has_records): (Wanted, Option<Position>, bool)| {
+            let Some(session) = &mut session else { return true };
+            let Some(entry) = session.entries.get_mut(&(wanted.topic, wanted.index)) else { return true };
+            if has_records {
+                entry.rank = session.next_rank;
+                session.next_rank += 1;
+            }
+            std::mem::replace(&mut entry.told, position) != position || position.is_none() || has_records
+        };
+        results.into_iter().map(is_news).collect()
+    }
+
+    fn take(&mut self, id: i32) -> Option<Session> {
+        self.sessions.remove(&id).inspect(|session| self.used_bytes -= session.size_bytes)
+    }
+
+    fn make_room(&mut self, bytes: usize, now: Instant) -> bool {
+        while self.sessions.len() >= self.slots || self.used_bytes + bytes > self.capacity_bytes {
+            let is_stale = |session: &Session| session.used.is_none_or(|used| now - used > PROTECTED_FOR);
+            let Some((&id, _)) = self.sessions.iter().find(|(_, session)| is_stale(session)) else {
+                return false;
+            };
+            self.take(id);
+        }
+        true
+    }
+
+    fn free_id(&self, random: u32) -> i32 {
+        let choices = i32::MAX as usize / self.shard_count - 1;
+        let ids = (random as usize..)
+            .map(|choice| ((choice % choices + 1) * self.shard_count + self.shard.0) as i32);
+        ids.into_iter().find(|id| !self.sessions.contains_key(id)).expect("there are more ids than slots")
+    }
+}

@@ -1,0 +1,108 @@
+//! A shard: one thread's partitions, its share of the memory, and its view of the metadata.
+//!
+//! Nothing in a [`Shard`] is touched by another thread. Others send it work through its mailbox.
+
+mod budget;
+mod control;
+mod fetch_sessions;
+mod folders;
+mod mailbox;
+mod opening;
+mod router;
+mod upkeep;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use budget::{Budget, Charge};
+pub use control::{Control, ControlError, OpenError};
+pub use fetch_sessions::{FetchSessions, Position, SessionRequest, Wanted};
+pub use mailbox::{Address, Mailbox, ShardGone, mailbox};
+pub use router::{Route, Router, TopicRef};
+
+use crate::config::BrokerConfig;
+use crate::io::{Flag, Io};
+use crate::log::{Log, LogError, Store, StoreLimits};
+use crate::partition::Partition;
+use crate::record::Inflater;
+use crate::types::{PartitionKey, ShardId};
+
+/// The shard that keeps the metadata log and accepts connections.
+pub const LEAD: ShardId = ShardId(0);
+const DEFAULT_MEMORY_BYTES: usize = 256 << 20;
+
+/// What every shard is told when it starts.
+#[derive(Clone)]
+pub struct Setup {
+    pub config: Arc<BrokerConfig>,
+    pub addresses: Vec<Address>,
+    /// For the whole process's logs.
+    pub open_files: usize,
+    /// Ends the process with this message.
+    pub fail: Arc<dyn Fn(String) + Send + Sync>,
+}
+
+pub struct Shard {
+    pub id: ShardId,
+    pub io: Io,
+    pub config: Arc<BrokerConfig>,
+    pub budget: Budget,
+    pub router: RefCell<Router>,
+    pub fetch_sessions: RefCell<FetchSessions>,
+    pub inflater: RefCell<Inflater>,
+    /// Set when the broker begins to stop.
+    pub stopping: Flag,
+    store: Rc<Store>,
+    partitions: RefCell<BTreeMap<PartitionKey, Rc<Partition>>>,
+    outboxes: Vec<mailbox::Outbox>,
+    /// Only the lead shard has these two.
+    control: OnceCell<futures::lock::Mutex<Control>>,
+    metadata_log: OnceCell<Rc<Log>>,
+    fail: Arc<dyn Fn(String) + Send + Sync>,
+}
+
+impl Shard {
+    pub fn start(id: ShardId, io: Io, setup: Setup, mailbox: Mailbox) -> Rc<Self> {
+        let Setup { config, addresses, open_files, fail } = setup;
+        let count = addresses.len();
+        let budget =
+            Budget::new(config.memory_limit_bytes.map_or(DEFAULT_MEMORY_BYTES, |bytes| bytes / count));
+        let limits = StoreLimits { cache_bytes: budget.cache_bytes, open_files: open_files / count };
+        let sessions =
+            FetchSessions::new(id, count, config.fetch_session_slots.div_ceil(count), budget.session_bytes);
+        let shard = Rc::new(Self {
+            id,
+            store: Store::new(io.clone(), limits),
+            io,
+            config,
+            budget,
+            router: RefCell::default(),
+            fetch_sessions: RefCell::new(sessions),
+            inflater: RefCell::default(),
+            stopping: Flag::default(),
+            partitions: RefCell::default(),
+            outboxes: addresses.into_iter().map(mailbox::Outbox::new).collect(),
+            control: OnceCell::new(),
+            metadata_log: OnceCell::new(),
+            fail,
+        });
+        shard.io.spawn("mailbox", shard.clone().serve(mailbox));
+        shard.start_upkeep();
+        shard
+    }
+
+    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
+        (0..self.outboxes.len()).map(ShardId)
+    }
+
+    /// A partition that this shard owns. A topic may be deleted while a request is on its way here.
+    pub fn partition(&self, key: PartitionKey) -> Result<Rc<Partition>, LogError> {
+        self.partitions.borrow().get(&key).cloned().ok_or(LogError::Closed)
+    }
+
+    fn all_partitions(&self) -> Vec<Rc<Partition>> {
+        self.partitions.borrow().values().cloned().collect()
+    }
+}
