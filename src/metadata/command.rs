@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::MetadataError;
 use crate::config::TopicOverrides;
-use crate::types::{NodeId, ProducerId, TopicId, TopicName};
+use crate::types::{LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
 
 /// Raise this with any change that an older broker would misread.
 const VERSION: u64 = 1;
@@ -31,6 +31,16 @@ pub enum Command {
     },
     DeleteTopic {
         id: TopicId,
+    },
+    /// Replaces all of the topic's own settings.
+    ConfigureTopic {
+        id: TopicId,
+        settings: TopicOverrides,
+    },
+    /// Gives each of the topic's partitions at least this epoch.
+    RaiseLeaderEpoch {
+        id: TopicId,
+        epoch: LeaderEpoch,
     },
     /// Every id below `next` may have been handed out.
     ReserveProducerIds {

@@ -50,6 +50,15 @@ impl Image {
             }
             Command::CreatePartitions { id, replicas } => self.create_partitions(*id, replicas),
             Command::DeleteTopic { id } => self.delete_topic(*id),
+            Command::ConfigureTopic { id, settings } => {
+                self.change_topic(*id, |topic| topic.settings.clone_from(settings))
+            }
+            Command::RaiseLeaderEpoch { id, epoch } => self.change_topic(*id, |topic| {
+                topic
+                    .partitions
+                    .iter_mut()
+                    .for_each(|each| each.leader_epoch = each.leader_epoch.max(*epoch));
+            }),
             Command::ReserveProducerIds { next } => self.reserve_producer_ids(*next),
         }
     }
@@ -131,6 +140,13 @@ impl Image {
         let mut topic = Topic::clone(self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?);
         topic.partitions.extend(new_partitions(topic.partitions.len(), replicas)?);
         self.partition_count += replicas.len();
+        self.store(topic);
+        Ok(())
+    }
+
+    fn change_topic(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) -> Result<(), MetadataError> {
+        let mut topic = Topic::clone(self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?);
+        change(&mut topic);
         self.store(topic);
         Ok(())
     }

@@ -5,7 +5,7 @@
 
 mod start;
 
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use super::router::Loads;
@@ -56,7 +56,8 @@ impl ControlError {
 }
 
 pub struct Control {
-    shard: Rc<Shard>,
+    /// Weak, since the shard owns this.
+    shard: Weak<Shard>,
     quorum: Quorum,
     loads: Loads,
     /// Ids from here up to the image's next are reserved and unused. A restart skips them.
@@ -88,8 +89,8 @@ impl Control {
         if self.quorum.image().topic(&name).is_some() {
             return Err(MetadataError::TopicExists(name).into());
         }
-        self.shard.config.topic_defaults.resolve(&settings)?;
-        let id = TopicId::from_random(self.shard.io.random());
+        self.shard().config.topic_defaults.resolve(&settings)?;
+        let id = TopicId::from_random(self.shard().io.random());
         let ignored = ignored_topic_settings(&settings);
         let command =
             Command::CreateTopic { name: name.clone(), id, replicas: self.place(partitions)?, settings };
@@ -117,6 +118,27 @@ impl Control {
         if validate_only { Ok(()) } else { self.add_partitions(&command, &image, id, owners).await }
     }
 
+    /// Changes a topic's own settings. `edit` sees them as they are now.
+    pub async fn configure_topic(
+        &mut self,
+        id: TopicId,
+        edit: impl FnOnce(&mut TopicOverrides),
+        validate_only: bool,
+    ) -> Result<(), ControlError> {
+        let route = self.route_of(id)?;
+        let mut settings = route.topic.settings.clone();
+        edit(&mut settings);
+        self.shard().config.topic_defaults.resolve(&settings)?;
+        if validate_only || settings == route.topic.settings {
+            return Ok(());
+        }
+        let ignored = ignored_topic_settings(&settings);
+        self.commit(&Command::ConfigureTopic { id, settings }).await?;
+        ignored.iter().for_each(|warning| tracing::warn!("topic {}: {warning}", route.topic.name));
+        let route = self.new_route(&self.quorum.image().clone(), id, route.owners.clone())?;
+        Ok(self.open_and_publish(vec![route]).await?)
+    }
+
     pub async fn delete_topic(&mut self, id: TopicId) -> Result<(), ControlError> {
         let route = self.route_of(id)?;
         self.commit(&Command::DeleteTopic { id }).await?;
@@ -139,18 +161,22 @@ impl Control {
         Ok(self.quorum.log().close().await.map_err(QuorumError::from)?)
     }
 
+    fn shard(&self) -> Rc<Shard> {
+        self.shard.upgrade().expect("only its shard can reach the control")
+    }
+
     fn route_of(&self, id: TopicId) -> Result<Arc<Route>, ControlError> {
-        self.shard.router.borrow().route(&TopicRef::Id(id)).map_err(|_| ControlError::UnknownTopic)
+        self.shard().router.borrow().route(&TopicRef::Id(id)).map_err(|_| ControlError::UnknownTopic)
     }
 
     /// The replicas of `count` new partitions.
     fn place(&self, count: usize) -> Result<Vec<Vec<NodeId>>, ControlError> {
         let (wanted, limit) =
-            (self.quorum.image().partition_count() + count, self.shard.config.max_partitions);
+            (self.quorum.image().partition_count() + count, self.shard().config.max_partitions);
         if wanted > limit {
             return Err(ControlError::TooManyPartitions { wanted, limit });
         }
-        Ok(vec![vec![self.shard.router.borrow().node_id()]; count])
+        Ok(vec![vec![self.shard().router.borrow().node_id()]; count])
     }
 
     /// Gives owners to the partitions that `owners` does not cover.
@@ -161,7 +187,7 @@ impl Control {
         owners: Vec<ShardId>,
     ) -> Result<Arc<Route>, ControlError> {
         let topic = image.topic_by_id(id).ok_or(ControlError::UnknownTopic)?.clone();
-        let config = self.shard.config.topic_defaults.resolve(&topic.settings)?;
+        let config = self.shard().config.topic_defaults.resolve(&topic.settings)?;
         Ok(Arc::new(Route { owners: self.loads.assign(owners, topic.partitions.len()), topic, config }))
     }
 
@@ -172,7 +198,7 @@ impl Control {
         id: TopicId,
         owners: Vec<ShardId>,
     ) -> Result<(), ControlError> {
-        let (shard, first) = (self.shard.clone(), owners.len());
+        let (shard, first) = (self.shard(), owners.len());
         let route = self.new_route(image, id, owners)?;
         let committed = async {
             let route = route.clone();
@@ -194,26 +220,26 @@ impl Control {
     async fn discard(&mut self, route: &Arc<Route>, first: usize) -> Result<(), ShardGone> {
         self.loads.release(&route.owners[first..]);
         let route = route.clone();
-        self.shard.ask_all(async move |shard| shard.delete_partitions(&route, first).await).await.map(drop)
+        self.shard().ask_all(async move |shard| shard.delete_partitions(&route, first).await).await.map(drop)
     }
 
     async fn commit(&mut self, command: &Command) -> Result<(), ControlError> {
         let committed = self.quorum.commit(command).await;
         if let Err(error) = self.quorum.log().health() {
-            (self.shard.fail)(format!("{}. Mend the disk and start again", QuorumError::from(error)));
+            (self.shard().fail)(format!("{}. Mend the disk and start again", QuorumError::from(error)));
         }
         Ok(committed?)
     }
 
     async fn open_and_publish(&self, routes: Vec<Arc<Route>>) -> Result<(), ShardGone> {
         let to_open = routes.clone();
-        self.shard.ask_all(async move |shard| shard.open_partitions(&to_open).await).await?;
+        self.shard().ask_all(async move |shard| shard.open_partitions(&to_open).await).await?;
         self.publish(routes).await
     }
 
     async fn publish(&self, changed: Vec<Arc<Route>>) -> Result<(), ShardGone> {
         let image = self.quorum.image().clone();
-        self.shard
+        self.shard()
             .ask_all(async move |shard| shard.router.borrow_mut().update(image, &changed))
             .await
             .map(drop)

@@ -48,7 +48,7 @@ impl Control {
         shard.metadata_log.get_or_init(|| quorum.log().clone());
         let loads = Loads::new(shard.shard_ids().count());
         let mut control =
-            Self { shard: shard.clone(), quorum, loads, next_producer_id: image.next_producer_id() };
+            Self { shard: Rc::downgrade(shard), quorum, loads, next_producer_id: image.next_producer_id() };
         let routes = image
             .topics()
             .map(|topic| control.new_route(&image, topic.id, Vec::new()))
