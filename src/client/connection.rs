@@ -16,6 +16,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, Respon
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange};
 
 use super::ClientError;
+use crate::wire;
 
 const CLIENT_ID: &str = "ringlane";
 const SIZE_BYTES: usize = 4;
@@ -207,6 +208,8 @@ impl Receiver {
                 header.correlation_id, pending.correlation_id
             )));
         }
+        wire::check_reply(R::KEY, pending.version, &frame)
+            .map_err(|error| self.peer.protocol_error(error))?;
         R::Response::decode(&mut frame, pending.version).map_err(malformed)
     }
 
@@ -301,6 +304,19 @@ mod tests {
             });
             assert!(error.contains(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn a_reply_that_announces_billions_of_elements_is_an_error() {
+        let error = failure_of_metadata_call(|broker| {
+            let id = broker.read::<MetadataRequest>().0.correlation_id.to_be_bytes();
+            let (no_tags, throttle_time, count) = ([0], [0; 4], [0xff, 0xff, 0xff, 0xff, 0x0f]);
+            broker
+                .socket
+                .write_all(&[&[0, 0, 0, 14][..], &id, &no_tags, &throttle_time, &count].concat())
+                .unwrap();
+        });
+        assert!(error.contains("reply is malformed: brokers runs past the end"), "{error}");
     }
 
     #[test]

@@ -19,6 +19,8 @@ pub enum WireError {
     ApiVersionsTooNew { correlation_id: i32 },
     #[error("a {api:?} v{version} request is malformed: {field} {fault}")]
     Malformed { api: ApiKey, version: i16, field: &'static str, fault: Fault },
+    #[error("a {api:?} v{version} reply is malformed: {field} {fault}")]
+    MalformedReply { api: ApiKey, version: i16, field: &'static str, fault: Fault },
     #[error("a {api:?} v{version} request cannot be decoded: {cause}")]
     Decode { api: ApiKey, version: i16, cause: String },
     #[error("a {api:?} v{version} reply cannot be encoded: {cause}")]
@@ -27,7 +29,7 @@ pub enum WireError {
     ReplyTooLarge(usize),
 }
 
-/// What is wrong with one field of a request.
+/// What is wrong with one field of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
     #[error("runs past the end")]

@@ -1,4 +1,4 @@
-//! The length guard: walks a request by its layout, and allocates nothing.
+//! The length guard: walks a message by its layout, and allocates nothing.
 //!
 //! After a walk, every array holds as many elements as it announces, and their total is bounded.
 
@@ -20,6 +20,7 @@ pub struct Guard<'a> {
     flexible: bool,
     rest: &'a [u8],
     element_count: usize,
+    max_elements: usize,
     /// Where the walk is, for the error message.
     field: &'static str,
 }
@@ -28,7 +29,26 @@ impl<'a> Guard<'a> {
     /// `rest` is the frame from the client id on.
     pub fn new(api: ApiKey, version: i16, rest: &'a [u8]) -> Self {
         let flexible = api.request_header_version(version) >= 2;
-        Self { api, version, flexible, rest, element_count: 0, field: "client_id" }
+        Self {
+            api,
+            version,
+            flexible,
+            rest,
+            element_count: 0,
+            max_elements: MAX_ELEMENTS,
+            field: "client_id",
+        }
+    }
+
+    /// Walks a reply's body. It may hold any number of elements, since the client chose what to ask.
+    pub fn reply(api: ApiKey, version: i16, body: &'a [u8], layout: &[Field]) -> Result<(), WireError> {
+        let mut guard = Self { max_elements: usize::MAX, ..Self::new(api, version, body) };
+        guard.fields(layout).map_err(|fault| WireError::MalformedReply {
+            api,
+            version,
+            field: guard.field,
+            fault,
+        })
     }
 
     pub fn unread_bytes(&self) -> usize {
@@ -126,7 +146,7 @@ impl<'a> Guard<'a> {
             return Err(Fault::Cut);
         }
         self.element_count += count;
-        if self.element_count > MAX_ELEMENTS { Err(Fault::TooManyElements) } else { Ok(()) }
+        if self.element_count > self.max_elements { Err(Fault::TooManyElements) } else { Ok(()) }
     }
 
     /// Null counts as empty. Whether it is allowed is left to the decoder.

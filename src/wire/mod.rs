@@ -9,6 +9,7 @@ mod fetch;
 mod frame;
 mod guard;
 mod layout;
+mod reply;
 mod request;
 
 #[cfg(test)]
@@ -19,4 +20,5 @@ pub use error::WireError;
 pub use fetch::{FetchReply, FetchedPartition, FetchedTopic, encode_fetch};
 pub use frame::{Frame, encode_response};
 pub use guard::MAX_ELEMENTS;
+pub use reply::check_reply;
 pub use request::{Request, RequestHead, parse_request};

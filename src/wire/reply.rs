@@ -1,0 +1,139 @@
+//! The layouts of the replies that the client reads, so that they pass the guard as requests do.
+
+use kafka_protocol::messages::ApiKey;
+
+use super::WireError;
+use super::guard::Guard;
+use super::layout::{BOOL, BYTES, Field, INT8, INT16, INT32, INT64, Kind, STRING, UUID, field, structs};
+
+const LEADER: Kind = Kind::Struct(&[field("leader_id", INT32), field("leader_epoch", INT32)]);
+const ENDPOINTS: &[Field] =
+    &[field("node_id", INT32), field("host", STRING), field("port", INT32), field("rack", STRING)];
+
+#[rustfmt::skip]
+const REPLIES: &[(ApiKey, &[Field])] = &[
+    (ApiKey::Produce, &[
+        structs("responses", &[
+            field("name", STRING).until(12),
+            field("topic_id", UUID).since(13),
+            structs("partition_responses", &[
+                field("index", INT32),
+                field("error_code", INT16),
+                field("base_offset", INT64),
+                field("log_append_time_ms", INT64),
+                field("log_start_offset", INT64).since(5),
+                structs("record_errors", &[field("batch_index", INT32), field("message", STRING)]).since(8),
+                field("error_message", STRING).since(8),
+                field("current_leader", LEADER).since(10).tagged(0),
+            ]),
+        ]),
+        field("throttle_time_ms", INT32),
+        structs("node_endpoints", ENDPOINTS).since(10).tagged(0),
+    ]),
+    (ApiKey::Fetch, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16).since(7),
+        field("session_id", INT32).since(7),
+        structs("responses", &[
+            field("topic", STRING).until(12),
+            field("topic_id", UUID).since(13),
+            structs("partitions", &[
+                field("partition_index", INT32),
+                field("error_code", INT16),
+                field("high_watermark", INT64),
+                field("last_stable_offset", INT64),
+                field("log_start_offset", INT64).since(5),
+                structs("aborted_transactions", &[field("producer_id", INT64), field("first_offset", INT64)]),
+                field("preferred_read_replica", INT32).since(11),
+                field("records", BYTES),
+                field("diverging_epoch", Kind::Struct(&[field("epoch", INT32), field("end_offset", INT64)])).tagged(0),
+                field("current_leader", LEADER).tagged(1),
+                field("snapshot_id", Kind::Struct(&[field("end_offset", INT64), field("epoch", INT32)])).tagged(2),
+            ]),
+        ]),
+        structs("node_endpoints", ENDPOINTS).since(16).tagged(0),
+    ]),
+    (ApiKey::ListOffsets, &[
+        field("throttle_time_ms", INT32).since(2),
+        structs("topics", &[
+            field("name", STRING),
+            structs("partitions", &[
+                field("partition_index", INT32),
+                field("error_code", INT16),
+                field("timestamp", INT64),
+                field("offset", INT64),
+                field("leader_epoch", INT32).since(4),
+            ]),
+        ]),
+    ]),
+    (ApiKey::Metadata, &[
+        field("throttle_time_ms", INT32).since(3),
+        structs("brokers", &[
+            field("node_id", INT32),
+            field("host", STRING),
+            field("port", INT32),
+            field("rack", STRING).since(1),
+        ]),
+        field("cluster_id", STRING).since(2),
+        field("controller_id", INT32).since(1),
+        structs("topics", &[
+            field("error_code", INT16),
+            field("name", STRING),
+            field("topic_id", UUID).since(10),
+            field("is_internal", BOOL).since(1),
+            structs("partitions", &[
+                field("error_code", INT16),
+                field("partition_index", INT32),
+                field("leader_id", INT32),
+                field("leader_epoch", INT32).since(7),
+                field("replica_nodes", Kind::Array(&INT32)),
+                field("isr_nodes", Kind::Array(&INT32)),
+                field("offline_replicas", Kind::Array(&INT32)).since(5),
+            ]),
+            field("topic_authorized_operations", INT32).since(8),
+        ]),
+        field("cluster_authorized_operations", INT32).since(8).until(10),
+        field("error_code", INT16).since(13),
+    ]),
+    (ApiKey::ApiVersions, &[
+        field("error_code", INT16),
+        structs("api_keys", &[field("api_key", INT16), field("min_version", INT16), field("max_version", INT16)]),
+        field("throttle_time_ms", INT32).since(1),
+        structs("supported_features", &[field("name", STRING), field("min", INT16), field("max", INT16)]).tagged(0),
+        field("finalized_features_epoch", INT64).tagged(1),
+        structs("finalized_features", &[field("name", STRING), field("max", INT16), field("min", INT16)]).tagged(2),
+        field("zk_migration_ready", BOOL).tagged(3),
+    ]),
+    (ApiKey::CreateTopics, &[
+        field("throttle_time_ms", INT32),
+        structs("topics", &[
+            field("name", STRING),
+            field("topic_id", UUID).since(7),
+            field("error_code", INT16),
+            field("error_message", STRING),
+            field("num_partitions", INT32).since(5),
+            field("replication_factor", INT16).since(5),
+            structs("configs", &[
+                field("name", STRING),
+                field("value", STRING),
+                field("read_only", BOOL),
+                field("config_source", INT8),
+                field("is_sensitive", BOOL),
+            ]).since(5),
+            field("topic_config_error_code", INT16).tagged(0),
+        ]),
+    ]),
+    (ApiKey::InitProducerId, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16),
+        field("producer_id", INT64),
+        field("producer_epoch", INT16),
+    ]),
+];
+
+/// After this, decoding `body` allocates only for elements that are there. An API without a layout is refused.
+pub fn check_reply(key: i16, version: i16, body: &[u8]) -> Result<(), WireError> {
+    let api = ApiKey::try_from(key).map_err(|()| WireError::UnknownApi(key))?;
+    let (_, layout) = REPLIES.iter().find(|(known, _)| *known == api).ok_or(WireError::UnservedApi(api))?;
+    Guard::reply(api, version, body, layout)
+}

@@ -1,0 +1,71 @@
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Encodable, Request};
+
+use crate::wire::check_reply;
+
+fn one<T: Default>() -> Vec<T> {
+    vec![T::default()]
+}
+
+/// The guard needs every byte of the reply, and no more, at each version.
+fn assert_in_step<R: Request>(fill: impl Fn(&mut R::Response, i16))
+where
+    R::Response: Default,
+{
+    for version in R::VERSIONS.min..=R::VERSIONS.max {
+        let (mut reply, mut body) = (R::Response::default(), Vec::new());
+        fill(&mut reply, version);
+        reply.encode(&mut body, version).unwrap();
+        assert_eq!(check_reply(R::KEY, version, &body), Ok(()));
+        for length in 0..body.len() {
+            assert!(check_reply(R::KEY, version, &body[..length]).is_err(), "API {} v{version}", R::KEY);
+        }
+    }
+}
+
+#[test]
+fn the_guard_ends_exactly_at_the_end_of_every_reply() {
+    assert_in_step::<ProduceRequest>(|reply, version| {
+        let mut partition = produce_response::PartitionProduceResponse::default();
+        partition.record_errors = one();
+        if version >= 10 {
+            partition.current_leader.leader_epoch = 1;
+            reply.node_endpoints = one();
+        }
+        reply.responses = one();
+        reply.responses[0].partition_responses.push(partition);
+    });
+    assert_in_step::<FetchRequest>(|reply, version| {
+        let mut partition = fetch_response::PartitionData::default().with_records(Some("batch".into()));
+        partition.aborted_transactions = Some(one());
+        if version >= 12 {
+            partition.diverging_epoch.epoch = 1;
+            partition.current_leader.leader_epoch = 1;
+            partition.snapshot_id.epoch = 1;
+        }
+        if version >= 16 {
+            reply.node_endpoints = one();
+        }
+        reply.responses = one();
+        reply.responses[0].partitions.push(partition);
+    });
+    assert_in_step::<ListOffsetsRequest>(|reply, _| {
+        reply.topics = one();
+        reply.topics[0].partitions = one();
+    });
+    assert_in_step::<MetadataRequest>(|reply, _| {
+        (reply.brokers, reply.topics) = (one(), one());
+        reply.topics[0].partitions = one();
+        let partition = &mut reply.topics[0].partitions[0];
+        (partition.replica_nodes, partition.isr_nodes, partition.offline_replicas) = (one(), one(), one());
+    });
+    assert_in_step::<ApiVersionsRequest>(|reply, _| {
+        (reply.api_keys, reply.supported_features, reply.finalized_features) = (one(), one(), one());
+        (reply.finalized_features_epoch, reply.zk_migration_ready) = (1, true);
+    });
+    assert_in_step::<CreateTopicsRequest>(|reply, _| {
+        reply.topics = one();
+        (reply.topics[0].configs, reply.topics[0].topic_config_error_code) = (Some(one()), 1);
+    });
+    assert_in_step::<InitProducerIdRequest>(|_, _| ());
+}
