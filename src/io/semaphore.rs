@@ -35,6 +35,10 @@ impl Semaphore {
         self.0.borrow().capacity
     }
 
+    pub fn is_used_up(&self) -> bool {
+        self.0.borrow().taken >= self.capacity()
+    }
+
     pub fn has_waiters(&self) -> bool {
         !self.0.borrow().queue.is_empty()
     }

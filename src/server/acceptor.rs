@@ -18,6 +18,8 @@ pub struct Acceptor {
     shard: Rc<Shard>,
     listener: Listener,
     port: u16,
+    /// The descriptors that connections may take, so that the logs can always open their files.
+    max_sockets: usize,
     /// For each shard, a token of which each of its connections holds a clone.
     tokens: Vec<Arc<()>>,
 }
@@ -27,23 +29,24 @@ fn holders(token: &Arc<()>) -> usize {
 }
 
 impl Acceptor {
-    pub fn new(shard: &Rc<Shard>, socket: BoundSocket) -> io::Result<Self> {
+    pub fn new(shard: &Rc<Shard>, socket: BoundSocket, max_sockets: usize) -> io::Result<Self> {
         let (port, tokens) = (socket.address()?.port(), shard.shard_ids().map(|_| Arc::new(())).collect());
-        Ok(Self { shard: shard.clone(), listener: shard.io.listen(socket)?, port, tokens })
+        Ok(Self { shard: shard.clone(), listener: shard.io.listen(socket)?, port, max_sockets, tokens })
     }
 
     pub async fn accept_for_ever(&self) {
         let (mut errors, mut refusals, mut pacer) = (0_u64, 0_u64, self.shard.io.pacer());
+        let (limit, cause) = match self.shard.config.max_connections {
+            limit if limit <= self.max_sockets => (limit, "max.connections"),
+            _ => (self.max_sockets, "the limit on open files (ulimit -n)"),
+        };
         loop {
             // Only the first, second, fourth and so on are logged, so that a flood stays readable.
             match self.listener.accept().await {
-                Ok(_)
-                    if self.tokens.iter().map(holders).sum::<usize>()
-                        >= self.shard.config.max_connections =>
-                {
+                Ok(_) if self.tokens.iter().map(holders).sum::<usize>() >= limit => {
                     refusals += 1;
                     if refusals.is_power_of_two() {
-                        tracing::warn!("max.connections is reached ({refusals} refused so far)");
+                        tracing::warn!("{cause} allows only {limit} connections ({refusals} refused so far)");
                     }
                 }
                 Ok(accepted) => self.hand_over(accepted).await,

@@ -16,7 +16,7 @@ use futures::FutureExt;
 use futures::future::{Either, select};
 
 use super::frames::Frames;
-use super::patience::unless_stalled;
+use super::patience::Patience;
 use crate::api::{self, Answer, ApiError, Context, Reply};
 use crate::config::HostPort;
 use crate::io::{Accepted, Flag, Permit, Semaphore, Signal, Stream, contain_panic, oneshot};
@@ -43,6 +43,10 @@ pub enum Closing {
     Socket(#[from] std::io::Error),
     #[error("it held memory and made no progress for {0:?} (connections.max.stall.ms)")]
     Stalled(Duration),
+    #[error("it made no progress for {0:?} while other clients, or a stop, waited for it")]
+    InTheWay(Duration),
+    #[error("it was so slow that other clients, or a stop, waited {0:?} for it (connections.max.stall.ms)")]
+    TooSlow(Duration),
     #[error(
         "a frame announces {announced} bytes, and socket.request.max.bytes is {limit}: is this a Kafka client, and without TLS?"
     )]
@@ -53,15 +57,47 @@ pub enum Closing {
     Panic(String),
 }
 
+impl Closing {
+    /// Whether the client may still take the replies that the kernel holds.
+    fn is_worth_lingering(&self) -> bool {
+        !matches!(
+            self,
+            Self::ByPeer | Self::Socket(_) | Self::Stalled(_) | Self::InTheWay(_) | Self::TooSlow(_)
+        )
+    }
+}
+
 type Outcome = Result<Option<Answer>, Closing>;
+
+/// A request's turn among the replies.
+struct Turn {
+    done: oneshot::Sender<(Outcome, Permit)>,
+    place: Permit,
+    /// Where a reply is charged while it is behind a waiting fetch, which needs the replies' memory to finish.
+    parking: Option<Semaphore>,
+}
+
+impl Turn {
+    fn settle(mut self, mut outcome: Outcome) {
+        if let Ok(Some(answer)) = &mut outcome {
+            self.place.resize(1 + answer.frame.size_bytes() / PLACE_BYTES);
+            if let Some(parking) = self.parking {
+                answer.permit = parking.overdraw(answer.permit.units());
+            }
+        }
+        drop(self.done.send((outcome, self.place)));
+    }
+}
 
 struct Connection {
     ctx: Rc<Context>,
     stream: Stream,
     window: Semaphore,
     /// In the order of their requests, each with its place in the window.
-    outcomes: RefCell<VecDeque<(oneshot::Receiver<Outcome>, Permit)>>,
+    outcomes: RefCell<VecDeque<oneshot::Receiver<(Outcome, Permit)>>>,
     unanswered: Cell<usize>,
+    /// Set by a request that waits for as long as its client likes, until all are answered.
+    is_polling: Cell<bool>,
     progress: Signal,
 }
 
@@ -75,6 +111,7 @@ pub async fn serve(shard: Rc<Shard>, accepted: Accepted, port: u16) {
             window: Semaphore::new(MAX_UNANSWERED),
             outcomes: RefCell::default(),
             unanswered: Cell::new(0),
+            is_polling: Cell::new(false),
             progress: Signal::default(),
         };
         Ok(connection.run().await)
@@ -94,21 +131,28 @@ fn advertised(shard: &Shard, accepted: &Accepted, port: u16) -> HostPort {
 
 impl Connection {
     async fn run(&self) -> Closing {
-        let (mut reading, mut writing) = (pin!(self.read_requests()), pin!(self.write_replies()));
-        let reason = match select(&mut reading, &mut writing).await {
-            Either::Left((reason, _)) => {
+        let reason = self.converse().await;
+        self.ctx.closing.set();
+        if reason.is_worth_lingering() {
+            self.stream.finish();
+            self.ctx.shard.io.timeout(LINGER, self.discard_input()).await;
+        }
+        reason
+    }
+
+    async fn converse(&self) -> Closing {
+        match select(pin!(self.read_requests()), pin!(self.write_replies())).await {
+            Either::Left((reason, writing)) => {
                 self.ctx.closing.set();
                 self.progress.raise();
                 writing.await.err().unwrap_or(reason)
             }
             Either::Right((written, _)) => written.err().unwrap_or(Closing::ByPeer),
-        };
-        self.ctx.closing.set();
-        if !matches!(reason, Closing::ByPeer | Closing::Socket(_) | Closing::Stalled(_)) {
-            self.stream.finish();
-            self.ctx.shard.io.timeout(LINGER, self.discard_input()).await;
         }
-        reason
+    }
+
+    async fn all_answered(&self) {
+        self.progress.until(|| self.unanswered.get() == 0).await;
     }
 
     async fn read_requests(&self) -> Closing {
@@ -133,17 +177,24 @@ impl Connection {
     async fn next_frame(&self, frames: &mut Frames<'_>) -> Result<(Bytes, Charge, Permit), Closing> {
         let shard = &self.ctx.shard;
         let place = self.window.acquire(1).await;
-        let idle = Duration::from_millis(shard.config.connections_max_idle_ms);
-        while shard.io.timeout(idle, frames.begun()).await.transpose()?.is_none() {
-            if self.unanswered.get() == 0 {
-                return Err(Closing::Idle);
-            }
+        let idle = async {
+            self.all_answered().await;
+            shard.io.sleep(Duration::from_millis(shard.config.connections_max_idle_ms)).await;
+        };
+        match select(pin!(frames.begun()), pin!(idle)).await {
+            Either::Left((begun, _)) => begun?,
+            Either::Right(_) => return Err(Closing::Idle),
+        }
+        // Nothing could make this client give back what its reply would take.
+        if self.is_polling.get() && shard.budget.requests.is_used_up() {
+            self.all_answered().await;
         }
         let (frame, charge) = frames.finish(self.unanswered.get() == 0).await?;
         Ok((frame, charge, place))
     }
 
-    async fn handle(&self, frame: Bytes, mut charge: Charge, mut place: Permit) -> Result<(), Closing> {
+    async fn handle(&self, frame: Bytes, mut charge: Charge, place: Permit) -> Result<(), Closing> {
+        let mut may_wait_long = false;
         let reply = match wire::parse_request(frame) {
             Err(WireError::ApiVersionsTooNew { correlation_id }) => {
                 Reply::Now(api::api_versions_too_new(&self.ctx, correlation_id)?)
@@ -152,30 +203,33 @@ impl Connection {
             Ok(request) => {
                 charge.permit.resize(charge.permit.units() + request.element_count * ELEMENT_BYTES);
                 let api = request.head.api;
-                if api::waits_for_earlier_writes(api) {
-                    self.progress.until(|| self.unanswered.get() == 0).await;
-                }
-                if api::may_wait_long(api) {
+                may_wait_long = api::may_wait_long(api);
+                if may_wait_long || self.is_polling.get() && api::waits_for_earlier_writes(api) {
                     // Or a few waiting consumers could keep all producers out.
                     charge.end_overdraft();
+                }
+                if api::waits_for_earlier_writes(api) {
+                    self.all_answered().await;
                 }
                 api::dispatch(&self.ctx, request).await?
             }
         };
         let (done, outcome) = oneshot::channel();
+        let parking = self.is_polling.get().then(|| self.ctx.shard.budget.requests.clone());
+        let turn = Turn { done, place, parking };
+        if may_wait_long && matches!(reply, Reply::Later(_)) {
+            self.is_polling.set(true);
+        }
         match reply {
-            Reply::Now(answer) => {
-                place.resize(1 + answer.frame.size_bytes() / PLACE_BYTES);
-                drop(done.send(Ok(Some(answer))));
-            }
+            Reply::Now(answer) => turn.settle(Ok(Some(answer))),
             // Its own task, so that its memory is freed when the disk is done, whatever the client does.
             Reply::Later(answer) => self.ctx.shard.io.spawn("reply", async move {
                 let answer = contain_panic(answer).await.map_err(Closing::Panic);
                 drop(charge);
-                drop(done.send(answer.and_then(|answer| Ok(answer?))));
+                turn.settle(answer.and_then(|answer| Ok(answer?)));
             }),
         }
-        self.outcomes.borrow_mut().push_back((outcome, place));
+        self.outcomes.borrow_mut().push_back(outcome);
         self.unanswered.set(self.unanswered.get() + 1);
         self.progress.raise();
         Ok(())
@@ -208,6 +262,7 @@ impl Connection {
             self.write_all(chunks).await?;
             failure?;
             self.unanswered.set(self.unanswered.get() - held.len());
+            self.is_polling.set(self.is_polling.get() && self.unanswered.get() > 0);
             self.progress.raise();
         }
     }
@@ -216,21 +271,24 @@ impl Connection {
     async fn next_outcome(&self) -> (Outcome, Permit) {
         poll_fn(|cx| {
             let mut outcomes = self.outcomes.borrow_mut();
-            let Some(Poll::Ready(outcome)) = outcomes.front_mut().map(|(outcome, _)| outcome.poll_unpin(cx))
+            let Some(Poll::Ready(outcome)) = outcomes.front_mut().map(|outcome| outcome.poll_unpin(cx))
             else {
                 return Poll::Pending;
             };
-            let (_, place) = outcomes.pop_front().expect("the first was just polled");
-            Poll::Ready((outcome.unwrap_or_else(|_| Err(ApiError::from(ShardGone).into())), place))
+            outcomes.pop_front();
+            Poll::Ready(
+                outcome.unwrap_or_else(|_| (Err(ApiError::from(ShardGone).into()), self.window.overdraw(0))),
+            )
         })
         .await
     }
 
     async fn write_all(&self, mut chunks: Vec<Bytes>) -> Result<(), Closing> {
         let (mut first, mut pacer) = (0, self.ctx.shard.io.pacer());
+        let mut patience = Patience::new(&self.ctx.shard);
         while first < chunks.len() {
             pacer.pace().await;
-            let mut sent = unless_stalled(&self.ctx.shard, self.stream.write(&chunks[first..])).await?;
+            let mut sent = patience.wait(self.stream.write(&chunks[first..])).await?;
             while sent > 0 {
                 let taken = sent.min(chunks[first].len());
                 chunks[first].advance(taken);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::connection::Closing;
-use super::patience::unless_stalled;
+use super::patience::Patience;
 use crate::io::{Pacer, Stream};
 use crate::shard::{Charge, Shard};
 
@@ -25,11 +25,13 @@ pub struct Frames<'a> {
     buffer: BytesMut,
     read_bytes: usize,
     pacer: Pacer,
+    patience: Patience<'a>,
 }
 
 impl<'a> Frames<'a> {
     pub fn new(shard: &'a Shard, stream: &'a Stream) -> Self {
-        Self { shard, stream, buffer: BytesMut::new(), read_bytes: PEEK_BYTES, pacer: shard.io.pacer() }
+        let (pacer, patience) = (shard.io.pacer(), Patience::new(shard));
+        Self { shard, stream, buffer: BytesMut::new(), read_bytes: PEEK_BYTES, pacer, patience }
     }
 
     /// Waits until the next frame has begun. It may be cancelled and called again.
@@ -52,6 +54,7 @@ impl<'a> Frames<'a> {
     /// The frame that has begun, without its size. `is_alone`: nothing else of this client's is under way.
     pub async fn finish(&mut self, is_alone: bool) -> Result<(Bytes, Charge), Closing> {
         self.pacer.pace().await;
+        self.patience = Patience::new(self.shard);
         self.fill_to(SIZE_BYTES).await?;
         let (announced, limit) = (self.buffer.get_i32(), self.shard.config.request_max_bytes);
         let size = usize::try_from(announced)
@@ -106,7 +109,7 @@ impl<'a> Frames<'a> {
     }
 
     async fn await_more(&mut self) -> Result<(), Closing> {
-        unless_stalled(self.shard, self.stream.readable()).await?;
+        self.patience.wait(self.stream.readable()).await?;
         self.pacer.restart();
         Ok(())
     }

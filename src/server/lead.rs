@@ -12,6 +12,7 @@ use crate::shard::{Control, Shard};
 
 pub struct Lead {
     pub socket: BoundSocket,
+    pub max_sockets: usize,
     /// Its sender is dropped to ask for a stop.
     pub stop: oneshot::Receiver<()>,
     pub reporter: Reporter,
@@ -28,7 +29,7 @@ impl Lead {
 
     async fn serve(self, shard: &Rc<Shard>) -> Result<(), ServerError> {
         Control::start(shard).await?;
-        let acceptor = Acceptor::new(shard, self.socket)
+        let acceptor = Acceptor::new(shard, self.socket, self.max_sockets)
             .map_err(|error| ServerError::Listen(shard.config.listen.clone(), error))?;
         self.reporter.report(Event::Ready);
         select(pin!(acceptor.accept_for_ever()), self.stop).await;

@@ -25,6 +25,8 @@ const WATCHDOG_PERIOD: Duration = Duration::from_secs(1);
 const GRACE_PERIODS: u32 = 10;
 /// A few from each shard. Later ones would only repeat the first failure.
 const MAX_EVENTS: usize = 1024;
+/// Descriptors for a shard's rings and wake-ups, and for files that it opens briefly.
+const SHARD_DESCRIPTORS: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -112,16 +114,18 @@ impl Broker {
         let Self { config, socket, address, lock, options, reporter, events } = self;
         let cpus = placement::cpus_of_shards(&config, &host::allowed_cpus(), host::usable_cpu_count())?;
         let (addresses, mailboxes): (Vec<_>, Vec<_>) = cpus.iter().map(|_| shard::mailbox()).unzip();
+        // Half of the descriptors are for the logs.
+        let open_files = host::raise_open_file_limit() / 2;
+        let max_sockets = open_files.saturating_sub(SHARD_DESCRIPTORS * cpus.len()).max(open_files / 2);
         let failures = reporter.clone();
         let setup = Setup {
             config: Arc::new(config),
             addresses,
-            // The other half is for sockets.
-            open_files: host::raise_open_file_limit() / 2,
+            open_files,
             fail: Arc::new(move |cause| failures.report(Event::Failed(ServerError::Failed(cause)))),
         };
         let (stop, stopped) = oneshot::channel();
-        let mut lead = Some(lead::Lead { socket, stop: stopped, reporter: reporter.clone() });
+        let mut lead = Some(lead::Lead { socket, max_sockets, stop: stopped, reporter: reporter.clone() });
         let (mut threads, mut leashes) = (Vec::new(), Vec::new());
         for (index, (&cpu, mailbox)) in cpus.iter().zip(mailboxes).enumerate() {
             let (id, setup, failures) = (ShardId(index), setup.clone(), reporter.clone());

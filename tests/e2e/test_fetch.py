@@ -59,6 +59,12 @@ def test_only_the_first_batch_of_a_fetch_may_exceed_the_limits(client, limit, si
     assert counts == {0: 0, 1: 1, 2: 0, 3: 0}
 
 
+def test_partition_limit_holds_after_the_first_batch_though_the_total_has_room(client):
+    topic = filled_topic(client, 4, 1)
+    request = fetch_request(topic, [(index, 0) for index in range(4)], partition_max_bytes=len(KIB_BATCH) - 1)
+    assert [len(batches(each.records)) for each in fetched(client.call("Fetch", request))] == [1, 0, 0, 0]
+
+
 def test_limits_hold_over_many_partitions(client):
     topic, size = filled_topic(client, 24, 3), len(KIB_BATCH)
     offsets = dict.fromkeys(range(24), 0)

@@ -3,8 +3,10 @@
 import os
 import re
 import resource
+import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -55,6 +57,17 @@ def test_accept_goes_on_after_descriptors_run_out(broker):
     assert broker.client().is_served()
 
 
+def test_connections_leave_descriptors_for_the_logs(brokers):
+    broker = brokers(wrapper=["prlimit", "--nofile=256"]).start()
+    client = broker.client()
+    assert client.is_served()
+    for _ in range(256):
+        broker.client()
+    until(lambda: "open files" in broker.log, "a connection to be turned away")
+    topic = client.topic(4)
+    assert [client.append(topic, batch([b"v"]), partition) for partition in range(4)] == [0] * 4
+
+
 def test_closed_connections_give_their_descriptors_back(broker):
     client = broker.client()
     topic = client.topic()
@@ -85,6 +98,67 @@ def test_client_that_stalls_in_mid_frame_is_closed_and_an_idle_one_is_not(broker
     stalled.socket.sendall(stalled.frame("Produce", produce_request("t", {0: LARGE_BATCH}))[:500_000])
     assert stalled.is_closed_without_reply()
     assert idle.is_served()
+
+
+def test_client_that_trickles_a_huge_frame_cannot_keep_producers_out(brokers):
+    broker = brokers(shards=1, settings=SMALL_BUDGET | {"connections.max.stall.ms": 2000}).start()
+    producer, slow = broker.client(), broker.client()
+    topic = producer.topic()
+    # More than the kernel buffers, so the broker has taken most of it.
+    slow.socket.sendall(struct.pack(">i", 90 * MIB) + bytes(BUDGET_BYTES))
+
+    def trickle():
+        with suppress(ConnectionError):
+            slow.socket.sendall(b"x")
+
+    with ThreadPoolExecutor(1) as pool:
+        appended = pool.submit(producer.append, topic, LARGE_BATCH)
+        until(lambda: trickle() or appended.done(), "the produce")
+        assert appended.result() == 0
+    until(lambda: "so slow" in broker.log, "the reason in the log")
+
+
+def test_replies_behind_a_waiting_fetch_do_not_starve_it(brokers):
+    broker = brokers(shards=1, settings=SMALL_BUDGET).start()
+    client = broker.client()
+    topic = client.topic()
+    client.send("Fetch", fetch_request(topic, [(0, 0)], max_wait_ms=FOR_EVER_MS))
+    names = [{"name": str(n).ljust(30_000, "x")} for n in range(BUDGET_BYTES // 3 // 30_000)]
+    client.send("Metadata", {"topics": [*names, {"name": "last"}]})
+    other = broker.client()
+    until(lambda: other.describe("last").error_code == Error.NONE, "the request behind the fetch")
+    assert_others_are_served(broker)
+    other.append(topic, batch([b"wake"]))
+    assert fetched(client.receive())[0].records
+    assert len(client.receive().topics) == len(names) + 1
+
+
+def test_unread_produce_replies_stop_their_connection_being_read(brokers):
+    broker = brokers(shards=1, settings={"connections.max.stall.ms": FOR_EVER_MS}).start()
+    deaf = broker.client()
+    deaf.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
+    # A reply repeats the names.
+    topics = [{"name": "x" * 30_000, "partition_data": []}] * 32
+    frame = deaf.frame("Produce", {"acks": 1, "topic_data": topics})
+    deaf.socket.settimeout(1)
+    with pytest.raises(TimeoutError):
+        all(deaf.socket.sendall(frame) is None for _ in range(200))
+
+
+def test_long_topic_name_is_not_copied_for_each_partition_of_a_fetch(broker):
+    client, before = broker.client(), peak_memory_bytes(broker)
+    client.send("Fetch", fetch_request("x" * 30_000, [(index, 0) for index in range(5000)]))
+    assert client.is_closed_without_reply()
+    until(lambda: "a topic name has 30000 bytes" in broker.log, "the reason in the log")
+    assert peak_memory_bytes(broker) - before < 32 * MIB
+
+
+def test_idle_connection_is_closed_but_not_while_its_fetch_waits(brokers):
+    client = brokers(settings={"connections.max.idle.ms": 1000}).start().client()
+    topic = client.topic()
+    for _ in range(3):
+        assert client.fetch(topic, 0, max_wait_ms=FOR_EVER_MS).records == b""
+    assert client.is_closed_without_reply()
 
 
 def test_client_that_never_reads_is_closed_while_others_are_served(brokers):

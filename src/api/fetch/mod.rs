@@ -51,6 +51,7 @@ pub async fn handle(ctx: &Rc<Context>, request: FetchRequest, head: RequestHead)
     let min_bytes = request::size(request.min_bytes);
     let max_bytes =
         request::size(request.max_bytes).min(config.fetch_max_bytes).min(shard.budget.fetch_bytes());
+    request::check_names(&request, head.version)?;
     let (session_id, wanted) = match request::begin(shard, request, head.version).await? {
         Ok(begun) => begun,
         Err(code) => {
@@ -76,12 +77,14 @@ impl Fetch {
         let mut permit = shard.budget.replies.acquire(self.max_bytes).await;
         let (reads, mut outcomes) = route(ctx, &self.wanted);
         gather(ctx, &reads, self.max_bytes, &mut outcomes).await?;
+        hold_to_limits(&self.wanted, self.max_bytes, &mut outcomes);
         let may_wait = shard.io.now() < self.deadline && !ctx.closing.is_set() && !shard.stopping.is_set();
         if may_wait && !is_enough(&outcomes, self.min_bytes) {
             let ends = outcomes.iter().flatten().map(|fetched| fetched.position.high_watermark).collect();
             return Ok(Continue(Seen { reads, ends }));
         }
-        permit.resize(outcomes.iter().flatten().map(|fetched| fetched.records.pinned_bytes).sum());
+        let pinned_bytes: usize = outcomes.iter().flatten().map(|fetched| fetched.records.pinned_bytes).sum();
+        permit.resize(pinned_bytes);
         let is_news = request::finish(shard, self.session_id, &self.wanted, &outcomes).await?;
         let news = self
             .wanted
@@ -94,7 +97,9 @@ impl Fetch {
             session_id: self.session_id,
             topics: by_topic(news, shard.config.fetch_mode),
         };
-        Ok(Break(Answer { frame: wire::encode_fetch(&self.head, reply)?, permit }))
+        let frame = wire::encode_fetch(&self.head, reply)?;
+        permit.resize(pinned_bytes.max(frame.size_bytes()));
+        Ok(Break(Answer { frame, permit }))
     }
 
     async fn wait(self, mut seen: Seen) -> Result<Option<Answer>, ApiError> {
@@ -128,7 +133,7 @@ fn route(ctx: &Context, wanted: &[Wanted]) -> (Reads, Vec<Outcome>) {
     (reads, outcomes)
 }
 
-/// Reads on all owners at once, then holds the total to `max_bytes` in the request's order.
+/// Reads on all owners at once.
 async fn gather(
     ctx: &Context,
     reads: &Reads,
@@ -147,15 +152,20 @@ async fn gather(
     for (place, outcome) in try_join_all(asked).await?.into_iter().flatten() {
         outcomes[place] = outcome;
     }
+    Ok(())
+}
+
+/// Each owner has read as if it came first. This applies the limits in the request's order.
+fn hold_to_limits(wanted: &[Wanted], max_bytes: usize, outcomes: &mut [Outcome]) {
     let mut taken_bytes = 0;
-    for fetched in outcomes.iter_mut().flatten() {
+    for (wanted, outcome) in wanted.iter().zip(outcomes) {
+        let Ok(fetched) = outcome else { continue };
         // The reply's first batch comes whole, or its consumer would be stuck for ever.
         if taken_bytes > 0 {
-            fetched.cut_to(max_bytes.saturating_sub(taken_bytes));
+            fetched.cut_to(wanted.max_bytes.min(max_bytes.saturating_sub(taken_bytes)));
         }
         taken_bytes += fetched.records.size_bytes;
     }
-    Ok(())
 }
 
 fn is_enough(outcomes: &[Outcome], min_bytes: usize) -> bool {

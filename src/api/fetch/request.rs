@@ -2,17 +2,30 @@
 
 use std::rc::Rc;
 
-use kafka_protocol::messages::{FetchRequest, TopicName};
+use kafka_protocol::messages::{ApiKey, FetchRequest, TopicName};
 use uuid::Uuid;
 
 use super::Outcome;
 use crate::shard::{SessionRequest, Shard, ShardGone, TopicRef, Wanted};
 use crate::types::{ErrorCode, LeaderEpoch, Offset, TopicId};
+use crate::wire::WireError;
 
 const TOPIC_IDS_SINCE: i16 = 13;
+/// More than any topic's name has.
+const MAX_NAME_BYTES: usize = 255;
 
 pub fn size(bytes: i32) -> usize {
     usize::try_from(bytes).unwrap_or(0)
+}
+
+/// A name is copied and compared for each of its partitions, so a long one would cost gigabytes.
+pub fn check_names(request: &FetchRequest, version: i16) -> Result<(), WireError> {
+    let forgotten = request.forgotten_topics_data.iter().map(|topic| topic.topic.len());
+    let mut lengths = request.topics.iter().map(|topic| topic.topic.len()).chain(forgotten);
+    lengths.find(|&length| length > MAX_NAME_BYTES).map_or(Ok(()), |length| {
+        let cause = format!("a topic name has {length} bytes, which no topic's can");
+        Err(WireError::Decode { api: ApiKey::Fetch, version, cause })
+    })
 }
 
 /// The reply's session id, and the partitions to read.
