@@ -57,6 +57,8 @@ pub struct File {
 
 enum Handle {
     Linux(linux::File),
+    #[cfg(test)]
+    Sim(super::sim::File),
 }
 
 impl File {
@@ -110,6 +112,8 @@ impl Io {
     async fn open_file(&self, path: &Path, access: Access, create: bool) -> io::Result<File> {
         let handle = match &self.0.backend {
             Backend::Linux(linux) => Handle::Linux(linux.open(path, access, create).await?),
+            #[cfg(test)]
+            Backend::Sim(sim) => Handle::Sim(sim.open(path, access, create).await?),
         };
         Ok(File { handle, path: path.to_owned() })
     }
@@ -154,6 +158,8 @@ impl Io {
     pub async fn sync_dir(&self, path: &Path) -> Result<(), FileError> {
         let dir = match &self.0.backend {
             Backend::Linux(linux) => linux.open_dir(path).await.map(Handle::Linux),
+            #[cfg(test)]
+            Backend::Sim(sim) => sim.open_dir(path).await.map(Handle::Sim),
         };
         File { handle: dir.map_err(FileError::on("open", path))?, path: path.to_owned() }.sync().await
     }

@@ -9,6 +9,8 @@ macro_rules! dispatch {
     ($kind:ident, $value:expr, $backend:ident => $call:expr) => {
         match $value {
             $kind::Linux($backend) => $call,
+            #[cfg(test)]
+            $kind::Sim($backend) => $call,
         }
     };
 }
@@ -20,6 +22,8 @@ mod linux;
 mod net;
 mod semaphore;
 mod signal;
+#[cfg(test)]
+pub mod sim;
 #[cfg(test)]
 mod tap;
 mod time;
@@ -54,6 +58,8 @@ struct Shared {
 
 enum Backend {
     Linux(linux::Linux),
+    #[cfg(test)]
+    Sim(sim::Process),
 }
 
 impl Io {
