@@ -113,12 +113,16 @@ async fn look_up_all(
 async fn look_up(shard: &Shard, key: PartitionKey, query: Query) -> Result<Option<Found>, LogError> {
     let partition = shard.partition(key)?;
     let (log, max_inflated_bytes) = (partition.log()?, shard.config.max_inflated_bytes);
-    let at = |offset: Offset| {
-        Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch: partition.leader_epoch }))
+    let at = |offset: Offset, epoch: Option<LeaderEpoch>| {
+        Ok(Some(Found {
+            offset,
+            timestamp: NO_TIMESTAMP,
+            leader_epoch: epoch.unwrap_or(partition.leader_epoch),
+        }))
     };
     match query {
-        Query::End => at(log.end_offset()),
-        Query::Start => at(log.start_offset()),
+        Query::End => at(log.end_offset(), None),
+        Query::Start => at(log.start_offset(), log.epoch_at(log.start_offset())),
         Query::LatestTime => log.find_latest_time(max_inflated_bytes).await,
         Query::Time(timestamp) => log.find_time(timestamp, max_inflated_bytes).await,
         Query::Tiered => Ok(None),

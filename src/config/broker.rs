@@ -49,6 +49,8 @@ pub struct BrokerConfig {
     pub cleaner_enable: bool,
     pub cleaner_backoff_ms: u64,
     pub cleaner_buffer_bytes: usize,
+    pub scrub_bytes_per_second: u64,
+    pub scrub_interval_ms: u64,
     pub initial_task_delay_ms: u64,
     pub topic_defaults: TopicDefaults,
 }
@@ -98,6 +100,8 @@ impl BrokerConfig {
             cleaner_enable: value("log.cleaner.enable").is_true(),
             cleaner_backoff_ms: value("log.cleaner.backoff.ms").number(),
             cleaner_buffer_bytes: value("log.cleaner.dedupe.buffer.size").number(),
+            scrub_bytes_per_second: value("log.scrub.bytes.per.second").number(),
+            scrub_interval_ms: value("log.scrub.interval.ms").number(),
             initial_task_delay_ms: value("log.initial.task.delay.ms").number(),
             topic_defaults: TopicDefaults::from_given(&given)?,
         };

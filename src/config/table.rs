@@ -89,6 +89,10 @@ pub static SETTINGS: &[Setting] = &[
         "The pause when there is nothing to compact."),
     broker("log.cleaner.dedupe.buffer.size", long(1), Some("134217728"),
         "The bytes for compaction's map of keys."),
+    broker("log.scrub.bytes.per.second", long(0), Some("8388608"),
+        "How fast stored records are read back and checked; 0 turns that off."),
+    broker("log.scrub.interval.ms", long(1), Some("86400000"),
+        "The pause between two such passes."),
     broker("log.initial.task.delay.ms", long(0), Some("30000"),
         "The wait after start-up before background work."),
 

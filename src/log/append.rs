@@ -19,8 +19,6 @@ const MAX_WRITE_BYTES: usize = MAX_UNSYNCED_BYTES as usize / 2;
 /// Larger groups write no faster, and copying them would hold up the shard.
 const GROUP_BYTES: u64 = 2 << 20;
 const MAX_GROUP_BATCHES: usize = 1024;
-pub(super) const MIN_ALLOCATION_BYTES: u64 = 64 << 10;
-const MAX_ALLOCATION_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -47,6 +45,9 @@ impl Log {
         let _turn = self.store.writes.acquire(1).await;
         let appended = async {
             self.health()?;
+            if let Some(latest) = self.state.borrow().epochs.latest().filter(|&latest| latest > epoch) {
+                return Err(LogError::OldEpoch { found: epoch, latest });
+            }
             if batches
                 .first()
                 .is_some_and(|first| !self.fits_active_segment(first.header(), self.end_offset(), 0))
@@ -59,7 +60,21 @@ impl Log {
             }
             Ok(plan.outcomes)
         };
-        appended.await.unwrap_or_else(|error| vec![Err(self.judge(error)); batches.len()])
+        let appended = appended.await;
+        self.report_room(appended.as_ref().err());
+        appended.unwrap_or_else(|error| vec![Err(self.judge(error)); batches.len()])
+    }
+
+    /// Logs when the disk fills up and when it has room again, and not at every write in between.
+    fn report_room(&self, error: Option<&LogError>) {
+        let is_out_of_room = error.is_some_and(LogError::is_out_of_room);
+        match (std::mem::replace(&mut self.state.borrow_mut().is_out_of_room, is_out_of_room), error) {
+            (false, Some(error)) if is_out_of_room => {
+                tracing::warn!("refusing writes until there is room: {error}")
+            }
+            (true, None) => tracing::info!("{} takes writes again", self.dir.display()),
+            _ => {}
+        }
     }
 
     fn plan(&self, batches: &[VerifiedBatch], epoch: LeaderEpoch) -> Plan {
@@ -144,33 +159,6 @@ impl Log {
         Ok(read)
     }
 
-    /// Keeps the file ahead of the writes, by steps that grow with the partition's traffic: a write
-    /// that lengthens a file is slower, and cannot run asynchronously.
-    async fn allocate(&self, file: &File, needed_bytes: u64) -> Result<(), FileError> {
-        let (allocated, step) = {
-            let state = self.state.borrow();
-            (state.allocated_bytes, state.next_allocation_bytes)
-        };
-        if needed_bytes <= allocated {
-            return Ok(());
-        }
-        let mut len = align_up((needed_bytes + step).min(self.config.get().segment_bytes)).max(needed_bytes);
-        match file.allocate(allocated, len - allocated).await {
-            Err(error) if error.is_exhaustion() => {
-                // The attempt may have taken what room there was.
-                file.set_len(allocated).await?;
-                len = needed_bytes;
-                file.allocate(allocated, len - allocated).await?;
-            }
-            other => other?,
-        }
-        let mut state = self.state.borrow_mut();
-        state.allocated_bytes = len;
-        state.next_allocation_bytes =
-            (2 * (len - allocated)).clamp(MIN_ALLOCATION_BYTES, MAX_ALLOCATION_BYTES);
-        Ok(())
-    }
-
     async fn write_blocks(&self, file: &File, position: u64, blocks: &Bytes) -> Result<(), FileError> {
         let must_be_durable = self.config.get().durability == Durability::Fsync;
         for at in (0..blocks.len()).step_by(MAX_WRITE_BYTES) {
@@ -209,8 +197,10 @@ impl Log {
         for header in plan.placed.iter().map(VerifiedBatch::header) {
             segment.indexer().observe(header, interval_bytes);
             state.producers.record(header, now_ms);
+            state.epochs.observe(header);
             state.end = header.next_offset();
         }
+        state.last_write_ms = now_ms;
         let run = Run {
             first,
             next: state.end,

@@ -99,7 +99,11 @@ impl Cache {
     }
 
     pub fn forget(&mut self, log: u64) {
-        let all = (log, Offset(i64::MIN))..=(log, Offset(i64::MAX));
+        self.forget_before(log, Offset(i64::MAX));
+    }
+
+    pub fn forget_before(&mut self, log: u64, end: Offset) {
+        let all = (log, Offset(i64::MIN))..=(log, end);
         self.tail.remove_range(all.clone());
         self.cold.remove_range(all.clone());
         self.cursors.remove_range(all);

@@ -25,6 +25,12 @@ pub struct Checkpoint {
     pub durable_end: Offset,
     /// Compaction may have left gaps between batches before this.
     pub gaps_end: Offset,
+    /// Compaction has mapped the keys before this.
+    pub cleaned_end: Offset,
+    /// When the first tombstone that compaction has kept may go.
+    pub tombstones_due_ms: i64,
+    /// Of the leader epochs before the recovery point.
+    pub epochs_crc: u32,
     /// The segment that was active, as far as its indexes and the producer snapshot reach.
     pub recovery_point: Summary,
 }
@@ -36,6 +42,9 @@ impl Checkpoint {
             start,
             durable_end: start,
             gaps_end: start,
+            cleaned_end: start,
+            tombstones_due_ms: i64::MAX,
+            epochs_crc: 0,
             recovery_point: Summary::empty(start),
         }
     }
@@ -69,9 +78,11 @@ impl Checkpoint {
     fn encode(&self) -> Vec<u8> {
         let mut body = Vec::new();
         body.put_u64(self.sequence);
-        for offset in [self.start, self.durable_end, self.gaps_end] {
+        for offset in [self.start, self.durable_end, self.gaps_end, self.cleaned_end] {
             body.put_i64(offset.0);
         }
+        body.put_i64(self.tombstones_due_ms);
+        body.put_u32(self.epochs_crc);
         self.recovery_point.put(&mut body);
         body
     }
@@ -82,6 +93,9 @@ impl Checkpoint {
             start: Offset(body.try_get_i64()?),
             durable_end: Offset(body.try_get_i64()?),
             gaps_end: Offset(body.try_get_i64()?),
+            cleaned_end: Offset(body.try_get_i64()?),
+            tombstones_due_ms: body.try_get_i64()?,
+            epochs_crc: body.try_get_u32()?,
             recovery_point: Summary::get(&mut body)?,
         })
     }

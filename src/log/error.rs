@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::io::FileError;
 use crate::producer::SequenceError;
 use crate::record::BatchError;
-use crate::types::{ErrorCode, Offset, TopicId};
+use crate::types::{ErrorCode, LeaderEpoch, Offset, TopicId};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LogError {
@@ -23,6 +23,8 @@ pub enum LogError {
     OutOfRange { offset: Offset, start: Offset, end: Offset },
     #[error("a batch of {batch_bytes} bytes does not fit segment.bytes={segment_bytes}")]
     LargerThanSegment { batch_bytes: usize, segment_bytes: u64 },
+    #[error("leader epoch {found} is older than the log's, {latest}")]
+    OldEpoch { found: LeaderEpoch, latest: LeaderEpoch },
     #[error("the partition has no offsets left")]
     OffsetsUsedUp,
     #[error(transparent)]
@@ -49,13 +51,29 @@ impl LogError {
             Self::File(_) | Self::Damaged { .. } | Self::NewerFormat { .. } | Self::WrongFolder { .. } => {
                 ErrorCode::KafkaStorageError
             }
-            Self::Closed => ErrorCode::NotLeaderOrFollower,
+            Self::Closed | Self::OldEpoch { .. } => ErrorCode::NotLeaderOrFollower,
             Self::OutOfRange { .. } => ErrorCode::OffsetOutOfRange,
             Self::LargerThanSegment { .. } => ErrorCode::RecordListTooLarge,
             Self::OffsetsUsedUp => ErrorCode::InvalidRecord,
             Self::Sequence(error) => error.code(),
             Self::Unreadable(..) => ErrorCode::CorruptMessage,
         }
+    }
+
+    /// What an operator can do about a partition that this took offline.
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::Damaged { .. } | Self::WrongFolder { .. } => {
+                "Restore the folder, or stop the broker and run `ringlane log repair` on the data directory"
+            }
+            Self::NewerFormat { .. } => "Run the newer ringlane",
+            _ => "Mend the disk and start the broker again",
+        }
+    }
+
+    /// Whether the disk or the descriptor table is full, so that a later try may work.
+    pub fn is_out_of_room(&self) -> bool {
+        matches!(self, Self::File(error) if error.is_exhaustion())
     }
 
     /// Whether the log's files can no longer be trusted.

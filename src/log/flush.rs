@@ -43,13 +43,16 @@ impl Log {
     }
 
     pub fn is_flush_due(&self) -> bool {
-        self.due() != (false, false) && self.health().is_ok()
+        (self.due() != (false, false) || self.has_idle_allocation()) && self.health().is_ok()
     }
 
     /// Call this about once a second while [`Self::is_flush_due`].
     pub async fn flush(&self) -> Result<(), LogError> {
         let _upkeep = self.upkeep.acquire(1).await;
         self.health()?;
+        if self.has_idle_allocation() {
+            self.release_allocation().await.map_err(|error| self.judge(error))?;
+        }
         let indexed = if self.due().1 { self.move_recovery_point().await } else { Ok(()) };
         let indexed = indexed.map_err(|error| self.judge(error));
         // Also when there was no room for the indexes.
@@ -117,6 +120,7 @@ impl Log {
         let active = self.active();
         let point = active.indexer().summary;
         let producers = self.state.borrow().producers.encode();
+        let epochs_crc = self.state.borrow().epochs.crc_before(point.next);
         let stale: Vec<_> =
             self.state.borrow().segments.iter().filter(|each| each.files_stale.get()).cloned().collect();
         self.sync_active().await?;
@@ -125,9 +129,11 @@ impl Log {
         }
         self.write_indexes(&active).await?;
         self.write_snapshot(point.next, producers).await?;
+        self.write_epochs().await?;
         self.store.io.sync_dir(&self.dir).await?;
         self.update_checkpoint(|checkpoint| {
-            (checkpoint.durable_end, checkpoint.recovery_point) = (point.next, point)
+            (checkpoint.durable_end, checkpoint.recovery_point, checkpoint.epochs_crc) =
+                (point.next, point, epochs_crc)
         })
         .await?;
         stale
@@ -150,7 +156,7 @@ impl Log {
         Ok(self.store.io.write_file(&Kind::Summary.path(&self.dir, segment.base), summary.into()).await?)
     }
 
-    async fn sync_active(&self) -> Result<(), LogError> {
+    pub(super) async fn sync_active(&self) -> Result<(), LogError> {
         if self.state.borrow().unsynced_bytes > 0 {
             self.store.file(&self.dir, &self.active(), Kind::Log).await?.sync().await?;
         }

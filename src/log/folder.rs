@@ -28,3 +28,11 @@ pub async fn topic_id_of(io: &Io, dir: &Path) -> Result<Option<TopicId>, FileErr
     let text = String::from_utf8_lossy(&contents);
     Ok(text.lines().find_map(|line| TopicId::parse(line.strip_prefix("topic_id:")?.trim())))
 }
+
+/// The `.log` goes last, so that an interrupted removal is found again.
+pub async fn remove_segment(io: &Io, dir: &Path, base: Offset) -> Result<(), FileError> {
+    for kind in [Kind::Summary, Kind::Index, Kind::TimeIndex, Kind::Log] {
+        io.remove(&kind.path(dir, base)).await?;
+    }
+    Ok(())
+}

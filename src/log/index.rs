@@ -82,9 +82,9 @@ impl Log {
     /// Whether the index files hold what the summary says. The caller holds `upkeep`.
     pub(super) async fn indexes_match(&self, segment: &Segment) -> Result<bool, LogError> {
         for index in INDEXES {
-            let file = self.store.file(&self.dir, segment, index).await?;
             let (written_bytes, mut digest) = (segment.indexer().written_bytes(index), Digest::default());
             for position in (0..written_bytes).step_by(STEP_BYTES) {
+                let file = self.store.file(&self.dir, segment, index).await?;
                 digest
                     .add(&file.read_at(position, STEP_BYTES.min((written_bytes - position) as usize)).await?);
             }

@@ -6,9 +6,12 @@
 //! - Past the end of the active segment there are only zeros; a sealed one has nothing there.
 //! - Indexes, summaries and snapshots are derived: losing them costs time, never records.
 
+mod allocation;
 mod append;
 mod cache;
 mod checkpoint;
+mod compaction;
+mod epochs;
 mod error;
 mod flush;
 mod folder;
@@ -18,21 +21,26 @@ mod names;
 mod read;
 mod rebuild;
 mod recovery;
+mod retention;
 mod roll;
 mod scan;
+mod scrub;
 mod segment;
 mod snapshots;
 mod store;
 mod summary;
 mod time_lookup;
+mod truncate;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub use append::Appended;
 use checkpoint::Checkpoint;
+pub use compaction::CompactionLimits;
+use epochs::Epochs;
 pub use error::LogError;
 pub use folder::{create_folder, topic_id_of};
 pub use read::{ReadLimits, Records};
@@ -72,6 +80,11 @@ struct State {
     next_allocation_bytes: u64,
     unsynced_bytes: u64,
     active_since_ms: i64,
+    last_write_ms: i64,
+    /// Whether the preallocation is kept even while the log is idle.
+    has_reserve: bool,
+    is_out_of_room: bool,
+    epochs: Epochs,
     producers: Producers,
     /// The offsets of the producer snapshots on disk, in order.
     snapshots: Vec<Offset>,
@@ -80,6 +93,10 @@ struct State {
     backlog: Backlog,
     /// Where reads ahead are under way.
     loading: BTreeSet<Offset>,
+    /// Tells long work that records which it has seen may be gone.
+    truncations: u64,
+    /// Whether the last compaction stopped early because its key map was full.
+    is_compaction_behind: bool,
     /// Why the log is out of service.
     failure: Option<LogError>,
 }
@@ -115,6 +132,14 @@ impl Log {
         self.state.borrow().end
     }
 
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn config(&self) -> TopicConfig {
+        self.config.get()
+    }
+
     pub fn set_config(&self, config: TopicConfig) {
         self.config.set(config);
     }
@@ -126,6 +151,17 @@ impl Log {
 
     pub fn expire_producers(&self, expiration_ms: i64) {
         self.state.borrow_mut().producers.expire(self.store.io.wall_ms(), expiration_ms);
+    }
+
+    /// An error unless the log is in service and `offset` lies between `start` and its end.
+    fn check_range(&self, offset: Offset, start: Offset) -> Result<(), LogError> {
+        self.health()?;
+        let end = self.end_offset();
+        if (start..=end).contains(&offset) {
+            Ok(())
+        } else {
+            Err(LogError::OutOfRange { offset, start, end })
+        }
     }
 
     fn active(&self) -> Rc<Segment> {
@@ -146,7 +182,7 @@ impl Log {
     fn go_offline(&self, error: LogError) -> LogError {
         let mut state = self.state.borrow_mut();
         let cause = state.failure.get_or_insert_with(|| {
-            tracing::error!("{} is offline: {error}", self.dir.display());
+            tracing::error!("{} is offline: {error}. {}", self.dir.display(), error.remedy());
             error
         });
         cause.clone()

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::types::Offset;
 
 pub const CHECKPOINT: &str = "checkpoint";
+pub const LEADER_EPOCHS: &str = "leader-epoch-checkpoint";
 pub const PARTITION_METADATA: &str = "partition.metadata";
 const OFFSET_DIGITS: usize = 20;
 

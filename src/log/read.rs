@@ -55,7 +55,17 @@ impl Log {
     }
 
     pub(super) async fn read_once(&self, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
-        self.check_range(offset)?;
+        loop {
+            let truncations = self.state.borrow().truncations;
+            let records = self.gather(offset, limits).await;
+            if self.state.borrow().truncations == truncations {
+                return records;
+            }
+        }
+    }
+
+    async fn gather(&self, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
+        self.check_range(offset, self.start_offset())?;
         let (end, mut records) = (self.end_offset(), Records { next: offset, ..Records::default() });
         while records.next < end && records.has_room(limits) {
             let cached = self.store.cache.borrow().run_at(self.id, records.next);
@@ -63,7 +73,11 @@ impl Log {
                 Some(run) => run,
                 // What the disk has given is not kept waiting for more.
                 None if records.came_from_disk && records.size_bytes >= disk_read_bytes(limits) / 2 => break,
-                None => self.run_from_disk(records.next, disk_read_bytes(limits)).await?,
+                None => match self.run_from_disk(records.next, disk_read_bytes(limits)).await {
+                    // Retention has overtaken this read, but what it has is good.
+                    Err(LogError::OutOfRange { .. }) if !records.chunks.is_empty() => break,
+                    other => other?,
+                },
             };
             if !records.take(&run, limits) {
                 break;
@@ -73,16 +87,6 @@ impl Log {
             }
         }
         Ok(records)
-    }
-
-    fn check_range(&self, offset: Offset) -> Result<(), LogError> {
-        self.health()?;
-        let (start, end) = (self.start_offset(), self.end_offset());
-        if (start..=end).contains(&offset) {
-            Ok(())
-        } else {
-            Err(LogError::OutOfRange { offset, start, end })
-        }
     }
 
     fn read_ahead(self: &Rc<Self>, from: Offset, wanted_bytes: usize) {
@@ -115,10 +119,13 @@ impl Log {
     async fn load(&self, offset: Offset, wanted_bytes: usize) -> Result<Run, LogError> {
         let mut is_reindexed = false;
         loop {
-            self.check_range(offset)?;
+            self.check_range(offset, self.start_offset())?;
             let segment = self.segment_at(offset);
             let error = match self.read_segment(&segment, offset, wanted_bytes).await {
-                _ if segment.is_retired() => continue,
+                _ if segment.is_retired() => {
+                    self.await_successor().await?;
+                    continue;
+                }
                 Ok(run) => {
                     self.store.cache.borrow_mut().insert(self.id, run.clone());
                     return Ok(run);
@@ -135,6 +142,12 @@ impl Log {
                 is_reindexed = true;
             }
         }
+    }
+
+    /// Whoever retires a segment holds `upkeep` until the log is whole again.
+    pub(super) async fn await_successor(&self) -> Result<(), LogError> {
+        drop(self.upkeep.acquire(1).await);
+        self.health()
     }
 
     async fn read_segment(

@@ -1,5 +1,7 @@
 //! Checking a segment's derived files when they are first needed, and making them anew from its batches.
 
+use bytes::Bytes;
+
 use super::error::Damage;
 use super::names::Kind;
 use super::scan::{Expected, STEP_BYTES, Scanner, Step, offset_limit_of, sound_batches};
@@ -7,6 +9,7 @@ use super::segment::Segment;
 use super::summary::{Indexer, Summary};
 use super::{Log, LogError};
 use crate::io::{BLOCK_BYTES, File};
+use crate::record::BatchHeader;
 use crate::types::Offset;
 
 impl Log {
@@ -30,6 +33,55 @@ impl Log {
             offset_limit: offset_limit_of(segment.base)
                 .min(self.sealed_at(segment).unwrap_or(Offset(i64::MAX))),
             gaps_end: self.state.borrow().checkpoint.gaps_end,
+        }
+    }
+
+    /// The furthest boundary of the segment, up to `offset`, that is known without an index.
+    pub(super) fn resume_point(&self, segment: &Segment, offset: Offset) -> Summary {
+        let point = self.state.borrow().checkpoint.recovery_point;
+        if point.base == segment.base && point.next <= offset { point } else { Summary::empty(segment.base) }
+    }
+
+    /// A scanner over what follows the part that `from` describes.
+    pub(super) fn scanner_from<'a>(&self, segment: &Segment, file: &'a File, from: &Summary) -> Scanner<'a> {
+        Scanner {
+            position: from.size_bytes,
+            expected: Expected::StartsAt(from.next),
+            ..self.scanner(segment, file)
+        }
+    }
+
+    /// Shows `observe` every batch from `offset` on. Nothing may change the log meanwhile.
+    pub(super) async fn replay_from(
+        &self,
+        offset: Offset,
+        mut observe: impl FnMut(&BatchHeader),
+    ) -> Result<(), LogError> {
+        let segments = self.state.borrow().segments.clone();
+        let first = self.state.borrow().place_of(offset);
+        for segment in &segments[first..] {
+            let file = self.store.file(&self.dir, segment, Kind::Log).await?;
+            let mut scanner = self.scanner_from(segment, &file, &self.resume_point(segment, offset));
+            while let Some(bytes) = self.next_batches(segment, &mut scanner, STEP_BYTES).await? {
+                sound_batches(&bytes)
+                    .filter(|(batch, _)| batch.base_offset >= offset)
+                    .for_each(|(batch, _)| observe(&batch));
+            }
+        }
+        Ok(())
+    }
+
+    /// A step of a scan in which any fault is damage. `None` at the end.
+    pub(super) async fn next_batches(
+        &self,
+        segment: &Segment,
+        scanner: &mut Scanner<'_>,
+        wanted_bytes: usize,
+    ) -> Result<Option<Bytes>, LogError> {
+        match scanner.step(wanted_bytes).await? {
+            Step::Batches(bytes) => Ok(Some(bytes)),
+            Step::End => Ok(None),
+            Step::Fault(damage) => Err(self.damaged(segment, scanner.position, damage)),
         }
     }
 
@@ -97,21 +149,19 @@ impl Log {
         let (mut scanner, mut indexer) =
             (self.scanner(segment, &file), Indexer::resume(Summary::empty(segment.base)));
         let interval_bytes = self.config.get().index_interval_bytes;
-        loop {
+        while scanner.position < segment.size_bytes() {
             scanner.end_position = segment.size_bytes();
-            match scanner.step(STEP_BYTES).await? {
-                Step::Batches(bytes) => {
-                    sound_batches(&bytes).for_each(|(batch, _)| indexer.observe(&batch, interval_bytes))
-                }
-                Step::Fault(damage) => return Err(self.damaged(segment, scanner.position, damage)),
-                Step::End => break,
-            }
+            let bytes = self.next_batches(segment, &mut scanner, STEP_BYTES).await?.unwrap_or_default();
+            sound_batches(&bytes).for_each(|(batch, _)| indexer.observe(&batch, interval_bytes));
         }
         if let Some(next) = self.sealed_at(segment) {
             if indexer.summary.next != next && next > scanner.gaps_end {
                 return Err(self.damaged(segment, scanner.position, Damage::Missing(indexer.summary.next)));
             }
-            indexer.seal(next);
+            indexer.seal(
+                next,
+                segment.summary().and_then(|known| known.sealed_ms).unwrap_or(self.store.io.wall_ms()),
+            );
         }
         match segment.summary() {
             Some(known) if !known.has_same_batches(&indexer.summary) => {

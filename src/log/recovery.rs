@@ -21,15 +21,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::append::MIN_ALLOCATION_BYTES;
+use super::allocation::MIN_ALLOCATION_BYTES;
 use super::checkpoint::Checkpoint;
+use super::epochs::Epochs;
 use super::error::Damage;
 use super::index::INDEXES;
 use super::names::Kind;
-use super::scan::{Expected, STEP_BYTES, Scanner, Step, sound_batches};
+use super::scan::{STEP_BYTES, Scanner, Step, sound_batches};
 use super::segment::Segment;
 use super::summary::{Indexer, Summary};
-use super::{Backlog, Log, LogError, MAX_UNSYNCED_BYTES, State, Store};
+use super::{Backlog, Log, LogError, MAX_UNSYNCED_BYTES, State, Store, compaction};
 use crate::config::TopicConfig;
 use crate::io::{Access, BLOCK_BYTES, File, FileError, Semaphore, Signal};
 use crate::producer::Producers;
@@ -68,10 +69,13 @@ fn decide(is_sealed: bool, is_below_durable_end: bool, rest: Rest) -> Verdict {
 impl Log {
     /// Opens a folder that [`super::create_folder`] made. All that the log then holds is durable.
     pub async fn open(store: &Rc<Store>, dir: PathBuf, config: TopicConfig) -> Result<Rc<Self>, LogError> {
-        let entries = store.io.list_dir(&dir).await?;
+        let stored = Checkpoint::load(&store.io, &dir).await?;
+        let mut entries = store.io.list_dir(&dir).await?;
+        if compaction::finish_interrupted(&store.io, &dir, &entries).await? {
+            entries = store.io.list_dir(&dir).await?;
+        }
         let listing: Listing =
             entries.iter().filter_map(|entry| Some((Kind::parse(&entry.name)?, entry.size_bytes))).collect();
-        let stored = Checkpoint::load(&store.io, &dir).await?;
         let log = Self::assemble(store, dir, config, &listing, stored)?;
         match log.recover(&listing, stored.is_some()).await {
             Ok(()) => Ok(Rc::new(log)),
@@ -117,11 +121,17 @@ impl Log {
             next_allocation_bytes: MIN_ALLOCATION_BYTES,
             unsynced_bytes: 0,
             active_since_ms: store.io.wall_ms(),
+            last_write_ms: store.io.wall_ms(),
+            has_reserve: false,
+            is_out_of_room: false,
+            epochs: Epochs::default(),
             producers: Producers::default(),
             snapshots: of_kind(Kind::Snapshot).map(|(&(_, offset), _)| offset).collect(),
             checkpoint,
             backlog: Backlog::default(),
             loading: BTreeSet::new(),
+            truncations: 0,
+            is_compaction_behind: false,
             failure: None,
         };
         Ok(Self {
@@ -137,17 +147,19 @@ impl Log {
     }
 
     async fn recover(&self, listing: &Listing, has_checkpoint: bool) -> Result<(), LogError> {
-        let (point, segments) = {
+        let (Checkpoint { recovery_point: point, epochs_crc, .. }, segments) = {
             let state = self.state.borrow();
-            (state.checkpoint.recovery_point, state.segments.clone())
+            (state.checkpoint, state.segments.clone())
         };
-        let snapshot = if point.next == Offset(0) {
-            Some(Producers::default())
-        } else {
-            self.load_snapshot(point.next).await?
-        };
-        let has_producers = snapshot.is_some();
-        self.state.borrow_mut().producers = snapshot.unwrap_or_default();
+        let producers = if point.next == Offset(0) { None } else { self.load_snapshot(point.next).await? };
+        let epochs = self.load_epochs(point.next, epochs_crc).await?;
+        let is_all_replayed = point.next == segments[0].base;
+        let (has_producers, has_epochs) =
+            (producers.is_some() || is_all_replayed, epochs.is_some() || is_all_replayed);
+        {
+            let mut state = self.state.borrow_mut();
+            (state.producers, state.epochs) = (producers.unwrap_or_default(), epochs.unwrap_or_default());
+        }
 
         for segment in segments.iter().filter(|segment| segment.base >= point.base) {
             self.replay(
@@ -156,14 +168,12 @@ impl Log {
             )
             .await?;
         }
-        // A later snapshot would describe records that are gone.
-        let end = self.end_offset();
-        let ahead: Vec<_> =
-            self.state.borrow().snapshots.iter().copied().filter(|&offset| offset > end).collect();
-        self.remove_snapshots(&ahead).await?;
-        if !ahead.is_empty() || self.active().base != point.base {
+        self.remove_snapshots_after(self.end_offset()).await?;
+        if self.active().base != point.base {
             self.store.io.sync_dir(&self.dir).await?;
         }
+        self.remove_segments_before_start().await?;
+        let segments = self.state.borrow().segments.clone();
         for segment in
             segments.iter().filter(|segment| segment.base <= point.base && lacks_files(segment, listing))
         {
@@ -171,6 +181,9 @@ impl Log {
         }
         if !has_producers {
             self.rebuild_producers().await?;
+        }
+        if !has_epochs {
+            self.rebuild_epochs().await?;
         }
         if !has_checkpoint {
             self.note_backlog(0);
@@ -204,7 +217,7 @@ impl Log {
             if following != next && (following < next || following > checkpoint.gaps_end) {
                 return Err(damaged());
             }
-            segment.indexer().seal(following);
+            segment.indexer().seal(following, self.store.io.wall_ms());
             segment.files_stale.set(true);
             self.note_backlog(0);
             return Ok(());
@@ -225,12 +238,7 @@ impl Log {
         file_bytes: u64,
     ) -> Result<Option<Damage>, FileError> {
         let (from, interval_bytes) = (segment.indexer().summary, self.config.get().index_interval_bytes);
-        let mut scanner = Scanner {
-            position: from.size_bytes,
-            end_position: file_bytes,
-            expected: Expected::StartsAt(from.next),
-            ..self.scanner(segment, file)
-        };
+        let mut scanner = Scanner { end_position: file_bytes, ..self.scanner_from(segment, file, &from) };
         loop {
             let bytes = match scanner.step(STEP_BYTES).await? {
                 Step::Batches(bytes) => bytes,
@@ -242,6 +250,7 @@ impl Log {
             for (batch, _) in sound_batches(&bytes) {
                 segment.indexer().observe(&batch, interval_bytes);
                 state.producers.record(&batch, now_ms);
+                state.epochs.observe(&batch);
             }
         }
     }

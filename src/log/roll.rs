@@ -38,7 +38,7 @@ impl Log {
         io.create(&Kind::Log.path(&self.dir, base), Access::Direct).await?;
         // With the new file in place the old must take no more, so any failure here is final.
         io.sync_dir(&self.dir).await.map_err(|error| self.go_offline(error.into()))?;
-        sealed.indexer().seal(base);
+        sealed.indexer().seal(base, io.wall_ms());
         sealed.files_stale.set(true);
         self.note_backlog(0);
         let mut state = self.state.borrow_mut();

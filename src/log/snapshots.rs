@@ -1,8 +1,6 @@
 //! Producer state on disk: Kafka's `.snapshot` files, each named for the offset that it reaches.
 
 use super::names::Kind;
-use super::read::ReadLimits;
-use super::scan::sound_batches;
 use super::{Log, LogError};
 use crate::producer::Producers;
 use crate::types::Offset;
@@ -13,7 +11,14 @@ const MAX_SNAPSHOT_BYTES: usize = 256 << 20;
 impl Log {
     /// Not atomic: a snapshot has a checksum, and counts only once a checkpoint reaches it.
     pub(super) async fn write_snapshot(&self, offset: Offset, encoded: Vec<u8>) -> Result<(), LogError> {
-        self.store.io.write_file(&Kind::Snapshot.path(&self.dir, offset), encoded.into()).await?;
+        if let Err(error) =
+            self.store.io.write_file(&Kind::Snapshot.path(&self.dir, offset), encoded.into()).await
+        {
+            if error.is_exhaustion() {
+                self.remove_snapshots(&[offset]).await?;
+            }
+            return Err(error.into());
+        }
         let snapshots = &mut self.state.borrow_mut().snapshots;
         if let Err(place) = snapshots.binary_search(&offset) {
             snapshots.insert(place, offset);
@@ -33,7 +38,18 @@ impl Log {
         self.remove_snapshots(&surplus).await
     }
 
-    pub(super) async fn remove_snapshots(&self, offsets: &[Offset]) -> Result<(), LogError> {
+    /// They describe records that are gone, whose offsets will be used again.
+    pub(super) async fn remove_snapshots_after(&self, end: Offset) -> Result<(), LogError> {
+        let ahead: Vec<_> =
+            self.state.borrow().snapshots.iter().copied().filter(|&offset| offset > end).collect();
+        self.remove_snapshots(&ahead).await?;
+        if !ahead.is_empty() {
+            self.store.io.sync_dir(&self.dir).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_snapshots(&self, offsets: &[Offset]) -> Result<(), LogError> {
         for &offset in offsets {
             self.store.io.remove(&Kind::Snapshot.path(&self.dir, offset)).await?;
             self.state.borrow_mut().snapshots.retain(|&kept| kept != offset);
@@ -51,22 +67,18 @@ impl Log {
 
     /// Works out the producers' state from the newest sound snapshot and the batches after it.
     pub(super) async fn rebuild_producers(&self) -> Result<(), LogError> {
-        let (mut producers, mut offset) = (Producers::default(), self.start_offset());
-        let snapshots = self.state.borrow().snapshots.clone();
-        for reach in snapshots.into_iter().rev() {
+        let (first, snapshots) =
+            (self.state.borrow().segments[0].base, self.state.borrow().snapshots.clone());
+        let (mut producers, mut offset) = (Producers::default(), first);
+        // One from before the first segment would miss what was deleted in between.
+        for reach in snapshots.into_iter().rev().filter(|&reach| reach >= first) {
             if let Some(loaded) = self.load_snapshot(reach).await? {
-                (producers, offset) = (loaded, offset.max(reach));
+                (producers, offset) = (loaded, reach);
                 break;
             }
         }
-        while offset < self.end_offset() {
-            let records = self.read_once(offset, ReadLimits::STEP).await?;
-            let now_ms = self.store.io.wall_ms();
-            for chunk in &records.chunks {
-                sound_batches(chunk).for_each(|(batch, _)| producers.record(&batch, now_ms));
-            }
-            offset = records.next;
-        }
+        let now_ms = self.store.io.wall_ms();
+        self.replay_from(offset, |batch| producers.record(batch, now_ms)).await?;
         self.state.borrow_mut().producers = producers;
         self.note_backlog(0);
         Ok(())

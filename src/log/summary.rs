@@ -24,6 +24,8 @@ pub struct Summary {
     /// The greatest time in the first batch.
     pub first_timestamp: i64,
     pub max_timestamp: i64,
+    /// Retention goes by this if no record has a time.
+    pub sealed_ms: Option<i64>,
     offset_of_max_timestamp: Offset,
     last_indexed_position: u64,
     last_indexed_timestamp: i64,
@@ -54,6 +56,7 @@ impl Summary {
             placement_crc: 0,
             first_timestamp: NO_TIMESTAMP,
             max_timestamp: NO_TIMESTAMP,
+            sealed_ms: None,
             offset_of_max_timestamp: base,
             last_indexed_position: 0,
             last_indexed_timestamp: NO_TIMESTAMP,
@@ -75,6 +78,7 @@ impl Summary {
         for number in [self.base.0, self.next.0, self.first_timestamp, self.max_timestamp] {
             out.put_i64(number);
         }
+        out.put_i64(self.sealed_ms.unwrap_or(NO_TIMESTAMP));
         out.put_i64(self.offset_of_max_timestamp.0);
         out.put_i64(self.last_indexed_timestamp);
         for number in [self.size_bytes, self.last_indexed_position, self.offsets.len, self.times.len] {
@@ -90,6 +94,7 @@ impl Summary {
         summary.next = Offset(bytes.try_get_i64()?);
         summary.first_timestamp = bytes.try_get_i64()?;
         summary.max_timestamp = bytes.try_get_i64()?;
+        summary.sealed_ms = Some(bytes.try_get_i64()?).filter(|&ms| ms != NO_TIMESTAMP);
         summary.offset_of_max_timestamp = Offset(bytes.try_get_i64()?);
         summary.last_indexed_timestamp = bytes.try_get_i64()?;
         summary.size_bytes = bytes.try_get_u64()?;
@@ -170,8 +175,8 @@ impl Indexer {
     }
 
     /// Ends the segment where the next begins. The last time entry is its greatest time.
-    pub fn seal(&mut self, next: Offset) {
-        self.summary.next = next;
+    pub fn seal(&mut self, next: Offset, now_ms: i64) {
+        (self.summary.next, self.summary.sealed_ms) = (next, Some(now_ms));
         self.index_time();
     }
 

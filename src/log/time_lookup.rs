@@ -32,7 +32,7 @@ impl Log {
                 Ok(Some(found)) => return Ok(Some(found)),
                 Ok(None) => offset = segment.indexer().summary.next,
                 Err(LogError::OutOfRange { .. }) => {}
-                Err(_) if segment.is_retired() => self.health()?,
+                Err(_) if segment.is_retired() => self.await_successor().await?,
                 Err(error) => return Err(self.judge(error)),
             }
             offset = offset.max(self.start_offset());
@@ -48,7 +48,7 @@ impl Log {
             let segment = self.segment_at(offset);
             match self.summary_of(&segment).await {
                 Ok(summary) => (latest, offset) = (latest.max(summary.max_timestamp), summary.next),
-                Err(_) if segment.is_retired() => self.health()?,
+                Err(_) if segment.is_retired() => self.await_successor().await?,
                 Err(error) => return Err(self.judge(error)),
             }
             offset = offset.max(self.start_offset());

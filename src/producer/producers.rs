@@ -128,6 +128,11 @@ impl Producers {
         }
     }
 
+    pub fn is_last_batch(&self, batch: &BatchHeader) -> bool {
+        let last = self.by_id.get(&batch.producer_id).and_then(|producer| producer.batches.back());
+        last.is_some_and(|last| last.last_offset == batch.last_offset())
+    }
+
     /// A copy of just these producers, on which batches can be tried before they are written.
     pub fn subset(&self, ids: impl Iterator<Item = ProducerId>) -> Self {
         let mut subset = Self::default();

@@ -13,6 +13,9 @@ use crate::types::{ErrorCode, LeaderEpoch, TopicId};
 /// No partition's folder can have this name, since those end in a number.
 pub const FOLDER: &str = "ringlane-metadata";
 
+/// Room that the log keeps, so that some thousand topics can still be deleted on a full disk.
+const RESERVE_BYTES: u64 = 192 << 10;
+
 #[derive(Debug, thiserror::Error)]
 pub enum QuorumError {
     #[error("the metadata log failed: {0}")]
@@ -63,7 +66,9 @@ impl Quorum {
             }
             offset = read.next;
         }
-        Ok(Self { io: io.clone(), log, image })
+        let quorum = Self { io: io.clone(), log, image };
+        quorum.reserve(false).await?;
+        Ok(quorum)
     }
 
     pub fn image(&self) -> &Image {
@@ -83,10 +88,20 @@ impl Quorum {
     /// Applies `command` once it is durable.
     pub async fn commit(&mut self, command: &Command) -> Result<(), QuorumError> {
         let image = self.preview(command)?;
+        self.reserve(matches!(command, Command::CreateTopic { .. } | Command::CreatePartitions { .. }))
+            .await?;
         let mut batch = BatchBuilder::new(Codec::None);
         batch.push(self.io.wall_ms(), None, Some(&command.encode()), &[]);
         self.log.append(&[batch.finish()?], LeaderEpoch(0)).await.remove(0)?;
         self.image = image;
         Ok(())
+    }
+
+    /// Tops the reserve up. Commands that may free space can do without, and live off it.
+    async fn reserve(&self, is_required: bool) -> Result<(), LogError> {
+        match self.log.reserve(RESERVE_BYTES).await {
+            Err(error) if error.is_out_of_room() && !is_required => Ok(()),
+            other => other,
+        }
     }
 }

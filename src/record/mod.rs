@@ -9,6 +9,7 @@ mod error;
 mod header;
 mod inflate;
 mod read;
+mod thin;
 mod varint;
 mod verify;
 
@@ -21,4 +22,5 @@ pub use error::BatchError;
 pub use header::{BatchHeader, CHECKED_FROM, HEADER_BYTES};
 pub use inflate::Inflater;
 pub use read::{Record, batches, records};
+pub use thin::Thinned;
 pub use verify::{Rules, VerifiedBatch, verify};

@@ -35,9 +35,8 @@ pub struct Record<'a> {
     pub value: Option<&'a [u8]>,
     #[cfg_attr(not(test), expect(dead_code, reason = "the broker never looks at headers"))]
     pub headers: Headers<'a>,
-    /// The record as its batch encodes it, from its length on, decompressed.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only tests take batches apart"))]
-    pub raw: &'a [u8],
+    /// The encoded fields that follow the timestamp.
+    pub(super) after_timestamp: &'a [u8],
 }
 
 /// A record's headers in their order, as names and nullable values. Their framing is already checked.
@@ -80,10 +79,10 @@ impl<'a> Records<'a> {
         if self.index == self.header.record_count {
             return Err("it lies beyond the batch's record count");
         }
-        let start = self.rest;
         let mut fields = varint::take_bytes(&mut self.rest).flatten().ok_or("it is missing or cut short")?;
         let _unused_attributes = fields.split_off_first().ok_or(CUT)?;
         let timestamp_delta = varint::take_long(&mut fields).ok_or(CUT)?;
+        let after_timestamp = fields;
         let offset_delta = varint::take_int(&mut fields).ok_or(CUT)?;
         let key = varint::take_bytes(&mut fields).ok_or(CUT)?;
         let value = varint::take_bytes(&mut fields).ok_or(CUT)?;
@@ -108,7 +107,7 @@ impl<'a> Records<'a> {
             key,
             value,
             headers: Headers(fields),
-            raw: &start[..start.len() - self.rest.len()],
+            after_timestamp,
         })
     }
 }

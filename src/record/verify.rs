@@ -117,6 +117,8 @@ fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
         "its record count and its last offset disagree"
     } else if header.is_control() {
         "clients may not write control batches"
+    } else if header.delete_horizon_ms().is_some() {
+        "clients may not set a delete horizon"
     } else if header.has_producer() && header.base_sequence < 0 {
         "it has a producer id but no sequence number"
     } else if header.is_transactional() && !header.has_producer() {

@@ -89,7 +89,6 @@ impl Shard {
             fail,
         });
         shard.io.spawn("mailbox", shard.clone().serve(mailbox));
-        shard.start_upkeep();
         shard
     }
 

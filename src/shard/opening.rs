@@ -1,5 +1,7 @@
 //! Making, opening, deleting and closing the partitions that this shard owns.
 
+use std::cell::Cell;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,16 +41,14 @@ impl Shard {
             .iter()
             .flat_map(|route| route.owned_by(self.id, 0).map(move |index| (route, index)))
             .collect();
-        let (total, mut reported) = (owned.len(), self.io.now());
-        let mut opened = stream::iter(owned)
-            .map(|(route, index)| self.open_partition(route, index))
-            .buffer_unordered(AT_ONCE)
-            .enumerate();
-        while let Some((earlier, ())) = opened.next().await {
-            if self.io.now() - reported >= PROGRESS_EVERY {
-                tracing::info!("shard {} has opened {} of {total} partitions", self.id, earlier + 1);
-                reported = self.io.now();
-            }
+        let (total, opened) = (owned.len(), &Cell::new(0));
+        let opening = stream::iter(owned).for_each_concurrent(AT_ONCE, |(route, index)| async move {
+            self.open_partition(route, index).await;
+            opened.set(opened.get() + 1);
+        });
+        let mut opening = pin!(opening);
+        while self.io.timeout(PROGRESS_EVERY, opening.as_mut()).await.is_none() {
+            tracing::info!("shard {} has opened {} of {total} partitions", self.id, opened.get());
         }
     }
 
@@ -58,7 +58,7 @@ impl Shard {
         }
         let log = self.open_log(route, index).await;
         if let Err(error) = &log {
-            tracing::error!("{}-{index} is offline: {error}", route.topic.name);
+            tracing::error!("{}-{index} is offline: {error}. {}", route.topic.name, error.remedy());
         }
         let partition = Partition::new(self.io.clone(), log, route.topic.partitions[index].leader_epoch);
         self.partitions.borrow_mut().insert(route.key(index), partition);

@@ -1,39 +1,56 @@
 //! The shard's periodic work. Each kind has its own task, so a slow one delays no other.
+//!
+//! A log reports its own failure and goes offline; one that only lacked room is tried again. A task
+//! that panics stops the broker.
 
+use std::future::Future;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures::future::select;
 use futures::{StreamExt, stream};
 
 use super::Shard;
 use super::opening::AT_ONCE;
-use crate::log::Log;
+use crate::log::{CompactionLimits, Log, LogError};
 
 const TICK: Duration = Duration::from_secs(1);
 const PRODUCER_EXPIRY_CHECK: Duration = Duration::from_secs(600);
+/// So that a backoff of 0 is no busy loop.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 
 impl Shard {
+    /// Call it once the partitions are open.
     pub(super) fn start_upkeep(self: &Rc<Self>) {
-        self.every("checkpoint", TICK, async |shard| {
-            shard.flush_logs().await;
-            shard.store.expire().await;
-        });
-        let expiration_ms = self.config.producer_id_expiration_ms;
-        let period = PRODUCER_EXPIRY_CHECK.min(Duration::from_millis(expiration_ms.unsigned_abs())).max(TICK);
-        self.every("producer expiry", period, async move |shard| {
-            let mut pacer = shard.io.pacer();
-            for log in shard.logs(|_| true) {
-                log.expire_producers(expiration_ms);
-                pacer.pace().await;
-            }
-        });
+        let (config, ms) = (&self.config, Duration::from_millis);
+        let delay = ms(config.initial_task_delay_ms);
+        let expiry_check =
+            PRODUCER_EXPIRY_CHECK.min(ms(config.producer_id_expiration_ms.unsigned_abs())).max(TICK);
+        self.repeat("checkpoint", TICK, TICK, Self::flush_logs);
+        self.repeat("producer expiry", expiry_check, expiry_check, Self::expire_producers);
+        self.repeat("retention", delay, ms(config.retention_check_interval_ms), Self::enforce_retention);
+        if config.cleaner_enable {
+            self.repeat("compaction", Duration::ZERO, ms(config.cleaner_backoff_ms), Self::compact_logs);
+        }
+        if config.scrub_bytes_per_second > 0 {
+            self.repeat("scrub", delay, ms(config.scrub_interval_ms), Self::scrub_logs);
+        }
     }
 
-    fn every(self: &Rc<Self>, name: &'static str, period: Duration, work: impl AsyncFn(&Self) + 'static) {
+    fn repeat<F: Future<Output = ()> + 'static>(
+        self: &Rc<Self>,
+        name: &'static str,
+        delay: Duration,
+        pause: Duration,
+        work: fn(Rc<Self>) -> F,
+    ) {
         let shard = self.clone();
         self.io.spawn(name, async move {
-            while shard.io.timeout(period, shard.stopping.wait()).await.is_none() {
-                work(&shard).await;
+            let mut wait = delay;
+            while shard.io.timeout(wait, shard.stopping.wait()).await.is_none() {
+                work(shard.clone()).await;
+                wait = pause.max(SHORTEST_PERIOD);
             }
         });
     }
@@ -49,10 +66,62 @@ impl Shard {
             .collect()
     }
 
-    async fn flush_logs(&self) {
+    async fn flush_logs(self: Rc<Self>) {
         let metadata = self.metadata_log.get().filter(|log| log.is_flush_due()).cloned();
         let due = self.logs(Log::is_flush_due).into_iter().chain(metadata);
-        // A log reports its own failure, and one that only lacked room is due again at the next tick.
         stream::iter(due).for_each_concurrent(AT_ONCE, |log| async move { drop(log.flush().await) }).await;
+        self.store.expire().await;
+        if let Some(Err(error)) =
+            self.metadata_log.get().map(|log| log.health()).filter(|_| !self.stopping.is_set())
+        {
+            (self.fail)(format!("the metadata log failed: {error}. Restore the data directory"));
+        }
+    }
+
+    async fn expire_producers(self: Rc<Self>) {
+        let mut pacer = self.io.pacer();
+        for log in self.logs(|_| true) {
+            log.expire_producers(self.config.producer_id_expiration_ms);
+            pacer.pace().await;
+        }
+    }
+
+    async fn enforce_retention(self: Rc<Self>) {
+        let mut pacer = self.io.pacer();
+        for log in self.logs(|_| true) {
+            drop(log.enforce_retention().await);
+            pacer.pace().await;
+        }
+    }
+
+    /// One pass for each log in turn, until none is due.
+    async fn compact_logs(self: Rc<Self>) {
+        let map_bytes = self.config.cleaner_buffer_bytes / self.outboxes.len();
+        let limits = CompactionLimits { map_bytes, max_inflated_bytes: self.config.max_inflated_bytes };
+        let (mut has_worked, mut pacer) = (true, self.io.pacer());
+        while std::mem::take(&mut has_worked) && !self.stopping.is_set() {
+            for log in self.logs(|log| log.config().compact) {
+                match log.compact(limits).await {
+                    Ok(did_a_pass) => has_worked |= did_a_pass,
+                    Err(LogError::Closed) => {}
+                    Err(error) if error.is_fatal() => {}
+                    Err(error) => tracing::warn!("cannot compact {}: {error}", log.dir().display()),
+                }
+                pacer.pace().await;
+            }
+        }
+    }
+
+    async fn scrub_logs(self: Rc<Self>) {
+        let bytes_per_second = self.config.scrub_bytes_per_second.div_ceil(self.outboxes.len() as u64);
+        let mut logs = self.logs(|_| true);
+        // From anywhere, so that a broker that is restarted often still gets to every log.
+        let first = self.io.random() as usize % logs.len().max(1);
+        logs.rotate_left(first);
+        let mut pacer = self.io.pacer();
+        for log in logs.iter().chain(self.metadata_log.get()) {
+            select(pin!(log.scrub(bytes_per_second)), pin!(self.stopping.wait())).await;
+            pacer.pace().await;
+        }
     }
 }

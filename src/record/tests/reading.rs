@@ -40,11 +40,11 @@ fn sequences_wrap_to_zero() {
 fn a_compacted_batch_keeps_its_offsets() {
     let whole = three_records();
     let mut inflater = Inflater::default();
-    let kept = records(&whole, &mut inflater, CAP).unwrap().nth(1).unwrap().unwrap().raw;
-    let compacted = edited(&whole, |header, body| {
-        (header.base_offset, header.record_count) = (Offset(10), 1);
-        *body = kept.to_vec();
-    });
+    let header = BatchHeader { base_offset: Offset(10), ..BatchHeader::parse(&whole).unwrap() };
+    let (mut thinned, mut compacted) = (crate::record::Thinned::new(header, Some(NOW + 5000)), Vec::new());
+    thinned.keep(&records(&whole, &mut inflater, CAP).unwrap().nth(1).unwrap().unwrap());
+    thinned.finish(&mut compacted).unwrap();
+    assert_eq!(BatchHeader::parse(&compacted).unwrap().delete_horizon_ms(), Some(NOW + 5000));
     assert_eq!(offsets_and_times(&compacted).unwrap(), [(11, NOW + 2)]);
 }
 

@@ -55,6 +55,7 @@ impl Control {
             .collect::<Result<_, _>>()?;
         control.open_and_publish(routes).await?;
         shard.control.get_or_init(|| Mutex::new(control));
+        shard.ask_all(|shard| async move { shard.start_upkeep() }).await?;
         Ok(())
     }
 }

@@ -1,0 +1,72 @@
+//! Disk space ahead of the active segment's end.
+
+use super::names::Kind;
+use super::{Log, LogError};
+use crate::io::{File, FileError, align_up};
+
+pub const MIN_ALLOCATION_BYTES: u64 = 64 << 10;
+const MAX_ALLOCATION_BYTES: u64 = 32 << 20;
+/// After this long without a write, a partition gives its preallocation back.
+const IDLE_MS: i64 = 30_000;
+
+impl Log {
+    /// Keeps the file ahead of the writes, by steps that grow with the partition's traffic: a write
+    /// that lengthens a file is slower, and cannot run asynchronously.
+    pub(super) async fn allocate(&self, file: &File, needed_bytes: u64) -> Result<(), FileError> {
+        let (allocated, step) = {
+            let state = self.state.borrow();
+            (state.allocated_bytes, state.next_allocation_bytes)
+        };
+        if needed_bytes <= allocated {
+            return Ok(());
+        }
+        let mut len = align_up((needed_bytes + step).min(self.config.get().segment_bytes)).max(needed_bytes);
+        match file.allocate(allocated, len - allocated).await {
+            Err(error) if error.is_exhaustion() => {
+                // The attempt may have taken what room there was.
+                file.set_len(allocated).await?;
+                len = needed_bytes;
+                file.allocate(allocated, len - allocated).await?;
+            }
+            other => other?,
+        }
+        let mut state = self.state.borrow_mut();
+        state.allocated_bytes = len;
+        state.next_allocation_bytes =
+            (2 * (len - allocated)).clamp(MIN_ALLOCATION_BYTES, MAX_ALLOCATION_BYTES);
+        Ok(())
+    }
+
+    /// Holds room for `bytes` more, so that they can still be written once the disk is full.
+    pub async fn reserve(&self, bytes: u64) -> Result<(), LogError> {
+        let _writing = self.writing.acquire(1).await;
+        self.health()?;
+        self.state.borrow_mut().has_reserve = true;
+        let reserved = async {
+            let active = self.active();
+            let file = self.store.file(&self.dir, &active, Kind::Log).await?;
+            let allocated = self.allocate(&file, align_up(active.size_bytes() + bytes)).await;
+            if allocated.as_ref().is_err_and(FileError::is_exhaustion) {
+                // The attempt may have lengthened the file, and a roll must know its length.
+                let len = self.state.borrow().allocated_bytes;
+                self.cut_active_file(&file, len).await.map_err(|error| self.go_offline(error.into()))?;
+            }
+            Ok(allocated?)
+        };
+        reserved.await.map_err(|error| self.judge(error))
+    }
+
+    pub(super) fn has_idle_allocation(&self) -> bool {
+        let state = self.state.borrow();
+        !state.has_reserve
+            && state.allocated_bytes > state.active().size_bytes()
+            && self.store.io.wall_ms() - state.last_write_ms >= IDLE_MS
+    }
+
+    pub(super) async fn release_allocation(&self) -> Result<(), LogError> {
+        let _writing = self.writing.acquire(1).await;
+        self.health()?;
+        self.state.borrow_mut().next_allocation_bytes = MIN_ALLOCATION_BYTES;
+        Ok(self.trim_active().await?)
+    }
+}

@@ -1,0 +1,108 @@
+//! Which records of a batch stay.
+//!
+//! As in Kafka (KIP-534), the first pass that keeps a tombstone stamps its batch with a delete horizon,
+//! and the first pass after that time removes it.
+
+use super::key_map::KeyMap;
+use crate::log::LogError;
+use crate::log::scan::sound_batches;
+use crate::record::{self, BatchError, BatchHeader, Inflater, Record, Thinned};
+use crate::types::Offset;
+
+pub struct Filter {
+    map: KeyMap,
+    /// The end of the last segment of the pass.
+    end: Offset,
+    now_ms: i64,
+    new_horizon_ms: i64,
+    max_inflated_bytes: usize,
+    tombstones_due_ms: i64,
+}
+
+impl Filter {
+    pub fn new(
+        map: KeyMap,
+        end: Offset,
+        now_ms: i64,
+        delete_retention_ms: i64,
+        max_inflated_bytes: usize,
+    ) -> Self {
+        let new_horizon_ms = now_ms.saturating_add(delete_retention_ms);
+        Self { map, end, now_ms, new_horizon_ms, max_inflated_bytes, tombstones_due_ms: i64::MAX }
+    }
+
+    /// When the first of the tombstones kept so far may go.
+    pub fn tombstones_due_ms(&self) -> i64 {
+        self.tombstones_due_ms
+    }
+
+    /// What stays of `batches`. Those that start at an offset in `needed` stay even if they are emptied.
+    pub fn apply(&mut self, batches: &[u8], needed: &[Offset]) -> Result<Vec<u8>, LogError> {
+        let (mut out, mut inflater) = (Vec::with_capacity(batches.len()), Inflater::default());
+        for (header, batch) in sound_batches(batches) {
+            // Without the last, a consumer would never learn that it has reached the end.
+            let is_needed =
+                header.next_offset() >= self.end || needed.binary_search(&header.base_offset).is_ok();
+            let thinned = self.thin(&header, batch, is_needed, &mut inflater, &mut out);
+            thinned.map_err(|error| LogError::Unreadable(header.base_offset, error))?;
+        }
+        Ok(out)
+    }
+
+    fn thin(
+        &mut self,
+        header: &BatchHeader,
+        batch: &[u8],
+        is_needed: bool,
+        inflater: &mut Inflater,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BatchError> {
+        if header.is_control() || header.base_offset >= self.map.end() {
+            out.extend_from_slice(batch);
+            return Ok(());
+        }
+        let horizon_ms = header.delete_horizon_ms();
+        let has_expired =
+            horizon_ms.is_some_and(|horizon_ms| self.now_ms >= horizon_ms) && !header.is_transactional();
+        // A first look, since most batches stay or go whole.
+        let (mut kept, mut has_tombstone) = (0, false);
+        for record in record::records(batch, inflater, self.max_inflated_bytes)? {
+            let record = record?;
+            if self.keeps(&record, has_expired) {
+                kept += 1;
+                has_tombstone |= record.value.is_none();
+            }
+        }
+        // Only once the map has seen a tombstone are the values before it certain to be gone.
+        let may_expire =
+            has_tombstone && header.next_offset() <= self.map.end() && !header.is_transactional();
+        let new_horizon_ms = may_expire.then(|| horizon_ms.unwrap_or(self.new_horizon_ms));
+        self.tombstones_due_ms = self.tombstones_due_ms.min(new_horizon_ms.unwrap_or(i64::MAX));
+
+        if kept == 0 && !is_needed {
+            return Ok(());
+        }
+        if kept == header.record_count && (horizon_ms.is_some() || new_horizon_ms.is_none()) {
+            out.extend_from_slice(batch);
+            return Ok(());
+        }
+        let mut thinned = Thinned::new(*header, new_horizon_ms.or(horizon_ms));
+        for record in record::records(batch, inflater, self.max_inflated_bytes)? {
+            let record = record?;
+            if self.keeps(&record, has_expired) {
+                thinned.keep(&record);
+            }
+        }
+        thinned.finish(out)
+    }
+
+    fn keeps(&self, record: &Record<'_>, tombstones_expired: bool) -> bool {
+        if record.offset >= self.map.end() {
+            return true;
+        }
+        // As in Kafka, a record without a key has no place in a compacted topic.
+        let is_latest =
+            record.key.is_some_and(|key| self.map.last_offset(key).is_none_or(|last| last <= record.offset));
+        is_latest && !(tombstones_expired && record.value.is_none())
+    }
+}
