@@ -10,8 +10,6 @@ use super::refusal::{Refusal, repeated, status};
 use crate::config::TopicOverrides;
 use crate::types::{ErrorCode, TopicId, TopicName};
 
-/// Kafka gives these a meaning, and layouts of their own.
-const RESERVED_NAMES: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__cluster_metadata"];
 const USE_DEFAULT: i16 = -1;
 /// Each result lists every setting, so a small request could ask for a huge reply.
 const MAX_TOPICS: usize = 10_000;
@@ -47,7 +45,7 @@ pub fn by_default(name: StrBytes) -> CreatableTopic {
 
 pub async fn create(ctx: &Context, topic: &CreatableTopic, validate_only: bool) -> Result<Created, Refusal> {
     let name = TopicName::new(&topic.name)?;
-    if RESERVED_NAMES.contains(&&*name) {
+    if name.is_internal() {
         return Err(Refusal::new(
             ErrorCode::InvalidRequest,
             "this name is reserved for the broker's own use",

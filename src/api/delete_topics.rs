@@ -20,7 +20,7 @@ pub async fn handle(ctx: &Context, request: DeleteTopicsRequest, version: i16) -
         request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));
     let topics: Vec<_> = by_name.chain(request.topics).collect();
     let repeated = repeated(topics.iter().map(|topic| (&topic.name, topic.topic_id)));
-    let mut responses = Vec::new();
+    let (mut responses, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
     for topic in &topics {
         let deleted = match repeated.contains(&(&topic.name, topic.topic_id)) {
             true => Err(Refusal::named_twice()),
@@ -33,6 +33,7 @@ pub async fn handle(ctx: &Context, request: DeleteTopicsRequest, version: i16) -
         };
         let response = DeletableTopicResult::default().with_name(name).with_topic_id(id);
         responses.push(response.with_error_code(code).with_error_message(message));
+        pacer.pace().await;
     }
     DeleteTopicsResponse::default().with_responses(responses)
 }

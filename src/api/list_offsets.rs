@@ -8,6 +8,7 @@ use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use super::refusal::repeated;
@@ -48,20 +49,20 @@ pub async fn handle(
     request: ListOffsetsRequest,
     version: i16,
 ) -> Result<ListOffsetsResponse, ShardGone> {
-    let named = request
-        .topics
-        .iter()
-        .flat_map(|topic| topic.partitions.iter().map(|each| (&topic.name, each.partition_index)));
-    let repeated = repeated(named);
+    let route_of = |name: &StrBytes| ctx.shard.router.borrow().route(&TopicRef::Name(name.clone()));
+    let known = request.topics.iter().filter_map(|topic| Some((route_of(&topic.name).ok()?.topic.id, topic)));
+    let repeated = repeated(
+        known.flat_map(|(id, topic)| topic.partitions.iter().map(move |each| (id, each.partition_index))),
+    );
     let mut by_owner = BTreeMap::<ShardId, Vec<(Place, PartitionKey, Query)>>::new();
     let mut topics = Vec::new();
     for topic in &request.topics {
-        let route = ctx.shard.router.borrow().route(&TopicRef::Name(topic.name.0.clone()));
+        let route = route_of(&topic.name);
         let mut partitions = Vec::new();
         for partition in &topic.partitions {
             let (index, place) = (partition.partition_index, (topics.len(), partitions.len()));
             let routed = route.clone().and_then(|route| {
-                if repeated.contains(&(&topic.name, index)) {
+                if repeated.contains(&(route.topic.id, index)) {
                     return Err(ErrorCode::InvalidRequest);
                 }
                 let (owner, key) = route.locate(index, LeaderEpoch(partition.current_leader_epoch))?;

@@ -111,6 +111,7 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(name.into()))
         .with_topic_id(topic.id.0)
+        .with_is_internal(topic.name.is_internal())
         .with_partitions(partitions.collect())
 }
 

@@ -55,6 +55,12 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
         for partition in topic.partition_data {
             let queued = async {
                 let route = route.as_ref().map_err(|&code| code)?;
+                if route.topic.name.is_internal() {
+                    return Err(Refusal::new(
+                        ErrorCode::InvalidTopicException,
+                        "clients may not write to this topic",
+                    ));
+                }
                 let (owner, key) = route.locate(partition.index, LeaderEpoch(-1))?;
                 let batch = check(ctx, partition.records.unwrap_or_default(), &route.config, version).await?;
                 let (receipt, stored) = oneshot::channel();

@@ -16,16 +16,16 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use super::Broker;
+use super::{Broker, Event};
 use crate::api::CLIENT_THAT_PANICS;
 use crate::config::{BrokerConfig, Sources};
-use crate::io::Tap;
+use crate::io::{Io, RuntimeError, ShardThread, Tap, ThreadOptions, oneshot};
 use crate::record::{BatchBuilder, Codec};
 
 /// With two shards, each owns one of them; so every fetch of both crosses shards.
 const PARTITIONS: i32 = 2;
 
-fn with_broker<T>(dir: &Path, fetch_mode: &str, tap: &Tap, test: impl FnOnce(SocketAddr) -> T) -> T {
+fn claim(dir: &Path, fetch_mode: &str) -> Broker {
     let flags =
         [("data-dir", dir.to_str().unwrap()), ("listen", "127.0.0.1:0"), ("shards", "2"), ("cpus", "none")];
     let sources = Sources {
@@ -33,7 +33,11 @@ fn with_broker<T>(dir: &Path, fetch_mode: &str, tap: &Tap, test: impl FnOnce(Soc
         sets: vec![format!("fetch.mode={fetch_mode}"), format!("num.partitions={PARTITIONS}")],
         ..Sources::default()
     };
-    let mut broker = Broker::claim(BrokerConfig::load(&sources).unwrap().0).unwrap();
+    Broker::claim(BrokerConfig::load(&sources).unwrap().0).unwrap()
+}
+
+fn with_broker<T>(dir: &Path, fetch_mode: &str, tap: &Tap, test: impl FnOnce(SocketAddr) -> T) -> T {
+    let mut broker = claim(dir, fetch_mode);
     broker.options.tap = Some(tap.clone());
     let (reporter, (ready, address)) = (broker.reporter(), mpsc::channel());
     let running = thread::spawn(move || broker.run(|address, _| ready.send(address).unwrap()));
@@ -136,4 +140,30 @@ fn a_panic_in_a_handler_ends_only_its_connection() {
             assert_eq!(call(bystander, "test", 0, &ApiVersionsRequest::default()).unwrap().error_code, 0);
         }
     });
+}
+
+#[test]
+fn a_background_task_that_dies_is_reported_as_a_terminal_failure() {
+    let (failures, failure) = mpsc::channel();
+    let on_failure = move |error: RuntimeError| failures.send(error.to_string()).unwrap();
+    let main = |io: Io| async move {
+        let (alive, dead) = oneshot::channel::<()>();
+        io.spawn("retention", async move {
+            let _alive = alive;
+            panic!("out of order");
+        });
+        dead.await.unwrap_err();
+    };
+    ShardThread::spawn("shard".into(), ThreadOptions::default(), on_failure, main).unwrap().join();
+    assert_eq!(failure.try_recv().unwrap(), "the retention task panicked: out of order");
+}
+
+#[test]
+fn a_terminal_failure_stops_the_broker_with_its_cause() {
+    let dir = tempfile::tempdir().unwrap();
+    let broker = claim(dir.path(), "zero-copy");
+    let reporter = broker.reporter();
+    let result =
+        broker.run(|_, _| reporter.report(Event::Failed(RuntimeError::Panic("it died".into()).into())));
+    assert_eq!(result.unwrap_err().to_string(), "it died");
 }

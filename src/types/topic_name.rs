@@ -36,6 +36,11 @@ impl TopicName {
         }
         Ok(Self(name.into()))
     }
+
+    /// Whether Kafka gives this topic a meaning, and a layout of its own.
+    pub fn is_internal(&self) -> bool {
+        matches!(&**self, "__consumer_offsets" | "__transaction_state" | "__cluster_metadata")
+    }
 }
 
 impl TryFrom<String> for TopicName {
