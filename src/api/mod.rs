@@ -1,11 +1,16 @@
 //! One handler for each request, run on the shard that owns the client's connection.
 
+mod alter_configs;
 mod api_versions;
+mod config_resource;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
+mod describe_configs;
 mod fetch;
 mod find_coordinator;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
@@ -64,7 +69,7 @@ pub enum Reply {
 
 /// Whether a request would see the difference if earlier writes on its connection were still under way.
 pub fn waits_for_earlier_writes(api: ApiKey) -> bool {
-    matches!(api, ApiKey::Fetch | ApiKey::ListOffsets | ApiKey::DeleteTopics)
+    matches!(api, ApiKey::Fetch | ApiKey::ListOffsets | ApiKey::DeleteTopics | ApiKey::DeleteRecords)
 }
 
 /// Whether the client decides how long the request takes.
@@ -97,6 +102,14 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
         }
         ApiKey::DeleteTopics => {
             ctx.answer(head, &delete_topics::handle(ctx, request.decode()?, version).await)?
+        }
+        ApiKey::DeleteRecords => ctx.answer(head, &delete_records::handle(ctx, request.decode()?).await?)?,
+        ApiKey::DescribeConfigs => {
+            ctx.answer(head, &describe_configs::handle(ctx, request.decode()?).await)?
+        }
+        ApiKey::AlterConfigs => ctx.answer(head, &alter_configs::handle(ctx, request.decode()?).await)?,
+        ApiKey::IncrementalAlterConfigs => {
+            ctx.answer(head, &incremental_alter_configs::handle(ctx, request.decode()?).await)?
         }
         ApiKey::InitProducerId => {
             ctx.answer(head, &init_producer_id::handle(ctx, request.decode()?).await)?

@@ -5,6 +5,8 @@
 mod address;
 mod broker;
 mod cpus;
+mod describe;
+mod edit;
 mod error;
 mod foreign;
 mod listeners;
@@ -17,6 +19,8 @@ mod value;
 pub use address::HostPort;
 pub use broker::{BrokerConfig, FetchMode};
 pub use cpus::Cpus;
+pub use describe::Described;
+pub use edit::{Edit, Operation};
 pub use error::ConfigError;
 pub use sources::Sources;
 pub use topic::{Durability, TopicConfig, TopicOverrides, ignored_topic_settings};

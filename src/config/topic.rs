@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::error::{ConfigError, Origin, nearest};
 use super::sources::Given;
 use super::table::{self, Setting};
-use super::value::{Kind, Value, items};
+use super::value::{Value, items};
 
 const MIN_LAG: &str = "min.compaction.lag.ms";
 const MAX_LAG: &str = "max.compaction.lag.ms";
@@ -14,7 +14,7 @@ const MAX_LAG: &str = "max.compaction.lag.ms";
 pub type TopicOverrides = BTreeMap<String, String>;
 
 /// Checked values, by their topic-level names.
-type Values = BTreeMap<&'static str, Value>;
+pub(super) type Values = BTreeMap<&'static str, Value>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
@@ -48,22 +48,13 @@ pub struct TopicConfig {
 
 /// What the broker's settings say about topics.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct TopicDefaults(Values);
+pub struct TopicDefaults(pub(super) Values);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic,
     Broker,
     Default,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Described {
-    pub name: &'static str,
-    pub value: String,
-    pub source: Source,
-    pub kind: Kind,
-    pub help: &'static str,
 }
 
 impl Source {
@@ -107,21 +98,7 @@ impl TopicDefaults {
         }
     }
 
-    /// Every topic setting in name order, for overrides that `resolve` accepts.
-    pub fn describe(&self, overrides: &TopicOverrides) -> Vec<Described> {
-        let own = valid(overrides).map(|(setting, value)| (setting.name, value)).collect();
-        let mut all: Vec<_> = table::topic_settings()
-            .map(|setting| {
-                let (value, source) = self.look_up(&own, setting);
-                let Setting { name, kind, help, .. } = *setting;
-                Described { name, value: value.to_string(), source, kind, help }
-            })
-            .collect();
-        all.sort_by_key(|described| described.name);
-        all
-    }
-
-    fn look_up(&self, own: &Values, setting: &Setting) -> (Value, Source) {
+    pub(super) fn look_up(&self, own: &Values, setting: &Setting) -> (Value, Source) {
         match (own.get(setting.name), self.0.get(setting.name)) {
             (Some(value), _) => (value.clone(), Source::Topic),
             (None, Some(value)) => (value.clone(), Source::Broker),
@@ -175,11 +152,11 @@ pub fn ignored_topic_settings(overrides: &TopicOverrides) -> Vec<String> {
         .collect()
 }
 
-fn by_name(name: &str) -> Option<&'static Setting> {
+pub(super) fn by_name(name: &str) -> Option<&'static Setting> {
     table::topic_settings().find(|setting| setting.name == name)
 }
 
-fn valid(overrides: &TopicOverrides) -> impl Iterator<Item = (&'static Setting, Value)> {
+pub(super) fn valid(overrides: &TopicOverrides) -> impl Iterator<Item = (&'static Setting, Value)> {
     overrides.iter().filter_map(|(key, text)| parse(key, text).ok())
 }
 
@@ -188,7 +165,7 @@ fn parse(key: &str, text: &str) -> Result<(&'static Setting, Value), ConfigError
     Ok((setting, setting.kind.parse(text).map_err(|problem| invalid(key, problem))?))
 }
 
-fn unknown(key: &str) -> ConfigError {
+pub(super) fn unknown(key: &str) -> ConfigError {
     let nearest = match table::topic_settings().find(|setting| setting.broker_keys().contains(&key)) {
         Some(setting) => setting.name.to_owned(),
         None => nearest(key, table::topic_settings().map(|setting| setting.name.to_owned())),
@@ -196,7 +173,7 @@ fn unknown(key: &str) -> ConfigError {
     ConfigError::Unknown { origin: Origin::Topic, key: key.to_owned(), nearest }
 }
 
-fn invalid(key: &str, problem: String) -> ConfigError {
+pub(super) fn invalid(key: &str, problem: String) -> ConfigError {
     ConfigError::Invalid { origin: Origin::Topic, key: key.to_owned(), problem }
 }
 

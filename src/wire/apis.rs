@@ -135,6 +135,38 @@ pub const APIS: &[Api] = &[
         field("timeout_ms", INT32),
         field("validate_only", BOOL),
     ]),
+    api(ApiKey::DeleteRecords, 0, 2, &[
+        structs("topics", &[
+            field("name", STRING),
+            structs("partitions", &[field("partition_index", INT32), field("offset", INT64)]),
+        ]),
+        field("timeout_ms", INT32),
+    ]),
+    api(ApiKey::DescribeConfigs, 1, 4, &[
+        structs("resources", &[
+            field("resource_type", INT8),
+            field("resource_name", STRING),
+            field("configuration_keys", Kind::Array(&STRING)),
+        ]),
+        field("include_synonyms", BOOL),
+        field("include_documentation", BOOL).since(3),
+    ]),
+    api(ApiKey::AlterConfigs, 0, 2, &[
+        structs("resources", &[
+            field("resource_type", INT8),
+            field("resource_name", STRING),
+            structs("configs", &[field("name", STRING), field("value", STRING)]),
+        ]),
+        field("validate_only", BOOL),
+    ]),
+    api(ApiKey::IncrementalAlterConfigs, 0, 1, &[
+        structs("resources", &[
+            field("resource_type", INT8),
+            field("resource_name", STRING),
+            structs("configs", &[field("name", STRING), field("config_operation", INT8), field("value", STRING)]),
+        ]),
+        field("validate_only", BOOL),
+    ]),
 ];
 
 /// The list for an ApiVersions reply.

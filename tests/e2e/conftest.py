@@ -7,7 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness.broker import Broker  # noqa: E402
+from harness.broker import PROMPT_UPKEEP, Broker  # noqa: E402
 from harness.client import Client  # noqa: E402
 
 
@@ -38,7 +38,8 @@ def address(request, tmp_path_factory):
     if given := request.config.getoption("--bootstrap"):
         yield given
         return
-    with Broker(request.getfixturevalue("binary"), tmp_path_factory.mktemp("shared")) as broker:
+    folder = tmp_path_factory.mktemp("shared")
+    with Broker(request.getfixturevalue("binary"), folder, settings=PROMPT_UPKEEP) as broker:
         yield broker.start().address
 
 

@@ -5,19 +5,23 @@ from uuid import uuid4
 import pytest
 
 from harness import fresh_name, now_ms, until
-from harness.client import EARLIEST, LATEST, fetch_request, fetched, produce_request, produced
+from harness.client import EARLIEST, LATEST, SET, fetch_request, fetched, produce_request, produced
 from harness.errors import Error
 from harness.records import Record, batch, values
 from harness.schema import NO_ID, message
 
 # What ringlane advertises. Produce 0 to 2 are advertised and refused; test_negotiation.py has them.
 ADVERTISED = {
+    "AlterConfigs": (0, 2),
     "ApiVersions": (0, 4),
     "CreatePartitions": (0, 3),
     "CreateTopics": (2, 7),
+    "DeleteRecords": (0, 2),
     "DeleteTopics": (1, 6),
+    "DescribeConfigs": (1, 4),
     "Fetch": (4, 18),
     "FindCoordinator": (0, 6),
+    "IncrementalAlterConfigs": (0, 1),
     "InitProducerId": (0, 5),
     "ListOffsets": (1, 10),
     "Metadata": (0, 13),
@@ -196,6 +200,57 @@ def test_delete_topics(client, version):
     assert (reply.name, reply.error_code) == (topic, Error.NONE)
     client.await_deletion(topic)
     assert client.delete(topic, version).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+
+
+@every_version("DeleteRecords")
+def test_delete_records(client, version):
+    topic = client.topic()
+    client.append(topic, batch([b"a", b"b", b"c"]))
+    done = client.delete_records(topic, 2, version=version)
+    assert (done.partition_index, done.error_code, done.low_watermark) == (0, Error.NONE, 2)
+    assert client.start_offset(topic) == 2
+    unknown = client.delete_records(topic, 2, 7, version)
+    assert (unknown.error_code, unknown.low_watermark) == (Error.UNKNOWN_TOPIC_OR_PARTITION, -1)
+
+
+@every_version("DescribeConfigs")
+def test_describe_configs(client, version):
+    topic = client.topic(configs={"segment.bytes": 2_000_000})
+    flags = {"include_synonyms": True, "include_documentation": True}
+    reply = client.describe_configs(topic, ["segment.bytes"], version=version, **flags)
+    assert (reply.resource_name, reply.error_code) == (topic, Error.NONE)
+    (entry,) = reply.configs
+    assert (entry.name, entry.value, entry.config_source) == ("segment.bytes", "2000000", 1)
+    assert (entry.read_only, entry.is_sensitive) == (False, False)
+    assert [(each.name, each.value, each.source) for each in entry.synonyms] == [
+        ("segment.bytes", "2000000", 1),
+        ("log.segment.bytes", "1073741824", 5),
+    ]
+    assert version < 3 or (entry.config_type == 3 and "segment" in entry.documentation)
+    unknown = client.describe_configs(fresh_name(), version=version)
+    assert (unknown.error_code, unknown.configs) == (Error.UNKNOWN_TOPIC_OR_PARTITION, [])
+
+
+@every_version("AlterConfigs")
+def test_alter_configs(client, version):
+    topic = client.topic(configs={"segment.ms": 70_000})
+    reply = client.replace_configs(topic, [("retention.ms", "80000")], version=version)
+    assert (reply.resource_name, reply.error_code) == (topic, Error.NONE)
+    until(lambda: client.own_configs(topic) == {"retention.ms": "80000"}, "the settings to be replaced")
+    refused = client.replace_configs(topic, [("retention.ms", "soon")], version=version)
+    assert refused.error_code == Error.INVALID_CONFIG
+    assert "retention.ms" in refused.error_message
+
+
+@every_version("IncrementalAlterConfigs")
+def test_incremental_alter_configs(client, version):
+    topic = client.topic(configs={"segment.ms": 70_000})
+    reply = client.edit_configs(topic, [(SET, "retention.ms", "80000")], version=version)
+    assert (reply.resource_name, reply.error_code) == (topic, Error.NONE)
+    until(lambda: client.own_configs(topic) == {"segment.ms": "70000", "retention.ms": "80000"}, "both")
+    refused = client.edit_configs(topic, [(SET, "retention.ms", "soon")], version=version)
+    assert refused.error_code == Error.INVALID_CONFIG
+    assert "retention.ms" in refused.error_message
 
 
 @every_version("InitProducerId")

@@ -9,7 +9,9 @@ use kafka_protocol::messages::create_partitions_request::{
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic, ReplicaState};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -110,6 +112,31 @@ pub fn sample(api: ApiKey, version: i16) -> Sample {
             let topic =
                 CreatePartitionsTopic::default().with_name(name()).with_assignments(Some(two(assignment)));
             encoded(CreatePartitionsRequest::default().with_topics(two(topic)), version)
+        }
+        ApiKey::DeleteRecords => {
+            let partition = DeleteRecordsPartition::default().with_offset(-1);
+            let topic = DeleteRecordsTopic::default().with_name(name()).with_partitions(two(partition));
+            encoded(DeleteRecordsRequest::default().with_topics(two(topic)), version)
+        }
+        ApiKey::DescribeConfigs => {
+            let resource = DescribeConfigsResource::default()
+                .with_resource_name(text())
+                .with_configuration_keys(Some(two(text())));
+            encoded(DescribeConfigsRequest::default().with_resources(two(resource)), version)
+        }
+        ApiKey::AlterConfigs => {
+            use alter_configs_request::{AlterConfigsResource, AlterableConfig};
+            let config = AlterableConfig::default().with_name(text()).with_value(Some(text()));
+            let resource =
+                AlterConfigsResource::default().with_resource_name(text()).with_configs(two(config));
+            encoded(AlterConfigsRequest::default().with_resources(two(resource)), version)
+        }
+        ApiKey::IncrementalAlterConfigs => {
+            use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+            let config = AlterableConfig::default().with_name(text()).with_value(None);
+            let resource =
+                AlterConfigsResource::default().with_resource_name(text()).with_configs(two(config));
+            encoded(IncrementalAlterConfigsRequest::default().with_resources(two(resource)), version)
         }
         _ => panic!("{api:?} is served but has no sample"),
     }

@@ -10,6 +10,12 @@ from harness import PATIENCE_SECONDS, until
 from harness.client import Client
 
 READY = re.compile(r"ready on \S+:(\d+)\D")
+# Settings under which retention and compaction act at once.
+PROMPT_UPKEEP = {
+    "log.initial.task.delay.ms": 0,
+    "log.retention.check.interval.ms": 50,
+    "log.cleaner.backoff.ms": 50,
+}
 
 
 class Broker:

@@ -13,16 +13,22 @@ from harness.schema import message, read_exactly
 
 MIB = 1 << 20
 LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL = -1, -2, -3, -4
+TOPIC, BROKER = 2, 4
+SET, DELETE, APPEND, SUBTRACT = range(4)
 # Longer than a client's patience: a fetch that waits this out fails its test.
 FOR_EVER_MS = 4 * PATIENCE_SECONDS * 1000
 # The version used unless a test names one: the newest that still names topics, and that Kafka 3.9 has.
 VERSIONS = {
+    "AlterConfigs": 2,
     "ApiVersions": 0,
     "CreatePartitions": 3,
     "CreateTopics": 7,
+    "DeleteRecords": 2,
     "DeleteTopics": 5,
+    "DescribeConfigs": 4,
     "Fetch": 12,
     "FindCoordinator": 3,
+    "IncrementalAlterConfigs": 1,
     "InitProducerId": 4,
     "ListOffsets": 8,
     "Metadata": 12,
@@ -42,6 +48,10 @@ def fetch_request(topic, positions, partition_max_bytes=MIB, leader_epoch=-1, to
     partitions = [{"partition": index, "fetch_offset": offset, **common} for index, offset in positions]
     identity = {"topic_id": topic_id} if topic_id else {"topic": topic}
     return {"min_bytes": 1, "topics": [{**identity, "partitions": partitions}] if positions else [], **fields}
+
+
+def resource(name, kind=TOPIC, **fields):
+    return {"resource_type": kind, "resource_name": name, **fields}
 
 
 def produced(reply):
@@ -161,6 +171,37 @@ class Client:
             "Metadata", {"topics": [{"name": topic}], "allow_auto_topic_creation": create}
         ).topics[0]
 
+    def describe_configs(self, name, keys=None, kind=TOPIC, version=None, **flags):
+        request = {"resources": [resource(name, kind, configuration_keys=keys)], **flags}
+        return self.call("DescribeConfigs", request, version).results[0]
+
+    def own_configs(self, topic):
+        """What was set on the topic itself."""
+        reply = self.describe_configs(topic)
+        assert reply.error_code == Error.NONE
+        return {each.name: each.value for each in reply.configs if each.config_source == 1}
+
+    def replace_configs(self, name, configs, kind=TOPIC, validate_only=False, version=None):
+        """`configs` is a list of (key, value)."""
+        configs = [{"name": key, "value": value} for key, value in configs]
+        request = {"resources": [resource(name, kind, configs=configs)], "validate_only": validate_only}
+        return self.call("AlterConfigs", request, version).responses[0]
+
+    def edit_configs(self, name, edits, kind=TOPIC, validate_only=False, version=None):
+        """`edits` is a list of (operation, key, value)."""
+        configs = [{"config_operation": how, "name": key, "value": value} for how, key, value in edits]
+        request = {"resources": [resource(name, kind, configs=configs)], "validate_only": validate_only}
+        return self.call("IncrementalAlterConfigs", request, version).responses[0]
+
+    def configure(self, topic, configs):
+        edits = [(SET, key, str(value)) for key, value in configs.items()]
+        assert self.edit_configs(topic, edits).error_code == Error.NONE
+
+    def delete_records(self, topic, before, partition=0, version=None):
+        topics = [{"name": topic, "partitions": [{"partition_index": partition, "offset": before}]}]
+        reply = self.call("DeleteRecords", {"topics": topics, "timeout_ms": 30_000}, version)
+        return reply.topics[0].partitions[0]
+
     def producer(self, version=None):
         """A new producer id and epoch."""
 
@@ -193,6 +234,29 @@ class Client:
         reply = self.offset_at(topic, LATEST, partition)
         assert reply.error_code == Error.NONE
         return reply.offset
+
+    def start_offset(self, topic, partition=0):
+        reply = self.offset_at(topic, EARLIEST, partition)
+        assert reply.error_code == Error.NONE
+        return reply.offset
+
+    def read_remaining(self, topic, partition=0):
+        """The records that retention and compaction have left so far."""
+        at, end, out = self.start_offset(topic, partition), self.end_offset(topic, partition), []
+        while at < end:
+            reply = self.fetch(topic, at, partition)
+            if reply.error_code == Error.OFFSET_OUT_OF_RANGE:
+                start = self.start_offset(topic, partition)
+                assert start > at
+                at, out = start, []
+                continue
+            assert reply.error_code == Error.NONE
+            got = batches(reply.records)
+            assert got, f"the fetch is stuck at offset {at} of {end}"
+            assert got[-1].last >= at
+            out += [record for each in got for record in each.records if record.offset >= at]
+            at = got[-1].last + 1
+        return out
 
     def read_batches(self, topic, partition=0):
         """A partition's whole log, whose offsets must follow on from 0."""

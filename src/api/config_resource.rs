@@ -1,0 +1,74 @@
+//! Whose settings a request means, and the rules that both ways of altering them share.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kafka_protocol::protocol::StrBytes;
+
+use super::Context;
+use super::refusal::{Refusal, repeated};
+use crate::shard::{Route, TopicRef};
+use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+/// A resource's type and name, as a request gives them.
+pub type Named<'a> = (i8, &'a StrBytes);
+
+pub enum Resource {
+    Topic(Arc<Route>),
+    Broker(NodeId),
+    /// What has been set for all brokers while they ran.
+    Cluster,
+}
+
+pub fn find(ctx: &Context, (kind, name): Named) -> Result<Resource, Refusal> {
+    let router = ctx.shard.router.borrow();
+    let node = router.node_id();
+    match kind {
+        TOPIC => {
+            let legal = TopicName::new(name)?;
+            let route = router.route(&TopicRef::Name(name.clone()));
+            route
+                .map(Resource::Topic)
+                .map_err(|code| Refusal::new(code, format!("topic '{legal}' does not exist")))
+        }
+        BROKER if name.is_empty() => Ok(Resource::Cluster),
+        BROKER if name.parse() == Ok(node.0) => Ok(Resource::Broker(node)),
+        BROKER => Err(invalid(format!("this is broker {node}, not {name:?}"))),
+        _ => {
+            Err(invalid(format!("only topics and brokers have settings here, not resources of type {kind}")))
+        }
+    }
+}
+
+/// `named_twice` holds the resources that the request repeats, and `keys` are the settings to change.
+pub fn topic_to_alter<'a>(
+    ctx: &Context,
+    resource: Named,
+    named_twice: &BTreeSet<Named>,
+    keys: impl Iterator<Item = &'a StrBytes>,
+) -> Result<TopicId, Refusal> {
+    if named_twice.contains(&resource) {
+        return Err(Refusal::named_twice());
+    }
+    if let Some(key) = repeated(keys).first() {
+        return Err(invalid(format!("the request names {key:?} more than once")));
+    }
+    match find(ctx, resource)? {
+        Resource::Topic(route) => Ok(route.topic.id),
+        Resource::Broker(_) | Resource::Cluster => Err(invalid(
+            "a broker's settings cannot change while it runs: set this on a topic, or change the broker's \
+             file or flags and restart it",
+        )),
+    }
+}
+
+pub fn required(key: &StrBytes, value: &Option<StrBytes>) -> Result<String, Refusal> {
+    value.as_deref().map(str::to_owned).ok_or_else(|| invalid(format!("{key:?} has no value")))
+}
+
+pub fn invalid(message: impl ToString) -> Refusal {
+    Refusal::new(ErrorCode::InvalidRequest, message)
+}

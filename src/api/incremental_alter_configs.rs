@@ -1,0 +1,60 @@
+//! IncrementalAlterConfigs: changes some of a topic's settings, all of them or none.
+
+use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
+use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
+use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
+
+use super::Context;
+use super::config_resource::{invalid, required, topic_to_alter};
+use super::refusal::{Refusal, repeated, status};
+use crate::config::{Edit, Operation, TopicOverrides};
+use crate::types::{ErrorCode, TopicId};
+
+pub async fn handle(
+    ctx: &Context,
+    request: IncrementalAlterConfigsRequest,
+) -> IncrementalAlterConfigsResponse {
+    let repeated = repeated(request.resources.iter().map(|each| (each.resource_type, &each.resource_name)));
+    let (mut responses, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
+    for resource in &request.resources {
+        let (kind, name) = (resource.resource_type, &resource.resource_name);
+        let keys = resource.configs.iter().map(|config| &config.name);
+        let (code, message) = status(&match topic_to_alter(ctx, (kind, name), &repeated, keys) {
+            Ok(id) => alter(ctx, id, &resource.configs, request.validate_only).await,
+            Err(refusal) => Err(refusal),
+        });
+        let response =
+            AlterConfigsResourceResponse::default().with_resource_type(kind).with_resource_name(name.clone());
+        responses.push(response.with_error_code(code).with_error_message(message));
+        pacer.pace().await;
+    }
+    IncrementalAlterConfigsResponse::default().with_responses(responses)
+}
+
+async fn alter(
+    ctx: &Context,
+    id: TopicId,
+    configs: &[AlterableConfig],
+    validate_only: bool,
+) -> Result<(), Refusal> {
+    let edits = configs.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+    let broker = ctx.shard.config.clone();
+    let edit = move |own: &mut TopicOverrides| {
+        edits.into_iter().for_each(|edit| edit.apply(own, &broker.topic_defaults))
+    };
+    Ok(ctx.shard.control(async move |control| control.configure_topic(id, edit, validate_only).await).await?)
+}
+
+fn parse(config: &AlterableConfig) -> Result<Edit, Refusal> {
+    let value = || required(&config.name, &config.value);
+    let operation = match config.config_operation {
+        0 => Operation::Set(value()?),
+        1 => Operation::Delete,
+        2 => Operation::Append(value()?),
+        3 => Operation::Subtract(value()?),
+        other => {
+            return Err(invalid(format!("operation {other} is none of SET, DELETE, APPEND and SUBTRACT")));
+        }
+    };
+    Edit::new(&config.name, operation).map_err(|error| Refusal::new(ErrorCode::InvalidConfig, error))
+}
