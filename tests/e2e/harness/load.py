@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from harness import until
 from harness.client import Client, produce_request, produced
 from harness.errors import Error
-from harness.records import batch
+from harness.records import Record, batch
 
 IN_FLIGHT = 5
 # What a stopping broker may answer: each tells a client to try again.
@@ -31,10 +31,13 @@ class Sent:
 
 
 class Producer:
-    """Behaves as a real idempotent client: on each connection it first resends whatever is unanswered."""
+    """Behaves as a real idempotent client: on each connection it first resends whatever is unanswered.
 
-    def __init__(self, identity, topic, partitions, seed):
-        self.identity, self.topic = identity, topic
+    Its records have one of `keys` different keys, or none.
+    """
+
+    def __init__(self, identity, topic, partitions, seed, keys=0):
+        self.identity, self.topic, self.keys = identity, topic, keys
         self.sequences = [0] * partitions
         self.random = random.Random(seed)
         self.acknowledged, self.unanswered = [], deque()
@@ -58,6 +61,8 @@ class Producer:
         partition = self.random.randrange(len(self.sequences))
         size, count = self.random.choice(VALUE_BYTES), self.random.randint(1, 5)
         values = [self.random.randbytes(size) for _ in range(count)]
+        if self.keys:
+            values = [Record(value, b"%d" % self.random.randrange(self.keys)) for value in values]
         raw = batch(values, producer=self.identity, sequence=self.sequences[partition])
         self.sequences[partition] += count
         return Sent(partition, raw)
@@ -79,12 +84,12 @@ class Producer:
 
 
 class Load:
-    def __init__(self, broker, partitions=4, producers=3, configs=None):
+    def __init__(self, broker, partitions=4, producers=3, configs=None, keys=0):
         client = broker.client()
         self.broker, self.partitions = broker, partitions
         self.topic = client.topic(partitions, configs)
         self.producers = [
-            Producer(client.producer(), self.topic, partitions, seed) for seed in range(producers)
+            Producer(client.producer(), self.topic, partitions, seed, keys) for seed in range(producers)
         ]
 
     @contextmanager

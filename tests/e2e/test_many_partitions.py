@@ -1,0 +1,35 @@
+"""Partitions and segments far outnumber the files that the broker may open."""
+
+from harness import until
+from harness.broker import PROMPT_UPKEEP
+from harness.client import fetch_request, fetched, produce_request, produced
+from harness.errors import Error
+from harness.records import batch, values
+
+PARTITIONS = 300
+OPEN_FILES = 256
+
+
+def test_every_partition_is_written_read_and_recovered_under_a_small_file_limit(brokers):
+    broker = brokers(settings=PROMPT_UPKEEP, wrapper=["prlimit", f"--nofile={OPEN_FILES}"]).start()
+    client = broker.client()
+    # Each batch fills a segment.
+    topic, expected = client.topic(PARTITIONS, {"segment.bytes": 100}), [[] for _ in range(PARTITIONS)]
+    for offset, how in enumerate(["kill", "stop", "kill"]):
+        for index, log in enumerate(expected):
+            log.append(b"%d of %d" % (offset, index))
+        request = produce_request(topic, {index: batch(log[-1:]) for index, log in enumerate(expected)})
+        results = produced(client.call("Produce", request))
+        assert [(each.error_code, each.base_offset) for each in results] == [
+            (Error.NONE, offset)
+        ] * PARTITIONS
+        assert "Too many open files" not in broker.log
+        client = broker.restart(how)
+    for offset in range(3):
+        reply = client.call("Fetch", fetch_request(topic, [(index, offset) for index in range(PARTITIONS)]))
+        found = {each.partition_index: values(each.records)[:1] for each in fetched(reply)}
+        assert found == {index: [log[offset]] for index, log in enumerate(expected)}
+    assert len(broker.segments(topic, PARTITIONS - 1)) == 3
+    assert "Too many open files" not in broker.log
+    assert client.delete(topic).error_code == Error.NONE
+    until(lambda: not list(broker.data_dir.glob(f"{topic}*")), "the folders to go")
