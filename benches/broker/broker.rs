@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use crate::Result;
 use crate::rig::{RINGLANE, Rig, output};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_micros(500);
 const LOG_TAIL_LINES: usize = 15;
 
@@ -21,14 +21,25 @@ pub struct Broker {
     log: PathBuf,
     ticks_per_s: f64,
     pub address: SocketAddr,
+    pub started: Instant,
     /// From `exec` until the first ApiVersions reply.
     pub ready_after: Duration,
 }
 
 impl Broker {
     pub fn ringlane(rig: &Rig, dir: &Path, settings: &[&str]) -> Result<Self> {
+        Self::serve(rig, rig.on_broker_cpu(RINGLANE), dir, settings)
+    }
+
+    /// The hard limit is set too, since the broker raises its soft limit to that.
+    pub fn with_file_limit(rig: &Rig, dir: &Path, open_files: usize) -> Result<Self> {
+        let mut command = rig.on_broker_cpu("prlimit");
+        command.arg(format!("--nofile={open_files}:{open_files}")).arg(RINGLANE);
+        Self::serve(rig, command, dir, &[])
+    }
+
+    fn serve(rig: &Rig, mut command: Command, dir: &Path, settings: &[&str]) -> Result<Self> {
         let address = free_address()?;
-        let mut command = rig.on_broker_cpu(RINGLANE);
         command.args(["serve", "--data-dir"]).arg(dir.join("data"));
         command.args([
             "--listen",
@@ -57,7 +68,7 @@ impl Broker {
         let started = Instant::now();
         let child = command.spawn().map_err(|error| format!("cannot run {command:?}: {error}"))?;
         let mut broker =
-            Self { child, log, ticks_per_s: rig.ticks_per_s, address, ready_after: Duration::ZERO };
+            Self { child, log, ticks_per_s: rig.ticks_per_s, address, started, ready_after: Duration::ZERO };
         while ask_api_versions(address).is_err() {
             broker.check_running()?;
             if started.elapsed() > PATIENCE {
@@ -80,8 +91,17 @@ impl Broker {
     }
 
     pub fn resident_mib(&self) -> Result<f64> {
+        self.status_mib("VmRSS:")
+    }
+
+    /// The most that was resident since it started.
+    pub fn peak_mib(&self) -> Result<f64> {
+        self.status_mib("VmHWM:")
+    }
+
+    fn status_mib(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+        let line = status.lines().find_map(|line| line.strip_prefix(field));
         let kib: f64 =
             line.ok_or_else(|| self.failure("has exited"))?.trim_end_matches("kB").trim().parse()?;
         Ok(kib / 1024.0)
@@ -95,6 +115,17 @@ impl Broker {
             status if status.success() => Ok(()),
             status => Err(self.failure(&format!("answered SIGTERM with {status}"))),
         }
+    }
+
+    /// Sends SIGKILL.
+    pub fn kill(mut self) -> Result<()> {
+        self.check_running()?;
+        self.child.kill()?;
+        self.wait().map(drop)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
     }
 
     fn wait(&mut self) -> Result<ExitStatus> {
@@ -114,7 +145,7 @@ impl Broker {
 
     /// Quotes the log, which goes with the scratch directory.
     pub fn failure(&self, what: &str) -> Box<dyn std::error::Error> {
-        let log = fs::read_to_string(&self.log).unwrap_or_default();
+        let log = self.log();
         let lines: Vec<_> = log.lines().collect();
         let tail = lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n");
         format!("the broker {what}\nits log ends:\n{tail}").into()

@@ -1,7 +1,10 @@
 //! Measures the built broker on one core, with the load on another. See `docs/bench.md`.
 
 mod broker;
+mod client;
+mod compaction;
 mod load;
+mod restarts;
 mod rig;
 mod sections;
 mod table;
@@ -33,6 +36,9 @@ struct Args {
     broker_cpu: usize,
     #[arg(long, value_name = "CPU", default_value_t = 1)]
     load_cpu: usize,
+    /// Multiplies the bytes, partitions and keys of the recovery, partitions and compaction sections
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
+    scale: f64,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
     #[arg(long, hide = true)]
     bench: bool,
@@ -44,6 +50,9 @@ enum Section {
     Idle,
     Ingest,
     Replay,
+    Recovery,
+    Partitions,
+    Compaction,
     Kafka,
 }
 
@@ -67,6 +76,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     if let Some(launcher) = args.kafka.as_ref().filter(|launcher| !launcher.is_file()) {
         return Err(format!("the launcher {launcher:?} is not a file").into());
     }
+    if !(0.001..=10.0).contains(&args.scale) {
+        return Err(format!("--scale must be from 0.001 to 10, not {}", args.scale).into());
+    }
     // Ctrl-C ends the children, and this process lives on to fail and remove their data.
     signal_hook::flag::register(SIGINT, Arc::default())?;
     let rig = Rig::new(&args.dir, args.broker_cpu, args.load_cpu)?;
@@ -81,6 +93,15 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     let cpu_s_per_gib = wanted(Section::Ingest).then(|| sections::ingest(&rig, table)).transpose()?;
     if wanted(Section::Replay) {
         sections::replay(&rig, table)?;
+    }
+    if wanted(Section::Recovery) {
+        restarts::recovery(&rig, args.scale, table)?;
+    }
+    if wanted(Section::Partitions) {
+        restarts::partitions(&rig, args.scale, table)?;
+    }
+    if wanted(Section::Compaction) {
+        compaction::measure(&rig, args.scale, table)?;
     }
     if let Some(launcher) = args.kafka.as_ref().filter(|_| wanted(Section::Kafka)) {
         sections::kafka(&rig, launcher, cpu_s_per_gib, table)?;

@@ -40,10 +40,11 @@ impl fmt::Display for Table {
         if self.rows.is_empty() {
             return Ok(());
         }
-        writeln!(f, "| {:38} | {:>6} | {:19} | Rounds |", "Measure", "Median", "Target")?;
-        writeln!(f, "|{0:-<40}|{0:-<7}:|{0:-<21}|{0:-<8}|", "")?;
+        let width = self.rows.iter().map(|[name, ..]| name.len()).max().unwrap_or_default();
+        writeln!(f, "| {:width$} | {:>6} | {:19} | Rounds |", "Measure", "Median", "Target")?;
+        writeln!(f, "|{0:-<width$}--|{0:-<7}:|{0:-<21}|{0:-<8}|", "")?;
         for [name, value, verdict, rounds] in &self.rows {
-            writeln!(f, "| {name:38} | {value:>6} | {verdict:19} | {rounds} |")?;
+            writeln!(f, "| {name:width$} | {value:>6} | {verdict:19} | {rounds} |")?;
         }
         Ok(())
     }

@@ -1,0 +1,138 @@
+//! The few requests that the load tool does not offer, on the benchmark's one topic.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use kafka_protocol::error::ParseResponseErrorCode;
+use kafka_protocol::messages::alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use kafka_protocol::records::{
+    Compression, Record, RecordBatchDecoder, RecordBatchEncoder, RecordEncodeOptions, TimestampType,
+};
+
+use crate::Result;
+use crate::broker::{Broker, PATIENCE};
+use crate::load::TOPIC;
+
+const FETCH_BYTES: i32 = 4 << 20;
+
+pub struct Client(TcpStream);
+
+impl Client {
+    pub fn connect(broker: &Broker) -> Result<Self> {
+        let socket = TcpStream::connect(broker.address)?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_nodelay(true)?;
+        Ok(Self(socket))
+    }
+
+    /// With one partition.
+    pub fn create_topic(&mut self) -> Result<()> {
+        let topic =
+            CreatableTopic::default().with_name(name()).with_num_partitions(1).with_replication_factor(1);
+        let reply = self.call(&CreateTopicsRequest::default().with_topics(vec![topic]), 4)?;
+        reply.topics.iter().try_for_each(|topic| check(topic.error_code))
+    }
+
+    pub fn replace_settings(&mut self, settings: &[(&'static str, &'static str)]) -> Result<()> {
+        const TOPIC_RESOURCE: i8 = 2;
+        let configs = settings.iter().map(|&(key, value)| {
+            AlterableConfig::default().with_name(key.into()).with_value(Some(value.into()))
+        });
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(TOPIC.into())
+            .with_configs(configs.collect());
+        let reply = self.call(&AlterConfigsRequest::default().with_resources(vec![resource]), 1)?;
+        reply.responses.iter().try_for_each(|response| check(response.error_code))
+    }
+
+    /// Fails unless every partition is in service.
+    pub fn end_offsets(&mut self, partitions: usize) -> Result<Vec<i64>> {
+        let partitions = (0..partitions as i32)
+            .map(|index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(-1));
+        let topic = ListOffsetsTopic::default().with_name(name()).with_partitions(partitions.collect());
+        let reply = self.call(&ListOffsetsRequest::default().with_topics(vec![topic]), 1)?;
+        let answers = reply.topics.iter().flat_map(|topic| &topic.partitions);
+        answers.map(|answer| check(answer.error_code).map(|()| answer.offset)).collect()
+    }
+
+    /// One batch, with a record for each key.
+    pub fn append(&mut self, keys: impl Iterator<Item = Bytes>, value: &Bytes) -> Result<()> {
+        let timestamp = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis().try_into()?;
+        let record = |(key, place): (Bytes, i32)| Record {
+            transactional: false,
+            control: false,
+            delete_horizon: false,
+            partition_leader_epoch: -1,
+            producer_id: -1,
+            producer_epoch: -1,
+            timestamp_type: TimestampType::Creation,
+            offset: place.into(),
+            // The encoder keeps records in one batch only while their sequences follow on.
+            sequence: place - 1,
+            timestamp,
+            key: Some(key),
+            value: Some(value.clone()),
+            headers: Default::default(),
+        };
+        let (records, mut batch) = (keys.zip(0..).map(record).collect::<Vec<_>>(), bytes::BytesMut::new());
+        RecordBatchEncoder::encode(
+            &mut batch,
+            &records,
+            &RecordEncodeOptions { version: 2, compression: Compression::None },
+        )?;
+        let partition = PartitionProduceData::default().with_records(Some(batch.freeze()));
+        let topic = TopicProduceData::default().with_name(name()).with_partition_data(vec![partition]);
+        let reply = self.call(&ProduceRequest::default().with_acks(-1).with_topic_data(vec![topic]), 7)?;
+        reply
+            .responses
+            .iter()
+            .flat_map(|topic| &topic.partition_responses)
+            .try_for_each(|answer| check(answer.error_code))
+    }
+
+    pub fn fetch(&mut self, offset: i64) -> Result<Vec<Record>> {
+        let partition =
+            FetchPartition::default().with_fetch_offset(offset).with_partition_max_bytes(FETCH_BYTES);
+        let topic = FetchTopic::default().with_topic(name()).with_partitions(vec![partition]);
+        let reply = self.call(&FetchRequest::default().with_topics(vec![topic]), 4)?;
+        let mut records = Vec::new();
+        for answer in reply.responses.into_iter().flat_map(|topic| topic.partitions) {
+            check(answer.error_code)?;
+            let batches = RecordBatchDecoder::decode_all(&mut answer.records.unwrap_or_default())?;
+            records.extend(batches.into_iter().flat_map(|batch| batch.records));
+        }
+        Ok(records)
+    }
+
+    fn call<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
+        let mut body = Vec::new();
+        let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+        header.encode(&mut body, R::header_version(version))?;
+        request.encode(&mut body, version)?;
+        self.0.write_all(&[&u32::try_from(body.len())?.to_be_bytes()[..], &body].concat())?;
+        let mut size = [0; 4];
+        self.0.read_exact(&mut size)?;
+        let mut reply = vec![0; u32::from_be_bytes(size) as usize];
+        self.0.read_exact(&mut reply)?;
+        let mut reply = Bytes::from(reply);
+        ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
+        Ok(R::Response::decode(&mut reply, version)?)
+    }
+}
+
+fn name() -> TopicName {
+    TopicName(TOPIC.into())
+}
+
+fn check(code: i16) -> Result<()> {
+    code.err().map_or(Ok(()), |error| Err(format!("the broker answered {error}").into()))
+}
