@@ -29,6 +29,8 @@ mod server;
 
 mod client;
 
+mod import;
+
 mod bench;
 
 mod cli;

@@ -48,6 +48,7 @@ const ORDER: &[(&str, Kind)] = &[
     ("server", Kind::Broker),
     ("client", Kind::Outer),
     ("embed", Kind::Outer),
+    ("import", Kind::Outer),
     ("bench", Kind::Outer),
     ("cli", Kind::Outer),
 ];

@@ -1,7 +1,10 @@
 //! The `ringlane` command: a file for each subcommand.
 
 mod bench;
+mod import;
+mod log;
 mod logging;
+mod offline;
 mod serve;
 
 use std::process::ExitCode;
@@ -19,6 +22,10 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(serve::Args),
+    /// Look at, check and mend a stopped broker's files
+    Log(log::Args),
+    /// Copy a stopped Apache Kafka broker's log directory into a data directory
+    Import(import::Args),
     /// Measure a broker's throughput and latency; works against Apache Kafka too
     Bench(Box<bench::Args>),
 }
@@ -27,6 +34,8 @@ enum Command {
 pub fn run() -> ExitCode {
     match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Log(args) => log::run(args),
+        Command::Import(args) => import::run(args),
         Command::Bench(args) => bench::run(*args),
     }
 }

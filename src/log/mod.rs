@@ -18,6 +18,7 @@ mod folder;
 mod index;
 mod lru;
 mod names;
+pub mod offline;
 mod read;
 mod rebuild;
 mod recovery;

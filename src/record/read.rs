@@ -33,7 +33,6 @@ pub struct Record<'a> {
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    #[cfg_attr(not(test), expect(dead_code, reason = "the broker never looks at headers"))]
     pub headers: Headers<'a>,
     /// The encoded fields that follow the timestamp.
     pub(super) after_timestamp: &'a [u8],

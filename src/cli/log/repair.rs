@@ -1,0 +1,105 @@
+//! `ringlane log repair`: say what will be lost, ask, and mend.
+
+use std::io::{self, BufRead, Read};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::target::Target;
+use super::verify::{as_json, as_lines};
+use crate::cli::offline::{Failure, lock, on_thread, print, tell};
+use crate::config::{BrokerConfig, Sources};
+use crate::log::offline::{Disk, Severity, Survey};
+
+const MAX_ANSWER_BYTES: u64 = 64;
+
+pub fn run(dir: &Path, yes: bool, json: bool) -> Result<bool, Failure> {
+    let target = Target::new(dir)?;
+    if target.is_kafkas() {
+        return Err(format!("{:?} was written by Apache Kafka; see `ringlane import`", target.root).into());
+    }
+    let lock = lock(target.guarded_dir())?;
+    // A partition that is yet to be copied would look lost.
+    if target.has_unfinished_import() {
+        return Err(format!("an import into {:?} is unfinished; run it again", target.root).into());
+    }
+    on_thread(lock.thread_options(), move |disk| repair(disk, target, yes, json))
+}
+
+async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<bool, Failure> {
+    let mut unsound = target.inspect(&disk).await?.folders;
+    unsound.retain(|(survey, _)| survey.worst > Severity::Note);
+    let surveys = || unsound.iter().map(|(survey, _)| survey);
+    let is_vital = |survey: &&Survey| {
+        survey.dir == target.metadata_log() && (survey.starts_afresh() || !survey.lost.is_empty())
+    };
+    if let Some(metadata) = surveys().find(is_vital) {
+        tell(&as_lines(metadata).join("\n"));
+        return Err(
+            "the metadata log has lost commands, without which topics would vanish and producer ids \
+                    repeat; restore it from a backup"
+                .into(),
+        );
+    }
+    let say = |text: &str| {
+        if !json {
+            return print(text);
+        }
+        tell(text);
+        Ok(())
+    };
+    for survey in surveys() {
+        say(&[as_lines(survey), vec![consequence(survey)]].concat().join("\n"))?;
+    }
+
+    let (is_agreed, mut kept) = (unsound.is_empty() || yes || ask(), Vec::<PathBuf>::new());
+    if is_agreed {
+        let defaults = BrokerConfig::load(&Sources::default())?.0.topic_defaults;
+        for (survey, settings) in &unsound {
+            for path in survey.repair(&disk, defaults.resolve(settings)?).await? {
+                say(&format!("kept what was removed in {path:?}"))?;
+                kept.push(path);
+            }
+        }
+    }
+    say(&match unsound.len() {
+        0 => "all is sound; nothing was changed".into(),
+        count if is_agreed => format!("repaired {count} folder(s)"),
+        _ => "nothing was changed; answer yes, or pass --yes".into(),
+    })?;
+    if json {
+        let (folders, kept): (Value, Value) =
+            (surveys().map(as_json).collect(), kept.iter().map(|path| path.to_string_lossy()).collect());
+        print(
+            &json!({ "repaired": is_agreed && !unsound.is_empty(), "folders": folders, "kept": kept })
+                .to_string(),
+        )?;
+    }
+    Ok(is_agreed)
+}
+
+fn consequence(survey: &Survey) -> String {
+    let dir = &survey.dir;
+    if survey.starts_afresh() {
+        return format!(
+            "{dir:?} will start again, empty, at offset 0. All its records are lost, and since nothing says how many \
+             there were, their offsets will be used again"
+        );
+    }
+    let ranges: Vec<_> =
+        survey.lost.iter().map(|lost| format!("{} to {}", lost.start, lost.end.0 - 1)).collect();
+    let loss = match (ranges.is_empty(), survey.bad_bytes) {
+        (true, 0) => "no offsets".into(),
+        (true, bytes) => format!("no offsets, and {bytes} bytes that hold no sound batch"),
+        (false, _) => format!("offsets {}", ranges.join(", ")),
+    };
+    format!("{dir:?} will lose {loss}; its next record gets offset {}", survey.offsets.end)
+}
+
+/// Anything but a yes is a no, and so is the end of the input.
+fn ask() -> bool {
+    tell("Go ahead? [y/N]");
+    let mut answer = String::new();
+    let is_read = io::stdin().lock().take(MAX_ANSWER_BYTES).read_line(&mut answer).is_ok();
+    is_read && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+}

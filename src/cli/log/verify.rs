@@ -1,0 +1,80 @@
+//! `ringlane log verify`, and how a survey's findings are shown.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::target::Target;
+use crate::cli::offline::{Failure, on_thread, print, tell};
+use crate::import;
+use crate::io::ThreadOptions;
+use crate::log::offline::{Finding, Severity, Survey};
+
+pub fn run(dir: &Path, json: bool) -> Result<bool, Failure> {
+    let target = Target::new(dir)?;
+    if import::is_in_use(&target.root) {
+        tell("warning: a broker is running here, and a file that it changes meanwhile may look damaged");
+    }
+    if target.has_unfinished_import() {
+        tell("warning: an import into this directory is unfinished; run it again");
+    }
+    let inspection = on_thread(ThreadOptions::default(), |disk| async move { target.inspect(&disk).await })?;
+    let surveys: Vec<&Survey> = inspection.folders.iter().map(|(survey, _)| survey).collect();
+    let worst = surveys.iter().map(|survey| survey.worst).max().unwrap_or(Severity::Note);
+    if json {
+        let folders: Value = surveys.iter().copied().map(as_json).collect();
+        let strangers: Value = inspection.strangers.iter().map(|dir| dir.to_string_lossy()).collect();
+        print(
+            &json!({ "sound": worst == Severity::Note, "folders": folders, "unknown_folders": strangers })
+                .to_string(),
+        )?;
+        return Ok(worst == Severity::Note);
+    }
+    let mut lines: Vec<String> = surveys.iter().copied().flat_map(as_lines).collect();
+    lines.extend(
+        inspection
+            .strangers
+            .iter()
+            .map(|dir| format!("note: {dir:?} belongs to no known topic, and was not read")),
+    );
+    let verdict = match worst {
+        Severity::Note => "all is sound",
+        Severity::Mendable => "not all is sound, but the broker mends all of it by itself",
+        Severity::Damage => "there is damage; restore from a backup, or see `ringlane log repair`",
+    };
+    let batches: u64 = surveys.iter().map(|survey| survey.batches).sum();
+    lines.push(format!("read {batches} sound batches in {} folder(s): {verdict}", surveys.len()));
+    print(&lines.join("\n"))?;
+    Ok(worst == Severity::Note)
+}
+
+pub fn as_lines(survey: &Survey) -> Vec<String> {
+    let line = |Finding { severity, path, position, problem }: &Finding| {
+        let label = match severity {
+            Severity::Note => "note",
+            Severity::Mendable => "mendable",
+            Severity::Damage => "damage",
+        };
+        let place = position.map(|position| format!(" at byte {position}")).unwrap_or_default();
+        format!("{label}: {path:?}{place}: {problem}")
+    };
+    let more = (survey.unlisted_findings > 0)
+        .then(|| format!("and {} more in {:?}", survey.unlisted_findings, survey.dir));
+    survey.findings.iter().map(line).chain(more).collect()
+}
+
+pub fn as_json(survey: &Survey) -> Value {
+    let finding = |Finding { severity, path, position, problem }: &Finding| json!({ "severity": severity, "path": path.to_string_lossy(), "position": position, "problem": problem });
+    let lost =
+        survey.lost.iter().map(|lost| json!({ "first_offset": lost.start, "last_offset": lost.end.0 - 1 }));
+    json!({
+        "path": survey.dir.to_string_lossy(),
+        "start_offset": survey.offsets.start,
+        "end_offset": survey.offsets.end,
+        "batches": survey.batches,
+        "findings": survey.findings.iter().map(finding).collect::<Value>(),
+        "unlisted_findings": survey.unlisted_findings,
+        "lost": lost.collect::<Value>(),
+        "all_lost": survey.starts_afresh(),
+    })
+}

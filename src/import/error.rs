@@ -1,0 +1,43 @@
+//! Why an import stops. What it can go on without is in its report instead.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::config::ConfigError;
+use crate::io::FileError;
+use crate::log::LogError;
+use crate::log::offline::{KAFKA_MARK, OfflineError};
+use crate::quorum::QuorumError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    #[error("{0:?} has no {KAFKA_MARK}; name one of the directories in Kafka's log.dirs")]
+    NotKafkas(PathBuf),
+    #[error("Kafka is running in {0:?}; stop it first")]
+    KafkaIsRunning(PathBuf),
+    #[error("{0:?} is, or lies inside, a directory of Kafka's; choose another --data-dir")]
+    InsideKafkas(PathBuf),
+    #[error("{data_dir:?} belongs to another cluster, {cluster_id:?}; choose a new --data-dir")]
+    OtherCluster { data_dir: PathBuf, cluster_id: String },
+    #[error("cannot write {path:?}: {cause}")]
+    Write { path: PathBuf, cause: io::Error },
+    /// A file of Kafka's cannot be read or taken.
+    #[error(transparent)]
+    Source(OfflineError),
+    #[error(transparent)]
+    Adopt(OfflineError),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Quorum(#[from] QuorumError),
+}
+
+impl From<OfflineError> for ImportError {
+    fn from(error: OfflineError) -> Self {
+        Self::Source(error)
+    }
+}

@@ -1,0 +1,100 @@
+//! Taking over the log directory of a stopped Kafka broker, which is only ever read.
+//!
+//! A topic's partitions are copied into drafts. Then producer ids are reserved, the topic is created and
+//! its epoch raised, and only then do the drafts get their real names. A partition without its folder is
+//! offline, so no interruption leaves one that serves with too low an epoch or producer id. A rerun
+//! copies the partitions that have no folder yet.
+
+mod copy;
+mod error;
+mod kraft;
+mod source;
+mod topic;
+
+use std::path::Path;
+
+pub use error::ImportError;
+use serde::Serialize;
+use source::Source;
+pub use source::{check_directories, is_in_use};
+use topic::Importer;
+
+use crate::log::offline::{Disk, IMPORT_DRAFTS};
+use crate::log::{Store, StoreLimits};
+use crate::metadata::Command;
+use crate::quorum::{self, Quorum};
+use crate::types::{Offset, TopicName};
+
+const METADATA_LIMITS: StoreLimits = StoreLimits { cache_bytes: 16 << 20, open_files: 16 };
+
+pub enum Progress {
+    Planned { bytes: u64 },
+    Copying { name: String, number: usize, of: usize },
+    Read { bytes: u64 },
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub imported: Vec<Imported>,
+    /// Partitions that an earlier run finished.
+    pub already_imported: usize,
+    pub warnings: Vec<String>,
+    pub not_taken: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Imported {
+    pub topic: TopicName,
+    pub partition: usize,
+    pub start_offset: Offset,
+    pub end_offset: Offset,
+}
+
+/// The caller has passed [`check_directories`], and holds the data directory's lock.
+pub async fn run(
+    disk: &Disk,
+    kafka_dir: &Path,
+    data_dir: &Path,
+    progress: &dyn Fn(Progress),
+) -> Result<Report, ImportError> {
+    let (io, mut report) = (&disk.io, Report::default());
+    let source = Source::read(disk, kafka_dir, &mut report).await?;
+    let mut quorum = open_quorum(disk, data_dir, &source).await?;
+    let drafts = data_dir.join(IMPORT_DRAFTS);
+    if !drafts.exists() {
+        io.create_dir(&drafts).await?;
+        io.sync_dir(data_dir).await?;
+    }
+    let imported =
+        Importer::new(disk, &source, data_dir, &mut quorum, &mut report, progress)?.import_all().await;
+    quorum.log().close().await?;
+    imported?;
+    io.remove(&drafts).await?;
+    io.sync_dir(data_dir).await?;
+    Ok(report)
+}
+
+async fn open_quorum(disk: &Disk, data_dir: &Path, source: &Source) -> Result<Quorum, ImportError> {
+    let io = &disk.io;
+    if !data_dir.join(quorum::FOLDER).exists() {
+        Quorum::create(io, data_dir).await?;
+    }
+    let mut quorum = Quorum::open(io, &Store::new(io.clone(), METADATA_LIMITS), data_dir.to_owned()).await?;
+    match quorum.image().cluster_id() {
+        Some(ours) if ours == source.cluster_id => {}
+        // Its producers may hold the very ids that the imported batches carry.
+        Some(ours) => {
+            quorum.log().close().await?;
+            return Err(ImportError::OtherCluster {
+                data_dir: data_dir.to_owned(),
+                cluster_id: ours.to_owned(),
+            });
+        }
+        None => {
+            quorum
+                .commit(&Command::Format { cluster_id: source.cluster_id.clone(), node_id: source.node_id })
+                .await?;
+        }
+    }
+    Ok(quorum)
+}

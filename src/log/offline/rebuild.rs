@@ -1,0 +1,101 @@
+//! Turning a folder of sound `.log` files into a log that the broker can open at once.
+
+use std::ops::Range;
+use std::path::Path;
+
+use bytes::Bytes;
+
+use super::{Disk, OfflineError};
+use crate::config::TopicConfig;
+use crate::io::{FileError, Io};
+use crate::log::checkpoint::Checkpoint;
+use crate::log::names::{Kind, PARTITION_METADATA};
+use crate::log::scan::offset_limit_of;
+use crate::log::summary::Summary;
+use crate::log::{Log, Store, StoreLimits};
+use crate::record::{BatchHeader, HEADER_BYTES, Thinned};
+use crate::types::{LeaderEpoch, NO_TIMESTAMP, Offset, ProducerId, TopicId};
+
+pub(super) const DRAFT: &str = "repairing";
+const LIMITS: StoreLimits = StoreLimits { cache_bytes: 16 << 20, open_files: 64 };
+
+/// The offsets of a folder's batches.
+pub struct Extent {
+    pub first_base: Offset,
+    pub start: Offset,
+    pub end: Offset,
+    /// No gap between batches lies past this.
+    pub gaps_end: Offset,
+    /// Of the last batch.
+    pub leader_epoch: LeaderEpoch,
+}
+
+/// Writes all the other files of a folder that holds only synced `.log` files.
+pub async fn adopt(
+    disk: &Disk,
+    dir: &Path,
+    topic: TopicId,
+    extent: &Extent,
+    config: TopicConfig,
+) -> Result<(), OfflineError> {
+    write_id(&disk.io, dir, topic).await?;
+    let checkpoint = Checkpoint {
+        durable_end: extent.end,
+        gaps_end: extent.gaps_end,
+        recovery_point: Summary::empty(extent.first_base),
+        ..Checkpoint::starting_at(extent.start)
+    };
+    checkpoint.store(&disk.io, dir).await?;
+    derive_files(disk, dir, config).await
+}
+
+/// Makes anew all that lies past the checkpoint's recovery point.
+pub(super) async fn derive_files(disk: &Disk, dir: &Path, config: TopicConfig) -> Result<(), OfflineError> {
+    let store = Store::new(disk.io.clone(), LIMITS);
+    Log::open(&store, dir.to_owned(), config).await?.close().await?;
+    Ok(disk.io.sync_dir(dir).await?)
+}
+
+pub(super) async fn write_id(io: &Io, dir: &Path, topic: TopicId) -> Result<(), FileError> {
+    replace(io, &dir.join(PARTITION_METADATA), format!("version: 0\ntopic_id: {topic}").into()).await
+}
+
+/// Writes segments that take up `offsets` and hold no record, in place of any of the same name.
+pub async fn cover(io: &Io, dir: &Path, offsets: Range<Offset>, epoch: LeaderEpoch) -> Result<(), FileError> {
+    let mut base = offsets.start;
+    while base < offsets.end {
+        let end = offsets.end.min(offset_limit_of(base));
+        replace(io, &Kind::Log.path(dir, base), empty_batch(base..end, epoch).into()).await?;
+        base = end;
+    }
+    Ok(())
+}
+
+async fn replace(io: &Io, path: &Path, contents: Bytes) -> Result<(), FileError> {
+    let draft = path.with_extension(DRAFT);
+    io.write_file(&draft, contents).await?;
+    io.rename(&draft, path).await
+}
+
+/// What compaction leaves of a batch whose records have all gone. A consumer steps over its offsets,
+/// which it could not do with a gap at the end of the log. They must fit one segment.
+pub(super) fn empty_batch(offsets: Range<Offset>, epoch: LeaderEpoch) -> Vec<u8> {
+    let header = BatchHeader {
+        base_offset: offsets.start,
+        size_bytes: HEADER_BYTES,
+        leader_epoch: epoch,
+        crc: 0,
+        attributes: 0,
+        last_offset_delta: i32::try_from(offsets.end.0 - offsets.start.0 - 1)
+            .expect("the offsets fit one segment"),
+        base_timestamp: NO_TIMESTAMP,
+        max_timestamp: NO_TIMESTAMP,
+        producer_id: ProducerId(-1),
+        producer_epoch: -1,
+        base_sequence: -1,
+        record_count: 0,
+    };
+    let mut batch = Vec::new();
+    Thinned::new(header, None).finish(&mut batch).expect("nothing is compressed");
+    batch
+}
