@@ -48,6 +48,7 @@ impl Log {
             if let Some(latest) = self.state.borrow().epochs.latest().filter(|&latest| latest > epoch) {
                 return Err(LogError::OldEpoch { found: epoch, latest });
             }
+            self.sync_inherited().await?;
             if batches
                 .first()
                 .is_some_and(|first| !self.fits_active_segment(first.header(), self.end_offset(), 0))

@@ -169,6 +169,7 @@ impl Log {
         &self,
         change: impl FnOnce(&mut Checkpoint),
     ) -> Result<(), LogError> {
+        self.sync_inherited().await?;
         let mut checkpoint = self.state.borrow().checkpoint;
         change(&mut checkpoint);
         checkpoint.sequence += 1;

@@ -16,6 +16,7 @@ mod error;
 mod flush;
 mod folder;
 mod index;
+mod inherited;
 mod lru;
 mod names;
 pub mod offline;
@@ -85,6 +86,7 @@ struct State {
     /// Whether the preallocation is kept even while the log is idle.
     has_reserve: bool,
     is_out_of_room: bool,
+    is_inherited_synced: bool,
     epochs: Epochs,
     producers: Producers,
     /// The offsets of the producer snapshots on disk, in order.

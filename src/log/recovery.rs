@@ -124,6 +124,7 @@ impl Log {
             last_write_ms: store.io.wall_ms(),
             has_reserve: false,
             is_out_of_room: false,
+            is_inherited_synced: false,
             epochs: Epochs::default(),
             producers: Producers::default(),
             snapshots: of_kind(Kind::Snapshot).map(|(&(_, offset), _)| offset).collect(),

@@ -23,6 +23,7 @@ impl Log {
     pub async fn delete_records(&self, before: Offset) -> Result<Offset, LogError> {
         let _upkeep = self.upkeep.acquire(1).await;
         self.check_range(before, Offset(0))?;
+        self.sync_inherited().await.map_err(|error| self.judge(error))?;
         self.advance_start(before).await.map_err(|error| self.judge(error))?;
         Ok(self.start_offset())
     }
@@ -80,6 +81,9 @@ impl Log {
 
     /// Their removal needs no sync, since start-up does it again.
     pub(super) async fn remove_segments_before_start(&self) -> Result<(), LogError> {
+        if self.segment_at(self.start_offset()).base > self.state.borrow().segments[0].base {
+            self.sync_inherited().await?;
+        }
         let dropped: Vec<Rc<Segment>> = {
             let mut state = self.state.borrow_mut();
             let count = state.place_of(state.checkpoint.start);

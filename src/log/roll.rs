@@ -34,6 +34,7 @@ impl Log {
     /// segment but the last to that. The caller holds `writing`, and the active segment is not empty.
     pub(super) async fn roll(&self) -> Result<(), LogError> {
         let (io, sealed, base) = (&self.store.io, self.active(), self.end_offset());
+        self.sync_inherited().await?;
         self.trim_active().await?;
         io.create(&Kind::Log.path(&self.dir, base), Access::Direct).await?;
         // With the new file in place the old must take no more, so any failure here is final.

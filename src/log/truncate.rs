@@ -20,6 +20,7 @@ impl Log {
         let _upkeep = self.upkeep.acquire(1).await;
         let _writing = self.writing.acquire(1).await;
         self.check_range(to.min(self.end_offset()), self.start_offset())?;
+        self.sync_inherited().await.map_err(|error| self.judge(error))?;
         if to >= self.end_offset() {
             return Ok(());
         }

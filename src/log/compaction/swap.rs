@@ -76,6 +76,7 @@ impl Log {
         let (io, base, end) = (&self.store.io, group[0].1.base, group[group.len() - 1].1.next);
         let _upkeep = self.upkeep.acquire(1).await;
         self.check_unchanged(group, truncations)?;
+        self.sync_inherited().await?;
         if self.state.borrow().checkpoint.gaps_end < end {
             self.update_checkpoint(|checkpoint| checkpoint.gaps_end = end).await?;
         }
