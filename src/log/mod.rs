@@ -127,7 +127,8 @@ impl State {
 
 impl Log {
     pub fn start_offset(&self) -> Offset {
-        self.state.borrow().checkpoint.start
+        // A truncation lowers the end first.
+        self.state.borrow().checkpoint.start.min(self.end_offset())
     }
 
     /// The offset of the next record. All before it are written, and durable if the topic asks.

@@ -173,6 +173,7 @@ impl Log {
         if self.active().base != point.base {
             self.store.io.sync_dir(&self.dir).await?;
         }
+        self.lower_checkpoint_to_end().await?;
         self.remove_segments_before_start().await?;
         let segments = self.state.borrow().segments.clone();
         for segment in

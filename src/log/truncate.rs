@@ -59,7 +59,7 @@ impl Log {
             if checkpoint.recovery_point.base >= segment.base {
                 (checkpoint.recovery_point, checkpoint.epochs_crc) = (resume, epochs_crc);
             }
-            for offset in [&mut checkpoint.start, &mut checkpoint.durable_end, &mut checkpoint.cleaned_end] {
+            for offset in [&mut checkpoint.durable_end, &mut checkpoint.cleaned_end] {
                 *offset = end.min(*offset);
             }
         })
@@ -76,10 +76,19 @@ impl Log {
         io.remove(&Kind::Summary.path(&self.dir, active.base)).await?;
         io.sync_dir(&self.dir).await?;
         self.cut_active_file(&*self.store.file(&self.dir, &active, Kind::Log).await?, size_bytes).await?;
-        if self.state.borrow().checkpoint.gaps_end > end {
-            self.update_checkpoint(|checkpoint| checkpoint.gaps_end = end).await?;
-        }
+        self.lower_checkpoint_to_end().await?;
         self.rebuild_producers().await
+    }
+
+    /// The last step of a truncation. A start inside a dropped batch may fall only once that batch is
+    /// gone, or a crash would uncover its deleted records.
+    pub(super) async fn lower_checkpoint_to_end(&self) -> Result<(), LogError> {
+        let (end, old) = (self.end_offset(), self.state.borrow().checkpoint);
+        if old.start.max(old.gaps_end) <= end {
+            return Ok(());
+        }
+        self.update_checkpoint(|new| (new.start, new.gaps_end) = (old.start.min(end), old.gaps_end.min(end)))
+            .await
     }
 
     /// Makes `active` the last segment in memory, and returns those that it replaces.
