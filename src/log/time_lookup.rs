@@ -26,7 +26,7 @@ impl Log {
     ) -> Result<Option<Found>, LogError> {
         let (end, mut offset, mut pacer) = (self.end_offset(), self.start_offset(), self.store.io.pacer());
         self.health()?;
-        while offset < end {
+        while offset < end.min(self.end_offset()) {
             let segment = self.segment_at(offset);
             match self.find_in_segment(&segment, offset, timestamp, max_inflated_bytes).await {
                 Ok(Some(found)) => return Ok(Some(found)),
@@ -44,16 +44,52 @@ impl Log {
     /// The first record with the greatest time.
     pub async fn find_latest_time(&self, max_inflated_bytes: usize) -> Result<Option<Found>, LogError> {
         let (end, mut offset, mut latest) = (self.end_offset(), self.start_offset(), NO_TIMESTAMP);
-        while offset < end {
+        while offset < end.min(self.end_offset()) {
             let segment = self.segment_at(offset);
-            match self.summary_of(&segment).await {
-                Ok(summary) => (latest, offset) = (latest.max(summary.max_timestamp), summary.next),
+            match self.latest_in_segment(&segment, offset, max_inflated_bytes).await {
+                Ok((time, next)) => (latest, offset) = (latest.max(time), next),
+                Err(LogError::OutOfRange { .. }) => {}
                 Err(_) if segment.is_retired() => self.await_successor().await?,
                 Err(error) => return Err(self.judge(error)),
             }
             offset = offset.max(self.start_offset());
         }
         self.find_time(latest, max_inflated_bytes).await
+    }
+
+    /// The greatest time from `from` on, and the offset up to which that holds.
+    async fn latest_in_segment(
+        &self,
+        segment: &Segment,
+        from: Offset,
+        max_inflated_bytes: usize,
+    ) -> Result<(i64, Offset), LogError> {
+        let summary = self.summary_of(segment).await?;
+        // The summary also counts records that were deleted, so its time may be of one of those.
+        if from <= segment.base
+            || self.find_in_segment(segment, from, summary.max_timestamp, max_inflated_bytes).await?.is_some()
+        {
+            return Ok((summary.max_timestamp, summary.next));
+        }
+        let (mut latest, mut offset, mut pacer) = (NO_TIMESTAMP, from, self.store.io.pacer());
+        while offset < summary.next.min(self.end_offset()) {
+            let records = self.read_once(offset, ReadLimits::STEP).await?;
+            for chunk in &records.chunks {
+                for (header, batch) in sound_batches(chunk) {
+                    latest = latest.max(if header.base_offset >= from {
+                        header.max_timestamp
+                    } else {
+                        let batch = chunk.slice_ref(batch);
+                        let time =
+                            self.store.io.compute(move || latest_from(&batch, from, max_inflated_bytes));
+                        time.await.map_err(|error| LogError::Unreadable(header.base_offset, error))?
+                    });
+                }
+            }
+            offset = records.next;
+            pacer.pace().await;
+        }
+        Ok((latest, offset))
     }
 
     async fn find_in_segment(
@@ -91,6 +127,15 @@ impl Log {
         }
         Ok(None)
     }
+}
+
+fn latest_from(batch: &Bytes, from: Offset, max_inflated_bytes: usize) -> Result<i64, BatchError> {
+    record::records(batch, &mut Inflater::default(), max_inflated_bytes)?.try_fold(
+        NO_TIMESTAMP,
+        |latest, record| {
+            record.map(|record| if record.offset >= from { latest.max(record.timestamp) } else { latest })
+        },
+    )
 }
 
 fn first_at(
