@@ -23,6 +23,8 @@ pub struct Checkpoint {
     pub start: Offset,
     /// Every record before this was on stable storage.
     pub durable_end: Offset,
+    /// The placement checksum of the recovery point's segment up to the durable end; 0 if unknown.
+    pub durable_crc: u32,
     /// Compaction may have left gaps between batches before this.
     pub gaps_end: Offset,
     /// Compaction has mapped the keys before this.
@@ -41,6 +43,7 @@ impl Checkpoint {
             sequence: 0,
             start,
             durable_end: start,
+            durable_crc: 0,
             gaps_end: start,
             cleaned_end: start,
             tombstones_due_ms: i64::MAX,
@@ -84,6 +87,7 @@ impl Checkpoint {
         body.put_i64(self.tombstones_due_ms);
         body.put_u32(self.epochs_crc);
         self.recovery_point.put(&mut body);
+        body.put_u32(self.durable_crc);
         body
     }
 
@@ -97,6 +101,7 @@ impl Checkpoint {
             tombstones_due_ms: body.try_get_i64()?,
             epochs_crc: body.try_get_u32()?,
             recovery_point: Summary::get(&mut body)?,
+            durable_crc: body.try_get_u32()?,
         })
     }
 }

@@ -39,7 +39,9 @@ impl Log {
         let (now, backlog) = (self.store.io.now(), self.state.borrow().backlog);
         let mark = backlog.unmarked_since.is_some_and(|since| now - since >= MARK_AFTER);
         let index = backlog.unindexed_since.is_some_and(|since| now - since >= INDEX_AFTER);
-        (mark, index || backlog.unindexed_bytes >= INDEX_AFTER_BYTES)
+        // The checkpoint vouches for the offsets and epochs of one segment only.
+        let has_rolled = self.active().base != self.state.borrow().checkpoint.recovery_point.base;
+        (mark, index || mark && has_rolled || backlog.unindexed_bytes >= INDEX_AFTER_BYTES)
     }
 
     pub fn is_flush_due(&self) -> bool {
@@ -97,10 +99,15 @@ impl Log {
         self.store.cache.borrow_mut().forget(self.id);
     }
 
-    async fn mark_durable_end(&self) -> Result<(), LogError> {
-        let durable_end = self.end_offset();
+    pub(super) async fn mark_durable_end(&self) -> Result<(), LogError> {
+        let (durable_end, active) = (self.end_offset(), self.active().indexer().summary);
         self.sync_active().await?;
-        self.update_checkpoint(|checkpoint| checkpoint.durable_end = durable_end).await?;
+        self.update_checkpoint(|checkpoint| {
+            let is_one_segment = checkpoint.recovery_point.base == active.base;
+            checkpoint.durable_end = durable_end;
+            checkpoint.durable_crc = if is_one_segment { active.placement_crc } else { 0 };
+        })
+        .await?;
         let (now, mut state) = (self.store.io.now(), self.state.borrow_mut());
         state.backlog.unmarked_since = (state.end != durable_end).then_some(now);
         Ok(())
@@ -170,8 +177,12 @@ impl Log {
         change: impl FnOnce(&mut Checkpoint),
     ) -> Result<(), LogError> {
         self.sync_inherited().await?;
-        let mut checkpoint = self.state.borrow().checkpoint;
+        let old = self.state.borrow().checkpoint;
+        let mut checkpoint = old;
         change(&mut checkpoint);
+        if checkpoint.durable_end != old.durable_end && checkpoint.durable_crc == old.durable_crc {
+            checkpoint.durable_crc = 0;
+        }
         checkpoint.sequence += 1;
         checkpoint.store(&self.store.io, &self.dir).await?;
         self.state.borrow_mut().checkpoint = checkpoint;

@@ -20,6 +20,7 @@ mod inherited;
 mod lru;
 mod names;
 pub mod offline;
+mod placement;
 mod read;
 mod rebuild;
 mod recovery;

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::cache::{Cursor, Run};
 use super::error::Damage;
 use super::names::Kind;
+use super::placement::Oddities;
 use super::scan::{Expected, STEP_BYTES, Scanner, Step, sound_batches};
 use super::segment::Segment;
 use super::{Log, LogError};
@@ -165,12 +166,18 @@ impl Log {
             .filter(|&at| at > position && reach < segment.size_bytes());
         let wanted_bytes = (boundary.unwrap_or(reach) - position) as usize;
 
-        let _turn = self.store.reads.acquire(1).await;
+        let turn = self.store.reads.acquire(1).await;
         let file = self.store.file(&self.dir, segment, Kind::Log).await?;
         let mut scanner = Scanner { position, expected, ..self.scanner(segment, &file) };
         let segment_end = segment.indexer().summary.next;
+        let mut seen = Oddities::default();
         loop {
-            let (buffer, next) = match (scanner.step(wanted_bytes).await?, scanner.expected) {
+            let (expected, step) = (scanner.expected, scanner.step(wanted_bytes).await?);
+            match &step {
+                Step::Batches(bytes) => self.note_oddities(expected, bytes, &mut seen),
+                _ => seen.has_gap = true,
+            }
+            let (buffer, next) = match (step, scanner.expected) {
                 (Step::Fault(damage), _) => return Err(self.damaged(segment, scanner.position, damage)),
                 // Compaction removed the segment's last batches.
                 (Step::End, _) if offset < scanner.gaps_end => (Bytes::new(), segment_end),
@@ -180,6 +187,8 @@ impl Log {
                 (Step::Batches(bytes), Expected::StartsAt(next)) if next > offset => (bytes, next),
                 (Step::Batches(_), _) => continue,
             };
+            drop(turn);
+            self.prove_placement(segment, seen).await?;
             let end = Cursor { segment: segment.id, position: scanner.position };
             return Ok(Run {
                 first: offset,

@@ -144,7 +144,7 @@ impl Log {
     }
 
     /// Checks every batch, catching up with appends, and returns the indexes that they call for.
-    async fn read_through(&self, segment: &Segment) -> Result<Indexer, LogError> {
+    pub(super) async fn read_through(&self, segment: &Segment) -> Result<Indexer, LogError> {
         let file = self.store.file(&self.dir, segment, Kind::Log).await?;
         let (mut scanner, mut indexer) =
             (self.scanner(segment, &file), Indexer::resume(Summary::empty(segment.base)));

@@ -238,7 +238,8 @@ impl Log {
         segment: &Segment,
         file: &File,
         file_bytes: u64,
-    ) -> Result<Option<Damage>, FileError> {
+    ) -> Result<Option<Damage>, LogError> {
+        let Checkpoint { durable_end, durable_crc, .. } = self.state.borrow().checkpoint;
         let (from, interval_bytes) = (segment.indexer().summary, self.config.get().index_interval_bytes);
         let mut scanner = Scanner { end_position: file_bytes, ..self.scanner_from(segment, file, &from) };
         loop {
@@ -253,6 +254,10 @@ impl Log {
                 segment.indexer().observe(&batch, interval_bytes);
                 state.producers.record(&batch, now_ms);
                 state.epochs.observe(&batch);
+                let is_vouched_for = batch.next_offset() == durable_end && durable_crc != 0;
+                if is_vouched_for && segment.indexer().summary.placement_crc != durable_crc {
+                    return Err(self.damaged(segment, from.size_bytes, Damage::Changed));
+                }
             }
         }
     }

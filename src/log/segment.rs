@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
+use super::placement::Oddities;
 use super::store::Store;
 use super::summary::{Indexer, Summary};
 use crate::types::Offset;
@@ -18,6 +19,8 @@ pub struct Segment {
     pub indexes_trusted: Cell<bool>,
     /// Whether the segment is sealed or indexed anew, and its derived files are yet to say so.
     pub files_stale: Cell<bool>,
+    /// Those that are known not to be damage.
+    pub oddities: Cell<Oddities>,
     retired: Cell<bool>,
 }
 
@@ -30,6 +33,7 @@ impl Segment {
             indexer: RefCell::new(None),
             indexes_trusted: Cell::new(false),
             files_stale: Cell::new(false),
+            oddities: Cell::default(),
             retired: Cell::new(false),
         })
     }

@@ -14,6 +14,7 @@ use super::Sealed;
 use crate::io::{DirEntry, FileError, Io};
 use crate::log::folder::remove_segment;
 use crate::log::names::Kind;
+use crate::log::placement::Oddities;
 use crate::log::segment::Segment;
 use crate::log::summary::Indexer;
 use crate::log::{Log, LogError};
@@ -93,6 +94,7 @@ impl Log {
         );
         let segment = Segment::known(&self.store, indexer);
         segment.files_stale.set(true);
+        segment.oddities.set(Oddities { has_gap: true, has_stray_epoch: false });
         self.note_backlog(0);
         {
             let mut state = self.state.borrow_mut();

@@ -36,6 +36,7 @@ impl Survey {
         let checkpoint = Checkpoint {
             sequence: self.checkpoint.sequence + 1,
             durable_end: self.offsets.end,
+            durable_crc: 0,
             recovery_point: Summary::empty(self.first_live_base(disk).await?),
             epochs_crc: Epochs::default().crc_before(self.offsets.start),
             ..self.checkpoint

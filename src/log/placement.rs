@@ -1,0 +1,49 @@
+//! Guarding what a batch's checksum leaves out: its base offset and its leader epoch.
+//!
+//! Nearly always a batch starts where the last one ended and has the epoch that the history expects,
+//! which proves both. Otherwise, as after compaction, only the summary's checksum over the whole
+//! segment can tell a true oddity from a flipped bit. That is worked out once for each kind of oddity.
+
+use super::scan::{Expected, sound_batches};
+use super::segment::Segment;
+use super::{Log, LogError};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Oddities {
+    pub has_gap: bool,
+    pub has_stray_epoch: bool,
+}
+
+impl Oddities {
+    fn with(self, other: Self) -> Self {
+        Self {
+            has_gap: self.has_gap || other.has_gap,
+            has_stray_epoch: self.has_stray_epoch || other.has_stray_epoch,
+        }
+    }
+}
+
+impl Log {
+    pub(super) fn note_oddities(&self, mut expected: Expected, batches: &[u8], seen: &mut Oddities) {
+        for (batch, _) in sound_batches(batches) {
+            seen.has_gap |= matches!(expected, Expected::StartsAt(base) if base != batch.base_offset);
+            seen.has_stray_epoch |=
+                self.epoch_at(batch.base_offset).map_or(-1, |epoch| epoch.0) != batch.leader_epoch.0;
+            expected = Expected::StartsAt(batch.next_offset());
+        }
+    }
+
+    /// An error unless the segment was written with these oddities.
+    pub(super) async fn prove_placement(&self, segment: &Segment, seen: Oddities) -> Result<(), LogError> {
+        let is_proven = || segment.oddities.get().with(seen) == segment.oddities.get();
+        if is_proven() {
+            return Ok(());
+        }
+        let _upkeep = self.upkeep.acquire(1).await;
+        if !is_proven() && !segment.is_retired() {
+            self.read_through(segment).await?;
+            segment.oddities.set(segment.oddities.get().with(seen));
+        }
+        Ok(())
+    }
+}
