@@ -15,7 +15,8 @@ impl Log {
     /// Checks every batch and index that the log holds now. Damaged records take it offline.
     pub async fn scrub(&self, bytes_per_second: u64) -> Result<(), LogError> {
         let segments = self.state.borrow().segments.clone();
-        for segment in segments.iter().filter(|segment| segment.size_bytes() > 0) {
+        // A sealed segment may be empty, and its summary still tells whether the next one is there.
+        for segment in segments.iter().filter(|it| it.size_bytes() > 0 || self.sealed_at(it).is_some()) {
             let scrubbed = self.scrub_segment(segment, bytes_per_second).await;
             self.health()?;
             if !segment.is_retired() {
