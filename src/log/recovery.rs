@@ -176,6 +176,12 @@ impl Log {
         self.lower_checkpoint_to_end().await?;
         self.remove_segments_before_start().await?;
         let segments = self.state.borrow().segments.clone();
+        // A power cut may have kept the removal of a `.log`, and lost those of its other files.
+        for &(kind, base) in listing.keys().filter(|(_, base)| *base < segments[0].base) {
+            if kind != Kind::Snapshot && !listing.contains_key(&(Kind::Log, base)) {
+                self.store.io.remove(&kind.path(&self.dir, base)).await?;
+            }
+        }
         for segment in
             segments.iter().filter(|segment| segment.base <= point.base && lacks_files(segment, listing))
         {

@@ -72,6 +72,8 @@ impl Store {
         let path = kind.path(dir, segment.base);
         let file = match kind {
             Kind::Log => self.io.open(&path, Access::Direct).await?,
+            // A late reader must not bring back a deleted segment's index.
+            _ if segment.is_retired() => self.io.open(&path, Access::Buffered).await?,
             _ => self.io.create(&path, Access::Buffered).await?,
         };
         let file = Rc::new(file);
