@@ -121,6 +121,10 @@ impl Log {
         let mut is_reindexed = false;
         loop {
             self.check_range(offset, self.start_offset())?;
+            // A truncation has overtaken this read, and left nothing here to find.
+            if offset == self.end_offset() {
+                return Err(LogError::OutOfRange { offset, start: self.start_offset(), end: offset });
+            }
             let segment = self.segment_at(offset);
             let error = match self.read_segment(&segment, offset, wanted_bytes).await {
                 _ if segment.is_retired() => {
