@@ -7,7 +7,7 @@ use super::scan::STEP_BYTES;
 use super::segment::Segment;
 use super::summary::{Digest, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
 use super::{Log, LogError};
-use crate::io::BLOCK_BYTES;
+use crate::io::{Access, BLOCK_BYTES, FileError};
 use crate::types::Offset;
 
 pub const INDEXES: [Kind; 2] = [Kind::Index, Kind::TimeIndex];
@@ -71,12 +71,25 @@ impl Log {
         if let Some(entry) = self.store.index_pages.borrow_mut().get(&key).and_then(in_page) {
             return Ok(Some(entry));
         }
-        let file = self.store.file(&self.dir, segment, index).await?;
-        let page =
-            file.read_at(position - at, page_bytes.min(written_bytes - (position - at)) as usize).await?;
+        let len = page_bytes.min(written_bytes - (position - at)) as usize;
+        let page = self.read_index(segment, index, position - at, len).await?;
         let (entry, weight) = (in_page(&page), page.len().next_multiple_of(BLOCK_BYTES));
         self.store.index_pages.borrow_mut().insert(key, page, weight);
         Ok(entry)
+    }
+
+    /// A missing file reads as an empty one.
+    async fn read_index(
+        &self,
+        segment: &Segment,
+        index: Kind,
+        position: u64,
+        len: usize,
+    ) -> Result<Bytes, FileError> {
+        match self.store.file(&self.dir, segment, index).await {
+            Err(error) if error.is_not_found() => Ok(Bytes::new()),
+            file => file?.read_at(position, len).await,
+        }
     }
 
     /// Whether the index files hold what the summary says. The caller holds `upkeep`.
@@ -84,9 +97,8 @@ impl Log {
         for index in INDEXES {
             let (written_bytes, mut digest) = (segment.indexer().written_bytes(index), Digest::default());
             for position in (0..written_bytes).step_by(STEP_BYTES) {
-                let file = self.store.file(&self.dir, segment, index).await?;
-                digest
-                    .add(&file.read_at(position, STEP_BYTES.min((written_bytes - position) as usize)).await?);
+                let len = STEP_BYTES.min((written_bytes - position) as usize);
+                digest.add(&self.read_index(segment, index, position, len).await?);
             }
             let indexer = segment.indexer();
             digest.add(indexer.unwritten(index));
@@ -99,7 +111,7 @@ impl Log {
 
     /// Brings an index file up to date, durably. The caller holds `upkeep`.
     pub(super) async fn write_index(&self, segment: &Segment, index: Kind) -> Result<(), LogError> {
-        let file = self.store.file(&self.dir, segment, index).await?;
+        let file = self.store.io.create(&index.path(&self.dir, segment.base), Access::Buffered).await?;
         let position = segment.indexer().written_bytes(index);
         let entries = Bytes::copy_from_slice(segment.indexer().unwritten(index));
         let len = entries.len();

@@ -59,7 +59,7 @@ impl Store {
         self.next_id.replace(self.next_id.get() + 1)
     }
 
-    /// One of a segment's files. An index is made if it is missing; a `.log` never is.
+    /// One of a segment's files. It is never made here, or a late reader could bring back a deleted one.
     pub(super) async fn file(
         &self,
         dir: &Path,
@@ -69,14 +69,8 @@ impl Store {
         if let Some(file) = self.files.borrow_mut().get(&(segment.id, kind)) {
             return Ok(file.clone());
         }
-        let path = kind.path(dir, segment.base);
-        let file = match kind {
-            Kind::Log => self.io.open(&path, Access::Direct).await?,
-            // A late reader must not bring back a deleted segment's index.
-            _ if segment.is_retired() => self.io.open(&path, Access::Buffered).await?,
-            _ => self.io.create(&path, Access::Buffered).await?,
-        };
-        let file = Rc::new(file);
+        let access = if kind == Kind::Log { Access::Direct } else { Access::Buffered };
+        let file = Rc::new(self.io.open(&kind.path(dir, segment.base), access).await?);
         if !segment.is_retired() {
             self.files.borrow_mut().insert((segment.id, kind), file.clone(), 1);
         }
