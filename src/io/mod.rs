@@ -56,6 +56,7 @@ struct Shared {
     on_panic: Box<dyn Fn(String)>,
 }
 
+#[cfg_attr(test, expect(clippy::large_enum_variant, reason = "a thread has only one"))]
 enum Backend {
     Linux(linux::Linux),
     #[cfg(test)]

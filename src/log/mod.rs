@@ -32,6 +32,8 @@ mod segment;
 mod snapshots;
 mod store;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod time_lookup;
 mod truncate;
 

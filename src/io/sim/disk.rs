@@ -90,6 +90,10 @@ impl Disk {
         self.faults.insert(step, fault);
     }
 
+    pub fn cancel_plans(&mut self) {
+        self.faults.clear();
+    }
+
     pub fn set_capacity(&mut self, capacity_bytes: Option<usize>) {
         self.capacity_bytes = capacity_bytes;
     }

@@ -29,6 +29,7 @@ struct Owned<T> {
 }
 
 type Event = Box<dyn FnOnce()>;
+type Task = (LocalBoxFuture<'static, ()>, Waker);
 type RunQueue = Arc<Mutex<VecDeque<u64>>>;
 
 pub struct World {
@@ -37,7 +38,7 @@ pub struct World {
     chance: RefCell<Chance>,
     next_id: Cell<u64>,
     processes: RefCell<BTreeMap<u64, Rc<Timers>>>,
-    tasks: RefCell<BTreeMap<u64, Owned<(LocalBoxFuture<'static, ()>, Waker)>>>,
+    tasks: RefCell<BTreeMap<u64, Owned<Task>>>,
     events: RefCell<BTreeMap<(Instant, u64), Owned<Event>>>,
     woken: RunQueue,
 }
