@@ -109,6 +109,10 @@ impl Cache {
         self.cursors.remove_range(all);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.tail.is_empty() && self.cold.is_empty()
+    }
+
     /// Drops one run that has outlived its use, if there is one.
     pub fn expire_one(&mut self, now: Instant) -> bool {
         self.tail.remove_oldest_if(|run| now - run.since > TAIL_LIFETIME)

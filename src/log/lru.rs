@@ -22,6 +22,10 @@ impl<K: Ord + Copy, V> Lru<K, V> {
         Self { entries: BTreeMap::new(), by_use: BTreeMap::new(), clock: 0, weight: 0, capacity }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub fn room(&self) -> usize {
         self.capacity.saturating_sub(self.weight)
     }

@@ -50,8 +50,13 @@ impl Store {
     /// Frees cached batches that nobody is likely to ask for.
     pub async fn expire(&self) {
         let (now, mut pacer) = (self.io.now(), self.io.pacer());
+        let had_batches = !self.cache.borrow().is_empty();
         while self.cache.borrow_mut().expire_one(now) {
             pacer.pace().await;
+        }
+        if had_batches && self.cache.borrow().is_empty() {
+            // The allocator returns memory to the kernel as it goes, and so never on an idle shard.
+            mimalloc::collect(true);
         }
     }
 
