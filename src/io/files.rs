@@ -41,6 +41,7 @@ pub enum Access {
     /// Past the page cache where the file system allows it. Writes must be whole aligned blocks.
     Direct,
     Buffered,
+    ReadOnly,
 }
 
 #[derive(Clone, Debug)]
@@ -120,7 +121,7 @@ impl Io {
 
     /// The first `max_bytes` of a file, or `None` if it does not exist.
     pub async fn read_file(&self, path: &Path, max_bytes: usize) -> Result<Option<Bytes>, FileError> {
-        let file = match self.open(path, Access::Buffered).await {
+        let file = match self.open(path, Access::ReadOnly).await {
             Err(error) if error.is_not_found() => return Ok(None),
             other => other?,
         };

@@ -41,7 +41,7 @@ impl Store {
             cache: RefCell::new(Cache::new(9 * sixteenth, 6 * sixteenth)),
             index_pages: RefCell::new(Lru::new(sixteenth)),
             writes: Semaphore::new(MAX_WRITES.min(limits.open_files / 4).max(1)),
-            reads: Semaphore::new(MAX_READS),
+            reads: Semaphore::new(MAX_READS.min(limits.open_files / 16).max(1)),
             files: RefCell::new(Lru::new(limits.open_files / 2)),
             next_id: Cell::new(0),
         })

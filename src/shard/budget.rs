@@ -37,7 +37,8 @@ impl Budget {
             requests: Semaphore::new(4 * sixteenth),
             replies: Semaphore::new(4 * sixteenth),
             overdraft: Semaphore::new(1),
-            cache_bytes: 7 * sixteenth,
+            // Two sixteenths are left for what the allocator keeps beside all this.
+            cache_bytes: 5 * sixteenth,
             session_bytes: sixteenth,
         }
     }

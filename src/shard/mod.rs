@@ -31,6 +31,7 @@ use crate::types::{PartitionKey, ShardId};
 
 /// The shard that keeps the metadata log and accepts connections.
 pub const LEAD: ShardId = ShardId(0);
+const MAX_LOGS_AT_ONCE: usize = 16;
 const DEFAULT_MEMORY_BYTES: usize = 256 << 20;
 
 /// What every shard is told when it starts.
@@ -55,6 +56,8 @@ pub struct Shard {
     /// Set when the broker begins to stop.
     pub stopping: Flag,
     store: Rc<Store>,
+    /// How many logs are opened, flushed or closed at once, so that their syncs overlap.
+    logs_at_once: usize,
     partitions: RefCell<BTreeMap<PartitionKey, Rc<Partition>>>,
     outboxes: Vec<mailbox::Outbox>,
     /// Only the lead shard has these two.
@@ -74,6 +77,7 @@ impl Shard {
             FetchSessions::new(id, count, config.fetch_session_slots.div_ceil(count), budget.session_bytes);
         let shard = Rc::new(Self {
             id,
+            logs_at_once: (limits.open_files / 16).clamp(1, MAX_LOGS_AT_ONCE),
             store: Store::new(io.clone(), limits),
             io,
             config,

@@ -13,8 +13,9 @@ use crate::io::FileError;
 use crate::log::{self, Log, LogError};
 use crate::partition::Partition;
 
-/// Partitions worked on at once, so that their syncs overlap.
-pub(super) const AT_ONCE: usize = 16;
+/// A close takes effect a little after it is asked for, so descriptors can be short for a moment.
+const OPEN_RETRIES: u32 = 20;
+const OPEN_RETRY_AFTER: Duration = Duration::from_millis(10);
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 impl Shard {
@@ -23,12 +24,17 @@ impl Shard {
         let create = |index| async move {
             let dir = self.folder(&route.topic.name, index);
             self.set_aside(&dir).await?;
-            log::create_folder(&self.io, &dir, route.topic.id).await
+            let created = log::create_folder(&self.io, &dir, route.topic.id).await;
+            if created.is_err() {
+                // Without its topic id, nothing later could tell that it is safe to delete.
+                self.io.remove(&dir).await?;
+            }
+            created
         };
         // All run to their end, so that none is still at work when the caller cleans up.
         let results: Vec<_> = stream::iter(route.owned_by(self.id, first))
             .map(create)
-            .buffer_unordered(AT_ONCE)
+            .buffer_unordered(self.logs_at_once)
             .collect()
             .await;
         results.into_iter().collect()
@@ -42,10 +48,11 @@ impl Shard {
             .flat_map(|route| route.owned_by(self.id, 0).map(move |index| (route, index)))
             .collect();
         let (total, opened) = (owned.len(), &Cell::new(0));
-        let opening = stream::iter(owned).for_each_concurrent(AT_ONCE, |(route, index)| async move {
-            self.open_partition(route, index).await;
-            opened.set(opened.get() + 1);
-        });
+        let opening =
+            stream::iter(owned).for_each_concurrent(self.logs_at_once, |(route, index)| async move {
+                self.open_partition(route, index).await;
+                opened.set(opened.get() + 1);
+            });
         let mut opening = pin!(opening);
         while self.io.timeout(PROGRESS_EVERY, opening.as_mut()).await.is_none() {
             tracing::info!("shard {} has opened {} of {total} partitions", self.id, opened.get());
@@ -56,7 +63,13 @@ impl Shard {
         if let Ok(open) = self.partition(route.key(index)) {
             return open.log().iter().for_each(|log| log.set_config(route.config));
         }
-        let log = self.open_log(route, index).await;
+        let mut log = self.open_log(route, index).await;
+        for _ in 0..OPEN_RETRIES {
+            if log.as_ref().is_err_and(LogError::is_out_of_room) {
+                self.io.sleep(OPEN_RETRY_AFTER).await;
+                log = self.open_log(route, index).await;
+            }
+        }
         if let Err(error) = &log {
             tracing::error!("{}-{index} is offline: {error}. {}", route.topic.name, error.remedy());
         }
@@ -93,7 +106,8 @@ impl Shard {
     pub async fn close_partitions(&self) -> Result<(), LogError> {
         let in_service = self.all_partitions().into_iter().filter(|partition| partition.log().is_ok());
         let close = |partition: Rc<Partition>| async move { partition.close().await };
-        let results: Vec<_> = stream::iter(in_service).map(close).buffer_unordered(AT_ONCE).collect().await;
+        let results: Vec<_> =
+            stream::iter(in_service).map(close).buffer_unordered(self.logs_at_once).collect().await;
         results.into_iter().collect()
     }
 }

@@ -12,7 +12,6 @@ use futures::future::select;
 use futures::{StreamExt, stream};
 
 use super::Shard;
-use super::opening::AT_ONCE;
 use crate::log::{CompactionLimits, Log, LogError};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -69,7 +68,9 @@ impl Shard {
     async fn flush_logs(self: Rc<Self>) {
         let metadata = self.metadata_log.get().filter(|log| log.is_flush_due()).cloned();
         let due = self.logs(Log::is_flush_due).into_iter().chain(metadata);
-        stream::iter(due).for_each_concurrent(AT_ONCE, |log| async move { drop(log.flush().await) }).await;
+        stream::iter(due)
+            .for_each_concurrent(self.logs_at_once, |log| async move { drop(log.flush().await) })
+            .await;
         self.store.expire().await;
         if let Some(Err(error)) =
             self.metadata_log.get().map(|log| log.health()).filter(|_| !self.stopping.is_set())

@@ -145,7 +145,6 @@ def test_a_topic_that_cannot_be_created_can_be_created_later(broker, disk):
     assert client.append(name, batch([b"v"]), 3) == 0
 
 
-@pytest.mark.xfail(strict=True, reason="a folder whose partition.metadata could not be written is kept")
 def test_a_topic_that_cannot_be_created_leaves_no_folder(broker, disk):
     disk.fill()
     assert broker.client().create("refused", 4).error_code == Error.KAFKA_STORAGE_ERROR

@@ -6,8 +6,8 @@ from harness.client import fetch_request, fetched, produce_request, produced
 from harness.errors import Error
 from harness.records import batch, values
 
-PARTITIONS = 300
-OPEN_FILES = 256
+PARTITIONS = 400
+OPEN_FILES = 128
 
 
 def test_every_partition_is_written_read_and_recovered_under_a_small_file_limit(brokers):
@@ -32,4 +32,13 @@ def test_every_partition_is_written_read_and_recovered_under_a_small_file_limit(
     assert len(broker.segments(topic, PARTITIONS - 1)) == 3
     assert "Too many open files" not in broker.log
     assert client.delete(topic).error_code == Error.NONE
+    until(lambda: not list(broker.data_dir.glob(f"{topic}*")), "the folders to go")
+
+
+def test_a_stop_in_the_middle_of_a_deletion_is_clean_and_the_next_start_finishes_it(brokers):
+    broker = brokers().start()
+    client = broker.client()
+    topic = client.topic(PARTITIONS)
+    assert client.delete(topic).error_code == Error.NONE
+    broker.restart("stop")
     until(lambda: not list(broker.data_dir.glob(f"{topic}*")), "the folders to go")

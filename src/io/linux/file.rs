@@ -13,6 +13,7 @@ use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 
 use super::Linux;
+use super::helpers::Helpers;
 use super::ring::Ring;
 use crate::io::{Access, AlignedBuf, DirEntry, align_down, align_up};
 
@@ -21,6 +22,7 @@ const MAX_TRANSFER_BYTES: usize = 1 << 30;
 
 pub struct File {
     descriptor: Rc<Descriptor>,
+    helpers: Helpers,
     is_direct: bool,
     sync_flags: FsyncFlags,
     #[cfg(test)]
@@ -128,7 +130,7 @@ impl File {
 
     pub(in crate::io) async fn set_len(&self, len: u64) -> io::Result<()> {
         let file = self.file().clone();
-        glommio::executor().spawn_blocking(move || file.set_len(len)).await
+        self.helpers.run(move || file.set_len(len)).await
     }
 }
 
@@ -136,7 +138,8 @@ impl Linux {
     pub(in crate::io) async fn open(&self, path: &Path, access: Access, create: bool) -> io::Result<File> {
         let direct = if access == Access::Direct && self.options.direct_io { libc::O_DIRECT } else { 0 };
         let create = if create { libc::O_CREAT } else { 0 };
-        self.open_with(path, libc::O_RDWR | direct | create, FsyncFlags::DATASYNC).await
+        let mode = if access == Access::ReadOnly { libc::O_RDONLY } else { libc::O_RDWR };
+        self.open_with(path, mode | direct | create, FsyncFlags::DATASYNC).await
     }
 
     pub(in crate::io) async fn open_dir(&self, path: &Path) -> io::Result<File> {
@@ -158,6 +161,7 @@ impl Linux {
         });
         Ok(File {
             descriptor: Rc::new(opening.detach().await.ok_or(io::ErrorKind::Interrupted)??),
+            helpers: self.helpers.clone(),
             is_direct: flags & libc::O_DIRECT != 0,
             sync_flags,
             #[cfg(test)]

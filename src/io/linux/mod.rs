@@ -1,6 +1,7 @@
 //! The real backend: glommio runs tasks and sockets, and a ring of the shard's own runs its files.
 
 mod file;
+mod helpers;
 mod ring;
 mod thread;
 
@@ -26,6 +27,7 @@ use super::time::Timers;
 
 pub(super) struct Linux {
     ring: Rc<ring::Ring>,
+    helpers: helpers::Helpers,
     /// glommio leaks the tasks that are waiting when it ends, so they are kept here to be cancelled.
     tasks: Rc<RefCell<Slab<Task<()>>>>,
     options: ThreadOptions,
@@ -44,6 +46,7 @@ impl Linux {
         };
         Ok(Self {
             ring: Rc::new(ring::Ring::new(options.held_during_io.as_deref())?),
+            helpers: helpers::Helpers::default(),
             tasks: Rc::default(),
             options,
             random: RefCell::new(ChaCha12Rng::from_os_rng()),
@@ -64,7 +67,7 @@ impl Linux {
     }
 
     pub(super) async fn unblock<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        glommio::executor().spawn_blocking(work).await
+        self.helpers.run(work).await
     }
 
     /// glommio's own yield goes straight back to its run queue, without polling I/O.

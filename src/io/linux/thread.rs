@@ -130,7 +130,7 @@ fn run<F: Future<Output = ()> + 'static>(
     }
     let ring = executor.run(async {
         let (linux, timers) = (Linux::new(options)?, Rc::new(Timers::default()));
-        let (ring, tasks) = (linux.ring.clone(), linux.tasks.clone());
+        let (ring, tasks, helpers) = (linux.ring.clone(), linux.tasks.clone(), linux.helpers.clone());
         let io = Io(Rc::new(Shared {
             backend: Backend::Linux(linux),
             timers: timers.clone(),
@@ -153,6 +153,7 @@ fn run<F: Future<Output = ()> + 'static>(
         while !tasks.borrow().is_empty() {
             join_all(tasks.take().into_iter().map(|(_, task)| task.cancel())).await;
         }
+        helpers.settle().await;
         Ok::<_, RuntimeError>(ring)
     })?;
     ring.drain();

@@ -19,7 +19,7 @@ const KAFKA_MARK: &str = "meta.properties";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("{} was written by Apache Kafka and cannot be served in place. Choose another --data-dir", .0.display())]
+    #[error("{} was written by Apache Kafka and cannot be served in place. Choose another --data-dir, and fill it with `ringlane import`", .0.display())]
     KafkaDirectory(PathBuf),
     #[error("{} holds partitions but no {}. Restore that folder, or choose another --data-dir", .0.display(), quorum::FOLDER)]
     NoMetadata(PathBuf),
