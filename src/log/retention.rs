@@ -81,19 +81,22 @@ impl Log {
 
     /// Their removal needs no sync, since start-up does it again.
     pub(super) async fn remove_segments_before_start(&self) -> Result<(), LogError> {
-        if self.segment_at(self.start_offset()).base > self.state.borrow().segments[0].base {
-            self.sync_inherited().await?;
-        }
-        let dropped: Vec<Rc<Segment>> = {
-            let mut state = self.state.borrow_mut();
-            let count = state.place_of(state.checkpoint.start);
-            state.segments.drain(..count).collect()
+        let count = {
+            let state = self.state.borrow();
+            // A start at the very end of a segment passes it only with the next roll, and recovery needs
+            // that segment until the recovery point has followed.
+            state.place_of(state.checkpoint.start.min(state.checkpoint.recovery_point.base))
         };
+        if count == 0 {
+            return Ok(());
+        }
+        self.sync_inherited().await?;
+        let dropped: Vec<Rc<Segment>> = self.state.borrow_mut().segments.drain(..count).collect();
         dropped.iter().for_each(|segment| self.store.retire(segment));
         for segment in &dropped {
             remove_segment(&self.store.io, &self.dir, segment.base).await?;
         }
-        if dropped.is_empty() { Ok(()) } else { self.prune_snapshots().await }
+        self.prune_snapshots().await
     }
 }
 

@@ -92,3 +92,12 @@ fn deleted_records_are_out_of_range_and_answer_no_time() {
     }
     assert!(matches!(rig.act(&DeleteRecords(9)), Err(Stop::Failed(LogError::OutOfRange { .. }))));
 }
+
+#[test]
+fn a_start_at_the_end_of_the_recovery_points_segment_survives_restarts() {
+    let mut rig = Rig::new(0, config(Durability::Fsync));
+    rig.must(&[batches(4), DeleteRecords(6), Truncate(6), Append(vec![Draft::of([1], 1800)]), Open]);
+    rig.reopen().unwrap();
+    rig.must(&[Retain]);
+    assert_eq!(rig.segment_bases(), [6]);
+}
