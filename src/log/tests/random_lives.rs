@@ -23,6 +23,7 @@ enum Event {
     Do(Deed),
     Probe { place: Index, max_bytes: usize },
     Restart,
+    FullDisk { during: Vec<Deed>, restarts: bool },
     Crash { during: Deed, after_steps: usize, loses_power: bool },
 }
 
@@ -51,6 +52,8 @@ fn events() -> impl Strategy<Value = Event> {
         10 => deeds().prop_map(Event::Do),
         4 => (any::<Index>(), 0..3000usize).prop_map(|(place, max_bytes)| Event::Probe { place, max_bytes }),
         1 => Just(Event::Restart),
+        1 => (prop::collection::vec(deeds(), 1..5), any::<bool>())
+            .prop_map(|(during, restarts)| Event::FullDisk { during, restarts }),
         2 => (deeds(), 0..30usize, any::<bool>())
             .prop_map(|(during, after_steps, loses_power)| Event::Crash { during, after_steps, loses_power }),
     ]
@@ -81,6 +84,20 @@ fn live(rig: &mut Rig, event: &Event) -> Verdict {
         Event::Restart => {
             // No audit, so that what follows meets segments that are still unread.
             rig.play(&[Action::Close, Action::Open]).map_err(|stop| format!("{stop:?}"))
+        }
+        Event::FullDisk { ref during, restarts } => {
+            rig.node.disk().set_capacity(Some(0));
+            for deed in during {
+                let outcome = perform(rig, deed);
+                let is_refused = matches!(&outcome, Err(Stop::Failed(error)) if error.is_out_of_room());
+                ensure!(outcome.is_ok() || is_refused && rig.is_online(), "{outcome:?}");
+                rig.audit()?;
+            }
+            if restarts {
+                rig.reopen()?;
+            }
+            rig.node.disk().set_capacity(None);
+            Ok(())
         }
         Event::Crash { ref during, after_steps, loses_power } => {
             rig.plan(rig.next_step() + after_steps, Fault::Halt);
