@@ -1,7 +1,7 @@
 //! TCP. A socket is bound or accepted on one thread and may be adopted by any shard.
 
 use std::io::{self, ErrorKind, IoSlice};
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
@@ -9,9 +9,7 @@ use bytes::{Bytes, BytesMut};
 use glommio::io::PollableFd;
 use socket2::{Domain, SockRef, Socket, Type};
 
-#[cfg(test)]
-use super::Backend;
-use super::Io;
+use super::{Backend, Io};
 
 /// The kernel cuts this to `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
@@ -148,8 +146,48 @@ impl Io {
     }
 
     pub fn adopt(&self, accepted: Accepted) -> io::Result<Stream> {
+        self.stream(accepted.socket)
+    }
+
+    /// Tries each address of `host` in turn. The caller sets the time limit, by dropping the future.
+    pub async fn connect(&self, host: &str, port: u16) -> io::Result<Stream> {
+        let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
+        for address in self.resolve(host, port).await? {
+            outcome = self.connect_to(address).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    async fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+        if let Ok(ip) = host.parse::<IpAddr>() {
+            return Ok(vec![(ip, port).into()]);
+        }
+        let host = host.to_owned();
+        let look_up = move || (host, port).to_socket_addrs().map(Vec::from_iter);
+        let mut addresses = dispatch!(Backend, &self.0.backend, backend => backend.unblock(look_up).await)?;
+        addresses.sort_by_key(SocketAddr::is_ipv6);
+        Ok(addresses)
+    }
+
+    async fn connect_to(&self, address: SocketAddr) -> io::Result<Stream> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        socket.set_tcp_nodelay(true)?;
+        socket.set_keepalive(true)?;
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        let stream = self.stream(socket.into())?;
+        stream.socket.writable().await?;
+        stream.socket.get_ref().take_error()?.map_or(Ok(stream), Err)
+    }
+
+    fn stream(&self, socket: TcpStream) -> io::Result<Stream> {
         Ok(Stream {
-            socket: PollableFd::new(accepted.socket)?,
+            socket: PollableFd::new(socket)?,
             #[cfg(test)]
             tap: dispatch!(Backend, &self.0.backend, backend => backend.tap()),
         })
