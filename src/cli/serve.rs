@@ -39,6 +39,12 @@ pub struct Args {
     /// This broker's id [default: the data directory's, or 1 for a new one]
     #[arg(long, value_name = "N")]
     node_id: Option<String>,
+    /// The address to bind for other nodes [default: this node's entry in --voters]
+    #[arg(long, value_name = "HOST:PORT")]
+    peer_listen: Option<String>,
+    /// The peer addresses of the cluster's first voters [default: a cluster of one]
+    #[arg(long, value_name = "ID@HOST:PORT,...")]
+    voters: Option<String>,
 }
 
 pub fn run(args: Args) -> ExitCode {
@@ -61,6 +67,8 @@ fn settings(args: Args) -> Result<BrokerConfig, String> {
         ("shards", args.shards),
         ("cpus", args.cpus),
         ("node-id", args.node_id),
+        ("peer-listen", args.peer_listen),
+        ("voters", args.voters),
     ];
     let read = |path: PathBuf| match fs::read(&path) {
         Ok(bytes) => Ok((path, bytes)),

@@ -8,7 +8,7 @@ use super::error::quoted;
 
 const MAX_HOST_BYTES: usize = 253;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct HostPort {
     /// A name or an IP address, without brackets.
     pub host: String,

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use super::address::HostPort;
 use super::cpus::Cpus;
 use super::error::{ConfigError, quoted};
-use super::listeners;
-use super::sources::{Entry, Given, Sources};
+use super::sources::{Given, Sources};
 use super::topic::TopicDefaults;
 use super::value::items;
+use super::{listeners, peers};
 use crate::types::NodeId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,17 @@ pub struct BrokerConfig {
     pub advertise: Option<HostPort>,
     pub shards: Option<usize>,
     pub cpus: Cpus,
+    /// Always given where there are `voters`.
     pub node_id: Option<NodeId>,
+    /// Always given where there are `voters`. May be a wildcard, and may have port 0.
+    pub peer_listen: Option<HostPort>,
+    /// In id order; empty for a node that starts as a cluster of one.
+    pub voters: Vec<(NodeId, HostPort)>,
+    pub broker_session_timeout_ms: u64,
+    pub broker_heartbeat_interval_ms: u64,
+    pub replica_lag_time_max_ms: u64,
+    pub auto_leader_rebalance: bool,
+    pub leader_imbalance_check_ms: u64,
     pub rack: Option<String>,
     pub auto_create_topics: bool,
     pub delete_topics: bool,
@@ -61,8 +71,7 @@ impl BrokerConfig {
         let mut warnings = Vec::new();
         let given = Given::gather(sources, &mut warnings)?;
         let (listen, advertise) = listeners::addresses(&given, &mut warnings)?;
-        let node = given.strongest(&["node.id", "broker.id"]).filter(|id| id.value.number::<i32>() >= 0);
-        require_single_node(&given, node)?;
+        let peers = peers::peers(&given, &listen)?;
         let value = |key| given.or_default(key);
         let optional = |key| given.get(key).map(|entry| &entry.value);
         let config = Self {
@@ -74,7 +83,16 @@ impl BrokerConfig {
                 Some(entry) => Cpus::parse(entry.value.text()).map_err(|problem| entry.invalid(problem))?,
                 None => Cpus::First,
             },
-            node_id: node.map(|id| NodeId(id.value.number())),
+            node_id: peers.node,
+            peer_listen: peers.listen,
+            voters: peers.voters,
+            broker_session_timeout_ms: value("broker.session.timeout.ms").number(),
+            broker_heartbeat_interval_ms: value("broker.heartbeat.interval.ms").number(),
+            replica_lag_time_max_ms: value("replica.lag.time.max.ms").number(),
+            auto_leader_rebalance: value("auto.leader.rebalance.enable").is_true(),
+            leader_imbalance_check_ms: value("leader.imbalance.check.interval.seconds")
+                .number::<u64>()
+                .saturating_mul(1000),
             rack: optional("broker.rack").map(|rack| rack.text().to_owned()).filter(|rack| !rack.is_empty()),
             auto_create_topics: value("auto.create.topics.enable").is_true(),
             delete_topics: value("delete.topic.enable").is_true(),
@@ -105,6 +123,16 @@ impl BrokerConfig {
             initial_task_delay_ms: value("log.initial.task.delay.ms").number(),
             topic_defaults: TopicDefaults::from_given(&given)?,
         };
+        if config.broker_heartbeat_interval_ms >= config.broker_session_timeout_ms
+            && let Some(entry) =
+                given.strongest(&["broker.heartbeat.interval.ms", "broker.session.timeout.ms"])
+        {
+            return Err(entry.invalid(format!(
+                "a heartbeat every {} ms cannot keep a session of {} ms alive; broker.heartbeat.interval.ms \
+                 must be less than broker.session.timeout.ms",
+                config.broker_heartbeat_interval_ms, config.broker_session_timeout_ms
+            )));
+        }
         Ok((config, warnings))
     }
 }
@@ -125,35 +153,5 @@ fn data_dir(given: &Given) -> Result<PathBuf, ConfigError> {
             "ringlane keeps its data in one directory, and this lists {}; choose one, or join the disks in a volume",
             dirs.len()
         ))),
-    }
-}
-
-/// A node that was meant to join a cluster must not quietly start one of its own.
-fn require_single_node(given: &Given, node: Option<&Entry>) -> Result<(), ConfigError> {
-    const ALONE: &str = "ringlane runs as a cluster of one node";
-    if let Some(roles) = given.get("process.roles")
-        && !["broker", "controller"].iter().all(|role| roles.value.text().contains(role))
-    {
-        return Err(roles.invalid(format!("{ALONE}, which needs both roles: broker,controller")));
-    }
-    for key in ["controller.quorum.voters", "controller.quorum.bootstrap.servers"] {
-        if let Some(entry) = given.get(key)
-            && items(entry.value.text()).count() > 1
-        {
-            return Err(entry.invalid(format!("{ALONE}; list only this node, or remove the setting")));
-        }
-    }
-    let Some(voters) = given.get("controller.quorum.voters") else { return Ok(()) };
-    let Some(voter) = items(voters.value.text()).next() else { return Ok(()) };
-    let voter_id: i32 = voter
-        .split_once('@')
-        .filter(|(_, address)| address.parse::<HostPort>().is_ok())
-        .and_then(|(id, _)| id.parse().ok())
-        .ok_or_else(|| voters.invalid(format!("{} is not ID@HOST:PORT", quoted(voter))))?;
-    match node.filter(|node| !node.outranks(voters)).map(|node| node.value.number::<i32>()) {
-        Some(id) if id != voter_id => {
-            Err(voters.invalid(format!("{ALONE}, but the voter is node {voter_id} and this is node {id}")))
-        }
-        _ => Ok(()),
     }
 }

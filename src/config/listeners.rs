@@ -42,13 +42,29 @@ pub fn addresses(
     Ok((listen, Some(advertise)))
 }
 
+/// Where the first of the controller's listeners binds.
+pub fn controller_address(given: &Given) -> Result<Option<HostPort>, ConfigError> {
+    let Some(controller) = list(given, "controller.listener.names").next() else { return Ok(None) };
+    if PROTECTED.contains(&protocol(given, controller).to_ascii_uppercase().as_str())
+        && let Some(entry) = given.strongest(&[PROTOCOL_MAP, "controller.listener.names"])
+    {
+        return Err(entry.insecure());
+    }
+    let Some(entry) = given.get("listeners") else { return Ok(None) };
+    let mut named = items(entry.value.text()).filter_map(|item| item.split_once("://"));
+    named
+        .find(|(name, _)| name.eq_ignore_ascii_case(controller))
+        .map(|(_, address)| parse(entry, address))
+        .transpose()
+}
+
 fn default_listen(given: &Given) -> HostPort {
     let listener = given.or_default("listeners");
     let address = listener.text().split_once("://").and_then(|(_, address)| address.parse().ok());
     address.expect("the default listener is well formed")
 }
 
-fn parse(entry: &Entry, address: &str) -> Result<HostPort, ConfigError> {
+pub fn parse(entry: &Entry, address: &str) -> Result<HostPort, ConfigError> {
     address.parse().map_err(|error| entry.invalid(error))
 }
 
@@ -96,7 +112,7 @@ fn client_address<'a>(given: &Given, entry: &'a Entry) -> Result<&'a str, Config
     }
 }
 
-/// Names and addresses, without the controller's: a single node opens no peer port.
+/// Names and addresses, without the controller's.
 fn client_listeners<'a>(given: &Given, entry: &'a Entry) -> Result<Vec<(&'a str, &'a str)>, ConfigError> {
     let mut listeners = Vec::new();
     for item in items(entry.value.text()) {

@@ -10,6 +10,7 @@ mod edit;
 mod error;
 mod foreign;
 mod listeners;
+mod peers;
 mod properties;
 mod sources;
 mod table;
@@ -29,6 +30,7 @@ pub use topic::{Durability, TopicConfig, TopicOverrides, ignored_topic_settings}
 mod tests {
     mod broker;
     mod manual;
+    mod peers;
     mod properties;
     mod topic;
 }

@@ -10,7 +10,7 @@ use super::{foreign, properties};
 
 const VARIABLE_PREFIX: &str = "RINGLANE_";
 /// Flags whose values are not written as those of Kafka's settings. They are keys of their own.
-const ADDRESS_FLAGS: [&str; 3] = ["data-dir", "listen", "advertise"];
+const ADDRESS_FLAGS: [&str; 5] = ["data-dir", "listen", "advertise", "peer-listen", "voters"];
 
 /// Everything that a broker's settings come from, the strongest first.
 #[derive(Clone, Default)]

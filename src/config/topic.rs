@@ -44,6 +44,7 @@ pub struct TopicConfig {
     pub max_compaction_lag_ms: i64,
     pub min_cleanable_dirty_ratio: f64,
     pub min_insync_replicas: i32,
+    pub unclean_election: bool,
 }
 
 /// What the broker's settings say about topics.
@@ -140,6 +141,7 @@ impl TopicDefaults {
             max_compaction_lag_ms: min_compaction_lag_ms.max(value(MAX_LAG).number()),
             min_cleanable_dirty_ratio: value("min.cleanable.dirty.ratio").ratio(),
             min_insync_replicas: value("min.insync.replicas").number(),
+            unclean_election: value("unclean.leader.election.enable").is_true(),
         }
     }
 }
