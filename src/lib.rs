@@ -13,6 +13,8 @@ mod metadata;
 
 mod producer;
 
+mod controller;
+
 mod io;
 
 mod log;

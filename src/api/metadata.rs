@@ -102,7 +102,7 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
         let replicas: Vec<_> = state.replicas.iter().map(|node| BrokerId(node.0)).collect();
         MetadataResponsePartition::default()
             .with_partition_index(index)
-            .with_leader_id(BrokerId(state.leader.0))
+            .with_leader_id(BrokerId(state.leader.map_or(-1, |leader| leader.0)))
             .with_leader_epoch(state.leader_epoch.0)
             .with_isr_nodes(replicas.clone())
             .with_replica_nodes(replicas)

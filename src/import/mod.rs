@@ -92,7 +92,10 @@ async fn open_quorum(disk: &Disk, data_dir: &Path, source: &Source) -> Result<Qu
         }
         None => {
             quorum
-                .commit(&Command::Format { cluster_id: source.cluster_id.clone(), node_id: source.node_id })
+                .commit(&Command::Format {
+                    cluster_id: source.cluster_id.clone(),
+                    voters: vec![source.node_id],
+                })
                 .await?;
         }
     }

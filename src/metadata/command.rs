@@ -1,14 +1,11 @@
 //! The changes that the metadata log holds, and their stored form.
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::MetadataError;
+use super::stored::{self, VERSION};
+use super::{Broker, MetadataError, PartitionState};
 use crate::config::TopicOverrides;
 use crate::types::{LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
-
-/// Raise this with any change that an older broker would misread.
-const VERSION: u64 = 1;
 
 /// The names of variants and fields are the stored format. `replicas` has a list for each new partition,
 /// with its leader first.
@@ -17,7 +14,7 @@ const VERSION: u64 = 1;
 pub enum Command {
     Format {
         cluster_id: String,
-        node_id: NodeId,
+        voters: Vec<NodeId>,
     },
     CreateTopic {
         name: TopicName,
@@ -46,6 +43,16 @@ pub enum Command {
     ReserveProducerIds {
         next: ProducerId,
     },
+    SetBroker(Broker),
+    RemoveBroker(NodeId),
+    SetPartitions {
+        id: TopicId,
+        changed: Vec<(i32, PartitionState)>,
+    },
+    /// The nodes that should vote. Raft's own membership follows.
+    SetVoters(Vec<NodeId>),
+    /// In bytes a second, for replicas that a move adds.
+    SetMoveRate(Option<u64>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,26 +61,23 @@ struct Stored<C> {
     command: C,
 }
 
-/// All that every format, past and future, has in common.
+/// The one command that format 1 wrote differently.
 #[derive(Deserialize)]
-struct Versioned {
-    version: u64,
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+enum SingleNode {
+    Format { cluster_id: String, node_id: NodeId },
 }
 
 impl Command {
     pub fn encode(&self) -> Vec<u8> {
-        serde_json::to_vec(&Stored { version: VERSION, command: self }).expect("JSON can hold any command")
+        stored::encode(&Stored { version: VERSION, command: self })
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, MetadataError> {
-        let Versioned { version } = from_json(bytes)?;
-        if version > VERSION {
-            return Err(MetadataError::NewerVersion { found: version, supported: VERSION });
-        }
-        from_json(bytes).map(|stored: Stored<Self>| stored.command)
+        stored::decode(bytes).map(|stored: Stored<Self>| stored.command).or_else(|error| {
+            let Stored { command: SingleNode::Format { cluster_id, node_id }, .. } =
+                stored::decode(bytes).map_err(|_| error)?;
+            Ok(Self::Format { cluster_id, voters: vec![node_id] })
+        })
     }
-}
-
-fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, MetadataError> {
-    serde_json::from_slice(bytes).map_err(|error| MetadataError::Unreadable(error.to_string()))
 }

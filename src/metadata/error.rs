@@ -4,7 +4,7 @@ use crate::types::{ErrorCode, ProducerId, TopicId, TopicName};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MetadataError {
-    #[error("a metadata command cannot be read: {0:?}")]
+    #[error("the metadata cannot be read: {0:?}")]
     Unreadable(String),
     #[error(
         "the metadata has format {found}, and this ringlane reads up to {supported}; run a newer ringlane"
@@ -20,6 +20,10 @@ pub enum MetadataError {
     TopicIdTaken(TopicId),
     #[error("no topic has the id {0}")]
     UnknownTopicId(TopicId),
+    #[error("the topic has no partition {0}")]
+    UnknownPartition(i32),
+    #[error("the cluster needs at least one voter")]
+    NoVoters,
     #[error("at least one partition must be added, and a topic has at most {}", i32::MAX)]
     PartitionCount,
     #[error("partition {0} needs at least one replica, each a different node with an id from 0")]
@@ -34,6 +38,8 @@ impl MetadataError {
             Self::TopicExists(_) => ErrorCode::TopicAlreadyExists,
             Self::NameCollides { .. } => ErrorCode::InvalidTopicException,
             Self::UnknownTopicId(_) => ErrorCode::UnknownTopicId,
+            Self::UnknownPartition(_) => ErrorCode::UnknownTopicOrPartition,
+            Self::NoVoters => ErrorCode::InvalidRequest,
             Self::PartitionCount => ErrorCode::InvalidPartitions,
             Self::Replicas(_) => ErrorCode::InvalidReplicaAssignment,
             Self::Unreadable(_)

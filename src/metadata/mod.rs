@@ -2,13 +2,18 @@
 //!
 //! The same commands always give the same image. Ids and placements are chosen before a command is written.
 
+mod broker;
 mod command;
 mod error;
 mod image;
+mod stored;
+mod topic;
 
+pub use broker::{Broker, BrokerState};
 pub use command::Command;
 pub use error::MetadataError;
-pub use image::{Image, Topic};
+pub use image::Image;
+pub use topic::{Move, PartitionState, Topic};
 
 #[cfg(test)]
 mod tests;

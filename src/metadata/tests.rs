@@ -27,7 +27,7 @@ fn create(name: &str, number: usize, partitions: usize) -> Command {
 }
 
 fn format() -> Command {
-    Command::Format { cluster_id: "c".into(), node_id: NodeId(2) }
+    Command::Format { cluster_id: "c".into(), voters: vec![NodeId(2)] }
 }
 
 fn reserve(next: i64) -> Command {
@@ -48,9 +48,9 @@ fn a_published_image_never_changes_and_shares_untouched_topics() {
     let before = std::thread::spawn(|| before).join().unwrap();
     assert_eq!((before.partition_count(), after.partition_count()), (3, 5));
     assert_eq!(before.topic("b").unwrap().partitions.len(), 1);
-    assert_eq!(after.topic("b").unwrap().partitions[2].leader, NodeId(2));
+    assert_eq!(after.topic("b").unwrap().partitions[2].leader, Some(NodeId(2)));
     assert!(Arc::ptr_eq(before.topic("a").unwrap(), after.topic("a").unwrap()));
-    assert_eq!((after.cluster_id(), after.node_id()), (Some("c"), Some(NodeId(2))));
+    assert_eq!((after.cluster_id(), after.voters()), (Some("c"), &[NodeId(2)].into()));
     assert_eq!(after.next_producer_id(), ProducerId(1000));
 }
 
@@ -102,7 +102,7 @@ fn only_the_latest_deletions_are_remembered() {
 #[test]
 fn the_stored_form_of_each_command_stays_as_it_is() {
     for (command, json) in [
-        (format(), r#"{"format":{"cluster_id":"c","node_id":2}}"#),
+        (format(), r#"{"format":{"cluster_id":"c","voters":[2]}}"#),
         (
             create("t", 1, 1),
             r#"{"create_topic":{"name":"t","id":"ID","replicas":[[2,1]],"settings":{"retention.ms":"5"}}}"#,
@@ -114,7 +114,7 @@ fn the_stored_form_of_each_command_stays_as_it_is() {
         (Command::DeleteTopic { id: id(1) }, r#"{"delete_topic":{"id":"ID"}}"#),
         (reserve(i64::MAX), r#"{"reserve_producer_ids":{"next":9223372036854775807}}"#),
     ] {
-        let stored = format!(r#"{{"version":1,"command":{json}}}"#)
+        let stored = format!(r#"{{"version":2,"command":{json}}}"#)
             .replace("ID", "00000000-0000-0000-0000-000000000001");
         assert_eq!(String::from_utf8(command.encode()).unwrap(), stored);
         assert_eq!(Command::decode(stored.as_bytes()), Ok(command));
@@ -123,8 +123,8 @@ fn the_stored_form_of_each_command_stays_as_it_is() {
 
 #[test]
 fn a_newer_format_is_told_apart_from_damage() {
-    let newer = Command::decode(br#"{"version":2,"whatever":[]}"#);
-    assert_eq!(newer, Err(MetadataError::NewerVersion { found: 2, supported: 1 }));
+    let newer = Command::decode(br#"{"version":3,"whatever":[]}"#);
+    assert_eq!(newer, Err(MetadataError::NewerVersion { found: 3, supported: 2 }));
     let good = String::from_utf8(create("t", 1, 1).encode()).unwrap();
     for bad in ["", &good[..good.len() - 1], &good.replace(r#""t""#, r#""../t""#)] {
         assert!(matches!(Command::decode(bad.as_bytes()), Err(MetadataError::Unreadable(_))), "{bad}");

@@ -70,7 +70,7 @@ impl fmt::Display for TopicId {
 }
 
 /// One partition of one incarnation of a topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PartitionKey {
     pub topic: TopicId,
     pub index: i32,

@@ -80,7 +80,9 @@ async fn open_quorum(shard: &Shard, entries: &[DirEntry]) -> Result<Quorum, Open
         (Some(_), _) => {}
         (None, given) => {
             let cluster_id = TopicId::from_random(io.random()).to_string();
-            quorum.commit(&Command::Format { cluster_id, node_id: given.unwrap_or(DEFAULT_NODE_ID) }).await?;
+            quorum
+                .commit(&Command::Format { cluster_id, voters: vec![given.unwrap_or(DEFAULT_NODE_ID)] })
+                .await?;
         }
     }
     Ok(quorum)

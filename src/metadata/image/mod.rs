@@ -2,35 +2,26 @@
 //!
 //! Its maps are persistent: a clone is O(1), and a change copies O(log n) and leaves older clones as they were.
 
+mod snapshot;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 
-use super::{Command, MetadataError};
+use super::{Broker, Command, MetadataError, PartitionState, Topic};
 use crate::config::TopicOverrides;
-use crate::types::{LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
+use crate::types::{NodeId, PartitionKey, ProducerId, TopicId, TopicName};
 
 pub(super) const REMEMBERED_DELETIONS: usize = 10_000;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Topic {
-    pub name: TopicName,
-    pub id: TopicId,
-    pub settings: TopicOverrides,
-    pub partitions: Vec<PartitionState>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PartitionState {
-    pub replicas: Vec<NodeId>,
-    pub leader: NodeId,
-    pub leader_epoch: LeaderEpoch,
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
-    identity: Option<(Arc<str>, NodeId)>,
+    version: u64,
+    cluster_id: Option<Arc<str>>,
+    voters: Arc<BTreeSet<NodeId>>,
+    brokers: RedBlackTreeMapSync<NodeId, Broker>,
+    move_bytes_per_second: Option<u64>,
     by_name: RedBlackTreeMapSync<TopicName, Arc<Topic>>,
     by_id: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
     by_folded_name: RedBlackTreeMapSync<String, TopicName>,
@@ -44,31 +35,64 @@ impl Image {
     /// On an error nothing has changed.
     pub fn apply(&mut self, command: &Command) -> Result<(), MetadataError> {
         match command {
-            Command::Format { cluster_id, node_id } => self.format(cluster_id, *node_id),
+            Command::Format { cluster_id, voters } => self.format(cluster_id, voters)?,
             Command::CreateTopic { name, id, replicas, settings } => {
-                self.create_topic(name, *id, replicas, settings)
+                self.create_topic(name, *id, replicas, settings)?
             }
-            Command::CreatePartitions { id, replicas } => self.create_partitions(*id, replicas),
-            Command::DeleteTopic { id } => self.delete_topic(*id),
+            Command::CreatePartitions { id, replicas } => self.create_partitions(*id, replicas)?,
+            Command::DeleteTopic { id } => self.delete_topic(*id)?,
             Command::ConfigureTopic { id, settings } => {
-                self.change_topic(*id, |topic| topic.settings.clone_from(settings))
+                self.change_topic(*id, |topic| topic.settings.clone_from(settings))?
             }
             Command::RaiseLeaderEpoch { id, epoch } => self.change_topic(*id, |topic| {
-                topic
-                    .partitions
-                    .iter_mut()
-                    .for_each(|each| each.leader_epoch = each.leader_epoch.max(*epoch));
-            }),
-            Command::ReserveProducerIds { next } => self.reserve_producer_ids(*next),
+                for each in topic.partitions.iter_mut().filter(|each| each.leader_epoch < *epoch) {
+                    (each.leader_epoch, each.epoch) = (*epoch, each.epoch + 1);
+                }
+            })?,
+            Command::ReserveProducerIds { next } => self.reserve_producer_ids(*next)?,
+            Command::SetBroker(broker) => self.brokers.insert_mut(broker.id, broker.clone()),
+            Command::RemoveBroker(node) => _ = self.brokers.remove_mut(node),
+            Command::SetPartitions { id, changed } => self.set_partitions(*id, changed)?,
+            Command::SetVoters(voters) => self.set_voters(voters)?,
+            Command::SetMoveRate(rate) => self.move_bytes_per_second = *rate,
         }
+        self.version += 1;
+        Ok(())
+    }
+
+    /// How many commands have been applied.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// In id order, the fenced too.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values()
+    }
+
+    pub fn broker(&self, node: NodeId) -> Option<&Broker> {
+        self.brokers.get(&node)
+    }
+
+    /// The nodes that should vote.
+    pub fn voters(&self) -> &BTreeSet<NodeId> {
+        &self.voters
+    }
+
+    pub fn move_bytes_per_second(&self) -> Option<u64> {
+        self.move_bytes_per_second
+    }
+
+    pub fn partition(&self, key: PartitionKey) -> Option<&PartitionState> {
+        self.topic_by_id(key.topic)?.partitions.get(usize::try_from(key.index).ok()?)
     }
 
     pub fn cluster_id(&self) -> Option<&str> {
-        self.identity.as_ref().map(|(cluster_id, _)| &**cluster_id)
+        self.cluster_id.as_deref()
     }
 
     pub fn node_id(&self) -> Option<NodeId> {
-        self.identity.as_ref().map(|(_, node_id)| *node_id)
+        self.voters.first().copied()
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -104,11 +128,34 @@ impl Image {
         self.by_folded_name.get(&folded(name)).filter(|existing| *existing != name)
     }
 
-    fn format(&mut self, cluster_id: &str, node_id: NodeId) -> Result<(), MetadataError> {
+    fn format(&mut self, cluster_id: &str, voters: &[NodeId]) -> Result<(), MetadataError> {
         if let Some(existing) = self.cluster_id() {
             return Err(MetadataError::AlreadyFormatted(existing.to_owned()));
         }
-        self.identity = Some((cluster_id.into(), node_id));
+        self.set_voters(voters)?;
+        self.cluster_id = Some(cluster_id.into());
+        Ok(())
+    }
+
+    fn set_voters(&mut self, voters: &[NodeId]) -> Result<(), MetadataError> {
+        if voters.is_empty() {
+            return Err(MetadataError::NoVoters);
+        }
+        self.voters = Arc::new(voters.iter().copied().collect());
+        Ok(())
+    }
+
+    fn set_partitions(
+        &mut self,
+        id: TopicId,
+        changed: &[(i32, PartitionState)],
+    ) -> Result<(), MetadataError> {
+        let mut topic = Topic::clone(self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?);
+        for (index, state) in changed {
+            let slot = usize::try_from(*index).ok().and_then(|index| topic.partitions.get_mut(index));
+            slot.ok_or(MetadataError::UnknownPartition(*index))?.clone_from(state);
+        }
+        self.store(topic);
         Ok(())
     }
 
@@ -129,16 +176,20 @@ impl Image {
         if id.0.is_nil() || self.by_id.contains_key(&id) || self.was_deleted(id) {
             return Err(MetadataError::TopicIdTaken(id));
         }
-        let partitions = new_partitions(0, replicas)?;
-        self.partition_count += partitions.len();
-        self.by_folded_name.insert_mut(folded(name), name.clone());
-        self.store(Topic { name: name.clone(), id, settings: settings.clone(), partitions });
+        let partitions = new_partitions(0, replicas, self.version)?;
+        self.add(Topic { name: name.clone(), id, settings: settings.clone(), partitions });
         Ok(())
+    }
+
+    fn add(&mut self, topic: Topic) {
+        self.partition_count += topic.partitions.len();
+        self.by_folded_name.insert_mut(folded(&topic.name), topic.name.clone());
+        self.store(topic);
     }
 
     fn create_partitions(&mut self, id: TopicId, replicas: &[Vec<NodeId>]) -> Result<(), MetadataError> {
         let mut topic = Topic::clone(self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?);
-        topic.partitions.extend(new_partitions(topic.partitions.len(), replicas)?);
+        topic.partitions.extend(new_partitions(topic.partitions.len(), replicas, self.version)?);
         self.partition_count += replicas.len();
         self.store(topic);
         Ok(())
@@ -187,18 +238,20 @@ fn folded(name: &TopicName) -> String {
     name.replace('.', "_")
 }
 
-fn new_partitions(existing: usize, replicas: &[Vec<NodeId>]) -> Result<Vec<PartitionState>, MetadataError> {
+fn new_partitions(
+    existing: usize,
+    replicas: &[Vec<NodeId>],
+    version: u64,
+) -> Result<Vec<PartitionState>, MetadataError> {
     if replicas.is_empty() || i32::try_from(existing + replicas.len()).is_err() {
         return Err(MetadataError::PartitionCount);
     }
     let partition = |(index, nodes): (usize, &Vec<NodeId>)| {
         let distinct: BTreeSet<_> = nodes.iter().filter(|node| node.0 >= 0).collect();
-        match nodes.first() {
-            Some(&leader) if distinct.len() == nodes.len() => {
-                Ok(PartitionState { replicas: nodes.clone(), leader, leader_epoch: LeaderEpoch(0) })
-            }
-            _ => Err(MetadataError::Replicas(index)),
+        if nodes.is_empty() || distinct.len() < nodes.len() {
+            return Err(MetadataError::Replicas(index));
         }
+        Ok(PartitionState::new(nodes.clone(), version))
     };
     (existing..).zip(replicas).map(partition).collect()
 }

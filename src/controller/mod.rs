@@ -1,0 +1,5 @@
+//! The cluster's decisions.
+
+mod request;
+
+pub use request::{IsrChange, Placement, Refused, Registration, Reply, Request};

@@ -1,0 +1,59 @@
+//! A whole image as bytes, which stand in for the commands that led to it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Image;
+use crate::metadata::stored::{self, VERSION};
+use crate::metadata::{Broker, MetadataError, Topic};
+use crate::types::{NodeId, ProducerId, TopicId};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Snapshot<T> {
+    version: u64,
+    commands_applied: u64,
+    cluster_id: Option<String>,
+    voters: BTreeSet<NodeId>,
+    brokers: Vec<Broker>,
+    move_bytes_per_second: Option<u64>,
+    next_producer_id: ProducerId,
+    topics: Vec<T>,
+    /// Oldest first.
+    deleted: Vec<TopicId>,
+}
+
+impl Image {
+    pub fn encode(&self) -> Vec<u8> {
+        stored::encode(&Snapshot::<&Topic> {
+            version: VERSION,
+            commands_applied: self.version,
+            cluster_id: self.cluster_id().map(str::to_owned),
+            voters: self.voters().clone(),
+            brokers: self.brokers().cloned().collect(),
+            move_bytes_per_second: self.move_bytes_per_second,
+            next_producer_id: self.next_producer_id,
+            topics: self.topics().map(Arc::as_ref).collect(),
+            deleted: self.deletion_order.iter().copied().collect(),
+        })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, MetadataError> {
+        let snapshot: Snapshot<Topic> = stored::decode(bytes)?;
+        let mut image = Self {
+            version: snapshot.commands_applied,
+            cluster_id: snapshot.cluster_id.map(Arc::from),
+            voters: Arc::new(snapshot.voters),
+            brokers: snapshot.brokers.into_iter().map(|broker| (broker.id, broker)).collect(),
+            move_bytes_per_second: snapshot.move_bytes_per_second,
+            next_producer_id: snapshot.next_producer_id,
+            deleted: snapshot.deleted.iter().copied().collect(),
+            deletion_order: snapshot.deleted.into_iter().collect(),
+            ..Self::default()
+        };
+        snapshot.topics.into_iter().for_each(|topic| image.add(topic));
+        Ok(image)
+    }
+}

@@ -1,0 +1,31 @@
+//! The stored form of commands and snapshots: JSON with a version.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::MetadataError;
+
+/// Raise this with any change that an older broker would misread.
+pub const VERSION: u64 = 2;
+
+/// All that every format, past and future, has in common.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("JSON can hold any metadata")
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, MetadataError> {
+    let Versioned { version } = from_json(bytes)?;
+    if version > VERSION {
+        return Err(MetadataError::NewerVersion { found: version, supported: VERSION });
+    }
+    from_json(bytes)
+}
+
+fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, MetadataError> {
+    serde_json::from_slice(bytes).map_err(|error| MetadataError::Unreadable(error.to_string()))
+}

@@ -1,0 +1,67 @@
+//! A topic, and who holds each of its partitions.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{TopicConfig, TopicOverrides};
+use crate::types::{LeaderEpoch, NodeId, TopicId, TopicName};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Topic {
+    pub name: TopicName,
+    pub id: TopicId,
+    pub settings: TopicOverrides,
+    pub partitions: Vec<PartitionState>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PartitionState {
+    /// The preferred leader is first.
+    pub replicas: Vec<NodeId>,
+    pub leader: Option<NodeId>,
+    pub leader_epoch: LeaderEpoch,
+    /// Rises with every change.
+    pub epoch: u32,
+    /// Holds the leader, and is empty without one.
+    pub isr: Vec<NodeId>,
+    /// Outside the ISR, yet sure to hold everything below the high watermark.
+    pub eligible: Vec<NodeId>,
+    /// Would be eligible, but may have lost data. If nobody else is left, the longest log of these leads.
+    pub last_known: Vec<NodeId>,
+    pub moving: Option<Move>,
+    /// The image's version at its creation.
+    pub created_at: u64,
+}
+
+/// A reassignment under way. Until it ends, the partition's replicas are those of both lists.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Move {
+    pub target: Vec<NodeId>,
+    pub original: Vec<NodeId>,
+}
+
+impl PartitionState {
+    /// All replicas are in sync, and the first leads.
+    pub fn new(replicas: Vec<NodeId>, created_at: u64) -> Self {
+        Self {
+            leader: replicas.first().copied(),
+            leader_epoch: LeaderEpoch(0),
+            epoch: 0,
+            isr: replicas.clone(),
+            eligible: Vec::new(),
+            last_known: Vec::new(),
+            moving: None,
+            created_at,
+            replicas,
+        }
+    }
+
+    /// With a smaller ISR the high watermark stands still. Replicas that a move is still adding do not
+    /// raise it, or a move would stop the writes to a partition that has few.
+    pub fn min_isr(&self, config: &TopicConfig) -> usize {
+        let replicas = self.moving.as_ref().map_or(self.replicas.len(), |moving| moving.original.len());
+        usize::try_from(config.min_insync_replicas).unwrap_or(1).min(replicas)
+    }
+}
