@@ -19,6 +19,8 @@ mod io;
 
 mod log;
 
+mod peer;
+
 mod quorum;
 
 mod partition;

@@ -1,0 +1,188 @@
+//! Connections between the nodes of one cluster.
+//!
+//! A frame is two big-endian `u32` lengths, a message in postcard, and a payload that is never copied on
+//! its way out. A link opens with a greeting, which the other side may refuse. Callers add time-outs.
+
+use std::cell::RefCell;
+
+use bytes::{Buf, Bytes, BytesMut};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::config::HostPort;
+use crate::io::{Io, Semaphore, Stream};
+use crate::types::NodeId;
+
+const MAGIC: [u8; 8] = *b"ringlane";
+const VERSION: u16 = 1;
+const LENGTHS_BYTES: usize = 8;
+const MAX_GREETING_BYTES: usize = 4096;
+/// Holds the largest batch that a request can bring, or a whole metadata image.
+const MAX_FRAME_BYTES: usize = 1 << 30;
+const READ_BYTES: usize = 16 << 10;
+/// The most that is allocated on the word of a length alone.
+const MAX_ADVANCE_BYTES: usize = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PeerError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("the peer closed the connection")]
+    Closed,
+    #[error("the other side is not a ringlane peer port")]
+    NotAPeer,
+    #[error("a frame of {0} bytes exceeds the limit")]
+    TooLarge(usize),
+    #[error("a message cannot be read: {0}")]
+    Malformed(#[from] postcard::Error),
+    #[error("the connection was refused: {0}")]
+    Refused(#[from] Refusal),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("the caller speaks peer protocol {caller}, and the listener {listener}")]
+    Version { caller: u16, listener: u16 },
+    #[error("the caller is of cluster {caller:?}, and the listener of {listener:?}")]
+    OtherCluster { caller: String, listener: String },
+    #[error("the caller has not joined the cluster yet")]
+    NotJoined,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    Raft,
+    Control,
+    Replication,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    /// `None` from a node that has yet to join.
+    pub cluster_id: Option<String>,
+    pub node: NodeId,
+    pub purpose: Purpose,
+}
+
+impl Hello {
+    fn check(&self, own_cluster_id: Option<&str>) -> Result<(), Refusal> {
+        match (self.cluster_id.as_deref(), own_cluster_id) {
+            (Some(caller), Some(listener)) if caller != listener => {
+                Err(Refusal::OtherCluster { caller: caller.to_owned(), listener: listener.to_owned() })
+            }
+            (None, Some(_)) if self.purpose != Purpose::Raft => Err(Refusal::NotJoined),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub struct Link {
+    stream: Stream,
+    arrived: RefCell<BytesMut>,
+    sending: Semaphore,
+}
+
+impl Link {
+    pub async fn connect(io: &Io, address: &HostPort, hello: Hello) -> Result<Self, PeerError> {
+        let link = Self::new(io.connect(&address.host, address.port).await?);
+        link.send(&(MAGIC, VERSION), vec![postcard::to_stdvec(&hello)?.into()]).await?;
+        link.greeting::<Result<(), Refusal>>().await?.0?;
+        Ok(link)
+    }
+
+    /// Refuses nodes of other clusters, and tells them why.
+    pub async fn accept(
+        _io: &Io,
+        stream: Stream,
+        own_cluster_id: Option<&str>,
+    ) -> Result<(Self, Hello), PeerError> {
+        let link = Self::new(stream);
+        let verdict = match link.greeting::<([u8; 8], u16)>().await? {
+            ((MAGIC, VERSION), hello) => {
+                let hello: Hello = postcard::from_bytes(&hello)?;
+                hello.check(own_cluster_id).map(|()| hello)
+            }
+            ((MAGIC, caller), _) => Err(Refusal::Version { caller, listener: VERSION }),
+            _ => return Err(PeerError::NotAPeer),
+        };
+        link.send(&verdict.as_ref().map(|_| ()), Vec::new()).await?;
+        Ok((link, verdict?))
+    }
+
+    /// If the future is dropped half way, the link must be dropped too.
+    pub async fn send(&self, message: &impl Serialize, payload: Vec<Bytes>) -> Result<(), PeerError> {
+        let mut head = postcard::to_extend(message, vec![0; LENGTHS_BYTES])?;
+        let message_bytes = head.len() - LENGTHS_BYTES;
+        let payload_bytes: usize = payload.iter().map(Bytes::len).sum();
+        if message_bytes + payload_bytes > MAX_FRAME_BYTES {
+            return Err(PeerError::TooLarge(message_bytes + payload_bytes));
+        }
+        head[..4].copy_from_slice(&(message_bytes as u32).to_be_bytes());
+        head[4..LENGTHS_BYTES].copy_from_slice(&(payload_bytes as u32).to_be_bytes());
+        let mut chunks: Vec<Bytes> =
+            [head.into()].into_iter().chain(payload).filter(|chunk| !chunk.is_empty()).collect();
+        let _sending = self.sending.acquire(1).await;
+        let mut next = 0;
+        while next < chunks.len() {
+            let mut sent = self.stream.write(&chunks[next..]).await?;
+            while sent > 0 {
+                let step = sent.min(chunks[next].len());
+                chunks[next].advance(step);
+                sent -= step;
+                next += usize::from(chunks[next].is_empty());
+            }
+        }
+        Ok(())
+    }
+
+    /// The next message and its payloads, joined. Dropping the future loses nothing.
+    pub async fn receive<T: DeserializeOwned>(&self) -> Result<(T, Bytes), PeerError> {
+        self.receive_within(MAX_FRAME_BYTES).await
+    }
+
+    fn new(stream: Stream) -> Self {
+        Self { stream, arrived: RefCell::default(), sending: Semaphore::new(1) }
+    }
+
+    async fn greeting<T: DeserializeOwned>(&self) -> Result<(T, Bytes), PeerError> {
+        self.receive_within(MAX_GREETING_BYTES).await.map_err(|error| match error {
+            PeerError::TooLarge(_) | PeerError::Malformed(_) => PeerError::NotAPeer,
+            other => other,
+        })
+    }
+
+    async fn receive_within<T: DeserializeOwned>(&self, max_bytes: usize) -> Result<(T, Bytes), PeerError> {
+        self.fill(LENGTHS_BYTES).await?;
+        let (message_bytes, payload_bytes) = {
+            let mut lengths = &self.arrived.borrow()[..];
+            (lengths.get_u32() as usize, lengths.get_u32() as usize)
+        };
+        let size_bytes = message_bytes + payload_bytes;
+        if size_bytes > max_bytes {
+            return Err(PeerError::TooLarge(size_bytes));
+        }
+        self.fill(LENGTHS_BYTES + size_bytes).await?;
+        let mut frame = self.arrived.borrow_mut().split_to(LENGTHS_BYTES + size_bytes).freeze();
+        let payload = frame.split_off(LENGTHS_BYTES + message_bytes);
+        Ok((postcard::from_bytes(&frame[LENGTHS_BYTES..])?, payload))
+    }
+
+    async fn fill(&self, wanted_bytes: usize) -> Result<(), PeerError> {
+        while self.arrived.borrow().len() < wanted_bytes {
+            let read = {
+                let mut arrived = self.arrived.borrow_mut();
+                let missing = (wanted_bytes - arrived.len()).min(MAX_ADVANCE_BYTES);
+                if arrived.capacity() - arrived.len() < missing {
+                    arrived.reserve(missing.max(READ_BYTES));
+                }
+                self.stream.try_read(&mut arrived)?
+            };
+            match read {
+                None => self.stream.readable().await?,
+                Some(0) => return Err(PeerError::Closed),
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
