@@ -3,6 +3,7 @@
 mod file;
 mod helpers;
 mod ring;
+pub(super) mod socket;
 mod thread;
 
 use std::cell::RefCell;

@@ -41,6 +41,8 @@ pub struct World {
     tasks: RefCell<BTreeMap<u64, Owned<Task>>>,
     events: RefCell<BTreeMap<(Instant, u64), Owned<Event>>>,
     woken: RunQueue,
+    /// For each paused process, the tasks that were woken meanwhile.
+    paused: RefCell<BTreeMap<u64, Vec<Waker>>>,
 }
 
 struct TaskWaker(u64, RunQueue);
@@ -66,6 +68,7 @@ impl World {
             tasks: RefCell::default(),
             events: RefCell::default(),
             woken: RunQueue::default(),
+            paused: RefCell::default(),
         }
     }
 
@@ -77,8 +80,12 @@ impl World {
         self.now.replace(self.now.get() + TICK)
     }
 
+    pub fn elapsed(&self) -> Duration {
+        self.now.get() - self.began
+    }
+
     pub fn wall_ms(&self) -> i64 {
-        FIRST_WALL_MS + (self.now.get() - self.began).as_millis() as i64
+        FIRST_WALL_MS + self.elapsed().as_millis() as i64
     }
 
     fn new_id(&self) -> u64 {
@@ -100,6 +107,14 @@ impl World {
         drop(events);
     }
 
+    pub fn pause_process(&self, process: u64) {
+        self.paused.borrow_mut().entry(process).or_default();
+    }
+
+    pub fn resume_process(&self, process: u64) {
+        self.paused.borrow_mut().remove(&process).into_iter().flatten().for_each(Waker::wake);
+    }
+
     fn new_woken_task(&self) -> (u64, Waker) {
         let id = self.new_id();
         let waker = Waker::from(Arc::new(TaskWaker(id, self.woken.clone())));
@@ -116,9 +131,14 @@ impl World {
 
     /// Runs `event` after a short delay; now and then a long one, so that much can overtake it.
     pub fn soon(&self, process: u64, event: impl FnOnce() + 'static) {
-        assert!(self.processes.borrow().contains_key(&process), "a process that has ended starts no I/O");
         let longest_us = if self.chance().random_ratio(1, 16) { 5000 } else { 200 };
-        let at = self.now.get() + Duration::from_micros(self.chance().random_range(1..longest_us));
+        let delay = Duration::from_micros(self.chance().random_range(1..longest_us));
+        self.after(process, delay, event);
+    }
+
+    pub fn after(&self, process: u64, delay: Duration, event: impl FnOnce() + 'static) {
+        assert!(self.processes.borrow().contains_key(&process), "a process that has ended starts no I/O");
+        let at = self.now.get() + delay;
         self.events.borrow_mut().insert((at, self.new_id()), Owned { process, item: Box::new(event) });
     }
 
@@ -142,7 +162,9 @@ impl World {
     fn poll_task(&self, id: u64) {
         let Some(mut task) = self.tasks.borrow_mut().remove(&id) else { return };
         let (future, waker) = &mut task.item;
-        if future.as_mut().poll(&mut Context::from_waker(waker)).is_pending() {
+        let is_held =
+            self.paused.borrow_mut().get_mut(&task.process).map(|held| held.push(waker.clone())).is_some();
+        if is_held || future.as_mut().poll(&mut Context::from_waker(waker)).is_pending() {
             self.tasks.borrow_mut().insert(id, task);
         }
     }

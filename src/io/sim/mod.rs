@@ -1,4 +1,4 @@
-//! A backend for tests: seeded, on one thread and on virtual time, with a disk that fails on request.
+//! A backend for tests: seeded, on one thread and on virtual time, with disks and a network that fail on request.
 //!
 //! A [`Sim`] is one world: a clock, a source of chance and an executor. Each [`Node`] in it has a
 //! [`Disk`] and runs one process at a time. Whatever takes time is an event in the world's one queue,
@@ -9,20 +9,28 @@ mod disk;
 mod executor;
 mod file;
 mod names;
+mod network;
+mod network_tests;
+mod socket;
 mod tests;
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::future::Future;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use disk::{Disk, Fault, Op, Step};
 use executor::World;
 pub(super) use file::File;
+pub use network::{Break, Network, Weather};
 use rand::Rng;
+pub(super) use socket::{Port, Socket};
 
-use super::{Backend, Io, Semaphore, Shared};
+use super::net::Bound;
+use super::{Backend, BoundSocket, Io, Semaphore, Shared};
 
 const SEED_VARIABLE: &str = "RINGLANE_SIM_SEED";
 
@@ -36,20 +44,40 @@ pub fn seeds(count: u64) -> Range<u64> {
 pub struct Sim {
     seed: u64,
     world: Rc<World>,
+    network: Rc<Network>,
+    hosts: Cell<u32>,
 }
 
 impl Sim {
     pub fn new(seed: u64) -> Self {
-        Self { seed, world: Rc::new(World::new(seed)) }
+        let world = Rc::new(World::new(seed));
+        Self { seed, network: Rc::new(Network::new(world.clone())), world, hosts: Cell::new(0) }
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Unlike a process's look at the clock, this takes no time.
+    pub fn elapsed(&self) -> Duration {
+        self.world.elapsed()
     }
 
     pub fn node(&self, disk: Disk) -> Node {
-        Node { world: self.world.clone(), disk: Rc::new(RefCell::new(disk)), process: Cell::new(None) }
+        let earlier_hosts = self.hosts.replace(self.hosts.get() + 1);
+        Node {
+            world: self.world.clone(),
+            network: self.network.clone(),
+            host: Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + earlier_hosts).into(),
+            disk: Rc::new(RefCell::new(disk)),
+            process: Cell::new(None),
+        }
     }
 }
 
 impl Drop for Sim {
     fn drop(&mut self) {
+        self.world.end_process(self.network.process);
         if std::thread::panicking() {
             eprintln!("replay this simulation with {SEED_VARIABLE}={}", self.seed);
         }
@@ -58,6 +86,8 @@ impl Drop for Sim {
 
 pub struct Node {
     world: Rc<World>,
+    network: Rc<Network>,
+    pub host: IpAddr,
     disk: Rc<RefCell<Disk>>,
     process: Cell<Option<u64>>,
 }
@@ -72,12 +102,33 @@ impl Node {
         self.kill();
         let (id, timers) = self.world.start_process();
         self.process.set(Some(id));
+        self.network.power_on(self.host);
         Io(Rc::new(Shared {
-            backend: Backend::Sim(Process { id, world: self.world.clone(), disk: self.disk.clone() }),
+            backend: Backend::Sim(Process {
+                id,
+                world: self.world.clone(),
+                network: self.network.clone(),
+                host: self.host,
+                disk: self.disk.clone(),
+            }),
             timers,
             computing: Semaphore::new(1),
             on_panic: Box::new(|cause| panic!("{cause}")),
         }))
+    }
+
+    /// For the process that runs.
+    pub fn bind(&self, port: u16) -> BoundSocket {
+        BoundSocket(Bound::Sim(self.network.bind((self.host, port).into())))
+    }
+
+    /// As SIGSTOP: its tasks stand still, while its disk and its sockets go on.
+    pub fn pause(&self) {
+        self.process.get().into_iter().for_each(|id| self.world.pause_process(id));
+    }
+
+    pub fn resume(&self) {
+        self.process.get().into_iter().for_each(|id| self.world.resume_process(id));
     }
 
     /// Runs the whole world until `future` ends. `None` if this node meets [`Fault::Halt`] first.
@@ -89,11 +140,13 @@ impl Node {
     pub fn kill(&self) {
         if let Some(id) = self.process.take() {
             self.world.end_process(id);
+            self.network.close_sockets(self.host);
         }
         self.disk().forget_process();
     }
 
     pub fn cut_power(&self) {
+        self.network.power_off(self.host);
         self.kill();
         self.disk().lose_power(&mut self.world.chance());
     }
@@ -111,6 +164,8 @@ impl Drop for Node {
 pub(super) struct Process {
     id: u64,
     world: Rc<World>,
+    network: Rc<Network>,
+    host: IpAddr,
     disk: Rc<RefCell<Disk>>,
 }
 
@@ -128,6 +183,15 @@ impl Process {
         let (done, wait) = super::oneshot::channel();
         self.world.soon(self.id, move || done.send(()).unwrap_or(()));
         wait.await.expect("a process that has ended is not polled");
+    }
+
+    pub(super) async fn connect(&self, host: &str, port: u16) -> io::Result<Socket> {
+        let host: IpAddr = host.parse().map_err(|_| ErrorKind::AddrNotAvailable)?;
+        self.network.connect(self.host, (host, port).into()).await
+    }
+
+    pub(super) fn repeats_message(&self) -> bool {
+        self.world.chance().random_bool(self.network.weather.get().repeat_odds)
     }
 
     pub(super) fn random(&self) -> u128 {
