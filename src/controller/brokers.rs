@@ -1,0 +1,178 @@
+//! A broker's life: registration, heartbeats, a clean stop, fencing, and its vote.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::draft::Draft;
+use super::partition::Partition;
+use super::sessions::Sessions;
+use super::{Refused, Registration};
+use crate::config::Durability;
+use crate::metadata::{Broker, BrokerState, Command};
+use crate::types::{ErrorCode, NodeId};
+
+/// What went with a node's previous process.
+#[derive(Clone, Copy, PartialEq)]
+enum Lost {
+    Nothing,
+    PageCache,
+    Disk,
+}
+
+impl Draft<'_> {
+    pub fn register(
+        &mut self,
+        new: Registration,
+        sessions: &mut Sessions,
+        now: Instant,
+    ) -> Result<(), Refused> {
+        let Registration { node, incarnation, disk, boot, stopped_cleanly, client, peer, rack } = new;
+        if node.0 < 0 {
+            return Err(Refused::new(ErrorCode::InvalidRequest, format!("the node id {node} is negative")));
+        }
+        let lost = match self.image.broker(node) {
+            Some(old) if old.incarnation == incarnation => {
+                return self.heartbeat(node, incarnation, sessions, now);
+            }
+            Some(old) if old.disk != disk => {
+                if old.state != BrokerState::Fenced && sessions.is_live(node, now) {
+                    let message = format!(
+                        "node {node} is running with another data directory, at {:?}. Stop it, or choose another node.id",
+                        old.client.to_string()
+                    );
+                    return Err(Refused::new(ErrorCode::DuplicateBrokerRegistration, message));
+                }
+                Lost::Disk
+            }
+            Some(old) if old.boot != boot && !stopped_cleanly => Lost::PageCache,
+            _ => Lost::Nothing,
+        };
+        sessions.renew(node, now);
+        let (epoch, state) = (self.image.version(), BrokerState::Active);
+        self.push(Command::SetBroker(Broker {
+            id: node,
+            epoch,
+            incarnation,
+            disk,
+            boot,
+            client,
+            peer,
+            rack,
+            state,
+        }));
+        self.edit_all(|partition| partition.restarted(node, lost));
+        Ok(())
+    }
+
+    pub fn heartbeat(
+        &mut self,
+        node: NodeId,
+        incarnation: u128,
+        sessions: &mut Sessions,
+        now: Instant,
+    ) -> Result<(), Refused> {
+        self.change_state(node, incarnation, BrokerState::Fenced, BrokerState::Active)?;
+        sessions.renew(node, now);
+        Ok(())
+    }
+
+    pub fn stop(&mut self, node: NodeId, incarnation: u128) -> Result<(), Refused> {
+        self.change_state(node, incarnation, BrokerState::Active, BrokerState::Stopping)
+    }
+
+    /// The caller settles the partitions.
+    pub fn fence(&mut self, nodes: &[NodeId]) {
+        for node in nodes {
+            if let Some(broker) = self.image.broker(*node).cloned() {
+                tracing::warn!("node {node} has been silent for a whole session, and is fenced");
+                self.push(Command::SetBroker(Broker { state: BrokerState::Fenced, ..broker }));
+            }
+        }
+    }
+
+    pub fn forget_unused_brokers(&mut self) {
+        let fenced = self.image.brokers().filter(|broker| broker.state == BrokerState::Fenced);
+        let mut unused: BTreeSet<_> =
+            fenced.map(|broker| broker.id).filter(|node| !self.image.voters().contains(node)).collect();
+        self.flush();
+        for state in self.image.topics().flat_map(|topic| &topic.partitions) {
+            unused.retain(|node| !state.replicas.contains(node));
+        }
+        unused.into_iter().for_each(|node| self.push(Command::RemoveBroker(node)));
+    }
+
+    pub fn add_voter(&mut self, node: NodeId) -> Result<(), Refused> {
+        if self.image.voters().contains(&node) {
+            return Ok(());
+        }
+        if self.image.broker(node).is_none_or(|broker| broker.state != BrokerState::Active) {
+            let message = format!("node {node} is not a running broker of this cluster. Start it first");
+            return Err(Refused::new(ErrorCode::BrokerIdNotRegistered, message));
+        }
+        self.try_push(Command::SetVoters(self.image.voters().iter().copied().chain([node]).collect()))
+    }
+
+    pub fn remove_voter(&mut self, node: NodeId) -> Result<(), Refused> {
+        if !self.image.voters().contains(&node) {
+            return Err(Refused::new(ErrorCode::VoterNotFound, format!("node {node} is not a voter")));
+        }
+        let rest: Vec<_> = self.image.voters().iter().copied().filter(|voter| *voter != node).collect();
+        let brokers = rest.iter().filter_map(|voter| self.image.broker(*voter));
+        let running = brokers.filter(|broker| broker.state == BrokerState::Active).count();
+        if !rest.is_empty() && running * 2 <= rest.len() {
+            let message = format!(
+                "without node {node}, {running} of {} voters would be running, which is no majority",
+                rest.len()
+            );
+            return Err(Refused::new(ErrorCode::InvalidRequest, message));
+        }
+        self.try_push(Command::SetVoters(rest))
+    }
+
+    pub fn registered(&self, node: NodeId, incarnation: u128) -> Result<&Broker, Refused> {
+        self.image.broker(node).filter(|broker| broker.incarnation == incarnation).ok_or_else(|| {
+            Refused::new(
+                ErrorCode::StaleBrokerEpoch,
+                format!("this process of node {node} is not registered"),
+            )
+        })
+    }
+
+    fn change_state(
+        &mut self,
+        node: NodeId,
+        incarnation: u128,
+        from: BrokerState,
+        to: BrokerState,
+    ) -> Result<(), Refused> {
+        let broker = self.registered(node, incarnation)?;
+        if broker.state == from {
+            self.push(Command::SetBroker(Broker { state: to, ..broker.clone() }));
+            self.edit_all(|_| {});
+        }
+        Ok(())
+    }
+}
+
+impl Partition<'_> {
+    fn restarted(&mut self, node: NodeId, lost: Lost) {
+        // Whatever a sole replica has left is all there is, and it has no follower to tell.
+        if self.state.replicas == [node] {
+            self.new_leader_epoch |= lost == Lost::Disk && self.state.leader.is_some();
+            return;
+        }
+        let counts_unsynced = self.config.durability == Durability::Write && !self.name.is_internal();
+        match lost {
+            Lost::Disk => {
+                self.forfeit(node);
+                self.state.last_known.retain(|each| *each != node);
+            }
+            Lost::PageCache if counts_unsynced => {
+                if self.forfeit(node) {
+                    self.state.last_known.push(node);
+                }
+            }
+            Lost::PageCache | Lost::Nothing => self.leave_isr(&[node]),
+        }
+    }
+}
