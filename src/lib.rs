@@ -13,6 +13,8 @@ mod metadata;
 
 mod producer;
 
+mod replication;
+
 mod controller;
 
 mod io;

@@ -12,6 +12,7 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse, Topi
 
 use super::Context;
 use crate::log::LogError;
+use crate::partition::PartitionError;
 use crate::shard::{Shard, ShardGone, TopicRef};
 use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionKey, ShardId};
 
@@ -71,17 +72,21 @@ pub async fn handle(
 async fn delete_all(
     shard: Rc<Shard>,
     cuts: Vec<(Place, PartitionKey, Offset)>,
-) -> Vec<(Place, Result<Offset, LogError>)> {
+) -> Vec<(Place, Result<Offset, PartitionError>)> {
     let shard = &shard;
     let deletions = stream::iter(cuts)
         .map(|(place, key, before)| async move { (place, delete(shard, key, before).await) });
     deletions.buffer_unordered(PARTITIONS_AT_ONCE).collect().await
 }
 
-async fn delete(shard: &Shard, key: PartitionKey, before: Offset) -> Result<Offset, LogError> {
+async fn delete(shard: &Shard, key: PartitionKey, before: Offset) -> Result<Offset, PartitionError> {
     let partition = shard.partition(key)?;
     let log = partition.log()?;
-    let start = log.delete_records(if before == THE_END { log.end_offset() } else { before }).await?;
+    let end = partition.settled_high_watermark()?;
+    if before > end {
+        return Err(LogError::OutOfRange { offset: before, start: log.start_offset(), end }.into());
+    }
+    let start = log.delete_records(if before == THE_END { end } else { before }).await?;
     // A waiting fetch may now be out of range.
     partition.changed.raise();
     Ok(start)

@@ -12,7 +12,8 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use super::refusal::repeated;
-use crate::log::{Found, LogError};
+use crate::log::Found;
+use crate::partition::PartitionError;
 use crate::shard::{Shard, ShardGone, TopicRef};
 use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey, ShardId};
 
@@ -102,7 +103,7 @@ pub async fn handle(
 async fn look_up_all(
     shard: Rc<Shard>,
     queries: Vec<(Place, PartitionKey, Query)>,
-) -> Vec<(Place, Result<Option<Found>, LogError>)> {
+) -> Vec<(Place, Result<Option<Found>, PartitionError>)> {
     let (mut results, mut pacer) = (Vec::with_capacity(queries.len()), shard.io.pacer());
     for (place, key, query) in queries {
         results.push((place, look_up(&shard, key, query).await));
@@ -111,21 +112,20 @@ async fn look_up_all(
     results
 }
 
-async fn look_up(shard: &Shard, key: PartitionKey, query: Query) -> Result<Option<Found>, LogError> {
+async fn look_up(shard: &Shard, key: PartitionKey, query: Query) -> Result<Option<Found>, PartitionError> {
     let partition = shard.partition(key)?;
     let (log, max_inflated_bytes) = (partition.log()?, shard.config.max_inflated_bytes);
-    let at = |offset: Offset, epoch: Option<LeaderEpoch>| {
-        Ok(Some(Found {
-            offset,
-            timestamp: NO_TIMESTAMP,
-            leader_epoch: epoch.unwrap_or(partition.leader_epoch),
-        }))
+    let leader_epoch = partition.leader_epoch()?;
+    let at = |offset: Offset, leader_epoch| Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch }));
+    let found = match query {
+        Query::End => return at(partition.settled_high_watermark()?, leader_epoch),
+        Query::Start => {
+            return at(log.start_offset(), log.epoch_at(log.start_offset()).unwrap_or(leader_epoch));
+        }
+        Query::Tiered => return Ok(None),
+        Query::LatestTime => log.find_latest_time(max_inflated_bytes).await?,
+        Query::Time(timestamp) => log.find_time(timestamp, max_inflated_bytes).await?,
     };
-    match query {
-        Query::End => at(log.end_offset(), None),
-        Query::Start => at(log.start_offset(), log.epoch_at(log.start_offset())),
-        Query::LatestTime => log.find_latest_time(max_inflated_bytes).await,
-        Query::Time(timestamp) => log.find_time(timestamp, max_inflated_bytes).await,
-        Query::Tiered => Ok(None),
-    }
+    let end = partition.settled_high_watermark()?;
+    Ok(found.filter(|found| found.offset < end))
 }

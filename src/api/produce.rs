@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
@@ -12,8 +13,7 @@ use super::refusal::Refusal;
 use super::{ApiError, Context};
 use crate::config::TopicConfig;
 use crate::io::oneshot;
-use crate::log::LogError;
-use crate::partition::{Receipt, Stored};
+use crate::partition::{Acks, PartitionError, Receipt, Stored};
 use crate::record::{self, BatchError, Inflater, Rules, VerifiedBatch};
 use crate::shard::{Shard, ShardGone, TopicRef};
 use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
@@ -33,7 +33,7 @@ pub struct Pending {
 type Admitted = (i32, Result<Queued, Refusal>);
 
 struct Queued {
-    stored: oneshot::Receiver<Result<Stored, LogError>>,
+    stored: oneshot::Receiver<Result<Stored, PartitionError>>,
     has_append_time: bool,
 }
 
@@ -41,6 +41,8 @@ type Deliveries = BTreeMap<ShardId, Vec<(PartitionKey, VerifiedBatch, Receipt)>>
 
 pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Result<Pending, ShardGone> {
     let (mut deliveries, mut topics, mut pacer) = (Deliveries::new(), Vec::new(), ctx.shard.io.pacer());
+    let deadline = ctx.shard.io.now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let acks = if request.acks == -1 { Acks::All(deadline) } else { Acks::Leader };
     for topic in request.topic_data {
         let named = if version < TOPIC_IDS_SINCE {
             TopicRef::Name(topic.name.0.clone())
@@ -77,7 +79,7 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
             partitions,
         ));
     }
-    deliver(ctx, deliveries).await?;
+    deliver(ctx, deliveries, acks).await?;
     Ok(Pending { wants_reply: request.acks != 0, topics })
 }
 
@@ -112,13 +114,13 @@ async fn check(
     Ok(batch)
 }
 
-async fn deliver(ctx: &Context, deliveries: Deliveries) -> Result<(), ShardGone> {
+async fn deliver(ctx: &Context, deliveries: Deliveries, acks: Acks) -> Result<(), ShardGone> {
     for (owner, batches) in deliveries {
         let queue = move |shard: &Rc<Shard>| {
             for (key, batch, receipt) in batches {
                 match shard.partition(key) {
-                    Ok(partition) => partition.append(batch, receipt),
-                    Err(error) => drop(receipt.send(Err(error))),
+                    Ok(partition) => partition.append(batch, acks, receipt),
+                    Err(error) => drop(receipt.send(Err(error.into()))),
                 }
             }
         };
@@ -159,7 +161,7 @@ impl Pending {
 impl Queued {
     async fn outcome(self) -> Result<Result<PartitionProduceResponse, Refusal>, ShardGone> {
         let stored = self.stored.await.map_err(|_| ShardGone)?;
-        Ok(stored.map_err(Refusal::from).map(|Stored { appended, log_start }| {
+        Ok(stored.map_err(|error| Refusal::new(error.code(), error)).map(|Stored { appended, log_start }| {
             PartitionProduceResponse::default()
                 .with_base_offset(appended.base_offset.0)
                 .with_log_append_time_ms(if self.has_append_time {

@@ -17,7 +17,7 @@ use crate::types::{LeaderEpoch, Offset};
 /// Half of what may be unsynced; earlier writes with `durability=write` may take the other half.
 const MAX_WRITE_BYTES: usize = MAX_UNSYNCED_BYTES as usize / 2;
 /// Larger groups write no faster, and copying them would hold up the shard.
-const GROUP_BYTES: u64 = 2 << 20;
+pub(super) const GROUP_BYTES: u64 = 2 << 20;
 const MAX_GROUP_BATCHES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,10 +30,10 @@ type Outcome = Result<Appended, LogError>;
 
 /// One write's worth of batches, decided before anything changes.
 #[derive(Default)]
-struct Plan {
+pub(super) struct Plan {
     outcomes: Vec<Outcome>,
-    placed: Vec<VerifiedBatch>,
-    size_bytes: u64,
+    pub placed: Vec<VerifiedBatch>,
+    pub size_bytes: u64,
 }
 
 impl Log {
@@ -67,7 +67,7 @@ impl Log {
     }
 
     /// Logs when the disk fills up and when it has room again, and not at every write in between.
-    fn report_room(&self, error: Option<&LogError>) {
+    pub(super) fn report_room(&self, error: Option<&LogError>) {
         let is_out_of_room = error.is_some_and(LogError::is_out_of_room);
         match (std::mem::replace(&mut self.state.borrow_mut().is_out_of_room, is_out_of_room), error) {
             (false, Some(error)) if is_out_of_room => {
@@ -118,7 +118,7 @@ impl Log {
         plan
     }
 
-    async fn write(&self, plan: &Plan) -> Result<(), LogError> {
+    pub(super) async fn write(&self, plan: &Plan) -> Result<(), LogError> {
         let segment = self.active();
         let file = self.store.file(&self.dir, &segment, Kind::Log).await?;
         let position = segment.size_bytes();

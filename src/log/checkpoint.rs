@@ -25,6 +25,8 @@ pub struct Checkpoint {
     pub durable_end: Offset,
     /// The placement checksum of the recovery point's segment up to the durable end; 0 if unknown.
     pub durable_crc: u32,
+    /// A high watermark that was reached; the true one may be higher.
+    pub committed: Offset,
     /// Compaction may have left gaps between batches before this.
     pub gaps_end: Offset,
     /// Compaction has mapped the keys before this.
@@ -44,6 +46,7 @@ impl Checkpoint {
             start,
             durable_end: start,
             durable_crc: 0,
+            committed: start,
             gaps_end: start,
             cleaned_end: start,
             tombstones_due_ms: i64::MAX,
@@ -88,6 +91,7 @@ impl Checkpoint {
         body.put_u32(self.epochs_crc);
         self.recovery_point.put(&mut body);
         body.put_u32(self.durable_crc);
+        body.put_i64(self.committed.0);
         body
     }
 
@@ -102,6 +106,7 @@ impl Checkpoint {
             epochs_crc: body.try_get_u32()?,
             recovery_point: Summary::get(&mut body)?,
             durable_crc: body.try_get_u32()?,
+            committed: Offset(body.try_get_i64()?),
         })
     }
 }

@@ -63,7 +63,6 @@ impl Log {
     }
 
     /// The greatest epoch up to `epoch` that wrote here, and the offset after its last record.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only a follower asks this"))]
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         let state = self.state.borrow();
         let starts = &state.epochs.starts;

@@ -71,8 +71,9 @@ impl Log {
         let closed = async {
             self.health()?;
             self.trim_active().await?;
-            if self.state.borrow().backlog.unindexed_since.is_none() {
-                return Ok(());
+            let backlog = self.state.borrow().backlog;
+            if backlog.unindexed_since.is_none() {
+                return if backlog.unmarked_since.is_some() { self.mark_durable_end().await } else { Ok(()) };
             }
             match self.move_recovery_point().await {
                 Err(error) if !error.is_fatal() => self.mark_durable_end().await,
@@ -183,6 +184,8 @@ impl Log {
         if checkpoint.durable_end != old.durable_end && checkpoint.durable_crc == old.durable_crc {
             checkpoint.durable_crc = 0;
         }
+        checkpoint.committed =
+            self.state.borrow().committed.unwrap_or(old.committed).min(checkpoint.durable_end);
         checkpoint.sequence += 1;
         checkpoint.store(&self.store.io, &self.dir).await?;
         self.state.borrow_mut().checkpoint = checkpoint;

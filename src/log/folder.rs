@@ -13,11 +13,15 @@ const MAX_METADATA_BYTES: usize = 4096;
 
 /// Makes `dir` with an empty log in it. The caller syncs the parent directory.
 pub async fn create_folder(io: &Io, dir: &Path, topic: TopicId) -> Result<(), FileError> {
+    create_folder_at(io, dir, topic, Offset(0)).await
+}
+
+pub async fn create_folder_at(io: &Io, dir: &Path, topic: TopicId, start: Offset) -> Result<(), FileError> {
     io.create_dir(dir).await?;
-    io.create(&Kind::Log.path(dir, Offset(0)), Access::Direct).await?;
+    io.create(&Kind::Log.path(dir, start), Access::Direct).await?;
     let metadata = Bytes::from(format!("version: 0\ntopic_id: {topic}"));
     let metadata_path = dir.join(PARTITION_METADATA);
-    let checkpoint = Checkpoint::starting_at(Offset(0));
+    let checkpoint = Checkpoint::starting_at(start);
     futures::try_join!(io.write_file(&metadata_path, metadata), checkpoint.store(io, dir))?;
     io.sync_dir(dir).await
 }

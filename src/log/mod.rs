@@ -24,6 +24,7 @@ mod placement;
 mod read;
 mod rebuild;
 mod recovery;
+mod replica;
 mod retention;
 mod roll;
 mod scan;
@@ -47,7 +48,7 @@ use checkpoint::Checkpoint;
 pub use compaction::CompactionLimits;
 use epochs::Epochs;
 pub use error::LogError;
-pub use folder::{create_folder, topic_id_of};
+pub use folder::{create_folder, create_folder_at, topic_id_of};
 pub use read::{ReadLimits, Records};
 use segment::Segment;
 pub use store::{Store, StoreLimits};
@@ -80,6 +81,8 @@ struct State {
     /// In offset order. Never empty; the last is the active one.
     segments: Vec<Rc<Segment>>,
     end: Offset,
+    /// The high watermark, for a log that has replicas to wait for.
+    committed: Option<Offset>,
     /// The active file's length, with its preallocation.
     allocated_bytes: u64,
     next_allocation_bytes: u64,

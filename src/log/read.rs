@@ -224,6 +224,26 @@ fn disk_read_bytes(limits: ReadLimits) -> usize {
 }
 
 impl Records {
+    pub fn none_at(next: Offset) -> Self {
+        Self { next, ..Self::default() }
+    }
+
+    /// Drops the batches that reach past `end`.
+    pub fn cut_at(&mut self, end: Offset) {
+        while self.next > end
+            && let Some(last) = self.chunks.pop()
+        {
+            let kept = sound_batches(&last).take_while(|(batch, _)| batch.next_offset() <= end);
+            let kept_bytes: usize = kept.map(|(_, batch)| batch.len()).sum();
+            self.size_bytes -= last.len() - kept_bytes;
+            if kept_bytes > 0 {
+                self.chunks.push(last.slice(..kept_bytes));
+                break;
+            }
+        }
+        self.next = self.next.min(end);
+    }
+
     fn has_room(&self, limits: ReadLimits) -> bool {
         self.chunks.is_empty() && limits.at_least_one
             || self.size_bytes < limits.max_bytes

@@ -117,6 +117,7 @@ impl Log {
         let state = State {
             segments,
             end: checkpoint.recovery_point.next,
+            committed: None,
             allocated_bytes: 0,
             next_allocation_bytes: MIN_ALLOCATION_BYTES,
             unsynced_bytes: 0,

@@ -42,7 +42,9 @@ impl Log {
             };
             let is_too_old =
                 config.retention_ms.is_some_and(|limit| now_ms.saturating_sub(newest_ms) > limit);
-            if !is_too_old && config.retention_bytes.is_none_or(|limit| total_bytes < limit) {
+            if summary.next > self.high_watermark()
+                || !is_too_old && config.retention_bytes.is_none_or(|limit| total_bytes < limit)
+            {
                 break;
             }
             start = summary.next;

@@ -15,7 +15,6 @@ use crate::types::Offset;
 
 impl Log {
     /// Drops every batch that holds `to` or a later offset. What it drops never comes back.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only a follower truncates"))]
     pub async fn truncate(&self, to: Offset) -> Result<(), LogError> {
         let _upkeep = self.upkeep.acquire(1).await;
         let _writing = self.writing.acquire(1).await;
@@ -98,7 +97,7 @@ impl Log {
         let dropped: Vec<_> = state.segments.splice(place.., [active.clone()]).collect();
         dropped.iter().for_each(|segment| self.store.retire(segment));
         self.store.cache.borrow_mut().forget(self.id);
-        state.end = end;
+        (state.end, state.committed) = (end, state.committed.map(|committed| committed.min(end)));
         state.epochs.truncate(end);
         state.truncations += 1;
         dropped

@@ -1,38 +1,93 @@
-//! A partition as its owning shard runs it: a queue in front of the log, and those who wait for records.
+//! One replica of a partition, as its owning shard runs it: a log, and the role that it plays.
 //!
-//! Batches are stored in the order in which they were queued. All that arrive during a write go out as
-//! the next one, with no timer. The queue is bounded by the request memory that its senders hold.
+//! Whatever changes the log holds the partition's turn and checks the role under it. A new role waits
+//! for the turn, so it starts from a log that no earlier role will touch again.
+
+mod follower;
+mod leader;
+mod writer;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use crate::io::{Io, Signal, oneshot};
-use crate::log::{Appended, Log, LogError};
-use crate::record::VerifiedBatch;
-use crate::types::{LeaderEpoch, Offset};
+pub use follower::{News, Position};
+pub use leader::Subscriber;
+pub use writer::{Acks, Receipt, Stored};
 
-pub struct Stored {
-    pub appended: Appended,
-    pub log_start: Offset,
+use crate::io::{Io, Semaphore, Signal};
+use crate::log::{Log, LogError};
+use crate::metadata::PartitionState;
+use crate::replication::Leadership;
+use crate::types::{ErrorCode, LeaderEpoch, NodeId, Offset};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PartitionError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+    #[error("fewer replicas are in sync than min.insync.replicas; nothing was stored")]
+    NotEnoughReplicas,
+    #[error("the batch is stored, but fewer replicas are in sync than min.insync.replicas")]
+    NotEnoughReplicasAfterAppend,
+    #[error("the batch is stored, but did not reach every in-sync replica in time")]
+    TimedOut,
+    #[error("the new leader's high watermark has not caught up yet")]
+    OffsetNotAvailable,
 }
 
-pub type Receipt = oneshot::Sender<Result<Stored, LogError>>;
+impl PartitionError {
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Log(error) => error.code(),
+            Self::NotLeader => ErrorCode::NotLeaderOrFollower,
+            Self::NotEnoughReplicas => ErrorCode::NotEnoughReplicas,
+            Self::NotEnoughReplicasAfterAppend => ErrorCode::NotEnoughReplicasAfterAppend,
+            Self::TimedOut => ErrorCode::RequestTimedOut,
+            Self::OffsetNotAvailable => ErrorCode::OffsetNotAvailable,
+        }
+    }
+}
+
+enum Role {
+    /// No leader, or this process is not yet the one that the metadata knows.
+    Idle,
+    Leader(Box<leader::Leader>),
+    Follower {
+        leader: NodeId,
+        leader_epoch: LeaderEpoch,
+        partition_epoch: u32,
+    },
+}
 
 pub struct Partition {
     io: Io,
     /// Or why it could not be opened.
     log: Result<Rc<Log>, LogError>,
-    pub leader_epoch: LeaderEpoch,
-    queue: RefCell<(Vec<VerifiedBatch>, Vec<Receipt>)>,
+    role: RefCell<Role>,
+    turn: Semaphore,
+    queue: RefCell<writer::Queue>,
     is_writing: Cell<bool>,
-    /// Raised when records become visible, the queue runs empty, or the partition goes away.
+    /// Raised when records become visible, the queue runs empty, the role changes or the partition goes away.
     pub changed: Signal,
+    #[cfg(test)]
+    pub planted_bug: Cell<Option<crate::replication::PlantedBug>>,
 }
 
 impl Partition {
-    pub fn new(io: Io, log: Result<Rc<Log>, LogError>, leader_epoch: LeaderEpoch) -> Rc<Self> {
-        let (queue, is_writing, changed) = Default::default();
-        Rc::new(Self { io, log, leader_epoch, queue, is_writing, changed })
+    pub fn new(io: Io, log: Result<Rc<Log>, LogError>) -> Rc<Self> {
+        log.iter().for_each(|log| log.commit(Offset(0)));
+        Rc::new(Self {
+            io,
+            log,
+            role: RefCell::new(Role::Idle),
+            turn: Semaphore::new(1),
+            queue: RefCell::default(),
+            is_writing: Cell::new(false),
+            changed: Signal::default(),
+            #[cfg(test)]
+            planted_bug: Cell::new(None),
+        })
     }
 
     /// The log, if it is in service.
@@ -41,44 +96,69 @@ impl Partition {
         log.health().map(|()| log)
     }
 
-    pub fn append(self: &Rc<Self>, batch: VerifiedBatch, receipt: Receipt) {
-        let log = match self.log() {
-            Ok(log) => log.clone(),
-            Err(error) => return drop(receipt.send(Err(error))),
-        };
-        let mut queue = self.queue.borrow_mut();
-        queue.0.push(batch);
-        queue.1.push(receipt);
-        if !self.is_writing.replace(true) {
-            self.io.spawn("partition writer", self.clone().write_queue(log));
-        }
+    pub fn high_watermark(&self) -> Offset {
+        self.log.as_ref().map_or(Offset(0), |log| log.high_watermark())
     }
 
-    async fn write_queue(self: Rc<Self>, log: Rc<Log>) {
-        let (mut batches, mut receipts) = (Vec::new(), Vec::new());
-        loop {
-            let mut arrived = self.queue.take();
-            batches.append(&mut arrived.0);
-            receipts.append(&mut arrived.1);
-            if batches.is_empty() {
-                break;
+    pub fn is_idle(&self) -> bool {
+        matches!(*self.role.borrow(), Role::Idle)
+    }
+
+    /// Plays the part that `state` gives `node`. One call at a time.
+    pub async fn assume(&self, node: NodeId, state: &PartitionState, min_isr: usize) {
+        let is_same_epoch = match &mut *self.role.borrow_mut() {
+            Role::Leader(leader)
+                if state.leader == Some(node) && leader.rules.epoch() == state.leader_epoch =>
+            {
+                leader.rules.update(state, min_isr, self.io.now());
+                true
             }
-            let outcomes = log.append(&batches, self.leader_epoch).await;
-            batches.drain(..outcomes.len());
-            for (receipt, outcome) in receipts.drain(..outcomes.len()).zip(outcomes) {
-                // The producer may have gone; what it sent is stored all the same.
-                let _ =
-                    receipt.send(outcome.map(|appended| Stored { appended, log_start: log.start_offset() }));
+            Role::Follower { leader, leader_epoch, partition_epoch }
+                if (Some(*leader), *leader_epoch) == (state.leader, state.leader_epoch) =>
+            {
+                *partition_epoch = state.epoch;
+                true
             }
-            self.changed.raise();
+            _ => false,
+        };
+        if !is_same_epoch {
+            self.resign();
+            let _turn = self.turn.acquire(1).await;
+            let role = match (state.leader, self.log()) {
+                (Some(leader), Ok(log)) if leader == node => {
+                    let rules = Leadership::new(node, state, min_isr, log.end_offset(), self.io.now());
+                    Role::Leader(Box::new(leader::Leader::new(rules)))
+                }
+                (Some(leader), Ok(_)) => {
+                    Role::Follower { leader, leader_epoch: state.leader_epoch, partition_epoch: state.epoch }
+                }
+                _ => Role::Idle,
+            };
+            #[cfg(test)]
+            if matches!(role, Role::Follower { .. })
+                && self.planted_bug.get() == Some(crate::replication::PlantedBug::TruncateToHighWatermark)
+                && let Ok(log) = self.log()
+            {
+                drop(log.truncate(log.high_watermark()).await);
+            }
+            self.role.replace(role);
         }
-        self.is_writing.set(false);
+        self.advance();
+    }
+
+    /// Gives up any role at once, and tells those who were waiting on it.
+    pub fn resign(&self) {
+        if let Role::Leader(leader) = self.role.replace(Role::Idle) {
+            leader.dismiss();
+        }
         self.changed.raise();
     }
 
     /// Finishes the queue, then closes the log cleanly.
     pub async fn close(&self) -> Result<(), LogError> {
         self.changed.until(|| !self.is_writing.get()).await;
+        self.resign();
+        let _turn = self.turn.acquire(1).await;
         self.log()?.close().await
     }
 
@@ -87,6 +167,6 @@ impl Partition {
         if let Ok(log) = &self.log {
             log.abandon().await;
         }
-        self.changed.raise();
+        self.resign();
     }
 }

@@ -35,6 +35,13 @@ impl VerifiedBatch {
         Self { header, bytes }
     }
 
+    /// Takes the first of another replica's batches, whose records its leader has checked.
+    pub fn split_copy(bytes: &mut Bytes) -> Result<Self, BatchError> {
+        let header = BatchHeader::parse(bytes)?;
+        header.check_crc(bytes)?;
+        Ok(Self { header, bytes: bytes.split_to(header.size_bytes) })
+    }
+
     pub fn header(&self) -> &BatchHeader {
         &self.header
     }

@@ -32,7 +32,11 @@ impl Shard {
     /// Moves a folder that belongs to no known topic, if there is one, so that its name is free.
     pub(super) async fn set_aside(&self, dir: &Path) -> Result<(), FileError> {
         if let Some(aside) = self.rename_with(dir, STRAY).await? {
-            tracing::warn!("{} belongs to no known topic; it is now {}", dir.display(), aside.display());
+            tracing::warn!(
+                "{} is damaged or belongs to no known topic; it is now {}",
+                dir.display(),
+                aside.display()
+            );
         }
         Ok(())
     }
@@ -58,10 +62,19 @@ impl Shard {
         });
     }
 
-    async fn rename_with(&self, dir: &Path, suffix: &str) -> Result<Option<PathBuf>, FileError> {
+    /// A name beside `dir` that start-up clears away.
+    pub(super) fn disposable_name(&self, dir: &Path) -> PathBuf {
+        self.marked(dir, DELETED)
+    }
+
+    fn marked(&self, dir: &Path, suffix: &str) -> PathBuf {
         let name: String =
             dir.file_name().unwrap_or_default().to_string_lossy().chars().take(KEPT_NAME_CHARS).collect();
-        let renamed = dir.with_file_name(format!("{name}.{:016x}{suffix}", self.io.random() as u64));
+        dir.with_file_name(format!("{name}.{:016x}{suffix}", self.io.random() as u64))
+    }
+
+    async fn rename_with(&self, dir: &Path, suffix: &str) -> Result<Option<PathBuf>, FileError> {
+        let renamed = self.marked(dir, suffix);
         match self.io.rename(dir, &renamed).await {
             Err(error) if error.is_not_found() => Ok(None),
             other => other.map(|()| Some(renamed)),

@@ -2,20 +2,23 @@
 //!
 //! Nothing in a [`Shard`] is touched by another thread. Others send it work through its mailbox.
 
+mod assignment;
 mod budget;
 mod control;
 mod fetch_sessions;
 mod folders;
 mod mailbox;
 mod opening;
+mod replicas;
 mod router;
 mod upkeep;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use assignment::OPENED_FILE;
 pub use budget::{Budget, Charge};
 pub use control::{Control, ControlError, OpenError};
 pub use fetch_sessions::{FetchSessions, Position, SessionRequest, Wanted};
@@ -23,11 +26,11 @@ pub use mailbox::{Address, Mailbox, ShardGone, mailbox};
 pub use router::{Route, Router, TopicRef};
 
 use crate::config::BrokerConfig;
-use crate::io::{Flag, Io};
+use crate::io::{Flag, Io, Semaphore};
 use crate::log::{Log, LogError, Store, StoreLimits};
 use crate::partition::Partition;
 use crate::record::Inflater;
-use crate::types::{PartitionKey, ShardId};
+use crate::types::{NodeId, PartitionKey, ShardId};
 
 /// The shard that keeps the metadata log and accepts connections.
 pub const LEAD: ShardId = ShardId(0);
@@ -43,6 +46,15 @@ pub struct Setup {
     pub open_files: usize,
     /// Ends the process with this message.
     pub fail: Arc<dyn Fn(String) + Send + Sync>,
+    #[cfg(test)]
+    pub planted_bug: Option<crate::replication::PlantedBug>,
+}
+
+/// Which node this is, and which of its processes.
+#[derive(Clone, Copy, Default)]
+pub struct Identity {
+    pub node: NodeId,
+    pub incarnation: u128,
 }
 
 pub struct Shard {
@@ -59,6 +71,19 @@ pub struct Shard {
     /// How many logs are opened, flushed or closed at once, so that their syncs overlap.
     logs_at_once: usize,
     partitions: RefCell<BTreeMap<PartitionKey, Rc<Partition>>>,
+    /// Held by whoever opens, replaces, deletes or closes partitions.
+    reshaping: Semaphore,
+    identity: Cell<Identity>,
+    /// Once the metadata knows this process.
+    broker_epoch: Cell<Option<u64>>,
+    feeds: replicas::Feeds,
+    is_altering_isr: Cell<bool>,
+    /// How often each damaged replica has been replaced.
+    healings: RefCell<BTreeMap<PartitionKey, u32>>,
+    /// Only the lead shard uses it.
+    assignment: futures::lock::Mutex<assignment::Assignment>,
+    #[cfg(test)]
+    planted_bug: Option<crate::replication::PlantedBug>,
     outboxes: Vec<mailbox::Outbox>,
     /// Only the lead shard has these two.
     control: OnceCell<futures::lock::Mutex<Control>>,
@@ -68,7 +93,7 @@ pub struct Shard {
 
 impl Shard {
     pub fn start(id: ShardId, io: Io, setup: Setup, mailbox: Mailbox) -> Rc<Self> {
-        let Setup { config, addresses, open_files, fail } = setup;
+        let Setup { config, addresses, open_files, fail, .. } = setup;
         let count = addresses.len();
         let budget =
             Budget::new(config.memory_limit_bytes.map_or(DEFAULT_MEMORY_BYTES, |bytes| bytes / count));
@@ -87,6 +112,15 @@ impl Shard {
             inflater: RefCell::default(),
             stopping: Flag::default(),
             partitions: RefCell::default(),
+            reshaping: Semaphore::new(1),
+            identity: Cell::default(),
+            broker_epoch: Cell::default(),
+            feeds: replicas::Feeds::default(),
+            is_altering_isr: Cell::default(),
+            healings: RefCell::default(),
+            assignment: Default::default(),
+            #[cfg(test)]
+            planted_bug: setup.planted_bug,
             outboxes: addresses.into_iter().map(mailbox::Outbox::new).collect(),
             control: OnceCell::new(),
             metadata_log: OnceCell::new(),
@@ -94,6 +128,10 @@ impl Shard {
         });
         shard.io.spawn("mailbox", shard.clone().serve(mailbox));
         shard
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.identity.get()
     }
 
     pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::config::TopicConfig;
-use crate::metadata::{Image, Topic};
+use crate::metadata::{Image, PartitionState, Topic};
 use crate::types::{ErrorCode, LeaderEpoch, NodeId, PartitionKey, ShardId, TopicId};
 
 /// A topic as a request names it.
@@ -19,7 +19,9 @@ pub enum TopicRef {
 pub struct Route {
     pub topic: Arc<Topic>,
     pub config: TopicConfig,
-    pub owners: Vec<ShardId>,
+    /// `None` where this node holds no replica.
+    pub owners: Vec<Option<ShardId>>,
+    pub node: NodeId,
 }
 
 impl Route {
@@ -27,10 +29,12 @@ impl Route {
     pub fn locate(&self, index: i32, epoch: LeaderEpoch) -> Result<(ShardId, PartitionKey), ErrorCode> {
         let place = usize::try_from(index).ok().filter(|&place| place < self.owners.len());
         let place = place.ok_or(ErrorCode::UnknownTopicOrPartition)?;
-        match self.topic.partitions[place].leader_epoch {
+        let state = &self.topic.partitions[place];
+        let owner = self.owners[place].filter(|_| state.leader == Some(self.node));
+        match state.leader_epoch {
             current if epoch > current => Err(ErrorCode::UnknownLeaderEpoch),
             current if epoch.0 >= 0 && epoch < current => Err(ErrorCode::FencedLeaderEpoch),
-            _ => Ok((self.owners[place], self.key(place))),
+            _ => Ok((owner.ok_or(ErrorCode::NotLeaderOrFollower)?, self.key(place))),
         }
     }
 
@@ -38,15 +42,15 @@ impl Route {
         PartitionKey { topic: self.topic.id, index: index as i32 }
     }
 
-    /// The partitions from `first` on that `shard` owns.
-    pub(super) fn owned_by(&self, shard: ShardId, first: usize) -> impl Iterator<Item = usize> {
-        (first..self.owners.len()).filter(move |&index| self.owners[index] == shard)
+    pub(super) fn owned_by(&self, shard: ShardId) -> impl Iterator<Item = usize> {
+        (0..self.owners.len()).filter(move |&index| self.owners[index] == Some(shard))
     }
 }
 
 /// A shard's own copy of the metadata and the routes.
 #[derive(Default)]
 pub struct Router {
+    node: NodeId,
     image: Image,
     routes: BTreeMap<TopicId, Arc<Route>>,
 }
@@ -57,7 +61,7 @@ impl Router {
     }
 
     pub fn node_id(&self) -> NodeId {
-        self.image.node_id().expect("metadata is published before any request is taken")
+        self.node
     }
 
     pub fn route(&self, topic: &TopicRef) -> Result<Arc<Route>, ErrorCode> {
@@ -70,19 +74,29 @@ impl Router {
         id.and_then(|id| self.routes.get(&id)).cloned().ok_or(unknown)
     }
 
-    /// Takes the new image, and the routes of the topics that it adds, changes or drops.
-    pub(super) fn update(&mut self, image: Image, changed: &[Arc<Route>]) {
-        for route in changed {
-            match image.topic_by_id(route.topic.id) {
-                Some(_) => self.routes.insert(route.topic.id, route.clone()),
-                None => self.routes.remove(&route.topic.id),
-            };
-        }
-        self.image = image;
+    pub(super) fn owner(&self, key: PartitionKey) -> Option<ShardId> {
+        *self.routes.get(&key.topic)?.owners.get(usize::try_from(key.index).ok()?)?
+    }
+
+    pub(super) fn state(&self, key: PartitionKey) -> Option<&PartitionState> {
+        self.routes.get(&key.topic)?.topic.partitions.get(usize::try_from(key.index).ok()?)
+    }
+
+    pub(super) fn set_routes(&mut self, routes: &[Arc<Route>]) {
+        self.routes.extend(routes.iter().map(|route| (route.topic.id, route.clone())));
+    }
+
+    pub(super) fn forget(&mut self, topic: TopicId) {
+        self.routes.remove(&topic);
+    }
+
+    pub(super) fn set_image(&mut self, node: NodeId, image: Image) {
+        (self.node, self.image) = (node, image);
     }
 }
 
-/// How many partitions each shard owns.
+/// How many replicas each shard owns.
+#[derive(Default)]
 pub(super) struct Loads(Vec<usize>);
 
 impl Loads {
@@ -90,22 +104,29 @@ impl Loads {
         Self(vec![0; shards])
     }
 
-    /// Extends `owners` to `count` partitions. A topic is spread evenly, starting with the least loaded.
-    pub fn assign(&mut self, mut owners: Vec<ShardId>, count: usize) -> Vec<ShardId> {
+    /// Gives an owner to exactly the partitions that are held, and leaves those that have one where
+    /// they are. A topic is spread evenly, starting with the least loaded.
+    pub fn assign(&mut self, mut owners: Vec<Option<ShardId>>, is_held: &[bool]) -> Vec<Option<ShardId>> {
+        owners.resize(is_held.len(), None);
         let mut of_topic = vec![0_usize; self.0.len()];
-        owners.iter().for_each(|owner| of_topic[owner.0] += 1);
-        while owners.len() < count {
+        for (owner, &is_held) in owners.iter_mut().zip(is_held) {
+            self.release(&[owner.take_if(|_| !is_held)]);
+            owner.iter().for_each(|owner| of_topic[owner.0] += 1);
+        }
+        for (owner, _) in
+            owners.iter_mut().zip(is_held).filter(|(owner, is_held)| **is_held && owner.is_none())
+        {
             let shard = (0..self.0.len()).min_by_key(|&shard| (of_topic[shard], self.0[shard]));
             let shard = shard.expect("there is at least one shard");
             of_topic[shard] += 1;
             self.0[shard] += 1;
-            owners.push(ShardId(shard));
+            *owner = Some(ShardId(shard));
         }
         owners
     }
 
-    pub fn release(&mut self, owners: &[ShardId]) {
-        owners.iter().for_each(|owner| self.0[owner.0] -= 1);
+    pub fn release(&mut self, owners: &[Option<ShardId>]) {
+        owners.iter().flatten().for_each(|owner| self.0[owner.0] -= 1);
     }
 }
 
@@ -124,9 +145,9 @@ mod tests {
         fn each_topic_and_the_total_are_balanced(shards in 1..40_usize, topics in prop::collection::vec(1..100_usize, 1..30)) {
             let mut loads = Loads::new(shards);
             for count in topics {
-                let owners = loads.assign(Vec::new(), count);
+                let owners = loads.assign(Vec::new(), &vec![true; count]);
                 prop_assert_eq!(owners.len(), count);
-                prop_assert!(spread((0..shards).map(|shard| owners.iter().filter(|owner| owner.0 == shard).count())) <= 1);
+                prop_assert!(spread((0..shards).map(|shard| owners.iter().flatten().filter(|owner| owner.0 == shard).count())) <= 1);
                 prop_assert!(spread(loads.0.iter().copied()) <= 1);
             }
         }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::future::select;
 use futures::{StreamExt, stream};
 
-use super::Shard;
+use super::{LEAD, Shard};
 use crate::log::{CompactionLimits, Log, LogError};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -29,6 +29,12 @@ impl Shard {
         self.repeat("checkpoint", TICK, TICK, Self::flush_logs);
         self.repeat("producer expiry", expiry_check, expiry_check, Self::expire_producers);
         self.repeat("retention", delay, ms(config.retention_check_interval_ms), Self::enforce_retention);
+        if self.id == LEAD {
+            self.repeat("folder", TICK, TICK, Self::complete_assignment);
+        }
+        if config.peer_listen.is_some() {
+            self.start_supervision();
+        }
         if config.cleaner_enable {
             self.repeat("compaction", Duration::ZERO, ms(config.cleaner_backoff_ms), Self::compact_logs);
         }
@@ -37,7 +43,7 @@ impl Shard {
         }
     }
 
-    fn repeat<F: Future<Output = ()> + 'static>(
+    pub(super) fn repeat<F: Future<Output = ()> + 'static>(
         self: &Rc<Self>,
         name: &'static str,
         delay: Duration,

@@ -6,8 +6,8 @@ use futures::future::{select, select_all};
 
 use super::Outcome;
 use crate::io::oneshot;
-use crate::log::{LogError, ReadLimits, Records};
-use crate::partition::Partition;
+use crate::log::{ReadLimits, Records};
+use crate::partition::{Partition, PartitionError};
 use crate::record;
 use crate::shard::{Position, Shard};
 use crate::types::{Offset, PartitionKey};
@@ -75,11 +75,11 @@ pub async fn read(shard: Rc<Shard>, reads: Vec<Read>, mut left: Allowance) -> Ve
     outcomes
 }
 
-async fn read_one(shard: &Shard, read: Read, limits: ReadLimits) -> Result<Fetched, LogError> {
+async fn read_one(shard: &Shard, read: Read, limits: ReadLimits) -> Result<Fetched, PartitionError> {
     let partition = shard.partition(read.key)?;
     let log = partition.log()?;
-    let records = log.read(read.offset, limits).await?;
-    let position = Position { log_start: log.start_offset(), high_watermark: log.end_offset() };
+    let records = partition.read_committed(read.offset, limits).await?;
+    let position = Position { log_start: log.start_offset(), high_watermark: log.high_watermark() };
     let has_more = records.next < position.high_watermark;
     let ready_bytes = if has_more { records.size_bytes.max(read.max_bytes) } else { records.size_bytes };
     Ok(Fetched { position, records, ready_bytes })
@@ -93,7 +93,7 @@ pub fn watch(shard: &Rc<Shard>, seen: Vec<(PartitionKey, Offset)>, mut alarm: on
             owner
                 .partition(key)
                 .ok()
-                .filter(|partition| partition.log().is_ok_and(|log| log.end_offset() == end))
+                .filter(|partition| partition.leader_epoch().is_ok() && partition.high_watermark() == end)
         };
         if let Some(partitions) = seen.into_iter().map(unchanged).collect::<Option<Vec<Rc<Partition>>>>() {
             select(

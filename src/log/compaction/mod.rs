@@ -71,8 +71,9 @@ impl Log {
         let mut segments = Vec::new();
         for segment in &all[..all.len() - 1] {
             let summary = self.load_summary(segment).await?;
-            if config.min_compaction_lag_ms > 0
-                && now_ms.saturating_sub(summary.max_timestamp) < config.min_compaction_lag_ms
+            if summary.next > self.high_watermark()
+                || config.min_compaction_lag_ms > 0
+                    && now_ms.saturating_sub(summary.max_timestamp) < config.min_compaction_lag_ms
             {
                 break;
             }

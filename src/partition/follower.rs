@@ -1,0 +1,111 @@
+//! The follower's side: saying where its log ends, and acting on the leader's answer.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Partition, Role};
+use crate::log::{Log, LogError};
+use crate::record::BatchHeader;
+use crate::replication::{self, Tail};
+use crate::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
+
+/// A follower's fetch. The leader answers it once, when it has news.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Position {
+    pub key: PartitionKey,
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: u32,
+    /// All before it is as durable as the topic asks.
+    pub tail: Tail,
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum News {
+    /// Batches from the follower's end, or from the leader's start if that is later.
+    Records {
+        size_bytes: usize,
+        log_start: Offset,
+        high_watermark: Offset,
+    },
+    Diverged(Tail),
+    /// Not in that epoch: one of the two has yet to hear of an election.
+    NotLeading,
+}
+
+impl Partition {
+    /// What to tell `leader`, if this replica follows it.
+    pub fn position(&self, key: PartitionKey, leader: NodeId) -> Option<Position> {
+        let (log, Role::Follower { leader: followed, leader_epoch, partition_epoch }) =
+            (self.log().ok()?, &*self.role.borrow())
+        else {
+            return None;
+        };
+        (*followed == leader).then(|| Position {
+            key,
+            leader_epoch: *leader_epoch,
+            partition_epoch: *partition_epoch,
+            tail: Tail { end: log.end_offset(), epoch: log.last_epoch() },
+            log_start: log.start_offset(),
+            high_watermark: log.high_watermark(),
+        })
+    }
+
+    /// Acts on the answer to `asked`, unless the replica has moved on since. Returns an offset if the
+    /// log is of no use and has to start afresh there.
+    pub async fn follow(
+        &self,
+        leader: NodeId,
+        asked: Position,
+        news: News,
+        batches: Bytes,
+    ) -> Result<Option<Offset>, LogError> {
+        let _turn = self.turn.acquire(1).await;
+        let now = self.position(asked.key, leader);
+        if now.is_none_or(|now| (now.leader_epoch, now.tail) != (asked.leader_epoch, asked.tail)) {
+            return Ok(None);
+        }
+        let (log, end) = (self.log()?, asked.tail.end);
+        match news {
+            News::NotLeading => Ok(None),
+            News::Diverged(parting) => {
+                let to = replication::truncation_point(
+                    parting,
+                    parting.epoch.and_then(|epoch| log.end_of_epoch(epoch)),
+                );
+                cut(log, to).await
+            }
+            News::Records { log_start, high_watermark, .. } => {
+                let first =
+                    BatchHeader::parse(&batches).map_or(end.max(log_start), |first| first.base_offset);
+                if first > end && log_start > end {
+                    return Ok(Some(first.min(log_start)));
+                }
+                if first < end {
+                    return cut(log, first).await;
+                }
+                log.append_copies(batches).await?;
+                log.commit(high_watermark);
+                if log_start > log.start_offset() {
+                    log.delete_records(log_start.min(log.end_offset())).await?;
+                }
+                Ok(None)
+            }
+        }
+    }
+}
+
+async fn cut(log: &Log, to: Offset) -> Result<Option<Offset>, LogError> {
+    let (start, end) = (log.start_offset(), log.end_offset());
+    if to < start || to >= end {
+        return Ok(Some(to));
+    }
+    log.truncate(to).await?;
+    tracing::warn!(
+        "cut offsets {} to {end} from {}: the leader does not have them",
+        log.end_offset(),
+        log.dir().display()
+    );
+    Ok(None)
+}

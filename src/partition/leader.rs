@@ -1,0 +1,232 @@
+//! The leader's side: the high watermark, those who wait for it, and what followers and consumers are sent.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::follower::{News, Position};
+use super::writer::{Receipt, Stored};
+use super::{Partition, PartitionError, Role};
+use crate::controller::IsrChange;
+use crate::io::{Instant, mpsc};
+use crate::log::{ReadLimits, Records};
+use crate::replication::{self, EpochEnd, FollowerReport, Leadership};
+use crate::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
+
+/// Takes a follower's position back once there is something to answer it with. A follower has one
+/// position out for each partition, which bounds the channel.
+pub type Subscriber = mpsc::UnboundedSender<Position>;
+
+pub(super) struct Leader {
+    pub rules: Leadership,
+    /// Bounded by the request memory that their senders hold.
+    uncommitted: Vec<Uncommitted>,
+    subscribers: BTreeMap<NodeId, (Position, Subscriber)>,
+}
+
+struct Uncommitted {
+    end: Offset,
+    deadline: Instant,
+    stored: Stored,
+    receipt: Receipt,
+}
+
+impl Leader {
+    pub fn new(rules: Leadership) -> Self {
+        Self { rules, uncommitted: Vec::new(), subscribers: BTreeMap::new() }
+    }
+
+    pub fn on_append(&mut self, old_end: Offset, end: Offset, now: Instant) {
+        self.rules.on_append(old_end, now);
+        self.notify(|position| position.tail.end < end);
+    }
+
+    pub fn dismiss(mut self) {
+        self.fail(|_| true, &PartitionError::NotLeader);
+        self.notify(|_| true);
+    }
+
+    fn notify(&mut self, has_news: impl Fn(&Position) -> bool) {
+        for (_, (position, subscriber)) in
+            self.subscribers.extract_if(.., |_, (position, _)| has_news(position))
+        {
+            // A follower whose link has gone subscribes again on the next.
+            let _ = subscriber.unbounded_send(position);
+        }
+    }
+
+    fn fail(&mut self, which: impl Fn(&Uncommitted) -> bool, error: &PartitionError) {
+        for write in self.uncommitted.extract_if(.., |write| which(write)) {
+            drop(write.receipt.send(Err(error.clone())));
+        }
+    }
+}
+
+impl Partition {
+    pub(super) fn leading<T>(&self, work: impl FnOnce(&mut Leader) -> T) -> Result<T, PartitionError> {
+        self.log()?;
+        match &mut *self.role.borrow_mut() {
+            Role::Leader(leader) => Ok(work(leader)),
+            _ => Err(PartitionError::NotLeader),
+        }
+    }
+
+    pub fn leader_epoch(&self) -> Result<LeaderEpoch, PartitionError> {
+        self.leading(|leader| leader.rules.epoch())
+    }
+
+    /// The high watermark, once it is at least as high as any that an earlier leader showed.
+    pub fn settled_high_watermark(&self) -> Result<Offset, PartitionError> {
+        let epoch_start = self.leading(|leader| leader.rules.epoch_start())?;
+        Some(self.high_watermark())
+            .filter(|&offset| offset >= epoch_start)
+            .ok_or(PartitionError::OffsetNotAvailable)
+    }
+
+    /// The greatest epoch up to `epoch` that this leader knows, and where it ends.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Result<EpochEnd, PartitionError> {
+        let (current, log) = (self.leader_epoch()?, self.log()?);
+        Ok(match epoch.cmp(&current) {
+            std::cmp::Ordering::Greater => None,
+            std::cmp::Ordering::Equal => Some((current, log.end_offset())),
+            std::cmp::Ordering::Less => log.end_of_epoch(epoch).or(Some((epoch, log.start_offset()))),
+        })
+    }
+
+    /// What a consumer may see.
+    pub async fn read_committed(
+        &self,
+        offset: Offset,
+        limits: ReadLimits,
+    ) -> Result<Records, PartitionError> {
+        let (epoch, log, end) = (self.leader_epoch()?, self.log()?, self.high_watermark());
+        if (end..=log.end_offset()).contains(&offset) {
+            return Ok(Records::none_at(offset));
+        }
+        let mut records = log.read(offset, limits).await?;
+        // As a follower, it may have had its tail replaced meanwhile.
+        if self.leader_epoch()? != epoch {
+            return Err(PartitionError::NotLeader);
+        }
+        records.cut_at(self.high_watermark());
+        Ok(records)
+    }
+
+    pub(super) fn await_commit(&self, end: Offset, deadline: Instant, stored: Stored, receipt: Receipt) {
+        match &mut *self.role.borrow_mut() {
+            Role::Leader(leader) => leader.uncommitted.push(Uncommitted { end, deadline, stored, receipt }),
+            _ => drop(receipt.send(Err(PartitionError::NotLeader))),
+        }
+    }
+
+    /// Raises the high watermark as far as the rules allow, and answers the writes that it passes.
+    pub(super) fn advance(&self) {
+        let Ok(log) = self.log() else { return self.resign() };
+        drop(self.leading(|leader| {
+            leader.rules.committable(log.end_offset()).into_iter().for_each(|offset| log.commit(offset));
+            let high_watermark = log.high_watermark();
+            for write in leader.uncommitted.extract_if(.., |write| write.end <= high_watermark) {
+                drop(write.receipt.send(Ok(write.stored)));
+            }
+            if !leader.rules.has_enough_replicas() {
+                leader.fail(|_| true, &PartitionError::NotEnoughReplicasAfterAppend);
+            }
+        }));
+        self.changed.raise();
+    }
+
+    /// Takes note of where a follower is, and tells `subscriber` once there is news for it.
+    pub fn on_position(
+        &self,
+        follower: NodeId,
+        broker_epoch: u64,
+        position: Position,
+        subscriber: Subscriber,
+    ) {
+        let is_waiting = self.objection(&position).is_none()
+            && self.log().is_ok_and(|log| {
+                let report = FollowerReport {
+                    end: position.tail.end,
+                    broker_epoch,
+                    partition_epoch: position.partition_epoch,
+                };
+                let waits = self.leading(|leader| {
+                    let waits = leader.rules.on_report(follower, report, log.end_offset(), self.io.now())
+                        && report.end >= log.end_offset();
+                    leader.subscribers.remove(&follower);
+                    leader.subscribers.extend(waits.then(|| (follower, (position, subscriber.clone()))));
+                    waits
+                });
+                waits.unwrap_or(false)
+            });
+        if !is_waiting {
+            let _ = subscriber.unbounded_send(position);
+        }
+        self.advance();
+    }
+
+    /// Why a position counts for nothing: it is for another leader epoch, or its log is not a prefix of this.
+    fn objection(&self, position: &Position) -> Option<News> {
+        let (Ok(epoch), Ok(log)) = (self.leader_epoch(), self.log()) else { return Some(News::NotLeading) };
+        #[cfg(test)]
+        if self.planted_bug.get() == Some(replication::PlantedBug::SkipEpochCheck)
+            && position.tail.end <= log.end_offset()
+        {
+            return None;
+        }
+        if epoch != position.leader_epoch {
+            return Some(News::NotLeading);
+        }
+        let in_leader = position.tail.epoch.and_then(|epoch| log.end_of_epoch(epoch));
+        replication::divergence(position.tail, in_leader, log.start_offset()).map(News::Diverged)
+    }
+
+    /// The answer to `position`, with the log's own buffers.
+    pub async fn news_for(&self, position: &Position, limits: ReadLimits) -> (News, Vec<Bytes>) {
+        let log = match (self.objection(position), self.log()) {
+            (None, Ok(log)) => log,
+            (objection, _) => return (objection.unwrap_or(News::NotLeading), Vec::new()),
+        };
+        let log_start = log.start_offset();
+        match (log.read(position.tail.end.max(log_start), limits).await, self.objection(position)) {
+            (Ok(records), None) => (
+                News::Records {
+                    size_bytes: records.size_bytes,
+                    log_start,
+                    high_watermark: log.high_watermark(),
+                },
+                records.chunks,
+            ),
+            (_, objection) => (objection.unwrap_or(News::NotLeading), Vec::new()),
+        }
+    }
+
+    /// The leader's periodic work. Returns the change of ISR that it wants, if any.
+    pub fn tick(
+        &self,
+        key: PartitionKey,
+        max_lag: Duration,
+        live_epoch: impl Fn(NodeId) -> Option<u64>,
+    ) -> Option<IsrChange> {
+        let Ok(log) = self.log() else {
+            self.resign();
+            return None;
+        };
+        let (now, start, high_watermark) = (self.io.now(), log.start_offset(), log.high_watermark());
+        let change = self.leading(|leader| {
+            leader.fail(|write| write.deadline <= now, &PartitionError::TimedOut);
+            // These two are not worth a message each time that they move.
+            leader.notify(|position| position.high_watermark < high_watermark || position.log_start < start);
+            let isr =
+                leader.rules.wanted_isr((high_watermark, log.end_offset()), max_lag, now, live_epoch)?;
+            Some(IsrChange {
+                key,
+                leader_epoch: leader.rules.epoch(),
+                epoch: leader.rules.partition_epoch(),
+                isr,
+            })
+        });
+        change.ok()?
+    }
+}

@@ -1,0 +1,145 @@
+//! What a leader knows of its followers during one leader epoch.
+//!
+//! Only the controller changes the ISR. A request for a change may take effect at any time until the
+//! partition's epoch moves on, so until then the high watermark waits for the old set and the new.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::metadata::PartitionState;
+use crate::types::{LeaderEpoch, NodeId, Offset};
+
+/// A follower's word that it holds the leader's log up to `end`.
+#[derive(Clone, Copy, Debug)]
+pub struct FollowerReport {
+    pub end: Offset,
+    pub broker_epoch: u64,
+    /// The partition's epoch as the follower knew it. An older report may be of data since lost.
+    pub partition_epoch: u32,
+}
+
+struct Follower {
+    report: Option<FollowerReport>,
+    caught_up_at: Instant,
+    /// When it last reported, and where the leader's log ended then.
+    last_seen: (Instant, Offset),
+}
+
+pub struct Leadership {
+    node: NodeId,
+    state: PartitionState,
+    min_isr: usize,
+    epoch_start: Offset,
+    followers: BTreeMap<NodeId, Follower>,
+    /// Asked into the ISR at this partition epoch.
+    joining: Vec<NodeId>,
+}
+
+impl Leadership {
+    pub fn new(node: NodeId, state: &PartitionState, min_isr: usize, log_end: Offset, now: Instant) -> Self {
+        let (followers, joining) = Default::default();
+        let mut leadership =
+            Self { node, state: state.clone(), min_isr, epoch_start: log_end, followers, joining };
+        leadership.update(state, min_isr, now);
+        leadership
+    }
+
+    /// Takes a newer state of the same leader epoch.
+    pub fn update(&mut self, state: &PartitionState, min_isr: usize, now: Instant) {
+        if state.epoch != self.state.epoch {
+            self.joining.clear();
+        }
+        self.followers.retain(|node, _| state.replicas.contains(node));
+        for &node in state.replicas.iter().filter(|&&node| node != self.node) {
+            self.followers.entry(node).or_insert(Follower {
+                report: None,
+                caught_up_at: now,
+                last_seen: (now, Offset(i64::MAX)),
+            });
+        }
+        (self.state, self.min_isr) = (state.clone(), min_isr);
+    }
+
+    pub fn epoch(&self) -> LeaderEpoch {
+        self.state.leader_epoch
+    }
+
+    pub fn partition_epoch(&self) -> u32 {
+        self.state.epoch
+    }
+
+    /// Until the high watermark is here, an earlier leader may have shown a higher one (KIP-207).
+    pub fn epoch_start(&self) -> Offset {
+        self.epoch_start
+    }
+
+    pub fn has_enough_replicas(&self) -> bool {
+        self.state.isr.len() >= self.min_isr
+    }
+
+    /// Returns whether `node` is a follower at all.
+    pub fn on_report(&mut self, node: NodeId, report: FollowerReport, log_end: Offset, now: Instant) -> bool {
+        let Some(follower) = self.followers.get_mut(&node) else { return false };
+        if report.end >= log_end {
+            follower.caught_up_at = now;
+        } else if report.end >= follower.last_seen.1 {
+            // Under steady writes nobody is ever at the very end.
+            follower.caught_up_at = follower.caught_up_at.max(follower.last_seen.0);
+        }
+        (follower.report, follower.last_seen) = (Some(report), (now, log_end));
+        true
+    }
+
+    /// Followers that were at `old_end` begin to lag only now.
+    pub fn on_append(&mut self, old_end: Offset, now: Instant) {
+        for follower in self.followers.values_mut() {
+            if follower.report.is_some_and(|report| report.end >= old_end) {
+                follower.caught_up_at = now;
+            }
+        }
+    }
+
+    /// How far the high watermark may rise. It stands still below the minimum, so that replicas that
+    /// left since then still hold all that is committed (KIP-966).
+    pub fn committable(&self, log_end: Offset) -> Option<Offset> {
+        let mut others = self.state.isr.iter().chain(&self.joining).filter(|&&node| node != self.node);
+        let lowest =
+            others.try_fold(log_end, |lowest, node| Some(lowest.min(self.followers.get(node)?.report?.end)));
+        lowest.filter(|_| self.has_enough_replicas())
+    }
+
+    /// The ISR to ask the controller for, with broker epochs. `live_epoch` gives that of an active broker.
+    pub fn wanted_isr(
+        &mut self,
+        (high_watermark, log_end): (Offset, Offset),
+        max_lag: Duration,
+        now: Instant,
+        live_epoch: impl Fn(NodeId) -> Option<u64>,
+    ) -> Option<Vec<(NodeId, u64)>> {
+        let is_in_sync = |node: &NodeId| {
+            let Some(follower) = self.followers.get(node) else { return *node == self.node };
+            let keeps_up = follower.report.is_some_and(|report| report.end >= log_end)
+                || now - follower.caught_up_at <= max_lag;
+            let may_join = follower.report.is_some_and(|report| {
+                report.end >= high_watermark.max(self.epoch_start)
+                    && report.partition_epoch == self.state.epoch
+                    && live_epoch(*node) == Some(report.broker_epoch)
+            });
+            keeps_up && (self.state.isr.contains(node) || may_join)
+        };
+        let wanted = || self.state.replicas.iter().copied().filter(is_in_sync);
+        let is_unchanged =
+            wanted().count() == self.state.isr.len() && wanted().all(|node| self.state.isr.contains(&node));
+        // Asking for the same set moves the epoch on, which is the only way to take back a request.
+        if is_unchanged && self.joining.is_empty() {
+            return None;
+        }
+        let wanted: Vec<_> = wanted().collect();
+        for node in &wanted {
+            if !self.state.isr.contains(node) && !self.joining.contains(node) {
+                self.joining.push(*node);
+            }
+        }
+        Some(wanted.into_iter().map(|node| (node, live_epoch(node).unwrap_or_default())).collect())
+    }
+}

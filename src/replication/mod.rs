@@ -1,0 +1,16 @@
+//! The rules by which a partition's replicas agree: the in-sync set, the high watermark, where to truncate.
+
+mod divergence;
+mod leadership;
+
+pub use divergence::{EpochEnd, Tail, divergence, truncation_point};
+pub use leadership::{FollowerReport, Leadership};
+
+/// Faults that the simulation must be able to catch.
+#[cfg(test)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlantedBug {
+    TruncateToHighWatermark,
+    CountUnsyncedData,
+    SkipEpochCheck,
+}

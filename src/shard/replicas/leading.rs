@@ -1,0 +1,117 @@
+//! The leader's end of a follower's link.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::future::{select, try_join_all};
+
+use super::{Answers, Fetch, KEEP_ALIVE, MAX_POSITIONS, SILENCE};
+use crate::io::mpsc;
+use crate::log::ReadLimits;
+use crate::partition::{News, Position, Subscriber};
+use crate::peer::{Hello, Link};
+use crate::shard::Shard;
+use crate::types::{NodeId, ShardId};
+
+const PARTITION_BYTES: usize = 2 << 20;
+/// What one message takes from each owner, or one batch if that is more. A link holds one at a time,
+/// outside the clients' budget, since they are waiting for it.
+const MESSAGE_BYTES: usize = 4 << 20;
+
+impl Shard {
+    /// Runs until the link fails or falls silent.
+    pub async fn serve_follower(self: &Rc<Self>, link: Link, hello: Hello) {
+        let (subscriber, due) = mpsc::unbounded();
+        select(
+            pin!(self.take_positions(&link, hello.node, &subscriber)),
+            pin!(self.send_news(&link, due, &subscriber)),
+        )
+        .await;
+    }
+
+    /// Positions of partitions that this broker does not hold go with this shard's.
+    fn by_owner(&self, positions: Vec<Position>) -> BTreeMap<ShardId, Vec<Position>> {
+        let (router, mut by_owner) = (self.router.borrow(), BTreeMap::<_, Vec<_>>::new());
+        for position in positions {
+            by_owner.entry(router.owner(position.key).unwrap_or(self.id)).or_default().push(position);
+        }
+        by_owner
+    }
+
+    async fn take_positions(
+        self: &Rc<Self>,
+        link: &Link,
+        follower: NodeId,
+        subscriber: &Subscriber,
+    ) -> Option<()> {
+        let mut pacer = self.io.pacer();
+        loop {
+            let (Fetch { broker_epoch, positions }, _) =
+                self.io.timeout(SILENCE, link.receive()).await?.ok()?;
+            for (owner, positions) in self.by_owner(positions) {
+                let subscriber = subscriber.clone();
+                let report = move |shard: &Rc<Self>| {
+                    for position in positions {
+                        match shard.partition(position.key) {
+                            Ok(partition) => {
+                                partition.on_position(follower, broker_epoch, position, subscriber.clone())
+                            }
+                            Err(_) => drop(subscriber.unbounded_send(position)),
+                        }
+                    }
+                };
+                self.post(owner, report).await.ok()?;
+            }
+            pacer.pace().await;
+        }
+    }
+
+    async fn send_news(
+        self: &Rc<Self>,
+        link: &Link,
+        due: mpsc::UnboundedReceiver<Position>,
+        again: &Subscriber,
+    ) -> Option<()> {
+        let (mut due, mut pacer) = (due.ready_chunks(MAX_POSITIONS), self.io.pacer());
+        loop {
+            let positions = self.io.timeout(KEEP_ALIVE, due.next()).await.flatten().unwrap_or_default();
+            let reads = self.by_owner(positions).into_iter().map(|(owner, positions)| {
+                let again = again.clone();
+                self.ask(owner, |shard| read_news(shard, positions, again))
+            });
+            let (mut answers, mut payload) = (Answers::new(), Vec::new());
+            for (more_answers, more_payload) in try_join_all(reads).await.ok()? {
+                answers.extend(more_answers);
+                payload.extend(more_payload);
+            }
+            link.send(&answers, payload).await.ok()?;
+            pacer.pace().await;
+        }
+    }
+}
+
+/// Positions for which the message has no room go to `again`.
+async fn read_news(shard: Rc<Shard>, positions: Vec<Position>, again: Subscriber) -> (Answers, Vec<Bytes>) {
+    let (mut answers, mut payload, mut size_bytes, mut pacer) =
+        (Answers::new(), Vec::new(), 0, shard.io.pacer());
+    let limits =
+        ReadLimits { max_bytes: PARTITION_BYTES, at_least_one: true, max_pinned_bytes: MESSAGE_BYTES };
+    for position in positions {
+        if size_bytes >= MESSAGE_BYTES {
+            let _ = again.unbounded_send(position);
+            continue;
+        }
+        let (news, chunks) = match shard.partition(position.key) {
+            Ok(partition) => partition.news_for(&position, limits).await,
+            Err(_) => (News::NotLeading, Vec::new()),
+        };
+        size_bytes += chunks.iter().map(Bytes::len).sum::<usize>();
+        answers.push((position, news));
+        payload.extend(chunks);
+        pacer.pace().await;
+    }
+    (answers, payload)
+}

@@ -1,0 +1,113 @@
+//! What a shard tells the controller of its replicas: ISR changes, damage, and the ends of leaderless logs.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::controller::Request;
+use crate::log::LogError;
+use crate::metadata::BrokerState;
+use crate::partition::Partition;
+use crate::shard::{Identity, Shard};
+use crate::types::PartitionKey;
+
+const LEADER_TICK: Duration = Duration::from_millis(200);
+const HEALTH_TICK: Duration = Duration::from_millis(500);
+/// A disk that damages a fresh copy this often is not worth another.
+const MAX_HEALINGS: u32 = 3;
+
+impl Shard {
+    pub(in crate::shard) fn start_supervision(self: &Rc<Self>) {
+        self.repeat("ISR", LEADER_TICK, LEADER_TICK, Self::tick_leaders);
+        self.repeat("healing", HEALTH_TICK, HEALTH_TICK, Self::heal_replicas);
+        self.repeat("election", HEALTH_TICK, HEALTH_TICK, Self::report_leaderless_logs);
+    }
+
+    async fn tick_leaders(self: Rc<Self>) {
+        let (image, max_lag) = (
+            self.router.borrow().image().clone(),
+            Duration::from_millis(self.config.replica_lag_time_max_ms),
+        );
+        let live_epoch = |node| {
+            image.broker(node).filter(|broker| broker.state == BrokerState::Active).map(|broker| broker.epoch)
+        };
+        let changes: Vec<_> = self
+            .partitions
+            .borrow()
+            .iter()
+            .filter_map(|(&key, partition)| partition.tick(key, max_lag, live_epoch))
+            .collect();
+        if let Some(broker_epoch) =
+            self.broker_epoch.get().filter(|_| !changes.is_empty() && !self.is_altering_isr.replace(true))
+        {
+            // Apart, so that writes still time out while the controller is away. The outcome arrives with
+            // the metadata, and what is still wanted is asked for again.
+            self.io.clone().spawn("ISR change", async move {
+                drop(
+                    self.submit(Request::AlterIsr { node: self.identity().node, broker_epoch, changes })
+                        .await,
+                );
+                self.is_altering_isr.set(false);
+            });
+        }
+    }
+
+    /// A replica that is out of service first forfeits its place, and only then is replaced by a copy.
+    async fn heal_replicas(self: Rc<Self>) {
+        let Identity { node, incarnation } = self.identity();
+        let needs_healing = |key: PartitionKey, partition: &Partition| {
+            partition
+                .log()
+                .is_err_and(|error| error.is_fatal() && !matches!(error, LogError::NewerFormat { .. }))
+                && self
+                    .router
+                    .borrow()
+                    .state(key)
+                    .is_some_and(|state| state.replicas.len() > 1 && state.leader.is_some())
+        };
+        let may_heal = |key| self.healings.borrow().get(&key).is_none_or(|&count| count < MAX_HEALINGS);
+        let is_listed = |key| {
+            self.router
+                .borrow()
+                .state(key)
+                .is_none_or(|state| state.isr.contains(&node) || state.eligible.contains(&node))
+        };
+        let damaged: Vec<_> = {
+            let partitions = self.partitions.borrow();
+            let damaged = partitions.iter().filter(|&(&key, partition)| {
+                needs_healing(key, partition) && (may_heal(key) || is_listed(key))
+            });
+            damaged.map(|(&key, partition)| (key, partition.clone())).collect()
+        };
+        let keys: Vec<_> = damaged.iter().map(|(key, _)| *key).collect();
+        if keys.is_empty()
+            || self.broker_epoch.get().is_none()
+            || self.submit(Request::Damaged { node, incarnation, keys }).await.is_err()
+        {
+            return;
+        }
+        for (key, partition) in damaged {
+            if needs_healing(key, &partition) && may_heal(key) && !is_listed(key) {
+                *self.healings.borrow_mut().entry(key).or_default() += 1;
+                self.start_afresh(key, &partition, None)
+                    .await
+                    .unwrap_or_else(|error| tracing::error!("cannot replace a damaged replica: {error}"));
+            }
+        }
+    }
+
+    async fn report_leaderless_logs(self: Rc<Self>) {
+        let Identity { node, incarnation } = self.identity();
+        let end_of = |(&key, partition): (&PartitionKey, &Rc<Partition>)| {
+            let (router, log) = (self.router.borrow(), partition.log().ok().filter(|_| partition.is_idle())?);
+            let state = router
+                .state(key)
+                .filter(|state| state.leader.is_none() && state.last_known.contains(&node))?;
+            Some((key, state.leader_epoch, log.last_epoch(), log.end_offset()))
+        };
+        let ends: Vec<_> = self.partitions.borrow().iter().filter_map(end_of).collect();
+        if !ends.is_empty() && self.broker_epoch.get().is_some() {
+            // It is sent again for as long as there is no leader.
+            drop(self.submit(Request::LogEnds { node, incarnation, ends }).await);
+        }
+    }
+}
