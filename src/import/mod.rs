@@ -21,8 +21,7 @@ use topic::Importer;
 
 use crate::log::offline::{Disk, IMPORT_DRAFTS};
 use crate::log::{Store, StoreLimits};
-use crate::metadata::Command;
-use crate::quorum::{self, Quorum};
+use crate::quorum::StoppedQuorum;
 use crate::types::{Offset, TopicName};
 
 const METADATA_LIMITS: StoreLimits = StoreLimits { cache_bytes: 16 << 20, open_files: 16 };
@@ -67,37 +66,20 @@ pub async fn run(
     }
     let imported =
         Importer::new(disk, &source, data_dir, &mut quorum, &mut report, progress)?.import_all().await;
-    quorum.log().close().await?;
+    quorum.close().await?;
     imported?;
     io.remove(&drafts).await?;
     io.sync_dir(data_dir).await?;
     Ok(report)
 }
 
-async fn open_quorum(disk: &Disk, data_dir: &Path, source: &Source) -> Result<Quorum, ImportError> {
-    let io = &disk.io;
-    if !data_dir.join(quorum::FOLDER).exists() {
-        Quorum::create(io, data_dir).await?;
-    }
-    let mut quorum = Quorum::open(io, &Store::new(io.clone(), METADATA_LIMITS), data_dir.to_owned()).await?;
-    match quorum.image().cluster_id() {
-        Some(ours) if ours == source.cluster_id => {}
-        // Its producers may hold the very ids that the imported batches carry.
-        Some(ours) => {
-            quorum.log().close().await?;
-            return Err(ImportError::OtherCluster {
-                data_dir: data_dir.to_owned(),
-                cluster_id: ours.to_owned(),
-            });
-        }
-        None => {
-            quorum
-                .commit(&Command::Format {
-                    cluster_id: source.cluster_id.clone(),
-                    voters: vec![source.node_id],
-                })
-                .await?;
-        }
+async fn open_quorum(disk: &Disk, data_dir: &Path, source: &Source) -> Result<StoppedQuorum, ImportError> {
+    let store = Store::new(disk.io.clone(), METADATA_LIMITS);
+    let quorum = StoppedQuorum::open(&disk.io, &store, data_dir, &source.cluster_id, source.node_id).await?;
+    // Another cluster's producers may hold the very ids that the imported batches carry.
+    if let Some(ours) = quorum.image().cluster_id().filter(|&ours| ours != source.cluster_id) {
+        quorum.close().await?;
+        return Err(ImportError::OtherCluster { data_dir: data_dir.to_owned(), cluster_id: ours.to_owned() });
     }
     Ok(quorum)
 }

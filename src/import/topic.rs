@@ -8,13 +8,13 @@ use super::{ImportError, Imported, Progress, Report};
 use crate::config::{BrokerConfig, Sources, TopicConfig, TopicOverrides, ignored_topic_settings};
 use crate::log::offline::{Disk, IMPORT_DRAFTS};
 use crate::metadata::Command;
-use crate::quorum::Quorum;
+use crate::quorum::StoppedQuorum;
 use crate::types::{LeaderEpoch, ProducerId, TopicId, TopicName};
 
 pub struct Importer<'a> {
     copier: Copier<'a>,
     data_dir: &'a Path,
-    quorum: &'a mut Quorum,
+    quorum: &'a mut StoppedQuorum,
     report: &'a mut Report,
     /// With every setting at its default.
     broker: BrokerConfig,
@@ -34,7 +34,7 @@ impl<'a> Importer<'a> {
         disk: &'a Disk,
         source: &'a Source,
         data_dir: &'a Path,
-        quorum: &'a mut Quorum,
+        quorum: &'a mut StoppedQuorum,
         report: &'a mut Report,
         progress: &'a dyn Fn(Progress),
     ) -> Result<Self, ImportError> {
@@ -147,7 +147,7 @@ impl<'a> Importer<'a> {
     /// What gives the topic all its partitions, unless it has them.
     fn creation(&self, plan: &Plan<'_>) -> Option<Command> {
         let (image, id) = (self.quorum.image(), plan.id);
-        let replicas = |count| vec![vec![image.node_id().unwrap_or_default()]; count];
+        let replicas = |count| vec![vec![self.quorum.node_id()]; count];
         match image.topic_by_id(id).map(|topic| plan.topic.partitions.saturating_sub(topic.partitions.len()))
         {
             Some(0) => None,

@@ -2,7 +2,7 @@
 
 use crate::types::{ErrorCode, ProducerId, TopicId, TopicName};
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MetadataError {
     #[error("the metadata cannot be read: {0:?}")]
     Unreadable(String),

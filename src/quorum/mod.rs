@@ -1,107 +1,229 @@
-//! The durable log of metadata commands, and the image that it adds up to. One node is a quorum of one.
+//! The metadata log, replicated by Raft, and the image that it adds up to. One node is a quorum of one.
+//!
+//! A single task, the driver, owns Raft and the disk. Everyone else leaves it an input and reads its view.
+//! Nothing is sent or applied before it is durable, so a restart never takes the image back.
 
-use std::path::{Path, PathBuf};
+mod driver;
+mod error;
+mod journal;
+mod membership;
+mod memory;
+mod offline;
+mod old;
+mod records;
+mod state;
+mod transport;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::config::TopicConfig;
-use crate::io::{FileError, Io};
-use crate::log::{self, Log, LogError, ReadLimits, Store};
-use crate::metadata::{Command, Image, MetadataError};
-use crate::record::{self, BatchBuilder, BatchError, Codec, Inflater};
-use crate::types::{ErrorCode, LeaderEpoch, TopicId};
+use bytes::Bytes;
+use driver::Driver;
+pub use error::QuorumError;
+use futures::future::select;
+use journal::{Journal, RESERVE_BYTES};
+use memory::Memory;
+pub use offline::{StoppedQuorum, read_stored};
+pub use old::OldQuorum;
+use state::{DiskId, encode_commands, new_disk_id, node_of};
+use transport::{Letter, Outbox};
+
+use crate::config::{BrokerConfig, HostPort};
+use crate::io::{Flag, Io, Signal, oneshot};
+use crate::log::{Log, Store};
+use crate::metadata::{Command, Image};
+use crate::types::{NodeId, TopicId};
 
 /// No partition's folder can have this name, since those end in a number.
 pub const FOLDER: &str = "ringlane-metadata";
 
-/// Room that the log keeps, so that some thousand topics can still be deleted on a full disk.
-const RESERVE_BYTES: u64 = 192 << 10;
+const DEFAULT_NODE_ID: NodeId = NodeId(1);
+const MAX_INPUTS: usize = 1024;
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(1);
 
-#[derive(Debug, thiserror::Error)]
-pub enum QuorumError {
-    #[error("the metadata log failed: {0}")]
-    Log(#[from] LogError),
-    #[error("the metadata log holds a bad batch: {0}")]
-    Batch(#[from] BatchError),
-    #[error(transparent)]
-    Refused(#[from] MetadataError),
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub node: NodeId,
+    pub disk: u64,
+    pub is_voter: bool,
+    /// How many committed entries it lacks. Only the leader knows.
+    pub lag: Option<u64>,
 }
 
-impl QuorumError {
-    pub fn code(&self) -> ErrorCode {
-        match self {
-            Self::Log(_) | Self::Batch(_) => ErrorCode::KafkaStorageError,
-            Self::Refused(error) => error.code(),
-        }
-    }
+type Answer = oneshot::Sender<Result<(), QuorumError>>;
+
+enum Input {
+    Letter(Letter),
+    Proposal { term: u64, data: Bytes, answer: Answer },
+    HandOver,
+}
+
+#[derive(Default)]
+struct View {
+    image: Image,
+    leader: Option<DiskId>,
+    leading_term: Option<u64>,
+    members: Vec<Member>,
+    failure: Option<QuorumError>,
 }
 
 pub struct Quorum {
+    /// Raised when the image or the leader changes, and on failure.
+    pub changed: Signal,
     io: Io,
+    config: Arc<BrokerConfig>,
+    disk: DiskId,
+    peer_address: Option<HostPort>,
     log: Rc<Log>,
-    image: Image,
+    view: RefCell<View>,
+    inputs: RefCell<Vec<Input>>,
+    has_input: Signal,
+    /// Where members say that they listen.
+    addresses: RefCell<BTreeMap<DiskId, HostPort>>,
+    outboxes: RefCell<BTreeMap<HostPort, Rc<Outbox>>>,
+    /// Whether messages arrived, by their receiver and by whether they were snapshots.
+    deliveries: RefCell<BTreeMap<(DiskId, bool), bool>>,
+    closing: Flag,
+    stopped: Flag,
 }
 
 impl Quorum {
-    /// Makes an empty metadata log. It appears whole or not at all.
-    pub async fn create(io: &Io, data_dir: &Path) -> Result<(), FileError> {
-        let (dir, draft) = (data_dir.join(FOLDER), data_dir.join(FOLDER).with_extension("new"));
-        io.remove(&draft).await?;
-        log::create_folder(io, &draft, TopicId::default()).await?;
-        io.rename(&draft, &dir).await
-    }
-
-    pub async fn open(io: &Io, store: &Rc<Store>, data_dir: PathBuf) -> Result<Self, QuorumError> {
-        // The last process may have died between a change to this directory and its sync.
-        io.sync_dir(&data_dir).await.map_err(LogError::from)?;
-        let config = TopicConfig { max_message_bytes: usize::MAX, ..TopicConfig::default() };
-        let log = Log::open(store, data_dir.join(FOLDER), config).await?;
-        let (mut image, mut offset, mut inflater) =
-            (Image::default(), log.start_offset(), Inflater::default());
-        while offset < log.end_offset() {
-            let read = log.read(offset, ReadLimits::STEP).await?;
-            for batch in read.chunks.iter().flat_map(|chunk| record::batches(chunk)) {
-                for record in record::records(batch?.1, &mut inflater, 0)? {
-                    image.apply(&Command::decode(record?.value.unwrap_or_default())?)?;
-                }
-            }
-            offset = read.next;
+    /// Returns without waiting for a leader, with the image as this node last knew it.
+    pub async fn start(
+        io: &Io,
+        store: &Rc<Store>,
+        config: Arc<BrokerConfig>,
+        peer_address: Option<HostPort>,
+    ) -> Result<Rc<Self>, QuorumError> {
+        let (mut journal, stored) = Journal::open(io, store, &config.data_dir).await?;
+        let node =
+            stored.as_ref().map(|memory| node_of(memory.disk)).or(config.node_id).unwrap_or(DEFAULT_NODE_ID);
+        if let Some(given) = config.node_id.filter(|&given| given != node) {
+            return Err(QuorumError::WrongNode { stored: node, given });
         }
-        let quorum = Self { io: io.clone(), log, image };
-        quorum.reserve(false).await?;
+        let is_new = stored.is_none();
+        let mut memory =
+            stored.unwrap_or_else(|| Memory { disk: new_disk_id(io, node), ..Memory::default() });
+        let founds_alone = memory.is_empty() && config.voters.iter().all(|(voter, _)| *voter == node);
+        if founds_alone {
+            memory.format(new_cluster_id(io), &[(node, memory.disk)])?;
+        }
+        if is_new || founds_alone {
+            journal.write_base(&mut memory).await?;
+        }
+        let quorum = Rc::new(Self {
+            changed: Signal::default(),
+            io: io.clone(),
+            config,
+            disk: memory.disk,
+            peer_address,
+            log: journal.log.clone(),
+            view: RefCell::default(),
+            inputs: RefCell::default(),
+            has_input: Signal::default(),
+            addresses: RefCell::default(),
+            outboxes: RefCell::default(),
+            deliveries: RefCell::default(),
+            closing: Flag::default(),
+            stopped: Flag::default(),
+        });
+        io.spawn("quorum", Driver::new(quorum.clone(), journal, memory)?.run());
         Ok(quorum)
     }
 
-    pub fn image(&self) -> &Image {
-        &self.image
+    pub fn node_id(&self) -> NodeId {
+        node_of(self.disk)
+    }
+
+    pub fn disk_id(&self) -> u64 {
+        self.disk
+    }
+
+    /// Committed, and applied here.
+    pub fn image(&self) -> Image {
+        self.view.borrow().image.clone()
+    }
+
+    pub fn leader(&self) -> Option<(NodeId, Option<HostPort>)> {
+        let leader = self.view.borrow().leader?;
+        Some((node_of(leader), self.address_of(leader)))
+    }
+
+    /// The term in which this node leads, once its image holds all that earlier leaders committed.
+    pub fn leading_term(&self) -> Option<u64> {
+        self.view.borrow().leading_term
+    }
+
+    pub fn members(&self) -> Vec<Member> {
+        self.view.borrow().members.clone()
     }
 
     pub fn log(&self) -> &Rc<Log> {
         &self.log
     }
 
-    /// The image that `command` would give.
-    pub fn preview(&self, command: &Command) -> Result<Image, MetadataError> {
-        let mut image = self.image.clone();
-        image.apply(command).map(|()| image)
-    }
-
-    /// Applies `command` once it is durable.
-    pub async fn commit(&mut self, command: &Command) -> Result<(), QuorumError> {
-        let image = self.preview(command)?;
-        self.reserve(matches!(command, Command::CreateTopic { .. } | Command::CreatePartitions { .. }))
-            .await?;
-        let mut batch = BatchBuilder::new(Codec::None);
-        batch.push(self.io.wall_ms(), None, Some(&command.encode()), &[]);
-        self.log.append(&[batch.finish()?], LeaderEpoch(0)).await.remove(0)?;
-        self.image = image;
-        Ok(())
-    }
-
-    /// Tops the reserve up. Commands that may free space can do without, and live off it.
-    async fn reserve(&self, is_required: bool) -> Result<(), LogError> {
-        match self.log.reserve(RESERVE_BYTES).await {
-            Err(error) if error.is_out_of_room() && !is_required => Ok(()),
-            other => other,
+    /// An error once this node can take no further part.
+    pub fn health(&self) -> Result<(), QuorumError> {
+        match self.view.borrow().failure.clone() {
+            Some(failure) => Err(failure),
+            None if self.closing.is_set() => Ok(()),
+            None => Ok(self.log.health()?),
         }
     }
+
+    /// Tops up the reserve for a full disk. Changes that take space should be refused without it.
+    pub async fn has_room(&self) -> bool {
+        self.log.reserve(RESERVE_BYTES).await.is_ok()
+    }
+
+    /// Commits all of `commands` or none, and returns once they are applied here. It needs no time-out:
+    /// a leader that cannot commit steps down. Only after [`QuorumError::Unknown`] may they still apply.
+    pub async fn propose(&self, commands: Vec<Command>) -> Result<(), QuorumError> {
+        let term = self.leading_term().ok_or(QuorumError::NotLeader)?;
+        let (answer, answered) = oneshot::channel();
+        if !self.enqueue(Input::Proposal { term, data: encode_commands(&commands), answer }) {
+            return Err(QuorumError::NotLeader);
+        }
+        answered.await.unwrap_or(Err(QuorumError::Unknown))
+    }
+
+    /// If this node leads, lets another voter take over, which saves the others an election's wait.
+    pub async fn hand_over(&self) {
+        let leader = || self.view.borrow().leader;
+        let has_heir = self.members().iter().any(|member| member.is_voter && member.disk != self.disk);
+        if leader() == Some(self.disk) && has_heir && self.enqueue(Input::HandOver) {
+            let has_passed = || leader().is_some_and(|leader| leader != self.disk);
+            self.io.timeout(HAND_OVER_PATIENCE, self.changed.until(has_passed)).await;
+        }
+    }
+
+    pub async fn close(&self) -> Result<(), QuorumError> {
+        self.closing.set();
+        self.has_input.raise();
+        self.stopped.wait().await;
+        Ok(self.log.close().await?)
+    }
+
+    /// Whether the driver will see `input`.
+    fn enqueue(&self, input: Input) -> bool {
+        let mut inputs = self.inputs.borrow_mut();
+        let is_taken = inputs.len() < MAX_INPUTS && !self.stopped.is_set();
+        if is_taken {
+            inputs.push(input);
+            self.has_input.raise();
+        }
+        is_taken
+    }
+
+    async fn until_closing(&self, work: impl Future<Output = ()>) {
+        select(pin!(self.closing.wait()), pin!(work)).await;
+    }
+}
+
+fn new_cluster_id(io: &Io) -> String {
+    TopicId::from_random(io.random()).to_string()
 }

@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::cli::offline::Failure;
 use crate::config::TopicOverrides;
-use crate::log::offline::{
-    self, Disk, Expectation, IMPORT_DRAFTS, KAFKA_MARK, OfflineError, Severity, Survey,
-};
+use crate::log::offline::{Disk, Expectation, IMPORT_DRAFTS, KAFKA_MARK, OfflineError, Severity, Survey};
 use crate::quorum;
 
 pub struct Target {
@@ -76,9 +74,10 @@ impl Target {
             let survey = Survey::of(disk, &metadata_log, unknown).await?;
             knows_all = survey.worst < Severity::Damage;
             // The commands that are left may not tell a folder's present id or epoch.
-            if knows_all {
-                for topic in offline::read_image(disk, &metadata_log).await?.topics() {
-                    for (index, partition) in topic.partitions.iter().enumerate() {
+            if knows_all && let Some((node, image)) = quorum::read_stored(disk, &metadata_log).await? {
+                for topic in image.topics() {
+                    let partitions = topic.partitions.iter().enumerate();
+                    for (index, partition) in partitions.filter(|(_, state)| state.replicas.contains(&node)) {
                         let expectation = Expectation {
                             topic: Some(topic.id),
                             leader_epoch: Some(partition.leader_epoch),

@@ -1,11 +1,10 @@
 //! What a data directory says of itself, read without opening any log.
 
+use std::fmt::Display;
 use std::path::Path;
 
-use super::{Disk, MAX_WHOLE_BYTES, OfflineError, Order, Piece, Walk};
+use super::{Disk, OfflineError, Order, Piece, Walk};
 use crate::log::names::PARTITION_METADATA;
-use crate::metadata::{Command, Image};
-use crate::record::{self, Inflater};
 use crate::types::TopicId;
 
 /// A folder in the data directory, from the start of an import until its end.
@@ -22,24 +21,20 @@ impl Disk {
     }
 }
 
-/// What the commands in the metadata log at `dir` add up to, as far as its batches are sound.
-pub async fn read_image(disk: &Disk, dir: &Path) -> Result<Image, OfflineError> {
-    let (mut image, mut inflater) = (Image::default(), Inflater::default());
+/// Gives `take` the batches of the log at `dir` in order, as far as they are sound.
+pub async fn read_batches<E: Display>(
+    disk: &Disk,
+    dir: &Path,
+    mut take: impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<(), OfflineError> {
     for (_, path) in disk.segments(dir).await? {
         let mut walk = Walk::open(disk, &path, Order::RISING)?;
         while let Some(piece) = walk.next_piece()? {
-            let Piece::Batch { position, bytes, .. } = piece else { return Ok(image) };
-            apply(&mut image, bytes, &mut inflater).map_err(|error| {
-                OfflineError::unusable(&path, format!("has a bad command at byte {position}: {error}"))
+            let Piece::Batch { position, bytes, .. } = piece else { return Ok(()) };
+            take(bytes).map_err(|error| {
+                OfflineError::unusable(&path, format!("has a bad record at byte {position}: {error}"))
             })?;
         }
-    }
-    Ok(image)
-}
-
-fn apply(image: &mut Image, batch: &[u8], inflater: &mut Inflater) -> Result<(), Box<dyn std::error::Error>> {
-    for record in record::records(batch, inflater, MAX_WHOLE_BYTES)? {
-        image.apply(&Command::decode(record?.value.unwrap_or_default())?)?;
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ mod walk;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
-pub use data_dir::{IMPORT_DRAFTS, KAFKA_MARK, read_image};
+pub use data_dir::{IMPORT_DRAFTS, KAFKA_MARK, read_batches};
 pub use dump::{Item, dump};
 pub use rebuild::{Extent, adopt, cover};
 use serde::Serialize;

@@ -13,7 +13,7 @@ use super::{LEAD, Route, Shard, ShardGone, TopicRef};
 use crate::config::{ConfigError, TopicOverrides, ignored_topic_settings};
 use crate::io::FileError;
 use crate::metadata::{Command, Image, MetadataError};
-use crate::quorum::{Quorum, QuorumError};
+use crate::quorum::{OldQuorum as Quorum, QuorumError};
 use crate::types::{ErrorCode, NodeId, ProducerId, ShardId, TopicId, TopicName};
 
 pub use start::OpenError;

@@ -9,7 +9,7 @@ use super::{Control, ControlError};
 use crate::io::{DirEntry, FileError};
 use crate::log;
 use crate::metadata::{Command, Image};
-use crate::quorum::{self, Quorum, QuorumError};
+use crate::quorum::{self, OldQuorum as Quorum, QuorumError};
 use crate::shard::router::Loads;
 use crate::shard::{Shard, ShardGone, folders};
 use crate::types::{NodeId, TopicId};
