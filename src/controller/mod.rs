@@ -135,3 +135,6 @@ impl Controller {
         commands
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -34,6 +34,24 @@ fn reserve(next: i64) -> Command {
     Command::ReserveProducerIds { next: ProducerId(next) }
 }
 
+fn state() -> PartitionState {
+    PartitionState::new(vec![NodeId(1)], 7)
+}
+
+fn broker() -> Command {
+    Command::SetBroker(Broker {
+        id: NodeId(1),
+        epoch: 2,
+        incarnation: u128::MAX,
+        disk: 3,
+        boot: 4,
+        client: crate::config::HostPort { host: "h".into(), port: 5 },
+        peer: None,
+        rack: None,
+        state: BrokerState::Active,
+    })
+}
+
 fn image(commands: &[Command]) -> Image {
     let mut image = Image::default();
     commands.iter().for_each(|command| image.apply(command).unwrap());
@@ -78,6 +96,11 @@ fn a_refused_command_has_kafkas_code_and_changes_nothing() {
         (add(&[1, 1]), ErrorCode::InvalidReplicaAssignment),
         (add(&[-1]), ErrorCode::InvalidReplicaAssignment),
         (Command::DeleteTopic { id: id(2) }, ErrorCode::UnknownTopicId),
+        (Command::SetVoters(vec![]), ErrorCode::InvalidRequest),
+        (
+            Command::SetPartitions { id: id(1), changed: vec![(0, state()), (1, state())] },
+            ErrorCode::UnknownTopicOrPartition,
+        ),
         (reserve(10), ErrorCode::UnknownServerError),
         (format(), ErrorCode::UnknownServerError),
     ] {
@@ -112,6 +135,23 @@ fn the_stored_form_of_each_command_stays_as_it_is() {
             r#"{"create_partitions":{"id":"ID","replicas":[[2,1]]}}"#,
         ),
         (Command::DeleteTopic { id: id(1) }, r#"{"delete_topic":{"id":"ID"}}"#),
+        (
+            broker(),
+            concat!(
+                r#"{"set_broker":{"id":1,"epoch":2,"incarnation":340282366920938463463374607431768211455,"disk":3,"#,
+                r#""boot":4,"client":{"host":"h","port":5},"peer":null,"rack":null,"state":"active"}}"#
+            ),
+        ),
+        (
+            Command::SetPartitions { id: id(1), changed: vec![(0, state())] },
+            concat!(
+                r#"{"set_partitions":{"id":"ID","changed":[[0,{"replicas":[1],"leader":1,"leader_epoch":0,"epoch":0,"#,
+                r#""isr":[1],"eligible":[],"last_known":[],"moving":null,"created_at":7}]]}}"#
+            ),
+        ),
+        (Command::RemoveBroker(NodeId(1)), r#"{"remove_broker":1}"#),
+        (Command::SetVoters(vec![NodeId(1)]), r#"{"set_voters":[1]}"#),
+        (Command::SetMoveRate(Some(5)), r#"{"set_move_rate":5}"#),
         (reserve(i64::MAX), r#"{"reserve_producer_ids":{"next":9223372036854775807}}"#),
     ] {
         let stored = format!(r#"{{"version":2,"command":{json}}}"#)
@@ -119,6 +159,23 @@ fn the_stored_form_of_each_command_stays_as_it_is() {
         assert_eq!(String::from_utf8(command.encode()).unwrap(), stored);
         assert_eq!(Command::decode(stored.as_bytes()), Ok(command));
     }
+}
+
+#[test]
+fn a_single_nodes_first_format_reads_as_a_cluster_of_one() {
+    let stored = br#"{"version":1,"command":{"format":{"cluster_id":"c","node_id":2}}}"#;
+    assert_eq!(Command::decode(stored), Ok(format()));
+}
+
+#[test]
+fn a_snapshot_gives_the_same_image() {
+    let delete = Command::DeleteTopic { id: id(2) };
+    let image = image(&[format(), broker(), reserve(9), create("a.b", 1, 2), create("c", 2, 1), delete]);
+    let bytes = image.encode();
+    assert_eq!((image.version(), image.topic("a.b").unwrap().partitions[0].created_at), (6, 3));
+    assert_eq!(Image::decode(&bytes), Ok(image));
+    assert!(matches!(Image::decode(&bytes[1..]), Err(MetadataError::Unreadable(_))));
+    assert!(matches!(Image::decode(br#"{"version":3}"#), Err(MetadataError::NewerVersion { .. })));
 }
 
 #[test]

@@ -1,0 +1,144 @@
+use super::*;
+
+#[test]
+fn those_who_leave_below_the_minimum_stay_eligible_until_it_is_met_again() {
+    let mut cluster = Cluster::of(3);
+    let key = cluster.partition(&[1, 2, 3], &[MIN_2]);
+    for node in [3, 2, 1] {
+        cluster.silence(&[node]);
+    }
+    cluster.restart(3);
+    assert_eq!(cluster.roles(key), "eligible 1 2");
+    cluster.reboot(2);
+    assert_eq!(cluster.roles(key), "leader 2, isr 2, eligible 1");
+    cluster.set_isr(key, &[2, 3]).unwrap();
+    assert_eq!(cluster.roles(key), "leader 2, isr 2 3");
+}
+
+#[test]
+fn a_lower_minimum_ends_eligibility_at_once() {
+    let mut cluster = Cluster::of(3);
+    let key = cluster.partition(&[1, 2, 3], &[MIN_2]);
+    cluster.set_isr(key, &[1]).unwrap();
+    assert_eq!(cluster.roles(key), "leader 1, isr 1, eligible 2 3");
+    cluster.configure(key, &[("min.insync.replicas", "1")]);
+    assert_eq!(cluster.roles(key), "leader 1, isr 1");
+}
+
+#[test]
+fn a_reboot_costs_eligibility_only_with_unsynced_writes_and_no_clean_stop() {
+    for (own, stopped_cleanly, roles) in [
+        (&[MIN_2][..], false, "leader 2, isr 2, eligible 1"),
+        (&[MIN_2, WRITE], true, "leader 2, isr 2, eligible 1"),
+        (&[MIN_2, WRITE], false, "eligible 1, last known 2"),
+    ] {
+        let mut cluster = Cluster::of(2);
+        let key = cluster.partition(&[1, 2], own);
+        cluster.silence(&[1, 2]);
+        cluster.start(2, |process| (process.boot, process.stopped_cleanly) = (7, stopped_cleanly)).unwrap();
+        cluster.report(2, key, 0, 5);
+        assert_eq!(cluster.roles(key), roles);
+    }
+}
+
+#[test]
+fn when_all_have_forfeited_the_longest_log_leads_once_all_have_reported() {
+    let mut cluster = Cluster::of(3);
+    let key = cluster.partition(&[3, 2, 1], &[MIN_2, WRITE]);
+    (1..=3).for_each(|node| cluster.reboot(node));
+    cluster.configure(key, &[MIN_2, WRITE, ("unclean.leader.election.enable", "true")]);
+    cluster.report(3, key, 1, 900);
+    cluster.report(2, key, 2, 99);
+    cluster.reboot(2);
+    cluster.report(1, key, 2, 50);
+    assert_eq!(cluster.roles(key), "last known 1 2 3");
+    cluster.report(2, key, 2, 40);
+    assert_eq!(cluster.roles(key), "leader 1, isr 1, last known 2 3");
+}
+
+#[test]
+fn a_wiped_disk_never_leads_unasked_while_another_may_have_records() {
+    let mut cluster = Cluster::of(2);
+    let (key, sole) = (cluster.partition(&[1, 2], &[]), cluster.partition(&[1], &[]));
+    cluster.set_isr(key, &[1]).unwrap();
+    cluster.wipe(1);
+    assert_eq!([cluster.roles(key), cluster.roles(sole)], ["", "leader 1, isr 1"]);
+    cluster.elect(key, true).unwrap();
+    assert_eq!(cluster.roles(key), "leader 2, isr 2");
+}
+
+#[test]
+fn an_unclean_election_happens_only_when_switched_on() {
+    let mut cluster = Cluster::of(2);
+    let key = cluster.partition(&[1, 2], &[]);
+    cluster.set_isr(key, &[1]).unwrap();
+    assert_eq!(cluster.elect(key, true), Err(ErrorCode::ElectionNotNeeded));
+    cluster.silence(&[1, 2]);
+    assert_eq!(cluster.elect(key, true), Err(ErrorCode::EligibleLeadersNotAvailable));
+    cluster.restart(2);
+    assert_eq!(cluster.roles(key), "eligible 1");
+    cluster.configure(key, &[("unclean.leader.election.enable", "true")]);
+    assert_eq!(cluster.roles(key), "leader 2, isr 2");
+}
+
+#[test]
+fn a_damaged_replica_steps_back_and_the_last_one_stays_listed() {
+    let mut cluster = Cluster::of(2);
+    let key = cluster.partition(&[1, 2], &[MIN_2]);
+    cluster.damage(1, key).unwrap();
+    assert_eq!(cluster.roles(key), "leader 2, isr 2");
+    let in_flight = cluster.isr_request(key, &[2, 1], |_| {});
+    cluster.damage(1, key).unwrap();
+    assert_eq!(cluster.ask_one(in_flight), Err(ErrorCode::FencedLeaderEpoch));
+    cluster.damage(2, key).unwrap();
+    cluster.damage(2, key).unwrap();
+    cluster.restart(2);
+    assert_eq!(cluster.roles(key), "last known 2");
+    cluster.report(2, key, 0, 5);
+    assert_eq!(cluster.roles(key), "leader 2, isr 2");
+}
+
+#[test]
+fn a_stale_or_malformed_isr_change_is_refused_and_changes_nothing() {
+    let mut cluster = Cluster::of(4);
+    let key = cluster.partition(&[1, 2, 3], &[]);
+    cluster.restart(2);
+    cluster.silence(&[3]);
+    let request = |isr: &[i32], spoil: fn(&mut IsrChange)| cluster.isr_request(key, isr, spoil);
+    let before = cluster.image.clone();
+    for (request, code) in [
+        (request(&[1, 2], |it| it.leader_epoch.0 -= 1), ErrorCode::FencedLeaderEpoch),
+        (request(&[1, 2], |it| it.epoch -= 1), ErrorCode::InvalidUpdateVersion),
+        (request(&[1, 2], |it| it.isr[1].1 -= 1), ErrorCode::IneligibleReplica),
+        (request(&[1, 2], |it| it.key.index = -1), ErrorCode::UnknownTopicOrPartition),
+        (request(&[1, 3], |_| {}), ErrorCode::IneligibleReplica),
+        (request(&[1, 4], |_| {}), ErrorCode::InvalidRequest),
+        (request(&[1, 1], |_| {}), ErrorCode::InvalidRequest),
+        (request(&[2], |_| {}), ErrorCode::InvalidRequest),
+        (
+            Request::AlterIsr { node: NodeId(1), broker_epoch: 0, changes: vec![] },
+            ErrorCode::StaleBrokerEpoch,
+        ),
+    ] {
+        assert_eq!(cluster.ask_one(request.clone()), Err(code), "{request:?}");
+        assert_eq!(cluster.image, before);
+    }
+}
+
+#[test]
+fn the_preferred_leader_returns_by_itself_once_it_is_in_sync() {
+    let mut cluster = Cluster::of(2);
+    let (key, asked) = (cluster.partition(&[1, 2], &[]), cluster.partition(&[1, 2], &[]));
+    assert_eq!(cluster.elect(asked, false), Err(ErrorCode::ElectionNotNeeded));
+    cluster.restart(1);
+    cluster.pass(REBALANCE_MS);
+    assert_eq!(cluster.elect(asked, false), Err(ErrorCode::PreferredLeaderNotAvailable));
+    for key in [key, asked] {
+        cluster.set_isr(key, &[1, 2]).unwrap();
+    }
+    cluster.elect(asked, false).unwrap();
+    cluster.pass(REBALANCE_MS - 100);
+    assert_eq!([cluster.roles(key), cluster.roles(asked)], ["leader 2, isr 1 2", "leader 1, isr 1 2"]);
+    cluster.pass(100);
+    assert_eq!(cluster.roles(key), "leader 1, isr 1 2");
+}
