@@ -34,6 +34,19 @@ pub enum News {
     NotLeading,
 }
 
+impl News {
+    /// Whether asking again at once would only get the same answer.
+    pub fn is_nothing_new_to(&self, asked: &Position) -> bool {
+        match *self {
+            Self::Records { size_bytes, log_start, high_watermark } => {
+                size_bytes == 0 && log_start <= asked.log_start && high_watermark <= asked.high_watermark
+            }
+            Self::Diverged(_) => false,
+            Self::NotLeading => true,
+        }
+    }
+}
+
 impl Partition {
     /// What to tell `leader`, if this replica follows it.
     pub fn position(&self, key: PartitionKey, leader: NodeId) -> Option<Position> {

@@ -143,3 +143,91 @@ impl Leadership {
         Some(wanted.into_iter().map(|node| (node, live_epoch(node).unwrap_or_default())).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LAG: Duration = Duration::from_secs(10);
+    const BROKER_EPOCH: u64 = 7;
+
+    fn state(isr: &[i32], epoch: u32) -> PartitionState {
+        PartitionState {
+            replicas: [1, 2, 3].map(NodeId).to_vec(),
+            leader: Some(NodeId(1)),
+            leader_epoch: LeaderEpoch(4),
+            epoch,
+            isr: isr.iter().copied().map(NodeId).collect(),
+            eligible: Vec::new(),
+            last_known: Vec::new(),
+            moving: None,
+            created_at: 0,
+        }
+    }
+
+    /// Node 1, whose epoch began at offset 10, and whose log ends at 20.
+    fn leader(isr: &[i32], now: Instant) -> Leadership {
+        Leadership::new(NodeId(1), &state(isr, 0), 2, Offset(10), now)
+    }
+
+    fn report(leader: &mut Leadership, node: i32, end: i64, now: Instant) {
+        let report = FollowerReport { end: Offset(end), broker_epoch: BROKER_EPOCH, partition_epoch: 0 };
+        assert!(leader.on_report(NodeId(node), report, Offset(20), now));
+    }
+
+    fn wanted(leader: &mut Leadership, high_watermark: i64, now: Instant) -> Option<Vec<i32>> {
+        let isr = leader.wanted_isr((Offset(high_watermark), Offset(20)), LAG, now, |_| Some(BROKER_EPOCH));
+        isr.map(|isr| isr.into_iter().map(|(node, _)| node.0).collect())
+    }
+
+    #[test]
+    fn the_high_watermark_waits_for_the_slowest_in_sync_replica() {
+        let now = Instant::now();
+        let mut leader = leader(&[1, 2, 3], now);
+        report(&mut leader, 2, 20, now);
+        assert_eq!(leader.committable(Offset(20)), None);
+        report(&mut leader, 3, 15, now);
+        assert_eq!(leader.committable(Offset(20)), Some(Offset(15)));
+    }
+
+    #[test]
+    fn the_high_watermark_stands_still_below_the_minimum() {
+        assert_eq!(leader(&[1], Instant::now()).committable(Offset(20)), None);
+    }
+
+    #[test]
+    fn a_follower_joins_only_past_the_high_watermark_and_the_start_of_the_epoch() {
+        let now = Instant::now();
+        let mut leader = leader(&[1, 2], now);
+        report(&mut leader, 3, 9, now);
+        assert_eq!(wanted(&mut leader, 5, now), None);
+        report(&mut leader, 3, 12, now);
+        assert_eq!(wanted(&mut leader, 15, now), None);
+        assert_eq!(leader.wanted_isr((Offset(12), Offset(20)), LAG, now, |_| Some(BROKER_EPOCH + 1)), None);
+        assert_eq!(wanted(&mut leader, 12, now), Some(vec![1, 2, 3]));
+    }
+
+    #[test]
+    fn a_replica_that_was_asked_for_counts_until_the_partitions_epoch_moves() {
+        let now = Instant::now();
+        let mut leader = leader(&[1, 2], now);
+        report(&mut leader, 2, 20, now);
+        report(&mut leader, 3, 12, now);
+        wanted(&mut leader, 12, now).unwrap();
+        assert_eq!(wanted(&mut leader, 12, now + 2 * LAG), Some(vec![1, 2]));
+        assert_eq!(leader.committable(Offset(20)), Some(Offset(12)));
+        leader.update(&state(&[1, 2], 1), 2, now);
+        assert_eq!(leader.committable(Offset(20)), Some(Offset(20)));
+    }
+
+    #[test]
+    fn a_follower_that_lags_is_asked_out_but_an_idle_one_stays() {
+        let now = Instant::now();
+        let mut leader = leader(&[1, 2, 3], now);
+        report(&mut leader, 2, 20, now);
+        report(&mut leader, 3, 19, now);
+        assert_eq!(wanted(&mut leader, 19, now + LAG), None);
+        assert_eq!(wanted(&mut leader, 19, now + 2 * LAG), Some(vec![1, 2]));
+        assert_eq!(leader.committable(Offset(20)), Some(Offset(19)));
+    }
+}

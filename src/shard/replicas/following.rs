@@ -132,7 +132,7 @@ impl Shard {
             }
         };
         match applied.await {
-            Ok(()) if matches!(news, News::NotLeading) => ASK_AGAIN_AFTER,
+            Ok(()) if news.is_nothing_new_to(&asked) => ASK_AGAIN_AFTER,
             Ok(()) => Duration::ZERO,
             // The log has said so itself.
             Err(LogError::Closed | LogError::File(_) | LogError::Damaged { .. }) => RETRY_AFTER,
