@@ -5,7 +5,7 @@ use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceRespon
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 
 use super::Context;
-use super::config_resource::{required, topic_to_alter};
+use super::config_resource::{configure_topic, required, topic_to_alter};
 use super::refusal::{Refusal, repeated, status};
 use crate::config::TopicOverrides;
 use crate::types::TopicId;
@@ -37,6 +37,5 @@ async fn replace(
     let settings =
         configs.iter().map(|config| Ok((config.name.to_string(), required(&config.name, &config.value)?)));
     let settings = settings.collect::<Result<TopicOverrides, Refusal>>()?;
-    let edit = move |own: &mut TopicOverrides| *own = settings;
-    Ok(ctx.shard.control(async move |control| control.configure_topic(id, edit, validate_only).await).await?)
+    configure_topic(ctx, id, |own| own.clone_from(&settings), validate_only).await
 }

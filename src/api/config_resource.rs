@@ -7,11 +7,15 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use super::refusal::{Refusal, repeated};
+use crate::config::{TopicOverrides, ignored_topic_settings};
+use crate::controller::{Refused, Request};
 use crate::shard::{Route, TopicRef};
 use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+/// Each failed attempt means that another client's change got through.
+const MAX_ATTEMPTS: usize = 100;
 
 /// A resource's type and name, as a request gives them.
 pub type Named<'a> = (i8, &'a StrBytes);
@@ -63,6 +67,43 @@ pub fn topic_to_alter<'a>(
              file or flags and restart it",
         )),
     }
+}
+
+/// Changes a topic's own settings. If another change comes between, `edit` is applied to its outcome.
+pub async fn configure_topic(
+    ctx: &Context,
+    id: TopicId,
+    edit: impl Fn(&mut TopicOverrides),
+    validate_only: bool,
+) -> Result<(), Refusal> {
+    let current = || {
+        let route = ctx.shard.router.borrow().route(&TopicRef::Id(id));
+        route.map(|route| route.topic.clone()).map_err(|_| ErrorCode::UnknownTopicOrPartition)
+    };
+    for _ in 0..MAX_ATTEMPTS {
+        let topic = current()?;
+        let mut settings = topic.settings.clone();
+        edit(&mut settings);
+        ctx.shard.config.topic_defaults.resolve(&settings).map_err(Refused::from)?;
+        if validate_only {
+            return Ok(());
+        }
+        let ignored = ignored_topic_settings(&settings);
+        match ctx
+            .shard
+            .submit(Request::ConfigureTopic { id, expected: topic.settings.clone(), settings })
+            .await
+        {
+            Ok(_) => {
+                ignored.iter().for_each(|warning| tracing::warn!("topic {}: {warning}", topic.name));
+                return Ok(());
+            }
+            Err(refused)
+                if refused.code() != ErrorCode::RequestTimedOut && current()?.settings != topic.settings => {}
+            Err(refused) => return Err(refused.into()),
+        }
+    }
+    Err(Refusal::new(ErrorCode::RequestTimedOut, "other clients keep changing this topic's settings"))
 }
 
 pub fn required(key: &StrBytes, value: &Option<StrBytes>) -> Result<String, Refusal> {

@@ -5,10 +5,10 @@ use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicR
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::Context;
-use super::create_topics::check_replicas;
+use super::create_topics::nodes;
 use super::refusal::{Refusal, repeated, status};
+use crate::controller::Request;
 use crate::shard::TopicRef;
-use crate::types::ErrorCode;
 
 pub async fn handle(ctx: &Context, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let repeated = repeated(request.topics.iter().map(|topic| &topic.name));
@@ -27,14 +27,8 @@ pub async fn handle(ctx: &Context, request: CreatePartitionsRequest) -> CreatePa
 async fn grow(ctx: &Context, topic: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Refusal> {
     let route = ctx.shard.router.borrow().route(&TopicRef::Name(topic.name.0.clone()))?;
     let (id, count) = (route.topic.id, usize::try_from(topic.count).unwrap_or(0));
-    if let Some(assignments) = topic.assignments.as_ref().filter(|_| count > route.owners.len()) {
-        if route.owners.len() + assignments.len() != count {
-            return Err(Refusal::new(
-                ErrorCode::InvalidReplicaAssignment,
-                "each new partition needs one assignment",
-            ));
-        }
-        assignments.iter().try_for_each(|assignment| check_replicas(ctx, &assignment.broker_ids))?;
-    }
-    Ok(ctx.shard.control(async move |control| control.grow_topic(id, count, validate_only).await).await?)
+    let given =
+        topic.assignments.as_ref().map(|new| new.iter().map(|each| nodes(&each.broker_ids)).collect());
+    ctx.shard.submit(Request::GrowTopic { id, count, given, validate_only }).await?;
+    Ok(())
 }

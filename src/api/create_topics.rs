@@ -7,8 +7,9 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use super::refusal::{Refusal, repeated, status};
-use crate::config::TopicOverrides;
-use crate::types::{ErrorCode, TopicId, TopicName};
+use crate::config::{TopicOverrides, ignored_topic_settings};
+use crate::controller::{Placement, Request};
+use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
 
 const USE_DEFAULT: i16 = -1;
 /// Each result lists every setting, so a small request could ask for a huge reply.
@@ -17,6 +18,7 @@ const MAX_TOPICS: usize = 10_000;
 pub struct Created {
     id: TopicId,
     partitions: usize,
+    replicas: usize,
     settings: TopicOverrides,
 }
 
@@ -51,13 +53,21 @@ pub async fn create(ctx: &Context, topic: &CreatableTopic, validate_only: bool) 
             "this name is reserved for the broker's own use",
         ));
     }
-    let (settings, partitions) = (settings_of(topic)?, partitions_of(ctx, topic)?);
-    let own = settings.clone();
-    let id = ctx
-        .shard
-        .control(async move |control| control.create_topic(name, partitions, own, validate_only).await)
-        .await?;
-    Ok(Created { id: if validate_only { TopicId::default() } else { id }, partitions, settings })
+    let (settings, placement) = (settings_of(topic)?, placement_of(ctx, topic)?);
+    let (partitions, replicas) = match &placement {
+        Placement::Spread { partitions, replicas } => (*partitions, *replicas),
+        Placement::Given(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
+    };
+    let id = TopicId::from_random(ctx.shard.io.random());
+    let request =
+        Request::CreateTopic { name: name.clone(), id, placement, settings: settings.clone(), validate_only };
+    ctx.shard.submit(request).await?;
+    if validate_only {
+        return Ok(Created { id: TopicId::default(), partitions, replicas, settings });
+    }
+    tracing::info!("created topic {name} with {partitions} partitions");
+    ignored_topic_settings(&settings).iter().for_each(|warning| tracing::warn!("topic {name}: {warning}"));
+    Ok(Created { id, partitions, replicas, settings })
 }
 
 fn settings_of(topic: &CreatableTopic) -> Result<TopicOverrides, Refusal> {
@@ -68,48 +78,42 @@ fn settings_of(topic: &CreatableTopic) -> Result<TopicOverrides, Refusal> {
     topic.configs.iter().map(|config| setting(&config.name, &config.value)).collect()
 }
 
-fn partitions_of(ctx: &Context, topic: &CreatableTopic) -> Result<usize, Refusal> {
+fn placement_of(ctx: &Context, topic: &CreatableTopic) -> Result<Placement, Refusal> {
     let (config, count, replicas) = (&ctx.shard.config, topic.num_partitions, topic.replication_factor);
     if topic.assignments.is_empty() {
         let replicas = if replicas == USE_DEFAULT { config.default_replicas } else { replicas };
-        if replicas != 1 {
-            let message = format!("the replication factor is {replicas}, and the cluster has one broker");
-            return Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message));
-        }
+        let replicas = usize::try_from(replicas).ok().filter(|&replicas| replicas > 0).ok_or_else(|| {
+            Refusal::new(ErrorCode::InvalidReplicationFactor, "a topic needs at least one replica")
+        })?;
         let count = if count == i32::from(USE_DEFAULT) { config.default_partitions } else { count };
-        let count = usize::try_from(count).ok().filter(|&count| count > 0);
-        return count.ok_or_else(|| {
+        let partitions = usize::try_from(count).ok().filter(|&count| count > 0).ok_or_else(|| {
             Refusal::new(ErrorCode::InvalidPartitions, "a topic needs at least one partition")
-        });
+        })?;
+        return Ok(Placement::Spread { partitions, replicas });
     }
     if (count, replicas) != (USE_DEFAULT.into(), USE_DEFAULT) {
         let message = "with an assignment, the partition count and the replication factor must be -1";
         return Err(Refusal::new(ErrorCode::InvalidRequest, message));
     }
-    let mut indexes: Vec<_> = topic.assignments.iter().map(|assignment| assignment.partition_index).collect();
-    indexes.sort_unstable();
-    if !indexes.iter().copied().eq(0..indexes.len() as i32) {
+    let mut assignments: Vec<_> = topic.assignments.iter().collect();
+    assignments.sort_by_key(|assignment| assignment.partition_index);
+    if !assignments.iter().map(|assignment| assignment.partition_index).eq(0..assignments.len() as i32) {
         return Err(Refusal::new(
             ErrorCode::InvalidReplicaAssignment,
             "partitions must be numbered from 0, without gaps",
         ));
     }
-    topic.assignments.iter().try_for_each(|assignment| check_replicas(ctx, &assignment.broker_ids))?;
-    Ok(indexes.len())
+    Ok(Placement::Given(assignments.iter().map(|assignment| nodes(&assignment.broker_ids)).collect()))
 }
 
-pub fn check_replicas(ctx: &Context, replicas: &[BrokerId]) -> Result<(), Refusal> {
-    let node = ctx.shard.router.borrow().node_id();
-    if replicas == [BrokerId(node.0)] {
-        return Ok(());
-    }
-    Err(Refusal::new(ErrorCode::InvalidReplicaAssignment, format!("the cluster's only broker is {node}")))
+pub fn nodes(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|broker| NodeId(broker.0)).collect()
 }
 
 fn describe(ctx: &Context, created: Result<Created, Refusal>) -> CreatableTopicResult {
     let (code, message) = status(&created);
     let result = CreatableTopicResult::default().with_error_code(code).with_error_message(message);
-    let Ok(Created { id, partitions, settings }) = created else { return result };
+    let Ok(Created { id, partitions, replicas, settings }) = created else { return result };
     let configs = ctx.shard.config.topic_defaults.describe(&settings).into_iter().map(|setting| {
         CreatableTopicConfigs::default()
             .with_name(setting.name.into())
@@ -119,6 +123,6 @@ fn describe(ctx: &Context, created: Result<Created, Refusal>) -> CreatableTopicR
     result
         .with_topic_id(id.0)
         .with_num_partitions(partitions as i32)
-        .with_replication_factor(1)
+        .with_replication_factor(replicas as i16)
         .with_configs(Some(configs.collect()))
 }

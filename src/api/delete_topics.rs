@@ -9,6 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use super::refusal::{Refusal, repeated, status};
+use crate::controller::Request;
 use crate::metadata::Topic;
 use crate::shard::TopicRef;
 use crate::types::{ErrorCode, TopicId};
@@ -53,7 +54,6 @@ async fn delete(ctx: &Context, topic: &DeleteTopicState, version: i16) -> Result
         _ => return Err(Refusal::new(ErrorCode::InvalidRequest, "give either a topic's name or its id")),
     };
     let topic = ctx.shard.router.borrow().route(&named)?.topic.clone();
-    let id = topic.id;
-    ctx.shard.control(async move |control| control.delete_topic(id).await).await?;
+    ctx.shard.submit(Request::DeleteTopic { id: topic.id }).await?;
     Ok(topic)
 }

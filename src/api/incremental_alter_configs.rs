@@ -5,7 +5,7 @@ use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsRe
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
 use super::Context;
-use super::config_resource::{invalid, required, topic_to_alter};
+use super::config_resource::{configure_topic, invalid, required, topic_to_alter};
 use super::refusal::{Refusal, repeated, status};
 use crate::config::{Edit, Operation, TopicOverrides};
 use crate::types::{ErrorCode, TopicId};
@@ -38,11 +38,9 @@ async fn alter(
     validate_only: bool,
 ) -> Result<(), Refusal> {
     let edits = configs.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-    let broker = ctx.shard.config.clone();
-    let edit = move |own: &mut TopicOverrides| {
-        edits.into_iter().for_each(|edit| edit.apply(own, &broker.topic_defaults))
-    };
-    Ok(ctx.shard.control(async move |control| control.configure_topic(id, edit, validate_only).await).await?)
+    let defaults = &ctx.shard.config.topic_defaults;
+    let edit = |own: &mut TopicOverrides| edits.iter().cloned().for_each(|edit| edit.apply(own, defaults));
+    configure_topic(ctx, id, edit, validate_only).await
 }
 
 fn parse(config: &AlterableConfig) -> Result<Edit, Refusal> {

@@ -14,7 +14,7 @@ pub async fn handle(ctx: &Context, request: InitProducerIdRequest) -> InitProduc
         Some(_) => Err(ErrorCode::CoordinatorNotAvailable),
         // Clients retry this code, and give up on most others.
         None => {
-            let id = ctx.shard.control(async |control| control.new_producer_id().await).await;
+            let id = ctx.shard.new_producer_id().await;
             id.map_err(|_| ErrorCode::CoordinatorLoadInProgress)
         }
     };

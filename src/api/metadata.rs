@@ -11,10 +11,11 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, create_topics};
-use crate::metadata::Topic;
+use crate::metadata::{BrokerState, Image, Topic};
 use crate::shard::TopicRef;
-use crate::types::{ErrorCode, TopicId, TopicName};
+use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
 
+const OFFLINE_REPLICAS_SINCE: i16 = 5;
 const TOPIC_IDS_SINCE: i16 = 12;
 /// Without ACLs a client may do everything. These are Kafka's bits for a topic and for the cluster.
 const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
@@ -27,12 +28,12 @@ pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> Me
         None => {
             let image = ctx.shard.router.borrow().image().clone();
             for topic in image.topics() {
-                topics.push(describe(topic));
+                topics.push(describe(ctx, topic, version));
                 pacer.pace().await;
             }
         }
         Some(named) => {
-            let may_create = request.allow_auto_topic_creation && ctx.shard.config.auto_create_topics;
+            let mut may_create = request.allow_auto_topic_creation && ctx.shard.config.auto_create_topics;
             let mut seen = BTreeSet::new();
             for topic in named
                 .into_iter()
@@ -40,9 +41,9 @@ pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> Me
                 .filter(|topic| seen.insert(topic.clone()))
             {
                 topics.push(
-                    find(ctx, &topic, may_create)
+                    find(ctx, &topic, &mut may_create)
                         .await
-                        .map_or_else(|code| missing(topic, code), |found| describe(&found)),
+                        .map_or_else(|code| missing(topic, code), |found| describe(ctx, &found, version)),
                 );
                 pacer.pace().await;
             }
@@ -65,17 +66,19 @@ fn topic_ref(topic: MetadataRequestTopic, version: i16) -> TopicRef {
     TopicRef::Name(topic.name.unwrap_or_default().0)
 }
 
-async fn find(ctx: &Context, topic: &TopicRef, may_create: bool) -> Result<Arc<Topic>, ErrorCode> {
+async fn find(ctx: &Context, topic: &TopicRef, may_create: &mut bool) -> Result<Arc<Topic>, ErrorCode> {
     let look_up = || ctx.shard.router.borrow().route(topic).map(|route| route.topic.clone());
     let (Err(unknown), TopicRef::Name(name)) = (look_up(), topic) else { return look_up() };
     TopicName::new(name).map_err(|_| ErrorCode::InvalidTopicException)?;
-    if !may_create {
+    if !*may_create {
         return Err(unknown);
     }
     match create_topics::create(ctx, &create_topics::by_default(name.clone()), false).await {
         Err(refusal) if refusal.code == ErrorCode::InvalidTopicException => Err(refusal.code),
         Err(refusal) if refusal.code != ErrorCode::TopicAlreadyExists => {
             tracing::warn!("topic {name} was not created: {}", refusal.message.unwrap_or_default());
+            // Without a controller, each further topic would hold the reply up as long again.
+            *may_create = refusal.code != ErrorCode::RequestTimedOut;
             Err(unknown)
         }
         _ => look_up(),
@@ -84,28 +87,46 @@ async fn find(ctx: &Context, topic: &TopicRef, may_create: bool) -> Result<Arc<T
 
 fn describe_cluster(ctx: &Context) -> MetadataResponse {
     let router = ctx.shard.router.borrow();
-    let node = BrokerId(router.node_id().0);
-    let broker = MetadataResponseBroker::default()
-        .with_node_id(node)
-        .with_host(ctx.advertised.host.clone().into())
-        .with_port(ctx.advertised.port.into())
-        .with_rack(ctx.shard.config.rack.clone().map(StrBytes::from));
-    let cluster_id = router.image().cluster_id().map(|id| id.to_owned().into());
+    let (image, node) = (router.image(), router.node_id());
+    let brokers =
+        image.brokers().filter(|broker| broker.id == node || is_live(image, broker.id)).map(|broker| {
+            let address = if broker.id == node { &ctx.advertised } else { &broker.client };
+            MetadataResponseBroker::default()
+                .with_node_id(BrokerId(broker.id.0))
+                .with_host(address.host.clone().into())
+                .with_port(address.port.into())
+                .with_rack(broker.rack.clone().map(StrBytes::from))
+        });
+    // Any node takes admin requests, and this one is known to be within the client's reach.
+    let active = image.brokers().filter(|broker| broker.state == BrokerState::Active);
+    let controller = active.map(|broker| broker.id).min_by_key(|id| *id != node).unwrap_or(node);
     MetadataResponse::default()
-        .with_brokers(vec![broker])
-        .with_cluster_id(cluster_id)
-        .with_controller_id(node)
+        .with_brokers(brokers.collect())
+        .with_cluster_id(image.cluster_id().map(|id| id.to_owned().into()))
+        .with_controller_id(BrokerId(controller.0))
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
+fn is_live(image: &Image, node: NodeId) -> bool {
+    image.broker(node).is_some_and(|broker| broker.state != BrokerState::Fenced)
+}
+
+fn describe(ctx: &Context, topic: &Topic, version: i16) -> MetadataResponseTopic {
+    let router = ctx.shard.router.borrow();
+    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
-        let replicas: Vec<_> = state.replicas.iter().map(|node| BrokerId(node.0)).collect();
+        let leader = state.leader.filter(|leader| is_live(router.image(), *leader));
+        let offline = state
+            .replicas
+            .iter()
+            .filter(|node| version >= OFFLINE_REPLICAS_SINCE && !is_live(router.image(), **node));
         MetadataResponsePartition::default()
+            .with_error_code(leader.map_or(ErrorCode::LeaderNotAvailable.code(), |_| 0))
             .with_partition_index(index)
-            .with_leader_id(BrokerId(state.leader.map_or(-1, |leader| leader.0)))
+            .with_leader_id(BrokerId(leader.map_or(-1, |leader| leader.0)))
             .with_leader_epoch(state.leader_epoch.0)
-            .with_isr_nodes(replicas.clone())
-            .with_replica_nodes(replicas)
+            .with_isr_nodes(ids(&state.isr))
+            .with_replica_nodes(ids(&state.replicas))
+            .with_offline_replicas(offline.map(|node| BrokerId(node.0)).collect())
     });
     let name = StrBytes::from_string(topic.name.to_string());
     MetadataResponseTopic::default()

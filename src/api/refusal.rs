@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::protocol::StrBytes;
 
+use crate::controller::Refused;
 use crate::log::LogError;
 use crate::record::BatchError;
-use crate::shard::ControlError;
 use crate::types::{ErrorCode, TopicNameError};
 
 /// A message may quote the client's own text, and has to fit a string on the wire.
@@ -62,4 +62,4 @@ macro_rules! from_coded_errors {
     )*};
 }
 
-from_coded_errors!(BatchError, ControlError, LogError);
+from_coded_errors!(BatchError, LogError, Refused);

@@ -5,6 +5,7 @@ use super::table::Setting;
 use super::topic::{TopicDefaults, TopicOverrides, by_name, invalid, unknown};
 use super::value::{Kind, items};
 
+#[derive(Clone)]
 pub enum Operation {
     Set(String),
     Delete,
@@ -13,6 +14,7 @@ pub enum Operation {
     Subtract(String),
 }
 
+#[derive(Clone)]
 pub struct Edit {
     key: String,
     operation: Operation,

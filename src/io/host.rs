@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::{FileError, ThreadOptions};
 
@@ -26,6 +26,18 @@ pub fn allowed_cpus() -> Vec<usize> {
 /// How many CPUs the process can keep busy, by its affinity and its cgroup's quota.
 pub fn usable_cpu_count() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Differs for each start of the kernel, so it tells whether the page cache has survived. If the kernel
+/// does not say, it differs for each call, which is the safe side.
+pub fn boot_id() -> u128 {
+    let text = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let now = || SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
+    uuid::Uuid::parse_str(text.trim()).map_or_else(|_| now(), |id| id.as_u128())
+}
+
+pub fn name() -> Option<String> {
+    fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_owned())
 }
 
 pub(super) fn pin_this_thread(cpu: usize) -> io::Result<()> {

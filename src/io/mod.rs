@@ -38,7 +38,7 @@ use futures::FutureExt;
 /// Channels that may cross shards.
 pub use futures::channel::{mpsc, oneshot};
 pub use linux::{RuntimeError, ShardThread, ThreadOptions};
-pub use net::{Accepted, BoundSocket, Listener, Stream};
+pub use net::{Accepted, BoundSocket, Detached, Listener, Stream};
 pub use semaphore::{Permit, Semaphore};
 pub use signal::{Flag, Signal};
 #[cfg(test)]

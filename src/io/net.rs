@@ -46,6 +46,9 @@ pub struct Accepted {
     pub local: SocketAddr,
 }
 
+/// A connection between two shards' hands.
+pub struct Detached(Unowned);
+
 enum Unowned {
     Linux(TcpStream),
     #[cfg(test)]
@@ -109,6 +112,15 @@ impl Stream {
         Ok(sent)
     }
 
+    /// Gives the connection up, so that another shard can take it.
+    pub fn detach(self) -> io::Result<Detached> {
+        Ok(Detached(match self.socket {
+            Owned::Linux(socket) => Unowned::Linux(socket.detach()?),
+            #[cfg(test)]
+            Owned::Sim(socket) => Unowned::Sim(socket),
+        }))
+    }
+
     /// Tells the peer that no more will come, after what is queued.
     pub fn finish(&self) {
         dispatch!(Owned, &self.socket, socket => socket.finish());
@@ -125,7 +137,11 @@ impl Io {
     }
 
     pub fn adopt(&self, accepted: Accepted) -> io::Result<Stream> {
-        Ok(self.stream(match accepted.socket {
+        self.attach(Detached(accepted.socket))
+    }
+
+    pub fn attach(&self, detached: Detached) -> io::Result<Stream> {
+        Ok(self.stream(match detached.0 {
             Unowned::Linux(socket) => Owned::Linux(socket::Stream::new(socket)?),
             #[cfg(test)]
             Unowned::Sim(socket) => Owned::Sim(socket),

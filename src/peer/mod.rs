@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::config::HostPort;
-use crate::io::{Io, Semaphore, Stream};
+use crate::io::{Detached, Io, Semaphore, Stream};
 use crate::types::NodeId;
 
 const MAGIC: [u8; 8] = *b"ringlane";
@@ -82,6 +82,9 @@ pub struct Link {
     sending: Semaphore,
 }
 
+/// A link on its way to another shard, with what has been read ahead.
+pub struct DetachedLink(Detached, BytesMut);
+
 impl Link {
     pub async fn connect(io: &Io, address: &HostPort, hello: Hello) -> Result<Self, PeerError> {
         let link = Self::new(io.connect(&address.host, address.port).await?);
@@ -107,6 +110,14 @@ impl Link {
         };
         link.send(&verdict.as_ref().map(|_| ()), Vec::new()).await?;
         Ok((link, verdict?))
+    }
+
+    pub fn detach(self) -> Result<DetachedLink, PeerError> {
+        Ok(DetachedLink(self.stream.detach()?, self.arrived.into_inner()))
+    }
+
+    pub fn attach(io: &Io, DetachedLink(socket, arrived): DetachedLink) -> Result<Self, PeerError> {
+        Ok(Self { arrived: RefCell::new(arrived), ..Self::new(io.attach(socket)?) })
     }
 
     /// If the future is dropped half way, the link must be dropped too.

@@ -9,7 +9,6 @@ mod journal;
 mod membership;
 mod memory;
 mod offline;
-mod old;
 mod records;
 mod state;
 mod transport;
@@ -28,7 +27,6 @@ use futures::future::select;
 use journal::{Journal, RESERVE_BYTES};
 use memory::Memory;
 pub use offline::{StoppedQuorum, read_stored};
-pub use old::OldQuorum;
 use state::{DiskId, encode_commands, new_disk_id, node_of};
 use transport::{Letter, Outbox};
 

@@ -1,47 +1,58 @@
 //! The order of a start and of a stop, as the lead shard runs them.
 
-use std::pin::pin;
 use std::rc::Rc;
 
-use futures::future::select;
-
 use super::acceptor::Acceptor;
+use super::peer_port::PeerPort;
 use super::{Event, Reporter, ServerError};
 use crate::io::{BoundSocket, oneshot};
-use crate::shard::{Control, Shard};
+use crate::shard::{Announced, Control, Shard, unless};
 
 pub struct Lead {
     pub socket: BoundSocket,
+    pub peer_socket: Option<BoundSocket>,
+    pub announced: Announced,
     pub max_sockets: usize,
     /// Its sender is dropped to ask for a stop.
     pub stop: oneshot::Receiver<()>,
-    pub reporter: Reporter,
 }
 
 impl Lead {
-    pub async fn run(self, shard: Rc<Shard>) {
-        let reporter = self.reporter.clone();
-        if let Err(error) = self.serve(&shard).await {
+    pub(super) async fn run(self, shard: Rc<Shard>, reporter: Reporter) {
+        if let Err(error) = self.serve(&shard, || reporter.report(Event::Ready)).await {
             reporter.report(Event::Failed(error));
         }
         reporter.report(Event::Stopped);
     }
 
-    async fn serve(self, shard: &Rc<Shard>) -> Result<(), ServerError> {
-        Control::start(shard).await?;
+    /// A node's whole life, on any `Io`.
+    pub async fn serve(mut self, shard: &Rc<Shard>, on_ready: impl FnOnce()) -> Result<(), ServerError> {
+        let control = Control::open(shard, self.announced).await?;
+        if let Some((socket, address)) = self.peer_socket.zip(shard.config.peer_listen.clone()) {
+            let listener =
+                shard.io.listen(socket).map_err(|error| ServerError::PeerListen(address, error))?;
+            control.spawn("peer port", PeerPort::accept_for_ever(shard.clone(), listener));
+        }
+        control.recover().await?;
+        // The wait for the cluster has no bound, so a stop ends it.
+        if unless(&mut self.stop, control.register()).await.is_none() {
+            control.leave().await;
+            return control.close().await.map_err(unclean);
+        }
         let acceptor = Acceptor::new(shard, self.socket, self.max_sockets)
             .map_err(|error| ServerError::Listen(shard.config.listen.clone(), error))?;
-        self.reporter.report(Event::Ready);
-        select(pin!(acceptor.accept_for_ever()), self.stop).await;
-
-        let failed =
-            |cause: &dyn std::error::Error| ServerError::Failed(format!("the stop was not clean: {cause}"));
-        acceptor.drain().await.map_err(|gone| failed(&gone))?;
-        let closed = shard
-            .ask_all(async |shard| shard.close_partitions().await)
-            .await
-            .map_err(|gone| failed(&gone))?;
-        shard.control(async |control| control.close().await).await.map_err(|error| failed(&error))?;
-        closed.into_iter().collect::<Result<(), _>>().map_err(|error| failed(&error))
+        on_ready();
+        // Clients are served during the hand-over, and learn from this node where to go.
+        let until_left = async {
+            let _ = self.stop.await;
+            control.leave().await;
+        };
+        unless(until_left, acceptor.accept_for_ever()).await;
+        acceptor.drain().await.map_err(unclean)?;
+        control.close().await.map_err(unclean)
     }
+}
+
+fn unclean(cause: impl std::error::Error) -> ServerError {
+    ServerError::Failed(format!("the stop was not clean: {cause}"))
 }

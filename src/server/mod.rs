@@ -1,10 +1,12 @@
 //! The broker as a whole: starting its shards, watching over them, and stopping them.
 
 mod acceptor;
+mod announcing;
 mod connection;
 mod frames;
-mod lead;
+pub mod lead;
 mod patience;
+mod peer_port;
 mod placement;
 #[cfg(test)]
 mod tests;
@@ -17,7 +19,7 @@ use std::time::Duration;
 use crate::config::{BrokerConfig, HostPort};
 use crate::io::host::{self, DirLock};
 use crate::io::{BoundSocket, FileError, RuntimeError, ShardThread, ThreadOptions, oneshot};
-use crate::shard::{self, LEAD, OpenError, Setup, Shard};
+use crate::shard::{self, Announced, LEAD, OpenError, Setup, Shard};
 use crate::types::ShardId;
 
 const WATCHDOG_PERIOD: Duration = Duration::from_secs(1);
@@ -32,6 +34,8 @@ const SHARD_DESCRIPTORS: usize = 32;
 pub enum ServerError {
     #[error("cannot listen on {0}: {1}. Choose another address with --listen")]
     Listen(HostPort, std::io::Error),
+    #[error("cannot listen for peers on {0}: {1}. Choose another address with --peer-listen")]
+    PeerListen(HostPort, std::io::Error),
     #[error("the data directory {} is already in use by another broker. Stop it, or choose another --data-dir", .0.display())]
     DirInUse(PathBuf),
     #[error("{0}. Check the directory and its permissions, or choose another --data-dir")]
@@ -49,7 +53,7 @@ pub enum ServerError {
 impl ServerError {
     /// Whether a setting is at fault, and not the host or the disk.
     pub fn is_bad_setting(&self) -> bool {
-        matches!(self, Self::Cpu(..) | Self::Open(OpenError::WrongNode { .. } | OpenError::KafkaDirectory(_)))
+        matches!(self, Self::Cpu(..) | Self::Open(OpenError::WrongNode(_) | OpenError::KafkaDirectory(_)))
     }
 }
 
@@ -75,11 +79,12 @@ impl Reporter {
     }
 }
 
-/// A broker that holds its port and its data directory, and has not started yet.
+/// A broker that holds its ports and its data directory, and has not started yet.
 pub struct Broker {
     config: BrokerConfig,
     socket: BoundSocket,
     address: SocketAddr,
+    peer: Option<(SocketAddr, BoundSocket)>,
     lock: DirLock,
     options: ThreadOptions,
     reporter: Reporter,
@@ -88,9 +93,8 @@ pub struct Broker {
 
 impl Broker {
     pub fn claim(config: BrokerConfig) -> Result<Self, ServerError> {
-        let bound = BoundSocket::bind(&config.listen.host, config.listen.port)
-            .and_then(|socket| Ok((socket.address()?, socket)));
-        let (address, socket) = bound.map_err(|error| ServerError::Listen(config.listen.clone(), error))?;
+        let (address, socket) = bind(&config.listen, ServerError::Listen)?;
+        let peer = config.peer_listen.as_ref().map(|at| bind(at, ServerError::PeerListen)).transpose()?;
         let lock = host::lock_dir(&config.data_dir)?
             .ok_or_else(|| ServerError::DirInUse(config.data_dir.clone()))?;
         if !lock.direct_io {
@@ -101,7 +105,7 @@ impl Broker {
         }
         let options = lock.thread_options();
         let (reporter, events) = mpsc::sync_channel(MAX_EVENTS);
-        Ok(Self { config, socket, address, lock, options, reporter: Reporter(reporter), events })
+        Ok(Self { config, socket, address, peer, lock, options, reporter: Reporter(reporter), events })
     }
 
     pub fn reporter(&self) -> Reporter {
@@ -111,12 +115,16 @@ impl Broker {
     /// Serves until a stop is requested or something fails for good. `on_ready` gets the bound
     /// address and the number of shards.
     pub fn run(self, on_ready: impl FnOnce(SocketAddr, usize)) -> Result<(), ServerError> {
-        let Self { config, socket, address, lock, options, reporter, events } = self;
+        let Self { config, socket, address, peer, lock, options, reporter, events } = self;
         let cpus = placement::cpus_of_shards(&config, &host::allowed_cpus(), host::usable_cpu_count())?;
         let (addresses, mailboxes): (Vec<_>, Vec<_>) = cpus.iter().map(|_| shard::mailbox()).unzip();
         // Half of the descriptors are for the logs.
         let open_files = host::raise_open_file_limit() / 2;
         let max_sockets = open_files.saturating_sub(SHARD_DESCRIPTORS * cpus.len()).max(open_files / 2);
+        let machine = host::name().unwrap_or_else(|| "localhost".to_owned());
+        let (peer_port, peer_socket) = peer.map(|(address, socket)| (address.port(), socket)).unzip();
+        let (client, peer) = announcing::addresses(&config, address.port(), peer_port, &machine);
+        let announced = Announced { client, peer, boot: host::boot_id() };
         let failures = reporter.clone();
         let setup = Setup {
             config: Arc::new(config),
@@ -125,15 +133,17 @@ impl Broker {
             fail: Arc::new(move |cause| failures.report(Event::Failed(ServerError::Failed(cause)))),
         };
         let (stop, stopped) = oneshot::channel();
-        let mut lead = Some(lead::Lead { socket, max_sockets, stop: stopped, reporter: reporter.clone() });
+        let mut lead = Some(lead::Lead { socket, peer_socket, announced, max_sockets, stop: stopped });
         let (mut threads, mut leashes) = (Vec::new(), Vec::new());
         for (index, (&cpu, mailbox)) in cpus.iter().zip(mailboxes).enumerate() {
             let (id, setup, failures) = (ShardId(index), setup.clone(), reporter.clone());
             let (leash, released) = oneshot::channel::<()>();
-            let lead = lead.take_if(|_| id == LEAD);
+            let lead = lead.take_if(|_| id == LEAD).map(|lead| (lead, reporter.clone()));
             let main = async move |io| {
                 let shard = Shard::start(id, io, setup, mailbox);
-                lead.into_iter().for_each(|lead| shard.io.spawn("lead", lead.run(shard.clone())));
+                if let Some((lead, reporter)) = lead {
+                    shard.io.spawn("lead", lead.run(shard.clone(), reporter));
+                }
                 let _ = released.await;
             };
             let on_failure = move |error: RuntimeError| failures.report(Event::Failed(error.into()));
@@ -151,6 +161,14 @@ impl Broker {
         }
         result
     }
+}
+
+fn bind(
+    at: &HostPort,
+    failed: fn(HostPort, std::io::Error) -> ServerError,
+) -> Result<(SocketAddr, BoundSocket), ServerError> {
+    let bound = BoundSocket::bind(&at.host, at.port).and_then(|socket| Ok((socket.address()?, socket)));
+    bound.map_err(|error| failed(at.clone(), error))
 }
 
 /// Returns the first failure, and whether the shards came to rest.

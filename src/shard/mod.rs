@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 pub use assignment::OPENED_FILE;
 pub use budget::{Budget, Charge};
-pub use control::{Control, ControlError, OpenError};
+pub use control::{Announced, Control, OpenError, unless};
 pub use fetch_sessions::{FetchSessions, Position, SessionRequest, Wanted};
 pub use mailbox::{Address, Mailbox, ShardGone, mailbox};
 pub use router::{Route, Router, TopicRef};
@@ -86,7 +86,7 @@ pub struct Shard {
     planted_bug: Option<crate::replication::PlantedBug>,
     outboxes: Vec<mailbox::Outbox>,
     /// Only the lead shard has these two.
-    control: OnceCell<futures::lock::Mutex<Control>>,
+    control: OnceCell<Rc<Control>>,
     metadata_log: OnceCell<Rc<Log>>,
     fail: Arc<dyn Fn(String) + Send + Sync>,
 }

@@ -121,6 +121,10 @@ impl Stream {
         }
     }
 
+    pub fn detach(self) -> io::Result<TcpStream> {
+        self.0.get_ref().try_clone()
+    }
+
     pub fn finish(&self) {
         // It fails only if the peer is gone already.
         let _ = self.0.get_ref().shutdown(Shutdown::Write);

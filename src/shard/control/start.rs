@@ -1,20 +1,23 @@
-//! Taking over a data directory: its metadata first, then every partition on all shards at once.
+//! Taking over a data directory, its metadata first and then every partition, and giving it up again.
 
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use futures::lock::Mutex;
 
-use super::{Control, ControlError};
-use crate::io::{DirEntry, FileError};
-use crate::log;
-use crate::metadata::{Command, Image};
-use crate::quorum::{self, OldQuorum as Quorum, QuorumError};
-use crate::shard::router::Loads;
+use super::calls::Links;
+use super::{Announced, Control};
+use crate::io::{DirEntry, FileError, Flag, Semaphore, Signal};
+use crate::log::{self, LogError};
+use crate::metadata::Image;
+use crate::quorum::{self, Quorum, QuorumError};
 use crate::shard::{Shard, ShardGone, folders};
-use crate::types::{NodeId, TopicId};
+use crate::types::NodeId;
 
-const DEFAULT_NODE_ID: NodeId = NodeId(1);
+/// Exists only between a stop that synced everything and the next process's first write.
+const CLEAN_STOP_MARK: &str = ".clean-stop";
 const KAFKA_MARK: &str = "meta.properties";
 
 #[derive(Debug, thiserror::Error)]
@@ -23,83 +26,149 @@ pub enum OpenError {
     KafkaDirectory(PathBuf),
     #[error("{} holds partitions but no {}. Restore that folder, or choose another --data-dir", .0.display(), quorum::FOLDER)]
     NoMetadata(PathBuf),
-    #[error(
-        "the data directory belongs to node {stored}, but node.id is {given}. Set node.id={stored}, or leave it out"
-    )]
-    WrongNode { stored: NodeId, given: NodeId },
+    #[error(transparent)]
+    WrongNode(QuorumError),
     #[error("{0}. Mend the disk, or restore the data directory")]
-    Metadata(#[from] QuorumError),
+    Metadata(QuorumError),
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
-    Control(#[from] ControlError),
+    Gone(#[from] ShardGone),
+}
+
+impl From<QuorumError> for OpenError {
+    fn from(error: QuorumError) -> Self {
+        match error {
+            QuorumError::WrongNode { .. } => Self::WrongNode(error),
+            _ => Self::Metadata(error),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CloseError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Metadata(#[from] QuorumError),
     #[error(transparent)]
     Gone(#[from] ShardGone),
 }
 
 impl Control {
-    /// Runs once, on the lead shard. Afterwards every shard can serve.
-    pub async fn start(shard: &Rc<Shard>) -> Result<(), OpenError> {
-        let entries = shard.io.list_dir(&shard.config.data_dir).await?;
-        let quorum = open_quorum(shard, &entries).await?;
-        let image = quorum.image().clone();
-        clear_leftovers(shard, &image, &entries).await?;
+    /// Runs once, on the lead shard. Opens the metadata, and waits for no other node.
+    pub async fn open(shard: &Rc<Shard>, announced: Announced) -> Result<Rc<Self>, OpenError> {
+        let (io, config) = (&shard.io, &shard.config);
+        let entries = io.list_dir(&config.data_dir).await?;
+        check_directory(shard, &entries).await?;
+        let quorum = Quorum::start(io, &shard.store, config.clone(), announced.peer.clone()).await?;
+        let control = Rc::new(Self {
+            shard: Rc::downgrade(shard),
+            io: io.clone(),
+            config: config.clone(),
+            quorum,
+            announced,
+            stopped_cleanly: entries.iter().any(|entry| entry.name == CLEAN_STOP_MARK),
+            controller: RefCell::default(),
+            deciding: Semaphore::new(1),
+            publishing: Semaphore::new(1),
+            published: Cell::new(None),
+            has_published: Signal::default(),
+            links: Links::default(),
+            last_answer: Cell::new(None),
+            producer_ids: Mutex::new(0..0),
+            registered: Flag::default(),
+            left: Flag::default(),
+            closing: Flag::default(),
+        });
+        shard.control.get_or_init(|| control.clone());
+        shard.metadata_log.get_or_init(|| control.quorum.log().clone());
+        control.spawn("metadata health", control.clone().watch_health());
+        control.spawn("controller", control.clone().tick_for_ever());
+        Ok(control)
+    }
 
-        shard.metadata_log.get_or_init(|| quorum.log().clone());
-        let loads = Loads::new(shard.shard_ids().count());
-        let mut control =
-            Self { shard: Rc::downgrade(shard), quorum, loads, next_producer_id: image.next_producer_id() };
-        let routes = image
-            .topics()
-            .map(|topic| control.new_route(&image, topic.id, Vec::new()))
-            .collect::<Result<_, _>>()?;
-        control.open_and_publish(routes).await?;
-        shard.control.get_or_init(|| Mutex::new(control));
-        shard.ask_all(|shard| async move { shard.start_upkeep() }).await?;
+    /// Opens every partition of the stored image, on all shards at once, so it must follow `open` without
+    /// a wait. From then on the shards follow the metadata.
+    pub async fn recover(self: &Rc<Self>) -> Result<(), OpenError> {
+        let (shard, image, dir) = (self.shard(), self.quorum.image(), &self.config.data_dir);
+        if self.stopped_cleanly {
+            self.io.remove(&dir.join(CLEAN_STOP_MARK)).await?;
+            self.io.sync_dir(dir).await?;
+        }
+        clear_leftovers(&shard, &image, self.quorum.node_id(), &self.io.list_dir(dir).await?).await?;
+        shard.recover(&image).await?;
+        self.published.set(Some(image.version()));
+        self.io.spawn("publishing", self.clone().publish_for_ever());
         Ok(())
+    }
+
+    /// Closes every partition, and then the metadata.
+    pub async fn close(&self) -> Result<(), CloseError> {
+        self.closing.set();
+        let _publishing = self.publishing.acquire(1).await;
+        let close = |shard: Rc<Shard>| async move {
+            shard.stopping.set();
+            shard.close_partitions().await
+        };
+        let closed = self.shard().ask_all(close).await?;
+        self.quorum.close().await?;
+        closed.into_iter().collect::<Result<(), _>>()?;
+        // The controller has yet to hear of an earlier crash, unless this process has registered.
+        if (self.stopped_cleanly || self.registered.is_set())
+            && let Err(error) = self.mark_clean_stop().await
+        {
+            tracing::warn!("the next start will count as one after a crash: {error}");
+        }
+        Ok(())
+    }
+
+    async fn mark_clean_stop(&self) -> Result<(), FileError> {
+        self.io.write_file(&self.config.data_dir.join(CLEAN_STOP_MARK), Bytes::new()).await?;
+        self.io.sync_dir(&self.config.data_dir).await
     }
 }
 
-async fn open_quorum(shard: &Shard, entries: &[DirEntry]) -> Result<Quorum, OpenError> {
-    let (io, dir) = (&shard.io, shard.config.data_dir.clone());
-    if !entries.iter().any(|entry| entry.name == quorum::FOLDER) {
-        if entries.iter().any(|entry| entry.name == KAFKA_MARK) {
-            return Err(OpenError::KafkaDirectory(dir));
-        }
-        for entry in entries.iter().filter(|entry| entry.is_dir && folders::parse_name(&entry.name).is_some())
-        {
-            if log::topic_id_of(io, &dir.join(&entry.name)).await?.is_some() {
-                return Err(OpenError::NoMetadata(dir));
-            }
-        }
-        Quorum::create(io, &dir).await?;
+/// A directory without metadata gets a new one, which is wrong if it holds somebody's partitions.
+async fn check_directory(shard: &Shard, entries: &[DirEntry]) -> Result<(), OpenError> {
+    let dir = &shard.config.data_dir;
+    if entries.iter().any(|entry| entry.name == quorum::FOLDER) {
+        return Ok(());
     }
-    let mut quorum = Quorum::open(io, &shard.store, dir).await?;
-    match (quorum.image().node_id(), shard.config.node_id) {
-        (Some(stored), Some(given)) if stored != given => return Err(OpenError::WrongNode { stored, given }),
-        (Some(_), _) => {}
-        (None, given) => {
-            let cluster_id = TopicId::from_random(io.random()).to_string();
-            quorum
-                .commit(&Command::Format { cluster_id, voters: vec![given.unwrap_or(DEFAULT_NODE_ID)] })
-                .await?;
+    if entries.iter().any(|entry| entry.name == KAFKA_MARK) {
+        return Err(OpenError::KafkaDirectory(dir.clone()));
+    }
+    for entry in entries.iter().filter(|entry| entry.is_dir && folders::parse_name(&entry.name).is_some()) {
+        if log::topic_id_of(&shard.io, &dir.join(&entry.name)).await?.is_some() {
+            return Err(OpenError::NoMetadata(dir.clone()));
         }
     }
-    Ok(quorum)
+    Ok(())
 }
 
 /// Finishes deletions that a crash cut short. A folder that is merely unknown is never deleted.
-async fn clear_leftovers(shard: &Shard, image: &Image, entries: &[DirEntry]) -> Result<(), FileError> {
+async fn clear_leftovers(
+    shard: &Shard,
+    image: &Image,
+    node: NodeId,
+    entries: &[DirEntry],
+) -> Result<(), FileError> {
     let mut deleted = Vec::new();
     for entry in entries.iter().filter(|entry| entry.is_dir) {
         let dir = shard.config.data_dir.join(&entry.name);
         if folders::is_deleted(&entry.name) {
             deleted.push(dir);
-        } else if let Some((name, index)) = folders::parse_name(&entry.name)
-            && image.topic(&name).is_none_or(|topic| index >= topic.partitions.len())
-        {
+        } else if let Some((name, index)) = folders::parse_name(&entry.name) {
+            let topic = image.topic(&name);
+            let placed = topic.and_then(|topic| Some((topic.id, &topic.partitions.get(index)?.replicas)));
+            if placed.is_some_and(|(_, replicas)| replicas.contains(&node)) {
+                continue;
+            }
             match log::topic_id_of(&shard.io, &dir).await? {
-                Some(id) if image.was_deleted(id) => deleted.extend(shard.mark_deleted(&dir).await),
+                // The replica has moved to other nodes, or its topic is gone.
+                Some(id) if placed.is_some_and(|(topic, _)| topic == id) || image.was_deleted(id) => {
+                    deleted.extend(shard.mark_deleted(&dir).await);
+                }
                 _ => tracing::warn!("{} belongs to no known topic, and is left alone", dir.display()),
             }
         }

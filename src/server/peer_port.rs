@@ -1,0 +1,93 @@
+//! Accepting other nodes' links, and handing each to what it is for.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::io::{Accepted, Listener};
+use crate::peer::{Hello, Link, PeerError, Purpose};
+use crate::shard::Shard;
+use crate::types::ShardId;
+
+/// Room for some dozen nodes with a link from each of their shards.
+const MAX_LINKS: usize = 4096;
+const GREETING_PATIENCE: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+
+pub struct PeerPort {
+    shard: Rc<Shard>,
+    /// Each open link holds a clone.
+    token: Arc<()>,
+    followers: Cell<usize>,
+    failures: Cell<u64>,
+}
+
+impl PeerPort {
+    pub async fn accept_for_ever(shard: Rc<Shard>, listener: Listener) {
+        let (io, mut pacer) = (shard.io.clone(), shard.io.pacer());
+        let port =
+            Rc::new(Self { shard, token: Arc::new(()), followers: Cell::new(0), failures: Cell::new(0) });
+        loop {
+            match listener.accept().await {
+                Ok(_) if Arc::strong_count(&port.token) > MAX_LINKS => {
+                    port.report(&format!("it has {MAX_LINKS} links already"))
+                }
+                Ok(accepted) => io.spawn("peer link", port.clone().serve(accepted, port.token.clone())),
+                Err(error) => {
+                    port.report(&error.to_string());
+                    io.sleep(RETRY_AFTER).await;
+                }
+            }
+            pacer.pace().await;
+        }
+    }
+
+    async fn serve(self: Rc<Self>, accepted: Accepted, token: Arc<()>) {
+        let (from, control) = (accepted.peer, self.shard.control());
+        let (link, hello) = match self.shard.io.timeout(GREETING_PATIENCE, self.greet(accepted)).await {
+            Some(Ok(greeted)) => greeted,
+            Some(Err(PeerError::Closed | PeerError::Io(_))) => return,
+            Some(Err(error)) => return self.report(&format!("{from}: {error}")),
+            None => return self.report(&format!("{from} sent no greeting")),
+        };
+        match hello.purpose {
+            Purpose::Raft => control.quorum().serve(link, hello).await,
+            Purpose::Control => control.serve_requests(link).await,
+            Purpose::Replication if control.has_recovered() => self.hand_over(link, hello, token).await,
+            // The follower tries again.
+            Purpose::Replication => {}
+        }
+    }
+
+    async fn greet(&self, accepted: Accepted) -> Result<(Link, Hello), PeerError> {
+        let (io, cluster_id) = (&self.shard.io, self.shard.control().cluster_id());
+        Link::accept(io, io.adopt(accepted)?, cluster_id.as_deref()).await
+    }
+
+    /// Followers go to the shards in turn.
+    async fn hand_over(&self, link: Link, hello: Hello, token: Arc<()>) {
+        let owner =
+            ShardId(self.followers.replace(self.followers.get() + 1) % self.shard.shard_ids().count());
+        let Ok(detached) = link.detach() else { return };
+        let start = move |shard: &Rc<Shard>| {
+            let Ok(link) = Link::attach(&shard.io, detached) else { return };
+            let owner = shard.clone();
+            shard.io.spawn("follower link", async move {
+                owner.serve_follower(link, hello).await;
+                drop(token);
+            });
+        };
+        // If that shard is gone, the broker is stopping and the link is simply closed.
+        let _ = self.shard.post(owner, start).await;
+    }
+
+    /// Only the first, second, fourth and so on are logged, so that a flood stays readable.
+    fn report(&self, cause: &str) {
+        let failures = self.failures.get() + 1;
+        self.failures.set(failures);
+        if failures.is_power_of_two() {
+            tracing::warn!("the peer port took no link: {cause} ({failures} so far)");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The controller at work on the node that leads Raft: decide, propose, answer, one request at a time.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Control;
+use crate::controller::{Controller, Refused, Reply, Request};
+use crate::io::{Instant, oneshot};
+use crate::metadata::{Command, Image};
+use crate::peer::Link;
+use crate::quorum::QuorumError;
+use crate::types::ErrorCode;
+
+const TICK: Duration = Duration::from_millis(100);
+/// A node without a peer port has nobody to watch.
+const LONE_TICK: Duration = Duration::from_secs(1);
+/// A link whose other end has vanished is never closed from there.
+const IDLE_LINK: Duration = Duration::from_secs(120);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Answer {
+    /// An image of `version` shows the result, or the grounds for the refusal.
+    Decided { result: Result<Reply, Refused>, version: u64 },
+    /// Nothing was done.
+    NotController,
+    /// The request may yet take effect.
+    Unknown,
+}
+
+impl Control {
+    /// Answers another node's requests until it goes away.
+    pub async fn serve_requests(self: &Rc<Self>, link: Link) {
+        while let Some(Ok((request, _))) = self.io.timeout(IDLE_LINK, link.receive()).await {
+            let answer = self.answer(request).await;
+            if !matches!(self.io.timeout(IDLE_LINK, link.send(&answer, Vec::new())).await, Some(Ok(()))) {
+                return;
+            }
+        }
+    }
+
+    pub(super) async fn answer(self: &Rc<Self>, request: Request) -> Answer {
+        // A heartbeat that changes nothing must not wait for the disk, or a busy controller would fence.
+        if matches!(request, Request::Heartbeat { .. }) {
+            match self
+                .with_controller(|controller, image, now| controller.handle(image, request.clone(), now))
+            {
+                None => return Answer::NotController,
+                Some(Err(refused)) => return self.decided(Err(refused)),
+                Some(Ok((commands, reply))) if commands.is_empty() => return self.decided(Ok(reply)),
+                Some(Ok(_)) => {}
+            }
+        }
+        let (control, turn) = (self.clone(), self.deciding.acquire(1).await);
+        let (answer, answered) = oneshot::channel();
+        // In a task of its own, since the turn must last until the proposal ends even if the caller gives up.
+        self.spawn("decision", async move {
+            drop(answer.send(control.decide(request).await));
+            drop(turn);
+        });
+        answered.await.unwrap_or(Answer::Unknown)
+    }
+
+    async fn decide(&self, request: Request) -> Answer {
+        let has_room = self.quorum.has_room().await;
+        let (commands, reply) =
+            match self.with_controller(|controller, image, now| controller.handle(image, request, now)) {
+                None => return Answer::NotController,
+                Some(Err(refused)) => return self.decided(Err(refused)),
+                Some(Ok(decision)) => decision,
+            };
+        // What may free space lives off the metadata log's reserve.
+        if !has_room && commands.iter().any(creates) {
+            return self
+                .decided(Err(Refused::new(ErrorCode::KafkaStorageError, "the controller's disk is full")));
+        }
+        match self.propose(commands).await {
+            Ok(()) => self.decided(Ok(reply)),
+            Err(QuorumError::NotLeader) => Answer::NotController,
+            Err(QuorumError::Unknown) => Answer::Unknown,
+            Err(error) => self.decided(Err(Refused::new(error.code(), error))),
+        }
+    }
+
+    pub(super) async fn tick_for_ever(self: Rc<Self>) {
+        let period = if self.announced.peer.is_some() { TICK } else { LONE_TICK };
+        loop {
+            self.quorum.changed.until(|| self.quorum.leading_term().is_some()).await;
+            let turn = self.deciding.acquire(1).await;
+            let commands = self.with_controller(Controller::tick).unwrap_or_default();
+            // What does not get through is decided again at the next tick.
+            drop(self.propose(commands).await);
+            drop(turn);
+            self.io.sleep(period).await;
+        }
+    }
+
+    /// `None` unless this node leads.
+    fn with_controller<T>(&self, work: impl FnOnce(&mut Controller, &Image, Instant) -> T) -> Option<T> {
+        let term = self.quorum.leading_term()?;
+        let (mut current, image, now) = (self.controller.borrow_mut(), self.quorum.image(), self.io.now());
+        current.take_if(|(elected_in, _)| *elected_in != term);
+        let (_, controller) = current.get_or_insert_with(|| (term, self.take_office(term, &image, now)));
+        Some(work(controller, &image, now))
+    }
+
+    fn take_office(&self, term: u64, image: &Image, now: Instant) -> Controller {
+        if self.announced.peer.is_some() {
+            tracing::info!("this node is the controller, in term {term}");
+        }
+        let mut controller = Controller::new(self.config.clone(), image, now);
+        if let Some((previous, heard_at)) = self.last_answer.take() {
+            // If it is alive after all, it has two heartbeats' time to say so.
+            let grace_ms = 2 * self.config.broker_heartbeat_interval_ms;
+            let most = Duration::from_millis(self.config.broker_session_timeout_ms.saturating_sub(grace_ms));
+            controller.presume_silent_since(previous, now - most.min(now - heard_at));
+        }
+        controller
+    }
+
+    async fn propose(&self, commands: Vec<Command>) -> Result<(), QuorumError> {
+        if commands.is_empty() { Ok(()) } else { self.quorum.propose(commands).await }
+    }
+
+    fn decided(&self, result: Result<Reply, Refused>) -> Answer {
+        Answer::Decided { result, version: self.quorum.image().version() }
+    }
+}
+
+fn creates(command: &Command) -> bool {
+    matches!(command, Command::CreateTopic { .. } | Command::CreatePartitions { .. })
+}

@@ -1,0 +1,101 @@
+//! Requests to the controller from any shard: tried again while that is safe, and visible here on return.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::calls::CallError;
+use super::{Control, unless};
+use crate::controller::{Refused, Reply, Request};
+use crate::shard::{LEAD, Shard, ShardGone};
+use crate::types::{ErrorCode, ProducerId};
+
+/// Outlasts an election, and ends well before clients give up by default.
+const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const RETRY_AFTER: Duration = Duration::from_millis(50);
+
+impl Shard {
+    /// Returns once every shard of this node has the image that shows the outcome. After
+    /// REQUEST_TIMED_OUT the request may still take effect.
+    pub async fn submit(self: &Rc<Self>, request: Request) -> Result<Reply, Refused> {
+        self.ask(LEAD, move |lead| async move { lead.control().submit(&request).await }).await?
+    }
+
+    pub async fn new_producer_id(self: &Rc<Self>) -> Result<ProducerId, Refused> {
+        self.ask(LEAD, |lead| async move { lead.control().new_producer_id().await }).await?
+    }
+
+    /// Only on the lead shard.
+    pub fn control(&self) -> &Rc<Control> {
+        self.control.get().expect("the metadata is open before any request is taken")
+    }
+}
+
+impl From<ShardGone> for Refused {
+    fn from(gone: ShardGone) -> Self {
+        timed_out(gone)
+    }
+}
+
+impl Control {
+    pub(super) async fn submit(self: &Rc<Self>, request: &Request) -> Result<Reply, Refused> {
+        let deadline = self.io.now() + PATIENCE;
+        let (result, version) = loop {
+            let patience = deadline.saturating_duration_since(self.io.now());
+            let error = match self.call(&self.links, request, patience).await {
+                Ok(verdict) => break verdict,
+                Err(error) => error,
+            };
+            self.quorum.health().map_err(|error| Refused::new(error.code(), error))?;
+            let is_safe = !matches!(error, CallError::Unanswered(_)) || is_repeatable(request);
+            if !is_safe || self.io.now() + RETRY_AFTER >= deadline || self.shard().stopping.is_set() {
+                return Err(timed_out(error));
+            }
+            self.io.sleep(RETRY_AFTER).await;
+        };
+        if !self.receives(version, PATIENCE).await {
+            return Err(timed_out(
+                "the controller has decided, but this node is behind the cluster's metadata",
+            ));
+        }
+        // From here on it is this node's own work, which takes long for a topic of many partitions.
+        let published = self.has_published.until(|| self.published.get() >= Some(version));
+        unless(self.closing.wait(), published).await.ok_or(ShardGone)?;
+        result
+    }
+
+    /// Whether Raft brings this node an image of `version` in time.
+    async fn receives(&self, version: u64, patience: Duration) -> bool {
+        let received = self.quorum.changed.until(|| self.quorum.image().version() >= version);
+        self.io.timeout(patience, received).await.is_some()
+    }
+
+    async fn new_producer_id(self: &Rc<Self>) -> Result<ProducerId, Refused> {
+        let unused = self.io.timeout(PATIENCE, self.producer_ids.lock()).await;
+        let mut unused = unused.ok_or_else(|| timed_out("the controller has granted no producer ids yet"))?;
+        if unused.is_empty()
+            && let Reply::ProducerIds(block) = self.submit(&Request::ProducerIds).await?
+        {
+            *unused = block;
+        }
+        unused.next().map(ProducerId).ok_or_else(|| timed_out("the controller granted no producer ids"))
+    }
+}
+
+/// Whether a second go, after a first that did take effect, does no harm and gets a truthful answer.
+fn is_repeatable(request: &Request) -> bool {
+    matches!(
+        request,
+        Request::Register(_)
+            | Request::Heartbeat { .. }
+            | Request::Stop { .. }
+            | Request::CreateTopic { .. }
+            | Request::ProducerIds
+            | Request::Damaged { .. }
+            | Request::LogEnds { .. }
+            | Request::SetMoveRate(_)
+    )
+}
+
+fn timed_out(cause: impl ToString) -> Refused {
+    Refused::new(ErrorCode::RequestTimedOut, cause)
+}
