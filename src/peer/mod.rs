@@ -3,6 +3,9 @@
 //! A frame is two big-endian `u32` lengths, a message in postcard, and a payload that is never copied on
 //! its way out. A link opens with a greeting, which the other side may refuse. Callers add time-outs.
 
+#[cfg(test)]
+mod tests;
+
 use std::cell::RefCell;
 
 use bytes::{Buf, Bytes, BytesMut};

@@ -11,6 +11,8 @@ mod memory;
 mod offline;
 mod records;
 mod state;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::cell::RefCell;
