@@ -22,6 +22,7 @@ use topic::Importer;
 use crate::log::offline::{Disk, IMPORT_DRAFTS};
 use crate::log::{Store, StoreLimits};
 use crate::quorum::StoppedQuorum;
+use crate::shard::OPENED_FILE;
 use crate::types::{Offset, TopicName};
 
 const METADATA_LIMITS: StoreLimits = StoreLimits { cache_bytes: 16 << 20, open_files: 16 };
@@ -59,6 +60,9 @@ pub async fn run(
     let (io, mut report) = (&disk.io, Report::default());
     let source = Source::read(disk, kafka_dir, &mut report).await?;
     let mut quorum = open_quorum(disk, data_dir, &source).await?;
+    // Without it the broker makes no folder for a partition that is not imported yet.
+    io.remove(&data_dir.join(OPENED_FILE)).await?;
+    io.sync_dir(data_dir).await?;
     let drafts = data_dir.join(IMPORT_DRAFTS);
     if !drafts.exists() {
         io.create_dir(&drafts).await?;
