@@ -85,7 +85,7 @@ impl Control {
     /// Runs `task` in the background until the node closes.
     pub fn spawn(self: &Rc<Self>, name: &'static str, task: impl Future<Output = ()> + 'static) {
         let control = self.clone();
-        self.io.spawn(name, async move { drop(unless(control.closing.wait(), task).await) });
+        self.io.spawn(name, async move { unless(control.closing.wait(), task).await.unwrap_or(()) });
     }
 
     /// Images that come while one is being published are taken as one.

@@ -20,7 +20,9 @@ impl Control {
     /// Starts the session, and waits, for as long as it takes, until every shard has an image that shows it.
     pub async fn register(self: &Rc<Self>) {
         let control = self.clone();
-        self.spawn("session", async move { drop(unless(control.left.wait(), control.keep_session()).await) });
+        self.spawn("session", async move {
+            unless(control.left.wait(), control.keep_session()).await.unwrap_or(())
+        });
         let (node, incarnation) = (self.quorum.node_id(), self.incarnation());
         let shard = self.shard();
         let is_shown =
