@@ -11,10 +11,10 @@ mod submit;
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
-use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::future::{Either, select};
 use futures::lock::Mutex;
 
@@ -84,7 +84,7 @@ impl Control {
 
     /// Runs `task` in the background until the node closes.
     pub fn spawn(self: &Rc<Self>, name: &'static str, task: impl Future<Output = ()> + 'static) {
-        let control = self.clone();
+        let (control, task) = (self.clone(), Box::pin(task));
         self.io.spawn(name, async move { unless(control.closing.wait(), task).await.unwrap_or(()) });
     }
 
@@ -111,9 +111,13 @@ impl Control {
 }
 
 /// The outcome of `work`, or `None` if `interruption` comes first.
-pub async fn unless<T>(interruption: impl Future, work: impl Future<Output = T>) -> Option<T> {
-    match select(pin!(interruption), pin!(work)).await {
+pub fn unless<T>(
+    interruption: impl Future,
+    work: impl Future<Output = T>,
+) -> impl Future<Output = Option<T>> {
+    // Boxed, since each `async` layer around a future doubles its size, and these nest deeply.
+    select(Box::pin(interruption), Box::pin(work)).map(|first| match first {
         Either::Left(_) => None,
         Either::Right((outcome, _)) => Some(outcome),
-    }
+    })
 }
