@@ -1,12 +1,12 @@
-//! IncrementalAlterConfigs: changes some of a topic's settings, all of them or none.
+//! IncrementalAlterConfigs: changes some of a topic's settings, all of them or none, or the move rate.
 
 use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
-use super::Context;
-use super::config_resource::{configure_topic, invalid, required, topic_to_alter};
+use super::config_resource::{Resource, configure_topic, find, invalid, required, topic_to_alter};
 use super::refusal::{Refusal, repeated, status};
+use super::{Context, move_rate};
 use crate::config::{Edit, Operation, TopicOverrides};
 use crate::types::{ErrorCode, TopicId};
 
@@ -19,9 +19,16 @@ pub async fn handle(
     for resource in &request.resources {
         let (kind, name) = (resource.resource_type, &resource.resource_name);
         let keys = resource.configs.iter().map(|config| &config.name);
-        let (code, message) = status(&match topic_to_alter(ctx, (kind, name), &repeated, keys) {
-            Ok(id) => alter(ctx, id, &resource.configs, request.validate_only).await,
-            Err(refusal) => Err(refusal),
+        let is_cluster =
+            matches!(find(ctx, (kind, name)), Ok(Resource::Cluster)) && !repeated.contains(&(kind, name));
+        let (code, message) = status(&match &resource.configs[..] {
+            [rate] if is_cluster && rate.name.as_str() == move_rate::NAME => {
+                move_rate::alter(ctx, rate, request.validate_only).await
+            }
+            configs => match topic_to_alter(ctx, (kind, name), &repeated, keys) {
+                Ok(id) => alter(ctx, id, configs, request.validate_only).await,
+                Err(refusal) => Err(refusal),
+            },
         });
         let response =
             AlterConfigsResourceResponse::default().with_resource_type(kind).with_resource_name(name.clone());

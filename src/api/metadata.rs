@@ -19,7 +19,7 @@ const OFFLINE_REPLICAS_SINCE: i16 = 5;
 const TOPIC_IDS_SINCE: i16 = 12;
 /// Without ACLs a client may do everything. These are Kafka's bits for a topic and for the cluster.
 const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> MetadataResponse {
     let (mut topics, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
@@ -85,7 +85,7 @@ async fn find(ctx: &Context, topic: &TopicRef, may_create: &mut bool) -> Result<
     }
 }
 
-fn describe_cluster(ctx: &Context) -> MetadataResponse {
+pub fn describe_cluster(ctx: &Context) -> MetadataResponse {
     let router = ctx.shard.router.borrow();
     let (image, node) = (router.image(), router.node_id());
     let brokers =

@@ -1,20 +1,29 @@
 //! One handler for each request, run on the shard that owns the client's connection.
 
 mod alter_configs;
+mod alter_partition_reassignments;
 mod api_versions;
 mod config_resource;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
+mod describe_cluster;
 mod describe_configs;
+mod describe_quorum;
+mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod incremental_alter_configs;
 mod init_producer_id;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
+mod move_rate;
+mod offset_for_leader_epoch;
+mod partition_orders;
 mod produce;
+mod raft_voters;
 mod refusal;
 
 use std::rc::Rc;
@@ -115,6 +124,22 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
             ctx.answer(head, &init_producer_id::handle(ctx, request.decode()?).await)?
         }
         ApiKey::FindCoordinator => ctx.answer(head, &find_coordinator::handle(request.decode()?, version))?,
+        ApiKey::OffsetForLeaderEpoch => {
+            ctx.answer(head, &offset_for_leader_epoch::handle(ctx, request.decode()?).await?)?
+        }
+        ApiKey::DescribeCluster => ctx.answer(head, &describe_cluster::handle(ctx, request.decode()?))?,
+        ApiKey::ElectLeaders => ctx.answer(head, &elect_leaders::handle(ctx, request.decode()?).await)?,
+        ApiKey::AlterPartitionReassignments => {
+            ctx.answer(head, &alter_partition_reassignments::handle(ctx, request.decode()?).await)?
+        }
+        ApiKey::ListPartitionReassignments => {
+            ctx.answer(head, &list_partition_reassignments::handle(ctx, request.decode()?).await)?
+        }
+        ApiKey::DescribeQuorum => {
+            ctx.answer(head, &describe_quorum::handle(ctx, request.decode()?, version).await?)?
+        }
+        ApiKey::AddRaftVoter => ctx.answer(head, &raft_voters::add(ctx, request.decode()?).await)?,
+        ApiKey::RemoveRaftVoter => ctx.answer(head, &raft_voters::remove(ctx, request.decode()?).await)?,
         other => return Err(WireError::UnservedApi(other).into()),
     };
     Ok(Reply::Now(answer))

@@ -276,6 +276,7 @@ impl Driver {
             lag: (raft.prs().get(disk).filter(|_| self.is_leader()))
                 .map(|progress| raft.raft_log.committed.saturating_sub(progress.matched)),
         };
+        (view.term, view.committed) = (raft.term, raft.raft_log.committed);
         view.members = state.members().map(member).collect();
         let (leader, leading_term) = (self.leader(), self.leading_term());
         if leader != view.leader && !state.is_alone(self.quorum.disk) {

@@ -68,6 +68,8 @@ struct View {
     leader: Option<DiskId>,
     leading_term: Option<u64>,
     members: Vec<Member>,
+    term: u64,
+    committed: u64,
     failure: Option<QuorumError>,
 }
 
@@ -156,6 +158,12 @@ impl Quorum {
     /// The term in which this node leads, once its image holds all that earlier leaders committed.
     pub fn leading_term(&self) -> Option<u64> {
         self.view.borrow().leading_term
+    }
+
+    /// The term that this node is in, and the last index that it knows to be committed.
+    pub fn position(&self) -> (u64, u64) {
+        let view = self.view.borrow();
+        (view.term, view.committed)
     }
 
     pub fn members(&self) -> Vec<Member> {

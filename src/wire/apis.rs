@@ -167,6 +167,57 @@ pub const APIS: &[Api] = &[
         ]),
         field("validate_only", BOOL),
     ]),
+    api(ApiKey::OffsetForLeaderEpoch, 2, 4, &[
+        field("replica_id", INT32).since(3),
+        structs("topics", &[
+            field("topic", STRING),
+            structs("partitions", &[
+                field("partition", INT32),
+                field("current_leader_epoch", INT32),
+                field("leader_epoch", INT32),
+            ]),
+        ]),
+    ]),
+    api(ApiKey::DescribeCluster, 0, 2, &[
+        field("include_cluster_authorized_operations", BOOL),
+        field("endpoint_type", INT8).since(1),
+        field("include_fenced_brokers", BOOL).since(2),
+    ]),
+    api(ApiKey::ElectLeaders, 0, 2, &[
+        field("election_type", INT8).since(1),
+        structs("topic_partitions", &[field("topic", STRING), field("partitions", Kind::Array(&INT32))]),
+        field("timeout_ms", INT32),
+    ]),
+    api(ApiKey::AlterPartitionReassignments, 0, 1, &[
+        field("timeout_ms", INT32),
+        field("allow_replication_factor_change", BOOL).since(1),
+        structs("topics", &[
+            field("name", STRING),
+            structs("partitions", &[field("partition_index", INT32), field("replicas", Kind::Array(&INT32))]),
+        ]),
+    ]),
+    api(ApiKey::ListPartitionReassignments, 0, 0, &[
+        field("timeout_ms", INT32),
+        structs("topics", &[field("name", STRING), field("partition_indexes", Kind::Array(&INT32))]),
+    ]),
+    api(ApiKey::DescribeQuorum, 0, 2, &[
+        structs("topics", &[
+            field("topic_name", STRING),
+            structs("partitions", &[field("partition_index", INT32)]),
+        ]),
+    ]),
+    api(ApiKey::AddRaftVoter, 0, 0, &[
+        field("cluster_id", STRING),
+        field("timeout_ms", INT32),
+        field("voter_id", INT32),
+        field("voter_directory_id", UUID),
+        structs("listeners", &[field("name", STRING), field("host", STRING), field("port", INT16)]),
+    ]),
+    api(ApiKey::RemoveRaftVoter, 0, 0, &[
+        field("cluster_id", STRING),
+        field("voter_id", INT32),
+        field("voter_directory_id", UUID),
+    ]),
 ];
 
 /// The list for an ApiVersions reply.

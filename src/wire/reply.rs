@@ -9,6 +9,15 @@ use super::layout::{BOOL, BYTES, Field, INT8, INT16, INT32, INT64, Kind, STRING,
 const LEADER: Kind = Kind::Struct(&[field("leader_id", INT32), field("leader_epoch", INT32)]);
 const ENDPOINTS: &[Field] =
     &[field("node_id", INT32), field("host", STRING), field("port", INT32), field("rack", STRING)];
+const OUTCOME: &[Field] =
+    &[field("throttle_time_ms", INT32), field("error_code", INT16), field("error_message", STRING)];
+const QUORUM_MEMBER: &[Field] = &[
+    field("replica_id", INT32),
+    field("replica_directory_id", UUID).since(2),
+    field("log_end_offset", INT64),
+    field("last_fetch_timestamp", INT64).since(1),
+    field("last_caught_up_timestamp", INT64).since(1),
+];
 
 #[rustfmt::skip]
 const REPLIES: &[(ApiKey, &[Field])] = &[
@@ -129,6 +138,82 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
         field("producer_id", INT64),
         field("producer_epoch", INT16),
     ]),
+    (ApiKey::IncrementalAlterConfigs, &[
+        field("throttle_time_ms", INT32),
+        structs("responses", &[
+            field("error_code", INT16),
+            field("error_message", STRING),
+            field("resource_type", INT8),
+            field("resource_name", STRING),
+        ]),
+    ]),
+    (ApiKey::DescribeCluster, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16),
+        field("error_message", STRING),
+        field("endpoint_type", INT8).since(1),
+        field("cluster_id", STRING),
+        field("controller_id", INT32),
+        structs("brokers", &[
+            field("broker_id", INT32),
+            field("host", STRING),
+            field("port", INT32),
+            field("rack", STRING),
+            field("is_fenced", BOOL).since(2),
+        ]),
+        field("cluster_authorized_operations", INT32),
+    ]),
+    (ApiKey::AlterPartitionReassignments, &[
+        field("throttle_time_ms", INT32),
+        field("allow_replication_factor_change", BOOL).since(1),
+        field("error_code", INT16),
+        field("error_message", STRING),
+        structs("responses", &[
+            field("name", STRING),
+            structs("partitions", &[
+                field("partition_index", INT32),
+                field("error_code", INT16),
+                field("error_message", STRING),
+            ]),
+        ]),
+    ]),
+    (ApiKey::ListPartitionReassignments, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16),
+        field("error_message", STRING),
+        structs("topics", &[
+            field("name", STRING),
+            structs("partitions", &[
+                field("partition_index", INT32),
+                field("replicas", Kind::Array(&INT32)),
+                field("adding_replicas", Kind::Array(&INT32)),
+                field("removing_replicas", Kind::Array(&INT32)),
+            ]),
+        ]),
+    ]),
+    (ApiKey::DescribeQuorum, &[
+        field("error_code", INT16),
+        field("error_message", STRING).since(2),
+        structs("topics", &[
+            field("topic_name", STRING),
+            structs("partitions", &[
+                field("partition_index", INT32),
+                field("error_code", INT16),
+                field("error_message", STRING).since(2),
+                field("leader_id", INT32),
+                field("leader_epoch", INT32),
+                field("high_watermark", INT64),
+                structs("current_voters", QUORUM_MEMBER),
+                structs("observers", QUORUM_MEMBER),
+            ]),
+        ]),
+        structs("nodes", &[
+            field("node_id", INT32),
+            structs("listeners", &[field("name", STRING), field("host", STRING), field("port", INT16)]),
+        ]).since(2),
+    ]),
+    (ApiKey::AddRaftVoter, OUTCOME),
+    (ApiKey::RemoveRaftVoter, OUTCOME),
 ];
 
 /// After this, decoding `body` allocates only for elements that are there. An API without a layout is refused.

@@ -68,4 +68,28 @@ fn the_guard_ends_exactly_at_the_end_of_every_reply() {
         (reply.topics[0].configs, reply.topics[0].topic_config_error_code) = (Some(one()), 1);
     });
     assert_in_step::<InitProducerIdRequest>(|_, _| ());
+    assert_in_step::<IncrementalAlterConfigsRequest>(|reply, _| reply.responses = one());
+    assert_in_step::<DescribeClusterRequest>(|reply, _| reply.brokers = one());
+    assert_in_step::<AlterPartitionReassignmentsRequest>(|reply, _| {
+        reply.responses = one();
+        reply.responses[0].partitions = one();
+    });
+    assert_in_step::<ListPartitionReassignmentsRequest>(|reply, _| {
+        reply.topics = one();
+        reply.topics[0].partitions = one();
+        let moving = &mut reply.topics[0].partitions[0];
+        (moving.replicas, moving.adding_replicas, moving.removing_replicas) = (one(), one(), one());
+    });
+    assert_in_step::<DescribeQuorumRequest>(|reply, version| {
+        reply.topics = one();
+        reply.topics[0].partitions = one();
+        let quorum = &mut reply.topics[0].partitions[0];
+        (quorum.current_voters, quorum.observers) = (one(), one());
+        if version >= 2 {
+            reply.nodes = one();
+            reply.nodes[0].listeners = one();
+        }
+    });
+    assert_in_step::<AddRaftVoterRequest>(|_, _| ());
+    assert_in_step::<RemoveRaftVoterRequest>(|_, _| ());
 }

@@ -138,6 +138,45 @@ pub fn sample(api: ApiKey, version: i16) -> Sample {
                 AlterConfigsResource::default().with_resource_name(text()).with_configs(two(config));
             encoded(IncrementalAlterConfigsRequest::default().with_resources(two(resource)), version)
         }
+        ApiKey::OffsetForLeaderEpoch => {
+            use offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
+            let partitions = two(OffsetForLeaderPartition::default());
+            let topic = OffsetForLeaderTopic::default().with_topic(name()).with_partitions(partitions);
+            encoded(OffsetForLeaderEpochRequest::default().with_topics(two(topic)), version)
+        }
+        ApiKey::DescribeCluster => encoded(DescribeClusterRequest::default(), version),
+        ApiKey::ElectLeaders => {
+            let topic =
+                elect_leaders_request::TopicPartitions::default().with_topic(name()).with_partitions(two(3));
+            encoded(ElectLeadersRequest::default().with_topic_partitions(Some(two(topic))), version)
+        }
+        ApiKey::AlterPartitionReassignments => {
+            use alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
+            let partition = ReassignablePartition::default().with_replicas(Some(two(BrokerId(1))));
+            let topic = ReassignableTopic::default().with_name(name()).with_partitions(two(partition));
+            encoded(AlterPartitionReassignmentsRequest::default().with_topics(two(topic)), version)
+        }
+        ApiKey::ListPartitionReassignments => {
+            use list_partition_reassignments_request::ListPartitionReassignmentsTopics as Topic;
+            let topic = Topic::default().with_name(name()).with_partition_indexes(two(3));
+            encoded(ListPartitionReassignmentsRequest::default().with_topics(Some(two(topic))), version)
+        }
+        ApiKey::DescribeQuorum => {
+            use describe_quorum_request::{PartitionData, TopicData};
+            let topic =
+                TopicData::default().with_topic_name(name()).with_partitions(two(PartitionData::default()));
+            encoded(DescribeQuorumRequest::default().with_topics(two(topic)), version)
+        }
+        ApiKey::AddRaftVoter => {
+            let listener = add_raft_voter_request::Listener::default().with_name(text()).with_host(text());
+            encoded(
+                AddRaftVoterRequest::default().with_cluster_id(Some(text())).with_listeners(two(listener)),
+                version,
+            )
+        }
+        ApiKey::RemoveRaftVoter => {
+            encoded(RemoveRaftVoterRequest::default().with_cluster_id(Some(text())), version)
+        }
         _ => panic!("{api:?} is served but has no sample"),
     }
 }

@@ -1,0 +1,60 @@
+//! AlterPartitionReassignments: starts, redirects or cancels the moves of partitions' replicas.
+
+use kafka_protocol::messages::alter_partition_reassignments_request::ReassignablePartition;
+use kafka_protocol::messages::alter_partition_reassignments_response::{
+    ReassignablePartitionResponse, ReassignableTopicResponse,
+};
+use kafka_protocol::messages::{
+    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, TopicName,
+};
+
+use super::Context;
+use super::partition_orders::{find, submit};
+use super::refusal::{Refusal, status};
+use crate::controller::Request;
+use crate::metadata::Image;
+use crate::types::{ErrorCode, NodeId, PartitionKey};
+
+pub async fn handle(
+    ctx: &Context,
+    request: AlterPartitionReassignmentsRequest,
+) -> AlterPartitionReassignmentsResponse {
+    let (image, may_resize) =
+        (ctx.shard.router.borrow().image().clone(), request.allow_replication_factor_change);
+    let orders = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|partition| order(&image, &topic.name, partition, may_resize))
+    });
+    let mut outcomes = submit(ctx, orders.collect(), Request::Reassign).await.into_iter();
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
+            let (code, message) = status(&outcome);
+            ReassignablePartitionResponse::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        ReassignableTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+    });
+    AlterPartitionReassignmentsResponse::default()
+        .with_error_message(None)
+        .with_allow_replication_factor_change(may_resize)
+        .with_responses(topics.collect())
+}
+
+fn order(
+    image: &Image,
+    topic: &TopicName,
+    partition: &ReassignablePartition,
+    may_resize: bool,
+) -> Result<(PartitionKey, Option<Vec<NodeId>>), Refusal> {
+    let (key, state) = find(image, topic, partition.partition_index)?;
+    let target: Option<Vec<_>> =
+        partition.replicas.as_ref().map(|ids| ids.iter().map(|id| NodeId(id.0)).collect());
+    let count = state.moving.as_ref().map_or(state.replicas.len(), |moving| moving.target.len());
+    if !may_resize && target.as_ref().is_some_and(|target| target.len() != count) {
+        let why =
+            format!("the partition has {count} replica(s), and the request forbids a change of that number");
+        return Err(Refusal::new(ErrorCode::InvalidReplicationFactor, why));
+    }
+    Ok((key, target))
+}

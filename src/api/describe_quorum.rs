@@ -1,0 +1,71 @@
+//! DescribeQuorum: the metadata quorum as this node knows it, so it answers without a leader too.
+
+use kafka_protocol::messages::describe_quorum_response::{
+    Listener, Node, PartitionData, ReplicaState, TopicData,
+};
+use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
+use uuid::Uuid;
+
+use super::Context;
+use crate::quorum::{Member, Quorum};
+use crate::shard::{LEAD, ShardGone};
+use crate::types::ErrorCode;
+
+const METADATA_TOPIC: &str = "__cluster_metadata";
+const DIRECTORIES_AND_NODES_SINCE: i16 = 2;
+
+pub async fn handle(
+    ctx: &Context,
+    request: DescribeQuorumRequest,
+    version: i16,
+) -> Result<DescribeQuorumResponse, ShardGone> {
+    let mut quorum = Some(
+        ctx.shard.ask(LEAD, move |shard| async move { describe(shard.control().quorum(), version) }).await?,
+    );
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            let is_quorum = topic.topic_name.as_str() == METADATA_TOPIC && asked.partition_index == 0;
+            // Only once, or a small request could ask for a huge reply.
+            quorum.take_if(|_| is_quorum).unwrap_or_else(|| {
+                let code =
+                    if is_quorum { ErrorCode::InvalidRequest } else { ErrorCode::UnknownTopicOrPartition };
+                PartitionData::default()
+                    .with_partition_index(asked.partition_index)
+                    .with_error_code(code.code())
+            })
+        });
+        TopicData::default().with_partitions(partitions.collect()).with_topic_name(topic.topic_name)
+    });
+    let mut response = DescribeQuorumResponse::default().with_topics(topics.collect());
+    if version >= DIRECTORIES_AND_NODES_SINCE {
+        response.nodes.extend(ctx.shard.router.borrow().image().brokers().map(|broker| {
+            let listeners = broker.peer.iter().map(|peer| {
+                Listener::default()
+                    .with_name("CONTROLLER".into())
+                    .with_host(peer.host.clone().into())
+                    .with_port(peer.port)
+            });
+            Node::default().with_node_id(BrokerId(broker.id.0)).with_listeners(listeners.collect())
+        }));
+    }
+    Ok(response)
+}
+
+fn describe(quorum: &Quorum, version: i16) -> PartitionData {
+    let (term, committed) = quorum.position();
+    let replica = |member: Member| {
+        let directory = if version >= DIRECTORIES_AND_NODES_SINCE { member.disk } else { 0 };
+        ReplicaState::default()
+            .with_replica_id(BrokerId(member.node.0))
+            .with_replica_directory_id(Uuid::from_u64_pair(0, directory))
+            .with_log_end_offset(member.lag.map_or(-1, |lag| committed.saturating_sub(lag) as i64))
+    };
+    let (voters, observers): (Vec<_>, Vec<_>) =
+        quorum.members().into_iter().partition(|member| member.is_voter);
+    PartitionData::default()
+        .with_leader_id(BrokerId(quorum.leader().map_or(-1, |(node, _)| node.0)))
+        .with_leader_epoch(term.try_into().unwrap_or(i32::MAX))
+        .with_high_watermark(committed as i64)
+        .with_current_voters(voters.into_iter().map(replica).collect())
+        .with_observers(observers.into_iter().map(replica).collect())
+}
