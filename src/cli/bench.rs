@@ -1,7 +1,5 @@
 //! `ringlane bench`: the load tool's options, output and exit status.
 
-mod units;
-
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,6 +7,7 @@ use std::time::Duration;
 
 use clap::{Subcommand, value_parser};
 
+use super::units;
 use crate::bench::{self, BenchError, Extent, Load, MAX_RECORD_BYTES, MIN_RECORD_BYTES, Mode, Plan, Target};
 use crate::client::{Acks, FetchLimits, Limits};
 use crate::record::Codec;

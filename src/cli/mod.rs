@@ -1,11 +1,13 @@
 //! The `ringlane` command: a file for each subcommand.
 
 mod bench;
+mod cluster;
 mod import;
 mod log;
 mod logging;
 mod offline;
 mod serve;
+mod units;
 
 use std::process::ExitCode;
 
@@ -22,6 +24,8 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(serve::Args),
+    /// See a running cluster, move its replicas and change its voters
+    Cluster(cluster::Args),
     /// Look at, check and mend a stopped broker's files
     Log(log::Args),
     /// Copy a stopped Apache Kafka broker's log directory into a data directory
@@ -34,6 +38,7 @@ enum Command {
 pub fn run() -> ExitCode {
     match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Cluster(args) => cluster::run(args),
         Command::Log(args) => log::run(args),
         Command::Import(args) => import::run(args),
         Command::Bench(args) => bench::run(*args),

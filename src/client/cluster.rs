@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
 use kafka_protocol::messages::{CreateTopicsRequest, InitProducerIdRequest, MetadataRequest};
 
 use super::topic::wire_name;
@@ -30,8 +29,8 @@ pub struct ProducerIdentity {
 }
 
 pub struct Cluster {
-    bootstrap: Connection,
-    limits: Limits,
+    pub(super) bootstrap: Connection,
+    pub(super) limits: Limits,
 }
 
 impl Cluster {
@@ -82,10 +81,8 @@ impl Cluster {
         let mut leaders = BTreeMap::<String, Vec<i32>>::new();
         for partition in &topic.partitions {
             let leader = reply.brokers.iter().find(|broker| broker.node_id == partition.leader_id);
-            leaders
-                .entry(address(leader.ok_or_else(leaderless)?))
-                .or_default()
-                .push(partition.partition_index);
+            let leader = leader.ok_or_else(leaderless)?;
+            leaders.entry(address(&leader.host, leader.port)).or_default().push(partition.partition_index);
         }
         if leaders.is_empty() {
             return Err(leaderless());
@@ -123,7 +120,7 @@ impl Cluster {
     }
 
     /// Repeats `attempt` while the broker refuses it with a retriable code, up to the time-out.
-    fn retrying<T>(
+    pub(super) fn retrying<T>(
         &mut self,
         mut attempt: impl FnMut(&mut Self) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
@@ -146,8 +143,7 @@ impl Cluster {
     }
 }
 
-fn address(broker: &MetadataResponseBroker) -> String {
-    let (host, port) = (broker.host.as_str(), broker.port);
+pub(super) fn address(host: &str, port: i32) -> String {
     if host.contains(':') && !host.starts_with('[') {
         format!("[{host}]:{port}")
     } else {

@@ -3,6 +3,7 @@
 //! A [`Connection`] carries pipelined requests to one broker, and a [`Cluster`] finds topics and
 //! their leaders. Neither retries a produce or a fetch: that policy belongs to the caller.
 
+mod admin;
 mod cluster;
 mod connection;
 mod error;
@@ -12,6 +13,7 @@ mod mock;
 mod produce;
 mod topic;
 
+pub use admin::{PartitionName, Placement};
 pub use cluster::{Cluster, NewTopic, ProducerIdentity};
 pub use connection::{Connection, Limits, Pending, Receiver, Sender};
 pub use error::ClientError;

@@ -1,0 +1,97 @@
+//! `ringlane cluster`: see a running cluster, move its replicas and change its voters.
+
+mod plan;
+mod reassign;
+mod status;
+
+use std::process::ExitCode;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clap::Subcommand;
+
+use super::offline::{Failure, exit_code, print};
+use crate::client::{Cluster, Limits};
+use crate::types::NodeId;
+
+const POLL_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// Any broker of the cluster
+    #[arg(long, global = true, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
+    bootstrap: String,
+    /// Print the report as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the nodes, the voters and the partitions that need attention
+    Status,
+    /// Change topics' replication, drain nodes or rebalance
+    Reassign(reassign::Args),
+    /// Let a running node vote on metadata
+    AddVoter(Voter),
+    /// Take a node's vote away; it stays a broker
+    RemoveVoter(Voter),
+}
+
+#[derive(clap::Args)]
+struct Voter {
+    /// The node's id
+    #[arg(value_parser = node_id)]
+    node: NodeId,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    exit_code(operate(args))
+}
+
+fn operate(Args { command, bootstrap, json }: Args) -> Result<bool, Failure> {
+    let cluster = &mut Cluster::connect(&bootstrap, Limits::default())?;
+    match command {
+        Command::Status => status::show(cluster, json),
+        Command::Reassign(args) => reassign::run(cluster, &args, json),
+        Command::AddVoter(Voter { node }) => set_voter(cluster, node, true, json),
+        Command::RemoveVoter(Voter { node }) => set_voter(cluster, node, false, json),
+    }
+}
+
+/// Returns once the quorum has followed, so that the next step of a procedure can rely on it.
+fn set_voter(cluster: &mut Cluster, node: NodeId, votes: bool, json: bool) -> Result<bool, Failure> {
+    cluster.set_voter(node, votes)?;
+    let (started, patience) = (Instant::now(), Limits::default().timeout);
+    loop {
+        let members = cluster.quorum()?.members;
+        let voters: Vec<_> =
+            members.iter().filter(|(_, member)| member.is_voter).map(|(id, _)| *id).collect();
+        if voters.contains(&node) == votes {
+            let as_json = serde_json::json!({ "voters": voters });
+            print(&if json { as_json.to_string() } else { format!("voters: {}", list(&voters)) })?;
+            return Ok(true);
+        }
+        if started.elapsed() > patience {
+            let waiting = format!(
+                "the change is recorded, but after {patience:?} the voters are still {}",
+                list(&voters)
+            );
+            return Err(format!("{waiting}; check that node {node} and most voters are up").into());
+        }
+        thread::sleep(POLL_PAUSE);
+    }
+}
+
+fn node_id(text: &str) -> Result<NodeId, &'static str> {
+    text.parse().ok().filter(|id| *id >= 0).map(NodeId).ok_or("expected a node's id, a number from 0")
+}
+
+fn list(nodes: &[NodeId]) -> String {
+    if nodes.is_empty() {
+        return "none".to_owned();
+    }
+    nodes.iter().map(NodeId::to_string).collect::<Vec<_>>().join(",")
+}

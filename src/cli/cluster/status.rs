@@ -1,0 +1,137 @@
+//! `ringlane cluster status`: the cluster as the bootstrap broker sees it.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::list;
+use crate::cli::offline::{Failure, print};
+use crate::client::{Cluster, PartitionName, Placement};
+use crate::types::NodeId;
+
+/// For each kind of trouble, in the text. JSON has them all.
+const MAX_PARTITIONS_SHOWN: usize = 20;
+
+#[derive(Serialize)]
+struct Status {
+    cluster_id: String,
+    controller: Option<NodeId>,
+    nodes: Vec<NodeStatus>,
+    partitions: usize,
+    offline: Vec<PartitionStatus>,
+    under_replicated: Vec<PartitionStatus>,
+    moving: Vec<PartitionStatus>,
+}
+
+#[derive(Default, Serialize)]
+struct NodeStatus {
+    id: NodeId,
+    address: Option<String>,
+    rack: Option<String>,
+    live: bool,
+    voter: bool,
+    leaders: usize,
+    replicas: usize,
+}
+
+#[derive(Serialize)]
+struct PartitionStatus {
+    #[serde(flatten)]
+    name: PartitionName,
+    #[serde(flatten)]
+    placement: Placement,
+    target: Option<Vec<NodeId>>,
+}
+
+pub fn show(cluster: &mut Cluster, json: bool) -> Result<bool, Failure> {
+    let status = gather(cluster)?;
+    print(&if json { serde_json::to_string(&status)? } else { as_text(&status) })?;
+    Ok(true)
+}
+
+fn gather(cluster: &mut Cluster) -> Result<Status, Failure> {
+    let ((cluster_id, brokers), quorum) = (cluster.nodes()?, cluster.quorum()?);
+    let (placements, mut moves) = (cluster.placements()?, cluster.moves()?);
+    let mut nodes = BTreeMap::<NodeId, NodeStatus>::new();
+    for (id, broker) in brokers {
+        let node = nodes.entry(id).or_default();
+        (node.address, node.rack, node.live) = (Some(broker.address), broker.rack, broker.is_live);
+    }
+    for (id, _) in quorum.members.iter().filter(|(_, member)| member.is_voter) {
+        nodes.entry(*id).or_default().voter = true;
+    }
+    let partitions = placements.len();
+    let (mut offline, mut under_replicated, mut moving) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, placement) in placements {
+        for &replica in &placement.replicas {
+            let node = nodes.entry(replica).or_default();
+            node.replicas += 1;
+            node.leaders += usize::from(placement.leader == Some(replica));
+        }
+        let target = moves.remove(&name);
+        let kind = match (placement.leader, &target) {
+            (None, _) => &mut offline,
+            (_, Some(_)) => &mut moving,
+            _ if placement.isr.len() < placement.replicas.len() => &mut under_replicated,
+            _ => continue,
+        };
+        kind.push(PartitionStatus { name, placement, target });
+    }
+    let nodes = nodes.into_iter().map(|(id, node)| NodeStatus { id, ..node }).collect();
+    Ok(Status { cluster_id, controller: quorum.leader, nodes, partitions, offline, under_replicated, moving })
+}
+
+fn as_text(status: &Status) -> String {
+    let controller = list(status.controller.as_slice());
+    let mut lines = vec![format!("cluster {}, controller {controller}", status.cluster_id.escape_debug())];
+    lines.extend(node_table(&status.nodes));
+    let kinds = [
+        ("offline", &status.offline),
+        ("under-replicated", &status.under_replicated),
+        ("moving", &status.moving),
+    ];
+    let counts = kinds.map(|(kind, partitions)| format!("{} {kind}", partitions.len()));
+    lines.push(format!("{} partition(s): {}", status.partitions, counts.join(", ")));
+    for (kind, partitions) in kinds {
+        for PartitionStatus { name, placement, target } in partitions.iter().take(MAX_PARTITIONS_SHOWN) {
+            let (leader, replicas, isr) =
+                (list(placement.leader.as_slice()), list(&placement.replicas), list(&placement.isr));
+            let target =
+                target.as_ref().map(|target| format!(", target {}", list(target))).unwrap_or_default();
+            lines.push(format!(
+                "  {kind} {name}: leader {leader}, replicas {replicas}, in sync {isr}{target}"
+            ));
+        }
+        if partitions.len() > MAX_PARTITIONS_SHOWN {
+            lines.push(format!(
+                "  and {} more {kind}; --json lists all",
+                partitions.len() - MAX_PARTITIONS_SHOWN
+            ));
+        }
+    }
+    lines.join("\n")
+}
+
+fn node_table(nodes: &[NodeStatus]) -> Vec<String> {
+    const HEADINGS: [&str; 7] = ["NODE", "ADDRESS", "RACK", "STATE", "ROLE", "LEADERS", "REPLICAS"];
+    let text = |cell: &Option<String>| cell.as_deref().unwrap_or("-").escape_debug().to_string();
+    let mut rows = vec![HEADINGS.map(str::to_owned)];
+    rows.extend(nodes.iter().map(|node| {
+        [
+            node.id.to_string(),
+            text(&node.address),
+            text(&node.rack),
+            if node.live { "up" } else { "down" }.to_owned(),
+            if node.voter { "voter" } else { "broker" }.to_owned(),
+            node.leaders.to_string(),
+            node.replicas.to_string(),
+        ]
+    }));
+    let widths: [usize; HEADINGS.len()] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default()
+    });
+    let line = |row: &[String]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+}
