@@ -8,12 +8,39 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use socket2::{Domain, Socket, Type};
+
 use crate::Result;
 use crate::rig::{RINGLANE, Rig, output};
 
 pub const PATIENCE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_micros(500);
 const LOG_TAIL_LINES: usize = 15;
+
+/// A voter's id and addresses.
+pub struct Member {
+    pub id: i32,
+    client: SocketAddr,
+    peer: SocketAddr,
+    _reserved: [Socket; 2],
+}
+
+impl Member {
+    /// The ports stay bound without listening, so that a node can bind them and no connection is handed them.
+    pub fn reserve(count: i32) -> Result<Vec<Self>> {
+        let reserve = || -> Result<(SocketAddr, Socket)> {
+            let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+            socket.set_reuse_address(true)?;
+            socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
+            Ok((socket.local_addr()?.as_socket().ok_or("a socket has no address")?, socket))
+        };
+        let member = |id| {
+            let (client, peer) = (reserve()?, reserve()?);
+            Ok(Self { id, client: client.0, peer: peer.0, _reserved: [client.1, peer.1] })
+        };
+        (1..=count).map(member).collect()
+    }
+}
 
 /// Dropping it kills the process.
 pub struct Broker {
@@ -40,17 +67,19 @@ impl Broker {
 
     fn serve(rig: &Rig, mut command: Command, dir: &Path, settings: &[&str]) -> Result<Self> {
         let address = free_address()?;
-        command.args(["serve", "--data-dir"]).arg(dir.join("data"));
-        command.args([
-            "--listen",
-            &address.to_string(),
-            "--shards",
-            "1",
-            "--cpus",
-            &rig.broker_cpu.to_string(),
-        ]);
+        add_serve_arguments(rig, &mut command, dir, address);
         command.args(settings.iter().flat_map(|setting| ["--set", setting]));
         Self::start(rig, command, dir, address)
+    }
+
+    /// Does not wait: a voter becomes ready only with the others.
+    pub fn spawn_member(rig: &Rig, dir: &Path, member: &Member, all: &[Member]) -> Result<Self> {
+        let (dir, mut command) = (dir.join(format!("node-{}", member.id)), rig.on_broker_cpu(RINGLANE));
+        fs::create_dir_all(&dir)?;
+        add_serve_arguments(rig, &mut command, &dir, member.client);
+        let voters: Vec<_> = all.iter().map(|voter| format!("{}@{}", voter.id, voter.peer)).collect();
+        command.args(["--node-id", &member.id.to_string(), "--voters", &voters.join(",")]);
+        Self::spawn(rig, command, &dir, member.client)
     }
 
     /// The launcher must `exec` the JVM, or the costs read here are those of a shell.
@@ -61,23 +90,31 @@ impl Broker {
         Self::start(rig, command, dir, address)
     }
 
-    fn start(rig: &Rig, mut command: Command, dir: &Path, address: SocketAddr) -> Result<Self> {
+    fn start(rig: &Rig, command: Command, dir: &Path, address: SocketAddr) -> Result<Self> {
+        let mut broker = Self::spawn(rig, command, dir, address)?;
+        broker.await_ready()?;
+        Ok(broker)
+    }
+
+    fn spawn(rig: &Rig, mut command: Command, dir: &Path, address: SocketAddr) -> Result<Self> {
         let log = dir.join("broker.log");
         let file = File::create(&log)?;
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
         let started = Instant::now();
         let child = command.spawn().map_err(|error| format!("cannot run {command:?}: {error}"))?;
-        let mut broker =
-            Self { child, log, ticks_per_s: rig.ticks_per_s, address, started, ready_after: Duration::ZERO };
-        while ask_api_versions(address).is_err() {
-            broker.check_running()?;
-            if started.elapsed() > PATIENCE {
-                return Err(broker.failure("did not become ready"));
+        Ok(Self { child, log, ticks_per_s: rig.ticks_per_s, address, started, ready_after: Duration::ZERO })
+    }
+
+    pub fn await_ready(&mut self) -> Result<()> {
+        while ask_api_versions(self.address).is_err() {
+            self.check_running()?;
+            if self.started.elapsed() > PATIENCE {
+                return Err(self.failure("did not become ready"));
             }
             thread::sleep(POLL);
         }
-        broker.ready_after = started.elapsed();
-        Ok(broker)
+        self.ready_after = self.started.elapsed();
+        Ok(())
     }
 
     /// User and system time of all its threads, io_uring's workers among them.
@@ -158,6 +195,11 @@ impl Drop for Broker {
         self.child.kill().ok();
         self.child.wait().ok();
     }
+}
+
+fn add_serve_arguments(rig: &Rig, command: &mut Command, dir: &Path, address: SocketAddr) {
+    command.args(["serve", "--data-dir"]).arg(dir.join("data"));
+    command.args(["--listen", &address.to_string(), "--shards", "1", "--cpus", &rig.broker_cpu.to_string()]);
 }
 
 /// A free port whose successor is free too, for Kafka's controller.

@@ -7,9 +7,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use kafka_protocol::error::ParseResponseErrorCode;
 use kafka_protocol::messages::alter_configs_request::{AlterConfigsResource, AlterableConfig};
-use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
@@ -41,6 +43,55 @@ impl Client {
         reply.topics.iter().try_for_each(|topic| check(topic.error_code))
     }
 
+    pub fn create_replicated_topic(&mut self, partitions: usize, replicas: i16) -> Result<()> {
+        let two_in_sync = CreatableTopicConfig::default()
+            .with_name("min.insync.replicas".into())
+            .with_value(Some("2".into()));
+        let topic = CreatableTopic::default()
+            .with_name(name())
+            .with_num_partitions(partitions.try_into()?)
+            .with_replication_factor(replicas)
+            .with_configs(vec![two_in_sync]);
+        let reply = self.call(&CreateTopicsRequest::default().with_topics(vec![topic]), 4)?;
+        reply.topics.iter().try_for_each(|topic| check(topic.error_code))
+    }
+
+    pub fn layout(&mut self) -> Result<MetadataResponse> {
+        self.call(&MetadataRequest::default().with_topics(None), 1)
+    }
+
+    pub fn partitions(&mut self) -> Result<Vec<MetadataResponsePartition>> {
+        Ok(self.layout()?.topics.into_iter().flat_map(|topic| topic.partitions).collect())
+    }
+
+    pub fn controller(&mut self) -> Result<i32> {
+        let topic = TopicData::default()
+            .with_topic_name(TopicName("__cluster_metadata".into()))
+            .with_partitions(vec![PartitionData::default()]);
+        let reply = self.call(&DescribeQuorumRequest::default().with_topics(vec![topic]), 0)?;
+        let quorum = reply.topics.iter().flat_map(|topic| &topic.partitions).next();
+        Ok(quorum.ok_or("the broker did not describe the quorum")?.leader_id.0)
+    }
+
+    pub fn elect_preferred_leaders(&mut self) -> Result<()> {
+        check(self.call(&ElectLeadersRequest::default().with_topic_partitions(None), 1)?.error_code)
+    }
+
+    /// Sends one record to each, with acks=all, and gives those that acknowledged it.
+    pub fn write_to(&mut self, partitions: &[i32]) -> Result<Vec<i32>> {
+        let records = batch([Bytes::from("key")].into_iter(), &Bytes::from("value"))?;
+        let data =
+            |&index| PartitionProduceData::default().with_index(index).with_records(Some(records.clone()));
+        let topic = TopicProduceData::default()
+            .with_name(name())
+            .with_partition_data(partitions.iter().map(data).collect());
+        let request =
+            ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![topic]);
+        let answers =
+            self.call(&request, 7)?.responses.into_iter().flat_map(|topic| topic.partition_responses);
+        Ok(answers.filter(|answer| answer.error_code == 0).map(|answer| answer.index).collect())
+    }
+
     pub fn replace_settings(&mut self, settings: &[(&'static str, &'static str)]) -> Result<()> {
         const TOPIC_RESOURCE: i8 = 2;
         let configs = settings.iter().map(|&(key, value)| {
@@ -66,30 +117,7 @@ impl Client {
 
     /// One batch, with a record for each key.
     pub fn append(&mut self, keys: impl Iterator<Item = Bytes>, value: &Bytes) -> Result<()> {
-        let timestamp = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis().try_into()?;
-        let record = |(key, place): (Bytes, i32)| Record {
-            transactional: false,
-            control: false,
-            delete_horizon: false,
-            partition_leader_epoch: -1,
-            producer_id: -1,
-            producer_epoch: -1,
-            timestamp_type: TimestampType::Creation,
-            offset: place.into(),
-            // The encoder keeps records in one batch only while their sequences follow on.
-            sequence: place - 1,
-            timestamp,
-            key: Some(key),
-            value: Some(value.clone()),
-            headers: Default::default(),
-        };
-        let (records, mut batch) = (keys.zip(0..).map(record).collect::<Vec<_>>(), bytes::BytesMut::new());
-        RecordBatchEncoder::encode(
-            &mut batch,
-            &records,
-            &RecordEncodeOptions { version: 2, compression: Compression::None },
-        )?;
-        let partition = PartitionProduceData::default().with_records(Some(batch.freeze()));
+        let partition = PartitionProduceData::default().with_records(Some(batch(keys, value)?));
         let topic = TopicProduceData::default().with_name(name()).with_partition_data(vec![partition]);
         let reply = self.call(&ProduceRequest::default().with_acks(-1).with_topic_data(vec![topic]), 7)?;
         reply
@@ -127,6 +155,33 @@ impl Client {
         ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
         Ok(R::Response::decode(&mut reply, version)?)
     }
+}
+
+fn batch(keys: impl Iterator<Item = Bytes>, value: &Bytes) -> Result<Bytes> {
+    let timestamp = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis().try_into()?;
+    let record = |(key, place): (Bytes, i32)| Record {
+        transactional: false,
+        control: false,
+        delete_horizon: false,
+        partition_leader_epoch: -1,
+        producer_id: -1,
+        producer_epoch: -1,
+        timestamp_type: TimestampType::Creation,
+        offset: place.into(),
+        // The encoder keeps records in one batch only while their sequences follow on.
+        sequence: place - 1,
+        timestamp,
+        key: Some(key),
+        value: Some(value.clone()),
+        headers: Default::default(),
+    };
+    let (records, mut batch) = (keys.zip(0..).map(record).collect::<Vec<_>>(), bytes::BytesMut::new());
+    RecordBatchEncoder::encode(
+        &mut batch,
+        &records,
+        &RecordEncodeOptions { version: 2, compression: Compression::None },
+    )?;
+    Ok(batch.freeze())
 }
 
 fn name() -> TopicName {

@@ -2,6 +2,7 @@
 
 mod broker;
 mod client;
+mod cluster;
 mod compaction;
 mod load;
 mod restarts;
@@ -36,7 +37,7 @@ struct Args {
     broker_cpu: usize,
     #[arg(long, value_name = "CPU", default_value_t = 1)]
     load_cpu: usize,
-    /// Multiplies the bytes, partitions and keys of the recovery, partitions and compaction sections
+    /// Multiplies the bytes, partitions and keys of the recovery, partitions, compaction and cluster sections
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
     scale: f64,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
@@ -53,6 +54,7 @@ enum Section {
     Recovery,
     Partitions,
     Compaction,
+    Cluster,
     Kafka,
 }
 
@@ -102,6 +104,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     }
     if wanted(Section::Compaction) {
         compaction::measure(&rig, args.scale, table)?;
+    }
+    if wanted(Section::Cluster) {
+        cluster::measure(&rig, args.scale, table)?;
     }
     if let Some(launcher) = args.kafka.as_ref().filter(|_| wanted(Section::Kafka)) {
         sections::kafka(&rig, launcher, cpu_s_per_gib, table)?;
