@@ -8,6 +8,7 @@ source scripts/tools.sh
 
 need_program cc build-essential
 need_program kcat kcat
+need_program ip iproute2
 need_python_packages
 
 cargo test --locked

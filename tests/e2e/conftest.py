@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness.broker import PROMPT_UPKEEP, Broker  # noqa: E402
 from harness.client import Client  # noqa: E402
+from harness.cluster import Cluster  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -69,3 +70,16 @@ def brokers(binary, tmp_path_factory):
 def broker(brokers):
     """A running broker of the test's own, at default settings."""
     return brokers().start()
+
+
+@pytest.fixture
+def cluster(binary, tmp_path_factory):
+    """A cluster without nodes, as yet."""
+    with Cluster(binary, tmp_path_factory.mktemp("cluster")) as empty:
+        yield empty
+
+
+@pytest.fixture
+def trio(cluster):
+    """Three running voters, at default settings."""
+    return cluster.form()

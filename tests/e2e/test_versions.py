@@ -6,6 +6,7 @@ import pytest
 
 from harness import fresh_name, now_ms, until
 from harness.client import EARLIEST, LATEST, SET, fetch_request, fetched, produce_request, produced
+from harness.cluster import QUORUM
 from harness.errors import Error
 from harness.records import Record, batch, values
 from harness.schema import NO_ID, message
@@ -13,20 +14,28 @@ from harness.schema import NO_ID, message
 # What ringlane advertises. Produce 0 to 2 are advertised and refused; test_negotiation.py has them.
 ADVERTISED = {
     "AlterConfigs": (0, 2),
+    "AlterPartitionReassignments": (0, 1),
     "ApiVersions": (0, 4),
     "CreatePartitions": (0, 3),
     "CreateTopics": (2, 7),
     "DeleteRecords": (0, 2),
     "DeleteTopics": (1, 6),
+    "DescribeCluster": (0, 2),
     "DescribeConfigs": (1, 4),
+    "DescribeQuorum": (0, 2),
+    "ElectLeaders": (0, 2),
     "Fetch": (4, 18),
     "FindCoordinator": (0, 6),
     "IncrementalAlterConfigs": (0, 1),
     "InitProducerId": (0, 5),
     "ListOffsets": (1, 10),
+    "ListPartitionReassignments": (0, 0),
     "Metadata": (0, 13),
+    "OffsetForLeaderEpoch": (2, 4),
     "Produce": (0, 13),
 }
+# AddRaftVoter and RemoveRaftVoter, by key. test_cluster_membership.py has them.
+VOTER_CHANGES = {80: (0, 0), 81: (0, 0)}
 
 
 def key_of(api):
@@ -56,7 +65,8 @@ def version(request, client):
 
 @pytest.mark.ringlane_only
 def test_exactly_the_tested_versions_are_advertised(client):
-    assert ranges(client.call("ApiVersions")) == {key_of(api): span for api, span in ADVERTISED.items()}
+    tested = {key_of(api): span for api, span in ADVERTISED.items()}
+    assert ranges(client.call("ApiVersions")) == tested | VOTER_CHANGES
 
 
 @every_version("ApiVersions")
@@ -268,3 +278,78 @@ def test_find_coordinator_says_that_there_is_none(client, version):
     assert version < 4 or [answer.key for answer in reply.coordinators] == ["a", "b"]
     for answer in [reply] if version < 4 else reply.coordinators:
         assert (answer.error_code, answer.node_id) == (Error.COORDINATOR_NOT_AVAILABLE, -1)
+
+
+@every_version("OffsetForLeaderEpoch")
+def test_offset_for_leader_epoch(client, version):
+    topic = client.topic()
+    client.append(topic, batch([b"a", b"b"]))
+    epoch = client.describe(topic).partitions[0].leader_epoch
+    found = client.end_of_epoch(topic, epoch, version=version)
+    assert (found.error_code, found.leader_epoch, found.end_offset) == (Error.NONE, epoch, 2)
+    future = client.end_of_epoch(topic, epoch + 1, version=version)
+    assert (future.error_code, future.leader_epoch, future.end_offset) == (Error.NONE, -1, -1)
+    early = client.end_of_epoch(topic, epoch, current=epoch + 1, version=version)
+    assert early.error_code == Error.UNKNOWN_LEADER_EPOCH
+    assert (
+        client.end_of_epoch(topic, epoch, 7, version=version).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+    )
+
+
+@every_version("DescribeCluster")
+def test_describe_cluster(client, address, version):
+    reply = client.call("DescribeCluster", {"include_cluster_authorized_operations": True}, version)
+    (node,) = reply.brokers
+    assert (reply.error_code, f"{node.host}:{node.port}") == (Error.NONE, address)
+    assert reply.controller_id == node.broker_id
+    assert reply.cluster_id == client.call("Metadata", {"topics": []}).cluster_id
+    assert reply.cluster_authorized_operations > 0
+    assert version < 2 or not node.is_fenced
+    if version >= 1:
+        controllers = client.call("DescribeCluster", {"endpoint_type": 2}, version)
+        assert controllers.error_code == Error.MISMATCHED_ENDPOINT_TYPE
+
+
+@every_version("ElectLeaders")
+def test_elect_leaders(client, version):
+    topic = client.topic()
+    assert client.elect(topic, version=version).error_code == Error.ELECTION_NOT_NEEDED
+    assert client.elect(topic, 7, version=version).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+    everything = client.call("ElectLeaders", {"topic_partitions": None}, version).replica_election_results
+    assert [each for result in everything for each in result.partition_result] == []
+
+
+@every_version("AlterPartitionReassignments")
+def test_alter_partition_reassignments(client, version):
+    topic = client.topic()
+    (node,) = client.describe(topic).partitions[0].replica_nodes
+    for replicas, partition, expected in [
+        ([node], 0, Error.NONE),
+        (None, 0, Error.NO_REASSIGNMENT_IN_PROGRESS),
+        ([node], 7, Error.UNKNOWN_TOPIC_OR_PARTITION),
+        *[(bad, 0, Error.INVALID_REPLICA_ASSIGNMENT) for bad in ([], [node, node], [node + 1])],
+    ]:
+        assert client.reassign(topic, replicas, partition, version).error_code == expected
+    if version >= 1:
+        grown = client.reassign(
+            topic, [node, node + 1], version=version, allow_replication_factor_change=False
+        )
+        assert grown.error_code == Error.INVALID_REPLICATION_FACTOR
+
+
+@every_version("ListPartitionReassignments")
+def test_list_partition_reassignments(client, version):
+    for topics in [None, [{"name": name, "partition_indexes": [0, 7]} for name in (client.topic(), "none")]]:
+        reply = client.call("ListPartitionReassignments", {"topics": topics}, version)
+        assert (reply.error_code, reply.topics) == (Error.NONE, [])
+
+
+@every_version("DescribeQuorum")
+def test_describe_quorum(client, version):
+    node = client.call("DescribeCluster").controller_id
+    (quorum,) = client.call("DescribeQuorum", QUORUM, version).topics[0].partitions
+    assert (quorum.error_code, quorum.leader_id) == (Error.NONE, node)
+    assert [voter.replica_id for voter in quorum.current_voters] == [node]
+    other = {"topics": [{"topic_name": "other", "partitions": [{"partition_index": 0}]}]}
+    (unknown,) = client.call("DescribeQuorum", other, version).topics[0].partitions
+    assert unknown.error_code == Error.UNKNOWN_TOPIC_OR_PARTITION

@@ -64,6 +64,9 @@ class Broker:
 
     def start(self):
         self._spawn()
+        return self.await_ready()
+
+    def await_ready(self):
         until(lambda: READY.search(self.log) or self.process.poll() is not None, "the ready line")
         if self.process.poll() is not None:
             raise AssertionError(f"the broker exited with status {self._reap()}:\n{self.log}")

@@ -20,18 +20,24 @@ FOR_EVER_MS = 4 * PATIENCE_SECONDS * 1000
 # The version used unless a test names one: the newest that still names topics, and that Kafka 3.9 has.
 VERSIONS = {
     "AlterConfigs": 2,
+    "AlterPartitionReassignments": 0,
     "ApiVersions": 0,
     "CreatePartitions": 3,
     "CreateTopics": 7,
     "DeleteRecords": 2,
     "DeleteTopics": 5,
+    "DescribeCluster": 1,
     "DescribeConfigs": 4,
+    "DescribeQuorum": 2,
+    "ElectLeaders": 2,
     "Fetch": 12,
     "FindCoordinator": 3,
     "IncrementalAlterConfigs": 1,
     "InitProducerId": 4,
     "ListOffsets": 8,
+    "ListPartitionReassignments": 0,
     "Metadata": 12,
+    "OffsetForLeaderEpoch": 4,
     "Produce": 9,
 }
 
@@ -201,6 +207,23 @@ class Client:
         topics = [{"name": topic, "partitions": [{"partition_index": partition, "offset": before}]}]
         reply = self.call("DeleteRecords", {"topics": topics, "timeout_ms": 30_000}, version)
         return reply.topics[0].partitions[0]
+
+    def elect(self, topic, partition=0, unclean=False, version=None):
+        request = {
+            "election_type": int(unclean),
+            "topic_partitions": [{"topic": topic, "partitions": [partition]}],
+        }
+        return self.call("ElectLeaders", request, version).replica_election_results[0].partition_result[0]
+
+    def reassign(self, topic, replicas, partition=0, version=None, **fields):
+        topics = [{"name": topic, "partitions": [{"partition_index": partition, "replicas": replicas}]}]
+        reply = self.call("AlterPartitionReassignments", {"topics": topics, **fields}, version)
+        return reply.responses[0].partitions[0]
+
+    def end_of_epoch(self, topic, epoch, partition=0, current=-1, version=None):
+        partitions = [{"partition": partition, "current_leader_epoch": current, "leader_epoch": epoch}]
+        request = {"topics": [{"topic": topic, "partitions": partitions}]}
+        return self.call("OffsetForLeaderEpoch", request, version).topics[0].partitions[0]
 
     def producer(self, version=None):
         """A new producer id and epoch."""

@@ -1,0 +1,237 @@
+"""Several `ringlane serve` processes that form a cluster, and requests that find the right one."""
+
+import json
+import signal
+import socket
+import struct
+import subprocess
+from contextlib import ExitStack, contextmanager, suppress
+
+from harness import PATIENCE_SECONDS, fresh_name, until
+from harness.broker import Broker
+from harness.client import LATEST, Client
+from harness.errors import Error
+from harness.records import batch
+
+QUORUM = {"topics": [{"topic_name": "__cluster_metadata", "partitions": [{"partition_index": 0}]}]}
+PASSING = {
+    Error.LEADER_NOT_AVAILABLE,
+    Error.NOT_LEADER_OR_FOLLOWER,
+    Error.REQUEST_TIMED_OUT,
+    Error.NOT_ENOUGH_REPLICAS,
+    Error.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+}
+
+
+class Node(Broker):
+    def __init__(self, binary, folder, node_id, host, ports, voters, **options):
+        super().__init__(binary, folder, **options)
+        self.id, self.host, self.port, self.peer = node_id, host, ports[0], f"{host}:{ports[1]}"
+        self.voters, self.paused = voters, False
+
+    @property
+    def address(self):
+        return f"{self.host}:{self.port}"
+
+    def _spawn(self):
+        self.flags = ["--node-id", self.id]
+        self.flags += ["--peer-listen", self.peer] if self.peer else []
+        self.flags += ["--voters", ",".join(f"{n.id}@{n.peer}" for n in self.voters)] if self.voters else []
+        super()._spawn()
+
+    def call(self, api, request=None, version=None):
+        with Client(self.address) as client:
+            return client.call(api, request, version)
+
+    def stored(self, topic, partition=0):
+        """The batches in its files, without the space that is set aside after the last."""
+        out = []
+        for segment in self.segments(topic, partition):
+            with suppress(FileNotFoundError):
+                data, at = segment.read_bytes(), 0
+                while at + 12 <= len(data) and (size := struct.unpack_from(">I", data, at + 8)[0]):
+                    at += 12 + size
+                out.append(data[:at])
+        return b"".join(out)
+
+
+class Cluster:
+    """Each node that still runs at the end must stop cleanly."""
+
+    def __init__(self, binary, folder):
+        self.binary, self.folder, self.nodes = binary, folder, {}
+        self._stack = ExitStack()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with self._stack:
+            # All at once, so that none waits for a quorum that has gone.
+            for node in self.running():
+                node.process.terminate()
+
+    def __getitem__(self, node_id):
+        return self.nodes[node_id]
+
+    def _reserve_port(self):
+        """Bound and never listening: the node can bind it too, and nobody else is handed it."""
+        holder = self._stack.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
+
+    def add(self, node_id, voters=(), host="127.0.0.1", **options):
+        """A node that is not yet started."""
+        folder = self.folder / f"node-{node_id}"
+        folder.mkdir()
+        ports = self._reserve_port(), self._reserve_port()
+        node = Node(self.binary, folder, node_id, host, ports, voters, **options)
+        self.nodes[node_id] = self._stack.enter_context(node)
+        return node
+
+    def form(self, count=3, settings=None, place=lambda _: {}):
+        """Starts `count` voters. `place` gives further options for a node's id."""
+        voters = []
+        for node_id in range(1, count + 1):
+            voters.append(self.add(node_id, voters, settings=dict(settings or {}), **place(node_id)))
+        self.start(*voters)
+        self.await_nodes(live=list(self.nodes), voters=list(self.nodes))
+        return self
+
+    def start(self, *nodes):
+        for node in nodes:
+            node._spawn()
+        for node in nodes:
+            node.await_ready()
+
+    def running(self):
+        return [node for node in self.nodes.values() if node.process and not node.paused]
+
+    def others(self, *nodes):
+        return [node for node in self.nodes.values() if node not in nodes]
+
+    @property
+    def bootstrap(self):
+        return ",".join(node.address for node in self.nodes.values())
+
+    @contextmanager
+    def pausing(self, node):
+        node.process.send_signal(signal.SIGSTOP)
+        node.paused = True
+        try:
+            yield
+        finally:
+            node.process.send_signal(signal.SIGCONT)
+            node.paused = False
+
+    def run(self, *arguments, via=None):
+        """Runs `ringlane cluster`."""
+        command = [self.binary, "cluster", *arguments, "--bootstrap", (via or self.running()[0]).address]
+        command = [str(part) for part in command]
+        return subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS)
+
+    def operate(self, *arguments, via=None):
+        """The report of a `ringlane cluster` command that must succeed."""
+        done = self.run(*arguments, "--json", via=via)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def await_nodes(self, live, voters):
+        """Until every running node sees just these."""
+
+        def seen_by(node):
+            quorum = node.call("DescribeQuorum", QUORUM).topics[0].partitions[0]
+            brokers = node.call("DescribeCluster").brokers
+            return sorted(b.broker_id for b in brokers), sorted(v.replica_id for v in quorum.current_voters)
+
+        wanted = sorted(live), sorted(voters)
+        until(lambda: all(seen_by(node) == wanted for node in self.running()), f"nodes and voters {wanted}")
+
+    def controller(self):
+        def agreed():
+            quorums = [node.call("DescribeQuorum", QUORUM).topics[0].partitions[0] for node in self.running()]
+            leader, *rivals = {quorum.leader_id for quorum in quorums}
+            return not rivals and self.nodes.get(leader) in self.running() and self[leader]
+
+        return until(agreed, "a controller")
+
+    def topic(self, *replica_lists, configs=None):
+        """A new topic, in sync, with a partition for each list of nodes or their ids."""
+        lists = [[getattr(node, "id", node) for node in replicas] for replicas in replica_lists]
+        topic = {
+            "name": fresh_name(),
+            "num_partitions": -1,
+            "replication_factor": -1,
+            "assignments": [{"partition_index": at, "broker_ids": ids} for at, ids in enumerate(lists)],
+            "configs": [{"name": key, "value": str(value)} for key, value in (configs or {}).items()],
+        }
+        reply = self.running()[0].call("CreateTopics", {"topics": [topic], "timeout_ms": 30_000}).topics[0]
+        assert reply.error_code == Error.NONE, reply
+        self.await_in_sync(topic["name"])
+        return topic["name"]
+
+    def partitions(self, topic, via=None):
+        request = {"topics": [{"name": topic}], "allow_auto_topic_creation": False}
+        partitions = (via or self.running()[0]).call("Metadata", request).topics[0].partitions
+        return sorted(partitions, key=lambda each: each.partition_index)
+
+    def await_state(self, topic, holds, what):
+        """Until `holds` is true of each partition, as every running node sees it."""
+
+        def everywhere():
+            views = [self.partitions(topic, node) for node in self.running()]
+            return all(view and all(holds(each) for each in view) for view in views)
+
+        until(everywhere, what)
+
+    def await_in_sync(self, topic):
+        def is_whole(each):
+            return each.leader_id >= 0 and sorted(each.isr_nodes) == sorted(each.replica_nodes)
+
+        self.await_state(topic, is_whole, "every replica to be in sync")
+
+    def await_isr(self, topic, *nodes):
+        ids = sorted(node.id for node in nodes)
+        self.await_state(topic, lambda each: sorted(each.isr_nodes) == ids, f"the in-sync set {ids}")
+
+    def leader(self, topic, partition=0):
+        """The running node that answers for the partition."""
+
+        def serving():
+            for node in self.running():
+                with Client(node.address) as client:
+                    if client.offset_at(topic, LATEST, partition).error_code == Error.NONE:
+                        return node
+            return None
+
+        return until(serving, "a leader")
+
+    def append(self, topic, values, partition=0):
+        """Writes a batch for each value with acks=all, and retries as an idempotent client does."""
+        with Client(self.running()[0].address) as client:
+            producer = client.producer()
+
+        def attempt(records):
+            with Client(self.leader(topic, partition).address) as client:
+                code = client.produce(topic, records, partition).error_code
+            assert code == Error.NONE or code in PASSING, code
+            return code == Error.NONE
+
+        for sequence, value in enumerate(values):
+            records = batch([value], producer=producer, sequence=sequence)
+            until(lambda records=records: attempt(records), "an acknowledgement")
+
+    def read_values(self, topic, partition=0):
+        with Client(self.leader(topic, partition).address) as client:
+            return client.read_values(topic, partition)
+
+    def await_same_bytes(self, topic):
+        self.await_in_sync(topic)
+        for each in self.partitions(topic):
+
+            def same(each=each):
+                first, *rest = [self[id].stored(topic, each.partition_index) for id in each.replica_nodes]
+                return first and all(copy == first for copy in rest)
+
+            until(same, f"the replicas of partition {each.partition_index} to hold the same bytes")

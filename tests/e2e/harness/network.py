@@ -1,0 +1,61 @@
+"""A network namespace for each node, on a bridge. All of it lies inside a namespace of the test's own."""
+
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+INSIDE = "E2E_OWN_NETWORK"
+PROBE = "ip link add hub type bridge && ip link add a type veth peer name b && unshare -n true"
+NOBODY = "02:00:00:00:00:ff"
+
+
+def rerun_in_own_network(request, binary, folder):
+    """Runs the calling test again in a new network namespace. False if this is that run."""
+    if INSIDE in os.environ:
+        return False
+    if subprocess.run(["unshare", "-rn", "sh", "-c", PROBE], capture_output=True).returncode:
+        pytest.skip("needs iproute2, and a host that permits bridges under `unshare -rn`")
+    test = f"{request.path}::{request.node.name}"
+    command = [sys.executable, "-m", "pytest", test, f"--binary={binary}", f"--basetemp={folder / 'inside'}"]
+    assert subprocess.run(["unshare", "-rn", *command], env=os.environ | {INSIDE: "1"}).returncode == 0
+    return True
+
+
+def ip(words, wrapper=()):
+    subprocess.run([*wrapper, "ip", *words.split()], check=True)
+
+
+class Network(ExitStack):
+    def __init__(self):
+        super().__init__()
+        assert INSIDE in os.environ, "the host's own network must stay as it is"
+        for words in ["link set lo up", "link add hub up type bridge", "address add 192.0.2.254/24 dev hub"]:
+            ip(words)
+
+    def place(self, node_id):
+        """A node's options for a new namespace."""
+        # The holder ends when its input does.
+        command = ["unshare", "-n", "sh", "-c", "echo made && read -r _"]
+        holder = self.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        assert holder.stdout.readline() == b"made\n"
+        host, wrapper = f"192.0.2.{node_id}", ["nsenter", "--target", str(holder.pid), "--net"]
+        ip(f"link add port{node_id} up master hub type veth peer name eth0 netns {holder.pid}")
+        for words in ["link set lo up", "link set eth0 up", f"address add {host}/24 dev eth0"]:
+            ip(words, wrapper)
+        return {"host": host, "wrapper": wrapper}
+
+    def cut(self, node, others):
+        """Packets between `node` and `others` vanish without a word. Clients still reach them all."""
+        self._both_ways(node, others, f"neighbour replace {{}} lladdr {NOBODY} dev eth0")
+
+    def mend(self, node, others):
+        self._both_ways(node, others, "neighbour delete {} dev eth0")
+
+    @staticmethod
+    def _both_ways(node, others, words):
+        for other in others:
+            ip(words.format(other.host), node.wrapper)
+            ip(words.format(node.host), other.wrapper)

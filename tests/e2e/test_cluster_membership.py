@@ -1,0 +1,162 @@
+"""Nodes join, leave, lose their disks and are replaced; strangers stay out."""
+
+import os
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+from harness import PATIENCE_SECONDS, fresh_name, until
+from harness.client import Client
+from harness.cluster import QUORUM
+from harness.errors import Error
+
+VALUES = [b"%d" % n * 1000 for n in range(10)]
+
+
+def test_any_node_takes_admin_requests(trio):
+    producers = set()
+    for node in trio.running():
+        client, topic = node.client(), fresh_name()
+        assert client.create(topic, 3, replicas=3).error_code == Error.NONE
+        assert sorted(each.replica_nodes[0] for each in client.describe(topic).partitions) == [1, 2, 3]
+        assert client.grow(topic, 4).error_code == Error.NONE
+        client.configure(topic, {"retention.ms": 70_000})
+        for other in [each.client() for each in trio.running()]:
+            until(lambda o=other, t=topic: o.describe(t).partitions[3:] and o.own_configs(t), "the change")
+        assert client.delete(topic).error_code == Error.NONE
+        until(lambda t=topic: not any(n.partition_dir(t).exists() for n in trio.running()), "folders to go")
+        assert client.create(fresh_name(), replicas=4).error_code == Error.INVALID_REPLICATION_FACTOR
+        producers.add(client.producer().producer_id)
+    assert len(producers) == 3
+    assert len({node.call("DescribeCluster").cluster_id for node in trio.running()}) == 1
+
+
+def test_a_node_of_another_cluster_is_kept_out(trio):
+    stranger = trio.add(4).start()
+    topic = stranger.client().topic()
+    own_id = stranger.call("DescribeCluster").cluster_id
+    stranger.stop()
+    stranger.voters = trio[1].voters
+    stranger._spawn()
+    refusal = f'the caller is of cluster "{own_id}"'
+    until(lambda: any(refusal in node.log for node in trio.nodes.values()), "the refusal")
+    if stranger.process.poll() is None:
+        stranger.process.kill()
+    stranger._reap()
+    trio.await_nodes(live=[1, 2, 3], voters=[1, 2, 3])
+    assert trio[1].client().describe(topic).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+    assert stranger.partition_dir(topic).exists()
+
+
+def test_a_wiped_node_rejoins_as_a_new_member_and_is_refilled(trio):
+    def disks():
+        voters = trio[2].call("DescribeQuorum", QUORUM).topics[0].partitions[0].current_voters
+        return {voter.replica_id: voter.replica_directory_id for voter in voters}
+
+    topic = trio.topic([1, 2, 3], configs={"min.insync.replicas": 2})
+    trio.append(topic, VALUES)
+    before, cluster_id = disks(), trio[1].call("DescribeCluster").cluster_id
+    # The lowest id is the one that founds a cluster, which it must not do again.
+    trio[1].kill()
+    shutil.rmtree(trio[1].data_dir)
+    trio[1].start()
+    assert trio[1].call("DescribeCluster").cluster_id == cluster_id
+    trio.await_same_bytes(topic)
+    until(lambda: disks().get(1, before[1]) != before[1], "the new disk's vote")
+    trio[2].kill()
+    trio.append(topic, [b"more"])
+    assert trio.read_values(topic) == [*VALUES, b"more"]
+
+
+def test_a_cluster_of_one_grows_to_three_and_outlives_its_first_node(cluster):
+    first = cluster.add(1)
+    peer, first.peer = first.peer, None
+    first.start()
+    topic = cluster.topic([1], [1])
+    cluster.append(topic, VALUES)
+    first.stop()
+    first.peer = peer
+    cluster.start(first, cluster.add(2, [first]), cluster.add(3, [first]))
+    assert cluster.operate("add-voter", 2) == {"voters": [1, 2]}
+    assert cluster.operate("add-voter", 3, via=cluster[2]) == {"voters": [1, 2, 3]}
+    cluster.operate("reassign", "--replicas", 3)
+    cluster.await_nodes(live=[1, 2, 3], voters=[1, 2, 3])
+    first.kill()
+    cluster.append(topic, [b"more"])
+    assert cluster.read_values(topic) == [*VALUES, b"more"]
+    cluster[2].stop()
+    cluster[2].start()
+    assert cluster.read_values(topic) == [*VALUES, b"more"]
+
+
+def test_a_further_node_is_a_broker_without_a_vote(trio):
+    fourth = trio.add(4, trio[1].voters).start()
+    trio.await_nodes(live=[1, 2, 3, 4], voters=[1, 2, 3])
+    topic = trio.topic([4, 1])
+    trio.append(topic, VALUES)
+    assert trio.leader(topic) is fourth
+    assert fourth.client().create(fresh_name(), replicas=4).error_code == Error.NONE
+    # Two of four are gone, and two of three voters are a majority.
+    fourth.kill()
+    trio[2].kill()
+    trio.append(topic, [b"more"])
+    assert trio.read_values(topic) == [*VALUES, b"more"]
+
+
+def test_a_dead_node_is_replaced(trio):
+    topic = trio.topic([3, 1, 2], [1, 2, 3], configs={"min.insync.replicas": 2})
+    trio.append(topic, VALUES)
+    trio.append(topic, VALUES, 1)
+    trio[3].kill()
+    trio.add(4, [trio[1], trio[2]]).start()
+    trio.await_nodes(live=[1, 2, 4], voters=[1, 2, 3])
+    status = trio.operate("status")
+    assert [node["live"] for node in status["nodes"]] == [True, True, False, True]
+    assert len(status["under_replicated"]) == 2
+    assert trio.operate("remove-voter", 3) == {"voters": [1, 2]}
+    assert trio.operate("add-voter", 4) == {"voters": [1, 2, 4]}
+    trio.operate("reassign", "--drain", 3)
+    trio.await_same_bytes(topic)
+    until(lambda: [node["id"] for node in trio.operate("status")["nodes"]] == [1, 2, 4], "node 3 to go")
+    trio.await_nodes(live=[1, 2, 4], voters=[1, 2, 4])
+    trio[1].kill()
+    trio.append(topic, [b"more"])
+    assert trio.read_values(topic) == [*VALUES, b"more"]
+
+
+def test_the_controller_gives_up_its_vote_and_bad_changes_are_explained(trio):
+    old = trio.controller()
+    rest = [node.id for node in trio.others(old)]
+    assert trio.operate("remove-voter", old.id) == {"voters": rest}
+    until(lambda: trio.controller() is not old, "another controller")
+    for arguments, words in [(("remove-voter", old.id), "not a voter"), (("add-voter", 9), "node 9")]:
+        done = trio.run(*arguments)
+        assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+    trio.await_nodes(live=[1, 2, 3], voters=rest)
+
+
+def test_the_script_runs_three_nodes_until_it_is_stopped(binary, tmp_path):
+    def six_free_ports():
+        # Below the ephemeral range, where nothing takes one meanwhile.
+        for first in range(20_000 + os.getpid() % 10_000, 32_000, 6):
+            try:
+                for port in range(first, first + 6):
+                    socket.create_server(("127.0.0.1", port)).close()
+            except OSError:
+                continue
+            return first
+        raise AssertionError("no ports are free")
+
+    port, script = six_free_ports(), Path(__file__).resolve().parents[2] / "scripts/cluster.sh"
+    environment = os.environ | {"RINGLANE": str(binary), "DIR": str(tmp_path), "PORT": str(port)}
+    with subprocess.Popen([script], env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("ready") for line in process.stdout)
+            with Client(f"127.0.0.1:{port + 2}") as client:
+                reply = client.create(fresh_name(), replicas=-1)
+                assert (reply.error_code, reply.replication_factor) == (Error.NONE, 3)
+        finally:
+            process.terminate()
+        assert process.wait(PATIENCE_SECONDS) == 0
+    socket.create_server(("127.0.0.1", port)).close()

@@ -1,0 +1,92 @@
+"""Where replicas and leaders go: placement, reassignment and preferred leaders."""
+
+from collections import Counter
+
+from harness import fresh_name, until
+from harness.errors import Error
+from harness.traffic import Traffic
+
+
+def replicas(cluster, topic):
+    return [each.replica_nodes for each in cluster.partitions(topic)]
+
+
+def test_replicas_spread_over_racks(cluster):
+    cluster.form(settings={"broker.rack": "a"})
+    cluster.add(4, cluster[1].voters, settings={"broker.rack": "b"}).start()
+    cluster.await_nodes(live=[1, 2, 3, 4], voters=[1, 2, 3])
+    topic = fresh_name()
+    assert cluster[1].client().create(topic, 6, replicas=2).error_code == Error.NONE
+    assert [4 in each for each in replicas(cluster, topic)] == [True] * 6
+    assert [node["rack"] for node in cluster.operate("status")["nodes"]] == ["a", "a", "a", "b"]
+
+
+def test_raising_draining_and_rebalancing_under_load_lose_nothing(trio):
+    topic, untouched = trio.topic([1], [1], [1]), trio.topic([2])
+    with Traffic(trio, topic).running() as traffic:
+        plan = trio.operate("reassign", "--topic", topic, "--replicas", 2, "--dry-run")
+        assert replicas(trio, topic) == [[1]] * 3
+        done = trio.run("reassign", "--topic", topic, "--replicas", 2)
+        assert done.returncode == 0, done.stderr
+        assert "3 partition(s) to change, 3 replica(s) to copy" in done.stdout
+        assert "0 of 3 partition(s) still moving" in done.stderr
+        assert replicas(trio, topic) == [move["to"] for move in plan["moves"]]
+        traffic.await_progress()
+
+        trio.operate("reassign", "--drain", 1)
+        assert [sorted(each) for each in replicas(trio, topic)] == [[2, 3]] * 3
+        until(lambda: not list(trio[1].data_dir.glob(f"{topic}-?")), "the drained node's folders to go")
+        traffic.await_progress()
+
+        trio.operate("reassign", "--rebalance")
+        counts = Counter(
+            node for name in (topic, untouched) for each in replicas(trio, name) for node in each
+        )
+        assert sorted(counts.values()) == [2, 2, 3]
+    assert trio.operate("reassign", "--rebalance") == {"moves": []}
+    refused = trio.run("reassign", "--drain", 1, "--replicas", 3)
+    assert (refused.returncode, "only 2 node(s)" in refused.stderr) == (2, True)
+
+
+def test_a_slow_move_is_listed_cancelled_and_then_hurried(trio):
+    topic, values = trio.topic([1]), [bytes([n]) * 500_000 for n in range(20)]
+    trio.append(topic, values)
+    trio.operate("reassign", "--drain", 1, "--rate", "10kB", "--no-wait")
+    # Time enough to copy it all many times over, but for the limit.
+    trio.append(trio.topic([1, 2, 3]), values)
+    (moving,) = trio.operate("status")["moving"]
+    assert (moving["topic"], moving["isr"], moving["target"]) == (topic, [1], [2])
+    assert len(trio[2].stored(topic)) < 5_000_000
+    (listed,) = trio[1].call("ListPartitionReassignments").topics[0].partitions
+    assert (listed.replicas, listed.adding_replicas, listed.removing_replicas) == ([2, 1], [2], [1])
+
+    assert trio.operate("reassign", "--cancel") == {"cancelling": [{"topic": topic, "partition": 0}]}
+    assert replicas(trio, topic) == [[1]]
+    until(lambda: not trio[2].partition_dir(topic).exists(), "the partial copy to go")
+
+    trio.operate("reassign", "--topic", topic, "--drain", 1, "--rate", "10kB", "--no-wait")
+    assert trio.operate("reassign", "--topic", topic, "--drain", 1, "--rate", "1GB") == {"moves": []}
+    assert replicas(trio, topic) == [[2]]
+    assert trio.read_values(topic) == values
+
+
+def test_a_preferred_leader_comes_back_by_itself(cluster):
+    cluster.form(settings={"leader.imbalance.check.interval.seconds": 1})
+    topic = cluster.topic([2, 3, 1])
+    cluster[2].stop()
+    cluster.append(topic, [b"meanwhile"])
+    cluster[2].start()
+    until(lambda: cluster.leader(topic) is cluster[2], "the preferred leader")
+    assert cluster.read_values(topic) == [b"meanwhile"]
+
+
+def test_a_preferred_leader_is_elected_on_request(trio):
+    topic, client = trio.topic([2, 3, 1]), trio[1].client()
+    trio[2].stop()
+    assert client.elect(topic).error_code == Error.PREFERRED_LEADER_NOT_AVAILABLE
+    trio[2].start()
+    trio.await_in_sync(topic)
+    assert trio.leader(topic) is not trio[2]
+    (result,) = client.call("ElectLeaders", {"topic_partitions": None}).replica_election_results
+    assert [each.error_code for each in result.partition_result] == [Error.NONE]
+    until(lambda: trio.leader(topic) is trio[2], "the preferred leader")
