@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use rand::Rng;
@@ -73,6 +74,7 @@ pub struct Disk {
     steps: Vec<Step>,
     faults: BTreeMap<usize, Fault>,
     is_halted: bool,
+    pub(super) sync_delay: Duration,
     /// Steps that have taken effect and not completed.
     pub(super) unfinished: Vec<usize>,
     /// The blocks of each write in flight.
@@ -96,6 +98,11 @@ impl Disk {
 
     pub fn set_capacity(&mut self, capacity_bytes: Option<usize>) {
         self.capacity_bytes = capacity_bytes;
+    }
+
+    /// Each sync takes up to this much longer.
+    pub fn set_sync_delay(&mut self, longest: Duration) {
+        self.sync_delay = longest;
     }
 
     pub fn used_bytes(&self) -> usize {

@@ -129,11 +129,14 @@ impl World {
         }
     }
 
-    /// Runs `event` after a short delay; now and then a long one, so that much can overtake it.
-    pub fn soon(&self, process: u64, event: impl FnOnce() + 'static) {
+    /// Now and then a long one, so that much can overtake what it delays.
+    pub fn short_delay(&self) -> Duration {
         let longest_us = if self.chance().random_ratio(1, 16) { 5000 } else { 200 };
-        let delay = Duration::from_micros(self.chance().random_range(1..longest_us));
-        self.after(process, delay, event);
+        Duration::from_micros(self.chance().random_range(1..longest_us))
+    }
+
+    pub fn soon(&self, process: u64, event: impl FnOnce() + 'static) {
+        self.after(process, self.short_delay(), event);
     }
 
     pub fn after(&self, process: u64, delay: Duration, event: impl FnOnce() + 'static) {

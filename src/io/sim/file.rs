@@ -57,7 +57,11 @@ impl Process {
                 Op::DurableWrite => other == step,
                 _ => other < step && !unfinished.contains(&other),
             };
-            this.world.soon(this.id, move || {
+            let mut delay = this.world.short_delay();
+            if op.syncs() && !disk.sync_delay.is_zero() {
+                delay += disk.sync_delay.mul_f64(this.world.chance().random());
+            }
+            this.world.after(this.id, delay, move || {
                 let mut disk = shared_disk.borrow_mut();
                 match inode.filter(|_| op.syncs() && result.is_ok() && fault != Some(Fault::IgnoreSync)) {
                     Some(dir) if op == Op::SyncDir => disk.names.make_durable(dir, covers),

@@ -15,7 +15,7 @@ mod socket;
 mod tests;
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::future::Future;
+use std::future::{Future, poll_fn};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::Range;
@@ -171,7 +171,12 @@ pub(super) struct Process {
 
 impl Process {
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        self.world.spawn(self.id, Box::pin(task));
+        let (mut task, world, host) = (Box::pin(task), self.world.clone(), self.host);
+        // So that the log of a replay says where and when each line was written.
+        let traced = poll_fn(move |cx| {
+            tracing::info_span!("on", %host, at = ?world.elapsed()).in_scope(|| task.as_mut().poll(cx))
+        });
+        self.world.spawn(self.id, Box::pin(traced));
     }
 
     pub(super) async fn unblock<T>(&self, work: impl FnOnce() -> T) -> T {
