@@ -157,10 +157,18 @@ impl Io {
         }))
     }
 
-    /// Whether a simulation wants the message in hand to arrive twice.
+    /// Now and then, a simulation runs `again` a little later, to deliver a message a second time.
     #[cfg(test)]
-    pub fn repeats_message(&self) -> bool {
-        matches!(&self.0.backend, Backend::Sim(process) if process.repeats_message())
+    pub fn perhaps_repeat(&self, again: impl Future<Output = ()> + 'static) {
+        if let Backend::Sim(process) = &self.0.backend
+            && let Some(delay) = process.repeat_delay()
+        {
+            let io = self.clone();
+            self.spawn("repeated message", async move {
+                io.sleep(delay).await;
+                again.await;
+            });
+        }
     }
 
     fn stream(&self, socket: Owned) -> Stream {

@@ -240,6 +240,11 @@ impl Driver {
         // Raft walks its members in hash order.
         messages.sort_by_key(|message| message.to);
         for message in messages {
+            #[cfg(test)]
+            self.quorum.io.perhaps_repeat({
+                let (quorum, message) = (self.quorum.clone(), Box::new(message.clone()));
+                async move { quorum.send_to(message.to, Letter::Raft(message)) }
+            });
             self.quorum.send_to(message.to, Letter::Raft(Box::new(message)));
         }
     }

@@ -9,6 +9,8 @@ mod patience;
 mod peer_port;
 mod placement;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 
 use std::net::SocketAddr;
@@ -127,6 +129,8 @@ impl Broker {
         let announced = Announced { client, peer, boot: host::boot_id() };
         let failures = reporter.clone();
         let setup = Setup {
+            #[cfg(test)]
+            planted_bug: None,
             config: Arc::new(config),
             addresses,
             open_files,

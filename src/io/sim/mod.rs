@@ -195,8 +195,9 @@ impl Process {
         self.network.connect(self.host, (host, port).into()).await
     }
 
-    pub(super) fn repeats_message(&self) -> bool {
-        self.world.chance().random_bool(self.network.weather.get().repeat_odds)
+    pub(super) fn repeat_delay(&self) -> Option<Duration> {
+        let (weather, mut chance) = (self.network.weather.get(), self.world.chance());
+        chance.random_bool(weather.repeat_odds).then(|| weather.longest_delay.mul_f64(chance.random()))
     }
 
     pub(super) fn random(&self) -> u128 {

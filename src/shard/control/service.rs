@@ -33,6 +33,11 @@ impl Control {
     /// Answers another node's requests until it goes away.
     pub async fn serve_requests(self: &Rc<Self>, link: Link) {
         while let Some(Ok((request, _))) = self.io.timeout(IDLE_LINK, link.receive()).await {
+            #[cfg(test)]
+            self.io.perhaps_repeat({
+                let (control, request) = (self.clone(), Request::clone(&request));
+                async move { drop(control.answer(request).await) }
+            });
             let answer = self.answer(request).await;
             if !matches!(self.io.timeout(IDLE_LINK, link.send(&answer, Vec::new())).await, Some(Ok(()))) {
                 return;

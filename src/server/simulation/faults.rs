@@ -1,0 +1,218 @@
+//! What goes wrong, and when. Faults overlap, and most strike while writes are under way.
+//!
+//! Only what no design could survive is left out: the loss of a second copy of the data before the first
+//! has been made good.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kafka_protocol::messages::AlterPartitionReassignmentsRequest;
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
+
+use super::client::topic;
+use super::cluster::Cluster;
+use super::{PARTITIONS, REPLICAS};
+use crate::io::sim::{Break, Weather};
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    KillAll,
+    CutPower,
+    CutAllPower,
+    Wipe,
+    Restart,
+    Pause,
+    SlowDisk,
+    /// From the other nodes; clients still get through.
+    Isolate,
+    Deafen,
+    Mute,
+    /// Blocks a random part of all paths.
+    Tangle,
+    Break(Break),
+    Reassign,
+}
+
+const FAULTS: [Fault; 18] = [
+    Fault::Kill,
+    Fault::Kill,
+    Fault::KillAll,
+    Fault::CutPower,
+    Fault::CutPower,
+    Fault::CutAllPower,
+    Fault::Wipe,
+    Fault::Restart,
+    Fault::Pause,
+    Fault::SlowDisk,
+    Fault::Isolate,
+    Fault::Isolate,
+    Fault::Deafen,
+    Fault::Mute,
+    Fault::Tangle,
+    Fault::Break(Break::Reset),
+    Fault::Break(Break::Silence),
+    Fault::Reassign,
+];
+
+/// Those with a number name a member by its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Remedy {
+    Boot(usize),
+    Resume(usize),
+    QuickenDisk(usize),
+    Unblock,
+}
+
+struct Storm<'a> {
+    cluster: &'a mut Cluster,
+    /// With the time at which each is due.
+    remedies: BTreeMap<Remedy, Duration>,
+    /// The member that has lost acknowledged data, until the cluster is whole again.
+    bereft: Option<usize>,
+    has_wiped: bool,
+}
+
+/// Returns with every fault mended.
+pub fn storm(cluster: &mut Cluster, length: Duration) {
+    let (clients, end) = (cluster.clients.clone(), cluster.sim.elapsed() + length);
+    cluster.sim.network().set_weather(Weather {
+        late_odds: clients.any(&[0.0, 0.01, 0.1]),
+        longest_delay: Duration::from_millis(clients.any(&[10, 100, 1000])),
+        repeat_odds: clients.any(&[0.0, 0.05]),
+    });
+    let mut storm = Storm { cluster, remedies: BTreeMap::new(), bereft: None, has_wiped: false };
+    while storm.cluster.sim.elapsed() < end {
+        storm.wait(clients.millis(0..clients.any(&[300, 2000, 4000])));
+        clients.rush.raise();
+        storm.cluster.pass(Duration::from_micros(clients.pick(1..clients.any(&[5000, 30_000]))));
+        storm.strike(clients.any(&FAULTS));
+    }
+    storm.wait(clients.millis(0..2000));
+    std::mem::take(&mut storm.remedies).into_keys().for_each(|remedy| storm.mend(remedy));
+    cluster.sim.network().set_weather(Weather::default());
+}
+
+impl Storm<'_> {
+    fn wait(&mut self, duration: Duration) {
+        let end = self.cluster.sim.elapsed() + duration;
+        while let Some((&remedy, &due)) = self.remedies.iter().filter(|it| *it.1 < end).min_by_key(|it| it.1)
+        {
+            self.cluster.pass(due.saturating_sub(self.cluster.sim.elapsed()));
+            self.remedies.remove(&remedy);
+            self.mend(remedy);
+        }
+        self.cluster.pass(end.saturating_sub(self.cluster.sim.elapsed()));
+    }
+
+    /// Sometimes before anyone has noticed the fault, and sometimes long after.
+    fn plan(&mut self, remedy: Remedy) {
+        let clients = &self.cluster.clients;
+        let due = self.cluster.sim.elapsed() + clients.millis(0..clients.any(&[200, 2500, 6000]));
+        self.remedies.insert(remedy, due);
+    }
+
+    fn mend(&mut self, remedy: Remedy) {
+        tracing::info!("{:?}: {remedy:?}", self.cluster.sim.elapsed());
+        match remedy {
+            Remedy::Boot(place) => self.cluster.members[place].boot(),
+            Remedy::Resume(place) => self.cluster.members[place].set_paused(false),
+            Remedy::QuickenDisk(place) => {
+                self.cluster.members[place].node.disk().set_sync_delay(Duration::ZERO)
+            }
+            Remedy::Unblock => self.cluster.sim.network().unblock_all(),
+        }
+    }
+
+    /// Leaders have more than their share.
+    fn victim(&self) -> usize {
+        let Cluster { clients, members, .. } = &*self.cluster;
+        let leaders = self.cluster.partitions().filter_map(|(_, _, state)| state.leader);
+        let places: Vec<_> = leaders.map(|id| id.0 as usize - 1).chain(0..members.len()).collect();
+        clients.any(&places)
+    }
+
+    fn strike(&mut self, fault: Fault) {
+        let (place, clients) = (self.victim(), self.cluster.clients.clone());
+        let (everyone, member) = (0..self.cluster.members.len(), &mut self.cluster.members[place]);
+        tracing::info!("{:?}: {fault:?}, node {}", self.cluster.sim.elapsed(), member.id);
+        match fault {
+            Fault::Kill => self.kill(place),
+            Fault::KillAll => everyone.for_each(|place| self.kill(place)),
+            Fault::CutPower => self.cut_power(place),
+            Fault::CutAllPower => everyone
+                .cycle()
+                .skip(place)
+                .take(self.cluster.members.len())
+                .for_each(|place| self.cut_power(place)),
+            Fault::Wipe => self.wipe(place),
+            Fault::Restart => member.request_restart(),
+            Fault::Pause => {
+                member.set_paused(true);
+                self.plan(Remedy::Resume(place));
+            }
+            Fault::SlowDisk => {
+                member.node.disk().set_sync_delay(Duration::from_millis(clients.any(&[30, 300, 2000])));
+                self.plan(Remedy::QuickenDisk(place));
+            }
+            Fault::Isolate => self.block(|from, to| from == place || to == place),
+            Fault::Deafen => self.block(|_, to| to == place),
+            Fault::Mute => self.block(|from, _| from == place),
+            Fault::Tangle => self.block(|_, _| clients.one_in(3)),
+            Fault::Break(how) => self.cluster.sim.network().break_connections(member.node.host, 0.6, how),
+            Fault::Reassign => self.reassign(),
+        }
+    }
+
+    fn kill(&mut self, place: usize) {
+        self.cluster.members[place].kill();
+        self.plan(Remedy::Boot(place));
+    }
+
+    fn cut_power(&mut self, place: usize) {
+        if self.cluster.syncs || self.may_lose_data(place) {
+            self.cluster.members[place].cut_power();
+        }
+        self.kill(place);
+    }
+
+    /// Only once, since a second voter might go before the first is replaced.
+    fn wipe(&mut self, place: usize) {
+        if !self.has_wiped && self.may_lose_data(place) {
+            self.has_wiped = true;
+            self.cluster.members[place].wipe();
+        }
+        self.kill(place);
+    }
+
+    fn may_lose_data(&mut self, place: usize) -> bool {
+        self.bereft.take_if(|_| self.cluster.is_whole());
+        *self.bereft.get_or_insert(place) == place
+    }
+
+    fn block(&mut self, is_blocked: impl Fn(usize, usize) -> bool) {
+        let hosts = || self.cluster.members.iter().map(|member| member.node.host).enumerate();
+        for (from, to) in hosts().flat_map(|from| hosts().map(move |to| (from, to))) {
+            if from != to && is_blocked(from.0, to.0) {
+                self.cluster.sim.network().block(from.1, to.1);
+            }
+        }
+        self.plan(Remedy::Unblock);
+    }
+
+    /// Starts a move or cancels one, if the request gets through.
+    fn reassign(&self) {
+        let clients = self.cluster.clients.clone();
+        let mut target: Vec<_> = self.cluster.members.iter().map(|member| member.id.0.into()).collect();
+        target.sort_by_cached_key(|_| clients.io.random());
+        target.truncate(REPLICAS);
+        let wanted = ReassignablePartition::default()
+            .with_partition_index(clients.pick(0..PARTITIONS as u64) as i32)
+            .with_replicas((!clients.one_in(5)).then_some(target));
+        let wanted = ReassignableTopic::default().with_name(topic()).with_partitions(vec![wanted]);
+        let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![wanted]);
+        self.cluster.clients.io.spawn("admin", async move { drop(clients.ask_any(0, &request).await) });
+    }
+}

@@ -1,0 +1,54 @@
+//! Whole clusters on virtual time: the real server, on simulated disks and a simulated network.
+//!
+//! A seed decides the cluster's shape, what its clients do and which faults strike when. The clients and
+//! an audit of every replica tell one [`History`] what they see, and it panics at a contradiction.
+
+mod audit;
+mod client;
+mod cluster;
+mod faults;
+mod history;
+mod member;
+mod tests;
+mod workload;
+
+use std::time::Duration;
+
+use cluster::Cluster;
+use history::History;
+
+use crate::io::sim::Step;
+use crate::replication::PlantedBug;
+
+const TOPIC: &str = "t";
+const PARTITIONS: usize = 2;
+const REPLICAS: usize = 3;
+const MIN_IN_SYNC: usize = 2;
+const STORM: Duration = Duration::from_secs(12);
+
+/// Enough of a run to tell it from any other.
+#[derive(Debug, PartialEq)]
+struct Trace {
+    elapsed: Duration,
+    history: History,
+    disk_steps: Vec<Vec<Step>>,
+}
+
+fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
+    let mut cluster = Cluster::start(seed, planted_bug);
+    workload::start(&cluster.clients);
+    faults::storm(&mut cluster, STORM);
+
+    let clients = cluster.clients.clone();
+    clients.winding_down.set();
+    cluster.await_that("every producer has a new write acknowledged", |_| clients.producers.get() == 0);
+    cluster.await_that("every replica is back in sync", Cluster::is_whole);
+    clients.reading_back.set();
+    cluster.await_that("consumers have read everything again", |_| clients.consumers.get() == 0);
+    cluster.await_that("every replica holds everything", audit::is_everything_everywhere);
+    Trace {
+        elapsed: cluster.sim.elapsed(),
+        history: clients.history.take(),
+        disk_steps: cluster.members.iter().map(|member| member.node.disk().steps().to_vec()).collect(),
+    }
+}

@@ -1,0 +1,79 @@
+//! Running many seeds, on all cores.
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::sync::Mutex;
+use std::thread;
+
+use super::history::LOST;
+use super::simulate;
+use crate::io::host::usable_cpu_count;
+use crate::io::sim::seeds;
+use crate::replication::PlantedBug;
+
+const COUNT_VARIABLE: &str = "RINGLANE_SIM_SEEDS";
+const USUAL_SEEDS: u64 = 200;
+const SEEDS_TO_CATCH_A_BUG: u64 = 100;
+const MAX_FAILURES: usize = 20;
+
+/// Each failing seed with its message. No more seeds are begun once `is_enough` says so.
+fn failures(
+    seeds: Range<u64>,
+    planted_bug: Option<PlantedBug>,
+    is_enough: impl Fn(&[(u64, String)]) -> bool + Sync,
+) -> Vec<(u64, String)> {
+    let is_replay = seeds.end - seeds.start == 1;
+    let (seeds, failures) = (Mutex::new(seeds), Mutex::new(Vec::new()));
+    let next_seed = || seeds.lock().unwrap().next().filter(|_| !is_enough(&failures.lock().unwrap()));
+    let work = || {
+        let log = || tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().finish();
+        let _logging = is_replay.then(|| tracing::subscriber::set_default(log()));
+        while let Some(seed) = next_seed() {
+            if let Err(panic) = catch_unwind(|| simulate(seed, planted_bug)) {
+                let message = panic.downcast_ref::<String>().cloned().unwrap_or_default();
+                failures.lock().unwrap().push((seed, message));
+            }
+        }
+    };
+    thread::scope(|scope| (0..usable_cpu_count()).for_each(|_| drop(scope.spawn(work))));
+    failures.into_inner().unwrap()
+}
+
+#[test]
+fn a_cluster_keeps_what_it_committed_and_recovers() {
+    let count = std::env::var(COUNT_VARIABLE).map_or(USUAL_SEEDS, |text| {
+        text.parse().unwrap_or_else(|_| panic!("{COUNT_VARIABLE} is {text:?}, not a number"))
+    });
+    let failed = failures(seeds(count), None, |failed| failed.len() >= MAX_FAILURES);
+    let lines: Vec<_> = failed.iter().map(|(seed, message)| format!("seed {seed}: {message}")).collect();
+    assert!(lines.is_empty(), "{}", lines.join("\n"));
+}
+
+#[test]
+fn a_seed_gives_the_same_run_twice() {
+    for seed in seeds(6) {
+        assert!(simulate(seed, None) == simulate(seed, None), "seed {seed} gave two different runs");
+    }
+    assert!(simulate(0, None) != simulate(1, None));
+}
+
+fn assert_caught(bug: PlantedBug) {
+    let has_loss = |failed: &[(u64, String)]| failed.iter().any(|(_, message)| message.contains(LOST));
+    let failed = failures(seeds(SEEDS_TO_CATCH_A_BUG), Some(bug), has_loss);
+    assert!(has_loss(&failed), "no seed saw {bug:?} harm data; other failures: {failed:?}");
+}
+
+#[test]
+fn truncating_to_the_high_watermark_is_caught() {
+    assert_caught(PlantedBug::TruncateToHighWatermark);
+}
+
+#[test]
+fn counting_unsynced_data_is_caught() {
+    assert_caught(PlantedBug::CountUnsyncedData);
+}
+
+#[test]
+fn skipping_the_epoch_check_is_caught() {
+    assert_caught(PlantedBug::SkipEpochCheck);
+}
