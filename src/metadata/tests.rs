@@ -172,7 +172,7 @@ fn a_snapshot_gives_the_same_image() {
     let delete = Command::DeleteTopic { id: id(2) };
     let image = image(&[format(), broker(), reserve(9), create("a.b", 1, 2), create("c", 2, 1), delete]);
     let bytes = image.encode();
-    assert_eq!((image.version(), image.topic("a.b").unwrap().partitions[0].created_at), (6, 3));
+    assert_eq!((image.version(), image.topic("a.b").unwrap().partitions[0].created_at), (6, 4));
     assert_eq!(Image::decode(&bytes), Ok(image));
     assert!(matches!(Image::decode(&bytes[1..]), Err(MetadataError::Unreadable(_))));
     assert!(matches!(Image::decode(br#"{"version":3}"#), Err(MetadataError::NewerVersion { .. })));

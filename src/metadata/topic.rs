@@ -30,7 +30,7 @@ pub struct PartitionState {
     /// Would be eligible, but may have lost data. If nobody else is left, the longest log of these leads.
     pub last_known: Vec<NodeId>,
     pub moving: Option<Move>,
-    /// The image's version at its creation.
+    /// The version of the first image that holds it.
     pub created_at: u64,
 }
 

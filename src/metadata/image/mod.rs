@@ -176,7 +176,7 @@ impl Image {
         if id.0.is_nil() || self.by_id.contains_key(&id) || self.was_deleted(id) {
             return Err(MetadataError::TopicIdTaken(id));
         }
-        let partitions = new_partitions(0, replicas, self.version)?;
+        let partitions = new_partitions(0, replicas, self.version + 1)?;
         self.add(Topic { name: name.clone(), id, settings: settings.clone(), partitions });
         Ok(())
     }
@@ -189,7 +189,7 @@ impl Image {
 
     fn create_partitions(&mut self, id: TopicId, replicas: &[Vec<NodeId>]) -> Result<(), MetadataError> {
         let mut topic = Topic::clone(self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?);
-        topic.partitions.extend(new_partitions(topic.partitions.len(), replicas, self.version)?);
+        topic.partitions.extend(new_partitions(topic.partitions.len(), replicas, self.version + 1)?);
         self.partition_count += replicas.len();
         self.store(topic);
         Ok(())
