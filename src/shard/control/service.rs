@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Control;
 use crate::controller::{Controller, Refused, Reply, Request};
-use crate::io::{Instant, oneshot};
+use crate::io::{Access, Instant, oneshot};
 use crate::metadata::{Command, Image};
 use crate::peer::Link;
 use crate::quorum::QuorumError;
@@ -18,6 +18,8 @@ const TICK: Duration = Duration::from_millis(100);
 const LONE_TICK: Duration = Duration::from_secs(1);
 /// A link whose other end has vanished is never closed from there.
 const IDLE_LINK: Duration = Duration::from_secs(120);
+const PROBE_FILE: &str = ".room";
+const PROBE_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Answer {
@@ -68,17 +70,20 @@ impl Control {
     }
 
     async fn decide(&self, request: Request) -> Answer {
-        let has_room = self.quorum.has_room().await;
+        let creates = matches!(request, Request::CreateTopic { .. } | Request::GrowTopic { .. });
+        // What may free space lives off the metadata log's reserve.
+        let lacks_room = creates && !(self.quorum.has_room().await && self.has_room_for_folders().await);
         let (commands, reply) =
             match self.with_controller(|controller, image, now| controller.handle(image, request, now)) {
                 None => return Answer::NotController,
                 Some(Err(refused)) => return self.decided(Err(refused)),
                 Some(Ok(decision)) => decision,
             };
-        // What may free space lives off the metadata log's reserve.
-        if !has_room && commands.iter().any(creates) {
-            return self
-                .decided(Err(Refused::new(ErrorCode::KafkaStorageError, "the controller's disk is full")));
+        if lacks_room && !commands.is_empty() {
+            return self.decided(Err(Refused::new(
+                ErrorCode::KafkaStorageError,
+                "the controller has no room on its disk, or no file descriptor to spare",
+            )));
         }
         match self.propose(commands).await {
             Ok(()) => self.decided(Ok(reply)),
@@ -86,6 +91,16 @@ impl Control {
             Err(QuorumError::Unknown) => Answer::Unknown,
             Err(error) => self.decided(Err(Refused::new(error.code(), error))),
         }
+    }
+
+    /// Folders are made once their topic exists, which is too late to refuse it.
+    async fn has_room_for_folders(&self) -> bool {
+        let path = self.config.data_dir.join(PROBE_FILE);
+        let probe = async { self.io.create(&path, Access::Buffered).await?.allocate(0, PROBE_BYTES).await };
+        let is_full = probe.await.is_err_and(|error| error.is_exhaustion());
+        // One that stays behind is used again the next time.
+        drop(self.io.remove(&path).await);
+        !is_full
     }
 
     pub(super) async fn tick_for_ever(self: Rc<Self>) {
@@ -131,8 +146,4 @@ impl Control {
     fn decided(&self, result: Result<Reply, Refused>) -> Answer {
         Answer::Decided { result, version: self.quorum.image().version() }
     }
-}
-
-fn creates(command: &Command) -> bool {
-    matches!(command, Command::CreateTopic { .. } | Command::CreatePartitions { .. })
 }
