@@ -20,14 +20,15 @@ use crate::types::{NodeId, PartitionKey};
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(25);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const CHECK_RATE_EVERY: Duration = Duration::from_millis(250);
 /// Batches that a shard has received and not yet stored, outside the clients' budget.
 const UNSTORED_BYTES: usize = 16 << 20;
 
 pub struct Feeds {
     by_leader: RefCell<BTreeMap<NodeId, Rc<Feed>>>,
     unstored: Semaphore,
-    /// When the batches that moving replicas have taken so far are paid for.
-    moves_paid_at: Cell<Option<Instant>>,
+    /// When the batches that moving replicas have taken so far are paid for, and at what rate.
+    moves_paid_at: Cell<Option<(Instant, u64)>>,
 }
 
 impl Default for Feeds {
@@ -106,7 +107,8 @@ impl Shard {
                 self.io.spawn("replica writer", async move {
                     let pause = shard.apply_news(leader, asked, news, batches).await;
                     drop(held);
-                    shard.io.sleep(pause.max(shard.price_of_move(asked.key, size_bytes))).await;
+                    shard.pay_for_move(asked.key, size_bytes).await;
+                    shard.io.sleep(pause).await;
                     shard.fetch_from(leader, asked.key);
                 });
                 pacer.pace().await;
@@ -147,20 +149,23 @@ impl Shard {
         }
     }
 
-    /// The wait that keeps replicas which a reassignment is still filling within the cluster's rate.
-    fn price_of_move(&self, key: PartitionKey, size_bytes: usize) -> Duration {
-        let (router, node, now) = (self.router.borrow(), self.identity().node, self.io.now());
-        let is_filling = router.state(key).is_some_and(|state| {
-            !state.isr.contains(&node)
-                && state.moving.as_ref().is_some_and(|moving| !moving.original.contains(&node))
-        });
-        let Some(rate) = router.image().move_bytes_per_second().filter(|_| is_filling && size_bytes > 0)
-        else {
-            return Duration::ZERO;
-        };
+    /// Keeps moving replicas within the cluster's rate. What is owed at one rate is forgiven when it changes.
+    async fn pay_for_move(&self, key: PartitionKey, size_bytes: usize) {
+        let Some(rate) = self.move_rate(key).filter(|_| size_bytes > 0) else { return };
         let price = Duration::from_secs_f64((size_bytes * self.outboxes.len()) as f64 / rate.max(1) as f64);
-        let paid_at = self.feeds.moves_paid_at.get().map_or(now, |paid_at| paid_at.max(now)) + price;
-        self.feeds.moves_paid_at.set(Some(paid_at));
-        paid_at - now
+        let (owed, now) = (self.feeds.moves_paid_at.get().filter(|(_, at)| *at == rate), self.io.now());
+        let paid_at = owed.map_or(now, |(paid_at, _)| paid_at.max(now)) + price;
+        self.feeds.moves_paid_at.set(Some((paid_at, rate)));
+        while self.io.now() < paid_at && self.move_rate(key) == Some(rate) {
+            self.io.sleep(CHECK_RATE_EVERY.min(paid_at - self.io.now().min(paid_at))).await;
+        }
+    }
+
+    /// The limit, if there is one and a reassignment is still filling this replica.
+    fn move_rate(&self, key: PartitionKey) -> Option<u64> {
+        let (router, node) = (self.router.borrow(), self.identity().node);
+        let state = router.state(key)?;
+        let is_filling = !state.isr.contains(&node) && !state.moving.as_ref()?.original.contains(&node);
+        router.image().move_bytes_per_second().filter(|_| is_filling)
     }
 }
