@@ -57,7 +57,9 @@ impl Control {
         request: &Request,
         patience: Duration,
     ) -> Result<(Result<Reply, Refused>, u64), CallError> {
-        let (leader, address) = self.quorum.leader().ok_or(CallError::NoController)?;
+        // Until this node has learnt the cluster's id, the controller would take it for a stranger.
+        let has_joined = self.quorum.image().cluster_id().is_some();
+        let (leader, address) = self.quorum.leader().filter(|_| has_joined).ok_or(CallError::NoController)?;
         let answer = match address {
             _ if leader == self.quorum.node_id() => {
                 self.io.timeout(patience, self.answer(request.clone())).await
