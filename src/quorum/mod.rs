@@ -117,6 +117,14 @@ impl Quorum {
         if is_new || founds_alone {
             journal.write_base(&mut memory).await?;
         }
+        let is_listed = config.voters.is_empty() || config.voters.iter().any(|(voter, _)| *voter == node);
+        if !is_listed && memory.state.is_alone(memory.disk) {
+            tracing::warn!(
+                "{:?} holds a cluster of one, so this node does not join the listed voters. To join them, \
+                 give it an empty data directory",
+                config.data_dir
+            );
+        }
         let quorum = Rc::new(Self {
             changed: Signal::default(),
             io: io.clone(),

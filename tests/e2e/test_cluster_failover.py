@@ -88,7 +88,7 @@ def test_acks_1_can_lose_an_acknowledged_write_and_the_old_leader_cuts_its_tail(
     assert b"doomed" in old.stored(topic)
 
     new.start()
-    assert trio.leader(topic) is new
+    trio.await_state(topic, lambda each: each.leader_id == new.id, "the failover")
     client = new.client()
     reply = client.produce(topic, batch([b"instead"]), acks=1)
     assert (reply.error_code, reply.base_offset) == (Error.NONE, 1)

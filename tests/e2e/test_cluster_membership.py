@@ -33,20 +33,20 @@ def test_any_node_takes_admin_requests(trio):
 
 
 def test_a_node_of_another_cluster_is_kept_out(trio):
-    stranger = trio.add(4).start()
-    topic = stranger.client().topic()
-    own_id = stranger.call("DescribeCluster").cluster_id
+    # Node 3's address is taken over by a node 3 with a cluster of its own.
+    stranger, voters = trio[3], trio[3].voters
     stranger.stop()
-    stranger.voters = trio[1].voters
-    stranger._spawn()
-    refusal = f'the caller is of cluster "{own_id}"'
-    until(lambda: any(refusal in node.log for node in trio.nodes.values()), "the refusal")
-    if stranger.process.poll() is None:
-        stranger.process.kill()
-    stranger._reap()
-    trio.await_nodes(live=[1, 2, 3], voters=[1, 2, 3])
-    assert trio[1].client().describe(topic).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
-    assert stranger.partition_dir(topic).exists()
+    stranger.data_dir, stranger.voters = stranger.folder / "other", ()
+    client = stranger.start().client()
+    own, theirs = client.topic(), fresh_name()
+    assert trio[1].client().create(theirs).error_code == Error.NONE
+    until(lambda: "the caller is of cluster" in stranger.log, "the refusal")
+    assert client.describe(theirs).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+    assert trio[1].client().describe(own).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+    stranger.voters = voters[:2]
+    assert stranger.restart("stop").describe(own).error_code == Error.NONE
+    assert "does not join the listed voters" in stranger.log
+    until(lambda: len(trio[1].call("DescribeCluster").brokers) == 2, "the real node 3 to be fenced")
 
 
 def test_a_wiped_node_rejoins_as_a_new_member_and_is_refilled(trio):

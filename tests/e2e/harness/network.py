@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 INSIDE = "E2E_OWN_NETWORK"
-PROBE = "ip link add hub type bridge && ip link add a type veth peer name b && unshare -n true"
+PROBE = "ip link add hub type bridge && ip link add one type veth peer name two && unshare -n true"
 NOBODY = "02:00:00:00:00:ff"
 
 
