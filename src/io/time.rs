@@ -39,9 +39,13 @@ impl Timers {
             std::mem::replace(&mut *waiting, later)
         };
         due.into_values().for_each(Waker::wake);
-        let next = self.waiting.borrow().first_key_value().map(|((deadline, _), _)| *deadline);
+        let next = self.next_deadline();
         self.driver.replace(Some((next, driver.clone())));
         next
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.waiting.borrow().first_key_value().map(|((deadline, _), _)| *deadline)
     }
 
     fn arm(&self, key: TimerKey, waker: &Waker) {

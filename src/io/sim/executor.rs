@@ -173,7 +173,10 @@ impl World {
     }
 
     fn pass_time(&self) {
-        let fire = |timers: &Rc<Timers>| timers.fire(self.now.get(), Waker::noop());
+        let fire = |timers: &Rc<Timers>| match timers.next_deadline()? {
+            later if later > self.now.get() => Some(later),
+            _ => timers.fire(self.now.get(), Waker::noop()),
+        };
         let next_timer = self.processes.borrow().values().filter_map(fire).min();
         if !self.woken.lock().unwrap().is_empty() {
             return;

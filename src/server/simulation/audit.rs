@@ -60,8 +60,12 @@ fn read(
     mut from: Offset,
     to: Offset,
 ) -> Offset {
+    let (id, start) = (member.id, log.start_offset());
+    let is_asked_for = start <= cluster.clients.history.borrow().start[index];
+    assert!(is_asked_for, "{LOST}: node {id} has nothing of partition {index} before {start}");
+    from = from.max(start);
     while from < to {
-        // The replica may be closed meanwhile, by a stop or a move.
+        // The replica may be closed meanwhile, by a stop, a move or damage.
         let Ok(records) = cluster.run(log.read(from, ReadLimits::STEP)) else { break };
         let headers = records.chunks.iter().flat_map(|chunk| batches(chunk)).map(|batch| batch.unwrap().0);
         let before = from;

@@ -123,11 +123,12 @@ impl Cluster {
 
     /// Whether every node serves, and every replica is in sync.
     pub fn is_whole(&self) -> bool {
-        let is_whole = |state: &PartitionState| {
-            state.leader.is_some() && state.moving.is_none() && state.isr.len() == REPLICAS
+        let is_whole = |key, state: &PartitionState| {
+            let in_service = state.isr.iter().filter_map(|&id| self.member(id).replica(key));
+            state.leader.is_some() && state.moving.is_none() && in_service.count() == REPLICAS
         };
         self.members.iter().all(|member| self.is_active(member))
-            && self.partitions().filter(|(_, _, state)| is_whole(state)).count() == PARTITIONS
+            && self.partitions().filter(|&(_, key, state)| is_whole(key, state)).count() == PARTITIONS
     }
 }
 

@@ -6,15 +6,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kafka_protocol::messages::AlterPartitionReassignmentsRequest;
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, DeleteRecordsRequest};
 
 use super::client::topic;
 use super::cluster::Cluster;
 use super::{PARTITIONS, REPLICAS};
-use crate::io::sim::{Break, Weather};
+use crate::io::sim::{self, Break, Weather};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -26,6 +27,9 @@ enum Fault {
     Restart,
     Pause,
     SlowDisk,
+    FillDisk,
+    FailDisk,
+    Rot,
     /// From the other nodes; clients still get through.
     Isolate,
     Deafen,
@@ -34,9 +38,11 @@ enum Fault {
     Tangle,
     Break(Break),
     Reassign,
+    /// Leaves lagging followers behind the leader's start.
+    DeleteRecords,
 }
 
-const FAULTS: [Fault; 18] = [
+const FAULTS: [Fault; 22] = [
     Fault::Kill,
     Fault::Kill,
     Fault::KillAll,
@@ -47,6 +53,10 @@ const FAULTS: [Fault; 18] = [
     Fault::Restart,
     Fault::Pause,
     Fault::SlowDisk,
+    Fault::FillDisk,
+    Fault::FailDisk,
+    Fault::Rot,
+    Fault::DeleteRecords,
     Fault::Isolate,
     Fault::Isolate,
     Fault::Deafen,
@@ -63,6 +73,7 @@ enum Remedy {
     Boot(usize),
     Resume(usize),
     QuickenDisk(usize),
+    MendDisk(usize),
     Unblock,
 }
 
@@ -73,6 +84,8 @@ struct Storm<'a> {
     /// The member that has lost acknowledged data, until the cluster is whole again.
     bereft: Option<usize>,
     has_wiped: bool,
+    /// Rot may go unnoticed for any time, so no other member may lose data after it.
+    has_rot: bool,
 }
 
 /// Returns with every fault mended.
@@ -83,7 +96,8 @@ pub fn storm(cluster: &mut Cluster, length: Duration) {
         longest_delay: Duration::from_millis(clients.any(&[10, 100, 1000])),
         repeat_odds: clients.any(&[0.0, 0.05]),
     });
-    let mut storm = Storm { cluster, remedies: BTreeMap::new(), bereft: None, has_wiped: false };
+    let mut storm =
+        Storm { cluster, remedies: BTreeMap::new(), bereft: None, has_wiped: false, has_rot: false };
     while storm.cluster.sim.elapsed() < end {
         storm.wait(clients.millis(0..clients.any(&[300, 2000, 4000])));
         clients.rush.raise();
@@ -122,6 +136,7 @@ impl Storm<'_> {
             Remedy::QuickenDisk(place) => {
                 self.cluster.members[place].node.disk().set_sync_delay(Duration::ZERO)
             }
+            Remedy::MendDisk(place) => self.cluster.members[place].mend_disk(),
             Remedy::Unblock => self.cluster.sim.network().unblock_all(),
         }
     }
@@ -157,6 +172,15 @@ impl Storm<'_> {
                 member.node.disk().set_sync_delay(Duration::from_millis(clients.any(&[30, 300, 2000])));
                 self.plan(Remedy::QuickenDisk(place));
             }
+            Fault::FillDisk => self.spoil_disk(place, sim::Fault::Full),
+            // With `write`, a failed sync loses acknowledged data, of which a crash then leaves no trace.
+            Fault::FailDisk => {
+                if self.cluster.syncs && self.may_lose_data(place) {
+                    self.spoil_disk(place, sim::Fault::Eio);
+                }
+            }
+            Fault::Rot => self.rot(place),
+            Fault::DeleteRecords => self.delete_records(),
             Fault::Isolate => self.block(|from, to| from == place || to == place),
             Fault::Deafen => self.block(|_, to| to == place),
             Fault::Mute => self.block(|from, _| from == place),
@@ -187,8 +211,23 @@ impl Storm<'_> {
         self.kill(place);
     }
 
+    fn spoil_disk(&mut self, place: usize, fault: sim::Fault) {
+        let after_steps = self.cluster.clients.pick(0..10) as usize;
+        self.cluster.members[place].spoil_disk(after_steps, fault);
+        self.plan(Remedy::MendDisk(place));
+    }
+
+    fn rot(&mut self, place: usize) {
+        self.kill(place);
+        if !self.has_rot && self.may_lose_data(place) {
+            self.has_rot = true;
+            self.cluster.members[place].rot(self.cluster.clients.pick(0..PARTITIONS as u64));
+        }
+    }
+
     fn may_lose_data(&mut self, place: usize) -> bool {
-        self.bereft.take_if(|_| self.cluster.is_whole());
+        let is_still_failing = |place| self.has_rot || self.remedies.contains_key(&Remedy::MendDisk(place));
+        self.bereft.take_if(|&mut place| !is_still_failing(place) && self.cluster.is_whole());
         *self.bereft.get_or_insert(place) == place
     }
 
@@ -200,6 +239,21 @@ impl Storm<'_> {
             }
         }
         self.plan(Remedy::Unblock);
+    }
+
+    /// Spares the producer's last acknowledged batch, by which a fresh replica knows its retries.
+    fn delete_records(&self) {
+        let clients = self.cluster.clients.clone();
+        let partition = clients.pick(0..PARTITIONS as u64) as usize;
+        let before = clients.history.borrow().last_acknowledged[partition];
+        clients.history.borrow_mut().start[partition] = before;
+        let wanted =
+            DeleteRecordsPartition::default().with_partition_index(partition as i32).with_offset(before.0);
+        let wanted = DeleteRecordsTopic::default().with_name(topic()).with_partitions(vec![wanted]);
+        let request = DeleteRecordsRequest::default().with_topics(vec![wanted]);
+        self.cluster.clients.io.spawn("admin", async move {
+            clients.find_leader(partition, &mut 0).await.call(1, &request).await;
+        });
     }
 
     /// Starts a move or cancels one, if the request gets through.

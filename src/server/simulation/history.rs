@@ -29,6 +29,10 @@ struct Sighting {
 #[derive(Debug, Default, PartialEq)]
 pub struct History {
     partitions: [BTreeMap<Offset, Sighting>; PARTITIONS],
+    /// Where each partition's last acknowledged batch starts.
+    pub last_acknowledged: [Offset; PARTITIONS],
+    /// What lies before this may have been deleted on request.
+    pub start: [Offset; PARTITIONS],
     offsets_by_timestamp: BTreeMap<i64, Offset>,
 }
 
@@ -58,6 +62,9 @@ impl History {
         );
         let kept = known.entry(offset).or_insert(new);
         kept.epoch = kept.epoch.or(epoch);
+        if witness == Witness::Acknowledgement {
+            self.last_acknowledged[partition] = offset;
+        }
     }
 
     pub fn end(&self, partition: usize) -> Offset {

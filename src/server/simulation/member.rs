@@ -4,20 +4,22 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
-use super::PARTITIONS;
+use super::{PARTITIONS, TOPIC};
 use crate::config::{BrokerConfig, Sources};
 use crate::io::oneshot;
-use crate::io::sim::{Disk, Node};
+use crate::io::sim::{Disk, Fault, Node};
 use crate::log::Log;
 use crate::metadata::Image;
+use crate::record::HEADER_BYTES;
 use crate::replication::PlantedBug;
 use crate::server::lead::Lead;
-use crate::server::{Event, MAX_EVENTS, Reporter};
+use crate::server::{Event, MAX_EVENTS, Reporter, ServerError};
 use crate::shard::{self, Announced, Setup, Shard};
 use crate::types::{NodeId, Offset, PartitionKey, ShardId};
 
 pub const CLIENT_PORT: u16 = 9092;
 pub const PEER_PORT: u16 = 9093;
+const GRACE_WATCHES: u32 = 40;
 const DESCRIPTORS: usize = 512;
 
 pub struct Member {
@@ -28,6 +30,7 @@ pub struct Member {
     planted_bug: Option<PlantedBug>,
     /// Stands for the kernel's boot id.
     boots: u128,
+    has_bad_disk: bool,
 }
 
 pub struct Process {
@@ -36,6 +39,10 @@ pub struct Process {
     stop: Option<oneshot::Sender<()>>,
     is_ready: bool,
     pub is_paused: bool,
+    /// Whether its disk has given it cause.
+    may_fail: bool,
+    /// How much longer a failed process has to stop by itself.
+    watches_left: Option<u32>,
     /// How far each partition has been compared with the history.
     pub audited: [Cell<Offset>; PARTITIONS],
 }
@@ -58,23 +65,24 @@ impl Member {
         ];
         let sources = Sources { sets: [&own, settings].concat(), ..Sources::default() };
         let config = Arc::new(BrokerConfig::load(&sources).unwrap().0);
-        Self { id, process: None, node, config, planted_bug, boots: 1 }
+        Self { id, process: None, node, config, planted_bug, boots: 1, has_bad_disk: false }
     }
 
     pub fn boot(&mut self) {
-        let (id, io) = (self.id, self.node.boot());
+        let io = self.node.boot();
+        let ((stop, stopped), (reporter, events)) = (oneshot::channel(), mpsc::sync_channel(MAX_EVENTS));
+        let failures = Reporter(reporter.clone());
         let (addresses, mailboxes): (Vec<_>, Vec<_>) =
             (0..self.config.shards.unwrap()).map(|_| shard::mailbox()).unzip();
         let setup = Setup {
             config: self.config.clone(),
             addresses,
             open_files: DESCRIPTORS,
-            fail: Arc::new(move |cause| panic!("node {id} failed: {cause}")),
+            fail: Arc::new(move |cause| failures.report(Event::Failed(ServerError::Failed(cause)))),
             planted_bug: self.planted_bug,
         };
         let start = |(index, mailbox)| Shard::start(ShardId(index), io.clone(), setup.clone(), mailbox);
         let shards: Vec<_> = mailboxes.into_iter().enumerate().map(start).collect();
-        let ((stop, stopped), (reporter, events)) = (oneshot::channel(), mpsc::sync_channel(MAX_EVENTS));
         let lead = Lead {
             socket: self.node.bind(CLIENT_PORT),
             peer_socket: Some(self.node.bind(PEER_PORT)),
@@ -88,17 +96,58 @@ impl Member {
         };
         io.spawn("lead", lead.run(shards[shard::LEAD.0].clone(), Reporter(reporter)));
         let (stop, audited) = (Some(stop), Default::default());
-        self.process = Some(Process { shards, events, stop, is_ready: false, is_paused: false, audited });
+        self.process = Some(Process {
+            shards,
+            events,
+            stop,
+            is_ready: false,
+            is_paused: false,
+            may_fail: self.has_bad_disk,
+            watches_left: None,
+            audited,
+        });
     }
 
-    /// Starts the next process as soon as one has stopped. None has a reason to fail.
+    /// Starts the next process as soon as one has stopped.
     pub fn supervise(&mut self) {
         let Some(process) = &mut self.process else { return };
         match process.events.try_recv() {
             Ok(Event::Ready) => process.is_ready = true,
-            Ok(Event::Failed(error)) => panic!("node {} failed: {error}", self.id),
+            Ok(Event::Failed(error)) => {
+                assert!(process.may_fail, "node {} failed: {error}", self.id);
+                tracing::info!("node {} failed: {error}", self.id);
+                process.stop = None;
+                process.watches_left.get_or_insert(GRACE_WATCHES);
+            }
             Ok(Event::Stopped) => self.boot(),
-            Ok(Event::StopRequested) | Err(_) => {}
+            Err(_) if process.watches_left == Some(0) => self.boot(),
+            Ok(Event::StopRequested) | Err(_) => {
+                process.watches_left = process.watches_left.map(|left| left - 1)
+            }
+        }
+    }
+
+    /// Until [`Self::mend_disk`], this process and its successors may fail.
+    pub fn spoil_disk(&mut self, after_steps: usize, fault: Fault) {
+        let step = self.node.disk().steps().len() + after_steps;
+        self.node.disk().plan(step, fault);
+        self.has_bad_disk = true;
+        self.process.iter_mut().for_each(|process| process.may_fail = true);
+    }
+
+    pub fn mend_disk(&mut self) {
+        self.node.disk().cancel_plans();
+        self.node.disk().set_capacity(None);
+        self.has_bad_disk = false;
+    }
+
+    /// Flips a bit in the first batch of a partition, if a later segment shows that it was written whole.
+    pub fn rot(&self, partition: u64) {
+        let (mut disk, dir) = (self.node.disk(), self.config.data_dir.join(format!("{TOPIC}-{partition}")));
+        let mut segments = disk.list(&dir).unwrap_or_default();
+        segments.retain(|entry| entry.name.ends_with(".log") && entry.size_bytes > 0);
+        if let [first, _, ..] = &segments[..] {
+            disk.flip_bit(&dir.join(&first.name), 8 * HEADER_BYTES);
         }
     }
 

@@ -41,10 +41,13 @@ fn failures(
 
 #[test]
 fn a_cluster_keeps_what_it_committed_and_recovers() {
-    let count = std::env::var(COUNT_VARIABLE).map_or(USUAL_SEEDS, |text| {
-        text.parse().unwrap_or_else(|_| panic!("{COUNT_VARIABLE} is {text:?}, not a number"))
-    });
-    let failed = failures(seeds(count), None, |failed| failed.len() >= MAX_FAILURES);
+    let mut seeds = seeds(USUAL_SEEDS);
+    if let Ok(text) = std::env::var(COUNT_VARIABLE) {
+        let count: u64 =
+            text.parse().unwrap_or_else(|_| panic!("{COUNT_VARIABLE} is {text:?}, not a number"));
+        seeds.end = seeds.start + count;
+    }
+    let failed = failures(seeds, None, |failed| failed.len() >= MAX_FAILURES);
     let lines: Vec<_> = failed.iter().map(|(seed, message)| format!("seed {seed}: {message}")).collect();
     assert!(lines.is_empty(), "{}", lines.join("\n"));
 }

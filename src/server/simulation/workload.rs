@@ -183,6 +183,11 @@ impl Consumer<'_> {
             .with_min_bytes(1)
             .with_topics(vec![wanted]);
         let reply = &leader.call(11, &request).await?.responses[0].partitions[0];
+        let start = self.clients.history.borrow().start[partition];
+        if reply.error_code == ErrorCode::OffsetOutOfRange.code() && self.position < start {
+            self.position = start;
+            return Some(());
+        }
         check(reply.error_code, partition, "a fetch")?;
         for batch in batches(reply.records.as_ref().unwrap()) {
             let (header, bytes) = batch.unwrap();
