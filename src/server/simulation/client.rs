@@ -27,6 +27,8 @@ pub struct Clients {
     last_timestamp: Cell<i64>,
     /// Makes every producer write at once.
     pub rush: Signal,
+    /// Only retries are sent, so that no new write covers up what a fault has left.
+    pub is_lull: Cell<bool>,
     /// Each producer ends after one more write.
     pub winding_down: Flag,
     /// Each consumer ends after one more pass from the start.
@@ -44,6 +46,7 @@ impl Clients {
             brokers,
             history: RefCell::default(),
             rush: Signal::default(),
+            is_lull: Cell::new(false),
             winding_down: Flag::default(),
             reading_back: Flag::default(),
             producers: Cell::new(0),
@@ -69,6 +72,12 @@ impl Clients {
 
     pub fn unique_timestamp(&self) -> i64 {
         self.last_timestamp.replace(self.last_timestamp.get() + 1)
+    }
+
+    /// A producer's wait for something new to write.
+    pub async fn think(&self, longest_ms: u64) {
+        self.io.timeout(self.millis(0..longest_ms), self.rush.listen()).await;
+        self.rush.until(|| !self.is_lull.get()).await;
     }
 
     pub async fn back_off(&self) {

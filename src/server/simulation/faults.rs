@@ -98,15 +98,20 @@ pub fn storm(cluster: &mut Cluster, length: Duration) {
     });
     let mut storm =
         Storm { cluster, remedies: BTreeMap::new(), bereft: None, has_wiped: false, has_rot: false };
+    // A run with few kinds of fault gets further into each than one with all.
+    let faults: Vec<_> = (0..clients.any(&[3, 6, 50])).map(|_| clients.any(&FAULTS)).collect();
     while storm.cluster.sim.elapsed() < end {
         storm.wait(clients.millis(0..clients.any(&[300, 2000, 4000])));
         clients.rush.raise();
         storm.cluster.pass(Duration::from_micros(clients.pick(1..clients.any(&[5000, 30_000]))));
-        storm.strike(clients.any(&FAULTS));
+        storm.strike(clients.any(&faults));
+        clients.is_lull.set(clients.one_in(3));
     }
     storm.wait(clients.millis(0..2000));
     std::mem::take(&mut storm.remedies).into_keys().for_each(|remedy| storm.mend(remedy));
     cluster.sim.network().set_weather(Weather::default());
+    clients.is_lull.set(false);
+    clients.rush.raise();
 }
 
 impl Storm<'_> {

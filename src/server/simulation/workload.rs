@@ -66,7 +66,7 @@ async fn produce(clients: Rc<Clients>, partition: usize) {
     let (mut sequence, mut epoch, mut is_last) = (0, 0, false);
     let mut leader = clients.find_leader(partition, &mut epoch).await;
     while !is_last {
-        clients.io.timeout(clients.millis(0..600), clients.rush.listen()).await;
+        clients.think(600).await;
         is_last = clients.winding_down.is_set();
         // A partition takes any sequence from a producer that is new to it, so the first batch goes alone.
         let count = if sequence == 0 { 1 } else { clients.pick(1..MAX_IN_FLIGHT + 1) };
@@ -110,7 +110,7 @@ async fn deliver(
 async fn produce_carelessly(clients: Rc<Clients>, partition: usize) {
     let mut leader = clients.find_leader(partition, &mut 0).await;
     loop {
-        clients.io.timeout(clients.millis(0..1500), clients.rush.listen()).await;
+        clients.think(1500).await;
         if clients.winding_down.is_set() {
             return;
         }
