@@ -91,10 +91,6 @@ impl Image {
         self.cluster_id.as_deref()
     }
 
-    pub fn node_id(&self) -> Option<NodeId> {
-        self.voters.first().copied()
-    }
-
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
         self.by_name.get(name)
     }
