@@ -103,9 +103,9 @@ pub static SETTINGS: &[Setting] = &[
 
     broker("replica.lag.time.max.ms", long(0), Some("30000"),
         "How long a follower may lag and stay in sync."),
-    broker("broker.session.timeout.ms", int(1), Some("1500"),
+    broker("broker.session.timeout.ms", int(2), Some("1500"),
         "A silent broker is fenced after this."),
-    broker("broker.heartbeat.interval.ms", int(1), Some("250"),
+    broker("broker.heartbeat.interval.ms", Number(1, i32::MAX as i64 - 1), Some("250"),
         "The time between a broker's heartbeats."),
     broker("auto.leader.rebalance.enable", Bool, Some("true"),
         "Whether leadership returns to preferred replicas by itself."),

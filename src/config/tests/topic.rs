@@ -91,7 +91,9 @@ fn both_ends_of_every_range_fit_their_field() {
         let Kind::Number(min, max) = setting.kind else { continue };
         for key in setting.broker_keys() {
             for end in [min, max] {
-                let defaults = load(&[&format!("{key}={end}")]).unwrap().topic_defaults;
+                // These two bound each other.
+                let room = ["broker.heartbeat.interval.ms=1", "broker.session.timeout.ms=2147483647"];
+                let defaults = load(&[room[0], room[1], &format!("{key}={end}")]).unwrap().topic_defaults;
                 assert!(defaults.resolve(&TopicOverrides::new()).is_ok(), "{key}={end}");
             }
         }
