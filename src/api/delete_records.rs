@@ -1,7 +1,9 @@
-//! DeleteRecords: moves a partition's start forward. The new start is durable before the reply.
+//! DeleteRecords: moves a partition's start forward. The new start is durable on every in-sync
+//! replica before the reply.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
@@ -11,8 +13,8 @@ use kafka_protocol::messages::delete_records_response::{
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse, TopicName};
 
 use super::Context;
-use crate::log::LogError;
-use crate::partition::PartitionError;
+use crate::io::Instant;
+use crate::partition::{Partition, PartitionError};
 use crate::shard::{Shard, ShardGone, TopicRef};
 use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionKey, ShardId};
 
@@ -57,8 +59,10 @@ pub async fn handle(
         }
         topics.push(DeleteRecordsTopicResult::default().with_name(name.clone()).with_partitions(partitions));
     }
-    let asked =
-        by_owner.into_iter().map(|(owner, cuts)| ctx.shard.ask(owner, |shard| delete_all(shard, cuts)));
+    let deadline = ctx.shard.io.now() + Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
+    let asked = by_owner
+        .into_iter()
+        .map(|(owner, cuts)| ctx.shard.ask(owner, move |shard| delete_all(shard, cuts, deadline)));
     for (place, outcome) in try_join_all(asked).await?.into_iter().flatten() {
         let result = &mut topics[place.0].partitions[place.1];
         match outcome {
@@ -72,22 +76,31 @@ pub async fn handle(
 async fn delete_all(
     shard: Rc<Shard>,
     cuts: Vec<(Place, PartitionKey, Offset)>,
+    deadline: Instant,
 ) -> Vec<(Place, Result<Offset, PartitionError>)> {
     let shard = &shard;
     let deletions = stream::iter(cuts)
         .map(|(place, key, before)| async move { (place, delete(shard, key, before).await) });
-    deletions.buffer_unordered(PARTITIONS_AT_ONCE).collect().await
+    // All are under way before any is waited for, so a slow follower holds no other partition up.
+    let deleted: Vec<_> = deletions.buffer_unordered(PARTITIONS_AT_ONCE).collect().await;
+    let (mut outcomes, mut pacer) = (Vec::new(), shard.io.pacer());
+    for (place, deleted) in deleted {
+        let outcome = match deleted {
+            Ok((partition, start)) => partition.await_deletion(start, deadline).await.map(|()| start),
+            Err(error) => Err(error),
+        };
+        outcomes.push((place, outcome));
+        pacer.pace().await;
+    }
+    outcomes
 }
 
-async fn delete(shard: &Shard, key: PartitionKey, before: Offset) -> Result<Offset, PartitionError> {
+async fn delete(
+    shard: &Shard,
+    key: PartitionKey,
+    before: Offset,
+) -> Result<(Rc<Partition>, Offset), PartitionError> {
     let partition = shard.partition(key)?;
-    let log = partition.log()?;
-    let end = partition.settled_high_watermark()?;
-    if before > end {
-        return Err(LogError::OutOfRange { offset: before, start: log.start_offset(), end }.into());
-    }
-    let start = log.delete_records(if before == THE_END { end } else { before }).await?;
-    // A waiting fetch may now be out of range.
-    partition.changed.raise();
-    Ok(start)
+    let start = partition.delete_records(Some(before).filter(|&before| before != THE_END)).await?;
+    Ok((partition, start))
 }

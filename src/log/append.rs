@@ -198,8 +198,8 @@ impl Log {
         for header in plan.placed.iter().map(VerifiedBatch::header) {
             segment.indexer().observe(header, interval_bytes);
             state.producers.record(header, now_ms);
-            state.epochs.observe(header);
-            state.end = header.next_offset();
+            let previous_end = std::mem::replace(&mut state.end, header.next_offset());
+            state.epochs.observe(header, previous_end);
         }
         state.last_write_ms = now_ms;
         let run = Run {

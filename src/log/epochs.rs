@@ -1,5 +1,7 @@
 //! Which leader epoch wrote which offsets, and Kafka's `leader-epoch-checkpoint` file that holds it.
 
+use std::mem::replace;
+
 use super::names::LEADER_EPOCHS;
 use super::{Log, LogError};
 use crate::record::BatchHeader;
@@ -21,9 +23,11 @@ impl Epochs {
         self.starts.last().map(|&(epoch, _)| epoch)
     }
 
-    pub fn observe(&mut self, batch: &BatchHeader) {
+    /// `previous_end` is where the batch before it ends. Compaction may have taken a new epoch's first
+    /// records, so a gap counts as the new epoch's: the old must not vouch for offsets that it never had.
+    pub fn observe(&mut self, batch: &BatchHeader, previous_end: Offset) {
         if batch.leader_epoch.0 >= 0 && Some(batch.leader_epoch) > self.latest() {
-            self.starts.push((batch.leader_epoch, batch.base_offset));
+            self.starts.push((batch.leader_epoch, previous_end));
             self.is_stored = false;
         }
     }
@@ -99,8 +103,9 @@ impl Log {
 
     pub(super) async fn rebuild_epochs(&self) -> Result<(), LogError> {
         tracing::warn!("rebuilding {}", self.dir.join(LEADER_EPOCHS).display());
-        let mut epochs = Epochs::default();
-        self.replay_from(Offset(0), |batch| epochs.observe(batch)).await?;
+        let (mut epochs, mut end) = (Epochs::default(), self.state.borrow().segments[0].base);
+        let observe = |batch: &BatchHeader| epochs.observe(batch, replace(&mut end, batch.next_offset()));
+        self.replay_from(Offset(0), observe).await?;
         self.state.borrow_mut().epochs = epochs;
         self.note_backlog(0);
         Ok(())

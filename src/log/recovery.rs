@@ -260,7 +260,8 @@ impl Log {
             for (batch, _) in sound_batches(&bytes) {
                 segment.indexer().observe(&batch, interval_bytes);
                 state.producers.record(&batch, now_ms);
-                state.epochs.observe(&batch);
+                let previous_end = std::mem::replace(&mut state.end, batch.next_offset());
+                state.epochs.observe(&batch, previous_end);
                 let is_vouched_for = batch.next_offset() == durable_end && durable_crc != 0;
                 if is_vouched_for && segment.indexer().summary.placement_crc != durable_crc {
                     return Err(self.damaged(segment, from.size_bytes, Damage::Changed));

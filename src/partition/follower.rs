@@ -19,6 +19,17 @@ pub struct Position {
     pub tail: Tail,
     pub log_start: Offset,
     pub high_watermark: Offset,
+    pub quota: Quota,
+}
+
+/// Whether the answer may bring batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Quota {
+    Unlimited,
+    /// A move is filling the replica, which only asks whether there are any.
+    Nothing,
+    /// It holds a share of its node's move rate, so it is answered at once.
+    Admitted,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -29,6 +40,8 @@ pub enum News {
         log_start: Offset,
         high_watermark: Offset,
     },
+    /// There are batches, and the position had no quota for them.
+    Withheld,
     Diverged(Tail),
     /// Not in that epoch: one of the two has yet to hear of an election.
     NotLeading,
@@ -39,9 +52,12 @@ impl News {
     pub fn is_nothing_new_to(&self, asked: &Position) -> bool {
         match *self {
             Self::Records { size_bytes, log_start, high_watermark } => {
-                size_bytes == 0 && log_start <= asked.log_start && high_watermark <= asked.high_watermark
+                asked.quota != Quota::Admitted
+                    && size_bytes == 0
+                    && log_start <= asked.log_start
+                    && high_watermark <= asked.high_watermark
             }
-            Self::Diverged(_) => false,
+            Self::Withheld | Self::Diverged(_) => false,
             Self::NotLeading => true,
         }
     }
@@ -50,7 +66,7 @@ impl News {
 impl Partition {
     /// What to tell `leader`, if this replica follows it.
     pub fn position(&self, key: PartitionKey, leader: NodeId) -> Option<Position> {
-        let (log, Role::Follower { leader: followed, leader_epoch, partition_epoch }) =
+        let (log, Role::Follower { leader: followed, leader_epoch, partition_epoch, quota }) =
             (self.log().ok()?, &*self.role.borrow())
         else {
             return None;
@@ -62,6 +78,7 @@ impl Partition {
             tail: Tail { end: log.end_offset(), epoch: log.last_epoch() },
             log_start: log.start_offset(),
             high_watermark: log.high_watermark(),
+            quota: *quota,
         })
     }
 
@@ -81,7 +98,7 @@ impl Partition {
         }
         let (log, end) = (self.log()?, asked.tail.end);
         match news {
-            News::NotLeading => Ok(None),
+            News::NotLeading | News::Withheld => Ok(None),
             News::Diverged(parting) => {
                 let to = replication::truncation_point(
                     parting,

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::follower::{News, Position};
+use super::follower::{News, Position, Quota};
 use super::writer::{Receipt, Stored};
 use super::{Partition, PartitionError, Role};
 use crate::controller::IsrChange;
 use crate::io::{Instant, mpsc};
-use crate::log::{ReadLimits, Records};
+use crate::log::{LogError, ReadLimits, Records};
 use crate::replication::{self, EpochEnd, FollowerReport, Leadership};
 use crate::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 
@@ -113,6 +113,28 @@ impl Partition {
         Ok(records)
     }
 
+    /// Moves the log's start to `before`, or to the high watermark, and tells the followers.
+    pub async fn delete_records(&self, before: Option<Offset>) -> Result<Offset, PartitionError> {
+        let (log, end) = (self.log()?, self.settled_high_watermark()?);
+        let offset = before.unwrap_or(end);
+        if offset > end {
+            return Err(LogError::OutOfRange { offset, start: log.start_offset(), end }.into());
+        }
+        let start = log.delete_records(offset).await?;
+        // A waiting fetch may now be out of range.
+        self.changed.raise();
+        self.leading(|leader| leader.notify(|position| position.log_start < start))?;
+        Ok(start)
+    }
+
+    /// Waits until every in-sync replica starts at `start` or later.
+    pub async fn await_deletion(&self, start: Offset, deadline: Instant) -> Result<(), PartitionError> {
+        let is_done = || self.leading(|leader| leader.rules.have_all_deleted(start));
+        let patience = deadline.saturating_duration_since(self.io.now());
+        self.io.timeout(patience, self.changed.until(|| is_done().unwrap_or(true))).await;
+        is_done()?.then_some(()).ok_or(PartitionError::DeletionTimedOut)
+    }
+
     pub(super) fn await_commit(&self, end: Offset, deadline: Instant, stored: Stored, receipt: Receipt) {
         match &mut *self.role.borrow_mut() {
             Role::Leader(leader) => leader.uncommitted.push(Uncommitted { end, deadline, stored, receipt }),
@@ -147,13 +169,16 @@ impl Partition {
         let is_waiting = self.objection(&position).is_none()
             && self.log().is_ok_and(|log| {
                 let report = FollowerReport {
+                    start: position.log_start,
                     end: position.tail.end,
                     broker_epoch,
                     partition_epoch: position.partition_epoch,
                 };
                 let waits = self.leading(|leader| {
                     let waits = leader.rules.on_report(follower, report, log.end_offset(), self.io.now())
-                        && report.end >= log.end_offset();
+                        && report.end >= log.end_offset()
+                        && report.start >= log.start_offset()
+                        && position.quota != Quota::Admitted;
                     leader.subscribers.remove(&follower);
                     leader.subscribers.extend(waits.then(|| (follower, (position, subscriber.clone()))));
                     waits
@@ -188,6 +213,9 @@ impl Partition {
             (None, Ok(log)) => log,
             (objection, _) => return (objection.unwrap_or(News::NotLeading), Vec::new()),
         };
+        if position.quota == Quota::Nothing && position.tail.end < log.end_offset() {
+            return (News::Withheld, Vec::new());
+        }
         let log_start = log.start_offset();
         match (log.read(position.tail.end.max(log_start), limits).await, self.objection(position)) {
             (Ok(records), None) => (
@@ -218,8 +246,12 @@ impl Partition {
             leader.fail(|write| write.deadline <= now, &PartitionError::TimedOut);
             // These two are not worth a message each time that they move.
             leader.notify(|position| position.high_watermark < high_watermark || position.log_start < start);
-            let isr =
-                leader.rules.wanted_isr((high_watermark, log.end_offset()), max_lag, now, live_epoch)?;
+            let isr = leader.rules.wanted_isr(
+                (start, high_watermark, log.end_offset()),
+                max_lag,
+                now,
+                live_epoch,
+            )?;
             Some(IsrChange {
                 key,
                 leader_epoch: leader.rules.epoch(),

@@ -10,7 +10,7 @@ mod writer;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-pub use follower::{News, Position};
+pub use follower::{News, Position, Quota};
 pub use leader::Subscriber;
 pub use writer::{Acks, Receipt, Stored};
 
@@ -32,6 +32,8 @@ pub enum PartitionError {
     NotEnoughReplicasAfterAppend,
     #[error("the batch is stored, but did not reach every in-sync replica in time")]
     TimedOut,
+    #[error("the leader has deleted the records, but not every in-sync replica did so in time")]
+    DeletionTimedOut,
     #[error("the new leader's high watermark has not caught up yet")]
     OffsetNotAvailable,
 }
@@ -43,7 +45,7 @@ impl PartitionError {
             Self::NotLeader => ErrorCode::NotLeaderOrFollower,
             Self::NotEnoughReplicas => ErrorCode::NotEnoughReplicas,
             Self::NotEnoughReplicasAfterAppend => ErrorCode::NotEnoughReplicasAfterAppend,
-            Self::TimedOut => ErrorCode::RequestTimedOut,
+            Self::TimedOut | Self::DeletionTimedOut => ErrorCode::RequestTimedOut,
             Self::OffsetNotAvailable => ErrorCode::OffsetNotAvailable,
         }
     }
@@ -57,6 +59,7 @@ enum Role {
         leader: NodeId,
         leader_epoch: LeaderEpoch,
         partition_epoch: u32,
+        quota: Quota,
     },
 }
 
@@ -96,6 +99,11 @@ impl Partition {
         log.health().map(|()| log)
     }
 
+    /// Whether it could not be opened for want of space or descriptors, so that a later try may work.
+    pub fn awaits_room(&self) -> bool {
+        self.log.as_ref().is_err_and(LogError::is_out_of_room)
+    }
+
     pub fn high_watermark(&self) -> Offset {
         self.log.as_ref().map_or(Offset(0), |log| log.high_watermark())
     }
@@ -106,6 +114,9 @@ impl Partition {
 
     /// Plays the part that `state` gives `node`. One call at a time.
     pub async fn assume(&self, node: NodeId, state: &PartitionState, min_isr: usize) {
+        let is_filling = !state.isr.contains(&node)
+            && state.moving.as_ref().is_some_and(|moving| !moving.original.contains(&node));
+        let new_quota = if is_filling { Quota::Nothing } else { Quota::Unlimited };
         let is_same_epoch = match &mut *self.role.borrow_mut() {
             Role::Leader(leader)
                 if state.leader == Some(node) && leader.rules.epoch() == state.leader_epoch =>
@@ -113,10 +124,10 @@ impl Partition {
                 leader.rules.update(state, min_isr, self.io.now());
                 true
             }
-            Role::Follower { leader, leader_epoch, partition_epoch }
+            Role::Follower { leader, leader_epoch, partition_epoch, quota }
                 if (Some(*leader), *leader_epoch) == (state.leader, state.leader_epoch) =>
             {
-                *partition_epoch = state.epoch;
+                (*partition_epoch, *quota) = (state.epoch, new_quota);
                 true
             }
             _ => false,
@@ -129,9 +140,12 @@ impl Partition {
                     let rules = Leadership::new(node, state, min_isr, log.end_offset(), self.io.now());
                     Role::Leader(Box::new(leader::Leader::new(rules)))
                 }
-                (Some(leader), Ok(_)) => {
-                    Role::Follower { leader, leader_epoch: state.leader_epoch, partition_epoch: state.epoch }
-                }
+                (Some(leader), Ok(_)) => Role::Follower {
+                    leader,
+                    leader_epoch: state.leader_epoch,
+                    partition_epoch: state.epoch,
+                    quota: new_quota,
+                },
                 _ => Role::Idle,
             };
             #[cfg(test)]

@@ -7,6 +7,7 @@
 mod tests;
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use serde::de::DeserializeOwned;
@@ -32,6 +33,8 @@ pub enum PeerError {
     Io(#[from] std::io::Error),
     #[error("the peer closed the connection")]
     Closed,
+    #[error("the peer has sent nothing for {0:?}")]
+    Silent(Duration),
     #[error("the other side is not a ringlane peer port")]
     NotAPeer,
     #[error("a frame of {0} bytes exceeds the limit")]
@@ -152,6 +155,22 @@ impl Link {
     /// The next message and its payloads, joined. Dropping the future loses nothing.
     pub async fn receive<T: DeserializeOwned>(&self) -> Result<(T, Bytes), PeerError> {
         self.receive_within(MAX_FRAME_BYTES).await
+    }
+
+    /// Like [`Self::receive`], but gives up when a whole `limit` brings no byte. A frame may take longer.
+    pub async fn receive_unless_silent<T: DeserializeOwned>(
+        &self,
+        io: &Io,
+        limit: Duration,
+    ) -> Result<(T, Bytes), PeerError> {
+        loop {
+            let before = self.arrived.borrow().len();
+            match io.timeout(limit, self.receive()).await {
+                Some(received) => return received,
+                None if self.arrived.borrow().len() == before => return Err(PeerError::Silent(limit)),
+                None => {}
+            }
+        }
     }
 
     fn new(stream: Stream) -> Self {

@@ -60,3 +60,28 @@ fn another_protocol_is_refused_at_its_first_bytes() {
     });
     assert!(matches!(refused, Some(Err(PeerError::NotAPeer))));
 }
+
+#[test]
+fn a_slow_frame_is_waited_for_and_a_stalled_one_is_not() {
+    const LIMIT: Duration = Duration::from_secs(3);
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    let io = node.boot();
+    let listener = io.listen(node.bind(PORT)).unwrap();
+    let (slow, stalled) = node
+        .run(async {
+            let near = io.connect(&node.host.to_string(), PORT).await.unwrap();
+            let far = Link::new(io.adopt(listener.accept().await.unwrap()).unwrap());
+            let trickle = async {
+                for byte in *b"\0\0\0\0\0\0\0\x04slow\0\0" {
+                    io.sleep(LIMIT / 2).await;
+                    near.write(&[vec![byte].into()]).await.unwrap();
+                }
+            };
+            let receive = || far.receive_unless_silent::<()>(&io, LIMIT);
+            join(trickle, async { (receive().await, receive().await) }).await.1
+        })
+        .unwrap();
+    assert_eq!(slow.unwrap().1, "slow");
+    assert!(matches!(stalled, Err(PeerError::Silent(LIMIT))));
+}

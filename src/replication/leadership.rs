@@ -12,6 +12,7 @@ use crate::types::{LeaderEpoch, NodeId, Offset};
 /// A follower's word that it holds the leader's log up to `end`.
 #[derive(Clone, Copy, Debug)]
 pub struct FollowerReport {
+    pub start: Offset,
     pub end: Offset,
     pub broker_epoch: u64,
     /// The partition's epoch as the follower knew it. An older report may be of data since lost.
@@ -102,16 +103,24 @@ impl Leadership {
     /// How far the high watermark may rise. It stands still below the minimum, so that replicas that
     /// left since then still hold all that is committed (KIP-966).
     pub fn committable(&self, log_end: Offset) -> Option<Offset> {
-        let mut others = self.state.isr.iter().chain(&self.joining).filter(|&&node| node != self.node);
-        let lowest =
-            others.try_fold(log_end, |lowest, node| Some(lowest.min(self.followers.get(node)?.report?.end)));
+        let lowest = self.in_sync_reports().try_fold(log_end, |lowest, report| Some(lowest.min(report?.end)));
         lowest.filter(|_| self.has_enough_replicas())
+    }
+
+    /// Whether no in-sync follower would bring back a record before `start` if it led.
+    pub fn have_all_deleted(&self, start: Offset) -> bool {
+        self.in_sync_reports().all(|report| report.is_some_and(|report| report.start >= start))
+    }
+
+    fn in_sync_reports(&self) -> impl Iterator<Item = Option<FollowerReport>> {
+        let others = self.state.isr.iter().chain(&self.joining).filter(|&&node| node != self.node);
+        others.map(|node| self.followers.get(node)?.report)
     }
 
     /// The ISR to ask the controller for, with broker epochs. `live_epoch` gives that of an active broker.
     pub fn wanted_isr(
         &mut self,
-        (high_watermark, log_end): (Offset, Offset),
+        (log_start, high_watermark, log_end): (Offset, Offset, Offset),
         max_lag: Duration,
         now: Instant,
         live_epoch: impl Fn(NodeId) -> Option<u64>,
@@ -122,6 +131,7 @@ impl Leadership {
                 || now - follower.caught_up_at <= max_lag;
             let may_join = follower.report.is_some_and(|report| {
                 report.end >= high_watermark.max(self.epoch_start)
+                    && report.start >= log_start
                     && report.partition_epoch == self.state.epoch
                     && live_epoch(*node) == Some(report.broker_epoch)
             });
@@ -171,12 +181,18 @@ mod tests {
     }
 
     fn report(leader: &mut Leadership, node: i32, end: i64, now: Instant) {
-        let report = FollowerReport { end: Offset(end), broker_epoch: BROKER_EPOCH, partition_epoch: 0 };
+        let report = FollowerReport {
+            start: Offset(0),
+            end: Offset(end),
+            broker_epoch: BROKER_EPOCH,
+            partition_epoch: 0,
+        };
         assert!(leader.on_report(NodeId(node), report, Offset(20), now));
     }
 
     fn wanted(leader: &mut Leadership, high_watermark: i64, now: Instant) -> Option<Vec<i32>> {
-        let isr = leader.wanted_isr((Offset(high_watermark), Offset(20)), LAG, now, |_| Some(BROKER_EPOCH));
+        let isr = leader
+            .wanted_isr((Offset(0), Offset(high_watermark), Offset(20)), LAG, now, |_| Some(BROKER_EPOCH));
         isr.map(|isr| isr.into_iter().map(|(node, _)| node.0).collect())
     }
 
@@ -203,7 +219,10 @@ mod tests {
         assert_eq!(wanted(&mut leader, 5, now), None);
         report(&mut leader, 3, 12, now);
         assert_eq!(wanted(&mut leader, 15, now), None);
-        assert_eq!(leader.wanted_isr((Offset(12), Offset(20)), LAG, now, |_| Some(BROKER_EPOCH + 1)), None);
+        assert_eq!(
+            leader.wanted_isr((Offset(0), Offset(12), Offset(20)), LAG, now, |_| Some(BROKER_EPOCH + 1)),
+            None
+        );
         assert_eq!(wanted(&mut leader, 12, now), Some(vec![1, 2, 3]));
     }
 
@@ -218,6 +237,27 @@ mod tests {
         assert_eq!(leader.committable(Offset(20)), Some(Offset(12)));
         leader.update(&state(&[1, 2], 1), 2, now);
         assert_eq!(leader.committable(Offset(20)), Some(Offset(20)));
+    }
+
+    #[test]
+    fn a_follower_that_still_shows_deleted_records_is_waited_for_or_kept_out() {
+        let now = Instant::now();
+        let mut leader = leader(&[1, 2], now);
+        report(&mut leader, 2, 20, now);
+        report(&mut leader, 3, 20, now);
+        assert!(!leader.have_all_deleted(Offset(5)));
+        let deleted = FollowerReport {
+            start: Offset(5),
+            end: Offset(20),
+            broker_epoch: BROKER_EPOCH,
+            partition_epoch: 0,
+        };
+        leader.on_report(NodeId(2), deleted, Offset(20), now);
+        assert!(leader.have_all_deleted(Offset(5)));
+        let offsets = (Offset(5), Offset(20), Offset(20));
+        assert_eq!(leader.wanted_isr(offsets, LAG, now, |_| Some(BROKER_EPOCH)), None);
+        leader.on_report(NodeId(3), deleted, Offset(20), now);
+        assert!(leader.wanted_isr(offsets, LAG, now, |_| Some(BROKER_EPOCH)).is_some());
     }
 
     #[test]

@@ -78,8 +78,7 @@ pub struct Shard {
     broker_epoch: Cell<Option<u64>>,
     feeds: replicas::Feeds,
     is_altering_isr: Cell<bool>,
-    /// How often each damaged replica has been replaced.
-    healings: RefCell<BTreeMap<PartitionKey, u32>>,
+    healings: RefCell<BTreeMap<PartitionKey, replicas::Healing>>,
     /// Only the lead shard uses it.
     assignment: futures::lock::Mutex<assignment::Assignment>,
     #[cfg(test)]

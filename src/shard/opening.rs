@@ -133,12 +133,40 @@ impl Shard {
             }
         }
         if let Err(error) = &log {
-            tracing::error!("{}-{index} is offline: {error}. {}", route.topic.name, error.remedy());
+            let remedy =
+                if error.is_out_of_room() { "It opens by itself once there is room" } else { error.remedy() };
+            tracing::error!("{}-{index} is offline: {error}. {remedy}", route.topic.name);
         }
+        self.install(route.key(index), log);
+    }
+
+    /// Tries again to open the replicas for which space or descriptors were short.
+    pub(super) async fn reopen_replicas(self: Rc<Self>) {
+        let waiting = |(&key, partition): (_, &Rc<Partition>)| partition.awaits_room().then_some(key);
+        let keys: Vec<PartitionKey> = self.partitions.borrow().iter().filter_map(waiting).collect();
+        for key in keys {
+            let _alone = self.reshaping.acquire(1).await;
+            let Ok(route) = self.router.borrow().route(&TopicRef::Id(key.topic)) else { continue };
+            if self.stopping.is_set() || !self.partition(key).is_ok_and(|partition| partition.awaits_room()) {
+                continue;
+            }
+            let (name, index) = (&route.topic.name, key.index as usize);
+            let log = self.open_log(&route, index).await;
+            match &log {
+                Ok(_) => tracing::info!("{name}-{index} is back in service"),
+                Err(error) if error.is_out_of_room() => continue,
+                Err(error) => tracing::error!("{name}-{index} is offline: {error}. {}", error.remedy()),
+            }
+            self.install(key, log);
+            self.give_role(&route, index).await;
+        }
+    }
+
+    fn install(&self, key: PartitionKey, log: Result<Rc<Log>, LogError>) {
         let partition = Partition::new(self.io.clone(), log);
         #[cfg(test)]
         partition.planted_bug.set(self.planted_bug);
-        self.partitions.borrow_mut().insert(route.key(index), partition);
+        self.partitions.borrow_mut().insert(key, partition);
     }
 
     async fn open_log(&self, route: &Route, index: usize) -> Result<Rc<Log>, LogError> {
@@ -150,42 +178,51 @@ impl Shard {
     }
 
     /// Replaces `old` with an empty log: at an offset that the leader of that epoch gave, or, for a
-    /// damaged one, whose files are kept aside, at 0.
+    /// damaged one, whose files are kept aside, at 0. If that fails, the replica is left for healing.
     pub(super) async fn start_afresh(
         self: &Rc<Self>,
         key: PartitionKey,
         old: &Rc<Partition>,
         at: Option<(LeaderEpoch, Offset)>,
-    ) -> Result<(), LogError> {
+    ) {
         let _alone = self.reshaping.acquire(1).await;
-        let route = self.router.borrow().route(&TopicRef::Id(key.topic)).map_err(|_| LogError::Closed)?;
+        let Ok(route) = self.router.borrow().route(&TopicRef::Id(key.topic)) else { return };
         let index = key.index as usize;
         let state = &route.topic.partitions[index];
         let has_other_leader = state.leader.is_some_and(|leader| leader != route.node);
         let is_current = self.partition(key).is_ok_and(|now| Rc::ptr_eq(&now, old))
             && at.is_none_or(|(epoch, _)| epoch == state.leader_epoch);
         if !has_other_leader || !is_current || self.stopping.is_set() {
-            return Ok(());
+            return;
         }
         old.abandon().await;
         let (dir, start) = (self.folder(&route.topic.name, index), at.map_or(Offset(0), |(_, start)| start));
+        let mut healing = self.healings.borrow().get(&key).copied().unwrap_or_default();
         let replaced = async {
-            match at {
-                Some(_) => self.remove_in_background(self.mark_deleted(&dir).await.into_iter().collect()),
-                None => self.set_aside(&dir).await?,
+            if at.is_some() || healing.is_half_done {
+                self.remove_in_background(self.mark_deleted(&dir).await.into_iter().collect());
+            } else {
+                self.set_aside(&dir).await?;
+                healing.count += 1;
             }
+            healing.is_half_done = true;
             self.make_folder(&dir, key.topic, start).await?;
             self.io.sync_dir(&self.config.data_dir).await
         };
-        if let Err(error) = replaced.await {
-            let lost = LogError::WrongFolder { dir, expected: key.topic };
-            self.partitions.borrow_mut().insert(key, Partition::new(self.io.clone(), Err(lost)));
-            return Err(error.into());
+        let replaced = replaced.await;
+        if let Some(error) = replaced.as_ref().err().filter(|_| !healing.has_failed) {
+            tracing::error!("cannot replace {} yet, and will keep trying: {error}", dir.display());
+        }
+        healing.has_failed = replaced.is_err();
+        healing.is_reported = at.is_none() && replaced.is_err();
+        healing.is_half_done &= replaced.is_err();
+        self.healings.borrow_mut().insert(key, healing);
+        if replaced.is_err() {
+            return self.install(key, Err(LogError::WrongFolder { dir, expected: key.topic }));
         }
         tracing::warn!("{} starts afresh at offset {start}, to copy its leader", dir.display());
         self.open_replica(&route, index).await;
         self.give_role(&route, index).await;
-        Ok(())
     }
 
     /// Deletes those of this shard's replicas that `is_doomed` picks, open or not.

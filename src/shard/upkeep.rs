@@ -29,6 +29,7 @@ impl Shard {
         self.repeat("checkpoint", TICK, TICK, Self::flush_logs);
         self.repeat("producer expiry", expiry_check, expiry_check, Self::expire_producers);
         self.repeat("retention", delay, ms(config.retention_check_interval_ms), Self::enforce_retention);
+        self.repeat("reopening", TICK, TICK, Self::reopen_replicas);
         if self.id == LEAD {
             self.repeat("folder", TICK, TICK, Self::complete_assignment);
         }

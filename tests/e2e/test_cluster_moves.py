@@ -70,6 +70,24 @@ def test_a_slow_move_is_listed_cancelled_and_then_hurried(trio):
     assert trio.read_values(topic) == values
 
 
+def test_the_rate_binds_a_nodes_partitions_together_from_their_first_bytes(trio):
+    topic, value = trio.topic(*[[1]] * 12), bytes(500_000)
+    for partition in range(12):
+        trio.append(topic, [value], partition)
+
+    def copied():
+        return sum(bool(trio[2].stored(topic, partition)) for partition in range(12))
+
+    trio.operate("reassign", "--topic", topic, "--replicas", 3, "--rate", "1kB", "--no-wait")
+    until(copied, "the first answer")
+    # Time enough to copy it all many times over, but for the limit, and on new links too.
+    trio[1].restart("kill")
+    trio.append(trio.topic([1, 2, 3]), [value] * 12)
+    assert copied() == 1
+    trio.operate("reassign", "--topic", topic, "--replicas", 3, "--rate", "1GB")
+    trio.await_same_bytes(topic)
+
+
 def test_a_preferred_leader_comes_back_by_itself(cluster):
     cluster.form(settings={"leader.imbalance.check.interval.seconds": 1})
     topic = cluster.topic([2, 3, 1])

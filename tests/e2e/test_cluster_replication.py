@@ -1,12 +1,15 @@
 """What followers store, what is acknowledged, what consumers see, and how a replica heals."""
 
+import time
+
 import pytest
 
 from harness import until
 from harness.broker import PROMPT_UPKEEP
 from harness.client import MIB, produce_request, produced
 from harness.errors import Error
-from harness.records import batch, batches, values
+from harness.records import Record, batch, batches, values
+from harness.small_disk import small_disk
 
 LARGE = [bytes([n]) * 100_000 for n in range(25)]
 
@@ -96,3 +99,85 @@ def test_a_follower_behind_the_log_start_begins_again_from_there(cluster):
     assert cluster.leader(topic) is cluster[3]
     assert client.start_offset(topic) == 23
     assert [record.value for record in client.read_remaining(topic)] == LARGE[22:]
+
+
+def test_a_tail_is_cut_by_a_leader_that_copied_the_log_over_compactions_gaps(cluster):
+    cluster.form(settings=PROMPT_UPKEEP)
+    configs = {"cleanup.policy": "compact", "segment.bytes": MIB, "min.cleanable.dirty.ratio": 0}
+    topic = cluster.topic([1, 2], configs=configs)
+    cluster.append(topic, [Record(b"shared", b"first")])
+    cluster[2].stop()
+    cluster.await_isr(topic, cluster[1])
+    cluster.append(topic, [Record(b"divergent", b"second")])
+    cluster[1].kill()
+    cluster[2].start()
+    client = cluster[2].client()
+    until(lambda: client.elect(topic, unclean=True).error_code == Error.NONE, "an unclean election")
+    cluster.append(topic, [Record(value, b"again") for value in LARGE])
+    until(lambda: batches(cluster[2].stored(topic))[1].base > 10, "compaction to leave a gap")
+
+    assert client.reassign(topic, [3, 2, 1]).error_code == Error.NONE
+    cluster.await_isr(topic, cluster[2], cluster[3])
+    assert client.elect(topic).error_code == Error.NONE
+    assert cluster.leader(topic) is cluster[3]
+    cluster[1].start()
+    cluster.await_in_sync(topic)
+    for node in cluster.running():
+        stored = values(node.stored(topic))
+        assert (stored[0], stored[-1], b"divergent" in stored) == (b"shared", LARGE[-1], False)
+
+
+def test_deleted_records_are_gone_from_every_in_sync_replica_before_the_reply(cluster):
+    cluster.form(settings={"broker.session.timeout.ms": 600_000})
+    leader = cluster.controller()
+    follower = cluster.others(leader)[0]
+    topic, client = cluster.topic([leader, follower], configs={"segment.bytes": MIB}), leader.client()
+    cluster.append(topic, LARGE)
+    with cluster.pausing(follower):
+        topics = [{"name": topic, "partitions": [{"partition_index": 0, "offset": 5}]}]
+        reply = client.call("DeleteRecords", {"topics": topics, "timeout_ms": 100})
+        assert reply.topics[0].partitions[0].error_code == Error.REQUEST_TIMED_OUT
+        assert client.start_offset(topic) == 5
+    assert client.delete_records(topic, 23).low_watermark == 23
+    assert values(follower.stored(topic)) == LARGE[20:]
+
+
+@pytest.fixture
+def disk(tmp_path):
+    (tmp_path / "disk").mkdir()
+    with small_disk(tmp_path / "disk", 48 * MIB) as mounted:
+        yield mounted
+
+
+@pytest.fixture
+def cramped(disk, cluster, tmp_path):
+    """Node 4, which has no vote, on the small disk."""
+    cluster.form()
+    node = cluster.add(4, cluster[1].voters, wrapper=disk.wrapper)
+    node.data_dir = tmp_path / "disk/data"
+    node.start()
+    cluster.await_nodes(live=[1, 2, 3, 4], voters=[1, 2, 3])
+    return node
+
+
+def test_a_damaged_replica_heals_after_the_disk_was_full_for_a_while(disk, cluster, cramped):
+    topic = cluster.topic([4, 1], configs={"segment.bytes": MIB})
+    cluster.append(topic, LARGE)
+    cramped.stop()
+    cramped.settings |= {"log.initial.task.delay.ms": 0, "log.scrub.interval.ms": 100}
+    cramped.start()
+    cluster.await_in_sync(topic)
+    disk.fill()
+    folder = disk.path / f"data/{topic}-0"
+    with min(folder.glob("*.log")).open("r+b") as file:
+        file.seek(5000)
+        file.write(b"rot")
+    until(lambda: "cannot replace" in cramped.log, "a healing to fail")
+    epoch = cluster.partitions(topic)[0].leader_epoch
+    # Longer than three tries take.
+    time.sleep(2)
+    assert cluster.partitions(topic)[0].leader_epoch == epoch
+    disk.make_room()
+    cluster.await_in_sync(topic)
+    assert values(b"".join(path.read_bytes() for path in sorted(folder.glob("*.log"))[:2])) == LARGE[:20]
+    assert cramped.log.count("cannot replace") == 1

@@ -74,6 +74,7 @@ pub struct Disk {
     steps: Vec<Step>,
     faults: BTreeMap<usize, Fault>,
     is_halted: bool,
+    pub(super) short_of_descriptors_in: Option<PathBuf>,
     pub(super) sync_delay: Duration,
     /// Steps that have taken effect and not completed.
     pub(super) unfinished: Vec<usize>,
@@ -98,6 +99,11 @@ impl Disk {
 
     pub fn set_capacity(&mut self, capacity_bytes: Option<usize>) {
         self.capacity_bytes = capacity_bytes;
+    }
+
+    /// Opening anything in this folder fails with EMFILE.
+    pub fn refuse_descriptors_in(&mut self, dir: Option<PathBuf>) {
+        self.short_of_descriptors_in = dir;
     }
 
     /// Each sync takes up to this much longer.

@@ -80,6 +80,9 @@ impl Process {
         let name = path.to_owned();
         let opened = self.operate(if create { Op::Create } else { Op::Open }, path, move |at| {
             at.check()?;
+            if at.disk.short_of_descriptors_in.as_ref().is_some_and(|dir| name.starts_with(dir)) {
+                return Err(io::Error::from_raw_os_error(libc::EMFILE));
+            }
             if create { at.disk.create(at.step, &name, false, at.chance) } else { at.disk.names.find(&name) }
         });
         Ok(File { inode: opened.await?, process: self.clone(), path: path.to_owned(), access })

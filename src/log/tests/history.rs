@@ -37,6 +37,24 @@ fn each_epoch_ends_where_the_next_begins_after_any_kind_of_stop() {
 }
 
 #[test]
+fn an_epoch_that_follows_a_gap_starts_where_the_gap_does() {
+    let (source, mut copy) = (three_epochs(), Rig::new(0, config(Durability::Fsync)));
+    let one = ReadLimits { max_bytes: 1, ..ReadLimits::STEP };
+    for offset in [0, 2, 10, 12, 18] {
+        let batch = source.run(source.log().read(Offset(offset), one)).unwrap().chunks.concat();
+        copy.run(copy.log().append_copies(batch.into())).unwrap();
+    }
+    let expected = [None, Some((1, 4)), Some((1, 4)), Some((3, 14)), Some((4, 20)), Some((4, 20))];
+    for stop in [&[][..], &[Open], &[Close, Open], &[Close]] {
+        copy.must(stop);
+        assert_eq!(ends(&copy), expected);
+    }
+    copy.node.disk().delete(&path("leader-epoch-checkpoint"));
+    copy.must(&[Open]);
+    assert_eq!(ends(&copy), expected);
+}
+
+#[test]
 fn an_older_epoch_may_write_only_once_the_newer_is_truncated_away() {
     let mut rig = three_epochs();
     let mut refused = rig.fork();

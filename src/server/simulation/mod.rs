@@ -9,6 +9,7 @@ mod cluster;
 mod faults;
 mod history;
 mod member;
+mod shortage;
 mod tests;
 mod workload;
 

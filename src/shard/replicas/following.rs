@@ -1,7 +1,7 @@
 //! The follower's end: one feed for each leader, which carries all of the shard's partitions that it leads.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,26 +9,28 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::select;
 
+use super::throttle::Throttle;
 use super::{Answers, Fetch, KEEP_ALIVE, MAX_POSITIONS, SILENCE};
-use crate::io::{Instant, Semaphore, Signal};
+use crate::io::{Semaphore, Signal, oneshot};
 use crate::log::LogError;
-use crate::partition::{News, Partition, Position};
+use crate::partition::{News, Partition, Position, Quota};
 use crate::peer::{Hello, Link, Purpose};
-use crate::shard::Shard;
+use crate::shard::{LEAD, Shard, ShardGone};
 use crate::types::{NodeId, PartitionKey};
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(25);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const CHECK_RATE_EVERY: Duration = Duration::from_millis(250);
 /// Batches that a shard has received and not yet stored, outside the clients' budget.
 const UNSTORED_BYTES: usize = 16 << 20;
 
 pub struct Feeds {
     by_leader: RefCell<BTreeMap<NodeId, Rc<Feed>>>,
     unstored: Semaphore,
-    /// When the batches that moving replicas have taken so far are paid for, and at what rate.
-    moves_paid_at: Cell<Option<(Instant, u64)>>,
+    /// Filling replicas that are waiting for the throttle, with their leaders.
+    queued: RefCell<BTreeSet<(NodeId, PartitionKey)>>,
+    /// Only the lead shard uses it.
+    throttle: Throttle,
 }
 
 impl Default for Feeds {
@@ -36,21 +38,56 @@ impl Default for Feeds {
         Self {
             by_leader: RefCell::default(),
             unstored: Semaphore::new(UNSTORED_BYTES),
-            moves_paid_at: Cell::new(None),
+            queued: RefCell::default(),
+            throttle: Throttle::default(),
         }
     }
 }
+
+/// An admission by the throttle. It takes the size of the answer, and costs nothing if it is dropped.
+type Ticket = oneshot::Sender<usize>;
 
 #[derive(Default)]
 struct Feed {
     /// The partitions whose position is to be sent.
     due: RefCell<BTreeSet<PartitionKey>>,
+    /// Of due partitions.
+    tickets: RefCell<BTreeMap<PartitionKey, Ticket>>,
+    /// One for each admitted position that is out. Any will do for any answer.
+    tickets_out: RefCell<VecDeque<Ticket>>,
     changed: Signal,
 }
 
 impl Shard {
     /// Has the partition's position sent to `leader`.
     pub(in crate::shard) fn fetch_from(self: &Rc<Self>, leader: NodeId, key: PartitionKey) {
+        self.make_due(leader, key, None);
+    }
+
+    /// Has a filling replica's position sent once the node's move rate allows an answer with batches.
+    async fn fetch_when_admitted(
+        self: &Rc<Self>,
+        leader: NodeId,
+        key: PartitionKey,
+    ) -> Result<(), ShardGone> {
+        if !self.feeds.queued.borrow_mut().insert((leader, key)) {
+            return Ok(());
+        }
+        let admit = |lead: Rc<Self>| async move {
+            // The shards' own image follows only once a move's replicas are open.
+            let rate = || lead.control().quorum().image().move_bytes_per_second();
+            lead.feeds.throttle.admit(&lead.io, rate).await
+        };
+        let rate = self.ask(LEAD, admit).await?;
+        self.feeds.queued.borrow_mut().remove(&(leader, key));
+        let (ticket, copied) = oneshot::channel();
+        self.make_due(leader, key, Some(ticket));
+        let Some(rate) = rate else { return Ok(()) };
+        let copied_bytes = copied.await.unwrap_or(0);
+        self.post(LEAD, move |lead| lead.feeds.throttle.settle(rate, copied_bytes)).await
+    }
+
+    fn make_due(self: &Rc<Self>, leader: NodeId, key: PartitionKey, ticket: Option<Ticket>) {
         let mut feeds = self.feeds.by_leader.borrow_mut();
         let feed = feeds.entry(leader).or_insert_with(|| {
             let feed = Rc::new(Feed::default());
@@ -58,6 +95,7 @@ impl Shard {
             feed
         });
         feed.due.borrow_mut().insert(key);
+        feed.tickets.borrow_mut().extend(ticket.map(|ticket| (key, ticket)));
         feed.changed.raise();
     }
 
@@ -71,9 +109,13 @@ impl Shard {
                 return;
             }
             if let Some(link) = self.io.timeout(SILENCE, self.link_to(leader)).await.flatten() {
-                select(pin!(self.send_positions(&link, leader, &feed)), pin!(self.take_news(&link, leader)))
-                    .await;
+                select(
+                    pin!(self.send_positions(&link, leader, &feed)),
+                    pin!(self.take_news(&link, leader, &feed)),
+                )
+                .await;
             }
+            drop((feed.tickets.take(), feed.tickets_out.take()));
             self.io.sleep(RECONNECT_AFTER).await;
         }
     }
@@ -89,27 +131,43 @@ impl Shard {
         loop {
             self.io.timeout(KEEP_ALIVE, feed.changed.until(|| !feed.due.borrow().is_empty())).await;
             let due = std::iter::from_fn(|| feed.due.borrow_mut().pop_first()).take(MAX_POSITIONS);
-            let positions = due.filter_map(|key| self.partition(key).ok()?.position(key, leader)).collect();
+            let position_of = |key| {
+                let ticket = feed.tickets.borrow_mut().remove(&key);
+                let mut position = self.partition(key).ok()?.position(key, leader)?;
+                if let Some(ticket) = ticket.filter(|_| position.quota == Quota::Nothing) {
+                    position.quota = Quota::Admitted;
+                    feed.tickets_out.borrow_mut().push_back(ticket);
+                }
+                Some(position)
+            };
+            let positions = due.filter_map(position_of).collect();
             link.send(&Fetch { broker_epoch: self.broker_epoch.get()?, positions }, Vec::new()).await.ok()?;
         }
     }
 
-    async fn take_news(self: &Rc<Self>, link: &Link, leader: NodeId) -> Option<()> {
+    async fn take_news(self: &Rc<Self>, link: &Link, leader: NodeId, feed: &Feed) -> Option<()> {
         let mut pacer = self.io.pacer();
         loop {
             let (answers, mut payload): (Answers, Bytes) =
-                self.io.timeout(SILENCE, link.receive()).await?.ok()?;
+                link.receive_unless_silent(&self.io, SILENCE).await.ok()?;
             let held = Rc::new(self.feeds.unstored.acquire(payload.len()).await);
             for (asked, news) in answers {
                 let size_bytes = if let News::Records { size_bytes, .. } = news { size_bytes } else { 0 };
                 let batches = (size_bytes <= payload.len()).then(|| payload.split_to(size_bytes))?;
+                if asked.quota == Quota::Admitted {
+                    let _ = feed.tickets_out.borrow_mut().pop_front()?.send(size_bytes);
+                }
+                let may_be_behind = size_bytes > 0 || matches!(news, News::Withheld);
                 let (shard, held) = (self.clone(), held.clone());
                 self.io.spawn("replica writer", async move {
                     let pause = shard.apply_news(leader, asked, news, batches).await;
                     drop(held);
-                    shard.pay_for_move(asked.key, size_bytes).await;
                     shard.io.sleep(pause).await;
-                    shard.fetch_from(leader, asked.key);
+                    if may_be_behind && shard.is_filling(leader, asked.key) {
+                        drop(shard.fetch_when_admitted(leader, asked.key).await);
+                    } else {
+                        shard.fetch_from(leader, asked.key);
+                    }
                 });
                 pacer.pace().await;
             }
@@ -126,12 +184,10 @@ impl Shard {
     ) -> Duration {
         let applied = async {
             let partition = self.partition(asked.key)?;
-            match partition.follow(leader, asked, news, batches).await? {
-                Some(start) => {
-                    self.start_afresh(asked.key, &partition, Some((asked.leader_epoch, start))).await
-                }
-                None => Ok(()),
+            if let Some(start) = partition.follow(leader, asked, news, batches).await? {
+                self.start_afresh(asked.key, &partition, Some((asked.leader_epoch, start))).await;
             }
+            Ok(())
         };
         match applied.await {
             Ok(()) if news.is_nothing_new_to(&asked) => ASK_AGAIN_AFTER,
@@ -149,23 +205,8 @@ impl Shard {
         }
     }
 
-    /// Keeps moving replicas within the cluster's rate. What is owed at one rate is forgiven when it changes.
-    async fn pay_for_move(&self, key: PartitionKey, size_bytes: usize) {
-        let Some(rate) = self.move_rate(key).filter(|_| size_bytes > 0) else { return };
-        let price = Duration::from_secs_f64((size_bytes * self.outboxes.len()) as f64 / rate.max(1) as f64);
-        let (owed, now) = (self.feeds.moves_paid_at.get().filter(|(_, at)| *at == rate), self.io.now());
-        let paid_at = owed.map_or(now, |(paid_at, _)| paid_at.max(now)) + price;
-        self.feeds.moves_paid_at.set(Some((paid_at, rate)));
-        while self.io.now() < paid_at && self.move_rate(key) == Some(rate) {
-            self.io.sleep(CHECK_RATE_EVERY.min(paid_at - self.io.now().min(paid_at))).await;
-        }
-    }
-
-    /// The limit, if there is one and a reassignment is still filling this replica.
-    fn move_rate(&self, key: PartitionKey) -> Option<u64> {
-        let (router, node) = (self.router.borrow(), self.identity().node);
-        let state = router.state(key)?;
-        let is_filling = !state.isr.contains(&node) && !state.moving.as_ref()?.original.contains(&node);
-        router.image().move_bytes_per_second().filter(|_| is_filling)
+    fn is_filling(&self, leader: NodeId, key: PartitionKey) -> bool {
+        let position = self.partition(key).ok().and_then(|partition| partition.position(key, leader));
+        position.is_some_and(|position| position.quota == Quota::Nothing)
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::future::{select, try_join_all};
 
-use super::{Answers, Fetch, KEEP_ALIVE, MAX_POSITIONS, SILENCE};
+use super::{Answers, Fetch, KEEP_ALIVE, MAX_POSITIONS, PARTITION_BYTES, SILENCE};
 use crate::io::mpsc;
 use crate::log::ReadLimits;
 use crate::partition::{News, Position, Subscriber};
@@ -16,10 +17,11 @@ use crate::peer::{Hello, Link};
 use crate::shard::Shard;
 use crate::types::{NodeId, ShardId};
 
-const PARTITION_BYTES: usize = 2 << 20;
 /// What one message takes from each owner, or one batch if that is more. A link holds one at a time,
 /// outside the clients' budget, since they are waiting for it.
 const MESSAGE_BYTES: usize = 4 << 20;
+/// How long an owner goes on reading for one message, so that cold partitions do not hold up the rest.
+const MESSAGE_TIME: Duration = Duration::from_millis(100);
 
 impl Shard {
     /// Runs until the link fails or falls silent.
@@ -50,7 +52,7 @@ impl Shard {
         let mut pacer = self.io.pacer();
         loop {
             let (Fetch { broker_epoch, positions }, _) =
-                self.io.timeout(SILENCE, link.receive()).await?.ok()?;
+                link.receive_unless_silent(&self.io, SILENCE).await.ok()?;
             for (owner, positions) in self.by_owner(positions) {
                 let subscriber = subscriber.clone();
                 let report = move |shard: &Rc<Self>| {
@@ -82,8 +84,15 @@ impl Shard {
                 let again = again.clone();
                 self.ask(owner, |shard| read_news(shard, positions, again))
             });
+            let mut reads = pin!(try_join_all(reads));
+            let read = loop {
+                match self.io.timeout(KEEP_ALIVE, reads.as_mut()).await {
+                    Some(read) => break read.ok()?,
+                    None => link.send(&Answers::new(), Vec::new()).await.ok()?,
+                }
+            };
             let (mut answers, mut payload) = (Answers::new(), Vec::new());
-            for (more_answers, more_payload) in try_join_all(reads).await.ok()? {
+            for (more_answers, more_payload) in read {
                 answers.extend(more_answers);
                 payload.extend(more_payload);
             }
@@ -93,14 +102,15 @@ impl Shard {
     }
 }
 
-/// Positions for which the message has no room go to `again`.
+/// Positions for which the message has no room or time go to `again`.
 async fn read_news(shard: Rc<Shard>, positions: Vec<Position>, again: Subscriber) -> (Answers, Vec<Bytes>) {
     let (mut answers, mut payload, mut size_bytes, mut pacer) =
         (Answers::new(), Vec::new(), 0, shard.io.pacer());
     let limits =
         ReadLimits { max_bytes: PARTITION_BYTES, at_least_one: true, max_pinned_bytes: MESSAGE_BYTES };
+    let deadline = shard.io.now() + MESSAGE_TIME;
     for position in positions {
-        if size_bytes >= MESSAGE_BYTES {
+        if size_bytes >= MESSAGE_BYTES || !answers.is_empty() && shard.io.now() >= deadline {
             let _ = again.unbounded_send(position);
             continue;
         }

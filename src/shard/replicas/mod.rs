@@ -6,19 +6,23 @@
 mod following;
 mod leading;
 mod supervision;
+mod throttle;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub(super) use following::Feeds;
+pub(super) use supervision::Healing;
 
 use crate::partition::{News, Position};
 
-/// Each side speaks at least this often, and gives a link up after `SILENCE`.
+/// Each side speaks at least this often, and gives a link up when no byte has arrived for `SILENCE`.
 const KEEP_ALIVE: Duration = Duration::from_millis(500);
 const SILENCE: Duration = Duration::from_secs(3);
 const MAX_POSITIONS: usize = 4096;
+/// The most that one answer brings, or one batch if that is more.
+const PARTITION_BYTES: usize = 2 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Fetch {

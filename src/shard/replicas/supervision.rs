@@ -15,10 +15,23 @@ const HEALTH_TICK: Duration = Duration::from_millis(500);
 /// A disk that damages a fresh copy this often is not worth another.
 const MAX_HEALINGS: u32 = 3;
 
+/// How the replacing of one replica has gone in this process.
+#[derive(Clone, Copy, Default)]
+pub struct Healing {
+    /// How many damaged copies were set aside. Tries that fail do not count.
+    pub count: u32,
+    /// The old copy is gone, and the new one is still to be made.
+    pub is_half_done: bool,
+    pub has_failed: bool,
+    /// Each report costs a leader epoch, so a try that follows a failed one makes none.
+    pub is_reported: bool,
+}
+
 impl Shard {
     pub(in crate::shard) fn start_supervision(self: &Rc<Self>) {
         self.repeat("ISR", LEADER_TICK, LEADER_TICK, Self::tick_leaders);
         self.repeat("healing", HEALTH_TICK, HEALTH_TICK, Self::heal_replicas);
+        self.repeat("unopened", HEALTH_TICK, HEALTH_TICK, Self::report_unopened_replicas);
         self.repeat("election", HEALTH_TICK, HEALTH_TICK, Self::report_leaderless_logs);
     }
 
@@ -55,16 +68,20 @@ impl Shard {
     async fn heal_replicas(self: Rc<Self>) {
         let Identity { node, incarnation } = self.identity();
         let needs_healing = |key: PartitionKey, partition: &Partition| {
+            // An open log that ran out of room half way through a change is as unsound as a damaged one.
             partition
                 .log()
-                .is_err_and(|error| error.is_fatal() && !matches!(error, LogError::NewerFormat { .. }))
+                .is_err_and(|error| !matches!(error, LogError::Closed | LogError::NewerFormat { .. }))
+                && !partition.awaits_room()
                 && self
                     .router
                     .borrow()
                     .state(key)
                     .is_some_and(|state| state.replicas.len() > 1 && state.leader.is_some())
         };
-        let may_heal = |key| self.healings.borrow().get(&key).is_none_or(|&count| count < MAX_HEALINGS);
+        let may_heal = |key| {
+            self.healings.borrow().get(&key).is_none_or(|it| it.count < MAX_HEALINGS || it.is_half_done)
+        };
         let is_listed = |key| {
             self.router
                 .borrow()
@@ -78,20 +95,32 @@ impl Shard {
             });
             damaged.map(|(&key, partition)| (key, partition.clone())).collect()
         };
-        let keys: Vec<_> = damaged.iter().map(|(key, _)| *key).collect();
-        if keys.is_empty()
-            || self.broker_epoch.get().is_none()
-            || self.submit(Request::Damaged { node, incarnation, keys }).await.is_err()
+        let is_news =
+            |key| is_listed(key) || self.healings.borrow().get(&key).is_none_or(|it| !it.is_reported);
+        let keys: Vec<_> = damaged.iter().map(|(key, _)| *key).filter(|&key| is_news(key)).collect();
+        if self.broker_epoch.get().is_none()
+            || !keys.is_empty() && self.submit(Request::Damaged { node, incarnation, keys }).await.is_err()
         {
             return;
         }
         for (key, partition) in damaged {
             if needs_healing(key, &partition) && may_heal(key) && !is_listed(key) {
-                *self.healings.borrow_mut().entry(key).or_default() += 1;
-                self.start_afresh(key, &partition, None)
-                    .await
-                    .unwrap_or_else(|error| tracing::error!("cannot replace a damaged replica: {error}"));
+                self.start_afresh(key, &partition, None).await;
             }
+        }
+    }
+
+    /// A replica that cannot be opened yet leaves the ISR to the others, and keeps its files.
+    async fn report_unopened_replicas(self: Rc<Self>) {
+        let Identity { node, incarnation } = self.identity();
+        let is_in_the_way = |(&key, partition): (&PartitionKey, &Rc<Partition>)| {
+            let router = self.router.borrow();
+            let isr = &partition.awaits_room().then(|| router.state(key))??.isr;
+            (isr.len() > 1 && isr.contains(&node)).then_some(key)
+        };
+        let keys: Vec<_> = self.partitions.borrow().iter().filter_map(is_in_the_way).collect();
+        if !keys.is_empty() && self.broker_epoch.get().is_some() {
+            drop(self.submit(Request::Damaged { node, incarnation, keys }).await);
         }
     }
 
