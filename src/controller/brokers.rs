@@ -8,14 +8,15 @@ use super::partition::Partition;
 use super::sessions::Sessions;
 use super::{Refused, Registration};
 use crate::config::Durability;
-use crate::metadata::{Broker, BrokerState, Command};
+use crate::metadata::{Broker, BrokerState, Command, ReplicaDefaults};
 use crate::types::{ErrorCode, NodeId};
 
 /// What went with a node's previous process.
 #[derive(Clone, Copy, PartialEq)]
 enum Lost {
     Nothing,
-    PageCache,
+    /// With the defaults by which that process wrote.
+    PageCache(ReplicaDefaults),
     Disk,
 }
 
@@ -26,7 +27,8 @@ impl Draft<'_> {
         sessions: &mut Sessions,
         now: Instant,
     ) -> Result<(), Refused> {
-        let Registration { node, incarnation, disk, boot, stopped_cleanly, client, peer, rack } = new;
+        let Registration { node, incarnation, disk, boot, stopped_cleanly, client, peer, rack, defaults } =
+            new;
         if node.0 < 0 {
             return Err(Refused::new(ErrorCode::InvalidRequest, format!("the node id {node} is negative")));
         }
@@ -44,7 +46,7 @@ impl Draft<'_> {
                 }
                 Lost::Disk
             }
-            Some(old) if old.boot != boot && !stopped_cleanly => Lost::PageCache,
+            Some(old) if old.boot != boot && !stopped_cleanly => Lost::PageCache(old.defaults),
             _ => Lost::Nothing,
         };
         sessions.renew(node, now);
@@ -59,6 +61,7 @@ impl Draft<'_> {
             peer,
             rack,
             state,
+            defaults,
         }));
         self.edit_all(|partition| partition.restarted(node, lost));
         Ok(())
@@ -161,18 +164,17 @@ impl Partition<'_> {
             self.new_leader_epoch |= lost == Lost::Disk && self.state.leader.is_some();
             return;
         }
-        let counts_unsynced = self.config.durability == Durability::Write && !self.name.is_internal();
         match lost {
             Lost::Disk => {
                 self.forfeit(node);
                 self.state.last_known.retain(|each| *each != node);
             }
-            Lost::PageCache if counts_unsynced => {
+            Lost::PageCache(old) if self.topic.durability(&self.config_under(old)) == Durability::Write => {
                 if self.forfeit(node) {
                     self.state.last_known.push(node);
                 }
             }
-            Lost::PageCache | Lost::Nothing => self.leave_isr(&[node]),
+            Lost::PageCache(_) | Lost::Nothing => self.leave_isr(&[node]),
         }
     }
 }

@@ -54,7 +54,7 @@ impl<'a> Draft<'a> {
         let before = self.edited.get(&key.topic).and_then(|edited| edited.get(&key.index)).unwrap_or(stored);
         let mut partition = Partition {
             key,
-            name: &topic.name,
+            topic,
             config: &self.resolved[&topic.settings],
             image: &self.image,
             log_ends: self.log_ends,

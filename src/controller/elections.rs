@@ -82,7 +82,7 @@ impl Partition<'_> {
         } else if let Some(node) = self.longest_log() {
             tracing::warn!(
                 "{}-{}: every in-sync replica may have lost records; node {node} has the longest log, and leads",
-                self.name,
+                self.topic.name,
                 self.key.index
             );
             self.install(node);
@@ -128,7 +128,7 @@ impl Partition<'_> {
     fn install_uncleanly(&mut self, node: NodeId) {
         tracing::warn!(
             "{}-{}: node {node} leads by an unclean election; acknowledged records may be lost",
-            self.name,
+            self.topic.name,
             self.key.index
         );
         // The log that they were true to is no longer the partition's.

@@ -82,7 +82,11 @@ impl Partition<'_> {
         self.new_leader_epoch |= self.state.leader.is_some();
         let had_everything = self.forfeit(node);
         let state = &mut self.state;
-        if !state.isr.is_empty() || !state.eligible.is_empty() {
+        // Unless the operator allows a loss, it gives way only to one that was sent every acknowledged record.
+        let can_stand_in = |other: &NodeId| {
+            *other != node && (self.config.unclean_election || !state.outpaced.contains(other))
+        };
+        if !state.isr.is_empty() || !state.eligible.is_empty() || state.last_known.iter().any(can_stand_in) {
             state.last_known.retain(|each| *each != node);
         } else if had_everything {
             state.last_known.push(node);

@@ -5,13 +5,14 @@
 
 use super::elections::LogEnds;
 use crate::config::TopicConfig;
-use crate::metadata::{BrokerState, Image, PartitionState};
-use crate::types::{NodeId, PartitionKey, TopicName};
+use crate::metadata::{BrokerState, Image, PartitionState, ReplicaDefaults, Topic};
+use crate::types::{NodeId, PartitionKey};
 
 /// A partition that is being changed, with all that its rules depend on.
 pub struct Partition<'a> {
     pub key: PartitionKey,
-    pub name: &'a TopicName,
+    pub topic: &'a Topic,
+    /// By the controller's defaults, which need not be the replicas'.
     pub config: &'a TopicConfig,
     pub image: &'a Image,
     pub log_ends: &'a LogEnds,
@@ -24,8 +25,14 @@ impl Partition<'_> {
         self.broker_is(node, BrokerState::Active)
     }
 
+    pub fn config_under(&self, defaults: ReplicaDefaults) -> TopicConfig {
+        defaults.apply(&self.topic.settings, *self.config)
+    }
+
+    /// By the leader's own minimum, since it is the leader that moves the high watermark.
     pub fn has_min_isr(&self) -> bool {
-        self.state.isr.len() >= self.state.min_isr(self.config)
+        let leader = self.state.leader.and_then(|node| self.image.broker(node));
+        leader.is_some_and(|it| self.state.isr.len() >= self.state.min_isr(&self.config_under(it.defaults)))
     }
 
     pub fn set_leader(&mut self, leader: Option<NodeId>) {
@@ -67,7 +74,9 @@ impl Partition<'_> {
             // The ISR moves on without them, so no election need wait for their return.
             let awaited = self.state.last_known.iter().copied().filter(|node| self.is_active(*node));
             self.state.last_known = awaited.collect();
+            self.state.outpaced = self.state.last_known.clone();
         }
+        self.state.outpaced.retain(|node| self.state.last_known.contains(node));
     }
 
     fn broker_is(&self, node: NodeId, state: BrokerState) -> bool {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{ConfigError, HostPort, TopicOverrides};
-use crate::metadata::MetadataError;
+use crate::metadata::{MetadataError, ReplicaDefaults};
 use crate::types::{ErrorCode, LeaderEpoch, NodeId, Offset, PartitionKey, TopicId, TopicName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +85,7 @@ pub struct Registration {
     pub client: HostPort,
     pub peer: Option<HostPort>,
     pub rack: Option<String>,
+    pub defaults: ReplicaDefaults,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

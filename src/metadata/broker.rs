@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::HostPort;
+use crate::config::{Durability, HostPort, TopicConfig, TopicDefaults, TopicOverrides};
 use crate::types::NodeId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,44 @@ pub struct Broker {
     pub peer: Option<HostPort>,
     pub rack: Option<String>,
     pub state: BrokerState,
+    #[serde(default)]
+    pub defaults: ReplicaDefaults,
+}
+
+/// The node's own defaults for the topic settings that tell which replicas have every acknowledged record.
+/// They differ between nodes during a rolling change. Unknown ones count as the weakest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReplicaDefaults {
+    pub min_insync_replicas: i32,
+    pub syncs: bool,
+}
+
+impl Default for ReplicaDefaults {
+    fn default() -> Self {
+        Self { min_insync_replicas: 1, syncs: false }
+    }
+}
+
+impl ReplicaDefaults {
+    pub fn of(defaults: &TopicDefaults) -> Self {
+        let config = defaults.resolve(&TopicOverrides::new()).expect("only a topic's own settings can fail");
+        Self {
+            min_insync_replicas: config.min_insync_replicas,
+            syncs: config.durability == Durability::Fsync,
+        }
+    }
+
+    /// Turns `config`, which another node resolved from the topic's `own` settings, into this node's.
+    pub fn apply(self, own: &TopicOverrides, mut config: TopicConfig) -> TopicConfig {
+        if !own.contains_key("min.insync.replicas") {
+            config.min_insync_replicas = self.min_insync_replicas;
+        }
+        if !own.contains_key("durability") {
+            config.durability = if self.syncs { Durability::Fsync } else { Durability::Write };
+        }
+        config
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

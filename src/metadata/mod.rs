@@ -9,7 +9,7 @@ mod image;
 mod stored;
 mod topic;
 
-pub use broker::{Broker, BrokerState};
+pub use broker::{Broker, BrokerState, ReplicaDefaults};
 pub use command::Command;
 pub use error::MetadataError;
 pub use image::Image;

@@ -40,6 +40,7 @@ fn state() -> PartitionState {
 
 fn broker() -> Command {
     Command::SetBroker(Broker {
+        defaults: Default::default(),
         id: NodeId(1),
         epoch: 2,
         incarnation: u128::MAX,
@@ -139,7 +140,7 @@ fn the_stored_form_of_each_command_stays_as_it_is() {
             broker(),
             concat!(
                 r#"{"set_broker":{"id":1,"epoch":2,"incarnation":340282366920938463463374607431768211455,"disk":3,"#,
-                r#""boot":4,"client":{"host":"h","port":5},"peer":null,"rack":null,"state":"active"}}"#
+                r#""boot":4,"client":{"host":"h","port":5},"peer":null,"rack":null,"state":"active","defaults":{"min_insync_replicas":1,"syncs":false}}}"#
             ),
         ),
         (
@@ -218,4 +219,13 @@ proptest! {
             prop_assert_eq!(image.partition_count(), model.values().map(|(_, count)| count).sum::<usize>());
         }
     }
+}
+
+#[test]
+fn a_broker_stored_without_its_defaults_counts_as_having_the_weakest() {
+    let stored =
+        br#"{"version":2,"command":{"set_broker":{"id":1,"epoch":2,"incarnation":3,"disk":3,"boot":4,
+        "client":{"host":"h","port":5},"peer":null,"rack":null,"state":"active"}}}"#;
+    let Ok(Command::SetBroker(broker)) = Command::decode(stored) else { panic!("it is unreadable") };
+    assert_eq!((broker.defaults.min_insync_replicas, broker.defaults.syncs), (1, false));
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{TopicConfig, TopicOverrides};
+use crate::config::{Durability, TopicConfig, TopicOverrides};
 use crate::types::{LeaderEpoch, NodeId, TopicId, TopicName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,6 +12,13 @@ pub struct Topic {
     pub id: TopicId,
     pub settings: TopicOverrides,
     pub partitions: Vec<PartitionState>,
+}
+
+impl Topic {
+    /// Internal topics always sync, whatever the settings say.
+    pub fn durability(&self, config: &TopicConfig) -> Durability {
+        if self.name.is_internal() { Durability::Fsync } else { config.durability }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +36,9 @@ pub struct PartitionState {
     pub eligible: Vec<NodeId>,
     /// Would be eligible, but may have lost data. If nobody else is left, the longest log of these leads.
     pub last_known: Vec<NodeId>,
+    /// Those of `last_known` without whom the leader may since have acknowledged records.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outpaced: Vec<NodeId>,
     pub moving: Option<Move>,
     /// The version of the first image that holds it.
     pub created_at: u64,
@@ -52,6 +62,7 @@ impl PartitionState {
             isr: replicas.clone(),
             eligible: Vec::new(),
             last_known: Vec::new(),
+            outpaced: Vec::new(),
             moving: None,
             created_at,
             replicas,

@@ -156,6 +156,9 @@ impl Driver {
             Input::Letter(Letter::Plea(plea)) => self.hear(plea),
             Input::Proposal { term, data, answer } => match self.propose(term, data).await {
                 Ok(index) => drop(self.pending.insert(index, (term, answer))),
+                Err(error) if error.is_out_of_room() && self.give_way() => {
+                    drop(answer.send(Err(QuorumError::NotLeader)));
+                }
                 Err(error) => drop(answer.send(Err(error))),
             },
             Input::HandOver => self.hand_over(),

@@ -22,6 +22,8 @@ const SILENCE: Duration = Duration::from_secs(1);
 /// A learner that is no broker is dropped after this long a silence. It can always join again.
 const ABSENCE: Duration = Duration::from_secs(30);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// If every disk is full, the lead must come to rest, so that a deletion can get through.
+const GIVE_WAY_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_PLEAS: usize = 1024;
 
 pub struct Contacts {
@@ -31,12 +33,20 @@ pub struct Contacts {
     pleas: BTreeMap<DiskId, (Instant, Plea)>,
     next_plea: Instant,
     next_warning: Instant,
+    next_giving_way: Instant,
 }
 
 impl Contacts {
     pub fn new(now: Instant) -> Self {
         let (heard, pleas) = Default::default();
-        Self { listening_since: now, heard, pleas, next_plea: now, next_warning: now + 2 * SILENCE }
+        Self {
+            listening_since: now,
+            heard,
+            pleas,
+            next_plea: now,
+            next_warning: now + 2 * SILENCE,
+            next_giving_way: now,
+        }
     }
 }
 
@@ -143,10 +153,28 @@ impl Driver {
         let state = self.state();
         let heir = (state.voters.iter().copied())
             .filter(|&disk| disk != self.quorum.disk && self.is_up(disk))
-            .max_by_key(|&disk| (state.image.voters().contains(&node_of(disk)), self.matched(disk)));
+            // Among equals the lead goes round, so that two with full disks do not keep it between them.
+            .max_by_key(|&disk| {
+                (state.image.voters().contains(&node_of(disk)), self.matched(disk), disk < self.quorum.disk)
+            });
         if let Some(heir) = heir.filter(|_| self.is_leader()) {
             self.raft.transfer_leader(heir);
         }
+    }
+
+    /// For a leader without room for an entry. Tells whether another voter is taking over, which is of use
+    /// only if the others can commit without this one.
+    pub(super) fn give_way(&mut self) -> bool {
+        let (now, voters) = (self.quorum.io.now(), &self.state().voters);
+        let others_up = voters.iter().filter(|&&disk| disk != self.quorum.disk && self.is_up(disk)).count();
+        if 2 * others_up > voters.len() && now >= self.contacts.next_giving_way {
+            tracing::warn!(
+                "the disk has no room for the metadata, so this node hands the controller's role over"
+            );
+            self.contacts.next_giving_way = now + GIVE_WAY_INTERVAL;
+            self.hand_over();
+        }
+        self.raft.raft.lead_transferee.is_some()
     }
 
     /// A newcomer becomes a learner, once any earlier disk of its node has fallen silent and been dropped.

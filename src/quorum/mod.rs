@@ -110,7 +110,8 @@ impl Quorum {
         let is_new = stored.is_none();
         let mut memory =
             stored.unwrap_or_else(|| Memory { disk: new_disk_id(io, node), ..Memory::default() });
-        let founds_alone = memory.is_empty() && config.voters.iter().all(|(voter, _)| *voter == node);
+        let lists_no_other = config.voters.iter().all(|(voter, _)| *voter == node);
+        let founds_alone = memory.is_empty() && lists_no_other;
         if founds_alone {
             memory.format(new_cluster_id(io), &[(node, memory.disk)])?;
         }
@@ -122,6 +123,13 @@ impl Quorum {
             tracing::warn!(
                 "{:?} holds a cluster of one, so this node does not join the listed voters. To join them, \
                  give it an empty data directory",
+                config.data_dir
+            );
+        }
+        if lists_no_other && memory.state.voters.iter().any(|&voter| node_of(voter) != node) {
+            tracing::warn!(
+                "this node's cluster has other voters, but --voters names none of them. If {:?} is ever \
+                 emptied, this node will found a second cluster. Restart it with every voter in --voters",
                 config.data_dir
             );
         }

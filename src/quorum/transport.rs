@@ -70,14 +70,14 @@ impl Letter {
 }
 
 impl Quorum {
-    /// The operator's word comes first, then the member's own, then its last registration.
+    /// The member's own word comes first, then its last registration, then `--voters`, which may be old.
+    /// Where `--voters` is the newer, pleas still go there, and bring the member's word.
     pub(super) fn address_of(&self, disk: DiskId) -> Option<HostPort> {
         let node = node_of(disk);
         let listed = self.config.voters.iter().find(|(voter, address)| *voter == node && address.port != 0);
-        listed
-            .map(|(_, address)| address.clone())
-            .or_else(|| self.addresses.borrow().get(&disk).cloned())
+        (self.addresses.borrow().get(&disk).cloned())
             .or_else(|| self.view.borrow().image.broker(node)?.peer.clone())
+            .or_else(|| listed.map(|(_, address)| address.clone()))
     }
 
     pub(super) fn send_to(self: &Rc<Self>, disk: DiskId, letter: Letter) {

@@ -170,6 +170,7 @@ mod tests {
             isr: isr.iter().copied().map(NodeId).collect(),
             eligible: Vec::new(),
             last_known: Vec::new(),
+            outpaced: Vec::new(),
             moving: None,
             created_at: 0,
         }

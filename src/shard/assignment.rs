@@ -125,6 +125,7 @@ impl Shard {
             // Nothing may be deleted by rules that are not the topic's own.
             TopicConfig { delete: false, ..Default::default() }
         });
+        let config = TopicConfig { durability: topic.durability(&config), ..config };
         Route { topic: topic.clone(), config, owners, node }
     }
 

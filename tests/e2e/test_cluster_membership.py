@@ -88,6 +88,26 @@ def test_a_cluster_of_one_grows_to_three_and_outlives_its_first_node(cluster):
     cluster[2].stop()
     cluster[2].start()
     assert cluster.read_values(topic) == [*VALUES, b"more"]
+    assert "will found a second cluster" not in first.log + cluster[2].log
+    assert "will found a second cluster" in first.start().log
+    first.kill()
+    shutil.rmtree(first.data_dir)
+    first.voters = list(cluster.nodes.values())
+    first.start()
+    cluster.await_in_sync(topic)
+    until(lambda: first.stored(topic) == cluster[2].stored(topic), "the first node to be refilled")
+
+
+def test_a_node_keeps_its_id_at_a_new_address(trio):
+    topic = trio.topic([3, 1, 2], configs={"min.insync.replicas": 2})
+    trio.append(topic, VALUES)
+    trio[3].kill()
+    trio[3].folder.rename(trio.folder / "dead")
+    heir = trio.add(3)
+    heir.voters = [trio[1], trio[2], heir]
+    heir.start()
+    trio.await_same_bytes(topic)
+    trio.await_nodes(live=[1, 2, 3], voters=[1, 2, 3])
 
 
 def test_a_further_node_is_a_broker_without_a_vote(trio):

@@ -142,3 +142,60 @@ fn the_preferred_leader_returns_by_itself_once_it_is_in_sync() {
     cluster.pass(100);
     assert_eq!(cluster.roles(key), "leader 1, isr 1 2");
 }
+
+#[test]
+fn eligibility_follows_the_leaders_own_minimum_through_a_rolling_change() {
+    let mut cluster = Cluster::of(3);
+    cluster.start(1, |process| process.defaults.min_insync_replicas = 2).unwrap();
+    let (key, own) = (cluster.partition(&[1, 2, 3], &[]), cluster.partition(&[1, 2, 3], &[MIN_2]));
+    for key in [key, own] {
+        cluster.set_isr(key, &[1]).unwrap();
+        assert_eq!(cluster.roles(key), "leader 1, isr 1, eligible 2 3");
+    }
+    cluster.silence(&[2, 3]);
+    cluster.start(1, |process| process.defaults.min_insync_replicas = 1).unwrap();
+    assert_eq!(cluster.roles(key), "leader 1, isr 1");
+    assert_eq!(cluster.roles(own), "leader 1, isr 1, eligible 2 3");
+}
+
+#[test]
+fn a_reboot_is_judged_by_the_durability_that_the_lost_process_had() {
+    for (synced, roles) in [(true, "leader 2, isr 2, eligible 1"), (false, "eligible 1, last known 2")] {
+        let mut cluster = Cluster::of(2);
+        cluster.start(2, |process| process.defaults.syncs = synced).unwrap();
+        let (key, internal) = (cluster.partition(&[1, 2], &[MIN_2]), topic_id(999));
+        let placement = Placement::Given(vec![nodes(&[1, 2])]);
+        cluster.ask(creation("__consumer_offsets", internal, placement, &[MIN_2, WRITE])).unwrap();
+        cluster.silence(&[1, 2]);
+        cluster.start(2, |process| (process.boot, process.defaults.syncs) = (7, !synced)).unwrap();
+        assert_eq!(cluster.roles(key), roles);
+        assert_eq!(cluster.state(PartitionKey { topic: internal, index: 0 }).leader, Some(NodeId(2)));
+    }
+}
+
+#[test]
+fn an_election_by_the_longest_log_goes_on_without_any_one_damaged_replica() {
+    for (damaged, leader) in [(1, 3), (2, 3), (3, 2)] {
+        let mut cluster = Cluster::of(3);
+        let key = cluster.partition(&[1, 2, 3], &[MIN_2, WRITE]);
+        (1..=3).for_each(|node| cluster.reboot(node));
+        (1..=3).filter(|node| *node != damaged).for_each(|node| cluster.report(node, key, 0, node.into()));
+        assert_eq!(cluster.state(key).leader, None);
+        cluster.damage(damaged, key).unwrap();
+        assert_eq!(cluster.state(key).leader, Some(NodeId(leader)));
+    }
+}
+
+#[test]
+fn a_damaged_replica_that_may_alone_have_a_record_is_awaited_until_a_loss_is_allowed() {
+    let mut cluster = Cluster::of(2);
+    let key = cluster.partition(&[1, 2], &[WRITE]);
+    // Between the two, node 2 may acknowledge records alone.
+    (1..=2).for_each(|node| cluster.reboot(node));
+    cluster.report(1, key, 0, 5);
+    cluster.damage(2, key).unwrap();
+    assert_eq!(cluster.roles(key), "last known 1 2");
+    cluster.configure(key, &[WRITE, ("unclean.leader.election.enable", "true")]);
+    cluster.damage(2, key).unwrap();
+    assert_eq!(cluster.roles(key), "leader 1, isr 1");
+}

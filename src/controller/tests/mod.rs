@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::*;
 use crate::config::{HostPort, Sources, TopicOverrides};
-use crate::metadata::{BrokerState, PartitionState};
+use crate::metadata::{BrokerState, PartitionState, ReplicaDefaults};
 use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionKey, TopicId, TopicName};
 
 const SESSION_MS: u64 = 1000;
@@ -109,6 +109,7 @@ impl Cluster {
             client: HostPort { host: "localhost".into(), port: 1 },
             peer: None,
             rack: None,
+            defaults: ReplicaDefaults::of(&self.controller.config.topic_defaults),
         });
         (process.incarnation, process.stopped_cleanly) = (process.incarnation + 1, false);
         change(&mut process);

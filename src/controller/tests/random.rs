@@ -15,6 +15,8 @@ enum Step {
     CatchUp(i32),
     Lag(i32),
     Minimum(i32),
+    OwnMinimum(i32, i32),
+    Inherit,
     Move(Option<Vec<i32>>),
     Prefer,
     FailOver,
@@ -35,6 +37,8 @@ fn step() -> impl Strategy<Value = Step> {
         2 => node().prop_map(Step::Lag),
         2 => (1..=3).prop_map(Step::Minimum),
         2 => prop::option::of(subsequence(vec![1, 2, 3, 4], 2..=3).prop_shuffle()).prop_map(Step::Move),
+        3 => (node(), 1..=3).prop_map(|(node, count)| Step::OwnMinimum(node, count)),
+        2 => Just(Step::Inherit),
         1 => Just(Step::Prefer),
         1 => Just(Step::FailOver),
         2 => Just(Step::Tick),
@@ -81,6 +85,10 @@ impl Life {
                     &[("durability", self.durability), ("min.insync.replicas", &count.to_string())],
                 );
             }
+            Step::OwnMinimum(node, count) => {
+                cluster.start(node, |process| process.defaults.min_insync_replicas = count).unwrap();
+            }
+            Step::Inherit => cluster.configure(key, &[("durability", self.durability)]),
             Step::Move(ref target) => _ = cluster.reassign(key, target.as_deref()),
             Step::Prefer => _ = cluster.elect(key, false),
             Step::FailOver => cluster.fail_over(),
@@ -100,7 +108,10 @@ impl Life {
     fn work(&mut self) {
         let (cluster, state) = (&self.cluster, self.cluster.state(self.key));
         let own = &cluster.image.topic_by_id(self.key.topic).unwrap().settings;
-        let config = cluster.controller.config.topic_defaults.resolve(own).unwrap();
+        let mut config = cluster.controller.config.topic_defaults.resolve(own).unwrap();
+        if let Some(leader) = state.leader.filter(|_| !own.contains_key(MIN_2.0)) {
+            config.min_insync_replicas = cluster.processes[&leader.0].defaults.min_insync_replicas;
+        }
         let commits = state.isr.len() >= state.min_isr(&config);
         self.complete.retain(|node| if commits { &state.isr } else { &state.replicas }.contains(node));
     }

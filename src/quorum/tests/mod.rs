@@ -234,3 +234,57 @@ fn answers_hold_through_power_cuts_and_broken_links() {
 fn a_seed_replays_exactly() {
     assert_eq!(storm(100), storm(100));
 }
+
+#[test]
+fn a_voter_is_replaced_at_an_address_that_the_others_do_not_list() {
+    let cluster = Cluster::new(0, 4, 3);
+    (0..3).for_each(|place| cluster.start(place));
+    cluster.commit(create(0));
+    cluster.cut_power(2);
+    cluster.start_as(3, NodeId(3)).unwrap();
+    cluster.until_voters(&[0, 1, 3]);
+    cluster.cut_power(0);
+    cluster.cut_power(1);
+    cluster.start(1);
+    cluster.commit(create(1));
+    assert_eq!(cluster.at(3).image().cluster_id(), cluster.at(1).image().cluster_id());
+}
+
+fn fill_disk(cluster: &Cluster, place: usize) {
+    let used_bytes = cluster.hosts[place].disk().used_bytes();
+    cluster.hosts[place].disk().set_capacity(Some(used_bytes));
+}
+
+fn propose_much(cluster: &Cluster, place: usize) -> Result<(), QuorumError> {
+    cluster.run(cluster.at(place).propose((1..5000).map(create).collect()))
+}
+
+#[test]
+fn a_leader_with_a_full_disk_hands_over_and_catches_up_once_it_has_room() {
+    let cluster = Cluster::formed(0, 3, 3);
+    let old = cluster.settle();
+    fill_disk(&cluster, old);
+    assert!(matches!(propose_much(&cluster, old), Err(QuorumError::NotLeader)));
+    cluster.until(|| cluster.leading().is_some_and(|place| place != old));
+    propose_much(&cluster, cluster.leading().unwrap()).unwrap();
+    cluster.hosts[old].disk().set_capacity(None);
+    assert!(cluster.at(cluster.settle()).image().topic("t1").is_some());
+}
+
+#[test]
+fn the_lead_comes_to_rest_when_no_majority_has_room() {
+    for is_one_down in [false, true] {
+        let cluster = Cluster::formed(0, 3, 3);
+        cluster.commit(create(0));
+        (0..3).for_each(|place| fill_disk(&cluster, place));
+        if is_one_down {
+            cluster.cut_power((cluster.settle() + 1) % 3);
+        }
+        let refusal = (0..4).position(|_| {
+            cluster.pass(1500);
+            propose_much(&cluster, cluster.settle()).is_err_and(|error| error.is_out_of_room())
+        });
+        assert_eq!(refusal, Some(if is_one_down { 0 } else { 3 }));
+        cluster.commit(Command::DeleteTopic { id: topic_id(0) });
+    }
+}

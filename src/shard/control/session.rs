@@ -8,6 +8,7 @@ use super::submit::RETRY_AFTER;
 use super::{Announced, Control, unless};
 use crate::controller::{Registration, Request};
 use crate::io::Instant;
+use crate::metadata::ReplicaDefaults;
 use crate::types::ErrorCode;
 
 const CALL_PATIENCE: Duration = Duration::from_secs(5);
@@ -75,6 +76,7 @@ impl Control {
             client,
             peer,
             rack: self.config.rack.clone(),
+            defaults: ReplicaDefaults::of(&self.config.topic_defaults),
         });
         let mut next_notice = self.io.now() + FIRST_NOTICE_AFTER;
         loop {

@@ -73,20 +73,17 @@ impl Shard {
                 .log()
                 .is_err_and(|error| !matches!(error, LogError::Closed | LogError::NewerFormat { .. }))
                 && !partition.awaits_room()
-                && self
-                    .router
-                    .borrow()
-                    .state(key)
-                    .is_some_and(|state| state.replicas.len() > 1 && state.leader.is_some())
+                && self.router.borrow().state(key).is_some_and(|state| state.replicas.len() > 1)
         };
+        let has_leader = |key| self.router.borrow().state(key).is_some_and(|state| state.leader.is_some());
         let may_heal = |key| {
             self.healings.borrow().get(&key).is_none_or(|it| it.count < MAX_HEALINGS || it.is_half_done)
         };
         let is_listed = |key| {
-            self.router
-                .borrow()
-                .state(key)
-                .is_none_or(|state| state.isr.contains(&node) || state.eligible.contains(&node))
+            self.router.borrow().state(key).is_none_or(|state| {
+                let is_awaited = state.leader.is_none() && state.last_known.contains(&node);
+                is_awaited || state.isr.contains(&node) || state.eligible.contains(&node)
+            })
         };
         let damaged: Vec<_> = {
             let partitions = self.partitions.borrow();
@@ -104,7 +101,7 @@ impl Shard {
             return;
         }
         for (key, partition) in damaged {
-            if needs_healing(key, &partition) && may_heal(key) && !is_listed(key) {
+            if needs_healing(key, &partition) && has_leader(key) && may_heal(key) && !is_listed(key) {
                 self.start_afresh(key, &partition, None).await;
             }
         }
