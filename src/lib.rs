@@ -15,6 +15,10 @@ mod producer;
 
 mod replication;
 
+mod journal;
+
+mod group;
+
 mod controller;
 
 mod io;
@@ -28,6 +32,8 @@ mod quorum;
 mod partition;
 
 mod shard;
+
+mod coordinator;
 
 mod api;
 

@@ -34,6 +34,7 @@ const ORDER: &[(&str, Kind)] = &[
     ("metadata", Kind::Pure),
     ("producer", Kind::Pure),
     ("replication", Kind::Pure),
+    ("journal", Kind::Pure),
     ("group", Kind::Pure),
     ("txn", Kind::Pure),
     ("controller", Kind::Pure),

@@ -1,30 +1,65 @@
-//! FindCoordinator. There are no coordinators, but librdkafka turns lz4 off unless this is served.
+//! FindCoordinator: the leader of the partition that holds a group.
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::types::ErrorCode;
+use super::refusal::Refusal;
+use super::{Context, metadata};
+use crate::coordinator;
+use crate::types::{ErrorCode, OFFSETS_TOPIC};
 
 const BATCHED_SINCE: i16 = 4;
+const GROUP: i8 = 0;
 
-pub fn handle(request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {
-    let code = ErrorCode::CoordinatorNotAvailable.code();
-    let message = Some(StrBytes::from_static_str("this broker has no consumer groups or transactions"));
-    let response = FindCoordinatorResponse::default();
-    if version < BATCHED_SINCE {
-        return response
-            .with_error_code(code)
-            .with_error_message(message)
-            .with_node_id(BrokerId(-1))
-            .with_port(-1);
+pub async fn handle(ctx: &Context, request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {
+    let keys = if version < BATCHED_SINCE { vec![request.key] } else { request.coordinator_keys };
+    let (mut found, mut failure, mut pacer) = (Vec::new(), None, ctx.shard.io.pacer());
+    for key in keys {
+        let outcome = match &failure {
+            // Without a controller, each further key would hold the reply up as long again.
+            Some(refusal) => Err(Refusal::clone(refusal)),
+            None => find(ctx, request.key_type, &key, &mut failure).await,
+        };
+        let absent = |refusal: Refusal| {
+            let coordinator = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
+            coordinator.with_error_code(refusal.code.code()).with_error_message(refusal.message)
+        };
+        found.push(outcome.unwrap_or_else(absent).with_key(key));
+        pacer.pace().await;
     }
-    let absent = Coordinator::default()
-        .with_error_code(code)
-        .with_error_message(message)
-        .with_node_id(BrokerId(-1))
-        .with_port(-1);
-    response.with_coordinators(
-        request.coordinator_keys.into_iter().map(|key| absent.clone().with_key(key)).collect(),
-    )
+    let response = FindCoordinatorResponse::default();
+    match found.pop_if(|_| version < BATCHED_SINCE) {
+        Some(only) => response
+            .with_error_code(only.error_code)
+            .with_error_message(only.error_message)
+            .with_node_id(only.node_id)
+            .with_host(only.host)
+            .with_port(only.port),
+        None => response.with_coordinators(found),
+    }
+}
+
+async fn find(
+    ctx: &Context,
+    kind: i8,
+    key: &StrBytes,
+    failure: &mut Option<Refusal>,
+) -> Result<Coordinator, Refusal> {
+    let unavailable = |cause: &str| Refusal::new(ErrorCode::CoordinatorNotAvailable, cause);
+    let name = match kind {
+        GROUP => OFFSETS_TOPIC,
+        _ => return Err(unavailable("this broker has no such coordinator")),
+    };
+    let topic = coordinator::ensure_topic(&ctx.shard, name).await;
+    let topic = topic.map_err(|refused| {
+        failure.insert(unavailable(&format!("cannot create {name}: {refused}"))).clone()
+    })?;
+    let broker = coordinator::leader_for(&topic, key).and_then(|node| metadata::describe_broker(ctx, node));
+    let broker = broker.ok_or_else(|| unavailable(&format!("its partition of {name} has no leader")))?;
+    Ok(Coordinator::default()
+        .with_error_message(None)
+        .with_node_id(broker.node_id)
+        .with_host(broker.host)
+        .with_port(broker.port))
 }

@@ -11,6 +11,7 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, create_topics};
+use crate::coordinator;
 use crate::metadata::{BrokerState, Image, Topic};
 use crate::shard::TopicRef;
 use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
@@ -73,7 +74,11 @@ async fn find(ctx: &Context, topic: &TopicRef, may_create: &mut bool) -> Result<
     if !*may_create {
         return Err(unknown);
     }
-    match create_topics::create(ctx, &create_topics::by_default(name.clone()), false).await {
+    let created = match ctx.shard.config.journal(name) {
+        Some(_) => coordinator::ensure_topic(&ctx.shard, name).await.map(drop).map_err(Into::into),
+        None => create_topics::create(ctx, &create_topics::by_default(name.clone()), false).await.map(drop),
+    };
+    match created {
         Err(refusal) if refusal.code == ErrorCode::InvalidTopicException => Err(refusal.code),
         Err(refusal) if refusal.code != ErrorCode::TopicAlreadyExists => {
             tracing::warn!("topic {name} was not created: {}", refusal.message.unwrap_or_default());
@@ -88,15 +93,7 @@ async fn find(ctx: &Context, topic: &TopicRef, may_create: &mut bool) -> Result<
 pub fn describe_cluster(ctx: &Context) -> MetadataResponse {
     let router = ctx.shard.router.borrow();
     let (image, node) = (router.image(), router.node_id());
-    let brokers =
-        image.brokers().filter(|broker| broker.id == node || is_live(image, broker.id)).map(|broker| {
-            let address = if broker.id == node { &ctx.advertised } else { &broker.client };
-            MetadataResponseBroker::default()
-                .with_node_id(BrokerId(broker.id.0))
-                .with_host(address.host.clone().into())
-                .with_port(address.port.into())
-                .with_rack(broker.rack.clone().map(StrBytes::from))
-        });
+    let brokers = image.brokers().filter_map(|broker| describe_broker(ctx, broker.id));
     // Any node takes admin requests, and this one is known to be within the client's reach.
     let active = image.brokers().filter(|broker| broker.state == BrokerState::Active);
     let controller = active.map(|broker| broker.id).min_by_key(|id| *id != node).unwrap_or(node);
@@ -104,6 +101,20 @@ pub fn describe_cluster(ctx: &Context) -> MetadataResponse {
         .with_brokers(brokers.collect())
         .with_cluster_id(image.cluster_id().map(|id| id.to_owned().into()))
         .with_controller_id(BrokerId(controller.0))
+}
+
+/// `None` for another node that is down.
+pub fn describe_broker(ctx: &Context, node: NodeId) -> Option<MetadataResponseBroker> {
+    let router = ctx.shard.router.borrow();
+    let is_own = node == router.node_id();
+    let broker = router.image().broker(node).filter(|_| is_own || is_live(router.image(), node))?;
+    let address = if is_own { &ctx.advertised } else { &broker.client };
+    let described = MetadataResponseBroker::default()
+        .with_node_id(BrokerId(node.0))
+        .with_host(address.host.clone().into())
+        .with_port(address.port.into())
+        .with_rack(broker.rack.clone().map(StrBytes::from));
+    Some(described)
 }
 
 fn is_live(image: &Image, node: NodeId) -> bool {

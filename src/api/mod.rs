@@ -14,6 +14,7 @@ mod describe_quorum;
 mod elect_leaders;
 mod fetch;
 mod find_coordinator;
+mod groups;
 mod incremental_alter_configs;
 mod init_producer_id;
 mod list_offsets;
@@ -26,6 +27,7 @@ mod produce;
 mod raft_voters;
 mod refusal;
 
+use std::net::IpAddr;
 use std::rc::Rc;
 
 use futures::FutureExt;
@@ -49,6 +51,7 @@ pub struct Context {
     pub shard: Rc<Shard>,
     /// Where this client is told to find the broker.
     pub advertised: HostPort,
+    pub peer: IpAddr,
     /// Set when no more requests will come, so that waiting for records is pointless.
     pub closing: Flag,
 }
@@ -81,9 +84,9 @@ pub fn waits_for_earlier_writes(api: ApiKey) -> bool {
     matches!(api, ApiKey::Fetch | ApiKey::ListOffsets | ApiKey::DeleteTopics | ApiKey::DeleteRecords)
 }
 
-/// Whether the client decides how long the request takes.
+/// Whether clients decide how long the request takes.
 pub fn may_wait_long(api: ApiKey) -> bool {
-    api == ApiKey::Fetch
+    matches!(api, ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::SyncGroup)
 }
 
 pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiError> {
@@ -123,7 +126,41 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
         ApiKey::InitProducerId => {
             ctx.answer(head, &init_producer_id::handle(ctx, request.decode()?).await)?
         }
-        ApiKey::FindCoordinator => ctx.answer(head, &find_coordinator::handle(request.decode()?, version))?,
+        ApiKey::FindCoordinator => {
+            ctx.answer(head, &find_coordinator::handle(ctx, request.decode()?, version).await)?
+        }
+        ApiKey::JoinGroup => {
+            return Ok(ctx.later(head, groups::join_group::handle(ctx, request.decode()?, head).await));
+        }
+        ApiKey::SyncGroup => {
+            return Ok(ctx.later(head, groups::sync_group::handle(ctx, request.decode()?).await));
+        }
+        ApiKey::Heartbeat => {
+            return Ok(ctx.later(head, groups::heartbeat::handle(ctx, request.decode()?).await));
+        }
+        ApiKey::LeaveGroup => {
+            return Ok(ctx.later(head, groups::leave_group::handle(ctx, request.decode()?, version).await));
+        }
+        ApiKey::OffsetCommit => {
+            return Ok(ctx.later(head, groups::offset_commit::handle(ctx, request.decode()?).await));
+        }
+        ApiKey::OffsetFetch => {
+            return Ok(ctx.later(head, groups::offset_fetch::handle(ctx, request.decode()?, version).await));
+        }
+        ApiKey::OffsetDelete => {
+            return Ok(ctx.later(head, groups::offset_delete::handle(ctx, request.decode()?).await));
+        }
+        ApiKey::DescribeGroups => {
+            return Ok(
+                ctx.later(head, groups::describe_groups::handle(ctx, request.decode()?, version).await)
+            );
+        }
+        ApiKey::DeleteGroups => {
+            return Ok(ctx.later(head, groups::delete_groups::handle(ctx, request.decode()?).await));
+        }
+        ApiKey::ListGroups => {
+            ctx.answer(head, &groups::list_groups::handle(ctx, request.decode()?).await?)?
+        }
         ApiKey::OffsetForLeaderEpoch => {
             ctx.answer(head, &offset_for_leader_epoch::handle(ctx, request.decode()?).await?)?
         }
@@ -146,6 +183,15 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
 }
 
 impl Context {
+    fn later<T: Encodable + HeaderVersion>(
+        self: &Rc<Self>,
+        head: &RequestHead,
+        response: impl Future<Output = T> + 'static,
+    ) -> Reply {
+        let (ctx, head) = (self.clone(), head.clone());
+        Reply::Later(response.map(move |response| ctx.answer(&head, &response).map(Some)).boxed_local())
+    }
+
     fn answer<T: Encodable + HeaderVersion>(
         &self,
         head: &RequestHead,

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use super::address::HostPort;
+use super::coordinators::{GroupConfig, JournalConfig};
 use super::cpus::Cpus;
 use super::error::{ConfigError, quoted};
 use super::sources::{Given, Sources};
 use super::topic::TopicDefaults;
 use super::value::items;
 use super::{listeners, peers};
-use crate::types::NodeId;
+use crate::types::{NodeId, OFFSETS_TOPIC};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FetchMode {
@@ -62,6 +63,7 @@ pub struct BrokerConfig {
     pub scrub_bytes_per_second: u64,
     pub scrub_interval_ms: u64,
     pub initial_task_delay_ms: u64,
+    pub groups: GroupConfig,
     pub topic_defaults: TopicDefaults,
 }
 
@@ -121,6 +123,7 @@ impl BrokerConfig {
             scrub_bytes_per_second: value("log.scrub.bytes.per.second").number(),
             scrub_interval_ms: value("log.scrub.interval.ms").number(),
             initial_task_delay_ms: value("log.initial.task.delay.ms").number(),
+            groups: GroupConfig::from_given(&given),
             topic_defaults: TopicDefaults::from_given(&given)?,
         };
         if config.broker_heartbeat_interval_ms >= config.broker_session_timeout_ms
@@ -134,6 +137,11 @@ impl BrokerConfig {
             )));
         }
         Ok((config, warnings))
+    }
+
+    /// `None` unless a coordinator keeps its state in this topic.
+    pub fn journal(&self, topic: &str) -> Option<JournalConfig> {
+        (topic == OFFSETS_TOPIC).then_some(self.groups.journal)
     }
 }
 

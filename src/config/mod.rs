@@ -4,6 +4,7 @@
 
 mod address;
 mod broker;
+mod coordinators;
 mod cpus;
 mod describe;
 mod edit;
@@ -19,6 +20,7 @@ mod value;
 
 pub use address::HostPort;
 pub use broker::{BrokerConfig, FetchMode};
+pub use coordinators::GroupConfig;
 pub use cpus::Cpus;
 pub use describe::Described;
 pub use edit::{Edit, Operation};

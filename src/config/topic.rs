@@ -45,6 +45,8 @@ pub struct TopicConfig {
     pub min_cleanable_dirty_ratio: f64,
     pub min_insync_replicas: i32,
     pub unclean_election: bool,
+    /// Whether a coordinator reads all of it at each change of leader, and alone writes to it.
+    pub is_journal: bool,
 }
 
 /// What the broker's settings say about topics.
@@ -142,6 +144,7 @@ impl TopicDefaults {
             min_cleanable_dirty_ratio: value("min.cleanable.dirty.ratio").ratio(),
             min_insync_replicas: value("min.insync.replicas").number(),
             unclean_election: value("unclean.leader.election.enable").is_true(),
+            is_journal: false,
         }
     }
 }

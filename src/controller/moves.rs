@@ -7,8 +7,6 @@ use super::placement::{Placer, check_replicas};
 use crate::metadata::{BrokerState, Command, Move};
 use crate::types::{ErrorCode, NodeId, PartitionKey};
 
-const INTERNAL_REPLICAS: usize = 3;
-
 impl Draft<'_> {
     pub fn reassign(
         &mut self,
@@ -36,9 +34,9 @@ impl Draft<'_> {
     pub fn grow_internal_topics(&mut self) {
         let image = self.image.clone();
         let active = image.brokers().filter(|broker| broker.state == BrokerState::Active).count();
-        let wanted = active.min(INTERNAL_REPLICAS);
-        for topic in image.topics().filter(|topic| topic.name.is_internal()) {
-            let mut placer = None;
+        for topic in image.topics() {
+            let Some(journal) = self.config.journal(&topic.name) else { continue };
+            let (wanted, mut placer) = (active.min(journal.replicas), None);
             for (key, state) in keys_of(topic).zip(&topic.partitions) {
                 if state.replicas.len() < wanted && state.moving.is_none() && state.leader.is_some() {
                     let placer = placer.get_or_insert_with(|| Placer::new(&image, topic.id));

@@ -44,6 +44,11 @@ impl Draft<'_> {
         count: usize,
         given: Option<Vec<Vec<NodeId>>>,
     ) -> Result<(), Refused> {
+        if self.topic(id)?.name.is_internal() {
+            let message =
+                "this topic's keys are placed by its number of partitions, which therefore cannot change";
+            return Err(Refused::new(ErrorCode::InvalidRequest, message));
+        }
         let partitions = &self.topic(id)?.partitions;
         if count <= partitions.len() {
             let message = format!(

@@ -8,7 +8,7 @@ use super::error::Damage;
 use super::names::Kind;
 use super::segment::Segment;
 use super::{Log, LogError, MAX_UNSYNCED_BYTES};
-use crate::config::Durability;
+use crate::config::{Durability, TopicConfig};
 use crate::io::{AlignedBuf, File, FileError, align_down, align_up};
 use crate::producer::Admission;
 use crate::record::VerifiedBatch;
@@ -79,7 +79,8 @@ impl Log {
     }
 
     fn plan(&self, batches: &[VerifiedBatch], epoch: LeaderEpoch) -> Plan {
-        let (segment_bytes, now_ms) = (self.config.get().segment_bytes, self.store.io.wall_ms());
+        let (TopicConfig { segment_bytes, is_journal, .. }, now_ms) =
+            (self.config.get(), self.store.io.wall_ms());
         let mut producers =
             self.state.borrow().producers.subset(batches.iter().map(|batch| batch.header().producer_id));
         let (mut plan, mut next) = (Plan::default(), self.end_offset());
@@ -97,7 +98,7 @@ impl Log {
                 Ok(Admission::Retry { base_offset, timestamp, .. }) => {
                     Ok(Appended { base_offset, max_timestamp: timestamp })
                 }
-                Ok(Admission::New) if batch_bytes as u64 > segment_bytes => {
+                Ok(Admission::New) if batch_bytes as u64 > segment_bytes && !is_journal => {
                     Err(LogError::LargerThanSegment { batch_bytes, segment_bytes })
                 }
                 Ok(Admission::New) if next.checked_add(i64::from(header.last_offset_delta) + 1).is_none() => {

@@ -76,6 +76,11 @@ impl Partition {
         self.leading(|leader| leader.rules.epoch())
     }
 
+    /// Whether it leads, and the high watermark can move.
+    pub fn has_enough_replicas(&self) -> bool {
+        self.leading(|leader| leader.rules.has_enough_replicas()).unwrap_or(false)
+    }
+
     /// The high watermark, once it is at least as high as any that an earlier leader showed.
     pub fn settled_high_watermark(&self) -> Result<Offset, PartitionError> {
         let epoch_start = self.leading(|leader| leader.rules.epoch_start())?;

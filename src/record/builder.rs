@@ -1,6 +1,6 @@
 //! Encodes records into a batch, copying each key and value once.
 
-use super::header::MAX_BATCH_BYTES;
+use super::header::{CONTROL, MAX_BATCH_BYTES, TRANSACTIONAL};
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, VerifiedBatch, varint};
 use crate::types::{LeaderEpoch, NO_TIMESTAMP, Offset, ProducerId};
 
@@ -44,6 +44,21 @@ impl BatchBuilder {
         self.header.producer_epoch = epoch;
         self.header.base_sequence = base_sequence;
         self
+    }
+
+    pub fn in_transaction(mut self) -> Self {
+        self.header.attributes |= TRANSACTIONAL;
+        self
+    }
+
+    pub(super) fn control(mut self) -> Self {
+        self.header.attributes |= CONTROL;
+        self
+    }
+
+    /// Before compression.
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
     }
 
     pub fn push(
@@ -91,7 +106,8 @@ impl BatchBuilder {
         if header.record_count == 0 {
             return Err(BatchError::Invalid("it holds no record"));
         }
-        if header.has_producer() && header.base_sequence < 0 {
+        // What the broker writes into a transaction has no sequence.
+        if header.has_producer() && header.base_sequence < 0 && !header.is_transactional() {
             return Err(BatchError::Invalid("it has a producer id but no sequence number"));
         }
         check_size(&bytes)?;

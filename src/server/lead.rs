@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::acceptor::Acceptor;
 use super::peer_port::PeerPort;
 use super::{Event, Reporter, ServerError};
+use crate::coordinator;
 use crate::io::{BoundSocket, oneshot};
 use crate::shard::{Announced, Control, Shard, unless};
 
@@ -34,6 +35,9 @@ impl Lead {
             control.spawn("peer port", PeerPort::accept_for_ever(shard.clone(), listener));
         }
         control.recover().await?;
+        let coordinate =
+            |shard: Rc<Shard>| async move { shard.io.spawn("coordinators", coordinator::run(shard.clone())) };
+        shard.ask_all(coordinate).await.map_err(|gone| ServerError::Failed(gone.to_string()))?;
         // The wait for the cluster has no bound, so a stop ends it.
         if unless(&mut self.stop, control.register()).await.is_none() {
             control.leave().await;

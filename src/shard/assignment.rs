@@ -106,7 +106,11 @@ impl Shard {
         assignment.opened_version = made.unwrap_or(assignment.opened_version);
         update.opened_version = assignment.opened_version;
         self.ask_all(move |shard| async move { shard.take_on_replicas(&update).await }).await?;
-        self.ask_all(move |shard| async move { shard.router.borrow_mut().set_image(node, image) }).await?;
+        self.ask_all(move |shard| async move {
+            shard.router.borrow_mut().set_image(node, image);
+            shard.reassigned.raise();
+        })
+        .await?;
         for (earlier, route) in moved_away {
             self.ask_all(move |shard| async move {
                 shard.delete_replicas(&earlier, |index| route.owners[index].is_none()).await
@@ -125,7 +129,8 @@ impl Shard {
             // Nothing may be deleted by rules that are not the topic's own.
             TopicConfig { delete: false, ..Default::default() }
         });
-        let config = TopicConfig { durability: topic.durability(&config), ..config };
+        let (durability, is_journal) = (topic.durability(&config), topic.name.is_internal());
+        let config = TopicConfig { durability, is_journal, ..config };
         Route { topic: topic.clone(), config, owners, node }
     }
 

@@ -13,6 +13,7 @@ mod replicas;
 mod router;
 mod upkeep;
 
+use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -26,7 +27,7 @@ pub use mailbox::{Address, Mailbox, ShardGone, mailbox};
 pub use router::{Route, Router, TopicRef};
 
 use crate::config::BrokerConfig;
-use crate::io::{Flag, Io, Semaphore};
+use crate::io::{Flag, Io, Semaphore, Signal};
 use crate::log::{Log, LogError, Store, StoreLimits};
 use crate::partition::Partition;
 use crate::record::Inflater;
@@ -67,6 +68,10 @@ pub struct Shard {
     pub inflater: RefCell<Inflater>,
     /// Set when the broker begins to stop.
     pub stopping: Flag,
+    /// Raised when a replica's role or the image changes.
+    pub reassigned: Signal,
+    /// What a module above this one keeps on each shard.
+    layer: OnceCell<Rc<dyn Any>>,
     store: Rc<Store>,
     /// How many logs are opened, flushed or closed at once, so that their syncs overlap.
     logs_at_once: usize,
@@ -110,6 +115,8 @@ impl Shard {
             fetch_sessions: RefCell::new(sessions),
             inflater: RefCell::default(),
             stopping: Flag::default(),
+            reassigned: Signal::default(),
+            layer: OnceCell::new(),
             partitions: RefCell::default(),
             reshaping: Semaphore::new(1),
             identity: Cell::default(),
@@ -131,6 +138,10 @@ impl Shard {
 
     pub fn identity(&self) -> Identity {
         self.identity.get()
+    }
+
+    pub fn layer<T: Default + 'static>(&self) -> Rc<T> {
+        self.layer.get_or_init(|| Rc::new(T::default())).clone().downcast().expect("a shard has one layer")
     }
 
     pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {

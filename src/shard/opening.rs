@@ -108,6 +108,7 @@ impl Shard {
         };
         let before = state.leader.and_then(role_of);
         partition.assume(route.node, state, state.min_isr(&route.config)).await;
+        self.reassigned.raise();
         if let Some(leader) = state.leader.filter(|&leader| role_of(leader) != before) {
             self.fetch_from(leader, key);
         }

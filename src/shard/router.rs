@@ -38,11 +38,11 @@ impl Route {
         }
     }
 
-    pub(super) fn key(&self, index: usize) -> PartitionKey {
+    pub fn key(&self, index: usize) -> PartitionKey {
         PartitionKey { topic: self.topic.id, index: index as i32 }
     }
 
-    pub(super) fn owned_by(&self, shard: ShardId) -> impl Iterator<Item = usize> {
+    pub fn owned_by(&self, shard: ShardId) -> impl Iterator<Item = usize> {
         (0..self.owners.len()).filter(move |&index| self.owners[index] == Some(shard))
     }
 }

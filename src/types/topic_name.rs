@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 const MAX_LENGTH: usize = 249;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,7 +41,7 @@ impl TopicName {
 
     /// Whether Kafka gives this topic a meaning, and a layout of its own.
     pub fn is_internal(&self) -> bool {
-        matches!(&**self, "__consumer_offsets" | "__transaction_state" | "__cluster_metadata")
+        matches!(&**self, OFFSETS_TOPIC | TRANSACTIONS_TOPIC | "__cluster_metadata")
     }
 }
 

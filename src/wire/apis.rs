@@ -26,6 +26,9 @@ impl Api {
     }
 }
 
+const PARTITIONS_OF_TOPIC: &[Field] =
+    &[field("name", STRING), field("partition_indexes", Kind::Array(&INT32))];
+
 #[rustfmt::skip]
 pub const APIS: &[Api] = &[
     // librdkafka turns compression off unless it sees version 0.
@@ -97,6 +100,80 @@ pub const APIS: &[Api] = &[
         field("key_type", INT8).since(1),
         field("coordinator_keys", Kind::Array(&STRING)).since(4),
     ]),
+    api(ApiKey::JoinGroup, 0, 9, &[
+        field("group_id", STRING),
+        field("session_timeout_ms", INT32),
+        field("rebalance_timeout_ms", INT32).since(1),
+        field("member_id", STRING),
+        field("group_instance_id", STRING).since(5),
+        field("protocol_type", STRING),
+        structs("protocols", &[field("name", STRING), field("metadata", BYTES)]),
+        field("reason", STRING).since(8),
+    ]),
+    api(ApiKey::SyncGroup, 0, 5, &[
+        field("group_id", STRING),
+        field("generation_id", INT32),
+        field("member_id", STRING),
+        field("group_instance_id", STRING).since(3),
+        field("protocol_type", STRING).since(5),
+        field("protocol_name", STRING).since(5),
+        structs("assignments", &[field("member_id", STRING), field("assignment", BYTES)]),
+    ]),
+    api(ApiKey::Heartbeat, 0, 4, &[
+        field("group_id", STRING),
+        field("generation_id", INT32),
+        field("member_id", STRING),
+        field("group_instance_id", STRING).since(3),
+    ]),
+    api(ApiKey::LeaveGroup, 0, 5, &[
+        field("group_id", STRING),
+        field("member_id", STRING).until(2),
+        structs("members", &[
+            field("member_id", STRING),
+            field("group_instance_id", STRING),
+            field("reason", STRING).since(5),
+        ]).since(3),
+    ]),
+    api(ApiKey::OffsetCommit, 2, 9, &[
+        field("group_id", STRING),
+        field("generation_id_or_member_epoch", INT32),
+        field("member_id", STRING),
+        field("group_instance_id", STRING).since(7),
+        field("retention_time_ms", INT64).until(4),
+        structs("topics", &[
+            field("name", STRING),
+            structs("partitions", &[
+                field("partition_index", INT32),
+                field("committed_offset", INT64),
+                field("committed_leader_epoch", INT32).since(6),
+                field("committed_metadata", STRING),
+            ]),
+        ]),
+    ]),
+    api(ApiKey::OffsetFetch, 1, 9, &[
+        field("group_id", STRING).until(7),
+        structs("topics", PARTITIONS_OF_TOPIC).until(7),
+        structs("groups", &[
+            field("group_id", STRING),
+            field("member_id", STRING).since(9),
+            field("member_epoch", INT32).since(9),
+            structs("topics", PARTITIONS_OF_TOPIC),
+        ]).since(8),
+        field("require_stable", BOOL).since(7),
+    ]),
+    api(ApiKey::OffsetDelete, 0, 0, &[
+        field("group_id", STRING),
+        structs("topics", &[field("name", STRING), structs("partitions", &[field("partition_index", INT32)])]),
+    ]),
+    api(ApiKey::ListGroups, 0, 5, &[
+        field("states_filter", Kind::Array(&STRING)).since(4),
+        field("types_filter", Kind::Array(&STRING)).since(5),
+    ]),
+    api(ApiKey::DescribeGroups, 0, 6, &[
+        field("groups", Kind::Array(&STRING)),
+        field("include_authorized_operations", BOOL).since(3),
+    ]),
+    api(ApiKey::DeleteGroups, 0, 2, &[field("groups_names", Kind::Array(&STRING))]),
     api(ApiKey::ApiVersions, 0, 4, &[
         field("client_software_name", STRING).since(3),
         field("client_software_version", STRING).since(3),
@@ -198,7 +275,7 @@ pub const APIS: &[Api] = &[
     ]),
     api(ApiKey::ListPartitionReassignments, 0, 0, &[
         field("timeout_ms", INT32),
-        structs("topics", &[field("name", STRING), field("partition_indexes", Kind::Array(&INT32))]),
+        structs("topics", PARTITIONS_OF_TOPIC),
     ]),
     api(ApiKey::DescribeQuorum, 0, 2, &[
         structs("topics", &[

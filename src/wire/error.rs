@@ -36,6 +36,8 @@ pub enum Fault {
     Cut,
     #[error("has an invalid length")]
     Length,
+    #[error("is longer than 32,767 bytes")]
+    LongString,
     #[error("brings the request to more than {MAX_ELEMENTS} elements")]
     TooManyElements,
 }

@@ -92,7 +92,13 @@ impl<'a> Guard<'a> {
     fn value(&mut self, kind: Kind) -> Result<(), Fault> {
         let size_bytes = match kind {
             Kind::Fixed(size_bytes) => size_bytes,
-            Kind::String => self.length(size_of::<i16>())?,
+            // As in Kafka, the flexible form allows no longer string than the plain one.
+            Kind::String => match self.length(size_of::<i16>())? {
+                length if length > i16::MAX as usize && length <= self.rest.len() => {
+                    return Err(Fault::LongString);
+                }
+                length => length,
+            },
             Kind::Bytes => self.length(size_of::<i32>())?,
             Kind::Array(element) => return self.array(*element),
             Kind::Structs(layout) => return self.array(Kind::Struct(layout)),

@@ -23,6 +23,8 @@ use super::summary::Summary;
 use super::{Log, LogError};
 use crate::types::Offset;
 
+const MIN_JOURNAL_SEGMENT_BYTES: u64 = 256 << 10;
+
 #[derive(Clone, Copy)]
 pub struct CompactionLimits {
     pub map_bytes: usize,
@@ -62,7 +64,8 @@ impl Log {
         let is_overdue = |summary: &Summary| {
             summary.first_timestamp >= 0 && now_ms - summary.first_timestamp > config.max_compaction_lag_ms
         };
-        if self.active().summary().is_some_and(|active| is_overdue(&active)) {
+        if self.active().summary().is_some_and(|active| is_overdue(&active)) || self.has_outgrown_its_state()
+        {
             let _writing = self.writing.acquire(1).await;
             self.health()?;
             self.roll().await?;
@@ -97,6 +100,15 @@ impl Log {
             self.move_recovery_point().await?;
         }
         Ok(Some(Pass { segments, dirty_start, truncations: self.state.borrow().truncations }))
+    }
+
+    /// A journal rolls as soon as most of it is new, so that its size follows its live keys.
+    fn has_outgrown_its_state(&self) -> bool {
+        let (state, active_bytes) = (self.state.borrow(), self.active().size_bytes());
+        let total_bytes = || state.segments.iter().map(|segment| segment.size_bytes()).sum::<u64>();
+        self.config.get().is_journal
+            && active_bytes >= MIN_JOURNAL_SEGMENT_BYTES
+            && 2 * active_bytes > total_bytes()
     }
 
     async fn run_pass(&self, pass: &Pass, limits: CompactionLimits) -> Result<(), LogError> {

@@ -1,0 +1,61 @@
+//! DescribeGroups: each group's state, members and assignments.
+
+use std::collections::BTreeSet;
+
+use futures::FutureExt;
+use futures::future::join_all;
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+
+use super::submit;
+use crate::api::Context;
+use crate::group::Described;
+use crate::types::ErrorCode;
+
+const NOT_FOUND_SINCE: i16 = 6;
+/// Without ACLs a client may do everything: these are Kafka's bits for read, delete and describe.
+const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+
+pub async fn handle(
+    ctx: &Context,
+    request: DescribeGroupsRequest,
+    version: i16,
+) -> impl Future<Output = DescribeGroupsResponse> + use<> {
+    let (mut outcomes, mut seen, mut pacer) = (Vec::new(), BTreeSet::new(), ctx.shard.io.pacer());
+    let wants_operations = request.include_authorized_operations;
+    for name in request.groups.into_iter().filter(|name| seen.insert(name.clone())) {
+        let outcome = submit(ctx, &name, |tenure, id| tenure.read(move |groups, _| Ok(groups.describe(&id))));
+        outcomes.push(outcome.await.map(move |outcome| {
+            let dead = DescribedGroup::default().with_group_state("Dead".into());
+            let mut group = match outcome {
+                Ok(Some(group)) => describe(group),
+                Ok(None) if version < NOT_FOUND_SINCE => dead,
+                Ok(None) => dead.with_error_code(ErrorCode::GroupIdNotFound.code()),
+                Err(code) => DescribedGroup::default().with_error_code(code.code()),
+            };
+            if wants_operations && group.error_code == 0 {
+                group.authorized_operations = GROUP_OPERATIONS;
+            }
+            group.with_group_id(name)
+        }));
+        pacer.pace().await;
+    }
+    join_all(outcomes).map(|groups| DescribeGroupsResponse::default().with_groups(groups))
+}
+
+fn describe(group: Described) -> DescribedGroup {
+    let members = group.members.into_iter().map(|member| {
+        DescribedGroupMember::default()
+            .with_member_id(member.id.into())
+            .with_group_instance_id(member.instance.map(Into::into))
+            .with_client_id(member.client_id.into())
+            .with_client_host(member.client_host.into())
+            .with_member_metadata(member.metadata)
+            .with_member_assignment(member.assignment)
+    });
+    DescribedGroup::default()
+        .with_group_state(group.state.into())
+        .with_protocol_type(group.protocol_type.into())
+        .with_protocol_data(group.protocol.into())
+        .with_members(members.collect())
+}

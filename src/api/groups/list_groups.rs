@@ -1,0 +1,43 @@
+//! ListGroups: the groups that this node coordinates.
+
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::api::Context;
+use crate::coordinator;
+use crate::group::{Groups, Listed};
+use crate::shard::ShardGone;
+
+const CLASSIC: &str = "classic";
+/// More than there are states or types. It bounds the work for each group.
+const MAX_FILTERS: usize = 32;
+
+pub async fn handle(ctx: &Context, request: ListGroupsRequest) -> Result<ListGroupsResponse, ShardGone> {
+    let passes = |filter: &[StrBytes], word: &str| {
+        filter.is_empty()
+            || filter.iter().take(MAX_FILTERS).any(|wanted| wanted.trim().eq_ignore_ascii_case(word))
+    };
+    let list = move |groups: &Groups| {
+        let is_wanted = |group: &Listed| {
+            passes(&request.states_filter, group.state) && passes(&request.types_filter, CLASSIC)
+        };
+        groups.list().filter(is_wanted).map(describe).collect::<Vec<_>>()
+    };
+    let mut response = ListGroupsResponse::default();
+    for found in coordinator::survey(&ctx.shard, list).await? {
+        match found {
+            Ok(groups) => response.groups.extend(groups),
+            Err(code) => response.error_code = code.code(),
+        }
+    }
+    Ok(response)
+}
+
+fn describe(group: Listed) -> ListedGroup {
+    ListedGroup::default()
+        .with_group_id(StrBytes::from_string(group.id).into())
+        .with_protocol_type(group.protocol_type.into())
+        .with_group_state(group.state.into())
+        .with_group_type(CLASSIC.into())
+}

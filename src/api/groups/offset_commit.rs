@@ -1,0 +1,91 @@
+//! OffsetCommit: answered when the offsets are on the disk of every in-sync replica.
+
+use futures::FutureExt;
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::{existing, member, submit};
+use crate::api::Context;
+use crate::api::refusal::code_of;
+use crate::group::{Commit, Committed, TopicPartition};
+use crate::types::ErrorCode;
+
+const DEFAULT_RETENTION: i64 = -1;
+
+/// The offsets of a request that can be committed.
+pub struct Sifted<'a> {
+    ctx: &'a Context,
+    now_ms: i64,
+    expire_ms: Option<i64>,
+    pub offsets: Vec<(TopicPartition, Committed)>,
+}
+
+impl<'a> Sifted<'a> {
+    pub fn new(ctx: &'a Context, retention_ms: Option<i64>) -> Self {
+        let now_ms = ctx.shard.io.wall_ms();
+        Self { ctx, now_ms, expire_ms: retention_ms.map(|ms| now_ms.saturating_add(ms)), offsets: Vec::new() }
+    }
+
+    /// Returns the partition's error code, if it has one of its own.
+    pub fn add(
+        &mut self,
+        (topic, index): (&str, i32),
+        offset: i64,
+        leader_epoch: i32,
+        metadata: Option<&StrBytes>,
+    ) -> i16 {
+        let (shard, metadata) = (&self.ctx.shard, metadata.map_or("", |text| text));
+        let added = existing(shard.router.borrow().image(), topic, index).and_then(|partition| {
+            if metadata.len() > shard.config.groups.metadata_max_bytes {
+                return Err(ErrorCode::OffsetMetadataTooLarge);
+            }
+            let Self { now_ms: commit_ms, expire_ms, .. } = *self;
+            self.offsets.push((
+                partition,
+                Committed { offset, leader_epoch, metadata: metadata.to_owned(), commit_ms, expire_ms },
+            ));
+            Ok(())
+        });
+        code_of(&added)
+    }
+}
+
+pub async fn handle(
+    ctx: &Context,
+    request: OffsetCommitRequest,
+) -> impl Future<Output = OffsetCommitResponse> + use<> {
+    let mut sifted = Sifted::new(ctx, Some(request.retention_time_ms).filter(|&ms| ms != DEFAULT_RETENTION));
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| {
+            let partition = (&**topic.name, it.partition_index);
+            let code = sifted.add(
+                partition,
+                it.committed_offset,
+                it.committed_leader_epoch,
+                it.committed_metadata.as_ref(),
+            );
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(code)
+        });
+        OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+    });
+    let mut topics: Vec<_> = topics.collect();
+    let commit = Commit {
+        member: member(&request.member_id, &request.group_instance_id),
+        generation: request.generation_id_or_member_epoch,
+        offsets: sifted.offsets,
+        transaction: None,
+    };
+    let outcome = submit(ctx, &request.group_id, |tenure, id| {
+        tenure.write(move |groups, step| groups.commit(&id, commit, step))
+    });
+    outcome.await.map(move |outcome| {
+        let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+        partitions.filter(|it| it.error_code == 0).for_each(|it| it.error_code = code_of(&outcome));
+        OffsetCommitResponse::default().with_topics(topics)
+    })
+}

@@ -1,0 +1,42 @@
+//! SyncGroup: answered when the leader's assignment is committed.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
+
+use super::{await_rebalance, member, submit, while_open};
+use crate::api::Context;
+use crate::group::SyncRequest;
+use crate::io::oneshot;
+
+pub async fn handle(
+    ctx: &Rc<Context>,
+    request: SyncGroupRequest,
+) -> impl Future<Output = SyncGroupResponse> + use<> {
+    let assignments = request.assignments.iter();
+    let sync = SyncRequest {
+        member: member(&request.member_id, &request.group_instance_id),
+        generation: request.generation_id,
+        protocol_type: request.protocol_type.map(|name| name.to_string()),
+        protocol: request.protocol_name.map(|name| name.to_string()),
+        assignments: assignments
+            .map(|it| (it.member_id.to_string(), Bytes::copy_from_slice(&it.assignment)))
+            .collect(),
+    };
+    let outcome = submit(ctx, &request.group_id, move |tenure, id| {
+        let (waiter, answered) = oneshot::channel();
+        tenure.step(|groups, step| groups.sync(&id, sync, waiter, step));
+        await_rebalance(tenure, answered)
+    });
+    let (ctx, outcome) = (ctx.clone(), outcome.await);
+    async move {
+        match while_open(&ctx, outcome).await.flatten() {
+            Ok(synced) => SyncGroupResponse::default()
+                .with_protocol_type(Some(synced.protocol_type.into()))
+                .with_protocol_name(synced.protocol.map(Into::into))
+                .with_assignment(synced.assignment),
+            Err(code) => SyncGroupResponse::default().with_error_code(code.code()),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The settings of consumer groups, and of the topics in which coordinators keep their state.
+
+use std::ops::RangeInclusive;
+
+use super::sources::Given;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct JournalConfig {
+    /// Only for creating the topic: keys hash by the count that it has.
+    pub partitions: usize,
+    /// The most; a smaller cluster has fewer.
+    pub replicas: usize,
+    pub segment_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GroupConfig {
+    pub journal: JournalConfig,
+    pub initial_delay_ms: u64,
+    pub min_session_timeout_ms: i32,
+    pub max_session_timeout_ms: i32,
+    pub max_size: usize,
+    pub max_groups: usize,
+    pub metadata_max_bytes: usize,
+    pub commit_timeout_ms: u64,
+    pub retention_ms: i64,
+    pub retention_check_interval_ms: u64,
+}
+
+impl JournalConfig {
+    fn from_given(given: &Given, [partitions, replicas, segment_bytes]: [&'static str; 3]) -> Self {
+        Self {
+            partitions: given.or_default(partitions).number(),
+            replicas: given.or_default(replicas).number(),
+            segment_bytes: given.or_default(segment_bytes).number(),
+        }
+    }
+}
+
+impl GroupConfig {
+    pub(super) fn from_given(given: &Given) -> Self {
+        let value = |key| given.or_default(key);
+        let journal = [
+            "offsets.topic.num.partitions",
+            "offsets.topic.replication.factor",
+            "offsets.topic.segment.bytes",
+        ];
+        Self {
+            journal: JournalConfig::from_given(given, journal),
+            initial_delay_ms: value("group.initial.rebalance.delay.ms").number(),
+            min_session_timeout_ms: value("group.min.session.timeout.ms").number(),
+            max_session_timeout_ms: value("group.max.session.timeout.ms").number(),
+            max_size: value("group.max.size").number(),
+            max_groups: value("max.groups").number(),
+            metadata_max_bytes: value("offset.metadata.max.bytes").number(),
+            commit_timeout_ms: value("offsets.commit.timeout.ms").number(),
+            retention_ms: value("offsets.retention.minutes").number::<i64>() * 60_000,
+            retention_check_interval_ms: value("offsets.retention.check.interval.ms").number(),
+        }
+    }
+
+    pub fn session_timeouts_ms(&self) -> RangeInclusive<i32> {
+        self.min_session_timeout_ms..=self.max_session_timeout_ms
+    }
+}

@@ -1,0 +1,42 @@
+//! Which node coordinates a key. The first question creates the coordinators' topic.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::controller::{Placement, Refused, Request};
+use crate::journal::partition_for;
+use crate::metadata::Topic;
+use crate::shard::Shard;
+use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
+
+pub fn leader_for(topic: &Topic, key: &str) -> Option<NodeId> {
+    topic.partitions[partition_for(key, topic.partitions.len())].leader
+}
+
+pub async fn ensure_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Topic>, Refused> {
+    let existing = || shard.router.borrow().image().topic(name).cloned();
+    let unknown = || Refused::new(ErrorCode::UnknownTopicOrPartition, "there is no such topic");
+    if let Some(topic) = existing() {
+        return Ok(topic);
+    }
+    let journal = shard.config.journal(name).ok_or_else(unknown)?;
+    let voters = shard.router.borrow().image().voters().len();
+    let settings =
+        [("cleanup.policy", "compact".to_owned()), ("segment.bytes", journal.segment_bytes.to_string())];
+    let request = Request::CreateTopic {
+        name: TopicName::new(name).expect("a journal's name is valid"),
+        id: TopicId::from_random(shard.io.random()),
+        placement: Placement::Spread {
+            partitions: journal.partitions,
+            replicas: journal.replicas.min(voters.max(1)),
+        },
+        settings: settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+        validate_only: false,
+    };
+    match shard.submit(request).await {
+        Ok(_) => tracing::info!("created topic {name} with {} partitions", journal.partitions),
+        Err(refused) if refused.code() == ErrorCode::TopicAlreadyExists => {}
+        Err(refused) => return Err(refused),
+    }
+    existing().ok_or_else(unknown)
+}

@@ -1,0 +1,208 @@
+//! The consumer groups of one partition of `__consumer_offsets`.
+//!
+//! A group is its offsets and its membership. The offsets ask only three things of the membership: whether
+//! it is empty, whether a member may commit, and which topics it reads. `classic` is the one kind so far.
+
+mod admin;
+mod classic;
+mod commits;
+mod offsets;
+mod records;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use admin::Listed;
+use classic::{Classic, Waiter};
+pub use classic::{Described, Join, JoinError, Joined, MemberRef, SyncRequest, Synced};
+pub use commits::Commit;
+use offsets::Offsets;
+pub use offsets::{Committed, TopicPartition};
+use records::Key;
+
+use crate::config::GroupConfig;
+use crate::journal::{FormatError, Machine, Step};
+use crate::record::{BatchHeader, Marker};
+use crate::types::{ErrorCode, OFFSETS_TOPIC, ProducerId};
+
+/// How many groups one step of a time-out looks at.
+const GROUPS_AT_ONCE: usize = 64;
+
+#[derive(Default)]
+struct Group {
+    members: Classic,
+    offsets: Offsets,
+    /// Its place among the alarms. Never later than its next time-out.
+    alarm: Option<Instant>,
+}
+
+pub struct Groups {
+    config: GroupConfig,
+    max_groups: usize,
+    by_id: BTreeMap<Arc<str>, Group>,
+    alarms: BTreeSet<(Instant, Arc<str>)>,
+    /// The groups in which each producer has offsets that await its marker.
+    in_transaction: BTreeMap<ProducerId, BTreeSet<Arc<str>>>,
+    /// When the search for expired offsets goes on, and with which group.
+    expiry: Option<(Instant, Arc<str>)>,
+}
+
+impl Groups {
+    /// For one of `partitions`.
+    pub fn new(config: GroupConfig, partitions: usize) -> Self {
+        let (by_id, alarms, in_transaction) = Default::default();
+        let max_groups = config.max_groups.div_ceil(partitions);
+        Self { config, max_groups, by_id, alarms, in_transaction, expiry: None }
+    }
+
+    /// `waiter` is answered when the rebalance ends, or at once.
+    pub fn join(&mut self, id: &str, join: Join, waiter: Waiter<Joined, JoinError>, step: &mut Step<'_>) {
+        let config = self.config;
+        let admitted = match self.by_id.contains_key(id) {
+            _ if id.is_empty() => Err(ErrorCode::InvalidGroupId),
+            _ if !config.session_timeouts_ms().contains(&join.session_timeout_ms) => {
+                Err(ErrorCode::InvalidSessionTimeout)
+            }
+            false if !join.member.id.is_empty() => Err(ErrorCode::UnknownMemberId),
+            _ => self.create(id),
+        };
+        match admitted {
+            Ok(()) => {
+                _ = self.with_members(id, step, |members, step| members.join(join, waiter, &config, step))
+            }
+            Err(code) => drop(waiter.send(Err(code.into()))),
+        }
+    }
+
+    /// `waiter` is answered when the group's leader has sent the assignment, or at once.
+    pub fn sync(&mut self, id: &str, request: SyncRequest, waiter: Waiter<Synced>, step: &mut Step<'_>) {
+        if self.by_id.contains_key(id) {
+            _ = self.with_members(id, step, |members, step| members.sync(request, waiter, step));
+        } else {
+            drop(waiter.send(Err(unknown_member(id))));
+        }
+    }
+
+    pub fn heartbeat(
+        &mut self,
+        id: &str,
+        member: &MemberRef,
+        generation: i32,
+        now: Instant,
+    ) -> Result<(), ErrorCode> {
+        self.by_id.get_mut(id).ok_or(unknown_member(id))?.members.heartbeat(member, generation, now)
+    }
+
+    pub fn leave(&mut self, id: &str, member: &MemberRef, step: &mut Step<'_>) -> Result<(), ErrorCode> {
+        self.with_members(id, step, |members, step| members.leave(member, step))?
+    }
+
+    fn create(&mut self, id: &str) -> Result<(), ErrorCode> {
+        if !self.by_id.contains_key(id) {
+            if self.by_id.len() >= self.max_groups {
+                return Err(ErrorCode::PolicyViolation);
+            }
+            self.by_id.insert(id.into(), Group::default());
+        }
+        Ok(())
+    }
+
+    /// Changes a group's membership, stores it if it asks for that, and sets its alarm.
+    fn with_members<T>(
+        &mut self,
+        id: &str,
+        step: &mut Step<'_>,
+        change: impl FnOnce(&mut Classic, &Step<'_>) -> T,
+    ) -> Result<T, ErrorCode> {
+        let group = self.by_id.get_mut(id).ok_or(unknown_member(id))?;
+        let outcome = change(&mut group.members, step);
+        if let Some(value) = group.members.take_record() {
+            step.outbox.push(step.wall_ms, &[records::membership(id, Some(value))]);
+        }
+        let due = group.members.next_timeout();
+        if due != group.alarm {
+            group.alarm.map(|old| self.alarms.remove(&(old, id.into())));
+            self.alarms.extend(due.map(|due| (due, id.into())));
+            group.alarm = due;
+        }
+        self.forget_if_blank(id);
+        Ok(outcome)
+    }
+
+    /// A group that has neither members nor a record in the log need not be remembered.
+    fn forget_if_blank(&mut self, id: &str) {
+        if self.by_id.get(id).is_some_and(|group| group.members.is_blank() && group.offsets.is_empty()) {
+            let alarm = self.by_id.remove(id).and_then(|group| group.alarm);
+            alarm.map(|alarm| self.alarms.remove(&(alarm, id.into())));
+        }
+    }
+
+    fn next_expiry(&self, now: Instant) -> (Instant, Arc<str>) {
+        (now + Duration::from_millis(self.config.retention_check_interval_ms), "".into())
+    }
+}
+
+fn unknown_member(group: &str) -> ErrorCode {
+    if group.is_empty() { ErrorCode::InvalidGroupId } else { ErrorCode::UnknownMemberId }
+}
+
+impl Machine for Groups {
+    const TOPIC: &'static str = OFFSETS_TOPIC;
+
+    fn replay(&mut self, batch: &BatchHeader, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError> {
+        let id = match Key::read(key)? {
+            Key::Offset(id, partition) => {
+                let producer = batch.is_transactional().then_some(batch.producer_id);
+                self.set_offset(&id, partition, value.map(records::read_offset).transpose()?, producer);
+                id
+            }
+            Key::Membership(id) => {
+                let members = value.map(Classic::from_record).transpose()?.unwrap_or_default();
+                self.by_id.entry(id.as_str().into()).or_default().members = members;
+                id
+            }
+            Key::Other => return Ok(()),
+        };
+        self.forget_if_blank(&id);
+        Ok(())
+    }
+
+    fn replay_marker(&mut self, producer: ProducerId, marker: Marker) {
+        for id in self.in_transaction.remove(&producer).unwrap_or_default() {
+            self.by_id
+                .get_mut(&id)
+                .into_iter()
+                .for_each(|group| group.offsets.settle(producer, marker.is_commit));
+            self.forget_if_blank(&id);
+        }
+    }
+
+    fn begin(&mut self, step: &mut Step<'_>) {
+        for (id, group) in &mut self.by_id {
+            group.members.renew_sessions(step.now);
+            group.alarm = group.members.next_timeout();
+            self.alarms.extend(group.alarm.map(|due| (due, id.clone())));
+        }
+        self.expiry = Some(self.next_expiry(step.now));
+    }
+
+    fn next_timeout(&self) -> Option<Instant> {
+        self.alarms.first().into_iter().chain(&self.expiry).map(|(due, _)| *due).min()
+    }
+
+    fn handle_timeout(&mut self, step: &mut Step<'_>) {
+        let now = step.now;
+        if let Some((_, id)) = self.alarms.first().filter(|(due, _)| *due <= now).cloned() {
+            self.with_members(&id, step, Classic::handle_timeout).expect("an alarm goes with its group");
+        } else if let Some((_, from)) = self.expiry.take_if(|(due, _)| *due <= now) {
+            let mut ids: Vec<_> =
+                self.by_id.range(from..).take(GROUPS_AT_ONCE + 1).map(|(id, _)| id.clone()).collect();
+            let next = ids.split_off(ids.len().min(GROUPS_AT_ONCE)).pop();
+            ids.iter().for_each(|id| self.expire(id, step));
+            self.expiry = Some(next.map_or_else(|| self.next_expiry(now), |next| (now, next)));
+        }
+    }
+}

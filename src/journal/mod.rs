@@ -1,0 +1,56 @@
+//! What the coordinators' state machines share: each keeps its state as keyed records in one partition
+//! of a compacted topic.
+//!
+//! A machine changes at once and leaves its records in an [`Outbox`]. Whoever drives it holds replies back
+//! until those are committed, and starts again from the log if they cannot be.
+
+mod fields;
+mod outbox;
+
+use std::time::Instant;
+
+pub use fields::{FormatError, Reader, Writer};
+pub use outbox::{Entry, MAX_WRITE_BYTES, Outbox};
+
+use crate::record::{BatchHeader, Marker};
+use crate::types::ProducerId;
+
+/// One moment in a machine's life, and where its records go.
+pub struct Step<'a> {
+    pub now: Instant,
+    pub wall_ms: i64,
+    pub outbox: &'a mut Outbox,
+}
+
+pub trait Machine: 'static {
+    const TOPIC: &'static str;
+
+    fn replay(&mut self, batch: &BatchHeader, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError>;
+
+    fn replay_marker(&mut self, _producer: ProducerId, _marker: Marker) {}
+
+    /// The whole log has been replayed.
+    fn begin(&mut self, step: &mut Step<'_>);
+
+    fn next_timeout(&self) -> Option<Instant>;
+
+    /// Does a bounded part of what is due, and is called again while [`Self::next_timeout`] has passed.
+    fn handle_timeout(&mut self, step: &mut Step<'_>);
+}
+
+/// The partition that holds `key`, as Kafka chooses it: by Java's hash of the string.
+pub fn partition_for(key: &str, partitions: usize) -> usize {
+    let hash = key.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) as usize % partitions
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_hash_as_in_java() {
+        // "hello" gives 99162322, the next i32::MIN, and the last two UTF-16 units 1772899.
+        assert_eq!(["hello", "polygenelubricants", "😀"].map(|key| partition_for(key, 50)), [22, 0, 49]);
+    }
+}
