@@ -19,6 +19,8 @@ mod journal;
 
 mod group;
 
+mod txn;
+
 mod controller;
 
 mod io;

@@ -1,4 +1,4 @@
-//! FindCoordinator: the leader of the partition that holds a group.
+//! FindCoordinator: the leader of the partition that holds a group or a transactional id.
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
@@ -7,10 +7,11 @@ use kafka_protocol::protocol::StrBytes;
 use super::refusal::Refusal;
 use super::{Context, metadata};
 use crate::coordinator;
-use crate::types::{ErrorCode, OFFSETS_TOPIC};
+use crate::types::{ErrorCode, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 const BATCHED_SINCE: i16 = 4;
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 
 pub async fn handle(ctx: &Context, request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {
     let keys = if version < BATCHED_SINCE { vec![request.key] } else { request.coordinator_keys };
@@ -49,6 +50,7 @@ async fn find(
     let unavailable = |cause: &str| Refusal::new(ErrorCode::CoordinatorNotAvailable, cause);
     let name = match kind {
         GROUP => OFFSETS_TOPIC,
+        TRANSACTION => TRANSACTIONS_TOPIC,
         _ => return Err(unavailable("this broker has no such coordinator")),
     };
     let topic = coordinator::ensure_topic(&ctx.shard, name).await;

@@ -16,7 +16,6 @@ mod fetch;
 mod find_coordinator;
 mod groups;
 mod incremental_alter_configs;
-mod init_producer_id;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
@@ -26,6 +25,7 @@ mod partition_orders;
 mod produce;
 mod raft_voters;
 mod refusal;
+mod transactions;
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -38,7 +38,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 pub use api_versions::too_new as api_versions_too_new;
 
 use crate::config::HostPort;
-use crate::io::{Flag, Permit};
+use crate::io::{Flag, Instant, Permit};
 use crate::shard::{Shard, ShardGone};
 use crate::types::ErrorCode;
 use crate::wire::{self, Frame, Request, RequestHead, WireError};
@@ -52,6 +52,7 @@ pub struct Context {
     /// Where this client is told to find the broker.
     pub advertised: HostPort,
     pub peer: IpAddr,
+    pub connected_at: Instant,
     /// Set when no more requests will come, so that waiting for records is pointless.
     pub closing: Flag,
 }
@@ -65,6 +66,8 @@ pub enum ApiError {
     Gone(#[from] ShardGone),
     #[error("a write with acks=0 failed ({0}), and closing is the only way to say so")]
     Unacknowledged(ErrorCode),
+    #[error("it would end a transaction that began on a newer connection; a live client reconnects and asks again")]
+    BelatedEnd,
 }
 
 /// A reply, with the memory that it holds until the socket has taken it.
@@ -123,9 +126,17 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
         ApiKey::IncrementalAlterConfigs => {
             ctx.answer(head, &incremental_alter_configs::handle(ctx, request.decode()?).await)?
         }
-        ApiKey::InitProducerId => {
-            ctx.answer(head, &init_producer_id::handle(ctx, request.decode()?).await)?
+        ApiKey::InitProducerId => return Ok(ctx.later(head, transactions::init_producer_id::handle(ctx, request.decode()?, version).await)),
+        ApiKey::AddPartitionsToTxn => return Ok(ctx.later(head, transactions::add_partitions_to_txn::handle(ctx, request.decode()?, version).await)),
+        ApiKey::AddOffsetsToTxn => return Ok(ctx.later(head, transactions::add_offsets_to_txn::handle(ctx, request.decode()?, version).await)),
+        ApiKey::TxnOffsetCommit => return Ok(ctx.later(head, transactions::txn_offset_commit::handle(ctx, request.decode()?).await)),
+        ApiKey::DescribeTransactions => return Ok(ctx.later(head, transactions::describe_transactions::handle(ctx, request.decode()?).await)),
+        ApiKey::EndTxn => {
+            let response = transactions::end_txn::handle(ctx, request.decode()?, version).await;
+            let (ctx, head) = (ctx.clone(), request.head);
+            return Ok(Reply::Later(async move { ctx.answer(&head, &response.await?).map(Some) }.boxed_local()));
         }
+        ApiKey::ListTransactions => ctx.answer(head, &transactions::list_transactions::handle(ctx, request.decode()?).await?)?,
         ApiKey::FindCoordinator => {
             ctx.answer(head, &find_coordinator::handle(ctx, request.decode()?, version).await)?
         }

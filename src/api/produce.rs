@@ -12,11 +12,13 @@ use kafka_protocol::protocol::StrBytes;
 use super::refusal::Refusal;
 use super::{ApiError, Context};
 use crate::config::TopicConfig;
+use crate::coordinator;
 use crate::io::oneshot;
 use crate::partition::{Acks, PartitionError, Receipt, Stored};
 use crate::record::{self, BatchError, Inflater, Rules, VerifiedBatch};
 use crate::shard::{Shard, ShardGone, TopicRef};
-use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
+use crate::txn::Proof;
+use crate::types::{Producer, ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
 
 const ZSTD_SINCE: i16 = 7;
 const TOPIC_IDS_SINCE: i16 = 13;
@@ -37,7 +39,15 @@ struct Queued {
     has_append_time: bool,
 }
 
-type Deliveries = BTreeMap<ShardId, Vec<(PartitionKey, VerifiedBatch, Receipt)>>;
+struct Delivery {
+    key: PartitionKey,
+    batch: VerifiedBatch,
+    receipt: Receipt,
+    /// For a transactional batch.
+    verified: Result<Option<Proof>, PartitionError>,
+}
+
+type Deliveries = BTreeMap<ShardId, Vec<Delivery>>;
 
 pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Result<Pending, ShardGone> {
     let (mut deliveries, mut topics, mut pacer) = (Deliveries::new(), Vec::new(), ctx.shard.io.pacer());
@@ -65,8 +75,12 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
                 }
                 let (owner, key) = route.locate(partition.index, LeaderEpoch(-1))?;
                 let batch = check(ctx, partition.records.unwrap_or_default(), &route.config, version).await?;
+                if batch.header().is_transactional() && request.transactional_id.is_none() {
+                    let code = ErrorCode::TransactionalIdAuthorizationFailed;
+                    return Err(Refusal::new(code, "a transactional batch needs its transactional id"));
+                }
                 let (receipt, stored) = oneshot::channel();
-                deliveries.entry(owner).or_default().push((key, batch, receipt));
+                deliveries.entry(owner).or_default().push(Delivery { key, batch, receipt, verified: Ok(None) });
                 Ok(Queued { stored, has_append_time: route.config.log_append_time })
             };
             partitions.push((partition.index, queued.await));
@@ -78,6 +92,9 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
             TopicProduceResponse::default().with_name(name.into()).with_topic_id(topic.topic_id),
             partitions,
         ));
+    }
+    if let Some(id) = &request.transactional_id {
+        verify(ctx, id, &mut deliveries).await?;
     }
     deliver(ctx, deliveries, acks).await?;
     Ok(Pending { wants_reply: request.acks != 0, topics })
@@ -101,26 +118,51 @@ async fn check(
         allow_zstd: version >= ZSTD_SINCE,
     };
     let checked = record::verify(bytes.clone(), &rules, &mut shard.inflater.borrow_mut());
-    let batch = match checked {
+    Ok(match checked {
         Err(BatchError::InflatedTooLarge { max_bytes }) if max_bytes < max_inflated_bytes => {
             let rules = Rules { max_inflated_bytes, ..rules };
             shard.io.compute(move || record::verify(bytes, &rules, &mut Inflater::default())).await?
         }
         other => other?,
-    };
-    if batch.header().is_transactional() {
-        return Err(Refusal::new(ErrorCode::InvalidTxnState, "this broker has no transactions"));
+    })
+}
+
+fn transaction_of(batch: &VerifiedBatch) -> Option<Producer> {
+    let header = batch.header();
+    header.is_transactional().then_some(Producer { id: header.producer_id, epoch: header.producer_epoch })
+}
+
+/// The connection waits for this, so nothing of its own overtakes, and no other producer is held up.
+async fn verify(ctx: &Context, id: &str, deliveries: &mut Deliveries) -> Result<(), ShardGone> {
+    let Some(producer) = deliveries.values().flatten().find_map(|it| transaction_of(&it.batch)) else { return Ok(()) };
+    let (mut targets, mut waiting) = (Vec::new(), Vec::new());
+    for (&owner, delivery) in deliveries.iter_mut().flat_map(|(owner, each)| std::iter::repeat(owner).zip(each)) {
+        match transaction_of(&delivery.batch) {
+            Some(own) if own == producer => {
+                targets.push((owner, delivery.key));
+                waiting.push(&mut delivery.verified);
+            }
+            Some(_) => delivery.verified = Err(PartitionError::Unverified(ErrorCode::InvalidProducerIdMapping)),
+            None => {}
+        }
     }
-    Ok(batch)
+    let outcomes = Box::pin(coordinator::verify(&ctx.shard, id, producer, &targets)).await?;
+    waiting.into_iter().zip(outcomes).for_each(|(verified, outcome)| *verified = outcome);
+    Ok(())
 }
 
 async fn deliver(ctx: &Context, deliveries: Deliveries, acks: Acks) -> Result<(), ShardGone> {
     for (owner, batches) in deliveries {
         let queue = move |shard: &Rc<Shard>| {
-            for (key, batch, receipt) in batches {
-                match shard.partition(key) {
+            for Delivery { key, batch, receipt, verified } in batches {
+                let admitted = verified.and_then(|proof| {
+                    let partition = shard.partition(key)?;
+                    transaction_of(&batch).map_or(Ok(()), |producer| partition.admit_write(producer, proof))?;
+                    Ok(partition)
+                });
+                match admitted {
                     Ok(partition) => partition.append(batch, acks, receipt),
-                    Err(error) => drop(receipt.send(Err(error.into()))),
+                    Err(error) => drop(receipt.send(Err(error))),
                 }
             }
         };

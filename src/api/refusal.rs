@@ -34,10 +34,6 @@ pub fn status<T>(result: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
     result.as_ref().err().map_or((0, None), |refusal| (refusal.code.code(), refusal.message.clone()))
 }
 
-pub fn code_of<T>(result: &Result<T, ErrorCode>) -> i16 {
-    result.as_ref().err().map_or(0, ErrorCode::code)
-}
-
 /// The keys that occur more than once.
 pub fn repeated<K: Ord + Clone>(keys: impl Iterator<Item = K>) -> BTreeSet<K> {
     let mut seen = BTreeSet::new();

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use super::address::HostPort;
-use super::coordinators::{GroupConfig, JournalConfig};
+use super::coordinators::{GroupConfig, JournalConfig, TransactionConfig};
 use super::cpus::Cpus;
 use super::error::{ConfigError, quoted};
 use super::sources::{Given, Sources};
 use super::topic::TopicDefaults;
 use super::value::items;
 use super::{listeners, peers};
-use crate::types::{NodeId, OFFSETS_TOPIC};
+use crate::types::{NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FetchMode {
@@ -64,6 +64,7 @@ pub struct BrokerConfig {
     pub scrub_interval_ms: u64,
     pub initial_task_delay_ms: u64,
     pub groups: GroupConfig,
+    pub transactions: TransactionConfig,
     pub topic_defaults: TopicDefaults,
 }
 
@@ -124,6 +125,7 @@ impl BrokerConfig {
             scrub_interval_ms: value("log.scrub.interval.ms").number(),
             initial_task_delay_ms: value("log.initial.task.delay.ms").number(),
             groups: GroupConfig::from_given(&given),
+            transactions: TransactionConfig::from_given(&given),
             topic_defaults: TopicDefaults::from_given(&given)?,
         };
         if config.broker_heartbeat_interval_ms >= config.broker_session_timeout_ms
@@ -141,7 +143,11 @@ impl BrokerConfig {
 
     /// `None` unless a coordinator keeps its state in this topic.
     pub fn journal(&self, topic: &str) -> Option<JournalConfig> {
-        (topic == OFFSETS_TOPIC).then_some(self.groups.journal)
+        match topic {
+            OFFSETS_TOPIC => Some(self.groups.journal),
+            TRANSACTIONS_TOPIC => Some(self.transactions.journal),
+            _ => None,
+        }
     }
 }
 

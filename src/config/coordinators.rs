@@ -1,4 +1,4 @@
-//! The settings of consumer groups, and of the topics in which coordinators keep their state.
+//! The settings of consumer groups and transactions, and of the topics in which coordinators keep their state.
 
 use std::ops::RangeInclusive;
 
@@ -11,6 +11,8 @@ pub struct JournalConfig {
     /// The most; a smaller cluster has fewer.
     pub replicas: usize,
     pub segment_bytes: u64,
+    /// `None` leaves it to the broker's default.
+    pub min_insync_replicas: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,12 +29,23 @@ pub struct GroupConfig {
     pub retention_check_interval_ms: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TransactionConfig {
+    pub journal: JournalConfig,
+    pub max_timeout_ms: i32,
+    pub timeout_check_ms: u64,
+    pub id_expiration_ms: i64,
+    pub expiry_check_ms: u64,
+    pub max_ids: usize,
+}
+
 impl JournalConfig {
     fn from_given(given: &Given, [partitions, replicas, segment_bytes]: [&'static str; 3]) -> Self {
         Self {
             partitions: given.or_default(partitions).number(),
             replicas: given.or_default(replicas).number(),
             segment_bytes: given.or_default(segment_bytes).number(),
+            min_insync_replicas: None,
         }
     }
 }
@@ -61,5 +74,21 @@ impl GroupConfig {
 
     pub fn session_timeouts_ms(&self) -> RangeInclusive<i32> {
         self.min_session_timeout_ms..=self.max_session_timeout_ms
+    }
+}
+
+impl TransactionConfig {
+    pub(super) fn from_given(given: &Given) -> Self {
+        let value = |key| given.or_default(key);
+        let journal = ["transaction.state.log.num.partitions", "transaction.state.log.replication.factor", "transaction.state.log.segment.bytes"];
+        let min_insync_replicas = Some(value("transaction.state.log.min.isr").number());
+        Self {
+            journal: JournalConfig { min_insync_replicas, ..JournalConfig::from_given(given, journal) },
+            max_timeout_ms: value("transaction.max.timeout.ms").number(),
+            timeout_check_ms: value("transaction.abort.timed.out.transaction.cleanup.interval.ms").number(),
+            id_expiration_ms: value("transactional.id.expiration.ms").number(),
+            expiry_check_ms: value("transaction.remove.expired.transaction.cleanup.interval.ms").number(),
+            max_ids: value("max.transactional.ids").number(),
+        }
     }
 }

@@ -20,7 +20,7 @@ mod value;
 
 pub use address::HostPort;
 pub use broker::{BrokerConfig, FetchMode};
-pub use coordinators::GroupConfig;
+pub use coordinators::{GroupConfig, TransactionConfig};
 pub use cpus::Cpus;
 pub use describe::Described;
 pub use edit::{Edit, Operation};

@@ -6,11 +6,17 @@ use std::sync::Arc;
 use crate::controller::{Placement, Refused, Request};
 use crate::journal::partition_for;
 use crate::metadata::Topic;
-use crate::shard::Shard;
-use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
+use crate::shard::{Shard, TopicRef};
+use crate::types::{ErrorCode, LeaderEpoch, NodeId, PartitionKey, ShardId, TopicId, TopicName};
 
 pub fn leader_for(topic: &Topic, key: &str) -> Option<NodeId> {
     topic.partitions[partition_for(key, topic.partitions.len())].leader
+}
+
+/// Where on this node the coordinator of `key` runs, if it does.
+pub fn locate(shard: &Shard, topic: &'static str, key: &str) -> Option<(ShardId, PartitionKey)> {
+    let route = shard.router.borrow().route(&TopicRef::Name(topic.into())).ok()?;
+    route.locate(partition_for(key, route.owners.len()) as i32, LeaderEpoch(-1)).ok()
 }
 
 pub async fn ensure_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Topic>, Refused> {
@@ -23,6 +29,7 @@ pub async fn ensure_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Topic>, R
     let voters = shard.router.borrow().image().voters().len();
     let settings =
         [("cleanup.policy", "compact".to_owned()), ("segment.bytes", journal.segment_bytes.to_string())];
+    let min_in_sync = journal.min_insync_replicas.map(|count| ("min.insync.replicas", count.to_string()));
     let request = Request::CreateTopic {
         name: TopicName::new(name).expect("a journal's name is valid"),
         id: TopicId::from_random(shard.io.random()),
@@ -30,7 +37,7 @@ pub async fn ensure_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Topic>, R
             partitions: journal.partitions,
             replicas: journal.replicas.min(voters.max(1)),
         },
-        settings: settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+        settings: settings.into_iter().chain(min_in_sync).map(|(key, value)| (key.to_owned(), value)).collect(),
         validate_only: false,
     };
     match shard.submit(request).await {

@@ -3,9 +3,12 @@
 //! A machine's state is always what its log says, or is about to say. No answer that depends on a record
 //! leaves before that record is committed.
 
+mod calls;
 mod lookup;
+mod markers;
 mod office;
 mod tenure;
+mod verification;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -13,17 +16,20 @@ use std::rc::Rc;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-pub use lookup::{ensure_topic, leader_for};
+pub use lookup::{ensure_topic, leader_for, locate};
+pub use calls::serve_calls;
+pub use verification::verify;
 use office::Office;
 pub use tenure::Tenure;
 
 use crate::config::BrokerConfig;
 use crate::group::Groups;
 use crate::io::oneshot;
-use crate::journal::{Machine, partition_for};
+use crate::journal::Machine;
 use crate::metadata::Image;
-use crate::shard::{Shard, ShardGone, TopicRef};
-use crate::types::{ErrorCode, LeaderEpoch};
+use crate::shard::{Shard, ShardGone};
+use crate::txn::Transactions;
+use crate::types::ErrorCode;
 
 /// A request that stands in its coordinator's queue.
 pub type Outcome<T> = LocalBoxFuture<'static, Result<T, ErrorCode>>;
@@ -32,6 +38,8 @@ pub type Outcome<T> = LocalBoxFuture<'static, Result<T, ErrorCode>>;
 #[derive(Default)]
 pub struct Coordinators {
     groups: Office<Groups>,
+    transactions: Office<Transactions>,
+    lines: calls::Lines,
     /// The newest whose deleted topics the groups have forgotten.
     image: RefCell<Image>,
 }
@@ -41,6 +49,11 @@ pub trait Hosted: Machine + Sized {
     fn new(config: &BrokerConfig, partitions: usize) -> Self;
 
     fn office(coordinators: &Coordinators) -> &Office<Self>;
+
+    /// What the machine needs done beside its writes, until the tenure ends.
+    fn attend(_tenure: Rc<Tenure<Self>>) -> impl Future<Output = ()> {
+        std::future::pending()
+    }
 }
 
 impl Hosted for Groups {
@@ -53,6 +66,20 @@ impl Hosted for Groups {
     }
 }
 
+impl Hosted for Transactions {
+    fn new(config: &BrokerConfig, partitions: usize) -> Self {
+        Self::new(config.transactions, partitions)
+    }
+
+    fn office(coordinators: &Coordinators) -> &Office<Self> {
+        &coordinators.transactions
+    }
+
+    fn attend(tenure: Rc<Tenure<Self>>) -> impl Future<Output = ()> {
+        markers::deliver_all(tenure)
+    }
+}
+
 /// Follows the leadership of the coordinators' partitions, for as long as the shard runs.
 pub async fn run(shard: Rc<Shard>) {
     let coordinators = shard.layer::<Coordinators>();
@@ -60,6 +87,7 @@ pub async fn run(shard: Rc<Shard>) {
         let reassigned = shard.reassigned.listen();
         coordinators.forget_deleted_topics(&shard);
         coordinators.groups.fill_seats(&shard);
+        coordinators.transactions.fill_seats(&shard);
         reassigned.await;
     }
 }
@@ -93,11 +121,8 @@ where
     T: Send + 'static,
     F: Future<Output = Result<T, ErrorCode>> + 'static,
 {
-    let route = shard.router.borrow().route(&TopicRef::Name(M::TOPIC.into()));
-    let located =
-        route.and_then(|route| route.locate(partition_for(key, route.owners.len()) as i32, LeaderEpoch(-1)));
     let (answer, answered) = oneshot::channel();
-    if let Ok((owner, partition)) = located {
+    if let Some((owner, partition)) = locate(shard, M::TOPIC, key) {
         let job = move |shard: &Rc<Shard>| {
             let coordinators = shard.layer::<Coordinators>();
             coordinators.forget_deleted_topics(shard);

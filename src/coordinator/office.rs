@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Hosted, Tenure};
 use crate::partition::{Partition, PartitionError};
-use crate::shard::{Shard, TopicRef};
+use crate::shard::{Identity, Shard, TopicRef, unless};
 use crate::types::{ErrorCode, LeaderEpoch, PartitionKey};
 
 /// After a failed write, which a full disk will repeat.
@@ -59,7 +59,7 @@ impl<M: Hosted> Office<M> {
             let (pause, code) = match Tenure::load(&shard, partition.clone(), epoch, machine).await {
                 Ok(tenure) => {
                     office.seat(key, Ok(tenure.clone()));
-                    tenure.serve().await;
+                    unless(M::attend(tenure.clone()), tenure.serve()).await;
                     (RELOAD_AFTER, ErrorCode::CoordinatorLoadInProgress)
                 }
                 Err(super::tenure::LoadError::Read(PartitionError::NotLeader)) => continue,
@@ -79,8 +79,12 @@ impl<M: Hosted> Office<M> {
     }
 }
 
+/// Roles change before the image does. A coordinator waits for both, so that it knows every topic that
+/// its predecessor knew.
 fn led(shard: &Shard, key: PartitionKey) -> Option<(Rc<Partition>, LeaderEpoch)> {
     let partition = shard.partition(key).ok()?;
     let epoch = partition.leader_epoch().ok()?;
-    Some((partition, epoch))
+    let (router, Identity { node, incarnation }) = (shard.router.borrow(), shard.identity());
+    let is_shown = router.image().partition(key)?.leader_epoch == epoch && router.image().broker(node)?.incarnation == incarnation;
+    is_shown.then_some((partition, epoch))
 }

@@ -13,6 +13,7 @@ use crate::log::{LogError, ReadLimits};
 use crate::partition::{Acks, Partition, PartitionError};
 use crate::record::{self, BatchError, Inflater, Marker};
 use crate::shard::{Shard, unless};
+use crate::txn::Stamp;
 use crate::types::{ErrorCode, LeaderEpoch, Offset};
 
 /// With this much unwritten, as behind a stuck disk, requests to write more are refused.
@@ -32,8 +33,8 @@ pub enum LoadError {
 
 pub struct Tenure<M> {
     pub shard: Rc<Shard>,
-    pub(super) partition: Rc<Partition>,
-    pub(super) epoch: LeaderEpoch,
+    pub partition: Rc<Partition>,
+    epoch: LeaderEpoch,
     machine: RefCell<M>,
     outbox: RefCell<Outbox>,
     has_failed: Cell<bool>,
@@ -145,6 +146,15 @@ impl<M: Machine> Tenure<M> {
     /// The offset after the last record that the machine has seen or decided on.
     pub fn end(&self) -> Offset {
         self.outbox.borrow().end()
+    }
+
+    pub(super) fn stamp(&self) -> Stamp {
+        Stamp { coordinator_epoch: self.epoch.0, journal_end: self.end() }
+    }
+
+    /// `holds` may become true only with a write.
+    pub(super) async fn until(&self, holds: impl Fn(&M) -> bool) {
+        self.has_mail.until(|| holds(&self.machine.borrow())).await;
     }
 
     /// Either error is one that clients retry, since the records may yet be committed.

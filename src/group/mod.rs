@@ -13,23 +13,20 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub use admin::Listed;
 use classic::{Classic, Waiter};
 pub use classic::{Described, Join, JoinError, Joined, MemberRef, SyncRequest, Synced};
 pub use commits::Commit;
 use offsets::Offsets;
-pub use offsets::{Committed, TopicPartition};
+pub use offsets::Committed;
 use records::Key;
 
 use crate::config::GroupConfig;
-use crate::journal::{FormatError, Machine, Step};
+use crate::journal::{FormatError, Machine, Step, Sweep};
 use crate::record::{BatchHeader, Marker};
-use crate::types::{ErrorCode, OFFSETS_TOPIC, ProducerId};
-
-/// How many groups one step of a time-out looks at.
-const GROUPS_AT_ONCE: usize = 64;
+use crate::types::{ErrorCode, OFFSETS_TOPIC, ProducerId, TopicPartition};
 
 #[derive(Default)]
 struct Group {
@@ -46,8 +43,7 @@ pub struct Groups {
     alarms: BTreeSet<(Instant, Arc<str>)>,
     /// The groups in which each producer has offsets that await its marker.
     in_transaction: BTreeMap<ProducerId, BTreeSet<Arc<str>>>,
-    /// When the search for expired offsets goes on, and with which group.
-    expiry: Option<(Instant, Arc<str>)>,
+    expiry: Sweep,
 }
 
 impl Groups {
@@ -55,7 +51,7 @@ impl Groups {
     pub fn new(config: GroupConfig, partitions: usize) -> Self {
         let (by_id, alarms, in_transaction) = Default::default();
         let max_groups = config.max_groups.div_ceil(partitions);
-        Self { config, max_groups, by_id, alarms, in_transaction, expiry: None }
+        Self { config, max_groups, by_id, alarms, in_transaction, expiry: Sweep::every_ms(config.retention_check_interval_ms) }
     }
 
     /// `waiter` is answered when the rebalance ends, or at once.
@@ -139,10 +135,6 @@ impl Groups {
             alarm.map(|alarm| self.alarms.remove(&(alarm, id.into())));
         }
     }
-
-    fn next_expiry(&self, now: Instant) -> (Instant, Arc<str>) {
-        (now + Duration::from_millis(self.config.retention_check_interval_ms), "".into())
-    }
 }
 
 fn unknown_member(group: &str) -> ErrorCode {
@@ -186,23 +178,18 @@ impl Machine for Groups {
             group.alarm = group.members.next_timeout();
             self.alarms.extend(group.alarm.map(|due| (due, id.clone())));
         }
-        self.expiry = Some(self.next_expiry(step.now));
+        self.expiry.restart(step.now);
     }
 
     fn next_timeout(&self) -> Option<Instant> {
-        self.alarms.first().into_iter().chain(&self.expiry).map(|(due, _)| *due).min()
+        self.alarms.first().map(|(due, _)| *due).into_iter().chain(self.expiry.due()).min()
     }
 
     fn handle_timeout(&mut self, step: &mut Step<'_>) {
         let now = step.now;
         if let Some((_, id)) = self.alarms.first().filter(|(due, _)| *due <= now).cloned() {
             self.with_members(&id, step, Classic::handle_timeout).expect("an alarm goes with its group");
-        } else if let Some((_, from)) = self.expiry.take_if(|(due, _)| *due <= now) {
-            let mut ids: Vec<_> =
-                self.by_id.range(from..).take(GROUPS_AT_ONCE + 1).map(|(id, _)| id.clone()).collect();
-            let next = ids.split_off(ids.len().min(GROUPS_AT_ONCE)).pop();
-            ids.iter().for_each(|id| self.expire(id, step));
-            self.expiry = Some(next.map_or_else(|| self.next_expiry(now), |next| (now, next)));
         }
+        self.expiry.take(&self.by_id, now).iter().for_each(|id| self.expire(id, step));
     }
 }

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::types::{ProducerId, TopicName};
-
-pub type TopicPartition = (TopicName, i32);
+use crate::types::{ProducerId, TopicPartition};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {

@@ -1,6 +1,6 @@
 //! The fields of Kafka's journal records, in their plain and flexible forms.
 
-use bytes::{Buf, BufMut, TryGetError};
+use bytes::{Buf, TryGetError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {
@@ -87,65 +87,86 @@ impl<'a> Reader<'a> {
         Ok(self.nullable_text()?.unwrap_or_default())
     }
 
-    /// The end of a structure.
     pub fn skip_tags(&mut self) -> Result<(), FormatError> {
+        self.tag(u32::MAX).map(drop)
+    }
+
+    /// Reads the tagged fields that end a structure, and gives the one that is `wanted`.
+    pub fn tag(&mut self, wanted: u32) -> Result<Option<Self>, FormatError> {
+        let mut found = None;
         for _ in 0..if self.is_flexible { self.unsigned()? } else { 0 } {
-            let (_tag, len) = (self.unsigned()?, self.unsigned()?);
-            self.take(len as usize)?;
+            let (tag, len) = (self.unsigned()?, self.unsigned()?);
+            let field = Self::new(self.take(len as usize)?, true);
+            found = found.or((tag == wanted).then_some(field));
         }
-        Ok(())
+        Ok(found)
     }
 }
 
-/// Writes the plain form only.
-pub struct Writer(pub Vec<u8>);
+/// The bytes so far, and whether they are in the flexible form.
+#[derive(Default)]
+pub struct Writer(pub Vec<u8>, bool);
 
 impl Writer {
     pub fn versioned(version: i16) -> Self {
-        Self(Vec::with_capacity(64)).int16(version)
+        Self(Vec::with_capacity(64), false).int16(version)
     }
 
-    pub fn int8(mut self, number: i8) -> Self {
-        self.0.put_i8(number);
-        self
+    pub fn flexible(self) -> Self {
+        Self(self.0, true)
     }
 
-    pub fn int16(mut self, number: i16) -> Self {
-        self.0.put_i16(number);
-        self
+    pub fn int8(self, number: i8) -> Self {
+        self.raw(&number.to_be_bytes())
     }
 
-    pub fn int32(mut self, number: i32) -> Self {
-        self.0.put_i32(number);
-        self
+    pub fn int16(self, number: i16) -> Self {
+        self.raw(&number.to_be_bytes())
     }
 
-    pub fn int64(mut self, number: i64) -> Self {
-        self.0.put_i64(number);
-        self
+    pub fn int32(self, number: i32) -> Self {
+        self.raw(&number.to_be_bytes())
     }
 
-    pub fn array<T>(
-        self,
-        items: impl ExactSizeIterator<Item = T>,
-        write: impl FnMut(Self, T) -> Self,
-    ) -> Self {
-        let counted = self.int32(items.len() as i32);
+    pub fn int64(self, number: i64) -> Self {
+        self.raw(&number.to_be_bytes())
+    }
+
+    pub fn array<T>(self, items: impl ExactSizeIterator<Item = T>, write: impl FnMut(Self, T) -> Self) -> Self {
+        let counted = self.count(items.len());
         items.fold(counted, write)
     }
 
     pub fn bytes(self, bytes: &[u8]) -> Self {
-        self.int32(bytes.len() as i32).raw(bytes)
+        self.count(bytes.len()).raw(bytes)
     }
 
     pub fn text(self, text: &str) -> Self {
-        self.int16(text.len().try_into().expect("the wire allows no longer string")).raw(text.as_bytes())
+        self.nullable_text(Some(text))
     }
 
     pub fn nullable_text(self, text: Option<&str>) -> Self {
-        match text {
-            Some(text) => self.text(text),
-            None => self.int16(-1),
+        let len = text.map_or(-1, |text| i16::try_from(text.len()).expect("the wire allows no longer string"));
+        let counted = if self.1 { self.unsigned((i32::from(len) + 1) as usize) } else { self.int16(len) };
+        counted.raw(text.unwrap_or_default().as_bytes())
+    }
+
+    /// Ends a flexible structure.
+    pub fn tags(self, only: Option<(u32, Self)>) -> Self {
+        match only {
+            Some((tag, field)) => self.unsigned(1).unsigned(tag as usize).unsigned(field.0.len()).raw(&field.0),
+            None => self.unsigned(0),
+        }
+    }
+
+    fn count(self, count: usize) -> Self {
+        if self.1 { self.unsigned(count + 1) } else { self.int32(count as i32) }
+    }
+
+    fn unsigned(self, number: usize) -> Self {
+        match number {
+            0..0x80 => self.raw(&[number as u8]),
+            _ => self.raw(&[number as u8 | 0x80]).unsigned(number >> 7),
         }
     }
 

@@ -6,11 +6,13 @@
 
 mod fields;
 mod outbox;
+mod sweep;
 
 use std::time::Instant;
 
 pub use fields::{FormatError, Reader, Writer};
 pub use outbox::{Entry, MAX_WRITE_BYTES, Outbox};
+pub use sweep::Sweep;
 
 use crate::record::{BatchHeader, Marker};
 use crate::types::ProducerId;

@@ -12,6 +12,7 @@ use crate::controller::IsrChange;
 use crate::io::{Instant, mpsc};
 use crate::log::{LogError, ReadLimits, Records};
 use crate::replication::{self, EpochEnd, FollowerReport, Leadership};
+use crate::txn::Gates;
 use crate::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 
 /// Takes a follower's position back once there is something to answer it with. A follower has one
@@ -20,6 +21,7 @@ pub type Subscriber = mpsc::UnboundedSender<Position>;
 
 pub(super) struct Leader {
     pub rules: Leadership,
+    pub gates: Gates,
     /// Bounded by the request memory that their senders hold.
     uncommitted: Vec<Uncommitted>,
     subscribers: BTreeMap<NodeId, (Position, Subscriber)>,
@@ -34,7 +36,7 @@ struct Uncommitted {
 
 impl Leader {
     pub fn new(rules: Leadership) -> Self {
-        Self { rules, uncommitted: Vec::new(), subscribers: BTreeMap::new() }
+        Self { gates: Gates::new(rules.epoch()), rules, uncommitted: Vec::new(), subscribers: BTreeMap::new() }
     }
 
     pub fn on_append(&mut self, old_end: Offset, end: Offset, now: Instant) {

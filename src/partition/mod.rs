@@ -5,6 +5,7 @@
 
 mod follower;
 mod leader;
+mod transactions;
 mod writer;
 
 use std::cell::{Cell, RefCell};
@@ -36,6 +37,8 @@ pub enum PartitionError {
     DeletionTimedOut,
     #[error("the new leader's high watermark has not caught up yet")]
     OffsetNotAvailable,
+    #[error("the partition could not be verified as part of the producer's open transaction")]
+    Unverified(ErrorCode),
 }
 
 impl PartitionError {
@@ -47,6 +50,7 @@ impl PartitionError {
             Self::NotEnoughReplicasAfterAppend => ErrorCode::NotEnoughReplicasAfterAppend,
             Self::TimedOut | Self::DeletionTimedOut => ErrorCode::RequestTimedOut,
             Self::OffsetNotAvailable => ErrorCode::OffsetNotAvailable,
+            Self::Unverified(code) => *code,
         }
     }
 }

@@ -60,6 +60,7 @@ pub enum Purpose {
     Raft,
     Control,
     Replication,
+    Transactions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

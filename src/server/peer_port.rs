@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::coordinator;
 use crate::io::{Accepted, Listener};
 use crate::peer::{Hello, Link, PeerError, Purpose};
 use crate::shard::Shard;
@@ -19,7 +20,7 @@ pub struct PeerPort {
     shard: Rc<Shard>,
     /// Each open link holds a clone.
     token: Arc<()>,
-    followers: Cell<usize>,
+    handed_over: Cell<usize>,
     failures: Cell<u64>,
 }
 
@@ -27,7 +28,7 @@ impl PeerPort {
     pub async fn accept_for_ever(shard: Rc<Shard>, listener: Listener) {
         let (io, mut pacer) = (shard.io.clone(), shard.io.pacer());
         let port =
-            Rc::new(Self { shard, token: Arc::new(()), followers: Cell::new(0), failures: Cell::new(0) });
+            Rc::new(Self { shard, token: Arc::new(()), handed_over: Cell::new(0), failures: Cell::new(0) });
         loop {
             match listener.accept().await {
                 Ok(_) if Arc::strong_count(&port.token) > MAX_LINKS => {
@@ -54,9 +55,9 @@ impl PeerPort {
         match hello.purpose {
             Purpose::Raft => control.quorum().serve(link, hello).await,
             Purpose::Control => control.serve_requests(link).await,
-            Purpose::Replication if control.has_recovered() => self.hand_over(link, hello, token).await,
-            // The follower tries again.
-            Purpose::Replication => {}
+            _ if control.has_recovered() => self.hand_over(link, hello, token).await,
+            // The caller tries again.
+            Purpose::Replication | Purpose::Transactions => {}
         }
     }
 
@@ -65,16 +66,19 @@ impl PeerPort {
         Link::accept(io, io.adopt(accepted)?, cluster_id.as_deref()).await
     }
 
-    /// Followers go to the shards in turn.
+    /// Links go to the shards in turn.
     async fn hand_over(&self, link: Link, hello: Hello, token: Arc<()>) {
         let owner =
-            ShardId(self.followers.replace(self.followers.get() + 1) % self.shard.shard_ids().count());
+            ShardId(self.handed_over.replace(self.handed_over.get() + 1) % self.shard.shard_ids().count());
         let Ok(detached) = link.detach() else { return };
         let start = move |shard: &Rc<Shard>| {
             let Ok(link) = Link::attach(&shard.io, detached) else { return };
             let owner = shard.clone();
-            shard.io.spawn("follower link", async move {
-                owner.serve_follower(link, hello).await;
+            shard.io.spawn("peer link", async move {
+                match hello.purpose {
+                    Purpose::Transactions => coordinator::serve_calls(owner, link).await,
+                    _ => owner.serve_follower(link, hello).await,
+                }
                 drop(token);
             });
         };

@@ -75,3 +75,10 @@ pub struct PartitionKey {
     pub topic: TopicId,
     pub index: i32,
 }
+
+/// One life of a producer. A greater epoch fences the smaller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Producer {
+    pub id: ProducerId,
+    pub epoch: i16,
+}

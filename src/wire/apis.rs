@@ -203,6 +203,50 @@ pub const APIS: &[Api] = &[
         field("producer_id", INT64).since(3),
         field("producer_epoch", INT16).since(3),
     ]),
+    // Later versions of these three are between brokers, or promise a new epoch for each transaction.
+    api(ApiKey::AddPartitionsToTxn, 0, 3, &[
+        field("transactional_id", STRING),
+        field("producer_id", INT64),
+        field("producer_epoch", INT16),
+        structs("topics", PARTITIONS_OF_TOPIC),
+    ]),
+    api(ApiKey::EndTxn, 0, 4, &[
+        field("transactional_id", STRING),
+        field("producer_id", INT64),
+        field("producer_epoch", INT16),
+        field("committed", BOOL),
+    ]),
+    api(ApiKey::TxnOffsetCommit, 0, 4, &[
+        field("transactional_id", STRING),
+        field("group_id", STRING),
+        field("producer_id", INT64),
+        field("producer_epoch", INT16),
+        field("generation_id", INT32).since(3),
+        field("member_id", STRING).since(3),
+        field("group_instance_id", STRING).since(3),
+        structs("topics", &[
+            field("name", STRING),
+            structs("partitions", &[
+                field("partition_index", INT32),
+                field("committed_offset", INT64),
+                field("committed_leader_epoch", INT32).since(2),
+                field("committed_metadata", STRING),
+            ]),
+        ]),
+    ]),
+    api(ApiKey::AddOffsetsToTxn, 0, 4, &[
+        field("transactional_id", STRING),
+        field("producer_id", INT64),
+        field("producer_epoch", INT16),
+        field("group_id", STRING),
+    ]),
+    api(ApiKey::DescribeTransactions, 0, 0, &[field("transactional_ids", Kind::Array(&STRING))]),
+    // Version 2 filters by regular expression.
+    api(ApiKey::ListTransactions, 0, 1, &[
+        field("state_filters", Kind::Array(&STRING)),
+        field("producer_id_filters", Kind::Array(&INT64)),
+        field("duration_filter", INT64).since(1),
+    ]),
     api(ApiKey::CreatePartitions, 0, 3, &[
         structs("topics", &[
             field("name", STRING),

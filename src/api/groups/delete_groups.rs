@@ -9,7 +9,7 @@ use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 
 use super::submit;
 use crate::api::Context;
-use crate::api::refusal::code_of;
+use crate::types::code_of;
 
 pub async fn handle(
     ctx: &Context,

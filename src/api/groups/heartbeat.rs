@@ -7,7 +7,7 @@ use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
 use super::{member, submit};
 use crate::api::Context;
-use crate::api::refusal::code_of;
+use crate::types::code_of;
 use crate::types::ErrorCode;
 
 pub async fn handle(

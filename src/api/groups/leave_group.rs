@@ -6,7 +6,7 @@ use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{member, submit};
 use crate::api::Context;
-use crate::api::refusal::code_of;
+use crate::types::code_of;
 use crate::types::ErrorCode;
 
 const BATCHED_SINCE: i16 = 3;

@@ -9,9 +9,9 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{existing, member, submit};
 use crate::api::Context;
-use crate::api::refusal::code_of;
-use crate::group::{Commit, Committed, TopicPartition};
-use crate::types::ErrorCode;
+use crate::types::code_of;
+use crate::group::{Commit, Committed};
+use crate::types::{ErrorCode, TopicPartition};
 
 const DEFAULT_RETENTION: i64 = -1;
 

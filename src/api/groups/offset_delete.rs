@@ -10,7 +10,7 @@ use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::{existing, submit};
 use crate::api::Context;
-use crate::api::refusal::code_of;
+use crate::types::code_of;
 use crate::types::ErrorCode;
 
 pub async fn handle(

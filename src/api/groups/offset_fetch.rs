@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::submit;
 use crate::api::Context;
-use crate::api::refusal::code_of;
+use crate::types::code_of;
 use crate::group::{Committed, Groups};
 use crate::types::{ErrorCode, TopicName};
 

@@ -108,7 +108,7 @@ impl Shard {
                 self.feeds.by_leader.borrow_mut().remove(&leader);
                 return;
             }
-            if let Some(link) = self.io.timeout(SILENCE, self.link_to(leader)).await.flatten() {
+            if let Some(link) = self.io.timeout(SILENCE, self.link_to(leader, Purpose::Replication)).await.flatten() {
                 select(
                     pin!(self.send_positions(&link, leader, &feed)),
                     pin!(self.take_news(&link, leader, &feed)),
@@ -120,11 +120,11 @@ impl Shard {
         }
     }
 
-    async fn link_to(&self, leader: NodeId) -> Option<Link> {
+    pub async fn link_to(&self, node: NodeId, purpose: Purpose) -> Option<Link> {
         let image = self.router.borrow().image().clone();
         let cluster_id = image.cluster_id().map(str::to_owned);
-        let hello = Hello { cluster_id, node: self.identity().node, purpose: Purpose::Replication };
-        Link::connect(&self.io, image.broker(leader)?.peer.as_ref()?, hello).await.ok()
+        let hello = Hello { cluster_id, node: self.identity().node, purpose };
+        Link::connect(&self.io, image.broker(node)?.peer.as_ref()?, hello).await.ok()
     }
 
     async fn send_positions(&self, link: &Link, leader: NodeId, feed: &Feed) -> Option<()> {

@@ -1,0 +1,31 @@
+//! InitProducerId: a new id for an idempotent producer, or a transactional id's next epoch.
+
+use futures::FutureExt;
+use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
+
+use super::{code_for, producer, submit};
+use crate::api::Context;
+use crate::types::{ErrorCode, Producer};
+
+const FENCED_SINCE: i16 = 4;
+
+pub async fn handle(ctx: &Context, request: InitProducerIdRequest, version: i16) -> impl Future<Output = InitProducerIdResponse> + use<> {
+    let expected = Some(producer(request.producer_id, request.producer_epoch)).filter(|it| it.id.0 != -1);
+    let is_invalid = expected.is_some() == (request.producer_epoch == -1) || request.transactional_id.as_ref().is_some_and(|id| id.is_empty());
+    let (shard, timeout_ms) = (ctx.shard.clone(), request.transaction_timeout_ms);
+    let outcome = match request.transactional_id {
+        _ if is_invalid => async { Err(ErrorCode::InvalidRequest) }.boxed_local(),
+        Some(id) => submit(ctx, &id, move |all, id, unused_id, step| all.init(id, timeout_ms, expected, unused_id, step)).await,
+        None => async move {
+            // Clients retry this code, and give up on most others.
+            let id = shard.new_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?;
+            Ok(Some(Producer { id, epoch: 0 }))
+        }
+        .boxed_local(),
+    };
+    outcome.map(move |outcome| {
+        let (id, epoch) = outcome.ok().flatten().map_or((-1, -1), |producer| (producer.id.0, producer.epoch));
+        let response = InitProducerIdResponse::default().with_error_code(code_for(&outcome, version >= FENCED_SINCE));
+        response.with_producer_id(id.into()).with_producer_epoch(epoch)
+    })
+}

@@ -1,0 +1,82 @@
+//! Asking a transaction's coordinator whether a partition is part of it, before its first write (KIP-890).
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+
+use super::calls::{Answer, Call, call};
+use super::{Tenure, leader_for, submit};
+use crate::partition::PartitionError;
+use crate::shard::{Shard, ShardGone};
+use crate::txn::{Proof, Transactions};
+use crate::types::{ErrorCode, PartitionKey, Producer, ShardId, TRANSACTIONS_TOPIC, TopicPartition, code_of};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Question {
+    id: String,
+    producer: Producer,
+    partitions: Vec<TopicPartition>,
+}
+
+/// For each of `targets`, what its gate will want to see, if anything. A failure that may pass is
+/// NOT_ENOUGH_REPLICAS, which every producer retries.
+pub async fn verify(
+    shard: &Rc<Shard>,
+    id: &str,
+    producer: Producer,
+    targets: &[(ShardId, PartitionKey)],
+) -> Result<Vec<Result<Option<Proof>, PartitionError>>, ShardGone> {
+    let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+    targets.iter().enumerate().for_each(|(place, &(owner, key))| by_owner.entry(owner).or_default().push((place, key)));
+    let asked = by_owner.into_iter().map(|(owner, keys)| {
+        shard.call(owner, move |shard| {
+            let ticket = |key| shard.partition(key)?.ticket_for(producer);
+            keys.into_iter().map(|(place, key)| (place, key, ticket(key))).collect::<Vec<_>>()
+        })
+    });
+    let tickets = try_join_all(asked).await?;
+
+    let (image, mut outcomes) = (shard.router.borrow().image().clone(), vec![Ok(None); targets.len()]);
+    let (mut doubted, mut partitions) = (Vec::new(), Vec::new());
+    for (place, key, ticket) in tickets.into_iter().flatten() {
+        match (ticket, image.topic_by_id(key.topic)) {
+            (Ok(Some(ticket)), Some(topic)) => {
+                doubted.push((place, ticket));
+                partitions.push((topic.name.clone(), key.index));
+            }
+            (ticket, _) => outcomes[place] = ticket.map(|_| None),
+        }
+    }
+    if doubted.is_empty() {
+        return Ok(outcomes);
+    }
+    let answer = match image.topic(TRANSACTIONS_TOPIC).and_then(|journal| leader_for(journal, id)) {
+        Some(node) => call(shard, node, Call::Verify(Question { id: id.to_owned(), producer, partitions })).await,
+        None => None,
+    };
+    for (at, (place, ticket)) in doubted.into_iter().enumerate() {
+        let verdict = answer.as_ref().and_then(|answer| Some((ErrorCode::try_from_code(*answer.codes.get(at)?), answer.stamp?)));
+        outcomes[place] = match verdict {
+            Some((None, stamp)) => Ok(Some(Proof { ticket, stamp })),
+            Some((Some(ErrorCode::ProducerFenced), _)) => Err(PartitionError::Unverified(ErrorCode::InvalidProducerEpoch)),
+            Some((Some(code), _)) => Err(PartitionError::Unverified(code)),
+            None => Err(PartitionError::Unverified(ErrorCode::NotEnoughReplicas)),
+        };
+    }
+    Ok(outcomes)
+}
+
+/// Without a stamp if this node could not say.
+pub(super) async fn answer(shard: &Rc<Shard>, Question { id, producer, partitions }: Question) -> Answer {
+    let key = id.clone();
+    let outcome = submit(shard, &key, move |tenure: Rc<Tenure<Transactions>>| {
+        let stamp = Some(tenure.stamp());
+        tenure.read(move |transactions, _| {
+            let codes = partitions.iter().map(|partition| code_of(&transactions.verify(&id, producer, partition)));
+            Ok(Answer { codes: codes.collect(), stamp })
+        })
+    });
+    outcome.await.await.unwrap_or(Answer { codes: Vec::new(), stamp: None })
+}
