@@ -66,7 +66,9 @@ pub enum ApiError {
     Gone(#[from] ShardGone),
     #[error("a write with acks=0 failed ({0}), and closing is the only way to say so")]
     Unacknowledged(ErrorCode),
-    #[error("it would end a transaction that began on a newer connection; a live client reconnects and asks again")]
+    #[error(
+        "it would end a transaction that began on a newer connection; a live client reconnects and asks again"
+    )]
     BelatedEnd,
 }
 
@@ -126,17 +128,40 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
         ApiKey::IncrementalAlterConfigs => {
             ctx.answer(head, &incremental_alter_configs::handle(ctx, request.decode()?).await)?
         }
-        ApiKey::InitProducerId => return Ok(ctx.later(head, transactions::init_producer_id::handle(ctx, request.decode()?, version).await)),
-        ApiKey::AddPartitionsToTxn => return Ok(ctx.later(head, transactions::add_partitions_to_txn::handle(ctx, request.decode()?, version).await)),
-        ApiKey::AddOffsetsToTxn => return Ok(ctx.later(head, transactions::add_offsets_to_txn::handle(ctx, request.decode()?, version).await)),
-        ApiKey::TxnOffsetCommit => return Ok(ctx.later(head, transactions::txn_offset_commit::handle(ctx, request.decode()?).await)),
-        ApiKey::DescribeTransactions => return Ok(ctx.later(head, transactions::describe_transactions::handle(ctx, request.decode()?).await)),
+        ApiKey::InitProducerId => {
+            return Ok(ctx
+                .later(head, transactions::init_producer_id::handle(ctx, request.decode()?, version).await));
+        }
+        ApiKey::AddPartitionsToTxn => {
+            return Ok(ctx.later(
+                head,
+                transactions::add_partitions_to_txn::handle(ctx, request.decode()?, version).await,
+            ));
+        }
+        ApiKey::AddOffsetsToTxn => {
+            return Ok(ctx.later(
+                head,
+                transactions::add_offsets_to_txn::handle(ctx, request.decode()?, version).await,
+            ));
+        }
+        ApiKey::TxnOffsetCommit => {
+            return Ok(ctx.later(head, transactions::txn_offset_commit::handle(ctx, request.decode()?).await));
+        }
+        ApiKey::DescribeTransactions => {
+            return Ok(
+                ctx.later(head, transactions::describe_transactions::handle(ctx, request.decode()?).await)
+            );
+        }
         ApiKey::EndTxn => {
             let response = transactions::end_txn::handle(ctx, request.decode()?, version).await;
             let (ctx, head) = (ctx.clone(), request.head);
-            return Ok(Reply::Later(async move { ctx.answer(&head, &response.await?).map(Some) }.boxed_local()));
+            return Ok(Reply::Later(
+                async move { ctx.answer(&head, &response.await?).map(Some) }.boxed_local(),
+            ));
         }
-        ApiKey::ListTransactions => ctx.answer(head, &transactions::list_transactions::handle(ctx, request.decode()?).await?)?,
+        ApiKey::ListTransactions => {
+            ctx.answer(head, &transactions::list_transactions::handle(ctx, request.decode()?).await?)?
+        }
         ApiKey::FindCoordinator => {
             ctx.answer(head, &find_coordinator::handle(ctx, request.decode()?, version).await)?
         }

@@ -18,7 +18,7 @@ use crate::partition::{Acks, PartitionError, Receipt, Stored};
 use crate::record::{self, BatchError, Inflater, Rules, VerifiedBatch};
 use crate::shard::{Shard, ShardGone, TopicRef};
 use crate::txn::Proof;
-use crate::types::{Producer, ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
+use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, Producer, ShardId, TopicId};
 
 const ZSTD_SINCE: i16 = 7;
 const TOPIC_IDS_SINCE: i16 = 13;
@@ -80,7 +80,12 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
                     return Err(Refusal::new(code, "a transactional batch needs its transactional id"));
                 }
                 let (receipt, stored) = oneshot::channel();
-                deliveries.entry(owner).or_default().push(Delivery { key, batch, receipt, verified: Ok(None) });
+                deliveries.entry(owner).or_default().push(Delivery {
+                    key,
+                    batch,
+                    receipt,
+                    verified: Ok(None),
+                });
                 Ok(Queued { stored, has_append_time: route.config.log_append_time })
             };
             partitions.push((partition.index, queued.await));
@@ -134,15 +139,21 @@ fn transaction_of(batch: &VerifiedBatch) -> Option<Producer> {
 
 /// The connection waits for this, so nothing of its own overtakes, and no other producer is held up.
 async fn verify(ctx: &Context, id: &str, deliveries: &mut Deliveries) -> Result<(), ShardGone> {
-    let Some(producer) = deliveries.values().flatten().find_map(|it| transaction_of(&it.batch)) else { return Ok(()) };
+    let Some(producer) = deliveries.values().flatten().find_map(|it| transaction_of(&it.batch)) else {
+        return Ok(());
+    };
     let (mut targets, mut waiting) = (Vec::new(), Vec::new());
-    for (&owner, delivery) in deliveries.iter_mut().flat_map(|(owner, each)| std::iter::repeat(owner).zip(each)) {
+    for (&owner, delivery) in
+        deliveries.iter_mut().flat_map(|(owner, each)| std::iter::repeat(owner).zip(each))
+    {
         match transaction_of(&delivery.batch) {
             Some(own) if own == producer => {
                 targets.push((owner, delivery.key));
                 waiting.push(&mut delivery.verified);
             }
-            Some(_) => delivery.verified = Err(PartitionError::Unverified(ErrorCode::InvalidProducerIdMapping)),
+            Some(_) => {
+                delivery.verified = Err(PartitionError::Unverified(ErrorCode::InvalidProducerIdMapping))
+            }
             None => {}
         }
     }
@@ -157,7 +168,8 @@ async fn deliver(ctx: &Context, deliveries: Deliveries, acks: Acks) -> Result<()
             for Delivery { key, batch, receipt, verified } in batches {
                 let admitted = verified.and_then(|proof| {
                     let partition = shard.partition(key)?;
-                    transaction_of(&batch).map_or(Ok(()), |producer| partition.admit_write(producer, proof))?;
+                    transaction_of(&batch)
+                        .map_or(Ok(()), |producer| partition.admit_write(producer, proof))?;
                     Ok(partition)
                 });
                 match admitted {

@@ -80,7 +80,11 @@ impl GroupConfig {
 impl TransactionConfig {
     pub(super) fn from_given(given: &Given) -> Self {
         let value = |key| given.or_default(key);
-        let journal = ["transaction.state.log.num.partitions", "transaction.state.log.replication.factor", "transaction.state.log.segment.bytes"];
+        let journal = [
+            "transaction.state.log.num.partitions",
+            "transaction.state.log.replication.factor",
+            "transaction.state.log.segment.bytes",
+        ];
         let min_insync_replicas = Some(value("transaction.state.log.min.isr").number());
         Self {
             journal: JournalConfig { min_insync_replicas, ..JournalConfig::from_given(given, journal) },

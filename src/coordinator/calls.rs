@@ -58,8 +58,16 @@ pub(super) async fn call(shard: &Rc<Shard>, node: NodeId, call: Call) -> Option<
     if node == shard.identity().node {
         return answer(shard, call).await;
     }
-    let line = shard.layer::<Coordinators>().lines.0.borrow_mut().entry(node).or_insert_with(|| open(shard, node)).clone();
-    let (number, (answer, answered)) = (line.next_number.replace(line.next_number.get() + 1), oneshot::channel());
+    let line = shard
+        .layer::<Coordinators>()
+        .lines
+        .0
+        .borrow_mut()
+        .entry(node)
+        .or_insert_with(|| open(shard, node))
+        .clone();
+    let (number, (answer, answered)) =
+        (line.next_number.replace(line.next_number.get() + 1), oneshot::channel());
     line.waiting.borrow_mut().insert(number, answer);
     line.outgoing.unbounded_send((number, call)).ok()?;
     let Some(answer) = shard.io.timeout(PATIENCE, answered).await else {
@@ -106,7 +114,8 @@ pub async fn serve_calls(shard: Rc<Shard>, link: Link) {
     let ((answers, queued), places) = (mpsc::unbounded(), Semaphore::new(MAX_CALLS));
     let take_calls = async {
         let mut pacer = shard.io.pacer();
-        while let Some(Ok((calls, _))) = shard.io.timeout(IDLE_LINK, link.receive::<Vec<(u64, Call)>>()).await {
+        while let Some(Ok((calls, _))) = shard.io.timeout(IDLE_LINK, link.receive::<Vec<(u64, Call)>>()).await
+        {
             for (number, call) in calls {
                 #[cfg(test)]
                 shard.io.perhaps_repeat({

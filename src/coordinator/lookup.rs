@@ -37,7 +37,11 @@ pub async fn ensure_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Topic>, R
             partitions: journal.partitions,
             replicas: journal.replicas.min(voters.max(1)),
         },
-        settings: settings.into_iter().chain(min_in_sync).map(|(key, value)| (key.to_owned(), value)).collect(),
+        settings: settings
+            .into_iter()
+            .chain(min_in_sync)
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect(),
         validate_only: false,
     };
     match shard.submit(request).await {

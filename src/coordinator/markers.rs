@@ -16,7 +16,10 @@ use crate::partition::Acks;
 use crate::record::Marker;
 use crate::shard::{Shard, TopicRef};
 use crate::txn::{Decision, Stamp, Transactions};
-use crate::types::{ErrorCode, LeaderEpoch, NodeId, OFFSETS_TOPIC, PartitionKey, Producer, TRANSACTIONS_TOPIC, TopicPartition, code_of};
+use crate::types::{
+    ErrorCode, LeaderEpoch, NodeId, OFFSETS_TOPIC, PartitionKey, Producer, TRANSACTIONS_TOPIC,
+    TopicPartition, code_of,
+};
 
 const FIRST_RETRY_AFTER: Duration = Duration::from_millis(10);
 const LAST_RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -41,7 +44,11 @@ pub(super) async fn deliver_all(tenure: Rc<Tenure<Transactions>>) {
         tenure.until(Transactions::has_decisions).await;
         for decision in tenure.step(|transactions, _| transactions.take_decisions()) {
             let (tenure, stamp) = (tenure.clone(), tenure.stamp());
-            tenure.shard.io.clone().spawn("markers", async move { _ = tenure.during(deliver(&tenure, decision, stamp)).await });
+            tenure
+                .shard
+                .io
+                .clone()
+                .spawn("markers", async move { _ = tenure.during(deliver(&tenure, decision, stamp)).await });
         }
     }
 }
@@ -72,20 +79,28 @@ async fn send(shard: &Rc<Shard>, verdict: Verdict, partitions: Vec<TopicPartitio
         let key = topic.map(|topic| PartitionKey { topic: topic.id, index: partition.1 });
         let Some((key, state)) = key.and_then(|key| Some((key, image.partition(key)?))) else { continue };
         match state.leader {
-            Some(leader) => by_leader.entry(leader).or_default().extend([((key, state.leader_epoch), partition)]),
+            Some(leader) => {
+                by_leader.entry(leader).or_default().extend([((key, state.leader_epoch), partition)])
+            }
             None => left.push(partition),
         }
     }
     let calls = by_leader.into_iter().map(|(leader, (targets, partitions))| async move {
-        let codes = call(shard, leader, Call::Mark(Markers { verdict, targets })).await.map_or(Vec::new(), |it| it.codes);
-        partitions.into_iter().enumerate().filter_map(move |(at, partition)| (codes.get(at) != Some(&0)).then_some(partition))
+        let codes = call(shard, leader, Call::Mark(Markers { verdict, targets }))
+            .await
+            .map_or(Vec::new(), |it| it.codes);
+        partitions
+            .into_iter()
+            .enumerate()
+            .filter_map(move |(at, partition)| (codes.get(at) != Some(&0)).then_some(partition))
     });
     left.extend(join_all(calls).await.into_iter().flatten());
     left
 }
 
 pub(super) async fn write(shard: &Rc<Shard>, Markers { verdict, targets }: Markers) -> Answer {
-    let (mut by_owner, mut codes) = (BTreeMap::<_, Vec<_>>::new(), vec![ErrorCode::NotLeaderOrFollower.code(); targets.len()]);
+    let (mut by_owner, mut codes) =
+        (BTreeMap::<_, Vec<_>>::new(), vec![ErrorCode::NotLeaderOrFollower.code(); targets.len()]);
     for (place, (key, epoch)) in targets.into_iter().enumerate() {
         let Ok(route) = shard.router.borrow().route(&TopicRef::Id(key.topic)) else { continue };
         if let Ok((owner, _)) = route.locate(key.index, epoch) {
@@ -105,7 +120,13 @@ pub(super) async fn write(shard: &Rc<Shard>, Markers { verdict, targets }: Marke
 }
 
 /// The outcome comes when the marker is committed.
-fn queue(shard: &Shard, verdict: Verdict, key: PartitionKey, epoch: LeaderEpoch, is_offsets: bool) -> Result<Outcome<()>, ErrorCode> {
+fn queue(
+    shard: &Shard,
+    verdict: Verdict,
+    key: PartitionKey,
+    epoch: LeaderEpoch,
+    is_offsets: bool,
+) -> Result<Outcome<()>, ErrorCode> {
     let Verdict { producer, is_commit, stamp } = verdict;
     let partition = shard.partition(key).ok().filter(|it| it.leader_epoch().is_ok_and(|now| now == epoch));
     let partition = partition.ok_or(ErrorCode::NotLeaderOrFollower)?;
@@ -128,6 +149,8 @@ fn queue(shard: &Shard, verdict: Verdict, key: PartitionKey, epoch: LeaderEpoch,
     }
     let (receipt, stored) = oneshot::channel();
     partition.append(batch, Acks::All(shard.io.now() + ANSWER_WITHIN), receipt);
-    let outcome = stored.map(|stored| stored.map_err(|_| ErrorCode::NotLeaderOrFollower)?.map(drop).map_err(|error| error.code()));
+    let outcome = stored.map(|stored| {
+        stored.map_err(|_| ErrorCode::NotLeaderOrFollower)?.map(drop).map_err(|error| error.code())
+    });
     Ok(outcome.boxed_local())
 }

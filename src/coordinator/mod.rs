@@ -14,13 +14,13 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+pub use calls::serve_calls;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 pub use lookup::{ensure_topic, leader_for, locate};
-pub use calls::serve_calls;
-pub use verification::verify;
 use office::Office;
 pub use tenure::Tenure;
+pub use verification::verify;
 
 use crate::config::BrokerConfig;
 use crate::group::Groups;

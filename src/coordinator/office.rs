@@ -85,6 +85,7 @@ fn led(shard: &Shard, key: PartitionKey) -> Option<(Rc<Partition>, LeaderEpoch)>
     let partition = shard.partition(key).ok()?;
     let epoch = partition.leader_epoch().ok()?;
     let (router, Identity { node, incarnation }) = (shard.router.borrow(), shard.identity());
-    let is_shown = router.image().partition(key)?.leader_epoch == epoch && router.image().broker(node)?.incarnation == incarnation;
+    let is_shown = router.image().partition(key)?.leader_epoch == epoch
+        && router.image().broker(node)?.incarnation == incarnation;
     is_shown.then_some((partition, epoch))
 }

@@ -159,6 +159,10 @@ impl<M: Machine> Tenure<M> {
 
     /// Either error is one that clients retry, since the records may yet be committed.
     pub async fn await_commit(&self, end: Offset) -> Result<(), ErrorCode> {
+        #[cfg(test)]
+        if self.partition.planted_bug.get() == Some(crate::replication::PlantedBug::TrustUncommittedState) {
+            return Ok(());
+        }
         let is_committed = || self.partition.high_watermark() >= end;
         let is_known = || is_committed() || self.is_over() || !self.partition.has_enough_replicas();
         if !is_known() {

@@ -29,7 +29,10 @@ pub async fn verify(
     targets: &[(ShardId, PartitionKey)],
 ) -> Result<Vec<Result<Option<Proof>, PartitionError>>, ShardGone> {
     let mut by_owner = BTreeMap::<_, Vec<_>>::new();
-    targets.iter().enumerate().for_each(|(place, &(owner, key))| by_owner.entry(owner).or_default().push((place, key)));
+    targets
+        .iter()
+        .enumerate()
+        .for_each(|(place, &(owner, key))| by_owner.entry(owner).or_default().push((place, key)));
     let asked = by_owner.into_iter().map(|(owner, keys)| {
         shard.call(owner, move |shard| {
             let ticket = |key| shard.partition(key)?.ticket_for(producer);
@@ -53,14 +56,20 @@ pub async fn verify(
         return Ok(outcomes);
     }
     let answer = match image.topic(TRANSACTIONS_TOPIC).and_then(|journal| leader_for(journal, id)) {
-        Some(node) => call(shard, node, Call::Verify(Question { id: id.to_owned(), producer, partitions })).await,
+        Some(node) => {
+            call(shard, node, Call::Verify(Question { id: id.to_owned(), producer, partitions })).await
+        }
         None => None,
     };
     for (at, (place, ticket)) in doubted.into_iter().enumerate() {
-        let verdict = answer.as_ref().and_then(|answer| Some((ErrorCode::try_from_code(*answer.codes.get(at)?), answer.stamp?)));
+        let verdict = answer
+            .as_ref()
+            .and_then(|answer| Some((ErrorCode::try_from_code(*answer.codes.get(at)?), answer.stamp?)));
         outcomes[place] = match verdict {
             Some((None, stamp)) => Ok(Some(Proof { ticket, stamp })),
-            Some((Some(ErrorCode::ProducerFenced), _)) => Err(PartitionError::Unverified(ErrorCode::InvalidProducerEpoch)),
+            Some((Some(ErrorCode::ProducerFenced), _)) => {
+                Err(PartitionError::Unverified(ErrorCode::InvalidProducerEpoch))
+            }
             Some((Some(code), _)) => Err(PartitionError::Unverified(code)),
             None => Err(PartitionError::Unverified(ErrorCode::NotEnoughReplicas)),
         };
@@ -74,7 +83,8 @@ pub(super) async fn answer(shard: &Rc<Shard>, Question { id, producer, partition
     let outcome = submit(shard, &key, move |tenure: Rc<Tenure<Transactions>>| {
         let stamp = Some(tenure.stamp());
         tenure.read(move |transactions, _| {
-            let codes = partitions.iter().map(|partition| code_of(&transactions.verify(&id, producer, partition)));
+            let codes =
+                partitions.iter().map(|partition| code_of(&transactions.verify(&id, producer, partition)));
             Ok(Answer { codes: codes.collect(), stamp })
         })
     });

@@ -19,8 +19,8 @@ pub use admin::Listed;
 use classic::{Classic, Waiter};
 pub use classic::{Described, Join, JoinError, Joined, MemberRef, SyncRequest, Synced};
 pub use commits::Commit;
-use offsets::Offsets;
 pub use offsets::Committed;
+use offsets::Offsets;
 use records::Key;
 
 use crate::config::GroupConfig;
@@ -51,7 +51,14 @@ impl Groups {
     pub fn new(config: GroupConfig, partitions: usize) -> Self {
         let (by_id, alarms, in_transaction) = Default::default();
         let max_groups = config.max_groups.div_ceil(partitions);
-        Self { config, max_groups, by_id, alarms, in_transaction, expiry: Sweep::every_ms(config.retention_check_interval_ms) }
+        Self {
+            config,
+            max_groups,
+            by_id,
+            alarms,
+            in_transaction,
+            expiry: Sweep::every_ms(config.retention_check_interval_ms),
+        }
     }
 
     /// `waiter` is answered when the rebalance ends, or at once.

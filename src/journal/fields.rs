@@ -132,7 +132,11 @@ impl Writer {
         self.raw(&number.to_be_bytes())
     }
 
-    pub fn array<T>(self, items: impl ExactSizeIterator<Item = T>, write: impl FnMut(Self, T) -> Self) -> Self {
+    pub fn array<T>(
+        self,
+        items: impl ExactSizeIterator<Item = T>,
+        write: impl FnMut(Self, T) -> Self,
+    ) -> Self {
         let counted = self.count(items.len());
         items.fold(counted, write)
     }
@@ -146,7 +150,8 @@ impl Writer {
     }
 
     pub fn nullable_text(self, text: Option<&str>) -> Self {
-        let len = text.map_or(-1, |text| i16::try_from(text.len()).expect("the wire allows no longer string"));
+        let len =
+            text.map_or(-1, |text| i16::try_from(text.len()).expect("the wire allows no longer string"));
         let counted = if self.1 { self.unsigned((i32::from(len) + 1) as usize) } else { self.int16(len) };
         counted.raw(text.unwrap_or_default().as_bytes())
     }
@@ -154,7 +159,9 @@ impl Writer {
     /// Ends a flexible structure.
     pub fn tags(self, only: Option<(u32, Self)>) -> Self {
         match only {
-            Some((tag, field)) => self.unsigned(1).unsigned(tag as usize).unsigned(field.0.len()).raw(&field.0),
+            Some((tag, field)) => {
+                self.unsigned(1).unsigned(tag as usize).unsigned(field.0.len()).raw(&field.0)
+            }
             None => self.unsigned(0),
         }
     }

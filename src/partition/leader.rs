@@ -36,7 +36,12 @@ struct Uncommitted {
 
 impl Leader {
     pub fn new(rules: Leadership) -> Self {
-        Self { gates: Gates::new(rules.epoch()), rules, uncommitted: Vec::new(), subscribers: BTreeMap::new() }
+        Self {
+            gates: Gates::new(rules.epoch()),
+            rules,
+            uncommitted: Vec::new(),
+            subscribers: BTreeMap::new(),
+        }
     }
 
     pub fn on_append(&mut self, old_end: Offset, end: Offset, now: Instant) {

@@ -12,12 +12,14 @@ impl Partition {
 
     pub fn admit_write(&self, producer: Producer, proof: Option<Proof>) -> Result<(), PartitionError> {
         let logged = self.log()?.producer_epochs(producer.id);
-        self.leading(|leader| leader.gates.admit_write(producer, proof, logged))?.map_err(PartitionError::Unverified)
+        self.leading(|leader| leader.gates.admit_write(producer, proof, logged))?
+            .map_err(PartitionError::Unverified)
     }
 
     /// Whether the marker is to be written.
     pub fn admit_marker(&self, producer: Producer, stamp: Stamp) -> Result<bool, ErrorCode> {
         let logged = self.log().map_err(|error| error.code())?.producer_epochs(producer.id);
-        self.leading(|leader| leader.gates.admit_marker(producer, stamp, logged)).map_err(|error| error.code())?
+        self.leading(|leader| leader.gates.admit_marker(producer, stamp, logged))
+            .map_err(|error| error.code())?
     }
 }

@@ -13,4 +13,6 @@ pub enum PlantedBug {
     TruncateToHighWatermark,
     CountUnsyncedData,
     SkipEpochCheck,
+    /// A coordinator acts on records that are not committed.
+    TrustUncommittedState,
 }

@@ -107,7 +107,13 @@ pub async fn serve(shard: Rc<Shard>, accepted: Accepted, port: u16) {
         let advertised = advertised(&shard, &accepted, port);
         let connection = Connection {
             stream: shard.io.adopt(accepted)?,
-            ctx: Rc::new(Context { connected_at: shard.io.now(), shard, advertised, peer: peer.ip(), closing: Flag::default() }),
+            ctx: Rc::new(Context {
+                connected_at: shard.io.now(),
+                shard,
+                advertised,
+                peer: peer.ip(),
+                closing: Flag::default(),
+            }),
             window: Semaphore::new(MAX_UNANSWERED),
             outcomes: RefCell::default(),
             unanswered: Cell::new(0),

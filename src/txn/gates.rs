@@ -57,14 +57,22 @@ impl Gates {
         gate.is_none_or(|gate| !gate.is_open || gate.epoch != producer.epoch).then_some(self.ticket)
     }
 
-    pub fn admit_write(&mut self, producer: Producer, proof: Option<Proof>, logged: Logged) -> Result<(), ErrorCode> {
+    pub fn admit_write(
+        &mut self,
+        producer: Producer,
+        proof: Option<Proof>,
+        logged: Logged,
+    ) -> Result<(), ErrorCode> {
         let (epoch, coordinator_epoch) = self.epochs(producer.id, logged);
         if producer.epoch < epoch {
             return Err(ErrorCode::InvalidProducerEpoch);
         }
         let Some(ticket) = self.ticket_for(producer) else { return Ok(()) };
         match proof {
-            Some(Proof { stamp, .. }) if self.has_seen_later(producer.id, stamp) && stamp.coordinator_epoch >= coordinator_epoch => {
+            Some(Proof { stamp, .. })
+                if self.has_seen_later(producer.id, stamp)
+                    && stamp.coordinator_epoch >= coordinator_epoch =>
+            {
                 Err(ErrorCode::InvalidTxnState)
             }
             Some(proof) if proof.ticket == ticket && proof.stamp.coordinator_epoch >= coordinator_epoch => {
@@ -77,7 +85,12 @@ impl Gates {
     }
 
     /// Whether the marker is to be written. If not, its transaction has ended here already.
-    pub fn admit_marker(&mut self, producer: Producer, stamp: Stamp, logged: Logged) -> Result<bool, ErrorCode> {
+    pub fn admit_marker(
+        &mut self,
+        producer: Producer,
+        stamp: Stamp,
+        logged: Logged,
+    ) -> Result<bool, ErrorCode> {
         let (epoch, coordinator_epoch) = self.epochs(producer.id, logged);
         if stamp.coordinator_epoch < coordinator_epoch {
             return Err(ErrorCode::TransactionCoordinatorFenced);
@@ -91,7 +104,8 @@ impl Gates {
 
     /// The greatest of the log and of what is queued for it.
     fn epochs(&self, id: ProducerId, logged: Logged) -> (i16, i32) {
-        let queued = self.by_producer.get(&id).map_or((-1, -1), |gate| (gate.epoch, gate.stamp.coordinator_epoch));
+        let queued =
+            self.by_producer.get(&id).map_or((-1, -1), |gate| (gate.epoch, gate.stamp.coordinator_epoch));
         logged.map_or(queued, |logged| (logged.0.max(queued.0), logged.1.max(queued.1)))
     }
 

@@ -70,7 +70,8 @@ impl Transactions {
     /// For one of `partitions`.
     pub fn new(config: TransactionConfig, partitions: usize) -> Self {
         let (by_id, begun_by, decisions, awaiting_completion) = Default::default();
-        let (timeouts, expiry) = (Sweep::every_ms(config.timeout_check_ms), Sweep::every_ms(config.expiry_check_ms));
+        let (timeouts, expiry) =
+            (Sweep::every_ms(config.timeout_check_ms), Sweep::every_ms(config.expiry_check_ms));
         let max_ids = config.max_ids.div_ceil(partitions);
         Self { config, max_ids, by_id, begun_by, decisions, awaiting_completion, timeouts, expiry }
     }
@@ -92,20 +93,27 @@ impl Transactions {
         let next = match known {
             None if self.by_id.len() >= self.max_ids => return Err(ErrorCode::PolicyViolation.into()),
             None => None,
-            Some((current, previous, _)) if expected.is_some_and(|it| it != current && Some(it) != previous) => {
+            Some((current, previous, _))
+                if expected.is_some_and(|it| it != current && Some(it) != previous) =>
+            {
                 return Err(ErrorCode::ProducerFenced.into());
             }
             Some((_, _, Status::Prepare { .. })) => return Err(self.await_completion(id)),
-            Some((current, previous, _)) if expected.is_some() && expected == previous && current.epoch <= LAST_EPOCH => {
+            Some((current, previous, _))
+                if expected.is_some() && expected == previous && current.epoch <= LAST_EPOCH =>
+            {
                 return Ok(current);
             }
             Some((_, _, Status::Ongoing)) => {
                 self.fence(id, expected, step);
                 return Err(self.await_completion(id));
             }
-            Some((current, ..)) => (current.epoch < LAST_EPOCH).then(|| Producer { epoch: current.epoch + 1, ..current }),
+            Some((current, ..)) => {
+                (current.epoch < LAST_EPOCH).then(|| Producer { epoch: current.epoch + 1, ..current })
+            }
         };
-        let producer = next.or(unused_id.map(|id| Producer { id, epoch: 0 })).ok_or(Hindrance::NeedsProducerId)?;
+        let producer =
+            next.or(unused_id.map(|id| Producer { id, epoch: 0 })).ok_or(Hindrance::NeedsProducerId)?;
         self.store(id, Transaction::idle(producer, expected, timeout_ms), step)?;
         Ok(producer)
     }
@@ -124,7 +132,9 @@ impl Transactions {
             Status::Prepare { .. } => return Err(self.await_completion(id)),
             Status::Ongoing if partitions.iter().all(|it| known.partitions.contains(it)) => return Ok(()),
             Status::Ongoing => known.clone(),
-            Status::Empty | Status::Complete { .. } => Transaction { status: Status::Ongoing, start_ms: step.wall_ms, ..known.clone() },
+            Status::Empty | Status::Complete { .. } => {
+                Transaction { status: Status::Ongoing, start_ms: step.wall_ms, ..known.clone() }
+            }
         };
         next.partitions.extend(partitions.iter().cloned());
         self.store(id, next, step)?;
@@ -132,16 +142,29 @@ impl Transactions {
         Ok(())
     }
 
-    pub fn end(&mut self, id: &str, producer: Producer, is_commit: bool, connected_at: Instant, step: &mut Step<'_>) -> Result<(), Hindrance> {
+    pub fn end(
+        &mut self,
+        id: &str,
+        producer: Producer,
+        is_commit: bool,
+        connected_at: Instant,
+        step: &mut Step<'_>,
+    ) -> Result<(), Hindrance> {
         let known = self.owned(id, producer)?;
         match known.status {
             // The protocol numbers no transactions, so this is all that tells a late end of the last from this one's.
-            Status::Ongoing if self.begun_by.get(id).is_some_and(|&begun_by| connected_at < begun_by) => Err(Hindrance::Belated),
+            Status::Ongoing if self.begun_by.get(id).is_some_and(|&begun_by| connected_at < begun_by) => {
+                Err(Hindrance::Belated)
+            }
             Status::Ongoing => {
                 self.decide(id, known.clone(), is_commit, step);
                 Ok(())
             }
-            Status::Prepare { is_commit: decided } | Status::Complete { is_commit: decided } if decided == is_commit => Ok(()),
+            Status::Prepare { is_commit: decided } | Status::Complete { is_commit: decided }
+                if decided == is_commit =>
+            {
+                Ok(())
+            }
             _ => Err(ErrorCode::InvalidTxnState.into()),
         }
     }
@@ -149,7 +172,9 @@ impl Transactions {
     /// Whether `producer` may write to `partition` now (KIP-890).
     pub fn verify(&self, id: &str, producer: Producer, partition: &TopicPartition) -> Result<(), ErrorCode> {
         let known = self.owned(id, producer)?;
-        (known.status == Status::Ongoing && known.partitions.contains(partition)).then_some(()).ok_or(ErrorCode::InvalidTxnState)
+        (known.status == Status::Ongoing && known.partitions.contains(partition))
+            .then_some(())
+            .ok_or(ErrorCode::InvalidTxnState)
     }
 
     pub fn has_decisions(&self) -> bool {
@@ -164,8 +189,11 @@ impl Transactions {
     /// Every partition has its marker.
     pub fn complete(&mut self, id: &str, step: &mut Step<'_>) {
         let known = &self.by_id[id];
-        let Status::Prepare { is_commit } = known.status else { unreachable!("only markers move a decided transaction") };
-        let next = Transaction { status: Status::Complete { is_commit }, partitions: BTreeSet::new(), ..*known };
+        let Status::Prepare { is_commit } = known.status else {
+            unreachable!("only markers move a decided transaction")
+        };
+        let next =
+            Transaction { status: Status::Complete { is_commit }, partitions: BTreeSet::new(), ..*known };
         self.store(id, next, step).expect("it has no partitions");
         self.awaiting_completion.remove(id).into_iter().flatten().for_each(|waiter| _ = waiter.send(()));
     }
@@ -182,13 +210,16 @@ impl Transactions {
         match self.by_id.get(id).filter(|known| known.producer.id == producer.id) {
             None if id.is_empty() => Err(ErrorCode::InvalidRequest),
             None => Err(ErrorCode::InvalidProducerIdMapping),
-            Some(known) if known.producer != producer || producer.epoch > LAST_EPOCH => Err(ErrorCode::ProducerFenced),
+            Some(known) if known.producer != producer || producer.epoch > LAST_EPOCH => {
+                Err(ErrorCode::ProducerFenced)
+            }
             Some(known) => Ok(known),
         }
     }
 
     fn await_completion(&mut self, id: &str) -> Hindrance {
-        let ((waiter, completed), waiters) = (oneshot::channel(), self.awaiting_completion.entry(id.into()).or_default());
+        let ((waiter, completed), waiters) =
+            (oneshot::channel(), self.awaiting_completion.entry(id.into()).or_default());
         waiters.retain(|waiter| !waiter.is_canceled());
         waiters.push(waiter);
         Hindrance::Completing(completed)
@@ -209,7 +240,12 @@ impl Transactions {
         self.by_id.insert(id.into(), decided);
     }
 
-    fn store(&mut self, id: &str, mut transaction: Transaction, step: &mut Step<'_>) -> Result<(), ErrorCode> {
+    fn store(
+        &mut self,
+        id: &str,
+        mut transaction: Transaction,
+        step: &mut Step<'_>,
+    ) -> Result<(), ErrorCode> {
         transaction.updated_ms = step.wall_ms;
         let entry = record::entry(id, Some(&transaction));
         if entry.size_bytes() > MAX_WRITE_BYTES {
@@ -223,7 +259,12 @@ impl Transactions {
 
 fn decision(id: &str, transaction: &Transaction) -> Option<Decision> {
     let Status::Prepare { is_commit } = transaction.status else { return None };
-    Some(Decision { id: id.into(), producer: transaction.producer, is_commit, partitions: transaction.partitions.clone() })
+    Some(Decision {
+        id: id.into(),
+        producer: transaction.producer,
+        is_commit,
+        partitions: transaction.partitions.clone(),
+    })
 }
 
 impl Machine for Transactions {
@@ -239,7 +280,8 @@ impl Machine for Transactions {
     }
 
     fn begin(&mut self, step: &mut Step<'_>) {
-        self.decisions = self.by_id.iter().filter_map(|(id, transaction)| decision(id, transaction)).collect();
+        self.decisions =
+            self.by_id.iter().filter_map(|(id, transaction)| decision(id, transaction)).collect();
         self.timeouts.restart(step.now);
         self.expiry.restart(step.now);
     }
@@ -251,7 +293,9 @@ impl Machine for Transactions {
     fn handle_timeout(&mut self, step: &mut Step<'_>) {
         for id in self.timeouts.take(&self.by_id, step.now) {
             let known = &self.by_id[&id];
-            if known.status == Status::Ongoing && step.wall_ms.saturating_sub(known.start_ms) > known.timeout_ms.into() {
+            if known.status == Status::Ongoing
+                && step.wall_ms.saturating_sub(known.start_ms) > known.timeout_ms.into()
+            {
                 self.fence(&id, None, step);
             }
         }

@@ -59,7 +59,15 @@ pub struct Transaction {
 impl Transaction {
     pub(super) fn idle(producer: Producer, successor_of: Option<Producer>, timeout_ms: i32) -> Self {
         let (status, partitions) = (Status::Empty, BTreeSet::new());
-        Self { producer, successor_of, timeout_ms, status, partitions, updated_ms: NO_TIMESTAMP, start_ms: NO_TIMESTAMP }
+        Self {
+            producer,
+            successor_of,
+            timeout_ms,
+            status,
+            partitions,
+            updated_ms: NO_TIMESTAMP,
+            start_ms: NO_TIMESTAMP,
+        }
     }
 
     pub fn topics(&self) -> Vec<(&TopicName, Vec<i32>)> {
@@ -70,7 +78,9 @@ impl Transaction {
 
     /// `None` for an id that has expired.
     pub(super) fn read(value: &[u8]) -> Result<Option<Self>, FormatError> {
-        let producer = |fields: &mut Reader<'_>| Ok::<_, FormatError>(Producer { id: ProducerId(fields.int64()?), epoch: fields.int16()? });
+        let producer = |fields: &mut Reader<'_>| {
+            Ok::<_, FormatError>(Producer { id: ProducerId(fields.int64()?), epoch: fields.int16()? })
+        };
         let (_, mut value) = Reader::versioned(value, FLEXIBLE)?;
         let mut transaction = Self::idle(producer(&mut value)?, None, value.int32()?);
         transaction.status = match value.int8()? {
@@ -98,7 +108,9 @@ impl Transaction {
         producer(Writer::versioned(FLEXIBLE).flexible(), self.producer)
             .int32(self.timeout_ms)
             .int8(self.status.number() as i8)
-            .array(self.topics().into_iter(), |value, (topic, indexes)| value.text(topic).array(indexes.into_iter(), Writer::int32).tags(None))
+            .array(self.topics().into_iter(), |value, (topic, indexes)| {
+                value.text(topic).array(indexes.into_iter(), Writer::int32).tags(None)
+            })
             .int64(self.updated_ms)
             .int64(self.start_ms)
             .tags(self.successor_of.map(|previous| (SUCCESSOR_TAG, producer(Writer::default(), previous))))

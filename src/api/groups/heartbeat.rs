@@ -7,8 +7,8 @@ use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
 use super::{member, submit};
 use crate::api::Context;
-use crate::types::code_of;
 use crate::types::ErrorCode;
+use crate::types::code_of;
 
 pub async fn handle(
     ctx: &Context,

@@ -6,8 +6,8 @@ use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{member, submit};
 use crate::api::Context;
-use crate::types::code_of;
 use crate::types::ErrorCode;
+use crate::types::code_of;
 
 const BATCHED_SINCE: i16 = 3;
 

@@ -9,8 +9,8 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{existing, member, submit};
 use crate::api::Context;
-use crate::types::code_of;
 use crate::group::{Commit, Committed};
+use crate::types::code_of;
 use crate::types::{ErrorCode, TopicPartition};
 
 const DEFAULT_RETENTION: i64 = -1;

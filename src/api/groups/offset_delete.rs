@@ -10,8 +10,8 @@ use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::{existing, submit};
 use crate::api::Context;
-use crate::types::code_of;
 use crate::types::ErrorCode;
+use crate::types::code_of;
 
 pub async fn handle(
     ctx: &Context,

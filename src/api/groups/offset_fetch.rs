@@ -12,8 +12,8 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::submit;
 use crate::api::Context;
-use crate::types::code_of;
 use crate::group::{Committed, Groups};
+use crate::types::code_of;
 use crate::types::{ErrorCode, TopicName};
 
 const GROUP_ERROR_SINCE: i16 = 2;

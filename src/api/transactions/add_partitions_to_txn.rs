@@ -1,7 +1,9 @@
 //! AddPartitionsToTxn: all of the partitions, or none. The first begins the transaction.
 
 use futures::FutureExt;
-use kafka_protocol::messages::add_partitions_to_txn_response::{AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult};
+use kafka_protocol::messages::add_partitions_to_txn_response::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
+};
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
 use super::{code_for, producer, submit};
@@ -11,26 +13,38 @@ use crate::types::{ErrorCode, code_of};
 
 const FENCED_SINCE: i16 = 2;
 
-pub async fn handle(ctx: &Context, request: AddPartitionsToTxnRequest, version: i16) -> impl Future<Output = AddPartitionsToTxnResponse> + use<> {
+pub async fn handle(
+    ctx: &Context,
+    request: AddPartitionsToTxnRequest,
+    version: i16,
+) -> impl Future<Output = AddPartitionsToTxnResponse> + use<> {
     let (image, mut partitions) = (ctx.shard.router.borrow().image().clone(), Vec::new());
     let topics = request.v3_and_below_topics.into_iter().map(|topic| {
         let results = topic.partitions.iter().map(|&index| {
-            let found = existing(&image, &topic.name, index).and_then(|partition| match partition.0.is_internal() {
-                true => Err(ErrorCode::InvalidTopicException),
-                false => Ok(partition),
-            });
-            let result = AddPartitionsToTxnPartitionResult::default().with_partition_error_code(code_of(&found));
+            let found =
+                existing(&image, &topic.name, index).and_then(|partition| match partition.0.is_internal() {
+                    true => Err(ErrorCode::InvalidTopicException),
+                    false => Ok(partition),
+                });
+            let result =
+                AddPartitionsToTxnPartitionResult::default().with_partition_error_code(code_of(&found));
             partitions.push(found);
             result.with_partition_index(index)
         });
-        AddPartitionsToTxnTopicResult::default().with_results_by_partition(results.collect()).with_name(topic.name)
+        AddPartitionsToTxnTopicResult::default()
+            .with_results_by_partition(results.collect())
+            .with_name(topic.name)
     });
     let mut topics: Vec<_> = topics.collect();
-    let (producer, connected_at) = (producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch), ctx.connected_at);
+    let (producer, connected_at) =
+        (producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch), ctx.connected_at);
     let outcome = match partitions.into_iter().collect::<Result<Vec<_>, _>>() {
         Ok(partitions) => {
             let id = &request.v3_and_below_transactional_id;
-            submit(ctx, id, move |all, id, _, step| all.add_partitions(id, producer, &partitions, connected_at, step)).await
+            submit(ctx, id, move |all, id, _, step| {
+                all.add_partitions(id, producer, &partitions, connected_at, step)
+            })
+            .await
         }
         Err(_) => async { Err(ErrorCode::OperationNotAttempted) }.boxed_local(),
     };

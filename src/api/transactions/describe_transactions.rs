@@ -14,7 +14,10 @@ use crate::coordinator::{self, Tenure};
 use crate::txn::{Transaction, Transactions};
 use crate::types::ErrorCode;
 
-pub async fn handle(ctx: &Context, request: DescribeTransactionsRequest) -> impl Future<Output = DescribeTransactionsResponse> + use<> {
+pub async fn handle(
+    ctx: &Context,
+    request: DescribeTransactionsRequest,
+) -> impl Future<Output = DescribeTransactionsResponse> + use<> {
     let (mut outcomes, mut seen, mut pacer) = (Vec::new(), BTreeSet::new(), ctx.shard.io.pacer());
     for id in request.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())) {
         let owned = id.to_string();
@@ -22,7 +25,9 @@ pub async fn handle(ctx: &Context, request: DescribeTransactionsRequest) -> impl
             tenure.read(move |all, _| all.get(&owned).map(describe).ok_or(ErrorCode::TransactionalIdNotFound))
         };
         outcomes.push(coordinator::submit(&ctx.shard, &id, work).await.map(|outcome| {
-            outcome.unwrap_or_else(|code| TransactionState::default().with_error_code(code.code())).with_transactional_id(id)
+            outcome
+                .unwrap_or_else(|code| TransactionState::default().with_error_code(code.code()))
+                .with_transactional_id(id)
         }));
         pacer.pace().await;
     }
@@ -31,7 +36,9 @@ pub async fn handle(ctx: &Context, request: DescribeTransactionsRequest) -> impl
 
 fn describe(transaction: &Transaction) -> TransactionState {
     let topics = transaction.topics().into_iter().map(|(name, partitions)| {
-        TopicData::default().with_topic(StrBytes::from_string(name.to_string()).into()).with_partitions(partitions)
+        TopicData::default()
+            .with_topic(StrBytes::from_string(name.to_string()).into())
+            .with_partitions(partitions)
     });
     TransactionState::default()
         .with_transaction_state(transaction.status.name().into())

@@ -8,9 +8,16 @@ use crate::api::{ApiError, Context};
 
 const FENCED_SINCE: i16 = 2;
 
-pub async fn handle(ctx: &Context, request: EndTxnRequest, version: i16) -> impl Future<Output = Result<EndTxnResponse, ApiError>> + use<> {
-    let (producer, is_commit, connected_at) = (producer(request.producer_id, request.producer_epoch), request.committed, ctx.connected_at);
-    let outcome = submit(ctx, &request.transactional_id, move |all, id, _, step| all.end(id, producer, is_commit, connected_at, step));
+pub async fn handle(
+    ctx: &Context,
+    request: EndTxnRequest,
+    version: i16,
+) -> impl Future<Output = Result<EndTxnResponse, ApiError>> + use<> {
+    let (producer, is_commit, connected_at) =
+        (producer(request.producer_id, request.producer_epoch), request.committed, ctx.connected_at);
+    let outcome = submit(ctx, &request.transactional_id, move |all, id, _, step| {
+        all.end(id, producer, is_commit, connected_at, step)
+    });
     outcome.await.map(move |outcome| match outcome {
         Ok(None) => Err(ApiError::BelatedEnd),
         outcome => Ok(EndTxnResponse::default().with_error_code(code_for(&outcome, version >= FENCED_SINCE))),

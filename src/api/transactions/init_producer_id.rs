@@ -9,13 +9,23 @@ use crate::types::{ErrorCode, Producer};
 
 const FENCED_SINCE: i16 = 4;
 
-pub async fn handle(ctx: &Context, request: InitProducerIdRequest, version: i16) -> impl Future<Output = InitProducerIdResponse> + use<> {
+pub async fn handle(
+    ctx: &Context,
+    request: InitProducerIdRequest,
+    version: i16,
+) -> impl Future<Output = InitProducerIdResponse> + use<> {
     let expected = Some(producer(request.producer_id, request.producer_epoch)).filter(|it| it.id.0 != -1);
-    let is_invalid = expected.is_some() == (request.producer_epoch == -1) || request.transactional_id.as_ref().is_some_and(|id| id.is_empty());
+    let is_invalid = expected.is_some() == (request.producer_epoch == -1)
+        || request.transactional_id.as_ref().is_some_and(|id| id.is_empty());
     let (shard, timeout_ms) = (ctx.shard.clone(), request.transaction_timeout_ms);
     let outcome = match request.transactional_id {
         _ if is_invalid => async { Err(ErrorCode::InvalidRequest) }.boxed_local(),
-        Some(id) => submit(ctx, &id, move |all, id, unused_id, step| all.init(id, timeout_ms, expected, unused_id, step)).await,
+        Some(id) => {
+            submit(ctx, &id, move |all, id, unused_id, step| {
+                all.init(id, timeout_ms, expected, unused_id, step)
+            })
+            .await
+        }
         None => async move {
             // Clients retry this code, and give up on most others.
             let id = shard.new_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?;
@@ -25,7 +35,8 @@ pub async fn handle(ctx: &Context, request: InitProducerIdRequest, version: i16)
     };
     outcome.map(move |outcome| {
         let (id, epoch) = outcome.ok().flatten().map_or((-1, -1), |producer| (producer.id.0, producer.epoch));
-        let response = InitProducerIdResponse::default().with_error_code(code_for(&outcome, version >= FENCED_SINCE));
+        let response =
+            InitProducerIdResponse::default().with_error_code(code_for(&outcome, version >= FENCED_SINCE));
         response.with_producer_id(id.into()).with_producer_epoch(epoch)
     })
 }

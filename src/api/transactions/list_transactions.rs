@@ -11,7 +11,10 @@ use crate::coordinator;
 use crate::shard::ShardGone;
 use crate::txn::{Status, Transaction, Transactions};
 
-pub async fn handle(ctx: &Context, request: ListTransactionsRequest) -> Result<ListTransactionsResponse, ShardGone> {
+pub async fn handle(
+    ctx: &Context,
+    request: ListTransactionsRequest,
+) -> Result<ListTransactionsResponse, ShardGone> {
     let states: BTreeSet<_> = request.state_filters.iter().map(ToString::to_string).collect();
     let unknown = states.iter().filter(|name| !Status::is_known_name(name)).map(|name| name.clone().into());
     let mut response = ListTransactionsResponse::default().with_unknown_state_filters(unknown.collect());

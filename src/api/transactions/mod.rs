@@ -27,25 +27,33 @@ const MAX_ATTEMPTS: usize = 4;
 async fn submit<T: Send + 'static>(
     ctx: &Context,
     id: &str,
-    attempt: impl Fn(&mut Transactions, &str, Option<ProducerId>, &mut Step<'_>) -> Result<T, Hindrance> + Send + 'static,
+    attempt: impl Fn(&mut Transactions, &str, Option<ProducerId>, &mut Step<'_>) -> Result<T, Hindrance>
+    + Send
+    + 'static,
 ) -> Outcome<Option<T>> {
     let owned = id.to_owned();
     let work = move |tenure: Rc<Tenure<Transactions>>| async move {
         let (shard, mut unused_id) = (&tenure.shard, None);
         for _ in 0..MAX_ATTEMPTS {
             tenure.check_writable()?;
-            let outcome = match tenure.step(|transactions, step| attempt(transactions, &owned, unused_id, step)) {
+            let outcome = match tenure
+                .step(|transactions, step| attempt(transactions, &owned, unused_id, step))
+            {
                 Ok(outcome) => Ok(Some(outcome)),
                 Err(Hindrance::Refused(code)) => Err(code),
                 Err(Hindrance::Belated) => Ok(None),
                 Err(Hindrance::NeedsProducerId) => {
-                    unused_id = Some(shard.new_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?);
+                    unused_id = Some(
+                        shard.new_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?,
+                    );
                     continue;
                 }
-                Err(Hindrance::Completing(completed)) => match shard.io.timeout(COMPLETION_PATIENCE, completed).await {
-                    Some(_) => continue,
-                    None => break,
-                },
+                Err(Hindrance::Completing(completed)) => {
+                    match shard.io.timeout(COMPLETION_PATIENCE, completed).await {
+                        Some(_) => continue,
+                        None => break,
+                    }
+                }
             };
             return tenure.await_commit(tenure.end()).await.and(outcome);
         }

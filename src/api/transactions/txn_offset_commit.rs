@@ -3,7 +3,9 @@
 use std::rc::Rc;
 
 use futures::FutureExt;
-use kafka_protocol::messages::txn_offset_commit_response::{TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic};
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use super::producer;
@@ -15,13 +17,23 @@ use crate::group::{Commit, Groups};
 use crate::partition::PartitionError;
 use crate::types::{ErrorCode, OFFSETS_TOPIC, Producer, code_of};
 
-pub async fn handle(ctx: &Context, request: TxnOffsetCommitRequest) -> impl Future<Output = TxnOffsetCommitResponse> + use<> {
+pub async fn handle(
+    ctx: &Context,
+    request: TxnOffsetCommitRequest,
+) -> impl Future<Output = TxnOffsetCommitResponse> + use<> {
     let mut sifted = Sifted::new(ctx, None);
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|it| {
             let partition = (&**topic.name, it.partition_index);
-            let code = sifted.add(partition, it.committed_offset, it.committed_leader_epoch, it.committed_metadata.as_ref());
-            TxnOffsetCommitResponsePartition::default().with_partition_index(it.partition_index).with_error_code(code)
+            let code = sifted.add(
+                partition,
+                it.committed_offset,
+                it.committed_leader_epoch,
+                it.committed_metadata.as_ref(),
+            );
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(code)
         });
         TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
@@ -33,7 +45,8 @@ pub async fn handle(ctx: &Context, request: TxnOffsetCommitRequest) -> impl Futu
         offsets: sifted.offsets,
         transaction: Some((producer.id, producer.epoch)),
     };
-    let outcome = verify_and_submit(ctx, &request.transactional_id, producer, &request.group_id, commit).await;
+    let outcome =
+        verify_and_submit(ctx, &request.transactional_id, producer, &request.group_id, commit).await;
     async move { outcome?.await }.map(move |outcome| {
         let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         partitions.filter(|it| it.error_code == 0).for_each(|it| it.error_code = code_of(&outcome));
@@ -41,10 +54,18 @@ pub async fn handle(ctx: &Context, request: TxnOffsetCommitRequest) -> impl Futu
     })
 }
 
-async fn verify_and_submit(ctx: &Context, id: &str, producer: Producer, group: &str, commit: Commit) -> Result<Outcome<()>, ErrorCode> {
+async fn verify_and_submit(
+    ctx: &Context,
+    id: &str,
+    producer: Producer,
+    group: &str,
+    commit: Commit,
+) -> Result<Outcome<()>, ErrorCode> {
     let target = coordinator::locate(&ctx.shard, OFFSETS_TOPIC, group).ok_or(ErrorCode::NotCoordinator)?;
-    let verified = coordinator::verify(&ctx.shard, id, producer, &[target]).await.ok().and_then(|mut each| each.pop());
-    let (proof, owned) = (verified.ok_or(ErrorCode::NotCoordinator)?.map_err(as_coordinator)?, group.to_owned());
+    let verified =
+        coordinator::verify(&ctx.shard, id, producer, &[target]).await.ok().and_then(|mut each| each.pop());
+    let (proof, owned) =
+        (verified.ok_or(ErrorCode::NotCoordinator)?.map_err(as_coordinator)?, group.to_owned());
     let work = move |tenure: Rc<Tenure<Groups>>| {
         let admitted = tenure.partition.admit_write(producer, proof).map_err(as_coordinator);
         tenure.write(move |groups, step| admitted.and_then(|()| groups.commit(&owned, commit, step)))

@@ -84,7 +84,7 @@ impl Clients {
         self.io.sleep(self.millis(BACKOFF_MS)).await;
     }
 
-    async fn connect(&self, host: &str) -> Option<Connection> {
+    pub async fn connect(&self, host: &str) -> Option<Connection> {
         let stream = self.io.timeout(CONNECT_PATIENCE, self.io.connect(host, CLIENT_PORT)).await?.ok()?;
         Some(Connection { io: self.io.clone(), stream, arrived: BytesMut::new() })
     }
@@ -93,20 +93,25 @@ impl Clients {
         self.connect(&self.any(&self.brokers).to_string()).await?.call(version, request).await
     }
 
-    /// Passes over leaders from before `epoch`, and raises it to that of the one it finds.
     pub async fn find_leader(&self, partition: usize, epoch: &mut i32) -> Connection {
+        self.find_leader_of(TOPIC, partition, epoch).await
+    }
+
+    /// Passes over leaders from before `epoch`, and raises it to that of the one it finds.
+    pub async fn find_leader_of(&self, topic: &'static str, partition: usize, epoch: &mut i32) -> Connection {
         loop {
-            match self.try_leader(partition, epoch).await {
+            match self.try_leader(topic, partition, epoch).await {
                 Some(connection) => return connection,
                 None => self.back_off().await,
             }
         }
     }
 
-    async fn try_leader(&self, partition: usize, epoch: &mut i32) -> Option<Connection> {
-        let request = MetadataRequest::default()
-            .with_allow_auto_topic_creation(false)
-            .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(topic()))]));
+    async fn try_leader(&self, topic: &'static str, partition: usize, epoch: &mut i32) -> Option<Connection> {
+        let request =
+            MetadataRequest::default().with_allow_auto_topic_creation(false).with_topics(Some(vec![
+                MetadataRequestTopic::default().with_name(Some(TopicName(topic.into()))),
+            ]));
         let reply = self.ask_any(7, &request).await?;
         let state = reply.topics[0].partitions.get(partition).filter(|state| state.leader_epoch >= *epoch)?;
         *epoch = state.leader_epoch;

@@ -149,8 +149,7 @@ impl Storm<'_> {
     /// Leaders have more than their share.
     fn victim(&self) -> usize {
         let Cluster { clients, members, .. } = &*self.cluster;
-        let leaders = self.cluster.partitions().filter_map(|(_, _, state)| state.leader);
-        let places: Vec<_> = leaders.map(|id| id.0 as usize - 1).chain(0..members.len()).collect();
+        let places: Vec<_> = self.cluster.leaders().chain(0..members.len()).collect();
         clients.any(&places)
     }
 

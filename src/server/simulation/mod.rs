@@ -6,17 +6,24 @@
 mod audit;
 mod client;
 mod cluster;
+mod commit_crashes;
+mod coordinator;
 mod faults;
+mod groups;
 mod history;
+mod ledger;
 mod member;
 mod shortage;
 mod tests;
+mod transactions;
 mod workload;
 
 use std::time::Duration;
 
 use cluster::Cluster;
+use groups::Group;
 use history::History;
+use ledger::Ledger;
 
 use crate::io::sim::Step;
 use crate::replication::PlantedBug;
@@ -38,15 +45,26 @@ struct Trace {
 fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
     let mut cluster = Cluster::start(seed, planted_bug);
     workload::start(&cluster.clients);
+    let clients = cluster.clients.clone();
+    let coordinated = cluster.has_coordinators.then(|| (Group::start(&clients), Ledger::start(&clients)));
+    coordinated.iter().for_each(|(_, ledger)| transactions::start(&clients, ledger));
     faults::storm(&mut cluster, STORM);
 
-    let clients = cluster.clients.clone();
     clients.winding_down.set();
     cluster.await_that("every producer has a new write acknowledged", |_| clients.producers.get() == 0);
     cluster.await_that("every replica is back in sync", Cluster::is_whole);
     clients.reading_back.set();
     cluster.await_that("consumers have read everything again", |_| clients.consumers.get() == 0);
     cluster.await_that("every replica holds everything", audit::is_everything_everywhere);
+    if let Some((group, ledger)) = coordinated {
+        cluster.await_that("every member has a new generation", |_| group.members.get() == 0);
+        cluster.await_that("every transactional producer has a new commit", |_| ledger.workers.get() == 0);
+        let clients = clients.clone();
+        cluster.finish("the offsets are there, and no transaction hangs", async move {
+            group.check_offsets(&clients).await;
+            ledger.audit(&clients).await;
+        });
+    }
     Trace {
         elapsed: cluster.sim.elapsed(),
         history: clients.history.take(),

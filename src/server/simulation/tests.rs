@@ -5,6 +5,7 @@ use std::panic::catch_unwind;
 use std::sync::Mutex;
 use std::thread;
 
+use super::commit_crashes::{Victim, crash_at_every_step};
 use super::history::LOST;
 use super::simulate;
 use crate::io::host::usable_cpu_count;
@@ -79,4 +80,19 @@ fn counting_unsynced_data_is_caught() {
 #[test]
 fn skipping_the_epoch_check_is_caught() {
     assert_caught(PlantedBug::SkipEpochCheck);
+}
+
+#[test]
+fn a_coordinator_that_trusts_uncommitted_state_is_caught() {
+    assert_caught(PlantedBug::TrustUncommittedState);
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_a_commit_or_an_abort_leaves_the_transaction_whole() {
+    for victim in [Victim::Coordinator, Victim::GroupCoordinator, Victim::Leader, Victim::Everyone] {
+        for is_commit in [true, false] {
+            // The decision, three markers and the completion, on three replicas each.
+            assert!(crash_at_every_step(victim, is_commit) > 15, "{victim:?}");
+        }
+    }
 }

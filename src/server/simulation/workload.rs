@@ -15,7 +15,7 @@ use super::history::{LOST, Witness};
 use crate::record::{BatchBuilder, BatchHeader, Codec, batches};
 use crate::types::{ErrorCode, Offset, ProducerId};
 
-const PRODUCE_VERSION: i16 = 7;
+pub const PRODUCE_VERSION: i16 = 7;
 const MAX_IN_FLIGHT: u64 = 3;
 const BROKER_PATIENCE_MS: i32 = 1000;
 const LATEST: i64 = -1;
@@ -31,7 +31,7 @@ pub fn start(clients: &Rc<Clients>) {
 }
 
 /// `None` for an error that a client retries. Any other would reach its user.
-fn check(code: i16, partition: usize, asked: &str) -> Option<()> {
+pub fn check(code: i16, partition: usize, asked: &str) -> Option<()> {
     let Some(error) = ErrorCode::try_from_code(code) else { return Some(()) };
     let means_loss = matches!(error, ErrorCode::OutOfOrderSequenceNumber | ErrorCode::OffsetOutOfRange);
     assert!(!means_loss, "{LOST}: partition {partition} answers {asked} with {error:?}");
@@ -48,10 +48,20 @@ fn fill(clients: &Clients, mut batch: BatchBuilder) -> (Bytes, i32) {
     (batch.finish().unwrap().into_bytes(), count)
 }
 
-fn produce_request(partition: usize, acks: i16, batch: Bytes) -> ProduceRequest {
+pub fn produce_request(partition: usize, acks: i16, batch: Bytes) -> ProduceRequest {
     let data = PartitionProduceData::default().with_index(partition as i32).with_records(Some(batch));
     let data = TopicProduceData::default().with_name(topic()).with_partition_data(vec![data]);
     ProduceRequest::default().with_acks(acks).with_timeout_ms(BROKER_PATIENCE_MS).with_topic_data(vec![data])
+}
+
+pub fn fetch_request(partition: usize, epoch: i32, position: Offset, max_bytes: i32) -> FetchRequest {
+    let wanted = FetchPartition::default()
+        .with_partition(partition as i32)
+        .with_current_leader_epoch(epoch)
+        .with_fetch_offset(position.0)
+        .with_partition_max_bytes(max_bytes);
+    let wanted = FetchTopic::default().with_topic(topic()).with_partitions(vec![wanted]);
+    FetchRequest::default().with_max_wait_ms(BROKER_PATIENCE_MS).with_min_bytes(1).with_topics(vec![wanted])
 }
 
 /// Idempotent, with acks=all.
@@ -172,16 +182,7 @@ impl Consumer<'_> {
 
     async fn fetch(&mut self, leader: &mut Connection) -> Option<()> {
         let partition = self.partition;
-        let wanted = FetchPartition::default()
-            .with_partition(partition as i32)
-            .with_current_leader_epoch(self.epoch)
-            .with_fetch_offset(self.position.0)
-            .with_partition_max_bytes(self.clients.any(&[2000, 1 << 20]));
-        let wanted = FetchTopic::default().with_topic(topic()).with_partitions(vec![wanted]);
-        let request = FetchRequest::default()
-            .with_max_wait_ms(BROKER_PATIENCE_MS)
-            .with_min_bytes(1)
-            .with_topics(vec![wanted]);
+        let request = fetch_request(partition, self.epoch, self.position, self.clients.any(&[2000, 1 << 20]));
         let reply = &leader.call(11, &request).await?.responses[0].partitions[0];
         let start = self.clients.history.borrow().start[partition];
         if reply.error_code == ErrorCode::OffsetOutOfRange.code() && self.position < start {

@@ -108,7 +108,9 @@ impl Shard {
                 self.feeds.by_leader.borrow_mut().remove(&leader);
                 return;
             }
-            if let Some(link) = self.io.timeout(SILENCE, self.link_to(leader, Purpose::Replication)).await.flatten() {
+            if let Some(link) =
+                self.io.timeout(SILENCE, self.link_to(leader, Purpose::Replication)).await.flatten()
+            {
                 select(
                     pin!(self.send_positions(&link, leader, &feed)),
                     pin!(self.take_news(&link, leader, &feed)),
