@@ -1,1 +1,279 @@
+use std::time::Duration;
 
+use proptest::prelude::*;
+
+use super::*;
+use crate::config::{BrokerConfig, Sources};
+use crate::journal::Outbox;
+use crate::record::{Inflater, VerifiedBatch, records};
+use crate::types::{LeaderEpoch, Offset, TopicName};
+
+const ID: &str = "t";
+const TIMEOUT_MS: i32 = 5000;
+
+struct Rig {
+    machine: Transactions,
+    log: Vec<VerifiedBatch>,
+    start: Instant,
+    elapsed_ms: u64,
+    unused_id: i64,
+}
+
+fn partition(index: i32) -> TopicPartition {
+    (TopicName::new("p").unwrap(), index)
+}
+
+fn refusal<T>(outcome: Result<T, Hindrance>) -> Option<ErrorCode> {
+    if let Err(Hindrance::Refused(code)) = outcome { Some(code) } else { None }
+}
+
+impl Rig {
+    fn new() -> Self {
+        let config = TransactionConfig {
+            max_ids: 2,
+            ..BrokerConfig::load(&Sources::default()).unwrap().0.transactions
+        };
+        let machine = Transactions::new(config, 1);
+        let mut rig = Self { machine, log: Vec::new(), start: Instant::now(), elapsed_ms: 0, unused_id: 7 };
+        rig.step(Transactions::begin);
+        rig
+    }
+
+    fn now(&self) -> Instant {
+        self.start + Duration::from_millis(self.elapsed_ms)
+    }
+
+    fn step<T>(&mut self, work: impl FnOnce(&mut Transactions, &mut Step<'_>) -> T) -> T {
+        let (mut outbox, now) = (Outbox::after(Offset(0)), self.now());
+        let outcome =
+            work(&mut self.machine, &mut Step { now, wall_ms: self.elapsed_ms as i64, outbox: &mut outbox });
+        self.log.extend(outbox.take());
+        outcome
+    }
+
+    fn fail_over(&mut self) {
+        self.machine = Transactions::new(self.machine.config, 1);
+        for batch in &self.log {
+            for record in
+                records(&batch.clone().into_bytes(), &mut Inflater::default(), 0).unwrap().map(Result::unwrap)
+            {
+                self.machine.replay(batch.header(), record.key.unwrap(), record.value).unwrap();
+            }
+        }
+        self.step(Transactions::begin);
+    }
+
+    fn pass(&mut self, ms: u64) {
+        self.elapsed_ms += ms;
+        while self.machine.next_timeout().is_some_and(|due| due <= self.now()) {
+            self.step(Transactions::handle_timeout);
+        }
+    }
+
+    fn init(&mut self, id: &str, expected: Option<Producer>) -> Result<Producer, Hindrance> {
+        self.unused_id += 1;
+        let unused = Some(ProducerId(self.unused_id));
+        self.step(|all, step| all.init(id, TIMEOUT_MS, expected, unused, step))
+    }
+
+    fn add(&mut self, producer: Producer, index: i32) -> Result<(), Hindrance> {
+        self.step(|all, step| all.add_partitions(ID, producer, &[partition(index)], step.now, step))
+    }
+
+    fn end(&mut self, producer: Producer, is_commit: bool) -> Result<(), Hindrance> {
+        self.step(|all, step| all.end(ID, producer, is_commit, step.now, step))
+    }
+
+    fn open(&mut self) -> Producer {
+        let producer = self.init(ID, None).unwrap();
+        self.add(producer, 0).unwrap();
+        producer
+    }
+
+    /// Each decision's epoch and outcome.
+    fn complete(&mut self) -> Vec<(i16, bool)> {
+        let decisions = self.machine.take_decisions();
+        decisions.iter().for_each(|decision| self.step(|all, step| all.complete(&decision.id, step)));
+        decisions.iter().map(|decision| (decision.producer.epoch, decision.is_commit)).collect()
+    }
+}
+
+#[test]
+fn a_decision_outlives_its_coordinator_and_cannot_be_reversed() {
+    for is_commit in [true, false] {
+        let mut rig = Rig::new();
+        let producer = rig.open();
+        rig.end(producer, is_commit).unwrap();
+        rig.fail_over();
+        assert_eq!(refusal(rig.end(producer, !is_commit)), Some(ErrorCode::InvalidTxnState));
+        assert_eq!(rig.machine.verify(ID, producer, &partition(0)), Err(ErrorCode::InvalidTxnState));
+        rig.pass(1_000_000);
+        assert_eq!(rig.complete(), [(0, is_commit)]);
+        rig.fail_over();
+        rig.end(producer, is_commit).unwrap();
+        assert_eq!(rig.complete(), []);
+    }
+}
+
+#[test]
+fn the_next_transaction_is_woken_by_the_completion_of_the_last() {
+    let mut rig = Rig::new();
+    let producer = rig.open();
+    rig.end(producer, true).unwrap();
+    let Err(Hindrance::Completing(mut completed)) = rig.add(producer, 1) else {
+        panic!("it was not held back")
+    };
+    assert_eq!(completed.try_recv(), Ok(None));
+    rig.complete();
+    assert_eq!(completed.try_recv(), Ok(Some(())));
+    rig.add(producer, 1).unwrap();
+    assert_eq!(
+        [0, 1].map(|index| rig.machine.verify(ID, producer, &partition(index)).is_ok()),
+        [false, true]
+    );
+}
+
+#[test]
+fn a_time_out_aborts_under_a_new_epoch_and_fences_the_producer() {
+    let mut rig = Rig::new();
+    rig.pass(6000);
+    let producer = rig.open();
+    rig.pass(4000);
+    assert_eq!(rig.complete(), []);
+    rig.pass(10_000);
+    assert_eq!(rig.complete(), [(1, false)]);
+    assert_eq!(refusal(rig.end(producer, true)), Some(ErrorCode::ProducerFenced));
+}
+
+#[test]
+fn a_request_for_a_new_epoch_may_be_repeated_at_the_next_coordinator_but_not_by_a_zombie() {
+    let mut rig = Rig::new();
+    let first = rig.init(ID, None).unwrap();
+    let second = rig.init(ID, Some(first)).unwrap();
+    rig.fail_over();
+    assert_eq!((second.epoch, rig.init(ID, Some(first)).unwrap()), (1, second));
+    let rival = rig.open();
+    for zombie in [first, second] {
+        assert_eq!(refusal(rig.init(ID, Some(zombie))), Some(ErrorCode::ProducerFenced));
+    }
+    assert_eq!(rig.machine.verify(ID, rival, &partition(0)), Ok(()));
+}
+
+#[test]
+fn used_up_epochs_bring_a_new_producer_id() {
+    let mut rig = Rig::new();
+    let mut last = rig.init(ID, None).unwrap();
+    last.epoch = LAST_EPOCH;
+    rig.machine.by_id.get_mut(ID).unwrap().producer = last;
+    rig.add(last, 0).unwrap();
+    assert!(matches!(rig.init(ID, Some(last)), Err(Hindrance::Completing(_))));
+    assert_eq!(rig.complete(), [(i16::MAX, false)]);
+    let next = rig.init(ID, Some(last)).unwrap();
+    assert!(next.id != last.id && next.epoch == 0);
+    assert_eq!(rig.init(ID, Some(last)).unwrap(), next);
+}
+
+#[test]
+fn ids_are_bounded_and_expire_when_idle() {
+    let mut rig = Rig::new();
+    let (producer, _) = (rig.init(ID, None).unwrap(), rig.init("b", None).unwrap());
+    assert_eq!(refusal(rig.init("c", None)), Some(ErrorCode::PolicyViolation));
+    rig.pass(rig.machine.config.id_expiration_ms as u64);
+    rig.fail_over();
+    assert_eq!(refusal(rig.add(producer, 0)), Some(ErrorCode::InvalidProducerIdMapping));
+    rig.init("c", None).unwrap();
+}
+
+#[test]
+fn an_end_from_an_abandoned_connection_does_not_end_the_next_transaction() {
+    let mut rig = Rig::new();
+    let abandoned = rig.now();
+    rig.pass(1);
+    let producer = rig.open();
+    assert!(matches!(
+        rig.step(|all, step| all.end(ID, producer, true, abandoned, step)),
+        Err(Hindrance::Belated)
+    ));
+    assert_eq!(rig.complete(), []);
+}
+
+proptest! {
+    #[test]
+    fn the_journal_always_gives_the_state_back(moves in prop::collection::vec((0..7_u8, 0..300_i32), 0..40)) {
+        let mut rig = Rig::new();
+        let mut producer = rig.open();
+        for (kind, number) in moves {
+            match kind {
+                0 => producer = rig.init(ID, (number % 2 == 0).then_some(producer)).unwrap_or(producer),
+                1 | 2 => _ = rig.add(producer, number),
+                3 => _ = rig.end(producer, number % 2 == 0),
+                4 => _ = rig.complete(),
+                5 => rig.pass(100 * number as u64),
+                _ => {
+                    let before = rig.machine.by_id.clone();
+                    rig.fail_over();
+                    prop_assert_eq!(&rig.machine.by_id, &before);
+                }
+            }
+        }
+    }
+}
+
+const PRODUCER: Producer = Producer { id: ProducerId(1), epoch: 3 };
+
+fn stamp(coordinator_epoch: i32, end: i64) -> Stamp {
+    Stamp { coordinator_epoch, journal_end: Offset(end) }
+}
+
+fn proof(gates: &Gates, end: i64) -> Option<Proof> {
+    Some(Proof { ticket: gates.ticket_for(PRODUCER).unwrap(), stamp: stamp(0, end) })
+}
+
+#[test]
+fn a_write_that_its_marker_overtook_opens_nothing() {
+    let mut gates = Gates::new(LeaderEpoch(0));
+    let slow = proof(&gates, 5);
+    assert_eq!(gates.admit_marker(PRODUCER, stamp(0, 6), None), Ok(true));
+    assert_eq!(gates.admit_write(PRODUCER, slow, None), Err(ErrorCode::InvalidTxnState));
+    assert!(gates.admit_write(PRODUCER, None, None).is_err());
+}
+
+#[test]
+fn a_repeated_marker_does_not_end_the_next_transaction() {
+    let mut gates = Gates::new(LeaderEpoch(0));
+    assert_eq!([(); 2].map(|()| gates.admit_marker(PRODUCER, stamp(0, 6), None)), [Ok(true); 2]);
+    gates.admit_write(PRODUCER, proof(&gates, 8), None).unwrap();
+    assert_eq!(gates.admit_marker(PRODUCER, stamp(0, 6), None), Ok(false));
+    assert_eq!(gates.admit_write(PRODUCER, None, None), Ok(()));
+}
+
+#[test]
+fn an_old_coordinator_and_an_old_producer_are_fenced_by_what_the_log_holds() {
+    let mut gates = Gates::new(LeaderEpoch(0));
+    assert_eq!(
+        gates.admit_marker(PRODUCER, stamp(0, 9), Some((3, 1))),
+        Err(ErrorCode::TransactionCoordinatorFenced)
+    );
+    assert_eq!(
+        gates.admit_write(PRODUCER, proof(&gates, 9), Some((3, 1))),
+        Err(ErrorCode::NotEnoughReplicas)
+    );
+    assert_eq!(
+        gates.admit_write(PRODUCER, proof(&gates, 9), Some((4, 0))),
+        Err(ErrorCode::InvalidProducerEpoch)
+    );
+}
+
+#[test]
+fn a_proof_lapses_when_the_gates_may_have_forgotten_its_marker() {
+    let mut gates = Gates::new(LeaderEpoch(0));
+    let slow = proof(&gates, 5);
+    assert_eq!(
+        Gates::new(LeaderEpoch(1)).admit_write(PRODUCER, slow, None),
+        Err(ErrorCode::NotEnoughReplicas)
+    );
+    for id in 1..20_000 {
+        gates.admit_marker(Producer { id: ProducerId(id), ..PRODUCER }, stamp(0, 6), None).unwrap();
+    }
+    assert_eq!(gates.admit_write(PRODUCER, slow, None), Err(ErrorCode::NotEnoughReplicas));
+}
