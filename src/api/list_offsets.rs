@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use super::refusal::repeated;
-use crate::log::Found;
+use crate::log::{Found, Isolation};
 use crate::partition::PartitionError;
 use crate::shard::{Shard, ShardGone, TopicRef};
 use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey, ShardId};
@@ -83,9 +83,10 @@ pub async fn handle(
             ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions),
         );
     }
+    let isolation = Isolation::of_level(request.isolation_level);
     let asked = by_owner
         .into_iter()
-        .map(|(owner, queries)| ctx.shard.ask(owner, |shard| look_up_all(shard, queries)));
+        .map(|(owner, queries)| ctx.shard.ask(owner, move |shard| look_up_all(shard, queries, isolation)));
     for (place, result) in try_join_all(asked).await?.into_iter().flatten() {
         let response = &mut topics[place.0].partitions[place.1];
         match result {
@@ -103,22 +104,29 @@ pub async fn handle(
 async fn look_up_all(
     shard: Rc<Shard>,
     queries: Vec<(Place, PartitionKey, Query)>,
+    isolation: Isolation,
 ) -> Vec<(Place, Result<Option<Found>, PartitionError>)> {
     let (mut results, mut pacer) = (Vec::with_capacity(queries.len()), shard.io.pacer());
     for (place, key, query) in queries {
-        results.push((place, look_up(&shard, key, query).await));
+        results.push((place, look_up(&shard, key, query, isolation).await));
         pacer.pace().await;
     }
     results
 }
 
-async fn look_up(shard: &Shard, key: PartitionKey, query: Query) -> Result<Option<Found>, PartitionError> {
+async fn look_up(
+    shard: &Shard,
+    key: PartitionKey,
+    query: Query,
+    isolation: Isolation,
+) -> Result<Option<Found>, PartitionError> {
     let partition = shard.partition(key)?;
     let (log, max_inflated_bytes) = (partition.log()?, shard.config.max_inflated_bytes);
     let leader_epoch = partition.leader_epoch()?;
     let at = |offset: Offset, leader_epoch| Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch }));
+    let end = || partition.settled_high_watermark().map(|_| log.visible_end(isolation));
     let found = match query {
-        Query::End => return at(partition.settled_high_watermark()?, leader_epoch),
+        Query::End => return at(end()?, leader_epoch),
         Query::Start => {
             return at(log.start_offset(), log.epoch_at(log.start_offset()).unwrap_or(leader_epoch));
         }
@@ -126,6 +134,6 @@ async fn look_up(shard: &Shard, key: PartitionKey, query: Query) -> Result<Optio
         Query::LatestTime => log.find_latest_time(max_inflated_bytes).await?,
         Query::Time(timestamp) => log.find_time(timestamp, max_inflated_bytes).await?,
     };
-    let end = partition.settled_high_watermark()?;
+    let end = end()?;
     Ok(found.filter(|found| found.offset < end))
 }

@@ -10,6 +10,7 @@ mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_producers;
 mod describe_quorum;
 mod elect_leaders;
 mod fetch;
@@ -199,6 +200,9 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
         }
         ApiKey::OffsetForLeaderEpoch => {
             ctx.answer(head, &offset_for_leader_epoch::handle(ctx, request.decode()?).await?)?
+        }
+        ApiKey::DescribeProducers => {
+            ctx.answer(head, &describe_producers::handle(ctx, request.decode()?).await?)?
         }
         ApiKey::DescribeCluster => ctx.answer(head, &describe_cluster::handle(ctx, request.decode()?))?,
         ApiKey::ElectLeaders => ctx.answer(head, &elect_leaders::handle(ctx, request.decode()?).await)?,

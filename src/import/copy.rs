@@ -19,7 +19,7 @@ pub struct Copied {
     pub extent: Extent,
     pub greatest_epoch: LeaderEpoch,
     pub greatest_producer: ProducerId,
-    pub has_transactions: bool,
+    pub last_stable_offset: Offset,
     /// The first offsets past the start for which there is no batch.
     pub first_gap: Option<Range<Offset>>,
     /// Offsets that Kafka had synced, and that the last segment lacks.
@@ -85,7 +85,8 @@ impl Copier<'_> {
             copied.lost_tail = (end > start).then_some(extent.end.max(start)..end);
             extent.end = end;
         }
-        offline::adopt(self.disk, draft, id, extent, config).await.map_err(ImportError::Adopt)?;
+        copied.last_stable_offset =
+            offline::adopt(self.disk, draft, id, extent, config).await.map_err(ImportError::Adopt)?;
         Ok(copied)
     }
 
@@ -159,7 +160,7 @@ impl Copied {
             },
             greatest_epoch: LeaderEpoch(0),
             greatest_producer: ProducerId(-1),
-            has_transactions: false,
+            last_stable_offset: start,
             first_gap: None,
             lost_tail: None,
             torn_tail: None,
@@ -186,7 +187,6 @@ impl Copied {
         (self.extent.end, self.extent.leader_epoch) = (header.next_offset(), header.leader_epoch);
         self.greatest_epoch = self.greatest_epoch.max(header.leader_epoch);
         self.greatest_producer = self.greatest_producer.max(header.producer_id);
-        self.has_transactions |= header.is_transactional();
         let segment = self.segments.last_mut().expect("a segment is opened before its batches");
         segment.next = header.next_offset();
         segment.size_bytes += header.size_bytes as u64;

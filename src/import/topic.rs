@@ -196,10 +196,12 @@ impl<'a> Importer<'a> {
                  broker the same log.retention settings"
             ));
         }
-        if copied.has_transactions && !plan.name.starts_with("__") {
-            report
-                .warnings
-                .push(format!("{folder} holds transactions; consumers will also see the aborted ones"));
+        if copied.last_stable_offset < copied.extent.end {
+            report.warnings.push(format!(
+                "{folder} has a transaction open since offset {}; read_committed consumers, retention and \
+                 compaction stop there until it ends",
+                copied.last_stable_offset
+            ));
         }
         report
             .warnings

@@ -11,7 +11,7 @@ use super::{Log, LogError, MAX_UNSYNCED_BYTES};
 use crate::config::{Durability, TopicConfig};
 use crate::io::{AlignedBuf, File, FileError, align_down, align_up};
 use crate::producer::Admission;
-use crate::record::VerifiedBatch;
+use crate::record::{Marker, VerifiedBatch};
 use crate::types::{LeaderEpoch, Offset};
 
 /// Half of what may be unsynced; earlier writes with `durability=write` may take the other half.
@@ -107,7 +107,7 @@ impl Log {
                 Ok(Admission::New) => {
                     let (mut placed, base_offset) = (batch.clone(), next);
                     placed.place(base_offset, epoch);
-                    producers.record(placed.header(), now_ms);
+                    producers.record(placed.header(), marker_in(&placed), now_ms);
                     next = placed.header().next_offset();
                     plan.size_bytes += batch_bytes as u64;
                     plan.placed.push(placed);
@@ -196,9 +196,10 @@ impl Log {
         let (first, now_ms) = (self.end_offset(), io.wall_ms());
         self.note_backlog(plan.size_bytes);
         let mut state = self.state.borrow_mut();
-        for header in plan.placed.iter().map(VerifiedBatch::header) {
+        for batch in &plan.placed {
+            let header = batch.header();
             segment.indexer().observe(header, interval_bytes);
-            state.producers.record(header, now_ms);
+            state.follow_producer(header, marker_in(batch), &mut segment.indexer(), now_ms);
             let previous_end = std::mem::replace(&mut state.end, header.next_offset());
             state.epochs.observe(header, previous_end);
         }
@@ -214,4 +215,9 @@ impl Log {
         };
         self.store.cache.borrow_mut().insert(self.id, run);
     }
+}
+
+fn marker_in(batch: &VerifiedBatch) -> Option<Marker> {
+    let header = batch.header();
+    header.is_control().then(|| Marker::of(header, &[&batch.header_bytes(), batch.body()].concat()))?
 }

@@ -9,6 +9,7 @@ use bytes::{Buf, BufMut, TryGetError};
 
 use super::LogError;
 use super::names::CHECKPOINT;
+use super::stability::Hold;
 use super::summary::{Summary, unwrap, wrap};
 use crate::io::{Access, AlignedBuf, BLOCK_BYTES, FileError, Io};
 use crate::types::Offset;
@@ -27,11 +28,15 @@ pub struct Checkpoint {
     pub durable_crc: u32,
     /// A high watermark that was reached; the true one may be higher.
     pub committed: Offset,
+    /// Covers the transactions that had ended, and whose markers `committed` had not passed.
+    pub hold: Hold,
+    /// No transaction was aborted between here and the recovery point.
+    pub aborts_end: Offset,
     /// Compaction may have left gaps between batches before this.
     pub gaps_end: Offset,
     /// Compaction has mapped the keys before this.
     pub cleaned_end: Offset,
-    /// When the first tombstone that compaction has kept may go.
+    /// When the first tombstone or marker that compaction has kept may go.
     pub tombstones_due_ms: i64,
     /// Of the leader epochs before the recovery point.
     pub epochs_crc: u32,
@@ -47,6 +52,8 @@ impl Checkpoint {
             durable_end: start,
             durable_crc: 0,
             committed: start,
+            hold: Hold::default(),
+            aborts_end: Offset(0),
             gaps_end: start,
             cleaned_end: start,
             tombstones_due_ms: i64::MAX,
@@ -91,7 +98,9 @@ impl Checkpoint {
         body.put_u32(self.epochs_crc);
         self.recovery_point.put(&mut body);
         body.put_u32(self.durable_crc);
-        body.put_i64(self.committed.0);
+        for offset in [self.committed, self.hold.at, self.hold.until, self.aborts_end] {
+            body.put_i64(offset.0);
+        }
         body
     }
 
@@ -107,6 +116,8 @@ impl Checkpoint {
             recovery_point: Summary::get(&mut body)?,
             durable_crc: body.try_get_u32()?,
             committed: Offset(body.try_get_i64()?),
+            hold: Hold { at: Offset(body.try_get_i64()?), until: Offset(body.try_get_i64()?) },
+            aborts_end: Offset(body.try_get_i64()?),
         })
     }
 }

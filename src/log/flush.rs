@@ -186,6 +186,8 @@ impl Log {
         }
         checkpoint.committed =
             self.state.borrow().committed.unwrap_or(old.committed).min(checkpoint.durable_end);
+        checkpoint.hold = self.state.borrow().holds.merged_past(checkpoint.committed);
+        checkpoint.aborts_end = self.state.borrow().aborts_end;
         checkpoint.sequence += 1;
         checkpoint.store(&self.store.io, &self.dir).await?;
         self.state.borrow_mut().checkpoint = checkpoint;

@@ -35,7 +35,7 @@ pub async fn topic_id_of(io: &Io, dir: &Path) -> Result<Option<TopicId>, FileErr
 
 /// The `.log` goes last, so that an interrupted removal is found again.
 pub async fn remove_segment(io: &Io, dir: &Path, base: Offset) -> Result<(), FileError> {
-    for kind in [Kind::Summary, Kind::Index, Kind::TimeIndex, Kind::Log] {
+    for kind in [Kind::Summary, Kind::Index, Kind::TimeIndex, Kind::TxnIndex, Kind::Log] {
         io.remove(&kind.path(dir, base)).await?;
     }
     Ok(())

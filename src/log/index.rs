@@ -1,17 +1,18 @@
-//! Searching and writing a segment's two sparse indexes. They are paged through the cache, never mapped.
+//! Searching and writing a segment's indexes. They are paged through the cache, never mapped.
 
 use bytes::{Buf, Bytes};
 
+use super::aborts::ABORT_ENTRY_BYTES;
 use super::names::Kind;
 use super::scan::STEP_BYTES;
 use super::segment::Segment;
-use super::summary::{Digest, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
+use super::summary::{Digest, OFFSET_ENTRY_BYTES, PageDigests, TIME_ENTRY_BYTES};
 use super::{Log, LogError};
 use crate::io::{Access, BLOCK_BYTES, FileError};
 use crate::types::Offset;
 
-pub const INDEXES: [Kind; 2] = [Kind::Index, Kind::TimeIndex];
-const PAGE_ENTRIES: u64 = 512;
+pub const INDEXES: [Kind; 3] = [Kind::Index, Kind::TimeIndex, Kind::TxnIndex];
+pub const PAGE_ENTRIES: u64 = 512;
 
 /// An offset, and the position of its batch or the greatest time up to it. Both rise along an index.
 #[derive(Clone, Copy)]
@@ -21,7 +22,11 @@ pub struct Entry {
 }
 
 fn entry_bytes(index: Kind) -> u64 {
-    (if index == Kind::Index { OFFSET_ENTRY_BYTES } else { TIME_ENTRY_BYTES }) as u64
+    (match index {
+        Kind::Index => OFFSET_ENTRY_BYTES,
+        Kind::TimeIndex => TIME_ENTRY_BYTES,
+        _ => ABORT_ENTRY_BYTES,
+    }) as u64
 }
 
 fn decode(index: Kind, base: Offset, mut bytes: &[u8]) -> Option<Entry> {
@@ -35,7 +40,7 @@ fn decode(index: Kind, base: Offset, mut bytes: &[u8]) -> Option<Entry> {
 }
 
 impl Log {
-    /// The last entry for which `is_early` holds.
+    /// The last entry of a sparse index for which `is_early` holds.
     pub(super) async fn search_index(
         &self,
         segment: &Segment,
@@ -47,7 +52,9 @@ impl Log {
         let mut found = None;
         while low < high {
             let middle = low.midpoint(high);
-            match self.entry(segment, index, middle).await?.filter(|&entry| is_early(entry)) {
+            let entry =
+                self.entry(segment, index, middle, |bytes| decode(index, segment.base, bytes)).await?;
+            match entry.filter(|&entry| is_early(entry)) {
                 Some(entry) => (found, low) = (Some(entry), middle + 1),
                 None => high = middle,
             }
@@ -55,24 +62,33 @@ impl Log {
         Ok(found)
     }
 
-    async fn entry(&self, segment: &Segment, index: Kind, number: u64) -> Result<Option<Entry>, LogError> {
+    /// `None` if the file lacks it, or is seen to be damaged there.
+    pub(super) async fn entry<T>(
+        &self,
+        segment: &Segment,
+        index: Kind,
+        number: u64,
+        decode: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<Option<T>, LogError> {
         let position = number * entry_bytes(index);
         let written_bytes = segment.indexer().written_bytes(index);
         if let Some(at) = position.checked_sub(written_bytes) {
             let indexer = segment.indexer();
-            return Ok(indexer
-                .unwritten(index)
-                .get(at as usize..)
-                .and_then(|rest| decode(index, segment.base, rest)));
+            return Ok(indexer.unwritten(index).get(at as usize..).and_then(decode));
         }
         let page_bytes = PAGE_ENTRIES * entry_bytes(index);
         let (key, at) = ((segment.id, index, position / page_bytes), position % page_bytes);
-        let in_page = |page: &Bytes| decode(index, segment.base, page.get(at as usize..)?);
+        let in_page = |page: &Bytes| decode(page.get(at as usize..)?);
         if let Some(entry) = self.store.index_pages.borrow_mut().get(&key).and_then(in_page) {
             return Ok(Some(entry));
         }
         let len = page_bytes.min(written_bytes - (position - at)) as usize;
+        let (expected, revision) =
+            (segment.indexer().abort_pages.get(position / page_bytes), self.revision());
         let page = self.read_index(segment, index, position - at, len).await?;
+        if index == Kind::TxnIndex && (expected != Some(Digest::of(&page)) || revision != self.revision()) {
+            return Ok(None);
+        }
         let (entry, weight) = (in_page(&page), page.len().next_multiple_of(BLOCK_BYTES));
         self.store.index_pages.borrow_mut().insert(key, page, weight);
         Ok(entry)
@@ -94,11 +110,16 @@ impl Log {
 
     /// Whether the index files hold what the summary says. The caller holds `upkeep`.
     pub(super) async fn indexes_match(&self, segment: &Segment) -> Result<bool, LogError> {
+        let mut abort_pages = PageDigests::default();
         for index in INDEXES {
             let (written_bytes, mut digest) = (segment.indexer().written_bytes(index), Digest::default());
             for position in (0..written_bytes).step_by(STEP_BYTES) {
                 let len = STEP_BYTES.min((written_bytes - position) as usize);
-                digest.add(&self.read_index(segment, index, position, len).await?);
+                let bytes = self.read_index(segment, index, position, len).await?;
+                digest.add(&bytes);
+                if index == Kind::TxnIndex {
+                    abort_pages.add(&bytes);
+                }
             }
             let indexer = segment.indexer();
             digest.add(indexer.unwritten(index));
@@ -106,12 +127,20 @@ impl Log {
                 return Ok(false);
             }
         }
+        segment.indexer().abort_pages = abort_pages;
         Ok(true)
     }
 
     /// Brings an index file up to date, durably. The caller holds `upkeep`.
     pub(super) async fn write_index(&self, segment: &Segment, index: Kind) -> Result<(), LogError> {
-        let file = self.store.io.create(&index.path(&self.dir, segment.base), Access::Buffered).await?;
+        let path = index.path(&self.dir, segment.base);
+        if index == Kind::TxnIndex && segment.indexer().summary.digest(index).len == 0 {
+            if segment.files_stale.get() {
+                self.store.io.remove(&path).await?;
+            }
+            return Ok(());
+        }
+        let file = self.store.io.create(&path, Access::Buffered).await?;
         let position = segment.indexer().written_bytes(index);
         let entries = Bytes::copy_from_slice(segment.indexer().unwritten(index));
         let len = entries.len();

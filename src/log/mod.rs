@@ -6,6 +6,7 @@
 //! - Past the end of the active segment there are only zeros; a sealed one has nothing there.
 //! - Indexes, summaries and snapshots are derived: losing them costs time, never records.
 
+mod aborts;
 mod allocation;
 mod append;
 mod cache;
@@ -31,6 +32,7 @@ mod scan;
 mod scrub;
 mod segment;
 mod snapshots;
+mod stability;
 mod store;
 mod summary;
 #[cfg(test)]
@@ -43,6 +45,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+pub use aborts::Aborted;
 pub use append::Appended;
 use checkpoint::Checkpoint;
 pub use compaction::CompactionLimits;
@@ -51,13 +54,15 @@ pub use error::LogError;
 pub use folder::{create_folder, create_folder_at, topic_id_of};
 pub use read::{ReadLimits, Records};
 use segment::Segment;
+use stability::Holds;
+pub use stability::Isolation;
 pub use store::{Store, StoreLimits};
 pub use time_lookup::Found;
 
 use crate::config::TopicConfig;
 use crate::io::{Instant, Semaphore, Signal};
-use crate::producer::Producers;
-use crate::types::Offset;
+use crate::producer::{Described, Producers};
+use crate::types::{Offset, ProducerId};
 
 /// The most that a power cut can leave half written, and so the most that recovery may doubt.
 const MAX_UNSYNCED_BYTES: u64 = 8 << 20;
@@ -95,6 +100,9 @@ struct State {
     is_inherited_synced: bool,
     epochs: Epochs,
     producers: Producers,
+    holds: Holds,
+    /// No transaction's abort marker lies at or past this.
+    aborts_end: Offset,
     /// The offsets of the producer snapshots on disk, in order.
     snapshots: Vec<Offset>,
     /// As it stands on disk.
@@ -104,6 +112,8 @@ struct State {
     loading: BTreeSet<Offset>,
     /// Tells long work that records which it has seen may be gone.
     truncations: u64,
+    /// Counts the times that segments were dropped, compacted or indexed anew.
+    replacements: u64,
     /// Whether the last compaction stopped early because its key map was full.
     is_compaction_behind: bool,
     /// Why the log is out of service.
@@ -161,6 +171,21 @@ impl Log {
 
     pub fn expire_producers(&self, expiration_ms: i64) {
         self.state.borrow_mut().producers.expire(self.store.io.wall_ms(), expiration_ms);
+    }
+
+    /// The producer's epoch, and the coordinator epoch of its last marker or -1.
+    pub fn producer_epochs(&self, id: ProducerId) -> Option<(i16, i32)> {
+        self.state.borrow().producers.describe(id).map(|known| (known.epoch, known.coordinator_epoch))
+    }
+
+    pub fn producers(&self) -> Vec<Described> {
+        self.state.borrow().producers.describe_all()
+    }
+
+    /// While this stays the same, batches and index entries have only been added.
+    fn revision(&self) -> u64 {
+        let state = self.state.borrow();
+        state.truncations + state.replacements
     }
 
     /// An error unless the log is in service and `offset` lies between `start` and its end.

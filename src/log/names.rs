@@ -15,18 +15,21 @@ pub enum Kind {
     Log,
     Index,
     TimeIndex,
+    TxnIndex,
     Summary,
     Snapshot,
 }
 
 impl Kind {
-    const ALL: [Self; 5] = [Self::Log, Self::Index, Self::TimeIndex, Self::Summary, Self::Snapshot];
+    const ALL: [Self; 6] =
+        [Self::Log, Self::Index, Self::TimeIndex, Self::TxnIndex, Self::Summary, Self::Snapshot];
 
     fn extension(self) -> &'static str {
         match self {
             Self::Log => "log",
             Self::Index => "index",
             Self::TimeIndex => "timeindex",
+            Self::TxnIndex => "txnindex",
             Self::Summary => "summary",
             Self::Snapshot => "snapshot",
         }

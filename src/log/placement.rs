@@ -4,6 +4,7 @@
 //! which proves both. Otherwise, as after compaction, only the summary's checksum over the whole
 //! segment can tell a true oddity from a flipped bit. That is worked out once for each kind of oddity.
 
+use super::aborts::AbortFinder;
 use super::scan::{Expected, sound_batches};
 use super::segment::Segment;
 use super::{Log, LogError};
@@ -41,7 +42,7 @@ impl Log {
         }
         let _upkeep = self.upkeep.acquire(1).await;
         if !is_proven() && !segment.is_retired() {
-            self.read_through(segment).await?;
+            self.read_through(segment, AbortFinder::default()).await?;
             segment.oddities.set(segment.oddities.get().with(seen));
         }
         Ok(())

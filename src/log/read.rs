@@ -10,7 +10,7 @@ use super::names::Kind;
 use super::placement::Oddities;
 use super::scan::{Expected, STEP_BYTES, Scanner, Step, sound_batches};
 use super::segment::Segment;
-use super::{Log, LogError};
+use super::{Aborted, Log, LogError};
 use crate::types::Offset;
 
 const MIN_DISK_READ_BYTES: usize = 128 << 10;
@@ -42,6 +42,8 @@ pub struct Records {
     pub pinned_bytes: usize,
     /// Where to carry on.
     pub next: Offset,
+    /// The aborted transactions among the batches, after [`Log::read_stable`].
+    pub aborted: Vec<Aborted>,
     came_from_disk: bool,
 }
 

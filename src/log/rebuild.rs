@@ -1,7 +1,10 @@
 //! Checking a segment's derived files when they are first needed, and making them anew from its batches.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
+use super::aborts::AbortFinder;
 use super::error::Damage;
 use super::names::Kind;
 use super::scan::{Expected, STEP_BYTES, Scanner, Step, offset_limit_of, sound_batches};
@@ -57,15 +60,30 @@ impl Log {
         offset: Offset,
         mut observe: impl FnMut(&BatchHeader),
     ) -> Result<(), LogError> {
+        self.replay_range(offset..self.end_offset(), |header, _| observe(header)).await
+    }
+
+    /// Shows `observe` the batches that start in `range`. Only appends may change the log meanwhile.
+    pub(super) async fn replay_range(
+        &self,
+        range: Range<Offset>,
+        mut observe: impl FnMut(&BatchHeader, &[u8]),
+    ) -> Result<(), LogError> {
         let segments = self.state.borrow().segments.clone();
-        let first = self.state.borrow().place_of(offset);
-        for segment in &segments[first..] {
+        let first = self.state.borrow().place_of(range.start);
+        for segment in segments[first..].iter().take_while(|it| it.base.max(range.start) < range.end) {
             let file = self.store.file(&self.dir, segment, Kind::Log).await?;
-            let mut scanner = self.scanner_from(segment, &file, &self.resume_point(segment, offset));
+            let mut scanner = self.scanner_from(segment, &file, &self.resume_point(segment, range.start));
             while let Some(bytes) = self.next_batches(segment, &mut scanner, STEP_BYTES).await? {
-                sound_batches(&bytes)
-                    .filter(|(batch, _)| batch.base_offset >= offset)
-                    .for_each(|(batch, _)| observe(&batch));
+                for (header, batch) in sound_batches(&bytes) {
+                    if range.contains(&header.base_offset) {
+                        observe(&header, batch);
+                    }
+                    // During recovery, what follows may be torn.
+                    if header.next_offset() >= range.end {
+                        return Ok(());
+                    }
+                }
             }
         }
         Ok(())
@@ -134,17 +152,29 @@ impl Log {
 
     /// Reads the whole segment and replaces its indexes. The caller holds `upkeep`.
     pub(super) async fn reindex(&self, segment: &Segment) -> Result<(), LogError> {
-        let indexer = self.read_through(segment).await?;
+        let indexer = loop {
+            let had_aborts = self.may_have_aborts(segment);
+            let indexer = self.read_through(segment, self.abort_finder(segment, segment.base).await?).await?;
+            // An append may have brought the first.
+            if had_aborts == self.may_have_aborts(segment) {
+                break indexer;
+            }
+        };
+        self.state.borrow_mut().replacements += 1;
         tracing::warn!("rebuilt the indexes of {}", Kind::Log.path(&self.dir, segment.base).display());
         segment.set_indexer(indexer);
         segment.files_stale.set(true);
-        self.store.forget_index_pages(segment);
+        self.store.forget_indexes(segment);
         self.note_backlog(0);
         Ok(())
     }
 
     /// Checks every batch, catching up with appends, and returns the indexes that they call for.
-    pub(super) async fn read_through(&self, segment: &Segment) -> Result<Indexer, LogError> {
+    pub(super) async fn read_through(
+        &self,
+        segment: &Segment,
+        mut aborts: AbortFinder,
+    ) -> Result<Indexer, LogError> {
         let file = self.store.file(&self.dir, segment, Kind::Log).await?;
         let (mut scanner, mut indexer) =
             (self.scanner(segment, &file), Indexer::resume(Summary::empty(segment.base)));
@@ -152,7 +182,10 @@ impl Log {
         while scanner.position < segment.size_bytes() {
             scanner.end_position = segment.size_bytes();
             let bytes = self.next_batches(segment, &mut scanner, STEP_BYTES).await?.unwrap_or_default();
-            sound_batches(&bytes).for_each(|(batch, _)| indexer.observe(&batch, interval_bytes));
+            for (header, batch) in sound_batches(&bytes) {
+                indexer.observe(&header, interval_bytes);
+                aborts.observe(&header, batch, &mut indexer);
+            }
         }
         if let Some(next) = self.sealed_at(segment) {
             if indexer.summary.next != next && next > scanner.gaps_end {

@@ -29,12 +29,13 @@ use super::index::INDEXES;
 use super::names::Kind;
 use super::scan::{STEP_BYTES, Scanner, Step, sound_batches};
 use super::segment::Segment;
+use super::stability::Holds;
 use super::summary::{Indexer, Summary};
 use super::{Backlog, Log, LogError, MAX_UNSYNCED_BYTES, State, Store, compaction};
 use crate::config::TopicConfig;
 use crate::io::{Access, BLOCK_BYTES, File, FileError, Semaphore, Signal};
 use crate::producer::Producers;
-use crate::record::{BatchHeader, HEADER_BYTES};
+use crate::record::{BatchHeader, HEADER_BYTES, Marker};
 use crate::types::Offset;
 
 /// The sizes of the folder's files that are named for an offset.
@@ -128,11 +129,14 @@ impl Log {
             is_inherited_synced: false,
             epochs: Epochs::default(),
             producers: Producers::default(),
+            holds: Holds::starting_with(checkpoint.hold),
+            aborts_end: checkpoint.aborts_end,
             snapshots: of_kind(Kind::Snapshot).map(|(&(_, offset), _)| offset).collect(),
             checkpoint,
             backlog: Backlog::default(),
             loading: BTreeSet::new(),
             truncations: 0,
+            replacements: 0,
             is_compaction_behind: false,
             failure: None,
         };
@@ -153,14 +157,12 @@ impl Log {
             let state = self.state.borrow();
             (state.checkpoint, state.segments.clone())
         };
-        let producers = if point.next == Offset(0) { None } else { self.load_snapshot(point.next).await? };
+        let producers = self.producers_at(point.next).await?;
         let epochs = self.load_epochs(point.next, epochs_crc).await?;
-        let is_all_replayed = point.next == segments[0].base;
-        let (has_producers, has_epochs) =
-            (producers.is_some() || is_all_replayed, epochs.is_some() || is_all_replayed);
+        let has_epochs = epochs.is_some() || point.next == segments[0].base;
         {
             let mut state = self.state.borrow_mut();
-            (state.producers, state.epochs) = (producers.unwrap_or_default(), epochs.unwrap_or_default());
+            (state.producers, state.epochs) = (producers, epochs.unwrap_or_default());
         }
 
         for segment in segments.iter().filter(|segment| segment.base >= point.base) {
@@ -170,6 +172,7 @@ impl Log {
             )
             .await?;
         }
+        self.state.borrow_mut().forget_markers_past_end();
         self.remove_snapshots_after(self.end_offset()).await?;
         if self.active().base != point.base {
             self.store.io.sync_dir(&self.dir).await?;
@@ -187,9 +190,6 @@ impl Log {
             segments.iter().filter(|segment| segment.base <= point.base && lacks_files(segment, listing))
         {
             self.reindex(segment).await?;
-        }
-        if !has_producers {
-            self.rebuild_producers().await?;
         }
         if !has_epochs {
             self.rebuild_epochs().await?;
@@ -257,9 +257,9 @@ impl Log {
             };
             self.note_backlog(bytes.len() as u64);
             let (now_ms, mut state) = (self.store.io.wall_ms(), self.state.borrow_mut());
-            for (batch, _) in sound_batches(&bytes) {
+            for (batch, whole) in sound_batches(&bytes) {
                 segment.indexer().observe(&batch, interval_bytes);
-                state.producers.record(&batch, now_ms);
+                state.follow_producer(&batch, Marker::of(&batch, whole), &mut segment.indexer(), now_ms);
                 let previous_end = std::mem::replace(&mut state.end, batch.next_offset());
                 state.epochs.observe(&batch, previous_end);
                 let is_vouched_for = batch.next_offset() == durable_end && durable_crc != 0;

@@ -42,7 +42,7 @@ impl Log {
             };
             let is_too_old =
                 config.retention_ms.is_some_and(|limit| now_ms.saturating_sub(newest_ms) > limit);
-            if summary.next > self.high_watermark()
+            if summary.next > self.last_stable_offset()
                 || !is_too_old && config.retention_bytes.is_none_or(|limit| total_bytes < limit)
             {
                 break;
@@ -94,6 +94,7 @@ impl Log {
         }
         self.sync_inherited().await?;
         let dropped: Vec<Rc<Segment>> = self.state.borrow_mut().segments.drain(..count).collect();
+        self.state.borrow_mut().replacements += 1;
         dropped.iter().for_each(|segment| self.store.retire(segment));
         for segment in &dropped {
             remove_segment(&self.store.io, &self.dir, segment.base).await?;

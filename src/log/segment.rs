@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
+use super::index::INDEXES;
 use super::placement::Oddities;
 use super::store::Store;
 use super::summary::{Indexer, Summary};
@@ -45,8 +46,7 @@ impl Segment {
     }
 
     pub fn set_indexer(&self, indexer: Indexer) {
-        use super::names::Kind::{Index, TimeIndex};
-        self.indexes_trusted.set(indexer.written_bytes(Index) + indexer.written_bytes(TimeIndex) == 0);
+        self.indexes_trusted.set(INDEXES.iter().all(|&index| indexer.written_bytes(index) == 0));
         self.indexer.replace(Some(Box::new(indexer)));
     }
 

@@ -3,6 +3,7 @@
 use super::names::Kind;
 use super::{Log, LogError};
 use crate::producer::Producers;
+use crate::record::Marker;
 use crate::types::Offset;
 
 /// More than the bound on a partition's producers can fill.
@@ -40,10 +41,15 @@ impl Log {
 
     /// They describe records that are gone, whose offsets will be used again.
     pub(super) async fn remove_snapshots_after(&self, end: Offset) -> Result<(), LogError> {
-        let ahead: Vec<_> =
-            self.state.borrow().snapshots.iter().copied().filter(|&offset| offset > end).collect();
-        self.remove_snapshots(&ahead).await?;
-        if !ahead.is_empty() {
+        self.discard_snapshots(|offset| offset > end).await
+    }
+
+    /// Removes them durably.
+    pub(super) async fn discard_snapshots(&self, is_wrong: impl Fn(Offset) -> bool) -> Result<(), LogError> {
+        let wrong: Vec<_> =
+            self.state.borrow().snapshots.iter().copied().filter(|&it| is_wrong(it)).collect();
+        self.remove_snapshots(&wrong).await?;
+        if !wrong.is_empty() {
             self.store.io.sync_dir(&self.dir).await?;
         }
         Ok(())
@@ -58,29 +64,38 @@ impl Log {
     }
 
     /// `None` if the file is missing or damaged.
-    pub(super) async fn load_snapshot(&self, offset: Offset) -> Result<Option<Producers>, LogError> {
+    async fn load_snapshot(&self, offset: Offset) -> Result<Option<Producers>, LogError> {
         let (io, path) = (&self.store.io, Kind::Snapshot.path(&self.dir, offset));
         let Some(bytes) = io.read_file(&path, MAX_SNAPSHOT_BYTES).await? else { return Ok(None) };
         let decoded = Producers::decode(&bytes, io.wall_ms());
         Ok(decoded.inspect_err(|error| tracing::warn!("ignoring {}: {error}", path.display())).ok())
     }
 
-    /// Works out the producers' state from the newest sound snapshot and the batches after it.
-    pub(super) async fn rebuild_producers(&self) -> Result<(), LogError> {
-        let (first, snapshots) =
-            (self.state.borrow().segments[0].base, self.state.borrow().snapshots.clone());
-        let (mut producers, mut offset) = (Producers::default(), first);
+    /// Works out the producers' state at `offset` from the nearest sound snapshot and the batches after it.
+    pub(super) async fn producers_at(&self, offset: Offset) -> Result<Producers, LogError> {
+        let (first, snapshots) = {
+            let state = self.state.borrow();
+            // Earlier segments are being deleted, and a power cut may have left only some of them.
+            let first = state.place_of(state.checkpoint.start.min(state.checkpoint.recovery_point.base));
+            (state.segments[first].base, state.snapshots.clone())
+        };
+        let (mut producers, mut from) = (Producers::default(), first);
         // One from before the first segment would miss what was deleted in between.
-        for reach in snapshots.into_iter().rev().filter(|&reach| reach >= first) {
+        for reach in snapshots.into_iter().rev().filter(|reach| (first..=offset).contains(reach)) {
             if let Some(loaded) = self.load_snapshot(reach).await? {
-                (producers, offset) = (loaded, reach);
+                (producers, from) = (loaded, reach);
                 break;
             }
         }
-        let now_ms = self.store.io.wall_ms();
-        self.replay_from(offset, |batch| producers.record(batch, now_ms)).await?;
-        self.state.borrow_mut().producers = producers;
-        self.note_backlog(0);
-        Ok(())
+        if from < offset {
+            let now_ms = self.store.io.wall_ms();
+            self.replay_range(from..offset, |header, batch| {
+                producers.record(header, Marker::of(header, batch), now_ms);
+            })
+            .await?;
+            // A new snapshot saves the next start this work.
+            self.note_backlog(0);
+        }
+        Ok(producers)
     }
 }

@@ -82,16 +82,18 @@ impl Store {
         Ok(file)
     }
 
-    pub(super) fn forget_index_pages(&self, segment: &Segment) {
+    pub(super) fn forget_indexes(&self, segment: &Segment) {
         self.index_pages
             .borrow_mut()
             .remove_range((segment.id, Kind::Log, 0)..(segment.id + 1, Kind::Log, 0));
+        // The files may be made anew.
+        self.files.borrow_mut().remove_range((segment.id, Kind::Index)..(segment.id + 1, Kind::Log));
     }
 
     /// Lets go of all that is held for a segment, for good. Reads in flight keep their file.
     pub(super) fn retire(&self, segment: &Segment) {
         segment.mark_retired();
-        self.forget_index_pages(segment);
+        self.forget_indexes(segment);
         self.files.borrow_mut().remove_range((segment.id, Kind::Log)..(segment.id + 1, Kind::Log));
     }
 }

@@ -5,6 +5,8 @@
 
 use bytes::{Buf, BufMut, TryGetError};
 
+use super::aborts::{ABORT_ENTRY_BYTES, Aborted};
+use super::index::PAGE_ENTRIES;
 use super::names::Kind;
 use crate::record::BatchHeader;
 use crate::types::{NO_TIMESTAMP, Offset};
@@ -31,6 +33,7 @@ pub struct Summary {
     last_indexed_timestamp: i64,
     offsets: Digest,
     times: Digest,
+    aborts: Digest,
 }
 
 /// The length and checksum of an index.
@@ -41,9 +44,38 @@ pub struct Digest {
 }
 
 impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self { len: bytes.len() as u64, crc: crc32c::crc32c(bytes) }
+    }
+
     pub fn add(&mut self, bytes: &[u8]) {
         self.len += bytes.len() as u64;
         self.crc = crc32c::crc32c_append(self.crc, bytes);
+    }
+}
+
+/// One for each page of a `.txnindex`. Nothing in the batches would expose a wrong entry, so each page is
+/// checked whenever it is read.
+#[derive(Default)]
+pub struct PageDigests(Vec<Digest>);
+
+impl PageDigests {
+    pub fn add(&mut self, mut bytes: &[u8]) {
+        const PAGE_BYTES: u64 = PAGE_ENTRIES * ABORT_ENTRY_BYTES as u64;
+        while !bytes.is_empty() {
+            match self.0.last_mut().filter(|last| last.len < PAGE_BYTES) {
+                Some(last) => {
+                    let (fitting, rest) = bytes.split_at(bytes.len().min((PAGE_BYTES - last.len) as usize));
+                    last.add(fitting);
+                    bytes = rest;
+                }
+                None => self.0.push(Digest::default()),
+            }
+        }
+    }
+
+    pub fn get(&self, page: u64) -> Option<Digest> {
+        self.0.get(page as usize).copied()
     }
 }
 
@@ -62,11 +94,16 @@ impl Summary {
             last_indexed_timestamp: NO_TIMESTAMP,
             offsets: Digest::default(),
             times: Digest::default(),
+            aborts: Digest::default(),
         }
     }
 
     pub fn digest(&self, index: Kind) -> Digest {
-        if index == Kind::Index { self.offsets } else { self.times }
+        match index {
+            Kind::Index => self.offsets,
+            Kind::TimeIndex => self.times,
+            _ => self.aborts,
+        }
     }
 
     /// Whether both describe the same batches, however they were indexed.
@@ -87,6 +124,8 @@ impl Summary {
         for crc in [self.offsets.crc, self.times.crc, self.placement_crc] {
             out.put_u32(crc);
         }
+        out.put_u64(self.aborts.len);
+        out.put_u32(self.aborts.crc);
     }
 
     pub fn get(bytes: &mut &[u8]) -> Result<Self, TryGetError> {
@@ -104,6 +143,7 @@ impl Summary {
         summary.offsets.crc = bytes.try_get_u32()?;
         summary.times.crc = bytes.try_get_u32()?;
         summary.placement_crc = bytes.try_get_u32()?;
+        summary.aborts = Digest { len: bytes.try_get_u64()?, crc: bytes.try_get_u32()? };
         Ok(summary)
     }
 
@@ -141,11 +181,20 @@ pub struct Indexer {
     pub summary: Summary,
     offsets: Vec<u8>,
     times: Vec<u8>,
+    aborts: Vec<u8>,
+    /// Of the `.txnindex` file, once the indexes are trusted.
+    pub abort_pages: PageDigests,
 }
 
 impl Indexer {
     pub fn resume(summary: Summary) -> Self {
-        Self { summary, offsets: Vec::new(), times: Vec::new() }
+        Self {
+            summary,
+            offsets: Vec::new(),
+            times: Vec::new(),
+            aborts: Vec::new(),
+            abort_pages: PageDigests::default(),
+        }
     }
 
     /// Takes note of the next batch, whose offsets must lie within `i32::MAX` of the base.
@@ -174,6 +223,12 @@ impl Indexer {
         }
     }
 
+    /// Takes note of a transaction whose marker is the last batch.
+    pub fn observe_abort(&mut self, aborted: &Aborted) {
+        aborted.put(&mut self.aborts);
+        self.summary.aborts.add(&self.aborts[self.aborts.len() - ABORT_ENTRY_BYTES..]);
+    }
+
     /// Ends the segment where the next begins. The last time entry is its greatest time.
     pub fn seal(&mut self, next: Offset, now_ms: i64) {
         (self.summary.next, self.summary.sealed_ms) = (next, Some(now_ms));
@@ -191,7 +246,11 @@ impl Indexer {
     }
 
     pub fn unwritten(&self, index: Kind) -> &[u8] {
-        if index == Kind::Index { &self.offsets } else { &self.times }
+        match index {
+            Kind::Index => &self.offsets,
+            Kind::TimeIndex => &self.times,
+            _ => &self.aborts,
+        }
     }
 
     /// How much of the index its file holds.
@@ -200,7 +259,14 @@ impl Indexer {
     }
 
     pub fn mark_written(&mut self, index: Kind, bytes: usize) {
-        let entries = if index == Kind::Index { &mut self.offsets } else { &mut self.times };
+        let entries = match index {
+            Kind::Index => &mut self.offsets,
+            Kind::TimeIndex => &mut self.times,
+            _ => {
+                self.abort_pages.add(&self.aborts[..bytes]);
+                &mut self.aborts
+            }
+        };
         *entries = entries.split_off(bytes);
     }
 }

@@ -34,6 +34,7 @@ impl Log {
         let file = self.store.file(&self.dir, segment, Kind::Log).await?;
         let resume = self.resume_point(segment, to);
         let (mut scanner, mut kept) = (self.scanner_from(segment, &file, &resume), Indexer::resume(resume));
+        let mut aborts = self.abort_finder(segment, resume.next).await?;
         let interval_bytes = self.config.get().index_interval_bytes;
         loop {
             let bytes = match scanner.step(STEP_BYTES).await? {
@@ -42,11 +43,12 @@ impl Log {
                 Step::Fault(_) if kept.summary.next == to => return Ok((resume, kept)),
                 Step::Fault(damage) => return Err(self.damaged(segment, scanner.position, damage)),
             };
-            for (batch, _) in sound_batches(&bytes) {
+            for (batch, whole) in sound_batches(&bytes) {
                 if batch.last_offset() >= to {
                     return Ok((resume, kept));
                 }
                 kept.observe(&batch, interval_bytes);
+                aborts.observe(&batch, whole, &mut kept);
             }
         }
     }
@@ -76,7 +78,10 @@ impl Log {
         io.sync_dir(&self.dir).await?;
         self.cut_active_file(&*self.store.file(&self.dir, &active, Kind::Log).await?, size_bytes).await?;
         self.lower_checkpoint_to_end().await?;
-        self.rebuild_producers().await
+        let producers = self.producers_at(end).await?;
+        self.state.borrow_mut().producers = producers;
+        self.note_backlog(0);
+        Ok(())
     }
 
     /// The last step of a truncation. A start inside a dropped batch may fall only once that batch is
@@ -99,6 +104,7 @@ impl Log {
         self.store.cache.borrow_mut().forget(self.id);
         (state.end, state.committed) = (end, state.committed.map(|committed| committed.min(end)));
         state.epochs.truncate(end);
+        state.forget_markers_past_end();
         state.truncations += 1;
         dropped
     }

@@ -10,7 +10,7 @@ use super::writer::{Receipt, Stored};
 use super::{Partition, PartitionError, Role};
 use crate::controller::IsrChange;
 use crate::io::{Instant, mpsc};
-use crate::log::{LogError, ReadLimits, Records};
+use crate::log::{Isolation, LogError, ReadLimits, Records};
 use crate::replication::{self, EpochEnd, FollowerReport, Leadership};
 use crate::txn::Gates;
 use crate::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
@@ -111,12 +111,16 @@ impl Partition {
         &self,
         offset: Offset,
         limits: ReadLimits,
+        isolation: Isolation,
     ) -> Result<Records, PartitionError> {
-        let (epoch, log, end) = (self.leader_epoch()?, self.log()?, self.high_watermark());
-        if (end..=log.end_offset()).contains(&offset) {
+        let (epoch, log) = (self.leader_epoch()?, self.log()?);
+        if (log.visible_end(isolation)..=log.end_offset()).contains(&offset) {
             return Ok(Records::none_at(offset));
         }
-        let mut records = log.read(offset, limits).await?;
+        let mut records = match isolation {
+            Isolation::ReadUncommitted => log.read(offset, limits).await?,
+            Isolation::ReadCommitted => log.read_stable(offset, limits).await?,
+        };
         // As a follower, it may have had its tail replaced meanwhile.
         if self.leader_epoch()? != epoch {
             return Err(PartitionError::NotLeader);

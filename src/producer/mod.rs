@@ -1,11 +1,12 @@
-//! What one partition remembers of its idempotent producers, to tell a new batch from a retry or a gap.
+//! What one partition remembers of its idempotent producers, to tell a new batch from a retry or a gap,
+//! and which of them have a transaction open.
 //!
 //! The state follows from the log alone: a snapshot and the batches after it rebuild it.
 
 mod producers;
 mod snapshot;
 
-pub use producers::{Admission, Producers, SequenceError};
+pub use producers::{Admission, Described, Ended, Producers, SequenceError};
 
 #[cfg(test)]
 mod tests;

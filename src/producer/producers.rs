@@ -1,12 +1,15 @@
-//! Each producer's epoch and last batches, and the rules for its next one.
+//! Each producer's epoch, last batches and open transaction, and the rules for its next one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::record::BatchHeader;
+use crate::record::{BatchHeader, Marker};
 use crate::types::{ErrorCode, Offset, ProducerId};
 
-/// Beyond this a partition forgets the producer that wrote longest ago, as if it had expired.
+/// Beyond this a partition forgets the producer that wrote longest ago, as if it had expired. Those with
+/// an open transaction are never forgotten, and count towards the next bound instead.
 pub(super) const MAX_PRODUCERS: usize = 10_000;
+pub(super) const MAX_OPEN_TRANSACTIONS: usize = 10_000;
+const NO_COORDINATOR_EPOCH: i32 = -1;
 /// As many as a client may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
 
@@ -29,6 +32,10 @@ pub enum SequenceError {
     OutOfOrder { producer: ProducerId, found: i32, expected: i32 },
     #[error("producer {producer} sent the negative sequence {found}")]
     Negative { producer: ProducerId, found: i32 },
+    #[error("producer {producer} sent a batch outside its transaction, which is open since offset {first}")]
+    OutsideTransaction { producer: ProducerId, first: Offset },
+    #[error("the partition has {MAX_OPEN_TRANSACTIONS} open transactions, and takes no more until one ends")]
+    TooManyTransactions,
 }
 
 impl SequenceError {
@@ -37,8 +44,31 @@ impl SequenceError {
             Self::StaleEpoch { .. } => ErrorCode::InvalidProducerEpoch,
             Self::OutOfOrder { .. } => ErrorCode::OutOfOrderSequenceNumber,
             Self::Negative { .. } => ErrorCode::InvalidRecord,
+            Self::OutsideTransaction { .. } => ErrorCode::InvalidTxnState,
+            Self::TooManyTransactions => ErrorCode::PolicyViolation,
         }
     }
+}
+
+/// A transaction that wrote to the partition, and has its marker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ended {
+    pub producer: ProducerId,
+    pub first: Offset,
+    pub marker: Offset,
+    /// Every transaction that began before this has ended by now.
+    pub stable: Offset,
+    pub is_commit: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub id: ProducerId,
+    pub epoch: i16,
+    pub last_sequence: i32,
+    pub last_timestamp: i64,
+    pub coordinator_epoch: i32,
+    pub open_since: Option<Offset>,
 }
 
 /// Allocates nothing while it is empty.
@@ -47,14 +77,23 @@ pub struct Producers {
     by_id: BTreeMap<ProducerId, Producer>,
     /// By `Producer::turn`, so the least recently written comes first whatever the clock did.
     by_turn: BTreeMap<u64, ProducerId>,
+    /// By `Producer::open_since`.
+    open: BTreeSet<(Offset, ProducerId)>,
+    /// The open transactions that a subset leaves out.
+    open_elsewhere: usize,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(super) struct Producer {
     pub epoch: i16,
-    /// Of this epoch, oldest first. Empty when a marker began the epoch.
+    /// Of this epoch, oldest first. Empty while only the broker has written in it.
     pub batches: VecDeque<Written>,
     pub last_write_ms: i64,
+    /// Of the last marker.
+    pub coordinator_epoch: i32,
+    pub open_since: Option<Offset>,
+    /// Not in snapshots, so it may be unknown.
+    last_marker: Option<Offset>,
     turn: u64,
 }
 
@@ -72,55 +111,56 @@ impl Producers {
             return Ok(Admission::New);
         }
         let (producer, found) = (batch.producer_id, batch.base_sequence);
-        if found < 0 && !batch.is_control() {
+        if found < 0 && !is_brokers_own(batch) {
             return Err(SequenceError::Negative { producer, found });
         }
         // A stranger may start anywhere: its earlier batches may have been forgotten.
-        let Some(known) = self.by_id.get(&producer) else { return Ok(Admission::New) };
-        if batch.producer_epoch < known.epoch {
-            return Err(SequenceError::StaleEpoch {
-                producer,
-                found: batch.producer_epoch,
-                current: known.epoch,
-            });
+        let known = self.by_id.get(&producer);
+        let admission = known.map_or(Ok(Admission::New), |known| known.check_order(batch))?;
+        if admission != Admission::New || batch.is_control() {
+            return Ok(admission);
         }
-        if batch.is_control() {
-            return Ok(Admission::New);
-        }
-        let mut expected = 0;
-        if batch.producer_epoch == known.epoch {
-            if let Some(earlier) = known.batches.iter().find(|earlier| earlier.has_sequences_of(batch)) {
-                return Ok(earlier.as_retry());
-            }
-            expected = known.batches.back().map_or(0, |last| last.last_sequence.checked_add(1).unwrap_or(0));
-        }
-        if found == expected {
-            Ok(Admission::New)
-        } else {
-            Err(SequenceError::OutOfOrder { producer, found, expected })
+        let is_full = self.open.len() + self.open_elsewhere >= MAX_OPEN_TRANSACTIONS;
+        match (known.and_then(|known| known.open_since), batch.is_transactional()) {
+            (Some(first), false) => Err(SequenceError::OutsideTransaction { producer, first }),
+            (None, true) if is_full => Err(SequenceError::TooManyTransactions),
+            _ => Ok(admission),
         }
     }
 
     /// Notes a batch that has its place in the log. The log is the truth, so nothing is checked.
-    pub fn record(&mut self, batch: &BatchHeader, now_ms: i64) {
+    pub fn record(&mut self, batch: &BatchHeader, marker: Option<Marker>, now_ms: i64) -> Option<Ended> {
         if !batch.has_producer() {
-            return;
+            return None;
         }
-        let written = (!batch.is_control()).then(|| Written {
+        let (id, offset) = (batch.producer_id, batch.base_offset);
+        let written = (!is_brokers_own(batch)).then(|| Written {
             last_sequence: batch.last_sequence(),
             last_offset: batch.last_offset(),
             offset_delta: batch.last_offset_delta,
             timestamp: batch.max_timestamp,
         });
-        self.remember(batch.producer_id, batch.producer_epoch, written, now_ms);
+        let opens = (batch.is_transactional() && !batch.is_control()).then_some(offset);
+        let producer = self.remember(id, batch.producer_epoch, written, opens, now_ms);
+        if batch.is_control() {
+            producer.last_marker = Some(offset);
+        }
+        let Marker { is_commit, coordinator_epoch } = marker?;
+        producer.coordinator_epoch = coordinator_epoch;
+        let first = producer.open_since.take()?;
+        self.open.remove(&(first, id));
+        self.forget_surplus();
+        let stable = self.first_open().unwrap_or(batch.next_offset());
+        Some(Ended { producer: id, first, marker: offset, stable, is_commit })
     }
 
     /// Forgets the producers that have not written for `expiration_ms`, by the broker's clock.
     pub fn expire(&mut self, now_ms: i64, expiration_ms: i64) {
-        let expired =
-            |(_, producer): (_, &Producer)| now_ms.saturating_sub(producer.last_write_ms) >= expiration_ms;
-        while self.oldest_first().next().is_some_and(expired) {
-            self.forget_oldest();
+        let has_expired =
+            |producer: &Producer| now_ms.saturating_sub(producer.last_write_ms) >= expiration_ms;
+        let expired = self.forgettable().take_while(|(_, producer)| has_expired(producer));
+        for id in expired.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.forget(id);
         }
         if self.is_empty() {
             // An emptied tree keeps its root node.
@@ -128,9 +168,31 @@ impl Producers {
         }
     }
 
-    pub fn is_last_batch(&self, batch: &BatchHeader) -> bool {
-        let last = self.by_id.get(&batch.producer_id).and_then(|producer| producer.batches.back());
-        last.is_some_and(|last| last.last_offset == batch.last_offset())
+    /// Whether the state could not be rebuilt without this batch: it has a producer's sequence or epochs.
+    pub fn rests_on(&self, batch: &BatchHeader) -> bool {
+        self.by_id.get(&batch.producer_id).is_some_and(|producer| match producer.last_marker {
+            Some(last) if batch.is_control() => last == batch.base_offset,
+            None if batch.is_control() => producer.epoch == batch.producer_epoch,
+            _ => producer.batches.back().is_some_and(|last| last.last_offset == batch.last_offset()),
+        })
+    }
+
+    /// Where the oldest open transaction began.
+    pub fn first_open(&self) -> Option<Offset> {
+        self.open.first().map(|(first, _)| *first)
+    }
+
+    /// Oldest first.
+    pub fn open_transactions(&self) -> impl Iterator<Item = (Offset, ProducerId)> {
+        self.open.iter().copied()
+    }
+
+    pub fn describe(&self, id: ProducerId) -> Option<Described> {
+        self.by_id.get(&id).map(|producer| producer.describe(id))
+    }
+
+    pub fn describe_all(&self) -> Vec<Described> {
+        self.by_id.iter().map(|(&id, producer)| producer.describe(id)).collect()
     }
 
     /// A copy of just these producers, on which batches can be tried before they are written.
@@ -139,7 +201,9 @@ impl Producers {
         for (&id, producer) in ids.filter_map(|id| self.by_id.get_key_value(&id)) {
             subset.by_id.entry(id).or_insert_with(|| producer.clone());
             subset.by_turn.insert(producer.turn, id);
+            subset.open.extend(producer.open_since.map(|first| (first, id)));
         }
+        subset.open_elsewhere = self.open.len() - subset.open.len();
         subset
     }
 
@@ -151,10 +215,25 @@ impl Producers {
         self.by_turn.values().map(|id| (*id, &self.by_id[id]))
     }
 
-    pub(super) fn remember(&mut self, id: ProducerId, epoch: i16, written: Option<Written>, now_ms: i64) {
-        // Turns start at 1, so a new producer's default turn of 0 is nobody's.
+    pub(super) fn remember(
+        &mut self,
+        id: ProducerId,
+        epoch: i16,
+        written: Option<Written>,
+        opens: Option<Offset>,
+        now_ms: i64,
+    ) -> &mut Producer {
+        // Turns start at 1, so a new producer's turn of 0 is nobody's.
         let turn = self.by_turn.last_key_value().map_or(1, |(latest, _)| latest + 1);
-        let producer = self.by_id.entry(id).or_default();
+        let producer = self.by_id.entry(id).or_insert_with(|| Producer {
+            epoch,
+            batches: VecDeque::new(),
+            last_write_ms: now_ms,
+            coordinator_epoch: NO_COORDINATOR_EPOCH,
+            open_since: None,
+            last_marker: None,
+            turn: 0,
+        });
         self.by_turn.remove(&producer.turn);
         self.by_turn.insert(turn, id);
         producer.turn = turn;
@@ -169,14 +248,73 @@ impl Producers {
             }
             producer.batches.push_back(written);
         }
-        if self.by_id.len() > MAX_PRODUCERS {
-            self.forget_oldest();
+        if let (None, Some(first)) = (producer.open_since, opens) {
+            producer.open_since = opens;
+            self.open.insert((first, id));
+        }
+        self.forget_surplus();
+        self.by_id.get_mut(&id).expect("the latest to write is not the one forgotten")
+    }
+
+    fn forgettable(&self) -> impl Iterator<Item = (ProducerId, &Producer)> {
+        self.oldest_first().filter(|(_, producer)| producer.open_since.is_none())
+    }
+
+    fn forget_surplus(&mut self) {
+        if self.by_id.len() > MAX_PRODUCERS + self.open.len() {
+            let oldest = self.forgettable().next().map(|(id, _)| id);
+            oldest.into_iter().for_each(|id| self.forget(id));
         }
     }
 
-    fn forget_oldest(&mut self) {
-        if let Some((_, id)) = self.by_turn.pop_first() {
-            self.by_id.remove(&id);
+    fn forget(&mut self, id: ProducerId) {
+        if let Some(producer) = self.by_id.remove(&id) {
+            self.by_turn.remove(&producer.turn);
+        }
+    }
+}
+
+/// A marker, or offsets that are committed in a transaction. Neither has a sequence.
+fn is_brokers_own(batch: &BatchHeader) -> bool {
+    batch.is_control() || batch.is_transactional() && batch.base_sequence < 0
+}
+
+impl Producer {
+    fn check_order(&self, batch: &BatchHeader) -> Result<Admission, SequenceError> {
+        let (producer, found) = (batch.producer_id, batch.base_sequence);
+        if batch.producer_epoch < self.epoch {
+            return Err(SequenceError::StaleEpoch {
+                producer,
+                found: batch.producer_epoch,
+                current: self.epoch,
+            });
+        }
+        if is_brokers_own(batch) {
+            return Ok(Admission::New);
+        }
+        let mut expected = 0;
+        if batch.producer_epoch == self.epoch {
+            if let Some(earlier) = self.batches.iter().find(|earlier| earlier.has_sequences_of(batch)) {
+                return Ok(earlier.as_retry());
+            }
+            expected = self.batches.back().map_or(0, |last| last.last_sequence.checked_add(1).unwrap_or(0));
+        }
+        if found == expected {
+            Ok(Admission::New)
+        } else {
+            Err(SequenceError::OutOfOrder { producer, found, expected })
+        }
+    }
+
+    fn describe(&self, id: ProducerId) -> Described {
+        let last = self.batches.back();
+        Described {
+            id,
+            epoch: self.epoch,
+            last_sequence: last.map_or(-1, |last| last.last_sequence),
+            last_timestamp: last.map_or(self.last_write_ms, |last| last.timestamp),
+            coordinator_epoch: self.coordinator_epoch,
+            open_since: self.open_since,
         }
     }
 }

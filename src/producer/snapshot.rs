@@ -5,7 +5,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::producers::{Producers, Written};
+use super::producers::{Producer, Producers, Written};
 use crate::types::{Offset, ProducerId};
 
 const VERSION: i16 = 1;
@@ -13,7 +13,6 @@ const CRC_START: usize = 2;
 const COUNT_START: usize = 6;
 const HEADER_BYTES: usize = 10;
 const ENTRY_BYTES: usize = 46;
-const NO_COORDINATOR_EPOCH: i32 = -1;
 const NO_TRANSACTION: i64 = -1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,10 +36,10 @@ impl Producers {
                 let timestamp = producer.last_write_ms;
                 let no_batch =
                     Written { last_sequence: -1, last_offset: Offset(-1), offset_delta: 0, timestamp };
-                put_entry(&mut bytes, id, producer.epoch, &no_batch);
+                put_entry(&mut bytes, id, producer, &no_batch);
             }
             for written in &producer.batches {
-                put_entry(&mut bytes, id, producer.epoch, written);
+                put_entry(&mut bytes, id, producer, written);
             }
         }
         let count = u32::try_from((bytes.len() - HEADER_BYTES) / ENTRY_BYTES).expect("producers are bounded");
@@ -75,19 +74,22 @@ impl Producers {
                 offset_delta: entry.get_i32(),
                 timestamp: entry.get_i64(),
             };
-            producers.remember(id, epoch, (written.last_offset.0 >= 0).then_some(written), now_ms);
+            let written = (written.last_offset.0 >= 0).then_some(written);
+            let (coordinator_epoch, first) = (entry.get_i32(), entry.get_i64());
+            let open_since = (first >= 0).then_some(Offset(first));
+            producers.remember(id, epoch, written, open_since, now_ms).coordinator_epoch = coordinator_epoch;
         }
         Ok(producers)
     }
 }
 
-fn put_entry(bytes: &mut Vec<u8>, id: ProducerId, epoch: i16, written: &Written) {
+fn put_entry(bytes: &mut Vec<u8>, id: ProducerId, producer: &Producer, written: &Written) {
     bytes.put_i64(id.0);
-    bytes.put_i16(epoch);
+    bytes.put_i16(producer.epoch);
     bytes.put_i32(written.last_sequence);
     bytes.put_i64(written.last_offset.0);
     bytes.put_i32(written.offset_delta);
     bytes.put_i64(written.timestamp);
-    bytes.put_i32(NO_COORDINATOR_EPOCH);
-    bytes.put_i64(NO_TRANSACTION);
+    bytes.put_i32(producer.coordinator_epoch);
+    bytes.put_i64(producer.open_since.map_or(NO_TRANSACTION, |first| first.0));
 }

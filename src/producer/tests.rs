@@ -1,13 +1,14 @@
 use super::snapshot::SnapshotError;
 use proptest::prelude::*;
 
-use super::producers::MAX_PRODUCERS;
+use super::producers::{MAX_OPEN_TRANSACTIONS, MAX_PRODUCERS};
 use super::*;
-use crate::record::BatchHeader;
+use crate::record::{BatchHeader, Marker};
 use crate::types::{ErrorCode, LeaderEpoch, Offset, ProducerId};
 
 const OUT_OF_ORDER: Result<Admission, ErrorCode> = Err(ErrorCode::OutOfOrderSequenceNumber);
 const NEW: Result<Admission, ErrorCode> = Ok(Admission::New);
+const ABORT: Marker = Marker { is_commit: false, coordinator_epoch: 4 };
 
 fn batch(producer: i64, epoch: i16, sequence: i32, records: i32) -> BatchHeader {
     BatchHeader {
@@ -30,6 +31,10 @@ fn marker(producer: i64, epoch: i16) -> BatchHeader {
     BatchHeader { attributes: 0x30, ..batch(producer, epoch, -1, 1) }
 }
 
+fn in_transaction(producer: i64, sequence: i32, offset: i64) -> BatchHeader {
+    placed(BatchHeader { attributes: 0x10, ..batch(producer, 0, sequence, 1) }, offset)
+}
+
 fn placed(batch: BatchHeader, offset: i64) -> BatchHeader {
     BatchHeader { base_offset: Offset(offset), max_timestamp: 1000 + offset, ..batch }
 }
@@ -41,7 +46,9 @@ fn retry_of(placed: &BatchHeader) -> Result<Admission, ErrorCode> {
 
 fn after(log: &[BatchHeader]) -> Producers {
     let mut producers = Producers::default();
-    log.iter().for_each(|batch| producers.record(batch, 0));
+    for batch in log {
+        producers.record(batch, batch.is_control().then_some(ABORT), 0);
+    }
     producers
 }
 
@@ -77,7 +84,7 @@ fn a_new_epoch_starts_at_zero_and_fences_the_old() {
     let mut producers = after(&[batch(1, 0, 0, 1)]);
     assert_eq!(check(&producers, batch(1, 1, 1, 1)), OUT_OF_ORDER);
     assert_eq!(check(&producers, batch(1, 1, 0, 1)), NEW);
-    producers.record(&batch(1, 1, 0, 2), 0);
+    producers.record(&batch(1, 1, 0, 2), None, 0);
     assert_eq!(check(&producers, batch(1, 0, 0, 1)), Err(ErrorCode::InvalidProducerEpoch));
     assert_eq!(check(&producers, batch(1, 1, 0, 1)), OUT_OF_ORDER);
 }
@@ -115,9 +122,9 @@ fn a_stranger_may_start_at_any_sequence_but_a_negative_one() {
 #[test]
 fn expiry_goes_by_the_brokers_time_of_the_last_write() {
     let mut producers = Producers::default();
-    producers.record(&batch(1, 0, 0, 1), 5000);
-    producers.record(&BatchHeader { max_timestamp: i64::MAX, ..batch(2, 0, 0, 1) }, 5010);
-    producers.record(&batch(1, 0, 1, 1), 5020);
+    producers.record(&batch(1, 0, 0, 1), None, 5000);
+    producers.record(&BatchHeader { max_timestamp: i64::MAX, ..batch(2, 0, 0, 1) }, None, 5010);
+    producers.record(&batch(1, 0, 1, 1), None, 5020);
     producers.expire(5110, 100);
     assert!(knows(&producers, 1) && !knows(&producers, 2));
 
@@ -134,7 +141,7 @@ fn at_the_bound_the_least_recently_written_producer_goes_also_after_a_restart() 
     log.push(batch(0, 0, 1, 1));
     for mut producers in [after(&log), restarted(&after(&log))] {
         assert!(knows(&producers, 1));
-        producers.record(&batch(i64::MAX, 0, 0, 1), 0);
+        producers.record(&batch(i64::MAX, 0, 0, 1), None, 0);
         assert_eq!([0, 1, 2, i64::MAX].map(|id| knows(&producers, id)), [true, false, true, true]);
     }
 }
@@ -169,6 +176,45 @@ fn every_cut_and_every_flipped_bit_of_a_snapshot_is_noticed() {
     }
 }
 
+#[test]
+fn a_transaction_is_open_from_its_first_batch_to_its_marker_also_after_a_restart() {
+    let open = after(&[in_transaction(1, 0, 5), in_transaction(2, 0, 6), in_transaction(1, 1, 7)]);
+    for mut producers in [restarted(&open), open] {
+        assert_eq!(producers.first_open(), Some(Offset(5)));
+        assert_eq!(check(&producers, batch(1, 0, 2, 1)), Err(ErrorCode::InvalidTxnState));
+        let ended = producers.record(&placed(marker(1, 0), 8), Some(ABORT), 0).unwrap();
+        assert_eq!([ended.first, ended.marker, ended.stable], [5, 8, 6].map(Offset));
+        assert_eq!(producers.record(&placed(marker(1, 0), 9), Some(ABORT), 0), None);
+        assert_eq!(check(&producers, batch(1, 0, 2, 1)), NEW);
+        let described = restarted(&producers).describe_all();
+        let state: Vec<_> = described.iter().map(|it| (it.coordinator_epoch, it.open_since)).collect();
+        assert_eq!(state, [(4, None), (-1, Some(Offset(6)))]);
+    }
+}
+
+#[test]
+fn the_brokers_own_batch_opens_a_transaction_and_leaves_the_sequence_alone() {
+    let own = in_transaction(1, -1, 3);
+    let producers = restarted(&after(&[batch(1, 0, 0, 3), own]));
+    assert_eq!(producers.first_open(), Some(Offset(3)));
+    assert_eq!([own, in_transaction(1, 3, 4)].map(|batch| check(&producers, batch)), [NEW; 2]);
+    assert_eq!(check(&after(&[marker(1, 1)]), own), Err(ErrorCode::InvalidProducerEpoch));
+}
+
+#[test]
+fn open_transactions_are_bounded_and_never_forgotten() {
+    let count = MAX_OPEN_TRANSACTIONS as i64;
+    let open = (0..count).map(|id| in_transaction(id, 0, id));
+    let idle = (count..=count + MAX_PRODUCERS as i64).map(|id| batch(id, 0, 0, 1));
+    let mut producers = after(&open.chain(idle).collect::<Vec<_>>());
+    assert_eq!([0, count, count + 1].map(|id| knows(&producers, id)), [true, false, true]);
+    producers.expire(1000, 1);
+    assert_eq!(producers.describe_all().len(), MAX_OPEN_TRANSACTIONS);
+    let subset = producers.subset([ProducerId(0)].into_iter());
+    assert_eq!(check(&subset, in_transaction(count, 0, 0)), Err(ErrorCode::PolicyViolation));
+    assert_eq!(check(&subset, in_transaction(0, 1, 0)), NEW);
+}
+
 proptest! {
     #[test]
     fn restarts_at_any_point_change_no_answer(
@@ -182,8 +228,8 @@ proptest! {
             }
             prop_assert_eq!(restarting.check(&sent), steady.check(&sent));
             if check(&steady, sent) == NEW {
-                steady.record(&placed(sent, offset), 0);
-                restarting.record(&placed(sent, offset), 0);
+                steady.record(&placed(sent, offset), None, 0);
+                restarting.record(&placed(sent, offset), None, 0);
             }
         }
     }

@@ -33,6 +33,7 @@ pub struct Wanted {
 pub struct Position {
     pub log_start: Offset,
     pub high_watermark: Offset,
+    pub last_stable: Offset,
 }
 
 pub struct SessionRequest {

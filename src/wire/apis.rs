@@ -299,6 +299,7 @@ pub const APIS: &[Api] = &[
             ]),
         ]),
     ]),
+    api(ApiKey::DescribeProducers, 0, 0, &[structs("topics", PARTITIONS_OF_TOPIC)]),
     api(ApiKey::DescribeCluster, 0, 2, &[
         field("include_cluster_authorized_operations", BOOL),
         field("endpoint_type", INT8).since(1),

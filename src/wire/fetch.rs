@@ -6,7 +6,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::frame::FrameWriter;
 use super::{Frame, RequestHead, WireError};
-use crate::types::{ErrorCode, Offset, TopicId};
+use crate::types::{ErrorCode, Offset, ProducerId, TopicId};
 
 const LOG_START_SINCE: i16 = 5;
 const SESSIONS_SINCE: i16 = 7;
@@ -39,6 +39,8 @@ pub struct FetchedPartition {
     pub high_watermark: Offset,
     pub last_stable_offset: Offset,
     pub log_start_offset: Offset,
+    /// The producer and the first offset of each aborted transaction among the records.
+    pub aborted: Vec<(ProducerId, Offset)>,
     /// Each becomes a chunk of the frame as it is.
     pub records: Vec<Bytes>,
 }
@@ -90,7 +92,6 @@ impl Encoder {
     }
 
     fn partition(&mut self, partition: FetchedPartition) {
-        const ABORTED_TRANSACTIONS: usize = 0;
         const NO_PREFERRED_REPLICA: i32 = -1;
         self.frame.out.put_i32(partition.index);
         self.error(partition.error);
@@ -99,7 +100,12 @@ impl Encoder {
         if self.version >= LOG_START_SINCE {
             self.frame.out.put_i64(partition.log_start_offset.0);
         }
-        self.length(ABORTED_TRANSACTIONS);
+        self.length(partition.aborted.len());
+        for (producer, first) in partition.aborted {
+            self.frame.out.put_i64(producer.0);
+            self.frame.out.put_i64(first.0);
+            self.no_tagged_fields();
+        }
         if self.version >= READ_REPLICA_SINCE {
             self.frame.out.put_i32(NO_PREFERRED_REPLICA);
         }

@@ -18,13 +18,15 @@ use owner::{Allowance, Fetched, Read};
 use super::{Answer, ApiError, Context, Reply};
 use crate::config::FetchMode;
 use crate::io::{Instant, oneshot};
-use crate::shard::{ShardGone, TopicRef, Wanted};
+use crate::log::{Isolation, Records};
+use crate::shard::{Position, ShardGone, TopicRef, Wanted};
 use crate::types::{ErrorCode, Offset, ShardId};
 use crate::wire::{self, FetchReply, FetchedPartition, FetchedTopic, RequestHead};
 
 /// Up to this size each owner may fill the whole reply, so that small limits are met as Kafka meets them.
 const UNDIVIDED_BYTES: usize = 1 << 20;
-const UNKNOWN: Offset = Offset(-1);
+const UNKNOWN: Position =
+    Position { log_start: Offset(-1), high_watermark: Offset(-1), last_stable: Offset(-1) };
 
 type Outcome = Result<Fetched, ErrorCode>;
 type Reads = BTreeMap<ShardId, Vec<Read>>;
@@ -34,6 +36,7 @@ struct Fetch {
     head: RequestHead,
     session_id: i32,
     wanted: Vec<Wanted>,
+    isolation: Isolation,
     min_bytes: usize,
     max_bytes: usize,
     deadline: Instant,
@@ -51,6 +54,7 @@ pub async fn handle(ctx: &Rc<Context>, request: FetchRequest, head: RequestHead)
     let min_bytes = request::size(request.min_bytes);
     let max_bytes =
         request::size(request.max_bytes).min(config.fetch_max_bytes).min(shard.budget.fetch_bytes());
+    let isolation = Isolation::of_level(request.isolation_level);
     request::check_names(&request, head.version)?;
     let (session_id, wanted) = match request::begin(shard, request, head.version).await? {
         Ok(begun) => begun,
@@ -64,7 +68,8 @@ pub async fn handle(ctx: &Rc<Context>, request: FetchRequest, head: RequestHead)
     };
     let max_bytes = max_bytes.min(wanted.iter().map(|wanted| wanted.max_bytes).sum());
     let deadline = shard.io.now() + Duration::from_millis(wait_ms);
-    let fetch = Fetch { ctx: ctx.clone(), head, session_id, wanted, min_bytes, max_bytes, deadline };
+    let fetch =
+        Fetch { ctx: ctx.clone(), head, session_id, wanted, isolation, min_bytes, max_bytes, deadline };
     Ok(match fetch.attempt().await? {
         Break(answer) => Reply::Now(answer),
         Continue(seen) => Reply::Later(fetch.wait(seen).boxed_local()),
@@ -75,12 +80,12 @@ impl Fetch {
     async fn attempt(&self) -> Result<ControlFlow<Answer, Seen>, ApiError> {
         let (ctx, shard) = (&self.ctx, &self.ctx.shard);
         let mut permit = shard.budget.replies.acquire(self.max_bytes).await;
-        let (reads, mut outcomes) = route(ctx, &self.wanted);
+        let (reads, mut outcomes) = route(ctx, &self.wanted, self.isolation);
         gather(ctx, &reads, self.max_bytes, &mut outcomes).await?;
         hold_to_limits(&self.wanted, self.max_bytes, &mut outcomes);
         let may_wait = shard.io.now() < self.deadline && !ctx.closing.is_set() && !shard.stopping.is_set();
         if may_wait && !is_enough(&outcomes, self.min_bytes) {
-            let ends = outcomes.iter().flatten().map(|fetched| fetched.position.high_watermark).collect();
+            let ends = outcomes.iter().flatten().map(|fetched| fetched.end).collect();
             return Ok(Continue(Seen { reads, ends }));
         }
         let pinned_bytes: usize = outcomes.iter().flatten().map(|fetched| fetched.records.pinned_bytes).sum();
@@ -117,7 +122,7 @@ impl Fetch {
 }
 
 /// Each owner's reads, and outcomes that hold the errors known so far.
-fn route(ctx: &Context, wanted: &[Wanted]) -> (Reads, Vec<Outcome>) {
+fn route(ctx: &Context, wanted: &[Wanted], isolation: Isolation) -> (Reads, Vec<Outcome>) {
     let (router, mut reads) = (ctx.shard.router.borrow(), Reads::new());
     let outcomes = wanted.iter().enumerate().map(|(place, wanted)| {
         let (owner, key) = router.route(&wanted.topic)?.locate(wanted.index, wanted.leader_epoch)?;
@@ -126,6 +131,7 @@ fn route(ctx: &Context, wanted: &[Wanted]) -> (Reads, Vec<Outcome>) {
             key,
             offset: wanted.offset,
             max_bytes: wanted.max_bytes,
+            isolation,
         });
         Err(ErrorCode::NotLeaderOrFollower)
     });
@@ -179,7 +185,7 @@ async fn await_records(ctx: &Context, Seen { reads, ends }: Seen) -> Result<(), 
     let mut alarms = Vec::new();
     for (owner, reads) in reads {
         let (alarm, rung) = oneshot::channel();
-        let seen = reads.iter().map(|read| (read.key, ends[read.place])).collect();
+        let seen = reads.iter().map(|read| (*read, ends[read.place])).collect();
         ctx.shard.post(owner, move |shard| owner::watch(shard, seen, alarm)).await?;
         alarms.push(rung);
     }
@@ -208,10 +214,8 @@ fn by_topic<'a>(answers: impl Iterator<Item = (&'a Wanted, Outcome)>, mode: Fetc
 
 fn describe(index: i32, outcome: Outcome, mode: FetchMode) -> FetchedPartition {
     let error = outcome.as_ref().err().copied();
-    let (log_start_offset, high_watermark, chunks) = outcome
-        .map_or((UNKNOWN, UNKNOWN, Vec::new()), |fetched| {
-            (fetched.position.log_start, fetched.position.high_watermark, fetched.records.chunks)
-        });
+    let (position, Records { chunks, aborted, .. }) =
+        outcome.map_or((UNKNOWN, Records::default()), |fetched| (fetched.position, fetched.records));
     let records = match mode {
         FetchMode::ZeroCopy => chunks,
         FetchMode::Copy => vec![Bytes::from(chunks.concat())],
@@ -219,9 +223,10 @@ fn describe(index: i32, outcome: Outcome, mode: FetchMode) -> FetchedPartition {
     FetchedPartition {
         index,
         error,
-        high_watermark,
-        last_stable_offset: high_watermark,
-        log_start_offset,
+        high_watermark: position.high_watermark,
+        last_stable_offset: position.last_stable,
+        log_start_offset: position.log_start,
+        aborted: aborted.iter().map(|each| (each.producer, each.first)).collect(),
         records,
     }
 }

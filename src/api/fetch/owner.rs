@@ -6,7 +6,7 @@ use futures::future::{select, select_all};
 
 use super::Outcome;
 use crate::io::oneshot;
-use crate::log::{ReadLimits, Records};
+use crate::log::{Isolation, ReadLimits, Records};
 use crate::partition::{Partition, PartitionError};
 use crate::record;
 use crate::shard::{Position, Shard};
@@ -19,6 +19,7 @@ pub struct Read {
     pub key: PartitionKey,
     pub offset: Offset,
     pub max_bytes: usize,
+    pub isolation: Isolation,
 }
 
 /// One owner's share of a reply.
@@ -30,6 +31,8 @@ pub struct Allowance {
 
 pub struct Fetched {
     pub position: Position,
+    /// Of what this consumer may see.
+    pub end: Offset,
     pub records: Records,
     /// What counts towards `min_bytes`: a partition that holds more than was read counts as full.
     pub ready_bytes: usize,
@@ -50,6 +53,10 @@ impl Fetched {
                 records.chunks.push(last.slice(..len));
                 records.size_bytes += len;
             }
+        }
+        // A consumer ignores the entries for batches that it was not sent, but they would take up room.
+        if records.chunks.is_empty() {
+            records.aborted.clear();
         }
     }
 }
@@ -78,22 +85,27 @@ pub async fn read(shard: Rc<Shard>, reads: Vec<Read>, mut left: Allowance) -> Ve
 async fn read_one(shard: &Shard, read: Read, limits: ReadLimits) -> Result<Fetched, PartitionError> {
     let partition = shard.partition(read.key)?;
     let log = partition.log()?;
-    let records = partition.read_committed(read.offset, limits).await?;
-    let position = Position { log_start: log.start_offset(), high_watermark: log.high_watermark() };
-    let has_more = records.next < position.high_watermark;
+    let records = partition.read_committed(read.offset, limits, read.isolation).await?;
+    let position = Position {
+        log_start: log.start_offset(),
+        high_watermark: log.high_watermark(),
+        last_stable: log.last_stable_offset(),
+    };
+    let end = log.visible_end(read.isolation);
+    let has_more = records.next < end;
     let ready_bytes = if has_more { records.size_bytes.max(read.max_bytes) } else { records.size_bytes };
-    Ok(Fetched { position, records, ready_bytes })
+    Ok(Fetched { position, end, records, ready_bytes })
 }
 
 /// Rings `alarm` once any partition has moved on from the end that was seen, or has gone away.
-pub fn watch(shard: &Rc<Shard>, seen: Vec<(PartitionKey, Offset)>, mut alarm: oneshot::Sender<()>) {
+pub fn watch(shard: &Rc<Shard>, seen: Vec<(Read, Offset)>, mut alarm: oneshot::Sender<()>) {
     let owner = shard.clone();
     shard.io.spawn("fetch watch", async move {
-        let unchanged = |(key, end)| {
-            owner
-                .partition(key)
-                .ok()
-                .filter(|partition| partition.leader_epoch().is_ok() && partition.high_watermark() == end)
+        let unchanged = |(read, end): (Read, Offset)| {
+            owner.partition(read.key).ok().filter(|partition| {
+                partition.leader_epoch().is_ok()
+                    && partition.log().is_ok_and(|log| log.visible_end(read.isolation) == end)
+            })
         };
         if let Some(partitions) = seen.into_iter().map(unchanged).collect::<Option<Vec<Rc<Partition>>>>() {
             select(

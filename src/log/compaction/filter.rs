@@ -1,13 +1,17 @@
 //! Which records of a batch stay.
 //!
 //! As in Kafka (KIP-534), the first pass that keeps a tombstone stamps its batch with a delete horizon,
-//! and the first pass after that time removes it.
+//! and the first pass after that time removes it. A marker goes the same way, from the first pass that
+//! keeps no batch of its transaction.
 
+use std::collections::BTreeSet;
+
+use super::chunk::Chunk;
 use super::key_map::KeyMap;
 use crate::log::LogError;
 use crate::log::scan::sound_batches;
-use crate::record::{self, BatchError, BatchHeader, Inflater, Record, Thinned};
-use crate::types::Offset;
+use crate::record::{self, BatchError, BatchHeader, Inflater, Marker, Record, Thinned};
+use crate::types::{Offset, ProducerId};
 
 pub struct Filter {
     map: KeyMap,
@@ -17,6 +21,8 @@ pub struct Filter {
     new_horizon_ms: i64,
     max_inflated_bytes: usize,
     tombstones_due_ms: i64,
+    /// The producers of which a transactional batch was kept since their last marker.
+    pub awaiting_marker: BTreeSet<ProducerId>,
 }
 
 impl Filter {
@@ -28,25 +34,79 @@ impl Filter {
         max_inflated_bytes: usize,
     ) -> Self {
         let new_horizon_ms = now_ms.saturating_add(delete_retention_ms);
-        Self { map, end, now_ms, new_horizon_ms, max_inflated_bytes, tombstones_due_ms: i64::MAX }
+        Self {
+            map,
+            end,
+            now_ms,
+            new_horizon_ms,
+            max_inflated_bytes,
+            tombstones_due_ms: i64::MAX,
+            awaiting_marker: BTreeSet::new(),
+        }
     }
 
-    /// When the first of the tombstones kept so far may go.
+    /// When the first of the tombstones and markers kept so far may go.
     pub fn tombstones_due_ms(&self) -> i64 {
         self.tombstones_due_ms
     }
 
-    /// What stays of `batches`. Those that start at an offset in `needed` stay even if they are emptied.
-    pub fn apply(&mut self, batches: &[u8], needed: &[Offset]) -> Result<Vec<u8>, LogError> {
-        let (mut out, mut inflater) = (Vec::with_capacity(batches.len()), Inflater::default());
-        for (header, batch) in sound_batches(batches) {
+    /// What stays of `chunk`. Batches that start at an offset in `needed` stay even if they are emptied.
+    pub fn apply(&mut self, chunk: &Chunk, needed: &[Offset]) -> Result<Vec<u8>, LogError> {
+        let (mut out, mut inflater) = (Vec::with_capacity(chunk.batches.len()), Inflater::default());
+        for (header, batch) in sound_batches(&chunk.batches) {
             // Without the last, a consumer would never learn that it has reached the end.
             let is_needed =
                 header.next_offset() >= self.end || needed.binary_search(&header.base_offset).is_ok();
-            let thinned = self.thin(&header, batch, is_needed, &mut inflater, &mut out);
+            let kept_bytes = out.len();
+            let thinned = if header.is_control() {
+                self.age_marker(&header, batch, is_needed, &mut inflater, &mut out)
+            } else if chunk.abort_of(&header).is_none() {
+                self.thin(&header, batch, is_needed, &mut inflater, &mut out)
+            } else if is_needed {
+                Thinned::new(header, None).finish(&mut out)
+            } else {
+                Ok(())
+            };
             thinned.map_err(|error| LogError::Unreadable(header.base_offset, error))?;
+            // Even an emptied batch opens a transaction when the log is replayed.
+            if header.is_transactional() && !header.is_control() && out.len() > kept_bytes {
+                self.awaiting_marker.insert(header.producer_id);
+            }
         }
         Ok(out)
+    }
+
+    fn age_marker(
+        &mut self,
+        header: &BatchHeader,
+        batch: &[u8],
+        is_needed: bool,
+        inflater: &mut Inflater,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BatchError> {
+        let is_spent =
+            Marker::of(header, batch).is_some() && !self.awaiting_marker.remove(&header.producer_id);
+        let stays = match header.delete_horizon_ms() {
+            // Kafka empties a marker that it keeps only for its epoch.
+            _ if !is_spent => header.record_count > 0 || is_needed,
+            Some(horizon_ms) if self.now_ms >= horizon_ms => is_needed,
+            Some(horizon_ms) => {
+                self.tombstones_due_ms = self.tombstones_due_ms.min(horizon_ms);
+                true
+            }
+            None => {
+                self.tombstones_due_ms = self.tombstones_due_ms.min(self.new_horizon_ms);
+                let mut stamped = Thinned::new(*header, Some(self.new_horizon_ms));
+                for record in record::records(batch, inflater, self.max_inflated_bytes)? {
+                    stamped.keep(&record?);
+                }
+                return stamped.finish(out);
+            }
+        };
+        if stays {
+            out.extend_from_slice(batch);
+        }
+        Ok(())
     }
 
     fn thin(
@@ -57,13 +117,12 @@ impl Filter {
         inflater: &mut Inflater,
         out: &mut Vec<u8>,
     ) -> Result<(), BatchError> {
-        if header.is_control() || header.base_offset >= self.map.end() {
+        if header.base_offset >= self.map.end() {
             out.extend_from_slice(batch);
             return Ok(());
         }
         let horizon_ms = header.delete_horizon_ms();
-        let has_expired =
-            horizon_ms.is_some_and(|horizon_ms| self.now_ms >= horizon_ms) && !header.is_transactional();
+        let has_expired = horizon_ms.is_some_and(|horizon_ms| self.now_ms >= horizon_ms);
         // A first look, since most batches stay or go whole.
         let (mut kept, mut has_tombstone) = (0, false);
         for record in record::records(batch, inflater, self.max_inflated_bytes)? {
@@ -74,8 +133,7 @@ impl Filter {
             }
         }
         // Only once the map has seen a tombstone are the values before it certain to be gone.
-        let may_expire =
-            has_tombstone && header.next_offset() <= self.map.end() && !header.is_transactional();
+        let may_expire = has_tombstone && header.next_offset() <= self.map.end();
         let new_horizon_ms = may_expire.then(|| horizon_ms.unwrap_or(self.new_horizon_ms));
         self.tombstones_due_ms = self.tombstones_due_ms.min(new_horizon_ms.unwrap_or(i64::MAX));
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use siphasher::sip128::SipHasher13;
 
+use super::chunk::Chunk;
 use crate::log::LogError;
 use crate::log::scan::sound_batches;
 use crate::record::{self, Inflater};
@@ -47,11 +48,14 @@ impl KeyMap {
         self.is_full
     }
 
-    /// Takes in the next batches. A transaction may yet prove aborted, so its records supersede nothing.
-    pub fn add(&mut self, batches: &[u8], max_inflated_bytes: usize) -> Result<(), LogError> {
+    /// Takes in the next batches. Aborted records supersede nothing.
+    pub fn add(&mut self, chunk: &Chunk, max_inflated_bytes: usize) -> Result<(), LogError> {
         let mut inflater = Inflater::default();
-        for (header, batch) in sound_batches(batches) {
-            if header.is_transactional() || header.is_control() || header.next_offset() <= self.range.start {
+        for (header, batch) in sound_batches(&chunk.batches) {
+            if header.is_control()
+                || chunk.abort_of(&header).is_some()
+                || header.next_offset() <= self.range.start
+            {
                 continue;
             }
             let unreadable = |error| LogError::Unreadable(header.base_offset, error);

@@ -4,6 +4,7 @@
 //! allows, and then rewrites the log up to there, oldest segments first. The shard only moves buffers:
 //! hashing, filtering and compressing run on a helper thread, a megabyte at a time.
 
+mod chunk;
 mod filter;
 mod key_map;
 mod rewrite;
@@ -11,7 +12,7 @@ mod swap;
 
 use std::rc::Rc;
 
-use bytes::Bytes;
+use chunk::Chunk;
 use filter::Filter;
 use key_map::KeyMap;
 pub(super) use swap::finish_interrupted;
@@ -74,7 +75,7 @@ impl Log {
         let mut segments = Vec::new();
         for segment in &all[..all.len() - 1] {
             let summary = self.load_summary(segment).await?;
-            if summary.next > self.high_watermark()
+            if summary.next > self.last_stable_offset()
                 || config.min_compaction_lag_ms > 0
                     && now_ms.saturating_sub(summary.max_timestamp) < config.min_compaction_lag_ms
             {
@@ -158,8 +159,8 @@ impl Log {
             let file = self.unless_retired(segment, file)?;
             let mut scanner = self.scanner(segment, &file);
             while !map.is_full() {
-                let Some(bytes) = self.next_chunk(segment, &mut scanner).await? else { break };
-                map = io.compute(move || map.add(&bytes, limits.max_inflated_bytes).map(|()| map)).await?;
+                let Some(chunk) = self.next_chunk(segment, &mut scanner).await? else { break };
+                map = io.compute(move || map.add(&chunk, limits.max_inflated_bytes).map(|()| map)).await?;
             }
         }
         Ok(map)
@@ -169,9 +170,11 @@ impl Log {
         &self,
         segment: &Segment,
         scanner: &mut Scanner<'_>,
-    ) -> Result<Option<Bytes>, LogError> {
+    ) -> Result<Option<Chunk>, LogError> {
         let batches = self.next_batches(segment, scanner, STEP_BYTES).await;
-        self.unless_retired(segment, batches)
+        let Some(batches) = self.unless_retired(segment, batches)? else { return Ok(None) };
+        let aborted = self.aborted_among(std::slice::from_ref(&batches)).await;
+        Ok(Some(Chunk::new(batches, self.unless_retired(segment, aborted)?)))
     }
 
     /// Whatever was read from a segment that has since been dropped means nothing.

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::Sealed;
+use super::chunk::Chunk;
 use super::filter::Filter;
 use super::swap::draft_path;
 use crate::io::{Access, AlignedBuf, File, FileError, align_down};
@@ -18,10 +19,17 @@ struct Draft {
     indexer: Indexer,
     interval_bytes: u64,
     partial_block: Bytes,
+    lacks_markers: bool,
 }
 
 impl Draft {
-    async fn append(&mut self, batches: &[u8]) -> Result<(), FileError> {
+    /// `batches` is what stays of `chunk`.
+    async fn append(&mut self, batches: &[u8], chunk: &Chunk) -> Result<(), FileError> {
+        let markers = |batches| sound_batches(batches).filter(|(batch, _)| batch.is_control()).count();
+        self.lacks_markers |= markers(batches) < markers(&chunk.batches);
+        if batches.is_empty() {
+            return Ok(());
+        }
         let position = self.indexer.summary.size_bytes;
         let len = self.partial_block.len() + batches.len();
         let mut buffer = AlignedBuf::with_capacity(len);
@@ -29,7 +37,12 @@ impl Draft {
         buffer.extend_from_slice(batches);
         let blocks = buffer.freeze_padded();
         self.partial_block = blocks.slice(align_down(len as u64) as usize..len);
-        sound_batches(batches).for_each(|(batch, _)| self.indexer.observe(&batch, self.interval_bytes));
+        for (batch, _) in sound_batches(batches) {
+            self.indexer.observe(&batch, self.interval_bytes);
+            if let Some(aborted) = chunk.abort_of(&batch).filter(|it| it.marker == batch.base_offset) {
+                self.indexer.observe_abort(aborted);
+            }
+        }
         self.file.write_at(align_down(position), blocks).await
     }
 }
@@ -43,11 +56,13 @@ impl Log {
         truncations: u64,
     ) -> Result<(Filter, u64), LogError> {
         if let [(_, only)] = group {
+            let awaiting_marker = filter.awaiting_marker.clone();
             let is_changed;
             (filter, is_changed) = self.filter_group(group, filter, None).await?;
             if !is_changed {
                 return Ok((filter, only.size_bytes));
             }
+            filter.awaiting_marker = awaiting_marker;
         }
         let (io, base) = (&self.store.io, group[0].1.base);
         let path = draft_path(&self.dir, base);
@@ -57,12 +72,13 @@ impl Log {
                 indexer: Indexer::resume(Summary::empty(base)),
                 interval_bytes: self.config.get().index_interval_bytes,
                 partial_block: Bytes::new(),
+                lacks_markers: false,
             };
             let (filter, _) = self.filter_group(group, filter, Some(&mut draft)).await?;
             let size_bytes = draft.indexer.summary.size_bytes;
             draft.file.set_len(size_bytes).await?;
             draft.file.sync().await?;
-            self.swap(group, draft.indexer, truncations).await?;
+            self.swap(group, draft.indexer, draft.lacks_markers, truncations).await?;
             Ok((filter, size_bytes))
         };
         let replaced = replaced.await;
@@ -86,18 +102,18 @@ impl Log {
             let file = self.unless_retired(segment, file)?;
             let (mut scanner, mut found) =
                 (self.scanner(segment, &file), Indexer::resume(Summary::empty(segment.base)));
-            while let Some(batches) = self.next_chunk(segment, &mut scanner).await? {
-                sound_batches(&batches).for_each(|(batch, _)| found.observe(&batch, u64::MAX));
-                let needed = self.last_batches_of_producers(&batches);
-                let input = batches.clone();
+            while let Some(chunk) = self.next_chunk(segment, &mut scanner).await? {
+                sound_batches(&chunk.batches).for_each(|(batch, _)| found.observe(&batch, u64::MAX));
+                let needed = self.last_batches_of_producers(&chunk.batches);
+                let input = chunk.clone();
                 let filtered = self.store.io.compute(move || (filter.apply(&input, &needed), filter)).await;
                 let kept;
                 (kept, filter) = (filtered.0?, filtered.1);
-                is_changed = is_changed || kept != batches;
+                is_changed = is_changed || kept != chunk.batches;
                 match &mut draft {
-                    Some(draft) if !kept.is_empty() => draft.append(&kept).await?,
+                    Some(draft) => draft.append(&kept, &chunk).await?,
                     None if is_changed => return Ok((filter, true)),
-                    _ => {}
+                    None => {}
                 }
             }
             // The new summary would vouch for a flipped offset or epoch.
@@ -108,11 +124,11 @@ impl Log {
         Ok((filter, is_changed))
     }
 
-    /// A producer's last batch carries its sequence, should its state ever be rebuilt from the log.
+    /// A producer's last batch and marker carry its sequence and epochs, should its state ever be rebuilt from the log.
     fn last_batches_of_producers(&self, batches: &[u8]) -> Vec<Offset> {
         let producers = &self.state.borrow().producers;
         sound_batches(batches)
-            .filter(|(batch, _)| producers.is_last_batch(batch))
+            .filter(|(batch, _)| producers.rests_on(batch))
             .map(|(batch, _)| batch.base_offset)
             .collect()
     }

@@ -72,6 +72,7 @@ impl Log {
         &self,
         group: &[Sealed],
         mut indexer: Indexer,
+        lacks_markers: bool,
         truncations: u64,
     ) -> Result<(), LogError> {
         let (io, base, end) = (&self.store.io, group[0].1.base, group[group.len() - 1].1.next);
@@ -80,6 +81,10 @@ impl Log {
         self.sync_inherited().await?;
         if self.state.borrow().checkpoint.gaps_end < end {
             self.update_checkpoint(|checkpoint| checkpoint.gaps_end = end).await?;
+        }
+        if lacks_markers {
+            // A replay from one of these might wait for ever for a transaction's end.
+            self.discard_snapshots(|offset| offset < end).await?;
         }
         io.rename(&draft_path(&self.dir, base), &swap_path(&self.dir, base, end)).await?;
 
@@ -100,6 +105,7 @@ impl Log {
             let mut state = self.state.borrow_mut();
             let place = state.place_of(base);
             state.segments.splice(place..place + group.len(), [segment.clone()]);
+            state.replacements += 1;
         }
         self.store.cache.borrow_mut().forget_before(self.id, end);
         self.write_sealed_files(&segment).await?;

@@ -6,16 +6,16 @@ use std::path::Path;
 use bytes::Buf;
 
 use super::{Disk, MAX_WHOLE_BYTES, OfflineError, Order, Piece, Walk};
+use crate::log::aborts::ABORT_ENTRY_BYTES;
 use crate::log::checkpoint::Checkpoint;
 use crate::log::names::{CHECKPOINT, Kind, PARTITION_METADATA};
 use crate::log::summary::{OFFSET_ENTRY_BYTES, Summary, TIME_ENTRY_BYTES};
 use crate::producer::Producers;
-use crate::record::{self, BatchHeader, Inflater, Record};
+use crate::record::{self, BatchHeader, Inflater, Marker, Record};
 use crate::types::Offset;
 
 const SNAPSHOT_HEADER_BYTES: usize = 10;
 const SNAPSHOT_ENTRY_BYTES: usize = 46;
-const ABORTED_ENTRY_BYTES: usize = 34;
 
 pub enum Item<'a> {
     File(&'a Path),
@@ -107,6 +107,10 @@ impl Dump<'_> {
                         Err(error) => (self.sink)(damage(error)),
                     }
                     .map_err(OfflineError::Output)?;
+                    if let Some(Marker { is_commit, coordinator_epoch }) = Marker::of(&header, bytes) {
+                        let kind = if is_commit { "commit" } else { "abort" };
+                        self.entry(kind, &[("coordinator_epoch", coordinator_epoch.into())])?;
+                    }
                 }
                 Piece::Bad { span, damage } => {
                     self.damage(span.start, format!("{damage}; {} bytes skipped", span.end - span.start))?;
@@ -138,12 +142,12 @@ impl Dump<'_> {
     }
 
     fn aborted_transactions(&mut self, bytes: &[u8]) -> Result<(), OfflineError> {
-        for mut entry in bytes.chunks_exact(ABORTED_ENTRY_BYTES) {
+        for mut entry in bytes.chunks_exact(ABORT_ENTRY_BYTES) {
             let _version = entry.get_i16();
             let names = ["producer_id", "first_offset", "last_offset", "last_stable_offset"];
             self.entry("aborted", &names.map(|name| (name, entry.get_i64())))?;
         }
-        self.check_length(bytes, ABORTED_ENTRY_BYTES)
+        self.check_length(bytes, ABORT_ENTRY_BYTES)
     }
 
     fn producers(&mut self, bytes: &[u8]) -> Result<(), OfflineError> {
@@ -176,6 +180,7 @@ impl Dump<'_> {
             ("start_offset", checkpoint.start.0),
             ("durable_end", checkpoint.durable_end.0),
             ("gaps_end", checkpoint.gaps_end.0),
+            ("aborts_end", checkpoint.aborts_end.0),
         ];
         self.entry("checkpoint", &fields)?;
         self.summary("recovery_point", &checkpoint.recovery_point)
@@ -189,6 +194,7 @@ impl Dump<'_> {
             ("max_timestamp", summary.max_timestamp),
             ("index_bytes", summary.digest(Kind::Index).len as i64),
             ("time_index_bytes", summary.digest(Kind::TimeIndex).len as i64),
+            ("txn_index_bytes", summary.digest(Kind::TxnIndex).len as i64),
         ];
         self.entry(kind, &fields)
     }

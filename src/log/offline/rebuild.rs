@@ -30,14 +30,14 @@ pub struct Extent {
     pub leader_epoch: LeaderEpoch,
 }
 
-/// Writes all the other files of a folder that holds only synced `.log` files.
+/// Writes all the other files of a folder that holds only synced `.log` files. Returns its last stable offset.
 pub async fn adopt(
     disk: &Disk,
     dir: &Path,
     topic: TopicId,
     extent: &Extent,
     config: TopicConfig,
-) -> Result<(), OfflineError> {
+) -> Result<Offset, OfflineError> {
     write_id(&disk.io, dir, topic).await?;
     let checkpoint = Checkpoint {
         durable_end: extent.end,
@@ -49,11 +49,17 @@ pub async fn adopt(
     derive_files(disk, dir, config).await
 }
 
-/// Makes anew all that lies past the checkpoint's recovery point.
-pub(super) async fn derive_files(disk: &Disk, dir: &Path, config: TopicConfig) -> Result<(), OfflineError> {
+/// Makes anew all that lies past the checkpoint's recovery point, and returns the last stable offset.
+pub(super) async fn derive_files(
+    disk: &Disk,
+    dir: &Path,
+    config: TopicConfig,
+) -> Result<Offset, OfflineError> {
     let store = Store::new(disk.io.clone(), LIMITS);
-    Log::open(&store, dir.to_owned(), config).await?.close().await?;
-    Ok(disk.io.sync_dir(dir).await?)
+    let log = Log::open(&store, dir.to_owned(), config).await?;
+    log.close().await?;
+    disk.io.sync_dir(dir).await?;
+    Ok(log.last_stable_offset())
 }
 
 pub(super) async fn write_id(io: &Io, dir: &Path, topic: TopicId) -> Result<(), FileError> {

@@ -57,6 +57,14 @@ impl Survey {
         for snapshot in &self.bad_snapshots {
             io.remove(snapshot).await?;
         }
+        // Later snapshots may know of markers that the log no longer has.
+        for entry in io.list_dir(dir).await? {
+            if let Some((Kind::Snapshot, offset)) = Kind::parse(&entry.name)
+                && self.lost.first().is_some_and(|lost| offset > lost.start)
+            {
+                io.remove(&dir.join(&entry.name)).await?;
+            }
+        }
         if let Some(topic) = self.expectation.topic {
             write_id(io, dir, topic).await?;
         }

@@ -9,6 +9,7 @@ use crate::log::MAX_UNSYNCED_BYTES;
 use crate::log::checkpoint::Checkpoint;
 use crate::log::names::Kind;
 use crate::log::summary::{Indexer, Summary};
+use crate::record::Marker;
 use crate::types::Offset;
 
 impl Survey {
@@ -33,6 +34,7 @@ impl Survey {
             let path = Kind::Log.path(&self.dir, recovery_point.base);
             self.find(Severity::Damage, &path, None, "the segment is missing".into());
         }
+        self.note_open_transactions("is still open; read_committed consumers stop there");
         Ok(())
     }
 
@@ -52,7 +54,7 @@ impl Survey {
             let next = seen.summary.next;
             let is_in_doubt = following.is_none() && next >= durable_end;
             match piece {
-                Piece::Batch { position, header, .. } => {
+                Piece::Batch { position, header, bytes } => {
                     if header.base_offset > next && follows_damage {
                         self.lose(next..header.base_offset);
                     } else if header.base_offset > next.max(gaps_end) {
@@ -67,6 +69,7 @@ impl Survey {
                         is_flawed = true;
                     }
                     seen.observe(&header, u64::MAX);
+                    self.producers.record(&header, Marker::of(&header, bytes), 0);
                     if seen.summary.size_bytes <= recovery_point.size_bytes {
                         seen_at_point = seen.summary;
                     }
@@ -133,7 +136,19 @@ impl Survey {
         self.lose(offsets);
     }
 
+    fn note_open_transactions(&mut self, remark: &str) {
+        for (first, producer) in self.producers.open_transactions().collect::<Vec<_>>() {
+            let problem =
+                format!("the transaction that producer {producer} began at offset {first} {remark}");
+            self.find(Severity::Note, &self.dir.clone(), None, problem);
+        }
+    }
+
     fn lose(&mut self, offsets: Range<Offset>) {
+        self.note_open_transactions(&format!(
+            "may have lost records or its marker at offset {}; the producer's next marker decides it",
+            offsets.start
+        ));
         let start = offsets.start.max(self.checkpoint.start);
         match self.lost.last_mut() {
             _ if start >= offsets.end => {}

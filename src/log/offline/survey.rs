@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Disk, Finding, OfflineError, Order, Severity};
 use crate::log::checkpoint::Checkpoint;
 use crate::log::names::{CHECKPOINT, PARTITION_METADATA};
+use crate::producer::Producers;
 use crate::types::{LeaderEpoch, Offset, TopicId};
 
 /// For one partition. Beyond these only the count grows.
@@ -71,6 +72,8 @@ pub struct Survey {
     pub(super) holes: Vec<Hole>,
     pub(super) last_epoch: LeaderEpoch,
     pub(super) bad_snapshots: Vec<PathBuf>,
+    /// As the sound batches so far leave them.
+    pub(super) producers: Producers,
 }
 
 impl Survey {
@@ -92,6 +95,7 @@ impl Survey {
             holes: Vec::new(),
             last_epoch: LeaderEpoch(0),
             bad_snapshots: Vec::new(),
+            producers: Producers::default(),
         };
         let mut segments = match disk.segments(dir).await {
             Err(OfflineError::File(error)) if error.is_not_found() => {

@@ -1,12 +1,12 @@
 use bytes::{Buf, Bytes};
-use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsResponse, FetchResponse, MetadataResponse, ResponseHeader,
 };
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Message, StrBytes};
 use uuid::Uuid;
 
-use crate::types::{ErrorCode, Offset, TopicId};
+use crate::types::{ErrorCode, Offset, ProducerId, TopicId};
 use crate::wire::*;
 
 fn head(api: ApiKey, version: i16) -> RequestHead {
@@ -31,6 +31,7 @@ fn reply(records: Vec<Bytes>) -> FetchReply {
         high_watermark: Offset(30),
         last_stable_offset: Offset(20),
         log_start_offset: Offset(10),
+        aborted: vec![(ProducerId(7), Offset(12)); 2],
         records,
     };
     let failed = FetchedPartition {
@@ -58,6 +59,12 @@ fn the_crate_reads_a_fetch_reply_at_every_version() {
             .with_partition_index(3)
             .with_high_watermark(30)
             .with_last_stable_offset(20)
+            .with_aborted_transactions(Some(vec![
+                AbortedTransaction::default()
+                    .with_producer_id(7.into())
+                    .with_first_offset(12);
+                2
+            ]))
             .with_log_start_offset(if version >= 5 { 10 } else { -1 })
             .with_records(Some(chunks().concat().into()));
         let failed = full.clone().with_partition_index(4).with_error_code(1).with_records(Some(Bytes::new()));

@@ -161,6 +161,12 @@ pub fn sample(api: ApiKey, version: i16) -> Sample {
             let topic = Topic::default().with_name(name()).with_partition_indexes(two(3));
             encoded(ListPartitionReassignmentsRequest::default().with_topics(Some(two(topic))), version)
         }
+        ApiKey::DescribeProducers => {
+            let topic = describe_producers_request::TopicRequest::default()
+                .with_name(name())
+                .with_partition_indexes(two(1));
+            encoded(DescribeProducersRequest::default().with_topics(two(topic)), version)
+        }
         ApiKey::DescribeQuorum => {
             use describe_quorum_request::{PartitionData, TopicData};
             let topic =
