@@ -8,18 +8,21 @@ import struct
 import subprocess
 import uuid
 import zlib
+from contextlib import closing
 from types import SimpleNamespace
 
+import confluent_kafka
 import pytest
 
 from harness import PATIENCE_SECONDS
-from harness.client import EARLIEST
+from harness.client import EARLIEST, LATEST, fetch_request, fetched
 from harness.errors import Error
 from harness.records import CODECS, CONTROL, Record, batch, batches, flip_a_bit
 from harness.schema import encode_unsigned
 
 CLUSTER_ID = "Af0owGJ9UPzYagkJqjtROQ"
 NODE_ID = 7
+TRANSACTIONAL = 16
 BEGIN, END, ABORT = (bytes([1, kind, 0, 0]) for kind in (23, 24, 25))
 
 
@@ -178,6 +181,96 @@ def test_a_start_inside_a_batch_and_the_gaps_of_compaction_are_kept(kafka, targe
     assert client.offset_at("trimmed", EARLIEST).offset == 2
     assert client.fetch("trimmed", 1).error_code == Error.OFFSET_OUT_OF_RANGE
     assert offsets_and_values(client, "compacted") == [(3, b"a"), (12, b"b"), (20, b"c")]
+
+
+def in_transaction(offset, producer, value):
+    identity = SimpleNamespace(producer_id=producer, producer_epoch=0)
+    return stored(offset, [value], producer=identity, sequence=offset, flags=TRANSACTIONAL)
+
+
+def marker(offset, producer, commit):
+    identity = SimpleNamespace(producer_id=producer, producer_epoch=0)
+    record = Record(struct.pack(">hi", 0, 3), key=struct.pack(">hh", 0, commit))
+    return stored(offset, [record], producer=identity, flags=TRANSACTIONAL | CONTROL)
+
+
+@pytest.fixture
+def with_transactions(kafka, target):
+    """An abort and a commit that cross segments, and a transaction that is open since offset 6."""
+    first = in_transaction(0, 1, b"aborted") + in_transaction(1, 2, b"committed")
+    second = marker(2, 1, False) + in_transaction(3, 1, b"again") + marker(4, 2, True) + marker(5, 1, True)
+    kafka.topic("t", (0, first), (2, second + in_transaction(6, 2, b"open") + stored(7, [b"plain"])))
+    [warning] = take(kafka, target).warnings
+    assert warning.startswith("t-0 has a transaction open since offset 6")
+    return target
+
+
+def consume_to_the_end(address, isolation):
+    settings = {"group.id": "unused", "enable.auto.commit": False, "enable.partition.eof": True}
+    settings |= {"bootstrap.servers": address, "isolation.level": isolation}
+    with closing(confluent_kafka.Consumer(settings)) as consumer:
+        consumer.assign([confluent_kafka.TopicPartition("t", 0, confluent_kafka.OFFSET_BEGINNING)])
+        while not (message := consumer.poll(PATIENCE_SECONDS)).error():
+            yield message.value().decode()
+
+
+def test_transactions_read_back_at_both_isolation_levels(with_transactions):
+    broker = with_transactions.start()
+    assert list(consume_to_the_end(broker.address, "read_committed")) == ["committed", "again"]
+    everything = ["aborted", "committed", "again", "open", "plain"]
+    assert list(consume_to_the_end(broker.address, "read_uncommitted")) == everything
+
+    client = broker.client()
+    for level, end, aborted in [(0, 8, []), (1, 6, [(1, 0)])]:
+        reply = client.fetch("t", 1, isolation_level=level)
+        assert (reply.last_stable_offset, reply.high_watermark) == (6, 8)
+        assert [(each.producer_id, each.first_offset) for each in reply.aborted_transactions] == aborted
+        assert batches(client.fetch("t", 2, isolation_level=level).records)[-1].last == end - 1
+        topics = [{"name": "t", "partitions": [{"partition_index": 0, "timestamp": LATEST}]}]
+        found = client.call("ListOffsets", {"replica_id": -1, "isolation_level": level, "topics": topics})
+        assert found.topics[0].partitions[0].offset == end
+    described = client.call("DescribeProducers", {"topics": [{"name": "t", "partition_indexes": [0]}]}, 0)
+    producers = described.topics[0].partitions[0].active_producers
+    assert [(each.coordinator_epoch, each.current_txn_start_offset) for each in producers] == [
+        (3, -1),
+        (3, 6),
+    ]
+    outside = batch([b"x"], producer=SimpleNamespace(producer_id=2, producer_epoch=0), sequence=7)
+    assert client.produce("t", outside).error_code == Error.INVALID_TXN_STATE
+
+
+def test_a_fetch_session_hears_of_a_stable_offset_that_moves(with_transactions):
+    client = with_transactions.start().client()
+    opened = client.call("Fetch", fetch_request("t", [(0, 8)], isolation_level=1, session_epoch=0))
+    again = fetch_request("t", [], isolation_level=1, session_id=opened.session_id)
+    assert fetched(client.call("Fetch", again | {"session_epoch": 1})) == []
+    topics = [{"name": "t", "partitions": [{"partition_index": 0, "offset": 7}]}]
+    client.call("DeleteRecords", {"topics": topics, "timeout_ms": 30_000})
+    [news] = fetched(client.call("Fetch", again | {"session_epoch": 2}))
+    assert news.last_stable_offset == 7
+
+
+def test_the_log_tools_know_transactions(with_transactions):
+    def run(*arguments):
+        command = [with_transactions.binary, "log", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+
+    folder = with_transactions.data_dir / "t-0"
+    [index] = folder.glob("*.txnindex")
+    sound = index.read_bytes()
+    assert "producer_id=1 first_offset=0 last_offset=2 last_stable_offset=1" in run("dump", index).stdout
+    assert "\nabort coordinator_epoch=3\n" in run("dump", folder).stdout
+    verified = run("verify", folder)
+    assert (verified.returncode, "producer 2 began at offset 6 is still open" in verified.stdout) == (0, True)
+    index.write_bytes(flip_a_bit(sound))
+    verified = run("verify", folder)
+    assert (verified.returncode, index.name in verified.stdout) == (1, True)
+    assert (run("repair", with_transactions.data_dir, "--yes").returncode, index.read_bytes()) == (0, sound)
+
+    segment = index.with_suffix(".log")
+    cut = len(marker(2, 1, False))
+    segment.write_bytes(flip_a_bit(segment.read_bytes()[:cut]) + segment.read_bytes()[cut:])
+    assert "producer 1 began at offset 0 may have lost records or its marker" in run("verify", folder).stdout
 
 
 def old_format():

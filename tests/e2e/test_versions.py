@@ -22,6 +22,7 @@ ADVERTISED = {
     "DeleteTopics": (1, 6),
     "DescribeCluster": (0, 2),
     "DescribeConfigs": (1, 4),
+    "DescribeProducers": (0, 0),
     "DescribeQuorum": (0, 2),
     "ElectLeaders": (0, 2),
     "Fetch": (4, 18),
@@ -342,6 +343,23 @@ def test_list_partition_reassignments(client, version):
     for topics in [None, [{"name": name, "partition_indexes": [0, 7]} for name in (client.topic(), "none")]]:
         reply = client.call("ListPartitionReassignments", {"topics": topics}, version)
         assert (reply.error_code, reply.topics) == (Error.NONE, [])
+
+
+@every_version("DescribeProducers")
+def test_describe_producers(client, version):
+    topic, producer = client.topic(), client.producer()
+    client.append(topic, batch([Record(b"a", time=5), Record(b"b", time=7)], producer=producer, sequence=0))
+
+    def describe(*indexes):
+        request = {"topics": [{"name": topic, "partition_indexes": list(indexes)}]}
+        return client.call("DescribeProducers", request, version).topics[0].partitions
+
+    known, unknown = describe(0, 7)
+    [state] = known.active_producers
+    assert (state.producer_id, state.last_sequence, state.last_timestamp) == (producer.producer_id, 1, 7)
+    assert (state.producer_epoch, state.coordinator_epoch, state.current_txn_start_offset) == (0, -1, -1)
+    assert unknown.error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+    assert [each.error_code for each in describe(0, 0)] == [Error.INVALID_REQUEST] * 2
 
 
 @every_version("DescribeQuorum")

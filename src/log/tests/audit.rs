@@ -58,7 +58,8 @@ impl Rig {
     /// Checks the bounds and every record, and narrows the model to what was found.
     pub fn audit(&mut self) -> Verdict {
         self.model.accept_bounds(self.log().start_offset().0, self.log().end_offset().0)?;
-        self.model.accept_records(&self.read_all()?)
+        self.model.accept_records(&self.read_all()?)?;
+        self.audit_isolation()
     }
 
     /// Reads at one offset, and looks up the time of the record there. The model must be narrow.
@@ -66,6 +67,7 @@ impl Rig {
         let (found, next) = self.read(offset, max_bytes)?;
         let expected = self.model.records().filter(|record| (offset..next).contains(&record.offset));
         ensure!(expected.map(|record| &**record).eq(&found), "a read at {offset} is wrong");
+        self.probe_isolation(offset, max_bytes)?;
         let timestamp = found.first().map_or(i64::MAX, |record| record.timestamp);
         let first_at = |time| self.model.records().find(|it| it.timestamp >= time).map(|it| it.offset);
         let answer = self.ask(self.log().find_time(timestamp, MAX_INFLATED_BYTES))?.map(|it| it.offset.0);

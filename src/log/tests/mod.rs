@@ -13,6 +13,7 @@ mod audit;
 mod compaction;
 mod failing_disk;
 mod history;
+mod isolation;
 mod model;
 mod power_cuts;
 mod races;
@@ -21,5 +22,6 @@ mod recovery;
 mod rig;
 mod rot;
 mod scenarios;
+mod transactions;
 
 type Verdict = Result<(), String>;

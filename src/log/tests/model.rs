@@ -1,10 +1,11 @@
 //! What a log should hold, as plain data. While an operation is unfinished its bounds are ranges.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use super::Verdict;
-use crate::record::{BatchBuilder, Codec, VerifiedBatch};
+use crate::record::{BatchBuilder, Codec, Marker, VerifiedBatch};
 use crate::types::{LeaderEpoch, ProducerId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,12 +23,40 @@ pub struct Draft {
     pub records: Vec<(u8, Option<usize>)>,
     pub codec: Codec,
     pub is_idempotent: bool,
+    pub part: Option<Part>,
 }
+
+/// A part of a transaction. Producers with an even number write as the broker does, without sequences.
+#[derive(Clone, Copy, Debug)]
+pub enum Part {
+    Data { producer: u8 },
+    End { producer: u8, is_commit: bool },
+}
+
+/// What becomes of a batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    /// Also one that is in no transaction.
+    Committed,
+    Aborted,
+    Undecided,
+    Marker,
+}
+
+const FIRST_TRANSACTIONAL_ID: i64 = 1000;
 
 impl Draft {
     pub fn of(keys: impl IntoIterator<Item = u8>, value_bytes: usize) -> Self {
         let records = keys.into_iter().map(|key| (key, Some(value_bytes))).collect();
-        Self { records, codec: Codec::None, is_idempotent: true }
+        Self { records, codec: Codec::None, is_idempotent: true, part: None }
+    }
+
+    pub fn by(self, producer: u8) -> Self {
+        Self { part: Some(Part::Data { producer }), ..self }
+    }
+
+    pub fn end(producer: u8, is_commit: bool) -> Self {
+        Self { part: Some(Part::End { producer, is_commit }), ..Self::of([], 0) }
     }
 
     pub fn tombstone(key: u8) -> Self {
@@ -41,6 +70,7 @@ pub struct Entry {
     pub next: i64,
     pub epoch: LeaderEpoch,
     pub batch: VerifiedBatch,
+    pub part: Option<Part>,
     /// Without those that compaction is known to have removed.
     pub records: Vec<Rc<Stored>>,
 }
@@ -71,6 +101,62 @@ impl Model {
         all.filter(|record| record.offset >= self.least_start)
     }
 
+    /// In offset order.
+    pub fn fates(&self) -> Vec<(&Entry, Fate)> {
+        let (mut next_marker, mut fates) = (BTreeMap::new(), Vec::new());
+        for entry in self.entries.iter().rev() {
+            let fate = match entry.part {
+                None => Fate::Committed,
+                Some(Part::Data { producer }) => {
+                    next_marker.get(&producer).copied().unwrap_or(Fate::Undecided)
+                }
+                Some(Part::End { producer, is_commit }) => {
+                    next_marker.insert(producer, if is_commit { Fate::Committed } else { Fate::Aborted });
+                    Fate::Marker
+                }
+            };
+            fates.push((entry, fate));
+        }
+        fates.reverse();
+        fates
+    }
+
+    pub fn records_that_are(&self, wanted: Fate) -> impl Iterator<Item = &Rc<Stored>> {
+        let all =
+            self.fates().into_iter().filter(move |(_, fate)| *fate == wanted).flat_map(|(it, _)| &it.records);
+        all.filter(|record| record.offset >= self.least_start)
+    }
+
+    /// One offset, unless an open transaction has lost batches, which a log may or may not remember.
+    pub fn stable_offsets(&self) -> RangeInclusive<i64> {
+        let begun = self.fates().into_iter().find(|(_, fate)| *fate == Fate::Undecided);
+        let first_left = self.records_that_are(Fate::Undecided).next();
+        begun.map_or(self.most_end(), |(entry, _)| entry.base.max(self.least_start))
+            ..=first_left.map_or(self.most_end(), |record| record.offset)
+    }
+
+    fn identity_of(&self, producer: u8) -> (ProducerId, i16, i32) {
+        let id = ProducerId(FIRST_TRANSACTIONAL_ID + i64::from(producer));
+        // A new epoch each time, so that no truncation matters to the sequence.
+        if producer.is_multiple_of(2) { (id, 0, -1) } else { (id, self.written as i16, 0) }
+    }
+
+    fn push_marker(&mut self, producer: u8, is_commit: bool, timestamp: i64) -> VerifiedBatch {
+        let (id, epoch, _) = self.identity_of(producer);
+        self.written += 1;
+        let batch = Marker { is_commit, coordinator_epoch: 0 }.batch(id, epoch, timestamp);
+        let (offset, key) = (self.most_end(), vec![0, 0, 0, is_commit.into()]);
+        self.entries.push(Entry {
+            base: offset,
+            next: offset + 1,
+            epoch: LeaderEpoch(self.epoch),
+            batch: batch.clone(),
+            part: Some(Part::End { producer, is_commit }),
+            records: vec![Rc::new(Stored { offset, timestamp, key, value: Some(vec![0; 6]) })],
+        });
+        batch
+    }
+
     /// Newest first.
     pub fn producers_batches(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().rev().filter(|entry| entry.batch.header().producer_id.0 == self.producer)
@@ -78,7 +164,13 @@ impl Model {
 
     pub fn push(&mut self, draft: &Draft, now_ms: i64) -> VerifiedBatch {
         let (base, mut builder, mut records) = (self.most_end(), BatchBuilder::new(draft.codec), Vec::new());
-        if draft.is_idempotent {
+        if let Some(Part::End { producer, is_commit }) = draft.part {
+            return self.push_marker(producer, is_commit, now_ms);
+        }
+        if let Some(Part::Data { producer }) = draft.part {
+            let (id, epoch, sequence) = self.identity_of(producer);
+            builder = builder.with_producer(id, epoch, sequence).in_transaction();
+        } else if draft.is_idempotent {
             let last = self.producers_batches().next().map(|entry| entry.batch.header().last_sequence());
             builder = builder.with_producer(ProducerId(self.producer), 0, last.map_or(0, |last| last + 1));
         }
@@ -96,6 +188,7 @@ impl Model {
             next,
             epoch: LeaderEpoch(self.epoch),
             batch: batch.clone(),
+            part: draft.part,
             records,
         });
         batch
@@ -132,24 +225,30 @@ impl Model {
 
     /// Checks all of a log's records. Those that compaction has taken must not come back.
     pub fn accept_records(&mut self, found: &[Stored]) -> Verdict {
-        let latest: BTreeMap<_, _> = self.records().map(|record| (&record.key, record.offset)).collect();
-        let (mut rest, mut present) = (found.iter().peekable(), BTreeMap::new());
-        for record in self.records() {
-            let offset = record.offset;
-            if let Some(stored) = rest.next_if(|stored| stored.offset == offset) {
-                ensure!(*stored == **record, "the record at {offset} has changed");
-                present.insert(&record.key, offset);
-            } else if latest[&record.key] > offset {
-                ensure!(self.was_compacted, "the record at {offset} is lost");
-            } else {
-                ensure!(
-                    self.was_compacted && record.value.is_none(),
-                    "a key's last record, {offset}, is lost"
-                );
-                ensure!(
-                    !present.contains_key(&record.key),
-                    "the tombstone at {offset} went before its values"
-                );
+        let latest: BTreeMap<_, _> =
+            self.records_that_are(Fate::Committed).map(|it| (&it.key, it.offset)).collect();
+        let (mut rest, stable) = (found.iter().peekable(), *self.stable_offsets().end());
+        let (mut present_keys, mut with_data) = (BTreeSet::new(), BTreeSet::new());
+        for (entry, fate) in self.fates() {
+            let producer = entry.batch.header().producer_id;
+            let ends_data = fate == Fate::Marker && with_data.remove(&producer);
+            for record in entry.records.iter().filter(|record| record.offset >= self.least_start) {
+                let offset = record.offset;
+                if let Some(stored) = rest.next_if(|stored| stored.offset == offset) {
+                    ensure!(*stored == **record, "the record at {offset} has changed");
+                    present_keys.extend((fate == Fate::Committed).then_some(&record.key));
+                    with_data.extend((fate != Fate::Marker).then_some(producer));
+                    continue;
+                }
+                ensure!(self.was_compacted && offset < stable, "the record at {offset} is lost");
+                ensure!(!ends_data, "the marker at {offset} went before its data");
+                if fate == Fate::Committed && latest[&record.key] == offset {
+                    ensure!(record.value.is_none(), "a key's last record, {offset}, is lost");
+                    ensure!(
+                        !present_keys.contains(&record.key),
+                        "the tombstone at {offset} went before its values"
+                    );
+                }
             }
         }
         ensure!(rest.peek().is_none(), "the record at {} should not be there", rest.next().unwrap().offset);

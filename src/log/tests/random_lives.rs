@@ -4,11 +4,12 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::Verdict;
-use super::model::Draft;
-use super::rig::{Action, ROOMY_MAP_BYTES, Rig, Stop, config};
+use super::model::{Draft, Part};
+use super::rig::{Action, ROOMY_MAP_BYTES, Rig, Stop, config, path};
 use super::scenarios::DURABILITIES;
 use crate::io::sim::Fault;
 use crate::log::StoreLimits;
+use crate::log::names::Kind;
 use crate::record::Codec;
 
 #[derive(Clone, Debug)]
@@ -21,18 +22,39 @@ enum Deed {
 #[derive(Clone, Debug)]
 enum Event {
     Do(Deed),
-    Probe { place: Index, max_bytes: usize },
+    Probe {
+        place: Index,
+        max_bytes: usize,
+    },
     Restart,
-    FullDisk { during: Vec<Deed>, restarts: bool },
-    Crash { during: Deed, after_steps: usize, loses_power: bool },
+    /// While the log is closed, a derived file goes missing or has a bit flipped.
+    Rot {
+        file: Index,
+        bit: Option<Index>,
+    },
+    FullDisk {
+        during: Vec<Deed>,
+        restarts: bool,
+    },
+    Crash {
+        during: Deed,
+        after_steps: usize,
+        loses_power: bool,
+    },
 }
 
 fn drafts() -> impl Strategy<Value = Vec<Draft>> {
     let records = prop::collection::vec((0..12u8, prop::option::weighted(0.85, 0..400usize)), 1..4);
     let codec = prop_oneof![12 => Just(Codec::None), 1 => select(&Codec::ALL[..])];
-    let draft = (records, codec, any::<bool>());
-    let draft = draft.prop_map(|(records, codec, is_idempotent)| Draft { records, codec, is_idempotent });
-    prop::collection::vec(draft, 1..6)
+    let part = prop_oneof![
+        Just(None),
+        (0..3u8).prop_map(|producer| Some(Part::Data { producer })),
+        (0..3u8, any::<bool>()).prop_map(|(producer, is_commit)| Some(Part::End { producer, is_commit })),
+    ];
+    let draft = (records, codec, any::<bool>(), part);
+    let draft =
+        draft.prop_map(|(records, codec, is_idempotent, part)| Draft { records, codec, is_idempotent, part });
+    prop::collection::vec(draft, 1..8)
 }
 
 fn deeds() -> impl Strategy<Value = Deed> {
@@ -52,6 +74,7 @@ fn events() -> impl Strategy<Value = Event> {
         10 => deeds().prop_map(Event::Do),
         4 => (any::<Index>(), 0..3000usize).prop_map(|(place, max_bytes)| Event::Probe { place, max_bytes }),
         1 => Just(Event::Restart),
+        2 => (any::<Index>(), any::<Option<Index>>()).prop_map(|(file, bit)| Event::Rot { file, bit }),
         1 => (prop::collection::vec(deeds(), 1..5), any::<bool>())
             .prop_map(|(during, restarts)| Event::FullDisk { during, restarts }),
         2 => (deeds(), 0..30usize, any::<bool>())
@@ -84,6 +107,20 @@ fn live(rig: &mut Rig, event: &Event) -> Verdict {
         Event::Restart => {
             // No audit, so that what follows meets segments that are still unread.
             rig.play(&[Action::Close, Action::Open]).map_err(|stop| format!("{stop:?}"))
+        }
+        Event::Rot { file, bit } => {
+            rig.act(&Action::Close).map_err(|stop| format!("{stop:?}"))?;
+            let is_derived = |name: &String| Kind::parse(name).is_some_and(|(kind, _)| kind != Kind::Log);
+            let derived: Vec<_> =
+                rig.file_names().into_iter().filter(is_derived).map(|it| path(&it)).collect();
+            if !derived.is_empty() {
+                let (mut disk, path) = (rig.node.disk(), file.get(&derived));
+                match (bit, disk.contents(path).unwrap().len()) {
+                    (Some(bit), len @ 1..) => disk.flip_bit(path, bit.index(8 * len)),
+                    _ => disk.delete(path),
+                }
+            }
+            rig.act(&Action::Open).map_err(|stop| format!("{stop:?}"))
         }
         Event::FullDisk { ref during, restarts } => {
             rig.node.disk().set_capacity(Some(0));

@@ -180,6 +180,7 @@ impl Rig {
                 let oldest_ms = self.config.retention_ms.map_or(0, |limit| self.io.wall_ms() + 20 - limit);
                 let young = self.model.records().find(|record| record.timestamp >= oldest_ms);
                 self.model.most_start = young.map_or(self.model.most_end(), |record| record.offset);
+                self.model.most_start = self.model.most_start.min(*self.model.stable_offsets().end());
                 self.run(self.log().enforce_retention())?;
                 self.accept_bounds();
             }

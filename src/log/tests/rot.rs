@@ -2,7 +2,7 @@
 
 use super::rig::Action::*;
 use super::rig::{Rig, Stop, config, path};
-use super::scenarios::{COMPACT, batches};
+use super::scenarios::{COMPACT, batches, transactions};
 use crate::config::Durability;
 use crate::log::LogError;
 use crate::record::{self, CHECKED_FROM};
@@ -99,7 +99,9 @@ fn the_scrub_keeps_its_pace_and_passes_a_sound_log() {
 
 #[test]
 fn a_damaged_or_missing_derived_file_changes_no_answer() {
-    for rig in [stopped(true), stopped(false)] {
+    let mut with_aborts = Rig::new(0, config(Durability::Fsync));
+    with_aborts.must(&[transactions(), Flush, transactions(), Truncate(22), Close]);
+    for rig in [stopped(true), stopped(false), with_aborts] {
         for name in rig.file_names().into_iter().filter(|name| !name.ends_with(".log")) {
             let bit_count = 8 * rig.node.disk().contents(&path(&name)).unwrap().len();
             for bit in (0..bit_count).step_by((bit_count / 12) | 1).map(Some).chain([None]) {

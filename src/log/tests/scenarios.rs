@@ -16,6 +16,26 @@ pub fn batches(count: u8) -> Action {
     Append((0..count).map(|each| Draft::of([each % 7, (each + 3) % 7], 200)).collect())
 }
 
+/// Three producers whose transactions overlap and cross segments. It takes 13 offsets, and leaves none open.
+pub fn transactions() -> Action {
+    let data = |producer, key| Draft::of([key], 600).by(producer);
+    Append(vec![
+        data(0, 1),
+        data(1, 2),
+        data(2, 1),
+        Draft::end(2, true),
+        data(0, 3),
+        data(2, 1),
+        Draft::end(1, false),
+        data(1, 3),
+        Draft::end(2, false),
+        Draft::end(0, true),
+        data(0, 2),
+        Draft::end(0, false),
+        Draft::end(1, true),
+    ])
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scenario {
     Appends,
@@ -33,10 +53,12 @@ pub enum Scenario {
     Deletion,
     Compaction,
     Merging,
+    Transactions,
+    CompactionOfMarkers,
 }
 
 impl Scenario {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 15] = [
         Self::Appends,
         Self::LargeAppends,
         Self::Rolls,
@@ -50,6 +72,8 @@ impl Scenario {
         Self::Deletion,
         Self::Compaction,
         Self::Merging,
+        Self::Transactions,
+        Self::CompactionOfMarkers,
     ];
 
     /// What happens before the faults begin, and what happens among them.
@@ -83,6 +107,13 @@ impl Scenario {
                 vec![batches(6), tombstone, Append(vec![Draft::of([8, 9], 900)]), batches(1)],
                 vec![COMPACT, Sleep { ms: 60_000 }, COMPACT],
             ),
+            Self::Transactions => (
+                vec![transactions()],
+                vec![Flush, Truncate(8), Append(vec![Draft::end(0, false), Draft::end(2, true)]), Flush],
+            ),
+            Self::CompactionOfMarkers => {
+                (vec![transactions(), Flush, transactions(), COMPACT, Sleep { ms: 60_000 }], vec![COMPACT])
+            }
             Self::Merging => (vec![batches(13), Flush], vec![COMPACT]),
         }
     }
