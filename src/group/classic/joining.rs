@@ -159,9 +159,10 @@ impl Classic {
         {
             return Err(ErrorCode::InconsistentGroupProtocol.into());
         }
-        // During a rebalance, places go to those who come first.
+        // During a rebalance, places go to those who come first, but a static member's is kept for it.
         let is_joining = matches!(self.phase, Phase::Joining { .. });
-        let count = others().filter(|(_, other)| !is_joining || other.joining.is_some()).count();
+        let has_place = |other: &Member| !is_joining || other.joining.is_some() || other.instance.is_some();
+        let count = others().filter(|(_, other)| has_place(other)).count();
         let invited_bytes =
             self.invited.keys().filter(|other| *other != id).map(|other| OVERHEAD_BYTES + other.len());
         let taken_bytes: usize = others().map(|(id, other)| other.size_bytes(id)).chain(invited_bytes).sum();
