@@ -87,6 +87,11 @@ impl Classic {
         self.changed_ms.filter(|_| self.is_empty())
     }
 
+    #[cfg(test)]
+    pub fn generation(&self) -> i32 {
+        self.generation
+    }
+
     pub fn protocol_type(&self) -> &str {
         &self.protocol_type
     }

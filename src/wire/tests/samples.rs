@@ -183,6 +183,81 @@ pub fn sample(api: ApiKey, version: i16) -> Sample {
         ApiKey::RemoveRaftVoter => {
             encoded(RemoveRaftVoterRequest::default().with_cluster_id(Some(text())), version)
         }
+        _ => group_sample(api, version),
+    }
+}
+
+fn group_sample(api: ApiKey, version: i16) -> Sample {
+    let (group, instance) = (GroupId(text()), |since| only_if(version >= since, Some(text())));
+    match api {
+        ApiKey::JoinGroup => {
+            let protocol = join_group_request::JoinGroupRequestProtocol::default()
+                .with_name(text())
+                .with_metadata(vec![0xff; 130].into());
+            let request = JoinGroupRequest::default()
+                .with_group_id(group)
+                .with_group_instance_id(instance(5))
+                .with_protocols(two(protocol))
+                .with_reason(Some(text()));
+            encoded(request, version)
+        }
+        ApiKey::SyncGroup => {
+            let assignment = sync_group_request::SyncGroupRequestAssignment::default()
+                .with_member_id(text())
+                .with_assignment(vec![0xff; 130].into());
+            let request = SyncGroupRequest::default()
+                .with_group_instance_id(instance(3))
+                .with_protocol_name(Some(text()))
+                .with_assignments(two(assignment));
+            encoded(request, version)
+        }
+        ApiKey::Heartbeat => encoded(
+            HeartbeatRequest::default().with_group_id(group).with_group_instance_id(instance(3)),
+            version,
+        ),
+        ApiKey::LeaveGroup => {
+            let member = leave_group_request::MemberIdentity::default()
+                .with_member_id(text())
+                .with_reason(Some(text()));
+            let request = LeaveGroupRequest::default()
+                .with_member_id(only_if(version < 3, text()))
+                .with_members(only_if(version >= 3, two(member)));
+            encoded(request, version)
+        }
+        ApiKey::OffsetCommit => {
+            use offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+            let partition = OffsetCommitRequestPartition::default().with_committed_metadata(Some(text()));
+            let topic = OffsetCommitRequestTopic::default().with_name(name()).with_partitions(two(partition));
+            let request = OffsetCommitRequest::default().with_group_instance_id(instance(7));
+            encoded(request.with_topics(two(topic)), version)
+        }
+        ApiKey::OffsetFetch if version < 8 => {
+            use offset_fetch_request::OffsetFetchRequestTopic;
+            let topic = OffsetFetchRequestTopic::default().with_name(name()).with_partition_indexes(two(3));
+            encoded(OffsetFetchRequest::default().with_group_id(group).with_topics(Some(two(topic))), version)
+        }
+        ApiKey::OffsetFetch => {
+            use offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
+            let topic = OffsetFetchRequestTopics::default().with_name(name()).with_partition_indexes(two(3));
+            let group = OffsetFetchRequestGroup::default().with_group_id(group).with_topics(Some(two(topic)));
+            encoded(OffsetFetchRequest::default().with_groups(two(group)), version)
+        }
+        ApiKey::OffsetDelete => {
+            use offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
+            let partitions = two(OffsetDeleteRequestPartition::default());
+            let topic = OffsetDeleteRequestTopic::default().with_name(name()).with_partitions(partitions);
+            encoded(OffsetDeleteRequest::default().with_group_id(group).with_topics(two(topic)), version)
+        }
+        ApiKey::ListGroups => {
+            let request = ListGroupsRequest::default()
+                .with_states_filter(only_if(version >= 4, two(text())))
+                .with_types_filter(only_if(version >= 5, two(text())));
+            encoded(request, version)
+        }
+        ApiKey::DescribeGroups => encoded(DescribeGroupsRequest::default().with_groups(two(group)), version),
+        ApiKey::DeleteGroups => {
+            encoded(DeleteGroupsRequest::default().with_groups_names(two(group)), version)
+        }
         _ => panic!("{api:?} is served but has no sample"),
     }
 }

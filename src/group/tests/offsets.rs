@@ -1,0 +1,150 @@
+use ErrorCode::*;
+
+use super::*;
+
+fn commit_in_transaction(rig: &mut Rig, producer: i64, offset: i64) {
+    let commit = Commit { transaction: Some((ProducerId(producer), 0)), ..rig.offset_of("t", offset) };
+    rig.commit(GROUP, commit).unwrap();
+}
+
+#[test]
+fn a_fenced_commit_changes_nothing() {
+    let mut rig = Rig::new();
+    let generation = rig.form(&["a/1", "b"]);
+    rig.join(newcomer("a/2"));
+    rig.commit_as("b", generation, 5).unwrap();
+    let written = rig.log.len();
+    for (member, generation, code) in [
+        ("b", generation - 1, IllegalGeneration),
+        ("b", generation + 1, IllegalGeneration),
+        ("b", -1, IllegalGeneration),
+        ("stranger", generation, UnknownMemberId),
+        ("", -1, UnknownMemberId),
+        ("a/1", generation, FencedInstanceId),
+    ] {
+        assert_eq!(rig.commit_as(member, generation, 6), Err(code), "{member} in {generation}");
+    }
+    assert_eq!((rig.committed("t"), rig.log.len()), (Some(5), written));
+}
+
+#[test]
+fn a_member_may_commit_before_it_rejoins_but_not_before_it_has_its_new_assignment() {
+    let mut rig = Rig::new();
+    assert_eq!((rig.commit_as("a", 1, 4), rig.state()), (Err(IllegalGeneration), "Dead"));
+    rig.form(&["a"]);
+    rig.join(newcomer("b"));
+    assert_eq!(rig.commit_as("a", 1, 5), Ok(()));
+    rig.join(again("a"));
+    assert_eq!(rig.commit_as("a", 2, 6), Err(RebalanceInProgress));
+    assert_eq!(rig.committed("t"), Some(5));
+}
+
+#[test]
+fn groups_beyond_the_limit_are_refused_until_one_is_deleted() {
+    let mut rig = Rig::with(|config| config.max_groups = 1);
+    rig.commit("first", rig.offset_of("t", 1)).unwrap();
+    assert_eq!(rig.commit_as("", -1, 1), Err(PolicyViolation));
+    assert_eq!(refusal(rig.join(newcomer("a"))), PolicyViolation);
+    assert_eq!(rig.commit("first", rig.offset_of("t", 2)), Ok(()));
+    rig.step(|groups, step| groups.delete("first", step)).unwrap();
+    assert_eq!(rig.commit_as("", -1, 1), Ok(()));
+}
+
+#[test]
+fn a_commit_that_is_too_large_is_refused_whole() {
+    let mut rig = Rig::new();
+    let mut commit = rig.offset_of("t", 1);
+    commit.offsets[0].1.metadata = "m".repeat(4096);
+    commit.offsets = vec![commit.offsets[0].clone(); 2000];
+    assert_eq!(rig.commit(GROUP, commit), Err(InvalidCommitOffsetSize));
+    assert_eq!((rig.state(), rig.log.len()), ("Dead", 0));
+}
+
+#[test]
+fn without_members_each_offset_expires_by_its_own_age_in_every_group() {
+    let mut rig = Rig::new();
+    for group in 0..3 * GROUPS_AT_ONCE {
+        rig.commit(&group.to_string(), rig.offset_of("t", 1)).unwrap();
+    }
+    rig.commit(GROUP, rig.offset_of("old", 1)).unwrap();
+    rig.pass(RETENTION_MS - 1);
+    rig.commit(GROUP, rig.offset_of("new", 2)).unwrap();
+    assert_eq!(rig.committed("old"), Some(1));
+    rig.pass(1);
+    for rig in [rig.reloaded(), rig] {
+        assert_eq!(
+            (rig.committed("old"), rig.committed("new"), rig.groups.list().count()),
+            (None, Some(2), 1)
+        );
+    }
+}
+
+#[test]
+fn an_offset_lasts_while_its_topic_is_read_and_for_the_retention_after_the_last_member() {
+    let mut rig = Rig::new();
+    ["t", "unread"].into_iter().for_each(|topic| rig.commit(GROUP, rig.offset_of(topic, 1)).unwrap());
+    rig.form(&["a"]);
+    rig.pass_with_heartbeats(2 * RETENTION_MS, &["a"]);
+    assert_eq!((rig.committed("t"), rig.committed("unread")), (Some(1), None));
+    rig.leave("a").unwrap();
+    rig.pass(RETENTION_MS / 2);
+    let mut rig = rig.reloaded();
+    rig.pass(RETENTION_MS / 2 - 1);
+    assert_eq!(rig.committed("t"), Some(1));
+    rig.pass(1);
+    assert_eq!((rig.state(), rig.reloaded().state()), ("Dead", "Dead"));
+}
+
+#[test]
+fn members_whose_subscriptions_cannot_be_read_keep_every_offset() {
+    let mut rig = Rig::new();
+    rig.commit(GROUP, rig.offset_of("other", 1)).unwrap();
+    drop((rig.join(Join { protocol_type: "connect".into(), ..newcomer("a") }), rig.sync("a", 1)));
+    rig.pass_with_heartbeats(2 * RETENTION_MS, &["a"]);
+    let doomed = BTreeSet::from([partition("other")]);
+    assert_eq!(rig.step(|groups, step| groups.delete_offsets(GROUP, &doomed, step)), Err(NonEmptyGroup));
+    assert_eq!(rig.committed("other"), Some(1));
+}
+
+#[test]
+fn a_retention_that_the_client_chose_survives_a_reload() {
+    let mut rig = Rig::new();
+    let mut commit = rig.offset_of("t", 1);
+    commit.offsets[0].1.expire_ms = Some(rig.wall_ms + 2 * CHECK_MS as i64);
+    rig.commit(GROUP, commit).unwrap();
+    let mut rig = rig.reloaded();
+    rig.pass(CHECK_MS);
+    assert_eq!(rig.committed("t"), Some(1));
+    rig.pass(CHECK_MS);
+    assert_eq!(rig.committed("t"), None);
+}
+
+#[test]
+fn a_transactional_offset_shows_only_once_it_is_committed_and_does_not_expire_meanwhile() {
+    for (is_commit, expected) in [(true, 2), (false, 1)] {
+        let mut rig = Rig::new();
+        rig.commit_as("", -1, 1).unwrap();
+        commit_in_transaction(&mut rig, 7, 2);
+        rig.pass(2 * RETENTION_MS);
+        for mut rig in [rig.reloaded(), rig] {
+            assert_eq!(rig.committed("t"), Some(1));
+            assert_eq!(rig.groups.committed(GROUP, &partition("t"), true), Err(UnstableOffsetCommit));
+            rig.end_transaction(7, is_commit);
+            assert_eq!(rig.groups.committed(GROUP, &partition("t"), true).unwrap().unwrap().offset, expected);
+        }
+    }
+}
+
+#[test]
+fn the_offset_that_was_written_last_wins_whichever_transaction_ends_last() {
+    let mut rig = Rig::new();
+    commit_in_transaction(&mut rig, 7, 1);
+    rig.commit_as("", -1, 2).unwrap();
+    rig.end_transaction(7, true);
+    assert_eq!(rig.committed("t"), Some(2));
+    commit_in_transaction(&mut rig, 7, 3);
+    commit_in_transaction(&mut rig, 8, 4);
+    rig.end_transaction(8, true);
+    rig.end_transaction(7, true);
+    assert_eq!(rig.committed("t"), Some(4));
+}

@@ -1,0 +1,163 @@
+//! Random lives of a group, from a seed. A waiter can be answered only once, so what is left to show is
+//! that none is dropped or forgotten.
+
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::*;
+
+const SEEDS: u64 = 300;
+const STEPS: i64 = 150;
+const MAX_SIZE: usize = 3;
+const TOPICS: [&str; 2] = ["t", "u"];
+const GROUPS: [&str; 2] = [GROUP, "without members"];
+
+struct Life {
+    rig: Rig,
+    random: ChaCha8Rng,
+    /// Every id that was given out, the newest last.
+    ids: Vec<String>,
+    joins: Vec<Joining>,
+    /// With the generation that each asked about.
+    syncs: Vec<(i32, Syncing)>,
+    assignments_seen: usize,
+}
+
+impl Life {
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices.choose(&mut self.random).unwrap().clone()
+    }
+
+    fn act(&mut self, number: i64) {
+        let recent = self.ids.iter().rev().take(2).cloned().chain(self.rig.members()).collect::<Vec<_>>();
+        let (member, generation) = (self.pick(&recent), self.rig.generation() - self.pick(&[0, 0, 0, 0, 1]));
+        let (group, topic, producer) = (self.pick(&GROUPS), self.pick(&TOPICS), self.pick(&[7, 8]));
+        let protocols = protocols(self.pick(&[&["x"][..], &["x"], &["x", "y"], &["y", "x"], &["y"]]));
+        match self.random.random_range(0..24) {
+            0..3 => {
+                let id = format!("{}{number}", self.pick(&["m", "m", "a/", "b/"]));
+                let join = Join { protocols, needs_invitation: self.random.random(), ..newcomer(&id) };
+                self.joins.push(self.rig.join(join));
+                self.ids.push(id);
+            }
+            3..8 => self.joins.push(self.rig.join(Join { protocols, ..again(&member) })),
+            8..12 => self.syncs.push((generation, self.rig.sync(&member, generation))),
+            12 => _ = self.rig.heartbeat(&member, generation),
+            13 => _ = self.rig.leave(&member),
+            14..16 => {
+                let ms = self.pick(&[1, 500, 500, 4000, 4000, SESSION_MS, RETENTION_MS / 2]);
+                self.rig.pass(ms);
+            }
+            16..20 => {
+                let mut commit = self.rig.offset_of(topic, number);
+                commit.transaction = self.pick(&[None, Some((ProducerId(producer), 0))]);
+                if group == GROUP {
+                    (commit.member, commit.generation) = (named(&member), generation);
+                }
+                let before = (self.rig.log.len(), offsets(&self.rig));
+                match self.rig.commit(group, commit) {
+                    Ok(()) => assert_eq!(self.rig.log.len(), before.0 + 1),
+                    Err(_) => assert_eq!((self.rig.log.len(), offsets(&self.rig)), before),
+                }
+            }
+            20..22 => self.rig.end_transaction(producer, self.random.random()),
+            22 => {
+                let (doomed, how) = (partition(topic), self.random.random_range(0..3));
+                self.rig.step(|groups, step| match how {
+                    0 => _ = groups.delete(group, step),
+                    1 => _ = groups.delete_offsets(group, &[doomed].into(), step),
+                    _ => groups.forget_topics(&[doomed.0].into(), step),
+                });
+            }
+            _ => {
+                (self.joins, self.syncs) = Default::default();
+                self.rig = self.rig.loaded_from(compacted(&self.rig.log));
+            }
+        }
+    }
+
+    fn collect_answers(&mut self) {
+        self.joins.retain_mut(|joining| {
+            let answer = joining.try_recv().expect("a join was dropped");
+            if let Some(Ok(joined)) = &answer {
+                assert!(joined.members.len() <= MAX_SIZE && !joined.protocol.is_empty(), "{joined:?}");
+                assert_eq!(joined.members.is_empty(), joined.leader != joined.member_id, "{joined:?}");
+            }
+            answer.is_none()
+        });
+        self.syncs.retain_mut(|(generation, syncing)| {
+            let answer = syncing.try_recv().expect("a sync was dropped");
+            if let Some(Ok(synced)) = &answer {
+                assert!(synced.assignment.ends_with(format!("@{generation}").as_bytes()), "{synced:?}");
+                assert_eq!(self.rig.reloaded().generation(), *generation, "it was not stored first");
+                self.assignments_seen += 1;
+            }
+            answer.is_none()
+        });
+    }
+}
+
+/// What readers are told, with and without `require_stable`.
+fn offsets(rig: &Rig) -> Vec<Result<Option<Committed>, ErrorCode>> {
+    let keys = GROUPS.into_iter().flat_map(|group| TOPICS.map(|topic| (group, partition(topic))));
+    let read = |(group, partition)| {
+        [false, true]
+            .map(|is_strict| rig.groups.committed(group, &partition, is_strict).map(|it| it.cloned()))
+    };
+    keys.flat_map(read).collect()
+}
+
+/// Up to the first open transaction, only each key's last record that was not aborted is kept.
+fn compacted(log: &[Logged]) -> Vec<Logged> {
+    let (mut last, mut end) = (BTreeMap::new(), log.len());
+    for (at, logged) in log.iter().enumerate() {
+        let Logged::Record { batch, key, .. } = logged else { continue };
+        let outcome = |later: &Logged| match later {
+            Logged::Marker(producer, marker) if *producer == batch.producer_id => Some(marker.is_commit),
+            _ => None,
+        };
+        match if batch.is_transactional() { log[at..].iter().find_map(outcome) } else { Some(true) } {
+            Some(true) => _ = last.insert(key, at),
+            Some(false) => {}
+            None => {
+                end = at;
+                break;
+            }
+        }
+    }
+    let is_kept = |(at, logged): &(usize, &Logged)| match logged {
+        Logged::Record { key, .. } => *at >= end || last.get(key) == Some(at),
+        Logged::Marker(..) => true,
+    };
+    log.iter().enumerate().filter(is_kept).map(|(_, logged)| logged.clone()).collect()
+}
+
+#[test]
+fn the_log_gives_the_same_offsets_whole_or_compacted_and_nobody_is_left_waiting() {
+    let mut assignments_seen = 0;
+    for seed in 0..SEEDS {
+        // Shown on a failure, where the last is the one that failed.
+        println!("seed {seed}");
+        let rig = Rig::with(|config| (config.max_size, config.initial_delay_ms) = (MAX_SIZE, seed % 2 * 400));
+        let (random, ids) = (ChaCha8Rng::seed_from_u64(seed), vec!["stranger".into()]);
+        let mut life = Life { rig, random, ids, joins: Vec::new(), syncs: Vec::new(), assignments_seen };
+        for number in 0..STEPS {
+            life.act(number);
+            life.collect_answers();
+            assert_eq!(offsets(&life.rig.reloaded()), offsets(&life.rig), "step {number}");
+        }
+        assert_eq!(offsets(&life.rig.loaded_from(compacted(&life.rig.log))), offsets(&life.rig));
+
+        life.rig.pass(REBALANCE_MS + SESSION_MS);
+        life.collect_answers();
+        assert_eq!((life.joins.len(), life.syncs.len()), (0, 0));
+        [7, 8].into_iter().for_each(|producer| life.rig.end_transaction(producer, true));
+        life.rig.pass(2 * RETENTION_MS);
+        for Rig { groups, .. } in [life.rig.reloaded(), life.rig] {
+            assert_eq!((groups.by_id.len(), groups.alarms.len(), groups.in_transaction.len()), (0, 0, 0));
+        }
+        assignments_seen = life.assignments_seen;
+    }
+    assert!(assignments_seen > SEEDS as usize, "too few rebalances ended: {assignments_seen}");
+}
