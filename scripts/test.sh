@@ -10,6 +10,7 @@ need_program cc build-essential
 need_program kcat kcat
 need_program ip iproute2
 need_python_packages
+need_kafkajs
 
 cargo test --locked
 cargo build --locked

@@ -28,3 +28,14 @@ need_python_packages() {
     "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted"
     cp "$wanted" "$installed"
 }
+
+need_kafkajs() {
+    local wanted=tests/e2e/kafkajs/package.json folder=$target/kafkajs
+    need_program node nodejs
+    if cmp -s "$wanted" "$folder/package.json" && [[ -d $folder/node_modules/kafkajs ]]; then return; fi
+    need_program npm npm
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    cp "$wanted" "$folder"
+    npm install --prefix "$folder" --loglevel error --ignore-scripts --no-audit --no-fund
+}

@@ -17,6 +17,12 @@ LOWEST_VERSIONS = {
     "Metadata": 0,
     "FindCoordinator": 0,
     "InitProducerId": 0,
+    "JoinGroup": 0,
+    "SyncGroup": 0,
+    "Heartbeat": 0,
+    "LeaveGroup": 0,
+    "OffsetFetch": 1,
+    "OffsetCommit": 2,
 }
 
 

@@ -8,6 +8,7 @@ from harness import fresh_name, now_ms, until
 from harness.client import EARLIEST, LATEST, SET, fetch_request, fetched, produce_request, produced
 from harness.cluster import QUORUM
 from harness.errors import Error
+from harness.groups import Group, Member, subscription
 from harness.records import Record, batch, values
 from harness.schema import NO_ID, message
 
@@ -18,22 +19,32 @@ ADVERTISED = {
     "ApiVersions": (0, 4),
     "CreatePartitions": (0, 3),
     "CreateTopics": (2, 7),
+    "DeleteGroups": (0, 2),
     "DeleteRecords": (0, 2),
     "DeleteTopics": (1, 6),
     "DescribeCluster": (0, 2),
     "DescribeConfigs": (1, 4),
     "DescribeProducers": (0, 0),
+    "DescribeGroups": (0, 6),
     "DescribeQuorum": (0, 2),
     "ElectLeaders": (0, 2),
     "Fetch": (4, 18),
     "FindCoordinator": (0, 6),
+    "Heartbeat": (0, 4),
     "IncrementalAlterConfigs": (0, 1),
     "InitProducerId": (0, 5),
+    "JoinGroup": (0, 9),
+    "LeaveGroup": (0, 5),
+    "ListGroups": (0, 5),
     "ListOffsets": (1, 10),
     "ListPartitionReassignments": (0, 0),
     "Metadata": (0, 13),
+    "OffsetCommit": (2, 9),
+    "OffsetDelete": (0, 0),
+    "OffsetFetch": (1, 9),
     "OffsetForLeaderEpoch": (2, 4),
     "Produce": (0, 13),
+    "SyncGroup": (0, 5),
 }
 # AddRaftVoter and RemoveRaftVoter, by key. test_cluster_membership.py has them.
 VOTER_CHANGES = {80: (0, 0), 81: (0, 0)}
@@ -272,15 +283,6 @@ def test_init_producer_id(client, version):
     assert first.producer_epoch == second.producer_epoch == 0
 
 
-@pytest.mark.ringlane_only
-@every_version("FindCoordinator")
-def test_find_coordinator_says_that_there_is_none(client, version):
-    reply = client.call("FindCoordinator", {"key": "a", "coordinator_keys": ["a", "b"]}, version)
-    assert version < 4 or [answer.key for answer in reply.coordinators] == ["a", "b"]
-    for answer in [reply] if version < 4 else reply.coordinators:
-        assert (answer.error_code, answer.node_id) == (Error.COORDINATOR_NOT_AVAILABLE, -1)
-
-
 @every_version("OffsetForLeaderEpoch")
 def test_offset_for_leader_epoch(client, version):
     topic = client.topic()
@@ -371,3 +373,149 @@ def test_describe_quorum(client, version):
     other = {"topics": [{"topic_name": "other", "partitions": [{"partition_index": 0}]}]}
     (unknown,) = client.call("DescribeQuorum", other, version).topics[0].partitions
     assert unknown.error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
+
+
+@pytest.fixture
+def group(client):
+    return Group(client).ready()
+
+
+@every_version("FindCoordinator")
+@pytest.mark.usefixtures("group")
+def test_find_coordinator(client, address, version):
+    reply = client.call("FindCoordinator", {"key": "a", "coordinator_keys": ["a", "b"]}, version)
+    assert version < 4 or [answer.key for answer in reply.coordinators] == ["a", "b"]
+    for answer in [reply] if version < 4 else reply.coordinators:
+        assert (answer.error_code, f"{answer.host}:{answer.port}") == (Error.NONE, address)
+
+
+@every_version("JoinGroup")
+def test_join_group(other, group, version):
+    leader, static = Member(group), Member(group, other, instance="i")
+    if version >= 4:
+        assert leader.join(version).error_code == Error.MEMBER_ID_REQUIRED
+    assert leader.join(version).generation_id == 1
+    static.send_join()
+    leader.await_rebalance()
+    reply = leader.join(version)
+    assert static.joined().leader == reply.leader == leader.id
+    assert (reply.error_code, reply.generation_id, reply.protocol_name) == (Error.NONE, 2, "range")
+    members = {member.member_id: member for member in reply.members}
+    assert members.keys() == {leader.id, static.id}
+    assert members[static.id].metadata == subscription("t")
+    assert version < 5 or members[static.id].group_instance_id == "i"
+    assert version < 7 or reply.protocol_type == "consumer"
+    refused = Member(group).join(version, member_id="stranger")
+    assert (refused.error_code, refused.generation_id) == (Error.UNKNOWN_MEMBER_ID, -1)
+
+
+@every_version("SyncGroup")
+def test_sync_group(group, version):
+    member = Member(group).get_id()
+    member.join()
+    names = {"protocol_type": "consumer", "protocol_name": "range"}
+    assert member.sync(None, version, generation_id=7, **names).error_code == Error.ILLEGAL_GENERATION
+    reply = member.sync({member: b"share"}, version, **names)
+    assert (reply.error_code, reply.assignment) == (Error.NONE, b"share")
+    if version >= 5:
+        assert (reply.protocol_type, reply.protocol_name) == ("consumer", "range")
+        wrong = member.sync(None, version, **names | {"protocol_name": "other"})
+        assert wrong.error_code == Error.INCONSISTENT_GROUP_PROTOCOL
+
+
+@every_version("Heartbeat")
+def test_heartbeat(group, version):
+    assert Member(group).settle().heartbeat(version) == Error.NONE
+    assert Member(group).heartbeat(version) == Error.UNKNOWN_MEMBER_ID
+
+
+@every_version("LeaveGroup")
+def test_leave_group(group, version):
+    member = Member(group).settle()
+    assert [member.leave(version), member.leave(version)] == [Error.NONE, Error.UNKNOWN_MEMBER_ID]
+    assert group.describe().group_state == "Empty"
+
+
+@every_version("OffsetCommit")
+def test_offset_commit(client, group, version):
+    member = Member(group, topic=client.topic()).settle()
+    assert member.commit(5, version, metadata="note") == Error.NONE
+    assert member.commit(6, version, partition=7) == Error.UNKNOWN_TOPIC_OR_PARTITION
+    (entry,) = group.entries().values()
+    assert (entry.committed_offset, entry.metadata) == (5, "note")
+    assert entry.committed_leader_epoch == (4 if version >= 6 else -1)
+
+
+@every_version("OffsetFetch")
+def test_offset_fetch(client, group, version):
+    def fetch(topics):
+        asked = {"group_id": group.name, "topics": topics}
+        reply = client.call("OffsetFetch", {**asked, "groups": [asked]}, version)
+        reply = reply if version < 8 else reply.groups[0]
+        assert version < 2 or reply.error_code == Error.NONE
+        assert [each.name for each in reply.topics] == [topic]
+        return sorted(reply.topics[0].partitions, key=lambda each: each.partition_index)
+
+    topic = client.topic(2)
+    group.commit(topic, 5, metadata="note")
+    stored, absent = fetch([{"name": topic, "partition_indexes": [0, 1]}])
+    assert (stored.error_code, stored.committed_offset, stored.metadata) == (Error.NONE, 5, "note")
+    assert (absent.error_code, absent.committed_offset, absent.metadata) == (Error.NONE, -1, "")
+    assert version < 5 or (stored.committed_leader_epoch, absent.committed_leader_epoch) == (4, -1)
+    assert version < 2 or fetch(None) == [stored]
+
+
+@every_version("OffsetDelete")
+def test_offset_delete(client, group, version):
+    read, unread = client.topic(), client.topic()
+    topics = [{"name": name, "partitions": [{"partition_index": 0}]} for name in (read, unread, "none")]
+    request = {"group_id": group.name, "topics": topics}
+    assert client.call("OffsetDelete", request, version).error_code == Error.GROUP_ID_NOT_FOUND
+    assert group.commit(read, 1) == group.commit(unread, 1) == Error.NONE
+    Member(group, topic=read).settle()
+    reply = client.call("OffsetDelete", request, version)
+    assert {topic.name: topic.partitions[0].error_code for topic in reply.topics} == {
+        read: Error.GROUP_SUBSCRIBED_TO_TOPIC,
+        unread: Error.NONE,
+        "none": Error.UNKNOWN_TOPIC_OR_PARTITION,
+    }
+    assert group.offsets() == {(read, 0): 1}
+
+
+@every_version("ListGroups")
+def test_list_groups(client, group, version):
+    def listed(**filters):
+        until(lambda: client.call("ListGroups").error_code == Error.NONE, "every coordinator to load")
+        return [it for it in client.call("ListGroups", filters, version).groups if it.group_id == group.name]
+
+    Member(group).settle()
+    (entry,) = listed()
+    assert entry.protocol_type == "consumer"
+    if version >= 4:
+        assert entry.group_state == "Stable"
+        assert (listed(states_filter=["Stable"]), listed(states_filter=["Empty"])) == ([entry], [])
+    if version >= 5:
+        assert entry.group_type == "classic"
+        assert (listed(types_filter=["Classic"]), listed(types_filter=["consumer"])) == ([entry], [])
+
+
+@every_version("DescribeGroups")
+def test_describe_groups(group, version):
+    absent = group.describe(version)
+    assert (absent.error_code, absent.group_state) == (Error.GROUP_ID_NOT_FOUND * (version >= 6), "Dead")
+    member = Member(group, instance="i").settle()
+    reply = group.describe(version)
+    assert (reply.group_state, reply.protocol_type, reply.protocol_data) == ("Stable", "consumer", "range")
+    (entry,) = reply.members
+    assert (entry.member_id, entry.client_id, entry.client_host) == (member.id, "e2e", "/127.0.0.1")
+    assert (entry.member_metadata, entry.member_assignment) == (subscription("t"), b"all")
+    assert version < 4 or entry.group_instance_id == "i"
+
+
+@every_version("DeleteGroups")
+def test_delete_groups(client, group, version):
+    member = Member(group, topic=client.topic()).settle()
+    assert (member.commit(4), group.delete(version)) == (Error.NONE, Error.NON_EMPTY_GROUP)
+    member.leave()
+    assert [group.delete(version), group.delete(version)] == [Error.NONE, Error.GROUP_ID_NOT_FOUND]
+    assert group.offsets() == {}

@@ -1,0 +1,193 @@
+"""Groups and their members at the level of the wire, and a reader of `__consumer_offsets`."""
+
+import io
+import struct
+from types import SimpleNamespace
+
+from harness import fresh_name, until
+from harness.client import FOR_EVER_MS, Client
+from harness.errors import Error
+from harness.schema import read_exactly
+
+OFFSETS = "__consumer_offsets"
+MOVING = {Error.COORDINATOR_LOAD_IN_PROGRESS, Error.COORDINATOR_NOT_AVAILABLE, Error.NOT_COORDINATOR}
+PROMPT_GROUPS = {
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 100,
+    "offsets.topic.num.partitions": 4,
+}
+
+
+def partition_for(group, partitions):
+    """By Java's `String.hashCode`, for ASCII."""
+    code = sum(ord(letter) * 31**power for power, letter in enumerate(reversed(group))) % 2**32
+    return min(code, 2**32 - code) % 2**31 % partitions
+
+
+def text(value):
+    return struct.pack(">h", len(value.encode())) + value.encode()
+
+
+def subscription(topic):
+    return struct.pack(">hi", 0, 1) + text(topic) + struct.pack(">i", -1)
+
+
+def coordinator(cluster, group):
+    """The running node that answers for the group."""
+
+    def serving():
+        for node in cluster.running():
+            with Client(node.address) as client:
+                if client.call("FindCoordinator", {"key": group}).node_id == node.id:
+                    return Group(client, group).is_loaded() and node
+        return None
+
+    return until(serving, "a coordinator")
+
+
+class Group:
+    def __init__(self, client, name=None):
+        self.client, self.name = client, name or fresh_name()
+
+    def is_loaded(self):
+        return self.describe().error_code not in MOVING
+
+    def ready(self):
+        until(lambda: self.client.call("FindCoordinator", {"key": self.name}).node_id >= 0, "a coordinator")
+        until(self.is_loaded, "the coordinator to load")
+        return self
+
+    def describe(self, version=None):
+        return self.client.call("DescribeGroups", {"groups": [self.name]}, version).groups[0]
+
+    def await_stable(self, count):
+        def stable():
+            group = self.describe()
+            return (group.group_state, len(group.members)) == ("Stable", count) and group.members
+
+        return until(stable, f"a stable group of {count}")
+
+    def commit(self, topic, offset, partition=0, metadata="", version=None, **fields):
+        entry = {"partition_index": partition, "committed_offset": offset, "committed_metadata": metadata}
+        topics = [{"name": topic, "partitions": [{**entry, "committed_leader_epoch": 4}]}]
+        request = {"group_id": self.name, "topics": topics, **fields}
+        return self.client.call("OffsetCommit", request, version).topics[0].partitions[0].error_code
+
+    def entries(self):
+        """Waits out a load, but takes the first answer after it."""
+
+        def attempt():
+            reply = self.client.call("OffsetFetch", {"group_id": self.name, "topics": None})
+            return reply.error_code not in MOVING and reply
+
+        reply = until(attempt, "the offsets")
+        assert reply.error_code == Error.NONE
+        return {(topic.name, it.partition_index): it for topic in reply.topics for it in topic.partitions}
+
+    def offsets(self):
+        return {key: entry.committed_offset for key, entry in self.entries().items()}
+
+    def delete(self, version=None):
+        return self.client.call("DeleteGroups", {"groups_names": [self.name]}, version).results[0].error_code
+
+
+class Member:
+    """It needs a connection of its own if it is to wait in a rebalance."""
+
+    def __init__(self, group, client=None, instance=None, topic="t", session_ms=FOR_EVER_MS):
+        self.group, self.client, self.instance = group, client or group.client, instance
+        self.id, self.generation, self.topic, self.session_ms = "", -1, topic, session_ms
+
+    def _identity(self):
+        return {"group_id": self.group.name, "member_id": self.id, "group_instance_id": self.instance}
+
+    def send_join(self, version=None, **fields):
+        request = {
+            "session_timeout_ms": self.session_ms,
+            "rebalance_timeout_ms": FOR_EVER_MS,
+            "protocol_type": "consumer",
+            "protocols": [{"name": "range", "metadata": subscription(self.topic)}],
+        }
+        self.client.send("JoinGroup", self._identity() | request | fields, version)
+
+    def joined(self):
+        reply = self.client.receive()
+        self.id, self.generation = reply.member_id, reply.generation_id
+        return reply
+
+    def join(self, version=None, **fields):
+        self.send_join(version, **fields)
+        return self.joined()
+
+    def get_id(self):
+        assert self.join().error_code == Error.MEMBER_ID_REQUIRED
+        return self
+
+    def send_sync(self, assignments=None, version=None, **fields):
+        given = [{"member_id": to.id, "assignment": data} for to, data in (assignments or {}).items()]
+        request = {"generation_id": self.generation, "assignments": given, **fields}
+        self.client.send("SyncGroup", self._identity() | request, version)
+
+    def sync(self, assignments=None, version=None, **fields):
+        self.send_sync(assignments, version, **fields)
+        return self.client.receive()
+
+    def settle(self, assignment=b"all"):
+        """Becomes the only member of a stable group."""
+        if not self.instance:
+            self.get_id()
+        assert self.join().error_code == Error.NONE
+        assert self.sync({self: assignment}).assignment == assignment
+        return self
+
+    def heartbeat(self, version=None):
+        request = self._identity() | {"generation_id": self.generation}
+        return self.client.call("Heartbeat", request, version).error_code
+
+    def await_rebalance(self):
+        until(lambda: self.heartbeat() == Error.REBALANCE_IN_PROGRESS, "a rebalance")
+
+    def commit(self, offset, version=None, **fields):
+        own = self._identity() | {"generation_id_or_member_epoch": self.generation}
+        return self.group.commit(self.topic, offset, version=version, **own | fields)
+
+    def leave(self, version=None):
+        members = [{"member_id": self.id, "group_instance_id": self.instance}]
+        request = {"group_id": self.group.name, "member_id": self.id, "members": members}
+        reply = self.client.call("LeaveGroup", request, version)
+        return reply.error_code or sum(each.error_code for each in getattr(reply, "members", []))
+
+
+# Kafka's records, by the version of the key and of the value. A field is a `struct` code, `text`, `bytes`,
+# or a list for an array.
+KEYS = {1: {"group": "text", "topic": "text", "partition": "i"}, 2: {"group": "text"}}
+MEMBER = dict(
+    id="text", instance="text", client_id="text", client_host="text", rebalance_ms="i", session_ms="i",
+    subscription="bytes", assignment="bytes",
+)  # fmt: skip
+VALUES = {
+    (1, 3): dict(offset="q", leader_epoch="i", metadata="text", time="q"),
+    (2, 3): dict(kind="text", generation="i", protocol="text", leader="text", time="q", members=[MEMBER]),
+}
+
+
+def _read(stream, kind):
+    if isinstance(kind, dict):
+        return SimpleNamespace(**{name: _read(stream, field) for name, field in kind.items()})
+    if isinstance(kind, list):
+        return [_read(stream, kind[0]) for _ in range(_read(stream, "i"))]
+    if kind == "bytes":
+        return read_exactly(stream, _read(stream, "i"))
+    if kind == "text":
+        size = _read(stream, "h")
+        return None if size < 0 else read_exactly(stream, size).decode()
+    return struct.unpack(">" + kind, read_exactly(stream, struct.calcsize(">" + kind)))[0]
+
+
+def parse(record):
+    """The key and the value of a record of `__consumer_offsets`."""
+    key, value = io.BytesIO(record.key), io.BytesIO(record.value or b"")
+    kind = _read(key, "h")
+    parsed = _read(key, KEYS[kind]), record.value and _read(value, VALUES[kind, _read(value, "h")])
+    assert key.read() == value.read() == b"", "bytes are left over"
+    return parsed
