@@ -4,6 +4,7 @@ from collections import Counter
 
 from harness import fresh_name, until
 from harness.errors import Error
+from harness.groups import OFFSETS, coordinator
 from harness.traffic import Traffic
 
 
@@ -21,7 +22,10 @@ def test_replicas_spread_over_racks(cluster):
     assert [node["rack"] for node in cluster.operate("status")["nodes"]] == ["a", "a", "a", "b"]
 
 
-def test_raising_draining_and_rebalancing_under_load_lose_nothing(trio):
+def test_raising_draining_and_rebalancing_under_load_lose_nothing(cluster):
+    # The consumer's group id brings this topic about, and with three replicas no node could be drained.
+    trio = cluster.form(settings={"offsets.topic.num.partitions": 1, "offsets.topic.replication.factor": 1})
+    coordinator(trio, "any")
     topic, untouched = trio.topic([1], [1], [1]), trio.topic([2])
     with Traffic(trio, topic).running() as traffic:
         plan = trio.operate("reassign", "--topic", topic, "--replicas", 2, "--dry-run")
@@ -40,9 +44,9 @@ def test_raising_draining_and_rebalancing_under_load_lose_nothing(trio):
 
         trio.operate("reassign", "--rebalance")
         counts = Counter(
-            node for name in (topic, untouched) for each in replicas(trio, name) for node in each
+            node for name in (topic, untouched, OFFSETS) for each in replicas(trio, name) for node in each
         )
-        assert sorted(counts.values()) == [2, 2, 3]
+        assert sorted(counts.values()) == [2, 3, 3]
     assert trio.operate("reassign", "--rebalance") == {"moves": []}
     refused = trio.run("reassign", "--drain", 1, "--replicas", 3)
     assert (refused.returncode, "only 2 node(s)" in refused.stderr) == (2, True)

@@ -134,7 +134,5 @@ def test_consumers_come_and_go_under_load_while_coordinators_are_killed(cluster,
         group = found(trio, name)
         group.await_stable(3)
         assert producer.flush(PATIENCE_SECONDS) == 0
-        until(
-            lambda: group.offsets() == {(topic, at): end for at in PARTITIONS}, "the last commits"
-        )
+        until(lambda: group.offsets() == {(topic, at): end for at in PARTITIONS}, "the last commits")
     check_diary(read_diary(diary), end)
