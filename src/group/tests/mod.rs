@@ -4,6 +4,8 @@ mod offsets;
 mod random;
 mod rebalances;
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures::channel::oneshot::{self, Receiver};
 

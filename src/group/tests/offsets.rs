@@ -63,7 +63,8 @@ fn a_commit_that_is_too_large_is_refused_whole() {
 #[test]
 fn without_members_each_offset_expires_by_its_own_age_in_every_group() {
     let mut rig = Rig::new();
-    for group in 0..3 * GROUPS_AT_ONCE {
+    // More than one step of the sweep takes.
+    for group in 0..500 {
         rig.commit(&group.to_string(), rig.offset_of("t", 1)).unwrap();
     }
     rig.commit(GROUP, rig.offset_of("old", 1)).unwrap();

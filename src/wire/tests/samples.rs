@@ -258,6 +258,36 @@ fn group_sample(api: ApiKey, version: i16) -> Sample {
         ApiKey::DeleteGroups => {
             encoded(DeleteGroupsRequest::default().with_groups_names(two(group)), version)
         }
+        _ => transaction_sample(api, version),
+    }
+}
+
+fn transaction_sample(api: ApiKey, version: i16) -> Sample {
+    let id = TransactionalId(text());
+    match api {
+        ApiKey::AddPartitionsToTxn => {
+            use add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+            let topic = AddPartitionsToTxnTopic::default().with_name(name()).with_partitions(two(3));
+            encoded(AddPartitionsToTxnRequest::default().with_v3_and_below_topics(two(topic)), version)
+        }
+        ApiKey::AddOffsetsToTxn => {
+            encoded(AddOffsetsToTxnRequest::default().with_transactional_id(id), version)
+        }
+        ApiKey::EndTxn => encoded(EndTxnRequest::default().with_transactional_id(id), version),
+        ApiKey::TxnOffsetCommit => {
+            use txn_offset_commit_request::{TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic};
+            let partitions =
+                two(TxnOffsetCommitRequestPartition::default().with_committed_metadata(Some(text())));
+            let topic = TxnOffsetCommitRequestTopic::default().with_name(name()).with_partitions(partitions);
+            encoded(TxnOffsetCommitRequest::default().with_topics(two(topic)), version)
+        }
+        ApiKey::DescribeTransactions => {
+            encoded(DescribeTransactionsRequest::default().with_transactional_ids(two(id)), version)
+        }
+        ApiKey::ListTransactions => {
+            let request = ListTransactionsRequest::default().with_state_filters(two(text()));
+            encoded(request.with_producer_id_filters(two(ProducerId(1))), version)
+        }
         _ => panic!("{api:?} is served but has no sample"),
     }
 }
