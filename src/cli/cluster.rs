@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use clap::Subcommand;
 
 use super::offline::{Failure, exit_code, print};
+use super::online::Options;
 use crate::client::{Cluster, Limits};
 use crate::types::NodeId;
 
@@ -20,12 +21,8 @@ const POLL_PAUSE: Duration = Duration::from_millis(200);
 pub struct Args {
     #[command(subcommand)]
     command: Command,
-    /// Any broker of the cluster
-    #[arg(long, global = true, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
-    bootstrap: String,
-    /// Print the report as JSON
-    #[arg(long, global = true)]
-    json: bool,
+    #[command(flatten)]
+    options: Options,
 }
 
 #[derive(Subcommand)]
@@ -51,8 +48,8 @@ pub fn run(args: Args) -> ExitCode {
     exit_code(operate(args))
 }
 
-fn operate(Args { command, bootstrap, json }: Args) -> Result<bool, Failure> {
-    let cluster = &mut Cluster::connect(&bootstrap, Limits::default())?;
+fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
+    let (cluster, json) = (&mut options.connect()?, options.json);
     match command {
         Command::Status => status::show(cluster, json),
         Command::Reassign(args) => reassign::run(cluster, &args, json),

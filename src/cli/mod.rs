@@ -2,11 +2,14 @@
 
 mod bench;
 mod cluster;
+mod group;
 mod import;
 mod log;
 mod logging;
 mod offline;
+mod online;
 mod serve;
+mod table;
 mod units;
 
 use std::process::ExitCode;
@@ -26,6 +29,8 @@ enum Command {
     Serve(serve::Args),
     /// See a running cluster, move its replicas and change its voters
     Cluster(cluster::Args),
+    /// List, describe, rewind and delete consumer groups
+    Group(group::Args),
     /// Look at, check and mend a stopped broker's files
     Log(log::Args),
     /// Copy a stopped Apache Kafka broker's log directory into a data directory
@@ -39,6 +44,7 @@ pub fn run() -> ExitCode {
     match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Cluster(args) => cluster::run(args),
+        Command::Group(args) => group::run(args),
         Command::Log(args) => log::run(args),
         Command::Import(args) => import::run(args),
         Command::Bench(args) => bench::run(*args),

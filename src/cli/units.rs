@@ -46,6 +46,18 @@ pub fn duration(min: Duration) -> impl Fn(&str) -> Result<Duration, String> + Cl
     }
 }
 
+/// Milliseconds since 1970, given as such or in RFC 3339.
+pub fn time(text: &str) -> Result<i64, String> {
+    let epoch_ms =
+        text.parse().or_else(|_| text.parse().map(jiff::Timestamp::as_millisecond)).map_err(|error| {
+            format!(
+                "expected epoch milliseconds, or a time with its zone such as 2026-01-31T09:00:00Z: {error}"
+            )
+        })?;
+    // ListOffsets gives negative times other meanings.
+    if epoch_ms < 0 { Err("expected a time from 1970 on".to_owned()) } else { Ok(epoch_ms) }
+}
+
 pub fn setting(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
@@ -77,6 +89,16 @@ mod tests {
         assert_eq!(["100", "1.5kB", "1 kib", "1GiB"].map(&parse), [100, 1500, 1024, 1 << 30].map(Ok));
         for bad in ["", "0", "-1", "2GiB", "1K", "KiB", "NaN", "1é"] {
             assert!(parse(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn times_are_epoch_milliseconds_or_name_their_zone() {
+        for same in ["1700000000250", "2023-11-14T22:13:20.25Z", "2023-11-15 00:13:20.250+02:00"] {
+            assert_eq!(time(same), Ok(1_700_000_000_250), "{same}");
+        }
+        for bad in ["", "-1", "1969-12-31T23:59:59Z", "2023-11-14T22:13:20", "2023-02-30T00:00:00Z", "now"] {
+            assert!(time(bad).is_err(), "{bad}");
         }
     }
 

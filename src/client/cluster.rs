@@ -1,6 +1,6 @@
 //! Questions about the whole cluster, asked through the bootstrap broker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -67,6 +67,14 @@ impl Cluster {
 
     /// Looks a topic up, without creating it. A partition with no leader is a retriable refusal.
     pub fn topic(&mut self, name: &TopicName) -> Result<Topic, ClientError> {
+        match self.look_up(name)? {
+            (topic, offline) if offline.is_empty() && !topic.leaders.is_empty() => Ok(topic),
+            _ => Err(leaderless(format!("looking up topic {name}"))),
+        }
+    }
+
+    /// A topic without the partitions that have no leader, and those.
+    fn look_up(&mut self, name: &TopicName) -> Result<(Topic, Vec<i32>), ClientError> {
         let request = MetadataRequest::default()
             .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(wire_name(name)))]))
             .with_allow_auto_topic_creation(false);
@@ -76,19 +84,63 @@ impl Cluster {
         let topic = reply.topics.first().ok_or_else(|| self.omitted(name))?;
         ClientError::check(topic.error_code, None, action)?;
 
-        let leaderless =
-            || ClientError::Refused { action: action(), code: ErrorCode::LeaderNotAvailable, message: None };
-        let mut leaders = BTreeMap::<String, Vec<i32>>::new();
+        let (mut leaders, mut offline) = (BTreeMap::<String, Vec<i32>>::new(), Vec::new());
         for partition in &topic.partitions {
             let leader = reply.brokers.iter().find(|broker| broker.node_id == partition.leader_id);
-            let leader = leader.ok_or_else(leaderless)?;
-            leaders.entry(address(&leader.host, leader.port)).or_default().push(partition.partition_index);
-        }
-        if leaders.is_empty() {
-            return Err(leaderless());
+            leader
+                .map_or(&mut offline, |leader| leaders.entry(address(&leader.host, leader.port)).or_default())
+                .push(partition.partition_index);
         }
         leaders.values_mut().for_each(|partitions| partitions.sort_unstable());
-        Ok(Topic { name: name.clone(), id: TopicId(topic.topic_id), leaders })
+        Ok((Topic { name: name.clone(), id: TopicId(topic.topic_id), leaders }, offline))
+    }
+
+    /// All of a topic's partitions, with a leader or not.
+    pub fn partitions(&mut self, name: &TopicName) -> Result<BTreeSet<i32>, ClientError> {
+        let (topic, offline) = self.reconnecting(|cluster| cluster.look_up(name))?;
+        Ok(topic.leaders.into_values().flatten().chain(offline).collect())
+    }
+
+    /// A place in each of `partitions`. It waits for their leaders; the topic's others may be offline.
+    pub fn await_offsets(
+        &mut self,
+        name: &TopicName,
+        partitions: &BTreeSet<i32>,
+        boundary: Boundary,
+    ) -> Result<BTreeMap<i32, Offset>, ClientError> {
+        self.reconnecting(|cluster| {
+            let (offsets, failures) = cluster.reachable_offsets(name, partitions, boundary)?;
+            failures.into_iter().next().map_or(Ok(offsets), Err)
+        })
+    }
+
+    /// A place in those of `partitions` whose leaders answer now, and why the others have none.
+    pub fn reachable_offsets(
+        &mut self,
+        name: &TopicName,
+        partitions: &BTreeSet<i32>,
+        boundary: Boundary,
+    ) -> Result<(BTreeMap<i32, Offset>, Vec<ClientError>), ClientError> {
+        let (topic, offline) = self.look_up(name)?;
+        let (mut offsets, mut failures, mut unled) = (BTreeMap::new(), Vec::new(), partitions.clone());
+        for (address, led) in &topic.leaders {
+            let wanted: Vec<_> = led.iter().copied().filter(|partition| unled.remove(partition)).collect();
+            if wanted.is_empty() {
+                continue;
+            }
+            match self.open(address).and_then(|mut leader| leader.list_offsets(&topic, &wanted, boundary)) {
+                Ok(mut found) => offsets.append(&mut found),
+                Err(error) => failures.push(error),
+            }
+        }
+        failures.extend(unled.into_iter().map(|partition| {
+            let action = format!("listing the offsets of {}", topic.label(partition));
+            if offline.contains(&partition) {
+                return leaderless(action);
+            }
+            ClientError::Refused { action, code: ErrorCode::UnknownTopicOrPartition, message: None }
+        }));
+        Ok((offsets, failures))
     }
 
     /// Waits until every partition's leader serves it, which takes a moment after creation.
@@ -122,15 +174,41 @@ impl Cluster {
     /// Repeats `attempt` while the broker refuses it with a retriable code, up to the time-out.
     pub(super) fn retrying<T>(
         &mut self,
+        attempt: impl FnMut(&mut Self) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        self.repeating(|error| error.code().is_some_and(|code| code.is_retriable()), attempt)
+    }
+
+    /// Like [`Self::retrying`], but it outlasts a broker's restart, and waits for no topic to appear.
+    /// `attempt` must be safe to repeat after a lost reply.
+    pub(super) fn reconnecting<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let may_pass = |error: &ClientError| match error.code() {
+            Some(code) => code.is_retriable() && code != ErrorCode::UnknownTopicOrPartition,
+            None => error.is_disconnection(),
+        };
+        let mut may_be_closed = false;
+        self.repeating(may_pass, |cluster| {
+            if may_be_closed {
+                cluster.bootstrap = cluster.open(&cluster.bootstrap.sender.peer.address)?;
+            }
+            let outcome = attempt(cluster);
+            may_be_closed = outcome.as_ref().is_err_and(ClientError::is_disconnection);
+            outcome
+        })
+    }
+
+    fn repeating<T>(
+        &mut self,
+        may_pass: impl Fn(&ClientError) -> bool,
         mut attempt: impl FnMut(&mut Self) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
         let started = Instant::now();
         loop {
             match attempt(self) {
-                Err(error)
-                    if error.code().is_some_and(|code| code.is_retriable())
-                        && started.elapsed() < self.limits.timeout =>
-                {
+                Err(error) if may_pass(&error) && started.elapsed() < self.limits.timeout => {
                     thread::sleep(RETRY_PAUSE);
                 }
                 outcome => return outcome,
@@ -141,6 +219,10 @@ impl Cluster {
     fn omitted(&self, name: &TopicName) -> ClientError {
         self.bootstrap.receiver.peer.protocol_error(format_args!("its reply omits topic {name}"))
     }
+}
+
+fn leaderless(action: String) -> ClientError {
+    ClientError::Refused { action, code: ErrorCode::LeaderNotAvailable, message: None }
 }
 
 pub(super) fn address(host: &str, port: i32) -> String {

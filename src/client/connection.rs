@@ -44,7 +44,7 @@ impl Limits {
 
 /// The broker at the other end.
 pub(super) struct Peer {
-    address: String,
+    pub address: String,
     pub limits: Limits,
 }
 

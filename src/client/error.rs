@@ -38,6 +38,11 @@ impl ClientError {
         }
     }
 
+    /// The broker was away or went away, as in a restart.
+    pub(super) fn is_disconnection(&self) -> bool {
+        matches!(self, Self::Connect { .. } | Self::Io { .. } | Self::Closed { .. })
+    }
+
     /// The broker's error code, if it answered with one.
     pub fn code(&self) -> Option<ErrorCode> {
         match self {

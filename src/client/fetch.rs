@@ -11,11 +11,25 @@ use super::topic::wire_name;
 use super::{ClientError, Connection, Topic};
 use crate::types::Offset;
 
-/// An end of a partition, with ListOffsets' code for it.
+/// A place in a partition.
 #[derive(Clone, Copy, Debug)]
 pub enum Boundary {
-    Earliest = -2,
-    Latest = -1,
+    Earliest,
+    Latest,
+    /// The first record at or after this time, which is not negative. Its offset is -1 if there is none.
+    Time {
+        epoch_ms: i64,
+    },
+}
+
+impl Boundary {
+    fn timestamp(self) -> i64 {
+        match self {
+            Self::Earliest => -2,
+            Self::Latest => -1,
+            Self::Time { epoch_ms } => epoch_ms,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +83,7 @@ impl Connection {
         Ok(fetched.collect())
     }
 
-    /// One end of each of `partitions`, which this broker must lead.
+    /// One place in each of `partitions`, which this broker must lead.
     pub fn list_offsets(
         &mut self,
         topic: &Topic,
@@ -77,7 +91,9 @@ impl Connection {
         boundary: Boundary,
     ) -> Result<BTreeMap<i32, Offset>, ClientError> {
         let wanted = partitions.iter().map(|&partition| {
-            ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(boundary as i64)
+            ListOffsetsPartition::default()
+                .with_partition_index(partition)
+                .with_timestamp(boundary.timestamp())
         });
         let wanted =
             ListOffsetsTopic::default().with_name(wire_name(&topic.name)).with_partitions(wanted.collect());

@@ -17,6 +17,16 @@ pub struct Broker {
 }
 
 impl Broker {
+    /// Takes the next connection, and offers it each API key up to its version.
+    pub fn accept(listener: &TcpListener, offers: &[(i16, i16)]) -> Self {
+        let mut broker = Self { socket: listener.accept().unwrap().0 };
+        let (header, _) = broker.read::<ApiVersionsRequest>();
+        let apis =
+            offers.iter().map(|&(key, max)| ApiVersion::default().with_api_key(key).with_max_version(max));
+        broker.reply(&header, &ApiVersionsResponse::default().with_api_keys(apis.collect()));
+        broker
+    }
+
     pub fn read<R: Request>(&mut self) -> (RequestHeader, R) {
         let mut size = [0; 4];
         self.socket.read_exact(&mut size).unwrap();
@@ -49,13 +59,7 @@ pub fn with_broker<R: Request, T>(
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     thread::scope(|scope| {
-        scope.spawn(|| {
-            let mut broker = Broker { socket: listener.accept().unwrap().0 };
-            let (header, _) = broker.read::<ApiVersionsRequest>();
-            let api = ApiVersion::default().with_api_key(R::KEY).with_max_version(max_version);
-            broker.reply(&header, &ApiVersionsResponse::default().with_api_keys(vec![api]));
-            script(&mut broker);
-        });
+        scope.spawn(|| script(&mut Broker::accept(&listener, &[(R::KEY, max_version)])));
         client(Connection::open(&address, Limits::default()).unwrap())
     })
 }

@@ -18,6 +18,23 @@ const QUORUM_MEMBER: &[Field] = &[
     field("last_fetch_timestamp", INT64).since(1),
     field("last_caught_up_timestamp", INT64).since(1),
 ];
+const OUTCOMES_OF_TOPIC: &[Field] = &[
+    field("name", STRING),
+    structs("partitions", &[field("partition_index", INT32), field("error_code", INT16)]),
+];
+const OFFSETS_OF_TOPIC: &[Field] = &[
+    field("name", STRING),
+    structs(
+        "partitions",
+        &[
+            field("partition_index", INT32),
+            field("committed_offset", INT64),
+            field("committed_leader_epoch", INT32).since(5),
+            field("metadata", STRING),
+            field("error_code", INT16),
+        ],
+    ),
+];
 
 #[rustfmt::skip]
 const REPLIES: &[(ApiKey, &[Field])] = &[
@@ -103,6 +120,104 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
         ]),
         field("cluster_authorized_operations", INT32).since(8).until(10),
         field("error_code", INT16).since(13),
+    ]),
+    (ApiKey::FindCoordinator, &[
+        field("throttle_time_ms", INT32).since(1),
+        field("error_code", INT16).until(3),
+        field("error_message", STRING).since(1).until(3),
+        field("node_id", INT32).until(3),
+        field("host", STRING).until(3),
+        field("port", INT32).until(3),
+        structs("coordinators", &[
+            field("key", STRING),
+            field("node_id", INT32),
+            field("host", STRING),
+            field("port", INT32),
+            field("error_code", INT16),
+            field("error_message", STRING),
+        ]).since(4),
+    ]),
+    (ApiKey::JoinGroup, &[
+        field("throttle_time_ms", INT32).since(2),
+        field("error_code", INT16),
+        field("generation_id", INT32),
+        field("protocol_type", STRING).since(7),
+        field("protocol_name", STRING),
+        field("leader", STRING),
+        field("skip_assignment", BOOL).since(9),
+        field("member_id", STRING),
+        structs("members", &[
+            field("member_id", STRING),
+            field("group_instance_id", STRING).since(5),
+            field("metadata", BYTES),
+        ]),
+    ]),
+    (ApiKey::SyncGroup, &[
+        field("throttle_time_ms", INT32).since(1),
+        field("error_code", INT16),
+        field("protocol_type", STRING).since(5),
+        field("protocol_name", STRING).since(5),
+        field("assignment", BYTES),
+    ]),
+    (ApiKey::Heartbeat, &[field("throttle_time_ms", INT32).since(1), field("error_code", INT16)]),
+    (ApiKey::LeaveGroup, &[
+        field("throttle_time_ms", INT32).since(1),
+        field("error_code", INT16),
+        structs("members", &[
+            field("member_id", STRING),
+            field("group_instance_id", STRING),
+            field("error_code", INT16),
+        ]).since(3),
+    ]),
+    (ApiKey::OffsetCommit, &[field("throttle_time_ms", INT32).since(3), structs("topics", OUTCOMES_OF_TOPIC)]),
+    (ApiKey::OffsetFetch, &[
+        field("throttle_time_ms", INT32).since(3),
+        structs("topics", OFFSETS_OF_TOPIC).until(7),
+        field("error_code", INT16).since(2).until(7),
+        structs("groups", &[
+            field("group_id", STRING),
+            structs("topics", OFFSETS_OF_TOPIC),
+            field("error_code", INT16),
+        ]).since(8),
+    ]),
+    (ApiKey::OffsetDelete, &[
+        field("error_code", INT16),
+        field("throttle_time_ms", INT32),
+        structs("topics", OUTCOMES_OF_TOPIC),
+    ]),
+    (ApiKey::ListGroups, &[
+        field("throttle_time_ms", INT32).since(1),
+        field("error_code", INT16),
+        structs("groups", &[
+            field("group_id", STRING),
+            field("protocol_type", STRING),
+            field("group_state", STRING).since(4),
+            field("group_type", STRING).since(5),
+        ]),
+    ]),
+    (ApiKey::DescribeGroups, &[
+        field("throttle_time_ms", INT32).since(1),
+        structs("groups", &[
+            field("error_code", INT16),
+            field("error_message", STRING).since(6),
+            field("group_id", STRING),
+            field("group_state", STRING),
+            field("protocol_type", STRING),
+            field("protocol_data", STRING),
+            structs("members", &[
+                field("member_id", STRING),
+                field("group_instance_id", STRING).since(4),
+                field("client_id", STRING),
+                field("client_host", STRING),
+                field("member_metadata", BYTES),
+                field("member_assignment", BYTES),
+            ]),
+            field("authorized_operations", INT32).since(3),
+        ]),
+    ]),
+    (ApiKey::DeleteGroups, &[
+        field("throttle_time_ms", INT32),
+        structs("results", &[field("group_id", STRING), field("error_code", INT16)]),
     ]),
     (ApiKey::ApiVersions, &[
         field("error_code", INT16),

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::list;
 use crate::cli::offline::{Failure, print};
+use crate::cli::table::{cell, table};
 use crate::client::{Cluster, PartitionName, Placement};
 use crate::types::NodeId;
 
@@ -84,7 +85,7 @@ fn gather(cluster: &mut Cluster) -> Result<Status, Failure> {
 fn as_text(status: &Status) -> String {
     let controller = list(status.controller.as_slice());
     let mut lines = vec![format!("cluster {}, controller {controller}", status.cluster_id.escape_debug())];
-    lines.extend(node_table(&status.nodes));
+    lines.push(node_table(&status.nodes));
     let kinds = [
         ("offline", &status.offline),
         ("under-replicated", &status.under_replicated),
@@ -112,26 +113,17 @@ fn as_text(status: &Status) -> String {
     lines.join("\n")
 }
 
-fn node_table(nodes: &[NodeStatus]) -> Vec<String> {
-    const HEADINGS: [&str; 7] = ["NODE", "ADDRESS", "RACK", "STATE", "ROLE", "LEADERS", "REPLICAS"];
-    let text = |cell: &Option<String>| cell.as_deref().unwrap_or("-").escape_debug().to_string();
-    let mut rows = vec![HEADINGS.map(str::to_owned)];
-    rows.extend(nodes.iter().map(|node| {
+fn node_table(nodes: &[NodeStatus]) -> String {
+    let rows = nodes.iter().map(|node| {
         [
             node.id.to_string(),
-            text(&node.address),
-            text(&node.rack),
+            cell(node.address.as_ref()),
+            cell(node.rack.as_ref()),
             if node.live { "up" } else { "down" }.to_owned(),
             if node.voter { "voter" } else { "broker" }.to_owned(),
             node.leaders.to_string(),
             node.replicas.to_string(),
         ]
-    }));
-    let widths: [usize; HEADINGS.len()] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default()
     });
-    let line = |row: &[String]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
-    };
-    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+    table(["NODE", "ADDRESS", "RACK", "STATE", "ROLE", "LEADERS", "REPLICAS"], rows)
 }

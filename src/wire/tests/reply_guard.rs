@@ -93,3 +93,47 @@ fn the_guard_ends_exactly_at_the_end_of_every_reply() {
     assert_in_step::<AddRaftVoterRequest>(|_, _| ());
     assert_in_step::<RemoveRaftVoterRequest>(|_, _| ());
 }
+
+#[test]
+fn the_guard_ends_exactly_at_the_end_of_every_reply_about_groups() {
+    assert_in_step::<FindCoordinatorRequest>(|reply, version| {
+        if version >= 4 {
+            reply.coordinators = one();
+        }
+    });
+    assert_in_step::<JoinGroupRequest>(|reply, _| {
+        reply.members = one();
+        reply.members[0].metadata = "subscription".into();
+    });
+    assert_in_step::<SyncGroupRequest>(|reply, _| reply.assignment = "assignment".into());
+    assert_in_step::<HeartbeatRequest>(|_, _| ());
+    assert_in_step::<LeaveGroupRequest>(|reply, version| {
+        if version >= 3 {
+            reply.members = one();
+        }
+    });
+    assert_in_step::<OffsetCommitRequest>(|reply, _| {
+        reply.topics = one();
+        reply.topics[0].partitions = one();
+    });
+    assert_in_step::<OffsetFetchRequest>(|reply, version| {
+        if version >= 8 {
+            reply.groups = one();
+            reply.groups[0].topics = one();
+            reply.groups[0].topics[0].partitions = one();
+        } else {
+            reply.topics = one();
+            reply.topics[0].partitions = one();
+        }
+    });
+    assert_in_step::<OffsetDeleteRequest>(|reply, _| {
+        reply.topics = one();
+        reply.topics[0].partitions = one();
+    });
+    assert_in_step::<ListGroupsRequest>(|reply, _| reply.groups = one());
+    assert_in_step::<DescribeGroupsRequest>(|reply, _| {
+        reply.groups = one();
+        reply.groups[0].members = one();
+    });
+    assert_in_step::<DeleteGroupsRequest>(|reply, _| reply.results = one());
+}

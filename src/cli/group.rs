@@ -1,0 +1,95 @@
+//! `ringlane group`: list, describe, rewind and delete consumer groups.
+
+mod delete;
+mod describe;
+mod reset;
+mod selection;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+use super::offline::{Failure, exit_code, print};
+use super::online::Options;
+use super::table::table;
+use crate::client::{Cluster, Group};
+
+/// The longest string of Kafka's protocol.
+const MAX_NAME_BYTES: usize = i16::MAX as usize;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the groups of all brokers
+    List,
+    /// Show a group's state, members, positions and lag
+    Describe {
+        /// The group's id
+        #[arg(value_parser = name)]
+        group: String,
+    },
+    /// Move the committed offsets of a group without members; a preview unless --execute is given
+    Reset(reset::Args),
+    /// Delete a group without members, or some of a group's offsets
+    Delete(delete::Args),
+}
+
+pub fn run(args: Args) -> ExitCode {
+    exit_code(operate(args))
+}
+
+fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
+    let (cluster, json) = (&mut options.connect()?, options.json);
+    match command {
+        Command::List => list(cluster, json),
+        Command::Describe { group } => describe::show(cluster, &group, json),
+        Command::Reset(args) => reset::run(cluster, &args, json),
+        Command::Delete(args) => delete::run(cluster, &args, json),
+    }
+}
+
+fn list(cluster: &mut Cluster, json: bool) -> Result<bool, Failure> {
+    let groups = cluster.groups()?;
+    print(&if json {
+        serde_json::json!({ "groups": groups }).to_string()
+    } else {
+        let rows =
+            groups.into_iter().map(|it| [it.group, it.state, it.protocol_type, it.coordinator.to_string()]);
+        table(["GROUP", "STATE", "TYPE", "COORDINATOR"], rows)
+    })?;
+    Ok(true)
+}
+
+fn name(text: &str) -> Result<String, String> {
+    if text.len() > MAX_NAME_BYTES {
+        return Err(format!("expected at most {MAX_NAME_BYTES} bytes"));
+    }
+    Ok(text.to_owned())
+}
+
+fn existing(cluster: &mut Cluster, group: &str) -> Result<Group, Failure> {
+    Ok(cluster
+        .group(group)?
+        .ok_or_else(|| format!("there is no group {group:?}; see `ringlane group list`"))?)
+}
+
+/// The broker refuses too, but with no more than a code.
+fn check_idle(group: &Group) -> Result<(), Failure> {
+    let Some(member) = group.members.first() else { return Ok(()) };
+    Err(format!(
+        "group {:?} has {} member(s), such as client {:?} at {:?}; stop them first \
+         (one that was killed stays until its session times out)",
+        group.summary.group,
+        group.members.len(),
+        member.client_id,
+        member.host
+    )
+    .into())
+}

@@ -1,0 +1,120 @@
+//! Finding a group's coordinator, and following it when it moves.
+
+use kafka_protocol::messages::{FindCoordinatorRequest, GroupId};
+use kafka_protocol::protocol::StrBytes;
+
+use super::cluster::address;
+use super::{ClientError, Cluster, Connection};
+use crate::types::NodeId;
+
+const BATCHED_SINCE: i16 = 4;
+
+impl Cluster {
+    /// Runs `ask` on a new connection to the coordinator, and again if that is loading, has moved or goes away.
+    pub(super) fn with_coordinator<T>(
+        &mut self,
+        group: &str,
+        mut ask: impl FnMut(&mut Connection, NodeId) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        self.reconnecting(|cluster| {
+            let (node, address) = cluster.find_coordinator(group)?;
+            ask(&mut cluster.open(&address)?, node)
+        })
+    }
+
+    fn find_coordinator(&mut self, group: &str) -> Result<(NodeId, String), ClientError> {
+        let key = group_id(group).0;
+        let request = match self.bootstrap.sender.version::<FindCoordinatorRequest>()? {
+            BATCHED_SINCE.. => FindCoordinatorRequest::default().with_coordinator_keys(vec![key]),
+            _ => FindCoordinatorRequest::default().with_key(key),
+        };
+        let reply = self.bootstrap.call(&request)?;
+        let (code, message, node, host, port) = match reply.coordinators.first() {
+            Some(it) => (it.error_code, &it.error_message, it.node_id, &it.host, it.port),
+            None if request.coordinator_keys.is_empty() => {
+                (reply.error_code, &reply.error_message, reply.node_id, &reply.host, reply.port)
+            }
+            None => return Err(omitted(&self.bootstrap, group)),
+        };
+        ClientError::check(code, message.as_ref(), || format!("finding the coordinator of group {group:?}"))?;
+        Ok((NodeId(node.0), address(host, port)))
+    }
+}
+
+pub(super) fn group_id(group: &str) -> GroupId {
+    StrBytes::from_string(group.to_owned()).into()
+}
+
+pub(super) fn omitted(connection: &Connection, group: &str) -> ClientError {
+    connection.receiver.peer.protocol_error(format_args!("its reply omits group {group:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::thread;
+
+    use kafka_protocol::messages::offset_fetch_response::{
+        OffsetFetchResponsePartition, OffsetFetchResponseTopic,
+    };
+    use kafka_protocol::messages::{FindCoordinatorResponse, OffsetFetchRequest, OffsetFetchResponse};
+    use kafka_protocol::protocol::Request;
+
+    use super::super::mock::Broker;
+    use super::super::{Limits, PartitionName};
+    use super::*;
+    use crate::types::{ErrorCode, Offset};
+
+    /// The last versions that name one group, which ringlane's own broker never leads the client to.
+    const OFFERS: [(i16, i16); 2] = [(FindCoordinatorRequest::KEY, 3), (OffsetFetchRequest::KEY, 7)];
+
+    /// The coordinator answers with each code in turn, and closes the connection for `None`.
+    fn fetch_through(codes: &[Option<i16>]) -> Result<Vec<(PartitionName, Offset)>, ClientError> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let found =
+            FindCoordinatorResponse::default().with_host("127.0.0.1".into()).with_port(address.port().into());
+        let partitions = [(0, 42), (1, -1)].map(|(index, offset)| {
+            OffsetFetchResponsePartition::default().with_partition_index(index).with_committed_offset(offset)
+        });
+        let topic = OffsetFetchResponseTopic::default()
+            .with_name(StrBytes::from("orders").into())
+            .with_partitions(partitions.into());
+        let offsets = OffsetFetchResponse::default().with_topics(vec![topic]);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut bootstrap = Broker::accept(&listener, &OFFERS);
+                for code in codes {
+                    let (header, request) = bootstrap.read::<FindCoordinatorRequest>();
+                    assert_eq!(&*request.key, "billing");
+                    bootstrap.reply(&header, &found);
+                    let mut coordinator = Broker::accept(&listener, &OFFERS);
+                    let (header, request) = coordinator.read::<OffsetFetchRequest>();
+                    assert_eq!((request.group_id, request.topics), (group_id("billing"), None));
+                    if let Some(code) = code {
+                        coordinator.reply(&header, &offsets.clone().with_error_code(*code));
+                    } else {
+                        drop((coordinator, bootstrap));
+                        bootstrap = Broker::accept(&listener, &OFFERS);
+                    }
+                }
+            });
+            let mut cluster = Cluster::connect(&address.to_string(), Limits::default()).unwrap();
+            cluster.committed_offsets("billing").map(Vec::from_iter)
+        })
+    }
+
+    #[test]
+    fn a_request_follows_a_coordinator_that_moves_restarts_and_loads() {
+        let (moved, loading) =
+            (ErrorCode::NotCoordinator.code(), ErrorCode::CoordinatorLoadInProgress.code());
+        let offsets = fetch_through(&[Some(moved), None, Some(loading), Some(0)]).unwrap();
+        assert_eq!(offsets, [(PartitionName { topic: "orders".into(), partition: 0 }, Offset(42))]);
+    }
+
+    #[test]
+    fn a_lasting_refusal_is_not_repeated() {
+        let error = fetch_through(&[Some(ErrorCode::GroupAuthorizationFailed.code())]).unwrap_err();
+        assert_eq!(error.code(), Some(ErrorCode::GroupAuthorizationFailed));
+    }
+}
