@@ -1,6 +1,6 @@
 //! The few requests that the load tool does not offer, on the benchmark's one topic.
 
-use std::io::{Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -25,20 +25,21 @@ use crate::load::TOPIC;
 
 const FETCH_BYTES: i32 = 4 << 20;
 
-pub struct Client(TcpStream);
+pub struct Client(BufReader<TcpStream>);
 
 impl Client {
     pub fn connect(broker: &Broker) -> Result<Self> {
         let socket = TcpStream::connect(broker.address)?;
         socket.set_read_timeout(Some(PATIENCE))?;
         socket.set_nodelay(true)?;
-        Ok(Self(socket))
+        Ok(Self(BufReader::new(socket)))
     }
 
-    /// With one partition.
-    pub fn create_topic(&mut self) -> Result<()> {
-        let topic =
-            CreatableTopic::default().with_name(name()).with_num_partitions(1).with_replication_factor(1);
+    pub fn create_topic(&mut self, partitions: i32) -> Result<()> {
+        let topic = CreatableTopic::default()
+            .with_name(name())
+            .with_num_partitions(partitions)
+            .with_replication_factor(1);
         let reply = self.call(&CreateTopicsRequest::default().with_topics(vec![topic]), 4)?;
         reply.topics.iter().try_for_each(|topic| check(topic.error_code))
     }
@@ -141,12 +142,20 @@ impl Client {
         Ok(records)
     }
 
-    fn call<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
+    pub fn call<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
+        self.send(request, version)?;
+        self.receive::<R>(version)
+    }
+
+    pub fn send<R: Request>(&mut self, request: &R, version: i16) -> Result<()> {
         let mut body = Vec::new();
         let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
         header.encode(&mut body, R::header_version(version))?;
         request.encode(&mut body, version)?;
-        self.0.write_all(&[&u32::try_from(body.len())?.to_be_bytes()[..], &body].concat())?;
+        Ok(self.0.get_mut().write_all(&[&u32::try_from(body.len())?.to_be_bytes()[..], &body].concat())?)
+    }
+
+    pub fn receive<R: Request>(&mut self, version: i16) -> Result<R::Response> {
         let mut size = [0; 4];
         self.0.read_exact(&mut size)?;
         let mut reply = vec![0; u32::from_be_bytes(size) as usize];
@@ -184,10 +193,10 @@ fn batch(keys: impl Iterator<Item = Bytes>, value: &Bytes) -> Result<Bytes> {
     Ok(batch.freeze())
 }
 
-fn name() -> TopicName {
+pub fn name() -> TopicName {
     TopicName(TOPIC.into())
 }
 
-fn check(code: i16) -> Result<()> {
+pub fn check(code: i16) -> Result<()> {
     code.err().map_or(Ok(()), |error| Err(format!("the broker answered {error}").into()))
 }

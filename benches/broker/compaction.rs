@@ -75,7 +75,7 @@ fn key(number: i64) -> Bytes {
 }
 
 fn write(client: &mut Client, keys: i64, writes: i64) -> Result<()> {
-    client.create_topic()?;
+    client.create_topic(1)?;
     for value in (1..writes).map(|_| OLD).chain([NEW]) {
         for first in (0..keys).step_by(BATCH_RECORDS as usize) {
             client.append((first..keys.min(first + BATCH_RECORDS)).map(key), &value)?;

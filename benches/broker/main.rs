@@ -4,7 +4,9 @@ mod broker;
 mod client;
 mod cluster;
 mod compaction;
+mod groups;
 mod load;
+mod members;
 mod restarts;
 mod rig;
 mod sections;
@@ -37,7 +39,7 @@ struct Args {
     broker_cpu: usize,
     #[arg(long, value_name = "CPU", default_value_t = 1)]
     load_cpu: usize,
-    /// Multiplies the bytes, partitions and keys of the recovery, partitions, compaction and cluster sections
+    /// Multiplies the bytes, partitions, keys and groups of the sections from recovery to groups
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
     scale: f64,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
@@ -55,6 +57,7 @@ enum Section {
     Partitions,
     Compaction,
     Cluster,
+    Groups,
     Kafka,
 }
 
@@ -107,6 +110,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     }
     if wanted(Section::Cluster) {
         cluster::measure(&rig, args.scale, table)?;
+    }
+    if wanted(Section::Groups) {
+        groups::measure(&rig, args.scale, table)?;
     }
     if let Some(launcher) = args.kafka.as_ref().filter(|_| wanted(Section::Kafka)) {
         sections::kafka(&rig, launcher, cpu_s_per_gib, table)?;

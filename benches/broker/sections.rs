@@ -53,7 +53,7 @@ pub fn idle(rig: &Rig, table: &mut Table) -> Result<()> {
 }
 
 /// Resident MiB and percent of a core, with no client.
-fn rest(broker: &Broker) -> Result<(f64, f64)> {
+pub fn rest(broker: &Broker) -> Result<(f64, f64)> {
     thread::sleep(SETTLE);
     let cpu_before_s = broker.cpu_s()?;
     thread::sleep(IDLE);
