@@ -223,6 +223,8 @@ def test_groups_on_three_nodes_are_all_listed_and_outlive_their_coordinator(clus
     listed = command.listed()
     assert list(listed) == groups
     assert {each["coordinator"] for each in listed.values()} == {1, 2, 3}
+    nodes = [line.split()[:4] for line in cluster.run("status").stdout.splitlines()[2:5]]
+    assert nodes == [[str(node.id), node.address, "-", "up"] for node in cluster.running()]
     orphan = next(group for group in groups if listed[group]["coordinator"] == 3)
     cluster.await_in_sync("__consumer_offsets")
 
