@@ -9,9 +9,8 @@ use super::transactions::Worker;
 use crate::io::Flag;
 use crate::types::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
-const TICK: Duration = Duration::from_micros(20);
-/// An end takes far less, so a step that has not come by then never will.
-const LONGEST_END: Duration = Duration::from_millis(40);
+const TICK: Duration = Duration::from_micros(100);
+const PATIENCE: Duration = Duration::from_secs(10);
 const NO_TIMEOUT_MS: i32 = 600_000;
 
 #[derive(Clone, Copy, Debug)]
@@ -47,12 +46,13 @@ pub fn crash_at_every_step(victim: Victim, is_commit: bool) -> usize {
             has_ended.set();
         });
         cluster.await_that("a transaction has begun", |it| has_begun.is_set() && it.is_whole());
-        let (before, deadline) = (steps(&cluster), cluster.sim.elapsed() + LONGEST_END);
+        let (before, deadline) = (steps(&cluster), cluster.sim.elapsed() + PATIENCE);
         may_end.set();
-        while steps(&cluster) < before + step && cluster.sim.elapsed() < deadline {
+        while steps(&cluster) < before + step && !has_ended.is_set() {
+            assert!(cluster.sim.elapsed() < deadline, "a calm cluster ends a transaction");
             cluster.pass(TICK);
         }
-        let is_past_the_end = steps(&cluster) < before + step;
+        let is_past_the_end = has_ended.is_set();
         let victims = match victim {
             Victim::Coordinator => vec![cluster.leader_of(TRANSACTIONS_TOPIC)],
             Victim::GroupCoordinator => vec![cluster.leader_of(OFFSETS_TOPIC)],

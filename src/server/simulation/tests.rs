@@ -92,7 +92,8 @@ fn a_power_cut_at_any_step_of_a_commit_or_an_abort_leaves_the_transaction_whole(
     for victim in [Victim::Coordinator, Victim::GroupCoordinator, Victim::Leader, Victim::Everyone] {
         for is_commit in [true, false] {
             // The decision, three markers and the completion, on three replicas each.
-            assert!(crash_at_every_step(victim, is_commit) > 15, "{victim:?}");
+            let steps = crash_at_every_step(victim, is_commit);
+            assert!(steps > 15, "{victim:?}: {steps}");
         }
     }
 }
