@@ -1,4 +1,7 @@
 //! A durable, thread-per-core message broker that speaks Kafka's protocol.
+//!
+//! [`Broker`] runs one inside this process, and its [`Handle`] calls it with no socket.
+#![warn(missing_docs)]
 
 // Each module may use only those listed before it; `tests/module_order.rs` holds that.
 mod types;
@@ -39,9 +42,13 @@ mod coordinator;
 
 mod api;
 
+mod operation;
+
 mod server;
 
 mod client;
+
+mod embed;
 
 mod import;
 
@@ -51,3 +58,8 @@ mod cli;
 
 #[doc(hidden)]
 pub use cli::run as run_command;
+pub use embed::{Broker, Builder, Call, Handle, TransactionalProducer};
+pub use operation::{
+    Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, NodeInfo, PartitionInfo, TopicInfo,
+};
+pub use types::{Error, PartitionOffset, Record, StoredRecord};

@@ -46,6 +46,7 @@ const ORDER: &[(&str, Kind)] = &[
     ("shard", Kind::Broker),
     ("coordinator", Kind::Broker),
     ("api", Kind::Broker),
+    ("operation", Kind::Broker),
     ("server", Kind::Broker),
     ("client", Kind::Outer),
     ("embed", Kind::Outer),

@@ -28,7 +28,7 @@ mod raft_voters;
 mod refusal;
 mod transactions;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
 
 use futures::FutureExt;
@@ -223,6 +223,12 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
 }
 
 impl Context {
+    /// `peer` is `None` for a client in this process.
+    pub fn new(shard: Rc<Shard>, advertised: HostPort, peer: Option<IpAddr>) -> Rc<Self> {
+        let (peer, connected_at) = (peer.unwrap_or(Ipv4Addr::LOCALHOST.into()), shard.io.now());
+        Rc::new(Self { shard, advertised, peer, connected_at, closing: Flag::default() })
+    }
+
     fn later<T: Encodable + HeaderVersion>(
         self: &Rc<Self>,
         head: &RequestHead,

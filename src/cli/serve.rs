@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::config::{BrokerConfig, Sources};
-use crate::server::Broker;
+use crate::server::{Broker, Ready};
 
 const BAD_SETTING: u8 = 2;
 const FAILURE: u8 = 1;
@@ -30,6 +30,9 @@ pub struct Args {
     /// The address that clients are told [default: the one they connected to]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
+    /// The address to bind for JSON lines [default: none]
+    #[arg(long, value_name = "HOST:PORT")]
+    json_listen: Option<String>,
     /// How many threads own partitions [default: the CPUs this process may use]
     #[arg(long, value_name = "N")]
     shards: Option<String>,
@@ -64,6 +67,7 @@ fn settings(args: Args) -> Result<BrokerConfig, String> {
         ("data-dir", args.data_dir),
         ("listen", args.listen),
         ("advertise", args.advertise),
+        ("json-listen", args.json_listen),
         ("shards", args.shards),
         ("cpus", args.cpus),
         ("node-id", args.node_id),
@@ -91,10 +95,12 @@ fn serve(config: BrokerConfig) -> Result<(), (u8, String)> {
     let mut signals = Signals::new([SIGTERM, SIGINT])
         .map_err(|error| (FAILURE, format!("cannot catch signals: {error}")))?;
     let data_dir = config.data_dir.clone();
-    let served = Broker::claim(config).and_then(|broker| {
+    let served = Broker::claim(config, true).and_then(|broker| {
         let reporter = broker.reporter();
         thread::spawn(move || signals.forever().for_each(|_| reporter.request_stop()));
-        broker.run(|address, shards| {
+        broker.run(|Ready { address, json_address, shards, .. }| {
+            json_address.inspect(|address| tracing::info!("taking JSON lines on {address}"));
+            let address = address.expect("it listens");
             tracing::info!("ready on {address}: {shards} shard(s), data in {}", data_dir.display())
         })
     });

@@ -10,7 +10,8 @@ use serde::Serialize;
 
 use super::cluster::address;
 use super::coordinator::{group_id, omitted};
-use super::{ClientError, Cluster, PartitionName, assignment};
+use super::{ClientError, Cluster, PartitionName};
+use crate::group::sharing;
 use crate::types::{ErrorCode, NodeId};
 
 const CONSUMER: &str = "consumer";
@@ -121,6 +122,13 @@ fn member(described: &DescribedGroupMember, is_consumer: bool) -> Member {
         instance: described.group_instance_id.as_ref().map(ToString::to_string),
         client_id: described.client_id.to_string(),
         host: described.client_host.to_string(),
-        assignment: is_consumer.then(|| assignment::decode(&described.member_assignment)).flatten(),
+        assignment: is_consumer
+            .then(|| sharing::decode_assignment(&described.member_assignment))
+            .flatten()
+            .map(|all| {
+                all.into_iter()
+                    .map(|(topic, partition)| PartitionName { topic: topic.into(), partition })
+                    .collect()
+            }),
     }
 }

@@ -5,7 +5,6 @@
 //! about groups are safe to repeat, and follow their coordinator until the time-out.
 
 mod admin;
-mod assignment;
 mod cluster;
 mod connection;
 mod coordinator;

@@ -23,6 +23,8 @@ pub struct BrokerConfig {
     pub data_dir: PathBuf,
     /// May be a wildcard, and may have port 0.
     pub listen: HostPort,
+    pub is_listen_given: bool,
+    pub json_listen: Option<HostPort>,
     /// Never a wildcard.
     pub advertise: Option<HostPort>,
     pub shards: Option<usize>,
@@ -80,6 +82,11 @@ impl BrokerConfig {
         let config = Self {
             data_dir: data_dir(&given)?,
             listen,
+            is_listen_given: given.strongest(&["listen", "listeners"]).is_some(),
+            json_listen: given
+                .get("json.listen")
+                .map(|entry| listeners::parse(entry, entry.value.text()))
+                .transpose()?,
             advertise,
             shards: optional("shards").map(|shards| shards.number()),
             cpus: match given.get("cpus") {

@@ -80,7 +80,11 @@ impl Given {
             given.add(key.trim(), text, Origin::Set)?;
         }
         for (flag, text) in &sources.flags {
-            let key = if flag == "node-id" { "node.id" } else { flag };
+            let key = match flag.as_str() {
+                "node-id" => "node.id",
+                "json-listen" => "json.listen",
+                other => other,
+            };
             given.add(key, text, Origin::Flag(flag.clone()))?;
         }
         warnings.extend(given.ignored()?);

@@ -31,6 +31,8 @@ pub static SETTINGS: &[Setting] = &[
         "Where clients connect: one PLAINTEXT listener."),
     broker("advertised.listeners", Text, None,
         "The address that clients are told to use; never a wildcard."),
+    broker("json.listen", Text, None,
+        "Where JSON lines are taken, as HOST:PORT; off unless given."),
     broker("listener.security.protocol.map", Text, None,
         "The protocol of each named listener."),
     broker("controller.listener.names", Text, None,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Classic, Described, Groups, TopicPartition, records};
 use crate::journal::Step;
-use crate::types::ErrorCode;
+use crate::types::{ErrorCode, TopicName};
 
 pub struct Listed {
     pub id: String,
@@ -43,7 +43,7 @@ impl Groups {
         id: &str,
         partitions: &BTreeSet<TopicPartition>,
         step: &mut Step<'_>,
-    ) -> Result<BTreeSet<String>, ErrorCode> {
+    ) -> Result<BTreeSet<TopicName>, ErrorCode> {
         let members = &self.by_id.get(id).ok_or(ErrorCode::GroupIdNotFound)?.members;
         let in_use = members.topics_in_use().ok_or(ErrorCode::NonEmptyGroup)?;
         self.remove_offsets(

@@ -8,6 +8,7 @@ mod classic;
 mod commits;
 mod offsets;
 mod records;
+pub mod sharing;
 #[cfg(test)]
 mod tests;
 

@@ -2,7 +2,7 @@
 
 use super::header::{CONTROL, MAX_BATCH_BYTES, TRANSACTIONAL};
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, VerifiedBatch, varint};
-use crate::types::{LeaderEpoch, NO_TIMESTAMP, Offset, ProducerId};
+use crate::types::{LeaderEpoch, NO_TIMESTAMP, Offset, ProducerId, Record};
 
 #[derive(Debug)]
 pub struct BatchBuilder {
@@ -99,6 +99,17 @@ impl BatchBuilder {
         // `finish` refuses a batch for its size long before this saturates.
         self.header.record_count = self.header.record_count.saturating_add(1);
         self.header.max_timestamp = self.header.max_timestamp.max(timestamp);
+    }
+
+    pub fn push_record(&mut self, record: &Record, now_ms: i64) {
+        let headers: Vec<_> =
+            record.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())).collect();
+        self.push(
+            record.timestamp.unwrap_or(now_ms),
+            record.key.as_deref(),
+            record.value.as_deref(),
+            &headers,
+        );
     }
 
     pub fn finish(self) -> Result<VerifiedBatch, BatchError> {

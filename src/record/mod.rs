@@ -11,6 +11,7 @@ mod inflate;
 mod marker;
 mod read;
 mod thin;
+mod unpack;
 mod varint;
 mod verify;
 
@@ -23,6 +24,8 @@ pub use error::BatchError;
 pub use header::{BatchHeader, CHECKED_FROM, HEADER_BYTES};
 pub use inflate::Inflater;
 pub use marker::Marker;
+use read::Records;
 pub use read::{Record, batches, records};
 pub use thin::Thinned;
+pub use unpack::Unpacking;
 pub use verify::{Rules, VerifiedBatch, verify};

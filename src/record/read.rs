@@ -69,7 +69,11 @@ impl<'a> Records<'a> {
         let codec = header.codec()?;
         // An emptied batch may still name a codec.
         let rest = if body.is_empty() { body } else { inflater.inflate(codec, body, max_inflated_bytes)? };
-        Ok(Self { header, rest, index: 0 })
+        Ok(Self::of_inflated(header, rest))
+    }
+
+    pub(super) fn of_inflated(header: BatchHeader, rest: &'a [u8]) -> Self {
+        Self { header, rest, index: 0 }
     }
 
     #[inline]

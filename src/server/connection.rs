@@ -6,30 +6,27 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{Either, select};
 
-use super::frames::Frames;
-use super::patience::Patience;
 use crate::api::{self, Answer, ApiError, Context, Reply};
 use crate::config::HostPort;
-use crate::io::{Accepted, Flag, Permit, Semaphore, Signal, Stream, contain_panic, oneshot};
+use crate::io::{Permit, Semaphore, Signal, contain_panic, oneshot};
 use crate::shard::{Charge, Shard, ShardGone};
-use crate::wire::{self, WireError};
+use crate::wire::{self, Frame, WireError};
 
 /// Unsent replies on one connection. A reply counts once more for each `PLACE_BYTES` in it.
 const MAX_UNANSWERED: usize = 1024;
 const PLACE_BYTES: usize = 1024;
 /// About what one array element of a request takes once it is decoded and answered.
 const ELEMENT_BYTES: usize = 256;
-/// Closing a socket with unread requests resets it, which would destroy replies still on their way.
-const LINGER: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Closing {
@@ -58,8 +55,16 @@ pub enum Closing {
 }
 
 impl Closing {
+    /// Logs all but the ordinary reasons.
+    pub fn report(&self, peer: Option<SocketAddr>) {
+        if !matches!(self, Self::ByPeer | Self::Stopping | Self::Idle | Self::Socket(_)) {
+            let peer = peer.map_or("this process".to_owned(), |peer| peer.to_string());
+            tracing::warn!("closed the connection from {peer}: {self}");
+        }
+    }
+
     /// Whether the client may still take the replies that the kernel holds.
-    fn is_worth_lingering(&self) -> bool {
+    pub fn is_worth_lingering(&self) -> bool {
         !matches!(
             self,
             Self::ByPeer | Self::Socket(_) | Self::Stalled(_) | Self::InTheWay(_) | Self::TooSlow(_)
@@ -91,7 +96,6 @@ impl Turn {
 
 struct Connection {
     ctx: Rc<Context>,
-    stream: Stream,
     window: Semaphore,
     /// In the order of their requests, each with its place in the window.
     outcomes: RefCell<VecDeque<oneshot::Receiver<(Outcome, Permit)>>>,
@@ -101,53 +105,45 @@ struct Connection {
     progress: Signal,
 }
 
-pub async fn serve(shard: Rc<Shard>, accepted: Accepted, port: u16) {
-    let peer = accepted.peer;
-    let served = contain_panic(async {
-        let advertised = advertised(&shard, &accepted, port);
-        let connection = Connection {
-            stream: shard.io.adopt(accepted)?,
-            ctx: Rc::new(Context {
-                connected_at: shard.io.now(),
-                shard,
-                advertised,
-                peer: peer.ip(),
-                closing: Flag::default(),
-            }),
-            window: Semaphore::new(MAX_UNANSWERED),
-            outcomes: RefCell::default(),
-            unanswered: Cell::new(0),
-            is_polling: Cell::new(false),
-            progress: Signal::default(),
-        };
-        Ok(connection.run().await)
-    });
-    match served.await.unwrap_or_else(|cause| Err(Closing::Panic(cause))).unwrap_or_else(|reason| reason) {
-        Closing::ByPeer | Closing::Stopping | Closing::Idle | Closing::Socket(_) => {}
-        reason => tracing::warn!("closed the connection from {peer}: {reason}"),
-    }
+/// Where a connection's requests come from.
+pub trait Inlet {
+    /// Waits until the next frame has begun. It may be cancelled and called again.
+    async fn begun(&mut self) -> Result<(), Closing>;
+
+    /// The frame that has begun, without its size. `is_alone`: nothing else of this client's is under way.
+    async fn finish(&mut self, is_alone: bool) -> Result<(Bytes, Charge), Closing>;
 }
 
-/// A wildcard is never advertised: such a client is sent to the address by which it came.
-fn advertised(shard: &Shard, accepted: &Accepted, port: u16) -> HostPort {
-    let listen = &shard.config.listen;
-    let host = if listen.is_wildcard() { accepted.local.ip().to_string() } else { listen.host.clone() };
-    shard.config.advertise.clone().unwrap_or(HostPort { host, port })
+/// Where its replies go.
+pub trait Outlet {
+    async fn write(&mut self, frames: Vec<Frame>) -> Result<(), Closing>;
+}
+
+/// `peer` is `None` for a client in this process.
+pub async fn serve(
+    shard: &Rc<Shard>,
+    peer: Option<SocketAddr>,
+    advertised: HostPort,
+    inlet: impl Inlet,
+    outlet: impl Outlet,
+) -> Closing {
+    let connection = Connection {
+        ctx: Context::new(shard.clone(), advertised, peer.map(|peer| peer.ip())),
+        window: Semaphore::new(MAX_UNANSWERED),
+        outcomes: RefCell::default(),
+        unanswered: Cell::new(0),
+        is_polling: Cell::new(false),
+        progress: Signal::default(),
+    };
+    let reason = contain_panic(connection.converse(inlet, outlet)).await.unwrap_or_else(Closing::Panic);
+    connection.ctx.closing.set();
+    reason.report(peer);
+    reason
 }
 
 impl Connection {
-    async fn run(&self) -> Closing {
-        let reason = self.converse().await;
-        self.ctx.closing.set();
-        if reason.is_worth_lingering() {
-            self.stream.finish();
-            self.ctx.shard.io.timeout(LINGER, self.discard_input()).await;
-        }
-        reason
-    }
-
-    async fn converse(&self) -> Closing {
-        match select(pin!(self.read_requests()), pin!(self.write_replies())).await {
+    async fn converse(&self, inlet: impl Inlet, outlet: impl Outlet) -> Closing {
+        match select(pin!(self.read_requests(inlet)), pin!(self.write_replies(outlet))).await {
             Either::Left((reason, writing)) => {
                 self.ctx.closing.set();
                 self.progress.raise();
@@ -161,9 +157,8 @@ impl Connection {
         self.progress.until(|| self.unanswered.get() == 0).await;
     }
 
-    async fn read_requests(&self) -> Closing {
+    async fn read_requests(&self, mut frames: impl Inlet) -> Closing {
         let shard = &*self.ctx.shard;
-        let mut frames = Frames::new(shard, &self.stream);
         loop {
             let handled = match select(pin!(shard.stopping.wait()), pin!(self.next_frame(&mut frames))).await
             {
@@ -180,7 +175,7 @@ impl Connection {
         }
     }
 
-    async fn next_frame(&self, frames: &mut Frames<'_>) -> Result<(Bytes, Charge, Permit), Closing> {
+    async fn next_frame(&self, frames: &mut impl Inlet) -> Result<(Bytes, Charge, Permit), Closing> {
         let shard = &self.ctx.shard;
         let place = self.window.acquire(1).await;
         let idle = async {
@@ -241,7 +236,7 @@ impl Connection {
         Ok(())
     }
 
-    async fn write_replies(&self) -> Result<(), Closing> {
+    async fn write_replies(&self, mut outlet: impl Outlet) -> Result<(), Closing> {
         loop {
             self.progress.until(|| self.unanswered.get() > 0 || self.ctx.closing.is_set()).await;
             if self.unanswered.get() == 0 {
@@ -249,14 +244,14 @@ impl Connection {
             }
             // All that are ready go out in one write.
             let mut next = Some(self.next_outcome().await);
-            let (mut chunks, mut held, mut failure) = (Vec::new(), Vec::new(), Ok(()));
+            let (mut frames, mut held, mut failure) = (Vec::new(), Vec::new(), Ok(()));
             while let Some((outcome, place)) = next.take() {
                 match outcome {
                     Ok(answer) => {
                         held.push((
                             place,
                             answer.map(|answer| {
-                                chunks.extend(answer.frame.into_chunks());
+                                frames.push(answer.frame);
                                 answer.permit
                             }),
                         ));
@@ -265,7 +260,7 @@ impl Connection {
                     Err(reason) => failure = Err(reason),
                 }
             }
-            self.write_all(chunks).await?;
+            outlet.write(frames).await?;
             failure?;
             self.unanswered.set(self.unanswered.get() - held.len());
             self.is_polling.set(self.is_polling.get() && self.unanswered.get() > 0);
@@ -287,30 +282,5 @@ impl Connection {
             )
         })
         .await
-    }
-
-    async fn write_all(&self, mut chunks: Vec<Bytes>) -> Result<(), Closing> {
-        let (mut first, mut pacer) = (0, self.ctx.shard.io.pacer());
-        let mut patience = Patience::new(&self.ctx.shard);
-        while first < chunks.len() {
-            pacer.pace().await;
-            let mut sent = patience.wait(self.stream.write(&chunks[first..])).await?;
-            while sent > 0 {
-                let taken = sent.min(chunks[first].len());
-                chunks[first].advance(taken);
-                sent -= taken;
-                first += usize::from(chunks[first].is_empty());
-            }
-        }
-        Ok(())
-    }
-
-    async fn discard_input(&self) {
-        let mut sink = BytesMut::with_capacity(64 << 10);
-        while self.stream.readable().await.is_ok()
-            && !matches!(self.stream.try_read(&mut sink), Ok(Some(0)) | Err(_))
-        {
-            sink.clear();
-        }
     }
 }

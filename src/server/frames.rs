@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::connection::Closing;
+use super::connection::{Closing, Inlet};
 use super::patience::Patience;
 use crate::io::{Pacer, Stream};
 use crate::shard::{Charge, Shard};
@@ -33,9 +33,10 @@ impl<'a> Frames<'a> {
         let (pacer, patience) = (shard.io.pacer(), Patience::new(shard));
         Self { shard, stream, buffer: BytesMut::new(), read_bytes: PEEK_BYTES, pacer, patience }
     }
+}
 
-    /// Waits until the next frame has begun. It may be cancelled and called again.
-    pub async fn begun(&mut self) -> Result<(), Closing> {
+impl Inlet for Frames<'_> {
+    async fn begun(&mut self) -> Result<(), Closing> {
         while self.buffer.is_empty() {
             if self.buffer.capacity() < PEEK_BYTES {
                 self.buffer = BytesMut::with_capacity(self.read_bytes);
@@ -51,8 +52,7 @@ impl<'a> Frames<'a> {
         Ok(())
     }
 
-    /// The frame that has begun, without its size. `is_alone`: nothing else of this client's is under way.
-    pub async fn finish(&mut self, is_alone: bool) -> Result<(Bytes, Charge), Closing> {
+    async fn finish(&mut self, is_alone: bool) -> Result<(Bytes, Charge), Closing> {
         self.pacer.pace().await;
         self.patience = Patience::new(self.shard);
         self.fill_to(SIZE_BYTES).await?;
@@ -76,7 +76,9 @@ impl<'a> Frames<'a> {
         }
         Ok((self.buffer.split_to(size).freeze(), charge))
     }
+}
 
+impl Frames<'_> {
     async fn fill_to(&mut self, len: usize) -> Result<(), Closing> {
         if self.buffer.capacity() < len && !self.buffer.try_reclaim(len - self.buffer.len()) {
             self.buffer = with_capacity(&self.buffer, len.max(self.read_bytes));

@@ -1,8 +1,9 @@
 //! The order of a start and of a stop, as the lead shard runs them.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
-use super::acceptor::Acceptor;
+use super::acceptor::{Acceptor, Door};
 use super::peer_port::PeerPort;
 use super::{Event, Reporter, ServerError};
 use crate::coordinator;
@@ -10,7 +11,9 @@ use crate::io::{BoundSocket, oneshot};
 use crate::shard::{Announced, Control, Shard, unless};
 
 pub struct Lead {
-    pub socket: BoundSocket,
+    pub sockets: Vec<(Door, BoundSocket)>,
+    /// Direct calls hold it while they run.
+    pub direct_token: Arc<()>,
     pub peer_socket: Option<BoundSocket>,
     pub announced: Announced,
     pub max_sockets: usize,
@@ -43,7 +46,7 @@ impl Lead {
             control.leave().await;
             return control.close().await.map_err(unclean);
         }
-        let acceptor = Acceptor::new(shard, self.socket, self.max_sockets)
+        let acceptor = Acceptor::new(shard, self.sockets, self.max_sockets, self.direct_token)
             .map_err(|error| ServerError::Listen(shard.config.listen.clone(), error))?;
         on_ready();
         // Clients are served during the hand-over, and learn from this node where to go.

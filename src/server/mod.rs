@@ -3,13 +3,16 @@
 mod acceptor;
 mod announcing;
 mod connection;
+mod entrance;
 mod frames;
+mod json;
 pub mod lead;
 mod patience;
 mod peer_port;
 mod placement;
 #[cfg(test)]
 mod simulation;
+mod socket;
 #[cfg(test)]
 mod tests;
 
@@ -18,12 +21,17 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use acceptor::Door;
+pub use entrance::{Entrance, IN_PROCESS, Line};
+
 use crate::config::{BrokerConfig, HostPort};
 use crate::io::host::{self, DirLock};
 use crate::io::{BoundSocket, FileError, RuntimeError, ShardThread, ThreadOptions, oneshot};
 use crate::shard::{self, Announced, LEAD, OpenError, Setup, Shard};
 use crate::types::ShardId;
 
+/// What the cluster is told of a node that has no Kafka port. No such name resolves.
+const NO_ADDRESS: &str = "embedded.invalid";
 const WATCHDOG_PERIOD: Duration = Duration::from_secs(1);
 /// After a failure, how many periods the other shards get to stop in good order.
 const GRACE_PERIODS: u32 = 10;
@@ -36,6 +44,8 @@ const SHARD_DESCRIPTORS: usize = 32;
 pub enum ServerError {
     #[error("cannot listen on {0}: {1}. Choose another address with --listen")]
     Listen(HostPort, std::io::Error),
+    #[error("cannot listen for JSON lines on {0}: {1}. Choose another address with --json-listen")]
+    JsonListen(HostPort, std::io::Error),
     #[error("cannot listen for peers on {0}: {1}. Choose another address with --peer-listen")]
     PeerListen(HostPort, std::io::Error),
     #[error("the data directory {} is already in use by another broker. Stop it, or choose another --data-dir", .0.display())]
@@ -81,11 +91,19 @@ impl Reporter {
     }
 }
 
+/// The ways into a broker that has started.
+pub struct Ready {
+    pub address: Option<SocketAddr>,
+    pub json_address: Option<SocketAddr>,
+    pub entrance: Entrance,
+    pub shards: usize,
+}
+
 /// A broker that holds its ports and its data directory, and has not started yet.
 pub struct Broker {
     config: BrokerConfig,
-    socket: BoundSocket,
-    address: SocketAddr,
+    kafka: Option<(SocketAddr, BoundSocket)>,
+    json: Option<(SocketAddr, BoundSocket)>,
     peer: Option<(SocketAddr, BoundSocket)>,
     lock: DirLock,
     options: ThreadOptions,
@@ -94,8 +112,10 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn claim(config: BrokerConfig) -> Result<Self, ServerError> {
-        let (address, socket) = bind(&config.listen, ServerError::Listen)?;
+    /// Unless it `listens`, it has no Kafka port.
+    pub fn claim(config: BrokerConfig, listens: bool) -> Result<Self, ServerError> {
+        let kafka = listens.then(|| bind(&config.listen, ServerError::Listen)).transpose()?;
+        let json = config.json_listen.as_ref().map(|at| bind(at, ServerError::JsonListen)).transpose()?;
         let peer = config.peer_listen.as_ref().map(|at| bind(at, ServerError::PeerListen)).transpose()?;
         let lock = host::lock_dir(&config.data_dir)?
             .ok_or_else(|| ServerError::DirInUse(config.data_dir.clone()))?;
@@ -107,17 +127,16 @@ impl Broker {
         }
         let options = lock.thread_options();
         let (reporter, events) = mpsc::sync_channel(MAX_EVENTS);
-        Ok(Self { config, socket, address, peer, lock, options, reporter: Reporter(reporter), events })
+        Ok(Self { config, kafka, json, peer, lock, options, reporter: Reporter(reporter), events })
     }
 
     pub fn reporter(&self) -> Reporter {
         self.reporter.clone()
     }
 
-    /// Serves until a stop is requested or something fails for good. `on_ready` gets the bound
-    /// address and the number of shards.
-    pub fn run(self, on_ready: impl FnOnce(SocketAddr, usize)) -> Result<(), ServerError> {
-        let Self { config, socket, address, peer, lock, options, reporter, events } = self;
+    /// Serves until a stop is requested or something fails for good.
+    pub fn run(self, on_ready: impl FnOnce(Ready)) -> Result<(), ServerError> {
+        let Self { config, kafka, json, peer, lock, options, reporter, events } = self;
         let cpus = placement::cpus_of_shards(&config, &host::allowed_cpus(), host::usable_cpu_count())?;
         let (addresses, mailboxes): (Vec<_>, Vec<_>) = cpus.iter().map(|_| shard::mailbox()).unzip();
         // Half of the descriptors are for the logs.
@@ -125,7 +144,17 @@ impl Broker {
         let max_sockets = open_files.saturating_sub(SHARD_DESCRIPTORS * cpus.len()).max(open_files / 2);
         let machine = host::name().unwrap_or_else(|| "localhost".to_owned());
         let (peer_port, peer_socket) = peer.map(|(address, socket)| (address.port(), socket)).unzip();
-        let (client, peer) = announcing::addresses(&config, address.port(), peer_port, &machine);
+        let ((address, kafka), (json_address, json)) = (kafka.unzip(), json.unzip());
+        let (client, peer) =
+            announcing::addresses(&config, address.map_or(0, |it| it.port()), peer_port, &machine);
+        let client =
+            if address.is_some() { client } else { HostPort { host: NO_ADDRESS.to_owned(), port: 0 } };
+        let sockets = [(Door::Kafka, kafka), (Door::Json, json)]
+            .into_iter()
+            .filter_map(|(door, it)| Some((door, it?)))
+            .collect();
+        let direct_token = Arc::default();
+        let entrance = Entrance::new(addresses.clone(), Arc::downgrade(&direct_token));
         let announced = Announced { client, peer, boot: host::boot_id() };
         let failures = reporter.clone();
         let setup = Setup {
@@ -137,7 +166,8 @@ impl Broker {
             fail: Arc::new(move |cause| failures.report(Event::Failed(ServerError::Failed(cause)))),
         };
         let (stop, stopped) = oneshot::channel();
-        let mut lead = Some(lead::Lead { socket, peer_socket, announced, max_sockets, stop: stopped });
+        let mut lead =
+            Some(lead::Lead { sockets, direct_token, peer_socket, announced, max_sockets, stop: stopped });
         let (mut threads, mut leashes) = (Vec::new(), Vec::new());
         for (index, (&cpu, mailbox)) in cpus.iter().zip(mailboxes).enumerate() {
             let (id, setup, failures) = (ShardId(index), setup.clone(), reporter.clone());
@@ -155,7 +185,9 @@ impl Broker {
             threads.push(ShardThread::spawn(format!("shard-{id}"), options, on_failure, main)?);
             leashes.push(leash);
         }
-        let (result, has_stopped) = supervise(&events, &threads, stop, || on_ready(address, cpus.len()));
+        let (result, has_stopped) = supervise(&events, &threads, stop, || {
+            on_ready(Ready { address, json_address, entrance, shards: cpus.len() })
+        });
         drop(leashes);
         if has_stopped {
             threads.into_iter().for_each(ShardThread::join);

@@ -33,14 +33,14 @@ fn claim(dir: &Path, fetch_mode: &str) -> Broker {
         sets: vec![format!("fetch.mode={fetch_mode}"), format!("num.partitions={PARTITIONS}")],
         ..Sources::default()
     };
-    Broker::claim(BrokerConfig::load(&sources).unwrap().0).unwrap()
+    Broker::claim(BrokerConfig::load(&sources).unwrap().0, true).unwrap()
 }
 
 fn with_broker<T>(dir: &Path, fetch_mode: &str, tap: &Tap, test: impl FnOnce(SocketAddr) -> T) -> T {
     let mut broker = claim(dir, fetch_mode);
     broker.options.tap = Some(tap.clone());
     let (reporter, (ready, address)) = (broker.reporter(), mpsc::channel());
-    let running = thread::spawn(move || broker.run(|address, _| ready.send(address).unwrap()));
+    let running = thread::spawn(move || broker.run(|info| ready.send(info.address.unwrap()).unwrap()));
     let result = test(address.recv().unwrap());
     reporter.request_stop();
     running.join().unwrap().unwrap();
@@ -163,7 +163,6 @@ fn a_terminal_failure_stops_the_broker_with_its_cause() {
     let dir = tempfile::tempdir().unwrap();
     let broker = claim(dir.path(), "zero-copy");
     let reporter = broker.reporter();
-    let result =
-        broker.run(|_, _| reporter.report(Event::Failed(RuntimeError::Panic("it died".into()).into())));
+    let result = broker.run(|_| reporter.report(Event::Failed(RuntimeError::Panic("it died".into()).into())));
     assert_eq!(result.unwrap_err().to_string(), "it died");
 }

@@ -34,6 +34,13 @@ pub fn mailbox() -> (Address, Mailbox) {
     (Address(sender), Mailbox(receiver))
 }
 
+impl Address {
+    /// From any thread.
+    pub async fn post(&mut self, job: impl FnOnce(&Rc<Shard>) + Send + 'static) -> Result<(), ShardGone> {
+        self.0.feed(Box::new(job)).await.map_err(|_| ShardGone)
+    }
+}
+
 impl Outbox {
     pub(super) fn new(address: Address) -> Self {
         Self(Mutex::new(address))
@@ -64,7 +71,7 @@ impl Shard {
             job(self);
             return Ok(());
         }
-        self.outboxes[to.0].0.lock().await.0.feed(Box::new(job)).await.map_err(|_| ShardGone)
+        self.outboxes[to.0].0.lock().await.post(job).await
     }
 
     /// Runs `task` on `to`, and to its end even if the caller stops waiting.

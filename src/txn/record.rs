@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::journal::{Entry, FormatError, Reader, Writer};
-use crate::types::{NO_TIMESTAMP, Producer, ProducerId, TopicName, TopicPartition};
+use crate::types::{NO_TIMESTAMP, Producer, ProducerId, TopicName, TopicPartition, by_topic};
 
 const KEY_VERSION: i16 = 0;
 const FLEXIBLE: i16 = 1;
@@ -70,12 +70,6 @@ impl Transaction {
         }
     }
 
-    pub fn topics(&self) -> Vec<(&TopicName, Vec<i32>)> {
-        let partitions: Vec<_> = self.partitions.iter().collect();
-        let topics = partitions.chunk_by(|one, other| one.0 == other.0);
-        topics.map(|topic| (&topic[0].0, topic.iter().map(|(_, index)| *index).collect())).collect()
-    }
-
     /// `None` for an id that has expired.
     pub(super) fn read(value: &[u8]) -> Result<Option<Self>, FormatError> {
         let producer = |fields: &mut Reader<'_>| {
@@ -108,7 +102,7 @@ impl Transaction {
         producer(Writer::versioned(FLEXIBLE).flexible(), self.producer)
             .int32(self.timeout_ms)
             .int8(self.status.number() as i8)
-            .array(self.topics().into_iter(), |value, (topic, indexes)| {
+            .array(by_topic(&self.partitions).into_iter(), |value, (topic, indexes)| {
                 value.text(topic).array(indexes.into_iter(), Writer::int32).tags(None)
             })
             .int64(self.updated_ms)

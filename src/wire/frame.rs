@@ -25,6 +25,11 @@ impl Frame {
     pub fn into_chunks(self) -> Vec<Bytes> {
         self.chunks
     }
+
+    pub fn into_unsized_chunks(mut self) -> Vec<Bytes> {
+        self.chunks[0] = self.chunks[0].slice(SIZE_BYTES..);
+        self.chunks
+    }
 }
 
 /// Encodes a reply into one buffer, and notes where payloads belong between its bytes.

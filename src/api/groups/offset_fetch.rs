@@ -14,7 +14,7 @@ use super::submit;
 use crate::api::Context;
 use crate::group::{Committed, Groups};
 use crate::types::code_of;
-use crate::types::{ErrorCode, TopicName};
+use crate::types::{ErrorCode, TopicName, by_topic};
 
 const GROUP_ERROR_SINCE: i16 = 2;
 const BATCHED_SINCE: i16 = 8;
@@ -67,11 +67,10 @@ fn look_up(
     require_stable: bool,
 ) -> Vec<OffsetFetchResponseTopics> {
     let all = || {
-        let partitions: Vec<_> = groups.partitions_with_offsets(id).collect();
-        let topics = partitions.chunk_by(|one, other| one.0 == other.0).map(|topic| {
+        let topics = by_topic(groups.partitions_with_offsets(id)).into_iter().map(|(name, indexes)| {
             OffsetFetchRequestTopics::default()
-                .with_name(StrBytes::from_string(topic[0].0.to_string()).into())
-                .with_partition_indexes(topic.iter().map(|(_, index)| *index).collect())
+                .with_name(StrBytes::from_string(name.to_string()).into())
+                .with_partition_indexes(indexes)
         });
         topics.collect()
     };

@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 use crate::api::Context;
 use crate::coordinator::{self, Tenure};
 use crate::txn::{Transaction, Transactions};
-use crate::types::ErrorCode;
+use crate::types::{ErrorCode, by_topic};
 
 pub async fn handle(
     ctx: &Context,
@@ -35,7 +35,7 @@ pub async fn handle(
 }
 
 fn describe(transaction: &Transaction) -> TransactionState {
-    let topics = transaction.topics().into_iter().map(|(name, partitions)| {
+    let topics = by_topic(&transaction.partitions).into_iter().map(|(name, partitions)| {
         TopicData::default()
             .with_topic(StrBytes::from_string(name.to_string()).into())
             .with_partitions(partitions)

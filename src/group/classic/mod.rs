@@ -18,10 +18,9 @@ use member::Member;
 pub use member::{MemberRef, MemberView};
 pub use syncing::{SyncRequest, Synced};
 
-use crate::journal::{Reader, Step};
-use crate::types::ErrorCode;
-
-const CONSUMER: &str = "consumer";
+use super::sharing;
+use crate::journal::Step;
+use crate::types::{ErrorCode, TopicName};
 
 pub type Waiter<T, E = ErrorCode> = oneshot::Sender<Result<T, E>>;
 
@@ -120,14 +119,12 @@ impl Classic {
     }
 
     /// The topics that members subscribe to, or `None` if that cannot be told.
-    pub fn topics_in_use(&self) -> Option<BTreeSet<String>> {
+    pub fn topics_in_use(&self) -> Option<BTreeSet<TopicName>> {
         let mut topics = BTreeSet::new();
         for (_, metadata) in self.members.values().flat_map(|member| &member.protocols) {
-            let mut subscription = Reader::new(metadata, false);
-            subscription.int16().ok().filter(|_| self.protocol_type == CONSUMER)?;
-            for _ in 0..subscription.count().ok()? {
-                topics.insert(subscription.text().ok()?);
-            }
+            topics.extend(
+                sharing::decode_subscription(metadata).filter(|_| self.protocol_type == sharing::CONSUMER)?,
+            );
         }
         Some(topics)
     }

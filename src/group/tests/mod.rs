@@ -132,7 +132,7 @@ impl Rig {
     /// Makes a stable group that the first leads, and gives its generation.
     fn form(&mut self, members: &[&str]) -> i32 {
         for (count, member) in members.iter().enumerate() {
-            self.join(newcomer(member));
+            drop(self.join(newcomer(member)));
             members[..count].iter().for_each(|earlier| drop(self.join(again(earlier))));
         }
         let generation = self.generation();

@@ -11,7 +11,7 @@ fn commit_in_transaction(rig: &mut Rig, producer: i64, offset: i64) {
 fn a_fenced_commit_changes_nothing() {
     let mut rig = Rig::new();
     let generation = rig.form(&["a/1", "b"]);
-    rig.join(newcomer("a/2"));
+    drop(rig.join(newcomer("a/2")));
     rig.commit_as("b", generation, 5).unwrap();
     let written = rig.log.len();
     for (member, generation, code) in [
@@ -32,9 +32,9 @@ fn a_member_may_commit_before_it_rejoins_but_not_before_it_has_its_new_assignmen
     let mut rig = Rig::new();
     assert_eq!((rig.commit_as("a", 1, 4), rig.state()), (Err(IllegalGeneration), "Dead"));
     rig.form(&["a"]);
-    rig.join(newcomer("b"));
+    drop(rig.join(newcomer("b")));
     assert_eq!(rig.commit_as("a", 1, 5), Ok(()));
-    rig.join(again("a"));
+    drop(rig.join(again("a")));
     assert_eq!(rig.commit_as("a", 2, 6), Err(RebalanceInProgress));
     assert_eq!(rig.committed("t"), Some(5));
 }

@@ -26,7 +26,7 @@ fn the_initial_delay_ends_with_the_rebalance_time_out() {
     let mut rig = Rig::with(|config| config.initial_delay_ms = REBALANCE_MS - 1);
     let first = rig.join(newcomer("a"));
     rig.pass(REBALANCE_MS - 2);
-    rig.join(newcomer("b"));
+    drop(rig.join(newcomer("b")));
     rig.pass(2);
     assert_eq!(answer(first).unwrap().members.len(), 2);
 }
@@ -174,7 +174,7 @@ fn a_group_shrinks_to_a_lowered_limit_at_its_next_rebalance() {
     rig.form(&["a", "b", "c"]);
     rig.groups.config.max_size = 2;
     assert_eq!(refusal(rig.join(again("a"))), GroupMaxSizeReached);
-    rig.join(again("b"));
+    drop(rig.join(again("b")));
     assert_eq!(answer(rig.join(again("c"))).unwrap().leader, "b");
 }
 
@@ -183,7 +183,7 @@ fn what_does_not_fit_a_record_is_refused() {
     let (mut rig, huge) = (Rig::new(), Bytes::from(vec![0; MAX_WRITE_BYTES]));
     let join = Join { protocols: vec![("range".into(), huge.clone())], ..newcomer("a") };
     assert_eq!((refusal(rig.join(join)), rig.state()), (GroupMaxSizeReached, "Dead"));
-    rig.join(newcomer("a"));
+    drop(rig.join(newcomer("a")));
     let assignments = vec![("a".into(), huge)];
     let request = SyncRequest { member: named("a"), generation: 1, assignments, ..Default::default() };
     assert_eq!(answer(rig.sync_with(request)), Err(MessageTooLarge));

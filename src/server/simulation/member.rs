@@ -12,6 +12,7 @@ use crate::log::Log;
 use crate::metadata::Image;
 use crate::record::HEADER_BYTES;
 use crate::replication::PlantedBug;
+use crate::server::acceptor::Door;
 use crate::server::lead::Lead;
 use crate::server::{Event, MAX_EVENTS, Reporter, ServerError};
 use crate::shard::{self, Announced, Setup, Shard};
@@ -84,7 +85,8 @@ impl Member {
         let start = |(index, mailbox)| Shard::start(ShardId(index), io.clone(), setup.clone(), mailbox);
         let shards: Vec<_> = mailboxes.into_iter().enumerate().map(start).collect();
         let lead = Lead {
-            socket: self.node.bind(CLIENT_PORT),
+            sockets: vec![(Door::Kafka, self.node.bind(CLIENT_PORT))],
+            direct_token: Arc::default(),
             peer_socket: Some(self.node.bind(PEER_PORT)),
             announced: Announced {
                 client: self.config.listen.clone(),

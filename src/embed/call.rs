@@ -1,0 +1,34 @@
+//! One outcome, for async and blocking callers alike.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use crate::types::Error;
+
+/// An outcome to `.await` on any executor, or to [`wait`](Self::wait) for.
+///
+/// A request is made when its call is first polled. Dropping the call after that does not take it back.
+#[must_use = "a call does nothing until it is awaited or waited for"]
+pub struct Call<T>(BoxFuture<'static, Result<T, Error>>);
+
+impl<T> Call<T> {
+    pub(crate) fn new(outcome: impl Future<Output = Result<T, Error>> + Send + 'static) -> Self {
+        Self(outcome.boxed())
+    }
+
+    /// Blocks this thread until the outcome is there.
+    pub fn wait(self) -> Result<T, Error> {
+        futures_lite::future::block_on(self)
+    }
+}
+
+impl<T> Future for Call<T> {
+    type Output = Result<T, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_unpin(cx)
+    }
+}

@@ -1,0 +1,161 @@
+//! A broker inside another program.
+
+mod call;
+mod handle;
+mod transactions;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::thread;
+
+pub use call::Call;
+use futures::FutureExt;
+use futures::channel::oneshot;
+pub use handle::Handle;
+pub use transactions::TransactionalProducer;
+
+use crate::config::{BrokerConfig, Sources};
+use crate::server::{self, Ready, Reporter, ServerError};
+use crate::types::{Error, ErrorCode};
+
+/// The settings of a broker that is yet to start.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    data_dir: Result<String, Error>,
+    settings: Vec<String>,
+}
+
+impl Builder {
+    /// Sets any of the broker's settings, by its name in the manual.
+    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
+        self.settings.push(format!("{key}={}", value.to_string()));
+        self
+    }
+
+    /// Also serves Kafka clients at `HOST:PORT`. With port 0, [`Broker::address`] tells which it got.
+    pub fn listen(self, address: &str) -> Self {
+        self.set("listen", address)
+    }
+
+    /// Starts at once. The outcome comes when the broker has opened its logs and joined its cluster.
+    pub fn start(self) -> Call<Broker> {
+        let starting = self.spawn();
+        Call::new(async move {
+            let (stop, is_ready, ended) = starting?;
+            match is_ready.await {
+                Ok(ready) => Ok(Broker {
+                    address: ready.address,
+                    json_address: ready.json_address,
+                    handle: Handle::new(ready.entrance, ended),
+                    stop,
+                }),
+                Err(_) => Err(ended
+                    .await
+                    .err()
+                    .unwrap_or_else(|| Error::new(ErrorCode::BrokerNotAvailable, "the broker has stopped"))),
+            }
+        })
+    }
+
+    fn spawn(self) -> Result<(Stop, oneshot::Receiver<Ready>, handle::Ended), Error> {
+        let defaults = ["shards=1", "cpus=none"].map(str::to_owned);
+        let sources = Sources {
+            flags: vec![("data-dir".to_owned(), self.data_dir?)],
+            sets: [&defaults[..], &self.settings].concat(),
+            ..Sources::default()
+        };
+        let (config, warnings) =
+            BrokerConfig::load(&sources).map_err(|error| Error::new(ErrorCode::InvalidConfig, error))?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let listens = config.is_listen_given;
+        let broker = server::Broker::claim(config, listens).map_err(failure)?;
+        let (reporter, (ready, is_ready), (end, ended)) =
+            (broker.reporter(), oneshot::channel(), oneshot::channel());
+        let supervise = move || drop(end.send(broker.run(|info| drop(ready.send(info))).map_err(failure)));
+        let thread = thread::Builder::new().name("ringlane".to_owned()).spawn(supervise);
+        let thread = thread.map_err(|error| {
+            Error::new(ErrorCode::BrokerNotAvailable, format!("cannot start a thread: {error}"))
+        })?;
+        let ended = ended.map(|outcome| {
+            outcome.unwrap_or_else(|_| Err(Error::new(ErrorCode::UnknownServerError, "the broker panicked")))
+        });
+        Ok((Stop { reporter, thread: Some(thread) }, is_ready, ended.boxed().shared()))
+    }
+}
+
+fn failure(error: ServerError) -> Error {
+    Error::new(
+        if error.is_bad_setting() { ErrorCode::InvalidConfig } else { ErrorCode::BrokerNotAvailable },
+        error,
+    )
+}
+
+/// A running broker, with threads of its own. Dropping it stops it gracefully, and blocks until it has.
+///
+/// ```
+/// use ringlane::{Broker, Fetch, NewTopic, Record};
+///
+/// # let dir = tempfile::tempdir()?;
+/// let broker = Broker::builder(dir.path()).start().wait()?;
+/// let handle = broker.handle();
+/// handle.create_topic(NewTopic::new("notes")).wait()?;
+/// let offset = handle.produce("notes", 0, [Record::new("hello")]).wait()?;
+/// let fetched = handle.fetch(Fetch::new("notes", 0, offset)).wait()?;
+/// assert_eq!(fetched.records[0].value.as_deref(), Some(&b"hello"[..]));
+/// broker.close().wait()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Broker {
+    handle: Handle,
+    address: Option<SocketAddr>,
+    json_address: Option<SocketAddr>,
+    stop: Stop,
+}
+
+impl Broker {
+    /// A broker that keeps its data in `data_dir`. It has one unpinned shard and no port, unless told otherwise.
+    pub fn builder(data_dir: impl AsRef<Path>) -> Builder {
+        let dir = data_dir.as_ref();
+        let data_dir = dir
+            .to_str()
+            .map(str::to_owned)
+            .ok_or_else(|| Error::new(ErrorCode::InvalidConfig, format!("the path {dir:?} is not UTF-8")));
+        Builder { data_dir, settings: Vec::new() }
+    }
+
+    /// For use from any thread or executor. It does not keep the broker running.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Where Kafka clients connect, if it listens.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.address
+    }
+
+    /// Where JSON lines are taken, if `json.listen` is set.
+    pub fn json_address(&self) -> Option<SocketAddr> {
+        self.json_address
+    }
+
+    /// Begins to stop at once: hands over what it leads, finishes the calls under way, and closes its logs.
+    /// When the outcome comes, the data directory is free.
+    pub fn close(mut self) -> Call<()> {
+        self.stop.thread = None;
+        self.handle.stopped()
+    }
+}
+
+struct Stop {
+    reporter: Reporter,
+    /// To be waited for.
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Drop for Stop {
+    fn drop(&mut self) {
+        self.reporter.request_stop();
+        self.thread.take().map(thread::JoinHandle::join);
+    }
+}

@@ -1,0 +1,79 @@
+//! Cutting a socket's bytes into lines. Of one that is too long, nothing is kept.
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use crate::io::Stream;
+use crate::server::connection::Closing;
+use crate::server::patience::Patience;
+use crate::shard::{Charge, Shard};
+
+/// Without its line ending.
+pub const MAX_LINE_BYTES: usize = 1 << 20;
+const READ_BYTES: usize = 16 << 10;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+pub enum Line {
+    Whole(Bytes, Charge),
+    TooLong,
+}
+
+pub struct Lines<'a> {
+    shard: &'a Shard,
+    stream: &'a Stream,
+    /// What has been read beyond the last line: at most one read's worth.
+    ahead: BytesMut,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(shard: &'a Shard, stream: &'a Stream) -> Self {
+        Self { shard, stream, ahead: BytesMut::new() }
+    }
+
+    /// Passes over blank lines. The last line needs no ending.
+    pub async fn next(&mut self) -> Result<Line, Closing> {
+        let (budget, mut pacer, mut patience) =
+            (&self.shard.budget, self.shard.io.pacer(), Patience::new(self.shard));
+        let (mut line, mut charge, mut is_too_long) = (BytesMut::new(), budget.empty_charge(), false);
+        loop {
+            pacer.pace().await;
+            let mut is_closed = false;
+            if self.ahead.is_empty() {
+                self.ahead = BytesMut::new();
+                if line.is_empty() && !is_too_long {
+                    self.stream.readable().await?;
+                } else {
+                    patience.wait(self.stream.readable()).await?;
+                }
+                self.ahead.reserve(READ_BYTES);
+                is_closed = self.stream.try_read(&mut self.ahead)? == Some(0);
+            }
+            let ending = self.ahead.iter().position(|&byte| byte == b'\n');
+            let piece = self.ahead.split_to(ending.unwrap_or(self.ahead.len()));
+            is_too_long |= line.len() + piece.len() > BYTE_ORDER_MARK.len() + MAX_LINE_BYTES + "\r".len();
+            if is_too_long {
+                (line, charge) = (BytesMut::new(), budget.empty_charge());
+            } else {
+                if line.len() + piece.len() > READ_BYTES {
+                    budget.raise(&mut charge, line.len() + piece.len()).await;
+                }
+                line.extend_from_slice(&piece);
+            }
+            if ending.is_none() && !is_closed {
+                continue;
+            }
+            self.ahead.advance(ending.map_or(0, |_| 1));
+            let whole = line.split().freeze();
+            let text = whole.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&whole).trim_ascii();
+            if is_too_long || text.len() > MAX_LINE_BYTES {
+                return Ok(Line::TooLong);
+            }
+            if !text.is_empty() {
+                return Ok(Line::Whole(whole.slice_ref(text), charge));
+            }
+            if is_closed {
+                return Err(Closing::ByPeer);
+            }
+            charge = budget.empty_charge();
+        }
+    }
+}

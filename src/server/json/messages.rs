@@ -1,0 +1,319 @@
+//! The JSON forms of the operations and their outcomes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use crate::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, Session};
+use crate::types::{Error, ErrorCode, PartitionOffset, Record, StoredRecord};
+
+/// A message may quote the client's own text.
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+#[derive(Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Request {
+    CreateTopic {
+        topic: String,
+        partitions: Option<i32>,
+        replicas: Option<i16>,
+        #[serde(default)]
+        configs: BTreeMap<String, Value>,
+    },
+    Metadata {
+        topic: Option<String>,
+        topics: Option<Vec<String>>,
+    },
+    Produce {
+        topic: String,
+        partition: i32,
+        records: Vec<NewRecord>,
+    },
+    Fetch {
+        topic: String,
+        partition: i32,
+        offset: i64,
+        max_bytes: Option<usize>,
+        #[serde(default)]
+        max_wait_ms: u64,
+        #[serde(default)]
+        read_uncommitted: bool,
+    },
+    JoinGroup {
+        group: String,
+        topics: Vec<String>,
+        #[serde(default)]
+        member_id: String,
+        session_timeout_ms: Option<u64>,
+    },
+    Heartbeat {
+        group: String,
+        member_id: String,
+        generation: i32,
+    },
+    LeaveGroup {
+        group: String,
+        member_id: String,
+    },
+    CommitOffsets {
+        group: String,
+        #[serde(default)]
+        member_id: String,
+        generation: Option<i32>,
+        offsets: Vec<Position>,
+    },
+    FetchOffsets {
+        group: String,
+    },
+}
+
+struct Base64(Bytes);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewRecord {
+    key: Option<Base64>,
+    value: Option<Base64>,
+    #[serde(default)]
+    headers: Vec<Header>,
+    timestamp: Option<i64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Header {
+    name: String,
+    value: Option<Base64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Position {
+    topic: String,
+    partition: i32,
+    offset: i64,
+}
+
+#[derive(Serialize)]
+pub struct ReadRecord {
+    offset: i64,
+    timestamp: i64,
+    key: Option<Base64>,
+    value: Option<Base64>,
+    headers: Vec<Header>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Outcome {
+    Done {},
+    Produced {
+        base_offset: i64,
+    },
+    Fetched {
+        high_watermark: i64,
+        records: Vec<ReadRecord>,
+        /// Only where it does not follow from the records.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        next_offset: Option<i64>,
+    },
+    Joined {
+        member_id: String,
+        generation: i32,
+        partitions: Vec<Value>,
+    },
+    Offsets {
+        offsets: Vec<Position>,
+    },
+    Metadata {
+        nodes: Vec<Value>,
+        topics: Vec<Value>,
+    },
+    Failed {
+        error: String,
+        message: String,
+    },
+}
+
+/// The line's `id`, if it has one, comes back also with an error.
+pub fn parse(line: &[u8]) -> (Value, Result<Request, Error>) {
+    let invalid = |cause: &dyn std::fmt::Display| Error::new(ErrorCode::InvalidRequest, cause);
+    match serde_json::from_slice(line) {
+        Ok(Value::Object(mut fields)) => (
+            fields.remove("id").unwrap_or_default(),
+            serde_json::from_value(fields.into()).map_err(|cause| invalid(&cause)),
+        ),
+        Ok(_) => (Value::Null, Err(invalid(&"a request is a JSON object"))),
+        Err(cause) => (Value::Null, Err(invalid(&format_args!("the line is not JSON: {cause}")))),
+    }
+}
+
+pub fn print(id: Value, outcome: Result<Outcome, Error>) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct Reply {
+        id: Value,
+        ok: bool,
+        #[serde(flatten)]
+        outcome: Outcome,
+    }
+    let failed = |error: Error| Outcome::Failed {
+        error: error.name(),
+        message: error.message().chars().take(MAX_MESSAGE_CHARS).collect(),
+    };
+    let mut line =
+        serde_json::to_vec(&Reply { id, ok: outcome.is_ok(), outcome: outcome.unwrap_or_else(failed) })
+            .expect("keys are text");
+    line.push(b'\n');
+    line
+}
+
+impl Request {
+    pub async fn perform(self, session: &Session) -> Result<Outcome, Error> {
+        let member = |group: String, member_id, generation| Membership {
+            member_id,
+            generation,
+            ..Membership::outsider(group)
+        };
+        match self {
+            Self::CreateTopic { topic, partitions, replicas, configs } => {
+                let topic = NewTopic::new(topic)
+                    .partitions(partitions.unwrap_or(-1))
+                    .replicas(replicas.unwrap_or(-1));
+                let set = |topic: NewTopic, (key, value): (String, Value)| {
+                    topic.set(key, value.as_str().map_or(value.to_string(), str::to_owned))
+                };
+                session.create_topic(configs.into_iter().fold(topic, set)).await?;
+            }
+            Self::Metadata { topic, topics } => {
+                let names = (topic.is_some() || topics.is_some())
+                    .then(|| topics.into_iter().flatten().chain(topic).collect::<Vec<_>>());
+                return session.metadata(names.as_deref()).await.map(described);
+            }
+            Self::Produce { topic, partition, records } => {
+                let base_offset = session
+                    .produce(&topic, partition, records.into_iter().map(Record::from).collect())
+                    .await?;
+                return Ok(Outcome::Produced { base_offset });
+            }
+            Self::Fetch { topic, partition, offset, max_bytes, max_wait_ms, read_uncommitted } => {
+                let fetch = Fetch::new(topic, partition, offset).wait(Duration::from_millis(max_wait_ms));
+                let fetch = max_bytes.into_iter().fold(fetch, Fetch::max_bytes);
+                let Fetched { records, next_offset, high_watermark } =
+                    session.fetch(if read_uncommitted { fetch.uncommitted() } else { fetch }).await?;
+                let next_offset = Some(next_offset)
+                    .filter(|&next| next != records.last().map_or(offset, |last| last.offset + 1));
+                return Ok(Outcome::Fetched {
+                    high_watermark,
+                    records: records.into_iter().map(ReadRecord::from).collect(),
+                    next_offset,
+                });
+            }
+            Self::JoinGroup { group, topics, member_id, session_timeout_ms } => {
+                let join = JoinGroup::new(group, topics).member_id(member_id);
+                let join = session_timeout_ms
+                    .map(Duration::from_millis)
+                    .into_iter()
+                    .fold(join, JoinGroup::session_timeout);
+                let Membership { member_id, generation, partitions, .. } = session.join_group(join).await?;
+                let partitions = partitions
+                    .into_iter()
+                    .map(|(topic, partition)| serde_json::json!({ "topic": topic, "partition": partition }));
+                return Ok(Outcome::Joined { member_id, generation, partitions: partitions.collect() });
+            }
+            Self::Heartbeat { group, member_id, generation } => {
+                session.heartbeat(&member(group, member_id, generation)).await?
+            }
+            Self::LeaveGroup { group, member_id } => {
+                session.leave_group(&member(group, member_id, -1)).await?
+            }
+            Self::CommitOffsets { group, member_id, generation, offsets } => {
+                let offsets = offsets.into_iter().map(|Position { topic, partition, offset }| {
+                    PartitionOffset { topic, partition, offset }
+                });
+                session
+                    .commit_offsets(
+                        &member(group, member_id, generation.unwrap_or(-1)),
+                        &offsets.collect::<Vec<_>>(),
+                    )
+                    .await?;
+            }
+            Self::FetchOffsets { group } => {
+                let offsets = session.committed_offsets(&group).await?.into_iter();
+                let offsets = offsets.map(|PartitionOffset { topic, partition, offset }| Position {
+                    topic,
+                    partition,
+                    offset,
+                });
+                return Ok(Outcome::Offsets { offsets: offsets.collect() });
+            }
+        }
+        Ok(Outcome::Done {})
+    }
+}
+
+fn described(Metadata { nodes, topics }: Metadata) -> Outcome {
+    let nodes = nodes.into_iter().map(|node| serde_json::json!({ "id": node.id, "address": node.address }));
+    let topics = topics.into_iter().map(|topic| {
+        let partitions = (0..).zip(topic.partitions).map(|(index, it)| {
+            serde_json::json!({ "partition": index, "leader": it.leader, "replicas": it.replicas, "in_sync": it.in_sync })
+        });
+        serde_json::json!({ "topic": topic.name, "partitions": partitions.collect::<Vec<_>>() })
+    });
+    Outcome::Metadata { nodes: nodes.collect(), topics: topics.collect() }
+}
+
+impl Outcome {
+    /// Roughly, and only where it can be much.
+    pub fn size_bytes(&self) -> usize {
+        const ITEM_BYTES: usize = 100;
+        let len = |field: &Option<Base64>| ITEM_BYTES + field.as_ref().map_or(0, |field| field.0.len());
+        let record = |it: &ReadRecord| {
+            len(&it.key)
+                + len(&it.value)
+                + it.headers.iter().map(|it| it.name.len() + len(&it.value)).sum::<usize>()
+        };
+        match self {
+            Self::Fetched { records, .. } => records.iter().map(record).sum(),
+            Self::Offsets { offsets } => ITEM_BYTES * offsets.len(),
+            Self::Metadata { topics, .. } => {
+                ITEM_BYTES
+                    * topics.iter().filter_map(|it| it["partitions"].as_array()).map(Vec::len).sum::<usize>()
+            }
+            _ => 0,
+        }
+    }
+}
+
+impl From<NewRecord> for Record {
+    fn from(NewRecord { key, value, headers, timestamp }: NewRecord) -> Self {
+        let headers = headers.into_iter().map(|header| (header.name, header.value.map(|it| it.0)));
+        Self { key: key.map(|it| it.0), value: value.map(|it| it.0), headers: headers.collect(), timestamp }
+    }
+}
+
+impl From<StoredRecord> for ReadRecord {
+    fn from(StoredRecord { offset, timestamp, key, value, headers }: StoredRecord) -> Self {
+        let headers = headers.into_iter().map(|(name, value)| Header { name, value: value.map(Base64) });
+        Self { offset, timestamp, key: key.map(Base64), value: value.map(Base64), headers: headers.collect() }
+    }
+}
+
+impl Serialize for Base64 {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&STANDARD.encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Base64 {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let decoded = STANDARD.decode(String::deserialize(deserializer)?);
+        decoded.map(|bytes| Self(bytes.into())).map_err(|cause| {
+            serde::de::Error::custom(format_args!("keys and values are base64 or null: {cause}"))
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! The Kafka port's door: a connection whose frames come and go by a socket.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use super::connection::{self, Closing, Outlet};
+use super::frames::Frames;
+use super::patience::Patience;
+use crate::config::HostPort;
+use crate::io::{Accepted, Stream};
+use crate::shard::Shard;
+use crate::wire::Frame;
+
+/// Closing a socket with unread requests resets it, which would destroy replies still on their way.
+const LINGER: Duration = Duration::from_millis(250);
+
+pub async fn serve(shard: Rc<Shard>, accepted: Accepted, port: u16) {
+    let (peer, advertised) = (accepted.peer, advertised(&shard, &accepted, port));
+    let Ok(stream) = shard.io.adopt(accepted) else { return };
+    let outlet = Replies { shard: &shard, stream: &stream };
+    let reason =
+        connection::serve(&shard, Some(peer), advertised, Frames::new(&shard, &stream), outlet).await;
+    linger(&shard, &stream, &reason).await;
+}
+
+/// A wildcard is never advertised: such a client is sent to the address by which it came.
+pub fn advertised(shard: &Shard, accepted: &Accepted, port: u16) -> HostPort {
+    let listen = &shard.config.listen;
+    let host = if listen.is_wildcard() { accepted.local.ip().to_string() } else { listen.host.clone() };
+    shard.config.advertise.clone().unwrap_or(HostPort { host, port })
+}
+
+pub async fn linger(shard: &Shard, stream: &Stream, reason: &Closing) {
+    let discard_input = async {
+        let mut sink = BytesMut::with_capacity(64 << 10);
+        while stream.readable().await.is_ok() && !matches!(stream.try_read(&mut sink), Ok(Some(0)) | Err(_)) {
+            sink.clear();
+        }
+    };
+    if reason.is_worth_lingering() {
+        stream.finish();
+        shard.io.timeout(LINGER, discard_input).await;
+    }
+}
+
+/// No chunk may be empty.
+pub async fn write_all(shard: &Shard, stream: &Stream, mut chunks: Vec<Bytes>) -> Result<(), Closing> {
+    let (mut first, mut pacer, mut patience) = (0, shard.io.pacer(), Patience::new(shard));
+    while first < chunks.len() {
+        pacer.pace().await;
+        let mut sent = patience.wait(stream.write(&chunks[first..])).await?;
+        while sent > 0 {
+            let taken = sent.min(chunks[first].len());
+            chunks[first].advance(taken);
+            sent -= taken;
+            first += usize::from(chunks[first].is_empty());
+        }
+    }
+    Ok(())
+}
+
+struct Replies<'a> {
+    shard: &'a Shard,
+    stream: &'a Stream,
+}
+
+impl Outlet for Replies<'_> {
+    async fn write(&mut self, frames: Vec<Frame>) -> Result<(), Closing> {
+        write_all(self.shard, self.stream, frames.into_iter().flat_map(Frame::into_chunks).collect()).await
+    }
+}
