@@ -167,18 +167,28 @@ impl Client {
 }
 
 fn batch(keys: impl Iterator<Item = Bytes>, value: &Bytes) -> Result<Bytes> {
+    batch_of(keys, value, None)
+}
+
+/// `transaction` is a producer's id and epoch, and the first record's sequence.
+pub fn batch_of(
+    keys: impl Iterator<Item = Bytes>,
+    value: &Bytes,
+    transaction: Option<((i64, i16), i32)>,
+) -> Result<Bytes> {
+    let ((producer_id, producer_epoch), first_sequence) = transaction.unwrap_or(((-1, -1), -1));
     let timestamp = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis().try_into()?;
     let record = |(key, place): (Bytes, i32)| Record {
-        transactional: false,
+        transactional: transaction.is_some(),
         control: false,
         delete_horizon: false,
         partition_leader_epoch: -1,
-        producer_id: -1,
-        producer_epoch: -1,
+        producer_id,
+        producer_epoch,
         timestamp_type: TimestampType::Creation,
         offset: place.into(),
         // The encoder keeps records in one batch only while their sequences follow on.
-        sequence: place - 1,
+        sequence: first_sequence + place,
         timestamp,
         key: Some(key),
         value: Some(value.clone()),

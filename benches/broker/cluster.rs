@@ -20,11 +20,11 @@ const SETTLE: Duration = Duration::from_secs(7);
 const IDLE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
 
-struct Cluster<'a> {
+pub struct Cluster<'a> {
     rig: &'a Rig,
     dir: &'a Path,
     members: Vec<Member>,
-    running: BTreeMap<i32, Broker>,
+    pub running: BTreeMap<i32, Broker>,
     partitions: usize,
 }
 
@@ -51,7 +51,7 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
 }
 
 impl<'a> Cluster<'a> {
-    fn form(rig: &'a Rig, dir: &'a Path, partitions: usize) -> Result<Self> {
+    pub fn form(rig: &'a Rig, dir: &'a Path, partitions: usize) -> Result<Self> {
         let members = Member::reserve(NODES)?;
         let mut running = BTreeMap::new();
         for member in &members {
@@ -153,7 +153,7 @@ impl<'a> Cluster<'a> {
     }
 }
 
-fn until(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+pub fn until(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !is_done()? {
         if started.elapsed() > PATIENCE {

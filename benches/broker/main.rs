@@ -11,6 +11,8 @@ mod restarts;
 mod rig;
 mod sections;
 mod table;
+mod transactions;
+mod transactor;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -39,7 +41,7 @@ struct Args {
     broker_cpu: usize,
     #[arg(long, value_name = "CPU", default_value_t = 1)]
     load_cpu: usize,
-    /// Multiplies the bytes, partitions, keys and groups of the sections from recovery to groups
+    /// Multiplies the bytes, partitions, keys, groups and producers of the sections from recovery to transactions
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
     scale: f64,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
@@ -58,6 +60,7 @@ enum Section {
     Compaction,
     Cluster,
     Groups,
+    Transactions,
     Kafka,
 }
 
@@ -113,6 +116,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     }
     if wanted(Section::Groups) {
         groups::measure(&rig, args.scale, table)?;
+    }
+    if wanted(Section::Transactions) {
+        transactions::measure(&rig, args.scale, table)?;
     }
     if let Some(launcher) = args.kafka.as_ref().filter(|_| wanted(Section::Kafka)) {
         sections::kafka(&rig, launcher, cpu_s_per_gib, table)?;
