@@ -11,6 +11,7 @@ need_program kcat kcat
 need_program ip iproute2
 need_python_packages
 need_kafkajs
+need_quix_streams
 
 cargo test --locked
 cargo build --locked

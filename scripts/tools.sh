@@ -20,13 +20,23 @@ need_program() {
     command -v "$1" >/dev/null || apt_install "$2"
 }
 
-need_python_packages() {
-    local wanted=tests/e2e/requirements.txt installed=$venv/requirements.txt
-    if cmp -s "$wanted" "$installed" && "$venv/bin/python" -c '' 2>/dev/null; then return; fi
+# need_venv FOLDER REQUIREMENTS
+need_venv() {
+    local folder=$1 wanted=$2 installed=$1/requirements.txt
+    if cmp -s "$wanted" "$installed" && "$folder/bin/python" -c '' 2>/dev/null; then return; fi
     python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
-    python3 -m venv --clear "$venv"
-    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted"
+    python3 -m venv --clear "$folder"
+    "$folder/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted"
     cp "$wanted" "$installed"
+}
+
+need_python_packages() {
+    need_venv "$venv" tests/e2e/requirements.txt
+}
+
+# Apart from the others, since it needs an older confluent-kafka.
+need_quix_streams() {
+    need_venv "$target/quix" tests/e2e/quix/requirements.txt
 }
 
 need_kafkajs() {

@@ -10,7 +10,7 @@ pytest.register_assert_rewrite("harness")
 from harness.broker import PROMPT_UPKEEP, Broker  # noqa: E402
 from harness.client import Client  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
-from harness.groups import PROMPT_GROUPS  # noqa: E402
+from harness.transactions import PROMPT_TRANSACTIONS  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -41,7 +41,8 @@ def address(request, tmp_path_factory):
         yield given
         return
     folder = tmp_path_factory.mktemp("shared")
-    with Broker(request.getfixturevalue("binary"), folder, settings=PROMPT_UPKEEP | PROMPT_GROUPS) as broker:
+    settings = PROMPT_UPKEEP | PROMPT_TRANSACTIONS
+    with Broker(request.getfixturevalue("binary"), folder, settings=settings) as broker:
         yield broker.start().address
 
 

@@ -8,12 +8,15 @@ from harness import fresh_name, now_ms, until
 from harness.client import EARLIEST, LATEST, SET, fetch_request, fetched, produce_request, produced
 from harness.cluster import QUORUM
 from harness.errors import Error
-from harness.groups import Group, Member, subscription
+from harness.groups import OFFSETS, Group, Member, partition_for, subscription
 from harness.records import Record, batch, values
 from harness.schema import NO_ID, message
+from harness.transactions import Producer
 
 # What ringlane advertises. Produce 0 to 2 are advertised and refused; test_negotiation.py has them.
 ADVERTISED = {
+    "AddOffsetsToTxn": (0, 4),
+    "AddPartitionsToTxn": (0, 3),
     "AlterConfigs": (0, 2),
     "AlterPartitionReassignments": (0, 1),
     "ApiVersions": (0, 4),
@@ -26,8 +29,11 @@ ADVERTISED = {
     "DescribeConfigs": (1, 4),
     "DescribeProducers": (0, 0),
     "DescribeGroups": (0, 6),
+    "DescribeProducers": (0, 0),
     "DescribeQuorum": (0, 2),
+    "DescribeTransactions": (0, 0),
     "ElectLeaders": (0, 2),
+    "EndTxn": (0, 4),
     "Fetch": (4, 18),
     "FindCoordinator": (0, 6),
     "Heartbeat": (0, 4),
@@ -38,6 +44,7 @@ ADVERTISED = {
     "ListGroups": (0, 5),
     "ListOffsets": (1, 10),
     "ListPartitionReassignments": (0, 0),
+    "ListTransactions": (0, 1),
     "Metadata": (0, 13),
     "OffsetCommit": (2, 9),
     "OffsetDelete": (0, 0),
@@ -45,6 +52,7 @@ ADVERTISED = {
     "OffsetForLeaderEpoch": (2, 4),
     "Produce": (0, 13),
     "SyncGroup": (0, 5),
+    "TxnOffsetCommit": (0, 4),
 }
 # AddRaftVoter and RemoveRaftVoter, by key. test_cluster_membership.py has them.
 VOTER_CHANGES = {80: (0, 0), 81: (0, 0)}
@@ -519,3 +527,114 @@ def test_delete_groups(client, group, version):
     member.leave()
     assert [group.delete(version), group.delete(version)] == [Error.NONE, Error.GROUP_ID_NOT_FOUND]
     assert group.offsets() == {}
+
+
+@pytest.fixture
+def producer(client):
+    return Producer(client).start()
+
+
+def fenced(producer, version):
+    """Starts a successor, and gives the code by which this version learns of it."""
+    Producer(producer.client, producer.name).start()
+    return Error.PRODUCER_FENCED if version >= 2 else Error.INVALID_PRODUCER_EPOCH
+
+
+@every_version("InitProducerId")
+def test_init_producer_id_of_a_transactional_producer(client, version):
+    first = Producer(client).start(version)
+    second = Producer(client, first.name).start(version)
+    assert (first.producer_epoch, second.producer_epoch, second.producer_id) == (0, 1, first.producer_id)
+    if version >= 3:
+        assert second.start(version).producer_epoch == 2
+        code = first.ask_for_epoch(version).error_code
+        assert code == (Error.PRODUCER_FENCED if version >= 4 else Error.INVALID_PRODUCER_EPOCH)
+
+
+@every_version("AddPartitionsToTxn")
+def test_add_partitions_to_txn(client, producer, version):
+    topic = client.topic(2)
+    refused = producer.add_partitions(topic, [0, 7], version)
+    assert refused == {0: Error.OPERATION_NOT_ATTEMPTED, 7: Error.UNKNOWN_TOPIC_OR_PARTITION}
+    assert producer.describe().transaction_state == "Empty"
+    assert producer.add_partitions(topic, [0, 1], version) == {0: Error.NONE, 1: Error.NONE}
+    assert [(each.topic, sorted(each.partitions)) for each in producer.describe().topics] == [(topic, [0, 1])]
+    assert fenced(producer, version) == producer.add(topic, version=version)
+
+
+@every_version("AddOffsetsToTxn")
+def test_add_offsets_to_txn(client, producer, group, version):
+    assert producer.add_offsets(group, version) == Error.NONE
+    index = partition_for(group.name, len(client.describe(OFFSETS).partitions))
+    assert [(each.topic, each.partitions) for each in producer.describe().topics] == [(OFFSETS, [index])]
+    assert fenced(producer, version) == producer.add_offsets(group, version)
+
+
+@every_version("TxnOffsetCommit")
+def test_txn_offset_commit(client, producer, group, version):
+    topic = client.topic()
+    assert producer.add_offsets(group) == producer.commit_offset(group, topic, 5, 0, version) == Error.NONE
+    assert producer.commit_offset(group, topic, 6, 7, version) == Error.UNKNOWN_TOPIC_OR_PARTITION
+    producer.finish(commit=True)
+    (entry,) = group.entries().values()
+    assert (entry.committed_offset, entry.metadata) == (5, "note")
+    assert entry.committed_leader_epoch == (4 if version >= 2 else -1)
+    Producer(client, producer.name).start()
+    assert producer.commit_offset(group, topic, 8, 0, version) == Error.INVALID_PRODUCER_EPOCH
+
+
+@every_version("EndTxn")
+@pytest.mark.parametrize("commit", [True, False])
+def test_end_txn(client, producer, version, commit):
+    assert producer.end(commit, version) == Error.INVALID_TXN_STATE
+    assert producer.send(client.topic(), [b"a"]).end(commit, version) == Error.NONE
+    producer.await_state("CompleteCommit" if commit else "CompleteAbort")
+    assert producer.end(commit, version) == Error.NONE
+    assert producer.end(not commit, version) == Error.INVALID_TXN_STATE
+    assert fenced(producer, version) == producer.end(commit, version)
+
+
+@every_version("DescribeTransactions")
+def test_describe_transactions(client, producer, version):
+    topic, before = client.topic(), now_ms()
+    reply = producer.send(topic, [b"a"]).describe(version)
+    assert (reply.error_code, reply.transactional_id) == (Error.NONE, producer.name)
+    assert (reply.transaction_state, reply.transaction_timeout_ms) == ("Ongoing", producer.timeout_ms)
+    assert (reply.producer_id, reply.producer_epoch) == (producer.producer_id, 0)
+    assert before <= reply.transaction_start_time_ms <= now_ms()
+    assert [(each.topic, each.partitions) for each in reply.topics] == [(topic, [0])]
+    assert Producer(client).ready().describe(version).error_code == Error.TRANSACTIONAL_ID_NOT_FOUND
+
+
+@every_version("ListTransactions")
+def test_list_transactions(client, producer, version):
+    def listed(**filters):
+        reply = client.call("ListTransactions", filters, version)
+        own = [each for each in reply.transaction_states if each.transactional_id == producer.name]
+        return [(each.producer_id, each.transaction_state) for each in own]
+
+    until(lambda: client.call("ListTransactions").error_code == Error.NONE, "every coordinator to load")
+    producer.send(client.topic(), [b"a"])
+    own = [(producer.producer_id, "Ongoing")]
+    assert listed() == listed(state_filters=["Ongoing"], producer_id_filters=[producer.producer_id]) == own
+    assert listed(state_filters=["Empty"]) == listed(producer_id_filters=[producer.producer_id + 1]) == []
+    reply = client.call("ListTransactions", {"state_filters": ["Odd"]}, version)
+    assert (reply.unknown_state_filters, reply.transaction_states) == (["Odd"], [])
+    if version >= 1:
+        until(lambda: listed(duration_filter=1) == own, "the transaction to be a millisecond old")
+        assert listed(duration_filter=3_600_000) == []
+
+
+@every_version("DescribeProducers")
+def test_describe_producers_in_a_transaction(client, producer, version):
+    def describe():
+        request = {"topics": [{"name": topic, "partition_indexes": [0]}]}
+        (state,) = client.call("DescribeProducers", request, version).topics[0].partitions[0].active_producers
+        return state.producer_id, state.current_txn_start_offset, state.coordinator_epoch >= 0
+
+    topic = client.topic()
+    client.append(topic, batch([b"before"]))
+    producer.send(topic, [b"a"])
+    assert describe() == (producer.producer_id, 1, False)
+    producer.finish(commit=True)
+    assert describe() == (producer.producer_id, -1, True)

@@ -19,6 +19,8 @@ SET, DELETE, APPEND, SUBTRACT = range(4)
 FOR_EVER_MS = 4 * PATIENCE_SECONDS * 1000
 # The version used unless a test names one: the newest that still names topics, and that Kafka 3.9 has.
 VERSIONS = {
+    "AddOffsetsToTxn": 4,
+    "AddPartitionsToTxn": 3,
     "AlterConfigs": 2,
     "AlterPartitionReassignments": 0,
     "ApiVersions": 0,
@@ -30,8 +32,11 @@ VERSIONS = {
     "DescribeCluster": 1,
     "DescribeConfigs": 4,
     "DescribeGroups": 5,
+    "DescribeProducers": 0,
     "DescribeQuorum": 2,
+    "DescribeTransactions": 0,
     "ElectLeaders": 2,
+    "EndTxn": 4,
     "Fetch": 12,
     "FindCoordinator": 3,
     "Heartbeat": 4,
@@ -42,6 +47,7 @@ VERSIONS = {
     "ListGroups": 5,
     "ListOffsets": 8,
     "ListPartitionReassignments": 0,
+    "ListTransactions": 1,
     "Metadata": 12,
     "OffsetCommit": 9,
     "OffsetDelete": 0,
@@ -49,6 +55,7 @@ VERSIONS = {
     "OffsetForLeaderEpoch": 4,
     "Produce": 9,
     "SyncGroup": 5,
+    "TxnOffsetCommit": 4,
 }
 
 
