@@ -27,7 +27,6 @@ ADVERTISED = {
     "DeleteTopics": (1, 6),
     "DescribeCluster": (0, 2),
     "DescribeConfigs": (1, 4),
-    "DescribeProducers": (0, 0),
     "DescribeGroups": (0, 6),
     "DescribeProducers": (0, 0),
     "DescribeQuorum": (0, 2),

@@ -19,8 +19,8 @@ ORDERS_PER_TRANSACTION = 20
 REHEARSE_EVERY = 5
 TIMEOUT_SECONDS = 10
 NETWORK = {
-    # If the group's coordinator leaves the metadata while librdkafka 2.16 waits for it, send_offsets_to_transaction
-    # hangs until some connection changes its state. Closing idle ones sees to that.
+    # If the group's coordinator leaves the metadata while librdkafka 2.16 waits for it, sending offsets hangs
+    # until some connection changes its state. Closing idle ones sees to that.
     "connections.max.idle.ms": 3000,
     "reconnect.backoff.max.ms": 200,
     "retry.backoff.max.ms": 200,
