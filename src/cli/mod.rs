@@ -2,6 +2,7 @@
 
 mod bench;
 mod cluster;
+mod completions;
 mod group;
 mod import;
 mod log;
@@ -10,11 +11,12 @@ mod offline;
 mod online;
 mod serve;
 mod table;
+mod topic;
 mod units;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[derive(Parser)]
 #[command(name = "ringlane", version, about)]
@@ -29,6 +31,8 @@ enum Command {
     Serve(serve::Args),
     /// See a running cluster, move its replicas and change its voters
     Cluster(cluster::Args),
+    /// Create, list, describe, alter and delete topics
+    Topic(topic::Args),
     /// List, describe, rewind and delete consumer groups
     Group(group::Args),
     /// Look at, check and mend a stopped broker's files
@@ -37,6 +41,8 @@ enum Command {
     Import(import::Args),
     /// Measure a broker's throughput and latency; works against Apache Kafka too
     Bench(Box<bench::Args>),
+    /// Print the script by which a shell completes these commands
+    Completions(completions::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -44,9 +50,11 @@ pub fn run() -> ExitCode {
     match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Cluster(args) => cluster::run(args),
+        Command::Topic(args) => topic::run(args),
         Command::Group(args) => group::run(args),
         Command::Log(args) => log::run(args),
         Command::Import(args) => import::run(args),
         Command::Bench(args) => bench::run(*args),
+        Command::Completions(args) => completions::run(args, Cli::command()),
     }
 }

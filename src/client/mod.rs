@@ -16,6 +16,7 @@ mod groups;
 mod mock;
 mod produce;
 mod topic;
+mod topics;
 
 pub use admin::{PartitionName, Placement};
 pub use cluster::{Cluster, NewTopic, ProducerIdentity};
@@ -25,3 +26,4 @@ pub use fetch::{Boundary, FetchLimits};
 pub use groups::Group;
 pub use produce::{Acks, PartitionBatch, PendingProduce};
 pub use topic::Topic;
+pub use topics::{TopicChange, TopicLayout};

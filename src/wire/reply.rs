@@ -247,6 +247,38 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
             field("topic_config_error_code", INT16).tagged(0),
         ]),
     ]),
+    (ApiKey::CreatePartitions, &[
+        field("throttle_time_ms", INT32),
+        structs("results", &[field("name", STRING), field("error_code", INT16), field("error_message", STRING)]),
+    ]),
+    (ApiKey::DeleteTopics, &[
+        field("throttle_time_ms", INT32),
+        structs("responses", &[
+            field("name", STRING),
+            field("topic_id", UUID).since(6),
+            field("error_code", INT16),
+            field("error_message", STRING).since(5),
+        ]),
+    ]),
+    (ApiKey::DescribeConfigs, &[
+        field("throttle_time_ms", INT32),
+        structs("results", &[
+            field("error_code", INT16),
+            field("error_message", STRING),
+            field("resource_type", INT8),
+            field("resource_name", STRING),
+            structs("configs", &[
+                field("name", STRING),
+                field("value", STRING),
+                field("read_only", BOOL),
+                field("config_source", INT8),
+                field("is_sensitive", BOOL),
+                structs("synonyms", &[field("name", STRING), field("value", STRING), field("source", INT8)]),
+                field("config_type", INT8).since(3),
+                field("documentation", STRING).since(3),
+            ]),
+        ]),
+    ]),
     (ApiKey::InitProducerId, &[
         field("throttle_time_ms", INT32),
         field("error_code", INT16),

@@ -2,7 +2,6 @@
 
 import json
 import struct
-import subprocess
 from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 
@@ -10,35 +9,16 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from harness import PATIENCE_SECONDS, fresh_name, now_ms, until
+from harness.command import Command
 from harness.errors import Error
 from harness.records import Record, batch
 
 FEW_PARTITIONS = {"offsets.topic.num.partitions": 6}
 
 
-class Command:
+class GroupCommand(Command):
     def __init__(self, binary, address):
-        self.binary, self.address = binary, address
-
-    def run(self, *arguments):
-        command = [str(part) for part in (self.binary, "group", *arguments, "--bootstrap", self.address)]
-        return subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS)
-
-    def text(self, *arguments):
-        done = self.run(*arguments)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    def rows(self, *arguments):
-        return [line.split() for line in self.text(*arguments).splitlines()]
-
-    def json(self, *arguments):
-        return json.loads(self.text(*arguments, "--json"))
-
-    def refusal(self, *arguments):
-        done = self.run(*arguments)
-        assert (done.returncode, done.stdout) == (2, "")
-        return done.stderr
+        super().__init__(binary, "group", address)
 
     def listed(self):
         return {each["group"]: each for each in self.json("list")["groups"]}
@@ -53,7 +33,7 @@ class Command:
 
 @pytest.fixture
 def command(pytestconfig, address):
-    return Command(pytestconfig.getoption("--binary").resolve(), address)
+    return GroupCommand(pytestconfig.getoption("--binary").resolve(), address)
 
 
 @pytest.fixture
@@ -199,7 +179,7 @@ def test_a_name_with_control_characters_stays_on_its_line(command, topic):
 
 def test_a_member_whose_assignment_is_unreadable_is_still_described(brokers):
     broker = brokers(settings={"group.initial.rebalance.delay.ms": 0, **FEW_PARTITIONS}).start()
-    command = Command(broker.binary, broker.address)
+    command = GroupCommand(broker.binary, broker.address)
     command.refusal("describe", "g")  # Returns once the coordinator serves.
     with broker.client() as client:
         protocols = [{"name": "range", "metadata": b""}]
@@ -213,7 +193,7 @@ def test_a_member_whose_assignment_is_unreadable_is_still_described(brokers):
 
 def test_groups_on_three_nodes_are_all_listed_and_outlive_their_coordinator(cluster):
     cluster.form(settings=FEW_PARTITIONS)
-    command = Command(cluster.binary, cluster[1].address)
+    command = GroupCommand(cluster.binary, cluster[1].address)
     topic, fragile = cluster.topic([1, 2, 3], [2, 3, 1], [3, 1, 2]), cluster.topic([1], [3])
     for partition in range(3):
         cluster.append(topic, [b"x"] * 3, partition)

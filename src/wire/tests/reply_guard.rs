@@ -67,6 +67,13 @@ fn the_guard_ends_exactly_at_the_end_of_every_reply() {
         reply.topics = one();
         (reply.topics[0].configs, reply.topics[0].topic_config_error_code) = (Some(one()), 1);
     });
+    assert_in_step::<CreatePartitionsRequest>(|reply, _| reply.results = one());
+    assert_in_step::<DeleteTopicsRequest>(|reply, _| reply.responses = one());
+    assert_in_step::<DescribeConfigsRequest>(|reply, _| {
+        reply.results = one();
+        reply.results[0].configs = one();
+        reply.results[0].configs[0].synonyms = one();
+    });
     assert_in_step::<InitProducerIdRequest>(|_, _| ());
     assert_in_step::<IncrementalAlterConfigsRequest>(|reply, _| reply.responses = one());
     assert_in_step::<DescribeClusterRequest>(|reply, _| reply.brokers = one());
