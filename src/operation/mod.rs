@@ -52,8 +52,8 @@ impl Session {
         Self { ctx: Context::new(shard, advertised, peer), client_id, paid: Cell::default() }
     }
 
-    pub fn prepay(&self, charge: Option<Charge>) {
-        self.paid.set(charge);
+    pub fn prepay(&self, charge: Charge) {
+        self.paid.set(Some(charge));
     }
 
     /// Finishes `work`, but once `gone` comes it waits no longer for records or for a rebalance.

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, Session};
 use crate::types::{Error, ErrorCode, PartitionOffset, Record, StoredRecord};
@@ -16,7 +16,7 @@ use crate::types::{Error, ErrorCode, PartitionOffset, Record, StoredRecord};
 const MAX_MESSAGE_CHARS: usize = 1000;
 
 #[derive(Deserialize)]
-#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {
     CreateTopic {
         topic: String,
@@ -144,13 +144,26 @@ pub enum Outcome {
 pub fn parse(line: &[u8]) -> (Value, Result<Request, Error>) {
     let invalid = |cause: &dyn std::fmt::Display| Error::new(ErrorCode::InvalidRequest, cause);
     match serde_json::from_slice(line) {
-        Ok(Value::Object(mut fields)) => (
-            fields.remove("id").unwrap_or_default(),
-            serde_json::from_value(fields.into()).map_err(|cause| invalid(&cause)),
-        ),
+        Ok(Value::Object(mut fields)) => {
+            (fields.remove("id").unwrap_or_default(), request(fields).map_err(|cause| invalid(&cause)))
+        }
         Ok(_) => (Value::Null, Err(invalid(&"a request is a JSON object"))),
         Err(cause) => (Value::Null, Err(invalid(&format_args!("the line is not JSON: {cause}")))),
     }
+}
+
+/// Read as `{op: fields}`, since with a tag among the fields serde cannot say which of them is wrong.
+fn request(mut fields: Map<String, Value>) -> Result<Request, String> {
+    let Some(Value::String(op)) = fields.remove("op") else {
+        return Err("a request needs an `op`, such as \"fetch\"".to_owned());
+    };
+    serde_path_to_error::deserialize(Value::from_iter([(op, fields)])).map_err(|error| {
+        let is_in_a_field = error.path().iter().len() > 1;
+        match error.path().to_string().split_once('.').filter(|_| is_in_a_field) {
+            Some((_op, field)) => format!("{field}: {}", error.inner()),
+            None => error.inner().to_string(),
+        }
+    })
 }
 
 pub fn print(id: Value, outcome: Result<Outcome, Error>) -> Vec<u8> {

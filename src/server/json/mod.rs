@@ -26,8 +26,8 @@ const INLINE_BYTES: usize = 32 << 10;
 pub async fn serve(shard: Rc<Shard>, accepted: Accepted, port: u16) {
     let (peer, advertised) = (accepted.peer, socket::advertised(&shard, &accepted, port));
     let Ok(stream) = shard.io.adopt(accepted) else { return };
-    let session = Session::new(shard.clone(), advertised, Some(peer.ip()));
-    let reason = match contain_panic(converse(&shard, &stream, &session)).await {
+    let session = || Session::new(shard.clone(), advertised.clone(), Some(peer.ip()));
+    let reason = match contain_panic(converse(&shard, &stream, session)).await {
         Ok(Err(reason)) => reason,
         Err(cause) => Closing::Panic(cause),
     };
@@ -38,19 +38,22 @@ pub async fn serve(shard: Rc<Shard>, accepted: Accepted, port: u16) {
 async fn converse(
     shard: &Shard,
     stream: &Stream,
-    session: &Session,
+    new_session: impl Fn() -> Session,
 ) -> Result<std::convert::Infallible, Closing> {
     let (mut lines, mut pacer) = (Lines::new(shard, stream), shard.io.pacer());
+    let max_idle = Duration::from_millis(shard.config.connections_max_idle_ms);
     loop {
-        let idle = pin!(shard.io.sleep(Duration::from_millis(shard.config.connections_max_idle_ms)));
+        let idle = pin!(shard.io.sleep(max_idle));
         let next = unless(select(pin!(shard.stopping.wait()), idle), lines.next()).await;
         let (id, outcome) =
             match next.ok_or(if shard.stopping.is_set() { Closing::Stopping } else { Closing::Idle })?? {
                 Line::Whole(line, charge) => {
                     match offload(&shard.io, line.len(), move || messages::parse(&line)).await {
                         (id, Ok(request)) => {
-                            session.prepay(Some(charge));
-                            (id, request.perform(session).await)
+                            let session = &new_session();
+                            session.prepay(charge);
+                            // A client that has gone looks like one that has only sent its last line.
+                            (id, session.run_until(shard.io.sleep(max_idle), request.perform(session)).await)
                         }
                         (id, Err(error)) => (id, Err(error)),
                     }
@@ -63,7 +66,6 @@ async fn converse(
                     )),
                 ),
             };
-        session.prepay(None);
         let size_bytes = outcome.as_ref().map_or(0, Outcome::size_bytes);
         let mut held = shard.budget.replies.overdraw(size_bytes);
         let reply = offload(&shard.io, size_bytes, move || messages::print(id, outcome)).await;
