@@ -65,8 +65,10 @@ impl Builder {
             sets: [&defaults[..], &self.settings].concat(),
             ..Sources::default()
         };
-        let (config, warnings) =
-            BrokerConfig::load(&sources).map_err(|error| Error::new(ErrorCode::InvalidConfig, error))?;
+        let (config, warnings) = BrokerConfig::load(&sources).map_err(|error| {
+            // There is no command line to point at.
+            Error::new(ErrorCode::InvalidConfig, error.to_string().trim_start_matches("--set: "))
+        })?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let listens = config.is_listen_given;
         let broker = server::Broker::claim(config, listens).map_err(failure)?;

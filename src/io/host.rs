@@ -69,7 +69,7 @@ pub fn raise_open_file_limit() -> usize {
 
 /// Keeps other processes out of a data directory until it is dropped.
 pub struct DirLock {
-    _owner: fs::File,
+    owner: fs::File,
     /// A killed process's io_uring writes can outlive it, and would land on top of its successor's.
     /// So each ring holds this second lock, and the successor waits for it.
     writers: Arc<fs::File>,
@@ -82,6 +82,13 @@ impl DirLock {
     pub fn thread_options(&self) -> ThreadOptions {
         let held_during_io = Some(self.writers.clone());
         ThreadOptions { direct_io: self.direct_io, held_during_io, ..Default::default() }
+    }
+}
+
+impl Drop for DirLock {
+    /// Closing is not enough while a child of this process, between `fork` and `exec`, has a copy.
+    fn drop(&mut self) {
+        let _ = self.owner.unlock();
     }
 }
 
@@ -98,7 +105,7 @@ pub fn lock_dir(dir: &Path) -> Result<Option<DirLock>, FileError> {
         return Ok(None);
     }
     let direct = OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(&path);
-    Ok(Some(DirLock { _owner: file, writers: Arc::new(writers), direct_io: direct.is_ok() }))
+    Ok(Some(DirLock { owner: file, writers: Arc::new(writers), direct_io: direct.is_ok() }))
 }
 
 fn lock(file: &fs::File, patience: Duration) -> io::Result<bool> {
@@ -121,4 +128,19 @@ fn create_dir_durably(dir: &Path) -> io::Result<()> {
     create_dir_durably(parent)?;
     fs::create_dir_all(dir)?;
     fs::File::open(parent)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_of_the_descriptor_does_not_keep_a_dropped_lock() {
+        let dir = tempfile::tempdir().unwrap();
+        let lock = lock_dir(dir.path()).unwrap().unwrap();
+        let _inherited = lock.owner.try_clone().unwrap();
+        assert!(lock_dir(dir.path()).unwrap().is_none());
+        drop(lock);
+        assert!(lock_dir(dir.path()).unwrap().is_some());
+    }
 }

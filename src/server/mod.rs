@@ -35,6 +35,8 @@ const NO_ADDRESS: &str = "embedded.invalid";
 const WATCHDOG_PERIOD: Duration = Duration::from_secs(1);
 /// After a failure, how many periods the other shards get to stop in good order.
 const GRACE_PERIODS: u32 = 10;
+/// And then to end their threads, so that this process can use the directory again.
+const LAST_PERIODS: u32 = 5;
 /// A few from each shard. Later ones would only repeat the first failure.
 const MAX_EVENTS: usize = 1024;
 /// Descriptors for a shard's rings and wake-ups, and for files that it opens briefly.
@@ -189,7 +191,7 @@ impl Broker {
             on_ready(Ready { address, json_address, entrance, shards: cpus.len() })
         });
         drop(leashes);
-        if has_stopped {
+        if has_stopped || ShardThread::all_end_within(&threads, WATCHDOG_PERIOD * LAST_PERIODS) {
             threads.into_iter().for_each(ShardThread::join);
         } else {
             // A stuck shard may still be writing, so nobody else may have the directory.

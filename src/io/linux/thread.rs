@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use futures::task::AtomicWaker;
@@ -21,6 +21,7 @@ use crate::io::{Backend, Io, Semaphore, Shared, contain_panic, host};
 const NEVER_PREEMPT: Duration = Duration::from_secs(3600);
 /// Enough that a slow deletion and a large decompression do not hold up a segment roll.
 const HELPER_THREADS: usize = 3;
+const END_CHECK: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Default)]
 pub struct ThreadOptions {
@@ -104,6 +105,18 @@ impl ShardThread {
 
     pub fn is_finished(&self) -> bool {
         self.handle.is_finished()
+    }
+
+    /// Blocks, so it is not for a shard.
+    pub fn all_end_within(threads: &[Self], patience: Duration) -> bool {
+        let started = Instant::now();
+        while !threads.iter().all(Self::is_finished) {
+            if started.elapsed() >= patience {
+                return false;
+            }
+            thread::sleep(END_CHECK);
+        }
+        true
     }
 
     pub fn join(self) {

@@ -1,0 +1,10 @@
+//! The library as another program uses it. All of it is one binary, since each costs a link.
+
+mod calls;
+mod cluster;
+mod doors;
+mod groups;
+mod kafka_door;
+mod lifecycle;
+mod rig;
+mod transactions;
