@@ -4,6 +4,7 @@ mod broker;
 mod client;
 mod cluster;
 mod compaction;
+mod embedded;
 mod groups;
 mod load;
 mod members;
@@ -52,6 +53,7 @@ struct Args {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Section {
     Start,
+    Embedded,
     Idle,
     Ingest,
     Replay,
@@ -94,6 +96,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
 
     if wanted(Section::Start) {
         sections::start(&rig, table)?;
+    }
+    if wanted(Section::Embedded) {
+        embedded::measure(&rig, table)?;
     }
     if wanted(Section::Idle) {
         sections::idle(&rig, table)?;
