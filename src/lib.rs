@@ -38,6 +38,8 @@ mod partition;
 
 mod shard;
 
+mod blocks;
+
 mod coordinator;
 
 mod api;
@@ -56,8 +58,10 @@ mod bench;
 
 mod cli;
 
+pub use blocks::{AppendError, Block};
 #[doc(hidden)]
 pub use cli::run as run_command;
+pub use embed::storage::{AppendListener, CommitListener, LogReader, LogStorage, PartitionStorage};
 pub use embed::{Broker, Builder, Call, Handle, TransactionalProducer};
 pub use operation::{
     Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, NodeInfo, PartitionInfo, TopicInfo,

@@ -44,6 +44,7 @@ const ORDER: &[(&str, Kind)] = &[
     ("quorum", Kind::Broker),
     ("partition", Kind::Broker),
     ("shard", Kind::Broker),
+    ("blocks", Kind::Broker),
     ("coordinator", Kind::Broker),
     ("api", Kind::Broker),
     ("operation", Kind::Broker),

@@ -11,7 +11,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::refusal::Refusal;
 use super::{ApiError, Context};
-use crate::config::TopicConfig;
+use crate::config::{LOG_STORAGE, TopicConfig};
 use crate::coordinator;
 use crate::io::oneshot;
 use crate::partition::{Acks, PartitionError, Receipt, Stored};
@@ -72,6 +72,10 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
                         ErrorCode::InvalidTopicException,
                         "clients may not write to this topic",
                     ));
+                }
+                if route.config.is_log_storage {
+                    let message = format!("only a LogStorage may write to a topic with {LOG_STORAGE}=true");
+                    return Err(Refusal::new(ErrorCode::InvalidTopicException, message));
                 }
                 let (owner, key) = route.locate(partition.index, LeaderEpoch(-1))?;
                 let batch = check(ctx, partition.records.unwrap_or_default(), &route.config, version).await?;

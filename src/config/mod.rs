@@ -26,7 +26,9 @@ pub use describe::Described;
 pub use edit::{Edit, Operation};
 pub use error::ConfigError;
 pub use sources::Sources;
-pub use topic::{Durability, TopicConfig, TopicDefaults, TopicOverrides, ignored_topic_settings};
+pub use topic::{
+    Durability, LOG_STORAGE, TopicConfig, TopicDefaults, TopicOverrides, ignored_topic_settings,
+};
 
 #[cfg(test)]
 mod tests {

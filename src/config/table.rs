@@ -155,6 +155,8 @@ pub static SETTINGS: &[Setting] = &[
 
     topic("durability", OneOf(&["fsync", "write"]), "fsync", &["log.durability"],
         "An acknowledged record survives power loss (fsync) or a crash of the process (write)."),
+    topic("log.storage", Bool, "false", &[],
+        "Whether only a LogStorage writes to the topic, which then is always synced, never expires, is never compacted and has no unclean election. Fixed at creation."),
     topic("segment.bytes", int(14), "1073741824", &["log.segment.bytes"],
         "The size at which a segment rolls."),
     topic("segment.ms", long(1), "604800000", &["log.roll.ms", "log.roll.hours"],

@@ -7,6 +7,7 @@ use super::sources::Given;
 use super::table::{self, Setting};
 use super::value::{Value, items};
 
+pub const LOG_STORAGE: &str = "log.storage";
 const MIN_LAG: &str = "min.compaction.lag.ms";
 const MAX_LAG: &str = "max.compaction.lag.ms";
 
@@ -47,6 +48,8 @@ pub struct TopicConfig {
     pub unclean_election: bool,
     /// Whether a coordinator reads all of it at each change of leader, and alone writes to it.
     pub is_journal: bool,
+    /// Whether it holds the blocks of a `LogStorage`, which alone writes to it.
+    pub is_log_storage: bool,
 }
 
 /// What the broker's settings say about topics.
@@ -119,7 +122,7 @@ impl TopicDefaults {
         };
         let has_policy = |wanted| items(value("cleanup.policy").text()).any(|policy| policy == wanted);
         let min_compaction_lag_ms: i64 = value(MIN_LAG).number();
-        TopicConfig {
+        let config = TopicConfig {
             durability: if value("durability").text() == "write" {
                 Durability::Write
             } else {
@@ -145,6 +148,20 @@ impl TopicDefaults {
             min_insync_replicas: value("min.insync.replicas").number(),
             unclean_election: value("unclean.leader.election.enable").is_true(),
             is_journal: false,
+            is_log_storage: value(LOG_STORAGE).is_true(),
+        };
+        if !config.is_log_storage {
+            return config;
+        }
+        // No default of the broker's may cost a state machine a block.
+        TopicConfig {
+            durability: Durability::Fsync,
+            retention_ms: None,
+            retention_bytes: None,
+            delete: true,
+            compact: false,
+            unclean_election: false,
+            ..config
         }
     }
 }

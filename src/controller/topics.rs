@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::draft::{Draft, keys_of};
 use super::placement::{check_given, invalid, spread};
 use super::{Placement, Refused};
-use crate::config::TopicOverrides;
+use crate::config::{LOG_STORAGE, TopicOverrides};
 use crate::metadata::{Command, MetadataError, Topic};
 use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
 
@@ -84,7 +84,13 @@ impl Draft<'_> {
             let message = "the topic's settings have changed meanwhile. Try again";
             return Err(Refused::new(ErrorCode::InvalidUpdateVersion, message));
         }
-        self.config.topic_defaults.resolve(&settings)?;
+        let defaults = &self.config.topic_defaults;
+        let was_log_storage = defaults.resolve(current).is_ok_and(|config| config.is_log_storage);
+        if defaults.resolve(&settings)?.is_log_storage != was_log_storage {
+            let message =
+                format!("{LOG_STORAGE} is fixed when a topic is created, and must stay {was_log_storage}");
+            return Err(Refused::new(ErrorCode::InvalidConfig, message));
+        }
         self.change_topic(id, Command::ConfigureTopic { id, settings })
     }
 

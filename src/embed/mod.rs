@@ -2,6 +2,7 @@
 
 mod call;
 mod handle;
+pub mod storage;
 mod transactions;
 
 use std::net::SocketAddr;

@@ -79,7 +79,7 @@ impl Log {
     }
 
     fn plan(&self, batches: &[VerifiedBatch], epoch: LeaderEpoch) -> Plan {
-        let (TopicConfig { segment_bytes, is_journal, .. }, now_ms) =
+        let (TopicConfig { segment_bytes, is_journal, is_log_storage, .. }, now_ms) =
             (self.config.get(), self.store.io.wall_ms());
         let mut producers =
             self.state.borrow().producers.subset(batches.iter().map(|batch| batch.header().producer_id));
@@ -98,7 +98,9 @@ impl Log {
                 Ok(Admission::Retry { base_offset, timestamp, .. }) => {
                     Ok(Appended { base_offset, max_timestamp: timestamp })
                 }
-                Ok(Admission::New) if batch_bytes as u64 > segment_bytes && !is_journal => {
+                Ok(Admission::New)
+                    if batch_bytes as u64 > segment_bytes && !is_journal && !is_log_storage =>
+                {
                     Err(LogError::LargerThanSegment { batch_bytes, segment_bytes })
                 }
                 Ok(Admission::New) if next.checked_add(i64::from(header.last_offset_delta) + 1).is_none() => {

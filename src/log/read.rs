@@ -57,7 +57,8 @@ impl Log {
         Ok(records)
     }
 
-    pub(super) async fn read_once(&self, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
+    /// With no read ahead.
+    pub async fn read_once(&self, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
         loop {
             let truncations = self.state.borrow().truncations;
             let records = self.gather(offset, limits).await;

@@ -5,7 +5,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest};
 
 use super::{PATIENCE, Session, check, millis, text};
-use crate::config::HostPort;
+use crate::config::{HostPort, LOG_STORAGE};
 use crate::types::Error;
 
 /// A topic to create. What is not set is the broker's default.
@@ -33,6 +33,12 @@ impl NewTopic {
     #[must_use]
     pub fn replicas(self, replicas: i16) -> Self {
         Self { replicas, ..self }
+    }
+
+    /// Makes it a topic of blocks, which only a [`LogStorage`](crate::LogStorage) writes to.
+    #[must_use]
+    pub fn log_storage(self) -> Self {
+        self.set(LOG_STORAGE, true)
     }
 
     /// Sets one of the topic's settings, such as `retention.ms`.

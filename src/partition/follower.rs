@@ -117,6 +117,7 @@ impl Partition {
                 }
                 log.append_copies(batches).await?;
                 log.commit(high_watermark);
+                self.changed.raise();
                 if log_start > log.start_offset() {
                     log.delete_records(log_start.min(log.end_offset())).await?;
                 }

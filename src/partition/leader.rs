@@ -136,7 +136,9 @@ impl Partition {
         if offset > end {
             return Err(LogError::OutOfRange { offset, start: log.start_offset(), end }.into());
         }
-        let start = log.delete_records(offset).await?;
+        // The last block is what later ones' positions are checked against.
+        let kept = i64::from(log.config().is_log_storage && end.0 > 0);
+        let start = log.delete_records(offset.min(Offset(end.0 - kept))).await?;
         // A waiting fetch may now be out of range.
         self.changed.raise();
         self.leading(|leader| leader.notify(|position| position.log_start < start))?;

@@ -3,6 +3,7 @@
 //! Whatever changes the log holds the partition's turn and checks the role under it. A new role waits
 //! for the turn, so it starts from a log that no earlier role will touch again.
 
+mod blocks;
 mod follower;
 mod leader;
 mod transactions;
@@ -11,6 +12,7 @@ mod writer;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+pub use blocks::{Commit, Turn};
 pub use follower::{News, Position, Quota};
 pub use leader::Subscriber;
 pub use writer::{Acks, Receipt, Stored};
@@ -79,6 +81,8 @@ pub struct Partition {
     pub changed: Signal,
     #[cfg(test)]
     pub planted_bug: Cell<Option<crate::replication::PlantedBug>>,
+    #[cfg(test)]
+    pub batches_read: Cell<i64>,
 }
 
 impl Partition {
@@ -94,6 +98,8 @@ impl Partition {
             changed: Signal::default(),
             #[cfg(test)]
             planted_bug: Cell::new(None),
+            #[cfg(test)]
+            batches_read: Cell::new(0),
         })
     }
 

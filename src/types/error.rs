@@ -16,6 +16,11 @@ impl Error {
         Self { code, message: message.to_string() }
     }
 
+    /// The same error, as the cause of `consequence`.
+    pub(crate) fn after(&self, consequence: &str) -> Self {
+        Self::new(self.code, format!("{consequence}: {}", self.message))
+    }
+
     /// Kafka's number for it.
     pub fn code(&self) -> i16 {
         self.code.code()

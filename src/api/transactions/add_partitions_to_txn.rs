@@ -9,6 +9,7 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResp
 use super::{code_for, producer, submit};
 use crate::api::Context;
 use crate::api::groups::existing;
+use crate::shard::TopicRef;
 use crate::types::{ErrorCode, code_of};
 
 const FENCED_SINCE: i16 = 2;
@@ -20,12 +21,16 @@ pub async fn handle(
 ) -> impl Future<Output = AddPartitionsToTxnResponse> + use<> {
     let (image, mut partitions) = (ctx.shard.router.borrow().image().clone(), Vec::new());
     let topics = request.v3_and_below_topics.into_iter().map(|topic| {
+        // A marker there would stand where a block must.
+        let route = ctx.shard.router.borrow().route(&TopicRef::Name(topic.name.0.clone()));
+        let is_log_storage = route.is_ok_and(|route| route.config.is_log_storage);
         let results = topic.partitions.iter().map(|&index| {
-            let found =
-                existing(&image, &topic.name, index).and_then(|partition| match partition.0.is_internal() {
+            let found = existing(&image, &topic.name, index).and_then(|partition| {
+                match partition.0.is_internal() || is_log_storage {
                     true => Err(ErrorCode::InvalidTopicException),
                     false => Ok(partition),
-                });
+                }
+            });
             let result =
                 AddPartitionsToTxnPartitionResult::default().with_partition_error_code(code_of(&found));
             partitions.push(found);

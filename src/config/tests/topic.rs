@@ -99,3 +99,16 @@ fn both_ends_of_every_range_fit_their_field() {
         }
     }
 }
+
+#[test]
+fn no_setting_can_cost_a_log_storage_a_block() {
+    let lossy = [
+        "log.durability=write",
+        "log.cleanup.policy=compact",
+        "log.retention.bytes=1",
+        "unclean.leader.election.enable=true",
+    ];
+    let own = [("log.storage".to_owned(), "true".to_owned())].into();
+    let expected = TopicConfig { is_log_storage: true, retention_ms: None, ..TopicConfig::default() };
+    assert_eq!(load(&lossy).unwrap().topic_defaults.resolve(&own), Ok(expected));
+}

@@ -39,6 +39,7 @@ fn a_bad_request_gets_kafkas_code() {
         (grow(3, Some(lists(&[&[1]]))), ErrorCode::InvalidReplicaAssignment),
         (configure(&[WRITE], &[MIN_2]), ErrorCode::InvalidUpdateVersion),
         (configure(&[], &[("retention.ms", "x")]), ErrorCode::InvalidConfig),
+        (configure(&[], &[("log.storage", "true")]), ErrorCode::InvalidConfig),
         (Request::DeleteTopic { id: topic_id(2) }, ErrorCode::UnknownTopicOrPartition),
     ] {
         assert_eq!(cluster.ask(request.clone()), Err(code), "{request:?}");

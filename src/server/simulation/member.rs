@@ -23,10 +23,14 @@ pub const PEER_PORT: u16 = 9093;
 const GRACE_WATCHES: u32 = 40;
 const DESCRIPTORS: usize = 512;
 
+pub type Guest = Rc<dyn Fn(Vec<Rc<Shard>>)>;
+
 pub struct Member {
     pub id: NodeId,
     pub process: Option<Process>,
     pub node: Node,
+    /// Starts what runs inside each process, as a program that embeds the broker would.
+    guest: Option<Guest>,
     config: Arc<BrokerConfig>,
     planted_bug: Option<PlantedBug>,
     /// Stands for the kernel's boot id.
@@ -66,7 +70,7 @@ impl Member {
         ];
         let sources = Sources { sets: [&own, settings].concat(), ..Sources::default() };
         let config = Arc::new(BrokerConfig::load(&sources).unwrap().0);
-        Self { id, process: None, node, config, planted_bug, boots: 1, has_bad_disk: false }
+        Self { id, process: None, node, guest: None, config, planted_bug, boots: 1, has_bad_disk: false }
     }
 
     pub fn boot(&mut self) {
@@ -108,6 +112,13 @@ impl Member {
             watches_left: None,
             audited,
         });
+        self.guest.iter().for_each(|guest| guest(self.shards().cloned().collect()));
+    }
+
+    /// In this process and in every later one.
+    pub fn host(&mut self, guest: Guest) {
+        guest(self.shards().cloned().collect());
+        self.guest = Some(guest);
     }
 
     /// Starts the next process as soon as one has stopped.
@@ -182,7 +193,7 @@ impl Member {
         self.process.as_ref().is_some_and(|process| process.is_ready && process.stop.is_some())
     }
 
-    fn shards(&self) -> impl Iterator<Item = &Rc<Shard>> {
+    pub fn shards(&self) -> impl Iterator<Item = &Rc<Shard>> {
         self.process.iter().flat_map(|process| &process.shards)
     }
 

@@ -4,6 +4,7 @@
 //! an audit of every replica tell one [`History`] what they see, and it panics at a contradiction.
 
 mod audit;
+mod blocks;
 mod client;
 mod cluster;
 mod commit_crashes;

@@ -1,0 +1,142 @@
+//! `LogStorage` on a partition: a writer and a watch on its shard, and a thread for the listeners.
+
+use std::rc::Rc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::SystemTime;
+
+use futures::channel::{mpsc, oneshot};
+use futures::{StreamExt, future};
+
+use super::listeners::{CommitListeners, InFlight, Room, report_appends};
+use super::reader::Way;
+use super::{AppendListener, CommitListener, LogReader, LogStorage};
+use crate::blocks::{Command, Encoded, Replica, stopped};
+use crate::embed::{Call, Handle};
+use crate::shard::{Shard, unless};
+use crate::types::{Error, ErrorCode, Offset};
+
+/// This node's replica of a partition, as a [`LogStorage`]. Clones are one writer, with one order of calls.
+///
+/// Dropping it closes nothing: appends finish, readers read on, and commit listeners go on hearing.
+#[derive(Clone)]
+pub struct PartitionStorage(Arc<Shared>);
+
+struct Shared {
+    way: Way,
+    /// Callers take turns, so that both queues get one order. `in_flight_bytes` bounds them.
+    queues: Mutex<(mpsc::UnboundedSender<Command>, mpsc::UnboundedSender<InFlight>)>,
+    in_flight_bytes: Arc<AtomicUsize>,
+    commit_listeners: Arc<CommitListeners>,
+}
+
+impl Handle {
+    /// Opens this node's replica of a topic that was created with
+    /// [`NewTopic::log_storage`](crate::NewTopic::log_storage). Each call starts a thread for listeners.
+    pub fn log_storage(&self, topic: impl Into<String>, partition: i32) -> Call<PartitionStorage> {
+        let (topic, entrance) = (topic.into(), self.entrance.clone());
+        Call::new(async move {
+            let find = move |shard: Rc<Shard>| future::ready(Replica::find(&shard, &topic, partition));
+            let way = Way { replica: entrance.run(find).await??, entrance };
+            let committed = way.on_owner(|shard, replica| {
+                future::ready(replica.partition(&shard).map(|it| it.high_watermark()))
+            });
+            let committed = committed.await?;
+            let ((commands, to_write), (appends, to_report)) = (mpsc::unbounded(), mpsc::unbounded());
+            let commit_listeners = Arc::new(CommitListeners::new());
+            let serving = serve(way.clone(), committed, to_write, to_report, commit_listeners.clone());
+            let thread = thread::Builder::new().name("log-storage".to_owned());
+            thread.spawn(|| futures_lite::future::block_on(serving)).map_err(|error| {
+                Error::new(ErrorCode::BrokerNotAvailable, format!("cannot start a thread: {error}"))
+            })?;
+            let queues = Mutex::new((commands, appends));
+            Ok(PartitionStorage(Arc::new(Shared {
+                way,
+                queues,
+                in_flight_bytes: Arc::default(),
+                commit_listeners,
+            })))
+        })
+    }
+}
+
+/// Runs until no handle is left, every append has its outcome, and no commit listener can hear more.
+async fn serve(
+    way: Way,
+    committed: Offset,
+    commands: mpsc::UnboundedReceiver<Command>,
+    appends: mpsc::UnboundedReceiver<InFlight>,
+    listeners: Arc<CommitListeners>,
+) {
+    let ((news, mut commits), (wanted, unwanted)) = (mpsc::channel(0), oneshot::channel::<()>());
+    let mut wanted = Some(wanted);
+    let writing = way.on_owner(|shard, replica| async move {
+        replica.write(&shard, commands).await;
+        Ok(())
+    });
+    let reporting = async {
+        // The broker's stop shows in each append's outcome.
+        let _ = futures::join!(writing, report_appends(appends));
+        wanted.take_if(|_| listeners.is_empty());
+    };
+    let watching = way.on_owner(move |shard, replica| async move {
+        unless(unwanted, replica.watch(&shard, committed, news)).await.map_or(Ok(()), Err)
+    });
+    let notifying = async {
+        let notify = async {
+            while commits.next().await.is_some() {
+                listeners.notify();
+            }
+        };
+        if let (Err(cause), ()) = futures::join!(watching, notify) {
+            listeners.close(&cause);
+        }
+    };
+    futures::join!(reporting, notifying);
+}
+
+impl PartitionStorage {
+    fn send(&self, command: Command, append: Option<InFlight>) -> Result<(), Error> {
+        let queues = self.0.queues.lock().expect("nothing under the lock panics");
+        queues.0.unbounded_send(command).map_err(|_| stopped())?;
+        append.map_or(Ok(()), |append| queues.1.unbounded_send(append)).map_err(|_| stopped())
+    }
+}
+
+impl LogStorage for PartitionStorage {
+    fn append(
+        &self,
+        lowest_position: u64,
+        highest_position: u64,
+        block: &[u8],
+        listener: Box<dyn AppendListener>,
+    ) -> Result<(), Error> {
+        let room = Room::take(&self.0.in_flight_bytes, block.len())?;
+        let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        let (command, progress) =
+            Command::append(Encoded::new(lowest_position, highest_position, block, now_ms)?);
+        self.send(command, Some(InFlight { progress, listener, room }))
+    }
+
+    fn resume(&self) -> Call<Option<u64>> {
+        let storage = self.clone();
+        Call::new(async move {
+            let (answer, answered) = oneshot::channel();
+            storage.send(Command::Resume(answer), None)?;
+            answered.await.map_err(|_| stopped())?
+        })
+    }
+
+    fn add_commit_listener(&self, listener: Arc<dyn CommitListener>) -> Result<(), Error> {
+        self.0.commit_listeners.add(listener)
+    }
+
+    fn remove_commit_listener(&self, listener: &Arc<dyn CommitListener>) -> bool {
+        self.0.commit_listeners.remove(listener)
+    }
+
+    fn new_reader(&self) -> LogReader {
+        LogReader::new(self.0.way.clone())
+    }
+}

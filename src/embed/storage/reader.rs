@@ -1,0 +1,82 @@
+//! A place among the committed blocks, and what was read beyond it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures::lock::Mutex;
+
+use crate::blocks::{Block, Blocks, Replica, stopped};
+use crate::embed::Call;
+use crate::server::Entrance;
+use crate::shard::Shard;
+use crate::types::Error;
+
+/// The way to a replica from any thread.
+#[derive(Clone)]
+pub(super) struct Way {
+    pub entrance: Entrance,
+    pub replica: Replica,
+}
+
+impl Way {
+    pub async fn on_owner<T, F>(
+        &self,
+        work: impl FnOnce(Rc<Shard>, Replica) -> F + Send + 'static,
+    ) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Error>> + 'static,
+    {
+        let replica = self.replica;
+        let ask = move |shard: Rc<Shard>| async move {
+            shard.ask(replica.owner, move |owner| work(owner, replica)).await
+        };
+        self.entrance.run(ask).await?.map_err(|_| stopped())?
+    }
+}
+
+/// Reads the blocks that this node knows to be committed, in order. It holds up to 1 MiB of them, or one.
+///
+/// A call that fails or is dropped leaves the reader where it was.
+pub struct LogReader {
+    way: Way,
+    /// `None` before the first call.
+    place: Arc<Mutex<Option<Blocks>>>,
+}
+
+impl LogReader {
+    pub(super) fn new(way: Way) -> Self {
+        Self { way, place: Arc::default() }
+    }
+
+    /// Makes the block that holds `position` the next. Before the first block that is the first; between two,
+    /// the earlier; past the last, the last. It reads log₂ n of the n blocks, rounded up.
+    pub fn seek(&mut self, position: u64) -> Call<()> {
+        let (way, place) = (self.way.clone(), self.place.clone());
+        Call::new(async move {
+            let mut place = place.lock().await;
+            let seek =
+                move |shard: Rc<Shard>, replica: Replica| async move { replica.seek(&shard, position).await };
+            *place = Some(Blocks::none_at(way.on_owner(seek).await?));
+            Ok(())
+        })
+    }
+
+    /// `None` at the end, where a later call sees later commits. If the next block was trimmed away, this fails
+    /// with `OFFSET_OUT_OF_RANGE` until a seek.
+    pub fn next_block(&mut self) -> Call<Option<Block>> {
+        let (way, place) = (self.way.clone(), self.place.clone());
+        Call::new(async move {
+            match &mut *place.lock().await {
+                Some(blocks) if !blocks.is_empty() => blocks.take(),
+                place => {
+                    let from = place.as_ref().map(|blocks| blocks.offset);
+                    let read = move |shard: Rc<Shard>, replica: Replica| async move {
+                        replica.read(&shard, from).await
+                    };
+                    place.insert(way.on_owner(read).await?).take()
+                }
+            }
+        })
+    }
+}
