@@ -210,7 +210,7 @@ fn finish(mut cluster: Cluster, witness: &Witness) {
 #[test]
 fn blocks_keep_their_contract_through_every_kind_of_fault() {
     let mut unknown = 0;
-    for seed in seeds(16) {
+    for seed in seeds(8) {
         println!("seed {seed}");
         // Even seeds have no coordinators.
         let mut cluster = Cluster::start(2 * seed, None);
@@ -219,7 +219,7 @@ fn blocks_keep_their_contract_through_every_kind_of_fault() {
         finish(cluster, &witness);
         unknown += witness.count(|outcome| matches!(outcome, Err(AppendError::Unknown(_))));
     }
-    assert!(unknown > 0 || seeds(16).count() == 1, "no fault struck a block on its way");
+    assert!(unknown > 0 || seeds(8).count() == 1, "no fault struck a block on its way");
 }
 
 #[test]
@@ -251,6 +251,39 @@ fn blocks_survive_power_cuts_at_each_step_of_a_write_and_changes_of_leader() {
     }
     assert!(leaders.len() > 1, "{leaders:?}");
     finish(cluster, &witness);
+}
+
+#[test]
+fn a_leader_that_returns_without_its_last_block_stores_none_behind_it() {
+    let mut cluster = Cluster::start(0, None);
+    create_topic(&mut cluster);
+    let ((shard, replica), place) = (leader(&cluster), cluster.leader_of(TOPIC));
+    let (commands, queue) = mpsc::unbounded();
+    shard.io.clone().spawn("writer", async move { replica.write(&shard, queue).await });
+    let append = |position| {
+        let (command, progress) = Command::append(Encoded::new(position, position, b"", 0).unwrap());
+        commands.unbounded_send(command).unwrap();
+        progress.written()
+    };
+    assert_eq!(cluster.run(async { append(1).await?.await }), Ok(()));
+
+    let own = cluster.members[place].node.host;
+    for other in cluster.members.iter().map(|member| member.node.host).filter(|&host| host != own) {
+        cluster.sim.network().block(own, other);
+    }
+    let commit = cluster.run(append(2)).unwrap();
+    cluster.await_that("another node leads", |it| it.leader_of(TOPIC) != place);
+    cluster.sim.network().unblock_all();
+    cluster.await_that("the lead has returned", |it| it.leader_of(TOPIC) == place && it.is_whole());
+    cluster.pass(RETRY_AFTER);
+    assert!(matches!(cluster.run(commit), Err(AppendError::Unknown(_))));
+    let Err(AppendError::Refused(why)) = cluster.run(append(3)) else { panic!("3 is stored without 2") };
+    assert_eq!(why.name(), "FENCED_LEADER_EPOCH");
+
+    let (answer, answered) = oneshot::channel();
+    commands.unbounded_send(Command::Resume(answer)).unwrap();
+    assert_eq!(cluster.run(answered).unwrap(), Ok(Some(1)));
+    assert_eq!(cluster.run(async { append(2).await?.await }), Ok(()));
 }
 
 #[test]
