@@ -1,6 +1,7 @@
 //! A durable, thread-per-core message broker that speaks Kafka's protocol.
 //!
 //! [`Broker`] runs one inside this process, and its [`Handle`] calls it with no socket.
+//! [`client`] has a producer and a consumer, for that broker or any other.
 #![warn(missing_docs)]
 
 // Each module may use only those listed before it; `tests/module_order.rs` holds that.
@@ -48,7 +49,7 @@ mod operation;
 
 mod server;
 
-mod client;
+pub mod client;
 
 mod embed;
 

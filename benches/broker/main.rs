@@ -3,6 +3,7 @@
 mod broker;
 mod client;
 mod cluster;
+mod commands;
 mod compaction;
 mod embedded;
 mod groups;
@@ -42,7 +43,7 @@ struct Args {
     broker_cpu: usize,
     #[arg(long, value_name = "CPU", default_value_t = 1)]
     load_cpu: usize,
-    /// Multiplies the bytes, partitions, keys, groups and producers of the sections from recovery to transactions
+    /// Multiplies the bytes, partitions, keys, groups, producers and lines of the sections from recovery on
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
     scale: f64,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
@@ -63,6 +64,7 @@ enum Section {
     Cluster,
     Groups,
     Transactions,
+    Commands,
     Kafka,
 }
 
@@ -124,6 +126,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     }
     if wanted(Section::Transactions) {
         transactions::measure(&rig, args.scale, table)?;
+    }
+    if wanted(Section::Commands) {
+        commands::measure(&rig, args.scale, table)?;
     }
     if let Some(launcher) = args.kafka.as_ref().filter(|_| wanted(Section::Kafka)) {
         sections::kafka(&rig, launcher, cpu_s_per_gib, table)?;

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use crate::client::{Acks, FetchLimits, Limits};
+use crate::client::{Acks, ConnectOptions, FetchLimits};
 use crate::record::Codec;
 use crate::types::TopicName;
 
 pub struct Plan {
     pub bootstrap: String,
     pub topic: TopicName,
-    pub limits: Limits,
+    pub options: ConnectOptions,
     /// To each broker, in each direction.
     pub connections: usize,
     pub extent: Extent,

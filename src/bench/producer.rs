@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::mpsc;
 use std::thread;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use super::meter::Amount;
 use super::payload::{KEY_BYTES, Pool, Stamp, Writer};
@@ -14,7 +14,7 @@ use super::state::RunState;
 use super::verify::{Violation, Written};
 use super::{BenchError, Load};
 use crate::client::{
-    Acks, Boundary, Connection, PartitionBatch, PendingProduce, ProducerIdentity, Receiver, Sender,
+    Acks, Boundary, Connection, Draft, PartitionBatch, PendingProduce, ProducerIdentity, Receiver, Sender,
 };
 use crate::record::{BatchBuilder, HEADER_BYTES};
 use crate::types::Offset;
@@ -122,8 +122,7 @@ impl Producer<'_> {
         if let Some(ProducerIdentity { id, epoch }) = self.identity {
             builder = builder.with_producer(id, epoch, *sequence as i32 & i32::MAX);
         }
-        let timestamp_ms =
-            SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        let timestamp_ms = Draft::now_ms();
         let due_ns = due.as_nanos() as u64;
         for _ in 0..batch_records {
             let stamp = Stamp { writer: self.writer, sequence: *sequence, due_ns };

@@ -23,7 +23,7 @@ const DEFAULT_PARTITIONS: i32 = 8;
 type Ledger = Vec<(i32, Writer, Written)>;
 
 pub fn run(plan: &Plan) -> Result<Report, BenchError> {
-    let mut cluster = Cluster::connect(&plan.bootstrap, plan.limits)?;
+    let mut cluster = Cluster::connect(&plan.bootstrap, plan.options.clone())?;
     let topic = match &plan.mode {
         Mode::Produce { target, .. } | Mode::EndToEnd { target, .. } => {
             ensure_topic(&mut cluster, plan, target)?
@@ -166,7 +166,7 @@ impl Run<'_> {
                         .map(|&index| (index, Verifier::new(index, starts[&index], pool)))
                         .collect(),
                     limits,
-                    patience: self.plan.limits.timeout,
+                    patience: self.plan.options.timeout,
                     follows_producers: matches!(self.plan.mode, Mode::EndToEnd { .. }),
                 });
             }

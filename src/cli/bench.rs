@@ -9,7 +9,7 @@ use clap::{Subcommand, value_parser};
 
 use super::units;
 use crate::bench::{self, BenchError, Extent, Load, MAX_RECORD_BYTES, MIN_RECORD_BYTES, Mode, Plan, Target};
-use crate::client::{Acks, FetchLimits, Limits};
+use crate::client::{Acks, ConnectOptions, FetchLimits};
 use crate::record::Codec;
 use crate::types::TopicName;
 
@@ -195,7 +195,7 @@ impl RunArgs {
         Plan {
             bootstrap: self.bootstrap.clone(),
             topic: self.topic.clone(),
-            limits: Limits { timeout: self.timeout, ..Limits::default() },
+            options: ConnectOptions { timeout: self.timeout, ..ConnectOptions::default() },
             connections: self.connections.into(),
             extent: Extent {
                 warmup: self.warmup.or(timed.then_some(DEFAULT_WARMUP)).unwrap_or_default(),
@@ -241,6 +241,7 @@ impl ReadArgs {
             max_wait_ms: FETCH_WAIT_MS,
             max_bytes: self.fetch_bytes as i32,
             partition_max_bytes: self.partition_fetch_bytes as i32,
+            read_committed: false,
         }
     }
 }

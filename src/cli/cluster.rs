@@ -12,7 +12,7 @@ use clap::Subcommand;
 
 use super::offline::{Failure, exit_code, print};
 use super::online::Options;
-use crate::client::{Cluster, Limits};
+use crate::client::{Cluster, ConnectOptions};
 use crate::types::NodeId;
 
 const POLL_PAUSE: Duration = Duration::from_millis(200);
@@ -61,7 +61,7 @@ fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
 /// Returns once the quorum has followed, so that the next step of a procedure can rely on it.
 fn set_voter(cluster: &mut Cluster, node: NodeId, votes: bool, json: bool) -> Result<bool, Failure> {
     cluster.set_voter(node, votes)?;
-    let (started, patience) = (Instant::now(), Limits::default().timeout);
+    let (started, patience) = (Instant::now(), ConnectOptions::default().timeout);
     loop {
         let members = cluster.quorum()?.members;
         let voters: Vec<_> =

@@ -3,12 +3,14 @@
 mod bench;
 mod cluster;
 mod completions;
+mod consume;
 mod group;
 mod import;
 mod log;
 mod logging;
 mod offline;
 mod online;
+mod produce;
 mod serve;
 mod table;
 mod topic;
@@ -29,6 +31,10 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(serve::Args),
+    /// Write a record for each line of standard input
+    Produce(produce::Args),
+    /// Print a topic's records
+    Consume(consume::Args),
     /// See a running cluster, move its replicas and change its voters
     Cluster(cluster::Args),
     /// Create, list, describe, alter and delete topics
@@ -49,6 +55,8 @@ enum Command {
 pub fn run() -> ExitCode {
     match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Produce(args) => produce::run(&args),
+        Command::Consume(args) => consume::run(&args),
         Command::Cluster(args) => cluster::run(args),
         Command::Topic(args) => topic::run(args),
         Command::Group(args) => group::run(args),

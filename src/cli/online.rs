@@ -1,10 +1,10 @@
 //! The options of the commands that talk to a running cluster.
 
-use crate::client::{ClientError, Cluster, Limits};
+use crate::client::{Client, ClientError, Cluster, ConnectOptions};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Any broker of the cluster
+    /// Any broker of the cluster, or several with commas between
     #[arg(long, global = true, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
     bootstrap: String,
     /// Print the report as JSON
@@ -14,6 +14,10 @@ pub struct Options {
 
 impl Options {
     pub fn connect(&self) -> Result<Cluster, ClientError> {
-        Cluster::connect(&self.bootstrap, Limits::default())
+        Cluster::connect(&self.bootstrap, ConnectOptions::default())
+    }
+
+    pub fn client(&self) -> Client {
+        Client::with_options(self.bootstrap.clone(), ConnectOptions::default())
     }
 }

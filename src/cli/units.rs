@@ -63,6 +63,23 @@ pub fn setting(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
+/// Text in which `\t`, `\n`, `\r`, `\0` and `\\` stand for bytes that are hard to type.
+pub fn escaped(text: &str) -> Result<String, &'static str> {
+    let (mut out, mut letters) = (String::new(), text.chars());
+    while let Some(letter) = letters.next() {
+        out.push(match (letter == '\\').then(|| letters.next()) {
+            None => letter,
+            Some(Some('t')) => '\t',
+            Some(Some('n')) => '\n',
+            Some(Some('r')) => '\r',
+            Some(Some('0')) => '\0',
+            Some(Some('\\') | None) => '\\',
+            Some(Some(_)) => return Err(r"after a backslash, expected t, n, r, 0 or another backslash"),
+        });
+    }
+    Ok(out)
+}
+
 pub fn acks(text: &str) -> Result<Acks, &'static str> {
     match text {
         "0" => Ok(Acks::None),

@@ -120,7 +120,7 @@ impl Cluster {
         if votes {
             let request = AddRaftVoterRequest::default()
                 .with_cluster_id(cluster_id)
-                .with_timeout_ms(self.limits.broker_timeout_ms())
+                .with_timeout_ms(self.options.broker_timeout_ms())
                 .with_voter_id(node.0)
                 .with_voter_directory_id(directory)
                 .with_listeners(listeners);
@@ -164,7 +164,7 @@ impl Cluster {
     /// The partitions that are moving, with the replicas that each will end with.
     pub fn moves(&mut self) -> Result<BTreeMap<PartitionName, Vec<NodeId>>, ClientError> {
         let request =
-            ListPartitionReassignmentsRequest::default().with_timeout_ms(self.limits.broker_timeout_ms());
+            ListPartitionReassignmentsRequest::default().with_timeout_ms(self.options.broker_timeout_ms());
         let reply = self.retrying(|cluster| {
             let reply = cluster.bootstrap.call(&request)?;
             ClientError::check(reply.error_code, reply.error_message.as_ref(), || {
@@ -202,7 +202,7 @@ impl Cluster {
                     .with_partitions(partitions.collect())
             });
             let request = AlterPartitionReassignmentsRequest::default()
-                .with_timeout_ms(self.limits.broker_timeout_ms())
+                .with_timeout_ms(self.options.broker_timeout_ms())
                 .with_topics(topics.collect());
             let reply = self.bootstrap.call(&request)?;
             ClientError::check(reply.error_code, reply.error_message.as_ref(), || "reassigning".into())?;

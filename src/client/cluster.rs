@@ -1,4 +1,4 @@
-//! Questions about the whole cluster, asked through the bootstrap broker.
+//! Questions about the whole cluster, asked of any broker that answers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
@@ -9,10 +9,11 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{CreateTopicsRequest, InitProducerIdRequest, MetadataRequest};
 
 use super::topic::wire_name;
-use super::{Boundary, ClientError, Connection, Limits, Topic};
-use crate::types::{ErrorCode, Offset, ProducerId, TopicId, TopicName};
+use super::{Boundary, Client, ClientError, ConnectOptions, Connection, Topic};
+use crate::types::{ErrorCode, NodeId, Offset, ProducerId, TopicId, TopicName};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(25);
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
+const WATCHFUL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct NewTopic {
     pub name: TopicName,
@@ -30,17 +31,45 @@ pub struct ProducerIdentity {
 
 pub struct Cluster {
     pub(super) bootstrap: Connection,
-    pub(super) limits: Limits,
+    pub(super) options: ConnectOptions,
+    /// The last group asked about, with its coordinator.
+    pub(super) coordinator: Option<(String, NodeId, Connection)>,
+    /// Where it may turn: the addresses that it was given, and the brokers that it last heard of.
+    seeds: Vec<String>,
+    brokers: Vec<String>,
+    /// A broker that has failed it. The next attempt connects anew, and there last.
+    suspect: Option<String>,
+    /// How long it repeats a request.
+    patience: Duration,
 }
 
 impl Cluster {
-    pub fn connect(bootstrap: &str, limits: Limits) -> Result<Self, ClientError> {
-        Ok(Self { bootstrap: Connection::open(bootstrap, limits)?, limits })
+    /// `bootstrap` lists addresses with commas between. The first that answers is used.
+    pub fn connect(bootstrap: &str, options: ConnectOptions) -> Result<Self, ClientError> {
+        let seeds: Vec<_> =
+            bootstrap.split(',').map(str::trim).filter(|seed| !seed.is_empty()).map(str::to_owned).collect();
+        let (bootstrap, patience) = (open_any(&seeds, &options)?, options.timeout);
+        Ok(Self {
+            bootstrap,
+            options,
+            coordinator: None,
+            seeds,
+            brokers: Vec::new(),
+            suspect: None,
+            patience,
+        })
+    }
+
+    /// One that soon turns from a silent broker to another, for a producer or a consumer.
+    pub(super) fn watchful(client: &Client) -> Result<Self, ClientError> {
+        let patience = client.options.timeout;
+        let options = ConnectOptions { timeout: patience.min(WATCHFUL_TIMEOUT), ..client.options.clone() };
+        Ok(Self { patience, ..Self::connect(&client.bootstrap, options)? })
     }
 
     /// Opens a further connection, to one of a topic's leaders.
     pub fn open(&self, address: &str) -> Result<Connection, ClientError> {
-        Connection::open(address, self.limits)
+        Connection::open(address, &self.options)
     }
 
     /// Creates a topic, and says whether it is new.
@@ -55,7 +84,7 @@ impl Cluster {
             .with_configs(configs.collect());
         let request = CreateTopicsRequest::default()
             .with_topics(vec![wanted])
-            .with_timeout_ms(self.limits.broker_timeout_ms());
+            .with_timeout_ms(self.options.broker_timeout_ms());
         let reply = self.bootstrap.call(&request)?;
         let result = reply.topics.first().ok_or_else(|| self.omitted(&topic.name))?;
         if result.error_code == ErrorCode::TopicAlreadyExists.code() {
@@ -67,18 +96,23 @@ impl Cluster {
 
     /// Looks a topic up, without creating it. A partition with no leader is a retriable refusal.
     pub fn topic(&mut self, name: &TopicName) -> Result<Topic, ClientError> {
-        match self.look_up(name)? {
+        match self.look_up(name, false)? {
             (topic, offline) if offline.is_empty() && !topic.leaders.is_empty() => Ok(topic),
             _ => Err(leaderless(format!("looking up topic {name}"))),
         }
     }
 
     /// A topic without the partitions that have no leader, and those.
-    fn look_up(&mut self, name: &TopicName) -> Result<(Topic, Vec<i32>), ClientError> {
+    pub(super) fn look_up(
+        &mut self,
+        name: &TopicName,
+        create: bool,
+    ) -> Result<(Topic, Vec<i32>), ClientError> {
         let request = MetadataRequest::default()
             .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(wire_name(name)))]))
-            .with_allow_auto_topic_creation(false);
+            .with_allow_auto_topic_creation(create);
         let reply = self.bootstrap.call(&request)?;
+        self.brokers = reply.brokers.iter().map(|broker| address(&broker.host, broker.port)).collect();
         let action = || format!("looking up topic {name}");
         ClientError::check(reply.error_code, None, action)?;
         let topic = reply.topics.first().ok_or_else(|| self.omitted(name))?;
@@ -97,7 +131,7 @@ impl Cluster {
 
     /// All of a topic's partitions, with a leader or not.
     pub fn partitions(&mut self, name: &TopicName) -> Result<BTreeSet<i32>, ClientError> {
-        let (topic, offline) = self.reconnecting(|cluster| cluster.look_up(name))?;
+        let (topic, offline) = self.reconnecting(|cluster| cluster.look_up(name, false))?;
         Ok(topic.leaders.into_values().flatten().chain(offline).collect())
     }
 
@@ -121,7 +155,7 @@ impl Cluster {
         partitions: &BTreeSet<i32>,
         boundary: Boundary,
     ) -> Result<(BTreeMap<i32, Offset>, Vec<ClientError>), ClientError> {
-        let (topic, offline) = self.look_up(name)?;
+        let (topic, offline) = self.look_up(name, false)?;
         let (mut offsets, mut failures, mut unled) = (BTreeMap::new(), Vec::new(), partitions.clone());
         for (address, led) in &topic.leaders {
             let wanted: Vec<_> = led.iter().copied().filter(|partition| unled.remove(partition)).collect();
@@ -164,7 +198,7 @@ impl Cluster {
     /// A fresh identity for an idempotent producer.
     pub fn init_producer(&mut self) -> Result<ProducerIdentity, ClientError> {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
-        self.retrying(|cluster| {
+        self.reconnecting(|cluster| {
             let reply = cluster.bootstrap.call(&request)?;
             ClientError::check(reply.error_code, None, || "asking for a producer id".to_owned())?;
             Ok(ProducerIdentity { id: ProducerId(reply.producer_id.0), epoch: reply.producer_epoch })
@@ -185,19 +219,32 @@ impl Cluster {
         &mut self,
         mut attempt: impl FnMut(&mut Self) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        let may_pass = |error: &ClientError| match error.code() {
-            Some(code) => code.is_retriable() && code != ErrorCode::UnknownTopicOrPartition,
-            None => error.is_disconnection(),
+        let may_pass = |error: &ClientError| {
+            error.may_pass() && error.code() != Some(ErrorCode::UnknownTopicOrPartition)
         };
-        let mut may_be_closed = false;
-        self.repeating(may_pass, |cluster| {
-            if may_be_closed {
-                cluster.bootstrap = cluster.open(&cluster.bootstrap.sender.peer.address)?;
-            }
-            let outcome = attempt(cluster);
-            may_be_closed = outcome.as_ref().is_err_and(ClientError::is_disconnection);
-            outcome
-        })
+        self.repeating(may_pass, |cluster| cluster.once(&mut attempt))
+    }
+
+    /// One attempt, on a new connection if the one before lost its own.
+    pub(super) fn once<T>(
+        &mut self,
+        attempt: impl FnOnce(&mut Self) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        if let Some(suspect) = &self.suspect {
+            let mut seen = BTreeSet::new();
+            let known = self.seeds.iter().chain(&self.brokers).filter(|address| seen.insert(*address));
+            let mut known: Vec<_> = known.cloned().collect();
+            let after_suspect = known.iter().position(|address| address == suspect).map_or(0, |at| at + 1);
+            // Only the broker in this process knows that it can be reached without a socket, so it stays first.
+            known.rotate_left(if self.options.entrance.is_some() { 0 } else { after_suspect });
+            (self.bootstrap, self.suspect) = (open_any(&known, &self.options)?, None);
+        }
+        attempt(self).inspect_err(|error| self.suspect = error.broken_address().map(str::to_owned))
+    }
+
+    /// The next attempt asks another broker, if there is one.
+    pub(super) fn distrust(&mut self) {
+        self.suspect = Some(self.bootstrap.sender.peer.address.clone());
     }
 
     fn repeating<T>(
@@ -208,7 +255,7 @@ impl Cluster {
         let started = Instant::now();
         loop {
             match attempt(self) {
-                Err(error) if may_pass(&error) && started.elapsed() < self.limits.timeout => {
+                Err(error) if may_pass(&error) && started.elapsed() < self.patience => {
                     thread::sleep(RETRY_PAUSE);
                 }
                 outcome => return outcome,
@@ -219,6 +266,22 @@ impl Cluster {
     fn omitted(&self, name: &TopicName) -> ClientError {
         self.bootstrap.receiver.peer.protocol_error(format_args!("its reply omits topic {name}"))
     }
+}
+
+fn open_any(addresses: &[String], options: &ConnectOptions) -> Result<Connection, ClientError> {
+    let mut failures = Vec::new();
+    for address in addresses {
+        match Connection::open(address, options) {
+            Ok(connection) => return Ok(connection),
+            Err(error) if addresses.len() == 1 => return Err(error),
+            Err(error) => failures.push(error.to_string()),
+        }
+    }
+    Err(ClientError::NoBroker(if failures.is_empty() {
+        "no address is given".to_owned()
+    } else {
+        failures.join("; ")
+    }))
 }
 
 fn leaderless(action: String) -> ClientError {

@@ -1,51 +1,27 @@
-//! One socket to one broker: framing, version negotiation and pipelining.
+//! One connection to one broker: headers, version negotiation and pipelining.
 //!
 //! Sending yields a [`Pending`] ticket, and tickets are redeemed in the order of sending. The two
 //! halves may live on different threads. After any error but a refusal the connection is unusable.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, ErrorKind};
 use std::marker::PhantomData;
-use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange};
 
-use super::ClientError;
+use super::transport::{self, Incoming, Outgoing};
+use super::{ClientError, ConnectOptions};
 use crate::wire;
 
 const CLIENT_ID: &str = "ringlane";
-const SIZE_BYTES: usize = 4;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// For connecting, and for each read or write that makes no progress.
-    pub timeout: Duration,
-    pub max_response_bytes: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { timeout: Duration::from_secs(30), max_response_bytes: 128 << 20 }
-    }
-}
-
-impl Limits {
-    /// How long the broker may work on a request: less than the client waits, so that the broker's
-    /// own, more exact, error arrives first.
-    pub(super) fn broker_timeout_ms(&self) -> i32 {
-        i32::try_from((self.timeout * 3 / 4).as_millis()).unwrap_or(i32::MAX)
-    }
-}
 
 /// The broker at the other end.
 pub(super) struct Peer {
     pub address: String,
-    pub limits: Limits,
+    pub options: ConnectOptions,
 }
 
 impl Peer {
@@ -53,11 +29,12 @@ impl Peer {
         let address = self.address.clone();
         match source.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => {
-                ClientError::TimedOut { address, timeout: self.limits.timeout }
+                ClientError::TimedOut { address, timeout: self.options.timeout }
             }
             ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => {
                 ClientError::Closed { address }
             }
+            ErrorKind::InvalidData => self.protocol_error(source),
             _ => ClientError::Io { address, source },
         }
     }
@@ -82,15 +59,15 @@ pub struct Connection {
 
 impl Connection {
     /// Connects to `HOST:PORT` and learns which versions the broker speaks.
-    pub fn open(address: &str, limits: Limits) -> Result<Self, ClientError> {
-        let (writer, reader) = connect(address, limits.timeout)
+    pub fn open(address: &str, options: &ConnectOptions) -> Result<Self, ClientError> {
+        let (writer, reader) = transport::open(address, options)
             .map_err(|source| ClientError::Connect { address: address.to_owned(), source })?;
-        let peer = Arc::new(Peer { address: address.to_owned(), limits });
+        let peer = Arc::new(Peer { address: address.to_owned(), options: options.clone() });
         // Every broker answers version 0, and later ones add nothing that this client uses.
         let versions = BTreeMap::from([(ApiVersionsRequest::KEY, VersionRange { min: 0, max: 0 })]);
         let mut connection = Self {
-            sender: Sender { peer: peer.clone(), socket: writer, versions, next_correlation_id: 0 },
-            receiver: Receiver { peer, socket: BufReader::new(reader), last_frame: Bytes::new() },
+            sender: Sender { peer: peer.clone(), frames: writer, versions, next_correlation_id: 0 },
+            receiver: Receiver { peer, frames: reader },
         };
         let reply = connection.call(&ApiVersionsRequest::default())?;
         ClientError::check(reply.error_code, None, || format!("asking {address:?} for its versions"))?;
@@ -108,24 +85,9 @@ impl Connection {
     }
 }
 
-fn connect(address: &str, timeout: Duration) -> io::Result<(TcpStream, TcpStream)> {
-    let mut outcome = Err(io::Error::other("the name has no address"));
-    for candidate in address.to_socket_addrs()? {
-        outcome = TcpStream::connect_timeout(&candidate, timeout);
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    let socket = outcome?;
-    socket.set_nodelay(true)?;
-    socket.set_read_timeout(Some(timeout))?;
-    socket.set_write_timeout(Some(timeout))?;
-    Ok((socket.try_clone()?, socket))
-}
-
 pub struct Sender {
     pub(super) peer: Arc<Peer>,
-    socket: TcpStream,
+    frames: Outgoing,
     versions: BTreeMap<i16, VersionRange>,
     next_correlation_id: i32,
 }
@@ -156,7 +118,7 @@ impl Sender {
     ) -> Result<Pending<R>, ClientError> {
         let correlation_id = self.next_correlation_id;
         self.next_correlation_id = correlation_id.wrapping_add(1);
-        let mut head = vec![0; SIZE_BYTES];
+        let mut head = Vec::new();
         RequestHeader::default()
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
@@ -164,41 +126,23 @@ impl Sender {
             .with_client_id(Some(StrBytes::from_static_str(CLIENT_ID)))
             .encode(&mut head, R::header_version(version))
             .map_err(|error| self.peer.protocol_error(error))?;
-        let size = head.len() - SIZE_BYTES + body.iter().map(|part| part.len()).sum::<usize>();
-        let size = i32::try_from(size)
-            .map_err(|_| self.peer.protocol_error(format_args!("a request of {size} bytes is too large")))?;
-        head[..SIZE_BYTES].copy_from_slice(&size.to_be_bytes());
-
-        let mut slices = vec![IoSlice::new(&head)];
-        slices.extend(body.iter().map(|part| IoSlice::new(part)));
-        write_all(&mut self.socket, &mut slices).map_err(|error| self.peer.io_error(error))?;
+        self.frames.write(&[&[&head[..]], body].concat()).map_err(|error| self.peer.io_error(error))?;
         Ok(Pending { correlation_id, version, request: PhantomData })
     }
 }
 
-fn write_all(socket: &mut TcpStream, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
-    while !slices.is_empty() {
-        match socket.write_vectored(slices) {
-            Ok(0) => return Err(ErrorKind::WriteZero.into()),
-            Ok(written) => IoSlice::advance_slices(&mut slices, written),
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
-}
-
 pub struct Receiver {
     pub(super) peer: Arc<Peer>,
-    socket: BufReader<TcpStream>,
-    /// Its memory is used again once the caller has dropped the reply decoded from it.
-    last_frame: Bytes,
+    frames: Incoming,
 }
 
 impl Receiver {
     /// Reads the next reply, which must be the one for `pending`.
     pub fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response, ClientError> {
-        let mut frame = self.read_frame()?;
+        let mut frame = self
+            .frames
+            .read(self.peer.options.max_response_bytes)
+            .map_err(|error| self.peer.io_error(error))?;
         let malformed = |error| self.peer.protocol_error(format_args!("a reply is malformed: {error}"));
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(pending.version))
             .map_err(malformed)?;
@@ -212,33 +156,13 @@ impl Receiver {
             .map_err(|error| self.peer.protocol_error(error))?;
         R::Response::decode(&mut frame, pending.version).map_err(malformed)
     }
-
-    fn read_frame(&mut self) -> Result<Bytes, ClientError> {
-        let mut size = [0; SIZE_BYTES];
-        self.socket.read_exact(&mut size).map_err(|error| self.peer.io_error(error))?;
-        let size = u32::from_be_bytes(size) as usize;
-        let limit = self.peer.limits.max_response_bytes;
-        if size > limit {
-            return Err(self.peer.protocol_error(format_args!(
-                "it announced a reply of {size} bytes, over the limit of {limit}; is it a plaintext Kafka listener?"
-            )));
-        }
-        let mut spare = std::mem::take(&mut self.last_frame).try_into_mut().unwrap_or_default();
-        spare.clear();
-        let mut frame = Vec::from(spare);
-        frame.reserve(size);
-        match (&mut self.socket).take(size as u64).read_to_end(&mut frame) {
-            Ok(read) if read == size => {}
-            Ok(_) => return Err(self.peer.io_error(ErrorKind::UnexpectedEof.into())),
-            Err(error) => return Err(self.peer.io_error(error)),
-        }
-        self.last_frame = frame.into();
-        Ok(self.last_frame.clone())
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+    use std::time::Duration;
+
     use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
     use kafka_protocol::protocol::Message;
 
@@ -256,15 +180,15 @@ mod tests {
         let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
         socket.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
         let address = socket.local_addr().unwrap().as_socket().unwrap().to_string();
-        let error = Connection::open(&address, Limits::default()).err().unwrap();
+        let error = Connection::open(&address, &ConnectOptions::default()).err().unwrap();
         assert!(error.to_string().starts_with(&format!("cannot connect to {address:?}")), "{error}");
     }
 
     #[test]
     fn a_silent_broker_times_out() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let limits = Limits { timeout: Duration::from_millis(10), ..Limits::default() };
-        let outcome = Connection::open(&listener.local_addr().unwrap().to_string(), limits);
+        let options = ConnectOptions { timeout: Duration::from_millis(10), ..ConnectOptions::default() };
+        let outcome = Connection::open(&listener.local_addr().unwrap().to_string(), &options);
         assert!(matches!(outcome, Err(ClientError::TimedOut { .. })));
     }
 

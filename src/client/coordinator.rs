@@ -10,16 +10,30 @@ use crate::types::NodeId;
 const BATCHED_SINCE: i16 = 4;
 
 impl Cluster {
-    /// Runs `ask` on a new connection to the coordinator, and again if that is loading, has moved or goes away.
+    /// Runs `ask` on a connection to the coordinator, and again if that is loading, has moved or goes away.
     pub(super) fn with_coordinator<T>(
         &mut self,
         group: &str,
         mut ask: impl FnMut(&mut Connection, NodeId) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        self.reconnecting(|cluster| {
-            let (node, address) = cluster.find_coordinator(group)?;
-            ask(&mut cluster.open(&address)?, node)
-        })
+        self.reconnecting(|cluster| cluster.ask_coordinator(group, &mut ask))
+    }
+
+    /// The connection is kept for the next request, unless it broke or its broker may no longer coordinate.
+    pub(super) fn ask_coordinator<T>(
+        &mut self,
+        group: &str,
+        ask: impl FnOnce(&mut Connection, NodeId) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let (node, mut connection) = match self.coordinator.take() {
+            Some((known, node, connection)) if known == group => (node, connection),
+            _ => self.find_coordinator(group).and_then(|(node, address)| Ok((node, self.open(&address)?)))?,
+        };
+        let outcome = ask(&mut connection, node);
+        if !outcome.as_ref().is_err_and(|error| error.may_pass() || error.code().is_none()) {
+            self.coordinator = Some((group.to_owned(), node, connection));
+        }
+        outcome
     }
 
     fn find_coordinator(&mut self, group: &str) -> Result<(NodeId, String), ClientError> {
@@ -61,7 +75,7 @@ mod tests {
     use kafka_protocol::protocol::Request;
 
     use super::super::mock::Broker;
-    use super::super::{Limits, PartitionName};
+    use super::super::{ConnectOptions, PartitionName};
     use super::*;
     use crate::types::{ErrorCode, Offset};
 
@@ -99,7 +113,7 @@ mod tests {
                     }
                 }
             });
-            let mut cluster = Cluster::connect(&address.to_string(), Limits::default()).unwrap();
+            let mut cluster = Cluster::connect(&address.to_string(), ConnectOptions::default()).unwrap();
             cluster.committed_offsets("billing").map(Vec::from_iter)
         })
     }

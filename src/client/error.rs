@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
 
-use crate::types::ErrorCode;
+use crate::types::{Error, ErrorCode};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("cannot connect to {address:?}: {source}")]
     Connect { address: String, source: io::Error },
+    #[error("no broker answers: {0}")]
+    NoBroker(String),
     #[error("the connection to {address:?} failed: {source}")]
     Io { address: String, source: io::Error },
     #[error("the broker at {address:?} closed the connection")]
@@ -38,9 +40,25 @@ impl ClientError {
         }
     }
 
-    /// The broker was away or went away, as in a restart.
-    pub(super) fn is_disconnection(&self) -> bool {
-        matches!(self, Self::Connect { .. } | Self::Io { .. } | Self::Closed { .. })
+    /// Whether a later attempt may succeed: the broker was away, as in a restart, or said so.
+    pub(super) fn may_pass(&self) -> bool {
+        match self {
+            Self::Refused { code, .. } => code.is_retriable(),
+            Self::Protocol { .. } => false,
+            _ => true,
+        }
+    }
+
+    /// The broker whose connection is of no further use.
+    pub(super) fn broken_address(&self) -> Option<&str> {
+        match self {
+            Self::Connect { address, .. }
+            | Self::Io { address, .. }
+            | Self::Closed { address }
+            | Self::TimedOut { address, .. }
+            | Self::Protocol { address, .. } => Some(address),
+            Self::NoBroker(_) | Self::Refused { .. } => None,
+        }
     }
 
     /// The broker's error code, if it answered with one.
@@ -48,6 +66,19 @@ impl ClientError {
         match self {
             Self::Refused { code, .. } => Some(*code),
             _ => None,
+        }
+    }
+}
+
+impl From<ClientError> for Error {
+    fn from(error: ClientError) -> Self {
+        match &error {
+            ClientError::Refused { action, code, message } => {
+                Self::new(*code, format!("{action} failed{}", explanation(message)))
+            }
+            ClientError::TimedOut { .. } => Self::new(ErrorCode::RequestTimedOut, error),
+            ClientError::Protocol { .. } => Self::new(ErrorCode::UnknownServerError, error),
+            _ => Self::new(ErrorCode::NetworkException, error),
         }
     }
 }

@@ -9,13 +9,15 @@ use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
 
 use super::topic::wire_name;
 use super::{ClientError, Connection, Topic};
-use crate::types::Offset;
+use crate::types::{Offset, ProducerId};
 
 /// A place in a partition.
 #[derive(Clone, Copy, Debug)]
 pub enum Boundary {
     Earliest,
     Latest,
+    /// The end, or the start of the oldest open transaction.
+    Stable,
     /// The first record at or after this time, which is not negative. Its offset is -1 if there is none.
     Time {
         epoch_ms: i64,
@@ -26,7 +28,7 @@ impl Boundary {
     fn timestamp(self) -> i64 {
         match self {
             Self::Earliest => -2,
-            Self::Latest => -1,
+            Self::Latest | Self::Stable => -1,
             Self::Time { epoch_ms } => epoch_ms,
         }
     }
@@ -38,12 +40,15 @@ pub struct FetchLimits {
     pub max_wait_ms: i32,
     pub max_bytes: i32,
     pub partition_max_bytes: i32,
+    pub read_committed: bool,
 }
 
 pub struct Fetched {
     pub partition: i32,
     /// Unchecked batches, the last perhaps cut short. They share the reply's buffer.
     pub batches: Result<Bytes, ClientError>,
+    /// Each aborted transaction's producer and first offset.
+    pub aborted: Vec<(ProducerId, Offset)>,
 }
 
 impl Connection {
@@ -69,6 +74,7 @@ impl Connection {
         let request = FetchRequest::default()
             .with_max_wait_ms(limits.max_wait_ms)
             .with_min_bytes(1)
+            .with_isolation_level(limits.read_committed.into())
             .with_max_bytes(limits.max_bytes)
             .with_topics(vec![wanted]);
         let reply = self.call(&request)?;
@@ -78,7 +84,10 @@ impl Connection {
             let partition = answer.partition_index;
             let action = || format!("fetching from {}", topic.label(partition));
             let accepted = ClientError::check(answer.error_code, None, action);
-            Fetched { partition, batches: accepted.map(|()| answer.records.unwrap_or_default()) }
+            let aborted = answer.aborted_transactions.iter().flatten();
+            let aborted =
+                aborted.map(|each| (ProducerId(each.producer_id.0), Offset(each.first_offset))).collect();
+            Fetched { partition, aborted, batches: accepted.map(|()| answer.records.unwrap_or_default()) }
         });
         Ok(fetched.collect())
     }
@@ -99,7 +108,8 @@ impl Connection {
             ListOffsetsTopic::default().with_name(wire_name(&topic.name)).with_partitions(wanted.collect());
         let request = ListOffsetsRequest::default()
             .with_replica_id((-1).into())
-            .with_timeout_ms(self.sender.peer.limits.broker_timeout_ms())
+            .with_isolation_level(matches!(boundary, Boundary::Stable).into())
+            .with_timeout_ms(self.sender.peer.options.broker_timeout_ms())
             .with_topics(vec![wanted]);
         let reply = self.call(&request)?;
         let answers = reply.topics.iter().flat_map(|topic| &topic.partitions);
@@ -141,7 +151,12 @@ mod tests {
                 let answer = FetchableTopicResponse::default().with_partitions(vec![data]);
                 broker.reply(&header, &FetchResponse::default().with_responses(vec![answer]));
             };
-            let limits = FetchLimits { max_wait_ms: 0, max_bytes: 100, partition_max_bytes: 100 };
+            let limits = FetchLimits {
+                max_wait_ms: 0,
+                max_bytes: 100,
+                partition_max_bytes: 100,
+                read_committed: false,
+            };
             let fetched = mock::with_broker::<FetchRequest, _>(version, script, |mut connection| {
                 connection.fetch(&topic, [(3, Offset(17))].into_iter(), limits).unwrap().remove(0)
             });

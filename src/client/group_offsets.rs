@@ -1,4 +1,4 @@
-//! A group's committed offsets, as one who is not its member reads and changes them.
+//! A group's committed offsets.
 
 use std::collections::BTreeMap;
 
@@ -13,10 +13,12 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetDeleteRequest, OffsetF
 use kafka_protocol::protocol::StrBytes;
 
 use super::coordinator::{group_id, omitted};
+use super::membership::Generation;
 use super::{ClientError, Cluster, PartitionName};
 use crate::types::{ErrorCode, Offset};
 
 const BATCHED_SINCE: i16 = 8;
+const STABLE_SINCE: i16 = 7;
 const NO_GENERATION: i32 = -1;
 /// A request becomes one batch of the coordinator's log, whose size is limited.
 const OFFSETS_PER_REQUEST: usize = 1000;
@@ -24,6 +26,15 @@ const OFFSETS_PER_REQUEST: usize = 1000;
 impl Cluster {
     /// Empty for a group that does not exist.
     pub fn committed_offsets(&mut self, group: &str) -> Result<BTreeMap<PartitionName, Offset>, ClientError> {
+        self.fetch_offsets(group, false)
+    }
+
+    /// With `stable`, it waits until no open transaction may replace one.
+    pub(super) fn fetch_offsets(
+        &mut self,
+        group: &str,
+        stable: bool,
+    ) -> Result<BTreeMap<PartitionName, Offset>, ClientError> {
         let check =
             |code| ClientError::check(code, None, || format!("fetching the offsets of group {group:?}"));
         self.with_coordinator(group, |connection, _| {
@@ -34,10 +45,13 @@ impl Cluster {
                 }
                 check(code)
             };
-            if connection.sender.version::<OffsetFetchRequest>()? >= BATCHED_SINCE {
+            let version = connection.sender.version::<OffsetFetchRequest>()?;
+            let request =
+                OffsetFetchRequest::default().with_require_stable(stable && version >= STABLE_SINCE);
+            if version >= BATCHED_SINCE {
                 let wanted =
                     OffsetFetchRequestGroup::default().with_group_id(group_id(group)).with_topics(None);
-                let mut reply = connection.call(&OffsetFetchRequest::default().with_groups(vec![wanted]))?;
+                let mut reply = connection.call(&request.with_groups(vec![wanted]))?;
                 let found = reply.groups.pop().ok_or_else(|| omitted(connection, group))?;
                 check(found.error_code)?;
                 for topic in &found.topics {
@@ -46,7 +60,7 @@ impl Cluster {
                     }
                 }
             } else {
-                let request = OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None);
+                let request = request.with_group_id(group_id(group)).with_topics(None);
                 let reply = connection.call(&request)?;
                 check(reply.error_code)?;
                 for topic in &reply.topics {
@@ -65,6 +79,15 @@ impl Cluster {
         group: &str,
         offsets: &[(&PartitionName, Offset)],
     ) -> Result<(), ClientError> {
+        self.commit_as(group, None, offsets)
+    }
+
+    pub(super) fn commit_as(
+        &mut self,
+        group: &str,
+        member: Option<&Generation>,
+        offsets: &[(&PartitionName, Offset)],
+    ) -> Result<(), ClientError> {
         for chunk in offsets.chunks(OFFSETS_PER_REQUEST) {
             let topics = chunk.chunk_by(|one, other| one.0.topic == other.0.topic).map(|of_topic| {
                 let partitions = of_topic.iter().map(|(name, offset)| {
@@ -78,7 +101,8 @@ impl Cluster {
             });
             let request = OffsetCommitRequest::default()
                 .with_group_id(group_id(group))
-                .with_generation_id_or_member_epoch(NO_GENERATION)
+                .with_generation_id_or_member_epoch(member.map_or(NO_GENERATION, |member| member.id))
+                .with_member_id(member.map(|member| member.member_id.clone()).unwrap_or_default())
                 .with_topics(topics.collect());
             self.with_coordinator(group, |connection, _| {
                 for topic in connection.call(&request)?.topics {

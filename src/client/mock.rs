@@ -9,7 +9,7 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, decode_request_header_from_buffer};
 
-use super::{Connection, Limits, Topic};
+use super::{ConnectOptions, Connection, Topic};
 use crate::types::{TopicId, TopicName};
 
 pub struct Broker {
@@ -60,7 +60,7 @@ pub fn with_broker<R: Request, T>(
     let address = listener.local_addr().unwrap().to_string();
     thread::scope(|scope| {
         scope.spawn(|| script(&mut Broker::accept(&listener, &[(R::KEY, max_version)])));
-        client(Connection::open(&address, Limits::default()).unwrap())
+        client(Connection::open(&address, &ConnectOptions::default()).unwrap())
     })
 }
 

@@ -1,29 +1,74 @@
-//! A Kafka-protocol client on blocking sockets: it needs no io_uring and no async runtime.
+//! A producer and a consumer for ringlane or Apache Kafka. Calls block; they need no io_uring and no async runtime.
 //!
-//! A [`Connection`] carries pipelined requests to one broker, and a [`Cluster`] finds topics and
-//! their leaders. Neither retries a produce or a fetch: that policy belongs to the caller. Requests
-//! about groups are safe to repeat, and follow their coordinator until the time-out.
+//! [`Client::new`] reaches a cluster over TCP, and [`Handle::client`](crate::Handle::client) a broker in this process.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use ringlane::Record;
+//! use ringlane::client::FileOffsetStore;
+//!
+//! # let (data, offsets) = (tempfile::tempdir()?, tempfile::tempdir()?);
+//! # let broker = ringlane::Broker::builder(data.path()).start().wait()?;
+//! # let client = broker.handle().client();
+//! let producer = client.producer("orders").connect()?;
+//! producer.send(&Record::new("two apples").key("ada"))?;
+//! producer.flush()?;
+//!
+//! let store = FileOffsetStore::open(&offsets)?;
+//! let mut consumer = client.consumer("orders").offset_store(store).until_end(true).connect()?;
+//! while !consumer.is_finished() {
+//!     consumer.process(Duration::from_secs(1), |batch| {
+//!         println!("{:?}", batch.records);
+//!         Ok::<(), ringlane::Error>(())
+//!     })?;
+//! }
+//! assert_eq!(consumer.stats().records, 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+// Below the public face, a `Connection` carries pipelined requests to one broker, and a `Cluster` finds topics,
+// leaders and coordinators. Neither retries a produce or a fetch, so the load tool can time each one as it is.
 
 mod admin;
 mod cluster;
 mod connection;
+mod consumer;
 mod coordinator;
+mod directory;
+mod entry;
 mod error;
 mod fetch;
 mod group_offsets;
 mod groups;
+mod membership;
 #[cfg(test)]
 mod mock;
+mod offset_store;
+mod partitioner;
 mod produce;
+mod producer;
+mod threads;
 mod topic;
 mod topics;
+mod transport;
 
-pub use admin::{PartitionName, Placement};
-pub use cluster::{Cluster, NewTopic, ProducerIdentity};
-pub use connection::{Connection, Limits, Pending, Receiver, Sender};
-pub use error::ClientError;
-pub use fetch::{Boundary, FetchLimits};
-pub use groups::Group;
-pub use produce::{Acks, PartitionBatch, PendingProduce};
-pub use topic::Topic;
-pub use topics::{TopicChange, TopicLayout};
+pub(crate) use admin::{PartitionName, Placement};
+pub(crate) use cluster::{Cluster, NewTopic, ProducerIdentity};
+pub(crate) use connection::{Connection, Pending, Receiver, Sender};
+pub use consumer::{Batch, Consumer, ConsumerBuilder, ConsumerStats, StartPosition};
+pub use entry::Client;
+pub(crate) use error::ClientError;
+pub(crate) use fetch::{Boundary, FetchLimits};
+pub(crate) use groups::Group;
+pub use offset_store::{FileOffsetStore, OffsetStore};
+pub use partitioner::Partitioner;
+pub use produce::Acks;
+pub(crate) use produce::{PartitionBatch, PendingProduce};
+pub(crate) use producer::Draft;
+pub use producer::{Delivery, Producer, ProducerBuilder};
+pub(crate) use topic::Topic;
+pub(crate) use topics::{TopicChange, TopicLayout};
+pub(crate) use transport::ConnectOptions;
+
+pub use crate::record::Codec as Compression;

@@ -18,7 +18,9 @@ const FIRST_TOPIC_ID_VERSION: i16 = 13;
 pub enum Acks {
     /// Nobody: there is no reply, and the broker reports an error by closing the connection.
     None = 0,
+    /// The leader alone, so a change of leader can lose it.
     Leader = 1,
+    /// Every in-sync replica.
     All = -1,
 }
 
@@ -45,7 +47,7 @@ impl Sender {
         let mut fields = Fields { bytes: Vec::new(), flexible: version >= FIRST_FLEXIBLE_VERSION };
         fields.string(None); // the transactional id
         fields.bytes.put_i16(acks as i16);
-        fields.bytes.put_i32(self.peer.limits.broker_timeout_ms());
+        fields.bytes.put_i32(self.peer.options.broker_timeout_ms());
         fields.length(1);
         if version >= FIRST_TOPIC_ID_VERSION {
             fields.bytes.put_slice(topic.id.0.as_bytes());

@@ -137,7 +137,7 @@ impl Cluster {
             .with_assignments(None);
         let request = CreatePartitionsRequest::default()
             .with_topics(vec![topic])
-            .with_timeout_ms(self.limits.broker_timeout_ms())
+            .with_timeout_ms(self.options.broker_timeout_ms())
             .with_validate_only(is_trial);
         let reply = self.bootstrap.call(&request)?;
         let result = self.sole(reply.results)?;
@@ -147,7 +147,7 @@ impl Cluster {
     }
 
     pub fn delete_topic(&mut self, name: &TopicName) -> Result<(), ClientError> {
-        let mut request = DeleteTopicsRequest::default().with_timeout_ms(self.limits.broker_timeout_ms());
+        let mut request = DeleteTopicsRequest::default().with_timeout_ms(self.options.broker_timeout_ms());
         if self.bootstrap.sender.version::<DeleteTopicsRequest>()? >= DELETE_STATES_SINCE {
             request.topics.push(DeleteTopicState::default().with_name(Some(wire_name(name))));
         } else {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::{BoxFuture, Shared};
 
 use super::{Call, TransactionalProducer};
+use crate::client::Client;
 use crate::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, Session};
 use crate::server::Entrance;
 use crate::types::{Error, PartitionOffset, Record};
@@ -40,6 +41,11 @@ impl Handle {
     /// Comes when the broker has stopped: an error if that was for a failure, such as that of its disk.
     pub fn stopped(&self) -> Call<()> {
         Call::new(self.ended.clone())
+    }
+
+    /// For producers and consumers that reach this node with no socket, and its cluster's other nodes over TCP.
+    pub fn client(&self) -> Client {
+        Client::direct(self.entrance.clone())
     }
 
     /// Creates a topic, which is ready for use on return.

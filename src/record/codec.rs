@@ -7,19 +7,26 @@ use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 
 use super::BatchError;
 
-/// The discriminants are the ids in a batch's attributes.
+/// How a batch's records are compressed.
+// The discriminants are the ids in a batch's attributes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Codec {
+    /// Not at all.
     #[default]
     None = 0,
+    /// Small, and slow.
     Gzip = 1,
+    /// Quick.
     Snappy = 2,
+    /// The quickest.
     Lz4 = 3,
+    /// Small, and fairly quick.
     Zstd = 4,
 }
 
 impl Codec {
-    pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+    pub(crate) const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
     pub(super) fn from_id(id: i16) -> Result<Self, BatchError> {
         Self::ALL.into_iter().find(|&codec| codec as i16 == id).ok_or(BatchError::UnknownCodec(id))

@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use acceptor::Door;
 pub use entrance::{Entrance, IN_PROCESS, Line};
+pub use json::{NewRecord, ReadRecord};
 
 use crate::config::{BrokerConfig, HostPort};
 use crate::io::host::{self, DirLock};

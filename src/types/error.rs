@@ -1,4 +1,4 @@
-//! The error that leaves the broker by the direct and the JSON door.
+//! The error that leaves the broker by the direct and the JSON door, and that the client reports.
 
 use std::fmt;
 

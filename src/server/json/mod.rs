@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures::future::select;
 use lines::{Line, Lines, MAX_LINE_BYTES};
 use messages::Outcome;
+pub use messages::{NewRecord, ReadRecord};
 use serde_json::Value;
 
 use super::connection::Closing;

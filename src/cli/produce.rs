@@ -1,0 +1,145 @@
+//! `ringlane produce`: standard input becomes records.
+
+mod input;
+
+use std::io::{self, BufReader};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use input::Lines;
+
+use super::offline::{Failure, exit_code, print};
+use super::{online, units};
+use crate::client::{Acks, Compression, Draft, Partitioner, Producer};
+
+const READ_BYTES: usize = 256 << 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The topic; the broker creates it if it is set to
+    topic: String,
+    /// What precedes this on a line is the key; a line without it has none. Knows \t and \0
+    #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = separator, conflicts_with = "input")]
+    key_separator: Option<String>,
+    /// Write to this partition, whatever the key
+    #[arg(long, value_name = "N")]
+    partition: Option<i32>,
+    /// Add this header to every record; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = units::setting)]
+    header: Vec<(String, String)>,
+    /// Read something other than lines of text
+    #[arg(long, value_name = "FORMAT")]
+    input: Option<Input>,
+    /// The hash that places keys: murmur2 as Java, crc32 as librdkafka, or fnv1a as Sarama
+    #[arg(long, value_name = "HASH", default_value = "murmur2", value_parser = partitioner)]
+    partitioner: Partitioner,
+    /// Choose the partition by the key, but do not store the key
+    #[arg(long)]
+    omit_keys: bool,
+    /// Who must hold a record: 0, 1 or all
+    #[arg(long, default_value = "all", value_parser = units::acks, allow_negative_numbers = true)]
+    acks: Acks,
+    /// none, gzip, snappy, lz4 or zstd
+    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = units::codec)]
+    compression: Compression,
+    /// The most that a batch holds, unless one record is larger
+    #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = units::size(1..=input::MAX_BYTES))]
+    batch_size: usize,
+    /// How long a batch that is not full waits for more
+    #[arg(long, value_name = "TIME", default_value = "5ms", value_parser = units::duration(Duration::ZERO))]
+    linger: Duration,
+    /// How long a record is tried
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = units::duration(Duration::from_millis(1)))]
+    timeout: Duration,
+    #[command(flatten)]
+    online: online::Options,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Input {
+    /// An object a line, as `consume --json` prints
+    Json,
+    /// All of the input is one value, byte for byte
+    Raw,
+}
+
+fn separator(text: &str) -> Result<String, &'static str> {
+    Some(units::escaped(text)?)
+        .filter(|text| !text.is_empty() && !text.contains('\n'))
+        .ok_or("expected some text, within one line")
+}
+
+fn partitioner(text: &str) -> Result<Partitioner, &'static str> {
+    match text {
+        "murmur2" => Ok(Partitioner::Murmur2),
+        "crc32" => Ok(Partitioner::Crc32),
+        "fnv1a" => Ok(Partitioner::Fnv1a),
+        _ => Err("expected murmur2, crc32 or fnv1a"),
+    }
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    exit_code(produce(args).map(|()| true))
+}
+
+fn produce(args: &Args) -> Result<(), Failure> {
+    let producer = (args.online.client().timeout(args.timeout / 2).producer(&args.topic))
+        .acks(args.acks)
+        .compression(args.compression)
+        .partitioner(args.partitioner)
+        .omit_keys(args.omit_keys)
+        .batch_bytes(args.batch_size)
+        .linger(args.linger)
+        .delivery_timeout(args.timeout)
+        .connect()?;
+    // What precedes a bad line is delivered all the same.
+    let (sent, flushed) = (send_all(args, &producer), producer.flush());
+    let records = producer.acknowledged();
+    flushed
+        .map_err(Failure::from)
+        .and(sent)
+        .map_err(|error| format!("{error}; {records} record(s) were acknowledged"))?;
+    if args.online.json {
+        print(&serde_json::json!({ "topic": args.topic, "records": records }).to_string())?;
+    }
+    Ok(())
+}
+
+fn send_all(args: &Args, producer: &Producer) -> Result<(), Failure> {
+    let headers: Vec<_> =
+        args.header.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))).collect();
+    let send = |key: Option<&[u8]>, value: &[u8]| {
+        producer.send_draft(
+            args.partition,
+            Draft { timestamp: Draft::now_ms(), key, value: Some(value), headers: &headers },
+        )
+    };
+    if let Some(Input::Raw) = args.input {
+        send(None, &input::whole(io::stdin())?)?;
+        return Ok(());
+    }
+    let separator = args.key_separator.as_ref().map(memchr::memmem::Finder::new);
+    let mut lines = Lines::new(BufReader::with_capacity(READ_BYTES, io::stdin()));
+    while let Some((number, line)) = lines.next()? {
+        if let Some(Input::Json) = args.input {
+            if !line.is_empty() {
+                let mut record =
+                    input::json_record(line).map_err(|error| format!("line {number}: {error}"))?;
+                record.headers.extend(
+                    args.header.iter().map(|(name, value)| (name.clone(), Some(value.clone().into()))),
+                );
+                args.partition.map_or_else(
+                    || producer.send(&record),
+                    |partition| producer.send_to(partition, &record),
+                )?;
+            }
+            continue;
+        }
+        match separator.as_ref().and_then(|separator| Some((separator.find(line)?, separator.needle().len())))
+        {
+            Some((at, length)) => send(Some(&line[..at]), &line[at + length..])?,
+            None => send(None, line)?,
+        };
+    }
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! The one place where connections are opened: a TCP socket, or a line to a broker in this process.
+
+use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::channel::mpsc;
+use futures::{SinkExt, StreamExt};
+
+use super::cluster::address;
+use crate::server::{Entrance, IN_PROCESS, Line};
+
+const SIZE_BYTES: usize = 4;
+
+/// All that decides how a connection is made.
+#[derive(Clone)]
+pub struct ConnectOptions {
+    /// For connecting, and for each read or write that makes no progress.
+    pub timeout: Duration,
+    pub max_response_bytes: usize,
+    /// The broker that answers to [`in_process`].
+    pub entrance: Option<Entrance>,
+}
+
+impl Default for ConnectOptions {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(30), max_response_bytes: 128 << 20, entrance: None }
+    }
+}
+
+impl ConnectOptions {
+    /// How long the broker may work on a request: less than the client waits, so that the broker's
+    /// own, more exact, error arrives first.
+    pub(super) fn broker_timeout_ms(&self) -> i32 {
+        millis(self.timeout * 3 / 4)
+    }
+}
+
+pub(super) fn millis(duration: Duration) -> i32 {
+    i32::try_from(duration.as_millis()).unwrap_or(i32::MAX)
+}
+
+pub(super) fn in_process() -> String {
+    address(IN_PROCESS, 0)
+}
+
+pub(super) enum Outgoing {
+    Tcp(TcpStream),
+    Direct { frames: mpsc::Sender<Bytes>, timeout: Duration },
+}
+
+pub(super) enum Incoming {
+    Tcp {
+        socket: BufReader<TcpStream>,
+        /// Its memory is used again once the caller has dropped the reply decoded from it.
+        last_frame: Bytes,
+    },
+    Direct {
+        frames: mpsc::Receiver<Vec<Bytes>>,
+        timeout: Duration,
+    },
+}
+
+pub(super) fn open(address: &str, options: &ConnectOptions) -> io::Result<(Outgoing, Incoming)> {
+    let timeout = options.timeout;
+    if let Some(entrance) = options.entrance.as_ref().filter(|_| address == in_process()) {
+        let Line { requests, replies } = within(timeout, entrance.connect())?.map_err(io::Error::other)?;
+        return Ok((
+            Outgoing::Direct { frames: requests, timeout },
+            Incoming::Direct { frames: replies, timeout },
+        ));
+    }
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for candidate in address.to_socket_addrs()? {
+        outcome = TcpStream::connect_timeout(&candidate, timeout);
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    let socket = outcome?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(timeout))?;
+    socket.set_write_timeout(Some(timeout))?;
+    Ok((
+        Outgoing::Tcp(socket.try_clone()?),
+        Incoming::Tcp { socket: BufReader::new(socket), last_frame: Bytes::new() },
+    ))
+}
+
+impl Outgoing {
+    /// Sends `parts` as one frame. Fails with `InvalidData` if no frame can hold them.
+    pub fn write(&mut self, parts: &[&[u8]]) -> io::Result<()> {
+        let size = parts.iter().map(|part| part.len()).sum::<usize>();
+        let size = i32::try_from(size)
+            .map_err(|_| invalid(format!("a request of {size} bytes is too large")))?
+            .to_be_bytes();
+        match self {
+            Self::Tcp(socket) => {
+                let mut slices = vec![IoSlice::new(&size)];
+                slices.extend(parts.iter().map(|part| IoSlice::new(part)));
+                write_all(socket, &mut slices)
+            }
+            Self::Direct { frames, timeout } => within(*timeout, frames.feed(parts.concat().into()))?
+                .map_err(|_| ErrorKind::BrokenPipe.into()),
+        }
+    }
+}
+
+fn write_all(socket: &mut TcpStream, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
+    while !slices.is_empty() {
+        match socket.write_vectored(slices) {
+            Ok(0) => return Err(ErrorKind::WriteZero.into()),
+            Ok(written) => IoSlice::advance_slices(&mut slices, written),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+impl Incoming {
+    /// The next frame. One from a socket that announces more than `max_bytes` is `InvalidData`.
+    pub fn read(&mut self, max_bytes: usize) -> io::Result<Bytes> {
+        match self {
+            Self::Tcp { socket, last_frame } => {
+                let mut size = [0; SIZE_BYTES];
+                socket.read_exact(&mut size)?;
+                let size = u32::from_be_bytes(size) as usize;
+                if size > max_bytes {
+                    return Err(invalid(format!(
+                        "it announced a reply of {size} bytes, over the limit of {max_bytes}; is it a plaintext Kafka listener?"
+                    )));
+                }
+                let mut spare = std::mem::take(last_frame).try_into_mut().unwrap_or_default();
+                spare.clear();
+                let mut frame = Vec::from(spare);
+                frame.reserve(size);
+                if socket.take(size as u64).read_to_end(&mut frame)? < size {
+                    return Err(ErrorKind::UnexpectedEof.into());
+                }
+                *last_frame = frame.into();
+                Ok(last_frame.clone())
+            }
+            // The copy also keeps the application from holding on to the broker's cache.
+            Self::Direct { frames, timeout } => {
+                Ok(within(*timeout, frames.next())?.ok_or(ErrorKind::UnexpectedEof)?.concat().into())
+            }
+        }
+    }
+}
+
+fn invalid(problem: String) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, problem)
+}
+
+/// Blocks on `future`, which an executor's `block_on` would do for ever.
+fn within<T>(timeout: Duration, future: impl Future<Output = T>) -> io::Result<T> {
+    struct Unpark(Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let (waker, started) = (Waker::from(Arc::new(Unpark(thread::current()))), Instant::now());
+    let mut future = pin!(future);
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return Ok(output);
+        }
+        thread::park_timeout(timeout.checked_sub(started.elapsed()).ok_or(ErrorKind::TimedOut)?);
+    }
+}
