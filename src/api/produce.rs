@@ -18,7 +18,7 @@ use crate::partition::{Acks, PartitionError, Receipt, Stored};
 use crate::record::{self, BatchError, Inflater, Rules, VerifiedBatch};
 use crate::shard::{Shard, ShardGone, TopicRef};
 use crate::txn::Proof;
-use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, Producer, ShardId, TopicId};
+use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
 
 const ZSTD_SINCE: i16 = 7;
 const TOPIC_IDS_SINCE: i16 = 13;
@@ -136,21 +136,16 @@ async fn check(
     })
 }
 
-fn transaction_of(batch: &VerifiedBatch) -> Option<Producer> {
-    let header = batch.header();
-    header.is_transactional().then_some(Producer { id: header.producer_id, epoch: header.producer_epoch })
-}
-
 /// The connection waits for this, so nothing of its own overtakes, and no other producer is held up.
 async fn verify(ctx: &Context, id: &str, deliveries: &mut Deliveries) -> Result<(), ShardGone> {
-    let Some(producer) = deliveries.values().flatten().find_map(|it| transaction_of(&it.batch)) else {
+    let Some(producer) = deliveries.values().flatten().find_map(|it| it.batch.header().transaction()) else {
         return Ok(());
     };
     let (mut targets, mut waiting) = (Vec::new(), Vec::new());
     for (&owner, delivery) in
         deliveries.iter_mut().flat_map(|(owner, each)| std::iter::repeat(owner).zip(each))
     {
-        match transaction_of(&delivery.batch) {
+        match delivery.batch.header().transaction() {
             Some(own) if own == producer => {
                 targets.push((owner, delivery.key));
                 waiting.push(&mut delivery.verified);
@@ -170,15 +165,9 @@ async fn deliver(ctx: &Context, deliveries: Deliveries, acks: Acks) -> Result<()
     for (owner, batches) in deliveries {
         let queue = move |shard: &Rc<Shard>| {
             for Delivery { key, batch, receipt, verified } in batches {
-                let admitted = verified.and_then(|proof| {
-                    let partition = shard.partition(key)?;
-                    transaction_of(&batch)
-                        .map_or(Ok(()), |producer| partition.admit_write(producer, proof))?;
-                    Ok(partition)
-                });
-                match admitted {
-                    Ok(partition) => partition.append(batch, acks, receipt),
-                    Err(error) => drop(receipt.send(Err(error))),
+                match shard.partition(key) {
+                    Ok(partition) => partition.produce(batch, verified, acks, receipt),
+                    Err(error) => drop(receipt.send(Err(error.into()))),
                 }
             }
         };

@@ -96,7 +96,11 @@ impl Draft<'_> {
 
     pub fn delete_topic(&mut self, id: TopicId) -> Result<(), Refused> {
         if !self.image.was_deleted(id) {
-            self.topic(id)?;
+            if self.topic(id)?.name.is_internal() {
+                let message =
+                    "this topic holds committed offsets or open transactions, and cannot be deleted";
+                return Err(Refused::new(ErrorCode::InvalidRequest, message));
+            }
             self.push(Command::DeleteTopic { id });
         }
         Ok(())

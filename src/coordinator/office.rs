@@ -12,6 +12,8 @@ use crate::types::{ErrorCode, LeaderEpoch, PartitionKey};
 
 /// After a failed write, which a full disk will repeat.
 const RELOAD_AFTER: Duration = Duration::from_millis(100);
+/// So that on a full disk the coordinator spends its time serving reads, and not loading.
+const REST_AFTER_FAILURE: Duration = Duration::from_secs(2);
 const RETRY_LOAD_AFTER: Duration = Duration::from_secs(10);
 
 type Seat<M> = Result<Rc<Tenure<M>>, ErrorCode>;
@@ -53,11 +55,13 @@ impl<M: Hosted> Office<M> {
     async fn hold(shard: Rc<Shard>, key: PartitionKey, partitions: usize) {
         let coordinators = shard.layer();
         let office = M::office(&coordinators);
+        let mut has_failed = false;
         while let Some((partition, epoch)) = led(&shard, key) {
             let is_still_led = || partition.leader_epoch().is_ok_and(|now| now == epoch);
             let machine = M::new(&shard.config, partitions);
             let (pause, code) = match Tenure::load(&shard, partition.clone(), epoch, machine).await {
                 Ok(tenure) => {
+                    tenure.rests_until.set(has_failed.then(|| shard.io.now() + REST_AFTER_FAILURE));
                     office.seat(key, Ok(tenure.clone()));
                     unless(M::attend(tenure.clone()), tenure.serve()).await;
                     (RELOAD_AFTER, ErrorCode::CoordinatorLoadInProgress)
@@ -68,6 +72,7 @@ impl<M: Hosted> Office<M> {
                     (RETRY_LOAD_AFTER, ErrorCode::CoordinatorNotAvailable)
                 }
             };
+            has_failed = is_still_led();
             office.seat(key, Err(code));
             shard.io.timeout(pause, partition.changed.until(|| !is_still_led())).await;
         }

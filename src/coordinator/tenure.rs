@@ -38,6 +38,8 @@ pub struct Tenure<M> {
     machine: RefCell<M>,
     outbox: RefCell<Outbox>,
     has_failed: Cell<bool>,
+    /// Clients' writes are refused until then.
+    pub(super) rests_until: Cell<Option<Instant>>,
     /// When the machine's time-out is next looked at.
     alarm: Cell<Option<Instant>>,
     alarm_moved: Signal,
@@ -62,6 +64,7 @@ impl<M: Machine> Tenure<M> {
             let records = records?;
             for batch in records.chunks.iter().flat_map(|chunk| record::batches(chunk)) {
                 let (header, batch) = batch?;
+                pacer.pace().await;
                 if header.is_control() {
                     Marker::of(&header, batch)
                         .into_iter()
@@ -73,15 +76,24 @@ impl<M: Machine> Tenure<M> {
                     let replayed = machine.replay(&header, record.key.unwrap_or_default(), record.value);
                     replayed.map_err(|error| LoadError::Record(record.offset, error))?;
                 }
-                pacer.pace().await;
             }
             next = records.next;
         }
-        let (has_failed, alarm, alarm_moved, has_mail) = Default::default();
+        let (rests_until, has_failed, alarm, alarm_moved, has_mail) = Default::default();
         let (shard, machine, outbox) =
             (shard.clone(), RefCell::new(machine), RefCell::new(Outbox::after(end)));
-        let tenure =
-            Self { shard, partition, epoch, machine, outbox, has_failed, alarm, alarm_moved, has_mail };
+        let tenure = Self {
+            shard,
+            partition,
+            epoch,
+            machine,
+            outbox,
+            rests_until,
+            has_failed,
+            alarm,
+            alarm_moved,
+            has_mail,
+        };
         tenure.step(M::begin);
         Ok(Rc::new(tenure))
     }
@@ -137,9 +149,20 @@ impl<M: Machine> Tenure<M> {
         async move { outcome?.await }
     }
 
+    /// Makes sure that a record is yet to be written. A deposed coordinator cannot commit one, so an answer
+    /// that waits for [`Self::end`] after this call is not out of date.
+    pub fn prove_office(&self) -> Result<(), ErrorCode> {
+        if self.partition.has_rivals() && self.outbox.borrow().size_bytes() == 0 {
+            self.check_writable()?;
+            self.step(|_, step| step.outbox.push(step.wall_ms, &[M::blank()]));
+        }
+        Ok(())
+    }
+
     pub fn check_writable(&self) -> Result<(), ErrorCode> {
-        let is_writable =
-            self.partition.has_enough_replicas() && self.outbox.borrow().size_bytes() < MAX_OUTBOX_BYTES;
+        let is_writable = self.rests_until.get().is_none_or(|until| until <= self.io().now())
+            && self.partition.has_enough_replicas()
+            && self.outbox.borrow().size_bytes() < MAX_OUTBOX_BYTES;
         is_writable.then_some(()).ok_or(ErrorCode::CoordinatorNotAvailable)
     }
 

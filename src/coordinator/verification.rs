@@ -11,13 +11,13 @@ use super::{Tenure, leader_for, submit};
 use crate::partition::PartitionError;
 use crate::shard::{Shard, ShardGone};
 use crate::txn::{Proof, Transactions};
-use crate::types::{ErrorCode, PartitionKey, Producer, ShardId, TRANSACTIONS_TOPIC, TopicPartition, code_of};
+use crate::types::{ErrorCode, PartitionKey, Producer, ShardId, TRANSACTIONS_TOPIC, code_of};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Question {
     id: String,
     producer: Producer,
-    partitions: Vec<TopicPartition>,
+    partitions: Vec<PartitionKey>,
 }
 
 /// For each of `targets`, what its gate will want to see, if anything. A failure that may pass is
@@ -44,12 +44,12 @@ pub async fn verify(
     let (image, mut outcomes) = (shard.router.borrow().image().clone(), vec![Ok(None); targets.len()]);
     let (mut doubted, mut partitions) = (Vec::new(), Vec::new());
     for (place, key, ticket) in tickets.into_iter().flatten() {
-        match (ticket, image.topic_by_id(key.topic)) {
-            (Ok(Some(ticket)), Some(topic)) => {
+        match ticket {
+            Ok(Some(ticket)) => {
                 doubted.push((place, ticket));
-                partitions.push((topic.name.clone(), key.index));
+                partitions.push(key);
             }
-            (ticket, _) => outcomes[place] = ticket.map(|_| None),
+            ticket => outcomes[place] = ticket.map(|_| None),
         }
     }
     if doubted.is_empty() {
@@ -81,12 +81,17 @@ pub async fn verify(
 pub(super) async fn answer(shard: &Rc<Shard>, Question { id, producer, partitions }: Question) -> Answer {
     let key = id.clone();
     let outcome = submit(shard, &key, move |tenure: Rc<Tenure<Transactions>>| {
-        let stamp = Some(tenure.stamp());
-        tenure.read(move |transactions, _| {
-            let codes =
-                partitions.iter().map(|partition| code_of(&transactions.verify(&id, producer, partition)));
-            Ok(Answer { codes: codes.collect(), stamp })
-        })
+        let (stamp, image) = (Some(tenure.stamp()), tenure.shard.router.borrow().image().clone());
+        // The markers go by this image, so it must have this very topic, and not an earlier one of its name.
+        let verify = |transactions: &Transactions, key: &PartitionKey| {
+            let topic = image.topic_by_id(key.topic).ok_or(ErrorCode::NotEnoughReplicas)?;
+            transactions.verify(&id, producer, &(topic.name.clone(), key.index))
+        };
+        let codes: Vec<_> =
+            tenure.step(|all, _| partitions.iter().map(|key| code_of(&verify(all, key))).collect());
+        // The gates see through a yes that is out of date. A no is fatal to the producer.
+        let proven = if codes.iter().any(|&code| code != 0) { tenure.prove_office() } else { Ok(()) };
+        tenure.read(move |_, _| proven.map(|()| Answer { codes, stamp }))
     });
     outcome.await.await.unwrap_or(Answer { codes: Vec::new(), stamp: None })
 }

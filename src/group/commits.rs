@@ -65,7 +65,9 @@ impl Groups {
     }
 
     pub fn forget_topics(&mut self, topics: &BTreeSet<TopicName>, step: &mut Step<'_>) {
-        for id in self.by_id.keys().cloned().collect::<Vec<_>>() {
+        let affected =
+            self.by_id.iter().filter(|(_, group)| topics.iter().any(|topic| group.offsets.has_topic(topic)));
+        for id in affected.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             self.remove_offsets(&id, |(topic, _)| topics.contains(topic), step);
         }
     }
@@ -108,7 +110,7 @@ impl Groups {
     /// While a member reads its topic, it lasts for ever (KIP-211, KIP-496).
     pub(super) fn expire(&mut self, id: &str, step: &mut Step<'_>) {
         let (members, offsets) = (&self.by_id[id].members, &self.by_id[id].offsets);
-        let Some(in_use) = members.topics_in_use() else { return };
+        let Some(in_use) = members.topics_in_use().filter(|_| !members.is_rebalancing()) else { return };
         let has_expired = |(partition, committed): &(&TopicPartition, &Committed)| {
             let since_ms = committed.commit_ms.max(members.empty_since_ms().unwrap_or(i64::MIN));
             let due_ms = committed.expire_ms.unwrap_or(since_ms.saturating_add(self.config.retention_ms));

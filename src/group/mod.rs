@@ -25,7 +25,7 @@ use offsets::Offsets;
 use records::Key;
 
 use crate::config::GroupConfig;
-use crate::journal::{FormatError, Machine, Step, Sweep};
+use crate::journal::{Entry, FormatError, Machine, Step, Sweep};
 use crate::record::{BatchHeader, Marker};
 use crate::types::{ErrorCode, OFFSETS_TOPIC, ProducerId, TopicPartition};
 
@@ -100,8 +100,14 @@ impl Groups {
         self.by_id.get_mut(id).ok_or(unknown_member(id))?.members.heartbeat(member, generation, now)
     }
 
-    pub fn leave(&mut self, id: &str, member: &MemberRef, step: &mut Step<'_>) -> Result<(), ErrorCode> {
-        self.with_members(id, step, |members, step| members.leave(member, step))?
+    pub fn leave(
+        &mut self,
+        id: &str,
+        leaving: &[MemberRef],
+        step: &mut Step<'_>,
+    ) -> Vec<Result<(), ErrorCode>> {
+        self.with_members(id, step, |members, step| members.leave(leaving, step))
+            .unwrap_or_else(|code| vec![Err(code); leaving.len()])
     }
 
     fn create(&mut self, id: &str) -> Result<(), ErrorCode> {
@@ -187,6 +193,10 @@ impl Machine for Groups {
             self.alarms.extend(group.alarm.map(|due| (due, id.clone())));
         }
         self.expiry.restart(step.now);
+    }
+
+    fn blank() -> Entry {
+        records::membership("", None)
     }
 
     fn next_timeout(&self) -> Option<Instant> {

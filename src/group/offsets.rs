@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::types::{ProducerId, TopicPartition};
+use crate::types::{ProducerId, TopicName, TopicPartition};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
@@ -28,6 +28,12 @@ impl Offsets {
 
     pub fn is_pending(&self, partition: &TopicPartition) -> bool {
         self.pending.contains_key(partition)
+    }
+
+    pub fn has_topic(&self, topic: &TopicName) -> bool {
+        let partitions = (topic.clone(), i32::MIN)..=(topic.clone(), i32::MAX);
+        self.stable.range(partitions.clone()).next().is_some()
+            || self.pending.range(partitions).next().is_some()
     }
 
     /// Those with a stable or a pending offset.

@@ -34,6 +34,9 @@ pub trait Machine: 'static {
     /// The whole log has been replayed.
     fn begin(&mut self, step: &mut Step<'_>);
 
+    /// A record that changes nothing: the tombstone of a key that is never used.
+    fn blank() -> Entry;
+
     fn next_timeout(&self) -> Option<Instant>;
 
     /// Does a bounded part of what is due, and is called again while [`Self::next_timeout`] has passed.

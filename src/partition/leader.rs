@@ -11,6 +11,7 @@ use super::{Partition, PartitionError, Role};
 use crate::controller::IsrChange;
 use crate::io::{Instant, mpsc};
 use crate::log::{Isolation, LogError, ReadLimits, Records};
+use crate::producer::Newcomers;
 use crate::replication::{self, EpochEnd, FollowerReport, Leadership};
 use crate::txn::Gates;
 use crate::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
@@ -22,6 +23,7 @@ pub type Subscriber = mpsc::UnboundedSender<Position>;
 pub(super) struct Leader {
     pub rules: Leadership,
     pub gates: Gates,
+    pub newcomers: Newcomers,
     /// Bounded by the request memory that their senders hold.
     uncommitted: Vec<Uncommitted>,
     subscribers: BTreeMap<NodeId, (Position, Subscriber)>,
@@ -38,6 +40,7 @@ impl Leader {
     pub fn new(rules: Leadership) -> Self {
         Self {
             gates: Gates::new(rules.epoch()),
+            newcomers: Newcomers::default(),
             rules,
             uncommitted: Vec::new(),
             subscribers: BTreeMap::new(),
@@ -86,6 +89,11 @@ impl Partition {
     /// Whether it leads, and the high watermark can move.
     pub fn has_enough_replicas(&self) -> bool {
         self.leading(|leader| leader.rules.has_enough_replicas()).unwrap_or(false)
+    }
+
+    /// Whether another replica could have been elected in its place, short of an unclean election.
+    pub fn has_rivals(&self) -> bool {
+        self.leading(|leader| leader.rules.has_rivals()).unwrap_or(false)
     }
 
     /// The high watermark, once it is at least as high as any that an earlier leader showed.

@@ -9,6 +9,7 @@ use super::{Partition, PartitionError};
 use crate::io::{Instant, oneshot};
 use crate::log::Appended;
 use crate::record::VerifiedBatch;
+use crate::txn::Proof;
 use crate::types::Offset;
 
 #[derive(Clone, Copy)]
@@ -32,13 +33,44 @@ pub(super) struct Queue {
 }
 
 impl Partition {
-    pub fn append(self: &Rc<Self>, batch: VerifiedBatch, acks: Acks, receipt: Receipt) {
-        match self.leading(|leader| leader.rules.has_enough_replicas()) {
-            Err(error) => return drop(receipt.send(Err(error))),
-            Ok(false) if matches!(acks, Acks::All(_)) => {
-                return drop(receipt.send(Err(PartitionError::NotEnoughReplicas)));
+    /// Queues a client's batch. `verified` is what its transaction's coordinator said, if it was asked.
+    pub fn produce(
+        self: &Rc<Self>,
+        batch: VerifiedBatch,
+        verified: Result<Option<Proof>, PartitionError>,
+        acks: Acks,
+        receipt: Receipt,
+    ) {
+        let header = batch.header();
+        let admitted = verified.and_then(|proof| {
+            self.check_replicas(acks)?;
+            header.transaction().map_or(Ok(()), |producer| self.admit_write(producer, proof))
+        });
+        let is_newcomer = || {
+            header.has_producer()
+                && self.log().is_ok_and(|log| log.producer_epochs(header.producer_id).is_none())
+        };
+        match admitted.and_then(|()| self.leading(|leader| leader.newcomers.admit(header))) {
+            Ok(false) if is_newcomer() => drop(receipt.send(Err(PartitionError::Overtaking))),
+            Ok(_) => self.append(batch, acks, receipt),
+            Err(error) => {
+                if error.code().is_retriable() && is_newcomer() {
+                    drop(self.leading(|leader| leader.newcomers.note_refusal(header)));
+                }
+                drop(receipt.send(Err(error)));
             }
-            Ok(_) => {}
+        }
+    }
+
+    fn check_replicas(&self, acks: Acks) -> Result<(), PartitionError> {
+        let has_enough =
+            self.leading(|leader| leader.rules.has_enough_replicas())? || matches!(acks, Acks::Leader);
+        has_enough.then_some(()).ok_or(PartitionError::NotEnoughReplicas)
+    }
+
+    pub fn append(self: &Rc<Self>, batch: VerifiedBatch, acks: Acks, receipt: Receipt) {
+        if let Err(error) = self.check_replicas(acks) {
+            return drop(receipt.send(Err(error)));
         }
         let mut queue = self.queue.borrow_mut();
         queue.batches.push(batch);

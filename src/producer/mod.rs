@@ -3,9 +3,11 @@
 //!
 //! The state follows from the log alone: a snapshot and the batches after it rebuild it.
 
+mod newcomers;
 mod producers;
 mod snapshot;
 
+pub use newcomers::Newcomers;
 pub use producers::{Admission, Described, Ended, Producers, SequenceError};
 
 #[cfg(test)]

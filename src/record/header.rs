@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 
 use super::{BatchError, Codec};
-use crate::types::{LeaderEpoch, Offset, ProducerId};
+use crate::types::{LeaderEpoch, Offset, Producer, ProducerId};
 
 pub const HEADER_BYTES: usize = 61;
 /// The base offset and the length field, which the length does not count.
@@ -105,6 +105,11 @@ impl BatchHeader {
 
     pub fn is_transactional(&self) -> bool {
         self.attributes & TRANSACTIONAL != 0
+    }
+
+    /// The producer, if the batch is part of a transaction.
+    pub fn transaction(&self) -> Option<Producer> {
+        self.is_transactional().then_some(Producer { id: self.producer_id, epoch: self.producer_epoch })
     }
 
     pub fn has_log_append_time(&self) -> bool {

@@ -78,6 +78,10 @@ impl Leadership {
         self.state.isr.len() >= self.min_isr
     }
 
+    pub fn has_rivals(&self) -> bool {
+        self.state.isr.len() + self.joining.len() + self.state.eligible.len() > 1
+    }
+
     /// Returns whether `node` is a follower at all.
     pub fn on_report(&mut self, node: NodeId, report: FollowerReport, log_end: Offset, now: Instant) -> bool {
         let Some(follower) = self.followers.get_mut(&node) else { return false };

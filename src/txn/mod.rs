@@ -21,7 +21,7 @@ pub use gates::{Gates, Proof, Stamp, Ticket};
 pub use record::{Status, Transaction};
 
 use crate::config::TransactionConfig;
-use crate::journal::{FormatError, MAX_WRITE_BYTES, Machine, Step, Sweep};
+use crate::journal::{Entry, FormatError, MAX_WRITE_BYTES, Machine, Step, Sweep};
 use crate::record::BatchHeader;
 use crate::types::{ErrorCode, Producer, ProducerId, TRANSACTIONS_TOPIC, TopicPartition};
 
@@ -284,6 +284,10 @@ impl Machine for Transactions {
             self.by_id.iter().filter_map(|(id, transaction)| decision(id, transaction)).collect();
         self.timeouts.restart(step.now);
         self.expiry.restart(step.now);
+    }
+
+    fn blank() -> Entry {
+        record::entry("", None)
     }
 
     fn next_timeout(&self) -> Option<Instant> {

@@ -6,6 +6,7 @@ use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{member, submit};
 use crate::api::Context;
+use crate::group::MemberRef;
 use crate::types::ErrorCode;
 use crate::types::code_of;
 
@@ -16,7 +17,7 @@ pub async fn handle(
     request: LeaveGroupRequest,
     version: i16,
 ) -> impl Future<Output = LeaveGroupResponse> + use<> {
-    let leaving = match version {
+    let leaving: Vec<_> = match version {
         BATCHED_SINCE.. => {
             request.members.iter().map(|it| member(&it.member_id, &it.group_instance_id)).collect()
         }
@@ -27,13 +28,14 @@ pub async fn handle(
             if id.is_empty() {
                 return Err(ErrorCode::InvalidGroupId);
             }
-            let answer = |member: crate::group::MemberRef| {
+            let outcomes = groups.leave(&id, &leaving, step);
+            let answer = |(member, outcome): (MemberRef, _)| {
                 MemberResponse::default()
-                    .with_error_code(code_of(&groups.leave(&id, &member, step)))
+                    .with_error_code(code_of(&outcome))
                     .with_member_id(member.id.into())
                     .with_group_instance_id(member.instance.map(Into::into))
             };
-            Ok(leaving.into_iter().map(answer).collect::<Vec<_>>())
+            Ok(leaving.into_iter().zip(outcomes).map(answer).collect::<Vec<_>>())
         })
     });
     outcome.await.map(move |outcome| match outcome {

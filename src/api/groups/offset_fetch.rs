@@ -44,7 +44,9 @@ pub async fn handle(
     for OffsetFetchRequestGroup { group_id, topics, .. } in wanted {
         let named = topics.clone().filter(|_| version < GROUP_ERROR_SINCE).unwrap_or_default();
         let outcome = submit(ctx, &group_id, move |tenure, id| {
-            tenure.read(move |groups, _| Ok(look_up(groups, &id, topics, require_stable)))
+            // A consumer that resumed from an old offset would do its work twice.
+            let proven = if require_stable { tenure.prove_office() } else { Ok(()) };
+            tenure.read(move |groups, _| proven.map(|()| look_up(groups, &id, topics, require_stable)))
         });
         outcomes.push(outcome.await.map(move |outcome| {
             let group = OffsetFetchResponseGroup::default()

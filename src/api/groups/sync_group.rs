@@ -9,6 +9,7 @@ use super::{await_rebalance, member, submit, while_open};
 use crate::api::Context;
 use crate::group::SyncRequest;
 use crate::io::oneshot;
+use crate::types::ErrorCode;
 
 pub async fn handle(
     ctx: &Rc<Context>,
@@ -36,6 +37,10 @@ pub async fn handle(
                 .with_protocol_type(Some(synced.protocol_type.into()))
                 .with_protocol_name(synced.protocol.map(Into::into))
                 .with_assignment(synced.assignment),
+            // Java's client takes that code for a fatal one here.
+            Err(ErrorCode::CoordinatorLoadInProgress) => {
+                SyncGroupResponse::default().with_error_code(ErrorCode::RebalanceInProgress.code())
+            }
             Err(code) => SyncGroupResponse::default().with_error_code(code.code()),
         }
     }

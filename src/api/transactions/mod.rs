@@ -55,6 +55,7 @@ async fn submit<T: Send + 'static>(
                     }
                 }
             };
+            tenure.prove_office()?;
             return tenure.await_commit(tenure.end()).await.and(outcome);
         }
         Err(ErrorCode::ConcurrentTransactions)

@@ -167,7 +167,7 @@ impl Classic {
             self.invited.keys().filter(|other| *other != id).map(|other| OVERHEAD_BYTES + other.len());
         let taken_bytes: usize = others().map(|(id, other)| other.size_bytes(id)).chain(invited_bytes).sum();
         if count >= max_size || taken_bytes + size_bytes > MAX_MEMBERS_BYTES {
-            _ = self.leave(&MemberRef { id: named.id.clone(), instance: None }, step);
+            self.leave(&[MemberRef { id: named.id.clone(), instance: None }], step);
             return Err(ErrorCode::GroupMaxSizeReached.into());
         }
         match predecessor {

@@ -69,6 +69,10 @@ impl Classic {
         self.phase == Phase::Empty
     }
 
+    pub fn is_rebalancing(&self) -> bool {
+        !matches!(self.phase, Phase::Empty | Phase::Stable)
+    }
+
     /// Empty, with nobody on the way in.
     pub fn is_deserted(&self) -> bool {
         self.is_empty() && self.invited.is_empty()
@@ -176,16 +180,21 @@ impl Classic {
         }
     }
 
-    pub fn leave(&mut self, named: &MemberRef, step: &Step<'_>) -> Result<(), ErrorCode> {
-        if self.invited.remove(&named.id).is_none() {
-            let id = match named.instance.as_ref().filter(|_| named.id.is_empty()) {
-                Some(instance) => self.instances.get(instance).ok_or(ErrorCode::UnknownMemberId)?.clone(),
-                None => self.identify(named).map(|_| named.id.clone())?,
-            };
-            self.remove_members(|each, _| each == id, step);
-        }
+    pub fn leave(&mut self, leaving: &[MemberRef], step: &Step<'_>) -> Vec<Result<(), ErrorCode>> {
+        let mut gone = BTreeSet::new();
+        let outcomes = leaving.iter().map(|named| {
+            if self.invited.remove(&named.id).is_none() {
+                gone.insert(match named.instance.as_ref().filter(|_| named.id.is_empty()) {
+                    Some(instance) => self.instances.get(instance).ok_or(ErrorCode::UnknownMemberId)?.clone(),
+                    None => self.identify(named).map(|_| named.id.clone())?,
+                });
+            }
+            Ok(())
+        });
+        let outcomes = outcomes.collect();
+        self.remove_members(|id, _| gone.contains(id), step);
         self.end_joining_if_due(step);
-        Ok(())
+        outcomes
     }
 
     fn remove_members(&mut self, is_gone: impl Fn(&str, &Member) -> bool, step: &Step<'_>) {

@@ -145,7 +145,7 @@ impl Rig {
     }
 
     fn leave(&mut self, member: &str) -> Result<(), ErrorCode> {
-        self.step(|groups, step| groups.leave(GROUP, &named(member), step))
+        self.step(|groups, step| groups.leave(GROUP, &[named(member)], step)[0])
     }
 
     fn offset_of(&self, topic: &str, offset: i64) -> Commit {

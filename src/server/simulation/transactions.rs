@@ -51,6 +51,7 @@ pub struct Worker<'a> {
     coordinator: Coordinator<'a>,
     producer: Producer,
     sequence: i32,
+    leader_epochs: [i32; PARTITIONS],
 }
 
 impl<'a> Worker<'a> {
@@ -62,7 +63,7 @@ impl<'a> Worker<'a> {
         let reply = coordinator.call(4, &request, |reply| reply.error_code).await;
         assert_eq!(reply.error_code, 0, "{reply:?}");
         let producer = Producer { id: ProducerId(reply.producer_id.0), epoch: reply.producer_epoch };
-        Self { clients, ledger, place, coordinator, producer, sequence: 0 }
+        Self { clients, ledger, place, coordinator, producer, sequence: 0, leader_epochs: [0; PARTITIONS] }
     }
 
     async fn transact(&mut self, must_commit: bool) -> Option<()> {
@@ -120,7 +121,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Sometimes it gives up on a write that is still on its way, as a client that crashes does.
-    async fn write(&self, partition: usize, number: usize) -> Option<()> {
+    async fn write(&mut self, partition: usize, number: usize) -> Option<()> {
         let mut batch = BatchBuilder::new(Codec::None)
             .with_producer(self.producer.id, self.producer.epoch, self.sequence)
             .in_transaction();
@@ -131,7 +132,7 @@ impl<'a> Worker<'a> {
         loop {
             let reply = self
                 .clients
-                .find_leader_of(TOPIC, partition, &mut 0)
+                .find_leader_of(TOPIC, partition, &mut self.leader_epochs[partition])
                 .await
                 .call(PRODUCE_VERSION, &request)
                 .await;
