@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from harness import PATIENCE_SECONDS, fresh_name, now_ms, until
-from harness.command import Command
+from harness.commands import Command
 from harness.errors import Error
 from harness.records import Record, batch
 
@@ -65,7 +65,7 @@ def moves(report):
 def test_a_running_group_is_described_with_its_lag_and_is_neither_reset_nor_deleted(command, client, topic):
     group, unread = fresh_name(), client.topic()
     command.place(group, unread, 0)
-    with consuming(command.address, group, topic, {"client.id": "red\x1b[31m\nline"}) as consumer:
+    with consuming(command.bootstrap, group, topic, {"client.id": "red\x1b[31m\nline"}) as consumer:
         consumer.commit(offsets=[TopicPartition(topic, 0, 4)], asynchronous=False)
         assert "stop the members" in command.refusal("delete", group, "--topic", topic)
         assert "deleted 1 offset(s)" in command.text("delete", group, "--topic", unread)
@@ -113,7 +113,7 @@ def test_a_reset_is_a_preview_until_it_is_executed_and_then_a_consumer_starts_th
         {"topic": topic, "partition": 0, "committed": 10, "new": 7, "clamped": None}
     ]
     assert command.offsets(group) == {(topic, 0): 7, (topic, 1): 3}
-    consumer = Consumer({"bootstrap.servers": command.address, "group.id": group})
+    consumer = Consumer({"bootstrap.servers": command.bootstrap, "group.id": group})
     try:
         consumer.assign([TopicPartition(topic, 0)])
         assert consumer.poll(PATIENCE_SECONDS).offset() == 7

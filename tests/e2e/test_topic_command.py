@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness import PATIENCE_SECONDS, fresh_name, until
-from harness.command import Command
+from harness.commands import Command
 from harness.groups import OFFSETS, Group
 from harness.records import batch
 

@@ -53,7 +53,14 @@ fn every_request_cut_anywhere_is_refused() {
 fn the_table_covers_the_versions_that_the_crate_knows() {
     for api in APIS {
         let known = sample(api.key, api.oldest).known_versions;
-        assert_eq!((api.oldest, api.newest), (known.min, known.max), "{:?}", api.key);
+        // Their later versions belong to brokers, or to the second transaction protocol.
+        let newest = match api.key {
+            ApiKey::AddPartitionsToTxn => 3,
+            ApiKey::EndTxn | ApiKey::TxnOffsetCommit => 4,
+            ApiKey::ListTransactions => 1,
+            _ => known.max,
+        };
+        assert_eq!((api.oldest, api.newest), (known.min, newest), "{:?}", api.key);
     }
 }
 

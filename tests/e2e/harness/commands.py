@@ -1,4 +1,4 @@
-"""Runs `ringlane produce` and `ringlane consume`."""
+"""Runs `ringlane` commands against a broker."""
 
 import json
 import subprocess
@@ -7,17 +7,49 @@ from contextlib import contextmanager
 from harness import PATIENCE_SECONDS
 
 
-class Commands:
-    def __init__(self, binary, bootstrap):
-        self.binary, self.bootstrap = binary, bootstrap
+class Runner:
+    def __init__(self, binary, bootstrap, *noun, client_config=None):
+        self.binary, self.bootstrap, self.start = binary, bootstrap, [binary, *noun]
+        self.end = ["--bootstrap", bootstrap, *(["--client-config", client_config] if client_config else [])]
 
-    def _line(self, arguments):
-        return [str(part) for part in (self.binary, *arguments, "--bootstrap", self.bootstrap)]
+    def line(self, arguments):
+        return [str(part) for part in (*self.start, *arguments, *self.end)]
+
+    def finish(self, arguments, **options):
+        return subprocess.run(self.line(arguments), capture_output=True, timeout=2 * PATIENCE_SECONDS, **options)
+
+
+class Command(Runner):
+    """One family, such as `group`, whose output is text."""
+
+    def __init__(self, binary, noun, bootstrap, **options):
+        super().__init__(binary, bootstrap, noun, **options)
+
+    def run(self, *arguments, data=""):
+        return self.finish(arguments, input=data, text=True)
+
+    def text(self, *arguments):
+        done = self.run(*arguments)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def rows(self, *arguments):
+        return [line.split() for line in self.text(*arguments).splitlines()]
+
+    def json(self, *arguments):
+        return json.loads(self.text(*arguments, "--json"))
+
+    def refusal(self, *arguments):
+        done = self.run(*arguments)
+        assert (done.returncode, done.stdout) == (2, "")
+        return done.stderr
+
+
+class Commands(Runner):
+    """`produce` and `consume`, which take and give bytes."""
 
     def run(self, *arguments, data=b""):
-        return subprocess.run(
-            self._line(arguments), input=data, capture_output=True, timeout=2 * PATIENCE_SECONDS
-        )
+        return self.finish(arguments, input=data)
 
     def output(self, *arguments, data=b""):
         done = self.run(*arguments, data=data)
@@ -40,7 +72,7 @@ class Commands:
 
     @contextmanager
     def running(self, *arguments, **streams):
-        with subprocess.Popen(self._line(arguments), **streams) as process:
+        with subprocess.Popen(self.line(arguments), **streams) as process:
             try:
                 yield process
             finally:
