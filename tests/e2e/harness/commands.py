@@ -16,7 +16,9 @@ class Runner:
         return [str(part) for part in (*self.start, *arguments, *self.end)]
 
     def finish(self, arguments, **options):
-        return subprocess.run(self.line(arguments), capture_output=True, timeout=2 * PATIENCE_SECONDS, **options)
+        return subprocess.run(
+            self.line(arguments), capture_output=True, timeout=2 * PATIENCE_SECONDS, **options
+        )
 
 
 class Command(Runner):
