@@ -9,6 +9,10 @@ source scripts/tools.sh
 need_program cc build-essential
 need_program kcat kcat
 need_program ip iproute2
+need_program openssl openssl
+need_program chromium chromium
+need_program dpkg-shlibdeps dpkg-dev
+need_promtool
 need_python_packages
 need_kafkajs
 need_quix_streams
@@ -16,4 +20,6 @@ need_quix_streams
 cargo test --locked
 cargo build --locked
 # Data directories go under target/, since /tmp is often a tmpfs, which hides the O_DIRECT path.
-"$venv/bin/pytest" tests/e2e --basetemp "$target/e2e" --binary "$target/debug/ringlane" "$@"
+# Most tests wait for processes, so there can be more workers than cores.
+"$venv/bin/pytest" tests/e2e --numprocesses 3 --dist loadfile \
+    --basetemp "$target/e2e" --binary "$target/debug/ringlane" "$@"

@@ -4,15 +4,24 @@
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 venv=$target/venv
 
-apt_install() {
+apt_get() {
     local as_root=()
+    if ((EUID != 0)); then as_root=(sudo); fi
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get "$@"
+}
+
+# Fails, with the package's name, where there is no apt.
+apt_update_for() {
     if ! command -v apt-get >/dev/null; then
         echo "error: install $1 with your system's package manager, then run this again" >&2
         return 1
     fi
-    if ((EUID != 0)); then as_root=(sudo); fi
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$1"
+    apt_get update -qq
+}
+
+apt_install() {
+    apt_update_for "$1"
+    apt_get install -qq --no-install-recommends "$1"
 }
 
 # need_program PROGRAM DEBIAN_PACKAGE
@@ -48,4 +57,15 @@ need_kafkajs() {
     mkdir -p "$folder"
     cp "$wanted" "$folder"
     npm install --prefix "$folder" --loglevel error --ignore-scripts --no-audit --no-fund
+}
+
+# Unpacked and not installed, since Debian's package would start a Prometheus server.
+need_promtool() {
+    local folder=$target/promtool
+    export PATH=$PATH:$folder/usr/bin
+    command -v promtool >/dev/null && return
+    apt_update_for promtool
+    mkdir -p "$folder"
+    (cd "$folder" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; })
+    dpkg-deb --extract "$folder"/prom*.deb "$folder"
 }

@@ -9,9 +9,15 @@ mod types;
 
 mod config;
 
+mod metrics;
+
 mod record;
 
 mod wire;
+
+mod auth;
+
+mod quota;
 
 mod metadata;
 
@@ -58,6 +64,10 @@ mod import;
 mod bench;
 
 mod cli;
+
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 
 pub use blocks::{AppendError, Block};
 #[doc(hidden)]

@@ -31,6 +31,7 @@ const ORDER: &[(&str, Kind)] = &[
     ("record", Kind::Pure),
     ("wire", Kind::Pure),
     ("auth", Kind::Pure),
+    ("quota", Kind::Pure),
     ("metadata", Kind::Pure),
     ("producer", Kind::Pure),
     ("replication", Kind::Pure),
@@ -54,6 +55,7 @@ const ORDER: &[(&str, Kind)] = &[
     ("import", Kind::Outer),
     ("bench", Kind::Outer),
     ("cli", Kind::Outer),
+    ("fuzz", Kind::Outer),
 ];
 
 struct Ban {

@@ -1,14 +1,13 @@
-//! AlterConfigs: replaces all of a topic's own settings.
+//! AlterConfigs: replaces all of a topic's own settings, or all that were set for running brokers.
 
 use kafka_protocol::messages::alter_configs_request::AlterableConfig;
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
-use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
+use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse, ApiKey};
 
 use super::Context;
-use super::config_resource::{configure_topic, required, topic_to_alter};
+use super::config_resource::{Resource, configure, find_to_alter, required};
 use super::refusal::{Refusal, repeated, status};
 use crate::config::TopicOverrides;
-use crate::types::TopicId;
 
 pub async fn handle(ctx: &Context, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let repeated = repeated(request.resources.iter().map(|each| (each.resource_type, &each.resource_name)));
@@ -16,10 +15,11 @@ pub async fn handle(ctx: &Context, request: AlterConfigsRequest) -> AlterConfigs
     for resource in &request.resources {
         let (kind, name) = (resource.resource_type, &resource.resource_name);
         let keys = resource.configs.iter().map(|config| &config.name);
-        let (code, message) = status(&match topic_to_alter(ctx, (kind, name), &repeated, keys) {
-            Ok(id) => replace(ctx, id, &resource.configs, request.validate_only).await,
-            Err(refusal) => Err(refusal),
-        });
+        let (code, message) =
+            status(&match find_to_alter(ctx, ApiKey::AlterConfigs, (kind, name), &repeated, keys) {
+                Ok(found) => replace(ctx, found, &resource.configs, request.validate_only).await,
+                Err(refusal) => Err(refusal),
+            });
         let response =
             AlterConfigsResourceResponse::default().with_resource_type(kind).with_resource_name(name.clone());
         responses.push(response.with_error_code(code).with_error_message(message));
@@ -30,12 +30,12 @@ pub async fn handle(ctx: &Context, request: AlterConfigsRequest) -> AlterConfigs
 
 async fn replace(
     ctx: &Context,
-    id: TopicId,
+    resource: Resource,
     configs: &[AlterableConfig],
     validate_only: bool,
 ) -> Result<(), Refusal> {
     let settings =
         configs.iter().map(|config| Ok((config.name.to_string(), required(&config.name, &config.value)?)));
     let settings = settings.collect::<Result<TopicOverrides, Refusal>>()?;
-    configure_topic(ctx, id, |own| own.clone_from(&settings), validate_only).await
+    configure(ctx, resource, |own| own.clone_from(&settings), validate_only).await
 }

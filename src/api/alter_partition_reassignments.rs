@@ -5,12 +5,12 @@ use kafka_protocol::messages::alter_partition_reassignments_response::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
 };
 use kafka_protocol::messages::{
-    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, TopicName,
+    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, ApiKey, TopicName,
 };
 
-use super::Context;
 use super::partition_orders::{find, submit};
 use super::refusal::{Refusal, status};
+use super::{Context, Target};
 use crate::controller::Request;
 use crate::metadata::Image;
 use crate::types::{ErrorCode, NodeId, PartitionKey};
@@ -19,6 +19,9 @@ pub async fn handle(
     ctx: &Context,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
+    if let Err(code) = ctx.permit(ApiKey::AlterPartitionReassignments, Target::Cluster) {
+        return AlterPartitionReassignmentsResponse::default().with_error_code(code.code());
+    }
     let (image, may_resize) =
         (ctx.shard.router.borrow().image().clone(), request.allow_replication_factor_change);
     let orders = request.topics.iter().flat_map(|topic| {

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
-use super::Context;
 use super::refusal::{Refusal, repeated};
+use super::{Context, Target, broker_settings};
 use crate::config::{TopicOverrides, ignored_topic_settings};
 use crate::controller::{Refused, Request};
 use crate::shard::{Route, TopicRef};
@@ -27,7 +28,8 @@ pub enum Resource {
     Cluster,
 }
 
-pub fn find(ctx: &Context, (kind, name): Named) -> Result<Resource, Refusal> {
+pub fn find(ctx: &Context, api: ApiKey, (kind, name): Named) -> Result<Resource, Refusal> {
+    ctx.permit(api, if kind == TOPIC { Target::Topic(name) } else { Target::Cluster })?;
     let router = ctx.shard.router.borrow();
     let node = router.node_id();
     match kind {
@@ -48,29 +50,37 @@ pub fn find(ctx: &Context, (kind, name): Named) -> Result<Resource, Refusal> {
 }
 
 /// `named_twice` holds the resources that the request repeats, and `keys` are the settings to change.
-pub fn topic_to_alter<'a>(
+pub fn find_to_alter<'a>(
     ctx: &Context,
+    api: ApiKey,
     resource: Named,
     named_twice: &BTreeSet<Named>,
     keys: impl Iterator<Item = &'a StrBytes>,
-) -> Result<TopicId, Refusal> {
+) -> Result<Resource, Refusal> {
     if named_twice.contains(&resource) {
         return Err(Refusal::named_twice());
     }
     if let Some(key) = repeated(keys).first() {
         return Err(invalid(format!("the request names {key:?} more than once")));
     }
-    match find(ctx, resource)? {
-        Resource::Topic(route) => Ok(route.topic.id),
-        Resource::Broker(_) | Resource::Cluster => Err(invalid(
-            "a broker's settings cannot change while it runs: set this on a topic, or change the broker's \
-             file or flags and restart it",
-        )),
+    find(ctx, api, resource)
+}
+
+pub async fn configure(
+    ctx: &Context,
+    resource: Resource,
+    edit: impl Fn(&mut TopicOverrides),
+    validate_only: bool,
+) -> Result<(), Refusal> {
+    match resource {
+        Resource::Topic(route) => configure_topic(ctx, route.topic.id, edit, validate_only).await,
+        Resource::Broker(node) => broker_settings::configure(ctx, Some(node), edit, validate_only).await,
+        Resource::Cluster => broker_settings::configure(ctx, None, edit, validate_only).await,
     }
 }
 
 /// Changes a topic's own settings. If another change comes between, `edit` is applied to its outcome.
-pub async fn configure_topic(
+async fn configure_topic(
     ctx: &Context,
     id: TopicId,
     edit: impl Fn(&mut TopicOverrides),

@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
-use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+use kafka_protocol::messages::{ApiKey, CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::Context;
 use super::create_topics::nodes;
@@ -25,7 +25,7 @@ pub async fn handle(ctx: &Context, request: CreatePartitionsRequest) -> CreatePa
 }
 
 async fn grow(ctx: &Context, topic: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Refusal> {
-    let route = ctx.shard.router.borrow().route(&TopicRef::Name(topic.name.0.clone()))?;
+    let route = ctx.route(ApiKey::CreatePartitions, &TopicRef::Name(topic.name.0.clone()))?;
     let (id, count) = (route.topic.id, usize::try_from(topic.count).unwrap_or(0));
     let given =
         topic.assignments.as_ref().map(|new| new.iter().map(|each| nodes(&each.broker_ids)).collect());

@@ -2,11 +2,11 @@
 
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
-use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, CreateTopicsResponse};
+use kafka_protocol::messages::{ApiKey, BrokerId, CreateTopicsRequest, CreateTopicsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::Context;
 use super::refusal::{Refusal, repeated, status};
+use super::{Context, Target};
 use crate::config::{TopicOverrides, ignored_topic_settings};
 use crate::controller::{Placement, Request};
 use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
@@ -29,9 +29,15 @@ pub async fn handle(ctx: &Context, request: CreateTopicsRequest) -> CreateTopics
         let created = match repeated.contains(&topic.name) {
             _ if request.topics.len() > MAX_TOPICS => Err(ErrorCode::PolicyViolation.into()),
             true => Err(Refusal::named_twice()),
-            false => create(ctx, topic, request.validate_only).await,
+            false => {
+                async {
+                    ctx.permit_creating(&topic.name)?;
+                    create(ctx, topic, request.validate_only).await
+                }
+                .await
+            }
         };
-        results.push(describe(ctx, created).with_name(topic.name.clone()));
+        results.push(describe(ctx, &topic.name, created).with_name(topic.name.clone()));
         pacer.pace().await;
     }
     CreateTopicsResponse::default().with_topics(results)
@@ -79,7 +85,7 @@ fn settings_of(topic: &CreatableTopic) -> Result<TopicOverrides, Refusal> {
 }
 
 fn placement_of(ctx: &Context, topic: &CreatableTopic) -> Result<Placement, Refusal> {
-    let (config, count, replicas) = (&ctx.shard.config, topic.num_partitions, topic.replication_factor);
+    let (config, count, replicas) = (ctx.shard.live(), topic.num_partitions, topic.replication_factor);
     if topic.assignments.is_empty() {
         let replicas = if replicas == USE_DEFAULT { config.default_replicas } else { replicas };
         let replicas = usize::try_from(replicas).ok().filter(|&replicas| replicas > 0).ok_or_else(|| {
@@ -110,18 +116,21 @@ pub fn nodes(brokers: &[BrokerId]) -> Vec<NodeId> {
     brokers.iter().map(|broker| NodeId(broker.0)).collect()
 }
 
-fn describe(ctx: &Context, created: Result<Created, Refusal>) -> CreatableTopicResult {
+fn describe(ctx: &Context, name: &str, created: Result<Created, Refusal>) -> CreatableTopicResult {
     let (code, message) = status(&created);
     let result = CreatableTopicResult::default().with_error_code(code).with_error_message(message);
     let Ok(Created { id, partitions, replicas, settings }) = created else { return result };
-    let configs = ctx.shard.config.topic_defaults.describe(&settings).into_iter().map(|setting| {
+    let result = result.with_topic_id(id.0);
+    if !ctx.may(ApiKey::DescribeConfigs, Target::Topic(name)) {
+        return result.with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code());
+    }
+    let configs = ctx.shard.live().topic_defaults.describe(&settings).into_iter().map(|setting| {
         CreatableTopicConfigs::default()
             .with_name(setting.name.into())
-            .with_value(Some(setting.value.into()))
+            .with_value(setting.value.map(Into::into))
             .with_config_source(setting.source.code())
     });
     result
-        .with_topic_id(id.0)
         .with_num_partitions(partitions as i32)
         .with_replication_factor(replicas as i16)
         .with_configs(Some(configs.collect()))

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
-use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse, TopicName};
+use kafka_protocol::messages::{ApiKey, DeleteRecordsRequest, DeleteRecordsResponse, TopicName};
 
 use super::Context;
 use crate::io::Instant;
@@ -39,7 +39,7 @@ pub async fn handle(
     let mut by_owner = BTreeMap::<ShardId, Vec<(Place, PartitionKey, Offset)>>::new();
     let mut topics = Vec::new();
     for (name, offsets) in wanted {
-        let route = ctx.shard.router.borrow().route(&TopicRef::Name(name.0.clone()));
+        let route = ctx.route(ApiKey::DeleteRecords, &TopicRef::Name(name.0.clone()));
         let mut partitions = Vec::new();
         for (index, before) in offsets {
             let routed = route.clone().and_then(|route| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
-use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
+use kafka_protocol::messages::{ApiKey, DeleteTopicsRequest, DeleteTopicsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
@@ -40,7 +40,7 @@ pub async fn handle(ctx: &Context, request: DeleteTopicsRequest, version: i16) -
 }
 
 async fn delete(ctx: &Context, topic: &DeleteTopicState, version: i16) -> Result<Arc<Topic>, Refusal> {
-    if !ctx.shard.config.delete_topics {
+    if !ctx.shard.live().delete_topics {
         let code = if version < DISABLED_CODE_SINCE {
             ErrorCode::InvalidRequest
         } else {
@@ -53,7 +53,7 @@ async fn delete(ctx: &Context, topic: &DeleteTopicState, version: i16) -> Result
         (None, false) => TopicRef::Id(TopicId(topic.topic_id)),
         _ => return Err(Refusal::new(ErrorCode::InvalidRequest, "give either a topic's name or its id")),
     };
-    let topic = ctx.shard.router.borrow().route(&named)?.topic.clone();
+    let topic = ctx.route(ApiKey::DeleteTopics, &named)?.topic.clone();
     ctx.shard.submit(Request::DeleteTopic { id: topic.id }).await?;
     Ok(topic)
 }

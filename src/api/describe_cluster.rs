@@ -4,8 +4,8 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::Context;
-use super::metadata::{CLUSTER_OPERATIONS, describe_cluster};
+use super::metadata::describe_cluster;
+use super::{Context, Target};
 use crate::metadata::BrokerState;
 use crate::types::ErrorCode;
 
@@ -34,17 +34,19 @@ pub fn handle(ctx: &Context, request: DescribeClusterRequest) -> DescribeCluster
     if request.include_fenced_brokers {
         let router = ctx.shard.router.borrow();
         let fenced = router.image().brokers().filter(|broker| broker.state == BrokerState::Fenced);
-        response.brokers.extend(fenced.filter(|broker| broker.id != router.node_id()).map(|broker| {
-            DescribeClusterBroker::default()
+        response.brokers.extend(fenced.filter(|broker| broker.id != router.node_id()).filter_map(|broker| {
+            let address = broker.address_for(ctx.caller.listener.as_deref())?;
+            let described = DescribeClusterBroker::default()
                 .with_broker_id(BrokerId(broker.id.0))
-                .with_host(broker.client.host.clone().into())
-                .with_port(broker.client.port.into())
+                .with_host(address.host.clone().into())
+                .with_port(address.port.into())
                 .with_rack(broker.rack.clone().map(StrBytes::from))
-                .with_is_fenced(true)
+                .with_is_fenced(true);
+            Some(described)
         }));
     }
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = ctx.operations_on(Target::Cluster);
     }
     response.with_cluster_id(live.cluster_id.unwrap_or_default()).with_controller_id(live.controller_id)
 }

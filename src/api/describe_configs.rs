@@ -1,20 +1,22 @@
-//! DescribeConfigs: a topic's settings, or the broker's, which are read-only.
+//! DescribeConfigs: a topic's settings, this broker's, or those that were set for all brokers.
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
-use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use kafka_protocol::messages::{ApiKey, DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::Context;
 use super::config_resource::{Resource, find};
 use super::refusal::{Refusal, status};
-use crate::config::Described;
+use crate::config::{BrokerConfig, Described};
 use crate::types::ErrorCode;
 
 /// A result lists every setting, so a small request that repeats a name could ask for a huge reply. One
 /// request gets as many descriptions as the broker has partitions, which covers all topics, and this many more.
 const SPARE_DESCRIPTIONS: usize = 1000;
+/// More than a topic has. A broker's description counts once for each so many.
+const SETTINGS_IN_ONE: usize = 50;
 
 pub async fn handle(ctx: &Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let mut allowed = ctx.shard.router.borrow().image().partition_count() + SPARE_DESCRIPTIONS;
@@ -22,7 +24,8 @@ pub async fn handle(ctx: &Context, request: DescribeConfigsRequest) -> DescribeC
     for resource in &request.resources {
         let described = match allowed {
             0 => Err(ErrorCode::PolicyViolation.into()),
-            _ => describe(ctx, resource, &request).inspect(|_| allowed -= 1),
+            _ => describe(ctx, resource, &request)
+                .inspect(|all| allowed = allowed.saturating_sub(1 + all.len() / SETTINGS_IN_ONE)),
         };
         let (code, message) = status(&described);
         results.push(
@@ -43,33 +46,32 @@ fn describe(
     resource: &DescribeConfigsResource,
     request: &DescribeConfigsRequest,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
-    let config = &ctx.shard.config;
-    let (settings, read_only) = match find(ctx, (resource.resource_type, &resource.resource_name))? {
-        Resource::Topic(route) => (config.topic_defaults.describe(&route.topic.settings), false),
-        Resource::Broker(node) => (config.describe(node), true),
-        Resource::Cluster => (Vec::new(), true),
-    };
+    let changed = |node| ctx.policy().settings_of(node);
+    let settings =
+        match find(ctx, ApiKey::DescribeConfigs, (resource.resource_type, &resource.resource_name))? {
+            Resource::Topic(route) => ctx.shard.live().topic_defaults.describe(&route.topic.settings),
+            Resource::Broker(node) => ctx.shard.config.describe(node, &changed(None), &changed(Some(node))),
+            Resource::Cluster => BrokerConfig::describe_cluster(&changed(None)),
+        };
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();
     let is_wanted =
         |setting: &Described| keys.is_empty() || keys.iter().any(|key| key.as_str() == setting.name);
-    Ok(settings
-        .into_iter()
-        .filter(is_wanted)
-        .map(|setting| entry(setting, request).with_read_only(read_only))
-        .collect())
+    Ok(settings.into_iter().filter(is_wanted).map(|setting| entry(setting, request)).collect())
 }
 
 fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
     let entry = DescribeConfigsResourceResult::default()
         .with_name(setting.name.into())
         .with_config_source(setting.source.code())
-        .with_config_type(setting.type_code())
-        .with_documentation(request.include_documentation.then(|| setting.help().into()));
+        .with_config_type(setting.type_code)
+        .with_read_only(setting.is_read_only)
+        .with_is_sensitive(setting.is_sensitive())
+        .with_documentation(request.include_documentation.then(|| setting.help.into()));
     let synonyms = setting.synonyms.into_iter().filter(|_| request.include_synonyms).map(|synonym| {
         DescribeConfigsSynonym::default()
             .with_name(synonym.name.into())
-            .with_value(Some(synonym.value.into()))
+            .with_value(synonym.value.map(Into::into))
             .with_source(synonym.source.code())
     });
-    entry.with_value(Some(setting.value.into())).with_synonyms(synonyms.collect())
+    entry.with_value(setting.value.map(Into::into)).with_synonyms(synonyms.collect())
 }

@@ -7,8 +7,7 @@ use futures::future::try_join_all;
 use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
 };
-use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
-use kafka_protocol::protocol::StrBytes;
+use kafka_protocol::messages::{ApiKey, DescribeProducersRequest, DescribeProducersResponse};
 
 use super::Context;
 use super::refusal::repeated;
@@ -26,15 +25,22 @@ pub async fn handle(
     ctx: &Context,
     request: DescribeProducersRequest,
 ) -> Result<DescribeProducersResponse, ShardGone> {
-    let route_of = |name: &StrBytes| ctx.shard.router.borrow().route(&TopicRef::Name(name.clone()));
+    let routes: Vec<_> = request
+        .topics
+        .iter()
+        .map(|topic| ctx.route(ApiKey::DescribeProducers, &TopicRef::Name(topic.name.0.clone())))
+        .collect();
     // Four bytes of a request would otherwise buy a whole list, again and again.
-    let known = request.topics.iter().filter_map(|topic| Some((route_of(&topic.name).ok()?.topic.id, topic)));
+    let known = routes
+        .iter()
+        .zip(&request.topics)
+        .filter_map(|(route, topic)| Some((route.as_ref().ok()?.topic.id, topic)));
     let repeated =
         repeated(known.flat_map(|(id, topic)| topic.partition_indexes.iter().map(move |&index| (id, index))));
     let mut by_owner = BTreeMap::<ShardId, Vec<(Place, PartitionKey)>>::new();
     let mut topics = Vec::new();
-    for topic in &request.topics {
-        let (route, mut partitions) = (route_of(&topic.name), Vec::new());
+    for (route, topic) in routes.iter().zip(&request.topics) {
+        let mut partitions = Vec::new();
         for &index in &topic.partition_indexes {
             let mut answer = PartitionResponse::default().with_partition_index(index);
             let located = route.clone().and_then(|route| match repeated.contains(&(route.topic.id, index)) {

@@ -3,10 +3,10 @@
 use kafka_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
 };
-use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
+use kafka_protocol::messages::{ApiKey, BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
 use uuid::Uuid;
 
-use super::Context;
+use super::{Context, Target};
 use crate::quorum::{Member, Quorum};
 use crate::shard::{LEAD, ShardGone};
 use crate::types::ErrorCode;
@@ -19,6 +19,9 @@ pub async fn handle(
     request: DescribeQuorumRequest,
     version: i16,
 ) -> Result<DescribeQuorumResponse, ShardGone> {
+    if let Err(code) = ctx.permit(ApiKey::DescribeQuorum, Target::Cluster) {
+        return Ok(DescribeQuorumResponse::default().with_error_code(code.code()));
+    }
     let mut quorum = Some(
         ctx.shard.ask(LEAD, move |shard| async move { describe(shard.control().quorum(), version) }).await?,
     );

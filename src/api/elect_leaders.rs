@@ -2,28 +2,36 @@
 
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
-use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
+use kafka_protocol::messages::{ApiKey, ElectLeadersRequest, ElectLeadersResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::Context;
 use super::partition_orders::{find, submit};
 use super::refusal::status;
+use super::{Context, Target};
 use crate::controller::Request;
 use crate::metadata::Image;
-use crate::types::ErrorCode;
+use crate::types::{ErrorCode, code_of};
 
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
+const ERROR_CODE_SINCE: i16 = 1;
 
-pub async fn handle(ctx: &Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
+pub async fn handle(ctx: &Context, request: ElectLeadersRequest, version: i16) -> ElectLeadersResponse {
     if ![PREFERRED, UNCLEAN].contains(&request.election_type) {
         return ElectLeadersResponse::default().with_error_code(ErrorCode::InvalidRequest.code());
     }
     let (image, unclean) = (ctx.shard.router.borrow().image().clone(), request.election_type == UNCLEAN);
     let names_none = request.topic_partitions.is_none();
-    let topics = request.topic_partitions.unwrap_or_else(|| every_partition(&image));
+    let permitted = ctx.permit(ApiKey::ElectLeaders, Target::Cluster);
+    let topics = request
+        .topic_partitions
+        .or_else(|| permitted.ok().map(|()| every_partition(&image)))
+        .unwrap_or_default();
     let orders = topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|&index| find(&image, &topic.topic, index).map(|(key, _)| key))
+        topic.partitions.iter().map(|&index| {
+            permitted?;
+            find(&image, &topic.topic, index).map(|(key, _)| key)
+        })
     });
     let mut outcomes =
         submit(ctx, orders.collect(), |keys| Request::Elect { unclean, keys }).await.into_iter();
@@ -40,7 +48,8 @@ pub async fn handle(ctx: &Context, request: ElectLeadersRequest) -> ElectLeaders
             results.filter(|result| !names_none || result.error_code != ErrorCode::ElectionNotNeeded.code());
         ReplicaElectionResult::default().with_topic(topic.topic).with_partition_result(results.collect())
     });
-    ElectLeadersResponse::default().with_replica_election_results(results.collect())
+    let code = if version >= ERROR_CODE_SINCE { code_of(&permitted) } else { 0 };
+    ElectLeadersResponse::default().with_error_code(code).with_replica_election_results(results.collect())
 }
 
 fn every_partition(image: &Image) -> Vec<TopicPartitions> {

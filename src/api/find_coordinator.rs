@@ -1,11 +1,11 @@
 //! FindCoordinator: the leader of the partition that holds a group or a transactional id.
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
-use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
+use kafka_protocol::messages::{ApiKey, BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::refusal::Refusal;
-use super::{Context, metadata};
+use super::{Context, Target, metadata};
 use crate::coordinator;
 use crate::types::{ErrorCode, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
@@ -48,11 +48,12 @@ async fn find(
     failure: &mut Option<Refusal>,
 ) -> Result<Coordinator, Refusal> {
     let unavailable = |cause: &str| Refusal::new(ErrorCode::CoordinatorNotAvailable, cause);
-    let name = match kind {
-        GROUP => OFFSETS_TOPIC,
-        TRANSACTION => TRANSACTIONS_TOPIC,
+    let (name, target) = match kind {
+        GROUP => (OFFSETS_TOPIC, Target::Group(key)),
+        TRANSACTION => (TRANSACTIONS_TOPIC, Target::TransactionalId(key)),
         _ => return Err(unavailable("this broker has no such coordinator")),
     };
+    ctx.permit(ApiKey::FindCoordinator, target)?;
     let topic = coordinator::ensure_topic(&ctx.shard, name).await;
     let topic = topic.map_err(|refused| {
         failure.insert(unavailable(&format!("cannot create {name}: {refused}"))).clone()

@@ -1,14 +1,14 @@
-//! IncrementalAlterConfigs: changes some of a topic's settings, all of them or none, or the move rate.
+//! IncrementalAlterConfigs: changes some of the settings of a topic or of brokers, all of them or none.
 
 use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
-use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
+use kafka_protocol::messages::{ApiKey, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
-use super::config_resource::{Resource, configure_topic, find, invalid, required, topic_to_alter};
+use super::Context;
+use super::config_resource::{Resource, configure, find_to_alter, invalid, required};
 use super::refusal::{Refusal, repeated, status};
-use super::{Context, move_rate};
 use crate::config::{Edit, Operation, TopicOverrides};
-use crate::types::{ErrorCode, TopicId};
+use crate::types::ErrorCode;
 
 pub async fn handle(
     ctx: &Context,
@@ -19,17 +19,13 @@ pub async fn handle(
     for resource in &request.resources {
         let (kind, name) = (resource.resource_type, &resource.resource_name);
         let keys = resource.configs.iter().map(|config| &config.name);
-        let is_cluster =
-            matches!(find(ctx, (kind, name)), Ok(Resource::Cluster)) && !repeated.contains(&(kind, name));
-        let (code, message) = status(&match &resource.configs[..] {
-            [rate] if is_cluster && rate.name.as_str() == move_rate::NAME => {
-                move_rate::alter(ctx, rate, request.validate_only).await
-            }
-            configs => match topic_to_alter(ctx, (kind, name), &repeated, keys) {
-                Ok(id) => alter(ctx, id, configs, request.validate_only).await,
-                Err(refusal) => Err(refusal),
-            },
-        });
+        let (code, message) =
+            status(
+                &match find_to_alter(ctx, ApiKey::IncrementalAlterConfigs, (kind, name), &repeated, keys) {
+                    Ok(found) => alter(ctx, found, &resource.configs, request.validate_only).await,
+                    Err(refusal) => Err(refusal),
+                },
+            );
         let response =
             AlterConfigsResourceResponse::default().with_resource_type(kind).with_resource_name(name.clone());
         responses.push(response.with_error_code(code).with_error_message(message));
@@ -40,17 +36,18 @@ pub async fn handle(
 
 async fn alter(
     ctx: &Context,
-    id: TopicId,
+    resource: Resource,
     configs: &[AlterableConfig],
     validate_only: bool,
 ) -> Result<(), Refusal> {
-    let edits = configs.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-    let defaults = &ctx.shard.config.topic_defaults;
+    let is_topic = matches!(resource, Resource::Topic(_));
+    let edits = configs.iter().map(|config| parse(config, is_topic)).collect::<Result<Vec<_>, _>>()?;
+    let defaults = &ctx.shard.live().topic_defaults;
     let edit = |own: &mut TopicOverrides| edits.iter().cloned().for_each(|edit| edit.apply(own, defaults));
-    configure_topic(ctx, id, edit, validate_only).await
+    configure(ctx, resource, edit, validate_only).await
 }
 
-fn parse(config: &AlterableConfig) -> Result<Edit, Refusal> {
+fn parse(config: &AlterableConfig, is_topic: bool) -> Result<Edit, Refusal> {
     let value = || required(&config.name, &config.value);
     let operation = match config.config_operation {
         0 => Operation::Set(value()?),
@@ -61,5 +58,6 @@ fn parse(config: &AlterableConfig) -> Result<Edit, Refusal> {
             return Err(invalid(format!("operation {other} is none of SET, DELETE, APPEND and SUBTRACT")));
         }
     };
-    Edit::new(&config.name, operation).map_err(|error| Refusal::new(ErrorCode::InvalidConfig, error))
+    Edit::new(&config.name, operation, is_topic)
+        .map_err(|error| Refusal::new(ErrorCode::InvalidConfig, error))
 }

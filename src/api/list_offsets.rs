@@ -7,8 +7,7 @@ use futures::future::try_join_all;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
-use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
-use kafka_protocol::protocol::StrBytes;
+use kafka_protocol::messages::{ApiKey, ListOffsetsRequest, ListOffsetsResponse};
 
 use super::Context;
 use super::refusal::repeated;
@@ -50,15 +49,21 @@ pub async fn handle(
     request: ListOffsetsRequest,
     version: i16,
 ) -> Result<ListOffsetsResponse, ShardGone> {
-    let route_of = |name: &StrBytes| ctx.shard.router.borrow().route(&TopicRef::Name(name.clone()));
-    let known = request.topics.iter().filter_map(|topic| Some((route_of(&topic.name).ok()?.topic.id, topic)));
+    let routes: Vec<_> = request
+        .topics
+        .iter()
+        .map(|topic| ctx.route(ApiKey::ListOffsets, &TopicRef::Name(topic.name.0.clone())))
+        .collect();
+    let known = routes
+        .iter()
+        .zip(&request.topics)
+        .filter_map(|(route, topic)| Some((route.as_ref().ok()?.topic.id, topic)));
     let repeated = repeated(
         known.flat_map(|(id, topic)| topic.partitions.iter().map(move |each| (id, each.partition_index))),
     );
     let mut by_owner = BTreeMap::<ShardId, Vec<(Place, PartitionKey, Query)>>::new();
     let mut topics = Vec::new();
-    for topic in &request.topics {
-        let route = route_of(&topic.name);
+    for (route, topic) in routes.iter().zip(&request.topics) {
         let mut partitions = Vec::new();
         for partition in &topic.partitions {
             let (index, place) = (partition.partition_index, (topics.len(), partitions.len()));

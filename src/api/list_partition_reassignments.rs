@@ -6,11 +6,11 @@ use kafka_protocol::messages::list_partition_reassignments_response::{
     OngoingPartitionReassignment, OngoingTopicReassignment,
 };
 use kafka_protocol::messages::{
-    BrokerId, ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
+    ApiKey, BrokerId, ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::Context;
+use super::{Context, Target};
 use crate::metadata::PartitionState;
 use crate::types::NodeId;
 
@@ -18,6 +18,9 @@ pub async fn handle(
     ctx: &Context,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
+    if let Err(code) = ctx.permit(ApiKey::ListPartitionReassignments, Target::Cluster) {
+        return ListPartitionReassignmentsResponse::default().with_error_code(code.code());
+    }
     let mut named = BTreeMap::<&str, BTreeSet<i32>>::new();
     for topic in request.topics.iter().flatten() {
         named.entry(&topic.name).or_default().extend(&topic.partition_indexes);

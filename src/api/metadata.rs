@@ -7,10 +7,10 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
-use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Context, create_topics};
+use super::{Context, Target, create_topics};
 use crate::coordinator;
 use crate::metadata::{BrokerState, Image, Topic};
 use crate::shard::TopicRef;
@@ -18,9 +18,6 @@ use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
 
 const OFFLINE_REPLICAS_SINCE: i16 = 5;
 const TOPIC_IDS_SINCE: i16 = 12;
-/// Without ACLs a client may do everything. These are Kafka's bits for a topic and for the cluster.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> MetadataResponse {
     let (mut topics, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
@@ -29,12 +26,14 @@ pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> Me
         None => {
             let image = ctx.shard.router.borrow().image().clone();
             for topic in image.topics() {
-                topics.push(describe(ctx, topic, version));
+                if ctx.may(ApiKey::Metadata, Target::Topic(&topic.name)) {
+                    topics.push(describe(ctx, topic, version));
+                }
                 pacer.pace().await;
             }
         }
         Some(named) => {
-            let mut may_create = request.allow_auto_topic_creation && ctx.shard.config.auto_create_topics;
+            let mut may_create = request.allow_auto_topic_creation && ctx.shard.live().auto_create_topics;
             let mut seen = BTreeSet::new();
             for topic in named
                 .into_iter()
@@ -50,12 +49,14 @@ pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> Me
             }
         }
     }
-    if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+    for topic in topics.iter_mut().filter(|_| request.include_topic_authorized_operations) {
+        topic.topic_authorized_operations =
+            topic.name.as_ref().map_or(0, |name| ctx.operations_on(Target::Topic(name)));
+        pacer.pace().await;
     }
     let mut response = describe_cluster(ctx).with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = ctx.operations_on(Target::Cluster);
     }
     response
 }
@@ -68,12 +69,16 @@ fn topic_ref(topic: MetadataRequestTopic, version: i16) -> TopicRef {
 }
 
 async fn find(ctx: &Context, topic: &TopicRef, may_create: &mut bool) -> Result<Arc<Topic>, ErrorCode> {
-    let look_up = || ctx.shard.router.borrow().route(topic).map(|route| route.topic.clone());
-    let (Err(unknown), TopicRef::Name(name)) = (look_up(), topic) else { return look_up() };
+    let look_up = || ctx.route(ApiKey::Metadata, topic).map(|route| route.topic.clone());
+    let (unknown, name) = match (look_up(), topic) {
+        (Err(unknown @ ErrorCode::UnknownTopicOrPartition), TopicRef::Name(name)) => (unknown, name),
+        (found, _) => return found,
+    };
     TopicName::new(name).map_err(|_| ErrorCode::InvalidTopicException)?;
     if !*may_create {
         return Err(unknown);
     }
+    ctx.permit_creating(name)?;
     let created = match ctx.shard.config.journal(name) {
         Some(_) => coordinator::ensure_topic(&ctx.shard, name).await.map(drop).map_err(Into::into),
         None => create_topics::create(ctx, &create_topics::by_default(name.clone()), false).await.map(drop),
@@ -103,12 +108,13 @@ pub fn describe_cluster(ctx: &Context) -> MetadataResponse {
         .with_controller_id(BrokerId(controller.0))
 }
 
-/// `None` for another node that is down.
+/// `None` for another node that is down, or that lacks the client's listener.
 pub fn describe_broker(ctx: &Context, node: NodeId) -> Option<MetadataResponseBroker> {
     let router = ctx.shard.router.borrow();
     let is_own = node == router.node_id();
     let broker = router.image().broker(node).filter(|_| is_own || is_live(router.image(), node))?;
-    let address = if is_own { &ctx.advertised } else { &broker.client };
+    let address =
+        if is_own { &ctx.caller.advertised } else { broker.address_for(ctx.caller.listener.as_deref())? };
     let described = MetadataResponseBroker::default()
         .with_node_id(BrokerId(node.0))
         .with_host(address.host.clone().into())
@@ -125,7 +131,13 @@ fn describe(ctx: &Context, topic: &Topic, version: i16) -> MetadataResponseTopic
     let router = ctx.shard.router.borrow();
     let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
-        let leader = state.leader.filter(|leader| is_live(router.image(), *leader));
+        let has_listener = |node| {
+            router
+                .image()
+                .broker(node)
+                .is_some_and(|it| it.address_for(ctx.caller.listener.as_deref()).is_some())
+        };
+        let leader = state.leader.filter(|&leader| is_live(router.image(), leader) && has_listener(leader));
         let offline = state
             .replicas
             .iter()

@@ -1,8 +1,11 @@
 //! One handler for each request, run on the shard that owns the client's connection.
 
+mod access;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
+mod broker_settings;
+mod caller;
 mod config_resource;
 mod create_partitions;
 mod create_topics;
@@ -10,6 +13,7 @@ mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
 mod elect_leaders;
@@ -19,27 +23,33 @@ mod groups;
 mod incremental_alter_configs;
 mod list_offsets;
 mod list_partition_reassignments;
+mod login;
 mod metadata;
-mod move_rate;
 mod offset_for_leader_epoch;
 mod partition_orders;
+mod policy;
 mod produce;
 mod raft_voters;
 mod refusal;
+mod throttle;
 mod transactions;
 
-use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
+pub use access::Target;
 pub use api_versions::too_new as api_versions_too_new;
+pub use caller::Caller;
+pub use login::take_bare_token;
 
-use crate::config::HostPort;
 use crate::io::{Flag, Instant, Permit};
+use crate::metadata::Policy;
+use crate::quota::Direction;
 use crate::shard::{Shard, ShardGone};
 use crate::types::ErrorCode;
 use crate::wire::{self, Frame, Request, RequestHead, WireError};
@@ -50,9 +60,7 @@ pub const CLIENT_THAT_PANICS: &str = "panics";
 /// One client's connection, as the handlers see it.
 pub struct Context {
     pub shard: Rc<Shard>,
-    /// Where this client is told to find the broker.
-    pub advertised: HostPort,
-    pub peer: IpAddr,
+    pub caller: Rc<Caller>,
     pub connected_at: Instant,
     /// Set when no more requests will come, so that waiting for records is pointless.
     pub closing: Flag,
@@ -71,6 +79,12 @@ pub enum ApiError {
         "it would end a transaction that began on a newer connection; a live client reconnects and asks again"
     )]
     BelatedEnd,
+    #[error("the port needs a SASL login before any other request")]
+    NoLogin,
+    #[error("the login is older than connections.max.reauth.ms, and was not renewed")]
+    LoginExpired,
+    #[error("its login failed: {0}")]
+    LoginFailed(String),
 }
 
 /// A reply, with the memory that it holds until the socket has taken it.
@@ -99,12 +113,17 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
     let (head, version) = (&request.head, request.head.version);
     #[cfg(test)]
     assert_ne!(head.client_id.as_deref(), Some(CLIENT_THAT_PANICS), "a test asked for this panic");
+    login::admit(ctx, head.api)?;
     let answer = match head.api {
         ApiKey::Produce => {
             let pending = produce::handle(ctx, request.decode()?, version).await?;
+            let throttle_time_ms =
+                ctx.throttle(ctx.quota(head, Direction::Produce), request.size_bytes()).await?;
             let (ctx, head) = (ctx.clone(), request.head);
             let answer = async move {
-                pending.collect().await?.map(|response| ctx.answer(&head, &response)).transpose()
+                let response =
+                    pending.collect().await?.map(|response| response.with_throttle_time_ms(throttle_time_ms));
+                response.map(|response| ctx.answer(&head, &response)).transpose()
             };
             return Ok(Reply::Later(answer.boxed_local()));
         }
@@ -205,7 +224,9 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
             ctx.answer(head, &describe_producers::handle(ctx, request.decode()?).await?)?
         }
         ApiKey::DescribeCluster => ctx.answer(head, &describe_cluster::handle(ctx, request.decode()?))?,
-        ApiKey::ElectLeaders => ctx.answer(head, &elect_leaders::handle(ctx, request.decode()?).await)?,
+        ApiKey::ElectLeaders => {
+            ctx.answer(head, &elect_leaders::handle(ctx, request.decode()?, version).await)?
+        }
         ApiKey::AlterPartitionReassignments => {
             ctx.answer(head, &alter_partition_reassignments::handle(ctx, request.decode()?).await)?
         }
@@ -217,16 +238,42 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
         }
         ApiKey::AddRaftVoter => ctx.answer(head, &raft_voters::add(ctx, request.decode()?).await)?,
         ApiKey::RemoveRaftVoter => ctx.answer(head, &raft_voters::remove(ctx, request.decode()?).await)?,
-        other => return Err(WireError::UnservedApi(other).into()),
+        _ => Box::pin(dispatch_rare(ctx, &request)).await?,
     };
     Ok(Reply::Now(answer))
 }
 
+/// Apart, so that every connection's state need not have room for these.
+async fn dispatch_rare(ctx: &Context, request: &Request) -> Result<Answer, ApiError> {
+    let head = &request.head;
+    match head.api {
+        ApiKey::SaslHandshake => ctx.answer(head, &login::handshake(ctx, request.decode()?, head.version)),
+        ApiKey::SaslAuthenticate => ctx.answer(head, &login::authenticate(ctx, request.decode()?).await),
+        ApiKey::DescribeLogDirs => {
+            ctx.answer(head, &describe_log_dirs::handle(ctx, request.decode()?).await?)
+        }
+        ApiKey::DescribeAcls => ctx.answer(head, &policy::acls::describe(ctx, request.decode()?).await),
+        ApiKey::CreateAcls => ctx.answer(head, &policy::acls::create(ctx, request.decode()?).await),
+        ApiKey::DeleteAcls => ctx.answer(head, &policy::acls::delete(ctx, request.decode()?).await),
+        ApiKey::DescribeUserScramCredentials => {
+            ctx.answer(head, &policy::users::describe(ctx, request.decode()?))
+        }
+        ApiKey::AlterUserScramCredentials => {
+            ctx.answer(head, &policy::users::alter(ctx, request.decode()?).await)
+        }
+        ApiKey::DescribeClientQuotas => ctx.answer(head, &policy::quotas::describe(ctx, request.decode()?)),
+        ApiKey::AlterClientQuotas => ctx.answer(head, &policy::quotas::alter(ctx, request.decode()?).await),
+        other => Err(WireError::UnservedApi(other).into()),
+    }
+}
+
 impl Context {
-    /// `peer` is `None` for a client in this process.
-    pub fn new(shard: Rc<Shard>, advertised: HostPort, peer: Option<IpAddr>) -> Rc<Self> {
-        let (peer, connected_at) = (peer.unwrap_or(Ipv4Addr::LOCALHOST.into()), shard.io.now());
-        Rc::new(Self { shard, advertised, peer, connected_at, closing: Flag::default() })
+    pub fn new(shard: Rc<Shard>, caller: Rc<Caller>) -> Rc<Self> {
+        Rc::new(Self { connected_at: shard.io.now(), shard, caller, closing: Flag::default() })
+    }
+
+    fn policy(&self) -> Arc<Policy> {
+        self.shard.router.borrow().image().policy().clone()
     }
 
     fn later<T: Encodable + HeaderVersion>(

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{
     EpochEndOffset, OffsetForLeaderTopicResult,
 };
-use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+use kafka_protocol::messages::{ApiKey, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
 use super::Context;
 use crate::partition::PartitionError;
@@ -24,7 +24,7 @@ pub async fn handle(
     let mut by_owner = BTreeMap::<ShardId, Vec<(Place, PartitionKey, LeaderEpoch)>>::new();
     let mut topics = Vec::new();
     for topic in request.topics {
-        let route = ctx.shard.router.borrow().route(&TopicRef::Name(topic.topic.0.clone()));
+        let route = ctx.route(ApiKey::OffsetForLeaderEpoch, &TopicRef::Name(topic.topic.0.clone()));
         let mut partitions = Vec::new();
         for asked in &topic.partitions {
             let mut answer = EpochEndOffset::default().with_partition(asked.partition);

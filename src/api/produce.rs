@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::refusal::Refusal;
-use super::{ApiError, Context};
+use super::{ApiError, Context, Target};
 use crate::config::{LOG_STORAGE, TopicConfig};
 use crate::coordinator;
 use crate::io::oneshot;
+use crate::metrics::Counter;
 use crate::partition::{Acks, PartitionError, Receipt, Stored};
 use crate::record::{self, BatchError, Inflater, Rules, VerifiedBatch};
 use crate::shard::{Shard, ShardGone, TopicRef};
@@ -53,6 +54,10 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
     let (mut deliveries, mut topics, mut pacer) = (Deliveries::new(), Vec::new(), ctx.shard.io.pacer());
     let deadline = ctx.shard.io.now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let acks = if request.acks == -1 { Acks::All(deadline) } else { Acks::Leader };
+    let may_transact = request
+        .transactional_id
+        .as_ref()
+        .map_or(Ok(()), |id| ctx.permit(ApiKey::Produce, Target::TransactionalId(id)));
     for topic in request.topic_data {
         let named = if version < TOPIC_IDS_SINCE {
             TopicRef::Name(topic.name.0.clone())
@@ -60,7 +65,7 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
             TopicRef::Id(TopicId(topic.topic_id))
         };
         let route = match request.acks {
-            -1..=1 => ctx.shard.router.borrow().route(&named),
+            -1..=1 => may_transact.and_then(|()| ctx.route(ApiKey::Produce, &named)),
             _ => Err(ErrorCode::InvalidRequiredAcks),
         };
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
@@ -83,6 +88,8 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
                     let code = ErrorCode::TransactionalIdAuthorizationFailed;
                     return Err(Refusal::new(code, "a transactional batch needs its transactional id"));
                 }
+                ctx.shard.io.metrics().add(Counter::ProducedBytes, batch.size_bytes());
+                ctx.shard.io.metrics().add(Counter::ProducedRecords, batch.header().record_count as usize);
                 let (receipt, stored) = oneshot::channel();
                 deliveries.entry(owner).or_default().push(Delivery {
                     key,

@@ -60,6 +60,8 @@ struct RunArgs {
     /// A broker of the cluster
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
     bootstrap: String,
+    #[command(flatten)]
+    security: super::online::Security,
     /// The topic; writing creates it if it is missing
     #[arg(long, default_value = "ringlane-bench", value_parser = TopicName::new)]
     topic: TopicName,
@@ -195,7 +197,7 @@ impl RunArgs {
         Plan {
             bootstrap: self.bootstrap.clone(),
             topic: self.topic.clone(),
-            options: ConnectOptions { timeout: self.timeout, ..ConnectOptions::default() },
+            options: ConnectOptions { timeout: self.timeout, ..self.security.options() },
             connections: self.connections.into(),
             extent: Extent {
                 warmup: self.warmup.or(timed.then_some(DEFAULT_WARMUP)).unwrap_or_default(),

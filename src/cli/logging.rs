@@ -1,14 +1,97 @@
 //! Log lines go to standard error through a thread of their own, so a slow reader cannot block a shard.
+//!
+//! An event is one line whatever its message holds, so no client's text can pass for a line of the broker's.
 
+use std::fmt::{self, Write};
+
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::config::Logging;
 
 /// Lines beyond these are dropped while standard error is not being read.
 const MAX_QUEUED_LINES: usize = 8192;
+const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// What is queued is written when the guard is dropped.
-pub fn to_stderr() -> WorkerGuard {
+pub fn to_stderr(Logging { is_json, level }: Logging) -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).finish(std::io::stderr());
-    tracing_subscriber::fmt().with_writer(writer).with_target(false).init();
+    tracing_subscriber::fmt()
+        .with_writer(writer)
+        .with_max_level(level)
+        .event_format(OneLine { is_json })
+        .init();
+    // The standard report would block a shard on standard error, and may quote a client's text.
+    std::panic::set_hook(Box::new(|panic| tracing::error!("a thread {panic}")));
     guard
+}
+
+struct OneLine {
+    is_json: bool,
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
+    for OneLine
+{
+    fn format_event(&self, _: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+        let mut message = String::new();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            let _ = match field.name() {
+                "message" => write!(message, "{value:?}"),
+                name => write!(message, " {name}={value:?}"),
+            };
+        });
+        writeln!(
+            out,
+            "{}",
+            self.line(&format!("{:.6}", jiff::Timestamp::now()), *event.metadata().level(), &message)
+        )
+    }
+}
+
+impl OneLine {
+    fn line(&self, time: &str, level: Level, message: &str) -> String {
+        let mut shown: String = message.chars().take(MAX_MESSAGE_CHARS).collect();
+        if shown.len() < message.len() {
+            shown.push_str("...");
+        }
+        let line = match self.is_json {
+            true => format!(
+                r#"{{"timestamp":"{time}","level":"{level}","message":{}}}"#,
+                serde_json::Value::from(shown)
+            ),
+            false => format!("{time} {level:>5} {shown}"),
+        };
+        line.chars().fold(String::new(), |mut out, c| {
+            // JSON's own form of escape, so that the same serves for both.
+            let _ = if misleads(c) { write!(out, "\\u{:04x}", c as u32) } else { out.write_char(c) };
+            out
+        })
+    }
+}
+
+/// Ends a line for some reader, steers a terminal, or turns the text round.
+fn misleads(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn any_message_is_one_line_and_json_gives_it_back(message in "(.|[\n\r\x1b\u{85}\u{2028}\u{202e}\"\\\\]){0,40}") {
+            let [text, json] = [false, true].map(|is_json| OneLine { is_json }.line("now", Level::WARN, &message));
+            prop_assert!(!text.contains(['\n', '\r', '\x1b', '\u{85}', '\u{2028}', '\u{202e}']) && !json.contains(misleads), "{}", text);
+            prop_assert_eq!(&serde_json::from_str::<serde_json::Value>(&json).unwrap()["message"], &message);
+        }
+    }
 }

@@ -1,13 +1,16 @@
 //! The `ringlane` command: a file for each subcommand.
 
+mod acl;
 mod bench;
 mod cluster;
 mod completions;
 mod consume;
+mod doctor;
 mod group;
 mod import;
 mod log;
 mod logging;
+mod manual;
 mod offline;
 mod online;
 mod produce;
@@ -15,6 +18,7 @@ mod serve;
 mod table;
 mod topic;
 mod units;
+mod user;
 
 use std::process::ExitCode;
 
@@ -41,6 +45,12 @@ enum Command {
     Topic(topic::Args),
     /// List, describe, rewind and delete consumer groups
     Group(group::Args),
+    /// Add, list and delete the users who log in with SASL
+    User(user::Args),
+    /// Add, list and delete access rules
+    Acl(acl::Args),
+    /// Check that this host and its disk are fit for a broker
+    Doctor(doctor::Args),
     /// Look at, check and mend a stopped broker's files
     Log(log::Args),
     /// Copy a stopped Apache Kafka broker's log directory into a data directory
@@ -49,6 +59,8 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Print the script by which a shell completes these commands
     Completions(completions::Args),
+    /// Write the man pages of these commands
+    Manual(manual::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -60,6 +72,10 @@ pub fn run() -> ExitCode {
         Command::Cluster(args) => cluster::run(args),
         Command::Topic(args) => topic::run(args),
         Command::Group(args) => group::run(args),
+        Command::User(args) => user::run(args),
+        Command::Acl(args) => acl::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Manual(args) => manual::run(args, Cli::command()),
         Command::Log(args) => log::run(args),
         Command::Import(args) => import::run(args),
         Command::Bench(args) => bench::run(*args),

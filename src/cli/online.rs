@@ -1,5 +1,7 @@
 //! The options of the commands that talk to a running cluster.
 
+use std::path::Path;
+
 use crate::client::{Client, ClientError, Cluster, ConnectOptions};
 
 #[derive(clap::Args)]
@@ -7,17 +9,33 @@ pub struct Options {
     /// Any broker of the cluster, or several with commas between
     #[arg(long, global = true, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
     bootstrap: String,
+    #[command(flatten)]
+    security: Security,
     /// Print the report as JSON
     #[arg(long, global = true)]
     pub json: bool,
 }
 
+#[derive(clap::Args)]
+pub struct Security {
+    /// A .properties file with the settings for TLS and SASL
+    #[arg(long, global = true, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    #[arg(value_parser = |path: &str| ConnectOptions::default().configured(Path::new(path)))]
+    client_config: Option<ConnectOptions>,
+}
+
+impl Security {
+    pub fn options(&self) -> ConnectOptions {
+        self.client_config.clone().unwrap_or_default()
+    }
+}
+
 impl Options {
     pub fn connect(&self) -> Result<Cluster, ClientError> {
-        Cluster::connect(&self.bootstrap, ConnectOptions::default())
+        Cluster::connect(&self.bootstrap, self.security.options())
     }
 
     pub fn client(&self) -> Client {
-        Client::with_options(self.bootstrap.clone(), ConnectOptions::default())
+        Client::with_options(self.bootstrap.clone(), self.security.options())
     }
 }

@@ -2,18 +2,19 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::{env, fs, thread};
+use std::{env, thread};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::config::{BrokerConfig, Sources};
+use crate::config::{BrokerConfig, Logging, Sources};
+use crate::io::host;
 use crate::server::{Broker, Ready};
 
 const BAD_SETTING: u8 = 2;
 const FAILURE: u8 = 1;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Args {
     /// A Java .properties file of settings
     #[arg(long, value_name = "FILE")]
@@ -30,6 +31,9 @@ pub struct Args {
     /// The address that clients are told [default: the one they connected to]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
+    /// The address to bind for /metrics, /healthz, /readyz and the status page [default: none]
+    #[arg(long, value_name = "HOST:PORT")]
+    admin_listen: Option<String>,
     /// The address to bind for JSON lines [default: none]
     #[arg(long, value_name = "HOST:PORT")]
     json_listen: Option<String>,
@@ -51,8 +55,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let _logging = super::logging::to_stderr();
-    let served = settings(args).map_err(|message| (BAD_SETTING, message)).and_then(serve);
+    let settings = settings(args);
+    let plain = Logging { is_json: false, level: tracing::Level::INFO };
+    let _logging = super::logging::to_stderr(settings.as_ref().map_or(plain, |(config, _)| config.logging));
+    let served = settings.map_err(|message| (BAD_SETTING, message)).and_then(|(config, warnings)| {
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        serve(config)
+    });
     served.map_or_else(
         |(status, message)| {
             tracing::error!("{message}");
@@ -62,11 +71,18 @@ pub fn run(args: Args) -> ExitCode {
     )
 }
 
-fn settings(args: Args) -> Result<BrokerConfig, String> {
+/// The data directory that `serve` would use.
+pub fn data_dir(config: Option<PathBuf>, data_dir: Option<String>) -> Result<PathBuf, String> {
+    settings(Args { config, data_dir, ..Args::default() }).map(|(config, _)| config.data_dir)
+}
+
+/// Also returns warnings.
+fn settings(args: Args) -> Result<(BrokerConfig, Vec<String>), String> {
     let flags = [
         ("data-dir", args.data_dir),
         ("listen", args.listen),
         ("advertise", args.advertise),
+        ("admin-listen", args.admin_listen),
         ("json-listen", args.json_listen),
         ("shards", args.shards),
         ("cpus", args.cpus),
@@ -74,7 +90,7 @@ fn settings(args: Args) -> Result<BrokerConfig, String> {
         ("peer-listen", args.peer_listen),
         ("voters", args.voters),
     ];
-    let read = |path: PathBuf| match fs::read(&path) {
+    let read = |path: PathBuf| match host::read_small_file(&path) {
         Ok(bytes) => Ok((path, bytes)),
         Err(error) => Err(format!("cannot read the settings file {}: {error}", path.display())),
     };
@@ -86,19 +102,23 @@ fn settings(args: Args) -> Result<BrokerConfig, String> {
             .collect(),
         file: args.config.map(read).transpose()?,
     };
-    let (config, warnings) = BrokerConfig::load(&sources).map_err(|error| error.to_string())?;
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    Ok(config)
+    BrokerConfig::load(&sources).map_err(|error| error.to_string())
 }
 
 fn serve(config: BrokerConfig) -> Result<(), (u8, String)> {
-    let mut signals = Signals::new([SIGTERM, SIGINT])
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])
         .map_err(|error| (FAILURE, format!("cannot catch signals: {error}")))?;
     let data_dir = config.data_dir.clone();
     let served = Broker::claim(config, true).and_then(|broker| {
         let reporter = broker.reporter();
-        thread::spawn(move || signals.forever().for_each(|_| reporter.request_stop()));
-        broker.run(|Ready { address, json_address, shards, .. }| {
+        thread::spawn(move || {
+            signals.forever().for_each(|signal| {
+                if signal == SIGHUP { reporter.request_reload() } else { reporter.request_stop() }
+            })
+        });
+        broker.run(|Ready { address, json_address, admin_address, shards, .. }| {
+            admin_address
+                .inspect(|address| tracing::info!("serving metrics and the status page on {address}"));
             json_address.inspect(|address| tracing::info!("taking JSON lines on {address}"));
             let address = address.expect("it listens");
             tracing::info!("ready on {address}: {shards} shard(s), data in {}", data_dir.display())

@@ -16,8 +16,6 @@ use super::transport::{self, Incoming, Outgoing};
 use super::{ClientError, ConnectOptions};
 use crate::wire;
 
-const CLIENT_ID: &str = "ringlane";
-
 /// The broker at the other end.
 pub(super) struct Peer {
     pub address: String,
@@ -75,6 +73,9 @@ impl Connection {
             let range = VersionRange { min: api.min_version, max: api.max_version };
             connection.sender.versions.entry(api.api_key).or_insert(range);
         }
+        if let Some(login) = options.login.as_ref().filter(|_| address != transport::in_process()) {
+            connection.log_in(login)?;
+        }
         Ok(connection)
     }
 
@@ -123,7 +124,7 @@ impl Sender {
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
             .with_correlation_id(correlation_id)
-            .with_client_id(Some(StrBytes::from_static_str(CLIENT_ID)))
+            .with_client_id(Some(StrBytes::from_string(self.peer.options.client_id.clone())))
             .encode(&mut head, R::header_version(version))
             .map_err(|error| self.peer.protocol_error(error))?;
         self.frames.write(&[&[&head[..]], body].concat()).map_err(|error| self.peer.io_error(error))?;
@@ -139,10 +140,15 @@ pub struct Receiver {
 impl Receiver {
     /// Reads the next reply, which must be the one for `pending`.
     pub fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response, ClientError> {
-        let mut frame = self
-            .frames
-            .read(self.peer.options.max_response_bytes)
-            .map_err(|error| self.peer.io_error(error))?;
+        let frame = self.frames.read(self.peer.options.max_response_bytes);
+        let mut frame = frame.map_err(|error| match self.peer.io_error(error) {
+            // That is how a broker tells a client that it has not logged in.
+            ClientError::Closed { address } if pending.correlation_id == 1 && self.peer.options.login.is_none() => {
+                let hint = "the broker closed it at the first request; if the port needs a login, give a client configuration";
+                ClientError::Io { address, source: io::Error::other(hint) }
+            }
+            other => other,
+        })?;
         let malformed = |error| self.peer.protocol_error(format_args!("a reply is malformed: {error}"));
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(pending.version))
             .map_err(malformed)?;

@@ -1,11 +1,13 @@
 //! Where a program starts with the client.
 
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use super::transport::in_process;
 use super::{ConnectOptions, ConsumerBuilder, ProducerBuilder};
 use crate::server::Entrance;
+use crate::types::{Error, ErrorCode};
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(1);
 const MAX_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
@@ -36,6 +38,15 @@ impl Client {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.options.timeout = timeout.clamp(MIN_TIMEOUT, MAX_TIMEOUT);
         self
+    }
+
+    /// Takes TLS and SASL settings from a `.properties` file, written as for Java's client or for librdkafka.
+    pub fn config_file(self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        let options = self
+            .options
+            .configured(path.as_ref())
+            .map_err(|cause| Error::new(ErrorCode::InvalidConfig, cause))?;
+        Ok(Self { options, ..self })
     }
 
     /// Begins a producer for one topic.

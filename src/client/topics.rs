@@ -160,9 +160,9 @@ impl Cluster {
         })
     }
 
-    /// The one result of a request about one topic.
-    fn sole<T>(&self, results: Vec<T>) -> Result<T, ClientError> {
-        let omitted = || self.bootstrap.receiver.peer.protocol_error("its reply omits the topic");
+    /// The one result of a request about one thing.
+    pub(super) fn sole<T>(&self, results: Vec<T>) -> Result<T, ClientError> {
+        let omitted = || self.bootstrap.receiver.peer.protocol_error("its reply has no result");
         results.into_iter().next().ok_or_else(omitted)
     }
 }

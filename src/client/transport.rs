@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -13,9 +14,18 @@ use futures::channel::mpsc;
 use futures::{SinkExt, StreamExt};
 
 use super::cluster::address;
+use super::tls;
+use crate::config::{ClientConfig, Login};
+use crate::io::host::read_small_file;
 use crate::server::{Entrance, IN_PROCESS, Line};
 
 const SIZE_BYTES: usize = 4;
+/// Where Linux systems keep the authorities that they trust.
+const SYSTEM_AUTHORITIES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
+
+pub(super) type Reader = Box<dyn Read + Send + Sync>;
+pub(super) type Writer = Box<dyn Write + Send + Sync>;
 
 /// All that decides how a connection is made.
 #[derive(Clone)]
@@ -25,15 +35,48 @@ pub struct ConnectOptions {
     pub max_response_bytes: usize,
     /// The broker that answers to [`in_process`].
     pub entrance: Option<Entrance>,
+    pub client_id: String,
+    pub tls: Option<Arc<rustls::ClientConfig>>,
+    pub login: Option<Login>,
 }
 
 impl Default for ConnectOptions {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(30), max_response_bytes: 128 << 20, entrance: None }
+        Self {
+            timeout: Duration::from_secs(30),
+            max_response_bytes: 128 << 20,
+            entrance: None,
+            client_id: "ringlane".to_owned(),
+            tls: None,
+            login: None,
+        }
     }
 }
 
 impl ConnectOptions {
+    /// With the TLS and SASL settings of a `.properties` file.
+    pub fn configured(self, path: &Path) -> Result<Self, String> {
+        let bytes = read_small_file(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
+        let config = ClientConfig::parse(path, &bytes).map_err(|error| error.to_string())?;
+        let tls = config.uses_tls.then(|| {
+            let system = std::env::var_os("SSL_CERT_FILE")
+                .map(PathBuf::from)
+                .into_iter()
+                .chain(SYSTEM_AUTHORITIES.map(PathBuf::from));
+            let ca = config.ca.clone().or_else(|| system.into_iter().find(|path| path.exists()));
+            let ca = ca.ok_or_else(|| {
+                format!("{path:?} needs ssl.ca.location, since this system lists no authorities")
+            })?;
+            crate::auth::tls::client(&config, &ca, &read_small_file).map_err(|error| error.to_string())
+        });
+        Ok(Self {
+            tls: tls.transpose()?,
+            client_id: config.client_id.unwrap_or(self.client_id),
+            login: config.login,
+            ..self
+        })
+    }
+
     /// How long the broker may work on a request: less than the client waits, so that the broker's
     /// own, more exact, error arrives first.
     pub(super) fn broker_timeout_ms(&self) -> i32 {
@@ -50,13 +93,13 @@ pub(super) fn in_process() -> String {
 }
 
 pub(super) enum Outgoing {
-    Tcp(TcpStream),
+    Tcp(Writer),
     Direct { frames: mpsc::Sender<Bytes>, timeout: Duration },
 }
 
 pub(super) enum Incoming {
     Tcp {
-        socket: BufReader<TcpStream>,
+        socket: BufReader<Reader>,
         /// Its memory is used again once the caller has dropped the reply decoded from it.
         last_frame: Bytes,
     },
@@ -86,10 +129,11 @@ pub(super) fn open(address: &str, options: &ConnectOptions) -> io::Result<(Outgo
     socket.set_nodelay(true)?;
     socket.set_read_timeout(Some(timeout))?;
     socket.set_write_timeout(Some(timeout))?;
-    Ok((
-        Outgoing::Tcp(socket.try_clone()?),
-        Incoming::Tcp { socket: BufReader::new(socket), last_frame: Bytes::new() },
-    ))
+    let (writer, reader): (Writer, Reader) = match &options.tls {
+        Some(config) => tls::secure(socket, config.clone(), address)?,
+        None => (Box::new(socket.try_clone()?), Box::new(socket)),
+    };
+    Ok((Outgoing::Tcp(writer), Incoming::Tcp { socket: BufReader::new(reader), last_frame: Bytes::new() }))
 }
 
 impl Outgoing {
@@ -111,7 +155,7 @@ impl Outgoing {
     }
 }
 
-fn write_all(socket: &mut TcpStream, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
+fn write_all(socket: &mut Writer, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
     while !slices.is_empty() {
         match socket.write_vectored(slices) {
             Ok(0) => return Err(ErrorKind::WriteZero.into()),
@@ -133,7 +177,7 @@ impl Incoming {
                 let size = u32::from_be_bytes(size) as usize;
                 if size > max_bytes {
                     return Err(invalid(format!(
-                        "it announced a reply of {size} bytes, over the limit of {max_bytes}; is it a plaintext Kafka listener?"
+                        "it announced a reply of {size} bytes, over the limit of {max_bytes}; is it a Kafka listener, and if it takes TLS, is security.protocol set?"
                     )));
                 }
                 let mut spare = std::mem::take(last_frame).try_into_mut().unwrap_or_default();

@@ -6,6 +6,9 @@ use super::address::HostPort;
 use super::coordinators::{GroupConfig, JournalConfig, TransactionConfig};
 use super::cpus::Cpus;
 use super::error::{ConfigError, quoted};
+use super::listeners::Listener;
+use super::protection::Tls;
+use super::security::{self, Authorizer, Secret};
 use super::sources::{Given, Sources};
 use super::topic::TopicDefaults;
 use super::value::items;
@@ -18,15 +21,29 @@ pub enum FetchMode {
     Copy,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Logging {
+    pub is_json: bool,
+    pub level: tracing::Level,
+}
+
+/// As of the start. [`Self::live`] has the settings that can change.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BrokerConfig {
     pub data_dir: PathBuf,
-    /// May be a wildcard, and may have port 0.
-    pub listen: HostPort,
+    /// For Kafka's clients; at least one.
+    pub listeners: Vec<Listener>,
     pub is_listen_given: bool,
-    pub json_listen: Option<HostPort>,
-    /// Never a wildcard.
-    pub advertise: Option<HostPort>,
+    pub json: Option<Listener>,
+    pub admin: Option<Listener>,
+    pub peer_tls: Option<Tls>,
+    pub peer_secret: Option<Secret>,
+    pub authorizer: Authorizer,
+    pub login_max_ms: u64,
+    /// 0 means for as long as the connection.
+    pub login_lifetime_ms: u64,
+    pub failed_login_delay_ms: u64,
+    pub logging: Logging,
     pub shards: Option<usize>,
     pub cpus: Cpus,
     /// Always given where there are `voters`.
@@ -41,20 +58,14 @@ pub struct BrokerConfig {
     pub auto_leader_rebalance: bool,
     pub leader_imbalance_check_ms: u64,
     pub rack: Option<String>,
-    pub auto_create_topics: bool,
-    pub delete_topics: bool,
-    pub default_partitions: i32,
-    pub default_replicas: i16,
     pub max_partitions: usize,
     pub fetch_mode: FetchMode,
     /// For the whole process. `None` means 256 MiB a shard.
     pub memory_limit_bytes: Option<usize>,
     pub request_max_bytes: usize,
-    pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
     /// `u64::MAX` means never.
     pub connections_max_idle_ms: u64,
-    pub max_connections: usize,
     pub connections_max_stall_ms: u64,
     pub max_inflated_bytes: usize,
     pub producer_id_expiration_ms: i64,
@@ -75,19 +86,26 @@ impl BrokerConfig {
     pub fn load(sources: &Sources) -> Result<(Self, Vec<String>), ConfigError> {
         let mut warnings = Vec::new();
         let given = Given::gather(sources, &mut warnings)?;
-        let (listen, advertise) = listeners::addresses(&given, &mut warnings)?;
-        let peers = peers::peers(&given, &listen)?;
+        let listeners = listeners::for_clients(&given, &mut warnings)?;
+        let peers = peers::peers(&given, &listeners[0].address)?;
         let value = |key| given.or_default(key);
         let optional = |key| given.get(key).map(|entry| &entry.value);
         let config = Self {
             data_dir: data_dir(&given)?,
-            listen,
             is_listen_given: given.strongest(&["listen", "listeners"]).is_some(),
-            json_listen: given
-                .get("json.listen")
-                .map(|entry| listeners::parse(entry, entry.value.text()))
-                .transpose()?,
-            advertise,
+            json: listeners::for_json(&given, &listeners, &mut warnings)?,
+            admin: listeners::for_admin(&given, &mut warnings)?,
+            listeners,
+            peer_tls: if peers.listen.is_some() { security::peer_tls(&given)? } else { None },
+            peer_secret: security::peer_secret(&given)?,
+            authorizer: Authorizer::from_given(&given, &mut warnings)?,
+            login_max_ms: value("connections.max.login.ms").number(),
+            login_lifetime_ms: value("connections.max.reauth.ms").number(),
+            failed_login_delay_ms: value("connection.failed.authentication.delay.ms").number(),
+            logging: Logging {
+                is_json: value("logging.format").text() == "json",
+                level: value("logging.level").text().parse().expect("the table allows only levels"),
+            },
             shards: optional("shards").map(|shards| shards.number()),
             cpus: match given.get("cpus") {
                 Some(entry) => Cpus::parse(entry.value.text()).map_err(|problem| entry.invalid(problem))?,
@@ -104,10 +122,6 @@ impl BrokerConfig {
                 .number::<u64>()
                 .saturating_mul(1000),
             rack: optional("broker.rack").map(|rack| rack.text().to_owned()).filter(|rack| !rack.is_empty()),
-            auto_create_topics: value("auto.create.topics.enable").is_true(),
-            delete_topics: value("delete.topic.enable").is_true(),
-            default_partitions: value("num.partitions").number(),
-            default_replicas: value("default.replication.factor").number(),
             max_partitions: value("max.partitions").number(),
             fetch_mode: if value("fetch.mode").text() == "copy" {
                 FetchMode::Copy
@@ -116,11 +130,9 @@ impl BrokerConfig {
             },
             memory_limit_bytes: optional("memory.limit.bytes").map(|limit| limit.number()),
             request_max_bytes: value("socket.request.max.bytes").number(),
-            fetch_max_bytes: value("fetch.max.bytes").number(),
             fetch_session_slots: value("max.incremental.fetch.session.cache.slots").number(),
             connections_max_idle_ms: u64::try_from(value("connections.max.idle.ms").number::<i64>())
                 .unwrap_or(u64::MAX),
-            max_connections: value("max.connections").number(),
             connections_max_stall_ms: value("connections.max.stall.ms").number(),
             max_inflated_bytes: value("message.max.inflated.bytes").number(),
             producer_id_expiration_ms: value("producer.id.expiration.ms").number(),
@@ -146,6 +158,11 @@ impl BrokerConfig {
             )));
         }
         Ok((config, warnings))
+    }
+
+    /// Every port but the peers'.
+    pub fn ports(&self) -> impl Iterator<Item = &Listener> {
+        self.listeners.iter().chain(&self.json).chain(&self.admin)
     }
 
     /// `None` unless a coordinator keeps its state in this topic.

@@ -1,53 +1,59 @@
 //! Settings as admin tools see them: each value, and where it comes from.
 
 use super::broker::BrokerConfig;
-use super::table::{self, Setting};
-use super::topic::{Source, TopicDefaults, TopicOverrides, Values, valid};
-use super::value::Kind;
+use super::layers::{Layers, Source, Values};
+use super::listeners::Listener;
+use super::live::{self, LiveSettings, WITHOUT_EFFECT};
+use super::table::{self, SETTINGS, Setting};
+use super::topic::{TopicDefaults, TopicOverrides, valid};
+use super::value::{Kind, Value};
 use crate::types::NodeId;
+
+const BOOLEAN: i8 = 1;
+const STRING: i8 = 2;
+const INT: i8 = 3;
+const LONG: i8 = 5;
+const DOUBLE: i8 = 6;
+const LIST: i8 = 7;
+const PASSWORD: i8 = 9;
 
 pub struct Described {
     pub name: &'static str,
-    pub value: String,
+    /// `None` for a secret, and where nothing gives a value.
+    pub value: Option<String>,
     pub source: Source,
-    setting: &'static Setting,
+    pub is_read_only: bool,
+    pub help: &'static str,
+    /// The protocol's `config_type`.
+    pub type_code: i8,
     /// Every place that gives a value, the strongest first.
     pub synonyms: Vec<Synonym>,
 }
 
 pub struct Synonym {
     pub name: &'static str,
-    pub value: String,
+    pub value: Option<String>,
     pub source: Source,
 }
 
 impl Described {
-    /// `None` if no place gives a value.
-    fn new(name: &'static str, setting: &'static Setting, synonyms: Vec<Synonym>) -> Option<Self> {
-        let strongest = synonyms.first()?;
-        Some(Self { name, value: strongest.value.clone(), source: strongest.source, setting, synonyms })
-    }
-
-    pub fn help(&self) -> &'static str {
-        self.setting.help
-    }
-
-    /// The protocol's `config_type`.
-    pub fn type_code(&self) -> i8 {
-        const BOOLEAN: i8 = 1;
-        const STRING: i8 = 2;
-        const INT: i8 = 3;
-        const LONG: i8 = 5;
-        const DOUBLE: i8 = 6;
-        const LIST: i8 = 7;
-        match self.setting.kind {
-            _ if self.setting.is_list() => LIST,
+    fn new(name: &'static str, setting: &Setting, synonyms: Vec<Synonym>) -> Self {
+        let (value, source) =
+            synonyms.first().map_or((None, Source::Default), |it| (it.value.clone(), it.source));
+        let type_code = match setting.kind {
+            _ if setting.is_list() => LIST,
             Kind::Bool | Kind::OneOf(["false"]) => BOOLEAN,
             Kind::Number(_, i64::MAX) => LONG,
             Kind::Number(..) => INT,
             Kind::Ratio => DOUBLE,
+            Kind::Secret => PASSWORD,
             Kind::OneOf(_) | Kind::SomeOf(_) | Kind::Text => STRING,
-        }
+        };
+        Self { name, value, source, is_read_only: false, help: setting.help, type_code, synonyms }
+    }
+
+    pub fn is_sensitive(&self) -> bool {
+        self.type_code == PASSWORD
     }
 }
 
@@ -55,57 +61,79 @@ impl TopicDefaults {
     /// Every topic setting in name order, for overrides that `resolve` accepts.
     pub fn describe(&self, overrides: &TopicOverrides) -> Vec<Described> {
         let own: Values = valid(overrides).map(|(setting, value)| (setting.name, value)).collect();
-        in_name_order(table::topic_settings().filter_map(|setting| {
+        in_name_order(table::topic_settings().map(|setting| {
             let name = setting.name;
-            let own =
-                own.get(name).map(|value| Synonym { name, value: value.to_string(), source: Source::Topic });
-            Described::new(name, setting, own.into_iter().chain(self.inherited(setting)).collect())
+            let own = own.get(name).map(|value| Synonym {
+                name,
+                value: Some(value.to_string()),
+                source: Source::Topic,
+            });
+            Described::new(name, setting, own.into_iter().chain(self.0.synonyms(setting)).collect())
         }))
     }
+}
 
-    fn inherited(&self, setting: &'static Setting) -> Vec<Synonym> {
-        at_the_broker(setting, self.0.get(setting.name).map(ToString::to_string))
+impl Layers {
+    /// Under the one of the broker's names that has the setting's unit.
+    fn synonyms(&self, setting: &'static Setting) -> impl Iterator<Item = Synonym> {
+        let name = setting.broker_keys().first().unwrap_or(&setting.name);
+        self.of(setting).map(move |(value, source)| {
+            let value = (setting.kind != Kind::Secret).then(|| value.to_string());
+            Synonym { name, value, source }
+        })
+    }
+
+    fn describe(&self) -> impl Iterator<Item = Described> {
+        SETTINGS.iter().filter_map(|setting| {
+            let described =
+                Described::new(setting.broker_keys().first()?, setting, self.synonyms(setting).collect());
+            Some(Described { is_read_only: !setting.is_live, ..described })
+        })
     }
 }
 
 impl BrokerConfig {
-    /// The defaults for topics, and the settings that decide what a client may do, in name order.
-    pub fn describe(&self, node: NodeId) -> Vec<Described> {
+    /// Every setting, in name order.
+    pub fn describe(&self, node: NodeId, cluster: &LiveSettings, own: &LiveSettings) -> Vec<Described> {
+        let mut layers = self.live(cluster, own).topic_defaults.0;
+        let list = |address: fn(&Listener) -> Option<String>| {
+            let named =
+                self.listeners.iter().filter_map(|it| Some(format!("{}://{}", it.name, address(it)?)));
+            Value::Text(named.collect::<Vec<_>>().join(","))
+        };
+        // Flags stand in for these.
         let in_effect = [
-            ("node.id", node.0.to_string()),
-            ("broker.id", node.0.to_string()),
-            ("log.dirs", self.data_dir.display().to_string()),
-            ("auto.create.topics.enable", self.auto_create_topics.to_string()),
-            ("delete.topic.enable", self.delete_topics.to_string()),
-            ("num.partitions", self.default_partitions.to_string()),
-            ("default.replication.factor", self.default_replicas.to_string()),
-            ("max.partitions", self.max_partitions.to_string()),
-            ("max.connections", self.max_connections.to_string()),
-            ("socket.request.max.bytes", self.request_max_bytes.to_string()),
-            ("fetch.max.bytes", self.fetch_max_bytes.to_string()),
-            ("producer.id.expiration.ms", self.producer_id_expiration_ms.to_string()),
-            ("log.retention.check.interval.ms", self.retention_check_interval_ms.to_string()),
-            ("log.cleaner.enable", self.cleaner_enable.to_string()),
+            ("node.id", Value::Number(node.0.into())),
+            ("broker.id", Value::Number(node.0.into())),
+            ("log.dirs", Value::Text(self.data_dir.display().to_string())),
+            ("listeners", list(|it| Some(it.address.to_string()))),
+            ("advertised.listeners", list(|it| it.advertise.as_ref().map(ToString::to_string))),
         ];
-        let own = in_effect.into_iter().filter_map(|(name, value)| {
-            let setting = table::by_broker_key(name).expect("the name is in the table");
-            let given = Some(value).filter(|value| setting.default != Some(value));
-            Described::new(name, setting, at_the_broker(setting, given))
-        });
-        let for_topics = table::topic_settings().filter_map(|setting| {
-            Described::new(setting.broker_keys().first()?, setting, self.topic_defaults.inherited(setting))
-        });
-        in_name_order(own.chain(for_topics))
+        layers.0.last_mut().expect("one layer is from the start").1.extend(in_effect);
+        in_name_order(
+            layers
+                .describe()
+                .chain(without_effect(&[(Source::LiveBroker, own), (Source::LiveCluster, cluster)])),
+        )
+    }
+
+    /// Only what has been set for the whole cluster.
+    pub fn describe_cluster(cluster: &LiveSettings) -> Vec<Described> {
+        let layers = Layers(vec![(Source::LiveCluster, live::values(cluster))]);
+        let changed = layers.describe().filter(|described| described.source == Source::LiveCluster);
+        in_name_order(changed.chain(without_effect(&[(Source::LiveCluster, cluster)])))
     }
 }
 
-/// The given value and the default, under the one of the broker's names that has the setting's unit.
-fn at_the_broker(setting: &'static Setting, given: Option<String>) -> Vec<Synonym> {
-    let name = setting.broker_keys().first().unwrap_or(&setting.name);
-    [(given, Source::Broker), (setting.default.map(str::to_owned), Source::Default)]
-        .into_iter()
-        .filter_map(|(value, source)| Some(Synonym { name, value: value?, source }))
-        .collect()
+fn without_effect(layers: &[(Source, &LiveSettings)]) -> Vec<Described> {
+    let describe = |name| {
+        let (source, value) =
+            layers.iter().find_map(|(source, settings)| Some((*source, settings.get(name)?.clone())))?;
+        let (value, help) = (Some(value), "It has no effect here.");
+        let synonyms = vec![Synonym { name, value: value.clone(), source }];
+        Some(Described { name, value, source, is_read_only: false, help, type_code: STRING, synonyms })
+    };
+    WITHOUT_EFFECT.into_iter().filter_map(describe).collect()
 }
 
 fn in_name_order(settings: impl Iterator<Item = Described>) -> Vec<Described> {

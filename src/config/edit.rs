@@ -1,6 +1,7 @@
-//! A change to one of a topic's settings. Whether the outcome is valid is for `resolve` to say.
+//! A change to one setting of a topic or a broker. Whether the outcome is valid is checked afterwards.
 
 use super::error::ConfigError;
+use super::live;
 use super::table::Setting;
 use super::topic::{TopicDefaults, TopicOverrides, by_name, invalid, unknown};
 use super::value::{Kind, items};
@@ -17,6 +18,8 @@ pub enum Operation {
 #[derive(Clone)]
 pub struct Edit {
     key: String,
+    /// Known for the operations on lists.
+    list: Option<&'static Setting>,
     operation: Operation,
 }
 
@@ -27,23 +30,25 @@ impl Setting {
 }
 
 impl Edit {
-    pub fn new(key: &str, operation: Operation) -> Result<Self, ConfigError> {
-        if let Operation::Append(list) | Operation::Subtract(list) = &operation {
-            if !by_name(key).ok_or_else(|| unknown(key))?.is_list() {
+    pub fn new(key: &str, operation: Operation, is_for_topic: bool) -> Result<Self, ConfigError> {
+        let mut list = None;
+        if let Operation::Append(items) | Operation::Subtract(items) = &operation {
+            let setting =
+                if is_for_topic { by_name(key).ok_or_else(|| unknown(key))? } else { live::changeable(key)? };
+            if !list.insert(setting).is_list() {
                 return Err(invalid(key, "it is not a list, so it can only be set or deleted".to_owned()));
             }
-            Kind::Text.parse(list).map_err(|problem| invalid(key, problem))?;
+            Kind::Text.parse(items).map_err(|problem| invalid(key, problem))?;
         }
-        Ok(Self { key: key.to_owned(), operation })
+        Ok(Self { key: key.to_owned(), list, operation })
     }
 
-    /// A list that the topic has not set starts as the one in effect.
+    /// A list that is not set starts as the one in effect.
     pub fn apply(self, overrides: &mut TopicOverrides, defaults: &TopicDefaults) {
         let before = overrides.remove(&self.key);
         let list = || {
             before.unwrap_or_else(|| {
-                let setting = by_name(&self.key).expect("a list's name was checked");
-                defaults.look_up(&Default::default(), setting).0.to_string()
+                defaults.0.value(self.list.expect("a list's name was checked")).to_string()
             })
         };
         let after = match self.operation {

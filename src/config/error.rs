@@ -8,11 +8,16 @@ const MAX_SHOWN_CHARS: usize = 120;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
-    File { path: PathBuf, line: usize },
+    File {
+        path: PathBuf,
+        line: usize,
+    },
     Environment(String),
     Set,
     Flag(String),
     Topic,
+    /// A request to a running broker.
+    Request,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,10 +29,12 @@ pub enum ConfigError {
     #[error("{origin}: {key}: {problem}")]
     Invalid { origin: Origin, key: String, problem: String },
     #[error(
-        "{origin}: {key}: ringlane has no TLS, authentication or access rules, and ignoring this would \
-         weaken security; remove it to run without them"
+        "{origin}: {key}: ringlane cannot honour this, and ignoring it would weaken security; remove it to \
+         run without it"
     )]
     Insecure { origin: Origin, key: String },
+    #[error("{key} cannot change while the broker runs: {remedy}")]
+    ReadOnly { key: String, remedy: String },
 }
 
 impl Origin {
@@ -38,7 +45,7 @@ impl Origin {
             Self::Environment(_) => 1,
             Self::Set => 2,
             Self::Flag(_) => 3,
-            Self::Topic => 4,
+            Self::Topic | Self::Request => 4,
         }
     }
 }
@@ -51,6 +58,7 @@ impl fmt::Display for Origin {
             Self::Set => f.write_str("--set"),
             Self::Flag(name) => write!(f, "--{name}"),
             Self::Topic => f.write_str("topic settings"),
+            Self::Request => f.write_str("broker settings"),
         }
     }
 }
@@ -63,6 +71,8 @@ pub(super) fn quoted(text: &str) -> String {
 
 pub(super) fn nearest(wanted: &str, names: impl Iterator<Item = String>) -> String {
     let wanted = clipped(wanted).to_lowercase();
+    // Comparing with every name would take nearly all of a fuzzer's time.
+    let names = names.take(if cfg!(fuzzing) { 2 } else { usize::MAX });
     names.min_by_key(|name| strsim::osa_distance(&wanted, &name.to_lowercase())).unwrap_or_default()
 }
 

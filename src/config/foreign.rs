@@ -1,9 +1,26 @@
 //! Kafka's broker settings that ringlane does not act on: which are safe to ignore, and which are not.
 
-use super::value::items;
-
 /// Families with open-ended names: plug-ins' settings, and overrides for one listener.
 const PREFIXES: [&str; 5] = ["ssl.", "sasl.", "listener.name.", "rsm.config.", "rlmm.config."];
+
+/// These say how Java opens its stores, or how brokers log in to each other.
+const HARMLESS: [&str; 14] = [
+    "ssl.key.password",
+    "ssl.keymanager.algorithm",
+    "ssl.keystore.password",
+    "ssl.keystore.type",
+    "ssl.protocol",
+    "ssl.provider",
+    "ssl.secure.random.implementation",
+    "ssl.trustmanager.algorithm",
+    "ssl.truststore.password",
+    "ssl.truststore.type",
+    "sasl.kerberos.",
+    "sasl.login.refresh.",
+    "sasl.mechanism.",
+    "sasl.server.max.receive.size",
+];
+pub const JAAS: &str = "sasl.jaas.config";
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     include_str!("kafka_names.txt").lines()
@@ -20,12 +37,10 @@ pub fn protects(key: &str, value: &str) -> bool {
     let key = for_listener.map_or(key, |(_listener, key)| key);
     match key {
         _ if value.is_empty() => false,
-        "ssl.client.auth" => !value.eq_ignore_ascii_case("none"),
-        "security.inter.broker.protocol" => !value.eq_ignore_ascii_case("PLAINTEXT"),
-        // A limit of zero bars addresses.
-        "max.connections.per.ip" => value.parse() == Ok(0),
-        "max.connections.per.ip.overrides" => items(value).any(|limit| limit.ends_with(":0")),
-        "authorizer.class.name" | "create.topic.policy.class.name" | "alter.config.policy.class.name" => true,
+        "ssl.principal.mapping.rules" => value != "DEFAULT",
+        "principal.builder.class" => !value.ends_with(".DefaultKafkaPrincipalBuilder"),
+        "create.topic.policy.class.name" | "alter.config.policy.class.name" => true,
+        _ if key.ends_with(JAAS) || HARMLESS.iter().any(|start| key.starts_with(start)) => false,
         _ => key.starts_with("ssl.") || key.starts_with("sasl.") || key.contains(".sasl."),
     }
 }

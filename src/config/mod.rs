@@ -4,27 +4,37 @@
 
 mod address;
 mod broker;
+mod client;
 mod coordinators;
 mod cpus;
 mod describe;
 mod edit;
 mod error;
 mod foreign;
+mod layers;
 mod listeners;
+mod live;
 mod peers;
 mod properties;
+mod protection;
+mod security;
 mod sources;
 mod table;
 mod topic;
 mod value;
 
 pub use address::HostPort;
-pub use broker::{BrokerConfig, FetchMode};
+pub use broker::{BrokerConfig, FetchMode, Logging};
+pub use client::{ClientConfig, Login};
 pub use coordinators::{GroupConfig, TransactionConfig};
 pub use cpus::Cpus;
 pub use describe::Described;
 pub use edit::{Edit, Operation};
 pub use error::ConfigError;
+pub use listeners::Listener;
+pub use live::{Live, LiveSettings, check_live, is_without_effect};
+pub use protection::{ClientAuth, KEYSTORE_ADVICE, Mechanism, Tls};
+pub use security::{Authorizer, Secret};
 pub use sources::Sources;
 pub use topic::{
     Durability, LOG_STORAGE, TopicConfig, TopicDefaults, TopicOverrides, ignored_topic_settings,
@@ -36,5 +46,6 @@ mod tests {
     mod manual;
     mod peers;
     mod properties;
+    mod security;
     mod topic;
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::error::{ConfigError, Origin, nearest, quoted};
 use super::table::{self, SETTINGS, Setting};
 use super::value::{Kind, Value};
-use super::{foreign, properties};
+use super::{foreign, live, properties, protection};
 
 const VARIABLE_PREFIX: &str = "RINGLANE_";
 /// Flags whose values are not written as those of Kafka's settings. They are keys of their own.
@@ -83,6 +83,7 @@ impl Given {
             let key = match flag.as_str() {
                 "node-id" => "node.id",
                 "json-listen" => "json.listen",
+                "admin-listen" => "admin.listen",
                 other => other,
             };
             given.add(key, text, Origin::Flag(flag.clone()))?;
@@ -93,6 +94,10 @@ impl Given {
 
     pub fn get(&self, key: &str) -> Option<&Entry> {
         self.entries.get(key)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values()
     }
 
     /// Of keys that mean the same, the one from the strongest source; within a source, the first.
@@ -109,7 +114,7 @@ impl Given {
 
     /// Returns the entry that this one replaces.
     fn add(&mut self, key: &str, text: &str, origin: Origin) -> Result<Option<Entry>, ConfigError> {
-        let value = match table::by_broker_key(key) {
+        let value = match setting_of(key) {
             Some(setting) => parse_for_broker(setting, key, text),
             None if ADDRESS_FLAGS.contains(&key) => Kind::Text.parse(text),
             // Never checked, so never shown: it may be a password.
@@ -134,7 +139,7 @@ impl Given {
     fn ignored(&self) -> Result<Option<String>, ConfigError> {
         let mut keys = Vec::new();
         for Entry { key, value, origin } in self.entries.values() {
-            let ignored = match table::by_broker_key(key) {
+            let ignored = match setting_of(key) {
                 Some(setting) => !setting.honoured && setting.default_value().as_ref() != Some(value),
                 None if foreign::protects(key, value.text()) => {
                     return Err(ConfigError::Insecure { origin: origin.clone(), key: key.clone() });
@@ -150,9 +155,14 @@ impl Given {
     }
 }
 
+fn setting_of(key: &str) -> Option<&'static Setting> {
+    table::by_broker_key(protection::for_listener(key).map_or(key, |(_listener, key)| key))
+}
+
 /// Gives the value in the topic setting's unit: Kafka has `.hours` and `.minutes` forms of some `.ms` keys.
-fn parse_for_broker(setting: &Setting, key: &str, text: &str) -> Result<Value, String> {
+pub(super) fn parse_for_broker(setting: &Setting, key: &str, text: &str) -> Result<Value, String> {
     let unit_ms = match key.rsplit('.').next() {
+        _ if !setting.name.ends_with(".ms") => 1,
         Some("hours") => 3_600_000,
         Some("minutes") => 60_000,
         _ => 1,
@@ -165,6 +175,9 @@ fn parse_for_broker(setting: &Setting, key: &str, text: &str) -> Result<Value, S
             _ => Ok(Value::Number(time.saturating_mul(unit_ms).max(-1))),
         };
     }
+    if key == live::LIMITS_BY_ADDRESS {
+        live::limits_by_address(text)?;
+    }
     Ok(match setting.kind.parse(text)? {
         Value::Number(number) => Value::Number(number.saturating_mul(unit_ms)),
         other => other,
@@ -176,7 +189,7 @@ fn known_keys() -> impl Iterator<Item = &'static str> {
 }
 
 /// A topic's name for a setting leads to the broker's, however unlike they look.
-fn nearest_key(key: &str) -> String {
+pub(super) fn nearest_key(key: &str) -> String {
     let for_topics = table::topic_settings().find(|setting| setting.name == key);
     match for_topics.and_then(|setting| setting.broker_keys().first()) {
         Some(broker_key) => (*broker_key).to_owned(),

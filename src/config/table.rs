@@ -1,6 +1,6 @@
 //! The one table of settings. One that Kafka has keeps Kafka's name, unit and meaning.
 
-use super::value::Kind::{self, Bool, Number, OneOf, Ratio, SomeOf, Text};
+use super::value::Kind::{self, Bool, Number, OneOf, Ratio, Secret, SomeOf, Text};
 use super::value::Value;
 
 pub struct Setting {
@@ -10,6 +10,8 @@ pub struct Setting {
     pub scope: Scope,
     /// If false, a value is checked, reported and has no effect.
     pub honoured: bool,
+    /// Whether a request can change it for a running broker.
+    pub is_live: bool,
     pub help: &'static str,
 }
 
@@ -20,6 +22,8 @@ pub enum Scope {
 }
 
 const NO_LIMIT: &str = "9223372036854775807";
+pub const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+pub const MECHANISMS: &[&str] = &["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN"];
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Setting] = &[
@@ -28,11 +32,17 @@ pub static SETTINGS: &[Setting] = &[
     broker("log.dir", Text, None,
         "Stands in for log.dirs."),
     broker("listeners", Text, Some("PLAINTEXT://127.0.0.1:9092"),
-        "Where clients connect: one PLAINTEXT listener."),
+        "Where clients connect, each as NAME://HOST:PORT."),
     broker("advertised.listeners", Text, None,
-        "The address that clients are told to use; never a wildcard."),
+        "The address that the clients of each listener are told to use; never a wildcard."),
     broker("json.listen", Text, None,
         "Where JSON lines are taken, as HOST:PORT; off unless given."),
+    broker("admin.listen", Text, None,
+        "Where metrics, health and the status page are served, as HOST:PORT; off unless given."),
+    broker("logging.format", OneOf(&["text", "json"]), Some("text"),
+        "The form of the lines on standard error."),
+    broker("logging.level", OneOf(&["error", "warn", "info", "debug"]), Some("info"),
+        "The least serious of them that is written."),
     broker("listener.security.protocol.map", Text, None,
         "The protocol of each named listener."),
     broker("controller.listener.names", Text, None,
@@ -56,19 +66,19 @@ pub static SETTINGS: &[Setting] = &[
     broker("memory.limit.bytes", long(16 << 20), None,
         "The budget for caches and requests; by default 256 MiB a shard."),
     broker("auto.create.topics.enable", Bool, Some("true"),
-        "Whether asking for a missing topic creates it."),
+        "Whether asking for a missing topic creates it.").live(),
     broker("delete.topic.enable", Bool, Some("true"),
-        "Whether topics can be deleted."),
+        "Whether topics can be deleted.").live(),
     broker("num.partitions", int(1), Some("1"),
-        "The partitions of a topic that names no number."),
+        "The partitions of a topic that names no number.").live(),
     broker("default.replication.factor", Number(1, i16::MAX as i64), Some("1"),
-        "The replicas of a topic that names no number."),
+        "The replicas of a topic that names no number.").live(),
     broker("max.partitions", int(1), Some("100000"),
         "The most partitions of all topics together."),
     broker("fetch.mode", OneOf(&["zero-copy", "copy"]), Some("zero-copy"),
         "copy is the control that shows what zero-copy saves."),
     broker("fetch.max.bytes", int(1024), Some("57671680"),
-        "The most bytes of records in a fetch reply."),
+        "The most bytes of records in a fetch reply.").live(),
     broker("max.incremental.fetch.session.cache.slots", int(0), Some("1000"),
         "The most fetch sessions."),
     broker("socket.request.max.bytes", int(1), Some("104857600"),
@@ -76,7 +86,11 @@ pub static SETTINGS: &[Setting] = &[
     broker("message.max.inflated.bytes", int(1), Some("134217728"),
         "The most that one batch may decompress to."),
     broker("max.connections", int(0), Some("2147483647"),
-        "The most client connections."),
+        "The most client connections.").live(),
+    broker("max.connections.per.ip", int(0), Some("2147483647"),
+        "The most client connections from one address.").live(),
+    broker("max.connections.per.ip.overrides", Text, Some(""),
+        "Other limits for some addresses, each as IP:COUNT.").live(),
     broker("connections.max.idle.ms", long(i64::MIN), Some("600000"),
         "An idle connection is closed after this; negative means never."),
     broker("connections.max.stall.ms", long(1), Some("30000"),
@@ -97,6 +111,47 @@ pub static SETTINGS: &[Setting] = &[
         "The pause between two such passes."),
     broker("log.initial.task.delay.ms", long(0), Some("30000"),
         "The wait after start-up before background work."),
+
+    broker("ssl.certificate.location", Text, None,
+        "A PEM file with the broker's certificate, and then those that lead to its authority."),
+    broker("ssl.key.location", Text, None,
+        "A PEM file with its private key, not encrypted."),
+    broker("ssl.ca.location", Text, None,
+        "A PEM file with the authorities that sign the certificates of clients and peers."),
+    broker("ssl.keystore.location", Text, None,
+        "Stands in for the certificate and the key, if it is PEM."),
+    broker("ssl.truststore.location", Text, None,
+        "Stands in for ssl.ca.location, if it is PEM."),
+    broker("ssl.client.auth", OneOf(&["none", "requested", "required"]), Some("none"),
+        "Whether clients show a certificate."),
+    broker("ssl.enabled.protocols", SomeOf(&["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"]), Some("TLSv1.2,TLSv1.3"),
+        "The versions of TLS; older ones than 1.2 are never spoken."),
+    broker("ssl.endpoint.identification.algorithm", OneOf(&["https", "none", ""]), Some("https"),
+        "Whether a peer's certificate must name the host that was called."),
+    broker("sasl.enabled.mechanisms", SomeOf(MECHANISMS), Some("SCRAM-SHA-256,SCRAM-SHA-512,PLAIN"),
+        "The ways to log in on a SASL listener."),
+    broker("json.security.protocol", OneOf(PROTOCOLS), None,
+        "The protection of the JSON port; by default that of the best protected listener."),
+    broker("admin.security.protocol", OneOf(PROTOCOLS), Some("PLAINTEXT"),
+        "The protection of the admin port, where SASL means HTTP's basic authentication."),
+    broker("security.inter.broker.protocol", OneOf(PROTOCOLS), Some("PLAINTEXT"),
+        "The protection of the peer port, where SASL means peer.secret."),
+    broker("inter.broker.listener.name", Text, None,
+        "A listener whose protection the peer port has too."),
+    broker("peer.secret", Secret, None,
+        "At least 16 characters that every node has, and proves to the others."),
+    broker("connections.max.login.ms", int(1), Some("10000"),
+        "How long a TLS handshake, and then a login, may take."),
+    broker("connections.max.reauth.ms", long(0), Some("0"),
+        "How long a login holds; 0 means for as long as the connection."),
+    broker("connection.failed.authentication.delay.ms", int(0), Some("100"),
+        "The wait before a failed login is answered."),
+    broker("authorizer.class.name", Text, Some(""),
+        "Kafka's StandardAuthorizer or AclAuthorizer turns ACLs on."),
+    broker("super.users", Text, Some(""),
+        "Those who may do everything, such as User:admin, with semicolons between."),
+    broker("allow.everyone.if.no.acl.found", Bool, Some("false"),
+        "Whether a resource without ACLs is open to all."),
 
     broker("group.initial.rebalance.delay.ms", int(0), Some("3000"),
         "The wait for more members of a new group."),
@@ -154,7 +209,7 @@ pub static SETTINGS: &[Setting] = &[
         "The time between looks for leadership to return."),
 
     topic("durability", OneOf(&["fsync", "write"]), "fsync", &["log.durability"],
-        "An acknowledged record survives power loss (fsync) or a crash of the process (write)."),
+        "An acknowledged record survives power loss (fsync) or a crash of the process (write).").fixed(),
     topic("log.storage", Bool, "false", &[],
         "Whether only a LogStorage writes to the topic, which then is always synced, never expires, is never compacted and has no unclean election. Fixed at creation."),
     topic("segment.bytes", int(14), "1073741824", &["log.segment.bytes"],
@@ -176,7 +231,7 @@ pub static SETTINGS: &[Setting] = &[
     topic("message.timestamp.difference.max.ms", long(0), NO_LIMIT, &["log.message.timestamp.difference.max.ms"],
         "Stands in for the limit before or after, where that is not set."),
     topic("min.insync.replicas", int(1), "1", &["min.insync.replicas"],
-        "The fewest in-sync replicas for a write with acks=all."),
+        "The fewest in-sync replicas for a write with acks=all.").fixed(),
     topic("unclean.leader.election.enable", Bool, "false", &["unclean.leader.election.enable"],
         "Whether a replica that may lack acknowledged records can lead when no other is left."),
     topic("cleanup.policy", SomeOf(&["delete", "compact"]), "delete", &["log.cleanup.policy"],
@@ -248,6 +303,15 @@ impl Setting {
     const fn ignored(self) -> Self {
         Self { honoured: false, ..self }
     }
+
+    const fn live(self) -> Self {
+        Self { is_live: true, ..self }
+    }
+
+    /// The controller judges a replica by the default with which its process registered.
+    const fn fixed(self) -> Self {
+        Self { is_live: false, ..self }
+    }
 }
 
 pub fn topic_settings() -> impl Iterator<Item = &'static Setting> {
@@ -264,7 +328,7 @@ const fn broker(
     default: Option<&'static str>,
     help: &'static str,
 ) -> Setting {
-    Setting { name, kind, default, scope: Scope::Broker, honoured: true, help }
+    Setting { name, kind, default, scope: Scope::Broker, honoured: true, is_live: false, help }
 }
 
 const fn topic(
@@ -274,7 +338,7 @@ const fn topic(
     broker_keys: &'static [&'static str],
     help: &'static str,
 ) -> Setting {
-    Setting { name, kind, default: Some(default), scope: Scope::Topic(broker_keys), honoured: true, help }
+    Setting { scope: Scope::Topic(broker_keys), ..broker(name, kind, Some(default), help) }.live()
 }
 
 const fn int(min: i64) -> Kind {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::error::{ConfigError, Origin, nearest};
+use super::layers::{Layers, Values};
 use super::sources::Given;
 use super::table::{self, Setting};
 use super::value::{Value, items};
@@ -13,9 +14,6 @@ const MAX_LAG: &str = "max.compaction.lag.ms";
 
 /// What was set on one topic, as it was written.
 pub type TopicOverrides = BTreeMap<String, String>;
-
-/// Checked values, by their topic-level names.
-pub(super) type Values = BTreeMap<&'static str, Value>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
@@ -54,25 +52,7 @@ pub struct TopicConfig {
 
 /// What the broker's settings say about topics.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct TopicDefaults(pub(super) Values);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Topic,
-    Broker,
-    Default,
-}
-
-impl Source {
-    /// The protocol's `config_source`.
-    pub fn code(self) -> i8 {
-        match self {
-            Self::Topic => 1,
-            Self::Broker => 4,
-            Self::Default => 5,
-        }
-    }
-}
+pub struct TopicDefaults(pub(super) Layers);
 
 impl Default for TopicConfig {
     fn default() -> Self {
@@ -82,12 +62,10 @@ impl Default for TopicConfig {
 
 impl TopicDefaults {
     pub(super) fn from_given(given: &Given) -> Result<Self, ConfigError> {
-        let values: Values = table::topic_settings()
-            .filter_map(|setting| Some((setting.name, given.strongest(setting.broker_keys())?.value.clone())))
-            .collect();
-        match lag_conflict(&values).zip(given.get("log.cleaner.min.compaction.lag.ms")) {
+        let layers = Layers::at_start(given);
+        match lag_conflict(&layers.0[0].1).zip(given.get("log.cleaner.min.compaction.lag.ms")) {
             Some((problem, entry)) => Err(entry.invalid(problem)),
-            None => Ok(Self(values)),
+            None => Ok(Self(layers)),
         }
     }
 
@@ -104,18 +82,12 @@ impl TopicDefaults {
         }
     }
 
-    pub(super) fn look_up(&self, own: &Values, setting: &Setting) -> (Value, Source) {
-        match (own.get(setting.name), self.0.get(setting.name)) {
-            (Some(value), _) => (value.clone(), Source::Topic),
-            (None, Some(value)) => (value.clone(), Source::Broker),
-            (None, None) => {
-                (setting.default_value().expect("every topic setting has a default"), Source::Default)
-            }
-        }
-    }
-
     fn config(&self, own: &Values) -> TopicConfig {
-        let value = |name| self.look_up(own, by_name(name).expect("the name is in the table")).0;
+        let value = |name: &str| {
+            own.get(name)
+                .cloned()
+                .unwrap_or_else(|| self.0.value(by_name(name).expect("the name is in the table")))
+        };
         let timestamp_limit = |name| match value(name).number() {
             i64::MAX => value("message.timestamp.difference.max.ms").number(),
             limit => limit,
@@ -199,7 +171,7 @@ pub(super) fn invalid(key: &str, problem: String) -> ConfigError {
     ConfigError::Invalid { origin: Origin::Topic, key: key.to_owned(), problem }
 }
 
-fn lag_conflict(values: &Values) -> Option<String> {
+pub(super) fn lag_conflict(values: &Values) -> Option<String> {
     let (min, max): (i64, i64) = (values.get(MIN_LAG)?.number(), values.get(MAX_LAG)?.number());
     (min > max).then(|| format!("{min} is more than the maximum compaction lag, {max}"))
 }

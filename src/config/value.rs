@@ -18,6 +18,8 @@ pub enum Kind {
     SomeOf(&'static [&'static str]),
     /// Checked by the code that uses it.
     Text,
+    /// Text that no message may repeat.
+    Secret,
 }
 
 /// Asking a value for another type than its setting's is a bug, and panics.
@@ -36,6 +38,9 @@ impl Kind {
             return Err(format!("a value has at most {MAX_VALUE_BYTES} bytes; this has {}", text.len()));
         }
         let text = text.trim();
+        if self == Self::Secret {
+            return Ok(Value::Text(text.to_owned()));
+        }
         if text.starts_with(['"', '\'', '“', '‘']) {
             return Err(format!("{} is in quotes; write it without them", quoted(text)));
         }
@@ -54,7 +59,7 @@ impl Kind {
                 .collect::<Option<Vec<_>>>()
                 .filter(|chosen| !chosen.is_empty())
                 .map(|chosen| Value::Text(chosen.join(","))),
-            Self::Text => Some(Value::Text(text.to_owned())),
+            Self::Text | Self::Secret => Some(Value::Text(text.to_owned())),
         };
         value.ok_or_else(|| format!("expected {self}, found {}", quoted(text)))
     }
@@ -79,7 +84,7 @@ impl fmt::Display for Kind {
             Self::Ratio => f.write_str("a number from 0 to 1, such as 0.5"),
             Self::OneOf(words) => f.write_str(&words.join(" or ")),
             Self::SomeOf(words) => write!(f, "one or more of {}", words.join(", ")),
-            Self::Text => f.write_str("text"),
+            Self::Text | Self::Secret => f.write_str("text"),
         }
     }
 }

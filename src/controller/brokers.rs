@@ -27,8 +27,18 @@ impl Draft<'_> {
         sessions: &mut Sessions,
         now: Instant,
     ) -> Result<(), Refused> {
-        let Registration { node, incarnation, disk, boot, stopped_cleanly, client, peer, rack, defaults } =
-            new;
+        let Registration {
+            node,
+            incarnation,
+            disk,
+            boot,
+            stopped_cleanly,
+            client,
+            listeners,
+            peer,
+            rack,
+            defaults,
+        } = new;
         if node.0 < 0 {
             return Err(Refused::new(ErrorCode::InvalidRequest, format!("the node id {node} is negative")));
         }
@@ -58,6 +68,7 @@ impl Draft<'_> {
             disk,
             boot,
             client,
+            listeners,
             peer,
             rack,
             state,

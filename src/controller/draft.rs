@@ -48,8 +48,8 @@ impl<'a> Draft<'a> {
             return Err(Refused::new(ErrorCode::UnknownTopicOrPartition, "the partition does not exist"));
         };
         if !self.resolved.contains_key(&topic.settings) {
-            self.resolved
-                .insert(topic.settings.clone(), self.config.topic_defaults.resolve(&topic.settings)?);
+            let live = self.config.live(&self.image.policy().settings_of(None), &Default::default());
+            self.resolved.insert(topic.settings.clone(), live.topic_defaults.resolve(&topic.settings)?);
         }
         let before = self.edited.get(&key.topic).and_then(|edited| edited.get(&key.index)).unwrap_or(stored);
         let mut partition = Partition {

@@ -10,6 +10,7 @@ mod isr;
 mod moves;
 mod partition;
 mod placement;
+mod policy;
 mod request;
 mod sessions;
 mod topics;
@@ -24,6 +25,7 @@ use crate::config::BrokerConfig;
 use crate::metadata::{Command, Image};
 use crate::types::{NodeId, ProducerId};
 
+pub use policy::MAX_CHANGES;
 pub use request::{IsrChange, Placement, Refused, Registration, Reply, Request};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -98,6 +100,7 @@ impl Controller {
             Request::SetMoveRate(rate) => draft.set_move_rate(rate)?,
             Request::AddVoter(node) => draft.add_voter(node)?,
             Request::RemoveVoter(node) => draft.remove_voter(node)?,
+            Request::ChangePolicy(changes) => draft.change_policy(changes)?,
         }
         Ok((if dry_run { Vec::new() } else { draft.finish() }, reply))
     }

@@ -1,11 +1,12 @@
 //! What a node may ask of the controller, and what it hears back.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::{ConfigError, HostPort, TopicOverrides};
-use crate::metadata::{MetadataError, ReplicaDefaults};
+use crate::metadata::{Change, MetadataError, ReplicaDefaults};
 use crate::types::{ErrorCode, LeaderEpoch, NodeId, Offset, PartitionKey, TopicId, TopicName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +73,8 @@ pub enum Request {
     SetMoveRate(Option<u64>),
     AddVoter(NodeId),
     RemoveVoter(NodeId),
+    /// All of them or none.
+    ChangePolicy(Vec<Change>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +86,7 @@ pub struct Registration {
     /// Whether the process before this one synced all that it had written.
     pub stopped_cleanly: bool,
     pub client: HostPort,
+    pub listeners: BTreeMap<String, HostPort>,
     pub peer: Option<HostPort>,
     pub rack: Option<String>,
     pub defaults: ReplicaDefaults,

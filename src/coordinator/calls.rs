@@ -142,3 +142,9 @@ async fn answer(shard: &Rc<Shard>, call: Call) -> Option<Answer> {
     };
     shard.io.timeout(ANSWER_WITHIN, Box::pin(answering)).await
 }
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    crate::peer::reread::<Vec<(u64, Call)>>(bytes);
+    crate::peer::reread::<Vec<(u64, Option<Answer>)>>(bytes);
+}

@@ -14,6 +14,8 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+#[cfg(any(test, fuzzing))]
+pub use calls::fuzz;
 pub use calls::serve_calls;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;

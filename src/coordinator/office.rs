@@ -29,6 +29,15 @@ impl<M> Default for Office<M> {
     }
 }
 
+/// Frees a seat however its task ends: a tenure holds the shard that holds the seat.
+struct Held<'a, M>(&'a Office<M>, PartitionKey);
+
+impl<M> Drop for Held<'_, M> {
+    fn drop(&mut self) {
+        self.0.seats.borrow_mut().remove(&self.1);
+    }
+}
+
 impl<M: Hosted> Office<M> {
     pub(super) fn tenure(&self, shard: &Shard, key: PartitionKey) -> Seat<M> {
         led(shard, key).ok_or(ErrorCode::NotCoordinator)?;
@@ -55,7 +64,7 @@ impl<M: Hosted> Office<M> {
     async fn hold(shard: Rc<Shard>, key: PartitionKey, partitions: usize) {
         let coordinators = shard.layer();
         let office = M::office(&coordinators);
-        let mut has_failed = false;
+        let (_held, mut has_failed) = (Held(office, key), false);
         while let Some((partition, epoch)) = led(&shard, key) {
             let is_still_led = || partition.leader_epoch().is_ok_and(|now| now == epoch);
             let machine = M::new(&shard.config, partitions);
@@ -76,7 +85,6 @@ impl<M: Hosted> Office<M> {
             office.seat(key, Err(code));
             shard.io.timeout(pause, partition.changed.until(|| !is_still_led())).await;
         }
-        office.seats.borrow_mut().remove(&key);
     }
 
     fn seat(&self, key: PartitionKey, seat: Seat<M>) {

@@ -133,3 +133,26 @@ impl Handle {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::ApiVersionsRequest;
+
+    use crate::client::{ConnectOptions, Connection};
+    use crate::embed::Broker;
+    use crate::server::IN_PROCESS;
+
+    #[test]
+    fn a_direct_client_may_send_many_requests_before_it_reads() {
+        let dir = tempfile::tempdir().unwrap();
+        let broker = Broker::builder(&dir).start().wait().unwrap();
+        let options =
+            ConnectOptions { entrance: Some(broker.handle().entrance.clone()), ..Default::default() };
+        let mut connection = Connection::open(&format!("{IN_PROCESS}:0"), &options).unwrap();
+        let pending: Vec<_> =
+            (0..50).map(|_| connection.sender.send(&ApiVersionsRequest::default()).unwrap()).collect();
+        for each in pending {
+            assert_eq!(connection.receiver.receive(each).unwrap().error_code, 0);
+        }
+    }
+}

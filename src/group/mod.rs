@@ -8,6 +8,7 @@ mod classic;
 mod commits;
 mod offsets;
 mod records;
+mod report;
 pub mod sharing;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub use commits::Commit;
 pub use offsets::Committed;
 use offsets::Offsets;
 use records::Key;
+pub use report::Report;
 
 use crate::config::GroupConfig;
 use crate::journal::{Entry, FormatError, Machine, Step, Sweep};

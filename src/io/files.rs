@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{BLOCK_BYTES, Backend, Io, linux};
+use crate::metrics::Counter;
 
 /// A failed operation, with the file that it concerned.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -54,6 +55,7 @@ pub struct DirEntry {
 pub struct File {
     handle: Handle,
     path: PathBuf,
+    io: Io,
 }
 
 enum Handle {
@@ -66,6 +68,7 @@ impl File {
     /// Fewer than `len` bytes come back only at the end of the file.
     pub async fn read_at(&self, position: u64, len: usize) -> Result<Bytes, FileError> {
         dispatch!(Handle, &self.handle, file => file.read_at(position, len).await)
+            .inspect(|bytes| _ = self.io.metrics().add(Counter::DiskReadBytes, bytes.len()))
             .map_err(FileError::on("read", &self.path))
     }
 
@@ -75,17 +78,25 @@ impl File {
 
     /// As O_DSYNC: these bytes, and no others, are on stable storage when it returns.
     pub async fn write_durably_at(&self, position: u64, bytes: Bytes) -> Result<(), FileError> {
-        self.write(position, bytes, true).await
+        self.timed(self.write(position, bytes, true)).await
     }
 
     async fn write(&self, position: u64, bytes: Bytes, durably: bool) -> Result<(), FileError> {
+        self.io.metrics().add(Counter::DiskWrittenBytes, bytes.len());
         dispatch!(Handle, &self.handle, file => file.write_at(position, bytes, durably).await)
             .map_err(FileError::on("write", &self.path))
     }
 
     /// Puts the contents and the length on stable storage.
     pub async fn sync(&self) -> Result<(), FileError> {
-        dispatch!(Handle, &self.handle, file => file.sync().await).map_err(FileError::on(SYNC, &self.path))
+        let sync = async { dispatch!(Handle, &self.handle, file => file.sync().await) };
+        self.timed(sync).await.map_err(FileError::on(SYNC, &self.path))
+    }
+
+    async fn timed<T>(&self, sync: impl Future<Output = T>) -> T {
+        let (started, outcome) = (self.io.now(), sync.await);
+        self.io.metrics().time_sync(self.io.now() - started);
+        outcome
     }
 
     /// Reserves zeroed space, lengthening the file. Does nothing where that is not supported.
@@ -116,7 +127,7 @@ impl Io {
             #[cfg(test)]
             Backend::Sim(sim) => Handle::Sim(sim.open(path, access, create).await?),
         };
-        Ok(File { handle, path: path.to_owned() })
+        Ok(File { handle, path: path.to_owned(), io: self.clone() })
     }
 
     /// The first `max_bytes` of a file, or `None` if it does not exist.
@@ -162,7 +173,9 @@ impl Io {
             #[cfg(test)]
             Backend::Sim(sim) => sim.open_dir(path).await.map(Handle::Sim),
         };
-        File { handle: dir.map_err(FileError::on("open", path))?, path: path.to_owned() }.sync().await
+        File { handle: dir.map_err(FileError::on("open", path))?, path: path.to_owned(), io: self.clone() }
+            .sync()
+            .await
     }
 
     pub async fn rename(&self, from: &Path, to: &Path) -> Result<(), FileError> {

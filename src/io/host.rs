@@ -1,8 +1,10 @@
-//! What start-up asks of the host before there is a shard. These calls block.
+//! What start-up and reports ask of the host. These calls may block, so no shard makes them but for its own clock.
 
+use std::ffi::CString;
 use std::fs::{self, OpenOptions, TryLockError};
-use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -11,6 +13,7 @@ use super::{FileError, ThreadOptions};
 
 const LOCK_FILE: &str = ".lock";
 const LAST_WRITES_PATIENCE: Duration = Duration::from_secs(30);
+const MAX_SMALL_FILE_BYTES: u64 = 4 << 20;
 const LOCK_RETRY: Duration = Duration::from_millis(2);
 
 /// The CPUs in this thread's affinity mask.
@@ -38,6 +41,67 @@ pub fn boot_id() -> u128 {
 
 pub fn name() -> Option<String> {
     fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_owned())
+}
+
+/// Settings, certificates and the like. A path that leads to an endless device is an error.
+pub fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if fs::File::open(path)?.take(MAX_SMALL_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64
+        > MAX_SMALL_FILE_BYTES
+    {
+        return Err(io::Error::other(format!("it has more than {MAX_SMALL_FILE_BYTES} bytes")));
+    }
+    Ok(bytes)
+}
+
+#[derive(Clone, Copy)]
+pub struct DiskSpace {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+    /// Whether the file system lives in memory, so that no sync means anything.
+    pub is_volatile: bool,
+}
+
+pub fn disk_space(dir: &Path) -> io::Result<DiskSpace> {
+    const TMPFS: u64 = 0x0102_1994;
+    const RAMFS: u64 = 0x8584_58f6;
+    let path = CString::new(dir.as_os_str().as_bytes())?;
+    // SAFETY: an all-zero `statfs` is valid, and the call gets a terminated string and a pointer to that.
+    let (status, facts) = unsafe {
+        let mut facts: libc::statfs = std::mem::zeroed();
+        (libc::statfs(path.as_ptr(), &raw mut facts), facts)
+    };
+    if status != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let [total_bytes, free_bytes] =
+        [facts.f_blocks, facts.f_bavail].map(|blocks| blocks * facts.f_frsize as u64);
+    Ok(DiskSpace { total_bytes, free_bytes, is_volatile: [TMPFS, RAMFS].contains(&(facts.f_type as u64)) })
+}
+
+pub fn resident_bytes() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
+    kibibytes.parse::<u64>().ok().map(|count| count << 10)
+}
+
+pub fn cpu_time_of_this_thread() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call gets a pointer to a live `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// `None` means no limit.
+pub fn locked_memory_limit() -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call gets a pointer to a live `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &raw mut limit) };
+    Some(limit.rlim_cur).filter(|&bytes| bytes != libc::RLIM_INFINITY)
+}
+
+pub fn takes_direct_io(file: &Path) -> bool {
+    OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(file).is_ok()
 }
 
 pub(super) fn pin_this_thread(cpu: usize) -> io::Result<()> {
@@ -96,16 +160,31 @@ impl Drop for DirLock {
 pub fn lock_dir(dir: &Path) -> Result<Option<DirLock>, FileError> {
     create_dir_durably(dir).map_err(FileError::on("create", dir))?;
     let path = dir.join(LOCK_FILE);
-    let file =
-        OpenOptions::new().create(true).append(true).open(&path).map_err(FileError::on("open", &path))?;
+    let file = OpenOptions::new()
+        .create(true)
+        .append(true)
+        .custom_flags(libc::O_NOFOLLOW)
+        .open(&path)
+        .map_err(FileError::on("open", &path))?;
     let writers = fs::File::open(dir).map_err(FileError::on("open", dir))?;
+    give_to_owner_of(&writers, &file);
     let is_locked = lock(&file, Duration::ZERO)
         .and_then(|is_owner| Ok(is_owner && lock(&writers, LAST_WRITES_PATIENCE)?));
     if !is_locked.map_err(FileError::on("lock", dir))? {
         return Ok(None);
     }
-    let direct = OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(&path);
-    Ok(Some(DirLock { owner: file, writers: Arc::new(writers), direct_io: direct.is_ok() }))
+    Ok(Some(DirLock { owner: file, writers: Arc::new(writers), direct_io: takes_direct_io(&path) }))
+}
+
+/// So that the broker's user can use a file that root made. Anyone else may not give a file away, and need not.
+pub fn give_to_owner_of(dir: &fs::File, file: &fs::File) {
+    if let (Ok(dir), Ok(own)) = (dir.metadata(), file.metadata())
+        && own.uid() == 0
+        && own.nlink() == 1
+        && own.len() == 0
+    {
+        drop(fchown(file, Some(dir.uid()), Some(dir.gid())));
+    }
 }
 
 fn lock(file: &fs::File, patience: Duration) -> io::Result<bool> {

@@ -27,6 +27,7 @@ pub mod sim;
 #[cfg(test)]
 mod tap;
 mod time;
+mod tls;
 
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
@@ -45,6 +46,8 @@ pub use signal::{Flag, Signal};
 pub use tap::Tap;
 pub use time::{Instant, Pacer};
 
+use crate::metrics::Metrics;
+
 #[derive(Clone)]
 pub struct Io(Rc<Shared>);
 
@@ -52,6 +55,9 @@ struct Shared {
     backend: Backend,
     timers: Rc<time::Timers>,
     computing: Semaphore,
+    vetting: Semaphore,
+    inspecting: Semaphore,
+    metrics: Metrics,
     /// Told when a task dies, since its shard cannot be trusted afterwards.
     on_panic: Box<dyn Fn(String)>,
 }
@@ -64,6 +70,19 @@ enum Backend {
 }
 
 impl Io {
+    fn new(backend: Backend, timers: Rc<time::Timers>, on_panic: Box<dyn Fn(String)>) -> Self {
+        let [computing, vetting, inspecting] = [(); 3].map(|()| Semaphore::new(1));
+        Self(Rc::new(Shared {
+            backend,
+            timers,
+            computing,
+            vetting,
+            inspecting,
+            metrics: Metrics::default(),
+            on_panic,
+        }))
+    }
+
     /// Runs `task` on this thread, from the next time that the caller waits. A panic in it is a terminal failure.
     pub fn spawn(&self, name: &'static str, task: impl Future<Output = ()> + 'static) {
         let io = Rc::downgrade(&self.0);
@@ -80,6 +99,23 @@ impl Io {
     pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let _turn = self.0.computing.acquire(1).await;
         dispatch!(Backend, &self.0.backend, backend => backend.unblock(work).await)
+    }
+
+    /// Like [`Self::compute`], for handshakes and passwords. Strangers can ask for any amount of that, so it
+    /// has a queue of its own.
+    pub async fn vet<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let _turn = self.0.vetting.acquire(1).await;
+        dispatch!(Backend, &self.0.backend, backend => backend.unblock(work).await)
+    }
+
+    /// Like [`Self::compute`], for reports, which hold up neither requests nor logins.
+    pub async fn inspect<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let _turn = self.0.inspecting.acquire(1).await;
+        dispatch!(Backend, &self.0.backend, backend => backend.unblock(work).await)
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.0.metrics
     }
 
     pub fn random(&self) -> u128 {

@@ -1,5 +1,6 @@
 //! TCP. A socket is bound or accepted on one thread and may be adopted by any shard.
 
+use std::cell::RefCell;
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
@@ -8,6 +9,7 @@ use bytes::{Bytes, BytesMut};
 use super::linux::socket;
 #[cfg(test)]
 use super::sim;
+use super::tls::Session;
 use super::{Backend, Io};
 
 /// A listening socket that no shard owns yet.
@@ -47,7 +49,7 @@ pub struct Accepted {
 }
 
 /// A connection between two shards' hands.
-pub struct Detached(Unowned);
+pub struct Detached(Unowned, Option<Box<RefCell<Session>>>);
 
 enum Unowned {
     Linux(TcpStream),
@@ -77,36 +79,62 @@ impl Listener {
 }
 
 pub struct Stream {
-    socket: Owned,
+    pub(super) socket: Owned,
+    pub(super) tls: Option<Box<RefCell<Session>>>,
     #[cfg(test)]
     tap: Option<super::Tap>,
 }
 
-enum Owned {
+pub(super) enum Owned {
     Linux(socket::Stream),
     #[cfg(test)]
     Sim(sim::Socket),
 }
 
+impl Owned {
+    pub(super) async fn readable(&self) -> io::Result<()> {
+        dispatch!(Owned, self, socket => socket.readable().await)
+    }
+
+    pub(super) fn try_read(&self, buffer: &mut BytesMut) -> io::Result<Option<usize>> {
+        dispatch!(Owned, self, socket => socket.try_read(buffer))
+    }
+
+    pub(super) async fn write(&self, chunks: &[Bytes]) -> io::Result<usize> {
+        dispatch!(Owned, self, socket => socket.write(chunks).await)
+    }
+}
+
 impl Stream {
     /// Waits for data, or for the peer to close.
     pub async fn readable(&self) -> io::Result<()> {
-        dispatch!(Owned, &self.socket, socket => socket.readable().await)
+        if self.tls.as_ref().is_some_and(|tls| tls.borrow().has_input()) {
+            return Ok(());
+        }
+        self.socket.readable().await
     }
 
     /// Reads into the spare capacity of `buffer`. `None`: nothing has arrived. `Some(0)`: closed.
     pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<Option<usize>> {
-        dispatch!(Owned, &self.socket, socket => socket.try_read(buffer))
+        match &self.tls {
+            None => self.socket.try_read(buffer),
+            Some(tls) => tls.borrow_mut().try_read(&self.socket, buffer),
+        }
     }
 
-    /// Bytes that have arrived and are not read yet.
+    /// About how many bytes have arrived and are not read yet.
     pub fn unread_bytes(&self) -> usize {
         dispatch!(Owned, &self.socket, socket => socket.unread_bytes())
     }
 
-    /// Hands the front of `chunks` to the kernel as they are, and returns how many bytes it took.
+    /// Hands the front of `chunks` to the kernel, without TLS as they are, and returns how many bytes it took.
+    /// If the future is dropped half way, nothing more can be written.
     pub async fn write(&self, chunks: &[Bytes]) -> io::Result<usize> {
-        let sent = dispatch!(Owned, &self.socket, socket => socket.write(chunks).await)?;
+        if let Some(tls) = &self.tls {
+            let (taken, sealed) = tls.borrow_mut().seal(chunks)?;
+            return self.socket.write_all(sealed).await.map(|()| taken);
+        }
+        let sent = self.socket.write(chunks).await?;
         #[cfg(test)]
         self.tap.iter().for_each(|tap| tap.saw_socket_write(chunks, sent));
         Ok(sent)
@@ -114,15 +142,17 @@ impl Stream {
 
     /// Gives the connection up, so that another shard can take it.
     pub fn detach(self) -> io::Result<Detached> {
-        Ok(Detached(match self.socket {
+        let socket = match self.socket {
             Owned::Linux(socket) => Unowned::Linux(socket.detach()?),
             #[cfg(test)]
             Owned::Sim(socket) => Unowned::Sim(socket),
-        }))
+        };
+        Ok(Detached(socket, self.tls))
     }
 
     /// Tells the peer that no more will come, after what is queued.
     pub fn finish(&self) {
+        self.tls.iter().for_each(|tls| tls.borrow_mut().take_leave(&self.socket));
         dispatch!(Owned, &self.socket, socket => socket.finish());
     }
 }
@@ -137,15 +167,17 @@ impl Io {
     }
 
     pub fn adopt(&self, accepted: Accepted) -> io::Result<Stream> {
-        self.attach(Detached(accepted.socket))
+        self.attach(Detached(accepted.socket, None))
     }
 
     pub fn attach(&self, detached: Detached) -> io::Result<Stream> {
-        Ok(self.stream(match detached.0 {
+        let mut stream = self.stream(match detached.0 {
             Unowned::Linux(socket) => Owned::Linux(socket::Stream::new(socket)?),
             #[cfg(test)]
             Unowned::Sim(socket) => Owned::Sim(socket),
-        }))
+        });
+        stream.tls = detached.1;
+        Ok(stream)
     }
 
     /// Tries each address of `host` in turn. The caller sets the time limit, by dropping the future.
@@ -174,6 +206,7 @@ impl Io {
     fn stream(&self, socket: Owned) -> Stream {
         Stream {
             socket,
+            tls: None,
             #[cfg(test)]
             tap: dispatch!(Backend, &self.0.backend, backend => backend.tap()),
         }

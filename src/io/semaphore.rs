@@ -35,6 +35,10 @@ impl Semaphore {
         self.0.borrow().capacity
     }
 
+    pub fn taken(&self) -> usize {
+        self.0.borrow().taken
+    }
+
     pub fn is_used_up(&self) -> bool {
         self.0.borrow().taken >= self.capacity()
     }

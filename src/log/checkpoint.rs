@@ -88,7 +88,7 @@ impl Checkpoint {
             .await
     }
 
-    fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self) -> Vec<u8> {
         let mut body = Vec::new();
         body.put_u64(self.sequence);
         for offset in [self.start, self.durable_end, self.gaps_end, self.cleaned_end] {
@@ -104,7 +104,7 @@ impl Checkpoint {
         body
     }
 
-    fn decode(mut body: &[u8]) -> Result<Self, TryGetError> {
+    pub(super) fn decode(mut body: &[u8]) -> Result<Self, TryGetError> {
         Ok(Self {
             sequence: body.try_get_u64()?,
             start: Offset(body.try_get_i64()?),

@@ -47,7 +47,7 @@ impl Epochs {
         &self.starts[..self.starts.partition_point(|&(_, start)| start < end)]
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         let entry = |line: &str| {
             let (epoch, start) = line.split_once(' ')?;
             Some((LeaderEpoch(epoch.parse().ok()?), Offset(start.parse().ok()?)))

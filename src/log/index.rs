@@ -21,7 +21,7 @@ pub struct Entry {
     pub value: i64,
 }
 
-fn entry_bytes(index: Kind) -> u64 {
+pub(super) fn entry_bytes(index: Kind) -> u64 {
     (match index {
         Kind::Index => OFFSET_ENTRY_BYTES,
         Kind::TimeIndex => TIME_ENTRY_BYTES,
@@ -29,7 +29,7 @@ fn entry_bytes(index: Kind) -> u64 {
     }) as u64
 }
 
-fn decode(index: Kind, base: Offset, mut bytes: &[u8]) -> Option<Entry> {
+pub(super) fn decode(index: Kind, base: Offset, mut bytes: &[u8]) -> Option<Entry> {
     let (relative, value) = if index == Kind::Index {
         (bytes.try_get_u32().ok()?, bytes.try_get_u32().ok()?.into())
     } else {

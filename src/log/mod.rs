@@ -16,6 +16,8 @@ mod epochs;
 mod error;
 mod flush;
 mod folder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod index;
 mod inherited;
 mod lru;
@@ -150,6 +152,16 @@ impl Log {
     /// The offset of the next record. All before it are written, and durable if the topic asks.
     pub fn end_offset(&self) -> Offset {
         self.state.borrow().end
+    }
+
+    /// Of its batches.
+    pub fn size_bytes(&self) -> u64 {
+        self.state.borrow().segments.iter().map(|segment| segment.size_bytes()).sum()
+    }
+
+    /// Whether the last write was refused for want of space.
+    pub fn is_out_of_room(&self) -> bool {
+        self.state.borrow().is_out_of_room
     }
 
     pub fn dir(&self) -> &Path {

@@ -11,6 +11,7 @@ use super::placement::Oddities;
 use super::scan::{Expected, STEP_BYTES, Scanner, Step, sound_batches};
 use super::segment::Segment;
 use super::{Aborted, Log, LogError};
+use crate::metrics::Counter;
 use crate::types::Offset;
 
 const MIN_DISK_READ_BYTES: usize = 128 << 10;
@@ -83,6 +84,10 @@ impl Log {
                     other => other?,
                 },
             };
+            self.store
+                .io
+                .metrics()
+                .add(if run.was_read { Counter::CacheMisses } else { Counter::CacheHits }, 1);
             if !records.take(&run, limits) {
                 break;
             }

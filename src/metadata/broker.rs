@@ -1,5 +1,7 @@
 //! A node, as the cluster knows it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Durability, HostPort, TopicConfig, TopicDefaults, TopicOverrides};
@@ -17,12 +19,25 @@ pub struct Broker {
     pub disk: u64,
     /// Differs for each start of the kernel.
     pub boot: u128,
+    /// That of its first listener.
     pub client: HostPort,
+    /// By their names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub listeners: BTreeMap<String, HostPort>,
     pub peer: Option<HostPort>,
     pub rack: Option<String>,
     pub state: BrokerState,
     #[serde(default)]
     pub defaults: ReplicaDefaults,
+}
+
+impl Broker {
+    /// Where it takes the clients that came by `listener`. Those of no listener go to the first.
+    pub fn address_for(&self, listener: Option<&str>) -> Option<&HostPort> {
+        listener
+            .filter(|_| !self.listeners.is_empty())
+            .map_or(Some(&self.client), |name| self.listeners.get(name))
+    }
 }
 
 /// The node's own defaults for the topic settings that tell which replicas have every acknowledged record.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::stored::{self, VERSION};
-use super::{Broker, MetadataError, PartitionState};
+use super::{Broker, Change, MetadataError, PartitionState};
 use crate::config::TopicOverrides;
 use crate::types::{LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
 
@@ -53,6 +53,7 @@ pub enum Command {
     SetVoters(Vec<NodeId>),
     /// In bytes a second, for replicas that a move adds.
     SetMoveRate(Option<u64>),
+    ChangePolicy(Vec<Change>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -6,6 +6,7 @@ mod broker;
 mod command;
 mod error;
 mod image;
+mod policy;
 mod stored;
 mod topic;
 
@@ -13,6 +14,7 @@ pub use broker::{Broker, BrokerState, ReplicaDefaults};
 pub use command::Command;
 pub use error::MetadataError;
 pub use image::Image;
+pub use policy::{Change, Policy};
 pub use topic::{Move, PartitionState, Topic};
 
 #[cfg(test)]

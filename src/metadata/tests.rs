@@ -40,6 +40,7 @@ fn state() -> PartitionState {
 
 fn broker() -> Command {
     Command::SetBroker(Broker {
+        listeners: Default::default(),
         defaults: Default::default(),
         id: NodeId(1),
         epoch: 2,

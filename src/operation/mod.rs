@@ -4,12 +4,12 @@
 //! this node alone, and hold no rule of their own.
 
 mod groups;
+mod login;
 mod records;
 mod topics;
 mod transactions;
 
 use std::cell::Cell;
-use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -21,8 +21,7 @@ pub use records::{Fetch, Fetched};
 pub use topics::{Metadata, NewTopic, NodeInfo, PartitionInfo, TopicInfo};
 pub use transactions::TransactionState;
 
-use crate::api::{self, Context, Reply};
-use crate::config::HostPort;
+use crate::api::{self, Caller, Context, Reply};
 use crate::shard::{Charge, Shard, unless};
 use crate::types::{Error, ErrorCode};
 use crate::wire;
@@ -46,10 +45,9 @@ enum Coordinator {
 }
 
 impl Session {
-    /// `peer` is `None` for a caller in this process.
-    pub fn new(shard: Rc<Shard>, advertised: HostPort, peer: Option<IpAddr>) -> Self {
-        let client_id = if peer.is_some() { "json" } else { "direct" };
-        Self { ctx: Context::new(shard, advertised, peer), client_id, paid: Cell::default() }
+    pub fn new(shard: Rc<Shard>, caller: Rc<Caller>) -> Self {
+        let client_id = if caller.is_in_process { "direct" } else { "json" };
+        Self { ctx: Context::new(shard, caller), client_id, paid: Cell::default() }
     }
 
     pub fn prepay(&self, charge: Charge) {
@@ -95,11 +93,13 @@ impl Session {
         if api::may_wait_long(request.head.api) {
             charge.end_overdraft();
         }
+        let started = shard.io.now();
         let answer = match Box::pin(api::dispatch(&self.ctx, request)).await {
             Ok(Reply::Now(answer)) => Ok(Some(answer)),
             Ok(Reply::Later(answer)) => answer.await,
             Err(cause) => Err(cause),
         };
+        shard.io.metrics().time_request(R::KEY, shard.io.now() - started);
         // Where the Kafka port would close the connection, and so leave the outcome unknown.
         let answer = answer.map_err(|cause| Error::new(ErrorCode::NetworkException, cause))?;
         let mut reply =

@@ -3,6 +3,7 @@
 //! A frame is two big-endian `u32` lengths, a message in postcard, and a payload that is never copied on
 //! its way out. A link opens with a greeting, which the other side may refuse. Callers add time-outs.
 
+mod greeting;
 #[cfg(test)]
 mod tests;
 
@@ -10,17 +11,13 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+pub use greeting::{Hello, Purpose, Refusal, Trust};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::config::HostPort;
 use crate::io::{Detached, Io, Semaphore, Stream};
-use crate::types::NodeId;
 
-const MAGIC: [u8; 8] = *b"ringlane";
-const VERSION: u16 = 1;
 const LENGTHS_BYTES: usize = 8;
-const MAX_GREETING_BYTES: usize = 4096;
 /// Holds the largest batch that a request can bring, or a whole metadata image.
 const MAX_FRAME_BYTES: usize = 1 << 30;
 const READ_BYTES: usize = 16 << 10;
@@ -35,7 +32,7 @@ pub enum PeerError {
     Closed,
     #[error("the peer has sent nothing for {0:?}")]
     Silent(Duration),
-    #[error("the other side is not a ringlane peer port")]
+    #[error("the other side is no ringlane peer, or only one of the two uses TLS")]
     NotAPeer,
     #[error("a frame of {0} bytes exceeds the limit")]
     TooLarge(usize),
@@ -43,44 +40,6 @@ pub enum PeerError {
     Malformed(#[from] postcard::Error),
     #[error("the connection was refused: {0}")]
     Refused(#[from] Refusal),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-pub enum Refusal {
-    #[error("the caller speaks peer protocol {caller}, and the listener {listener}")]
-    Version { caller: u16, listener: u16 },
-    #[error("the caller is of cluster {caller:?}, and the listener of {listener:?}")]
-    OtherCluster { caller: String, listener: String },
-    #[error("the caller has not joined the cluster yet")]
-    NotJoined,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Purpose {
-    Raft,
-    Control,
-    Replication,
-    Transactions,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hello {
-    /// `None` from a node that has yet to join.
-    pub cluster_id: Option<String>,
-    pub node: NodeId,
-    pub purpose: Purpose,
-}
-
-impl Hello {
-    fn check(&self, own_cluster_id: Option<&str>) -> Result<(), Refusal> {
-        match (self.cluster_id.as_deref(), own_cluster_id) {
-            (Some(caller), Some(listener)) if caller != listener => {
-                Err(Refusal::OtherCluster { caller: caller.to_owned(), listener: listener.to_owned() })
-            }
-            (None, Some(_)) if self.purpose != Purpose::Raft => Err(Refusal::NotJoined),
-            _ => Ok(()),
-        }
-    }
 }
 
 pub struct Link {
@@ -93,32 +52,6 @@ pub struct Link {
 pub struct DetachedLink(Detached, BytesMut);
 
 impl Link {
-    pub async fn connect(io: &Io, address: &HostPort, hello: Hello) -> Result<Self, PeerError> {
-        let link = Self::new(io.connect(&address.host, address.port).await?);
-        link.send(&(MAGIC, VERSION), vec![postcard::to_stdvec(&hello)?.into()]).await?;
-        link.greeting::<Result<(), Refusal>>().await?.0?;
-        Ok(link)
-    }
-
-    /// Refuses nodes of other clusters, and tells them why.
-    pub async fn accept(
-        _io: &Io,
-        stream: Stream,
-        own_cluster_id: Option<&str>,
-    ) -> Result<(Self, Hello), PeerError> {
-        let link = Self::new(stream);
-        let verdict = match link.greeting::<([u8; 8], u16)>().await? {
-            ((MAGIC, VERSION), hello) => {
-                let hello: Hello = postcard::from_bytes(&hello)?;
-                hello.check(own_cluster_id).map(|()| hello)
-            }
-            ((MAGIC, caller), _) => Err(Refusal::Version { caller, listener: VERSION }),
-            _ => return Err(PeerError::NotAPeer),
-        };
-        link.send(&verdict.as_ref().map(|_| ()), Vec::new()).await?;
-        Ok((link, verdict?))
-    }
-
     pub fn detach(self) -> Result<DetachedLink, PeerError> {
         Ok(DetachedLink(self.stream.detach()?, self.arrived.into_inner()))
     }
@@ -178,13 +111,6 @@ impl Link {
         Self { stream, arrived: RefCell::default(), sending: Semaphore::new(1) }
     }
 
-    async fn greeting<T: DeserializeOwned>(&self) -> Result<(T, Bytes), PeerError> {
-        self.receive_within(MAX_GREETING_BYTES).await.map_err(|error| match error {
-            PeerError::TooLarge(_) | PeerError::Malformed(_) => PeerError::NotAPeer,
-            other => other,
-        })
-    }
-
     async fn receive_within<T: DeserializeOwned>(&self, max_bytes: usize) -> Result<(T, Bytes), PeerError> {
         self.fill(LENGTHS_BYTES).await?;
         let (message_bytes, payload_bytes) = {
@@ -218,5 +144,16 @@ impl Link {
             }
         }
         Ok(())
+    }
+}
+
+/// If `bytes` are such a message, it comes through a link unchanged.
+#[cfg(any(test, fuzzing))]
+pub fn reread<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
+    let written = |bytes: &[u8]| {
+        postcard::from_bytes::<T>(bytes).ok().and_then(|message| postcard::to_stdvec(&message).ok())
+    };
+    if let Some(once) = written(bytes) {
+        assert_eq!(written(&once), Some(once));
     }
 }

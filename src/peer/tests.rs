@@ -2,25 +2,39 @@ use bytes::Bytes;
 use futures::future::join;
 
 use super::*;
+use crate::config::{BrokerConfig, HostPort, Sources};
 use crate::io::sim::{Disk, Node, Sim};
+use crate::types::NodeId;
 
 const PORT: u16 = 7;
 
-fn meet(
-    node: &Node,
-    caller: Option<&str>,
-    purpose: Purpose,
-) -> (Result<Link, PeerError>, Result<Link, PeerError>) {
+type Meeting = (Result<Link, PeerError>, Result<Link, PeerError>);
+
+fn trust(secret: Option<&str>) -> Trust {
+    let sets = secret.iter().map(|secret| format!("peer.secret={secret:-<16}")).collect();
+    Trust {
+        config: BrokerConfig::load(&Sources { sets, ..Sources::default() }).unwrap().0.into(),
+        keyring: Default::default(),
+    }
+}
+
+fn meet(node: &Node, caller: Option<&str>, purpose: Purpose) -> Meeting {
+    meet_with(node, caller, purpose, [None; 2])
+}
+
+fn meet_with(node: &Node, caller: Option<&str>, purpose: Purpose, secrets: [Option<&str>; 2]) -> Meeting {
+    let [near, far] = secrets.map(trust);
     let io = node.boot();
     let listener = io.listen(node.bind(PORT)).unwrap();
     let address = HostPort { host: node.host.to_string(), port: PORT };
     let hello = Hello { cluster_id: caller.map(str::to_owned), node: NodeId(2), purpose };
     let accept = async {
-        let (link, heard) = Link::accept(&io, io.adopt(listener.accept().await?)?, Some("ours")).await?;
+        let (link, heard) =
+            Link::accept(&io, &far, io.adopt(listener.accept().await?)?, Some("ours")).await?;
         assert_eq!(heard, hello);
         Ok(link)
     };
-    node.run(join(Link::connect(&io, &address, hello.clone()), accept)).unwrap()
+    node.run(join(Link::connect(&io, &near, &address, hello.clone()), accept)).unwrap()
 }
 
 #[test]
@@ -48,6 +62,36 @@ fn strangers_are_told_why_and_newcomers_may_only_join() {
 }
 
 #[test]
+fn both_sides_need_the_same_secret_and_a_stranger_is_not_told_the_clusters_id() {
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    assert!(matches!(meet_with(&node, Some("ours"), Purpose::Raft, [Some("a"); 2]), (Ok(_), Ok(_))));
+    for secrets in [[Some("a"), Some("b")], [None, Some("a")], [Some("a"), None]] {
+        let (near, far) = meet_with(&node, Some("theirs"), Purpose::Raft, secrets);
+        assert!(matches!(near, Err(PeerError::Refused(Refusal::Secret))) && far.is_err(), "{secrets:?}");
+    }
+}
+
+#[test]
+fn a_listener_that_cannot_prove_the_secret_is_not_trusted() {
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    let (io, address) = (node.boot(), HostPort { host: node.host.to_string(), port: PORT });
+    let listener = io.listen(node.bind(PORT)).unwrap();
+    let echo_the_callers_proof = async {
+        let link = Link::new(io.adopt(listener.accept().await?)?);
+        link.receive::<()>().await?;
+        link.send(&Ok::<_, Refusal>(Some(1_u128)), Vec::new()).await?;
+        link.send(&Ok::<_, Refusal>(link.receive::<Vec<u8>>().await?.0), Vec::new()).await.map(|()| link)
+    };
+    let hello = Hello { cluster_id: None, node: NodeId(2), purpose: Purpose::Raft };
+    let (near, far) = node
+        .run(join(Link::connect(&io, &trust(Some("a")), &address, hello), echo_the_callers_proof))
+        .unwrap();
+    assert!(matches!(near, Err(PeerError::Refused(Refusal::Secret))) && far.is_ok());
+}
+
+#[test]
 fn another_protocol_is_refused_at_its_first_bytes() {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());
@@ -56,7 +100,7 @@ fn another_protocol_is_refused_at_its_first_bytes() {
     let refused = node.run(async {
         let stream = io.connect(&node.host.to_string(), PORT).await?;
         stream.write(&[Bytes::from_static(b"GET / HTTP/1.1\r\n")]).await?;
-        Link::accept(&io, io.adopt(listener.accept().await?)?, None).await
+        Link::accept(&io, &trust(None), io.adopt(listener.accept().await?)?, None).await
     });
     assert!(matches!(refused, Some(Err(PeerError::NotAPeer))));
 }

@@ -30,12 +30,15 @@ use journal::{Journal, RESERVE_BYTES};
 use memory::Memory;
 pub use offline::{StoppedQuorum, read_stored};
 use state::{DiskId, encode_commands, new_disk_id, node_of};
+#[cfg(any(test, fuzzing))]
+pub use transport::fuzz;
 use transport::{Letter, Outbox};
 
 use crate::config::{BrokerConfig, HostPort};
 use crate::io::{Flag, Io, Signal, oneshot};
 use crate::log::{Log, Store};
 use crate::metadata::{Command, Image};
+use crate::peer::Trust;
 use crate::types::{NodeId, TopicId};
 
 /// No partition's folder can have this name, since those end in a number.
@@ -78,6 +81,7 @@ pub struct Quorum {
     pub changed: Signal,
     io: Io,
     config: Arc<BrokerConfig>,
+    trust: Trust,
     disk: DiskId,
     peer_address: Option<HostPort>,
     log: Rc<Log>,
@@ -98,9 +102,10 @@ impl Quorum {
     pub async fn start(
         io: &Io,
         store: &Rc<Store>,
-        config: Arc<BrokerConfig>,
+        trust: Trust,
         peer_address: Option<HostPort>,
     ) -> Result<Rc<Self>, QuorumError> {
+        let config = trust.config.clone();
         let (mut journal, stored) = Journal::open(io, store, &config.data_dir).await?;
         let node =
             stored.as_ref().map(|memory| node_of(memory.disk)).or(config.node_id).unwrap_or(DEFAULT_NODE_ID);
@@ -137,6 +142,7 @@ impl Quorum {
             changed: Signal::default(),
             io: io.clone(),
             config,
+            trust,
             disk: memory.disk,
             peer_address,
             log: journal.log.clone(),

@@ -217,7 +217,7 @@ impl Quorum {
                 None => {
                     let cluster_id = self.image().cluster_id().map(str::to_owned);
                     let hello = Hello { cluster_id, node: self.node_id(), purpose: Purpose::Raft };
-                    Link::connect(&self.io, address, hello).await?
+                    Link::connect(&self.io, &self.trust, address, hello).await?
                 }
             };
             link.send(&parcel, messages).await?;
@@ -228,4 +228,10 @@ impl Quorum {
         let sent = self.io.timeout(patience, sending).await;
         sent.unwrap_or_else(|| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()))
     }
+}
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    crate::peer::reread::<Parcel>(bytes);
+    drop(Message::parse_from_bytes(bytes));
 }

@@ -6,6 +6,8 @@
 mod builder;
 mod codec;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod header;
 mod inflate;
 mod marker;

@@ -1,42 +1,77 @@
 //! Accepting connections, and handing each to the shard that has the fewest.
 
-use std::io;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{json, socket};
+use super::door::Door;
+use super::{ServerError, json, ports, socket};
 use crate::io::{Accepted, BoundSocket, Listener};
+use crate::metrics::Counter;
 use crate::shard::{Shard, ShardGone};
 use crate::types::ShardId;
 
 /// A full descriptor table fails every accept until something closes.
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 const DRAIN_CHECK: Duration = Duration::from_millis(1);
+/// How many addresses without a connection are remembered, beyond one for each connection.
+const SPARE_ADDRESSES: usize = 1024;
 
-#[derive(Clone, Copy)]
-pub enum Door {
-    Kafka,
-    Json,
-}
+/// Each connection that counts under it holds a clone.
+type Token = Arc<()>;
 
 pub struct Acceptor {
     shard: Rc<Shard>,
-    listeners: Vec<(Door, Listener)>,
-    /// The Kafka port, or 0.
-    port: u16,
+    /// Each with its port.
+    listeners: Vec<(Door, u16, Listener)>,
     /// The descriptors that connections may take, so that the logs can always open their files.
     max_sockets: usize,
-    /// For each shard, a token of which each of its connections holds a clone.
-    tokens: Vec<Arc<()>>,
-    /// The same for all direct calls and connections.
-    direct_token: Arc<()>,
+    by_shard: Vec<Token>,
+    by_address: RefCell<BTreeMap<IpAddr, Token>>,
+    /// For all direct calls and connections.
+    direct_token: Token,
 }
 
-fn holders(token: &Arc<()>) -> usize {
+pub fn holders(token: &Token) -> usize {
     Arc::strong_count(token) - 1
+}
+
+/// Also returns the port.
+pub fn listen(shard: &Shard, door: Door, socket: BoundSocket) -> Result<(u16, Listener), ServerError> {
+    let listening = socket.address().and_then(|address| Ok((address.port(), shard.io.listen(socket)?)));
+    listening.map_err(|error| {
+        ServerError::Listen(door.listener(&shard.config).address.clone(), error, ports::flag_of(door))
+    })
+}
+
+/// Waits out errors. Only the first, second, fourth and so on are logged, so that a flood stays readable.
+pub async fn accept(shard: &Shard, listener: &Listener) -> Accepted {
+    loop {
+        let error = match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => error,
+        };
+        let errors = shard.io.metrics().add(Counter::AcceptErrors, 1);
+        if errors.is_power_of_two() {
+            tracing::warn!("accept failed: {error} ({errors} accept errors so far)");
+        }
+        shard.io.sleep(RETRY_AFTER).await;
+    }
+}
+
+pub fn note_refusal(shard: &Shard, accepted: &Accepted, cause: &str, limit: usize) {
+    let refusals = shard.io.metrics().add(Counter::RefusedConnections, 1);
+    if refusals.is_power_of_two() {
+        tracing::warn!(
+            "refused {}: {cause} allows only {limit} connections ({refusals} refused so far)",
+            accepted.peer
+        );
+    }
 }
 
 impl Acceptor {
@@ -44,64 +79,72 @@ impl Acceptor {
         shard: &Rc<Shard>,
         sockets: Vec<(Door, BoundSocket)>,
         max_sockets: usize,
-        direct_token: Arc<()>,
-    ) -> io::Result<Self> {
-        let (mut listeners, mut port) = (Vec::new(), 0);
-        for (door, socket) in sockets {
-            if matches!(door, Door::Kafka) {
-                port = socket.address()?.port();
-            }
-            listeners.push((door, shard.io.listen(socket)?));
-        }
-        let tokens = shard.shard_ids().map(|_| Arc::new(())).collect();
-        Ok(Self { shard: shard.clone(), listeners, port, max_sockets, tokens, direct_token })
+        direct_token: Token,
+    ) -> Result<Self, ServerError> {
+        let listeners = sockets
+            .into_iter()
+            .map(|(door, socket)| listen(shard, door, socket).map(|(port, listener)| (door, port, listener)));
+        Ok(Self {
+            shard: shard.clone(),
+            listeners: listeners.collect::<Result<_, _>>()?,
+            max_sockets,
+            by_shard: shard.shard_ids().map(|_| Token::default()).collect(),
+            by_address: RefCell::default(),
+            direct_token,
+        })
     }
 
     pub async fn accept_for_ever(&self) {
-        join_all(self.listeners.iter().map(|(door, listener)| self.accept_at(*door, listener))).await;
+        join_all(self.listeners.iter().map(|(door, _, listener)| self.accept_at(*door, listener))).await;
         std::future::pending().await
     }
 
     async fn accept_at(&self, door: Door, listener: &Listener) {
-        let (mut errors, mut refusals, mut pacer) = (0_u64, 0_u64, self.shard.io.pacer());
-        let (limit, cause) = match self.shard.config.max_connections {
-            limit if limit <= self.max_sockets => (limit, "max.connections"),
-            _ => (self.max_sockets, "the limit on open files (ulimit -n)"),
-        };
+        let told = self.listeners.iter().find(|(other, ..)| *other == door.for_kafka());
+        let (port, mut pacer) = (told.map_or(0, |(_, port, _)| *port), self.shard.io.pacer());
         loop {
-            // Only the first, second, fourth and so on are logged, so that a flood stays readable.
-            match listener.accept().await {
-                Ok(_) if self.tokens.iter().map(holders).sum::<usize>() >= limit => {
-                    refusals += 1;
-                    if refusals.is_power_of_two() {
-                        tracing::warn!("{cause} allows only {limit} connections ({refusals} refused so far)");
-                    }
-                }
-                Ok(accepted) => self.hand_over(door, accepted).await,
-                Err(error) => {
-                    errors += 1;
-                    if errors.is_power_of_two() {
-                        tracing::warn!("accept failed: {error} ({errors} accept errors so far)");
-                    }
-                    self.shard.io.sleep(RETRY_AFTER).await;
-                }
+            let accepted = accept(&self.shard, listener).await;
+            match self.admit(accepted.peer.ip()) {
+                Ok(token) => self.hand_over(door, port, accepted, token).await,
+                Err((cause, limit)) => note_refusal(&self.shard, &accepted, cause, limit),
             }
             pacer.pace().await;
         }
     }
 
-    async fn hand_over(&self, door: Door, accepted: Accepted) {
-        let least_busy = self.tokens.iter().enumerate().min_by_key(|(_, token)| holders(token));
-        let (owner, token) = least_busy.expect("there is at least one shard");
-        let (token, port) = (token.clone(), self.port);
+    /// The address's token, or the limit that stands in the way.
+    fn admit(&self, address: IpAddr) -> Result<Token, (&'static str, usize)> {
+        let (live, mut by_address) = (self.shard.live(), self.by_address.borrow_mut());
+        let open: usize = self.by_shard.iter().map(holders).sum();
+        if by_address.len() > 2 * open + SPARE_ADDRESSES {
+            by_address.retain(|_, token| holders(token) > 0);
+        }
+        let token = by_address.entry(address).or_default();
+        let limits = [
+            ("max.connections", live.max_connections, open),
+            ("the limit on open files (ulimit -n)", self.max_sockets, open),
+            ("max.connections.per.ip", live.max_connections_from(address), holders(token)),
+        ];
+        limits
+            .into_iter()
+            .find(|(_, limit, count)| count >= limit)
+            .map_or(Ok(token.clone()), |(cause, limit, _)| Err((cause, limit)))
+    }
+
+    async fn hand_over(&self, door: Door, port: u16, accepted: Accepted, of_address: Token) {
+        let least_busy = self.by_shard.iter().enumerate().min_by_key(|(_, token)| holders(token));
+        let (owner, of_shard) = least_busy.expect("there is at least one shard");
+        let tokens = (of_shard.clone(), of_address);
         let start = move |shard: &Rc<Shard>| {
             let owner = shard.clone();
             shard.io.spawn("connection", async move {
+                owner.io.metrics().add(Counter::OpenedConnections, 1);
                 match door {
-                    Door::Kafka => socket::serve(owner, accepted, port).await,
-                    Door::Json => Box::pin(json::serve(owner, accepted, port)).await,
+                    Door::Json => Box::pin(json::serve(owner.clone(), accepted, port)).await,
+                    _ => socket::serve(owner.clone(), accepted, door, port).await,
                 }
-                drop(token);
+                owner.io.metrics().add(Counter::ClosedConnections, 1);
+                drop(tokens);
             });
         };
         // If that shard is gone, the broker is stopping and the connection is simply closed.
@@ -110,9 +153,9 @@ impl Acceptor {
 
     /// Closes the ports, and waits until every connection has answered what it had begun.
     pub async fn drain(self) -> Result<(), ShardGone> {
-        self.listeners.into_iter().for_each(|(_, listener)| listener.close());
+        self.listeners.into_iter().for_each(|(.., listener)| listener.close());
         self.shard.ask_all(async |shard| shard.stopping.set()).await?;
-        while self.tokens.iter().chain([&self.direct_token]).any(|token| holders(token) > 0) {
+        while self.by_shard.iter().chain([&self.direct_token]).any(|token| holders(token) > 0) {
             self.shard.io.sleep(DRAIN_CHECK).await;
         }
         Ok(())

@@ -2,26 +2,29 @@
 
 use crate::config::{BrokerConfig, HostPort};
 
-/// For clients, and for peers. The ports are the bound ones, and `machine` is the last resort for a host.
+/// For the clients of each listener, and for peers. The ports are the bound ones, and `machine` is the last resort for a host.
 pub fn addresses(
     config: &BrokerConfig,
-    port: u16,
+    ports: &[u16],
     peer_port: Option<u16>,
     machine: &str,
-) -> (HostPort, Option<HostPort>) {
+) -> (Vec<HostPort>, Option<HostPort>) {
     let listed =
         config.voters.iter().find(|(node, _)| Some(*node) == config.node_id).map(|(_, address)| address);
     let first_host = |choices: [Option<&HostPort>; 3]| {
         let named = choices.into_iter().flatten().find(|address| !address.is_wildcard());
         named.map_or(machine, |address| &address.host).to_owned()
     };
-    let (listen, peer_listen, advertise) =
-        (Some(&config.listen), config.peer_listen.as_ref(), config.advertise.as_ref());
-    let client = advertise
-        .cloned()
-        .unwrap_or_else(|| HostPort { host: first_host([listen, listed, peer_listen]), port });
-    let unlisted = |port| HostPort { host: first_host([peer_listen, advertise, listen]), port };
-    (client, listed.cloned().or(peer_port.map(unlisted)))
+    let (first, peer_listen) = (&config.listeners[0], config.peer_listen.as_ref());
+    let clients = config.listeners.iter().zip(ports).map(|(listener, &port)| {
+        let own = || HostPort { host: first_host([Some(&listener.address), listed, peer_listen]), port };
+        listener.advertise.clone().unwrap_or_else(own)
+    });
+    let unlisted = |port| HostPort {
+        host: first_host([peer_listen, first.advertise.as_ref(), Some(&first.address)]),
+        port,
+    };
+    (clients.collect(), listed.cloned().or(peer_port.map(unlisted)))
 }
 
 #[cfg(test)]
@@ -33,8 +36,8 @@ mod tests {
         let sources =
             Sources { sets: settings.split(' ').map(str::to_owned).collect(), ..Sources::default() };
         let config = BrokerConfig::load(&sources).unwrap().0;
-        let (client, peer) = addresses(&config, 10, config.peer_listen.as_ref().map(|_| 20), "machine");
-        format!("{client} {}", peer.map_or("none".into(), |peer| peer.to_string()))
+        let (clients, peer) = addresses(&config, &[10], config.peer_listen.as_ref().map(|_| 20), "machine");
+        format!("{} {}", clients[0], peer.map_or("none".into(), |peer| peer.to_string()))
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
@@ -15,10 +15,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{Either, select};
+use kafka_protocol::messages::ApiKey;
 
-use crate::api::{self, Answer, ApiError, Context, Reply};
-use crate::config::HostPort;
-use crate::io::{Permit, Semaphore, Signal, contain_panic, oneshot};
+use crate::api::{self, Answer, ApiError, Caller, Context, Reply};
+use crate::io::{Instant, Io, Permit, Semaphore, Signal, contain_panic, oneshot};
+use crate::metrics::Counter;
 use crate::shard::{Charge, Shard, ShardGone};
 use crate::wire::{self, Frame, WireError};
 
@@ -27,6 +28,8 @@ const MAX_UNANSWERED: usize = 1024;
 const PLACE_BYTES: usize = 1024;
 /// About what one array element of a request takes once it is decoded and answered.
 const ELEMENT_BYTES: usize = 256;
+/// The largest request of a client that has yet to log in.
+pub const MAX_STRANGER_BYTES: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Closing {
@@ -48,6 +51,14 @@ pub enum Closing {
         "a frame announces {announced} bytes, and socket.request.max.bytes is {limit}: is this a Kafka client, and without TLS?"
     )]
     FrameSize { announced: i32, limit: usize },
+    #[error(
+        "a frame announces {0} bytes, and before a login the limit is {MAX_STRANGER_BYTES}: is this a Kafka client, and without TLS?"
+    )]
+    StrangersFrameSize(i32),
+    #[error("its TLS handshake failed: {0}")]
+    Handshake(std::io::Error),
+    #[error("it took longer than connections.max.login.ms to say who it is")]
+    NoLoginInTime,
     #[error(transparent)]
     Request(#[from] ApiError),
     #[error("its handler panicked: {0}")]
@@ -56,8 +67,9 @@ pub enum Closing {
 
 impl Closing {
     /// Logs all but the ordinary reasons.
-    pub fn report(&self, peer: Option<SocketAddr>) {
+    pub fn report(&self, shard: &Shard, peer: Option<SocketAddr>) {
         if !matches!(self, Self::ByPeer | Self::Stopping | Self::Idle | Self::Socket(_)) {
+            shard.io.metrics().add(Counter::DroppedConnections, 1);
             let peer = peer.map_or("this process".to_owned(), |peer| peer.to_string());
             tracing::warn!("closed the connection from {peer}: {self}");
         }
@@ -67,7 +79,12 @@ impl Closing {
     pub fn is_worth_lingering(&self) -> bool {
         !matches!(
             self,
-            Self::ByPeer | Self::Socket(_) | Self::Stalled(_) | Self::InTheWay(_) | Self::TooSlow(_)
+            Self::ByPeer
+                | Self::Socket(_)
+                | Self::Stalled(_)
+                | Self::InTheWay(_)
+                | Self::TooSlow(_)
+                | Self::NoLoginInTime
         )
     }
 }
@@ -80,10 +97,14 @@ struct Turn {
     place: Permit,
     /// Where a reply is charged while it is behind a waiting fetch, which needs the replies' memory to finish.
     parking: Option<Semaphore>,
+    io: Io,
+    api: ApiKey,
+    started: Instant,
 }
 
 impl Turn {
     fn settle(mut self, mut outcome: Outcome) {
+        self.io.metrics().time_request(self.api as i16, self.io.now() - self.started);
         if let Ok(Some(answer)) = &mut outcome {
             self.place.resize(1 + answer.frame.size_bytes() / PLACE_BYTES);
             if let Some(parking) = self.parking {
@@ -102,6 +123,8 @@ struct Connection {
     unanswered: Cell<usize>,
     /// Set by a request that waits for as long as its client likes, until all are answered.
     is_polling: Cell<bool>,
+    /// While the client is slow to take its replies, no more are made for it.
+    is_writing: Cell<bool>,
     progress: Signal,
 }
 
@@ -111,7 +134,7 @@ pub trait Inlet {
     async fn begun(&mut self) -> Result<(), Closing>;
 
     /// The frame that has begun, without its size. `is_alone`: nothing else of this client's is under way.
-    async fn finish(&mut self, is_alone: bool) -> Result<(Bytes, Charge), Closing>;
+    async fn finish(&mut self, is_alone: bool, is_stranger: bool) -> Result<(Bytes, Charge), Closing>;
 }
 
 /// Where its replies go.
@@ -123,22 +146,40 @@ pub trait Outlet {
 pub async fn serve(
     shard: &Rc<Shard>,
     peer: Option<SocketAddr>,
-    advertised: HostPort,
+    caller: Rc<Caller>,
     inlet: impl Inlet,
     outlet: impl Outlet,
 ) -> Closing {
     let connection = Connection {
-        ctx: Context::new(shard.clone(), advertised, peer.map(|peer| peer.ip())),
+        ctx: Context::new(shard.clone(), caller),
         window: Semaphore::new(MAX_UNANSWERED),
         outcomes: RefCell::default(),
         unanswered: Cell::new(0),
         is_polling: Cell::new(false),
+        is_writing: Cell::new(false),
         progress: Signal::default(),
     };
-    let reason = contain_panic(connection.converse(inlet, outlet)).await.unwrap_or_else(Closing::Panic);
+    let reason = guard(shard, &connection.ctx.caller, pin!(connection.converse(inlet, outlet))).await;
     connection.ctx.closing.set();
-    reason.report(peer);
+    reason.report(shard, peer);
     reason
+}
+
+/// Ends a conversation if it panics, or if its client does not log in soon.
+pub async fn guard(
+    shard: &Shard,
+    caller: &Caller,
+    conversation: Pin<&mut impl Future<Output = Closing>>,
+) -> Closing {
+    let overdue = async {
+        if !caller.is_known() {
+            shard.io.sleep(Duration::from_millis(shard.config.login_max_ms)).await;
+        }
+        if caller.is_known() { std::future::pending().await } else { Closing::NoLoginInTime }
+    };
+    contain_panic(select(conversation, pin!(overdue)).map(|first| first.factor_first().0))
+        .await
+        .unwrap_or_else(Closing::Panic)
 }
 
 impl Connection {
@@ -177,6 +218,8 @@ impl Connection {
 
     async fn next_frame(&self, frames: &mut impl Inlet) -> Result<(Bytes, Charge, Permit), Closing> {
         let shard = &self.ctx.shard;
+        let caller = &self.ctx.caller;
+        caller.check_tries()?;
         let place = self.window.acquire(1).await;
         let idle = async {
             self.all_answered().await;
@@ -186,24 +229,32 @@ impl Connection {
             Either::Left((begun, _)) => begun?,
             Either::Right(_) => return Err(Closing::Idle),
         }
+        caller.sit_out_pause(shard).await;
+        // In this process no socket's buffer holds the replies of a client that is still sending.
+        self.progress.until(|| !self.is_writing.get() || caller.is_in_process).await;
         // Nothing could make this client give back what its reply would take.
         if self.is_polling.get() && shard.budget.requests.is_used_up() {
             self.all_answered().await;
         }
-        let (frame, charge) = frames.finish(self.unanswered.get() == 0).await?;
+        let (frame, charge) = frames.finish(self.unanswered.get() == 0, !caller.is_known()).await?;
+        shard.io.metrics().add(Counter::ReceivedBytes, frame.len());
         Ok((frame, charge, place))
     }
 
     async fn handle(&self, frame: Bytes, mut charge: Charge, place: Permit) -> Result<(), Closing> {
-        let mut may_wait_long = false;
-        let reply = match wire::parse_request(frame) {
-            Err(WireError::ApiVersionsTooNew { correlation_id }) => {
+        let (io, started) = (&self.ctx.shard.io, self.ctx.shard.io.now());
+        let (mut api, mut may_wait_long) = (ApiKey::SaslAuthenticate, false);
+        let token = self.ctx.caller.awaits_bare_token().then(|| frame.clone());
+        let reply = match (wire::parse_request(frame), token) {
+            (_, Some(token)) => Reply::Now(Box::pin(api::take_bare_token(&self.ctx, &token)).await?),
+            (Err(WireError::ApiVersionsTooNew { correlation_id }), _) => {
+                api = ApiKey::ApiVersions;
                 Reply::Now(api::api_versions_too_new(&self.ctx, correlation_id)?)
             }
-            Err(error) => return Err(ApiError::from(error).into()),
-            Ok(request) => {
+            (Err(error), _) => return Err(ApiError::from(error).into()),
+            (Ok(request), _) => {
                 charge.permit.resize(charge.permit.units() + request.element_count * ELEMENT_BYTES);
-                let api = request.head.api;
+                api = request.head.api;
                 may_wait_long = api::may_wait_long(api);
                 if may_wait_long || self.is_polling.get() && api::waits_for_earlier_writes(api) {
                     // Or a few waiting consumers could keep all producers out.
@@ -217,7 +268,7 @@ impl Connection {
         };
         let (done, outcome) = oneshot::channel();
         let parking = self.is_polling.get().then(|| self.ctx.shard.budget.requests.clone());
-        let turn = Turn { done, place, parking };
+        let turn = Turn { done, place, parking, io: io.clone(), api, started };
         if may_wait_long && matches!(reply, Reply::Later(_)) {
             self.is_polling.set(true);
         }
@@ -260,7 +311,9 @@ impl Connection {
                     Err(reason) => failure = Err(reason),
                 }
             }
+            self.is_writing.set(true);
             outlet.write(frames).await?;
+            self.is_writing.set(false);
             failure?;
             self.unanswered.set(self.unanswered.get() - held.len());
             self.is_polling.set(self.is_polling.get() && self.unanswered.get() > 0);

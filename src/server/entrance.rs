@@ -9,6 +9,7 @@ use futures::{SinkExt, StreamExt};
 
 use super::connection::{self, Closing, Inlet, Outlet};
 use super::patience::Patience;
+use crate::api::Caller;
 use crate::config::HostPort;
 use crate::io::{contain_panic, mpsc, oneshot};
 use crate::operation::Session;
@@ -74,7 +75,8 @@ impl Entrance {
         let operate = |shard: Rc<Shard>| async move {
             let announced =
                 shard.router.borrow().image().broker(shard.identity().node).map(|own| own.client.clone());
-            let session = Rc::new(Session::new(shard, announced.unwrap_or_else(in_process), None));
+            let session =
+                Rc::new(Session::new(shard, Caller::in_process(announced.unwrap_or_else(in_process))));
             session.run_until(gone, work(session.clone())).await
         };
         self.run(operate).await
@@ -91,7 +93,7 @@ impl Entrance {
                 connection::serve(
                     &shard,
                     None,
-                    in_process(),
+                    Caller::in_process(in_process()),
                     inlet,
                     Leaving { shard: &shard, frames: leaving },
                 )
@@ -121,7 +123,7 @@ impl Inlet for Arriving<'_> {
         Ok(())
     }
 
-    async fn finish(&mut self, _is_alone: bool) -> Result<(Bytes, Charge), Closing> {
+    async fn finish(&mut self, _is_alone: bool, _is_stranger: bool) -> Result<(Bytes, Charge), Closing> {
         let (frame, limit) = (self.next.take().expect("it has begun"), self.shard.config.request_max_bytes);
         if frame.len() > limit {
             return Err(Closing::FrameSize { announced: frame.len().try_into().unwrap_or(i32::MAX), limit });

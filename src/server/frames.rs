@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::connection::{Closing, Inlet};
+use super::connection::{Closing, Inlet, MAX_STRANGER_BYTES};
 use super::patience::Patience;
 use crate::io::{Pacer, Stream};
 use crate::shard::{Charge, Shard};
@@ -52,11 +52,14 @@ impl Inlet for Frames<'_> {
         Ok(())
     }
 
-    async fn finish(&mut self, is_alone: bool) -> Result<(Bytes, Charge), Closing> {
+    async fn finish(&mut self, is_alone: bool, is_stranger: bool) -> Result<(Bytes, Charge), Closing> {
         self.pacer.pace().await;
         self.patience = Patience::new(self.shard);
         self.fill_to(SIZE_BYTES).await?;
         let (announced, limit) = (self.buffer.get_i32(), self.shard.config.request_max_bytes);
+        if is_stranger && announced > MAX_STRANGER_BYTES as i32 {
+            return Err(Closing::StrangersFrameSize(announced));
+        }
         let size = usize::try_from(announced)
             .ok()
             .filter(|&size| size <= limit)
@@ -66,7 +69,7 @@ impl Inlet for Frames<'_> {
             self.read_bytes = PEEK_BYTES;
             return Ok((self.long_frame(size, &mut charge).await?, charge));
         }
-        self.read_bytes = SHARED_BYTES;
+        self.read_bytes = if is_stranger { PEEK_BYTES } else { SHARED_BYTES };
         self.fill_to(size).await?;
         // Every client can have one small request served, however short memory is.
         if is_alone {

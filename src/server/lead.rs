@@ -1,9 +1,12 @@
 //! The order of a start and of a stop, as the lead shard runs them.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::acceptor::{Acceptor, Door};
+use super::acceptor::{self, Acceptor};
+use super::admin::{Admin, Stage};
+use super::door::Door;
 use super::peer_port::PeerPort;
 use super::{Event, Reporter, ServerError};
 use crate::coordinator;
@@ -33,25 +36,37 @@ impl Lead {
     pub async fn serve(mut self, shard: &Rc<Shard>, on_ready: impl FnOnce()) -> Result<(), ServerError> {
         let control = Control::open(shard, self.announced).await?;
         if let Some((socket, address)) = self.peer_socket.zip(shard.config.peer_listen.clone()) {
-            let listener =
-                shard.io.listen(socket).map_err(|error| ServerError::PeerListen(address, error))?;
+            let listener = shard
+                .io
+                .listen(socket)
+                .map_err(|error| ServerError::Listen(address, error, "--peer-listen"))?;
             control.spawn("peer port", PeerPort::accept_for_ever(shard.clone(), listener));
+        }
+        let stage = Rc::new(Cell::new(Stage::Starting));
+        if let Some((door, socket)) = self.sockets.pop_if(|(door, _)| *door == Door::Admin) {
+            let (_, listener) = acceptor::listen(shard, door, socket)?;
+            control.spawn("admin port", Admin::accept_for_ever(shard.clone(), stage.clone(), listener));
         }
         control.recover().await?;
         let coordinate =
             |shard: Rc<Shard>| async move { shard.io.spawn("coordinators", coordinator::run(shard.clone())) };
         shard.ask_all(coordinate).await.map_err(|gone| ServerError::Failed(gone.to_string()))?;
         // The wait for the cluster has no bound, so a stop ends it.
-        if unless(&mut self.stop, control.register()).await.is_none() {
+        let join = async {
+            control.register().await;
+            control.add_first_users().await
+        };
+        if unless(&mut self.stop, join).await.transpose()?.is_none() {
             control.leave().await;
             return control.close().await.map_err(unclean);
         }
-        let acceptor = Acceptor::new(shard, self.sockets, self.max_sockets, self.direct_token)
-            .map_err(|error| ServerError::Listen(shard.config.listen.clone(), error))?;
+        let acceptor = Acceptor::new(shard, self.sockets, self.max_sockets, self.direct_token)?;
+        stage.set(Stage::Serving);
         on_ready();
         // Clients are served during the hand-over, and learn from this node where to go.
         let until_left = async {
             let _ = self.stop.await;
+            stage.set(Stage::Stopping);
             control.leave().await;
         };
         unless(until_left, acceptor.accept_for_ever()).await;

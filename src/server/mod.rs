@@ -1,15 +1,20 @@
 //! The broker as a whole: starting its shards, watching over them, and stopping them.
 
 mod acceptor;
+mod admin;
 mod announcing;
 mod connection;
+mod door;
 mod entrance;
 mod frames;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod json;
 pub mod lead;
 mod patience;
 mod peer_port;
 mod placement;
+mod ports;
 #[cfg(test)]
 mod simulation;
 mod socket;
@@ -21,13 +26,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use acceptor::Door;
+use door::Door;
 pub use entrance::{Entrance, IN_PROCESS, Line};
 pub use json::{NewRecord, ReadRecord};
+use ports::Ports;
 
+use crate::auth::tls::{Keyring, TlsError};
 use crate::config::{BrokerConfig, HostPort};
 use crate::io::host::{self, DirLock};
-use crate::io::{BoundSocket, FileError, RuntimeError, ShardThread, ThreadOptions, oneshot};
+use crate::io::{FileError, RuntimeError, ShardThread, ThreadOptions, oneshot};
 use crate::shard::{self, Announced, LEAD, OpenError, Setup, Shard};
 use crate::types::ShardId;
 
@@ -45,12 +52,10 @@ const SHARD_DESCRIPTORS: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
-    #[error("cannot listen on {0}: {1}. Choose another address with --listen")]
-    Listen(HostPort, std::io::Error),
-    #[error("cannot listen for JSON lines on {0}: {1}. Choose another address with --json-listen")]
-    JsonListen(HostPort, std::io::Error),
-    #[error("cannot listen for peers on {0}: {1}. Choose another address with --peer-listen")]
-    PeerListen(HostPort, std::io::Error),
+    #[error("cannot listen on {0}: {1}. Choose another address with {2}")]
+    Listen(HostPort, std::io::Error, &'static str),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
     #[error("the data directory {} is already in use by another broker. Stop it, or choose another --data-dir", .0.display())]
     DirInUse(PathBuf),
     #[error("{0}. Check the directory and its permissions, or choose another --data-dir")]
@@ -68,13 +73,17 @@ pub enum ServerError {
 impl ServerError {
     /// Whether a setting is at fault, and not the host or the disk.
     pub fn is_bad_setting(&self) -> bool {
-        matches!(self, Self::Cpu(..) | Self::Open(OpenError::WrongNode(_) | OpenError::KafkaDirectory(_)))
+        matches!(
+            self,
+            Self::Cpu(..) | Self::Tls(_) | Self::Open(OpenError::WrongNode(_) | OpenError::KafkaDirectory(_))
+        )
     }
 }
 
 enum Event {
     Ready,
     StopRequested,
+    ReloadRequested,
     Stopped,
     Failed(ServerError),
 }
@@ -88,6 +97,11 @@ impl Reporter {
         self.report(Event::StopRequested);
     }
 
+    /// Has the certificates and their keys read again.
+    pub fn request_reload(&self) {
+        self.report(Event::ReloadRequested);
+    }
+
     fn report(&self, event: Event) {
         // It fails only when the supervisor has more than enough to act on, or is gone.
         let _ = self.0.try_send(event);
@@ -98,6 +112,7 @@ impl Reporter {
 pub struct Ready {
     pub address: Option<SocketAddr>,
     pub json_address: Option<SocketAddr>,
+    pub admin_address: Option<SocketAddr>,
     pub entrance: Entrance,
     pub shards: usize,
 }
@@ -105,9 +120,8 @@ pub struct Ready {
 /// A broker that holds its ports and its data directory, and has not started yet.
 pub struct Broker {
     config: BrokerConfig,
-    kafka: Option<(SocketAddr, BoundSocket)>,
-    json: Option<(SocketAddr, BoundSocket)>,
-    peer: Option<(SocketAddr, BoundSocket)>,
+    keyring: Keyring,
+    ports: Ports,
     lock: DirLock,
     options: ThreadOptions,
     reporter: Reporter,
@@ -117,9 +131,9 @@ pub struct Broker {
 impl Broker {
     /// Unless it `listens`, it has no Kafka port.
     pub fn claim(config: BrokerConfig, listens: bool) -> Result<Self, ServerError> {
-        let kafka = listens.then(|| bind(&config.listen, ServerError::Listen)).transpose()?;
-        let json = config.json_listen.as_ref().map(|at| bind(at, ServerError::JsonListen)).transpose()?;
-        let peer = config.peer_listen.as_ref().map(|at| bind(at, ServerError::PeerListen)).transpose()?;
+        let keyring = Keyring::default();
+        keyring.load(&config, &host::read_small_file)?;
+        let ports = Ports::bind(&config, listens)?;
         let lock = host::lock_dir(&config.data_dir)?
             .ok_or_else(|| ServerError::DirInUse(config.data_dir.clone()))?;
         if !lock.direct_io {
@@ -130,7 +144,7 @@ impl Broker {
         }
         let options = lock.thread_options();
         let (reporter, events) = mpsc::sync_channel(MAX_EVENTS);
-        Ok(Self { config, kafka, json, peer, lock, options, reporter: Reporter(reporter), events })
+        Ok(Self { config, keyring, ports, lock, options, reporter: Reporter(reporter), events })
     }
 
     pub fn reporter(&self) -> Reporter {
@@ -139,31 +153,26 @@ impl Broker {
 
     /// Serves until a stop is requested or something fails for good.
     pub fn run(self, on_ready: impl FnOnce(Ready)) -> Result<(), ServerError> {
-        let Self { config, kafka, json, peer, lock, options, reporter, events } = self;
+        let Self { config, keyring, ports, lock, options, reporter, events } = self;
         let cpus = placement::cpus_of_shards(&config, &host::allowed_cpus(), host::usable_cpu_count())?;
         let (addresses, mailboxes): (Vec<_>, Vec<_>) = cpus.iter().map(|_| shard::mailbox()).unzip();
         // Half of the descriptors are for the logs.
         let open_files = host::raise_open_file_limit() / 2;
         let max_sockets = open_files.saturating_sub(SHARD_DESCRIPTORS * cpus.len()).max(open_files / 2);
         let machine = host::name().unwrap_or_else(|| "localhost".to_owned());
-        let (peer_port, peer_socket) = peer.map(|(address, socket)| (address.port(), socket)).unzip();
-        let ((address, kafka), (json_address, json)) = (kafka.unzip(), json.unzip());
-        let (client, peer) =
-            announcing::addresses(&config, address.map_or(0, |it| it.port()), peer_port, &machine);
-        let client =
-            if address.is_some() { client } else { HostPort { host: NO_ADDRESS.to_owned(), port: 0 } };
-        let sockets = [(Door::Kafka, kafka), (Door::Json, json)]
-            .into_iter()
-            .filter_map(|(door, it)| Some((door, it?)))
-            .collect();
+        let [address, json_address, admin_address] =
+            [Door::Kafka(0), Door::Json, Door::Admin].map(|door| ports.address(door));
+        let announced = announce(&config, &ports, &machine);
+        let sockets = ports.doors.into_iter().map(|(door, _, socket)| (door, socket)).collect();
+        let (config, peer_socket) = (Arc::new(config), ports.peer.map(|(_, socket)| socket));
         let direct_token = Arc::default();
         let entrance = Entrance::new(addresses.clone(), Arc::downgrade(&direct_token));
-        let announced = Announced { client, peer, boot: host::boot_id() };
         let failures = reporter.clone();
         let setup = Setup {
             #[cfg(test)]
             planted_bug: None,
-            config: Arc::new(config),
+            config: config.clone(),
+            keyring: keyring.clone(),
             addresses,
             open_files,
             fail: Arc::new(move |cause| failures.report(Event::Failed(ServerError::Failed(cause)))),
@@ -188,8 +197,12 @@ impl Broker {
             threads.push(ShardThread::spawn(format!("shard-{id}"), options, on_failure, main)?);
             leashes.push(leash);
         }
-        let (result, has_stopped) = supervise(&events, &threads, stop, || {
-            on_ready(Ready { address, json_address, entrance, shards: cpus.len() })
+        let reload = || match keyring.load(&config, &host::read_small_file) {
+            Ok(()) => tracing::info!("reloaded {} certificate(s)", keyring.expiries().len()),
+            Err(error) => tracing::error!("{error}. The certificates that were in force stay so"),
+        };
+        let (result, has_stopped) = supervise(&events, &threads, stop, reload, || {
+            on_ready(Ready { address, json_address, admin_address, entrance, shards: cpus.len() })
         });
         drop(leashes);
         if has_stopped || ShardThread::all_end_within(&threads, WATCHDOG_PERIOD * LAST_PERIODS) {
@@ -202,12 +215,20 @@ impl Broker {
     }
 }
 
-fn bind(
-    at: &HostPort,
-    failed: fn(HostPort, std::io::Error) -> ServerError,
-) -> Result<(SocketAddr, BoundSocket), ServerError> {
-    let bound = BoundSocket::bind(&at.host, at.port).and_then(|socket| Ok((socket.address()?, socket)));
-    bound.map_err(|error| failed(at.clone(), error))
+fn announce(config: &BrokerConfig, ports: &Ports, machine: &str) -> Announced {
+    let bound: Vec<_> = (0..).map_while(|place| Some(ports.address(Door::Kafka(place))?.port())).collect();
+    let (clients, peer) = announcing::addresses(
+        config,
+        &bound,
+        ports.peer.as_ref().map(|(address, _)| address.port()),
+        machine,
+    );
+    Announced {
+        client: clients.first().cloned().unwrap_or(HostPort { host: NO_ADDRESS.to_owned(), port: 0 }),
+        listeners: config.listeners.iter().map(|listener| listener.name.clone()).zip(clients).collect(),
+        peer,
+        boot: host::boot_id(),
+    }
 }
 
 /// Returns the first failure, and whether the shards came to rest.
@@ -215,6 +236,7 @@ fn supervise(
     events: &mpsc::Receiver<Event>,
     threads: &[ShardThread],
     stop: oneshot::Sender<()>,
+    reload: impl Fn(),
     on_ready: impl FnOnce(),
 ) -> (Result<(), ServerError>, bool) {
     let (mut stop, mut on_ready, mut result) = (Some(stop), Some(on_ready), Ok(()));
@@ -225,6 +247,7 @@ fn supervise(
                 on_ready.take().filter(|_| result.is_ok()).into_iter().for_each(|on_ready| on_ready())
             }
             Ok(Event::StopRequested) => drop(stop.take()),
+            Ok(Event::ReloadRequested) => reload(),
             Ok(Event::Stopped) => return (result, true),
             Ok(Event::Failed(error)) => {
                 result = result.and(Err(error));

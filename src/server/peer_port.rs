@@ -1,10 +1,12 @@
 //! Accepting other nodes' links, and handing each to what it is for.
 
 use std::cell::Cell;
+use std::io::ErrorKind;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::{acceptor, admin};
 use crate::coordinator;
 use crate::io::{Accepted, Listener};
 use crate::peer::{Hello, Link, PeerError, Purpose};
@@ -14,7 +16,6 @@ use crate::types::ShardId;
 /// Room for some dozen nodes with a link from each of their shards.
 const MAX_LINKS: usize = 4096;
 const GREETING_PATIENCE: Duration = Duration::from_secs(5);
-const RETRY_AFTER: Duration = Duration::from_millis(20);
 
 pub struct PeerPort {
     shard: Rc<Shard>,
@@ -30,15 +31,10 @@ impl PeerPort {
         let port =
             Rc::new(Self { shard, token: Arc::new(()), handed_over: Cell::new(0), failures: Cell::new(0) });
         loop {
-            match listener.accept().await {
-                Ok(_) if Arc::strong_count(&port.token) > MAX_LINKS => {
-                    port.report(&format!("it has {MAX_LINKS} links already"))
-                }
-                Ok(accepted) => io.spawn("peer link", port.clone().serve(accepted, port.token.clone())),
-                Err(error) => {
-                    port.report(&error.to_string());
-                    io.sleep(RETRY_AFTER).await;
-                }
+            let accepted = acceptor::accept(&port.shard, &listener).await;
+            match acceptor::holders(&port.token) {
+                MAX_LINKS.. => acceptor::note_refusal(&port.shard, &accepted, "the peer port", MAX_LINKS),
+                _ => io.spawn("peer link", port.clone().serve(accepted, port.token.clone())),
             }
             pacer.pace().await;
         }
@@ -48,13 +44,15 @@ impl PeerPort {
         let (from, control) = (accepted.peer, self.shard.control());
         let (link, hello) = match self.shard.io.timeout(GREETING_PATIENCE, self.greet(accepted)).await {
             Some(Ok(greeted)) => greeted,
-            Some(Err(PeerError::Closed | PeerError::Io(_))) => return,
+            Some(Err(PeerError::Closed)) => return,
+            Some(Err(PeerError::Io(error))) if error.kind() != ErrorKind::InvalidData => return,
             Some(Err(error)) => return self.report(&format!("{from}: {error}")),
             None => return self.report(&format!("{from} sent no greeting")),
         };
         match hello.purpose {
             Purpose::Raft => control.quorum().serve(link, hello).await,
             Purpose::Control => control.serve_requests(link).await,
+            Purpose::Status => admin::answer_peer(&self.shard, link).await,
             _ if control.has_recovered() => self.hand_over(link, hello, token).await,
             // The caller tries again.
             Purpose::Replication | Purpose::Transactions => {}
@@ -63,7 +61,7 @@ impl PeerPort {
 
     async fn greet(&self, accepted: Accepted) -> Result<(Link, Hello), PeerError> {
         let (io, cluster_id) = (&self.shard.io, self.shard.control().cluster_id());
-        Link::accept(io, io.adopt(accepted)?, cluster_id.as_deref()).await
+        Link::accept(io, &self.shard.trust(), io.adopt(accepted)?, cluster_id.as_deref()).await
     }
 
     /// Links go to the shards in turn.

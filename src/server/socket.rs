@@ -6,43 +6,41 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::connection::{self, Closing, Outlet};
+use super::door::Door;
 use super::frames::Frames;
 use super::patience::Patience;
-use crate::config::HostPort;
 use crate::io::{Accepted, Stream};
+use crate::metrics::Counter;
 use crate::shard::Shard;
 use crate::wire::Frame;
 
 /// Closing a socket with unread requests resets it, which would destroy replies still on their way.
 const LINGER: Duration = Duration::from_millis(250);
 
-pub async fn serve(shard: Rc<Shard>, accepted: Accepted, port: u16) {
-    let (peer, advertised) = (accepted.peer, advertised(&shard, &accepted, port));
-    let Ok(stream) = shard.io.adopt(accepted) else { return };
+pub async fn serve(shard: Rc<Shard>, accepted: Accepted, door: Door, port: u16) {
+    let peer = accepted.peer;
+    let Some((stream, caller)) = door.admit(&shard, accepted, port).await else { return };
     let outlet = Replies { shard: &shard, stream: &stream };
-    let reason =
-        connection::serve(&shard, Some(peer), advertised, Frames::new(&shard, &stream), outlet).await;
+    let reason = connection::serve(&shard, Some(peer), caller, Frames::new(&shard, &stream), outlet).await;
     linger(&shard, &stream, &reason).await;
 }
 
-/// A wildcard is never advertised: such a client is sent to the address by which it came.
-pub fn advertised(shard: &Shard, accepted: &Accepted, port: u16) -> HostPort {
-    let listen = &shard.config.listen;
-    let host = if listen.is_wildcard() { accepted.local.ip().to_string() } else { listen.host.clone() };
-    shard.config.advertise.clone().unwrap_or(HostPort { host, port })
+pub async fn linger(shard: &Shard, stream: &Stream, reason: &Closing) {
+    if reason.is_worth_lingering() {
+        finish(shard, stream).await;
+    }
 }
 
-pub async fn linger(shard: &Shard, stream: &Stream, reason: &Closing) {
+pub async fn finish(shard: &Shard, stream: &Stream) {
     let discard_input = async {
-        let mut sink = BytesMut::with_capacity(64 << 10);
+        let (mut sink, mut pacer) = (BytesMut::with_capacity(16 << 10), shard.io.pacer());
         while stream.readable().await.is_ok() && !matches!(stream.try_read(&mut sink), Ok(Some(0)) | Err(_)) {
             sink.clear();
+            pacer.pace().await;
         }
     };
-    if reason.is_worth_lingering() {
-        stream.finish();
-        shard.io.timeout(LINGER, discard_input).await;
-    }
+    stream.finish();
+    shard.io.timeout(LINGER, discard_input).await;
 }
 
 /// No chunk may be empty.
@@ -51,6 +49,7 @@ pub async fn write_all(shard: &Shard, stream: &Stream, mut chunks: Vec<Bytes>) -
     while first < chunks.len() {
         pacer.pace().await;
         let mut sent = patience.wait(stream.write(&chunks[first..])).await?;
+        shard.io.metrics().add(Counter::SentBytes, sent);
         while sent > 0 {
             let taken = sent.min(chunks[first].len());
             chunks[first].advance(taken);

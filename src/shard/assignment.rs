@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::router::Loads;
 use super::{Identity, Route, Shard, ShardGone, TopicRef};
-use crate::config::TopicConfig;
+use crate::config::{Live, TopicConfig};
 use crate::io::FileError;
 use crate::metadata::{Image, Topic};
 
@@ -82,14 +82,22 @@ impl Shard {
 
         let broker_epoch =
             image.broker(node).filter(|broker| broker.incarnation == incarnation).map(|broker| broker.epoch);
-        let is_all_due = assignment.is_incomplete || broker_epoch != self.broker_epoch.get();
+        let live = (old.policy().settings != image.policy().settings)
+            .then(|| image.policy().live(&self.config, node));
+        let is_all_due =
+            assignment.is_incomplete || live.is_some() || broker_epoch != self.broker_epoch.get();
         let is_due = |topic: &&Arc<Topic>| {
             is_all_due || old.topic_by_id(topic.id).is_none_or(|known| !Arc::ptr_eq(known, topic))
         };
         let (mut routes, mut moved_away) = (Vec::new(), Vec::new());
         for topic in image.topics().filter(is_due) {
             let earlier = route_of(topic);
-            let route = Arc::new(self.new_route(topic, earlier.as_deref(), &mut assignment.loads));
+            let route = Arc::new(self.new_route(
+                topic,
+                live.as_ref().unwrap_or(&self.live()),
+                earlier.as_deref(),
+                &mut assignment.loads,
+            ));
             let has_lost_one = |earlier: &Arc<Route>| {
                 earlier.owners.iter().zip(&route.owners).any(|(old, new)| old != new && new.is_none())
             };
@@ -108,6 +116,7 @@ impl Shard {
         self.ask_all(move |shard| async move { shard.take_on_replicas(&update).await }).await?;
         self.ask_all(move |shard| async move {
             shard.router.borrow_mut().set_image(node, image);
+            live.map(|live| shard.live.replace(Rc::new(live)));
             shard.reassigned.raise();
         })
         .await?;
@@ -120,11 +129,17 @@ impl Shard {
         Ok(())
     }
 
-    fn new_route(&self, topic: &Arc<Topic>, earlier: Option<&Route>, loads: &mut Loads) -> Route {
+    fn new_route(
+        &self,
+        topic: &Arc<Topic>,
+        live: &Live,
+        earlier: Option<&Route>,
+        loads: &mut Loads,
+    ) -> Route {
         let node = self.identity().node;
         let is_held: Vec<_> = topic.partitions.iter().map(|state| state.replicas.contains(&node)).collect();
         let owners = loads.assign(earlier.map_or(Vec::new(), |route| route.owners.clone()), &is_held);
-        let config = self.config.topic_defaults.resolve(&topic.settings).unwrap_or_else(|error| {
+        let config = live.topic_defaults.resolve(&topic.settings).unwrap_or_else(|error| {
             (self.fail)(format!("topic {} has settings that this ringlane cannot take: {error}", topic.name));
             // Nothing may be deleted by rules that are not the topic's own.
             TopicConfig { delete: false, ..Default::default() }

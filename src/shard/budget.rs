@@ -6,11 +6,15 @@ use futures::future::{Either, select};
 
 use crate::io::{Permit, Semaphore};
 
+const SMALL_READS: usize = 4;
+
 pub struct Budget {
     /// Frames, from their first byte until their request is done.
     pub requests: Semaphore,
     /// Replies, and the buffers that they keep alive, until the socket has taken them.
     pub replies: Semaphore,
+    /// Turns at reading for a small reply, which is done without waiting for `replies`.
+    pub small_reads: Semaphore,
     /// One request at a time may exceed `requests`, or half-read frames could wait on each other for ever.
     overdraft: Semaphore,
     pub(super) cache_bytes: usize,
@@ -36,6 +40,7 @@ impl Budget {
         Self {
             requests: Semaphore::new(4 * sixteenth),
             replies: Semaphore::new(4 * sixteenth),
+            small_reads: Semaphore::new(SMALL_READS),
             overdraft: Semaphore::new(1),
             // Two sixteenths are left for what the allocator keeps beside all this.
             cache_bytes: 5 * sixteenth,

@@ -12,6 +12,7 @@ use futures::{FutureExt, SinkExt, StreamExt};
 
 use super::Shard;
 use crate::io::{mpsc, oneshot};
+use crate::metrics::Counter;
 use crate::types::ShardId;
 
 const MAILBOX_JOBS: usize = 1024;
@@ -71,6 +72,7 @@ impl Shard {
             job(self);
             return Ok(());
         }
+        self.io.metrics().add(Counter::CrossShardMessages, 1);
         self.outboxes[to.0].0.lock().await.post(job).await
     }
 

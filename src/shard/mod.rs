@@ -7,6 +7,7 @@ mod budget;
 mod control;
 mod fetch_sessions;
 mod folders;
+mod inventory;
 mod mailbox;
 mod opening;
 mod replicas;
@@ -21,15 +22,21 @@ use std::sync::Arc;
 
 pub use assignment::OPENED_FILE;
 pub use budget::{Budget, Charge};
-pub use control::{Announced, Control, OpenError, unless};
+pub use control::{Announced, Control, FIRST_USERS_FILE, OpenError, unless};
 pub use fetch_sessions::{FetchSessions, Position, SessionRequest, Wanted};
+pub use inventory::Replica;
 pub use mailbox::{Address, Mailbox, ShardGone, mailbox};
+#[cfg(any(test, fuzzing))]
+pub use replicas::fuzz;
 pub use router::{Route, Router, TopicRef};
 
-use crate::config::BrokerConfig;
+use crate::auth::tls::Keyring;
+use crate::config::{BrokerConfig, Live};
 use crate::io::{Flag, Io, Semaphore, Signal};
 use crate::log::{Log, LogError, Store, StoreLimits};
 use crate::partition::Partition;
+use crate::peer::Trust;
+use crate::quota::Buckets;
 use crate::record::Inflater;
 use crate::types::{NodeId, PartitionKey, ShardId};
 
@@ -42,6 +49,7 @@ const DEFAULT_MEMORY_BYTES: usize = 256 << 20;
 #[derive(Clone)]
 pub struct Setup {
     pub config: Arc<BrokerConfig>,
+    pub keyring: Keyring,
     pub addresses: Vec<Address>,
     /// For the whole process's logs.
     pub open_files: usize,
@@ -62,7 +70,10 @@ pub struct Shard {
     pub id: ShardId,
     pub io: Io,
     pub config: Arc<BrokerConfig>,
+    pub keyring: Keyring,
     pub budget: Budget,
+    /// Those whose keys lead to this shard.
+    pub buckets: RefCell<Buckets>,
     pub router: RefCell<Router>,
     pub fetch_sessions: RefCell<FetchSessions>,
     pub inflater: RefCell<Inflater>,
@@ -70,6 +81,7 @@ pub struct Shard {
     pub stopping: Flag,
     /// Raised when a replica's role or the image changes.
     pub reassigned: Signal,
+    live: RefCell<Rc<Live>>,
     /// What a module above this one keeps on each shard.
     layer: OnceCell<Rc<dyn Any>>,
     store: Rc<Store>,
@@ -97,7 +109,7 @@ pub struct Shard {
 
 impl Shard {
     pub fn start(id: ShardId, io: Io, setup: Setup, mailbox: Mailbox) -> Rc<Self> {
-        let Setup { config, addresses, open_files, fail, .. } = setup;
+        let Setup { config, keyring, addresses, open_files, fail, .. } = setup;
         let count = addresses.len();
         let budget =
             Budget::new(config.memory_limit_bytes.map_or(DEFAULT_MEMORY_BYTES, |bytes| bytes / count));
@@ -109,8 +121,11 @@ impl Shard {
             logs_at_once: (limits.open_files / 16).clamp(1, MAX_LOGS_AT_ONCE),
             store: Store::new(io.clone(), limits),
             io,
+            live: RefCell::new(Rc::new(config.live(&Default::default(), &Default::default()))),
             config,
+            keyring,
             budget,
+            buckets: RefCell::default(),
             router: RefCell::default(),
             fetch_sessions: RefCell::new(sessions),
             inflater: RefCell::default(),
@@ -138,6 +153,15 @@ impl Shard {
 
     pub fn identity(&self) -> Identity {
         self.identity.get()
+    }
+
+    /// The settings that requests can change, as they are now.
+    pub fn live(&self) -> Rc<Live> {
+        self.live.borrow().clone()
+    }
+
+    pub fn trust(&self) -> Trust {
+        Trust { config: self.config.clone(), keyring: self.keyring.clone() }
     }
 
     pub fn layer<T: Default + 'static>(&self) -> Rc<T> {

@@ -1,11 +1,13 @@
 //! The one table of served APIs: their versions and the layouts of their requests.
 //!
-//! To add one, write its row from the decoder in `kafka-protocol`, and a sample in `tests/samples.rs`.
+//! To add one, write its row from the decoder in `kafka-protocol`, and a sample in `samples.rs`.
 
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 
-use super::layout::{BOOL, BYTES, Field, INT8, INT16, INT32, INT64, Kind, STRING, UUID, field, structs};
+use super::layout::{
+    BOOL, BYTES, FLOAT64, Field, INT8, INT16, INT32, INT64, Kind, STRING, UUID, field, structs,
+};
 
 #[derive(Debug)]
 pub struct Api {
@@ -28,6 +30,17 @@ impl Api {
 
 const PARTITIONS_OF_TOPIC: &[Field] =
     &[field("name", STRING), field("partition_indexes", Kind::Array(&INT32))];
+
+/// An ACL, or a filter for them.
+const ACL: &[Field] = &[
+    field("resource_type", INT8),
+    field("resource_name", STRING),
+    field("pattern_type", INT8),
+    field("principal", STRING),
+    field("host", STRING),
+    field("operation", INT8),
+    field("permission_type", INT8),
+];
 
 #[rustfmt::skip]
 pub const APIS: &[Api] = &[
@@ -339,6 +352,34 @@ pub const APIS: &[Api] = &[
         field("cluster_id", STRING),
         field("voter_id", INT32),
         field("voter_directory_id", UUID),
+    ]),
+    api(ApiKey::DescribeLogDirs, 1, 4, &[structs("topics", PARTITIONS_OF_TOPIC)]),
+    api(ApiKey::SaslHandshake, 0, 1, &[field("mechanism", STRING)]),
+    api(ApiKey::SaslAuthenticate, 0, 2, &[field("auth_bytes", BYTES)]),
+    api(ApiKey::DescribeAcls, 1, 3, ACL),
+    api(ApiKey::CreateAcls, 1, 3, &[structs("creations", ACL)]),
+    api(ApiKey::DeleteAcls, 1, 3, &[structs("filters", ACL)]),
+    api(ApiKey::DescribeUserScramCredentials, 0, 0, &[structs("users", &[field("name", STRING)])]),
+    api(ApiKey::AlterUserScramCredentials, 0, 0, &[
+        structs("deletions", &[field("name", STRING), field("mechanism", INT8)]),
+        structs("upsertions", &[
+            field("name", STRING),
+            field("mechanism", INT8),
+            field("iterations", INT32),
+            field("salt", BYTES),
+            field("salted_password", BYTES),
+        ]),
+    ]),
+    api(ApiKey::DescribeClientQuotas, 0, 1, &[
+        structs("components", &[field("entity_type", STRING), field("match_type", INT8), field("match", STRING)]),
+        field("strict", BOOL),
+    ]),
+    api(ApiKey::AlterClientQuotas, 0, 1, &[
+        structs("entries", &[
+            structs("entity", &[field("entity_type", STRING), field("entity_name", STRING)]),
+            structs("ops", &[field("key", STRING), field("value", FLOAT64), field("remove", BOOL)]),
+        ]),
+        field("validate_only", BOOL),
     ]),
 ];
 

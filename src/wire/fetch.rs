@@ -21,6 +21,7 @@ const ENTRY_BYTES: usize = 48;
 pub struct FetchReply {
     pub error: Option<ErrorCode>,
     pub session_id: i32,
+    pub throttle_time_ms: i32,
     pub topics: Vec<FetchedTopic>,
 }
 
@@ -63,8 +64,7 @@ struct Encoder {
 
 impl Encoder {
     fn reply(&mut self, reply: FetchReply) -> Result<(), WireError> {
-        const THROTTLE_TIME_MS: i32 = 0;
-        self.frame.out.put_i32(THROTTLE_TIME_MS);
+        self.frame.out.put_i32(reply.throttle_time_ms);
         if self.version >= SESSIONS_SINCE {
             self.error(reply.error);
             self.frame.out.put_i32(reply.session_id);

@@ -17,6 +17,12 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// With a size and no header, as the oldest logins have it.
+    pub fn bare(token: &[u8]) -> Self {
+        let frame = [&(token.len() as u32).to_be_bytes(), token].concat();
+        Self { size_bytes: frame.len(), chunks: vec![frame.into()] }
+    }
+
     /// The size prefix included.
     pub fn size_bytes(&self) -> usize {
         self.size_bytes

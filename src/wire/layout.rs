@@ -15,6 +15,7 @@ pub const INT8: Kind = Kind::Fixed(1);
 pub const INT16: Kind = Kind::Fixed(2);
 pub const INT32: Kind = Kind::Fixed(4);
 pub const INT64: Kind = Kind::Fixed(8);
+pub const FLOAT64: Kind = Kind::Fixed(8);
 pub const UUID: Kind = Kind::Fixed(16);
 pub const STRING: Kind = Kind::String;
 pub const BYTES: Kind = Kind::Bytes;

@@ -7,10 +7,15 @@ mod apis;
 mod error;
 mod fetch;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod guard;
 mod layout;
 mod reply;
 mod request;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code))]
+mod samples;
 
 #[cfg(test)]
 mod tests;

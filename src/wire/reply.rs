@@ -361,6 +361,66 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
     ]),
     (ApiKey::AddRaftVoter, OUTCOME),
     (ApiKey::RemoveRaftVoter, OUTCOME),
+    (ApiKey::SaslHandshake, &[field("error_code", INT16), field("mechanisms", Kind::Array(&STRING))]),
+    (ApiKey::SaslAuthenticate, &[
+        field("error_code", INT16),
+        field("error_message", STRING),
+        field("auth_bytes", BYTES),
+        field("session_lifetime_ms", INT64).since(1),
+    ]),
+    (ApiKey::DescribeAcls, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16),
+        field("error_message", STRING),
+        structs("resources", &[
+            field("resource_type", INT8),
+            field("resource_name", STRING),
+            field("pattern_type", INT8),
+            structs("acls", &[
+                field("principal", STRING),
+                field("host", STRING),
+                field("operation", INT8),
+                field("permission_type", INT8),
+            ]),
+        ]),
+    ]),
+    (ApiKey::CreateAcls, &[
+        field("throttle_time_ms", INT32),
+        structs("results", &[field("error_code", INT16), field("error_message", STRING)]),
+    ]),
+    (ApiKey::DeleteAcls, &[
+        field("throttle_time_ms", INT32),
+        structs("filter_results", &[
+            field("error_code", INT16),
+            field("error_message", STRING),
+            structs("matching_acls", &[
+                field("error_code", INT16),
+                field("error_message", STRING),
+                field("resource_type", INT8),
+                field("resource_name", STRING),
+                field("pattern_type", INT8),
+                field("principal", STRING),
+                field("host", STRING),
+                field("operation", INT8),
+                field("permission_type", INT8),
+            ]),
+        ]),
+    ]),
+    (ApiKey::DescribeUserScramCredentials, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16),
+        field("error_message", STRING),
+        structs("results", &[
+            field("user", STRING),
+            field("error_code", INT16),
+            field("error_message", STRING),
+            structs("credential_infos", &[field("mechanism", INT8), field("iterations", INT32)]),
+        ]),
+    ]),
+    (ApiKey::AlterUserScramCredentials, &[
+        field("throttle_time_ms", INT32),
+        structs("results", &[field("user", STRING), field("error_code", INT16), field("error_message", STRING)]),
+    ]),
 ];
 
 /// After this, decoding `body` allocates only for elements that are there. An API without a layout is refused.

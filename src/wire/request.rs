@@ -29,6 +29,10 @@ pub struct Request {
 }
 
 impl Request {
+    pub fn size_bytes(&self) -> usize {
+        self.body.len()
+    }
+
     /// `T` must be the request type of `head.api`. Strings and payloads in it keep the whole frame alive.
     pub fn decode<T: Decodable>(&self) -> Result<T, WireError> {
         let RequestHead { api, version, .. } = self.head;

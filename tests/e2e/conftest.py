@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("harness")
 from harness.broker import PROMPT_UPKEEP, Broker  # noqa: E402
 from harness.client import Client  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
+from harness.security import Authority  # noqa: E402
 from harness.transactions import PROMPT_TRANSACTIONS  # noqa: E402
 
 
@@ -85,3 +86,8 @@ def cluster(binary, tmp_path_factory):
 def trio(cluster):
     """Three running voters, at default settings."""
     return cluster.form()
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("certificates"))

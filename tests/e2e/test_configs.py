@@ -9,7 +9,7 @@ from harness.client import APPEND, BROKER, DELETE, MIB, SET, SUBTRACT, resource
 from harness.errors import Error
 from harness.records import batch
 
-FROM_TOPIC, FROM_BROKER, BY_DEFAULT = 1, 4, 5
+FROM_TOPIC, LIVE_BROKER, LIVE_CLUSTER, FROM_BROKER, BY_DEFAULT = range(1, 6)
 POLICY = "cleanup.policy"
 
 
@@ -128,7 +128,7 @@ def test_repeating_a_name_cannot_ask_for_an_unbounded_reply(broker):
     assert [each.error_code for each in results] == [Error.NONE] * 1001 + [Error.POLICY_VIOLATION] * 2
 
 
-def test_the_brokers_settings_are_shown_inherited_and_read_only(brokers):
+def test_the_brokers_settings_are_shown_and_inherited(brokers):
     settings = {"log.retention.hours": 2, "log.cleanup.policy": "compact", "num.partitions": 3}
     client = brokers(settings=settings).start().client()
     node, topic = node_of(client), client.topic()
@@ -138,11 +138,11 @@ def test_the_brokers_settings_are_shown_inherited_and_read_only(brokers):
     assert found["num.partitions"] == ("3", FROM_BROKER)
     assert found["auto.create.topics.enable"] == ("true", BY_DEFAULT)
     assert found["node.id"][0] == node
-    assert all(each.read_only for each in configs)
+    assert {each.name for each in configs if each.read_only} >= {"log.dirs", "log.durability", "listeners"}
     cluster = client.describe_configs("", kind=BROKER)
     assert (cluster.error_code, cluster.configs) == (Error.NONE, [])
     for name in (node, ""):
-        refused = client.edit_configs(name, [(SET, "log.retention.ms", "1")], BROKER)
+        refused = client.edit_configs(name, [(SET, "log.durability", "write")], BROKER)
         assert refused.error_code == Error.INVALID_REQUEST
         assert "restart" in refused.error_message
 
@@ -207,3 +207,52 @@ def test_librdkafka_admin_describes_alters_and_deletes_records(client, address):
     assert only(admin.delete_records([TopicPartition(topic, 0, 1)])).low_watermark == 1
     with pytest.raises(KafkaException, match="UNKNOWN_TOPIC_OR_PART"):
         append_policy(fresh_name())
+
+
+def test_live_settings_hold_at_once_in_their_order_and_survive_a_kill(brokers):
+    broker = brokers(settings={"message.max.bytes": 5000}).start()
+    client, key = broker.client(), "message.max.bytes"
+    node, topic = node_of(client), client.topic(2)
+
+    def largest_taken():
+        fitting = [size for size in (500, 1500, 2500) if all(
+            client.produce(topic, batch([bytes(size)]), at).error_code == Error.NONE for at in range(2)
+        )]  # fmt: skip
+        return fitting[-1]
+
+    assert client.edit_configs("", [(SET, key, "1000"), (SET, "num.partitions", "3")], BROKER).error_code == 0
+    assert largest_taken() == 500
+    assert client.replace_configs(node, [(key, "2000")], BROKER).error_code == Error.NONE
+    client = broker.restart("kill")
+    assert largest_taken() == 1500
+    assert len(client.describe(fresh_name(), create=True).partitions) == 3
+    (shown,) = client.describe_configs(node, [key], BROKER, include_synonyms=True).configs
+    assert not shown.read_only
+    assert [(it.value, it.source) for it in shown.synonyms] == [
+        ("2000", LIVE_BROKER), ("1000", LIVE_CLUSTER), ("5000", FROM_BROKER), ("1048588", BY_DEFAULT),
+    ]  # fmt: skip
+    assert [it.name for it in client.describe_configs("", kind=BROKER).configs] == [key, "num.partitions"]
+    for name in (node, ""):
+        assert client.edit_configs(name, [(DELETE, key, None)], BROKER).error_code == Error.NONE
+    assert largest_taken() == 2500
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("log.retention.ms", "soon", "whole number"),
+        ("log.retention.hours", "1", "set log.retention.ms"),
+        ("log.retention.msec", "1", "the nearest is log.retention.ms"),
+        ("min.insync.replicas", "2", "on topics"),
+        ("max.connections", "0", "lock everyone out"),
+        ("peer.secret", "hunter2", "restart"),
+        ("ssl.key.password", "hunter2", "restart"),
+    ],
+)
+@pytest.mark.ringlane_only
+def test_a_bad_live_setting_is_refused_with_all_beside_it(client, key, value, cause):
+    refused = client.edit_configs("", [(SET, "num.partitions", "7"), (SET, key, value)], BROKER)
+    assert refused.error_code == Error.INVALID_REQUEST
+    assert cause in refused.error_message
+    assert "hunter2" not in refused.error_message
+    assert client.describe_configs("", kind=BROKER).configs == []

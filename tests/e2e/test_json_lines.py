@@ -3,17 +3,17 @@
 import base64
 import json
 import re
-import socket
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from harness import PATIENCE_SECONDS, fresh_name, now_ms, until
+from harness import PATIENCE_SECONDS, now_ms, until
 from harness.broker import Broker
 from harness.client import FOR_EVER_MS, MIB
 from harness.groups import PROMPT_GROUPS, Group
+from harness.json_door import Door
 from harness.records import CODECS, Record, batch
 
 JSON_PORT = ["--json-listen", "127.0.0.1:0"]
@@ -23,46 +23,6 @@ PING = b'{"id":1,"op":"metadata","topics":[]}'
 
 def encoded(data):
     return base64.b64encode(data).decode()
-
-
-class Door:
-    def __init__(self, broker):
-        port = int(re.search(r"JSON lines on \S+:(\d+)", broker.log)[1])
-        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
-        self.lines = self.socket.makefile("rb")
-
-    def close(self):
-        self.lines.close()
-        self.socket.close()
-
-    def send(self, op, **fields):
-        self.socket.sendall(json.dumps({"op": op, **fields}).encode() + b"\n")
-
-    def receive(self):
-        return json.loads(self.lines.readline())
-
-    def say(self, line):
-        self.socket.sendall(line + b"\n")
-        return self.receive()
-
-    def call(self, op, **fields):
-        self.send(op, **fields)
-        return self.receive()
-
-    def ok(self, op, **fields):
-        reply = self.call(op, **fields)
-        assert (reply.pop("id"), reply.pop("ok")) == (None, True), reply
-        return reply
-
-    def topic(self, **fields):
-        name = fresh_name()
-        self.ok("create_topic", topic=name, **fields)
-        return name
-
-    def replies_to_all(self, data):
-        self.socket.sendall(data)
-        self.socket.shutdown(socket.SHUT_WR)
-        return [json.loads(line) for line in self.lines]
 
 
 @pytest.fixture(scope="module")

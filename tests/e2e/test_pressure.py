@@ -217,3 +217,22 @@ def test_cross_shard_ping_pong_never_stalls(brokers, shards):
         reply = client.call("Fetch", fetch_request(topic, [(partition, 0)]))
         assert fetched(reply)[0].high_watermark == partition + 1
     assert "stalled" not in broker.log
+
+
+def test_a_reader_of_the_tail_waits_for_no_client_that_takes_no_replies(brokers):
+    broker = brokers(shards=1, settings=SMALL_BUDGET | {"connections.max.stall.ms": FOR_EVER_MS}).start()
+    client = broker.client()
+    backlog, tail = client.topic(), client.topic()
+    client.append(backlog, LARGE_BATCH)
+    deaf = [broker.client() for _ in range(200)]
+    for each in deaf:
+        each.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        each.socket.sendall(
+            b"".join(each.frame("Fetch", fetch_request(backlog, [(0, 0)])) for _ in range(20))
+        )
+    until(lambda: "made no progress" in broker.log, "the replies' memory to run out")
+    for offset in range(20):
+        client.append(tail, batch([b"v"]))
+        assert len(batches(client.fetch(tail, offset).records)) == 1
+    # In a queue behind them, it would have been served only once they had all been closed.
+    assert sum(broker_holds(broker, each) for each in deaf[::10]) > 10

@@ -14,23 +14,32 @@ from harness.schema import NO_ID, message
 from harness.transactions import Producer
 
 # What ringlane advertises. Produce 0 to 2 are advertised and refused; test_negotiation.py has them.
+# test_logins.py, test_acls.py and test_quotas.py have the versions of their own requests.
 ADVERTISED = {
     "AddOffsetsToTxn": (0, 4),
     "AddPartitionsToTxn": (0, 3),
+    "AlterClientQuotas": (0, 1),
     "AlterConfigs": (0, 2),
     "AlterPartitionReassignments": (0, 1),
+    "AlterUserScramCredentials": (0, 0),
     "ApiVersions": (0, 4),
+    "CreateAcls": (1, 3),
     "CreatePartitions": (0, 3),
     "CreateTopics": (2, 7),
+    "DeleteAcls": (1, 3),
     "DeleteGroups": (0, 2),
     "DeleteRecords": (0, 2),
     "DeleteTopics": (1, 6),
+    "DescribeAcls": (1, 3),
+    "DescribeClientQuotas": (0, 1),
     "DescribeCluster": (0, 2),
     "DescribeConfigs": (1, 4),
     "DescribeGroups": (0, 6),
+    "DescribeLogDirs": (1, 4),
     "DescribeProducers": (0, 0),
     "DescribeQuorum": (0, 2),
     "DescribeTransactions": (0, 0),
+    "DescribeUserScramCredentials": (0, 0),
     "ElectLeaders": (0, 2),
     "EndTxn": (0, 4),
     "Fetch": (4, 18),
@@ -50,6 +59,8 @@ ADVERTISED = {
     "OffsetFetch": (1, 9),
     "OffsetForLeaderEpoch": (2, 4),
     "Produce": (0, 13),
+    "SaslAuthenticate": (0, 2),
+    "SaslHandshake": (0, 1),
     "SyncGroup": (0, 5),
     "TxnOffsetCommit": (0, 4),
 }
@@ -637,3 +648,16 @@ def test_describe_producers_in_a_transaction(client, producer, version):
     assert describe() == (producer.producer_id, 1, False)
     producer.finish(commit=True)
     assert describe() == (producer.producer_id, -1, True)
+
+
+@every_version("DescribeLogDirs")
+def test_describe_log_dirs(client, version):
+    topic, records = client.topic(2), batch([b"value"])
+    client.append(topic, records, 1)
+    named = [{"topic": topic, "partitions": [1, 9]}, {"topic": fresh_name(), "partitions": [0]}]
+    for topics, sizes in [(named, {1: len(records)}), (None, {0: 0, 1: len(records)})]:
+        (folder,) = client.call("DescribeLogDirs", {"topics": topics}, version).results
+        found = [it for each in folder.topics if each.name == topic for it in each.partitions]
+        assert {it.partition_index: it.partition_size for it in found} == sizes
+        assert folder.log_dir.startswith("/")
+        assert version < 4 or 0 < folder.usable_bytes <= folder.total_bytes

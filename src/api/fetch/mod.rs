@@ -12,19 +12,25 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{Either, select, select_all, try_join_all};
-use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::{ApiKey, FetchRequest};
 use owner::{Allowance, Fetched, Read};
 
 use super::{Answer, ApiError, Context, Reply};
 use crate::config::FetchMode;
-use crate::io::{Instant, oneshot};
+use crate::io::{Instant, Permit, oneshot};
 use crate::log::{Isolation, Records};
+use crate::metrics::Counter;
+use crate::quota::{Direction, Share};
 use crate::shard::{Position, ShardGone, TopicRef, Wanted};
 use crate::types::{ErrorCode, Offset, ShardId};
 use crate::wire::{self, FetchReply, FetchedPartition, FetchedTopic, RequestHead};
 
 /// Up to this size each owner may fill the whole reply, so that small limits are met as Kafka meets them.
 const UNDIVIDED_BYTES: usize = 1 << 20;
+/// What each connection can always be sent.
+const SMALL_REPLY_BYTES: usize = 32 << 10;
+/// How long a fetch that has more to read waits for memory, before it settles for a small reply.
+const MEMORY_PATIENCE: Duration = Duration::from_millis(100);
 const UNKNOWN: Position =
     Position { log_start: Offset(-1), high_watermark: Offset(-1), last_stable: Offset(-1) };
 
@@ -40,6 +46,7 @@ struct Fetch {
     min_bytes: usize,
     max_bytes: usize,
     deadline: Instant,
+    quota: Option<Share>,
 }
 
 /// Where the partitions ended when there was too little to answer. It holds no records.
@@ -53,23 +60,41 @@ pub async fn handle(ctx: &Rc<Context>, request: FetchRequest, head: RequestHead)
     let wait_ms = (request::size(request.max_wait_ms) as u64).min(config.connections_max_idle_ms);
     let min_bytes = request::size(request.min_bytes);
     let max_bytes =
-        request::size(request.max_bytes).min(config.fetch_max_bytes).min(shard.budget.fetch_bytes());
+        request::size(request.max_bytes).min(shard.live().fetch_max_bytes).min(shard.budget.fetch_bytes());
+    // At most a second's worth, so that pauses stay short.
+    let quota = ctx.quota(&head, Direction::Fetch);
+    let max_bytes = quota.map_or(max_bytes, |share| max_bytes.min(share.bytes_per_second as usize));
+    let at_once = |reply| {
+        let frame = wire::encode_fetch(&head, reply)?;
+        Ok(Reply::Now(Answer { frame, permit: shard.budget.replies.overdraw(0) }))
+    };
+    // A client that is in debt gets nothing, or it could just connect anew.
+    let throttle_time_ms = ctx.throttle(quota, 0).await?;
+    if throttle_time_ms > 0 && request.session_epoch <= 0 {
+        return at_once(FetchReply { throttle_time_ms, ..FetchReply::default() });
+    }
     let isolation = Isolation::of_level(request.isolation_level);
     request::check_names(&request, head.version)?;
     let (session_id, wanted) = match request::begin(shard, request, head.version).await? {
-        Ok(begun) => begun,
-        Err(code) => {
-            let frame = wire::encode_fetch(
-                &head,
-                FetchReply { error: Some(code), session_id: 0, topics: Vec::new() },
-            )?;
-            return Ok(Reply::Now(Answer { frame, permit: shard.budget.replies.overdraw(0) }));
+        Ok((session_id, _)) if throttle_time_ms > 0 => {
+            return at_once(FetchReply { session_id, throttle_time_ms, ..FetchReply::default() });
         }
+        Ok(begun) => begun,
+        Err(code) => return at_once(FetchReply { error: Some(code), ..FetchReply::default() }),
     };
     let max_bytes = max_bytes.min(wanted.iter().map(|wanted| wanted.max_bytes).sum());
     let deadline = shard.io.now() + Duration::from_millis(wait_ms);
-    let fetch =
-        Fetch { ctx: ctx.clone(), head, session_id, wanted, isolation, min_bytes, max_bytes, deadline };
+    let fetch = Fetch {
+        ctx: ctx.clone(),
+        head,
+        session_id,
+        wanted,
+        isolation,
+        min_bytes,
+        max_bytes,
+        deadline,
+        quota,
+    };
     Ok(match fetch.attempt().await? {
         Break(answer) => Reply::Now(answer),
         Continue(seen) => Reply::Later(fetch.wait(seen).boxed_local()),
@@ -79,10 +104,7 @@ pub async fn handle(ctx: &Rc<Context>, request: FetchRequest, head: RequestHead)
 impl Fetch {
     async fn attempt(&self) -> Result<ControlFlow<Answer, Seen>, ApiError> {
         let (ctx, shard) = (&self.ctx, &self.ctx.shard);
-        let mut permit = shard.budget.replies.acquire(self.max_bytes).await;
-        let (reads, mut outcomes) = route(ctx, &self.wanted, self.isolation);
-        gather(ctx, &reads, self.max_bytes, &mut outcomes).await?;
-        hold_to_limits(&self.wanted, self.max_bytes, &mut outcomes);
+        let (mut permit, (reads, outcomes)) = self.read_within_budget().await?;
         let may_wait = shard.io.now() < self.deadline && !ctx.closing.is_set() && !shard.stopping.is_set();
         if may_wait && !is_enough(&outcomes, self.min_bytes) {
             let ends = outcomes.iter().flatten().map(|fetched| fetched.end).collect();
@@ -90,6 +112,9 @@ impl Fetch {
         }
         let pinned_bytes: usize = outcomes.iter().flatten().map(|fetched| fetched.records.pinned_bytes).sum();
         permit.resize(pinned_bytes);
+        let size_bytes = outcomes.iter().flatten().map(|fetched| fetched.records.size_bytes).sum();
+        shard.io.metrics().add(Counter::FetchedBytes, size_bytes);
+        let throttle_time_ms = ctx.throttle(self.quota, size_bytes).await?;
         let is_news = request::finish(shard, self.session_id, &self.wanted, &outcomes).await?;
         let news = self
             .wanted
@@ -100,11 +125,53 @@ impl Fetch {
         let reply = FetchReply {
             error: None,
             session_id: self.session_id,
+            throttle_time_ms,
             topics: by_topic(news, shard.config.fetch_mode),
         };
         let frame = wire::encode_fetch(&self.head, reply)?;
         permit.resize(pinned_bytes.max(frame.size_bytes()));
         Ok(Break(Answer { frame, permit }))
+    }
+
+    /// Clients that take no replies can use up the replies' memory, so a small reply does not queue for it.
+    async fn read_within_budget(&self) -> Result<(Permit, (Reads, Vec<Outcome>)), ShardGone> {
+        let (io, replies) = (&self.ctx.shard.io, &self.ctx.shard.budget.replies);
+        let mut permit = replies.acquire(self.max_bytes).now_or_never();
+        for has_waited in [false, true] {
+            if permit.is_some() {
+                break;
+            }
+            let is_all = |outcomes: &[Outcome]| outcomes.iter().flatten().all(|it| it.records.next >= it.end);
+            if let Some(small) =
+                self.read_small().await?.filter(|(_, outcomes)| has_waited || is_all(outcomes))
+            {
+                return Ok((replies.overdraw(0), small));
+            }
+            let patience = if has_waited { Duration::MAX } else { MEMORY_PATIENCE };
+            permit = io.timeout(patience, replies.acquire(self.max_bytes)).await;
+        }
+        Ok((permit.expect("the last wait has no end"), self.read(self.max_bytes).await?))
+    }
+
+    /// Copied, so that it keeps no larger buffer alive. `None` if the first batch alone is too large.
+    async fn read_small(&self) -> Result<Option<(Reads, Vec<Outcome>)>, ShardGone> {
+        let _turn = self.ctx.shard.budget.small_reads.acquire(1).await;
+        let (reads, mut outcomes) = self.read(self.max_bytes.min(SMALL_REPLY_BYTES)).await?;
+        if outcomes.iter().flatten().map(|it| it.records.size_bytes).sum::<usize>() > SMALL_REPLY_BYTES {
+            return Ok(None);
+        }
+        for Fetched { records, .. } in outcomes.iter_mut().flatten() {
+            (records.chunks, records.pinned_bytes) =
+                (vec![records.chunks.concat().into()], records.size_bytes);
+        }
+        Ok(Some((reads, outcomes)))
+    }
+
+    async fn read(&self, max_bytes: usize) -> Result<(Reads, Vec<Outcome>), ShardGone> {
+        let (reads, mut outcomes) = route(&self.ctx, &self.wanted, self.isolation);
+        gather(&self.ctx, &reads, max_bytes, &mut outcomes).await?;
+        hold_to_limits(&self.wanted, max_bytes, &mut outcomes);
+        Ok((reads, outcomes))
     }
 
     async fn wait(self, mut seen: Seen) -> Result<Option<Answer>, ApiError> {
@@ -123,9 +190,11 @@ impl Fetch {
 
 /// Each owner's reads, and outcomes that hold the errors known so far.
 fn route(ctx: &Context, wanted: &[Wanted], isolation: Isolation) -> (Reads, Vec<Outcome>) {
-    let (router, mut reads) = (ctx.shard.router.borrow(), Reads::new());
+    let (mut reads, mut last) = (Reads::new(), None);
     let outcomes = wanted.iter().enumerate().map(|(place, wanted)| {
-        let (owner, key) = router.route(&wanted.topic)?.locate(wanted.index, wanted.leader_epoch)?;
+        last.take_if(|(topic, _)| *topic != &wanted.topic);
+        let (_, route) = last.get_or_insert_with(|| (&wanted.topic, ctx.route(ApiKey::Fetch, &wanted.topic)));
+        let (owner, key) = route.as_ref().map_err(|&code| code)?.locate(wanted.index, wanted.leader_epoch)?;
         reads.entry(owner).or_default().push(Read {
             place,
             key,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::FutureExt;
 use futures::future::join_all;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
-use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
+use kafka_protocol::messages::{ApiKey, DeleteGroupsRequest, DeleteGroupsResponse};
 
 use super::submit;
 use crate::api::Context;
@@ -17,8 +17,10 @@ pub async fn handle(
 ) -> impl Future<Output = DeleteGroupsResponse> + use<> {
     let (mut outcomes, mut seen, mut pacer) = (Vec::new(), BTreeSet::new(), ctx.shard.io.pacer());
     for name in request.groups_names.into_iter().filter(|name| seen.insert(name.clone())) {
-        let outcome =
-            submit(ctx, &name, |tenure, id| tenure.write(move |groups, step| groups.delete(&id, step))).await;
+        let outcome = submit(ctx, ApiKey::DeleteGroups, &name, |tenure, id| {
+            tenure.write(move |groups, step| groups.delete(&id, step))
+        })
+        .await;
         outcomes.push(outcome.map(|outcome| {
             DeletableGroupResult::default().with_group_id(name).with_error_code(code_of(&outcome))
         }));

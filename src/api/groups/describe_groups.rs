@@ -5,16 +5,14 @@ use std::collections::BTreeSet;
 use futures::FutureExt;
 use futures::future::join_all;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
-use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+use kafka_protocol::messages::{ApiKey, DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::submit;
-use crate::api::Context;
+use crate::api::{Context, Target};
 use crate::group::Described;
 use crate::types::ErrorCode;
 
 const NOT_FOUND_SINCE: i16 = 6;
-/// Without ACLs a client may do everything: these are Kafka's bits for read, delete and describe.
-const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
 
 pub async fn handle(
     ctx: &Context,
@@ -22,9 +20,12 @@ pub async fn handle(
     version: i16,
 ) -> impl Future<Output = DescribeGroupsResponse> + use<> {
     let (mut outcomes, mut seen, mut pacer) = (Vec::new(), BTreeSet::new(), ctx.shard.io.pacer());
-    let wants_operations = request.include_authorized_operations;
     for name in request.groups.into_iter().filter(|name| seen.insert(name.clone())) {
-        let outcome = submit(ctx, &name, |tenure, id| tenure.read(move |groups, _| Ok(groups.describe(&id))));
+        let operations =
+            request.include_authorized_operations.then(|| ctx.operations_on(Target::Group(&name)));
+        let outcome = submit(ctx, ApiKey::DescribeGroups, &name, |tenure, id| {
+            tenure.read(move |groups, _| Ok(groups.describe(&id)))
+        });
         outcomes.push(outcome.await.map(move |outcome| {
             let dead = DescribedGroup::default().with_group_state("Dead".into());
             let mut group = match outcome {
@@ -33,8 +34,8 @@ pub async fn handle(
                 Ok(None) => dead.with_error_code(ErrorCode::GroupIdNotFound.code()),
                 Err(code) => DescribedGroup::default().with_error_code(code.code()),
             };
-            if wants_operations && group.error_code == 0 {
-                group.authorized_operations = GROUP_OPERATIONS;
+            if let Some(operations) = operations.filter(|_| group.error_code == 0) {
+                group.authorized_operations = operations;
             }
             group.with_group_id(name)
         }));

@@ -3,7 +3,7 @@
 use std::future::ready;
 
 use futures::FutureExt;
-use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
+use kafka_protocol::messages::{ApiKey, HeartbeatRequest, HeartbeatResponse};
 
 use super::{member, submit};
 use crate::api::Context;
@@ -16,7 +16,7 @@ pub async fn handle(
 ) -> impl Future<Output = HeartbeatResponse> + use<> {
     let (member, generation) =
         (member(&request.member_id, &request.group_instance_id), request.generation_id);
-    let outcome = submit(ctx, &request.group_id, move |tenure, id| {
+    let outcome = submit(ctx, ApiKey::Heartbeat, &request.group_id, move |tenure, id| {
         ready(tenure.step(|groups, step| groups.heartbeat(&id, &member, generation, step.now)))
     });
     outcome.await.map(|outcome| match outcome {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
-use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+use kafka_protocol::messages::{ApiKey, JoinGroupRequest, JoinGroupResponse};
 use uuid::Builder;
 
 use super::{await_rebalance, member, submit, while_open};
@@ -35,7 +35,7 @@ pub async fn handle(
         needs_invitation: version >= INVITATIONS_SINCE,
         can_skip_assignment: version >= SKIP_ASSIGNMENT_SINCE,
         client_id,
-        client_host: format!("/{}", ctx.peer),
+        client_host: format!("/{}", ctx.caller.address),
         session_timeout_ms: request.session_timeout_ms,
         rebalance_timeout_ms: match version {
             REBALANCE_TIMEOUT_SINCE.. => request.rebalance_timeout_ms,
@@ -49,7 +49,7 @@ pub async fn handle(
             .collect(),
     };
     let (ctx, known_id) = (ctx.clone(), join.member.id.clone());
-    let outcome = submit(&ctx, &request.group_id, move |tenure, id| {
+    let outcome = submit(&ctx, ApiKey::JoinGroup, &request.group_id, move |tenure, id| {
         let (waiter, answered) = oneshot::channel();
         tenure.step(|groups, step| groups.join(&id, join, waiter, step));
         await_rebalance(tenure, answered)

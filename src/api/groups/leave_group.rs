@@ -2,7 +2,7 @@
 
 use futures::FutureExt;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
-use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
+use kafka_protocol::messages::{ApiKey, LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{member, submit};
 use crate::api::Context;
@@ -23,7 +23,7 @@ pub async fn handle(
         }
         _ => vec![member(&request.member_id, &None)],
     };
-    let outcome = submit(ctx, &request.group_id, move |tenure, id| {
+    let outcome = submit(ctx, ApiKey::LeaveGroup, &request.group_id, move |tenure, id| {
         tenure.read(move |groups, step| {
             if id.is_empty() {
                 return Err(ErrorCode::InvalidGroupId);

@@ -1,10 +1,10 @@
 //! ListGroups: the groups that this node coordinates.
 
 use kafka_protocol::messages::list_groups_response::ListedGroup;
-use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
+use kafka_protocol::messages::{ApiKey, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::Context;
+use crate::api::{Context, Target};
 use crate::coordinator;
 use crate::group::{Groups, Listed};
 use crate::shard::ShardGone;
@@ -25,11 +25,15 @@ pub async fn handle(ctx: &Context, request: ListGroupsRequest) -> Result<ListGro
         groups.list().filter(is_wanted).map(describe).collect::<Vec<_>>()
     };
     let mut response = ListGroupsResponse::default();
+    let (sees_all, mut pacer) = (ctx.may(ApiKey::ListGroups, Target::Cluster), ctx.shard.io.pacer());
+    let is_seen =
+        |group: &ListedGroup| sees_all || ctx.may(ApiKey::ListGroups, Target::Group(&group.group_id));
     for found in coordinator::survey(&ctx.shard, list).await? {
         match found {
-            Ok(groups) => response.groups.extend(groups),
+            Ok(groups) => response.groups.extend(groups.into_iter().filter(is_seen)),
             Err(code) => response.error_code = code.code(),
         }
+        pacer.pace().await;
     }
     Ok(response)
 }

@@ -15,9 +15,10 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use futures::future::select;
+use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
-use super::Context;
+use super::{Context, Target};
 use crate::coordinator::{self, Outcome, Tenure};
 use crate::group::{Groups, MemberRef};
 use crate::io::oneshot;
@@ -28,6 +29,7 @@ use crate::types::{ErrorCode, TopicPartition};
 /// `work` gets the group's id, copied so that the request's frame can go.
 async fn submit<T, F>(
     ctx: &Context,
+    api: ApiKey,
     id: &str,
     work: impl FnOnce(Rc<Tenure<Groups>>, String) -> F + Send + 'static,
 ) -> Outcome<T>
@@ -35,6 +37,9 @@ where
     T: Send + 'static,
     F: Future<Output = Result<T, ErrorCode>> + 'static,
 {
+    if let Err(code) = ctx.permit(api, Target::Group(id)) {
+        return Box::pin(async move { Err(code) });
+    }
     let owned = id.to_owned();
     coordinator::submit(&ctx.shard, id, move |tenure| work(tenure, owned)).await
 }

@@ -4,11 +4,11 @@ use futures::FutureExt;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
-use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{existing, member, submit};
-use crate::api::Context;
+use crate::api::{Context, Target};
 use crate::group::{Commit, Committed};
 use crate::types::code_of;
 use crate::types::{ErrorCode, TopicPartition};
@@ -18,15 +18,30 @@ const DEFAULT_RETENTION: i64 = -1;
 /// The offsets of a request that can be committed.
 pub struct Sifted<'a> {
     ctx: &'a Context,
+    api: ApiKey,
+    /// Whether the client may commit for this group at all.
+    permitted: Result<(), ErrorCode>,
     now_ms: i64,
     expire_ms: Option<i64>,
     pub offsets: Vec<(TopicPartition, Committed)>,
 }
 
 impl<'a> Sifted<'a> {
-    pub fn new(ctx: &'a Context, retention_ms: Option<i64>) -> Self {
+    pub fn new(
+        ctx: &'a Context,
+        api: ApiKey,
+        permitted: Result<(), ErrorCode>,
+        retention_ms: Option<i64>,
+    ) -> Self {
         let now_ms = ctx.shard.io.wall_ms();
-        Self { ctx, now_ms, expire_ms: retention_ms.map(|ms| now_ms.saturating_add(ms)), offsets: Vec::new() }
+        Self {
+            ctx,
+            api,
+            permitted,
+            now_ms,
+            expire_ms: retention_ms.map(|ms| now_ms.saturating_add(ms)),
+            offsets: Vec::new(),
+        }
     }
 
     /// Returns the partition's error code, if it has one of its own.
@@ -38,17 +53,20 @@ impl<'a> Sifted<'a> {
         metadata: Option<&StrBytes>,
     ) -> i16 {
         let (shard, metadata) = (&self.ctx.shard, metadata.map_or("", |text| text));
-        let added = existing(shard.router.borrow().image(), topic, index).and_then(|partition| {
-            if metadata.len() > shard.config.groups.metadata_max_bytes {
-                return Err(ErrorCode::OffsetMetadataTooLarge);
-            }
-            let Self { now_ms: commit_ms, expire_ms, .. } = *self;
-            self.offsets.push((
-                partition,
-                Committed { offset, leader_epoch, metadata: metadata.to_owned(), commit_ms, expire_ms },
-            ));
-            Ok(())
-        });
+        let permitted = self.permitted.and_then(|()| self.ctx.permit(self.api, Target::Topic(topic)));
+        let added = permitted.and_then(|()| existing(shard.router.borrow().image(), topic, index)).and_then(
+            |partition| {
+                if metadata.len() > shard.config.groups.metadata_max_bytes {
+                    return Err(ErrorCode::OffsetMetadataTooLarge);
+                }
+                let Self { now_ms: commit_ms, expire_ms, .. } = *self;
+                self.offsets.push((
+                    partition,
+                    Committed { offset, leader_epoch, metadata: metadata.to_owned(), commit_ms, expire_ms },
+                ));
+                Ok(())
+            },
+        );
         code_of(&added)
     }
 }
@@ -57,7 +75,13 @@ pub async fn handle(
     ctx: &Context,
     request: OffsetCommitRequest,
 ) -> impl Future<Output = OffsetCommitResponse> + use<> {
-    let mut sifted = Sifted::new(ctx, Some(request.retention_time_ms).filter(|&ms| ms != DEFAULT_RETENTION));
+    let permitted = ctx.permit(ApiKey::OffsetCommit, Target::Group(&request.group_id));
+    let mut sifted = Sifted::new(
+        ctx,
+        ApiKey::OffsetCommit,
+        permitted,
+        Some(request.retention_time_ms).filter(|&ms| ms != DEFAULT_RETENTION),
+    );
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|it| {
             let partition = (&**topic.name, it.partition_index);
@@ -80,7 +104,7 @@ pub async fn handle(
         offsets: sifted.offsets,
         transaction: None,
     };
-    let outcome = submit(ctx, &request.group_id, |tenure, id| {
+    let outcome = submit(ctx, ApiKey::OffsetCommit, &request.group_id, |tenure, id| {
         tenure.write(move |groups, step| groups.commit(&id, commit, step))
     });
     outcome.await.map(move |outcome| {

@@ -6,10 +6,10 @@ use futures::FutureExt;
 use kafka_protocol::messages::offset_delete_response::{
     OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
 };
-use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
+use kafka_protocol::messages::{ApiKey, OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::{existing, submit};
-use crate::api::Context;
+use crate::api::{Context, Target};
 use crate::types::ErrorCode;
 use crate::types::code_of;
 
@@ -19,9 +19,11 @@ pub async fn handle(
 ) -> impl Future<Output = OffsetDeleteResponse> + use<> {
     let (image, mut doomed) = (ctx.shard.router.borrow().image().clone(), BTreeSet::new());
     let topics = request.topics.into_iter().map(|topic| {
+        let permitted = ctx.permit(ApiKey::OffsetDelete, Target::Topic(&topic.name));
         let partitions = topic.partitions.iter().map(|it| {
-            let found =
-                existing(&image, &topic.name, it.partition_index).map(|partition| doomed.insert(partition));
+            let found = permitted
+                .and_then(|()| existing(&image, &topic.name, it.partition_index))
+                .map(|partition| doomed.insert(partition));
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(it.partition_index)
                 .with_error_code(code_of(&found))
@@ -29,7 +31,7 @@ pub async fn handle(
         OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
     let mut topics: Vec<_> = topics.collect();
-    let outcome = submit(ctx, &request.group_id, |tenure, id| {
+    let outcome = submit(ctx, ApiKey::OffsetDelete, &request.group_id, |tenure, id| {
         tenure.write(move |groups, step| groups.delete_offsets(&id, &doomed, step))
     });
     outcome.await.map(move |outcome| match outcome {

@@ -1,5 +1,7 @@
 //! OffsetFetch: groups' committed offsets. A coordinator that is still loading says so, and never "none".
 
+use std::rc::Rc;
+
 use futures::FutureExt;
 use futures::future::join_all;
 use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
@@ -7,11 +9,11 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
-use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
+use kafka_protocol::messages::{ApiKey, OffsetFetchRequest, OffsetFetchResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::submit;
-use crate::api::Context;
+use crate::api::{Context, Target};
 use crate::group::{Committed, Groups};
 use crate::types::code_of;
 use crate::types::{ErrorCode, TopicName, by_topic};
@@ -20,7 +22,7 @@ const GROUP_ERROR_SINCE: i16 = 2;
 const BATCHED_SINCE: i16 = 8;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &Rc<Context>,
     request: OffsetFetchRequest,
     version: i16,
 ) -> impl Future<Output = OffsetFetchResponse> + use<> {
@@ -43,7 +45,8 @@ pub async fn handle(
         (Vec::new(), request.require_stable, ctx.shard.io.pacer());
     for OffsetFetchRequestGroup { group_id, topics, .. } in wanted {
         let named = topics.clone().filter(|_| version < GROUP_ERROR_SINCE).unwrap_or_default();
-        let outcome = submit(ctx, &group_id, move |tenure, id| {
+        let (asker, names_topics) = (ctx.clone(), topics.is_some());
+        let outcome = submit(ctx, ApiKey::OffsetFetch, &group_id, move |tenure, id| {
             // A consumer that resumed from an old offset would do its work twice.
             let proven = if require_stable { tenure.prove_office() } else { Ok(()) };
             tenure.read(move |groups, _| proven.map(|()| look_up(groups, &id, topics, require_stable)))
@@ -52,6 +55,7 @@ pub async fn handle(
             let group = OffsetFetchResponseGroup::default()
                 .with_group_id(group_id)
                 .with_error_code(code_of(&outcome));
+            let outcome = outcome.map(|topics| conceal(&asker, topics, names_topics));
             group.with_topics(outcome.unwrap_or_else(|code| answer(named, |_, _| Err(code))))
         }));
         pacer.pace().await;
@@ -60,6 +64,24 @@ pub async fn handle(
         Some(only) => unbatched(only),
         None => OffsetFetchResponse::default().with_groups(groups),
     })
+}
+
+/// A topic that the client may not see is refused if it was named, and otherwise left out.
+fn conceal(
+    ctx: &Context,
+    mut topics: Vec<OffsetFetchResponseTopics>,
+    were_named: bool,
+) -> Vec<OffsetFetchResponseTopics> {
+    topics.retain(|topic| were_named || ctx.may(ApiKey::OffsetFetch, Target::Topic(&topic.name)));
+    for topic in &mut topics {
+        let Err(code) = ctx.permit(ApiKey::OffsetFetch, Target::Topic(&topic.name)) else { continue };
+        for partition in &mut topic.partitions {
+            let refused =
+                OffsetFetchResponsePartitions::default().with_partition_index(partition.partition_index);
+            *partition = refused.with_committed_offset(-1).with_error_code(code.code());
+        }
+    }
+    topics
 }
 
 fn look_up(

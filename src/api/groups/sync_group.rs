@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
+use kafka_protocol::messages::{ApiKey, SyncGroupRequest, SyncGroupResponse};
 
 use super::{await_rebalance, member, submit, while_open};
 use crate::api::Context;
@@ -25,7 +25,7 @@ pub async fn handle(
             .map(|it| (it.member_id.to_string(), Bytes::copy_from_slice(&it.assignment)))
             .collect(),
     };
-    let outcome = submit(ctx, &request.group_id, move |tenure, id| {
+    let outcome = submit(ctx, ApiKey::SyncGroup, &request.group_id, move |tenure, id| {
         let (waiter, answered) = oneshot::channel();
         tenure.step(|groups, step| groups.sync(&id, sync, waiter, step));
         await_rebalance(tenure, answered)

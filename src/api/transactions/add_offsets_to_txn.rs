@@ -1,10 +1,10 @@
 //! AddOffsetsToTxn: adds the partition of `__consumer_offsets` that holds a group.
 
 use futures::FutureExt;
-use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
+use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, ApiKey};
 
 use super::{code_for, producer, submit};
-use crate::api::Context;
+use crate::api::{Context, Target};
 use crate::coordinator;
 use crate::journal::partition_for;
 use crate::types::{ErrorCode, OFFSETS_TOPIC};
@@ -17,17 +17,24 @@ pub async fn handle(
     version: i16,
 ) -> impl Future<Output = AddOffsetsToTxnResponse> + use<> {
     let (producer, connected_at) = (producer(request.producer_id, request.producer_epoch), ctx.connected_at);
-    let outcome = match coordinator::ensure_topic(&ctx.shard, OFFSETS_TOPIC).await {
+    let topic = async {
+        ctx.permit(ApiKey::AddOffsetsToTxn, Target::TransactionalId(&request.transactional_id))?;
+        ctx.permit(ApiKey::AddOffsetsToTxn, Target::Group(&request.group_id))?;
+        coordinator::ensure_topic(&ctx.shard, OFFSETS_TOPIC)
+            .await
+            .map_err(|_| ErrorCode::CoordinatorNotAvailable)
+    };
+    let outcome = match topic.await {
         Ok(topic) => {
             let partitions =
                 [(topic.name.clone(), partition_for(&request.group_id, topic.partitions.len()) as i32)];
             let id = &request.transactional_id;
-            submit(ctx, id, move |all, id, _, step| {
+            submit(ctx, ApiKey::AddOffsetsToTxn, id, move |all, id, _, step| {
                 all.add_partitions(id, producer, &partitions, connected_at, step)
             })
             .await
         }
-        Err(_) => async { Err(ErrorCode::CoordinatorNotAvailable) }.boxed_local(),
+        Err(code) => async move { Err(code) }.boxed_local(),
     };
     outcome.map(move |outcome| {
         AddOffsetsToTxnResponse::default().with_error_code(code_for(&outcome, version >= FENCED_SINCE))

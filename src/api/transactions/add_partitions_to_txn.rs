@@ -4,11 +4,11 @@ use futures::FutureExt;
 use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
 };
-use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
+use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, ApiKey};
 
 use super::{code_for, producer, submit};
-use crate::api::Context;
 use crate::api::groups::existing;
+use crate::api::{Context, Target};
 use crate::shard::TopicRef;
 use crate::types::{ErrorCode, code_of};
 
@@ -20,12 +20,15 @@ pub async fn handle(
     version: i16,
 ) -> impl Future<Output = AddPartitionsToTxnResponse> + use<> {
     let (image, mut partitions) = (ctx.shard.router.borrow().image().clone(), Vec::new());
+    let permit = |target: Target| ctx.permit(ApiKey::AddPartitionsToTxn, target);
+    let may_transact = permit(Target::TransactionalId(&request.v3_and_below_transactional_id));
     let topics = request.v3_and_below_topics.into_iter().map(|topic| {
         // A marker there would stand where a block must.
         let route = ctx.shard.router.borrow().route(&TopicRef::Name(topic.name.0.clone()));
         let is_log_storage = route.is_ok_and(|route| route.config.is_log_storage);
+        let permitted = may_transact.and_then(|()| permit(Target::Topic(&topic.name)));
         let results = topic.partitions.iter().map(|&index| {
-            let found = existing(&image, &topic.name, index).and_then(|partition| {
+            let found = permitted.and_then(|()| existing(&image, &topic.name, index)).and_then(|partition| {
                 match partition.0.is_internal() || is_log_storage {
                     true => Err(ErrorCode::InvalidTopicException),
                     false => Ok(partition),
@@ -46,7 +49,7 @@ pub async fn handle(
     let outcome = match partitions.into_iter().collect::<Result<Vec<_>, _>>() {
         Ok(partitions) => {
             let id = &request.v3_and_below_transactional_id;
-            submit(ctx, id, move |all, id, _, step| {
+            submit(ctx, ApiKey::AddPartitionsToTxn, id, move |all, id, _, step| {
                 all.add_partitions(id, producer, &partitions, connected_at, step)
             })
             .await

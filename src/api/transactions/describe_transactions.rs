@@ -6,16 +6,16 @@ use std::rc::Rc;
 use futures::FutureExt;
 use futures::future::join_all;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
-use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
+use kafka_protocol::messages::{ApiKey, DescribeTransactionsRequest, DescribeTransactionsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::Context;
+use crate::api::{Context, Target};
 use crate::coordinator::{self, Tenure};
 use crate::txn::{Transaction, Transactions};
 use crate::types::{ErrorCode, by_topic};
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &Rc<Context>,
     request: DescribeTransactionsRequest,
 ) -> impl Future<Output = DescribeTransactionsResponse> + use<> {
     let (mut outcomes, mut seen, mut pacer) = (Vec::new(), BTreeSet::new(), ctx.shard.io.pacer());
@@ -24,10 +24,16 @@ pub async fn handle(
         let work = move |tenure: Rc<Tenure<Transactions>>| {
             tenure.read(move |all, _| all.get(&owned).map(describe).ok_or(ErrorCode::TransactionalIdNotFound))
         };
-        outcomes.push(coordinator::submit(&ctx.shard, &id, work).await.map(|outcome| {
-            outcome
-                .unwrap_or_else(|code| TransactionState::default().with_error_code(code.code()))
-                .with_transactional_id(id)
+        let outcome = match ctx.permit(ApiKey::DescribeTransactions, Target::TransactionalId(&id)) {
+            Ok(()) => coordinator::submit(&ctx.shard, &id, work).await,
+            Err(code) => async move { Err(code) }.boxed_local(),
+        };
+        let ctx = ctx.clone();
+        outcomes.push(outcome.map(move |outcome| {
+            let mut state =
+                outcome.unwrap_or_else(|code| TransactionState::default().with_error_code(code.code()));
+            state.topics.retain(|it| ctx.may(ApiKey::DescribeTransactions, Target::Topic(&it.topic)));
+            state.with_transactional_id(id)
         }));
         pacer.pace().await;
     }

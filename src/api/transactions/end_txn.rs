@@ -1,7 +1,7 @@
 //! EndTxn: answered once the decision is committed. The markers follow at once.
 
 use futures::FutureExt;
-use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse};
+use kafka_protocol::messages::{ApiKey, EndTxnRequest, EndTxnResponse};
 
 use super::{code_for, producer, submit};
 use crate::api::{ApiError, Context};
@@ -15,7 +15,7 @@ pub async fn handle(
 ) -> impl Future<Output = Result<EndTxnResponse, ApiError>> + use<> {
     let (producer, is_commit, connected_at) =
         (producer(request.producer_id, request.producer_epoch), request.committed, ctx.connected_at);
-    let outcome = submit(ctx, &request.transactional_id, move |all, id, _, step| {
+    let outcome = submit(ctx, ApiKey::EndTxn, &request.transactional_id, move |all, id, _, step| {
         all.end(id, producer, is_commit, connected_at, step)
     });
     outcome.await.map(move |outcome| match outcome {

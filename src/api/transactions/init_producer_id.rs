@@ -1,7 +1,7 @@
 //! InitProducerId: a new id for an idempotent producer, or a transactional id's next epoch.
 
 use futures::FutureExt;
-use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
+use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, InitProducerIdResponse};
 
 use super::{code_for, producer, submit};
 use crate::api::Context;
@@ -18,15 +18,17 @@ pub async fn handle(
     let is_invalid = expected.is_some() == (request.producer_epoch == -1)
         || request.transactional_id.as_ref().is_some_and(|id| id.is_empty());
     let (shard, timeout_ms) = (ctx.shard.clone(), request.transaction_timeout_ms);
+    let permitted = if request.transactional_id.is_none() { ctx.permit_idempotence() } else { Ok(()) };
     let outcome = match request.transactional_id {
         _ if is_invalid => async { Err(ErrorCode::InvalidRequest) }.boxed_local(),
         Some(id) => {
-            submit(ctx, &id, move |all, id, unused_id, step| {
+            submit(ctx, ApiKey::InitProducerId, &id, move |all, id, unused_id, step| {
                 all.init(id, timeout_ms, expected, unused_id, step)
             })
             .await
         }
         None => async move {
+            permitted?;
             // Clients retry this code, and give up on most others.
             let id = shard.new_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?;
             Ok(Some(Producer { id, epoch: 0 }))

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::messages::list_transactions_response::TransactionState;
-use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
+use kafka_protocol::messages::{ApiKey, ListTransactionsRequest, ListTransactionsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::Context;
+use crate::api::{Context, Target};
 use crate::coordinator;
 use crate::shard::ShardGone;
 use crate::txn::{Status, Transaction, Transactions};
@@ -28,11 +28,16 @@ pub async fn handle(
         };
         transactions.all().filter(is_wanted).map(describe).collect::<Vec<_>>()
     };
+    let is_seen = |it: &TransactionState| {
+        ctx.may(ApiKey::ListTransactions, Target::TransactionalId(&it.transactional_id))
+    };
+    let mut pacer = ctx.shard.io.pacer();
     for found in coordinator::survey(&ctx.shard, list).await? {
         match found {
-            Ok(states) => response.transaction_states.extend(states),
+            Ok(states) => response.transaction_states.extend(states.into_iter().filter(is_seen)),
             Err(code) => response.error_code = code.code(),
         }
+        pacer.pace().await;
     }
     Ok(response)
 }

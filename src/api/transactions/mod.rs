@@ -11,7 +11,9 @@ pub mod txn_offset_commit;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Context;
+use kafka_protocol::messages::ApiKey;
+
+use super::{Context, Target};
 use crate::coordinator::{self, Outcome, Tenure};
 use crate::journal::Step;
 use crate::txn::{Hindrance, Transactions};
@@ -26,11 +28,15 @@ const MAX_ATTEMPTS: usize = 4;
 /// unused producer id once it has asked for one. `None` stands for [`Hindrance::Belated`].
 async fn submit<T: Send + 'static>(
     ctx: &Context,
+    api: ApiKey,
     id: &str,
     attempt: impl Fn(&mut Transactions, &str, Option<ProducerId>, &mut Step<'_>) -> Result<T, Hindrance>
     + Send
     + 'static,
 ) -> Outcome<Option<T>> {
+    if let Err(code) = ctx.permit(api, Target::TransactionalId(id)) {
+        return Box::pin(async move { Err(code) });
+    }
     let owned = id.to_owned();
     let work = move |tenure: Rc<Tenure<Transactions>>| async move {
         let (shard, mut unused_id) = (&tenure.shard, None);

@@ -6,12 +6,12 @@ use futures::FutureExt;
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
-use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+use kafka_protocol::messages::{ApiKey, TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use super::producer;
-use crate::api::Context;
 use crate::api::groups::member;
 use crate::api::groups::offset_commit::Sifted;
+use crate::api::{Context, Target};
 use crate::coordinator::{self, Outcome, Tenure};
 use crate::group::{Commit, Groups};
 use crate::partition::PartitionError;
@@ -21,7 +21,9 @@ pub async fn handle(
     ctx: &Context,
     request: TxnOffsetCommitRequest,
 ) -> impl Future<Output = TxnOffsetCommitResponse> + use<> {
-    let mut sifted = Sifted::new(ctx, None);
+    let targets = [Target::TransactionalId(&request.transactional_id), Target::Group(&request.group_id)];
+    let permitted = targets.into_iter().try_for_each(|target| ctx.permit(ApiKey::TxnOffsetCommit, target));
+    let mut sifted = Sifted::new(ctx, ApiKey::TxnOffsetCommit, permitted, None);
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|it| {
             let partition = (&**topic.name, it.partition_index);
@@ -45,8 +47,11 @@ pub async fn handle(
         offsets: sifted.offsets,
         transaction: Some((producer.id, producer.epoch)),
     };
-    let outcome =
-        verify_and_submit(ctx, &request.transactional_id, producer, &request.group_id, commit).await;
+    let outcome = async {
+        permitted?;
+        verify_and_submit(ctx, &request.transactional_id, producer, &request.group_id, commit).await
+    }
+    .await;
     async move { outcome?.await }.map(move |outcome| {
         let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         partitions.filter(|it| it.error_code == 0).for_each(|it| it.error_code = code_of(&outcome));

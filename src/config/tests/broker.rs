@@ -22,9 +22,9 @@ fn error(sources: &Sources) -> String {
 #[test]
 fn no_settings_give_a_durable_broker_on_loopback() {
     let (config, warnings) = BrokerConfig::load(&Sources::default()).unwrap();
-    assert_eq!(config.listen.to_string(), "127.0.0.1:9092");
+    assert_eq!(config.listeners[0].address.to_string(), "127.0.0.1:9092");
     assert_eq!(config.data_dir, Path::new("./ringlane-data"));
-    assert_eq!((config.advertise, config.shards, config.node_id), (None, None, None));
+    assert_eq!((&config.listeners[0].advertise, config.shards, config.node_id), (&None, None, None));
     assert_eq!((config.cpus, config.fetch_mode), (Cpus::First, FetchMode::ZeroCopy));
     assert_eq!(config.topic_defaults.resolve(&TopicOverrides::new()).unwrap().durability, Durability::Fsync);
     assert!(warnings.is_empty());
@@ -40,13 +40,16 @@ fn a_single_node_kafka_file_loads_with_one_warning() {
         authorizer.class.name=\nauto.create.topics.enable=FALSE\nconnections.max.idle.ms=-1",
     );
     let (config, warnings) = BrokerConfig::load(&sources).unwrap();
-    assert_eq!(config.listen.to_string(), "0.0.0.0:9092");
-    assert_eq!(config.advertise.unwrap().to_string(), "kafka.example:9092");
-    assert_eq!((config.node_id, config.auto_create_topics), (Some(NodeId(7)), false));
+    assert_eq!(config.listeners[0].address.to_string(), "0.0.0.0:9092");
+    assert_eq!(config.listeners[0].advertise.as_ref().unwrap().to_string(), "kafka.example:9092");
+    assert_eq!(
+        (config.node_id, config.live(&[].into(), &[].into()).auto_create_topics),
+        (Some(NodeId(7)), false)
+    );
     assert_eq!(config.data_dir, Path::new("/srv/kafka"));
     assert_eq!(config.connections_max_idle_ms, u64::MAX);
     let [warning] = &warnings[..] else { panic!("{warnings:?}") };
-    assert!(warning.ends_with(": authorizer.class.name, compression.type, num.io.threads"), "{warning}");
+    assert!(warning.ends_with(": compression.type, num.io.threads"), "{warning}");
 }
 
 #[test]
@@ -72,9 +75,9 @@ fn every_flag_reaches_its_field() {
         ("node-id", "4"),
     ]);
     let config = config(&sources);
-    assert!(config.listen.is_wildcard());
-    assert_eq!(config.listen.to_string(), "[::]:0");
-    assert_eq!(config.advertise, Some(HostPort { host: "::1".into(), port: 9 }));
+    assert!(config.listeners[0].address.is_wildcard());
+    assert_eq!(config.listeners[0].address.to_string(), "[::]:0");
+    assert_eq!(config.listeners[0].advertise, Some(HostPort { host: "::1".into(), port: 9 }));
     assert_eq!((config.shards, config.node_id), (Some(3), Some(NodeId(4))));
     assert_eq!(config.cpus, Cpus::List(vec![8, 0, 1, 2]));
 }
@@ -114,7 +117,7 @@ fn a_bad_setting_is_refused_with_its_place_and_cause() {
         ("listeners=localhost:9092", "NAME://HOST:PORT"),
         ("listeners=PLAINTEXT://::1:9092", "[::1]:9092"),
         ("listeners=PLAINTEXT://h:70000", "0 to 65535"),
-        ("listeners=PLAINTEXT://:1,PLAINTEXT://:2", "exactly one listener"),
+        ("listeners=PLAINTEXT://:1,PLAINTEXT://:2", "two listeners are called"),
         ("listeners=OUTSIDE://:1", "no known protocol"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "cannot connect"),
         ("advertised.listeners=PLAINTEXT://[::]:9092", "cannot connect"),
@@ -138,24 +141,8 @@ fn a_bad_setting_is_refused_with_its_place_and_cause() {
 }
 
 #[test]
-fn protection_is_never_dropped_and_secrets_are_never_shown() {
-    for text in [
-        "listeners=SSL://:9093",
-        "listeners=PLAINTEXT://:9092,sasl_plaintext://:9093",
-        "listeners=OUTSIDE://:9093\nlistener.security.protocol.map=OUTSIDE:SASL_SSL",
-        "listener.security.protocol.map=PLAINTEXT:SSL",
-        "advertised.listeners=SSL://h:9093",
-        "security.inter.broker.protocol=SSL",
-        "authorizer.class.name=some.Authorizer",
-        "max.connections.per.ip=0",
-        "ssl.keystore.password=hunter2",
-        "listener.name.outside.plain.sasl.jaas.config=hunter2",
-    ] {
-        let sources = Sources { flags: pairs(&[("listen", "127.0.0.1:1")]), ..file(text) };
-        let error = BrokerConfig::load(&sources).unwrap_err();
-        assert!(matches!(error, ConfigError::Insecure { .. }), "{text}: {error}");
-        assert!(!error.to_string().contains("hunter2"));
-    }
+fn a_setting_in_minutes_stays_in_minutes() {
+    assert_eq!(config(&file("offsets.retention.minutes=2")).groups.retention_ms, 120_000);
 }
 
 #[test]
@@ -163,7 +150,7 @@ fn a_misspelt_variable_is_an_error_but_a_kubernetes_service_link_is_not() {
     let with = |variables| Sources { environment: pairs(variables), ..Sources::default() };
     assert!(error(&with(&[("RINGLANE_SHARD", "2")])).ends_with("the nearest is RINGLANE_SHARDS"));
     assert!(error(&with(&[("RINGLANE_PORT", "9092")])).contains("unknown setting"));
-    assert!(error(&with(&[("RINGLANE_SSL_KEY_PASSWORD", "x")])).contains("weaken security"));
+    assert!(error(&with(&[("RINGLANE_SSL_CIPHER_SUITES", "x")])).contains("weaken security"));
     let links = with(&[
         ("RINGLANE_SERVICE_HOST", "127.0.0.1"),
         ("RINGLANE_SERVICE_PORT_KAFKA", "9092"),
@@ -191,5 +178,5 @@ fn likely_mistakes_get_a_warning() {
 
 #[test]
 fn an_advertised_listener_without_a_host_leaves_the_choice_to_the_broker() {
-    assert_eq!(config(&file("advertised.listeners=PLAINTEXT://:9092")).advertise, None);
+    assert_eq!(config(&file("advertised.listeners=PLAINTEXT://:9092")).listeners[0].advertise, None);
 }

@@ -13,7 +13,8 @@ fn the_manual_has_a_row_for_every_honoured_setting_with_its_default_and_broker_n
         let start = format!("| `{}` |", setting.name);
         let row =
             MANUAL.lines().find(|line| line.starts_with(&start)).unwrap_or_else(|| panic!("no row {start}"));
-        let default = setting.default.filter(|default| *default != i64::MAX.to_string());
+        let default =
+            setting.default.filter(|default| !default.is_empty() && *default != i64::MAX.to_string());
         for word in setting.broker_keys().iter().copied().chain(default) {
             assert!(row.contains(&format!("`{word}`")), "{row} lacks {word}");
         }

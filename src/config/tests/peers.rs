@@ -24,7 +24,7 @@ fn a_voter_listens_on_the_flag_or_the_controllers_listener_or_its_own_entry() {
     assert_eq!(membership(&kafka), Ok((Some(1), Some("0.0.0.0:9093".into()), 2)));
     assert_eq!(membership(&format!("{kafka} peer-listen=c:3")), Ok((Some(1), Some("c:3".into()), 2)));
     let protected = membership(&format!("{kafka} listener.security.protocol.map=CTL:SSL"));
-    assert!(matches!(protected, Err(ConfigError::Insecure { .. })));
+    assert!(protected.unwrap_err().to_string().contains("needs ssl.certificate.location"));
 }
 
 #[test]

@@ -1,5 +1,5 @@
+use crate::config::layers::Source;
 use crate::config::table::SETTINGS;
-use crate::config::topic::{Source, TopicDefaults};
 use crate::config::value::Kind;
 use crate::config::*;
 
@@ -41,7 +41,8 @@ fn a_topic_beats_the_broker_which_beats_the_default() {
     assert_eq!(defaults.resolve(&own), Ok(expected));
 
     let described = defaults.describe(&own);
-    let find = |name| described.iter().find(|d| d.name == name).map(|d| (d.value.as_str(), d.source));
+    let find =
+        |name| described.iter().find(|d| d.name == name).map(|d| (d.value.as_deref().unwrap(), d.source));
     assert_eq!(find("cleanup.policy"), Some(("compact,delete", Source::Topic)));
     assert_eq!(find("segment.ms"), Some(("3600000", Source::Broker)));
     assert_eq!(find("segment.bytes"), Some(("1073741824", Source::Default)));

@@ -101,6 +101,7 @@ impl Cluster {
 
     fn start(&mut self, node: i32, change: impl FnOnce(&mut Registration)) -> Result<Reply, ErrorCode> {
         let mut process = self.processes.get(&node).cloned().unwrap_or(Registration {
+            listeners: Default::default(),
             node: NodeId(node),
             incarnation: u128::MAX / 2,
             disk: 1,

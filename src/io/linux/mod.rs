@@ -24,7 +24,7 @@ use rand_chacha::ChaCha12Rng;
 use slab::Slab;
 pub use thread::{RuntimeError, ShardThread, ThreadOptions};
 
-use super::time::Timers;
+use super::Io;
 
 pub(super) struct Linux {
     ring: Rc<ring::Ring>,
@@ -94,11 +94,14 @@ impl Linux {
     }
 }
 
-async fn drive_timers(timers: Rc<Timers>) {
-    let mut alarm = None;
+async fn drive_timers(io: Io) {
+    let (timers, mut alarm) = (&io.0.timers, None);
     poll_fn(|cx| {
         loop {
             let now = Instant::now();
+            if let Some(due) = timers.next_deadline().filter(|&due| due <= now) {
+                io.metrics().time_timer_delay(now - due);
+            }
             alarm = timers.fire(now, cx.waker()).map(|next| Timer::new(next - now));
             if alarm.as_mut().is_none_or(|alarm| Pin::new(alarm).poll(cx).is_pending()) {
                 return Poll::<()>::Pending;

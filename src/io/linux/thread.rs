@@ -15,12 +15,12 @@ use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 
 use super::{Linux, drive_timers};
 use crate::io::time::Timers;
-use crate::io::{Backend, Io, Semaphore, Shared, contain_panic, host};
+use crate::io::{Backend, Io, contain_panic, host};
 
 /// glommio can park with runnable tasks when its preemption timer fires; tasks pace themselves instead.
 const NEVER_PREEMPT: Duration = Duration::from_secs(3600);
-/// Enough that a slow deletion and a large decompression do not hold up a segment roll.
-const HELPER_THREADS: usize = 3;
+/// Enough that a slow deletion, a large decompression, a login and a report do not hold up a segment roll.
+const HELPER_THREADS: usize = 5;
 const END_CHECK: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Default)]
@@ -144,14 +144,9 @@ fn run<F: Future<Output = ()> + 'static>(
     let ring = executor.run(async {
         let (linux, timers) = (Linux::new(options)?, Rc::new(Timers::default()));
         let (ring, tasks, helpers) = (linux.ring.clone(), linux.tasks.clone(), linux.helpers.clone());
-        let io = Io(Rc::new(Shared {
-            backend: Backend::Linux(linux),
-            timers: timers.clone(),
-            computing: Semaphore::new(1),
-            on_panic,
-        }));
+        let io = Io::new(Backend::Linux(linux), timers, on_panic);
         io.spawn("file ring", ring.clone().drive());
-        io.spawn("timer", drive_timers(timers));
+        io.spawn("timer", drive_timers(io.clone()));
         io.spawn(
             "heartbeat",
             poll_fn(move |cx| {

@@ -30,7 +30,7 @@ use rand::Rng;
 pub(super) use socket::{Port, Socket};
 
 use super::net::Bound;
-use super::{Backend, BoundSocket, Io, Semaphore, Shared};
+use super::{Backend, BoundSocket, Io};
 
 const SEED_VARIABLE: &str = "RINGLANE_SIM_SEED";
 
@@ -103,8 +103,8 @@ impl Node {
         let (id, timers) = self.world.start_process();
         self.process.set(Some(id));
         self.network.power_on(self.host);
-        Io(Rc::new(Shared {
-            backend: Backend::Sim(Process {
+        Io::new(
+            Backend::Sim(Process {
                 id,
                 world: self.world.clone(),
                 network: self.network.clone(),
@@ -112,9 +112,8 @@ impl Node {
                 disk: self.disk.clone(),
             }),
             timers,
-            computing: Semaphore::new(1),
-            on_panic: Box::new(|cause| panic!("{cause}")),
-        }))
+            Box::new(|cause| panic!("{cause}")),
+        )
     }
 
     /// For the process that runs.

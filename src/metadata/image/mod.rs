@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 
-use super::{Broker, Command, MetadataError, PartitionState, Topic};
+use super::{Broker, Command, MetadataError, PartitionState, Policy, Topic};
 use crate::config::TopicOverrides;
 use crate::types::{NodeId, PartitionKey, ProducerId, TopicId, TopicName};
 
@@ -22,6 +22,7 @@ pub struct Image {
     voters: Arc<BTreeSet<NodeId>>,
     brokers: RedBlackTreeMapSync<NodeId, Broker>,
     move_bytes_per_second: Option<u64>,
+    policy: Arc<Policy>,
     by_name: RedBlackTreeMapSync<TopicName, Arc<Topic>>,
     by_id: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
     by_folded_name: RedBlackTreeMapSync<String, TopicName>,
@@ -55,6 +56,9 @@ impl Image {
             Command::SetPartitions { id, changed } => self.set_partitions(*id, changed)?,
             Command::SetVoters(voters) => self.set_voters(voters)?,
             Command::SetMoveRate(rate) => self.move_bytes_per_second = *rate,
+            Command::ChangePolicy(changes) => {
+                changes.iter().for_each(|change| Arc::make_mut(&mut self.policy).apply(change))
+            }
         }
         self.version += 1;
         Ok(())
@@ -81,6 +85,10 @@ impl Image {
 
     pub fn move_bytes_per_second(&self) -> Option<u64> {
         self.move_bytes_per_second
+    }
+
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.policy
     }
 
     pub fn partition(&self, key: PartitionKey) -> Option<&PartitionState> {

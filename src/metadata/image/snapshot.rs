@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Image;
 use crate::metadata::stored::{self, VERSION};
-use crate::metadata::{Broker, MetadataError, Topic};
+use crate::metadata::{Broker, Change, MetadataError, Topic};
 use crate::types::{NodeId, ProducerId, TopicId};
 
 #[derive(Serialize, Deserialize)]
@@ -23,6 +23,8 @@ struct Snapshot<T> {
     topics: Vec<T>,
     /// Oldest first.
     deleted: Vec<TopicId>,
+    #[serde(default)]
+    policy: Vec<Change>,
 }
 
 impl Image {
@@ -37,6 +39,7 @@ impl Image {
             next_producer_id: self.next_producer_id,
             topics: self.topics().map(Arc::as_ref).collect(),
             deleted: self.deletion_order.iter().copied().collect(),
+            policy: self.policy.changes(),
         })
     }
 
@@ -54,6 +57,7 @@ impl Image {
             ..Self::default()
         };
         snapshot.topics.into_iter().for_each(|topic| image.add(topic));
+        snapshot.policy.iter().for_each(|change| Arc::make_mut(&mut image.policy).apply(change));
         Ok(image)
     }
 }

@@ -95,7 +95,12 @@ impl Cluster {
             ..BrokerConfig::load(&Sources::default()).unwrap().0
         };
         let io = self.hosts[place].boot();
-        let quorum = self.run(Quorum::start(&io, &store(&io), Arc::new(config), Some(address(place))))?;
+        let quorum = self.run(Quorum::start(
+            &io,
+            &store(&io),
+            crate::peer::Trust { config: Arc::new(config), keyring: Default::default() },
+            Some(address(place)),
+        ))?;
         self.running.borrow_mut()[place] = Some(quorum.clone());
         let listener = io.listen(self.hosts[place].bind(PORT)).unwrap();
         io.clone().spawn("accept", async move {
@@ -103,7 +108,7 @@ impl Cluster {
                 let (stream, quorum) = (io.adopt(listener.accept().await.unwrap()).unwrap(), quorum.clone());
                 io.spawn("serve", async move {
                     if let Ok((link, hello)) =
-                        Link::accept(&quorum.io, stream, quorum.image().cluster_id()).await
+                        Link::accept(&quorum.io, &quorum.trust, stream, quorum.image().cluster_id()).await
                     {
                         quorum.serve(link, hello).await;
                     }

@@ -30,7 +30,7 @@ impl<'a> Lines<'a> {
     }
 
     /// Passes over blank lines. The last line needs no ending.
-    pub async fn next(&mut self) -> Result<Line, Closing> {
+    pub async fn next(&mut self, max_bytes: usize) -> Result<Line, Closing> {
         let (budget, mut pacer, mut patience) =
             (&self.shard.budget, self.shard.io.pacer(), Patience::new(self.shard));
         let (mut line, mut charge, mut is_too_long) = (BytesMut::new(), budget.empty_charge(), false);
@@ -49,7 +49,7 @@ impl<'a> Lines<'a> {
             }
             let ending = self.ahead.iter().position(|&byte| byte == b'\n');
             let piece = self.ahead.split_to(ending.unwrap_or(self.ahead.len()));
-            is_too_long |= line.len() + piece.len() > BYTE_ORDER_MARK.len() + MAX_LINE_BYTES + "\r".len();
+            is_too_long |= line.len() + piece.len() > BYTE_ORDER_MARK.len() + max_bytes + "\r".len();
             if is_too_long {
                 (line, charge) = (BytesMut::new(), budget.empty_charge());
             } else {
@@ -64,7 +64,7 @@ impl<'a> Lines<'a> {
             self.ahead.advance(ending.map_or(0, |_| 1));
             let whole = line.split().freeze();
             let text = whole.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&whole).trim_ascii();
-            if is_too_long || text.len() > MAX_LINE_BYTES {
+            if is_too_long || text.len() > max_bytes {
                 return Ok(Line::TooLong);
             }
             if !text.is_empty() {

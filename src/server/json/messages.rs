@@ -9,6 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
+use crate::config::Secret;
 use crate::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, Session};
 use crate::types::{Error, ErrorCode, PartitionOffset, Record, StoredRecord};
 
@@ -18,6 +19,10 @@ const MAX_MESSAGE_CHARS: usize = 1000;
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {
+    Authenticate {
+        username: String,
+        password: Secret,
+    },
     CreateTopic {
         topic: String,
         partitions: Option<i32>,
@@ -192,7 +197,11 @@ impl Request {
             generation,
             ..Membership::outsider(group)
         };
+        if !matches!(self, Self::Authenticate { .. }) {
+            session.check_login()?;
+        }
         match self {
+            Self::Authenticate { username, password } => session.authenticate(&username, &password).await?,
             Self::CreateTopic { topic, partitions, replicas, configs } => {
                 let topic = NewTopic::new(topic)
                     .partitions(partitions.unwrap_or(-1))

@@ -12,7 +12,7 @@ use crate::log::Log;
 use crate::metadata::Image;
 use crate::record::HEADER_BYTES;
 use crate::replication::PlantedBug;
-use crate::server::acceptor::Door;
+use crate::server::door::Door;
 use crate::server::lead::Lead;
 use crate::server::{Event, MAX_EVENTS, Reporter, ServerError};
 use crate::shard::{self, Announced, Setup, Shard};
@@ -81,6 +81,7 @@ impl Member {
             (0..self.config.shards.unwrap()).map(|_| shard::mailbox()).unzip();
         let setup = Setup {
             config: self.config.clone(),
+            keyring: Default::default(),
             addresses,
             open_files: DESCRIPTORS,
             fail: Arc::new(move |cause| failures.report(Event::Failed(ServerError::Failed(cause)))),
@@ -89,11 +90,12 @@ impl Member {
         let start = |(index, mailbox)| Shard::start(ShardId(index), io.clone(), setup.clone(), mailbox);
         let shards: Vec<_> = mailboxes.into_iter().enumerate().map(start).collect();
         let lead = Lead {
-            sockets: vec![(Door::Kafka, self.node.bind(CLIENT_PORT))],
+            sockets: vec![(Door::Kafka(0), self.node.bind(CLIENT_PORT))],
             direct_token: Arc::default(),
             peer_socket: Some(self.node.bind(PEER_PORT)),
             announced: Announced {
-                client: self.config.listen.clone(),
+                client: self.config.listeners[0].address.clone(),
+                listeners: Default::default(),
                 peer: self.config.peer_listen.clone(),
                 boot: self.boots,
             },
@@ -134,7 +136,7 @@ impl Member {
             }
             Ok(Event::Stopped) => self.boot(),
             Err(_) if process.watches_left == Some(0) => self.boot(),
-            Ok(Event::StopRequested) | Err(_) => {
+            Ok(Event::StopRequested | Event::ReloadRequested) | Err(_) => {
                 process.watches_left = process.watches_left.map(|left| left - 1)
             }
         }

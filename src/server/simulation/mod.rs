@@ -66,9 +66,14 @@ fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
             ledger.audit(&clients).await;
         });
     }
-    Trace {
+    let trace = Trace {
         elapsed: cluster.sim.elapsed(),
         history: clients.history.take(),
         disk_steps: cluster.members.iter().map(|member| member.node.disk().steps().to_vec()).collect(),
-    }
+    };
+    let shards: Vec<_> =
+        cluster.members.iter().flat_map(|member| member.shards().map(std::rc::Rc::downgrade)).collect();
+    drop(cluster);
+    assert!(shards.iter().all(|shard| shard.strong_count() == 0), "a shard has outlived its process");
+    trace
 }

@@ -100,7 +100,11 @@ impl Control {
     async fn connect(&self, address: &HostPort) -> Result<Link, String> {
         let hello =
             Hello { cluster_id: self.cluster_id(), node: self.quorum.node_id(), purpose: Purpose::Control };
-        match self.io.timeout(CONNECT_PATIENCE, Link::connect(&self.io, address, hello)).await {
+        match self
+            .io
+            .timeout(CONNECT_PATIENCE, Link::connect(&self.io, &self.shard().trust(), address, hello))
+            .await
+        {
             Some(connected) => connected.map_err(|error| format!("{address}: {error}")),
             None => Err(format!("{address} is silent")),
         }

@@ -4,12 +4,14 @@
 //! as a new image, which is published to all its shards, one image at a time.
 
 mod calls;
+mod first_users;
 mod service;
 mod session;
 mod start;
 mod submit;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -25,12 +27,14 @@ use crate::io::{Flag, Instant, Io, Semaphore, Signal};
 use crate::quorum::Quorum;
 use crate::types::NodeId;
 
+pub use first_users::FIRST_USERS_FILE;
 pub use start::OpenError;
 
 /// What a node tells the cluster about its host.
 #[derive(Clone, Debug)]
 pub struct Announced {
     pub client: HostPort,
+    pub listeners: BTreeMap<String, HostPort>,
     pub peer: Option<HostPort>,
     /// Differs for each start of the kernel.
     pub boot: u128,
@@ -57,6 +61,8 @@ pub struct Control {
     links: calls::Links,
     /// Which other node last answered as the controller, and when.
     last_answer: Cell<Option<(NodeId, Instant)>>,
+    /// When the controller last confirmed this process's session.
+    last_heartbeat: Cell<Option<Instant>>,
     /// Reserved for this process, and unused. A restart skips them.
     producer_ids: Mutex<Range<i64>>,
     registered: Flag,

@@ -36,6 +36,12 @@ impl Control {
         self.has_published.until(|| self.published.get() >= Some(version)).await;
     }
 
+    /// Whether a controller has answered within a session's time.
+    pub fn is_in_contact(&self) -> bool {
+        let session = Duration::from_millis(self.config.broker_session_timeout_ms);
+        self.last_heartbeat.get().is_some_and(|at| self.io.now() - at <= session)
+    }
+
     /// Hands this node's partitions, and then the lead of Raft, to other nodes.
     pub async fn leave(self: &Rc<Self>) {
         let is_alone = self.quorum.image().brokers().all(|broker| broker.id == self.quorum.node_id());
@@ -60,13 +66,14 @@ impl Control {
         loop {
             self.register_over(&links).await;
             self.registered.set();
+            self.last_heartbeat.set(Some(self.io.now()));
             self.beat_until_forgotten(&links).await;
             tracing::warn!("the controller no longer knows this process; registering again");
         }
     }
 
     async fn register_over(self: &Rc<Self>, links: &Links) {
-        let Announced { client, peer, boot } = self.announced.clone();
+        let Announced { client, listeners, peer, boot } = self.announced.clone();
         let request = Request::Register(Registration {
             node: self.quorum.node_id(),
             incarnation: self.incarnation(),
@@ -74,6 +81,7 @@ impl Control {
             boot,
             stopped_cleanly: self.stopped_cleanly,
             client,
+            listeners,
             peer,
             rack: self.config.rack.clone(),
             defaults: ReplicaDefaults::of(&self.config.topic_defaults),
@@ -106,6 +114,7 @@ impl Control {
             (asked, sent_at) = (leader(), self.io.now());
             let cause = match self.call(links, &self.heartbeat(), patience).await {
                 Ok((Ok(_), _)) => {
+                    self.last_heartbeat.set(Some(self.io.now()));
                     next_notice = self.io.now() + interval + FIRST_NOTICE_AFTER;
                     continue;
                 }

@@ -30,6 +30,8 @@ pub enum OpenError {
     WrongNode(QuorumError),
     #[error("{0}. Mend the disk, or restore the data directory")]
     Metadata(QuorumError),
+    #[error("the users in {} cannot be added: {}. Delete the file, and run `ringlane user add` again", .0.display(), .1)]
+    FirstUsers(PathBuf, String),
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
@@ -61,7 +63,7 @@ impl Control {
         let (io, config) = (&shard.io, &shard.config);
         let entries = io.list_dir(&config.data_dir).await?;
         check_directory(shard, &entries).await?;
-        let quorum = Quorum::start(io, &shard.store, config.clone(), announced.peer.clone()).await?;
+        let quorum = Quorum::start(io, &shard.store, shard.trust(), announced.peer.clone()).await?;
         let control = Rc::new(Self {
             shard: Rc::downgrade(shard),
             io: io.clone(),
@@ -76,6 +78,7 @@ impl Control {
             has_published: Signal::default(),
             links: Links::default(),
             last_answer: Cell::new(None),
+            last_heartbeat: Cell::new(None),
             producer_ids: Mutex::new(0..0),
             registered: Flag::default(),
             left: Flag::default(),

@@ -126,7 +126,7 @@ impl Shard {
         let image = self.router.borrow().image().clone();
         let cluster_id = image.cluster_id().map(str::to_owned);
         let hello = Hello { cluster_id, node: self.identity().node, purpose };
-        Link::connect(&self.io, image.broker(node)?.peer.as_ref()?, hello).await.ok()
+        Link::connect(&self.io, &self.trust(), image.broker(node)?.peer.as_ref()?, hello).await.ok()
     }
 
     async fn send_positions(&self, link: &Link, leader: NodeId, feed: &Feed) -> Option<()> {

@@ -32,3 +32,9 @@ struct Fetch {
 
 /// The batches follow as the payload, in the same order.
 type Answers = Vec<(Position, News)>;
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    crate::peer::reread::<Fetch>(bytes);
+    crate::peer::reread::<Answers>(bytes);
+}

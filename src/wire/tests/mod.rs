@@ -3,4 +3,5 @@
 mod replies;
 mod reply_guard;
 mod requests;
-mod samples;
+
+use super::samples;

@@ -45,7 +45,12 @@ fn reply(records: Vec<Bytes>) -> FetchReply {
         id: TopicId(Uuid::from_u128(5)),
         partitions: vec![failed, full],
     };
-    FetchReply { error: Some(ErrorCode::FetchSessionIdNotFound), session_id: 6, topics: vec![topic; 2] }
+    FetchReply {
+        error: Some(ErrorCode::FetchSessionIdNotFound),
+        session_id: 6,
+        throttle_time_ms: 0,
+        topics: vec![topic; 2],
+    }
 }
 
 fn chunks() -> Vec<Bytes> {

@@ -74,6 +74,22 @@ fn the_guard_ends_exactly_at_the_end_of_every_reply() {
         reply.results[0].configs = one();
         reply.results[0].configs[0].synonyms = one();
     });
+    assert_in_step::<SaslHandshakeRequest>(|reply, _| reply.mechanisms = one());
+    assert_in_step::<SaslAuthenticateRequest>(|reply, _| reply.auth_bytes = "token".into());
+    assert_in_step::<DescribeAclsRequest>(|reply, _| {
+        reply.resources = one();
+        reply.resources[0].acls = one();
+    });
+    assert_in_step::<CreateAclsRequest>(|reply, _| reply.results = one());
+    assert_in_step::<DeleteAclsRequest>(|reply, _| {
+        reply.filter_results = one();
+        reply.filter_results[0].matching_acls = one();
+    });
+    assert_in_step::<DescribeUserScramCredentialsRequest>(|reply, _| {
+        reply.results = one();
+        reply.results[0].credential_infos = one();
+    });
+    assert_in_step::<AlterUserScramCredentialsRequest>(|reply, _| reply.results = one());
     assert_in_step::<InitProducerIdRequest>(|_, _| ());
     assert_in_step::<IncrementalAlterConfigsRequest>(|reply, _| reply.responses = one());
     assert_in_step::<DescribeClusterRequest>(|reply, _| reply.brokers = one());

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import subprocess
 from contextlib import ExitStack
 
@@ -28,7 +29,8 @@ class Broker:
         self.binary, self.folder, self.data_dir = binary, folder, folder / "data"
         self.shards, self.settings, self.flags = shards, settings or {}, flags
         self.environment, self.wrapper = environment or {}, wrapper
-        self.host, self.port = "127.0.0.1", 0
+        self._reserved = ExitStack()
+        self.host, self.port = "127.0.0.1", self.reserve_port()
         self.process = None
         self._runs = 0
         self._clients = ExitStack()
@@ -38,8 +40,16 @@ class Broker:
 
     def __exit__(self, *_):
         self._clients.close()
-        if self.process:
-            self.stop()
+        with self._reserved:
+            if self.process:
+                self.stop()
+
+    def reserve_port(self):
+        """Bound and never listening: the broker can bind it too, and nobody else is handed it."""
+        holder = self._reserved.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
 
     @property
     def address(self):
@@ -53,8 +63,8 @@ class Broker:
     def _log_path(self):
         return self.folder / f"run-{self._runs}.stderr"
 
-    def client(self):
-        return self._clients.enter_context(Client(self.address))
+    def client(self, **options):
+        return self._clients.enter_context(Client(self.address, **options))
 
     def partition_dir(self, topic, partition=0):
         return self.data_dir / f"{topic}-{partition}"

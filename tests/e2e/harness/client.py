@@ -3,6 +3,7 @@
 import io
 import select
 import socket
+import ssl
 import struct
 from collections import deque
 
@@ -21,20 +22,28 @@ FOR_EVER_MS = 4 * PATIENCE_SECONDS * 1000
 VERSIONS = {
     "AddOffsetsToTxn": 4,
     "AddPartitionsToTxn": 3,
+    "AlterClientQuotas": 1,
     "AlterConfigs": 2,
     "AlterPartitionReassignments": 0,
+    "AlterUserScramCredentials": 0,
     "ApiVersions": 0,
+    "CreateAcls": 3,
     "CreatePartitions": 3,
     "CreateTopics": 7,
+    "DeleteAcls": 3,
     "DeleteGroups": 2,
     "DeleteRecords": 2,
     "DeleteTopics": 5,
+    "DescribeAcls": 3,
+    "DescribeClientQuotas": 1,
     "DescribeCluster": 1,
     "DescribeConfigs": 4,
     "DescribeGroups": 5,
+    "DescribeLogDirs": 4,
     "DescribeProducers": 0,
     "DescribeQuorum": 2,
     "DescribeTransactions": 0,
+    "DescribeUserScramCredentials": 0,
     "ElectLeaders": 2,
     "EndTxn": 4,
     "Fetch": 12,
@@ -54,6 +63,8 @@ VERSIONS = {
     "OffsetFetch": 7,
     "OffsetForLeaderEpoch": 4,
     "Produce": 9,
+    "SaslAuthenticate": 2,
+    "SaslHandshake": 1,
     "SyncGroup": 5,
     "TxnOffsetCommit": 4,
 }
@@ -88,11 +99,13 @@ def fetched(reply):
 class Client:
     """One connection. `call` is the general form; `send` and `receive` are its halves, for pipelining."""
 
-    def __init__(self, address):
+    def __init__(self, address, tls=None, client_id="e2e", source=None):
         host, port = address.rsplit(":", 1)
-        self.socket = socket.create_connection((host, int(port)), PATIENCE_SECONDS)
+        self.socket = socket.create_connection((host, int(port)), PATIENCE_SECONDS, source and (source, 0))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._correlation = 0
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=host)
+        self.client_id, self._correlation = client_id.encode(), 0
         self._awaited = deque()
 
     def __enter__(self):
@@ -106,7 +119,9 @@ class Client:
         version = VERSIONS[api] if version is None else version
         layout, request = message(api + "Request", version), request or {}
         self._correlation += 1
-        header = struct.pack(">hhih3s", layout.key, version, self._correlation, 3, b"e2e")
+        header = (
+            struct.pack(">hhih", layout.key, version, self._correlation, len(self.client_id)) + self.client_id
+        )
         body = header + (b"\0" if layout.flexible else b"") + layout.encode(request)
         if request.get("acks") != 0:
             self._awaited.append((self._correlation, api, version))
@@ -150,9 +165,17 @@ class Client:
     def is_closed_without_reply(self):
         try:
             self.receive_frame()
-        except ConnectionError:
+        except (ConnectionError, ssl.SSLError):
             return True
         return False
+
+    def try_login(self, user, password):
+        assert self.call("SaslHandshake", {"mechanism": "PLAIN"}).error_code == Error.NONE
+        return self.call("SaslAuthenticate", {"auth_bytes": f"\0{user}\0{password}".encode()})
+
+    def login(self, user, password):
+        assert self.try_login(user, password).error_code == Error.NONE
+        return self
 
     def create(self, name, partitions=1, replicas=1, configs=None, validate_only=False, version=None):
         settings = [{"name": key, "value": str(value)} for key, value in (configs or {}).items()]

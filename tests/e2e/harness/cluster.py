@@ -2,7 +2,6 @@
 
 import json
 import signal
-import socket
 import struct
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,9 +23,9 @@ PASSING = {
 
 
 class Node(Broker):
-    def __init__(self, binary, folder, node_id, host, ports, voters, **options):
+    def __init__(self, binary, folder, node_id, host, voters, **options):
         super().__init__(binary, folder, **options)
-        self.id, self.host, self.port, self.peer = node_id, host, ports[0], f"{host}:{ports[1]}"
+        self.id, self.host, self.peer = node_id, host, f"{host}:{self.reserve_port()}"
         self.voters, self.paused = voters, False
 
     @property
@@ -74,19 +73,11 @@ class Cluster:
     def __getitem__(self, node_id):
         return self.nodes[node_id]
 
-    def _reserve_port(self):
-        """Bound and never listening: the node can bind it too, and nobody else is handed it."""
-        holder = self._stack.enter_context(socket.socket())
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        return holder.getsockname()[1]
-
     def add(self, node_id, voters=(), host="127.0.0.1", **options):
         """A node that is not yet started."""
         folder = self.folder / f"node-{node_id}"
         folder.mkdir()
-        ports = self._reserve_port(), self._reserve_port()
-        node = Node(self.binary, folder, node_id, host, ports, voters, **options)
+        node = Node(self.binary, folder, node_id, host, voters, **options)
         self.nodes[node_id] = self._stack.enter_context(node)
         return node
 

@@ -16,7 +16,9 @@ from kafka.protocol.schemas import load_json
 NO_ID = UUID(int=0)
 NUMBERS = {
     kind: struct.Struct(">" + code)
-    for kind, code in dict(bool="?", int8="b", int16="h", uint16="H", int32="i", int64="q").items()
+    for kind, code in dict(
+        bool="?", int8="b", int16="h", uint16="H", int32="i", int64="q", float64="d"
+    ).items()
 }
 EMPTY = {"string": "", "bytes": b"", "records": b"", "uuid": NO_ID}
 

@@ -288,6 +288,45 @@ fn transaction_sample(api: ApiKey, version: i16) -> Sample {
             let request = ListTransactionsRequest::default().with_state_filters(two(text()));
             encoded(request.with_producer_id_filters(two(ProducerId(1))), version)
         }
+        ApiKey::DescribeLogDirs => {
+            let topic = describe_log_dirs_request::DescribableLogDirTopic::default()
+                .with_topic(name())
+                .with_partitions(two(1));
+            encoded(DescribeLogDirsRequest::default().with_topics(Some(two(topic))), version)
+        }
+        ApiKey::SaslHandshake => encoded(SaslHandshakeRequest::default().with_mechanism(text()), version),
+        ApiKey::SaslAuthenticate => {
+            encoded(SaslAuthenticateRequest::default().with_auth_bytes("token".into()), version)
+        }
+        ApiKey::DescribeAcls => {
+            encoded(DescribeAclsRequest::default().with_host_filter(Some(text())), version)
+        }
+        ApiKey::CreateAcls => {
+            encoded(CreateAclsRequest::default().with_creations(two(Default::default())), version)
+        }
+        ApiKey::DeleteAcls => {
+            encoded(DeleteAclsRequest::default().with_filters(two(Default::default())), version)
+        }
+        ApiKey::DescribeUserScramCredentials => encoded(
+            DescribeUserScramCredentialsRequest::default().with_users(Some(two(Default::default()))),
+            version,
+        ),
+        ApiKey::AlterUserScramCredentials => {
+            let request = AlterUserScramCredentialsRequest::default().with_deletions(two(Default::default()));
+            encoded(request.with_upsertions(two(Default::default())), version)
+        }
+        ApiKey::DescribeClientQuotas => {
+            encoded(DescribeClientQuotasRequest::default().with_components(two(Default::default())), version)
+        }
+        ApiKey::AlterClientQuotas => {
+            let entry =
+                alter_client_quotas_request::EntryData::default().with_entity(two(Default::default()));
+            encoded(
+                AlterClientQuotasRequest::default()
+                    .with_entries(two(entry.with_ops(two(Default::default())))),
+                version,
+            )
+        }
         _ => panic!("{api:?} is served but has no sample"),
     }
 }

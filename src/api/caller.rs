@@ -1,0 +1,59 @@
+//! Who is at the other end of a connection, by whichever door it came.
+
+use std::cell::RefCell;
+use std::net::{IpAddr, Ipv4Addr};
+use std::rc::Rc;
+
+use super::login::Login;
+use super::throttle::Pause;
+use crate::auth::{ANONYMOUS, principal_of};
+use crate::config::{HostPort, Mechanism};
+
+pub struct Caller {
+    pub address: IpAddr,
+    /// Where this client is told to find the broker.
+    pub advertised: HostPort,
+    /// By which of their listeners it is told to find the others. `None` is their first.
+    pub listener: Option<String>,
+    /// The program that holds the broker, and its files too. No ACL or quota binds it.
+    pub is_in_process: bool,
+    /// Empty where nobody logs in.
+    pub(super) mechanisms: Vec<Mechanism>,
+    /// `None` until it has logged in.
+    pub(super) principal: RefCell<Option<String>>,
+    pub(super) login: RefCell<Login>,
+    pub(super) pause: RefCell<Option<Pause>>,
+}
+
+impl Caller {
+    /// `subject` is that of its certificate. Where there are `mechanisms`, only a login counts.
+    pub fn remote(
+        address: IpAddr,
+        (listener, advertised): (Option<String>, HostPort),
+        mechanisms: Vec<Mechanism>,
+        subject: Option<String>,
+    ) -> Self {
+        let principal = subject.map_or(ANONYMOUS.to_owned(), |subject| principal_of(&subject));
+        Self {
+            address,
+            advertised,
+            listener,
+            is_in_process: false,
+            principal: RefCell::new(mechanisms.is_empty().then_some(principal)),
+            mechanisms,
+            login: RefCell::default(),
+            pause: RefCell::default(),
+        }
+    }
+
+    pub fn in_process(advertised: HostPort) -> Rc<Self> {
+        Rc::new(Self {
+            is_in_process: true,
+            ..Self::remote(Ipv4Addr::LOCALHOST.into(), (None, advertised), Vec::new(), None)
+        })
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.principal.borrow().is_some()
+    }
+}

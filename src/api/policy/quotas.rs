@@ -1,0 +1,144 @@
+//! DescribeClientQuotas and AlterClientQuotas, for the byte rates of users and client ids.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::alter_client_quotas_request::{EntryData, OpData};
+use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
+use kafka_protocol::messages::{
+    AlterClientQuotasRequest, AlterClientQuotasResponse, ApiKey, DescribeClientQuotasRequest,
+    DescribeClientQuotasResponse, alter_client_quotas_response as altered,
+    describe_client_quotas_response as described,
+};
+
+use super::submit;
+use crate::api::config_resource::invalid;
+use crate::api::refusal::{Refusal, repeated, status};
+use crate::api::{Context, Target};
+use crate::metadata::Change;
+use crate::quota::{Direction, Entity, MAX_NAME_BYTES, Part};
+
+const USER: &str = "user";
+const CLIENT_ID: &str = "client-id";
+const IP: &str = "ip";
+const EXACT: i8 = 0;
+const DEFAULT: i8 = 1;
+const ANY_SAID: i8 = 2;
+
+pub fn describe(ctx: &Context, request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
+    let checked = ctx.permit(ApiKey::DescribeClientQuotas, Target::Cluster).map_err(Refusal::from);
+    let (code, message) = status(&checked.and_then(|()| check_filter(&request.components)));
+    let (policy, mut by_entity) = (ctx.policy(), BTreeMap::<_, Vec<_>>::new());
+    for ((entity, direction), rate) in
+        policy.quotas.iter().filter(|((entity, _), _)| code == 0 && fits(entity, &request))
+    {
+        by_entity
+            .entry(entity)
+            .or_default()
+            .push(described::ValueData::default().with_key(direction.key().into()).with_value(*rate as f64));
+    }
+    let entries = by_entity.into_iter().map(|(entity, values)| {
+        let said =
+            parts(entity).into_iter().filter(|(_, part)| **part != Part::Unsaid).map(|(kind, part)| {
+                let name = if let Part::Named(name) = part { Some(name.clone().into()) } else { None };
+                described::EntityData::default().with_entity_type(kind.into()).with_entity_name(name)
+            });
+        described::EntryData::default().with_entity(said.collect()).with_values(values)
+    });
+    let response = DescribeClientQuotasResponse::default().with_error_code(code).with_error_message(message);
+    response.with_entries((code == 0).then(|| entries.collect()))
+}
+
+fn parts(entity: &Entity) -> [(&'static str, &Part); 2] {
+    [(USER, &entity.user), (CLIENT_ID, &entity.client_id)]
+}
+
+fn check_filter(components: &[ComponentData]) -> Result<(), Refusal> {
+    let is_sound = |it: &ComponentData| {
+        [USER, CLIENT_ID, IP].contains(&&*it.entity_type)
+            && matches!((it.match_type, &it._match), (EXACT, Some(_)) | (DEFAULT | ANY_SAID, _))
+    };
+    match components.iter().all(is_sound) && repeated(components.iter().map(|it| &it.entity_type)).is_empty()
+    {
+        true => Ok(()),
+        false => Err(invalid(
+            "a filter takes each of user, client-id and ip once, by name, as the default or as any",
+        )),
+    }
+}
+
+fn fits(entity: &Entity, request: &DescribeClientQuotasRequest) -> bool {
+    parts(entity).into_iter().chain([(IP, &Part::Unsaid)]).all(|(kind, part)| {
+        match (request.components.iter().find(|it| &*it.entity_type == kind), part) {
+            (None, _) => !request.strict || *part == Part::Unsaid,
+            (Some(_), Part::Unsaid) => false,
+            (Some(it), Part::Default) => it.match_type != EXACT,
+            (Some(it), Part::Named(name)) => {
+                it.match_type == ANY_SAID || it.match_type == EXACT && it._match.as_deref() == Some(name)
+            }
+        }
+    })
+}
+
+pub async fn alter(ctx: &Context, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
+    let permitted = ctx.permit(ApiKey::AlterClientQuotas, Target::Cluster);
+    let twice = repeated(request.entries.iter().filter_map(|entry| entity_of(entry).ok()));
+    let changes = request.entries.iter().map(|entry| {
+        permitted?;
+        let entity = Some(entity_of(entry)?).filter(|entity| !twice.contains(entity));
+        let entity = entity
+            .filter(|_| repeated(entry.ops.iter().map(|op| &op.key)).is_empty())
+            .ok_or_else(Refusal::named_twice)?;
+        let changes = entry.ops.iter().map(|op| change(&entity, op)).collect::<Result<_, _>>()?;
+        Ok(if request.validate_only { Vec::new() } else { changes })
+    });
+    let outcomes = submit(ctx, changes.collect()).await;
+    let entries = request.entries.into_iter().zip(outcomes).map(|(entry, outcome)| {
+        let entity = entry.entity.into_iter().map(|it| {
+            altered::EntityData::default().with_entity_type(it.entity_type).with_entity_name(it.entity_name)
+        });
+        let (code, message) = status(&outcome);
+        altered::EntryData::default()
+            .with_entity(entity.collect())
+            .with_error_code(code)
+            .with_error_message(message)
+    });
+    AlterClientQuotasResponse::default().with_entries(entries.collect())
+}
+
+fn entity_of(entry: &EntryData) -> Result<Entity, Refusal> {
+    let mut entity = Entity { user: Part::Unsaid, client_id: Part::Unsaid };
+    let unsound = || {
+        invalid(format!(
+            "a quota is for a user, a client-id or both, each with a name of at most {MAX_NAME_BYTES} bytes"
+        ))
+    };
+    for given in &entry.entity {
+        let part = match &*given.entity_type {
+            USER => &mut entity.user,
+            CLIENT_ID => &mut entity.client_id,
+            _ => return Err(unsound()),
+        };
+        *part = match given.entity_name.as_deref() {
+            name if *part != Part::Unsaid || name.is_some_and(|name| name.len() > MAX_NAME_BYTES) => {
+                return Err(unsound());
+            }
+            name => name.map_or(Part::Default, |name| Part::Named(name.to_owned())),
+        };
+    }
+    if entry.entity.is_empty() { Err(unsound()) } else { Ok(entity) }
+}
+
+fn change(entity: &Entity, op: &OpData) -> Result<Change, Refusal> {
+    let direction = Direction::ALL.into_iter().find(|direction| direction.key() == &*op.key);
+    let direction = direction.ok_or_else(|| {
+        invalid(format!("{:?} is neither producer_byte_rate nor consumer_byte_rate", op.key))
+    })?;
+    if !(op.remove || op.value >= 1.0 && op.value.fract() == 0.0) {
+        return Err(invalid(format!("{} must be a whole number from 1", direction.key())));
+    }
+    Ok(Change::Quota {
+        entity: entity.clone(),
+        direction,
+        bytes_per_second: (!op.remove).then_some(op.value as u64),
+    })
+}

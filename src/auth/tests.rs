@@ -1,0 +1,141 @@
+use std::net::Ipv4Addr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::scram::Attempt;
+use super::*;
+use crate::config::{Authorizer, Mechanism};
+
+fn users(name: &str, password: &str) -> Users {
+    let credential = |hash: Hash| {
+        Credential::new(hash, &hash.salt_password(password.as_bytes(), b"salt", 4096), b"salt", 4096).unwrap()
+    };
+    Users::from_iter([(name.to_owned(), Hash::ALL.map(|hash| (hash, credential(hash))).into())])
+}
+
+fn challenge(users: &Users, hash: Hash, first: &str, random: u128) -> (Exchange, String) {
+    let Ok(Step::More(exchange, challenge)) =
+        Exchange::Begun(hash.mechanism()).step(first.as_bytes(), users, random, 9)
+    else {
+        panic!("{first}")
+    };
+    (exchange, challenge)
+}
+
+fn scram(users: &Users, hash: Hash, name: &str, password: &str) -> Result<String, LoginError> {
+    let (attempt, first) = Attempt::new(hash, name, "nonce".to_owned());
+    let (exchange, challenge) = challenge(users, hash, &first, 1);
+    let (last, proof) = attempt.answer(challenge.as_bytes(), password).unwrap();
+    let Step::Done { user, last_word } = exchange.step(last.as_bytes(), users, 2, 9)? else { panic!() };
+    assert!(proof.is(last_word.as_bytes()));
+    Ok(user)
+}
+
+#[test]
+fn a_client_gives_the_proofs_of_rfc_7677() {
+    let nonce = "rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
+    let (attempt, _) = Attempt::new(Hash::Sha256, "user", nonce[..20].to_owned());
+    let (last, proof) =
+        attempt.answer(format!("r={nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096").as_bytes(), "pencil").unwrap();
+    assert_eq!(last, format!("c=biws,r={nonce},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="));
+    assert!(proof.is(b"v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=") && !proof.is(b"v="));
+}
+
+#[test]
+fn only_the_right_name_and_password_log_in() {
+    let (name, users) = ("a=2C,é", users("a=2C,é", "pä ss"));
+    let plain =
+        |token: String| match Exchange::Begun(Mechanism::Plain).step(token.as_bytes(), &users, 1, 9)? {
+            Step::Check(password) => password.run(),
+            _ => panic!(),
+        };
+    for (user, password, expected) in [
+        (name, "pä ss", Ok(name.to_owned())),
+        (name, "", Err(LoginError::Refused)),
+        ("b", "pä ss", Err(LoginError::Refused)),
+    ] {
+        assert_eq!(
+            Hash::ALL.map(|hash| scram(&users, hash, user, password)),
+            [expected.clone(), expected.clone()]
+        );
+        assert_eq!(plain(format!("\0{user}\0{password}")), expected);
+    }
+    assert_eq!(plain(format!("root\0{name}\0pä ss")), Err(LoginError::OtherIdentity));
+}
+
+#[test]
+fn a_recorded_login_cannot_be_played_again() {
+    let users = users("ada", "p");
+    let (attempt, first) = Attempt::new(Hash::Sha256, "ada", "nonce".to_owned());
+    let (last, _) = attempt.answer(challenge(&users, Hash::Sha256, &first, 1).1.as_bytes(), "p").unwrap();
+    assert!(matches!(
+        challenge(&users, Hash::Sha256, &first, 2).0.step(last.as_bytes(), &users, 3, 9),
+        Err(LoginError::Refused)
+    ));
+}
+
+#[test]
+fn an_unknown_user_gets_a_steady_salt_of_its_own() {
+    let salt = |name, random| {
+        let (_, text) = challenge(&Users::default(), Hash::Sha512, &format!("n,,n={name},r=x"), random);
+        STANDARD.decode(&text.split(',').nth(1).unwrap()[2..]).unwrap()
+    };
+    assert!(salt("a", 1) == salt("a", 2) && salt("a", 1) != salt("b", 1));
+}
+
+fn any_acl() -> impl Strategy<Value = Acl> {
+    let operations = [Operation::All, Operation::Read, Operation::Describe, Operation::AlterConfigs];
+    let resource =
+        (select(&[ResourceKind::Topic, ResourceKind::Group][..]), select(Pattern::ALL), "[abéè]{1,3}|\\*");
+    (resource, "User:[ab*]", "\\*|127\\.0\\.0\\.[12]", select(operations.to_vec()), select(Permission::ALL))
+        .prop_map(|((kind, pattern, name), principal, host, operation, permission)| Acl {
+            kind,
+            pattern,
+            name,
+            principal,
+            host,
+            operation,
+            permission,
+        })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(2000))]
+
+    #[test]
+    fn the_index_decides_as_a_walk_through_every_rule_would(
+        changes in prop::collection::vec((any_acl(), prop::bool::weighted(0.8)), 0..25),
+        name in "[abéè]{0,4}",
+        wanted in select(&[Operation::Read, Operation::Write, Operation::Describe, Operation::DescribeConfigs][..]),
+        allows_without_acl: bool,
+    ) {
+        let (mut acls, mut all) = (Acls::default(), std::collections::BTreeSet::new());
+        changes.iter().for_each(|(acl, _)| acls.set(acl, true));
+        for (acl, is_present) in changes {
+            acls.set(&acl, is_present);
+            if is_present { all.insert(acl) } else { all.remove(&acl) };
+        }
+        prop_assert!(acls.iter().eq(&all) && acls.count() == all.len());
+
+        let filter = AclFilter { kind: Some(ResourceKind::Topic), pattern: PatternFilter::Match, name: Some(name.clone()), ..AclFilter::default() };
+        let bearing: Vec<_> = all.iter().filter(|acl| filter.matches(acl)).collect();
+        let has = |permission, operations: &[Operation]| {
+            bearing.iter().any(|acl| acl.permission == permission && acl.principal != "User:b" && acl.host != "127.0.0.2" && operations.contains(&acl.operation))
+        };
+        let implying = match wanted {
+            Operation::Describe => Operation::Read,
+            Operation::DescribeConfigs => Operation::AlterConfigs,
+            other => other,
+        };
+        let expected = !has(Permission::Deny, &[Operation::All, wanted])
+            && (has(Permission::Allow, &[Operation::All, wanted, implying]) || bearing.is_empty() && allows_without_acl);
+        let config = Authorizer { is_on: true, super_users: ["User:root".to_owned()].into(), allows_without_acl };
+        let subject = |principal| Subject { principal, address: Ipv4Addr::LOCALHOST.into() };
+        prop_assert_eq!(acls.allows(&config, subject("User:a"), wanted, (ResourceKind::Topic, &name)), expected);
+        prop_assert!(acls.allows(&config, subject("User:root"), wanted, (ResourceKind::Topic, &name)));
+        prop_assert!(!expected || acls.allows_some(&config, subject("User:a"), wanted, ResourceKind::Topic));
+    }
+}

@@ -1,0 +1,99 @@
+//! Reading certificates and keys, with a remedy for each way in which a file may be the wrong one.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::RootCertStore;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use x509_cert::Certificate;
+use x509_cert::der::{Decode, Encode};
+
+use super::{ReadFile, TlsError, provider};
+use crate::config::KEYSTORE_ADVICE;
+
+const JAVA_MAGIC: [&[u8]; 2] = [b"\xfe\xed\xfe\xed", b"\xce\xce\xce\xce"];
+const PKCS12_VERSION: &[u8] = b"\x02\x01\x03";
+
+pub struct Identity {
+    pub certified: Arc<SingleCertAndKey>,
+    pub subject: String,
+    pub expires_at: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Authorities {
+    pub roots: Arc<RootCertStore>,
+    pub certificates: Vec<CertificateDer<'static>>,
+}
+
+impl Identity {
+    pub fn read(certificate_path: &Path, key_path: &Path, read: ReadFile) -> Result<Self, TlsError> {
+        let chain = certificates(certificate_path, read)?;
+        let own = Certificate::from_der(&chain[0])
+            .map_err(|error| TlsError::new(certificate_path, error))?
+            .tbs_certificate;
+        let text = text(key_path, read)?;
+        let key = PrivateKeyDer::from_pem_slice(text.as_bytes()).ok().filter(|_| !text.contains("ENCRYPTED")).ok_or_else(|| {
+            let problem = match text.contains("ENCRYPTED") {
+                true => "the key is encrypted; decrypt it with `openssl pkey -in KEY -out plain.key`, and guard the file",
+                false => "it holds no private key in PEM",
+            };
+            TlsError::new(key_path, problem)
+        })?;
+        let key = provider().key_provider.load_private_key(key).map_err(|_| {
+            TlsError::new(
+                key_path,
+                "the key is none of RSA with 2048 to 4096 bits, ECDSA on P-256 or P-384, and Ed25519",
+            )
+        })?;
+        if key.public_key().map(|public| public.to_vec()) != own.subject_public_key_info.to_der().ok() {
+            return Err(TlsError::new(
+                key_path,
+                format!("it is not the key of the first certificate in {certificate_path:?}"),
+            ));
+        }
+        Ok(Self {
+            certified: Arc::new(CertifiedKey::new(chain, key).into()),
+            subject: own.subject.to_string(),
+            expires_at: own.validity.not_after.to_unix_duration().as_secs(),
+        })
+    }
+}
+
+impl Authorities {
+    pub fn read(path: &Path, read: ReadFile) -> Result<Self, TlsError> {
+        let (certificates, mut roots) = (certificates(path, read)?, RootCertStore::empty());
+        match roots.add_parsable_certificates(certificates.iter().cloned()) {
+            (0, _) => Err(TlsError::new(path, "none of its certificates can be read")),
+            _ => Ok(Self { roots: Arc::new(roots), certificates }),
+        }
+    }
+}
+
+/// As RFC 4514 writes it, such as `CN=ada,O=Example`.
+pub fn subject_of(certificate: &[u8]) -> Option<String> {
+    Certificate::from_der(certificate).ok().map(|certificate| certificate.tbs_certificate.subject.to_string())
+}
+
+/// At least one.
+fn certificates(path: &Path, read: ReadFile) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    // The parser's own errors may quote a line, which may be part of a key.
+    match CertificateDer::pem_slice_iter(text(path, read)?.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(found) if found.is_empty() => Err(TlsError::new(path, "it holds no certificate in PEM")),
+        Ok(found) => Ok(found),
+        Err(_) => Err(TlsError::new(path, "a PEM section in it is damaged or cut short")),
+    }
+}
+
+fn text(path: &Path, read: ReadFile) -> Result<String, TlsError> {
+    let bytes = read(path).map_err(|error| TlsError::new(path, error))?;
+    if JAVA_MAGIC.iter().any(|magic| bytes.starts_with(magic))
+        || [2, 4].iter().any(|&at| bytes.get(at..at + 3) == Some(PKCS12_VERSION))
+    {
+        return Err(TlsError::new(path, KEYSTORE_ADVICE));
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text.lines().flat_map(|line| [line.trim_start_matches('\u{feff}').trim(), "\n"]).collect())
+}

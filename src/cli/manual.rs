@@ -1,0 +1,18 @@
+//! `ringlane manual`: a man page for each command.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::offline::exit_code;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to write them, such as /usr/local/share/man/man1
+    dir: PathBuf,
+}
+
+pub fn run(Args { dir }: Args, command: clap::Command) -> ExitCode {
+    let written = fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(command, &dir));
+    exit_code(written.map(|()| true).map_err(|error| format!("cannot write to {dir:?}: {error}").into()))
+}

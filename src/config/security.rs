@@ -1,0 +1,100 @@
+//! Who may do what, and how the nodes know each other.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::error::{ConfigError, quoted};
+use super::foreign::JAAS;
+use super::listeners::{self, CONTROLLERS, PEER};
+use super::protection::{ClientAuth, Port, Tls};
+use super::sources::Given;
+
+const AUTHORIZERS: [&str; 2] =
+    ["org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"];
+const MIN_SECRET_CHARS: usize = 16;
+
+/// Text that cannot be printed by mistake.
+#[derive(Clone, PartialEq, Eq, serde::Deserialize)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Authorizer {
+    pub is_on: bool,
+    pub super_users: BTreeSet<String>,
+    pub allows_without_acl: bool,
+}
+
+impl Authorizer {
+    pub(super) fn from_given(given: &Given, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
+        let class = given.get("authorizer.class.name").filter(|entry| !entry.value.text().is_empty());
+        let is_kafkas = |name: &str| {
+            AUTHORIZERS.iter().any(|known| *known == name || known.ends_with(&format!(".{name}")))
+        };
+        if let Some(entry) = class.filter(|entry| !is_kafkas(entry.value.text())) {
+            return Err(entry.insecure());
+        }
+        let mut super_users = BTreeSet::new();
+        if let Some(entry) = given.get("super.users") {
+            for user in entry.value.text().split(';').map(str::trim).filter(|user| !user.is_empty()) {
+                if !user.starts_with("User:") || user.contains(",User:") || user.contains(", User:") {
+                    return Err(entry.invalid(format!(
+                        "{} is not User:NAME; put semicolons between several",
+                        quoted(user)
+                    )));
+                }
+                super_users.insert(user.to_owned());
+            }
+        }
+        if class.is_none() && !super_users.is_empty() {
+            warnings.push("super.users is set, but without authorizer.class.name=StandardAuthorizer everyone may do everything".to_owned());
+        }
+        if given.entries().any(|entry| entry.key.ends_with(JAAS) && entry.value.text().contains("user_")) {
+            warnings.push(format!("the users in {JAAS} are not read; make them with `ringlane user add`"));
+        }
+        let allows_without_acl = given.or_default("allow.everyone.if.no.acl.found").is_true();
+        Ok(Self { is_on: class.is_some(), super_users, allows_without_acl })
+    }
+}
+
+pub fn peer_secret(given: &Given) -> Result<Option<Secret>, ConfigError> {
+    let Some(entry) = given.get("peer.secret") else { return Ok(None) };
+    if entry.value.text().chars().count() < MIN_SECRET_CHARS {
+        return Err(entry.invalid(format!(
+            "it needs at least {MIN_SECRET_CHARS} characters; `openssl rand -hex 32` makes one"
+        )));
+    }
+    Ok(Some(Secret(entry.value.text().to_owned())))
+}
+
+/// The peer port carries what Kafka's controller and inter-broker listeners do, so it has the protection of both.
+pub fn peer_tls(given: &Given) -> Result<Option<Tls>, ConfigError> {
+    let (mut names, mut asked) = (vec![PEER], Vec::new());
+    if let Some((name, entry)) = listeners::list(given, CONTROLLERS).next().zip(given.get(CONTROLLERS)) {
+        names.push(name);
+        asked.push((listeners::protocol(given, name)?.unwrap_or_default(), entry));
+    }
+    if let Some(entry) =
+        given.get("inter.broker.listener.name").filter(|entry| !entry.value.text().is_empty())
+    {
+        names.push(entry.value.text());
+        asked.push((listeners::known_protocol(given, entry.value.text(), entry)?, entry));
+    }
+    asked.extend(
+        given.get("security.inter.broker.protocol").map(|entry| (listeners::protocol_of(entry), entry)),
+    );
+    let has_secret = given.get("peer.secret").is_some();
+    if let Some((_, entry)) = asked.iter().find(|(protocol, _)| protocol.sasl && !has_secret) {
+        return Err(
+            entry.invalid("nodes log in to each other with peer.secret; give every node the same one")
+        );
+    }
+    let Some((_, cause)) = asked.into_iter().find(|(protocol, _)| protocol.tls) else { return Ok(None) };
+    let port = Port { given, names, cause };
+    port.tls(if has_secret { port.client_auth() } else { ClientAuth::Required }, true).map(Some)
+}

@@ -1,0 +1,157 @@
+//! What `cargo fuzz` runs on each parser, and the tests too, on seeded changes to the same first inputs.
+
+use std::path::Path;
+
+use crate::auth::{Exchange, Step, Users, tls};
+use crate::config::{BrokerConfig, ClientConfig, Mechanism, Sources};
+use crate::controller::{Placement, Reply, Request};
+use crate::metadata::{Command, Image};
+use crate::peer::{Hello, Purpose, reread};
+use crate::types::{NodeId, TopicId, TopicName};
+use crate::{coordinator, log, quorum, record, server, shard, wire};
+
+pub struct Target {
+    pub name: &'static str,
+    pub run: fn(&[u8]),
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+pub const TARGETS: [Target; 8] = [
+    Target { name: "frames", run: wire::fuzz::run, seeds: wire::fuzz::seeds },
+    Target { name: "batches", run: record::fuzz::run, seeds: record::fuzz::seeds },
+    Target { name: "indexes", run: log::fuzz::index, seeds: log::fuzz::index_seeds },
+    Target { name: "checkpoints", run: log::fuzz::checkpoints, seeds: log::fuzz::checkpoint_seeds },
+    Target { name: "json_lines", run: server::fuzz::json, seeds: server::fuzz::json_seeds },
+    Target { name: "settings", run: settings, seeds: settings_seeds },
+    Target { name: "peer_messages", run: peer_messages, seeds: peer_seeds },
+    Target { name: "logins", run: logins, seeds: login_seeds },
+];
+
+fn settings_seeds() -> Vec<Vec<u8>> {
+    let files = [
+        "\u{feff}log.retention.hours: 2\r\nauto.create.topics.enable TRUE\r\ncpus=0-3,\\\n  8\nbroker.rack=\\u00e9\n",
+        "node.id=1\nlisteners=IN://:1,OUT://[::1]:2,CTL://h:3\ncontroller.listener.names=CTL\ncontroller.quorum.voters=1@h:3,2@g:3\n\
+         listener.security.protocol.map=IN:SSL,OUT:SASL_SSL,CTL:SSL\nadvertised.listeners=OUT://o:2\nssl.keystore.location=a.pem\n\
+         ssl.ca.location=c\nlistener.name.in.ssl.client.auth=required\njson.listen=:4\n",
+        "authorizer.class.name=StandardAuthorizer\nsuper.users=User:a;User:b\nmax.connections.per.ip.overrides=[::1]:5\npeer.secret=0123456789abcdef\n",
+        "security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.jaas.config=M required username=\"a\" password='b\\\\'';\nssl.key.location=k\nssl.certificate.location=c\n",
+    ];
+    files.map(Vec::from).into()
+}
+
+/// A file is taken, and then everything follows from it, or is refused with its name.
+fn settings(bytes: &[u8]) {
+    let sources = Sources { file: Some(("file".into(), bytes.to_vec())), ..Sources::default() };
+    let for_broker = BrokerConfig::load(&sources)
+        .map(|(config, _)| drop(config.describe(NodeId(1), &Default::default(), &Default::default())));
+    for error in [for_broker.err(), ClientConfig::parse(Path::new("file"), bytes).err()].into_iter().flatten()
+    {
+        assert!(error.to_string().starts_with("\"file\", line "), "{error}");
+    }
+}
+
+fn peer_seeds() -> Vec<Vec<u8>> {
+    let (name, id) = (TopicName::new("t").expect("it is valid"), TopicId::from_random(1));
+    let placement = Placement::Given(vec![vec![NodeId(1)]]);
+    let request = Request::CreateTopic {
+        name: name.clone(),
+        id,
+        placement,
+        settings: Default::default(),
+        validate_only: false,
+    };
+    let command =
+        Command::CreateTopic { name, id, replicas: vec![vec![NodeId(1)]], settings: Default::default() };
+    let mut image = Image::default();
+    image.apply(&command).expect("the image is empty");
+    let hello = Hello { cluster_id: Some("c".to_owned()), node: NodeId(1), purpose: Purpose::Raft };
+    let posted = [postcard::to_stdvec(&request), postcard::to_stdvec(&(hello, Some(7_u128)))];
+    posted.into_iter().flatten().chain([command.encode(), image.encode(), vec![1; 200]]).collect()
+}
+
+fn peer_messages(bytes: &[u8]) {
+    reread::<(Hello, Option<u128>)>(bytes);
+    reread::<Request>(bytes);
+    reread::<Reply>(bytes);
+    quorum::fuzz(bytes);
+    shard::fuzz(bytes);
+    coordinator::fuzz(bytes);
+    let mut image = Image::decode(bytes).unwrap_or_default();
+    if Command::decode(bytes).is_ok_and(|command| image.apply(&command).is_ok()) {
+        assert_eq!(Image::decode(&image.encode()), Ok(image));
+    }
+}
+
+fn login_seeds() -> Vec<Vec<u8>> {
+    [
+        "n,a=u,n=u,r=nonce\nc=biws,r=nonce,p=AAAA",
+        "\0user\0password",
+        "GET /metrics?a HTTP/1.1\r\nAuthorization: Basic YTpi\r\n\r\n",
+    ]
+    .map(Vec::from)
+    .into()
+}
+
+/// With no users, no tokens log anybody in.
+fn logins(bytes: &[u8]) {
+    server::fuzz::http(bytes);
+    drop(tls::subject_of(bytes));
+    for mechanism in [Mechanism::ScramSha256, Mechanism::Plain] {
+        let mut exchange = Exchange::Begun(mechanism);
+        for token in bytes.splitn(2, |&byte| byte == b'\n') {
+            match exchange.step(token, &Users::default(), 1, 2) {
+                Ok(Step::More(next, _)) => exchange = next,
+                Ok(Step::Done { .. }) => panic!("a stranger has logged in"),
+                Ok(Step::Check(_)) | Err(_) => break,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use rand::seq::IndexedRandom;
+    use rand::{Rng, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    const CASES: u64 = 3000;
+
+    fn changed(seeds: &[Vec<u8>], random: &mut impl Rng) -> Vec<u8> {
+        let mut bytes = seeds.choose(random).unwrap().clone();
+        for _ in 0..random.random_range(0..4) {
+            let (start, other) = (random.random_range(0..=bytes.len()), seeds.choose(random).unwrap());
+            let (end, from) =
+                (bytes.len().min(start + random.random_range(0..3)), random.random_range(0..other.len()));
+            match random.random_range(0..5) {
+                0 => bytes.truncate(start),
+                1 => drop(
+                    bytes.splice(start..end, other[from..].iter().copied().take(random.random_range(0..20))),
+                ),
+                2 => bytes[start..end].fill(*[0, 1, 0x7f, 0x80, 0xff].choose(random).unwrap()),
+                _ => random.fill(&mut bytes[start..end]),
+            }
+        }
+        bytes
+    }
+
+    #[test]
+    fn every_parser_keeps_its_rules_on_changed_inputs() {
+        for Target { name, run, seeds } in TARGETS {
+            let seeds = seeds();
+            for case in 0..CASES {
+                let input = changed(&seeds, &mut ChaCha8Rng::seed_from_u64(case));
+                assert!(std::panic::catch_unwind(|| run(&input)).is_ok(), "{name}, case {case}: {input:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_parser_has_a_fuzz_target() {
+        let manifest = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/Cargo.toml")).unwrap();
+        TARGETS.iter().for_each(|target| assert!(manifest.contains(&format!("name = \"{}\"", target.name))));
+    }
+}

@@ -1,0 +1,112 @@
+//! `/status.json`, which the status page polls: this node's shards and traffic, and the whole cluster's topics and groups.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::ApiKey;
+use serde_json::{Value, json};
+
+use super::survey::{Ranges, Survey};
+use crate::metrics::{BOUNDS_SECONDS, Counter, Tally};
+use crate::types::{PartitionKey, ShardId};
+
+/// Of each table. Topics in trouble and groups with the most lag come first.
+const MAX_ROWS: usize = 200;
+
+pub fn render(survey: &Survey) -> String {
+    let (total, ranges) = (Tally::sum(survey.shards.iter().map(|shard| &shard.tally)), survey.ranges());
+    let produce = total.requests.get(&(ApiKey::Produce as i16)).cloned().unwrap_or_default();
+    let status = json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "node": survey.node,
+        "cluster": survey.image.cluster_id(),
+        "ready": survey.readiness.is_ok(),
+        "verdict": survey.readiness.as_ref().unwrap_or_else(|cause| cause),
+        "now_ms": survey.now_ms,
+        "disk_free_bytes": survey.disk.map(|disk| disk.free_bytes),
+        "resident_bytes": survey.resident_bytes,
+        "produced_bytes": total.count(Counter::ProducedBytes),
+        "fetched_bytes": total.count(Counter::FetchedBytes),
+        "latency": { "bounds": BOUNDS_SECONDS, "produce": produce.counts, "fsync": total.syncs.counts },
+        "nodes": nodes(survey),
+        "shards": shards(survey),
+        "topics": topics(survey, &ranges),
+        "topic_count": survey.image.topics().count(),
+        "groups": groups(survey, &ranges),
+        "group_count": survey.all_holdings().map(|it| it.groups.len() + it.omitted_groups).sum::<usize>(),
+    });
+    status.to_string()
+}
+
+fn nodes(survey: &Survey) -> Vec<Value> {
+    let states = || survey.image.topics().flat_map(|topic| &topic.partitions);
+    let node = |broker: &crate::metadata::Broker| {
+        json!({
+            "id": broker.id,
+            "address": broker.client.to_string(),
+            "rack": broker.rack,
+            "state": broker.state,
+            "votes": survey.image.voters().contains(&broker.id),
+            "controls": survey.controller == Some(broker.id),
+            "leads": states().filter(|state| state.leader == Some(broker.id)).count(),
+            "replicas": states().filter(|state| state.replicas.contains(&broker.id)).count(),
+        })
+    };
+    survey.image.brokers().map(node).collect()
+}
+
+fn shards(survey: &Survey) -> Vec<Value> {
+    let shards = survey.shards.iter().enumerate().map(|(id, shard)| {
+        json!({
+            "id": id,
+            "cpu_seconds": shard.cpu_time.as_secs_f64(),
+            "replicas": survey.own.replicas.iter().filter(|replica| replica.shard == ShardId(id)).count(),
+            "connections": shard.connections(),
+            "stalls": shard.tally.count(Counter::Stalls),
+            "memory_bytes": shard.request_bytes + shard.reply_bytes,
+        })
+    });
+    shards.collect()
+}
+
+fn topics(survey: &Survey, ranges: &Ranges) -> Vec<Value> {
+    let mut sizes = BTreeMap::<_, u64>::new();
+    for replica in survey.all_holdings().flat_map(|it| &it.replicas) {
+        *sizes.entry(replica.key.topic).or_default() += replica.size_bytes;
+    }
+    let topics = survey.image.topics().map(|topic| {
+        (
+            topic,
+            survey.offline(topic),
+            topic.partitions.iter().filter(|it| it.isr.len() < it.replicas.len()).count(),
+        )
+    });
+    let mut topics: Vec<_> = topics.collect();
+    topics.sort_by_key(|(topic, offline, behind)| (Reverse((*offline, *behind)), topic.name.is_internal()));
+    let rows = topics.into_iter().take(MAX_ROWS).map(|(topic, offline, behind)| {
+        let spans = (0..topic.partitions.len() as i32).map(|index| ranges.get(&PartitionKey { topic: topic.id, index }));
+        json!({
+            "name": topic.name,
+            "partitions": topic.partitions.len(),
+            "replicas": topic.partitions.iter().map(|state| state.replicas.len()).min(),
+            "under_replicated": behind,
+            "offline": offline,
+            "offsets": spans.map(|span| span.map(|(start, end)| (end.0 - start.0) as f64)).sum::<Option<f64>>(),
+            "size_bytes": sizes.get(&topic.id),
+        })
+    });
+    rows.collect()
+}
+
+fn groups(survey: &Survey, ranges: &Ranges) -> Vec<Value> {
+    let lag =
+        |group| survey.lags(ranges, group).try_fold(0_i64, |sum, (_, lag)| Some(sum.saturating_add(lag?)));
+    let mut groups: Vec<_> =
+        survey.all_holdings().flat_map(|it| &it.groups).map(|group| (lag(group), group)).collect();
+    groups.sort_by_key(|&(lag, group)| (Reverse(lag), &group.id));
+    let rows = groups.into_iter().take(MAX_ROWS).map(|(lag, group)| {
+        let topics: Vec<_> = group.offsets.iter().map(|(topic, _)| topic).collect();
+        json!({ "id": group.id, "state": group.state, "members": group.members, "clients": group.clients, "topics": topics, "lag": lag })
+    });
+    rows.collect()
+}

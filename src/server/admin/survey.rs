@@ -1,0 +1,162 @@
+//! Gathering what the metrics and the status page show: from each shard, and for lag from the other nodes.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use super::health::{self, Stage};
+use crate::coordinator;
+use crate::group::{Groups, Report};
+use crate::io::host::{self, DiskSpace};
+use crate::metadata::{BrokerState, Image, Topic};
+use crate::metrics::{Counter, Tally};
+use crate::peer::{Link, Purpose};
+use crate::shard::{Replica, Shard, ShardGone};
+use crate::types::{NodeId, OFFSETS_TOPIC, Offset, PartitionKey, TopicName};
+
+/// For all groups of the cluster together.
+const MAX_GROUP_BYTES: usize = 16 << 20;
+const PEER_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct ShardFigures {
+    pub tally: Tally,
+    pub cpu_time: Duration,
+    pub request_bytes: usize,
+    pub reply_bytes: usize,
+}
+
+impl ShardFigures {
+    pub fn connections(&self) -> u64 {
+        self.tally.count(Counter::OpenedConnections) - self.tally.count(Counter::ClosedConnections)
+    }
+}
+
+/// What one node holds.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Holdings {
+    pub replicas: Vec<Replica>,
+    pub groups: Vec<Report>,
+    pub omitted_groups: usize,
+}
+
+pub struct Survey {
+    pub node: NodeId,
+    pub controller: Option<NodeId>,
+    pub readiness: Result<String, String>,
+    pub now_ms: i64,
+    pub image: Image,
+    pub shards: Vec<ShardFigures>,
+    pub own: Holdings,
+    /// Of the nodes that answered.
+    pub others: Vec<Holdings>,
+    pub disk: Option<DiskSpace>,
+    pub resident_bytes: Option<u64>,
+    pub certificate_expiries: BTreeMap<PathBuf, u64>,
+}
+
+impl Survey {
+    /// On the lead shard.
+    pub async fn take(shard: &Rc<Shard>, stage: Stage, of_all_groups: bool) -> Result<Self, ShardGone> {
+        let (node, image) = (shard.control().quorum().node_id(), shard.router.borrow().image().clone());
+        let own = holdings(shard, true).await?;
+        let asked = image.brokers().filter(|it| it.id != node && it.state != BrokerState::Fenced);
+        let asked = asked.filter(|_| of_all_groups || !own.groups.is_empty());
+        let others =
+            join_all(asked.map(|it| shard.io.timeout(PEER_PATIENCE, ask_peer(shard, it.id, of_all_groups))))
+                .await;
+        let dir = shard.config.data_dir.clone();
+        let (disk, resident_bytes) =
+            shard.io.inspect(move || (host::disk_space(&dir).ok(), host::resident_bytes())).await;
+        Ok(Self {
+            node,
+            controller: shard.control().quorum().leader().map(|(leader, _)| leader),
+            readiness: health::judge(shard, stage, &own.replicas),
+            shards: shard.ask_all(|shard| async move { figures(&shard) }).await?,
+            now_ms: shard.io.wall_ms(),
+            image,
+            own,
+            others: others.into_iter().flatten().flatten().collect(),
+            disk,
+            resident_bytes,
+            certificate_expiries: shard.keyring.expiries(),
+        })
+    }
+
+    pub fn all_holdings(&self) -> impl Iterator<Item = &Holdings> {
+        [&self.own].into_iter().chain(&self.others)
+    }
+
+    /// The start and the high watermark of each partition whose leader has answered.
+    pub fn ranges(&self) -> Ranges {
+        self.all_holdings()
+            .flat_map(|it| &it.replicas)
+            .filter_map(|replica| Some((replica.key, replica.led?)))
+            .collect()
+    }
+
+    /// For each of a group's topics; `None` where the end of a partition is not known.
+    pub fn lags<'a>(
+        &'a self,
+        ranges: &'a Ranges,
+        group: &'a Report,
+    ) -> impl Iterator<Item = (&'a TopicName, Option<i64>)> {
+        group.offsets.iter().filter_map(|(name, offsets)| {
+            let topic = self.image.topic(name)?.id;
+            let lag = |&(index, offset): &(i32, i64)| {
+                Some((ranges.get(&PartitionKey { topic, index })?.1.0.saturating_sub(offset)).max(0))
+            };
+            let committed = offsets.iter().filter(|(_, offset)| *offset >= 0);
+            Some((name, committed.map(lag).try_fold(0_i64, |sum, lag| Some(sum.saturating_add(lag?)))))
+        })
+    }
+
+    /// How many of a topic's partitions have no leader that runs.
+    pub fn offline(&self, topic: &Topic) -> usize {
+        let runs = |node| self.image.broker(node).is_some_and(|broker| broker.state != BrokerState::Fenced);
+        topic.partitions.iter().filter(|state| !state.leader.is_some_and(runs)).count()
+    }
+}
+
+pub type Ranges = BTreeMap<PartitionKey, (Offset, Offset)>;
+
+pub async fn answer_peer(shard: &Rc<Shard>, link: Link) {
+    let answer = async {
+        let (with_groups, _) = link.receive().await.ok()?;
+        link.send(&holdings(shard, with_groups).await.ok()?, Vec::new()).await.ok()
+    };
+    shard.io.timeout(PEER_PATIENCE, answer).await;
+}
+
+async fn ask_peer(shard: &Shard, node: NodeId, with_groups: bool) -> Option<Holdings> {
+    let link = shard.link_to(node, Purpose::Status).await?;
+    link.send(&with_groups, Vec::new()).await.ok()?;
+    link.receive().await.ok().map(|(holdings, _)| holdings)
+}
+
+async fn holdings(shard: &Rc<Shard>, with_groups: bool) -> Result<Holdings, ShardGone> {
+    let mut holdings = Holdings { replicas: shard.replicas().await?, ..Holdings::default() };
+    let journals = shard.router.borrow().image().topic(OFFSETS_TOPIC).map(|topic| topic.partitions.len());
+    if let Some(journals) = journals.filter(|_| with_groups) {
+        let reports =
+            coordinator::survey(shard, move |groups: &Groups| groups.report(MAX_GROUP_BYTES / journals))
+                .await?;
+        for (groups, omitted) in reports.into_iter().flatten() {
+            holdings.groups.extend(groups);
+            holdings.omitted_groups += omitted;
+        }
+    }
+    Ok(holdings)
+}
+
+fn figures(shard: &Shard) -> ShardFigures {
+    ShardFigures {
+        tally: shard.io.metrics().tally(),
+        cpu_time: host::cpu_time_of_this_thread(),
+        request_bytes: shard.budget.requests.taken(),
+        reply_bytes: shard.budget.replies.taken(),
+    }
+}

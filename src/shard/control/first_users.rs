@@ -1,0 +1,35 @@
+//! Users who were made while the node was stopped. They wait in a file, since only a quorum can change the metadata.
+
+use std::rc::Rc;
+
+use super::submit::RETRY_AFTER;
+use super::{Control, OpenError};
+use crate::controller::Request;
+use crate::metadata::Command;
+use crate::types::ErrorCode;
+
+/// Holds one `ChangePolicy` command.
+pub const FIRST_USERS_FILE: &str = "new-users";
+const MAX_FILE_BYTES: usize = 16 << 20;
+
+impl Control {
+    /// Waits for a controller for as long as it takes.
+    pub async fn add_first_users(self: &Rc<Self>) -> Result<(), OpenError> {
+        let path = self.config.data_dir.join(FIRST_USERS_FILE);
+        let Some(bytes) = self.io.read_file(&path, MAX_FILE_BYTES).await? else { return Ok(()) };
+        let Ok(Command::ChangePolicy(changes)) = Command::decode(&bytes) else {
+            return Err(OpenError::FirstUsers(path, "the file is damaged".to_owned()));
+        };
+        let request = Request::ChangePolicy(changes);
+        while let Err(refused) = self.submit(&request).await {
+            if refused.code() != ErrorCode::RequestTimedOut {
+                return Err(OpenError::FirstUsers(path, refused.message));
+            }
+            self.io.sleep(RETRY_AFTER).await;
+        }
+        self.io.remove(&path).await?;
+        self.io.sync_dir(&self.config.data_dir).await?;
+        tracing::info!("added the users that were made while this node was stopped");
+        Ok(())
+    }
+}
