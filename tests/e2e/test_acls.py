@@ -1,4 +1,4 @@
-"""Every request and every JSON operation, without a login and without a permission; and the ACLs' own requests."""
+"""Every request and JSON operation, without a login and without a permission; and the ACLs' requests."""
 
 import re
 import struct
