@@ -129,10 +129,7 @@ impl Client {
     }
 
     pub fn fetch(&mut self, offset: i64) -> Result<Vec<Record>> {
-        let partition =
-            FetchPartition::default().with_fetch_offset(offset).with_partition_max_bytes(FETCH_BYTES);
-        let topic = FetchTopic::default().with_topic(name()).with_partitions(vec![partition]);
-        let reply = self.call(&FetchRequest::default().with_topics(vec![topic]), 4)?;
+        let reply = self.call(&fetch_from(offset), 4)?;
         let mut records = Vec::new();
         for answer in reply.responses.into_iter().flat_map(|topic| topic.partitions) {
             check(answer.error_code)?;
@@ -148,11 +145,7 @@ impl Client {
     }
 
     pub fn send<R: Request>(&mut self, request: &R, version: i16) -> Result<()> {
-        let mut body = Vec::new();
-        let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
-        header.encode(&mut body, R::header_version(version))?;
-        request.encode(&mut body, version)?;
-        Ok(self.0.get_mut().write_all(&[&u32::try_from(body.len())?.to_be_bytes()[..], &body].concat())?)
+        Ok(self.0.get_mut().write_all(&frame(request, version)?)?)
     }
 
     pub fn receive<R: Request>(&mut self, version: i16) -> Result<R::Response> {
@@ -164,6 +157,20 @@ impl Client {
         ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
         Ok(R::Response::decode(&mut reply, version)?)
     }
+}
+
+pub fn frame<R: Request>(request: &R, version: i16) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+    header.encode(&mut body, R::header_version(version))?;
+    request.encode(&mut body, version)?;
+    Ok([&u32::try_from(body.len())?.to_be_bytes()[..], &body].concat())
+}
+
+pub fn fetch_from(offset: i64) -> FetchRequest {
+    let partition = FetchPartition::default().with_fetch_offset(offset).with_partition_max_bytes(FETCH_BYTES);
+    FetchRequest::default()
+        .with_topics(vec![FetchTopic::default().with_topic(name()).with_partitions(vec![partition])])
 }
 
 fn batch(keys: impl Iterator<Item = Bytes>, value: &Bytes) -> Result<Bytes> {

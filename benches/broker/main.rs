@@ -5,6 +5,7 @@ mod client;
 mod cluster;
 mod commands;
 mod compaction;
+mod crowd;
 mod embedded;
 mod groups;
 mod load;
@@ -43,7 +44,7 @@ struct Args {
     broker_cpu: usize,
     #[arg(long, value_name = "CPU", default_value_t = 1)]
     load_cpu: usize,
-    /// Multiplies the bytes, partitions, keys, groups, producers and lines of the sections from recovery on
+    /// Multiplies the bytes, partitions, keys, groups, producers, lines and connections of the sections from recovery on
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
     scale: f64,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
@@ -65,6 +66,7 @@ enum Section {
     Groups,
     Transactions,
     Commands,
+    Crowd,
     Kafka,
 }
 
@@ -129,6 +131,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     }
     if wanted(Section::Commands) {
         commands::measure(&rig, args.scale, table)?;
+    }
+    if wanted(Section::Crowd) {
+        crowd::measure(&rig, args.scale, table)?;
     }
     if let Some(launcher) = args.kafka.as_ref().filter(|_| wanted(Section::Kafka)) {
         sections::kafka(&rig, launcher, cpu_s_per_gib, table)?;

@@ -35,6 +35,14 @@ impl Rig {
         Ok(TempDir::with_prefix_in("ringlane-bench-", &self.dir)?)
     }
 
+    /// For this process.
+    pub fn allow_open_files(&self, count: usize) -> Result<()> {
+        output(
+            Command::new("prlimit").args([format!("--pid={}", process::id()), format!("--nofile={count}:")]),
+        )
+        .map(drop)
+    }
+
     /// A command whose every thread stays on the broker's core.
     pub fn on_broker_cpu(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("taskset");
