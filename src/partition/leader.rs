@@ -161,6 +161,32 @@ impl Partition {
         is_done()?.then_some(()).ok_or(PartitionError::DeletionTimedOut)
     }
 
+    /// Waits for proof that no other replica had taken over by the time of this call.
+    pub(super) async fn confirm_leadership(
+        &self,
+        epoch: LeaderEpoch,
+        deadline: Instant,
+    ) -> Result<(), PartitionError> {
+        // Twice, since the first answers may have been on their way already.
+        for _ in 0..2 {
+            let roll_call = self.leading(|leader| {
+                leader.notify(|_| true);
+                leader.rules.call_roll()
+            })?;
+            let is_answered = || {
+                self.leading(|Leader { rules, .. }| match rules.has_enough_replicas() {
+                    _ if rules.epoch() != epoch => Err(PartitionError::NotLeader),
+                    false => Err(PartitionError::NotEnoughReplicas),
+                    true => Ok(rules.have_all_answered(roll_call)),
+                })?
+            };
+            let patience = deadline.saturating_duration_since(self.io.now());
+            self.io.timeout(patience, self.changed.until(|| is_answered().unwrap_or(true))).await;
+            is_answered()?.then_some(()).ok_or(PartitionError::Unconfirmed)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn await_commit(&self, end: Offset, deadline: Instant, stored: Stored, receipt: Receipt) {
         match &mut *self.role.borrow_mut() {
             Role::Leader(leader) => leader.uncommitted.push(Uncommitted { end, deadline, stored, receipt }),

@@ -37,6 +37,10 @@ pub enum PartitionError {
     TimedOut,
     #[error("the leader has deleted the records, but not every in-sync replica did so in time")]
     DeletionTimedOut,
+    #[error(
+        "the batch does not fit this replica's log, and not every in-sync replica confirmed that it leads"
+    )]
+    Unconfirmed,
     #[error("the new leader's high watermark has not caught up yet")]
     OffsetNotAvailable,
     #[error("the partition could not be verified as part of the producer's open transaction")]
@@ -52,7 +56,7 @@ impl PartitionError {
             Self::NotLeader => ErrorCode::NotLeaderOrFollower,
             Self::NotEnoughReplicas | Self::Overtaking => ErrorCode::NotEnoughReplicas,
             Self::NotEnoughReplicasAfterAppend => ErrorCode::NotEnoughReplicasAfterAppend,
-            Self::TimedOut | Self::DeletionTimedOut => ErrorCode::RequestTimedOut,
+            Self::TimedOut | Self::DeletionTimedOut | Self::Unconfirmed => ErrorCode::RequestTimedOut,
             Self::OffsetNotAvailable => ErrorCode::OffsetNotAvailable,
             Self::Unverified(code) => *code,
         }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::{Partition, PartitionError};
 use crate::io::{Instant, oneshot};
-use crate::log::Appended;
+use crate::log::{Appended, LogError};
 use crate::record::VerifiedBatch;
 use crate::txn::Proof;
 use crate::types::Offset;
@@ -102,7 +102,7 @@ impl Partition {
         self.changed.raise();
     }
 
-    async fn write_some(&self, queue: &mut Queue) -> Result<(), PartitionError> {
+    async fn write_some(self: &Rc<Self>, queue: &mut Queue) -> Result<(), PartitionError> {
         let (epoch, log) = (self.leading(|leader| leader.rules.epoch())?, self.log()?);
         let old_end = log.end_offset();
         let outcomes = log.append(&queue.batches, epoch).await;
@@ -115,6 +115,14 @@ impl Partition {
                         stored.appended.base_offset.0 + i64::from(batch.header().last_offset_delta) + 1,
                     );
                     self.await_commit(end, deadline, stored, receipt);
+                }
+                // Clients take this as final, but a leader that was replaced unawares lacks their latest batches.
+                (Err(refusal @ LogError::Sequence(_)), Acks::All(deadline)) if self.has_rivals() => {
+                    let partition = self.clone();
+                    self.io.spawn("roll call", async move {
+                        let confirmed = partition.confirm_leadership(epoch, deadline).await;
+                        drop(receipt.send(confirmed.and(Err(refusal.into()))));
+                    });
                 }
                 (outcome, _) => drop(receipt.send(outcome.map_err(PartitionError::from))),
             }

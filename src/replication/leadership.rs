@@ -24,6 +24,8 @@ struct Follower {
     caught_up_at: Instant,
     /// When it last reported, and where the leader's log ended then.
     last_seen: (Instant, Offset),
+    /// The last roll call that it has reported since.
+    roll_call: u64,
 }
 
 pub struct Leadership {
@@ -34,13 +36,21 @@ pub struct Leadership {
     followers: BTreeMap<NodeId, Follower>,
     /// Asked into the ISR at this partition epoch.
     joining: Vec<NodeId>,
+    roll_calls: u64,
 }
 
 impl Leadership {
     pub fn new(node: NodeId, state: &PartitionState, min_isr: usize, log_end: Offset, now: Instant) -> Self {
         let (followers, joining) = Default::default();
-        let mut leadership =
-            Self { node, state: state.clone(), min_isr, epoch_start: log_end, followers, joining };
+        let mut leadership = Self {
+            node,
+            state: state.clone(),
+            min_isr,
+            epoch_start: log_end,
+            followers,
+            joining,
+            roll_calls: 0,
+        };
         leadership.update(state, min_isr, now);
         leadership
     }
@@ -56,6 +66,7 @@ impl Leadership {
                 report: None,
                 caught_up_at: now,
                 last_seen: (now, Offset(i64::MAX)),
+                roll_call: 0,
             });
         }
         (self.state, self.min_isr) = (state.clone(), min_isr);
@@ -92,7 +103,18 @@ impl Leadership {
             follower.caught_up_at = follower.caught_up_at.max(follower.last_seen.0);
         }
         (follower.report, follower.last_seen) = (Some(report), (now, log_end));
+        follower.roll_call = self.roll_calls;
         true
+    }
+
+    /// Returns what to ask [`Self::have_all_answered`] about.
+    pub fn call_roll(&mut self) -> u64 {
+        self.roll_calls += 1;
+        self.roll_calls
+    }
+
+    pub fn have_all_answered(&self, roll_call: u64) -> bool {
+        self.in_sync().all(|follower| follower.is_some_and(|follower| follower.roll_call >= roll_call))
     }
 
     /// Followers that were at `old_end` begin to lag only now.
@@ -117,8 +139,12 @@ impl Leadership {
     }
 
     fn in_sync_reports(&self) -> impl Iterator<Item = Option<FollowerReport>> {
+        self.in_sync().map(|follower| follower?.report)
+    }
+
+    fn in_sync(&self) -> impl Iterator<Item = Option<&Follower>> {
         let others = self.state.isr.iter().chain(&self.joining).filter(|&&node| node != self.node);
-        others.map(|node| self.followers.get(node)?.report)
+        others.map(|node| self.followers.get(node))
     }
 
     /// The ISR to ask the controller for, with broker epochs. `live_epoch` gives that of an active broker.

@@ -44,6 +44,21 @@ def test_too_few_replicas_fail_a_write_after_and_then_before_its_append(cluster)
     until(lambda: client.read_values(topic) == [b"both", b"after", b"one"], "the follower to catch up")
 
 
+def test_a_gap_in_a_sequence_is_final_only_from_a_leader_that_its_followers_confirm(cluster):
+    cluster.form(settings={"broker.session.timeout.ms": 600_000})
+    leader = cluster.controller()
+    follower = cluster.others(leader)[0]
+    topic, client = cluster.topic([leader, follower]), leader.client()
+    producer = client.producer()
+    client.append(topic, batch([b"first"], producer=producer, sequence=0))
+    gap = batch([b"later"], producer=producer, sequence=9)
+    with cluster.pausing(follower):
+        request = produce_request(topic, {0: gap}) | {"timeout_ms": 100}
+        assert produced(client.call("Produce", request))[0].error_code == Error.REQUEST_TIMED_OUT
+    assert client.produce(topic, gap).error_code == Error.OUT_OF_ORDER_SEQUENCE_NUMBER
+    assert client.read_values(topic) == [b"first"]
+
+
 def test_consumers_stop_at_the_high_watermark_even_if_they_claim_to_be_a_replica(cluster):
     cluster.form(settings={"broker.session.timeout.ms": 600_000})
     leader = cluster.controller()
