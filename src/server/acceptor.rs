@@ -139,9 +139,10 @@ impl Acceptor {
             let owner = shard.clone();
             shard.io.spawn("connection", async move {
                 owner.io.metrics().add(Counter::OpenedConnections, 1);
+                // Boxed, or each future that wraps this task would keep room for a copy of it.
                 match door {
                     Door::Json => Box::pin(json::serve(owner.clone(), accepted, port)).await,
-                    _ => socket::serve(owner.clone(), accepted, door, port).await,
+                    _ => Box::pin(socket::serve(owner.clone(), accepted, door, port)).await,
                 }
                 owner.io.metrics().add(Counter::ClosedConnections, 1);
                 drop(tokens);
