@@ -91,16 +91,16 @@ impl Context {
         if self.may(api, target) {
             return Ok(());
         }
-        let (count, (kind, name)) = (self.shard.io.metrics().add(Counter::Denials, 1), target.resource());
+        let (count, (kind, name)) =
+            (self.shard.io.metrics().count_for_log(Counter::Denials), target.resource());
         let (principal, address) = (self.caller.principal.borrow(), self.caller.address);
         let denial = format_args!(
             "denied {api:?} on {kind:?} {name:?} to {:?} at {address}",
             principal.as_deref().unwrap_or_default()
         );
-        // So that a flood stays readable.
-        match count.is_power_of_two() {
-            true => tracing::info!("{denial} ({count} denials so far)"),
-            false => tracing::debug!("{denial}"),
+        match count {
+            Some(count) => tracing::info!("{denial} ({count} denials so far)"),
+            None => tracing::debug!("{denial}"),
         }
         Err(target.denial())
     }

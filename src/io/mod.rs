@@ -35,9 +35,9 @@ use std::rc::Rc;
 
 pub use aligned::{AlignedBuf, BLOCK_BYTES, align_down, align_up};
 pub use files::{Access, DirEntry, File, FileError};
-use futures::FutureExt;
 /// Channels that may cross shards.
 pub use futures::channel::{mpsc, oneshot};
+use futures::{FutureExt, TryFutureExt};
 pub use linux::{RuntimeError, ShardThread, ThreadOptions};
 pub use net::{Accepted, BoundSocket, Detached, Listener, Stream};
 pub use semaphore::{Permit, Semaphore};
@@ -86,11 +86,12 @@ impl Io {
     /// Runs `task` on this thread, from the next time that the caller waits. A panic in it is a terminal failure.
     pub fn spawn(&self, name: &'static str, task: impl Future<Output = ()> + 'static) {
         let io = Rc::downgrade(&self.0);
-        let guarded = async move {
-            if let (Err(cause), Some(io)) = (contain_panic(task).await, io.upgrade()) {
+        // Combinators, since an `async` block would keep room for a second copy of the task.
+        let guarded = contain_panic(task).map(move |outcome| {
+            if let (Err(cause), Some(io)) = (outcome, io.upgrade()) {
                 (io.on_panic)(format!("the {name} task panicked: {cause}"));
             }
-        };
+        });
         dispatch!(Backend, &self.0.backend, backend => backend.spawn(guarded));
     }
 
@@ -124,8 +125,8 @@ impl Io {
 }
 
 /// Turns a panic in `future` into its message.
-pub async fn contain_panic<T>(future: impl Future<Output = T>) -> Result<T, String> {
-    AssertUnwindSafe(future).catch_unwind().await.map_err(|panic| {
+pub fn contain_panic<T>(future: impl Future<Output = T>) -> impl Future<Output = Result<T, String>> {
+    AssertUnwindSafe(future).catch_unwind().map_err(|panic| {
         let text = panic.downcast_ref::<&str>().map(|text| (*text).to_owned());
         text.or_else(|| panic.downcast_ref::<String>().cloned()).unwrap_or_default()
     })

@@ -77,11 +77,14 @@ impl Tally {
 pub struct Metrics(RefCell<Tally>);
 
 impl Metrics {
-    /// Returns the new count.
-    pub fn add(&self, counter: Counter, amount: usize) -> u64 {
-        let count = &mut self.0.borrow_mut().counts[counter as usize];
-        *count += amount as u64;
-        *count
+    pub fn add(&self, counter: Counter, amount: usize) {
+        self.0.borrow_mut().counts[counter as usize] += amount as u64;
+    }
+
+    /// Counts one event. Gives the count for the first, second, fourth and so on, so that a flood stays readable.
+    pub fn count_for_log(&self, counter: Counter) -> Option<u64> {
+        self.add(counter, 1);
+        Some(self.0.borrow().count(counter)).filter(|count| count.is_power_of_two())
     }
 
     pub fn time_request(&self, api: i16, took: Duration) {

@@ -156,9 +156,18 @@ impl Partition {
     /// Waits until every in-sync replica starts at `start` or later.
     pub async fn await_deletion(&self, start: Offset, deadline: Instant) -> Result<(), PartitionError> {
         let is_done = || self.leading(|leader| leader.rules.have_all_deleted(start));
+        self.wait_for(is_done, deadline, PartitionError::DeletionTimedOut).await
+    }
+
+    async fn wait_for(
+        &self,
+        condition: impl Fn() -> Result<bool, PartitionError>,
+        deadline: Instant,
+        if_late: PartitionError,
+    ) -> Result<(), PartitionError> {
         let patience = deadline.saturating_duration_since(self.io.now());
-        self.io.timeout(patience, self.changed.until(|| is_done().unwrap_or(true))).await;
-        is_done()?.then_some(()).ok_or(PartitionError::DeletionTimedOut)
+        self.io.timeout(patience, self.changed.until(|| condition().unwrap_or(true))).await;
+        condition()?.then_some(()).ok_or(if_late)
     }
 
     /// Waits for proof that no other replica had taken over by the time of this call.
@@ -180,9 +189,7 @@ impl Partition {
                     true => Ok(rules.have_all_answered(roll_call)),
                 })?
             };
-            let patience = deadline.saturating_duration_since(self.io.now());
-            self.io.timeout(patience, self.changed.until(|| is_answered().unwrap_or(true))).await;
-            is_answered()?.then_some(()).ok_or(PartitionError::Unconfirmed)?;
+            self.wait_for(is_answered, deadline, PartitionError::Unconfirmed).await?;
         }
         Ok(())
     }

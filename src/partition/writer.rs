@@ -52,7 +52,7 @@ impl Partition {
         };
         match admitted.and_then(|()| self.leading(|leader| leader.newcomers.admit(header))) {
             Ok(false) if is_newcomer() => drop(receipt.send(Err(PartitionError::Overtaking))),
-            Ok(_) => self.append(batch, acks, receipt),
+            Ok(_) => self.enqueue(batch, acks, receipt),
             Err(error) => {
                 if error.code().is_retriable() && is_newcomer() {
                     drop(self.leading(|leader| leader.newcomers.note_refusal(header)));
@@ -69,9 +69,13 @@ impl Partition {
     }
 
     pub fn append(self: &Rc<Self>, batch: VerifiedBatch, acks: Acks, receipt: Receipt) {
-        if let Err(error) = self.check_replicas(acks) {
-            return drop(receipt.send(Err(error)));
+        match self.check_replicas(acks) {
+            Ok(()) => self.enqueue(batch, acks, receipt),
+            Err(error) => drop(receipt.send(Err(error))),
         }
+    }
+
+    fn enqueue(self: &Rc<Self>, batch: VerifiedBatch, acks: Acks, receipt: Receipt) {
         let mut queue = self.queue.borrow_mut();
         queue.batches.push(batch);
         queue.receipts.push((acks, receipt));

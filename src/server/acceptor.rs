@@ -49,15 +49,14 @@ pub fn listen(shard: &Shard, door: Door, socket: BoundSocket) -> Result<(u16, Li
     })
 }
 
-/// Waits out errors. Only the first, second, fourth and so on are logged, so that a flood stays readable.
+/// Waits out errors.
 pub async fn accept(shard: &Shard, listener: &Listener) -> Accepted {
     loop {
         let error = match listener.accept().await {
             Ok(accepted) => return accepted,
             Err(error) => error,
         };
-        let errors = shard.io.metrics().add(Counter::AcceptErrors, 1);
-        if errors.is_power_of_two() {
+        if let Some(errors) = shard.io.metrics().count_for_log(Counter::AcceptErrors) {
             tracing::warn!("accept failed: {error} ({errors} accept errors so far)");
         }
         shard.io.sleep(RETRY_AFTER).await;
@@ -65,8 +64,7 @@ pub async fn accept(shard: &Shard, listener: &Listener) -> Accepted {
 }
 
 pub fn note_refusal(shard: &Shard, accepted: &Accepted, cause: &str, limit: usize) {
-    let refusals = shard.io.metrics().add(Counter::RefusedConnections, 1);
-    if refusals.is_power_of_two() {
+    if let Some(refusals) = shard.io.metrics().count_for_log(Counter::RefusedConnections) {
         tracing::warn!(
             "refused {}: {cause} allows only {limit} connections ({refusals} refused so far)",
             accepted.peer
@@ -139,10 +137,9 @@ impl Acceptor {
             let owner = shard.clone();
             shard.io.spawn("connection", async move {
                 owner.io.metrics().add(Counter::OpenedConnections, 1);
-                // Boxed, or each future that wraps this task would keep room for a copy of it.
                 match door {
-                    Door::Json => Box::pin(json::serve(owner.clone(), accepted, port)).await,
-                    _ => Box::pin(socket::serve(owner.clone(), accepted, door, port)).await,
+                    Door::Json => json::serve(owner.clone(), accepted, port).await,
+                    _ => socket::serve(owner.clone(), accepted, door, port).await,
                 }
                 owner.io.metrics().add(Counter::ClosedConnections, 1);
                 drop(tokens);

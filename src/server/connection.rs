@@ -139,6 +139,9 @@ pub trait Inlet {
 
 /// Where its replies go.
 pub trait Outlet {
+    /// Whether it holds some replies for a client that is still sending, so that a write which waits means a slow client.
+    const HAS_BUFFER: bool;
+
     async fn write(&mut self, frames: Vec<Frame>) -> Result<(), Closing>;
 }
 
@@ -230,8 +233,7 @@ impl Connection {
             Either::Right(_) => return Err(Closing::Idle),
         }
         caller.sit_out_pause(shard).await;
-        // In this process no socket's buffer holds the replies of a client that is still sending.
-        self.progress.until(|| !self.is_writing.get() || caller.is_in_process).await;
+        self.progress.until(|| !self.is_writing.get()).await;
         // Nothing could make this client give back what its reply would take.
         if self.is_polling.get() && shard.budget.requests.is_used_up() {
             self.all_answered().await;
@@ -287,7 +289,7 @@ impl Connection {
         Ok(())
     }
 
-    async fn write_replies(&self, mut outlet: impl Outlet) -> Result<(), Closing> {
+    async fn write_replies<O: Outlet>(&self, mut outlet: O) -> Result<(), Closing> {
         loop {
             self.progress.until(|| self.unanswered.get() > 0 || self.ctx.closing.is_set()).await;
             if self.unanswered.get() == 0 {
@@ -311,7 +313,7 @@ impl Connection {
                     Err(reason) => failure = Err(reason),
                 }
             }
-            self.is_writing.set(true);
+            self.is_writing.set(O::HAS_BUFFER);
             outlet.write(frames).await?;
             self.is_writing.set(false);
             failure?;

@@ -140,6 +140,8 @@ struct Leaving<'a> {
 }
 
 impl Outlet for Leaving<'_> {
+    const HAS_BUFFER: bool = false;
+
     async fn write(&mut self, frames: Vec<Frame>) -> Result<(), Closing> {
         let mut patience = Patience::new(self.shard);
         for frame in frames {

@@ -1,7 +1,5 @@
 //! Cutting a socket's bytes into frames. Memory follows the bytes that arrive, not the size announced.
 
-use std::time::Duration;
-
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::connection::{Closing, Inlet, MAX_STRANGER_BYTES};
@@ -14,10 +12,8 @@ const SIZE_BYTES: usize = 4;
 const SHARED_BYTES: usize = 32 << 10;
 /// After a long frame the next is likely to be long too, and what is read with its size must be copied.
 const PEEK_BYTES: usize = 512;
-/// A long frame's buffer is at most this many times what has arrived of it.
+/// A buffer is at most this many times what has arrived in it.
 const GROWTH: usize = 8;
-/// A connection that is silent for longer gives its buffer back.
-const KEEP_BUFFER: Duration = Duration::from_secs(1);
 
 pub struct Frames<'a> {
     shard: &'a Shard,
@@ -37,17 +33,9 @@ impl<'a> Frames<'a> {
 
 impl Inlet for Frames<'_> {
     async fn begun(&mut self) -> Result<(), Closing> {
-        while self.buffer.is_empty() {
-            if self.buffer.capacity() < PEEK_BYTES {
-                self.buffer = BytesMut::with_capacity(self.read_bytes);
-            }
-            if !read_some(self.stream, &mut self.buffer)? {
-                if self.shard.io.timeout(KEEP_BUFFER, self.stream.readable()).await.is_none() {
-                    self.buffer = BytesMut::new();
-                    self.stream.readable().await?;
-                }
-                self.pacer.restart();
-            }
+        while self.buffer.is_empty() && !self.read_towards(PEEK_BYTES)? {
+            self.stream.readable().await?;
+            self.pacer.restart();
         }
         Ok(())
     }
@@ -83,15 +71,24 @@ impl Inlet for Frames<'_> {
 
 impl Frames<'_> {
     async fn fill_to(&mut self, len: usize) -> Result<(), Closing> {
-        if self.buffer.capacity() < len && !self.buffer.try_reclaim(len - self.buffer.len()) {
-            self.buffer = with_capacity(&self.buffer, len.max(self.read_bytes));
-        }
         while self.buffer.len() < len {
-            if !read_some(self.stream, &mut self.buffer)? {
+            if !self.read_towards(len)? {
                 self.await_more().await?;
             }
         }
         Ok(())
+    }
+
+    /// Whether anything had arrived. A few bytes do not keep a whole buffer alive, and none keep nothing.
+    fn read_towards(&mut self, len: usize) -> Result<bool, Closing> {
+        if self.buffer.capacity() < len {
+            self.buffer = with_capacity(&self.buffer, len.max(self.read_bytes));
+        }
+        let has_read = read_some(self.stream, &mut self.buffer)?;
+        if self.buffer.capacity() > GROWTH * self.buffer.len() {
+            self.buffer = with_capacity(&self.buffer, self.buffer.len());
+        }
+        Ok(has_read)
     }
 
     async fn long_frame(&mut self, size: usize, charge: &mut Charge) -> Result<Bytes, Closing> {

@@ -66,6 +66,8 @@ struct Replies<'a> {
 }
 
 impl Outlet for Replies<'_> {
+    const HAS_BUFFER: bool = true;
+
     async fn write(&mut self, frames: Vec<Frame>) -> Result<(), Closing> {
         write_all(self.shard, self.stream, frames.into_iter().flat_map(Frame::into_chunks).collect()).await
     }

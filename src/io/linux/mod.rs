@@ -16,6 +16,7 @@ use std::task::Poll;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 pub(super) use file::File;
+use futures::FutureExt;
 use glommio::Task;
 use glommio::io::PollableFd;
 use glommio::timer::Timer;
@@ -24,7 +25,7 @@ use rand_chacha::ChaCha12Rng;
 use slab::Slab;
 pub use thread::{RuntimeError, ShardThread, ThreadOptions};
 
-use super::Io;
+use super::{Io, Semaphore};
 
 pub(super) struct Linux {
     ring: Rc<ring::Ring>,
@@ -35,6 +36,7 @@ pub(super) struct Linux {
     random: RefCell<ChaCha12Rng>,
     /// Always writable, so waiting for it takes exactly one turn of the reactor.
     turnstile: PollableFd<OwnedFd>,
+    at_turnstile: Semaphore,
 }
 
 impl Linux {
@@ -52,16 +54,14 @@ impl Linux {
             options,
             random: RefCell::new(ChaCha12Rng::from_os_rng()),
             turnstile: PollableFd::new(turnstile)?,
+            at_turnstile: Semaphore::new(1),
         })
     }
 
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         let tasks = self.tasks.clone();
         let key = tasks.borrow().vacant_key();
-        let task = async move {
-            task.await;
-            tasks.borrow_mut().try_remove(key).map(Task::detach);
-        };
+        let task = task.map(move |()| drop(tasks.borrow_mut().try_remove(key).map(Task::detach)));
         // `spawn_local` would poll it at once, inside whatever the caller has borrowed.
         let task = glommio::spawn_local_into(task, glommio::TaskQueueHandle::default());
         self.tasks.borrow_mut().insert(task.expect("the default queue exists"));
@@ -71,8 +71,10 @@ impl Linux {
         self.helpers.run(work).await
     }
 
-    /// glommio's own yield goes straight back to its run queue, without polling I/O.
+    /// glommio's own yield goes straight back to its run queue, without polling I/O. One paused task goes on
+    /// in each turn, so a new request waits for one slice, however many tasks are busy.
     pub(super) async fn pause(&self) {
+        let _first = self.at_turnstile.acquire(1).await;
         self.turnstile.writable().await.expect("an unused eventfd is writable");
     }
 

@@ -16,12 +16,15 @@ const BACKLOG: i32 = 4096;
 /// A killed broker's port stays bound until the kernel has torn down its rings.
 const BIND_PATIENCE: Duration = Duration::from_secs(1);
 const BIND_RETRY: Duration = Duration::from_millis(2);
+/// What the kernel takes beyond what the other side has room for. By default a client that never reads costs it 4 MiB.
+const MAX_UNSENT_BYTES: u32 = 128 << 10;
 /// Linux's limit on the pieces of one vectored write.
 const MAX_WRITE_CHUNKS: usize = 1024;
 
 fn socket_for(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-    // Accepted sockets inherit these two.
+    // Accepted sockets inherit these.
+    socket.set_tcp_notsent_lowat(MAX_UNSENT_BYTES)?;
     socket.set_tcp_nodelay(true)?;
     socket.set_keepalive(true)?;
     Ok(socket)
