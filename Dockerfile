@@ -11,16 +11,14 @@ RUN cargo install --locked --path . --root /usr/local && strip /usr/local/bin/ri
 FROM debian:bookworm-slim
 RUN useradd --system --uid 900 --user-group ringlane && install -d -o ringlane -g ringlane -m 700 /var/lib/ringlane
 COPY --from=build /usr/local/bin/ringlane /usr/local/bin/ringlane
+# In a file, since variables would beat the one that an operator mounts in its place.
+COPY packaging/container.properties /etc/ringlane/server.properties
 USER 900
-# Containers share the host's cores, so none is pinned.
-ENV RINGLANE_LOG_DIRS=/var/lib/ringlane \
-    RINGLANE_LISTENERS=PLAINTEXT://:9092 \
-    RINGLANE_ADVERTISED_LISTENERS=PLAINTEXT://127.0.0.1:9092 \
-    RINGLANE_ADMIN_LISTEN=:9644 \
-    RINGLANE_CPUS=none
+# Settings without log.dirs still keep their data in the volume.
+WORKDIR /var/lib/ringlane
 VOLUME /var/lib/ringlane
 EXPOSE 9092 9644
 HEALTHCHECK --interval=5s --timeout=3s \
     CMD ["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/9644 && printf 'GET /readyz HTTP/1.0\\r\\n\\r\\n' >&3 && head -1 <&3 | grep -q ' 200 '"]
 ENTRYPOINT ["ringlane"]
-CMD ["serve"]
+CMD ["serve", "--config", "/etc/ringlane/server.properties"]

@@ -3,6 +3,9 @@
 name: ringlane
 
 x-settings: &settings
+  RINGLANE_LOG_DIRS: /var/lib/ringlane
+  RINGLANE_ADMIN_LISTEN: ":9644"
+  RINGLANE_CPUS: none
   RINGLANE_LISTENERS: INSIDE://:9092,OUTSIDE://:9094,PEER://:9093
   RINGLANE_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:PLAINTEXT,OUTSIDE:PLAINTEXT,PEER:SASL_PLAINTEXT
   RINGLANE_CONTROLLER_LISTENER_NAMES: PEER
@@ -14,6 +17,8 @@ x-settings: &settings
 
 x-node: &node
   build: ..
+  # Without the image's settings file, which is for a single node.
+  command: [serve]
   restart: on-failure
   read_only: true
   cap_drop: [ALL]

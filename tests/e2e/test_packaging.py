@@ -94,16 +94,31 @@ def test_a_broker_does_all_its_work_under_the_seccomp_profile(brokers, authority
     assert subprocess.run(probe, capture_output=True).returncode == 1
 
 
+def test_the_images_settings_are_all_in_a_file_that_can_be_replaced(brokers):
+    image = (REPOSITORY / "Dockerfile").read_text()
+    assert "RINGLANE_" not in image
+    command = json.loads(re.search(r"^CMD (.*)", image, re.MULTILINE)[1])
+    assert command[:2] == ["serve", "--config"]
+    source = re.search(rf"^COPY (\S+) {command[2]}$", image, re.MULTILINE)[1]
+    assert f"!{source}" in (REPOSITORY / ".dockerignore").read_text().split()
+    broker = brokers(flags=["--config", REPOSITORY / source])
+    admin = Admin(broker)
+    assert [(it.host, it.port) for it in broker.start().client().call("Metadata").brokers] == [
+        ("127.0.0.1", 9092)
+    ]
+    assert admin.status_of("/readyz") == 200
+
+
 def test_the_settings_of_the_compose_file_make_a_cluster(cluster):
     """With the containers' names and ports turned into ports on loopback."""
     services = yaml.safe_load((PACKAGING / "compose.yaml").read_text())["services"]
     nodes = [cluster.add(at, wrapper=CONFINED) for at in range(1, len(services) + 1)]
-    ports = {(node.id, inner): node.reserve_port() for node in nodes for inner in ("9093", "9094")}
+    ports = {(node.id, inner): node.reserve_port() for node in nodes for inner in ("9093", "9094", "9644")}
     ports |= {(node.id, "9092"): node.port for node in nodes}
     for node, service in zip(nodes, services.values(), strict=True):
         text = json.dumps(service["environment"] | {"RINGLANE_PEER_SECRET": "0123456789abcdef"})
         text = re.sub(
-            r"(?:node-(\d)|(?<=//)):(909\d)",
+            r'(?:node-(\d)|(?<=//)|(?<=")):(909\d|9644)',
             lambda it, own=node.id: f"localhost:{ports[int(it[1] or own), it[2]]}",
             text,
         )
