@@ -24,7 +24,7 @@ pub enum Origin {
 pub enum ConfigError {
     #[error("{origin}: {problem}")]
     Syntax { origin: Origin, problem: String },
-    #[error("{origin}: unknown setting {}; the nearest is {nearest}", quoted(.key))]
+    #[error("{origin}: unknown setting {}; the nearest is {nearest}", quoted_key(.key))]
     Unknown { origin: Origin, key: String, nearest: String },
     #[error("{origin}: {key}: {problem}")]
     Invalid { origin: Origin, key: String, problem: String },
@@ -67,6 +67,18 @@ impl fmt::Display for Origin {
 pub(super) fn quoted(text: &str) -> String {
     let start = clipped(text);
     format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
+
+pub(super) fn ends_key(c: char) -> bool {
+    c == '=' || c == ':' || c.is_whitespace()
+}
+
+/// What should have been a key. After a mistyped separator comes the value, which may be a secret.
+pub(super) fn quoted_key(text: &str) -> String {
+    match text.split_once(ends_key) {
+        Some((key, _)) => format!("{:?}...", clipped(key)),
+        None => quoted(text),
+    }
 }
 
 pub(super) fn nearest(wanted: &str, names: impl Iterator<Item = String>) -> String {

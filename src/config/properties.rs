@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::str::Chars;
 
-use super::error::{ConfigError, Origin, quoted};
+use super::error::{ConfigError, Origin, ends_key, quoted_key};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 
@@ -38,7 +38,10 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<Property>, ConfigError> {
         let (key, value) = split(&entry);
         let unescape = |text| {
             unescape(text).ok_or_else(|| {
-                syntax(line, format!("{} has a bad \\uXXXX escape; write a backslash as \\\\", quoted(key)))
+                syntax(
+                    line,
+                    format!("{} has a bad \\uXXXX escape; write a backslash as \\\\", quoted_key(key)),
+                )
             })
         };
         properties.push(Property { line, key: unescape(key)?, value: unescape(value)?.trim().to_owned() });
@@ -85,7 +88,7 @@ fn continues(line: &str) -> bool {
 fn split(entry: &str) -> (&str, &str) {
     let mut escaped = false;
     let end = entry.find(|c: char| {
-        let separates = !escaped && (c == '=' || c == ':' || c.is_whitespace());
+        let separates = !escaped && ends_key(c);
         escaped = !escaped && c == '\\';
         separates
     });

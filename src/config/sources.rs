@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::error::{ConfigError, Origin, nearest, quoted};
+use super::error::{ConfigError, Origin, ends_key, nearest, quoted_key};
 use super::table::{self, SETTINGS, Setting};
 use super::value::{Kind, Value};
 use super::{foreign, live, properties, protection};
@@ -24,6 +24,7 @@ pub struct Sources {
     pub file: Option<(PathBuf, Vec<u8>)>,
 }
 
+#[derive(Clone)]
 pub(super) struct Entry {
     pub key: String,
     pub value: Value,
@@ -52,6 +53,13 @@ impl Entry {
     pub fn outranks(&self, other: &Self) -> bool {
         self.origin.precedence() > other.origin.precedence()
     }
+
+    /// Without the values, which may be secrets.
+    fn contradiction(&self, earlier: &Self) -> Option<String> {
+        let Self { key, origin, value } = self;
+        (*value != earlier.value)
+            .then(|| format!("{origin}: {key} replaces the value from {}", earlier.origin))
+    }
 }
 
 impl Given {
@@ -61,21 +69,28 @@ impl Given {
             for property in properties::parse(path, bytes)? {
                 let origin = Origin::File { path: path.clone(), line: property.line };
                 let earlier = given.add(&property.key, &property.value, origin)?;
-                warnings.extend(earlier.and_then(|earlier| given.contradiction(&earlier)));
+                warnings
+                    .extend(earlier.and_then(|earlier| given.entries[&earlier.key].contradiction(&earlier)));
             }
             if given.entries.is_empty() {
                 warnings.push(format!("{path:?} holds no settings"));
             }
         }
+        let filed: Vec<_> = given.entries.values().cloned().collect();
         for (name, text) in &sources.environment {
             if name.starts_with(VARIABLE_PREFIX) && !is_service_link(name, text) {
-                given.add(&key_of_variable(name)?, text, Origin::Environment(name.clone()))?;
+                let key = key_of_variable(name)?;
+                given.add(&key, text, Origin::Environment(name.clone()))?;
+                // Nobody who reads the file can see that it does not hold.
+                let replaced = filed.iter().filter(|earlier| replaces(&key, &earlier.key));
+                warnings.extend(replaced.filter_map(|earlier| given.entries[&key].contradiction(earlier)));
             }
         }
         for set in &sources.sets {
-            let (key, text) = set.split_once('=').ok_or_else(|| ConfigError::Syntax {
+            let parts = set.split_once('=').filter(|(key, _)| !key.trim().contains(ends_key));
+            let (key, text) = parts.ok_or_else(|| ConfigError::Syntax {
                 origin: Origin::Set,
-                problem: format!("{} is not KEY=VALUE", quoted(set)),
+                problem: format!("{} is not KEY=VALUE", quoted_key(set.trim())),
             })?;
             given.add(key.trim(), text, Origin::Set)?;
         }
@@ -130,11 +145,6 @@ impl Given {
         }
     }
 
-    fn contradiction(&self, earlier: &Entry) -> Option<String> {
-        let Entry { key, origin, .. } = self.get(&earlier.key).filter(|now| now.value != earlier.value)?;
-        Some(format!("{origin}: {key} replaces the value from {}", earlier.origin))
-    }
-
     /// One warning for all that has no effect.
     fn ignored(&self) -> Result<Option<String>, ConfigError> {
         let mut keys = Vec::new();
@@ -153,6 +163,17 @@ impl Given {
         Ok((!keys.is_empty())
             .then(|| format!("ignoring settings that have no effect here: {}", keys.join(", "))))
     }
+}
+
+/// Whether a value for `key` takes the place of one for `other` from a weaker source.
+fn replaces(key: &str, other: &str) -> bool {
+    let name = |key| match key {
+        "data-dir" | "log.dir" => "log.dirs",
+        "voters" => "controller.quorum.voters",
+        _ => table::by_broker_key(key).map_or(key, |setting| setting.name),
+    };
+    name(key) == name(other)
+        || matches!((key, other), ("listen", "listeners") | ("advertise", "advertised.listeners"))
 }
 
 fn setting_of(key: &str) -> Option<&'static Setting> {

@@ -180,3 +180,39 @@ fn likely_mistakes_get_a_warning() {
 fn an_advertised_listener_without_a_host_leaves_the_choice_to_the_broker() {
     assert_eq!(config(&file("advertised.listeners=PLAINTEXT://:9092")).listeners[0].advertise, None);
 }
+
+#[test]
+fn a_variable_that_replaces_a_value_of_the_file_gets_a_warning_without_the_values() {
+    for (line, variable, value, is_replaced) in [
+        ("listeners=SASL_PLAINTEXT://127.0.0.1:1", "RINGLANE_LISTENERS", "PLAINTEXT://127.0.0.1:1", true),
+        ("peer.secret=hunter2-hunter2-one", "RINGLANE_PEER_SECRET", "hunter2-hunter2-two", true),
+        ("log.retention.ms=5", "RINGLANE_LOG_RETENTION_HOURS", "1", true),
+        ("log.dirs=one", "RINGLANE_DATA_DIR", "two", true),
+        ("shards=2", "RINGLANE_SHARDS", "2", false),
+        ("shards=2", "RINGLANE_NODE_ID", "3", false),
+    ] {
+        let sources = Sources { environment: pairs(&[(variable, value)]), ..file(line) };
+        let said = BrokerConfig::load(&sources).unwrap().1.concat();
+        let is_told =
+            said.contains(variable) && said.contains(r#"replaces the value from "s.properties", line 1"#);
+        assert!(is_told == is_replaced && !said.contains("hunter2"), "{line}: {said}");
+    }
+}
+
+#[test]
+fn a_secret_after_a_mistyped_separator_is_not_repeated() {
+    let sets = [
+        "peer.secret:hunter2",
+        " peer.secret hunter2",
+        "peer.secret:hunter2==",
+        "listener.name.a.plain.sasl.jaas.config:M hunter2 user_a=b",
+    ];
+    let sets = sets.map(|set| Sources { sets: vec![set.into()], ..Sources::default() });
+    for sources in sets.into_iter().chain([r"peer.secret\=hunter2", r"peer.secret\:hunter2\u"].map(file)) {
+        let error = error(&sources);
+        assert!(
+            !error.contains("hunter2") && (error.contains("peer.secret") || error.contains("jaas")),
+            "{error}"
+        );
+    }
+}
