@@ -158,6 +158,14 @@ fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
 }
 
+/// The answer to a request that asked about one thing.
+fn only<T>(answers: Vec<T>) -> Result<T, Error> {
+    answers
+        .into_iter()
+        .next()
+        .ok_or_else(|| Error::new(ErrorCode::UnknownServerError, "the reply holds no answer"))
+}
+
 fn millis(duration: Duration) -> i32 {
     duration.as_millis().try_into().unwrap_or(i32::MAX)
 }

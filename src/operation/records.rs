@@ -3,13 +3,16 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::select;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest, ProduceRequest};
+use kafka_protocol::messages::{FetchRequest, FetchResponse, ListOffsetsRequest, ProduceRequest};
 
-use super::{PATIENCE, Session, check, millis, text};
+use super::{PATIENCE, Session, check, millis, only, text};
 use crate::record::{BatchBuilder, BatchError, Codec, Unpacking};
+use crate::shard::unless;
 use crate::types::{Error, ErrorCode, Offset, ProducerId, Record, StoredRecord};
 
 const ALL_REPLICAS: i16 = -1;
@@ -112,7 +115,7 @@ impl Session {
             .with_topic_data(vec![
                 TopicProduceData::default().with_name(text(topic).into()).with_partition_data(vec![data]),
             ]);
-        let result = self.call(9, request).await?.responses.remove(0).partition_responses.remove(0);
+        let result = only(only(self.call(9, request).await?.responses)?.partition_responses)?;
         check(result.error_code, result.error_message, || {
             format!("writing to partition {partition} of {topic:?}")
         })?;
@@ -132,7 +135,9 @@ impl Session {
             .with_topics(vec![
                 FetchTopic::default().with_topic(text(topic).into()).with_partitions(vec![wanted]),
             ]);
-        let result = self.call(12, request).await?.responses.remove(0).partitions.remove(0);
+        let reply = self.fetch_within_quota(request).await?;
+        check(reply.error_code, None, || format!("reading {topic:?}"))?;
+        let result = only(only(reply.responses)?.partitions)?;
         if result.error_code == ErrorCode::OffsetOutOfRange.code() {
             let message = match self.offsets(topic, *partition).await? {
                 held if *offset < held.start => {
@@ -164,6 +169,21 @@ impl Session {
         })
     }
 
+    /// A client in debt is told only how long to pause. The door ends the wait, by `connections.max.idle.ms`.
+    async fn fetch_within_quota(&self, request: FetchRequest) -> Result<FetchResponse, Error> {
+        let (ctx, shard) = (&self.ctx, &self.ctx.shard);
+        loop {
+            let reply = self.call(12, request.clone()).await?;
+            if reply.throttle_time_ms == 0 || !reply.responses.is_empty() {
+                return Ok(reply);
+            }
+            let ended = select(ctx.closing.wait().boxed_local(), shard.stopping.wait().boxed_local());
+            unless(ended, ctx.caller.sit_out_pause(shard)).await.ok_or_else(|| {
+                Error::new(ErrorCode::ThrottlingQuotaExceeded, "this client is over its consumer_byte_rate")
+            })?;
+        }
+    }
+
     /// From the log's start to its high watermark.
     pub async fn offsets(&self, topic: &str, partition: i32) -> Result<Range<i64>, Error> {
         Ok(self.offset_at(topic, partition, EARLIEST).await?
@@ -174,13 +194,8 @@ impl Session {
         let wanted =
             ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(timestamp);
         let wanted = ListOffsetsTopic::default().with_name(text(topic).into()).with_partitions(vec![wanted]);
-        let result = self
-            .call(6, ListOffsetsRequest::default().with_topics(vec![wanted]))
-            .await?
-            .topics
-            .remove(0)
-            .partitions
-            .remove(0);
+        let reply = self.call(6, ListOffsetsRequest::default().with_topics(vec![wanted])).await?;
+        let result = only(only(reply.topics)?.partitions)?;
         check(result.error_code, None, || {
             format!("looking up the offsets of partition {partition} of {topic:?}")
         })

@@ -4,7 +4,7 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest};
 
-use super::{PATIENCE, Session, check, millis, text};
+use super::{PATIENCE, Session, check, millis, only, text};
 use crate::config::{HostPort, LOG_STORAGE};
 use crate::types::Error;
 
@@ -103,7 +103,7 @@ impl Session {
             .with_configs(topic.settings.into_iter().map(setting).collect());
         let request =
             CreateTopicsRequest::default().with_topics(vec![wanted]).with_timeout_ms(millis(PATIENCE));
-        let result = self.call(7, request).await?.topics.remove(0);
+        let result = only(self.call(7, request).await?.topics)?;
         check(result.error_code, result.error_message, || format!("creating topic {:?}", topic.name))
     }
 
@@ -111,7 +111,7 @@ impl Session {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![text(name).into()])
             .with_timeout_ms(millis(PATIENCE));
-        let result = self.call(5, request).await?.responses.remove(0);
+        let result = only(self.call(5, request).await?.responses)?;
         check(result.error_code, result.error_message, || format!("deleting topic {name:?}"))
     }
 

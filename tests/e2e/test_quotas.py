@@ -107,6 +107,32 @@ def test_a_consumer_in_debt_gets_nothing_on_a_new_connection_either_and_holds_up
     broker.stop()
 
 
+def test_a_json_fetch_in_debt_waits_for_its_records_and_holds_up_no_stop(brokers):
+    broker = brokers(settings={"json.listen": "127.0.0.1:0"})
+    admin = Admin(broker)
+    client = broker.start().client()
+    wanted = {"topic": client.topic(), "partition": 0, "offset": 0}
+    write(client, wanted["topic"])
+
+    def fetch_in_debt(door):
+        assert alter(client, {"client-id": "json"}, FETCH, 1) == Error.NONE
+        before = admin.total("throttled_requests_total")
+        with closing(Door(broker)) as other:
+            other.send("fetch", **wanted)
+            until(lambda: admin.total("throttled_requests_total") == before + 1, "the debt")
+        door.send("fetch", **wanted)
+        until(lambda: admin.total("throttled_requests_total") == before + 2, "the pause")
+
+    with closing(Door(broker)) as door:
+        fetch_in_debt(door)
+        assert alter(client, {"client-id": "json"}, FETCH, None) == Error.NONE
+        assert len(door.receive()["records"]) == 1
+    with closing(Door(broker)) as door:
+        fetch_in_debt(door)
+        broker.stop()
+        assert door.receive()["error"] == "THROTTLING_QUOTA_EXCEEDED"
+
+
 def is_taken(broker, source):
     client = broker.client(source=source)
     with suppress(ConnectionError):
