@@ -1,7 +1,5 @@
 //! One access rule, in Kafka's model, and the filters that pick rules out.
 
-use std::net::IpAddr;
-
 use serde::{Deserialize, Serialize};
 
 pub const CLUSTER_NAME: &str = "kafka-cluster";
@@ -95,11 +93,6 @@ impl Acl {
             return Err(format!("the principal {:?} is not TYPE:NAME, such as User:ada", self.principal));
         }
         Ok(())
-    }
-
-    pub(super) fn covers_host(&self, address: IpAddr) -> bool {
-        self.host == ANY
-            || self.host.parse::<IpAddr>().is_ok_and(|own| own.to_canonical() == address.to_canonical())
     }
 
     /// A permission implies the right to see; a denial implies nothing.

@@ -1,20 +1,42 @@
 //! All access rules, and the one decision that they make.
 //!
-//! A decision takes a few look-ups, however many rules there are for other resources and principals.
+//! A decision takes a few look-ups, however many rules there are for other resources, principals and hosts.
+//! So does a change, since every collection that can grow is persistent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::sync::Arc;
 
-use rpds::RedBlackTreeMapSync;
+use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use super::acl::{ANY, Acl, Operation, Pattern, Permission, ResourceKind};
 use crate::config::Authorizer;
 
 const ANY_USER: &str = "User:*";
 
-type ByPrincipal = RedBlackTreeMapSync<String, BTreeSet<Acl>>;
+type Alike = RedBlackTreeSetSync<Arc<Acl>>;
+type ByEffect = RedBlackTreeMapSync<(Host, Operation, Permission), Alike>;
+type ByPrincipal = RedBlackTreeMapSync<String, ByEffect>;
 type ByName = RedBlackTreeMapSync<String, ByPrincipal>;
+
+/// What a rule's host means, since an address can be spelled in many ways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Host {
+    Any,
+    Address(IpAddr),
+    Nobody,
+}
+
+impl Host {
+    fn of(acl: &Acl) -> Self {
+        match acl.host.parse::<IpAddr>() {
+            Ok(address) => Self::Address(address.to_canonical()),
+            Err(_) if acl.host == ANY => Self::Any,
+            Err(_) => Self::Nobody,
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
@@ -26,6 +48,8 @@ pub struct Subject<'a> {
 pub struct Acls {
     /// No map in here is empty.
     rules: BTreeMap<(ResourceKind, Pattern), ByName>,
+    /// The rules that allow, again, whatever their resource's name.
+    grants: BTreeMap<ResourceKind, ByPrincipal>,
     count: usize,
 }
 
@@ -35,26 +59,21 @@ impl Acls {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Acl> {
-        self.rules.values().flat_map(ByName::values).flat_map(ByPrincipal::values).flatten()
+        let by_effect = self.rules.values().flat_map(ByName::values).flat_map(ByPrincipal::values);
+        by_effect.flat_map(ByEffect::values).flatten().map(Arc::as_ref)
     }
 
     pub fn set(&mut self, acl: &Acl, is_present: bool) {
+        let acl = Arc::new(acl.clone());
         let by_name = self.rules.entry((acl.kind, acl.pattern)).or_default();
-        let mut by_principal = by_name.get(&acl.name).cloned().unwrap_or_default();
-        let mut own = by_principal.get(&acl.principal).cloned().unwrap_or_default();
-        match is_present {
-            true => self.count += usize::from(own.insert(acl.clone())),
-            false => self.count -= usize::from(own.remove(acl)),
-        }
-        match own.is_empty() {
-            true => _ = by_principal.remove_mut(&acl.principal),
-            false => by_principal.insert_mut(acl.principal.clone(), own),
-        }
-        match by_principal.is_empty() {
-            true => _ = by_name.remove_mut(&acl.name),
-            false => by_name.insert_mut(acl.name.clone(), by_principal),
+        let was_present =
+            edit(by_name, &acl.name, ByPrincipal::is_empty, |rules| set_in(rules, &acl, is_present));
+        self.count = self.count + usize::from(is_present) - usize::from(was_present);
+        if acl.permission == Permission::Allow {
+            set_in(self.grants.entry(acl.kind).or_default(), &acl, is_present);
         }
         self.rules.retain(|_, by_name| !by_name.is_empty());
+        self.grants.retain(|_, by_principal| !by_principal.is_empty());
     }
 
     pub fn allows(
@@ -88,16 +107,30 @@ impl Acls {
         operation: Operation,
         kind: ResourceKind,
     ) -> bool {
+        let allows = |name: &str| self.allows(config, subject, operation, (kind, name));
         // No rule has an empty name, so only those for every resource bear on it.
-        self.allows(config, subject, operation, (kind, ""))
-            || [Pattern::Literal, Pattern::Prefixed]
-                .into_iter()
-                .filter_map(|pattern| self.rules.get(&(kind, pattern)))
-                .flatten()
-                .any(|(name, rules)| {
-                    verdicts(rules, subject, operation).any(|permission| permission == Permission::Allow)
-                        && self.allows(config, subject, operation, (kind, name))
-                })
+        if allows("") {
+            return true;
+        }
+        let mut for_all = self.bearing_on(kind, "").flat_map(|rules| verdicts(rules, subject, operation));
+        if for_all.any(|permission| permission == Permission::Deny) {
+            return false;
+        }
+        self.granted(subject, operation, kind).any(|acl| match acl.pattern {
+            Pattern::Literal => allows(&acl.name),
+            // Denying the one name that equals a prefix leaves the longer ones.
+            Pattern::Prefixed => allows(&format!("{}\0", acl.name)),
+        })
+    }
+
+    fn granted<'a>(
+        &'a self,
+        subject: Subject<'a>,
+        operation: Operation,
+        kind: ResourceKind,
+    ) -> impl Iterator<Item = &'a Arc<Acl>> {
+        let grants = self.grants.get(&kind).into_iter();
+        grants.flat_map(move |rules| covering(rules, subject, operation)).flat_map(|(_, alike)| alike)
     }
 
     fn bearing_on<'a>(&'a self, kind: ResourceKind, name: &'a str) -> impl Iterator<Item = &'a ByPrincipal> {
@@ -113,15 +146,59 @@ impl Acls {
     }
 }
 
+/// Changes the value of `key`, which is in the map only while it is not empty.
+fn edit<K: Ord + Clone, V: Clone + Default, T>(
+    map: &mut RedBlackTreeMapSync<K, V>,
+    key: &K,
+    is_empty: fn(&V) -> bool,
+    change: impl FnOnce(&mut V) -> T,
+) -> T {
+    let mut value = map.get(key).cloned().unwrap_or_default();
+    let outcome = change(&mut value);
+    match is_empty(&value) {
+        true => _ = map.remove_mut(key),
+        false => map.insert_mut(key.clone(), value),
+    }
+    outcome
+}
+
+/// Returns whether the rule was there.
+fn set_in(rules: &mut ByPrincipal, acl: &Arc<Acl>, is_present: bool) -> bool {
+    edit(rules, &acl.principal, ByEffect::is_empty, |own| {
+        edit(own, &(Host::of(acl), acl.operation, acl.permission), Alike::is_empty, |alike| {
+            let was_present = alike.remove_mut(acl);
+            if is_present {
+                alike.insert_mut(acl.clone());
+            }
+            was_present
+        })
+    })
+}
+
+/// Looks at one entry for each operation and permission, of two principals and two hosts.
+fn covering<'a>(
+    rules: &'a ByPrincipal,
+    subject: Subject<'a>,
+    operation: Operation,
+) -> impl Iterator<Item = (Permission, &'a Alike)> + 'a {
+    let hosts = [Host::Any, Host::Address(subject.address.to_canonical())];
+    let own = [subject.principal, ANY_USER].into_iter().filter_map(|principal| rules.get(principal));
+    own.flat_map(move |own| {
+        hosts.into_iter().flat_map(move |host| {
+            own.range((host, Operation::All, Permission::Deny)..)
+                .take_while(move |((other, ..), _)| *other == host)
+        })
+    })
+    .filter(move |(_, alike)| alike.first().is_some_and(|acl| acl.covers_operation(operation)))
+    .map(|((.., permission), alike)| (*permission, alike))
+}
+
 fn verdicts<'a>(
     rules: &'a ByPrincipal,
     subject: Subject<'a>,
     operation: Operation,
 ) -> impl Iterator<Item = Permission> + 'a {
-    let own =
-        [subject.principal, ANY_USER].into_iter().filter_map(|principal| rules.get(principal)).flatten();
-    own.filter(move |acl| acl.covers_operation(operation) && acl.covers_host(subject.address))
-        .map(|acl| acl.permission)
+    covering(rules, subject, operation).map(|(permission, _)| permission)
 }
 
 /// Walks down from `name`. A key that is no prefix of it still rules out all that are longer than what the two share.
@@ -143,4 +220,54 @@ fn prefixes<'a>(by_name: &'a ByName, name: &'a str) -> impl Iterator<Item = &'a 
             limit = Included(&name[..shared]);
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TOPIC: ResourceKind = ResourceKind::Topic;
+
+    fn allow(name: &str, host: &str) -> Acl {
+        let [name, principal, host] = [name, "User:a", host].map(str::to_owned);
+        let (pattern, operation, permission) = (Pattern::Literal, Operation::Write, Permission::Allow);
+        Acl { kind: TOPIC, pattern, name, principal, host, operation, permission }
+    }
+
+    fn subject<'a>(principal: &'a str, address: &str) -> Subject<'a> {
+        Subject { principal, address: address.parse().unwrap() }
+    }
+
+    #[test]
+    fn a_subject_meets_only_the_rules_for_its_principal_and_its_host() {
+        let mut acls = Acls::default();
+        (0..10_000)
+            .for_each(|at| acls.set(&allow("t", &format!("::FFFF:10.0.{}.{}", at / 256, at % 256)), true));
+        let met = |subject| {
+            let bearing =
+                acls.bearing_on(TOPIC, "t").flat_map(|rules| covering(rules, subject, Operation::Write));
+            (bearing.count(), acls.granted(subject, Operation::Write, TOPIC).count())
+        };
+        assert_eq!(met(subject("User:a", "10.0.7.7")), (1, 1));
+        assert_eq!(met(subject("User:a", "::ffff:10.0.7.7")), (1, 1));
+        assert_eq!(met(subject("User:a", "10.1.0.0")), (0, 0));
+        assert_eq!(met(subject("User:b", "10.0.7.7")), (0, 0));
+    }
+
+    #[test]
+    fn a_granted_prefix_counts_until_all_of_it_is_denied() {
+        let config = Authorizer { is_on: true, ..Authorizer::default() };
+        let rule = |pattern, name, permission| Acl { pattern, permission, ..allow(name, ANY) };
+        for (pattern, name, expected) in
+            [(Pattern::Literal, "ab", true), (Pattern::Prefixed, "a", false), (Pattern::Literal, ANY, false)]
+        {
+            let mut acls = Acls::default();
+            acls.set(&rule(Pattern::Prefixed, "ab", Permission::Allow), true);
+            acls.set(&rule(pattern, name, Permission::Deny), true);
+            assert_eq!(
+                acls.allows_some(&config, subject("User:a", "::1"), Operation::Write, TOPIC),
+                expected
+            );
+        }
+    }
 }

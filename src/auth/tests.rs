@@ -119,6 +119,9 @@ proptest! {
             if is_present { all.insert(acl) } else { all.remove(&acl) };
         }
         prop_assert!(acls.iter().eq(&all) && acls.count() == all.len());
+        let mut afresh = Acls::default();
+        all.iter().for_each(|acl| afresh.set(acl, true));
+        prop_assert_eq!(&afresh, &acls);
 
         let filter = AclFilter { kind: Some(ResourceKind::Topic), pattern: PatternFilter::Match, name: Some(name.clone()), ..AclFilter::default() };
         let bearing: Vec<_> = all.iter().filter(|acl| filter.matches(acl)).collect();
