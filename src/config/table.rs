@@ -163,6 +163,8 @@ pub static SETTINGS: &[Setting] = &[
         "The most members of a group."),
     broker("max.groups", int(1), Some("1000000"),
         "The most groups, in even shares for the partitions of __consumer_offsets."),
+    broker("max.groups.bytes", long(1), Some("536870912"),
+        "The most memory for groups and their offsets, in the same shares."),
     broker("offset.metadata.max.bytes", int(0), Some("4096"),
         "The most text that a committed offset may carry."),
     broker("offsets.commit.timeout.ms", int(1), Some("5000"),

@@ -26,11 +26,12 @@ impl Groups {
     }
 
     pub fn delete(&mut self, id: &str, step: &mut Step<'_>) -> Result<(), ErrorCode> {
-        let members = &mut self.by_id.get_mut(id).ok_or(ErrorCode::GroupIdNotFound)?.members;
-        if !members.is_empty() {
+        let group = self.by_id.get_mut(id).ok_or(ErrorCode::GroupIdNotFound)?;
+        if !group.members.is_empty() {
             return Err(ErrorCode::NonEmptyGroup);
         }
-        if std::mem::take::<Classic>(members).has_record() {
+        group.members_bytes = 0;
+        if std::mem::take::<Classic>(&mut group.members).has_record() {
             step.outbox.push(step.wall_ms, &[records::membership(id, None)]);
         }
         self.remove_offsets(id, |_| true, step);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Committed, Groups, MemberRef, TopicPartition, records};
+use super::{Committed, Groups, MemberRef, Offsets, TopicPartition, records};
 use crate::journal::{Entry, MAX_WRITE_BYTES, Step};
 use crate::types::{ErrorCode, ProducerId, TopicName};
 
@@ -33,7 +33,11 @@ impl Groups {
             }
         }
         if !offsets.is_empty() {
-            self.create(id)?;
+            let (none, is_transactional) = (Offsets::default(), transaction.is_some());
+            let held = self.by_id.get(id).map_or(&none, |group| &group.offsets);
+            let growth =
+                offsets.iter().map(|(partition, new)| held.growth_by(partition, new, is_transactional));
+            self.make_room(id, growth.sum())?;
         }
         match transaction {
             Some(producer) => step.outbox.push_in_transaction(step.wall_ms, producer, &entries),
@@ -42,6 +46,7 @@ impl Groups {
         for (partition, committed) in offsets {
             self.set_offset(id, partition, Some(committed), transaction.map(|(producer, _)| producer));
         }
+        self.recount(id);
         Ok(())
     }
 
@@ -103,7 +108,7 @@ impl Groups {
             step.outbox.push(step.wall_ms, &[records::offset(id, &partition, None)]);
             group.offsets.set(partition, None);
         }
-        self.forget_if_blank(id);
+        self.recount(id);
     }
 
     /// An offset lasts for the retention after its commit, and after its group last had members.

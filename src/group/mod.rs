@@ -31,9 +31,16 @@ use crate::journal::{Entry, FormatError, Machine, Step, Sweep};
 use crate::record::{BatchHeader, Marker};
 use crate::types::{ErrorCode, OFFSETS_TOPIC, ProducerId, TopicPartition};
 
+/// About what a group takes beside its members and offsets, with the first nodes of their maps.
+const GROUP_OVERHEAD_BYTES: usize = 2048;
+
 #[derive(Default)]
 struct Group {
     members: Classic,
+    /// Kept, so that a commit need not look at every member.
+    members_bytes: usize,
+    /// Its part of the total.
+    counted_bytes: usize,
     offsets: Offsets,
     /// Its place among the alarms. Never later than its next time-out.
     alarm: Option<Instant>,
@@ -42,6 +49,9 @@ struct Group {
 pub struct Groups {
     config: GroupConfig,
     max_groups: usize,
+    /// Only requests are held to it. What the log has is loaded, whatever it takes.
+    max_bytes: usize,
+    size_bytes: usize,
     by_id: BTreeMap<Arc<str>, Group>,
     alarms: BTreeSet<(Instant, Arc<str>)>,
     /// The groups in which each producer has offsets that await its marker.
@@ -57,6 +67,8 @@ impl Groups {
         Self {
             config,
             max_groups,
+            max_bytes: config.max_bytes.div_ceil(partitions),
+            size_bytes: 0,
             by_id,
             alarms,
             in_transaction,
@@ -73,7 +85,8 @@ impl Groups {
                 Err(ErrorCode::InvalidSessionTimeout)
             }
             false if !join.member.id.is_empty() => Err(ErrorCode::UnknownMemberId),
-            _ => self.create(id),
+            true => self.make_room(id, self.by_id[id].members.growth_by_join(&join)),
+            false => self.make_room(id, Classic::default().growth_by_join(&join)),
         };
         match admitted {
             Ok(()) => {
@@ -85,10 +98,10 @@ impl Groups {
 
     /// `waiter` is answered when the group's leader has sent the assignment, or at once.
     pub fn sync(&mut self, id: &str, request: SyncRequest, waiter: Waiter<Synced>, step: &mut Step<'_>) {
-        if self.by_id.contains_key(id) {
-            _ = self.with_members(id, step, |members, step| members.sync(request, waiter, step));
-        } else {
-            drop(waiter.send(Err(unknown_member(id))));
+        let growth = self.by_id.get(id).map(|group| group.members.growth_by_sync(&request));
+        match growth.ok_or(unknown_member(id)).and_then(|growth_bytes| self.make_room(id, growth_bytes)) {
+            Ok(()) => _ = self.with_members(id, step, |members, step| members.sync(request, waiter, step)),
+            Err(code) => drop(waiter.send(Err(code))),
         }
     }
 
@@ -112,13 +125,18 @@ impl Groups {
             .unwrap_or_else(|code| vec![Err(code); leaving.len()])
     }
 
-    fn create(&mut self, id: &str) -> Result<(), ErrorCode> {
-        if !self.by_id.contains_key(id) {
-            if self.by_id.len() >= self.max_groups {
-                return Err(ErrorCode::PolicyViolation);
-            }
-            self.by_id.insert(id.into(), Group::default());
+    /// Creates the group if need be. What adds nothing is never refused.
+    fn make_room(&mut self, id: &str, growth_bytes: usize) -> Result<(), ErrorCode> {
+        if self.by_id.contains_key(id) {
+            let fits = growth_bytes <= self.max_bytes.saturating_sub(self.size_bytes);
+            return if fits { Ok(()) } else { Err(ErrorCode::PolicyViolation) };
         }
+        // The last eighth is for the groups that exist, so that they can still rebalance.
+        let room_bytes = (self.max_bytes - self.max_bytes / 8).saturating_sub(self.size_bytes);
+        if self.by_id.len() >= self.max_groups || bare_bytes(id) + growth_bytes > room_bytes {
+            return Err(ErrorCode::PolicyViolation);
+        }
+        self.by_id.insert(id.into(), Group::default());
         Ok(())
     }
 
@@ -131,6 +149,7 @@ impl Groups {
     ) -> Result<T, ErrorCode> {
         let group = self.by_id.get_mut(id).ok_or(unknown_member(id))?;
         let outcome = change(&mut group.members, step);
+        group.members_bytes = group.members.size_bytes();
         if let Some(value) = group.members.take_record() {
             step.outbox.push(step.wall_ms, &[records::membership(id, Some(value))]);
         }
@@ -140,17 +159,28 @@ impl Groups {
             self.alarms.extend(due.map(|due| (due, id.into())));
             group.alarm = due;
         }
-        self.forget_if_blank(id);
+        self.recount(id);
         Ok(outcome)
     }
 
-    /// A group that has neither members nor a record in the log need not be remembered.
-    fn forget_if_blank(&mut self, id: &str) {
-        if self.by_id.get(id).is_some_and(|group| group.members.is_blank() && group.offsets.is_empty()) {
+    /// Follows every change. A group that has neither members nor a record in the log need not be remembered.
+    fn recount(&mut self, id: &str) {
+        let Some(group) = self.by_id.get_mut(id) else { return };
+        let is_blank = group.members.is_blank() && group.offsets.is_empty();
+        self.size_bytes -= group.counted_bytes;
+        group.counted_bytes =
+            if is_blank { 0 } else { bare_bytes(id) + group.members_bytes + group.offsets.size_bytes() };
+        self.size_bytes += group.counted_bytes;
+        if is_blank {
             let alarm = self.by_id.remove(id).and_then(|group| group.alarm);
             alarm.map(|alarm| self.alarms.remove(&(alarm, id.into())));
         }
     }
+}
+
+/// Its alarm has a copy of the id.
+fn bare_bytes(id: &str) -> usize {
+    GROUP_OVERHEAD_BYTES + 2 * id.len()
 }
 
 fn unknown_member(group: &str) -> ErrorCode {
@@ -169,12 +199,13 @@ impl Machine for Groups {
             }
             Key::Membership(id) => {
                 let members = value.map(Classic::from_record).transpose()?.unwrap_or_default();
-                self.by_id.entry(id.as_str().into()).or_default().members = members;
+                let group = self.by_id.entry(id.as_str().into()).or_default();
+                (group.members_bytes, group.members) = (members.size_bytes(), members);
                 id
             }
             Key::Other => return Ok(()),
         };
-        self.forget_if_blank(&id);
+        self.recount(&id);
         Ok(())
     }
 
@@ -184,7 +215,7 @@ impl Machine for Groups {
                 .get_mut(&id)
                 .into_iter()
                 .for_each(|group| group.offsets.settle(producer, marker.is_commit));
-            self.forget_if_blank(&id);
+            self.recount(&id);
         }
     }
 

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::types::{ProducerId, TopicName, TopicPartition};
 
+/// About what an offset takes beside its strings.
+const OVERHEAD_BYTES: usize = 160;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
     pub offset: i64,
@@ -19,9 +22,37 @@ pub(super) struct Offsets {
     pub stable: BTreeMap<TopicPartition, Committed>,
     /// Oldest first. As compaction will, a commit takes the place of those before it in the log.
     pending: BTreeMap<TopicPartition, Vec<(ProducerId, Option<Committed>)>>,
+    size_bytes: usize,
+}
+
+fn entry_bytes((topic, _): &TopicPartition, committed: Option<&Committed>) -> usize {
+    OVERHEAD_BYTES + topic.len() + committed.map_or(0, |it| it.metadata.len())
 }
 
 impl Offsets {
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+
+    /// One transaction at a time counts as replacing an offset, so that it can go on when memory is short.
+    pub fn growth_by(&self, partition: &TopicPartition, new: &Committed, is_transactional: bool) -> usize {
+        let old = self.stable.get(partition).filter(|_| !(is_transactional && self.is_pending(partition)));
+        entry_bytes(partition, Some(new))
+            .saturating_sub(old.map_or(0, |old| entry_bytes(partition, Some(old))))
+    }
+
+    fn bytes_of(&self, partition: &TopicPartition) -> usize {
+        let pending = self.pending.get(partition).into_iter().flatten().map(|(_, it)| it.as_ref());
+        pending.chain(self.stable.get(partition).map(Some)).map(|it| entry_bytes(partition, it)).sum()
+    }
+
+    /// `change` touches only `partition`.
+    fn counting(&mut self, partition: &TopicPartition, change: impl FnOnce(&mut Self)) {
+        self.size_bytes -= self.bytes_of(partition);
+        change(self);
+        self.size_bytes += self.bytes_of(partition);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.stable.is_empty() && self.pending.is_empty()
     }
@@ -42,29 +73,40 @@ impl Offsets {
     }
 
     pub fn set(&mut self, partition: TopicPartition, committed: Option<Committed>) {
-        self.pending.get_mut(&partition).into_iter().flatten().for_each(|(_, earlier)| *earlier = None);
-        match committed {
-            Some(committed) => drop(self.stable.insert(partition, committed)),
-            None => drop((self.stable.remove(&partition), self.pending.remove(&partition))),
-        }
+        self.counting(&partition, |Self { stable, pending, .. }| {
+            pending.get_mut(&partition).into_iter().flatten().for_each(|(_, earlier)| *earlier = None);
+            match committed {
+                Some(committed) => drop(stable.insert(partition.clone(), committed)),
+                None => drop((stable.remove(&partition), pending.remove(&partition))),
+            }
+        });
     }
 
     pub fn set_pending(&mut self, partition: TopicPartition, committed: Committed, producer: ProducerId) {
-        let waiting = self.pending.entry(partition).or_default();
-        waiting.retain(|(other, _)| *other != producer);
-        waiting.push((producer, Some(committed)));
+        self.counting(&partition, |Self { pending, .. }| {
+            let waiting = pending.entry(partition.clone()).or_default();
+            waiting.retain(|(other, _)| *other != producer);
+            waiting.push((producer, Some(committed)));
+        });
     }
 
     pub fn settle(&mut self, producer: ProducerId, is_commit: bool) {
-        self.pending.retain(|partition, waiting| {
-            if let Some(place) = waiting.iter().position(|(other, _)| *other == producer)
-                && let (_, Some(committed)) = waiting.remove(place)
-                && is_commit
-            {
-                waiting[..place].iter_mut().for_each(|(_, earlier)| *earlier = None);
-                self.stable.insert(partition.clone(), committed);
-            }
-            !waiting.is_empty()
+        let places = self.pending.iter().filter_map(|(partition, waiting)| {
+            waiting.iter().position(|(other, _)| *other == producer).map(|place| (partition.clone(), place))
         });
+        for (partition, place) in places.collect::<Vec<_>>() {
+            self.counting(&partition, |Self { stable, pending, .. }| {
+                let waiting = pending.get_mut(&partition).expect("it was just found");
+                if let (_, Some(committed)) = waiting.remove(place)
+                    && is_commit
+                {
+                    waiting[..place].iter_mut().for_each(|(_, earlier)| *earlier = None);
+                    stable.insert(partition.clone(), committed);
+                }
+                if waiting.is_empty() {
+                    pending.remove(&partition);
+                }
+            });
+        }
     }
 }

@@ -64,7 +64,34 @@ enum Arrival {
     Successor(String),
 }
 
+impl Join {
+    /// With its id.
+    fn to_member(&self) -> (String, Member) {
+        let id = if self.member.id.is_empty() { &self.fresh_id } else { &self.member.id };
+        let member = Member {
+            instance: self.member.instance.clone(),
+            client_id: self.client_id.clone(),
+            client_host: self.client_host.clone(),
+            session_timeout_ms: self.session_timeout_ms,
+            rebalance_timeout_ms: self.rebalance_timeout_ms,
+            protocols: self.protocols.clone(),
+            ..Member::default()
+        };
+        (id.clone(), member)
+    }
+}
+
 impl Classic {
+    /// The bytes that the member takes beyond the one that it replaces.
+    pub fn growth_by_join(&self, join: &Join) -> usize {
+        let (id, member) = join.to_member();
+        let old_id =
+            member.instance.as_ref().and_then(|instance| self.instances.get(instance)).unwrap_or(&id);
+        let old_bytes = self.members.get(old_id).map_or(0, |old| old.size_bytes(old_id));
+        (member.size_bytes(&id) + join.protocol_type.len())
+            .saturating_sub(old_bytes + self.protocol_type.len())
+    }
+
     pub fn join(
         &mut self,
         join: Join,
@@ -72,17 +99,8 @@ impl Classic {
         config: &GroupConfig,
         step: &Step<'_>,
     ) {
-        let id = if join.member.id.is_empty() { join.fresh_id.clone() } else { join.member.id.clone() };
-        let mut member = Member {
-            instance: join.member.instance.clone(),
-            client_id: join.client_id.clone(),
-            client_host: join.client_host.clone(),
-            session_timeout_ms: join.session_timeout_ms,
-            rebalance_timeout_ms: join.rebalance_timeout_ms,
-            protocols: join.protocols.clone(),
-            heard_at: Some(step.now),
-            ..Member::default()
-        };
+        let (id, mut member) = join.to_member();
+        member.heard_at = Some(step.now);
         let arrival = match self.admit(&join, &id, member.size_bytes(&id), config.max_size, step) {
             Ok(arrival) => arrival,
             Err(error) => return drop(waiter.send(Err(error))),

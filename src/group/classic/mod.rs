@@ -14,7 +14,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures::channel::oneshot;
 pub use joining::{Join, JoinError, Joined};
-use member::Member;
+use member::{Member, OVERHEAD_BYTES};
 pub use member::{MemberRef, MemberView};
 pub use syncing::{SyncRequest, Synced};
 
@@ -84,6 +84,13 @@ impl Classic {
 
     pub fn is_blank(&self) -> bool {
         self.is_deserted() && !self.is_stored
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        let members = self.members.iter().map(|(id, member)| member.size_bytes(id) + member.assignment.len());
+        let invited = self.invited.keys().map(|id| OVERHEAD_BYTES + id.len());
+        let names = self.protocol_type.len() + self.protocol.as_ref().map_or(0, String::len);
+        names + members.chain(invited).sum::<usize>()
     }
 
     pub fn empty_since_ms(&self) -> Option<i64> {

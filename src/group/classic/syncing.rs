@@ -24,6 +24,14 @@ pub struct Synced {
 }
 
 impl Classic {
+    /// In bytes. Only the assignments that the group waits for are kept.
+    pub fn growth_by_sync(&self, request: &SyncRequest) -> usize {
+        let is_awaited = self.phase == Phase::Syncing
+            && request.generation == self.generation
+            && self.leader.as_ref() == Some(&request.member.id);
+        request.assignments.iter().filter(|_| is_awaited).map(|(_, assignment)| assignment.len()).sum()
+    }
+
     pub fn sync(&mut self, request: SyncRequest, waiter: Waiter<Synced>, step: &Step<'_>) {
         let is_inconsistent = request.protocol_type.is_some_and(|kind| kind != self.protocol_type)
             || request.protocol.is_some() && request.protocol != self.protocol;

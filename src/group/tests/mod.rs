@@ -1,5 +1,6 @@
 //! The groups of one partition, on virtual time, with their log in memory.
 
+mod memory;
 mod offsets;
 mod random;
 mod rebalances;

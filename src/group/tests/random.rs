@@ -145,6 +145,10 @@ fn the_log_gives_the_same_offsets_whole_or_compacted_and_nobody_is_left_waiting(
         for number in 0..STEPS {
             life.act(number);
             life.collect_answers();
+            let sizes = life.rig.groups.by_id.iter();
+            let sizes =
+                sizes.map(|(id, it)| bare_bytes(id) + it.members.size_bytes() + it.offsets.size_bytes());
+            assert_eq!(life.rig.groups.size_bytes, sizes.sum::<usize>(), "step {number}");
             assert_eq!(offsets(&life.rig.reloaded()), offsets(&life.rig), "step {number}");
         }
         assert_eq!(offsets(&life.rig.loaded_from(compacted(&life.rig.log))), offsets(&life.rig));
@@ -156,6 +160,7 @@ fn the_log_gives_the_same_offsets_whole_or_compacted_and_nobody_is_left_waiting(
         life.rig.pass(2 * RETENTION_MS);
         for Rig { groups, .. } in [life.rig.reloaded(), life.rig] {
             assert_eq!((groups.by_id.len(), groups.alarms.len(), groups.in_transaction.len()), (0, 0, 0));
+            assert_eq!(groups.size_bytes, 0);
         }
         assignments_seen = life.assignments_seen;
     }
