@@ -45,9 +45,15 @@ impl Caller {
 }
 
 pub fn admit(ctx: &Context, api: ApiKey) -> Result<(), ApiError> {
-    match api {
-        ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => Ok(()),
-        _ => ctx.caller.check_login(ctx.shard.io.now()),
+    let has_begun = ctx.caller.login.borrow().exchange.is_some();
+    match (api, ctx.caller.check_login(ctx.shard.io.now())) {
+        (ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate, Err(ApiError::NoLogin)) => {
+            Ok(())
+        }
+        // Only the next step of a new login, since anything that can be repeated would keep the connection.
+        (ApiKey::SaslHandshake, _) if !has_begun => Ok(()),
+        (ApiKey::SaslAuthenticate, _) if has_begun => Ok(()),
+        (_, outcome) => outcome,
     }
 }
 
@@ -113,8 +119,10 @@ async fn take_token(ctx: &Context, token: &[u8]) -> Result<String, LoginError> {
 async fn advance(ctx: &Context, token: &[u8]) -> Result<String, LoginError> {
     let (shard, caller) = (&ctx.shard, &ctx.caller);
     let exchange = caller.login.borrow_mut().exchange.take().expect("a handshake has begun it");
+    // The cluster has one before any port that offers SCRAM opens.
+    let decoy_secret = ctx.policy().decoy_secret.map_or(shard.identity().incarnation, |secret| secret.0);
     let (user, last_word) =
-        match exchange.step(token, &ctx.policy().users, shard.io.random(), shard.identity().incarnation)? {
+        match exchange.step(token, &ctx.policy().users, shard.io.random(), decoy_secret)? {
             Step::More(exchange, challenge) => {
                 caller.login.borrow_mut().exchange = Some(exchange);
                 return Ok(challenge);

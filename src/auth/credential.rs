@@ -137,6 +137,16 @@ impl fmt::Debug for Credential {
     }
 }
 
+/// What the salts of users that do not exist are made from. No client may learn it.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DecoySecret(pub u128);
+
+impl fmt::Debug for DecoySecret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
 pub fn check_user_name(name: &str) -> Result<(), String> {
     match name.len() {
         1..=MAX_NAME_BYTES => Ok(()),

@@ -13,7 +13,7 @@ pub use acl::{
     Acl, AclFilter, CLUSTER_NAME, Coded, Operation, Pattern, PatternFilter, Permission, ResourceKind,
 };
 pub use acls::{Acls, Subject};
-pub use credential::{Credential, Hash, ITERATIONS, Users, check_user_name};
+pub use credential::{Credential, DecoySecret, Hash, ITERATIONS, Users, check_user_name};
 pub use sasl::{Exchange, LoginError, Step};
 
 /// Whoever has neither logged in nor shown a certificate.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::auth::{Acl, Acls, Credential, Hash, Users};
+use crate::auth::{Acl, Acls, Credential, DecoySecret, Hash, Users};
 use crate::config::{BrokerConfig, Live, LiveSettings};
 use crate::quota::{Direction, Entity, Quotas};
 use crate::types::NodeId;
@@ -34,11 +34,14 @@ pub enum Change {
         key: String,
         value: Option<String>,
     },
+    /// Unlike the others, only the first counts: a real user's salt does not change either.
+    DecoySecret(DecoySecret),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
     pub users: Users,
+    pub decoy_secret: Option<DecoySecret>,
     pub acls: Acls,
     pub quotas: Quotas,
     pub settings: Arc<BTreeMap<Option<NodeId>, LiveSettings>>,
@@ -55,6 +58,7 @@ impl Policy {
                     false => self.users.insert_mut(user, own),
                 }
             }
+            Change::DecoySecret(secret) => _ = self.decoy_secret.get_or_insert(secret),
             Change::Acl { acl, is_present } => self.acls.set(&acl, is_present),
             Change::Quota { entity, direction, bytes_per_second } => match bytes_per_second {
                 Some(rate) => self.quotas.insert_mut((entity, direction), rate),
@@ -98,7 +102,12 @@ impl Policy {
                 value: Some(value.clone()),
             })
         });
-        credentials.chain(acls).chain(quotas).chain(settings).collect()
+        credentials
+            .chain(acls)
+            .chain(quotas)
+            .chain(settings)
+            .chain(self.decoy_secret.map(Change::DecoySecret))
+            .collect()
     }
 }
 
@@ -140,6 +149,14 @@ mod tests {
                 value: is_present.then(String::new),
             },
         ])
+    }
+
+    #[test]
+    fn the_first_decoy_secret_stays_and_is_in_a_snapshot() {
+        let (mut image, secrets) = (Image::default(), [u128::MAX, 1].map(DecoySecret));
+        let command = Command::ChangePolicy(secrets.map(Change::DecoySecret).into());
+        image.apply(&Command::decode(&command.encode()).unwrap()).unwrap();
+        assert_eq!(Image::decode(&image.encode()).unwrap().policy().decoy_secret, Some(secrets[0]));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -63,12 +63,9 @@ pub async fn accept(shard: &Shard, listener: &Listener) -> Accepted {
     }
 }
 
-pub fn note_refusal(shard: &Shard, accepted: &Accepted, cause: &str, limit: usize) {
+pub fn note_refusal(shard: &Shard, peer: SocketAddr, cause: &str, limit: usize) {
     if let Some(refusals) = shard.io.metrics().count_for_log(Counter::RefusedConnections) {
-        tracing::warn!(
-            "refused {}: {cause} allows only {limit} connections ({refusals} refused so far)",
-            accepted.peer
-        );
+        tracing::warn!("refused {peer}: {cause} allows only {limit} connections ({refusals} refused so far)");
     }
 }
 
@@ -104,7 +101,7 @@ impl Acceptor {
             let accepted = accept(&self.shard, listener).await;
             match self.admit(accepted.peer.ip()) {
                 Ok(token) => self.hand_over(door, port, accepted, token).await,
-                Err((cause, limit)) => note_refusal(&self.shard, &accepted, cause, limit),
+                Err((cause, limit)) => note_refusal(&self.shard, accepted.peer, cause, limit),
             }
             pacer.pace().await;
         }

@@ -8,6 +8,7 @@ use super::acceptor::{self, Acceptor};
 use super::admin::{Admin, Stage};
 use super::door::Door;
 use super::peer_port::PeerPort;
+use super::shares::Shares;
 use super::{Event, Reporter, ServerError};
 use crate::coordinator;
 use crate::io::{BoundSocket, oneshot};
@@ -19,7 +20,7 @@ pub struct Lead {
     pub direct_token: Arc<()>,
     pub peer_socket: Option<BoundSocket>,
     pub announced: Announced,
-    pub max_sockets: usize,
+    pub shares: Shares,
     /// Its sender is dropped to ask for a stop.
     pub stop: oneshot::Receiver<()>,
 }
@@ -40,12 +41,15 @@ impl Lead {
                 .io
                 .listen(socket)
                 .map_err(|error| ServerError::Listen(address, error, "--peer-listen"))?;
-            control.spawn("peer port", PeerPort::accept_for_ever(shard.clone(), listener));
+            control.spawn("peer port", PeerPort::accept_for_ever(shard.clone(), listener, self.shares));
         }
         let stage = Rc::new(Cell::new(Stage::Starting));
         if let Some((door, socket)) = self.sockets.pop_if(|(door, _)| *door == Door::Admin) {
             let (_, listener) = acceptor::listen(shard, door, socket)?;
-            control.spawn("admin port", Admin::accept_for_ever(shard.clone(), stage.clone(), listener));
+            control.spawn(
+                "admin port",
+                Admin::accept_for_ever(shard.clone(), stage.clone(), listener, self.shares.admin),
+            );
         }
         control.recover().await?;
         let coordinate =
@@ -54,13 +58,15 @@ impl Lead {
         // The wait for the cluster has no bound, so a stop ends it.
         let join = async {
             control.register().await;
-            control.add_first_users().await
+            control.add_first_users().await?;
+            let agreed = control.agree_on_decoy_secret().await;
+            agreed.map_err(|cause| ServerError::Failed(format!("cannot prepare for logins: {cause}")))
         };
         if unless(&mut self.stop, join).await.transpose()?.is_none() {
             control.leave().await;
             return control.close().await.map_err(unclean);
         }
-        let acceptor = Acceptor::new(shard, self.sockets, self.max_sockets, self.direct_token)?;
+        let acceptor = Acceptor::new(shard, self.sockets, self.shares.clients, self.direct_token)?;
         stage.set(Stage::Serving);
         on_ready();
         // Clients are served during the hand-over, and learn from this node where to go.

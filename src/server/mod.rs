@@ -11,10 +11,12 @@ mod frames;
 pub mod fuzz;
 mod json;
 pub mod lead;
+mod lobby;
 mod patience;
 mod peer_port;
 mod placement;
 mod ports;
+mod shares;
 #[cfg(test)]
 mod simulation;
 mod socket;
@@ -30,6 +32,7 @@ use door::Door;
 pub use entrance::{Entrance, IN_PROCESS, Line};
 pub use json::{NewRecord, ReadRecord};
 use ports::Ports;
+use shares::Shares;
 
 use crate::auth::tls::{Keyring, TlsError};
 use crate::config::{BrokerConfig, HostPort};
@@ -162,6 +165,7 @@ impl Broker {
         let machine = host::name().unwrap_or_else(|| "localhost".to_owned());
         let [address, json_address, admin_address] =
             [Door::Kafka(0), Door::Json, Door::Admin].map(|door| ports.address(door));
+        let shares = Shares::of(max_sockets, admin_address.is_some(), ports.peer.is_some());
         let announced = announce(&config, &ports, &machine);
         let sockets = ports.doors.into_iter().map(|(door, _, socket)| (door, socket)).collect();
         let (config, peer_socket) = (Arc::new(config), ports.peer.map(|(_, socket)| socket));
@@ -179,7 +183,7 @@ impl Broker {
         };
         let (stop, stopped) = oneshot::channel();
         let mut lead =
-            Some(lead::Lead { sockets, direct_token, peer_socket, announced, max_sockets, stop: stopped });
+            Some(lead::Lead { sockets, direct_token, peer_socket, announced, shares, stop: stopped });
         let (mut threads, mut leashes) = (Vec::new(), Vec::new());
         for (index, (&cpu, mailbox)) in cpus.iter().zip(mailboxes).enumerate() {
             let (id, setup, failures) = (ShardId(index), setup.clone(), reporter.clone());

@@ -6,6 +6,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::lobby::{Lobby, Place};
+use super::shares::Shares;
 use super::{acceptor, admin};
 use crate::coordinator;
 use crate::io::{Accepted, Listener};
@@ -13,12 +15,11 @@ use crate::peer::{Hello, Link, PeerError, Purpose};
 use crate::shard::Shard;
 use crate::types::ShardId;
 
-/// Room for some dozen nodes with a link from each of their shards.
-const MAX_LINKS: usize = 4096;
 const GREETING_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct PeerPort {
     shard: Rc<Shard>,
+    max_links: usize,
     /// Each open link holds a clone.
     token: Arc<()>,
     handed_over: Cell<usize>,
@@ -26,29 +27,36 @@ pub struct PeerPort {
 }
 
 impl PeerPort {
-    pub async fn accept_for_ever(shard: Rc<Shard>, listener: Listener) {
+    pub async fn accept_for_ever(shard: Rc<Shard>, listener: Listener, shares: Shares) {
         let (io, mut pacer) = (shard.io.clone(), shard.io.pacer());
-        let port =
-            Rc::new(Self { shard, token: Arc::new(()), handed_over: Cell::new(0), failures: Cell::new(0) });
+        let (token, handed_over, failures) = Default::default();
+        let port = Rc::new(Self { shard, max_links: shares.links, token, handed_over, failures });
+        let mut lobby = Lobby::new("the peer port, before a greeting,", shares.greetings);
         loop {
             let accepted = acceptor::accept(&port.shard, &listener).await;
-            match acceptor::holders(&port.token) {
-                MAX_LINKS.. => acceptor::note_refusal(&port.shard, &accepted, "the peer port", MAX_LINKS),
-                _ => io.spawn("peer link", port.clone().serve(accepted, port.token.clone())),
-            }
+            let place = lobby.enter(&port.shard, accepted.peer).await;
+            io.spawn("peer link", port.clone().serve(accepted, place));
             pacer.pace().await;
         }
     }
 
-    async fn serve(self: Rc<Self>, accepted: Accepted, token: Arc<()>) {
+    async fn serve(self: Rc<Self>, accepted: Accepted, place: Place) {
         let (from, control) = (accepted.peer, self.shard.control());
-        let (link, hello) = match self.shard.io.timeout(GREETING_PATIENCE, self.greet(accepted)).await {
+        let greeting = self.shard.io.timeout(GREETING_PATIENCE, self.greet(accepted));
+        // A node that loses its place tries again.
+        let Some(greeted) = place.keep_for(greeting).await else { return };
+        let (link, hello) = match greeted {
             Some(Ok(greeted)) => greeted,
             Some(Err(PeerError::Closed)) => return,
             Some(Err(PeerError::Io(error))) if error.kind() != ErrorKind::InvalidData => return,
             Some(Err(error)) => return self.report(&format!("{from}: {error}")),
             None => return self.report(&format!("{from} sent no greeting")),
         };
+        if acceptor::holders(&self.token) >= self.max_links {
+            let cause = "the peer port, under this limit on open files (ulimit -n),";
+            return acceptor::note_refusal(&self.shard, from, cause, self.max_links);
+        }
+        let token = self.token.clone();
         match hello.purpose {
             Purpose::Raft => control.quorum().serve(link, hello).await,
             Purpose::Control => control.serve_requests(link).await,

@@ -43,6 +43,13 @@ def can_log_in(broker, login):
         return client.try_login(*login).error_code == Error.NONE
 
 
+def salt_of(broker, user):
+    with Client(broker.address) as client:
+        client.call("SaslHandshake", {"mechanism": "SCRAM-SHA-256"})
+        reply = client.call("SaslAuthenticate", {"auth_bytes": f"n,,n={user},r=x".encode()})
+        return re.search(b",s=([^,]+)", reply.auth_bytes)[1]
+
+
 def is_in(client):
     client.send("Metadata")
     try:
@@ -137,10 +144,14 @@ def test_a_login_runs_out_unless_the_same_user_renews_it(brokers):
     lapsing, turncoat = broker.client(), broker.client().login(*ROOT)
     assert lapsing.try_login(*ROOT).session_lifetime_ms == 2000
     assert turncoat.try_login(*new_user(turncoat)).error_code == Error.SASL_AUTHENTICATION_FAILED
+    idlers = {api: broker.client().login(*ROOT) for api in ("ApiVersions", "SaslAuthenticate")}
     renewing = broker.client().login(*ROOT)
     later = broker.client().login(*ROOT)
     until(lambda: not is_in(later), "the login to run out")
     assert not is_in(lapsing)
+    for api, idler in idlers.items():
+        idler.send(api)
+        assert idler.is_closed_without_reply()
     assert is_in(renewing.login(*ROOT))
 
 
@@ -198,10 +209,13 @@ def test_a_first_user_made_on_one_node_is_the_whole_clusters_and_outlives_a_kill
     cluster.start(*voters)
     until(lambda: all(can_log_in(node, ROOT) for node in voters), "the user on every node")
     assert not (voters[1].data_dir / "new-users").exists()
+    decoys = {salt_of(node, "nobody") for node in voters}
     for node in voters:
         node.kill()
     cluster.start(*voters)
     assert all(can_log_in(node, ROOT) for node in voters)
+    # Like a real user's, the salt of one that does not exist is the same everywhere and always.
+    assert len(decoys | {salt_of(node, "nobody") for node in voters}) == 1
 
 
 def test_no_secret_is_logged_stored_or_reported(brokers, authority):

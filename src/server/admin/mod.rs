@@ -8,7 +8,6 @@ mod survey;
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use health::Stage;
@@ -17,14 +16,13 @@ use survey::Survey;
 pub use survey::answer_peer;
 
 use super::door::Door;
+use super::lobby::Lobby;
 use super::{acceptor, socket};
 use crate::api::Caller;
 use crate::io::{Accepted, Listener, Semaphore, contain_panic};
 use crate::operation::Session;
 use crate::shard::Shard;
 
-/// Beside `max.connections`, so that a broker that is full can still be watched.
-const MAX_CONNECTIONS: usize = 256;
 const HEAD_PATIENCE: Duration = Duration::from_secs(5);
 /// For the whole exchange.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -37,24 +35,24 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub async fn accept_for_ever(shard: Rc<Shard>, stage: Rc<Cell<Stage>>, listener: Listener) {
+    /// Its `capacity` is beside `max.connections`, so that a broker that is full can still be watched.
+    pub async fn accept_for_ever(
+        shard: Rc<Shard>,
+        stage: Rc<Cell<Stage>>,
+        listener: Listener,
+        capacity: usize,
+    ) {
         let admin = Rc::new(Self { shard: shard.clone(), stage, surveying: Semaphore::new(1) });
-        let (token, mut pacer) = (Arc::new(()), shard.io.pacer());
+        let (mut lobby, mut pacer) = (Lobby::new("the admin port", capacity), shard.io.pacer());
         loop {
             let accepted = acceptor::accept(&shard, &listener).await;
-            if acceptor::holders(&token) >= MAX_CONNECTIONS {
-                acceptor::note_refusal(&shard, &accepted, "the admin port", MAX_CONNECTIONS);
-            } else {
-                let (admin, token) = (admin.clone(), token.clone());
-                shard.io.spawn("admin request", async move {
-                    if let Some(Err(cause)) =
-                        admin.shard.io.timeout(PATIENCE, contain_panic(admin.serve(accepted))).await
-                    {
-                        tracing::error!("a request to the admin port panicked: {cause}");
-                    }
-                    drop(token);
-                });
-            }
+            let (admin, place) = (admin.clone(), lobby.enter(&shard, accepted.peer).await);
+            shard.io.spawn("admin request", async move {
+                let served = admin.shard.io.timeout(PATIENCE, contain_panic(admin.serve(accepted)));
+                if let Some(Err(cause)) = place.keep_for(served).await.flatten() {
+                    tracing::error!("a request to the admin port panicked: {cause}");
+                }
+            });
             pacer.pace().await;
         }
     }

@@ -14,6 +14,7 @@ use crate::record::HEADER_BYTES;
 use crate::replication::PlantedBug;
 use crate::server::door::Door;
 use crate::server::lead::Lead;
+use crate::server::shares::Shares;
 use crate::server::{Event, MAX_EVENTS, Reporter, ServerError};
 use crate::shard::{self, Announced, Setup, Shard};
 use crate::types::{NodeId, Offset, PartitionKey, ShardId};
@@ -99,7 +100,7 @@ impl Member {
                 peer: self.config.peer_listen.clone(),
                 boot: self.boots,
             },
-            max_sockets: DESCRIPTORS,
+            shares: Shares { clients: DESCRIPTORS, admin: 0, links: 4096, greetings: 256 },
             stop: stopped,
         };
         io.spawn("lead", lead.run(shards[shard::LEAD.0].clone(), Reporter(reporter)));

@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use super::submit::RETRY_AFTER;
 use super::{Control, OpenError};
+use crate::auth::DecoySecret;
 use crate::controller::Request;
-use crate::metadata::Command;
+use crate::metadata::{Change, Command};
 use crate::types::ErrorCode;
 
 /// Holds one `ChangePolicy` command.
@@ -20,16 +21,30 @@ impl Control {
         let Ok(Command::ChangePolicy(changes)) = Command::decode(&bytes) else {
             return Err(OpenError::FirstUsers(path, "the file is damaged".to_owned()));
         };
-        let request = Request::ChangePolicy(changes);
-        while let Err(refused) = self.submit(&request).await {
-            if refused.code() != ErrorCode::RequestTimedOut {
-                return Err(OpenError::FirstUsers(path, refused.message));
-            }
-            self.io.sleep(RETRY_AFTER).await;
-        }
+        self.insist_on(changes).await.map_err(|cause| OpenError::FirstUsers(path.clone(), cause))?;
         self.io.remove(&path).await?;
         self.io.sync_dir(&self.config.data_dir).await?;
         tracing::info!("added the users that were made while this node was stopped");
+        Ok(())
+    }
+
+    /// Before this node takes a login, so that all nodes tell the same of a user that does not exist.
+    pub async fn agree_on_decoy_secret(self: &Rc<Self>) -> Result<(), String> {
+        let takes_logins = self.config.listeners.iter().any(|it| !it.protection.mechanisms.is_empty());
+        if !takes_logins || self.shard().router.borrow().image().policy().decoy_secret.is_some() {
+            return Ok(());
+        }
+        self.insist_on(vec![Change::DecoySecret(DecoySecret(self.io.random()))]).await
+    }
+
+    async fn insist_on(self: &Rc<Self>, changes: Vec<Change>) -> Result<(), String> {
+        let request = Request::ChangePolicy(changes);
+        while let Err(refused) = self.submit(&request).await {
+            if refused.code() != ErrorCode::RequestTimedOut {
+                return Err(refused.message);
+            }
+            self.io.sleep(RETRY_AFTER).await;
+        }
         Ok(())
     }
 }
