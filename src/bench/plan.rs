@@ -19,7 +19,7 @@ pub struct Plan {
 pub enum Mode {
     Produce { target: Target, load: Load },
     Consume { fetch: FetchLimits, any_records: bool },
-    EndToEnd { target: Target, load: Load, fetch: FetchLimits },
+    EndToEnd { target: Target, load: Load, fetch: FetchLimits, readers: usize },
 }
 
 /// How long a run lasts. Both limits count from the end of the warm-up; the first reached ends it.
@@ -48,6 +48,8 @@ pub struct Load {
     pub acks: Acks,
     pub codec: Codec,
     pub idempotent: bool,
+    /// For each connection, if it is idempotent.
+    pub producer_ids: usize,
     /// Over all connections; `None` is flat out.
     pub records_per_s: Option<u64>,
 }

@@ -26,7 +26,8 @@ pub struct Producer<'a> {
     pub writer: Writer,
     /// How many producers share the rate.
     pub writers: usize,
-    pub identity: Option<ProducerIdentity>,
+    /// They take turns, a request each. Empty without idempotence.
+    pub identities: Vec<ProducerIdentity>,
     pub partitions: &'a [i32],
     pub load: Load,
     pub pool: &'a Pool,
@@ -91,7 +92,7 @@ impl Producer<'_> {
         let amount = self.request_amount();
         let first = self.writer.connection as usize * self.partitions.len() / self.writers;
         let mut turns = self.partitions.iter().copied().cycle().skip(first);
-        let mut sent = BTreeMap::new();
+        let (mut sent, mut sequences) = (BTreeMap::new(), BTreeMap::new());
         for request in 0.. {
             let window_is_full = self.load.acks != Acks::None && request >= self.load.in_flight as u64;
             if window_is_full && answers.recv().is_err() {
@@ -104,7 +105,11 @@ impl Producer<'_> {
             }
             state.sleep_until(due);
             let partitions: Vec<_> = turns.by_ref().take(self.request_batches()).collect();
-            let build = |&partition| self.build(partition, sent.entry(partition).or_default(), due);
+            let identity = self.identities.get(request as usize % self.identities.len().max(1));
+            let build = |&partition| {
+                let numbered = identity.map(|it| (*it, sequences.entry((it.id, partition)).or_default()));
+                self.build(partition, sent.entry(partition).or_default(), numbered, due)
+            };
             let batches = partitions.iter().map(build).collect::<Result<Vec<_>, _>>()?;
             match sender.produce(&state.topic, self.load.acks, &batches)? {
                 // If the reader is gone, it has failed the run and the next turn ends it.
@@ -115,12 +120,20 @@ impl Producer<'_> {
         Ok(sent)
     }
 
-    fn build(&self, partition: i32, sequence: &mut u64, due: Duration) -> Result<PartitionBatch, BenchError> {
+    /// `sequence` counts this connection's records in the partition; `numbered` has the producer id's own count.
+    fn build(
+        &self,
+        partition: i32,
+        sequence: &mut u64,
+        numbered: Option<(ProducerIdentity, &mut i32)>,
+        due: Duration,
+    ) -> Result<PartitionBatch, BenchError> {
         let Load { record_bytes, batch_records, codec, .. } = self.load;
         let capacity_bytes = HEADER_BYTES + batch_records * (record_bytes + RECORD_FRAMING_BYTES);
         let mut builder = BatchBuilder::with_capacity(codec, capacity_bytes);
-        if let Some(ProducerIdentity { id, epoch }) = self.identity {
-            builder = builder.with_producer(id, epoch, *sequence as i32 & i32::MAX);
+        if let Some((ProducerIdentity { id, epoch }, next)) = numbered {
+            builder = builder.with_producer(id, epoch, *next);
+            *next = next.wrapping_add(batch_records as i32) & i32::MAX;
         }
         let timestamp_ms = Draft::now_ms();
         let due_ns = due.as_nanos() as u64;

@@ -34,7 +34,7 @@ pub fn run(plan: &Plan) -> Result<Report, BenchError> {
     let state = match plan.mode {
         Mode::Produce { load, .. } => run.produce(&mut cluster, load),
         Mode::Consume { fetch, any_records } => run.consume(&cluster, fetch, any_records),
-        Mode::EndToEnd { load, fetch, .. } => run.end_to_end(&mut cluster, load, fetch),
+        Mode::EndToEnd { load, fetch, readers, .. } => run.end_to_end(&mut cluster, load, fetch, readers),
     }?;
     let (produced, consumed) = state.finish()?;
     Report::new(plan, run.topic.partition_count(), produced, consumed)
@@ -99,15 +99,18 @@ impl Run<'_> {
         cluster: &mut Cluster,
         load: Load,
         fetch: FetchLimits,
+        readers: usize,
     ) -> Result<RunState, BenchError> {
         let starts = cluster.offsets(&self.topic, Boundary::Latest)?;
-        let consumers = self.consumers(cluster, &starts, fetch, Some(&self.pool))?;
+        let reader = |_| self.consumers(cluster, &starts, fetch, Some(&self.pool));
+        let readers = (0..readers).map(reader).collect::<Result<Vec<_>, _>>()?;
         let producers = self.producers(cluster, load)?;
         let ends = Ends::new();
         Ok(self.timed(|state| {
             thread::scope(|scope| {
                 let start = |consumer| state.spawn(scope, || Consumer::run(consumer, &ends, state));
-                let consumers: Vec<_> = consumers.into_iter().map(start).collect();
+                let readers: Vec<Vec<_>> =
+                    readers.into_iter().map(|it| it.into_iter().map(start).collect()).collect();
                 let ledger = run_producers(producers, state);
                 if !state.has_failed()
                     && let Some(latest) =
@@ -115,9 +118,11 @@ impl Run<'_> {
                 {
                     ends.get_or_init(|| expected_ends(starts, &latest, &ledger));
                 }
-                let verifiers = consumers.into_iter().filter_map(Task::join).flatten().collect();
-                if !state.has_failed() {
-                    state.check(confirm(&verifiers, &ledger));
+                for consumers in readers {
+                    let verifiers = consumers.into_iter().filter_map(Task::join).flatten().collect();
+                    if !state.has_failed() {
+                        state.check(confirm(&verifiers, &ledger));
+                    }
                 }
             });
         }))
@@ -137,11 +142,12 @@ impl Run<'_> {
         let writers = self.topic.leaders.len() * self.plan.connections;
         let leaders = self.topic.leaders.iter().cycle().take(writers);
         let connect = |((address, partitions), connection): ((&String, _), _)| {
-            let identity = load.idempotent.then(|| cluster.init_producer()).transpose()?;
+            let ids = if load.idempotent { load.producer_ids } else { 0 };
+            let identities = (0..ids).map(|_| cluster.init_producer()).collect::<Result<_, _>>()?;
             let writer = Writer { run: self.id, connection };
             let partitions = Vec::as_slice(partitions);
             Ok((
-                Producer { writer, writers, identity, partitions, load, pool: &self.pool },
+                Producer { writer, writers, identities, partitions, load, pool: &self.pool },
                 cluster.open(address)?,
             ))
         };

@@ -52,6 +52,9 @@ enum Command {
         write: WriteArgs,
         #[command(flatten)]
         read: ReadArgs,
+        /// Readers that each get every record, over connections of their own
+        #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=1000))]
+        readers: u16,
     },
 }
 
@@ -120,6 +123,9 @@ struct WriteArgs {
     /// Send producer ids and sequence numbers [default: true with --acks all]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     idempotence: Option<bool>,
+    /// Producer ids that each connection uses in turn, with idempotence
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    producer_ids: u32,
     /// Records a second over all connections, timed from when each was due [default: flat out]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     rate: Option<u64>,
@@ -169,8 +175,9 @@ fn measure(command: &Command) -> Result<(), Failure> {
         Command::Consume { run, read, any_records } => {
             (run, Mode::Consume { fetch: read.limits(), any_records: *any_records })
         }
-        Command::E2e { run, write, read } => {
-            (run, Mode::EndToEnd { target: write.target(), load: write.load()?, fetch: read.limits() })
+        Command::E2e { run, write, read, readers } => {
+            let (target, load, readers) = (write.target(), write.load()?, (*readers).into());
+            (run, Mode::EndToEnd { target, load, fetch: read.limits(), readers })
         }
     };
     let report = bench::run(&args.plan(mode))?;
@@ -223,6 +230,7 @@ impl WriteArgs {
             acks: self.acks,
             codec: self.compression,
             idempotent: self.idempotence.unwrap_or(self.acks == Acks::All),
+            producer_ids: self.producer_ids as usize,
             records_per_s: self.rate,
         };
         if load.idempotent && load.acks != Acks::All {

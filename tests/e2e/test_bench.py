@@ -61,3 +61,10 @@ def test_consume_fails_on_a_record_that_bench_did_not_write(bench, client, topic
     client.append(client.topic(name=topic), batch([b"foreign" * 30]))
     assert "--any-records" in bench("consume", status=1)
     assert bench("consume", "--any-records")["consume"]["records"] == 1
+
+
+def test_every_reader_gets_every_record_of_every_producer_id(bench, client, topic):
+    report = bench("e2e", *SHAPE, "--bytes", "400KB", "--readers", 3, "--producer-ids", 4)
+    stored = stored_batches(client, topic)
+    assert report["consume"]["records"] == 3 * sum(len(each.records) for each in stored)
+    assert len({each.producer_id for each in stored}) == 2 * 4
