@@ -68,7 +68,7 @@ impl File {
     /// Fewer than `len` bytes come back only at the end of the file.
     pub async fn read_at(&self, position: u64, len: usize) -> Result<Bytes, FileError> {
         dispatch!(Handle, &self.handle, file => file.read_at(position, len).await)
-            .inspect(|bytes| _ = self.io.metrics().add(Counter::DiskReadBytes, bytes.len()))
+            .inspect(|bytes| self.io.metrics().add(Counter::DiskReadBytes, bytes.len()))
             .map_err(FileError::on("read", &self.path))
     }
 

@@ -127,7 +127,7 @@ impl BatchHeader {
 
     /// `batch` starts with this header; bytes past the batch's end are ignored.
     pub fn check_crc(&self, batch: &[u8]) -> Result<(), BatchError> {
-        let computed = crc32c::crc32c(&self.whole(batch)?[CHECKED_FROM..]);
+        let computed = super::checksum(&self.whole(batch)?[CHECKED_FROM..]);
         if computed != self.crc {
             return Err(BatchError::Crc { stored: self.crc, computed });
         }

@@ -31,3 +31,8 @@ pub use read::{Record, batches, records};
 pub use thin::Thinned;
 pub use unpack::Unpacking;
 pub use verify::{Rules, VerifiedBatch, verify};
+
+/// CRC-32C, for payloads. Where the CPU has wide carry-less multiplication, this is twice as fast as `crc32c`.
+pub fn checksum(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(bytes)
+}

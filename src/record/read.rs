@@ -76,7 +76,7 @@ impl<'a> Records<'a> {
         Self { header, rest, index: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_record(&mut self) -> Result<Record<'a>, &'static str> {
         const CUT: &str = "its fields do not fit its length";
         if self.index == self.header.record_count {
@@ -118,7 +118,7 @@ impl<'a> Records<'a> {
 impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, BatchError>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let index = self.index;
         if index == self.header.record_count && self.rest.is_empty() {

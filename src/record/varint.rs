@@ -3,33 +3,44 @@
 const MAX_BYTES: usize = 10;
 const MAX_INT_BYTES: usize = 5;
 
-#[inline]
+/// Nearly all have one or two bytes. Inlined by force, so that a record's walk stays in registers.
+#[inline(always)]
 fn take_unsigned(input: &mut &[u8], max_bytes: usize) -> Option<u64> {
+    let value;
+    (value, *input) = match **input {
+        [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
+        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
+        _ => split_longer(input, max_bytes)?,
+    };
+    Some(value)
+}
+
+#[inline(always)]
+fn split_longer(input: &[u8], max_bytes: usize) -> Option<(u64, &[u8])> {
     let mut value = 0;
     for (index, &byte) in input.iter().take(max_bytes).enumerate() {
         value |= u64::from(byte & 0x7f) << (7 * index);
         if byte < 0x80 {
-            *input = &input[index + 1..];
-            return Some(value);
+            return Some((value, &input[index + 1..]));
         }
     }
     None
 }
 
-#[inline]
+#[inline(always)]
 pub fn take_long(input: &mut &[u8]) -> Option<i64> {
     let zigzag = take_unsigned(input, MAX_BYTES)?;
     Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }
 
-#[inline]
+#[inline(always)]
 pub fn take_int(input: &mut &[u8]) -> Option<i32> {
     let zigzag = u32::try_from(take_unsigned(input, MAX_INT_BYTES)?).ok()?;
     Some((zigzag >> 1) as i32 ^ -((zigzag & 1) as i32))
 }
 
 /// `None` for bad framing, `Some(None)` for null.
-#[inline]
+#[inline(always)]
 pub fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match take_int(input)? {
         -1 => Some(None),
