@@ -117,6 +117,25 @@ pub(super) fn pin_this_thread(cpu: usize) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
+/// From Linux 6.12, a thread with a shorter slice than the running one takes the core as soon as it wakes. So
+/// a helper that shares the shard's core delays no request. It gets no more of the core's time for that.
+pub(super) fn ask_for_prompt_turns() {
+    /// Shorter than any that the kernel gives by default.
+    const SLICE_NS: u64 = 400_000;
+    // SAFETY: the structure is plain numbers, for which zero is valid.
+    let mut attributes: libc::sched_attr = unsafe { std::mem::zeroed() };
+    let size = size_of_val(&attributes) as u32;
+    // SAFETY: both calls get a pointer to a structure of the stated size. Failure changes nothing.
+    unsafe {
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0
+            && attributes.sched_policy == libc::SCHED_OTHER as u32
+        {
+            attributes.sched_runtime = SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}
+
 /// Raises the soft limit on open files to the hard one, and returns the limit now in force.
 pub fn raise_open_file_limit() -> usize {
     let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };

@@ -141,6 +141,7 @@ fn run<F: Future<Output = ()> + 'static>(
     if let Some(cpu) = options.cpu {
         host::pin_this_thread(cpu).map_err(|error| RuntimeError::Pin(cpu, error))?;
     }
+    host::ask_for_prompt_turns();
     let ring = executor.run(async {
         let (linux, timers) = (Linux::new(options)?, Rc::new(Timers::default()));
         let (ring, tasks, helpers) = (linux.ring.clone(), linux.tasks.clone(), linux.helpers.clone());
