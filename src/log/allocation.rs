@@ -67,6 +67,6 @@ impl Log {
         let _writing = self.writing.acquire(1).await;
         self.health()?;
         self.state.borrow_mut().next_allocation_bytes = MIN_ALLOCATION_BYTES;
-        Ok(self.trim_active().await?)
+        self.trim_active().await
     }
 }

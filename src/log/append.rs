@@ -1,5 +1,5 @@
 //! The one write path: offsets are assigned, batches are copied once into an aligned buffer, and that
-//! buffer goes to the disk and then serves as the tail cache.
+//! buffer goes to the disk and then serves as the tail cache. Small appends wait for company first; see `deferral`.
 
 use bytes::Bytes;
 
@@ -36,6 +36,19 @@ pub(super) struct Plan {
     pub size_bytes: u64,
 }
 
+impl Plan {
+    pub fn next_offset(&self) -> Option<Offset> {
+        self.placed.last().map(|batch| batch.header().next_offset())
+    }
+
+    pub fn copy_to(&self, mut take: impl FnMut(&[u8])) {
+        for batch in &self.placed {
+            take(&batch.header_bytes());
+            take(batch.body());
+        }
+    }
+}
+
 impl Log {
     /// Stores as many of `batches` as make one write, and returns an outcome for each of those: at
     /// least one. The caller comes back with the rest, and must not drop the future half way.
@@ -53,7 +66,7 @@ impl Log {
                 .first()
                 .is_some_and(|first| !self.fits_active_segment(first.header(), self.end_offset(), 0))
             {
-                self.roll().await?;
+                Box::pin(self.roll()).await?;
             }
             let plan = self.plan(batches, epoch);
             if !plan.placed.is_empty() {
@@ -81,8 +94,10 @@ impl Log {
     fn plan(&self, batches: &[VerifiedBatch], epoch: LeaderEpoch) -> Plan {
         let (TopicConfig { segment_bytes, is_journal, is_log_storage, .. }, now_ms) =
             (self.config.get(), self.store.io.wall_ms());
-        let mut producers =
-            self.state.borrow().producers.subset(batches.iter().map(|batch| batch.header().producer_id));
+        let known = &self.state.borrow().producers;
+        // Only a later batch needs to see what the earlier ones would do.
+        let mut trial =
+            (batches.len() > 1).then(|| known.subset(batches.iter().map(|it| it.header().producer_id)));
         let (mut plan, mut next) = (Plan::default(), self.end_offset());
         for batch in batches {
             let (header, batch_bytes) = (batch.header(), batch.size_bytes());
@@ -92,7 +107,7 @@ impl Log {
             {
                 break;
             }
-            let outcome = match producers.check(header) {
+            let outcome = match trial.as_ref().unwrap_or(known).check(header) {
                 Err(error) => Err(error.into()),
                 // If the first attempt is in this plan, the retry shares its fate.
                 Ok(Admission::Retry { base_offset, timestamp, .. }) => {
@@ -109,7 +124,7 @@ impl Log {
                 Ok(Admission::New) => {
                     let (mut placed, base_offset) = (batch.clone(), next);
                     placed.place(base_offset, epoch);
-                    producers.record(placed.header(), marker_in(&placed), now_ms);
+                    trial.as_mut().map(|trial| trial.record(placed.header(), marker_in(&placed), now_ms));
                     next = placed.header().next_offset();
                     plan.size_bytes += batch_bytes as u64;
                     plan.placed.push(placed);
@@ -121,39 +136,87 @@ impl Log {
         plan
     }
 
+    /// The caller holds `writing`. Steps that most small appends skip are boxed, to keep their task small.
     pub(super) async fn write(&self, plan: &Plan) -> Result<(), LogError> {
-        let segment = self.active();
-        let file = self.store.file(&self.dir, &segment, Kind::Log).await?;
-        let position = segment.size_bytes();
-        let partial_block = self.partial_block(&segment, &file).await?;
-        let mut buffer = AlignedBuf::with_capacity(partial_block.len() + plan.size_bytes as usize);
-        buffer.extend_from_slice(&partial_block);
-        for batch in &plan.placed {
-            buffer.extend_from_slice(&batch.header_bytes());
-            buffer.extend_from_slice(batch.body());
-        }
-        let blocks = buffer.freeze_padded();
+        let _under_way = self.store.traffic.note_append(plan.size_bytes as usize);
+        if self.defer(plan).await? { Ok(()) } else { Box::pin(self.write_to_file(plan)).await }
+    }
+
+    /// Writes all that is deferred, and then `plan`. Unless that is empty, the caller holds `writing`.
+    pub(super) async fn write_to_file(&self, plan: &Plan) -> Result<(), LogError> {
+        let _filing = self.filing.acquire(1).await;
+        self.health()?;
+        let (segment, is_append) = (self.active(), !plan.placed.is_empty());
+        let deferred_first = self.state.borrow().deferred.runs.front().map(|run| run.first);
+        let Some(first) = deferred_first.or(is_append.then(|| self.end_offset())) else { return Ok(()) };
+        let (file, start) =
+            (self.store.file(&self.dir, &segment, Kind::Log).await?, self.filed_bytes(&segment));
+        let partial_block = self.partial_block(&segment, &file, first, start).await?;
+        self.health()?;
+        let (end, next) =
+            (segment.size_bytes() + plan.size_bytes, plan.next_offset().unwrap_or(self.end_offset()));
+        let len = (end - align_down(start)) as usize;
+        let (blocks, filed_runs) = self.assemble_blocks(len, &partial_block, plan);
+        let must_be_durable = is_append && self.config.get().durability == Durability::Fsync;
         let written = async {
-            self.allocate(&file, align_up(position + plan.size_bytes)).await?;
-            self.write_blocks(&file, align_down(position), &blocks).await
+            if is_append {
+                self.allocate(&file, align_up(end)).await?;
+            }
+            self.write_blocks(&file, align_down(start), &blocks, must_be_durable).await
         };
-        if let Err(error) = written.await {
-            self.roll_back(&file, position, &error).await;
-            return Err(error.into());
+        match written.await {
+            Ok(()) if is_append => self.publish(&segment, plan, must_be_durable),
+            // A roll-back may have left the file ending inside its last block.
+            Ok(()) => self.note_length(align_up(end)),
+            Err(error) => {
+                if is_append {
+                    self.roll_back(&file, segment.size_bytes(), &error).await;
+                }
+                return Err(error.into());
+            }
         }
-        self.publish(&segment, plan, blocks.slice(..partial_block.len() + plan.size_bytes as usize));
+        self.note_filed(filed_runs);
+        let run = Run {
+            first,
+            next,
+            buffer: blocks.slice(..len),
+            batches_at: partial_block.len(),
+            end: Cursor { segment: segment.id, position: end },
+            was_read: false,
+            since: self.store.io.now(),
+        };
+        self.store.cache.borrow_mut().insert(self.id, run);
         Ok(())
     }
 
-    /// The start of the last block, which every write has to write again.
-    async fn partial_block(&self, segment: &Segment, file: &File) -> Result<Bytes, LogError> {
-        let position = segment.size_bytes();
+    /// Also says how many deferred runs are in them.
+    fn assemble_blocks(&self, len: usize, partial_block: &[u8], plan: &Plan) -> (Bytes, usize) {
+        let (mut buffer, runs) = (AlignedBuf::with_capacity(len), &self.state.borrow().deferred.runs);
+        buffer.extend_from_slice(partial_block);
+        runs.iter().for_each(|run| buffer.extend_from_slice(&run.buffer));
+        plan.copy_to(|piece| buffer.extend_from_slice(piece));
+        (buffer.freeze_padded(), runs.len())
+    }
+
+    fn note_length(&self, len: u64) {
+        let mut state = self.state.borrow_mut();
+        state.allocated_bytes = state.allocated_bytes.max(len);
+    }
+
+    /// What precedes `position` in its block, which a write there has to write again. `offset` comes next.
+    async fn partial_block(
+        &self,
+        segment: &Segment,
+        file: &File,
+        offset: Offset,
+        position: u64,
+    ) -> Result<Bytes, LogError> {
         let (start, end) = (align_down(position), Cursor { segment: segment.id, position });
         let len = (position - start) as usize;
         if len == 0 {
             return Ok(Bytes::new());
         }
-        if let Some(cached) = self.store.cache.borrow().last_written(self.id, self.end_offset(), end, len) {
+        if let Some(cached) = self.store.cache.borrow().last_written(self.id, offset, end, len) {
             return Ok(cached);
         }
         let read = file.read_at(start, len).await?;
@@ -163,8 +226,13 @@ impl Log {
         Ok(read)
     }
 
-    async fn write_blocks(&self, file: &File, position: u64, blocks: &Bytes) -> Result<(), FileError> {
-        let must_be_durable = self.config.get().durability == Durability::Fsync;
+    async fn write_blocks(
+        &self,
+        file: &File,
+        position: u64,
+        blocks: &Bytes,
+        must_be_durable: bool,
+    ) -> Result<(), FileError> {
         for at in (0..blocks.len()).step_by(MAX_WRITE_BYTES) {
             let piece = blocks.slice(at..blocks.len().min(at + MAX_WRITE_BYTES));
             let earlier_bytes = self.state.borrow().unsynced_bytes;
@@ -184,7 +252,7 @@ impl Log {
     }
 
     /// Erases what a failed write may have left. If that fails too, the log goes offline.
-    async fn roll_back(&self, file: &File, position: u64, cause: &FileError) {
+    pub(super) async fn roll_back(&self, file: &File, position: u64, cause: &FileError) {
         // First, so that no later sync can pass for proof that earlier data is safe.
         self.judge(cause.clone().into());
         if let Err(error) = self.cut_active_file(file, position).await {
@@ -193,9 +261,9 @@ impl Log {
     }
 
     /// Makes a finished write visible.
-    fn publish(&self, segment: &Segment, plan: &Plan, buffer: Bytes) {
+    pub(super) fn publish(&self, segment: &Segment, plan: &Plan, is_durable: bool) {
         let (io, interval_bytes) = (&self.store.io, self.config.get().index_interval_bytes);
-        let (first, now_ms) = (self.end_offset(), io.wall_ms());
+        let now_ms = io.wall_ms();
         self.note_backlog(plan.size_bytes);
         let mut state = self.state.borrow_mut();
         for batch in &plan.placed {
@@ -206,16 +274,7 @@ impl Log {
             state.epochs.observe(header, previous_end);
         }
         state.last_write_ms = now_ms;
-        let run = Run {
-            first,
-            next: state.end,
-            batches_at: buffer.len() - plan.size_bytes as usize,
-            buffer,
-            end: Cursor { segment: segment.id, position: segment.size_bytes() },
-            was_read: false,
-            since: io.now(),
-        };
-        self.store.cache.borrow_mut().insert(self.id, run);
+        state.has_volatile_batches = !is_durable;
     }
 }
 

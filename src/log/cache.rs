@@ -56,11 +56,34 @@ pub struct Cache {
     cold: Lru<Key, Run>,
     /// Where recent reads ended, so that a consumer who carries on needs no index.
     cursors: Lru<Key, Cursor>,
+    /// The tail's bound, which it shares with the logs' deferred batches.
+    tail_bytes: usize,
+    lent_bytes: usize,
 }
 
 impl Cache {
     pub fn new(tail_bytes: usize, cold_bytes: usize) -> Self {
-        Self { tail: Lru::new(tail_bytes), cold: Lru::new(cold_bytes), cursors: Lru::new(MAX_CURSORS) }
+        let (tail, cold) = (Lru::new(tail_bytes), Lru::new(cold_bytes));
+        Self { tail, cold, cursors: Lru::new(MAX_CURSORS), tail_bytes, lent_bytes: 0 }
+    }
+
+    pub fn can_lend(&self, bytes: usize) -> bool {
+        self.lent_bytes + bytes <= self.tail_bytes / 8 * 7
+    }
+
+    /// How much should be on its way back, so that lending can go on.
+    pub fn overlent_bytes(&self) -> usize {
+        self.lent_bytes.saturating_sub(self.tail_bytes / 8 * 5)
+    }
+
+    pub fn lend(&mut self, bytes: usize) {
+        self.lent_bytes += bytes;
+        self.tail.set_capacity(self.tail_bytes.saturating_sub(self.lent_bytes));
+    }
+
+    pub fn take_back(&mut self, bytes: usize) {
+        self.lent_bytes -= bytes;
+        self.tail.set_capacity(self.tail_bytes.saturating_sub(self.lent_bytes));
     }
 
     pub fn insert(&mut self, log: u64, run: Run) {

@@ -42,6 +42,9 @@ pub struct Checkpoint {
     pub epochs_crc: u32,
     /// The segment that was active, as far as its indexes and the producer snapshot reach.
     pub recovery_point: Summary,
+    /// Only the write-ahead log's entries with this stamp count; 0 if it has none yet. It is random, and
+    /// is renewed before any batch is taken back.
+    pub wal_stamp: u64,
 }
 
 impl Checkpoint {
@@ -59,7 +62,12 @@ impl Checkpoint {
             tombstones_due_ms: i64::MAX,
             epochs_crc: 0,
             recovery_point: Summary::empty(start),
+            wal_stamp: 0,
         }
+    }
+
+    pub fn renew_stamp(&mut self, io: &Io) {
+        self.wal_stamp = (io.random() as u64).max(1);
     }
 
     /// `None` if the file is missing or both copies are damaged.
@@ -101,6 +109,7 @@ impl Checkpoint {
         for offset in [self.committed, self.hold.at, self.hold.until, self.aborts_end] {
             body.put_i64(offset.0);
         }
+        body.put_u64(self.wal_stamp);
         body
     }
 
@@ -118,6 +127,7 @@ impl Checkpoint {
             committed: Offset(body.try_get_i64()?),
             hold: Hold { at: Offset(body.try_get_i64()?), until: Offset(body.try_get_i64()?) },
             aborts_end: Offset(body.try_get_i64()?),
+            wal_stamp: body.try_get_u64().unwrap_or(0),
         })
     }
 }

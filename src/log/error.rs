@@ -17,6 +17,8 @@ pub enum LogError {
     NewerFormat { path: PathBuf, version: u16 },
     #[error("{} is missing, or its partition.metadata lacks the topic's id, {expected}", dir.display())]
     WrongFolder { dir: PathBuf, expected: TopicId },
+    #[error("{} has no sound checkpoint, which alone can tell whether the .wal files' batches belong in it", .0.display())]
+    NoCheckpoint(PathBuf),
     #[error("the partition is closed")]
     Closed,
     #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
@@ -48,9 +50,11 @@ pub enum Damage {
 impl LogError {
     pub fn code(&self) -> ErrorCode {
         match self {
-            Self::File(_) | Self::Damaged { .. } | Self::NewerFormat { .. } | Self::WrongFolder { .. } => {
-                ErrorCode::KafkaStorageError
-            }
+            Self::File(_)
+            | Self::Damaged { .. }
+            | Self::NewerFormat { .. }
+            | Self::WrongFolder { .. }
+            | Self::NoCheckpoint(_) => ErrorCode::KafkaStorageError,
             Self::Closed | Self::OldEpoch { .. } => ErrorCode::NotLeaderOrFollower,
             Self::OutOfRange { .. } => ErrorCode::OffsetOutOfRange,
             Self::LargerThanSegment { .. } => ErrorCode::RecordListTooLarge,
@@ -63,7 +67,7 @@ impl LogError {
     /// What an operator can do about a partition that this took offline.
     pub fn remedy(&self) -> &'static str {
         match self {
-            Self::Damaged { .. } | Self::WrongFolder { .. } => {
+            Self::Damaged { .. } | Self::WrongFolder { .. } | Self::NoCheckpoint(_) => {
                 "Restore the folder, or stop the broker and run `ringlane log repair` on the data directory"
             }
             Self::NewerFormat { .. } => "Run the newer ringlane",
@@ -80,7 +84,10 @@ impl LogError {
     pub fn is_fatal(&self) -> bool {
         match self {
             Self::File(error) => !error.is_exhaustion(),
-            Self::Damaged { .. } | Self::NewerFormat { .. } | Self::WrongFolder { .. } => true,
+            Self::Damaged { .. }
+            | Self::NewerFormat { .. }
+            | Self::WrongFolder { .. }
+            | Self::NoCheckpoint(_) => true,
             _ => false,
         }
     }

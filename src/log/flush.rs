@@ -90,10 +90,13 @@ impl Log {
         self.state.borrow_mut().failure = Some(LogError::Closed);
         let _upkeep = self.upkeep.acquire(1).await;
         let _writing = self.writing.acquire(1).await;
+        let _filing = self.filing.acquire(1).await;
+        self.state.borrow_mut().deferred.release_claims(u64::MAX);
         self.release();
     }
 
     fn release(&self) {
+        self.forget_deferred(usize::MAX);
         let mut state = self.state.borrow_mut();
         state.failure = Some(LogError::Closed);
         state.segments.iter().for_each(|segment| self.store.retire(segment));
@@ -165,11 +168,19 @@ impl Log {
     }
 
     pub(super) async fn sync_active(&self) -> Result<(), LogError> {
+        self.file_deferred().await?;
+        self.sync_filed().await
+    }
+
+    pub(super) async fn sync_filed(&self) -> Result<(), LogError> {
+        let filed_count = self.state.borrow().deferred.filed_count;
         if self.state.borrow().unsynced_bytes > 0 {
             self.store.file(&self.dir, &self.active(), Kind::Log).await?.sync().await?;
         }
         // A writer's sync may have been the one to hear of a failure.
-        self.health()
+        self.health()?;
+        self.state.borrow_mut().deferred.release_claims(filed_count);
+        Ok(())
     }
 
     /// The change takes effect once it is durable. The caller holds `upkeep`.
@@ -189,6 +200,9 @@ impl Log {
         checkpoint.hold = self.state.borrow().holds.merged_past(checkpoint.committed);
         checkpoint.aborts_end = self.state.borrow().aborts_end;
         checkpoint.sequence += 1;
+        if checkpoint.wal_stamp == 0 {
+            checkpoint.renew_stamp(&self.store.io);
+        }
         checkpoint.store(&self.store.io, &self.dir).await?;
         self.state.borrow_mut().checkpoint = checkpoint;
         Ok(())

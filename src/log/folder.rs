@@ -21,7 +21,8 @@ pub async fn create_folder_at(io: &Io, dir: &Path, topic: TopicId, start: Offset
     io.create(&Kind::Log.path(dir, start), Access::Direct).await?;
     let metadata = Bytes::from(format!("version: 0\ntopic_id: {topic}"));
     let metadata_path = dir.join(PARTITION_METADATA);
-    let checkpoint = Checkpoint::starting_at(start);
+    let mut checkpoint = Checkpoint::starting_at(start);
+    checkpoint.renew_stamp(io);
     futures::try_join!(io.write_file(&metadata_path, metadata), checkpoint.store(io, dir))?;
     io.sync_dir(dir).await
 }

@@ -5,6 +5,7 @@ use super::epochs::Epochs;
 use super::index::{self, Entry};
 use super::names::Kind;
 use super::summary::{Indexer, Summary, unwrap, wrap};
+use super::wal::frame;
 use crate::producer::Producers;
 use crate::record::{BatchBuilder, BatchHeader, Codec, HEADER_BYTES};
 use crate::types::Offset;
@@ -58,10 +59,29 @@ fn entries(kind: Kind, base: Offset, bytes: &[u8]) -> Vec<Entry> {
 
 pub fn checkpoint_seeds() -> Vec<Vec<u8>> {
     let body = Checkpoint::starting_at(BASE).encode();
-    vec![wrap(1, &body), body, b"0\n2\n1 0\n4 77\n".to_vec(), Producers::default().encode(), vec![1; 92]]
+    vec![
+        wrap(1, &body),
+        body,
+        b"0\n2\n1 0\n4 77\n".to_vec(),
+        Producers::default().encode(),
+        vec![1; 92],
+        wal_seed(),
+    ]
+}
+
+fn wal_seed() -> Vec<u8> {
+    let (folder, batches) = ("t-0".into(), "batches".into());
+    let entry = frame::Entry { folder, stamp: 1, segment: BASE, position: 2, next: BASE, batches };
+    let size_bytes = entry.size_bytes();
+    frame::encode(0, &[entry])[12..][..size_bytes].to_vec()
 }
 
 pub fn checkpoints(bytes: &[u8]) {
+    let head = [&[0; 8][..], &(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    for file in [bytes.to_vec(), [&head[..], &crc32c::crc32c(&head).to_be_bytes()].concat()] {
+        let entries = frame::decode(0, &file.into()).entries;
+        assert_eq!(frame::decode(0, &frame::encode(0, &entries)).entries, entries);
+    }
     if let Ok(checkpoint) = Checkpoint::decode(unwrap(bytes).map_or(bytes, |(_, body)| body)) {
         assert_eq!(Checkpoint::decode(&checkpoint.encode()).ok(), Some(checkpoint));
     }

@@ -13,6 +13,10 @@ impl Log {
         if self.state.borrow().is_inherited_synced {
             return Ok(());
         }
+        Box::pin(self.sync_all_files()).await
+    }
+
+    async fn sync_all_files(&self) -> Result<(), LogError> {
         let io = &self.store.io;
         match io.open(&self.dir.join(CHECKPOINT), Access::Direct).await {
             Err(error) if error.is_not_found() => {}

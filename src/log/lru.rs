@@ -30,6 +30,11 @@ impl<K: Ord + Copy, V> Lru<K, V> {
         self.capacity.saturating_sub(self.weight)
     }
 
+    pub fn set_capacity(&mut self, capacity: usize) {
+        self.capacity = capacity;
+        while self.weight > capacity && self.remove_oldest_if(|_| true) {}
+    }
+
     /// The newest entry always stays, however heavy it is.
     pub fn insert(&mut self, key: K, value: V, weight: usize) {
         self.remove(&key);

@@ -2,7 +2,8 @@
 //!
 //! Invariants:
 //! - State in memory describes finished writes only, so readers never see what may still fail.
-//! - A partition has one write in flight, and at most [`MAX_UNSYNCED_BYTES`] not yet synced.
+//! - The active segment's file may lack its last batches, if memory and the write-ahead log have them.
+//! - A partition has one append in flight, and at most [`MAX_UNSYNCED_BYTES`] not yet synced.
 //! - Past the end of the active segment there are only zeros; a sealed one has nothing there.
 //! - Indexes, summaries and snapshots are derived: losing them costs time, never records.
 
@@ -12,6 +13,7 @@ mod append;
 mod cache;
 mod checkpoint;
 mod compaction;
+mod deferral;
 mod epochs;
 mod error;
 mod flush;
@@ -40,9 +42,11 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod time_lookup;
+mod traffic;
 mod truncate;
+mod wal;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -51,6 +55,7 @@ pub use aborts::Aborted;
 pub use append::Appended;
 use checkpoint::Checkpoint;
 pub use compaction::CompactionLimits;
+use deferral::{Deferred, Link};
 use epochs::Epochs;
 pub use error::LogError;
 pub use folder::{create_folder, create_folder_at, topic_id_of};
@@ -60,6 +65,7 @@ use stability::Holds;
 pub use stability::Isolation;
 pub use store::{Store, StoreLimits};
 pub use time_lookup::Found;
+pub use wal::{Unreplayed, Wal, WalLimits, has_wal, replay_wal};
 
 use crate::config::TopicConfig;
 use crate::io::{Instant, Semaphore, Signal};
@@ -76,12 +82,15 @@ pub struct Log {
     dir: PathBuf,
     config: Cell<TopicConfig>,
     state: RefCell<State>,
-    /// Held by whoever changes the active segment's file.
+    /// Held by whoever changes what the active segment holds, or its file's length.
     writing: Semaphore,
+    /// Held by whoever writes to that file. Taken after `writing`.
+    filing: Semaphore,
     /// Held by whoever changes any other file. Taken before `writing`.
     upkeep: Semaphore,
     /// Raised when a read ahead ends.
     loaded: Signal,
+    link: OnceCell<Link>,
 }
 
 struct State {
@@ -92,8 +101,13 @@ struct State {
     committed: Option<Offset>,
     /// The active file's length, with its preallocation.
     allocated_bytes: u64,
+    /// How much of that a power cut cannot take back, as far as is known.
+    synced_allocation_bytes: u64,
     next_allocation_bytes: u64,
     unsynced_bytes: u64,
+    /// Whether the last append was acknowledged before it was durable.
+    has_volatile_batches: bool,
+    deferred: Deferred,
     active_since_ms: i64,
     last_write_ms: i64,
     /// Whether the preallocation is kept even while the log is idle.
@@ -178,7 +192,7 @@ impl Log {
 
     /// An error if the log is closed or offline.
     pub fn health(&self) -> Result<(), LogError> {
-        self.state.borrow().failure.clone().map_or(Ok(()), Err)
+        self.state.borrow().failure.as_ref().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
     pub fn expire_producers(&self, expiration_ms: i64) {
@@ -227,6 +241,8 @@ impl Log {
 
     /// Returns the first cause, if the log was out of service already.
     fn go_offline(&self, error: LogError) -> LogError {
+        // Their claims stay, so the next start finds them in the write-ahead log.
+        self.forget_deferred(usize::MAX);
         let mut state = self.state.borrow_mut();
         let cause = state.failure.get_or_insert_with(|| {
             tracing::error!("{} is offline: {error}. {}", self.dir.display(), error.remedy());

@@ -73,8 +73,7 @@ impl Log {
         self.check_range(offset, self.start_offset())?;
         let (end, mut records) = (self.end_offset(), Records { next: offset, ..Records::default() });
         while records.next < end && records.has_room(limits) {
-            let cached = self.store.cache.borrow().run_at(self.id, records.next);
-            let run = match cached {
+            let run = match self.run_in_memory(records.next) {
                 Some(run) => run,
                 // What the disk has given is not kept waiting for more.
                 None if records.came_from_disk && records.size_bytes >= disk_read_bytes(limits) / 2 => break,
@@ -98,12 +97,15 @@ impl Log {
         Ok(records)
     }
 
+    fn run_in_memory(&self, offset: Offset) -> Option<Run> {
+        self.deferred_run_at(offset).or_else(|| self.store.cache.borrow().run_at(self.id, offset))
+    }
+
     fn read_ahead(self: &Rc<Self>, from: Offset, wanted_bytes: usize) {
-        let cache = self.store.cache.borrow();
-        let offset = cache.run_at(self.id, from).map_or(from, |run| run.next);
+        let offset = self.run_in_memory(from).map_or(from, |run| run.next);
         let is_wanted = offset < self.end_offset()
-            && cache.run_at(self.id, offset).is_none()
-            && cache.has_room_to_read_ahead(wanted_bytes);
+            && self.run_in_memory(offset).is_none()
+            && self.store.cache.borrow().has_room_to_read_ahead(wanted_bytes);
         if is_wanted && self.state.borrow_mut().loading.insert(offset) {
             let log = self.clone();
             self.store.io.spawn("read-ahead", async move {
@@ -117,8 +119,7 @@ impl Log {
 
     async fn run_from_disk(&self, offset: Offset, wanted_bytes: usize) -> Result<Run, LogError> {
         self.loaded.until(|| !self.state.borrow().loading.contains(&offset)).await;
-        let cached = self.store.cache.borrow().run_at(self.id, offset);
-        match cached {
+        match self.run_in_memory(offset) {
             Some(run) => Ok(run),
             None => self.load(offset, wanted_bytes).await,
         }
@@ -132,6 +133,10 @@ impl Log {
             // A truncation has overtaken this read, and left nothing here to find.
             if offset == self.end_offset() {
                 return Err(LogError::OutOfRange { offset, start: self.start_offset(), end: offset });
+            }
+            // After a truncation, the offset may belong to a batch that the file has yet to get.
+            if let Some(run) = self.deferred_run_at(offset) {
+                return Ok(run);
             }
             let segment = self.segment_at(offset);
             let error = match self.read_segment(&segment, offset, wanted_bytes).await {
@@ -171,16 +176,17 @@ impl Log {
     ) -> Result<Run, LogError> {
         let (position, expected) = self.locate(segment, offset).await?;
         // Ending where a batch does saves reading that batch twice.
-        let reach = position + wanted_bytes as u64;
+        let reach = position + wanted_bytes.min(self.store.traffic.read_allowance()) as u64;
         let boundary = self.search_index(segment, Kind::Index, |entry| entry.value as u64 <= reach).await?;
         let boundary = boundary
             .map(|entry| entry.value as u64)
             .filter(|&at| at > position && reach < segment.size_bytes());
         let wanted_bytes = (boundary.unwrap_or(reach) - position) as usize;
 
-        let turn = self.store.reads.acquire(1).await;
+        let turn = (self.store.reads.acquire(1).await, self.store.traffic.admit_read(wanted_bytes).await);
         let file = self.store.file(&self.dir, segment, Kind::Log).await?;
-        let mut scanner = Scanner { position, expected, ..self.scanner(segment, &file) };
+        let end_position = self.filed_bytes(segment);
+        let mut scanner = Scanner { position, expected, end_position, ..self.scanner(segment, &file) };
         let segment_end = segment.indexer().summary.next;
         let mut seen = Oddities::default();
         loop {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::aborts::AbortFinder;
+use super::cache::Cursor;
 use super::error::Damage;
 use super::names::Kind;
 use super::scan::{Expected, STEP_BYTES, Scanner, Step, offset_limit_of, sound_batches};
@@ -96,7 +97,16 @@ impl Log {
         scanner: &mut Scanner<'_>,
         wanted_bytes: usize,
     ) -> Result<Option<Bytes>, LogError> {
-        match scanner.step(wanted_bytes).await? {
+        let (position, end_position) = (scanner.position, scanner.end_position);
+        let deferred = self.deferred_run_from(Cursor { segment: segment.id, position });
+        if let Some(run) = deferred.filter(|_| position < end_position) {
+            (scanner.position, scanner.expected) = (run.end.position, Expected::StartsAt(run.next));
+            return Ok(Some(run.buffer));
+        }
+        scanner.end_position = end_position.min(self.filed_bytes(segment));
+        let step = scanner.step(wanted_bytes).await;
+        scanner.end_position = end_position;
+        match step? {
             Step::Batches(bytes) => Ok(Some(bytes)),
             Step::End => Ok(None),
             Step::Fault(damage) => Err(self.damaged(segment, scanner.position, damage)),

@@ -16,13 +16,14 @@
 //!
 //! A damaged log is left as it was found.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::allocation::MIN_ALLOCATION_BYTES;
 use super::checkpoint::Checkpoint;
+use super::deferral::Deferred;
 use super::epochs::Epochs;
 use super::error::Damage;
 use super::index::INDEXES;
@@ -121,7 +122,10 @@ impl Log {
             committed: None,
             allocated_bytes: 0,
             next_allocation_bytes: MIN_ALLOCATION_BYTES,
+            synced_allocation_bytes: 0,
             unsynced_bytes: 0,
+            has_volatile_batches: false,
+            deferred: Deferred::default(),
             active_since_ms: store.io.wall_ms(),
             last_write_ms: store.io.wall_ms(),
             has_reserve: false,
@@ -147,7 +151,9 @@ impl Log {
             config: Cell::new(config),
             state: RefCell::new(state),
             writing: Semaphore::new(1),
+            filing: Semaphore::new(1),
             upkeep: Semaphore::new(1),
+            link: OnceCell::new(),
             loaded: Signal::default(),
         })
     }
@@ -236,7 +242,7 @@ impl Log {
             (state.end, state.allocated_bytes, state.unsynced_bytes) =
                 (next, file_bytes, size_bytes - from.size_bytes);
         }
-        Ok(self.trim_active().await?)
+        self.trim_active().await
     }
 
     /// Returns what stopped it before the end of the file.

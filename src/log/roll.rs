@@ -44,30 +44,31 @@ impl Log {
         self.note_backlog(0);
         let mut state = self.state.borrow_mut();
         state.segments.push(Segment::known(&self.store, Indexer::resume(Summary::empty(base))));
-        state.allocated_bytes = 0;
+        (state.allocated_bytes, state.synced_allocation_bytes) = (0, 0);
         state.active_since_ms = io.wall_ms();
         Ok(())
     }
 
     /// Leaves the active file durable, holding whole batches and nothing else. The caller holds `writing`.
-    pub(super) async fn trim_active(&self) -> Result<(), FileError> {
+    pub(super) async fn trim_active(&self) -> Result<(), LogError> {
+        self.file_deferred().await?;
         let active = self.active();
         let is_exact = {
             let state = self.state.borrow();
             state.allocated_bytes == active.size_bytes() && state.unsynced_bytes == 0
         };
-        if is_exact {
-            return Ok(());
+        if !is_exact {
+            let file = self.store.file(&self.dir, &active, Kind::Log).await?;
+            self.cut_active_file(&file, active.size_bytes()).await?;
         }
-        self.cut_active_file(&*self.store.file(&self.dir, &active, Kind::Log).await?, active.size_bytes())
-            .await
+        self.sync_filed().await
     }
 
     pub(super) async fn cut_active_file(&self, file: &File, len: u64) -> Result<(), FileError> {
         file.set_len(len).await?;
         file.sync().await?;
         let mut state = self.state.borrow_mut();
-        (state.allocated_bytes, state.unsynced_bytes) = (len, 0);
+        (state.allocated_bytes, state.synced_allocation_bytes, state.unsynced_bytes) = (len, len, 0);
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ use super::cache::Cache;
 use super::lru::Lru;
 use super::names::Kind;
 use super::segment::Segment;
+use super::traffic::Traffic;
 use crate::io::{Access, File, FileError, Io, Semaphore};
 
 /// Each operation keeps a file open and a buffer in use, so these bound both.
@@ -29,6 +30,7 @@ pub struct Store {
     pub(super) index_pages: RefCell<Lru<(u64, Kind, u64), Bytes>>,
     pub(super) writes: Semaphore,
     pub(super) reads: Semaphore,
+    pub(super) traffic: Traffic,
     files: RefCell<Lru<(u64, Kind), Rc<File>>>,
     next_id: Cell<u64>,
 }
@@ -37,6 +39,7 @@ impl Store {
     pub fn new(io: Io, limits: StoreLimits) -> Rc<Self> {
         let sixteenth = limits.cache_bytes / 16;
         Rc::new(Self {
+            traffic: Traffic::new(io.clone()),
             io,
             cache: RefCell::new(Cache::new(9 * sixteenth, 6 * sixteenth)),
             index_pages: RefCell::new(Lru::new(sixteenth)),

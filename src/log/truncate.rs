@@ -23,6 +23,8 @@ impl Log {
         if to >= self.end_offset() {
             return Ok(());
         }
+        // The new stamp voids the write-ahead log's entries for the batches that stay, too.
+        self.sync_active().await.map_err(|error| self.judge(error))?;
         let segment = self.segment_at(to);
         let (resume, kept) = self.batches_before(&segment, to).await.map_err(|error| self.judge(error))?;
         // Half way, neither the old state nor the new describes the files.
@@ -57,6 +59,7 @@ impl Log {
         let (io, Summary { next: end, size_bytes, .. }) = (&self.store.io, kept.summary);
         let epochs_crc = self.state.borrow().epochs.crc_before(resume.next);
         self.update_checkpoint(|checkpoint| {
+            checkpoint.renew_stamp(io);
             if checkpoint.recovery_point.base >= segment.base {
                 (checkpoint.recovery_point, checkpoint.epochs_crc) = (resume, epochs_crc);
             }

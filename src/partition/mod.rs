@@ -115,6 +115,11 @@ impl Partition {
         log.health().map(|()| log)
     }
 
+    /// Whether or not it is still in service.
+    pub fn was_opened(&self) -> bool {
+        self.log.is_ok()
+    }
+
     /// Whether it could not be opened for want of space or descriptors, so that a later try may work.
     pub fn awaits_room(&self) -> bool {
         self.log.as_ref().is_err_and(LogError::is_out_of_room)

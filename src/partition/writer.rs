@@ -32,6 +32,16 @@ pub(super) struct Queue {
     receipts: Vec<(Acks, Receipt)>,
 }
 
+impl Queue {
+    fn append(&mut self, mut later: Self) {
+        if self.batches.is_empty() {
+            return *self = later;
+        }
+        self.batches.append(&mut later.batches);
+        self.receipts.append(&mut later.receipts);
+    }
+}
+
 impl Partition {
     /// Queues a client's batch. `verified` is what its transaction's coordinator said, if it was asked.
     pub fn produce(
@@ -88,9 +98,7 @@ impl Partition {
         let mut queue = Queue::default();
         loop {
             let _turn = self.turn.acquire(1).await;
-            let mut arrived = self.queue.take();
-            queue.batches.append(&mut arrived.batches);
-            queue.receipts.append(&mut arrived.receipts);
+            queue.append(self.queue.take());
             if queue.batches.is_empty() {
                 break;
             }

@@ -33,7 +33,7 @@ pub use router::{Route, Router, TopicRef};
 use crate::auth::tls::Keyring;
 use crate::config::{BrokerConfig, Live};
 use crate::io::{Flag, Io, Semaphore, Signal};
-use crate::log::{Log, LogError, Store, StoreLimits};
+use crate::log::{Log, LogError, Store, StoreLimits, Unreplayed, Wal, WalLimits};
 use crate::partition::Partition;
 use crate::peer::Trust;
 use crate::quota::Buckets;
@@ -85,6 +85,9 @@ pub struct Shard {
     /// What a module above this one keeps on each shard.
     layer: OnceCell<Rc<dyn Any>>,
     store: Rc<Store>,
+    wal: Rc<Wal>,
+    /// What the start left of an earlier process's write-ahead logs.
+    unreplayed: RefCell<Rc<Unreplayed>>,
     /// How many logs are opened, flushed or closed at once, so that their syncs overlap.
     logs_at_once: usize,
     partitions: RefCell<BTreeMap<PartitionKey, Rc<Partition>>>,
@@ -116,7 +119,11 @@ impl Shard {
         let limits = StoreLimits { cache_bytes: budget.cache_bytes, open_files: open_files / count };
         let sessions =
             FetchSessions::new(id, count, config.fetch_session_slots.div_ceil(count), budget.session_bytes);
+        let wal_limits =
+            WalLimits { size_bytes: config.wal_bytes, max_append_bytes: config.wal_append_bytes };
         let shard = Rc::new(Self {
+            wal: Wal::new(io.clone(), config.data_dir.clone(), wal_limits),
+            unreplayed: RefCell::default(),
             id,
             logs_at_once: (limits.open_files / 16).clamp(1, MAX_LOGS_AT_ONCE),
             store: Store::new(io.clone(), limits),

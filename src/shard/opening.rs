@@ -175,7 +175,9 @@ impl Shard {
         if log::topic_id_of(&self.io, &dir).await? != Some(expected) {
             return Err(LogError::WrongFolder { dir, expected });
         }
-        Log::open(&self.store, dir, route.config).await
+        let unreplayed = self.unreplayed.borrow().clone();
+        unreplayed.catch_up(&self.io, &dir).await?;
+        Log::open(&self.store, dir, route.config).await.inspect(|log| log.write_ahead_to(&self.wal))
     }
 
     /// Replaces `old` with an empty log: at an offset that the leader of that epoch gave, or, for a
@@ -233,11 +235,14 @@ impl Shard {
         for index in route.owned_by(self.id).filter(|&index| is_doomed(index)) {
             self.healings.borrow_mut().remove(&route.key(index));
             let open = self.partitions.borrow_mut().remove(&route.key(index));
+            // Its id is known then. It must go whatever else fails, since it may lack its last batches now.
+            let was_opened = open.as_ref().is_some_and(|partition| partition.was_opened());
             if let Some(partition) = open {
                 partition.abandon().await;
             }
             let dir = self.folder(&route.topic.name, index);
-            if log::topic_id_of(&self.io, &dir).await.is_ok_and(|id| id == Some(route.topic.id)) {
+            if was_opened || log::topic_id_of(&self.io, &dir).await.is_ok_and(|id| id == Some(route.topic.id))
+            {
                 deleted.extend(self.mark_deleted(&dir).await);
             }
         }
@@ -251,6 +256,7 @@ impl Shard {
         let close = |partition: Rc<Partition>| async move { partition.close().await };
         let results: Vec<_> =
             stream::iter(in_service).map(close).buffer_unordered(self.logs_at_once).collect().await;
+        self.wal.shed_files().await;
         results.into_iter().collect()
     }
 }

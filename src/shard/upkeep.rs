@@ -79,6 +79,7 @@ impl Shard {
             .for_each_concurrent(self.logs_at_once, |log| async move { drop(log.flush().await) })
             .await;
         self.store.expire().await;
+        self.wal.rest().await;
         if let Some(Err(error)) =
             self.metadata_log.get().map(|log| log.health()).filter(|_| !self.stopping.is_set())
         {

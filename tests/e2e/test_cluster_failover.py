@@ -85,7 +85,7 @@ def test_acks_1_can_lose_an_acknowledged_write_and_the_old_leader_cuts_its_tail(
     reply = old.client().produce(topic, batch([b"doomed"]), acks=1)
     assert (reply.error_code, reply.base_offset) == (Error.NONE, 1)
     old.kill()
-    assert b"doomed" in old.stored(topic)
+    assert b"doomed" in old.stored(topic) + old.written_ahead()
 
     new.start()
     trio.await_state(topic, lambda each: each.leader_id == new.id, "the failover")

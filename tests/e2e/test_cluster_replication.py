@@ -21,9 +21,11 @@ def test_followers_hold_the_leaders_bytes_and_serve_no_client(trio):
     for codec in ["none", "gzip", "snappy", "lz4", "zstd"]:
         client.append(topic, batch([b"a" * 500, b"b"], codec=codec), 1)
     # An acknowledgement means that the followers have it already.
-    for partition in range(2):
-        assert len({node.stored(topic, partition) for node in trio.running()}) == 1
-    assert values(trio[3].stored(topic)) == LARGE
+    for node in trio.running():
+        held = node.written_ahead() + node.stored(topic, 1)
+        assert all(each.raw in held for each in client.read_batches(topic, 1))
+        assert values(node.stored(topic)) == LARGE
+    trio.await_same_bytes(topic)
     follower = trio.others(trio.leader(topic))[0].client()
     assert follower.produce(topic, batch([b"x"])).error_code == Error.NOT_LEADER_OR_FOLLOWER
     assert follower.fetch(topic, 0).error_code == Error.NOT_LEADER_OR_FOLLOWER

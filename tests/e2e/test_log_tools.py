@@ -126,8 +126,22 @@ def test_what_kill_leaves_is_sound(broker):
         verified = log(broker, "verify", folder)
         assert verified.returncode == 0, verified.stdout
         assert "preallocation" in verified.stdout
-    assert log(broker, "repair", broker.data_dir).returncode == 0
+        assert "may be in the .wal files only" in verified.stderr
     assert contents(broker.data_dir) == before
+    repaired = log(broker, "repair", broker.data_dir)
+    assert (repaired.returncode, broker.wal_files()) == (0, [])
+    assert "replayed the write-ahead log" in repaired.stderr
+    assert value_at(END - 1) in broker.segments("t")[-1].read_bytes()
+
+
+def test_repair_says_when_it_gives_up_what_the_write_ahead_log_holds(broker):
+    fill(broker).kill()
+    (broker.partition_dir("t") / "checkpoint").unlink()
+    repaired = log(broker, "repair", broker.data_dir, "--yes")
+    assert repaired.returncode == 0
+    assert "also lose the records that only the .wal files hold" in repaired.stdout
+    assert broker.start().client().read_values("t")[0] == value_at(0)
+    assert broker.wal_files() == []
 
 
 def test_verify_names_file_and_position_and_repair_asks_first(stopped):

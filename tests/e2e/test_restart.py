@@ -8,7 +8,7 @@ from harness import now_ms
 from harness.client import MIB
 from harness.errors import Error
 from harness.load import Load
-from harness.records import batch, batches, flip_a_bit
+from harness.records import batch, batches, flip_a_bit, values
 
 either_way = pytest.mark.parametrize("how", ["kill", "stop"])
 
@@ -24,6 +24,40 @@ def test_repeated_kills_under_load_lose_repeat_and_reorder_nothing(brokers, dura
         broker.start()
     load.verify()
     assert len(broker.segments(load.topic)) > 1
+
+
+def test_scattered_appends_come_back_from_the_write_ahead_log_with_any_number_of_shards(broker):
+    client = broker.client()
+    topic, sent = client.topic(12), []
+    for shards in (3, 1, 2):
+        sent.append(b"before a start with %d" % shards)
+        for partition in range(12):
+            client.append(topic, batch(sent[-1:]), partition)
+        assert broker.written_ahead().count(sent[-1]) == 12
+        client = broker.restart("kill", shards)
+        assert [client.read_values(topic, partition) for partition in range(12)] == [sent] * 12
+    client.append(topic, batch([b"last"]))
+    broker.stop()
+    assert broker.wal_files() == []
+    assert values(broker.segments(topic)[0].read_bytes()) == [*sent, b"last"]
+
+
+def test_a_partition_whose_checkpoint_is_lost_in_a_crash_stays_offline_until_it_is_back(broker):
+    client = broker.client()
+    topic = client.topic(2)
+    for partition in range(2):
+        client.append(topic, batch([b"kept"]), partition)
+    broker.kill()
+    checkpoint, aside = broker.partition_dir(topic) / "checkpoint", broker.data_dir / "aside"
+    checkpoint.rename(aside)
+    client = broker.start().client()
+    assert client.read_values(topic, 1) == [b"kept"]
+    assert client.fetch(topic, 0).error_code != Error.NONE
+    assert "has no sound checkpoint" in broker.log
+    broker.stop()
+    aside.rename(checkpoint)
+    assert broker.start().client().read_values(topic) == [b"kept"]
+    assert broker.wal_files() == []
 
 
 @either_way
@@ -103,7 +137,8 @@ TORN_TAILS = {
 
 
 @pytest.mark.parametrize("tail", TORN_TAILS)
-def test_torn_tail_is_cut_at_the_last_whole_batch(broker, tail):
+def test_torn_tail_is_cut_at_the_last_whole_batch(brokers, tail):
+    broker = brokers(settings={"log.wal.append.bytes": 0}).start()
     client = broker.client()
     topic, kept = client.topic(), [b"a", b"b" * 5000, b"c"]
     for value in kept:

@@ -10,6 +10,7 @@ use super::verify::{as_json, as_lines};
 use crate::cli::offline::{Failure, lock, on_thread, print, tell};
 use crate::config::{BrokerConfig, Sources};
 use crate::log::offline::{Disk, Severity, Survey};
+use crate::log::{self, LogError, Unreplayed};
 
 const MAX_ANSWER_BYTES: u64 = 64;
 
@@ -27,9 +28,19 @@ pub fn run(dir: &Path, yes: bool, json: bool) -> Result<bool, Failure> {
 }
 
 async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<bool, Failure> {
+    let mut unreplayed = Unreplayed::default();
+    if target.has_wal() {
+        let listing = disk.io.list_dir(&target.root).await?;
+        unreplayed = log::replay_wal(&disk.io, &target.root, &listing, |_| true).await?;
+        tell("note: replayed the write-ahead log first, as a start would");
+    }
     let mut unsound = target.inspect(&disk).await?.folders;
-    unsound.retain(|(survey, _)| survey.worst > Severity::Note);
+    unsound.retain(|(survey, _)| survey.worst > Severity::Note || unreplayed.failure(&survey.dir).is_some());
     let surveys = || unsound.iter().map(|(survey, _)| survey);
+    let mut failures = surveys().filter_map(|survey| unreplayed.failure(&survey.dir));
+    if let Some(error) = failures.find(|error| matches!(error, LogError::File(_))) {
+        return Err(format!("cannot replay the write-ahead log: {error}. Mend that first").into());
+    }
     let is_vital = |survey: &&Survey| {
         survey.dir == target.metadata_log() && (survey.starts_afresh() || !survey.lost.is_empty())
     };
@@ -50,6 +61,9 @@ async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<boo
     };
     for survey in surveys() {
         say(&[as_lines(survey), vec![consequence(survey)]].concat().join("\n"))?;
+        if let Some(cause) = unreplayed.failure(&survey.dir) {
+            say(&format!("it will also lose the records that only the .wal files hold, since {cause}"))?;
+        }
     }
 
     let (is_agreed, mut kept) = (unsound.is_empty() || yes || ask(), Vec::<PathBuf>::new());

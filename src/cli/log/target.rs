@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::cli::offline::Failure;
+use crate::cli::offline::{Failure, tell};
 use crate::config::TopicOverrides;
 use crate::log::offline::{Disk, Expectation, IMPORT_DRAFTS, KAFKA_MARK, OfflineError, Severity, Survey};
-use crate::quorum;
+use crate::{log, quorum};
 
 pub struct Target {
     /// The data directory; for a partition's folder, whichever directory holds that.
@@ -64,6 +64,20 @@ impl Target {
 
     pub fn has_unfinished_import(&self) -> bool {
         self.root.join(IMPORT_DRAFTS).exists()
+    }
+
+    pub fn has_wal(&self) -> bool {
+        let entries = self.root.read_dir().into_iter().flatten().flatten();
+        log::has_wal(entries.map(|entry| entry.file_name().to_string_lossy().into_owned()))
+    }
+
+    /// For the commands that read segments and change nothing.
+    pub fn warn_of_wal(&self) {
+        if self.has_wal() {
+            tell(
+                "note: the last seconds' records may be in the .wal files only, until the broker has started and stopped",
+            );
+        }
     }
 
     pub async fn inspect(&self, disk: &Disk) -> Result<Inspection, Failure> {

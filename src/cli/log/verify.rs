@@ -18,6 +18,7 @@ pub fn run(dir: &Path, json: bool) -> Result<bool, Failure> {
     if target.has_unfinished_import() {
         tell("warning: an import into this directory is unfinished; run it again");
     }
+    target.warn_of_wal();
     let inspection = on_thread(ThreadOptions::default(), |disk| async move { target.inspect(&disk).await })?;
     let surveys: Vec<&Survey> = inspection.folders.iter().map(|(survey, _)| survey).collect();
     let worst = surveys.iter().map(|survey| survey.worst).max().unwrap_or(Severity::Note);

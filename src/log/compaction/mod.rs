@@ -171,7 +171,10 @@ impl Log {
         segment: &Segment,
         scanner: &mut Scanner<'_>,
     ) -> Result<Option<Chunk>, LogError> {
-        let batches = self.next_batches(segment, scanner, STEP_BYTES).await;
+        let step_bytes = STEP_BYTES.min(self.store.traffic.read_allowance());
+        let turn = self.store.traffic.admit_read(step_bytes).await;
+        let batches = self.next_batches(segment, scanner, step_bytes).await;
+        drop(turn);
         let Some(batches) = self.unless_retired(segment, batches)? else { return Ok(None) };
         let aborted = self.aborted_among(std::slice::from_ref(&batches)).await;
         Ok(Some(Chunk::new(batches, self.unless_retired(segment, aborted)?)))

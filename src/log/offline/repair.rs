@@ -39,6 +39,7 @@ impl Survey {
             durable_crc: 0,
             recovery_point: Summary::empty(self.first_live_base(disk).await?),
             epochs_crc: Epochs::default().crc_before(self.offsets.start),
+            wal_stamp: 0,
             ..self.checkpoint
         };
         checkpoint.store(io, dir).await?;

@@ -1,25 +1,22 @@
 //! The disk returns an error, or fills up, at every step.
 
 use super::Verdict;
-use super::rig::{Action, Rig, Stop};
-use super::scenarios::{DURABILITIES, Scenario, batches};
-use crate::config::Durability;
-use crate::io::sim::{Fault, Op, seeds};
+use super::rig::{Action, Rig, Stop, Way};
+use super::scenarios::{Scenario, batches};
+use crate::io::sim::{Fault, Op, Step, seeds};
 use crate::types::ErrorCode;
 
-fn at_every_step(fault: Fault, judge: impl Fn(Rig, Op, &[Action]) -> Verdict) {
+fn at_every_step(fault: Fault, judge: impl Fn(Rig, &Step, &[Action]) -> Verdict) {
     let mut complaints = Vec::new();
-    for (scenario, durability) in Scenario::ALL.into_iter().flat_map(|it| DURABILITIES.map(|how| (it, how))) {
+    for (scenario, way) in Scenario::ALL.into_iter().flat_map(|it| Way::ALL.map(|how| (it, how))) {
         for seed in seeds(1) {
-            let steps = scenario.steps(seed, durability);
+            let steps = scenario.steps(seed, way);
             let mut steps = steps.iter().filter(|(_, step)| fault == Fault::Eio || !step.op.only_looks());
             let verdict = steps.try_for_each(|(number, step)| {
-                let (rig, actions) = scenario.prepare(seed, durability);
+                let (rig, actions) = scenario.prepare(seed, way);
                 rig.plan(*number, fault);
-                judge(rig, step.op, &actions).map_err(|complaint| {
-                    format!(
-                        "{scenario:?}, {durability:?}, RINGLANE_SIM_SEED={seed}, at {step:?}: {complaint}"
-                    )
+                judge(rig, step, &actions).map_err(|complaint| {
+                    format!("{scenario:?}, {way:?}, RINGLANE_SIM_SEED={seed}, at {step:?}: {complaint}")
                 })
             });
             complaints.extend(verdict.err());
@@ -30,11 +27,20 @@ fn at_every_step(fault: Fault, judge: impl Fn(Rig, Op, &[Action]) -> Verdict) {
 
 #[test]
 fn an_io_error_takes_the_log_offline_and_loses_nothing_acknowledged() {
-    at_every_step(Fault::Eio, |mut rig, op, actions| {
-        let Err(Stop::Failed(error)) = rig.play(actions) else { return Err("it went unnoticed".into()) };
+    at_every_step(Fault::Eio, |mut rig, Step { op, path, .. }, actions| {
+        // A log needs no write-ahead file to be made, nor one to be removed.
+        let is_of_wal = path.parent().is_none() || path.extension().is_some_and(|it| it == "wal");
+        let error = match rig.play(actions) {
+            Err(Stop::Failed(error)) => error,
+            Ok(()) if is_of_wal && !matches!(op, Op::Write | Op::DurableWrite) => {
+                rig.cut_power();
+                return rig.recover_and_carry_on();
+            }
+            _ => return Err("it went unnoticed".into()),
+        };
         ensure!(error.code() == ErrorCode::KafkaStorageError, "{error}");
         ensure!(!rig.is_online(), "still online after: {error}");
-        if op == Op::Sync {
+        if *op == Op::Sync {
             rig.doubt_unsynced();
         }
         rig.fork().recover_and_carry_on()?;
@@ -68,7 +74,7 @@ fn a_full_disk_refuses_cleanly_and_writes_resume_when_there_is_room() {
 #[test]
 fn deleting_records_on_a_full_disk_makes_room_for_writes() {
     for seed in seeds(8) {
-        let mut rig = Rig::new(seed, super::rig::config(Durability::Fsync));
+        let mut rig = Rig::by(seed, Way::ALL[seed as usize % 4]);
         rig.node.disk().set_capacity(Some(64 << 10));
         assert!(matches!(rig.act(&batches(200)), Err(Stop::Failed(error)) if error.is_out_of_room()));
         rig.must(&[Action::DeleteRecords(rig.model.least_end - 2), batches(4)]);

@@ -23,5 +23,6 @@ mod rig;
 mod rot;
 mod scenarios;
 mod transactions;
+mod write_ahead;
 
 type Verdict = Result<(), String>;

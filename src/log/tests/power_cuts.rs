@@ -1,27 +1,26 @@
 //! The power fails, or the process dies, at every step that changes the disk.
 
 use super::Verdict;
-use super::rig::{Action, Rig, Stop};
-use super::scenarios::{DURABILITIES, Scenario};
-use crate::config::Durability;
+use super::rig::{Action, Rig, Stop, Way};
+use super::scenarios::Scenario;
 use crate::io::sim::{Fault, Op, seeds};
 
 /// Stops the scenario at each step from `first` on, and after the last, and shows `judge` the node.
 fn at_every_step(
-    (scenario, seed, durability): (Scenario, u64, Durability),
+    (scenario, seed, way): (Scenario, u64, Way),
     ignored_sync: Option<usize>,
     judge: impl Fn(&Rig) -> Verdict,
 ) -> Verdict {
-    let steps = scenario.steps(seed, durability);
+    let steps = scenario.steps(seed, way);
     let changes = steps.iter().filter(|(number, step)| !step.op.only_looks() && Some(*number) > ignored_sync);
     for halt in changes.map(Some).chain([None]) {
-        let (mut rig, actions) = scenario.prepare(seed, durability);
+        let (mut rig, actions) = scenario.prepare(seed, way);
         ignored_sync.inspect(|&number| rig.plan(number, Fault::IgnoreSync));
         halt.inspect(|(number, _)| rig.plan(*number, Fault::Halt));
         let outcome = rig.play(&actions);
         assert!(matches!((&outcome, halt), (Err(Stop::Halted), Some(_)) | (Ok(()), None)), "{outcome:?}");
         judge(&rig).map_err(|complaint| {
-            format!("{scenario:?}, {durability:?}, RINGLANE_SIM_SEED={seed}, at {halt:?}: {complaint}")
+            format!("{scenario:?}, {way:?}, RINGLANE_SIM_SEED={seed}, at {halt:?}: {complaint}")
         })?;
     }
     Ok(())
@@ -29,8 +28,8 @@ fn at_every_step(
 
 fn in_every_scenario(seed_count: u64, judge: impl Fn(&Rig) -> Verdict) {
     let mut complaints = Vec::new();
-    for (scenario, durability) in Scenario::ALL.into_iter().flat_map(|it| DURABILITIES.map(|how| (it, how))) {
-        let run = |seed| at_every_step((scenario, seed, durability), None, &judge);
+    for (scenario, way) in Scenario::ALL.into_iter().flat_map(|it| Way::ALL.map(|how| (it, how))) {
+        let run = |seed| at_every_step((scenario, seed, way), None, &judge);
         complaints.extend(seeds(seed_count).try_for_each(run).err());
     }
     assert!(complaints.is_empty(), "{complaints:#?}");
@@ -53,9 +52,8 @@ fn a_power_cut_at_any_step_keeps_every_promise() {
 
 #[test]
 fn a_power_cut_inside_a_batch_larger_than_the_doubt_is_not_damage() {
-    for (seed, durability) in seeds(1).flat_map(|seed| DURABILITIES.map(|how| (seed, how))) {
-        at_every_step((Scenario::HugeAppends, seed, durability), None, |rig| after_a_cut(rig).reopen())
-            .unwrap();
+    for (seed, way) in seeds(1).flat_map(|seed| [Way::FSYNC, Way::WRITE].map(|how| (seed, how))) {
+        at_every_step((Scenario::HugeAppends, seed, way), None, |rig| after_a_cut(rig).reopen()).unwrap();
     }
 }
 
@@ -85,7 +83,7 @@ fn a_power_cut_at_any_step_of_recovery_keeps_every_promise() {
 
 #[test]
 fn a_compaction_leaves_the_old_segments_or_the_new_one() {
-    let (mut whole, actions) = Scenario::Merging.prepare(0, Durability::Fsync);
+    let (mut whole, actions) = Scenario::Merging.prepare(0, Way::FSYNC);
     let shape = |rig: &Rig| {
         let offsets: Vec<_> = rig.read_all().unwrap().iter().map(|record| record.offset).collect();
         (rig.segment_bases(), offsets)
@@ -103,36 +101,46 @@ fn a_compaction_leaves_the_old_segments_or_the_new_one() {
             ensure!(!rig.file_names().iter().any(is_litter), "litter: {:?}", rig.file_names());
             Ok(())
         };
-        at_every_step((Scenario::Merging, seed, Durability::Fsync), None, judge).unwrap();
+        at_every_step((Scenario::Merging, seed, Way::FSYNC), None, judge).unwrap();
     }
 }
 
 /// Derived files are left out: without their syncs they are only rebuilt more often.
 #[test]
 fn the_power_cuts_notice_when_one_sync_is_taken_out() {
-    use Durability::{Fsync, Write};
     // Each names one sync: the nth of that kind on such a file.
     let syncs = [
-        ("of an append", Scenario::Appends, Fsync, Op::DurableWrite, ".log", 2),
-        ("of a sealed segment", Scenario::Rolls, Fsync, Op::Sync, ".log", 0),
-        ("of a new segment's name", Scenario::Rolls, Fsync, Op::SyncDir, "", 1),
-        ("before a checkpoint", Scenario::Flushes, Write, Op::Sync, ".log", 0),
-        ("at a close", Scenario::Closing, Write, Op::Sync, ".log", 0),
-        ("of a new start", Scenario::Deletion, Fsync, Op::DurableWrite, "checkpoint", 0),
-        ("of a lowered checkpoint", Scenario::Truncation, Fsync, Op::DurableWrite, "checkpoint", 0),
-        ("between truncated segments", Scenario::Truncation, Fsync, Op::SyncDir, "", 2),
-        ("of a truncated file", Scenario::TruncationInTheActiveSegment, Fsync, Op::Sync, ".log", 0),
-        ("of a compacted file", Scenario::Merging, Fsync, Op::Sync, ".cleaned", 0),
-        ("of a swap's commit", Scenario::Merging, Fsync, Op::SyncDir, "", 0),
-        ("before a swap's last rename", Scenario::Merging, Fsync, Op::SyncDir, "", 1),
+        ("of an append", Scenario::Appends, Way::FSYNC, Op::DurableWrite, ".log", 2),
+        ("of a sealed segment", Scenario::Rolls, Way::FSYNC, Op::Sync, ".log", 0),
+        ("of a new segment's name", Scenario::Rolls, Way::FSYNC, Op::SyncDir, "", 1),
+        ("before a checkpoint", Scenario::Flushes, Way::WRITE, Op::Sync, ".log", 0),
+        ("at a close", Scenario::Closing, Way::WRITE, Op::Sync, ".log", 0),
+        ("of a new start", Scenario::Deletion, Way::FSYNC, Op::DurableWrite, "checkpoint", 0),
+        ("of a lowered checkpoint", Scenario::Truncation, Way::FSYNC, Op::DurableWrite, "checkpoint", 0),
+        ("between truncated segments", Scenario::Truncation, Way::FSYNC, Op::SyncDir, "", 2),
+        ("of a truncated file", Scenario::TruncationInTheActiveSegment, Way::FSYNC, Op::Sync, ".log", 0),
+        ("of a compacted file", Scenario::Merging, Way::FSYNC, Op::Sync, ".cleaned", 0),
+        ("of a swap's commit", Scenario::Merging, Way::FSYNC, Op::SyncDir, "", 0),
+        ("before a swap's last rename", Scenario::Merging, Way::FSYNC, Op::SyncDir, "", 1),
+        ("of a write-ahead frame", Scenario::Appends, Way::FSYNC_AHEAD, Op::DurableWrite, ".wal", 1),
+        ("of a write-ahead file's name", Scenario::Appends, Way::FSYNC_AHEAD, Op::SyncDir, "/", 0),
+        ("of filed batches", Scenario::Flushes, Way::FSYNC_AHEAD, Op::Sync, ".log", 0),
+        (
+            "of a new stamp",
+            Scenario::TruncationOfDeferredBatches,
+            Way::FSYNC_AHEAD,
+            Op::DurableWrite,
+            "checkpoint",
+            0,
+        ),
     ];
-    for (name, scenario, durability, op, suffix, nth) in syncs {
+    for (name, scenario, way, op, suffix, nth) in syncs {
         let is_noticed = (0..20).any(|seed| {
-            let steps = scenario.steps(seed, durability).into_iter();
+            let steps = scenario.steps(seed, way).into_iter();
             let mut alike =
                 steps.filter(|(_, it)| it.op == op && it.path.to_str().unwrap().ends_with(suffix));
             let (number, _) = alike.nth(nth).unwrap_or_else(|| panic!("there is no sync {name}"));
-            at_every_step((scenario, seed, durability), Some(number), survives_a_cut).is_err()
+            at_every_step((scenario, seed, way), Some(number), survives_a_cut).is_err()
         });
         assert!(is_noticed, "nothing missed the sync {name}");
     }

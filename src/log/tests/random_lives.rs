@@ -5,8 +5,7 @@ use proptest::sample::{Index, select};
 
 use super::Verdict;
 use super::model::{Draft, Part};
-use super::rig::{Action, ROOMY_MAP_BYTES, Rig, Stop, config, path};
-use super::scenarios::DURABILITIES;
+use super::rig::{Action, ROOMY_MAP_BYTES, Rig, Stop, Way, path};
 use crate::io::sim::Fault;
 use crate::log::StoreLimits;
 use crate::log::names::Kind;
@@ -155,14 +154,14 @@ proptest! {
     #[test]
     fn the_log_matches_its_model_through_any_life(
         seed: u64,
-        durability in select(&DURABILITIES[..]),
+        way in select(&Way::ALL[..]),
         compact: bool,
         cache_bytes in select(&[0, 20_000, 1 << 20][..]),
         open_files in select(&[2, 4, 64][..]),
         segment_bytes in select(&[2000, 10_000u64][..]),
         events in prop::collection::vec(events(), 1..50),
     ) {
-        let mut rig = Rig::new(seed, config(durability));
+        let mut rig = Rig::by(seed, way);
         rig.configure(|config| (config.compact, config.segment_bytes) = (compact, segment_bytes));
         rig.limits = StoreLimits { cache_bytes, open_files };
         rig.must(&[Action::Open]);

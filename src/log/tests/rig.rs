@@ -9,12 +9,31 @@ use crate::config::{Durability, TopicConfig};
 use crate::io::Io;
 use crate::io::sim::{Disk, Node, Sim};
 use crate::log::names::Kind;
-use crate::log::{CompactionLimits, Log, LogError, Store, StoreLimits, create_folder};
+use crate::log::{
+    CompactionLimits, Log, LogError, Store, StoreLimits, Wal, WalLimits, create_folder, replay_wal,
+};
 use crate::types::{LeaderEpoch, Offset, TopicId};
 
 pub const DIR: &str = "/t-0";
 pub const MAX_INFLATED_BYTES: usize = 16 << 20;
 pub const ROOMY_MAP_BYTES: usize = 1 << 20;
+/// Files of two blocks, and appends of up to three of the scenarios' batches.
+pub const SMALL_WAL: WalLimits = WalLimits { size_bytes: 128 << 10, max_append_bytes: 1500 };
+
+/// How appends get to the disk.
+#[derive(Clone, Copy, Debug)]
+pub struct Way {
+    pub durability: Durability,
+    pub writes_ahead: bool,
+}
+
+impl Way {
+    pub const FSYNC: Self = Self { durability: Durability::Fsync, writes_ahead: false };
+    pub const WRITE: Self = Self { durability: Durability::Write, writes_ahead: false };
+    pub const FSYNC_AHEAD: Self = Self { writes_ahead: true, ..Self::FSYNC };
+    pub const WRITE_AHEAD: Self = Self { writes_ahead: true, ..Self::WRITE };
+    pub const ALL: [Self; 4] = [Self::FSYNC, Self::WRITE, Self::FSYNC_AHEAD, Self::WRITE_AHEAD];
+}
 
 #[derive(Clone, Debug)]
 pub enum Action {
@@ -68,12 +87,21 @@ pub struct Rig {
     pub limits: StoreLimits,
     pub io: Io,
     pub node: Node,
-    log: Option<Rc<Log>>,
+    writes_ahead: bool,
+    log: Option<(Rc<Log>, Rc<Wal>)>,
     sim: Rc<Sim>,
 }
 
 impl Rig {
     pub fn new(seed: u64, config: TopicConfig) -> Self {
+        Self::start(seed, config, false)
+    }
+
+    pub fn by(seed: u64, way: Way) -> Self {
+        Self::start(seed, config(way.durability), way.writes_ahead)
+    }
+
+    fn start(seed: u64, config: TopicConfig, writes_ahead: bool) -> Self {
         let sim = Rc::new(Sim::new(seed));
         let node = sim.node(Disk::default());
         let io = node.boot();
@@ -82,7 +110,8 @@ impl Rig {
             io.sync_dir(Path::new("/")).await.unwrap();
         });
         let limits = StoreLimits { cache_bytes: 1 << 20, open_files: 64 };
-        let mut rig = Self { model: Model::default(), config, limits, io, node, log: None, sim };
+        let mut rig =
+            Self { model: Model::default(), config, limits, io, node, writes_ahead, log: None, sim };
         rig.must(&[Action::Open]);
         rig
     }
@@ -94,11 +123,11 @@ impl Rig {
     }
 
     pub fn log(&self) -> &Rc<Log> {
-        self.log.as_ref().expect("the log is open")
+        &self.log.as_ref().expect("the log is open").0
     }
 
     pub fn is_online(&self) -> bool {
-        self.log.as_ref().is_some_and(|log| log.health().is_ok())
+        self.log.as_ref().is_some_and(|(log, _)| log.health().is_ok())
     }
 
     pub fn configure(&mut self, change: impl FnOnce(&mut TopicConfig)) {
@@ -156,12 +185,12 @@ impl Rig {
             }
             Action::Close => {
                 self.run(self.log().close())?;
+                self.log.as_ref().and_then(|(_, wal)| self.node.run(wal.shed_files())).ok_or(Stop::Halted)?;
                 self.model.durable_end = self.model.least_end;
             }
             Action::Open => {
                 (self.log, self.io) = (None, self.node.boot());
-                let store = Store::new(self.io.clone(), self.limits);
-                self.log = Some(self.run(Log::open(&store, DIR.into(), self.config))?);
+                self.log = Some(self.run(self.open())?);
                 self.model.durable_end = self.model.least_end;
             }
             Action::Truncate(to) => {
@@ -187,6 +216,23 @@ impl Rig {
             Action::Compact { map_bytes } => drop(self.compact(map_bytes)?),
         }
         Ok(())
+    }
+
+    async fn open(&self) -> Result<(Rc<Log>, Rc<Wal>), LogError> {
+        let (io, root) = (&self.io, Path::new("/"));
+        let (store, wal) =
+            (Store::new(io.clone(), self.limits), Wal::new(io.clone(), root.into(), SMALL_WAL));
+        if self.writes_ahead {
+            replay_wal(io, root, &io.list_dir(root).await?, |_| true)
+                .await?
+                .catch_up(io, Path::new(DIR))
+                .await?;
+        }
+        let log = Log::open(&store, DIR.into(), self.config).await?;
+        if self.writes_ahead {
+            log.write_ahead_to(&wal);
+        }
+        Ok((log, wal))
     }
 
     pub fn compact(&mut self, map_bytes: usize) -> Result<bool, Stop> {

@@ -4,11 +4,9 @@ use std::ops::Range;
 
 use super::model::Draft;
 use super::rig::Action::{self, *};
-use super::rig::{ROOMY_MAP_BYTES, Rig, config};
-use crate::config::Durability;
+use super::rig::{ROOMY_MAP_BYTES, Rig, Way};
 use crate::io::sim::{Fault, Step};
 
-pub const DURABILITIES: [Durability; 2] = [Durability::Fsync, Durability::Write];
 pub const COMPACT: Action = Compact { map_bytes: ROOMY_MAP_BYTES };
 
 /// Batches of two records, over seven keys. Four fill a segment.
@@ -49,6 +47,7 @@ pub enum Scenario {
     Truncation,
     TruncationInTheActiveSegment,
     TruncationAtTheStart,
+    TruncationOfDeferredBatches,
     Retention,
     Deletion,
     Compaction,
@@ -58,7 +57,7 @@ pub enum Scenario {
 }
 
 impl Scenario {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Appends,
         Self::LargeAppends,
         Self::Rolls,
@@ -68,6 +67,7 @@ impl Scenario {
         Self::Truncation,
         Self::TruncationInTheActiveSegment,
         Self::TruncationAtTheStart,
+        Self::TruncationOfDeferredBatches,
         Self::Retention,
         Self::Deletion,
         Self::Compaction,
@@ -96,6 +96,9 @@ impl Scenario {
                 (vec![batches(1), Flush, batches(3), Mark], vec![Truncate(2), batches(1)])
             }
             Self::TruncationAtTheStart => (vec![batches(6), DeleteRecords(3)], vec![Truncate(3), batches(1)]),
+            Self::TruncationOfDeferredBatches => {
+                (vec![batches(1), batches(2)], vec![Truncate(2), batches(1)])
+            }
             Self::Retention => (
                 vec![batches(9), Sleep { ms: 90_000 }, batches(4)],
                 vec![Sleep { ms: 20_000 }, Retain, Sleep { ms: 200_000 }, Retain, batches(1)],
@@ -118,8 +121,8 @@ impl Scenario {
         }
     }
 
-    pub fn prepare(self, seed: u64, durability: Durability) -> (Rig, Vec<Action>) {
-        let (mut rig, (before, during)) = (Rig::new(seed, config(durability)), self.script());
+    pub fn prepare(self, seed: u64, way: Way) -> (Rig, Vec<Action>) {
+        let (mut rig, (before, during)) = (Rig::by(seed, way), self.script());
         rig.must(&before);
         if matches!(self, Self::LargeAppends | Self::HugeAppends | Self::Merging) {
             rig.configure(|config| (config.segment_bytes, config.max_message_bytes) = (13 << 20, 10 << 20));
@@ -128,8 +131,8 @@ impl Scenario {
     }
 
     /// The steps that it takes when nothing fails, by number.
-    pub fn steps(self, seed: u64, durability: Durability) -> Vec<(usize, Step)> {
-        let (mut rig, actions) = self.prepare(seed, durability);
+    pub fn steps(self, seed: u64, way: Way) -> Vec<(usize, Step)> {
+        let (mut rig, actions) = self.prepare(seed, way);
         let first = rig.next_step();
         rig.must(&actions);
         rig.steps_in(first..rig.next_step())

@@ -62,6 +62,8 @@ impl Cluster {
             format!("group.initial.rebalance.delay.ms={}", clients.any(&[0, 300])),
             format!("offsets.topic.segment.bytes={}", clients.any(&[3000, 1 << 20])),
             format!("transaction.state.log.segment.bytes={}", clients.any(&[3000, 1 << 20])),
+            format!("log.wal.append.bytes={}", clients.any(&[0, 400, 16384])),
+            format!("log.wal.bytes={}", clients.any(&[256 << 10, 4 << 20])),
             "log.cleaner.backoff.ms=3000".to_owned(),
             "group.min.session.timeout.ms=1".to_owned(),
             "offsets.topic.num.partitions=1".to_owned(),
@@ -69,7 +71,7 @@ impl Cluster {
             "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000".to_owned(),
         ];
         tracing::info!("{} nodes with {settings:?}", nodes.len());
-        let member = |(node, id)| Member::new(NodeId(id), node, clients.any(&[1, 2]), &settings, planted_bug);
+        let member = |(node, id)| Member::new(NodeId(id), node, &settings, planted_bug);
         let members = nodes.into_iter().zip(1..).map(member).collect();
         let mut cluster =
             Self { members, clients, syncs, has_coordinators, image: Image::default(), client_host, sim };

@@ -54,17 +54,10 @@ pub struct Process {
 }
 
 impl Member {
-    pub fn new(
-        id: NodeId,
-        node: Node,
-        shards: usize,
-        settings: &[String],
-        planted_bug: Option<PlantedBug>,
-    ) -> Self {
+    pub fn new(id: NodeId, node: Node, settings: &[String], planted_bug: Option<PlantedBug>) -> Self {
         let host = node.host;
         let own = [
             format!("node.id={id}"),
-            format!("shards={shards}"),
             format!("listeners=PLAINTEXT://{host}:{CLIENT_PORT},PEER://{host}:{PEER_PORT}"),
             "controller.listener.names=PEER".to_owned(),
             "log.dirs=/".to_owned(),
@@ -79,7 +72,7 @@ impl Member {
         let ((stop, stopped), (reporter, events)) = (oneshot::channel(), mpsc::sync_channel(MAX_EVENTS));
         let failures = Reporter(reporter.clone());
         let (addresses, mailboxes): (Vec<_>, Vec<_>) =
-            (0..self.config.shards.unwrap()).map(|_| shard::mailbox()).unzip();
+            (0..1 + io.random() % 2).map(|_| shard::mailbox()).unzip();
         let setup = Setup {
             config: self.config.clone(),
             keyring: Default::default(),

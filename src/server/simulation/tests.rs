@@ -91,9 +91,9 @@ fn a_coordinator_that_trusts_uncommitted_state_is_caught() {
 fn a_power_cut_at_any_step_of_a_commit_or_an_abort_leaves_the_transaction_whole() {
     for victim in [Victim::Coordinator, Victim::GroupCoordinator, Victim::Leader, Victim::Everyone] {
         for is_commit in [true, false] {
-            // The decision, three markers and the completion, on three replicas each.
+            // The decision, the markers, which may share a write, and the completion, on three replicas each.
             let steps = crash_at_every_step(victim, is_commit);
-            assert!(steps > 15, "{victim:?}: {steps}");
+            assert!(steps > 9, "{victim:?}: {steps}");
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::log::{self, LogError};
 use crate::metadata::Image;
 use crate::quorum::{self, Quorum, QuorumError};
 use crate::shard::{Shard, ShardGone, folders};
-use crate::types::NodeId;
+use crate::types::{NodeId, TopicId};
 
 /// Exists only between a stop that synced everything and the next process's first write.
 const CLEAN_STOP_MARK: &str = ".clean-stop";
@@ -30,6 +30,8 @@ pub enum OpenError {
     WrongNode(QuorumError),
     #[error("{0}. Mend the disk, or restore the data directory")]
     Metadata(QuorumError),
+    #[error("cannot replay the write-ahead log: {0}. {remedy}", remedy = .0.remedy())]
+    Wal(LogError),
     #[error("the users in {} cannot be added: {}. Delete the file, and run `ringlane user add` again", .0.display(), .1)]
     FirstUsers(PathBuf, String),
     #[error(transparent)]
@@ -99,7 +101,11 @@ impl Control {
             self.io.remove(&dir.join(CLEAN_STOP_MARK)).await?;
             self.io.sync_dir(dir).await?;
         }
-        clear_leftovers(&shard, &image, self.quorum.node_id(), &self.io.list_dir(dir).await?).await?;
+        let (node, listing) = (self.quorum.node_id(), self.io.list_dir(dir).await?);
+        let is_ours = |name: &str| placement(&image, name).is_some_and(|(_, nodes)| nodes.contains(&node));
+        let unreplayed = log::replay_wal(&self.io, dir, &listing, is_ours).await.map_err(OpenError::Wal)?;
+        shard.ask_all(|shard| async move { drop(shard.unreplayed.replace(Rc::new(unreplayed))) }).await?;
+        clear_leftovers(&shard, &image, node, &listing).await?;
         shard.recover(&image).await?;
         self.published.set(Some(image.version()));
         self.io.spawn("publishing", self.clone().publish_for_ever());
@@ -149,6 +155,13 @@ async fn check_directory(shard: &Shard, entries: &[DirEntry]) -> Result<(), Open
     Ok(())
 }
 
+/// The topic, and the nodes with replicas, of the partition that a folder is named for.
+fn placement<'a>(image: &'a Image, folder: &str) -> Option<(TopicId, &'a [NodeId])> {
+    let (name, index) = folders::parse_name(folder)?;
+    let topic = image.topic(&name)?;
+    Some((topic.id, &topic.partitions.get(index)?.replicas))
+}
+
 /// Finishes deletions that a crash cut short. A folder that is merely unknown is never deleted.
 async fn clear_leftovers(
     shard: &Shard,
@@ -161,9 +174,8 @@ async fn clear_leftovers(
         let dir = shard.config.data_dir.join(&entry.name);
         if folders::is_deleted(&entry.name) {
             deleted.push(dir);
-        } else if let Some((name, index)) = folders::parse_name(&entry.name) {
-            let topic = image.topic(&name);
-            let placed = topic.and_then(|topic| Some((topic.id, &topic.partitions.get(index)?.replicas)));
+        } else if folders::parse_name(&entry.name).is_some() {
+            let placed = placement(image, &entry.name);
             if placed.is_some_and(|(_, replicas)| replicas.contains(&node)) {
                 continue;
             }

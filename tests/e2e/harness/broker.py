@@ -72,6 +72,12 @@ class Broker:
     def segments(self, topic, partition=0):
         return sorted(self.partition_dir(topic, partition).glob("*.log"))
 
+    def wal_files(self):
+        return sorted(self.data_dir.glob("*.wal"))
+
+    def written_ahead(self):
+        return b"".join(path.read_bytes() for path in self.wal_files())
+
     def start(self):
         self._spawn()
         return self.await_ready()

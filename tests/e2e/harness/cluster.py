@@ -10,7 +10,7 @@ from harness import PATIENCE_SECONDS, fresh_name, until
 from harness.broker import Broker
 from harness.client import LATEST, Client
 from harness.errors import Error
-from harness.records import batch
+from harness.records import batch, batches
 
 QUORUM = {"topics": [{"topic_name": "__cluster_metadata", "partitions": [{"partition_index": 0}]}]}
 PASSING = {
@@ -223,6 +223,10 @@ class Cluster:
 
             def same(each=each):
                 first, *rest = [self[id].stored(topic, each.partition_index) for id in each.replica_nodes]
-                return first and all(copy == first for copy in rest)
+                # The last batches reach the segments a few seconds after they are acknowledged.
+                with self[each.leader_id].client() as client:
+                    end = client.offset_at(topic, LATEST, each.partition_index)
+                is_whole = first and not end.error_code and batches(first)[-1].last + 1 >= end.offset
+                return is_whole and all(copy == first for copy in rest)
 
             until(same, f"the replicas of partition {each.partition_index} to hold the same bytes")
