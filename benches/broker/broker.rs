@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use socket2::{Domain, Socket, Type};
 
 use crate::Result;
-use crate::rig::{RINGLANE, Rig, output};
+use crate::rig::{Rig, output, ringlane};
 
 pub const PATIENCE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_micros(500);
@@ -55,36 +55,61 @@ pub struct Broker {
 
 impl Broker {
     pub fn ringlane(rig: &Rig, dir: &Path, settings: &[&str]) -> Result<Self> {
-        Self::serve(rig, rig.on_broker_cpu(RINGLANE), dir, settings)
+        Self::serve(rig, rig.on_broker_cpu(ringlane()), dir, settings)
     }
 
     /// The hard limit is set too, since the broker raises its soft limit to that.
     pub fn with_file_limit(rig: &Rig, dir: &Path, open_files: usize) -> Result<Self> {
         let mut command = rig.on_broker_cpu("prlimit");
-        command.arg(format!("--nofile={open_files}:{open_files}")).arg(RINGLANE);
+        command.arg(format!("--nofile={open_files}:{open_files}")).arg(ringlane());
         Self::serve(rig, command, dir, &[])
+    }
+
+    /// The second shard shares the load's core.
+    pub fn with_two_shards(rig: &Rig, dir: &Path, settings: &[&str]) -> Result<Self> {
+        let (address, cpus) = (free_address()?, format!("{},{}", rig.broker_cpu, rig.load_cpu));
+        let mut command = Command::new("taskset");
+        command.args(["-c", &cpus]).arg(ringlane()).args(["serve", "--data-dir"]).arg(dir.join("data"));
+        command.args(["--listen", &address.to_string(), "--shards", "2", "--cpus", &cpus]);
+        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        Self::start(rig, command, dir, address)
     }
 
     fn serve(rig: &Rig, mut command: Command, dir: &Path, settings: &[&str]) -> Result<Self> {
         let address = free_address()?;
-        add_serve_arguments(rig, &mut command, dir, address);
+        add_serve_arguments(rig, &mut command, dir);
+        command.args(["--listen", &address.to_string()]);
         command.args(settings.iter().flat_map(|setting| ["--set", setting]));
         Self::start(rig, command, dir, address)
     }
 
     /// Does not wait: a voter becomes ready only with the others.
     pub fn spawn_member(rig: &Rig, dir: &Path, member: &Member, all: &[Member]) -> Result<Self> {
-        let (dir, mut command) = (dir.join(format!("node-{}", member.id)), rig.on_broker_cpu(RINGLANE));
+        let (dir, mut command) = (dir.join(format!("node-{}", member.id)), rig.on_broker_cpu(ringlane()));
         fs::create_dir_all(&dir)?;
-        add_serve_arguments(rig, &mut command, &dir, member.client);
+        add_serve_arguments(rig, &mut command, &dir);
+        command.args(["--listen", &member.client.to_string()]);
         let voters: Vec<_> = all.iter().map(|voter| format!("{}@{}", voter.id, voter.peer)).collect();
         command.args(["--node-id", &member.id.to_string(), "--voters", &voters.join(",")]);
         Self::spawn(rig, command, &dir, member.client)
     }
 
+    /// `settings` give its listeners, of which one is at `address`.
+    pub fn listening(rig: &Rig, dir: &Path, address: SocketAddr, settings: &[String]) -> Result<Self> {
+        let mut command = rig.on_broker_cpu(ringlane());
+        add_serve_arguments(rig, &mut command, dir);
+        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        Self::start(rig, command, dir, address)
+    }
+
     /// The launcher must `exec` the JVM, or the costs read here are those of a shell.
-    pub fn kafka(rig: &Rig, launcher: &Path, dir: &Path, settings: &[&str]) -> Result<Self> {
-        let address = free_address()?;
+    pub fn kafka(
+        rig: &Rig,
+        launcher: &Path,
+        dir: &Path,
+        address: SocketAddr,
+        settings: &[String],
+    ) -> Result<Self> {
         let mut command = rig.on_broker_cpu(std::path::absolute(launcher)?);
         command.arg(dir.join("data")).arg(address.port().to_string()).args(settings);
         Self::start(rig, command, dir, address)
@@ -197,13 +222,13 @@ impl Drop for Broker {
     }
 }
 
-fn add_serve_arguments(rig: &Rig, command: &mut Command, dir: &Path, address: SocketAddr) {
+fn add_serve_arguments(rig: &Rig, command: &mut Command, dir: &Path) {
     command.args(["serve", "--data-dir"]).arg(dir.join("data"));
-    command.args(["--listen", &address.to_string(), "--shards", "1", "--cpus", &rig.broker_cpu.to_string()]);
+    command.args(["--shards", "1", "--cpus", &rig.broker_cpu.to_string()]);
 }
 
 /// A free port whose successor is free too, for Kafka's controller.
-fn free_address() -> Result<SocketAddr> {
+pub fn free_address() -> Result<SocketAddr> {
     for _ in 0..100 {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         if address.port().checked_add(1).is_some_and(|next| TcpListener::bind((address.ip(), next)).is_ok()) {

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use crate::Result;
 use crate::broker::Broker;
-use crate::rig::{RINGLANE, Rig, output};
+use crate::rig::{self, Rig, output};
 use crate::table::{Table, Target, median};
 
 const LINES: f64 = 1e6;
@@ -20,7 +20,8 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
     let dir = rig.scratch()?;
     let broker = Broker::ringlane(rig, dir.path(), &[])?;
     let address = broker.address.to_string();
-    let ringlane = |arguments: &[&str]| command(RINGLANE, &[arguments, &["--bootstrap", &address]].concat());
+    let ringlane =
+        |arguments: &[&str]| command(rig::ringlane(), &[arguments, &["--bootstrap", &address]].concat());
     let kcat = |arguments: &[&str]| command("kcat", &[&["-q", "-b", &address], arguments].concat());
 
     let count = (LINES * scale) as usize;
@@ -58,7 +59,7 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
     broker.stop()
 }
 
-fn command(program: &str, arguments: &[&str]) -> Command {
+fn command(program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Command {
     let mut command = Command::new(program);
     command.args(arguments);
     command

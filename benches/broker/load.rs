@@ -1,59 +1,103 @@
 //! The loads: `ringlane bench` against a broker, and `fio` against the bare disk.
 
+use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
 use crate::Result;
 use crate::broker::Broker;
-use crate::rig::{RINGLANE, Rig, output};
+use crate::rig::{Rig, output, ringlane};
 
 pub const TOPIC: &str = "ringlane-bench";
 pub const BULK_PARTITIONS: usize = 8;
 pub const GIB: u64 = 1 << 30;
 /// A round ends at whichever comes first, which bounds the disk it takes.
-const ROUND_SECONDS: u32 = 4;
-const ROUND_BYTES: u64 = 4 * GIB;
+pub const ROUND_SECONDS: u32 = 4;
+pub const ROUND_BYTES: u64 = 4 * GIB;
 
-const BULK: &str = "--record-size 1KiB --batch-size 250 --connections 4 --in-flight 5 --acks all";
+// The tool's defaults are 8 partitions, `acks=all`, and four connections with five requests in flight each.
+pub const BULK: &str = "--record-size 1KiB --batch-size 250";
+pub const SMALL: &str = "--record-size 100 --batch-size 150 --batches-per-request 4";
+pub const SCATTERED: &str = "--record-size 1KiB --batch-size 4 --batches-per-request 16";
 
+#[derive(Clone, Copy)]
 pub struct Sample {
     pub mb_per_s: f64,
     /// The broker's.
     pub cpu_s_per_gib: f64,
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+    pub p99_9_ms: f64,
+}
+
+/// One run of the load tool. It has no warm-up, so that the CPU time and the bytes cover the same work.
+pub struct Job<'a> {
+    pub broker: &'a Broker,
+    pub address: SocketAddr,
+    pub topic: &'a str,
+}
+
+impl<'a> Job<'a> {
+    pub fn on(broker: &'a Broker) -> Self {
+        Self { broker, address: broker.address, topic: TOPIC }
+    }
+
+    pub fn command(&self, mode: &str, options: &str) -> Command {
+        let mut command = Command::new(ringlane());
+        command.args(["bench", mode, "--json", "--warmup", "0s", "--timeout", "90s", "--topic", self.topic]);
+        command.args(["--bootstrap", &self.address.to_string()]).args(options.split_whitespace());
+        command
+    }
+
+    /// For `e2e`, the bytes are those written, and the latency runs until a record is read.
+    pub fn run(&self, mode: &str, options: &str) -> Result<Sample> {
+        let cpu_before_s = self.broker.cpu_s()?;
+        let report = output(&mut self.command(mode, options))
+            .map_err(|error| self.broker.failure(&format!("did not carry the load: {error}")))?;
+        let (cpu_s, report) = (self.broker.cpu_s()? - cpu_before_s, serde_json::from_str(&report)?);
+        let (counted, timed) = if mode == "e2e" { ("produce", "consume") } else { (mode, mode) };
+        let latency = |name| number(&report, &format!("/{timed}/latency_ms/{name}"));
+        Ok(Sample {
+            mb_per_s: number(&report, &format!("/{counted}/mb_per_s"))?,
+            cpu_s_per_gib: cpu_s * GIB as f64 / number(&report, &format!("/{counted}/bytes"))?,
+            p50_ms: latency("p50")?,
+            p99_ms: latency("p99")?,
+            p99_9_ms: latency("p99_9")?,
+        })
+    }
+}
+
+pub fn topic_options(configs: &[&str]) -> String {
+    configs.iter().map(|config| format!(" --topic-config {config}")).collect()
 }
 
 /// Writes `bytes` in batches of 256 kB, to a topic that is created with `topic_configs`.
 pub fn fill(broker: &Broker, bytes: u64, topic_configs: &[&str]) -> Result<Sample> {
-    let configs: String = topic_configs.iter().map(|config| format!(" --topic-config {config}")).collect();
-    bench(broker, "produce", &format!("{BULK} --partitions {BULK_PARTITIONS} --bytes {bytes}{configs}"))
+    Job::on(broker).run("produce", &format!("{BULK} --bytes {bytes}{}", topic_options(topic_configs)))
 }
 
 pub fn produce_round(broker: &Broker) -> Result<Sample> {
-    bench(
-        broker,
-        "produce",
-        &format!("{BULK} --partitions {BULK_PARTITIONS} --bytes {ROUND_BYTES} --duration {ROUND_SECONDS}s"),
-    )
+    Job::on(broker).run("produce", &format!("{BULK} --bytes {ROUND_BYTES} --duration {ROUND_SECONDS}s"))
 }
 
 pub fn replay(broker: &Broker) -> Result<Sample> {
-    bench(broker, "consume", "--connections 4")
+    Job::on(broker).run("consume", "")
 }
 
 /// Writes four batches of 4 KiB to each of a new topic's partitions.
 pub fn scatter(broker: &Broker, partitions: usize) -> Result<Sample> {
     let (bytes, together) = (partitions * (16 << 10), partitions.min(100));
     let shape = format!("--record-size 1KiB --batch-size 4 --batches-per-request {together} --connections 1");
-    bench(broker, "produce", &format!("{shape} --partitions {partitions} --bytes {bytes} --timeout 90s"))
+    Job::on(broker).run("produce", &format!("{shape} --partitions {partitions} --bytes {bytes}"))
 }
 
-/// The bulk load on a topic that exists, until this is dropped.
+/// A load that runs until this is dropped, or for two minutes.
 pub struct Background(Child);
 
 impl Background {
-    pub fn start(broker: &Broker) -> Result<Self> {
-        let mut command = tool(broker, "produce", &format!("{BULK} --duration 60s"));
+    pub fn start(broker: &Broker, shape: &str) -> Result<Self> {
+        let mut command = Job::on(broker).command("produce", &format!("{shape} --duration 120s"));
         Ok(Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
     }
 
@@ -68,24 +112,6 @@ impl Drop for Background {
         self.0.kill().ok();
         self.0.wait().ok();
     }
-}
-
-/// Runs without a warm-up, so that the CPU time and the bytes cover the same work.
-fn tool(broker: &Broker, mode: &str, options: &str) -> Command {
-    let mut command = Command::new(RINGLANE);
-    command.args(["bench", mode, "--json", "--warmup", "0s", "--bootstrap", &broker.address.to_string()]);
-    command.args(["--topic", TOPIC]).args(options.split(' '));
-    command
-}
-
-fn bench(broker: &Broker, mode: &str, options: &str) -> Result<Sample> {
-    let cpu_before_s = broker.cpu_s()?;
-    let report = output(&mut tool(broker, mode, options))
-        .map_err(|error| broker.failure(&format!("did not carry the load: {error}")))?;
-    let cpu_s = broker.cpu_s()? - cpu_before_s;
-    let report = serde_json::from_str(&report)?;
-    let gib = number(&report, &format!("/{mode}/bytes"))? / GIB as f64;
-    Ok(Sample { mb_per_s: number(&report, &format!("/{mode}/mb_per_s"))?, cpu_s_per_gib: cpu_s / gib })
 }
 
 /// MB/s of durable 1 MiB writes to a new, preallocated file.

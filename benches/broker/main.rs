@@ -5,9 +5,13 @@ mod client;
 mod cluster;
 mod commands;
 mod compaction;
+mod compare;
 mod crowd;
+mod disturbance;
 mod embedded;
 mod groups;
+mod growth;
+mod hop;
 mod load;
 mod members;
 mod restarts;
@@ -32,19 +36,25 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench broker --")]
 struct Args {
-    /// What to measure [default: all; kafka only with --kafka]
+    /// What to measure [default: all; compare only with --kafka]
     sections: Vec<Section>,
     /// A program that becomes one Apache Kafka node when run as `LAUNCHER DATA_DIR PORT [KEY=VALUE]...`
     #[arg(long, value_name = "LAUNCHER")]
     kafka: Option<PathBuf>,
-    /// A directory on the disk to measure, with 20 GiB free
+    /// Apache Kafka's bin directory, to run its own performance tests too
+    #[arg(long, value_name = "DIR")]
+    kafka_bin: Option<PathBuf>,
+    /// Where the comparison's plots go
+    #[arg(long, value_name = "DIR")]
+    plots: Option<PathBuf>,
+    /// A directory on the disk to measure, with 35 GiB free
     #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
     dir: PathBuf,
     #[arg(long, value_name = "CPU", default_value_t = 0)]
     broker_cpu: usize,
     #[arg(long, value_name = "CPU", default_value_t = 1)]
     load_cpu: usize,
-    /// Multiplies the bytes, partitions, keys, groups, producers, lines and connections of the sections from recovery on
+    /// Multiplies the sizes of the sections from recovery on, and the times of the last two
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
     scale: f64,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
@@ -67,7 +77,12 @@ enum Section {
     Transactions,
     Commands,
     Crowd,
-    Kafka,
+    Replicas,
+    Hop,
+    Disturbance,
+    Growth,
+    #[value(alias = "kafka")]
+    Compare,
 }
 
 fn main() -> ExitCode {
@@ -84,8 +99,8 @@ fn main() -> ExitCode {
 }
 
 fn measure(args: &Args, table: &mut Table) -> Result<()> {
-    if args.sections.contains(&Section::Kafka) && args.kafka.is_none() {
-        return Err("the kafka section needs --kafka LAUNCHER".into());
+    if args.sections.contains(&Section::Compare) && args.kafka.is_none() {
+        return Err("the compare section needs --kafka LAUNCHER".into());
     }
     if let Some(launcher) = args.kafka.as_ref().filter(|launcher| !launcher.is_file()) {
         return Err(format!("the launcher {launcher:?} is not a file").into());
@@ -107,7 +122,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     if wanted(Section::Idle) {
         sections::idle(&rig, table)?;
     }
-    let cpu_s_per_gib = wanted(Section::Ingest).then(|| sections::ingest(&rig, table)).transpose()?;
+    if wanted(Section::Ingest) {
+        sections::ingest(&rig, table)?;
+    }
     if wanted(Section::Replay) {
         sections::replay(&rig, table)?;
     }
@@ -135,8 +152,21 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     if wanted(Section::Crowd) {
         crowd::measure(&rig, args.scale, table)?;
     }
-    if let Some(launcher) = args.kafka.as_ref().filter(|_| wanted(Section::Kafka)) {
-        sections::kafka(&rig, launcher, cpu_s_per_gib, table)?;
+    if wanted(Section::Replicas) {
+        cluster::replicated_writes(&rig, table)?;
+    }
+    if wanted(Section::Hop) {
+        hop::measure(&rig, table)?;
+    }
+    if wanted(Section::Disturbance) {
+        disturbance::measure(&rig, args.scale, table)?;
+    }
+    if wanted(Section::Growth) {
+        growth::measure(&rig, args.scale, table)?;
+    }
+    if let Some(launcher) = args.kafka.as_ref().filter(|_| wanted(Section::Compare)) {
+        let (kafka_bin, plots) = (args.kafka_bin.as_deref(), args.plots.as_deref());
+        compare::measure(&rig, &compare::Options { launcher, kafka_bin, plots, scale: args.scale }, table)?;
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ pub fn recovery(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
         }
         for round in 1..=ROUNDS {
             let before = Client::connect(&broker)?.end_offsets(BULK_PARTITIONS)?;
-            let mut load = Background::start(&broker)?;
+            let mut load = Background::start(&broker, load::BULK)?;
             thread::sleep(round * LOAD_BEFORE_KILL);
             if !load.is_running()? || Client::connect(&broker)?.end_offsets(BULK_PARTITIONS)? == before {
                 return Err(broker.failure("is not under load"));

@@ -9,11 +9,15 @@ use tempfile::TempDir;
 
 use crate::Result;
 
-pub const RINGLANE: &str = env!("CARGO_BIN_EXE_ringlane");
+/// The binary under test: this build's, unless `BENCH_BINARY` names another.
+pub fn ringlane() -> PathBuf {
+    std::env::var_os("BENCH_BINARY").unwrap_or(env!("CARGO_BIN_EXE_ringlane").into()).into()
+}
 
 pub struct Rig {
     dir: PathBuf,
     pub broker_cpu: usize,
+    pub load_cpu: usize,
     pub ticks_per_s: f64,
 }
 
@@ -26,13 +30,24 @@ impl Rig {
         fs::create_dir_all(dir).map_err(|error| format!("cannot create {dir:?}: {error}"))?;
         output(Command::new("taskset").args(["-pc", &load_cpu.to_string(), &process::id().to_string()]))?;
         let ticks_per_s = output(Command::new("getconf").arg("CLK_TCK"))?.trim().parse()?;
-        Ok(Self { dir: dir.canonicalize()?, broker_cpu, ticks_per_s })
+        Ok(Self { dir: dir.canonicalize()?, broker_cpu, load_cpu, ticks_per_s })
     }
 
     /// A directory that goes when dropped. The disk first finishes what earlier steps left it.
     pub fn scratch(&self) -> Result<TempDir> {
-        output(Command::new("sync").arg("--file-system").arg(&self.dir))?;
+        self.sync()?;
         Ok(TempDir::with_prefix_in("ringlane-bench-", &self.dir)?)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        output(Command::new("sync").arg("--file-system").arg(&self.dir)).map(drop)
+    }
+
+    /// Takes the segments under `dir` out of the page cache.
+    pub fn evict(&self, dir: &Path) -> Result<()> {
+        self.sync()?;
+        let each = ["-name", "*.log", "-exec", "dd", "if={}", "iflag=nocache", "count=0", "status=none", ";"];
+        output(Command::new("find").arg(dir).args(["-name", "*-delete", "-prune", "-o"]).args(each)).map(drop)
     }
 
     /// For this process.
@@ -59,12 +74,4 @@ pub fn output(command: &mut Command) -> Result<String> {
         return Err(format!("{command:?} failed ({}):\n{}", output.status, said.trim_end()).into());
     }
     Ok(String::from_utf8(output.stdout)?)
-}
-
-/// The size of all files under `path`. Those that vanish meanwhile count for nothing.
-pub fn bytes_under(path: &Path) -> u64 {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().map(|entry| bytes_under(&entry.path())).sum(),
-        Err(_) => fs::metadata(path).map_or(0, |metadata| metadata.len()),
-    }
 }

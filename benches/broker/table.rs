@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::load::Sample;
+
 #[derive(Clone, Copy)]
 pub enum Target {
     AtLeast(f64),
@@ -31,7 +33,13 @@ impl Table {
         let each: Vec<_> = rounds.iter().copied().map(figure).collect();
         let each = if rounds.len() > 1 { each.join(", ") } else { String::new() };
         let verdict = target.map(|target| target.verdict(value)).unwrap_or_default();
+        eprintln!("  {name}: {} {verdict}", figure(value));
         self.rows.push([name.to_owned(), figure(value), verdict, each]);
+    }
+
+    pub fn add_samples(&mut self, name: &str, samples: &[Sample]) {
+        self.add(&format!("{name}, MB/s"), &each(samples, |it| it.mb_per_s), None);
+        self.add(&format!("{name}, CPU-s/GiB"), &each(samples, |it| it.cpu_s_per_gib), None);
     }
 }
 
@@ -50,6 +58,15 @@ impl fmt::Display for Table {
     }
 }
 
+pub fn each(samples: &[Sample], figure: fn(&Sample) -> f64) -> Vec<f64> {
+    samples.iter().map(figure).collect()
+}
+
+/// Round by round, since the machine's speed drifts.
+pub fn ratios(above: &[f64], below: &[f64]) -> Vec<f64> {
+    above.iter().zip(below).map(|(above, below)| above / below).collect()
+}
+
 /// Of an odd number of values.
 pub fn median(values: &[f64]) -> f64 {
     let mut sorted = values.to_vec();
@@ -57,7 +74,7 @@ pub fn median(values: &[f64]) -> f64 {
     sorted[sorted.len() / 2]
 }
 
-fn figure(value: f64) -> String {
+pub fn figure(value: f64) -> String {
     let decimals = match value {
         100.0.. => 0,
         10.0.. => 1,

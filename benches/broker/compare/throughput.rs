@@ -1,0 +1,137 @@
+//! Bytes a second, and the broker's CPU for each.
+
+use super::plot::Page;
+use super::stage::{ROUNDS, Rounds, Stage, Trial, Way, topic_of};
+use crate::Result;
+use crate::load::{self, BULK, GIB, SCATTERED, SMALL, Sample};
+use crate::table::Target::AtLeast;
+use crate::table::{Table, median, ratios};
+
+/// About 2 GiB stay in a topic of 8 partitions.
+const RECYCLING: &str = "--topic-config retention.bytes=268435456 --topic-config segment.bytes=134217728";
+const WIDE_RECYCLING: &str = "--topic-config retention.bytes=8388608 --topic-config segment.bytes=16777216";
+const SPEED: fn(&Sample) -> f64 = |sample| sample.mb_per_s;
+const COST: fn(&Sample) -> f64 = |sample| sample.cpu_s_per_gib;
+const PAIR: [Way; 2] = [Way::Durable, Way::Kafka];
+
+/// Speed is met by both multiples of Kafka's, or by the share of the disk.
+struct Goal {
+    over_default: f64,
+    over_flushing: f64,
+    percent_of_disk: f64,
+    less_cpu: f64,
+}
+
+/// A load, and half the bytes a second that Kafka took of it.
+pub struct Half {
+    pub name: &'static str,
+    pub options: String,
+    pub for_kafka: &'static str,
+    pub bytes_per_s: f64,
+}
+
+pub fn writing(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<Vec<Half>> {
+    let goal = |over_default, over_flushing, percent_of_disk, less_cpu| Goal {
+        over_default,
+        over_flushing,
+        percent_of_disk,
+        less_cpu,
+    };
+    let loads = [
+        ("Bulk", BULK.to_owned(), RECYCLING, 100, goal(2.0, 4.0, 85.0, 3.0)),
+        ("Small", SMALL.to_owned(), RECYCLING, 75, goal(2.0, 10.0, 70.0, 4.0)),
+        ("Wide", format!("{SCATTERED} --partitions 256"), WIDE_RECYCLING, 60, goal(1.5, 20.0, 40.0, 3.0)),
+    ];
+    let mut halves = Vec::new();
+    for (name, options, for_kafka, warmup_s, goal) in loads {
+        let (trial, mut disk) = (
+            Trial { name, mode: "produce", options: &options, for_kafka, uses_tls: false, warmup_s },
+            Vec::new(),
+        );
+        let rounds =
+            stage.contest(trial, &Way::ALL, || load::fio_round(stage.rig).map(|it| disk.push(it)))?;
+        table.add(&format!("{name}: fio, MB/s"), &disk, None);
+        report(name, &rounds, table, page);
+        let over = |above, below| ratios(&rounds.of(above, SPEED), &rounds.of(below, SPEED));
+        let of_disk: Vec<_> =
+            ratios(&rounds.of(Way::Durable, SPEED), &disk).iter().map(|it| 100.0 * it).collect();
+        for (what, figures, wanted) in [
+            ("times Kafka's speed", over(Way::Durable, Way::Kafka), goal.over_default),
+            ("and times flushing Kafka's", over(Way::Durable, Way::KafkaFlushing), goal.over_flushing),
+            ("or % of the disk", of_disk, goal.percent_of_disk),
+            ("times less CPU", less_cpu(&rounds), goal.less_cpu),
+            ("with durability=write, times Kafka's speed", over(Way::Unsynced, Way::Kafka), 1.0),
+        ] {
+            table.add(&format!("{name}: {what}"), &figures, Some(AtLeast(wanted)));
+        }
+        halves.push(Half {
+            name,
+            options,
+            for_kafka,
+            bytes_per_s: median(&rounds.of(Way::Kafka, SPEED)) * 1e6 / 2.0,
+        });
+    }
+    Ok(halves)
+}
+
+/// ringlane's cache holds the last 45 MiB of it; Kafka's is emptied before each round.
+pub fn replay(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<()> {
+    const KAFKA_WARMUPS: f64 = 15.0;
+    eprintln!("Replay");
+    let trial =
+        Trial { name: "Replay", mode: "consume", options: "", for_kafka: "", uses_tls: false, warmup_s: 0 };
+    let bytes = format!("--bytes {}", (2.0 * GIB as f64 * stage.scale) as u64);
+    for way in PAIR {
+        stage.run(Trial { mode: "produce", options: BULK, ..trial }, way, &bytes)?;
+    }
+    for _ in 0..(KAFKA_WARMUPS * stage.scale) as usize {
+        stage.run(trial, Way::Kafka, "")?;
+    }
+    let mut rounds = Rounds(PAIR.map(|way| (way, Vec::new())).into());
+    for _ in 0..ROUNDS {
+        for (way, samples) in &mut rounds.0 {
+            stage.rig.evict(stage.side(*way).dir.path())?;
+            stage.rest()?;
+            samples.push(stage.run(trial, *way, "")?);
+        }
+    }
+    report("Replay", &rounds, table, page);
+    table.add("Replay: times Kafka's speed", &faster(&rounds), Some(AtLeast(1.0)));
+    table.add("Replay: times less CPU", &less_cpu(&rounds), Some(AtLeast(1.2)));
+    PAIR.into_iter().try_for_each(|way| stage.topic_command(way, &["delete", &topic_of(trial, way)]))
+}
+
+/// The bulk load, with more to do.
+pub fn variants(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<()> {
+    for (name, mode, more, warmup_s) in [
+        ("With retention on both", "produce", RECYCLING, 10),
+        ("Eight readers on the tail", "e2e", "--readers 8", 30),
+        ("lz4", "produce", "--compression lz4", 20),
+        ("zstd", "produce", "--compression zstd", 20),
+        ("TLS", "produce", "", 40),
+    ] {
+        let (options, for_kafka) = (format!("{BULK} {more}"), if more == RECYCLING { "" } else { RECYCLING });
+        let trial = Trial { name, mode, options: &options, for_kafka, uses_tls: name == "TLS", warmup_s };
+        let rounds = stage.contest(trial, &PAIR, || Ok(()))?;
+        report(name, &rounds, table, page);
+        table.add(&format!("{name}: times Kafka's speed"), &faster(&rounds), None);
+        table.add(&format!("{name}: times less CPU"), &less_cpu(&rounds), None);
+    }
+    Ok(())
+}
+
+fn faster(rounds: &Rounds) -> Vec<f64> {
+    ratios(&rounds.of(Way::Durable, SPEED), &rounds.of(Way::Kafka, SPEED))
+}
+
+fn less_cpu(rounds: &Rounds) -> Vec<f64> {
+    ratios(&rounds.of(Way::Kafka, COST), &rounds.of(Way::Durable, COST))
+}
+
+fn report(name: &str, rounds: &Rounds, table: &mut Table, page: &mut Page) {
+    for (way, samples) in &rounds.0 {
+        table.add_samples(&format!("{name}: {}", way.name()), samples);
+    }
+    page.add(format!("{name}: MB/s, more is better"), rounds, SPEED);
+    page.add(format!("{name}: CPU-s/GiB, less is better"), rounds, COST);
+}

@@ -1,0 +1,59 @@
+//! The price of a message between shards: the same load, to a partition on the socket's shard and on another.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use crate::Result;
+use crate::broker::{Broker, free_address};
+use crate::load::Job;
+use crate::rig::Rig;
+use crate::table::{Table, Target, ratios};
+
+const ROUNDS: usize = 7;
+const ONE_STREAM: &str = "--connections 1 --partitions 1 --in-flight 20 --duration 1s --topic-config retention.bytes=1073741824 --topic-config segment.bytes=268435456";
+const SETTINGS: [&str; 2] = ["log.retention.check.interval.ms=1000", "log.initial.task.delay.ms=0"];
+
+pub fn measure(rig: &Rig, table: &mut Table) -> Result<()> {
+    eprintln!("hop");
+    let (dir, admin) = (rig.scratch()?, free_address()?);
+    let broker = Broker::with_two_shards(
+        rig,
+        dir.path(),
+        &[&SETTINGS[..], &[&format!("admin.listen={admin}")]].concat(),
+    )?;
+    for records in [250, 16] {
+        let (mut near, mut far) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            // The two topics are on different shards. The count of messages tells which was the socket's.
+            let mut pair = Vec::new();
+            for topic in ["a", "b"] {
+                let (before, options) = (messages(admin)?, format!("{ONE_STREAM} --batch-size {records}"));
+                let sample = Job { topic, ..Job::on(&broker) }.run("produce", &options)?;
+                pair.push((messages(admin)? - before, sample.cpu_s_per_gib));
+            }
+            pair.sort_by_key(|(messages, _)| *messages);
+            if pair[1].0 < 5 * pair[0].0 {
+                return Err(format!("both topics took the same way: {pair:?}").into());
+            }
+            near.push(pair[0].1);
+            far.push(pair[1].1);
+        }
+        let name = format!("Batches of {records} KiB");
+        table.add(&format!("{name} on the socket's shard, CPU-s/GiB"), &near, None);
+        table.add(&format!("{name} on another shard, CPU-s/GiB"), &far, None);
+        table.add(
+            &format!("{name}: times the CPU with a hop"),
+            &ratios(&far, &near),
+            Some(Target::Under(1.1)),
+        );
+    }
+    broker.stop()
+}
+
+fn messages(admin: SocketAddr) -> Result<u64> {
+    let (mut socket, mut page) = (TcpStream::connect(admin)?, String::new());
+    write!(socket, "GET /metrics HTTP/1.1\r\nHost: {admin}\r\nConnection: close\r\n\r\n")?;
+    socket.read_to_string(&mut page)?;
+    let lines = page.lines().filter(|line| line.starts_with("ringlane_cross_shard_messages_total"));
+    lines.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<u64>()?)).sum()
+}
