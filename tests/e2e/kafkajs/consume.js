@@ -20,7 +20,8 @@ async function main(address, groupId, topic, count, rewindTo) {
     if (rewindTo) consumer.seek({ topic, partition: 0, offset: rewindTo });
   });
   await consumer.disconnect();
-  console.log(values.join("\n"));
+  // Now and then KafkaJS leaves something open after `disconnect`, and Node would wait for it.
+  process.stdout.write(`${values.join("\n")}\n`, () => process.exit(0));
 }
 
 main(...process.argv.slice(2)).catch((error) => {
