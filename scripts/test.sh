@@ -17,8 +17,8 @@ need_python_packages
 need_kafkajs
 need_quix_streams
 
+# This builds the binary and the examples too.
 cargo test --locked
-cargo build --locked
 # Data directories go under target/, since /tmp is often a tmpfs, which hides the O_DIRECT path.
 # Most tests wait for processes, so there can be more workers than cores.
 "$venv/bin/pytest" tests/e2e --numprocesses 3 --dist loadfile \
