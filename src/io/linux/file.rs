@@ -12,9 +12,9 @@ use bytes::{Buf, Bytes};
 use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 
-use super::Linux;
 use super::helpers::Helpers;
 use super::ring::Ring;
+use super::{Linux, freeing};
 use crate::io::{Access, AlignedBuf, DirEntry, align_down, align_up};
 
 /// The most that one read or write asks of the kernel.
@@ -196,12 +196,11 @@ impl Linux {
 
     pub(in crate::io) async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let (from, to) = (from.to_owned(), to.to_owned());
-        self.unblock(move || fs::rename(from, to)).await
+        self.unblock(move || freeing::rename(&from, &to)).await
     }
 
     pub(in crate::io) async fn remove(&self, path: &Path) -> io::Result<()> {
         let path = path.to_owned();
-        self.unblock(move || if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) })
-            .await
+        self.unblock(move || freeing::remove(&path)).await
     }
 }

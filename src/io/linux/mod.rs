@@ -1,6 +1,7 @@
 //! The real backend: glommio runs tasks and sockets, and a ring of the shard's own runs its files.
 
 mod file;
+mod freeing;
 mod helpers;
 mod ring;
 pub(super) mod socket;
