@@ -83,6 +83,10 @@ impl Drop for Place<'_> {
         if let Some(ticket) = self.ticket {
             let mut state = self.semaphore.0.borrow_mut();
             state.queue.remove(&ticket);
+            if state.queue.is_empty() && state.capacity == 1 {
+                // An emptied tree keeps its root node, and each partition has several such locks.
+                state.queue = BTreeMap::new();
+            }
             state.wake_first();
         }
     }

@@ -6,6 +6,7 @@ use crate::io::{File, FileError, align_up};
 
 pub const MIN_ALLOCATION_BYTES: u64 = 64 << 10;
 const MAX_ALLOCATION_BYTES: u64 = 32 << 20;
+const STAGGERS: u64 = 31;
 /// After this long without a write, a partition gives its preallocation back.
 const IDLE_MS: i64 = 30_000;
 
@@ -32,8 +33,11 @@ impl Log {
         }
         let mut state = self.state.borrow_mut();
         state.allocated_bytes = len;
-        state.next_allocation_bytes =
-            (2 * (len - allocated)).clamp(MIN_ALLOCATION_BYTES, MAX_ALLOCATION_BYTES);
+        let doubled = 2 * (len - allocated);
+        // Partitions that fill evenly would otherwise all wait for their next step at the same moment.
+        let stagger =
+            if step == MIN_ALLOCATION_BYTES { doubled * (self.id % STAGGERS) / STAGGERS } else { 0 };
+        state.next_allocation_bytes = (doubled + stagger).clamp(MIN_ALLOCATION_BYTES, MAX_ALLOCATION_BYTES);
         Ok(())
     }
 

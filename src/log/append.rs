@@ -1,21 +1,15 @@
-//! The one write path: offsets are assigned, batches are copied once into an aligned buffer, and that
-//! buffer goes to the disk and then serves as the tail cache. Small appends wait for company first; see `deferral`.
+//! The one write path: offsets are assigned, the batches are stored, and then they become visible.
+//!
+//! Large appends go straight to their segment, by `tail`. Small ones wait for company first, in `deferral`.
 
-use bytes::Bytes;
-
-use super::cache::{Cursor, Run};
-use super::error::Damage;
-use super::names::Kind;
 use super::segment::Segment;
-use super::{Log, LogError, MAX_UNSYNCED_BYTES};
+use super::{Log, LogError};
 use crate::config::{Durability, TopicConfig};
-use crate::io::{AlignedBuf, File, FileError, align_down, align_up};
+use crate::io::{File, FileError, align_up};
 use crate::producer::Admission;
 use crate::record::{Marker, VerifiedBatch};
 use crate::types::{LeaderEpoch, Offset};
 
-/// Half of what may be unsynced; earlier writes with `durability=write` may take the other half.
-const MAX_WRITE_BYTES: usize = MAX_UNSYNCED_BYTES as usize / 2;
 /// Larger groups write no faster, and copying them would hold up the shard.
 pub(super) const GROUP_BYTES: u64 = 2 << 20;
 const MAX_GROUP_BATCHES: usize = 1024;
@@ -142,112 +136,23 @@ impl Log {
         if self.defer(plan).await? { Ok(()) } else { Box::pin(self.write_to_file(plan)).await }
     }
 
-    /// Writes all that is deferred, and then `plan`. Unless that is empty, the caller holds `writing`.
-    pub(super) async fn write_to_file(&self, plan: &Plan) -> Result<(), LogError> {
+    /// Writes all that is deferred, and then `plan`.
+    async fn write_to_file(&self, plan: &Plan) -> Result<(), LogError> {
         let _filing = self.filing.acquire(1).await;
         self.health()?;
-        let (segment, is_append) = (self.active(), !plan.placed.is_empty());
-        let deferred_first = self.state.borrow().deferred.runs.front().map(|run| run.first);
-        let Some(first) = deferred_first.or(is_append.then(|| self.end_offset())) else { return Ok(()) };
-        let (file, start) =
-            (self.store.file(&self.dir, &segment, Kind::Log).await?, self.filed_bytes(&segment));
-        let partial_block = self.partial_block(&segment, &file, first, start).await?;
-        self.health()?;
-        let (end, next) =
-            (segment.size_bytes() + plan.size_bytes, plan.next_offset().unwrap_or(self.end_offset()));
-        let len = (end - align_down(start)) as usize;
-        let (blocks, filed_runs) = self.assemble_blocks(len, &partial_block, plan);
-        let must_be_durable = is_append && self.config.get().durability == Durability::Fsync;
+        let segment = self.active();
+        let write = self.prepare_write(self.first_deferred().unwrap_or(self.end_offset()), plan).await?;
+        let must_be_durable = self.config.get().durability == Durability::Fsync;
         let written = async {
-            if is_append {
-                self.allocate(&file, align_up(end)).await?;
-            }
-            self.write_blocks(&file, align_down(start), &blocks, must_be_durable).await
+            self.allocate(&write.file, align_up(write.run.end.position)).await?;
+            self.write_blocks(&write, must_be_durable).await
         };
-        match written.await {
-            Ok(()) if is_append => self.publish(&segment, plan, must_be_durable),
-            // A roll-back may have left the file ending inside its last block.
-            Ok(()) => self.note_length(align_up(end)),
-            Err(error) => {
-                if is_append {
-                    self.roll_back(&file, segment.size_bytes(), &error).await;
-                }
-                return Err(error.into());
-            }
+        if let Err(error) = written.await {
+            self.roll_back(&write.file, segment.size_bytes(), &error).await;
+            return Err(error.into());
         }
-        self.note_filed(filed_runs);
-        let run = Run {
-            first,
-            next,
-            buffer: blocks.slice(..len),
-            batches_at: partial_block.len(),
-            end: Cursor { segment: segment.id, position: end },
-            was_read: false,
-            since: self.store.io.now(),
-        };
-        self.store.cache.borrow_mut().insert(self.id, run);
-        Ok(())
-    }
-
-    /// Also says how many deferred runs are in them.
-    fn assemble_blocks(&self, len: usize, partial_block: &[u8], plan: &Plan) -> (Bytes, usize) {
-        let (mut buffer, runs) = (AlignedBuf::with_capacity(len), &self.state.borrow().deferred.runs);
-        buffer.extend_from_slice(partial_block);
-        runs.iter().for_each(|run| buffer.extend_from_slice(&run.buffer));
-        plan.copy_to(|piece| buffer.extend_from_slice(piece));
-        (buffer.freeze_padded(), runs.len())
-    }
-
-    fn note_length(&self, len: u64) {
-        let mut state = self.state.borrow_mut();
-        state.allocated_bytes = state.allocated_bytes.max(len);
-    }
-
-    /// What precedes `position` in its block, which a write there has to write again. `offset` comes next.
-    async fn partial_block(
-        &self,
-        segment: &Segment,
-        file: &File,
-        offset: Offset,
-        position: u64,
-    ) -> Result<Bytes, LogError> {
-        let (start, end) = (align_down(position), Cursor { segment: segment.id, position });
-        let len = (position - start) as usize;
-        if len == 0 {
-            return Ok(Bytes::new());
-        }
-        if let Some(cached) = self.store.cache.borrow().last_written(self.id, offset, end, len) {
-            return Ok(cached);
-        }
-        let read = file.read_at(start, len).await?;
-        if read.len() < len {
-            return Err(self.damaged(segment, start + read.len() as u64, Damage::Changed));
-        }
-        Ok(read)
-    }
-
-    async fn write_blocks(
-        &self,
-        file: &File,
-        position: u64,
-        blocks: &Bytes,
-        must_be_durable: bool,
-    ) -> Result<(), FileError> {
-        for at in (0..blocks.len()).step_by(MAX_WRITE_BYTES) {
-            let piece = blocks.slice(at..blocks.len().min(at + MAX_WRITE_BYTES));
-            let earlier_bytes = self.state.borrow().unsynced_bytes;
-            let mut unsynced_bytes = earlier_bytes + piece.len() as u64;
-            if must_be_durable && earlier_bytes == 0 {
-                file.write_durably_at(position + at as u64, piece).await?;
-                continue;
-            }
-            file.write_at(position + at as u64, piece).await?;
-            if must_be_durable || unsynced_bytes >= MAX_WRITE_BYTES as u64 || blocks.len() > MAX_WRITE_BYTES {
-                file.sync().await?;
-                unsynced_bytes = 0;
-            }
-            self.state.borrow_mut().unsynced_bytes = unsynced_bytes;
-        }
+        self.publish(&segment, plan, must_be_durable);
+        self.finish_write(write);
         Ok(())
     }
 

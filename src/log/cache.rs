@@ -37,7 +37,7 @@ impl Run {
 
     /// The memory that any part of the run keeps alive, with its alignment.
     pub fn weight_bytes(&self) -> usize {
-        self.buffer.len() + BLOCK_BYTES
+        self.buffer.len().next_multiple_of(BLOCK_BYTES) + BLOCK_BYTES
     }
 }
 

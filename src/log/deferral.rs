@@ -3,6 +3,7 @@
 //! Such batches are *deferred*: acknowledged, read from memory, and counted in the segment's size. *Filing*
 //! writes them to the segment, beside further appends. Once a sync has covered that, their claims go.
 
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::{Rc, Weak};
@@ -16,13 +17,50 @@ use super::segment::Segment;
 use super::wal::{Claim, Entry, Wal};
 use super::{Log, LogError};
 use crate::config::Durability;
-use crate::io::align_up;
+use crate::io::{Semaphore, align_up};
 use crate::types::Offset;
 
 /// A write of this size costs little more than its bytes. With twice as much waiting, appends do the filing.
 const FILING_BYTES: usize = 256 << 10;
 /// What a deferred run takes beside its batches.
 const RUN_BYTES: usize = 160;
+/// Writes, and syncs, that logs do at once behind their appends. More would only delay the frames.
+const MAX_FILINGS: usize = 4;
+const MAX_SETTLINGS: usize = 2;
+
+/// Where a shard's logs wait to be filed.
+pub struct Line {
+    filings: Semaphore,
+    /// Apart, since every log may be asked to settle at once, and memory runs out while filings wait behind them.
+    settlings: Semaphore,
+    /// Logs with batches that their segments lack, by how long those have waited. None is here twice.
+    logs: RefCell<VecDeque<Weak<Log>>>,
+    /// The memory of those batches that are on their way to their segments.
+    leaving_bytes: Cell<usize>,
+}
+
+impl Default for Line {
+    fn default() -> Self {
+        Self {
+            filings: Semaphore::new(MAX_FILINGS),
+            settlings: Semaphore::new(MAX_SETTLINGS),
+            logs: RefCell::default(),
+            leaving_bytes: Cell::new(0),
+        }
+    }
+}
+
+impl Line {
+    pub fn forget_closed(&self) {
+        self.logs.borrow_mut().retain(|log| log.strong_count() > 0);
+    }
+}
+
+/// Every log may be waiting here, so a chore's future is made only once it has its turn.
+async fn in_turn<T>(turns: &Semaphore, chore: impl AsyncFnOnce() -> T) -> T {
+    let _turn = turns.acquire(1).await;
+    Box::pin(chore()).await
+}
 
 /// What a log needs in order to defer.
 pub struct Link {
@@ -136,7 +174,7 @@ impl Log {
         }
         deferred.claims.push_back((claim, deferred.filed_count + deferred.runs.len() as u64));
         if !std::mem::replace(&mut deferred.is_in_line, true) {
-            link.wal.deferring.borrow_mut().push_back(link.log.clone());
+            link.wal.line.logs.borrow_mut().push_back(link.log.clone());
         }
     }
 
@@ -145,8 +183,8 @@ impl Log {
         if self.state.borrow().deferred.weight_bytes() >= FILING_BYTES {
             link.log.upgrade().inspect(|log| log.start_filing());
         }
-        while self.store.cache.borrow().overlent_bytes() > link.wal.leaving_bytes.get() {
-            let Some(oldest) = link.wal.deferring.borrow_mut().pop_front() else { break };
+        while self.store.cache.borrow().overlent_bytes() > link.wal.line.leaving_bytes.get() {
+            let Some(oldest) = link.wal.line.logs.borrow_mut().pop_front() else { break };
             if let Some(log) = oldest.upgrade() {
                 log.state.borrow_mut().deferred.is_in_line = false;
                 log.start_filing();
@@ -161,13 +199,12 @@ impl Log {
             return;
         }
         let weight_bytes = deferred.weight_bytes();
-        wal.leaving_bytes.update(|bytes| bytes + weight_bytes);
+        wal.line.leaving_bytes.update(|bytes| bytes + weight_bytes);
         self.store.io.spawn("filing", async move {
-            let _turn = wal.chores.acquire(1).await;
             // For want of room it is tried again, at the latest with the next checkpoint.
-            drop(log.file_deferred().await.map_err(|error| log.judge(error)));
+            drop(in_turn(&wal.line.filings, || log.file_deferred()).await.map_err(|error| log.judge(error)));
             log.state.borrow_mut().deferred.is_filing = false;
-            wal.leaving_bytes.update(|bytes| bytes - weight_bytes);
+            wal.line.leaving_bytes.update(|bytes| bytes - weight_bytes);
         });
     }
 
@@ -175,8 +212,9 @@ impl Log {
     pub(super) fn start_settling(self: &Rc<Self>, file_id: u64) {
         let (log, Some(wal)) = (self.clone(), self.link.get().map(|link| link.wal.clone())) else { return };
         self.store.io.spawn("settling", async move {
-            let _turn = wal.chores.acquire(1).await;
-            drop(log.settle(file_id).await.map_err(|error| log.judge(error)));
+            drop(
+                in_turn(&wal.line.settlings, || log.settle(file_id)).await.map_err(|error| log.judge(error)),
+            );
         });
     }
 
@@ -199,7 +237,25 @@ impl Log {
         if self.state.borrow().deferred.runs.is_empty() {
             return Ok(());
         }
-        self.write_to_file(&Plan::default()).await
+        let _filing = self.filing.acquire(1).await;
+        self.health()?;
+        // An append may have taken them along meanwhile.
+        let Some(first) = self.first_deferred() else { return Ok(()) };
+        let write = self.prepare_write(first, &Plan::default()).await?;
+        self.write_blocks(&write, false).await?;
+        // A roll-back may have left the file ending inside its last block.
+        self.note_length(align_up(write.run.end.position));
+        self.finish_write(write);
+        Ok(())
+    }
+
+    pub(super) fn first_deferred(&self) -> Option<Offset> {
+        self.state.borrow().deferred.runs.front().map(|run| run.first)
+    }
+
+    fn note_length(&self, len: u64) {
+        let mut state = self.state.borrow_mut();
+        state.allocated_bytes = state.allocated_bytes.max(len);
     }
 
     /// Forgets the first `count` runs, which the file has now. A log out of service has forgotten them already.
@@ -212,10 +268,10 @@ impl Log {
 
     pub(super) fn forget_deferred(&self, count: usize) {
         let deferred = &mut self.state.borrow_mut().deferred;
-        for run in deferred.runs.drain(..count.min(deferred.runs.len())) {
-            deferred.size_bytes -= run.buffer.len();
-            self.store.cache.borrow_mut().take_back(run.buffer.len() + RUN_BYTES);
-        }
+        let count = count.min(deferred.runs.len());
+        let size_bytes: usize = deferred.runs.drain(..count).map(|run| run.buffer.len()).sum();
+        deferred.size_bytes -= size_bytes;
+        self.store.cache.borrow_mut().take_back(size_bytes + count * RUN_BYTES);
         // An idle partition holds no buffer.
         if deferred.runs.is_empty() {
             deferred.runs.shrink_to_fit();

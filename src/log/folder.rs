@@ -41,3 +41,9 @@ pub async fn remove_segment(io: &Io, dir: &Path, base: Offset) -> Result<(), Fil
     }
     Ok(())
 }
+
+/// The base offsets of the folder's `.log` files, in order.
+pub async fn segment_bases(io: &Io, dir: &Path) -> Result<Vec<Offset>, FileError> {
+    let named = io.list_dir(dir).await?.into_iter().filter_map(|entry| Kind::parse(&entry.name));
+    Ok(named.filter(|(kind, _)| *kind == Kind::Log).map(|(_, base)| base).collect())
+}

@@ -39,6 +39,7 @@ mod snapshots;
 mod stability;
 mod store;
 mod summary;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod time_lookup;

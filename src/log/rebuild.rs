@@ -97,16 +97,12 @@ impl Log {
         scanner: &mut Scanner<'_>,
         wanted_bytes: usize,
     ) -> Result<Option<Bytes>, LogError> {
-        let (position, end_position) = (scanner.position, scanner.end_position);
-        let deferred = self.deferred_run_from(Cursor { segment: segment.id, position });
-        if let Some(run) = deferred.filter(|_| position < end_position) {
+        let deferred = self.deferred_run_from(Cursor { segment: segment.id, position: scanner.position });
+        if let Some(run) = deferred.filter(|_| scanner.position < scanner.end_position) {
             (scanner.position, scanner.expected) = (run.end.position, Expected::StartsAt(run.next));
             return Ok(Some(run.buffer));
         }
-        scanner.end_position = end_position.min(self.filed_bytes(segment));
-        let step = scanner.step(wanted_bytes).await;
-        scanner.end_position = end_position;
-        match step? {
+        match scanner.step_within(self.filed_bytes(segment), wanted_bytes).await? {
             Step::Batches(bytes) => Ok(Some(bytes)),
             Step::End => Ok(None),
             Step::Fault(damage) => Err(self.damaged(segment, scanner.position, damage)),

@@ -42,7 +42,12 @@ pub enum Step {
 impl Scanner<'_> {
     /// Reads about `wanted_bytes`, or one batch if that is more.
     pub async fn step(&mut self, wanted_bytes: usize) -> Result<Step, FileError> {
-        let left_bytes = self.end_position.saturating_sub(self.position) as usize;
+        self.step_within(u64::MAX, wanted_bytes).await
+    }
+
+    /// For a file that so far holds only `filed_bytes` of its segment.
+    pub async fn step_within(&mut self, filed_bytes: u64, wanted_bytes: usize) -> Result<Step, FileError> {
+        let left_bytes = self.end_position.min(filed_bytes).saturating_sub(self.position) as usize;
         if left_bytes == 0 {
             return Ok(Step::End);
         }

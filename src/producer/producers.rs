@@ -74,7 +74,8 @@ pub struct Described {
 /// Allocates nothing while it is empty.
 #[derive(Clone, Debug, Default)]
 pub struct Producers {
-    by_id: BTreeMap<ProducerId, Producer>,
+    /// Boxed, since most partitions have one producer, and a node of the tree has room for eleven.
+    by_id: BTreeMap<ProducerId, Box<Producer>>,
     /// By `Producer::turn`, so the least recently written comes first whatever the clock did.
     by_turn: BTreeMap<u64, ProducerId>,
     /// By `Producer::open_since`.
@@ -212,7 +213,7 @@ impl Producers {
     }
 
     pub(super) fn oldest_first(&self) -> impl Iterator<Item = (ProducerId, &Producer)> {
-        self.by_turn.values().map(|id| (*id, &self.by_id[id]))
+        self.by_turn.values().map(|id| (*id, &*self.by_id[id]))
     }
 
     pub(super) fn remember(
@@ -225,14 +226,16 @@ impl Producers {
     ) -> &mut Producer {
         // Turns start at 1, so a new producer's turn of 0 is nobody's.
         let turn = self.by_turn.last_key_value().map_or(1, |(latest, _)| latest + 1);
-        let producer = self.by_id.entry(id).or_insert_with(|| Producer {
-            epoch,
-            batches: VecDeque::new(),
-            last_write_ms: now_ms,
-            coordinator_epoch: NO_COORDINATOR_EPOCH,
-            open_since: None,
-            last_marker: None,
-            turn: 0,
+        let producer = self.by_id.entry(id).or_insert_with(|| {
+            Box::new(Producer {
+                epoch,
+                batches: VecDeque::new(),
+                last_write_ms: now_ms,
+                coordinator_epoch: NO_COORDINATOR_EPOCH,
+                open_since: None,
+                last_marker: None,
+                turn: 0,
+            })
         });
         self.by_turn.remove(&producer.turn);
         self.by_turn.insert(turn, id);

@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use super::target::Target;
 use crate::cli::offline::{Failure, on_thread};
 use crate::io::ThreadOptions;
 use crate::log::offline::{self, Item, OfflineError};
@@ -15,6 +16,8 @@ use crate::record::BatchHeader;
 
 pub fn run(path: PathBuf, json: bool) -> Result<bool, Failure> {
     let is_folder = fs::metadata(&path).map_err(OfflineError::reading(&path))?.is_dir();
+    let folder = if is_folder { Some(path.as_path()) } else { path.parent() };
+    folder.and_then(|folder| Target::new(folder).ok()).inspect(Target::warn_of_wal);
     on_thread(ThreadOptions::default(), move |disk| async move {
         let (mut out, mut is_sound) = (BufWriter::new(io::stdout()), true);
         let mut show = |item: Item<'_>| {

@@ -99,11 +99,7 @@ impl Disk {
 
     /// The folder's `.log` files with their base offsets, in order.
     pub async fn segments(&self, dir: &Path) -> Result<Vec<(Offset, PathBuf)>, OfflineError> {
-        let entries = self.io.list_dir(dir).await?;
-        let named = entries.iter().filter_map(|entry| Kind::parse(&entry.name));
-        Ok(named
-            .filter(|(kind, _)| *kind == Kind::Log)
-            .map(|(kind, base)| (base, kind.path(dir, base)))
-            .collect())
+        let bases = super::folder::segment_bases(&self.io, dir).await?;
+        Ok(bases.into_iter().map(|base| (base, Kind::Log.path(dir, base))).collect())
     }
 }

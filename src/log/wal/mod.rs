@@ -10,7 +10,7 @@ mod replay;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::time::Duration;
 
 pub(super) use files::Claim;
@@ -18,12 +18,10 @@ use files::{Current, Files, MAX_FILES, WalFile};
 pub(super) use frame::Entry;
 pub use replay::{Unreplayed, has_wal, replay_wal};
 
-use super::Log;
-use crate::io::{FileError, Instant, Io, Semaphore, align_down, oneshot};
+use super::deferral::Line;
+use crate::io::{FileError, Instant, Io, align_down, oneshot};
 
 const MAX_FRAME_BYTES: usize = 2 << 20;
-/// Writes and syncs that logs do at once behind their appends. More would only delay the frames.
-const MAX_CHORES: usize = 4;
 /// How long appends go straight to their segments after no file could be had.
 const SUSPENSION: Duration = Duration::from_millis(100);
 /// After this long without a frame, the files' space is given back.
@@ -56,11 +54,7 @@ pub struct Wal {
     is_writing: Cell<bool>,
     last_write: Cell<Option<Instant>>,
     suspended_until: Cell<Option<Instant>>,
-    pub(super) chores: Semaphore,
-    /// Logs with batches that their segments lack, by how long those have waited. None is here twice.
-    pub(super) deferring: RefCell<VecDeque<Weak<Log>>>,
-    /// The memory of those batches that are on their way to their segments.
-    pub(super) leaving_bytes: Cell<usize>,
+    pub(super) line: Line,
 }
 
 impl Wal {
@@ -76,9 +70,7 @@ impl Wal {
             is_writing: Cell::new(false),
             last_write: Cell::new(None),
             suspended_until: Cell::new(None),
-            chores: Semaphore::new(MAX_CHORES),
-            deferring: RefCell::default(),
-            leaving_bytes: Cell::new(0),
+            line: Line::default(),
         })
     }
 
@@ -172,7 +164,7 @@ impl Wal {
 
     /// Call this about once a second.
     pub async fn rest(&self) {
-        self.deferring.borrow_mut().retain(|log| log.strong_count() > 0);
+        self.line.forget_closed();
         if self.last_write.get().is_some_and(|last| self.io.now() - last >= IDLE) {
             self.shed_files().await;
         }

@@ -15,6 +15,7 @@ use crate::io::{Access, DirEntry, FileError, Io};
 use crate::log::LogError;
 use crate::log::checkpoint::Checkpoint;
 use crate::log::error::Damage;
+use crate::log::folder::segment_bases;
 use crate::log::names::Kind;
 use crate::types::Offset;
 
@@ -143,7 +144,7 @@ async fn apply(
     };
     entries.retain(|entry| entry.stamp == checkpoint.wal_stamp && entry.next > checkpoint.durable_end);
     let active = match active {
-        None if !entries.is_empty() => last_segment(io, dir).await?,
+        None if !entries.is_empty() => segment_bases(io, dir).await?.pop(),
         known => known,
     };
     if let Some(&Entry { segment, .. }) = entries.iter().find(|entry| Some(entry.segment) > active) {
@@ -159,11 +160,6 @@ async fn apply(
         }
     }
     Ok(Target { checkpoint, active })
-}
-
-async fn last_segment(io: &Io, dir: &Path) -> Result<Option<Offset>, FileError> {
-    let named = io.list_dir(dir).await?.into_iter().filter_map(|entry| Kind::parse(&entry.name));
-    Ok(named.filter(|(kind, _)| *kind == Kind::Log).map(|(_, base)| base).max())
 }
 
 async fn finish(io: &Io, dir: &Path, target: Result<Target, LogError>) -> Result<(), LogError> {
