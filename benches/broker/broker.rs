@@ -55,31 +55,28 @@ pub struct Broker {
 
 impl Broker {
     pub fn ringlane(rig: &Rig, dir: &Path, settings: &[&str]) -> Result<Self> {
-        Self::serve(rig, rig.on_broker_cpu(ringlane()), dir, settings)
+        Self::serve(rig, rig.on_broker_cpu(ringlane()), &[rig.broker_cpu], dir, settings)
     }
 
     /// The hard limit is set too, since the broker raises its soft limit to that.
     pub fn with_file_limit(rig: &Rig, dir: &Path, open_files: usize) -> Result<Self> {
         let mut command = rig.on_broker_cpu("prlimit");
         command.arg(format!("--nofile={open_files}:{open_files}")).arg(ringlane());
-        Self::serve(rig, command, dir, &[])
+        Self::serve(rig, command, &[rig.broker_cpu], dir, &[])
     }
 
     /// The second shard shares the load's core.
     pub fn with_two_shards(rig: &Rig, dir: &Path, settings: &[&str]) -> Result<Self> {
-        let (address, cpus) = (free_address()?, format!("{},{}", rig.broker_cpu, rig.load_cpu));
+        let cpus = [rig.broker_cpu, rig.load_cpu];
         let mut command = Command::new("taskset");
-        command.args(["-c", &cpus]).arg(ringlane()).args(["serve", "--data-dir"]).arg(dir.join("data"));
-        command.args(["--listen", &address.to_string(), "--shards", "2", "--cpus", &cpus]);
-        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
-        Self::start(rig, command, dir, address)
+        command.args(["-c", &listed(&cpus)]).arg(ringlane());
+        Self::serve(rig, command, &cpus, dir, settings)
     }
 
-    fn serve(rig: &Rig, mut command: Command, dir: &Path, settings: &[&str]) -> Result<Self> {
+    fn serve(rig: &Rig, mut command: Command, cpus: &[usize], dir: &Path, settings: &[&str]) -> Result<Self> {
         let address = free_address()?;
-        add_serve_arguments(rig, &mut command, dir);
+        add_serve_arguments(&mut command, cpus, dir, settings);
         command.args(["--listen", &address.to_string()]);
-        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
         Self::start(rig, command, dir, address)
     }
 
@@ -87,7 +84,7 @@ impl Broker {
     pub fn spawn_member(rig: &Rig, dir: &Path, member: &Member, all: &[Member]) -> Result<Self> {
         let (dir, mut command) = (dir.join(format!("node-{}", member.id)), rig.on_broker_cpu(ringlane()));
         fs::create_dir_all(&dir)?;
-        add_serve_arguments(rig, &mut command, &dir);
+        add_serve_arguments(&mut command, &[rig.broker_cpu], &dir, &[] as &[&str]);
         command.args(["--listen", &member.client.to_string()]);
         let voters: Vec<_> = all.iter().map(|voter| format!("{}@{}", voter.id, voter.peer)).collect();
         command.args(["--node-id", &member.id.to_string(), "--voters", &voters.join(",")]);
@@ -97,8 +94,7 @@ impl Broker {
     /// `settings` give its listeners, of which one is at `address`.
     pub fn listening(rig: &Rig, dir: &Path, address: SocketAddr, settings: &[String]) -> Result<Self> {
         let mut command = rig.on_broker_cpu(ringlane());
-        add_serve_arguments(rig, &mut command, dir);
-        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        add_serve_arguments(&mut command, &[rig.broker_cpu], dir, settings);
         Self::start(rig, command, dir, address)
     }
 
@@ -222,9 +218,15 @@ impl Drop for Broker {
     }
 }
 
-fn add_serve_arguments(rig: &Rig, command: &mut Command, dir: &Path) {
+/// A shard on each of `cpus`.
+fn add_serve_arguments(command: &mut Command, cpus: &[usize], dir: &Path, settings: &[impl AsRef<str>]) {
     command.args(["serve", "--data-dir"]).arg(dir.join("data"));
-    command.args(["--shards", "1", "--cpus", &rig.broker_cpu.to_string()]);
+    command.args(["--shards", &cpus.len().to_string(), "--cpus", &listed(cpus)]);
+    command.args(settings.iter().flat_map(|setting| ["--set", setting.as_ref()]));
+}
+
+fn listed(cpus: &[usize]) -> String {
+    cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
 }
 
 /// A free port whose successor is free too, for Kafka's controller.

@@ -2,6 +2,7 @@
 //! bounds its speed, so the broker's CPU says more.
 
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -10,7 +11,7 @@ use rand::distr::{Alphanumeric, SampleString};
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::stage::{Stage, Way};
+use super::stage::{ROUNDS, Stage, Way};
 use crate::Result;
 use crate::load::GIB;
 use crate::rig::output;
@@ -19,6 +20,15 @@ use crate::table::Table;
 const RECORDS: f64 = 500_000.0;
 const RECORD_BYTES: usize = 1024;
 const PRODUCER: &str = "acks=all enable.idempotence=true linger.ms=5 batch.size=262144";
+const TOPIC: &str = "clients";
+
+struct Run {
+    name: &'static str,
+    command: Command,
+    records: usize,
+    /// What its output has once it got through all of them.
+    proof: String,
+}
 
 pub fn measure(stage: &Stage, kafka_bin: Option<&Path>, table: &mut Table) -> Result<()> {
     eprintln!("other clients");
@@ -27,56 +37,67 @@ pub fn measure(stage: &Stage, kafka_bin: Option<&Path>, table: &mut Table) -> Re
     let pool = Alphanumeric.sample_string(&mut random, 1 << 20);
     let line = |_| [&pool[random.next_u32() as usize % (pool.len() - RECORD_BYTES)..][..RECORD_BYTES], "\n"];
     fs::write(&input, (0..count).flat_map(line).collect::<String>())?;
-    // The first pass is a warm-up.
-    for (pass, way) in (0..2).flat_map(|pass| [(pass, Way::Durable), (pass, Way::Kafka)]) {
-        let (broker, topic) = (&stage.side(way).broker, format!("clients-{pass}"));
-        let address = broker.address;
-        let settings: String = PRODUCER.split(' ').map(|setting| format!(" -X {setting}")).collect();
-        let mut writer = command("kcat", &format!("-P -b {address} -t {topic}{settings}"));
-        writer.stdin(File::open(&input)?);
-        let mut reader = command("kcat", &format!("-C -q -b {address} -t {topic} -o beginning -c {count}"));
-        reader.stdout(Stdio::null());
-        let mut runs = vec![("kcat writes", writer, String::new()), ("kcat reads", reader, String::new())];
-        if let Some(bin) = kafka_bin {
-            let shape = format!("--num-records {count} --record-size {RECORD_BYTES} --throughput -1");
-            let writing =
-                format!("--topic {topic} {shape} --producer-props bootstrap.servers={address} {PRODUCER}");
-            let reading = format!("--topic {topic} --bootstrap-server {address} --messages {}", 2 * count);
-            runs.extend([
-                (
-                    "Java writes",
-                    command(bin.join("kafka-producer-perf-test.sh"), &writing),
-                    format!("{count} records sent"),
-                ),
-                (
-                    "Java reads twice that",
-                    command(bin.join("kafka-consumer-perf-test.sh"), &reading),
-                    format!(", {}, ", 2 * count),
-                ),
-            ]);
-        }
+    let mut rows = Vec::<(String, Vec<f64>)>::new();
+    let mut note = |name: String, figure| match rows.iter_mut().find(|(known, _)| *known == name) {
+        Some((_, figures)) => figures.push(figure),
+        None => rows.push((name, vec![figure])),
+    };
+    // Round 0 is a warm-up.
+    for (round, way) in (0..=ROUNDS).flat_map(|round| [(round, Way::Durable), (round, Way::Kafka)]) {
+        let (broker, topic) = (&stage.side(way).broker, format!("{TOPIC}-{round}"));
+        let java = kafka_bin.map(|bin| java_runs(bin, broker.address, &topic, count));
         stage.topic_command(way, &["create", &topic, "--partitions", "8"])?;
-        for (name, mut run, proof) in runs {
+        for mut run in
+            kcat_runs(&input, broker.address, &topic, count)?.into_iter().chain(java.into_iter().flatten())
+        {
             stage.rest()?;
             let (started, cpu_before_s) = (Instant::now(), broker.cpu_s()?);
-            let said = output(&mut run)?;
-            if !said.contains(&proof) {
-                return Err(format!("{run:?} did not get through all records:\n{said}").into());
+            let said = output(&mut run.command)?;
+            if !said.contains(&run.proof) {
+                return Err(format!("{:?} did not get through all records:\n{said}", run.command).into());
             }
-            let bytes = (count * RECORD_BYTES * if name.contains("twice") { 2 } else { 1 }) as f64;
-            if pass == 1 {
-                let (name, seconds) = (format!("{name}: {}", way.name()), started.elapsed().as_secs_f64());
-                table.add(&format!("{name}, MB/s"), &[bytes / 1e6 / seconds], None);
-                table.add(
-                    &format!("{name}, CPU-s/GiB"),
-                    &[(broker.cpu_s()? - cpu_before_s) * GIB as f64 / bytes],
-                    None,
-                );
+            let (name, bytes) =
+                (format!("{}: {}", run.name, way.name()), (run.records * RECORD_BYTES) as f64);
+            if round > 0 {
+                note(format!("{name}, MB/s"), bytes / 1e6 / started.elapsed().as_secs_f64());
+                note(format!("{name}, CPU-s/GiB"), (broker.cpu_s()? - cpu_before_s) * GIB as f64 / bytes);
             }
         }
         stage.topic_command(way, &["delete", &topic])?;
     }
+    rows.iter().for_each(|(name, figures)| table.add(name, figures, None));
     Ok(())
+}
+
+fn kcat_runs(input: &Path, address: SocketAddr, topic: &str, records: usize) -> Result<[Run; 2]> {
+    let settings: String = PRODUCER.split(' ').map(|setting| format!(" -X {setting}")).collect();
+    let mut writer = command("kcat", &format!("-P -b {address} -t {topic}{settings}"));
+    writer.stdin(File::open(input)?);
+    let mut reader = command("kcat", &format!("-C -q -b {address} -t {topic} -o beginning -c {records}"));
+    reader.stdout(Stdio::null());
+    let run = |(name, command)| Run { name, command, records, proof: String::new() };
+    Ok([("kcat writes", writer), ("kcat reads", reader)].map(run))
+}
+
+/// The consumer also reads what kcat wrote.
+fn java_runs(bin: &Path, address: SocketAddr, topic: &str, records: usize) -> [Run; 2] {
+    let shape = format!("--num-records {records} --record-size {RECORD_BYTES} --throughput -1");
+    let writing = format!("--topic {topic} {shape} --producer-props bootstrap.servers={address} {PRODUCER}");
+    let reading = format!("--topic {topic} --bootstrap-server {address} --messages {}", 2 * records);
+    [
+        Run {
+            name: "Java writes",
+            command: command(bin.join("kafka-producer-perf-test.sh"), &writing),
+            records,
+            proof: format!("{records} records sent"),
+        },
+        Run {
+            name: "Java reads",
+            command: command(bin.join("kafka-consumer-perf-test.sh"), &reading),
+            records: 2 * records,
+            proof: format!(", {}, ", 2 * records),
+        },
+    ]
 }
 
 fn command(program: impl AsRef<Path>, arguments: &str) -> Command {

@@ -16,7 +16,12 @@ use crate::rig::{Rig, output, ringlane};
 
 pub const ROUNDS: usize = 3;
 /// Prompt retention lets Kafka reuse its page cache, without which it is much slower.
-const SETTINGS: [&str; 2] = ["log.retention.check.interval.ms=1000", "log.initial.task.delay.ms=1000"];
+/// A group's first wait would be half of a consumer's time.
+const SETTINGS: [&str; 3] = [
+    "log.retention.check.interval.ms=1000",
+    "log.initial.task.delay.ms=1000",
+    "group.initial.rebalance.delay.ms=0",
+];
 /// A broker is at rest once it has used no more than this CPU time in this long.
 const REST: (f64, Duration) = (0.025, Duration::from_millis(250));
 const MAX_REST: Duration = Duration::from_secs(15);

@@ -48,9 +48,17 @@ pub fn writing(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<Vec<
             Trial { name, mode: "produce", options: &options, for_kafka, uses_tls: false, warmup_s },
             Vec::new(),
         );
-        let rounds =
-            stage.contest(trial, &Way::ALL, || load::fio_round(stage.rig).map(|it| disk.push(it)))?;
+        let mut disk_at_its_shape = Vec::new();
+        let rounds = stage.contest(trial, &Way::ALL, || {
+            disk.push(load::fio_round(stage.rig)?);
+            disk_at_its_shape
+                .extend((options == SMALL).then(|| load::fio_small_round(stage.rig)).transpose()?);
+            Ok(())
+        })?;
         table.add(&format!("{name}: fio, MB/s"), &disk, None);
+        if !disk_at_its_shape.is_empty() {
+            table.add(&format!("{name}: fio with writes of its size, MB/s"), &disk_at_its_shape, None);
+        }
         report(name, &rounds, table, page);
         let over = |above, below| ratios(&rounds.of(above, SPEED), &rounds.of(below, SPEED));
         let of_disk: Vec<_> =
