@@ -54,9 +54,10 @@ impl Shard {
     }
 
     pub(super) fn remove_in_background(&self, dirs: Vec<PathBuf>) {
-        let io = self.io.clone();
+        let (io, removing) = (self.io.clone(), self.removing.clone());
         self.io.spawn("folder removal", async move {
             for dir in dirs {
+                let _turn = removing.acquire(1).await;
                 io.remove(&dir).await.unwrap_or_else(|error| tracing::error!("{error}"));
             }
         });

@@ -93,6 +93,8 @@ pub struct Shard {
     partitions: RefCell<BTreeMap<PartitionKey, Rc<Partition>>>,
     /// Held by whoever opens, replaces, deletes or closes partitions.
     reshaping: Semaphore,
+    /// Held while a deleted folder is removed. That can take a helper thread for minutes, and segment rolls need one.
+    removing: Semaphore,
     identity: Cell<Identity>,
     /// Once the metadata knows this process.
     broker_epoch: Cell<Option<u64>>,
@@ -141,6 +143,7 @@ impl Shard {
             layer: OnceCell::new(),
             partitions: RefCell::default(),
             reshaping: Semaphore::new(1),
+            removing: Semaphore::new(1),
             identity: Cell::default(),
             broker_epoch: Cell::default(),
             feeds: replicas::Feeds::default(),

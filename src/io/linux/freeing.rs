@@ -14,6 +14,8 @@ const MAX_PAUSE: Duration = Duration::from_millis(10);
 /// The shard's own descriptor is closed a moment after it is dropped.
 const CLOSE_CHECKS: usize = 20;
 const CLOSE_CHECK: Duration = Duration::from_millis(1);
+/// The `libc` crate lacks it.
+const F_SETSIG: libc::c_int = 10;
 
 pub fn remove(path: &Path) -> io::Result<()> {
     if !path.is_dir() {
@@ -40,22 +42,23 @@ fn is_large(path: &Path) -> bool {
 fn unlinking(path: &Path, unlink: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     let file = is_large(path).then(|| OpenOptions::new().write(true).open(path).ok()).flatten();
     unlink()?;
-    // Whatever is left goes with the last close.
-    drop(file.map(|file| shrink(&file, path)));
-    Ok(())
+    file.map_or(Ok(()), |file| shrink(&file, path))
 }
 
 /// Leaves alone a file that anyone can still read: by another name, or through another descriptor.
+/// Whatever is left goes with the last close, so only a failed sync is an error.
 fn shrink(file: &File, path: &Path) -> io::Result<()> {
-    let details = file.metadata()?;
-    if details.nlink() > 0 || !is_open_only_here(file) {
-        return Ok(());
-    }
+    let unreadable = file.metadata().ok().filter(|details| details.nlink() == 0 && is_open_only_here(file));
+    let Some(details) = unreadable else { return Ok(()) };
     // Or a power cut could bring the name back, with a part of the file.
-    File::open(path.parent().unwrap_or(path))?.sync_all()?;
+    let Ok(folder) = File::open(path.parent().unwrap_or(path)) else { return Ok(()) };
+    // The kernel tells of a failure once, so the caller's own sync would pass.
+    folder.sync_all().map_err(|error| io::Error::other(format!("its folder cannot be synced: {error}")))?;
     for step in (0..details.len().div_ceil(STEP_BYTES)).rev() {
         let started = Instant::now();
-        file.set_len(step * STEP_BYTES)?;
+        if file.set_len(step * STEP_BYTES).is_err() {
+            break;
+        }
         thread::sleep(started.elapsed().min(MAX_PAUSE));
     }
     Ok(())
@@ -63,19 +66,28 @@ fn shrink(file: &File, path: &Path) -> io::Result<()> {
 
 /// The kernel grants a write lease only on a file that nobody else has open.
 fn is_open_only_here(file: &File) -> bool {
-    // SAFETY: the call takes no pointer, and the descriptor is open.
-    let lease = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
     for _ in 0..CLOSE_CHECKS {
-        if lease(libc::F_WRLCK) {
-            return lease(libc::F_UNLCK);
+        if take_lease(file) {
+            return fcntl(file, libc::F_SETLEASE, libc::F_UNLCK);
         }
         thread::sleep(CLOSE_CHECK);
     }
     false
 }
 
+/// An `open` that meets the lease has its holder signalled. The default, SIGIO, would end the process.
+fn take_lease(file: &File) -> bool {
+    fcntl(file, F_SETSIG, libc::SIGURG) && fcntl(file, libc::F_SETLEASE, libc::F_WRLCK)
+}
+
+fn fcntl(file: &File, command: libc::c_int, number: libc::c_int) -> bool {
+    // SAFETY: the commands used here take no pointer, and the descriptor is open.
+    unsafe { libc::fcntl(file.as_raw_fd(), command, number) == 0 }
+}
+
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::{OpenOptionsExt, symlink};
     use std::path::PathBuf;
 
     use super::*;
@@ -114,10 +126,37 @@ mod tests {
     }
 
     #[test]
+    fn an_open_that_meets_the_lease_does_not_end_the_process() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = large_file(dir.path());
+        let file = OpenOptions::new().write(true).open(&path).unwrap();
+        // A child that another test forks may still have the descriptor that made the file.
+        assert!((0..100).any(|_| is_open_only_here(&file)) && take_lease(&file));
+        let late = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
+        assert_eq!(late.unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    }
+
+    #[test]
+    fn a_failed_sync_of_the_folder_is_reported() {
+        let dir = tempfile::tempdir().unwrap();
+        let fails = |attempt: usize| {
+            let (large, folder) = (large_file(dir.path()), dir.path().join(attempt.to_string()));
+            symlink(dir.path(), &folder).unwrap();
+            // The folder's name comes to stand for something that refuses a sync.
+            let unlink = || {
+                [&large, &folder].into_iter().try_for_each(fs::remove_file).and(symlink("/dev/null", &folder))
+            };
+            unlinking(&folder.join("large"), unlink).err()
+        };
+        let error = (0..100).find_map(fails).unwrap();
+        assert!(error.to_string().starts_with("its folder cannot be synced"), "{error}");
+    }
+
+    #[test]
     fn only_the_link_to_a_folder_is_removed() {
         let dir = tempfile::tempdir().unwrap();
         let (large, link) = (large_file(dir.path()), dir.path().join("link"));
-        std::os::unix::fs::symlink(dir.path(), &link).unwrap();
+        symlink(dir.path(), &link).unwrap();
         remove(&link).unwrap();
         assert!(!link.exists());
         assert_eq!(large.metadata().unwrap().len(), LEN);
