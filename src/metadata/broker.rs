@@ -69,7 +69,8 @@ impl ReplicaDefaults {
         if !own.contains_key("min.insync.replicas") {
             config.min_insync_replicas = self.min_insync_replicas;
         }
-        if !own.contains_key("durability") {
+        // A `LogStorage` is synced whatever the node's default.
+        if !own.contains_key("durability") && !config.is_log_storage {
             config.durability = if self.syncs { Durability::Fsync } else { Durability::Write };
         }
         config

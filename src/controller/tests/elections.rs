@@ -42,6 +42,18 @@ fn a_reboot_costs_eligibility_only_with_unsynced_writes_and_no_clean_stop() {
 }
 
 #[test]
+fn a_reboot_costs_a_log_storage_nothing_on_a_node_that_does_not_sync_by_default() {
+    let mut cluster = Cluster::of(2);
+    cluster.start(2, |process| process.defaults.syncs = false).unwrap();
+    let plain = cluster.partition(&[1, 2], &[MIN_2]);
+    let storage = cluster.partition(&[1, 2], &[MIN_2, ("log.storage", "true")]);
+    cluster.silence(&[1, 2]);
+    cluster.reboot(2);
+    assert_eq!(cluster.roles(plain), "eligible 1, last known 2");
+    assert_eq!(cluster.roles(storage), "leader 2, isr 2, eligible 1");
+}
+
+#[test]
 fn when_all_have_forfeited_the_longest_log_leads_once_all_have_reported() {
     let mut cluster = Cluster::of(3);
     let key = cluster.partition(&[3, 2, 1], &[MIN_2, WRITE]);
