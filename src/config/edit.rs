@@ -1,9 +1,9 @@
 //! A change to one setting of a topic or a broker. Whether the outcome is valid is checked afterwards.
 
-use super::error::ConfigError;
+use super::error::{ConfigError, Origin};
 use super::live;
 use super::table::Setting;
-use super::topic::{TopicDefaults, TopicOverrides, by_name, invalid, unknown};
+use super::topic::{TopicDefaults, TopicOverrides, by_name, unknown};
 use super::value::{Kind, items};
 
 #[derive(Clone)]
@@ -31,16 +31,19 @@ impl Setting {
 
 impl Edit {
     pub fn new(key: &str, operation: Operation, is_for_topic: bool) -> Result<Self, ConfigError> {
-        let mut list = None;
-        if let Operation::Append(items) | Operation::Subtract(items) = &operation {
-            let setting =
-                if is_for_topic { by_name(key).ok_or_else(|| unknown(key))? } else { live::changeable(key)? };
-            if !list.insert(setting).is_list() {
-                return Err(invalid(key, "it is not a list, so it can only be set or deleted".to_owned()));
-            }
-            Kind::Text.parse(items).map_err(|problem| invalid(key, problem))?;
+        let (Operation::Append(items) | Operation::Subtract(items)) = &operation else {
+            return Ok(Self { key: key.to_owned(), list: None, operation });
+        };
+        let (setting, origin) = match is_for_topic {
+            true => (by_name(key).ok_or_else(|| unknown(key))?, Origin::Topic),
+            false => (live::changeable(key)?, Origin::Request),
+        };
+        let invalid = |problem| ConfigError::Invalid { origin, key: key.to_owned(), problem };
+        if !setting.is_list() {
+            return Err(invalid("it is not a list, so it can only be set or deleted".to_owned()));
         }
-        Ok(Self { key: key.to_owned(), list, operation })
+        Kind::Text.parse(items).map_err(invalid)?;
+        Ok(Self { key: key.to_owned(), list: Some(setting), operation })
     }
 
     /// A list that is not set starts as the one in effect.

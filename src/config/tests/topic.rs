@@ -113,3 +113,11 @@ fn no_setting_can_cost_a_log_storage_a_block() {
     let expected = TopicConfig { is_log_storage: true, retention_ms: None, ..TopicConfig::default() };
     assert_eq!(load(&lossy).unwrap().topic_defaults.resolve(&own), Ok(expected));
 }
+
+#[test]
+fn a_refused_append_says_whose_settings_it_was_for() {
+    for (key, is_for_topic, whose) in [("retention.ms", true, "topic"), ("num.partitions", false, "broker")] {
+        let error = Edit::new(key, Operation::Append("1".into()), is_for_topic).err().unwrap().to_string();
+        assert!(error.starts_with(&format!("{whose} settings: {key}: it is not a list")), "{error}");
+    }
+}
