@@ -15,6 +15,7 @@ use crate::config::Authorizer;
 
 const ANY_USER: &str = "User:*";
 
+/// Rules that differ at most in their resource, and in how their host is spelled.
 type Alike = RedBlackTreeSetSync<Arc<Acl>>;
 type ByEffect = RedBlackTreeMapSync<(Host, Operation, Permission), Alike>;
 type ByPrincipal = RedBlackTreeMapSync<String, ByEffect>;
@@ -25,6 +26,7 @@ type ByName = RedBlackTreeMapSync<String, ByPrincipal>;
 enum Host {
     Any,
     Address(IpAddr),
+    /// Neither an address nor `*`. Host names are not looked up.
     Nobody,
 }
 

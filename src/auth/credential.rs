@@ -17,7 +17,7 @@ pub const ITERATIONS: RangeInclusive<u32> = 4096..=16_384;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_SALT_BYTES: usize = 256;
 
-/// By name. None is without a credential.
+/// By name. Each has at least one credential.
 pub type Users = RedBlackTreeMapSync<String, BTreeMap<Hash, Credential>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -21,12 +21,13 @@ pub enum Exchange {
 }
 
 pub enum Step {
+    /// The answer to send, and what takes the client's next token.
     More(Exchange, String),
     Done {
         user: String,
         last_word: String,
     },
-    /// Too slow for a shard.
+    /// A password has yet to be checked, which is too slow for a shard.
     Check(PasswordCheck),
 }
 

@@ -28,6 +28,11 @@ impl HostPort {
     pub fn is_wildcard(&self) -> bool {
         self.host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_unspecified())
     }
+
+    /// Whether others may be sent here. A wildcard and port 0 are only for binding.
+    pub(super) fn is_connectable(&self) -> bool {
+        !self.is_wildcard() && self.port != 0
+    }
 }
 
 impl FromStr for HostPort {

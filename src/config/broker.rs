@@ -123,7 +123,7 @@ impl BrokerConfig {
             leader_imbalance_check_ms: value("leader.imbalance.check.interval.seconds")
                 .number::<u64>()
                 .saturating_mul(1000),
-            rack: optional("broker.rack").map(|rack| rack.text().to_owned()).filter(|rack| !rack.is_empty()),
+            rack: given.non_empty("broker.rack").map(|rack| rack.value.text().to_owned()),
             max_partitions: value("max.partitions").number(),
             fetch_mode: if value("fetch.mode").text() == "copy" {
                 FetchMode::Copy

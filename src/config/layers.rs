@@ -31,7 +31,7 @@ impl Source {
     }
 }
 
-/// The strongest first. A secret is in none, but for the fact that it was given.
+/// The strongest first. A secret that was given is held as empty text, so that it cannot be shown.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Layers(pub Vec<(Source, Values)>);
 

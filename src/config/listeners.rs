@@ -6,7 +6,7 @@ use super::protection::{self, Port, Protection, Protocol};
 use super::sources::{Entry, Given};
 use super::value::items;
 
-pub const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+const PROTOCOL_MAP: &str = "listener.security.protocol.map";
 pub const CONTROLLERS: &str = "controller.listener.names";
 /// The names by which `listener.name.NAME.` reaches the ports that Kafka lacks.
 pub const PEER: &str = "PEER";
@@ -43,13 +43,13 @@ pub fn for_clients(given: &Given, warnings: &mut Vec<String>) -> Result<Vec<List
             None => Protection::default(),
         };
         let address = match given.get("listeners") {
-            Some(entry) => parse(entry, address)?,
+            Some(entry) => entry.address(address)?,
             None => address.parse().expect("the default listener is well formed"),
         };
         listeners.push(Listener { name: name.to_ascii_uppercase(), address, advertise: None, protection });
     }
     if let Some(flag) = given.strongest(&["listen", "listeners"]).filter(|entry| entry.key == "listen") {
-        listeners[0].address = parse(flag, flag.value.text())?;
+        listeners[0].address = flag.address(flag.value.text())?;
     }
     if let Some(entry) = given.get("advertised.listeners") {
         for (name, address) in named_addresses(given, entry)? {
@@ -84,19 +84,19 @@ fn advertise_first(
 }
 
 fn advertised(entry: &Entry, text: &str, bound: &HostPort) -> Result<Option<HostPort>, ConfigError> {
-    let address = parse(entry, text)?;
+    let address = entry.address(text)?;
     // Kafka's way to say "this machine, on the port it listens on".
     if text.starts_with(':') && address.port == bound.port {
         return Ok(None);
     }
-    if address.is_wildcard() || address.port == 0 {
+    if !address.is_connectable() {
         return Err(entry
             .invalid(format!("clients cannot connect to {address}; give a host and port they can reach")));
     }
     Ok(Some(address))
 }
 
-/// Unless told otherwise it is no way round the guard on the other listeners.
+/// Without a protocol of its own it is guarded like the best guarded of `others`, so it is no way round them.
 pub fn for_json(
     given: &Given,
     others: &[Listener],
@@ -124,26 +124,22 @@ fn own_port<'a>(
     protocol: Protocol,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Listener>, ConfigError> {
-    let Some(cause) = given.get(key).filter(|entry| !entry.value.text().is_empty()) else { return Ok(None) };
-    let (name, address) = (names[0].to_owned(), parse(cause, cause.value.text())?);
+    let Some(cause) = given.non_empty(key) else { return Ok(None) };
+    let (name, address) = (names[0].to_owned(), cause.address(cause.value.text())?);
     let protection = Port { given, names, cause }.protection(protocol, warnings)?;
     Ok(Some(Listener { name, address, advertise: None, protection }))
 }
 
 /// Where the first of the controller's listeners binds.
 pub fn controller_address(given: &Given) -> Result<Option<HostPort>, ConfigError> {
-    let Some((controller, entry)) = list(given, CONTROLLERS).next().zip(given.get("listeners")) else {
+    let Some((controller, entry)) = given.list(CONTROLLERS).next().zip(given.get("listeners")) else {
         return Ok(None);
     };
     let mut named = items(entry.value.text()).filter_map(|item| item.split_once("://"));
     named
         .find(|(name, _)| name.eq_ignore_ascii_case(controller))
-        .map(|(_, address)| parse(entry, address))
+        .map(|(_, address)| entry.address(address))
         .transpose()
-}
-
-pub fn parse(entry: &Entry, address: &str) -> Result<HostPort, ConfigError> {
-    address.parse().map_err(|error| entry.invalid(error))
 }
 
 pub fn protocol_of(entry: &Entry) -> Protocol {
@@ -171,17 +167,18 @@ pub fn known_protocol(given: &Given, listener: &str, cause: &Entry) -> Result<Pr
 }
 
 fn protocol_map(given: &Given) -> impl Iterator<Item = (&str, &str)> {
-    list(given, PROTOCOL_MAP)
+    given
+        .list(PROTOCOL_MAP)
         .filter_map(|pair| pair.split_once(':'))
         .map(|(name, word)| (name.trim(), word.trim()))
 }
 
 /// A slip in a listener's name must not quietly drop what was set for it.
 fn require_known_names(given: &Given) -> Result<(), ConfigError> {
-    let bound = list(given, "listeners").filter_map(|item| Some(item.split_once("://")?.0));
+    let bound = given.list("listeners").filter_map(|item| Some(item.split_once("://")?.0));
     let mapped = protocol_map(given).map(|(name, _)| name);
     let known: Vec<_> =
-        bound.chain(mapped).chain(list(given, CONTROLLERS)).chain([JSON, ADMIN, PEER]).collect();
+        bound.chain(mapped).chain(given.list(CONTROLLERS)).chain([JSON, ADMIN, PEER]).collect();
     for entry in given.entries() {
         if let Some((name, _)) = protection::for_listener(&entry.key)
             && !known.iter().any(|known| protection::is_same_listener(known, name))
@@ -192,7 +189,7 @@ fn require_known_names(given: &Given) -> Result<(), ConfigError> {
     Ok(())
 }
 
-/// Without the controller's.
+/// The names and addresses in a list of `NAME://HOST:PORT`, without the controller's.
 fn named_addresses<'a>(given: &Given, entry: &'a Entry) -> Result<Vec<(&'a str, &'a str)>, ConfigError> {
     let mut named: Vec<(&str, &str)> = Vec::new();
     for item in items(entry.value.text()) {
@@ -205,7 +202,7 @@ fn named_addresses<'a>(given: &Given, entry: &'a Entry) -> Result<Vec<(&'a str, 
                 quoted(name)
             )));
         }
-        if !list(given, CONTROLLERS).any(|controller| controller.eq_ignore_ascii_case(name)) {
+        if !given.list(CONTROLLERS).any(|controller| controller.eq_ignore_ascii_case(name)) {
             named.push((name, address));
         }
     }
@@ -216,8 +213,4 @@ fn named_addresses<'a>(given: &Given, entry: &'a Entry) -> Result<Vec<(&'a str, 
         )));
     }
     Ok(named)
-}
-
-pub fn list<'a>(given: &'a Given, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    items(given.get(key).map_or("", |entry| entry.value.text()))
 }

@@ -11,6 +11,7 @@ mod describe;
 mod edit;
 mod error;
 mod foreign;
+mod keys;
 mod layers;
 mod listeners;
 mod live;

@@ -18,7 +18,7 @@ pub struct Peers {
 pub fn peers(given: &Given, client: &HostPort) -> Result<Peers, ConfigError> {
     let node_entry = given.strongest(&["node.id", "broker.id"]).filter(|id| id.value.number::<i32>() >= 0);
     let node = node_entry.map(|id| NodeId(id.value.number()));
-    let listen = given.get("peer-listen").map(|entry| listeners::parse(entry, entry.value.text()));
+    let listen = given.get("peer-listen").map(|entry| entry.address(entry.value.text()));
     let listen = listen.transpose()?;
     let listed = given.strongest(&["voters", KAFKA_VOTERS]).filter(|entry| !entry.value.text().is_empty());
     let Some(entry) = listed else {
@@ -53,8 +53,8 @@ fn voters(entry: &Entry) -> Result<Vec<(NodeId, HostPort)>, ConfigError> {
         let malformed = || entry.invalid(format!("{} is not ID@HOST:PORT", quoted(item)));
         let (id, address) = item.split_once('@').ok_or_else(malformed)?;
         let id = id.trim().parse().ok().filter(|id| *id >= 0).map(NodeId).ok_or_else(malformed)?;
-        let address = listeners::parse(entry, address)?;
-        if address.is_wildcard() || address.port == 0 {
+        let address = entry.address(address)?;
+        if !address.is_connectable() {
             return Err(entry.invalid(format!("nodes cannot connect to {address}; give a host and port")));
         }
         if voters.iter().any(|(other, _)| *other == id) {

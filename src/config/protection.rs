@@ -92,7 +92,7 @@ impl Protection {
     }
 }
 
-/// The listener and the setting that a key with the prefix means.
+/// Splits `listener.name.NAME.KEY` into the name and the key, if that key may be set for one listener.
 pub fn for_listener(key: &str) -> Option<(&str, &'static str)> {
     let rest = key.strip_prefix("listener.name.")?;
     PER_LISTENER.into_iter().find_map(|key| Some((rest.strip_suffix(key)?.strip_suffix('.')?, key)))
@@ -194,6 +194,7 @@ impl Port<'_> {
         Ok(tls)
     }
 
+    /// What was set for this port alone.
     fn own(&self, wanted: &str) -> Option<&Entry> {
         self.names.iter().find_map(|name| {
             let is_it = |(listener, key): (&str, &str)| key == wanted && is_same_listener(listener, name);

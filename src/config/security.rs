@@ -32,7 +32,7 @@ pub struct Authorizer {
 
 impl Authorizer {
     pub(super) fn from_given(given: &Given, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        let class = given.get("authorizer.class.name").filter(|entry| !entry.value.text().is_empty());
+        let class = given.non_empty("authorizer.class.name");
         let is_kafkas = |name: &str| {
             AUTHORIZERS.iter().any(|known| *known == name || known.ends_with(&format!(".{name}")))
         };
@@ -75,13 +75,11 @@ pub fn peer_secret(given: &Given) -> Result<Option<Secret>, ConfigError> {
 /// The peer port carries what Kafka's controller and inter-broker listeners do, so it has the protection of both.
 pub fn peer_tls(given: &Given) -> Result<Option<Tls>, ConfigError> {
     let (mut names, mut asked) = (vec![PEER], Vec::new());
-    if let Some((name, entry)) = listeners::list(given, CONTROLLERS).next().zip(given.get(CONTROLLERS)) {
+    if let Some((name, entry)) = given.list(CONTROLLERS).next().zip(given.get(CONTROLLERS)) {
         names.push(name);
         asked.push((listeners::protocol(given, name)?.unwrap_or_default(), entry));
     }
-    if let Some(entry) =
-        given.get("inter.broker.listener.name").filter(|entry| !entry.value.text().is_empty())
-    {
+    if let Some(entry) = given.non_empty("inter.broker.listener.name") {
         names.push(entry.value.text());
         asked.push((listeners::known_protocol(given, entry.value.text(), entry)?, entry));
     }

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::error::{ConfigError, Origin, ends_key, nearest, quoted_key};
-use super::table::{self, SETTINGS, Setting};
-use super::value::{Kind, Value};
-use super::{foreign, live, properties, protection};
-
-const VARIABLE_PREFIX: &str = "RINGLANE_";
-/// Flags whose values are not written as those of Kafka's settings. They are keys of their own.
-const ADDRESS_FLAGS: [&str; 5] = ["data-dir", "listen", "advertise", "peer-listen", "voters"];
+use super::address::HostPort;
+use super::error::{ConfigError, Origin, ends_key, quoted_key};
+use super::keys::{
+    ADDRESS_FLAGS, is_own_variable, key_of_variable, nearest_key, parse_for_broker, replaces, setting_of,
+};
+use super::value::{Kind, Value, items};
+use super::{foreign, properties, table};
 
 /// Everything that a broker's settings come from, the strongest first.
 #[derive(Clone, Default)]
@@ -46,6 +45,11 @@ impl Entry {
         }
     }
 
+    /// `text` is the value or a part of it.
+    pub fn address(&self, text: &str) -> Result<HostPort, ConfigError> {
+        text.parse().map_err(|error| self.invalid(error))
+    }
+
     pub fn insecure(&self) -> ConfigError {
         ConfigError::Insecure { origin: self.origin.clone(), key: self.key.clone() }
     }
@@ -78,10 +82,10 @@ impl Given {
         }
         let filed: Vec<_> = given.entries.values().cloned().collect();
         for (name, text) in &sources.environment {
-            if name.starts_with(VARIABLE_PREFIX) && !is_service_link(name, text) {
+            if is_own_variable(name, text) {
                 let key = key_of_variable(name)?;
                 given.add(&key, text, Origin::Environment(name.clone()))?;
-                // Nobody who reads the file can see that it does not hold.
+                // Whoever reads the file cannot see that a variable overrides it, so warn.
                 let replaced = filed.iter().filter(|earlier| replaces(&key, &earlier.key));
                 warnings.extend(replaced.filter_map(|earlier| given.entries[&key].contradiction(earlier)));
             }
@@ -109,6 +113,16 @@ impl Given {
 
     pub fn get(&self, key: &str) -> Option<&Entry> {
         self.entries.get(key)
+    }
+
+    /// For a text setting, which an empty value switches off.
+    pub fn non_empty(&self, key: &str) -> Option<&Entry> {
+        self.get(key).filter(|entry| !entry.value.text().is_empty())
+    }
+
+    /// The items that were given; none of the default's.
+    pub fn list(&self, key: &str) -> impl Iterator<Item = &str> + use<'_> {
+        items(self.get(key).map_or("", |entry| entry.value.text()))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -145,15 +159,13 @@ impl Given {
         }
     }
 
-    /// One warning for all that has no effect.
+    /// One warning for all that has no effect, or an error if ignoring a setting would weaken security.
     fn ignored(&self) -> Result<Option<String>, ConfigError> {
         let mut keys = Vec::new();
-        for Entry { key, value, origin } in self.entries.values() {
+        for entry @ Entry { key, value, .. } in self.entries.values() {
             let ignored = match setting_of(key) {
                 Some(setting) => !setting.honoured && setting.default_value().as_ref() != Some(value),
-                None if foreign::protects(key, value.text()) => {
-                    return Err(ConfigError::Insecure { origin: origin.clone(), key: key.clone() });
-                }
+                None if foreign::protects(key, value.text()) => return Err(entry.insecure()),
                 None => foreign::is_known(key),
             };
             if ignored {
@@ -163,82 +175,4 @@ impl Given {
         Ok((!keys.is_empty())
             .then(|| format!("ignoring settings that have no effect here: {}", keys.join(", "))))
     }
-}
-
-/// Whether a value for `key` takes the place of one for `other` from a weaker source.
-fn replaces(key: &str, other: &str) -> bool {
-    let name = |key| match key {
-        "data-dir" | "log.dir" => "log.dirs",
-        "voters" => "controller.quorum.voters",
-        _ => table::by_broker_key(key).map_or(key, |setting| setting.name),
-    };
-    name(key) == name(other)
-        || matches!((key, other), ("listen", "listeners") | ("advertise", "advertised.listeners"))
-}
-
-fn setting_of(key: &str) -> Option<&'static Setting> {
-    table::by_broker_key(protection::for_listener(key).map_or(key, |(_listener, key)| key))
-}
-
-/// Gives the value in the topic setting's unit: Kafka has `.hours` and `.minutes` forms of some `.ms` keys.
-pub(super) fn parse_for_broker(setting: &Setting, key: &str, text: &str) -> Result<Value, String> {
-    let unit_ms = match key.rsplit('.').next() {
-        _ if !setting.name.ends_with(".ms") => 1,
-        Some("hours") => 3_600_000,
-        Some("minutes") => 60_000,
-        _ => 1,
-    };
-    if setting.name == "retention.ms" {
-        // At the broker, any negative time means "for ever".
-        let time: i64 = Kind::Number(i64::MIN, i64::MAX).parse(text)?.number();
-        return match time {
-            0 => Err("0 would delete every record at once; -1 keeps them for ever".to_owned()),
-            _ => Ok(Value::Number(time.saturating_mul(unit_ms).max(-1))),
-        };
-    }
-    if key == live::LIMITS_BY_ADDRESS {
-        live::limits_by_address(text)?;
-    }
-    Ok(match setting.kind.parse(text)? {
-        Value::Number(number) => Value::Number(number.saturating_mul(unit_ms)),
-        other => other,
-    })
-}
-
-fn known_keys() -> impl Iterator<Item = &'static str> {
-    SETTINGS.iter().flat_map(Setting::broker_keys).copied().chain(ADDRESS_FLAGS).chain(foreign::names())
-}
-
-/// A topic's name for a setting leads to the broker's, however unlike they look.
-pub(super) fn nearest_key(key: &str) -> String {
-    let for_topics = table::topic_settings().find(|setting| setting.name == key);
-    match for_topics.and_then(|setting| setting.broker_keys().first()) {
-        Some(broker_key) => (*broker_key).to_owned(),
-        None => nearest(key, known_keys().map(str::to_owned)),
-    }
-}
-
-fn variable_of(key: &str) -> String {
-    format!("{VARIABLE_PREFIX}{}", key.to_ascii_uppercase().replace(['.', '-'], "_"))
-}
-
-fn key_of_variable(name: &str) -> Result<String, ConfigError> {
-    let dotted = name[VARIABLE_PREFIX.len()..].to_ascii_lowercase().replace('_', ".");
-    match known_keys().find(|key| variable_of(key) == name) {
-        Some(key) => Ok(key.to_owned()),
-        None if foreign::is_known(&dotted) => Ok(dotted),
-        None => Err(ConfigError::Unknown {
-            origin: Origin::Environment(name.to_owned()),
-            key: dotted.clone(),
-            nearest: variable_of(&nearest_key(&dotted)),
-        }),
-    }
-}
-
-/// Kubernetes sets such variables in every pod once a service's name starts with "ringlane".
-fn is_service_link(name: &str, value: &str) -> bool {
-    name.ends_with("_SERVICE_HOST")
-        || name.contains("_SERVICE_PORT")
-        || (name.ends_with("_PORT") && value.starts_with("tcp://"))
-        || (name.contains("_PORT_") && name.contains("_TCP"))
 }

@@ -119,7 +119,7 @@ impl Draft<'_> {
         if self.image.voters().contains(&node) {
             return Ok(());
         }
-        if self.image.broker(node).is_none_or(|broker| broker.state != BrokerState::Active) {
+        if self.image.broker(node).is_none_or(|broker| !broker.is_active()) {
             let message = format!("node {node} is not a running broker of this cluster. Start it first");
             return Err(Refused::new(ErrorCode::BrokerIdNotRegistered, message));
         }
@@ -132,7 +132,7 @@ impl Draft<'_> {
         }
         let rest: Vec<_> = self.image.voters().iter().copied().filter(|voter| *voter != node).collect();
         let brokers = rest.iter().filter_map(|voter| self.image.broker(*voter));
-        let running = brokers.filter(|broker| broker.state == BrokerState::Active).count();
+        let running = brokers.filter(|broker| broker.is_active()).count();
         if !rest.is_empty() && running * 2 <= rest.len() {
             let message = format!(
                 "without node {node}, {running} of {} voters would be running, which is no majority",
@@ -162,7 +162,7 @@ impl Draft<'_> {
         let broker = self.registered(node, incarnation)?;
         if broker.state == from {
             self.push(Command::SetBroker(Broker { state: to, ..broker.clone() }));
-            self.edit_all(|_| {});
+            self.settle_all();
         }
         Ok(())
     }
@@ -172,7 +172,7 @@ impl Partition<'_> {
     fn restarted(&mut self, node: NodeId, lost: Lost) {
         // Whatever a sole replica has left is all there is, and it has no follower to tell.
         if self.state.replicas == [node] {
-            self.new_leader_epoch |= lost == Lost::Disk && self.state.leader.is_some();
+            self.raises_leader_epoch |= lost == Lost::Disk && self.state.leader.is_some();
             return;
         }
         match lost {

@@ -59,12 +59,12 @@ impl<'a> Draft<'a> {
             image: &self.image,
             log_ends: self.log_ends,
             state: before.clone(),
-            new_leader_epoch: false,
+            raises_leader_epoch: false,
         };
         change(&mut partition)?;
         partition.settle();
-        let Partition { mut state, new_leader_epoch, .. } = partition;
-        state.leader_epoch.0 += i32::from(new_leader_epoch);
+        let Partition { mut state, raises_leader_epoch, .. } = partition;
+        state.leader_epoch.0 += i32::from(raises_leader_epoch);
         if state != *before {
             state.epoch = before.epoch.wrapping_add(1);
             self.edited.entry(key.topic).or_default().insert(key.index, state);
@@ -94,6 +94,10 @@ impl<'a> Draft<'a> {
     /// Draws the consequences of a change to brokers or settings.
     pub fn settle(&mut self, keys: impl IntoIterator<Item = PartitionKey>) {
         self.edit_each(keys, |_| {});
+    }
+
+    pub fn settle_all(&mut self) {
+        self.edit_all(|_| {});
     }
 
     /// Turns the edits so far into commands.

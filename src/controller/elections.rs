@@ -157,7 +157,8 @@ impl Partition<'_> {
         eligible.is_empty() && last_known.len() > 1 && last_known.iter().all(|node| self.is_active(*node))
     }
 
-    /// One that owes a report may be damaged, and the longest running is the least likely to be empty.
+    /// The longest reported log. Failing that, a node that owes no report, since one that does may be
+    /// damaged; and then the longest running, which is the least likely to be empty.
     fn best_survivor(&self) -> Option<NodeId> {
         let active = self.state.replicas.iter().copied().filter(|node| self.is_active(*node));
         active.min_by_key(|&node| {

@@ -79,7 +79,7 @@ impl Partition<'_> {
             return;
         }
         // The leader must forget how far this replica had come, or it might admit it on that ground.
-        self.new_leader_epoch |= self.state.leader.is_some();
+        self.raises_leader_epoch |= self.state.leader.is_some();
         let had_everything = self.forfeit(node);
         let state = &mut self.state;
         // Unless the operator allows a loss, it gives way only to one that was sent every acknowledged record.

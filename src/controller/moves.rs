@@ -4,7 +4,7 @@ use super::Refused;
 use super::draft::{Draft, keys_of};
 use super::partition::Partition;
 use super::placement::{Placer, check_replicas};
-use crate::metadata::{BrokerState, Command, Move};
+use crate::metadata::{Command, Move};
 use crate::types::{ErrorCode, NodeId, PartitionKey};
 
 impl Draft<'_> {
@@ -31,9 +31,10 @@ impl Draft<'_> {
         Ok(())
     }
 
+    /// A journal that was created in a small cluster gains replicas as brokers join, up to its setting.
     pub fn grow_internal_topics(&mut self) {
         let image = self.image.clone();
-        let active = image.brokers().filter(|broker| broker.state == BrokerState::Active).count();
+        let active = image.brokers().filter(|broker| broker.is_active()).count();
         for topic in image.topics() {
             let Some(journal) = self.config.journal(&topic.name) else { continue };
             let (wanted, mut placer) = (active.min(journal.replicas), None);
@@ -58,7 +59,7 @@ impl Partition<'_> {
 
     fn start_move(&mut self, target: Vec<NodeId>) -> Result<(), Refused> {
         check_replicas(self.image, &target)?;
-        let original = self.state.moving.as_ref().map_or(&self.state.replicas, |it| &it.original).clone();
+        let original = self.state.original_replicas().to_vec();
         let leaving = original.iter().filter(|node| !target.contains(node));
         let both: Vec<_> = target.iter().chain(leaving).copied().collect();
         let same_nodes = both.len() == target.len() && both.len() == original.len();
@@ -89,7 +90,7 @@ impl Partition<'_> {
             self.forfeit(*node);
         }
         // A removed replica deletes its copy, so the leader must forget how far it had come.
-        self.new_leader_epoch |= !removed.is_empty() && self.state.leader.is_some();
+        self.raises_leader_epoch |= !removed.is_empty() && self.state.leader.is_some();
         self.state.last_known.retain(|node| replicas.contains(node));
         (self.state.replicas, self.state.moving) = (replicas, moving);
         Ok(())

@@ -17,7 +17,7 @@ pub struct Partition<'a> {
     pub image: &'a Image,
     pub log_ends: &'a LogEnds,
     pub state: PartitionState,
-    pub new_leader_epoch: bool,
+    pub raises_leader_epoch: bool,
 }
 
 impl Partition<'_> {
@@ -36,7 +36,7 @@ impl Partition<'_> {
     }
 
     pub fn set_leader(&mut self, leader: Option<NodeId>) {
-        self.new_leader_epoch |= self.state.leader != leader;
+        self.raises_leader_epoch |= self.state.leader != leader;
         self.state.leader = leader;
     }
 
@@ -58,6 +58,8 @@ impl Partition<'_> {
         self.state.eligible.extract_if(.., |each| *each == node).count() > 0
     }
 
+    /// Takes those out of the ISR who cannot stay, fills a vacant leadership, and ends eligibility once
+    /// the ISR has its minimum.
     pub fn settle(&mut self) {
         // A stopping leader goes on for as long as nobody can take over.
         let has_successor = self.state.isr.iter().any(|node| self.is_active(*node));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Refused;
-use crate::metadata::{Broker, BrokerState, Image};
+use crate::metadata::{Broker, Image};
 use crate::types::{ErrorCode, NodeId, TopicId};
 
 #[derive(Clone, Copy, Default)]
@@ -32,8 +32,7 @@ impl<'a> Placer<'a> {
         if placer.0.len() > 1 {
             for each in image.topics() {
                 for state in &each.partitions {
-                    let replicas = state.moving.as_ref().map_or(&state.replicas, |moving| &moving.target);
-                    placer.count(replicas, 0, each.id == topic);
+                    placer.count(state.target_replicas(), 0, each.id == topic);
                 }
             }
         }
@@ -63,12 +62,13 @@ impl<'a> Placer<'a> {
                     [in_topic.replicas, in_cluster.replicas, successions, in_topic.leaders]
                 }
             };
-            (broker.state != BrokerState::Active, in_rack, load)
+            (!broker.is_active(), in_rack, load)
         };
         let free = self.0.values().filter(|candidate| !chosen.contains(&candidate.broker.id));
         free.min_by_key(|candidate| cost(candidate)).map(|candidate| candidate.broker.id)
     }
 
+    /// Adds the replicas from place `from` on to their nodes' loads.
     fn count(&mut self, replicas: &[NodeId], from: usize, in_topic: bool) {
         for (place, node) in replicas.iter().enumerate().skip(from) {
             let Some(candidate) = self.0.get_mut(node) else { continue };
@@ -96,9 +96,7 @@ pub fn spread(
         _ if replicas == 0 => "must be at least 1".to_owned(),
         1 if replicas > 1 => "the cluster has one broker".to_owned(),
         _ if replicas > brokers => format!("the cluster has {brokers} brokers"),
-        _ if image.brokers().all(|broker| broker.state != BrokerState::Active) => {
-            "no broker is running".to_owned()
-        }
+        _ if image.brokers().all(|broker| !broker.is_active()) => "no broker is running".to_owned(),
         _ => {
             let mut placer = Placer::new(image, topic);
             return Ok((0..partitions).map(|_| placer.extend(Vec::new(), replicas)).collect());
@@ -117,7 +115,7 @@ pub fn check_given(image: &Image, given: &[Vec<NodeId>], factor: usize) -> Resul
                 "every partition of the topic needs the same number of replicas, {factor}"
             )));
         }
-        if replicas.iter().filter_map(|node| image.broker(*node)).all(|it| it.state != BrokerState::Active) {
+        if replicas.iter().filter_map(|node| image.broker(*node)).all(|it| !it.is_active()) {
             return Err(invalid("a new partition needs a replica on a running broker"));
         }
         Ok(())

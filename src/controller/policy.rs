@@ -1,4 +1,5 @@
-//! Changes to users, ACLs, quotas and live settings. Every node holds all of them in memory, so each kind is bounded.
+//! Changes to users, ACLs, quotas and live settings. Every node holds all of them in memory, so the
+//! kinds whose names clients choose are bounded.
 
 use super::Refused;
 use super::draft::Draft;
@@ -32,7 +33,7 @@ impl Draft<'_> {
             return Err(too_many(what, limit));
         }
         if bears_on_elections {
-            self.edit_all(|_| {});
+            self.settle_all();
         }
         Ok(())
     }

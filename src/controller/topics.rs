@@ -57,8 +57,7 @@ impl Draft<'_> {
             );
             return Err(Refused::new(ErrorCode::InvalidPartitions, message));
         }
-        let (added, first) = (count - partitions.len(), &partitions[0]);
-        let factor = first.moving.as_ref().map_or(&first.replicas, |moving| &moving.target).len();
+        let (added, factor) = (count - partitions.len(), partitions[0].target_replicas().len());
         if let Some(given) = &given {
             if given.len() != added {
                 return Err(invalid("each new partition needs one assignment"));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Committed, Groups, MemberRef, Offsets, TopicPartition, records};
-use crate::journal::{Entry, MAX_WRITE_BYTES, Step};
+use crate::journal::{MAX_WRITE_BYTES, Step};
 use crate::types::{ErrorCode, ProducerId, TopicName};
 
 pub struct Commit {
@@ -26,8 +26,9 @@ impl Groups {
         }
         let (mut entries, mut size_bytes) = (Vec::new(), 0);
         for (partition, committed) in &offsets {
-            entries.push(records::offset(id, partition, Some(committed)));
-            size_bytes += entries.last().map_or(0, Entry::size_bytes);
+            let entry = records::offset(id, partition, Some(committed));
+            size_bytes += entry.size_bytes();
+            entries.push(entry);
             if size_bytes > MAX_WRITE_BYTES {
                 return Err(ErrorCode::InvalidCommitOffsetSize);
             }

@@ -1,7 +1,7 @@
 //! The consumer groups of one partition of `__consumer_offsets`.
 //!
-//! A group is its offsets and its membership. The offsets ask only three things of the membership: whether
-//! it is empty, whether a member may commit, and which topics it reads. `classic` is the one kind so far.
+//! A group is its offsets and its membership. The offsets ask the membership only whether it is empty or
+//! rebalancing, whether a member may commit, and which topics it reads. `classic` is the one kind so far.
 
 mod admin;
 mod classic;
@@ -155,7 +155,9 @@ impl Groups {
         }
         let due = group.members.next_timeout();
         if due != group.alarm {
-            group.alarm.map(|old| self.alarms.remove(&(old, id.into())));
+            if let Some(old) = group.alarm {
+                self.alarms.remove(&(old, id.into()));
+            }
             self.alarms.extend(due.map(|due| (due, id.into())));
             group.alarm = due;
         }
@@ -172,13 +174,15 @@ impl Groups {
             if is_blank { 0 } else { bare_bytes(id) + group.members_bytes + group.offsets.size_bytes() };
         self.size_bytes += group.counted_bytes;
         if is_blank {
-            let alarm = self.by_id.remove(id).and_then(|group| group.alarm);
-            alarm.map(|alarm| self.alarms.remove(&(alarm, id.into())));
+            if let Some(alarm) = group.alarm {
+                self.alarms.remove(&(alarm, id.into()));
+            }
+            self.by_id.remove(id);
         }
     }
 }
 
-/// Its alarm has a copy of the id.
+/// What a group takes without members and offsets. The id counts twice, since its alarm has a copy.
 fn bare_bytes(id: &str) -> usize {
     GROUP_OVERHEAD_BYTES + 2 * id.len()
 }
@@ -211,10 +215,9 @@ impl Machine for Groups {
 
     fn replay_marker(&mut self, producer: ProducerId, marker: Marker) {
         for id in self.in_transaction.remove(&producer).unwrap_or_default() {
-            self.by_id
-                .get_mut(&id)
-                .into_iter()
-                .for_each(|group| group.offsets.settle(producer, marker.is_commit));
+            if let Some(group) = self.by_id.get_mut(&id) {
+                group.offsets.settle(producer, marker.is_commit);
+            }
             self.recount(&id);
         }
     }

@@ -20,7 +20,7 @@ pub struct Committed {
 #[derive(Default)]
 pub(super) struct Offsets {
     pub stable: BTreeMap<TopicPartition, Committed>,
-    /// Oldest first. As compaction will, a commit takes the place of those before it in the log.
+    /// Oldest first. A commit voids the offsets before it in the log, as compaction will: they become `None`.
     pending: BTreeMap<TopicPartition, Vec<(ProducerId, Option<Committed>)>>,
     size_bytes: usize,
 }

@@ -33,7 +33,7 @@ impl Key {
 }
 
 pub fn membership(group: &str, value: Option<Vec<u8>>) -> Entry {
-    Entry { key: Writer::versioned(MEMBERSHIP_KEY).text(group).0, value }
+    Entry { key: Writer::versioned(MEMBERSHIP_KEY).text(group).finish(), value }
 }
 
 pub fn offset(group: &str, (topic, index): &TopicPartition, committed: Option<&Committed>) -> Entry {
@@ -51,7 +51,7 @@ pub fn offset(group: &str, (topic, index): &TopicPartition, committed: Option<&C
                 .int64(*commit_ms),
         });
     let key = Writer::versioned(OFFSET_KEY).text(group).text(topic).int32(*index);
-    Entry { key: key.0, value: value.map(|value| value.0) }
+    Entry { key: key.finish(), value: value.map(Writer::finish) }
 }
 
 pub fn read_offset(value: &[u8]) -> Result<Committed, FormatError> {

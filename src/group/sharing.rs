@@ -12,7 +12,11 @@ pub const RANGE: &str = "range";
 const NO_USER_DATA: i32 = -1;
 
 pub fn encode_subscription(topics: &BTreeSet<TopicName>) -> Bytes {
-    Writer::versioned(0).array(topics.iter(), |out, topic| out.text(topic)).int32(NO_USER_DATA).0.into()
+    Writer::versioned(0)
+        .array(topics.iter(), |out, topic| out.text(topic))
+        .int32(NO_USER_DATA)
+        .finish()
+        .into()
 }
 
 /// `None` if the bytes are no subscription. Every version starts with the topics.
@@ -29,7 +33,7 @@ pub fn encode_assignment(partitions: &BTreeSet<TopicPartition>) -> Bytes {
     let topic = |out: Writer, (name, indexes): (&TopicName, Vec<i32>)| {
         out.text(name).array(indexes.into_iter(), Writer::int32)
     };
-    Writer::versioned(0).array(by_topic(partitions).into_iter(), topic).int32(NO_USER_DATA).0.into()
+    Writer::versioned(0).array(by_topic(partitions).into_iter(), topic).int32(NO_USER_DATA).finish().into()
 }
 
 /// `None` if the bytes are no assignment. Every version starts with the partitions.

@@ -50,7 +50,7 @@ impl<'a> Reader<'a> {
         Ok(self.rest.try_get_i64()?)
     }
 
-    pub fn unsigned(&mut self) -> Result<u32, FormatError> {
+    fn unsigned(&mut self) -> Result<u32, FormatError> {
         let mut number = 0;
         for shift in (0..u32::BITS).step_by(7) {
             let byte = self.rest.try_get_u8()?;
@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
         Err(FormatError::Malformed)
     }
 
-    pub fn take(&mut self, len: usize) -> Result<&'a [u8], FormatError> {
+    fn take(&mut self, len: usize) -> Result<&'a [u8], FormatError> {
         self.rest.split_off(..len).ok_or(FormatError::Malformed)
     }
 
@@ -103,17 +103,23 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The bytes so far, and whether they are in the flexible form.
 #[derive(Default)]
-pub struct Writer(pub Vec<u8>, bool);
+pub struct Writer {
+    bytes: Vec<u8>,
+    is_flexible: bool,
+}
 
 impl Writer {
     pub fn versioned(version: i16) -> Self {
-        Self(Vec::with_capacity(64), false).int16(version)
+        Self { bytes: Vec::with_capacity(64), is_flexible: false }.int16(version)
     }
 
     pub fn flexible(self) -> Self {
-        Self(self.0, true)
+        Self { is_flexible: true, ..self }
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        self.bytes
     }
 
     pub fn int8(self, number: i8) -> Self {
@@ -152,7 +158,8 @@ impl Writer {
     pub fn nullable_text(self, text: Option<&str>) -> Self {
         let len =
             text.map_or(-1, |text| i16::try_from(text.len()).expect("the wire allows no longer string"));
-        let counted = if self.1 { self.unsigned((i32::from(len) + 1) as usize) } else { self.int16(len) };
+        let counted =
+            if self.is_flexible { self.unsigned((i32::from(len) + 1) as usize) } else { self.int16(len) };
         counted.raw(text.unwrap_or_default().as_bytes())
     }
 
@@ -160,14 +167,14 @@ impl Writer {
     pub fn tags(self, only: Option<(u32, Self)>) -> Self {
         match only {
             Some((tag, field)) => {
-                self.unsigned(1).unsigned(tag as usize).unsigned(field.0.len()).raw(&field.0)
+                self.unsigned(1).unsigned(tag as usize).unsigned(field.bytes.len()).raw(&field.bytes)
             }
             None => self.unsigned(0),
         }
     }
 
     fn count(self, count: usize) -> Self {
-        if self.1 { self.unsigned(count + 1) } else { self.int32(count as i32) }
+        if self.is_flexible { self.unsigned(count + 1) } else { self.int32(count as i32) }
     }
 
     fn unsigned(self, number: usize) -> Self {
@@ -178,7 +185,7 @@ impl Writer {
     }
 
     fn raw(mut self, bytes: &[u8]) -> Self {
-        self.0.extend_from_slice(bytes);
+        self.bytes.extend_from_slice(bytes);
         self
     }
 }

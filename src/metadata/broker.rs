@@ -32,6 +32,10 @@ pub struct Broker {
 }
 
 impl Broker {
+    pub fn is_active(&self) -> bool {
+        self.state == BrokerState::Active
+    }
+
     /// Where it takes the clients that came by `listener`. Those of no listener go to the first.
     pub fn address_for(&self, listener: Option<&str>) -> Option<&HostPort> {
         listener

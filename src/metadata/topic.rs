@@ -36,7 +36,7 @@ pub struct PartitionState {
     pub eligible: Vec<NodeId>,
     /// Would be eligible, but may have lost data. If nobody else is left, the longest log of these leads.
     pub last_known: Vec<NodeId>,
-    /// Those of `last_known` without whom the leader may since have acknowledged records.
+    /// Those of `last_known` that may lack records which were acknowledged after they left the ISR.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outpaced: Vec<NodeId>,
     pub moving: Option<Move>,
@@ -69,10 +69,19 @@ impl PartitionState {
         }
     }
 
+    /// The replicas, as they were before any move that is under way.
+    pub fn original_replicas(&self) -> &[NodeId] {
+        self.moving.as_ref().map_or(&self.replicas, |moving| &moving.original)
+    }
+
+    /// The replicas, as they will be after any move that is under way.
+    pub fn target_replicas(&self) -> &[NodeId] {
+        self.moving.as_ref().map_or(&self.replicas, |moving| &moving.target)
+    }
+
     /// With a smaller ISR the high watermark stands still. Replicas that a move is still adding do not
     /// raise it, or a move would stop the writes to a partition that has few.
     pub fn min_isr(&self, config: &TopicConfig) -> usize {
-        let replicas = self.moving.as_ref().map_or(self.replicas.len(), |moving| moving.original.len());
-        usize::try_from(config.min_insync_replicas).unwrap_or(1).min(replicas)
+        usize::try_from(config.min_insync_replicas).unwrap_or(1).min(self.original_replicas().len())
     }
 }

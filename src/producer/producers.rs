@@ -6,7 +6,7 @@ use crate::record::{BatchHeader, Marker};
 use crate::types::{ErrorCode, Offset, ProducerId};
 
 /// Beyond this a partition forgets the producer that wrote longest ago, as if it had expired. Those with
-/// an open transaction are never forgotten, and count towards the next bound instead.
+/// an open transaction are never forgotten, and count towards `MAX_OPEN_TRANSACTIONS` instead.
 pub(super) const MAX_PRODUCERS: usize = 10_000;
 pub(super) const MAX_OPEN_TRANSACTIONS: usize = 10_000;
 const NO_COORDINATOR_EPOCH: i32 = -1;
@@ -95,6 +95,7 @@ pub(super) struct Producer {
     pub open_since: Option<Offset>,
     /// Not in snapshots, so it may be unknown.
     last_marker: Option<Offset>,
+    /// Its place in the order of writing: higher for a later write.
     turn: u64,
 }
 
@@ -265,8 +266,8 @@ impl Producers {
 
     fn forget_surplus(&mut self) {
         if self.by_id.len() > MAX_PRODUCERS + self.open.len() {
-            let oldest = self.forgettable().next().map(|(id, _)| id);
-            oldest.into_iter().for_each(|id| self.forget(id));
+            let Some((oldest, _)) = self.forgettable().next() else { return };
+            self.forget(oldest);
         }
     }
 

@@ -16,16 +16,17 @@ pub struct Buckets {
     paid_at: BTreeMap<u64, Instant>,
     /// Of all newcomers together, while the map is full.
     overflow_paid_at: Option<Instant>,
-    sweep_at: usize,
-    swept: Option<Instant>,
+    /// Paid debts are dropped when the map has this many entries, at most once in a `BURST`.
+    sweep_len: usize,
+    swept_at: Option<Instant>,
 }
 
 impl Buckets {
     /// Returns how long the sharers now have to pause.
     pub fn take(&mut self, share: Share, bytes: usize, now: Instant) -> Duration {
-        if self.paid_at.len() >= self.sweep_at && self.swept.is_none_or(|swept| now - swept >= BURST) {
+        if self.paid_at.len() >= self.sweep_len && self.swept_at.is_none_or(|swept| now - swept >= BURST) {
             self.paid_at.retain(|_, paid_at| *paid_at > now);
-            (self.sweep_at, self.swept) =
+            (self.sweep_len, self.swept_at) =
                 ((2 * self.paid_at.len()).clamp(FIRST_SWEEP, MAX_DEBTORS), Some(now));
         }
         let paid_at = match self.paid_at.len() < MAX_DEBTORS || self.paid_at.contains_key(&share.bucket) {

@@ -69,8 +69,8 @@ pub fn share_of(quotas: &Quotas, user: &str, client_id: &str, direction: Directi
     entities.find_map(|entity| {
         let sharers = [(&entity.user, user), (&entity.client_id, client_id)]
             .map(|(part, name)| (*part != Part::Unsaid).then_some(name));
-        let (bytes_per_second, mut hasher) =
-            (*quotas.get(&(entity, direction))?, siphasher::sip::SipHasher13::new());
+        let bytes_per_second = *quotas.get(&(entity, direction))?;
+        let mut hasher = siphasher::sip::SipHasher13::new();
         (sharers, direction, bytes_per_second).hash(&mut hasher);
         Some(Share { bytes_per_second, bucket: hasher.finish() })
     })

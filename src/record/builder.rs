@@ -128,10 +128,8 @@ impl BatchBuilder {
             check_size(&compressed)?;
             bytes = compressed;
         }
-        header.size_bytes = bytes.len();
         header.last_offset_delta = header.record_count - 1;
-        header.update_crc(&bytes[HEADER_BYTES..]);
-        bytes[..HEADER_BYTES].copy_from_slice(&header.encode());
+        header.seal(&mut bytes);
         Ok(VerifiedBatch::new(header, bytes.into()))
     }
 }

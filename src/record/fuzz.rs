@@ -25,7 +25,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         batch.push(2, None, None, &[]);
         batch.finish().expect("it has records").into_bytes().to_vec()
     };
-    [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd].map(batch).into()
+    Codec::ALL.map(batch).into()
 }
 
 pub fn run(bytes: &[u8]) {

@@ -151,6 +151,13 @@ impl BatchHeader {
         self.crc = crc32c::crc32c_append(crc32c::crc32c(&self.encode()[CHECKED_FROM..]), body);
     }
 
+    /// `batch` is room for a header and then the records. Takes its size and checksum, and fills that room.
+    pub(super) fn seal(&mut self, batch: &mut [u8]) {
+        self.size_bytes = batch.len();
+        self.update_crc(&batch[HEADER_BYTES..]);
+        batch[..HEADER_BYTES].copy_from_slice(&self.encode());
+    }
+
     pub(super) fn encode(&self) -> [u8; HEADER_BYTES] {
         let mut bytes = [0; HEADER_BYTES];
         let mut out = &mut bytes[..];

@@ -26,7 +26,6 @@ pub use error::BatchError;
 pub use header::{BatchHeader, CHECKED_FROM, HEADER_BYTES};
 pub use inflate::Inflater;
 pub use marker::Marker;
-use read::Records;
 pub use read::{Record, batches, records};
 pub use thin::Thinned;
 pub use unpack::Unpacking;

@@ -46,9 +46,7 @@ impl Thinned {
         let start = out.len();
         out.resize(start + HEADER_BYTES, 0);
         codec.compress(&self.records, out).map_err(|cause| codec.failure(cause))?;
-        self.header.size_bytes = out.len() - start;
-        self.header.update_crc(&out[start + HEADER_BYTES..]);
-        out[start..start + HEADER_BYTES].copy_from_slice(&self.header.encode());
+        self.header.seal(&mut out[start..]);
         Ok(())
     }
 }

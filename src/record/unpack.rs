@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
-use super::{BatchError, Codec, HEADER_BYTES, Inflater, Marker, Records, batches};
+use super::read::Records;
+use super::{BatchError, Codec, HEADER_BYTES, Inflater, Marker, batches};
 use crate::types::{Offset, ProducerId, StoredRecord};
 
 const QUICK_BYTES: usize = 32 << 10;
@@ -36,7 +37,9 @@ impl Unpacking {
     /// Checks each batch's checksum. Keys and values are slices of `bytes`, unless they were compressed.
     pub fn unpack(mut self, bytes: &Bytes) -> Result<Unpacked, BatchError> {
         let (mut out, mut size_bytes) = (Unpacked { records: Vec::new(), next: self.from }, 0);
-        let (mut inflater, mut aborting) = (Inflater::default(), BTreeSet::new());
+        let mut inflater = Inflater::default();
+        // The producers whose aborted transaction has begun, and has not come to its marker yet.
+        let mut aborting = BTreeSet::new();
         self.aborted.sort_unstable_by_key(|(_, first)| std::cmp::Reverse(*first));
         for batch in batches(bytes) {
             let (header, batch) = batch?;

@@ -89,6 +89,7 @@ impl Leadership {
         self.state.isr.len() >= self.min_isr
     }
 
+    /// Whether another replica could be elected, short of an unclean election.
     pub fn has_rivals(&self) -> bool {
         self.state.isr.len() + self.joining.len() + self.state.eligible.len() > 1
     }
@@ -107,7 +108,8 @@ impl Leadership {
         true
     }
 
-    /// Returns what to ask [`Self::have_all_answered`] about.
+    /// Starts a check that the in-sync followers still follow this leader: any later report is an answer.
+    /// Returns the number to give to [`Self::have_all_answered`].
     pub fn call_roll(&mut self) -> u64 {
         self.roll_calls += 1;
         self.roll_calls

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::{ErrorCode, LeaderEpoch, Offset, Producer, ProducerId};
 
-/// Shut gates are forgotten when there are this many more than there were open ones.
+/// All shut gates are forgotten each time that this many gates have been added.
 const MAX_SHUT_GATES: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -22,8 +22,13 @@ pub struct Stamp {
 
 /// Taken before a verification. It lapses when the gates forget anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket(LeaderEpoch, u64);
+pub struct Ticket {
+    leader_epoch: LeaderEpoch,
+    /// How often shut gates have been forgotten.
+    purges: u64,
+}
 
+/// The coordinator's word that a write belongs to an open transaction.
 #[derive(Clone, Copy, Debug)]
 pub struct Proof {
     pub ticket: Ticket,
@@ -47,8 +52,9 @@ pub struct Gates {
 type Logged = Option<(i16, i32)>;
 
 impl Gates {
-    pub fn new(epoch: LeaderEpoch) -> Self {
-        Self { ticket: Ticket(epoch, 0), by_producer: BTreeMap::new(), max_gates: MAX_SHUT_GATES }
+    pub fn new(leader_epoch: LeaderEpoch) -> Self {
+        let ticket = Ticket { leader_epoch, purges: 0 };
+        Self { ticket, by_producer: BTreeMap::new(), max_gates: MAX_SHUT_GATES }
     }
 
     /// `None` if the producer's transaction is verified already.
@@ -117,7 +123,7 @@ impl Gates {
         if self.by_producer.len() >= self.max_gates {
             self.by_producer.retain(|_, gate| gate.is_open);
             self.max_gates = self.by_producer.len() + MAX_SHUT_GATES;
-            self.ticket.1 += 1;
+            self.ticket.purges += 1;
         }
         self.by_producer.insert(id, gate);
     }

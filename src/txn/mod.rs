@@ -25,7 +25,7 @@ use crate::journal::{Entry, FormatError, MAX_WRITE_BYTES, Machine, Step, Sweep};
 use crate::record::BatchHeader;
 use crate::types::{ErrorCode, Producer, ProducerId, TRANSACTIONS_TOPIC, TopicPartition};
 
-/// The greatest is kept for the markers that fence a producer.
+/// The last that a producer is given. `i16::MAX` is kept for the markers that fence it.
 const LAST_EPOCH: i16 = i16::MAX - 1;
 
 /// Why a request was not carried out.
@@ -58,7 +58,7 @@ pub struct Transactions {
     config: TransactionConfig,
     max_ids: usize,
     by_id: BTreeMap<Arc<str>, Transaction>,
-    /// When the connection was made by which each open transaction began.
+    /// For each open transaction, the `connected_at` of the request that began it.
     begun_by: BTreeMap<Arc<str>, Instant>,
     decisions: Vec<Decision>,
     awaiting_completion: BTreeMap<Arc<str>, Vec<oneshot::Sender<()>>>,
@@ -118,7 +118,7 @@ impl Transactions {
         Ok(producer)
     }
 
-    /// `connected_at` tells the client's connections apart.
+    /// `connected_at` is when the request's connection was made, so it tells an older connection from a newer.
     pub fn add_partitions(
         &mut self,
         id: &str,

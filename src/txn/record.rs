@@ -108,12 +108,15 @@ impl Transaction {
             .int64(self.updated_ms)
             .int64(self.start_ms)
             .tags(self.successor_of.map(|previous| (SUCCESSOR_TAG, producer(Writer::default(), previous))))
-            .0
+            .finish()
     }
 }
 
 pub(super) fn entry(id: &str, transaction: Option<&Transaction>) -> Entry {
-    Entry { key: Writer::versioned(KEY_VERSION).text(id).0, value: transaction.map(Transaction::write) }
+    Entry {
+        key: Writer::versioned(KEY_VERSION).text(id).finish(),
+        value: transaction.map(Transaction::write),
+    }
 }
 
 /// `None` for a kind of key that only a newer broker knows.

@@ -32,6 +32,7 @@ impl Frame {
         self.chunks
     }
 
+    /// Without the size prefix, for a caller in this process.
     pub fn into_unsized_chunks(mut self) -> Vec<Bytes> {
         self.chunks[0] = self.chunks[0].slice(SIZE_BYTES..);
         self.chunks

@@ -1,6 +1,6 @@
 //! The length guard: walks a message by its layout, and allocates nothing.
 //!
-//! After a walk, every array holds as many elements as it announces, and their total is bounded.
+//! After a walk, every array holds as many elements as it announces, and a request's total is bounded.
 
 use bytes::Buf;
 use kafka_protocol::messages::ApiKey;

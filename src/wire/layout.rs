@@ -1,4 +1,4 @@
-//! The words in which a request's shape is written down: just enough to find every length in it.
+//! The words in which a message's shape is written down: just enough to find every length in it.
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {

@@ -2,6 +2,7 @@
 //!
 //! The `kafka-protocol` crate does the decoding, but it allocates whatever an array count asks for.
 //! So a [`Request`] exists only once its body has been walked and every count has proved true.
+//! A client has [`check_reply`] do the same for what it receives.
 
 mod apis;
 mod error;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
 
@@ -19,6 +19,7 @@ const PKCS12_VERSION: &[u8] = b"\x02\x01\x03";
 pub struct Identity {
     pub certified: Arc<SingleCertAndKey>,
     pub subject: String,
+    /// In seconds since 1970.
     pub expires_at: u64,
 }
 
@@ -34,20 +35,7 @@ impl Identity {
         let own = Certificate::from_der(&chain[0])
             .map_err(|error| TlsError::new(certificate_path, error))?
             .tbs_certificate;
-        let text = text(key_path, read)?;
-        let key = PrivateKeyDer::from_pem_slice(text.as_bytes()).ok().filter(|_| !text.contains("ENCRYPTED")).ok_or_else(|| {
-            let problem = match text.contains("ENCRYPTED") {
-                true => "the key is encrypted; decrypt it with `openssl pkey -in KEY -out plain.key`, and guard the file",
-                false => "it holds no private key in PEM",
-            };
-            TlsError::new(key_path, problem)
-        })?;
-        let key = provider().key_provider.load_private_key(key).map_err(|_| {
-            TlsError::new(
-                key_path,
-                "the key is none of RSA with 2048 to 4096 bits, ECDSA on P-256 or P-384, and Ed25519",
-            )
-        })?;
+        let key = private_key(key_path, read)?;
         if key.public_key().map(|public| public.to_vec()) != own.subject_public_key_info.to_der().ok() {
             return Err(TlsError::new(
                 key_path,
@@ -75,6 +63,20 @@ impl Authorities {
 /// As RFC 4514 writes it, such as `CN=ada,O=Example`.
 pub fn subject_of(certificate: &[u8]) -> Option<String> {
     Certificate::from_der(certificate).ok().map(|certificate| certificate.tbs_certificate.subject.to_string())
+}
+
+fn private_key(path: &Path, read: ReadFile) -> Result<Arc<dyn SigningKey>, TlsError> {
+    let (text, unusable) = (text(path, read)?, |problem| TlsError::new(path, problem));
+    if text.contains("ENCRYPTED") {
+        return Err(unusable(
+            "the key is encrypted; decrypt it with `openssl pkey -in KEY -out plain.key`, and guard the file",
+        ));
+    }
+    let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
+        .map_err(|_| unusable("it holds no private key in PEM"))?;
+    provider().key_provider.load_private_key(key).map_err(|_| {
+        unusable("the key is none of RSA with 2048 to 4096 bits, ECDSA on P-256 or P-384, and Ed25519")
+    })
 }
 
 /// At least one.

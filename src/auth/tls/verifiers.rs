@@ -43,6 +43,7 @@ macro_rules! check_signatures {
     };
 }
 
+/// Checks the servers that this side connects to.
 #[derive(Debug)]
 pub struct Callees {
     authorities: Authorities,
@@ -83,6 +84,7 @@ impl ServerCertVerifier for Callees {
     check_signatures!();
 }
 
+/// Checks the clients that connect to this side.
 #[derive(Debug)]
 pub struct Callers {
     authorities: Authorities,
@@ -125,7 +127,8 @@ impl ClientCertVerifier for Callers {
     check_signatures!();
 }
 
-/// webpki gives this error only for a certificate whose dates it has found good.
+/// Lets a certificate pass whose only fault is that it is an authority, if it is one of `authorities`.
+/// webpki finds that fault only after it has found the dates good.
 fn excuse(error: Error, own: &CertificateDer<'_>, authorities: &Authorities) -> Result<(), Error> {
     let is_marked_as_authority = matches!(&error, Error::InvalidCertificate(CertificateError::Other(other))
         if matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)));

@@ -202,12 +202,12 @@ impl Classic {
     /// Each newcomer to a new group puts its first generation off by `delay`.
     pub(super) fn begin_joining(&mut self, delay: Option<Duration>, step: &Step<'_>) {
         let (deadline, is_new) = match self.phase {
-            Phase::Joining { deadline, until: Some(_) } if delay.is_some() => (deadline, true),
+            Phase::Joining { deadline, delayed_until: Some(_) } if delay.is_some() => (deadline, true),
             Phase::Joining { .. } => return,
             phase => (step.now + self.rebalance_timeout(), phase == Phase::Empty),
         };
-        let until = delay.filter(|_| is_new).map(|delay| deadline.min(step.now + delay));
-        self.enter(Phase::Joining { deadline, until }, step);
+        let delayed_until = delay.filter(|_| is_new).map(|delay| deadline.min(step.now + delay));
+        self.enter(Phase::Joining { deadline, delayed_until }, step);
         self.sync_deadline = None;
         for member in self.members.values_mut() {
             if let Some(waiter) = member.syncing.take() {
@@ -218,13 +218,14 @@ impl Classic {
     }
 
     pub(super) fn end_joining_if_due(&mut self, step: &Step<'_>) {
-        let Phase::Joining { deadline, until } = self.phase else { return };
+        let Phase::Joining { deadline, delayed_until } = self.phase else { return };
         let have_all_joined =
             || self.invited.is_empty() && self.members.values().all(|member| member.joining.is_some());
-        if step.now < until.unwrap_or(deadline)
-            && !self.members.is_empty()
-            && (until.is_some() || !have_all_joined())
-        {
+        let is_waiting = match delayed_until {
+            Some(end) => step.now < end,
+            None => step.now < deadline && !have_all_joined(),
+        };
+        if is_waiting && !self.members.is_empty() {
             return;
         }
         // A static member keeps its place for as long as its session lasts.
@@ -233,8 +234,9 @@ impl Classic {
         let leader = present.min_by_key(|(id, member)| (self.leader.as_ref() != Some(id), member.seniority));
         self.leader = leader.map(|(id, _)| id.clone());
         if self.leader.is_none() && !self.members.is_empty() {
+            // Only static members are left, and none has joined, so nobody could assign.
             let deadline = step.now + self.rebalance_timeout().max(Duration::from_secs(1));
-            return self.enter(Phase::Joining { deadline, until: None }, step);
+            return self.enter(Phase::Joining { deadline, delayed_until: None }, step);
         }
 
         self.generation = self.generation.checked_add(1).unwrap_or(1);

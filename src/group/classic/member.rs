@@ -67,8 +67,12 @@ impl Member {
 
     pub fn turn_away(&mut self, code: ErrorCode) {
         // Here and elsewhere, a member that has stopped listening is found out by its session.
-        self.joining.take().into_iter().for_each(|waiter| drop(waiter.send(Err(code.into()))));
-        self.syncing.take().into_iter().for_each(|waiter| drop(waiter.send(Err(code))));
+        if let Some(waiter) = self.joining.take() {
+            drop(waiter.send(Err(code.into())));
+        }
+        if let Some(waiter) = self.syncing.take() {
+            drop(waiter.send(Err(code)));
+        }
     }
 
     /// Without a protocol, neither metadata nor assignment has a meaning.

@@ -28,10 +28,11 @@ pub type Waiter<T, E = ErrorCode> = oneshot::Sender<Result<T, E>>;
 enum Phase {
     #[default]
     Empty,
-    /// Waits for joins until `deadline`. A new group also waits `until` no more members come.
+    /// Waits for joins until `deadline`.
     Joining {
         deadline: Instant,
-        until: Option<Instant>,
+        /// Only in a new group, which waits for more members even when all that it knows have joined.
+        delayed_until: Option<Instant>,
     },
     /// Waits for the leader's assignment.
     Syncing,
@@ -82,15 +83,20 @@ impl Classic {
         self.is_stored
     }
 
+    /// Deserted, and unknown to the log.
     pub fn is_blank(&self) -> bool {
         self.is_deserted() && !self.is_stored
     }
 
     pub fn size_bytes(&self) -> usize {
-        let members = self.members.iter().map(|(id, member)| member.size_bytes(id) + member.assignment.len());
-        let invited = self.invited.keys().map(|id| OVERHEAD_BYTES + id.len());
+        let invited: usize = self.invited.keys().map(|id| OVERHEAD_BYTES + id.len()).sum();
         let names = self.protocol_type.len() + self.protocol.as_ref().map_or(0, String::len);
-        names + members.chain(invited).sum::<usize>()
+        names + self.members_bytes() + invited
+    }
+
+    /// With their assignments.
+    fn members_bytes(&self) -> usize {
+        self.members.iter().map(|(id, member)| member.size_bytes(id) + member.assignment.len()).sum()
     }
 
     pub fn empty_since_ms(&self) -> Option<i64> {
@@ -210,7 +216,9 @@ impl Classic {
             self.begin_joining(None, step);
         }
         for (_, mut member) in gone {
-            member.instance.as_ref().map(|instance| self.instances.remove(instance));
+            if let Some(instance) = &member.instance {
+                self.instances.remove(instance);
+            }
             member.turn_away(ErrorCode::UnknownMemberId);
         }
     }
@@ -221,7 +229,7 @@ impl Classic {
 
     pub fn next_timeout(&self) -> Option<Instant> {
         let phase = match self.phase {
-            Phase::Joining { deadline, until } => Some(until.unwrap_or(deadline)),
+            Phase::Joining { deadline, delayed_until } => Some(delayed_until.unwrap_or(deadline)),
             _ => self.sync_deadline,
         };
         let sessions = self.members.values().filter_map(Member::session_end);

@@ -12,8 +12,7 @@ const NEWEST: i16 = 4;
 
 impl Classic {
     pub(super) fn fits_record(&self) -> bool {
-        let sizes = self.members.iter().map(|(id, member)| member.size_bytes(id) + member.assignment.len());
-        sizes.sum::<usize>() <= MAX_WRITE_BYTES
+        self.members_bytes() <= MAX_WRITE_BYTES
     }
 
     /// The value to store, if the last change calls for that.
@@ -42,7 +41,7 @@ impl Classic {
                     .bytes(metadata.map_or(&[], |metadata| metadata))
                     .bytes(&member.assignment)
             });
-        Some(record.0)
+        Some(record.finish())
     }
 
     pub fn from_record(value: &[u8]) -> Result<Self, FormatError> {

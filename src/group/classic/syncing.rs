@@ -67,7 +67,9 @@ impl Classic {
 
     fn assign(&mut self, assignments: Vec<(String, Bytes)>, step: &Step<'_>) {
         for (id, assignment) in assignments {
-            self.members.get_mut(&id).into_iter().for_each(|member| member.assignment = assignment.clone());
+            if let Some(member) = self.members.get_mut(&id) {
+                member.assignment = assignment;
+            }
         }
         if self.fits_record() {
             self.needs_storing = true;

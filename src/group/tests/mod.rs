@@ -210,7 +210,10 @@ fn newcomer(id: &str) -> Join {
 
 /// Each subscribes to the topic `t`.
 fn protocols(names: &[&str]) -> Vec<(String, Bytes)> {
-    names.iter().map(|name| (name.to_string(), Writer::versioned(0).int32(1).text("t").0.into())).collect()
+    names
+        .iter()
+        .map(|name| (name.to_string(), Writer::versioned(0).int32(1).text("t").finish().into()))
+        .collect()
 }
 
 fn partition(topic: &str) -> TopicPartition {

@@ -128,7 +128,7 @@ impl Image {
     }
 
     /// Another topic whose name differs from this only in '.' against '_'. Kafka refuses such pairs.
-    pub fn colliding(&self, name: &TopicName) -> Option<&TopicName> {
+    fn colliding(&self, name: &TopicName) -> Option<&TopicName> {
         self.by_folded_name.get(&folded(name)).filter(|existing| *existing != name)
     }
 
@@ -154,7 +154,7 @@ impl Image {
         id: TopicId,
         changed: &[(i32, PartitionState)],
     ) -> Result<(), MetadataError> {
-        let mut topic = Topic::clone(self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?);
+        let mut topic = self.copy_of(id)?;
         for (index, state) in changed {
             let slot = usize::try_from(*index).ok().and_then(|index| topic.partitions.get_mut(index));
             slot.ok_or(MetadataError::UnknownPartition(*index))?.clone_from(state);
@@ -192,7 +192,7 @@ impl Image {
     }
 
     fn create_partitions(&mut self, id: TopicId, replicas: &[Vec<NodeId>]) -> Result<(), MetadataError> {
-        let mut topic = Topic::clone(self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?);
+        let mut topic = self.copy_of(id)?;
         topic.partitions.extend(new_partitions(topic.partitions.len(), replicas, self.version + 1)?);
         self.partition_count += replicas.len();
         self.store(topic);
@@ -200,7 +200,7 @@ impl Image {
     }
 
     fn change_topic(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) -> Result<(), MetadataError> {
-        let mut topic = Topic::clone(self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?);
+        let mut topic = self.copy_of(id)?;
         change(&mut topic);
         self.store(topic);
         Ok(())
@@ -229,6 +229,11 @@ impl Image {
         }
         self.next_producer_id = next;
         Ok(())
+    }
+
+    /// To be changed, and then given to [`Self::store`].
+    fn copy_of(&self, id: TopicId) -> Result<Topic, MetadataError> {
+        self.topic_by_id(id).map(|topic| Topic::clone(topic)).ok_or(MetadataError::UnknownTopicId(id))
     }
 
     fn store(&mut self, topic: Topic) {
