@@ -1,4 +1,5 @@
-//! What start-up and reports ask of the host. These calls may block, so no shard makes them but for its own clock.
+//! What start-up and reports ask of the host. These calls may block, so a shard that is serving
+//! makes none but [`cpu_time_of_this_thread`].
 
 use std::ffi::CString;
 use std::fs::{self, OpenOptions, TryLockError};

@@ -39,7 +39,7 @@ pub use files::{Access, DirEntry, File, FileError};
 pub use futures::channel::{mpsc, oneshot};
 use futures::{FutureExt, TryFutureExt};
 pub use linux::{RuntimeError, ShardThread, ThreadOptions};
-pub use net::{Accepted, BoundSocket, Detached, Listener, Stream};
+pub use net::{Accepted, BoundSocket, Detached, Listener, Stream, unsent};
 pub use semaphore::{Permit, Semaphore};
 pub use signal::{Flag, Signal};
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::linux::socket;
 #[cfg(test)]
@@ -127,7 +127,7 @@ impl Stream {
         dispatch!(Owned, &self.socket, socket => socket.unread_bytes())
     }
 
-    /// Hands the front of `chunks` to the kernel, without TLS as they are, and returns how many bytes it took.
+    /// Hands the front of `chunks` to the kernel, uncopied unless there is TLS, and returns how many bytes it took.
     /// If the future is dropped half way, nothing more can be written.
     pub async fn write(&self, chunks: &[Bytes]) -> io::Result<usize> {
         if let Some(tls) = &self.tls {
@@ -155,6 +155,18 @@ impl Stream {
         self.tls.iter().for_each(|tls| tls.borrow_mut().take_leave(&self.socket));
         dispatch!(Owned, &self.socket, socket => socket.finish());
     }
+}
+
+/// What is left of `chunks` once [`Stream::write`] has taken `sent` bytes. No chunk may be empty.
+pub fn unsent(chunks: &mut [Bytes], mut sent: usize) -> &mut [Bytes] {
+    let mut first = 0;
+    while sent > 0 {
+        let taken = sent.min(chunks[first].len());
+        chunks[first].advance(taken);
+        sent -= taken;
+        first += usize::from(chunks[first].is_empty());
+    }
+    &mut chunks[first..]
 }
 
 impl Io {

@@ -51,7 +51,7 @@ impl Aborted {
     }
 }
 
-/// Works out a segment's entries again from its batches. It has no producers if there are none to find.
+/// Works out a segment's entries again from its batches. It is empty for a segment that cannot have any.
 #[derive(Default)]
 pub(super) struct AbortFinder(Option<Producers>);
 

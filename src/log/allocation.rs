@@ -6,6 +6,7 @@ use crate::io::{File, FileError, align_up};
 
 pub const MIN_ALLOCATION_BYTES: u64 = 64 << 10;
 const MAX_ALLOCATION_BYTES: u64 = 32 << 20;
+/// A log's second step grows by one of this many fractions, which its id picks.
 const STAGGERS: u64 = 31;
 /// After this long without a write, a partition gives its preallocation back.
 const IDLE_MS: i64 = 30_000;

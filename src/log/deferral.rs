@@ -1,7 +1,8 @@
 //! Small appends that the shard's write-ahead log holds, until the active segment's file does.
 //!
 //! Such batches are *deferred*: acknowledged, read from memory, and counted in the segment's size. *Filing*
-//! writes them to the segment, beside further appends. Once a sync has covered that, their claims go.
+//! writes them to the segment, beside further appends. Until a sync has covered that, a [`Claim`] keeps their
+//! write-ahead file from being written over. *Settling* files and syncs them early, because that file is wanted.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -24,22 +25,22 @@ use crate::types::Offset;
 const FILING_BYTES: usize = 256 << 10;
 /// What a deferred run takes beside its batches.
 const RUN_BYTES: usize = 160;
-/// Writes, and syncs, that logs do at once behind their appends. More would only delay the frames.
+/// How many of a shard's logs are filed, and settled, at once. More would only delay the write-ahead log.
 const MAX_FILINGS: usize = 4;
 const MAX_SETTLINGS: usize = 2;
 
 /// Where a shard's logs wait to be filed.
-pub struct Line {
+pub struct FilingLine {
     filings: Semaphore,
     /// Apart, since every log may be asked to settle at once, and memory runs out while filings wait behind them.
     settlings: Semaphore,
-    /// Logs with batches that their segments lack, by how long those have waited. None is here twice.
+    /// Logs that may have deferred batches, longest waiting first. None is here twice.
     logs: RefCell<VecDeque<Weak<Log>>>,
     /// The memory of those batches that are on their way to their segments.
     leaving_bytes: Cell<usize>,
 }
 
-impl Default for Line {
+impl Default for FilingLine {
     fn default() -> Self {
         Self {
             filings: Semaphore::new(MAX_FILINGS),
@@ -50,7 +51,7 @@ impl Default for Line {
     }
 }
 
-impl Line {
+impl FilingLine {
     pub fn forget_closed(&self) {
         self.logs.borrow_mut().retain(|log| log.strong_count() > 0);
     }
@@ -63,7 +64,7 @@ async fn in_turn<T>(turns: &Semaphore, chore: impl AsyncFnOnce() -> T) -> T {
 }
 
 /// What a log needs in order to defer.
-pub struct Link {
+pub struct WalLink {
     wal: Rc<Wal>,
     log: Weak<Log>,
     folder: Bytes,
@@ -76,7 +77,7 @@ pub struct Deferred {
     size_bytes: usize,
     /// How many runs were ever filed.
     pub filed_count: u64,
-    /// One for each file, with the number that `filed_count` has once its last run there is filed.
+    /// One for each write-ahead file, with the number that `filed_count` has once its last run there is filed.
     claims: VecDeque<(Claim, u64)>,
     is_in_line: bool,
     is_filing: bool,
@@ -99,7 +100,7 @@ impl Log {
     /// From now on, small appends go by way of `wal`, whose directory must hold this log's folder.
     pub fn write_ahead_to(self: &Rc<Self>, wal: &Rc<Wal>) {
         let folder = Bytes::copy_from_slice(self.dir.file_name().unwrap_or_default().as_bytes());
-        self.link.get_or_init(|| Link { wal: wal.clone(), log: Rc::downgrade(self), folder });
+        self.link.get_or_init(|| WalLink { wal: wal.clone(), log: Rc::downgrade(self), folder });
     }
 
     /// Stores `plan` in the write-ahead log, if that takes it. The caller holds `writing`.
@@ -139,7 +140,7 @@ impl Log {
         Ok(true)
     }
 
-    fn may_defer(&self, link: &Link, plan: &Plan, must_be_durable: bool) -> bool {
+    fn may_defer(&self, link: &WalLink, plan: &Plan, must_be_durable: bool) -> bool {
         let state = self.state.borrow();
         link.wal.takes(plan.size_bytes)
             && state.checkpoint.wal_stamp != 0
@@ -163,7 +164,8 @@ impl Log {
         Ok(())
     }
 
-    fn keep(&self, link: &Link, claim: Claim, run: Run) {
+    /// Holds `run` in memory, and `claim` until the run is filed and synced.
+    fn keep(&self, link: &WalLink, claim: Claim, run: Run) {
         let deferred = &mut self.state.borrow_mut().deferred;
         self.store.cache.borrow_mut().lend(run.buffer.len() + RUN_BYTES);
         deferred.size_bytes += run.buffer.len();
@@ -179,7 +181,7 @@ impl Log {
     }
 
     /// Files this log if it has enough for a write, and, while memory is short, those that have waited longest.
-    fn schedule_filing(&self, link: &Link) {
+    fn schedule_filing(&self, link: &WalLink) {
         if self.state.borrow().deferred.weight_bytes() >= FILING_BYTES {
             link.log.upgrade().inspect(|log| log.start_filing());
         }

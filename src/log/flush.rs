@@ -34,18 +34,26 @@ impl Log {
         });
     }
 
-    /// Whether the durable end, and whether the recovery point, should move now.
-    fn due(&self) -> (bool, bool) {
-        let (now, backlog) = (self.store.io.now(), self.state.borrow().backlog);
-        let mark = backlog.unmarked_since.is_some_and(|since| now - since >= MARK_AFTER);
-        let index = backlog.unindexed_since.is_some_and(|since| now - since >= INDEX_AFTER);
+    fn is_durable_end_due(&self) -> bool {
+        self.state
+            .borrow()
+            .backlog
+            .unmarked_since
+            .is_some_and(|since| self.store.io.now() - since >= MARK_AFTER)
+    }
+
+    fn is_recovery_point_due(&self) -> bool {
+        let state = self.state.borrow();
         // The checkpoint vouches for the offsets and epochs of one segment only.
-        let has_rolled = self.active().base != self.state.borrow().checkpoint.recovery_point.base;
-        (mark, index || mark && has_rolled || backlog.unindexed_bytes >= INDEX_AFTER_BYTES)
+        let has_rolled = state.active().base != state.checkpoint.recovery_point.base;
+        state.backlog.unindexed_since.is_some_and(|since| self.store.io.now() - since >= INDEX_AFTER)
+            || state.backlog.unindexed_bytes >= INDEX_AFTER_BYTES
+            || has_rolled && self.is_durable_end_due()
     }
 
     pub fn is_flush_due(&self) -> bool {
-        (self.due() != (false, false) || self.has_idle_allocation()) && self.health().is_ok()
+        (self.is_durable_end_due() || self.is_recovery_point_due() || self.has_idle_allocation())
+            && self.health().is_ok()
     }
 
     /// Call this about once a second while [`Self::is_flush_due`].
@@ -55,10 +63,10 @@ impl Log {
         if self.has_idle_allocation() {
             self.release_allocation().await.map_err(|error| self.judge(error))?;
         }
-        let indexed = if self.due().1 { self.move_recovery_point().await } else { Ok(()) };
+        let indexed = if self.is_recovery_point_due() { self.move_recovery_point().await } else { Ok(()) };
         let indexed = indexed.map_err(|error| self.judge(error));
         // Also when there was no room for the indexes.
-        if self.due().0 && self.health().is_ok() {
+        if self.is_durable_end_due() && self.health().is_ok() {
             self.mark_durable_end().await.map_err(|error| self.judge(error))?;
         }
         indexed
@@ -167,11 +175,13 @@ impl Log {
         Ok(self.store.io.write_file(&Kind::Summary.path(&self.dir, segment.base), summary.into()).await?)
     }
 
+    /// Makes the active file hold all that was appended, durably.
     pub(super) async fn sync_active(&self) -> Result<(), LogError> {
         self.file_deferred().await?;
         self.sync_filed().await
     }
 
+    /// Like [`Self::sync_active`], but leaves what is deferred where it is.
     pub(super) async fn sync_filed(&self) -> Result<(), LogError> {
         let filed_count = self.state.borrow().deferred.filed_count;
         if self.state.borrow().unsynced_bytes > 0 {

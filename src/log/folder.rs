@@ -1,6 +1,6 @@
-//! Making a partition's folder, and telling whose it is.
+//! A partition's folder as a whole: making and naming it, telling whose it is, listing and removing segments.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
@@ -9,7 +9,11 @@ use super::names::{Kind, PARTITION_METADATA};
 use crate::io::{Access, FileError, Io};
 use crate::types::{Offset, TopicId};
 
+/// Ends the name of a folder that was set aside, for an operator to look at.
+pub const STRAY: &str = "-stray";
 const MAX_METADATA_BYTES: usize = 4096;
+/// Leaves room for a mark and a suffix within a file name's 255 bytes.
+const KEPT_NAME_CHARS: usize = 200;
 
 /// Makes `dir` with an empty log in it. The caller syncs the parent directory.
 pub async fn create_folder(io: &Io, dir: &Path, topic: TopicId) -> Result<(), FileError> {
@@ -19,19 +23,34 @@ pub async fn create_folder(io: &Io, dir: &Path, topic: TopicId) -> Result<(), Fi
 pub async fn create_folder_at(io: &Io, dir: &Path, topic: TopicId, start: Offset) -> Result<(), FileError> {
     io.create_dir(dir).await?;
     io.create(&Kind::Log.path(dir, start), Access::Direct).await?;
-    let metadata = Bytes::from(format!("version: 0\ntopic_id: {topic}"));
     let metadata_path = dir.join(PARTITION_METADATA);
     let mut checkpoint = Checkpoint::starting_at(start);
     checkpoint.renew_stamp(io);
-    futures::try_join!(io.write_file(&metadata_path, metadata), checkpoint.store(io, dir))?;
+    futures::try_join!(io.write_file(&metadata_path, encode_topic_id(topic)), checkpoint.store(io, dir))?;
     io.sync_dir(dir).await
 }
 
 /// The id in the folder's `partition.metadata`; `None` if that is missing or unreadable.
 pub async fn topic_id_of(io: &Io, dir: &Path) -> Result<Option<TopicId>, FileError> {
     let contents = io.read_file(&dir.join(PARTITION_METADATA), MAX_METADATA_BYTES).await?.unwrap_or_default();
-    let text = String::from_utf8_lossy(&contents);
-    Ok(text.lines().find_map(|line| TopicId::parse(line.strip_prefix("topic_id:")?.trim())))
+    Ok(decode_topic_id(&contents))
+}
+
+/// The contents of Kafka's `partition.metadata`.
+pub fn encode_topic_id(topic: TopicId) -> Bytes {
+    format!("version: 0\ntopic_id: {topic}").into()
+}
+
+pub fn decode_topic_id(contents: &[u8]) -> Option<TopicId> {
+    let text = String::from_utf8_lossy(contents);
+    text.lines().find_map(|line| TopicId::parse(line.strip_prefix("topic_id:")?.trim()))
+}
+
+/// A name beside `dir` that no other folder has: its own, 16 random hex digits, and `suffix`.
+pub fn marked_name(io: &Io, dir: &Path, suffix: &str) -> PathBuf {
+    let name: String =
+        dir.file_name().unwrap_or_default().to_string_lossy().chars().take(KEPT_NAME_CHARS).collect();
+    dir.with_file_name(format!("{name}.{:016x}{suffix}", io.random() as u64))
 }
 
 /// The `.log` goes last, so that an interrupted removal is found again.

@@ -1,5 +1,7 @@
 //! One partition's records on disk, in Kafka's file formats.
 //!
+//! [`Log`] has a file for each thing that it does. Start with `append`, `read` and `recovery`.
+//!
 //! Invariants:
 //! - State in memory describes finished writes only, so readers never see what may still fail.
 //! - The active segment's file may lack its last batches, if memory and the write-ahead log have them.
@@ -44,6 +46,7 @@ mod tail;
 mod tests;
 mod time_lookup;
 mod traffic;
+mod traverse;
 mod truncate;
 mod wal;
 
@@ -56,10 +59,10 @@ pub use aborts::Aborted;
 pub use append::Appended;
 use checkpoint::Checkpoint;
 pub use compaction::CompactionLimits;
-use deferral::{Deferred, Link};
+use deferral::{Deferred, WalLink};
 use epochs::Epochs;
 pub use error::LogError;
-pub use folder::{create_folder, create_folder_at, topic_id_of};
+pub use folder::{STRAY, create_folder, create_folder_at, marked_name, topic_id_of};
 pub use read::{ReadLimits, Records};
 use segment::Segment;
 use stability::Holds;
@@ -87,11 +90,12 @@ pub struct Log {
     writing: Semaphore,
     /// Held by whoever writes to that file. Taken after `writing`.
     filing: Semaphore,
-    /// Held by whoever changes any other file. Taken before `writing`.
+    /// Held by whoever changes any other file, such as the checkpoint or an index. Taken before `writing`.
     upkeep: Semaphore,
     /// Raised when a read ahead ends.
     loaded: Signal,
-    link: OnceCell<Link>,
+    /// Without it, every append goes straight to its segment.
+    link: OnceCell<WalLink>,
 }
 
 struct State {

@@ -1,5 +1,5 @@
-//! Writing at the end of the active file. Batches are copied once, into an aligned buffer, and that buffer goes
-//! to the disk and then serves as the tail cache. Callers hold `filing`.
+//! Writing at the end of the active file. Batches are copied into one aligned buffer, which goes to the disk
+//! and then joins the tail cache. Callers hold `filing`.
 
 use std::rc::Rc;
 
@@ -27,7 +27,7 @@ pub(super) struct Write {
 }
 
 impl Log {
-    /// Of all that is deferred, and then `plan`. `first` is the first offset that the file lacks.
+    /// Lays out all that is deferred, and then `plan`. `first` is the first offset that the file lacks.
     pub(super) async fn prepare_write(&self, first: Offset, plan: &Plan) -> Result<Write, LogError> {
         let segment = self.active();
         let (file, start) =
@@ -96,6 +96,7 @@ impl Log {
         Ok(())
     }
 
+    /// The file has the batches now, so they pass from the deferred runs to the tail cache.
     pub(super) fn finish_write(&self, written: Write) {
         self.note_filed(written.deferred_runs);
         self.store.cache.borrow_mut().insert(self.id, written.run);

@@ -64,6 +64,7 @@ impl Session {
         work.await
     }
 
+    /// Puts `request` to its handler, as a frame of that `version` of Kafka's protocol.
     async fn call<R: Request>(&self, version: i16, request: R) -> Result<R::Response, Error> {
         let (shard, invalid) =
             (&self.ctx.shard, |cause: &dyn std::fmt::Display| Error::new(ErrorCode::InvalidRequest, cause));

@@ -117,9 +117,8 @@ impl Session {
 
     /// Of these topics, each of which must exist, or of all.
     pub async fn metadata(&self, names: Option<&[String]>) -> Result<Metadata, Error> {
-        let metadata = self.look_up(names).await?;
-        let topics = metadata.1.into_iter().collect::<Result<_, _>>()?;
-        Ok(Metadata { nodes: metadata.0, topics })
+        let (nodes, topics) = self.look_up(names).await?;
+        Ok(Metadata { nodes, topics: topics.into_iter().collect::<Result<_, _>>()? })
     }
 
     pub(super) async fn look_up(

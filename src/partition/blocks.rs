@@ -60,18 +60,12 @@ impl Turn {
         let old_end = log.end_offset();
         let outcomes = log.append(batches, *epoch).await.into_iter().zip(batches).map(|(outcome, batch)| {
             let (appended, (receipt, commit)) = (outcome?, oneshot::channel());
-            let end = Offset(appended.base_offset.0 + i64::from(batch.header().last_offset_delta) + 1);
-            partition.await_commit(
-                end,
-                deadline,
-                Stored { appended, log_start: log.start_offset() },
-                receipt,
-            );
+            let stored = Stored { appended, log_start: log.start_offset() };
+            partition.await_commit(batch.header(), stored, deadline, receipt);
             Ok(commit)
         });
         let outcomes = outcomes.collect();
-        drop(partition.leading(|leader| leader.on_append(old_end, log.end_offset(), partition.io.now())));
-        partition.advance();
+        partition.on_append(old_end, log.end_offset());
         outcomes
     }
 }

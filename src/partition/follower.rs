@@ -127,6 +127,7 @@ impl Partition {
     }
 }
 
+/// Returns `to` if it lies outside the log, which then has to start afresh there.
 async fn cut(log: &Log, to: Offset) -> Result<Option<Offset>, LogError> {
     let (start, end) = (log.start_offset(), log.end_offset());
     if to < start || to >= end {

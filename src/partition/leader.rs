@@ -12,6 +12,7 @@ use crate::controller::IsrChange;
 use crate::io::{Instant, mpsc};
 use crate::log::{Isolation, LogError, ReadLimits, Records};
 use crate::producer::Newcomers;
+use crate::record::BatchHeader;
 use crate::replication::{self, EpochEnd, FollowerReport, Leadership};
 use crate::txn::Gates;
 use crate::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
@@ -47,11 +48,6 @@ impl Leader {
         }
     }
 
-    pub fn on_append(&mut self, old_end: Offset, end: Offset, now: Instant) {
-        self.rules.on_append(old_end, now);
-        self.notify(|position| position.tail.end < end);
-    }
-
     pub fn dismiss(mut self) {
         self.fail(|_| true, &PartitionError::NotLeader);
         self.notify(|_| true);
@@ -74,6 +70,7 @@ impl Leader {
 }
 
 impl Partition {
+    /// Runs `work` on the leader's state, if this replica leads and its log is in service.
     pub(super) fn leading<T>(&self, work: impl FnOnce(&mut Leader) -> T) -> Result<T, PartitionError> {
         self.log()?;
         match &mut *self.role.borrow_mut() {
@@ -114,7 +111,7 @@ impl Partition {
         })
     }
 
-    /// What a consumer may see.
+    /// What a consumer may see: nothing past the high watermark, at either isolation.
     pub async fn read_committed(
         &self,
         offset: Offset,
@@ -194,11 +191,28 @@ impl Partition {
         Ok(())
     }
 
-    pub(super) fn await_commit(&self, end: Offset, deadline: Instant, stored: Stored, receipt: Receipt) {
+    /// Answers `receipt` once the high watermark has passed `batch`, which lies where `stored` says.
+    pub(super) fn await_commit(
+        &self,
+        batch: &BatchHeader,
+        stored: Stored,
+        deadline: Instant,
+        receipt: Receipt,
+    ) {
+        let end = Offset(stored.appended.base_offset.0 + i64::from(batch.last_offset_delta) + 1);
         match &mut *self.role.borrow_mut() {
             Role::Leader(leader) => leader.uncommitted.push(Uncommitted { end, deadline, stored, receipt }),
             _ => drop(receipt.send(Err(PartitionError::NotLeader))),
         }
+    }
+
+    /// Tells the followers that the log has grown from `old_end` to `end`, and commits what needs none of them.
+    pub(super) fn on_append(&self, old_end: Offset, end: Offset) {
+        drop(self.leading(|leader| {
+            leader.rules.on_append(old_end, self.io.now());
+            leader.notify(|position| position.tail.end < end);
+        }));
+        self.advance();
     }
 
     /// Raises the high watermark as far as the rules allow, and answers the writes that it passes.

@@ -78,6 +78,7 @@ impl Partition {
         has_enough.then_some(()).ok_or(PartitionError::NotEnoughReplicas)
     }
 
+    /// Queues a batch of the broker's own, such as a marker, which passes none of a client's checks.
     pub fn append(self: &Rc<Self>, batch: VerifiedBatch, acks: Acks, receipt: Receipt) {
         match self.check_replicas(acks) {
             Ok(()) => self.enqueue(batch, acks, receipt),
@@ -115,7 +116,7 @@ impl Partition {
     }
 
     async fn write_some(self: &Rc<Self>, queue: &mut Queue) -> Result<(), PartitionError> {
-        let (epoch, log) = (self.leading(|leader| leader.rules.epoch())?, self.log()?);
+        let (epoch, log) = (self.leader_epoch()?, self.log()?);
         let old_end = log.end_offset();
         let outcomes = log.append(&queue.batches, epoch).await;
         let written = queue.batches.drain(..outcomes.len()).zip(queue.receipts.drain(..outcomes.len()));
@@ -123,10 +124,7 @@ impl Partition {
             match (outcome.map(|appended| Stored { appended, log_start: log.start_offset() }), acks) {
                 // Also for a retry, whose first attempt may not have reached the followers yet.
                 (Ok(stored), Acks::All(deadline)) => {
-                    let end = Offset(
-                        stored.appended.base_offset.0 + i64::from(batch.header().last_offset_delta) + 1,
-                    );
-                    self.await_commit(end, deadline, stored, receipt);
+                    self.await_commit(batch.header(), stored, deadline, receipt)
                 }
                 // Clients take this as final, but a leader that was replaced unawares lacks their latest batches.
                 (Err(refusal @ LogError::Sequence(_)), Acks::All(deadline)) if self.has_rivals() => {
@@ -139,8 +137,7 @@ impl Partition {
                 (outcome, _) => drop(receipt.send(outcome.map_err(PartitionError::from))),
             }
         }
-        drop(self.leading(|leader| leader.on_append(old_end, log.end_offset(), self.io.now())));
-        self.advance();
+        self.on_append(old_end, log.end_offset());
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ pub use greeting::{Hello, Purpose, Refusal, Trust};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::io::{Detached, Io, Semaphore, Stream};
+use crate::io::{Detached, Io, Semaphore, Stream, unsent};
 
 const LENGTHS_BYTES: usize = 8;
 /// Holds the largest batch that a request can bring, or a whole metadata image.
@@ -73,15 +73,10 @@ impl Link {
         let mut chunks: Vec<Bytes> =
             [head.into()].into_iter().chain(payload).filter(|chunk| !chunk.is_empty()).collect();
         let _sending = self.sending.acquire(1).await;
-        let mut next = 0;
-        while next < chunks.len() {
-            let mut sent = self.stream.write(&chunks[next..]).await?;
-            while sent > 0 {
-                let step = sent.min(chunks[next].len());
-                chunks[next].advance(step);
-                sent -= step;
-                next += usize::from(chunks[next].is_empty());
-            }
+        let mut left = &mut chunks[..];
+        while !left.is_empty() {
+            let sent = self.stream.write(left).await?;
+            left = unsent(left, sent);
         }
         Ok(())
     }

@@ -88,6 +88,7 @@ impl Driver {
         }
     }
 
+    /// Founds a new cluster, if this node is the lowest of the listed voters and all of them are empty.
     pub(super) async fn found_cluster(&mut self) -> Result<(), QuorumError> {
         let (now, own) = (self.quorum.io.now(), (self.quorum.node_id(), self.quorum.disk));
         self.contacts.pleas.retain(|_, (at, _)| now - *at < SILENCE);
@@ -118,6 +119,7 @@ impl Driver {
         Ok(())
     }
 
+    /// On the leader, proposes the next change of Raft's membership, if one is due and none is under way.
     pub(super) fn reconcile(&mut self) {
         if self.leading_term().is_none() {
             self.contacts.listening_since = self.quorum.io.now();

@@ -117,6 +117,7 @@ impl Turn {
 
 struct Connection {
     ctx: Rc<Context>,
+    /// Of [`MAX_UNANSWERED`] places. A request takes one before it is read.
     window: Semaphore,
     /// In the order of their requests, each with its place in the window.
     outcomes: RefCell<VecDeque<oneshot::Receiver<(Outcome, Permit)>>>,
@@ -201,25 +202,22 @@ impl Connection {
         self.progress.until(|| self.unanswered.get() == 0).await;
     }
 
-    async fn read_requests(&self, mut frames: impl Inlet) -> Closing {
-        let shard = &*self.ctx.shard;
+    async fn read_requests(&self, mut inlet: impl Inlet) -> Closing {
+        let stopping = &self.ctx.shard.stopping;
         loop {
-            let handled = match select(pin!(shard.stopping.wait()), pin!(self.next_frame(&mut frames))).await
-            {
-                Either::Left(_) => Err(Closing::Stopping),
-                Either::Right((next, _)) => next,
-            };
-            let handled = match handled {
-                Ok((frame, charge, place)) => self.handle(frame, charge, place).await,
-                Err(reason) => Err(reason),
-            };
-            if let Err(reason) = handled {
+            let (frame, charge, place) =
+                match select(pin!(stopping.wait()), pin!(self.next_frame(&mut inlet))).await {
+                    Either::Left(_) => return Closing::Stopping,
+                    Either::Right((Err(reason), _)) => return reason,
+                    Either::Right((Ok(next), _)) => next,
+                };
+            if let Err(reason) = self.handle(frame, charge, place).await {
                 return reason;
             }
         }
     }
 
-    async fn next_frame(&self, frames: &mut impl Inlet) -> Result<(Bytes, Charge, Permit), Closing> {
+    async fn next_frame(&self, inlet: &mut impl Inlet) -> Result<(Bytes, Charge, Permit), Closing> {
         let shard = &self.ctx.shard;
         let caller = &self.ctx.caller;
         caller.check_tries()?;
@@ -228,7 +226,7 @@ impl Connection {
             self.all_answered().await;
             shard.io.sleep(Duration::from_millis(shard.config.connections_max_idle_ms)).await;
         };
-        match select(pin!(frames.begun()), pin!(idle)).await {
+        match select(pin!(inlet.begun()), pin!(idle)).await {
             Either::Left((begun, _)) => begun?,
             Either::Right(_) => return Err(Closing::Idle),
         }
@@ -238,7 +236,7 @@ impl Connection {
         if self.is_polling.get() && shard.budget.requests.is_used_up() {
             self.all_answered().await;
         }
-        let (frame, charge) = frames.finish(self.unanswered.get() == 0, !caller.is_known()).await?;
+        let (frame, charge) = inlet.finish(self.unanswered.get() == 0, !caller.is_known()).await?;
         shard.io.metrics().add(Counter::ReceivedBytes, frame.len());
         Ok((frame, charge, place))
     }

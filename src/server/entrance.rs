@@ -10,6 +10,7 @@ use futures::{SinkExt, StreamExt};
 use super::connection::{self, Closing, Inlet, Outlet};
 use super::patience::Patience;
 use crate::api::Caller;
+use crate::blocks::stopped;
 use crate::config::HostPort;
 use crate::io::{contain_panic, mpsc, oneshot};
 use crate::operation::Session;
@@ -47,7 +48,6 @@ impl Entrance {
         T: Send + 'static,
         F: Future<Output = T> + 'static,
     {
-        let stopped = || Error::new(ErrorCode::BrokerNotAvailable, "the broker has stopped");
         let ((answer, answered), token) = (oneshot::channel(), self.token.clone());
         let job = move |shard: &Rc<Shard>| {
             let Some(token) = token.upgrade().filter(|_| !shard.stopping.is_set()) else { return };

@@ -3,13 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 
 use super::connection::{self, Closing, Outlet};
 use super::door::Door;
 use super::frames::Frames;
 use super::patience::Patience;
-use crate::io::{Accepted, Stream};
+use crate::io::{Accepted, Stream, unsent};
 use crate::metrics::Counter;
 use crate::shard::Shard;
 use crate::wire::Frame;
@@ -31,6 +31,7 @@ pub async fn linger(shard: &Shard, stream: &Stream, reason: &Closing) {
     }
 }
 
+/// Says that no more will come, and gives the client [`LINGER`] to take what was sent.
 pub async fn finish(shard: &Shard, stream: &Stream) {
     let discard_input = async {
         let (mut sink, mut pacer) = (BytesMut::with_capacity(16 << 10), shard.io.pacer());
@@ -45,17 +46,12 @@ pub async fn finish(shard: &Shard, stream: &Stream) {
 
 /// No chunk may be empty.
 pub async fn write_all(shard: &Shard, stream: &Stream, mut chunks: Vec<Bytes>) -> Result<(), Closing> {
-    let (mut first, mut pacer, mut patience) = (0, shard.io.pacer(), Patience::new(shard));
-    while first < chunks.len() {
+    let (mut left, mut pacer, mut patience) = (&mut chunks[..], shard.io.pacer(), Patience::new(shard));
+    while !left.is_empty() {
         pacer.pace().await;
-        let mut sent = patience.wait(stream.write(&chunks[first..])).await?;
+        let sent = patience.wait(stream.write(left)).await?;
         shard.io.metrics().add(Counter::SentBytes, sent);
-        while sent > 0 {
-            let taken = sent.min(chunks[first].len());
-            chunks[first].advance(taken);
-            sent -= taken;
-            first += usize::from(chunks[first].is_empty());
-        }
+        left = unsent(left, sent);
     }
     Ok(())
 }

@@ -4,12 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::Shard;
 use crate::io::FileError;
+use crate::log::{STRAY, marked_name};
 use crate::types::TopicName;
 
 const DELETED: &str = "-delete";
-const STRAY: &str = "-stray";
-/// Leaves room for a mark and a suffix within a file name's 255 bytes.
-const KEPT_NAME_CHARS: usize = 200;
 
 /// The topic and partition that a folder's name stands for.
 pub fn parse_name(name: &str) -> Option<(TopicName, usize)> {
@@ -65,17 +63,11 @@ impl Shard {
 
     /// A name beside `dir` that start-up clears away.
     pub(super) fn disposable_name(&self, dir: &Path) -> PathBuf {
-        self.marked(dir, DELETED)
-    }
-
-    fn marked(&self, dir: &Path, suffix: &str) -> PathBuf {
-        let name: String =
-            dir.file_name().unwrap_or_default().to_string_lossy().chars().take(KEPT_NAME_CHARS).collect();
-        dir.with_file_name(format!("{name}.{:016x}{suffix}", self.io.random() as u64))
+        marked_name(&self.io, dir, DELETED)
     }
 
     async fn rename_with(&self, dir: &Path, suffix: &str) -> Result<Option<PathBuf>, FileError> {
-        let renamed = self.marked(dir, suffix);
+        let renamed = marked_name(&self.io, dir, suffix);
         match self.io.rename(dir, &renamed).await {
             Err(error) if error.is_not_found() => Ok(None),
             other => other.map(|()| Some(renamed)),

@@ -72,7 +72,7 @@ pub struct Shard {
     pub config: Arc<BrokerConfig>,
     pub keyring: Keyring,
     pub budget: Budget,
-    /// Those whose keys lead to this shard.
+    /// The quotas' debts whose keys lead to this shard.
     pub buckets: RefCell<Buckets>,
     pub router: RefCell<Router>,
     pub fetch_sessions: RefCell<FetchSessions>,
@@ -82,7 +82,7 @@ pub struct Shard {
     /// Raised when a replica's role or the image changes.
     pub reassigned: Signal,
     live: RefCell<Rc<Live>>,
-    /// What a module above this one keeps on each shard.
+    /// The coordinators. They are a module above this one, so their type cannot be named here.
     layer: OnceCell<Rc<dyn Any>>,
     store: Rc<Store>,
     wal: Rc<Wal>,

@@ -15,7 +15,7 @@ use std::rc::Rc;
 use chunk::Chunk;
 use filter::Filter;
 use key_map::KeyMap;
-pub(super) use swap::finish_interrupted;
+pub(super) use swap::{finish_interrupted, parse_swap};
 
 use super::names::Kind;
 use super::scan::{STEP_BYTES, Scanner, offset_limit_of};
@@ -105,11 +105,10 @@ impl Log {
 
     /// A journal rolls as soon as most of it is new, so that its size follows its live keys.
     fn has_outgrown_its_state(&self) -> bool {
-        let (state, active_bytes) = (self.state.borrow(), self.active().size_bytes());
-        let total_bytes = || state.segments.iter().map(|segment| segment.size_bytes()).sum::<u64>();
+        let active_bytes = self.active().size_bytes();
         self.config.get().is_journal
             && active_bytes >= MIN_JOURNAL_SEGMENT_BYTES
-            && 2 * active_bytes > total_bytes()
+            && 2 * active_bytes > self.size_bytes()
     }
 
     async fn run_pass(&self, pass: &Pass, limits: CompactionLimits) -> Result<(), LogError> {

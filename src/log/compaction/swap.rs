@@ -31,7 +31,8 @@ fn swap_path(dir: &Path, base: Offset, end: Offset) -> PathBuf {
     Kind::Log.path(dir, base).with_extension(format!("{end}.{SWAP}"))
 }
 
-fn parse_swap(name: &str) -> Option<(Offset, Offset)> {
+/// The first offset that the file stands for, and the one after its last.
+pub fn parse_swap(name: &str) -> Option<(Offset, Offset)> {
     let (base, end) = name.strip_suffix(SWAP)?.strip_suffix('.')?.split_once('.')?;
     Some((Offset(base.parse().ok()?), Offset(end.parse().ok()?)))
 }

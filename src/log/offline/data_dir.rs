@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use super::{Disk, OfflineError, Order, Piece, Walk};
+use crate::log::folder::decode_topic_id;
 use crate::log::names::PARTITION_METADATA;
 use crate::types::TopicId;
 
@@ -15,9 +16,7 @@ pub const KAFKA_MARK: &str = "meta.properties";
 impl Disk {
     /// As [`crate::log::topic_id_of`], for a folder that may be read-only.
     pub fn topic_id_of(&self, dir: &Path) -> Result<Option<TopicId>, OfflineError> {
-        let contents = self.read(&dir.join(PARTITION_METADATA))?.unwrap_or_default();
-        let text = String::from_utf8_lossy(&contents);
-        Ok(text.lines().find_map(|line| TopicId::parse(line.strip_prefix("topic_id:")?.trim())))
+        Ok(decode_topic_id(&self.read(&dir.join(PARTITION_METADATA))?.unwrap_or_default()))
     }
 }
 

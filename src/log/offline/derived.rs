@@ -64,11 +64,9 @@ impl Survey {
             return Ok(());
         }
         for index in INDEXES {
-            let (path, expected, mut found) =
-                (index.path(&self.dir, stored.base), stored.digest(index), Digest::default());
+            let (path, expected) = (index.path(&self.dir, stored.base), stored.digest(index));
             let bytes = disk.read(&path)?.unwrap_or_default();
-            found.add(&bytes[..bytes.len().min(expected.len as usize)]);
-            if found != expected {
+            if Digest::of(&bytes[..bytes.len().min(expected.len as usize)]) != expected {
                 self.find(Severity::Mendable, &path, None, REBUILT.into());
             }
         }

@@ -9,6 +9,7 @@ use super::{Disk, OfflineError};
 use crate::config::TopicConfig;
 use crate::io::{FileError, Io};
 use crate::log::checkpoint::Checkpoint;
+use crate::log::folder::encode_topic_id;
 use crate::log::names::{Kind, PARTITION_METADATA};
 use crate::log::scan::offset_limit_of;
 use crate::log::summary::Summary;
@@ -63,7 +64,7 @@ pub(super) async fn derive_files(
 }
 
 pub(super) async fn write_id(io: &Io, dir: &Path, topic: TopicId) -> Result<(), FileError> {
-    replace(io, &dir.join(PARTITION_METADATA), format!("version: 0\ntopic_id: {topic}").into()).await
+    replace(io, &dir.join(PARTITION_METADATA), encode_topic_id(topic)).await
 }
 
 /// Writes segments that take up `offsets` and hold no record, in place of any of the same name.

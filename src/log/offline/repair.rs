@@ -17,12 +17,10 @@ use crate::log::epochs::Epochs;
 use crate::log::names::Kind;
 use crate::log::scan::STEP_BYTES;
 use crate::log::summary::Summary;
-use crate::log::{compaction, create_folder};
+use crate::log::{STRAY, compaction, create_folder, marked_name};
 use crate::types::{LeaderEpoch, Offset};
 
 const LEADER_EPOCH_AT: usize = 12;
-/// Leaves room for a mark and a suffix within a file name's 255 bytes.
-const KEPT_NAME_CHARS: usize = 200;
 
 impl Survey {
     /// Returns where the removed bytes are kept. The caller holds the data directory's lock.
@@ -86,9 +84,7 @@ impl Survey {
         io.remove(&draft).await?;
         create_folder(io, &draft, topic).await?;
         if self.folder == Folder::OtherTopics {
-            let name = self.dir.file_name().unwrap_or_default().to_string_lossy();
-            let name: String = name.chars().take(KEPT_NAME_CHARS).collect();
-            let aside = self.dir.with_file_name(format!("{name}.{:016x}-stray", io.random() as u64));
+            let aside = marked_name(io, &self.dir, STRAY);
             io.rename(&self.dir, &aside).await?;
             kept.push(aside);
         }

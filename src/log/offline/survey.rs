@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Disk, Finding, OfflineError, Order, Severity};
 use crate::log::checkpoint::Checkpoint;
+use crate::log::compaction::parse_swap;
 use crate::log::names::{CHECKPOINT, PARTITION_METADATA};
 use crate::producer::Producers;
 use crate::types::{LeaderEpoch, Offset, TopicId};
@@ -155,16 +156,12 @@ impl Survey {
         disk: &Disk,
         segments: &mut Vec<(Offset, PathBuf)>,
     ) -> Result<(), OfflineError> {
-        let span_of = |name: &str| {
-            let (base, end) = name.strip_suffix(".swap")?.split_once('.')?;
-            Some(Offset(base.parse().ok()?)..Offset(end.parse().ok()?))
-        };
         for entry in disk.io.list_dir(&self.dir).await? {
-            let Some(span) = span_of(&entry.name) else { continue };
+            let Some((start, end)) = parse_swap(&entry.name) else { continue };
             let path = self.dir.join(&entry.name);
             self.find(Severity::Note, &path, None, "a compaction that start-up finishes".into());
-            segments.retain(|(base, _)| !span.contains(base));
-            segments.push((span.start, path));
+            segments.retain(|(base, _)| !(start..end).contains(base));
+            segments.push((start, path));
             segments.sort();
         }
         Ok(())

@@ -18,7 +18,7 @@ use files::{Current, Files, MAX_FILES, WalFile};
 pub(super) use frame::Entry;
 pub use replay::{Unreplayed, has_wal, replay_wal};
 
-use super::deferral::Line;
+use super::deferral::FilingLine;
 use crate::io::{FileError, Instant, Io, align_down, oneshot};
 
 const MAX_FRAME_BYTES: usize = 2 << 20;
@@ -54,7 +54,7 @@ pub struct Wal {
     is_writing: Cell<bool>,
     last_write: Cell<Option<Instant>>,
     suspended_until: Cell<Option<Instant>>,
-    pub(super) line: Line,
+    pub(super) line: FilingLine,
 }
 
 impl Wal {
@@ -70,7 +70,7 @@ impl Wal {
             is_writing: Cell::new(false),
             last_write: Cell::new(None),
             suspended_until: Cell::new(None),
-            line: Line::default(),
+            line: FilingLine::default(),
         })
     }
 
