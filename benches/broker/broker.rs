@@ -18,14 +18,14 @@ const POLL: Duration = Duration::from_micros(500);
 const LOG_TAIL_LINES: usize = 15;
 
 /// A voter's id and addresses.
-pub struct Member {
+pub struct Voter {
     pub id: i32,
     client: SocketAddr,
     peer: SocketAddr,
     _reserved: [Socket; 2],
 }
 
-impl Member {
+impl Voter {
     /// The ports stay bound without listening, so that a node can bind them and no connection is handed them.
     pub fn reserve(count: i32) -> Result<Vec<Self>> {
         let reserve = || -> Result<(SocketAddr, Socket)> {
@@ -34,11 +34,11 @@ impl Member {
             socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
             Ok((socket.local_addr()?.as_socket().ok_or("a socket has no address")?, socket))
         };
-        let member = |id| {
+        let voter = |id| {
             let (client, peer) = (reserve()?, reserve()?);
             Ok(Self { id, client: client.0, peer: peer.0, _reserved: [client.1, peer.1] })
         };
-        (1..=count).map(member).collect()
+        (1..=count).map(voter).collect()
     }
 }
 
@@ -81,14 +81,14 @@ impl Broker {
     }
 
     /// Does not wait: a voter becomes ready only with the others.
-    pub fn spawn_member(rig: &Rig, dir: &Path, member: &Member, all: &[Member]) -> Result<Self> {
-        let (dir, mut command) = (dir.join(format!("node-{}", member.id)), rig.on_broker_cpu(ringlane()));
+    pub fn spawn_voter(rig: &Rig, dir: &Path, voter: &Voter, all: &[Voter]) -> Result<Self> {
+        let (dir, mut command) = (dir.join(format!("node-{}", voter.id)), rig.on_broker_cpu(ringlane()));
         fs::create_dir_all(&dir)?;
         add_serve_arguments(&mut command, &[rig.broker_cpu], &dir, &[] as &[&str]);
-        command.args(["--listen", &member.client.to_string()]);
-        let voters: Vec<_> = all.iter().map(|voter| format!("{}@{}", voter.id, voter.peer)).collect();
-        command.args(["--node-id", &member.id.to_string(), "--voters", &voters.join(",")]);
-        Self::spawn(rig, command, &dir, member.client)
+        command.args(["--listen", &voter.client.to_string()]);
+        let voters: Vec<_> = all.iter().map(|each| format!("{}@{}", each.id, each.peer)).collect();
+        command.args(["--node-id", &voter.id.to_string(), "--voters", &voters.join(",")]);
+        Self::spawn(rig, command, &dir, voter.client)
     }
 
     /// `settings` give its listeners, of which one is at `address`.
@@ -182,7 +182,12 @@ impl Broker {
         self.wait().map(drop)
     }
 
-    pub fn log(&self) -> String {
+    /// How many passes of compaction it has logged.
+    pub fn compactions(&self) -> usize {
+        self.log().matches(" compacted ").count()
+    }
+
+    fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 

@@ -36,23 +36,22 @@ impl Client {
     }
 
     pub fn create_topic(&mut self, partitions: i32) -> Result<()> {
-        let topic = CreatableTopic::default()
-            .with_name(name())
-            .with_num_partitions(partitions)
-            .with_replication_factor(1);
-        let reply = self.call(&CreateTopicsRequest::default().with_topics(vec![topic]), 4)?;
-        reply.topics.iter().try_for_each(|topic| check(topic.error_code))
+        self.create(partitions, 1, Vec::new())
     }
 
     pub fn create_replicated_topic(&mut self, partitions: usize, replicas: i16) -> Result<()> {
         let two_in_sync = CreatableTopicConfig::default()
             .with_name("min.insync.replicas".into())
             .with_value(Some("2".into()));
+        self.create(partitions.try_into()?, replicas, vec![two_in_sync])
+    }
+
+    fn create(&mut self, partitions: i32, replicas: i16, configs: Vec<CreatableTopicConfig>) -> Result<()> {
         let topic = CreatableTopic::default()
             .with_name(name())
-            .with_num_partitions(partitions.try_into()?)
+            .with_num_partitions(partitions)
             .with_replication_factor(replicas)
-            .with_configs(vec![two_in_sync]);
+            .with_configs(configs);
         let reply = self.call(&CreateTopicsRequest::default().with_topics(vec![topic]), 4)?;
         reply.topics.iter().try_for_each(|topic| check(topic.error_code))
     }

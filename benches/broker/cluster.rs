@@ -6,10 +6,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::broker::{Broker, Member, PATIENCE};
+use crate::broker::{Broker, PATIENCE, Voter};
 use crate::client::Client;
 use crate::load::{BULK, BULK_PARTITIONS, Job, Sample};
-use crate::rig::Rig;
+use crate::rig::{Rig, ms_since};
 use crate::table::{Table, Target};
 
 const NODES: i32 = 3;
@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(20);
 pub struct Cluster<'a> {
     rig: &'a Rig,
     dir: &'a Path,
-    members: Vec<Member>,
+    voters: Vec<Voter>,
     pub running: BTreeMap<i32, Broker>,
     partitions: usize,
 }
@@ -74,14 +74,14 @@ pub fn replicated_writes(rig: &Rig, table: &mut Table) -> Result<()> {
 
 impl<'a> Cluster<'a> {
     pub fn form(rig: &'a Rig, dir: &'a Path, partitions: usize) -> Result<Self> {
-        let members = Member::reserve(NODES)?;
+        let voters = Voter::reserve(NODES)?;
         let mut running = BTreeMap::new();
-        for member in &members {
-            running.insert(member.id, Broker::spawn_member(rig, dir, member, &members)?);
+        for voter in &voters {
+            running.insert(voter.id, Broker::spawn_voter(rig, dir, voter, &voters)?);
         }
         running.values_mut().try_for_each(Broker::await_ready)?;
-        let cluster = Self { rig, dir, members, running, partitions };
-        until("three brokers", || Ok(cluster.client()?.layout()?.brokers.len() == cluster.members.len()))?;
+        let cluster = Self { rig, dir, voters, running, partitions };
+        until("three brokers", || Ok(cluster.client()?.layout()?.brokers.len() == cluster.voters.len()))?;
         cluster.client()?.create_replicated_topic(partitions, NODES as i16)?;
         cluster.await_balance()?;
         cluster.write_to((0..partitions as i32).collect())?;
@@ -104,7 +104,7 @@ impl<'a> Cluster<'a> {
     /// From the kill until each partition that the node led has acknowledged a write. Then it is brought back.
     fn fail_over_ms(&mut self, is_controller: bool) -> Result<f64> {
         let controller = self.client()?.controller()?;
-        let victim = self.members.iter().find(|member| (member.id == controller) == is_controller);
+        let victim = self.voters.iter().find(|voter| (voter.id == controller) == is_controller);
         let victim = victim.ok_or("the cluster has no controller")?;
         let led: Vec<_> = (self.client()?.partitions()?.iter())
             .filter(|each| each.leader_id.0 == victim.id)
@@ -116,9 +116,9 @@ impl<'a> Cluster<'a> {
         let killed = Instant::now();
         self.running.remove(&victim.id).ok_or("a node is missing")?.kill()?;
         self.write_to(led)?;
-        let time_ms = killed.elapsed().as_secs_f64() * 1e3;
+        let time_ms = ms_since(killed);
 
-        let mut back = Broker::spawn_member(self.rig, self.dir, victim, &self.members)?;
+        let mut back = Broker::spawn_voter(self.rig, self.dir, victim, &self.voters)?;
         back.await_ready()?;
         self.running.insert(victim.id, back);
         self.await_balance()?;
@@ -161,7 +161,7 @@ impl<'a> Cluster<'a> {
     fn await_balance(&self) -> Result<()> {
         until("every replica to be in sync", || {
             let partitions = self.client()?.partitions()?;
-            Ok(partitions.iter().filter(|each| each.isr_nodes.len() == self.members.len()).count()
+            Ok(partitions.iter().filter(|each| each.isr_nodes.len() == self.voters.len()).count()
                 == self.partitions)
         })?;
         until("the preferred leaders", || {

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use crate::Result;
 use crate::broker::Broker;
-use crate::rig::{self, Rig, output};
+use crate::rig::{self, Rig, ms_since, output};
 use crate::table::{Table, Target, median};
 
 const LINES: f64 = 1e6;
@@ -69,7 +69,7 @@ fn command(program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Command 
 fn timed(command: &mut Command) -> Result<f64> {
     let started = Instant::now();
     output(command)?;
-    Ok(started.elapsed().as_secs_f64() * 1e3)
+    Ok(ms_since(started))
 }
 
 fn timed_copy(mut command: Command, path: &Path, expected: &str) -> Result<f64> {

@@ -99,7 +99,7 @@ fn watch(broker: &Broker) -> Result<Run> {
             return Err(broker.failure("did not finish compacting"));
         }
         thread::sleep(POLL);
-        let (logged, cpu_s) = (broker.log().matches(" compacted ").count(), broker.cpu_s()?);
+        let (logged, cpu_s) = (broker.compactions(), broker.cpu_s()?);
         if logged > passes || cpu_s - busy_cpu_s > REST.0 {
             (busy_at, busy_cpu_s) = (Instant::now(), cpu_s);
         }

@@ -15,7 +15,7 @@ use rand_chacha::ChaCha8Rng;
 use crate::Result;
 use crate::broker::Broker;
 use crate::client::{Client, fetch_from, frame};
-use crate::rig::Rig;
+use crate::rig::{Rig, ms_since};
 use crate::table::{Table, Target};
 
 const CONNECTIONS: f64 = 5000.0;
@@ -135,7 +135,7 @@ fn round_trips(client: &mut Client, offset: &mut i64) -> Result<[f64; 3]> {
         if client.fetch(*offset)?.len() != 1 {
             return Err("the record that was just written was not read".into());
         }
-        times.push(began.elapsed().as_secs_f64() * 1e3);
+        times.push(ms_since(began));
         *offset += 1;
         thread::sleep(BETWEEN_TRIPS);
     }

@@ -42,7 +42,7 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
         .replace_settings(&[("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0")])?;
     let compacting = (0..ROUNDS).map(|_| stream("calm", &[])).collect::<Result<Vec<_>>>()?;
     // Each of the backlog's eight partitions logs when it is done.
-    let done = broker.log().matches(" compacted ").count();
+    let done = broker.compactions();
     table.add("Partitions compacted during those rounds, of 8", &[done as f64], None);
 
     let p99 = |samples: &[Sample]| each(samples, |it| it.p99_ms);

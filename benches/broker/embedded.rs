@@ -5,7 +5,7 @@ use std::time::Instant;
 use ringlane::{Broker, Fetch, NewTopic, Record};
 
 use crate::Result;
-use crate::rig::Rig;
+use crate::rig::{Rig, ms_since};
 use crate::table::{Table, Target, median};
 
 const ROUNDS: usize = 7;
@@ -52,6 +52,6 @@ fn timed<T, E>(
 ) -> std::result::Result<T, E> {
     let started = Instant::now();
     let outcome = work();
-    times_ms.push(started.elapsed().as_secs_f64() * 1e3);
+    times_ms.push(ms_since(started));
     outcome
 }

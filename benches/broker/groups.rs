@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use kafka_protocol::messages::{JoinGroupRequest, ListGroupsRequest, OffsetCommitRequest, SyncGroupRequest};
 
 use crate::Result;
+use crate::basics::rest;
 use crate::broker::{Broker, PATIENCE};
 use crate::client::{Client, check};
 use crate::members::{COMMIT, JOIN, Member, SYNC, assignment, check_commit};
-use crate::rig::Rig;
-use crate::sections::rest;
+use crate::rig::{Rig, ms_since};
 use crate::table::{Table, Target, median};
 
 const ROUNDS: u8 = 3;
@@ -197,7 +197,7 @@ fn load(rig: &Rig, groups: usize, rewrites: i64, table: &mut Table) -> Result<f6
 }
 
 fn await_cleaner(broker: &Broker) -> Result<()> {
-    let (started, passes) = (Instant::now(), || broker.log().matches(" compacted ").count());
+    let (started, passes) = (Instant::now(), || broker.compactions());
     while started.elapsed() < PATIENCE {
         let before = passes();
         thread::sleep(CLEANER_REST);
@@ -224,8 +224,4 @@ fn restart(
         return Err(broker.failure("lost acknowledged commits in a restart"));
     }
     Ok((broker, time_ms))
-}
-
-fn ms_since(start: Instant) -> f64 {
-    start.elapsed().as_secs_f64() * 1e3
 }

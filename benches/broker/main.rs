@@ -1,5 +1,6 @@
 //! Measures the built broker on one core, with the load on another. See `docs/bench.md`.
 
+mod basics;
 mod broker;
 mod client;
 mod cluster;
@@ -16,7 +17,6 @@ mod load;
 mod members;
 mod restarts;
 mod rig;
-mod sections;
 mod table;
 mod transactions;
 mod transactor;
@@ -54,7 +54,7 @@ struct Args {
     broker_cpu: usize,
     #[arg(long, value_name = "CPU", default_value_t = 1)]
     load_cpu: usize,
-    /// Multiplies the sizes of the sections from recovery on, and the times of the last two
+    /// Multiplies the sizes and times of the sections from recovery on, other than replicas and hop
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
     scale: f64,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
@@ -114,19 +114,19 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     let wanted = |section| args.sections.is_empty() || args.sections.contains(&section);
 
     if wanted(Section::Start) {
-        sections::start(&rig, table)?;
+        basics::start(&rig, table)?;
     }
     if wanted(Section::Embedded) {
         embedded::measure(&rig, table)?;
     }
     if wanted(Section::Idle) {
-        sections::idle(&rig, table)?;
+        basics::idle(&rig, table)?;
     }
     if wanted(Section::Ingest) {
-        sections::ingest(&rig, table)?;
+        basics::ingest(&rig, table)?;
     }
     if wanted(Section::Replay) {
-        sections::replay(&rig, table)?;
+        basics::replay(&rig, table)?;
     }
     if wanted(Section::Recovery) {
         restarts::recovery(&rig, args.scale, table)?;

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::broker::Broker;
 use crate::client::Client;
 use crate::load::{self, BULK_PARTITIONS, Background, GIB, TOPIC};
-use crate::rig::Rig;
+use crate::rig::{Rig, ms_since};
 use crate::table::{Table, Target};
 
 const ROUNDS: u32 = 3;
@@ -92,7 +92,7 @@ fn restart(
     let after = Client::connect(&broker)?
         .end_offsets(partitions)
         .map_err(|error| broker.failure(&format!("did not recover: {error}")))?;
-    let time_ms = broker.started.elapsed().as_secs_f64() * 1e3;
+    let time_ms = ms_since(broker.started);
     if after.iter().zip(before).any(|(after, before)| *after < before) {
         return Err(broker.failure("lost records in a restart"));
     }

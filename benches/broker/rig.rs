@@ -1,9 +1,10 @@
-//! The two cores and the disk, and running programs on them.
+//! The two cores and the disk, and running and timing programs on them.
 
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
+use std::time::Instant;
 
 use tempfile::TempDir;
 
@@ -74,4 +75,8 @@ pub fn output(command: &mut Command) -> Result<String> {
         return Err(format!("{command:?} failed ({}):\n{}", output.status, said.trim_end()).into());
     }
     Ok(String::from_utf8(output.stdout)?)
+}
+
+pub fn ms_since(start: Instant) -> f64 {
+    start.elapsed().as_secs_f64() * 1e3
 }

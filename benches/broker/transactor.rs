@@ -25,7 +25,7 @@ const PRODUCE: i16 = 7;
 const VALUE: Bytes = Bytes::from_static(&[b'v'; 100]);
 
 pub struct Transactor {
-    /// Also its group's.
+    /// Its transactional id, and also its group's name.
     id: StrBytes,
     producer: (i64, i16),
     /// The partitions that it writes to, by their leaders.
@@ -181,7 +181,7 @@ impl Transactor {
     }
 }
 
-/// False for an error that passes.
+/// False for an error that a retry may cure.
 fn is_served(code: i16) -> Result<bool> {
     match ResponseError::try_from_code(code) {
         Some(error) if error.is_retriable() => Ok(false),

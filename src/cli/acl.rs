@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use clap::{Subcommand, ValueEnum};
 use serde_json::json;
 
-use super::offline::{Failure, exit_code, print};
 use super::online::Options;
+use super::output::{Failure, exit_code, print};
 use super::table::table;
 use crate::auth::{
     Acl, AclFilter, CLUSTER_NAME, Operation, Pattern, PatternFilter, Permission, ResourceKind, principal_of,
@@ -129,9 +129,12 @@ impl Selection {
     }
 
     fn acls(&self) -> Result<Vec<Acl>, String> {
-        let principal =
-            self.principal.clone().filter(|_| !self.operation.is_empty() && !self.resources().is_empty());
-        let principal = principal.ok_or("a rule needs --principal, --operation, and one of --topic, --group, --transactional-id and --cluster")?;
+        const INCOMPLETE: &str = "a rule needs --principal, --operation, and one of --topic, --group, \
+                                  --transactional-id and --cluster";
+        let principal = self.principal.as_ref().ok_or(INCOMPLETE)?;
+        if self.operation.is_empty() || self.resources().is_empty() {
+            return Err(INCOMPLETE.to_owned());
+        }
         let pairs = self
             .resources()
             .into_iter()
@@ -159,12 +162,13 @@ impl Selection {
         acls.collect()
     }
 
-    fn filters(&self, is_for_looking: bool) -> Vec<AclFilter> {
+    /// A listing also finds denials, and the wildcards and prefixes that cover a name. A deletion takes only what is named.
+    fn filters(&self, is_listing: bool) -> Vec<AclFilter> {
         let mut filters = Vec::new();
         for resource in or_any(self.resources()) {
             let pattern = match resource {
                 _ if self.prefixed && resource.is_none() => PatternFilter::Only(Pattern::Prefixed),
-                Some(_) if is_for_looking && !self.prefixed => PatternFilter::Match,
+                Some(_) if is_listing && !self.prefixed => PatternFilter::Match,
                 Some((_, pattern, _)) => PatternFilter::Only(pattern),
                 None => PatternFilter::Any,
             };
@@ -175,7 +179,7 @@ impl Selection {
                 principal: self.principal.clone(),
                 host: self.host.clone(),
                 operation,
-                permission: Some(self.permission()).filter(|_| self.deny || !is_for_looking),
+                permission: Some(self.permission()).filter(|_| self.deny || !is_listing),
             }));
         }
         filters

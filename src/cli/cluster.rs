@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use clap::Subcommand;
 
-use super::offline::{Failure, exit_code, print};
 use super::online::Options;
+use super::output::{Failure, exit_code, print};
+use super::table::listed;
 use crate::client::{Cluster, ConnectOptions};
 use crate::types::NodeId;
 
@@ -87,8 +88,5 @@ fn node_id(text: &str) -> Result<NodeId, &'static str> {
 }
 
 fn list(nodes: &[NodeId]) -> String {
-    if nodes.is_empty() {
-        return "none".to_owned();
-    }
-    nodes.iter().map(NodeId::to_string).collect::<Vec<_>>().join(",")
+    if nodes.is_empty() { "none".to_owned() } else { listed(nodes) }
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap_complete::Shell;
 
-use super::offline::{exit_code, print};
+use super::output::{exit_code, print};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::offline::{Failure, exit_code, tell};
+use super::output::{Failure, exit_code, tell};
 use super::{online, units};
 use crate::client::{Batch, Consumer, FileOffsetStore, StartPosition};
 use crate::server::ReadRecord;

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::offline::{Failure, exit_code, on_thread, print};
+use super::offline::on_thread;
+use super::output::{Failure, exit_code, print};
 use crate::io::{BLOCK_BYTES, RuntimeError, ThreadOptions, host};
 
 const LEAST_LOCKED_BYTES: u64 = 512 << 10;

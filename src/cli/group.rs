@@ -9,8 +9,8 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-use super::offline::{Failure, exit_code, print};
 use super::online::Options;
+use super::output::{Failure, exit_code, print};
 use super::table::table;
 use crate::client::{Cluster, Group};
 
@@ -80,7 +80,7 @@ fn existing(cluster: &mut Cluster, group: &str) -> Result<Group, Failure> {
         .ok_or_else(|| format!("there is no group {group:?}; see `ringlane group list`"))?)
 }
 
-/// The broker refuses too, but with no more than a code.
+/// Fails if the group has members. The broker would refuse too, but with no more than a code.
 fn check_idle(group: &Group) -> Result<(), Failure> {
     let Some(member) = group.members.first() else { return Ok(()) };
     Err(format!(

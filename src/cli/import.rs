@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::offline::{Failure, exit_code, lock, on_thread, print, tell};
+use super::offline::{lock, on_thread};
+use super::output::{Failure, exit_code, print, tell};
 use crate::import::{self, Progress, Report};
 
 const BAR: &str = "{wide_bar} {bytes} of {total_bytes}, {eta} left";

@@ -20,11 +20,18 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Print what a partition's folder or one of its files holds; reads Apache Kafka's too
-    Dump { path: PathBuf },
+    Dump {
+        /// A partition's folder, or a file in it
+        path: PathBuf,
+    },
     /// Read every batch of a data directory or a partition's folder; exit 0 only if all is sound
-    Verify { dir: PathBuf },
+    Verify {
+        /// A data directory, or a partition's folder
+        dir: PathBuf,
+    },
     /// Bring damaged partitions back into service, losing only the damaged batches
     Repair {
+        /// A data directory, or a partition's folder
         dir: PathBuf,
         /// Do not ask first
         #[arg(long, short)]
@@ -33,7 +40,7 @@ enum Command {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    super::offline::exit_code(match args.command {
+    super::output::exit_code(match args.command {
         Command::Dump { path } => dump::run(path, args.json),
         Command::Verify { dir } => verify::run(&dir, args.json),
         Command::Repair { dir, yes } => repair::run(&dir, yes, args.json),

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::offline::exit_code;
+use super::output::exit_code;
 
 #[derive(clap::Args)]
 pub struct Args {

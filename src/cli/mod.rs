@@ -1,4 +1,7 @@
 //! The `ringlane` command: a file for each subcommand.
+//!
+//! They share `online` or `offline` to reach a cluster or its files, `units` to parse options, and `output` and
+//! `table` to report.
 
 mod acl;
 mod bench;
@@ -13,6 +16,7 @@ mod logging;
 mod manual;
 mod offline;
 mod online;
+mod output;
 mod produce;
 mod serve;
 mod table;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use input::Lines;
 
-use super::offline::{Failure, exit_code, print};
+use super::output::{Failure, exit_code, print};
 use super::{online, units};
 use crate::client::{Acks, Compression, Draft, Partitioner, Producer};
 
@@ -16,7 +16,7 @@ const READ_BYTES: usize = 256 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The topic; the broker creates it if it is set to
+    /// The topic; a broker with auto.create.topics.enable creates it if it is missing
     topic: String,
     /// What precedes this on a line is the key; a line without it has none. Knows \t and \0
     #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = separator, conflicts_with = "input")]

@@ -7,9 +7,10 @@ use std::process::ExitCode;
 use clap::{ArgGroup, Subcommand};
 use serde_json::json;
 
-use super::offline::{Failure, exit_code, print};
 use super::online::Options;
+use super::output::{Failure, exit_code, print};
 use super::table::table;
+use super::units;
 use crate::client::{ClientError, Cluster, NewTopic, TopicChange, TopicLayout};
 use crate::types::{ErrorCode, TopicName};
 
@@ -26,7 +27,7 @@ enum Command {
     /// Create a topic
     Create {
         /// The topic's name
-        #[arg(value_parser = name)]
+        #[arg(value_parser = TopicName::new)]
         name: TopicName,
         /// How many partitions it has [default: the broker's num.partitions]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
@@ -50,7 +51,7 @@ enum Command {
     /// Show a topic's partitions, offsets and settings
     Describe {
         /// The topic's name
-        #[arg(value_parser = name)]
+        #[arg(value_parser = TopicName::new)]
         name: TopicName,
         /// Also the settings that it inherits from the broker
         #[arg(long)]
@@ -60,7 +61,7 @@ enum Command {
     #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
     Alter {
         /// The topic's name
-        #[arg(value_parser = name)]
+        #[arg(value_parser = TopicName::new)]
         name: TopicName,
         /// The new, higher number of partitions; keys then map to other partitions
         #[arg(long, group = "change", value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
@@ -75,7 +76,7 @@ enum Command {
     /// Delete a topic and its records
     Delete {
         /// The topic's name
-        #[arg(value_parser = name)]
+        #[arg(value_parser = TopicName::new)]
         name: TopicName,
         /// Succeed if there is no such topic
         #[arg(long)]
@@ -166,13 +167,8 @@ fn list(cluster: &mut Cluster, internal: bool, json: bool) -> Result<bool, Failu
     Ok(true)
 }
 
-fn name(text: &str) -> Result<TopicName, String> {
-    TopicName::new(text).map_err(|error| error.to_string())
-}
-
-fn setting(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.trim().to_owned(), value.to_owned()))
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    units::setting(text).map(|(key, value)| (key.trim().to_owned(), value))
 }
 
 fn is_missing(error: &ClientError) -> bool {

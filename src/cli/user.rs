@@ -1,4 +1,4 @@
-//! `ringlane user`: those who log in with SASL. A password never leaves this process but salted.
+//! `ringlane user`: those who log in with SASL. A password is salted and hashed here, and never sent.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, IsTerminal, Read, Write};
@@ -9,8 +9,9 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use serde_json::json;
 
-use super::offline::{Failure, exit_code, lock, print};
+use super::offline::lock;
 use super::online::Options;
+use super::output::{Failure, exit_code, print};
 use super::table::table;
 use crate::auth::{Credential, Hash, ITERATIONS, check_user_name};
 use crate::client::{Cluster, SaltedPassword};
@@ -96,9 +97,7 @@ fn operate(Args { command, options }: Args) -> Result<(), Failure> {
 fn replace(cluster: &mut Cluster, user: &str, passwords: &[SaltedPassword]) -> Result<bool, Failure> {
     let old = cluster.users()?.remove(user);
     passwords.iter().try_for_each(|password| cluster.set_credential(user, password))?;
-    for &hash in
-        old.iter().flat_map(|old| old.keys()).filter(|hash| passwords.iter().all(|new| new.hash != **hash))
-    {
+    for &hash in old.iter().flatten().filter(|hash| passwords.iter().all(|new| new.hash != **hash)) {
         cluster.delete_credential(user, hash)?;
     }
     Ok(old.is_some())
@@ -153,13 +152,14 @@ fn ask_password() -> Result<String, Failure> {
 }
 
 fn list(cluster: &mut Cluster, as_json: bool) -> Result<(), Failure> {
-    let users = cluster
-        .users()?
-        .into_iter()
-        .map(|(user, own)| (user, own.keys().map(|hash| hash.mechanism().name()).collect::<Vec<_>>()));
-    print(&match as_json {
-        true => json!({ "users": users.map(|(user, mechanisms)| json!({ "user": user, "mechanisms": mechanisms })).collect::<Vec<_>>() }).to_string(),
-        false => table(["USER", "MECHANISMS"], users.map(|(user, mechanisms)| [user, mechanisms.join(",")])),
+    let users = cluster.users()?.into_iter().map(|(user, hashes)| {
+        (user, hashes.into_iter().map(|hash| hash.mechanism().name()).collect::<Vec<_>>())
+    });
+    print(&if as_json {
+        let users = users.map(|(user, mechanisms)| json!({ "user": user, "mechanisms": mechanisms }));
+        json!({ "users": users.collect::<Vec<_>>() }).to_string()
+    } else {
+        table(["USER", "MECHANISMS"], users.map(|(user, mechanisms)| [user, mechanisms.join(",")]))
     })
 }
 

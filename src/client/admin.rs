@@ -8,7 +8,8 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 };
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::describe_quorum_response::ReplicaState;
-use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
+use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{
     AddRaftVoterRequest, AlterPartitionReassignmentsRequest, BrokerId, DescribeClusterRequest,
     DescribeQuorumRequest, IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest,
@@ -19,6 +20,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::cluster::address;
+use super::topics::setting_change;
 use super::{ClientError, Cluster};
 use crate::types::NodeId;
 
@@ -59,6 +61,13 @@ pub struct Placement {
     pub leader: Option<NodeId>,
     pub replicas: Vec<NodeId>,
     pub isr: Vec<NodeId>,
+}
+
+impl Placement {
+    pub(super) fn of(partition: &MetadataResponsePartition) -> Self {
+        let (replicas, isr) = (nodes(&partition.replica_nodes), nodes(&partition.isr_nodes));
+        Self { leader: node(partition.leader_id), replicas, isr }
+    }
 }
 
 impl Cluster {
@@ -148,14 +157,8 @@ impl Cluster {
         for topic in &reply.topics {
             for each in &topic.partitions {
                 let topic = topic.name.as_ref().map(|name| name.to_string()).unwrap_or_default();
-                placements.insert(
-                    PartitionName { topic, partition: each.partition_index },
-                    Placement {
-                        leader: node(each.leader_id),
-                        replicas: nodes(&each.replica_nodes),
-                        isr: nodes(&each.isr_nodes),
-                    },
-                );
+                placements
+                    .insert(PartitionName { topic, partition: each.partition_index }, Placement::of(each));
             }
         }
         Ok(placements)
@@ -223,12 +226,8 @@ impl Cluster {
     /// Limits how fast each node copies the replicas that move to it; `None` lifts the limit.
     pub fn set_move_rate(&mut self, bytes_per_second: Option<u64>) -> Result<(), ClientError> {
         const BROKER: i8 = 4;
-        const SET: i8 = 0;
-        const DELETE: i8 = 1;
-        let config = AlterableConfig::default()
-            .with_name("follower.replication.throttled.rate".into())
-            .with_config_operation(if bytes_per_second.is_some() { SET } else { DELETE })
-            .with_value(bytes_per_second.map(|rate| rate.to_string().into()));
+        let rate = bytes_per_second.map(|rate| rate.to_string());
+        let config = setting_change("follower.replication.throttled.rate".to_owned(), rate);
         let all_brokers =
             AlterConfigsResource::default().with_resource_type(BROKER).with_configs(vec![config]);
         let request = IncrementalAlterConfigsRequest::default().with_resources(vec![all_brokers]);

@@ -140,15 +140,7 @@ pub struct Receiver {
 impl Receiver {
     /// Reads the next reply, which must be the one for `pending`.
     pub fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response, ClientError> {
-        let frame = self.frames.read(self.peer.options.max_response_bytes);
-        let mut frame = frame.map_err(|error| match self.peer.io_error(error) {
-            // That is how a broker tells a client that it has not logged in.
-            ClientError::Closed { address } if pending.correlation_id == 1 && self.peer.options.login.is_none() => {
-                let hint = "the broker closed it at the first request; if the port needs a login, give a client configuration";
-                ClientError::Io { address, source: io::Error::other(hint) }
-            }
-            other => other,
-        })?;
+        let mut frame = self.frames.read().map_err(|error| self.read_error(error, pending.correlation_id))?;
         let malformed = |error| self.peer.protocol_error(format_args!("a reply is malformed: {error}"));
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(pending.version))
             .map_err(malformed)?;
@@ -161,6 +153,18 @@ impl Receiver {
         wire::check_reply(R::KEY, pending.version, &frame)
             .map_err(|error| self.peer.protocol_error(error))?;
         R::Response::decode(&mut frame, pending.version).map_err(malformed)
+    }
+
+    /// A broker tells a client that it has not logged in by closing at the first request after ApiVersions.
+    fn read_error(&self, error: io::Error, correlation_id: i32) -> ClientError {
+        match self.peer.io_error(error) {
+            ClientError::Closed { address } if correlation_id == 1 && self.peer.options.login.is_none() => {
+                let hint = "the broker closed it at the first request; \
+                            if the port needs a login, give a client configuration";
+                ClientError::Io { address, source: io::Error::other(hint) }
+            }
+            other => other,
+        }
     }
 }
 

@@ -10,11 +10,13 @@ use crate::types::{Error, ErrorCode, TopicName};
 
 /// A request with no answer for this long is a reason to ask whether its broker still leads.
 pub const OVERDUE: Duration = Duration::from_secs(1);
+/// The pause between look-ups while a leader is in doubt.
 const MIN_AGE: Duration = Duration::from_millis(50);
 /// How soon new partitions are noticed.
 const MAX_AGE: Duration = Duration::from_secs(5);
 /// How long a topic that was just created may take to show on every broker.
 const SPREADING: Duration = Duration::from_millis(500);
+/// The same for one that this look-up has the broker create.
 const CREATING: Duration = Duration::from_secs(3);
 /// A broker that is cut off from the others repeats old news, so after this many doubts another is asked.
 const DOUBTS_PER_BROKER: u32 = 40;

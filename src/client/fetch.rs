@@ -7,7 +7,7 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
 
-use super::topic::wire_name;
+use super::leaders::wire_name;
 use super::{ClientError, Connection, Topic};
 use crate::types::{Offset, ProducerId};
 

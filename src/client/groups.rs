@@ -14,7 +14,6 @@ use super::{ClientError, Cluster, PartitionName};
 use crate::group::sharing;
 use crate::types::{ErrorCode, NodeId};
 
-const CONSUMER: &str = "consumer";
 /// How a broker describes a group that it does not have, before version 6.
 const DEAD: &str = "Dead";
 
@@ -91,7 +90,7 @@ impl Cluster {
                 protocol_type: found.protocol_type.to_string(),
                 coordinator,
             };
-            let is_consumer = summary.protocol_type == CONSUMER;
+            let is_consumer = summary.protocol_type == sharing::CONSUMER;
             let mut members: Vec<_> = found.members.iter().map(|each| member(each, is_consumer)).collect();
             members.sort_by(|one, other| one.id.cmp(&other.id));
             Ok((summary.state != DEAD).then(|| Group {

@@ -41,6 +41,7 @@ mod error;
 mod fetch;
 mod group_offsets;
 mod groups;
+mod leaders;
 mod login;
 mod membership;
 #[cfg(test)]
@@ -52,18 +53,18 @@ mod produce;
 mod producer;
 mod threads;
 mod tls;
-mod topic;
 mod topics;
 mod transport;
 
 pub(crate) use admin::{PartitionName, Placement};
-pub(crate) use cluster::{Cluster, NewTopic, ProducerIdentity};
+pub(crate) use cluster::{Cluster, ProducerIdentity};
 pub(crate) use connection::{Connection, Pending, Receiver, Sender};
 pub use consumer::{Batch, Consumer, ConsumerBuilder, ConsumerStats, StartPosition};
 pub use entry::Client;
 pub(crate) use error::ClientError;
 pub(crate) use fetch::{Boundary, FetchLimits};
 pub(crate) use groups::Group;
+pub(crate) use leaders::Topic;
 pub use offset_store::{FileOffsetStore, OffsetStore};
 pub use partitioner::Partitioner;
 pub(crate) use policy::SaltedPassword;
@@ -71,8 +72,7 @@ pub use produce::Acks;
 pub(crate) use produce::{PartitionBatch, PendingProduce};
 pub(crate) use producer::Draft;
 pub use producer::{Delivery, Producer, ProducerBuilder};
-pub(crate) use topic::Topic;
-pub(crate) use topics::{TopicChange, TopicLayout};
+pub(crate) use topics::{NewTopic, TopicChange, TopicLayout};
 pub(crate) use transport::ConnectOptions;
 
 pub use crate::record::Codec as Compression;

@@ -1,6 +1,6 @@
 //! An operator's requests about users and ACLs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
@@ -35,17 +35,14 @@ impl SaltedPassword {
 }
 
 impl Cluster {
-    /// The iterations of each user's credentials.
-    pub fn users(&mut self) -> Result<BTreeMap<String, BTreeMap<Hash, i32>>, ClientError> {
+    /// The hashes for which each user has a credential.
+    pub fn users(&mut self) -> Result<BTreeMap<String, BTreeSet<Hash>>, ClientError> {
         let reply = self.bootstrap.call(&DescribeUserScramCredentialsRequest::default().with_users(None))?;
         ClientError::check(reply.error_code, reply.error_message.as_ref(), || {
             "listing the users".to_owned()
         })?;
         let users = reply.results.into_iter().filter(|it| it.error_code == 0).map(|it| {
-            let credentials = it
-                .credential_infos
-                .iter()
-                .filter_map(|info| Some((Hash::from_code(info.mechanism)?, info.iterations)));
+            let credentials = it.credential_infos.iter().filter_map(|info| Hash::from_code(info.mechanism));
             (it.user.to_string(), credentials.collect())
         });
         Ok(users.collect())

@@ -1,25 +1,35 @@
-//! An operator's requests about topics: listing, growing, configuring and deleting them.
+//! An operator's requests about topics: creating, listing, growing, configuring and deleting them.
 
 use std::collections::BTreeMap;
 
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
-    BrokerId, CreatePartitionsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
     IncrementalAlterConfigsRequest, MetadataRequest,
 };
 use serde::Serialize;
 
-use super::topic::wire_name;
+use super::leaders::wire_name;
 use super::{ClientError, Cluster, Placement};
-use crate::types::{NodeId, TopicName};
+use crate::types::{ErrorCode, TopicName};
 
 const TOPIC_RESOURCE: i8 = 2;
 const SET_ON_THE_TOPIC: i8 = 1;
 const DELETE_STATES_SINCE: i16 = 6;
+
+pub struct NewTopic {
+    pub name: TopicName,
+    /// -1 leaves it to the broker.
+    pub partitions: i32,
+    /// `None` leaves it to the broker.
+    pub replicas: Option<i16>,
+    pub configs: Vec<(String, String)>,
+}
 
 pub struct TopicLayout {
     pub name: String,
@@ -42,22 +52,39 @@ pub struct TopicChange {
 }
 
 impl Cluster {
+    /// Creates a topic, and says whether it is new.
+    pub fn create_topic(&mut self, topic: &NewTopic) -> Result<bool, ClientError> {
+        let configs = topic.configs.iter().cloned().map(|(name, value)| {
+            CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
+        });
+        let wanted = CreatableTopic::default()
+            .with_name(wire_name(&topic.name))
+            .with_num_partitions(topic.partitions)
+            .with_replication_factor(topic.replicas.unwrap_or(-1))
+            .with_configs(configs.collect());
+        let request = CreateTopicsRequest::default()
+            .with_topics(vec![wanted])
+            .with_timeout_ms(self.options.broker_timeout_ms());
+        let reply = self.bootstrap.call(&request)?;
+        let result = reply.topics.first().ok_or_else(|| self.omitted(&topic.name))?;
+        if result.error_code == ErrorCode::TopicAlreadyExists.code() {
+            return Ok(false);
+        }
+        let action = || format!("creating topic {}", topic.name);
+        ClientError::check(result.error_code, result.error_message.as_ref(), action).map(|()| true)
+    }
+
     /// Of one topic, which must exist, or of all by name.
     pub fn layouts(&mut self, only: Option<&TopicName>) -> Result<Vec<TopicLayout>, ClientError> {
         let wanted = only.map(|name| vec![MetadataRequestTopic::default().with_name(Some(wire_name(name)))]);
         let request = MetadataRequest::default().with_topics(wanted).with_allow_auto_topic_creation(false);
         let reply = self.bootstrap.call(&request)?;
         ClientError::check(reply.error_code, None, || "listing the topics".into())?;
-        let nodes = |ids: &[BrokerId]| ids.iter().map(|id| NodeId(id.0)).collect();
         let mut layouts = Vec::new();
         for topic in reply.topics {
             let name = topic.name.unwrap_or_default().to_string();
             ClientError::check(topic.error_code, None, || format!("looking up topic {name:?}"))?;
-            let partitions = topic.partitions.iter().map(|it| {
-                let leader = (it.leader_id.0 >= 0).then_some(NodeId(it.leader_id.0));
-                let (replicas, isr) = (nodes(&it.replica_nodes), nodes(&it.isr_nodes));
-                (it.partition_index, Placement { leader, replicas, isr })
-            });
+            let partitions = topic.partitions.iter().map(|it| (it.partition_index, Placement::of(it)));
             layouts.push(TopicLayout {
                 name,
                 is_internal: topic.is_internal,
@@ -108,14 +135,7 @@ impl Cluster {
         settings: &[(String, Option<String>)],
         is_trial: bool,
     ) -> Result<(), ClientError> {
-        const SET: i8 = 0;
-        const DELETE: i8 = 1;
-        let configs = settings.iter().cloned().map(|(key, value)| {
-            AlterableConfig::default()
-                .with_name(key.into())
-                .with_config_operation(if value.is_some() { SET } else { DELETE })
-                .with_value(value.map(Into::into))
-        });
+        let configs = settings.iter().cloned().map(|(key, value)| setting_change(key, value));
         let resource = AlterConfigsResource::default()
             .with_resource_type(TOPIC_RESOURCE)
             .with_resource_name(wire_name(name).0)
@@ -159,10 +179,14 @@ impl Cluster {
             format!("deleting topic {name}")
         })
     }
+}
 
-    /// The one result of a request about one thing.
-    pub(super) fn sole<T>(&self, results: Vec<T>) -> Result<T, ClientError> {
-        let omitted = || self.bootstrap.receiver.peer.protocol_error("its reply has no result");
-        results.into_iter().next().ok_or_else(omitted)
-    }
+/// `None` deletes the setting.
+pub(super) fn setting_change(key: String, value: Option<String>) -> AlterableConfig {
+    const SET: i8 = 0;
+    const DELETE: i8 = 1;
+    AlterableConfig::default()
+        .with_name(key.into())
+        .with_config_operation(if value.is_some() { SET } else { DELETE })
+        .with_value(value.map(Into::into))
 }

@@ -20,6 +20,7 @@ use crate::io::host::read_small_file;
 use crate::server::{Entrance, IN_PROCESS, Line};
 
 const SIZE_BYTES: usize = 4;
+const MAX_REPLY_BYTES: usize = 128 << 20;
 /// Where Linux systems keep the authorities that they trust.
 const SYSTEM_AUTHORITIES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
@@ -32,7 +33,6 @@ pub(super) type Writer = Box<dyn Write + Send + Sync>;
 pub struct ConnectOptions {
     /// For connecting, and for each read or write that makes no progress.
     pub timeout: Duration,
-    pub max_response_bytes: usize,
     /// The broker that answers to [`in_process`].
     pub entrance: Option<Entrance>,
     pub client_id: String,
@@ -44,7 +44,6 @@ impl Default for ConnectOptions {
     fn default() -> Self {
         Self {
             timeout: Duration::from_secs(30),
-            max_response_bytes: 128 << 20,
             entrance: None,
             client_id: "ringlane".to_owned(),
             tls: None,
@@ -88,6 +87,7 @@ pub(super) fn millis(duration: Duration) -> i32 {
     i32::try_from(duration.as_millis()).unwrap_or(i32::MAX)
 }
 
+/// The address that stands for the broker in this process.
 pub(super) fn in_process() -> String {
     address(IN_PROCESS, 0)
 }
@@ -168,16 +168,17 @@ fn write_all(socket: &mut Writer, mut slices: &mut [IoSlice<'_>]) -> io::Result<
 }
 
 impl Incoming {
-    /// The next frame. One from a socket that announces more than `max_bytes` is `InvalidData`.
-    pub fn read(&mut self, max_bytes: usize) -> io::Result<Bytes> {
+    /// The next frame. One from a socket that announces more than [`MAX_REPLY_BYTES`] is `InvalidData`.
+    pub fn read(&mut self) -> io::Result<Bytes> {
         match self {
             Self::Tcp { socket, last_frame } => {
                 let mut size = [0; SIZE_BYTES];
                 socket.read_exact(&mut size)?;
                 let size = u32::from_be_bytes(size) as usize;
-                if size > max_bytes {
+                if size > MAX_REPLY_BYTES {
                     return Err(invalid(format!(
-                        "it announced a reply of {size} bytes, over the limit of {max_bytes}; is it a Kafka listener, and if it takes TLS, is security.protocol set?"
+                        "it announced a reply of {size} bytes, over the limit of {MAX_REPLY_BYTES}; \
+                         is it a Kafka listener, and if it takes TLS, is security.protocol set?"
                     )));
                 }
                 let mut spare = std::mem::take(last_frame).try_into_mut().unwrap_or_default();
@@ -202,7 +203,7 @@ fn invalid(problem: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, problem)
 }
 
-/// Blocks on `future`, which an executor's `block_on` would do for ever.
+/// Like an executor's `block_on`, but gives up after `timeout`.
 fn within<T>(timeout: Duration, future: impl Future<Output = T>) -> io::Result<T> {
     struct Unpark(Thread);
     impl Wake for Unpark {

@@ -75,7 +75,7 @@ impl Handle {
         self.call(move |session| async move { session.produce(&topic, partition, records).await })
     }
 
-    /// Reads committed records.
+    /// Reads one partition, as `read_committed` unless the fetch says otherwise.
     pub fn fetch(&self, fetch: Fetch) -> Call<Fetched> {
         self.call(|session| async move { session.fetch(fetch).await })
     }

@@ -145,11 +145,13 @@ impl Broker {
     /// Begins to stop at once: hands over what it leads, finishes the calls under way, and closes its logs.
     /// When the outcome comes, the data directory is free.
     pub fn close(mut self) -> Call<()> {
+        // Dropping `self` then asks for the stop, and does not wait for it.
         self.stop.thread = None;
         self.handle.stopped()
     }
 }
 
+/// Stops the broker when it is dropped.
 struct Stop {
     reporter: Reporter,
     /// To be waited for.

@@ -24,6 +24,7 @@ pub enum ImportError {
     /// A file of Kafka's cannot be read or taken.
     #[error(transparent)]
     Source(OfflineError),
+    /// A copy cannot be given its indexes and checkpoint.
     #[error(transparent)]
     Adopt(OfflineError),
     #[error(transparent)]

@@ -44,7 +44,7 @@ pub struct Cluster {
     /// The broker that each is for (empty for all), and its name.
     pub broker_settings: BTreeSet<(String, String)>,
     pub next_producer_id: ProducerId,
-    /// The kinds of record seen for which ringlane has no place.
+    /// The kinds of record seen that the import does not carry over.
     pub left_behind: BTreeSet<&'static str>,
 }
 

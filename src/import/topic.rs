@@ -43,27 +43,16 @@ impl<'a> Importer<'a> {
     }
 
     pub async fn import_all(mut self) -> Result<(), ImportError> {
-        let Copier { disk, source, progress } = self.copier;
+        let Copier { source, progress, .. } = self.copier;
         self.reserve_producer_ids(source.next_producer_id).await?;
-        let (mut plans, mut bytes) = (Vec::new(), 0);
+        let mut plans = Vec::new();
         for (name, topic) in &source.topics {
             match self.plan(name, topic) {
                 Ok(plan) => plans.push(plan),
                 Err(reason) => self.report.not_taken.push(format!("the topic {name}: {reason}")),
             }
         }
-        for (name, index) in plans.iter().flat_map(|plan| plan.wanted.iter().map(|index| (plan.name, index)))
-        {
-            // The copy reports a folder that cannot be listed.
-            let files =
-                disk.io.list_dir(&source.dir.join(format!("{name}-{index}"))).await.unwrap_or_default();
-            bytes += files
-                .iter()
-                .filter(|file| file.name.ends_with(".log"))
-                .map(|file| file.size_bytes)
-                .sum::<u64>();
-        }
-        progress(Progress::Planned { bytes });
+        progress(Progress::Planned { bytes: self.bytes_to_copy(&plans).await });
 
         let (mut number, of) = (0, plans.iter().map(|plan| plan.wanted.len()).sum());
         for plan in &plans {
@@ -90,6 +79,19 @@ impl<'a> Importer<'a> {
             }
         }
         Ok(())
+    }
+
+    async fn bytes_to_copy(&self, plans: &[Plan<'_>]) -> u64 {
+        let (Copier { disk, source, .. }, mut bytes) = (&self.copier, 0);
+        for plan in plans {
+            for index in &plan.wanted {
+                // The copy reports a folder that cannot be listed.
+                let files = disk.io.list_dir(&source.dir.join(format!("{}-{index}", plan.name))).await;
+                let segments = files.iter().flatten().filter(|file| file.name.ends_with(".log"));
+                bytes += segments.map(|file| file.size_bytes).sum::<u64>();
+            }
+        }
+        bytes
     }
 
     /// An error says why the topic cannot be taken.

@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD_SECONDS = 900
 RUN_SECONDS = 120
-# These take arguments. `cargo test` runs the one, and check.sh the other.
+# These take arguments. `cargo test` runs the one, and test_produce_and_consume.py the other.
 TESTED_ELSEWHERE = {"key_value_store", "checkpointing_consumer"}
 EMBEDDED_ENDING = "after a restart, the kitchen goes on at offset 2"
 

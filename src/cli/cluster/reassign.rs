@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::plan::{Goal, Layout, plan};
 use super::{POLL_PAUSE, list, node_id};
-use crate::cli::offline::{Failure, print, tell};
+use crate::cli::output::{Failure, print, tell};
 use crate::cli::units;
 use crate::client::{Cluster, PartitionName};
 use crate::types::NodeId;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::list;
-use crate::cli::offline::{Failure, print};
+use crate::cli::output::{Failure, print};
 use crate::cli::table::{cell, table};
 use crate::client::{Cluster, PartitionName, Placement};
 use crate::types::NodeId;

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::selection::{Selection, partition_name, resolve};
 use super::{check_idle, existing, name};
-use crate::cli::offline::{Failure, print};
+use crate::cli::output::{Failure, print};
 use crate::client::Cluster;
 use crate::types::ErrorCode;
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::existing;
 use super::selection::{by_topic, partition_name};
-use crate::cli::offline::{Failure, print, tell};
+use crate::cli::output::{Failure, print, tell};
 use crate::cli::table::{cell, table};
 use crate::client::{Boundary, Cluster, Group, PartitionName};
 use crate::types::Offset;

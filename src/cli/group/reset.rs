@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::selection::{Selection, by_topic, partition_name, resolve};
 use super::{check_idle, name};
-use crate::cli::offline::{Failure, print};
+use crate::cli::output::{Failure, print};
 use crate::cli::table::{cell, table};
 use crate::cli::units;
 use crate::client::{Boundary, ClientError, Cluster, PartitionName};
@@ -108,6 +108,7 @@ impl Target {
             offsets(Boundary::Latest)?,
             offsets(self.to_time.map_or(Boundary::Earliest, |epoch_ms| Boundary::Time { epoch_ms }))?,
         );
+        // `other` is what the search by time found, or without `--to-time` the log's start.
         let place = |end, other: Offset| match (self.to_offset.map(Offset), self.to_time) {
             (Some(offset), _) if offset < other => (other, Some(Clamped::Start)),
             (Some(offset), _) if offset > end => (end, Some(Clamped::End)),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::cli::offline::Failure;
+use crate::cli::output::Failure;
 use crate::client::{Cluster, PartitionName};
 use crate::types::{ErrorCode, TopicName};
 

@@ -9,7 +9,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::target::Target;
-use crate::cli::offline::{Failure, on_thread};
+use crate::cli::offline::on_thread;
+use crate::cli::output::Failure;
 use crate::io::ThreadOptions;
 use crate::log::offline::{self, Item, OfflineError};
 use crate::record::BatchHeader;

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::target::Target;
 use super::verify::{as_json, as_lines};
-use crate::cli::offline::{Failure, lock, on_thread, print, tell};
+use crate::cli::offline::{lock, on_thread};
+use crate::cli::output::{Failure, print, tell};
 use crate::config::{BrokerConfig, Sources};
 use crate::log::offline::{Disk, Severity, Survey};
 use crate::log::{self, LogError, Unreplayed};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::cli::offline::{Failure, tell};
+use crate::cli::output::{Failure, tell};
 use crate::config::TopicOverrides;
 use crate::log::offline::{Disk, Expectation, IMPORT_DRAFTS, KAFKA_MARK, OfflineError, Severity, Survey};
 use crate::{log, quorum};
@@ -11,6 +11,7 @@ use crate::{log, quorum};
 pub struct Target {
     /// The data directory; for a partition's folder, whichever directory holds that.
     pub root: PathBuf,
+    /// The partition's folder, if the path named one.
     only: Option<PathBuf>,
 }
 

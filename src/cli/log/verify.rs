@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::target::Target;
-use crate::cli::offline::{Failure, on_thread, print, tell};
+use crate::cli::offline::on_thread;
+use crate::cli::output::{Failure, print, tell};
 use crate::import;
 use crate::io::ThreadOptions;
 use crate::log::offline::{Finding, Severity, Survey};
@@ -65,7 +66,10 @@ pub fn as_lines(survey: &Survey) -> Vec<String> {
 }
 
 pub fn as_json(survey: &Survey) -> Value {
-    let finding = |Finding { severity, path, position, problem }: &Finding| json!({ "severity": severity, "path": path.to_string_lossy(), "position": position, "problem": problem });
+    let finding = |Finding { severity, path, position, problem }: &Finding| {
+        let path = path.to_string_lossy();
+        json!({ "severity": severity, "path": path, "position": position, "problem": problem })
+    };
     let lost =
         survey.lost.iter().map(|lost| json!({ "first_offset": lost.start, "last_offset": lost.end.0 - 1 }));
     json!({

@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::{Summary, explained};
-use crate::cli::offline::{Failure, print, tell};
-use crate::cli::table::{cell, table};
+use crate::cli::output::{Failure, print, tell};
+use crate::cli::table::{cell, listed, table};
 use crate::client::{Boundary, Cluster};
-use crate::types::{NodeId, TopicName};
+use crate::types::TopicName;
 
 pub fn show(cluster: &mut Cluster, name: &TopicName, all_configs: bool, json: bool) -> Result<bool, Failure> {
     let layout = cluster.layouts(Some(name)).map_err(|error| explained(error, name))?.pop();
@@ -57,8 +57,4 @@ pub fn show(cluster: &mut Cluster, name: &TopicName, all_configs: bool, json: bo
     })?;
     failures.iter().for_each(|failure| tell(&format!("warning: {failure}")));
     Ok(failures.is_empty())
-}
-
-fn listed(nodes: &[NodeId]) -> String {
-    nodes.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
 }

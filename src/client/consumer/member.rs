@@ -54,7 +54,7 @@ impl Member {
         let terms = Terms { group: group.clone(), topic, session_timeout, rebalance_timeout };
         let (cluster, shared) = (Cluster::watchful(&settings.client)?, Arc::<Shared>::default());
         let member = Self { group, generation: None, shared: shared.clone() };
-        spawn("ringlane-group", move || keep(&shared, cluster, &terms))?;
+        spawn("ringlane-group", move || keep_membership(&shared, cluster, &terms))?;
         Ok(member)
     }
 
@@ -84,6 +84,7 @@ impl Member {
         state.is_current && state.joined.is_none()
     }
 
+    /// Ends the consumer's generation, unless a newer one already waits to be taken.
     pub fn join_again(&self) {
         let mut state = lock(&self.shared.state);
         state.is_current &= state.joined.is_some();
@@ -109,7 +110,7 @@ pub fn is_fenced(error: &Error) -> bool {
         .any(|code| code.code() == error.code())
 }
 
-fn keep(shared: &Shared, mut cluster: Cluster, terms: &Terms) {
+fn keep_membership(shared: &Shared, mut cluster: Cluster, terms: &Terms) {
     let interval = (terms.session_timeout / 3).min(MAX_HEARTBEAT_INTERVAL);
     let (mut generation, mut heard) = (None, Instant::now());
     let mut state = lock(&shared.state);

@@ -43,6 +43,7 @@ pub struct ConsumerStats {
     pub rebalances: u64,
 }
 
+/// Where positions are saved.
 enum Keeper {
     /// Positions last as long as the consumer.
     Nobody,

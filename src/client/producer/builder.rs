@@ -81,7 +81,7 @@ impl ProducerBuilder {
         Self { delivery_timeout, ..self }
     }
 
-    /// Connects and finds the topic, which the broker creates if it is set to create topics on first use.
+    /// Connects and finds the topic, which the broker creates if it has `auto.create.topics.enable`.
     pub fn connect(self) -> Result<Producer, Error> {
         if !(1..=MAX_BUFFER_BYTES).contains(&self.buffer_bytes) {
             let problem =

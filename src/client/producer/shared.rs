@@ -32,6 +32,7 @@ pub struct State {
     pub acknowledged: u64,
     /// Callers that wait for a flush or for room. No batch lingers meanwhile.
     pub waiters: usize,
+    /// Where records without a key go, and how much has gone there since it was chosen.
     pub sticky_lane: usize,
     pub sticky_bytes: usize,
     /// The first one. No record is taken after it, so no partition gets a gap.

@@ -70,6 +70,7 @@ async fn serve(
     listeners: Arc<CommitListeners>,
 ) {
     let ((news, mut commits), (wanted, unwanted)) = (mpsc::channel(0), oneshot::channel::<()>());
+    // Dropping `wanted` ends the watch: when the last handle has gone, and has left no commit listener.
     let mut wanted = Some(wanted);
     let writing = way.on_owner(|shard, replica| async move {
         replica.write(&shard, commands).await;

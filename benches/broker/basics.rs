@@ -1,4 +1,4 @@
-//! The measurements. Those that are compared alternate, since a disk's speed drifts.
+//! One broker's start, idling, ingest and replay. Runs that are compared alternate, since a disk's speed drifts.
 
 use std::thread;
 use std::time::Duration;
