@@ -37,7 +37,9 @@ impl SaltedPassword {
 impl Cluster {
     /// The hashes for which each user has a credential.
     pub fn users(&mut self) -> Result<BTreeMap<String, BTreeSet<Hash>>, ClientError> {
-        let reply = self.bootstrap.call(&DescribeUserScramCredentialsRequest::default().with_users(None))?;
+        // Null means all users too, but Apache Kafka 3.9 never answers such a request if it has to refuse it.
+        let request = DescribeUserScramCredentialsRequest::default().with_users(Some(Vec::new()));
+        let reply = self.bootstrap.call(&request)?;
         ClientError::check(reply.error_code, reply.error_message.as_ref(), || {
             "listing the users".to_owned()
         })?;
@@ -173,4 +175,36 @@ fn on_the_wire(filter: &AclFilter) -> DeleteAclsFilter {
         .with_host_filter(text(&filter.host))
         .with_operation(filter.operation.map_or(ANY, Coded::code))
         .with_permission_type(filter.permission.map_or(ANY, Coded::code))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::thread;
+
+    use kafka_protocol::messages::DescribeUserScramCredentialsResponse;
+    use kafka_protocol::protocol::Request;
+
+    use super::super::ConnectOptions;
+    use super::super::mock::Broker;
+    use super::*;
+    use crate::types::ErrorCode;
+
+    #[test]
+    fn users_are_asked_for_with_an_empty_list_so_that_kafka_can_refuse() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let denied = ErrorCode::ClusterAuthorizationFailed;
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut broker = Broker::accept(&listener, &[(DescribeUserScramCredentialsRequest::KEY, 0)]);
+                let (header, request) = broker.read::<DescribeUserScramCredentialsRequest>();
+                assert_eq!(request.users, Some(Vec::new()));
+                let refusal = DescribeUserScramCredentialsResponse::default().with_error_code(denied.code());
+                broker.reply(&header, &refusal);
+            });
+            let mut cluster = Cluster::connect(&address, ConnectOptions::default()).unwrap();
+            assert_eq!(cluster.users().unwrap_err().code(), Some(denied));
+        });
+    }
 }
