@@ -14,6 +14,7 @@ use super::summary::{Summary, unwrap, wrap};
 use crate::io::{Access, AlignedBuf, BLOCK_BYTES, FileError, Io};
 use crate::types::Offset;
 
+/// Stands for the whole folder: raise it with any change there that an older broker would misread.
 const VERSION: u16 = 1;
 const COPY_BYTES: usize = BLOCK_BYTES / 2;
 
@@ -70,13 +71,13 @@ impl Checkpoint {
         self.wal_stamp = (io.random() as u64).max(1);
     }
 
-    /// `None` if the file is missing or both copies are damaged.
+    /// `None` if the file is missing or both copies are damaged. One newer copy is enough to refuse it.
     pub async fn load(io: &Io, dir: &Path) -> Result<Option<Self>, LogError> {
         let path = dir.join(CHECKPOINT);
         let block = io.read_file(&path, BLOCK_BYTES).await?.unwrap_or_default();
         let copies: Vec<_> = block.chunks(COPY_BYTES).filter_map(unwrap).collect();
         if let Some(&(version, _)) = copies.iter().find(|(version, _)| *version > VERSION) {
-            return Err(LogError::NewerFormat { path, version });
+            return Err(LogError::NewerFormat { path, version: version.into() });
         }
         Ok(copies
             .into_iter()
@@ -127,6 +128,7 @@ impl Checkpoint {
             committed: Offset(body.try_get_i64()?),
             hold: Hold { at: Offset(body.try_get_i64()?), until: Offset(body.try_get_i64()?) },
             aborts_end: Offset(body.try_get_i64()?),
+            // A body may end before the stamp.
             wal_stamp: body.try_get_u64().unwrap_or(0),
         })
     }

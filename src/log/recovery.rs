@@ -213,17 +213,18 @@ impl Log {
             return Err(self.damaged(segment, file_bytes, Damage::Changed));
         }
         segment.set_indexer(Indexer::resume(from));
-        let mut stop = (Rest::Nothing, None);
+        let (mut rest, mut fault) = (Rest::Nothing, None);
         if file_bytes > from.size_bytes {
             let file = self.store.file(&self.dir, segment, Kind::Log).await?;
-            if let Some(fault) = self.take_in_batches(segment, &file, file_bytes).await? {
-                stop = (self.survey(&file, segment.size_bytes(), file_bytes).await?, Some(fault));
+            fault = self.take_in_batches(segment, &file, file_bytes).await?;
+            if fault.is_some() {
+                rest = self.survey(&file, segment.size_bytes(), file_bytes).await?;
             }
         }
         let (Summary { next, size_bytes, .. }, checkpoint) =
             (segment.indexer().summary, self.state.borrow().checkpoint);
-        let damaged = || self.damaged(segment, size_bytes, stop.1.clone().unwrap_or(Damage::Missing(next)));
-        match decide(sealed_at.is_some(), next < checkpoint.durable_end, stop.0) {
+        let damaged = || self.damaged(segment, size_bytes, fault.clone().unwrap_or(Damage::Missing(next)));
+        match decide(sealed_at.is_some(), next < checkpoint.durable_end, rest) {
             Verdict::Damaged => return Err(damaged()),
             Verdict::Torn { len } => self.keep_torn_tail(segment, len).await?,
             Verdict::Sound | Verdict::Preallocation => {}
@@ -276,6 +277,7 @@ impl Log {
         }
     }
 
+    /// What lies in the file from `stop`, where the sound batches end.
     async fn survey(&self, file: &File, stop: u64, file_bytes: u64) -> Result<Rest, FileError> {
         // A batch longer than the limit goes down in pieces, each synced before the next.
         let claimed = BatchHeader::parse(&file.read_at(stop, HEADER_BYTES).await?)

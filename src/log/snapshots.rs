@@ -63,7 +63,7 @@ impl Log {
         Ok(())
     }
 
-    /// `None` if the file is missing or damaged.
+    /// `None` if the file is missing, damaged or of another version.
     async fn load_snapshot(&self, offset: Offset) -> Result<Option<Producers>, LogError> {
         let (io, path) = (&self.store.io, Kind::Snapshot.path(&self.dir, offset));
         let Some(bytes) = io.read_file(&path, MAX_SNAPSHOT_BYTES).await? else { return Ok(None) };

@@ -12,6 +12,7 @@ use crate::types::{LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Command {
+    /// Founds a cluster. Only its effect is stored, as the first snapshot.
     Format {
         cluster_id: String,
         voters: Vec<NodeId>,

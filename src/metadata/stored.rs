@@ -19,13 +19,13 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, MetadataError> {
-    let Versioned { version } = from_json(bytes)?;
-    if version > VERSION {
-        return Err(MetadataError::NewerVersion { found: version, supported: VERSION });
+    match version_above(VERSION, bytes) {
+        Some(found) => Err(MetadataError::NewerVersion { found, supported: VERSION }),
+        None => serde_json::from_slice(bytes).map_err(|error| MetadataError::Unreadable(error.to_string())),
     }
-    from_json(bytes)
 }
 
-fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, MetadataError> {
-    serde_json::from_slice(bytes).map_err(|error| MetadataError::Unreadable(error.to_string()))
+/// The version of a JSON object, whatever else it holds, if that is above `known`.
+pub fn version_above(known: u64, bytes: &[u8]) -> Option<u64> {
+    serde_json::from_slice(bytes).ok().map(|Versioned { version }| version).filter(|&version| version > known)
 }

@@ -11,7 +11,7 @@ use super::{FOLDER, QuorumError};
 use crate::config::TopicConfig;
 use crate::io::Io;
 use crate::log::{self, Log, LogError, ReadLimits, Store};
-use crate::record::{self, VerifiedBatch};
+use crate::record;
 use crate::types::{LeaderEpoch, TopicId};
 
 /// Room that the log keeps, so that a node can start and delete topics on a full disk.
@@ -29,6 +29,16 @@ pub struct Journal {
 
 fn log_config() -> TopicConfig {
     TopicConfig { max_message_bytes: usize::MAX, segment_ms: i64::MAX, ..TopicConfig::default() }
+}
+
+/// Refuses a metadata log that only a newer ringlane can read. Unlike opening it, this changes nothing.
+pub async fn check_versions(io: &Io, data_dir: &Path) -> Result<(), LogError> {
+    let dir = data_dir.join(FOLDER);
+    log::check_folder_versions(io, &dir).await?;
+    match log::check_batch_versions(io, &dir, records::newer_version).await {
+        Err(LogError::File(error)) if error.is_not_found() => Ok(()),
+        other => other,
+    }
 }
 
 impl Journal {
@@ -76,7 +86,18 @@ impl Journal {
 
     /// Writes all of `memory`, and deletes what came before.
     pub async fn write_base(&mut self, memory: &mut Memory) -> Result<(), QuorumError> {
-        self.rebase(records::base(memory, self.io.wall_ms())?).await?;
+        let base = records::base(memory, self.io.wall_ms())?;
+        let size_bytes = base.size_bytes();
+        // A base starts a segment, so that all earlier files can go.
+        self.log.set_config(TopicConfig { segment_ms: i64::MIN, ..log_config() });
+        let appended = self.log.append(&[base], LeaderEpoch(0)).await.remove(0);
+        self.log.set_config(log_config());
+        let start = appended?.base_offset;
+        (self.base_bytes, self.later_bytes) = (size_bytes, 0);
+        if start > self.log.start_offset() {
+            has_room(self.log.delete_records(start).await.map(drop))?;
+        }
+        self.top_up(0).await?;
         memory.forget_applied();
         Ok(())
     }
@@ -101,20 +122,6 @@ impl Journal {
     /// Whether there is room for the reserve and `more_bytes`.
     pub async fn top_up(&self, more_bytes: u64) -> Result<bool, QuorumError> {
         Ok(has_room(self.log.reserve(RESERVE_BYTES + more_bytes).await)?)
-    }
-
-    async fn rebase(&mut self, base: VerifiedBatch) -> Result<(), QuorumError> {
-        let size_bytes = base.size_bytes();
-        // A base starts a segment, so that all earlier files can go.
-        self.log.set_config(TopicConfig { segment_ms: i64::MIN, ..log_config() });
-        let appended = self.log.append(&[base], LeaderEpoch(0)).await.remove(0);
-        self.log.set_config(log_config());
-        let start = appended?.base_offset;
-        (self.base_bytes, self.later_bytes) = (size_bytes, 0);
-        if start > self.log.start_offset() {
-            has_room(self.log.delete_records(start).await.map(drop))?;
-        }
-        self.top_up(0).await.map(drop)
     }
 }
 

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::QuorumError;
 use super::memory::Memory;
 use super::state::{DiskId, State};
-use crate::metadata::MetadataError;
+use crate::metadata::{MetadataError, stored};
 use crate::record::{self, BatchBuilder, Codec, Inflater, VerifiedBatch};
 
+/// Of the identity, and so of the kinds of record and their encoding.
 const VERSION: u64 = 1;
 const IDENTITY: &[u8] = b"identity";
 const SNAPSHOT: &[u8] = b"snapshot";
@@ -52,6 +53,23 @@ fn finish(
     }
     batch.push(now_ms, Some(HARD_STATE), Some(&encode(hard_state)), &[]);
     Ok(batch.finish()?)
+}
+
+/// The version of the first record in `batch` that only a newer ringlane can read.
+pub fn newer_version(batch: &[u8]) -> Option<u64> {
+    let newer_metadata = |json: &[u8]| stored::version_above(stored::VERSION, json);
+    record::records(batch, &mut Inflater::default(), 0).ok()?.map_while(Result::ok).find_map(|record| match (
+        record.key?,
+        record.value?,
+    ) {
+        (IDENTITY, value) => stored::version_above(VERSION, value),
+        (SNAPSHOT, value) => newer_metadata(&decode::<Snapshot>(value).ok()?.data),
+        (ENTRY, value) => {
+            let entry = decode::<Entry>(value).ok().filter(|it| it.entry_type == EntryType::EntryNormal)?;
+            entry.data.split(|&byte| byte == b'\n').find_map(newer_metadata)
+        }
+        _ => None,
+    })
 }
 
 /// Rebuilds a node's memory from its batches, in order.
@@ -118,10 +136,10 @@ fn decode<M: Message>(value: &[u8]) -> Result<M, QuorumError> {
 }
 
 fn disk_id(value: &[u8]) -> Result<DiskId, QuorumError> {
+    if let Some(found) = stored::version_above(VERSION, value) {
+        return Err(QuorumError::unreadable(MetadataError::NewerVersion { found, supported: VERSION }));
+    }
     match serde_json::from_slice(value).map_err(QuorumError::unreadable)? {
-        Identity { version: found, .. } if found > VERSION => {
-            Err(QuorumError::unreadable(MetadataError::NewerVersion { found, supported: VERSION }))
-        }
         Identity { disk: 0, .. } => Err(QuorumError::unreadable("its disk id is 0")),
         Identity { disk, .. } => Ok(disk),
     }

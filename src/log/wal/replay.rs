@@ -12,11 +12,11 @@ use futures::{StreamExt, stream};
 use super::files::{self, VERSION};
 use super::frame::{self, Entry};
 use crate::io::{Access, DirEntry, FileError, Io};
-use crate::log::LogError;
 use crate::log::checkpoint::Checkpoint;
 use crate::log::error::Damage;
 use crate::log::folder::segment_bases;
 use crate::log::names::Kind;
+use crate::log::{LogError, check_folder_versions};
 use crate::types::Offset;
 
 const FOLDERS_AT_ONCE: usize = 16;
@@ -43,6 +43,16 @@ pub fn has_wal(mut names: impl Iterator<Item = String>) -> bool {
     names.any(|name| files::parse_name(&name).is_some())
 }
 
+/// Refuses a data directory whose `listing` has a write-ahead file of another version.
+pub fn check_wal_versions(data_dir: &Path, listing: &[DirEntry]) -> Result<(), LogError> {
+    listing.iter().try_for_each(|entry| match files::parse_name(&entry.name) {
+        None | Some((_, VERSION)) => Ok(()),
+        Some((_, version)) => {
+            Err(LogError::NewerFormat { path: data_dir.join(&entry.name), version: version.into() })
+        }
+    })
+}
+
 /// `listing` is the data directory's. The files go, unless a folder for which `is_wanted` holds failed.
 pub async fn replay_wal(
     io: &Io,
@@ -50,16 +60,11 @@ pub async fn replay_wal(
     listing: &[DirEntry],
     is_wanted: impl Fn(&str) -> bool,
 ) -> Result<Unreplayed, LogError> {
-    let mut left = Unreplayed { data_dir: data_dir.to_owned(), ..Unreplayed::default() };
-    for entry in listing {
-        match files::parse_name(&entry.name) {
-            Some((id, VERSION)) => left.files.push((id, entry.size_bytes)),
-            Some((_, version)) => {
-                return Err(LogError::NewerFormat { path: data_dir.join(&entry.name), version });
-            }
-            None => {}
-        }
-    }
+    check_wal_versions(data_dir, listing)?;
+    let files =
+        listing.iter().filter_map(|entry| Some((files::parse_name(&entry.name)?.0, entry.size_bytes)));
+    let mut left =
+        Unreplayed { data_dir: data_dir.to_owned(), files: files.collect(), folders: BTreeMap::new() };
     for (dir, error) in left.replay(io, None).await? {
         if dir.file_name().is_some_and(|name| is_wanted(&name.to_string_lossy())) {
             tracing::warn!("the .wal files are kept for {}: {error}", dir.display());
@@ -95,17 +100,17 @@ impl Unreplayed {
             by_folder.retain(|dir, _| only.is_none_or(|only| only == dir));
             let work: Vec<_> =
                 by_folder.into_iter().map(|(dir, it)| (targets.remove(&dir), dir, it)).collect();
-            let apply = async |(known, dir, entries): (Option<_>, PathBuf, Vec<Entry>)| {
+            let write = async |(known, dir, entries): (Option<_>, PathBuf, Vec<Entry>)| {
                 let target = apply(io, &dir, known, entries).await;
                 (dir, target)
             };
             targets.extend(
-                stream::iter(work).map(apply).buffer_unordered(FOLDERS_AT_ONCE).collect::<Vec<_>>().await,
+                stream::iter(work).map(write).buffer_unordered(FOLDERS_AT_ONCE).collect::<Vec<_>>().await,
             );
         }
-        let finish = async |(dir, target): (PathBuf, _)| Some((finish(io, &dir, target).await.err()?, dir));
+        let failure = async |(dir, target): (PathBuf, _)| Some((finish(io, &dir, target).await.err()?, dir));
         let failures: Vec<_> =
-            stream::iter(targets).map(finish).buffer_unordered(FOLDERS_AT_ONCE).collect().await;
+            stream::iter(targets).map(failure).buffer_unordered(FOLDERS_AT_ONCE).collect().await;
         Ok(failures.into_iter().flatten().map(|(error, dir)| (dir, error)).collect())
     }
 
@@ -129,6 +134,7 @@ impl Unreplayed {
     }
 }
 
+/// Writes a folder's entries of one file to its active segment. `known` is what earlier files gave.
 async fn apply(
     io: &Io,
     dir: &Path,
@@ -139,6 +145,7 @@ async fn apply(
         Some(known) => known?,
         None => {
             let missing = || LogError::NoCheckpoint(dir.to_owned());
+            check_folder_versions(io, dir).await?;
             Target { checkpoint: Checkpoint::load(io, dir).await?.ok_or_else(missing)?, active: None }
         }
     };
@@ -162,6 +169,7 @@ async fn apply(
     Ok(Target { checkpoint, active })
 }
 
+/// Syncs what was written, and only then voids the entries.
 async fn finish(io: &Io, dir: &Path, target: Result<Target, LogError>) -> Result<(), LogError> {
     let Target { mut checkpoint, active: Some(active) } = target? else { return Ok(()) };
     io.open(&Kind::Log.path(dir, active), Access::Buffered).await?.sync().await?;

@@ -1,17 +1,27 @@
 //! Users who were made while the node was stopped. They wait in a file, since only a quorum can change the metadata.
 
+use std::path::Path;
 use std::rc::Rc;
 
 use super::submit::RETRY_AFTER;
 use super::{Control, OpenError};
 use crate::auth::DecoySecret;
 use crate::controller::Request;
-use crate::metadata::{Change, Command};
+use crate::io::Io;
+use crate::log::LogError;
+use crate::metadata::{Change, Command, stored};
 use crate::types::ErrorCode;
 
 /// Holds one `ChangePolicy` command.
 pub const FIRST_USERS_FILE: &str = "new-users";
 const MAX_FILE_BYTES: usize = 16 << 20;
+
+pub(super) async fn check_version(io: &Io, data_dir: &Path) -> Result<(), LogError> {
+    let path = data_dir.join(FIRST_USERS_FILE);
+    let bytes = io.read_file(&path, MAX_FILE_BYTES).await?.unwrap_or_default();
+    stored::version_above(stored::VERSION, &bytes)
+        .map_or(Ok(()), |version| Err(LogError::NewerFormat { path, version }))
+}
 
 impl Control {
     /// Waits for a controller for as long as it takes.

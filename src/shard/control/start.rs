@@ -1,15 +1,16 @@
 //! Taking over a data directory, its metadata first and then every partition, and giving it up again.
 
 use std::cell::{Cell, RefCell};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use bytes::Bytes;
 use futures::lock::Mutex;
 
 use super::calls::Links;
-use super::{Announced, Control};
-use crate::io::{DirEntry, FileError, Flag, Semaphore, Signal};
+use super::{Announced, Control, first_users};
+use crate::io::{DirEntry, FileError, Flag, Io, Semaphore, Signal};
+use crate::log::offline::KAFKA_MARK;
 use crate::log::{self, LogError};
 use crate::metadata::Image;
 use crate::quorum::{self, Quorum, QuorumError};
@@ -18,7 +19,6 @@ use crate::types::{NodeId, TopicId};
 
 /// Exists only between a stop that synced everything and the next process's first write.
 const CLEAN_STOP_MARK: &str = ".clean-stop";
-const KAFKA_MARK: &str = "meta.properties";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -30,6 +30,8 @@ pub enum OpenError {
     WrongNode(QuorumError),
     #[error("{0}. Mend the disk, or restore the data directory")]
     Metadata(QuorumError),
+    #[error("{0}. {remedy}", remedy = .0.remedy())]
+    Versions(LogError),
     #[error("cannot replay the write-ahead log: {0}. {remedy}", remedy = .0.remedy())]
     Wal(LogError),
     #[error("the users in {} cannot be added: {}. Delete the file, and run `ringlane user add` again", .0.display(), .1)]
@@ -64,6 +66,7 @@ impl Control {
     pub async fn open(shard: &Rc<Shard>, announced: Announced) -> Result<Rc<Self>, OpenError> {
         let (io, config) = (&shard.io, &shard.config);
         let entries = io.list_dir(&config.data_dir).await?;
+        check_versions(io, &config.data_dir).await.map_err(OpenError::Versions)?;
         check_directory(shard, &entries).await?;
         let quorum = Quorum::start(io, &shard.store, shard.trust(), announced.peer.clone()).await?;
         let control = Rc::new(Self {
@@ -136,6 +139,14 @@ impl Control {
         self.io.write_file(&self.config.data_dir.join(CLEAN_STOP_MARK), Bytes::new()).await?;
         self.io.sync_dir(&self.config.data_dir).await
     }
+}
+
+/// Refuses a data directory whose shared files only a newer ringlane can read. It changes nothing, and
+/// comes before all that does. A partition's own files are checked as it is opened.
+pub async fn check_versions(io: &Io, data_dir: &Path) -> Result<(), LogError> {
+    log::check_wal_versions(data_dir, &io.list_dir(data_dir).await?)?;
+    first_users::check_version(io, data_dir).await?;
+    quorum::check_versions(io, data_dir).await
 }
 
 /// A directory without metadata gets a new one, which is wrong if it holds somebody's partitions.
