@@ -107,6 +107,9 @@ fn add_offline(dir: &Path, user: &str, passwords: &[SaltedPassword]) -> Result<(
     let (_lock, path) = (lock(dir)?, dir.join(FIRST_USERS_FILE));
     let mut changes = match fs::read(&path).map(|bytes| metadata::Command::decode(&bytes)) {
         Ok(Ok(metadata::Command::ChangePolicy(changes))) => changes,
+        Ok(Err(newer @ metadata::MetadataError::NewerVersion { .. })) => {
+            return Err(format!("cannot add to {path:?}: {newer}").into());
+        }
         Ok(_) => return Err(format!("{path:?} is damaged; delete it, and add its users again").into()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         Err(error) => return Err(format!("cannot read {path:?}: {error}").into()),

@@ -14,7 +14,7 @@ pub enum LogError {
     #[error("{} is damaged at byte {position}: {damage}", path.display())]
     Damaged { path: PathBuf, position: u64, damage: Damage },
     #[error("{} has format version {version}, which only a newer ringlane can read", path.display())]
-    NewerFormat { path: PathBuf, version: u16 },
+    NewerFormat { path: PathBuf, version: u64 },
     #[error("{} is missing, or its partition.metadata lacks the topic's id, {expected}", dir.display())]
     WrongFolder { dir: PathBuf, expected: TopicId },
     #[error("{} has no sound checkpoint, which alone can tell whether the .wal files' batches belong in it", .0.display())]

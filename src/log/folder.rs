@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::checkpoint::Checkpoint;
 use super::names::{Kind, PARTITION_METADATA};
+use super::versions::newer_partition_metadata;
 use crate::io::{Access, FileError, Io};
 use crate::types::{Offset, TopicId};
 
@@ -30,10 +31,10 @@ pub async fn create_folder_at(io: &Io, dir: &Path, topic: TopicId, start: Offset
     io.sync_dir(dir).await
 }
 
-/// The id in the folder's `partition.metadata`; `None` if that is missing or unreadable.
+/// The id in the folder's `partition.metadata`; `None` if that is missing, unreadable or newer.
 pub async fn topic_id_of(io: &Io, dir: &Path) -> Result<Option<TopicId>, FileError> {
-    let contents = io.read_file(&dir.join(PARTITION_METADATA), MAX_METADATA_BYTES).await?.unwrap_or_default();
-    Ok(decode_topic_id(&contents))
+    let contents = io.read_file(&dir.join(PARTITION_METADATA), MAX_METADATA_BYTES).await?;
+    Ok(contents.filter(|it| newer_partition_metadata(it).is_none()).and_then(|it| decode_topic_id(&it)))
 }
 
 /// The contents of Kafka's `partition.metadata`.

@@ -48,6 +48,7 @@ mod time_lookup;
 mod traffic;
 mod traverse;
 mod truncate;
+mod versions;
 mod wal;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -69,7 +70,8 @@ use stability::Holds;
 pub use stability::Isolation;
 pub use store::{Store, StoreLimits};
 pub use time_lookup::Found;
-pub use wal::{Unreplayed, Wal, WalLimits, has_wal, replay_wal};
+pub use versions::{check_batch_versions, check_folder_versions};
+pub use wal::{Unreplayed, Wal, WalLimits, check_wal_versions, has_wal, replay_wal};
 
 use crate::config::TopicConfig;
 use crate::io::{Instant, Semaphore, Signal};

@@ -7,7 +7,7 @@ mod command;
 mod error;
 mod image;
 mod policy;
-mod stored;
+pub mod stored;
 mod topic;
 
 pub use broker::{Broker, BrokerState, ReplicaDefaults};

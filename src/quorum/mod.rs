@@ -26,6 +26,7 @@ use bytes::Bytes;
 use driver::Driver;
 pub use error::QuorumError;
 use futures::future::select;
+pub use journal::check_versions;
 use journal::{Journal, RESERVE_BYTES};
 use memory::Memory;
 pub use offline::{StoppedQuorum, read_stored};

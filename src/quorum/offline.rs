@@ -40,6 +40,7 @@ impl StoppedQuorum {
         cluster_id: &str,
         node: NodeId,
     ) -> Result<Self, QuorumError> {
+        super::check_versions(io, data_dir).await?;
         let (mut journal, stored) = Journal::open(io, store, data_dir).await?;
         let memory = match stored {
             Some(memory) => memory,

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 pub use assignment::OPENED_FILE;
 pub use budget::{Budget, Charge};
-pub use control::{Announced, Control, FIRST_USERS_FILE, OpenError, unless};
+pub use control::{Announced, Control, FIRST_USERS_FILE, OpenError, check_versions, unless};
 pub use fetch_sessions::{FetchSessions, Position, SessionRequest, Wanted};
 pub use inventory::Replica;
 pub use mailbox::{Address, Mailbox, ShardGone, mailbox};

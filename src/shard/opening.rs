@@ -173,6 +173,7 @@ impl Shard {
     async fn open_log(&self, route: &Route, index: usize) -> Result<Rc<Log>, LogError> {
         let (dir, expected) = (self.folder(&route.topic.name, index), route.topic.id);
         if log::topic_id_of(&self.io, &dir).await? != Some(expected) {
+            log::check_folder_versions(&self.io, &dir).await?;
             return Err(LogError::WrongFolder { dir, expected });
         }
         let unreplayed = self.unreplayed.borrow().clone();

@@ -12,6 +12,7 @@ use crate::cli::output::{Failure, print, tell};
 use crate::config::{BrokerConfig, Sources};
 use crate::log::offline::{Disk, Severity, Survey};
 use crate::log::{self, LogError, Unreplayed};
+use crate::shard;
 
 const MAX_ANSWER_BYTES: u64 = 64;
 
@@ -29,6 +30,7 @@ pub fn run(dir: &Path, yes: bool, json: bool) -> Result<bool, Failure> {
 }
 
 async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<bool, Failure> {
+    shard::check_versions(&disk.io, &target.root).await?;
     let mut unreplayed = Unreplayed::default();
     if target.has_wal() {
         let listing = disk.io.list_dir(&target.root).await?;

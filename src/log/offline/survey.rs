@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::{Disk, Finding, OfflineError, Order, Severity};
+use crate::log::check_folder_versions;
 use crate::log::checkpoint::Checkpoint;
 use crate::log::compaction::parse_swap;
 use crate::log::names::{CHECKPOINT, PARTITION_METADATA};
@@ -106,6 +107,7 @@ impl Survey {
             }
             other => other?,
         };
+        check_folder_versions(&disk.io, dir).await?;
         survey.check_id(disk)?;
         if survey.folder == Folder::Present {
             survey.allow_for_swap(disk, &mut segments).await?;

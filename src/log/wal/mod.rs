@@ -16,7 +16,7 @@ use std::time::Duration;
 pub(super) use files::Claim;
 use files::{Current, Files, MAX_FILES, WalFile};
 pub(super) use frame::Entry;
-pub use replay::{Unreplayed, has_wal, replay_wal};
+pub use replay::{Unreplayed, check_wal_versions, has_wal, replay_wal};
 
 use super::deferral::FilingLine;
 use crate::io::{FileError, Instant, Io, align_down, oneshot};

@@ -28,7 +28,7 @@ use crate::quorum::Quorum;
 use crate::types::NodeId;
 
 pub use first_users::FIRST_USERS_FILE;
-pub use start::OpenError;
+pub use start::{OpenError, check_versions};
 
 /// What a node tells the cluster about its host.
 #[derive(Clone, Debug)]
