@@ -3,6 +3,7 @@
 mod calls;
 mod cluster;
 mod doors;
+mod formats;
 mod groups;
 mod kafka_door;
 mod lifecycle;
