@@ -1,15 +1,17 @@
 """Fixtures. Tests that take `client` or `address` share a broker; `brokers` starts ones of their own."""
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "acceptance")
 
 from harness.broker import PROMPT_UPKEEP, Broker  # noqa: E402
 from harness.client import Client  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
+from harness.network import INSIDE  # noqa: E402
 from harness.security import Authority  # noqa: E402
 from harness.transactions import PROMPT_TRANSACTIONS  # noqa: E402
 
@@ -22,6 +24,21 @@ def pytest_addoption(parser):
         metavar="HOST:PORT",
         help="test this running one-node broker, such as Apache Kafka, and skip tests that need their own",
     )
+    parser.addoption(
+        "--acceptance-seconds",
+        type=int,
+        default=0,
+        help="keep up the acceptance run's faults for this long, and judge memory and open files too",
+    )
+    parser.addoption("--acceptance-seed", type=int, default=1, help="decides the acceptance run's faults")
+
+
+def pytest_collection_modifyitems(config, items):
+    # The run outside the namespace waits longer, so that the one inside can report and end its nodes.
+    limit_s = 1.5 * config.getoption("--acceptance-seconds") + (400 if INSIDE in os.environ else 500)
+    for item in items:
+        if item.name == "test_every_feature_together_under_faults":
+            item.add_marker(pytest.mark.timeout(limit_s))
 
 
 def pytest_runtest_setup(item):

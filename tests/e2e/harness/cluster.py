@@ -57,6 +57,8 @@ class Node(Broker):
 class Cluster:
     """Each node that still runs at the end must stop cleanly."""
 
+    node_type = Node
+
     def __init__(self, binary, folder):
         self.binary, self.folder, self.nodes = binary, folder, {}
         self._stack = ExitStack()
@@ -77,7 +79,7 @@ class Cluster:
         """A node that is not yet started."""
         folder = self.folder / f"node-{node_id}"
         folder.mkdir()
-        node = Node(self.binary, folder, node_id, host, voters, **options)
+        node = self.node_type(self.binary, folder, node_id, host, voters, **options)
         self.nodes[node_id] = self._stack.enter_context(node)
         return node
 
@@ -147,11 +149,11 @@ class Cluster:
 
         return until(agreed, "a controller")
 
-    def topic(self, *replica_lists, configs=None):
+    def topic(self, *replica_lists, configs=None, name=None):
         """A new topic, in sync, with a partition for each list of nodes or their ids."""
         lists = [[getattr(node, "id", node) for node in replicas] for replicas in replica_lists]
         topic = {
-            "name": fresh_name(),
+            "name": name or fresh_name(),
             "num_partitions": -1,
             "replication_factor": -1,
             "assignments": [{"partition_index": at, "broker_ids": ids} for at, ids in enumerate(lists)],

@@ -12,15 +12,16 @@ PROBE = "ip link add hub type bridge && ip link add one type veth peer name two 
 NOBODY = "02:00:00:00:00:ff"
 
 
-def rerun_in_own_network(request, binary, folder):
-    """Runs the calling test again in a new network namespace. False if this is that run."""
+def rerun_in_own_network(request, binary, folder, options=()):
+    """Runs the calling test again in a new network namespace, with `options`. False if this is that run."""
     if INSIDE in os.environ:
         return False
     if subprocess.run(["unshare", "-rn", "sh", "-c", PROBE], capture_output=True).returncode:
         pytest.skip("needs iproute2, and a host that permits bridges under `unshare -rn`")
     test = f"{request.path}::{request.node.name}"
     command = [sys.executable, "-m", "pytest", test, f"--binary={binary}", f"--basetemp={folder / 'inside'}"]
-    assert subprocess.run(["unshare", "-rn", *command], env=os.environ | {INSIDE: "1"}).returncode == 0
+    status = subprocess.run(["unshare", "-rn", *command, *options], env=os.environ | {INSIDE: "1"}).returncode
+    assert status == 0
     return True
 
 

@@ -1,0 +1,118 @@
+"""Members of groups: ones that commit their offsets, and ones that copy records in transactions."""
+
+import math
+import time
+from contextlib import closing
+from itertools import count
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from .readers import READING, id_of, look_up, note_read, sent_at
+from .topics import BILLING, COPIES, COPYING, ORDERS
+from .worker import TICK_S, Worker
+from .writers import Pen, Transactions
+
+MEMBERSHIP = {"heartbeat.interval.ms": 250, "session.timeout.ms": 3000, "max.poll.interval.ms": 6000}
+STEPS_PER_LOOKUP = 3
+ABORT_EVERY = 4
+
+
+class Member(Worker):
+    """A visitor leaves after a few commits, and comes back as a new member."""
+
+    def __init__(self, board, name, is_visitor):
+        super().__init__(board, name)
+        self.is_visitor, self.numbers = is_visitor, count()
+        # What it has read under its present assignment, and not yet committed.
+        self.pending = []
+
+    def work(self):
+        while not self.stopping.is_set():
+            with closing(
+                Consumer(self.settings(READING | MEMBERSHIP | {"group.id": self.group}))
+            ) as consumer:
+                consumer.subscribe([ORDERS], on_assign=self._assigned, on_revoke=self._revoked)
+                self._stay(consumer, commits=self.random.randint(3, 10) if self.is_visitor else math.inf)
+            self.pending = []
+            self.board.done[self.name, "left"] = time.time()
+            self.stopping.wait(self.random.uniform(1, 4))
+
+    def _assigned(self, consumer, _):
+        self.reader = f"{self.name}@{next(self.numbers)}"
+        self.history.add("assign", reader=self.reader, group=self.group)
+        # Taken now: a member that has been dropped has none, and its offsets would pass as an outsider's.
+        self.membership = consumer.consumer_group_metadata()
+
+    def _revoked(self, *_):
+        self.pending = []
+
+    def _stay(self, consumer, commits):
+        for step in count(1):
+            self._gather(consumer)
+            # What it has just read is left for the next member.
+            if self.stopping.is_set() or commits == 0:
+                return
+            last = {message.partition(): message for message in self.pending}
+            offsets = {partition: message.offset() + 1 for partition, message in last.items()}
+            if offsets and self.commit(consumer, f"{self.name}#{next(self.numbers)}", offsets):
+                self.pending, commits = [], commits - 1
+                for partition, message in last.items():
+                    self.board.note_commit((self.group, partition), offsets[partition], sent_at(message))
+            if step % STEPS_PER_LOOKUP == 0:
+                look_up(self, consumer, self.group)
+
+    def _gather(self, consumer):
+        """One by one, since a batch could hold records from both sides of a rebalance."""
+        deadline = time.monotonic() + 2 * TICK_S
+        while (left_s := deadline - time.monotonic()) > 0:
+            if (message := consumer.poll(left_s)) is None:
+                continue
+            if message.error():
+                self.notice(message.error())
+            else:
+                note_read(self.history, self.reader, message)
+                self.pending.append(message)
+
+
+class Biller(Member):
+    group = BILLING
+
+    def commit(self, consumer, unit, offsets):
+        self.history.add("offsets", unit=unit, group=self.group, offsets=list(offsets.items()))
+        self.history.add("commit", unit=unit)
+        try:
+            positions = [TopicPartition(ORDERS, *each) for each in offsets.items()]
+            errors = [
+                each.error for each in consumer.commit(offsets=positions, asynchronous=False) if each.error
+            ]
+        except KafkaException as failure:
+            errors = [failure.args[0]]
+        if errors:
+            # It stays in doubt: an earlier try may have been stored.
+            self.notice(errors[0])
+            return False
+        self.history.add("outcome", unit=unit, committed=True)
+        return True
+
+
+class Copier(Member):
+    """After an abort it tries the same records again, unless a rebalance has taken them away."""
+
+    group = COPYING
+
+    def work(self):
+        self.pen, self.transactions, self.tries = Pen(self), Transactions(self), count(1)
+        super().work()
+        del self.transactions
+
+    def commit(self, _, unit, offsets):
+        def write():
+            for message in self.pending:
+                place, value = (COPIES, message.partition()), message.value()[:100].hex().encode()
+                self.pen.send(self.transactions.producer, place, None, value, unit, source=id_of(message))
+            self.transactions.send_offsets(unit, self.group, offsets, self.membership)
+
+        is_committed = self.transactions.run(unit, write, commit=next(self.tries) % ABORT_EVERY != 0)
+        if not is_committed:
+            self.board.done[self.group, "abort"] = time.time()
+        return is_committed

@@ -1,0 +1,101 @@
+"""A consumer that reads every partition from its start, and the look-up of a group's positions."""
+
+from contextlib import closing
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+
+from .history import digest
+from .positions import NO_OFFSET
+from .topics import ORDERS, PARTITIONS, PLACES, PREFIX
+from .worker import TICK_S, Worker
+
+READING = {
+    "isolation.level": "read_committed",
+    "enable.auto.commit": False,
+    # A reset that should not be shows as records that are read again.
+    "auto.offset.reset": "earliest",
+    "check.crcs": True,
+    "fetch.wait.max.ms": 250,
+    "fetch.error.backoff.ms": 100,
+    "coordinator.query.interval.ms": 1000,
+}
+
+
+def id_of(message):
+    return dict(message.headers() or []).get("id", b"").decode()
+
+
+def sent_at(message):
+    return message.timestamp()[1] / 1000
+
+
+def note_read(history, reader, message):
+    history.add(
+        "read",
+        reader=reader,
+        topic=message.topic(),
+        partition=message.partition(),
+        offset=message.offset(),
+        id=id_of(message),
+        digest=digest(message.key(), message.value()),
+    )
+
+
+def look_up(worker, consumer, group):
+    """Whether the coordinator answered."""
+    worker.history.add("lookup", client=worker.name, group=group)
+    try:
+        answers = consumer.committed([TopicPartition(ORDERS, at) for at in PARTITIONS], timeout=1)
+    except KafkaException as failure:
+        worker.notice(failure.args[0])
+        return False
+    offsets = [(each.partition, max(each.offset, NO_OFFSET)) for each in answers if not each.error]
+    worker.history.add("position", client=worker.name, group=group, offsets=offsets)
+    return len(offsets) == len(PARTITIONS)
+
+
+class Reader(Worker):
+    def __init__(self, board, name):
+        super().__init__(board, name)
+        # By topic and partition: the offset after its last record, and where it last met the log's end.
+        self.positions, self._ends = {}, {}
+
+    def work(self):
+        own = {"group.id": PREFIX + "unused", "enable.partition.eof": True}
+        with closing(Consumer(self.settings(READING | own))) as consumer:
+            consumer.assign([TopicPartition(*place, OFFSET_BEGINNING) for place in PLACES])
+            while not self.stopping.is_set():
+                for message in consumer.consume(1000, TICK_S):
+                    self._take(message)
+
+    def _take(self, message):
+        place = message.topic(), message.partition()
+        if not message.error():
+            note_read(self.history, self.name, message)
+            self.positions[place] = message.offset() + 1
+            self.board.done[(self.name, *place)] = sent_at(message)
+        elif message.error().code() == KafkaError._PARTITION_EOF:
+            self._ends[place] = message.offset()
+        else:
+            self.notice(message.error())
+
+    def await_ends(self, ends):
+        self.board.wait(lambda: [(self.name, at) for at, end in ends.items() if self._ends.get(at, -1) < end])
+
+    def finish_at(self, ends):
+        self.await_ends(ends)
+        self.board.finish(self)
+        self.history.add("finish", reader=self.name)
+
+
+class Auditor(Worker):
+    """Looks a group's positions up once, and ends."""
+
+    def __init__(self, board, group):
+        super().__init__(board, f"auditor-of-{group}")
+        self.group = group
+
+    def work(self):
+        with closing(Consumer(self.settings(READING | {"group.id": self.group}))) as consumer:
+            while not look_up(self, consumer, self.group):
+                consumer.poll(TICK_S)

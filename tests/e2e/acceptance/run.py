@@ -1,0 +1,128 @@
+"""The run itself, from the first write to the last look at the files. The checker judges it."""
+
+import re
+import time
+from contextlib import contextmanager
+
+from . import topics
+from .faults import KILL_TWO, inflicted
+from .members import Biller, Copier
+from .readers import Auditor, Reader
+from .replicas import read_files
+from .resources import Sampler
+from .topics import BILLING, CLICKS, COPYING, ORDERS, PARTITIONS, PLACES, PROFILES, WRITTEN
+from .worker import Board
+from .writers import HOT_KEYS, IdempotentWriter, TransactionalWriter
+
+GROUP_PARTITIONS = [(group, partition) for group in (BILLING, COPYING) for partition in PARTITIONS]
+COMPACTED = re.compile(rf"compacted \S*{PROFILES}-\d+ up to offset (\d+)")
+
+
+class Run:
+    def __init__(self, stage, network, history, plan, seed, say):
+        self.stage, self.network, self.history, self.plan, self.say = stage, network, history, plan, say
+        self.board = board = Board(history, stage.client_settings, seed)
+        self.idempotent = [IdempotentWriter(board, f"writer-{codec}", codec) for codec in ("none", "lz4")]
+        self.transactional = TransactionalWriter(board, "transactor")
+        self.members = [
+            kind(board, f"{kind.__name__.lower()}-{role}", is_visitor=role == "visiting")
+            for kind in (Biller, Copier)
+            for role in ("staying", "visiting")
+        ]
+        self.reader, self.sampler = Reader(board, "live-reader"), Sampler(board, stage.running())
+
+    def perform(self, seconds):
+        """Whole rounds of faults until `seconds` have passed, and at least one."""
+        topics.declare(self.history)
+        with self._running(*self.idempotent, self.transactional, *self.members, self.reader, self.sampler):
+            self._await_progress()
+            deadline = time.monotonic() + seconds
+            self._suffer_round()
+            while time.monotonic() < deadline:
+                self._suffer_round()
+            self._await_rarer_work()
+            self._close_clients()
+        self._reopen()
+        ends = self._read_afresh()
+        self.stage.stop_and_verify()
+        for node in self.stage.nodes.values():
+            read_files(self.history, node, ends)
+
+    @contextmanager
+    def _running(self, *workers):
+        for worker in workers:
+            worker.start()
+        try:
+            yield
+        finally:
+            for worker in workers:
+                worker.stopping.set()
+
+    def _await_progress(self):
+        """Until records that are sent from now on have gone every way, through every partition."""
+        kinds = [(writer.name, *place) for writer in self.idempotent for place in WRITTEN]
+        kinds += [(self.reader.name, *place) for place in PLACES]
+        self.board.await_work([*kinds, (self.transactional.name, "commit"), *GROUP_PARTITIONS], time.time())
+
+    def _suffer_round(self):
+        faults = self.plan.next_round()
+        self.say("; ".join(map(str, faults)))
+        for fault in faults:
+            controller = self.stage.controller()
+            nodes = [self.stage[victim] for victim in fault.victims] or [controller]
+            ids = [node.id for node in nodes]
+            self.history.add("fault", fault=fault.kind, nodes=ids, hits_controller=controller in nodes)
+            with inflicted(fault, nodes, self.stage, self.network):
+                # One node alone can do nothing.
+                if fault.kind != KILL_TWO:
+                    self._await_progress()
+            self.history.add("healed")
+            self._await_progress()
+            self.stage.await_whole()
+
+    def _await_rarer_work(self):
+        kinds = [(self.transactional.name, "abort"), (self.transactional.name, "fence"), (COPYING, "abort")]
+        self.board.await_work(kinds + [(each.name, "left") for each in self.members if each.is_visitor], 0)
+
+        def uncleaned():
+            passes = COMPACTED.findall(self.stage[self.plan.survivor].log)
+            # So many records must have keys in common.
+            if not any(int(offset) > 5 * HOT_KEYS for offset in passes):
+                return "compaction"
+            return not all(self.stage.start_offset(CLICKS, at) for at in PARTITIONS) and "retention"
+
+        self.board.wait(uncleaned)
+
+    def _close_clients(self):
+        # The youngest records are to be there after the restart, however long that takes.
+        self.stage.stop_retention()
+        self.history.add("frozen")
+        self.board.finish(self.sampler, *self.idempotent, self.transactional)
+
+        def behind():
+            goals = {(group, at): self.reader.positions[ORDERS, at] for group, at in GROUP_PARTITIONS}
+            return [each for each, goal in goals.items() if self.board.committed[each] < goal]
+
+        self.reader.await_ends(self.stage.settled_ends(ORDERS))
+        self.board.wait(behind)
+        self.board.finish(*self.members)
+        self.reader.finish_at(self.stage.settled_ends(*topics.CONFIGS))
+
+    def _reopen(self):
+        self.stage.stop_and_verify()
+        for node in self.stage.nodes.values():
+            node.shards = self.plan.other_shards(node.id)
+        self.stage.start(*self.stage.nodes.values())
+        self.history.add("reopened")
+        self.stage.await_whole()
+        self.stage.check_access()
+
+    def _read_afresh(self):
+        """Returns the partitions' ends."""
+        reader = Reader(self.board, "fresh-reader")
+        auditors = [Auditor(self.board, group) for group in (BILLING, COPYING)]
+        with self._running(reader, *auditors):
+            ends = self.stage.settled_ends(*topics.CONFIGS)
+            reader.finish_at(ends)
+            self.board.finish(*auditors)
+        return ends

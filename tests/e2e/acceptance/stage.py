@@ -1,0 +1,143 @@
+"""Three nodes, each in a network namespace, with TLS, logins and ACLs; and their operator's requests."""
+
+import subprocess
+
+from harness import PATIENCE_SECONDS, fresh_name, until
+from harness.client import EARLIEST, LATEST, Client
+from harness.cluster import Cluster, Node
+from harness.errors import Error
+from harness.groups import OFFSETS
+from harness.security import ACLS_ON, PREFIXED, ROOT, acl, grant, listening, new_user, sasl, with_root
+from harness.transactions import JOURNAL, PROMPT_TRANSACTIONS, stable_offset
+
+from .topics import BILLING, CLICKS, CONFIGS, PLACES, PREFIX, REPLICAS
+
+SETTINGS = {
+    **listening("SASL_SSL"),
+    **ACLS_ON,
+    **PROMPT_TRANSACTIONS,
+    "security.inter.broker.protocol": "SSL",
+    "min.insync.replicas": 2,
+    "auto.create.topics.enable": "false",
+    # A node that returns soon leads again, so each fault hits leaders.
+    "leader.imbalance.check.interval.seconds": 1,
+    "log.initial.task.delay.ms": 0,
+    "log.retention.check.interval.ms": 500,
+    "log.cleaner.backoff.ms": 500,
+}
+RIGHTS = [("Read", "topic"), ("Write", "topic"), ("Read", "group"), ("Write", "txn")]
+
+
+class SecuredNode(Node):
+    """It keeps one connection for each run, since a handshake and a login are too dear for every poll."""
+
+    tls = _root = None
+
+    def _spawn(self):
+        self._root = None
+        super()._spawn()
+
+    def log_in(self, login):
+        """Waits for the user to reach this node."""
+
+        def attempt():
+            client = self._clients.enter_context(Client(self.address, self.tls))
+            return client.try_login(*login).error_code == Error.NONE and client
+
+        return until(attempt, f"a login as {login[0]}")
+
+    @property
+    def root(self):
+        self._root = self._root or self.log_in(ROOT)
+        return self._root
+
+    def call(self, api, request=None, version=None):
+        return self.root.call(api, request, version)
+
+
+class Stage(Cluster):
+    node_type = SecuredNode
+
+    def open(self, network, authority, shards):
+        """`shards` has each node's count."""
+        voters, secret = [], {"peer.secret": fresh_name() + fresh_name()}
+        for node_id, count in shards.items():
+            place = network.place(node_id)
+            identity = authority.issue("/CN=broker", names=f"IP:{place['host']}")
+            settings = SETTINGS | secret | authority.settings(identity)
+            voters.append(self.add(node_id, voters, shards=count, settings=settings, **place))
+            voters[-1].tls = authority.context()
+        with_root(voters[0])
+        self.start(*voters)
+        self.await_nodes(live=list(self.nodes), voters=list(self.nodes))
+
+        for topic, configs in CONFIGS.items():
+            self.topic(*REPLICAS, configs=configs, name=topic)
+        # The first search for a coordinator makes its topic.
+        for key_type in (0, 1):
+            voters[0].call("FindCoordinator", {"key": BILLING, "key_type": key_type})
+        self.login = new_user(voters[0].root)
+        grant(voters[0].root, *(acl(self.login[0], *right, PREFIX, PREFIXED) for right in RIGHTS))
+        self.await_whole()
+        self.check_access()
+        self.client_settings = sasl(self.login, "SCRAM-SHA-256", "SASL_SSL") | {
+            "ssl.ca.location": str(authority.pem),
+            "bootstrap.servers": self.bootstrap,
+        }
+
+    def check_access(self):
+        """On every node, the clients' user has its own topics and no others."""
+        for node in self.running():
+            with node.log_in(self.login) as client:
+                until(lambda client=client: client.describe(CLICKS).error_code == Error.NONE, "the ACLs")
+                assert client.describe(OFFSETS).error_code == Error.TOPIC_AUTHORIZATION_FAILED
+
+    def await_whole(self):
+        """Until every replica is in sync, and each node leads its own partitions."""
+
+        def is_whole(each):
+            return len(each.isr_nodes) == len(self.nodes) and each.leader_id == each.replica_nodes[0]
+
+        for topic in [*CONFIGS, OFFSETS, JOURNAL]:
+            self.await_state(topic, is_whole, f"{topic} to be in sync, under its preferred leaders")
+
+    def _ask_leader(self, topic, partition, time):
+        """An offset and the connection that gave it, or None."""
+        for node in self.running():
+            if (reply := node.root.offset_at(topic, time, partition)).error_code == Error.NONE:
+                return reply.offset, node.root
+        return None
+
+    def start_offset(self, topic, partition):
+        return until(lambda: self._ask_leader(topic, partition, EARLIEST), "a leader")[0]
+
+    def settled_ends(self, *topics):
+        """The end of each of their partitions, once no transaction is open in it."""
+
+        def settled(topic, partition):
+            answer = self._ask_leader(topic, partition, LATEST)
+            return answer and stable_offset(answer[1], topic, partition) == answer[0] and answer
+
+        places = [place for place in PLACES if place[0] in topics]
+        return {at: until(lambda at=at: settled(*at), f"transactions to end in {at}")[0] for at in places}
+
+    def stop_retention(self):
+        self.running()[0].root.configure(CLICKS, {"retention.ms": -1})
+        for node in self.running():
+            until(lambda node=node: node.root.own_configs(CLICKS)["retention.ms"] == "-1", "the setting")
+
+    def stop_and_verify(self):
+        nodes = self.running()
+        for node in nodes:
+            node.process.terminate()
+        for node in nodes:
+            node.stop()
+        for node in nodes:
+            command = [self.binary, "log", "verify", node.data_dir]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=4 * PATIENCE_SECONDS)
+            assert done.returncode == 0, done.stdout + done.stderr
+
+    def logged_errors(self):
+        """Of all runs. A replica that found damage heals itself, so clients would never tell."""
+        logs = sorted(self.folder.glob("node-*/*.stderr"))
+        return [f"{log}: {line}" for log in logs for line in log.read_text().splitlines() if "ERROR" in line]

@@ -1,0 +1,175 @@
+"""The idempotent and the transactional producers."""
+
+import time
+from contextlib import suppress
+from itertools import count
+
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+
+from .history import digest
+from .topics import ORDERS, PARTITIONS, PREFIX, PROFILES, WRITTEN
+from .worker import PATIENCE_S, TICK_S, Worker
+
+MAX_UNANSWERED = 1000
+# Now and then a value is too large for the write-ahead log, and goes straight to its segment.
+VALUE_BYTES, VALUE_WEIGHTS = [10, 200, 5000, 70_000], [700, 280, 19, 1]
+KEYS, HOT_KEYS, RECORDS_PER_KEY = 200, 8, 100
+TOMBSTONE_SHARE = 0.2
+PRODUCING = {"enable.idempotence": True, "linger.ms": 10, "request.timeout.ms": 2000}
+TRANSACTING = PRODUCING | {
+    "transaction.timeout.ms": 2 * PATIENCE_S * 1000,
+    # See "librdkafka and a dead group coordinator" in docs/transactions.md.
+    "connections.max.idle.ms": 3000,
+}
+
+
+class Pen:
+    """Makes records, and writes down each with its answer. The id is in a header, for tombstones."""
+
+    def __init__(self, worker):
+        self.worker, self.random, self.numbers = worker, worker.random, count()
+
+    def write(self, producer, place, unit=None):
+        number, key = next(self.numbers), None
+        value = self.random.randbytes(self.random.choices(VALUE_BYTES, VALUE_WEIGHTS)[0])
+        if place[0] == PROFILES:
+            # The hot keys move on, so values must outlast many passes, and tombstones get to expire.
+            key = b"%d" % ((number // RECORDS_PER_KEY + self.random.randrange(HOT_KEYS)) % KEYS)
+            value = None if self.random.random() < TOMBSTONE_SHARE else value[:200]
+        self.send(producer, place, key, value, unit, number=number)
+
+    def send(self, producer, place, key, value, unit, source=None, number=None):
+        worker, (topic, partition), began = self.worker, place, time.time()
+        record_id = f"{worker.name}/{next(self.numbers) if number is None else number}"
+
+        def answered(error, message):
+            if not error:
+                offset = message.offset()
+                worker.history.add(
+                    "ack", id=record_id, offset=None if offset is None or offset < 0 else offset
+                )
+                worker.board.done[(worker.name, *place)] = began
+            elif unit:
+                worker.notice(error)
+            else:
+                worker.fail(f"{record_id} was refused: {error}")
+
+        worker.history.add(
+            "send",
+            id=record_id,
+            client=worker.name,
+            topic=topic,
+            partition=partition,
+            key=key and key.decode(),
+            tombstone=value is None,
+            digest=digest(key, value),
+            unit=unit,
+            source=source,
+        )
+        producer.produce(topic, value, key, partition, on_delivery=answered, headers={"id": record_id})
+
+
+class IdempotentWriter(Worker):
+    def __init__(self, board, name, codec):
+        super().__init__(board, name)
+        self.codec = codec
+
+    def work(self):
+        own = {"compression.type": self.codec, "message.timeout.ms": 0, "batch.num.messages": 8}
+        producer, pen = Producer(self.settings(PRODUCING | own)), Pen(self)
+        while not self.stopping.wait(TICK_S):
+            producer.poll(0)
+            if len(producer) < MAX_UNANSWERED:
+                for place in self.random.sample(WRITTEN, 4):
+                    for _ in range(self.random.randint(1, 5)):
+                        pen.write(producer, place)
+        assert producer.flush(PATIENCE_S) == 0, f"{self.name} has records that were never answered"
+
+
+class Transactions:
+    """A transactional producer. Making one fences the last of the same worker."""
+
+    def __init__(self, worker):
+        self.worker, self.history = worker, worker.history
+        self.producer = Producer(worker.settings(TRANSACTING | {"transactional.id": PREFIX + worker.name}))
+        self._persist(self.producer.init_transactions)
+
+    def _persist(self, call, *arguments):
+        while True:
+            try:
+                return call(*arguments, PATIENCE_S)
+            except KafkaException as failure:
+                if not failure.args[0].retriable():
+                    raise
+                self.worker.notice(failure.args[0])
+
+    def run(self, unit, write, commit):
+        """Whether it committed. An abort comes only after the records are in the log."""
+        self.producer.begin_transaction()
+        try:
+            write()
+            # So that faults and rebalances often find it open.
+            time.sleep(self.worker.random.uniform(0, 1.5 * TICK_S))
+            if commit:
+                self.history.add("commit", unit=unit)
+                self._persist(self.producer.commit_transaction)
+            else:
+                self.producer.flush(PATIENCE_S)
+        except KafkaException as failure:
+            if not failure.args[0].txn_requires_abort():
+                raise
+            self.worker.notice(failure.args[0])
+            commit = False
+        if not commit:
+            self._persist(self.producer.abort_transaction)
+        self.history.add("outcome", unit=unit, committed=commit)
+        return commit
+
+    def send_offsets(self, unit, group, offsets, membership):
+        self.history.add("offsets", unit=unit, group=group, offsets=list(offsets.items()))
+        positions = [TopicPartition(ORDERS, *each) for each in offsets.items()]
+        self._persist(self.producer.send_offsets_to_transaction, positions, membership)
+
+
+class TransactionalWriter(Worker):
+    """Commits, aborts, or is replaced in mid-transaction, after which its commit must be refused."""
+
+    ENDINGS = ("commit", "abort", "commit", "fence", *["commit", "commit", "abort"] * 8)
+
+    def work(self):
+        self.pen, self.transactions = Pen(self), Transactions(self)
+        for number in count():
+            if self.stopping.wait(TICK_S):
+                return
+            began, ending = time.time(), self.ENDINGS[number % len(self.ENDINGS)]
+            if self._transact(f"{self.name}#{number}", ending):
+                self.board.done[self.name, ending] = began
+
+    def _transact(self, unit, ending):
+        """Whether it ended as planned."""
+        producer = self.transactions.producer
+
+        def write():
+            # One record that is kept for ever, so that the transaction's fate always shows.
+            for place in [(ORDERS, self.random.choice(PARTITIONS)), *self.random.sample(WRITTEN, 3)]:
+                for _ in range(self.random.randint(1, 3)):
+                    self.pen.write(producer, place, unit)
+
+        if ending != "fence":
+            return self.transactions.run(unit, write, ending == "commit") == (ending == "commit")
+        self._fence(unit, producer, write)
+        return True
+
+    def _fence(self, unit, zombie, write):
+        zombie.begin_transaction()
+        write()
+        assert zombie.flush(PATIENCE_S) == 0, f"{unit} has records that were never answered"
+        self.transactions = Transactions(self)
+        self.history.add("outcome", unit=unit, committed=False)
+        with suppress(KafkaException):
+            zombie.commit_transaction(PATIENCE_S)
+            self.fail(f"{unit} was committed by a producer that had been replaced")
+
+    def notice(self, error):
+        if error.code() != KafkaError._FENCED:
+            super().notice(error)
