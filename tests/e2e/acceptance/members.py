@@ -12,7 +12,7 @@ from .topics import BILLING, COPIES, COPYING, ORDERS
 from .worker import TICK_S, Worker
 from .writers import Pen, Transactions
 
-MEMBERSHIP = {"heartbeat.interval.ms": 250, "session.timeout.ms": 3000, "max.poll.interval.ms": 6000}
+MEMBERSHIP = {"heartbeat.interval.ms": 250, "session.timeout.ms": 3000, "max.poll.interval.ms": 10_000}
 STEPS_PER_LOOKUP = 3
 ABORT_EVERY = 4
 
@@ -35,7 +35,8 @@ class Member(Worker):
                 self._stay(consumer, commits=self.random.randint(3, 10) if self.is_visitor else math.inf)
             self.pending = []
             self.board.done[self.name, "left"] = time.time()
-            self.stopping.wait(self.random.uniform(1, 4))
+            if self.is_visitor:
+                self.stopping.wait(self.random.uniform(1, 4))
 
     def _assigned(self, consumer, _):
         self.reader = f"{self.name}@{next(self.numbers)}"
@@ -48,9 +49,8 @@ class Member(Worker):
 
     def _stay(self, consumer, commits):
         for step in count(1):
-            self._gather(consumer)
             # What it has just read is left for the next member.
-            if self.stopping.is_set() or commits == 0:
+            if not self._gather(consumer) or self.stopping.is_set() or commits == 0:
                 return
             last = {message.partition(): message for message in self.pending}
             offsets = {partition: message.offset() + 1 for partition, message in last.items()}
@@ -62,16 +62,20 @@ class Member(Worker):
                 look_up(self, consumer, self.group)
 
     def _gather(self, consumer):
-        """One by one, since a batch could hold records from both sides of a rebalance."""
+        """Whether the consumer can go on. It polls, since a batch could span a rebalance."""
         deadline = time.monotonic() + 2 * TICK_S
         while (left_s := deadline - time.monotonic()) > 0:
             if (message := consumer.poll(left_s)) is None:
                 continue
             if message.error():
                 self.notice(message.error())
+                # If the coordinator moves just then, librdkafka 2.16 neither asks again nor starts to read.
+                if "Failed to fetch committed offsets" in message.error().str():
+                    return False
             else:
                 note_read(self.history, self.reader, message)
                 self.pending.append(message)
+        return True
 
 
 class Biller(Member):

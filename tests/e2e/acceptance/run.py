@@ -5,7 +5,7 @@ import time
 from contextlib import contextmanager
 
 from . import topics
-from .faults import KILL_TWO, inflicted
+from .faults import CUT, KILL_TWO, inflicted
 from .members import Biller, Copier
 from .readers import Auditor, Reader
 from .replicas import read_files
@@ -15,6 +15,8 @@ from .worker import Board
 from .writers import HOT_KEYS, IdempotentWriter, TransactionalWriter
 
 GROUP_PARTITIONS = [(group, partition) for group in (BILLING, COPYING) for partition in PARTITIONS]
+# How long clients can reach both the old leaders and the new.
+STALE_LEADER_S = 1.5
 COMPACTED = re.compile(rf"compacted \S*{PROFILES}-\d+ up to offset (\d+)")
 
 
@@ -73,12 +75,25 @@ class Run:
             ids = [node.id for node in nodes]
             self.history.add("fault", fault=fault.kind, nodes=ids, hits_controller=controller in nodes)
             with inflicted(fault, nodes, self.stage, self.network):
+                if fault.kind == CUT:
+                    self._outlast_cut(*nodes)
                 # One node alone can do nothing.
-                if fault.kind != KILL_TWO:
+                elif fault.kind != KILL_TWO:
                     self._await_progress()
             self.history.add("healed")
             self._await_progress()
             self.stage.await_whole()
+
+    def _outlast_cut(self, node):
+        """At first clients still reach the node, which goes on as a stale leader.
+
+        librdkafka asks for metadata where it last sent something, so a client that has business only with
+        that node may never learn of the new leaders. It has to lose the node too.
+        """
+        self.stage.await_leaders_other_than(node)
+        time.sleep(STALE_LEADER_S)
+        with self.network.hiding(node):
+            self._await_progress()
 
     def _await_rarer_work(self):
         kinds = [(self.transactional.name, "abort"), (self.transactional.name, "fence"), (COPYING, "abort")]

@@ -101,6 +101,15 @@ class Stage(Cluster):
         for topic in [*CONFIGS, OFFSETS, JOURNAL]:
             self.await_state(topic, is_whole, f"{topic} to be in sync, under its preferred leaders")
 
+    def await_leaders_other_than(self, node):
+        witness = self.others(node)[0]
+
+        def has_moved():
+            leaders = {each.leader_id for topic in CONFIGS for each in self.partitions(topic, witness)}
+            return leaders.isdisjoint({node.id, -1})
+
+        until(has_moved, f"others to take over from node {node.id}")
+
     def _ask_leader(self, topic, partition, time):
         """An offset and the connection that gave it, or None."""
         for node in self.running():

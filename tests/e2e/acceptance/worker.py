@@ -12,6 +12,8 @@ from harness.traffic import IMPATIENT
 PATIENCE_S = 90
 # Each client acts once a tick, which keeps the load light and the same on every machine.
 TICK_S = 0.25
+# A handshake and a login take a while on a busy machine.
+NETWORK = IMPATIENT | {"socket.connection.setup.timeout.ms": 3000}
 # No fault of the run excuses these. Clients get over all others that are not fatal.
 NEVER_EXCUSED = {
     KafkaError._BAD_MSG,
@@ -78,7 +80,7 @@ class Worker(Thread):
 
     def settings(self, own):
         common = {"client.id": self.name, "error_cb": self.notice}
-        return self.board.settings | IMPATIENT | common | own
+        return self.board.settings | NETWORK | common | own
 
     def notice(self, error):
         self.history.add("notice", client=self.name, error=error.name(), text=error.str())

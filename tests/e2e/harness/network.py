@@ -3,12 +3,13 @@
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 INSIDE = "E2E_OWN_NETWORK"
 PROBE = "ip link add hub type bridge && ip link add one type veth peer name two && unshare -n true"
+CLIENTS_HOST = "192.0.2.254"
 NOBODY = "02:00:00:00:00:ff"
 
 
@@ -33,8 +34,9 @@ class Network(ExitStack):
     def __init__(self):
         super().__init__()
         assert INSIDE in os.environ, "the host's own network must stay as it is"
-        for words in ["link set lo up", "link add hub up type bridge", "address add 192.0.2.254/24 dev hub"]:
+        for words in ["link set lo up", "link add hub up type bridge"]:
             ip(words)
+        ip(f"address add {CLIENTS_HOST}/24 dev hub")
 
     def place(self, node_id):
         """A node's options for a new namespace."""
@@ -54,6 +56,18 @@ class Network(ExitStack):
 
     def mend(self, node, others):
         self._both_ways(node, others, "neighbour delete {} dev eth0")
+
+    @contextmanager
+    def hiding(self, node):
+        """Meanwhile, packets between `node` and the clients vanish."""
+        ways = [(f"{node.host} dev hub", ()), (f"{CLIENTS_HOST} dev eth0", node.wrapper)]
+        for entry, wrapper in ways:
+            ip(f"neighbour replace {entry} lladdr {NOBODY}", wrapper)
+        try:
+            yield
+        finally:
+            for entry, wrapper in ways:
+                ip(f"neighbour delete {entry}", wrapper)
 
     @staticmethod
     def _both_ways(node, others, words):
