@@ -47,6 +47,7 @@ fn rule(api: ApiKey) -> Option<&'static [(ResourceKind, Operation)]> {
         | Api::ListPartitionReassignments => &[(Cluster, Describe)],
         Api::AddRaftVoter
         | Api::AlterPartitionReassignments
+        | Api::AlterReplicaLogDirs
         | Api::AlterUserScramCredentials
         | Api::CreateAcls
         | Api::DeleteAcls

@@ -53,7 +53,7 @@ fn order(
     let (key, state) = find(image, topic, partition.partition_index)?;
     let target: Option<Vec<_>> =
         partition.replicas.as_ref().map(|ids| ids.iter().map(|id| NodeId(id.0)).collect());
-    let count = state.moving.as_ref().map_or(state.replicas.len(), |moving| moving.target.len());
+    let count = state.target_replicas().len();
     if !may_resize && target.as_ref().is_some_and(|target| target.len() != count) {
         let why =
             format!("the partition has {count} replica(s), and the request forbids a change of that number");

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
@@ -13,18 +12,16 @@ use kafka_protocol::messages::delete_records_response::{
 use kafka_protocol::messages::{ApiKey, DeleteRecordsRequest, DeleteRecordsResponse, TopicName};
 
 use super::Context;
+use super::errands::{Errands, Place};
 use crate::io::Instant;
 use crate::partition::{Partition, PartitionError};
 use crate::shard::{Shard, ShardGone, TopicRef};
-use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionKey, ShardId};
+use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionKey};
 
 const THE_END: Offset = Offset(-1);
 const ANY_EPOCH: LeaderEpoch = LeaderEpoch(-1);
 /// On each owner, for each request.
 const PARTITIONS_AT_ONCE: usize = 16;
-
-/// A topic's place in the reply, and a partition's place in that.
-type Place = (usize, usize);
 
 pub async fn handle(
     ctx: &Context,
@@ -36,21 +33,20 @@ pub async fn handle(
         let offsets = topic.partitions.iter().map(|each| (each.partition_index, Offset(each.offset)));
         wanted.entry(&topic.name).or_default().extend(offsets);
     }
-    let mut by_owner = BTreeMap::<ShardId, Vec<(Place, PartitionKey, Offset)>>::new();
-    let mut topics = Vec::new();
+    let (mut errands, mut topics) = (Errands::new(), Vec::new());
     for (name, offsets) in wanted {
         let route = ctx.route(ApiKey::DeleteRecords, &TopicRef::Name(name.0.clone()));
         let mut partitions = Vec::new();
         for (index, before) in offsets {
             let routed = route.clone().and_then(|route| {
-                let (owner, key) = route.locate(index, ANY_EPOCH)?;
+                let located = route.locate(index, ANY_EPOCH)?;
                 if !route.config.delete {
                     return Err(ErrorCode::PolicyViolation);
                 }
                 if before < THE_END {
                     return Err(ErrorCode::OffsetOutOfRange);
                 }
-                by_owner.entry(owner).or_default().push(((topics.len(), partitions.len()), key, before));
+                errands.add((topics.len(), partitions.len()), located, before);
                 Ok(())
             });
             let result =
@@ -60,10 +56,8 @@ pub async fn handle(
         topics.push(DeleteRecordsTopicResult::default().with_name(name.clone()).with_partitions(partitions));
     }
     let deadline = ctx.shard.io.now() + Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
-    let asked = by_owner
-        .into_iter()
-        .map(|(owner, cuts)| ctx.shard.ask(owner, move |shard| delete_all(shard, cuts, deadline)));
-    for (place, outcome) in try_join_all(asked).await?.into_iter().flatten() {
+    let deleted = errands.run_by_owner(ctx, move |shard, cuts| delete_all(shard, cuts, deadline));
+    for (place, outcome) in deleted.await? {
         let result = &mut topics[place.0].partitions[place.1];
         match outcome {
             Ok(start) => result.low_watermark = start.0,

@@ -46,7 +46,7 @@ fn describe(
     resource: &DescribeConfigsResource,
     request: &DescribeConfigsRequest,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
-    let changed = |node| ctx.policy().settings_of(node);
+    let changed = |node| ctx.shard.router.borrow().image().settings_of(node);
     let settings =
         match find(ctx, ApiKey::DescribeConfigs, (resource.resource_type, &resource.resource_name))? {
             Resource::Topic(route) => ctx.shard.live().topic_defaults.describe(&route.topic.settings),

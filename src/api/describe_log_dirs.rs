@@ -42,12 +42,17 @@ pub async fn handle(
             .with_partitions(partitions)
     });
     let dir = shard.config.data_dir.clone();
-    let (space, dir) =
-        shard.io.inspect(move || (host::disk_space(&dir), std::path::absolute(&dir).unwrap_or(dir))).await;
+    let space = shard.io.inspect(move || host::disk_space(&dir)).await;
     let (total, usable) = space.map_or((-1, -1), |space| (space.total_bytes as i64, space.free_bytes as i64));
     let result = DescribeLogDirsResult::default()
-        .with_log_dir(dir.display().to_string().into())
+        .with_log_dir(log_dir(ctx).await.into())
         .with_topics(topics.collect());
     Ok(DescribeLogDirsResponse::default()
         .with_results(vec![result.with_total_bytes(total).with_usable_bytes(usable)]))
+}
+
+/// The name by which tools know the data directory.
+pub async fn log_dir(ctx: &Context) -> String {
+    let dir = ctx.shard.config.data_dir.clone();
+    ctx.shard.io.inspect(move || std::path::absolute(&dir).unwrap_or(dir).display().to_string()).await
 }

@@ -1,25 +1,19 @@
-//! DescribeProducers: what a partition's leader remembers of its producers and their transactions.
+//! DescribeProducers: what a replica remembers of its producers and their transactions.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use futures::future::try_join_all;
 use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
 };
 use kafka_protocol::messages::{ApiKey, DescribeProducersRequest, DescribeProducersResponse};
 
 use super::Context;
+use super::errands::Errands;
 use super::refusal::repeated;
 use crate::partition::PartitionError;
 use crate::producer::Described;
 use crate::shard::{Shard, ShardGone, TopicRef};
-use crate::types::{ErrorCode, LeaderEpoch, PartitionKey, ShardId};
-
-const ANY_EPOCH: LeaderEpoch = LeaderEpoch(-1);
-
-/// A topic's place in the reply, and a partition's place in that.
-type Place = (usize, usize);
+use crate::types::{ErrorCode, PartitionKey};
 
 pub async fn handle(
     ctx: &Context,
@@ -37,28 +31,24 @@ pub async fn handle(
         .filter_map(|(route, topic)| Some((route.as_ref().ok()?.topic.id, topic)));
     let repeated =
         repeated(known.flat_map(|(id, topic)| topic.partition_indexes.iter().map(move |&index| (id, index))));
-    let mut by_owner = BTreeMap::<ShardId, Vec<(Place, PartitionKey)>>::new();
-    let mut topics = Vec::new();
+    let (mut errands, mut topics) = (Errands::new(), Vec::new());
     for (route, topic) in routes.iter().zip(&request.topics) {
         let mut partitions = Vec::new();
         for &index in &topic.partition_indexes {
             let mut answer = PartitionResponse::default().with_partition_index(index);
             let located = route.clone().and_then(|route| match repeated.contains(&(route.topic.id, index)) {
                 true => Err(ErrorCode::InvalidRequest),
-                false => route.locate(index, ANY_EPOCH),
+                false => route.locate_replica(index),
             });
             match located {
-                Ok((owner, key)) => {
-                    by_owner.entry(owner).or_default().push(((topics.len(), partitions.len()), key))
-                }
+                Ok(located) => errands.add((topics.len(), partitions.len()), located, ()),
                 Err(code) => answer.error_code = code.code(),
             }
             partitions.push(answer);
         }
         topics.push(TopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions));
     }
-    let asked = by_owner.into_iter().map(|(owner, keys)| ctx.shard.ask(owner, |shard| list_all(shard, keys)));
-    for (place, result) in try_join_all(asked).await?.into_iter().flatten() {
+    for (place, result) in errands.run(ctx, |shard, key, ()| list(shard, key)).await? {
         let answer = &mut topics[place.0].partitions[place.1];
         match result {
             Ok(producers) => answer.active_producers = producers,
@@ -68,22 +58,8 @@ pub async fn handle(
     Ok(DescribeProducersResponse::default().with_topics(topics))
 }
 
-async fn list_all(
-    shard: Rc<Shard>,
-    keys: Vec<(Place, PartitionKey)>,
-) -> Vec<(Place, Result<Vec<ProducerState>, PartitionError>)> {
-    let (mut results, mut pacer) = (Vec::with_capacity(keys.len()), shard.io.pacer());
-    for (place, key) in keys {
-        results.push((place, list(&shard, key)));
-        pacer.pace().await;
-    }
-    results
-}
-
-fn list(shard: &Shard, key: PartitionKey) -> Result<Vec<ProducerState>, PartitionError> {
-    let partition = shard.partition(key)?;
-    partition.leader_epoch()?;
-    Ok(partition.log()?.producers().into_iter().map(state_of).collect())
+async fn list(shard: Rc<Shard>, key: PartitionKey) -> Result<Vec<ProducerState>, PartitionError> {
+    Ok(shard.partition(key)?.log()?.producers().into_iter().map(state_of).collect())
 }
 
 fn state_of(producer: Described) -> ProducerState {

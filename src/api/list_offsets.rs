@@ -1,20 +1,19 @@
 //! ListOffsets: a partition's start, its end, or the first record at a time.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use futures::future::try_join_all;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use kafka_protocol::messages::{ApiKey, ListOffsetsRequest, ListOffsetsResponse};
 
 use super::Context;
+use super::errands::Errands;
 use super::refusal::repeated;
 use crate::log::{Found, Isolation};
 use crate::partition::PartitionError;
 use crate::shard::{Shard, ShardGone, TopicRef};
-use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey, ShardId};
+use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey};
 
 const LEADER_EPOCH_SINCE: i16 = 4;
 
@@ -41,9 +40,6 @@ impl Query {
     }
 }
 
-/// A topic's place in the reply, and a partition's place in that.
-type Place = (usize, usize);
-
 pub async fn handle(
     ctx: &Context,
     request: ListOffsetsRequest,
@@ -61,8 +57,7 @@ pub async fn handle(
     let repeated = repeated(
         known.flat_map(|(id, topic)| topic.partitions.iter().map(move |each| (id, each.partition_index))),
     );
-    let mut by_owner = BTreeMap::<ShardId, Vec<(Place, PartitionKey, Query)>>::new();
-    let mut topics = Vec::new();
+    let (mut errands, mut topics) = (Errands::new(), Vec::new());
     for (route, topic) in routes.iter().zip(&request.topics) {
         let mut partitions = Vec::new();
         for partition in &topic.partitions {
@@ -71,12 +66,8 @@ pub async fn handle(
                 if repeated.contains(&(route.topic.id, index)) {
                     return Err(ErrorCode::InvalidRequest);
                 }
-                let (owner, key) = route.locate(index, LeaderEpoch(partition.current_leader_epoch))?;
-                by_owner.entry(owner).or_default().push((
-                    place,
-                    key,
-                    Query::parse(partition.timestamp, version)?,
-                ));
+                let located = route.locate(index, LeaderEpoch(partition.current_leader_epoch))?;
+                errands.add(place, located, Query::parse(partition.timestamp, version)?);
                 Ok(())
             });
             let code = routed.err().map_or(0, |code| code.code());
@@ -89,10 +80,8 @@ pub async fn handle(
         );
     }
     let isolation = Isolation::of_level(request.isolation_level);
-    let asked = by_owner
-        .into_iter()
-        .map(|(owner, queries)| ctx.shard.ask(owner, move |shard| look_up_all(shard, queries, isolation)));
-    for (place, result) in try_join_all(asked).await?.into_iter().flatten() {
+    let found = errands.run(ctx, move |shard, key, query| look_up(shard, key, query, isolation));
+    for (place, result) in found.await? {
         let response = &mut topics[place.0].partitions[place.1];
         match result {
             Ok(Some(found)) => {
@@ -106,21 +95,8 @@ pub async fn handle(
     Ok(ListOffsetsResponse::default().with_topics(topics))
 }
 
-async fn look_up_all(
-    shard: Rc<Shard>,
-    queries: Vec<(Place, PartitionKey, Query)>,
-    isolation: Isolation,
-) -> Vec<(Place, Result<Option<Found>, PartitionError>)> {
-    let (mut results, mut pacer) = (Vec::with_capacity(queries.len()), shard.io.pacer());
-    for (place, key, query) in queries {
-        results.push((place, look_up(&shard, key, query, isolation).await));
-        pacer.pace().await;
-    }
-    results
-}
-
 async fn look_up(
-    shard: &Shard,
+    shard: Rc<Shard>,
     key: PartitionKey,
     query: Query,
     isolation: Isolation,

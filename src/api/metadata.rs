@@ -100,7 +100,7 @@ pub fn describe_cluster(ctx: &Context) -> MetadataResponse {
     let (image, node) = (router.image(), router.node_id());
     let brokers = image.brokers().filter_map(|broker| describe_broker(ctx, broker.id));
     // Any node takes admin requests, and this one is known to be within the client's reach.
-    let active = image.brokers().filter(|broker| broker.state == BrokerState::Active);
+    let active = image.brokers().filter(|broker| broker.is_active());
     let controller = active.map(|broker| broker.id).min_by_key(|id| *id != node).unwrap_or(node);
     MetadataResponse::default()
         .with_brokers(brokers.collect())

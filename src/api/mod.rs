@@ -3,6 +3,7 @@
 mod access;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_replica_log_dirs;
 mod api_versions;
 mod broker_settings;
 mod caller;
@@ -17,6 +18,7 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
 mod elect_leaders;
+mod errands;
 mod fetch;
 mod find_coordinator;
 mod groups;
@@ -34,6 +36,7 @@ mod refusal;
 mod throttle;
 mod transactions;
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -64,6 +67,7 @@ pub struct Context {
     pub connected_at: Instant,
     /// Set when no more requests will come, so that waiting for records is pointless.
     pub closing: Flag,
+    setbacks: RefCell<produce::Setbacks>,
 }
 
 /// Each of these ends the connection.
@@ -121,8 +125,8 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
                 ctx.throttle(ctx.quota(head, Direction::Produce), request.size_bytes()).await?;
             let (ctx, head) = (ctx.clone(), request.head);
             let answer = async move {
-                let response =
-                    pending.collect().await?.map(|response| response.with_throttle_time_ms(throttle_time_ms));
+                let response = pending.collect(&ctx).await?;
+                let response = response.map(|response| response.with_throttle_time_ms(throttle_time_ms));
                 response.map(|response| ctx.answer(&head, &response)).transpose()
             };
             return Ok(Reply::Later(answer.boxed_local()));
@@ -252,6 +256,9 @@ async fn dispatch_rare(ctx: &Context, request: &Request) -> Result<Answer, ApiEr
         ApiKey::DescribeLogDirs => {
             ctx.answer(head, &describe_log_dirs::handle(ctx, request.decode()?).await?)
         }
+        ApiKey::AlterReplicaLogDirs => {
+            ctx.answer(head, &alter_replica_log_dirs::handle(ctx, request.decode()?).await)
+        }
         ApiKey::DescribeAcls => ctx.answer(head, &policy::acls::describe(ctx, request.decode()?).await),
         ApiKey::CreateAcls => ctx.answer(head, &policy::acls::create(ctx, request.decode()?).await),
         ApiKey::DeleteAcls => ctx.answer(head, &policy::acls::delete(ctx, request.decode()?).await),
@@ -269,7 +276,8 @@ async fn dispatch_rare(ctx: &Context, request: &Request) -> Result<Answer, ApiEr
 
 impl Context {
     pub fn new(shard: Rc<Shard>, caller: Rc<Caller>) -> Rc<Self> {
-        Rc::new(Self { connected_at: shard.io.now(), shard, caller, closing: Flag::default() })
+        let (closing, setbacks) = (Flag::default(), RefCell::default());
+        Rc::new(Self { connected_at: shard.io.now(), shard, caller, closing, setbacks })
     }
 
     fn policy(&self) -> Arc<Policy> {

@@ -3,7 +3,7 @@
 use super::broker::BrokerConfig;
 use super::layers::{Layers, Source, Values};
 use super::listeners::Listener;
-use super::live::{self, LiveSettings, WITHOUT_EFFECT};
+use super::live::{self, LiveSettings, MOVE_RATE, WITHOUT_EFFECT};
 use super::table::{self, SETTINGS, Setting};
 use super::topic::{TopicDefaults, TopicOverrides, valid};
 use super::value::{Kind, Value};
@@ -113,7 +113,7 @@ impl BrokerConfig {
         in_name_order(
             layers
                 .describe()
-                .chain(without_effect(&[(Source::LiveBroker, own), (Source::LiveCluster, cluster)])),
+                .chain(outside_the_table(&[(Source::LiveBroker, own), (Source::LiveCluster, cluster)])),
         )
     }
 
@@ -121,19 +121,21 @@ impl BrokerConfig {
     pub fn describe_cluster(cluster: &LiveSettings) -> Vec<Described> {
         let layers = Layers(vec![(Source::LiveCluster, live::values(cluster))]);
         let changed = layers.describe().filter(|described| described.source == Source::LiveCluster);
-        in_name_order(changed.chain(without_effect(&[(Source::LiveCluster, cluster)])))
+        in_name_order(changed.chain(outside_the_table(&[(Source::LiveCluster, cluster)])))
     }
 }
 
-fn without_effect(layers: &[(Source, &LiveSettings)]) -> Vec<Described> {
-    let describe = |name| {
+fn outside_the_table(layers: &[(Source, &LiveSettings)]) -> Vec<Described> {
+    let describe = |(name, help)| {
         let (source, value) =
             layers.iter().find_map(|(source, settings)| Some((*source, settings.get(name)?.clone())))?;
-        let (value, help) = (Some(value), "It has no effect here.");
+        let value = Some(value);
         let synonyms = vec![Synonym { name, value: value.clone(), source }];
         Some(Described { name, value, source, is_read_only: false, help, type_code: STRING, synonyms })
     };
-    WITHOUT_EFFECT.into_iter().filter_map(describe).collect()
+    let idle = WITHOUT_EFFECT.map(|name| (name, "It has no effect here."));
+    let rate = (MOVE_RATE, "The bytes a second that a node copies of replicas that move to it.");
+    idle.into_iter().chain([rate]).filter_map(describe).collect()
 }
 
 fn in_name_order(settings: impl Iterator<Item = Described>) -> Vec<Described> {

@@ -13,6 +13,8 @@ use super::topic::{TopicDefaults, lag_conflict};
 use super::value::{Kind, Value, items};
 
 pub const LIMITS_BY_ADDRESS: &str = "max.connections.per.ip.overrides";
+/// How fast a node copies replicas that move to it, in bytes a second.
+pub const MOVE_RATE: &str = "follower.replication.throttled.rate";
 /// Kafka's tools change these, which mean nothing here. They are stored, and shown.
 pub(super) const WITHOUT_EFFECT: [&str; 11] = [
     "background.threads",
@@ -70,6 +72,10 @@ impl BrokerConfig {
     }
 }
 
+pub fn move_rate(settings: &LiveSettings) -> Option<u64> {
+    settings.get(MOVE_RATE)?.trim().parse().ok().filter(|&rate| rate > 0)
+}
+
 pub fn is_without_effect(key: &str) -> bool {
     WITHOUT_EFFECT.contains(&key) || table::by_broker_key(key).is_some_and(|setting| !setting.honoured)
 }
@@ -79,6 +85,10 @@ pub fn check_live(settings: &LiveSettings, is_cluster: bool) -> Result<(), Confi
     for (key, text) in settings {
         if WITHOUT_EFFECT.contains(&&**key) {
             Kind::Text.parse(text).map_err(|problem| invalid(key, problem))?;
+            continue;
+        }
+        if key == MOVE_RATE {
+            move_rate(settings).ok_or_else(|| invalid(key, "it is a number of bytes a second, from 1"))?;
             continue;
         }
         let (setting, value) = parse(key, text)?;

@@ -33,7 +33,7 @@ pub use describe::Described;
 pub use edit::{Edit, Operation};
 pub use error::ConfigError;
 pub use listeners::Listener;
-pub use live::{Live, LiveSettings, check_live, is_without_effect};
+pub use live::{Live, LiveSettings, MOVE_RATE, check_live, is_without_effect, move_rate};
 pub use protection::{ClientAuth, KEYSTORE_ADVICE, Mechanism, Tls};
 pub use security::{Authorizer, Secret};
 pub use sources::Sources;

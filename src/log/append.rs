@@ -3,11 +3,11 @@
 //! Large appends go straight to their segment, by `tail`. Small ones wait for company first, in `deferral`.
 
 use super::segment::Segment;
-use super::{Log, LogError};
+use super::{Log, LogError, State};
 use crate::config::{Durability, TopicConfig};
 use crate::io::{File, FileError, align_up};
 use crate::producer::Admission;
-use crate::record::{Marker, VerifiedBatch};
+use crate::record::{BatchHeader, Marker, VerifiedBatch};
 use crate::types::{LeaderEpoch, Offset};
 
 /// Larger groups write no faster, and copying them would hold up the shard.
@@ -172,14 +172,28 @@ impl Log {
         self.note_backlog(plan.size_bytes);
         let mut state = self.state.borrow_mut();
         for batch in &plan.placed {
-            let header = batch.header();
-            segment.indexer().observe(header, interval_bytes);
-            state.follow_producer(header, marker_in(batch), &mut segment.indexer(), now_ms);
-            let previous_end = std::mem::replace(&mut state.end, header.next_offset());
-            state.epochs.observe(header, previous_end);
+            state.take_in(segment, batch.header(), marker_in(batch), interval_bytes, now_ms);
         }
         state.last_write_ms = now_ms;
         state.has_volatile_batches = !is_durable;
+    }
+}
+
+impl State {
+    /// Moves the log's end past `batch`, which `segment` holds, with all that follows from that.
+    pub(super) fn take_in(
+        &mut self,
+        segment: &Segment,
+        batch: &BatchHeader,
+        marker: Option<Marker>,
+        index_interval_bytes: u64,
+        now_ms: i64,
+    ) {
+        let indexer = &mut segment.indexer();
+        indexer.observe(batch, index_interval_bytes);
+        self.follow_producer(batch, marker, indexer, now_ms);
+        let previous_end = std::mem::replace(&mut self.end, batch.next_offset());
+        self.epochs.observe(batch, previous_end);
     }
 }
 

@@ -211,6 +211,11 @@ impl Log {
         self.state.borrow().producers.describe(id).map(|known| (known.epoch, known.coordinator_epoch))
     }
 
+    /// Whether a batch of the producer is remembered, so that its next sequence is known.
+    pub fn knows_sequence_of(&self, id: ProducerId) -> bool {
+        self.state.borrow().producers.describe(id).is_some_and(|known| known.last_sequence >= 0)
+    }
+
     pub fn producers(&self) -> Vec<Described> {
         self.state.borrow().producers.describe_all()
     }

@@ -265,10 +265,7 @@ impl Log {
             self.note_backlog(bytes.len() as u64);
             let (now_ms, mut state) = (self.store.io.wall_ms(), self.state.borrow_mut());
             for (batch, whole) in sound_batches(&bytes) {
-                segment.indexer().observe(&batch, interval_bytes);
-                state.follow_producer(&batch, Marker::of(&batch, whole), &mut segment.indexer(), now_ms);
-                let previous_end = std::mem::replace(&mut state.end, batch.next_offset());
-                state.epochs.observe(&batch, previous_end);
+                state.take_in(segment, &batch, Marker::of(&batch, whole), interval_bytes, now_ms);
                 let is_vouched_for = batch.next_offset() == durable_end && durable_crc != 0;
                 if is_vouched_for && segment.indexer().summary.placement_crc != durable_crc {
                     return Err(self.damaged(segment, from.size_bytes, Damage::Changed));

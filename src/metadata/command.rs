@@ -63,23 +63,12 @@ struct Stored<C> {
     command: C,
 }
 
-/// The one command that format 1 wrote differently.
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-enum SingleNode {
-    Format { cluster_id: String, node_id: NodeId },
-}
-
 impl Command {
     pub fn encode(&self) -> Vec<u8> {
         stored::encode(&Stored { version: VERSION, command: self })
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, MetadataError> {
-        stored::decode(bytes).map(|stored: Stored<Self>| stored.command).or_else(|error| {
-            let Stored { command: SingleNode::Format { cluster_id, node_id }, .. } =
-                stored::decode(bytes).map_err(|_| error)?;
-            Ok(Self::Format { cluster_id, voters: vec![node_id] })
-        })
+        stored::decode(bytes).map(|stored: Stored<Self>| stored.command)
     }
 }

@@ -164,12 +164,6 @@ fn the_stored_form_of_each_command_stays_as_it_is() {
 }
 
 #[test]
-fn a_single_nodes_first_format_reads_as_a_cluster_of_one() {
-    let stored = br#"{"version":1,"command":{"format":{"cluster_id":"c","node_id":2}}}"#;
-    assert_eq!(Command::decode(stored), Ok(format()));
-}
-
-#[test]
 fn a_snapshot_gives_the_same_image() {
     let delete = Command::DeleteTopic { id: id(2) };
     let image = image(&[format(), broker(), reserve(9), create("a.b", 1, 2), create("c", 2, 1), delete]);

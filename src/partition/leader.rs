@@ -112,7 +112,7 @@ impl Partition {
     }
 
     /// What a consumer may see: nothing past the high watermark, at either isolation.
-    pub async fn read_committed(
+    pub async fn read_visible(
         &self,
         offset: Offset,
         limits: ReadLimits,

@@ -57,8 +57,7 @@ impl Partition {
             header.transaction().map_or(Ok(()), |producer| self.admit_write(producer, proof))
         });
         let is_newcomer = || {
-            header.has_producer()
-                && self.log().is_ok_and(|log| log.producer_epochs(header.producer_id).is_none())
+            header.has_producer() && self.log().is_ok_and(|log| !log.knows_sequence_of(header.producer_id))
         };
         match admitted.and_then(|()| self.leading(|leader| leader.newcomers.admit(header))) {
             Ok(false) if is_newcomer() => drop(receipt.send(Err(PartitionError::Overtaking))),

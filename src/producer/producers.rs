@@ -301,7 +301,9 @@ impl Producer {
             if let Some(earlier) = self.batches.iter().find(|earlier| earlier.has_sequences_of(batch)) {
                 return Ok(earlier.as_retry());
             }
-            expected = self.batches.back().map_or(0, |last| last.last_sequence.checked_add(1).unwrap_or(0));
+            // A replica that began again at its leader's log start may have seen only a marker.
+            let Some(last) = self.batches.back() else { return Ok(Admission::New) };
+            expected = last.last_sequence.checked_add(1).unwrap_or(0);
         }
         if found == expected {
             Ok(Admission::New)

@@ -95,7 +95,9 @@ fn a_marker_moves_the_epoch_and_nothing_else() {
     let fenced = after(&[batch(1, 0, 0, 3), marker(1, 1)]);
     for producers in [restarted(&fenced), fenced] {
         assert_eq!(check(&producers, batch(1, 0, 3, 1)), Err(ErrorCode::InvalidProducerEpoch));
-        assert_eq!(check(&producers, batch(1, 1, 3, 1)), OUT_OF_ORDER);
+        // Its batches of that epoch may lie before this replica's start.
+        assert_eq!(check(&producers, batch(1, 1, 3, 1)), NEW);
+        assert_eq!(check(&producers, batch(1, 2, 3, 1)), OUT_OF_ORDER);
         assert_eq!(check(&producers, batch(1, 1, 0, 3)), NEW);
         assert_eq!(check(&producers, marker(1, 1)), NEW);
     }

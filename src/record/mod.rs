@@ -29,7 +29,7 @@ pub use marker::Marker;
 pub use read::{Record, batches, records};
 pub use thin::Thinned;
 pub use unpack::Unpacking;
-pub use verify::{Rules, VerifiedBatch, verify};
+pub use verify::{Rules, VerifiedBatch, culprits, verify};
 
 /// CRC-32C, for payloads. Where the CPU has wide carry-less multiplication, this is twice as fast as `crc32c`.
 pub fn checksum(bytes: &[u8]) -> u32 {

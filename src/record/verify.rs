@@ -2,10 +2,12 @@
 //!
 //! The payload is neither copied nor changed. What the broker corrects lives in a separate header.
 
+use std::ops::RangeInclusive;
+
 use bytes::{Bytes, BytesMut};
 
 use super::header::LOG_APPEND_TIME;
-use super::read::Records;
+use super::read::{Record, Records};
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, Inflater};
 use crate::types::{LeaderEpoch, NO_TIMESTAMP, Offset};
 
@@ -20,6 +22,13 @@ pub struct Rules {
     pub max_batch_bytes: usize,
     pub max_inflated_bytes: usize,
     pub allow_zstd: bool,
+}
+
+impl Rules {
+    fn timestamps(&self) -> RangeInclusive<i64> {
+        let earliest = self.now_ms.saturating_sub(self.timestamp_before_max_ms);
+        earliest..=self.now_ms.saturating_add(self.timestamp_after_max_ms)
+    }
 }
 
 /// A batch that is fit to store, as `header_bytes` followed by `body`.
@@ -140,22 +149,49 @@ fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
 
 /// Gives the largest timestamp.
 fn check_records(records: Records<'_>, rules: &Rules) -> Result<i64, BatchError> {
-    let earliest = rules.now_ms.saturating_sub(rules.timestamp_before_max_ms);
-    let latest = rules.now_ms.saturating_add(rules.timestamp_after_max_ms);
-    let mut max_timestamp = NO_TIMESTAMP;
+    let (allowed, mut max_timestamp) = (rules.timestamps(), NO_TIMESTAMP);
     for (position, record) in records.enumerate() {
-        let (index, record) = (position as i32, record?);
-        if record.offset != Offset(index.into()) {
-            return Err(BatchError::Record { index, problem: "its offset does not follow the one before" });
-        }
-        if rules.require_keys && record.key.is_none() {
-            return Err(BatchError::Record { index, problem: "a compacted topic needs a key" });
-        }
-        let timestamp = record.timestamp;
-        if !rules.log_append_time && timestamp != NO_TIMESTAMP && !(earliest..=latest).contains(&timestamp) {
-            return Err(BatchError::Timestamp { index, timestamp, earliest, latest });
-        }
-        max_timestamp = max_timestamp.max(timestamp);
+        let record = record?;
+        check_record(position as i32, &record, rules, &allowed)?;
+        max_timestamp = max_timestamp.max(record.timestamp);
     }
     Ok(max_timestamp)
+}
+
+#[inline(always)]
+fn check_record(
+    index: i32,
+    record: &Record<'_>,
+    rules: &Rules,
+    allowed: &RangeInclusive<i64>,
+) -> Result<(), BatchError> {
+    if record.offset != Offset(index.into()) {
+        return Err(BatchError::Record { index, problem: "its offset does not follow the one before" });
+    }
+    if rules.require_keys && record.key.is_none() {
+        return Err(BatchError::Record { index, problem: "a compacted topic needs a key" });
+    }
+    let timestamp = record.timestamp;
+    if !rules.log_append_time && timestamp != NO_TIMESTAMP && !allowed.contains(&timestamp) {
+        let (earliest, latest) = (*allowed.start(), *allowed.end());
+        return Err(BatchError::Timestamp { index, timestamp, earliest, latest });
+    }
+    Ok(())
+}
+
+/// The first `limit` records that break the rules, each with its index, in a batch that was refused for one.
+pub fn culprits(
+    batch: &[u8],
+    rules: &Rules,
+    inflater: &mut Inflater,
+    limit: usize,
+) -> Vec<(i32, BatchError)> {
+    let allowed = rules.timestamps();
+    let records = super::records(batch, inflater, rules.max_inflated_bytes).into_iter().flatten();
+    let faults = (0..)
+        .zip(records.map_while(Result::ok))
+        .filter_map(|(index, record)| Some((index, check_record(index, &record, rules, &allowed).err()?)));
+    let found = faults.take(limit).collect();
+    inflater.trim();
+    found
 }

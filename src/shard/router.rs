@@ -27,8 +27,7 @@ pub struct Route {
 impl Route {
     /// `epoch` is the leader epoch that the client believes in, or negative.
     pub fn locate(&self, index: i32, epoch: LeaderEpoch) -> Result<(ShardId, PartitionKey), ErrorCode> {
-        let place = usize::try_from(index).ok().filter(|&place| place < self.owners.len());
-        let place = place.ok_or(ErrorCode::UnknownTopicOrPartition)?;
+        let place = self.place_of(index)?;
         let state = &self.topic.partitions[place];
         let owner = self.owners[place].filter(|_| state.leader == Some(self.node));
         match state.leader_epoch {
@@ -36,6 +35,17 @@ impl Route {
             current if epoch.0 >= 0 && epoch < current => Err(ErrorCode::FencedLeaderEpoch),
             _ => Ok((owner.ok_or(ErrorCode::NotLeaderOrFollower)?, self.key(place))),
         }
+    }
+
+    /// This node's replica, whether or not it leads.
+    pub fn locate_replica(&self, index: i32) -> Result<(ShardId, PartitionKey), ErrorCode> {
+        let place = self.place_of(index)?;
+        Ok((self.owners[place].ok_or(ErrorCode::NotLeaderOrFollower)?, self.key(place)))
+    }
+
+    fn place_of(&self, index: i32) -> Result<usize, ErrorCode> {
+        let place = usize::try_from(index).ok().filter(|&place| place < self.owners.len());
+        place.ok_or(ErrorCode::UnknownTopicOrPartition)
     }
 
     pub fn key(&self, index: usize) -> PartitionKey {

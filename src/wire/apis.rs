@@ -354,6 +354,9 @@ pub const APIS: &[Api] = &[
         field("voter_directory_id", UUID),
     ]),
     api(ApiKey::DescribeLogDirs, 1, 4, &[structs("topics", PARTITIONS_OF_TOPIC)]),
+    api(ApiKey::AlterReplicaLogDirs, 1, 2, &[
+        structs("dirs", &[field("path", STRING), structs("topics", PARTITIONS_OF_TOPIC)]),
+    ]),
     api(ApiKey::SaslHandshake, 0, 1, &[field("mechanism", STRING)]),
     api(ApiKey::SaslAuthenticate, 0, 2, &[field("auth_bytes", BYTES)]),
     api(ApiKey::DescribeAcls, 1, 3, ACL),

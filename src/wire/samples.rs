@@ -294,6 +294,12 @@ fn transaction_sample(api: ApiKey, version: i16) -> Sample {
                 .with_partitions(two(1));
             encoded(DescribeLogDirsRequest::default().with_topics(Some(two(topic))), version)
         }
+        ApiKey::AlterReplicaLogDirs => {
+            use alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic};
+            let topic = AlterReplicaLogDirTopic::default().with_name(name()).with_partitions(two(1));
+            let dir = AlterReplicaLogDir::default().with_path(text()).with_topics(two(topic));
+            encoded(AlterReplicaLogDirsRequest::default().with_dirs(two(dir)), version)
+        }
         ApiKey::SaslHandshake => encoded(SaslHandshakeRequest::default().with_mechanism(text()), version),
         ApiKey::SaslAuthenticate => {
             encoded(SaslAuthenticateRequest::default().with_auth_bytes("token".into()), version)

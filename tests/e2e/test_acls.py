@@ -81,6 +81,9 @@ def requests(topic, group, txn):
             "AlterConfigs cluster": {"resources": [resource("", BROKER, configs=edit)]},
         },
         "AlterPartitionReassignments": {"Alter cluster": {"topics": [{"name": topic, **listed}]}},
+        "AlterReplicaLogDirs": {
+            "Alter cluster": {"dirs": [{"path": "/", "topics": [{"name": topic, "partitions": [0]}]}]}
+        },
         "AlterUserScramCredentials": {"Alter cluster": {"upsertions": [upsertion(topic, "p")]}},
         "CreateAcls": {"Alter cluster": {"creations": [acl(topic, "Read", "topic", topic)]}},
         "CreatePartitions": {"Alter topic": {"topics": [{"name": topic, "count": 2, "assignments": None}]}},

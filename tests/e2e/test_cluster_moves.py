@@ -3,6 +3,7 @@
 from collections import Counter
 
 from harness import fresh_name, until
+from harness.client import BROKER, DELETE, SET
 from harness.errors import Error
 from harness.groups import OFFSETS, coordinator
 from harness.traffic import Traffic
@@ -90,6 +91,29 @@ def test_the_rate_binds_a_nodes_partitions_together_from_their_first_bytes(trio)
     assert copied() == 1
     trio.operate("reassign", "--topic", topic, "--replicas", 3, "--rate", "1GB")
     trio.await_same_bytes(topic)
+
+
+def test_kafkas_tools_can_set_show_and_delete_the_rate_of_a_node_or_of_all(trio):
+    def edit(name, how, value=None):
+        return client.edit_configs(name, [(how, key, value)], BROKER).error_code
+
+    def shown(name):
+        return [(it.value, it.config_source) for it in client.describe_configs(name, [key], BROKER).configs]
+
+    key, client, topic = "follower.replication.throttled.rate", trio[2].client(), trio.topic([1])
+    values = [bytes([n]) * 500_000 for n in range(12)]
+    trio.append(topic, values)
+    assert [edit("", SET, "1000000000"), edit("2", SET, "1000")] == [Error.NONE] * 2
+    assert Error.NONE not in [edit("", SET, "0"), edit("2", SET, "fast")]
+    assert [shown(""), shown("2")] == [[("1000000000", 3)], [("1000", 2)]]
+
+    assert client.reassign(topic, [1, 2, 3]).error_code == Error.NONE
+    trio.await_isr(topic, trio[1], trio[3])
+    assert len(trio[2].stored(topic)) < 5_000_000
+    assert edit("2", DELETE) == Error.NONE
+    trio.await_same_bytes(topic)
+    assert shown("2") == [("1000000000", 3)]
+    assert (edit("", DELETE), shown("")) == (Error.NONE, [])
 
 
 def test_a_preferred_leader_comes_back_by_itself(cluster):

@@ -198,3 +198,31 @@ def test_a_damaged_replica_heals_after_the_disk_was_full_for_a_while(disk, clust
     cluster.await_in_sync(topic)
     assert values(b"".join(path.read_bytes() for path in sorted(folder.glob("*.log"))[:2])) == LARGE[:20]
     assert cramped.log.count("cannot replace") == 1
+
+
+def test_every_replica_describes_its_producers(trio):
+    def described(node):
+        reply = node.call("DescribeProducers", {"topics": [{"name": topic, "partition_indexes": [0]}]})
+        (partition,) = reply.topics[0].partitions
+        return partition.error_code, [it.last_sequence for it in partition.active_producers]
+
+    topic = trio.topic([1, 2])
+    trio.append(topic, [b"a", b"b"])
+    assert [described(trio[1]), described(trio[2])] == [(Error.NONE, [1])] * 2
+    assert described(trio[3]) == (Error.NOT_LEADER_OR_FOLLOWER, [])
+
+
+def test_a_batch_behind_one_that_was_refused_for_now_is_refused_for_now_too(trio):
+    leader, follower, _ = trio.running()
+    topic, client = trio.topic([leader, follower], configs={"min.insync.replicas": 2}), leader.client()
+    producer = client.producer()
+    first, second, third = (batch([b"%d" % n], producer=producer, sequence=n) for n in range(3))
+    client.append(topic, first)
+    follower.stop()
+    trio.await_isr(topic, leader)
+    assert client.produce(topic, second).error_code == Error.NOT_ENOUGH_REPLICAS
+    follower.start()
+    trio.await_in_sync(topic)
+    # On OUT_OF_ORDER_SEQUENCE_NUMBER, librdkafka would send all that is in doubt again under a new epoch.
+    assert client.produce(topic, third).error_code == Error.NOT_ENOUGH_REPLICAS
+    assert [client.append(topic, each) for each in (second, third)] == [1, 2]

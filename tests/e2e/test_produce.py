@@ -184,3 +184,24 @@ def test_log_append_time_wins_in_replies_reads_and_lookups(client, codec):
     found = client.offset_at(topic, 7)
     assert (found.offset, found.timestamp) == (0, stamp)
     assert client.offset_at(topic, stamp + 1).offset == -1
+
+
+@pytest.mark.parametrize("codec", ["none", "gzip"])
+def test_a_refusal_names_every_record_that_is_to_blame(client, codec):
+    def blamed(*records):
+        reply = client.produce(topic, batch(records, codec))
+        return reply.error_code, [each.batch_index for each in reply.record_errors]
+
+    topic = client.topic(configs={"cleanup.policy": "compact", "message.timestamp.before.max.ms": 3_600_000})
+    sound, keyless, old = Record(b"v", key=b"k"), Record(b"v"), Record(b"v", key=b"k", time=1000)
+    assert blamed(sound, keyless, sound, keyless) == (Error.INVALID_RECORD, [1, 3])
+    assert blamed(keyless, sound, old) == (Error.INVALID_TIMESTAMP, [0, 2])
+    assert blamed(sound, Record(bytes(2 * MIB if codec == "gzip" else 1))) == (Error.INVALID_RECORD, [1])
+    assert blamed(sound) == (Error.NONE, [])
+
+
+@pytest.mark.ringlane_only
+def test_one_reply_blames_a_bounded_number_of_records(client):
+    topic = client.topic(2, configs={"cleanup.policy": "compact"})
+    request = produce_request(topic, dict.fromkeys([0, 1], batch([b"v"] * 700)))
+    assert [len(each.record_errors) for each in produced(client.call("Produce", request))] == [700, 300]

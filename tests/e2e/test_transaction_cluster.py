@@ -159,3 +159,22 @@ def test_every_transfer_counts_once_while_workers_coordinators_and_leaders_are_k
         [json.loads(each.value()) for each in read_committed(trio.bootstrap, bank.ledger, len(SPREAD))]
     )
     assert trio.leader(bank.ledger).client().fetch(bank.ledger, 0, isolation_level=1).aborted_transactions
+
+
+def test_a_replica_that_saw_only_a_producers_marker_takes_its_next_batch(cluster):
+    trio = cluster.form(settings=PROMPT_TRANSACTIONS)
+    name = "late"
+    first = coordinator(trio, name)
+    late = trio.others(first)[0]
+    topic = trio.topic([late, first])
+    late.stop()
+    trio.await_isr(topic, first)
+    producer = Producer(first.client(), name).start().send(topic, [b"gone"])
+    assert first.client().delete_records(topic, 1).error_code == Error.NONE
+    producer.finish(commit=True)
+    late.start()
+    trio.await_in_sync(topic)
+    assert first.client().elect(topic).error_code == Error.NONE
+    until(lambda: trio.leader(topic) is late, "the new leader")
+    producer.send(topic, [b"next"], via=late.client())
+    until(lambda: late.client().end_offset(topic) == 3, "the record to follow the marker")

@@ -21,6 +21,7 @@ ADVERTISED = {
     "AlterClientQuotas": (0, 1),
     "AlterConfigs": (0, 2),
     "AlterPartitionReassignments": (0, 1),
+    "AlterReplicaLogDirs": (1, 2),
     "AlterUserScramCredentials": (0, 0),
     "ApiVersions": (0, 4),
     "CreateAcls": (1, 3),
@@ -661,3 +662,16 @@ def test_describe_log_dirs(client, version):
         assert {it.partition_index: it.partition_size for it in found} == sizes
         assert folder.log_dir.startswith("/")
         assert version < 4 or 0 < folder.usable_bytes <= folder.total_bytes
+
+
+@every_version("AlterReplicaLogDirs")
+def test_a_replica_moves_only_to_the_one_directory(client, version):
+    def move(path):
+        request = {"dirs": [{"path": path, "topics": [{"name": topic, "partitions": [0, 1]}]}]}
+        (result,) = client.call("AlterReplicaLogDirs", request, version).results
+        return result.topic_name, {it.partition_index: it.error_code for it in result.partitions}
+
+    topic = client.topic()
+    own = client.call("DescribeLogDirs", {"topics": []}).results[0].log_dir
+    assert move(own) == (topic, {0: Error.NONE, 1: Error.UNKNOWN_TOPIC_OR_PARTITION})
+    assert move(own + "-other") == (topic, dict.fromkeys([0, 1], Error.LOG_DIR_NOT_FOUND))

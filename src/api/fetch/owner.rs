@@ -85,7 +85,7 @@ pub async fn read(shard: Rc<Shard>, reads: Vec<Read>, mut left: Allowance) -> Ve
 async fn read_one(shard: &Shard, read: Read, limits: ReadLimits) -> Result<Fetched, PartitionError> {
     let partition = shard.partition(read.key)?;
     let log = partition.log()?;
-    let records = partition.read_committed(read.offset, limits, read.isolation).await?;
+    let records = partition.read_visible(read.offset, limits, read.isolation).await?;
     let position = Position {
         log_start: log.start_offset(),
         high_watermark: log.high_watermark(),

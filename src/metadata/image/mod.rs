@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use super::{Broker, Command, MetadataError, PartitionState, Policy, Topic};
-use crate::config::TopicOverrides;
+use crate::config::{self, LiveSettings, MOVE_RATE, TopicOverrides};
 use crate::types::{NodeId, PartitionKey, ProducerId, TopicId, TopicName};
 
 pub(super) const REMEMBERED_DELETIONS: usize = 10_000;
@@ -85,6 +85,18 @@ impl Image {
 
     pub fn move_bytes_per_second(&self) -> Option<u64> {
         self.move_bytes_per_second
+    }
+
+    /// A node's own rate beats the cluster's.
+    pub fn move_rate_of(&self, node: NodeId) -> Option<u64> {
+        config::move_rate(&self.policy.settings_of(Some(node))).or(self.move_bytes_per_second)
+    }
+
+    /// What requests have set for a node, or for all. The cluster's move rate is stored apart from the rest.
+    pub fn settings_of(&self, node: Option<NodeId>) -> LiveSettings {
+        let (mut settings, rate) = (self.policy.settings_of(node), self.move_bytes_per_second);
+        settings.extend(rate.filter(|_| node.is_none()).map(|rate| (MOVE_RATE.to_owned(), rate.to_string())));
+        settings
     }
 
     pub fn policy(&self) -> &Arc<Policy> {

@@ -97,9 +97,7 @@ fn partitions(out: &mut Exposition, survey: &Survey) {
         replicas.iter().filter(|it| it.is_out_of_room).count(),
     );
     out.gauge("led_partitions", "Partitions that this node leads.", led().count());
-    let behind = led().filter(|state| {
-        state.isr.len() < state.moving.as_ref().map_or(&state.replicas, |moving| &moving.original).len()
-    });
+    let behind = led().filter(|state| state.isr.len() < state.original_replicas().len());
     out.gauge("under_replicated_partitions", "Those with a replica out of sync.", behind.count());
     let offline: usize = image.topics().map(|topic| survey.offline(topic)).sum();
     out.gauge("offline_partitions", "Partitions of the whole cluster without a leader.", offline);

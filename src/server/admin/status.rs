@@ -78,7 +78,7 @@ fn topics(survey: &Survey, ranges: &Ranges) -> Vec<Value> {
         (
             topic,
             survey.offline(topic),
-            topic.partitions.iter().filter(|it| it.isr.len() < it.replicas.len()).count(),
+            topic.partitions.iter().filter(|it| it.isr.len() < it.original_replicas().len()).count(),
         )
     });
     let mut topics: Vec<_> = topics.collect();

@@ -75,7 +75,7 @@ impl Shard {
         }
         let admit = |lead: Rc<Self>| async move {
             // The shards' own image follows only once a move's replicas are open.
-            let rate = || lead.control().quorum().image().move_bytes_per_second();
+            let rate = || lead.control().quorum().image().move_rate_of(lead.router.borrow().node_id());
             lead.feeds.throttle.admit(&lead.io, rate).await
         };
         let rate = self.ask(LEAD, admit).await?;

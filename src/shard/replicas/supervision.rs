@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crate::controller::Request;
 use crate::log::LogError;
-use crate::metadata::BrokerState;
 use crate::partition::Partition;
 use crate::shard::{Identity, Shard};
 use crate::types::PartitionKey;
@@ -40,9 +39,8 @@ impl Shard {
             self.router.borrow().image().clone(),
             Duration::from_millis(self.config.replica_lag_time_max_ms),
         );
-        let live_epoch = |node| {
-            image.broker(node).filter(|broker| broker.state == BrokerState::Active).map(|broker| broker.epoch)
-        };
+        let live_epoch =
+            |node| image.broker(node).filter(|broker| broker.is_active()).map(|broker| broker.epoch);
         let changes: Vec<_> = self
             .partitions
             .borrow()

@@ -25,6 +25,7 @@ VERSIONS = {
     "AlterClientQuotas": 1,
     "AlterConfigs": 2,
     "AlterPartitionReassignments": 0,
+    "AlterReplicaLogDirs": 2,
     "AlterUserScramCredentials": 0,
     "ApiVersions": 0,
     "CreateAcls": 3,

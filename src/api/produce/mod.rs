@@ -1,30 +1,32 @@
 //! Produce: batches are checked here and queued at their owners in order; the reply waits for the disk.
 
+mod check;
+mod setbacks;
+
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use check::{MAX_CULPRITS, Rejection, check};
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
+pub use setbacks::Setbacks;
+use setbacks::Span;
 
 use super::refusal::Refusal;
 use super::{ApiError, Context, Target};
-use crate::config::{LOG_STORAGE, TopicConfig};
+use crate::config::LOG_STORAGE;
 use crate::coordinator;
 use crate::io::oneshot;
 use crate::metrics::Counter;
 use crate::partition::{Acks, PartitionError, Receipt, Stored};
-use crate::record::{self, BatchError, Inflater, Rules, VerifiedBatch};
-use crate::shard::{Shard, ShardGone, TopicRef};
+use crate::record::VerifiedBatch;
+use crate::shard::{Route, Shard, ShardGone, TopicRef};
 use crate::txn::Proof;
 use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
 
-const ZSTD_SINCE: i16 = 7;
 const TOPIC_IDS_SINCE: i16 = 13;
-/// A batch that decompresses to more is checked on another thread.
-const INLINE_INFLATED_BYTES: usize = 1 << 20;
 
 /// A request whose batches are all queued or refused.
 pub struct Pending {
@@ -32,8 +34,8 @@ pub struct Pending {
     topics: Vec<(TopicProduceResponse, Vec<Admitted>)>,
 }
 
-/// A partition's number, and what became of its batch.
-type Admitted = (i32, Result<Queued, Refusal>);
+/// A partition's number, its batch's sequences, and what became of the batch.
+type Admitted = (i32, Option<Span>, Result<Queued, Rejection>);
 
 struct Queued {
     stored: oneshot::Receiver<Result<Stored, PartitionError>>,
@@ -58,6 +60,7 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
         .transactional_id
         .as_ref()
         .map_or(Ok(()), |id| ctx.permit(ApiKey::Produce, Target::TransactionalId(id)));
+    let mut max_culprits = MAX_CULPRITS;
     for topic in request.topic_data {
         let named = if version < TOPIC_IDS_SINCE {
             TopicRef::Name(topic.name.0.clone())
@@ -70,23 +73,17 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
         };
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for partition in topic.partition_data {
+            let span = partition.records.as_ref().and_then(|batch| Span::of(partition.index, batch));
             let queued = async {
                 let route = route.as_ref().map_err(|&code| code)?;
-                if route.topic.name.is_internal() {
-                    return Err(Refusal::new(
-                        ErrorCode::InvalidTopicException,
-                        "clients may not write to this topic",
-                    ));
-                }
-                if route.config.is_log_storage {
-                    let message = format!("only a LogStorage may write to a topic with {LOG_STORAGE}=true");
-                    return Err(Refusal::new(ErrorCode::InvalidTopicException, message));
-                }
+                check_writable(route)?;
                 let (owner, key) = route.locate(partition.index, LeaderEpoch(-1))?;
-                let batch = check(ctx, partition.records.unwrap_or_default(), &route.config, version).await?;
+                let batch =
+                    check(ctx, partition.records.unwrap_or_default(), &route.config, version, max_culprits)
+                        .await?;
                 if batch.header().is_transactional() && request.transactional_id.is_none() {
                     let code = ErrorCode::TransactionalIdAuthorizationFailed;
-                    return Err(Refusal::new(code, "a transactional batch needs its transactional id"));
+                    return Err(Refusal::new(code, "a transactional batch needs its transactional id").into());
                 }
                 ctx.shard.io.metrics().add(Counter::ProducedBytes, batch.size_bytes());
                 ctx.shard.io.metrics().add(Counter::ProducedRecords, batch.header().record_count as usize);
@@ -99,7 +96,9 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
                 });
                 Ok(Queued { stored, has_append_time: route.config.log_append_time })
             };
-            partitions.push((partition.index, queued.await));
+            let queued: Result<_, Rejection> = queued.await;
+            max_culprits -= queued.as_ref().err().map_or(0, |rejection| rejection.culprits.len());
+            partitions.push((partition.index, span, queued));
             pacer.pace().await;
         }
         // A copy of the name, or the reply would keep the whole frame alive.
@@ -116,31 +115,15 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
     Ok(Pending { wants_reply: request.acks != 0, topics })
 }
 
-async fn check(
-    ctx: &Context,
-    bytes: Bytes,
-    config: &TopicConfig,
-    version: i16,
-) -> Result<VerifiedBatch, Refusal> {
-    let (shard, max_inflated_bytes) = (&ctx.shard, ctx.shard.config.max_inflated_bytes);
-    let rules = Rules {
-        now_ms: shard.io.wall_ms(),
-        log_append_time: config.log_append_time,
-        timestamp_before_max_ms: config.timestamp_before_max_ms,
-        timestamp_after_max_ms: config.timestamp_after_max_ms,
-        require_keys: config.compact,
-        max_batch_bytes: config.max_message_bytes,
-        max_inflated_bytes: max_inflated_bytes.min(INLINE_INFLATED_BYTES),
-        allow_zstd: version >= ZSTD_SINCE,
+fn check_writable(route: &Route) -> Result<(), Refusal> {
+    let message = if route.topic.name.is_internal() {
+        "clients may not write to this topic".to_owned()
+    } else if route.config.is_log_storage {
+        format!("only a LogStorage may write to a topic with {LOG_STORAGE}=true")
+    } else {
+        return Ok(());
     };
-    let checked = record::verify(bytes.clone(), &rules, &mut shard.inflater.borrow_mut());
-    Ok(match checked {
-        Err(BatchError::InflatedTooLarge { max_bytes }) if max_bytes < max_inflated_bytes => {
-            let rules = Rules { max_inflated_bytes, ..rules };
-            shard.io.compute(move || record::verify(bytes, &rules, &mut Inflater::default())).await?
-        }
-        other => other?,
-    })
+    Err(Refusal::new(ErrorCode::InvalidTopicException, message))
 }
 
 /// The connection waits for this, so nothing of its own overtakes, and no other producer is held up.
@@ -185,19 +168,22 @@ async fn deliver(ctx: &Context, deliveries: Deliveries, acks: Acks) -> Result<()
 
 impl Pending {
     /// Waits until every batch is stored or has failed.
-    pub async fn collect(self) -> Result<Option<ProduceResponse>, ApiError> {
+    pub async fn collect(self, ctx: &Context) -> Result<Option<ProduceResponse>, ApiError> {
         let (mut responses, mut failure) = (Vec::with_capacity(self.topics.len()), None);
         for (mut topic, partitions) in self.topics {
-            for (index, queued) in partitions {
-                let outcome = match queued {
-                    Ok(queued) => queued.outcome().await?,
-                    Err(refusal) => Err(refusal),
+            for (index, span, queued) in partitions {
+                let mut outcome = match queued {
+                    Ok(queued) => queued.outcome().await?.map_err(Rejection::from),
+                    Err(rejection) => Err(rejection),
                 };
+                if let Some(span) = span {
+                    ctx.setbacks.borrow_mut().review(span, &mut outcome);
+                }
                 topic.partition_responses.push(
                     outcome
-                        .unwrap_or_else(|refusal| {
-                            failure = Some(refusal.code);
-                            refused(refusal)
+                        .unwrap_or_else(|rejection| {
+                            failure = Some(rejection.refusal.code);
+                            refused(rejection)
                         })
                         .with_index(index),
                 );
@@ -228,9 +214,10 @@ impl Queued {
     }
 }
 
-fn refused(refusal: Refusal) -> PartitionProduceResponse {
+fn refused(Rejection { refusal, culprits }: Rejection) -> PartitionProduceResponse {
     PartitionProduceResponse::default()
         .with_error_code(refusal.code.code())
         .with_error_message(refusal.message)
+        .with_record_errors(culprits)
         .with_base_offset(-1)
 }

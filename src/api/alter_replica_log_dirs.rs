@@ -1,0 +1,40 @@
+//! AlterReplicaLogDirs. There is one data directory, so a replica can be moved only to where it is.
+
+use kafka_protocol::messages::alter_replica_log_dirs_response::{
+    AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
+};
+use kafka_protocol::messages::{AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, ApiKey, TopicName};
+
+use super::describe_log_dirs::log_dir;
+use super::partition_orders::find;
+use super::{Context, Target};
+use crate::types::{ErrorCode, code_of};
+
+pub async fn handle(ctx: &Context, request: AlterReplicaLogDirsRequest) -> AlterReplicaLogDirsResponse {
+    let (permitted, own) = (ctx.permit(ApiKey::AlterReplicaLogDirs, Target::Cluster), log_dir(ctx).await);
+    let (mut results, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
+    for dir in request.dirs {
+        let found = permitted.and((*dir.path == *own).then_some(()).ok_or(ErrorCode::LogDirNotFound));
+        for topic in dir.topics {
+            let mut partitions = Vec::new();
+            for index in topic.partitions {
+                let code = code_of(&found.and_then(|()| check_replica(ctx, &topic.name, index)));
+                let result = AlterReplicaLogDirPartitionResult::default().with_partition_index(index);
+                partitions.push(result.with_error_code(code));
+                pacer.pace().await;
+            }
+            results.push(
+                AlterReplicaLogDirTopicResult::default()
+                    .with_topic_name(topic.name)
+                    .with_partitions(partitions),
+            );
+        }
+    }
+    AlterReplicaLogDirsResponse::default().with_results(results)
+}
+
+fn check_replica(ctx: &Context, topic: &TopicName, index: i32) -> Result<(), ErrorCode> {
+    let router = ctx.shard.router.borrow();
+    let (_, state) = find(router.image(), topic, index).map_err(|refusal| refusal.code)?;
+    state.replicas.contains(&router.node_id()).then_some(()).ok_or(ErrorCode::ReplicaNotAvailable)
+}
