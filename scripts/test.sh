@@ -6,20 +6,18 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/tools.sh
 source scripts/tools.sh
 
-need_program cc build-essential
-need_program kcat kcat
-need_program ip iproute2
-need_program openssl openssl
-need_program chromium chromium
-need_program dpkg-shlibdeps dpkg-dev
-need_promtool
-need_python_packages
-need_kafkajs
-need_quix_streams
+need_test_tools
 
 # This builds the binary and the examples too.
-cargo test --locked
+cargo test --locked -- --skip log::tests --skip simulation
+
+# The simulations run on virtual time, so they can live on the CPU that the other tests leave.
+nice -n 19 cargo test --locked --lib -- log::tests simulation >"$target/simulations.log" 2>&1 &
+simulations=$! status=0
 # Data directories go under target/, since /tmp is often a tmpfs, which hides the O_DIRECT path.
 # Most tests wait for processes, so there can be more workers than cores.
 "$venv/bin/pytest" tests/e2e --numprocesses 3 --dist loadfile \
-    --basetemp "$target/e2e" --binary "$target/debug/ringlane" "$@"
+    --basetemp "$target/e2e" --binary "$target/debug/ringlane" "$@" || status=$?
+wait $simulations || status=$?
+cat "$target/simulations.log"
+exit $status

@@ -29,6 +29,11 @@ need_program() {
     command -v "$1" >/dev/null || apt_install "$2"
 }
 
+# need_header FILE DEBIAN_PACKAGE
+need_header() {
+    [[ -e /usr/include/$1 ]] || apt_install "$2"
+}
+
 # need_venv FOLDER REQUIREMENTS
 need_venv() {
     local folder=$1 wanted=$2 installed=$1/requirements.txt
@@ -68,4 +73,17 @@ need_promtool() {
     mkdir -p "$folder"
     (cd "$folder" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; })
     dpkg-deb --extract "$folder"/prom*.deb "$folder"
+}
+
+need_test_tools() {
+    need_program cc build-essential
+    need_program kcat kcat
+    need_program ip iproute2
+    need_program openssl openssl
+    need_program chromium chromium
+    need_program dpkg-shlibdeps dpkg-dev
+    need_promtool
+    need_python_packages
+    need_kafkajs
+    need_quix_streams
 }

@@ -1,0 +1,96 @@
+"""Starts the brokers for one outside test: ringlane's, or one Apache Kafka node to check the list against."""
+
+import os
+import socket
+import subprocess
+import time
+
+import pytest
+
+from harness.broker import Broker
+from harness.cluster import Cluster
+from harness.security import new_user
+
+# The release that the suites take the broker for.
+KAFKA_VERSION = "3.9.0"
+SETTINGS = {
+    # Some tests write records that are decades old.
+    "log.retention.hours": -1,
+    "log.cleaner.backoff.ms": 100,
+    "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "allow.everyone.if.no.acl.found": "true",
+    "num.partitions": 4,
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 1000,
+}
+KAFKA_PATIENCE_SECONDS = 120
+
+
+def worker_port():
+    """This port and the next are this worker's own, and below those that the kernel hands out."""
+    return 20_000 + 2 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+
+
+class Stage:
+    def __init__(self, stack, folder, binary, kafka_launcher):
+        self.stack, self.folder = stack, folder
+        self.binary, self.kafka_launcher = binary.resolve(), kafka_launcher
+
+    def start(self, settings, nodes=1):
+        """The addresses, with commas between them."""
+        settings = SETTINGS | settings
+        if nodes > 1:
+            return self._start_cluster(settings, nodes).bootstrap
+        if self.kafka_launcher and "listeners" not in settings:
+            return self._start_kafka(settings)
+        self._skip_for_kafka()
+        return self.stack.enter_context(Broker(self.binary, self.folder, settings=settings)).start().address
+
+    def start_with_logins(self, settings, nodes):
+        """Also gives a user's name and password. The cluster has plain ports too, by which it is set up."""
+        places = [f"127.0.1.{node_id}:{worker_port()}" for node_id in range(1, nodes + 1)]
+        listeners = [{"listeners": f"PLAINTEXT://:0,SASL_PLAINTEXT://{place}"} for place in places]
+        cluster = self._start_cluster(SETTINGS | settings, nodes, listeners)
+        return ",".join(places), new_user(cluster[1].client())
+
+    def _start_cluster(self, settings, nodes, own_settings=None):
+        self._skip_for_kafka()
+        cluster, voters = self.stack.enter_context(Cluster(self.binary, self.folder)), []
+        for node_id, own in enumerate(own_settings or [{}] * nodes, start=1):
+            settings = settings | own | {"default.replication.factor": nodes}
+            voters.append(cluster.add(node_id, voters, settings=settings))
+        cluster.start(*voters)
+        cluster.await_nodes(live=list(cluster.nodes), voters=list(cluster.nodes))
+        return cluster
+
+    def _skip_for_kafka(self):
+        if self.kafka_launcher:
+            pytest.skip("a launcher gives one node, with one plain port")
+
+    def _start_kafka(self, settings):
+        port = worker_port()
+        command = [self.kafka_launcher, self.folder / "data", str(port)]
+        command += [f"{key}={value}" for key, value in settings.items()]
+        log = self.stack.enter_context((self.folder / "kafka.log").open("wb"))
+        process = self.stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
+        self.stack.callback(process.kill)
+        deadline = time.monotonic() + KAFKA_PATIENCE_SECONDS
+        while True:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    return f"127.0.0.1:{port}"
+            assert process.poll() is None, f"Kafka has ended; see {log.name}"
+            assert time.monotonic() < deadline, f"Kafka did not start; see {log.name}"
+            time.sleep(0.1)
+
+    def run(self, command, folder, variables):
+        """What a suite printed. It is kept beside the broker's files, and its end is shown on failure."""
+        environment = os.environ | {key: str(value) for key, value in variables.items()}
+        # librdkafka's tests forgive some of their failures in CI.
+        environment.pop("CI", None)
+        path = self.folder / "suite.log"
+        with path.open("wb") as log:
+            subprocess.run(command, cwd=folder, env=environment, stdout=log, stderr=log, check=False)
+        said = path.read_text(errors="replace")
+        print(f"--- {path}\n{said[-6000:]}")
+        return said

@@ -1,0 +1,21 @@
+"""The list of expected failures keeps its own rules."""
+
+import re
+from pathlib import Path
+
+from verdicts import LIKE_KAFKA, entries, surprises
+
+MANUAL = Path(__file__).resolve().parents[2] / "docs/compatibility.md"
+
+
+def test_each_reason_is_kafkas_own_failure_or_a_feature_that_the_manual_lists_as_absent():
+    section = MANUAL.read_text().split("## What is absent")[1].split("\n## ")[0]
+    absent = set(re.findall(r"^\| (.+?) \|", section, re.MULTILINE))
+    assert {why for _, _, why in entries()} - absent == {LIKE_KAFKA}
+
+
+def test_an_unlisted_failure_or_skip_and_a_listed_pass_are_all_surprises():
+    expected = {"0001_multiobj": "passed", "0170_share_consumer_subscription": "skipped"}
+    assert surprises("librdkafka", expected) == {}
+    unexpected = {"0001_multiobj": "skipped", "0002_unkpart": "failed", "0170_share_consumer_x": "passed"}
+    assert surprises("librdkafka", unexpected) == unexpected
