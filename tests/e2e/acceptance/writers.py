@@ -1,6 +1,7 @@
 """The idempotent and the transactional producers."""
 
 import time
+from collections import Counter
 from contextlib import suppress
 from itertools import count
 
@@ -10,7 +11,8 @@ from .history import digest
 from .topics import ORDERS, PARTITIONS, PREFIX, PROFILES, WRITTEN
 from .worker import PATIENCE_S, TICK_S, Worker
 
-MAX_UNANSWERED = 1000
+# For each partition. On a machine that is short of CPU, a longer queue would never drain.
+MAX_UNANSWERED = 12
 # Now and then a value is too large for the write-ahead log, and goes straight to its segment.
 VALUE_BYTES, VALUE_WEIGHTS = [10, 200, 5000, 70_000], [700, 280, 19, 1]
 KEYS, HOT_KEYS, RECORDS_PER_KEY = 200, 8, 100
@@ -28,6 +30,7 @@ class Pen:
 
     def __init__(self, worker):
         self.worker, self.random, self.numbers = worker, worker.random, count()
+        self.unanswered = Counter()
 
     def write(self, producer, place, unit=None):
         number, key = next(self.numbers), None
@@ -43,6 +46,7 @@ class Pen:
         record_id = f"{worker.name}/{next(self.numbers) if number is None else number}"
 
         def answered(error, message):
+            self.unanswered[place] -= 1
             if not error:
                 offset = message.offset()
                 worker.history.add(
@@ -66,6 +70,7 @@ class Pen:
             unit=unit,
             source=source,
         )
+        self.unanswered[place] += 1
         producer.produce(topic, value, key, partition, on_delivery=answered, headers={"id": record_id})
 
 
@@ -79,8 +84,8 @@ class IdempotentWriter(Worker):
         producer, pen = Producer(self.settings(PRODUCING | own)), Pen(self)
         while not self.stopping.wait(TICK_S):
             producer.poll(0)
-            if len(producer) < MAX_UNANSWERED:
-                for place in self.random.sample(WRITTEN, 4):
+            for place in self.random.sample(WRITTEN, 4):
+                if pen.unanswered[place] < MAX_UNANSWERED:
                     for _ in range(self.random.randint(1, 5)):
                         pen.write(producer, place)
         assert producer.flush(PATIENCE_S) == 0, f"{self.name} has records that were never answered"
