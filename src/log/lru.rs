@@ -74,6 +74,16 @@ impl<K: Ord + Copy, V> Lru<K, V> {
         keys.iter().for_each(|key| self.remove(key));
     }
 
+    /// A moment in the order of uses, for [`Self::remove_one_unused_since`].
+    pub fn mark(&mut self) -> u64 {
+        self.clock += 1;
+        self.clock
+    }
+
+    pub fn remove_one_unused_since(&mut self, mark: u64) -> bool {
+        self.by_use.keys().next().is_some_and(|&used| used < mark) && self.remove_oldest_if(|_| true)
+    }
+
     pub fn remove_oldest_if(&mut self, condition: impl Fn(&V) -> bool) -> bool {
         let oldest = self.by_use.values().next().copied().filter(|key| condition(&self.entries[key].value));
         oldest.inspect(|key| self.remove(key)).is_some()
@@ -93,5 +103,16 @@ mod tests {
         lru.insert('c', (), 4);
         assert_eq!(['a', 'b', 'c'].map(|key| lru.get(&key).is_some()), [true, false, true]);
         assert_eq!(lru.room(), 2);
+    }
+
+    #[test]
+    fn only_what_was_not_used_since_a_mark_is_removed() {
+        let mut lru = Lru::new(10);
+        "abc".chars().for_each(|key| lru.insert(key, (), 1));
+        let mark = lru.mark();
+        lru.get(&'c');
+        lru.insert('d', (), 1);
+        while lru.remove_one_unused_since(mark) {}
+        assert_eq!(['a', 'b', 'c', 'd'].map(|key| lru.get(&key).is_some()), [false, false, true, true]);
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -11,11 +12,13 @@ use super::lru::Lru;
 use super::names::Kind;
 use super::segment::Segment;
 use super::traffic::Traffic;
-use crate::io::{Access, File, FileError, Io, Semaphore};
+use crate::io::{Access, File, FileError, Instant, Io, Semaphore};
 
 /// Each operation keeps a file open and a buffer in use, so these bound both.
 const MAX_WRITES: usize = 256;
 const MAX_READS: usize = 16;
+/// A file that goes unused for a whole period is closed, so descriptors follow the traffic and not the data.
+const FILE_PERIOD: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub struct StoreLimits {
@@ -32,6 +35,8 @@ pub struct Store {
     pub(super) reads: Semaphore,
     pub(super) traffic: Traffic,
     files: RefCell<Lru<(u64, Kind), Rc<File>>>,
+    /// When this period began, by the clock and among the uses of `files`.
+    file_period: Cell<(Instant, u64)>,
     next_id: Cell<u64>,
 }
 
@@ -40,6 +45,7 @@ impl Store {
         let sixteenth = limits.cache_bytes / 16;
         Rc::new(Self {
             traffic: Traffic::new(io.clone()),
+            file_period: Cell::new((io.now(), 0)),
             io,
             cache: RefCell::new(Cache::new(9 * sixteenth, 6 * sixteenth)),
             index_pages: RefCell::new(Lru::new(sixteenth)),
@@ -50,9 +56,16 @@ impl Store {
         })
     }
 
-    /// Frees cached batches that nobody is likely to ask for.
+    /// Frees the cached batches and open files that nobody is likely to ask for.
     pub async fn expire(&self) {
         let (now, mut pacer) = (self.io.now(), self.io.pacer());
+        let (began, mark) = self.file_period.get();
+        if now - began >= FILE_PERIOD {
+            self.file_period.set((now, self.files.borrow_mut().mark()));
+            while self.files.borrow_mut().remove_one_unused_since(mark) {
+                pacer.pace().await;
+            }
+        }
         let had_batches = !self.cache.borrow().is_empty();
         while self.cache.borrow_mut().expire_one(now) {
             pacer.pace().await;
