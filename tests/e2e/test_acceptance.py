@@ -267,7 +267,7 @@ def test_steady_growth_is_found_and_warming_up_and_spikes_are_not(measure):
         return resources.growth([flat | {"at": at, measure: value_at(at)} for at in range(1800)], 1)
 
     assert growth(lambda at: min(at, 50) + (40 if at % 10 == 0 else 0)) == []
-    (complaint,) = growth(lambda at: 50 + at / 100)
+    (complaint,) = growth(lambda at: 50 + at / 150)
     assert measure in complaint
 
 

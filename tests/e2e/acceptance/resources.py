@@ -8,8 +8,7 @@ from statistics import median
 from .worker import Worker
 
 PERIODS = 6
-# How far the median of the last period may lie above that of the third. Before that, indexes are still being
-# opened for the first time, and the allocator is still meeting new peaks.
+# How far the median of the last period may lie above that of the second. The first is for warming up.
 ALLOWED_GROWTH = {"resident_mib": 0.10, "open_files": 0.10}
 
 
@@ -60,7 +59,7 @@ def growth(samples, node):
     """What has grown by more than is allowed."""
     grown = []
     for measure, share in ALLOWED_GROWTH.items():
-        _, _, early, *_, late = map(median, _by_period(samples, node, measure))
+        _, early, *_, late = map(median, _by_period(samples, node, measure))
         if late > early * (1 + share):
             grown.append(f"{measure} of node {node} grew from {early:.1f} to {late:.1f}")
     return grown
