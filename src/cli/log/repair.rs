@@ -30,10 +30,10 @@ pub fn run(dir: &Path, yes: bool, json: bool) -> Result<bool, Failure> {
 }
 
 async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<bool, Failure> {
-    shard::check_versions(&disk.io, &target.root).await?;
+    let listing = disk.io.list_dir(&target.root).await?;
+    shard::check_versions(&disk.io, &target.root, &listing).await?;
     let mut unreplayed = Unreplayed::default();
     if target.has_wal() {
-        let listing = disk.io.list_dir(&target.root).await?;
         unreplayed = log::replay_wal(&disk.io, &target.root, &listing, |_| true).await?;
         tell("note: replayed the write-ahead log first, as a start would");
     }

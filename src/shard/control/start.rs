@@ -66,7 +66,7 @@ impl Control {
     pub async fn open(shard: &Rc<Shard>, announced: Announced) -> Result<Rc<Self>, OpenError> {
         let (io, config) = (&shard.io, &shard.config);
         let entries = io.list_dir(&config.data_dir).await?;
-        check_versions(io, &config.data_dir).await.map_err(OpenError::Versions)?;
+        check_versions(io, &config.data_dir, &entries).await.map_err(OpenError::Versions)?;
         check_directory(shard, &entries).await?;
         let quorum = Quorum::start(io, &shard.store, shard.trust(), announced.peer.clone()).await?;
         let control = Rc::new(Self {
@@ -143,8 +143,8 @@ impl Control {
 
 /// Refuses a data directory whose shared files only a newer ringlane can read. It changes nothing, and
 /// comes before all that does. A partition's own files are checked as it is opened.
-pub async fn check_versions(io: &Io, data_dir: &Path) -> Result<(), LogError> {
-    log::check_wal_versions(data_dir, &io.list_dir(data_dir).await?)?;
+pub async fn check_versions(io: &Io, data_dir: &Path, listing: &[DirEntry]) -> Result<(), LogError> {
+    log::check_wal_versions(data_dir, listing)?;
     first_users::check_version(io, data_dir).await?;
     quorum::check_versions(io, data_dir).await
 }
