@@ -49,19 +49,17 @@ class Stage:
     def start_with_logins(self, settings, nodes):
         """Also gives a user's name and password. The cluster has plain ports too, by which it is set up."""
         places = [f"127.0.1.{node_id}:{worker_port()}" for node_id in range(1, nodes + 1)]
-        listeners = [{"listeners": f"PLAINTEXT://:0,SASL_PLAINTEXT://{place}"} for place in places]
-        cluster = self._start_cluster(SETTINGS | settings, nodes, listeners)
+
+        def listeners(node_id):
+            return {"settings": {"listeners": f"PLAINTEXT://:0,SASL_PLAINTEXT://{places[node_id - 1]}"}}
+
+        cluster = self._start_cluster(SETTINGS | settings, nodes, place=listeners)
         return ",".join(places), new_user(cluster[1].client())
 
-    def _start_cluster(self, settings, nodes, own_settings=None):
+    def _start_cluster(self, settings, nodes, **options):
         self._skip_for_kafka()
-        cluster, voters = self.stack.enter_context(Cluster(self.binary, self.folder)), []
-        for node_id, own in enumerate(own_settings or [{}] * nodes, start=1):
-            settings = settings | own | {"default.replication.factor": nodes}
-            voters.append(cluster.add(node_id, voters, settings=settings))
-        cluster.start(*voters)
-        cluster.await_nodes(live=list(cluster.nodes), voters=list(cluster.nodes))
-        return cluster
+        cluster = self.stack.enter_context(Cluster(self.binary, self.folder))
+        return cluster.form(nodes, settings | {"default.replication.factor": nodes}, **options)
 
     def _skip_for_kafka(self):
         if self.kafka_launcher:

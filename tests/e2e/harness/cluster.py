@@ -87,7 +87,9 @@ class Cluster:
         """Starts `count` voters. `place` gives further options for a node's id."""
         voters = []
         for node_id in range(1, count + 1):
-            voters.append(self.add(node_id, voters, settings=dict(settings or {}), **place(node_id)))
+            own = dict(place(node_id))
+            own["settings"] = (settings or {}) | own.get("settings", {})
+            voters.append(self.add(node_id, voters, **own))
         self.start(*voters)
         self.await_nodes(live=list(self.nodes), voters=list(self.nodes))
         return self
