@@ -13,6 +13,7 @@ from harness.broker import Broker
 from harness.client import BROKER, Client
 from harness.commands import Command
 from harness.errors import Error
+from harness.host import need_permitted
 from harness.json_door import Door
 from harness.records import batch
 from harness.security import (
@@ -258,8 +259,7 @@ def test_no_secret_is_logged_stored_or_reported(brokers, authority):
     ],
 )
 def test_a_port_that_is_open_to_other_hosts_gets_a_warning(binary, tmp_path, settings, warnings):
-    if subprocess.run(["unshare", "-rn", "true"], capture_output=True).returncode:
-        pytest.skip("needs a host that permits `unshare -rn`")
+    need_permitted("unshare", "-rn", "true")
     config = properties(
         tmp_path, {"listeners": "PLAINTEXT://:9092", "log.dirs": tmp_path / "data", "cpus": "none"} | settings
     )

@@ -1,7 +1,6 @@
 """The Debian package, the container's files and `ringlane doctor`."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import yaml
 from harness import PATIENCE_SECONDS
 from harness.admin import Admin
 from harness.commands import Commands, lines
+from harness.host import need_permitted, need_root
 from harness.security import ROOT, listening, properties, sasl, with_root
 
 HERE = Path(__file__).resolve().parent
@@ -50,8 +50,8 @@ ls /var/lib/ringlane | grep notes
 
 def test_the_debian_package_installs_serves_as_its_own_user_and_leaves_the_records(binary, tmp_path):
     built = subprocess.check_output([PACKAGING / "deb/build.sh", binary, tmp_path], text=True).strip()
-    if os.geteuid() != 0 or subprocess.run(["unshare", "-mn", "true"]).returncode:
-        pytest.skip("installing needs root, and a host that permits `unshare -mn`")
+    need_root()
+    need_permitted("unshare", "-mn", "true")
     command = ["unshare", "-mnpf", "--kill-child", "sh", "-c", INSTALL_AND_SERVE, "sh", built]
     assert subprocess.check_output(command, text=True, timeout=4 * PATIENCE_SECONDS).split() == [
         "hello",
@@ -165,8 +165,7 @@ def test_the_doctor_says_how_to_mend_the_host(binary, tmp_path, wrapper, check, 
 
 def test_the_doctor_says_what_is_wrong_with_a_directory(binary, tmp_path):
     assert doctor(binary, "/proc/ringlane")["data directory"]["verdict"] == "failure"
-    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
-        pytest.skip("needs a host that permits `unshare -rm`")
+    need_permitted("unshare", "-rm", "true")
     in_memory = ["unshare", "-rm", "sh", "-c", f'mount -t ramfs none {tmp_path} && exec "$@"', "sh"]
     checks = doctor(binary, tmp_path, *in_memory)
     assert "ext4" in checks["O_DIRECT"]["remedy"]

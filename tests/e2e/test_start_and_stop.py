@@ -9,15 +9,11 @@ import pytest
 
 from harness import PATIENCE_SECONDS
 from harness.client import FOR_EVER_MS, MIB, fetch_request
+from harness.host import need_permitted
 from harness.load import Load
 from harness.records import batch
 
 HERE = Path(__file__).parent
-
-
-def skip_unless_permitted(*command):
-    if subprocess.run([*command, "true"], capture_output=True).returncode != 0:
-        pytest.skip(f"this host does not permit `{command[0]} {command[1]}`")
 
 
 def assert_round_trip(client):
@@ -85,7 +81,7 @@ def test_advertise_flag_sets_the_address_in_metadata(brokers):
 
 
 def test_wildcard_address_is_never_advertised(binary, tmp_path):
-    skip_unless_permitted("unshare", "-rn")
+    need_permitted("unshare", "-rn", "true")
     command = ["unshare", "-rn", sys.executable, "-m", "harness.advertised_host", binary, tmp_path, "0.0.0.0"]
     result = subprocess.run(command, cwd=HERE, capture_output=True, text=True, timeout=3 * PATIENCE_SECONDS)
     assert result.returncode == 0, result.stderr
@@ -129,6 +125,6 @@ def test_file_system_without_o_direct_gets_a_warning_and_works(brokers):
     broker = brokers()
     broker.data_dir.mkdir()
     broker.wrapper = ["unshare", "-rm", "sh", "-c", 'mount -t ramfs ramfs "$0" && exec "$@"', broker.data_dir]
-    skip_unless_permitted(*broker.wrapper)
+    need_permitted(*broker.wrapper, "true")
     assert_round_trip(broker.start().client())
     assert [line for line in broker.log.splitlines() if "O_DIRECT" in line and "warn" in line.lower()]

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
-import pytest
+from harness.host import need_permitted
 
 INSIDE = "E2E_OWN_NETWORK"
 PROBE = "ip link add hub type bridge && ip link add one type veth peer name two && unshare -n true"
@@ -17,8 +17,7 @@ def rerun_in_own_network(request, binary, folder, options=()):
     """Runs the calling test again in a new network namespace, with `options`. False if this is that run."""
     if INSIDE in os.environ:
         return False
-    if subprocess.run(["unshare", "-rn", "sh", "-c", PROBE], capture_output=True).returncode:
-        pytest.skip("needs iproute2, and a host that permits bridges under `unshare -rn`")
+    need_permitted("unshare", "-rn", "sh", "-c", PROBE)
     test = f"{request.path}::{request.node.name}"
     command = [sys.executable, "-m", "pytest", test, f"--binary={binary}", f"--basetemp={folder / 'inside'}"]
     status = subprocess.run(["unshare", "-rn", *command, *options], env=os.environ | {INSIDE: "1"}).returncode

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
+from harness.host import lacks
 
 HOLD = 'mount -t tmpfs -o "size=$1" tmpfs "$0" && echo mounted && read -r _'
 
@@ -38,5 +38,5 @@ def small_disk(mount_point, size_bytes):
     # The holder ends when its input does.
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         if holder.stdout.readline() != b"mounted\n":
-            pytest.skip("this host does not permit a tmpfs under `unshare -rm`")
+            lacks("a host that permits a tmpfs under `unshare -rm`")
         yield SmallDisk(holder, mount_point)
