@@ -1,18 +1,33 @@
-//! ApiVersions: what this broker serves.
+//! ApiVersions: what this broker serves, and the cluster's feature level.
 
+use kafka_protocol::messages::api_versions_response::{FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 
 use super::{Answer, ApiError, Context};
-use crate::types::ErrorCode;
+use crate::types::{ErrorCode, FeatureLevel, LevelRange};
 use crate::wire::{self, RequestHead};
 
-pub fn handle() -> ApiVersionsResponse {
-    ApiVersionsResponse::default().with_api_keys(wire::advertised())
+const FEATURES_SINCE: i16 = 3;
+
+pub fn handle(ctx: &Context, version: i16) -> ApiVersionsResponse {
+    let response = ApiVersionsResponse::default().with_api_keys(wire::advertised());
+    if version < FEATURES_SINCE {
+        return response;
+    }
+    let (router, LevelRange { min, max }) = (ctx.shard.router.borrow(), LevelRange::SUPPORTED);
+    let supported = SupportedFeatureKey::default().with_min_version(min.0).with_max_version(max.0);
+    let level = router.image().feature_level().0;
+    let finalized =
+        FinalizedFeatureKey::default().with_min_version_level(level).with_max_version_level(level);
+    response
+        .with_supported_features(vec![supported.with_name(FeatureLevel::NAME.into())])
+        .with_finalized_features(vec![finalized.with_name(FeatureLevel::NAME.into())])
+        .with_finalized_features_epoch(router.image().version().cast_signed())
 }
 
 /// The answer to a version from the future, in the one layout that every client can read.
 pub fn too_new(ctx: &Context, correlation_id: i32) -> Result<Answer, ApiError> {
     super::login::admit(ctx, ApiKey::ApiVersions)?;
     let head = RequestHead { api: ApiKey::ApiVersions, version: 0, correlation_id, client_id: None };
-    ctx.answer(&head, &handle().with_error_code(ErrorCode::UnsupportedVersion.code()))
+    ctx.answer(&head, &handle(ctx, 0).with_error_code(ErrorCode::UnsupportedVersion.code()))
 }

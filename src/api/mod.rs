@@ -136,7 +136,7 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
             ctx.answer(head, &list_offsets::handle(ctx, request.decode()?, version).await?)?
         }
         ApiKey::Metadata => ctx.answer(head, &metadata::handle(ctx, request.decode()?, version).await)?,
-        ApiKey::ApiVersions => ctx.answer(head, &api_versions::handle())?,
+        ApiKey::ApiVersions => ctx.answer(head, &api_versions::handle(ctx, head.version))?,
         ApiKey::CreateTopics => ctx.answer(head, &create_topics::handle(ctx, request.decode()?).await)?,
         ApiKey::CreatePartitions => {
             ctx.answer(head, &create_partitions::handle(ctx, request.decode()?).await)?

@@ -11,9 +11,9 @@ use kafka_protocol::messages::describe_quorum_response::ReplicaState;
 use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{
-    AddRaftVoterRequest, AlterPartitionReassignmentsRequest, BrokerId, DescribeClusterRequest,
-    DescribeQuorumRequest, IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest,
-    MetadataRequest, RemoveRaftVoterRequest, add_raft_voter_request,
+    AddRaftVoterRequest, AlterPartitionReassignmentsRequest, ApiVersionsRequest, BrokerId,
+    DescribeClusterRequest, DescribeQuorumRequest, IncrementalAlterConfigsRequest,
+    ListPartitionReassignmentsRequest, MetadataRequest, RemoveRaftVoterRequest, add_raft_voter_request,
 };
 use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
@@ -22,7 +22,7 @@ use uuid::Uuid;
 use super::cluster::address;
 use super::topics::setting_change;
 use super::{ClientError, Cluster};
-use crate::types::NodeId;
+use crate::types::{FeatureLevel, NodeId};
 
 const FENCED_BROKERS_SINCE: i16 = 2;
 const MOVES_PER_REQUEST: usize = 1000;
@@ -86,6 +86,17 @@ impl Cluster {
             (NodeId(broker.broker_id.0), node)
         });
         Ok((reply.cluster_id.to_string(), nodes.collect()))
+    }
+
+    /// `None` from a broker that has no such feature.
+    pub fn feature_level(&mut self) -> Result<Option<FeatureLevel>, ClientError> {
+        let request = ApiVersionsRequest::default()
+            .with_client_software_name(env!("CARGO_PKG_NAME").into())
+            .with_client_software_version(env!("CARGO_PKG_VERSION").into());
+        let reply = self.bootstrap.call(&request)?;
+        ClientError::check(reply.error_code, None, || "asking for the feature level".into())?;
+        let feature = reply.finalized_features.iter().find(|feature| &*feature.name == FeatureLevel::NAME);
+        Ok(feature.map(|feature| FeatureLevel(feature.max_version_level)))
     }
 
     pub fn quorum(&mut self) -> Result<Quorum, ClientError> {

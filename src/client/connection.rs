@@ -61,7 +61,7 @@ impl Connection {
         let (writer, reader) = transport::open(address, options)
             .map_err(|source| ClientError::Connect { address: address.to_owned(), source })?;
         let peer = Arc::new(Peer { address: address.to_owned(), options: options.clone() });
-        // Every broker answers version 0, and later ones add nothing that this client uses.
+        // Every broker answers version 0.
         let versions = BTreeMap::from([(ApiVersionsRequest::KEY, VersionRange { min: 0, max: 0 })]);
         let mut connection = Self {
             sender: Sender { peer: peer.clone(), frames: writer, versions, next_correlation_id: 0 },
@@ -71,7 +71,7 @@ impl Connection {
         ClientError::check(reply.error_code, None, || format!("asking {address:?} for its versions"))?;
         for api in reply.api_keys {
             let range = VersionRange { min: api.min_version, max: api.max_version };
-            connection.sender.versions.entry(api.api_key).or_insert(range);
+            connection.sender.versions.insert(api.api_key, range);
         }
         if let Some(login) = options.login.as_ref().filter(|_| address != transport::in_process()) {
             connection.log_in(login)?;

@@ -37,6 +37,7 @@ pub use live::{Live, LiveSettings, MOVE_RATE, check_live, is_without_effect, mov
 pub use protection::{ClientAuth, KEYSTORE_ADVICE, Mechanism, Tls};
 pub use security::{Authorizer, Secret};
 pub use sources::Sources;
+pub use table::level_of;
 pub use topic::{
     Durability, LOG_STORAGE, TopicConfig, TopicDefaults, TopicOverrides, ignored_topic_settings,
 };
@@ -44,6 +45,7 @@ pub use topic::{
 #[cfg(test)]
 mod tests {
     mod broker;
+    mod levels;
     mod manual;
     mod peers;
     mod properties;

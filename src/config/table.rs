@@ -2,6 +2,7 @@
 
 use super::value::Kind::{self, Bool, Number, OneOf, Ratio, Secret, SomeOf, Text};
 use super::value::Value;
+use crate::types::FeatureLevel;
 
 pub struct Setting {
     pub name: &'static str,
@@ -12,6 +13,8 @@ pub struct Setting {
     pub honoured: bool,
     /// Whether a request can change it for a running broker.
     pub is_live: bool,
+    /// The feature level from which the metadata may hold it.
+    pub since: FeatureLevel,
     pub help: &'static str,
 }
 
@@ -328,13 +331,21 @@ pub fn by_broker_key(key: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.broker_keys().contains(&key))
 }
 
+/// The feature level that it takes to store this key, of a topic or of a broker.
+pub fn level_of(key: &str) -> FeatureLevel {
+    let mut newer = SETTINGS.iter().filter(|setting| !setting.since.is_first());
+    let setting = newer.find(|setting| setting.name == key || setting.broker_keys().contains(&key));
+    setting.map_or(FeatureLevel::FIRST, |setting| setting.since)
+}
+
 const fn broker(
     name: &'static str,
     kind: Kind,
     default: Option<&'static str>,
     help: &'static str,
 ) -> Setting {
-    Setting { name, kind, default, scope: Scope::Broker, honoured: true, is_live: false, help }
+    let since = FeatureLevel::FIRST;
+    Setting { name, kind, default, scope: Scope::Broker, honoured: true, is_live: false, since, help }
 }
 
 const fn topic(

@@ -44,7 +44,7 @@ impl Draft<'_> {
         }
         let lost = match self.image.broker(node) {
             Some(old) if old.incarnation == incarnation => {
-                return self.heartbeat(node, incarnation, sessions, now);
+                return self.heartbeat(node, incarnation, BrokerState::Active, sessions, now);
             }
             Some(old) if old.disk != disk => {
                 if old.state != BrokerState::Fenced && sessions.is_live(node, now) {
@@ -82,16 +82,17 @@ impl Draft<'_> {
         &mut self,
         node: NodeId,
         incarnation: u128,
+        state: BrokerState,
         sessions: &mut Sessions,
         now: Instant,
     ) -> Result<(), Refused> {
-        self.change_state(node, incarnation, BrokerState::Fenced, BrokerState::Active)?;
+        self.change_state(node, incarnation, state, |from| from != BrokerState::Stopping)?;
         sessions.renew(node, now);
         Ok(())
     }
 
     pub fn stop(&mut self, node: NodeId, incarnation: u128) -> Result<(), Refused> {
-        self.change_state(node, incarnation, BrokerState::Active, BrokerState::Stopping)
+        self.change_state(node, incarnation, BrokerState::Stopping, |from| from != BrokerState::Fenced)
     }
 
     /// The caller settles the partitions.
@@ -156,12 +157,12 @@ impl Draft<'_> {
         &mut self,
         node: NodeId,
         incarnation: u128,
-        from: BrokerState,
         to: BrokerState,
+        may_leave: impl Fn(BrokerState) -> bool,
     ) -> Result<(), Refused> {
         let broker = self.registered(node, incarnation)?;
-        if broker.state == from {
-            self.push(Command::SetBroker(Broker { state: to, ..broker.clone() }));
+        if broker.state != to && may_leave(broker.state) {
+            self.try_push(Command::SetBroker(Broker { state: to, ..broker.clone() }))?;
             self.settle_all();
         }
         Ok(())
@@ -170,22 +171,22 @@ impl Draft<'_> {
 
 impl Partition<'_> {
     fn restarted(&mut self, node: NodeId, lost: Lost) {
-        // Whatever a sole replica has left is all there is, and it has no follower to tell.
-        if self.state.replicas == [node] {
-            self.raises_leader_epoch |= lost == Lost::Disk && self.state.leader.is_some();
-            return;
-        }
+        let has_lost_tail = matches!(lost, Lost::PageCache(old) if self.topic.durability(&self.config_under(old)) == Durability::Write);
         match lost {
             Lost::Disk => {
                 self.forfeit(node);
                 self.state.last_known.retain(|each| *each != node);
             }
-            Lost::PageCache(old) if self.topic.durability(&self.config_under(old)) == Durability::Write => {
+            // What a sole replica has left is all there is. A new epoch tells consumers where that ends.
+            _ if self.state.replicas == [node] => {
+                self.raises_leader_epoch |= has_lost_tail && self.state.leader.is_some()
+            }
+            _ if has_lost_tail => {
                 if self.forfeit(node) {
                     self.state.last_known.push(node);
                 }
             }
-            Lost::PageCache(_) | Lost::Nothing => self.leave_isr(&[node]),
+            _ => self.leave_isr(&[node]),
         }
     }
 }

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use super::Refused;
 use super::draft::Draft;
 use super::partition::Partition;
-use crate::metadata::{Image, PartitionState};
-use crate::types::{ErrorCode, LeaderEpoch, NodeId, Offset, PartitionKey};
+use crate::metadata::{BrokerState, Image, PartitionState};
+use crate::types::{ErrorCode, FeatureLevel, LeaderEpoch, NodeId, Offset, PartitionKey};
 
 /// A later epoch beats a later offset, since an older epoch's tail may have been superseded.
 type Length = (Option<LeaderEpoch>, Offset);
@@ -77,7 +77,10 @@ impl Partition<'_> {
     pub fn elect(&mut self) {
         let state = &self.state;
         let in_sync = state.replicas.iter().filter(|node| state.isr.contains(node));
-        if let Some(&node) = in_sync.chain(&state.eligible).find(|node| self.is_active(**node)) {
+        let complete = in_sync.chain(&state.eligible).copied();
+        let find = |wanted| complete.clone().find(|node| self.broker_is(*node, wanted));
+        // A full disk still serves reads and deletions.
+        if let Some(node) = find(BrokerState::Active).or_else(|| find(BrokerState::Degraded)) {
             self.install(node);
         } else if let Some(node) = self.longest_log() {
             tracing::warn!(
@@ -131,6 +134,9 @@ impl Partition<'_> {
             self.topic.name,
             self.key.index
         );
+        if self.state.is_lost() && self.image.feature_level() >= FeatureLevel::DISK_FAULTS {
+            self.state.lost_before = Some(LeaderEpoch(self.state.leader_epoch.0 + 1));
+        }
         // The log that they were true to is no longer the partition's.
         self.state.eligible.clear();
         self.state.last_known.clear();

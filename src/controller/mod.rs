@@ -7,6 +7,7 @@ mod brokers;
 mod draft;
 mod elections;
 mod isr;
+mod levels;
 mod moves;
 mod partition;
 mod placement;
@@ -22,7 +23,7 @@ use self::draft::Draft;
 use self::elections::LogEnds;
 use self::sessions::Sessions;
 use crate::config::BrokerConfig;
-use crate::metadata::{Command, Image};
+use crate::metadata::{BrokerState, Command, Image};
 use crate::types::{NodeId, ProducerId};
 
 pub use policy::MAX_CHANGES;
@@ -33,6 +34,7 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 pub struct Controller {
     config: Arc<BrokerConfig>,
     sessions: Sessions,
+    announced: levels::Announced,
     log_ends: LogEnds,
     /// The version of the last image that needed no upkeep.
     tidy_version: Option<u64>,
@@ -46,6 +48,7 @@ impl Controller {
     pub fn new(config: Arc<BrokerConfig>, image: &Image, now: Instant) -> Self {
         Self {
             sessions: Sessions::new(Duration::from_millis(config.broker_session_timeout_ms), image, now),
+            announced: levels::Announced::new(),
             log_ends: LogEnds::default(),
             tidy_version: None,
             balanced_version: None,
@@ -67,14 +70,19 @@ impl Controller {
     ) -> Result<(Vec<Command>, Reply), Refused> {
         let mut draft = Draft::new(&self.config, image, &mut self.log_ends);
         let sessions = &mut self.sessions;
-        let mut reply = Reply::Done;
+        let (mut reply, is_of_session) = (Reply::Done, request.session().is_some());
         let dry_run = matches!(
             request,
             Request::CreateTopic { validate_only: true, .. } | Request::GrowTopic { validate_only: true, .. }
         );
         match request {
             Request::Register(registration) => draft.register(registration, sessions, now)?,
-            Request::Heartbeat { node, incarnation } => draft.heartbeat(node, incarnation, sessions, now)?,
+            Request::Heartbeat { node, incarnation } => {
+                draft.heartbeat(node, incarnation, BrokerState::Active, sessions, now)?
+            }
+            Request::DegradedHeartbeat { node, incarnation } => {
+                draft.heartbeat(node, incarnation, BrokerState::Degraded, sessions, now)?
+            }
             Request::Stop { node, incarnation } => draft.stop(node, incarnation)?,
             Request::CreateTopic { name, id, placement, settings, .. } => {
                 draft.create_topic(name, id, placement, settings)?;
@@ -101,6 +109,9 @@ impl Controller {
             Request::AddVoter(node) => draft.add_voter(node)?,
             Request::RemoveVoter(node) => draft.remove_voter(node)?,
             Request::ChangePolicy(changes) => draft.change_policy(changes)?,
+        }
+        if is_of_session {
+            draft.raise_feature_level(&self.announced);
         }
         Ok((if dry_run { Vec::new() } else { draft.finish() }, reply))
     }

@@ -61,8 +61,11 @@ impl Partition<'_> {
     /// Takes those out of the ISR who cannot stay, fills a vacant leadership, and ends eligibility once
     /// the ISR has its minimum.
     pub fn settle(&mut self) {
-        // A stopping leader goes on for as long as nobody can take over.
-        let has_successor = self.state.isr.iter().any(|node| self.is_active(*node));
+        // A stopping or degraded leader goes on for as long as nobody can take over. A degraded one cannot
+        // bring an eligible replica into the ISR, so it gives way to that too.
+        let is_degraded = self.state.leader.is_some_and(|node| self.broker_is(node, BrokerState::Degraded));
+        let mut successors = self.state.isr.iter().chain(self.state.eligible.iter().filter(|_| is_degraded));
+        let has_successor = successors.any(|node| self.is_active(*node));
         let must_leave = |node: &NodeId| {
             self.broker_is(*node, BrokerState::Fenced) || (has_successor && !self.is_active(*node))
         };
@@ -81,7 +84,7 @@ impl Partition<'_> {
         self.state.outpaced.retain(|node| self.state.last_known.contains(node));
     }
 
-    fn broker_is(&self, node: NodeId, state: BrokerState) -> bool {
+    pub fn broker_is(&self, node: NodeId, state: BrokerState) -> bool {
         self.image.broker(node).is_some_and(|broker| broker.state == state)
     }
 }

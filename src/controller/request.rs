@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{ConfigError, HostPort, TopicOverrides};
+use crate::config::{self, ConfigError, HostPort, TopicOverrides};
 use crate::metadata::{Change, MetadataError, ReplicaDefaults};
-use crate::types::{ErrorCode, LeaderEpoch, NodeId, Offset, PartitionKey, TopicId, TopicName};
+use crate::types::{ErrorCode, FeatureLevel, LeaderEpoch, NodeId, Offset, PartitionKey, TopicId, TopicName};
 
+/// The order of variants and fields is the peer protocol: a new request goes last, with a new feature level.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     Register(Registration),
@@ -75,6 +76,49 @@ pub enum Request {
     RemoveVoter(NodeId),
     /// All of them or none.
     ChangePolicy(Vec<Change>),
+    /// From a node whose disk is full or does not answer.
+    DegradedHeartbeat {
+        node: NodeId,
+        incarnation: u128,
+    },
+}
+
+impl Request {
+    /// The lowest feature level whose controllers understand it.
+    pub fn level(&self) -> FeatureLevel {
+        let level = match self {
+            Self::Register(_)
+            | Self::Heartbeat { .. }
+            | Self::Stop { .. }
+            | Self::GrowTopic { .. }
+            | Self::DeleteTopic { .. }
+            | Self::ProducerIds
+            | Self::AlterIsr { .. }
+            | Self::Damaged { .. }
+            | Self::LogEnds { .. }
+            | Self::Elect { .. }
+            | Self::Reassign(_)
+            | Self::SetMoveRate(_)
+            | Self::AddVoter(_)
+            | Self::RemoveVoter(_) => None,
+            Self::CreateTopic { settings, .. } | Self::ConfigureTopic { settings, .. } => {
+                settings.keys().map(|key| config::level_of(key)).max()
+            }
+            Self::ChangePolicy(changes) => changes.iter().map(Change::level).max(),
+            Self::DegradedHeartbeat { .. } => Some(FeatureLevel::DISK_FAULTS),
+        };
+        level.unwrap_or_default()
+    }
+
+    /// The process whose session it begins or renews.
+    pub fn session(&self) -> Option<(NodeId, u128)> {
+        match *self {
+            Self::Register(Registration { node, incarnation, .. })
+            | Self::Heartbeat { node, incarnation }
+            | Self::DegradedHeartbeat { node, incarnation } => Some((node, incarnation)),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

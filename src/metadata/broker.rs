@@ -89,4 +89,6 @@ pub enum BrokerState {
     Stopping,
     /// Has been silent for a whole session.
     Fenced,
+    /// Its disk is full or does not answer. It keeps only the partitions that no other node can take.
+    Degraded,
 }

@@ -2,10 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::stored::{self, VERSION};
-use super::{Broker, Change, MetadataError, PartitionState};
-use crate::config::TopicOverrides;
-use crate::types::{LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
+use super::{Broker, BrokerState, Change, MetadataError, PartitionState, stored};
+use crate::config::{self, TopicOverrides};
+use crate::types::{FeatureLevel, LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
 
 /// The names of variants and fields are the stored format. `replicas` has a list for each new partition,
 /// with its leader first.
@@ -55,6 +54,8 @@ pub enum Command {
     /// In bytes a second, for replicas that a move adds.
     SetMoveRate(Option<u64>),
     ChangePolicy(Vec<Change>),
+    /// Never lowers it.
+    RaiseFeatureLevel(FeatureLevel),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,8 +65,34 @@ struct Stored<C> {
 }
 
 impl Command {
+    /// The lowest feature level whose nodes understand it.
+    pub fn level(&self) -> FeatureLevel {
+        let level = match self {
+            Self::Format { .. }
+            | Self::CreatePartitions { .. }
+            | Self::DeleteTopic { .. }
+            | Self::RaiseLeaderEpoch { .. }
+            | Self::ReserveProducerIds { .. }
+            | Self::RemoveBroker(_)
+            | Self::SetVoters(_)
+            | Self::SetMoveRate(_) => None,
+            Self::CreateTopic { settings, .. } | Self::ConfigureTopic { settings, .. } => {
+                settings.keys().map(|key| config::level_of(key)).max()
+            }
+            Self::SetBroker(broker) => {
+                (broker.state == BrokerState::Degraded).then_some(FeatureLevel::DISK_FAULTS)
+            }
+            Self::SetPartitions { changed, .. } => {
+                changed.iter().find_map(|(_, state)| state.lost_before).map(|_| FeatureLevel::DISK_FAULTS)
+            }
+            Self::ChangePolicy(changes) => changes.iter().map(Change::level).max(),
+            Self::RaiseFeatureLevel(level) => Some(*level),
+        };
+        level.unwrap_or_default()
+    }
+
     pub fn encode(&self) -> Vec<u8> {
-        stored::encode(&Stored { version: VERSION, command: self })
+        stored::encode(&Stored { version: stored::version_at(self.level()), command: self })
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, MetadataError> {

@@ -1,6 +1,6 @@
 //! Why a command cannot be read or applied.
 
-use crate::types::{ErrorCode, ProducerId, TopicId, TopicName};
+use crate::types::{ErrorCode, FeatureLevel, ProducerId, TopicId, TopicName};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MetadataError {
@@ -10,6 +10,10 @@ pub enum MetadataError {
         "the metadata has format {found}, and this ringlane reads up to {supported}; run a newer ringlane"
     )]
     NewerVersion { found: u64, supported: u64 },
+    #[error(
+        "this needs feature level {needed}, and the cluster is at {current}. The level rises once every node runs a newer ringlane"
+    )]
+    LevelTooLow { needed: FeatureLevel, current: FeatureLevel },
     #[error("the metadata already belongs to cluster {0:?}")]
     AlreadyFormatted(String),
     #[error("topic '{0}' already exists")]
@@ -39,7 +43,7 @@ impl MetadataError {
             Self::NameCollides { .. } => ErrorCode::InvalidTopicException,
             Self::UnknownTopicId(_) => ErrorCode::UnknownTopicId,
             Self::UnknownPartition(_) => ErrorCode::UnknownTopicOrPartition,
-            Self::NoVoters => ErrorCode::InvalidRequest,
+            Self::NoVoters | Self::LevelTooLow { .. } => ErrorCode::InvalidRequest,
             Self::PartitionCount => ErrorCode::InvalidPartitions,
             Self::Replicas(_) => ErrorCode::InvalidReplicaAssignment,
             Self::Unreadable(_)

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::auth::{Acl, Acls, Credential, DecoySecret, Hash, Users};
-use crate::config::{BrokerConfig, Live, LiveSettings};
+use crate::config::{BrokerConfig, Live, LiveSettings, level_of};
 use crate::quota::{Direction, Entity, Quotas};
-use crate::types::NodeId;
+use crate::types::{FeatureLevel, NodeId};
 
 /// Each says how one thing is from now on, whatever it was. `None` removes it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +36,18 @@ pub enum Change {
     },
     /// Unlike the others, only the first counts: a real user's salt does not change either.
     DecoySecret(DecoySecret),
+}
+
+impl Change {
+    /// The lowest feature level whose nodes understand it.
+    pub fn level(&self) -> FeatureLevel {
+        match self {
+            Self::Credential { .. } | Self::Acl { .. } | Self::Quota { .. } | Self::DecoySecret(_) => {
+                FeatureLevel::FIRST
+            }
+            Self::Setting { key, .. } => level_of(key),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -4,9 +4,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::MetadataError;
+use crate::types::FeatureLevel;
 
-/// Raise this with any change that an older broker would misread.
-pub const VERSION: u64 = 2;
+/// The newest that this release reads.
+pub const VERSION: u64 = version_at(FeatureLevel::LATEST);
+
+/// Each thing is stored in the oldest version that has it, so that nodes of that level can read it.
+pub const fn version_at(level: FeatureLevel) -> u64 {
+    level.0 as u64 + 1
+}
 
 /// All that every format, past and future, has in common.
 #[derive(Deserialize)]

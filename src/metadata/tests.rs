@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::image::REMEMBERED_DELETIONS;
 use super::*;
-use crate::types::{ErrorCode, NodeId, ProducerId, TopicId, TopicName};
+use crate::types::{ErrorCode, FeatureLevel, LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
 
 fn id(number: usize) -> TopicId {
     TopicId(Uuid::from_u128(number as u128))
@@ -171,17 +171,42 @@ fn a_snapshot_gives_the_same_image() {
     assert_eq!((image.version(), image.topic("a.b").unwrap().partitions[0].created_at), (6, 4));
     assert_eq!(Image::decode(&bytes), Ok(image));
     assert!(matches!(Image::decode(&bytes[1..]), Err(MetadataError::Unreadable(_))));
-    assert!(matches!(Image::decode(br#"{"version":3}"#), Err(MetadataError::NewerVersion { .. })));
+    assert!(matches!(Image::decode(br#"{"version":4}"#), Err(MetadataError::NewerVersion { .. })));
 }
 
 #[test]
 fn a_newer_format_is_told_apart_from_damage() {
-    let newer = Command::decode(br#"{"version":3,"whatever":[]}"#);
-    assert_eq!(newer, Err(MetadataError::NewerVersion { found: 3, supported: 2 }));
+    let newer = Command::decode(br#"{"version":4,"whatever":[]}"#);
+    assert_eq!(newer, Err(MetadataError::NewerVersion { found: 4, supported: 3 }));
     let good = String::from_utf8(create("t", 1, 1).encode()).unwrap();
     for bad in ["", &good[..good.len() - 1], &good.replace(r#""t""#, r#""../t""#)] {
         assert!(matches!(Command::decode(bad.as_bytes()), Err(MetadataError::Unreadable(_))), "{bad}");
     }
+}
+
+#[test]
+fn nothing_newer_is_stored_until_the_feature_level_is_raised() {
+    let Command::SetBroker(active) = broker() else { unreachable!() };
+    let lost =
+        PartitionState { lost_before: Some(LeaderEpoch(1)), ..PartitionState::new(vec![NodeId(1)], 1) };
+    let newer = [
+        Command::SetBroker(Broker { state: BrokerState::Degraded, ..active }),
+        Command::SetPartitions { id: id(1), changed: vec![(0, lost)] },
+    ];
+    let mut image = image(&[format(), broker(), create("t", 1, 1)]);
+    let too_low = MetadataError::LevelTooLow { needed: FeatureLevel(2), current: FeatureLevel(1) };
+    newer.iter().for_each(|command| assert_eq!(image.apply(command), Err(too_low.clone())));
+    let text = String::from_utf8(image.encode()).unwrap();
+    assert!(text.starts_with(r#"{"version":2,"#) && !text.contains("feature") && !text.contains("lost"));
+
+    let raise = Command::RaiseFeatureLevel(FeatureLevel(2));
+    assert_eq!(raise.encode(), br#"{"version":3,"command":{"raise_feature_level":2}}"#);
+    for command in [&raise, &newer[0], &newer[1], &Command::RaiseFeatureLevel(FeatureLevel(1))] {
+        image.apply(command).unwrap();
+    }
+    assert_eq!(image.feature_level(), FeatureLevel(2));
+    assert!(image.encode().starts_with(br#"{"version":3,"#));
+    assert_eq!(Image::decode(&image.encode()), Ok(image));
 }
 
 proptest! {

@@ -39,6 +39,9 @@ pub struct PartitionState {
     /// Those of `last_known` that may lack records which were acknowledged after they left the ISR.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outpaced: Vec<NodeId>,
+    /// The leader epoch that followed the loss of every complete copy. Offsets from before it are not used again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_before: Option<LeaderEpoch>,
     pub moving: Option<Move>,
     /// The version of the first image that holds it.
     pub created_at: u64,
@@ -63,10 +66,16 @@ impl PartitionState {
             eligible: Vec::new(),
             last_known: Vec::new(),
             outpaced: Vec::new(),
+            lost_before: None,
             moving: None,
             created_at,
             replicas,
         }
+    }
+
+    /// Whether no replica is left that could hold every acknowledged record.
+    pub fn is_lost(&self) -> bool {
+        self.isr.is_empty() && self.eligible.is_empty() && self.last_known.is_empty()
     }
 
     /// The replicas, as they were before any move that is under way.

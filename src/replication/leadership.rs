@@ -203,6 +203,7 @@ mod tests {
             eligible: Vec::new(),
             last_known: Vec::new(),
             outpaced: Vec::new(),
+            lost_before: None,
             moving: None,
             created_at: 0,
         }

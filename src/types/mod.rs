@@ -1,11 +1,13 @@
 //! The vocabulary that every other module shares.
 
 mod error;
+mod feature_level;
 mod ids;
 mod messages;
 mod topic_name;
 
 pub use error::Error;
+pub use feature_level::{FeatureLevel, LevelRange};
 pub use ids::{LeaderEpoch, NodeId, Offset, PartitionKey, Producer, ProducerId, ShardId, TopicId};
 /// Kafka's error codes.
 pub use kafka_protocol::ResponseError as ErrorCode;

@@ -8,7 +8,7 @@ use super::list;
 use crate::cli::output::{Failure, print};
 use crate::cli::table::{cell, table};
 use crate::client::{Cluster, PartitionName, Placement};
-use crate::types::NodeId;
+use crate::types::{FeatureLevel, NodeId};
 
 /// For each kind of trouble, in the text. JSON has them all.
 const MAX_PARTITIONS_SHOWN: usize = 20;
@@ -17,6 +17,7 @@ const MAX_PARTITIONS_SHOWN: usize = 20;
 struct Status {
     cluster_id: String,
     controller: Option<NodeId>,
+    feature_level: Option<FeatureLevel>,
     nodes: Vec<NodeStatus>,
     partitions: usize,
     offline: Vec<PartitionStatus>,
@@ -79,12 +80,15 @@ fn gather(cluster: &mut Cluster) -> Result<Status, Failure> {
         kind.push(PartitionStatus { name, placement, target });
     }
     let nodes = nodes.into_iter().map(|(id, node)| NodeStatus { id, ..node }).collect();
-    Ok(Status { cluster_id, controller: quorum.leader, nodes, partitions, offline, under_replicated, moving })
+    let (controller, feature_level) = (quorum.leader, cluster.feature_level()?);
+    Ok(Status { cluster_id, controller, feature_level, nodes, partitions, offline, under_replicated, moving })
 }
 
 fn as_text(status: &Status) -> String {
     let controller = list(status.controller.as_slice());
-    let mut lines = vec![format!("cluster {}, controller {controller}", status.cluster_id.escape_debug())];
+    let level = status.feature_level.map(|level| format!(", feature level {level}")).unwrap_or_default();
+    let mut lines =
+        vec![format!("cluster {}, controller {controller}{level}", status.cluster_id.escape_debug())];
     lines.push(node_table(&status.nodes));
     let kinds = [
         ("offline", &status.offline),

@@ -74,9 +74,49 @@ fn a_wiped_disk_never_leads_unasked_while_another_may_have_records() {
     let (key, sole) = (cluster.partition(&[1, 2], &[]), cluster.partition(&[1], &[]));
     cluster.set_isr(key, &[1]).unwrap();
     cluster.wipe(1);
-    assert_eq!([cluster.roles(key), cluster.roles(sole)], ["", "leader 1, isr 1"]);
+    assert_eq!([cluster.roles(key), cluster.roles(sole)], ["", ""]);
     cluster.elect(key, true).unwrap();
     assert_eq!(cluster.roles(key), "leader 2, isr 2");
+}
+
+#[test]
+fn a_wiped_only_copy_stays_offline_until_it_is_given_up_and_its_offsets_are_then_not_used_again() {
+    let mut cluster = Cluster::of(2);
+    let sole = cluster.partition(&[1], &[]);
+    cluster.wipe(1);
+    cluster.pass(SESSION_MS);
+    assert!(cluster.state(sole).is_lost());
+    cluster.elect(sole, true).unwrap();
+    assert_eq!(cluster.roles(sole), "leader 1, isr 1");
+    assert_eq!(cluster.state(sole).lost_before, Some(cluster.state(sole).leader_epoch));
+}
+
+#[test]
+fn a_degraded_node_keeps_only_what_no_other_can_take_and_comes_back() {
+    let mut cluster = Cluster::of(3);
+    let [led, followed, sole] =
+        [&[1, 2, 3][..], &[2, 1, 3], &[1]].map(|nodes| cluster.partition(nodes, &[MIN_2]));
+    cluster.degraded.insert(1);
+    cluster.pass(100);
+    let roles = [led, followed, sole].map(|key| cluster.roles(key));
+    assert_eq!(roles, ["leader 2, isr 2 3", "leader 2, isr 2 3", "leader 1, isr 1"]);
+    assert_eq!(cluster.set_isr(led, &[1, 2, 3]), Err(ErrorCode::IneligibleReplica));
+    cluster.degraded.clear();
+    cluster.pass(100);
+    cluster.set_isr(led, &[1, 2, 3]).unwrap();
+}
+
+#[test]
+fn a_degraded_replica_leads_as_a_last_resort_and_gives_way_to_an_eligible_one() {
+    let mut cluster = Cluster::of(2);
+    let key = cluster.partition(&[1, 2], &[MIN_2]);
+    cluster.degraded.insert(1);
+    cluster.pass(100);
+    assert_eq!(cluster.roles(key), "leader 2, isr 2, eligible 1");
+    cluster.silence(&[2]);
+    assert_eq!(cluster.roles(key), "leader 1, isr 1, eligible 2");
+    cluster.restart(2);
+    assert_eq!(cluster.roles(key), "leader 2, isr 2, eligible 1");
 }
 
 #[test]

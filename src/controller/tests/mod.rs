@@ -2,6 +2,7 @@
 
 mod brokers;
 mod elections;
+mod levels;
 mod moves;
 mod random;
 mod topics;
@@ -13,7 +14,7 @@ use uuid::Uuid;
 use super::*;
 use crate::config::{HostPort, Sources, TopicOverrides};
 use crate::metadata::{BrokerState, PartitionState, ReplicaDefaults};
-use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionKey, TopicId, TopicName};
+use crate::types::{ErrorCode, LeaderEpoch, LevelRange, Offset, PartitionKey, TopicId, TopicName};
 
 const SESSION_MS: u64 = 1000;
 const REBALANCE_MS: u64 = 60_000;
@@ -26,6 +27,10 @@ struct Cluster {
     now: Instant,
     processes: BTreeMap<i32, Registration>,
     down: BTreeSet<i32>,
+    /// Those that run a release with only the first feature level.
+    old: BTreeSet<i32>,
+    /// Those whose disks fail.
+    degraded: BTreeSet<i32>,
 }
 
 fn nodes(ids: &[i32]) -> Vec<NodeId> {
@@ -48,6 +53,10 @@ fn creation(name: &str, id: TopicId, placement: Placement, own: &[(&str, &str)])
 impl Cluster {
     /// Nodes 1 to `count`, of which the first votes.
     fn of(count: i32) -> Self {
+        Self::with_old(count, &[])
+    }
+
+    fn with_old(count: i32, old: &[i32]) -> Self {
         let config = BrokerConfig {
             broker_session_timeout_ms: SESSION_MS,
             leader_imbalance_check_ms: REBALANCE_MS,
@@ -56,12 +65,16 @@ impl Cluster {
         let (mut image, now) = (Image::default(), Instant::now());
         image.apply(&Command::Format { cluster_id: "c".into(), voters: nodes(&[1]) }).unwrap();
         let controller = Controller::new(Arc::new(config), &image, now);
-        let mut cluster = Self { controller, image, now, processes: BTreeMap::new(), down: BTreeSet::new() };
+        let (old, (processes, down, degraded)) = (old.iter().copied().collect(), Default::default());
+        let mut cluster = Self { controller, image, now, processes, down, old, degraded };
         (1..=count).for_each(|node| cluster.restart(node));
         cluster
     }
 
     fn ask(&mut self, request: Request) -> Result<Reply, ErrorCode> {
+        let is_old = request.session().is_some_and(|(node, _)| self.old.contains(&node.0));
+        let levels = if is_old { LevelRange::default() } else { LevelRange::SUPPORTED };
+        self.controller.note_levels(&self.image, &request, levels).map_err(|it| it.code())?;
         let (commands, reply) =
             self.controller.handle(&self.image, request, self.now).map_err(|it| it.code())?;
         commands.iter().for_each(|command| self.image.apply(command).unwrap());
@@ -80,8 +93,11 @@ impl Cluster {
             self.now += Duration::from_millis(100);
             for process in self.processes.clone().into_values() {
                 let Registration { node, incarnation, .. } = process;
-                if !self.down.contains(&node.0) && self.ask(Request::Heartbeat { node, incarnation }).is_err()
-                {
+                let heartbeat = match self.degraded.contains(&node.0) {
+                    true => Request::DegradedHeartbeat { node, incarnation },
+                    false => Request::Heartbeat { node, incarnation },
+                };
+                if !self.down.contains(&node.0) && self.ask(heartbeat).is_err() {
                     self.ask(Request::Register(process)).unwrap();
                 }
             }

@@ -11,13 +11,14 @@ use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use super::{Broker, Command, MetadataError, PartitionState, Policy, Topic};
 use crate::config::{self, LiveSettings, MOVE_RATE, TopicOverrides};
-use crate::types::{NodeId, PartitionKey, ProducerId, TopicId, TopicName};
+use crate::types::{FeatureLevel, NodeId, PartitionKey, ProducerId, TopicId, TopicName};
 
 pub(super) const REMEMBERED_DELETIONS: usize = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
     version: u64,
+    feature_level: FeatureLevel,
     cluster_id: Option<Arc<str>>,
     voters: Arc<BTreeSet<NodeId>>,
     brokers: RedBlackTreeMapSync<NodeId, Broker>,
@@ -35,7 +36,11 @@ pub struct Image {
 impl Image {
     /// On an error nothing has changed.
     pub fn apply(&mut self, command: &Command) -> Result<(), MetadataError> {
+        if !matches!(command, Command::RaiseFeatureLevel(_)) {
+            self.require(command.level())?;
+        }
         match command {
+            Command::RaiseFeatureLevel(level) => self.feature_level = self.feature_level.max(*level),
             Command::Format { cluster_id, voters } => self.format(cluster_id, voters)?,
             Command::CreateTopic { name, id, replicas, settings } => {
                 self.create_topic(name, *id, replicas, settings)?
@@ -67,6 +72,16 @@ impl Image {
     /// How many commands have been applied.
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    pub fn feature_level(&self) -> FeatureLevel {
+        self.feature_level
+    }
+
+    /// An error unless every node understands what belongs to `needed`.
+    pub fn require(&self, needed: FeatureLevel) -> Result<(), MetadataError> {
+        let current = self.feature_level;
+        (needed <= current).then_some(()).ok_or(MetadataError::LevelTooLow { needed, current })
     }
 
     /// In id order, the fenced too.

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Image;
-use crate::metadata::stored::{self, VERSION};
-use crate::metadata::{Broker, Change, MetadataError, Topic};
-use crate::types::{NodeId, ProducerId, TopicId};
+use crate::metadata::{Broker, Change, MetadataError, Topic, stored};
+use crate::types::{FeatureLevel, NodeId, ProducerId, TopicId};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Snapshot<T> {
     version: u64,
     commands_applied: u64,
+    #[serde(default, skip_serializing_if = "FeatureLevel::is_first")]
+    feature_level: FeatureLevel,
     cluster_id: Option<String>,
     voters: BTreeSet<NodeId>,
     brokers: Vec<Broker>,
@@ -30,8 +31,9 @@ struct Snapshot<T> {
 impl Image {
     pub fn encode(&self) -> Vec<u8> {
         stored::encode(&Snapshot::<&Topic> {
-            version: VERSION,
+            version: stored::version_at(self.feature_level),
             commands_applied: self.version,
+            feature_level: self.feature_level,
             cluster_id: self.cluster_id().map(str::to_owned),
             voters: self.voters().clone(),
             brokers: self.brokers().cloned().collect(),
@@ -47,6 +49,7 @@ impl Image {
         let snapshot: Snapshot<Topic> = stored::decode(bytes)?;
         let mut image = Self {
             version: snapshot.commands_applied,
+            feature_level: snapshot.feature_level,
             cluster_id: snapshot.cluster_id.map(Arc::from),
             voters: Arc::new(snapshot.voters),
             brokers: snapshot.brokers.into_iter().map(|broker| (broker.id, broker)).collect(),

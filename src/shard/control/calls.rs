@@ -12,7 +12,7 @@ use crate::config::HostPort;
 use crate::controller::{Refused, Reply, Request};
 use crate::io::Semaphore;
 use crate::peer::{Hello, Link, Purpose};
-use crate::types::NodeId;
+use crate::types::{LevelRange, NodeId};
 
 const MAX_LINKS: usize = 4;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
@@ -57,12 +57,15 @@ impl Control {
         request: &Request,
         patience: Duration,
     ) -> Result<(Result<Reply, Refused>, u64), CallError> {
+        if let Err(error) = self.quorum.image().require(request.level()) {
+            return Ok((Err(error.into()), 0));
+        }
         // Until this node has learnt the cluster's id, the controller would take it for a stranger.
         let has_joined = self.quorum.image().cluster_id().is_some();
         let (leader, address) = self.quorum.leader().filter(|_| has_joined).ok_or(CallError::NoController)?;
         let answer = match address {
             _ if leader == self.quorum.node_id() => {
-                self.io.timeout(patience, self.answer(request.clone())).await
+                self.io.timeout(patience, self.answer(request.clone(), LevelRange::SUPPORTED)).await
             }
             Some(address) => {
                 let is_replaced = || self.quorum.leader().is_some_and(|(now, _)| now != leader);
@@ -90,7 +93,9 @@ impl Control {
             Some(link) => link,
             None => self.connect(address).await.map_err(|cause| CallError::Unreachable(leader, cause))?,
         };
-        link.send(request, Vec::new()).await.map_err(|_| CallError::Unanswered(leader))?;
+        // As the payload, which a controller of any level can pass over.
+        let levels = postcard::to_stdvec(&LevelRange::SUPPORTED).expect("these are two numbers");
+        link.send(request, vec![levels.into()]).await.map_err(|_| CallError::Unanswered(leader))?;
         let (answer, _) = link.receive().await.map_err(|_| CallError::Unanswered(leader))?;
         self.last_answer.set(Some((leader, self.io.now())));
         links.idle.borrow_mut().push((leader, link));

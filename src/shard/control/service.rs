@@ -11,7 +11,7 @@ use crate::io::{Access, Instant, oneshot};
 use crate::metadata::{Command, Image};
 use crate::peer::Link;
 use crate::quorum::QuorumError;
-use crate::types::ErrorCode;
+use crate::types::{ErrorCode, LevelRange};
 
 const TICK: Duration = Duration::from_millis(100);
 /// A node without a peer port has nobody to watch.
@@ -34,22 +34,28 @@ pub(super) enum Answer {
 impl Control {
     /// Answers another node's requests until it goes away.
     pub async fn serve_requests(self: &Rc<Self>, link: Link) {
-        while let Some(Ok((request, _))) = self.io.timeout(IDLE_LINK, link.receive()).await {
+        while let Some(Ok((request, levels))) = self.io.timeout(IDLE_LINK, link.receive()).await {
+            let levels = postcard::from_bytes(&levels).unwrap_or_default();
             #[cfg(test)]
             self.io.perhaps_repeat({
                 let (control, request) = (self.clone(), Request::clone(&request));
-                async move { drop(control.answer(request).await) }
+                async move { drop(control.answer(request, levels).await) }
             });
-            let answer = self.answer(request).await;
+            let answer = self.answer(request, levels).await;
             if !matches!(self.io.timeout(IDLE_LINK, link.send(&answer, Vec::new())).await, Some(Ok(()))) {
                 return;
             }
         }
     }
 
-    pub(super) async fn answer(self: &Rc<Self>, request: Request) -> Answer {
+    pub(super) async fn answer(self: &Rc<Self>, request: Request, levels: LevelRange) -> Answer {
+        match self.with_controller(|controller, image, _| controller.note_levels(image, &request, levels)) {
+            None => return Answer::NotController,
+            Some(Err(refused)) => return self.decided(Err(refused)),
+            Some(Ok(())) => {}
+        }
         // A heartbeat that changes nothing must not wait for the disk, or a busy controller would fence.
-        if matches!(request, Request::Heartbeat { .. }) {
+        if matches!(request, Request::Heartbeat { .. } | Request::DegradedHeartbeat { .. }) {
             match self
                 .with_controller(|controller, image, now| controller.handle(image, request.clone(), now))
             {
@@ -140,7 +146,16 @@ impl Control {
     }
 
     async fn propose(&self, commands: Vec<Command>) -> Result<(), QuorumError> {
-        if commands.is_empty() { Ok(()) } else { self.quorum.propose(commands).await }
+        if commands.is_empty() {
+            return Ok(());
+        }
+        let before = self.quorum.image().feature_level();
+        self.quorum.propose(commands).await?;
+        let level = self.quorum.image().feature_level();
+        if level > before && self.announced.peer.is_some() {
+            tracing::info!("the cluster is now at feature level {level}");
+        }
+        Ok(())
     }
 
     fn decided(&self, result: Result<Reply, Refused>) -> Answer {
