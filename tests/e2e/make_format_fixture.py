@@ -14,6 +14,9 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from test_import import NODE_ID, Kafka, stored, take
+from test_quotas import FETCH, PRODUCE, alter
+
 from harness import until
 from harness.client import BROKER, DELETE, SET
 from harness.cluster import QUORUM, Cluster
@@ -38,8 +41,6 @@ from harness.security import (
     with_root,
 )
 from harness.transactions import Producer
-from test_import import NODE_ID, Kafka, stored, take
-from test_quotas import FETCH, PRODUCE, alter
 
 SMALL = {
     "offsets.topic.num.partitions": 2,

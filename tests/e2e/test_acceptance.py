@@ -3,7 +3,6 @@
 from contextlib import nullcontext
 
 import pytest
-
 from acceptance import evidence, plant, resources
 from acceptance.checker import check, judge
 from acceptance.facts import Facts
@@ -13,6 +12,7 @@ from acceptance.history import History, events
 from acceptance.run import Run
 from acceptance.stage import Stage
 from acceptance.topics import ORDERS, TOMBSTONE_S
+
 from harness.network import Network, rerun_in_own_network
 
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import crc32c
 import pytest
+from test_import import Kafka, take
 
 from harness import until
 from harness.cluster import QUORUM
@@ -19,7 +20,6 @@ from harness.manual import REPOSITORY, rows, spans
 from harness.records import CONTROL, batch, batches
 from harness.security import ROOT, properties, sasl
 from harness.transactions import JOURNAL, Producer, stable_offset
-from test_import import Kafka, take
 
 PAGE = REPOSITORY / "docs/formats.md"
 ARCHIVES = {int(re.search(r"\d+", path.name)[0]): path for path in FIXTURES.glob("format-*.tar.xz")}

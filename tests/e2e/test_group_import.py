@@ -3,11 +3,12 @@
 import struct
 from pathlib import Path
 
+from test_import import Kafka, stored, take
+
 from harness import now_ms, until
 from harness.errors import Error
 from harness.groups import OFFSETS, Group, partition_for, text
 from harness.records import Record
-from test_import import Kafka, stored, take
 
 # Written by Apache Kafka 3.9.0. It also holds an aborted transactional commit and a deleted group.
 # The client that committed the one text sent its closing NUL along.

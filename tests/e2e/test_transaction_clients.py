@@ -7,8 +7,8 @@ import aiokafka
 import confluent_kafka
 import kafka
 import pytest
-
 import test_group_clients as consumers
+
 from harness import PATIENCE_SECONDS, fresh_name
 from harness.groups import Group
 from harness.transactions import Producer

@@ -4,6 +4,7 @@ from copy import copy
 from pathlib import Path
 
 import pytest
+from test_import import Kafka, stored, take
 
 from harness import until
 from harness.client import Client, produce_request, produced
@@ -19,7 +20,6 @@ from harness.transactions import (
     read_committed,
     stable_offset,
 )
-from test_import import Kafka, stored, take
 
 either_end = pytest.mark.parametrize("commit", [True, False], ids=["commit", "abort"])
 # Written by Apache Kafka 3.9.0. ledger-a (producer 1002) committed last, and ledger-b (1003) aborted.
