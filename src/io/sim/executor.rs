@@ -28,7 +28,7 @@ struct Owned<T> {
     item: T,
 }
 
-type Event = Box<dyn FnOnce()>;
+pub type Event = Box<dyn FnOnce()>;
 type Task = (LocalBoxFuture<'static, ()>, Waker);
 type RunQueue = Arc<Mutex<VecDeque<u64>>>;
 

@@ -37,6 +37,16 @@ impl Process {
         self.operate_on(None, op, path, effect, |_| ()).await
     }
 
+    fn submit(&self, op: Op, operation: impl FnOnce() + 'static) {
+        let machine = self.machine.clone();
+        self.world.soon(self.id, move || {
+            if let Some(held) = machine.held.borrow_mut().as_mut().filter(|_| !op.only_looks()) {
+                return held.push(Box::new(operation));
+            }
+            operation();
+        });
+    }
+
     /// If `op` syncs, its success makes changes to `inode` durable. `finish` runs whatever the outcome.
     async fn operate_on<T: 'static>(
         &self,
@@ -47,7 +57,7 @@ impl Process {
         finish: impl FnOnce(&mut Disk) + 'static,
     ) -> io::Result<T> {
         let ((done, outcome), this, path) = (oneshot::channel(), self.clone(), path.to_owned());
-        self.world.soon(self.id, move || {
+        self.submit(op, move || {
             let (shared_disk, mut disk) = (this.disk.clone(), this.disk.borrow_mut());
             let (step, fault) = disk.begin_step(op, path);
             let (must_fail, unfinished) = (fault == Some(Fault::Eio), disk.unfinished.clone());

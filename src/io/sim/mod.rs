@@ -23,7 +23,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 pub use disk::{Disk, Fault, Op, Step};
-use executor::World;
+use executor::{Event, World};
 pub(super) use file::File;
 pub use network::{Break, Network, Weather};
 use rand::Rng;
@@ -70,6 +70,7 @@ impl Sim {
             network: self.network.clone(),
             host: Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + earlier_hosts).into(),
             disk: Rc::new(RefCell::new(disk)),
+            machine: Rc::default(),
             process: Cell::new(None),
         }
     }
@@ -84,11 +85,20 @@ impl Drop for Sim {
     }
 }
 
+/// What is wrong with a node, whichever process runs on it.
+#[derive(Default)]
+struct Machine {
+    /// While its disk hangs, the operations that wait for it.
+    held: RefCell<Option<Vec<Event>>>,
+    clock_error_ms: Cell<i64>,
+}
+
 pub struct Node {
     world: Rc<World>,
     network: Rc<Network>,
     pub host: IpAddr,
     disk: Rc<RefCell<Disk>>,
+    machine: Rc<Machine>,
     process: Cell<Option<u64>>,
 }
 
@@ -110,6 +120,7 @@ impl Node {
                 network: self.network.clone(),
                 host: self.host,
                 disk: self.disk.clone(),
+                machine: self.machine.clone(),
             }),
             timers,
             Box::new(|cause| panic!("{cause}")),
@@ -130,6 +141,22 @@ impl Node {
         self.process.get().into_iter().for_each(|id| self.world.resume_process(id));
     }
 
+    /// As a frozen file system: every write, sync and change of names waits, and reads go on.
+    pub fn hang_disk(&self) {
+        self.machine.held.borrow_mut().get_or_insert_default();
+    }
+
+    pub fn release_disk(&self) {
+        for operation in self.machine.held.take().into_iter().flatten() {
+            self.world.soon(self.process.get().expect("a kill drops what waits"), operation);
+        }
+    }
+
+    /// Moves the wall clock forward or back. The monotonic clock is not affected.
+    pub fn jump_clock(&self, by_ms: i64) {
+        self.machine.clock_error_ms.update(|error_ms| error_ms + by_ms);
+    }
+
     /// Runs the whole world until `future` ends. `None` if this node meets [`Fault::Halt`] first.
     pub fn run<T>(&self, future: impl Future<Output = T>) -> Option<T> {
         self.world.run(future, || self.disk.borrow().is_halted())
@@ -140,6 +167,8 @@ impl Node {
         if let Some(id) = self.process.take() {
             self.world.end_process(id);
             self.network.close_sockets(self.host);
+            let never_done = self.machine.held.borrow_mut().as_mut().map(std::mem::take);
+            drop(never_done);
         }
         self.disk().forget_process();
     }
@@ -166,6 +195,7 @@ pub(super) struct Process {
     network: Rc<Network>,
     host: IpAddr,
     disk: Rc<RefCell<Disk>>,
+    machine: Rc<Machine>,
 }
 
 impl Process {
@@ -208,7 +238,7 @@ impl Process {
     }
 
     pub(super) fn wall_ms(&self) -> i64 {
-        self.world.wall_ms()
+        self.world.wall_ms() + self.machine.clock_error_ms.get()
     }
 
     pub(super) fn tap(&self) -> Option<super::Tap> {

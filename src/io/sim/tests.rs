@@ -110,6 +110,31 @@ fn a_full_disk_takes_what_fits() {
 }
 
 #[test]
+fn a_hung_disk_holds_changes_until_it_is_released_and_goes_on_reading() {
+    let sim = Sim::new(0);
+    let (node, io, file) = with_file(&sim);
+    node.hang_disk();
+    let wait = Duration::from_secs(100);
+    assert!(node.run(io.timeout(wait, file.write_at(0, filled(2, 1024)))).unwrap().is_none());
+    assert!(node.run(io.timeout(wait, file.sync())).unwrap().is_none());
+    assert!(node.run(io.timeout(wait, io.create_dir(Path::new("/d")))).unwrap().is_none());
+    assert_eq!(node.run(file.read_at(0, 1024)).unwrap().unwrap(), filled(1, 1024));
+    node.release_disk();
+    node.run(io.sleep(wait));
+    assert_eq!(node.disk().contents(Path::new("/f")).unwrap(), [2; 1024]);
+    assert!(node.disk().list(Path::new("/d")).is_ok());
+}
+
+#[test]
+fn a_clock_jump_moves_one_wall_clock_and_outlasts_a_restart() {
+    let sim = Sim::new(0);
+    let [jumping, steady] = [(); 2].map(|()| sim.node(Disk::default()));
+    jumping.jump_clock(5000);
+    jumping.jump_clock(-7000);
+    assert_eq!(jumping.boot().wall_ms() - steady.boot().wall_ms(), -2000);
+}
+
+#[test]
 fn an_unaligned_direct_write_is_refused() {
     let sim = Sim::new(0);
     let (node, io, _) = with_file(&sim);
