@@ -46,6 +46,8 @@ pub struct Checkpoint {
     /// Only the write-ahead log's entries with this stamp count; 0 if it has none yet. It is random, and
     /// is renewed before any batch is taken back.
     pub wal_stamp: u64,
+    /// See [`super::Log::purged_before`].
+    pub purged_before: Offset,
 }
 
 impl Checkpoint {
@@ -64,6 +66,7 @@ impl Checkpoint {
             epochs_crc: 0,
             recovery_point: Summary::empty(start),
             wal_stamp: 0,
+            purged_before: Offset(0),
         }
     }
 
@@ -111,6 +114,7 @@ impl Checkpoint {
             body.put_i64(offset.0);
         }
         body.put_u64(self.wal_stamp);
+        body.put_i64(self.purged_before.0);
         body
     }
 
@@ -128,8 +132,9 @@ impl Checkpoint {
             committed: Offset(body.try_get_i64()?),
             hold: Hold { at: Offset(body.try_get_i64()?), until: Offset(body.try_get_i64()?) },
             aborts_end: Offset(body.try_get_i64()?),
-            // A body may end before the stamp.
+            // A body may end before any of these.
             wal_stamp: body.try_get_u64().unwrap_or(0),
+            purged_before: Offset(body.try_get_i64().unwrap_or(0)),
         })
     }
 }

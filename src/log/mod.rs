@@ -60,6 +60,7 @@ pub use aborts::Aborted;
 pub use append::Appended;
 use checkpoint::Checkpoint;
 pub use compaction::CompactionLimits;
+use compaction::HeldTombstones;
 use deferral::{Deferred, WalLink};
 use epochs::Epochs;
 pub use error::LogError;
@@ -139,6 +140,10 @@ struct State {
     replacements: u64,
     /// Whether the last compaction stopped early because its key map was full.
     is_compaction_behind: bool,
+    /// Compaction purges no tombstone or marker at or past this.
+    tombstone_hold: Option<Offset>,
+    /// Those that the last pass kept only for that reason.
+    held_tombstones: Option<HeldTombstones>,
     /// Why the log is out of service.
     failure: Option<LogError>,
 }

@@ -142,6 +142,8 @@ impl Log {
             truncations: 0,
             replacements: 0,
             is_compaction_behind: false,
+            tombstone_hold: None,
+            held_tombstones: None,
             failure: None,
         };
         Ok(Self {
@@ -233,6 +235,7 @@ impl Log {
             if following != next && (following < next || following > checkpoint.gaps_end) {
                 return Err(damaged());
             }
+            self.state.borrow_mut().note_possible_purge((following > next).then_some(following));
             segment.indexer().seal(following, self.store.io.wall_ms());
             segment.files_stale.set(true);
             self.note_backlog(0);
@@ -265,6 +268,8 @@ impl Log {
             self.note_backlog(bytes.len() as u64);
             let (now_ms, mut state) = (self.store.io.wall_ms(), self.state.borrow_mut());
             for (batch, whole) in sound_batches(&bytes) {
+                let end = state.end;
+                state.note_possible_purge(compaction::possible_purge(&batch, end));
                 state.take_in(segment, &batch, Marker::of(&batch, whole), interval_bytes, now_ms);
                 let is_vouched_for = batch.next_offset() == durable_end && durable_crc != 0;
                 if is_vouched_for && segment.indexer().summary.placement_crc != durable_crc {

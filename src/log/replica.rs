@@ -3,10 +3,19 @@
 use bytes::Bytes;
 
 use super::append::{GROUP_BYTES, Plan};
+use super::compaction::possible_purge;
 use super::scan::offset_limit_of;
 use super::{Log, LogError};
 use crate::record::VerifiedBatch;
 use crate::types::{LeaderEpoch, Offset};
+
+#[derive(Default)]
+struct Copies {
+    batches: Vec<VerifiedBatch>,
+    /// The offset after the last gap, which compaction on the leader may have left.
+    gaps_end: Offset,
+    purged_before: Offset,
+}
 
 impl Log {
     /// Records before this are on enough replicas. Retention and compaction touch no others.
@@ -36,28 +45,42 @@ impl Log {
 
     /// Stores the leader's batches as they are. The first must not start before the log's end.
     pub async fn append_copies(&self, bytes: Bytes) -> Result<(), LogError> {
-        let (batches, gaps_end) = self.check_copies(bytes)?;
+        let copies = self.check_copies(bytes)?;
         let appended = async {
-            if gaps_end > self.state.borrow().checkpoint.gaps_end {
-                let _upkeep = self.upkeep.acquire(1).await;
-                self.health()?;
-                self.update_checkpoint(|checkpoint| checkpoint.gaps_end = gaps_end).await?;
-            }
-            let mut rest = &batches[..];
+            self.announce_gaps(&copies).await?;
+            let mut rest = &copies.batches[..];
             while !rest.is_empty() {
                 rest = &rest[self.write_copies(rest).await?..];
             }
             Ok(())
         };
-        let appended = appended.await;
+        let appended = appended.await.map_err(|error| self.judge(error));
         self.report_room(appended.as_ref().err());
-        appended.map_err(|error| self.judge(error))
+        if appended.is_err() {
+            // If this replica leads next, its own batches will lie where the gaps were announced.
+            let _upkeep = self.upkeep.acquire(1).await;
+            self.health()?;
+            self.lower_checkpoint_to_end().await.map_err(|error| self.go_offline(error))?;
+        }
+        appended
     }
 
-    /// Also gives the offset after the last gap, which compaction on the leader may have left.
-    fn check_copies(&self, mut bytes: Bytes) -> Result<(Vec<VerifiedBatch>, Offset), LogError> {
-        let (mut batches, mut gaps_end, mut end, mut latest) =
-            (Vec::new(), Offset(0), self.end_offset(), self.last_epoch());
+    async fn announce_gaps(&self, &Copies { gaps_end, purged_before, .. }: &Copies) -> Result<(), LogError> {
+        let known = self.state.borrow().checkpoint;
+        if gaps_end <= known.gaps_end && purged_before <= known.purged_before {
+            return Ok(());
+        }
+        let _upkeep = self.upkeep.acquire(1).await;
+        self.health()?;
+        self.update_checkpoint(|checkpoint| {
+            checkpoint.gaps_end = checkpoint.gaps_end.max(gaps_end);
+            checkpoint.purged_before = checkpoint.purged_before.max(purged_before);
+        })
+        .await
+    }
+
+    fn check_copies(&self, mut bytes: Bytes) -> Result<Copies, LogError> {
+        let (mut copies, mut end, mut latest) = (Copies::default(), self.end_offset(), self.last_epoch());
         while !bytes.is_empty() {
             let batch =
                 VerifiedBatch::split_copy(&mut bytes).map_err(|error| LogError::Unreadable(end, error))?;
@@ -75,12 +98,13 @@ impl Log {
                 });
             }
             if header.base_offset > end {
-                gaps_end = header.base_offset;
+                copies.gaps_end = header.base_offset;
             }
+            copies.purged_before = possible_purge(header, end).unwrap_or(copies.purged_before);
             (end, latest) = (header.next_offset(), latest.max(Some(header.leader_epoch)));
-            batches.push(batch);
+            copies.batches.push(batch);
         }
-        Ok((batches, gaps_end))
+        Ok(copies)
     }
 
     /// Returns how many of `batches` made one write.

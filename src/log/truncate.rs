@@ -91,11 +91,15 @@ impl Log {
     /// gone, or a crash would uncover its deleted records.
     pub(super) async fn lower_checkpoint_to_end(&self) -> Result<(), LogError> {
         let (end, old) = (self.end_offset(), self.state.borrow().checkpoint);
-        if old.start.max(old.gaps_end) <= end {
+        if old.start.max(old.gaps_end).max(old.purged_before) <= end {
             return Ok(());
         }
-        self.update_checkpoint(|new| (new.start, new.gaps_end) = (old.start.min(end), old.gaps_end.min(end)))
-            .await
+        self.update_checkpoint(|new| {
+            for offset in [&mut new.start, &mut new.gaps_end, &mut new.purged_before] {
+                *offset = end.min(*offset);
+            }
+        })
+        .await
     }
 
     /// Makes `active` the last segment in memory, and returns those that it replaces.

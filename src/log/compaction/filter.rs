@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use super::chunk::Chunk;
 use super::key_map::KeyMap;
+use super::purge::HeldTombstones;
 use crate::log::LogError;
 use crate::log::scan::sound_batches;
 use crate::record::{self, BatchError, BatchHeader, Inflater, Marker, Record, Thinned};
@@ -20,7 +21,14 @@ pub struct Filter {
     now_ms: i64,
     new_horizon_ms: i64,
     max_inflated_bytes: usize,
+    /// Of those that are not due yet.
     tombstones_due_ms: i64,
+    /// Tombstones and markers at or past this stay even when they are due.
+    pub hold: Option<Offset>,
+    /// The offset after the last one that stayed for that reason.
+    held_end: Option<Offset>,
+    /// The offset after the last one that was purged.
+    pub purged_end: Offset,
     /// The producers of which a transactional batch was kept since their last marker.
     pub awaiting_marker: BTreeSet<ProducerId>,
 }
@@ -41,13 +49,24 @@ impl Filter {
             new_horizon_ms,
             max_inflated_bytes,
             tombstones_due_ms: i64::MAX,
+            hold: None,
+            held_end: None,
+            purged_end: Offset(0),
             awaiting_marker: BTreeSet::new(),
         }
     }
 
     /// When the first of the tombstones and markers kept so far may go.
     pub fn tombstones_due_ms(&self) -> i64 {
-        self.tombstones_due_ms
+        if self.held_end.is_some() { self.now_ms } else { self.tombstones_due_ms }
+    }
+
+    pub fn held_tombstones(&self) -> Option<HeldTombstones> {
+        self.held_end.map(|end| HeldTombstones { end, others_due_ms: self.tombstones_due_ms })
+    }
+
+    fn is_held(&self, batch: &BatchHeader) -> bool {
+        self.hold.is_some_and(|hold| hold < batch.next_offset())
     }
 
     /// What stays of `chunk`. Batches that start at an offset in `needed` stay even if they are emptied.
@@ -89,7 +108,16 @@ impl Filter {
         let stays = match header.delete_horizon_ms() {
             // Kafka empties a marker that it keeps only for its epoch.
             _ if !is_spent => header.record_count > 0 || is_needed,
-            Some(horizon_ms) if self.now_ms >= horizon_ms => is_needed,
+            Some(horizon_ms) if self.now_ms >= horizon_ms && self.is_held(header) => {
+                self.held_end = Some(header.next_offset());
+                true
+            }
+            Some(horizon_ms) if self.now_ms >= horizon_ms => {
+                if !is_needed {
+                    self.purged_end = header.next_offset();
+                }
+                is_needed
+            }
             Some(horizon_ms) => {
                 self.tombstones_due_ms = self.tombstones_due_ms.min(horizon_ms);
                 true
@@ -122,7 +150,8 @@ impl Filter {
             return Ok(());
         }
         let horizon_ms = header.delete_horizon_ms();
-        let has_expired = horizon_ms.is_some_and(|horizon_ms| self.now_ms >= horizon_ms);
+        let is_due = horizon_ms.is_some_and(|horizon_ms| self.now_ms >= horizon_ms);
+        let has_expired = is_due && !self.is_held(header);
         // A first look, since most batches stay or go whole.
         let (mut kept, mut has_tombstone) = (0, false);
         for record in record::records(batch, inflater, self.max_inflated_bytes)? {
@@ -130,12 +159,18 @@ impl Filter {
             if self.keeps(&record, has_expired) {
                 kept += 1;
                 has_tombstone |= record.value.is_none();
+            } else if has_expired && record.value.is_none() && self.keeps(&record, false) {
+                self.purged_end = Offset(record.offset.0 + 1);
             }
         }
         // Only once the map has seen a tombstone are the values before it certain to be gone.
         let may_expire = has_tombstone && header.next_offset() <= self.map.end();
         let new_horizon_ms = may_expire.then(|| horizon_ms.unwrap_or(self.new_horizon_ms));
-        self.tombstones_due_ms = self.tombstones_due_ms.min(new_horizon_ms.unwrap_or(i64::MAX));
+        if may_expire && is_due {
+            self.held_end = Some(header.next_offset());
+        } else {
+            self.tombstones_due_ms = self.tombstones_due_ms.min(new_horizon_ms.unwrap_or(i64::MAX));
+        }
 
         if kept == 0 && !is_needed {
             return Ok(());

@@ -7,6 +7,7 @@
 mod chunk;
 mod filter;
 mod key_map;
+mod purge;
 mod rewrite;
 mod swap;
 
@@ -15,6 +16,7 @@ use std::rc::Rc;
 use chunk::Chunk;
 use filter::Filter;
 use key_map::KeyMap;
+pub(super) use purge::{HeldTombstones, possible_purge};
 pub(super) use swap::{finish_interrupted, parse_swap};
 
 use super::names::Kind;
@@ -50,7 +52,7 @@ impl Log {
         let Some(pass) = self.plan_pass().await.map_err(|error| self.judge(error))? else { return Ok(false) };
         match self.run_pass(&pass, limits).await {
             Ok(()) => Ok(true),
-            // Retention or a truncation came in between. The next pass starts from what is there.
+            // Retention, a truncation or a hold came in between. The next pass starts from what is there.
             Err(LogError::Closed) => self.health().map(|()| false),
             Err(error) => Err(self.judge(error)),
         }
@@ -93,7 +95,7 @@ impl Log {
                 || is_overdue(first)
                 || self.state.borrow().is_compaction_behind
         });
-        if segments.is_empty() || !is_dirty_enough && now_ms < checkpoint.tombstones_due_ms {
+        if segments.is_empty() || !is_dirty_enough && now_ms < self.state.borrow().tombstones_due_ms() {
             return Ok(None);
         }
         // Recovery must never have to read a segment that is being replaced.
@@ -143,6 +145,7 @@ impl Log {
         })
         .await?;
         self.state.borrow_mut().is_compaction_behind = mapped_end < cleanable_end;
+        self.state.borrow_mut().held_tombstones = filter.held_tombstones();
         let (dir, took) = (self.dir.display(), self.store.io.now() - started);
         tracing::info!(
             "compacted {dir} up to offset {mapped_end}: {before_bytes} bytes to {after_bytes} in {took:.2?}"

@@ -55,6 +55,7 @@ impl Log {
         mut filter: Filter,
         truncations: u64,
     ) -> Result<(Filter, u64), LogError> {
+        filter.hold = self.state.borrow().tombstone_hold;
         if let [(_, only)] = group {
             let awaiting_marker = filter.awaiting_marker.clone();
             let is_changed;
@@ -64,6 +65,7 @@ impl Log {
             }
             filter.awaiting_marker = awaiting_marker;
         }
+        filter.purged_end = Offset(0);
         let (io, base) = (&self.store.io, group[0].1.base);
         let path = draft_path(&self.dir, base);
         let replaced = async {
@@ -78,7 +80,7 @@ impl Log {
             let size_bytes = draft.indexer.summary.size_bytes;
             draft.file.set_len(size_bytes).await?;
             draft.file.sync().await?;
-            self.swap(group, draft.indexer, draft.lacks_markers, truncations).await?;
+            self.swap(group, draft.indexer, draft.lacks_markers, filter.purged_end, truncations).await?;
             Ok((filter, size_bytes))
         };
         let replaced = replaced.await;

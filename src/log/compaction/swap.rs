@@ -68,20 +68,30 @@ async fn exchange(io: &Io, dir: &Path, old: &[Offset], base: Offset, end: Offset
 }
 
 impl Log {
-    /// `indexer` describes the draft, which is whole and durable.
+    /// `indexer` describes the draft, which is whole and durable. It lacks no tombstone or marker from
+    /// `purged_end` on.
     pub(super) async fn swap(
         &self,
         group: &[Sealed],
         mut indexer: Indexer,
         lacks_markers: bool,
+        purged_end: Offset,
         truncations: u64,
     ) -> Result<(), LogError> {
         let (io, base, end) = (&self.store.io, group[0].1.base, group[group.len() - 1].1.next);
         let _upkeep = self.upkeep.acquire(1).await;
         self.check_unchanged(group, truncations)?;
         self.sync_inherited().await?;
-        if self.state.borrow().checkpoint.gaps_end < end {
-            self.update_checkpoint(|checkpoint| checkpoint.gaps_end = end).await?;
+        if self.state.borrow().holds_before(purged_end) {
+            return Err(LogError::Closed);
+        }
+        let known = self.state.borrow().checkpoint;
+        if known.gaps_end < end || known.purged_before < purged_end {
+            self.update_checkpoint(|checkpoint| {
+                checkpoint.gaps_end = known.gaps_end.max(end);
+                checkpoint.purged_before = known.purged_before.max(purged_end);
+            })
+            .await?;
         }
         if lacks_markers {
             // A replay from one of these might wait for ever for a transaction's end.

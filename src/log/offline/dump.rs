@@ -180,6 +180,7 @@ impl Dump<'_> {
             ("start_offset", checkpoint.start.0),
             ("durable_end", checkpoint.durable_end.0),
             ("gaps_end", checkpoint.gaps_end.0),
+            ("purged_before", checkpoint.purged_before.0),
             ("aborts_end", checkpoint.aborts_end.0),
         ];
         self.entry("checkpoint", &fields)?;

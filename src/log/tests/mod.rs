@@ -16,6 +16,7 @@ mod history;
 mod isolation;
 mod model;
 mod power_cuts;
+mod purges;
 mod races;
 mod random_lives;
 mod recovery;
