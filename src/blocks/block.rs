@@ -49,7 +49,24 @@ pub struct Blocks {
 
 impl Blocks {
     pub(super) fn new(offset: Offset, records: Records) -> Self {
-        Self { chunks: records.chunks.into(), offset }
+        let mut blocks = Self { chunks: records.chunks.into(), offset };
+        blocks.pass_lost_offsets();
+        blocks
+    }
+
+    /// An empty batch stands for blocks that an operator has given up.
+    fn pass_lost_offsets(&mut self) {
+        while let Some(Ok(header)) = self.chunks.front().map(|chunk| BatchHeader::parse(chunk))
+            && header.record_count == 0
+        {
+            self.advance(header.size_bytes, header.next_offset());
+        }
+    }
+
+    fn advance(&mut self, size_bytes: usize, next: Offset) {
+        self.chunks[0].advance(size_bytes);
+        self.chunks.pop_front_if(|chunk| chunk.is_empty());
+        self.offset = next;
     }
 
     pub fn none_at(offset: Offset) -> Self {
@@ -67,9 +84,8 @@ impl Blocks {
             data: Bytes::copy_from_slice(data),
         })?;
         let Some((block, size_bytes)) = block else { return Ok(None) };
-        self.chunks[0].advance(size_bytes);
-        self.chunks.pop_front_if(|chunk| chunk.is_empty());
-        self.offset.0 += 1;
+        self.advance(size_bytes, Offset(self.offset.0 + 1));
+        self.pass_lost_offsets();
         Ok(Some(block))
     }
 

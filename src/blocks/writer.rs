@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 
-use super::reading::ONE;
-use super::{Blocks, Encoded, Replica, explain, stopped};
+use super::reading::{ONE, blocks_from, search};
+use super::{Encoded, Replica, explain, stopped};
 use crate::io::{mpsc, oneshot};
 use crate::partition::{Commit, PartitionError, Turn};
 use crate::shard::{Shard, unless};
@@ -157,8 +157,13 @@ impl Writer<'_> {
             Some(tail) if (tail.epoch, tail.end) == (epoch, end) => tail.highest,
             _ if turn.log.start_offset() == end => None,
             _ => {
-                let last = Offset(end.0 - 1);
-                Some(Blocks::new(last, turn.log.read_once(last, ONE).await.map_err(explain)?).positions()?.1)
+                let read = &async |at| turn.log.read_once(at, ONE).await;
+                let mut last = blocks_from(Offset(end.0 - 1), read).await.map_err(explain)?;
+                if last.is_empty() {
+                    let offset = search(turn.log.start_offset()..end, u64::MAX, read).await?;
+                    last = blocks_from(offset, read).await.map_err(explain)?;
+                }
+                if last.is_empty() { None } else { Some(last.positions()?.1) }
             }
         };
         Ok(Tail { epoch, end, highest })

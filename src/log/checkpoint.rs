@@ -48,6 +48,10 @@ pub struct Checkpoint {
     pub wal_stamp: u64,
     /// See [`super::Log::purged_before`].
     pub purged_before: Offset,
+    /// Nothing has changed since the log was closed, so the durable end is its end.
+    pub is_closed: bool,
+    /// A repair gave records up, and [`super::Log::resume_after_loss`] has yet to act on that.
+    pub has_lost_records: bool,
 }
 
 impl Checkpoint {
@@ -67,6 +71,8 @@ impl Checkpoint {
             recovery_point: Summary::empty(start),
             wal_stamp: 0,
             purged_before: Offset(0),
+            is_closed: false,
+            has_lost_records: false,
         }
     }
 
@@ -115,6 +121,7 @@ impl Checkpoint {
         }
         body.put_u64(self.wal_stamp);
         body.put_i64(self.purged_before.0);
+        body.put_slice(&[self.is_closed.into(), self.has_lost_records.into()]);
         body
     }
 
@@ -135,6 +142,8 @@ impl Checkpoint {
             // A body may end before any of these.
             wal_stamp: body.try_get_u64().unwrap_or(0),
             purged_before: Offset(body.try_get_i64().unwrap_or(0)),
+            is_closed: body.try_get_u8().is_ok_and(|flag| flag != 0),
+            has_lost_records: body.try_get_u8().is_ok_and(|flag| flag != 0),
         })
     }
 }

@@ -79,9 +79,11 @@ impl Log {
         let closed = async {
             self.health()?;
             self.trim_active().await?;
+            self.state.borrow_mut().is_closing = true;
             let backlog = self.state.borrow().backlog;
             if backlog.unindexed_since.is_none() {
-                return if backlog.unmarked_since.is_some() { self.mark_durable_end().await } else { Ok(()) };
+                let has_changed = backlog.unmarked_since.is_some() || self.state.borrow().is_inherited_synced;
+                return if has_changed { self.mark_durable_end().await } else { Ok(()) };
             }
             match self.move_recovery_point().await {
                 Err(error) if !error.is_fatal() => self.mark_durable_end().await,
@@ -209,6 +211,7 @@ impl Log {
             self.state.borrow().committed.unwrap_or(old.committed).min(checkpoint.durable_end);
         checkpoint.hold = self.state.borrow().holds.merged_past(checkpoint.committed);
         checkpoint.aborts_end = self.state.borrow().aborts_end;
+        checkpoint.is_closed = self.state.borrow().is_closing;
         checkpoint.sequence += 1;
         if checkpoint.wal_stamp == 0 {
             checkpoint.renew_stamp(&self.store.io);

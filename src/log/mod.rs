@@ -37,6 +37,7 @@ mod roll;
 mod scan;
 mod scrub;
 mod segment;
+mod skip;
 mod snapshots;
 mod stability;
 mod store;
@@ -122,6 +123,8 @@ struct State {
     has_reserve: bool,
     is_out_of_room: bool,
     is_inherited_synced: bool,
+    /// Whether the next checkpoint is one of the last.
+    is_closing: bool,
     epochs: Epochs,
     producers: Producers,
     holds: Holds,

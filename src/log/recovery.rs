@@ -131,6 +131,7 @@ impl Log {
             has_reserve: false,
             is_out_of_room: false,
             is_inherited_synced: false,
+            is_closing: false,
             epochs: Epochs::default(),
             producers: Producers::default(),
             holds: Holds::starting_with(checkpoint.hold),

@@ -90,7 +90,7 @@ impl Log {
             {
                 return Err(LogError::OldEpoch { found: header.leader_epoch, latest });
             }
-            if header.base_offset < end || header.next_offset() > offset_limit_of(end) {
+            if header.base_offset < end {
                 return Err(LogError::OutOfRange {
                     offset: header.base_offset,
                     start: self.start_offset(),
@@ -118,6 +118,9 @@ impl Log {
         };
         if !fits(&batches[0], 0) {
             self.roll().await?;
+        }
+        if batches[0].header().next_offset() > offset_limit_of(self.active().base) {
+            return Box::pin(self.write_past_gap(&batches[0])).await.map(|()| 1);
         }
         let mut plan = Plan::default();
         for batch in batches {

@@ -47,7 +47,10 @@ impl Log {
             {
                 break;
             }
-            start = summary.next;
+            // Lost offsets stay in range for as long as the records after them do.
+            if summary.may_have_records() {
+                start = summary.next;
+            }
         }
         Ok(start)
     }

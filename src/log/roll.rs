@@ -33,10 +33,16 @@ impl Log {
     /// The old file is exact and durable before the new one exists, so recovery can hold every
     /// segment but the last to that. The caller holds `writing`, and the active segment is not empty.
     pub(super) async fn roll(&self) -> Result<(), LogError> {
-        let (io, sealed, base) = (&self.store.io, self.active(), self.end_offset());
+        let base = self.end_offset();
         self.sync_inherited().await?;
         self.trim_active().await?;
-        io.create(&Kind::Log.path(&self.dir, base), Access::Direct).await?;
+        self.store.io.create(&Kind::Log.path(&self.dir, base), Access::Direct).await?;
+        self.start_segment(base, 0).await
+    }
+
+    /// Seals the active segment in favour of one whose file was just made, and is `file_bytes` long.
+    pub(super) async fn start_segment(&self, base: Offset, file_bytes: u64) -> Result<(), LogError> {
+        let (io, sealed) = (&self.store.io, self.active());
         // With the new file in place the old must take no more, so any failure here is final.
         io.sync_dir(&self.dir).await.map_err(|error| self.go_offline(error.into()))?;
         sealed.indexer().seal(base, io.wall_ms());
@@ -44,7 +50,7 @@ impl Log {
         self.note_backlog(0);
         let mut state = self.state.borrow_mut();
         state.segments.push(Segment::known(&self.store, Indexer::resume(Summary::empty(base))));
-        (state.allocated_bytes, state.synced_allocation_bytes) = (0, 0);
+        (state.allocated_bytes, state.synced_allocation_bytes) = (file_bytes, file_bytes);
         state.active_since_ms = io.wall_ms();
         Ok(())
     }

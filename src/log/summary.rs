@@ -8,7 +8,7 @@ use bytes::{Buf, BufMut, TryGetError};
 use super::aborts::{ABORT_ENTRY_BYTES, Aborted};
 use super::index::PAGE_ENTRIES;
 use super::names::Kind;
-use crate::record::BatchHeader;
+use crate::record::{BatchHeader, HEADER_BYTES};
 use crate::types::{NO_TIMESTAMP, Offset};
 
 const VERSION: u16 = 1;
@@ -106,6 +106,11 @@ impl Summary {
         }
     }
 
+    /// False for a segment that only stands for lost offsets: it is empty, or holds one empty batch.
+    pub fn may_have_records(&self) -> bool {
+        self.size_bytes > HEADER_BYTES as u64
+    }
+
     /// Whether both describe the same batches, however they were indexed.
     pub fn has_same_batches(&self, other: &Self) -> bool {
         (self.size_bytes, self.placement_crc) == (other.size_bytes, other.placement_crc)
@@ -201,7 +206,7 @@ impl Indexer {
     pub fn observe(&mut self, batch: &BatchHeader, interval_bytes: u64) {
         let summary = &mut self.summary;
         let position = summary.size_bytes;
-        if position == 0 {
+        if !summary.may_have_records() {
             summary.first_timestamp = batch.max_timestamp;
         }
         if batch.max_timestamp > summary.max_timestamp {

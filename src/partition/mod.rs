@@ -156,6 +156,9 @@ impl Partition {
         if !is_same_epoch {
             self.resign();
             let _turn = self.turn.acquire(1).await;
+            if let (Some(leader), Ok(log)) = (state.leader, self.log()) {
+                log.resume_after_loss((leader == node).then_some(state.leader_epoch)).await;
+            }
             let role = match (state.leader, self.log()) {
                 (Some(leader), Ok(log)) if leader == node => {
                     let rules = Leadership::new(node, state, min_isr, log.end_offset(), self.io.now());

@@ -140,7 +140,7 @@ def test_repair_says_when_it_gives_up_what_the_write_ahead_log_holds(broker):
     repaired = log(broker, "repair", broker.data_dir, "--yes")
     assert repaired.returncode == 0
     assert "also lose the records that only the .wal files hold" in repaired.stdout
-    assert broker.start().client().read_values("t")[0] == value_at(0)
+    assert broker.start().client().read_remaining("t")[0].value == value_at(0)
     assert broker.wal_files() == []
 
 
@@ -229,7 +229,10 @@ def test_a_lost_folder_starts_again(stopped, how):
     else:
         (folder / "partition.metadata").write_text("version: 0\ntopic_id: " + "A" * 21 + "Q")
     assert "All its records are lost" in log(stopped, "repair", stopped.data_dir).stdout
-    repair_and_check(stopped, [], end=0)
+    assert log(stopped, "repair", stopped.data_dir, "--yes").returncode == 0
+    client = stopped.start().client()
+    assert client.append("t", batch([b"new"])) > END
+    assert [record.value for record in client.read_remaining("t")] == [b"new"]
     assert len(list(stopped.data_dir.glob("t-0.*-stray/*.log"))) == (0 if how == "missing" else 5)
 
 

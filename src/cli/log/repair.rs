@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::target::Target;
+use super::target::{Inspection, Target};
 use super::verify::{as_json, as_lines};
 use crate::cli::offline::{lock, on_thread};
 use crate::cli::output::{Failure, print, tell};
@@ -37,8 +37,14 @@ async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<boo
         unreplayed = log::replay_wal(&disk.io, &target.root, &listing, |_| true).await?;
         tell("note: replayed the write-ahead log first, as a start would");
     }
-    let mut unsound = target.inspect(&disk).await?.folders;
-    unsound.retain(|(survey, _)| survey.worst > Severity::Note || unreplayed.failure(&survey.dir).is_some());
+    let Inspection { folders: mut unsound, healable, .. } = target.inspect(&disk).await?;
+    for (survey, _) in unsound.iter_mut().filter(|(survey, _)| unreplayed.failure(&survey.dir).is_some()) {
+        survey.lose_end();
+    }
+    unsound.retain(|(survey, _)| survey.worst > Severity::Note || survey.loses_records());
+    // Repaired, such a copy would pass for a complete one.
+    let heals = |(survey, _): &mut (Survey, _)| survey.loses_records() && healable.contains(&survey.dir);
+    let left: Vec<_> = unsound.extract_if(.., heals).map(|(survey, _)| survey).collect();
     let surveys = || unsound.iter().map(|(survey, _)| survey);
     let mut failures = surveys().filter_map(|survey| unreplayed.failure(&survey.dir));
     if let Some(error) = failures.find(|error| matches!(error, LogError::File(_))) {
@@ -62,6 +68,14 @@ async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<boo
         tell(text);
         Ok(())
     };
+    for survey in &left {
+        let advice = format!(
+            "{:?} is left as it is, because its partition has other replicas. Start the node: it copies a sound \
+             one once it meets the damage. If the partition then has no leader, stop the node and repair it again",
+            survey.dir
+        );
+        say(&[as_lines(survey), vec![advice]].concat().join("\n"))?;
+    }
     for survey in surveys() {
         say(&[as_lines(survey), vec![consequence(survey)]].concat().join("\n"))?;
         if let Some(cause) = unreplayed.failure(&survey.dir) {
@@ -80,6 +94,7 @@ async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<boo
         }
     }
     say(&match unsound.len() {
+        0 if !left.is_empty() => "nothing was changed".into(),
         0 => "all is sound; nothing was changed".into(),
         count if is_agreed => format!("repaired {count} folder(s)"),
         _ => "nothing was changed; answer yes, or pass --yes".into(),
@@ -87,21 +102,21 @@ async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<boo
     if json {
         let (folders, kept): (Value, Value) =
             (surveys().map(as_json).collect(), kept.iter().map(|path| path.to_string_lossy()).collect());
-        print(
-            &json!({ "repaired": is_agreed && !unsound.is_empty(), "folders": folders, "kept": kept })
-                .to_string(),
-        )?;
+        let (repaired, left): (_, Value) =
+            (is_agreed && !unsound.is_empty(), left.iter().map(as_json).collect());
+        print(&json!({ "repaired": repaired, "folders": folders, "kept": kept, "left": left }).to_string())?;
     }
-    Ok(is_agreed)
+    Ok(is_agreed && left.is_empty())
 }
 
 fn consequence(survey: &Survey) -> String {
     let dir = &survey.dir;
+    let next = match survey.skips_offsets() {
+        true => "its next record gets an offset far past any that it may have given out".into(),
+        false => format!("its next record gets offset {}", survey.offsets.end),
+    };
     if survey.starts_afresh() {
-        return format!(
-            "{dir:?} will start again, empty, at offset 0. All its records are lost, and since nothing says how many \
-             there were, their offsets will be used again"
-        );
+        return format!("{dir:?} will start again, empty. All its records are lost; {next}");
     }
     let ranges: Vec<_> =
         survey.lost.iter().map(|lost| format!("{} to {}", lost.start, lost.end.0 - 1)).collect();
@@ -110,7 +125,7 @@ fn consequence(survey: &Survey) -> String {
         (true, bytes) => format!("no offsets, and {bytes} bytes that hold no sound batch"),
         (false, _) => format!("offsets {}", ranges.join(", ")),
     };
-    format!("{dir:?} will lose {loss}; its next record gets offset {}", survey.offsets.end)
+    format!("{dir:?} will lose {loss}; {next}")
 }
 
 /// Anything but a yes is a no, and so is the end of the input.

@@ -1,6 +1,6 @@
 //! Which folders a path stands for, and what the metadata log expects of each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::cli::output::{Failure, tell};
@@ -21,6 +21,8 @@ pub struct Inspection {
     pub folders: Vec<(Survey, TopicOverrides)>,
     /// Folders of no known topic, which the broker leaves alone. They are not read.
     pub strangers: Vec<PathBuf>,
+    /// Folders that the cluster may count on as complete, or can fill from another replica.
+    pub healable: BTreeSet<PathBuf>,
 }
 
 impl Target {
@@ -96,12 +98,16 @@ impl Target {
                         let expectation = Expectation {
                             topic: Some(topic.id),
                             leader_epoch: Some(partition.leader_epoch),
+                            is_replicated: partition.replicas.len() > 1,
                             ..unknown
                         };
-                        known.insert(
-                            self.root.join(format!("{}-{index}", topic.name)),
-                            (expectation, topic.settings.clone()),
-                        );
+                        let dir = self.root.join(format!("{}-{index}", topic.name));
+                        let is_counted_on =
+                            partition.isr.contains(&node) || partition.eligible.contains(&node);
+                        if expectation.is_replicated && (partition.leader.is_some() || is_counted_on) {
+                            inspection.healable.insert(dir.clone());
+                        }
+                        known.insert(dir, (expectation, topic.settings.clone()));
                     }
                 }
             }

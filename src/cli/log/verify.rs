@@ -80,6 +80,7 @@ pub fn as_json(survey: &Survey) -> Value {
         "findings": survey.findings.iter().map(finding).collect::<Value>(),
         "unlisted_findings": survey.unlisted_findings,
         "lost": lost.collect::<Value>(),
+        "skips_offsets": survey.skips_offsets(),
         "all_lost": survey.starts_afresh(),
     })
 }

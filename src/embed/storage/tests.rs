@@ -233,3 +233,35 @@ fn blocks_and_ordinary_records_never_share_a_topic() {
         assert!(handle.log_storage(topic, partition).wait().err().unwrap().message().contains(cause));
     }
 }
+
+#[test]
+fn blocks_are_read_found_and_checked_across_skipped_offsets() {
+    let (_dir, broker, storage) = fresh();
+    let entrance = broker.handle().entrance;
+    let skip = || {
+        let skipped = entrance.run(|shard| async move {
+            let replica = Replica::find(&shard, "log", 1).unwrap();
+            let skip = move |owner: std::rc::Rc<_>| async move {
+                let turn = replica.partition(&owner).unwrap().take_turn().await.unwrap();
+                turn.log.skip_lost_offsets(turn.epoch).await
+            };
+            shard.ask(replica.owner, skip).await.unwrap().unwrap()
+        });
+        futures_lite::future::block_on(skipped).unwrap();
+    };
+    for position in [10, 20] {
+        skip();
+        commit(&storage, position, position);
+        commit(&storage, position + 1, position + 1);
+    }
+    skip();
+    assert!(refusal(&send(&storage, 21, 21, b"data")).contains("highest, 21"));
+    let mut reader = storage.new_reader();
+    assert_eq!(rest(&mut reader), [10, 11, 20, 21]);
+    for (position, expected) in
+        [(0, &[10, 11, 20, 21][..]), (15, &[11, 20, 21]), (20, &[20, 21]), (99, &[21])]
+    {
+        reader.seek(position).wait().unwrap();
+        assert_eq!(rest(&mut reader), expected);
+    }
+}

@@ -17,7 +17,7 @@ use chunk::Chunk;
 use filter::Filter;
 use key_map::KeyMap;
 pub(super) use purge::{HeldTombstones, possible_purge};
-pub(super) use swap::{finish_interrupted, parse_swap};
+pub(super) use swap::{draft_path, finish_interrupted, parse_swap};
 
 use super::names::Kind;
 use super::scan::{STEP_BYTES, Scanner, offset_limit_of};
@@ -90,7 +90,7 @@ impl Log {
         let dirty = &segments[segments.partition_point(|(_, summary)| summary.next <= dirty_start)..];
         let bytes =
             |segments: &[Sealed]| segments.iter().map(|(_, summary)| summary.size_bytes).sum::<u64>() as f64;
-        let is_dirty_enough = dirty.first().is_some_and(|(_, first)| {
+        let is_dirty_enough = dirty.iter().find(|(_, it)| it.may_have_records()).is_some_and(|(_, first)| {
             bytes(dirty) > config.min_cleanable_dirty_ratio * bytes(&segments)
                 || is_overdue(first)
                 || self.state.borrow().is_compaction_behind
@@ -154,7 +154,11 @@ impl Log {
     }
 
     async fn map_keys(&self, pass: &Pass, end: Offset, limits: CompactionLimits) -> Result<KeyMap, LogError> {
-        let (io, start, seed) = (&self.store.io, pass.dirty_start.min(end), self.store.io.random());
+        // A map spans 2^32 offsets at most, and a gap may be far wider.
+        let mut summaries = pass.segments.iter().map(|(_, summary)| summary);
+        let first = summaries.find(|it| it.next > pass.dirty_start && it.may_have_records());
+        let start = first.map_or(end, |first| first.base.max(pass.dirty_start));
+        let (io, seed) = (&self.store.io, self.store.io.random());
         let mut map = io.compute(move || KeyMap::new(start..end, limits.map_bytes, seed)).await;
         for (segment, _) in pass.segments.iter().filter(|(_, summary)| summary.next > start) {
             let file = self.store.file(&self.dir, segment, Kind::Log).await.map_err(LogError::from);

@@ -12,10 +12,10 @@ use crate::log::checkpoint::Checkpoint;
 use crate::log::folder::encode_topic_id;
 use crate::log::names::{Kind, PARTITION_METADATA};
 use crate::log::scan::offset_limit_of;
+use crate::log::skip::empty_batch;
 use crate::log::summary::Summary;
 use crate::log::{Log, Store, StoreLimits};
-use crate::record::{BatchHeader, HEADER_BYTES, Thinned};
-use crate::types::{LeaderEpoch, NO_TIMESTAMP, Offset, ProducerId, TopicId};
+use crate::types::{LeaderEpoch, Offset, TopicId};
 
 pub(super) const DRAFT: &str = "repairing";
 const LIMITS: StoreLimits = StoreLimits { cache_bytes: 16 << 20, open_files: 64 };
@@ -47,17 +47,20 @@ pub async fn adopt(
         ..Checkpoint::starting_at(extent.start)
     };
     checkpoint.store(&disk.io, dir).await?;
-    derive_files(disk, dir, config).await
+    derive_files(disk, dir, config, extent.end).await
 }
 
-/// Makes anew all that lies past the checkpoint's recovery point, and returns the last stable offset.
+/// Makes anew all that lies past the checkpoint's recovery point, cuts the log at `end`, and returns the
+/// last stable offset.
 pub(super) async fn derive_files(
     disk: &Disk,
     dir: &Path,
     config: TopicConfig,
+    end: Offset,
 ) -> Result<Offset, OfflineError> {
     let store = Store::new(disk.io.clone(), LIMITS);
     let log = Log::open(&store, dir.to_owned(), config).await?;
+    log.truncate(end).await?;
     log.close().await?;
     disk.io.sync_dir(dir).await?;
     Ok(log.last_stable_offset())
@@ -82,27 +85,4 @@ async fn replace(io: &Io, path: &Path, contents: Bytes) -> Result<(), FileError>
     let draft = path.with_extension(DRAFT);
     io.write_file(&draft, contents).await?;
     io.rename(&draft, path).await
-}
-
-/// What compaction leaves of a batch whose records have all gone. A consumer steps over its offsets,
-/// which it could not do with a gap at the end of the log. They must fit one segment.
-pub(super) fn empty_batch(offsets: Range<Offset>, epoch: LeaderEpoch) -> Vec<u8> {
-    let header = BatchHeader {
-        base_offset: offsets.start,
-        size_bytes: HEADER_BYTES,
-        leader_epoch: epoch,
-        crc: 0,
-        attributes: 0,
-        last_offset_delta: i32::try_from(offsets.end.0 - offsets.start.0 - 1)
-            .expect("the offsets fit one segment"),
-        base_timestamp: NO_TIMESTAMP,
-        max_timestamp: NO_TIMESTAMP,
-        producer_id: ProducerId(-1),
-        producer_epoch: -1,
-        base_sequence: -1,
-        record_count: 0,
-    };
-    let mut batch = Vec::new();
-    Thinned::new(header, None).finish(&mut batch).expect("nothing is compressed");
-    batch
 }

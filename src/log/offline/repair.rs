@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::rebuild::{DRAFT, cover, derive_files, empty_batch, write_id};
+use super::rebuild::{DRAFT, cover, derive_files, write_id};
 use super::survey::{Flawed, Folder};
 use super::{Disk, OfflineError, Piece, Survey, Walk};
 use crate::config::TopicConfig;
@@ -16,6 +16,7 @@ use crate::log::checkpoint::Checkpoint;
 use crate::log::epochs::Epochs;
 use crate::log::names::Kind;
 use crate::log::scan::STEP_BYTES;
+use crate::log::skip::empty_batch;
 use crate::log::summary::Summary;
 use crate::log::{STRAY, compaction, create_folder, marked_name};
 use crate::types::{LeaderEpoch, Offset};
@@ -38,6 +39,7 @@ impl Survey {
             recovery_point: Summary::empty(self.first_live_base(disk).await?),
             epochs_crc: Epochs::default().crc_before(self.offsets.start),
             wal_stamp: 0,
+            has_lost_records: self.skips_offsets(),
             ..self.checkpoint
         };
         checkpoint.store(io, dir).await?;
@@ -68,7 +70,10 @@ impl Survey {
             write_id(io, dir, topic).await?;
         }
         io.sync_dir(dir).await?;
-        derive_files(disk, dir, config).await?;
+        // Elections compare the replicas' ends, so empty batches must not make this one look longer.
+        let lost_end =
+            self.lost.last().filter(|it| self.expectation.is_replicated && it.end == self.offsets.end);
+        derive_files(disk, dir, config, lost_end.map_or(self.offsets.end, |lost| lost.start)).await?;
         Ok(kept)
     }
 
@@ -83,6 +88,7 @@ impl Survey {
         let (draft, mut kept) = (self.dir.with_file_name(DRAFT), Vec::new());
         io.remove(&draft).await?;
         create_folder(io, &draft, topic).await?;
+        Checkpoint { has_lost_records: true, ..Checkpoint::starting_at(Offset(0)) }.store(io, &draft).await?;
         if self.folder == Folder::OtherTopics {
             let aside = marked_name(io, &self.dir, STRAY);
             io.rename(&self.dir, &aside).await?;

@@ -23,6 +23,7 @@ impl Survey {
         let live = &segments[segments.partition_point(|(base, _)| *base <= start).saturating_sub(1)..];
         let first = live.first().map_or(durable_end.max(start), |(base, _)| *base);
         self.offsets = start..first;
+        self.is_end_lost = live.is_empty() && !self.checkpoint.is_closed;
         if first > start {
             self.miss(&Kind::Log.path(&self.dir, start), None, start..first);
             self.holes.push(Hole { offsets: start..first, leader_epoch: self.last_epoch });
@@ -30,6 +31,8 @@ impl Survey {
         for (place, (base, path)) in live.iter().enumerate() {
             self.check_segment(disk, *base, path, live.get(place + 1).map(|(following, _)| *following))?;
         }
+        self.is_end_lost |= !self.checkpoint.is_closed
+            && segments.last().is_some_and(|(base, _)| *base < recovery_point.base);
         if self.worst < Severity::Damage && !segments.iter().any(|(base, _)| *base == recovery_point.base) {
             let path = Kind::Log.path(&self.dir, recovery_point.base);
             self.find(Severity::Damage, &path, None, "the segment is missing".into());
@@ -49,7 +52,7 @@ impl Survey {
         let order = Order::of_segment(base, following, gaps_end);
         let (mut walk, mut seen) = (Walk::open(disk, path, order)?, Indexer::resume(Summary::empty(base)));
         let (mut seen_at_point, leader_epoch) = (seen.summary, self.last_epoch);
-        let (mut is_flawed, mut follows_damage, mut first_doubt) = (false, false, None);
+        let (mut is_flawed, mut follows_damage, mut is_torn, mut first_doubt) = (false, false, false, None);
         while let Some(piece) = walk.next_piece()? {
             let next = seen.summary.next;
             let is_in_doubt = following.is_none() && next >= durable_end;
@@ -82,11 +85,12 @@ impl Survey {
                 }
                 Piece::Zeros { span } => {
                     self.find(Severity::Damage, path, Some(span.start), "only zeros follow".into());
-                    (is_flawed, follows_damage) = (true, true);
+                    (is_flawed, follows_damage, is_torn) = (true, true, false);
                 }
                 Piece::Bad { span, damage } => {
-                    if is_in_doubt && span.end - *first_doubt.get_or_insert(span.start) <= MAX_UNSYNCED_BYTES
-                    {
+                    is_torn = is_in_doubt
+                        && span.end - *first_doubt.get_or_insert(span.start) <= MAX_UNSYNCED_BYTES;
+                    if is_torn {
                         let problem = format!(
                             "a torn tail ({damage}); start-up cuts the log here and keeps the rest aside"
                         );
@@ -125,6 +129,9 @@ impl Survey {
         } else if !is_flawed && has_derived_files && base == recovery_point.base {
             self.check_against(disk, path, recovery_point, seen_at_point)?;
         }
+        // A torn write was never acknowledged, but without a checkpoint any damage looks like one.
+        let ends_in_damage = next < end || follows_damage && (!is_torn || self.checkpoint.sequence == 0);
+        self.is_end_lost |= following.is_none() && ends_in_damage && !self.checkpoint.is_closed;
         self.offsets.end = end;
         self.flawed.extend(is_flawed.then_some(Flawed { base, order, leader_epoch }));
         Ok(())

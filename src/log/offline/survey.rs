@@ -21,6 +21,8 @@ const MAX_DAMAGED_ID_CHARS: usize = 2;
 pub struct Expectation {
     pub topic: Option<TopicId>,
     pub leader_epoch: Option<LeaderEpoch>,
+    /// Whether other nodes have copies.
+    pub is_replicated: bool,
     /// Kafka's folders have no checkpoint, and other rules for their derived files.
     pub is_kafkas: bool,
 }
@@ -67,6 +69,8 @@ pub struct Survey {
     pub lost: Vec<Range<Offset>>,
     /// Bytes that are no part of a sound batch, preallocation aside.
     pub bad_bytes: u64,
+    /// Whether the log may have reached past `offsets`.
+    pub(super) is_end_lost: bool,
     pub(super) expectation: Expectation,
     pub(super) folder: Folder,
     pub(super) checkpoint: Checkpoint,
@@ -90,6 +94,7 @@ impl Survey {
             offsets: Offset(0)..Offset(0),
             lost: Vec::new(),
             bad_bytes: 0,
+            is_end_lost: false,
             expectation,
             folder: Folder::Present,
             checkpoint: Checkpoint::starting_at(Offset(0)),
@@ -119,9 +124,24 @@ impl Survey {
         Ok(survey)
     }
 
-    /// Whether nothing says which offsets the partition had, so that a repair starts it again at 0.
+    /// Whether nothing says which offsets the partition had, so that a repair starts it again empty.
     pub fn starts_afresh(&self) -> bool {
         self.folder != Folder::Present
+    }
+
+    /// Takes note that batches past the segments' end are given up.
+    pub fn lose_end(&mut self) {
+        self.is_end_lost = true;
+    }
+
+    pub fn loses_records(&self) -> bool {
+        self.starts_afresh() || self.is_end_lost || !self.lost.is_empty()
+    }
+
+    /// Whether the repaired log must skip offsets when it leads. One replica's end is never the partition's.
+    pub fn skips_offsets(&self) -> bool {
+        let is_unknown = self.starts_afresh() || self.is_end_lost || self.checkpoint.has_lost_records;
+        is_unknown || self.expectation.is_replicated && self.loses_records()
     }
 
     pub(super) fn find(&mut self, severity: Severity, path: &Path, position: Option<u64>, problem: String) {

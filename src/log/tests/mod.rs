@@ -23,6 +23,7 @@ mod recovery;
 mod rig;
 mod rot;
 mod scenarios;
+mod skips;
 mod transactions;
 mod write_ahead;
 
