@@ -67,7 +67,7 @@ pub struct Context {
     pub connected_at: Instant,
     /// Set when no more requests will come, so that waiting for records is pointless.
     pub closing: Flag,
-    setbacks: RefCell<produce::Setbacks>,
+    retries: RefCell<produce::Retries>,
 }
 
 /// Each of these ends the connection.
@@ -276,8 +276,8 @@ async fn dispatch_rare(ctx: &Context, request: &Request) -> Result<Answer, ApiEr
 
 impl Context {
     pub fn new(shard: Rc<Shard>, caller: Rc<Caller>) -> Rc<Self> {
-        let (closing, setbacks) = (Flag::default(), RefCell::default());
-        Rc::new(Self { connected_at: shard.io.now(), shard, caller, closing, setbacks })
+        let (closing, retries) = (Flag::default(), RefCell::default());
+        Rc::new(Self { connected_at: shard.io.now(), shard, caller, closing, retries })
     }
 
     fn policy(&self) -> Arc<Policy> {

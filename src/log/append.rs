@@ -47,6 +47,16 @@ impl Log {
     /// Stores as many of `batches` as make one write, and returns an outcome for each of those: at
     /// least one. The caller comes back with the rest, and must not drop the future half way.
     pub async fn append(&self, batches: &[VerifiedBatch], epoch: LeaderEpoch) -> Vec<Outcome> {
+        self.append_screened(batches, epoch, |_| true).await
+    }
+
+    /// Like [`Self::append`]. `may_start` says, by a batch's index, whether it may be its producer's first.
+    pub async fn append_screened(
+        &self,
+        batches: &[VerifiedBatch],
+        epoch: LeaderEpoch,
+        may_start: impl Fn(usize) -> bool,
+    ) -> Vec<Outcome> {
         let batches = &batches[..batches.len().min(MAX_GROUP_BATCHES)];
         let _writing = self.writing.acquire(1).await;
         let _turn = self.store.writes.acquire(1).await;
@@ -62,7 +72,7 @@ impl Log {
             {
                 Box::pin(self.roll()).await?;
             }
-            let plan = self.plan(batches, epoch);
+            let plan = self.plan(batches, epoch, may_start);
             if !plan.placed.is_empty() {
                 self.write(&plan).await?;
             }
@@ -85,7 +95,7 @@ impl Log {
         }
     }
 
-    fn plan(&self, batches: &[VerifiedBatch], epoch: LeaderEpoch) -> Plan {
+    fn plan(&self, batches: &[VerifiedBatch], epoch: LeaderEpoch, may_start: impl Fn(usize) -> bool) -> Plan {
         let (TopicConfig { segment_bytes, is_journal, is_log_storage, .. }, now_ms) =
             (self.config.get(), self.store.io.wall_ms());
         let known = &self.state.borrow().producers;
@@ -93,7 +103,7 @@ impl Log {
         let mut trial =
             (batches.len() > 1).then(|| known.subset(batches.iter().map(|it| it.header().producer_id)));
         let (mut plan, mut next) = (Plan::default(), self.end_offset());
-        for batch in batches {
+        for (index, batch) in batches.iter().enumerate() {
             let (header, batch_bytes) = (batch.header(), batch.size_bytes());
             let fits_write = plan.size_bytes + batch_bytes as u64 <= GROUP_BYTES;
             if !(plan.outcomes.is_empty()
@@ -101,7 +111,7 @@ impl Log {
             {
                 break;
             }
-            let outcome = match trial.as_ref().unwrap_or(known).check(header) {
+            let outcome = match trial.as_ref().unwrap_or(known).check(header, may_start(index)) {
                 Err(error) => Err(error.into()),
                 // If the first attempt is in this plan, the retry shares its fate.
                 Ok(Admission::Retry { base_offset, timestamp, .. }) => {

@@ -115,7 +115,15 @@ impl Session {
             .with_topic_data(vec![
                 TopicProduceData::default().with_name(text(topic).into()).with_partition_data(vec![data]),
             ]);
-        let result = only(only(self.call(9, request).await?.responses)?.partition_responses)?;
+        let send = async |request: ProduceRequest| {
+            only(only(self.call(9, request).await?.responses)?.partition_responses)
+        };
+        let retry = transactional_id.map(|_| request.clone());
+        let mut result = send(request).await?;
+        // A partition in which the producer has expired takes its batch at the second try.
+        if let Some(retry) = retry.filter(|_| result.error_code == ErrorCode::NotEnoughReplicas.code()) {
+            result = send(retry).await?;
+        }
         check(result.error_code, result.error_message, || {
             format!("writing to partition {partition} of {topic:?}")
         })?;

@@ -11,7 +11,7 @@ use super::{Partition, PartitionError, Role};
 use crate::controller::IsrChange;
 use crate::io::{Instant, mpsc};
 use crate::log::{Isolation, LogError, ReadLimits, Records};
-use crate::producer::Newcomers;
+use crate::producer::FirstBatches;
 use crate::record::BatchHeader;
 use crate::replication::{self, EpochEnd, FollowerReport, Leadership};
 use crate::txn::Gates;
@@ -24,7 +24,7 @@ pub type Subscriber = mpsc::UnboundedSender<Position>;
 pub(super) struct Leader {
     pub rules: Leadership,
     pub gates: Gates,
-    pub newcomers: Newcomers,
+    pub first_batches: FirstBatches,
     /// Bounded by the request memory that their senders hold.
     uncommitted: Vec<Uncommitted>,
     subscribers: BTreeMap<NodeId, (Position, Subscriber)>,
@@ -41,7 +41,7 @@ impl Leader {
     pub fn new(rules: Leadership) -> Self {
         Self {
             gates: Gates::new(rules.epoch()),
-            newcomers: Newcomers::default(),
+            first_batches: FirstBatches::default(),
             rules,
             uncommitted: Vec::new(),
             subscribers: BTreeMap::new(),

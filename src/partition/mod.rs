@@ -45,8 +45,6 @@ pub enum PartitionError {
     OffsetNotAvailable,
     #[error("the partition could not be verified as part of the producer's open transaction")]
     Unverified(ErrorCode),
-    #[error("an earlier batch of this producer was refused, and has to come first")]
-    Overtaking,
 }
 
 impl PartitionError {
@@ -54,7 +52,7 @@ impl PartitionError {
         match self {
             Self::Log(error) => error.code(),
             Self::NotLeader => ErrorCode::NotLeaderOrFollower,
-            Self::NotEnoughReplicas | Self::Overtaking => ErrorCode::NotEnoughReplicas,
+            Self::NotEnoughReplicas => ErrorCode::NotEnoughReplicas,
             Self::NotEnoughReplicasAfterAppend => ErrorCode::NotEnoughReplicasAfterAppend,
             Self::TimedOut | Self::DeletionTimedOut | Self::Unconfirmed => ErrorCode::RequestTimedOut,
             Self::OffsetNotAvailable => ErrorCode::OffsetNotAvailable,

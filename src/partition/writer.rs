@@ -8,9 +8,10 @@ use std::rc::Rc;
 use super::{Partition, PartitionError};
 use crate::io::{Instant, oneshot};
 use crate::log::{Appended, LogError};
-use crate::record::VerifiedBatch;
+use crate::producer::Predecessor;
+use crate::record::{BatchHeader, VerifiedBatch};
 use crate::txn::Proof;
-use crate::types::Offset;
+use crate::types::{ErrorCode, Offset};
 
 #[derive(Clone, Copy)]
 pub enum Acks {
@@ -26,10 +27,17 @@ pub struct Stored {
 
 pub type Receipt = oneshot::Sender<Result<Stored, PartitionError>>;
 
+struct Waiter {
+    acks: Acks,
+    receipt: Receipt,
+    /// Whether its batch may be the first of a producer whose sequence is not known.
+    may_start: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Queue {
     batches: Vec<VerifiedBatch>,
-    receipts: Vec<(Acks, Receipt)>,
+    waiters: Vec<Waiter>,
 }
 
 impl Queue {
@@ -38,7 +46,7 @@ impl Queue {
             return *self = later;
         }
         self.batches.append(&mut later.batches);
-        self.receipts.append(&mut later.receipts);
+        self.waiters.append(&mut later.waiters);
     }
 }
 
@@ -48,6 +56,7 @@ impl Partition {
         self: &Rc<Self>,
         batch: VerifiedBatch,
         verified: Result<Option<Proof>, PartitionError>,
+        predecessor: Predecessor,
         acks: Acks,
         receipt: Receipt,
     ) {
@@ -56,18 +65,35 @@ impl Partition {
             self.check_replicas(acks)?;
             header.transaction().map_or(Ok(()), |producer| self.admit_write(producer, proof))
         });
-        let is_newcomer = || {
-            header.has_producer() && self.log().is_ok_and(|log| !log.knows_sequence_of(header.producer_id))
-        };
-        match admitted.and_then(|()| self.leading(|leader| leader.newcomers.admit(header))) {
-            Ok(false) if is_newcomer() => drop(receipt.send(Err(PartitionError::Overtaking))),
-            Ok(_) => self.enqueue(batch, acks, receipt),
+        let may_start = self.note_arrival(header, predecessor);
+        match admitted {
+            Ok(()) => self.enqueue(batch, Waiter { acks, receipt, may_start }),
             Err(error) => {
-                if error.code().is_retriable() && is_newcomer() {
-                    drop(self.leading(|leader| leader.newcomers.note_refusal(header)));
-                }
+                self.note_refusal(header, error.code());
                 drop(receipt.send(Err(error)));
             }
+        }
+    }
+
+    fn lacks_sequence_of(&self, batch: &BatchHeader) -> bool {
+        batch.has_producer() && self.log().is_ok_and(|log| !log.knows_sequence_of(batch.producer_id))
+    }
+
+    /// Whether the batch may be its producer's first.
+    fn note_arrival(&self, batch: &BatchHeader, predecessor: Predecessor) -> bool {
+        #[cfg(test)]
+        if self.planted_bug.get() == Some(crate::replication::PlantedBug::AcceptAnyFirstSequence) {
+            return true;
+        }
+        if !self.lacks_sequence_of(batch) {
+            return batch.base_sequence == 0;
+        }
+        self.leading(|leader| leader.first_batches.arrive(batch, predecessor, self.io.now())).unwrap_or(false)
+    }
+
+    fn note_refusal(&self, batch: &BatchHeader, code: ErrorCode) {
+        if code.is_retriable() && self.lacks_sequence_of(batch) {
+            drop(self.leading(|leader| leader.first_batches.note_refusal(batch, self.io.now())));
         }
     }
 
@@ -80,15 +106,15 @@ impl Partition {
     /// Queues a batch of the broker's own, such as a marker, which passes none of a client's checks.
     pub fn append(self: &Rc<Self>, batch: VerifiedBatch, acks: Acks, receipt: Receipt) {
         match self.check_replicas(acks) {
-            Ok(()) => self.enqueue(batch, acks, receipt),
+            Ok(()) => self.enqueue(batch, Waiter { acks, receipt, may_start: true }),
             Err(error) => drop(receipt.send(Err(error))),
         }
     }
 
-    fn enqueue(self: &Rc<Self>, batch: VerifiedBatch, acks: Acks, receipt: Receipt) {
+    fn enqueue(self: &Rc<Self>, batch: VerifiedBatch, waiter: Waiter) {
         let mut queue = self.queue.borrow_mut();
         queue.batches.push(batch);
-        queue.receipts.push((acks, receipt));
+        queue.waiters.push(waiter);
         if !self.is_writing.replace(true) {
             self.io.spawn("partition writer", self.clone().write_queue());
         }
@@ -105,9 +131,9 @@ impl Partition {
             if let Err(error) = self.write_some(&mut queue).await {
                 // A producer may have gone, here and below; nothing depends on its hearing.
                 std::mem::take(&mut queue)
-                    .receipts
+                    .waiters
                     .into_iter()
-                    .for_each(|(_, receipt)| drop(receipt.send(Err(error.clone()))));
+                    .for_each(|waiter| drop(waiter.receipt.send(Err(error.clone()))));
             }
         }
         self.is_writing.set(false);
@@ -117,16 +143,26 @@ impl Partition {
     async fn write_some(self: &Rc<Self>, queue: &mut Queue) -> Result<(), PartitionError> {
         let (epoch, log) = (self.leader_epoch()?, self.log()?);
         let old_end = log.end_offset();
-        let outcomes = log.append(&queue.batches, epoch).await;
-        let written = queue.batches.drain(..outcomes.len()).zip(queue.receipts.drain(..outcomes.len()));
-        for ((batch, (acks, receipt)), outcome) in written.zip(outcomes) {
+        let outcomes =
+            log.append_screened(&queue.batches, epoch, |index| queue.waiters[index].may_start).await;
+        let written = queue.batches.drain(..outcomes.len()).zip(queue.waiters.drain(..outcomes.len()));
+        for ((batch, Waiter { acks, receipt, may_start }), outcome) in written.zip(outcomes) {
+            match &outcome {
+                Ok(_) if may_start => {
+                    drop(self.leading(|leader| leader.first_batches.forget(batch.header())))
+                }
+                Ok(_) => {}
+                Err(error) => self.note_refusal(batch.header(), error.code()),
+            }
             match (outcome.map(|appended| Stored { appended, log_start: log.start_offset() }), acks) {
                 // Also for a retry, whose first attempt may not have reached the followers yet.
                 (Ok(stored), Acks::All(deadline)) => {
                     self.await_commit(batch.header(), stored, deadline, receipt)
                 }
                 // Clients take this as final, but a leader that was replaced unawares lacks their latest batches.
-                (Err(refusal @ LogError::Sequence(_)), Acks::All(deadline)) if self.has_rivals() => {
+                (Err(refusal @ LogError::Sequence(_)), Acks::All(deadline))
+                    if !refusal.code().is_retriable() && self.has_rivals() =>
+                {
                     let partition = self.clone();
                     self.io.spawn("roll call", async move {
                         let confirmed = partition.confirm_leadership(epoch, deadline).await;

@@ -3,11 +3,11 @@
 //!
 //! The state follows from the log alone: a snapshot and the batches after it rebuild it.
 
-mod newcomers;
+mod first_batch;
 mod producers;
 mod snapshot;
 
-pub use newcomers::Newcomers;
+pub use first_batch::{FirstBatches, Predecessor, RETRY_WINDOW};
 pub use producers::{Admission, Described, Ended, Producers, SequenceError};
 
 #[cfg(test)]

@@ -30,6 +30,12 @@ pub enum SequenceError {
     StaleEpoch { producer: ProducerId, found: i16, current: i16 },
     #[error("producer {producer} sent sequence {found}, but the next is {expected}")]
     OutOfOrder { producer: ProducerId, found: i32, expected: i32 },
+    #[error(
+        "producer {producer} is not known here and starts at sequence {found}; retry from the earliest batch"
+    )]
+    UnprovenStart { producer: ProducerId, found: i32 },
+    #[error("an earlier batch of this producer was told to retry, and has to come first")]
+    BehindRetry,
     #[error("producer {producer} sent the negative sequence {found}")]
     Negative { producer: ProducerId, found: i32 },
     #[error("producer {producer} sent a batch outside its transaction, which is open since offset {first}")]
@@ -43,6 +49,8 @@ impl SequenceError {
         match self {
             Self::StaleEpoch { .. } => ErrorCode::InvalidProducerEpoch,
             Self::OutOfOrder { .. } => ErrorCode::OutOfOrderSequenceNumber,
+            // Every client retries this, with the same epoch and without asking for metadata.
+            Self::UnprovenStart { .. } | Self::BehindRetry => ErrorCode::NotEnoughReplicas,
             Self::Negative { .. } => ErrorCode::InvalidRecord,
             Self::OutsideTransaction { .. } => ErrorCode::InvalidTxnState,
             Self::TooManyTransactions => ErrorCode::PolicyViolation,
@@ -108,7 +116,8 @@ pub(super) struct Written {
 }
 
 impl Producers {
-    pub fn check(&self, batch: &BatchHeader) -> Result<Admission, SequenceError> {
+    /// `may_start`: whether the batch may be the first of a producer whose sequence is not known.
+    pub fn check(&self, batch: &BatchHeader, may_start: bool) -> Result<Admission, SequenceError> {
         if !batch.has_producer() {
             return Ok(Admission::New);
         }
@@ -116,11 +125,13 @@ impl Producers {
         if found < 0 && !is_brokers_own(batch) {
             return Err(SequenceError::Negative { producer, found });
         }
-        // A stranger may start anywhere: its earlier batches may have been forgotten.
         let known = self.by_id.get(&producer);
         let admission = known.map_or(Ok(Admission::New), |known| known.check_order(batch))?;
         if admission != Admission::New || batch.is_control() {
             return Ok(admission);
+        }
+        if !may_start && !is_brokers_own(batch) && known.is_none_or(|known| known.awaits_first(batch)) {
+            return Err(SequenceError::UnprovenStart { producer, found });
         }
         let is_full = self.open.len() + self.open_elsewhere >= MAX_OPEN_TRANSACTIONS;
         match (known.and_then(|known| known.open_since), batch.is_transactional()) {
@@ -284,6 +295,11 @@ fn is_brokers_own(batch: &BatchHeader) -> bool {
 }
 
 impl Producer {
+    /// Whether only the broker has written in the batch's epoch. A later epoch starts at 0 in any case.
+    fn awaits_first(&self, batch: &BatchHeader) -> bool {
+        self.batches.is_empty() && self.epoch == batch.producer_epoch
+    }
+
     fn check_order(&self, batch: &BatchHeader) -> Result<Admission, SequenceError> {
         let (producer, found) = (batch.producer_id, batch.base_sequence);
         if batch.producer_epoch < self.epoch {

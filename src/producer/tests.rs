@@ -10,7 +10,7 @@ const OUT_OF_ORDER: Result<Admission, ErrorCode> = Err(ErrorCode::OutOfOrderSequ
 const NEW: Result<Admission, ErrorCode> = Ok(Admission::New);
 const ABORT: Marker = Marker { is_commit: false, coordinator_epoch: 4 };
 
-fn batch(producer: i64, epoch: i16, sequence: i32, records: i32) -> BatchHeader {
+pub(super) fn batch(producer: i64, epoch: i16, sequence: i32, records: i32) -> BatchHeader {
     BatchHeader {
         base_offset: Offset(0),
         size_bytes: 100,
@@ -57,7 +57,7 @@ fn restarted(producers: &Producers) -> Producers {
 }
 
 fn check(producers: &Producers, batch: BatchHeader) -> Result<Admission, ErrorCode> {
-    producers.check(&batch).map_err(|error| error.code())
+    producers.check(&batch, true).map_err(|error| error.code())
 }
 
 /// Only a producer that is remembered can be out of order.
@@ -113,12 +113,20 @@ fn sequences_wrap_between_batches_and_within_one() {
 }
 
 #[test]
-fn a_stranger_may_start_at_any_sequence_but_a_negative_one() {
+fn the_head_of_an_unknown_producers_queue_may_have_any_sequence_but_a_negative_one() {
     let producers = after(&[batch(-1, -1, -1, 1)]);
     assert!(producers.is_empty());
     assert_eq!(check(&producers, batch(-1, -1, -1, 1)), NEW);
     assert_eq!(check(&producers, batch(1, 3, 50, 1)), NEW);
     assert_eq!(check(&producers, batch(1, 0, -1, 1)), Err(ErrorCode::InvalidRecord));
+}
+
+#[test]
+fn a_producer_whose_sequence_is_not_known_starts_only_with_the_head_of_its_queue() {
+    let behind_the_head = |log| after(log).check(&batch(1, 0, 1, 1), false).map_err(|error| error.code());
+    let (marked, started) = ([marker(1, 0)], [batch(1, 0, 0, 1)]);
+    assert_eq!([behind_the_head(&[]), behind_the_head(&marked)], [Err(ErrorCode::NotEnoughReplicas); 2]);
+    assert_eq!(behind_the_head(&started), NEW);
 }
 
 #[test]
@@ -228,7 +236,7 @@ proptest! {
             if event < 4 {
                 restarting = restarted(&restarting);
             }
-            prop_assert_eq!(restarting.check(&sent), steady.check(&sent));
+            prop_assert_eq!(restarting.check(&sent, event < 7), steady.check(&sent, event < 7));
             if check(&steady, sent) == NEW {
                 steady.record(&placed(sent, offset), None, 0);
                 restarting.record(&placed(sent, offset), None, 0);

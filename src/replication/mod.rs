@@ -15,4 +15,6 @@ pub enum PlantedBug {
     SkipEpochCheck,
     /// A coordinator acts on records that are not committed.
     TrustUncommittedState,
+    /// A producer that a partition does not know may start with any batch.
+    AcceptAnyFirstSequence,
 }

@@ -1,7 +1,7 @@
 //! Produce: batches are checked here and queued at their owners in order; the reply waits for the disk.
 
 mod check;
-mod setbacks;
+mod retries;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -11,8 +11,8 @@ use check::{MAX_CULPRITS, Rejection, check};
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
-pub use setbacks::Setbacks;
-use setbacks::Span;
+pub use retries::Retries;
+use retries::{Review, Span, TopicKey};
 
 use super::refusal::Refusal;
 use super::{ApiError, Context, Target};
@@ -21,6 +21,7 @@ use crate::coordinator;
 use crate::io::oneshot;
 use crate::metrics::Counter;
 use crate::partition::{Acks, PartitionError, Receipt, Stored};
+use crate::producer::Predecessor;
 use crate::record::VerifiedBatch;
 use crate::shard::{Route, Shard, ShardGone, TopicRef};
 use crate::txn::Proof;
@@ -32,6 +33,8 @@ const TOPIC_IDS_SINCE: i16 = 13;
 pub struct Pending {
     wants_reply: bool,
     topics: Vec<(TopicProduceResponse, Vec<Admitted>)>,
+    /// If it has idempotent batches.
+    review: Option<Review>,
 }
 
 /// A partition's number, its batch's sequences, and what became of the batch.
@@ -48,6 +51,7 @@ struct Delivery {
     receipt: Receipt,
     /// For a transactional batch.
     verified: Result<Option<Proof>, PartitionError>,
+    predecessor: Predecessor,
 }
 
 type Deliveries = BTreeMap<ShardId, Vec<Delivery>>;
@@ -60,7 +64,7 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
         .transactional_id
         .as_ref()
         .map_or(Ok(()), |id| ctx.permit(ApiKey::Produce, Target::TransactionalId(id)));
-    let mut max_culprits = MAX_CULPRITS;
+    let (mut max_culprits, mut is_idempotent) = (MAX_CULPRITS, false);
     for topic in request.topic_data {
         let named = if version < TOPIC_IDS_SINCE {
             TopicRef::Name(topic.name.0.clone())
@@ -71,9 +75,11 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
             -1..=1 => may_transact.and_then(|()| ctx.route(ApiKey::Produce, &named)),
             _ => Err(ErrorCode::InvalidRequiredAcks),
         };
+        let topic_key = TopicKey::of(&named);
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for partition in topic.partition_data {
-            let span = partition.records.as_ref().and_then(|batch| Span::of(partition.index, batch));
+            let span =
+                partition.records.as_ref().and_then(|batch| Span::of(topic_key, partition.index, batch));
             let queued = async {
                 let route = route.as_ref().map_err(|&code| code)?;
                 check_writable(route)?;
@@ -87,17 +93,28 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
                 }
                 ctx.shard.io.metrics().add(Counter::ProducedBytes, batch.size_bytes());
                 ctx.shard.io.metrics().add(Counter::ProducedRecords, batch.header().record_count as usize);
+                let predecessor = match span {
+                    Some(span) if request.acks != 0 => {
+                        ctx.retries.borrow_mut().predecessor_of(span, ctx.shard.io.now())
+                    }
+                    _ => Predecessor::Irrelevant,
+                };
                 let (receipt, stored) = oneshot::channel();
                 deliveries.entry(owner).or_default().push(Delivery {
                     key,
                     batch,
                     receipt,
                     verified: Ok(None),
+                    predecessor,
                 });
                 Ok(Queued { stored, has_append_time: route.config.log_append_time })
             };
             let queued: Result<_, Rejection> = queued.await;
             max_culprits -= queued.as_ref().err().map_or(0, |rejection| rejection.culprits.len());
+            if let (Some(span), Err(rejection)) = (span, &queued) {
+                ctx.retries.borrow_mut().note_early_refusal(span, rejection, ctx.shard.io.now());
+            }
+            is_idempotent |= span.is_some();
             partitions.push((partition.index, span, queued));
             pacer.pace().await;
         }
@@ -112,7 +129,8 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
         verify(ctx, id, &mut deliveries).await?;
     }
     deliver(ctx, deliveries, acks).await?;
-    Ok(Pending { wants_reply: request.acks != 0, topics })
+    let review = is_idempotent.then(|| ctx.retries.borrow_mut().queue_review());
+    Ok(Pending { wants_reply: request.acks != 0, topics, review })
 }
 
 fn check_writable(route: &Route) -> Result<(), Refusal> {
@@ -154,9 +172,9 @@ async fn verify(ctx: &Context, id: &str, deliveries: &mut Deliveries) -> Result<
 async fn deliver(ctx: &Context, deliveries: Deliveries, acks: Acks) -> Result<(), ShardGone> {
     for (owner, batches) in deliveries {
         let queue = move |shard: &Rc<Shard>| {
-            for Delivery { key, batch, receipt, verified } in batches {
+            for Delivery { key, batch, receipt, verified, predecessor } in batches {
                 match shard.partition(key) {
-                    Ok(partition) => partition.produce(batch, verified, acks, receipt),
+                    Ok(partition) => partition.produce(batch, verified, predecessor, acks, receipt),
                     Err(error) => drop(receipt.send(Err(error.into()))),
                 }
             }
@@ -168,7 +186,10 @@ async fn deliver(ctx: &Context, deliveries: Deliveries, acks: Acks) -> Result<()
 
 impl Pending {
     /// Waits until every batch is stored or has failed.
-    pub async fn collect(self, ctx: &Context) -> Result<Option<ProduceResponse>, ApiError> {
+    pub async fn collect(mut self, ctx: &Context) -> Result<Option<ProduceResponse>, ApiError> {
+        if let Some(review) = &mut self.review {
+            review.await_turn().await;
+        }
         let (mut responses, mut failure) = (Vec::with_capacity(self.topics.len()), None);
         for (mut topic, partitions) in self.topics {
             for (index, span, queued) in partitions {
@@ -177,7 +198,7 @@ impl Pending {
                     Err(rejection) => Err(rejection),
                 };
                 if let Some(span) = span {
-                    ctx.setbacks.borrow_mut().review(span, &mut outcome);
+                    ctx.retries.borrow_mut().review(span, &mut outcome, ctx.shard.io.now());
                 }
                 topic.partition_responses.push(
                     outcome

@@ -40,7 +40,7 @@ pub struct Lane {
     sealed: VecDeque<(Parcel, Tally)>,
     /// When each of the first sealed batches was sent.
     in_flight: VecDeque<Instant>,
-    /// A broker lets a producer that it does not know start at any sequence, so a second batch could overtake
+    /// Kafka lets a producer that it does not know start at any sequence, so a second batch could overtake
     /// a first that is refused. Batches overlap only right after an acknowledgement.
     may_overlap: bool,
     next_sequence: i32,

@@ -1,0 +1,199 @@
+//! A connection's idempotent batches that were told to retry. The next batch is often in flight already.
+//!
+//! A partition that did not see the refusal must hear of it with that next batch, or it could take that for
+//! the head of the producer's queue. And where that batch meets a gap, it must be told to retry as well:
+//! librdkafka answers OUT_OF_ORDER_SEQUENCE_NUMBER with a new epoch, and stores all that is in doubt twice.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hasher};
+use std::time::Duration;
+
+use super::check::Rejection;
+use crate::api::refusal::Refusal;
+use crate::io::{Instant, oneshot};
+use crate::producer::{Predecessor, RETRY_WINDOW, SequenceError};
+use crate::record::BatchHeader;
+use crate::shard::TopicRef;
+use crate::types::{ErrorCode, ProducerId};
+
+/// Beyond this, every batch is treated as if it might follow a refused one, for `RETRY_WINDOW`.
+const MAX_RETRIES: usize = 32_768;
+const SWEEP_PERIOD: Duration = Duration::from_secs(1);
+
+/// A point in one producer's sequence for one partition.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SequenceKey {
+    producer: ProducerId,
+    epoch: i16,
+    partition: i32,
+    sequence: i32,
+    topic: TopicKey,
+}
+
+/// A digest of the id or the name, whichever the request gives: a topic that is unknown here has only that.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TopicKey(u64);
+
+impl TopicKey {
+    pub fn of(topic: &TopicRef) -> Self {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(match topic {
+            TopicRef::Name(name) => name.as_bytes(),
+            TopicRef::Id(id) => id.0.as_bytes(),
+        });
+        Self(hasher.finish())
+    }
+}
+
+/// Where a batch begins, and where the next one does.
+#[derive(Clone, Copy)]
+pub struct Span {
+    first: SequenceKey,
+    next_sequence: i32,
+}
+
+impl Span {
+    pub fn of(topic: TopicKey, partition: i32, batch: &[u8]) -> Option<Self> {
+        let header = BatchHeader::parse(batch).ok().filter(BatchHeader::has_producer)?;
+        let (producer, epoch) = (header.producer_id, header.producer_epoch);
+        Some(Self {
+            first: SequenceKey { producer, epoch, partition, sequence: header.base_sequence, topic },
+            next_sequence: header.last_sequence().checked_add(1).unwrap_or(0),
+        })
+    }
+
+    fn end(self) -> SequenceKey {
+        SequenceKey { sequence: self.next_sequence, ..self.first }
+    }
+}
+
+struct Retry {
+    since: Instant,
+    /// Until the partition has heard of it.
+    is_unseen: bool,
+}
+
+#[derive(Default)]
+pub struct Retries {
+    /// By where each batch ends.
+    refused: BTreeMap<SequenceKey, Retry>,
+    swept_at: Option<Instant>,
+    /// When a refusal last found no room, and when one did that its partition had not seen.
+    overflowed_at: Option<Instant>,
+    unseen_overflowed_at: Option<Instant>,
+    last_review: Option<oneshot::Receiver<()>>,
+}
+
+/// A request's turn to have its outcomes reviewed. The next one's comes when this is dropped.
+pub struct Review {
+    previous: Option<oneshot::Receiver<()>>,
+    _done: oneshot::Sender<()>,
+}
+
+impl Review {
+    pub async fn await_turn(&mut self) {
+        if let Some(previous) = self.previous.take() {
+            let _ = previous.await;
+        }
+    }
+}
+
+impl Retries {
+    /// For a batch that goes on to its partition.
+    pub fn predecessor_of(&mut self, span: Span, now: Instant) -> Predecessor {
+        let refused = self.refused.get_mut(&span.first).filter(|retry| now - retry.since < RETRY_WINDOW);
+        if refused.is_some_and(|retry| std::mem::take(&mut retry.is_unseen)) {
+            Predecessor::Refused
+        } else if is_recent(self.unseen_overflowed_at, now) {
+            Predecessor::Forgotten
+        } else {
+            Predecessor::Seen
+        }
+    }
+
+    /// For one that does not.
+    pub fn note_early_refusal(&mut self, span: Span, rejection: &Rejection, now: Instant) {
+        if rejection.refusal.code.is_retriable() {
+            match self.note_refusal(span, now) {
+                Some(retry) => retry.is_unseen = true,
+                None => self.unseen_overflowed_at = Some(now),
+            }
+        }
+    }
+
+    /// Requests finish in any order, but an outcome can only be judged after those before it.
+    pub fn queue_review(&mut self) -> Review {
+        let (done, next) = oneshot::channel();
+        Review { previous: self.last_review.replace(next), _done: done }
+    }
+
+    /// Notes a batch's outcome. A gap right behind a batch that will be retried becomes a reason to retry.
+    pub fn review<T>(&mut self, span: Span, outcome: &mut Result<T, Rejection>, now: Instant) {
+        let Err(Rejection { refusal, .. }) = outcome else {
+            self.refused.remove(&span.first);
+            self.refused.remove(&span.end());
+            return;
+        };
+        let refused_at = self.refused.get(&span.first).map(|retry| retry.since).max(self.overflowed_at);
+        if refusal.code == ErrorCode::OutOfOrderSequenceNumber && is_recent(refused_at, now) {
+            *refusal = Refusal::new(SequenceError::BehindRetry.code(), SequenceError::BehindRetry);
+        }
+        if refusal.code.is_retriable() {
+            self.note_refusal(span, now);
+        } else {
+            self.refused.remove(&span.end());
+        }
+    }
+
+    /// `None` if there is no room for it.
+    fn note_refusal(&mut self, span: Span, now: Instant) -> Option<&mut Retry> {
+        if self.swept_at.is_none_or(|last| now - last >= SWEEP_PERIOD) {
+            self.refused.retain(|_, retry| now - retry.since < RETRY_WINDOW);
+            self.swept_at = Some(now);
+        }
+        if self.refused.len() >= MAX_RETRIES && !self.refused.contains_key(&span.end()) {
+            self.overflowed_at = Some(now);
+            return None;
+        }
+        let retry = self.refused.entry(span.end()).or_insert(Retry { since: now, is_unseen: false });
+        retry.since = now;
+        Some(retry)
+    }
+}
+
+fn is_recent(time: Option<Instant>, now: Instant) -> bool {
+    time.is_some_and(|time| now - time < RETRY_WINDOW)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn span(partition: i32, sequence: i32) -> Span {
+        let first =
+            SequenceKey { producer: ProducerId(1), epoch: 0, partition, sequence, topic: TopicKey(0) };
+        Span { first, next_sequence: sequence + 1 }
+    }
+
+    fn answer_to_gap(retries: &mut Retries, span: Span, now: Instant) -> ErrorCode {
+        let mut outcome = Err::<(), _>(ErrorCode::OutOfOrderSequenceNumber.into());
+        retries.review(span, &mut outcome, now);
+        outcome.unwrap_err().refusal.code
+    }
+
+    #[test]
+    fn a_refusal_that_finds_no_room_still_holds_back_the_next_batch() {
+        let (mut retries, now, last) = (Retries::default(), Instant::now(), MAX_RETRIES as i32);
+        for partition in 0..=last {
+            assert_eq!(retries.predecessor_of(span(-1, 1), now), Predecessor::Seen);
+            retries.note_early_refusal(span(partition, 0), &ErrorCode::NotLeaderOrFollower.into(), now);
+        }
+        assert_eq!(retries.predecessor_of(span(0, 1), now), Predecessor::Refused);
+        assert_eq!(retries.predecessor_of(span(last, 1), now), Predecessor::Forgotten);
+        assert_eq!(answer_to_gap(&mut retries, span(last, 1), now), ErrorCode::NotEnoughReplicas);
+
+        let later = now + RETRY_WINDOW;
+        assert_eq!(retries.predecessor_of(span(1, 1), later), Predecessor::Seen);
+        assert_eq!(answer_to_gap(&mut retries, span(1, 1), later), ErrorCode::OutOfOrderSequenceNumber);
+    }
+}
