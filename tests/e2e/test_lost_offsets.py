@@ -3,13 +3,13 @@
 import shutil
 
 import pytest
+from test_group_clients import with_aiokafka, with_confluent_kafka, with_kafka_python, with_kafkajs, with_kcat
+from test_log_tools import contents, flip, log
 
 from harness import until
 from harness.formats import run
 from harness.groups import PROMPT_GROUPS, Group
 from harness.records import batch
-from test_group_clients import with_aiokafka, with_confluent_kafka, with_kafka_python, with_kafkajs, with_kcat
-from test_log_tools import contents, flip, log
 
 OLD = [b"old %d" % n for n in range(5)]
 NEW = [b"new %d" % n for n in range(12)]
