@@ -42,6 +42,11 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} refuses writes for want of space."}
+      - alert: RinglaneNodeDegraded
+        expr: max by (job) (ringlane_degraded_nodes) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} node(s) have handed over because a disk is full, hung or failing."}
       - alert: RinglaneSlowDisk
         expr: histogram_quantile(0.99, rate(ringlane_fsync_duration_seconds_bucket[5m])) > 0.25
         for: 10m

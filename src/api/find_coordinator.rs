@@ -7,6 +7,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::refusal::Refusal;
 use super::{Context, Target, metadata};
 use crate::coordinator;
+use crate::shard::Doubts;
 use crate::types::{ErrorCode, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 const BATCHED_SINCE: i16 = 4;
@@ -16,11 +17,12 @@ const TRANSACTION: i8 = 1;
 pub async fn handle(ctx: &Context, request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {
     let keys = if version < BATCHED_SINCE { vec![request.key] } else { request.coordinator_keys };
     let (mut found, mut failure, mut pacer) = (Vec::new(), None, ctx.shard.io.pacer());
+    let doubts = ctx.shard.doubts().await;
     for key in keys {
         let outcome = match &failure {
             // Without a controller, each further key would hold the reply up as long again.
             Some(refusal) => Err(Refusal::clone(refusal)),
-            None => find(ctx, request.key_type, &key, &mut failure).await,
+            None => find(ctx, request.key_type, &key, &doubts, &mut failure).await,
         };
         let absent = |refusal: Refusal| {
             let coordinator = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
@@ -45,6 +47,7 @@ async fn find(
     ctx: &Context,
     kind: i8,
     key: &StrBytes,
+    doubts: &Doubts,
     failure: &mut Option<Refusal>,
 ) -> Result<Coordinator, Refusal> {
     let unavailable = |cause: &str| Refusal::new(ErrorCode::CoordinatorNotAvailable, cause);
@@ -58,7 +61,8 @@ async fn find(
     let topic = topic.map_err(|refused| {
         failure.insert(unavailable(&format!("cannot create {name}: {refused}"))).clone()
     })?;
-    let broker = coordinator::leader_for(&topic, key).and_then(|node| metadata::describe_broker(ctx, node));
+    let broker =
+        coordinator::leader_for(&topic, key, doubts).and_then(|node| metadata::describe_broker(ctx, node));
     let broker = broker.ok_or_else(|| unavailable(&format!("its partition of {name} has no leader")))?;
     Ok(Coordinator::default()
         .with_error_message(None)

@@ -107,7 +107,11 @@ async fn look_up(
     let at = |offset: Offset, leader_epoch| Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch }));
     let end = || partition.settled_high_watermark().map(|_| log.visible_end(isolation));
     let found = match query {
-        Query::End => return at(end()?, leader_epoch),
+        Query::End => {
+            let end = end()?;
+            partition.confirm_read(leader_epoch).await?;
+            return at(end, leader_epoch);
+        }
         Query::Start => {
             return at(log.start_offset(), log.epoch_at(log.start_offset()).unwrap_or(leader_epoch));
         }
@@ -116,5 +120,6 @@ async fn look_up(
         Query::Time(timestamp) => log.find_time(timestamp, max_inflated_bytes).await?,
     };
     let end = end()?;
+    partition.confirm_read(leader_epoch).await?;
     Ok(found.filter(|found| found.offset < end))
 }

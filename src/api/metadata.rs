@@ -13,21 +13,22 @@ use kafka_protocol::protocol::StrBytes;
 use super::{Context, Target, create_topics};
 use crate::coordinator;
 use crate::metadata::{BrokerState, Image, Topic};
-use crate::shard::TopicRef;
-use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
+use crate::shard::{Doubts, TopicRef};
+use crate::types::{ErrorCode, NodeId, PartitionKey, TopicId, TopicName};
 
 const OFFLINE_REPLICAS_SINCE: i16 = 5;
 const TOPIC_IDS_SINCE: i16 = 12;
 
 pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> MetadataResponse {
     let (mut topics, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
+    let doubts = &ctx.shard.doubts().await;
     // Version 0 has no null, and asks for every topic with an empty list.
     match request.topics.filter(|named| version > 0 || !named.is_empty()) {
         None => {
             let image = ctx.shard.router.borrow().image().clone();
             for topic in image.topics() {
                 if ctx.may(ApiKey::Metadata, Target::Topic(&topic.name)) {
-                    topics.push(describe(ctx, topic, version));
+                    topics.push(describe(ctx, topic, doubts, version));
                 }
                 pacer.pace().await;
             }
@@ -40,11 +41,10 @@ pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> Me
                 .map(|topic| topic_ref(topic, version))
                 .filter(|topic| seen.insert(topic.clone()))
             {
-                topics.push(
-                    find(ctx, &topic, &mut may_create)
-                        .await
-                        .map_or_else(|code| missing(topic, code), |found| describe(ctx, &found, version)),
-                );
+                topics.push(find(ctx, &topic, &mut may_create).await.map_or_else(
+                    |code| missing(topic, code),
+                    |found| describe(ctx, &found, doubts, version),
+                ));
                 pacer.pace().await;
             }
         }
@@ -127,7 +127,7 @@ fn is_live(image: &Image, node: NodeId) -> bool {
     image.broker(node).is_some_and(|broker| broker.state != BrokerState::Fenced)
 }
 
-fn describe(ctx: &Context, topic: &Topic, version: i16) -> MetadataResponseTopic {
+fn describe(ctx: &Context, topic: &Topic, doubts: &Doubts, version: i16) -> MetadataResponseTopic {
     let router = ctx.shard.router.borrow();
     let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
@@ -137,11 +137,15 @@ fn describe(ctx: &Context, topic: &Topic, version: i16) -> MetadataResponseTopic
                 .broker(node)
                 .is_some_and(|it| it.address_for(ctx.caller.listener.as_deref()).is_some())
         };
-        let leader = state.leader.filter(|&leader| is_live(router.image(), leader) && has_listener(leader));
-        let offline = state
-            .replicas
-            .iter()
-            .filter(|node| version >= OFFLINE_REPLICAS_SINCE && !is_live(router.image(), **node));
+        let leader = doubts.leader_of(PartitionKey { topic: topic.id, index }, state);
+        let leader = leader.filter(|&leader| is_live(router.image(), leader) && has_listener(leader));
+        // As Kafka shows the replicas in a failed log directory.
+        let is_offline = |node: &&NodeId| match router.image().broker(**node).map(|broker| broker.state) {
+            None | Some(BrokerState::Fenced) => true,
+            Some(BrokerState::Degraded) => !state.isr.contains(node),
+            Some(BrokerState::Active | BrokerState::Stopping) => false,
+        };
+        let offline = state.replicas.iter().filter(|_| version >= OFFLINE_REPLICAS_SINCE).filter(is_offline);
         MetadataResponsePartition::default()
             .with_error_code(leader.map_or(ErrorCode::LeaderNotAvailable.code(), |_| 0))
             .with_partition_index(index)

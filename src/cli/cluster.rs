@@ -1,5 +1,6 @@
 //! `ringlane cluster`: see a running cluster, move its replicas and change its voters.
 
+mod elect;
 mod plan;
 mod reassign;
 mod status;
@@ -32,6 +33,8 @@ enum Command {
     Status,
     /// Change topics' replication, drain nodes or rebalance
     Reassign(reassign::Args),
+    /// Elect a topic's preferred leaders, or bring its offline partitions back at the price of records
+    Elect(elect::Args),
     /// Let a running node vote on metadata
     AddVoter(Voter),
     /// Take a node's vote away; it stays a broker
@@ -54,6 +57,7 @@ fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
     match command {
         Command::Status => status::show(cluster, json),
         Command::Reassign(args) => reassign::run(cluster, &args, json),
+        Command::Elect(args) => elect::run(cluster, args, json),
         Command::AddVoter(Voter { node }) => set_voter(cluster, node, true, json),
         Command::RemoveVoter(Voter { node }) => set_voter(cluster, node, false, json),
     }

@@ -61,12 +61,15 @@ pub struct Placement {
     pub leader: Option<NodeId>,
     pub replicas: Vec<NodeId>,
     pub isr: Vec<NodeId>,
+    /// On a node that is down, or whose disk has failed.
+    #[serde(skip)]
+    pub offline: Vec<NodeId>,
 }
 
 impl Placement {
     pub(super) fn of(partition: &MetadataResponsePartition) -> Self {
         let (replicas, isr) = (nodes(&partition.replica_nodes), nodes(&partition.isr_nodes));
-        Self { leader: node(partition.leader_id), replicas, isr }
+        Self { leader: node(partition.leader_id), replicas, isr, offline: nodes(&partition.offline_replicas) }
     }
 }
 

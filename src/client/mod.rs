@@ -36,6 +36,7 @@ mod connection;
 mod consumer;
 mod coordinator;
 mod directory;
+mod elections;
 mod entry;
 mod error;
 mod fetch;

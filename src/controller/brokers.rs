@@ -171,22 +171,19 @@ impl Draft<'_> {
 
 impl Partition<'_> {
     fn restarted(&mut self, node: NodeId, lost: Lost) {
-        let has_lost_tail = matches!(lost, Lost::PageCache(old) if self.topic.durability(&self.config_under(old)) == Durability::Write);
         match lost {
             Lost::Disk => {
                 self.forfeit(node);
                 self.state.last_known.retain(|each| *each != node);
             }
-            // What a sole replica has left is all there is. A new epoch tells consumers where that ends.
-            _ if self.state.replicas == [node] => {
-                self.raises_leader_epoch |= has_lost_tail && self.state.leader.is_some()
-            }
-            _ if has_lost_tail => {
+            // Whatever a sole replica has left is all there is, and it has no follower to tell.
+            _ if self.state.replicas == [node] => {}
+            Lost::PageCache(old) if self.topic.durability(&self.config_under(old)) == Durability::Write => {
                 if self.forfeit(node) {
                     self.state.last_known.push(node);
                 }
             }
-            _ => self.leave_isr(&[node]),
+            Lost::PageCache(_) | Lost::Nothing => self.leave_isr(&[node]),
         }
     }
 }

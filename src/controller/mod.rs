@@ -41,6 +41,8 @@ pub struct Controller {
     /// The version of the last image whose leaders were as preferred as they could be.
     balanced_version: Option<u64>,
     balanced_at: Instant,
+    #[cfg(test)]
+    pub planted_bug: Option<crate::replication::PlantedBug>,
 }
 
 impl Controller {
@@ -54,6 +56,8 @@ impl Controller {
             balanced_version: None,
             balanced_at: now,
             config,
+            #[cfg(test)]
+            planted_bug: None,
         }
     }
 
@@ -109,6 +113,14 @@ impl Controller {
             Request::AddVoter(node) => draft.add_voter(node)?,
             Request::RemoveVoter(node) => draft.remove_voter(node)?,
             Request::ChangePolicy(changes) => draft.change_policy(changes)?,
+        }
+        #[cfg(test)]
+        if self.planted_bug == Some(crate::replication::PlantedBug::LeadWithWipedCopy) {
+            draft.edit_all(|it| {
+                if it.state.is_lost() && it.state.replicas.len() == 1 {
+                    it.state.eligible = it.state.replicas.clone();
+                }
+            });
         }
         if is_of_session {
             draft.raise_feature_level(&self.announced);

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use crate::controller::{Placement, Refused, Request};
 use crate::journal::partition_for;
 use crate::metadata::Topic;
-use crate::shard::{Shard, TopicRef};
+use crate::shard::{Doubts, Shard, TopicRef};
 use crate::types::{ErrorCode, LeaderEpoch, NodeId, PartitionKey, ShardId, TopicId, TopicName};
 
-pub fn leader_for(topic: &Topic, key: &str) -> Option<NodeId> {
-    topic.partitions[partition_for(key, topic.partitions.len())].leader
+pub fn leader_for(topic: &Topic, key: &str, doubts: &Doubts) -> Option<NodeId> {
+    let index = partition_for(key, topic.partitions.len());
+    doubts.leader_of(PartitionKey { topic: topic.id, index: index as i32 }, &topic.partitions[index])
 }
 
 /// Where on this node the coordinator of `key` runs, if it does.

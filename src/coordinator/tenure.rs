@@ -105,8 +105,13 @@ impl<M: Machine> Tenure<M> {
         self.partition.changed.raise();
     }
 
+    /// For good, though a leader that was in doubt may serve again in the same epoch.
     pub fn is_over(&self) -> bool {
-        self.has_failed.get() || !self.partition.leader_epoch().is_ok_and(|epoch| epoch == self.epoch)
+        if !self.has_failed.get() && !self.partition.leader_epoch().is_ok_and(|epoch| epoch == self.epoch) {
+            self.has_failed.set(true);
+            self.partition.changed.raise();
+        }
+        self.has_failed.get()
     }
 
     /// The outcome of `work`, unless the tenure ends first.

@@ -55,7 +55,10 @@ pub async fn verify(
     if doubted.is_empty() {
         return Ok(outcomes);
     }
-    let answer = match image.topic(TRANSACTIONS_TOPIC).and_then(|journal| leader_for(journal, id)) {
+    let answer = match image
+        .topic(TRANSACTIONS_TOPIC)
+        .and_then(|journal| leader_for(journal, id, &Default::default()))
+    {
         Some(node) => {
             call(shard, node, Call::Verify(Question { id: id.to_owned(), producer, partitions })).await
         }

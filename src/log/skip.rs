@@ -49,6 +49,16 @@ impl Log {
         }
     }
 
+    /// Call this before the replica leads a partition whose every copy was lost before the epoch `lost_before`.
+    /// A log with a batch from that epoch or later has skipped already. On a failure the log goes offline.
+    pub async fn skip_once_since(&self, lost_before: Option<LeaderEpoch>, own_epoch: LeaderEpoch) {
+        if self.last_epoch() < lost_before
+            && let Err(error) = Box::pin(self.skip_lost_offsets(own_epoch)).await
+        {
+            self.go_offline(error);
+        }
+    }
+
     /// Starts a segment with `batch`. The file appears whole, or a crash could leave a log whose last epoch
     /// claims the gap. The caller holds `writing`, and the active segment is empty.
     pub(super) async fn write_past_gap(&self, batch: &VerifiedBatch) -> Result<(), LogError> {

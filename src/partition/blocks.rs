@@ -50,7 +50,7 @@ impl Partition {
 impl Turn {
     /// Why a write would not be committed, if that is known beforehand.
     pub fn check(&self) -> Result<(), PartitionError> {
-        let has_enough = self.partition.leading(|leader| leader.rules.has_enough_replicas())?;
+        let has_enough = self.partition.serving(|leader| leader.rules.has_enough_replicas())?;
         has_enough.then_some(()).ok_or(PartitionError::NotEnoughReplicas)
     }
 

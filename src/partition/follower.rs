@@ -115,13 +115,14 @@ impl Partition {
                 if first < end {
                     return cut(log, first).await;
                 }
-                log.append_copies(batches).await?;
+                let appended = log.append_copies(batches).await;
                 log.commit(high_watermark);
                 self.changed.raise();
+                // Also if the append failed, since this is what frees a full disk.
                 if log_start > log.start_offset() {
                     log.delete_records(log_start.min(log.end_offset())).await?;
                 }
-                Ok(None)
+                appended.map(|()| None)
             }
         }
     }

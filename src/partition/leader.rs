@@ -13,7 +13,7 @@ use crate::io::{Instant, mpsc};
 use crate::log::{Isolation, LogError, ReadLimits, Records};
 use crate::producer::FirstBatches;
 use crate::record::BatchHeader;
-use crate::replication::{self, EpochEnd, FollowerReport, Leadership};
+use crate::replication::{self, EpochEnd, FollowerReport, Leadership, Tail};
 use crate::txn::Gates;
 use crate::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 
@@ -25,12 +25,14 @@ pub(super) struct Leader {
     pub rules: Leadership,
     pub gates: Gates,
     pub first_batches: FirstBatches,
+    /// Whether anyone may have been turned away since the lease was last found to hold.
+    pub was_in_doubt: bool,
     /// Bounded by the request memory that their senders hold.
     uncommitted: Vec<Uncommitted>,
     subscribers: BTreeMap<NodeId, (Position, Subscriber)>,
 }
 
-struct Uncommitted {
+pub(super) struct Uncommitted {
     end: Offset,
     deadline: Instant,
     stored: Stored,
@@ -43,6 +45,7 @@ impl Leader {
             gates: Gates::new(rules.epoch()),
             first_batches: FirstBatches::default(),
             rules,
+            was_in_doubt: false,
             uncommitted: Vec::new(),
             subscribers: BTreeMap::new(),
         }
@@ -53,20 +56,25 @@ impl Leader {
         self.notify(|_| true);
     }
 
-    fn notify(&mut self, has_news: impl Fn(&Position) -> bool) {
-        for (_, (position, subscriber)) in
-            self.subscribers.extract_if(.., |_, (position, _)| has_news(position))
-        {
-            // A follower whose link has gone subscribes again on the next.
-            let _ = subscriber.unbounded_send(position);
-        }
+    pub fn notify(&mut self, has_news: impl Fn(&Position) -> bool) {
+        self.subscribers.extract_if(.., |_, (position, _)| has_news(position)).for_each(hand_back);
     }
 
-    fn fail(&mut self, which: impl Fn(&Uncommitted) -> bool, error: &PartitionError) {
+    /// A follower meets any answer with a new position.
+    pub fn ask_for_reports(&mut self, now: Instant) {
+        self.subscribers.extract_if(.., |&node, _| self.rules.is_report_due(node, now)).for_each(hand_back);
+    }
+
+    pub fn fail(&mut self, which: impl Fn(&Uncommitted) -> bool, error: &PartitionError) {
         for write in self.uncommitted.extract_if(.., |write| which(write)) {
             drop(write.receipt.send(Err(error.clone())));
         }
     }
+}
+
+fn hand_back((_, (position, subscriber)): (NodeId, (Position, Subscriber))) {
+    // A follower whose link has gone subscribes again on the next.
+    let _ = subscriber.unbounded_send(position);
 }
 
 impl Partition {
@@ -79,8 +87,9 @@ impl Partition {
         }
     }
 
+    /// An error unless it leads, and is sure of that.
     pub fn leader_epoch(&self) -> Result<LeaderEpoch, PartitionError> {
-        self.leading(|leader| leader.rules.epoch())
+        self.serving(|leader| leader.rules.epoch())
     }
 
     /// Whether it leads, and the high watermark can move.
@@ -95,7 +104,7 @@ impl Partition {
 
     /// The high watermark, once it is at least as high as any that an earlier leader showed.
     pub fn settled_high_watermark(&self) -> Result<Offset, PartitionError> {
-        let epoch_start = self.leading(|leader| leader.rules.epoch_start())?;
+        let epoch_start = self.serving(|leader| leader.rules.epoch_start())?;
         Some(self.high_watermark())
             .filter(|&offset| offset >= epoch_start)
             .ok_or(PartitionError::OffsetNotAvailable)
@@ -136,7 +145,9 @@ impl Partition {
 
     /// Moves the log's start to `before`, or to the high watermark, and tells the followers.
     pub async fn delete_records(&self, before: Option<Offset>) -> Result<Offset, PartitionError> {
-        let (log, end) = (self.log()?, self.settled_high_watermark()?);
+        let (log, shown) = (self.log()?, self.serving(|_| self.high_watermark())?);
+        // On full disks the high watermark may never settle, and a deletion is the way out.
+        let end = if before.is_some_and(|it| it <= shown) { shown } else { self.settled_high_watermark()? };
         let offset = before.unwrap_or(end);
         if offset > end {
             return Err(LogError::OutOfRange { offset, start: log.start_offset(), end }.into());
@@ -152,11 +163,11 @@ impl Partition {
 
     /// Waits until every in-sync replica starts at `start` or later.
     pub async fn await_deletion(&self, start: Offset, deadline: Instant) -> Result<(), PartitionError> {
-        let is_done = || self.leading(|leader| leader.rules.have_all_deleted(start));
+        let is_done = || self.serving(|leader| leader.rules.have_all_deleted(start));
         self.wait_for(is_done, deadline, PartitionError::DeletionTimedOut).await
     }
 
-    async fn wait_for(
+    pub(super) async fn wait_for(
         &self,
         condition: impl Fn() -> Result<bool, PartitionError>,
         deadline: Instant,
@@ -165,30 +176,6 @@ impl Partition {
         let patience = deadline.saturating_duration_since(self.io.now());
         self.io.timeout(patience, self.changed.until(|| condition().unwrap_or(true))).await;
         condition()?.then_some(()).ok_or(if_late)
-    }
-
-    /// Waits for proof that no other replica had taken over by the time of this call.
-    pub(super) async fn confirm_leadership(
-        &self,
-        epoch: LeaderEpoch,
-        deadline: Instant,
-    ) -> Result<(), PartitionError> {
-        // Twice, since the first answers may have been on their way already.
-        for _ in 0..2 {
-            let roll_call = self.leading(|leader| {
-                leader.notify(|_| true);
-                leader.rules.call_roll()
-            })?;
-            let is_answered = || {
-                self.leading(|Leader { rules, .. }| match rules.has_enough_replicas() {
-                    _ if rules.epoch() != epoch => Err(PartitionError::NotLeader),
-                    false => Err(PartitionError::NotEnoughReplicas),
-                    true => Ok(rules.have_all_answered(roll_call)),
-                })?
-            };
-            self.wait_for(is_answered, deadline, PartitionError::Unconfirmed).await?;
-        }
-        Ok(())
     }
 
     /// Answers `receipt` once the high watermark has passed `batch`, which lies where `stored` says.
@@ -239,7 +226,7 @@ impl Partition {
         position: Position,
         subscriber: Subscriber,
     ) {
-        let is_waiting = self.objection(&position).is_none()
+        let is_waiting = self.objection(follower, &position).is_none()
             && self.log().is_ok_and(|log| {
                 let report = FollowerReport {
                     start: position.log_start,
@@ -248,6 +235,10 @@ impl Partition {
                     partition_epoch: position.partition_epoch,
                 };
                 let waits = self.leading(|leader| {
+                    if report.end == Offset(0) && log.purged_before() > report.end {
+                        leader.rules.on_empty_follower(follower, log.purged_before());
+                        log.keep_tombstones_from(Some(report.end));
+                    }
                     let waits = leader.rules.on_report(follower, report, log.end_offset(), self.io.now())
                         && report.end >= log.end_offset()
                         && report.start >= log.start_offset()
@@ -265,8 +256,10 @@ impl Partition {
     }
 
     /// Why a position counts for nothing: it is for another leader epoch, or its log is not a prefix of this.
-    fn objection(&self, position: &Position) -> Option<News> {
-        let (Ok(epoch), Ok(log)) = (self.leader_epoch(), self.log()) else { return Some(News::NotLeading) };
+    fn objection(&self, follower: NodeId, position: &Position) -> Option<News> {
+        let (Ok(epoch), Ok(log)) = (self.leading(|leader| leader.rules.epoch()), self.log()) else {
+            return Some(News::NotLeading);
+        };
         #[cfg(test)]
         if self.planted_bug.get() == Some(replication::PlantedBug::SkipEpochCheck)
             && position.tail.end <= log.end_offset()
@@ -277,12 +270,31 @@ impl Partition {
             return Some(News::NotLeading);
         }
         let in_leader = position.tail.epoch.and_then(|epoch| log.end_of_epoch(epoch));
-        replication::divergence(position.tail, in_leader, log.start_offset()).map(News::Diverged)
+        let parting = replication::divergence(position.tail, in_leader, log.start_offset());
+        let everything = Tail { end: Offset(0), epoch: None };
+        parting
+            .or_else(|| self.has_missed_purge(follower, position).then_some(everything))
+            .map(News::Diverged)
+    }
+
+    fn has_missed_purge(&self, follower: NodeId, position: &Position) -> bool {
+        #[cfg(test)]
+        if self.planted_bug.get() == Some(replication::PlantedBug::KeepStaleReplica) {
+            return false;
+        }
+        let purged = self.log().map_or(Offset(0), |log| log.purged_before());
+        self.leading(|leader| leader.rules.has_missed_purge(follower, position.tail.end, purged))
+            .unwrap_or(false)
     }
 
     /// The answer to `position`, with the log's own buffers.
-    pub async fn news_for(&self, position: &Position, limits: ReadLimits) -> (News, Vec<Bytes>) {
-        let log = match (self.objection(position), self.log()) {
+    pub async fn news_for(
+        &self,
+        follower: NodeId,
+        position: &Position,
+        limits: ReadLimits,
+    ) -> (News, Vec<Bytes>) {
+        let log = match (self.objection(follower, position), self.log()) {
             (None, Ok(log)) => log,
             (objection, _) => return (objection.unwrap_or(News::NotLeading), Vec::new()),
         };
@@ -290,7 +302,7 @@ impl Partition {
             return (News::Withheld, Vec::new());
         }
         let log_start = log.start_offset();
-        match (log.read(position.tail.end.max(log_start), limits).await, self.objection(position)) {
+        match (log.read(position.tail.end.max(log_start), limits).await, self.objection(follower, position)) {
             (Ok(records), None) => (
                 News::Records {
                     size_bytes: records.size_bytes,
@@ -314,7 +326,19 @@ impl Partition {
             self.resign();
             return None;
         };
-        let (now, start, high_watermark) = (self.io.now(), log.start_offset(), log.high_watermark());
+        let now = self.io.now();
+        let is_released = self.leading(|leader| {
+            log.keep_tombstones_from(leader.rules.purge_limit(max_lag, now));
+            #[cfg(test)]
+            if self.planted_bug.get() == Some(replication::PlantedBug::OutrunJoiningFollower) {
+                return false;
+            }
+            leader.rules.await_joiners(max_lag, now, &live_epoch)
+        });
+        if is_released.ok()? {
+            self.advance();
+        }
+        let (start, high_watermark) = (log.start_offset(), log.high_watermark());
         let change = self.leading(|leader| {
             leader.fail(|write| write.deadline <= now, &PartitionError::TimedOut);
             // These two are not worth a message each time that they move.

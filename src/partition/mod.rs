@@ -6,15 +6,18 @@
 mod blocks;
 mod follower;
 mod leader;
+mod lease;
 mod transactions;
 mod writer;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 pub use blocks::{Commit, Turn};
 pub use follower::{News, Position, Quota};
 pub use leader::Subscriber;
+pub use lease::SessionLease;
 pub use writer::{Acks, Receipt, Stored};
 
 use crate::io::{Io, Semaphore, Signal};
@@ -22,6 +25,9 @@ use crate::log::{Log, LogError};
 use crate::metadata::PartitionState;
 use crate::replication::Leadership;
 use crate::types::{ErrorCode, LeaderEpoch, NodeId, Offset};
+
+/// How long a request without a time-out of its own waits for the followers of a leader without a session.
+const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum PartitionError {
@@ -78,6 +84,7 @@ pub struct Partition {
     /// Or why it could not be opened.
     log: Result<Rc<Log>, LogError>,
     role: RefCell<Role>,
+    lease: Rc<SessionLease>,
     turn: Semaphore,
     queue: RefCell<writer::Queue>,
     is_writing: Cell<bool>,
@@ -90,12 +97,13 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub fn new(io: Io, log: Result<Rc<Log>, LogError>) -> Rc<Self> {
+    pub fn new(io: Io, lease: Rc<SessionLease>, log: Result<Rc<Log>, LogError>) -> Rc<Self> {
         log.iter().for_each(|log| log.commit(Offset(0)));
         Rc::new(Self {
             io,
             log,
             role: RefCell::new(Role::Idle),
+            lease,
             turn: Semaphore::new(1),
             queue: RefCell::default(),
             is_writing: Cell::new(false),
@@ -154,9 +162,7 @@ impl Partition {
         if !is_same_epoch {
             self.resign();
             let _turn = self.turn.acquire(1).await;
-            if let (Some(leader), Ok(log)) = (state.leader, self.log()) {
-                log.resume_after_loss((leader == node).then_some(state.leader_epoch)).await;
-            }
+            self.pass_losses(node, state).await;
             let role = match (state.leader, self.log()) {
                 (Some(leader), Ok(log)) if leader == node => {
                     let rules = Leadership::new(node, state, min_isr, log.end_offset(), self.io.now());
@@ -182,10 +188,25 @@ impl Partition {
         self.advance();
     }
 
+    /// Makes sure that the offsets of records which were given up are not used again. The caller holds the turn.
+    async fn pass_losses(&self, node: NodeId, state: &PartitionState) {
+        let (Some(leader), Ok(log)) = (state.leader, self.log()) else { return };
+        #[cfg(test)]
+        if self.planted_bug.get() == Some(crate::replication::PlantedBug::ReuseLostOffsets) {
+            return;
+        }
+        log.resume_after_loss((leader == node).then_some(state.leader_epoch)).await;
+        if leader == node {
+            log.skip_once_since(state.lost_before, state.leader_epoch).await;
+        }
+    }
+
     /// Gives up any role at once, and tells those who were waiting on it.
     pub fn resign(&self) {
         if let Role::Leader(leader) = self.role.replace(Role::Idle) {
             leader.dismiss();
+            self.dismiss_writers();
+            self.log.iter().for_each(|log| log.keep_tombstones_from(None));
         }
         self.changed.raise();
     }

@@ -3,9 +3,10 @@
 //! Batches are stored in the order in which they were queued. All that arrive during a write go out as
 //! the next one, with no timer. The queue is bounded by the request memory that its senders hold.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::{Partition, PartitionError};
+use super::{CONFIRM_WITHIN, Partition, PartitionError};
 use crate::io::{Instant, oneshot};
 use crate::log::{Appended, LogError};
 use crate::producer::Predecessor;
@@ -36,18 +37,10 @@ struct Waiter {
 
 #[derive(Default)]
 pub(super) struct Queue {
+    /// Those that the writer has yet to take.
     batches: Vec<VerifiedBatch>,
-    waiters: Vec<Waiter>,
-}
-
-impl Queue {
-    fn append(&mut self, mut later: Self) {
-        if self.batches.is_empty() {
-            return *self = later;
-        }
-        self.batches.append(&mut later.batches);
-        self.waiters.append(&mut later.waiters);
-    }
+    /// Also of the batches that it has taken, so that a disk that hangs holds up no answer. `None` once answered.
+    waiters: VecDeque<Option<Waiter>>,
 }
 
 impl Partition {
@@ -99,7 +92,7 @@ impl Partition {
 
     fn check_replicas(&self, acks: Acks) -> Result<(), PartitionError> {
         let has_enough =
-            self.leading(|leader| leader.rules.has_enough_replicas())? || matches!(acks, Acks::Leader);
+            self.serving(|leader| leader.rules.has_enough_replicas())? || matches!(acks, Acks::Leader);
         has_enough.then_some(()).ok_or(PartitionError::NotEnoughReplicas)
     }
 
@@ -114,39 +107,68 @@ impl Partition {
     fn enqueue(self: &Rc<Self>, batch: VerifiedBatch, waiter: Waiter) {
         let mut queue = self.queue.borrow_mut();
         queue.batches.push(batch);
-        queue.waiters.push(waiter);
+        queue.waiters.push_back(Some(waiter));
         if !self.is_writing.replace(true) {
             self.io.spawn("partition writer", self.clone().write_queue());
         }
     }
 
+    /// Answers every batch that is queued or being written. Only the latter may still be stored.
+    pub(super) fn dismiss_writers(&self) {
+        self.fail_queued(usize::MAX, &PartitionError::NotLeader);
+    }
+
+    fn fail_queued(&self, count: usize, error: &PartitionError) {
+        let mut queue = self.queue.borrow_mut();
+        for Waiter { receipt, .. } in queue.waiters.iter_mut().take(count).filter_map(Option::take) {
+            // A producer may have gone, here and below; nothing depends on its hearing.
+            drop(receipt.send(Err(error.clone())));
+        }
+    }
+
     async fn write_queue(self: Rc<Self>) {
-        let mut queue = Queue::default();
+        let mut batches = Vec::new();
         loop {
             let _turn = self.turn.acquire(1).await;
-            queue.append(self.queue.take());
-            if queue.batches.is_empty() {
+            self.take_queued(&mut batches);
+            if batches.is_empty() {
                 break;
             }
-            if let Err(error) = self.write_some(&mut queue).await {
-                // A producer may have gone, here and below; nothing depends on its hearing.
-                std::mem::take(&mut queue)
-                    .waiters
-                    .into_iter()
-                    .for_each(|waiter| drop(waiter.receipt.send(Err(error.clone()))));
+            if let Err(error) = self.write_some(&mut batches).await {
+                self.fail_queued(batches.len(), &error);
             }
         }
+        self.queue.take();
         self.is_writing.set(false);
         self.changed.raise();
     }
 
-    async fn write_some(self: &Rc<Self>, queue: &mut Queue) -> Result<(), PartitionError> {
+    /// Adds what has arrived to `batches`, and drops those that have had their answer.
+    fn take_queued(&self, batches: &mut Vec<VerifiedBatch>) {
+        let queue = &mut *self.queue.borrow_mut();
+        if batches.is_empty() {
+            std::mem::swap(batches, &mut queue.batches);
+        }
+        batches.append(&mut queue.batches);
+        let answered = queue.waiters.iter().take_while(|waiter| waiter.is_none()).count();
+        batches.drain(..answered);
+        queue.waiters.drain(..answered);
+    }
+
+    async fn write_some(self: &Rc<Self>, batches: &mut Vec<VerifiedBatch>) -> Result<(), PartitionError> {
         let (epoch, log) = (self.leader_epoch()?, self.log()?);
         let old_end = log.end_offset();
-        let outcomes =
-            log.append_screened(&queue.batches, epoch, |index| queue.waiters[index].may_start).await;
-        let written = queue.batches.drain(..outcomes.len()).zip(queue.waiters.drain(..outcomes.len()));
-        for ((batch, Waiter { acks, receipt, may_start }), outcome) in written.zip(outcomes) {
+        let may_start =
+            |index: usize| self.queue.borrow().waiters[index].as_ref().is_some_and(|it| it.may_start);
+        let outcomes = log.append_screened(batches, epoch, may_start).await;
+        let must_replicate = self.rests_on_followers() && !log.config().is_journal;
+        for (batch, outcome) in batches.drain(..outcomes.len()).zip(outcomes) {
+            let waiter = self.queue.borrow_mut().waiters.pop_front().flatten();
+            let Some(Waiter { mut acks, receipt, may_start }) = waiter else { continue };
+            // Another replica may lead by now, and what only this one has would be cut.
+            if must_replicate && matches!(acks, Acks::Leader) {
+                acks = Acks::All(self.io.now() + CONFIRM_WITHIN);
+            }
             match &outcome {
                 Ok(_) if may_start => {
                     drop(self.leading(|leader| leader.first_batches.forget(batch.header())))

@@ -18,6 +18,8 @@ use super::{Answer, Input, Member, Quorum, QuorumError};
 const TICK: Duration = Duration::from_millis(50);
 const HEARTBEAT_TICKS: usize = 2;
 const ELECTION_TICKS: std::ops::Range<usize> = 10..19;
+/// No voter stands, or votes for another, sooner than this after it has heard its leader.
+pub const SHORTEST_ELECTION: Duration = TICK.saturating_mul(ELECTION_TICKS.start as u32 - 1);
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 const MAX_MESSAGES_IN_FLIGHT: usize = 64;
 /// What an entry's write takes beyond its data, with the write that commits it.

@@ -24,6 +24,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use driver::Driver;
+pub use driver::SHORTEST_ELECTION;
 pub use error::QuorumError;
 use futures::future::select;
 pub use journal::check_versions;
@@ -36,7 +37,7 @@ pub use transport::fuzz;
 use transport::{Letter, Outbox};
 
 use crate::config::{BrokerConfig, HostPort};
-use crate::io::{Flag, Io, Signal, oneshot};
+use crate::io::{Flag, Instant, Io, Signal, oneshot};
 use crate::log::{Log, Store};
 use crate::metadata::{Command, Image};
 use crate::peer::Trust;
@@ -91,6 +92,8 @@ pub struct Quorum {
     has_input: Signal,
     /// Where members say that they listen.
     addresses: RefCell<BTreeMap<DiskId, HostPort>>,
+    /// When each member last answered this node as its leader.
+    answered_at: RefCell<BTreeMap<DiskId, Instant>>,
     outboxes: RefCell<BTreeMap<HostPort, Rc<Outbox>>>,
     /// Whether messages arrived, by their receiver and by whether they were snapshots.
     deliveries: RefCell<BTreeMap<(DiskId, bool), bool>>,
@@ -151,6 +154,7 @@ impl Quorum {
             inputs: RefCell::default(),
             has_input: Signal::default(),
             addresses: RefCell::default(),
+            answered_at: RefCell::default(),
             outboxes: RefCell::default(),
             deliveries: RefCell::default(),
             closing: Flag::default(),
@@ -181,6 +185,25 @@ impl Quorum {
     /// The term in which this node leads, once its image holds all that earlier leaders committed.
     pub fn leading_term(&self) -> Option<u64> {
         self.view.borrow().leading_term
+    }
+
+    /// When most voters last answered this node as their leader, if no other can have been elected since.
+    /// Unlike the rest of the view, it stays true while the driver waits for its disk.
+    pub fn confirmed_at(&self) -> Option<Instant> {
+        let (view, answered_at, now) = (self.view.borrow(), self.answered_at.borrow(), self.io.now());
+        let voters = view.members.iter().filter(|member| member.is_voter);
+        let time_of =
+            |it: &Member| if it.disk == self.disk { Some(now) } else { answered_at.get(&it.disk).copied() };
+        let mut times: Vec<_> = voters.map(time_of).collect();
+        times.sort_unstable();
+        let at = view.leading_term.and(*times.get(times.len().checked_sub(1)? / 2)?)?;
+        (now - at < SHORTEST_ELECTION).then_some(at)
+    }
+
+    /// The other voters whose addresses are known.
+    pub fn other_voters(&self) -> Vec<(NodeId, HostPort)> {
+        let others = self.members().into_iter().filter(|member| member.is_voter && member.disk != self.disk);
+        others.filter_map(|member| Some((member.node, self.address_of(member.disk)?))).collect()
     }
 
     /// The term that this node is in, and the last index that it knows to be committed.

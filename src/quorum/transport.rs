@@ -138,10 +138,21 @@ impl Quorum {
             let message = Message::parse_from_bytes(&bytes).ok()?;
             // Others are meant for a disk that this node had before.
             if message.to == self.disk && message.from == parcel.from {
+                self.note_answer(&message);
                 self.enqueue(Input::Letter(Letter::Raft(Box::new(message))));
             }
         }
         Some(())
+    }
+
+    fn note_answer(&self, message: &Message) {
+        let (view, mut answered_at) = (self.view.borrow(), self.answered_at.borrow_mut());
+        let is_answer =
+            matches!(message.msg_type, MessageType::MsgHeartbeatResponse | MessageType::MsgAppendResponse);
+        if is_answer && message.term == view.term {
+            answered_at.insert(message.from, self.io.now());
+            answered_at.retain(|&disk, _| view.members.iter().any(|member| member.disk == disk));
+        }
     }
 
     fn note_address(&self, disk: DiskId, address: Option<HostPort>) {

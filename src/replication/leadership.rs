@@ -9,6 +9,11 @@ use std::time::{Duration, Instant};
 use crate::metadata::PartitionState;
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
+/// How long a follower's report stands as proof that it has not taken over.
+const FOLLOWED_FOR: Duration = Duration::from_secs(1);
+/// A follower that had reached the log's end this recently is waited for, so that it can join.
+const CLOSE_BEHIND: Duration = Duration::from_secs(2);
+
 /// A follower's word that it holds the leader's log up to `end`.
 #[derive(Clone, Copy, Debug)]
 pub struct FollowerReport {
@@ -26,6 +31,18 @@ struct Follower {
     last_seen: (Instant, Offset),
     /// The last roll call that it has reported since.
     roll_call: u64,
+    /// Whether `caught_up_at` comes from a report, and not from the start of the epoch.
+    has_caught_up: bool,
+    /// Outside the ISR, and holding the high watermark. Under steady writes it would never reach it otherwise.
+    is_awaited: bool,
+    /// The log's purge point when this follower began to copy it from nothing.
+    copies_since: Option<Offset>,
+}
+
+impl Follower {
+    fn was_seen_within(&self, limit: Duration, now: Instant) -> bool {
+        self.report.is_some() && now - self.last_seen.0 < limit
+    }
 }
 
 pub struct Leadership {
@@ -59,6 +76,7 @@ impl Leadership {
     pub fn update(&mut self, state: &PartitionState, min_isr: usize, now: Instant) {
         if state.epoch != self.state.epoch {
             self.joining.clear();
+            self.followers.values_mut().for_each(|follower| follower.is_awaited = false);
         }
         self.followers.retain(|node, _| state.replicas.contains(node));
         for &node in state.replicas.iter().filter(|&&node| node != self.node) {
@@ -67,6 +85,9 @@ impl Leadership {
                 caught_up_at: now,
                 last_seen: (now, Offset(i64::MAX)),
                 roll_call: 0,
+                has_caught_up: false,
+                is_awaited: false,
+                copies_since: None,
             });
         }
         (self.state, self.min_isr) = (state.clone(), min_isr);
@@ -91,12 +112,56 @@ impl Leadership {
 
     /// Whether another replica could be elected, short of an unclean election.
     pub fn has_rivals(&self) -> bool {
-        self.state.isr.len() + self.joining.len() + self.state.eligible.len() > 1
+        self.rivals().next().is_some()
+    }
+
+    /// Whether every rival has just reported to this leader, so that none of them leads.
+    pub fn is_followed(&self, now: Instant) -> bool {
+        self.rivals().all(|node| self.has_reported_within(node, FOLLOWED_FOR, now))
+    }
+
+    /// Whether `node` has to be asked for a report now, for [`Self::is_followed`] to go on holding.
+    pub fn is_report_due(&self, node: NodeId, now: Instant) -> bool {
+        !self.has_reported_within(node, FOLLOWED_FOR / 4, now)
+    }
+
+    fn has_reported_within(&self, node: NodeId, limit: Duration, now: Instant) -> bool {
+        self.followers.get(&node).is_some_and(|follower| follower.was_seen_within(limit, now))
+    }
+
+    fn rivals(&self) -> impl Iterator<Item = NodeId> {
+        let complete = self.state.isr.iter().chain(&self.joining).chain(&self.state.eligible);
+        complete.copied().filter(|&node| node != self.node)
+    }
+
+    /// Whether a follower whose log ends at `end` may hold records whose tombstone or marker it would
+    /// never be sent, since compaction has dropped such records before `purged`.
+    pub fn has_missed_purge(&self, node: NodeId, end: Offset, purged: Offset) -> bool {
+        Offset(0) < end
+            && end < purged
+            && self.followers.get(&node).is_some_and(|follower| follower.copies_since != Some(purged))
+            && !self.rivals().any(|rival| rival == node)
+    }
+
+    /// An empty follower copies a log that is whole in itself, as long as nothing more is purged ahead of it.
+    pub fn on_empty_follower(&mut self, node: NodeId, purged: Offset) {
+        self.followers.entry(node).and_modify(|follower| follower.copies_since = Some(purged));
+    }
+
+    /// The end of the slowest follower that is at work. One that has been silent for `max_lag` is not waited for.
+    pub fn purge_limit(&mut self, max_lag: Duration, now: Instant) -> Option<Offset> {
+        let end_of = |follower: &mut Follower| {
+            let is_at_work = follower.was_seen_within(max_lag, now);
+            follower.copies_since.take_if(|_| !is_at_work);
+            follower.report.filter(|_| is_at_work).map(|report| report.end)
+        };
+        self.followers.values_mut().filter_map(end_of).min()
     }
 
     /// Returns whether `node` is a follower at all.
     pub fn on_report(&mut self, node: NodeId, report: FollowerReport, log_end: Offset, now: Instant) -> bool {
         let Some(follower) = self.followers.get_mut(&node) else { return false };
+        follower.has_caught_up |= report.end >= log_end.min(follower.last_seen.1);
         if report.end >= log_end {
             follower.caught_up_at = now;
         } else if report.end >= follower.last_seen.1 {
@@ -131,7 +196,9 @@ impl Leadership {
     /// How far the high watermark may rise. It stands still below the minimum, so that replicas that
     /// left since then still hold all that is committed (KIP-966).
     pub fn committable(&self, log_end: Offset) -> Option<Offset> {
-        let lowest = self.in_sync_reports().try_fold(log_end, |lowest, report| Some(lowest.min(report?.end)));
+        let awaited = self.followers.values().filter(|it| it.is_awaited).map(|it| it.report);
+        let mut reports = self.in_sync_reports().chain(awaited);
+        let lowest = reports.try_fold(log_end, |lowest, report| Some(lowest.min(report?.end)));
         lowest.filter(|_| self.has_enough_replicas())
     }
 
@@ -147,6 +214,27 @@ impl Leadership {
     fn in_sync(&self) -> impl Iterator<Item = Option<&Follower>> {
         let others = self.state.isr.iter().chain(&self.joining).filter(|&&node| node != self.node);
         others.map(|node| self.followers.get(node))
+    }
+
+    /// Decides which followers outside the ISR hold the high watermark. Says whether one has ceased to.
+    pub fn await_joiners(
+        &mut self,
+        max_lag: Duration,
+        now: Instant,
+        live_epoch: impl Fn(NodeId) -> Option<u64>,
+    ) -> bool {
+        let mut has_released = false;
+        for (node, follower) in &mut self.followers {
+            let is_awaited = !self.state.isr.contains(node)
+                && follower.has_caught_up
+                && now - follower.caught_up_at <= CLOSE_BEHIND.min(max_lag)
+                && follower.report.is_some_and(|report| {
+                    report.partition_epoch == self.state.epoch
+                        && live_epoch(*node) == Some(report.broker_epoch)
+                });
+            has_released |= std::mem::replace(&mut follower.is_awaited, is_awaited) && !is_awaited;
+        }
+        has_released
     }
 
     /// The ISR to ask the controller for, with broker epochs. `live_epoch` gives that of an active broker.
@@ -183,125 +271,5 @@ impl Leadership {
             }
         }
         Some(wanted.into_iter().map(|node| (node, live_epoch(node).unwrap_or_default())).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const LAG: Duration = Duration::from_secs(10);
-    const BROKER_EPOCH: u64 = 7;
-
-    fn state(isr: &[i32], epoch: u32) -> PartitionState {
-        PartitionState {
-            replicas: [1, 2, 3].map(NodeId).to_vec(),
-            leader: Some(NodeId(1)),
-            leader_epoch: LeaderEpoch(4),
-            epoch,
-            isr: isr.iter().copied().map(NodeId).collect(),
-            eligible: Vec::new(),
-            last_known: Vec::new(),
-            outpaced: Vec::new(),
-            lost_before: None,
-            moving: None,
-            created_at: 0,
-        }
-    }
-
-    /// Node 1, whose epoch began at offset 10, and whose log ends at 20.
-    fn leader(isr: &[i32], now: Instant) -> Leadership {
-        Leadership::new(NodeId(1), &state(isr, 0), 2, Offset(10), now)
-    }
-
-    fn report(leader: &mut Leadership, node: i32, end: i64, now: Instant) {
-        let report = FollowerReport {
-            start: Offset(0),
-            end: Offset(end),
-            broker_epoch: BROKER_EPOCH,
-            partition_epoch: 0,
-        };
-        assert!(leader.on_report(NodeId(node), report, Offset(20), now));
-    }
-
-    fn wanted(leader: &mut Leadership, high_watermark: i64, now: Instant) -> Option<Vec<i32>> {
-        let isr = leader
-            .wanted_isr((Offset(0), Offset(high_watermark), Offset(20)), LAG, now, |_| Some(BROKER_EPOCH));
-        isr.map(|isr| isr.into_iter().map(|(node, _)| node.0).collect())
-    }
-
-    #[test]
-    fn the_high_watermark_waits_for_the_slowest_in_sync_replica() {
-        let now = Instant::now();
-        let mut leader = leader(&[1, 2, 3], now);
-        report(&mut leader, 2, 20, now);
-        assert_eq!(leader.committable(Offset(20)), None);
-        report(&mut leader, 3, 15, now);
-        assert_eq!(leader.committable(Offset(20)), Some(Offset(15)));
-    }
-
-    #[test]
-    fn the_high_watermark_stands_still_below_the_minimum() {
-        assert_eq!(leader(&[1], Instant::now()).committable(Offset(20)), None);
-    }
-
-    #[test]
-    fn a_follower_joins_only_past_the_high_watermark_and_the_start_of_the_epoch() {
-        let now = Instant::now();
-        let mut leader = leader(&[1, 2], now);
-        report(&mut leader, 3, 9, now);
-        assert_eq!(wanted(&mut leader, 5, now), None);
-        report(&mut leader, 3, 12, now);
-        assert_eq!(wanted(&mut leader, 15, now), None);
-        assert_eq!(
-            leader.wanted_isr((Offset(0), Offset(12), Offset(20)), LAG, now, |_| Some(BROKER_EPOCH + 1)),
-            None
-        );
-        assert_eq!(wanted(&mut leader, 12, now), Some(vec![1, 2, 3]));
-    }
-
-    #[test]
-    fn a_replica_that_was_asked_for_counts_until_the_partitions_epoch_moves() {
-        let now = Instant::now();
-        let mut leader = leader(&[1, 2], now);
-        report(&mut leader, 2, 20, now);
-        report(&mut leader, 3, 12, now);
-        wanted(&mut leader, 12, now).unwrap();
-        assert_eq!(wanted(&mut leader, 12, now + 2 * LAG), Some(vec![1, 2]));
-        assert_eq!(leader.committable(Offset(20)), Some(Offset(12)));
-        leader.update(&state(&[1, 2], 1), 2, now);
-        assert_eq!(leader.committable(Offset(20)), Some(Offset(20)));
-    }
-
-    #[test]
-    fn a_follower_that_still_shows_deleted_records_is_waited_for_or_kept_out() {
-        let now = Instant::now();
-        let mut leader = leader(&[1, 2], now);
-        report(&mut leader, 2, 20, now);
-        report(&mut leader, 3, 20, now);
-        assert!(!leader.have_all_deleted(Offset(5)));
-        let deleted = FollowerReport {
-            start: Offset(5),
-            end: Offset(20),
-            broker_epoch: BROKER_EPOCH,
-            partition_epoch: 0,
-        };
-        leader.on_report(NodeId(2), deleted, Offset(20), now);
-        assert!(leader.have_all_deleted(Offset(5)));
-        let offsets = (Offset(5), Offset(20), Offset(20));
-        assert_eq!(leader.wanted_isr(offsets, LAG, now, |_| Some(BROKER_EPOCH)), None);
-        leader.on_report(NodeId(3), deleted, Offset(20), now);
-        assert!(leader.wanted_isr(offsets, LAG, now, |_| Some(BROKER_EPOCH)).is_some());
-    }
-
-    #[test]
-    fn a_follower_that_lags_is_asked_out_but_an_idle_one_stays() {
-        let now = Instant::now();
-        let mut leader = leader(&[1, 2, 3], now);
-        report(&mut leader, 2, 20, now);
-        report(&mut leader, 3, 19, now);
-        assert_eq!(wanted(&mut leader, 19, now + LAG), None);
-        assert_eq!(wanted(&mut leader, 19, now + 2 * LAG), Some(vec![1, 2]));
-        assert_eq!(leader.committable(Offset(20)), Some(Offset(19)));
     }
 }

@@ -2,6 +2,8 @@
 
 mod divergence;
 mod leadership;
+#[cfg(test)]
+mod tests;
 
 pub use divergence::{EpochEnd, Tail, divergence, truncation_point};
 pub use leadership::{FollowerReport, Leadership};
@@ -17,4 +19,10 @@ pub enum PlantedBug {
     TrustUncommittedState,
     /// A producer that a partition does not know may start with any batch.
     AcceptAnyFirstSequence,
+    LeadWithoutLease,
+    IgnoreSickDisk,
+    OutrunJoiningFollower,
+    KeepStaleReplica,
+    ReuseLostOffsets,
+    LeadWithWipedCopy,
 }

@@ -5,6 +5,7 @@
 mod assignment;
 mod budget;
 mod control;
+mod doubts;
 mod fetch_sessions;
 mod folders;
 mod inventory;
@@ -16,13 +17,14 @@ mod upkeep;
 
 use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
 pub use assignment::OPENED_FILE;
 pub use budget::{Budget, Charge};
-pub use control::{Announced, Control, FIRST_USERS_FILE, OpenError, check_versions, unless};
+pub use control::{Announced, Control, DiskFault, FIRST_USERS_FILE, OpenError, check_versions, unless};
+pub use doubts::Doubts;
 pub use fetch_sessions::{FetchSessions, Position, SessionRequest, Wanted};
 pub use inventory::Replica;
 pub use mailbox::{Address, Mailbox, ShardGone, mailbox};
@@ -34,7 +36,7 @@ use crate::auth::tls::Keyring;
 use crate::config::{BrokerConfig, Live};
 use crate::io::{Flag, Io, Semaphore, Signal};
 use crate::log::{Log, LogError, Store, StoreLimits, Unreplayed, Wal, WalLimits};
-use crate::partition::Partition;
+use crate::partition::{Partition, SessionLease};
 use crate::peer::Trust;
 use crate::quota::Buckets;
 use crate::record::Inflater;
@@ -98,9 +100,12 @@ pub struct Shard {
     identity: Cell<Identity>,
     /// Once the metadata knows this process.
     broker_epoch: Cell<Option<u64>>,
+    lease: Rc<SessionLease>,
     feeds: replicas::Feeds,
     is_altering_isr: Cell<bool>,
     healings: RefCell<BTreeMap<PartitionKey, replicas::Healing>>,
+    /// The partitions whose loss has been logged.
+    lost: RefCell<BTreeSet<PartitionKey>>,
     /// Only the lead shard uses it.
     assignment: futures::lock::Mutex<assignment::Assignment>,
     #[cfg(test)]
@@ -146,9 +151,11 @@ impl Shard {
             removing: Semaphore::new(1),
             identity: Cell::default(),
             broker_epoch: Cell::default(),
+            lease: Rc::default(),
             feeds: replicas::Feeds::default(),
             is_altering_isr: Cell::default(),
             healings: RefCell::default(),
+            lost: RefCell::default(),
             assignment: Default::default(),
             #[cfg(test)]
             planted_bug: setup.planted_bug,

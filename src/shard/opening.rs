@@ -164,7 +164,7 @@ impl Shard {
     }
 
     fn install(&self, key: PartitionKey, log: Result<Rc<Log>, LogError>) {
-        let partition = Partition::new(self.io.clone(), log);
+        let partition = Partition::new(self.io.clone(), self.lease.clone(), log);
         #[cfg(test)]
         partition.planted_bug.set(self.planted_bug);
         self.partitions.borrow_mut().insert(key, partition);

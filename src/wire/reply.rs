@@ -215,6 +215,14 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
             field("authorized_operations", INT32).since(3),
         ]),
     ]),
+    (ApiKey::ElectLeaders, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16).since(1),
+        structs("replica_election_results", &[
+            field("topic", STRING),
+            structs("partition_result", &[field("partition_id", INT32), field("error_code", INT16), field("error_message", STRING)]),
+        ]),
+    ]),
     (ApiKey::DeleteGroups, &[
         field("throttle_time_ms", INT32),
         structs("results", &[field("group_id", STRING), field("error_code", INT16)]),

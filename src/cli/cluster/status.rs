@@ -31,6 +31,8 @@ struct NodeStatus {
     address: Option<String>,
     rack: Option<String>,
     live: bool,
+    /// It runs, but has handed its replicas over because its disk is full, hung or failing.
+    degraded: bool,
     voter: bool,
     leaders: usize,
     replicas: usize,
@@ -43,6 +45,9 @@ struct PartitionStatus {
     #[serde(flatten)]
     placement: Placement,
     target: Option<Vec<NodeId>>,
+    /// Why it has no leader.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<String>,
 }
 
 pub fn show(cluster: &mut Cluster, json: bool) -> Result<bool, Failure> {
@@ -69,7 +74,9 @@ fn gather(cluster: &mut Cluster) -> Result<Status, Failure> {
             let node = nodes.entry(replica).or_default();
             node.replicas += 1;
             node.leaders += usize::from(placement.leader == Some(replica));
+            node.degraded |= node.live && placement.offline.contains(&replica);
         }
+        let cause = placement.leader.is_none().then(|| cause_of_outage(&name, &placement));
         let target = moves.remove(&name);
         let kind = match (placement.leader, &target) {
             (None, _) => &mut offline,
@@ -77,11 +84,24 @@ fn gather(cluster: &mut Cluster) -> Result<Status, Failure> {
             _ if placement.isr.len() < placement.replicas.len() => &mut under_replicated,
             _ => continue,
         };
-        kind.push(PartitionStatus { name, placement, target });
+        kind.push(PartitionStatus { name, placement, target, cause });
     }
     let nodes = nodes.into_iter().map(|(id, node)| NodeStatus { id, ..node }).collect();
     let (controller, feature_level) = (quorum.leader, cluster.feature_level()?);
     Ok(Status { cluster_id, controller, feature_level, nodes, partitions, offline, under_replicated, moving })
+}
+
+fn cause_of_outage(PartitionName { topic, partition }: &PartitionName, placement: &Placement) -> String {
+    if !placement.offline.is_empty() {
+        return format!(
+            "No running replica is sure to have every acknowledged record. Bring back node {}",
+            list(&placement.offline)
+        );
+    }
+    format!(
+        "Its last complete copy was wiped or damaged. To give the lost records up, run `ringlane cluster elect --unclean --topic {} --partition {partition}`",
+        topic.escape_debug()
+    )
 }
 
 fn as_text(status: &Status) -> String {
@@ -98,7 +118,8 @@ fn as_text(status: &Status) -> String {
     let counts = kinds.map(|(kind, partitions)| format!("{} {kind}", partitions.len()));
     lines.push(format!("{} partition(s): {}", status.partitions, counts.join(", ")));
     for (kind, partitions) in kinds {
-        for PartitionStatus { name, placement, target } in partitions.iter().take(MAX_PARTITIONS_SHOWN) {
+        for PartitionStatus { name, placement, target, cause } in partitions.iter().take(MAX_PARTITIONS_SHOWN)
+        {
             let (leader, replicas, isr) =
                 (list(placement.leader.as_slice()), list(&placement.replicas), list(&placement.isr));
             let target =
@@ -106,6 +127,7 @@ fn as_text(status: &Status) -> String {
             lines.push(format!(
                 "  {kind} {name}: leader {leader}, replicas {replicas}, in sync {isr}{target}"
             ));
+            lines.extend(cause.iter().map(|cause| format!("    {cause}")));
         }
         if partitions.len() > MAX_PARTITIONS_SHOWN {
             lines.push(format!(
@@ -123,7 +145,12 @@ fn node_table(nodes: &[NodeStatus]) -> String {
             node.id.to_string(),
             cell(node.address.as_ref()),
             cell(node.rack.as_ref()),
-            if node.live { "up" } else { "down" }.to_owned(),
+            match (node.live, node.degraded) {
+                (false, _) => "down",
+                (true, true) => "degraded",
+                (true, false) => "up",
+            }
+            .to_owned(),
             if node.voter { "voter" } else { "broker" }.to_owned(),
             node.leaders.to_string(),
             node.replicas.to_string(),

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::metadata::BrokerState;
-use crate::shard::{Replica, Shard};
+use crate::shard::{DiskFault, Replica, Shard};
 
 const SHARD_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -35,13 +35,21 @@ pub fn judge(shard: &Shard, stage: Stage, replicas: &[Replica]) -> Result<String
     let state = shard.router.borrow().image().broker(shard.identity().node).map(|own| own.state);
     let offline = replicas.iter().filter(|replica| !replica.is_in_service).count();
     let full = replicas.iter().filter(|replica| replica.is_out_of_room).count();
+    // With nobody to hand over to, a full node must stay within reach of the requests that make room.
+    let has_stand_in = state == Some(BrokerState::Degraded)
+        && shard.router.borrow().image().brokers().any(|broker| broker.is_active());
+    if let Some(fault) = shard.control().disk_fault().filter(|&it| it != DiskFault::Full || has_stand_in) {
+        return Err(fault.to_string());
+    }
     let cause = match stage {
         Stage::Starting => "starting: it opens its partitions, or waits for a majority of the voters",
         Stage::Stopping => "stopping",
         Stage::Serving if !shard.control().is_in_contact() => {
             "no controller has answered for a whole session"
         }
-        Stage::Serving if state != Some(BrokerState::Active) => "the controller has fenced this node",
+        Stage::Serving if !matches!(state, Some(BrokerState::Active | BrokerState::Degraded)) => {
+            "the controller has fenced this node"
+        }
         Stage::Serving if offline > 0 && offline == replicas.len() => "every replica on this node is offline",
         Stage::Serving if offline + full == 0 => return Ok("ready".to_owned()),
         Stage::Serving => {

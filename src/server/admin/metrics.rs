@@ -32,6 +32,12 @@ fn node(out: &mut Exposition, survey: &Survey) {
     );
     let fenced = survey.image.brokers().filter(|broker| broker.state == BrokerState::Fenced);
     out.gauge("fenced_nodes", "Nodes of the cluster that are down.", fenced.count());
+    let degraded = survey.image.brokers().filter(|broker| broker.state == BrokerState::Degraded);
+    out.gauge(
+        "degraded_nodes",
+        "Nodes of the cluster whose disk is full, hung or failing.",
+        degraded.count(),
+    );
     if let Some(disk) = survey.disk {
         out.gauge("disk_size_bytes", "The size of the data directory's file system.", disk.total_bytes);
         out.gauge("disk_free_bytes", "What is left of it.", disk.free_bytes);

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::select_ok;
 
 use super::service::Answer;
 use super::{Control, unless};
@@ -49,14 +50,24 @@ impl Links {
     }
 }
 
+/// The controller's verdict, and the version of the image that shows it.
+pub(super) type Verdict = (Result<Reply, Refused>, u64);
+
+fn verdict_of(controller: NodeId, answer: Option<Answer>) -> Result<Verdict, CallError> {
+    match answer {
+        Some(Answer::Decided { result, version }) => Ok((result, version)),
+        Some(Answer::NotController) => Err(CallError::NoController),
+        Some(Answer::Unknown) | None => Err(CallError::Unanswered(controller)),
+    }
+}
+
 impl Control {
-    /// The controller's verdict, and the version of the image that shows it.
     pub(super) async fn call(
         self: &Rc<Self>,
         links: &Links,
         request: &Request,
         patience: Duration,
-    ) -> Result<(Result<Reply, Refused>, u64), CallError> {
+    ) -> Result<Verdict, CallError> {
         if let Err(error) = self.quorum.image().require(request.level()) {
             return Ok((Err(error.into()), 0));
         }
@@ -74,11 +85,25 @@ impl Control {
             }
             None => return Err(CallError::Unreachable(leader, "its address is not known yet".to_owned())),
         };
-        match answer {
-            Some(Answer::Decided { result, version }) => Ok((result, version)),
-            Some(Answer::NotController) => Err(CallError::NoController),
-            Some(Answer::Unknown) | None => Err(CallError::Unanswered(leader)),
+        verdict_of(leader, answer)
+    }
+
+    /// For a controller that may have been replaced while it waits for its disk, and so cannot learn by whom.
+    pub(super) async fn call_other_voters(
+        &self,
+        links: &Links,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<Verdict, CallError> {
+        let call = |(node, address)| async move {
+            let answer = self.io.timeout(patience, self.call_remote(links, node, &address, request)).await;
+            verdict_of(node, answer.transpose()?)
+        };
+        let calls: Vec<_> = self.quorum.other_voters().into_iter().map(call).map(Box::pin).collect();
+        if calls.is_empty() {
+            return Err(CallError::NoController);
         }
+        select_ok(calls).await.map(|(verdict, _)| verdict)
     }
 
     async fn call_remote(

@@ -4,6 +4,7 @@
 //! as a new image, which is published to all its shards, one image at a time.
 
 mod calls;
+mod disk;
 mod first_users;
 mod service;
 mod session;
@@ -27,6 +28,7 @@ use crate::io::{Flag, Instant, Io, Semaphore, Signal};
 use crate::quorum::Quorum;
 use crate::types::NodeId;
 
+pub use disk::DiskFault;
 pub use first_users::FIRST_USERS_FILE;
 pub use start::{OpenError, check_versions};
 
@@ -59,6 +61,7 @@ pub struct Control {
     published: Cell<Option<u64>>,
     has_published: Signal,
     links: calls::Links,
+    disk: disk::DiskWatch,
     /// Which other node last answered as the controller, and when.
     last_answer: Cell<Option<(NodeId, Instant)>>,
     /// When the controller last confirmed this process's session.

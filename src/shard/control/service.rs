@@ -60,6 +60,8 @@ impl Control {
                 .with_controller(|controller, image, now| controller.handle(image, request.clone(), now))
             {
                 None => return Answer::NotController,
+                // The session is renewed, but the answer would be a lease, which a successor might not honour.
+                Some(_) if self.quorum.confirmed_at().is_none() => return Answer::NotController,
                 Some(Err(refused)) => return self.decided(Err(refused)),
                 Some(Ok((commands, reply))) if commands.is_empty() => return self.decided(Ok(reply)),
                 Some(Ok(_)) => {}
@@ -136,13 +138,20 @@ impl Control {
             tracing::info!("this node is the controller, in term {term}");
         }
         let mut controller = Controller::new(self.config.clone(), image, now);
+        #[cfg(test)]
+        {
+            controller.planted_bug = self.shard().planted_bug;
+        }
         if let Some((previous, heard_at)) = self.last_answer.take() {
-            // If it is alive after all, it has two heartbeats' time to say so.
-            let grace_ms = 2 * self.config.broker_heartbeat_interval_ms;
-            let most = Duration::from_millis(self.config.broker_session_timeout_ms.saturating_sub(grace_ms));
+            let most = self.session_timeout().saturating_sub(self.successors_grace());
             controller.presume_silent_since(previous, now - most.min(now - heard_at));
         }
         controller
+    }
+
+    /// How long a new controller gives the one before to say that it is alive after all.
+    pub(super) fn successors_grace(&self) -> Duration {
+        Duration::from_millis(2 * self.config.broker_heartbeat_interval_ms).min(self.session_timeout())
     }
 
     async fn propose(&self, commands: Vec<Command>) -> Result<(), QuorumError> {

@@ -1,15 +1,22 @@
 //! This process's session with the controller: registering, heartbeats, and taking leave.
+//!
+//! Each answered heartbeat is a lease: the node is not fenced within a session of sending it.
 
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::calls::Links;
+use futures::future::select;
+
+use super::calls::{CallError, Links, Verdict};
 use super::submit::RETRY_AFTER;
 use super::{Announced, Control, unless};
 use crate::controller::{Registration, Request};
 use crate::io::Instant;
 use crate::metadata::ReplicaDefaults;
-use crate::types::ErrorCode;
+use crate::quorum::SHORTEST_ELECTION;
+use crate::shard::Shard;
+use crate::types::{ErrorCode, FeatureLevel};
 
 const CALL_PATIENCE: Duration = Duration::from_secs(5);
 /// For each step of a hand-over. The last nodes of a cluster to stop have no quorum to hand over to.
@@ -38,8 +45,19 @@ impl Control {
 
     /// Whether a controller has answered within a session's time.
     pub fn is_in_contact(&self) -> bool {
-        let session = Duration::from_millis(self.config.broker_session_timeout_ms);
-        self.last_heartbeat.get().is_some_and(|at| self.io.now() - at <= session)
+        self.last_heartbeat.get().is_some_and(|at| self.io.now() - at <= self.session_timeout())
+    }
+
+    pub(super) fn session_timeout(&self) -> Duration {
+        Duration::from_millis(self.config.broker_session_timeout_ms)
+    }
+
+    /// Whether it asks the controller to give its partitions to other nodes.
+    pub(super) fn is_degraded(&self) -> bool {
+        let image = self.quorum.image();
+        self.disk_fault().is_some()
+            && image.brokers().nth(1).is_some()
+            && image.feature_level() >= FeatureLevel::DISK_FAULTS
     }
 
     /// Hands this node's partitions, and then the lead of Raft, to other nodes.
@@ -66,7 +84,6 @@ impl Control {
         loop {
             self.register_over(&links).await;
             self.registered.set();
-            self.last_heartbeat.set(Some(self.io.now()));
             self.beat_until_forgotten(&links).await;
             tracing::warn!("the controller no longer knows this process; registering again");
         }
@@ -88,8 +105,9 @@ impl Control {
         });
         let mut next_notice = self.io.now() + FIRST_NOTICE_AFTER;
         loop {
+            let sent_at = self.io.now();
             let cause = match self.call(links, &request, CALL_PATIENCE).await {
-                Ok((Ok(_), _)) => return,
+                Ok((Ok(_), version)) => return self.renew_session(sent_at, version),
                 Ok((Err(refused), _)) => refused.to_string(),
                 Err(error) => error.to_string(),
             };
@@ -108,13 +126,18 @@ impl Control {
         let leader = || self.quorum.leader().map(|(node, _)| node);
         let (mut next_notice, mut asked, mut sent_at) =
             (self.io.now() + FIRST_NOTICE_AFTER, leader(), self.io.now());
+        let mut was_degraded = false;
         loop {
             let pause = (sent_at + interval).saturating_duration_since(self.io.now());
-            self.io.timeout(pause, self.quorum.changed.until(|| leader() != asked)).await;
-            (asked, sent_at) = (leader(), self.io.now());
-            let cause = match self.call(links, &self.heartbeat(), patience).await {
-                Ok((Ok(_), _)) => {
-                    self.last_heartbeat.set(Some(self.io.now()));
+            let has_news = async {
+                let elected = pin!(self.quorum.changed.until(|| leader() != asked));
+                select(elected, pin!(self.disk.changed.until(|| self.is_degraded() != was_degraded))).await;
+            };
+            self.io.timeout(pause, has_news).await;
+            (asked, sent_at, was_degraded) = (leader(), self.io.now(), self.is_degraded());
+            let cause = match self.beat(links, was_degraded, patience).await {
+                Ok((Ok(_), version)) => {
+                    self.renew_session(sent_at, version);
                     next_notice = self.io.now() + interval + FIRST_NOTICE_AFTER;
                     continue;
                 }
@@ -126,8 +149,46 @@ impl Control {
         }
     }
 
-    fn heartbeat(&self) -> Request {
-        Request::Heartbeat { node: self.quorum.node_id(), incarnation: self.incarnation() }
+    async fn beat(
+        self: &Rc<Self>,
+        links: &Links,
+        is_degraded: bool,
+        patience: Duration,
+    ) -> Result<Verdict, CallError> {
+        let (node, incarnation) = (self.quorum.node_id(), self.incarnation());
+        let request = match is_degraded {
+            true => Request::DegradedHeartbeat { node, incarnation },
+            false => Request::Heartbeat { node, incarnation },
+        };
+        match self.call(links, &request, patience).await {
+            Err(CallError::NoController) if self.quorum.leading_term().is_some() => {
+                self.call_other_voters(links, &request, patience).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The shards get the lease once they have the controller's image, which may take partitions from them.
+    fn renew_session(self: &Rc<Self>, sent_at: Instant, version: u64) {
+        self.last_heartbeat.set(Some(self.io.now()));
+        if self.announced.peer.is_none() {
+            return;
+        }
+        let mut end = sent_at + self.session_timeout();
+        // A controller's successor does not give it a whole session.
+        if let Some(confirmed_at) = self.quorum.confirmed_at() {
+            end = end.min(confirmed_at + SHORTEST_ELECTION + self.successors_grace());
+        }
+        let control = self.clone();
+        self.spawn("lease", async move {
+            let published = control.has_published.until(|| control.published.get() >= Some(version));
+            if control.io.timeout(control.session_timeout(), published).await.is_some() {
+                let lead = control.shard();
+                for shard in lead.shard_ids() {
+                    drop(lead.post(shard, move |shard: &Rc<Shard>| shard.lease.extend_to(end)).await);
+                }
+            }
+        });
     }
 
     fn incarnation(&self) -> u128 {

@@ -82,6 +82,7 @@ impl Control {
             published: Cell::new(None),
             has_published: Signal::default(),
             links: Links::default(),
+            disk: Default::default(),
             last_answer: Cell::new(None),
             last_heartbeat: Cell::new(None),
             producer_ids: Mutex::new(0..0),
@@ -111,6 +112,9 @@ impl Control {
         clear_leftovers(&shard, &image, node, &listing).await?;
         shard.recover(&image).await?;
         self.published.set(Some(image.version()));
+        if self.announced.peer.is_some() || self.config.admin.is_some() {
+            self.spawn("disk watch", self.clone().watch_disk());
+        }
         self.io.spawn("publishing", self.clone().publish_for_ever());
         Ok(())
     }

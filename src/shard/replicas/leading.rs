@@ -29,7 +29,7 @@ impl Shard {
         let (subscriber, due) = mpsc::unbounded();
         select(
             pin!(self.take_positions(&link, hello.node, &subscriber)),
-            pin!(self.send_news(&link, due, &subscriber)),
+            pin!(self.send_news(&link, hello.node, due, &subscriber)),
         )
         .await;
     }
@@ -74,6 +74,7 @@ impl Shard {
     async fn send_news(
         self: &Rc<Self>,
         link: &Link,
+        follower: NodeId,
         due: mpsc::UnboundedReceiver<Position>,
         again: &Subscriber,
     ) -> Option<()> {
@@ -82,7 +83,7 @@ impl Shard {
             let positions = self.io.timeout(KEEP_ALIVE, due.next()).await.flatten().unwrap_or_default();
             let reads = self.by_owner(positions).into_iter().map(|(owner, positions)| {
                 let again = again.clone();
-                self.ask(owner, |shard| read_news(shard, positions, again))
+                self.ask(owner, move |shard| read_news(shard, follower, positions, again))
             });
             let mut reads = pin!(try_join_all(reads));
             let read = loop {
@@ -103,7 +104,12 @@ impl Shard {
 }
 
 /// Positions for which the message has no room or time go to `again`.
-async fn read_news(shard: Rc<Shard>, positions: Vec<Position>, again: Subscriber) -> (Answers, Vec<Bytes>) {
+async fn read_news(
+    shard: Rc<Shard>,
+    follower: NodeId,
+    positions: Vec<Position>,
+    again: Subscriber,
+) -> (Answers, Vec<Bytes>) {
     let (mut answers, mut payload, mut size_bytes, mut pacer) =
         (Answers::new(), Vec::new(), 0, shard.io.pacer());
     let limits =
@@ -115,7 +121,7 @@ async fn read_news(shard: Rc<Shard>, positions: Vec<Position>, again: Subscriber
             continue;
         }
         let (news, chunks) = match shard.partition(position.key) {
-            Ok(partition) => partition.news_for(&position, limits).await,
+            Ok(partition) => partition.news_for(follower, &position, limits).await,
             Err(_) => (News::NotLeading, Vec::new()),
         };
         size_bytes += chunks.iter().map(Bytes::len).sum::<usize>();

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use crate::controller::Request;
 use crate::log::LogError;
+use crate::metadata::PartitionState;
 use crate::partition::Partition;
-use crate::shard::{Identity, Shard};
+use crate::shard::{Identity, LEAD, Shard};
 use crate::types::PartitionKey;
 
 const LEADER_TICK: Duration = Duration::from_millis(200);
@@ -41,12 +42,18 @@ impl Shard {
         );
         let live_epoch =
             |node| image.broker(node).filter(|broker| broker.is_active()).map(|broker| broker.epoch);
-        let changes: Vec<_> = self
-            .partitions
-            .borrow()
-            .iter()
-            .filter_map(|(&key, partition)| partition.tick(key, max_lag, live_epoch))
-            .collect();
+        let (mut changes, mut serves_again, mut lacks_room) = (Vec::new(), false, false);
+        for (&key, partition) in self.partitions.borrow().iter() {
+            serves_again |= partition.review_lease();
+            lacks_room |= partition.log().is_ok_and(|log| log.is_out_of_room());
+            changes.extend(partition.tick(key, max_lag, live_epoch));
+        }
+        if serves_again {
+            self.reassigned.raise();
+        }
+        if lacks_room {
+            drop(self.post(LEAD, |lead| lead.control().suspect_full_disk()).await);
+        }
         if let Some(broker_epoch) =
             self.broker_epoch.get().filter(|_| !changes.is_empty() && !self.is_altering_isr.replace(true))
         {
@@ -128,10 +135,30 @@ impl Shard {
                 .filter(|state| state.leader.is_none() && state.last_known.contains(&node))?;
             Some((key, state.leader_epoch, log.last_epoch(), log.end_offset()))
         };
+        self.log_lost_partitions();
         let ends: Vec<_> = self.partitions.borrow().iter().filter_map(end_of).collect();
         if !ends.is_empty() && self.broker_epoch.get().is_some() {
             // It is sent again for as long as there is no leader.
             drop(self.submit(Request::LogEnds { node, incarnation, ends }).await);
+        }
+    }
+
+    /// Once for each outage.
+    fn log_lost_partitions(&self) {
+        let (router, mut logged) = (self.router.borrow(), self.lost.borrow_mut());
+        let is_lost = |key: &PartitionKey| router.state(*key).is_some_and(PartitionState::is_lost);
+        logged.retain(is_lost);
+        let partitions = self.partitions.borrow();
+        for (&key, _) in partitions.iter().filter(|(key, partition)| partition.is_idle() && is_lost(key)) {
+            if let Some(topic) = router.image().topic_by_id(key.topic)
+                && logged.insert(key)
+            {
+                let (name, index) = (&topic.name, key.index);
+                tracing::error!(
+                    "{name}-{index} is offline: its last complete copy was wiped. To give the lost records up, run \
+                     `ringlane cluster elect --unclean --topic {name} --partition {index}`"
+                );
+            }
         }
     }
 }

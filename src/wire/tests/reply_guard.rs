@@ -67,6 +67,10 @@ fn the_guard_ends_exactly_at_the_end_of_every_reply() {
         reply.topics = one();
         (reply.topics[0].configs, reply.topics[0].topic_config_error_code) = (Some(one()), 1);
     });
+    assert_in_step::<ElectLeadersRequest>(|reply, _| {
+        reply.replica_election_results = one();
+        reply.replica_election_results[0].partition_result = one();
+    });
     assert_in_step::<CreatePartitionsRequest>(|reply, _| reply.results = one());
     assert_in_step::<DeleteTopicsRequest>(|reply, _| reply.responses = one());
     assert_in_step::<DescribeConfigsRequest>(|reply, _| {

@@ -1,0 +1,169 @@
+use std::time::{Duration, Instant};
+
+use super::*;
+use crate::metadata::PartitionState;
+use crate::types::{LeaderEpoch, NodeId, Offset};
+
+const LAG: Duration = Duration::from_secs(10);
+const BROKER_EPOCH: u64 = 7;
+
+fn state(isr: &[i32], epoch: u32) -> PartitionState {
+    PartitionState {
+        replicas: [1, 2, 3].map(NodeId).to_vec(),
+        leader: Some(NodeId(1)),
+        leader_epoch: LeaderEpoch(4),
+        epoch,
+        isr: isr.iter().copied().map(NodeId).collect(),
+        eligible: Vec::new(),
+        last_known: Vec::new(),
+        outpaced: Vec::new(),
+        lost_before: None,
+        moving: None,
+        created_at: 0,
+    }
+}
+
+/// Node 1, whose epoch began at offset 10, and whose log ends at 20.
+fn leader(isr: &[i32], now: Instant) -> Leadership {
+    Leadership::new(NodeId(1), &state(isr, 0), 2, Offset(10), now)
+}
+
+fn report(leader: &mut Leadership, node: i32, end: i64, now: Instant) {
+    let report =
+        FollowerReport { start: Offset(0), end: Offset(end), broker_epoch: BROKER_EPOCH, partition_epoch: 0 };
+    assert!(leader.on_report(NodeId(node), report, Offset(20), now));
+}
+
+fn wanted(leader: &mut Leadership, high_watermark: i64, now: Instant) -> Option<Vec<i32>> {
+    let isr =
+        leader.wanted_isr((Offset(0), Offset(high_watermark), Offset(20)), LAG, now, |_| Some(BROKER_EPOCH));
+    isr.map(|isr| isr.into_iter().map(|(node, _)| node.0).collect())
+}
+
+#[test]
+fn the_high_watermark_waits_for_the_slowest_in_sync_replica() {
+    let now = Instant::now();
+    let mut leader = leader(&[1, 2, 3], now);
+    report(&mut leader, 2, 20, now);
+    assert_eq!(leader.committable(Offset(20)), None);
+    report(&mut leader, 3, 15, now);
+    assert_eq!(leader.committable(Offset(20)), Some(Offset(15)));
+}
+
+#[test]
+fn the_high_watermark_stands_still_below_the_minimum() {
+    assert_eq!(leader(&[1], Instant::now()).committable(Offset(20)), None);
+}
+
+#[test]
+fn a_follower_joins_only_past_the_high_watermark_and_the_start_of_the_epoch() {
+    let now = Instant::now();
+    let mut leader = leader(&[1, 2], now);
+    report(&mut leader, 3, 9, now);
+    assert_eq!(wanted(&mut leader, 5, now), None);
+    report(&mut leader, 3, 12, now);
+    assert_eq!(wanted(&mut leader, 15, now), None);
+    assert_eq!(
+        leader.wanted_isr((Offset(0), Offset(12), Offset(20)), LAG, now, |_| Some(BROKER_EPOCH + 1)),
+        None
+    );
+    assert_eq!(wanted(&mut leader, 12, now), Some(vec![1, 2, 3]));
+}
+
+#[test]
+fn a_replica_that_was_asked_for_counts_until_the_partitions_epoch_moves() {
+    let now = Instant::now();
+    let mut leader = leader(&[1, 2], now);
+    report(&mut leader, 2, 20, now);
+    report(&mut leader, 3, 12, now);
+    wanted(&mut leader, 12, now).unwrap();
+    assert_eq!(wanted(&mut leader, 12, now + 2 * LAG), Some(vec![1, 2]));
+    assert_eq!(leader.committable(Offset(20)), Some(Offset(12)));
+    leader.update(&state(&[1, 2], 1), 2, now);
+    assert_eq!(leader.committable(Offset(20)), Some(Offset(20)));
+}
+
+#[test]
+fn a_follower_that_still_shows_deleted_records_is_waited_for_or_kept_out() {
+    let now = Instant::now();
+    let mut leader = leader(&[1, 2], now);
+    report(&mut leader, 2, 20, now);
+    report(&mut leader, 3, 20, now);
+    assert!(!leader.have_all_deleted(Offset(5)));
+    let deleted =
+        FollowerReport { start: Offset(5), end: Offset(20), broker_epoch: BROKER_EPOCH, partition_epoch: 0 };
+    leader.on_report(NodeId(2), deleted, Offset(20), now);
+    assert!(leader.have_all_deleted(Offset(5)));
+    let offsets = (Offset(5), Offset(20), Offset(20));
+    assert_eq!(leader.wanted_isr(offsets, LAG, now, |_| Some(BROKER_EPOCH)), None);
+    leader.on_report(NodeId(3), deleted, Offset(20), now);
+    assert!(leader.wanted_isr(offsets, LAG, now, |_| Some(BROKER_EPOCH)).is_some());
+}
+
+#[test]
+fn a_follower_that_lags_is_asked_out_but_an_idle_one_stays() {
+    let now = Instant::now();
+    let mut leader = leader(&[1, 2, 3], now);
+    report(&mut leader, 2, 20, now);
+    report(&mut leader, 3, 19, now);
+    assert_eq!(wanted(&mut leader, 19, now + LAG), None);
+    assert_eq!(wanted(&mut leader, 19, now + 2 * LAG), Some(vec![1, 2]));
+    assert_eq!(leader.committable(Offset(20)), Some(Offset(19)));
+}
+
+#[test]
+fn the_high_watermark_waits_for_a_follower_that_is_close_behind_until_it_can_join() {
+    let (now, live) = (Instant::now(), |_| Some(BROKER_EPOCH));
+    let mut leader = Leadership::new(NodeId(1), &state(&[1], 0), 1, Offset(10), now);
+    let report = |end| FollowerReport {
+        start: Offset(0),
+        end: Offset(end),
+        broker_epoch: BROKER_EPOCH,
+        partition_epoch: 0,
+    };
+    leader.on_report(NodeId(2), report(12), Offset(20), now);
+    leader.await_joiners(LAG, now, live);
+    assert_eq!(leader.committable(Offset(25)), Some(Offset(25)));
+
+    // It is never at the end, but has all that there was when it last asked.
+    leader.on_report(NodeId(2), report(20), Offset(25), now);
+    leader.await_joiners(LAG, now, live);
+    assert_eq!(leader.committable(Offset(30)), Some(Offset(20)));
+    assert!(leader.await_joiners(LAG, now, |_| None), "a fenced follower is not waited for");
+    leader.await_joiners(LAG, now, live);
+    assert!(leader.await_joiners(LAG, now + Duration::from_secs(3), live), "nor is a silent one");
+    assert_eq!(leader.committable(Offset(30)), Some(Offset(30)));
+}
+
+#[test]
+fn a_leader_is_followed_while_every_replica_that_could_be_elected_reports() {
+    let now = Instant::now();
+    let state = PartitionState { eligible: vec![NodeId(3)], ..state(&[1, 2], 0) };
+    let mut leader = Leadership::new(NodeId(1), &state, 3, Offset(10), now);
+    report(&mut leader, 2, 20, now);
+    assert!(!leader.is_followed(now));
+    report(&mut leader, 3, 5, now);
+    assert!(leader.is_followed(now) && !leader.is_report_due(NodeId(2), now));
+    let later = now + Duration::from_secs(1);
+    report(&mut leader, 3, 5, later);
+    assert!(!leader.is_followed(later) && leader.is_report_due(NodeId(2), later));
+}
+
+#[test]
+fn a_follower_behind_the_purge_point_counts_only_while_it_copies_from_nothing() {
+    let now = Instant::now();
+    let mut leader = leader(&[1, 2], now);
+    let has_missed =
+        |leader: &Leadership, end, purged| leader.has_missed_purge(NodeId(3), Offset(end), Offset(purged));
+    assert_eq!([0, 7, 8].map(|end| has_missed(&leader, end, 8)), [false, true, false]);
+
+    leader.on_empty_follower(NodeId(3), Offset(8));
+    report(&mut leader, 2, 20, now);
+    report(&mut leader, 3, 5, now);
+    assert_eq!(leader.purge_limit(LAG, now), Some(Offset(5)));
+    assert_eq!([8, 9].map(|purged| has_missed(&leader, 5, purged)), [false, true]);
+
+    report(&mut leader, 2, 20, now + LAG);
+    assert_eq!(leader.purge_limit(LAG, now + LAG), Some(Offset(20)));
+    assert!(has_missed(&leader, 5, 8));
+}

@@ -1,0 +1,125 @@
+//! Watching the data directory's disk, so that a node that cannot write hands its partitions over.
+//!
+//! A small durable write each second shows a disk that hangs or fails, also on an idle node. Free space is
+//! tried only after a log was refused some, and from then on until there is some again.
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::Control;
+use crate::io::{Access, AlignedBuf, BLOCK_BYTES, File, FileError, Signal};
+
+const PROBE_FILE: &str = ".probe";
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+/// Well above the stalls of a busy disk, and counted in steps, so that a pause of the process is only one.
+const HUNG_AFTER_PERIODS: u32 = 5;
+/// Twice the largest usual append, so that a node does not return only to fill up with its next write.
+const ROOM_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DiskFault {
+    #[error("the disk is full, or no file descriptor is left")]
+    Full,
+    #[error("the disk has not finished a write for {:?}", PROBE_EVERY * HUNG_AFTER_PERIODS)]
+    Hung,
+    #[error("the disk fails writes")]
+    Failing,
+}
+
+#[derive(Default)]
+pub(super) struct DiskWatch {
+    fault: Cell<Option<DiskFault>>,
+    may_be_full: Cell<bool>,
+    pub changed: Signal,
+}
+
+impl Control {
+    pub fn disk_fault(&self) -> Option<DiskFault> {
+        #[cfg(test)]
+        if self.shard().planted_bug == Some(crate::replication::PlantedBug::IgnoreSickDisk) {
+            return None;
+        }
+        self.disk.fault.get()
+    }
+
+    pub fn suspect_full_disk(&self) {
+        self.disk.may_be_full.set(true);
+        self.disk.changed.raise();
+    }
+
+    pub(super) async fn watch_disk(self: Rc<Self>) {
+        let (mut file, mut was_cleared) = (None, false);
+        loop {
+            // A log stays marked until its next write, so a suspicion that was just cleared waits its turn.
+            let is_urgent = || self.disk.may_be_full.get() && self.disk.fault.get().is_none() && !was_cleared;
+            self.io.timeout(PROBE_EVERY, self.disk.changed.until(is_urgent)).await;
+            let wants_room = self.disk.may_be_full.take() || self.disk.fault.get() == Some(DiskFault::Full);
+            let (started, probed) = (self.io.now(), self.probe(&mut file, wants_room).await);
+            if self.io.now() - started >= PROBE_EVERY * HUNG_AFTER_PERIODS && probed.is_ok() {
+                // Only a write that ends in time shows that a hung disk is sound again.
+                continue;
+            }
+            was_cleared = wants_room && probed.is_ok();
+            let fault_of =
+                |error: FileError| if error.is_exhaustion() { DiskFault::Full } else { DiskFault::Failing };
+            self.set_disk_fault(probed.err().map(fault_of));
+        }
+    }
+
+    async fn probe(&self, kept: &mut Option<File>, wants_room: bool) -> Result<(), FileError> {
+        if wants_room {
+            let room = self.nameless_file().await?;
+            self.watched(room.allocate(0, ROOM_BYTES)).await?;
+        }
+        let file = match kept.take() {
+            Some(file) => file,
+            None => self.nameless_file().await?,
+        };
+        self.watched(file.write_durably_at(0, zero_block())).await?;
+        *kept = Some(file);
+        Ok(())
+    }
+
+    /// Its space is freed when it is closed, also by a crash.
+    async fn nameless_file(&self) -> Result<File, FileError> {
+        let path = self.config.data_dir.join(PROBE_FILE);
+        let file = self.watched(self.io.create(&path, Access::Direct)).await?;
+        self.watched(self.io.remove(&path)).await.map(|()| file)
+    }
+
+    async fn watched<T>(&self, operation: impl Future<Output = T>) -> T {
+        let mut operation = pin!(operation);
+        for _ in 0..HUNG_AFTER_PERIODS {
+            if let Some(outcome) = self.io.timeout(PROBE_EVERY, operation.as_mut()).await {
+                return outcome;
+            }
+        }
+        self.set_disk_fault(Some(DiskFault::Hung));
+        operation.await
+    }
+
+    fn set_disk_fault(&self, fault: Option<DiskFault>) {
+        if self.disk.fault.replace(fault) == fault {
+            return;
+        }
+        let dir = self.config.data_dir.display();
+        match fault {
+            None => tracing::info!("the disk of {dir} takes writes again"),
+            Some(fault) if !self.is_degraded() => tracing::error!("{dir}: {fault}"),
+            Some(fault) => tracing::error!(
+                "{dir}: {fault}. This node hands its partitions over and leaves the in-sync sets until that ends"
+            ),
+        }
+        self.disk.changed.raise();
+    }
+}
+
+fn zero_block() -> Bytes {
+    let mut block = AlignedBuf::with_capacity(BLOCK_BYTES);
+    block.extend_from_slice(&[0; BLOCK_BYTES]);
+    block.freeze_padded()
+}

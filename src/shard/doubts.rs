@@ -1,0 +1,46 @@
+//! Where to send clients, from a node that may have lost its partitions without hearing of it.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::Shard;
+use crate::metadata::PartitionState;
+use crate::partition::Partition;
+use crate::types::{NodeId, PartitionKey};
+
+/// How long one guess is given out before the next replica is named, in case the first is down too.
+const GUESS_MS: i64 = 5000;
+
+/// The partitions that this node leads by its metadata, but refuses to serve.
+#[derive(Default)]
+pub struct Doubts {
+    keys: BTreeSet<PartitionKey>,
+    turn: usize,
+}
+
+impl Doubts {
+    /// For a partition in doubt, a replica that may have been elected. It either leads or has newer metadata.
+    /// Naming no leader would not do: clients go on asking the broker that they are connected to.
+    pub fn leader_of(&self, key: PartitionKey, state: &PartitionState) -> Option<NodeId> {
+        if !self.keys.contains(&key) {
+            return state.leader;
+        }
+        let rivals = state.isr.iter().chain(&state.eligible).filter(|&&node| Some(node) != state.leader);
+        rivals.clone().nth(self.turn % rivals.count().max(1)).copied()
+    }
+}
+
+impl Shard {
+    /// It asks no other shard while the node's session holds.
+    pub async fn doubts(self: &Rc<Self>) -> Doubts {
+        if self.config.peer_listen.is_none() || self.lease.holds_at(self.io.now()) {
+            return Doubts::default();
+        }
+        let own = |shard: Rc<Self>| async move {
+            let in_doubt = |(&key, partition): (_, &Rc<Partition>)| partition.is_in_doubt().then_some(key);
+            shard.partitions.borrow().iter().filter_map(in_doubt).collect::<Vec<_>>()
+        };
+        let keys = self.ask_all(own).await.unwrap_or_default().into_iter().flatten().collect();
+        Doubts { keys, turn: (self.io.wall_ms() / GUESS_MS) as usize }
+    }
+}
