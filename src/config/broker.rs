@@ -69,6 +69,8 @@ pub struct BrokerConfig {
     pub connections_max_stall_ms: u64,
     pub max_inflated_bytes: usize,
     pub producer_id_expiration_ms: i64,
+    /// Of one shard.
+    pub max_producer_ids: usize,
     pub retention_check_interval_ms: u64,
     pub cleaner_enable: bool,
     pub cleaner_backoff_ms: u64,
@@ -138,6 +140,7 @@ impl BrokerConfig {
             connections_max_stall_ms: value("connections.max.stall.ms").number(),
             max_inflated_bytes: value("message.max.inflated.bytes").number(),
             producer_id_expiration_ms: value("producer.id.expiration.ms").number(),
+            max_producer_ids: value("max.producer.ids.per.shard").number(),
             retention_check_interval_ms: value("log.retention.check.interval.ms").number(),
             cleaner_enable: value("log.cleaner.enable").is_true(),
             cleaner_backoff_ms: value("log.cleaner.backoff.ms").number(),

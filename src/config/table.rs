@@ -100,6 +100,8 @@ pub static SETTINGS: &[Setting] = &[
         "A client that holds memory and makes no progress is closed after this."),
     broker("producer.id.expiration.ms", int(1), Some("86400000"),
         "A partition forgets a producer this long after its last write."),
+    broker("max.producer.ids.per.shard", int(1), Some("2000000"),
+        "The most producers that a shard remembers, each counted once for each partition."),
     broker("log.retention.check.interval.ms", long(1), Some("300000"),
         "The time between looks for expired segments."),
     broker("log.cleaner.enable", Bool, Some("true"),

@@ -6,7 +6,7 @@ use super::segment::Segment;
 use super::{Log, LogError, State};
 use crate::config::{Durability, TopicConfig};
 use crate::io::{File, FileError, align_up};
-use crate::producer::Admission;
+use crate::producer::{Admission, SequenceError};
 use crate::record::{BatchHeader, Marker, VerifiedBatch};
 use crate::types::{LeaderEpoch, Offset};
 
@@ -97,7 +97,7 @@ impl Log {
 
     fn plan(&self, batches: &[VerifiedBatch], epoch: LeaderEpoch, may_start: impl Fn(usize) -> bool) -> Plan {
         let (TopicConfig { segment_bytes, is_journal, is_log_storage, .. }, now_ms) =
-            (self.config.get(), self.store.io.wall_ms());
+            (self.config.get(), self.store.uptime_ms());
         let known = &self.state.borrow().producers;
         // Only a later batch needs to see what the earlier ones would do.
         let mut trial =
@@ -111,7 +111,11 @@ impl Log {
             {
                 break;
             }
-            let outcome = match trial.as_ref().unwrap_or(known).check(header, may_start(index)) {
+            let (producers, room) = (trial.as_ref().unwrap_or(known), &self.store.producer_room);
+            // The broker's own batches have no sequence, and are never refused.
+            let adds_producer =
+                header.has_producer() && header.base_sequence >= 0 && !producers.contains(header.producer_id);
+            let outcome = match producers.check(header, may_start(index)) {
                 Err(error) => Err(error.into()),
                 // If the first attempt is in this plan, the retry shares its fate.
                 Ok(Admission::Retry { base_offset, timestamp, .. }) => {
@@ -125,7 +129,11 @@ impl Log {
                 Ok(Admission::New) if next.checked_add(i64::from(header.last_offset_delta) + 1).is_none() => {
                     Err(LogError::OffsetsUsedUp)
                 }
+                Ok(Admission::New) if adds_producer && room.get() == 0 => {
+                    Err(SequenceError::TooManyProducers.into())
+                }
                 Ok(Admission::New) => {
+                    room.set(room.get() - usize::from(adds_producer));
                     let (mut placed, base_offset) = (batch.clone(), next);
                     placed.place(base_offset, epoch);
                     trial.as_mut().map(|trial| trial.record(placed.header(), marker_in(&placed), now_ms));
@@ -178,13 +186,13 @@ impl Log {
     /// Makes a finished write visible.
     pub(super) fn publish(&self, segment: &Segment, plan: &Plan, is_durable: bool) {
         let (io, interval_bytes) = (&self.store.io, self.config.get().index_interval_bytes);
-        let now_ms = io.wall_ms();
+        let now_ms = self.store.uptime_ms();
         self.note_backlog(plan.size_bytes);
         let mut state = self.state.borrow_mut();
         for batch in &plan.placed {
             state.take_in(segment, batch.header(), marker_in(batch), interval_bytes, now_ms);
         }
-        state.last_write_ms = now_ms;
+        state.last_write_ms = io.wall_ms();
         state.has_volatile_batches = !is_durable;
     }
 }

@@ -6,6 +6,7 @@ use super::checkpoint::Checkpoint;
 use super::index::INDEXES;
 use super::names::Kind;
 use super::segment::Segment;
+use super::snapshots::SMALL_SNAPSHOT_BYTES;
 use super::{Backlog, Log, LogError};
 
 /// How long the checkpoint may lag the durable end. It costs one block.
@@ -46,8 +47,11 @@ impl Log {
         let state = self.state.borrow();
         // The checkpoint vouches for the offsets and epochs of one segment only.
         let has_rolled = state.active().base != state.checkpoint.recovery_point.base;
-        state.backlog.unindexed_since.is_some_and(|since| self.store.io.now() - since >= INDEX_AFTER)
-            || state.backlog.unindexed_bytes >= INDEX_AFTER_BYTES
+        // Each recovery point writes all producers anew, so a large table is written less often.
+        let snapshot_bytes = state.producers.snapshot_bytes();
+        let max_age = INDEX_AFTER * (1 + snapshot_bytes / SMALL_SNAPSHOT_BYTES) as u32;
+        state.backlog.unindexed_since.is_some_and(|since| self.store.io.now() - since >= max_age)
+            || state.backlog.unindexed_bytes >= INDEX_AFTER_BYTES.max(snapshot_bytes)
             || has_rolled && self.is_durable_end_due()
     }
 
@@ -140,7 +144,7 @@ impl Log {
         // One moment's state; appends carry on from here.
         let active = self.active();
         let point = active.indexer().summary;
-        let producers = self.state.borrow().producers.encode();
+        let producers = self.state.borrow().producers.clone();
         let epochs_crc = self.state.borrow().epochs.crc_before(point.next);
         let stale: Vec<_> =
             self.state.borrow().segments.iter().filter(|each| each.files_stale.get()).cloned().collect();

@@ -28,6 +28,7 @@ mod lru;
 mod names;
 pub mod offline;
 mod placement;
+mod producers;
 mod read;
 mod rebuild;
 mod recovery;
@@ -77,8 +78,8 @@ pub use wal::{Unreplayed, Wal, WalLimits, check_wal_versions, has_wal, replay_wa
 
 use crate::config::TopicConfig;
 use crate::io::{Instant, Semaphore, Signal};
-use crate::producer::{Described, Producers};
-use crate::types::{Offset, ProducerId};
+use crate::producer::Producers;
+use crate::types::Offset;
 
 /// The most that a power cut can leave half written, and so the most that recovery may doubt.
 const MAX_UNSYNCED_BYTES: u64 = 8 << 20;
@@ -208,24 +209,6 @@ impl Log {
     /// An error if the log is closed or offline.
     pub fn health(&self) -> Result<(), LogError> {
         self.state.borrow().failure.as_ref().map_or(Ok(()), |failure| Err(failure.clone()))
-    }
-
-    pub fn expire_producers(&self, expiration_ms: i64) {
-        self.state.borrow_mut().producers.expire(self.store.io.wall_ms(), expiration_ms);
-    }
-
-    /// The producer's epoch, and the coordinator epoch of its last marker or -1.
-    pub fn producer_epochs(&self, id: ProducerId) -> Option<(i16, i32)> {
-        self.state.borrow().producers.describe(id).map(|known| (known.epoch, known.coordinator_epoch))
-    }
-
-    /// Whether a batch of the producer is remembered, so that its next sequence is known.
-    pub fn knows_sequence_of(&self, id: ProducerId) -> bool {
-        self.state.borrow().producers.describe(id).is_some_and(|known| known.last_sequence >= 0)
-    }
-
-    pub fn producers(&self) -> Vec<Described> {
-        self.state.borrow().producers.describe_all()
     }
 
     /// While this stays the same, batches and index entries have only been added.

@@ -267,7 +267,7 @@ impl Log {
                 Step::Fault(fault) => return Ok(Some(fault)),
             };
             self.note_backlog(bytes.len() as u64);
-            let (now_ms, mut state) = (self.store.io.wall_ms(), self.state.borrow_mut());
+            let (now_ms, mut state) = (self.store.uptime_ms(), self.state.borrow_mut());
             for (batch, whole) in sound_batches(&bytes) {
                 let end = state.end;
                 state.note_possible_purge(compaction::possible_purge(&batch, end));

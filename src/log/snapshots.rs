@@ -2,19 +2,18 @@
 
 use super::names::Kind;
 use super::{Log, LogError};
-use crate::producer::Producers;
+use crate::io::{Access, FileError};
+use crate::producer::{Producers, SnapshotDecoder, SnapshotEncoder};
 use crate::record::Marker;
 use crate::types::Offset;
 
-/// More than the bound on a partition's producers can fill.
-const MAX_SNAPSHOT_BYTES: usize = 256 << 20;
+/// Up to this size a snapshot costs too little to be worth saving on.
+pub(super) const SMALL_SNAPSHOT_BYTES: u64 = 1 << 20;
 
 impl Log {
     /// Not atomic: a snapshot has a checksum, and counts only once a checkpoint reaches it.
-    pub(super) async fn write_snapshot(&self, offset: Offset, encoded: Vec<u8>) -> Result<(), LogError> {
-        if let Err(error) =
-            self.store.io.write_file(&Kind::Snapshot.path(&self.dir, offset), encoded.into()).await
-        {
+    pub(super) async fn write_snapshot(&self, offset: Offset, producers: Producers) -> Result<(), LogError> {
+        if let Err(error) = self.write_pieces(offset, producers).await {
             if error.is_exhaustion() {
                 self.remove_snapshots(&[offset]).await?;
             }
@@ -27,12 +26,32 @@ impl Log {
         Ok(())
     }
 
-    /// Keeps the newest two and each segment's last, so that a rebuild reads little.
+    async fn write_pieces(&self, offset: Offset, producers: Producers) -> Result<(), FileError> {
+        let file = self.store.io.create(&Kind::Snapshot.path(&self.dir, offset), Access::Buffered).await?;
+        let mut encoder = SnapshotEncoder::new(producers);
+        let mut end = encoder.first_piece_bytes();
+        while let Some(piece) = encoder.next_piece() {
+            let position = end;
+            end += piece.len() as u64;
+            file.write_at(position, piece.into()).await?;
+        }
+        file.write_at(0, encoder.first_piece().into()).await?;
+        file.set_len(end).await?;
+        file.sync().await
+    }
+
+    /// Keeps the newest two and each segment's last, so that a rebuild reads little. Where snapshots are
+    /// larger than segments, the oldest stands in for those of the segments.
     pub(super) async fn prune_snapshots(&self) -> Result<(), LogError> {
         let surplus: Vec<Offset> = {
             let state = self.state.borrow();
-            let is_surplus = |three: &&[Offset]| {
-                three[0] < state.segments[0].base || state.place_of(three[0]) == state.place_of(three[1])
+            let start = state.segments[0].base;
+            let are_large =
+                state.producers.snapshot_bytes() > self.config.get().segment_bytes.max(SMALL_SNAPSHOT_BYTES);
+            let oldest = state.snapshots.iter().find(|&&offset| offset >= start);
+            let is_surplus = |three: &&[Offset]| match are_large {
+                true => Some(&three[0]) != oldest,
+                false => three[0] < start || state.place_of(three[0]) == state.place_of(three[1]),
             };
             state.snapshots.windows(3).filter(is_surplus).map(|three| three[0]).collect()
         };
@@ -66,8 +85,19 @@ impl Log {
     /// `None` if the file is missing, damaged or of another version.
     async fn load_snapshot(&self, offset: Offset) -> Result<Option<Producers>, LogError> {
         let (io, path) = (&self.store.io, Kind::Snapshot.path(&self.dir, offset));
-        let Some(bytes) = io.read_file(&path, MAX_SNAPSHOT_BYTES).await? else { return Ok(None) };
-        let decoded = Producers::decode(&bytes, io.wall_ms());
+        let file = match io.open(&path, Access::ReadOnly).await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            other => other?,
+        };
+        let mut decoder = SnapshotDecoder::new(self.store.uptime_ms());
+        let decoded = loop {
+            let (position, wanted_bytes) = decoder.wanted();
+            let piece = file.read_at(position, wanted_bytes).await?;
+            match decoder.take(&piece) {
+                Ok(()) if piece.len() == wanted_bytes => {}
+                taken => break taken.and_then(|()| decoder.finish()),
+            }
+        };
         Ok(decoded.inspect_err(|error| tracing::warn!("ignoring {}: {error}", path.display())).ok())
     }
 
@@ -88,7 +118,7 @@ impl Log {
             }
         }
         if from < offset {
-            let now_ms = self.store.io.wall_ms();
+            let now_ms = self.store.uptime_ms();
             self.replay_range(from..offset, |header, batch| {
                 producers.record(header, Marker::of(header, batch), now_ms);
             })

@@ -38,6 +38,9 @@ pub struct Store {
     /// When this period began, by the clock and among the uses of `files`.
     file_period: Cell<(Instant, u64)>,
     next_id: Cell<u64>,
+    started: Instant,
+    /// How many more producers the leaders among the logs may take on.
+    pub producer_room: Cell<usize>,
 }
 
 impl Store {
@@ -46,6 +49,8 @@ impl Store {
         Rc::new(Self {
             traffic: Traffic::new(io.clone()),
             file_period: Cell::new((io.now(), 0)),
+            started: io.now(),
+            producer_room: Cell::new(usize::MAX),
             io,
             cache: RefCell::new(Cache::new(9 * sixteenth, 6 * sixteenth)),
             index_pages: RefCell::new(Lru::new(sixteenth)),
@@ -74,6 +79,11 @@ impl Store {
             // The allocator returns memory to the kernel as it goes, and so never on an idle shard.
             mimalloc::collect(true);
         }
+    }
+
+    /// The clock by which producers expire. Unlike the time of day, it never jumps.
+    pub(super) fn uptime_ms(&self) -> i64 {
+        (self.io.now() - self.started).as_millis() as i64
     }
 
     pub(super) fn new_id(&self) -> u64 {

@@ -9,6 +9,7 @@ mod snapshot;
 
 pub use first_batch::{FirstBatches, Predecessor, RETRY_WINDOW};
 pub use producers::{Admission, Described, Ended, Producers, SequenceError};
+pub use snapshot::{SnapshotDecoder, SnapshotEncoder};
 
 #[cfg(test)]
 mod tests;

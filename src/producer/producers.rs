@@ -1,17 +1,19 @@
 //! Each producer's epoch, last batches and open transaction, and the rules for its next one.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
+use rpds::RedBlackTreeMapSync;
 
 use crate::record::{BatchHeader, Marker};
 use crate::types::{ErrorCode, Offset, ProducerId};
 
-/// Beyond this a partition forgets the producer that wrote longest ago, as if it had expired. Those with
-/// an open transaction are never forgotten, and count towards `MAX_OPEN_TRANSACTIONS` instead.
-pub(super) const MAX_PRODUCERS: usize = 10_000;
 pub(super) const MAX_OPEN_TRANSACTIONS: usize = 10_000;
 const NO_COORDINATOR_EPOCH: i32 = -1;
 /// As many as a client may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
+/// So that long work on a large table can pause in between.
+pub(super) const PRODUCERS_AT_ONCE: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
@@ -42,6 +44,10 @@ pub enum SequenceError {
     OutsideTransaction { producer: ProducerId, first: Offset },
     #[error("the partition has {MAX_OPEN_TRANSACTIONS} open transactions, and takes no more until one ends")]
     TooManyTransactions,
+    #[error(
+        "the shard remembers max.producer.ids.per.shard producers, and takes no new one until some expire"
+    )]
+    TooManyProducers,
 }
 
 impl SequenceError {
@@ -50,7 +56,9 @@ impl SequenceError {
             Self::StaleEpoch { .. } => ErrorCode::InvalidProducerEpoch,
             Self::OutOfOrder { .. } => ErrorCode::OutOfOrderSequenceNumber,
             // Every client retries this, with the same epoch and without asking for metadata.
-            Self::UnprovenStart { .. } | Self::BehindRetry => ErrorCode::NotEnoughReplicas,
+            Self::UnprovenStart { .. } | Self::BehindRetry | Self::TooManyProducers => {
+                ErrorCode::NotEnoughReplicas
+            }
             Self::Negative { .. } => ErrorCode::InvalidRecord,
             Self::OutsideTransaction { .. } => ErrorCode::InvalidTxnState,
             Self::TooManyTransactions => ErrorCode::PolicyViolation,
@@ -79,13 +87,14 @@ pub struct Described {
     pub open_since: Option<Offset>,
 }
 
+/// A producer is forgotten only by [`Self::expire`]. Times are in milliseconds, on a clock that never jumps.
 /// Allocates nothing while it is empty.
 #[derive(Clone, Debug, Default)]
 pub struct Producers {
-    /// Boxed, since most partitions have one producer, and a node of the tree has room for eleven.
-    by_id: BTreeMap<ProducerId, Box<Producer>>,
-    /// By `Producer::turn`, so the least recently written comes first whatever the clock did.
-    by_turn: BTreeMap<u64, ProducerId>,
+    /// Persistent, so that a snapshot of any size starts from a copy that costs nothing.
+    by_id: RedBlackTreeMapSync<ProducerId, Producer>,
+    /// How many entries a snapshot has.
+    pub(super) entry_count: usize,
     /// By `Producer::open_since`.
     open: BTreeSet<(Offset, ProducerId)>,
     /// The open transactions that a subset leaves out.
@@ -95,16 +104,16 @@ pub struct Producers {
 #[derive(Clone, Debug)]
 pub(super) struct Producer {
     pub epoch: i16,
-    /// Of this epoch, oldest first. Empty while only the broker has written in it.
-    pub batches: VecDeque<Written>,
+    /// Of this epoch. While only the broker has written in it, this is no batch and has only a timestamp.
+    pub last: Written,
+    /// Oldest first. Boxed, since a short-lived producer often has one batch.
+    earlier: Option<Box<[Written; REMEMBERED_BATCHES - 1]>>,
     pub last_write_ms: i64,
     /// Of the last marker.
     pub coordinator_epoch: i32,
     pub open_since: Option<Offset>,
     /// Not in snapshots, so it may be unknown.
     last_marker: Option<Offset>,
-    /// Its place in the order of writing: higher for a later write.
-    turn: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -147,12 +156,15 @@ impl Producers {
             return None;
         }
         let (id, offset) = (batch.producer_id, batch.base_offset);
-        let written = (!is_brokers_own(batch)).then(|| Written {
-            last_sequence: batch.last_sequence(),
-            last_offset: batch.last_offset(),
-            offset_delta: batch.last_offset_delta,
-            timestamp: batch.max_timestamp,
-        });
+        let written = match is_brokers_own(batch) {
+            true => Written::no_batch(batch.max_timestamp),
+            false => Written {
+                last_sequence: batch.last_sequence(),
+                last_offset: batch.last_offset(),
+                offset_delta: batch.last_offset_delta,
+                timestamp: batch.max_timestamp,
+            },
+        };
         let opens = (batch.is_transactional() && !batch.is_control()).then_some(offset);
         let producer = self.remember(id, batch.producer_epoch, written, opens, now_ms);
         if batch.is_control() {
@@ -162,23 +174,31 @@ impl Producers {
         producer.coordinator_epoch = coordinator_epoch;
         let first = producer.open_since.take()?;
         self.open.remove(&(first, id));
-        self.forget_surplus();
         let stable = self.first_open().unwrap_or(batch.next_offset());
         Some(Ended { producer: id, first, marker: offset, stable, is_commit })
     }
 
-    /// Forgets the producers that have not written for `expiration_ms`, by the broker's clock.
-    pub fn expire(&mut self, now_ms: i64, expiration_ms: i64) {
-        let has_expired =
-            |producer: &Producer| now_ms.saturating_sub(producer.last_write_ms) >= expiration_ms;
-        let expired = self.forgettable().take_while(|(_, producer)| has_expired(producer));
-        for id in expired.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.forget(id);
+    /// Forgets the producers that have not written for `expiration_ms` and have no open transaction. It looks
+    /// at only some, those that follow `after`, and returns where to go on.
+    pub fn expire(
+        &mut self,
+        after: Option<ProducerId>,
+        now_ms: i64,
+        expiration_ms: i64,
+    ) -> Option<ProducerId> {
+        let (mut expired, mut last) = (Vec::new(), None);
+        for (&id, producer) in self.some_after(after) {
+            if producer.open_since.is_none() && now_ms.saturating_sub(producer.last_write_ms) >= expiration_ms
+            {
+                expired.push((id, producer.entries().count()));
+            }
+            last = Some(id);
         }
-        if self.is_empty() {
-            // An emptied tree keeps its root node.
-            *self = Self::default();
+        for (id, entry_count) in expired {
+            self.by_id.remove_mut(&id);
+            self.entry_count -= entry_count;
         }
+        last
     }
 
     /// Whether the state could not be rebuilt without this batch: it has a producer's sequence or epochs.
@@ -186,7 +206,7 @@ impl Producers {
         self.by_id.get(&batch.producer_id).is_some_and(|producer| match producer.last_marker {
             Some(last) if batch.is_control() => last == batch.base_offset,
             None if batch.is_control() => producer.epoch == batch.producer_epoch,
-            _ => producer.batches.back().is_some_and(|last| last.last_offset == batch.last_offset()),
+            _ => producer.last.last_offset == batch.last_offset(),
         })
     }
 
@@ -205,87 +225,81 @@ impl Producers {
     }
 
     pub fn describe_all(&self) -> Vec<Described> {
-        self.by_id.iter().map(|(&id, producer)| producer.describe(id)).collect()
+        self.describe_up_to(usize::MAX)
+    }
+
+    /// In the order of their ids. Those with an open transaction are chosen first, and then the highest ids.
+    pub fn describe_up_to(&self, count: usize) -> Vec<Described> {
+        let open = self.open.iter().filter_map(|&(_, id)| self.describe(id));
+        let others = self.by_id.iter().rev().filter(|(_, producer)| producer.open_since.is_none());
+        let mut chosen: Vec<_> =
+            open.chain(others.map(|(&id, producer)| producer.describe(id))).take(count).collect();
+        chosen.sort_unstable_by_key(|it| it.id);
+        chosen
     }
 
     /// A copy of just these producers, on which batches can be tried before they are written.
     pub fn subset(&self, ids: impl Iterator<Item = ProducerId>) -> Self {
         let mut subset = Self::default();
         for (&id, producer) in ids.filter_map(|id| self.by_id.get_key_value(&id)) {
-            subset.by_id.entry(id).or_insert_with(|| producer.clone());
-            subset.by_turn.insert(producer.turn, id);
+            if subset.contains(id) {
+                continue;
+            }
+            subset.by_id.insert_mut(id, producer.clone());
+            subset.entry_count += producer.entries().count();
             subset.open.extend(producer.open_since.map(|first| (first, id)));
         }
         subset.open_elsewhere = self.open.len() - subset.open.len();
         subset
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.by_id.is_empty()
+    pub fn count(&self) -> usize {
+        self.by_id.size()
     }
 
-    pub(super) fn oldest_first(&self) -> impl Iterator<Item = (ProducerId, &Producer)> {
-        self.by_turn.values().map(|id| (*id, &*self.by_id[id]))
+    pub fn contains(&self, id: ProducerId) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
+    pub(super) fn some_after(
+        &self,
+        after: Option<ProducerId>,
+    ) -> impl Iterator<Item = (&ProducerId, &Producer)> {
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        self.by_id.range((start, Bound::Unbounded)).take(PRODUCERS_AT_ONCE)
     }
 
     pub(super) fn remember(
         &mut self,
         id: ProducerId,
         epoch: i16,
-        written: Option<Written>,
+        written: Written,
         opens: Option<Offset>,
         now_ms: i64,
     ) -> &mut Producer {
-        // Turns start at 1, so a new producer's turn of 0 is nobody's.
-        let turn = self.by_turn.last_key_value().map_or(1, |(latest, _)| latest + 1);
-        let producer = self.by_id.entry(id).or_insert_with(|| {
-            Box::new(Producer {
+        if !self.contains(id) {
+            let producer = Producer {
                 epoch,
-                batches: VecDeque::new(),
+                last: Written::no_batch(0),
+                earlier: None,
                 last_write_ms: now_ms,
                 coordinator_epoch: NO_COORDINATOR_EPOCH,
                 open_since: None,
                 last_marker: None,
-                turn: 0,
-            })
-        });
-        self.by_turn.remove(&producer.turn);
-        self.by_turn.insert(turn, id);
-        producer.turn = turn;
+            };
+            self.by_id.insert_mut(id, producer);
+            self.entry_count += 1;
+        }
+        let producer = self.by_id.get_mut(&id).expect("it is there by now");
+        self.entry_count -= producer.entries().count();
+        producer.push(epoch, written);
+        self.entry_count += producer.entries().count();
         producer.last_write_ms = now_ms;
-        if producer.epoch != epoch {
-            producer.epoch = epoch;
-            producer.batches.clear();
-        }
-        if let Some(written) = written {
-            if producer.batches.len() == REMEMBERED_BATCHES {
-                producer.batches.pop_front();
-            }
-            producer.batches.push_back(written);
-        }
         if let (None, Some(first)) = (producer.open_since, opens) {
             producer.open_since = opens;
             self.open.insert((first, id));
         }
-        self.forget_surplus();
-        self.by_id.get_mut(&id).expect("the latest to write is not the one forgotten")
-    }
-
-    fn forgettable(&self) -> impl Iterator<Item = (ProducerId, &Producer)> {
-        self.oldest_first().filter(|(_, producer)| producer.open_since.is_none())
-    }
-
-    fn forget_surplus(&mut self) {
-        if self.by_id.len() > MAX_PRODUCERS + self.open.len() {
-            let Some((oldest, _)) = self.forgettable().next() else { return };
-            self.forget(oldest);
-        }
-    }
-
-    fn forget(&mut self, id: ProducerId) {
-        if let Some(producer) = self.by_id.remove(&id) {
-            self.by_turn.remove(&producer.turn);
-        }
+        producer
     }
 }
 
@@ -295,9 +309,28 @@ fn is_brokers_own(batch: &BatchHeader) -> bool {
 }
 
 impl Producer {
+    /// Oldest first. At least one, which may be no batch.
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Written> {
+        self.earlier.iter().flat_map(|all| all.iter()).filter(|it| it.is_batch()).chain([&self.last])
+    }
+
+    fn batches(&self) -> impl Iterator<Item = &Written> {
+        self.entries().filter(|it| it.is_batch())
+    }
+
+    fn push(&mut self, epoch: i16, written: Written) {
+        if self.epoch != epoch || !self.last.is_batch() {
+            (self.epoch, self.earlier, self.last) = (epoch, None, written);
+        } else if written.is_batch() {
+            let earlier = self.earlier.get_or_insert_with(|| Box::new([Written::no_batch(0); _]));
+            earlier[0] = std::mem::replace(&mut self.last, written);
+            earlier.rotate_left(1);
+        }
+    }
+
     /// Whether only the broker has written in the batch's epoch. A later epoch starts at 0 in any case.
     fn awaits_first(&self, batch: &BatchHeader) -> bool {
-        self.batches.is_empty() && self.epoch == batch.producer_epoch
+        !self.last.is_batch() && self.epoch == batch.producer_epoch
     }
 
     fn check_order(&self, batch: &BatchHeader) -> Result<Admission, SequenceError> {
@@ -314,12 +347,14 @@ impl Producer {
         }
         let mut expected = 0;
         if batch.producer_epoch == self.epoch {
-            if let Some(earlier) = self.batches.iter().find(|earlier| earlier.has_sequences_of(batch)) {
+            if let Some(earlier) = self.batches().find(|earlier| earlier.has_sequences_of(batch)) {
                 return Ok(earlier.as_retry());
             }
             // A replica that began again at its leader's log start may have seen only a marker.
-            let Some(last) = self.batches.back() else { return Ok(Admission::New) };
-            expected = last.last_sequence.checked_add(1).unwrap_or(0);
+            if !self.last.is_batch() {
+                return Ok(Admission::New);
+            }
+            expected = self.last.last_sequence.checked_add(1).unwrap_or(0);
         }
         if found == expected {
             Ok(Admission::New)
@@ -329,12 +364,11 @@ impl Producer {
     }
 
     fn describe(&self, id: ProducerId) -> Described {
-        let last = self.batches.back();
         Described {
             id,
             epoch: self.epoch,
-            last_sequence: last.map_or(-1, |last| last.last_sequence),
-            last_timestamp: last.map_or(self.last_write_ms, |last| last.timestamp),
+            last_sequence: self.last.last_sequence,
+            last_timestamp: self.last.timestamp,
             coordinator_epoch: self.coordinator_epoch,
             open_since: self.open_since,
         }
@@ -342,6 +376,14 @@ impl Producer {
 }
 
 impl Written {
+    pub(super) fn no_batch(timestamp: i64) -> Self {
+        Self { last_sequence: -1, last_offset: Offset(-1), offset_delta: 0, timestamp }
+    }
+
+    pub(super) fn is_batch(&self) -> bool {
+        self.last_offset.0 >= 0
+    }
+
     fn has_sequences_of(&self, batch: &BatchHeader) -> bool {
         self.last_sequence == batch.last_sequence() && self.offset_delta == batch.last_offset_delta
     }

@@ -1,7 +1,7 @@
 use super::snapshot::SnapshotError;
 use proptest::prelude::*;
 
-use super::producers::{MAX_OPEN_TRANSACTIONS, MAX_PRODUCERS};
+use super::producers::MAX_OPEN_TRANSACTIONS;
 use super::*;
 use crate::record::{BatchHeader, Marker};
 use crate::types::{ErrorCode, LeaderEpoch, Offset, ProducerId};
@@ -60,6 +60,14 @@ fn check(producers: &Producers, batch: BatchHeader) -> Result<Admission, ErrorCo
     producers.check(&batch, true).map_err(|error| error.code())
 }
 
+fn expire(producers: &mut Producers, now_ms: i64, expiration_ms: i64) {
+    let mut after = producers.expire(None, now_ms, expiration_ms);
+    while after.is_some() {
+        after = producers.expire(after, now_ms, expiration_ms);
+    }
+    assert_eq!(producers.snapshot_bytes(), producers.encode().len() as u64);
+}
+
 /// Only a producer that is remembered can be out of order.
 fn knows(producers: &Producers, producer: i64) -> bool {
     check(producers, batch(producer, 0, 999, 1)) == OUT_OF_ORDER
@@ -115,7 +123,7 @@ fn sequences_wrap_between_batches_and_within_one() {
 #[test]
 fn the_head_of_an_unknown_producers_queue_may_have_any_sequence_but_a_negative_one() {
     let producers = after(&[batch(-1, -1, -1, 1)]);
-    assert!(producers.is_empty());
+    assert_eq!(producers.count(), 0);
     assert_eq!(check(&producers, batch(-1, -1, -1, 1)), NEW);
     assert_eq!(check(&producers, batch(1, 3, 50, 1)), NEW);
     assert_eq!(check(&producers, batch(1, 0, -1, 1)), Err(ErrorCode::InvalidRecord));
@@ -135,25 +143,34 @@ fn expiry_goes_by_the_brokers_time_of_the_last_write() {
     producers.record(&batch(1, 0, 0, 1), None, 5000);
     producers.record(&BatchHeader { max_timestamp: i64::MAX, ..batch(2, 0, 0, 1) }, None, 5010);
     producers.record(&batch(1, 0, 1, 1), None, 5020);
-    producers.expire(5110, 100);
+    expire(&mut producers, 5110, 100);
     assert!(knows(&producers, 1) && !knows(&producers, 2));
 
     let mut producers = Producers::decode(&producers.encode(), 9000).unwrap();
-    producers.expire(9099, 100);
+    expire(&mut producers, 9099, 100);
     assert!(knows(&producers, 1));
-    producers.expire(9100, 100);
-    assert!(producers.is_empty());
+    expire(&mut producers, 9100, 100);
+    assert_eq!(producers.count(), 0);
 }
 
 #[test]
-fn at_the_bound_the_least_recently_written_producer_goes_also_after_a_restart() {
-    let mut log: Vec<_> = (0..MAX_PRODUCERS as i64).map(|id| batch(id, 0, 0, 1)).collect();
-    log.push(batch(0, 0, 1, 1));
-    for mut producers in [after(&log), restarted(&after(&log))] {
-        assert!(knows(&producers, 1));
-        producers.record(&batch(i64::MAX, 0, 0, 1), None, 0);
-        assert_eq!([0, 1, 2, i64::MAX].map(|id| knows(&producers, id)), [true, false, true, true]);
+fn no_number_of_other_producers_makes_one_forgotten_also_after_a_restart() {
+    let log: Vec<_> = (0..30_000).map(|id| placed(batch(id, 0, 0, 1), id)).collect();
+    for producers in [after(&log), restarted(&after(&log))] {
+        assert!(log.iter().all(|sent| check(&producers, *sent) == retry_of(sent)));
     }
+}
+
+#[test]
+fn a_snapshot_that_is_written_in_pieces_shows_the_moment_at_which_it_began() {
+    let mut producers = after(&(0..2000).map(|id| batch(id, 0, 0, 1)).collect::<Vec<_>>());
+    let (expected, mut encoder, mut rest) =
+        (producers.encode(), SnapshotEncoder::new(producers.clone()), Vec::new());
+    while let Some(piece) = encoder.next_piece() {
+        rest.extend(piece);
+        producers.record(&batch(1999, 0, 1, 1), None, 0);
+    }
+    assert_eq!([encoder.first_piece(), rest].concat(), expected);
 }
 
 #[test]
@@ -215,10 +232,11 @@ fn the_brokers_own_batch_opens_a_transaction_and_leaves_the_sequence_alone() {
 fn open_transactions_are_bounded_and_never_forgotten() {
     let count = MAX_OPEN_TRANSACTIONS as i64;
     let open = (0..count).map(|id| in_transaction(id, 0, id));
-    let idle = (count..=count + MAX_PRODUCERS as i64).map(|id| batch(id, 0, 0, 1));
+    let idle = (count..=2 * count).map(|id| batch(id, 0, 0, 1));
     let mut producers = after(&open.chain(idle).collect::<Vec<_>>());
-    assert_eq!([0, count, count + 1].map(|id| knows(&producers, id)), [true, false, true]);
-    producers.expire(1000, 1);
+    let listed = producers.describe_up_to(MAX_OPEN_TRANSACTIONS + 1);
+    assert!(listed.iter().map(|it| it.id.0).eq((0..count).chain([2 * count])));
+    expire(&mut producers, 1000, 1);
     assert_eq!(producers.describe_all().len(), MAX_OPEN_TRANSACTIONS);
     let subset = producers.subset([ProducerId(0)].into_iter());
     assert_eq!(check(&subset, in_transaction(count, 0, 0)), Err(ErrorCode::PolicyViolation));

@@ -11,6 +11,7 @@ mod folders;
 mod inventory;
 mod mailbox;
 mod opening;
+mod producer_expiry;
 mod replicas;
 mod router;
 mod upkeep;

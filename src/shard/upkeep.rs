@@ -15,7 +15,6 @@ use super::{LEAD, Shard};
 use crate::log::{CompactionLimits, Log, LogError};
 
 const TICK: Duration = Duration::from_secs(1);
-const PRODUCER_EXPIRY_CHECK: Duration = Duration::from_secs(600);
 /// So that a backoff of 0 is no busy loop.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 
@@ -24,10 +23,8 @@ impl Shard {
     pub(super) fn start_upkeep(self: &Rc<Self>) {
         let (config, ms) = (&self.config, Duration::from_millis);
         let delay = ms(config.initial_task_delay_ms);
-        let expiry_check =
-            PRODUCER_EXPIRY_CHECK.min(ms(config.producer_id_expiration_ms.unsigned_abs())).max(TICK);
         self.repeat("checkpoint", TICK, TICK, Self::flush_logs);
-        self.repeat("producer expiry", expiry_check, expiry_check, Self::expire_producers);
+        self.io.spawn("producer expiry", self.clone().bound_producers());
         self.repeat("retention", delay, ms(config.retention_check_interval_ms), Self::enforce_retention);
         self.repeat("reopening", TICK, TICK, Self::reopen_replicas);
         if self.id == LEAD {
@@ -62,7 +59,7 @@ impl Shard {
     }
 
     /// The logs that are in service and that `wanted` picks.
-    fn logs(&self, wanted: impl Fn(&Log) -> bool) -> Vec<Rc<Log>> {
+    pub(super) fn logs(&self, wanted: impl Fn(&Log) -> bool) -> Vec<Rc<Log>> {
         let partitions = self.partitions.borrow();
         partitions
             .values()
@@ -84,14 +81,6 @@ impl Shard {
             self.metadata_log.get().map(|log| log.health()).filter(|_| !self.stopping.is_set())
         {
             (self.fail)(format!("the metadata log failed: {error}. Restore the data directory"));
-        }
-    }
-
-    async fn expire_producers(self: Rc<Self>) {
-        let mut pacer = self.io.pacer();
-        for log in self.logs(|_| true) {
-            log.expire_producers(self.config.producer_id_expiration_ms);
-            pacer.pace().await;
         }
     }
 

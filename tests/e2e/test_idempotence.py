@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness import until
 from harness.client import produce_request, produced
 from harness.errors import Error
 from harness.records import batch
@@ -73,3 +74,55 @@ def test_retry_of_a_batch_still_being_written_waits_for_that_write(client, other
         assert other.end_offset(topic) == n + 1, "acknowledged before it was readable"
         (first,) = produced(client.receive())
         assert [(each.error_code, each.base_offset) for each in (first, retry)] == [(Error.NONE, n)] * 2
+
+
+def first_batch(producer_id):
+    return batch([b"a"], producer=SimpleNamespace(producer_id=producer_id, producer_epoch=0), sequence=0)
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_a_retry_is_stored_once_however_many_other_producers_have_written(broker, how):
+    client, count = broker.client(), 10_500
+    topic = client.topic()
+    assert client.append(topic, first_batch(0)) == 0
+    for start in range(1, count, 500):
+        request = produce_request(topic, {})
+        others = range(start, min(start + 500, count))
+        request["topic_data"][0]["partition_data"] = [{"index": 0, "records": first_batch(n)} for n in others]
+        assert {each.error_code for each in produced(client.call("Produce", request))} == {Error.NONE}
+    assert client.append(topic, first_batch(0)) == 0
+    client = broker.restart(how)
+    assert [client.append(topic, first_batch(n)) for n in (0, 5000, count - 1)] == [0, 5000, count - 1]
+    assert client.end_offset(topic) == count
+    assert "ignoring" not in broker.log
+
+
+def test_at_the_bound_only_new_producers_are_refused_and_only_until_there_is_room(brokers):
+    broker = brokers(shards=1, settings={"max.producer.ids.per.shard": 3}).start()
+    client = broker.client()
+    topic, hog = client.topic(), client.topic()
+    assert [client.append(name, first_batch(n)) for name, n in [(topic, 0), (hog, 0), (hog, 1)]] == [0, 0, 1]
+    refused = client.produce(topic, first_batch(1))
+    assert refused.error_code == Error.NOT_ENOUGH_REPLICAS
+    assert "max.producer.ids.per.shard" in refused.error_message
+    until(lambda: "refuses new ones" in broker.log, "the warning")
+    known = batch([b"b"], producer=SimpleNamespace(producer_id=0, producer_epoch=0), sequence=1)
+    assert [client.append(topic, each) for each in (first_batch(0), known, batch([b"c"]))] == [0, 1, 2]
+    assert client.delete(hog).error_code == Error.NONE
+    until(lambda: client.produce(topic, first_batch(1)).base_offset == 3, "room for the new producer")
+
+
+def test_a_follower_remembers_all_that_its_leader_took_whatever_its_own_bound(cluster):
+    cluster.form()
+    leader, follower, _ = cluster.running()
+    follower.settings = follower.settings | {"max.producer.ids.per.shard": 1}
+    follower.restart("stop")
+    cluster.await_nodes([1, 2, 3], [1, 2, 3])
+    topic = cluster.topic([leader, follower])
+    cluster.await_in_sync(topic)
+    client = cluster.leader(topic).client()
+    assert [client.append(topic, first_batch(n)) for n in range(5)] == list(range(5))
+    leader.stop()
+    until(lambda: follower.client().produce(topic, first_batch(0)).error_code == Error.NONE, "the new leader")
+    client = follower.client()
+    assert [client.append(topic, first_batch(n)) for n in range(5)] == list(range(5))

@@ -165,7 +165,7 @@ fn no_snapshot_outlives_the_marker_of_a_transaction_that_it_has_open() {
         filler(),
     ]);
     rig.must(&[Flush, Sleep { ms: 10 }]);
-    rig.log().expire_producers(1);
+    rig.node.run(rig.log().expire_producers(1)).unwrap();
     rig.must(&[COMPACT, Sleep { ms: 60_000 }, COMPACT]);
     assert_eq!(offsets(&mut rig), [2, 3]);
     rig.must(&[Truncate(3)]);
