@@ -10,8 +10,6 @@ mod office;
 mod tenure;
 mod verification;
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 #[cfg(any(test, fuzzing))]
@@ -28,7 +26,6 @@ use crate::config::BrokerConfig;
 use crate::group::Groups;
 use crate::io::oneshot;
 use crate::journal::Machine;
-use crate::metadata::Image;
 use crate::shard::{Shard, ShardGone};
 use crate::txn::Transactions;
 use crate::types::ErrorCode;
@@ -42,8 +39,6 @@ pub struct Coordinators {
     groups: Office<Groups>,
     transactions: Office<Transactions>,
     lines: calls::Lines,
-    /// The newest whose deleted topics the groups have forgotten.
-    image: RefCell<Image>,
 }
 
 /// A machine that has a place here.
@@ -87,27 +82,11 @@ pub async fn run(shard: Rc<Shard>) {
     let coordinators = shard.layer::<Coordinators>();
     loop {
         let reassigned = shard.reassigned.listen();
-        coordinators.forget_deleted_topics(&shard);
+        // A step shows the groups which topics have been deleted.
+        coordinators.groups.tenures().iter().flatten().for_each(|tenure| tenure.step(|_, _| ()));
         coordinators.groups.fill_seats(&shard);
         coordinators.transactions.fill_seats(&shard);
         reassigned.await;
-    }
-}
-
-impl Coordinators {
-    /// Only a deletion that was seen to happen: a topic that is merely unknown may be on its way.
-    fn forget_deleted_topics(&self, shard: &Shard) {
-        let image = shard.router.borrow().image().clone();
-        if image.version() == self.image.borrow().version() {
-            return;
-        }
-        let (old, tenures) = (self.image.replace(image.clone()), self.groups.tenures());
-        let gone =
-            old.topics().take_while(|_| !tenures.is_empty()).filter(|it| image.topic_by_id(it.id).is_none());
-        let gone: BTreeSet<_> = gone.map(|topic| topic.name.clone()).collect();
-        for tenure in tenures.iter().flatten().filter(|_| !gone.is_empty()) {
-            tenure.step(|groups, step| groups.forget_topics(&gone, step));
-        }
     }
 }
 
@@ -127,7 +106,6 @@ where
     if let Some((owner, partition)) = locate(shard, M::TOPIC, key) {
         let job = move |shard: &Rc<Shard>| {
             let coordinators = shard.layer::<Coordinators>();
-            coordinators.forget_deleted_topics(shard);
             match M::office(&coordinators).tenure(shard, partition).map(work) {
                 Ok(work) => shard.io.spawn("coordinator", async move { drop(answer.send(work.await)) }),
                 Err(code) => drop(answer.send(Err(code))),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::select;
 
 use crate::io::{Instant, Io, Signal, oneshot};
-use crate::journal::{FormatError, Machine, Outbox, Step};
+use crate::journal::{FormatError, Machine, Outbox, Step, topic_id_of};
 use crate::log::{LogError, ReadLimits};
 use crate::partition::{Acks, Partition, PartitionError};
 use crate::record::{self, BatchError, Inflater, Marker};
@@ -56,6 +56,9 @@ impl<M: Machine> Tenure<M> {
     ) -> Result<Rc<Self>, LoadError> {
         let (log, mut pacer, mut inflater) = (partition.log()?, shard.io.pacer(), Inflater::default());
         let (mut next, end) = (log.start_offset(), log.end_offset());
+        #[cfg(test)]
+        machine.plant(partition.planted_bug.get());
+        machine.follow(shard.router.borrow().image(), shard.io.now());
         while next < end {
             let records = log.read(next, ReadLimits::STEP).await;
             if partition.leader_epoch()? != epoch {
@@ -73,7 +76,8 @@ impl<M: Machine> Tenure<M> {
                 }
                 for record in record::records(batch, &mut inflater, shard.config.max_inflated_bytes)? {
                     let record = record?;
-                    let replayed = machine.replay(&header, record.key.unwrap_or_default(), record.value);
+                    let key = record.key.unwrap_or_default();
+                    let replayed = machine.replay(&header, key, record.value, topic_id_of(&record));
                     replayed.map_err(|error| LoadError::Record(record.offset, error))?;
                 }
             }
@@ -122,6 +126,7 @@ impl<M: Machine> Tenure<M> {
     /// What it returns may rest on records that are not committed.
     pub fn step<T>(&self, work: impl FnOnce(&mut M, &mut Step<'_>) -> T) -> T {
         let (mut machine, mut outbox) = (self.machine.borrow_mut(), self.outbox.borrow_mut());
+        machine.follow(self.shard.router.borrow().image(), self.io().now());
         let outcome = work(
             &mut machine,
             &mut Step { now: self.io().now(), wall_ms: self.io().wall_ms(), outbox: &mut outbox },

@@ -30,7 +30,7 @@ impl Groups {
         if !group.members.is_empty() {
             return Err(ErrorCode::NonEmptyGroup);
         }
-        group.members_bytes = 0;
+        (group.members_bytes, group.empty_since_ms) = (0, None);
         if std::mem::take::<Classic>(&mut group.members).has_record() {
             step.outbox.push(step.wall_ms, &[records::membership(id, None)]);
         }

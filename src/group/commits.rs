@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Committed, Groups, MemberRef, Offsets, TopicPartition, records};
+use super::{Committed, Group, Groups, MemberRef, Offsets, TopicPartition, records};
 use crate::journal::{MAX_WRITE_BYTES, Step};
-use crate::types::{ErrorCode, ProducerId, TopicName};
+use crate::types::{ErrorCode, ProducerId};
 
 pub struct Commit {
     pub member: MemberRef,
@@ -26,6 +26,7 @@ impl Groups {
         }
         let (mut entries, mut size_bytes) = (Vec::new(), 0);
         for (partition, committed) in &offsets {
+            self.topics.check(&partition.0, committed.topic)?;
             let entry = records::offset(id, partition, Some(committed));
             size_bytes += entry.size_bytes();
             entries.push(entry);
@@ -44,7 +45,8 @@ impl Groups {
             Some(producer) => step.outbox.push_in_transaction(step.wall_ms, producer, &entries),
             None => step.outbox.push(step.wall_ms, &entries),
         }
-        for (partition, committed) in offsets {
+        for (partition, mut committed) in offsets {
+            committed.move_back(self.clock.jump_ms(step));
             self.set_offset(id, partition, Some(committed), transaction.map(|(producer, _)| producer));
         }
         self.recount(id);
@@ -62,20 +64,20 @@ impl Groups {
             Some(offsets) if require_stable && offsets.is_pending(partition) => {
                 Err(ErrorCode::UnstableOffsetCommit)
             }
-            offsets => Ok(offsets.and_then(|offsets| offsets.stable.get(partition))),
+            offsets => {
+                let stable = offsets.and_then(|offsets| offsets.stable.get(partition));
+                Ok(stable.filter(|committed| self.topics.shows(partition, committed)))
+            }
         }
     }
 
     pub fn partitions_with_offsets(&self, id: &str) -> impl Iterator<Item = &TopicPartition> {
-        self.by_id.get(id).into_iter().flat_map(|group| group.offsets.stable.keys())
+        self.visible_offsets(id).map(|(partition, _)| partition)
     }
 
-    pub fn forget_topics(&mut self, topics: &BTreeSet<TopicName>, step: &mut Step<'_>) {
-        let affected =
-            self.by_id.iter().filter(|(_, group)| topics.iter().any(|topic| group.offsets.has_topic(topic)));
-        for id in affected.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.remove_offsets(&id, |(topic, _)| topics.contains(topic), step);
-        }
+    pub(super) fn visible_offsets(&self, id: &str) -> impl Iterator<Item = (&TopicPartition, &Committed)> {
+        let stable = self.by_id.get(id).into_iter().flat_map(|group| &group.offsets.stable);
+        stable.filter(|(partition, committed)| self.topics.shows(partition, committed))
     }
 
     pub(super) fn set_offset(
@@ -85,6 +87,7 @@ impl Groups {
         committed: Option<Committed>,
         producer: Option<ProducerId>,
     ) {
+        committed.iter().for_each(|committed| self.topics.watch(&partition.0, committed.topic));
         let offsets = match self.by_id.get_mut(id) {
             Some(group) => &mut group.offsets,
             None => &mut self.by_id.entry(id.into()).or_default().offsets,
@@ -115,15 +118,18 @@ impl Groups {
     /// An offset lasts for the retention after its commit, and after its group last had members.
     /// While a member reads its topic, it lasts for ever (KIP-211, KIP-496).
     pub(super) fn expire(&mut self, id: &str, step: &mut Step<'_>) {
-        let (members, offsets) = (&self.by_id[id].members, &self.by_id[id].offsets);
+        let Some(Group { members, offsets, empty_since_ms, .. }) = self.by_id.get_mut(id) else { return };
         let Some(in_use) = members.topics_in_use().filter(|_| !members.is_rebalancing()) else { return };
-        let has_expired = |(partition, committed): &(&TopicPartition, &Committed)| {
-            let since_ms = committed.commit_ms.max(members.empty_since_ms().unwrap_or(i64::MIN));
+        let (mut expired, now_ms) = (BTreeSet::new(), self.clock.now_ms(step));
+        for (partition, committed) in offsets.settled_mut() {
+            // One from the future was stored by a clock that was ahead.
+            committed.move_back(committed.commit_ms.saturating_sub(now_ms).max(0));
+            let since_ms = committed.commit_ms.max(empty_since_ms.unwrap_or(i64::MIN));
             let due_ms = committed.expire_ms.unwrap_or(since_ms.saturating_add(self.config.retention_ms));
-            due_ms <= step.wall_ms && !in_use.contains(&*partition.0) && !offsets.is_pending(partition)
-        };
-        let expired: BTreeSet<_> =
-            offsets.stable.iter().filter(has_expired).map(|(it, _)| it.clone()).collect();
+            if due_ms <= now_ms && !in_use.contains(&*partition.0) {
+                expired.insert(partition.clone());
+            }
+        }
         self.remove_offsets(id, |partition| expired.contains(partition), step);
         if self.by_id.get(id).is_some_and(|group| group.members.is_deserted() && group.offsets.is_empty()) {
             self.delete(id, step).expect("the group is empty");

@@ -12,6 +12,7 @@ mod report;
 pub mod sharing;
 #[cfg(test)]
 mod tests;
+mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -25,11 +26,14 @@ pub use offsets::Committed;
 use offsets::Offsets;
 use records::Key;
 pub use report::Report;
+pub use topics::TopicBinding;
+use topics::Topics;
 
 use crate::config::GroupConfig;
-use crate::journal::{Entry, FormatError, Machine, Step, Sweep};
+use crate::journal::{Entry, FormatError, Machine, SteadyClock, Step, Sweep};
+use crate::metadata::Image;
 use crate::record::{BatchHeader, Marker};
-use crate::types::{ErrorCode, OFFSETS_TOPIC, ProducerId, TopicPartition};
+use crate::types::{ErrorCode, OFFSETS_TOPIC, ProducerId, TopicId, TopicPartition};
 
 /// About what a group takes beside its members and offsets, with the first nodes of their maps.
 const GROUP_OVERHEAD_BYTES: usize = 2048;
@@ -44,6 +48,8 @@ struct Group {
     offsets: Offsets,
     /// Its place among the alarms. Never later than its next time-out.
     alarm: Option<Instant>,
+    /// When its last member left, by the steady clock.
+    empty_since_ms: Option<i64>,
 }
 
 pub struct Groups {
@@ -57,6 +63,10 @@ pub struct Groups {
     /// The groups in which each producer has offsets that await its marker.
     in_transaction: BTreeMap<ProducerId, BTreeSet<Arc<str>>>,
     expiry: Sweep,
+    /// For the offsets of deleted topics.
+    purge: Sweep,
+    clock: SteadyClock,
+    topics: Topics,
 }
 
 impl Groups {
@@ -73,6 +83,9 @@ impl Groups {
             alarms,
             in_transaction,
             expiry: Sweep::every_ms(config.retention_check_interval_ms),
+            purge: Sweep::every_ms(config.retention_check_interval_ms),
+            clock: SteadyClock::default(),
+            topics: Topics::default(),
         }
     }
 
@@ -148,7 +161,11 @@ impl Groups {
         change: impl FnOnce(&mut Classic, &Step<'_>) -> T,
     ) -> Result<T, ErrorCode> {
         let group = self.by_id.get_mut(id).ok_or(unknown_member(id))?;
+        let was_empty_since_ms = group.members.empty_since_ms();
         let outcome = change(&mut group.members, step);
+        if group.members.empty_since_ms() != was_empty_since_ms {
+            group.empty_since_ms = group.members.empty_since_ms().map(|_| self.clock.now_ms(step));
+        }
         group.members_bytes = group.members.size_bytes();
         if let Some(value) = group.members.take_record() {
             step.outbox.push(step.wall_ms, &[records::membership(id, Some(value))]);
@@ -194,11 +211,31 @@ fn unknown_member(group: &str) -> ErrorCode {
 impl Machine for Groups {
     const TOPIC: &'static str = OFFSETS_TOPIC;
 
-    fn replay(&mut self, batch: &BatchHeader, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError> {
+    fn follow(&mut self, image: &Image, now: Instant) {
+        self.follow_topics(image, now);
+    }
+
+    #[cfg(test)]
+    fn plant(&mut self, bug: Option<crate::replication::PlantedBug>) {
+        self.topics.ignores_stored_ids =
+            bug == Some(crate::replication::PlantedBug::KeepOffsetsOfDeletedTopics);
+    }
+
+    fn replay(
+        &mut self,
+        batch: &BatchHeader,
+        key: &[u8],
+        value: Option<&[u8]>,
+        topic_id: Option<TopicId>,
+    ) -> Result<(), FormatError> {
         let id = match Key::read(key)? {
             Key::Offset(id, partition) => {
                 let producer = batch.is_transactional().then_some(batch.producer_id);
-                self.set_offset(&id, partition, value.map(records::read_offset).transpose()?, producer);
+                let mut committed = value.map(records::read_offset).transpose()?;
+                if let Some(Committed { topic, .. }) = &mut committed {
+                    *topic = self.topics.binding_for(&partition.0, topic_id.or(topic.id()));
+                }
+                self.set_offset(&id, partition, committed, producer);
                 id
             }
             Key::Membership(id) => {
@@ -223,12 +260,15 @@ impl Machine for Groups {
     }
 
     fn begin(&mut self, step: &mut Step<'_>) {
+        self.clock = SteadyClock::starting_at(step);
         for (id, group) in &mut self.by_id {
+            group.empty_since_ms = group.members.empty_since_ms().map(|since_ms| since_ms.min(step.wall_ms));
             group.members.renew_sessions(step.now);
             group.alarm = group.members.next_timeout();
             self.alarms.extend(group.alarm.map(|due| (due, id.clone())));
         }
         self.expiry.restart(step.now);
+        self.purge.restart(step.now);
     }
 
     fn blank() -> Entry {
@@ -236,7 +276,13 @@ impl Machine for Groups {
     }
 
     fn next_timeout(&self) -> Option<Instant> {
-        self.alarms.first().map(|(due, _)| *due).into_iter().chain(self.expiry.due()).min()
+        self.alarms
+            .first()
+            .map(|(due, _)| *due)
+            .into_iter()
+            .chain(self.expiry.due())
+            .chain(self.purge.due())
+            .min()
     }
 
     fn handle_timeout(&mut self, step: &mut Step<'_>) {
@@ -244,6 +290,12 @@ impl Machine for Groups {
         if let Some((_, id)) = self.alarms.first().filter(|(due, _)| *due <= now).cloned() {
             self.with_members(&id, step, Classic::handle_timeout).expect("an alarm goes with its group");
         }
-        self.expiry.take(&self.by_id, now).iter().for_each(|id| self.expire(id, step));
+        for id in self.purge.take(&self.by_id, now) {
+            self.remove_offsets_of_deleted_topics(&id, step);
+        }
+        for id in self.expiry.take(&self.by_id, now) {
+            self.expire(&id, step);
+            self.store_topic_ids(&id, step);
+        }
     }
 }

@@ -2,19 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use crate::types::{ProducerId, TopicName, TopicPartition};
+use super::TopicBinding;
+use crate::types::{ProducerId, TopicPartition};
 
 /// About what an offset takes beside its strings.
-const OVERHEAD_BYTES: usize = 160;
+const OVERHEAD_BYTES: usize = 184;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
+    pub topic: TopicBinding,
     pub offset: i64,
     pub leader_epoch: i32,
     pub metadata: String,
+    /// In a request and in the log, both are times of day. Once taken, they are by the steady clock.
     pub commit_ms: i64,
     /// Old clients may choose their own retention.
     pub expire_ms: Option<i64>,
+}
+
+impl Committed {
+    pub(super) fn move_back(&mut self, ms: i64) {
+        self.commit_ms = self.commit_ms.saturating_sub(ms);
+        self.expire_ms = self.expire_ms.map(|expire_ms| expire_ms.saturating_sub(ms));
+    }
 }
 
 #[derive(Default)]
@@ -61,10 +71,15 @@ impl Offsets {
         self.pending.contains_key(partition)
     }
 
-    pub fn has_topic(&self, topic: &TopicName) -> bool {
-        let partitions = (topic.clone(), i32::MIN)..=(topic.clone(), i32::MAX);
-        self.stable.range(partitions.clone()).next().is_some()
-            || self.pending.range(partitions).next().is_some()
+    /// The stable offset and the pending ones.
+    pub fn all_of(&self, partition: &TopicPartition) -> impl Iterator<Item = &Committed> {
+        let pending = self.pending.get(partition).into_iter().flatten().filter_map(|(_, it)| it.as_ref());
+        pending.chain(self.stable.get(partition))
+    }
+
+    /// The stable offsets that no open transaction may replace.
+    pub fn settled_mut(&mut self) -> impl Iterator<Item = (&TopicPartition, &mut Committed)> {
+        self.stable.iter_mut().filter(|(partition, _)| !self.pending.contains_key(partition))
     }
 
     /// Those with a stable or a pending offset.

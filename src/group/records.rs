@@ -1,8 +1,8 @@
 //! The keys of `__consumer_offsets` and the values of its offsets, in Kafka's format.
 
-use super::{Committed, TopicPartition};
+use super::{Committed, TopicBinding, TopicPartition};
 use crate::journal::{Entry, FormatError, Reader, Writer};
-use crate::types::TopicName;
+use crate::types::{TopicId, TopicName};
 
 const OFFSET_KEY: i16 = 1;
 const MEMBERSHIP_KEY: i16 = 2;
@@ -10,6 +10,8 @@ const WITH_EXPIRY: i16 = 1;
 /// The newest that every lag monitor reads.
 const WITH_LEADER_EPOCH: i16 = 3;
 const NEWEST: i16 = 4;
+/// Where Kafka keeps the id, in the newest version.
+const TOPIC_ID_TAG: u32 = 0;
 
 pub enum Key {
     Offset(String, TopicPartition),
@@ -33,12 +35,12 @@ impl Key {
 }
 
 pub fn membership(group: &str, value: Option<Vec<u8>>) -> Entry {
-    Entry { key: Writer::versioned(MEMBERSHIP_KEY).text(group).finish(), value }
+    Entry { key: Writer::versioned(MEMBERSHIP_KEY).text(group).finish(), value, topic_id: None }
 }
 
 pub fn offset(group: &str, (topic, index): &TopicPartition, committed: Option<&Committed>) -> Entry {
-    let value =
-        committed.map(|Committed { offset, leader_epoch, metadata, commit_ms, expire_ms }| match expire_ms {
+    let value = committed.map(
+        |Committed { offset, leader_epoch, metadata, commit_ms, expire_ms, .. }| match expire_ms {
             Some(expire_ms) => Writer::versioned(WITH_EXPIRY)
                 .int64(*offset)
                 .text(metadata)
@@ -49,9 +51,11 @@ pub fn offset(group: &str, (topic, index): &TopicPartition, committed: Option<&C
                 .int32(*leader_epoch)
                 .text(metadata)
                 .int64(*commit_ms),
-        });
+        },
+    );
     let key = Writer::versioned(OFFSET_KEY).text(group).text(topic).int32(*index);
-    Entry { key: key.finish(), value: value.map(Writer::finish) }
+    let topic_id = committed.and_then(|committed| committed.topic.id());
+    Entry { key: key.finish(), value: value.map(Writer::finish), topic_id }
 }
 
 pub fn read_offset(value: &[u8]) -> Result<Committed, FormatError> {
@@ -62,5 +66,9 @@ pub fn read_offset(value: &[u8]) -> Result<Committed, FormatError> {
         metadata: value.text()?,
         commit_ms: value.int64()?,
         expire_ms: if version == WITH_EXPIRY { Some(value.int64()?).filter(|&ms| ms != -1) } else { None },
+        topic: match value.tag(TOPIC_ID_TAG)?.as_mut().map(Reader::uuid).transpose()? {
+            Some(id) if !id.is_nil() => TopicBinding::Stored(TopicId(id)),
+            _ => TopicBinding::Missing,
+        },
     })
 }

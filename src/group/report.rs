@@ -25,9 +25,10 @@ impl Groups {
     pub fn report(&self, max_bytes: usize) -> (Vec<Report>, usize) {
         let (mut reports, mut size_bytes) = (Vec::new(), 0);
         for (id, group) in &self.by_id {
-            let (described, stable) = (group.members.describe(), &group.offsets.stable);
-            let mut committed = stable.values().map(|committed| committed.offset);
-            let offsets = by_topic(stable.keys())
+            let (described, stable) =
+                (group.members.describe(), self.visible_offsets(id).collect::<Vec<_>>());
+            let mut committed = stable.iter().map(|(_, committed)| committed.offset);
+            let offsets = by_topic(stable.iter().map(|(partition, _)| *partition))
                 .into_iter()
                 .map(|(topic, indexes)| (topic.clone(), indexes.into_iter().zip(&mut committed).collect()));
             let report = Report {

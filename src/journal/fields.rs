@@ -50,6 +50,10 @@ impl<'a> Reader<'a> {
         Ok(self.rest.try_get_i64()?)
     }
 
+    pub fn uuid(&mut self) -> Result<uuid::Uuid, FormatError> {
+        Ok(uuid::Uuid::from_u128(self.rest.try_get_u128()?))
+    }
+
     fn unsigned(&mut self) -> Result<u32, FormatError> {
         let mut number = 0;
         for shift in (0..u32::BITS).step_by(7) {

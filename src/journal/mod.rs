@@ -4,18 +4,21 @@
 //! A machine changes at once and leaves its records in an [`Outbox`]. Whoever drives it holds replies back
 //! until those are committed, and starts again from the log if they cannot be.
 
+mod clock;
 mod fields;
 mod outbox;
 mod sweep;
 
 use std::time::Instant;
 
+pub use clock::SteadyClock;
 pub use fields::{FormatError, Reader, Writer};
-pub use outbox::{Entry, MAX_WRITE_BYTES, Outbox};
+pub use outbox::{Entry, MAX_WRITE_BYTES, Outbox, topic_id_of};
 pub use sweep::Sweep;
 
+use crate::metadata::Image;
 use crate::record::{BatchHeader, Marker};
-use crate::types::ProducerId;
+use crate::types::{ProducerId, TopicId};
 
 /// One moment in a machine's life, and where its records go.
 pub struct Step<'a> {
@@ -27,7 +30,20 @@ pub struct Step<'a> {
 pub trait Machine: 'static {
     const TOPIC: &'static str;
 
-    fn replay(&mut self, batch: &BatchHeader, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError>;
+    /// The metadata as it is now: before the replay, and before each step.
+    fn follow(&mut self, _image: &Image, _now: Instant) {}
+
+    #[cfg(test)]
+    fn plant(&mut self, _bug: Option<crate::replication::PlantedBug>) {}
+
+    /// The key, the value and the id are those of an [`Entry`].
+    fn replay(
+        &mut self,
+        batch: &BatchHeader,
+        key: &[u8],
+        value: Option<&[u8]>,
+        topic_id: Option<TopicId>,
+    ) -> Result<(), FormatError>;
 
     fn replay_marker(&mut self, _producer: ProducerId, _marker: Marker) {}
 

@@ -1,24 +1,33 @@
 //! Records that a machine has decided on, and that the log does not hold yet.
 
-use crate::record::{BatchBuilder, Codec, VerifiedBatch};
-use crate::types::{Offset, ProducerId};
+use crate::record::{BatchBuilder, Codec, Record, VerifiedBatch};
+use crate::types::{Offset, ProducerId, TopicId};
 
 /// The most that is written as one whole. It stays below what recovery takes for one torn write.
 pub const MAX_WRITE_BYTES: usize = 6 << 20;
 /// Writes share a batch until it is this large.
 const BATCH_BYTES: usize = 256 << 10;
+const TOPIC_ID_HEADER: &[u8] = b"topic.id";
 
 pub struct Entry {
     pub key: Vec<u8>,
     /// `None` deletes the key.
     pub value: Option<Vec<u8>>,
+    /// Goes into a header, so that the value keeps a version that every lag monitor reads.
+    pub topic_id: Option<TopicId>,
 }
 
 impl Entry {
     /// With a record's framing, at its longest.
     pub fn size_bytes(&self) -> usize {
-        32 + self.key.len() + self.value.as_ref().map_or(0, Vec::len)
+        let header_bytes = self.topic_id.map_or(0, |id| 2 + TOPIC_ID_HEADER.len() + size_of_val(&id));
+        32 + self.key.len() + self.value.as_ref().map_or(0, Vec::len) + header_bytes
     }
+}
+
+pub fn topic_id_of(record: &Record<'_>) -> Option<TopicId> {
+    let (_, value) = record.headers.clone().find(|(name, _)| *name == TOPIC_ID_HEADER)?;
+    uuid::Uuid::from_slice(value?).ok().map(TopicId)
 }
 
 pub struct Outbox {
@@ -49,7 +58,8 @@ impl Outbox {
         }
         for entry in entries {
             let open = self.open.get_or_insert_with(|| BatchBuilder::new(Codec::None));
-            open.push(now_ms, Some(&entry.key), entry.value.as_deref(), &[]);
+            let header = entry.topic_id.as_ref().map(|id| (TOPIC_ID_HEADER, Some(&id.0.as_bytes()[..])));
+            open.push(now_ms, Some(&entry.key), entry.value.as_deref(), header.as_slice());
             self.size_bytes += entry.size_bytes();
             self.end.0 += 1;
         }

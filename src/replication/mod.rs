@@ -25,4 +25,6 @@ pub enum PlantedBug {
     KeepStaleReplica,
     ReuseLostOffsets,
     LeadWithWipedCopy,
+    /// A group coordinator that loads offsets takes them for those of whichever topic has their name.
+    KeepOffsetsOfDeletedTopics,
 }

@@ -21,12 +21,14 @@ pub use gates::{Gates, Proof, Stamp, Ticket};
 pub use record::{Status, Transaction};
 
 use crate::config::TransactionConfig;
-use crate::journal::{Entry, FormatError, MAX_WRITE_BYTES, Machine, Step, Sweep};
+use crate::journal::{Entry, FormatError, MAX_WRITE_BYTES, Machine, SteadyClock, Step, Sweep};
 use crate::record::BatchHeader;
-use crate::types::{ErrorCode, Producer, ProducerId, TRANSACTIONS_TOPIC, TopicPartition};
+use crate::types::{ErrorCode, Producer, ProducerId, TRANSACTIONS_TOPIC, TopicId, TopicPartition};
 
 /// The last that a producer is given. `i16::MAX` is kept for the markers that fence it.
 const LAST_EPOCH: i16 = i16::MAX - 1;
+/// A smaller change of the system's clock is not worth a record.
+const MIN_JUMP_MS: u64 = 1000;
 
 /// Why a request was not carried out.
 #[derive(Debug)]
@@ -64,16 +66,17 @@ pub struct Transactions {
     awaiting_completion: BTreeMap<Arc<str>, Vec<oneshot::Sender<()>>>,
     timeouts: Sweep,
     expiry: Sweep,
+    clock: SteadyClock,
 }
 
 impl Transactions {
     /// For one of `partitions`.
     pub fn new(config: TransactionConfig, partitions: usize) -> Self {
-        let (by_id, begun_by, decisions, awaiting_completion) = Default::default();
+        let (by_id, begun_by, decisions, awaiting_completion, clock) = Default::default();
         let (timeouts, expiry) =
             (Sweep::every_ms(config.timeout_check_ms), Sweep::every_ms(config.expiry_check_ms));
         let max_ids = config.max_ids.div_ceil(partitions);
-        Self { config, max_ids, by_id, begun_by, decisions, awaiting_completion, timeouts, expiry }
+        Self { config, max_ids, by_id, begun_by, decisions, awaiting_completion, timeouts, expiry, clock }
     }
 
     /// Gives out the next epoch, and aborts what the last one left open. A producer that names itself as
@@ -133,7 +136,8 @@ impl Transactions {
             Status::Ongoing if partitions.iter().all(|it| known.partitions.contains(it)) => return Ok(()),
             Status::Ongoing => known.clone(),
             Status::Empty | Status::Complete { .. } => {
-                Transaction { status: Status::Ongoing, start_ms: step.wall_ms, ..known.clone() }
+                let (start_ms, steady_start_ms) = (step.wall_ms, self.clock.now_ms(step));
+                Transaction { status: Status::Ongoing, start_ms, steady_start_ms, ..known.clone() }
             }
         };
         next.partitions.extend(partitions.iter().cloned());
@@ -234,7 +238,9 @@ impl Transactions {
 
     fn decide(&mut self, id: &str, open: Transaction, is_commit: bool, step: &mut Step<'_>) {
         self.begun_by.remove(id);
-        let decided = Transaction { status: Status::Prepare { is_commit }, updated_ms: step.wall_ms, ..open };
+        let (updated_ms, steady_updated_ms) = (step.wall_ms, self.clock.now_ms(step));
+        let decided =
+            Transaction { status: Status::Prepare { is_commit }, updated_ms, steady_updated_ms, ..open };
         step.outbox.push(step.wall_ms, &[record::entry(id, Some(&decided))]);
         self.decisions.extend(decision(id, &decided));
         self.by_id.insert(id.into(), decided);
@@ -246,7 +252,7 @@ impl Transactions {
         mut transaction: Transaction,
         step: &mut Step<'_>,
     ) -> Result<(), ErrorCode> {
-        transaction.updated_ms = step.wall_ms;
+        (transaction.updated_ms, transaction.steady_updated_ms) = (step.wall_ms, self.clock.now_ms(step));
         let entry = record::entry(id, Some(&transaction));
         if entry.size_bytes() > MAX_WRITE_BYTES {
             return Err(ErrorCode::MessageTooLarge);
@@ -270,7 +276,13 @@ fn decision(id: &str, transaction: &Transaction) -> Option<Decision> {
 impl Machine for Transactions {
     const TOPIC: &'static str = TRANSACTIONS_TOPIC;
 
-    fn replay(&mut self, _: &BatchHeader, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError> {
+    fn replay(
+        &mut self,
+        _: &BatchHeader,
+        key: &[u8],
+        value: Option<&[u8]>,
+        _: Option<TopicId>,
+    ) -> Result<(), FormatError> {
         let Some(id) = record::read_key(key)? else { return Ok(()) };
         match value.map(Transaction::read).transpose()?.flatten() {
             Some(transaction) => self.by_id.insert(id.into(), transaction),
@@ -280,6 +292,12 @@ impl Machine for Transactions {
     }
 
     fn begin(&mut self, step: &mut Step<'_>) {
+        self.clock = SteadyClock::starting_at(step);
+        for known in self.by_id.values_mut() {
+            // A time in the future was stored by a clock that was ahead.
+            known.steady_start_ms = known.start_ms.min(step.wall_ms);
+            known.steady_updated_ms = known.updated_ms.min(step.wall_ms);
+        }
         self.decisions =
             self.by_id.iter().filter_map(|(id, transaction)| decision(id, transaction)).collect();
         self.timeouts.restart(step.now);
@@ -295,18 +313,22 @@ impl Machine for Transactions {
     }
 
     fn handle_timeout(&mut self, step: &mut Step<'_>) {
+        let now_ms = self.clock.now_ms(step);
         for id in self.timeouts.take(&self.by_id, step.now) {
-            let known = &self.by_id[&id];
-            if known.status == Status::Ongoing
-                && step.wall_ms.saturating_sub(known.start_ms) > known.timeout_ms.into()
-            {
+            let Some(open) = self.by_id.get(&id).filter(|it| it.status == Status::Ongoing) else { continue };
+            let age_ms = now_ms.saturating_sub(open.steady_start_ms);
+            let start_ms = step.wall_ms.saturating_sub(age_ms);
+            if age_ms > open.timeout_ms.into() {
                 self.fence(&id, None, step);
+            } else if start_ms.abs_diff(open.start_ms) >= MIN_JUMP_MS {
+                // The system's clock was set. The next coordinator has only this record to tell the age by.
+                _ = self.store(&id, Transaction { start_ms, ..open.clone() }, step);
             }
         }
         for id in self.expiry.take(&self.by_id, step.now) {
             let known = &self.by_id[&id];
             let is_idle = matches!(known.status, Status::Empty | Status::Complete { .. });
-            if is_idle && step.wall_ms.saturating_sub(known.updated_ms) >= self.config.id_expiration_ms {
+            if is_idle && now_ms.saturating_sub(known.steady_updated_ms) >= self.config.id_expiration_ms {
                 step.outbox.push(step.wall_ms, &[record::entry(&id, None)]);
                 self.by_id.remove(&id);
             }

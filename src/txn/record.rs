@@ -54,6 +54,9 @@ pub struct Transaction {
     pub partitions: BTreeSet<TopicPartition>,
     pub updated_ms: i64,
     pub start_ms: i64,
+    /// The same two moments by the steady clock. They are not stored.
+    pub(super) steady_updated_ms: i64,
+    pub(super) steady_start_ms: i64,
 }
 
 impl Transaction {
@@ -67,6 +70,8 @@ impl Transaction {
             partitions,
             updated_ms: NO_TIMESTAMP,
             start_ms: NO_TIMESTAMP,
+            steady_updated_ms: NO_TIMESTAMP,
+            steady_start_ms: NO_TIMESTAMP,
         }
     }
 
@@ -116,6 +121,7 @@ pub(super) fn entry(id: &str, transaction: Option<&Transaction>) -> Entry {
     Entry {
         key: Writer::versioned(KEY_VERSION).text(id).finish(),
         value: transaction.map(Transaction::write),
+        topic_id: None,
     }
 }
 

@@ -16,6 +16,8 @@ struct Rig {
     log: Vec<VerifiedBatch>,
     start: Instant,
     elapsed_ms: u64,
+    /// How far the system's clock was set forward.
+    jump_ms: i64,
     unused_id: i64,
 }
 
@@ -34,7 +36,8 @@ impl Rig {
             ..BrokerConfig::load(&Sources::default()).unwrap().0.transactions
         };
         let machine = Transactions::new(config, 1);
-        let mut rig = Self { machine, log: Vec::new(), start: Instant::now(), elapsed_ms: 0, unused_id: 7 };
+        let mut rig =
+            Self { machine, log: Vec::new(), start: Instant::now(), elapsed_ms: 0, jump_ms: 0, unused_id: 7 };
         rig.step(Transactions::begin);
         rig
     }
@@ -45,8 +48,14 @@ impl Rig {
 
     fn step<T>(&mut self, work: impl FnOnce(&mut Transactions, &mut Step<'_>) -> T) -> T {
         let (mut outbox, now) = (Outbox::after(Offset(0)), self.now());
-        let outcome =
-            work(&mut self.machine, &mut Step { now, wall_ms: self.elapsed_ms as i64, outbox: &mut outbox });
+        let outcome = work(
+            &mut self.machine,
+            &mut Step {
+                now,
+                wall_ms: (1 << 40) + self.elapsed_ms as i64 + self.jump_ms,
+                outbox: &mut outbox,
+            },
+        );
         self.log.extend(outbox.take());
         outcome
     }
@@ -57,7 +66,7 @@ impl Rig {
             for record in
                 records(&batch.clone().into_bytes(), &mut Inflater::default(), 0).unwrap().map(Result::unwrap)
             {
-                self.machine.replay(batch.header(), record.key.unwrap(), record.value).unwrap();
+                self.machine.replay(batch.header(), record.key.unwrap(), record.value, None).unwrap();
             }
         }
         self.step(Transactions::begin);
@@ -143,6 +152,62 @@ fn a_time_out_aborts_under_a_new_epoch_and_fences_the_producer() {
     rig.pass(10_000);
     assert_eq!(rig.complete(), [(1, false)]);
     assert_eq!(refusal(rig.end(producer, true)), Some(ErrorCode::ProducerFenced));
+}
+
+const YEAR_MS: i64 = 365 * 24 * 3_600_000;
+
+/// It looks for time-outs every second.
+fn watchful() -> Rig {
+    let mut rig = Rig::new();
+    rig.machine.config.timeout_check_ms = 1000;
+    rig.fail_over();
+    rig
+}
+
+#[test]
+fn a_jump_of_the_clock_moves_no_time_out_even_if_the_coordinator_changes_after_it() {
+    for (jump_ms, fails_over) in [(-YEAR_MS, false), (YEAR_MS, false), (-YEAR_MS, true), (YEAR_MS, true)] {
+        let mut rig = watchful();
+        rig.open();
+        rig.jump_ms = jump_ms;
+        for _ in 0..TIMEOUT_MS / 1000 {
+            rig.pass(1000);
+            assert_eq!(rig.complete(), [], "after a jump of {jump_ms}");
+            if fails_over {
+                rig.fail_over();
+            }
+        }
+        rig.pass(1000);
+        assert_eq!(rig.complete(), [(1, false)], "after a jump of {jump_ms}");
+    }
+}
+
+#[test]
+fn coordinators_whose_clock_is_behind_time_a_transaction_out_from_the_first_load() {
+    let mut rig = watchful();
+    rig.open();
+    rig.jump_ms = -YEAR_MS;
+    for _ in 0..=TIMEOUT_MS / 1000 {
+        assert_eq!(rig.complete(), []);
+        rig.fail_over();
+        rig.pass(1000);
+    }
+    assert_eq!(rig.complete(), [(1, false)]);
+}
+
+#[test]
+fn a_jump_of_the_clock_moves_no_ids_expiry() {
+    for jump_ms in [-YEAR_MS, YEAR_MS] {
+        let mut rig = Rig::new();
+        rig.init(ID, None).unwrap();
+        rig.jump_ms = jump_ms;
+        let half_ms = rig.machine.config.id_expiration_ms as u64 / 2;
+        let are_known = [(); 2].map(|()| {
+            rig.pass(half_ms);
+            rig.machine.get(ID).is_some()
+        });
+        assert_eq!(are_known, [true, false]);
+    }
 }
 
 #[test]

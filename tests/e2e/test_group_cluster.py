@@ -7,12 +7,14 @@ from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
 from confluent_kafka import Producer
 
-from harness import PATIENCE_SECONDS, fresh_name, until
+from harness import PATIENCE_SECONDS, fresh_name, transactions, until
 from harness.errors import Error
 from harness.groups import MOVING, OFFSETS, PROMPT_GROUPS, Group, Member, coordinator
 from harness.traffic import IMPATIENT
+from harness.transactions import PROMPT_TRANSACTIONS
 
 CONSUMER = Path(__file__).parent / "harness/group_consumer.py"
 PARTITIONS = range(6)
@@ -136,3 +138,28 @@ def test_consumers_come_and_go_under_load_while_coordinators_are_killed(cluster,
         assert producer.flush(PATIENCE_SECONDS) == 0
         until(lambda: group.offsets() == {(topic, at): end for at in PARTITIONS}, "the last commits")
     check_diary(read_diary(diary), end)
+
+
+@pytest.mark.parametrize("is_transactional", [False, True], ids=["plain", "transactional"])
+def test_a_topic_that_is_made_again_while_the_coordinator_is_down_has_no_offsets(cluster, is_transactional):
+    trio = cluster.form(settings=PROMPT_TRANSACTIONS | {"offsets.topic.replication.factor": 1})
+    name = fresh_name()
+    node = coordinator(trio, name)
+    other = trio.others(node)[0]
+    kept, doomed, group = trio.topic([other]), trio.topic([other]), found(trio, name)
+    assert group.commit(kept, 3) == Error.NONE
+    if is_transactional:
+        producer = transactions.Producer(transactions.coordinator(trio, name).client(), name).start()
+        producer.send_offset(group, doomed, 5).finish(commit=True)
+    else:
+        assert group.commit(doomed, 5) == Error.NONE
+    assert group.offsets() == {(kept, 0): 3, (doomed, 0): 5}
+    node.stop()
+    trio.controller()
+    assert other.client().delete(doomed).error_code == Error.NONE
+    trio.topic([other], name=doomed)
+    node.start()
+    group = found(trio, name)
+    assert group.offsets() == {(kept, 0): 3}
+    assert group.commit(doomed, 1) == Error.NONE
+    assert group.offsets() == {(kept, 0): 3, (doomed, 0): 1}

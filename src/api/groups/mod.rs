@@ -24,7 +24,7 @@ use crate::group::{Groups, MemberRef};
 use crate::io::oneshot;
 use crate::metadata::Image;
 use crate::shard::unless;
-use crate::types::{ErrorCode, TopicPartition};
+use crate::types::{ErrorCode, TopicId, TopicPartition};
 
 /// `work` gets the group's id, copied so that the request's frame can go.
 async fn submit<T, F>(
@@ -63,7 +63,7 @@ pub fn member(id: &StrBytes, instance: &Option<StrBytes>) -> MemberRef {
     MemberRef { id: id.to_string(), instance: instance.as_ref().map(ToString::to_string) }
 }
 
-pub fn existing(image: &Image, topic: &str, index: i32) -> Result<TopicPartition, ErrorCode> {
+pub fn existing(image: &Image, topic: &str, index: i32) -> Result<(TopicPartition, TopicId), ErrorCode> {
     let topic = image.topic(topic).filter(|topic| (0..topic.partitions.len() as i32).contains(&index));
-    Ok((topic.ok_or(ErrorCode::UnknownTopicOrPartition)?.name.clone(), index))
+    topic.map(|topic| ((topic.name.clone(), index), topic.id)).ok_or(ErrorCode::UnknownTopicOrPartition)
 }

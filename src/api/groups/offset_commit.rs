@@ -9,7 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{existing, member, submit};
 use crate::api::{Context, Target};
-use crate::group::{Commit, Committed};
+use crate::group::{Commit, Committed, TopicBinding};
 use crate::types::code_of;
 use crate::types::{ErrorCode, TopicPartition};
 
@@ -55,14 +55,15 @@ impl<'a> Sifted<'a> {
         let (shard, metadata) = (&self.ctx.shard, metadata.map_or("", |text| text));
         let permitted = self.permitted.and_then(|()| self.ctx.permit(self.api, Target::Topic(topic)));
         let added = permitted.and_then(|()| existing(shard.router.borrow().image(), topic, index)).and_then(
-            |partition| {
+            |(partition, id)| {
                 if metadata.len() > shard.config.groups.metadata_max_bytes {
                     return Err(ErrorCode::OffsetMetadataTooLarge);
                 }
                 let Self { now_ms: commit_ms, expire_ms, .. } = *self;
+                let (topic, metadata) = (TopicBinding::Stored(id), metadata.to_owned());
                 self.offsets.push((
                     partition,
-                    Committed { offset, leader_epoch, metadata: metadata.to_owned(), commit_ms, expire_ms },
+                    Committed { topic, offset, leader_epoch, metadata, commit_ms, expire_ms },
                 ));
                 Ok(())
             },

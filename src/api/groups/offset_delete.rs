@@ -23,7 +23,7 @@ pub async fn handle(
         let partitions = topic.partitions.iter().map(|it| {
             let found = permitted
                 .and_then(|()| existing(&image, &topic.name, it.partition_index))
-                .map(|partition| doomed.insert(partition));
+                .map(|(partition, _)| doomed.insert(partition));
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(it.partition_index)
                 .with_error_code(code_of(&found))

@@ -28,12 +28,13 @@ pub async fn handle(
         let is_log_storage = route.is_ok_and(|route| route.config.is_log_storage);
         let permitted = may_transact.and_then(|()| permit(Target::Topic(&topic.name)));
         let results = topic.partitions.iter().map(|&index| {
-            let found = permitted.and_then(|()| existing(&image, &topic.name, index)).and_then(|partition| {
-                match partition.0.is_internal() || is_log_storage {
-                    true => Err(ErrorCode::InvalidTopicException),
-                    false => Ok(partition),
-                }
-            });
+            let found =
+                permitted.and_then(|()| existing(&image, &topic.name, index)).and_then(|(partition, _)| {
+                    match partition.0.is_internal() || is_log_storage {
+                        true => Err(ErrorCode::InvalidTopicException),
+                        false => Ok(partition),
+                    }
+                });
             let result =
                 AddPartitionsToTxnPartitionResult::default().with_partition_error_code(code_of(&found));
             partitions.push(found);

@@ -4,6 +4,7 @@ mod memory;
 mod offsets;
 mod random;
 mod rebalances;
+mod topics;
 
 use std::time::Duration;
 
@@ -12,9 +13,10 @@ use futures::channel::oneshot::{self, Receiver};
 
 use super::*;
 use crate::config::{BrokerConfig, Sources};
-use crate::journal::{Outbox, Writer};
+use crate::journal::{Outbox, Writer, topic_id_of};
+use crate::metadata::Command;
 use crate::record::{self, Inflater};
-use crate::types::{Offset, TopicName};
+use crate::types::{NodeId, Offset, TopicName};
 
 const GROUP: &str = "g";
 const SESSION_MS: u64 = 10_000;
@@ -27,13 +29,14 @@ type Syncing = Receiver<Result<Synced, ErrorCode>>;
 
 #[derive(Clone)]
 enum Logged {
-    Record { batch: BatchHeader, key: Vec<u8>, value: Option<Vec<u8>> },
+    Record { batch: BatchHeader, key: Vec<u8>, value: Option<Vec<u8>>, topic_id: Option<TopicId> },
     Marker(ProducerId, Marker),
 }
 
 struct Rig {
     groups: Groups,
     log: Vec<Logged>,
+    image: Image,
     now: Instant,
     wall_ms: i64,
 }
@@ -51,19 +54,26 @@ impl Rig {
             ..BrokerConfig::load(&Sources::default()).unwrap().0.groups
         };
         adjust(&mut config);
-        Self { groups: Groups::new(config, 1), log: Vec::new(), now: Instant::now(), wall_ms: 1 << 40 }
-            .reloaded()
+        Self {
+            groups: Groups::new(config, 1),
+            log: Vec::new(),
+            image: Image::default(),
+            now: Instant::now(),
+            wall_ms: 1 << 40,
+        }
+        .reloaded()
     }
 
     fn step<T>(&mut self, work: impl FnOnce(&mut Groups, &mut Step<'_>) -> T) -> T {
         let mut outbox = Outbox::after(Offset(0));
+        self.groups.follow(&self.image, self.now);
         let outcome =
             work(&mut self.groups, &mut Step { now: self.now, wall_ms: self.wall_ms, outbox: &mut outbox });
         for written in outbox.take() {
             let (batch, bytes, mut inflater) = (*written.header(), written.into_bytes(), Inflater::default());
             for record in record::records(&bytes, &mut inflater, usize::MAX).unwrap().map(Result::unwrap) {
                 let (key, value) = (record.key.unwrap().to_vec(), record.value.map(<[u8]>::to_vec));
-                self.log.push(Logged::Record { batch, key, value });
+                self.log.push(Logged::Record { batch, key, value, topic_id: topic_id_of(&record) });
             }
         }
         outcome
@@ -99,13 +109,16 @@ impl Rig {
 
     fn loaded_from(&self, log: Vec<Logged>) -> Self {
         let mut groups = Groups::new(self.groups.config, 1);
+        groups.follow(&self.image, self.now);
         for logged in &log {
             match logged {
-                Logged::Record { batch, key, value } => groups.replay(batch, key, value.as_deref()).unwrap(),
+                Logged::Record { batch, key, value, topic_id } => {
+                    groups.replay(batch, key, value.as_deref(), *topic_id).unwrap()
+                }
                 Logged::Marker(producer, marker) => groups.replay_marker(*producer, *marker),
             }
         }
-        let mut rig = Self { groups, log, ..*self };
+        let mut rig = Self { groups, log, image: self.image.clone(), ..*self };
         rig.step(Groups::begin);
         rig
     }
@@ -149,9 +162,28 @@ impl Rig {
         self.step(|groups, step| groups.leave(GROUP, &[named(member)], step)[0])
     }
 
+    /// Deletes the topic first, if there is one. The groups learn of it with their next step.
+    fn create_topic(&mut self, name: &str) {
+        if self.image.cluster_id().is_none() {
+            self.image.apply(&Command::Format { cluster_id: "c".into(), voters: vec![NodeId(1)] }).unwrap();
+        }
+        self.delete_topic(name);
+        let (name, id) = (partition(name).0, TopicId::from_random(u128::from(self.image.version()) << 1));
+        let (replicas, settings) = (vec![vec![NodeId(1)]], Default::default());
+        self.image.apply(&Command::CreateTopic { name, id, replicas, settings }).unwrap();
+    }
+
+    fn delete_topic(&mut self, name: &str) {
+        if let Some(id) = self.image.topic(name).map(|topic| topic.id) {
+            self.image.apply(&Command::DeleteTopic { id }).unwrap();
+        }
+    }
+
     fn offset_of(&self, topic: &str, offset: i64) -> Commit {
         let (metadata, commit_ms) = (format!("at {offset}"), self.wall_ms);
-        let committed = Committed { offset, leader_epoch: 3, metadata, commit_ms, expire_ms: None };
+        let binding = self.image.topic(topic).map_or(TopicBinding::Missing, |it| TopicBinding::Stored(it.id));
+        let committed =
+            Committed { topic: binding, offset, leader_epoch: 3, metadata, commit_ms, expire_ms: None };
         let offsets = vec![(partition(topic), committed)];
         Commit { member: named(""), generation: -1, offsets, transaction: None }
     }

@@ -2,7 +2,7 @@ use ErrorCode::*;
 
 use super::*;
 
-fn commit_in_transaction(rig: &mut Rig, producer: i64, offset: i64) {
+pub(super) fn commit_in_transaction(rig: &mut Rig, producer: i64, offset: i64) {
     let commit = Commit { transaction: Some((ProducerId(producer), 0)), ..rig.offset_of("t", offset) };
     rig.commit(GROUP, commit).unwrap();
 }
@@ -94,6 +94,39 @@ fn an_offset_lasts_while_its_topic_is_read_and_for_the_retention_after_the_last_
     assert_eq!(rig.committed("t"), Some(1));
     rig.pass(1);
     assert_eq!((rig.state(), rig.reloaded().state()), ("Dead", "Dead"));
+}
+
+const YEAR_MS: i64 = 365 * 24 * 3_600_000;
+
+#[test]
+fn jumps_of_the_clock_move_no_offsets_expiry() {
+    for (jump_ms, had_members) in [(-YEAR_MS, false), (YEAR_MS, false), (-YEAR_MS, true), (YEAR_MS, true)] {
+        let mut rig = Rig::new();
+        rig.commit(GROUP, rig.offset_of("before", 1)).unwrap();
+        rig.wall_ms += jump_ms;
+        rig.commit(GROUP, rig.offset_of("between", 1)).unwrap();
+        if had_members {
+            rig.form(&["a"]);
+            rig.leave("a").unwrap();
+        }
+        rig.wall_ms -= 2 * jump_ms;
+        rig.pass(RETENTION_MS - 1);
+        assert_eq!([rig.committed("before"), rig.committed("between")], [Some(1); 2]);
+        rig.pass(CHECK_MS);
+        assert_eq!(rig.state(), "Dead");
+    }
+}
+
+#[test]
+fn an_offset_from_a_clock_that_was_ahead_ages_from_the_load() {
+    let mut rig = Rig::new();
+    rig.commit_as("", -1, 1).unwrap();
+    rig.wall_ms -= YEAR_MS;
+    let mut rig = rig.reloaded();
+    rig.pass(RETENTION_MS);
+    assert_eq!(rig.committed("t"), Some(1));
+    rig.pass(CHECK_MS);
+    assert_eq!(rig.committed("t"), None);
 }
 
 #[test]

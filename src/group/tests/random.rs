@@ -64,10 +64,13 @@ impl Life {
             20..22 => self.rig.end_transaction(producer, self.random.random()),
             22 => {
                 let (doomed, how) = (partition(topic), self.random.random_range(0..3));
+                if how == 2 {
+                    self.rig.create_topic(topic);
+                }
                 self.rig.step(|groups, step| match how {
                     0 => _ = groups.delete(group, step),
                     1 => _ = groups.delete_offsets(group, &[doomed].into(), step),
-                    _ => groups.forget_topics(&[doomed.0].into(), step),
+                    _ => groups.handle_timeout(step),
                 });
             }
             _ => {

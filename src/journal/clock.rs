@@ -1,0 +1,25 @@
+//! The clock by which a machine's state ages.
+
+use std::time::Instant;
+
+use super::Step;
+
+/// The time of day at which the machine began, and the time that has passed since. Setting the system's
+/// clock has no effect on it, so it neither postpones a deadline nor brings one forward.
+#[derive(Clone, Copy, Default)]
+pub struct SteadyClock(Option<(Instant, i64)>);
+
+impl SteadyClock {
+    pub fn starting_at(step: &Step<'_>) -> Self {
+        Self(Some((step.now, step.wall_ms)))
+    }
+
+    pub fn now_ms(self, step: &Step<'_>) -> i64 {
+        self.0.map_or(step.wall_ms, |(start, start_ms)| start_ms + (step.now - start).as_millis() as i64)
+    }
+
+    /// How far the system's clock has been set forward since the start.
+    pub fn jump_ms(self, step: &Step<'_>) -> i64 {
+        step.wall_ms - self.now_ms(step)
+    }
+}
