@@ -8,7 +8,7 @@ use super::partition::Partition;
 use super::sessions::Sessions;
 use super::{Refused, Registration};
 use crate::config::Durability;
-use crate::metadata::{Broker, BrokerState, Command, ReplicaDefaults};
+use crate::metadata::{Broker, BrokerState, Command, Part, ReplicaDefaults};
 use crate::types::{ErrorCode, NodeId};
 
 /// What went with a node's previous process.
@@ -110,9 +110,7 @@ impl Draft<'_> {
         let mut unused: BTreeSet<_> =
             fenced.map(|broker| broker.id).filter(|node| !self.image.voters().contains(node)).collect();
         self.flush();
-        for state in self.image.topics().flat_map(|topic| &topic.partitions) {
-            unused.retain(|node| !state.replicas.contains(node));
-        }
+        unused.retain(|node| self.image.count_of(*node, Part::Holder) == 0);
         unused.into_iter().for_each(|node| self.push(Command::RemoveBroker(node)));
     }
 

@@ -91,6 +91,19 @@ impl<'a> Draft<'a> {
         self.edit_each(image.topics().flat_map(|topic| keys_of(topic)), change);
     }
 
+    /// Passes over the partitions for which nothing that a decision depends on has changed since `old`.
+    pub fn edit_changed(&mut self, old: Option<&Image>, change: impl Fn(&mut Partition)) {
+        let image = self.image.clone();
+        let has_same_rules = |old: &&Image| {
+            old.brokers().eq(image.brokers())
+                && old.feature_level() == image.feature_level()
+                && old.policy().settings == image.policy().settings
+        };
+        let Some(old) = old.filter(has_same_rules) else { return self.edit_all(change) };
+        let changed = image.topics_changed_since(old).into_iter().filter_map(|id| image.topic_by_id(id));
+        self.edit_each(changed.flat_map(|topic| keys_of(topic)), change);
+    }
+
     /// Draws the consequences of a change to brokers or settings.
     pub fn settle(&mut self, keys: impl IntoIterator<Item = PartitionKey>) {
         self.edit_each(keys, |_| {});

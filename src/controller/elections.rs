@@ -63,8 +63,9 @@ impl Draft<'_> {
         keys.iter().map(|key| self.edit(*key, elect)).collect()
     }
 
-    pub fn prefer_leaders(&mut self) {
-        self.edit_all(|partition| {
+    /// `balanced` is an earlier image in which there was nothing to do.
+    pub fn prefer_leaders(&mut self, balanced: Option<&Image>) {
+        self.edit_changed(balanced, |partition| {
             if partition.state.moving.is_none() {
                 _ = partition.elect_preferred();
             }

@@ -36,10 +36,10 @@ pub struct Controller {
     sessions: Sessions,
     announced: levels::Announced,
     log_ends: LogEnds,
-    /// The version of the last image that needed no upkeep.
-    tidy_version: Option<u64>,
-    /// The version of the last image whose leaders were as preferred as they could be.
-    balanced_version: Option<u64>,
+    /// The last image that needed no upkeep.
+    tidy: Option<Image>,
+    /// The last image whose leaders were as preferred as they could be.
+    balanced: Option<Image>,
     balanced_at: Instant,
     #[cfg(test)]
     pub planted_bug: Option<crate::replication::PlantedBug>,
@@ -52,8 +52,8 @@ impl Controller {
             sessions: Sessions::new(Duration::from_millis(config.broker_session_timeout_ms), image, now),
             announced: levels::Announced::new(),
             log_ends: LogEnds::default(),
-            tidy_version: None,
-            balanced_version: None,
+            tidy: None,
+            balanced: None,
             balanced_at: now,
             config,
             #[cfg(test)]
@@ -128,34 +128,31 @@ impl Controller {
         Ok((if dry_run { Vec::new() } else { draft.finish() }, reply))
     }
 
-    /// Call it often. While the image stays as it is, it looks at no partition.
+    /// Call it often. While the brokers stay as they are, it looks only at topics that have changed.
     pub fn tick(&mut self, image: &Image, now: Instant) -> Vec<Command> {
-        let version = Some(image.version());
         let silent = self.sessions.expire(image, now);
         let mut draft = Draft::new(&self.config, image, &mut self.log_ends);
-        let untidy = !silent.is_empty() || self.tidy_version != version;
+        let untidy = !silent.is_empty() || self.tidy.as_ref().map(Image::version) != Some(image.version());
         if untidy {
             draft.fence(&silent);
             draft.grow_internal_topics();
-            draft.edit_all(|partition| partition.finish_move());
+            draft.edit_changed(self.tidy.as_ref(), |partition| partition.finish_move());
             draft.forget_unused_brokers();
         }
         let interval = Duration::from_millis(self.config.leader_imbalance_check_ms);
         let due = self.config.auto_leader_rebalance && now.duration_since(self.balanced_at) >= interval;
         if due {
             self.balanced_at = now;
-            if self.balanced_version != version {
-                draft.prefer_leaders();
-            }
+            draft.prefer_leaders(self.balanced.as_ref());
         }
         let commands = draft.finish();
         if untidy {
             self.log_ends.prune(image);
         }
         if commands.is_empty() {
-            self.tidy_version = version;
+            self.tidy = Some(image.clone());
             if due {
-                self.balanced_version = version;
+                self.balanced = Some(image.clone());
             }
         }
         commands

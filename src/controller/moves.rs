@@ -5,7 +5,7 @@ use super::draft::{Draft, keys_of};
 use super::partition::Partition;
 use super::placement::{Placer, check_replicas};
 use crate::metadata::{Command, Move};
-use crate::types::{ErrorCode, NodeId, PartitionKey};
+use crate::types::{ErrorCode, NodeId, OFFSETS_TOPIC, PartitionKey, TRANSACTIONS_TOPIC};
 
 impl Draft<'_> {
     pub fn reassign(
@@ -35,7 +35,7 @@ impl Draft<'_> {
     pub fn grow_internal_topics(&mut self) {
         let image = self.image.clone();
         let active = image.brokers().filter(|broker| broker.is_active()).count();
-        for topic in image.topics() {
+        for topic in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].into_iter().filter_map(|name| image.topic(name)) {
             let Some(journal) = self.config.journal(&topic.name) else { continue };
             let (wanted, mut placer) = (active.min(journal.replicas), None);
             for (key, state) in keys_of(topic).zip(&topic.partitions) {

@@ -3,13 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Refused;
-use crate::metadata::{Broker, Image};
+use crate::metadata::{Broker, Image, Part};
 use crate::types::{ErrorCode, NodeId, TopicId};
 
 #[derive(Clone, Copy, Default)]
 struct Load {
     leaders: usize,
     replicas: usize,
+}
+
+impl Load {
+    /// `place` is the replica's in its partition's list.
+    fn add(&mut self, place: usize) {
+        self.replicas += 1;
+        self.leaders += usize::from(place == 0);
+    }
 }
 
 struct Candidate<'a> {
@@ -25,15 +33,15 @@ pub struct Placer<'a>(BTreeMap<NodeId, Candidate<'a>>);
 impl<'a> Placer<'a> {
     pub fn new(image: &'a Image, topic: TopicId) -> Self {
         let candidate = |broker: &'a Broker| {
-            let (in_topic, in_cluster, successor_of) = Default::default();
-            (broker.id, Candidate { broker, in_topic, in_cluster, successor_of })
+            let count = |part| image.count_of(broker.id, part);
+            let in_cluster = Load { leaders: count(Part::PreferredLeader), replicas: count(Part::Replica) };
+            let successor_of = image.brokers().map(|it| (it.id, count(Part::SuccessorOf(it.id)))).collect();
+            (broker.id, Candidate { broker, in_topic: Load::default(), in_cluster, successor_of })
         };
         let mut placer = Self(image.brokers().map(candidate).collect());
-        if placer.0.len() > 1 {
-            for each in image.topics() {
-                for state in &each.partitions {
-                    placer.count(state.target_replicas(), 0, each.id == topic);
-                }
+        for state in image.topic_by_id(topic).into_iter().flat_map(|topic| &topic.partitions) {
+            for (place, node) in state.target_replicas().iter().enumerate() {
+                placer.0.entry(*node).and_modify(|candidate| candidate.in_topic.add(place));
             }
         }
         placer
@@ -47,7 +55,7 @@ impl<'a> Placer<'a> {
         {
             replicas.push(node);
         }
-        self.count(&replicas, given, true);
+        self.count(&replicas, given);
         replicas
     }
 
@@ -69,15 +77,11 @@ impl<'a> Placer<'a> {
     }
 
     /// Adds the replicas from place `from` on to their nodes' loads.
-    fn count(&mut self, replicas: &[NodeId], from: usize, in_topic: bool) {
+    fn count(&mut self, replicas: &[NodeId], from: usize) {
         for (place, node) in replicas.iter().enumerate().skip(from) {
             let Some(candidate) = self.0.get_mut(node) else { continue };
-            for load in
-                [&mut candidate.in_cluster].into_iter().chain(in_topic.then_some(&mut candidate.in_topic))
-            {
-                load.replicas += 1;
-                load.leaders += usize::from(place == 0);
-            }
+            candidate.in_cluster.add(place);
+            candidate.in_topic.add(place);
             if place == 1 {
                 *candidate.successor_of.entry(replicas[0]).or_default() += 1;
             }

@@ -13,7 +13,7 @@ mod topic;
 pub use broker::{Broker, BrokerState, ReplicaDefaults};
 pub use command::Command;
 pub use error::MetadataError;
-pub use image::Image;
+pub use image::{Image, Part};
 pub use policy::{Change, Policy};
 pub use topic::{Move, PartitionState, Topic};
 

@@ -113,6 +113,41 @@ fn a_refused_command_has_kafkas_code_and_changes_nothing() {
 }
 
 #[test]
+fn the_changed_topics_are_told_however_long_ago_and_across_a_snapshot() {
+    let old = image(&[create("kept", 1, 1), create("grown", 2, 1), create("deleted", 3, 1)]);
+    let mut new = old.clone();
+    let grow = Command::CreatePartitions { id: id(2), replicas: replicas(1) };
+    for command in [grow, Command::DeleteTopic { id: id(3) }, reserve(1), create("new", 4, 1)] {
+        new.apply(&command).unwrap();
+    }
+    let (walked, changed) = (new.topics_walked(), [id(2), id(3), id(4)].into());
+    assert_eq!(new.topics_changed_since(&old), changed);
+    assert_eq!(new.topics_changed_since(&new), [].into());
+    assert_eq!(new.topics_walked(), walked);
+    assert!(Image::decode(&new.encode()).unwrap().topics_changed_since(&old).is_superset(&changed));
+    for _ in 0..2000 {
+        new.apply(&Command::ConfigureTopic { id: id(4), settings: Default::default() }).unwrap();
+        assert_eq!(new.topics_changed_since(&old), changed);
+    }
+    assert!(new.topics_walked() > walked, "the list of changes has no bound");
+}
+
+#[test]
+fn each_nodes_parts_follow_creations_moves_and_deletions() {
+    let parts = [Part::Holder, Part::Replica, Part::PreferredLeader, Part::SuccessorOf(NodeId(2))];
+    let counts = |image: &Image| [1, 2].map(|node| parts.map(|part| image.count_of(NodeId(node), part)));
+    let mut image = image(&[create("a", 1, 3), create("b", 2, 1)]);
+    assert_eq!(counts(&image), [[4, 4, 0, 4], [4, 4, 4, 0]]);
+    let moving = Some(Move { target: vec![NodeId(1)], original: vec![NodeId(2), NodeId(1)] });
+    let moved = PartitionState { replicas: vec![NodeId(1), NodeId(2)], moving, ..state() };
+    image.apply(&Command::SetPartitions { id: id(2), changed: vec![(0, moved)] }).unwrap();
+    assert_eq!(counts(&image), [[4, 4, 1, 3], [4, 3, 3, 0]]);
+    image.apply(&Command::DeleteTopic { id: id(1) }).unwrap();
+    assert_eq!(counts(&image), [[1, 1, 1, 0], [1, 0, 0, 0]]);
+    assert_eq!(Image::decode(&image.encode()).unwrap(), image);
+}
+
+#[test]
 fn only_the_latest_deletions_are_remembered() {
     let mut image = Image::default();
     for number in 1..=REMEMBERED_DELETIONS + 1 {

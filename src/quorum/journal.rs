@@ -104,7 +104,8 @@ impl Journal {
 
     /// Writes a base once the entries outweigh it, unless that would eat into the reserve.
     pub async fn compact_if_due(&mut self, memory: &mut Memory) -> Result<(), QuorumError> {
-        let is_due = memory.entries.len() >= SNAPSHOT_AFTER_ENTRIES
+        // Writing one takes time for each topic.
+        let is_due = memory.entries.len() >= SNAPSHOT_AFTER_ENTRIES.max(memory.state.image.topic_count() / 2)
             || self.later_bytes >= SNAPSHOT_AFTER_BYTES.max(self.base_bytes);
         if !is_due || memory.state.index == memory.base.0 {
             return Ok(());

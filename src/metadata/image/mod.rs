@@ -2,6 +2,8 @@
 //!
 //! Its maps are persistent: a clone is O(1), and a change copies O(log n) and leaves older clones as they were.
 
+mod changes;
+mod placements;
 mod snapshot;
 
 use std::collections::BTreeSet;
@@ -9,6 +11,9 @@ use std::sync::Arc;
 
 use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 
+use self::changes::Changes;
+pub use self::placements::Part;
+use self::placements::Placements;
 use super::{Broker, Command, MetadataError, PartitionState, Policy, Topic};
 use crate::config::{self, LiveSettings, MOVE_RATE, TopicOverrides};
 use crate::types::{FeatureLevel, NodeId, PartitionKey, ProducerId, TopicId, TopicName};
@@ -28,6 +33,8 @@ pub struct Image {
     by_id: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
     by_folded_name: RedBlackTreeMapSync<String, TopicName>,
     partition_count: usize,
+    placements: Placements,
+    changes: Changes,
     next_producer_id: ProducerId,
     deleted: RedBlackTreeSetSync<TopicId>,
     deletion_order: QueueSync<TopicId>,
@@ -136,7 +143,13 @@ impl Image {
 
     /// In name order.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        #[cfg(test)]
+        self.changes.walked.fetch_add(self.topic_count(), std::sync::atomic::Ordering::Relaxed);
         self.by_name.values()
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.by_id.size()
     }
 
     /// Of all topics together.
@@ -239,6 +252,8 @@ impl Image {
         self.by_name.remove_mut(&topic.name);
         self.by_folded_name.remove_mut(&folded(&topic.name));
         self.partition_count -= topic.partitions.len();
+        self.placements.update(&topic.partitions, &[]);
+        self.changes.note(self.version + 1, id, self.topic_count());
         self.deleted.insert_mut(id);
         self.deletion_order.enqueue_mut(id);
         if self.deletion_order.len() > REMEMBERED_DELETIONS
@@ -264,6 +279,9 @@ impl Image {
     }
 
     fn store(&mut self, topic: Topic) {
+        let old = self.by_id.get(&topic.id).map_or(&[][..], |old| &old.partitions);
+        self.placements.update(old, &topic.partitions);
+        self.changes.note(self.version + 1, topic.id, self.topic_count());
         let topic = Arc::new(topic);
         self.by_name.insert_mut(topic.name.clone(), topic.clone());
         self.by_id.insert_mut(topic.id, topic);

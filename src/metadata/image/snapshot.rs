@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Image;
+use super::{Changes, Image};
 use crate::metadata::{Broker, Change, MetadataError, Topic, stored};
 use crate::types::{FeatureLevel, NodeId, ProducerId, TopicId};
 
@@ -60,6 +60,7 @@ impl Image {
             ..Self::default()
         };
         snapshot.topics.into_iter().for_each(|topic| image.add(topic));
+        image.changes = Changes::since(image.version);
         snapshot.policy.iter().for_each(|change| Arc::make_mut(&mut image.policy).apply(change));
         Ok(image)
     }
