@@ -139,6 +139,7 @@ fn describe(ctx: &Context, topic: &Topic, doubts: &Doubts, version: i16) -> Meta
         };
         let leader = doubts.leader_of(PartitionKey { topic: topic.id, index }, state);
         let leader = leader.filter(|&leader| is_live(router.image(), leader) && has_listener(leader));
+        let leader = leader.filter(|&leader| leader != router.node_id() || !router.is_opening(state));
         // As Kafka shows the replicas in a failed log directory.
         let is_offline = |node: &&NodeId| match router.image().broker(**node).map(|broker| broker.state) {
             None | Some(BrokerState::Fenced) => true,

@@ -54,7 +54,10 @@ impl Replica {
     /// Looked up for each use, since a follower's may be replaced by a fresh copy.
     pub fn partition(self, shard: &Shard) -> Result<Rc<Partition>, Error> {
         shard.partition(self.key).map_err(|_| {
-            Error::new(ErrorCode::UnknownTopicOrPartition, "the partition was deleted, or has left this node")
+            Error::new(
+                ErrorCode::UnknownTopicOrPartition,
+                "the partition is not open yet, was deleted, or has left this node",
+            )
         })
     }
 

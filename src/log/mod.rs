@@ -67,6 +67,7 @@ use deferral::{Deferred, WalLink};
 use epochs::Epochs;
 pub use error::LogError;
 pub use folder::{STRAY, create_folder, create_folder_at, marked_name, topic_id_of};
+pub use names::PARTITION_METADATA;
 pub use read::{ReadLimits, Records};
 use segment::Segment;
 use stability::Holds;

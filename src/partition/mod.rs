@@ -70,6 +70,8 @@ impl PartitionError {
 enum Role {
     /// No leader, or this process is not yet the one that the metadata knows.
     Idle,
+    /// It waits for the turn, to play the part that this state and minimum ISR give it.
+    Changing(Box<(PartitionState, usize)>),
     Leader(Box<leader::Leader>),
     Follower {
         leader: NodeId,
@@ -139,12 +141,16 @@ impl Partition {
         matches!(*self.role.borrow(), Role::Idle)
     }
 
-    /// Plays the part that `state` gives `node`. One call at a time.
+    /// Plays the part that `state` gives `node`. The old role ends at the first poll. If an earlier call is
+    /// waiting for the turn, this one returns at once, and that one takes `state` in place of its own.
     pub async fn assume(&self, node: NodeId, state: &PartitionState, min_isr: usize) {
-        let is_filling = !state.isr.contains(&node)
-            && state.moving.as_ref().is_some_and(|moving| !moving.original.contains(&node));
-        let new_quota = if is_filling { Quota::Nothing } else { Quota::Unlimited };
+        let quota_in = |state: &PartitionState| {
+            let is_filling = !state.isr.contains(&node)
+                && state.moving.as_ref().is_some_and(|moving| !moving.original.contains(&node));
+            if is_filling { Quota::Nothing } else { Quota::Unlimited }
+        };
         let is_same_epoch = match &mut *self.role.borrow_mut() {
+            Role::Changing(next) => return **next = (state.clone(), min_isr),
             Role::Leader(leader)
                 if state.leader == Some(node) && leader.rules.epoch() == state.leader_epoch =>
             {
@@ -154,35 +160,48 @@ impl Partition {
             Role::Follower { leader, leader_epoch, partition_epoch, quota }
                 if (Some(*leader), *leader_epoch) == (state.leader, state.leader_epoch) =>
             {
-                (*partition_epoch, *quota) = (state.epoch, new_quota);
+                (*partition_epoch, *quota) = (state.epoch, quota_in(state));
                 true
             }
             _ => false,
         };
         if !is_same_epoch {
             self.resign();
+            self.role.replace(Role::Changing(Box::new((state.clone(), min_isr))));
             let _turn = self.turn.acquire(1).await;
-            self.pass_losses(node, state).await;
+            #[cfg(test)]
+            if state.leader.is_some_and(|leader| leader != node)
+                && self.planted_bug.get() == Some(crate::replication::PlantedBug::TruncateToHighWatermark)
+                && let Ok(log) = self.log()
+            {
+                drop(log.truncate(log.high_watermark()).await);
+            }
+            let mut prepared_for = None;
+            let (state, min_isr) = &loop {
+                let (state, min_isr) = match &*self.role.borrow() {
+                    Role::Changing(next) => (**next).clone(),
+                    // It has resigned meanwhile.
+                    _ => return,
+                };
+                let part = Some((state.leader, state.leader_epoch));
+                if std::mem::replace(&mut prepared_for, part) == part {
+                    break (state, min_isr);
+                }
+                self.pass_losses(node, &state).await;
+            };
             let role = match (state.leader, self.log()) {
                 (Some(leader), Ok(log)) if leader == node => {
-                    let rules = Leadership::new(node, state, min_isr, log.end_offset(), self.io.now());
+                    let rules = Leadership::new(node, state, *min_isr, log.end_offset(), self.io.now());
                     Role::Leader(Box::new(leader::Leader::new(rules)))
                 }
                 (Some(leader), Ok(_)) => Role::Follower {
                     leader,
                     leader_epoch: state.leader_epoch,
                     partition_epoch: state.epoch,
-                    quota: new_quota,
+                    quota: quota_in(state),
                 },
                 _ => Role::Idle,
             };
-            #[cfg(test)]
-            if matches!(role, Role::Follower { .. })
-                && self.planted_bug.get() == Some(crate::replication::PlantedBug::TruncateToHighWatermark)
-                && let Ok(log) = self.log()
-            {
-                drop(log.truncate(log.high_watermark()).await);
-            }
             self.role.replace(role);
         }
         self.advance();

@@ -1,10 +1,14 @@
-//! Bringing this node's shards in line with a new image of the metadata. It runs on the lead shard.
+//! Bringing this node's shards in line with the metadata. It runs on the lead shard, in two parts.
 //!
-//! A replica is open on its owner before any shard routes to it, and a deletion goes the other way
-//! round. The file `opened` holds the image version up to which this node has made every folder: it is
+//! [`Shard::apply_image`] changes routes and roles. It never waits for a disk, so a failover waits for
+//! nothing else. What it leaves to be deleted, made or opened is done by [`Shard::update_folders`], which
+//! follows behind. Until a replica is open it has no role, and a request for it is told to try again.
+//!
+//! The file `opened` holds the image version up to which this node has made every folder: it is
 //! durable before a new replica takes a record, so a folder that is missing below it was lost, and is
 //! never mistaken for an empty log.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,22 +17,23 @@ use super::{Identity, Route, Shard, ShardGone, TopicRef};
 use crate::config::{Live, TopicConfig};
 use crate::io::FileError;
 use crate::metadata::{Image, Topic};
+use crate::types::TopicId;
 
 pub const OPENED_FILE: &str = "opened";
 
 #[derive(Default)]
 pub(super) struct Assignment {
-    loads: Loads,
-    opened_version: u64,
+    loads: RefCell<Loads>,
+    opened_version: Cell<u64>,
     /// Whether folders are still to be made, for want of room.
-    is_incomplete: bool,
+    pub is_incomplete: Cell<bool>,
 }
 
-/// What a shard needs to take on its replicas of some topics.
-#[derive(Clone)]
+/// What one image changes for the shards.
 pub(super) struct Update {
+    pub version: u64,
     pub routes: Vec<Arc<Route>>,
-    pub opened_version: u64,
+    pub deleted: Vec<TopicId>,
     /// This process's, once the metadata knows it. Until then it neither leads nor follows.
     pub broker_epoch: Option<u64>,
 }
@@ -46,99 +51,63 @@ impl Shard {
         if stored.is_none() {
             self.store_opened_version(opened_version).await.unwrap_or_else(|error| tracing::warn!("{error}"));
         }
-        *self.assignment.lock().await =
-            Assignment { loads: Loads::new(self.outboxes.len()), opened_version, is_incomplete: false };
+        self.assignment.opened_version.set(opened_version);
+        self.assignment.loads.replace(Loads::new(self.outboxes.len()));
         self.apply_image(image).await?;
+        self.update_folders(image.version()).await?;
         self.ask_all(|shard| async move { shard.start_upkeep() }).await.map(drop)
     }
 
+    /// On return every shard has given up the roles that `image` takes away, and its router has `image`.
+    /// One call at a time.
     pub(super) async fn apply_image(self: &Rc<Self>, image: &Image) -> Result<(), ShardGone> {
-        self.assign(&mut *self.assignment.lock().await, image.clone()).await
-    }
-
-    /// Tries again to make the folders for which there was no room.
-    pub(super) async fn complete_assignment(self: Rc<Self>) {
-        let mut assignment = self.assignment.lock().await;
-        if assignment.is_incomplete {
-            let image = self.router.borrow().image().clone();
-            drop(self.assign(&mut assignment, image).await);
-        }
-    }
-
-    async fn assign(self: &Rc<Self>, assignment: &mut Assignment, image: Image) -> Result<(), ShardGone> {
         let (old, Identity { node, incarnation }) = (self.router.borrow().image().clone(), self.identity());
-        let route_of = |topic: &Topic| self.router.borrow().route(&TopicRef::Id(topic.id)).ok();
-        for route in old
-            .topics()
-            .filter(|topic| image.topic_by_id(topic.id).is_none())
-            .filter_map(|topic| route_of(topic))
-        {
-            assignment.loads.release(&route.owners);
-            let id = route.topic.id;
-            self.ask_all(move |shard| async move { shard.router.borrow_mut().forget(id) }).await?;
-            tracing::info!("deleted topic {}", route.topic.name);
-            self.ask_all(move |shard| async move { shard.delete_replicas(&route, |_| true).await }).await?;
-        }
-
         let broker_epoch =
             image.broker(node).filter(|broker| broker.incarnation == incarnation).map(|broker| broker.epoch);
         let live = (old.policy().settings != image.policy().settings)
             .then(|| image.policy().live(&self.config, node));
-        let is_all_due =
-            assignment.is_incomplete || live.is_some() || broker_epoch != self.broker_epoch.get();
-        let is_due = |topic: &&Arc<Topic>| {
-            is_all_due || old.topic_by_id(topic.id).is_none_or(|known| !Arc::ptr_eq(known, topic))
-        };
-        let (mut routes, mut moved_away) = (Vec::new(), Vec::new());
-        for topic in image.topics().filter(is_due) {
-            let earlier = route_of(topic);
-            let route = Arc::new(self.new_route(
-                topic,
-                live.as_ref().unwrap_or(&self.live()),
-                earlier.as_deref(),
-                &mut assignment.loads,
-            ));
-            let has_lost_one = |earlier: &Arc<Route>| {
-                earlier.owners.iter().zip(&route.owners).any(|(old, new)| old != new && new.is_none())
-            };
-            moved_away.extend(earlier.filter(has_lost_one).map(|earlier| (earlier, route.clone())));
-            routes.push(route);
+        let mut due = image.topics_changed_since(&old);
+        if live.is_some() || broker_epoch != self.broker_epoch.get() {
+            due.extend(image.topics().map(|topic| topic.id));
         }
 
-        let mut update = Update { routes, opened_version: assignment.opened_version, broker_epoch };
-        let made = self.make_folders(&update, image.version()).await?;
-        if let Some(error) = made.as_ref().err().filter(|_| !assignment.is_incomplete) {
-            tracing::error!("new partitions are waiting for their folders: {error}");
+        let route_of = |id| self.router.borrow().route(&TopicRef::Id(id)).ok();
+        let mut update =
+            Update { version: image.version(), routes: Vec::new(), deleted: Vec::new(), broker_epoch };
+        for route in due.iter().filter(|&&id| image.topic_by_id(id).is_none()).filter_map(|&id| route_of(id))
+        {
+            self.assignment.loads.borrow_mut().release(&route.owners);
+            tracing::info!("deleted topic {}", route.topic.name);
+            update.deleted.push(route.topic.id);
         }
-        assignment.is_incomplete = made.is_err();
-        assignment.opened_version = made.unwrap_or(assignment.opened_version);
-        update.opened_version = assignment.opened_version;
-        self.ask_all(move |shard| async move { shard.take_on_replicas(&update).await }).await?;
+        let mut topics: Vec<_> = due.into_iter().filter_map(|id| image.topic_by_id(id)).collect();
+        // Ids are random, and the same topics should go to the same shards each time.
+        topics.sort_by_key(|topic| &topic.name);
+        let (current, mut pacer) = (self.live(), self.io.pacer());
+        for topic in topics {
+            let route =
+                self.new_route(topic, live.as_ref().unwrap_or(&current), route_of(topic.id).as_deref());
+            update.routes.push(Arc::new(route));
+            pacer.pace().await;
+        }
+
+        let (update, image) = (Arc::new(update), image.clone());
+        self.ask_all(move |shard| async move { shard.apply_update(&update).await }).await?;
+        // Only now, so that no shard shows a client what another has yet to act on.
         self.ask_all(move |shard| async move {
             shard.router.borrow_mut().set_image(node, image);
             live.map(|live| shard.live.replace(Rc::new(live)));
             shard.reassigned.raise();
         })
-        .await?;
-        for (earlier, route) in moved_away {
-            self.ask_all(move |shard| async move {
-                shard.delete_replicas(&earlier, |index| route.owners[index].is_none()).await
-            })
-            .await?;
-        }
-        Ok(())
+        .await
+        .map(drop)
     }
 
-    fn new_route(
-        &self,
-        topic: &Arc<Topic>,
-        live: &Live,
-        earlier: Option<&Route>,
-        loads: &mut Loads,
-    ) -> Route {
+    fn new_route(&self, topic: &Arc<Topic>, live: &Live, earlier: Option<&Route>) -> Route {
         let node = self.identity().node;
         let is_held: Vec<_> = topic.partitions.iter().map(|state| state.replicas.contains(&node)).collect();
-        let owners = loads.assign(earlier.map_or(Vec::new(), |route| route.owners.clone()), &is_held);
+        let owners = earlier.map_or(Vec::new(), |route| route.owners.clone());
+        let owners = self.assignment.loads.borrow_mut().assign(owners, &is_held);
         let config = live.topic_defaults.resolve(&topic.settings).unwrap_or_else(|error| {
             (self.fail)(format!("topic {} has settings that this ringlane cannot take: {error}", topic.name));
             // Nothing may be deleted by rules that are not the topic's own.
@@ -149,22 +118,45 @@ impl Shard {
         Route { topic: topic.clone(), config, owners, node }
     }
 
-    /// Returns the version up to which all folders now exist.
-    async fn make_folders(
-        self: &Rc<Self>,
-        update: &Update,
-        version: u64,
-    ) -> Result<Result<u64, FileError>, ShardGone> {
-        let (wanted, opened_version) = (update.clone(), update.opened_version);
-        let made = self.ask_all(move |shard| async move { shard.make_own_folders(&wanted).await }).await?;
-        Ok(async {
-            if !made.into_iter().collect::<Result<Vec<bool>, _>>()?.contains(&true) {
-                return Ok(opened_version);
-            }
-            self.io.sync_dir(&self.config.data_dir).await?;
-            self.store_opened_version(version.max(opened_version)).await.map(|()| version.max(opened_version))
+    /// Does the disk's part for the images up to `version`, which every shard must have. Each step ends on
+    /// all shards before the next begins, since a folder's name may pass from one shard to another. One call
+    /// at a time.
+    pub(super) async fn update_folders(self: &Rc<Self>, version: u64) -> Result<(), ShardGone> {
+        self.ask_all(move |shard| async move { shard.delete_replicas(version).await }).await?;
+
+        let opened_version = self.assignment.opened_version.get();
+        let make = move |shard: Rc<Self>| async move { shard.make_folders(version, opened_version).await };
+        let made = self.ask_all(make).await?;
+        let Some(made) = made.into_iter().collect::<Option<Vec<_>>>() else { return Ok(()) };
+        let mut failure = made.iter().find_map(|made| made.failure.clone());
+        let mut is_synced = false;
+        if made.iter().any(|made| made.needs_sync) {
+            let synced = self.io.sync_dir(&self.config.data_dir).await;
+            is_synced = synced.is_ok();
+            failure = failure.or(synced.err());
         }
-        .await)
+        if is_synced && failure.is_none() && version > opened_version {
+            match self.store_opened_version(version).await {
+                Ok(()) => self.assignment.opened_version.set(version),
+                Err(error) => failure = Some(error),
+            }
+        }
+        let was_incomplete = self.assignment.is_incomplete.replace(failure.is_some());
+        if let Some(error) = failure.filter(|_| !was_incomplete) {
+            tracing::error!("new partitions are waiting for their folders: {error}");
+        }
+
+        let opened_version = self.assignment.opened_version.get();
+        self.ask_all(
+            move |shard| async move { shard.open_replicas(version, opened_version, is_synced).await },
+        )
+        .await?;
+        self.ask_all(move |shard| async move {
+            shard.router.borrow_mut().set_folders_version(version);
+            shard.reassigned.raise();
+        })
+        .await
+        .map(drop)
     }
 
     async fn store_opened_version(&self, version: u64) -> Result<(), FileError> {

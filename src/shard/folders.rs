@@ -1,13 +1,15 @@
 //! The partition folders of the data directory: their names, and getting them out of the way.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::Shard;
 use crate::io::FileError;
-use crate::log::{STRAY, marked_name};
+use crate::log::{self, PARTITION_METADATA, STRAY, marked_name};
 use crate::types::TopicName;
 
 const DELETED: &str = "-delete";
+const RETRY_SYNC_AFTER: Duration = Duration::from_secs(1);
 
 /// The topic and partition that a folder's name stands for.
 pub fn parse_name(name: &str) -> Option<(TopicName, usize)> {
@@ -18,7 +20,16 @@ pub fn parse_name(name: &str) -> Option<(TopicName, usize)> {
 
 /// Whether [`Shard::mark_deleted`] gave a folder this name.
 pub fn is_deleted(name: &str) -> bool {
-    let mark = name.strip_suffix(DELETED).and_then(|rest| rest.rsplit_once('.'));
+    is_marked(name, DELETED)
+}
+
+/// Whether [`Shard::set_aside`] gave a folder this name.
+pub fn is_stray(name: &str) -> bool {
+    is_marked(name, STRAY)
+}
+
+fn is_marked(name: &str, suffix: &str) -> bool {
+    let mark = name.strip_suffix(suffix).and_then(|rest| rest.rsplit_once('.'));
     mark.is_some_and(|(_, mark)| mark.len() == 16 && mark.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
@@ -27,8 +38,21 @@ impl Shard {
         self.config.data_dir.join(format!("{topic}-{index}"))
     }
 
-    /// Moves a folder that belongs to no known topic, if there is one, so that its name is free.
+    /// Frees the name `dir`. A folder that has it is kept under another, unless its topic was deleted.
     pub(super) async fn set_aside(&self, dir: &Path) -> Result<(), FileError> {
+        let is_worthless = match log::topic_id_of(&self.io, dir).await {
+            Ok(Some(id)) => self.router.borrow().image().was_deleted(id),
+            Ok(None) => match self.io.list_dir(dir).await {
+                Err(error) if error.is_not_found() => return Ok(()),
+                listing => listing.is_ok_and(|entries| entries.is_empty()),
+            },
+            Err(error) if error.is_exhaustion() => return Err(error),
+            Err(_) => false,
+        };
+        if is_worthless {
+            self.remove_in_background(self.delete_folder(dir).await?.into_iter().collect());
+            return Ok(());
+        }
         if let Some(aside) = self.rename_with(dir, STRAY).await? {
             tracing::warn!(
                 "{} is damaged or belongs to no known topic; it is now {}",
@@ -41,19 +65,34 @@ impl Shard {
 
     /// Frees the name at once. The files go with [`Self::remove_in_background`], now or at the next start.
     pub(super) async fn mark_deleted(&self, dir: &Path) -> Option<PathBuf> {
-        match self.rename_with(dir, DELETED).await {
-            Ok(renamed) => renamed,
-            // A full disk may have no room even for a new name.
-            Err(_) => {
-                self.io.remove(dir).await.unwrap_or_else(|error| tracing::error!("{error}"));
-                None
-            }
+        self.delete_folder(dir).await.inspect_err(|error| tracing::error!("{error}")).ok()?
+    }
+
+    async fn delete_folder(&self, dir: &Path) -> Result<Option<PathBuf>, FileError> {
+        if let Ok(renamed) = self.rename_with(dir, DELETED).await {
+            return Ok(renamed);
         }
+        // A full disk may have no room even for a new name. The id goes last, so that a start can finish this.
+        for entry in self.io.list_dir(dir).await?.iter().filter(|entry| entry.name != PARTITION_METADATA) {
+            self.io.remove(&dir.join(&entry.name)).await?;
+        }
+        self.io.sync_dir(dir).await?;
+        self.io.remove(dir).await.map(|()| None)
     }
 
     pub(super) fn remove_in_background(&self, dirs: Vec<PathBuf>) {
-        let (io, removing) = (self.io.clone(), self.removing.clone());
+        if dirs.is_empty() {
+            return;
+        }
+        let (io, removing, data_dir) = (self.io.clone(), self.removing.clone(), self.config.data_dir.clone());
         self.io.spawn("folder removal", async move {
+            // Or a power cut could bring a folder's old name back, without the id that tells whose it was.
+            while let Err(error) = io.sync_dir(&data_dir).await {
+                if !error.is_exhaustion() {
+                    return tracing::error!("deleted folders stay until the next start: {error}");
+                }
+                io.sleep(RETRY_SYNC_AFTER).await;
+            }
             for dir in dirs {
                 let _turn = removing.acquire(1).await;
                 io.remove(&dir).await.unwrap_or_else(|error| tracing::error!("{error}"));

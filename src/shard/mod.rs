@@ -3,6 +3,7 @@
 //! Nothing in a [`Shard`] is touched by another thread. Others send it work through its mailbox.
 
 mod assignment;
+mod backlog;
 mod budget;
 mod control;
 mod doubts;
@@ -13,6 +14,7 @@ mod mailbox;
 mod opening;
 mod producer_expiry;
 mod replicas;
+mod roles;
 mod router;
 mod upkeep;
 
@@ -82,7 +84,7 @@ pub struct Shard {
     pub inflater: RefCell<Inflater>,
     /// Set when the broker begins to stop.
     pub stopping: Flag,
-    /// Raised when a replica's role or the image changes.
+    /// Raised when the image or a journal's role changes, and when replicas have been opened or replaced.
     pub reassigned: Signal,
     live: RefCell<Rc<Live>>,
     /// The coordinators. They are a module above this one, so their type cannot be named here.
@@ -94,8 +96,7 @@ pub struct Shard {
     /// How many logs are opened, flushed or closed at once, so that their syncs overlap.
     logs_at_once: usize,
     partitions: RefCell<BTreeMap<PartitionKey, Rc<Partition>>>,
-    /// Held by whoever opens, replaces, deletes or closes partitions.
-    reshaping: Semaphore,
+    backlog: backlog::Backlog,
     /// Held while a deleted folder is removed. That can take a helper thread for minutes, and segment rolls need one.
     removing: Semaphore,
     identity: Cell<Identity>,
@@ -108,7 +109,7 @@ pub struct Shard {
     /// The partitions whose loss has been logged.
     lost: RefCell<BTreeSet<PartitionKey>>,
     /// Only the lead shard uses it.
-    assignment: futures::lock::Mutex<assignment::Assignment>,
+    assignment: assignment::Assignment,
     #[cfg(test)]
     planted_bug: Option<crate::replication::PlantedBug>,
     outboxes: Vec<mailbox::Outbox>,
@@ -129,11 +130,12 @@ impl Shard {
             FetchSessions::new(id, count, config.fetch_session_slots.div_ceil(count), budget.session_bytes);
         let wal_limits =
             WalLimits { size_bytes: config.wal_bytes, max_append_bytes: config.wal_append_bytes };
+        let logs_at_once = (limits.open_files / 16).clamp(1, MAX_LOGS_AT_ONCE);
         let shard = Rc::new(Self {
             wal: Wal::new(io.clone(), config.data_dir.clone(), wal_limits),
             unreplayed: RefCell::default(),
             id,
-            logs_at_once: (limits.open_files / 16).clamp(1, MAX_LOGS_AT_ONCE),
+            logs_at_once,
             store: Store::new(io.clone(), limits),
             io,
             live: RefCell::new(Rc::new(config.live(&Default::default(), &Default::default()))),
@@ -148,7 +150,7 @@ impl Shard {
             reassigned: Signal::default(),
             layer: OnceCell::new(),
             partitions: RefCell::default(),
-            reshaping: Semaphore::new(1),
+            backlog: backlog::Backlog::new(logs_at_once),
             removing: Semaphore::new(1),
             identity: Cell::default(),
             broker_epoch: Cell::default(),

@@ -1,14 +1,17 @@
 //! Making, opening, replacing, deleting and closing the replicas that this shard owns.
+//!
+//! Images keep coming meanwhile, so after each wait a replica may have another role, or be gone.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 
-use super::assignment::Update;
+use super::backlog::{Folder, Removed, Unopened};
 use super::{Route, Shard, TopicRef};
 use crate::io::FileError;
 use crate::log::{self, Log, LogError};
@@ -20,42 +23,76 @@ const OPEN_RETRIES: u32 = 20;
 const OPEN_RETRY_AFTER: Duration = Duration::from_millis(10);
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
+pub(super) struct Made {
+    /// Whether any replica is new here.
+    pub needs_sync: bool,
+    pub failure: Option<FileError>,
+}
+
 impl Shard {
-    fn owned<'a>(&self, update: &'a Update) -> Vec<(&'a Route, usize)> {
-        update
-            .routes
-            .iter()
-            .flat_map(|route| route.owned_by(self.id).map(move |index| (&**route, index)))
-            .collect()
+    fn route_of(&self, key: PartitionKey) -> Option<Arc<Route>> {
+        self.router.borrow().route(&TopicRef::Id(key.topic)).ok()
+    }
+
+    /// Those that the images up to `version` gave this shard.
+    fn unopened_keys(&self, version: u64) -> Vec<PartitionKey> {
+        let unopened = self.backlog.unopened.borrow();
+        unopened.iter().filter(|(_, it)| it.since <= version).map(|(&key, _)| key).collect()
+    }
+
+    /// `None` if the replica has left since `version`, even if it has come back.
+    fn unopened(&self, key: PartitionKey, version: u64) -> Option<(Unopened, Arc<Route>)> {
+        let unopened = self.backlog.unopened.borrow().get(&key).copied();
+        unopened.filter(|it| it.since <= version).zip(self.route_of(key))
     }
 
     /// Whether nobody can be counting on records in this replica, so that it may start empty.
-    fn may_be_new(&self, route: &Route, index: usize, update: &Update) -> bool {
-        let state = &route.topic.partitions[index];
-        let is_listed =
-            [&state.isr, &state.eligible, &state.last_known].iter().any(|nodes| nodes.contains(&route.node));
-        state.created_at > update.opened_version
-            || update.broker_epoch.is_some() && !is_listed && state.replicas.len() > 1
+    fn may_be_new(unopened: Unopened, route: &Route, index: usize, opened_version: u64) -> bool {
+        route.topic.partitions[index].created_at > opened_version || unopened.is_dispensable
     }
 
-    /// Says whether any replica is new here, so that the data directory needs a sync.
-    pub(super) async fn make_own_folders(&self, update: &Update) -> Result<bool, FileError> {
-        let mut new = self.owned(update);
-        new.retain(|&(route, index)| {
-            self.partition(route.key(index)).is_err() && self.may_be_new(route, index, update)
-        });
-        let make = |(route, index): (&Route, usize)| {
-            let (dir, id) = (self.folder(&route.topic.name, index), route.topic.id);
-            async move {
-                if log::topic_id_of(&self.io, &dir).await? != Some(id) {
-                    self.set_aside(&dir).await?;
-                    self.make_folder(&dir, id, Offset(0)).await?;
-                }
-                Ok(true)
+    /// Makes the folders of the replicas that are new here. `None` if a stop has cut that short.
+    pub(super) async fn make_folders(&self, version: u64, opened_version: u64) -> Option<Made> {
+        let made = RefCell::new(Made { needs_sync: false, failure: None });
+        let make = async |key: PartitionKey| {
+            let _claim = self.backlog.claim(key).await;
+            let Some((unopened, route)) = self.unopened(key, version) else { return };
+            let index = key.index as usize;
+            if self.stopping.is_set() || !Self::may_be_new(unopened, &route, index, opened_version) {
+                return;
+            }
+            let outcome = match unopened.folder {
+                Folder::Made => Ok(()),
+                _ => self.ensure_folder(&self.folder(&route.topic.name, index), key.topic).await,
+            };
+            if let Some(it) =
+                self.backlog.unopened.borrow_mut().get_mut(&key).filter(|it| it.since <= version)
+            {
+                it.folder = if outcome.is_ok() { Folder::Made } else { Folder::Unmade };
+            }
+            match outcome {
+                Ok(()) => made.borrow_mut().needs_sync = true,
+                Err(error) => _ = made.borrow_mut().failure.get_or_insert(error),
             }
         };
-        let results: Vec<_> = stream::iter(new).map(make).buffer_unordered(self.logs_at_once).collect().await;
-        results.into_iter().try_fold(false, |_, made| made)
+        self.for_each_replica(self.unopened_keys(version), make).await;
+        (!self.stopping.is_set()).then(|| made.into_inner())
+    }
+
+    async fn for_each_replica(&self, keys: Vec<PartitionKey>, work: impl AsyncFn(PartitionKey)) {
+        let paced = stream::unfold((keys.into_iter(), self.io.pacer()), async |(mut keys, mut pacer)| {
+            pacer.pace().await;
+            Some((keys.next()?, (keys, pacer)))
+        });
+        paced.for_each_concurrent(self.logs_at_once, |key| work(key)).await;
+    }
+
+    async fn ensure_folder(&self, dir: &Path, topic: TopicId) -> Result<(), FileError> {
+        if log::topic_id_of(&self.io, dir).await? != Some(topic) {
+            self.set_aside(dir).await?;
+            self.make_folder(dir, topic, Offset(0)).await?;
+        }
+        Ok(())
     }
 
     /// It appears whole or not at all. The caller syncs the data directory.
@@ -72,60 +109,30 @@ impl Shard {
         made
     }
 
-    /// Opens this shard's replicas of these topics if they are not open, and gives them their settings
-    /// and roles. One that cannot be opened is offline, and the others serve.
-    pub(super) async fn take_on_replicas(self: &Rc<Self>, update: &Update) {
-        let _alone = self.reshaping.acquire(1).await;
-        self.broker_epoch.set(update.broker_epoch);
-        let mut owned = self.owned(update);
-        owned.retain(|&(route, index)| route.topic.partitions[index].created_at <= update.opened_version);
-        let (total, opened) = (owned.len(), &Cell::new(0));
-        let opening =
-            stream::iter(owned).for_each_concurrent(self.logs_at_once, |(route, index)| async move {
-                if self.partition(route.key(index)).is_err() && !self.stopping.is_set() {
-                    self.open_replica(route, index).await;
-                }
-                self.give_role(route, index).await;
+    /// Opens the replicas whose folders are durable, and gives them their roles. One that cannot be opened
+    /// is offline, and the others serve.
+    pub(super) async fn open_replicas(self: &Rc<Self>, version: u64, opened_version: u64, is_synced: bool) {
+        let keys = self.unopened_keys(version);
+        let (total, opened) = (keys.len(), Cell::new(0));
+        let open = async |key: PartitionKey| {
+            let _claim = self.backlog.claim(key).await;
+            let Some((unopened, route)) = self.unopened(key, version) else { return };
+            let index = key.index as usize;
+            let is_durable = route.topic.partitions[index].created_at <= opened_version
+                && (unopened.folder == Folder::Expected || unopened.folder == Folder::Made && is_synced);
+            if is_durable && !self.stopping.is_set() {
+                let log = self.open_replica(&route, index).await;
+                self.install(key, log, self.unopened(key, version).is_some()).await;
                 opened.set(opened.get() + 1);
-            });
-        let mut opening = pin!(opening);
+            }
+        };
+        let mut opening = pin!(self.for_each_replica(keys, open));
         while self.io.timeout(PROGRESS_EVERY, opening.as_mut()).await.is_none() {
             tracing::info!("shard {} has opened {} of {total} partitions", self.id, opened.get());
         }
-        // Its own routes change with its roles; the other shards' topics stay hidden until the image follows.
-        self.router.borrow_mut().set_routes(&update.routes);
     }
 
-    async fn give_role(self: &Rc<Self>, route: &Route, index: usize) {
-        let (key, state) = (route.key(index), &route.topic.partitions[index]);
-        let Ok(partition) = self.partition(key) else { return };
-        partition.log().iter().for_each(|log| log.set_config(self.log_config(route)));
-        if self.broker_epoch.get().is_none() {
-            return partition.resign();
-        }
-        let role_of = |leader| {
-            partition.position(key, leader).map(|position| (position.leader_epoch, position.partition_epoch))
-        };
-        let before = state.leader.and_then(role_of);
-        partition.assume(route.node, state, state.min_isr(&route.config)).await;
-        self.reassigned.raise();
-        if let Some(leader) = state.leader.filter(|&leader| role_of(leader) != before) {
-            self.fetch_from(leader, key);
-        }
-    }
-
-    fn log_config(&self, route: &Route) -> crate::config::TopicConfig {
-        #[cfg(test)]
-        if self.planted_bug == Some(crate::replication::PlantedBug::CountUnsyncedData) {
-            return crate::config::TopicConfig {
-                durability: crate::config::Durability::Write,
-                ..route.config
-            };
-        }
-        route.config
-    }
-
-    async fn open_replica(&self, route: &Route, index: usize) {
+    async fn open_replica(&self, route: &Route, index: usize) -> Result<Rc<Log>, LogError> {
         let mut log = self.open_log(route, index).await;
         for _ in 0..OPEN_RETRIES {
             if log.as_ref().is_err_and(LogError::is_out_of_room) {
@@ -138,17 +145,19 @@ impl Shard {
                 if error.is_out_of_room() { "It opens by itself once there is room" } else { error.remedy() };
             tracing::error!("{}-{index} is offline: {error}. {remedy}", route.topic.name);
         }
-        self.install(route.key(index), log);
+        log
     }
 
     /// Tries again to open the replicas for which space or descriptors were short.
     pub(super) async fn reopen_replicas(self: Rc<Self>) {
-        let waiting = |(&key, partition): (_, &Rc<Partition>)| partition.awaits_room().then_some(key);
-        let keys: Vec<PartitionKey> = self.partitions.borrow().iter().filter_map(waiting).collect();
-        for key in keys {
-            let _alone = self.reshaping.acquire(1).await;
-            let Ok(route) = self.router.borrow().route(&TopicRef::Id(key.topic)) else { continue };
-            if self.stopping.is_set() || !self.partition(key).is_ok_and(|partition| partition.awaits_room()) {
+        let waiting = |(&key, partition): (_, &Rc<Partition>)| {
+            partition.awaits_room().then(|| (key, partition.clone()))
+        };
+        let waiting: Vec<_> = self.partitions.borrow().iter().filter_map(waiting).collect();
+        for (key, old) in waiting {
+            let _claim = self.backlog.claim(key).await;
+            let Some(route) = self.route_of(key) else { continue };
+            if self.stopping.is_set() || !self.is_installed(key, &old) {
                 continue;
             }
             let (name, index) = (&route.topic.name, key.index as usize);
@@ -158,16 +167,33 @@ impl Shard {
                 Err(error) if error.is_out_of_room() => continue,
                 Err(error) => tracing::error!("{name}-{index} is offline: {error}. {}", error.remedy()),
             }
-            self.install(key, log);
-            self.give_role(&route, index).await;
+            self.replace(key, &old, log).await;
         }
     }
 
-    fn install(&self, key: PartitionKey, log: Result<Rc<Log>, LogError>) {
+    fn is_installed(&self, key: PartitionKey, partition: &Rc<Partition>) -> bool {
+        self.partition(key).is_ok_and(|now| Rc::ptr_eq(&now, partition))
+    }
+
+    async fn replace(
+        self: &Rc<Self>,
+        key: PartitionKey,
+        old: &Rc<Partition>,
+        log: Result<Rc<Log>, LogError>,
+    ) {
+        self.install(key, log, self.is_installed(key, old)).await;
+        self.reassigned.raise();
+    }
+
+    /// Gives the replica the role that it has by now, or lets go of its folder if it has left meanwhile.
+    async fn install(self: &Rc<Self>, key: PartitionKey, log: Result<Rc<Log>, LogError>, is_owned: bool) {
         let partition = Partition::new(self.io.clone(), self.lease.clone(), log);
         #[cfg(test)]
         partition.planted_bug.set(self.planted_bug);
-        self.partitions.borrow_mut().insert(key, partition);
+        let Some(route) = self.route_of(key).filter(|_| is_owned) else { return partition.abandon().await };
+        self.backlog.unopened.borrow_mut().remove(&key);
+        self.partitions.borrow_mut().insert(key, partition.clone());
+        self.give_role(partition, route, key.index as usize);
     }
 
     async fn open_log(&self, route: &Route, index: usize) -> Result<Rc<Log>, LogError> {
@@ -189,13 +215,13 @@ impl Shard {
         old: &Rc<Partition>,
         at: Option<(LeaderEpoch, Offset)>,
     ) {
-        let _alone = self.reshaping.acquire(1).await;
-        let Ok(route) = self.router.borrow().route(&TopicRef::Id(key.topic)) else { return };
+        let _claim = self.backlog.claim(key).await;
+        let Some(route) = self.route_of(key) else { return };
         let index = key.index as usize;
         let state = &route.topic.partitions[index];
         let has_other_leader = state.leader.is_some_and(|leader| leader != route.node);
-        let is_current = self.partition(key).is_ok_and(|now| Rc::ptr_eq(&now, old))
-            && at.is_none_or(|(epoch, _)| epoch == state.leader_epoch);
+        let is_current =
+            self.is_installed(key, old) && at.is_none_or(|(epoch, _)| epoch == state.leader_epoch);
         if !has_other_leader || !is_current || self.stopping.is_set() {
             return;
         }
@@ -222,38 +248,41 @@ impl Shard {
         healing.is_half_done &= replaced.is_err();
         self.healings.borrow_mut().insert(key, healing);
         if replaced.is_err() {
-            return self.install(key, Err(LogError::WrongFolder { dir, expected: key.topic }));
+            return self.replace(key, old, Err(LogError::WrongFolder { dir, expected: key.topic })).await;
         }
         tracing::warn!("{} starts afresh at offset {start}, to copy its leader", dir.display());
-        self.open_replica(&route, index).await;
-        self.give_role(&route, index).await;
+        self.replace(key, old, self.open_replica(&route, index).await).await;
     }
 
-    /// Deletes those of this shard's replicas that `is_doomed` picks, open or not.
-    pub(super) async fn delete_replicas(&self, route: &Route, is_doomed: impl Fn(usize) -> bool) {
-        let _alone = self.reshaping.acquire(1).await;
+    /// Deletes the replicas that the images up to `version` took from this shard, open or not. After a stop,
+    /// the next start deletes the rest.
+    pub(super) async fn delete_replicas(&self, version: u64) {
+        let next = || {
+            let is_due = |it: &Removed| it.since <= version && !self.stopping.is_set();
+            let mut removed = self.backlog.removed.borrow_mut();
+            removed.front().is_some_and(is_due).then(|| removed.pop_front())?
+        };
         let mut deleted = Vec::new();
-        for index in route.owned_by(self.id).filter(|&index| is_doomed(index)) {
-            self.healings.borrow_mut().remove(&route.key(index));
-            let open = self.partitions.borrow_mut().remove(&route.key(index));
+        while let Some(Removed { key, dir, partition, .. }) = next() {
+            let _claim = self.backlog.claim(key).await;
+            self.healings.borrow_mut().remove(&key);
             // Its id is known then. It must go whatever else fails, since it may lack its last batches now.
-            let was_opened = open.as_ref().is_some_and(|partition| partition.was_opened());
-            if let Some(partition) = open {
+            let was_opened = partition.as_ref().is_some_and(|partition| partition.was_opened());
+            if let Some(partition) = partition {
                 partition.abandon().await;
             }
-            let dir = self.folder(&route.topic.name, index);
-            if was_opened || log::topic_id_of(&self.io, &dir).await.is_ok_and(|id| id == Some(route.topic.id))
-            {
+            if was_opened || log::topic_id_of(&self.io, &dir).await.is_ok_and(|id| id == Some(key.topic)) {
                 deleted.extend(self.mark_deleted(&dir).await);
             }
         }
         self.remove_in_background(deleted);
     }
 
-    /// Closes every partition that is in service, and returns the first failure.
+    /// Closes every partition that is in service, and returns the first failure. Call it once `stopping` is set.
     pub async fn close_partitions(&self) -> Result<(), LogError> {
-        let _alone = self.reshaping.acquire(1).await;
-        let in_service = self.all_partitions().into_iter().filter(|partition| partition.log().is_ok());
+        self.backlog.until_unclaimed().await;
+        let removed = self.backlog.removed.take().into_iter().filter_map(|it| it.partition);
+        let in_service = self.all_partitions().into_iter().chain(removed).filter(|it| it.log().is_ok());
         let close = |partition: Rc<Partition>| async move { partition.close().await };
         let results: Vec<_> =
             stream::iter(in_service).map(close).buffer_unordered(self.logs_at_once).collect().await;

@@ -1,4 +1,4 @@
-//! Which shard owns which partition. It is decided when a partition is opened, and never stored.
+//! Which shard owns which partition. It is decided when a replica comes to this node, or at a start, and never stored.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -63,6 +63,8 @@ pub struct Router {
     node: NodeId,
     image: Image,
     routes: BTreeMap<TopicId, Arc<Route>>,
+    /// The version of the last image whose replicas every shard has opened, or failed to.
+    folders_version: u64,
 }
 
 impl Router {
@@ -92,12 +94,22 @@ impl Router {
         self.routes.get(&key.topic)?.topic.partitions.get(usize::try_from(key.index).ok()?)
     }
 
-    pub(super) fn set_routes(&mut self, routes: &[Arc<Route>]) {
-        self.routes.extend(routes.iter().map(|route| (route.topic.id, route.clone())));
+    /// Whether the partition is so new that this node may not have opened its replica yet.
+    pub fn is_opening(&self, state: &PartitionState) -> bool {
+        state.created_at > self.folders_version
     }
 
-    pub(super) fn forget(&mut self, topic: TopicId) {
-        self.routes.remove(&topic);
+    /// Returns the one that it replaces.
+    pub(super) fn set_route(&mut self, route: Arc<Route>) -> Option<Arc<Route>> {
+        self.routes.insert(route.topic.id, route)
+    }
+
+    pub(super) fn set_folders_version(&mut self, version: u64) {
+        self.folders_version = version;
+    }
+
+    pub(super) fn forget(&mut self, topic: TopicId) -> Option<Arc<Route>> {
+        self.routes.remove(&topic)
     }
 
     pub(super) fn set_image(&mut self, node: NodeId, image: Image) {

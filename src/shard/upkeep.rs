@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::future::select;
 use futures::{StreamExt, stream};
 
-use super::{LEAD, Shard};
+use super::Shard;
 use crate::log::{CompactionLimits, Log, LogError};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -27,9 +27,6 @@ impl Shard {
         self.io.spawn("producer expiry", self.clone().bound_producers());
         self.repeat("retention", delay, ms(config.retention_check_interval_ms), Self::enforce_retention);
         self.repeat("reopening", TICK, TICK, Self::reopen_replicas);
-        if self.id == LEAD {
-            self.repeat("folder", TICK, TICK, Self::complete_assignment);
-        }
         if config.peer_listen.is_some() {
             self.start_supervision();
         }

@@ -76,6 +76,7 @@ pub struct Disk {
     is_halted: bool,
     pub(super) short_of_descriptors_in: Option<PathBuf>,
     pub(super) sync_delay: Duration,
+    pub(super) slow_paths: Option<(String, Duration)>,
     /// Steps that have taken effect and not completed.
     pub(super) unfinished: Vec<usize>,
     /// The blocks of each write in flight.
@@ -109,6 +110,11 @@ impl Disk {
     /// Each sync takes up to this much longer.
     pub fn set_sync_delay(&mut self, longest: Duration) {
         self.sync_delay = longest;
+    }
+
+    /// Each step on a path that begins with this text takes this much longer.
+    pub fn slow_down(&mut self, paths: Option<(&str, Duration)>) {
+        self.slow_paths = paths.map(|(prefix, delay)| (prefix.to_owned(), delay));
     }
 
     pub fn used_bytes(&self) -> usize {

@@ -59,6 +59,9 @@ impl Process {
         let ((done, outcome), this, path) = (oneshot::channel(), self.clone(), path.to_owned());
         self.submit(op, move || {
             let (shared_disk, mut disk) = (this.disk.clone(), this.disk.borrow_mut());
+            let slow =
+                disk.slow_paths.as_ref().filter(|(prefix, _)| path.to_string_lossy().starts_with(prefix));
+            let slowness = slow.map(|(_, delay)| *delay).unwrap_or_default();
             let (step, fault) = disk.begin_step(op, path);
             let (must_fail, unfinished) = (fault == Some(Fault::Eio), disk.unfinished.clone());
             let result =
@@ -67,7 +70,7 @@ impl Process {
                 Op::DurableWrite => other == step,
                 _ => other < step && !unfinished.contains(&other),
             };
-            let mut delay = this.world.short_delay();
+            let mut delay = this.world.short_delay() + slowness;
             if op.syncs() && !disk.sync_delay.is_zero() {
                 delay += disk.sync_delay.mul_f64(this.world.chance().random());
             }

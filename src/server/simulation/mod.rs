@@ -16,6 +16,7 @@ mod ledger;
 mod member;
 mod shortage;
 mod tests;
+mod topics;
 mod transactions;
 mod workload;
 

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{Either, select};
@@ -31,6 +32,8 @@ use crate::types::NodeId;
 pub use disk::DiskFault;
 pub use first_users::FIRST_USERS_FILE;
 pub use start::{OpenError, check_versions};
+
+const RETRY_FOLDERS_AFTER: Duration = Duration::from_secs(1);
 
 /// What a node tells the cluster about its host.
 #[derive(Clone, Debug)]
@@ -55,12 +58,22 @@ pub struct Control {
     controller: RefCell<Option<(u64, Controller)>>,
     /// Held from a decision until its commands are applied, so that the next one sees them.
     deciding: Semaphore,
+    /// Held by an administrative request while it waits for `deciding`, so that a failover waits for one at most.
+    administering: Semaphore,
     /// Held while the shards take an image.
     publishing: Semaphore,
-    /// The version of the image that every shard has, once the partitions are open.
+    /// The version of the image that every shard has, and by which it has given up roles. It follows Raft
+    /// whatever the partitions' disk work does. `None` until the start has opened the partitions.
     published: Cell<Option<u64>>,
+    /// Held while the shards delete, make and open replicas.
+    updating_folders: Semaphore,
+    /// The version of the last image for which they have done that.
+    folders_version: Cell<u64>,
+    /// Raised when either version moves.
     has_published: Signal,
     links: calls::Links,
+    /// Administrative requests have their own, so that they cannot use up those that a failover needs.
+    admin_links: calls::Links,
     disk: disk::DiskWatch,
     /// Which other node last answered as the controller, and when.
     last_answer: Cell<Option<(NodeId, Instant)>>,
@@ -107,6 +120,23 @@ impl Control {
                 return;
             }
             self.published.set(Some(image.version()));
+            self.has_published.raise();
+        }
+    }
+
+    /// Follows behind the published image, as fast as the disk allows.
+    async fn update_folders_for_ever(self: Rc<Self>) {
+        let is_behind = || self.published.get() > Some(self.folders_version.get());
+        loop {
+            let is_incomplete = self.shard().assignment.is_incomplete.get();
+            let pause = if is_incomplete { RETRY_FOLDERS_AFTER } else { Duration::MAX };
+            unless(self.closing.wait(), self.io.timeout(pause, self.has_published.until(is_behind))).await;
+            let _updating = self.updating_folders.acquire(1).await;
+            let version = self.published.get().unwrap_or_default();
+            if self.closing.is_set() || self.shard().update_folders(version).await.is_err() {
+                return;
+            }
+            self.folders_version.set(version);
             self.has_published.raise();
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Control;
+use super::submit::is_administrative;
 use crate::controller::{Controller, Refused, Reply, Request};
 use crate::io::{Access, Instant, oneshot};
 use crate::metadata::{Command, Image};
@@ -67,20 +68,25 @@ impl Control {
                 Some(Ok(_)) => {}
             }
         }
+        let _place =
+            if is_administrative(&request) { Some(self.administering.acquire(1).await) } else { None };
+        let creates = matches!(request, Request::CreateTopic { .. } | Request::GrowTopic { .. });
+        // Before the turn, so that fencing does not wait for a disk that is busy with folders.
+        let lacks_room = creates && !self.has_room_for_folders().await;
         let (control, turn) = (self.clone(), self.deciding.acquire(1).await);
         let (answer, answered) = oneshot::channel();
         // In a task of its own, since the turn must last until the proposal ends even if the caller gives up.
         self.spawn("decision", async move {
-            drop(answer.send(control.decide(request).await));
+            drop(answer.send(control.decide(request, lacks_room).await));
             drop(turn);
         });
         answered.await.unwrap_or(Answer::Unknown)
     }
 
-    async fn decide(&self, request: Request) -> Answer {
+    async fn decide(&self, request: Request, lacks_room: bool) -> Answer {
         let creates = matches!(request, Request::CreateTopic { .. } | Request::GrowTopic { .. });
         // What may free space lives off the metadata log's reserve.
-        let lacks_room = creates && !(self.quorum.has_room().await && self.has_room_for_folders().await);
+        let lacks_room = lacks_room || creates && !self.quorum.has_room().await;
         let (commands, reply) =
             match self.with_controller(|controller, image, now| controller.handle(image, request, now)) {
                 None => return Answer::NotController,

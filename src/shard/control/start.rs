@@ -78,10 +78,14 @@ impl Control {
             stopped_cleanly: entries.iter().any(|entry| entry.name == CLEAN_STOP_MARK),
             controller: RefCell::default(),
             deciding: Semaphore::new(1),
+            administering: Semaphore::new(1),
             publishing: Semaphore::new(1),
             published: Cell::new(None),
+            updating_folders: Semaphore::new(1),
+            folders_version: Cell::new(0),
             has_published: Signal::default(),
             links: Links::default(),
+            admin_links: Links::default(),
             disk: Default::default(),
             last_answer: Cell::new(None),
             last_heartbeat: Cell::new(None),
@@ -112,10 +116,12 @@ impl Control {
         clear_leftovers(&shard, &image, node, &listing).await?;
         shard.recover(&image).await?;
         self.published.set(Some(image.version()));
+        self.folders_version.set(image.version());
         if self.announced.peer.is_some() || self.config.admin.is_some() {
             self.spawn("disk watch", self.clone().watch_disk());
         }
         self.io.spawn("publishing", self.clone().publish_for_ever());
+        self.io.spawn("folders", self.clone().update_folders_for_ever());
         Ok(())
     }
 
@@ -123,11 +129,9 @@ impl Control {
     pub async fn close(&self) -> Result<(), CloseError> {
         self.closing.set();
         let _publishing = self.publishing.acquire(1).await;
-        let close = |shard: Rc<Shard>| async move {
-            shard.stopping.set();
-            shard.close_partitions().await
-        };
-        let closed = self.shard().ask_all(close).await?;
+        self.shard().ask_all(|shard| async move { shard.stopping.set() }).await?;
+        let _updating = self.updating_folders.acquire(1).await;
+        let closed = self.shard().ask_all(|shard| async move { shard.close_partitions().await }).await?;
         self.quorum.close().await?;
         closed.into_iter().collect::<Result<(), _>>()?;
         // The controller has yet to hear of an earlier crash, unless this process has registered.
@@ -189,8 +193,15 @@ async fn clear_leftovers(
         let dir = shard.config.data_dir.join(&entry.name);
         if folders::is_deleted(&entry.name) {
             deleted.push(dir);
+        } else if folders::is_stray(&entry.name) {
+            // It may have been set aside because it cannot be read.
+            if log::topic_id_of(&shard.io, &dir).await.ok().flatten().is_some_and(|id| image.was_deleted(id))
+            {
+                deleted.extend(shard.mark_deleted(&dir).await);
+            }
         } else if folders::parse_name(&entry.name).is_some() {
             let placed = placement(image, &entry.name);
+            // If it is an earlier topic's of the same name, it goes when this one's folder is made.
             if placed.is_some_and(|(_, replicas)| replicas.contains(&node)) {
                 continue;
             }

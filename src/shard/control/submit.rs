@@ -14,8 +14,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) const RETRY_AFTER: Duration = Duration::from_millis(50);
 
 impl Shard {
-    /// Returns once every shard of this node has the image that shows the outcome. After
-    /// REQUEST_TIMED_OUT the request may still take effect.
+    /// Returns once every shard of this node has the image that shows the outcome. Only a request that
+    /// creates or deletes partitions waits for their folders too. After REQUEST_TIMED_OUT the request may
+    /// still take effect.
     pub async fn submit(self: &Rc<Self>, request: Request) -> Result<Reply, Refused> {
         self.ask(LEAD, move |lead| async move { lead.control().submit(&request).await }).await?
     }
@@ -39,9 +40,10 @@ impl From<ShardGone> for Refused {
 impl Control {
     pub(super) async fn submit(self: &Rc<Self>, request: &Request) -> Result<Reply, Refused> {
         let deadline = self.io.now() + PATIENCE;
+        let links = if is_administrative(request) { &self.admin_links } else { &self.links };
         let (result, version) = loop {
             let patience = deadline.saturating_duration_since(self.io.now());
-            let error = match self.call(&self.links, request, patience).await {
+            let error = match self.call(links, request, patience).await {
                 Ok(verdict) => break verdict,
                 Err(error) => error,
             };
@@ -58,8 +60,11 @@ impl Control {
             ));
         }
         // From here on it is this node's own work, which takes long for a topic of many partitions.
-        let published = self.has_published.until(|| self.published.get() >= Some(version));
-        unless(self.closing.wait(), published).await.ok_or(ShardGone)?;
+        let needs_folders = awaits_folders(request, &result);
+        let is_done = || {
+            self.published.get() >= Some(version) && (!needs_folders || self.folders_version.get() >= version)
+        };
+        unless(self.closing.wait(), self.has_published.until(is_done)).await.ok_or(ShardGone)?;
         result
     }
 
@@ -79,6 +84,31 @@ impl Control {
         }
         unused.next().map(ProducerId).ok_or_else(|| timed_out("the controller granted no producer ids"))
     }
+}
+
+/// Whether clients can send any number of these, none of which a failover needs.
+pub(super) fn is_administrative(request: &Request) -> bool {
+    matches!(
+        request,
+        Request::CreateTopic { .. }
+            | Request::GrowTopic { .. }
+            | Request::ConfigureTopic { .. }
+            | Request::DeleteTopic { .. }
+            | Request::Reassign(_)
+            | Request::SetMoveRate(_)
+            | Request::ChangePolicy(_)
+    )
+}
+
+fn awaits_folders(request: &Request, result: &Result<Reply, Refused>) -> bool {
+    let changes_partitions = matches!(
+        request,
+        Request::CreateTopic { validate_only: false, .. }
+            | Request::GrowTopic { validate_only: false, .. }
+            | Request::DeleteTopic { .. }
+    );
+    // Whoever lost the race to create a topic goes on to use it.
+    changes_partitions && result.as_ref().err().is_none_or(|it| it.code() == ErrorCode::TopicAlreadyExists)
 }
 
 /// Whether a second go, after a first that did take effect, does no harm and gets a truthful answer.
