@@ -11,6 +11,7 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
@@ -61,7 +62,10 @@ impl Client {
     }
 
     pub fn partitions(&mut self) -> Result<Vec<MetadataResponsePartition>> {
-        Ok(self.layout()?.topics.into_iter().flat_map(|topic| topic.partitions).collect())
+        let wanted = MetadataRequestTopic::default().with_name(Some(name()));
+        let request =
+            MetadataRequest::default().with_topics(Some(vec![wanted])).with_allow_auto_topic_creation(false);
+        Ok(self.call(&request, 4)?.topics.into_iter().flat_map(|topic| topic.partitions).collect())
     }
 
     pub fn controller(&mut self) -> Result<i32> {

@@ -101,8 +101,8 @@ impl<'a> Cluster<'a> {
         Ok(100.0 * most_s / IDLE.as_secs_f64())
     }
 
-    /// From the kill until each partition that the node led has acknowledged a write. Then it is brought back.
-    fn fail_over_ms(&mut self, is_controller: bool) -> Result<f64> {
+    /// A node, and the partitions that it leads.
+    pub fn choose_victim(&self, is_controller: bool) -> Result<(i32, Vec<i32>)> {
         let controller = self.client()?.controller()?;
         let victim = self.voters.iter().find(|voter| (voter.id == controller) == is_controller);
         let victim = victim.ok_or("the cluster has no controller")?;
@@ -113,11 +113,23 @@ impl<'a> Cluster<'a> {
         if led.is_empty() {
             return Err(format!("node {} leads nothing", victim.id).into());
         }
-        let killed = Instant::now();
-        self.running.remove(&victim.id).ok_or("a node is missing")?.kill()?;
-        self.write_to(led)?;
-        let time_ms = ms_since(killed);
+        Ok((victim.id, led))
+    }
 
+    /// From the kill until each partition that the node led has acknowledged a write.
+    pub fn kill_and_write_ms(&mut self, victim: i32, led: Vec<i32>) -> Result<f64> {
+        let killed = Instant::now();
+        self.running.remove(&victim).ok_or("a node is missing")?.kill()?;
+        self.write_to(led)?;
+        Ok(ms_since(killed))
+    }
+
+    /// Afterwards the node is brought back.
+    fn fail_over_ms(&mut self, is_controller: bool) -> Result<f64> {
+        let (victim, led) = self.choose_victim(is_controller)?;
+        let time_ms = self.kill_and_write_ms(victim, led)?;
+
+        let victim = self.voters.iter().find(|voter| voter.id == victim).ok_or("a node is missing")?;
         let mut back = Broker::spawn_voter(self.rig, self.dir, victim, &self.voters)?;
         back.await_ready()?;
         self.running.insert(victim.id, back);

@@ -18,6 +18,7 @@ mod members;
 mod restarts;
 mod rig;
 mod table;
+mod topics;
 mod transactions;
 mod transactor;
 
@@ -73,6 +74,7 @@ enum Section {
     Partitions,
     Compaction,
     Cluster,
+    Topics,
     Groups,
     Transactions,
     Commands,
@@ -139,6 +141,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     }
     if wanted(Section::Cluster) {
         cluster::measure(&rig, args.scale, table)?;
+    }
+    if wanted(Section::Topics) {
+        topics::measure(&rig, args.scale, table)?;
     }
     if wanted(Section::Groups) {
         groups::measure(&rig, args.scale, table)?;
