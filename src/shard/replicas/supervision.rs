@@ -7,7 +7,7 @@ use crate::controller::Request;
 use crate::log::LogError;
 use crate::metadata::PartitionState;
 use crate::partition::Partition;
-use crate::shard::{Identity, LEAD, Shard};
+use crate::shard::{Identity, LEAD, Shard, unless};
 use crate::types::PartitionKey;
 
 const LEADER_TICK: Duration = Duration::from_millis(200);
@@ -105,11 +105,27 @@ impl Shard {
         {
             return;
         }
-        for (key, partition) in damaged {
-            if needs_healing(key, &partition) && has_leader(key) && may_heal(key) && !is_listed(key) {
-                self.start_afresh(key, &partition, None).await;
+        let replace_all = async {
+            for (key, partition) in damaged {
+                if needs_healing(key, &partition) && has_leader(key) && may_heal(key) && !is_listed(key) {
+                    self.start_afresh(key, &partition, None).await;
+                }
             }
-        }
+        };
+        // That can take long, and a replica that is damaged meanwhile must not keep its place.
+        let report_others = async {
+            loop {
+                self.io.sleep(HEALTH_TICK).await;
+                let is_in_the_way = |(&key, partition): (_, &Rc<Partition>)| {
+                    (needs_healing(key, partition) && is_listed(key)).then_some(key)
+                };
+                let keys: Vec<_> = self.partitions.borrow().iter().filter_map(is_in_the_way).collect();
+                if !keys.is_empty() {
+                    drop(self.submit(Request::Damaged { node, incarnation, keys }).await);
+                }
+            }
+        };
+        unless(report_others, replace_all).await;
     }
 
     /// A replica that cannot be opened yet leaves the ISR to the others, and keeps its files.

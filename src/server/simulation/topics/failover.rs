@@ -4,11 +4,15 @@ use std::time::Duration;
 
 use super::{Nodes, STEP, id_at, write};
 use crate::controller::Request;
+use crate::io::sim::Fault;
+use crate::shard::TopicRef;
 
 /// A session of 1.5 s, the controller's tick, and a few slow syncs.
 const FAILOVER: Duration = Duration::from_millis(2500);
 /// For each step on the disk.
 const HUNG: Duration = Duration::from_secs(10);
+/// Too large for the write-ahead log, which all partitions share.
+const OWN_WRITE_BYTES: usize = 100 << 10;
 
 /// `keep_busy` gets the places of the node that is about to die and of the two others, in the order in which
 /// they lead. What it returns goes to `check`, once the failover is over and before the disks recover.
@@ -97,6 +101,12 @@ fn failover_does_not_wait_for_a_replica_that_is_being_replaced() {
         nodes.until("the node is back in sync", |it| it.state(third, "t").isr.len() == 3);
     };
     fail_over(lose_folder, |nodes, [_, heir, third], ()| {
+        // Nor does it when the leader's own log fails.
+        let (next_step, failed_at) = (nodes.members[heir].node.disk().steps().len(), nodes.sim.elapsed());
+        nodes.members[heir].node.disk().plan(next_step, Fault::Eio);
+        assert!(!nodes.finish(nodes.write(heir, "t", OWN_WRITE_BYTES)));
+        nodes.until("the third node leads", |it| it.state(third, "t").leader == Some(id_at(third)));
+        assert!(nodes.sim.elapsed() - failed_at < FAILOVER);
         assert_eq!(nodes.state(third, "other").isr, [id_at(third)]);
         recover(nodes);
         nodes.until("the copy is in sync", |it| it.state(third, "other").isr.contains(&id_at(heir)));
@@ -108,15 +118,14 @@ fn failover_does_not_wait_for_another_partitions_write() {
     let hang_a_write = |nodes: &mut Nodes, places: [usize; 3]| {
         nodes.create("other", &places);
         hang(nodes, &places[1..], "/other-0/");
-        // Too large for the write-ahead log, which all partitions share.
-        nodes.write(places[0], "other", 100 << 10);
+        nodes.write(places[0], "other", OWN_WRITE_BYTES);
     };
     fail_over(hang_a_write, |nodes, [_, heir, third], ()| {
         assert_eq!(nodes.state(heir, "other").leader, Some(id_at(heir)));
         assert!(!nodes.finish(nodes.write(heir, "other", 1)), "it leads before its last copy is stored");
         // The role that it takes in the end is the latest.
-        let key = nodes.shard(heir).router.borrow().route(&crate::shard::TopicRef::Name("other".into()));
-        let key = key.unwrap().key(0);
+        let route = nodes.shard(heir).router.borrow().route(&TopicRef::Name("other".into()));
+        let key = route.unwrap().key(0);
         nodes.ask(third, Request::Reassign(vec![(key, Some(vec![id_at(third), id_at(heir)]))]));
         nodes.until("the move ends", |it| it.state(third, "other").moving.is_none());
         nodes.ask(third, Request::Elect { unclean: false, keys: vec![key] });
