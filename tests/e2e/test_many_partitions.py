@@ -42,3 +42,19 @@ def test_a_stop_in_the_middle_of_a_deletion_is_clean_and_the_next_start_finishes
     assert client.delete(topic).error_code == Error.NONE
     broker.restart("stop")
     until(lambda: not list(broker.data_dir.glob(f"{topic}*")), "the folders to go")
+
+
+def test_a_new_partition_takes_records_as_soon_as_metadata_names_its_leader(brokers):
+    broker = brokers().start()
+    creator, client, last = broker.client(), broker.client(), PARTITIONS - 1
+    wanted = {"name": "large", "num_partitions": PARTITIONS, "replication_factor": 1}
+    creator.send("CreateTopics", {"topics": [wanted]})
+
+    def has_leader():
+        partitions = client.describe("large").partitions
+        return any(each.partition_index == last and each.leader_id >= 0 for each in partitions)
+
+    until(has_leader, "a leader")
+    results = produced(client.call("Produce", produce_request("large", {last: batch([b"first"])})))
+    assert [(each.error_code, each.base_offset) for each in results] == [(Error.NONE, 0)]
+    assert creator.receive().topics[0].error_code == Error.NONE
