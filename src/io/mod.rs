@@ -98,21 +98,32 @@ impl Io {
     /// Runs work that would hold up the shard on another thread. One piece runs at a time, which
     /// bounds the memory that decompression can take.
     pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let _turn = self.0.computing.acquire(1).await;
-        dispatch!(Backend, &self.0.backend, backend => backend.unblock(work).await)
+        self.in_turn(&self.0.computing, work).await
     }
 
     /// Like [`Self::compute`], for handshakes and passwords. Strangers can ask for any amount of that, so it
     /// has a queue of its own.
     pub async fn vet<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let _turn = self.0.vetting.acquire(1).await;
-        dispatch!(Backend, &self.0.backend, backend => backend.unblock(work).await)
+        self.in_turn(&self.0.vetting, work).await
     }
 
     /// Like [`Self::compute`], for reports, which hold up neither requests nor logins.
     pub async fn inspect<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let _turn = self.0.inspecting.acquire(1).await;
-        dispatch!(Backend, &self.0.backend, backend => backend.unblock(work).await)
+        self.in_turn(&self.0.inspecting, work).await
+    }
+
+    /// The turn lasts as long as the work, which goes on if the caller is cancelled.
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        turns: &Semaphore,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let turn = turns.acquire(1).await;
+        match &self.0.backend {
+            Backend::Linux(linux) => linux.unblock_in_turn(turn, work).await,
+            #[cfg(test)]
+            Backend::Sim(sim) => sim.unblock(work).await,
+        }
     }
 
     pub fn metrics(&self) -> &Metrics {

@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use crate::io::Permit;
+
 const SETTLE_CHECK: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Default)]
@@ -13,12 +15,21 @@ pub(super) struct Helpers {
 
 impl Helpers {
     pub(super) async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.run_holding(None, work).await
+    }
+
+    pub(super) async fn run_holding<T: Send + 'static>(
+        &self,
+        turn: Option<Permit>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
         let jobs = self.jobs.clone();
         jobs.set(jobs.get() + 1);
         // A task of its own, which sees the job to its end even if the caller is cancelled.
         let task = glommio::spawn_local(async move {
             let result = crate::io::contain_panic(glommio::executor().spawn_blocking(work)).await;
             jobs.set(jobs.get() - 1);
+            drop(turn);
             result
         });
         task.detach().await.expect("nothing cancels a job").unwrap_or_else(|cause| panic!("{cause}"))

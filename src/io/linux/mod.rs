@@ -3,8 +3,11 @@
 mod file;
 mod freeing;
 mod helpers;
+mod resolver;
 mod ring;
 pub(super) mod socket;
+#[cfg(test)]
+mod tests;
 mod thread;
 
 use std::cell::RefCell;
@@ -26,11 +29,12 @@ use rand_chacha::ChaCha12Rng;
 use slab::Slab;
 pub use thread::{RuntimeError, ShardThread, ThreadOptions};
 
-use super::{Io, Semaphore};
+use super::{Io, Permit, Semaphore};
 
 pub(super) struct Linux {
     ring: Rc<ring::Ring>,
     helpers: helpers::Helpers,
+    resolver: resolver::Resolver,
     /// glommio leaks the tasks that are waiting when it ends, so they are kept here to be cancelled.
     tasks: Rc<RefCell<Slab<Task<()>>>>,
     options: ThreadOptions,
@@ -51,6 +55,7 @@ impl Linux {
         Ok(Self {
             ring: Rc::new(ring::Ring::new(options.held_during_io.as_deref())?),
             helpers: helpers::Helpers::default(),
+            resolver: resolver::Resolver::default(),
             tasks: Rc::default(),
             options,
             random: RefCell::new(ChaCha12Rng::from_os_rng()),
@@ -70,6 +75,14 @@ impl Linux {
 
     pub(super) async fn unblock<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         self.helpers.run(work).await
+    }
+
+    pub(super) async fn unblock_in_turn<T: Send + 'static>(
+        &self,
+        turn: Permit,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        self.helpers.run_holding(Some(turn), work).await
     }
 
     /// glommio's own yield goes straight back to its run queue, without polling I/O. One paused task goes on

@@ -157,8 +157,9 @@ impl Linux {
         if let Ok(ip) = host.parse::<IpAddr>() {
             return Ok(vec![(ip, port).into()]);
         }
-        let host = host.to_owned();
-        let mut addresses = self.unblock(move || (host, port).to_socket_addrs().map(Vec::from_iter)).await?;
+        let found =
+            self.resolver.resolve(host, |host| Ok((host, 0).to_socket_addrs()?.map(|it| it.ip()).collect()));
+        let mut addresses: Vec<_> = found.await?.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
         addresses.sort_by_key(SocketAddr::is_ipv6);
         Ok(addresses)
     }
