@@ -21,7 +21,7 @@ pub struct Args {
 enum Command {
     /// Print what a partition's folder or one of its files holds; reads Apache Kafka's too
     Dump {
-        /// A partition's folder, or a file in it
+        /// A partition's folder, a file in it, or a .wal file
         path: PathBuf,
     },
     /// Read every batch of a data directory or a partition's folder; exit 0 only if all is sound

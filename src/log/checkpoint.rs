@@ -11,6 +11,7 @@ use super::LogError;
 use super::names::CHECKPOINT;
 use super::stability::Hold;
 use super::summary::{Summary, unwrap, wrap};
+use super::wal::Entry;
 use crate::io::{Access, AlignedBuf, BLOCK_BYTES, FileError, Io};
 use crate::types::Offset;
 
@@ -78,6 +79,11 @@ impl Checkpoint {
 
     pub fn renew_stamp(&mut self, io: &Io) {
         self.wal_stamp = (io.random() as u64).max(1);
+    }
+
+    /// Whether the segments may lack the batches of `entry`, and should have them.
+    pub fn needs(&self, entry: &Entry) -> bool {
+        entry.stamp == self.wal_stamp && entry.next > self.durable_end
     }
 
     /// `None` if the file is missing or both copies are damaged. One newer copy is enough to refuse it.

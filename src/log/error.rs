@@ -45,6 +45,8 @@ pub enum Damage {
     Missing(Offset),
     #[error("it is not the file that was sealed")]
     Changed,
+    #[error("a finished write there has changed, and may hold this partition's records")]
+    Frame { is_restorable: bool },
 }
 
 impl LogError {

@@ -5,12 +5,18 @@ use super::epochs::Epochs;
 use super::index::{self, Entry};
 use super::names::Kind;
 use super::summary::{Indexer, Summary, unwrap, wrap};
-use super::wal::frame;
+use super::wal::contents::Contents;
+use super::wal::frame::{self, Frame, Place, Role, Trailer};
 use crate::producer::Producers;
 use crate::record::{BatchBuilder, BatchHeader, Codec, HEADER_BYTES};
 use crate::types::Offset;
 
 const BASE: Offset = Offset(1000);
+const TRAILER: Trailer = Trailer {
+    role: Role::Batches,
+    generation: 1,
+    last_durable: Place { file_id: 0, generation: 1, position: 0 },
+};
 
 pub fn index_seeds() -> Vec<Vec<u8>> {
     vec![Summary::empty(BASE).to_file(), (0..=255).collect()]
@@ -72,15 +78,19 @@ pub fn checkpoint_seeds() -> Vec<Vec<u8>> {
 fn wal_seed() -> Vec<u8> {
     let (folder, batches) = ("t-0".into(), "batches".into());
     let entry = frame::Entry { folder, stamp: 1, segment: BASE, position: 2, next: BASE, batches };
-    let size_bytes = entry.size_bytes();
-    frame::encode(0, &[entry])[12..][..size_bytes].to_vec()
+    let size_bytes = frame::FRAME_BYTES + entry.size_bytes();
+    frame::encode(0, &[entry], TRAILER)[12..size_bytes - 4].to_vec()
 }
 
 pub fn checkpoints(bytes: &[u8]) {
     let head = [&[0; 8][..], &(bytes.len() as u32).to_be_bytes(), bytes].concat();
     for file in [bytes.to_vec(), [&head[..], &crc32c::crc32c(&head).to_be_bytes()].concat()] {
-        let entries = frame::decode(0, &file.into()).entries;
-        assert_eq!(frame::decode(0, &frame::encode(0, &entries)).entries, entries);
+        for Frame { entries, .. } in
+            Contents::of(0, &file.into(), &[TRAILER.last_durable]).frames.into_values()
+        {
+            let again = Frame::decode(0, &frame::encode(0, &entries, TRAILER));
+            assert_eq!(again.map(|frame| frame.entries), Some(entries));
+        }
     }
     if let Ok(checkpoint) = Checkpoint::decode(unwrap(bytes).map_or(bytes, |(_, body)| body)) {
         assert_eq!(Checkpoint::decode(&checkpoint.encode()).ok(), Some(checkpoint));

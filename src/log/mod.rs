@@ -75,7 +75,7 @@ pub use stability::Isolation;
 pub use store::{Store, StoreLimits};
 pub use time_lookup::Found;
 pub use versions::{check_batch_versions, check_folder_versions};
-pub use wal::{Unreplayed, Wal, WalLimits, check_wal_versions, has_wal, replay_wal};
+pub use wal::{Unreplayed, Wal, WalFinding, WalLimits, check_wal_versions, has_wal, replay_wal, verify_wal};
 
 use crate::config::TopicConfig;
 use crate::io::{Instant, Semaphore, Signal};

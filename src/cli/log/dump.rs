@@ -18,6 +18,7 @@ use crate::record::BatchHeader;
 pub fn run(path: PathBuf, json: bool) -> Result<bool, Failure> {
     let is_folder = fs::metadata(&path).map_err(OfflineError::reading(&path))?.is_dir();
     let folder = if is_folder { Some(path.as_path()) } else { path.parent() };
+    let folder = folder.filter(|_| path.extension().is_none_or(|extension| extension != "wal"));
     folder.and_then(|folder| Target::new(folder).ok()).inspect(Target::warn_of_wal);
     on_thread(ThreadOptions::default(), move |disk| async move {
         let (mut out, mut is_sound) = (BufWriter::new(io::stdout()), true);
@@ -58,6 +59,9 @@ fn as_text(item: Item<'_>) -> String {
             )
         }
         Item::Entry { kind, fields } => format!("{kind}{}", pairs(fields)),
+        Item::Destination { folder, segment } => {
+            format!("entry folder={} segment={segment}", quoted(Some(folder)))
+        }
         Item::Line(line) => format!("line {}", quoted(Some(line))),
         Item::Damage { position, problem } => format!("damage at byte {position}: {problem}"),
     }
@@ -91,6 +95,9 @@ fn as_json(item: Item<'_>) -> Value {
             })
         }
         Item::Entry { kind, fields } => object(kind, fields),
+        Item::Destination { folder, segment } => {
+            json!({ "type": "entry", "folder": String::from_utf8_lossy(folder), "segment": segment })
+        }
         Item::Line(line) => json!({ "type": "line", "text": String::from_utf8_lossy(line) }),
         Item::Damage { position, problem } => {
             json!({ "type": "damage", "position": position, "problem": problem })

@@ -1,5 +1,6 @@
 //! `ringlane log repair`: say what will be lost, ask, and mend.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
@@ -38,10 +39,13 @@ async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<boo
         tell("note: replayed the write-ahead log first, as a start would");
     }
     let Inspection { folders: mut unsound, healable, .. } = target.inspect(&disk).await?;
-    for (survey, _) in unsound.iter_mut().filter(|(survey, _)| unreplayed.failure(&survey.dir).is_some()) {
-        survey.lose_end();
+    let has_failed = |survey: &Survey| unreplayed.failure(&survey.dir).is_some();
+    for (survey, _) in &mut unsound {
+        if has_failed(survey) && unreplayed.is_restorable(&survey.dir) != Some(true) {
+            survey.lose_end();
+        }
     }
-    unsound.retain(|(survey, _)| survey.worst > Severity::Note || survey.loses_records());
+    unsound.retain(|(survey, _)| survey.worst > Severity::Note || has_failed(survey));
     // Repaired, such a copy would pass for a complete one.
     let heals = |(survey, _): &mut (Survey, _)| survey.loses_records() && healable.contains(&survey.dir);
     let left: Vec<_> = unsound.extract_if(.., heals).map(|(survey, _)| survey).collect();
@@ -77,20 +81,36 @@ async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<boo
         say(&[as_lines(survey), vec![advice]].concat().join("\n"))?;
     }
     for survey in surveys() {
-        say(&[as_lines(survey), vec![consequence(survey)]].concat().join("\n"))?;
-        if let Some(cause) = unreplayed.failure(&survey.dir) {
-            say(&format!("it will also lose the records that only the .wal files hold, since {cause}"))?;
-        }
+        let cause = unreplayed.failure(&survey.dir).zip(Some(unreplayed.is_restorable(&survey.dir)));
+        let of_wal = cause.map(|(cause, is_restorable)| match is_restorable {
+            Some(true) => format!("it will get all its records from the .wal files, although {cause}"),
+            Some(false) => {
+                format!("it will get the sound records of the .wal files, and may lose others: {cause}")
+            }
+            None => format!("it will also lose the records that only the .wal files hold, since {cause}"),
+        });
+        let is_end_known = unreplayed.is_restorable(&survey.dir) != Some(true);
+        say(&[as_lines(survey), vec![consequence(survey, is_end_known)], Vec::from_iter(of_wal)]
+            .concat()
+            .join("\n"))?;
     }
 
     let (is_agreed, mut kept) = (unsound.is_empty() || yes || ask(), Vec::<PathBuf>::new());
     if is_agreed {
         let defaults = BrokerConfig::load(&Sources::default())?.0.topic_defaults;
+        let dirs = surveys().map(|survey| survey.dir.clone());
+        let salvaged: BTreeSet<_> = dirs.filter(|dir| unreplayed.is_restorable(dir).is_some()).collect();
+        unreplayed.salvage(&disk.io, &salvaged).await?;
         for (survey, settings) in &unsound {
+            let survey = if salvaged.contains(&survey.dir) { &survey.again(&disk).await? } else { survey };
             for path in survey.repair(&disk, defaults.resolve(settings)?).await? {
                 say(&format!("kept what was removed in {path:?}"))?;
                 kept.push(path);
             }
+        }
+        // The files go now, unless a folder that was not repaired still needs them.
+        if !salvaged.is_empty() {
+            log::replay_wal(&disk.io, &target.root, &disk.io.list_dir(&target.root).await?, |_| true).await?;
         }
     }
     say(&match unsound.len() {
@@ -109,10 +129,11 @@ async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<boo
     Ok(is_agreed && left.is_empty())
 }
 
-fn consequence(survey: &Survey) -> String {
+fn consequence(survey: &Survey, is_end_known: bool) -> String {
     let dir = &survey.dir;
     let next = match survey.skips_offsets() {
         true => "its next record gets an offset far past any that it may have given out".into(),
+        false if !is_end_known => "its offsets go on after its last record".into(),
         false => format!("its next record gets offset {}", survey.offsets.end),
     };
     if survey.starts_afresh() {

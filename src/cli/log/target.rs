@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::cli::output::{Failure, tell};
 use crate::config::TopicOverrides;
+use crate::log::WalFinding;
 use crate::log::offline::{Disk, Expectation, IMPORT_DRAFTS, KAFKA_MARK, OfflineError, Severity, Survey};
 use crate::{log, quorum};
 
@@ -81,6 +82,14 @@ impl Target {
                 "note: the last seconds' records may be in the .wal files only, until the broker has started and stopped",
             );
         }
+    }
+
+    /// The bad frames of the write-ahead log; for one folder, those that take it offline.
+    pub async fn verify_wal(&self, disk: &Disk) -> Result<Vec<WalFinding>, Failure> {
+        let mut findings =
+            if self.has_wal() { log::verify_wal(&disk.io, &self.root).await? } else { Vec::new() };
+        findings.retain(|finding| self.only.as_ref().is_none_or(|only| finding.affected.contains(only)));
+        Ok(findings)
     }
 
     pub async fn inspect(&self, disk: &Disk) -> Result<Inspection, Failure> {

@@ -9,6 +9,7 @@ use crate::cli::offline::on_thread;
 use crate::cli::output::{Failure, print, tell};
 use crate::import;
 use crate::io::ThreadOptions;
+use crate::log::WalFinding;
 use crate::log::offline::{Finding, Severity, Survey};
 
 pub fn run(dir: &Path, json: bool) -> Result<bool, Failure> {
@@ -20,19 +21,25 @@ pub fn run(dir: &Path, json: bool) -> Result<bool, Failure> {
         tell("warning: an import into this directory is unfinished; run it again");
     }
     target.warn_of_wal();
-    let inspection = on_thread(ThreadOptions::default(), |disk| async move { target.inspect(&disk).await })?;
+    let (inspection, wal) = on_thread(ThreadOptions::default(), |disk| async move {
+        Ok((target.inspect(&disk).await?, target.verify_wal(&disk).await?))
+    })?;
     let surveys: Vec<&Survey> = inspection.folders.iter().map(|(survey, _)| survey).collect();
-    let worst = surveys.iter().map(|survey| survey.worst).max().unwrap_or(Severity::Note);
+    let wal: Vec<_> = wal.into_iter().map(as_finding).collect();
+    let severities = surveys.iter().map(|survey| survey.worst).chain(wal.iter().map(|it| it.severity));
+    let worst = severities.max().unwrap_or(Severity::Note);
     if json {
         let folders: Value = surveys.iter().copied().map(as_json).collect();
         let strangers: Value = inspection.strangers.iter().map(|dir| dir.to_string_lossy()).collect();
+        let (sound, wal): (_, Value) = (worst == Severity::Note, wal.iter().map(finding_as_json).collect());
         print(
-            &json!({ "sound": worst == Severity::Note, "folders": folders, "unknown_folders": strangers })
+            &json!({ "sound": sound, "folders": folders, "unknown_folders": strangers, "wal": wal })
                 .to_string(),
         )?;
         return Ok(worst == Severity::Note);
     }
-    let mut lines: Vec<String> = surveys.iter().copied().flat_map(as_lines).collect();
+    let mut lines: Vec<String> =
+        surveys.iter().copied().flat_map(as_lines).chain(wal.iter().map(as_line)).collect();
     lines.extend(
         inspection
             .strangers
@@ -50,26 +57,36 @@ pub fn run(dir: &Path, json: bool) -> Result<bool, Failure> {
     Ok(worst == Severity::Note)
 }
 
-pub fn as_lines(survey: &Survey) -> Vec<String> {
-    let line = |Finding { severity, path, position, problem }: &Finding| {
-        let label = match severity {
-            Severity::Note => "note",
-            Severity::Mendable => "mendable",
-            Severity::Damage => "damage",
-        };
-        let place = position.map(|position| format!(" at byte {position}")).unwrap_or_default();
-        format!("{label}: {path:?}{place}: {problem}")
+fn as_finding(WalFinding { path, position, problem, affected }: WalFinding) -> Finding {
+    let names: Vec<_> = affected.iter().filter_map(|dir| Some(format!("{:?}", dir.file_name()?))).collect();
+    let (severity, consequence) = match names.is_empty() {
+        true => (Severity::Mendable, "no partition goes offline".into()),
+        false => (Severity::Damage, format!("it may hold records of {}", names.join(", "))),
     };
+    Finding { severity, path, position: Some(position), problem: format!("{problem}; {consequence}") }
+}
+
+fn as_line(Finding { severity, path, position, problem }: &Finding) -> String {
+    let label = match severity {
+        Severity::Note => "note",
+        Severity::Mendable => "mendable",
+        Severity::Damage => "damage",
+    };
+    let place = position.map(|position| format!(" at byte {position}")).unwrap_or_default();
+    format!("{label}: {path:?}{place}: {problem}")
+}
+
+fn finding_as_json(Finding { severity, path, position, problem }: &Finding) -> Value {
+    json!({ "severity": severity, "path": path.to_string_lossy(), "position": position, "problem": problem })
+}
+
+pub fn as_lines(survey: &Survey) -> Vec<String> {
     let more = (survey.unlisted_findings > 0)
         .then(|| format!("and {} more in {:?}", survey.unlisted_findings, survey.dir));
-    survey.findings.iter().map(line).chain(more).collect()
+    survey.findings.iter().map(as_line).chain(more).collect()
 }
 
 pub fn as_json(survey: &Survey) -> Value {
-    let finding = |Finding { severity, path, position, problem }: &Finding| {
-        let path = path.to_string_lossy();
-        json!({ "severity": severity, "path": path, "position": position, "problem": problem })
-    };
     let lost =
         survey.lost.iter().map(|lost| json!({ "first_offset": lost.start, "last_offset": lost.end.0 - 1 }));
     json!({
@@ -77,7 +94,7 @@ pub fn as_json(survey: &Survey) -> Value {
         "start_offset": survey.offsets.start,
         "end_offset": survey.offsets.end,
         "batches": survey.batches,
-        "findings": survey.findings.iter().map(finding).collect::<Value>(),
+        "findings": survey.findings.iter().map(finding_as_json).collect::<Value>(),
         "unlisted_findings": survey.unlisted_findings,
         "lost": lost.collect::<Value>(),
         "skips_offsets": survey.skips_offsets(),

@@ -1,15 +1,20 @@
 //! What a log's files hold, item by item. Kafka's own files read the same way.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 
 use super::{Disk, MAX_WHOLE_BYTES, OfflineError, Order, Piece, Walk};
 use crate::log::aborts::ABORT_ENTRY_BYTES;
+use crate::log::check_wal_versions;
 use crate::log::checkpoint::Checkpoint;
 use crate::log::names::{CHECKPOINT, Kind, PARTITION_METADATA};
 use crate::log::summary::{OFFSET_ENTRY_BYTES, Summary, TIME_ENTRY_BYTES};
+use crate::log::wal::contents::Contents;
+use crate::log::wal::files::parse_name;
+use crate::log::wal::leftovers::Leftovers;
 use crate::producer::Producers;
 use crate::record::{self, BatchHeader, Inflater, Marker, Record};
 use crate::types::Offset;
@@ -28,6 +33,11 @@ pub enum Item<'a> {
     Entry {
         kind: &'static str,
         fields: &'a [(&'static str, i64)],
+    },
+    /// Batches in a write-ahead file follow, which belong in this folder.
+    Destination {
+        folder: &'a [u8],
+        segment: Offset,
     },
     Line(&'a [u8]),
     Damage {
@@ -70,6 +80,9 @@ impl Dump<'_> {
         let whole = || disk.read(path)?.ok_or_else(|| OfflineError::unusable(path, "does not exist"));
         self.show(Item::File(path))?;
         match &*extension {
+            _ if name.ends_with(".wal") || name.ends_with(".wal.removed") => {
+                self.frames(path, whole()?.into()).await
+            }
             "log" | "checkpoint" | "cleaned" | "swap" | "deleted" | "torn" | "removed" => self.batches(path),
             "index" => self.index(&whole()?, base, Kind::Index),
             "timeindex" => self.index(&whole()?, base, Kind::TimeIndex),
@@ -87,7 +100,7 @@ impl Dump<'_> {
             }
             _ => Err(OfflineError::unusable(
                 path,
-                "is not a .log, .index, .timeindex, .txnindex, .snapshot, .summary or checkpoint file",
+                "is not a .log, .index, .timeindex, .txnindex, .snapshot, .summary, .wal or checkpoint file",
             )),
         }
     }
@@ -96,22 +109,7 @@ impl Dump<'_> {
         let mut walk = Walk::open(self.disk, path, Order::RISING)?;
         while let Some(piece) = walk.next_piece()? {
             match piece {
-                Piece::Batch { position, header, bytes } => {
-                    self.show(Item::Batch { position, header })?;
-                    let damage =
-                        |error: record::BatchError| Item::Damage { position, problem: error.to_string() };
-                    match record::records(bytes, &mut self.inflater, MAX_WHOLE_BYTES) {
-                        Ok(records) => records
-                            .map(|each| each.map_or_else(damage, Item::Record))
-                            .try_for_each(&mut *self.sink),
-                        Err(error) => (self.sink)(damage(error)),
-                    }
-                    .map_err(OfflineError::Output)?;
-                    if let Some(Marker { is_commit, coordinator_epoch }) = Marker::of(&header, bytes) {
-                        let kind = if is_commit { "commit" } else { "abort" };
-                        self.entry(kind, &[("coordinator_epoch", coordinator_epoch.into())])?;
-                    }
-                }
+                Piece::Batch { position, header, bytes } => self.batch(position, header, bytes)?,
                 Piece::Bad { span, damage } => {
                     self.damage(span.start, format!("{damage}; {} bytes skipped", span.end - span.start))?;
                 }
@@ -120,6 +118,51 @@ impl Dump<'_> {
                         "zeros",
                         &[("position", span.start as i64), ("bytes", (span.end - span.start) as i64)],
                     )?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn batch(&mut self, position: u64, header: BatchHeader, bytes: &[u8]) -> Result<(), OfflineError> {
+        self.show(Item::Batch { position, header })?;
+        let damage = |error: record::BatchError| Item::Damage { position, problem: error.to_string() };
+        match record::records(bytes, &mut self.inflater, MAX_WHOLE_BYTES) {
+            Ok(records) => {
+                records.map(|each| each.map_or_else(damage, Item::Record)).try_for_each(&mut *self.sink)
+            }
+            Err(error) => (self.sink)(damage(error)),
+        }
+        .map_err(OfflineError::Output)?;
+        if let Some(Marker { is_commit, coordinator_epoch }) = Marker::of(&header, bytes) {
+            let kind = if is_commit { "commit" } else { "abort" };
+            self.entry(kind, &[("coordinator_epoch", coordinator_epoch.into())])?;
+        }
+        Ok(())
+    }
+
+    /// A batch is shown with its position in its segment.
+    async fn frames(&mut self, path: &Path, bytes: Bytes) -> Result<(), OfflineError> {
+        let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let listing = self.disk.io.list_dir(dir).await?;
+        check_wal_versions(dir, &listing)?;
+        let named = path.file_name().and_then(|name| parse_name(name.to_str()?.trim_end_matches(".removed")));
+        // A renamed copy has its id in its first frame.
+        let id = named.map(|(id, _)| id).or((&bytes[..]).try_get_u64().ok()).unwrap_or(0);
+        let durable = Leftovers::list(&self.disk.io, dir, &listing).await?.durable;
+        let Contents { frames, flaws, .. } = Contents::of(id, &bytes, &durable);
+        for position in frames.keys().chain(flaws.keys()).collect::<BTreeSet<_>>() {
+            if let Some(flaw) = flaws.get(position) {
+                self.damage(*position as u64, flaw)?;
+            }
+            let Some(frame) = frames.get(position) else { continue };
+            self.entry("frame", &[("position", *position as i64), ("bytes", frame.size_bytes as i64)])?;
+            for entry in &frame.entries {
+                self.show(Item::Destination { folder: &entry.folder, segment: entry.segment })?;
+                let mut position = entry.position;
+                for (header, batch) in record::batches(&entry.batches).map_while(Result::ok) {
+                    self.batch(position, header, batch)?;
+                    position = position.saturating_add(batch.len() as u64);
                 }
             }
         }

@@ -134,6 +134,11 @@ impl Survey {
         self.is_end_lost = true;
     }
 
+    /// Of the same folder, as it is now.
+    pub async fn again(&self, disk: &Disk) -> Result<Self, OfflineError> {
+        Self::of(disk, &self.dir, self.expectation).await
+    }
+
     pub fn loses_records(&self) -> bool {
         self.starts_afresh() || self.is_end_lost || !self.lost.is_empty()
     }

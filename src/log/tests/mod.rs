@@ -25,6 +25,7 @@ mod rot;
 mod scenarios;
 mod skips;
 mod transactions;
+mod wal_rot;
 mod write_ahead;
 
 type Verdict = Result<(), String>;

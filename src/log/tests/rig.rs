@@ -17,8 +17,8 @@ use crate::types::{LeaderEpoch, Offset, TopicId};
 pub const DIR: &str = "/t-0";
 pub const MAX_INFLATED_BYTES: usize = 16 << 20;
 pub const ROOMY_MAP_BYTES: usize = 1 << 20;
-/// Files of two blocks, and appends of up to three of the scenarios' batches.
-pub const SMALL_WAL: WalLimits = WalLimits { size_bytes: 128 << 10, max_append_bytes: 1500 };
+/// Files of a label and two blocks, and appends of up to three of the scenarios' batches.
+pub const SMALL_WAL: WalLimits = WalLimits { size_bytes: 192 << 10, max_append_bytes: 1500 };
 
 /// How appends get to the disk.
 #[derive(Clone, Copy, Debug)]

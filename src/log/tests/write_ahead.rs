@@ -16,25 +16,30 @@ use crate::log::{Log, LogError, ReadLimits, Store, StoreLimits, Wal, WalLimits, 
 use crate::types::{LeaderEpoch, Offset, TopicId};
 
 const LOGS: usize = 6;
-/// Files of two blocks, and so little memory that logs must file all the time.
-const WAL: WalLimits = WalLimits { size_bytes: 128 << 10, max_append_bytes: 2000 };
+/// Files of a label and two blocks, and so little memory that logs must file all the time.
+const WAL: WalLimits = WalLimits { size_bytes: 192 << 10, max_append_bytes: 2000 };
 const STORE: StoreLimits = StoreLimits { cache_bytes: 32 << 10, open_files: 64 };
 
-struct Host {
-    node: Node,
-    io: Io,
+pub struct Host {
+    pub node: Node,
+    pub io: Io,
     models: Vec<RefCell<Model>>,
-    logs: Vec<Result<Rc<Log>, LogError>>,
+    pub logs: Vec<Result<Rc<Log>, LogError>>,
     wals: Vec<Rc<Wal>>,
+    limits: WalLimits,
     _sim: Sim,
 }
 
-fn folder(index: usize) -> PathBuf {
+pub fn folder(index: usize) -> PathBuf {
     format!("/t-{index}").into()
 }
 
 impl Host {
     fn new(seed: u64, shards: usize) -> Self {
+        Self::with_limits(seed, shards, WAL)
+    }
+
+    pub fn with_limits(seed: u64, shards: usize, limits: WalLimits) -> Self {
         let sim = Sim::new(seed);
         let node = sim.node(Disk::default());
         let io = node.boot();
@@ -45,16 +50,16 @@ impl Host {
             io.sync_dir(Path::new("/")).await.unwrap();
         });
         let models = vec![RefCell::default(); LOGS];
-        let mut host = Self { node, io, models, logs: Vec::new(), wals: Vec::new(), _sim: sim };
+        let mut host = Self { node, io, models, logs: Vec::new(), wals: Vec::new(), limits, _sim: sim };
         host.start(shards).unwrap();
         host
     }
 
-    fn start(&mut self, shards: usize) -> Result<(), LogError> {
+    pub fn start(&mut self, shards: usize) -> Result<(), LogError> {
         self.io = self.node.boot();
         let (io, root) = (&self.io, Path::new("/"));
         let stores: Vec<_> = (0..shards).map(|_| Store::new(io.clone(), STORE)).collect();
-        self.wals = (0..shards).map(|_| Wal::new(io.clone(), root.into(), WAL)).collect();
+        self.wals = (0..shards).map(|_| Wal::new(io.clone(), root.into(), self.limits)).collect();
         let replayed = async { replay_wal(io, root, &io.list_dir(root).await?, |_| true).await };
         let unreplayed = self.node.run(replayed).unwrap()?;
         let open = async |index: usize| {
@@ -68,11 +73,11 @@ impl Host {
         Ok(())
     }
 
-    fn log(&self, index: usize) -> &Rc<Log> {
+    pub fn log(&self, index: usize) -> &Rc<Log> {
         self.logs[index].as_ref().unwrap()
     }
 
-    async fn append(&self, index: usize, value_bytes: usize) -> Result<(), LogError> {
+    pub async fn append(&self, index: usize, value_bytes: usize) -> Result<(), LogError> {
         let batch = self.models[index].borrow_mut().push(&Draft::of([1], value_bytes), self.io.wall_ms());
         let appended = self.log(index).append(&[batch], LeaderEpoch(0)).await.remove(0)?;
         self.models[index].borrow_mut().least_end = appended.base_offset.0 + 1;
@@ -91,7 +96,7 @@ impl Host {
     }
 
     /// It has all that it acknowledged, and nothing that was not sent.
-    fn audit(&self, index: usize) {
+    pub fn audit(&self, index: usize) {
         let (log, mut model, mut found) = (self.log(index), self.models[index].borrow_mut(), Vec::new());
         while (found.len() as i64) < log.end_offset().0 {
             let read =
@@ -101,7 +106,7 @@ impl Host {
         model.accept_bounds(0, log.end_offset().0).and_then(|()| model.accept_records(&found)).unwrap();
     }
 
-    fn wal_files(&self) -> Vec<PathBuf> {
+    pub fn wal_files(&self) -> Vec<PathBuf> {
         let names = self.node.disk().list(Path::new("/")).unwrap().into_iter().map(|entry| entry.name);
         names.filter(|name| name.ends_with(".wal")).map(|name| Path::new("/").join(name)).collect()
     }

@@ -4,7 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
-use crate::io::{Access, File, FileError, Io};
+use super::frame::{self, Place, Role, Trailer};
+use crate::io::{Access, BLOCK_BYTES, File, FileError, Io};
 use crate::log::Log;
 
 pub const VERSION: u16 = 1;
@@ -53,6 +54,7 @@ impl Claim {
 pub struct Current {
     pub known: Rc<WalFile>,
     pub file: File,
+    pub generation: u64,
     pub position: u64,
 }
 
@@ -62,11 +64,12 @@ pub struct Files {
     pub file_bytes: u64,
     /// By when each was last started.
     all: RefCell<Vec<Rc<WalFile>>>,
+    pub last_durable: Cell<Place>,
 }
 
 impl Files {
     pub fn new(io: Io, dir: PathBuf, file_bytes: u64) -> Self {
-        Self { io, dir, file_bytes, all: RefCell::default() }
+        Self { io, dir, file_bytes, all: RefCell::default(), last_durable: Cell::default() }
     }
 
     /// An old file if one is free, since writing over blocks is faster than filling new ones. `None` if all
@@ -77,10 +80,14 @@ impl Files {
             return Ok(None);
         }
         let id = free.as_ref().map_or_else(|| self.io.random() as u64, |file| file.id);
-        let path = path_of(&self.dir, id);
+        let (path, generation) = (path_of(&self.dir, id), self.io.random() as u64);
+        let role = if free.is_some() { Role::Label } else { Role::FirstLabel };
+        let label =
+            frame::encode(id, &[], Trailer { role, generation, last_durable: self.last_durable.get() });
         let prepared = async {
             let file = self.io.create(&path, Access::Direct).await?;
             file.allocate(0, self.file_bytes).await?;
+            file.write_durably_at(0, label).await?;
             if free.is_none() {
                 self.io.sync_dir(&self.dir).await?;
             }
@@ -90,7 +97,8 @@ impl Files {
             Ok(file) => {
                 let known = Rc::new(WalFile { id, claims: Cell::new(0), claimants: RefCell::default() });
                 self.all.borrow_mut().push(known.clone());
-                Ok(Some(Current { known, file, position: 0 }))
+                self.last_durable.set(Place { file_id: id, generation, position: 0 });
+                Ok(Some(Current { known, file, generation, position: BLOCK_BYTES as u64 }))
             }
             Err(error) => self.io.remove(&path).await.and(Err(error)),
         }

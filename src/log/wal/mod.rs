@@ -3,8 +3,10 @@
 //! It is read only by a start after a crash. The logs keep what they put here in memory, write it to their
 //! segments in larger pieces, and hold a claim on its file until those are synced.
 
-mod files;
+pub(super) mod contents;
+pub(super) mod files;
 pub(super) mod frame;
+pub(super) mod leftovers;
 mod replay;
 
 use std::cell::{Cell, RefCell};
@@ -16,10 +18,12 @@ use std::time::Duration;
 pub(super) use files::Claim;
 use files::{Current, Files, MAX_FILES, WalFile};
 pub(super) use frame::Entry;
+use frame::{Place, Role, Trailer};
+pub use leftovers::{WalFinding, verify_wal};
 pub use replay::{Unreplayed, check_wal_versions, has_wal, replay_wal};
 
 use super::deferral::FilingLine;
-use crate::io::{FileError, Instant, Io, align_down, oneshot};
+use crate::io::{BLOCK_BYTES, FileError, Instant, Io, align_down, oneshot};
 
 const MAX_FRAME_BYTES: usize = 2 << 20;
 /// How long appends go straight to their segments after no file could be had.
@@ -111,7 +115,7 @@ impl Wal {
 
     fn take_group(&self) -> Vec<Queued> {
         let (mut queue, limit) =
-            (self.queue.borrow_mut(), MAX_FRAME_BYTES.min(self.files.file_bytes as usize));
+            (self.queue.borrow_mut(), MAX_FRAME_BYTES.min(self.files.file_bytes as usize - BLOCK_BYTES));
         let ends = queue.iter().scan(frame::FRAME_BYTES, |end, queued| {
             *end += queued.entry.size_bytes();
             Some(*end)
@@ -133,7 +137,10 @@ impl Wal {
             });
         }
         let Some(mut current) = current else { return Ok(None) };
-        let (frame, position) = (frame::encode(current.known.id, entries), current.position);
+        let (file_id, generation, position) = (current.known.id, current.generation, current.position);
+        let trailer =
+            Trailer { role: Role::Batches, generation, last_durable: self.files.last_durable.get() };
+        let frame = frame::encode(file_id, entries, trailer);
         current.position += frame.len() as u64;
         let written = match durably {
             true => current.file.write_durably_at(position, frame).await,
@@ -150,6 +157,9 @@ impl Wal {
             current.file.sync().await?;
             claim.release();
             return Ok(None);
+        }
+        if durably {
+            self.files.last_durable.set(Place { file_id, generation, position: position as u32 });
         }
         let known = current.known.clone();
         self.current.replace(Some(current));
