@@ -1,6 +1,6 @@
 //! One healthy client among thousands that stall, trickle, never read or send junk.
 
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::iter::once;
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,6 +19,7 @@ use crate::rig::{Rig, ms_since};
 use crate::table::{Table, Target};
 
 const CONNECTIONS: f64 = 5000.0;
+const EAGER_CONSUMERS: f64 = 900.0;
 const BUDGET_MIB: f64 = 256.0;
 const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_secs(5);
@@ -72,7 +73,7 @@ impl Nuisance {
             Manner::DeafToRecords => frame(&fetch_from(0), 4)?,
             Manner::DeafToSmallReplies => frame(&ApiVersionsRequest::default(), 0)?.repeat(10),
         };
-        if self.socket.write(&more).is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock) {
+        if self.socket.write(&more).is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock) {
             *self = Self::arrive(broker, self.manner, random)?;
         }
         Ok(())
@@ -111,6 +112,41 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
     }
     table.add("Peak memory with the crowd, MiB", &[broker.peak_mib()?], Some(Target::Under(BUDGET_MIB)));
     drop(crowd);
+    broker.stop()
+}
+
+/// Consumers whose partition limit is far below the batches on disk all fetch at once, and then take their replies.
+pub fn large_first_batches(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
+    let (dir, count) = (rig.scratch()?, (EAGER_CONSUMERS * scale) as usize);
+    rig.allow_open_files(2 * count + 1024)?;
+    let broker = Broker::ringlane(rig, dir.path(), &[])?;
+    let mut client = Client::connect(&broker)?;
+    client.create_topic(1)?;
+    (0..count).try_for_each(|_| client.append(once(Bytes::new()), &vec![0; 1_000_000].into()))?;
+    broker.stop()?;
+
+    let broker = Broker::ringlane(rig, dir.path(), &[])?;
+    let ask = |offset| -> Result<TcpStream> {
+        let (mut socket, mut request) = (TcpStream::connect(broker.address)?, fetch_from(offset));
+        request.topics[0].partitions[0].partition_max_bytes = 32 << 10;
+        socket.write_all(&frame(&request, 4)?)?;
+        Ok(socket)
+    };
+    let consumers = (0..count as i64).map(ask).collect::<Result<Vec<_>>>()?;
+    thread::sleep(TURN);
+    let take = |mut socket: TcpStream| {
+        let mut size = [0; 4];
+        socket.read_exact(&mut size)?;
+        io::copy(&mut socket.take(u32::from_be_bytes(size).into()), &mut io::sink())
+    };
+    let takers: Vec<_> = consumers.into_iter().map(|socket| thread::spawn(move || take(socket))).collect();
+    for taker in takers {
+        if taker.join().expect("a consumer does not panic")? < 1_000_000 {
+            return Err("a consumer did not get its batch".into());
+        }
+    }
+    let name = format!("Peak memory with {count} fetches of a 1 MB batch over their limit, MiB");
+    table.add(&name, &[broker.peak_mib()?], Some(Target::Under(BUDGET_MIB)));
     broker.stop()
 }
 

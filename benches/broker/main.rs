@@ -156,6 +156,7 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     }
     if wanted(Section::Crowd) {
         crowd::measure(&rig, args.scale, table)?;
+        crowd::large_first_batches(&rig, args.scale, table)?;
     }
     if wanted(Section::Replicas) {
         cluster::replicated_writes(&rig, table)?;

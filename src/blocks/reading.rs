@@ -9,7 +9,7 @@ use crate::types::{Error, Offset};
 
 const READ_BYTES: usize = 1 << 20;
 const MANY: ReadLimits = ReadLimits { max_bytes: READ_BYTES, max_pinned_bytes: 4 * READ_BYTES, ..ONE };
-pub(super) const ONE: ReadLimits = ReadLimits { max_bytes: 0, at_least_one: true, max_pinned_bytes: 0 };
+pub(super) const ONE: ReadLimits = ReadLimits { max_bytes: 0, max_pinned_bytes: 0, ..ReadLimits::STEP };
 
 impl Replica {
     /// From `offset`, or from the log's start.

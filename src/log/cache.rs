@@ -25,6 +25,8 @@ pub struct Run {
     /// Ends with the last batch. A written run starts with the rest of its first block.
     pub buffer: Bytes,
     pub batches_at: usize,
+    /// What was read beyond the last batch, and shares its memory.
+    pub slack_bytes: usize,
     pub end: Cursor,
     pub was_read: bool,
     pub since: Instant,
@@ -37,7 +39,7 @@ impl Run {
 
     /// The memory that any part of the run keeps alive, with its alignment.
     pub fn weight_bytes(&self) -> usize {
-        self.buffer.len().next_multiple_of(BLOCK_BYTES) + BLOCK_BYTES
+        (self.buffer.len() + self.slack_bytes).next_multiple_of(BLOCK_BYTES) + BLOCK_BYTES
     }
 }
 
@@ -59,12 +61,23 @@ pub struct Cache {
     /// The tail's bound, which it shares with the logs' deferred batches.
     tail_bytes: usize,
     lent_bytes: usize,
+    /// The bound of `cold`, which it shares with the reads that are under way.
+    cold_bytes: usize,
+    reading_bytes: usize,
 }
 
 impl Cache {
     pub fn new(tail_bytes: usize, cold_bytes: usize) -> Self {
         let (tail, cold) = (Lru::new(tail_bytes), Lru::new(cold_bytes));
-        Self { tail, cold, cursors: Lru::new(MAX_CURSORS), tail_bytes, lent_bytes: 0 }
+        Self {
+            tail,
+            cold,
+            cursors: Lru::new(MAX_CURSORS),
+            tail_bytes,
+            lent_bytes: 0,
+            cold_bytes,
+            reading_bytes: 0,
+        }
     }
 
     pub fn can_lend(&self, bytes: usize) -> bool {
@@ -112,8 +125,13 @@ impl Cache {
         Some(run.buffer.slice(run.buffer.len().checked_sub(len)?..))
     }
 
-    pub fn has_room_to_read_ahead(&self, bytes: usize) -> bool {
-        self.cold.room() >= bytes
+    pub fn room_to_read_ahead(&self) -> usize {
+        self.cold.room()
+    }
+
+    pub fn note_reading(&mut self, change: impl FnOnce(usize) -> usize) {
+        self.reading_bytes = change(self.reading_bytes);
+        self.cold.set_capacity(self.cold_bytes.saturating_sub(self.reading_bytes));
     }
 
     /// A run from the disk has done its job once a reader has passed its end.

@@ -134,7 +134,7 @@ impl Log {
         self.keep(
             link,
             claim,
-            Run { first, next, buffer: batches, batches_at: 0, end, was_read: false, since },
+            Run { first, next, buffer: batches, batches_at: 0, slack_bytes: 0, end, was_read: false, since },
         );
         self.schedule_filing(link);
         Ok(true)

@@ -24,6 +24,12 @@ impl Oddities {
     }
 }
 
+impl Segment {
+    pub(super) fn has_proven(&self, seen: Oddities) -> bool {
+        self.oddities.get().with(seen) == self.oddities.get()
+    }
+}
+
 impl Log {
     pub(super) fn note_oddities(&self, mut expected: Expected, batches: &[u8], seen: &mut Oddities) {
         for (batch, _) in sound_batches(batches) {
@@ -36,12 +42,8 @@ impl Log {
 
     /// An error unless the segment was written with these oddities.
     pub(super) async fn prove_placement(&self, segment: &Segment, seen: Oddities) -> Result<(), LogError> {
-        let is_proven = || segment.oddities.get().with(seen) == segment.oddities.get();
-        if is_proven() {
-            return Ok(());
-        }
         let _upkeep = self.upkeep.acquire(1).await;
-        if !is_proven() && !segment.is_retired() {
+        if !segment.has_proven(seen) && !segment.is_retired() {
             self.read_through(segment, AbortFinder::default()).await?;
             segment.oddities.set(segment.oddities.get().with(seen));
         }

@@ -26,12 +26,19 @@ pub struct ReadLimits {
     pub at_least_one: bool,
     /// Reading stops once the chunks keep this much memory alive.
     pub max_pinned_bytes: usize,
+    /// Whether that is all the memory that the caller was granted. Batches are then copied out of a buffer that
+    /// is too large, and a first batch that is too large is not read: see [`Records::wanted_bytes`].
+    pub is_granted: bool,
 }
 
 impl ReadLimits {
     /// For the broker's own passes over a log.
-    pub const STEP: Self =
-        Self { max_bytes: STEP_BYTES, at_least_one: true, max_pinned_bytes: 4 * STEP_BYTES };
+    pub const STEP: Self = Self {
+        max_bytes: STEP_BYTES,
+        at_least_one: true,
+        max_pinned_bytes: 4 * STEP_BYTES,
+        is_granted: false,
+    };
 }
 
 #[derive(Default)]
@@ -41,6 +48,8 @@ pub struct Records {
     pub size_bytes: usize,
     /// The size of the buffers that the chunks are part of.
     pub pinned_bytes: usize,
+    /// The size of a first batch that was left out because the grant is too small; else 0.
+    pub wanted_bytes: usize,
     /// Where to carry on.
     pub next: Offset,
     /// The aborted transactions among the batches, after [`Log::read_stable`].
@@ -48,11 +57,24 @@ pub struct Records {
     came_from_disk: bool,
 }
 
+/// What to read from the disk.
+#[derive(Clone, Copy)]
+struct Load {
+    wanted_bytes: usize,
+    /// A longer first batch is of no use, so only its size is found out.
+    max_batch_bytes: usize,
+}
+
+enum Loaded {
+    Run(Run),
+    TooLong { size_bytes: usize },
+}
+
 impl Log {
     /// The batches from the one that holds `offset`. After a read from disk, the next one starts at once.
     pub async fn read(self: &Rc<Self>, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
         let records = self.read_once(offset, limits).await?;
-        if records.came_from_disk {
+        if records.came_from_disk && records.size_bytes > 0 {
             self.read_ahead(records.next, disk_read_bytes(limits));
         }
         Ok(records)
@@ -77,10 +99,15 @@ impl Log {
                 Some(run) => run,
                 // What the disk has given is not kept waiting for more.
                 None if records.came_from_disk && records.size_bytes >= disk_read_bytes(limits) / 2 => break,
-                None => match self.run_from_disk(records.next, disk_read_bytes(limits)).await {
+                None => match self.run_from_disk(records.next, records.next_load(limits)).await {
                     // Retention has overtaken this read, but what it has is good.
                     Err(LogError::OutOfRange { .. }) if !records.chunks.is_empty() => break,
-                    other => other?,
+                    Err(error) => return Err(error),
+                    Ok(Loaded::Run(run)) => run,
+                    Ok(Loaded::TooLong { size_bytes }) => {
+                        records.wanted_bytes = if records.is_owed_one(limits) { size_bytes } else { 0 };
+                        break;
+                    }
                 },
             };
             self.store
@@ -103,30 +130,30 @@ impl Log {
 
     fn read_ahead(self: &Rc<Self>, from: Offset, wanted_bytes: usize) {
         let offset = self.run_in_memory(from).map_or(from, |run| run.next);
-        let is_wanted = offset < self.end_offset()
-            && self.run_in_memory(offset).is_none()
-            && self.store.cache.borrow().has_room_to_read_ahead(wanted_bytes);
+        let room_bytes = self.store.cache.borrow().room_to_read_ahead();
+        let is_wanted =
+            offset < self.end_offset() && self.run_in_memory(offset).is_none() && room_bytes >= wanted_bytes;
         if is_wanted && self.state.borrow_mut().loading.insert(offset) {
             let log = self.clone();
             self.store.io.spawn("read-ahead", async move {
                 // The reader who gets this far meets any error again.
-                let _ = log.load(offset, wanted_bytes).await;
+                let _ = log.load(offset, Load { wanted_bytes, max_batch_bytes: room_bytes }).await;
                 log.state.borrow_mut().loading.remove(&offset);
                 log.loaded.raise();
             });
         }
     }
 
-    async fn run_from_disk(&self, offset: Offset, wanted_bytes: usize) -> Result<Run, LogError> {
+    async fn run_from_disk(&self, offset: Offset, load: Load) -> Result<Loaded, LogError> {
         self.loaded.until(|| !self.state.borrow().loading.contains(&offset)).await;
         match self.run_in_memory(offset) {
-            Some(run) => Ok(run),
-            None => self.load(offset, wanted_bytes).await,
+            Some(run) => Ok(Loaded::Run(run)),
+            None => self.load(offset, load).await,
         }
     }
 
     /// Reads and caches the run at `offset`.
-    async fn load(&self, offset: Offset, wanted_bytes: usize) -> Result<Run, LogError> {
+    async fn load(&self, offset: Offset, load: Load) -> Result<Loaded, LogError> {
         let mut is_reindexed = false;
         loop {
             self.check_range(offset, self.start_offset())?;
@@ -136,17 +163,19 @@ impl Log {
             }
             // After a truncation, the offset may belong to a batch that the file has yet to get.
             if let Some(run) = self.deferred_run_at(offset) {
-                return Ok(run);
+                return Ok(Loaded::Run(run));
             }
             let segment = self.segment_at(offset);
-            let error = match self.read_segment(&segment, offset, wanted_bytes).await {
+            let error = match self.read_segment(&segment, offset, load).await {
                 _ if segment.is_retired() => {
                     self.await_successor().await?;
                     continue;
                 }
-                Ok(run) => {
-                    self.store.cache.borrow_mut().insert(self.id, run.clone());
-                    return Ok(run);
+                Ok(loaded) => {
+                    if let Loaded::Run(run) = &loaded {
+                        self.store.cache.borrow_mut().insert(self.id, run.clone());
+                    }
+                    return Ok(loaded);
                 }
                 Err(error) => error,
             };
@@ -168,12 +197,8 @@ impl Log {
         self.health()
     }
 
-    async fn read_segment(
-        &self,
-        segment: &Segment,
-        offset: Offset,
-        wanted_bytes: usize,
-    ) -> Result<Run, LogError> {
+    async fn read_segment(&self, segment: &Segment, offset: Offset, load: Load) -> Result<Loaded, LogError> {
+        let Load { wanted_bytes, max_batch_bytes } = load;
         let (position, expected) = self.locate(segment, offset).await?;
         // Ending where a batch does saves reading that batch twice.
         let reach = position + wanted_bytes.min(self.store.traffic.read_allowance()) as u64;
@@ -183,14 +208,29 @@ impl Log {
             .filter(|&at| at > position && reach < segment.size_bytes());
         let wanted_bytes = (boundary.unwrap_or(reach) - position) as usize;
 
-        let turn = (self.store.reads.acquire(1).await, self.store.traffic.admit_read(wanted_bytes).await);
+        let turn = self.store.reads.acquire(1).await;
+        let mut buffer_bytes = wanted_bytes.min(self.filed_bytes(segment).saturating_sub(position) as usize);
+        let mut room = self.store.admit_read(buffer_bytes).await;
         let file = self.store.file(&self.dir, segment, Kind::Log).await?;
         let end_position = self.filed_bytes(segment);
         let mut scanner = Scanner { position, expected, end_position, ..self.scanner(segment, &file) };
         let segment_end = segment.indexer().summary.next;
         let mut seen = Oddities::default();
         loop {
-            let (expected, step) = (scanner.expected, scanner.step(wanted_bytes).await?);
+            let (expected, left_bytes) = (scanner.expected, end_position.saturating_sub(scanner.position));
+            let step = match scanner.step_in_buffer(u64::MAX, buffer_bytes).await? {
+                Ok(step) => step,
+                Err(long) if long.size_bytes > max_batch_bytes && long.next_offset() > offset => {
+                    return Ok(Loaded::TooLong { size_bytes: long.size_bytes });
+                }
+                Err(long) => {
+                    // Given back first, or reads could wait for each other's room for ever.
+                    drop(room);
+                    room = self.store.admit_read(long.size_bytes).await;
+                    buffer_bytes = long.size_bytes;
+                    scanner.step_over(&long).await?
+                }
+            };
             match &step {
                 Step::Batches(bytes) => self.note_oddities(expected, bytes, &mut seen),
                 _ => seen.has_gap = true,
@@ -203,12 +243,22 @@ impl Log {
                     return Err(self.damaged(segment, scanner.position, Damage::Missing(offset)));
                 }
                 (Step::Batches(bytes), Expected::StartsAt(next)) if next > offset => (bytes, next),
-                (Step::Batches(_), _) => continue,
+                (Step::Batches(_), _) => {
+                    buffer_bytes = buffer_bytes.min(wanted_bytes);
+                    continue;
+                }
             };
-            drop(turn);
-            self.prove_placement(segment, seen).await?;
+            drop((turn, room));
+            if !segment.has_proven(seen) && !segment.is_retired() {
+                // The proof may take long, and no buffer waits uncounted meanwhile.
+                drop(buffer);
+                self.prove_placement(segment, seen).await?;
+                return Box::pin(self.read_segment(segment, offset, load)).await;
+            }
             let end = Cursor { segment: segment.id, position: scanner.position };
-            return Ok(Run {
+            let slack_bytes = buffer_bytes.min(left_bytes as usize).saturating_sub(buffer.len());
+            return Ok(Loaded::Run(Run {
+                slack_bytes,
                 first: offset,
                 next,
                 buffer,
@@ -216,7 +266,7 @@ impl Log {
                 end,
                 was_read: true,
                 since: self.store.io.now(),
-            });
+            }));
         }
     }
 
@@ -258,8 +308,27 @@ impl Records {
         self.next = self.next.min(end);
     }
 
-    fn has_room(&self, limits: ReadLimits) -> bool {
+    fn is_owed_one(&self, limits: ReadLimits) -> bool {
         self.chunks.is_empty() && limits.at_least_one
+    }
+
+    /// What is left of the grant.
+    fn spare_bytes(&self, limits: ReadLimits) -> usize {
+        if limits.is_granted { limits.max_pinned_bytes.saturating_sub(self.pinned_bytes) } else { usize::MAX }
+    }
+
+    fn room_bytes(&self, limits: ReadLimits) -> usize {
+        limits.max_bytes.saturating_sub(self.size_bytes).min(self.spare_bytes(limits))
+    }
+
+    fn next_load(&self, limits: ReadLimits) -> Load {
+        let max_batch_bytes =
+            if self.is_owed_one(limits) { self.spare_bytes(limits) } else { self.room_bytes(limits) };
+        Load { wanted_bytes: disk_read_bytes(limits), max_batch_bytes }
+    }
+
+    fn has_room(&self, limits: ReadLimits) -> bool {
+        self.is_owed_one(limits)
             || self.size_bytes < limits.max_bytes
                 && self.pinned_bytes < limits.max_pinned_bytes
                 && self.chunks.len() < MAX_CHUNKS
@@ -267,15 +336,19 @@ impl Records {
 
     /// Adds the run's batches from `next` on, as far as they fit. Returns whether all did.
     fn take(&mut self, run: &Run, limits: ReadLimits) -> bool {
-        let (batches, room_bytes) = (run.batches(), limits.max_bytes.saturating_sub(self.size_bytes));
+        let (batches, room_bytes, spare_bytes) =
+            (run.batches(), self.room_bytes(limits), self.spare_bytes(limits));
         let (mut start, mut end) = (0, 0);
         if !run.was_read && run.first == self.next && batches.len() <= room_bytes {
             end = batches.len();
         }
         for (header, batch) in sound_batches(&batches[end..]) {
-            let is_owed = limits.at_least_one && self.chunks.is_empty() && start == end;
+            let is_owed = self.is_owed_one(limits) && start == end;
             if header.next_offset() <= self.next {
                 start += batch.len();
+            } else if is_owed && batch.len() > spare_bytes {
+                self.wanted_bytes = batch.len();
+                break;
             } else if is_owed || end - start + batch.len() <= room_bytes {
                 self.next = header.next_offset();
             } else {
@@ -284,9 +357,13 @@ impl Records {
             end += batch.len();
         }
         if end > start {
-            self.chunks.push(batches.slice(start..end));
+            let (chunk, pinned_bytes) = match run.weight_bytes() {
+                weight_bytes if weight_bytes <= spare_bytes => (batches.slice(start..end), weight_bytes),
+                _ => (Bytes::copy_from_slice(&batches[start..end]), end - start),
+            };
+            self.chunks.push(chunk);
             self.size_bytes += end - start;
-            self.pinned_bytes += run.weight_bytes();
+            self.pinned_bytes += pinned_bytes;
         }
         self.came_from_disk = run.was_read;
         if end == batches.len() {

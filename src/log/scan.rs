@@ -47,24 +47,42 @@ impl Scanner<'_> {
 
     /// For a file that so far holds only `filed_bytes` of its segment.
     pub async fn step_within(&mut self, filed_bytes: u64, wanted_bytes: usize) -> Result<Step, FileError> {
+        match self.step_in_buffer(filed_bytes, wanted_bytes).await? {
+            Ok(step) => Ok(step),
+            Err(long) => self.step_over(&long).await,
+        }
+    }
+
+    /// Reads no more than `wanted_bytes`. If the next batch is longer, this gives its header, unchecked.
+    pub async fn step_in_buffer(
+        &mut self,
+        filed_bytes: u64,
+        wanted_bytes: usize,
+    ) -> Result<Result<Step, BatchHeader>, FileError> {
         let left_bytes = self.end_position.min(filed_bytes).saturating_sub(self.position) as usize;
         if left_bytes == 0 {
-            return Ok(Step::End);
+            return Ok(Ok(Step::End));
         }
-        let mut bytes =
-            self.file.read_at(self.position, wanted_bytes.max(HEADER_BYTES).min(left_bytes)).await?;
-        let first = match BatchHeader::parse(&bytes) {
-            Ok(first) => first,
-            Err(error) => return Ok(Step::Fault(error.into())),
-        };
-        if (bytes.len() + 1..=left_bytes).contains(&first.size_bytes) {
-            if let Some(error) = self.disprove_long_batch(&first).await? {
-                return Ok(Step::Fault(error.into()));
-            }
-            bytes = self.file.read_at(self.position, first.size_bytes).await?;
+        let bytes = self.file.read_at(self.position, wanted_bytes.max(HEADER_BYTES).min(left_bytes)).await?;
+        Ok(match BatchHeader::parse(&bytes) {
+            Ok(first) if (bytes.len() + 1..=left_bytes).contains(&first.size_bytes) => Err(first),
+            Ok(first) => Ok(self.accept_all(&first, bytes)),
+            Err(error) => Ok(Step::Fault(error.into())),
+        })
+    }
+
+    /// Reads the one batch that [`Self::step_in_buffer`] found too long.
+    pub async fn step_over(&mut self, long: &BatchHeader) -> Result<Step, FileError> {
+        if let Some(error) = self.disprove_long_batch(long).await? {
+            return Ok(Step::Fault(error.into()));
         }
-        if let Err(damage) = self.accept(&first, &bytes) {
-            return Ok(Step::Fault(damage));
+        let bytes = self.file.read_at(self.position, long.size_bytes).await?;
+        Ok(self.accept_all(long, bytes))
+    }
+
+    fn accept_all(&mut self, first: &BatchHeader, bytes: Bytes) -> Step {
+        if let Err(damage) = self.accept(first, &bytes) {
+            return Step::Fault(damage);
         }
         // A fault further on ends this step quietly, and starts the next.
         let mut sound_bytes = first.size_bytes;
@@ -74,7 +92,7 @@ impl Scanner<'_> {
             }
             sound_bytes += batch.len();
         }
-        Ok(Step::Batches(bytes.slice(..sound_bytes)))
+        Step::Batches(bytes.slice(..sound_bytes))
     }
 
     fn accept(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<(), Damage> {

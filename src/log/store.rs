@@ -12,11 +12,13 @@ use super::lru::Lru;
 use super::names::Kind;
 use super::segment::Segment;
 use super::traffic::Traffic;
-use crate::io::{Access, File, FileError, Instant, Io, Semaphore};
+use crate::io::{Access, File, FileError, Instant, Io, Permit, Semaphore};
 
 /// Each operation keeps a file open and a buffer in use, so these bound both.
 const MAX_WRITES: usize = 256;
 const MAX_READS: usize = 16;
+/// Each holds what it has read until the helper thread has looked into it.
+const MAX_TIME_LOOKUPS: usize = 2;
 /// A file that goes unused for a whole period is closed, so descriptors follow the traffic and not the data.
 const FILE_PERIOD: Duration = Duration::from_secs(30);
 
@@ -33,6 +35,9 @@ pub struct Store {
     pub(super) index_pages: RefCell<Lru<(u64, Kind, u64), Bytes>>,
     pub(super) writes: Semaphore,
     pub(super) reads: Semaphore,
+    /// The memory of the buffers that reads are filling.
+    pub(super) read_buffers: Semaphore,
+    pub(super) time_lookups: Semaphore,
     pub(super) traffic: Traffic,
     files: RefCell<Lru<(u64, Kind), Rc<File>>>,
     /// When this period began, by the clock and among the uses of `files`.
@@ -41,6 +46,19 @@ pub struct Store {
     started: Instant,
     /// How many more producers the leaders among the logs may take on.
     pub producer_room: Cell<usize>,
+}
+
+/// Memory for a read, and its place in the disk's queue.
+pub(super) struct ReadRoom<'a> {
+    store: &'a Store,
+    memory: Permit,
+    queue: Option<Permit>,
+}
+
+impl Drop for ReadRoom<'_> {
+    fn drop(&mut self) {
+        self.store.cache.borrow_mut().note_reading(|bytes| bytes - self.memory.units());
+    }
 }
 
 impl Store {
@@ -56,6 +74,8 @@ impl Store {
             index_pages: RefCell::new(Lru::new(sixteenth)),
             writes: Semaphore::new(MAX_WRITES.min(limits.open_files / 4).max(1)),
             reads: Semaphore::new(MAX_READS.min(limits.open_files / 16).max(1)),
+            read_buffers: Semaphore::new(6 * sixteenth),
+            time_lookups: Semaphore::new(MAX_TIME_LOOKUPS),
             files: RefCell::new(Lru::new(limits.open_files / 2)),
             next_id: Cell::new(0),
         })
@@ -84,6 +104,15 @@ impl Store {
     /// The clock by which producers expire. Unlike the time of day, it never jumps.
     pub(super) fn uptime_ms(&self) -> i64 {
         (self.io.now() - self.started).as_millis() as i64
+    }
+
+    /// Takes the memory from the cache of batches that were read, which the buffer joins afterwards.
+    pub(super) async fn admit_read(&self, size_bytes: usize) -> ReadRoom<'_> {
+        let memory = self.read_buffers.acquire(size_bytes).await;
+        self.cache.borrow_mut().note_reading(|bytes| bytes + size_bytes);
+        let mut room = ReadRoom { store: self, memory, queue: None };
+        room.queue = Some(self.traffic.admit_read(size_bytes).await);
+        room
     }
 
     pub(super) fn new_id(&self) -> u64 {

@@ -47,6 +47,7 @@ impl Log {
             buffer: blocks.slice(..len),
             batches_at: partial_block.len(),
             end: Cursor { segment: segment.id, position: end },
+            slack_bytes: 0,
             was_read: false,
             since: self.store.io.now(),
         };

@@ -73,6 +73,7 @@ impl Log {
         }
         let (mut latest, mut offset, mut pacer) = (NO_TIMESTAMP, from, self.store.io.pacer());
         while offset < summary.next.min(self.end_offset()) {
+            let _turn = self.store.time_lookups.acquire(1).await;
             let records = self.read_once(offset, ReadLimits::STEP).await?;
             for chunk in &records.chunks {
                 for (header, batch) in sound_batches(chunk) {
@@ -106,6 +107,7 @@ impl Log {
         let (mut offset, mut pacer) =
             (entry.map_or(from, |entry| entry.offset.max(from)), self.store.io.pacer());
         while offset < segment.indexer().summary.next.min(self.end_offset()) {
+            let _turn = self.store.time_lookups.acquire(1).await;
             let records =
                 self.read_once(offset, ReadLimits { max_bytes: 64 << 10, ..ReadLimits::STEP }).await?;
             for chunk in &records.chunks {

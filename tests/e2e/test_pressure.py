@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import until
+from harness.admin import Admin
 from harness.client import FOR_EVER_MS, LATEST, MIB, fetch_request, fetched, produce_request, produced
 from harness.errors import Error
 from harness.records import batch, batches
@@ -236,3 +237,27 @@ def test_a_reader_of_the_tail_waits_for_no_client_that_takes_no_replies(brokers)
         assert len(batches(client.fetch(tail, offset).records)) == 1
     # In a queue behind them, it would have been served only once they had all been closed.
     assert sum(broker_holds(broker, each) for each in deaf[::10]) > 10
+
+
+@pytest.mark.parametrize("is_on_disk", [False, True])
+def test_first_batches_over_the_limit_are_charged_before_they_are_read(brokers, is_on_disk):
+    broker = brokers(settings=SMALL_BUDGET)
+    admin, client = Admin(broker), broker.start().client()
+    topic = client.topic(2)
+    for partition in range(2):
+        client.append(topic, LARGE_BATCH, partition)
+    if is_on_disk:
+        broker.stop()
+        broker.start()
+    consumers = [broker.client() for _ in range(60)]
+    for n, each in enumerate(consumers):
+        each.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
+        positions = [(n % 2, 0), (1 - n % 2, 0)]
+        each.send("Fetch", fetch_request(topic, positions, partition_max_bytes=32 << 10))
+    while consumers:
+        ready = until(lambda: [each for each in consumers if each.has_reply()], "a reply")
+        # Beside the fetches, the admin port's own reply may be counted.
+        assert admin.total("reply_memory_bytes") <= BUDGET_BYTES // 4 + (64 << 10)
+        for each in ready:
+            assert [len(it.records) for it in fetched(each.receive())] == [len(LARGE_BATCH), 0]
+            consumers.remove(each)

@@ -1,6 +1,7 @@
 //! Fetch: read at the owners, wait if there is too little, and answer with the log's own buffers.
 
 mod owner;
+mod reading;
 mod request;
 
 use std::collections::BTreeMap;
@@ -11,13 +12,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::{Either, select, select_all, try_join_all};
+use futures::future::{Either, select, select_all};
 use kafka_protocol::messages::{ApiKey, FetchRequest};
-use owner::{Allowance, Fetched, Read};
+use owner::{Fetched, Read};
 
 use super::{Answer, ApiError, Context, Reply};
 use crate::config::FetchMode;
-use crate::io::{Instant, Permit, oneshot};
+use crate::io::{Instant, oneshot};
 use crate::log::{Isolation, Records};
 use crate::metrics::Counter;
 use crate::quota::{Direction, Share};
@@ -25,12 +26,6 @@ use crate::shard::{Position, ShardGone, TopicRef, Wanted};
 use crate::types::{ErrorCode, Offset, ShardId};
 use crate::wire::{self, FetchReply, FetchedPartition, FetchedTopic, RequestHead};
 
-/// Up to this size each owner may fill the whole reply, so that small limits are met as Kafka meets them.
-const UNDIVIDED_BYTES: usize = 1 << 20;
-/// What each connection can always be sent.
-const SMALL_REPLY_BYTES: usize = 32 << 10;
-/// How long a fetch that has more to read waits for memory, before it settles for a small reply.
-const MEMORY_PATIENCE: Duration = Duration::from_millis(100);
 const UNKNOWN: Position =
     Position { log_start: Offset(-1), high_watermark: Offset(-1), last_stable: Offset(-1) };
 
@@ -133,47 +128,6 @@ impl Fetch {
         Ok(Break(Answer { frame, permit }))
     }
 
-    /// Clients that take no replies can use up the replies' memory, so a small reply does not queue for it.
-    async fn read_within_budget(&self) -> Result<(Permit, (Reads, Vec<Outcome>)), ShardGone> {
-        let (io, replies) = (&self.ctx.shard.io, &self.ctx.shard.budget.replies);
-        let mut permit = replies.acquire(self.max_bytes).now_or_never();
-        for has_waited in [false, true] {
-            if permit.is_some() {
-                break;
-            }
-            let is_all = |outcomes: &[Outcome]| outcomes.iter().flatten().all(|it| it.records.next >= it.end);
-            if let Some(small) =
-                self.read_small().await?.filter(|(_, outcomes)| has_waited || is_all(outcomes))
-            {
-                return Ok((replies.overdraw(0), small));
-            }
-            let patience = if has_waited { Duration::MAX } else { MEMORY_PATIENCE };
-            permit = io.timeout(patience, replies.acquire(self.max_bytes)).await;
-        }
-        Ok((permit.expect("the last wait has no end"), self.read(self.max_bytes).await?))
-    }
-
-    /// Copied, so that it keeps no larger buffer alive. `None` if the first batch alone is too large.
-    async fn read_small(&self) -> Result<Option<(Reads, Vec<Outcome>)>, ShardGone> {
-        let _turn = self.ctx.shard.budget.small_reads.acquire(1).await;
-        let (reads, mut outcomes) = self.read(self.max_bytes.min(SMALL_REPLY_BYTES)).await?;
-        if outcomes.iter().flatten().map(|it| it.records.size_bytes).sum::<usize>() > SMALL_REPLY_BYTES {
-            return Ok(None);
-        }
-        for Fetched { records, .. } in outcomes.iter_mut().flatten() {
-            (records.chunks, records.pinned_bytes) =
-                (vec![records.chunks.concat().into()], records.size_bytes);
-        }
-        Ok(Some((reads, outcomes)))
-    }
-
-    async fn read(&self, max_bytes: usize) -> Result<(Reads, Vec<Outcome>), ShardGone> {
-        let (reads, mut outcomes) = route(&self.ctx, &self.wanted, self.isolation);
-        gather(&self.ctx, &reads, max_bytes, &mut outcomes).await?;
-        hold_to_limits(&self.wanted, max_bytes, &mut outcomes);
-        Ok((reads, outcomes))
-    }
-
     async fn wait(self, mut seen: Seen) -> Result<Option<Answer>, ApiError> {
         let io = &self.ctx.shard.io;
         loop {
@@ -206,41 +160,6 @@ fn route(ctx: &Context, wanted: &[Wanted], isolation: Isolation) -> (Reads, Vec<
     });
     let outcomes = outcomes.collect();
     (reads, outcomes)
-}
-
-/// Reads on all owners at once.
-async fn gather(
-    ctx: &Context,
-    reads: &Reads,
-    max_bytes: usize,
-    outcomes: &mut [Outcome],
-) -> Result<(), ShardGone> {
-    let asked = reads.iter().map(|(&owner, reads)| {
-        let share = |bytes: usize| bytes * reads.len() / outcomes.len();
-        let allowance = Allowance {
-            bytes: share(max_bytes).max(max_bytes.min(UNDIVIDED_BYTES)),
-            pinned_bytes: share(2 * ctx.shard.budget.fetch_bytes()).max(UNDIVIDED_BYTES),
-        };
-        let reads = reads.clone();
-        ctx.shard.ask(owner, move |shard| owner::read(shard, reads, allowance))
-    });
-    for (place, outcome) in try_join_all(asked).await?.into_iter().flatten() {
-        outcomes[place] = outcome;
-    }
-    Ok(())
-}
-
-/// Each owner has read as if it came first. This applies the limits in the request's order.
-fn hold_to_limits(wanted: &[Wanted], max_bytes: usize, outcomes: &mut [Outcome]) {
-    let mut taken_bytes = 0;
-    for (wanted, outcome) in wanted.iter().zip(outcomes) {
-        let Ok(fetched) = outcome else { continue };
-        // The reply's first batch comes whole, or its consumer would be stuck for ever.
-        if taken_bytes > 0 {
-            fetched.cut_to(wanted.max_bytes.min(max_bytes.saturating_sub(taken_bytes)));
-        }
-        taken_bytes += fetched.records.size_bytes;
-    }
 }
 
 fn is_enough(outcomes: &[Outcome], min_bytes: usize) -> bool {

@@ -26,6 +26,7 @@ pub struct Read {
 #[derive(Clone, Copy)]
 pub struct Allowance {
     pub bytes: usize,
+    /// Granted before it reads.
     pub pinned_bytes: usize,
 }
 
@@ -69,12 +70,13 @@ pub async fn read(shard: Rc<Shard>, reads: Vec<Read>, mut left: Allowance) -> Ve
             max_bytes: read.max_bytes.min(left.bytes),
             at_least_one,
             max_pinned_bytes: left.pinned_bytes,
+            is_granted: true,
         };
         let outcome = read_one(&shard, read, limits).await;
         if let Ok(Fetched { records, .. }) = &outcome {
             left.bytes = left.bytes.saturating_sub(records.size_bytes);
             left.pinned_bytes = left.pinned_bytes.saturating_sub(records.pinned_bytes);
-            at_least_one &= records.size_bytes == 0;
+            at_least_one &= records.size_bytes == 0 && records.wanted_bytes == 0;
         }
         outcomes.push((read.place, outcome.map_err(|error| error.code())));
         pacer.pace().await;

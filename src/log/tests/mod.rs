@@ -12,6 +12,7 @@ macro_rules! ensure {
 mod audit;
 mod compaction;
 mod failing_disk;
+mod grants;
 mod history;
 mod isolation;
 mod model;

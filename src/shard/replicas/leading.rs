@@ -113,7 +113,7 @@ async fn read_news(
     let (mut answers, mut payload, mut size_bytes, mut pacer) =
         (Answers::new(), Vec::new(), 0, shard.io.pacer());
     let limits =
-        ReadLimits { max_bytes: PARTITION_BYTES, at_least_one: true, max_pinned_bytes: MESSAGE_BYTES };
+        ReadLimits { max_bytes: PARTITION_BYTES, max_pinned_bytes: MESSAGE_BYTES, ..ReadLimits::STEP };
     let deadline = shard.io.now() + MESSAGE_TIME;
     for position in positions {
         if size_bytes >= MESSAGE_BYTES || !answers.is_empty() && shard.io.now() >= deadline {
