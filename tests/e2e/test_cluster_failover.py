@@ -17,15 +17,10 @@ def traffic_on(cluster):
     return Traffic(cluster, cluster.topic([1, 2, 3], [2, 3, 1], [3, 1, 2], configs=TWO_IN_SYNC)).running()
 
 
-def pick(cluster, role):
-    controller = cluster.controller()
-    return controller if role == "controller" else cluster.others(controller)[0]
-
-
 @pytest.mark.parametrize("role", ["leader", "controller"])
 def test_a_node_is_killed(trio, role):
     with traffic_on(trio) as traffic:
-        victim = pick(trio, role)
+        victim = trio.pick(role)
         victim.kill()
         traffic.await_progress()
         victim.start()
@@ -43,7 +38,7 @@ def test_all_three_are_killed_at_once(trio):
 
 @pytest.mark.parametrize("role", ["leader", "controller"])
 def test_a_node_is_frozen_and_wakes_as_a_stale_leader(trio, role):
-    with traffic_on(trio) as traffic, trio.pausing(pick(trio, role)):
+    with traffic_on(trio) as traffic, trio.pausing(trio.pick(role)):
         traffic.await_progress()
 
 
@@ -65,14 +60,13 @@ def test_the_network_cuts_off_a_leader_and_then_the_controller(request, binary, 
         cluster.form(place=network.place)
         with traffic_on(cluster) as traffic:
             for role in ["leader", "controller"]:
-                victim = pick(cluster, role)
+                victim = cluster.pick(role)
                 others = cluster.others(victim)
                 lonely = cluster.topic([victim, *others], configs=TWO_IN_SYNC)
-                network.cut(victim, others)
-                request = produce_request(lonely, {0: batch([b"unheard"])}) | {"timeout_ms": 500}
-                assert produced(victim.call("Produce", request))[0].error_code != Error.NONE
-                traffic.await_progress()
-                network.mend(victim, others)
+                with network.cutting(victim, others):
+                    request = produce_request(lonely, {0: batch([b"unheard"])}) | {"timeout_ms": 500}
+                    assert produced(victim.call("Produce", request))[0].error_code != Error.NONE
+                    traffic.await_progress()
                 cluster.await_in_sync(traffic.topic)
 
 

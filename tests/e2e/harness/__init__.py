@@ -6,9 +6,9 @@ import uuid
 PATIENCE_SECONDS = 30
 
 
-def until(probe, what):
+def until(probe, what, seconds=PATIENCE_SECONDS):
     """The first truthy result of `probe`."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + seconds
     while not (result := probe()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.01)

@@ -58,9 +58,10 @@ class Broker:
     @property
     def log(self):
         """The standard error of the latest run."""
-        return self._log_path().read_text(errors="replace")
+        return self.log_path.read_text(errors="replace")
 
-    def _log_path(self):
+    @property
+    def log_path(self):
         return self.folder / f"run-{self._runs}.stderr"
 
     def client(self, **options):
@@ -119,7 +120,7 @@ class Broker:
             command += ["--set", f"{key}={value}"]
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("RINGLANE_")}
         self._runs += 1
-        with self._log_path().open("wb") as log:
+        with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(
                 [str(part) for part in command],
                 stdin=subprocess.DEVNULL,
@@ -137,6 +138,6 @@ class Broker:
             process.kill()
             process.wait()
             # pytest shows this when the test fails.
-            print(f"--- {self._log_path()}\n{self.log}")
+            print(f"--- {self.log_path}\n{self.log}")
         assert "panicked" not in self.log, self.log
         return status

@@ -199,7 +199,10 @@ class Client:
 
     def await_leaders(self, topic, partitions):
         for index in range(partitions):
-            until(lambda at=index: self.offset_at(topic, LATEST, at).error_code == Error.NONE, "a leader")
+            self.await_leader(topic, index)
+
+    def await_leader(self, topic, partition):
+        until(lambda: self.offset_at(topic, LATEST, partition).error_code == Error.NONE, "a leader")
 
     def grow(self, topic, count, validate_only=False, version=None):
         topics = [{"name": topic, "count": count, "assignments": None}]

@@ -27,6 +27,8 @@ class Node(Broker):
         super().__init__(binary, folder, **options)
         self.id, self.host, self.peer = node_id, host, f"{host}:{self.reserve_port()}"
         self.voters, self.paused = voters, False
+        # Where the others call it, if that is not where it listens.
+        self.peer_proxy = None
 
     @property
     def address(self):
@@ -35,7 +37,8 @@ class Node(Broker):
     def _spawn(self):
         self.flags = ["--node-id", self.id]
         self.flags += ["--peer-listen", self.peer] if self.peer else []
-        self.flags += ["--voters", ",".join(f"{n.id}@{n.peer}" for n in self.voters)] if self.voters else []
+        voters = ",".join(f"{node.id}@{node.peer_proxy or node.peer}" for node in self.voters)
+        self.flags += ["--voters", voters] if voters else []
         super()._spawn()
 
     def call(self, api, request=None, version=None):
@@ -58,6 +61,8 @@ class Cluster:
     """Each node that still runs at the end must stop cleanly."""
 
     node_type = Node
+    # For `ringlane cluster`.
+    client_flags = ()
 
     def __init__(self, binary, folder):
         self.binary, self.folder, self.nodes = binary, folder, {}
@@ -83,13 +88,14 @@ class Cluster:
         self.nodes[node_id] = self._stack.enter_context(node)
         return node
 
-    def form(self, count=3, settings=None, place=lambda _: {}):
-        """Starts `count` voters. `place` gives further options for a node's id."""
+    def form(self, count=3, settings=None, place=lambda _: {}, prepare=lambda _: None):
+        """Starts `count` voters. `place` gives further options for a node's id; `prepare` gets the node."""
         voters = []
         for node_id in range(1, count + 1):
             own = dict(place(node_id))
             own["settings"] = (settings or {}) | own.get("settings", {})
             voters.append(self.add(node_id, voters, **own))
+            prepare(voters[-1])
         self.start(*voters)
         self.await_nodes(live=list(self.nodes), voters=list(self.nodes))
         return self
@@ -123,7 +129,7 @@ class Cluster:
     def run(self, *arguments, via=None):
         """Runs `ringlane cluster`."""
         command = [self.binary, "cluster", *arguments, "--bootstrap", (via or self.running()[0]).address]
-        command = [str(part) for part in command]
+        command = [str(part) for part in (*command, *self.client_flags)]
         return subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS)
 
     def operate(self, *arguments, via=None):
@@ -150,6 +156,11 @@ class Cluster:
             return not rivals and self.nodes.get(leader) in self.running() and self[leader]
 
         return until(agreed, "a controller")
+
+    def pick(self, role):
+        """The controller, or for any other role a node that is not."""
+        controller = self.controller()
+        return controller if role == "controller" else self.others(controller)[0]
 
     def topic(self, *replica_lists, configs=None, name=None):
         """A new topic, in sync, with a partition for each list of nodes or their ids."""

@@ -67,9 +67,9 @@ class Group:
 
         return until(stable, f"a stable group of {count}")
 
-    def commit(self, topic, offset, partition=0, metadata="", version=None, **fields):
+    def commit(self, topic, offset, partition=0, metadata="", version=None, leader_epoch=4, **fields):
         entry = {"partition_index": partition, "committed_offset": offset, "committed_metadata": metadata}
-        topics = [{"name": topic, "partitions": [{**entry, "committed_leader_epoch": 4}]}]
+        topics = [{"name": topic, "partitions": [{**entry, "committed_leader_epoch": leader_epoch}]}]
         request = {"group_id": self.name, "topics": topics, **fields}
         return self.client.call("OffsetCommit", request, version).topics[0].partitions[0].error_code
 

@@ -49,24 +49,14 @@ class Network(ExitStack):
             ip(words, wrapper)
         return {"host": host, "wrapper": wrapper}
 
-    def cut(self, node, others):
+    @contextmanager
+    def cutting(self, node, others):
         """Packets between `node` and `others` vanish without a word. Clients still reach them all."""
         self._both_ways(node, others, f"neighbour replace {{}} lladdr {NOBODY} dev eth0")
-
-    def mend(self, node, others):
-        self._both_ways(node, others, "neighbour delete {} dev eth0")
-
-    @contextmanager
-    def hiding(self, node):
-        """Meanwhile, packets between `node` and the clients vanish."""
-        ways = [(f"{node.host} dev hub", ()), (f"{CLIENTS_HOST} dev eth0", node.wrapper)]
-        for entry, wrapper in ways:
-            ip(f"neighbour replace {entry} lladdr {NOBODY}", wrapper)
         try:
             yield
         finally:
-            for entry, wrapper in ways:
-                ip(f"neighbour delete {entry}", wrapper)
+            self._both_ways(node, others, "neighbour delete {} dev eth0")
 
     @staticmethod
     def _both_ways(node, others, words):

@@ -11,9 +11,11 @@ HOLD = 'mount -t tmpfs -o "size=$1" tmpfs "$0" && echo mounted && read -r _'
 
 
 class SmallDisk:
+    namespaces = ("--user", "--mount", "--preserve-credentials")
+
     def __init__(self, holder, mount_point):
         # For `Broker.wrapper`.
-        self.wrapper = ["nsenter", "--target", holder.pid, "--user", "--mount", "--preserve-credentials"]
+        self.wrapper = ["nsenter", "--target", holder.pid, *self.namespaces]
         # The mount as seen from outside its namespace.
         self.path = Path(f"/proc/{holder.pid}/root") / mount_point.relative_to("/")
         self._ballast = self.path / "ballast"
