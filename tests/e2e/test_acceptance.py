@@ -11,7 +11,7 @@ from acceptance.findings import Kind, describe
 from acceptance.history import History, events
 from acceptance.run import Run
 from acceptance.stage import Stage
-from acceptance.topics import ORDERS, TOMBSTONE_S
+from acceptance.topics import ORDERS
 
 from harness.network import Network, rerun_in_own_network
 
@@ -36,13 +36,11 @@ def test_every_feature_together_under_faults(request, binary, authority, tmp_pat
     plan, path = Plan(seed), tmp_path / "history.jsonl"
     say(f"\n--acceptance-seed={seed}; the history and the nodes' logs are in {tmp_path}")
     with Network() as network, Stage(binary, tmp_path) as stage, History(path) as history:
-        stage.open(network, authority, plan.shards)
+        stage.open(network.place, authority, plan.shards)
         Run(stage, network, history, plan, seed, say).perform(seconds)
 
     facts = Facts(events(path))
     counts, samples = evidence.counts(facts), facts.others["sample"]
-    if seconds >= 4 * TOMBSTONE_S:
-        counts["tombstones that expired"] = evidence.expired_tombstones(facts)
     say("\n".join(f"{count:>9} {what}" for what, count in counts.items()))
     say(f"{sum(unit.is_in_doubt for unit in facts.units.values()):>9} commits left in doubt")
     if seconds:
@@ -192,6 +190,12 @@ def test_a_tombstone_may_go_only_when_it_is_old_and_its_keys_values_are_gone():
     for age_s, read, found in [(200, "", set()), (50, "", {Kind.LOST}), (200, "a0", {Kind.LOST})]:
         story = Story(tombstone_s=100).send("a", 0, key="k").send("b", 1, key="k", tombstone=True)
         assert kinds(story.wait(age_s).read_all(read)) == found
+
+
+def test_only_a_reader_that_took_longer_than_a_tombstones_life_may_get_the_value_without_it():
+    for pause_s, found in [(200, set()), (50, {Kind.LOST})]:
+        story = Story(tombstone_s=100).send("a", 0, key="k").send("b", 1, key="k", tombstone=True).wait(200)
+        assert kinds(story.read("r", "a0").wait(pause_s).read_all("")) == found
 
 
 def test_retention_excuses_only_old_records_at_the_start():

@@ -1,5 +1,6 @@
 """Judges a history. It reads nothing else, so a run that failed can be judged again from its file."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from itertools import pairwise
@@ -59,9 +60,10 @@ def _readers(facts):
             reads = facts.reads[reader].get(place, [])
             yield from _order_of_reads(reader, reads)
             cleaning = _Cleaning(facts, facts.topics[place[0]], successors)
+            read_at = {read.record: read.at for read in reads}
             for record, passed_at in _walk(facts, reader, log, reads):
                 if passed_at is None:
-                    cleaning.note_read(record, reads[0].at)
+                    cleaning.note_read(record, read_at[record], reads[0].at)
                 elif not cleaning.may_have_taken(record, passed_at):
                     yield Finding(Kind.LOST, f"{reader} never got {_name(record)}")
 
@@ -111,10 +113,11 @@ class _Cleaning:
     def __init__(self, facts, topic, successors):
         self.frozen_at, self.successors = facts.frozen_at, successors
         self.retention_s, self.tombstone_s = topic.get("retention_s"), topic.get("tombstone_s")
-        self.has_value, self.is_past_start = {}, False
+        # When it read each key's last record, if that was a value.
+        self.value_read_at, self.is_past_start = {}, False
 
-    def note_read(self, record, first_read_at):
-        self.has_value[record.key] = not record.is_tombstone
+    def note_read(self, record, at, first_read_at):
+        self.value_read_at[record.key] = -math.inf if record.is_tombstone else at
         # Once retention is off, the start no longer moves, and so cannot overtake a reader.
         self.is_past_start = first_read_at > self.frozen_at
 
@@ -125,9 +128,9 @@ class _Cleaning:
             return False
         if (successor := self.successors.get(record)) and successor.at <= at:
             return True
-        # A tombstone that goes before its key's value would bring that back to life.
-        is_spent = record.is_tombstone and not self.has_value.get(record.key)
-        return is_spent and record.at + self.tombstone_s <= at
+        # A tombstone must outlast its key's value by that long, or the value would come back to life.
+        since = max(record.at, self.value_read_at.get(record.key, -math.inf))
+        return record.is_tombstone and since + self.tombstone_s <= at
 
 
 def _due_in(facts, topic):

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from .faults import KINDS
+from .short_lived import SHORT_LIVED
 from .topics import BILLING, CLICKS, COPYING, PROFILES
 
 
@@ -14,24 +15,32 @@ def _removed(facts, topic):
     return [record for at in places for record in facts.logs[at] if not all(record in each for each in kept)]
 
 
-def expired_tombstones(facts):
-    """Those that are gone although nothing came after them. Only a long run has any."""
+def _expired_tombstones(facts):
+    """Those that are gone although nothing came after them."""
     last = {(at, record.key): record for at, log in facts.logs.items() for record in log}
     return sum(each.is_tombstone and last[each.place, each.key] is each for each in _removed(facts, PROFILES))
 
 
 def counts(facts):
-    due = [record for log in facts.logs.values() for record in log]
-    transactions = [unit for unit in facts.units.values() if unit.records]
-    aborted = [unit for unit in transactions if not unit.fate()]
     faults = Counter(event["fault"] for event in facts.others["fault"])
-    assignments = Counter(facts.group_of.values())
     return {
         **{f"faults: {kind}": faults[kind] for kind in KINDS},
         "faults that hit the controller": sum(event["hits_controller"] for event in facts.others["fault"]),
+        **counts_of_work(facts),
+        "tombstones that expired": _expired_tombstones(facts),
+    }
+
+
+def counts_of_work(facts):
+    due = [record for log in facts.logs.values() for record in log]
+    transactions = [unit for unit in facts.units.values() if unit.records]
+    aborted = [unit for unit in transactions if not unit.fate()]
+    assignments = Counter(facts.group_of.values())
+    return {
         "records of idempotent producers": sum(not record.unit for record in due),
         "records of committed transactions": sum(bool(record.unit) for record in due),
         "copies among them": sum(bool(record.source) for record in due),
+        **{f"records of {name}": sum(record.client == name for record in due) for name in SHORT_LIVED},
         "committed transactions": len(transactions) - len(aborted),
         "aborted transactions": len(aborted),
         "aborted transactions with offsets": sum(bool(unit.offsets) for unit in aborted),

@@ -55,12 +55,13 @@ def inflicted(fault, nodes, stage, network):
         with stage.pausing(*nodes):
             yield
     elif fault.kind == CUT:
-        network.cut(*nodes, stage.others(*nodes))
-        yield
-        network.mend(*nodes, stage.others(*nodes))
+        with network.cutting(*nodes, stage.others(*nodes)):
+            yield
     else:
         for node, shards in zip(nodes, fault.shards, strict=True):
             node.stop() if fault.kind == RESTART else node.kill()
             node.shards = shards
         yield
+        # After a kill, the latest records are only in the write-ahead log.
+        stage.verify(*nodes)
         stage.start(*nodes)

@@ -4,19 +4,20 @@ import re
 import time
 from contextlib import contextmanager
 
+from harness import fresh_name
+
 from . import topics
-from .faults import CUT, KILL_TWO, inflicted
+from .faults import CUT, KILL, KILL_TWO, inflicted
 from .members import Biller, Copier
 from .readers import Auditor, Reader
 from .replicas import read_files
 from .resources import Sampler
+from .short_lived import SHORT_LIVED
 from .topics import BILLING, CLICKS, COPYING, ORDERS, PARTITIONS, PLACES, PROFILES, WRITTEN
 from .worker import Board
-from .writers import HOT_KEYS, IdempotentWriter, TransactionalWriter
+from .writers import HOT_KEYS, IdempotentWriter, KeyWriter, TransactionalWriter
 
 GROUP_PARTITIONS = [(group, partition) for group in (BILLING, COPYING) for partition in PARTITIONS]
-# How long clients can reach both the old leaders and the new.
-STALE_LEADER_S = 1.5
 COMPACTED = re.compile(rf"compacted \S*{PROFILES}-\d+ up to offset (\d+)")
 
 
@@ -26,6 +27,8 @@ class Run:
         self.board = board = Board(history, stage.client_settings, seed)
         self.idempotent = [IdempotentWriter(board, f"writer-{codec}", codec) for codec in ("none", "lz4")]
         self.transactional = TransactionalWriter(board, "transactor")
+        self.short_lived = [kind(board, name) for name, kind in SHORT_LIVED.items()]
+        self.writers = [*self.idempotent, self.transactional, *self.short_lived]
         self.members = [
             kind(board, f"{kind.__name__.lower()}-{role}", is_visitor=role == "visiting")
             for kind in (Biller, Copier)
@@ -35,13 +38,19 @@ class Run:
 
     def perform(self, seconds):
         """Whole rounds of faults until `seconds` have passed, and at least one."""
-        topics.declare(self.history)
-        with self._running(*self.idempotent, self.transactional, *self.members, self.reader, self.sampler):
-            self._await_progress()
+        with self.under_load():
             deadline = time.monotonic() + seconds
             self._suffer_round()
             while time.monotonic() < deadline:
                 self._suffer_round()
+
+    @contextmanager
+    def under_load(self):
+        """Enters once records flow. Leaving ends the clients and the nodes, and completes the history."""
+        topics.declare(self.history, self.stage.tombstone_s)
+        with self._running(*self.writers, *self.members, self.reader, self.sampler):
+            self.await_progress()
+            yield
             self._await_rarer_work()
             self._close_clients()
         self._reopen()
@@ -60,40 +69,46 @@ class Run:
             for worker in workers:
                 worker.stopping.set()
 
-    def _await_progress(self):
+    def await_progress(self):
         """Until records that are sent from now on have gone every way, through every partition."""
         kinds = [(writer.name, *place) for writer in self.idempotent for place in WRITTEN]
         kinds += [(self.reader.name, *place) for place in PLACES]
+        kinds += [(writer.name, "life") for writer in self.short_lived]
         self.board.await_work([*kinds, (self.transactional.name, "commit"), *GROUP_PARTITIONS], time.time())
 
     def _suffer_round(self):
         faults = self.plan.next_round()
         self.say("; ".join(map(str, faults)))
         for fault in faults:
+            doomed = self._write_key(fresh_name().encode(), b"value") if fault.kind == KILL else None
             controller = self.stage.controller()
             nodes = [self.stage[victim] for victim in fault.victims] or [controller]
             ids = [node.id for node in nodes]
             self.history.add("fault", fault=fault.kind, nodes=ids, hits_controller=controller in nodes)
             with inflicted(fault, nodes, self.stage, self.network):
                 if fault.kind == CUT:
-                    self._outlast_cut(*nodes)
+                    self.stage.await_leaders_other_than(*nodes)
+                    self.stage.check_deposed(*nodes)
+                elif fault.kind == KILL:
+                    self._outlast_tombstone(doomed)
                 # One node alone can do nothing.
-                elif fault.kind != KILL_TWO:
-                    self._await_progress()
+                if fault.kind != KILL_TWO:
+                    self.await_progress()
             self.history.add("healed")
-            self._await_progress()
+            self.await_progress()
             self.stage.await_whole()
 
-    def _outlast_cut(self, node):
-        """At first clients still reach the node, which goes on as a stale leader.
+    def _write_key(self, key, value):
+        writer = KeyWriter(self.board, key, value)
+        writer.start()
+        self.board.finish(writer)
+        return key
 
-        librdkafka asks for metadata where it last sent something, so a client that has business only with
-        that node may never learn of the new leaders. It has to lose the node too.
-        """
-        self.stage.await_leaders_other_than(node)
-        time.sleep(STALE_LEADER_S)
-        with self.network.hiding(node):
-            self._await_progress()
+    def _outlast_tombstone(self, key):
+        """The node that is away has the key's value, and will never be sent its tombstone."""
+        self.board.wait(lambda: not self.stage.stores_key(key) and "a value to reach its segment")
+        self._write_key(key, None)
+        self.board.wait(lambda: self.stage.stores_key(key) and "a tombstone to expire")
 
     def _await_rarer_work(self):
         kinds = [(self.transactional.name, "abort"), (self.transactional.name, "fence"), (COPYING, "abort")]
@@ -112,7 +127,7 @@ class Run:
         # The youngest records are to be there after the restart, however long that takes.
         self.stage.stop_retention()
         self.history.add("frozen")
-        self.board.finish(self.sampler, *self.idempotent, self.transactional)
+        self.board.finish(self.sampler, *self.writers)
 
         def behind():
             goals = {(group, at): self.reader.positions[ORDERS, at] for group, at in GROUP_PARTITIONS}

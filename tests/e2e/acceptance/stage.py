@@ -7,10 +7,21 @@ from harness.client import EARLIEST, LATEST, Client
 from harness.cluster import Cluster, Node
 from harness.errors import Error
 from harness.groups import OFFSETS
-from harness.security import ACLS_ON, PREFIXED, ROOT, acl, grant, listening, new_user, sasl, with_root
+from harness.security import (
+    ACLS_ON,
+    PREFIXED,
+    ROOT,
+    acl,
+    grant,
+    listening,
+    new_user,
+    properties,
+    sasl,
+    with_root,
+)
 from harness.transactions import JOURNAL, PROMPT_TRANSACTIONS, stable_offset
 
-from .topics import BILLING, CLICKS, CONFIGS, PLACES, PREFIX, REPLICAS
+from .topics import BILLING, CLICKS, CONFIGS, PARTITIONS, PLACES, PREFIX, PROFILES, REPLICAS, TOMBSTONE_S
 
 SETTINGS = {
     **listening("SASL_SSL"),
@@ -21,6 +32,8 @@ SETTINGS = {
     "auto.create.topics.enable": "false",
     # A node that returns soon leads again, so each fault hits leaders.
     "leader.imbalance.check.interval.seconds": 1,
+    # A leader keeps tombstones for a follower until that has been silent for so long.
+    "replica.lag.time.max.ms": 4000,
     "log.initial.task.delay.ms": 0,
     "log.retention.check.interval.ms": 500,
     "log.cleaner.backoff.ms": 500,
@@ -58,11 +71,11 @@ class SecuredNode(Node):
 class Stage(Cluster):
     node_type = SecuredNode
 
-    def open(self, network, authority, shards):
-        """`shards` has each node's count."""
+    def open(self, place_of, authority, shards, tombstone_s=TOMBSTONE_S):
+        """`place_of` gives the options for a node's id, and `shards` has each node's count."""
         voters, secret = [], {"peer.secret": fresh_name() + fresh_name()}
         for node_id, count in shards.items():
-            place = network.place(node_id)
+            place = place_of(node_id)
             identity = authority.issue("/CN=broker", names=f"IP:{place['host']}")
             settings = SETTINGS | secret | authority.settings(identity)
             voters.append(self.add(node_id, voters, shards=count, settings=settings, **place))
@@ -73,6 +86,8 @@ class Stage(Cluster):
 
         for topic, configs in CONFIGS.items():
             self.topic(*REPLICAS, configs=configs, name=topic)
+        self.tombstone_s = tombstone_s
+        voters[0].root.configure(PROFILES, {"delete.retention.ms": tombstone_s * 1000})
         # The first search for a coordinator makes its topic.
         for key_type in (0, 1):
             voters[0].call("FindCoordinator", {"key": BILLING, "key_type": key_type})
@@ -80,10 +95,10 @@ class Stage(Cluster):
         grant(voters[0].root, *(acl(self.login[0], *right, PREFIX, PREFIXED) for right in RIGHTS))
         self.await_whole()
         self.check_access()
-        self.client_settings = sasl(self.login, "SCRAM-SHA-256", "SASL_SSL") | {
-            "ssl.ca.location": str(authority.pem),
-            "bootstrap.servers": self.bootstrap,
-        }
+        trust = {"ssl.ca.location": str(authority.pem)}
+        self.client_flags = ["--client-config", properties(self.folder, sasl(protocol="SASL_SSL") | trust)]
+        self.client_settings = sasl(self.login, "SCRAM-SHA-256", "SASL_SSL") | trust
+        self.client_settings["bootstrap.servers"] = self.bootstrap
 
     def check_access(self):
         """On every node, the clients' user has its own topics and no others."""
@@ -94,12 +109,14 @@ class Stage(Cluster):
 
     def await_whole(self):
         """Until every replica is in sync, and each node leads its own partitions."""
+        for topic in [*CONFIGS, OFFSETS, JOURNAL]:
+            self.await_preferred(topic)
 
+    def await_preferred(self, topic):
         def is_whole(each):
             return len(each.isr_nodes) == len(self.nodes) and each.leader_id == each.replica_nodes[0]
 
-        for topic in [*CONFIGS, OFFSETS, JOURNAL]:
-            self.await_state(topic, is_whole, f"{topic} to be in sync, under its preferred leaders")
+        self.await_state(topic, is_whole, f"{topic} to be in sync, under its preferred leaders")
 
     def await_leaders_other_than(self, node):
         witness = self.others(node)[0]
@@ -109,6 +126,16 @@ class Stage(Cluster):
             return leaders.isdisjoint({node.id, -1})
 
         until(has_moved, f"others to take over from node {node.id}")
+
+    def check_deposed(self, node):
+        """Others have taken over, so it must not answer for any partition."""
+        for topic, partition in PLACES:
+            code = node.root.offset_at(topic, LATEST, partition).error_code
+            assert code == Error.NOT_LEADER_OR_FOLLOWER, f"node {node.id} still leads {topic}-{partition}"
+
+    def stores_key(self, key):
+        """Whether a running node's segments of the compacted topic have this long, uncompressed key."""
+        return any(key in node.stored(PROFILES, at) for node in self.running() for at in PARTITIONS)
 
     def _ask_leader(self, topic, partition, time):
         """An offset and the connection that gave it, or None."""
@@ -141,8 +168,11 @@ class Stage(Cluster):
             node.process.terminate()
         for node in nodes:
             node.stop()
+        self.verify(*nodes)
+
+    def verify(self, *nodes):
         for node in nodes:
-            command = [self.binary, "log", "verify", node.data_dir]
+            command = [node.binary, "log", "verify", node.data_dir]
             done = subprocess.run(command, capture_output=True, text=True, timeout=4 * PATIENCE_SECONDS)
             assert done.returncode == 0, done.stdout + done.stderr
 

@@ -14,16 +14,15 @@ PREFIX = "shop-"
 REPLICAS = [[1, 2, 3], [2, 3, 1], [3, 1, 2]]
 PARTITIONS = range(len(REPLICAS))
 RETENTION_S = 8
-# Longer than the run lets a node stay away, since a replica must not miss a tombstone or a marker.
-TOMBSTONE_S = 150
+# So short that tombstones and markers expire while a node is away.
+TOMBSTONE_S = 1
 CONFIGS = {
     ORDERS: {},
     COPIES: {},
     PROFILES: {
         "cleanup.policy": "compact",
-        "segment.ms": 3000,
+        "segment.ms": 1000,
         "min.cleanable.dirty.ratio": 0.01,
-        "delete.retention.ms": TOMBSTONE_S * 1000,
     },
     CLICKS: {"segment.ms": 3000, "retention.ms": RETENTION_S * 1000},
 }
@@ -31,8 +30,8 @@ WRITTEN = [(topic, partition) for topic in (ORDERS, PROFILES, CLICKS) for partit
 PLACES = [(topic, partition) for topic in CONFIGS for partition in PARTITIONS]
 
 
-def declare(history):
-    cleaning = {PROFILES: {"tombstone_s": TOMBSTONE_S}, CLICKS: {"retention_s": RETENTION_S}}
+def declare(history, tombstone_s):
+    cleaning = {PROFILES: {"tombstone_s": tombstone_s}, CLICKS: {"retention_s": RETENTION_S}}
     for topic in CONFIGS:
         history.add("topic", topic=topic, partitions=len(PARTITIONS), **cleaning.get(topic, {}))
     for group in (BILLING, COPYING):

@@ -1,5 +1,6 @@
 """What all clients share: a thread each, the history, and a board on which they show how far they are."""
 
+import os
 import random
 import time
 from threading import Event, Thread
@@ -12,8 +13,12 @@ from harness.traffic import IMPATIENT
 PATIENCE_S = 90
 # Each client acts once a tick, which keeps the load light and the same on every machine.
 TICK_S = 0.25
-# A handshake and a login take a while on a busy machine.
-NETWORK = IMPATIENT | {"socket.connection.setup.timeout.ms": 3000}
+NETWORK = IMPATIENT | {
+    # A handshake and a login take a while on a busy machine.
+    "socket.connection.setup.timeout.ms": 3000,
+    # librdkafka's default. A client must learn of a new leader from the old one's refusal, not by polling.
+    "topic.metadata.refresh.interval.ms": 300_000,
+}
 # No fault of the run excuses these. Clients get over all others that are not fatal.
 NEVER_EXCUSED = {
     KafkaError._BAD_MSG,
@@ -73,6 +78,9 @@ class Worker(Thread):
         self.random = random.Random(f"{board.seed} {name}")
 
     def run(self):
+        # librdkafka spins while records wait behind five unanswered ones. On a busy machine that would starve
+        # the nodes, whose answers it waits for. This lowers only this thread, and those that it starts.
+        os.nice(10)
         try:
             self.work()
         except Exception as failure:

@@ -91,12 +91,27 @@ class IdempotentWriter(Worker):
         assert producer.flush(PATIENCE_S) == 0, f"{self.name} has records that were never answered"
 
 
+class KeyWriter(Worker):
+    """Writes one record with the key to each compacted partition, and ends. None is a tombstone."""
+
+    def __init__(self, board, key, value):
+        super().__init__(board, f"{'setter' if value else 'eraser'}-of-{key.decode()}")
+        self.key, self.value = key, value
+
+    def work(self):
+        producer, pen = Producer(self.settings(PRODUCING)), Pen(self)
+        for partition in PARTITIONS:
+            pen.send(producer, (PROFILES, partition), self.key, self.value, None)
+        assert producer.flush(PATIENCE_S) == 0, f"{self.name} has records that were never answered"
+
+
 class Transactions:
     """A transactional producer. Making one fences the last of the same worker."""
 
-    def __init__(self, worker):
+    def __init__(self, worker, settings=None):
         self.worker, self.history = worker, worker.history
-        self.producer = Producer(worker.settings(TRANSACTING | {"transactional.id": PREFIX + worker.name}))
+        own = TRANSACTING | {"transactional.id": PREFIX + worker.name} | (settings or {})
+        self.producer = Producer(worker.settings(own))
         self._persist(self.producer.init_transactions)
 
     def _persist(self, call, *arguments):
