@@ -29,7 +29,8 @@ struct Owned<T> {
 }
 
 pub type Event = Box<dyn FnOnce()>;
-type Task = (LocalBoxFuture<'static, ()>, Waker);
+/// Shared, so that it stays in its map while it is polled.
+type Task = Rc<(RefCell<LocalBoxFuture<'static, ()>>, Waker)>;
 type RunQueue = Arc<Mutex<VecDeque<u64>>>;
 
 pub struct World {
@@ -125,7 +126,7 @@ impl World {
     pub fn spawn(&self, process: u64, task: LocalBoxFuture<'static, ()>) {
         if self.processes.borrow().contains_key(&process) {
             let (id, waker) = self.new_woken_task();
-            self.tasks.borrow_mut().insert(id, Owned { process, item: (task, waker) });
+            self.tasks.borrow_mut().insert(id, Owned { process, item: Rc::new((RefCell::new(task), waker)) });
         }
     }
 
@@ -163,12 +164,15 @@ impl World {
     }
 
     fn poll_task(&self, id: u64) {
-        let Some(mut task) = self.tasks.borrow_mut().remove(&id) else { return };
-        let (future, waker) = &mut task.item;
-        let is_held =
-            self.paused.borrow_mut().get_mut(&task.process).map(|held| held.push(waker.clone())).is_some();
-        if is_held || future.as_mut().poll(&mut Context::from_waker(waker)).is_pending() {
-            self.tasks.borrow_mut().insert(id, task);
+        let Some((process, task)) = self.tasks.borrow().get(&id).map(|it| (it.process, it.item.clone())) else {
+            return;
+        };
+        let (future, waker) = &*task;
+        if let Some(held) = self.paused.borrow_mut().get_mut(&process) {
+            return held.push(waker.clone());
+        }
+        if future.borrow_mut().as_mut().poll(&mut Context::from_waker(waker)).is_ready() {
+            self.tasks.borrow_mut().remove(&id);
         }
     }
 

@@ -146,6 +146,14 @@ impl Node {
         self.machine.held.borrow_mut().get_or_insert_default();
     }
 
+    pub fn has_hung_disk(&self) -> bool {
+        self.machine.held.borrow().is_some()
+    }
+
+    pub fn is_waiting_for_disk(&self) -> bool {
+        self.machine.held.borrow().as_ref().is_some_and(|held| !held.is_empty())
+    }
+
     pub fn release_disk(&self) {
         for operation in self.machine.held.take().into_iter().flatten() {
             self.world.soon(self.process.get().expect("a kill drops what waits"), operation);

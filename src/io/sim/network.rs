@@ -40,6 +40,7 @@ pub struct Network {
     /// Owns the tasks that carry bytes, which outlive their sender's process.
     pub(super) process: u64,
     pub(super) weather: Cell<Weather>,
+    round_trip: Cell<Duration>,
     ports: RefCell<BTreeMap<SocketAddr, Weak<Backlog>>>,
     connections: RefCell<Vec<([IpAddr; 2], Connection)>>,
     /// From, to.
@@ -52,6 +53,11 @@ pub struct Network {
 impl Network {
     pub fn set_weather(&self, weather: Weather) {
         self.weather.set(weather);
+    }
+
+    /// The least that it takes, whatever the weather.
+    pub fn set_round_trip(&self, round_trip: Duration) {
+        self.round_trip.set(round_trip);
     }
 
     /// In this direction only.
@@ -83,6 +89,7 @@ impl Network {
             process: world.start_process().0,
             world,
             weather: Cell::default(),
+            round_trip: Cell::default(),
             ports: RefCell::default(),
             connections: RefCell::default(),
             blocked: RefCell::default(),
@@ -165,7 +172,8 @@ impl Network {
     async fn travel(&self, from: IpAddr, to: IpAddr) {
         let Weather { late_odds, longest_delay, .. } = self.weather.get();
         let longest = if self.world.chance().random_bool(late_odds) { longest_delay } else { USUAL_DELAY };
-        let (delay, (done, wait)) = (longest.mul_f64(self.world.chance().random()), oneshot::channel());
+        let delay = self.round_trip.get() / 2 + longest.mul_f64(self.world.chance().random());
+        let (done, wait) = oneshot::channel();
         self.world.after(self.process, delay, move || done.send(()).unwrap_or(()));
         wait.await.expect("the network lasts as long as the world");
         let is_shut = || self.blocked.borrow().contains(&(from, to)) || self.unpowered.borrow().contains(&to);

@@ -6,23 +6,27 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{MetadataRequest, RequestHeader, ResponseHeader, TopicName};
+use kafka_protocol::messages::{RequestHeader, ResponseHeader, TopicName};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use super::TOPIC;
-use super::history::History;
+use super::history::{EraId, History, Usurpation};
 use super::member::CLIENT_PORT;
+use super::plan::{self, Plan, TopicPartition};
 use crate::io::{Flag, Io, Signal, Stream};
+use crate::metadata::Image;
+use crate::types::NodeId;
 
 const CONNECT_PATIENCE: Duration = Duration::from_millis(300);
-const REPLY_PATIENCE: Duration = Duration::from_millis(1500);
+pub const REPLY_PATIENCE: Duration = Duration::from_millis(1500);
 const BACKOFF_MS: Range<u64> = 20..300;
 
 /// What all clients share.
 pub struct Clients {
     pub io: Io,
+    pub plan: Plan,
     brokers: Vec<IpAddr>,
+    /// The newest that any node has. Only the operator looks at it.
+    pub image: RefCell<Image>,
     pub history: RefCell<History>,
     last_timestamp: Cell<i64>,
     /// Makes every producer write at once.
@@ -36,14 +40,17 @@ pub struct Clients {
     /// How many have not ended yet.
     pub producers: Cell<usize>,
     pub consumers: Cell<usize>,
+    pub operators: Cell<usize>,
 }
 
 impl Clients {
-    pub fn new(io: Io, brokers: Vec<IpAddr>) -> Self {
+    pub fn new(io: Io, plan: Plan, brokers: Vec<IpAddr>) -> Self {
         Self {
             last_timestamp: Cell::new(io.wall_ms()),
             io,
+            plan,
             brokers,
+            image: RefCell::default(),
             history: RefCell::default(),
             rush: Signal::default(),
             is_lull: Cell::new(false),
@@ -51,6 +58,7 @@ impl Clients {
             reading_back: Flag::default(),
             producers: Cell::new(0),
             consumers: Cell::new(0),
+            operators: Cell::new(0),
         }
     }
 
@@ -63,7 +71,7 @@ impl Clients {
     }
 
     pub fn any<T: Copy>(&self, choices: &[T]) -> T {
-        choices[self.pick(0..choices.len() as u64) as usize]
+        plan::any(&self.io, choices)
     }
 
     pub fn millis(&self, range: Range<u64>) -> Duration {
@@ -84,47 +92,62 @@ impl Clients {
         self.io.sleep(self.millis(BACKOFF_MS)).await;
     }
 
-    pub async fn connect(&self, host: &str) -> Option<Connection> {
-        let stream = self.io.timeout(CONNECT_PATIENCE, self.io.connect(host, CLIENT_PORT)).await?.ok()?;
-        Some(Connection { io: self.io.clone(), stream, arrived: BytesMut::new() })
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (1..=self.brokers.len() as i32).map(NodeId)
+    }
+
+    pub fn any_node(&self) -> NodeId {
+        NodeId(1 + self.pick(0..self.brokers.len() as u64) as i32)
+    }
+
+    pub async fn connect(&self, node: NodeId) -> Option<Connection> {
+        let host = self.brokers[node.0 as usize - 1].to_string();
+        let stream = self.io.timeout(CONNECT_PATIENCE, self.io.connect(&host, CLIENT_PORT)).await?.ok()?;
+        let (io, arrived) = (self.io.clone(), BytesMut::new());
+        Some(Connection { node, patience: REPLY_PATIENCE, io, stream, arrived })
     }
 
     pub async fn ask_any<R: Request>(&self, version: i16, request: &R) -> Option<R::Response> {
-        self.connect(&self.any(&self.brokers).to_string()).await?.call(version, request).await
+        self.connect(self.any_node()).await?.call(version, request).await
     }
 
-    pub async fn find_leader(&self, partition: usize, epoch: &mut i32) -> Connection {
-        self.find_leader_of(TOPIC, partition, epoch).await
+    pub fn era(&self, partition: TopicPartition) -> Option<EraId> {
+        self.history.borrow().era_id(partition)
     }
 
-    /// Passes over leaders from before `epoch`, and raises it to that of the one it finds.
-    pub async fn find_leader_of(&self, topic: &'static str, partition: usize, epoch: &mut i32) -> Connection {
+    /// Waits while the partition is between two eras, or before its first.
+    pub async fn await_era(&self, partition: TopicPartition) -> EraId {
         loop {
-            match self.try_leader(topic, partition, epoch).await {
-                Some(connection) => return connection,
+            match self.era(partition) {
+                Some(era) => return era,
                 None => self.back_off().await,
             }
         }
     }
 
-    async fn try_leader(&self, topic: &'static str, partition: usize, epoch: &mut i32) -> Option<Connection> {
-        let request =
-            MetadataRequest::default().with_allow_auto_topic_creation(false).with_topics(Some(vec![
-                MetadataRequestTopic::default().with_name(Some(TopicName(topic.into()))),
-            ]));
-        let reply = self.ask_any(7, &request).await?;
-        let state = reply.topics[0].partitions.get(partition).filter(|state| state.leader_epoch >= *epoch)?;
-        *epoch = state.leader_epoch;
-        self.connect(&reply.brokers.iter().find(|broker| broker.node_id == state.leader_id)?.host).await
+    /// Call it before a request that only a leader may serve, and call the result if `node` does serve it.
+    pub fn expect_leader(
+        &self,
+        partition: TopicPartition,
+        node: NodeId,
+        what: &'static str,
+    ) -> impl FnOnce() {
+        let usurpation = self.era(partition).and_then(|era| {
+            let since = *self.history.borrow().deposed.get(&(era, node))?;
+            Some(Usurpation { partition, era, node, since, what })
+        });
+        || self.history.borrow_mut().usurpations.extend(usurpation)
     }
 }
 
-pub fn topic() -> TopicName {
-    TopicName(TOPIC.into())
+pub fn name(topic: &'static str) -> TopicName {
+    TopicName(topic.into())
 }
 
 /// Of no use after its first `None`.
 pub struct Connection {
+    pub node: NodeId,
+    pub patience: Duration,
     io: Io,
     stream: Stream,
     arrived: BytesMut,
@@ -145,7 +168,7 @@ impl Connection {
         (&mut frame[..4]).put_u32(size);
         let mut frame = [frame.freeze()];
         while !frame[0].is_empty() {
-            let sent = self.io.timeout(REPLY_PATIENCE, self.stream.write(&frame)).await?.ok()?;
+            let sent = self.io.timeout(self.patience, self.stream.write(&frame)).await?.ok()?;
             frame[0].advance(sent);
         }
         Some(())
@@ -158,9 +181,16 @@ impl Connection {
         Some(R::Response::decode(&mut reply, version).unwrap())
     }
 
+    /// Waits until a reply begins to arrive, or the connection ends. It may be given up at any time.
+    pub async fn readable(&self) {
+        if self.arrived.is_empty() {
+            drop(self.stream.readable().await);
+        }
+    }
+
     async fn take(&mut self, count: usize) -> Option<Bytes> {
         while self.arrived.len() < count {
-            self.io.timeout(REPLY_PATIENCE, self.stream.readable()).await?.ok()?;
+            self.io.timeout(self.patience, self.stream.readable()).await?.ok()?;
             self.arrived.reserve(self.stream.unread_bytes());
             self.stream.try_read(&mut self.arrived).ok()?.filter(|&read| read > 0)?;
         }

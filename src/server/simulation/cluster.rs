@@ -4,12 +4,13 @@ use std::rc::Rc;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use kafka_protocol::messages::create_topics_request::CreatableTopic;
-use kafka_protocol::messages::{CreateTopicsRequest, FindCoordinatorRequest, TopicName};
+use kafka_protocol::messages::FindCoordinatorRequest;
 
 use super::client::Clients;
 use super::member::{Member, PEER_PORT};
-use super::{MIN_IN_SYNC, PARTITIONS, REPLICAS, TOPIC, audit, ledger};
+use super::plan::{LATE_TOPIC, Plan, TopicPartition};
+use super::{REPLICAS, TOPIC, audit, operator};
+use crate::io::Io;
 use crate::io::sim::{Disk, Node, Sim};
 use crate::metadata::{BrokerState, Image, PartitionState};
 use crate::replication::PlantedBug;
@@ -17,15 +18,13 @@ use crate::types::{NodeId, PartitionKey};
 
 const WATCH_PERIOD: Duration = Duration::from_millis(50);
 /// How long a cluster that is left in peace may take over anything.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
     pub members: Vec<Member>,
     pub clients: Rc<Clients>,
-    /// Whether the topic has `durability=fsync`.
-    pub syncs: bool,
-    /// Whether groups and transactions are part of the run.
-    pub has_coordinators: bool,
+    /// Whether a member's disk has been wiped.
+    pub has_wiped: bool,
     /// The newest that any node has.
     image: Image,
     client_host: Node,
@@ -33,61 +32,56 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Returns once the cluster has formed and has its topic.
+    /// For a test with a script. Returns once the cluster has formed and has its topics.
     pub fn start(seed: u64, planted_bug: Option<PlantedBug>) -> Self {
-        Self::form(seed, planted_bug, false)
+        Self::form(seed, planted_bug, |io| Plan::fixed(seed, io, false))
     }
 
     /// Three nodes with coordinators, which may all lose power at once.
     pub fn start_durable() -> Self {
-        Self::form(1, None, true)
+        Self::form(1, None, |io| Plan::fixed(1, io, true))
     }
 
-    fn form(seed: u64, planted_bug: Option<PlantedBug>, must_sync: bool) -> Self {
+    /// With any configuration.
+    pub fn draw(seed: u64, planted_bug: Option<PlantedBug>) -> Self {
+        Self::form(seed, planted_bug, |io| Plan::draw(seed, io))
+    }
+
+    fn form(seed: u64, planted_bug: Option<PlantedBug>, plan: impl FnOnce(&Io) -> Plan) -> Self {
         let sim = Sim::new(seed);
-        let nodes: Vec<_> =
-            (0..if seed % 3 == 2 { 5 } else { 3 }).map(|_| sim.node(Disk::default())).collect();
+        let nodes: Vec<_> = (0..Plan::nodes_for(seed)).map(|_| sim.node(Disk::default())).collect();
         let client_host = sim.node(Disk::default());
-        let clients = Rc::new(Clients::new(client_host.boot(), nodes.iter().map(|node| node.host).collect()));
-        let voters = nodes.iter().zip(1..).take(clients.any(&[3, 5]));
+        let io = client_host.boot();
+        let plan = plan(&io);
+        tracing::info!("{plan:?}");
+        sim.network().set_round_trip(plan.round_trip);
+        let voters = nodes.iter().zip(1..).take(plan.voters);
         let voters: Vec<_> = voters.map(|(node, id)| format!("{id}@{}:{PEER_PORT}", node.host)).collect();
-        let (syncs, has_coordinators) = (!clients.one_in(3) || must_sync, seed % 2 == 1);
-        let settings = [
-            format!("controller.quorum.voters={}", voters.join(",")),
-            format!("log.durability={}", if syncs { "fsync" } else { "write" }),
-            format!("min.insync.replicas={MIN_IN_SYNC}"),
-            format!("log.segment.bytes={}", clients.any(&[8000, 1 << 20])),
-            format!("replica.lag.time.max.ms={}", clients.any(&[1000, 4000])),
-            format!("leader.imbalance.check.interval.seconds={}", clients.any(&[1, 5])),
-            format!("group.initial.rebalance.delay.ms={}", clients.any(&[0, 300])),
-            format!("offsets.topic.segment.bytes={}", clients.any(&[3000, 1 << 20])),
-            format!("transaction.state.log.segment.bytes={}", clients.any(&[3000, 1 << 20])),
-            format!("log.wal.append.bytes={}", clients.any(&[0, 400, 16384])),
-            format!("log.wal.bytes={}", clients.any(&[256 << 10, 4 << 20])),
-            "log.cleaner.backoff.ms=3000".to_owned(),
-            "group.min.session.timeout.ms=1".to_owned(),
-            "offsets.topic.num.partitions=1".to_owned(),
-            "transaction.state.log.num.partitions=1".to_owned(),
-            "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000".to_owned(),
-        ];
-        tracing::info!("{} nodes with {settings:?}", nodes.len());
+        let mut settings = vec![format!("controller.quorum.voters={}", voters.join(","))];
+        settings.extend(plan.settings.iter().map(|(key, value)| format!("{key}={value}")));
+        let clients = Rc::new(Clients::new(io, plan, nodes.iter().map(|node| node.host).collect()));
         let member = |(node, id)| Member::new(NodeId(id), node, &settings, planted_bug);
         let members = nodes.into_iter().zip(1..).map(member).collect();
-        let mut cluster =
-            Self { members, clients, syncs, has_coordinators, image: Image::default(), client_host, sim };
+        let mut cluster = Self {
+            members,
+            clients: clients.clone(),
+            has_wiped: false,
+            image: Image::default(),
+            client_host,
+            sim,
+        };
         cluster.members.iter_mut().for_each(Member::boot);
         cluster
             .await_that("every node has joined", |it| it.members.iter().all(|member| it.is_active(member)));
 
-        let wanted = |name: &'static str| {
-            let wanted = CreatableTopic::default().with_name(TopicName(name.into()));
-            wanted.with_num_partitions(PARTITIONS as i32).with_replication_factor(REPLICAS as i16)
-        };
-        let topics = [TOPIC].into_iter().chain(has_coordinators.then_some(ledger::TOPIC));
-        let request = CreateTopicsRequest::default().with_topics(topics.map(wanted).collect());
+        let topics = || clients.plan.topics.iter().copied().filter(|topic| topic.name != LATE_TOPIC);
+        for partition in topics().flat_map(|topic| topic.partitions()) {
+            clients.history.borrow_mut().begin_era(partition);
+        }
+        let request = operator::creation(topics());
         let reply = cluster.run(cluster.clients.ask_any(4, &request)).expect("a calm cluster answers");
         assert!(reply.topics.iter().all(|topic| topic.error_code == 0), "{reply:?}");
-        for kind in (0..2).filter(|_| has_coordinators) {
+        for kind in (0..2).filter(|_| clients.plan.has_coordinators) {
             let request = FindCoordinatorRequest::default().with_key_type(kind);
             assert_eq!(
                 cluster.run(cluster.clients.ask_any(2, &request)).map(|reply| reply.error_code),
@@ -117,6 +111,21 @@ impl Cluster {
             .filter_map(|state| Some(state.leader?.0 as usize - 1))
     }
 
+    /// The place of any member. Leaders have more than their share.
+    pub fn victim(&self) -> usize {
+        self.clients.any(&Vec::from_iter(self.leaders().chain(0..self.members.len())))
+    }
+
+    /// Blocks the paths between members that `is_blocked` picks by their places.
+    pub fn block(&self, is_blocked: impl Fn(usize, usize) -> bool) {
+        let hosts = || self.members.iter().map(|member| member.node.host).enumerate();
+        for (from, to) in hosts().flat_map(|from| hosts().map(move |to| (from, to))) {
+            if from != to && is_blocked(from.0, to.0) {
+                self.sim.network().block(from.1, to.1);
+            }
+        }
+    }
+
     /// The place of the member that leads the topic's first partition.
     pub fn leader_of(&self, topic: &str) -> usize {
         self.image.topic(topic).unwrap().partitions[0].leader.unwrap().0 as usize - 1
@@ -136,28 +145,72 @@ impl Cluster {
             self.run(self.clients.io.sleep(WATCH_PERIOD.min(end.saturating_sub(self.sim.elapsed()))));
             for image in self.members.iter().filter_map(Member::image) {
                 if image.version() > self.image.version() {
+                    self.clients.image.replace(image.clone());
                     self.image = image;
                     tracing::info!("{:?}: {}", self.sim.elapsed(), describe(&self.image));
                 }
             }
             audit::check_in_sync_replicas(self);
+            audit::check_deposed_leaders(self);
+            operator::attend(self);
             self.members.iter_mut().for_each(Member::supervise);
         }
     }
 
-    pub fn await_that(&mut self, expectation: &str, holds: impl Fn(&Self) -> bool) {
-        let deadline = self.sim.elapsed() + PATIENCE;
+    /// Says whether it came to hold in time.
+    pub fn pass_until(&mut self, limit: Duration, holds: impl Fn(&Self) -> bool) -> bool {
+        let deadline = self.sim.elapsed() + limit;
         while !holds(self) {
-            let is_in_time = self.sim.elapsed() < deadline;
-            assert!(is_in_time, "no progress: expected that {expectation}; {}", describe(&self.image));
+            if self.sim.elapsed() >= deadline {
+                return false;
+            }
             self.pass(WATCH_PERIOD);
         }
+        true
+    }
+
+    pub fn await_within(&mut self, limit: Duration, expectation: &str, holds: impl Fn(&Self) -> bool) {
+        let is_in_time = self.pass_until(limit, holds);
+        assert!(
+            is_in_time,
+            "no progress in {limit:?}: expected that {expectation}; {}",
+            describe(&self.image)
+        );
+    }
+
+    pub fn await_that(&mut self, expectation: &str, holds: impl Fn(&Self) -> bool) {
+        self.await_within(PATIENCE, expectation, holds);
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.image
     }
 
     pub fn member(&self, id: NodeId) -> &Member {
         &self.members[id.0 as usize - 1]
     }
 
+    pub fn key_of(&self, partition: TopicPartition) -> Option<PartitionKey> {
+        Some(PartitionKey { topic: self.image.topic(partition.topic)?.id, index: partition.index as i32 })
+    }
+
+    /// The planned partitions that exist, but for those between two eras.
+    pub fn judged_partitions(&self) -> impl Iterator<Item = (TopicPartition, PartitionKey, &PartitionState)> {
+        let topics = self.clients.plan.topics.iter().filter_map(|it| Some((it, self.image.topic(it.name)?)));
+        let partitions = topics.flat_map(|(plan, topic)| {
+            let key = |index| PartitionKey { topic: topic.id, index: index as i32 };
+            plan.partitions().zip(&topic.partitions).map(move |(it, state)| (it, key(it.index), state))
+        });
+        partitions.filter(|(partition, _, _)| self.clients.era(*partition).is_some())
+    }
+
+    /// Whether the node is in sync for no partition of the coordinators' topics.
+    pub fn has_coordinators_without(&self, node: NodeId) -> bool {
+        let internal = self.image.topics().filter(|topic| topic.name.is_internal());
+        internal.flat_map(|topic| &topic.partitions).all(|state| !state.isr.contains(&node))
+    }
+
+    /// Those of the first topic.
     pub fn partitions(&self) -> impl Iterator<Item = (usize, PartitionKey, &PartitionState)> {
         self.image.topic(TOPIC).into_iter().flat_map(|topic| {
             let key = |index| PartitionKey { topic: topic.id, index: index as i32 };
@@ -178,16 +231,17 @@ impl Cluster {
 
     /// Whether every node serves, and every replica is in sync.
     pub fn is_whole(&self) -> bool {
-        let is_whole = |key, state: &PartitionState| {
+        let is_whole = |key, state: &PartitionState, replicas| {
             let in_service = state.isr.iter().filter_map(|&id| self.member(id).replica(key));
-            state.leader.is_some() && state.moving.is_none() && in_service.count() == REPLICAS
+            state.leader.is_some() && state.moving.is_none() && in_service.count() == replicas
         };
         self.members.iter().all(|member| self.is_active(member))
             && self.image.topic(TOPIC).is_some()
             && self.image.topics().all(|topic| {
+                let replicas = self.clients.plan.topic(&topic.name).map_or(REPLICAS, |plan| plan.replicas);
                 (0..)
                     .zip(&topic.partitions)
-                    .all(|(index, state)| is_whole(PartitionKey { topic: topic.id, index }, state))
+                    .all(|(index, state)| is_whole(PartitionKey { topic: topic.id, index }, state, replicas))
             })
     }
 }

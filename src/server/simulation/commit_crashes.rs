@@ -63,7 +63,7 @@ pub fn crash_at_every_step(victim: Victim, is_commit: bool) -> usize {
         victims.iter().for_each(|&place| cluster.members[place].boot());
         cluster.await_that("the transaction has ended", |_| has_ended.is_set());
         if is_past_the_end {
-            cluster.finish("every transaction is whole", async move { ledger.audit(&clients).await });
+            cluster.finish("every transaction is whole", async move { _ = ledger.audit(&clients).await });
             return step;
         }
     }

@@ -1,21 +1,16 @@
 //! What goes wrong, and when. Faults overlap, and most strike while writes are under way.
 //!
 //! Only what no design could survive is left out: the loss of a second copy of the data before the first
-//! has been made good.
+//! has been made good, and the loss of an only copy, unless by a wipe that an operator then answers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kafka_protocol::messages::alter_partition_reassignments_request::{
-    ReassignablePartition, ReassignableTopic,
-};
-use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
-use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, DeleteRecordsRequest};
-
-use super::client::topic;
 use super::cluster::Cluster;
-use super::{PARTITIONS, REPLICAS};
+use super::plan::{LATE_TOPIC, PASSING_TOPIC, TopicPartition, TopicPlan};
+use super::{PARTITIONS, TOPIC, operator, table};
 use crate::io::sim::{self, Break, Weather};
+use crate::types::OFFSETS_TOPIC;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -24,12 +19,18 @@ enum Fault {
     CutPower,
     CutAllPower,
     Wipe,
+    /// Of a node that is alone in sync for some partition.
+    WipeOnlyCopy,
+    /// Of a replica of the compacted topic, for longer than its tombstones are kept.
+    Absence,
     Restart,
     Pause,
     SlowDisk,
+    HangDisk,
     FillDisk,
     FailDisk,
     Rot,
+    JumpClock,
     /// From the other nodes; clients still get through.
     Isolate,
     Deafen,
@@ -40,9 +41,12 @@ enum Fault {
     Reassign,
     /// Leaves lagging followers behind the leader's start.
     DeleteRecords,
+    RemakeTopic,
+    /// While the groups' coordinator is down.
+    RemakeTopicUnseen,
 }
 
-const FAULTS: [Fault; 22] = [
+const FAULTS: [Fault; 28] = [
     Fault::Kill,
     Fault::Kill,
     Fault::KillAll,
@@ -50,6 +54,12 @@ const FAULTS: [Fault; 22] = [
     Fault::CutPower,
     Fault::CutAllPower,
     Fault::Wipe,
+    Fault::WipeOnlyCopy,
+    Fault::Absence,
+    Fault::HangDisk,
+    Fault::JumpClock,
+    Fault::RemakeTopic,
+    Fault::RemakeTopicUnseen,
     Fault::Restart,
     Fault::Pause,
     Fault::SlowDisk,
@@ -74,6 +84,7 @@ enum Remedy {
     Resume(usize),
     QuickenDisk(usize),
     MendDisk(usize),
+    ReleaseDisk(usize),
     Unblock,
 }
 
@@ -83,7 +94,6 @@ struct Storm<'a> {
     remedies: BTreeMap<Remedy, Duration>,
     /// The member that has lost acknowledged data, until the cluster is whole again.
     bereft: Option<usize>,
-    has_wiped: bool,
     /// Rot may go unnoticed for any time, so no other member may lose data after it.
     has_rot: bool,
 }
@@ -96,8 +106,10 @@ pub fn storm(cluster: &mut Cluster, length: Duration) {
         longest_delay: Duration::from_millis(clients.any(&[10, 100, 1000])),
         repeat_odds: clients.any(&[0.0, 0.05]),
     });
-    let mut storm =
-        Storm { cluster, remedies: BTreeMap::new(), bereft: None, has_wiped: false, has_rot: false };
+    let mut storm = Storm { cluster, remedies: BTreeMap::new(), bereft: None, has_rot: false };
+    if let Some(topic) = clients.plan.topic(LATE_TOPIC) {
+        operator::create_later(&clients, topic, length.mul_f64(clients.pick(0..100) as f64 / 100.0));
+    }
     // A run with few kinds of fault gets further into each than one with all.
     let faults: Vec<_> = (0..clients.any(&[3, 6, 50])).map(|_| clients.any(&FAULTS)).collect();
     while storm.cluster.sim.elapsed() < end {
@@ -142,19 +154,13 @@ impl Storm<'_> {
                 self.cluster.members[place].node.disk().set_sync_delay(Duration::ZERO)
             }
             Remedy::MendDisk(place) => self.cluster.members[place].mend_disk(),
+            Remedy::ReleaseDisk(place) => self.cluster.members[place].node.release_disk(),
             Remedy::Unblock => self.cluster.sim.network().unblock_all(),
         }
     }
 
-    /// Leaders have more than their share.
-    fn victim(&self) -> usize {
-        let Cluster { clients, members, .. } = &*self.cluster;
-        let places: Vec<_> = self.cluster.leaders().chain(0..members.len()).collect();
-        clients.any(&places)
-    }
-
     fn strike(&mut self, fault: Fault) {
-        let (place, clients) = (self.victim(), self.cluster.clients.clone());
+        let (place, clients) = (self.cluster.victim(), self.cluster.clients.clone());
         let (everyone, member) = (0..self.cluster.members.len(), &mut self.cluster.members[place]);
         tracing::info!("{:?}: {fault:?}, node {}", self.cluster.sim.elapsed(), member.id);
         match fault {
@@ -167,6 +173,33 @@ impl Storm<'_> {
                 .take(self.cluster.members.len())
                 .for_each(|place| self.cut_power(place)),
             Fault::Wipe => self.wipe(place),
+            Fault::WipeOnlyCopy => {
+                let only = self.cluster.judged_partitions().find(|(_, _, state)| state.isr.len() == 1);
+                self.wipe(only.map_or(place, |(_, _, state)| state.isr[0].0 as usize - 1));
+            }
+            Fault::Absence => {
+                let replicas = operator::state_of(&clients, table::PARTITION).map(|state| state.replicas);
+                let place = replicas.map_or(place, |replicas| clients.any(&replicas).0 as usize - 1);
+                self.cluster.members[place].kill();
+                self.remedies
+                    .insert(Remedy::Boot(place), self.cluster.sim.elapsed() + clients.millis(4000..7000));
+            }
+            Fault::HangDisk => {
+                member.node.hang_disk();
+                let due = self.cluster.sim.elapsed() + clients.millis(0..clients.any(&[2000, 14_000]));
+                self.remedies.insert(Remedy::ReleaseDisk(place), due);
+            }
+            // Short of the day after which producers expire.
+            Fault::JumpClock => {
+                member.node.jump_clock(clients.any(&[-1, 1]) * clients.any(&[1000, 60_000, 3_600_000]))
+            }
+            Fault::RemakeTopic => self.remake_topic(),
+            Fault::RemakeTopicUnseen => {
+                let offsets = self.cluster.image().topic(OFFSETS_TOPIC);
+                let coordinator = offsets.and_then(|topic| topic.partitions[0].leader);
+                self.kill(coordinator.map_or(place, |node| node.0 as usize - 1));
+                self.remake_topic();
+            }
             Fault::Restart => member.request_restart(),
             Fault::Pause => {
                 member.set_paused(true);
@@ -179,12 +212,15 @@ impl Storm<'_> {
             Fault::FillDisk => self.spoil_disk(place, sim::Fault::Full),
             // With `write`, a failed sync loses acknowledged data, of which a crash then leaves no trace.
             Fault::FailDisk => {
-                if self.cluster.syncs && self.may_lose_data(place) {
+                if clients.plan.syncs && self.may_lose_data(place, |_| true) {
                     self.spoil_disk(place, sim::Fault::Eio);
                 }
             }
             Fault::Rot => self.rot(place),
-            Fault::DeleteRecords => self.delete_records(),
+            Fault::DeleteRecords => {
+                let index = clients.pick(0..PARTITIONS as u64) as usize;
+                operator::delete_records(&clients, TopicPartition { topic: TOPIC, index });
+            }
             Fault::Isolate => self.block(|from, to| from == place || to == place),
             Fault::Deafen => self.block(|_, to| to == place),
             Fault::Mute => self.block(|from, _| from == place),
@@ -200,7 +236,7 @@ impl Storm<'_> {
     }
 
     fn cut_power(&mut self, place: usize) {
-        if self.cluster.syncs || self.may_lose_data(place) {
+        if self.cluster.clients.plan.syncs || self.may_lose_data(place, |_| true) {
             self.cluster.members[place].cut_power();
         }
         self.kill(place);
@@ -208,8 +244,8 @@ impl Storm<'_> {
 
     /// Only once, since a second voter might go before the first is replaced.
     fn wipe(&mut self, place: usize) {
-        if !self.has_wiped && self.may_lose_data(place) {
-            self.has_wiped = true;
+        if !self.cluster.has_wiped && self.may_lose_data(place, |topic| !topic.is_plain()) {
+            self.cluster.has_wiped = true;
             self.cluster.members[place].wipe();
         }
         self.kill(place);
@@ -223,54 +259,44 @@ impl Storm<'_> {
 
     fn rot(&mut self, place: usize) {
         self.kill(place);
-        if !self.has_rot && self.may_lose_data(place) {
+        if !self.has_rot && self.may_lose_data(place, |topic| topic.name == TOPIC) {
             self.has_rot = true;
             self.cluster.members[place].rot(self.cluster.clients.pick(0..PARTITIONS as u64));
         }
     }
 
-    fn may_lose_data(&mut self, place: usize) -> bool {
+    /// `at_stake` picks the topics that must outlive the loss.
+    fn may_lose_data(&mut self, place: usize, at_stake: impl Fn(&TopicPlan) -> bool) -> bool {
+        if !self.cluster.clients.plan.is_redundant(at_stake) {
+            return false;
+        }
         let is_still_failing = |place| self.has_rot || self.remedies.contains_key(&Remedy::MendDisk(place));
         self.bereft.take_if(|&mut place| !is_still_failing(place) && self.cluster.is_whole());
         *self.bereft.get_or_insert(place) == place
     }
 
     fn block(&mut self, is_blocked: impl Fn(usize, usize) -> bool) {
-        let hosts = || self.cluster.members.iter().map(|member| member.node.host).enumerate();
-        for (from, to) in hosts().flat_map(|from| hosts().map(move |to| (from, to))) {
-            if from != to && is_blocked(from.0, to.0) {
-                self.cluster.sim.network().block(from.1, to.1);
-            }
-        }
+        self.cluster.block(is_blocked);
         self.plan(Remedy::Unblock);
     }
 
-    /// Spares the producer's last acknowledged batch, by which a fresh replica knows its retries.
-    fn delete_records(&self) {
-        let clients = self.cluster.clients.clone();
-        let partition = clients.pick(0..PARTITIONS as u64) as usize;
-        let before = clients.history.borrow().last_acknowledged[partition];
-        clients.history.borrow_mut().start[partition] = before;
-        let wanted =
-            DeleteRecordsPartition::default().with_partition_index(partition as i32).with_offset(before.0);
-        let wanted = DeleteRecordsTopic::default().with_name(topic()).with_partitions(vec![wanted]);
-        let request = DeleteRecordsRequest::default().with_topics(vec![wanted]);
-        self.cluster.clients.io.spawn("admin", async move {
-            clients.find_leader(partition, &mut 0).await.call(1, &request).await;
-        });
+    fn remake_topic(&self) {
+        let clients = &self.cluster.clients;
+        if let Some(topic) = clients.plan.topic(clients.any(&[PASSING_TOPIC, PASSING_TOPIC, LATE_TOPIC])) {
+            operator::delete_and_create(clients, topic);
+        }
     }
 
-    /// Starts a move or cancels one, if the request gets through.
     fn reassign(&self) {
         let clients = self.cluster.clients.clone();
-        let mut target: Vec<_> = self.cluster.members.iter().map(|member| member.id.0.into()).collect();
+        let topic = clients.any(&clients.plan.topics);
+        let partition = clients.any(&Vec::from_iter(topic.partitions()));
+        let mut target: Vec<_> = clients.nodes().collect();
         target.sort_by_cached_key(|_| clients.io.random());
-        target.truncate(REPLICAS);
-        let wanted = ReassignablePartition::default()
-            .with_partition_index(clients.pick(0..PARTITIONS as u64) as i32)
-            .with_replicas((!clients.one_in(5)).then_some(target));
-        let wanted = ReassignableTopic::default().with_name(topic()).with_partitions(vec![wanted]);
-        let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![wanted]);
-        self.cluster.clients.io.spawn("admin", async move { drop(clients.ask_any(0, &request).await) });
+        target.truncate(topic.replicas);
+        let is_cancelling = clients.one_in(5);
+        self.cluster.clients.io.spawn("operator", async move {
+            operator::reassign(&clients, partition, (!is_cancelling).then_some(&target)).await;
+        });
     }
 }

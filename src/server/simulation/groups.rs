@@ -15,15 +15,15 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::PARTITIONS;
-use super::client::{Clients, topic};
+use super::client::{Clients, name};
 use super::coordinator::Coordinator;
 use super::history::LOST;
+use super::{PARTITIONS, TOPIC};
 use crate::types::ErrorCode;
 
 const GROUP: &str = "members";
 const MEMBERS: usize = 3;
-const SESSION_MS: i32 = 1000;
+const REBALANCE_MS: i32 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fate {
@@ -141,8 +141,8 @@ impl Member<'_> {
     async fn rebalance(&mut self) -> Option<(i32, Vec<usize>)> {
         let join = JoinGroupRequest::default()
             .with_group_id(GroupId(GROUP.into()))
-            .with_session_timeout_ms(SESSION_MS)
-            .with_rebalance_timeout_ms(SESSION_MS)
+            .with_session_timeout_ms(self.clients.plan.session_ms)
+            .with_rebalance_timeout_ms(REBALANCE_MS)
             .with_member_id(self.id.clone())
             .with_group_instance_id(self.instance.clone())
             .with_protocol_type("shares".into())
@@ -207,7 +207,7 @@ impl Member<'_> {
             .with_member_id(self.id.clone())
             .with_group_instance_id(self.instance.clone())
             .with_topics(vec![
-                OffsetCommitRequestTopic::default().with_name(topic()).with_partitions(vec![wanted]),
+                OffsetCommitRequestTopic::default().with_name(name(TOPIC)).with_partitions(vec![wanted]),
             ]);
         let code = |reply: &OffsetCommitResponse| reply.topics[0].partitions[0].error_code;
         let Some(code) = self.coordinator.attempt(7, &request, code).await.map(|reply| code(&reply)) else {

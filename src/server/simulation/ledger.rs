@@ -1,17 +1,16 @@
 //! What producers were told of their transactions, against what `read_committed` consumers conclude.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use kafka_protocol::messages::TopicName;
-
 use super::PARTITIONS;
-use super::client::{Clients, Connection};
+use super::client::Clients;
+use super::consumer::{Fetcher, unpack};
 use super::coordinator::Coordinator;
 use super::history::LOST;
-use super::workload::{check, fetch_request};
-use crate::record::{Inflater, Marker, batches, records};
+use super::plan::TopicPartition;
+use super::producer::Record;
+use super::workload::check;
 use crate::types::Offset;
 
 pub const TOPIC: &str = "x";
@@ -26,12 +25,35 @@ pub enum Fate {
     Committed,
 }
 
+/// One of the batches that a transaction writes to each partition.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Piece {
+    pub number: usize,
+    pub index: u8,
+    pub count: u8,
+}
+
+impl Piece {
+    pub fn record(self) -> Record {
+        (None, Some([&[self.index, self.count][..], &self.number.to_be_bytes()].concat()))
+    }
+
+    fn of((_, value): Record) -> Self {
+        let value = value.unwrap();
+        Self {
+            number: usize::from_be_bytes(value[2..].try_into().unwrap()),
+            index: value[0],
+            count: value[1],
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
     /// By transaction number, with the place of its id.
     fates: RefCell<Vec<(usize, Fate)>>,
     /// What the consumers that follow each partition have been given.
-    followed: RefCell<[Vec<usize>; PARTITIONS]>,
+    followed: RefCell<[Vec<Piece>; PARTITIONS]>,
     /// The producers that have not ended yet.
     pub workers: Cell<usize>,
 }
@@ -62,7 +84,8 @@ impl Ledger {
     }
 
     /// Ends only once no transaction is open, so it hangs if a stable offset has stopped for good.
-    pub async fn audit(&self, clients: &Clients) {
+    /// Returns the transactions that were committed, each with the place of its id.
+    pub async fn audit(&self, clients: &Clients) -> Vec<(usize, usize)> {
         let mut offsets = Vec::new();
         for place in 0..IDS.len() {
             offsets.push(Coordinator::of_group(clients, GROUP).committed(place).await);
@@ -70,6 +93,7 @@ impl Ledger {
         let mut visible = Vec::new();
         for partition in 0..PARTITIONS {
             let mut consumer = Consumer::new(clients, self, partition);
+            consumer.fetcher.max_wait_ms = 100;
             while !consumer.poll().await {}
             let followed = &self.followed.borrow()[partition];
             assert!(
@@ -77,13 +101,13 @@ impl Ledger {
                 "{LOST}: {followed:?} became {:?}",
                 consumer.given
             );
-            consumer.given.sort_unstable();
-            assert!(
-                consumer.given.is_sorted_by(|one, next| one < next),
-                "{LOST}: a repeat in {:?}",
-                consumer.given
-            );
-            visible.push(consumer.given);
+            consumer.given.sort_by_key(|piece| piece.number);
+            let transactions = consumer.given.chunk_by(|one, next| one.number == next.number);
+            for pieces in transactions.clone() {
+                let is_whole = pieces.iter().map(|piece| piece.index).eq(0..pieces[0].count);
+                assert!(is_whole, "{LOST}: a transaction is not there once, whole and in order: {pieces:?}");
+            }
+            visible.push(Vec::from_iter(transactions.map(|pieces| pieces[0].number)));
         }
         assert!(visible.iter().all(|each| *each == visible[0]), "{LOST}: a transaction is torn: {visible:?}");
         let fates = self.fates.borrow();
@@ -102,72 +126,47 @@ impl Ledger {
                 "{LOST}: an offset is torn from its output"
             );
         }
+        visible[0].iter().map(|&number| (fates[number].0, number)).collect()
     }
 }
 
 struct Consumer<'a> {
     clients: &'a Clients,
     ledger: &'a Ledger,
-    partition: usize,
-    epoch: i32,
-    leader: Option<Connection>,
+    partition: TopicPartition,
+    fetcher: Fetcher<'a>,
     position: Offset,
-    given: Vec<usize>,
+    given: Vec<Piece>,
 }
 
 impl<'a> Consumer<'a> {
-    fn new(clients: &'a Clients, ledger: &'a Ledger, partition: usize) -> Self {
-        Self { clients, ledger, partition, epoch: 0, leader: None, position: Offset(0), given: Vec::new() }
+    fn new(clients: &'a Clients, ledger: &'a Ledger, index: usize) -> Self {
+        let partition = TopicPartition { topic: TOPIC, index };
+        let mut fetcher = Fetcher::new(clients, partition);
+        fetcher.is_isolated = true;
+        Self { clients, ledger, partition, fetcher, position: Offset(0), given: Vec::new() }
     }
 
     /// Says whether nothing more is there, or held back.
     async fn poll(&mut self) -> bool {
-        let mut leader = match self.leader.take() {
-            Some(leader) => leader,
-            None => self.clients.find_leader_of(TOPIC, self.partition, &mut self.epoch).await,
-        };
-        let Some(is_at_end) = self.fetch(&mut leader).await else {
+        let Some(reply) = self.fetcher.fetch(self.position, self.clients.any(&[200, 1 << 20])).await else {
             self.clients.back_off().await;
             return false;
         };
-        self.leader = Some(leader);
-        is_at_end
-    }
-
-    async fn fetch(&mut self, leader: &mut Connection) -> Option<bool> {
-        let max_bytes = self.clients.any(&[200, 1 << 20]);
-        let mut request =
-            fetch_request(self.partition, self.epoch, self.position, max_bytes).with_isolation_level(1);
-        request.topics[0].topic = TopicName(TOPIC.into());
-        let reply = &leader.call(11, &request).await?.responses[0].partitions[0];
-        check(reply.error_code, self.partition, "an isolated fetch")?;
-        let (mut listed, mut aborting) =
-            (reply.aborted_transactions.clone().unwrap_or_default(), BTreeSet::new());
+        check(reply.error_code, self.partition, "an isolated fetch");
         let was_at_end = self.position.0 == reply.high_watermark;
-        for (header, batch) in batches(reply.records.as_ref().unwrap()).map(Result::unwrap) {
-            assert_eq!(header.base_offset, self.position, "{LOST}: partition {} has a gap", self.partition);
+        for (header, records) in unpack(&reply) {
+            assert_eq!(header.base_offset, self.position, "{LOST}: {} has a gap", self.partition);
             self.position = header.next_offset();
-            aborting.extend(
-                listed
-                    .extract_if(.., |it| it.first_offset <= header.last_offset().0)
-                    .map(|it| it.producer_id.0),
-            );
-            match Marker::of(&header, batch) {
-                Some(marker) if !marker.is_commit => _ = aborting.remove(&header.producer_id.0),
-                None if !aborting.contains(&header.producer_id.0) => {
-                    let mut inflater = Inflater::default();
-                    let record = records(batch, &mut inflater, 0).unwrap().next().unwrap().unwrap();
-                    let number = usize::from_be_bytes(record.value.unwrap().try_into().unwrap());
-                    let fate = self.ledger.fates.borrow()[number].1;
-                    assert!(
-                        fate != Fate::Uncommitted,
-                        "{LOST}: transaction {number} was read, and never committed"
-                    );
-                    self.given.push(number);
-                }
-                _ => {}
+            for piece in records.into_iter().map(Piece::of) {
+                let (number, fate) = (piece.number, self.ledger.fates.borrow()[piece.number].1);
+                assert!(
+                    fate != Fate::Uncommitted,
+                    "{LOST}: transaction {number} was read, and never committed"
+                );
+                self.given.push(piece);
             }
         }
-        Some(was_at_end)
+        was_at_end
     }
 }

@@ -1,10 +1,12 @@
 //! One node of a simulated cluster, and the supervisor of its process.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
-use super::{PARTITIONS, TOPIC};
+use super::TOPIC;
+use super::history::EraId;
 use crate::config::{BrokerConfig, Sources};
 use crate::io::oneshot;
 use crate::io::sim::{Disk, Fault, Node};
@@ -50,7 +52,7 @@ pub struct Process {
     /// How much longer a failed process has to stop by itself.
     watches_left: Option<u32>,
     /// How far each partition has been compared with the history.
-    pub audited: [Cell<Offset>; PARTITIONS],
+    pub audited: RefCell<BTreeMap<EraId, Offset>>,
 }
 
 impl Member {

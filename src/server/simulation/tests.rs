@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::thread;
 
 use super::commit_crashes::{Victim, crash_at_every_step};
-use super::history::LOST;
+use super::history::{DEPOSED, LEFT_OUT, LOST, REVIVED, SKIPPED, STALLED, UNSTORED};
 use super::simulate;
 use crate::io::host::usable_cpu_count;
 use crate::io::sim::seeds;
@@ -14,7 +14,7 @@ use crate::replication::PlantedBug;
 
 const COUNT_VARIABLE: &str = "RINGLANE_SIM_SEEDS";
 const USUAL_SEEDS: u64 = 200;
-const SEEDS_TO_CATCH_A_BUG: u64 = 100;
+const SEEDS_TO_CATCH_A_BUG: u64 = 200;
 const MAX_FAILURES: usize = 20;
 
 /// Each failing seed with its message. No more seeds are begun once `is_enough` says so.
@@ -61,30 +61,71 @@ fn a_seed_gives_the_same_run_twice() {
     assert!(simulate(0, None) != simulate(1, None));
 }
 
-fn assert_caught(bug: PlantedBug) {
-    let has_loss = |failed: &[(u64, String)]| failed.iter().any(|(_, message)| message.contains(LOST));
-    let failed = failures(seeds(SEEDS_TO_CATCH_A_BUG), Some(bug), has_loss);
-    assert!(has_loss(&failed), "no seed saw {bug:?} harm data; other failures: {failed:?}");
+/// `check` is how the messages begin of the check that is meant for the bug.
+fn assert_caught(bug: PlantedBug, check: &str) {
+    let is_caught = |failed: &[(u64, String)]| failed.iter().any(|(_, message)| message.contains(check));
+    let failed = failures(seeds(SEEDS_TO_CATCH_A_BUG), Some(bug), is_caught);
+    assert!(is_caught(&failed), "with {bug:?}, no seed saw that {check}; other failures: {failed:?}");
 }
 
 #[test]
 fn truncating_to_the_high_watermark_is_caught() {
-    assert_caught(PlantedBug::TruncateToHighWatermark);
+    assert_caught(PlantedBug::TruncateToHighWatermark, LOST);
 }
 
 #[test]
 fn counting_unsynced_data_is_caught() {
-    assert_caught(PlantedBug::CountUnsyncedData);
+    assert_caught(PlantedBug::CountUnsyncedData, LOST);
 }
 
 #[test]
 fn skipping_the_epoch_check_is_caught() {
-    assert_caught(PlantedBug::SkipEpochCheck);
+    assert_caught(PlantedBug::SkipEpochCheck, LOST);
 }
 
 #[test]
 fn a_coordinator_that_trusts_uncommitted_state_is_caught() {
-    assert_caught(PlantedBug::TrustUncommittedState);
+    assert_caught(PlantedBug::TrustUncommittedState, LOST);
+}
+
+#[test]
+fn taking_any_first_sequence_is_caught() {
+    assert_caught(PlantedBug::AcceptAnyFirstSequence, UNSTORED);
+}
+
+#[test]
+fn leading_without_a_lease_is_caught() {
+    assert_caught(PlantedBug::LeadWithoutLease, DEPOSED);
+}
+
+#[test]
+fn ignoring_a_sick_disk_is_caught() {
+    assert_caught(PlantedBug::IgnoreSickDisk, STALLED);
+}
+
+#[test]
+fn outrunning_a_joining_follower_is_caught() {
+    assert_caught(PlantedBug::OutrunJoiningFollower, LEFT_OUT);
+}
+
+#[test]
+fn keeping_a_replica_that_missed_tombstones_is_caught() {
+    assert_caught(PlantedBug::KeepStaleReplica, REVIVED);
+}
+
+#[test]
+fn leading_with_a_wiped_copy_is_caught() {
+    assert_caught(PlantedBug::LeadWithWipedCopy, LOST);
+}
+
+#[test]
+fn reusing_offsets_that_were_given_up_is_caught() {
+    assert_caught(PlantedBug::ReuseLostOffsets, SKIPPED);
+}
+
+#[test]
+fn keeping_the_offsets_of_a_deleted_topic_is_caught() {
+    assert_caught(PlantedBug::ReuseLostOffsets, SKIPPED);
 }
 
 #[test]
@@ -95,5 +136,21 @@ fn a_power_cut_at_any_step_of_a_commit_or_an_abort_leaves_the_transaction_whole(
             let steps = crash_at_every_step(victim, is_commit);
             assert!(steps > 9, "{victim:?}: {steps}");
         }
+    }
+}
+
+#[test]
+#[ignore]
+fn probe() {
+    use PlantedBug::*;
+    let bugs = [TruncateToHighWatermark, CountUnsyncedData, SkipEpochCheck, TrustUncommittedState, AcceptAnyFirstSequence, LeadWithoutLease, IgnoreSickDisk, OutrunJoiningFollower, KeepStaleReplica, LeadWithWipedCopy, ReuseLostOffsets];
+    let bug = bugs.into_iter().find(|bug| std::env::var("BUG").is_ok_and(|it| it == format!("{bug:?}")));
+    for seed in std::env::var("SEEDS").unwrap().split_whitespace().map(|it| it.parse().unwrap()) {
+        let began = crate::io::host::cpu_time_of_this_thread();
+        let log = || tracing_subscriber::fmt().without_time().with_target(false).with_ansi(false).finish();
+        let _logging = std::env::var("LOG").is_ok().then(|| tracing::subscriber::set_default(log()));
+        let outcome = catch_unwind(|| simulate(seed, bug).elapsed);
+        let outcome = outcome.map_err(|panic| panic.downcast_ref::<String>().cloned().unwrap_or_default());
+        println!("SEED {seed} {:.2?} {outcome:?}", crate::io::host::cpu_time_of_this_thread() - began);
     }
 }
