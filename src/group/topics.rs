@@ -4,7 +4,7 @@
 //! that it knows. So an offset whose name has another id belongs to a deleted topic. Such an offset is hidden at
 //! once, which needs no write, and removed once the deletion is on record.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::{Committed, Groups, records};
@@ -34,7 +34,7 @@ impl TopicBinding {
 pub(super) struct Topics {
     image: Image,
     /// What offsets are bound to, so that a change of the metadata need not look at every group.
-    watched: BTreeSet<(TopicName, TopicBinding)>,
+    watched: BTreeMap<TopicName, BTreeSet<TopicBinding>>,
     #[cfg(test)]
     pub ignores_stored_ids: bool,
 }
@@ -55,7 +55,7 @@ impl Topics {
 
     pub fn watch(&mut self, name: &TopicName, binding: TopicBinding) {
         if !self.is_deleted(name, binding) {
-            self.watched.insert((name.clone(), binding));
+            self.watched.entry(name.clone()).or_default().insert(binding);
         }
     }
 
@@ -82,14 +82,20 @@ impl Groups {
         if image.version() == topics.image.version() {
             return;
         }
-        topics.image = image.clone();
-        let mut watched = std::mem::take(&mut topics.watched);
-        let count = watched.len();
-        watched.retain(|(name, binding)| !topics.is_deleted(name, *binding));
-        if watched.len() < count {
-            self.purge.hasten(now);
+        let old = std::mem::replace(&mut topics.image, image.clone());
+        if topics.watched.is_empty() {
+            return;
         }
-        topics.watched = watched;
+        for id in image.topics_changed_since(&old) {
+            let Some(name) = image.topic_by_id(id).or(old.topic_by_id(id)).map(|it| &it.name) else {
+                continue;
+            };
+            let Some(mut bindings) = topics.watched.remove(name) else { continue };
+            if bindings.extract_if(.., |binding| topics.is_deleted(name, *binding)).count() > 0 {
+                self.purge.hasten(now);
+            }
+            topics.watched.extend((!bindings.is_empty()).then(|| (name.clone(), bindings)));
+        }
     }
 
     /// A tombstone would void an open transaction's offset too, so that keeps its partition's older ones.

@@ -102,7 +102,7 @@ pub fn checkpoints(bytes: &[u8]) {
     for snapshot in [bytes, &as_snapshot(bytes)] {
         if let Ok(producers) = Producers::decode(snapshot, 0) {
             let again = Producers::decode(&producers.encode(), 0).expect("a snapshot can be read back");
-            assert_eq!(again.describe_all().len(), producers.describe_all().len());
+            assert_eq!(again.count(), producers.count());
         }
     }
 }

@@ -52,7 +52,7 @@ impl FirstBatches {
             Predecessor::Refused => false,
             _ if expected.is_some_and(|expected| precedes(expected, sequence)) => false,
             Predecessor::Forgotten => sequence == 0,
-            Predecessor::Seen => sequence == 0 || wraps(batch) || expected == Some(sequence),
+            Predecessor::Seen => sequence == 0 || expected == Some(sequence),
         }
     }
 
@@ -90,11 +90,6 @@ fn key(batch: &BatchHeader) -> (ProducerId, i16) {
 /// Sequences go round, so the shorter way decides.
 fn precedes(earlier: i32, later: i32) -> bool {
     (1..1 << 30).contains(&(later.wrapping_sub(earlier) & i32::MAX))
-}
-
-/// Such a batch begins the count from 0 anew, and is taken at once, as in Kafka.
-fn wraps(batch: &BatchHeader) -> bool {
-    batch.base_sequence.saturating_add(batch.last_offset_delta) == i32::MAX
 }
 
 #[cfg(test)]

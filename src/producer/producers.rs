@@ -224,10 +224,6 @@ impl Producers {
         self.by_id.get(&id).map(|producer| producer.describe(id))
     }
 
-    pub fn describe_all(&self) -> Vec<Described> {
-        self.describe_up_to(usize::MAX)
-    }
-
     /// In the order of their ids. Those with an open transaction are chosen first, and then the highest ids.
     pub fn describe_up_to(&self, count: usize) -> Vec<Described> {
         let open = self.open.iter().filter_map(|&(_, id)| self.describe(id));

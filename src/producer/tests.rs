@@ -213,7 +213,7 @@ fn a_transaction_is_open_from_its_first_batch_to_its_marker_also_after_a_restart
         assert_eq!([ended.first, ended.marker, ended.stable], [5, 8, 6].map(Offset));
         assert_eq!(producers.record(&placed(marker(1, 0), 9), Some(ABORT), 0), None);
         assert_eq!(check(&producers, batch(1, 0, 2, 1)), NEW);
-        let described = restarted(&producers).describe_all();
+        let described = restarted(&producers).describe_up_to(usize::MAX);
         let state: Vec<_> = described.iter().map(|it| (it.coordinator_epoch, it.open_since)).collect();
         assert_eq!(state, [(4, None), (-1, Some(Offset(6)))]);
     }
@@ -237,7 +237,7 @@ fn open_transactions_are_bounded_and_never_forgotten() {
     let listed = producers.describe_up_to(MAX_OPEN_TRANSACTIONS + 1);
     assert!(listed.iter().map(|it| it.id.0).eq((0..count).chain([2 * count])));
     expire(&mut producers, 1000, 1);
-    assert_eq!(producers.describe_all().len(), MAX_OPEN_TRANSACTIONS);
+    assert_eq!(producers.count(), MAX_OPEN_TRANSACTIONS);
     let subset = producers.subset([ProducerId(0)].into_iter());
     assert_eq!(check(&subset, in_transaction(count, 0, 0)), Err(ErrorCode::PolicyViolation));
     assert_eq!(check(&subset, in_transaction(0, 1, 0)), NEW);

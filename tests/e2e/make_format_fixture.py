@@ -1,7 +1,7 @@
 """Writes a stored-format fixture: fixtures/NAME.tar.xz, and its manifest fixtures/NAME.json.
 
     cargo build --bins --examples
-    target/venv/bin/python tests/e2e/make_format_fixture.py target/debug/ringlane format-2
+    target/venv/bin/python tests/e2e/make_format_fixture.py target/debug/ringlane format-3
 
 A fixture that has been released is never written again. A release that stores anything new adds that here,
 and writes a fixture of its own. It takes about a minute, most of it waiting for a node to be forgotten.
@@ -56,6 +56,7 @@ FIRST_TIME = 1_700_000_000_000
 ABOUT = [
     "killed/ is a data directory after kill -9. stopped/ is the same after a start and a clean stop.",
     "Both serve what is under 'served'. offsets/ is a consumer's offset directory.",
+    "young/ is the same directory after its first start, with the entries that a snapshot later replaced.",
     "The paths under 'planted' are what a crash leaves in the midst of a step, and were put in place by",
     "make_format_fixture.py. Every other byte was written by ringlane, but for the damage that it cut out.",
 ]
@@ -106,7 +107,9 @@ class Life:
         assert client.delete(doomed).error_code == Error.NONE
 
     def fill_the_snapshot(self):
-        client = with_root(self.node).start().client()
+        with_root(self.node).start().stop()
+        shutil.copytree(self.data, self.root / "young")
+        client = self.node.start().client()
         set_live(client, "", "log.retention.ms", -1)
         set_live(client, "", "num.partitions", 3)
         set_live(client, NODE_ID, "message.max.bytes", 500_000)
@@ -145,6 +148,7 @@ class Life:
         assert client.reassign("moved", [NODE_ID]).error_code == Error.NONE
         for topic in ("moved", "records"):
             self.cluster.await_state(topic, lambda it: it.replica_nodes == [NODE_ID], "the move back")
+        self.lose_an_only_copy(client, guest)
         for change, voters in [("add-voter", [NODE_ID, guest.id]), ("remove-voter", [NODE_ID])]:
             self.cluster.operate(change, guest.id)
             self.cluster.await_nodes([NODE_ID, guest.id], voters)
@@ -154,6 +158,17 @@ class Life:
         while client.call("DescribeQuorum", QUORUM).topics[0].partitions[0].observers:
             client.fetch("moved", 2, max_wait_ms=1000)
         self.cluster_id = client.call("Metadata").cluster_id
+
+    def lose_an_only_copy(self, client, guest):
+        self.cluster.append(self.cluster.topic([guest], name="lost"), [b"given up"])
+        guest.kill()
+        shutil.rmtree(guest.data_dir)
+        guest.start()
+        until(lambda: "its last complete copy was wiped" in guest.log, "the loss to be seen")
+        self.cluster.operate("elect", "--unclean", "--topic", "lost")
+        self.cluster.leader("lost").client().append("lost", batch([self.record(b"after the gap")]))
+        assert client.reassign("lost", [NODE_ID]).error_code == Error.NONE
+        self.cluster.await_state("lost", lambda it: it.replica_nodes == [NODE_ID], "the move")
 
     def write_records(self, client):
         client.append("moved", batch([self.record(b"back again")]))
@@ -271,8 +286,9 @@ class Life:
         for draft in ("cleaned", "repairing"):
             self.plant(segment.with_suffix(f".{draft}"), segment.read_bytes()[:30])
         self.plant(segment.with_name("leader-epoch-checkpoint.new"), b"0\n")
-        for draft in ("opened.new", "new-users.new", ".doctor-1"):
+        for draft in ("opened.new", "new-users.new", ".doctor-1", ".probe", ".room"):
             self.plant(self.data / draft, b"")
+        self.plant(self.data / "0123456789abcdef.v1.wal.removed", b"a damaged frame")
         for draft in (f"{METADATA}.new", "repairing", "gone-0.0123456789abcdef-delete"):
             self.plant(self.data / draft, spare)
         for deleted in sorted(self.aside.glob("deleted-by-*")):
@@ -289,7 +305,7 @@ def anonymous(entry):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary", type=Path, help="ringlane, with examples/key_value_store beside it")
-    parser.add_argument("name", help="such as format-2")
+    parser.add_argument("name", help="such as format-3")
     arguments = parser.parse_args()
     binary, archive = arguments.binary.resolve(), FIXTURES / f"{arguments.name}.tar.xz"
     if archive.exists():

@@ -135,6 +135,14 @@ def test_what_a_release_stored_opens_whole(unpack, number, which):
     assert_sound(broker)
 
 
+@pytest.mark.parametrize("number", [number for number in sorted(ARCHIVES) if number > 1])
+def test_a_metadata_log_that_still_has_its_first_entries_opens(unpack, number):
+    broker = unpack("young", number)
+    assert_sound(broker)
+    cluster = broker.start().client().login(*ROOT).call("Metadata")
+    assert broker.notes["served"]["cluster"].startswith(cluster.cluster_id)
+
+
 def pattern_of(name):
     """For a name of the manual's, in which `<offset>` and the like stand for a part."""
     parts = {"offset": r"\d{20}", "hex": "[0-9a-f]+", "number": r"\d+"}
@@ -143,7 +151,7 @@ def pattern_of(name):
 
 
 def test_the_fixtures_hold_every_kind_of_file_that_the_manual_lists_and_no_other():
-    data, partition = "(killed|stopped)/", "(killed|stopped)/[^/]+/"
+    data, partition = "(killed|stopped|young)/", "(killed|stopped|young)/[^/]+/"
     places = {
         "In a data directory": data,
         "In a partition's folder": partition,
@@ -182,7 +190,7 @@ def test_the_newest_fixture_holds_every_kind_of_record_that_the_manual_lists(unp
         return {name for row in rows(PAGE, title) for name in spans(row[title])}
 
     broker = unpack("stopped")
-    records = records_in(broker, METADATA)
+    records = records_in(broker, METADATA) + records_in(unpack("young"), METADATA)
     assert {record.key.decode() for record in records} == listed("Key")
     entries = b"".join(record.value for record in records if record.key == b"entry").decode("latin-1")
     commands = set(re.findall(r'"command":{"(\w+)"', entries))
@@ -229,8 +237,9 @@ def newer_record(name, field):
     """It also lacks a field that this release needs."""
 
     def change(data, _):
-        version = next_version(name)
-        old, new = json_start(version - 1, field), json_start(version, field.upper())
+        version, stored = next_version(name), b"".join(it.read_bytes() for it in data.glob(f"{METADATA}/*.log"))
+        *_, old = re.findall(rb'{"version":\d+,"%s"' % field.encode(), stored)
+        new = json_start(version, field.upper())
         return rewrite_batch(data / METADATA, old, new), version
 
     return change

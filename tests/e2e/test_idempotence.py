@@ -60,7 +60,7 @@ def test_each_partition_has_its_own_sequence(write):
 
 @pytest.mark.parametrize(("first", "second"), [(2**31 - 2, 0), (2**31 - 1, 1)], ids=["between", "inside"])
 def test_sequence_wraps_to_zero_between_and_inside_batches(write, first, second):
-    assert write(first) == (Error.NONE, 0)
+    assert [write(first), write(first)] == [(Error.NOT_ENOUGH_REPLICAS, -1), (Error.NONE, 0)]
     assert write(second) == (Error.NONE, 2)
     assert write(first) == (Error.NONE, 0)
 

@@ -164,7 +164,8 @@ impl World {
     }
 
     fn poll_task(&self, id: u64) {
-        let Some((process, task)) = self.tasks.borrow().get(&id).map(|it| (it.process, it.item.clone())) else {
+        let Some((process, task)) = self.tasks.borrow().get(&id).map(|it| (it.process, it.item.clone()))
+        else {
             return;
         };
         let (future, waker) = &*task;

@@ -46,7 +46,7 @@ fn offsets(rig: &mut Rig) -> Vec<i64> {
 /// After a restart, any marker of a producer that is remembered may be its last, and stays.
 fn forget_producers(rig: &mut Rig) {
     rig.must(&[Sleep { ms: 10 }]);
-    rig.log().expire_producers(1);
+    rig.node.run(rig.log().expire_producers(1)).unwrap();
 }
 
 fn batches_of(leader: &Rig) -> bytes::Bytes {

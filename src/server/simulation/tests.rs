@@ -125,7 +125,7 @@ fn reusing_offsets_that_were_given_up_is_caught() {
 
 #[test]
 fn keeping_the_offsets_of_a_deleted_topic_is_caught() {
-    assert_caught(PlantedBug::ReuseLostOffsets, SKIPPED);
+    assert_caught(PlantedBug::KeepOffsetsOfDeletedTopics, SKIPPED);
 }
 
 #[test]
@@ -143,7 +143,20 @@ fn a_power_cut_at_any_step_of_a_commit_or_an_abort_leaves_the_transaction_whole(
 #[ignore]
 fn probe() {
     use PlantedBug::*;
-    let bugs = [TruncateToHighWatermark, CountUnsyncedData, SkipEpochCheck, TrustUncommittedState, AcceptAnyFirstSequence, LeadWithoutLease, IgnoreSickDisk, OutrunJoiningFollower, KeepStaleReplica, LeadWithWipedCopy, ReuseLostOffsets];
+    let bugs = [
+        TruncateToHighWatermark,
+        CountUnsyncedData,
+        SkipEpochCheck,
+        TrustUncommittedState,
+        AcceptAnyFirstSequence,
+        LeadWithoutLease,
+        IgnoreSickDisk,
+        OutrunJoiningFollower,
+        KeepStaleReplica,
+        LeadWithWipedCopy,
+        ReuseLostOffsets,
+        KeepOffsetsOfDeletedTopics,
+    ];
     let bug = bugs.into_iter().find(|bug| std::env::var("BUG").is_ok_and(|it| it == format!("{bug:?}")));
     for seed in std::env::var("SEEDS").unwrap().split_whitespace().map(|it| it.parse().unwrap()) {
         let began = crate::io::host::cpu_time_of_this_thread();
