@@ -226,6 +226,12 @@ impl Partition {
         position: Position,
         subscriber: Subscriber,
     ) {
+        let purged = self.log().map_or(Offset(0), |log| log.purged_before());
+        drop(self.leading(|Leader { rules, .. }| {
+            if rules.epoch() == position.leader_epoch {
+                rules.note_end(follower, position.tail.end, purged);
+            }
+        }));
         let is_waiting = self.objection(follower, &position).is_none()
             && self.log().is_ok_and(|log| {
                 let report = FollowerReport {
@@ -235,8 +241,7 @@ impl Partition {
                     partition_epoch: position.partition_epoch,
                 };
                 let waits = self.leading(|leader| {
-                    if report.end == Offset(0) && log.purged_before() > report.end {
-                        leader.rules.on_empty_follower(follower, log.purged_before());
+                    if report.end == Offset(0) {
                         log.keep_tombstones_from(Some(report.end));
                     }
                     let waits = leader.rules.on_report(follower, report, log.end_offset(), self.io.now())

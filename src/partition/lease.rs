@@ -45,7 +45,7 @@ impl Partition {
     }
 
     /// Whether it leads on the word of its followers alone.
-    pub(super) fn rests_on_followers(&self) -> bool {
+    pub fn rests_on_followers(&self) -> bool {
         self.leading(|leader| !self.has_lease(leader)).unwrap_or(false)
     }
 

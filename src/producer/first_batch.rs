@@ -12,6 +12,8 @@ use crate::types::ProducerId;
 
 /// How long a refused batch is expected back. It is longer than clients back off, and shorter than they persist.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(60);
+/// The same for one that never reached the partition, and may have been stored by an earlier leader since.
+const UNSEEN_RETRY_WINDOW: Duration = Duration::from_secs(10);
 /// Beyond this a refusal is not noted, which costs its producer another retry.
 const MAX_RETRIES: usize = 10_000;
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
@@ -29,7 +31,7 @@ pub enum Predecessor {
     Irrelevant,
 }
 
-/// The earliest sequence that each such producer was told to retry, by id and epoch, and when.
+/// The earliest sequence that each such producer was told to retry, by id and epoch, and until when it is expected.
 #[derive(Default)]
 pub struct FirstBatches {
     retries: BTreeMap<(ProducerId, i16), (i32, Instant)>,
@@ -41,7 +43,7 @@ impl FirstBatches {
     pub fn arrive(&mut self, batch: &BatchHeader, predecessor: Predecessor, now: Instant) -> bool {
         let sequence = batch.base_sequence;
         if predecessor == Predecessor::Refused {
-            self.expect(batch, sequence.wrapping_sub(1) & i32::MAX, now);
+            self.expect(batch, sequence.wrapping_sub(1) & i32::MAX, UNSEEN_RETRY_WINDOW, now);
         }
         let expected = self.expected(batch, now);
         if expected.is_some_and(|expected| precedes(sequence, expected)) {
@@ -58,7 +60,7 @@ impl FirstBatches {
 
     /// The batch was told to retry, for whatever reason.
     pub fn note_refusal(&mut self, batch: &BatchHeader, now: Instant) {
-        self.expect(batch, batch.base_sequence, now);
+        self.expect(batch, batch.base_sequence, RETRY_WINDOW, now);
     }
 
     /// For a producer that has a batch stored.
@@ -67,18 +69,18 @@ impl FirstBatches {
     }
 
     fn expected(&self, batch: &BatchHeader, now: Instant) -> Option<i32> {
-        let &(sequence, since) = self.retries.get(&key(batch))?;
-        (now - since < RETRY_WINDOW).then_some(sequence)
+        let &(sequence, until) = self.retries.get(&key(batch))?;
+        (now < until).then_some(sequence)
     }
 
-    fn expect(&mut self, batch: &BatchHeader, sequence: i32, now: Instant) {
+    fn expect(&mut self, batch: &BatchHeader, sequence: i32, window: Duration, now: Instant) {
         if self.swept_at.is_none_or(|last| now - last >= SWEEP_PERIOD) {
-            self.retries.retain(|_, (_, since)| now - *since < RETRY_WINDOW);
+            self.retries.retain(|_, (_, until)| now < *until);
             self.swept_at = Some(now);
         }
         let has_room = self.retries.len() < MAX_RETRIES || self.retries.contains_key(&key(batch));
         if has_room && !self.expected(batch, now).is_some_and(|expected| precedes(expected, sequence)) {
-            self.retries.insert(key(batch), (sequence, now));
+            self.retries.insert(key(batch), (sequence, now + window));
         }
     }
 }
@@ -133,6 +135,8 @@ mod tests {
         assert_eq!(rig.round(2, [(0, Refused)]), [false]);
         assert_eq!(rig.round(2, [(0, Seen)]), [false], "its predecessor ended at the last sequence");
         assert_eq!(rig.round(3, [(1, Irrelevant)]), [true]);
+        rig.1 += UNSEEN_RETRY_WINDOW;
+        assert_eq!([(); 2].map(|()| rig.round(1, [(1, Seen)])), [[false], [true]], "it never came back");
     }
 
     #[test]

@@ -102,8 +102,13 @@ impl Driver {
         let quorum = self.quorum.clone();
         let (io, mut next_tick) = (&quorum.io, quorum.io.now());
         while !quorum.closing.is_set() {
+            let was_leader = self.is_leader();
             for input in quorum.inputs.take() {
                 self.take(input).await?;
+            }
+            // A new controller grants no lease until its heartbeats are answered.
+            if self.is_leader() && !was_leader {
+                self.raft.ping();
             }
             self.take_deliveries();
             if io.now() >= next_tick {
@@ -244,7 +249,8 @@ impl Driver {
     fn send(&self, mut messages: Vec<Message>) {
         // Raft walks its members in hash order.
         messages.sort_by_key(|message| message.to);
-        for message in messages {
+        for mut message in messages {
+            self.quorum.stamp(&mut message);
             #[cfg(test)]
             self.quorum.io.perhaps_repeat({
                 let (quorum, message) = (self.quorum.clone(), Box::new(message.clone()));

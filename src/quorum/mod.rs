@@ -92,8 +92,9 @@ pub struct Quorum {
     has_input: Signal,
     /// Where members say that they listen.
     addresses: RefCell<BTreeMap<DiskId, HostPort>>,
-    /// When each member last answered this node as its leader.
-    answered_at: RefCell<BTreeMap<DiskId, Instant>>,
+    started: Instant,
+    /// When this node sent the last heartbeat that each member has answered.
+    followed_at: RefCell<BTreeMap<DiskId, Instant>>,
     outboxes: RefCell<BTreeMap<HostPort, Rc<Outbox>>>,
     /// Whether messages arrived, by their receiver and by whether they were snapshots.
     deliveries: RefCell<BTreeMap<(DiskId, bool), bool>>,
@@ -154,7 +155,8 @@ impl Quorum {
             inputs: RefCell::default(),
             has_input: Signal::default(),
             addresses: RefCell::default(),
-            answered_at: RefCell::default(),
+            started: io.now(),
+            followed_at: RefCell::default(),
             outboxes: RefCell::default(),
             deliveries: RefCell::default(),
             closing: Flag::default(),
@@ -187,13 +189,13 @@ impl Quorum {
         self.view.borrow().leading_term
     }
 
-    /// When most voters last answered this node as their leader, if no other can have been elected since.
+    /// When most voters were last known to follow this node, if no other can have been elected since.
     /// Unlike the rest of the view, it stays true while the driver waits for its disk.
     pub fn confirmed_at(&self) -> Option<Instant> {
-        let (view, answered_at, now) = (self.view.borrow(), self.answered_at.borrow(), self.io.now());
+        let (view, followed_at, now) = (self.view.borrow(), self.followed_at.borrow(), self.io.now());
         let voters = view.members.iter().filter(|member| member.is_voter);
         let time_of =
-            |it: &Member| if it.disk == self.disk { Some(now) } else { answered_at.get(&it.disk).copied() };
+            |it: &Member| if it.disk == self.disk { Some(now) } else { followed_at.get(&it.disk).copied() };
         let mut times: Vec<_> = voters.map(time_of).collect();
         times.sort_unstable();
         let at = view.leading_term.and(*times.get(times.len().checked_sub(1)? / 2)?)?;

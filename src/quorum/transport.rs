@@ -145,13 +145,25 @@ impl Quorum {
         Some(())
     }
 
+    /// A heartbeat carries the time of its sending, which its answer repeats. The time of arrival would
+    /// prove nothing: an answer may have waited in a socket while another leader was elected.
+    pub(super) fn stamp(&self, message: &mut Message) {
+        if message.msg_type == MessageType::MsgHeartbeat {
+            let uptime_us = (self.io.now() - self.started).as_micros() as u64;
+            message.context = Bytes::copy_from_slice(&uptime_us.to_be_bytes());
+        }
+    }
+
     fn note_answer(&self, message: &Message) {
-        let (view, mut answered_at) = (self.view.borrow(), self.answered_at.borrow_mut());
-        let is_answer =
-            matches!(message.msg_type, MessageType::MsgHeartbeatResponse | MessageType::MsgAppendResponse);
-        if is_answer && message.term == view.term {
-            answered_at.insert(message.from, self.io.now());
-            answered_at.retain(|&disk, _| view.members.iter().any(|member| member.disk == disk));
+        let (view, mut followed_at) = (self.view.borrow(), self.followed_at.borrow_mut());
+        if message.msg_type == MessageType::MsgHeartbeatResponse
+            && message.term == view.term
+            && let Ok(uptime_us) = message.context[..].try_into().map(u64::from_be_bytes)
+            && let Some(sent_at) = self.started.checked_add(Duration::from_micros(uptime_us))
+        {
+            let latest = followed_at.entry(message.from).or_insert(sent_at);
+            *latest = sent_at.max(*latest);
+            followed_at.retain(|&disk, _| view.members.iter().any(|member| member.disk == disk));
         }
     }
 

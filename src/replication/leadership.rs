@@ -37,6 +37,8 @@ struct Follower {
     is_awaited: bool,
     /// The log's purge point when this follower began to copy it from nothing.
     copies_since: Option<Offset>,
+    /// Whether its last position was that of an empty log.
+    was_empty: bool,
 }
 
 impl Follower {
@@ -88,6 +90,7 @@ impl Leadership {
                 has_caught_up: false,
                 is_awaited: false,
                 copies_since: None,
+                was_empty: false,
             });
         }
         (self.state, self.min_isr) = (state.clone(), min_isr);
@@ -144,8 +147,13 @@ impl Leadership {
     }
 
     /// An empty follower copies a log that is whole in itself, as long as nothing more is purged ahead of it.
-    pub fn on_empty_follower(&mut self, node: NodeId, purged: Offset) {
-        self.followers.entry(node).and_modify(|follower| follower.copies_since = Some(purged));
+    /// Only its first empty position counts, since it may yet store the answer to that one.
+    pub fn note_end(&mut self, node: NodeId, end: Offset, purged: Offset) {
+        let Some(follower) = self.followers.get_mut(&node) else { return };
+        let was_empty = std::mem::replace(&mut follower.was_empty, end == Offset(0));
+        if follower.was_empty && !was_empty {
+            follower.copies_since = Some(purged);
+        }
     }
 
     /// The end of the slowest follower that is at work. One that has been silent for `max_lag` is not waited for.

@@ -157,7 +157,7 @@ fn a_follower_behind_the_purge_point_counts_only_while_it_copies_from_nothing() 
         |leader: &Leadership, end, purged| leader.has_missed_purge(NodeId(3), Offset(end), Offset(purged));
     assert_eq!([0, 7, 8].map(|end| has_missed(&leader, end, 8)), [false, true, false]);
 
-    leader.on_empty_follower(NodeId(3), Offset(8));
+    leader.note_end(NodeId(3), Offset(0), Offset(8));
     report(&mut leader, 2, 20, now);
     report(&mut leader, 3, 5, now);
     assert_eq!(leader.purge_limit(LAG, now), Some(Offset(5)));
@@ -166,4 +166,15 @@ fn a_follower_behind_the_purge_point_counts_only_while_it_copies_from_nothing() 
     report(&mut leader, 2, 20, now + LAG);
     assert_eq!(leader.purge_limit(LAG, now + LAG), Some(Offset(20)));
     assert!(has_missed(&leader, 5, 8));
+}
+
+#[test]
+fn an_empty_follower_may_still_store_an_answer_from_before_the_purge() {
+    let mut leader = leader(&[1, 2], Instant::now());
+    let mut has_missed_after = |positions: &[(i64, i64)]| {
+        positions.iter().for_each(|&(end, purged)| leader.note_end(NodeId(3), Offset(end), Offset(purged)));
+        leader.has_missed_purge(NodeId(3), Offset(5), Offset(8))
+    };
+    assert!(has_missed_after(&[(0, 0), (0, 8), (5, 8)]));
+    assert!(!has_missed_after(&[(0, 8), (0, 8), (5, 8)]), "it has cut that, and starts again");
 }

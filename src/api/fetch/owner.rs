@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use futures::future::{select, select_all};
+use futures::future::{join_all, select, select_all};
 
 use super::Outcome;
 use crate::io::oneshot;
@@ -64,7 +64,7 @@ impl Fetched {
 
 pub async fn read(shard: Rc<Shard>, reads: Vec<Read>, mut left: Allowance) -> Vec<(usize, Outcome)> {
     let (mut outcomes, mut pacer) = (Vec::with_capacity(reads.len()), shard.io.pacer());
-    let mut at_least_one = true;
+    let (mut at_least_one, mut unconfirmed) = (true, Vec::new());
     for read in reads {
         let limits = ReadLimits {
             max_bytes: read.max_bytes.min(left.bytes),
@@ -72,7 +72,16 @@ pub async fn read(shard: Rc<Shard>, reads: Vec<Read>, mut left: Allowance) -> Ve
             max_pinned_bytes: left.pinned_bytes,
             is_granted: true,
         };
-        let outcome = read_one(&shard, read, limits).await;
+        let outcome = async {
+            let partition = shard.partition(read.key)?;
+            let fetched = read_one(&partition, read, limits).await;
+            if partition.rests_on_followers() {
+                let (index, epoch) = (outcomes.len(), partition.leader_epoch()?);
+                unconfirmed.push(async move { (index, partition.confirm_read(epoch).await) });
+            }
+            fetched
+        };
+        let outcome = outcome.await;
         if let Ok(Fetched { records, .. }) = &outcome {
             left.bytes = left.bytes.saturating_sub(records.size_bytes);
             left.pinned_bytes = left.pinned_bytes.saturating_sub(records.pinned_bytes);
@@ -81,11 +90,16 @@ pub async fn read(shard: Rc<Shard>, reads: Vec<Read>, mut left: Allowance) -> Ve
         outcomes.push((read.place, outcome.map_err(|error| error.code())));
         pacer.pace().await;
     }
+    // A replaced leader would name an old end, or call a consumer's position out of range.
+    for (index, confirmed) in join_all(unconfirmed).await {
+        if let Err(error) = confirmed {
+            outcomes[index].1 = Err(error.code());
+        }
+    }
     outcomes
 }
 
-async fn read_one(shard: &Shard, read: Read, limits: ReadLimits) -> Result<Fetched, PartitionError> {
-    let partition = shard.partition(read.key)?;
+async fn read_one(partition: &Partition, read: Read, limits: ReadLimits) -> Result<Fetched, PartitionError> {
     let log = partition.log()?;
     let records = partition.read_visible(read.offset, limits, read.isolation).await?;
     let position = Position {

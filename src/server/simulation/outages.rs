@@ -181,8 +181,8 @@ fn is_soon_out_of_room(cluster: &mut Cluster, node: NodeId) -> bool {
     };
     clients.io.clone().spawn("bulk producer", async move {
         let producer = Producer::start(&clients).await;
-        for partition in open_partitions(&clients) {
-            producer.send(partition, vec![(None, Some(vec![7; 100_000]))]);
+        for partition in open_partitions(&clients).repeat(15) {
+            producer.send(partition, vec![(None, Some(vec![7; 7000]))]);
         }
         producer.run(producer.flush()).await;
     });

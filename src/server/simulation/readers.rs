@@ -59,8 +59,9 @@ impl Readers {
         let (history, given) = (clients.history.borrow(), self.given.borrow());
         for partition in clients.plan.plain_partitions() {
             let era = history.era(partition).expect("the operator has finished");
-            let missed: Vec<_> =
-                era.due().filter(|(_, it)| !given.contains(it)).map(|(at, _)| at.0).collect();
+            // A short-lived producer may have written since the group had caught up and was stopped.
+            let passed = era.due().filter(|(at, _)| *at < self.positions.borrow()[&partition].1);
+            let missed: Vec<_> = passed.filter(|(_, it)| !given.contains(it)).map(|(at, _)| at.0).collect();
             assert!(missed.is_empty(), "{SKIPPED}: it was never given {missed:?} of {partition}");
         }
     }

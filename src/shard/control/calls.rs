@@ -12,6 +12,7 @@ use super::{Control, unless};
 use crate::config::HostPort;
 use crate::controller::{Refused, Reply, Request};
 use crate::io::Semaphore;
+use crate::metadata::MetadataError;
 use crate::peer::{Hello, Link, Purpose};
 use crate::types::{LevelRange, NodeId};
 
@@ -68,8 +69,9 @@ impl Control {
         request: &Request,
         patience: Duration,
     ) -> Result<Verdict, CallError> {
-        if let Err(error) = self.quorum.image().require(request.level()) {
-            return Ok((Err(error.into()), 0));
+        let (needed, current) = (request.level(), self.feature_level());
+        if needed > current {
+            return Ok((Err(MetadataError::LevelTooLow { needed, current }.into()), 0));
         }
         // Until this node has learnt the cluster's id, the controller would take it for a stranger.
         let has_joined = self.quorum.image().cluster_id().is_some();
@@ -121,7 +123,8 @@ impl Control {
         // As the payload, which a controller of any level can pass over.
         let levels = postcard::to_stdvec(&LevelRange::SUPPORTED).expect("these are two numbers");
         link.send(request, vec![levels.into()]).await.map_err(|_| CallError::Unanswered(leader))?;
-        let (answer, _) = link.receive().await.map_err(|_| CallError::Unanswered(leader))?;
+        let (answer, level) = link.receive().await.map_err(|_| CallError::Unanswered(leader))?;
+        self.told_level.update(|told| told.max(postcard::from_bytes(&level).unwrap_or_default()));
         self.last_answer.set(Some((leader, self.io.now())));
         links.idle.borrow_mut().push((leader, link));
         Ok(answer)

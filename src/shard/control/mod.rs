@@ -27,7 +27,7 @@ use crate::config::{BrokerConfig, HostPort};
 use crate::controller::Controller;
 use crate::io::{Flag, Instant, Io, Semaphore, Signal};
 use crate::quorum::Quorum;
-use crate::types::NodeId;
+use crate::types::{FeatureLevel, NodeId};
 
 pub use disk::DiskFault;
 pub use first_users::FIRST_USERS_FILE;
@@ -77,6 +77,8 @@ pub struct Control {
     disk: disk::DiskWatch,
     /// Which other node last answered as the controller, and when.
     last_answer: Cell<Option<(NodeId, Instant)>>,
+    /// The highest that a controller has named. A node whose disk hangs cannot learn it from the metadata.
+    told_level: Cell<FeatureLevel>,
     /// When the controller last confirmed this process's session.
     last_heartbeat: Cell<Option<Instant>>,
     /// Reserved for this process, and unused. A restart skips them.
@@ -89,6 +91,10 @@ pub struct Control {
 impl Control {
     pub fn quorum(&self) -> &Rc<Quorum> {
         &self.quorum
+    }
+
+    fn feature_level(&self) -> FeatureLevel {
+        self.quorum.image().feature_level().max(self.told_level.get())
     }
 
     pub fn cluster_id(&self) -> Option<String> {

@@ -43,7 +43,9 @@ impl Control {
                 async move { drop(control.answer(request, levels).await) }
             });
             let answer = self.answer(request, levels).await;
-            if !matches!(self.io.timeout(IDLE_LINK, link.send(&answer, Vec::new())).await, Some(Ok(()))) {
+            let level = postcard::to_stdvec(&self.feature_level()).expect("this is a number");
+            let sent = self.io.timeout(IDLE_LINK, link.send(&answer, vec![level.into()])).await;
+            if !matches!(sent, Some(Ok(()))) {
                 return;
             }
         }

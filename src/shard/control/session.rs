@@ -54,10 +54,9 @@ impl Control {
 
     /// Whether it asks the controller to give its partitions to other nodes.
     pub(super) fn is_degraded(&self) -> bool {
-        let image = self.quorum.image();
         self.disk_fault().is_some()
-            && image.brokers().nth(1).is_some()
-            && image.feature_level() >= FeatureLevel::DISK_FAULTS
+            && self.quorum.image().brokers().nth(1).is_some()
+            && self.feature_level() >= FeatureLevel::DISK_FAULTS
     }
 
     /// Hands this node's partitions, and then the lead of Raft, to other nodes.

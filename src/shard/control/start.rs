@@ -88,6 +88,7 @@ impl Control {
             admin_links: Links::default(),
             disk: Default::default(),
             last_answer: Cell::new(None),
+            told_level: Cell::default(),
             last_heartbeat: Cell::new(None),
             producer_ids: Mutex::new(0..0),
             registered: Flag::default(),
