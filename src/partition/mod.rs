@@ -220,6 +220,11 @@ impl Partition {
         }
     }
 
+    /// Returns once a role that had to wait for the disk has begun.
+    pub async fn await_role(&self) {
+        self.changed.until(|| !matches!(*self.role.borrow(), Role::Changing(_))).await;
+    }
+
     /// Gives up any role at once, and tells those who were waiting on it.
     pub fn resign(&self) {
         if let Role::Leader(leader) = self.role.replace(Role::Idle) {

@@ -161,7 +161,7 @@ def test_every_transfer_counts_once_while_workers_coordinators_and_leaders_are_k
     assert trio.leader(bank.ledger).client().fetch(bank.ledger, 0, isolation_level=1).aborted_transactions
 
 
-def test_a_replica_that_saw_only_a_producers_marker_takes_its_next_batch(cluster):
+def test_a_replica_that_saw_only_a_producers_marker_takes_its_next_batch_at_its_retry(cluster):
     trio = cluster.form(settings=PROMPT_TRANSACTIONS)
     name = "late"
     first = coordinator(trio, name)
@@ -176,5 +176,7 @@ def test_a_replica_that_saw_only_a_producers_marker_takes_its_next_batch(cluster
     trio.await_in_sync(topic)
     assert first.client().elect(topic).error_code == Error.NONE
     until(lambda: trio.leader(topic) is late, "the new leader")
+    until(lambda: producer.add(topic) == Error.NONE, "the last transaction")
+    assert producer.write(topic, [b"next"], via=late.client()) == Error.NOT_ENOUGH_REPLICAS
     producer.send(topic, [b"next"], via=late.client())
     until(lambda: late.client().end_offset(topic) == 3, "the record to follow the marker")

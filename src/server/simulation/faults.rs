@@ -111,7 +111,15 @@ pub fn storm(cluster: &mut Cluster, length: Duration) {
         operator::create_later(&clients, topic, length.mul_f64(clients.pick(0..100) as f64 / 100.0));
     }
     // A run with few kinds of fault gets further into each than one with all.
-    let faults: Vec<_> = (0..clients.any(&[3, 6, 50])).map(|_| clients.any(&FAULTS)).collect();
+    let mut faults: Vec<_> = (0..clients.any(&[3, 6, 50])).map(|_| clients.any(&FAULTS)).collect();
+    // Few plans have an only copy and keep a group's offsets through a wipe, so those that do should meet one.
+    let plan = &clients.plan;
+    if plan.has_coordinators
+        && plan.is_redundant(|topic| !topic.is_plain())
+        && plan.topics.iter().any(|topic| topic.replicas == 1)
+    {
+        faults.extend(vec![Fault::WipeOnlyCopy; faults.len() / 2]);
+    }
     while storm.cluster.sim.elapsed() < end {
         storm.wait(clients.millis(0..clients.any(&[300, 2000, 4000])));
         clients.rush.raise();

@@ -15,6 +15,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures::future::{Either, join, join_all, select};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
@@ -95,6 +96,8 @@ pub struct Producer {
     birth: i64,
     queues: RefCell<BTreeMap<TopicPartition, Queue>>,
     pub locator: Locator,
+    /// How long each request takes on a slow link, so that a partition may change between two that are in flight.
+    pub sending_time: Duration,
     has_failed: Cell<bool>,
     changed: Signal,
 }
@@ -129,6 +132,7 @@ impl Producer {
             birth: clients.unique_timestamp(),
             queues: RefCell::default(),
             locator: Locator::new(clients),
+            sending_time: Duration::ZERO,
             has_failed: Cell::new(false),
             changed: Signal::default(),
         }
@@ -233,6 +237,9 @@ impl Producer {
             {
                 in_flight.push_back((io.now() + REPLY_PATIENCE, attempts));
                 connection.send(PRODUCE_VERSION, &request).await?;
+                if !self.sending_time.is_zero() {
+                    io.sleep(self.sending_time).await;
+                }
             }
             let Some((deadline, attempts)) = in_flight.front() else {
                 changed.await;

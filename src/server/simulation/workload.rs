@@ -24,7 +24,9 @@ pub const MAX_BACKLOG: usize = 7;
 pub fn start(clients: &Rc<Clients>) {
     clients.producers.update(|count| count + 1);
     clients.io.spawn("producer", produce(clients.clone()));
-    clients.io.spawn("short-lived producers", produce_briefly(clients.clone()));
+    for _ in 0..2 {
+        clients.io.spawn("short-lived producers", produce_briefly(clients.clone()));
+    }
     for partition in clients.plan.plain_partitions() {
         if partition.topic == TOPIC {
             clients.io.spawn("careless producer", produce_carelessly(clients.clone(), partition));
@@ -87,7 +89,8 @@ async fn produce_briefly(clients: Rc<Clients>) {
 }
 
 /// The whole life of a producer: a few batches in quick succession. It may end before they are reported.
-pub async fn burst(clients: &Clients, producer: Producer, partitions: &[TopicPartition]) {
+pub async fn burst(clients: &Clients, mut producer: Producer, partitions: &[TopicPartition]) {
+    producer.sending_time = Duration::from_millis(clients.any(&[0, 10, 50, 50]));
     let longest_pause_us = clients.any(&[1, 3000, 10_000]);
     let write = async {
         for _ in 0..clients.pick(2..6) {

@@ -25,7 +25,7 @@ const FIRST_NOTICE_AFTER: Duration = Duration::from_secs(2);
 const NOTICE_EVERY: Duration = Duration::from_secs(10);
 
 impl Control {
-    /// Starts the session, and waits, for as long as it takes, until every shard has an image that shows it.
+    /// Starts the session, and waits, for as long as it takes, until every replica has the role that it gives.
     pub async fn register(self: &Rc<Self>) {
         let control = self.clone();
         self.spawn("session", async move {
@@ -41,6 +41,13 @@ impl Control {
         }
         let version = shard.router.borrow().image().version();
         self.has_published.until(|| self.published.get() >= Some(version)).await;
+        let take_roles = |shard: Rc<Shard>| async move {
+            for partition in shard.all_partitions() {
+                partition.await_role().await;
+            }
+        };
+        // A shard that has gone is reported by itself.
+        _ = shard.ask_all(take_roles).await;
     }
 
     /// Whether a controller has answered within a session's time.
