@@ -276,7 +276,8 @@ async fn dispatch_rare(ctx: &Context, request: &Request) -> Result<Answer, ApiEr
 
 impl Context {
     pub fn new(shard: Rc<Shard>, caller: Rc<Caller>) -> Rc<Self> {
-        let (closing, retries) = (Flag::default(), RefCell::default());
+        let (closing, retries) =
+            (Flag::default(), RefCell::new(produce::Retries::new(shard.store.notes.clone())));
         Rc::new(Self { connected_at: shard.io.now(), shard, caller, closing, retries })
     }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::Refused;
 use super::draft::Draft;
 use super::partition::Partition;
-use crate::metadata::{BrokerState, Image, PartitionState};
+use crate::metadata::{BrokerState, Image, MetadataError, PartitionState};
 use crate::types::{ErrorCode, FeatureLevel, LeaderEpoch, NodeId, Offset, PartitionKey};
 
 /// A later epoch beats a later offset, since an older epoch's tail may have been superseded.
@@ -92,6 +92,7 @@ impl Partition<'_> {
             self.install(node);
         } else if self.config.unclean_election
             && !self.expects_reports()
+            && self.check_level().is_ok()
             && let Some(node) = self.best_survivor().filter(|node| !self.owes_report(*node))
         {
             self.install_uncleanly(node);
@@ -115,9 +116,15 @@ impl Partition<'_> {
         if self.state.leader.is_some() {
             return Err(Refused::new(ErrorCode::ElectionNotNeeded, "the partition has a leader"));
         }
+        self.check_level().map_err(|error| Refused::new(error.code(), error))?;
         let none = || Refused::new(ErrorCode::EligibleLeadersNotAvailable, "no replica's node is running");
         self.install_uncleanly(self.best_survivor().ok_or_else(none)?);
         Ok(())
+    }
+
+    /// After a total loss the leader must skip offsets, which older nodes would neither do nor follow.
+    fn check_level(&self) -> Result<(), MetadataError> {
+        if self.state.is_lost() { self.image.require(FeatureLevel::DISK_FAULTS) } else { Ok(()) }
     }
 
     fn install(&mut self, node: NodeId) {
@@ -135,7 +142,7 @@ impl Partition<'_> {
             self.topic.name,
             self.key.index
         );
-        if self.state.is_lost() && self.image.feature_level() >= FeatureLevel::DISK_FAULTS {
+        if self.state.is_lost() {
             self.state.lost_before = Some(LeaderEpoch(self.state.leader_epoch.0 + 1));
         }
         // The log that they were true to is no longer the partition's.

@@ -45,6 +45,8 @@ impl Draft<'_> {
             && self.image.voters().iter().all(|voter| self.image.broker(*voter).is_some())
         {
             self.push(Command::RaiseFeatureLevel(level));
+            // Elections may have waited for it.
+            self.settle_all();
         }
     }
 }

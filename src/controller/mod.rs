@@ -35,6 +35,8 @@ pub struct Controller {
     config: Arc<BrokerConfig>,
     sessions: Sessions,
     announced: levels::Announced,
+    /// Those that the last tick fenced.
+    silent: Vec<NodeId>,
     log_ends: LogEnds,
     /// The last image that needed no upkeep.
     tidy: Option<Image>,
@@ -51,6 +53,7 @@ impl Controller {
         Self {
             sessions: Sessions::new(Duration::from_millis(config.broker_session_timeout_ms), image, now),
             announced: levels::Announced::new(),
+            silent: Vec::new(),
             log_ends: LogEnds::default(),
             tidy: None,
             balanced: None,
@@ -64,6 +67,11 @@ impl Controller {
     /// Takes back a fresh session. The previous controller's silence caused the election, and counts.
     pub fn presume_silent_since(&mut self, node: NodeId, since: Instant) {
         self.sessions.backdate(node, since);
+    }
+
+    /// Whether the last tick has fenced the request's sender, which the image may not show yet.
+    pub fn is_fencing(&self, request: &Request) -> bool {
+        request.session().is_some_and(|(node, _)| self.silent.contains(&node))
     }
 
     pub fn handle(
@@ -130,11 +138,12 @@ impl Controller {
 
     /// Call it often. While the brokers stay as they are, it looks only at topics that have changed.
     pub fn tick(&mut self, image: &Image, now: Instant) -> Vec<Command> {
-        let silent = self.sessions.expire(image, now);
+        self.silent = self.sessions.expire(image, now);
         let mut draft = Draft::new(&self.config, image, &mut self.log_ends);
-        let untidy = !silent.is_empty() || self.tidy.as_ref().map(Image::version) != Some(image.version());
+        let untidy =
+            !self.silent.is_empty() || self.tidy.as_ref().map(Image::version) != Some(image.version());
         if untidy {
-            draft.fence(&silent);
+            draft.fence(&self.silent);
             draft.grow_internal_topics();
             draft.edit_changed(self.tidy.as_ref(), |partition| partition.finish_move());
             draft.forget_unused_brokers();

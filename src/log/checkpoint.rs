@@ -132,7 +132,7 @@ impl Checkpoint {
     }
 
     pub(super) fn decode(mut body: &[u8]) -> Result<Self, TryGetError> {
-        Ok(Self {
+        let mut checkpoint = Self {
             sequence: body.try_get_u64()?,
             start: Offset(body.try_get_i64()?),
             durable_end: Offset(body.try_get_i64()?),
@@ -147,9 +147,14 @@ impl Checkpoint {
             aborts_end: Offset(body.try_get_i64()?),
             // A body may end before any of these.
             wal_stamp: body.try_get_u64().unwrap_or(0),
-            purged_before: Offset(body.try_get_i64().unwrap_or(0)),
+            purged_before: Offset(body.try_get_i64().unwrap_or(-1)),
             is_closed: body.try_get_u8().is_ok_and(|flag| flag != 0),
             has_lost_records: body.try_get_u8().is_ok_and(|flag| flag != 0),
-        })
+        };
+        if checkpoint.purged_before.0 < 0 {
+            // Its writer kept no account of purges, so there may have been one wherever compaction was.
+            checkpoint.purged_before = checkpoint.gaps_end.max(checkpoint.cleaned_end);
+        }
+        Ok(checkpoint)
     }
 }

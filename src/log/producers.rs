@@ -1,7 +1,7 @@
 //! What others may ask of a log's producers, and their expiry.
 
 use super::Log;
-use crate::producer::Described;
+use crate::producer::{Described, NotePool};
 use crate::types::ProducerId;
 
 /// A longer list would hold up the shard, and make a reply of many megabytes.
@@ -31,6 +31,10 @@ impl Log {
     /// Whether a batch of the producer is remembered, so that its next sequence is known.
     pub fn knows_sequence_of(&self, id: ProducerId) -> bool {
         self.state.borrow().producers.describe(id).is_some_and(|known| known.last_sequence >= 0)
+    }
+
+    pub fn note_pool(&self) -> NotePool {
+        self.store.notes.clone()
     }
 
     pub fn producers(&self) -> Vec<Described> {

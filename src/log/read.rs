@@ -221,7 +221,10 @@ impl Log {
             let step = match scanner.step_in_buffer(u64::MAX, buffer_bytes).await? {
                 Ok(step) => step,
                 Err(long) if long.size_bytes > max_batch_bytes && long.next_offset() > offset => {
-                    return Ok(Loaded::TooLong { size_bytes: long.size_bytes });
+                    match scanner.disprove_long_batch(&long).await? {
+                        Some(error) => Step::Fault(error.into()),
+                        None => return Ok(Loaded::TooLong { size_bytes: long.size_bytes }),
+                    }
                 }
                 Err(long) => {
                     // Given back first, or reads could wait for each other's room for ever.

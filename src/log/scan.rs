@@ -109,7 +109,7 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    async fn disprove_long_batch(&self, header: &BatchHeader) -> Result<Option<BatchError>, FileError> {
+    pub async fn disprove_long_batch(&self, header: &BatchHeader) -> Result<Option<BatchError>, FileError> {
         if header.size_bytes <= TRUSTED_LENGTH_BYTES {
             return Ok(None);
         }

@@ -13,6 +13,7 @@ use super::names::Kind;
 use super::segment::Segment;
 use super::traffic::Traffic;
 use crate::io::{Access, File, FileError, Instant, Io, Permit, Semaphore};
+use crate::producer::NotePool;
 
 /// Each operation keeps a file open and a buffer in use, so these bound both.
 const MAX_WRITES: usize = 256;
@@ -46,6 +47,7 @@ pub struct Store {
     started: Instant,
     /// How many more producers the leaders among the logs may take on.
     pub producer_room: Cell<usize>,
+    pub notes: NotePool,
 }
 
 /// Memory for a read, and its place in the disk's queue.
@@ -69,6 +71,7 @@ impl Store {
             file_period: Cell::new((io.now(), 0)),
             started: io.now(),
             producer_room: Cell::new(usize::MAX),
+            notes: NotePool::default(),
             io,
             cache: RefCell::new(Cache::new(9 * sixteenth, 6 * sixteenth)),
             index_pages: RefCell::new(Lru::new(sixteenth)),

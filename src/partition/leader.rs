@@ -11,7 +11,7 @@ use super::{Partition, PartitionError, Role};
 use crate::controller::IsrChange;
 use crate::io::{Instant, mpsc};
 use crate::log::{Isolation, LogError, ReadLimits, Records};
-use crate::producer::FirstBatches;
+use crate::producer::{FirstBatches, NotePool};
 use crate::record::BatchHeader;
 use crate::replication::{self, EpochEnd, FollowerReport, Leadership, Tail};
 use crate::txn::Gates;
@@ -40,10 +40,10 @@ pub(super) struct Uncommitted {
 }
 
 impl Leader {
-    pub fn new(rules: Leadership) -> Self {
+    pub fn new(rules: Leadership, notes: NotePool) -> Self {
         Self {
             gates: Gates::new(rules.epoch()),
-            first_batches: FirstBatches::default(),
+            first_batches: FirstBatches::new(notes),
             rules,
             was_in_doubt: false,
             uncommitted: Vec::new(),
@@ -333,7 +333,7 @@ impl Partition {
         };
         let now = self.io.now();
         let is_released = self.leading(|leader| {
-            log.keep_tombstones_from(leader.rules.purge_limit(max_lag, now));
+            log.keep_tombstones_from(leader.rules.purge_limit(max_lag, now, &live_epoch));
             #[cfg(test)]
             if self.planted_bug.get() == Some(replication::PlantedBug::OutrunJoiningFollower) {
                 return false;
@@ -346,6 +346,7 @@ impl Partition {
         let (start, high_watermark) = (log.start_offset(), log.high_watermark());
         let change = self.leading(|leader| {
             leader.fail(|write| write.deadline <= now, &PartitionError::TimedOut);
+            leader.first_batches.sweep(now);
             // These two are not worth a message each time that they move.
             leader.notify(|position| position.high_watermark < high_watermark || position.log_start < start);
             let isr = leader.rules.wanted_isr(

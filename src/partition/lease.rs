@@ -17,15 +17,27 @@ const ASK_FOLLOWERS_WITHIN: Duration = Duration::from_millis(500);
 
 /// Until when this node cannot have been fenced unawares. A shard's partitions share one.
 #[derive(Default)]
-pub struct SessionLease(Cell<Option<Instant>>);
+pub struct SessionLease {
+    end: Cell<Option<Instant>>,
+    given_up_at: Cell<Option<Instant>>,
+}
 
 impl SessionLease {
-    pub fn extend_to(&self, end: Instant) {
-        self.0.update(|old| old.max(Some(end)));
+    /// For the answer to a heartbeat, which may arrive after the lease was given up.
+    pub fn extend(&self, sent_at: Instant, end: Instant) {
+        if Some(sent_at) >= self.given_up_at.get() {
+            self.end.update(|old| old.max(Some(end)));
+        }
+    }
+
+    /// Call this before asking the controller for other leaders.
+    pub fn give_up(&self, now: Instant) {
+        self.end.set(None);
+        self.given_up_at.set(Some(now));
     }
 
     pub fn holds_at(&self, time: Instant) -> bool {
-        self.0.get().is_some_and(|end| time < end)
+        self.end.get().is_some_and(|end| time < end)
     }
 }
 
@@ -108,14 +120,34 @@ impl Partition {
                 leader.rules.call_roll()
             })?;
             let is_answered = || {
-                self.serving(|Leader { rules, .. }| match rules.has_enough_replicas() {
-                    _ if rules.epoch() != epoch => Err(PartitionError::NotLeader),
-                    false => Err(PartitionError::NotEnoughReplicas),
-                    true => Ok(rules.have_all_answered(roll_call)),
+                self.serving(|leader| match &leader.rules {
+                    rules if rules.epoch() != epoch => Err(PartitionError::NotLeader),
+                    // Without the lease it serves only while the eligible replicas report too.
+                    rules if !rules.has_enough_replicas() && self.has_lease(leader) => {
+                        Err(PartitionError::NotEnoughReplicas)
+                    }
+                    rules => Ok(rules.have_all_answered(roll_call)),
                 })?
             };
             self.wait_for(is_answered, deadline, PartitionError::Unconfirmed).await?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_that_was_given_up_comes_back_only_with_a_later_heartbeat() {
+        let (lease, start) = (SessionLease::default(), Instant::now());
+        let at = |ms| start + Duration::from_millis(ms);
+        lease.extend(at(0), at(1500));
+        lease.give_up(at(300));
+        lease.extend(at(250), at(1750));
+        assert!(!lease.holds_at(at(400)));
+        lease.extend(at(300), at(1800));
+        assert!(lease.holds_at(at(1799)) && !lease.holds_at(at(1800)));
     }
 }

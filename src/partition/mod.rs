@@ -192,7 +192,7 @@ impl Partition {
             let role = match (state.leader, self.log()) {
                 (Some(leader), Ok(log)) if leader == node => {
                     let rules = Leadership::new(node, state, *min_isr, log.end_offset(), self.io.now());
-                    Role::Leader(Box::new(leader::Leader::new(rules)))
+                    Role::Leader(Box::new(leader::Leader::new(rules, log.note_pool())))
                 }
                 (Some(leader), Ok(_)) => Role::Follower {
                     leader,

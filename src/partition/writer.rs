@@ -91,9 +91,14 @@ impl Partition {
     }
 
     fn check_replicas(&self, acks: Acks) -> Result<(), PartitionError> {
-        let has_enough =
-            self.serving(|leader| leader.rules.has_enough_replicas())? || matches!(acks, Acks::Leader);
+        let has_enough = self.serving(|leader| leader.rules.has_enough_replicas())?
+            || matches!(acks, Acks::Leader) && !self.must_replicate();
         has_enough.then_some(()).ok_or(PartitionError::NotEnoughReplicas)
+    }
+
+    /// Whether `acks=1` has to mean all: another replica may lead by now, and what only this one has would be cut.
+    fn must_replicate(&self) -> bool {
+        self.rests_on_followers() && self.log().is_ok_and(|log| !log.config().is_journal)
     }
 
     /// Queues a batch of the broker's own, such as a marker, which passes none of a client's checks.
@@ -161,11 +166,10 @@ impl Partition {
         let may_start =
             |index: usize| self.queue.borrow().waiters[index].as_ref().is_some_and(|it| it.may_start);
         let outcomes = log.append_screened(batches, epoch, may_start).await;
-        let must_replicate = self.rests_on_followers() && !log.config().is_journal;
+        let must_replicate = self.must_replicate();
         for (batch, outcome) in batches.drain(..outcomes.len()).zip(outcomes) {
             let waiter = self.queue.borrow_mut().waiters.pop_front().flatten();
             let Some(Waiter { mut acks, receipt, may_start }) = waiter else { continue };
-            // Another replica may lead by now, and what only this one has would be cut.
             if must_replicate && matches!(acks, Acks::Leader) {
                 acks = Acks::All(self.io.now() + CONFIRM_WITHIN);
             }

@@ -4,9 +4,9 @@
 //! its acknowledgement to cover the earlier ones. Sequence 0 is the head. So is a batch that was told to retry
 //! and comes back with nothing earlier in front of it, since clients retry from the head.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::{NotePool, Notes};
 use crate::record::BatchHeader;
 use crate::types::ProducerId;
 
@@ -16,7 +16,6 @@ pub const RETRY_WINDOW: Duration = Duration::from_secs(60);
 const UNSEEN_RETRY_WINDOW: Duration = Duration::from_secs(10);
 /// Beyond this a refusal is not noted, which costs its producer another retry.
 const MAX_RETRIES: usize = 10_000;
-const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
 /// What a batch's connection knows of the same producer's batch before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,14 +30,16 @@ pub enum Predecessor {
     Irrelevant,
 }
 
-/// The earliest sequence that each such producer was told to retry, by id and epoch, and until when it is expected.
-#[derive(Default)]
 pub struct FirstBatches {
-    retries: BTreeMap<(ProducerId, i16), (i32, Instant)>,
-    swept_at: Option<Instant>,
+    /// The earliest sequence that each such producer was told to retry, by id and epoch.
+    retries: Notes<(ProducerId, i16), i32>,
 }
 
 impl FirstBatches {
+    pub fn new(pool: NotePool) -> Self {
+        Self { retries: Notes::new(pool, MAX_RETRIES) }
+    }
+
     /// Takes note of a batch's arrival, and says whether it is the head of its producer's queue.
     pub fn arrive(&mut self, batch: &BatchHeader, predecessor: Predecessor, now: Instant) -> bool {
         let sequence = batch.base_sequence;
@@ -68,19 +69,17 @@ impl FirstBatches {
         self.retries.remove(&key(batch));
     }
 
-    fn expected(&self, batch: &BatchHeader, now: Instant) -> Option<i32> {
-        let &(sequence, until) = self.retries.get(&key(batch))?;
-        (now < until).then_some(sequence)
+    pub fn sweep(&mut self, now: Instant) {
+        self.retries.sweep(now);
+    }
+
+    fn expected(&mut self, batch: &BatchHeader, now: Instant) -> Option<i32> {
+        self.retries.get(&key(batch), now).copied()
     }
 
     fn expect(&mut self, batch: &BatchHeader, sequence: i32, window: Duration, now: Instant) {
-        if self.swept_at.is_none_or(|last| now - last >= SWEEP_PERIOD) {
-            self.retries.retain(|_, (_, until)| now < *until);
-            self.swept_at = Some(now);
-        }
-        let has_room = self.retries.len() < MAX_RETRIES || self.retries.contains_key(&key(batch));
-        if has_room && !self.expected(batch, now).is_some_and(|expected| precedes(expected, sequence)) {
-            self.retries.insert(key(batch), (sequence, now + window));
+        if !self.expected(batch, now).is_some_and(|expected| precedes(expected, sequence)) {
+            self.retries.put(key(batch), sequence, window, now);
         }
     }
 }
@@ -104,7 +103,7 @@ mod tests {
 
     impl Rig {
         fn new() -> Self {
-            Self(FirstBatches::default(), Instant::now())
+            Self(FirstBatches::new(NotePool::default()), Instant::now())
         }
 
         /// Whether each was the head. All are refused, as by a full disk.

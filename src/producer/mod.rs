@@ -4,10 +4,12 @@
 //! The state follows from the log alone: a snapshot and the batches after it rebuild it.
 
 mod first_batch;
+mod notes;
 mod producers;
 mod snapshot;
 
 pub use first_batch::{FirstBatches, Predecessor, RETRY_WINDOW};
+pub use notes::{NotePool, Notes};
 pub use producers::{Admission, Described, Ended, Producers, SequenceError};
 pub use snapshot::{SnapshotDecoder, SnapshotEncoder};
 

@@ -156,14 +156,22 @@ impl Leadership {
         }
     }
 
-    /// The end of the slowest follower that is at work. One that has been silent for `max_lag` is not waited for.
-    pub fn purge_limit(&mut self, max_lag: Duration, now: Instant) -> Option<Offset> {
-        let end_of = |follower: &mut Follower| {
-            let is_at_work = follower.was_seen_within(max_lag, now);
+    /// The end of the slowest follower that is at work. One that has been silent for `max_lag` is not waited for,
+    /// unless a move is filling it and its node is alive: it may be waiting for its share of the move's rate.
+    pub fn purge_limit(
+        &mut self,
+        max_lag: Duration,
+        now: Instant,
+        live_epoch: impl Fn(NodeId) -> Option<u64>,
+    ) -> Option<Offset> {
+        let end_of = |(&node, follower): (&NodeId, &mut Follower)| {
+            let is_filling = !self.state.original_replicas().contains(&node)
+                && follower.report.is_some_and(|report| live_epoch(node) == Some(report.broker_epoch));
+            let is_at_work = is_filling || follower.was_seen_within(max_lag, now);
             follower.copies_since.take_if(|_| !is_at_work);
             follower.report.filter(|_| is_at_work).map(|report| report.end)
         };
-        self.followers.values_mut().filter_map(end_of).min()
+        self.followers.iter_mut().filter_map(end_of).min()
     }
 
     /// Returns whether `node` is a follower at all.
@@ -181,7 +189,7 @@ impl Leadership {
         true
     }
 
-    /// Starts a check that the in-sync followers still follow this leader: any later report is an answer.
+    /// Starts a check that all who could be elected still follow this leader: any later report is an answer.
     /// Returns the number to give to [`Self::have_all_answered`].
     pub fn call_roll(&mut self) -> u64 {
         self.roll_calls += 1;
@@ -189,7 +197,7 @@ impl Leadership {
     }
 
     pub fn have_all_answered(&self, roll_call: u64) -> bool {
-        self.in_sync().all(|follower| follower.is_some_and(|follower| follower.roll_call >= roll_call))
+        self.rivals().all(|node| self.followers.get(&node).is_some_and(|it| it.roll_call >= roll_call))
     }
 
     /// Followers that were at `old_end` begin to lag only now.
@@ -216,12 +224,8 @@ impl Leadership {
     }
 
     fn in_sync_reports(&self) -> impl Iterator<Item = Option<FollowerReport>> {
-        self.in_sync().map(|follower| follower?.report)
-    }
-
-    fn in_sync(&self) -> impl Iterator<Item = Option<&Follower>> {
         let others = self.state.isr.iter().chain(&self.joining).filter(|&&node| node != self.node);
-        others.map(|node| self.followers.get(node))
+        others.map(|node| self.followers.get(node)?.report)
     }
 
     /// Decides which followers outside the ISR hold the high watermark. Says whether one has ceased to.

@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::metadata::PartitionState;
+use crate::metadata::{Move, PartitionState};
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
 const LAG: Duration = Duration::from_secs(10);
@@ -140,9 +140,11 @@ fn a_leader_is_followed_while_every_replica_that_could_be_elected_reports() {
     let now = Instant::now();
     let state = PartitionState { eligible: vec![NodeId(3)], ..state(&[1, 2], 0) };
     let mut leader = Leadership::new(NodeId(1), &state, 3, Offset(10), now);
+    let roll_call = leader.call_roll();
     report(&mut leader, 2, 20, now);
-    assert!(!leader.is_followed(now));
+    assert!(!leader.is_followed(now) && !leader.have_all_answered(roll_call));
     report(&mut leader, 3, 5, now);
+    assert!(leader.have_all_answered(roll_call));
     assert!(leader.is_followed(now) && !leader.is_report_due(NodeId(2), now));
     let later = now + Duration::from_secs(1);
     report(&mut leader, 3, 5, later);
@@ -160,12 +162,26 @@ fn a_follower_behind_the_purge_point_counts_only_while_it_copies_from_nothing() 
     leader.note_end(NodeId(3), Offset(0), Offset(8));
     report(&mut leader, 2, 20, now);
     report(&mut leader, 3, 5, now);
-    assert_eq!(leader.purge_limit(LAG, now), Some(Offset(5)));
+    assert_eq!(leader.purge_limit(LAG, now, |_| Some(BROKER_EPOCH)), Some(Offset(5)));
     assert_eq!([8, 9].map(|purged| has_missed(&leader, 5, purged)), [false, true]);
 
     report(&mut leader, 2, 20, now + LAG);
-    assert_eq!(leader.purge_limit(LAG, now + LAG), Some(Offset(20)));
+    assert_eq!(leader.purge_limit(LAG, now + LAG, |_| Some(BROKER_EPOCH)), Some(Offset(20)));
     assert!(has_missed(&leader, 5, 8));
+}
+
+#[test]
+fn a_throttled_move_keeps_its_copy_however_long_it_waits_while_its_node_lives() {
+    let (now, [one, two, three]) = (Instant::now(), [1, 2, 3].map(NodeId));
+    let moving = Some(Move { target: vec![one, three], original: vec![one, two] });
+    let mut leader =
+        Leadership::new(one, &PartitionState { moving, ..state(&[1, 2], 0) }, 2, Offset(10), now);
+    leader.note_end(three, Offset(0), Offset(8));
+    report(&mut leader, 3, 5, now);
+    assert_eq!(leader.purge_limit(LAG, now + 9 * LAG, |_| Some(BROKER_EPOCH)), Some(Offset(5)));
+    assert!(!leader.has_missed_purge(three, Offset(5), Offset(8)));
+    assert_eq!(leader.purge_limit(LAG, now + 9 * LAG, |_| None), None);
+    assert!(leader.has_missed_purge(three, Offset(5), Offset(8)));
 }
 
 #[test]

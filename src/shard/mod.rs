@@ -89,7 +89,7 @@ pub struct Shard {
     live: RefCell<Rc<Live>>,
     /// The coordinators. They are a module above this one, so their type cannot be named here.
     layer: OnceCell<Rc<dyn Any>>,
-    store: Rc<Store>,
+    pub store: Rc<Store>,
     wal: Rc<Wal>,
     /// What the start left of an earlier process's write-ahead logs.
     unreplayed: RefCell<Rc<Unreplayed>>,

@@ -43,6 +43,7 @@ def snapshot(repository):
     return output(*git, "rev-parse", "HEAD", env=env).strip()
 
 
+@pytest.mark.timeout(BUILD_SECONDS + RUN_SECONDS)
 def test_a_crate_elsewhere_depends_on_ringlane_by_git_url_and_runs_the_embedded_example(binary):
     target = binary.parents[1]
     commit, url = snapshot(target / "snapshot.git"), (target / "snapshot.git").as_uri()

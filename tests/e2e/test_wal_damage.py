@@ -49,6 +49,20 @@ def test_dump_shows_the_records_of_a_wal_file(killed):
     assert (dumped.returncode, {item["folder"] for item in items if item["type"] == "entry"}) == (0, {"t-0"})
 
 
+def test_dump_does_not_call_a_torn_write_damage(brokers):
+    broker = brokers().start()
+    client = broker.client()
+    client.append(client.topic(name="t"), batch([b"x" * 2000]))
+    broker.kill()
+    [file] = broker.data_dir.glob("*.wal")
+    contents = bytearray(file.read_bytes())
+    sector = (contents.index(b"x" * 2000) // 512 + 1) * 512
+    contents[sector : sector + 512] = bytes(512)
+    file.write_bytes(contents)
+    dumped = log(broker, "dump", file)
+    assert (dumped.returncode, "torn" in dumped.stdout) == (0, True), dumped.stdout
+
+
 @pytest.mark.parametrize(("record", "is_in_head"), [(1, False), (4, False), (4, True)])
 def test_a_flipped_bit_is_damage_and_a_repair_loses_nothing(killed, record, is_in_head):
     broker, file = killed

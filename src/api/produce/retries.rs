@@ -4,21 +4,18 @@
 //! the head of the producer's queue. And where that batch meets a gap, it must be told to retry as well:
 //! librdkafka answers OUT_OF_ORDER_SEQUENCE_NUMBER with a new epoch, and stores all that is in doubt twice.
 
-use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
-use std::time::Duration;
 
 use super::check::Rejection;
 use crate::api::refusal::Refusal;
 use crate::io::{Instant, oneshot};
-use crate::producer::{Predecessor, RETRY_WINDOW, SequenceError};
+use crate::producer::{NotePool, Notes, Predecessor, RETRY_WINDOW, SequenceError};
 use crate::record::BatchHeader;
 use crate::shard::TopicRef;
 use crate::types::{ErrorCode, ProducerId};
 
 /// Beyond this, every batch is treated as if it might follow a refused one, for `RETRY_WINDOW`.
 const MAX_RETRIES: usize = 32_768;
-const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
 /// A point in one producer's sequence for one partition.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,17 +64,9 @@ impl Span {
     }
 }
 
-struct Retry {
-    since: Instant,
-    /// Until the partition has heard of it.
-    is_unseen: bool,
-}
-
-#[derive(Default)]
 pub struct Retries {
-    /// By where each batch ends.
-    refused: BTreeMap<SequenceKey, Retry>,
-    swept_at: Option<Instant>,
+    /// By where each batch ends: whether its partition has yet to hear of it.
+    refused: Notes<SequenceKey, bool>,
     /// When a refusal last found no room, and when one did that its partition had not seen.
     overflowed_at: Option<Instant>,
     unseen_overflowed_at: Option<Instant>,
@@ -99,10 +88,14 @@ impl Review {
 }
 
 impl Retries {
+    pub fn new(pool: NotePool) -> Self {
+        let refused = Notes::new(pool, MAX_RETRIES);
+        Self { refused, overflowed_at: None, unseen_overflowed_at: None, last_review: None }
+    }
+
     /// For a batch that goes on to its partition.
     pub fn predecessor_of(&mut self, span: Span, now: Instant) -> Predecessor {
-        let refused = self.refused.get_mut(&span.first).filter(|retry| now - retry.since < RETRY_WINDOW);
-        if refused.is_some_and(|retry| std::mem::take(&mut retry.is_unseen)) {
+        if self.refused.get(&span.first, now).is_some_and(std::mem::take) {
             Predecessor::Refused
         } else if is_recent(self.unseen_overflowed_at, now) {
             Predecessor::Forgotten
@@ -113,11 +106,8 @@ impl Retries {
 
     /// For one that does not.
     pub fn note_early_refusal(&mut self, span: Span, rejection: &Rejection, now: Instant) {
-        if rejection.refusal.code.is_retriable() {
-            match self.note_refusal(span, now) {
-                Some(retry) => retry.is_unseen = true,
-                None => self.unseen_overflowed_at = Some(now),
-            }
+        if rejection.refusal.code.is_retriable() && !self.note_refusal(span, true, now) {
+            self.unseen_overflowed_at = Some(now);
         }
     }
 
@@ -134,30 +124,26 @@ impl Retries {
             self.refused.remove(&span.end());
             return;
         };
-        let refused_at = self.refused.get(&span.first).map(|retry| retry.since).max(self.overflowed_at);
-        if refusal.code == ErrorCode::OutOfOrderSequenceNumber && is_recent(refused_at, now) {
+        let is_behind_retry =
+            self.refused.get(&span.first, now).is_some() || is_recent(self.overflowed_at, now);
+        if refusal.code == ErrorCode::OutOfOrderSequenceNumber && is_behind_retry {
             *refusal = Refusal::new(SequenceError::BehindRetry.code(), SequenceError::BehindRetry);
         }
         if refusal.code.is_retriable() {
-            self.note_refusal(span, now);
+            self.note_refusal(span, false, now);
         } else {
             self.refused.remove(&span.end());
         }
     }
 
-    /// `None` if there is no room for it.
-    fn note_refusal(&mut self, span: Span, now: Instant) -> Option<&mut Retry> {
-        if self.swept_at.is_none_or(|last| now - last >= SWEEP_PERIOD) {
-            self.refused.retain(|_, retry| now - retry.since < RETRY_WINDOW);
-            self.swept_at = Some(now);
-        }
-        if self.refused.len() >= MAX_RETRIES && !self.refused.contains_key(&span.end()) {
+    /// Says whether there was room for it.
+    fn note_refusal(&mut self, span: Span, is_unseen: bool, now: Instant) -> bool {
+        let is_unseen = is_unseen || self.refused.get(&span.end(), now).is_some_and(|was| *was);
+        let is_noted = self.refused.put(span.end(), is_unseen, RETRY_WINDOW, now);
+        if !is_noted {
             self.overflowed_at = Some(now);
-            return None;
         }
-        let retry = self.refused.entry(span.end()).or_insert(Retry { since: now, is_unseen: false });
-        retry.since = now;
-        Some(retry)
+        is_noted
     }
 }
 
@@ -183,7 +169,8 @@ mod tests {
 
     #[test]
     fn a_refusal_that_finds_no_room_still_holds_back_the_next_batch() {
-        let (mut retries, now, last) = (Retries::default(), Instant::now(), MAX_RETRIES as i32);
+        let (mut retries, now, last) =
+            (Retries::new(NotePool::default()), Instant::now(), MAX_RETRIES as i32);
         for partition in 0..=last {
             assert_eq!(retries.predecessor_of(span(-1, 1), now), Predecessor::Seen);
             retries.note_early_refusal(span(partition, 0), &ErrorCode::NotLeaderOrFollower.into(), now);

@@ -92,6 +92,9 @@ fn gather(cluster: &mut Cluster) -> Result<Status, Failure> {
 }
 
 fn cause_of_outage(PartitionName { topic, partition }: &PartitionName, placement: &Placement) -> String {
+    if !placement.isr.is_empty() {
+        return "Its leader is still opening it, or cannot".into();
+    }
     if !placement.offline.is_empty() {
         return format!(
             "No running replica is sure to have every acknowledged record. Bring back node {}",
@@ -99,7 +102,7 @@ fn cause_of_outage(PartitionName { topic, partition }: &PartitionName, placement
         );
     }
     format!(
-        "Its last complete copy was wiped or damaged. To give the lost records up, run `ringlane cluster elect --unclean --topic {} --partition {partition}`",
+        "Unless its nodes have only just started, its last complete copy was wiped or damaged. To give the lost records up, run `ringlane cluster elect --unclean --topic {} --partition {partition}`",
         topic.escape_debug()
     )
 }

@@ -38,7 +38,7 @@ async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<boo
         unreplayed = log::replay_wal(&disk.io, &target.root, &listing, |_| true).await?;
         tell("note: replayed the write-ahead log first, as a start would");
     }
-    let Inspection { folders: mut unsound, healable, .. } = target.inspect(&disk).await?;
+    let Inspection { folders: mut unsound, healable, cannot_skip, .. } = target.inspect(&disk).await?;
     let has_failed = |survey: &Survey| unreplayed.failure(&survey.dir).is_some();
     for (survey, _) in &mut unsound {
         if has_failed(survey) && unreplayed.is_restorable(&survey.dir) != Some(true) {
@@ -63,6 +63,11 @@ async fn repair(disk: Disk, target: Target, yes: bool, json: bool) -> Result<boo
             "the metadata log has lost commands, without which topics would vanish and producer ids \
                     repeat; restore it from a backup"
                 .into(),
+        );
+    }
+    if let Some((survey, cause)) = surveys().find(|survey| survey.skips_offsets()).zip(cannot_skip) {
+        return Err(
+            format!("{:?} has lost records, and must skip their offsets, but {cause}", survey.dir).into()
         );
     }
     let say = |text: &str| {

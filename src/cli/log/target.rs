@@ -7,6 +7,8 @@ use crate::cli::output::{Failure, tell};
 use crate::config::TopicOverrides;
 use crate::log::WalFinding;
 use crate::log::offline::{Disk, Expectation, IMPORT_DRAFTS, KAFKA_MARK, OfflineError, Severity, Survey};
+use crate::metadata::MetadataError;
+use crate::types::FeatureLevel;
 use crate::{log, quorum};
 
 pub struct Target {
@@ -24,6 +26,8 @@ pub struct Inspection {
     pub strangers: Vec<PathBuf>,
     /// Folders that the cluster may count on as complete, or can fill from another replica.
     pub healable: BTreeSet<PathBuf>,
+    /// Why no partition may skip offsets yet: an older node could not follow it.
+    pub cannot_skip: Option<MetadataError>,
 }
 
 impl Target {
@@ -101,6 +105,8 @@ impl Target {
             knows_all = survey.worst < Severity::Damage;
             // The commands that are left may not tell a folder's present id or epoch.
             if knows_all && let Some((node, image)) = quorum::read_stored(disk, &metadata_log).await? {
+                let has_peers = image.brokers().nth(1).is_some();
+                inspection.cannot_skip = image.require(FeatureLevel::DISK_FAULTS).err().filter(|_| has_peers);
                 for topic in image.topics() {
                     let partitions = topic.partitions.iter().enumerate();
                     for (index, partition) in partitions.filter(|(_, state)| state.replicas.contains(&node)) {

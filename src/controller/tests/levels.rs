@@ -63,14 +63,28 @@ fn a_node_that_cannot_run_at_the_clusters_level_is_refused() {
 #[test]
 fn nothing_newer_is_decided_while_an_old_node_remains() {
     let mut cluster = Cluster::with_old(2, &[1]);
-    let key = cluster.partition(&[2], &[]);
+    cluster.partition(&[2], &[]);
     let degraded =
         Request::DegradedHeartbeat { node: NodeId(2), incarnation: cluster.processes[&2].incarnation };
     assert!(degraded.level() > cluster.image.feature_level());
     assert_eq!(cluster.ask(degraded), Err(ErrorCode::InvalidRequest));
+}
+
+#[test]
+fn a_total_loss_is_given_up_only_once_every_node_can_skip_its_offsets() {
+    let mut cluster = Cluster::with_old(2, &[1]);
+    let asked = cluster.partition(&[2], &[]);
+    let unasked = cluster.partition(&[2], &[("unclean.leader.election.enable", "true")]);
     cluster.wipe(2);
-    cluster.elect(key, true).unwrap();
-    assert_eq!((cluster.roles(key).as_str(), cluster.state(key).lost_before), ("leader 2, isr 2", None));
+    assert_eq!(cluster.elect(asked, true), Err(ErrorCode::InvalidRequest));
+    assert_eq!(cluster.state(unasked).leader, None);
+    upgrade(&mut cluster, 1);
+    cluster.pass(100);
+    cluster.elect(asked, true).unwrap();
+    for key in [asked, unasked] {
+        assert_eq!(cluster.roles(key), "leader 2, isr 2");
+        assert!(cluster.state(key).lost_before.is_some());
+    }
 }
 
 #[test]

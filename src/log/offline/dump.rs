@@ -12,7 +12,7 @@ use crate::log::check_wal_versions;
 use crate::log::checkpoint::Checkpoint;
 use crate::log::names::{CHECKPOINT, Kind, PARTITION_METADATA};
 use crate::log::summary::{OFFSET_ENTRY_BYTES, Summary, TIME_ENTRY_BYTES};
-use crate::log::wal::contents::Contents;
+use crate::log::wal::contents::{Contents, Flaw};
 use crate::log::wal::files::parse_name;
 use crate::log::wal::leftovers::Leftovers;
 use crate::producer::Producers;
@@ -152,8 +152,11 @@ impl Dump<'_> {
         let durable = Leftovers::list(&self.disk.io, dir, &listing).await?.durable;
         let Contents { frames, flaws, .. } = Contents::of(id, &bytes, &durable);
         for position in frames.keys().chain(flaws.keys()).collect::<BTreeSet<_>>() {
-            if let Some(flaw) = flaws.get(position) {
-                self.damage(*position as u64, flaw)?;
+            match flaws.get(position) {
+                Some(Flaw::Torn) => self.entry("torn", &[("position", *position as i64)])?,
+                Some(Flaw::Restored) => self.entry("restored", &[("position", *position as i64)])?,
+                Some(flaw) => self.damage(*position as u64, flaw)?,
+                None => {}
             }
             let Some(frame) = frames.get(position) else { continue };
             self.entry("frame", &[("position", *position as i64), ("bytes", frame.size_bytes as i64)])?;

@@ -152,9 +152,14 @@ fn a_lost_checkpoint_takes_its_purge_point_from_the_batches() {
 }
 
 #[test]
-fn a_checkpoint_that_ends_with_its_stamp_has_purged_nothing() {
+fn a_checkpoint_that_ends_with_its_stamp_may_have_purged_all_that_it_compacted() {
     const RELEASED_BODY_BYTES: usize = 208;
-    let old = Checkpoint { wal_stamp: 7, ..Checkpoint::starting_at(Offset(3)) };
-    let body = Checkpoint { purged_before: Offset(9), ..old }.encode();
-    assert_eq!(Checkpoint::decode(&body[..RELEASED_BODY_BYTES]).unwrap(), old);
+    for (gaps_end, cleaned_end, purged_before) in [(0, 0, 0), (3, 5, 5), (6, 0, 6)] {
+        let [gaps_end, cleaned_end, purged_before] = [gaps_end, cleaned_end, purged_before].map(Offset);
+        let old = Checkpoint { wal_stamp: 7, gaps_end, cleaned_end, ..Checkpoint::starting_at(Offset(0)) };
+        let body = old.encode();
+        assert_eq!(Checkpoint::decode(&body).unwrap(), old);
+        let decoded = Checkpoint::decode(&body[..RELEASED_BODY_BYTES]).unwrap();
+        assert_eq!(decoded, Checkpoint { purged_before, ..old });
+    }
 }

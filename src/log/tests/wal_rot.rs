@@ -99,6 +99,17 @@ fn a_frame_that_is_gone_takes_every_log_offline_that_was_open_until_it_is_replac
 }
 
 #[test]
+fn a_file_is_not_written_over_while_its_label_vouches_for_a_frame_that_is_needed() {
+    let (mut host, file) = with_records(6);
+    for _ in 0..20 {
+        host.node.run(host.append(2, VALUE_BYTES)).unwrap().unwrap();
+        host.node.run(host.log(2).sync_active()).unwrap().unwrap();
+    }
+    overwrite(&host, &file, frame_of(5), &[0; BLOCK_BYTES]);
+    assert!(offline(&mut host).contains(&0));
+}
+
+#[test]
 fn damage_to_a_label_or_to_what_the_segments_have_costs_nothing() {
     for position in [20, frame_of(1) + 500] {
         let (mut host, file) = with_records(5);

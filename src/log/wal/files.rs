@@ -26,6 +26,15 @@ pub struct WalFile {
     claims: Cell<usize>,
     /// Whom to ask for their claims when files are short.
     claimants: RefCell<Vec<Weak<Log>>>,
+    /// The file whose last frame this one's label vouches for.
+    predecessor: Weak<WalFile>,
+}
+
+impl WalFile {
+    /// Its label is needed for as long as that frame is, or damage there could pass for a torn write.
+    fn is_free(&self) -> bool {
+        self.claims.get() == 0 && self.predecessor.upgrade().is_none_or(|file| file.claims.get() == 0)
+    }
 }
 
 /// Keeps a file from being written over. One that is dropped unreleased keeps it for the next start.
@@ -75,7 +84,7 @@ impl Files {
     /// An old file if one is free, since writing over blocks is faster than filling new ones. `None` if all
     /// are claimed.
     pub async fn start_next(&self) -> Result<Option<Current>, FileError> {
-        let free = self.all.borrow_mut().extract_if(.., |file| file.claims.get() == 0).next();
+        let free = self.all.borrow_mut().extract_if(.., |file| file.is_free()).next();
         if free.is_none() && self.all.borrow().len() >= MAX_FILES {
             return Ok(None);
         }
@@ -95,8 +104,12 @@ impl Files {
         };
         match prepared.await {
             Ok(file) => {
-                let known = Rc::new(WalFile { id, claims: Cell::new(0), claimants: RefCell::default() });
-                self.all.borrow_mut().push(known.clone());
+                let (mut all, vouched_for) = (self.all.borrow_mut(), self.last_durable.get().file_id);
+                let predecessor =
+                    all.iter().find(|it| it.id == vouched_for).map(Rc::downgrade).unwrap_or_default();
+                let known =
+                    Rc::new(WalFile { id, claims: Cell::new(0), claimants: RefCell::default(), predecessor });
+                all.push(known.clone());
                 self.last_durable.set(Place { file_id: id, generation, position: 0 });
                 Ok(Some(Current { known, file, generation, position: BLOCK_BYTES as u64 }))
             }
@@ -107,14 +120,14 @@ impl Files {
     /// The logs that should give up their claims now, so that half of the files stay free, each with that file's id.
     pub fn overdue(&self) -> Vec<(Weak<Log>, u64)> {
         let all = self.all.borrow();
-        let free = MAX_FILES - all.iter().filter(|file| file.claims.get() > 0).count();
+        let free = MAX_FILES - all.iter().filter(|file| !file.is_free()).count();
         let old = all.iter().rev().skip(free.min(MAX_FILES / 2));
         old.flat_map(|file| file.claimants.take().into_iter().map(|log| (log, file.id))).collect()
     }
 
     /// Needs no sync: nothing in such a file can change a log.
     pub async fn remove_unclaimed(&self) -> Result<(), FileError> {
-        let free: Vec<_> = self.all.borrow_mut().extract_if(.., |file| file.claims.get() == 0).collect();
+        let free: Vec<_> = self.all.borrow_mut().extract_if(.., |file| file.is_free()).collect();
         for file in free {
             self.io.remove(&path_of(&self.dir, file.id)).await?;
         }

@@ -76,7 +76,15 @@ impl Leftovers {
     pub async fn read(&self, io: &Io, id: u64) -> Result<Contents, FileError> {
         let size_bytes = self.files.iter().find(|(each, _)| *each == id).map_or(0, |(_, size)| *size);
         let file = io.open(&self.path_of(id), Access::ReadOnly).await?;
-        Ok(Contents::of(id, &file.read_at(0, size_bytes as usize).await?, &self.durable))
+        // Suspects may have been added since it was listed.
+        let mut len = size_bytes as usize + BLOCK_BYTES;
+        loop {
+            let bytes = file.read_at(0, len).await?;
+            if bytes.len() < len {
+                return Ok(Contents::of(id, &bytes, &self.durable));
+            }
+            len *= 2;
+        }
     }
 
     pub async fn suspects(&self, io: &Io, contents: &Contents) -> Result<Vec<Suspect>, LogError> {

@@ -18,7 +18,7 @@ const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// Well above the stalls of a busy disk, and counted in steps, so that a pause of the process is only one.
 const HUNG_AFTER_PERIODS: u32 = 5;
 /// Twice the largest usual append, so that a node does not return only to fill up with its next write.
-const ROOM_BYTES: u64 = 4 << 20;
+const ROOM_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DiskFault {
@@ -73,13 +73,15 @@ impl Control {
     async fn probe(&self, kept: &mut Option<File>, wants_room: bool) -> Result<(), FileError> {
         if wants_room {
             let room = self.nameless_file().await?;
-            self.watched(room.allocate(0, ROOM_BYTES)).await?;
+            self.watched(room.allocate(0, ROOM_BYTES as u64)).await?;
+            // Not every file system reserves what it is asked to.
+            self.watched(room.write_at(0, zeros(ROOM_BYTES))).await?;
         }
         let file = match kept.take() {
             Some(file) => file,
             None => self.nameless_file().await?,
         };
-        self.watched(file.write_durably_at(0, zero_block())).await?;
+        self.watched(file.write_durably_at(0, zeros(BLOCK_BYTES))).await?;
         *kept = Some(file);
         Ok(())
     }
@@ -118,8 +120,8 @@ impl Control {
     }
 }
 
-fn zero_block() -> Bytes {
-    let mut block = AlignedBuf::with_capacity(BLOCK_BYTES);
-    block.extend_from_slice(&[0; BLOCK_BYTES]);
-    block.freeze_padded()
+fn zeros(size_bytes: usize) -> Bytes {
+    let mut buffer = AlignedBuf::with_capacity(size_bytes);
+    (0..size_bytes / BLOCK_BYTES).for_each(|_| buffer.extend_from_slice(&[0; BLOCK_BYTES]));
+    buffer.freeze_padded()
 }

@@ -59,15 +59,18 @@ impl Control {
         }
         // A heartbeat that changes nothing must not wait for the disk, or a busy controller would fence.
         if matches!(request, Request::Heartbeat { .. } | Request::DegradedHeartbeat { .. }) {
-            match self
-                .with_controller(|controller, image, now| controller.handle(image, request.clone(), now))
-            {
+            let handle = |controller: &mut Controller, image: &Image, now| {
+                (controller.handle(image, request.clone(), now), controller.is_fencing(&request))
+            };
+            match self.with_controller(handle) {
                 None => return Answer::NotController,
                 // The session is renewed, but the answer would be a lease, which a successor might not honour.
                 Some(_) if self.quorum.confirmed_at().is_none() => return Answer::NotController,
-                Some(Err(refused)) => return self.decided(Err(refused)),
-                Some(Ok((commands, reply))) if commands.is_empty() => return self.decided(Ok(reply)),
-                Some(Ok(_)) => {}
+                Some((Err(refused), _)) => return self.decided(Err(refused)),
+                Some((Ok((commands, _)), _)) if !commands.is_empty() => {}
+                // Nor would a fencing that is being committed.
+                Some((Ok(_), true)) => return Answer::NotController,
+                Some((Ok((_, reply)), false)) => return self.decided(Ok(reply)),
             }
         }
         let _place =

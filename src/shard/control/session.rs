@@ -140,7 +140,11 @@ impl Control {
                 select(elected, pin!(self.disk.changed.until(|| self.is_degraded() != was_degraded))).await;
             };
             self.io.timeout(pause, has_news).await;
-            (asked, sent_at, was_degraded) = (leader(), self.io.now(), self.is_degraded());
+            let is_degraded = self.is_degraded();
+            if is_degraded && !was_degraded {
+                self.give_lease_up().await;
+            }
+            (asked, sent_at, was_degraded) = (leader(), self.io.now(), is_degraded);
             let cause = match self.beat(links, was_degraded, patience).await {
                 Ok((Ok(_), version)) => {
                     self.renew_session(sent_at, version);
@@ -191,10 +195,15 @@ impl Control {
             if control.io.timeout(control.session_timeout(), published).await.is_some() {
                 let lead = control.shard();
                 for shard in lead.shard_ids() {
-                    drop(lead.post(shard, move |shard: &Rc<Shard>| shard.lease.extend_to(end)).await);
+                    drop(lead.post(shard, move |shard: &Rc<Shard>| shard.lease.extend(sent_at, end)).await);
                 }
             }
         });
+    }
+
+    /// The controller is about to name other leaders, and will not wait for the lease to end.
+    async fn give_lease_up(&self) {
+        _ = self.shard().ask_all(async |shard| shard.lease.give_up(shard.io.now())).await;
     }
 
     fn incarnation(&self) -> u128 {
