@@ -237,7 +237,10 @@ def newer_record(name, field):
     """It also lacks a field that this release needs."""
 
     def change(data, _):
-        version, stored = next_version(name), b"".join(it.read_bytes() for it in data.glob(f"{METADATA}/*.log"))
+        version, stored = (
+            next_version(name),
+            b"".join(it.read_bytes() for it in data.glob(f"{METADATA}/*.log")),
+        )
         *_, old = re.findall(rb'{"version":\d+,"%s"' % field.encode(), stored)
         new = json_start(version, field.upper())
         return rewrite_batch(data / METADATA, old, new), version

@@ -1,5 +1,7 @@
 //! The disk returns an error, or fills up, at every step.
 
+use std::path::Path;
+
 use super::Verdict;
 use super::rig::{Action, Rig, Stop, Way};
 use super::scenarios::{Scenario, batches};
@@ -25,6 +27,13 @@ fn at_every_step(fault: Fault, judge: impl Fn(Rig, &Step, &[Action]) -> Verdict)
     assert!(complaints.is_empty(), "{complaints:#?}");
 }
 
+/// Whether a write-ahead file was given up at its label, before any batch went there.
+fn was_never_used(rig: &Rig, file: &Path) -> bool {
+    let disk = rig.node.disk();
+    let ops: Vec<_> = disk.steps().iter().filter(|step| step.path == file).map(|step| step.op).collect();
+    ops.ends_with(&[Op::Allocate, Op::DurableWrite, Op::Remove])
+}
+
 #[test]
 fn an_io_error_takes_the_log_offline_and_loses_nothing_acknowledged() {
     at_every_step(Fault::Eio, |mut rig, Step { op, path, .. }, actions| {
@@ -32,7 +41,10 @@ fn an_io_error_takes_the_log_offline_and_loses_nothing_acknowledged() {
         let is_of_wal = path.parent().is_none() || path.extension().is_some_and(|it| it == "wal");
         let error = match rig.play(actions) {
             Err(Stop::Failed(error)) => error,
-            Ok(()) if is_of_wal && !matches!(op, Op::Write | Op::DurableWrite) => {
+            Ok(())
+                if is_of_wal
+                    && (!matches!(op, Op::Write | Op::DurableWrite) || was_never_used(&rig, path)) =>
+            {
                 rig.cut_power();
                 return rig.recover_and_carry_on();
             }

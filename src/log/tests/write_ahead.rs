@@ -185,7 +185,7 @@ fn a_log_that_goes_offline_gets_its_deferred_batches_back_at_the_next_start() {
     }
     host.node.run(host.log(1).close()).unwrap().unwrap();
     host.node.run(host.wals[0].shed_files());
-    assert_eq!(host.wal_files().len(), 1);
+    assert_eq!(host.wal_files().len(), 2, "its file, and the one whose label vouches for that");
     host.node.cut_power();
     host.start(1).unwrap();
     (0..2).for_each(|index| host.audit(index));

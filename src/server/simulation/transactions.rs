@@ -24,7 +24,7 @@ use crate::types::{self, ErrorCode, ProducerId};
 const TIMEOUT_MS: i32 = 4000;
 
 pub fn start(clients: &Rc<Clients>, ledger: &Rc<Ledger>) {
-    for place in 0..IDS.len() {
+    for (place, _) in IDS.iter().enumerate() {
         let (clients, ledger) = (clients.clone(), ledger.clone());
         ledger.workers.update(|count| count + 1);
         clients.io.clone().spawn("transactional producer", async move {
