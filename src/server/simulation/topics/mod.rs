@@ -150,6 +150,8 @@ async fn write(shard: Rc<Shard>, topic: &'static str, index: i32, size_bytes: us
 fn creating_a_topic_walks_no_others() {
     for count in [1, 3] {
         let mut nodes = Nodes::start(0, count);
+        // The controller looks at every topic once after the brokers have changed.
+        nodes.pass(Duration::from_secs(10));
         let walked =
             |nodes: &Nodes| (0..count).map(|place| nodes.image(place).topics_walked()).sum::<usize>();
         let costs = [0, 1, 2].map(|round| {
