@@ -2,6 +2,8 @@
 
 import argparse
 import re
+import shutil
+import subprocess
 import sys
 from contextlib import redirect_stdout
 from functools import partial
@@ -46,6 +48,7 @@ class Trial:
     def roll(self) -> None:
         first, second, third = self.stage.nodes.values()
         self.exercise(OLD_LEVEL, first)
+        self.try_repairing(second)
         for node, binary in [(first, self.new), (second, self.new), (first, self.old), (first, self.new)]:
             self.replace(node, binary)
             # `node` and `third` differ, except after the step back, when `second` is the only new one.
@@ -154,6 +157,17 @@ class Trial:
                 assert (shown, self.level_at(node)) == (level, level), (
                     f"node {node.id} is not at level {level}"
                 )
+
+    def try_repairing(self, node: SecuredNode) -> None:
+        """On a copy of its data. Old nodes could not follow a log that has skipped offsets."""
+        topic, copy = self.stage.topic([node]), node.data_dir.with_name("copy")
+        node.stop()
+        shutil.copytree(node.data_dir, copy, ignore=shutil.ignore_patterns(f"{topic}-0"))
+        node.start()
+        self.stage.await_whole()
+        refused = subprocess.run([self.new, "log", "repair", copy, "--yes"], capture_output=True, text=True)
+        assert (refused.returncode, "feature level" in refused.stderr) == (2, True), refused
+        say(f"a repair that would skip offsets: {refused.stderr.strip()}")
 
     def try_going_back(self, node: SecuredNode) -> None:
         node.stop()

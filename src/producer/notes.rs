@@ -49,6 +49,10 @@ impl<K: Ord, V> Notes<K, V> {
         self.change(|entries| _ = entries.remove(key));
     }
 
+    pub fn uses_pool(&self) -> bool {
+        self.entries.len() > OWN_NOTES
+    }
+
     /// Gives back the room of those that have lapsed.
     pub fn sweep(&mut self, now: Instant) {
         if !self.entries.is_empty() && self.swept_at.is_none_or(|last| now - last >= SWEEP_PERIOD) {

@@ -13,6 +13,8 @@ use crate::types::{LeaderEpoch, NodeId, Offset};
 const FOLLOWED_FOR: Duration = Duration::from_secs(1);
 /// A follower that had reached the log's end this recently is waited for, so that it can join.
 const CLOSE_BEHIND: Duration = Duration::from_secs(2);
+/// A throttled copy may be silent for long, but one that has died must not keep tombstones for ever.
+const FILLING_SILENCE: Duration = Duration::from_secs(24 * 3600);
 
 /// A follower's word that it holds the leader's log up to `end`.
 #[derive(Clone, Copy, Debug)]
@@ -167,7 +169,8 @@ impl Leadership {
         let end_of = |(&node, follower): (&NodeId, &mut Follower)| {
             let is_filling = !self.state.original_replicas().contains(&node)
                 && follower.report.is_some_and(|report| live_epoch(node) == Some(report.broker_epoch));
-            let is_at_work = is_filling || follower.was_seen_within(max_lag, now);
+            let is_at_work =
+                follower.was_seen_within(if is_filling { FILLING_SILENCE } else { max_lag }, now);
             follower.copies_since.take_if(|_| !is_at_work);
             follower.report.filter(|_| is_at_work).map(|report| report.end)
         };

@@ -171,7 +171,7 @@ fn a_follower_behind_the_purge_point_counts_only_while_it_copies_from_nothing() 
 }
 
 #[test]
-fn a_throttled_move_keeps_its_copy_however_long_it_waits_while_its_node_lives() {
+fn a_throttled_move_keeps_its_copy_through_long_waits_while_its_node_lives() {
     let (now, [one, two, three]) = (Instant::now(), [1, 2, 3].map(NodeId));
     let moving = Some(Move { target: vec![one, three], original: vec![one, two] });
     let mut leader =
@@ -181,6 +181,7 @@ fn a_throttled_move_keeps_its_copy_however_long_it_waits_while_its_node_lives() 
     assert_eq!(leader.purge_limit(LAG, now + 9 * LAG, |_| Some(BROKER_EPOCH)), Some(Offset(5)));
     assert!(!leader.has_missed_purge(three, Offset(5), Offset(8)));
     assert_eq!(leader.purge_limit(LAG, now + 9 * LAG, |_| None), None);
+    assert_eq!(leader.purge_limit(LAG, now + 9999 * LAG, |_| Some(BROKER_EPOCH)), None);
     assert!(leader.has_missed_purge(three, Offset(5), Offset(8)));
 }
 

@@ -39,7 +39,7 @@ use crate::config::{BrokerConfig, HostPort};
 use crate::io::host::{self, DirLock};
 use crate::io::{FileError, RuntimeError, ShardThread, ThreadOptions, oneshot};
 use crate::shard::{self, Announced, LEAD, OpenError, Setup, Shard};
-use crate::types::ShardId;
+use crate::types::{LevelRange, ShardId};
 
 /// What the cluster is told of a node that has no Kafka port. No such name resolves.
 const NO_ADDRESS: &str = "embedded.invalid";
@@ -232,6 +232,7 @@ fn announce(config: &BrokerConfig, ports: &Ports, machine: &str) -> Announced {
         listeners: config.listeners.iter().map(|listener| listener.name.clone()).zip(clients).collect(),
         peer,
         boot: host::boot_id(),
+        levels: LevelRange::SUPPORTED,
     }
 }
 

@@ -7,9 +7,11 @@ import pytest
 
 from harness.client import produce_request
 from harness.errors import Error
+from harness.formats import run
 from harness.records import batch
 from harness.schema import message
 
+FEATURE = "ringlane.version"
 LOWEST_VERSIONS = {
     "Produce": 0,
     "Fetch": 4,
@@ -84,3 +86,13 @@ def test_request_sent_a_byte_at_a_time_is_served(client):
         client.socket.sendall(bytes([byte]))
     client.receive()
     assert client.read_values(topic) == [b"slow"]
+
+
+def test_the_feature_level_and_the_nodes_range_are_shown(broker):
+    client = {"client_software_name": "test", "client_software_version": "1"}
+    reply = broker.client().call("ApiVersions", client, version=3)
+    assert [(it.name, it.min_version, it.max_version) for it in reply.supported_features] == [(FEATURE, 1, 2)]
+    assert [(it.name, it.max_version_level) for it in reply.finalized_features] == [(FEATURE, 2)]
+    assert (
+        "feature level 2\n" in run(broker.binary, "cluster", "status", "--bootstrap", broker.address).stdout
+    )

@@ -186,7 +186,7 @@ async fn deliver(ctx: &Context, deliveries: Deliveries, acks: Acks) -> Result<()
 
 impl Pending {
     /// Waits until every batch is stored or has failed.
-    pub async fn collect(mut self, ctx: &Context) -> Result<Option<ProduceResponse>, ApiError> {
+    pub async fn collect(mut self, ctx: &Rc<Context>) -> Result<Option<ProduceResponse>, ApiError> {
         if let Some(review) = &mut self.review {
             review.await_turn().await;
         }
@@ -211,6 +211,7 @@ impl Pending {
             }
             responses.push(topic);
         }
+        retries::sweep_later(ctx);
         match failure {
             _ if self.wants_reply => Ok(Some(ProduceResponse::default().with_responses(responses))),
             Some(code) => Err(ApiError::Unacknowledged(code)),

@@ -5,8 +5,10 @@
 //! librdkafka answers OUT_OF_ORDER_SEQUENCE_NUMBER with a new epoch, and stores all that is in doubt twice.
 
 use std::hash::{DefaultHasher, Hasher};
+use std::rc::Rc;
 
 use super::check::Rejection;
+use crate::api::Context;
 use crate::api::refusal::Refusal;
 use crate::io::{Instant, oneshot};
 use crate::producer::{NotePool, Notes, Predecessor, RETRY_WINDOW, SequenceError};
@@ -71,6 +73,7 @@ pub struct Retries {
     overflowed_at: Option<Instant>,
     unseen_overflowed_at: Option<Instant>,
     last_review: Option<oneshot::Receiver<()>>,
+    has_sweeper: bool,
 }
 
 /// A request's turn to have its outcomes reviewed. The next one's comes when this is dropped.
@@ -90,7 +93,13 @@ impl Review {
 impl Retries {
     pub fn new(pool: NotePool) -> Self {
         let refused = Notes::new(pool, MAX_RETRIES);
-        Self { refused, overflowed_at: None, unseen_overflowed_at: None, last_review: None }
+        Self {
+            refused,
+            overflowed_at: None,
+            unseen_overflowed_at: None,
+            last_review: None,
+            has_sweeper: false,
+        }
     }
 
     /// For a batch that goes on to its partition.
@@ -145,6 +154,26 @@ impl Retries {
         }
         is_noted
     }
+}
+
+/// A connection that falls silent must not keep the room that the others share.
+pub fn sweep_later(ctx: &Rc<Context>) {
+    let mut retries = ctx.retries.borrow_mut();
+    if !retries.refused.uses_pool() || std::mem::replace(&mut retries.has_sweeper, true) {
+        return;
+    }
+    let (io, weak) = (ctx.shard.io.clone(), Rc::downgrade(ctx));
+    ctx.shard.io.spawn("sweeper", async move {
+        let sweep = |ctx: Rc<Context>| {
+            let mut retries = ctx.retries.borrow_mut();
+            retries.refused.sweep(io.now());
+            retries.has_sweeper = retries.refused.uses_pool();
+            retries.has_sweeper
+        };
+        while weak.upgrade().is_some_and(sweep) {
+            io.sleep(RETRY_WINDOW / 8).await;
+        }
+    });
 }
 
 fn is_recent(time: Option<Instant>, now: Instant) -> bool {

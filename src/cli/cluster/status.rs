@@ -92,7 +92,7 @@ fn gather(cluster: &mut Cluster) -> Result<Status, Failure> {
 }
 
 fn cause_of_outage(PartitionName { topic, partition }: &PartitionName, placement: &Placement) -> String {
-    if !placement.isr.is_empty() {
+    if placement.isr.iter().any(|node| !placement.offline.contains(node)) {
         return "Its leader is still opening it, or cannot".into();
     }
     if !placement.offline.is_empty() {

@@ -48,6 +48,9 @@ fn a_fencing_that_was_not_committed_is_proposed_again() {
     let now = cluster.now + Duration::from_millis(100);
     let first = cluster.controller.tick(&cluster.image, now);
     assert!(!first.is_empty());
+    let heartbeat =
+        |node| Request::Heartbeat { node: NodeId(node), incarnation: cluster.processes[&node].incarnation };
+    assert_eq!([1, 2].map(|node| cluster.controller.is_fencing(&heartbeat(node))), [true, false]);
     assert_eq!(cluster.controller.tick(&cluster.image, now), first);
 }
 

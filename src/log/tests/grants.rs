@@ -9,7 +9,8 @@ use super::model::Draft;
 use super::rig::Action::*;
 use super::rig::{Rig, config};
 use crate::config::{Durability, TopicConfig};
-use crate::log::{ReadLimits, Records};
+use crate::log::names::Kind;
+use crate::log::{LogError, ReadLimits, Records};
 use crate::types::Offset;
 
 const LARGE_BYTES: usize = 300_000;
@@ -20,10 +21,24 @@ fn rig(sizes: &[usize]) -> Rig {
     rig
 }
 
-fn read(rig: &Rig, offset: i64, granted_bytes: usize) -> Records {
+fn try_read(rig: &Rig, offset: i64, granted_bytes: usize) -> Result<Records, LogError> {
     let limits =
         ReadLimits { max_bytes: 2000, at_least_one: true, max_pinned_bytes: granted_bytes, is_granted: true };
-    rig.ask(rig.log().read_once(Offset(offset), limits)).unwrap()
+    rig.ask(rig.log().read_once(Offset(offset), limits))
+}
+
+fn read(rig: &Rig, offset: i64, granted_bytes: usize) -> Records {
+    try_read(rig, offset, granted_bytes).unwrap()
+}
+
+#[test]
+fn a_damaged_length_is_found_before_memory_is_asked_for_it() {
+    let mut rig = rig(&[LARGE_BYTES; 30]);
+    let segment = Kind::Log.path(&rig.log().dir, Offset(0));
+    rig.must(&[Close, Open]);
+    // The bit of the first batch's length that is worth 8 MiB.
+    rig.node.disk().flip_bit(&segment, 8 * 9 + 7);
+    assert!(matches!(try_read(&rig, 0, 2000), Err(LogError::Damaged { .. })));
 }
 
 #[test]

@@ -19,7 +19,7 @@ use crate::server::lead::Lead;
 use crate::server::shares::Shares;
 use crate::server::{Event, MAX_EVENTS, Reporter, ServerError};
 use crate::shard::{self, Announced, Setup, Shard};
-use crate::types::{NodeId, Offset, PartitionKey, ShardId};
+use crate::types::{LevelRange, NodeId, Offset, PartitionKey, ShardId};
 
 pub const CLIENT_PORT: u16 = 9092;
 pub const PEER_PORT: u16 = 9093;
@@ -32,6 +32,7 @@ pub struct Member {
     pub id: NodeId,
     pub process: Option<Process>,
     pub node: Node,
+    pub levels: LevelRange,
     /// Starts what runs inside each process, as a program that embeds the broker would.
     guest: Option<Guest>,
     config: Arc<BrokerConfig>,
@@ -66,7 +67,17 @@ impl Member {
         ];
         let sources = Sources { sets: [&own, settings].concat(), ..Sources::default() };
         let config = Arc::new(BrokerConfig::load(&sources).unwrap().0);
-        Self { id, process: None, node, guest: None, config, planted_bug, boots: 1, has_bad_disk: false }
+        Self {
+            id,
+            process: None,
+            node,
+            levels: LevelRange::SUPPORTED,
+            guest: None,
+            config,
+            planted_bug,
+            boots: 1,
+            has_bad_disk: false,
+        }
     }
 
     pub fn boot(&mut self) {
@@ -94,6 +105,7 @@ impl Member {
                 listeners: Default::default(),
                 peer: self.config.peer_listen.clone(),
                 boot: self.boots,
+                levels: self.levels,
             },
             shares: Shares { clients: DESCRIPTORS, admin: 0, links: 4096, greetings: 256 },
             stop: stopped,

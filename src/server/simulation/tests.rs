@@ -138,32 +138,3 @@ fn a_power_cut_at_any_step_of_a_commit_or_an_abort_leaves_the_transaction_whole(
         }
     }
 }
-
-#[test]
-#[ignore]
-fn probe() {
-    use PlantedBug::*;
-    let bugs = [
-        TruncateToHighWatermark,
-        CountUnsyncedData,
-        SkipEpochCheck,
-        TrustUncommittedState,
-        AcceptAnyFirstSequence,
-        LeadWithoutLease,
-        IgnoreSickDisk,
-        OutrunJoiningFollower,
-        KeepStaleReplica,
-        LeadWithWipedCopy,
-        ReuseLostOffsets,
-        KeepOffsetsOfDeletedTopics,
-    ];
-    let bug = bugs.into_iter().find(|bug| std::env::var("BUG").is_ok_and(|it| it == format!("{bug:?}")));
-    for seed in std::env::var("SEEDS").unwrap().split_whitespace().map(|it| it.parse().unwrap()) {
-        let began = crate::io::host::cpu_time_of_this_thread();
-        let log = || tracing_subscriber::fmt().without_time().with_target(false).with_ansi(false).finish();
-        let _logging = std::env::var("LOG").is_ok().then(|| tracing::subscriber::set_default(log()));
-        let outcome = catch_unwind(|| simulate(seed, bug).elapsed);
-        let outcome = outcome.map_err(|panic| panic.downcast_ref::<String>().cloned().unwrap_or_default());
-        println!("SEED {seed} {:.2?} {outcome:?}", crate::io::host::cpu_time_of_this_thread() - began);
-    }
-}

@@ -14,7 +14,7 @@ use crate::controller::{Refused, Reply, Request};
 use crate::io::Semaphore;
 use crate::metadata::MetadataError;
 use crate::peer::{Hello, Link, Purpose};
-use crate::types::{LevelRange, NodeId};
+use crate::types::NodeId;
 
 const MAX_LINKS: usize = 4;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
@@ -78,7 +78,7 @@ impl Control {
         let (leader, address) = self.quorum.leader().filter(|_| has_joined).ok_or(CallError::NoController)?;
         let answer = match address {
             _ if leader == self.quorum.node_id() => {
-                self.io.timeout(patience, self.answer(request.clone(), LevelRange::SUPPORTED)).await
+                self.io.timeout(patience, self.answer(request.clone(), self.announced.levels)).await
             }
             Some(address) => {
                 let is_replaced = || self.quorum.leader().is_some_and(|(now, _)| now != leader);
@@ -121,7 +121,7 @@ impl Control {
             None => self.connect(address).await.map_err(|cause| CallError::Unreachable(leader, cause))?,
         };
         // As the payload, which a controller of any level can pass over.
-        let levels = postcard::to_stdvec(&LevelRange::SUPPORTED).expect("these are two numbers");
+        let levels = postcard::to_stdvec(&self.announced.levels).expect("these are two numbers");
         link.send(request, vec![levels.into()]).await.map_err(|_| CallError::Unanswered(leader))?;
         let (answer, level) = link.receive().await.map_err(|_| CallError::Unanswered(leader))?;
         self.told_level.update(|told| told.max(postcard::from_bytes(&level).unwrap_or_default()));

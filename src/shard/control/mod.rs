@@ -27,7 +27,7 @@ use crate::config::{BrokerConfig, HostPort};
 use crate::controller::Controller;
 use crate::io::{Flag, Instant, Io, Semaphore, Signal};
 use crate::quorum::Quorum;
-use crate::types::{FeatureLevel, NodeId};
+use crate::types::{FeatureLevel, LevelRange, NodeId};
 
 pub use disk::DiskFault;
 pub use first_users::FIRST_USERS_FILE;
@@ -35,7 +35,7 @@ pub use start::{OpenError, check_versions};
 
 const RETRY_FOLDERS_AFTER: Duration = Duration::from_secs(1);
 
-/// What a node tells the cluster about its host.
+/// What a node tells the cluster about its host and its release.
 #[derive(Clone, Debug)]
 pub struct Announced {
     pub client: HostPort,
@@ -43,6 +43,7 @@ pub struct Announced {
     pub peer: Option<HostPort>,
     /// Differs for each start of the kernel.
     pub boot: u128,
+    pub levels: LevelRange,
 }
 
 pub struct Control {

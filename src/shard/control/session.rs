@@ -96,7 +96,7 @@ impl Control {
     }
 
     async fn register_over(self: &Rc<Self>, links: &Links) {
-        let Announced { client, listeners, peer, boot } = self.announced.clone();
+        let Announced { client, listeners, peer, boot, .. } = self.announced.clone();
         let request = Request::Register(Registration {
             node: self.quorum.node_id(),
             incarnation: self.incarnation(),

@@ -1,5 +1,6 @@
 //! Topics that come and go: what their folders may hold up, what they cost, and what they leave behind.
 
+mod degraded;
 mod failover;
 mod folders;
 
@@ -37,6 +38,10 @@ fn id_at(place: usize) -> NodeId {
 
 impl Nodes {
     fn start(seed: u64, count: usize) -> Self {
+        Self::start_with(seed, count, |_| {})
+    }
+
+    fn start_with(seed: u64, count: usize, prepare: impl Fn(&mut [Member])) -> Self {
         let sim = Sim::new(seed);
         let nodes: Vec<_> = (0..count).map(|_| sim.node(Disk::default())).collect();
         let voters: Vec<_> =
@@ -46,6 +51,7 @@ impl Nodes {
         let (members, host) =
             (nodes.into_iter().enumerate().map(member).collect(), sim.node(Disk::default()));
         let mut nodes = Self { members, io: host.boot(), host, sim };
+        prepare(&mut nodes.members);
         nodes.members.iter_mut().for_each(Member::boot);
         nodes.until("every node serves", |it| it.members.iter().all(Member::is_serving));
         nodes
