@@ -10,7 +10,7 @@ use super::rig::Action::*;
 use super::rig::{Rig, config};
 use crate::config::{Durability, TopicConfig};
 use crate::log::names::Kind;
-use crate::log::{LogError, ReadLimits, Records};
+use crate::log::{ReadLimits, Records};
 use crate::types::Offset;
 
 const LARGE_BYTES: usize = 300_000;
@@ -21,7 +21,7 @@ fn rig(sizes: &[usize]) -> Rig {
     rig
 }
 
-fn try_read(rig: &Rig, offset: i64, granted_bytes: usize) -> Result<Records, LogError> {
+fn try_read(rig: &Rig, offset: i64, granted_bytes: usize) -> Result<Records, String> {
     let limits =
         ReadLimits { max_bytes: 2000, at_least_one: true, max_pinned_bytes: granted_bytes, is_granted: true };
     rig.ask(rig.log().read_once(Offset(offset), limits))
@@ -38,7 +38,8 @@ fn a_damaged_length_is_found_before_memory_is_asked_for_it() {
     rig.must(&[Close, Open]);
     // The bit of the first batch's length that is worth 8 MiB.
     rig.node.disk().flip_bit(&segment, 8 * 9 + 7);
-    assert!(matches!(try_read(&rig, 0, 2000), Err(LogError::Damaged { .. })));
+    let error = try_read(&rig, 0, 2000).err().expect("it asked for memory");
+    assert!(error.contains("damaged"), "{error}");
 }
 
 #[test]
