@@ -27,7 +27,7 @@ for node in 1 2 3; do
     : >"$dir/node-$node.log"
     "$RINGLANE" serve --node-id "$node" --data-dir "$dir/node-$node" --shards 1 --cpus none \
         --listen "127.0.0.1:$((port + node - 1))" --peer-listen "127.0.0.1:$((port + node + 2))" --voters "$voters" \
-        --set default.replication.factor=3 --set min.insync.replicas=2 "$@" 2>>"$dir/node-$node.log" &
+        "$@" 2>>"$dir/node-$node.log" &
     pids[node]=$!
 done
 

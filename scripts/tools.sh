@@ -80,6 +80,9 @@ need_test_tools() {
     need_program kcat kcat
     need_program ip iproute2
     need_program openssl openssl
+    need_program java default-jdk-headless
+    need_program mkfs.btrfs btrfs-progs
+    need_program mkfs.xfs xfsprogs
     need_program chromium chromium
     need_program dpkg-shlibdeps dpkg-dev
     need_promtool

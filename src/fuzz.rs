@@ -43,7 +43,7 @@ fn settings_seeds() -> Vec<Vec<u8>> {
 fn settings(bytes: &[u8]) {
     let sources = Sources { file: Some(("file".into(), bytes.to_vec())), ..Sources::default() };
     let for_broker = BrokerConfig::load(&sources)
-        .map(|(config, _)| drop(config.describe(NodeId(1), &Default::default(), &Default::default())));
+        .map(|(config, _)| drop(config.describe(NodeId(1), &Default::default(), 1)));
     for error in [for_broker.err(), ClientConfig::parse(Path::new("file"), bytes).err()].into_iter().flatten()
     {
         assert!(error.to_string().starts_with("\"file\", line "), "{error}");
@@ -95,7 +95,7 @@ fn login_seeds() -> Vec<Vec<u8>> {
 /// With no users, no tokens log anybody in.
 fn logins(bytes: &[u8]) {
     server::fuzz::http(bytes);
-    drop(tls::subject_of(bytes));
+    drop(tls::DistinguishedName::subject_of(bytes));
     for mechanism in [Mechanism::ScramSha256, Mechanism::Plain] {
         let mut exchange = Exchange::Begun(mechanism);
         for token in bytes.splitn(2, |&byte| byte == b'\n') {

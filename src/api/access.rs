@@ -162,8 +162,8 @@ impl Context {
             return true;
         }
         let (principal, router) = (self.caller.principal.borrow(), self.shard.router.borrow());
-        let subject =
-            principal.as_deref().map(|principal| Subject { principal, address: self.caller.address });
+        let (former_principal, address) = (self.caller.former_principal.as_deref(), self.caller.address);
+        let subject = principal.as_deref().map(|principal| Subject { principal, former_principal, address });
         subject.is_some_and(|subject| question(&router.image().policy().acls, subject))
     }
 }

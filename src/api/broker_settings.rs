@@ -1,9 +1,10 @@
 //! Changing the settings of one running broker, or of all.
 
+use super::audit::differences;
 use super::config_resource::invalid;
 use super::refusal::Refusal;
 use super::{Context, policy};
-use crate::config::{LiveSettings, MOVE_RATE, check_live, is_without_effect, move_rate};
+use crate::config::{LiveSettings, MOVE_RATE, check_live, move_rate};
 use crate::controller::Request;
 use crate::metadata::Change;
 use crate::types::NodeId;
@@ -28,24 +29,17 @@ pub async fn configure(
     let old_rate = image.move_bytes_per_second();
     let rate = if node.is_none() { move_rate(&after) } else { old_rate };
     after.retain(|key, _| node.is_some() || key != MOVE_RATE);
-    let changed = after.keys().filter(|key| before.get(*key) != after.get(*key));
-    let changed: Vec<_> = changed.chain(before.keys().filter(|key| !after.contains_key(*key))).collect();
+    let changed: Vec<_> = differences(&before, &after).collect();
     if !changed.is_empty() {
         let changes = changed.iter().map(|&key| Change::Setting {
             node,
             key: key.clone(),
             value: after.get(key).cloned(),
         });
-        ctx.shard.submit(Request::ChangePolicy(changes.collect())).await?;
-    }
-    for key in changed {
-        tracing::info!(
-            "changed {key}{}",
-            if is_without_effect(key) { ", which has no effect here" } else { "" }
-        );
+        ctx.submit(Request::ChangePolicy(changes.collect())).await?;
     }
     if rate != old_rate {
-        ctx.shard.submit(Request::SetMoveRate(rate)).await?;
+        ctx.submit(Request::SetMoveRate(rate)).await?;
     }
     Ok(())
 }

@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use super::login::Login;
 use super::throttle::Pause;
+use crate::auth::tls::CertifiedUser;
 use crate::auth::{ANONYMOUS, principal_of};
-use crate::config::{HostPort, Mechanism};
+use crate::config::{HostPort, Mechanism, Protection};
 
 pub struct Caller {
     pub address: IpAddr,
@@ -17,30 +18,37 @@ pub struct Caller {
     pub listener: Option<String>,
     /// The program that holds the broker, and its files too. No ACL or quota binds it.
     pub is_in_process: bool,
+    pub has_certificate: bool,
     /// Empty where nobody logs in.
     pub(super) mechanisms: Vec<Mechanism>,
+    pub(super) login_lifetimes_ms: [u64; 3],
     /// `None` until it has logged in.
     pub(super) principal: RefCell<Option<String>>,
+    pub(super) former_principal: Option<String>,
     pub(super) login: RefCell<Login>,
     pub(super) pause: RefCell<Option<Pause>>,
 }
 
 impl Caller {
-    /// `subject` is that of its certificate. Where there are `mechanisms`, only a login counts.
+    /// Where there are mechanisms, only a login counts.
     pub fn remote(
         address: IpAddr,
         (listener, advertised): (Option<String>, HostPort),
-        mechanisms: Vec<Mechanism>,
-        subject: Option<String>,
+        Protection { mechanisms, login_lifetimes_ms, .. }: &Protection,
+        user: Option<CertifiedUser>,
     ) -> Self {
-        let principal = subject.map_or(ANONYMOUS.to_owned(), |subject| principal_of(&subject));
+        let (has_certificate, user) = (user.is_some(), user.filter(|_| mechanisms.is_empty()));
+        let principal = user.as_ref().map_or(ANONYMOUS.to_owned(), |user| principal_of(&user.name));
         Self {
             address,
             advertised,
             listener,
             is_in_process: false,
             principal: RefCell::new(mechanisms.is_empty().then_some(principal)),
-            mechanisms,
+            former_principal: user.and_then(|user| user.former_name).as_deref().map(principal_of),
+            has_certificate,
+            mechanisms: mechanisms.clone(),
+            login_lifetimes_ms: *login_lifetimes_ms,
             login: RefCell::default(),
             pause: RefCell::default(),
         }
@@ -49,7 +57,7 @@ impl Caller {
     pub fn in_process(advertised: HostPort) -> Rc<Self> {
         Rc::new(Self {
             is_in_process: true,
-            ..Self::remote(Ipv4Addr::LOCALHOST.into(), (None, advertised), Vec::new(), None)
+            ..Self::remote(Ipv4Addr::LOCALHOST.into(), (None, advertised), &Protection::default(), None)
         })
     }
 

@@ -99,11 +99,7 @@ async fn configure_topic(
             return Ok(());
         }
         let ignored = ignored_topic_settings(&settings);
-        match ctx
-            .shard
-            .submit(Request::ConfigureTopic { id, expected: topic.settings.clone(), settings })
-            .await
-        {
+        match ctx.submit(Request::ConfigureTopic { id, expected: topic.settings.clone(), settings }).await {
             Ok(_) => {
                 ignored.iter().for_each(|warning| tracing::warn!("topic {}: {warning}", topic.name));
                 return Ok(());

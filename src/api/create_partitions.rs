@@ -29,6 +29,6 @@ async fn grow(ctx: &Context, topic: &CreatePartitionsTopic, validate_only: bool)
     let (id, count) = (route.topic.id, usize::try_from(topic.count).unwrap_or(0));
     let given =
         topic.assignments.as_ref().map(|new| new.iter().map(|each| nodes(&each.broker_ids)).collect());
-    ctx.shard.submit(Request::GrowTopic { id, count, given, validate_only }).await?;
+    ctx.submit(Request::GrowTopic { id, count, given, validate_only }).await?;
     Ok(())
 }

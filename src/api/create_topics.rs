@@ -1,5 +1,7 @@
 //! CreateTopics, and the rules that automatic creation shares with it.
 
+use std::time::Duration;
+
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{ApiKey, BrokerId, CreateTopicsRequest, CreateTopicsResponse};
@@ -9,11 +11,13 @@ use super::refusal::{Refusal, repeated, status};
 use super::{Context, Target};
 use crate::config::{TopicOverrides, ignored_topic_settings};
 use crate::controller::{Placement, Request};
+use crate::shard::Shard;
 use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
 
 const USE_DEFAULT: i16 = -1;
 /// Each result lists every setting, so a small request could ask for a huge reply.
 const MAX_TOPICS: usize = 10_000;
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Created {
     id: TopicId,
@@ -64,16 +68,25 @@ pub async fn create(ctx: &Context, topic: &CreatableTopic, validate_only: bool) 
         Placement::Spread { partitions, replicas } => (*partitions, *replicas),
         Placement::Given(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
     };
+    await_voters(&ctx.shard, replicas).await;
     let id = TopicId::from_random(ctx.shard.io.random());
     let request =
         Request::CreateTopic { name: name.clone(), id, placement, settings: settings.clone(), validate_only };
-    ctx.shard.submit(request).await?;
+    ctx.submit(request).await?;
     if validate_only {
         return Ok(Created { id: TopicId::default(), partitions, replicas, settings });
     }
-    tracing::info!("created topic {name} with {partitions} partitions");
     ignored_topic_settings(&settings).iter().for_each(|warning| tracing::warn!("topic {name}: {warning}"));
     Ok(Created { id, partitions, replicas, settings })
+}
+
+/// In a cluster's first moments, a voter that is to get a replica may still be registering.
+async fn await_voters(shard: &Shard, replicas: usize) {
+    let are_there = || {
+        let router = shard.router.borrow();
+        router.image().brokers().count() >= replicas.min(router.image().voters().len())
+    };
+    shard.io.timeout(REGISTRATION_TIMEOUT, shard.reassigned.until(are_there)).await;
 }
 
 fn settings_of(topic: &CreatableTopic) -> Result<TopicOverrides, Refusal> {
@@ -87,10 +100,16 @@ fn settings_of(topic: &CreatableTopic) -> Result<TopicOverrides, Refusal> {
 fn placement_of(ctx: &Context, topic: &CreatableTopic) -> Result<Placement, Refusal> {
     let (config, count, replicas) = (ctx.shard.live(), topic.num_partitions, topic.replication_factor);
     if topic.assignments.is_empty() {
-        let replicas = if replicas == USE_DEFAULT { config.default_replicas } else { replicas };
-        let replicas = usize::try_from(replicas).ok().filter(|&replicas| replicas > 0).ok_or_else(|| {
-            Refusal::new(ErrorCode::InvalidReplicationFactor, "a topic needs at least one replica")
-        })?;
+        let replicas = match replicas {
+            USE_DEFAULT => config.default_replicas(ctx.shard.router.borrow().image().voters().len()),
+            1.. => replicas as usize,
+            _ => {
+                return Err(Refusal::new(
+                    ErrorCode::InvalidReplicationFactor,
+                    "a topic needs at least one replica",
+                ));
+            }
+        };
         let count = if count == i32::from(USE_DEFAULT) { config.default_partitions } else { count };
         let partitions = usize::try_from(count).ok().filter(|&count| count > 0).ok_or_else(|| {
             Refusal::new(ErrorCode::InvalidPartitions, "a topic needs at least one partition")
@@ -124,7 +143,7 @@ fn describe(ctx: &Context, name: &str, created: Result<Created, Refusal>) -> Cre
     if !ctx.may(ApiKey::DescribeConfigs, Target::Topic(name)) {
         return result.with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code());
     }
-    let configs = ctx.shard.live().topic_defaults.describe(&settings).into_iter().map(|setting| {
+    let configs = ctx.shard.live().topic_defaults.describe(&settings, replicas).into_iter().map(|setting| {
         CreatableTopicConfigs::default()
             .with_name(setting.name.into())
             .with_value(setting.value.map(Into::into))

@@ -13,6 +13,7 @@ use kafka_protocol::messages::{ApiKey, DeleteRecordsRequest, DeleteRecordsRespon
 
 use super::Context;
 use super::errands::{Errands, Place};
+use super::old_versions::known_code;
 use crate::io::Instant;
 use crate::partition::{Partition, PartitionError};
 use crate::shard::{Shard, ShardGone, TopicRef};
@@ -40,7 +41,7 @@ pub async fn handle(
         for (index, before) in offsets {
             let routed = route.clone().and_then(|route| {
                 let located = route.locate(index, ANY_EPOCH)?;
-                if !route.config.delete {
+                if route.config.compact && !route.config.delete {
                     return Err(ErrorCode::PolicyViolation);
                 }
                 if before < THE_END {
@@ -58,10 +59,15 @@ pub async fn handle(
     let deadline = ctx.shard.io.now() + Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
     let deleted = errands.run_by_owner(ctx, move |shard, cuts| delete_all(shard, cuts, deadline));
     for (place, outcome) in deleted.await? {
-        let result = &mut topics[place.0].partitions[place.1];
+        let DeleteRecordsTopicResult { name, partitions, .. } = &mut topics[place.0];
+        let result = &mut partitions[place.1];
         match outcome {
-            Ok(start) => result.low_watermark = start.0,
-            Err(error) => result.error_code = error.code().code(),
+            Ok(start) => {
+                let partition = format_args!("{}-{}", name.as_str(), result.partition_index);
+                ctx.log_change(format_args!("deleted the records of {partition} before offset {start}"));
+                result.low_watermark = start.0;
+            }
+            Err(error) => result.error_code = known_code(ApiKey::DeleteRecords, 0, error.code()).code(),
         }
     }
     Ok(DeleteRecordsResponse::default().with_topics(topics))

@@ -8,13 +8,12 @@ use kafka_protocol::messages::{ApiKey, DeleteTopicsRequest, DeleteTopicsResponse
 use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
+use super::old_versions::known_code;
 use super::refusal::{Refusal, repeated, status};
 use crate::controller::Request;
 use crate::metadata::Topic;
 use crate::shard::TopicRef;
 use crate::types::{ErrorCode, TopicId};
-
-const DISABLED_CODE_SINCE: i16 = 3;
 
 pub async fn handle(ctx: &Context, request: DeleteTopicsRequest, version: i16) -> DeleteTopicsResponse {
     let by_name =
@@ -41,11 +40,7 @@ pub async fn handle(ctx: &Context, request: DeleteTopicsRequest, version: i16) -
 
 async fn delete(ctx: &Context, topic: &DeleteTopicState, version: i16) -> Result<Arc<Topic>, Refusal> {
     if !ctx.shard.live().delete_topics {
-        let code = if version < DISABLED_CODE_SINCE {
-            ErrorCode::InvalidRequest
-        } else {
-            ErrorCode::TopicDeletionDisabled
-        };
+        let code = known_code(ApiKey::DeleteTopics, version, ErrorCode::TopicDeletionDisabled);
         return Err(Refusal::new(code, "delete.topic.enable is false"));
     }
     let named = match (&topic.name, topic.topic_id.is_nil()) {
@@ -54,6 +49,6 @@ async fn delete(ctx: &Context, topic: &DeleteTopicState, version: i16) -> Result
         _ => return Err(Refusal::new(ErrorCode::InvalidRequest, "give either a topic's name or its id")),
     };
     let topic = ctx.route(ApiKey::DeleteTopics, &named)?.topic.clone();
-    ctx.shard.submit(Request::DeleteTopic { id: topic.id }).await?;
+    ctx.submit(Request::DeleteTopic { id: topic.id }).await?;
     Ok(topic)
 }

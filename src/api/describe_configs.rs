@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ApiKey, DescribeConfigsRequest, DescribeConfigsRe
 use super::Context;
 use super::config_resource::{Resource, find};
 use super::refusal::{Refusal, status};
-use crate::config::{BrokerConfig, Described};
+use crate::config::{BrokerConfig, Described, StoredSettings};
 use crate::types::ErrorCode;
 
 /// A result lists every setting, so a small request that repeats a name could ask for a huge reply. One
@@ -46,12 +46,21 @@ fn describe(
     resource: &DescribeConfigsResource,
     request: &DescribeConfigsRequest,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
-    let changed = |node| ctx.shard.router.borrow().image().settings_of(node);
+    let image = ctx.shard.router.borrow().image().clone();
     let settings =
         match find(ctx, ApiKey::DescribeConfigs, (resource.resource_type, &resource.resource_name))? {
-            Resource::Topic(route) => ctx.shard.live().topic_defaults.describe(&route.topic.settings),
-            Resource::Broker(node) => ctx.shard.config.describe(node, &changed(None), &changed(Some(node))),
-            Resource::Cluster => BrokerConfig::describe_cluster(&changed(None)),
+            Resource::Topic(route) => {
+                let replicas = route.topic.partitions.first().map_or(0, |it| it.original_replicas().len());
+                ctx.shard.live().topic_defaults.describe(&route.topic.settings, replicas)
+            }
+            Resource::Broker(node) => {
+                let stored = StoredSettings {
+                    cluster: image.settings_of(None),
+                    ..image.policy().stored_for(Some(node))
+                };
+                ctx.shard.config.describe(node, &stored, image.voters().len())
+            }
+            Resource::Cluster => BrokerConfig::describe_cluster(&image.settings_of(None)),
         };
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();
     let is_wanted =

@@ -7,8 +7,8 @@ use kafka_protocol::messages::{ApiKey, BrokerId, DescribeQuorumRequest, Describe
 use uuid::Uuid;
 
 use super::{Context, Target};
-use crate::quorum::{Member, Quorum};
-use crate::shard::{LEAD, ShardGone};
+use crate::quorum::Member;
+use crate::shard::{Control, LEAD, ShardGone};
 use crate::types::ErrorCode;
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
@@ -22,9 +22,8 @@ pub async fn handle(
     if let Err(code) = ctx.permit(ApiKey::DescribeQuorum, Target::Cluster) {
         return Ok(DescribeQuorumResponse::default().with_error_code(code.code()));
     }
-    let mut quorum = Some(
-        ctx.shard.ask(LEAD, move |shard| async move { describe(shard.control().quorum(), version) }).await?,
-    );
+    let mut quorum =
+        Some(ctx.shard.ask(LEAD, move |shard| async move { describe(shard.control(), version) }).await?);
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {
             let is_quorum = topic.topic_name.as_str() == METADATA_TOPIC && asked.partition_index == 0;
@@ -54,7 +53,8 @@ pub async fn handle(
     Ok(response)
 }
 
-fn describe(quorum: &Quorum, version: i16) -> PartitionData {
+fn describe(control: &Control, version: i16) -> PartitionData {
+    let quorum = control.quorum();
     let (term, committed) = quorum.position();
     let replica = |member: Member| {
         let directory = if version >= DIRECTORIES_AND_NODES_SINCE { member.disk } else { 0 };
@@ -66,7 +66,7 @@ fn describe(quorum: &Quorum, version: i16) -> PartitionData {
     let (voters, observers): (Vec<_>, Vec<_>) =
         quorum.members().into_iter().partition(|member| member.is_voter);
     PartitionData::default()
-        .with_leader_id(BrokerId(quorum.leader().map_or(-1, |(node, _)| node.0)))
+        .with_leader_id(BrokerId(control.known_controller().map_or(-1, |node| node.0)))
         .with_leader_epoch(term.try_into().unwrap_or(i32::MAX))
         .with_high_watermark(committed as i64)
         .with_current_voters(voters.into_iter().map(replica).collect())

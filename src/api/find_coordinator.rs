@@ -31,6 +31,8 @@ pub async fn handle(ctx: &Context, request: FindCoordinatorRequest, version: i16
         found.push(outcome.unwrap_or_else(absent).with_key(key));
         pacer.pace().await;
     }
+    let is_cut_off = failure.is_some() && ctx.shard.lacks_lease();
+    ctx.is_dismissed.update(|is| is || is_cut_off || ctx.shard.is_behind.get());
     let response = FindCoordinatorResponse::default();
     match found.pop_if(|_| version < BATCHED_SINCE) {
         Some(only) => response

@@ -9,6 +9,7 @@ use kafka_protocol::messages::{ApiKey, ListOffsetsRequest, ListOffsetsResponse};
 
 use super::Context;
 use super::errands::Errands;
+use super::old_versions::known_code;
 use super::refusal::repeated;
 use crate::log::{Found, Isolation};
 use crate::partition::PartitionError;
@@ -89,7 +90,7 @@ pub async fn handle(
                 response.leader_epoch = if version >= LEADER_EPOCH_SINCE { found.leader_epoch.0 } else { -1 };
             }
             Ok(None) => {}
-            Err(error) => response.error_code = error.code().code(),
+            Err(error) => response.error_code = known_code(ApiKey::ListOffsets, version, error.code()).code(),
         }
     }
     Ok(ListOffsetsResponse::default().with_topics(topics))

@@ -19,6 +19,8 @@ pub(super) struct Login {
     exchange: Option<Exchange>,
     /// After version 0 of the handshake, tokens come without a request around them.
     has_bare_tokens: bool,
+    /// For the mechanism of the last handshake; 0 means for as long as the connection.
+    lifetime_ms: u64,
     expires_at: Option<Instant>,
     /// The connection ends once its client has been told.
     failure: Option<String>,
@@ -71,6 +73,7 @@ pub fn handshake(ctx: &Context, request: SaslHandshakeRequest, version: i16) -> 
         return response.with_error_code(ErrorCode::UnsupportedSaslMechanism.code());
     };
     (login.exchange, login.has_bare_tokens) = (Some(Exchange::Begun(mechanism)), version == 0);
+    login.lifetime_ms = ctx.caller.login_lifetimes_ms[mechanism as usize];
     response
 }
 
@@ -84,8 +87,8 @@ pub async fn authenticate(ctx: &Context, request: SaslAuthenticateRequest) -> Sa
     }
     match take_token(ctx, &request.auth_bytes).await {
         Ok(answer) => {
-            let is_done = ctx.caller.login.borrow().exchange.is_none();
-            let lifetime_ms = if is_done { ctx.shard.config.login_lifetime_ms as i64 } else { 0 };
+            let login = ctx.caller.login.borrow();
+            let lifetime_ms = if login.exchange.is_none() { login.lifetime_ms as i64 } else { 0 };
             response
                 .with_error_message(None)
                 .with_auth_bytes(answer.into())
@@ -134,7 +137,8 @@ async fn advance(ctx: &Context, token: &[u8]) -> Result<String, LoginError> {
     if *caller.principal.borrow_mut().get_or_insert_with(|| principal.clone()) != principal {
         return Err(LoginError::OtherIdentity);
     }
-    let lifetime = Some(Duration::from_millis(shard.config.login_lifetime_ms)).filter(|time| !time.is_zero());
-    caller.login.borrow_mut().expires_at = lifetime.and_then(|lifetime| shard.io.now().checked_add(lifetime));
+    let mut login = caller.login.borrow_mut();
+    let lifetime = Some(Duration::from_millis(login.lifetime_ms)).filter(|time| !time.is_zero());
+    login.expires_at = lifetime.and_then(|lifetime| shard.io.now().checked_add(lifetime));
     Ok(last_word)
 }

@@ -10,6 +10,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use super::old_versions::known_code;
 use super::{Context, Target, create_topics};
 use crate::coordinator;
 use crate::metadata::{BrokerState, Image, Topic};
@@ -22,6 +23,7 @@ const TOPIC_IDS_SINCE: i16 = 12;
 pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> MetadataResponse {
     let (mut topics, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
     let doubts = &ctx.shard.doubts().await;
+    ctx.is_dismissed.update(|is| is || ctx.shard.is_behind.get());
     // Version 0 has no null, and asks for every topic with an empty list.
     match request.topics.filter(|named| version > 0 || !named.is_empty()) {
         None => {
@@ -75,6 +77,9 @@ async fn find(ctx: &Context, topic: &TopicRef, may_create: &mut bool) -> Result<
         (found, _) => return found,
     };
     TopicName::new(name).map_err(|_| ErrorCode::InvalidTopicException)?;
+    if ctx.shard.is_behind.get() {
+        return Err(ErrorCode::LeaderNotAvailable);
+    }
     if !*may_create {
         return Err(unknown);
     }
@@ -89,6 +94,7 @@ async fn find(ctx: &Context, topic: &TopicRef, may_create: &mut bool) -> Result<
             tracing::warn!("topic {name} was not created: {}", refusal.message.unwrap_or_default());
             // Without a controller, each further topic would hold the reply up as long again.
             *may_create = refusal.code != ErrorCode::RequestTimedOut;
+            ctx.is_dismissed.update(|is| is || !*may_create);
             Err(unknown)
         }
         _ => look_up(),
@@ -101,7 +107,10 @@ pub fn describe_cluster(ctx: &Context) -> MetadataResponse {
     let brokers = image.brokers().filter_map(|broker| describe_broker(ctx, broker.id));
     // Any node takes admin requests, and this one is known to be within the client's reach.
     let active = image.brokers().filter(|broker| broker.is_active());
-    let controller = active.map(|broker| broker.id).min_by_key(|id| *id != node).unwrap_or(node);
+    let controller = active
+        .map(|broker| broker.id)
+        .min_by_key(|id| (*id != node) != ctx.shard.is_behind.get())
+        .unwrap_or(node);
     MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(image.cluster_id().map(|id| id.to_owned().into()))
@@ -138,7 +147,12 @@ fn describe(ctx: &Context, topic: &Topic, doubts: &Doubts, version: i16) -> Meta
                 .is_some_and(|it| it.address_for(ctx.caller.listener.as_deref()).is_some())
         };
         let leader = doubts.leader_of(PartitionKey { topic: topic.id, index }, state);
-        let leader = leader.filter(|&leader| is_live(router.image(), leader) && has_listener(leader));
+        let leader = leader.filter(|&leader| is_live(router.image(), leader));
+        let cause = match leader.is_none_or(has_listener) {
+            true => ErrorCode::LeaderNotAvailable,
+            false => known_code(ApiKey::Metadata, version, ErrorCode::ListenerNotFound),
+        };
+        let leader = leader.filter(|&leader| has_listener(leader));
         let leader = leader.filter(|&leader| leader != router.node_id() || !router.is_opening(state));
         // As Kafka shows the replicas in a failed log directory.
         let is_offline = |node: &&NodeId| match router.image().broker(**node).map(|broker| broker.state) {
@@ -148,7 +162,7 @@ fn describe(ctx: &Context, topic: &Topic, doubts: &Doubts, version: i16) -> Meta
         };
         let offline = state.replicas.iter().filter(|_| version >= OFFLINE_REPLICAS_SINCE).filter(is_offline);
         MetadataResponsePartition::default()
-            .with_error_code(leader.map_or(ErrorCode::LeaderNotAvailable.code(), |_| 0))
+            .with_error_code(leader.map_or(cause.code(), |_| 0))
             .with_partition_index(index)
             .with_leader_id(BrokerId(leader.map_or(-1, |leader| leader.0)))
             .with_leader_epoch(state.leader_epoch.0)

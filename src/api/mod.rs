@@ -5,6 +5,7 @@ mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod api_versions;
+mod audit;
 mod broker_settings;
 mod caller;
 mod config_resource;
@@ -28,6 +29,7 @@ mod list_partition_reassignments;
 mod login;
 mod metadata;
 mod offset_for_leader_epoch;
+mod old_versions;
 mod partition_orders;
 mod policy;
 mod produce;
@@ -36,7 +38,7 @@ mod refusal;
 mod throttle;
 mod transactions;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -67,6 +69,8 @@ pub struct Context {
     pub connected_at: Instant,
     /// Set when no more requests will come, so that waiting for records is pointless.
     pub closing: Flag,
+    /// Set when another node would give better answers. Clients ask one node until it closes their connection.
+    pub is_dismissed: Rc<Cell<bool>>,
     retries: RefCell<produce::Retries>,
 }
 
@@ -125,7 +129,7 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
                 ctx.throttle(ctx.quota(head, Direction::Produce), request.size_bytes()).await?;
             let (ctx, head) = (ctx.clone(), request.head);
             let answer = async move {
-                let response = pending.collect(&ctx).await?;
+                let response = pending.collect(&ctx, version).await?;
                 let response = response.map(|response| response.with_throttle_time_ms(throttle_time_ms));
                 response.map(|response| ctx.answer(&head, &response)).transpose()
             };
@@ -169,7 +173,10 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
             ));
         }
         ApiKey::TxnOffsetCommit => {
-            return Ok(ctx.later(head, transactions::txn_offset_commit::handle(ctx, request.decode()?).await));
+            return Ok(ctx.later(
+                head,
+                transactions::txn_offset_commit::handle(ctx, request.decode()?, version).await,
+            ));
         }
         ApiKey::DescribeTransactions => {
             return Ok(
@@ -278,7 +285,14 @@ impl Context {
     pub fn new(shard: Rc<Shard>, caller: Rc<Caller>) -> Rc<Self> {
         let (closing, retries) =
             (Flag::default(), RefCell::new(produce::Retries::new(shard.store.notes.clone())));
-        Rc::new(Self { connected_at: shard.io.now(), shard, caller, closing, retries })
+        Rc::new(Self {
+            connected_at: shard.io.now(),
+            shard,
+            caller,
+            closing,
+            is_dismissed: Rc::default(),
+            retries,
+        })
     }
 
     fn policy(&self) -> Arc<Policy> {

@@ -29,7 +29,7 @@ pub async fn submit<T: Clone>(
     request: impl FnOnce(Vec<T>) -> Request,
 ) -> Vec<Result<(), Refusal>> {
     let sound: Vec<_> = orders.iter().flatten().cloned().collect();
-    let reply = if sound.is_empty() { Ok(Reply::Done) } else { ctx.shard.submit(request(sound)).await };
+    let reply = if sound.is_empty() { Ok(Reply::Done) } else { ctx.submit(request(sound)).await };
     let (mut each, otherwise) = match reply {
         Ok(Reply::Each(each)) => (each.into_iter(), ErrorCode::UnknownServerError.into()),
         Ok(_) => (Default::default(), ErrorCode::UnknownServerError.into()),

@@ -47,6 +47,6 @@ async fn change(
             format!("this is cluster {own}, not {meant:?}"),
         ));
     }
-    ctx.shard.submit(change).await?;
+    ctx.submit(change).await?;
     Ok(())
 }

@@ -23,7 +23,9 @@ impl Context {
         let (router, principal) = (self.shard.router.borrow(), self.caller.principal.borrow());
         let quotas = Some(&router.image().policy().quotas)
             .filter(|all| !all.is_empty() && !self.caller.is_in_process)?;
-        let user = principal.as_deref()?.split_once(':')?.1;
+        let former = self.caller.former_principal.as_deref().and_then(|it| it.strip_prefix("User:"));
+        let user =
+            former.filter(|it| quota::names(quotas, it)).or(principal.as_deref()?.strip_prefix("User:"))?;
         quota::share_of(quotas, user, head.client_id.as_deref().unwrap_or_default(), direction)
     }
 

@@ -43,7 +43,15 @@ impl Host {
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
     pub principal: &'a str,
+    /// See [`super::tls::CertifiedUser::former_name`].
+    pub former_principal: Option<&'a str>,
     pub address: IpAddr,
+}
+
+impl<'a> Subject<'a> {
+    fn principals(self) -> impl Iterator<Item = &'a str> {
+        [self.principal].into_iter().chain(self.former_principal)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -85,7 +93,7 @@ impl Acls {
         operation: Operation,
         (kind, name): (ResourceKind, &str),
     ) -> bool {
-        if !config.is_on || config.super_users.contains(subject.principal) {
+        if !config.is_on || subject.principals().any(|it| config.super_users.contains(it)) {
             return true;
         }
         let (mut has_rules, mut is_allowed) = (false, false);
@@ -177,14 +185,14 @@ fn set_in(rules: &mut ByPrincipal, acl: &Arc<Acl>, is_present: bool) -> bool {
     })
 }
 
-/// Looks at one entry for each operation and permission, of two principals and two hosts.
+/// Looks at one entry for each operation and permission, of up to three principals and two hosts.
 fn covering<'a>(
     rules: &'a ByPrincipal,
     subject: Subject<'a>,
     operation: Operation,
 ) -> impl Iterator<Item = (Permission, &'a Alike)> + 'a {
     let hosts = [Host::Any, Host::Address(subject.address.to_canonical())];
-    let own = [subject.principal, ANY_USER].into_iter().filter_map(|principal| rules.get(principal));
+    let own = subject.principals().chain([ANY_USER]).filter_map(|principal| rules.get(principal));
     own.flat_map(move |own| {
         hosts.into_iter().flat_map(move |host| {
             own.range((host, Operation::All, Permission::Deny)..)
@@ -237,7 +245,7 @@ mod tests {
     }
 
     fn subject<'a>(principal: &'a str, address: &str) -> Subject<'a> {
-        Subject { principal, address: address.parse().unwrap() }
+        Subject { principal, former_principal: None, address: address.parse().unwrap() }
     }
 
     #[test]

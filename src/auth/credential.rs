@@ -109,6 +109,20 @@ impl Credential {
         Ok(Self::unchecked(hash, salted_password, salt, iterations))
     }
 
+    /// From another broker's keys. `None` unless they are of this hash.
+    pub fn from_keys(
+        hash: Hash,
+        salt: &[u8],
+        [stored_key, server_key]: [&[u8]; 2],
+        iterations: u32,
+    ) -> Option<Self> {
+        let (salt, stored_key, server_key) = (salt.to_vec(), stored_key.to_vec(), server_key.to_vec());
+        let is_sound = [stored_key.len(), server_key.len()] == [hash.size_bytes(); 2]
+            && (1..=MAX_SALT_BYTES).contains(&salt.len())
+            && ITERATIONS.contains(&iterations);
+        is_sound.then_some(Self { iterations, salt, stored_key, server_key })
+    }
+
     pub(super) fn unchecked(hash: Hash, salted_password: &[u8], salt: &[u8], iterations: u32) -> Self {
         let (stored_key, server_key) =
             (hash.digest(&hash.client_key(salted_password)), hash.mac(salted_password, b"Server Key"));

@@ -136,7 +136,7 @@ proptest! {
         let expected = !has(Permission::Deny, &[Operation::All, wanted])
             && (has(Permission::Allow, &[Operation::All, wanted, implying]) || bearing.is_empty() && allows_without_acl);
         let config = Authorizer { is_on: true, super_users: ["User:root".to_owned()].into(), allows_without_acl };
-        let subject = |principal| Subject { principal, address: Ipv4Addr::LOCALHOST.into() };
+        let subject = |principal| Subject { principal, former_principal: None, address: Ipv4Addr::LOCALHOST.into() };
         prop_assert_eq!(acls.allows(&config, subject("User:a"), wanted, (ResourceKind::Topic, &name)), expected);
         prop_assert!(acls.allows(&config, subject("User:root"), wanted, (ResourceKind::Topic, &name)));
         prop_assert!(!expected || acls.allows_some(&config, subject("User:a"), wanted, ResourceKind::Topic));

@@ -1,5 +1,6 @@
 //! `ringlane cluster`: see a running cluster, move its replicas and change its voters.
 
+mod balance;
 mod elect;
 mod plan;
 mod reassign;
@@ -29,7 +30,7 @@ pub struct Args {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show the nodes, the voters and the partitions that need attention
+    /// Show the nodes, their disks and what needs attention; exit 1 without a quorum or with a partition offline
     Status,
     /// Change topics' replication, drain nodes or rebalance
     Reassign(reassign::Args),

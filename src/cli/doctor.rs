@@ -135,10 +135,9 @@ fn open_files() -> Check {
 fn disk(dir: &Path) -> Vec<Check> {
     let probe = dir.join(format!(".doctor-{}", std::process::id()));
     let found = File::create_new(&probe).and_then(|file| {
-        let takes_direct_io = host::takes_direct_io(&probe);
         // At once, so that an interruption leaves nothing behind.
         fs::remove_file(&probe)?;
-        Ok((host::disk_space(dir)?, takes_direct_io, time_syncs(&file)?))
+        Ok((host::disk_space(dir)?, host::takes_direct_io(dir), time_syncs(&file)?))
     });
     let (space, takes_direct_io, times) = match found {
         Ok(found) => found,
@@ -180,7 +179,7 @@ fn disk(dir: &Path) -> Vec<Check> {
             "O_DIRECT",
             unless(takes_direct_io),
             if takes_direct_io { "supported" } else { "refused, so files go through the page cache" },
-            "Choose a directory on ext4 or XFS; in a container, on a volume.",
+            "Choose a directory on ext4 or XFS, with sectors of at most 4 KiB; in a container, on a volume.",
         ),
         syncs,
     ]

@@ -7,7 +7,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::offline::{lock, on_thread};
 use super::output::{Failure, exit_code, print, tell};
+use crate::config::KafkaSettings;
 use crate::import::{self, Progress, Report};
+use crate::io::host;
 
 const BAR: &str = "{wide_bar} {bytes} of {total_bytes}, {eta} left";
 
@@ -18,6 +20,9 @@ pub struct Args {
     /// A new data directory, or one that an import from the same cluster made
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
+    /// Kafka's server.properties, for its retention and compaction [default: only a topic's own retention deletes]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -27,8 +32,13 @@ pub fn run(args: Args) -> ExitCode {
     exit_code(take_over(args))
 }
 
-fn take_over(Args { kafka_log_dir, data_dir, json }: Args) -> Result<bool, Failure> {
+fn take_over(Args { kafka_log_dir, data_dir, config, json }: Args) -> Result<bool, Failure> {
     import::check_directories(&kafka_log_dir, &data_dir)?;
+    let read = |path: PathBuf| -> Result<_, Failure> {
+        let bytes = host::read_small_file(&path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
+        Ok(KafkaSettings::read(&path, &bytes)?)
+    };
+    let settings = config.map(read).transpose()?;
     let lock = lock(&data_dir)?;
     let report = on_thread(lock.thread_options(), |disk| async move {
         // The bar shows only on a terminal; the lines show anywhere.
@@ -40,7 +50,7 @@ fn take_over(Args { kafka_log_dir, data_dir, json }: Args) -> Result<bool, Failu
                 bar.suspend(|| tell(&format!("[{number}/{of}] copying {name}")))
             }
         };
-        let report = import::run(&disk, &kafka_log_dir, &data_dir, &show).await;
+        let report = import::run(&disk, &kafka_log_dir, &data_dir, settings, &show).await;
         bar.finish_and_clear();
         Ok(report?)
     })?;

@@ -1,12 +1,14 @@
 //! `ringlane produce`: standard input becomes records.
 
 mod input;
+mod json;
 
 use std::io::{self, BufReader};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use input::Lines;
+use json::{Encoding, JsonRecords};
 
 use super::output::{Failure, exit_code, print};
 use super::{online, units};
@@ -30,6 +32,12 @@ pub struct Args {
     /// Read something other than lines of text
     #[arg(long, value_name = "FORMAT")]
     input: Option<Input>,
+    /// How JSON holds keys and values [default: base64 on the lines of `consume --json`, and else text if that is plain]
+    #[arg(long, value_name = "FORM", requires = "input")]
+    encoding: Option<Encoding>,
+    /// Place JSON records by their keys, and not in the partitions that they name
+    #[arg(long, requires = "input", conflicts_with = "partition")]
+    repartition: bool,
     /// The hash that places keys: murmur2 as Java, crc32 as librdkafka, or fnv1a as Sarama
     #[arg(long, value_name = "HASH", default_value = "murmur2", value_parser = partitioner)]
     partitioner: Partitioner,
@@ -120,18 +128,12 @@ fn send_all(args: &Args, producer: &Producer) -> Result<(), Failure> {
     }
     let separator = args.key_separator.as_ref().map(memchr::memmem::Finder::new);
     let mut lines = Lines::new(BufReader::with_capacity(READ_BYTES, io::stdin()));
+    let mut json = JsonRecords { encoding: args.encoding, has_seen_text: false };
     while let Some((number, line)) = lines.next()? {
         if let Some(Input::Json) = args.input {
             if !line.is_empty() {
-                let mut record =
-                    input::json_record(line).map_err(|error| format!("line {number}: {error}"))?;
-                record.headers.extend(
-                    args.header.iter().map(|(name, value)| (name.clone(), Some(value.clone().into()))),
-                );
-                args.partition.map_or_else(
-                    || producer.send(&record),
-                    |partition| producer.send_to(partition, &record),
-                )?;
+                send_json(args, producer, &mut json, line)
+                    .map_err(|error| format!("line {number}: {error}"))?;
             }
             continue;
         }
@@ -141,5 +143,20 @@ fn send_all(args: &Args, producer: &Producer) -> Result<(), Failure> {
             None => send(None, line)?,
         };
     }
+    Ok(())
+}
+
+fn send_json(args: &Args, producer: &Producer, json: &mut JsonRecords, line: &[u8]) -> Result<(), Failure> {
+    let ((named, mut record), count) = (json.parse(line)?, producer.partitions());
+    record.headers.extend(args.header.iter().map(|(name, value)| (name.clone(), Some(value.clone().into()))));
+    // With one partition, no key can land in the wrong one.
+    match (args.partition, named.filter(|_| !args.repartition && count > 1)) {
+        (None, Some(named)) if named >= count => {
+            let remedy = "give it as many as the source, or pass --repartition";
+            return Err(format!("it is for partition {named}, and the topic has {count}; {remedy}").into());
+        }
+        (Some(partition), _) | (None, Some(partition)) => producer.send_to(partition, &record)?,
+        (None, None) => producer.send(&record)?,
+    };
     Ok(())
 }

@@ -76,12 +76,12 @@ impl Placement {
 impl Cluster {
     /// The cluster's id and its brokers. Apache Kafka before 4.0 leaves out those that are down.
     pub fn nodes(&mut self) -> Result<(String, BTreeMap<NodeId, Node>), ClientError> {
-        let fenced_too = self.bootstrap.sender.version::<DescribeClusterRequest>()? >= FENCED_BROKERS_SINCE;
-        let reply = self
-            .bootstrap
-            .call(&DescribeClusterRequest::default().with_include_fenced_brokers(fenced_too))?;
-        ClientError::check(reply.error_code, reply.error_message.as_ref(), || {
-            "describing the cluster".into()
+        let reply = self.reconnecting(|Self { bootstrap, .. }| {
+            let fenced_too = bootstrap.sender.version::<DescribeClusterRequest>()? >= FENCED_BROKERS_SINCE;
+            let reply =
+                bootstrap.call(&DescribeClusterRequest::default().with_include_fenced_brokers(fenced_too))?;
+            let message = reply.error_message.as_ref();
+            ClientError::check(reply.error_code, message, || "describing the cluster".into()).map(|()| reply)
         })?;
         let nodes = reply.brokers.iter().map(|broker| {
             let rack = broker.rack.as_ref().map(ToString::to_string);
@@ -96,7 +96,7 @@ impl Cluster {
         let request = ApiVersionsRequest::default()
             .with_client_software_name(env!("CARGO_PKG_NAME").into())
             .with_client_software_version(env!("CARGO_PKG_VERSION").into());
-        let reply = self.bootstrap.call(&request)?;
+        let reply = self.reconnecting(|cluster| cluster.bootstrap.call(&request))?;
         ClientError::check(reply.error_code, None, || "asking for the feature level".into())?;
         let feature = reply.finalized_features.iter().find(|feature| &*feature.name == FeatureLevel::NAME);
         Ok(feature.map(|feature| FeatureLevel(feature.max_version_level)))
@@ -106,7 +106,8 @@ impl Cluster {
         let topic = TopicData::default()
             .with_topic_name(StrBytes::from("__cluster_metadata").into())
             .with_partitions(vec![PartitionData::default()]);
-        let reply = self.bootstrap.call(&DescribeQuorumRequest::default().with_topics(vec![topic]))?;
+        let request = DescribeQuorumRequest::default().with_topics(vec![topic]);
+        let reply = self.reconnecting(|cluster| cluster.bootstrap.call(&request))?;
         let action = || "describing the metadata quorum".to_owned();
         ClientError::check(reply.error_code, reply.error_message.as_ref(), action)?;
         let state = reply.topics.first().and_then(|topic| topic.partitions.first());
@@ -165,7 +166,8 @@ impl Cluster {
 
     /// Every partition of every topic.
     pub fn placements(&mut self) -> Result<BTreeMap<PartitionName, Placement>, ClientError> {
-        let reply = self.bootstrap.call(&MetadataRequest::default().with_topics(None))?;
+        let request = MetadataRequest::default().with_topics(None);
+        let reply = self.reconnecting(|cluster| cluster.bootstrap.call(&request))?;
         ClientError::check(reply.error_code, None, || "listing the topics".into())?;
         let mut placements = BTreeMap::new();
         for topic in &reply.topics {
@@ -182,7 +184,7 @@ impl Cluster {
     pub fn moves(&mut self) -> Result<BTreeMap<PartitionName, Vec<NodeId>>, ClientError> {
         let request =
             ListPartitionReassignmentsRequest::default().with_timeout_ms(self.options.broker_timeout_ms());
-        let reply = self.retrying(|cluster| {
+        let reply = self.reconnecting(|cluster| {
             let reply = cluster.bootstrap.call(&request)?;
             ClientError::check(reply.error_code, reply.error_message.as_ref(), || {
                 "listing the moves".into()

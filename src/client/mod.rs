@@ -43,6 +43,7 @@ mod fetch;
 mod group_offsets;
 mod groups;
 mod leaders;
+mod log_dirs;
 mod login;
 mod membership;
 #[cfg(test)]
@@ -66,6 +67,7 @@ pub(crate) use error::ClientError;
 pub(crate) use fetch::{Boundary, FetchLimits};
 pub(crate) use groups::Group;
 pub(crate) use leaders::Topic;
+pub(crate) use log_dirs::DiskUse;
 pub use offset_store::{FileOffsetStore, OffsetStore};
 pub use partitioner::Partitioner;
 pub(crate) use policy::SaltedPassword;

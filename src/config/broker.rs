@@ -7,6 +7,7 @@ use super::coordinators::{GroupConfig, JournalConfig, TransactionConfig};
 use super::cpus::Cpus;
 use super::error::{ConfigError, quoted};
 use super::listeners::Listener;
+use super::principals::PrincipalRules;
 use super::protection::Tls;
 use super::security::{self, Authorizer, Secret};
 use super::sources::{Given, Sources};
@@ -36,12 +37,14 @@ pub struct BrokerConfig {
     pub is_listen_given: bool,
     pub json: Option<Listener>,
     pub admin: Option<Listener>,
+    /// Whether its own protocol was given, and asks for nobody's name. ACLs then do not bind it.
+    pub is_admin_open: bool,
     pub peer_tls: Option<Tls>,
-    pub peer_secret: Option<Secret>,
+    pub peer_principal_rules: PrincipalRules,
+    /// Its own, and then the one that other nodes may still have. `None` is no secret at all.
+    pub peer_secrets: Vec<Option<Secret>>,
     pub authorizer: Authorizer,
     pub login_max_ms: u64,
-    /// 0 means for as long as the connection.
-    pub login_lifetime_ms: u64,
     pub failed_login_delay_ms: u64,
     pub logging: Logging,
     pub shards: Option<usize>,
@@ -60,13 +63,14 @@ pub struct BrokerConfig {
     pub rack: Option<String>,
     pub max_partitions: usize,
     pub fetch_mode: FetchMode,
-    /// For the whole process. `None` means 256 MiB a shard.
+    /// For the whole process. `None` until [`Self::fit_memory`] has chosen one.
     pub memory_limit_bytes: Option<usize>,
     pub request_max_bytes: usize,
     pub fetch_session_slots: usize,
     /// `u64::MAX` means never.
     pub connections_max_idle_ms: u64,
     pub connections_max_stall_ms: u64,
+    pub max_connections_per_second: usize,
     pub max_inflated_bytes: usize,
     pub producer_id_expiration_ms: i64,
     /// Of one shard.
@@ -94,17 +98,22 @@ impl BrokerConfig {
         let peers = peers::peers(&given, &listeners[0].address)?;
         let value = |key| given.or_default(key);
         let optional = |key| given.get(key).map(|entry| &entry.value);
+        let admin = listeners::for_admin(&given, &listeners, &mut warnings)?;
+        let (peer_tls, peer_principal_rules) =
+            if peers.listen.is_some() { security::peer_tls(&given)?.unzip() } else { (None, None) };
         let config = Self {
             data_dir: data_dir(&given)?,
             is_listen_given: given.strongest(&["listen", "listeners"]).is_some(),
             json: listeners::for_json(&given, &listeners, &mut warnings)?,
-            admin: listeners::for_admin(&given, &mut warnings)?,
+            is_admin_open: given.get("admin.security.protocol").is_some()
+                && admin.as_ref().is_some_and(|admin| !admin.protection.authenticates()),
+            admin,
             listeners,
-            peer_tls: if peers.listen.is_some() { security::peer_tls(&given)? } else { None },
-            peer_secret: security::peer_secret(&given)?,
+            peer_tls,
+            peer_principal_rules: peer_principal_rules.unwrap_or_default(),
+            peer_secrets: security::peer_secrets(&given)?,
             authorizer: Authorizer::from_given(&given, &mut warnings)?,
             login_max_ms: value("connections.max.login.ms").number(),
-            login_lifetime_ms: value("connections.max.reauth.ms").number(),
             failed_login_delay_ms: value("connection.failed.authentication.delay.ms").number(),
             logging: Logging {
                 is_json: value("logging.format").text() == "json",
@@ -138,6 +147,7 @@ impl BrokerConfig {
             connections_max_idle_ms: u64::try_from(value("connections.max.idle.ms").number::<i64>())
                 .unwrap_or(u64::MAX),
             connections_max_stall_ms: value("connections.max.stall.ms").number(),
+            max_connections_per_second: value("max.connection.creation.rate").number(),
             max_inflated_bytes: value("message.max.inflated.bytes").number(),
             producer_id_expiration_ms: value("producer.id.expiration.ms").number(),
             max_producer_ids: value("max.producer.ids.per.shard").number(),

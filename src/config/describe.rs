@@ -3,10 +3,10 @@
 use super::broker::BrokerConfig;
 use super::layers::{Layers, Source, Values};
 use super::listeners::Listener;
-use super::live::{self, LiveSettings, MOVE_RATE, WITHOUT_EFFECT};
+use super::live::{self, LiveSettings, MOVE_RATE, StoredSettings, WITHOUT_EFFECT};
 use super::table::{self, SETTINGS, Setting};
-use super::topic::{TopicDefaults, TopicOverrides, valid};
-use super::value::{Kind, Value};
+use super::topic::{MIN_ISR, TopicDefaults, TopicOverrides, default_min_isr, valid};
+use super::value::{Kind, Value, items};
 use crate::types::NodeId;
 
 const BOOLEAN: i8 = 1;
@@ -47,7 +47,7 @@ impl Described {
             Kind::Number(..) => INT,
             Kind::Ratio => DOUBLE,
             Kind::Secret => PASSWORD,
-            Kind::OneOf(_) | Kind::SomeOf(_) | Kind::Text => STRING,
+            Kind::OneOf(_) | Kind::SomeOf(_) | Kind::AnyOf(_) | Kind::Text => STRING,
         };
         Self { name, value, source, is_read_only: false, help: setting.help, type_code, synonyms }
     }
@@ -59,16 +59,21 @@ impl Described {
 
 impl TopicDefaults {
     /// Every topic setting in name order, for overrides that `resolve` accepts.
-    pub fn describe(&self, overrides: &TopicOverrides) -> Vec<Described> {
+    pub fn describe(&self, overrides: &TopicOverrides, replicas: usize) -> Vec<Described> {
+        let layers = self.0.clone().with_defaults([(MIN_ISR, default_min_isr(replicas))]);
         let own: Values = valid(overrides).map(|(setting, value)| (setting.name, value)).collect();
         in_name_order(table::topic_settings().map(|setting| {
             let name = setting.name;
+            let as_text = |value: &Value| match setting.is_list() {
+                true => items(value.text()).collect::<Vec<_>>().join(","),
+                false => value.to_string(),
+            };
             let own = own.get(name).map(|value| Synonym {
                 name,
-                value: Some(value.to_string()),
+                value: Some(as_text(value)),
                 source: Source::Topic,
             });
-            Described::new(name, setting, own.into_iter().chain(self.0.synonyms(setting)).collect())
+            Described::new(name, setting, own.into_iter().chain(layers.synonyms(setting)).collect())
         }))
     }
 }
@@ -94,8 +99,11 @@ impl Layers {
 
 impl BrokerConfig {
     /// Every setting, in name order.
-    pub fn describe(&self, node: NodeId, cluster: &LiveSettings, own: &LiveSettings) -> Vec<Described> {
-        let mut layers = self.live(cluster, own).topic_defaults.0;
+    pub fn describe(&self, node: NodeId, stored: &StoredSettings, voters: usize) -> Vec<Described> {
+        let (live, StoredSettings { own, cluster, .. }) = (self.live(stored), stored);
+        let min_isr = default_min_isr(live.default_replicas(voters));
+        let mut layers = (live.topic_defaults.0)
+            .with_defaults([("default.replication.factor", live::replicas_for(voters)), (MIN_ISR, min_isr)]);
         let list = |address: fn(&Listener) -> Option<String>| {
             let named =
                 self.listeners.iter().filter_map(|it| Some(format!("{}://{}", it.name, address(it)?)));
@@ -109,7 +117,8 @@ impl BrokerConfig {
             ("listeners", list(|it| Some(it.address.to_string()))),
             ("advertised.listeners", list(|it| it.advertise.as_ref().map(ToString::to_string))),
         ];
-        layers.0.last_mut().expect("one layer is from the start").1.extend(in_effect);
+        let at_start = layers.0.iter_mut().find(|(source, _)| *source == Source::Broker);
+        at_start.expect("one layer is from the start").1.extend(in_effect);
         in_name_order(
             layers
                 .describe()

@@ -25,7 +25,7 @@ pub struct Edit {
 
 impl Setting {
     pub(super) fn is_list(&self) -> bool {
-        matches!(self.kind, Kind::SomeOf(_)) || self.name.ends_with(".throttled.replicas")
+        matches!(self.kind, Kind::SomeOf(_) | Kind::AnyOf(_)) || self.name.ends_with(".throttled.replicas")
     }
 }
 

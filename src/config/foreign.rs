@@ -37,9 +37,10 @@ pub fn protects(key: &str, value: &str) -> bool {
     let key = for_listener.map_or(key, |(_listener, key)| key);
     match key {
         _ if value.is_empty() => false,
-        "ssl.principal.mapping.rules" => value != "DEFAULT",
         "principal.builder.class" => !value.ends_with(".DefaultKafkaPrincipalBuilder"),
-        "create.topic.policy.class.name" | "alter.config.policy.class.name" => true,
+        "create.topic.policy.class.name"
+        | "alter.config.policy.class.name"
+        | "client.quota.callback.class" => true,
         _ if key.ends_with(JAAS) || HARMLESS.iter().any(|start| key.starts_with(start)) => false,
         _ => key.starts_with("ssl.") || key.starts_with("sasl.") || key.contains(".sasl."),
     }

@@ -1,6 +1,7 @@
 //! The keys under which a broker's settings are given: their synonyms, units and environment variables.
 
 use super::error::{ConfigError, Origin, nearest};
+use super::principals::{self, PrincipalRules};
 use super::table::{self, SETTINGS, Setting};
 use super::value::{Kind, Value};
 use super::{foreign, live, protection};
@@ -21,7 +22,11 @@ pub fn replaces(key: &str, other: &str) -> bool {
 }
 
 pub fn setting_of(key: &str) -> Option<&'static Setting> {
-    table::by_broker_key(protection::for_listener(key).map_or(key, |(_listener, key)| key))
+    table::by_broker_key(match protection::for_listener(key) {
+        Some((_, key)) if protection::LOGIN_LIFETIMES.contains(&key) => protection::LOGIN_LIFETIME,
+        Some((_listener, key)) => key,
+        None => key,
+    })
 }
 
 /// Gives the value in the topic setting's unit: Kafka has `.hours` and `.minutes` forms of some `.ms` keys.
@@ -42,6 +47,9 @@ pub fn parse_for_broker(setting: &Setting, key: &str, text: &str) -> Result<Valu
     }
     if key == live::LIMITS_BY_ADDRESS {
         live::limits_by_address(text)?;
+    }
+    if setting.name == principals::RULES {
+        PrincipalRules::parse(text)?;
     }
     Ok(match setting.kind.parse(text)? {
         Value::Number(number) => Value::Number(number.saturating_mul(unit_ms)),

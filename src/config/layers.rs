@@ -47,14 +47,31 @@ impl Layers {
         Self(vec![(Source::Broker, values.collect())])
     }
 
+    /// Adds defaults that depend on the host, the cluster or the topic, in place of the table's.
+    pub fn with_defaults(mut self, defaults: impl IntoIterator<Item = (&'static str, usize)>) -> Self {
+        let values = defaults.into_iter().map(|(name, number)| (name, Value::Number(number as i64)));
+        self.0.push((Source::Default, values.collect()));
+        self
+    }
+
     /// Every value that the setting has, down to its default.
     pub fn of<'a>(&'a self, setting: &'a Setting) -> impl Iterator<Item = (Value, Source)> + 'a {
         let given =
             self.0.iter().filter_map(|(source, values)| Some((values.get(setting.name)?.clone(), *source)));
-        given.chain(std::iter::once_with(|| Some((setting.default_value()?, Source::Default))).flatten())
+        let is_computed = || {
+            self.0
+                .iter()
+                .any(|(source, values)| *source == Source::Default && values.contains_key(setting.name))
+        };
+        let default = move || Some((setting.default_value().filter(|_| !is_computed())?, Source::Default));
+        given.chain(std::iter::once_with(default).flatten())
+    }
+
+    pub fn first(&self, setting: &Setting) -> Option<Value> {
+        self.of(setting).next().map(|(value, _)| value)
     }
 
     pub fn value(&self, setting: &Setting) -> Value {
-        self.of(setting).next().unwrap_or_else(|| panic!("the table has no default for {}", setting.name)).0
+        self.first(setting).unwrap_or_else(|| panic!("the table has no default for {}", setting.name))
     }
 }

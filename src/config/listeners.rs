@@ -2,7 +2,7 @@
 
 use super::address::HostPort;
 use super::error::{ConfigError, quoted};
-use super::protection::{self, Port, Protection, Protocol};
+use super::protection::{self, Mechanism, Port, Protection, Protocol};
 use super::sources::{Entry, Given};
 use super::value::items;
 
@@ -23,12 +23,29 @@ pub struct Listener {
     /// Never a wildcard.
     pub advertise: Option<HostPort>,
     pub protection: Protection,
+    /// Both hold beside the broker's own.
+    pub max_connections: usize,
+    pub max_connections_per_second: usize,
+}
+
+impl Listener {
+    fn new(given: &Given, name: &str, address: HostPort, protection: Protection) -> Self {
+        let limit = |key| protection::set_for(given, name, key).map_or(usize::MAX, |it| it.value.number());
+        Self {
+            name: name.to_ascii_uppercase(),
+            address,
+            advertise: None,
+            protection,
+            max_connections: limit("max.connections"),
+            max_connections_per_second: limit("max.connection.creation.rate"),
+        }
+    }
 }
 
 /// At least one. The flags move the first, and never strip its protection.
 pub fn for_clients(given: &Given, warnings: &mut Vec<String>) -> Result<Vec<Listener>, ConfigError> {
     protection::refuse_java_stores(given)?;
-    require_known_names(given)?;
+    require_known_names(given, warnings)?;
     let default = given.or_default("listeners");
     let named = match given.get("listeners") {
         Some(entry) => named_addresses(given, entry)?,
@@ -46,7 +63,7 @@ pub fn for_clients(given: &Given, warnings: &mut Vec<String>) -> Result<Vec<List
             Some(entry) => entry.address(address)?,
             None => address.parse().expect("the default listener is well formed"),
         };
-        listeners.push(Listener { name: name.to_ascii_uppercase(), address, advertise: None, protection });
+        listeners.push(Listener::new(given, name, address, protection));
     }
     if let Some(flag) = given.strongest(&["listen", "listeners"]).filter(|entry| entry.key == "listen") {
         listeners[0].address = flag.address(flag.value.text())?;
@@ -96,38 +113,48 @@ fn advertised(entry: &Entry, text: &str, bound: &HostPort) -> Result<Option<Host
     Ok(Some(address))
 }
 
-/// Without a protocol of its own it is guarded like the best guarded of `others`, so it is no way round them.
 pub fn for_json(
     given: &Given,
     others: &[Listener],
     warnings: &mut Vec<String>,
 ) -> Result<Option<Listener>, ConfigError> {
-    let best = others.iter().max_by_key(|it| (it.protection.authenticates(), it.protection.tls.is_some()));
-    let best = best.expect("there is a listener");
-    let inherited =
-        Protocol { sasl: !best.protection.mechanisms.is_empty(), tls: best.protection.tls.is_some() };
-    match given.get("json.security.protocol") {
-        Some(entry) => own_port(given, "json.listen", vec![JSON], protocol_of(entry), warnings),
-        None => own_port(given, "json.listen", vec![JSON, &best.name], inherited, warnings),
-    }
+    own_port(given, JSON, others, warnings)
 }
 
-pub fn for_admin(given: &Given, warnings: &mut Vec<String>) -> Result<Option<Listener>, ConfigError> {
-    let protocol = given.get("admin.security.protocol").map(protocol_of).unwrap_or_default();
-    own_port(given, "admin.listen", vec![ADMIN], protocol, warnings)
-}
-
-fn own_port<'a>(
-    given: &'a Given,
-    key: &str,
-    names: Vec<&'a str>,
-    protocol: Protocol,
+pub fn for_admin(
+    given: &Given,
+    others: &[Listener],
     warnings: &mut Vec<String>,
 ) -> Result<Option<Listener>, ConfigError> {
-    let Some(cause) = given.non_empty(key) else { return Ok(None) };
-    let (name, address) = (names[0].to_owned(), cause.address(cause.value.text())?);
+    let mut admin = own_port(given, ADMIN, others, warnings)?;
+    if let Some(Listener { protection: Protection { tls, mechanisms, .. }, .. }) = &mut admin {
+        tls.iter_mut().for_each(|tls| tls.admits_probes = true);
+        // HTTP's login shows the password, which a listener with SCRAM alone and no TLS never does.
+        if !mechanisms.is_empty() && (tls.is_some() || given.get("admin.security.protocol").is_some()) {
+            *mechanisms = vec![Mechanism::Plain];
+        }
+    }
+    Ok(admin)
+}
+
+/// Without a protocol of its own it is guarded like the best guarded of `others`, so it is no way round them.
+fn own_port(
+    given: &Given,
+    name: &str,
+    others: &[Listener],
+    warnings: &mut Vec<String>,
+) -> Result<Option<Listener>, ConfigError> {
+    let key = |rest| format!("{}.{rest}", name.to_ascii_lowercase());
+    let Some(cause) = given.non_empty(&key("listen")) else { return Ok(None) };
+    let best = others.iter().max_by_key(|it| (it.protection.authenticates(), it.protection.tls.is_some()));
+    let Listener { name: best, protection: Protection { tls, mechanisms, .. }, .. } =
+        best.expect("there is a listener");
+    let (names, protocol) = match given.get(&key("security.protocol")) {
+        Some(entry) => (vec![name], protocol_of(entry)),
+        None => (vec![name, best], Protocol { sasl: !mechanisms.is_empty(), tls: tls.is_some() }),
+    };
     let protection = Port { given, names, cause }.protection(protocol, warnings)?;
-    Ok(Some(Listener { name, address, advertise: None, protection }))
+    Ok(Some(Listener::new(given, name, cause.address(cause.value.text())?, protection)))
 }
 
 /// Where the first of the controller's listeners binds.
@@ -174,16 +201,20 @@ fn protocol_map(given: &Given) -> impl Iterator<Item = (&str, &str)> {
 }
 
 /// A slip in a listener's name must not quietly drop what was set for it.
-fn require_known_names(given: &Given) -> Result<(), ConfigError> {
-    let bound = given.list("listeners").filter_map(|item| Some(item.split_once("://")?.0));
+fn require_known_names(given: &Given, warnings: &mut Vec<String>) -> Result<(), ConfigError> {
+    let listeners = given.or_default("listeners");
+    let bound = items(listeners.text()).filter_map(|item| Some(item.split_once("://")?.0));
     let mapped = protocol_map(given).map(|(name, _)| name);
     let known: Vec<_> =
         bound.chain(mapped).chain(given.list(CONTROLLERS)).chain([JSON, ADMIN, PEER]).collect();
     for entry in given.entries() {
-        if let Some((name, _)) = protection::for_listener(&entry.key)
-            && !known.iter().any(|known| protection::is_same_listener(known, name))
-        {
+        let Some((name, key)) = protection::for_listener(&entry.key) else { continue };
+        let is_it = |known: &str| protection::is_same_listener(known, name);
+        if !known.iter().copied().any(is_it) {
             return Err(entry.invalid(format!("there is no listener called {}", quoted(name))));
+        }
+        if key.starts_with("max.connection") && given.list(CONTROLLERS).chain([PEER]).any(is_it) {
+            warnings.push(format!("ignoring {}: the peer port has fixed bounds of its own", entry.key));
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ use super::foreign;
 use super::keys::{nearest_key, parse_for_broker};
 use super::layers::{Layers, Source, Values};
 use super::table::{self, Scope, Setting};
-use super::topic::{TopicDefaults, lag_conflict};
+use super::topic::{MIN_ISR, TopicDefaults, lag_conflict};
 use super::value::{Kind, Value, items};
 
 pub const LIMITS_BY_ADDRESS: &str = "max.connections.per.ip.overrides";
@@ -33,13 +33,22 @@ pub(super) const WITHOUT_EFFECT: [&str; 11] = [
 /// What requests have set for one broker or for all, as it was written.
 pub type LiveSettings = BTreeMap<String, String>;
 
+/// What the metadata holds for one broker.
+#[derive(Default)]
+pub struct StoredSettings {
+    pub own: LiveSettings,
+    pub cluster: LiveSettings,
+    /// What the Kafka that the data came from had in its file.
+    pub imported: LiveSettings,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Live {
     pub topic_defaults: TopicDefaults,
     pub auto_create_topics: bool,
     pub delete_topics: bool,
     pub default_partitions: i32,
-    pub default_replicas: i16,
+    default_replicas: Option<usize>,
     pub fetch_max_bytes: usize,
     pub max_connections: usize,
     max_connections_per_ip: usize,
@@ -47,22 +56,32 @@ pub struct Live {
 }
 
 impl Live {
+    pub fn default_replicas(&self, voters: usize) -> usize {
+        self.default_replicas.unwrap_or(replicas_for(voters))
+    }
+
     pub fn max_connections_from(&self, address: IpAddr) -> usize {
         self.limits_by_address.get(&address.to_canonical()).copied().unwrap_or(self.max_connections_per_ip)
     }
 }
 
+pub(super) fn replicas_for(voters: usize) -> usize {
+    voters.clamp(1, 3)
+}
+
 impl BrokerConfig {
-    /// What is set for this broker beats what is set for the cluster, which beats what it started with.
-    pub fn live(&self, cluster: &LiveSettings, own: &LiveSettings) -> Live {
+    /// What is set for this broker beats what is set for the cluster, then what it started with, then Kafka's.
+    pub fn live(&self, StoredSettings { own, cluster, imported }: &StoredSettings) -> Live {
         let changed = [(Source::LiveBroker, values(own)), (Source::LiveCluster, values(cluster))];
-        let layers = Layers([&changed[..], &self.topic_defaults.0.0].concat());
-        let value = |key| layers.value(table::by_broker_key(key).expect("the name is in the table"));
+        let layers =
+            Layers([&changed[..], &self.topic_defaults.0.0, &[(Source::Broker, values(imported))]].concat());
+        let setting = |key| table::by_broker_key(key).expect("the name is in the table");
+        let value = |key| layers.value(setting(key));
         Live {
             auto_create_topics: value("auto.create.topics.enable").is_true(),
             delete_topics: value("delete.topic.enable").is_true(),
             default_partitions: value("num.partitions").number(),
-            default_replicas: value("default.replication.factor").number(),
+            default_replicas: layers.first(setting("default.replication.factor")).map(|count| count.number()),
             fetch_max_bytes: value("fetch.max.bytes").number(),
             max_connections: value("max.connections").number(),
             max_connections_per_ip: value("max.connections.per.ip").number(),
@@ -96,7 +115,7 @@ pub fn check_live(settings: &LiveSettings, is_cluster: bool) -> Result<(), Confi
         if key.starts_with("max.connections") && value == Value::Number(0) {
             return Err(invalid(key, "0 would lock everyone out"));
         }
-        if setting.name == "unclean.leader.election.enable" && !is_cluster {
+        if ["unclean.leader.election.enable", MIN_ISR].contains(&setting.name) && !is_cluster {
             return Err(invalid(key, "the controller decides by it, so set it for the whole cluster"));
         }
     }

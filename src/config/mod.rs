@@ -11,11 +11,14 @@ mod describe;
 mod edit;
 mod error;
 mod foreign;
+mod imported;
 mod keys;
 mod layers;
 mod listeners;
 mod live;
+mod memory;
 mod peers;
+mod principals;
 mod properties;
 mod protection;
 mod security;
@@ -32,14 +35,18 @@ pub use cpus::Cpus;
 pub use describe::Described;
 pub use edit::{Edit, Operation};
 pub use error::ConfigError;
+pub use imported::KafkaSettings;
 pub use listeners::Listener;
-pub use live::{Live, LiveSettings, MOVE_RATE, check_live, is_without_effect, move_rate};
-pub use protection::{ClientAuth, KEYSTORE_ADVICE, Mechanism, Tls};
+pub use live::{Live, LiveSettings, MOVE_RATE, StoredSettings, check_live, is_without_effect, move_rate};
+pub use memory::SHARD_BYTES;
+pub use principals::PrincipalRules;
+pub use protection::{ClientAuth, KEYSTORE_ADVICE, Mechanism, Protection, Tls};
 pub use security::{Authorizer, Secret};
 pub use sources::Sources;
-pub use table::level_of;
+pub use table::{level_of, live_level_of};
 pub use topic::{
-    Durability, LOG_STORAGE, TopicConfig, TopicDefaults, TopicOverrides, ignored_topic_settings,
+    Durability, LOG_STORAGE, MIN_ISR, TopicConfig, TopicDefaults, TopicOverrides, default_min_isr,
+    ignored_topic_settings,
 };
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::error::{ConfigError, quoted};
+use super::principals::{self, PrincipalRules};
 use super::sources::{Entry, Given};
 use super::table::PROTOCOLS;
 use super::value::{Value, items};
@@ -11,8 +12,20 @@ pub const KEYSTORE_ADVICE: &str = "ringlane reads PEM files, and no Java or PKCS
     `keytool -importkeystore -srckeystore STORE -destkeystore store.p12 -deststoretype PKCS12` and \
     `openssl pkcs12 -in store.p12 -nodes -out store.pem`, and name that file in its place";
 
-/// These may follow `listener.name.NAME.`, and then hold for that listener alone.
-const PER_LISTENER: [&str; 9] = [
+pub const LOGIN_LIFETIME: &str = "connections.max.reauth.ms";
+/// For one mechanism of one listener, in the order of [`Mechanism`].
+pub const LOGIN_LIFETIMES: [&str; 3] = [
+    "scram-sha-256.connections.max.reauth.ms",
+    "scram-sha-512.connections.max.reauth.ms",
+    "plain.connections.max.reauth.ms",
+];
+
+/// These may follow `listener.name.NAME.` too, and then hold for that listener alone.
+const PER_LISTENER: [&str; 13] = [
+    LOGIN_LIFETIME,
+    "max.connection.creation.rate",
+    "max.connections",
+    principals::RULES,
     "sasl.enabled.mechanisms",
     "ssl.ca.location",
     "ssl.certificate.location",
@@ -51,6 +64,8 @@ pub struct Tls {
     /// Always given where the other side's certificate is checked.
     pub ca: Option<PathBuf>,
     pub client_auth: ClientAuth,
+    /// Whether a client without the required certificate is left for the port itself to refuse.
+    pub admits_probes: bool,
     pub speaks_1_2: bool,
     pub speaks_1_3: bool,
     pub checks_host: bool,
@@ -61,6 +76,9 @@ pub struct Protection {
     pub tls: Option<Tls>,
     /// Empty where nobody logs in.
     pub mechanisms: Vec<Mechanism>,
+    /// For each [`Mechanism`]; 0 means for as long as the connection.
+    pub login_lifetimes_ms: [u64; 3],
+    pub principal_rules: PrincipalRules,
 }
 
 impl Protocol {
@@ -95,7 +113,22 @@ impl Protection {
 /// Splits `listener.name.NAME.KEY` into the name and the key, if that key may be set for one listener.
 pub fn for_listener(key: &str) -> Option<(&str, &'static str)> {
     let rest = key.strip_prefix("listener.name.")?;
-    PER_LISTENER.into_iter().find_map(|key| Some((rest.strip_suffix(key)?.strip_suffix('.')?, key)))
+    // A variable's name has no dashes.
+    let before = |key: &str| rest.strip_suffix(key).or_else(|| rest.strip_suffix(&key.replace('-', ".")));
+    let split = |key| Some((before(key)?.strip_suffix('.')?, key));
+    let is_for_other_mechanism = |name: &str| name.ends_with(".oauthbearer") || name.ends_with(".gssapi");
+    LOGIN_LIFETIMES
+        .into_iter()
+        .chain(PER_LISTENER)
+        .find_map(split)
+        .filter(|(name, _)| !is_for_other_mechanism(name))
+}
+
+/// What was set for this listener alone.
+pub fn set_for<'a>(given: &'a Given, name: &str, wanted: &str) -> Option<&'a Entry> {
+    let is_it = |(listener, key): (&str, &str)| key == wanted && is_same_listener(listener, name);
+    let entries = given.entries().filter(|entry| for_listener(&entry.key).is_some_and(is_it));
+    entries.max_by_key(|entry| entry.origin.precedence())
 }
 
 /// In a name that came from the environment, each `_` has become a dot.
@@ -157,7 +190,15 @@ impl Port<'_> {
                 .filter(|_| protocol.sasl)
                 .filter_map(Mechanism::named)
                 .collect(),
+            login_lifetimes_ms: LOGIN_LIFETIMES.map(|key| {
+                self.own(key).map_or_else(|| self.value(LOGIN_LIFETIME), |it| it.value.clone()).number()
+            }),
+            principal_rules: self.principal_rules(),
         })
+    }
+
+    pub fn principal_rules(&self) -> PrincipalRules {
+        PrincipalRules::parse(self.value(principals::RULES).text()).expect("they were checked")
     }
 
     pub fn client_auth(&self) -> ClientAuth {
@@ -181,6 +222,7 @@ impl Port<'_> {
             key: own_file("ssl.key.location")?,
             ca: self.file(["ssl.ca.location", "ssl.truststore.location"]),
             client_auth,
+            admits_probes: false,
             speaks_1_2: speaks("TLSv1.2"),
             speaks_1_3: speaks("TLSv1.3"),
             checks_host: self.value("ssl.endpoint.identification.algorithm").text() == "https",
@@ -196,11 +238,7 @@ impl Port<'_> {
 
     /// What was set for this port alone.
     fn own(&self, wanted: &str) -> Option<&Entry> {
-        self.names.iter().find_map(|name| {
-            let is_it = |(listener, key): (&str, &str)| key == wanted && is_same_listener(listener, name);
-            let entries = self.given.entries().filter(|entry| for_listener(&entry.key).is_some_and(is_it));
-            entries.max_by_key(|entry| entry.origin.precedence())
-        })
+        self.names.iter().find_map(|name| set_for(self.given, name, wanted))
     }
 
     fn value(&self, key: &str) -> Value {

@@ -6,12 +6,14 @@ use std::fmt;
 use super::error::{ConfigError, quoted};
 use super::foreign::JAAS;
 use super::listeners::{self, CONTROLLERS, PEER};
+use super::principals::PrincipalRules;
 use super::protection::{ClientAuth, Port, Tls};
-use super::sources::Given;
+use super::sources::{Entry, Given};
 
 const AUTHORIZERS: [&str; 2] =
     ["org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"];
 const MIN_SECRET_CHARS: usize = 16;
+const NO_SECRET: &str = "none";
 
 /// Text that cannot be printed by mistake.
 #[derive(Clone, PartialEq, Eq, serde::Deserialize)]
@@ -62,18 +64,26 @@ impl Authorizer {
     }
 }
 
-pub fn peer_secret(given: &Given) -> Result<Option<Secret>, ConfigError> {
-    let Some(entry) = given.get("peer.secret") else { return Ok(None) };
+pub fn peer_secrets(given: &Given) -> Result<Vec<Option<Secret>>, ConfigError> {
+    let own = given.get("peer.secret").map(secret).transpose()?;
+    Ok(match given.non_empty("peer.secret.previous") {
+        None => vec![own],
+        Some(previous) if previous.value.text().eq_ignore_ascii_case(NO_SECRET) => vec![own, None],
+        Some(previous) => vec![own, Some(secret(previous)?)],
+    })
+}
+
+fn secret(entry: &Entry) -> Result<Secret, ConfigError> {
     if entry.value.text().chars().count() < MIN_SECRET_CHARS {
         return Err(entry.invalid(format!(
             "it needs at least {MIN_SECRET_CHARS} characters; `openssl rand -hex 32` makes one"
         )));
     }
-    Ok(Some(Secret(entry.value.text().to_owned())))
+    Ok(Secret(entry.value.text().to_owned()))
 }
 
 /// The peer port carries what Kafka's controller and inter-broker listeners do, so it has the protection of both.
-pub fn peer_tls(given: &Given) -> Result<Option<Tls>, ConfigError> {
+pub fn peer_tls(given: &Given) -> Result<Option<(Tls, PrincipalRules)>, ConfigError> {
     let (mut names, mut asked) = (vec![PEER], Vec::new());
     if let Some((name, entry)) = given.list(CONTROLLERS).next().zip(given.get(CONTROLLERS)) {
         names.push(name);
@@ -94,5 +104,7 @@ pub fn peer_tls(given: &Given) -> Result<Option<Tls>, ConfigError> {
     }
     let Some((_, cause)) = asked.into_iter().find(|(protocol, _)| protocol.tls) else { return Ok(None) };
     let port = Port { given, names, cause };
-    port.tls(if has_secret { port.client_auth() } else { ClientAuth::Required }, true).map(Some)
+    let client_auth =
+        if peer_secrets(given)?.contains(&None) { ClientAuth::Required } else { port.client_auth() };
+    Ok(Some((port.tls(client_auth, true)?, port.principal_rules())))
 }

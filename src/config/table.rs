@@ -1,7 +1,7 @@
 //! The one table of settings. One that Kafka has keeps Kafka's name, unit and meaning.
 
-use super::value::Kind::{self, Bool, Number, OneOf, Ratio, Secret, SomeOf, Text};
-use super::value::Value;
+use super::value::Kind::{self, AnyOf, Bool, Number, OneOf, Ratio, Secret, SomeOf, Text};
+use super::value::{Value, items};
 use crate::types::FeatureLevel;
 
 pub struct Setting {
@@ -15,6 +15,8 @@ pub struct Setting {
     pub is_live: bool,
     /// The feature level from which the metadata may hold it.
     pub since: FeatureLevel,
+    /// The same for its value as a broker's setting.
+    pub live_since: FeatureLevel,
     pub help: &'static str,
 }
 
@@ -67,15 +69,15 @@ pub static SETTINGS: &[Setting] = &[
     broker("cpus", Text, None,
         "The CPUs to pin shards to, such as 0-3,8, or none."),
     broker("memory.limit.bytes", long(16 << 20), None,
-        "The budget for caches and requests; by default 256 MiB a shard."),
+        "The budget for caches and requests; by default 256 MiB a shard, and at most half of the memory that the process may use."),
     broker("auto.create.topics.enable", Bool, Some("true"),
         "Whether asking for a missing topic creates it.").live(),
     broker("delete.topic.enable", Bool, Some("true"),
         "Whether topics can be deleted.").live(),
     broker("num.partitions", int(1), Some("1"),
         "The partitions of a topic that names no number.").live(),
-    broker("default.replication.factor", Number(1, i16::MAX as i64), Some("1"),
-        "The replicas of a topic that names no number.").live(),
+    broker("default.replication.factor", Number(1, i16::MAX as i64), None,
+        "The replicas of a topic that names no number; by default one for each voter, up to three.").live(),
     broker("max.partitions", int(1), Some("100000"),
         "The most partitions of all topics together."),
     broker("fetch.mode", OneOf(&["zero-copy", "copy"]), Some("zero-copy"),
@@ -94,6 +96,8 @@ pub static SETTINGS: &[Setting] = &[
         "The most client connections from one address.").live(),
     broker("max.connections.per.ip.overrides", Text, Some(""),
         "Other limits for some addresses, each as IP:COUNT.").live(),
+    broker("max.connection.creation.rate", int(1), Some("2147483647"),
+        "The most new client connections in a second; further ones wait."),
     broker("connections.max.idle.ms", long(i64::MIN), Some("600000"),
         "An idle connection is closed after this; negative means never."),
     broker("connections.max.stall.ms", long(1), Some("30000"),
@@ -137,18 +141,22 @@ pub static SETTINGS: &[Setting] = &[
         "The versions of TLS; older ones than 1.2 are never spoken."),
     broker("ssl.endpoint.identification.algorithm", OneOf(&["https", "none", ""]), Some("https"),
         "Whether a peer's certificate must name the host that was called."),
+    broker("ssl.principal.mapping.rules", Text, Some("DEFAULT"),
+        "How a certificate's subject becomes a user's name: DEFAULT, or RULE:PATTERN/NAME/ with L or U to change the case."),
     broker("sasl.enabled.mechanisms", SomeOf(MECHANISMS), Some("SCRAM-SHA-256,SCRAM-SHA-512,PLAIN"),
         "The ways to log in on a SASL listener."),
     broker("json.security.protocol", OneOf(PROTOCOLS), None,
         "The protection of the JSON port; by default that of the best protected listener."),
-    broker("admin.security.protocol", OneOf(PROTOCOLS), Some("PLAINTEXT"),
-        "The protection of the admin port, where SASL means HTTP's basic authentication."),
+    broker("admin.security.protocol", OneOf(PROTOCOLS), None,
+        "The protection of the admin port, where SASL means HTTP's basic authentication; by default that of the best protected listener."),
     broker("security.inter.broker.protocol", OneOf(PROTOCOLS), Some("PLAINTEXT"),
         "The protection of the peer port, where SASL means peer.secret."),
     broker("inter.broker.listener.name", Text, None,
         "A listener whose protection the peer port has too."),
     broker("peer.secret", Secret, None,
         "At least 16 characters that every node has, and proves to the others."),
+    broker("peer.secret.previous", Secret, None,
+        "The secret of the nodes that have yet to get peer.secret, or none if they have no secret."),
     broker("connections.max.login.ms", int(1), Some("10000"),
         "How long a TLS handshake, and then a login, may take."),
     broker("connections.max.reauth.ms", long(0), Some("0"),
@@ -242,11 +250,12 @@ pub static SETTINGS: &[Setting] = &[
     topic("message.timestamp.difference.max.ms", long(0), NO_LIMIT, &["log.message.timestamp.difference.max.ms"],
         "Stands in for the limit before or after, where that is not set."),
     topic("min.insync.replicas", int(1), "1", &["min.insync.replicas"],
-        "The fewest in-sync replicas for a write with acks=all.").fixed(),
+        "The fewest in-sync replicas for a write with acks=all; by default 2 of three or more, and else 1.")
+        .computed().live_since(FeatureLevel::SECOND),
     topic("unclean.leader.election.enable", Bool, "false", &["unclean.leader.election.enable"],
         "Whether a replica that may lack acknowledged records can lead when no other is left."),
-    topic("cleanup.policy", SomeOf(&["delete", "compact"]), "delete", &["log.cleanup.policy"],
-        "Whether old segments are deleted, compacted or both."),
+    topic("cleanup.policy", AnyOf(&["delete", "compact"]), "delete", &["log.cleanup.policy"],
+        "Whether old segments are deleted, compacted or both. Empty keeps every record."),
     topic("retention.ms", long(-1), "604800000", &["log.retention.ms", "log.retention.minutes", "log.retention.hours"],
         "How long records are kept; -1 means for ever."),
     topic("retention.bytes", long(i64::MIN), "-1", &["log.retention.bytes"],
@@ -319,6 +328,15 @@ impl Setting {
         Self { is_live: true, ..self }
     }
 
+    const fn live_since(self, live_since: FeatureLevel) -> Self {
+        Self { live_since, ..self }
+    }
+
+    /// Its default depends on the topic.
+    const fn computed(self) -> Self {
+        Self { default: None, ..self }
+    }
+
     /// The controller judges a replica by the default with which its process registered.
     const fn fixed(self) -> Self {
         Self { is_live: false, ..self }
@@ -333,11 +351,18 @@ pub fn by_broker_key(key: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.broker_keys().contains(&key))
 }
 
-/// The feature level that it takes to store this key, of a topic or of a broker.
-pub fn level_of(key: &str) -> FeatureLevel {
-    let mut newer = SETTINGS.iter().filter(|setting| !setting.since.is_first());
-    let setting = newer.find(|setting| setting.name == key || setting.broker_keys().contains(&key));
-    setting.map_or(FeatureLevel::FIRST, |setting| setting.since)
+/// The feature level that it takes to store this value for a topic.
+pub fn level_of(key: &str, value: &str) -> FeatureLevel {
+    let setting = SETTINGS.iter().find(|setting| setting.name == key);
+    match setting {
+        Some(Setting { name: "cleanup.policy", .. }) if items(value).next().is_none() => FeatureLevel::SECOND,
+        _ => setting.map_or(FeatureLevel::FIRST, |setting| setting.since),
+    }
+}
+
+/// The same for a broker.
+pub fn live_level_of(key: &str, value: &str) -> FeatureLevel {
+    by_broker_key(key).map_or(FeatureLevel::FIRST, |it| it.live_since.max(level_of(it.name, value)))
 }
 
 const fn broker(
@@ -347,7 +372,17 @@ const fn broker(
     help: &'static str,
 ) -> Setting {
     let since = FeatureLevel::FIRST;
-    Setting { name, kind, default, scope: Scope::Broker, honoured: true, is_live: false, since, help }
+    Setting {
+        name,
+        kind,
+        default,
+        scope: Scope::Broker,
+        honoured: true,
+        is_live: false,
+        since,
+        live_since: since,
+        help,
+    }
 }
 
 const fn topic(

@@ -9,6 +9,7 @@ use super::table::{self, Setting};
 use super::value::{Value, items};
 
 pub const LOG_STORAGE: &str = "log.storage";
+pub const MIN_ISR: &str = "min.insync.replicas";
 const MIN_LAG: &str = "min.compaction.lag.ms";
 const MAX_LAG: &str = "max.compaction.lag.ms";
 
@@ -42,7 +43,8 @@ pub struct TopicConfig {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_cleanable_dirty_ratio: f64,
-    pub min_insync_replicas: i32,
+    /// `None` leaves it to [`default_min_isr`].
+    pub min_insync_replicas: Option<usize>,
     pub unclean_election: bool,
     /// Whether a coordinator reads all of it at each change of leader, and alone writes to it.
     pub is_journal: bool,
@@ -83,11 +85,10 @@ impl TopicDefaults {
     }
 
     fn config(&self, own: &Values) -> TopicConfig {
-        let value = |name: &str| {
-            own.get(name)
-                .cloned()
-                .unwrap_or_else(|| self.0.value(by_name(name).expect("the name is in the table")))
+        let optional = |name: &str| {
+            own.get(name).cloned().or_else(|| self.0.first(by_name(name).expect("the name is in the table")))
         };
+        let value = |name: &str| optional(name).expect("the table has a default for it");
         let timestamp_limit = |name| match value(name).number() {
             i64::MAX => value("message.timestamp.difference.max.ms").number(),
             limit => limit,
@@ -117,7 +118,7 @@ impl TopicDefaults {
             // Where the topic gives one lag and the broker the other, keeping records wins.
             max_compaction_lag_ms: min_compaction_lag_ms.max(value(MAX_LAG).number()),
             min_cleanable_dirty_ratio: value("min.cleanable.dirty.ratio").ratio(),
-            min_insync_replicas: value("min.insync.replicas").number(),
+            min_insync_replicas: optional(MIN_ISR).map(|count| count.number()),
             unclean_election: value("unclean.leader.election.enable").is_true(),
             is_journal: false,
             is_log_storage: value(LOG_STORAGE).is_true(),
@@ -136,6 +137,11 @@ impl TopicDefaults {
             ..config
         }
     }
+}
+
+/// Two copies of each acknowledged record, where that still lets one node fail.
+pub fn default_min_isr(replicas: usize) -> usize {
+    if replicas >= 3 { 2 } else { 1 }
 }
 
 /// A warning for each override that is valid but has no effect.

@@ -16,6 +16,8 @@ pub enum Kind {
     OneOf(&'static [&'static str]),
     /// One or more of these, separated by commas.
     SomeOf(&'static [&'static str]),
+    /// The same, or none of them.
+    AnyOf(&'static [&'static str]),
     /// Checked by the code that uses it.
     Text,
     /// Text that no message may repeat.
@@ -54,10 +56,10 @@ impl Kind {
             }
             Self::Ratio => text.parse().ok().filter(|r| (0.0..=1.0).contains(r)).map(Value::Ratio),
             Self::OneOf(words) => spelling(words, text).map(|word| Value::Text(word.to_owned())),
-            Self::SomeOf(words) => items(text)
+            Self::SomeOf(words) | Self::AnyOf(words) => items(text)
                 .map(|item| spelling(words, item))
                 .collect::<Option<Vec<_>>>()
-                .filter(|chosen| !chosen.is_empty())
+                .filter(|chosen| !chosen.is_empty() || matches!(self, Self::AnyOf(_)))
                 .map(|chosen| Value::Text(chosen.join(","))),
             Self::Text | Self::Secret => Some(Value::Text(text.to_owned())),
         };
@@ -84,6 +86,7 @@ impl fmt::Display for Kind {
             Self::Ratio => f.write_str("a number from 0 to 1, such as 0.5"),
             Self::OneOf(words) => f.write_str(&words.join(" or ")),
             Self::SomeOf(words) => write!(f, "one or more of {}", words.join(", ")),
+            Self::AnyOf(words) => write!(f, "any of {}, or nothing", words.join(", ")),
             Self::Text | Self::Secret => f.write_str("text"),
         }
     }
@@ -117,7 +120,12 @@ impl fmt::Display for Value {
         match self {
             Self::Bool(flag) => flag.fmt(f),
             Self::Number(number) => number.fmt(f),
-            Self::Ratio(ratio) => ratio.fmt(f),
+            // As Java prints a double, or tools that compare would see a change.
+            Self::Ratio(ratio) if *ratio == 0.0 || *ratio >= 1e-3 => write!(f, "{ratio:?}"),
+            Self::Ratio(ratio) => {
+                let text = format!("{ratio:E}");
+                f.write_str(&if text.contains('.') { text } else { text.replace('E', ".0E") })
+            }
             Self::Text(text) => text.fmt(f),
         }
     }

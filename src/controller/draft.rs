@@ -48,7 +48,7 @@ impl<'a> Draft<'a> {
             return Err(Refused::new(ErrorCode::UnknownTopicOrPartition, "the partition does not exist"));
         };
         if !self.resolved.contains_key(&topic.settings) {
-            let live = self.config.live(&self.image.policy().settings_of(None), &Default::default());
+            let live = self.config.live(&self.image.policy().stored_for(None));
             self.resolved.insert(topic.settings.clone(), live.topic_defaults.resolve(&topic.settings)?);
         }
         let before = self.edited.get(&key.topic).and_then(|edited| edited.get(&key.index)).unwrap_or(stored);

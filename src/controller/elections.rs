@@ -124,7 +124,7 @@ impl Partition<'_> {
 
     /// After a total loss the leader must skip offsets, which older nodes would neither do nor follow.
     fn check_level(&self) -> Result<(), MetadataError> {
-        if self.state.is_lost() { self.image.require(FeatureLevel::DISK_FAULTS) } else { Ok(()) }
+        if self.state.is_lost() { self.image.require(FeatureLevel::SECOND) } else { Ok(()) }
     }
 
     fn install(&mut self, node: NodeId) {
@@ -142,7 +142,8 @@ impl Partition<'_> {
             self.topic.name,
             self.key.index
         );
-        if self.state.is_lost() {
+        // Or a group that had read further would skip new records.
+        if self.image.feature_level() >= FeatureLevel::SECOND {
             self.state.lost_before = Some(LeaderEpoch(self.state.leader_epoch.0 + 1));
         }
         // The log that they were true to is no longer the partition's.

@@ -26,7 +26,7 @@ impl Partition<'_> {
     }
 
     pub fn config_under(&self, defaults: ReplicaDefaults) -> TopicConfig {
-        defaults.apply(&self.topic.settings, *self.config)
+        defaults.apply(&self.topic.settings, self.image.policy(), *self.config)
     }
 
     /// By the leader's own minimum, since it is the leader that moves the high watermark.

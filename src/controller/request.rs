@@ -102,10 +102,10 @@ impl Request {
             | Self::AddVoter(_)
             | Self::RemoveVoter(_) => None,
             Self::CreateTopic { settings, .. } | Self::ConfigureTopic { settings, .. } => {
-                settings.keys().map(|key| config::level_of(key)).max()
+                settings.iter().map(|(key, value)| config::level_of(key, value)).max()
             }
             Self::ChangePolicy(changes) => changes.iter().map(Change::level).max(),
-            Self::DegradedHeartbeat { .. } => Some(FeatureLevel::DISK_FAULTS),
+            Self::DegradedHeartbeat { .. } => Some(FeatureLevel::SECOND),
         };
         level.unwrap_or_default()
     }

@@ -3,12 +3,13 @@
 //! Each record is a frame version, a type and a version as unsigned varints, then a message in the
 //! protocol's flexible encoding. Only leading fields are read, which no version has moved.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::Buf;
-use uuid::Uuid;
 
+use super::fields::Fields;
+use super::policy::KafkaPolicy;
 use crate::config::TopicOverrides;
 use crate::log::offline::{Disk, MAX_WHOLE_BYTES, OfflineError, Order, Piece, Walk};
 use crate::record::{self, Inflater};
@@ -22,11 +23,7 @@ const PARTITION: u32 = 3;
 const CONFIG: u32 = 4;
 const PARTITION_CHANGE: u32 = 5;
 const REMOVE_TOPIC: u32 = 9;
-const DELEGATION_TOKEN: u32 = 10;
-const SCRAM_CREDENTIAL: u32 = 11;
-const CLIENT_QUOTA: u32 = 14;
 const PRODUCER_IDS: u32 = 15;
-const ACCESS_RULE: u32 = 18;
 const BEGIN_TRANSACTION: u32 = 23;
 const END_TRANSACTION: u32 = 24;
 const ABORT_TRANSACTION: u32 = 25;
@@ -41,11 +38,8 @@ pub struct Cluster {
     pub topics: BTreeMap<TopicId, Topic>,
     /// By topic name.
     pub settings: BTreeMap<String, TopicOverrides>,
-    /// The broker that each is for (empty for all), and its name.
-    pub broker_settings: BTreeSet<(String, String)>,
     pub next_producer_id: ProducerId,
-    /// The kinds of record seen that the import does not carry over.
-    pub left_behind: BTreeSet<&'static str>,
+    pub policy: KafkaPolicy,
 }
 
 #[derive(Clone, Default)]
@@ -146,22 +140,20 @@ impl Cluster {
         match kind {
             TOPIC => {
                 let name = fields.text()??;
-                self.topics.insert(fields.id()?, Topic { name, ..Topic::default() });
+                self.topics.insert(TopicId(fields.id()?), Topic { name, ..Topic::default() });
             }
-            REMOVE_TOPIC => drop(self.settings.remove(&self.topics.remove(&fields.id()?)?.name)),
+            REMOVE_TOPIC => drop(self.settings.remove(&self.topics.remove(&TopicId(fields.id()?))?.name)),
             PARTITION => {
-                let (index, topic) = (fields.int()?, self.topics.get_mut(&fields.id()?)?);
+                let (index, topic) = (fields.int()?, self.topics.get_mut(&TopicId(fields.id()?))?);
                 let [replicas, _in_sync, _removing, _adding] = [(); 4].map(|()| fields.skip_ints());
                 let (_leader, epoch) = (fields.int()?, LeaderEpoch(fields.int()?));
                 topic.most_replicas = topic.most_replicas.max(replicas?);
                 topic.leader_epochs.insert(index, epoch);
             }
             PARTITION_CHANGE => {
-                let (index, topic) = (fields.int()?, self.topics.get_mut(&fields.id()?)?);
+                let (index, topic) = (fields.int()?, self.topics.get_mut(&TopicId(fields.id()?))?);
                 let epoch = topic.leader_epochs.get_mut(&index)?;
-                for _ in 0..fields.unsigned()? {
-                    let (tag, len) = (fields.unsigned()?, fields.unsigned()?);
-                    let mut value = Fields(fields.0.split_off(..len as usize)?);
+                for (tag, mut value) in fields.tags()? {
                     if tag == LEADER_TAG && value.int()? != NO_LEADER_CHANGE {
                         epoch.0 = epoch.0.checked_add(1)?;
                     }
@@ -172,62 +164,24 @@ impl Cluster {
                 let (_broker, _broker_epoch) = (fields.int()?, fields.0.try_get_i64().ok()?);
                 self.next_producer_id = self.next_producer_id.max(ProducerId(fields.0.try_get_i64().ok()?));
             }
-            ACCESS_RULE => drop(self.left_behind.insert("access rules")),
-            SCRAM_CREDENTIAL => drop(self.left_behind.insert("SCRAM users")),
-            DELEGATION_TOKEN => drop(self.left_behind.insert("delegation tokens")),
-            CLIENT_QUOTA => drop(self.left_behind.insert("client quotas")),
-            _ => {}
+            _ => self.policy.apply(kind, fields)?,
         }
         Some(())
     }
 
     fn configure(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        let (kind, resource, name) = (fields.0.try_get_i8().ok()?, fields.text()??, fields.text()??);
+        let (kind, resource, name) = (fields.code()?, fields.text()??, fields.text()??);
         match (kind, fields.text()?) {
             (TOPIC_RESOURCE, Some(value)) => {
                 drop(self.settings.entry(resource).or_default().insert(name, value))
             }
             (TOPIC_RESOURCE, None) => drop(self.settings.entry(resource).or_default().remove(&name)),
-            (BROKER_RESOURCE, Some(_)) => drop(self.broker_settings.insert((resource, name))),
-            (BROKER_RESOURCE, None) => drop(self.broker_settings.remove(&(resource, name))),
+            (BROKER_RESOURCE, Some(value)) => {
+                drop(self.policy.broker_settings.insert((resource, name), value))
+            }
+            (BROKER_RESOURCE, None) => drop(self.policy.broker_settings.remove(&(resource, name))),
             _ => {}
         }
         Some(())
-    }
-}
-
-/// Each method gives `None` if the message is cut short.
-struct Fields<'a>(&'a [u8]);
-
-impl Fields<'_> {
-    fn unsigned(&mut self) -> Option<u32> {
-        let mut number = 0;
-        for shift in (0..u32::BITS).step_by(7) {
-            let byte = self.0.try_get_u8().ok()?;
-            number |= u32::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(number);
-            }
-        }
-        None
-    }
-
-    fn int(&mut self) -> Option<i32> {
-        self.0.try_get_i32().ok()
-    }
-
-    fn id(&mut self) -> Option<TopicId> {
-        Some(TopicId(Uuid::from_u128(self.0.try_get_u128().ok()?)))
-    }
-
-    fn text(&mut self) -> Option<Option<String>> {
-        let Some(len) = self.unsigned()?.checked_sub(1) else { return Some(None) };
-        Some(Some(String::from_utf8_lossy(self.0.split_off(..len as usize)?).into_owned()))
-    }
-
-    /// Returns how many there were.
-    fn skip_ints(&mut self) -> Option<u32> {
-        let count = self.unsigned()?.saturating_sub(1);
-        self.0.split_off(..count as usize * size_of::<i32>()).map(|_| count)
     }
 }

@@ -7,7 +7,9 @@
 
 mod copy;
 mod error;
+mod fields;
 mod kraft;
+mod policy;
 mod source;
 mod topic;
 
@@ -16,16 +18,20 @@ use std::path::Path;
 pub use error::ImportError;
 use serde::Serialize;
 use source::Source;
-pub use source::{check_directories, is_in_use};
+pub use source::check_directories;
 use topic::Importer;
 
+use crate::config::KafkaSettings;
 use crate::log::offline::{Disk, IMPORT_DRAFTS};
 use crate::log::{Store, StoreLimits};
+use crate::metadata::{Change, Command, IMPORTED};
 use crate::quorum::StoppedQuorum;
 use crate::shard::OPENED_FILE;
-use crate::types::{Offset, TopicName};
+use crate::types::{FeatureLevel, Offset, TopicName};
 
 const METADATA_LIMITS: StoreLimits = StoreLimits { cache_bytes: 16 << 20, open_files: 16 };
+const CHANGES_AT_ONCE: usize = 1000;
+const RETENTION: &str = "log.retention.ms";
 
 pub enum Progress {
     Planned { bytes: u64 },
@@ -55,6 +61,7 @@ pub async fn run(
     disk: &Disk,
     kafka_dir: &Path,
     data_dir: &Path,
+    settings: Option<KafkaSettings>,
     progress: &dyn Fn(Progress),
 ) -> Result<Report, ImportError> {
     let (io, mut report) = (&disk.io, Report::default());
@@ -68,13 +75,56 @@ pub async fn run(
         io.create_dir(&drafts).await?;
         io.sync_dir(data_dir).await?;
     }
-    let imported =
-        Importer::new(disk, &source, data_dir, &mut quorum, &mut report, progress)?.import_all().await;
+    let imported = async {
+        take_policy(&source, settings, &mut quorum, &mut report).await?;
+        Importer::new(disk, &source, data_dir, &mut quorum, &mut report, progress)?.import_all().await
+    };
+    let imported = imported.await;
     quorum.close().await?;
     imported?;
     io.remove(&drafts).await?;
     io.sync_dir(data_dir).await?;
     Ok(report)
+}
+
+/// Before any topic, so that none is ever under a shorter retention. A rerun undoes nothing that was changed since.
+async fn take_policy(
+    source: &Source,
+    settings: Option<KafkaSettings>,
+    quorum: &mut StoppedQuorum,
+    report: &mut Report,
+) -> Result<(), ImportError> {
+    if quorum.image().feature_level() < FeatureLevel::LATEST {
+        quorum.commit(&Command::RaiseFeatureLevel(FeatureLevel::LATEST)).await?;
+    }
+    let is_first_run = quorum.image().policy().settings_of(Some(IMPORTED)).is_empty();
+    for changes in
+        source.policy.changes(quorum.node_id(), report).chunks(CHANGES_AT_ONCE).filter(|_| is_first_run)
+    {
+        quorum.commit(&Command::ChangePolicy(changes.to_vec())).await?;
+    }
+    let defaults = match settings {
+        Some(KafkaSettings { topic_defaults, for_the_broker }) => {
+            let needed =
+                |setting| format!("{setting}, which the broker must be given before its first start");
+            report.not_taken.extend(for_the_broker.iter().map(needed));
+            topic_defaults
+        }
+        None if is_first_run => {
+            report.warnings.push(format!(
+                "without --config, Kafka's retention is unknown: topics with none of their own keep their records \
+                 until the broker is given {RETENTION}"
+            ));
+            [(RETENTION.to_owned(), "-1".to_owned())].into()
+        }
+        None => return Ok(()),
+    };
+    let changes = defaults.into_iter().map(|(key, value)| Change::Setting {
+        node: Some(IMPORTED),
+        key,
+        value: Some(value),
+    });
+    Ok(quorum.commit(&Command::ChangePolicy(changes.collect())).await?)
 }
 
 async fn open_quorum(disk: &Disk, data_dir: &Path, source: &Source) -> Result<StoppedQuorum, ImportError> {

@@ -1,12 +1,12 @@
 //! What a Kafka log directory holds, short of its records.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::policy::KafkaPolicy;
 use super::{ImportError, Report, kraft};
 use crate::config::TopicOverrides;
+use crate::io::host;
 use crate::log::offline::{Disk, KAFKA_MARK, OfflineError};
 use crate::types::{LeaderEpoch, NodeId, Offset, ProducerId, TopicId, TopicName};
 
@@ -24,6 +24,7 @@ pub struct Source {
     pub cluster_id: String,
     pub node_id: NodeId,
     pub topics: BTreeMap<TopicName, SourceTopic>,
+    pub policy: KafkaPolicy,
     pub next_producer_id: ProducerId,
     /// How far to stay clear of the greatest producer id in the batches.
     pub producer_id_margin: i64,
@@ -50,7 +51,8 @@ pub fn check_directories(kafka_dir: &Path, data_dir: &Path) -> Result<(), Import
     if !kafka_dir.join(KAFKA_MARK).exists() {
         return Err(ImportError::NotKafkas(kafka_dir.to_owned()));
     }
-    if is_in_use(kafka_dir) {
+    let lock = kafka_dir.join(".lock");
+    if host::has_record_lock(&lock).map_err(OfflineError::reading(&lock))? {
         return Err(ImportError::KafkaIsRunning(kafka_dir.to_owned()));
     }
     let absolute = std::path::absolute(data_dir).map_err(OfflineError::reading(data_dir))?;
@@ -61,18 +63,6 @@ pub fn check_directories(kafka_dir: &Path, data_dir: &Path) -> Result<(), Import
     Ok(())
 }
 
-/// Whether the kernel lists a lock on the directory's `.lock`. Trying to take it could keep a broker from
-/// starting. One in another container or on another host may not be listed.
-pub fn is_in_use(dir: &Path) -> bool {
-    let (Ok(file), Ok(locks)) = (fs::metadata(dir.join(".lock")), fs::read_to_string("/proc/locks")) else {
-        return false;
-    };
-    let device = file.dev();
-    let (major, minor) = ((device >> 8) & 0xfff, (device & 0xff) | ((device >> 12) & 0xf_ff00));
-    let wanted = format!("{major:02x}:{minor:02x}:{}", file.ino());
-    locks.split_whitespace().any(|word| word == wanted)
-}
-
 impl Source {
     pub async fn read(disk: &Disk, dir: &Path, report: &mut Report) -> Result<Self, OfflineError> {
         let (cluster_id, node_id) = identity(disk, &dir.join(KAFKA_MARK))?;
@@ -81,6 +71,7 @@ impl Source {
             cluster_id,
             node_id,
             topics: BTreeMap::new(),
+            policy: KafkaPolicy::default(),
             next_producer_id: ProducerId(0),
             producer_id_margin: 0,
             stopped_cleanly: dir.join(".kafka_cleanshutdown").exists(),
@@ -134,12 +125,7 @@ impl Source {
             };
             self.topics.insert(name, found);
         }
-        // Their values may be secrets.
-        let broker_settings =
-            cluster.broker_settings.iter().map(|(_, name)| format!("the dynamic broker setting {name:?}"));
-        report
-            .not_taken
-            .extend(broker_settings.chain(cluster.left_behind.iter().map(|kind| format!("Kafka's {kind}"))));
+        self.policy = cluster.policy;
     }
 
     fn take_folders(
@@ -150,8 +136,8 @@ impl Source {
     ) -> Result<(), OfflineError> {
         report.not_taken.push(format!(
             "topic settings, partition counts and producer id blocks: there is no {} here, so they are in ZooKeeper or \
-             another directory. Topics have the partitions that were found and the default settings, except that those \
-             that Kafka has compacted stay compacted",
+             another directory. Topics have the partitions that were found, and keep all their records until they are \
+             given a cleanup.policy",
             kraft::FOLDER
         ));
         self.producer_id_margin = UNSEEN_PRODUCER_IDS;
@@ -163,13 +149,16 @@ impl Source {
         Ok(())
     }
 
-    /// The topic's own settings, or as much of them as the files give away.
-    pub fn settings_of(&self, name: &TopicName, topic: &SourceTopic) -> TopicOverrides {
-        topic.settings.clone().unwrap_or_else(|| {
-            let is_compacted = COMPACTED_BY_KAFKA.contains(&&**name)
-                || (0..topic.partitions).any(|index| self.cleaned.contains_key(&format!("{name}-{index}")));
-            is_compacted.then(|| ("cleanup.policy".into(), "compact".into())).into_iter().collect()
-        })
+    /// The topic's own settings. Where they are unknown, or rest on an unknown policy, it is told to keep everything.
+    pub fn settings_of(&self, name: &TopicName, topic: &SourceTopic, knows_defaults: bool) -> TopicOverrides {
+        let mut settings = topic.settings.clone().unwrap_or_default();
+        let was_compacted =
+            || (0..topic.partitions).any(|index| self.cleaned.contains_key(&format!("{name}-{index}")));
+        if topic.settings.is_none() || !knows_defaults && was_compacted() {
+            let policy = if COMPACTED_BY_KAFKA.contains(&&**name) { "compact" } else { "" };
+            settings.entry("cleanup.policy".into()).or_insert(policy.into());
+        }
+        settings
     }
 }
 

@@ -5,9 +5,11 @@ use std::path::Path;
 use super::copy::{Copied, Copier};
 use super::source::{Source, SourceTopic};
 use super::{ImportError, Imported, Progress, Report};
-use crate::config::{BrokerConfig, Sources, TopicConfig, TopicOverrides, ignored_topic_settings};
+use crate::config::{
+    BrokerConfig, Sources, TopicConfig, TopicDefaults, TopicOverrides, ignored_topic_settings,
+};
 use crate::log::offline::{Disk, IMPORT_DRAFTS};
-use crate::metadata::Command;
+use crate::metadata::{Command, IMPORTED};
 use crate::quorum::StoppedQuorum;
 use crate::types::{LeaderEpoch, ProducerId, TopicId, TopicName};
 
@@ -16,8 +18,8 @@ pub struct Importer<'a> {
     data_dir: &'a Path,
     quorum: &'a mut StoppedQuorum,
     report: &'a mut Report,
-    /// With every setting at its default.
-    broker: BrokerConfig,
+    /// Those of a broker that is given no settings.
+    defaults: TopicDefaults,
 }
 
 struct Plan<'a> {
@@ -39,7 +41,8 @@ impl<'a> Importer<'a> {
         progress: &'a dyn Fn(Progress),
     ) -> Result<Self, ImportError> {
         let broker = BrokerConfig::load(&Sources::default())?.0;
-        Ok(Self { copier: Copier { disk, source, progress }, data_dir, quorum, report, broker })
+        let defaults = quorum.image().policy().live(&broker, quorum.node_id()).topic_defaults;
+        Ok(Self { copier: Copier { disk, source, progress }, data_dir, quorum, report, defaults })
     }
 
     pub async fn import_all(mut self) -> Result<(), ImportError> {
@@ -56,7 +59,7 @@ impl<'a> Importer<'a> {
 
         let (mut number, of) = (0, plans.iter().map(|plan| plan.wanted.len()).sum());
         for plan in &plans {
-            let (config, mut copies) = (self.broker.topic_defaults.resolve(&plan.settings)?, Vec::new());
+            let (config, mut copies) = (self.defaults.resolve(&plan.settings)?, Vec::new());
             for &index in &plan.wanted {
                 let folder = format!("{}-{index}", plan.name);
                 number += 1;
@@ -129,13 +132,15 @@ impl<'a> Importer<'a> {
 
     fn usable_settings(&mut self, name: &TopicName, topic: &SourceTopic) -> TopicOverrides {
         let mut usable = TopicOverrides::new();
-        for (key, value) in self.copier.source.settings_of(name, topic) {
+        let knows_defaults =
+            self.quorum.image().policy().settings_of(Some(IMPORTED)).contains_key("log.cleanup.policy");
+        for (key, value) in self.copier.source.settings_of(name, topic, knows_defaults) {
             if key == "remote.storage.enable" && value.trim().eq_ignore_ascii_case("true") {
                 self.report.not_taken.push(format!("the records of {name} that are in remote storage only"));
                 continue;
             }
             usable.insert(key.clone(), value);
-            if let Err(error) = self.broker.topic_defaults.resolve(&usable) {
+            if let Err(error) = self.defaults.resolve(&usable) {
                 self.report.not_taken.push(format!("a setting of {name}: {error}"));
                 usable.remove(&key);
             }
@@ -193,9 +198,8 @@ impl<'a> Importer<'a> {
         let (folder, report) = (format!("{}-{partition}", plan.name), &mut *self.report);
         if let Some(offset) = copied.expired_before(config, self.copier.disk.io.wall_ms()) {
             report.warnings.push(format!(
-                "{folder}: retention will delete its records before offset {offset} soon after the broker starts. That is \
-                 by the topic's settings over the defaults: Kafka's server.properties is not imported, so give the \
-                 broker the same log.retention settings"
+                "{folder}: retention will delete its records before offset {offset} soon after the broker starts, as \
+                 Kafka's would have"
             ));
         }
         if copied.last_stable_offset < copied.extent.end {

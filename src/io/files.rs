@@ -101,8 +101,19 @@ impl File {
 
     /// Reserves zeroed space, lengthening the file. Does nothing where that is not supported.
     pub async fn allocate(&self, position: u64, len: u64) -> Result<(), FileError> {
-        dispatch!(Handle, &self.handle, file => file.allocate(position, len).await)
+        self.allocate_as(position, len, false).await
+    }
+
+    /// What `is_vital` may take the space that a copy-on-write disk holds back for deletions.
+    pub async fn allocate_as(&self, position: u64, len: u64, is_vital: bool) -> Result<(), FileError> {
+        dispatch!(Handle, &self.handle, file => file.allocate(position, len, is_vital).await)
             .map_err(FileError::on("reserve space in", &self.path))
+    }
+
+    /// Makes a range read as zeros. The length stays.
+    pub async fn clear(&self, position: u64, len: u64) -> Result<(), FileError> {
+        dispatch!(Handle, &self.handle, file => file.clear(position, len).await)
+            .map_err(FileError::on("clear", &self.path))
     }
 
     pub async fn set_len(&self, len: u64) -> Result<(), FileError> {
@@ -153,6 +164,12 @@ impl Io {
         file.write_at(0, contents).await?;
         file.set_len(len).await?;
         file.sync().await
+    }
+
+    /// Fails while a copy-on-write disk lives off the space that was held back for deletions.
+    pub async fn check_room(&self, path: &Path) -> Result<(), FileError> {
+        dispatch!(Backend, &self.0.backend, backend => backend.check_room().await)
+            .map_err(FileError::on("write to", path))
     }
 
     pub async fn create_dir(&self, path: &Path) -> Result<(), FileError> {

@@ -23,8 +23,8 @@ pub(super) enum Bound {
 
 impl BoundSocket {
     /// Binds exactly this address. There is no SO_REUSEPORT, so a second broker is refused.
-    pub fn bind(host: &str, port: u16) -> io::Result<Self> {
-        Ok(Self(Bound::Linux(socket::bind(host, port)?)))
+    pub fn bind(host: &str, port: u16, takes_ipv4: bool) -> io::Result<Self> {
+        Ok(Self(Bound::Linux(socket::bind(host, port, takes_ipv4)?)))
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -119,6 +119,15 @@ impl Stream {
         match &self.tls {
             None => self.socket.try_read(buffer),
             Some(tls) => tls.borrow_mut().try_read(&self.socket, buffer),
+        }
+    }
+
+    /// Waits for the first byte, and leaves it unread.
+    pub async fn peek(&self) -> io::Result<Option<u8>> {
+        match &self.socket {
+            Owned::Linux(socket) => socket.peek().await,
+            #[cfg(test)]
+            Owned::Sim(_) => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 

@@ -11,7 +11,7 @@ use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerCon
 
 use super::net::Owned;
 use super::{Io, Stream};
-use crate::auth::tls::subject_of;
+use crate::auth::tls::DistinguishedName;
 
 const READ_BYTES: usize = 64 << 10;
 /// The most that one call decrypts: about 100 µs of work.
@@ -123,13 +123,17 @@ impl Owned {
 }
 
 impl Stream {
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
     /// The subject of the certificate that the other side showed.
-    pub fn peer_subject(&self) -> io::Result<Option<String>> {
+    pub fn peer_subject(&self) -> io::Result<Option<DistinguishedName>> {
         let Some(session) = self.tls.as_ref().map(|tls| tls.borrow()) else { return Ok(None) };
         let unreadable =
             || io::Error::new(ErrorKind::InvalidData, "the certificate's subject cannot be read");
         let own = session.connection.peer_certificates().and_then(<[_]>::first);
-        own.map(|certificate| subject_of(certificate).ok_or_else(unreadable)).transpose()
+        own.map(|certificate| DistinguishedName::subject_of(certificate).ok_or_else(unreadable)).transpose()
     }
 }
 

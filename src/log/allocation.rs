@@ -28,7 +28,8 @@ impl Log {
                 // The attempt may have taken what room there was.
                 file.set_len(allocated).await?;
                 len = needed_bytes;
-                file.allocate(allocated, len - allocated).await?;
+                let is_vital = self.state.borrow().has_reserve;
+                file.allocate_as(allocated, len - allocated, is_vital).await?;
             }
             other => other?,
         }

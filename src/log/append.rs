@@ -86,6 +86,7 @@ impl Log {
     /// Logs when the disk fills up and when it has room again, and not at every write in between.
     pub(super) fn report_room(&self, error: Option<&LogError>) {
         let is_out_of_room = error.is_some_and(LogError::is_out_of_room);
+        self.store.has_lacked_room.update(|has_lacked| has_lacked || is_out_of_room);
         match (std::mem::replace(&mut self.state.borrow_mut().is_out_of_room, is_out_of_room), error) {
             (false, Some(error)) if is_out_of_room => {
                 tracing::warn!("refusing writes until there is room: {error}")
@@ -150,6 +151,9 @@ impl Log {
 
     /// The caller holds `writing`. Steps that most small appends skip are boxed, to keep their task small.
     pub(super) async fn write(&self, plan: &Plan) -> Result<(), LogError> {
+        if !self.state.borrow().has_reserve {
+            self.store.io.check_room(&self.dir).await?;
+        }
         let _under_way = self.store.traffic.note_append(plan.size_bytes as usize);
         if self.defer(plan).await? { Ok(()) } else { Box::pin(self.write_to_file(plan)).await }
     }

@@ -16,6 +16,7 @@ const TRAILER: Trailer = Trailer {
     role: Role::Batches,
     generation: 1,
     last_durable: Place { file_id: 0, generation: 1, position: 0 },
+    file_bytes: 0,
 };
 
 pub fn index_seeds() -> Vec<Vec<u8>> {

@@ -15,7 +15,15 @@ impl Log {
     pub async fn enforce_retention(&self) -> Result<(), LogError> {
         let _upkeep = self.upkeep.acquire(1).await;
         self.health()?;
-        let enforced = async { self.advance_start(self.first_retained().await?).await };
+        let enforced = async {
+            let (first, (start, size_bytes, cause)) = (self.start_offset(), self.first_retained().await?);
+            self.advance_start(start).await?;
+            if start > first {
+                let (dir, last) = (self.dir.display(), start.0 - 1);
+                tracing::info!("{dir}: {cause} removed offsets {first} to {last}, {size_bytes} bytes");
+            }
+            Ok(())
+        };
         enforced.await.map_err(|error| self.judge(error))
     }
 
@@ -28,11 +36,12 @@ impl Log {
         Ok(self.start_offset())
     }
 
-    async fn first_retained(&self) -> Result<Offset, LogError> {
+    /// Also returns the size of what lies before it, and the setting that ends that.
+    async fn first_retained(&self) -> Result<(Offset, u64, &'static str), LogError> {
         let (config, now_ms) = (self.config.get(), self.store.io.wall_ms());
         let segments = self.state.borrow().segments.clone();
         let mut total_bytes: u64 = segments.iter().map(|segment| segment.size_bytes()).sum();
-        let mut start = Offset(0);
+        let (all_bytes, mut start) = (total_bytes, (Offset(0), 0, ""));
         for segment in segments.iter().filter(|_| config.delete) {
             let summary = self.load_summary(segment).await?;
             total_bytes = total_bytes.saturating_sub(summary.size_bytes);
@@ -49,7 +58,11 @@ impl Log {
             }
             // Lost offsets stay in range for as long as the records after them do.
             if summary.may_have_records() {
-                start = summary.next;
+                start = (
+                    summary.next,
+                    all_bytes - total_bytes,
+                    if is_too_old { "retention.ms" } else { "retention.bytes" },
+                );
             }
         }
         Ok(start)

@@ -29,10 +29,10 @@ impl Log {
 
     /// Call this before the replica leads, in `own_epoch`, or follows. It does nothing unless a repair gave
     /// records up. A repair cannot skip by itself: only in a leader's own epoch do the other replicas agree.
-    /// On a failure the log goes offline.
-    pub async fn resume_after_loss(&self, own_epoch: Option<LeaderEpoch>) {
+    /// On a full disk, call it again later. Any other failure takes the log offline.
+    pub async fn resume_after_loss(&self, own_epoch: Option<LeaderEpoch>) -> Result<(), LogError> {
         if !self.state.borrow().checkpoint.has_lost_records {
-            return;
+            return Ok(());
         }
         let resumed = async {
             match own_epoch {
@@ -44,19 +44,25 @@ impl Log {
             self.health()?;
             self.update_checkpoint(|checkpoint| checkpoint.has_lost_records = false).await
         };
-        if let Err(error) = Box::pin(resumed).await {
-            self.go_offline(error);
-        }
+        Box::pin(resumed).await.map_err(|error| self.go_offline_unless_full(error))
     }
 
-    /// Call this before the replica leads a partition whose every copy was lost before the epoch `lost_before`.
-    /// A log with a batch from that epoch or later has skipped already. On a failure the log goes offline.
-    pub async fn skip_once_since(&self, lost_before: Option<LeaderEpoch>, own_epoch: LeaderEpoch) {
-        if self.last_epoch() < lost_before
-            && let Err(error) = Box::pin(self.skip_lost_offsets(own_epoch)).await
-        {
-            self.go_offline(error);
+    /// Call this before the replica leads a partition that gave records up before the epoch `lost_before`.
+    /// A log with a batch from that epoch or later has skipped already. It fails like [`Self::resume_after_loss`].
+    pub async fn skip_once_since(
+        &self,
+        lost_before: Option<LeaderEpoch>,
+        own_epoch: LeaderEpoch,
+    ) -> Result<(), LogError> {
+        if self.last_epoch() >= lost_before {
+            return Ok(());
         }
+        Box::pin(self.skip_lost_offsets(own_epoch)).await.map_err(|error| self.go_offline_unless_full(error))
+    }
+
+    fn go_offline_unless_full(&self, error: LogError) -> LogError {
+        self.report_room(Some(&error));
+        if error.is_out_of_room() { error } else { self.go_offline(error) }
     }
 
     /// Starts a segment with `batch`. The file appears whole, or a crash could leave a log whose last epoch

@@ -48,6 +48,8 @@ pub struct Store {
     /// How many more producers the leaders among the logs may take on.
     pub producer_room: Cell<usize>,
     pub notes: NotePool,
+    /// Whether an append was refused for want of room since this was last taken. Smaller ones may still fit.
+    pub has_lacked_room: Cell<bool>,
 }
 
 /// Memory for a read, and its place in the disk's queue.
@@ -72,6 +74,7 @@ impl Store {
             started: io.now(),
             producer_room: Cell::new(usize::MAX),
             notes: NotePool::default(),
+            has_lacked_room: Cell::new(false),
             io,
             cache: RefCell::new(Cache::new(9 * sixteenth, 6 * sixteenth)),
             index_pages: RefCell::new(Lru::new(sixteenth)),

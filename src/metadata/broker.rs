@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Durability, HostPort, TopicConfig, TopicDefaults, TopicOverrides};
+use super::Policy;
+use crate::config::{Durability, HostPort, MIN_ISR, TopicConfig, TopicDefaults, TopicOverrides};
 use crate::types::NodeId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +50,7 @@ impl Broker {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ReplicaDefaults {
+    /// 0 if it goes by the number of replicas. A controller of the first level takes that as 1, the safe side.
     pub min_insync_replicas: i32,
     pub syncs: bool,
 }
@@ -63,15 +65,16 @@ impl ReplicaDefaults {
     pub fn of(defaults: &TopicDefaults) -> Self {
         let config = defaults.resolve(&TopicOverrides::new()).expect("only a topic's own settings can fail");
         Self {
-            min_insync_replicas: config.min_insync_replicas,
+            min_insync_replicas: config.min_insync_replicas.unwrap_or(0) as i32,
             syncs: config.durability == Durability::Fsync,
         }
     }
 
     /// Turns `config`, which another node resolved from the topic's `own` settings, into this node's.
-    pub fn apply(self, own: &TopicOverrides, mut config: TopicConfig) -> TopicConfig {
-        if !own.contains_key("min.insync.replicas") {
-            config.min_insync_replicas = self.min_insync_replicas;
+    pub fn apply(self, own: &TopicOverrides, policy: &Policy, mut config: TopicConfig) -> TopicConfig {
+        if !own.contains_key(MIN_ISR) && !policy.sets_for_all(MIN_ISR) {
+            config.min_insync_replicas =
+                usize::try_from(self.min_insync_replicas).ok().filter(|&count| count > 0);
         }
         // A `LogStorage` is synced whatever the node's default.
         if !own.contains_key("durability") && !config.is_log_storage {

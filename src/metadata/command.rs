@@ -77,13 +77,13 @@ impl Command {
             | Self::SetVoters(_)
             | Self::SetMoveRate(_) => None,
             Self::CreateTopic { settings, .. } | Self::ConfigureTopic { settings, .. } => {
-                settings.keys().map(|key| config::level_of(key)).max()
+                settings.iter().map(|(key, value)| config::level_of(key, value)).max()
             }
             Self::SetBroker(broker) => {
-                (broker.state == BrokerState::Degraded).then_some(FeatureLevel::DISK_FAULTS)
+                (broker.state == BrokerState::Degraded).then_some(FeatureLevel::SECOND)
             }
             Self::SetPartitions { changed, .. } => {
-                changed.iter().find_map(|(_, state)| state.lost_before).map(|_| FeatureLevel::DISK_FAULTS)
+                changed.iter().find_map(|(_, state)| state.lost_before).map(|_| FeatureLevel::SECOND)
             }
             Self::ChangePolicy(changes) => changes.iter().map(Change::level).max(),
             Self::RaiseFeatureLevel(level) => Some(*level),

@@ -14,7 +14,7 @@ pub use broker::{Broker, BrokerState, ReplicaDefaults};
 pub use command::Command;
 pub use error::MetadataError;
 pub use image::{Image, Part};
-pub use policy::{Change, Policy};
+pub use policy::{Change, IMPORTED, Policy};
 pub use topic::{Move, PartitionState, Topic};
 
 #[cfg(test)]

@@ -6,9 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::auth::{Acl, Acls, Credential, DecoySecret, Hash, Users};
-use crate::config::{BrokerConfig, Live, LiveSettings, level_of};
+use crate::config::{BrokerConfig, Live, LiveSettings, StoredSettings, live_level_of};
 use crate::quota::{Direction, Entity, Quotas};
 use crate::types::{FeatureLevel, NodeId};
+
+/// The node under which the settings of an imported Kafka are kept.
+pub const IMPORTED: NodeId = NodeId(-1);
 
 /// Each says how one thing is from now on, whatever it was. `None` removes it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,7 +48,10 @@ impl Change {
             Self::Credential { .. } | Self::Acl { .. } | Self::Quota { .. } | Self::DecoySecret(_) => {
                 FeatureLevel::FIRST
             }
-            Self::Setting { key, .. } => level_of(key),
+            Self::Setting { node: Some(IMPORTED), .. } => FeatureLevel::SECOND,
+            Self::Setting { key, value, .. } => {
+                value.as_ref().map_or(FeatureLevel::FIRST, |value| live_level_of(key, value))
+            }
         }
     }
 }
@@ -89,7 +95,18 @@ impl Policy {
     }
 
     pub fn live(&self, config: &BrokerConfig, node: NodeId) -> Live {
-        config.live(&self.settings_of(None), &self.settings_of(Some(node)))
+        config.live(&self.stored_for(Some(node)))
+    }
+
+    /// Without a node, what all have in common.
+    pub fn stored_for(&self, node: Option<NodeId>) -> StoredSettings {
+        let own = node.map(|node| self.settings_of(Some(node))).unwrap_or_default();
+        StoredSettings { own, cluster: self.settings_of(None), imported: self.settings_of(Some(IMPORTED)) }
+    }
+
+    /// Whether a request has set this for all nodes.
+    pub fn sets_for_all(&self, key: &str) -> bool {
+        self.settings.get(&None).is_some_and(|settings| settings.contains_key(key))
     }
 
     /// The changes that lead from nothing to this.

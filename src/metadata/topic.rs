@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Durability, TopicConfig, TopicOverrides};
+use crate::config::{Durability, TopicConfig, TopicOverrides, default_min_isr};
 use crate::types::{LeaderEpoch, NodeId, TopicId, TopicName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub struct PartitionState {
     /// Those of `last_known` that may lack records which were acknowledged after they left the ISR.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outpaced: Vec<NodeId>,
-    /// The leader epoch that followed the loss of every complete copy. Offsets from before it are not used again.
+    /// The leader epoch of the last unclean election. Offsets from before it are not used again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lost_before: Option<LeaderEpoch>,
     pub moving: Option<Move>,
@@ -83,6 +83,12 @@ impl PartitionState {
         self.moving.as_ref().map_or(&self.replicas, |moving| &moving.original)
     }
 
+    /// Whether `node` loses nothing that is wanted by starting empty: another leads, or a move has only begun to fill it.
+    pub fn lets_start_afresh(&self, node: NodeId) -> bool {
+        let is_listed = self.eligible.contains(&node) || self.last_known.contains(&node);
+        self.leader.map_or(!is_listed && !self.original_replicas().contains(&node), |leader| leader != node)
+    }
+
     /// The replicas, as they will be after any move that is under way.
     pub fn target_replicas(&self) -> &[NodeId] {
         self.moving.as_ref().map_or(&self.replicas, |moving| &moving.target)
@@ -91,6 +97,7 @@ impl PartitionState {
     /// With a smaller ISR the high watermark stands still. Replicas that a move is still adding do not
     /// raise it, or a move would stop the writes to a partition that has few.
     pub fn min_isr(&self, config: &TopicConfig) -> usize {
-        usize::try_from(config.min_insync_replicas).unwrap_or(1).min(self.original_replicas().len())
+        let replicas = self.original_replicas().len();
+        config.min_insync_replicas.unwrap_or(default_min_isr(replicas)).min(replicas)
     }
 }

@@ -136,7 +136,7 @@ async fn cut(log: &Log, to: Offset) -> Result<Option<Offset>, LogError> {
     }
     log.truncate(to).await?;
     tracing::warn!(
-        "cut offsets {} to {end} from {}: the leader does not have them",
+        "cut offsets {} to {end} from {} to match the leader's log",
         log.end_offset(),
         log.dir().display()
     );

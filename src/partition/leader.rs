@@ -248,7 +248,12 @@ impl Partition {
                         && report.end >= log.end_offset()
                         && report.start >= log.start_offset()
                         && position.quota != Quota::Admitted;
-                    leader.subscribers.remove(&follower);
+                    // This position may be a late one from a link that has ended, so the other link is asked again.
+                    let displaced = leader.subscribers.remove_entry(&follower);
+                    displaced
+                        .into_iter()
+                        .filter(|(_, (_, link))| !link.same_receiver(&subscriber))
+                        .for_each(hand_back);
                     leader.subscribers.extend(waits.then(|| (follower, (position, subscriber.clone()))));
                     waits
                 });

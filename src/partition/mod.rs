@@ -7,6 +7,8 @@ mod blocks;
 mod follower;
 mod leader;
 mod lease;
+#[cfg(test)]
+mod tests;
 mod transactions;
 mod writer;
 
@@ -28,6 +30,7 @@ use crate::types::{ErrorCode, LeaderEpoch, NodeId, Offset};
 
 /// How long a request without a time-out of its own waits for the followers of a leader without a session.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
+const PASS_LOSSES_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum PartitionError {
@@ -187,7 +190,12 @@ impl Partition {
                 if std::mem::replace(&mut prepared_for, part) == part {
                     break (state, min_isr);
                 }
-                self.pass_losses(node, &state).await;
+                if self.pass_losses(node, &state).await.is_err() {
+                    // If that took the log offline, the next round has nothing to do.
+                    prepared_for = None;
+                    self.changed.raise();
+                    self.io.sleep(PASS_LOSSES_AGAIN_AFTER).await;
+                }
             };
             let role = match (state.leader, self.log()) {
                 (Some(leader), Ok(log)) if leader == node => {
@@ -208,21 +216,24 @@ impl Partition {
     }
 
     /// Makes sure that the offsets of records which were given up are not used again. The caller holds the turn.
-    async fn pass_losses(&self, node: NodeId, state: &PartitionState) {
-        let (Some(leader), Ok(log)) = (state.leader, self.log()) else { return };
+    async fn pass_losses(&self, node: NodeId, state: &PartitionState) -> Result<(), LogError> {
+        let (Some(leader), Ok(log)) = (state.leader, self.log()) else { return Ok(()) };
         #[cfg(test)]
         if self.planted_bug.get() == Some(crate::replication::PlantedBug::ReuseLostOffsets) {
-            return;
+            return Ok(());
         }
-        log.resume_after_loss((leader == node).then_some(state.leader_epoch)).await;
-        if leader == node {
-            log.skip_once_since(state.lost_before, state.leader_epoch).await;
+        let own_epoch = (leader == node).then_some(state.leader_epoch);
+        log.resume_after_loss(own_epoch).await?;
+        match own_epoch {
+            Some(epoch) => log.skip_once_since(state.lost_before, epoch).await,
+            None => Ok(()),
         }
     }
 
-    /// Returns once a role that had to wait for the disk has begun.
+    /// Returns once a role that had to wait for the disk has begun, or has found it full.
     pub async fn await_role(&self) {
-        self.changed.until(|| !matches!(*self.role.borrow(), Role::Changing(_))).await;
+        let is_full = || self.log().is_ok_and(|log| log.is_out_of_room());
+        self.changed.until(|| !matches!(*self.role.borrow(), Role::Changing(_)) || is_full()).await;
     }
 
     /// Gives up any role at once, and tells those who were waiting on it.

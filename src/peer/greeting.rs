@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Link, PeerError};
 use crate::auth::principal_of;
-use crate::auth::tls::Keyring;
-use crate::config::{BrokerConfig, HostPort};
+use crate::auth::tls::{DistinguishedName, Keyring};
+use crate::config::{BrokerConfig, HostPort, Secret};
 use crate::io::{Io, Stream};
 use crate::types::NodeId;
 
@@ -94,41 +94,61 @@ impl Proofs<'_> {
     }
 }
 
-impl Trust {
-    fn key(&self) -> Option<hmac::Key> {
-        self.config.peer_secret.as_ref().map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.0.as_bytes()))
-    }
+fn key_of(secret: &Secret) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, secret.0.as_bytes())
+}
 
-    /// Clients may have certificates from the same authority, so without a secret the subject has to tell.
-    fn check_caller(&self, subject: Option<String>) -> Result<(), Refusal> {
-        let Some((_, own)) = self.keyring.peer_caller().filter(|_| self.config.peer_secret.is_none()) else {
-            return Ok(());
-        };
+impl Trust {
+    /// For a caller without a secret. Clients may have certificates from the same authority, so the subject has to tell.
+    fn check_caller(&self, subject: Option<DistinguishedName>) -> Result<(), Refusal> {
+        if !self.config.peer_secrets.contains(&None) {
+            return Err(Refusal::Secret);
+        }
+        let Some((_, own)) = self.keyring.peer_caller() else { return Ok(()) };
         let subject = subject.unwrap_or_default();
-        let is_node = !own.is_empty() && subject == own
-            || self.config.authorizer.super_users.contains(&principal_of(&subject));
-        if is_node { Ok(()) } else { Err(Refusal::NotANode(subject.chars().take(200).collect())) }
+        let user = subject.user(&self.config.peer_principal_rules);
+        let mut names = user.iter().flat_map(|user| [&user.name].into_iter().chain(&user.former_name));
+        let is_node = !own.is_empty() && subject.text == own
+            || names.any(|name| self.config.authorizer.super_users.contains(&principal_of(name)));
+        if is_node { Ok(()) } else { Err(Refusal::NotANode(subject.text.chars().take(200).collect())) }
     }
 }
 
 impl Link {
+    /// Tries the previous secret on a node that refuses the present one.
     pub async fn connect(
         io: &Io,
         trust: &Trust,
         address: &HostPort,
         hello: Hello,
     ) -> Result<Self, PeerError> {
+        for secret in &trust.config.peer_secrets {
+            match Self::connect_with(io, trust, address, &hello, secret.as_ref()).await {
+                Err(PeerError::Refused(Refusal::Secret)) => {}
+                outcome => return outcome,
+            }
+        }
+        Err(Refusal::Secret.into())
+    }
+
+    async fn connect_with(
+        io: &Io,
+        trust: &Trust,
+        address: &HostPort,
+        hello: &Hello,
+        secret: Option<&Secret>,
+    ) -> Result<Self, PeerError> {
         let mut stream = io.connect(&address.host, address.port).await?;
         if let Some((tls, _)) = trust.keyring.peer_caller() {
             stream = Box::pin(io.connect_tls(stream, tls, &address.host)).await?;
         }
-        let (link, secret) = (Self::new(stream), trust.key().map(|key| (key, io.random())));
-        let words = postcard::to_stdvec(&(&hello, secret.as_ref().map(|(_, random)| random)))?;
+        let (link, secret) = (Self::new(stream), secret.map(|secret| (key_of(secret), io.random())));
+        let words = postcard::to_stdvec(&(hello, secret.as_ref().map(|(_, random)| random)))?;
         link.send(&(MAGIC, VERSION), vec![words.into()]).await?;
         match (link.verdict::<Option<u128>>().await?, secret) {
             (None, None) => {}
             (Some(theirs), Some((key, own))) => {
-                let proofs = Proofs(key, [own, theirs], &hello);
+                let proofs = Proofs(key, [own, theirs], hello);
                 link.send(&proofs.make(Side::Caller), Vec::new()).await?;
                 proofs.check(Side::Listener, &link.verdict::<Vec<u8>>().await?)?;
             }
@@ -147,7 +167,7 @@ impl Link {
         if let Some(tls) = &trust.config.peer_tls {
             stream = Box::pin(io.accept_tls(stream, trust.keyring.server(tls))).await?;
         }
-        let (is_node, link) = (trust.check_caller(stream.peer_subject()?), Self::new(stream));
+        let (subject, link) = (stream.peer_subject()?, Self::new(stream));
         let (hello, theirs): (Hello, Option<u128>) = match link.greeting::<([u8; 8], u16)>().await? {
             ((MAGIC, VERSION), words) => postcard::from_bytes(&words)?,
             ((MAGIC, caller), _) => {
@@ -155,21 +175,23 @@ impl Link {
             }
             _ => return Err(PeerError::NotAPeer),
         };
-        match (is_node, trust.key(), theirs) {
-            (Err(refusal), ..) => return Err(link.refuse(refusal).await),
-            (_, None, None) => link.judge(hello.check(own_cluster_id).map(|()| None::<u128>)).await?,
-            (_, Some(key), Some(theirs)) => {
-                let proofs = Proofs(key, [theirs, io.random()], &hello);
-                link.judge(Ok(Some(proofs.1[1]))).await?;
-                let is_proven = proofs.check(Side::Caller, &link.greeting::<Vec<u8>>().await?.0);
-                link.judge(
-                    is_proven
-                        .and_then(|()| hello.check(own_cluster_id))
-                        .map(|()| proofs.make(Side::Listener)),
-                )
-                .await?;
+        let secrets = || trust.config.peer_secrets.iter().flatten();
+        match theirs {
+            None => {
+                let checked = trust.check_caller(subject).and_then(|()| hello.check(own_cluster_id));
+                link.judge(checked.map(|()| None::<u128>)).await?;
             }
-            _ => return Err(link.refuse(Refusal::Secret).await),
+            Some(_) if secrets().next().is_none() => return Err(link.refuse(Refusal::Secret).await),
+            Some(theirs) => {
+                let own = io.random();
+                link.judge(Ok(Some(own))).await?;
+                let proof = link.greeting::<Vec<u8>>().await?.0;
+                let mut candidates = secrets().map(|secret| Proofs(key_of(secret), [theirs, own], &hello));
+                let proven = candidates.find(|proofs| proofs.check(Side::Caller, &proof).is_ok());
+                let checked =
+                    proven.ok_or(Refusal::Secret).and_then(|it| hello.check(own_cluster_id).map(|()| it));
+                link.judge(checked.map(|proofs| proofs.make(Side::Listener))).await?;
+            }
         }
         Ok((link, hello))
     }

@@ -157,7 +157,13 @@ impl Driver {
             .filter(|&disk| disk != self.quorum.disk && self.is_up(disk))
             // Among equals the lead goes round, so that two with full disks do not keep it between them.
             .max_by_key(|&disk| {
-                (state.image.voters().contains(&node_of(disk)), self.matched(disk), disk < self.quorum.disk)
+                let is_active = state.image.broker(node_of(disk)).is_some_and(|broker| broker.is_active());
+                (
+                    state.image.voters().contains(&node_of(disk)),
+                    is_active,
+                    self.matched(disk),
+                    disk < self.quorum.disk,
+                )
             });
         if let Some(heir) = heir.filter(|_| self.is_leader()) {
             self.raft.transfer_leader(heir);

@@ -93,6 +93,8 @@ pub struct Quorum {
     /// Where members say that they listen.
     addresses: RefCell<BTreeMap<DiskId, HostPort>>,
     started: Instant,
+    /// Tells this process's heartbeats from those of an earlier one.
+    incarnation: [u8; 8],
     /// When this node sent the last heartbeat that each member has answered.
     followed_at: RefCell<BTreeMap<DiskId, Instant>>,
     outboxes: RefCell<BTreeMap<HostPort, Rc<Outbox>>>,
@@ -156,6 +158,7 @@ impl Quorum {
             has_input: Signal::default(),
             addresses: RefCell::default(),
             started: io.now(),
+            incarnation: (io.random() as u64).to_be_bytes(),
             followed_at: RefCell::default(),
             outboxes: RefCell::default(),
             deliveries: RefCell::default(),

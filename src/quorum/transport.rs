@@ -150,15 +150,16 @@ impl Quorum {
     pub(super) fn stamp(&self, message: &mut Message) {
         if message.msg_type == MessageType::MsgHeartbeat {
             let uptime_us = (self.io.now() - self.started).as_micros() as u64;
-            message.context = Bytes::copy_from_slice(&uptime_us.to_be_bytes());
+            message.context = [self.incarnation, uptime_us.to_be_bytes()].concat().into();
         }
     }
 
-    fn note_answer(&self, message: &Message) {
+    pub(super) fn note_answer(&self, message: &Message) {
         let (view, mut followed_at) = (self.view.borrow(), self.followed_at.borrow_mut());
         if message.msg_type == MessageType::MsgHeartbeatResponse
             && message.term == view.term
-            && let Ok(uptime_us) = message.context[..].try_into().map(u64::from_be_bytes)
+            && let Some(uptime_us) = message.context.strip_prefix(&self.incarnation)
+            && let Ok(uptime_us) = uptime_us.try_into().map(u64::from_be_bytes)
             && let Some(sent_at) = self.started.checked_add(Duration::from_micros(uptime_us))
         {
             let latest = followed_at.entry(message.from).or_insert(sent_at);

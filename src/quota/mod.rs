@@ -60,6 +60,13 @@ pub struct Share {
     pub bucket: u64,
 }
 
+/// Whether some quota is for this very user.
+pub fn names(quotas: &Quotas, user: &str) -> bool {
+    let first = (Entity { user: Part::Named(user.to_owned()), client_id: Part::Unsaid }, Direction::Produce);
+    let user = first.0.user.clone();
+    quotas.range(first..).next().is_some_and(|((entity, _), _)| entity.user == user)
+}
+
 /// By Kafka's order: the user counts before the client id, and a name before the default.
 pub fn share_of(quotas: &Quotas, user: &str, client_id: &str, direction: Direction) -> Option<Share> {
     let parts = |name: &str| [Part::Named(name.to_owned()), Part::Default, Part::Unsaid];

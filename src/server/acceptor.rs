@@ -1,6 +1,6 @@
 //! Accepting connections, and handing each to the shard that has the fewest.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use futures::future::join_all;
 
 use super::door::Door;
 use super::{ServerError, json, ports, socket};
-use crate::io::{Accepted, BoundSocket, Listener};
+use crate::io::{Accepted, BoundSocket, Instant, Io, Listener};
 use crate::metrics::Counter;
 use crate::shard::{Shard, ShardGone};
 use crate::types::ShardId;
@@ -25,12 +25,37 @@ const SPARE_ADDRESSES: usize = 1024;
 /// Each connection that counts under it holds a clone.
 type Token = Arc<()>;
 
+/// Lets so many connections through in each second.
+pub struct Rate {
+    per_second: usize,
+    /// When the present second began, and how many it has seen.
+    window: Cell<(Instant, usize)>,
+}
+
+impl Rate {
+    pub fn new(io: &Io, per_second: usize) -> Self {
+        Self { per_second, window: Cell::new((io.now(), 0)) }
+    }
+
+    pub async fn await_turn(&self, io: &Io) {
+        loop {
+            let (began, count) = self.window.get();
+            match Duration::from_secs(1).checked_sub(io.now() - began).filter(|left| !left.is_zero()) {
+                None => return self.window.set((io.now(), 1)),
+                Some(_) if count < self.per_second => return self.window.set((began, count + 1)),
+                Some(left) => io.sleep(left).await,
+            }
+        }
+    }
+}
+
 pub struct Acceptor {
     shard: Rc<Shard>,
     /// Each with its port.
     listeners: Vec<(Door, u16, Listener)>,
     /// The descriptors that connections may take, so that the logs can always open their files.
     max_sockets: usize,
+    rate: Rate,
     by_shard: Vec<Token>,
     by_address: RefCell<BTreeMap<IpAddr, Token>>,
     /// For all direct calls and connections.
@@ -83,6 +108,7 @@ impl Acceptor {
             shard: shard.clone(),
             listeners: listeners.collect::<Result<_, _>>()?,
             max_sockets,
+            rate: Rate::new(&shard.io, shard.config.max_connections_per_second),
             by_shard: shard.shard_ids().map(|_| Token::default()).collect(),
             by_address: RefCell::default(),
             direct_token,
@@ -97,10 +123,14 @@ impl Acceptor {
     async fn accept_at(&self, door: Door, listener: &Listener) {
         let told = self.listeners.iter().find(|(other, ..)| *other == door.for_kafka());
         let (port, mut pacer) = (told.map_or(0, |(_, port, _)| *port), self.shard.io.pacer());
+        let (io, own) = (&self.shard.io, door.listener(&self.shard.config));
+        let (rate, of_listener) = (Rate::new(io, own.max_connections_per_second), Token::default());
         loop {
             let accepted = accept(&self.shard, listener).await;
-            match self.admit(accepted.peer.ip()) {
-                Ok(token) => self.hand_over(door, port, accepted, token).await,
+            rate.await_turn(io).await;
+            self.rate.await_turn(io).await;
+            match self.admit(accepted.peer.ip(), own.max_connections, &of_listener) {
+                Ok(token) => self.hand_over(door, port, accepted, [token, of_listener.clone()]).await,
                 Err((cause, limit)) => note_refusal(&self.shard, accepted.peer, cause, limit),
             }
             pacer.pace().await;
@@ -108,7 +138,7 @@ impl Acceptor {
     }
 
     /// The address's token, or the limit that stands in the way.
-    fn admit(&self, address: IpAddr) -> Result<Token, (&'static str, usize)> {
+    fn admit(&self, address: IpAddr, max_here: usize, here: &Token) -> Result<Token, (&'static str, usize)> {
         let (live, mut by_address) = (self.shard.live(), self.by_address.borrow_mut());
         let open: usize = self.by_shard.iter().map(holders).sum();
         if by_address.len() > 2 * open + SPARE_ADDRESSES {
@@ -117,6 +147,7 @@ impl Acceptor {
         let token = by_address.entry(address).or_default();
         let limits = [
             ("max.connections", live.max_connections, open),
+            ("its listener's max.connections", max_here, holders(here)),
             ("the limit on open files (ulimit -n)", self.max_sockets, open),
             ("max.connections.per.ip", live.max_connections_from(address), holders(token)),
         ];
@@ -126,10 +157,10 @@ impl Acceptor {
             .map_or(Ok(token.clone()), |(cause, limit, _)| Err((cause, limit)))
     }
 
-    async fn hand_over(&self, door: Door, port: u16, accepted: Accepted, of_address: Token) {
+    async fn hand_over(&self, door: Door, port: u16, accepted: Accepted, tokens: [Token; 2]) {
         let least_busy = self.by_shard.iter().enumerate().min_by_key(|(_, token)| holders(token));
         let (owner, of_shard) = least_busy.expect("there is at least one shard");
-        let tokens = (of_shard.clone(), of_address);
+        let tokens = (of_shard.clone(), tokens);
         let start = move |shard: &Rc<Shard>| {
             let owner = shard.clone();
             shard.io.spawn("connection", async move {

@@ -37,6 +37,8 @@ pub enum Closing {
     ByPeer,
     #[error("the broker is stopping")]
     Stopping,
+    #[error("this node lacks the cluster's metadata, so the client should ask another")]
+    Dismissed,
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
     #[error(transparent)]
@@ -68,7 +70,7 @@ pub enum Closing {
 impl Closing {
     /// Logs all but the ordinary reasons.
     pub fn report(&self, shard: &Shard, peer: Option<SocketAddr>) {
-        if !matches!(self, Self::ByPeer | Self::Stopping | Self::Idle | Self::Socket(_)) {
+        if !matches!(self, Self::ByPeer | Self::Stopping | Self::Dismissed | Self::Idle | Self::Socket(_)) {
             shard.io.metrics().add(Counter::DroppedConnections, 1);
             let peer = peer.map_or("this process".to_owned(), |peer| peer.to_string());
             tracing::warn!("closed the connection from {peer}: {self}");
@@ -204,17 +206,19 @@ impl Connection {
 
     async fn read_requests(&self, mut inlet: impl Inlet) -> Closing {
         let stopping = &self.ctx.shard.stopping;
-        loop {
+        while !self.ctx.is_dismissed.get() {
             let (frame, charge, place) =
                 match select(pin!(stopping.wait()), pin!(self.next_frame(&mut inlet))).await {
                     Either::Left(_) => return Closing::Stopping,
                     Either::Right((Err(reason), _)) => return reason,
+                    Either::Right(_) if self.ctx.is_dismissed.get() => break,
                     Either::Right((Ok(next), _)) => next,
                 };
             if let Err(reason) = self.handle(frame, charge, place).await {
                 return reason;
             }
         }
+        Closing::Dismissed
     }
 
     async fn next_frame(&self, inlet: &mut impl Inlet) -> Result<(Bytes, Charge, Permit), Closing> {

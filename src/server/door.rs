@@ -1,16 +1,20 @@
 //! The ports that clients come by, and what a connection goes through before its first request.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::connection::Closing;
 use crate::api::Caller;
-use crate::config::{BrokerConfig, HostPort, Listener, Mechanism};
+use crate::auth::tls::{CertifiedUser, DistinguishedName};
+use crate::config::{BrokerConfig, HostPort, Listener, Protection};
 use crate::io::{Accepted, Stream};
 use crate::metrics::Counter;
 use crate::shard::{Shard, unless};
+
+/// The type of the record with which TLS begins.
+const TLS_HANDSHAKE: u8 = 22;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Door {
@@ -45,11 +49,15 @@ impl Door {
         let (protection, told) =
             (&self.listener(&shard.config).protection, self.for_kafka().listener(&shard.config));
         let (peer, advertised) = (accepted.peer, advertised(told, accepted.local, port));
-        let (mut stream, mut subject) = (shard.io.adopt(accepted).ok()?, None);
+        let (mut stream, mut user) = (shard.io.adopt(accepted).ok()?, None);
         if let Some(tls) = &protection.tls {
             let handshake = async {
+                if tls.admits_probes && stream.peek().await? != Some(TLS_HANDSHAKE) {
+                    return Ok((None, stream));
+                }
                 let stream = shard.io.accept_tls(stream, shard.keyring.server(tls)).await?;
-                Ok::<_, std::io::Error>((stream.peer_subject()?, stream))
+                let user = stream.peer_subject()?.map(|subject| user_of(&subject, protection)).transpose()?;
+                Ok::<_, io::Error>((user, stream))
             };
             let handshake = shard.io.timeout(Duration::from_millis(shard.config.login_max_ms), handshake);
             let secured = match unless(shard.stopping.wait(), handshake).await? {
@@ -60,15 +68,23 @@ impl Door {
                 Some(outcome) => outcome.map_err(Closing::Socket),
                 None => Err(Closing::NoLoginInTime),
             };
-            (subject, stream) = secured.inspect_err(|reason| reason.report(shard, Some(peer))).ok()?;
+            (user, stream) = secured.inspect_err(|reason| reason.report(shard, Some(peer))).ok()?;
         }
-        let mechanisms = match self {
-            Self::Admin if !protection.mechanisms.is_empty() => vec![Mechanism::Plain],
-            _ => protection.mechanisms.clone(),
-        };
         let listener = matches!(self, Self::Kafka(_)).then(|| told.name.clone());
-        Some((stream, Rc::new(Caller::remote(peer.ip(), (listener, advertised), mechanisms, subject))))
+        Some((stream, Rc::new(Caller::remote(peer.ip(), (listener, advertised), protection, user))))
     }
+}
+
+fn user_of(subject: &DistinguishedName, protection: &Protection) -> io::Result<CertifiedUser> {
+    if !protection.mechanisms.is_empty() {
+        return Ok(CertifiedUser::default());
+    }
+    subject.user(&protection.principal_rules).ok_or_else(|| {
+        io::Error::new(
+            ErrorKind::InvalidData,
+            format!("none of ssl.principal.mapping.rules fits {:?}", subject.text),
+        )
+    })
 }
 
 /// A wildcard is never advertised: such a client is sent to the address by which it came.

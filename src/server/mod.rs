@@ -4,6 +4,7 @@ mod acceptor;
 mod admin;
 mod announcing;
 mod connection;
+mod disk_use;
 mod door;
 mod entrance;
 mod frames;
@@ -30,7 +31,7 @@ use std::time::Duration;
 
 use door::Door;
 pub use entrance::{Entrance, IN_PROCESS, Line};
-pub use json::{NewRecord, ReadRecord};
+pub use json::ReadRecord;
 use ports::Ports;
 use shares::Shares;
 
@@ -57,6 +58,12 @@ const SHARD_DESCRIPTORS: usize = 32;
 pub enum ServerError {
     #[error("cannot listen on {0}: {1}. Choose another address with {2}")]
     Listen(HostPort, std::io::Error, &'static str),
+    #[error(
+        "clients are checked, but the peer port on {0} would be open to anyone, and whoever can use it owns the cluster. \
+         Give every node the same peer.secret, which `openssl rand -hex 32` makes. To do that one node at a time, also \
+         set peer.secret.previous=none until all have it"
+    )]
+    OpenPeerPort(SocketAddr),
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error("the data directory {} is already in use by another broker. Stop it, or choose another --data-dir", .0.display())]
@@ -78,7 +85,10 @@ impl ServerError {
     pub fn is_bad_setting(&self) -> bool {
         matches!(
             self,
-            Self::Cpu(..) | Self::Tls(_) | Self::Open(OpenError::WrongNode(_) | OpenError::KafkaDirectory(_))
+            Self::Cpu(..)
+                | Self::Tls(_)
+                | Self::OpenPeerPort(_)
+                | Self::Open(OpenError::WrongNode(_) | OpenError::KafkaDirectory(_))
         )
     }
 }
@@ -156,8 +166,16 @@ impl Broker {
 
     /// Serves until a stop is requested or something fails for good.
     pub fn run(self, on_ready: impl FnOnce(Ready)) -> Result<(), ServerError> {
-        let Self { config, keyring, ports, lock, options, reporter, events } = self;
-        let cpus = placement::cpus_of_shards(&config, &host::allowed_cpus(), host::usable_cpu_count())?;
+        let Self { mut config, keyring, ports, lock, options, reporter, events } = self;
+        let (usable_bytes, usable_cpus) = (host::usable_memory_bytes(), host::usable_cpu_count());
+        let most_shards = config.most_shards(usable_bytes);
+        let cpus = placement::cpus_of_shards(&config, &host::allowed_cpus(), usable_cpus, most_shards)?;
+        config.fit_memory(usable_bytes, cpus.len());
+        if config.memory_limit_bytes > Some(usable_bytes) {
+            tracing::warn!(
+                "memory.limit.bytes is more than the {usable_bytes} bytes that this process may use"
+            );
+        }
         let (addresses, mailboxes): (Vec<_>, Vec<_>) = cpus.iter().map(|_| shard::mailbox()).unzip();
         // Half of the descriptors are for the logs.
         let open_files = host::raise_open_file_limit() / 2;
@@ -192,6 +210,9 @@ impl Broker {
             let main = async move |io| {
                 let shard = Shard::start(id, io, setup, mailbox);
                 if let Some((lead, reporter)) = lead {
+                    shard
+                        .io
+                        .spawn("disk use", disk_use::watch(shard.io.clone(), shard.config.data_dir.clone()));
                     shard.io.spawn("lead", lead.run(shard.clone(), reporter));
                 }
                 let _ = released.await;

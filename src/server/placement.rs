@@ -8,6 +8,7 @@ pub fn cpus_of_shards(
     config: &BrokerConfig,
     allowed: &[usize],
     usable: usize,
+    most_by_default: usize,
 ) -> Result<Vec<Option<usize>>, ServerError> {
     let cpus = match &config.cpus {
         Cpus::List(listed) => listed,
@@ -17,7 +18,7 @@ pub fn cpus_of_shards(
         return Err(ServerError::Cpu(cpu, allowed.to_vec()));
     }
     let usable = usable.min(cpus.len()).max(1);
-    let shards = config.shards.unwrap_or(usable);
+    let shards = config.shards.unwrap_or(usable.min(most_by_default));
     if shards > usable {
         tracing::warn!("{shards} shards share {usable} CPUs, which is slower than one shard for each");
     }
@@ -32,7 +33,7 @@ mod tests {
 
     fn placed(sets: &[&str], usable: usize) -> Result<Vec<Option<usize>>, ServerError> {
         let sources = Sources { sets: sets.iter().map(ToString::to_string).collect(), ..Sources::default() };
-        cpus_of_shards(&BrokerConfig::load(&sources).unwrap().0, &[2, 3, 6], usable)
+        cpus_of_shards(&BrokerConfig::load(&sources).unwrap().0, &[2, 3, 6], usable, usize::MAX)
     }
 
     #[test]

@@ -18,7 +18,7 @@ impl Ports {
         let mut doors = Vec::new();
         for door in Door::all(config).filter(|door| listens || !matches!(door, Door::Kafka(_))) {
             let (listener, flag) = (door.listener(config), flag_of(door));
-            let (address, socket) = bind(&listener.address, flag)?;
+            let (address, socket) = bind(config, &listener.address, flag)?;
             let (name, protection) = (&listener.name, &listener.protection);
             if !protection.authenticates() {
                 warn_if_reachable(
@@ -27,24 +27,13 @@ impl Ports {
                     "has no authentication",
                     "Use SASL_SSL or ssl.client.auth=required",
                 );
-            } else if protection.tls.is_none()
-                && (door == Door::Admin || protection.mechanisms.contains(&Mechanism::Plain))
-            {
+            } else if protection.tls.is_none() && protection.mechanisms.contains(&Mechanism::Plain) {
                 warn_if_reachable(address, name, "takes passwords in clear", "Use SASL_SSL");
             }
             doors.push((door, address, socket));
         }
-        let peer = config.peer_listen.as_ref().map(|at| bind(at, "--peer-listen")).transpose()?;
-        if let Some((address, _)) =
-            peer.as_ref().filter(|_| config.peer_secret.is_none() && config.peer_tls.is_none())
-        {
-            warn_if_reachable(
-                *address,
-                "PEER",
-                "has no authentication",
-                "Set peer.secret or security.inter.broker.protocol=SSL",
-            );
-        }
+        let peer = config.peer_listen.as_ref().map(|at| bind(config, at, "--peer-listen")).transpose()?;
+        peer.iter().try_for_each(|(address, _)| check_peer_port(config, *address))?;
         Ok(Self { doors, peer })
     }
 
@@ -62,13 +51,43 @@ pub fn flag_of(door: Door) -> &'static str {
     }
 }
 
-fn bind(at: &HostPort, flag: &'static str) -> Result<(SocketAddr, BoundSocket), ServerError> {
-    let bound = BoundSocket::bind(&at.host, at.port).and_then(|socket| Ok((socket.address()?, socket)));
+/// Whoever can use it owns the cluster, so it may not be the way round the other ports' checks.
+fn check_peer_port(config: &BrokerConfig, address: SocketAddr) -> Result<(), ServerError> {
+    if config.peer_tls.is_some() || !config.peer_secrets.contains(&None) {
+        return Ok(());
+    }
+    let is_guarded = config.authorizer.is_on || config.ports().any(|port| port.protection.authenticates());
+    if config.peer_secrets[0].is_some() {
+        let remedy = "Remove peer.secret.previous once every node has peer.secret";
+        warn_if_reachable(address, "PEER", "still takes nodes without a secret", remedy);
+    } else if is_guarded && is_reachable(address) {
+        return Err(ServerError::OpenPeerPort(address));
+    } else {
+        let remedy = "Set peer.secret or security.inter.broker.protocol=SSL";
+        warn_if_reachable(address, "PEER", "has no authentication", remedy);
+    }
+    Ok(())
+}
+
+fn is_reachable(address: SocketAddr) -> bool {
+    !address.ip().to_canonical().is_loopback()
+}
+
+fn bind(
+    config: &BrokerConfig,
+    at: &HostPort,
+    flag: &'static str,
+) -> Result<(SocketAddr, BoundSocket), ServerError> {
+    // As in Kafka, two listeners may have one port, each for one version of IP.
+    let takes_ipv4 =
+        at.port == 0 || config.ports().all(|other| other.address == *at || other.address.port != at.port);
+    let bound =
+        BoundSocket::bind(&at.host, at.port, takes_ipv4).and_then(|socket| Ok((socket.address()?, socket)));
     bound.map_err(|error| ServerError::Listen(at.clone(), error, flag))
 }
 
 fn warn_if_reachable(address: SocketAddr, name: &str, weakness: &str, remedy: &str) {
-    if !address.ip().to_canonical().is_loopback() {
+    if is_reachable(address) {
         tracing::warn!(
             "INSECURE: the port {name} on {address} {weakness}, and other hosts can reach it. {remedy}, or keep it on a network that you trust"
         );

@@ -77,7 +77,7 @@ impl Shard {
         for route in due.iter().filter(|&&id| image.topic_by_id(id).is_none()).filter_map(|&id| route_of(id))
         {
             self.assignment.loads.borrow_mut().release(&route.owners);
-            tracing::info!("deleted topic {}", route.topic.name);
+            tracing::info!("topic {} is deleted, and its replicas here go", route.topic.name);
             update.deleted.push(route.topic.id);
         }
         let mut topics: Vec<_> = due.into_iter().filter_map(|id| image.topic_by_id(id)).collect();

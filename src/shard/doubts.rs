@@ -31,9 +31,14 @@ impl Doubts {
 }
 
 impl Shard {
+    /// Whether it is a node of a cluster that cannot be sure to have heard of every change.
+    pub fn lacks_lease(&self) -> bool {
+        self.config.peer_listen.is_some() && !self.lease.holds_at(self.io.now())
+    }
+
     /// It asks no other shard while the node's session holds.
     pub async fn doubts(self: &Rc<Self>) -> Doubts {
-        if self.config.peer_listen.is_none() || self.lease.holds_at(self.io.now()) {
+        if !self.lacks_lease() {
             return Doubts::default();
         }
         let own = |shard: Rc<Self>| async move {

@@ -48,7 +48,6 @@ use crate::types::{NodeId, PartitionKey, ShardId};
 /// The shard that keeps the metadata log and accepts connections.
 pub const LEAD: ShardId = ShardId(0);
 const MAX_LOGS_AT_ONCE: usize = 16;
-const DEFAULT_MEMORY_BYTES: usize = 256 << 20;
 
 /// What every shard is told when it starts.
 #[derive(Clone)]
@@ -86,6 +85,8 @@ pub struct Shard {
     pub stopping: Flag,
     /// Raised when the image or a journal's role changes, and when replicas have been opened or replaced.
     pub reassigned: Signal,
+    /// Whether the controller has had newer metadata for a whole session, as it has once this node's disk hangs.
+    pub is_behind: Cell<bool>,
     live: RefCell<Rc<Live>>,
     /// The coordinators. They are a module above this one, so their type cannot be named here.
     layer: OnceCell<Rc<dyn Any>>,
@@ -124,7 +125,7 @@ impl Shard {
         let Setup { config, keyring, addresses, open_files, fail, .. } = setup;
         let count = addresses.len();
         let budget =
-            Budget::new(config.memory_limit_bytes.map_or(DEFAULT_MEMORY_BYTES, |bytes| bytes / count));
+            Budget::new(config.memory_limit_bytes.map_or(crate::config::SHARD_BYTES, |bytes| bytes / count));
         let limits = StoreLimits { cache_bytes: budget.cache_bytes, open_files: open_files / count };
         let sessions =
             FetchSessions::new(id, count, config.fetch_session_slots.div_ceil(count), budget.session_bytes);
@@ -138,7 +139,7 @@ impl Shard {
             logs_at_once,
             store: Store::new(io.clone(), limits),
             io,
-            live: RefCell::new(Rc::new(config.live(&Default::default(), &Default::default()))),
+            live: RefCell::new(Rc::new(config.live(&Default::default()))),
             config,
             keyring,
             budget,
@@ -148,6 +149,7 @@ impl Shard {
             inflater: RefCell::default(),
             stopping: Flag::default(),
             reassigned: Signal::default(),
+            is_behind: Cell::new(false),
             layer: OnceCell::new(),
             partitions: RefCell::default(),
             backlog: backlog::Backlog::new(logs_at_once),

@@ -219,10 +219,9 @@ impl Shard {
         let Some(route) = self.route_of(key) else { return };
         let index = key.index as usize;
         let state = &route.topic.partitions[index];
-        let has_other_leader = state.leader.is_some_and(|leader| leader != route.node);
         let is_current =
             self.is_installed(key, old) && at.is_none_or(|(epoch, _)| epoch == state.leader_epoch);
-        if !has_other_leader || !is_current || self.stopping.is_set() {
+        if !state.lets_start_afresh(route.node) || !is_current || self.stopping.is_set() {
             return;
         }
         old.abandon().await;

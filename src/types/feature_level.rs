@@ -15,9 +15,9 @@ impl FeatureLevel {
     pub const NAME: &str = "ringlane.version";
 
     pub const FIRST: Self = Self(1);
-    /// The level itself, nodes with a failing disk, and partitions that have lost every complete copy.
-    pub const DISK_FAULTS: Self = Self(2);
-    pub const LATEST: Self = Self::DISK_FAULTS;
+    /// docs/migration.md lists what each level adds.
+    pub const SECOND: Self = Self(2);
+    pub const LATEST: Self = Self::SECOND;
 
     pub fn is_first(&self) -> bool {
         *self == Self::FIRST

@@ -346,6 +346,25 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
             ]),
         ]),
     ]),
+    (ApiKey::DescribeLogDirs, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16).since(3),
+        structs("results", &[
+            field("error_code", INT16),
+            field("log_dir", STRING),
+            structs("topics", &[
+                field("name", STRING),
+                structs("partitions", &[
+                    field("partition_index", INT32),
+                    field("partition_size", INT64),
+                    field("offset_lag", INT64),
+                    field("is_future_key", BOOL),
+                ]),
+            ]),
+            field("total_bytes", INT64).since(4),
+            field("usable_bytes", INT64).since(4),
+        ]),
+    ]),
     (ApiKey::DescribeQuorum, &[
         field("error_code", INT16),
         field("error_message", STRING).since(2),

@@ -286,7 +286,15 @@ class Life:
         for draft in ("cleaned", "repairing"):
             self.plant(segment.with_suffix(f".{draft}"), segment.read_bytes()[:30])
         self.plant(segment.with_name("leader-epoch-checkpoint.new"), b"0\n")
-        for draft in ("opened.new", "new-users.new", ".doctor-1", ".probe", ".room"):
+        for draft in (
+            "opened.new",
+            "new-users.new",
+            ".doctor-1",
+            ".direct-1",
+            ".reserve-0",
+            ".probe",
+            ".room",
+        ):
             self.plant(self.data / draft, b"")
         self.plant(self.data / "0123456789abcdef.v1.wal.removed", b"a damaged frame")
         for draft in (f"{METADATA}.new", "repairing", "gone-0.0123456789abcdef-delete"):

@@ -4,11 +4,13 @@ import time
 from contextlib import ExitStack
 
 import pytest
+from confluent_kafka import Producer
 
-from harness import until
+from harness import PATIENCE_SECONDS, fresh_name, until
 from harness.admin import Admin
 from harness.client import MIB
 from harness.cluster import Cluster
+from harness.errors import Error
 from harness.loop_disk import loop_disk
 from harness.stock import PROMPTLY_S, SteadyProducer
 
@@ -27,12 +29,25 @@ def trio(binary, tmp_path):
             node.admin = Admin(node)
 
         cluster.form(prepare=prepare)
-        until(lambda: cluster.operate("status")["feature_level"] > 1, "the new cluster's level to rise")
+        cluster.await_level()
         yield cluster
 
 
 def led_by_each(trio):
     return trio.topic([1, 2, 3], [2, 3, 1], [3, 1, 2], configs={"min.insync.replicas": 2})
+
+
+def check_newcomers_are_served(trio, victim):
+    """A topic can be made, and clients that know only the sick node find it, and the first coordinators."""
+    topic, client = fresh_name(), trio.others(victim)[0].client()
+    until(lambda: client.create(topic, replicas=2).error_code == Error.NONE, "a new topic", PROMPTLY_S)
+    for settings in ({"enable.idempotence": True}, {"transactional.id": fresh_name()}):
+        producer, reports = Producer({"bootstrap.servers": victim.address} | settings), []
+        if "transactional.id" in settings:
+            producer.init_transactions(PATIENCE_SECONDS)
+            producer.begin_transaction()
+        producer.produce(topic, b"new", on_delivery=lambda error, _, reports=reports: reports.append(error))
+        assert (producer.flush(PATIENCE_SECONDS), reports) == (0, [None])
 
 
 @pytest.mark.parametrize("role", ["broker", "controller"])
@@ -58,6 +73,9 @@ def test_a_node_with_a_failing_disk_hands_over_says_why_and_comes_back(trio, fau
             assert (probe.status, CAUSES[fault] in probe.text) == (503, True), probe.text
             assert CAUSES[fault] in victim.log[logged_before:]
             assert has_left()
+            check_newcomers_are_served(trio, victim)
+            nodes = trio.operate("status", via=victim)["nodes"]
+            assert [it["id"] for it in nodes if it["leaders"] > 0] == sorted(node.id for node in healthy)
         trio.await_in_sync(busy)
         trio.await_in_sync(idle)
         until(lambda: victim.admin.status_of("/readyz") == 200, "the node to be ready")

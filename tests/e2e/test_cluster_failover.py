@@ -120,6 +120,9 @@ def test_a_stale_replica_leads_only_when_an_operator_says_so(trio):
     trio.await_state(topic, lambda each: each.leader_id == -1, "the partition to go offline")
     assert [each["topic"] for each in trio.operate("status")["offline"]] == [topic]
     assert stale.client().elect(topic, unclean=True).error_code == Error.NONE
-    assert trio.read_values(topic) == [b"on both"]
+    trio.append(topic, [b"new"])
+    kept, new = stale.client().read_remaining(topic)
+    # A group that had read the lost record stands at offset 2.
+    assert (kept.value, new.value, new.offset >= 2) == (b"on both", b"new", True)
     fresh.start()
     trio.await_same_bytes(topic)

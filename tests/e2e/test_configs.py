@@ -59,6 +59,7 @@ def test_each_operation_changes_only_its_own_setting(client):
         ((APPEND, POLICY, "compact"), {POLICY: "delete,compact"}),
         ((APPEND, POLICY, "compact,delete"), {POLICY: "delete,compact"}),
         ((SUBTRACT, POLICY, "delete,absent"), {POLICY: "compact"}),
+        ((SUBTRACT, POLICY, "compact"), {POLICY: ""}),
         ((SET, POLICY, "delete"), {POLICY: "delete"}),
         ((DELETE, POLICY, None), {}),
         ((DELETE, "no.such.key", None), {}),
@@ -78,7 +79,6 @@ def test_each_operation_changes_only_its_own_setting(client):
         ((SUBTRACT, "no.such.key", "1"), Error.INVALID_CONFIG),
         ((SET, "retention.ms", None), Error.INVALID_REQUEST),
         ((DELETE, "segment.ms", None), Error.INVALID_REQUEST),
-        pytest.param((SUBTRACT, POLICY, "delete"), Error.INVALID_CONFIG, marks=pytest.mark.ringlane_only),
         pytest.param((9, "retention.ms", "1"), Error.INVALID_REQUEST, marks=pytest.mark.ringlane_only),
     ],
 )
@@ -243,7 +243,7 @@ def test_live_settings_hold_at_once_in_their_order_and_survive_a_kill(brokers):
         ("log.retention.ms", "soon", "whole number"),
         ("log.retention.hours", "1", "set log.retention.ms"),
         ("log.retention.msec", "1", "the nearest is log.retention.ms"),
-        ("min.insync.replicas", "2", "on topics"),
+        ("min.insync.replicas", "0", "from 1"),
         ("max.connections", "0", "lock everyone out"),
         ("peer.secret", "hunter2", "restart"),
         ("ssl.key.password", "hunter2", "restart"),
@@ -256,3 +256,20 @@ def test_a_bad_live_setting_is_refused_with_all_beside_it(client, key, value, ca
     assert cause in refused.error_message
     assert "hunter2" not in refused.error_message
     assert client.describe_configs("", kind=BROKER).configs == []
+
+
+@pytest.mark.parametrize(
+    ("key", "given", "shown"),
+    [
+        ("min.cleanable.dirty.ratio", "1.0", "1.0"),
+        ("min.cleanable.dirty.ratio", "0", "0.0"),
+        ("min.cleanable.dirty.ratio", "0.001", "0.001"),
+        ("min.cleanable.dirty.ratio", "0.0001", "1.0E-4"),
+        ("min.cleanable.dirty.ratio", "0.00025", "2.5E-4"),
+        ("cleanup.policy", "compact, delete", "compact,delete"),
+        ("cleanup.policy", "", ""),
+        ("leader.replication.throttled.replicas", "0:1, 1:1", "0:1,1:1"),
+    ],
+)
+def test_values_read_back_as_kafka_gives_them(client, key, given, shown):
+    assert client.own_configs(client.topic(configs={key: given})) == {key: shown}

@@ -105,9 +105,13 @@ def command(kafka, target):
     return [target.binary, "import", kafka.path, "--data-dir", target.data_dir, "--json"]
 
 
-def take(kafka, target, status=0):
-    """The report, or the error if the import could not run."""
-    done = subprocess.run(command(kafka, target), capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+def take(kafka, target, status=0, properties=None):
+    """The report, or the error if the import could not run. `properties` is the text of Kafka's settings."""
+    words, file = command(kafka, target), kafka.path.with_name("server.properties")
+    if properties is not None:
+        file.write_text(properties)
+        words += ["--config", file]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stderr if status == 2 else SimpleNamespace(**json.loads(done.stdout))
 
@@ -127,7 +131,7 @@ def test_topics_come_with_their_ids_settings_and_bytes(kafka, target):
     kafka.topic("t", *segments, partitions=2, settings=[("max.message.bytes", "500")])
     kafka.topic("__consumer_offsets", settings=[("cleanup.policy", "compact")])
     before = kafka.contents()
-    report = take(kafka, target)
+    report = take(kafka, target, properties="")
     assert (len(report.imported), report.warnings) == (3, [])
     assert kafka.contents() == before
     assert subprocess.run([target.binary, "log", "verify", target.data_dir]).returncode == 0
@@ -200,7 +204,7 @@ def with_transactions(kafka, target):
     first = in_transaction(0, 1, b"aborted") + in_transaction(1, 2, b"committed")
     second = marker(2, 1, False) + in_transaction(3, 1, b"again") + marker(4, 2, True) + marker(5, 1, True)
     kafka.topic("t", (0, first), (2, second + in_transaction(6, 2, b"open") + stored(7, [b"plain"])))
-    [warning] = take(kafka, target).warnings
+    [warning] = take(kafka, target, properties="").warnings
     assert warning.startswith("t-0 has a transaction open since offset 6")
     return target
 
@@ -343,7 +347,7 @@ def test_records_that_retention_would_delete_at_once_get_a_warning(kafka, target
     segments = [(0, stored(0, [Record(b"old", time=1000)])), (1, stored(1, [b"new"]))]
     kafka.topic("expiring", *segments)
     kafka.topic("lasting", *segments, settings=[("retention.ms", "-1")])
-    [warning] = take(kafka, target).warnings
+    [warning] = take(kafka, target, properties="").warnings
     assert warning.startswith("expiring-0: retention will delete its records before offset 1")
 
 

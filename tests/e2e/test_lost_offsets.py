@@ -121,3 +121,16 @@ def test_the_last_complete_replica_skips_in_its_own_epoch_and_the_others_follow(
     trio.await_same_bytes(topic)
     records = trio.leader(topic).client().read_remaining(topic)
     assert [record.value for record in records if record.offset >= len(OLD)] == NEW
+
+
+def test_a_group_reads_every_record_after_the_only_copys_node_is_given_up(cluster):
+    trio = cluster.form(settings=PROMPT_GROUPS)
+    trio.topic([3], name="t")
+    trio.append("t", OLD)
+    assert with_confluent_kafka(trio.bootstrap, "g", "t", len(OLD)) == OLD
+    trio[3].kill()
+    trio.await_nodes(live=[1, 2], voters=[1, 2, 3])
+    trio.operate("reassign", "--topic", "t", "--drain", 3, "--no-wait")
+    trio.operate("elect", "--unclean", "--topic", "t")
+    trio.append("t", NEW)
+    assert with_confluent_kafka(trio[1].address, "g", "t", len(NEW)) == NEW

@@ -75,7 +75,7 @@ def test_a_broker_does_all_its_work_under_the_seccomp_profile(brokers, authority
     )
     broker = brokers(settings=settings, wrapper=CONFINED)
     admin, config = (
-        Admin(broker),
+        Admin(broker, tls=authority.context(), login=ROOT),
         properties(tmp_path, sasl(ROOT, "PLAIN", "SASL_SSL") | {"ssl.ca.location": authority.pem}),
     )
     commands, data = (

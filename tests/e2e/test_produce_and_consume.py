@@ -79,7 +79,7 @@ def test_a_partitioner_puts_keys_where_confluent_kafka_does(commands, client, ad
     keys = [b"", *(draw.randbytes(draw.randrange(1, 40)) for _ in range(999))]
     options = [] if ours == "murmur2" else ["--partitioner", ours]
     data = "".join(json.dumps({"key": b64encode(key).decode(), "value": None}) + "\n" for key in keys)
-    commands.produce(topic, data.encode(), "--input", "json", *options)
+    commands.produce(topic, data.encode(), "--input", "json", "--encoding", "base64", *options)
     placed = sorted((each.key, index) for index in range(7) for each in client.read(topic, index))
 
     expected, producer = [], Producer({"bootstrap.servers": address, "partitioner": theirs})
@@ -115,7 +115,7 @@ def test_one_partition_can_be_chosen(commands, client):
     [
         (b"a\n" + b"x" * (2 << 20) + b"\nb\n", [], "MESSAGE_TOO_LARGE", [b"a"]),
         (b"a\n" + b"x" * (17 << 20), [], "line 2 is longer", [b"a"]),
-        (b'{"value":"YQ=="}\n{"valeu":"Yg=="}\n', ["--input", "json"], "line 2: unknown field", [b"a"]),
+        (b'{"value":"a"}\n{"valeu":"b"}\n', ["--input", "json"], "line 2: unknown field", [b"a"]),
         ("a\n".encode("utf-16"), [], "iconv", []),
     ],
     ids=["for the broker", "for the command", "json", "utf-16"],
@@ -255,3 +255,38 @@ exec "$real" "$@"
     done = subprocess.run([CHECK], env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 1
     assert verdict in done.stderr
+
+
+def test_a_copy_keeps_each_record_in_its_partition(broker):
+    client, commands = broker.client(), Commands(broker.binary, broker.address)
+    source, copy, narrow = client.topic(6), client.topic(6), client.topic(2)
+    commands.produce(
+        source,
+        b"".join(b"%d:\xff\n" % n for n in range(600)),
+        "--key-separator",
+        ":",
+        "--partitioner",
+        "crc32",
+    )
+    dump = commands.consume(source, "--json")
+
+    def placed(topic):
+        return sorted(
+            (it["partition"], it["offset"], it["key"], it["value"]) for it in commands.records(topic)
+        )
+
+    commands.produce(copy, dump, "--input", "json")
+    assert placed(copy) == placed(source)
+    assert "--repartition" in commands.refusal("produce", client.topic(2), "--input", "json", data=dump)
+    commands.produce(narrow, dump, "--input", "json", "--repartition")
+    assert len(placed(narrow)) == 600
+
+
+def test_typed_text_is_never_taken_for_base64(broker):
+    client, commands = broker.client(), Commands(broker.binary, broker.address)
+    topic, ambiguous = client.topic(), b'{"key":"user","value":"paid"}\n'
+    assert "--encoding text" in commands.refusal("produce", topic, "--input", "json", data=ambiguous)
+    commands.produce(topic, ambiguous, "--input", "json", "--encoding", "text")
+    commands.produce(topic, b'{"value":"two apples"}\n' + ambiguous, "--input", "json")
+    commands.produce(topic, b'{"value":"cGFpZA=="}', "--input", "json", "--encoding", "base64")
+    assert client.read_values(topic) == [b"paid", b"two apples", b"paid", b"paid"]

@@ -70,7 +70,7 @@ def test_quotas_are_set_found_and_removed_at_each_version(client, version):
 
 def test_a_producer_over_its_quota_is_told_to_pause_and_not_heard_until_the_quota_goes(brokers):
     broker = brokers(settings=listening("SASL_PLAINTEXT") | {"json.listen": "127.0.0.1:0"})
-    admin = Admin(broker)
+    admin = Admin(broker, login=ROOT)
     root = with_root(broker).start().client().login(*ROOT)
     topic, login = root.topic(), new_user(root)
     assert alter(root, {"user": login[0]}, PRODUCE, 1) == Error.NONE
@@ -163,3 +163,17 @@ def test_connections_are_limited_by_address_and_in_all_and_the_limits_are_live(b
     assert admin.total("connections") == 3
     assert operator.edit_configs("", [(DELETE, "max.connections", None)], BROKER).error_code == Error.NONE
     assert is_taken(broker, "127.0.0.4")
+
+
+def test_removing_a_quota_that_is_not_set_succeeds(broker):
+    ops = [{"key": PRODUCE, "value": 5000, "remove": False}]
+    ops += [
+        {"key": key, "value": 0, "remove": True}
+        for key in (FETCH, "request_percentage", "controller_mutation_rate")
+    ]
+    entry, client = {"entity": [{"entity_type": "user", "entity_name": "ada"}], "ops": ops}, broker.client()
+    assert client.call("AlterClientQuotas", {"entries": [entry]}).entries[0].error_code == Error.NONE
+    assert [(it.key, it.value) for it in client.call("DescribeClientQuotas").entries[0].values] == [
+        (PRODUCE, 5000)
+    ]
+    assert alter(client, {"ip": "10.0.0.1"}, "connection_creation_rate", None) == Error.NONE

@@ -173,8 +173,9 @@ def test_a_certificate_is_the_name_on_every_port_that_demands_one(brokers, autho
         assert not is_served(broker.address, stranger)
         with pytest.raises((ssl.SSLError, ConnectionError)):
             Door(broker, stranger).call("metadata")
-        with pytest.raises((ssl.SSLError, ConnectionError)):
-            admin.get("/healthz", tls=stranger)
+    with pytest.raises((ssl.SSLError, ConnectionError)):
+        admin.get("/", tls=authority.context(forged))
+    assert [admin.get(path, tls=authority.context()).status for path in ("/", "/healthz")] == [403, 200]
     assert not is_served(broker.address, None)
     until(lambda: "TLS handshake failed" in broker.log, "the log")
 
@@ -191,7 +192,7 @@ def test_a_certificate_is_the_name_on_every_port_that_demands_one(brokers, autho
     name = "CN=ada,O=Example"
     grant(broker.client(tls=boss), acl(name, "Write", "topic", topic), acl(name, "Describe", "cluster"))
     assert outcomes() == (Error.NONE, True, 200)
-    assert admin.total("failed_logins_total") >= 7
+    assert admin.total("failed_logins_total") >= 6
     assert admin.total("certificate_expiry_timestamp_seconds") > time.time()
 
 

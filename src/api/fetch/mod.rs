@@ -117,12 +117,11 @@ impl Fetch {
             .zip(outcomes)
             .zip(is_news)
             .filter_map(|(answer, is_news)| is_news.then_some(answer));
-        let reply = FetchReply {
-            error: None,
-            session_id: self.session_id,
-            throttle_time_ms,
-            topics: by_topic(news, shard.config.fetch_mode),
-        };
+        let mut topics = by_topic(news, shard.config.fetch_mode);
+        for code in topics.iter_mut().flat_map(|topic| &mut topic.partitions).flat_map(|it| &mut it.error) {
+            *code = super::old_versions::known_code(ApiKey::Fetch, self.head.version, *code);
+        }
+        let reply = FetchReply { error: None, session_id: self.session_id, throttle_time_ms, topics };
         let frame = wire::encode_fetch(&self.head, reply)?;
         permit.resize(pinned_bytes.max(frame.size_bytes()));
         Ok(Break(Answer { frame, permit }))

@@ -11,7 +11,7 @@ use crate::metadata::Change;
 
 /// Waits until this node has every change that was answered before, on whichever node.
 pub async fn catch_up(ctx: &Context) -> Result<(), Refusal> {
-    ctx.shard.submit(Request::ChangePolicy(Vec::new())).await?;
+    ctx.submit(Request::ChangePolicy(Vec::new())).await?;
     Ok(())
 }
 
@@ -20,7 +20,7 @@ async fn submit(ctx: &Context, items: Vec<Result<Vec<Change>, Refusal>>) -> Vec<
     let changes: Vec<_> = items.iter().flatten().flatten().cloned().collect();
     let outcome = match changes.is_empty() {
         true => Ok(()),
-        false => ctx.shard.submit(Request::ChangePolicy(changes)).await.map(drop).map_err(Refusal::from),
+        false => ctx.submit(Request::ChangePolicy(changes)).await.map(drop).map_err(Refusal::from),
     };
     items.into_iter().map(|item| item.and_then(|_| outcome.clone())).collect()
 }

@@ -84,11 +84,18 @@ pub async fn alter(ctx: &Context, request: AlterClientQuotasRequest) -> AlterCli
     let twice = repeated(request.entries.iter().filter_map(|entry| entity_of(entry).ok()));
     let changes = request.entries.iter().map(|entry| {
         permitted?;
+        if matches!(&entry.entity[..], [only] if &*only.entity_type == IP)
+            && entry.ops.iter().all(|op| op.remove)
+        {
+            return Ok(Vec::new());
+        }
         let entity = Some(entity_of(entry)?).filter(|entity| !twice.contains(entity));
         let entity = entity
             .filter(|_| repeated(entry.ops.iter().map(|op| &op.key)).is_empty())
             .ok_or_else(Refusal::named_twice)?;
-        let changes = entry.ops.iter().map(|op| change(&entity, op)).collect::<Result<_, _>>()?;
+        // No other quota can be set, and removing one that is not set succeeds.
+        let ops = entry.ops.iter().filter(|op| !op.remove || direction_of(op).is_some());
+        let changes = ops.map(|op| change(&entity, op)).collect::<Result<_, _>>()?;
         Ok(if request.validate_only { Vec::new() } else { changes })
     });
     let outcomes = submit(ctx, changes.collect()).await;
@@ -128,9 +135,12 @@ fn entity_of(entry: &EntryData) -> Result<Entity, Refusal> {
     if entry.entity.is_empty() { Err(unsound()) } else { Ok(entity) }
 }
 
+fn direction_of(op: &OpData) -> Option<Direction> {
+    Direction::ALL.into_iter().find(|direction| direction.key() == &*op.key)
+}
+
 fn change(entity: &Entity, op: &OpData) -> Result<Change, Refusal> {
-    let direction = Direction::ALL.into_iter().find(|direction| direction.key() == &*op.key);
-    let direction = direction.ok_or_else(|| {
+    let direction = direction_of(op).ok_or_else(|| {
         invalid(format!("{:?} is neither producer_byte_rate nor consumer_byte_rate", op.key))
     })?;
     if !(op.remove || op.value >= 1.0 && op.value.fract() == 0.0) {

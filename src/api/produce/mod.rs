@@ -14,6 +14,7 @@ use kafka_protocol::protocol::StrBytes;
 pub use retries::Retries;
 use retries::{Review, Span, TopicKey};
 
+use super::old_versions::known_code;
 use super::refusal::Refusal;
 use super::{ApiError, Context, Target};
 use crate::config::LOG_STORAGE;
@@ -186,7 +187,11 @@ async fn deliver(ctx: &Context, deliveries: Deliveries, acks: Acks) -> Result<()
 
 impl Pending {
     /// Waits until every batch is stored or has failed.
-    pub async fn collect(mut self, ctx: &Rc<Context>) -> Result<Option<ProduceResponse>, ApiError> {
+    pub async fn collect(
+        mut self,
+        ctx: &Rc<Context>,
+        version: i16,
+    ) -> Result<Option<ProduceResponse>, ApiError> {
         if let Some(review) = &mut self.review {
             review.await_turn().await;
         }
@@ -202,7 +207,9 @@ impl Pending {
                 }
                 topic.partition_responses.push(
                     outcome
-                        .unwrap_or_else(|rejection| {
+                        .unwrap_or_else(|mut rejection| {
+                            rejection.refusal.code =
+                                known_code(ApiKey::Produce, version, rejection.refusal.code);
                             failure = Some(rejection.refusal.code);
                             refused(rejection)
                         })

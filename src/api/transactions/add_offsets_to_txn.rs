@@ -9,8 +9,6 @@ use crate::coordinator;
 use crate::journal::partition_for;
 use crate::types::{ErrorCode, OFFSETS_TOPIC};
 
-const FENCED_SINCE: i16 = 2;
-
 pub async fn handle(
     ctx: &Context,
     request: AddOffsetsToTxnRequest,
@@ -37,6 +35,10 @@ pub async fn handle(
         Err(code) => async move { Err(code) }.boxed_local(),
     };
     outcome.map(move |outcome| {
-        AddOffsetsToTxnResponse::default().with_error_code(code_for(&outcome, version >= FENCED_SINCE))
+        AddOffsetsToTxnResponse::default().with_error_code(code_for(
+            ApiKey::AddOffsetsToTxn,
+            version,
+            &outcome,
+        ))
     })
 }

@@ -12,8 +12,6 @@ use crate::api::{Context, Target};
 use crate::shard::TopicRef;
 use crate::types::{ErrorCode, code_of};
 
-const FENCED_SINCE: i16 = 2;
-
 pub async fn handle(
     ctx: &Context,
     request: AddPartitionsToTxnRequest,
@@ -59,7 +57,7 @@ pub async fn handle(
     };
     outcome.map(move |outcome| {
         let results = topics.iter_mut().flat_map(|topic| &mut topic.results_by_partition);
-        let code = code_for(&outcome, version >= FENCED_SINCE);
+        let code = code_for(ApiKey::AddPartitionsToTxn, version, &outcome);
         results.filter(|it| it.partition_error_code == 0).for_each(|it| it.partition_error_code = code);
         AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(topics)
     })

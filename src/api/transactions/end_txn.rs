@@ -6,8 +6,6 @@ use kafka_protocol::messages::{ApiKey, EndTxnRequest, EndTxnResponse};
 use super::{code_for, producer, submit};
 use crate::api::{ApiError, Context};
 
-const FENCED_SINCE: i16 = 2;
-
 pub async fn handle(
     ctx: &Context,
     request: EndTxnRequest,
@@ -20,6 +18,6 @@ pub async fn handle(
     });
     outcome.await.map(move |outcome| match outcome {
         Ok(None) => Err(ApiError::BelatedEnd),
-        outcome => Ok(EndTxnResponse::default().with_error_code(code_for(&outcome, version >= FENCED_SINCE))),
+        outcome => Ok(EndTxnResponse::default().with_error_code(code_for(ApiKey::EndTxn, version, &outcome))),
     })
 }

@@ -7,8 +7,6 @@ use super::{code_for, producer, submit};
 use crate::api::Context;
 use crate::types::{ErrorCode, Producer};
 
-const FENCED_SINCE: i16 = 4;
-
 pub async fn handle(
     ctx: &Context,
     request: InitProducerIdRequest,
@@ -18,6 +16,7 @@ pub async fn handle(
     let is_invalid = expected.is_some() == (request.producer_epoch == -1)
         || request.transactional_id.as_ref().is_some_and(|id| id.is_empty());
     let (shard, timeout_ms) = (ctx.shard.clone(), request.transaction_timeout_ms);
+    let is_dismissed = ctx.is_dismissed.clone();
     let permitted = if request.transactional_id.is_none() { ctx.permit_idempotence() } else { Ok(()) };
     let outcome = match request.transactional_id {
         _ if is_invalid => async { Err(ErrorCode::InvalidRequest) }.boxed_local(),
@@ -29,16 +28,20 @@ pub async fn handle(
         }
         None => async move {
             permitted?;
+            let id = shard.new_producer_id().await.inspect_err(|_| is_dismissed.set(shard.lacks_lease()));
             // Clients retry this code, and give up on most others.
-            let id = shard.new_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?;
+            let id = id.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?;
             Ok(Some(Producer { id, epoch: 0 }))
         }
         .boxed_local(),
     };
     outcome.map(move |outcome| {
         let (id, epoch) = outcome.ok().flatten().map_or((-1, -1), |producer| (producer.id.0, producer.epoch));
-        let response =
-            InitProducerIdResponse::default().with_error_code(code_for(&outcome, version >= FENCED_SINCE));
+        let response = InitProducerIdResponse::default().with_error_code(code_for(
+            ApiKey::InitProducerId,
+            version,
+            &outcome,
+        ));
         response.with_producer_id(id.into()).with_producer_epoch(epoch)
     })
 }

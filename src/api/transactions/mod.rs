@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::ApiKey;
 
+use super::old_versions::code_for;
 use super::{Context, Target};
 use crate::coordinator::{self, Outcome, Tenure};
 use crate::journal::Step;
@@ -71,12 +72,4 @@ async fn submit<T: Send + 'static>(
 
 fn producer(id: kafka_protocol::messages::ProducerId, epoch: i16) -> Producer {
     Producer { id: ProducerId(id.0), epoch }
-}
-
-/// Older clients know fencing by another code.
-fn code_for<T>(outcome: &Result<T, ErrorCode>, knows_fenced: bool) -> i16 {
-    match outcome {
-        Err(ErrorCode::ProducerFenced) if !knows_fenced => ErrorCode::InvalidProducerEpoch.code(),
-        outcome => crate::types::code_of(outcome),
-    }
 }

@@ -15,11 +15,12 @@ use crate::api::{Context, Target};
 use crate::coordinator::{self, Outcome, Tenure};
 use crate::group::{Commit, Groups};
 use crate::partition::PartitionError;
-use crate::types::{ErrorCode, OFFSETS_TOPIC, Producer, code_of};
+use crate::types::{ErrorCode, OFFSETS_TOPIC, Producer};
 
 pub async fn handle(
     ctx: &Context,
     request: TxnOffsetCommitRequest,
+    version: i16,
 ) -> impl Future<Output = TxnOffsetCommitResponse> + use<> {
     let targets = [Target::TransactionalId(&request.transactional_id), Target::Group(&request.group_id)];
     let permitted = targets.into_iter().try_for_each(|target| ctx.permit(ApiKey::TxnOffsetCommit, target));
@@ -54,7 +55,9 @@ pub async fn handle(
     .await;
     async move { outcome?.await }.map(move |outcome| {
         let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-        partitions.filter(|it| it.error_code == 0).for_each(|it| it.error_code = code_of(&outcome));
+        partitions
+            .filter(|it| it.error_code == 0)
+            .for_each(|it| it.error_code = super::code_for(ApiKey::TxnOffsetCommit, version, &outcome));
         TxnOffsetCommitResponse::default().with_topics(topics)
     })
 }

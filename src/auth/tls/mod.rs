@@ -1,6 +1,8 @@
 //! From PEM files to rustls's settings, for the broker's ports and for those who call them.
 
+mod names;
 mod pem;
+mod trust;
 mod verifiers;
 
 use std::collections::BTreeMap;
@@ -9,12 +11,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-pub use pem::subject_of;
-use pem::{Authorities, Identity};
+pub use names::{CertifiedUser, DistinguishedName};
+use pem::Identity;
 use rustls::crypto::CryptoProvider;
 use rustls::server::NoServerSessionStorage;
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
+use trust::Authorities;
 use verifiers::{Callees, Callers};
 
 use crate::config::{BrokerConfig, ClientAuth, Tls};
@@ -111,7 +114,7 @@ fn serving(tls: &Tls, identity: &Identity, authorities: Option<Authorities>) -> 
             let authorities = authorities.expect("the settings demand them");
             builder.with_client_cert_verifier(Arc::new(Callers::new(
                 authorities,
-                wanted == ClientAuth::Required,
+                wanted == ClientAuth::Required && !tls.admits_probes,
             )))
         }
     };

@@ -3,14 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::RootCertStore;
+use pkcs8::PrivateKeyInfo;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
+use sec1::EcPrivateKey;
 use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
 
-use super::{ReadFile, TlsError, provider};
+use super::trust::Authorities;
+use super::{DistinguishedName, ReadFile, TlsError, provider};
 use crate::config::KEYSTORE_ADVICE;
 
 const JAVA_MAGIC: [&[u8]; 2] = [b"\xfe\xed\xfe\xed", b"\xce\xce\xce\xce"];
@@ -23,19 +25,13 @@ pub struct Identity {
     pub expires_at: u64,
 }
 
-#[derive(Clone, Debug)]
-pub struct Authorities {
-    pub roots: Arc<RootCertStore>,
-    pub certificates: Vec<CertificateDer<'static>>,
-}
-
 impl Identity {
     pub fn read(certificate_path: &Path, key_path: &Path, read: ReadFile) -> Result<Self, TlsError> {
         let chain = certificates(certificate_path, read)?;
         let own = Certificate::from_der(&chain[0])
             .map_err(|error| TlsError::new(certificate_path, error))?
             .tbs_certificate;
-        let key = private_key(key_path, read)?;
+        let key = private_key(key_path, own.subject_public_key_info.subject_public_key.raw_bytes(), read)?;
         if key.public_key().map(|public| public.to_vec()) != own.subject_public_key_info.to_der().ok() {
             return Err(TlsError::new(
                 key_path,
@@ -44,7 +40,7 @@ impl Identity {
         }
         Ok(Self {
             certified: Arc::new(CertifiedKey::new(chain, key).into()),
-            subject: own.subject.to_string(),
+            subject: DistinguishedName::of(&own.subject).unwrap_or_default().text,
             expires_at: own.validity.not_after.to_unix_duration().as_secs(),
         })
     }
@@ -52,20 +48,12 @@ impl Identity {
 
 impl Authorities {
     pub fn read(path: &Path, read: ReadFile) -> Result<Self, TlsError> {
-        let (certificates, mut roots) = (certificates(path, read)?, RootCertStore::empty());
-        match roots.add_parsable_certificates(certificates.iter().cloned()) {
-            (0, _) => Err(TlsError::new(path, "none of its certificates can be read")),
-            _ => Ok(Self { roots: Arc::new(roots), certificates }),
-        }
+        let unreadable = || TlsError::new(path, "none of its certificates can be read");
+        Self::of(certificates(path, read)?).ok_or_else(unreadable)
     }
 }
 
-/// As RFC 4514 writes it, such as `CN=ada,O=Example`.
-pub fn subject_of(certificate: &[u8]) -> Option<String> {
-    Certificate::from_der(certificate).ok().map(|certificate| certificate.tbs_certificate.subject.to_string())
-}
-
-fn private_key(path: &Path, read: ReadFile) -> Result<Arc<dyn SigningKey>, TlsError> {
+fn private_key(path: &Path, public_key: &[u8], read: ReadFile) -> Result<Arc<dyn SigningKey>, TlsError> {
     let (text, unusable) = (text(path, read)?, |problem| TlsError::new(path, problem));
     if text.contains("ENCRYPTED") {
         return Err(unusable(
@@ -74,9 +62,22 @@ fn private_key(path: &Path, read: ReadFile) -> Result<Arc<dyn SigningKey>, TlsEr
     }
     let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
         .map_err(|_| unusable("it holds no private key in PEM"))?;
-    provider().key_provider.load_private_key(key).map_err(|_| {
-        unusable("the key is none of RSA with 2048 to 4096 bits, ECDSA on P-256 or P-384, and Ed25519")
-    })
+    let completed = with_public_key(&key, public_key);
+    let problem = match completed {
+        Some(_) => "it is not the key of the first certificate, or is on neither P-256 nor P-384",
+        None => "the key is none of RSA with 2048 to 4096 bits, ECDSA on P-256 or P-384, and Ed25519",
+    };
+    provider().key_provider.load_private_key(completed.unwrap_or(key)).map_err(|_| unusable(problem))
+}
+
+/// Java leaves the public half out of an elliptic-curve key. ring needs it, and checks that the halves fit.
+fn with_public_key(key: &PrivateKeyDer<'_>, public_key: &[u8]) -> Option<PrivateKeyDer<'static>> {
+    let inner = match key {
+        PrivateKeyDer::Pkcs8(_) => PrivateKeyInfo::from_der(key.secret_der()).ok()?.private_key,
+        _ => key.secret_der(),
+    };
+    let bare = EcPrivateKey::from_der(inner).ok().filter(|key| key.public_key.is_none())?;
+    Some(PrivateKeyDer::Sec1(EcPrivateKey { public_key: Some(public_key), ..bare }.to_der().ok()?.into()))
 }
 
 /// At least one.

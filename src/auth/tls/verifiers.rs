@@ -1,20 +1,16 @@
-//! rustls's checks of the other side's certificate, with two allowances that Kafka's users count on.
-//!
-//! The check of the host's name can be turned off. And a self-signed certificate that is itself among the
-//! authorities is taken, though it is marked as one, as `openssl req -x509` marks it.
-
-use std::sync::Arc;
+//! The checks of the other side's certificate, in the form that rustls asks for.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::verify_server_name;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use webpki::KeyUsage;
 
-use super::pem::Authorities;
 use super::provider;
+use super::trust::{Authorities, as_version_3};
 
 /// The part that both of rustls's traits have, word for word.
 macro_rules! check_signatures {
@@ -25,7 +21,7 @@ macro_rules! check_signatures {
             certificate: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls12_signature(message, certificate, signed, &self.algorithms)
+            verify_tls12_signature(message, &as_version_3(certificate), signed, &self.algorithms)
         }
 
         fn verify_tls13_signature(
@@ -34,7 +30,7 @@ macro_rules! check_signatures {
             certificate: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature(message, certificate, signed, &self.algorithms)
+            verify_tls13_signature(message, &as_version_3(certificate), signed, &self.algorithms)
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -66,17 +62,9 @@ impl ServerCertVerifier for Callees {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let parsed = ParsedCertificate::try_from(own)?;
-        verify_server_cert_signed_by_trust_anchor(
-            &parsed,
-            &self.authorities.roots,
-            chain,
-            now,
-            self.algorithms.all,
-        )
-        .or_else(|error| excuse(error, own, &self.authorities))?;
+        self.authorities.verify(own, chain, now, KeyUsage::server_auth())?;
         if self.checks_host {
-            verify_server_name(&parsed, host)?;
+            verify_server_name(&ParsedCertificate::try_from(&*as_version_3(own))?, host)?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -89,16 +77,12 @@ impl ServerCertVerifier for Callees {
 pub struct Callers {
     authorities: Authorities,
     is_required: bool,
-    standard: Arc<dyn ClientCertVerifier>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Callers {
     pub fn new(authorities: Authorities, is_required: bool) -> Self {
-        let standard =
-            WebPkiClientVerifier::builder_with_provider(authorities.roots.clone(), provider()).build();
-        let standard = standard.expect("there is an authority");
-        Self { authorities, is_required, standard, algorithms: provider().signature_verification_algorithms }
+        Self { authorities, is_required, algorithms: provider().signature_verification_algorithms }
     }
 }
 
@@ -108,7 +92,7 @@ impl ClientCertVerifier for Callers {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.standard.root_hint_subjects()
+        &self.authorities.subjects
     }
 
     fn verify_client_cert(
@@ -117,20 +101,9 @@ impl ClientCertVerifier for Callers {
         chain: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.standard
-            .verify_client_cert(own, chain, now)
-            .map(drop)
-            .or_else(|error| excuse(error, own, &self.authorities))?;
+        self.authorities.verify(own, chain, now, KeyUsage::client_auth())?;
         Ok(ClientCertVerified::assertion())
     }
 
     check_signatures!();
-}
-
-/// Lets a certificate pass whose only fault is that it is an authority, if it is one of `authorities`.
-/// webpki finds that fault only after it has found the dates good.
-fn excuse(error: Error, own: &CertificateDer<'_>, authorities: &Authorities) -> Result<(), Error> {
-    let is_marked_as_authority = matches!(&error, Error::InvalidCertificate(CertificateError::Other(other))
-        if matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)));
-    if is_marked_as_authority && authorities.certificates.contains(own) { Ok(()) } else { Err(error) }
 }

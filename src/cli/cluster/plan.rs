@@ -1,13 +1,15 @@
 //! Decides where replicas should go. It moves few, and prefers a new rack to an empty node.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::balance::balance;
 use crate::client::PartitionName;
 use crate::types::NodeId;
 
 /// Each partition's replicas. The first is its preferred leader.
 pub type Layout = BTreeMap<PartitionName, Vec<NodeId>>;
+/// The nodes that may gain replicas, with their racks.
+pub type Racks = BTreeMap<NodeId, Option<String>>;
 
 #[derive(Default)]
 pub struct Goal {
@@ -15,7 +17,8 @@ pub struct Goal {
     pub topics: BTreeSet<String>,
     pub replicas: Option<usize>,
     pub drain: BTreeSet<NodeId>,
-    pub rebalance: bool,
+    /// With the bytes of each partition.
+    pub rebalance: Option<BTreeMap<PartitionName, u64>>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -29,22 +32,19 @@ pub struct TooFewNodes {
 }
 
 struct Planner {
-    /// The nodes that may gain replicas, with their racks.
-    racks: BTreeMap<NodeId, Option<String>>,
+    racks: Racks,
     replica_counts: BTreeMap<NodeId, usize>,
 }
 
 /// `live` holds the running nodes, with their racks.
-pub fn plan(
-    current: &Layout,
-    mut live: BTreeMap<NodeId, Option<String>>,
-    goal: &Goal,
-) -> Result<Layout, TooFewNodes> {
+pub fn plan(current: &Layout, mut live: Racks, goal: &Goal) -> Result<Layout, TooFewNodes> {
     live.retain(|node, _| !goal.drain.contains(node));
     let mut planner = Planner { racks: live, replica_counts: BTreeMap::new() };
     let mut layout = current.clone();
     layout.values().flatten().for_each(|node| *planner.replica_counts.entry(*node).or_default() += 1);
-    layout.retain(|name, _| goal.topics.is_empty() || goal.topics.contains(&name.topic));
+    let fixed = layout
+        .extract_if(.., |name, _| !goal.topics.is_empty() && !goal.topics.contains(&name.topic))
+        .collect();
     for (name, replicas) in &mut layout {
         let wanted = goal.replicas.unwrap_or(replicas.len());
         replicas.retain(|node| !goal.drain.contains(node));
@@ -54,13 +54,20 @@ pub fn plan(
             possible,
         })?;
     }
-    if goal.rebalance {
-        // Each step lowers the sum of the counts' squares, so both loops end.
-        while layout.values_mut().fold(false, |moved, replicas| planner.even_out(replicas) | moved) {}
-        planner.even_out_leaders(&mut layout);
+    if let Some(sizes) = &goal.rebalance {
+        balance(&mut layout, &fixed, sizes, &planner.racks);
     }
     layout.retain(|name, replicas| current[name] != *replicas);
     Ok(layout)
+}
+
+/// How many of the other replicas are in `node`'s rack.
+pub fn neighbours(racks: &Racks, node: NodeId, replicas: &[NodeId]) -> usize {
+    let rack = |node| racks.get(node).and_then(Option::as_ref);
+    replicas
+        .iter()
+        .filter(|other| **other != node && rack(other).is_some() && rack(other) == rack(&node))
+        .count()
 }
 
 impl Planner {
@@ -68,18 +75,9 @@ impl Planner {
         self.replica_counts.get(&node).copied().unwrap_or_default()
     }
 
-    /// How many of the other replicas are in `node`'s rack.
-    fn neighbours(&self, node: NodeId, replicas: &[NodeId]) -> usize {
-        let rack = |node| self.racks.get(node).and_then(Option::as_ref);
-        replicas
-            .iter()
-            .filter(|other| **other != node && rack(other).is_some() && rack(other) == rack(&node))
-            .count()
-    }
-
     fn best_newcomer(&self, replicas: &[NodeId]) -> Option<NodeId> {
         let absent = self.racks.keys().copied().filter(|node| !replicas.contains(node));
-        absent.min_by_key(|&node| (self.neighbours(node, replicas), self.count(node)))
+        absent.min_by_key(|&node| (neighbours(&self.racks, node, replicas), self.count(node)))
     }
 
     fn add(&mut self, node: NodeId, change: isize) {
@@ -94,7 +92,7 @@ impl Planner {
                 (
                     !self.racks.contains_key(&node),
                     place > 0,
-                    self.neighbours(node, replicas),
+                    neighbours(&self.racks, node, replicas),
                     self.count(node),
                 )
             };
@@ -107,52 +105,6 @@ impl Planner {
             replicas.push(node);
         }
         Ok(())
-    }
-
-    /// Moves one replica to a node with at least two fewer, unless that would crowd a rack.
-    fn even_out(&mut self, replicas: &mut [NodeId]) -> bool {
-        let mut givers: Vec<_> =
-            (0..replicas.len()).filter(|&place| self.racks.contains_key(&replicas[place])).collect();
-        givers.sort_by_key(|&place| Reverse((self.count(replicas[place]), place)));
-        for place in givers {
-            let from = replicas[place];
-            let others: Vec<_> = replicas.iter().copied().filter(|node| *node != from).collect();
-            let takers = self.racks.keys().copied().filter(|&node| {
-                !replicas.contains(&node)
-                    && self.count(node) + 1 < self.count(from)
-                    && self.neighbours(node, &others) <= self.neighbours(from, &others)
-            });
-            if let Some(to) = takers.min_by_key(|&node| self.count(node)) {
-                self.add(from, -1);
-                self.add(to, 1);
-                replicas[place] = to;
-                return true;
-            }
-        }
-        false
-    }
-
-    /// Changes only the order of replicas, which copies nothing.
-    fn even_out_leaders(&self, layout: &mut Layout) {
-        let mut led = BTreeMap::<NodeId, usize>::new();
-        layout
-            .values()
-            .filter_map(|replicas| replicas.first())
-            .for_each(|node| *led.entry(*node).or_default() += 1);
-        let mut hand_over = |replicas: &mut Vec<NodeId>| {
-            let count = |place: usize| led.get(&replicas[place]).copied().unwrap_or_default();
-            let live = (1..replicas.len()).filter(|&place| self.racks.contains_key(&replicas[place]));
-            let Some(place) =
-                live.min_by_key(|&place| count(place)).filter(|&place| count(place) + 1 < count(0))
-            else {
-                return false;
-            };
-            *led.entry(replicas[0]).or_default() -= 1;
-            *led.entry(replicas[place]).or_default() += 1;
-            replicas.swap(0, place);
-            true
-        };
-        while layout.values_mut().fold(false, |changed, replicas| hand_over(replicas) | changed) {}
     }
 }
 
@@ -199,7 +151,7 @@ mod tests {
 
     #[test]
     fn rebalancing_spreads_preferred_leaders() {
-        let goal = Goal { rebalance: true, ..Goal::default() };
+        let goal = Goal { rebalance: Some([].into()), ..Goal::default() };
         assert_eq!(plan(&layout(&[vec![1, 2], vec![1, 2]]), unracked(2), &goal), Ok(layout(&[vec![2, 1]])));
     }
 
@@ -208,7 +160,7 @@ mod tests {
         fn draining_and_rebalancing_leave_even_loads_and_nothing_more_to_do(
             partitions in prop::collection::vec(subsequence(vec![1, 2, 3, 4], 1..=3), 1..40),
         ) {
-            let (before, goal) = (layout(&partitions), Goal { drain: [NodeId(1)].into(), rebalance: true, ..Goal::default() });
+            let (before, goal) = (layout(&partitions), Goal { drain: [NodeId(1)].into(), rebalance: Some([].into()), ..Goal::default() });
             let mut after = before.clone();
             after.extend(plan(&before, unracked(6), &goal).unwrap());
             for (name, replicas) in &after {

@@ -2,7 +2,7 @@
 //!
 //! The cluster carries the moves out, so they go on if this command ends. Run again, it follows them again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 
 use clap::ArgGroup;
@@ -27,7 +27,7 @@ pub struct Args {
     /// Move every replica off this node, dead or alive; may be repeated
     #[arg(long, value_name = "NODE", group = "goal", value_parser = node_id)]
     drain: Vec<NodeId>,
-    /// Even out replicas and preferred leaders over the running nodes
+    /// Even out each topic's replicas and leaders, and then bytes, over the running nodes
     #[arg(long, group = "goal")]
     rebalance: bool,
     /// Undo the moves that are under way
@@ -72,20 +72,56 @@ pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, Failu
     if let Some(unknown) = args.drain.iter().find(|node| !is_known(node)) {
         return Err(format!("there is no node {unknown}").into());
     }
+    let mut sizes = BTreeMap::new();
+    for answer in
+        cluster.log_dirs(nodes.iter().filter(|(_, node)| args.rebalance && node.is_live), true).into_values()
+    {
+        for (name, size_bytes) in answer?.sizes {
+            let largest = sizes.entry(name).or_default();
+            *largest = size_bytes.max(*largest);
+        }
+    }
     let live = nodes.into_iter().filter(|(_, node)| node.is_live).map(|(id, node)| (id, node.rack));
     let (replicas, drain) = (args.replicas.map(usize::from), args.drain.iter().copied().collect());
-    let planned =
-        plan(&layout, live.collect(), &Goal { topics, replicas, drain, rebalance: args.rebalance })?;
+    let goal = Goal { topics, replicas, drain, rebalance: args.rebalance.then_some(sizes) };
+    let planned = plan(&layout, live.collect(), &goal)?;
     let moves: Vec<_> = planned.iter().map(|(name, to)| Move { name, from: &layout[name], to }).collect();
     print(&if json { serde_json::json!({ "moves": moves }).to_string() } else { as_text(&moves) })?;
-    if args.dry_run || (moves.is_empty() && under_way.is_empty()) {
+    if args.dry_run {
         return Ok(true);
     }
 
-    cluster.set_move_rate(Some(args.rate as u64))?;
-    let accepted = submit(cluster, moves.iter().map(|each| (each.name, Some(each.to))))?;
-    under_way.extend(planned);
-    Ok((args.no_wait || follow(cluster, &under_way)?) && accepted)
+    let mut is_done = true;
+    if !moves.is_empty() || !under_way.is_empty() {
+        cluster.set_move_rate(Some(args.rate as u64))?;
+        is_done = submit(cluster, moves.iter().map(|each| (each.name, Some(each.to))))?;
+        under_way.extend(planned);
+        is_done &= args.no_wait || follow(cluster, &under_way)?;
+    }
+    Ok((!args.rebalance || prefer_leaders(cluster, &goal.topics)?) && is_done)
+}
+
+/// Gives each partition to its preferred replica, if that is in sync. Says whether all those were elected.
+fn prefer_leaders(cluster: &mut Cluster, topics: &BTreeSet<String>) -> Result<bool, Failure> {
+    let mut wanted = BTreeMap::<_, Vec<_>>::new();
+    for (name, placement) in cluster.placements()? {
+        let preferred = placement.replicas.first().filter(|node| placement.isr.contains(node));
+        if preferred.is_some_and(|&node| placement.leader != Some(node))
+            && (topics.is_empty() || topics.contains(&name.topic))
+        {
+            wanted.entry(name.topic).or_default().push(name.partition);
+        }
+    }
+    let mut outcomes = Vec::new();
+    for (topic, partitions) in wanted {
+        outcomes.extend(cluster.elect(&topic, partitions, false)?);
+    }
+    outcomes
+        .iter()
+        .filter_map(|outcome| outcome.as_ref().err())
+        .for_each(|refusal| tell(&format!("error: {refusal}")));
+    tell(&format!("{} partition(s) went back to their preferred leaders", outcomes.iter().flatten().count()));
+    Ok(outcomes.iter().all(Result::is_ok))
 }
 
 fn cancel(cluster: &mut Cluster, under_way: &Layout, json: bool) -> Result<bool, Failure> {

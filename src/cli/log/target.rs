@@ -106,7 +106,7 @@ impl Target {
             // The commands that are left may not tell a folder's present id or epoch.
             if knows_all && let Some((node, image)) = quorum::read_stored(disk, &metadata_log).await? {
                 let has_peers = image.brokers().nth(1).is_some();
-                inspection.cannot_skip = image.require(FeatureLevel::DISK_FAULTS).err().filter(|_| has_peers);
+                inspection.cannot_skip = image.require(FeatureLevel::SECOND).err().filter(|_| has_peers);
                 for topic in image.topics() {
                     let partitions = topic.partitions.iter().enumerate();
                     for (index, partition) in partitions.filter(|(_, state)| state.replicas.contains(&node)) {

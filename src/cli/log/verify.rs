@@ -7,14 +7,13 @@ use serde_json::{Value, json};
 use super::target::Target;
 use crate::cli::offline::on_thread;
 use crate::cli::output::{Failure, print, tell};
-use crate::import;
-use crate::io::ThreadOptions;
+use crate::io::{ThreadOptions, host};
 use crate::log::WalFinding;
 use crate::log::offline::{Finding, Severity, Survey};
 
 pub fn run(dir: &Path, json: bool) -> Result<bool, Failure> {
     let target = Target::new(dir)?;
-    if import::is_in_use(&target.root) {
+    if host::is_in_use(&target.root) {
         tell("warning: a broker is running here, and a file that it changes meanwhile may look damaged");
     }
     if target.has_unfinished_import() {

@@ -1,11 +1,6 @@
-//! Standard input: as lines, whatever system wrote them, as JSON, or whole.
+//! Standard input: as lines, whatever system wrote them, or whole.
 
 use std::io::{self, BufRead, Read};
-
-use serde_json::{Map, Value};
-
-use crate::server::NewRecord;
-use crate::types::Record;
 
 /// Of a line, or of the whole.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -62,11 +57,4 @@ pub fn whole(input: impl Read) -> Result<Vec<u8>, InputError> {
         return Err(InputError::Long);
     }
     Ok(bytes)
-}
-
-/// Where a record was read from has no say in where it goes.
-pub fn json_record(line: &[u8]) -> serde_json::Result<Record> {
-    let mut fields: Map<String, Value> = serde_json::from_slice(line)?;
-    fields.retain(|name, _| !matches!(name.as_str(), "topic" | "partition" | "offset"));
-    serde_json::from_value::<NewRecord>(fields.into()).map(Record::from)
 }

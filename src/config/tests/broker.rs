@@ -43,7 +43,7 @@ fn a_single_node_kafka_file_loads_with_one_warning() {
     assert_eq!(config.listeners[0].address.to_string(), "0.0.0.0:9092");
     assert_eq!(config.listeners[0].advertise.as_ref().unwrap().to_string(), "kafka.example:9092");
     assert_eq!(
-        (config.node_id, config.live(&[].into(), &[].into()).auto_create_topics),
+        (config.node_id, config.live(&Default::default()).auto_create_topics),
         (Some(NodeId(7)), false)
     );
     assert_eq!(config.data_dir, Path::new("/srv/kafka"));

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::config::level_of;
 use crate::config::table::{SETTINGS, Scope};
+use crate::config::{level_of, live_level_of};
 
 /// What every release knows. This list never grows.
 const OF_THE_FIRST_LEVEL: &str = "
@@ -23,6 +23,15 @@ const OF_THE_FIRST_LEVEL: &str = "
 #[test]
 fn a_setting_that_the_metadata_can_hold_has_the_level_of_the_release_that_brought_it() {
     let stored = SETTINGS.iter().filter(|it| it.is_live || matches!(it.scope, Scope::Topic(_)));
-    let first: BTreeSet<_> = stored.map(|it| it.name).filter(|name| level_of(name).is_first()).collect();
+    let first: BTreeSet<_> = stored.map(|it| it.name).filter(|name| level_of(name, "x").is_first()).collect();
     assert_eq!(first, OF_THE_FIRST_LEVEL.split_whitespace().collect());
+}
+
+#[test]
+fn so_has_a_value_that_the_first_release_would_refuse_or_pass_over() {
+    assert!(
+        !level_of("cleanup.policy", " ").is_first() && !live_level_of("log.cleanup.policy", "").is_first()
+    );
+    assert!(!live_level_of("min.insync.replicas", "2").is_first());
+    assert!(live_level_of("log.cleanup.policy", "compact").is_first());
 }

@@ -33,7 +33,7 @@ fn protection_is_never_dropped_and_secrets_are_never_shown() {
         ("listener.name.outsde.ssl.client.auth=required", "no listener called"),
         ("ssl.client.auht=required", "weaken security"),
         ("ssl.keystore.key=hunter2", "weaken security"),
-        ("ssl.principal.mapping.rules=RULE:^CN=(.*)$/$1/", "weaken security"),
+        ("ssl.principal.mapping.rules=RULE:^CN=(.*$/$1/", "ssl.principal.mapping.rules"),
         ("listener.name.a.plain.sasl.server.callback.handler.class=Ldap", "weaken security"),
         ("authorizer.class.name=some.Authorizer", "weaken security"),
         ("sasl.enabled.mechanisms=GSSAPI", "SCRAM-SHA-256"),
@@ -49,7 +49,7 @@ fn protection_is_never_dropped_and_secrets_are_never_shown() {
         );
     }
     let (config, warnings) = load("peer.secret=hunter2-hunter2-hunter2\nssl.key.password=hunter2\nlistener.name.a.plain.sasl.jaas.config=user_a=hunter2").unwrap();
-    let described = config.describe(NodeId(1), &[].into(), &[].into());
+    let described = config.describe(NodeId(1), &Default::default(), 1);
     let values: Vec<_> = described.iter().flat_map(|it| &it.synonyms).map(|it| &it.value).collect();
     assert!(!format!("{config:?} {warnings:?} {values:?}").contains("hunter2"));
     assert!(warnings.iter().any(|warning| warning.contains("ringlane user add")));
@@ -66,7 +66,10 @@ fn each_listener_has_its_own_protection_and_address() {
         (&*inside.name, inside.address.port, inside.protection.tls.as_ref().unwrap().client_auth),
         ("IN", 1, ClientAuth::Required)
     );
-    assert_eq!(outside.protection, Protection { tls: None, mechanisms: vec![Mechanism::ScramSha512] });
+    assert_eq!(
+        outside.protection,
+        Protection { mechanisms: vec![Mechanism::ScramSha512], ..Protection::default() }
+    );
     assert_eq!(
         (&inside.advertise, outside.advertise.as_ref().unwrap().to_string()),
         (&None, "far:9".to_owned())
@@ -79,15 +82,30 @@ fn each_listener_has_its_own_protection_and_address() {
 }
 
 #[test]
-fn the_json_port_is_as_well_guarded_as_the_best_listener_unless_told_otherwise() {
+fn the_json_and_admin_ports_are_as_well_guarded_as_the_best_listener_unless_told_otherwise() {
     let text = "listeners=PLAINTEXT://:1,SSL://:2\nlistener.name.ssl.ssl.client.auth=required\njson.listen=:3\nadmin.listen=:4\n";
     let config = secured(text);
     assert_eq!(config.json.unwrap().protection, config.listeners[1].protection);
-    assert_eq!(config.admin.unwrap().protection, Protection::default());
+    assert_eq!(config.admin.unwrap().protection.tls.unwrap().client_auth, ClientAuth::Required);
+    assert!(
+        !config.is_admin_open && secured(&format!("{text}admin.security.protocol=PLAINTEXT")).is_admin_open
+    );
     assert_eq!(
         secured(&format!("{text}json.security.protocol=PLAINTEXT")).json.unwrap().protection,
         Protection::default()
     );
+}
+
+#[test]
+fn a_listeners_own_limits_hold_however_they_are_spelled() {
+    let config = secured(
+        "listeners=SASL_SSL://:1,SASL_PLAINTEXT://:2\nconnections.max.reauth.ms=9\nlistener.name.sasl_ssl.max.connections=4
+         listener.name.sasl_ssl.connections.max.reauth.ms=8\nlistener.name.sasl.ssl.scram.sha.512.connections.max.reauth.ms=7
+         listener.name.sasl_plaintext.plain.connections.max.reauth.ms=6",
+    );
+    let limits: Vec<_> =
+        config.listeners.iter().map(|it| (it.protection.login_lifetimes_ms, it.max_connections)).collect();
+    assert_eq!(limits, [([8, 7, 8], 4), ([9, 9, 6], usize::MAX)]);
 }
 
 #[test]

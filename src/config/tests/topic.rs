@@ -40,7 +40,7 @@ fn a_topic_beats_the_broker_which_beats_the_default() {
     };
     assert_eq!(defaults.resolve(&own), Ok(expected));
 
-    let described = defaults.describe(&own);
+    let described = defaults.describe(&own, 1);
     let find =
         |name| described.iter().find(|d| d.name == name).map(|d| (d.value.as_deref().unwrap(), d.source));
     assert_eq!(find("cleanup.policy"), Some(("compact,delete", Source::Topic)));
@@ -55,7 +55,7 @@ fn a_bad_topic_setting_is_refused_in_a_short_single_line() {
         (&[("retention.ms", "soon")][..], r#"retention.ms: expected a whole number from -1, found "soon""#),
         (&[("segment.bytes", "13")], "from 14"),
         (&[("min.cleanable.dirty.ratio", "NaN")], "from 0 to 1"),
-        (&[("cleanup.policy", "")], "one or more of"),
+        (&[("cleanup.policy", "shred")], "compact"),
         (&[("compression.type", "brotli")], "producer or"),
         (&[("remote.storage.enable", "true")], "expected false"),
         (&[("segment.byte", "99")], "the nearest is segment.bytes"),

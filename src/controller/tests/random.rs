@@ -16,6 +16,8 @@ enum Step {
     Lag(i32),
     Minimum(i32),
     OwnMinimum(i32, i32),
+    /// 0 removes it.
+    ClusterMinimum(i32),
     Inherit,
     Move(Option<Vec<i32>>),
     Prefer,
@@ -37,7 +39,8 @@ fn step() -> impl Strategy<Value = Step> {
         2 => node().prop_map(Step::Lag),
         2 => (1..=3).prop_map(Step::Minimum),
         2 => prop::option::of(subsequence(vec![1, 2, 3, 4], 2..=3).prop_shuffle()).prop_map(Step::Move),
-        3 => (node(), 1..=3).prop_map(|(node, count)| Step::OwnMinimum(node, count)),
+        3 => (node(), 0..=3).prop_map(|(node, count)| Step::OwnMinimum(node, count)),
+        2 => (0..=3).prop_map(Step::ClusterMinimum),
         2 => Just(Step::Inherit),
         1 => Just(Step::Prefer),
         1 => Just(Step::FailOver),
@@ -88,6 +91,11 @@ impl Life {
             Step::OwnMinimum(node, count) => {
                 cluster.start(node, |process| process.defaults.min_insync_replicas = count).unwrap();
             }
+            Step::ClusterMinimum(count) => {
+                let value = (count > 0).then(|| count.to_string());
+                let change = crate::metadata::Change::Setting { node: None, key: MIN_2.0.into(), value };
+                cluster.ask(Request::ChangePolicy(vec![change])).unwrap();
+            }
             Step::Inherit => cluster.configure(key, &[("durability", self.durability)]),
             Step::Move(ref target) => _ = cluster.reassign(key, target.as_deref()),
             Step::Prefer => _ = cluster.elect(key, false),
@@ -108,9 +116,11 @@ impl Life {
     fn work(&mut self) {
         let (cluster, state) = (&self.cluster, self.cluster.state(self.key));
         let own = &cluster.image.topic_by_id(self.key.topic).unwrap().settings;
-        let mut config = cluster.controller.config.topic_defaults.resolve(own).unwrap();
-        if let Some(leader) = state.leader.filter(|_| !own.contains_key(MIN_2.0)) {
-            config.min_insync_replicas = cluster.processes[&leader.0].defaults.min_insync_replicas;
+        let live = cluster.image.policy().live(&cluster.controller.config, NodeId(1));
+        let mut config = live.topic_defaults.resolve(own).unwrap();
+        if let Some(leader) = state.leader.filter(|_| config.min_insync_replicas.is_none()) {
+            let count = cluster.processes[&leader.0].defaults.min_insync_replicas;
+            config.min_insync_replicas = (count > 0).then_some(count as usize);
         }
         let commits = state.isr.len() >= state.min_isr(&config);
         self.complete.retain(|node| if commits { &state.isr } else { &state.replicas }.contains(node));

@@ -11,6 +11,9 @@ use crate::config::GroupConfig;
 use crate::journal::{MAX_WRITE_BYTES, Step};
 use crate::types::ErrorCode;
 
+/// A client may name any rebalance time-out, even none.
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+
 /// What a group's members may take together. The rest of its record is for their assignments.
 const MAX_MEMBERS_BYTES: usize = MAX_WRITE_BYTES * 2 / 3;
 const MAX_PROTOCOLS: usize = 32;
@@ -235,7 +238,7 @@ impl Classic {
         self.leader = leader.map(|(id, _)| id.clone());
         if self.leader.is_none() && !self.members.is_empty() {
             // Only static members are left, and none has joined, so nobody could assign.
-            let deadline = step.now + self.rebalance_timeout().max(Duration::from_secs(1));
+            let deadline = step.now + self.rebalance_timeout().max(SHORTEST_WAIT);
             return self.enter(Phase::Joining { deadline, delayed_until: None }, step);
         }
 
@@ -247,10 +250,7 @@ impl Classic {
         }
         self.enter(Phase::Syncing, step);
         self.clear_assignments();
-        // A client may name any rebalance time-out, but a member has its session's time to sync.
-        let longest_session = self.members.values().map(|member| millis(member.session_timeout_ms)).max();
-        self.sync_deadline =
-            Some(step.now + self.rebalance_timeout().max(longest_session.unwrap_or_default()));
+        self.sync_deadline = Some(step.now + self.rebalance_timeout().max(SHORTEST_WAIT));
         let mut waiters = Vec::new();
         for (id, member) in &mut self.members {
             member.owes_sync = true;

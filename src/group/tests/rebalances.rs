@@ -201,3 +201,18 @@ fn a_new_coordinator_gives_each_member_a_whole_session() {
     rig.pass(1);
     assert_eq!(rig.members(), ["b"]);
 }
+
+#[test]
+fn a_member_that_never_syncs_has_the_rebalance_time_out_even_if_its_session_is_longer() {
+    let mut rig = Rig::new();
+    let request = Join { rebalance_timeout_ms: SESSION_MS as i32 / 2, ..newcomer("a") };
+    let joining = rig.join(request);
+    while rig.state() != "CompletingRebalance" {
+        rig.pass(1);
+    }
+    answer(joining).unwrap();
+    rig.pass_with_heartbeats(SESSION_MS / 2 - 1, &["a"]);
+    assert_eq!(rig.members().len(), 1);
+    rig.pass(1);
+    assert!(rig.members().is_empty());
+}

@@ -14,7 +14,7 @@ use io_uring::{opcode, squeue};
 
 use super::helpers::Helpers;
 use super::ring::Ring;
-use super::{Linux, freeing};
+use super::{Linux, Reserve, freeing};
 use crate::io::{Access, AlignedBuf, DirEntry, align_down, align_up};
 
 /// The most that one read or write asks of the kernel.
@@ -23,6 +23,7 @@ const MAX_TRANSFER_BYTES: usize = 1 << 30;
 pub struct File {
     descriptor: Rc<Descriptor>,
     helpers: Helpers,
+    reserve: Option<Arc<Reserve>>,
     is_direct: bool,
     sync_flags: FsyncFlags,
     #[cfg(test)]
@@ -103,12 +104,15 @@ impl File {
                 opcode::Write::new(self.fd(), bytes.as_ptr(), bytes.len().min(MAX_TRANSFER_BYTES) as u32)
                     .offset(position)
                     .rw_flags(if durably { libc::RWF_DSYNC } else { 0 });
-            let count;
+            let (written, held) = (write.build(), (bytes, self.descriptor.clone()));
+            let outcome;
             // SAFETY: the write reads from `bytes`, which is immutable and does not move with its handle.
-            (count, bytes) = unsafe { self.run(write.build(), bytes) }.await?;
-            if count == 0 {
-                return Err(io::ErrorKind::WriteZero.into());
-            }
+            (outcome, (bytes, _)) = unsafe { self.descriptor.ring.run(written, held) }.await;
+            let count = match outcome {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(count) => count,
+                Err(error) => self.make_room(error).await.map(|()| 0)?,
+            };
             bytes.advance(count);
             position += count as u64;
         }
@@ -120,12 +124,34 @@ impl File {
         unsafe { self.run(opcode::Fsync::new(self.fd()).flags(self.sync_flags).build(), ()) }.await.map(drop)
     }
 
-    pub(in crate::io) async fn allocate(&self, position: u64, len: u64) -> io::Result<()> {
-        // SAFETY: the entry holds no pointer.
-        match unsafe { self.run(opcode::Fallocate::new(self.fd(), len).offset(position).build(), ()) }.await {
-            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Ok(()),
-            other => other.map(drop),
+    pub(in crate::io) async fn allocate(&self, position: u64, len: u64, is_vital: bool) -> io::Result<()> {
+        refill(self.reserve.as_ref().filter(|_| !is_vital), &self.helpers).await?;
+        loop {
+            // SAFETY: the entry holds no pointer.
+            match unsafe { self.run(opcode::Fallocate::new(self.fd(), len).offset(position).build(), ()) }
+                .await
+            {
+                Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => return Ok(()),
+                Err(error) if is_vital => self.make_room(error).await?,
+                other => return other.map(drop),
+            }
         }
+    }
+
+    /// Gives `error` back, unless a slice of the reserve may have mended it.
+    async fn make_room(&self, error: io::Error) -> io::Result<()> {
+        let Some(reserve) = self.reserve.clone().filter(|_| error.kind() == io::ErrorKind::StorageFull)
+        else {
+            return Err(error);
+        };
+        Box::pin(self.helpers.run(move || reserve.release())).await.then_some(()).ok_or(error)
+    }
+
+    pub(in crate::io) async fn clear(&self, position: u64, len: u64) -> io::Result<()> {
+        let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        let punch = opcode::Fallocate::new(self.fd(), len).offset(position).mode(mode).build();
+        // SAFETY: the entry holds no pointer.
+        unsafe { self.run(punch, ()) }.await.map(drop)
     }
 
     pub(in crate::io) async fn set_len(&self, len: u64) -> io::Result<()> {
@@ -134,7 +160,18 @@ impl File {
     }
 }
 
+async fn refill(reserve: Option<&Arc<Reserve>>, helpers: &Helpers) -> io::Result<()> {
+    match reserve.filter(|reserve| !reserve.is_whole()).cloned() {
+        Some(reserve) => Box::pin(helpers.run(move || reserve.refill())).await,
+        None => Ok(()),
+    }
+}
+
 impl Linux {
+    pub(in crate::io) async fn check_room(&self) -> io::Result<()> {
+        refill(self.options.reserve.as_ref(), &self.helpers).await
+    }
+
     pub(in crate::io) async fn open(&self, path: &Path, access: Access, create: bool) -> io::Result<File> {
         let direct = if access == Access::Direct && self.options.direct_io { libc::O_DIRECT } else { 0 };
         let create = if create { libc::O_CREAT } else { 0 };
@@ -162,6 +199,7 @@ impl Linux {
         Ok(File {
             descriptor: Rc::new(opening.detach().await.ok_or(io::ErrorKind::Interrupted)??),
             helpers: self.helpers.clone(),
+            reserve: self.options.reserve.clone(),
             is_direct: flags & libc::O_DIRECT != 0,
             sync_flags,
             #[cfg(test)]

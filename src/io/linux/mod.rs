@@ -3,6 +3,7 @@
 mod file;
 mod freeing;
 mod helpers;
+mod reserve;
 mod resolver;
 mod ring;
 pub(super) mod socket;
@@ -26,6 +27,7 @@ use glommio::io::PollableFd;
 use glommio::timer::Timer;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha12Rng;
+pub(super) use reserve::Reserve;
 use slab::Slab;
 pub use thread::{RuntimeError, ShardThread, ThreadOptions};
 

@@ -12,6 +12,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use futures::channel::oneshot;
 use glommio::io::{PollState, PollableFd};
@@ -20,6 +21,7 @@ use slab::Slab;
 
 /// Operations in the kernel at once. More wait their turn, each held by the task that asked.
 const DEPTH: usize = 512;
+const RETRY_AFTER: Duration = Duration::from_millis(1);
 
 pub(super) struct Ring(RefCell<State>);
 
@@ -50,7 +52,8 @@ impl Ring {
         })))
     }
 
-    /// Runs one operation and gives its resources back with the result.
+    /// Runs one operation and gives its resources back with the result. EAGAIN and EINTR say nothing about the
+    /// disk, so it is tried again; if they last, the disk counts as hung.
     ///
     /// # Safety
     /// Every pointer and descriptor in `entry` must stay valid while `resources` lives, moved or not.
@@ -59,8 +62,16 @@ impl Ring {
         entry: squeue::Entry,
         resources: T,
     ) -> (io::Result<usize>, T) {
-        let (status, resources) =
-            self.enqueue(entry, Box::new(resources)).await.expect("the ring outlives its users");
+        let mut resources: Box<dyn Any> = Box::new(resources);
+        let status = loop {
+            let status;
+            (status, resources) =
+                self.enqueue(entry.clone(), resources).await.expect("the ring outlives its users");
+            if ![-libc::EAGAIN, -libc::EINTR].contains(&status) {
+                break status;
+            }
+            Box::pin(glommio::timer::sleep(RETRY_AFTER)).await;
+        };
         let result = usize::try_from(status).map_err(|_| io::Error::from_raw_os_error(-status));
         (result, *resources.downcast().expect("an operation gets its own resources back"))
     }

@@ -30,13 +30,13 @@ fn socket_for(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-pub fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
+pub fn bind(host: &str, port: u16, takes_ipv4: bool) -> io::Result<TcpListener> {
     let addresses: Vec<_> = (host, port).to_socket_addrs()?.collect();
     // A name with both kinds of address is IPv4 to Kafka as well.
     let address = addresses.into_iter().min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable)?;
     let socket = socket_for(address)?;
     if address.is_ipv6() {
-        socket.set_only_v6(true)?;
+        socket.set_only_v6(!takes_ipv4)?;
     }
     socket.set_reuse_address(true)?;
     let patience_ends = Instant::now() + BIND_PATIENCE;
@@ -67,7 +67,9 @@ impl Listener {
             match self.0.get_ref().accept() {
                 Ok((socket, peer)) => {
                     socket.set_nonblocking(true)?;
-                    let local = socket.local_addr()?;
+                    // An IPv4 client of an IPv6 socket must meet the same rules as any other.
+                    let [peer, local] =
+                        [peer, socket.local_addr()?].map(|it| (it.ip().to_canonical(), it.port()).into());
                     return Ok((socket, peer, local));
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.0.readable().await?,
@@ -104,6 +106,16 @@ impl Stream {
         // SAFETY: `recv` initialised this many bytes of the spare capacity.
         unsafe { buffer.set_len(buffer.len() + read.unwrap_or(0)) };
         Ok(read)
+    }
+
+    pub async fn peek(&self) -> io::Result<Option<u8>> {
+        let mut first = [0];
+        loop {
+            match unless_blocked(self.0.get_ref().peek(&mut first))? {
+                Some(count) => return Ok((count > 0).then_some(first[0])),
+                None => self.readable().await?,
+            }
+        }
     }
 
     pub fn unread_bytes(&self) -> usize {

@@ -1,11 +1,16 @@
-//! Slow work on other threads, whose callers give up.
+//! Slow work on other threads, whose callers give up, and operations that the kernel puts off.
 
+use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock, mpsc};
 use std::time::Duration;
 
 use futures::FutureExt;
+use io_uring::opcode;
+use io_uring::types::Fd;
 
 use super::resolver::MAX_LOOKUPS;
 use super::{ShardThread, ThreadOptions};
@@ -68,5 +73,25 @@ fn slow_name_lookups_hold_up_no_file_and_are_shared_and_bounded() {
         for count in [1, 2] {
             assert_eq!((resolve(0).await.unwrap(), started.load(Ordering::Relaxed)), (vec![ADDRESS], count));
         }
+    });
+}
+
+#[test]
+fn an_operation_that_ends_in_eagain_is_tried_again() {
+    on_shard(|io, _, open| async move {
+        open();
+        let Backend::Linux(linux) = &io.0.backend else { panic!() };
+        let ((near, mut far), mut buffer) = (UnixStream::pair().unwrap(), vec![0_u8; 8]);
+        // Without waiting, so that the kernel answers EAGAIN until there are bytes.
+        let entry =
+            opcode::Recv::new(Fd(near.as_raw_fd()), buffer.as_mut_ptr(), 8).flags(libc::MSG_DONTWAIT).build();
+        // SAFETY: the entry points into the buffer, which the ring keeps together with the socket.
+        let reading = unsafe { linux.ring.run(entry, (buffer, near)) };
+        let writing = async {
+            io.sleep(Duration::from_millis(20)).await;
+            far.write_all(b"late").unwrap();
+        };
+        let ((count, (buffer, _)), ()) = futures::future::join(reading, writing).await;
+        assert_eq!(&buffer[..count.unwrap()], b"late");
     });
 }

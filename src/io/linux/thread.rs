@@ -29,6 +29,8 @@ pub struct ThreadOptions {
     pub direct_io: bool,
     /// Stays open until the kernel has finished the shard's last write, even after `kill -9`.
     pub held_during_io: Option<Arc<std::fs::File>>,
+    /// On a copy-on-write file system.
+    pub reserve: Option<Arc<super::Reserve>>,
     #[cfg(test)]
     pub tap: Option<crate::io::Tap>,
 }

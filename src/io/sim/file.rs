@@ -105,6 +105,11 @@ impl Process {
         self.open(path, Access::Buffered, false).await
     }
 
+    /// This disk writes in place.
+    pub(in crate::io) async fn check_room(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     pub(in crate::io) async fn create_dir(&self, path: &Path) -> io::Result<()> {
         let name = path.to_owned();
         let create =
@@ -189,8 +194,13 @@ impl File {
         self.process.operate_on(Some(inode), op, &self.path, sync, |_| ()).await
     }
 
-    pub(in crate::io) async fn allocate(&self, position: u64, len: u64) -> io::Result<()> {
+    pub(in crate::io) async fn allocate(&self, position: u64, len: u64, _is_vital: bool) -> io::Result<()> {
         self.resize(Op::Allocate, Change::Grow((position + len) as usize)).await
+    }
+
+    pub(in crate::io) async fn clear(&self, position: u64, len: u64) -> io::Result<()> {
+        let (position, bytes) = (position as usize, vec![0; len as usize].into());
+        self.resize(Op::Allocate, Change::Write { position, bytes }).await
     }
 
     pub(in crate::io) async fn set_len(&self, len: u64) -> io::Result<()> {

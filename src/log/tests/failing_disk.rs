@@ -31,7 +31,7 @@ fn at_every_step(fault: Fault, judge: impl Fn(Rig, &Step, &[Action]) -> Verdict)
 fn was_never_used(rig: &Rig, file: &Path) -> bool {
     let disk = rig.node.disk();
     let ops: Vec<_> = disk.steps().iter().filter(|step| step.path == file).map(|step| step.op).collect();
-    ops.ends_with(&[Op::Allocate, Op::DurableWrite, Op::Remove])
+    [Op::Allocate, Op::Sync].iter().any(|&before| ops.ends_with(&[before, Op::DurableWrite, Op::Remove]))
 }
 
 #[test]

@@ -159,7 +159,7 @@ fn a_repaired_log_skips_once_if_it_leads_and_starts_again_if_it_follows() {
         rig.ask(rig.log().update_checkpoint(|checkpoint| checkpoint.has_lost_records = true)).unwrap();
         let ends = [(); 2].map(|()| {
             rig.must(&[Open, Sleep { ms: 10 }]);
-            rig.node.run(rig.log().resume_after_loss(own_epoch)).unwrap();
+            rig.node.run(rig.log().resume_after_loss(own_epoch)).unwrap().unwrap();
             rig.log().end_offset().0
         });
         assert_eq!(ends[0], ends[1]);

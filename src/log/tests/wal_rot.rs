@@ -13,7 +13,7 @@ use crate::types::{Offset, TopicId};
 /// A label and seven frames.
 const WAL: WalLimits = WalLimits { size_bytes: 512 << 10, max_append_bytes: 2000 };
 const VALUE_BYTES: usize = 1000;
-const FRAME_BYTES: usize = 1150;
+const FRAME_BYTES: usize = 1154;
 
 /// Log 0 has a frame for each of its records, and log 1 has the frame before those.
 fn with_records(count: usize) -> (Host, PathBuf) {
@@ -95,6 +95,18 @@ fn a_frame_that_is_gone_takes_every_log_offline_that_was_open_until_it_is_replac
             create_folder(&host.io, &folder(1), TopicId::from_random(1)).await.unwrap();
         });
         assert_eq!(offline(&mut host), [0, 3, 4, 5]);
+    }
+}
+
+#[test]
+fn a_file_that_was_cut_short_is_damaged_unless_its_frames_end_before_the_cut() {
+    for (len, is_damaged) in [(frame_of(2), true), (frame_of(2) + 600, true), (frame_of(4), false)] {
+        let (mut host, file) = with_records(3);
+        let contents = host.node.disk().contents(&file).unwrap();
+        host.node.disk().put(&file, contents[..len].to_vec());
+        for _ in 0..2 {
+            assert_eq!(offline(&mut host).contains(&0), is_damaged, "{len}");
+        }
     }
 }
 

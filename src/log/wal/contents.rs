@@ -6,6 +6,7 @@
 //! - it fits one sector; or
 //! - the file is in its first generation, where an old sector is all zeros, and it has no such sector.
 //!
+//! So is the end of a file that is shorter than it was made, if frames may have lain beyond it.
 //! Whatever the verdict, a frame that is one bit from sound is restored.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -94,6 +95,12 @@ impl Contents {
             end = position + frame.padded_bytes();
         }
         contents.flaws.extend(judge.gap(end..usize::MAX).map(|flaw| (end, flaw)));
+        let may_have_gone_on = end + BLOCK_BYTES > file.len()
+            || contents.flaws.contains_key(&end)
+            || contents.suspects.is_some();
+        if may_have_gone_on && first.is_some_and(|trailer| file.len() < trailer.file_bytes as usize) {
+            contents.flaws.insert(end, Flaw::Damaged(None));
+        }
         contents
     }
 }

@@ -81,6 +81,15 @@ impl Files {
         Self { io, dir, file_bytes, all: RefCell::default(), last_durable: Cell::default() }
     }
 
+    pub fn trailer(&self, role: Role, generation: u64) -> Trailer {
+        Trailer {
+            role,
+            generation,
+            last_durable: self.last_durable.get(),
+            file_bytes: self.file_bytes as u32,
+        }
+    }
+
     /// An old file if one is free, since writing over blocks is faster than filling new ones. `None` if all
     /// are claimed.
     pub async fn start_next(&self) -> Result<Option<Current>, FileError> {
@@ -91,11 +100,15 @@ impl Files {
         let id = free.as_ref().map_or_else(|| self.io.random() as u64, |file| file.id);
         let (path, generation) = (path_of(&self.dir, id), self.io.random() as u64);
         let role = if free.is_some() { Role::Label } else { Role::FirstLabel };
-        let label =
-            frame::encode(id, &[], Trailer { role, generation, last_durable: self.last_durable.get() });
+        let label = frame::encode(id, &[], self.trailer(role, generation));
         let prepared = async {
             let file = self.io.create(&path, Access::Direct).await?;
             file.allocate(0, self.file_bytes).await?;
+            if free.is_none() {
+                // The label promises this length, also where nothing can be allocated.
+                file.set_len(self.file_bytes).await?;
+                file.sync().await?;
+            }
             file.write_durably_at(0, label).await?;
             if free.is_none() {
                 self.io.sync_dir(&self.dir).await?;

@@ -14,7 +14,7 @@ const HEAD_BYTES: usize = 12;
 const CRC_BYTES: usize = 4;
 const ENTRY_HEAD_BYTES: usize = 38;
 /// Less than an entry's head, so a reader that knows no trailer passes over it.
-const TRAILER_BYTES: usize = 29;
+const TRAILER_BYTES: usize = 33;
 pub const FRAME_BYTES: usize = HEAD_BYTES + TRAILER_BYTES + CRC_BYTES;
 const CRC_POLYNOMIAL: u32 = 0x82f6_3b78;
 
@@ -45,6 +45,8 @@ pub struct Trailer {
     pub generation: u64,
     /// The shard's last frame that was durable before this one was begun.
     pub last_durable: Place,
+    /// The length that the file was given before its first frame.
+    pub file_bytes: u32,
 }
 
 impl Trailer {
@@ -56,6 +58,7 @@ impl Trailer {
         rest.put_u64(self.last_durable.file_id);
         rest.put_u64(self.last_durable.generation);
         rest.put_u32(self.last_durable.position);
+        rest.put_u32(self.file_bytes);
         bytes
     }
 
@@ -70,6 +73,7 @@ impl Trailer {
                 generation: bytes.get_u64(),
                 position: bytes.get_u32(),
             },
+            file_bytes: bytes.get_u32(),
         })
     }
 }

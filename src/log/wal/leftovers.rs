@@ -146,7 +146,8 @@ impl Leftovers {
         let entries: Vec<_> =
             suspects.iter().filter(|it| !it.is_restored).map(|it| it.entry.clone()).collect();
         let size_bytes = self.files.iter().find(|(each, _)| *each == id).map_or(0, |(_, size)| *size);
-        let trailer = Trailer { role: Role::Suspects, generation: 0, last_durable: Place::default() };
+        let trailer =
+            Trailer { role: Role::Suspects, generation: 0, last_durable: Place::default(), file_bytes: 0 };
         let file = io.open(&self.path_of(id), Access::Direct).await?;
         file.write_durably_at(align_up(size_bytes), frame::encode(id, &entries, trailer)).await
     }

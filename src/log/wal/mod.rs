@@ -18,7 +18,7 @@ use std::time::Duration;
 pub(super) use files::Claim;
 use files::{Current, Files, MAX_FILES, WalFile};
 pub(super) use frame::Entry;
-use frame::{Place, Role, Trailer};
+use frame::{Place, Role};
 pub use leftovers::{WalFinding, verify_wal};
 pub use replay::{Unreplayed, check_wal_versions, has_wal, replay_wal};
 
@@ -138,9 +138,7 @@ impl Wal {
         }
         let Some(mut current) = current else { return Ok(None) };
         let (file_id, generation, position) = (current.known.id, current.generation, current.position);
-        let trailer =
-            Trailer { role: Role::Batches, generation, last_durable: self.files.last_durable.get() };
-        let frame = frame::encode(file_id, entries, trailer);
+        let frame = frame::encode(file_id, entries, self.files.trailer(Role::Batches, generation));
         current.position += frame.len() as u64;
         let written = match durably {
             true => current.file.write_durably_at(position, frame).await,
@@ -153,7 +151,7 @@ impl Wal {
                 return Err(error);
             }
             // Other batches may come to lie where these were meant to, so no replay must find them.
-            current.file.set_len(position).await?;
+            current.file.clear(position, current.position - position).await?;
             current.file.sync().await?;
             claim.release();
             return Ok(None);

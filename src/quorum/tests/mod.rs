@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use harness::{Cluster, DATA_DIR, create, store, topic_id};
+use raft::eraftpb::{Message, MessageType};
 
 use super::{FOLDER, QuorumError, StoppedQuorum};
 use crate::io::sim::{Break, Weather, seeds};
@@ -116,6 +117,22 @@ fn a_hand_over_is_quicker_than_an_election() {
     cluster.run(cluster.at(old).hand_over());
     assert_ne!(cluster.settle(), old);
     assert!(cluster.sim.elapsed() - began < Duration::from_millis(200));
+}
+
+#[test]
+fn an_answer_to_an_earlier_process_confirms_nothing() {
+    let cluster = Cluster::formed(0, 3, 3);
+    let place = cluster.settle();
+    cluster.pass(5000);
+    let mut answer = Message { msg_type: MessageType::MsgHeartbeat, ..Message::default() };
+    cluster.at(place).stamp(&mut answer);
+    answer.msg_type = MessageType::MsgHeartbeatResponse;
+    answer.from = cluster.at((place + 1) % 3).disk;
+    cluster.cut_power(place);
+    cluster.start(place);
+    answer.term = cluster.at(place).view.borrow().term;
+    cluster.at(place).note_answer(&answer);
+    assert!(cluster.at(place).followed_at.borrow().is_empty());
 }
 
 #[test]

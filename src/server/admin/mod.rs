@@ -19,6 +19,7 @@ use super::door::Door;
 use super::lobby::Lobby;
 use super::{acceptor, socket};
 use crate::api::Caller;
+use crate::config::{ClientAuth, Mechanism, Protection};
 use crate::io::{Accepted, Listener, Semaphore, contain_panic};
 use crate::operation::Session;
 use crate::shard::Shard;
@@ -26,6 +27,8 @@ use crate::shard::Shard;
 const HEAD_PATIENCE: Duration = Duration::from_secs(5);
 /// For the whole exchange.
 const PATIENCE: Duration = Duration::from_secs(30);
+const NO_PLAIN_LOGIN: &str = "a login here would show the password on the network, which the listeners never do; \
+    set admin.security.protocol to SASL_SSL, or to SASL_PLAINTEXT to allow that";
 
 pub struct Admin {
     shard: Rc<Shard>,
@@ -43,9 +46,14 @@ impl Admin {
         capacity: usize,
     ) {
         let admin = Rc::new(Self { shard: shard.clone(), stage, surveying: Semaphore::new(1) });
-        let (mut lobby, mut pacer) = (Lobby::new("the admin port", capacity), shard.io.pacer());
+        let own = Door::Admin.listener(&shard.config);
+        let (limit, rate) =
+            (own.max_connections, acceptor::Rate::new(&shard.io, own.max_connections_per_second));
+        let (mut lobby, mut pacer) =
+            (Lobby::new("the admin port", capacity.min(limit.max(1))), shard.io.pacer());
         loop {
             let accepted = acceptor::accept(&shard, &listener).await;
+            rate.await_turn(&shard.io).await;
             let (admin, place) = (admin.clone(), lobby.enter(&shard, accepted.peer).await);
             shard.io.spawn("admin request", async move {
                 let served = admin.shard.io.timeout(PATIENCE, contain_panic(admin.serve(accepted)));
@@ -62,7 +70,7 @@ impl Admin {
         let shard = &self.shard;
         let (stream, caller) = Door::Admin.admit(shard, accepted, 0).await?;
         let chunks = match shard.io.timeout(HEAD_PATIENCE, http::read_head(&stream)).await?? {
-            Ok(head) => self.respond(&head, caller).await.into_chunks(head.wants_body),
+            Ok(head) => self.respond(&head, caller, stream.has_tls()).await.into_chunks(head.wants_body),
             Err(refusal) => refusal.into_chunks(true),
         };
         let held = shard.budget.replies.overdraw(chunks.iter().map(bytes::Bytes::len).sum());
@@ -72,14 +80,14 @@ impl Admin {
         Some(())
     }
 
-    async fn respond(&self, head: &Head, caller: Rc<Caller>) -> Response {
-        // Probes have no password, and learn no names.
+    async fn respond(&self, head: &Head, caller: Rc<Caller>, has_tls: bool) -> Response {
+        // Probes have no password, certificate or TLS, and learn no names.
         match &*head.path {
             "/healthz" => return health::is_alive(&self.shard).await.into(),
             "/readyz" => return health::is_ready(&self.shard, self.stage.get()).await.into(),
             _ => {}
         }
-        if let Err(refusal) = self.authorise(head, caller).await {
+        if let Err(refusal) = self.authorise(head, caller, has_tls).await {
             return refusal;
         }
         match &*head.path {
@@ -94,9 +102,18 @@ impl Admin {
         }
     }
 
-    async fn authorise(&self, head: &Head, caller: Rc<Caller>) -> Result<(), Response> {
-        if !Door::Admin.listener(&self.shard.config).protection.authenticates() {
-            return Ok(());
+    async fn authorise(&self, head: &Head, caller: Rc<Caller>, has_tls: bool) -> Result<(), Response> {
+        let Protection { tls, mechanisms, .. } = &Door::Admin.listener(&self.shard.config).protection;
+        match tls {
+            Some(_) if !has_tls => return Err(Response::plain(Status::Forbidden, "this needs https")),
+            Some(tls) if tls.client_auth == ClientAuth::Required && !caller.has_certificate => {
+                return Err(Response::plain(Status::Forbidden, "this needs a client's certificate"));
+            }
+            _ if self.shard.config.is_admin_open => return Ok(()),
+            _ if !mechanisms.is_empty() && !mechanisms.contains(&Mechanism::Plain) => {
+                return Err(Response::plain(Status::Forbidden, NO_PLAIN_LOGIN));
+            }
+            _ => {}
         }
         let session = Session::new(self.shard.clone(), caller.clone());
         if let Some((user, password)) = head.login.as_ref().filter(|_| !caller.is_known())

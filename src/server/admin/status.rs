@@ -41,11 +41,17 @@ pub fn render(survey: &Survey) -> String {
 fn nodes(survey: &Survey) -> Vec<Value> {
     let states = || survey.image.topics().flat_map(|topic| &topic.partitions);
     let node = |broker: &crate::metadata::Broker| {
+        let disk = match broker.id == survey.node {
+            true => survey.disk.map(|disk| (disk.free_bytes, disk.total_bytes)),
+            false => survey.others.get(&broker.id).and_then(|holdings| holdings.disk),
+        };
         json!({
             "id": broker.id,
             "address": broker.client.to_string(),
             "rack": broker.rack,
-            "state": broker.state,
+            "state": if survey.unknown.contains(&broker.id) { json!("unknown") } else { json!(broker.state) },
+            "disk_free_bytes": disk.map(|(free_bytes, _)| free_bytes),
+            "disk_total_bytes": disk.map(|(_, total_bytes)| total_bytes),
             "votes": survey.image.voters().contains(&broker.id),
             "controls": survey.controller == Some(broker.id),
             "leads": states().filter(|state| state.leader == Some(broker.id)).count(),

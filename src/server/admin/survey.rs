@@ -1,6 +1,6 @@
 //! Gathering what the metrics and the status page show: from each shard, and for lag from the other nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::health::{self, Stage};
 use crate::coordinator;
 use crate::group::{Groups, Report};
 use crate::io::host::{self, DiskSpace};
-use crate::metadata::{BrokerState, Image, Topic};
+use crate::metadata::{BrokerState, Image, PartitionState, Topic};
 use crate::metrics::{Counter, Tally};
 use crate::peer::{Link, Purpose};
 use crate::shard::{Replica, Shard, ShardGone};
@@ -41,6 +41,9 @@ pub struct Holdings {
     pub replicas: Vec<Replica>,
     pub groups: Vec<Report>,
     pub omitted_groups: usize,
+    /// Its free and total bytes. They travel as the payload, which a node of any level can pass over.
+    #[serde(skip)]
+    pub disk: Option<(u64, u64)>,
 }
 
 pub struct Survey {
@@ -52,7 +55,9 @@ pub struct Survey {
     pub shards: Vec<ShardFigures>,
     pub own: Holdings,
     /// Of the nodes that answered.
-    pub others: Vec<Holdings>,
+    pub others: BTreeMap<NodeId, Holdings>,
+    /// Those that did not, while there is no controller to say whether they run.
+    pub unknown: BTreeSet<NodeId>,
     pub disk: Option<DiskSpace>,
     pub resident_bytes: Option<u64>,
     pub certificate_expiries: BTreeMap<PathBuf, u64>,
@@ -63,23 +68,31 @@ impl Survey {
     pub async fn take(shard: &Rc<Shard>, stage: Stage, of_all_groups: bool) -> Result<Self, ShardGone> {
         let (node, image) = (shard.control().quorum().node_id(), shard.router.borrow().image().clone());
         let own = holdings(shard, true).await?;
-        let asked = image.brokers().filter(|it| it.id != node && it.state != BrokerState::Fenced);
-        let asked = asked.filter(|_| of_all_groups || !own.groups.is_empty());
-        let others =
-            join_all(asked.map(|it| shard.io.timeout(PEER_PATIENCE, ask_peer(shard, it.id, of_all_groups))))
-                .await;
+        let controller = shard.control().known_controller();
+        let asked = image
+            .brokers()
+            .filter(|it| it.id != node && (it.state != BrokerState::Fenced || controller.is_none()));
+        let asked = asked.filter(|_| of_all_groups || !own.groups.is_empty() || controller.is_none());
+        let ask = async |node| {
+            Some((node, shard.io.timeout(PEER_PATIENCE, ask_peer(shard, node, of_all_groups)).await??))
+        };
+        let others: BTreeMap<_, _> =
+            join_all(asked.map(|it| ask(it.id))).await.into_iter().flatten().collect();
+        let is_unknown = |id: &NodeId| controller.is_none() && *id != node && !others.contains_key(id);
+        let unknown = image.brokers().map(|it| it.id).filter(is_unknown).collect();
         let dir = shard.config.data_dir.clone();
         let (disk, resident_bytes) =
             shard.io.inspect(move || (host::disk_space(&dir).ok(), host::resident_bytes())).await;
         Ok(Self {
             node,
-            controller: shard.control().quorum().leader().map(|(leader, _)| leader),
+            controller,
             readiness: health::judge(shard, stage, &own.replicas),
             shards: shard.ask_all(|shard| async move { figures(&shard) }).await?,
             now_ms: shard.io.wall_ms(),
             image,
             own,
-            others: others.into_iter().flatten().flatten().collect(),
+            others,
+            unknown,
             disk,
             resident_bytes,
             certificate_expiries: shard.keyring.expiries(),
@@ -87,7 +100,7 @@ impl Survey {
     }
 
     pub fn all_holdings(&self) -> impl Iterator<Item = &Holdings> {
-        [&self.own].into_iter().chain(&self.others)
+        [&self.own].into_iter().chain(self.others.values())
     }
 
     /// The start and the high watermark of each partition whose leader has answered.
@@ -114,10 +127,13 @@ impl Survey {
         })
     }
 
-    /// How many of a topic's partitions have no leader that runs.
+    /// How many of a topic's partitions have no leader that can serve. Without a controller, one needs its whole ISR.
     pub fn offline(&self, topic: &Topic) -> usize {
         let runs = |node| self.image.broker(node).is_some_and(|broker| broker.state != BrokerState::Fenced);
-        topic.partitions.iter().filter(|state| !state.leader.is_some_and(runs)).count()
+        let serves = |state: &PartitionState| {
+            state.leader.is_some_and(runs) && !state.isr.iter().any(|node| self.unknown.contains(node))
+        };
+        topic.partitions.iter().filter(|state| !serves(state)).count()
     }
 }
 
@@ -126,7 +142,16 @@ pub type Ranges = BTreeMap<PartitionKey, (Offset, Offset)>;
 pub async fn answer_peer(shard: &Rc<Shard>, link: Link) {
     let answer = async {
         let (with_groups, _) = link.receive().await.ok()?;
-        link.send(&holdings(shard, with_groups).await.ok()?, Vec::new()).await.ok()
+        let dir = shard.config.data_dir.clone();
+        let disk = shard
+            .io
+            .inspect(move || host::disk_space(&dir))
+            .await
+            .ok()
+            .map(|it| (it.free_bytes, it.total_bytes));
+        link.send(&holdings(shard, with_groups).await.ok()?, vec![postcard::to_stdvec(&disk).ok()?.into()])
+            .await
+            .ok()
     };
     shard.io.timeout(PEER_PATIENCE, answer).await;
 }
@@ -134,7 +159,10 @@ pub async fn answer_peer(shard: &Rc<Shard>, link: Link) {
 async fn ask_peer(shard: &Shard, node: NodeId, with_groups: bool) -> Option<Holdings> {
     let link = shard.link_to(node, Purpose::Status).await?;
     link.send(&with_groups, Vec::new()).await.ok()?;
-    link.receive().await.ok().map(|(holdings, _)| holdings)
+    link.receive()
+        .await
+        .ok()
+        .map(|(holdings, disk)| Holdings { disk: postcard::from_bytes(&disk).unwrap_or(None), ..holdings })
 }
 
 async fn holdings(shard: &Rc<Shard>, with_groups: bool) -> Result<Holdings, ShardGone> {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use lines::{Line, Lines, MAX_LINE_BYTES};
 use messages::Outcome;
-pub use messages::{NewRecord, ReadRecord};
+pub use messages::ReadRecord;
 use serde_json::Value;
 
 use super::connection::{self, Closing, MAX_STRANGER_BYTES};

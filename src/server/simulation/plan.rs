@@ -51,8 +51,8 @@ pub struct Plan {
     pub syncs: bool,
     /// Whether groups and transactions are part of the run.
     pub has_coordinators: bool,
-    /// The broker's default, which the groups' offsets have too.
-    pub min_in_sync: usize,
+    /// The broker's setting, which the groups' offsets have too.
+    min_in_sync: Option<usize>,
     pub session_ms: i32,
     pub round_trip: Duration,
     pub topics: Vec<TopicPlan>,
@@ -98,7 +98,7 @@ impl Plan {
             voters,
             syncs,
             has_coordinators,
-            min_in_sync: 2,
+            min_in_sync: Some(2),
             session_ms: 1000,
             round_trip: Duration::ZERO,
             topics: topics.map(topic).collect(),
@@ -117,7 +117,7 @@ impl Plan {
         // Rarer with coordinators, whose topics then have a hundred partitions.
         if one_in(if plan.has_coordinators { 16 } else { 4 }) {
             plan.settings.clear();
-            (plan.syncs, plan.min_in_sync, plan.session_ms) = (true, 1, 6000);
+            (plan.syncs, plan.min_in_sync, plan.session_ms) = (true, None, 6000);
             plan.topics.iter_mut().for_each(|topic| topic.replicas = any(io, &[1, 2, 3, 3]));
             return plan;
         }
@@ -130,8 +130,9 @@ impl Plan {
         }
         // Most ways of losing a disk's data can be survived only where every record has two copies.
         let fewest = any(io, &[1, 1, 2]);
-        plan.min_in_sync = any(io, &[1, 2, 2, 2]).max(fewest);
-        plan.settings.push(("min.insync.replicas", plan.min_in_sync.to_string()));
+        let min_in_sync = any(io, &[1, 2, 2, 2]).max(fewest);
+        plan.min_in_sync = Some(min_in_sync);
+        plan.settings.push(("min.insync.replicas", min_in_sync.to_string()));
         for topic in &mut plan.topics {
             let shapes: &[_] = match topic.is_plain() {
                 true => &[(1, 1), (1, 1), (2, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 2), (3, 2), (3, 3)],
@@ -140,7 +141,7 @@ impl Plan {
             let shapes: Vec<_> = shapes.iter().copied().filter(|(_, minimum)| *minimum >= fewest).collect();
             let (replicas, minimum) = any(io, &shapes);
             topic.replicas = replicas;
-            topic.min_in_sync = (minimum != plan.min_in_sync.min(replicas)).then_some(minimum);
+            topic.min_in_sync = (minimum != min_in_sync.min(replicas)).then_some(minimum);
         }
         plan
     }
@@ -156,12 +157,16 @@ impl Plan {
     /// How many copies each acknowledged record of the topic is sure to have.
     pub fn copies(&self, name: &str) -> usize {
         let topic = self.topic(name).expect("the topic is planned");
-        topic.min_in_sync.unwrap_or(self.min_in_sync).min(topic.replicas)
+        topic
+            .min_in_sync
+            .or(self.min_in_sync)
+            .unwrap_or(if topic.replicas < 3 { 1 } else { 2 })
+            .min(topic.replicas)
     }
 
     /// Whether these topics, and the groups' offsets, outlive the loss of any one disk.
     pub fn is_redundant(&self, which: impl Fn(&TopicPlan) -> bool) -> bool {
-        (!self.has_coordinators || self.min_in_sync > 1)
+        (!self.has_coordinators || self.min_in_sync != Some(1))
             && self.topics.iter().all(|topic| !which(topic) || self.copies(topic.name) > 1)
     }
 }

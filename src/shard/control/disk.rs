@@ -12,11 +12,14 @@ use bytes::Bytes;
 
 use super::Control;
 use crate::io::{Access, AlignedBuf, BLOCK_BYTES, File, FileError, Signal};
+use crate::metadata::BrokerState;
 
 const PROBE_FILE: &str = ".probe";
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// Well above the stalls of a busy disk, and counted in steps, so that a pause of the process is only one.
 const HUNG_AFTER_PERIODS: u32 = 5;
+/// The controller decides nothing during a try.
+const HAND_OVER_EVERY: Duration = Duration::from_secs(3);
 /// Twice the largest usual append, so that a node does not return only to fill up with its next write.
 const ROOM_BYTES: usize = 4 << 20;
 
@@ -67,6 +70,22 @@ impl Control {
             let fault_of =
                 |error: FileError| if error.is_exhaustion() { DiskFault::Full } else { DiskFault::Failing };
             self.set_disk_fault(probed.err().map(fault_of));
+        }
+    }
+
+    /// A controller on a full disk makes no topics, so it leaves its role to a healthy voter.
+    pub(super) async fn hand_over_while_degraded(self: Rc<Self>) {
+        let is_due = || {
+            let image = self.quorum.image();
+            let state_of = |node| image.broker(node).map(|broker| broker.state);
+            self.quorum.leading_term().is_some()
+                && state_of(self.quorum.node_id()) == Some(BrokerState::Degraded)
+                && image.voters().iter().any(|&voter| state_of(voter) == Some(BrokerState::Active))
+        };
+        loop {
+            self.quorum.changed.until(is_due).await;
+            self.quorum.hand_over().await;
+            self.io.sleep(HAND_OVER_EVERY).await;
         }
     }
 

@@ -16,7 +16,7 @@ use crate::io::Instant;
 use crate::metadata::ReplicaDefaults;
 use crate::quorum::SHORTEST_ELECTION;
 use crate::shard::Shard;
-use crate::types::{ErrorCode, FeatureLevel};
+use crate::types::{ErrorCode, FeatureLevel, NodeId};
 
 const CALL_PATIENCE: Duration = Duration::from_secs(5);
 /// For each step of a hand-over. The last nodes of a cluster to stop have no quorum to hand over to.
@@ -55,6 +55,13 @@ impl Control {
         self.last_heartbeat.get().is_some_and(|at| self.io.now() - at <= self.session_timeout())
     }
 
+    /// `None` also where Raft still names a leader that has stopped answering, as it does on a node without a vote.
+    pub fn known_controller(&self) -> Option<NodeId> {
+        let is_current =
+            self.announced.peer.is_none() || self.is_in_contact() && !self.shard().is_behind.get();
+        self.quorum.leader().map(|(node, _)| node).filter(|_| is_current)
+    }
+
     pub(super) fn session_timeout(&self) -> Duration {
         Duration::from_millis(self.config.broker_session_timeout_ms)
     }
@@ -63,7 +70,7 @@ impl Control {
     pub(super) fn is_degraded(&self) -> bool {
         self.disk_fault().is_some()
             && self.quorum.image().brokers().nth(1).is_some()
-            && self.feature_level() >= FeatureLevel::DISK_FAULTS
+            && self.feature_level() >= FeatureLevel::SECOND
     }
 
     /// Hands this node's partitions, and then the lead of Raft, to other nodes.
@@ -192,11 +199,16 @@ impl Control {
         let control = self.clone();
         self.spawn("lease", async move {
             let published = control.has_published.until(|| control.published.get() >= Some(version));
-            if control.io.timeout(control.session_timeout(), published).await.is_some() {
-                let lead = control.shard();
-                for shard in lead.shard_ids() {
-                    drop(lead.post(shard, move |shard: &Rc<Shard>| shard.lease.extend(sent_at, end)).await);
+            let is_behind = control.io.timeout(control.session_timeout(), published).await.is_none();
+            let renew = move |shard: &Rc<Shard>| {
+                shard.is_behind.set(is_behind);
+                if !is_behind {
+                    shard.lease.extend(sent_at, end);
                 }
+            };
+            let lead = control.shard();
+            for shard in lead.shard_ids() {
+                drop(lead.post(shard, renew).await);
             }
         });
     }

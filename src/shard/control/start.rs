@@ -120,6 +120,7 @@ impl Control {
         self.folders_version.set(image.version());
         if self.announced.peer.is_some() || self.config.admin.is_some() {
             self.spawn("disk watch", self.clone().watch_disk());
+            self.spawn("hand-over", self.clone().hand_over_while_degraded());
         }
         self.io.spawn("publishing", self.clone().publish_for_ever());
         self.io.spawn("folders", self.clone().update_folders_for_ever());

@@ -54,7 +54,11 @@ impl Control {
             }
             self.io.sleep(RETRY_AFTER).await;
         };
-        if !self.receives(version, PATIENCE).await {
+        if matches!(request, Request::ProducerIds) {
+            return result;
+        }
+        let is_stuck = self.shard().is_behind.get() && self.disk_fault().is_some();
+        if !self.receives(version, if is_stuck { RETRY_AFTER } else { PATIENCE }).await {
             return Err(timed_out(
                 "the controller has decided, but this node is behind the cluster's metadata",
             ));

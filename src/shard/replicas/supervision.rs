@@ -42,7 +42,8 @@ impl Shard {
         );
         let live_epoch =
             |node| image.broker(node).filter(|broker| broker.is_active()).map(|broker| broker.epoch);
-        let (mut changes, mut serves_again, mut lacks_room) = (Vec::new(), false, false);
+        let (mut changes, mut serves_again) = (Vec::new(), false);
+        let mut lacks_room = self.store.has_lacked_room.take();
         for (&key, partition) in self.partitions.borrow().iter() {
             serves_again |= partition.review_lease();
             lacks_room |= partition.log().is_ok_and(|log| log.is_out_of_room());
@@ -80,7 +81,8 @@ impl Shard {
                 && !partition.awaits_room()
                 && self.router.borrow().state(key).is_some_and(|state| state.replicas.len() > 1)
         };
-        let has_leader = |key| self.router.borrow().state(key).is_some_and(|state| state.leader.is_some());
+        let is_spare =
+            |key| self.router.borrow().state(key).is_some_and(|state| state.lets_start_afresh(node));
         let may_heal = |key| {
             self.healings.borrow().get(&key).is_none_or(|it| it.count < MAX_HEALINGS || it.is_half_done)
         };
@@ -107,7 +109,7 @@ impl Shard {
         }
         let replace_all = async {
             for (key, partition) in damaged {
-                if needs_healing(key, &partition) && has_leader(key) && may_heal(key) && !is_listed(key) {
+                if needs_healing(key, &partition) && is_spare(key) && may_heal(key) && !is_listed(key) {
                     self.start_afresh(key, &partition, None).await;
                 }
             }

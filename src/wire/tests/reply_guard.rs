@@ -107,6 +107,11 @@ fn the_guard_ends_exactly_at_the_end_of_every_reply() {
         let moving = &mut reply.topics[0].partitions[0];
         (moving.replicas, moving.adding_replicas, moving.removing_replicas) = (one(), one(), one());
     });
+    assert_in_step::<DescribeLogDirsRequest>(|reply, _| {
+        reply.results = one();
+        reply.results[0].topics = one();
+        reply.results[0].topics[0].partitions = one();
+    });
     assert_in_step::<DescribeQuorumRequest>(|reply, version| {
         reply.topics = one();
         reply.topics[0].partitions = one();

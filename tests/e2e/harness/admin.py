@@ -16,12 +16,12 @@ LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 class Admin:
     """Make it before the broker starts."""
 
-    def __init__(self, broker, tls=None):
-        self.port, self.tls = broker.reserve_port(), tls
+    def __init__(self, broker, tls=None, login=None):
+        self.port, self.tls, self.login = broker.reserve_port(), tls, login
         broker.settings = broker.settings | {"admin.listen": f"127.0.0.1:{self.port}"}
 
     def get(self, path, login=None, method="GET", tls=None):
-        tls = tls or self.tls
+        tls, login = tls or self.tls, login or self.login
         kind, options = (
             (http.client.HTTPSConnection, {"context": tls}) if tls else (http.client.HTTPConnection, {})
         )

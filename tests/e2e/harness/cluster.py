@@ -133,10 +133,17 @@ class Cluster:
         return subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS)
 
     def operate(self, *arguments, via=None):
-        """The report of a `ringlane cluster` command that must succeed."""
+        """The report of a `ringlane cluster` command that must succeed. A status may tell of an outage."""
         done = self.run(*arguments, "--json", via=via)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        report = json.loads(done.stdout or "null")
+        is_outage = (
+            arguments == ("status",) and report and (report["offline"] or report["controller"] is None)
+        )
+        assert done.returncode == (1 if is_outage else 0), done.stderr
+        return report
+
+    def await_level(self):
+        until(lambda: self.operate("status")["feature_level"] > 1, "the new cluster's level to rise")
 
     def await_nodes(self, live, voters):
         """Until every running node sees just these."""

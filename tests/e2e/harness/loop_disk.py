@@ -1,4 +1,4 @@
-"""A small ext4 file system on a loop device, in a private mount namespace. Unlike a tmpfs, it can hang."""
+"""A small file system on a loop device, in a private mount namespace. Unlike a tmpfs, it can hang."""
 
 import os
 import subprocess
@@ -7,11 +7,16 @@ from contextlib import contextmanager
 from harness.host import lacks, need_permitted, need_root
 from harness.small_disk import SmallDisk
 
+EXT4 = ("mkfs.ext4", "-q", "-b", 4096, "-m", 0)
 # Nothing can kill a process that waits for a frozen file system, so the thaw must not depend on the test.
 # The holder alone freezes, and it thaws and unmounts when its input ends, however the test has ended.
 HOLD = """
 trap '' HUP INT TERM PIPE
-mount -o loop "$1" "$0" || exit
+device=$(losetup --find --show --sector-size "$2" "$1") || exit
+mount "$device" "$0"
+is_mounted=$?
+losetup --detach "$device"
+[ $is_mounted = 0 ] || exit
 echo mounted
 while read -r option; do fsfreeze "$option" "$0"; echo $?; done
 fsfreeze --unfreeze "$0" 2>/dev/null
@@ -54,14 +59,14 @@ class LoopDisk(SmallDisk):
 
 
 @contextmanager
-def loop_disk(mount_point, size_bytes):
+def loop_disk(mount_point, size_bytes, mkfs=EXT4, sector_bytes=512):
     need_root()
-    image = mount_point.with_suffix(".ext4")
+    image = mount_point.with_suffix(".image")
     mount_point.mkdir()
     with image.open("wb") as file:
         file.truncate(size_bytes)
-    need_permitted("mkfs.ext4", "-q", "-b", 4096, "-m", 0, image)
-    command = ["unshare", "--mount", "sh", "-c", HOLD, mount_point, image]
+    need_permitted(*mkfs, image)
+    command = ["unshare", "--mount", "sh", "-c", HOLD, mount_point, image, str(sector_bytes)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     # In a session of its own, so that a signal to the test's process group spares it.
     with subprocess.Popen(command, start_new_session=True, **pipes) as holder:

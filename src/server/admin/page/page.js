@@ -147,6 +147,8 @@ function draw(status, samples) {
     words("State", (node) => node.state, (node) => node.state !== "active"),
     figure("Leads", (node) => node.leads),
     figure("Replicas", (node) => node.replicas),
+    figure("Disk free", (node) => node.disk_free_bytes, bytes),
+    figure("Disk size", (node) => node.disk_total_bytes, bytes),
   ]);
   drawTable("shards", status.shards, status.shards.length, [
     words("Shard", (shard) => `${shard.id}`),

@@ -101,7 +101,8 @@ fn failover_does_not_wait_for_a_replica_that_is_being_replaced() {
         nodes.until("the node is back in sync", |it| it.state(third, "t").isr.len() == 3);
     };
     fail_over(lose_folder, |nodes, [_, heir, third], ()| {
-        // Nor does it when the leader's own log fails.
+        // Nor does it when the leader's own log fails. The metadata log finishes first, since the next step is to fail.
+        nodes.pass(Duration::from_millis(50));
         let (next_step, failed_at) = (nodes.members[heir].node.disk().steps().len(), nodes.sim.elapsed());
         nodes.members[heir].node.disk().plan(next_step, Fault::Eio);
         assert!(!nodes.finish(nodes.write(heir, "t", OWN_WRITE_BYTES)));

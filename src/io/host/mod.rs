@@ -1,16 +1,22 @@
 //! What start-up and reports ask of the host. These calls may block, so a shard that is serving
 //! makes none but [`cpu_time_of_this_thread`].
 
+mod memory;
+
 use std::ffi::CString;
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::{FileError, ThreadOptions};
+pub use memory::usable_memory_bytes;
+
+use super::linux::Reserve;
+use super::{AlignedBuf, BLOCK_BYTES, FileError, ThreadOptions};
 
 const LOCK_FILE: &str = ".lock";
 const LAST_WRITES_PATIENCE: Duration = Duration::from_secs(30);
@@ -58,7 +64,10 @@ pub fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {
 #[derive(Clone, Copy)]
 pub struct DiskSpace {
     pub total_bytes: u64,
+    pub used_bytes: u64,
     pub free_bytes: u64,
+    /// Whether even writing over a block takes free space.
+    pub copies_on_write: bool,
     /// Whether the file system lives in memory, so that no sync means anything.
     pub is_volatile: bool,
 }
@@ -66,6 +75,9 @@ pub struct DiskSpace {
 pub fn disk_space(dir: &Path) -> io::Result<DiskSpace> {
     const TMPFS: u64 = 0x0102_1994;
     const RAMFS: u64 = 0x8584_58f6;
+    const BTRFS: u64 = 0x9123_683e;
+    const ZFS: u64 = 0x2fc1_2fc1;
+    const BCACHEFS: u64 = 0xca45_1a4e;
     let path = CString::new(dir.as_os_str().as_bytes())?;
     // SAFETY: an all-zero `statfs` is valid, and the call gets a terminated string and a pointer to that.
     let (status, facts) = unsafe {
@@ -75,9 +87,12 @@ pub fn disk_space(dir: &Path) -> io::Result<DiskSpace> {
     if status != 0 {
         return Err(io::Error::last_os_error());
     }
-    let [total_bytes, free_bytes] =
-        [facts.f_blocks, facts.f_bavail].map(|blocks| blocks * facts.f_frsize as u64);
-    Ok(DiskSpace { total_bytes, free_bytes, is_volatile: [TMPFS, RAMFS].contains(&(facts.f_type as u64)) })
+    let [total_bytes, used_bytes, free_bytes] =
+        [facts.f_blocks, facts.f_blocks.saturating_sub(facts.f_bfree), facts.f_bavail]
+            .map(|blocks| blocks * facts.f_frsize as u64);
+    let is_of = |kinds: &[u64]| kinds.contains(&(facts.f_type as u64));
+    let (copies_on_write, is_volatile) = (is_of(&[BTRFS, ZFS, BCACHEFS]), is_of(&[TMPFS, RAMFS]));
+    Ok(DiskSpace { total_bytes, used_bytes, free_bytes, copies_on_write, is_volatile })
 }
 
 pub fn resident_bytes() -> Option<u64> {
@@ -101,8 +116,36 @@ pub fn locked_memory_limit() -> Option<u64> {
     Some(limit.rlim_cur).filter(|&bytes| bytes != libc::RLIM_INFINITY)
 }
 
-pub fn takes_direct_io(file: &Path) -> bool {
-    OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(file).is_ok()
+/// By a write, since a disk whose sectors are larger than a block lets such a file be opened.
+pub fn takes_direct_io(dir: &Path) -> bool {
+    let (path, mut block) =
+        (dir.join(format!(".direct-{}", std::process::id())), AlignedBuf::with_capacity(BLOCK_BYTES));
+    block.extend_from_slice(&[0; BLOCK_BYTES]);
+    let flags = libc::O_DIRECT | libc::O_NOFOLLOW;
+    let opened = OpenOptions::new().write(true).create(true).truncate(false).custom_flags(flags).open(&path);
+    drop(fs::remove_file(&path));
+    let written = opened.and_then(|file| file.write_all_at(&block.freeze_padded(), 0));
+    !written.is_err_and(|error| error.kind() == io::ErrorKind::InvalidInput)
+}
+
+/// Whether a process holds `path` by the kind of lock that Java takes. Taking it could keep that from starting.
+pub fn has_record_lock(path: &Path) -> io::Result<bool> {
+    let file = match fs::File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        other => other?,
+    };
+    // SAFETY: an all-zero `flock` is valid, and stands for the whole file. The call gets a pointer to it.
+    let (status, lock) = unsafe {
+        let mut lock = libc::flock { l_type: libc::F_WRLCK as _, ..std::mem::zeroed() };
+        (libc::fcntl(file.as_raw_fd(), libc::F_GETLK, &raw mut lock), lock)
+    };
+    if status == 0 { Ok(i32::from(lock.l_type) != libc::F_UNLCK) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Whether Kafka or ringlane runs in `dir`. The lock that is tried is the one for which a start waits.
+pub fn is_in_use(dir: &Path) -> bool {
+    has_record_lock(&dir.join(LOCK_FILE)).unwrap_or(false)
+        || fs::File::open(dir).is_ok_and(|dir| matches!(dir.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 pub(super) fn pin_this_thread(cpu: usize) -> io::Result<()> {
@@ -159,13 +202,19 @@ pub struct DirLock {
     writers: Arc<fs::File>,
     /// Whether the directory's file system takes O_DIRECT.
     pub direct_io: bool,
+    reserve: Option<Arc<Reserve>>,
 }
 
 impl DirLock {
     /// For a thread that works in this directory.
     pub fn thread_options(&self) -> ThreadOptions {
         let held_during_io = Some(self.writers.clone());
-        ThreadOptions { direct_io: self.direct_io, held_during_io, ..Default::default() }
+        ThreadOptions {
+            direct_io: self.direct_io,
+            held_during_io,
+            reserve: self.reserve.clone(),
+            ..Default::default()
+        }
     }
 }
 
@@ -193,7 +242,9 @@ pub fn lock_dir(dir: &Path) -> Result<Option<DirLock>, FileError> {
     if !is_locked.map_err(FileError::on("lock", dir))? {
         return Ok(None);
     }
-    Ok(Some(DirLock { owner: file, writers: Arc::new(writers), direct_io: takes_direct_io(&path) }))
+    let reserve =
+        disk_space(dir).is_ok_and(|space| space.copies_on_write).then(|| Arc::new(Reserve::of(dir)));
+    Ok(Some(DirLock { owner: file, writers: Arc::new(writers), direct_io: takes_direct_io(dir), reserve }))
 }
 
 /// So that the broker's user can use a file that root made. Anyone else may not give a file away, and need not.

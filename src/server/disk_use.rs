@@ -1,0 +1,31 @@
+//! Saying that the data directory's disk is filling up, while there is still time to act.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::io::{Io, host};
+
+const CHECK_EVERY: Duration = Duration::from_secs(5);
+/// Percentages as `df` gives them. Each is logged once, until use has fallen well below it.
+const STEPS: [u64; 3] = [80, 90, 95];
+const MARGIN: u64 = 3;
+
+pub async fn watch(io: Io, dir: PathBuf) {
+    let mut warned_of = 0;
+    loop {
+        let asked = dir.clone();
+        if let Ok(space) = io.inspect(move || host::disk_space(&asked)).await {
+            let percent = space.used_bytes / ((space.used_bytes + space.free_bytes) / 100).max(1);
+            let steps_below = |percent| STEPS.partition_point(|&step| step <= percent);
+            if steps_below(percent) > warned_of {
+                tracing::warn!(
+                    "the disk of {} is {percent}% full, with {} MiB left; shorten retention, move replicas away, or add space",
+                    dir.display(),
+                    space.free_bytes >> 20
+                );
+            }
+            warned_of = warned_of.clamp(steps_below(percent), steps_below(percent + MARGIN));
+        }
+        io.sleep(CHECK_EVERY).await;
+    }
+}
