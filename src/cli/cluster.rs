@@ -56,7 +56,7 @@ pub fn run(args: Args) -> ExitCode {
 fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
     let (cluster, json) = (&mut options.connect()?, options.json);
     match command {
-        Command::Status => status::show(cluster, json),
+        Command::Status => status::show(cluster, &options.as_flags(), json),
         Command::Reassign(args) => reassign::run(cluster, &args, json),
         Command::Elect(args) => elect::run(cluster, args, json),
         Command::AddVoter(Voter { node }) => set_voter(cluster, node, true, json),

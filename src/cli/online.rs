@@ -20,19 +20,26 @@ pub struct Options {
 pub struct Security {
     /// A .properties file with the settings for TLS and SASL
     #[arg(long, global = true, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
-    #[arg(value_parser = |path: &str| ConnectOptions::default().configured(Path::new(path)))]
-    client_config: Option<ConnectOptions>,
+    #[arg(value_parser = |path: &str| ConnectOptions::default().configured(Path::new(path)).map(|it| (path.to_owned(), it)))]
+    client_config: Option<(String, ConnectOptions)>,
 }
 
 impl Security {
     pub fn options(&self) -> ConnectOptions {
-        self.client_config.clone().unwrap_or_default()
+        self.client_config.clone().unwrap_or_default().1
     }
 }
 
 impl Options {
     pub fn connect(&self) -> Result<Cluster, ClientError> {
         Cluster::connect(&self.bootstrap, self.security.options())
+    }
+
+    /// For a suggested command, so that it reaches the same cluster.
+    pub fn as_flags(&self) -> String {
+        let config = self.security.client_config.iter().flat_map(|(path, _)| ["--client-config", path]);
+        shlex::try_join(["--bootstrap", &self.bootstrap].into_iter().chain(config))
+            .expect("an argument has no NUL")
     }
 
     pub fn client(&self) -> Client {

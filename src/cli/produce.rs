@@ -131,7 +131,7 @@ fn send_all(args: &Args, producer: &Producer) -> Result<(), Failure> {
     let mut json = JsonRecords { encoding: args.encoding, has_seen_text: false };
     while let Some((number, line)) = lines.next()? {
         if let Some(Input::Json) = args.input {
-            if !line.is_empty() {
+            if !line.trim_ascii().is_empty() {
                 send_json(args, producer, &mut json, line)
                     .map_err(|error| format!("line {number}: {error}"))?;
             }
@@ -152,7 +152,7 @@ fn send_json(args: &Args, producer: &Producer, json: &mut JsonRecords, line: &[u
     // With one partition, no key can land in the wrong one.
     match (args.partition, named.filter(|_| !args.repartition && count > 1)) {
         (None, Some(named)) if named >= count => {
-            let remedy = "give it as many as the source, or pass --repartition";
+            let remedy = "start again on a new topic with as many as the source, or with --repartition";
             return Err(format!("it is for partition {named}, and the topic has {count}; {remedy}").into());
         }
         (Some(partition), _) | (None, Some(partition)) => producer.send_to(partition, &record)?,

@@ -50,10 +50,12 @@ impl KafkaSettings {
         for setting in OF_TOPICS.map(|name| by_name(name).expect("the name is in the table")) {
             topic_defaults.insert(setting.broker_keys()[0].to_owned(), given(setting)?.to_string());
         }
+        let mut for_the_broker = Vec::new();
         if given(of_the_broker("log.cleaner.enable"))?.to_string() == "false" {
+            // A topic's own lag beats this default.
+            for_the_broker.push("log.cleaner.enable=false".to_owned());
             topic_defaults.extend(COMPACTION_LAGS.map(|key| (key.to_owned(), i64::MAX.to_string())));
         }
-        let mut for_the_broker = Vec::new();
         for setting in OF_THE_BROKER.map(of_the_broker) {
             let time: i64 = given(setting)?.number();
             let is_longer = setting.default_value().is_some_and(|default| time > default.number());

@@ -6,6 +6,8 @@ use super::error::quoted;
 
 pub const RULES: &str = "ssl.principal.mapping.rules";
 
+type ChangeCase = fn(&str) -> String;
+
 /// Without rules, the subject is the name.
 #[derive(Clone, Debug, Default)]
 pub struct PrincipalRules {
@@ -16,7 +18,7 @@ pub struct PrincipalRules {
 #[derive(Clone, Debug)]
 enum Rule {
     Default,
-    Replace { whole: Box<Regex>, pattern: Box<Regex>, replacement: String, case: Option<fn(&str) -> String> },
+    Replace { whole: Box<Regex>, pattern: Box<Regex>, replacement: String, case: Option<ChangeCase> },
 }
 
 impl PartialEq for PrincipalRules {
@@ -74,7 +76,7 @@ impl Rule {
         }
         let (pattern, rest) = until_slash(text.strip_prefix("RULE:")?)?;
         let (replacement, rest) = until_slash(rest)?;
-        let (case, rest): (Option<fn(&str) -> String>, _) = match rest.split_at_checked(1) {
+        let (case, rest): (Option<ChangeCase>, _) = match rest.split_at_checked(1) {
             Some(("L", rest)) => (Some(str::to_lowercase), rest),
             Some(("U", rest)) => (Some(str::to_uppercase), rest),
             _ => (None, rest),

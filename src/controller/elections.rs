@@ -173,11 +173,17 @@ impl Partition<'_> {
     }
 
     /// The longest reported log. Failing that, a node that owes no report, since one that does may be
-    /// damaged; and then the longest running, which is the least likely to be empty.
+    /// damaged; and then one that no move is filling, and the longest running, which are less likely to be empty.
     fn best_survivor(&self) -> Option<NodeId> {
         let active = self.state.replicas.iter().copied().filter(|node| self.is_active(*node));
         active.min_by_key(|&node| {
-            (Reverse(self.length(node)), self.owes_report(node), self.image.broker(node).map(|it| it.epoch))
+            let is_filling = !self.state.original_replicas().contains(&node);
+            (
+                Reverse(self.length(node)),
+                self.owes_report(node),
+                is_filling,
+                self.image.broker(node).map(|it| it.epoch),
+            )
         })
     }
 

@@ -110,7 +110,7 @@ impl File {
             .map_err(FileError::on("reserve space in", &self.path))
     }
 
-    /// Makes a range read as zeros. The length stays.
+    /// Makes a range read as zeros, and all after it too where the file system has no holes. The length stays.
     pub async fn clear(&self, position: u64, len: u64) -> Result<(), FileError> {
         dispatch!(Handle, &self.handle, file => file.clear(position, len).await)
             .map_err(FileError::on("clear", &self.path))

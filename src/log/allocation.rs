@@ -15,6 +15,11 @@ impl Log {
     /// Keeps the file ahead of the writes, by steps that grow with the partition's traffic: a write
     /// that lengthens a file is slower, and cannot run asynchronously.
     pub(super) async fn allocate(&self, file: &File, needed_bytes: u64) -> Result<(), FileError> {
+        let is_vital = self.state.borrow().has_reserve;
+        self.allocate_as(file, needed_bytes, is_vital).await
+    }
+
+    async fn allocate_as(&self, file: &File, needed_bytes: u64, is_vital: bool) -> Result<(), FileError> {
         let (allocated, step) = {
             let state = self.state.borrow();
             (state.allocated_bytes, state.next_allocation_bytes)
@@ -28,7 +33,6 @@ impl Log {
                 // The attempt may have taken what room there was.
                 file.set_len(allocated).await?;
                 len = needed_bytes;
-                let is_vital = self.state.borrow().has_reserve;
                 file.allocate_as(allocated, len - allocated, is_vital).await?;
             }
             other => other?,
@@ -43,15 +47,16 @@ impl Log {
         Ok(())
     }
 
-    /// Holds room for `bytes` more, so that they can still be written once the disk is full.
-    pub async fn reserve(&self, bytes: u64) -> Result<(), LogError> {
+    /// Holds room for `bytes` more, so that they can still be written once the disk is full. What `is_vital` may
+    /// take the space that a copy-on-write disk holds back.
+    pub async fn reserve(&self, bytes: u64, is_vital: bool) -> Result<(), LogError> {
         let _writing = self.writing.acquire(1).await;
         self.health()?;
         self.state.borrow_mut().has_reserve = true;
         let reserved = async {
             let active = self.active();
             let file = self.store.file(&self.dir, &active, Kind::Log).await?;
-            let allocated = self.allocate(&file, align_up(active.size_bytes() + bytes)).await;
+            let allocated = self.allocate_as(&file, align_up(active.size_bytes() + bytes), is_vital).await;
             if allocated.as_ref().is_err_and(FileError::is_exhaustion) {
                 // The attempt may have lengthened the file, and a roll must know its length.
                 let len = self.state.borrow().allocated_bytes;

@@ -180,7 +180,7 @@ impl Driver {
         // An entry cannot be taken back, so its room is made sure of first, out of the reserve if need be.
         let needed_bytes = data.len() as u64 + ENTRY_OVERHEAD_BYTES;
         if !self.journal.top_up(needed_bytes).await? {
-            self.journal.log.reserve(needed_bytes).await?;
+            self.journal.log.reserve(needed_bytes, true).await?;
         }
         self.raft.propose(Vec::new(), data.into()).map_err(|_| QuorumError::NotLeader)?;
         Ok(self.raft.raft.raft_log.last_index())

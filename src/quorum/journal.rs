@@ -122,7 +122,7 @@ impl Journal {
 
     /// Whether there is room for the reserve and `more_bytes`.
     pub async fn top_up(&self, more_bytes: u64) -> Result<bool, QuorumError> {
-        Ok(has_room(self.log.reserve(RESERVE_BYTES + more_bytes).await)?)
+        Ok(has_room(self.log.reserve(RESERVE_BYTES + more_bytes, false).await)?)
     }
 }
 

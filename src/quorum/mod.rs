@@ -236,7 +236,7 @@ impl Quorum {
 
     /// Tops up the reserve for a full disk. Changes that take space should be refused without it.
     pub async fn has_room(&self) -> bool {
-        self.log.reserve(RESERVE_BYTES).await.is_ok()
+        self.log.reserve(RESERVE_BYTES, false).await.is_ok()
     }
 
     /// Commits all of `commands` or none, and returns once they are applied here. It needs no time-out:

@@ -61,7 +61,7 @@ pub enum ServerError {
     #[error(
         "clients are checked, but the peer port on {0} would be open to anyone, and whoever can use it owns the cluster. \
          Give every node the same peer.secret, which `openssl rand -hex 32` makes. To do that one node at a time, also \
-         set peer.secret.previous=none until all have it"
+         set peer.secret.previous=none until all have it. Or set security.inter.broker.protocol=SSL, which also encrypts"
     )]
     OpenPeerPort(SocketAddr),
     #[error(transparent)]

@@ -53,6 +53,10 @@ pub fn flag_of(door: Door) -> &'static str {
 
 /// Whoever can use it owns the cluster, so it may not be the way round the other ports' checks.
 fn check_peer_port(config: &BrokerConfig, address: SocketAddr) -> Result<(), ServerError> {
+    if config.peer_tls.is_none() && config.listeners.iter().all(|it| it.protection.tls.is_some()) {
+        let remedy = "Set security.inter.broker.protocol=SSL on all nodes, unless their network is private";
+        warn_if_reachable(address, "PEER", "carries records unencrypted", remedy);
+    }
     if config.peer_tls.is_some() || !config.peer_secrets.contains(&None) {
         return Ok(());
     }

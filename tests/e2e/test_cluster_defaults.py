@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 from collections import Counter
 
 from harness import fresh_name, until
@@ -61,7 +62,7 @@ def test_the_status_names_single_copies_with_a_command_that_mends_them(trio):
     single, _ = trio.topic([1], [2]), trio.topic([1, 2])
     shown = trio.run("status")
     assert (shown.returncode, trio.operate("status")["single_copy"]) == (0, [single])
-    trio.operate(*shlex.split(re.search("`ringlane cluster (.*)`", shown.stdout)[1]))
+    subprocess.run([trio.binary, *shlex.split(re.search("`ringlane (.*)`", shown.stdout)[1])], check=True)
     assert [len(each.replica_nodes) for each in trio.partitions(single)] == [3, 3]
     assert "one copy" not in trio.run("status").stdout
 
@@ -80,6 +81,7 @@ def test_without_a_quorum_the_status_and_the_page_say_what_is_unknown(cluster):
     assert (shown.returncode, shown.stdout.count(" unknown "), "no quorum" in shown.stdout) == (1, 2, True)
     assert [node["live"] for node in status["nodes"]] == [id == survivor.id or None for id in trio.nodes]
     assert [each["topic"] for each in status["offline"]] == [topic] * 2
+    assert [node["leaders"] for node in status["nodes"]] == [0, 0, 0]
     page = survivor.admin.report()
     assert Counter(node["state"] for node in page["nodes"]) == {"active": 1, "unknown": 2}
     assert [each["offline"] for each in page["topics"]] == [2]

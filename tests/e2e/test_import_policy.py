@@ -81,8 +81,11 @@ def test_kafkas_file_gives_the_defaults_and_a_rerun_keeps_them(
 def test_a_cleaner_that_was_off_stays_off_and_longer_lives_are_named(kafka, target):
     kafka.topic("t", *OLD, settings=[("cleanup.policy", "compact")])
     properties = "log.cleaner.enable=FALSE\noffsets.retention.minutes=20000\nproducer.id.expiration.ms=5"
-    [left] = take(kafka, target, status=1, properties=properties).not_taken
-    assert "offsets.retention.minutes=20000" in left
+    left = take(kafka, target, status=1, properties=properties).not_taken
+    assert [it.split(",")[0] for it in left] == [
+        "log.cleaner.enable=false",
+        "offsets.retention.minutes=20000",
+    ]
     [lag] = target.start().client().describe_configs("t", ["min.compaction.lag.ms"]).configs
     assert lag.value == str(2**63 - 1)
 

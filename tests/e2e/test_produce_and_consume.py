@@ -286,7 +286,9 @@ def test_typed_text_is_never_taken_for_base64(broker):
     client, commands = broker.client(), Commands(broker.binary, broker.address)
     topic, ambiguous = client.topic(), b'{"key":"user","value":"paid"}\n'
     assert "--encoding text" in commands.refusal("produce", topic, "--input", "json", data=ambiguous)
+    for mixed in (b'{"value":"paid","offset":3}', b'{"value":"a b"}\n{"topic":"t","value":"NA=="}'):
+        assert "--encoding text" in commands.refusal("produce", client.topic(), "--input", "json", data=mixed)
     commands.produce(topic, ambiguous, "--input", "json", "--encoding", "text")
-    commands.produce(topic, b'{"value":"two apples"}\n' + ambiguous, "--input", "json")
+    commands.produce(topic, b'{"value":"two apples"}\n \t\n' + ambiguous, "--input", "json")
     commands.produce(topic, b'{"value":"cGFpZA=="}', "--input", "json", "--encoding", "base64")
     assert client.read_values(topic) == [b"paid", b"two apples", b"paid", b"paid"]

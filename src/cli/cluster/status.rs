@@ -59,18 +59,19 @@ struct PartitionStatus {
     cause: Option<String>,
 }
 
-pub fn show(cluster: &mut Cluster, json: bool) -> Result<bool, Failure> {
-    let mut status = gather(cluster)?;
+/// `flags` lead to this cluster.
+pub fn show(cluster: &mut Cluster, flags: &str, json: bool) -> Result<bool, Failure> {
+    let mut status = gather(cluster, flags)?;
     let voters = |answers| status.nodes.iter().filter(|node| node.voter && node.answers == answers).count();
     if status.controller.is_some() && voters(false) >= voters(true) {
         thread::sleep(SECOND_LOOK_AFTER);
-        status = gather(cluster)?;
+        status = gather(cluster, flags)?;
     }
-    print(&if json { serde_json::to_string(&status)? } else { as_text(&status) })?;
+    print(&if json { serde_json::to_string(&status)? } else { as_text(&status, flags) })?;
     Ok(status.controller.is_some() && status.offline.is_empty())
 }
 
-fn gather(cluster: &mut Cluster) -> Result<Status, Failure> {
+fn gather(cluster: &mut Cluster, flags: &str) -> Result<Status, Failure> {
     let ((cluster_id, brokers), quorum) = (cluster.nodes()?, cluster.quorum()?);
     let feature_level = cluster.feature_level()?;
     let (mut moves, placements) = (cluster.moves()?, cluster.placements()?);
@@ -92,21 +93,23 @@ fn gather(cluster: &mut Cluster) -> Result<Status, Failure> {
     let partitions = placements.len();
     let (mut offline, mut under_replicated, mut moving) = (Vec::new(), Vec::new(), Vec::new());
     let mut single_copy = BTreeSet::new();
-    for (name, placement) in placements {
-        for &replica in &placement.replicas {
-            let node = nodes.entry(replica).or_default();
-            node.replicas += 1;
-            node.leaders += usize::from(placement.leader == Some(replica));
-            node.degraded |= node.live.is_some() && placement.offline.contains(&replica);
-        }
+    for (name, mut placement) in placements {
         let silent: Vec<_> = placement
             .isr
             .iter()
             .copied()
             .filter(|id| !has_controller && nodes.get(id).is_some_and(|it| !it.answers))
             .collect();
+        // A leader in doubt names another replica, only to send its clients there.
+        placement.leader.take_if(|_| !silent.is_empty());
+        for &replica in &placement.replicas {
+            let node = nodes.entry(replica).or_default();
+            node.replicas += 1;
+            node.leaders += usize::from(placement.leader == Some(replica));
+            node.degraded |= node.live.is_some() && placement.offline.contains(&replica);
+        }
         let cause = match silent.is_empty() {
-            true => placement.leader.is_none().then(|| cause_of_outage(&name, &placement)),
+            true => placement.leader.is_none().then(|| cause_of_outage(&name, &placement, flags)),
             false => {
                 Some(format!("Node {} does not answer, and only a controller can replace it", list(&silent)))
             }
@@ -144,7 +147,11 @@ fn gather(cluster: &mut Cluster) -> Result<Status, Failure> {
     })
 }
 
-fn cause_of_outage(PartitionName { topic, partition }: &PartitionName, placement: &Placement) -> String {
+fn cause_of_outage(
+    PartitionName { topic, partition }: &PartitionName,
+    placement: &Placement,
+    flags: &str,
+) -> String {
     if placement.isr.iter().any(|node| !placement.offline.contains(node)) {
         return "Its leader is still opening it, or cannot".into();
     }
@@ -155,12 +162,12 @@ fn cause_of_outage(PartitionName { topic, partition }: &PartitionName, placement
         );
     }
     format!(
-        "Unless its nodes have only just started, its last complete copy was wiped or damaged. To give the lost records up, run `ringlane cluster elect --unclean --topic {} --partition {partition}`",
+        "Unless its nodes have only just started, its last complete copy was wiped or damaged. To give the lost records up, run `ringlane cluster elect --unclean --topic {} --partition {partition} {flags}`",
         topic.escape_debug()
     )
 }
 
-fn as_text(status: &Status) -> String {
+fn as_text(status: &Status, flags: &str) -> String {
     let controller = list(status.controller.as_slice());
     let level = status.feature_level.map(|level| format!(", feature level {level}")).unwrap_or_default();
     let mut lines =
@@ -198,17 +205,17 @@ fn as_text(status: &Status) -> String {
             ));
         }
     }
-    lines.extend(single_copies(status));
+    lines.extend(single_copies(status, flags));
     lines.join("\n")
 }
 
-fn single_copies(Status { single_copy: topics, nodes, .. }: &Status) -> Option<String> {
+fn single_copies(Status { single_copy: topics, nodes, .. }: &Status, flags: &str) -> Option<String> {
     let shown: Vec<_> =
         topics.iter().take(MAX_PARTITIONS_SHOWN).map(|topic| topic.escape_debug().to_string()).collect();
     let more = if topics.len() > shown.len() { " and more, which --json lists" } else { "" };
     (!topics.is_empty()).then(|| {
         format!(
-            "{} topic(s) have only one copy: {}{more}\n  To add copies, run `ringlane cluster reassign --replicas {} --topic={}`",
+            "{} topic(s) have only one copy: {}{more}\n  To add copies, run `ringlane cluster reassign --replicas {} --topic={} {flags}`",
             topics.len(),
             shown.join(", "),
             nodes.len().min(3),

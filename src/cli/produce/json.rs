@@ -29,8 +29,7 @@ pub enum LineError {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Line {
-    #[serde(rename = "topic")]
-    _topic: Option<IgnoredAny>,
+    topic: Option<IgnoredAny>,
     partition: Option<i32>,
     offset: Option<IgnoredAny>,
     timestamp: Option<i64>,
@@ -49,7 +48,7 @@ struct Header {
 
 pub struct JsonRecords {
     pub encoding: Option<Encoding>,
-    /// Whether a line has shown that those without an offset are text.
+    /// Whether a line has shown that the typed ones are text.
     pub has_seen_text: bool,
 }
 
@@ -71,15 +70,18 @@ impl JsonRecords {
         Ok((line.partition, record))
     }
 
-    /// Only `consume --json` writes offsets.
+    /// A line with only some of the fields that `consume --json` adds may be typed, or cut down from one of those.
     fn encoding_of(&mut self, line: &Line) -> Result<Encoding, LineError> {
-        if line.offset.is_some() {
+        let Line { topic, offset, partition, timestamp, .. } = line;
+        if topic.is_some() && offset.is_some() && partition.is_some() && timestamp.is_some() {
             return Ok(Encoding::Base64);
         }
         let strings =
             || [&line.key, &line.value].into_iter().chain(line.headers.iter().map(|it| &it.value)).flatten();
-        self.has_seen_text = self.has_seen_text || strings().any(|text| STANDARD.decode(text).is_err());
-        (self.has_seen_text || strings().all(String::is_empty))
+        let is_text = strings().any(|text| STANDARD.decode(text).is_err());
+        self.has_seen_text |= is_text;
+        let is_like_earlier_text = self.has_seen_text && topic.is_none() && offset.is_none();
+        (is_text || is_like_earlier_text || strings().all(String::is_empty))
             .then_some(Encoding::Text)
             .ok_or(LineError::Ambiguous)
     }

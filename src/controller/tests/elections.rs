@@ -134,6 +134,18 @@ fn an_unclean_election_happens_only_when_switched_on() {
 }
 
 #[test]
+fn an_unclean_election_prefers_an_old_replica_to_one_that_a_move_is_filling() {
+    let mut cluster = Cluster::of(3);
+    let key = cluster.partition(&[1, 2], &[]);
+    cluster.set_isr(key, &[1]).unwrap();
+    cluster.reassign(key, Some(&[3, 2, 1])).unwrap();
+    cluster.restart(2);
+    cluster.silence(&[1]);
+    cluster.elect(key, true).unwrap();
+    assert_eq!(cluster.roles(key), "leader 2, isr 2");
+}
+
+#[test]
 fn a_damaged_replica_steps_back_and_the_last_one_stays_listed() {
     let mut cluster = Cluster::of(2);
     let key = cluster.partition(&[1, 2], &[MIN_2]);

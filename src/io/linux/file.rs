@@ -151,7 +151,17 @@ impl File {
         let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
         let punch = opcode::Fallocate::new(self.fd(), len).offset(position).mode(mode).build();
         // SAFETY: the entry holds no pointer.
-        unsafe { self.run(punch, ()) }.await.map(drop)
+        match unsafe { self.run(punch, ()) }.await {
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+                let file = self.file().clone();
+                let cut = move || {
+                    file.metadata()
+                        .and_then(|old| file.set_len(position).and_then(|()| file.set_len(old.len())))
+                };
+                self.helpers.run(cut).await
+            }
+            other => other.map(drop),
+        }
     }
 
     pub(in crate::io) async fn set_len(&self, len: u64) -> io::Result<()> {

@@ -42,11 +42,11 @@ impl Reserve {
     /// Says whether there was a slice to give up.
     pub(super) fn release(&self) -> bool {
         let mut full_at = self.full_at.lock().unwrap_or_else(PoisonError::into_inner);
-        *full_at = Some(Instant::now());
         self.is_whole.store(false, Ordering::Relaxed);
         let is_released = self.slices().any(|slice| fs::remove_file(slice).is_ok());
         // The space comes back with the commit.
         drop(File::open(&self.dir).and_then(|dir| dir.sync_all()));
+        *full_at = Some(Instant::now());
         is_released
     }
 
