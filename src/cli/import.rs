@@ -36,7 +36,9 @@ fn take_over(Args { kafka_log_dir, data_dir, config, json }: Args) -> Result<boo
     import::check_directories(&kafka_log_dir, &data_dir)?;
     let read = |path: PathBuf| -> Result<_, Failure> {
         let bytes = host::read_small_file(&path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
-        Ok(KafkaSettings::read(&path, &bytes)?)
+        let is_empty =
+            || format!("{path:?} has no settings, so it is not the file that Kafka ran with").into();
+        KafkaSettings::read(&path, &bytes)?.ok_or_else(is_empty)
     };
     let settings = config.map(read).transpose()?;
     let lock = lock(&data_dir)?;

@@ -33,8 +33,8 @@ pub struct KafkaSettings {
 }
 
 impl KafkaSettings {
-    /// The file's other keys are passed over, whatever they say.
-    pub fn read(path: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
+    /// The file's other keys are passed over, whatever they say. `None` if it has no key at all.
+    pub fn read(path: &Path, bytes: &[u8]) -> Result<Option<Self>, ConfigError> {
         let properties = properties::parse(path, bytes)?;
         let given = |setting: &'static Setting| {
             let find = |key: &&str| properties.iter().rfind(|property| property.key == *key);
@@ -61,6 +61,6 @@ impl KafkaSettings {
             let is_longer = setting.default_value().is_some_and(|default| time > default.number());
             for_the_broker.extend(is_longer.then(|| format!("{}={time}", setting.name)));
         }
-        Ok(Self { topic_defaults, for_the_broker })
+        Ok((!properties.is_empty()).then_some(Self { topic_defaults, for_the_broker }))
     }
 }

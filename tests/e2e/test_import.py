@@ -131,7 +131,7 @@ def test_topics_come_with_their_ids_settings_and_bytes(kafka, target):
     kafka.topic("t", *segments, partitions=2, settings=[("max.message.bytes", "500")])
     kafka.topic("__consumer_offsets", settings=[("cleanup.policy", "compact")])
     before = kafka.contents()
-    report = take(kafka, target, properties="")
+    report = take(kafka, target, properties="node.id=1")
     assert (len(report.imported), report.warnings) == (3, [])
     assert kafka.contents() == before
     assert subprocess.run([target.binary, "log", "verify", target.data_dir]).returncode == 0
@@ -204,7 +204,7 @@ def with_transactions(kafka, target):
     first = in_transaction(0, 1, b"aborted") + in_transaction(1, 2, b"committed")
     second = marker(2, 1, False) + in_transaction(3, 1, b"again") + marker(4, 2, True) + marker(5, 1, True)
     kafka.topic("t", (0, first), (2, second + in_transaction(6, 2, b"open") + stored(7, [b"plain"])))
-    [warning] = take(kafka, target, properties="").warnings
+    [warning] = take(kafka, target, properties="node.id=1").warnings
     assert warning.startswith("t-0 has a transaction open since offset 6")
     return target
 
@@ -347,7 +347,7 @@ def test_records_that_retention_would_delete_at_once_get_a_warning(kafka, target
     segments = [(0, stored(0, [Record(b"old", time=1000)])), (1, stored(1, [b"new"]))]
     kafka.topic("expiring", *segments)
     kafka.topic("lasting", *segments, settings=[("retention.ms", "-1")])
-    [warning] = take(kafka, target, properties="").warnings
+    [warning] = take(kafka, target, properties="node.id=1").warnings
     assert warning.startswith("expiring-0: retention will delete its records before offset 1")
 
 

@@ -92,6 +92,7 @@ def test_a_cleaner_that_was_off_stays_off_and_longer_lives_are_named(kafka, targ
 
 def test_a_bad_value_in_kafkas_file_is_named_before_anything_is_copied(kafka, target):
     assert "line 2" in take(kafka, target, status=2, properties="#\nlog.retention.hours=a week")
+    assert "has no settings" in take(kafka, target, status=2, properties="# Nothing\n")
     assert not target.data_dir.exists()
 
 
