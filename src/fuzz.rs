@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
-use crate::auth::{Exchange, Step, Users, tls};
+use crate::cluster::controller::{Placement, Reply, Request};
+use crate::cluster::metadata::{Command, Image};
+use crate::cluster::peer::{Hello, Purpose, reread};
+use crate::cluster::quorum;
 use crate::config::{BrokerConfig, ClientConfig, Mechanism, Sources};
-use crate::controller::{Placement, Reply, Request};
-use crate::metadata::{Command, Image};
-use crate::peer::{Hello, Purpose, reread};
-use crate::types::{NodeId, TopicId, TopicName};
-use crate::{coordinator, log, quorum, record, server, shard, wire};
+use crate::coordinator;
+use crate::protocol::types::{NodeId, TopicId, TopicName};
+use crate::protocol::{record, wire};
+use crate::security::{Exchange, Step, Users, tls};
+use crate::storage::log;
+use crate::{server, shard};
 
 pub struct Target {
     pub name: &'static str,

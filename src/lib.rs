@@ -3,55 +3,29 @@
 //! [`Broker`] runs one inside this process, and its [`Handle`] calls it with no socket.
 //! [`client`] has a producer and a consumer, for that broker or any other.
 #![warn(missing_docs)]
+// The lower layers also hold what only the commands call. The default build checks for unused code.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
-// Each module may use only those listed before it; `tests/module_order.rs` holds that.
-mod types;
+// The layers, lowest first. Each may use only those before it, which `tests/module_order.rs` checks.
+mod protocol;
 
 mod config;
 
-mod metrics;
+mod security;
 
-mod record;
+mod runtime;
 
-mod wire;
+mod storage;
 
-mod auth;
-
-mod quota;
-
-mod metadata;
-
-mod producer;
+mod cluster;
 
 mod replication;
 
-mod journal;
-
-mod group;
-
-mod txn;
-
-mod controller;
-
-mod io;
-
-mod log;
-
-mod peer;
-
-mod quorum;
-
-mod partition;
-
 mod shard;
-
-mod blocks;
 
 mod coordinator;
 
 mod api;
-
-mod operation;
 
 mod server;
 
@@ -59,22 +33,23 @@ pub mod client;
 
 mod embed;
 
-mod import;
+#[cfg(feature = "cli")]
+mod tools;
 
-mod bench;
-
-mod cli;
+#[cfg(test)]
+mod simulation;
 
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
 
-pub use blocks::{AppendError, Block};
-#[doc(hidden)]
-pub use cli::run as run_command;
+pub use embed::blocks::{AppendError, Block};
 pub use embed::storage::{AppendListener, CommitListener, LogReader, LogStorage, PartitionStorage};
 pub use embed::{Broker, Builder, Call, Handle, TransactionalProducer};
-pub use operation::{
+pub use protocol::types::{Error, PartitionOffset, Record, StoredRecord};
+pub use server::operation::{
     Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, NodeInfo, PartitionInfo, TopicInfo,
 };
-pub use types::{Error, PartitionOffset, Record, StoredRecord};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use tools::cli::run as run_command;

@@ -1,8 +1,10 @@
-//! Holds the architecture: the order of the modules, and what each may touch.
+//! Holds the architecture: the order of the modules, what each may touch, and that no files import each other.
 //!
 //! The broker reaches the outside only through `io`, so that a simulator can stand in for it and replay a
 //! run from its seed.
 
+#[path = "module_order/cycles.rs"]
+mod cycles;
 #[path = "module_order/scan.rs"]
 mod scan;
 
@@ -11,11 +13,12 @@ use std::path::Path;
 
 use scan::{File, MUTABLE_STATIC, Mention, Sources};
 
-#[derive(Clone, Copy, PartialEq)]
+/// A module may not use one of a later kind.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Kind {
     /// Does no I/O and reads no clock.
     Pure,
-    /// The door to the operating system.
+    /// Calls the operating system.
     Io,
     /// Reaches the outside through `io` alone.
     Broker,
@@ -23,38 +26,40 @@ enum Kind {
     Outer,
 }
 
-/// Each module may use only those before it.
+/// Each module may use only those before it. A folder's own line covers whatever in it has none.
 const ORDER: &[(&str, Kind)] = &[
-    ("types", Kind::Pure),
+    ("protocol::types", Kind::Pure),
+    ("protocol::varint", Kind::Pure),
+    ("protocol::record", Kind::Pure),
+    ("protocol::wire", Kind::Pure),
+    ("protocol", Kind::Pure),
     ("config", Kind::Pure),
-    ("metrics", Kind::Pure),
-    ("record", Kind::Pure),
-    ("wire", Kind::Pure),
-    ("auth", Kind::Pure),
-    ("quota", Kind::Pure),
-    ("metadata", Kind::Pure),
-    ("producer", Kind::Pure),
+    ("security", Kind::Pure),
+    ("runtime::metrics", Kind::Pure),
+    ("runtime::io", Kind::Io),
+    ("runtime::blocking", Kind::Outer),
+    ("runtime", Kind::Io),
+    ("storage::producer_state", Kind::Pure),
+    ("storage", Kind::Broker),
+    ("cluster::metadata", Kind::Pure),
+    ("cluster::controller", Kind::Pure),
+    ("cluster::peer", Kind::Broker),
+    ("cluster", Kind::Broker),
     ("replication", Kind::Pure),
-    ("journal", Kind::Pure),
-    ("group", Kind::Pure),
-    ("txn", Kind::Pure),
-    ("controller", Kind::Pure),
-    ("io", Kind::Io),
-    ("log", Kind::Broker),
-    ("peer", Kind::Broker),
-    ("quorum", Kind::Broker),
-    ("partition", Kind::Broker),
+    ("replication::partition", Kind::Broker),
     ("shard", Kind::Broker),
-    ("blocks", Kind::Broker),
+    ("coordinator::state_machine", Kind::Pure),
+    ("coordinator::group", Kind::Pure),
+    ("coordinator::transaction", Kind::Pure),
     ("coordinator", Kind::Broker),
     ("api", Kind::Broker),
-    ("operation", Kind::Broker),
+    ("server::operation", Kind::Broker),
     ("server", Kind::Broker),
     ("client", Kind::Outer),
+    ("embed::blocks", Kind::Broker),
     ("embed", Kind::Outer),
-    ("import", Kind::Outer),
-    ("bench", Kind::Outer),
-    ("cli", Kind::Outer),
+    ("tools", Kind::Outer),
+    ("simulation", Kind::Broker),
     ("fuzz", Kind::Outer),
 ];
 
@@ -109,8 +114,10 @@ const BANS: &[Ban] = &[
     Ban { kinds: IN_THE_BROKER, in_tests_too: false, names: "thread_local", reason: GLOBAL_STATE },
 ];
 
-fn rank(module: &str) -> Option<usize> {
-    ORDER.iter().position(|(name, _)| *name == module)
+fn rank(path: &[String]) -> Option<usize> {
+    let place =
+        |depth| ORDER.iter().position(|(name, _)| path.get(..depth).is_some_and(|it| it.join("::") == *name));
+    place(2).or(place(1))
 }
 
 fn names(mention: &Mention, name: &str) -> bool {
@@ -120,12 +127,18 @@ fn names(mention: &Mention, name: &str) -> bool {
 
 /// Why the module at `own_rank` may not make this mention, if it may not.
 fn objection(file: &File, mention: &Mention, own_rank: usize) -> Option<&'static str> {
-    if let [root, target, ..] = &mention.path[..]
+    if let [root, target @ ..] = &mention.path[..]
         && root == "crate"
+        && !target.is_empty()
     {
         return match rank(target) {
-            Some(target_rank) if target_rank <= own_rank => None,
-            Some(_) => Some("a module may use only those before it"),
+            // As in `pub(in crate::storage)`.
+            Some(_) if mention.owner.starts_with(target) => None,
+            Some(target_rank) if target_rank > own_rank => Some("a module may use only those before it"),
+            Some(target_rank) if ORDER[target_rank].1 > ORDER[own_rank].1 => {
+                Some("it does I/O that this module may not")
+            }
+            Some(_) => None,
             None => Some("name the module that it comes from, not the crate root"),
         };
     }
@@ -151,11 +164,11 @@ fn uses_std_clock_types(file: &File) -> bool {
 
 fn violations(sources: &Sources) -> Vec<String> {
     let (files, top_level) = scan::scan_crate(sources);
-    let unlisted = top_level.iter().filter(|module| rank(module).is_none());
+    let unlisted = top_level.iter().filter(|module| rank(std::slice::from_ref(module)).is_none());
     let mut found: Vec<String> = unlisted.map(|module| format!("`{module}` has no place in ORDER")).collect();
     for file in &files {
         for mention in &file.mentions {
-            let own_rank = mention.owner.as_deref().and_then(rank);
+            let own_rank = rank(&mention.owner);
             if let Some(reason) = own_rank.and_then(|own_rank| objection(file, mention, own_rank)) {
                 found.push(format!(
                     "src/{}:{}: `{}`: {reason}",
@@ -166,6 +179,7 @@ fn violations(sources: &Sources) -> Vec<String> {
             }
         }
     }
+    found.extend(cycles::find(&files));
     found
 }
 
@@ -192,11 +206,15 @@ fn the_crate_keeps_every_rule() {
 
 /// The violations in a crate that has `code` in `<module>/inner.rs`.
 fn violations_in(module: &str, declaration: &str, code: &str) -> Vec<String> {
-    violations(&Sources::from([
-        ("lib.rs".to_owned(), format!("mod {module};")),
-        (format!("{module}/mod.rs"), declaration.to_owned()),
-        (format!("{module}/inner.rs"), code.to_owned()),
-    ]))
+    let folder = module.replace("::", "/");
+    let mut sources = Sources::from([
+        (format!("{folder}/mod.rs"), declaration.to_owned()),
+        (format!("{folder}/inner.rs"), code.to_owned()),
+    ]);
+    let (top, below) = module.split_once("::").unzip();
+    sources.insert("lib.rs".to_owned(), format!("mod {};", top.unwrap_or(module)));
+    sources.extend(top.zip(below).map(|(top, below)| (format!("{top}/mod.rs"), format!("mod {below};"))));
+    violations(&sources)
 }
 
 #[track_caller]
@@ -214,8 +232,8 @@ fn assert_allowed(module: &str, code: &str) {
 fn a_later_module_is_refused_however_it_is_named() {
     for code in [
         "use crate::api::Context;",
-        "use crate::{types::Offset, api};",
-        "use crate::{types::{Offset, NodeId}, {api::Context as C}};",
+        "use crate::{protocol::types::Offset, api};",
+        "use crate::{protocol::types::{Offset, NodeId}, {api::Context as C}};",
         "use {crate::api, std::fmt};",
         "use super::super::api;",
         "use super::{super::api};",
@@ -225,15 +243,15 @@ fn a_later_module_is_refused_however_it_is_named() {
         "fn f() { g::<crate::api::Context>() }",
         "#[cfg(test)] mod tests { use crate::api; }",
     ] {
-        assert_refused("log", code, "only those before it");
+        assert_refused("storage", code, "only those before it");
         assert_allowed("server", code);
     }
 }
 
 #[test]
 fn the_crate_root_is_no_way_round_the_order() {
-    assert_refused("log", "use crate::*;", "not the crate root");
-    assert_refused("log", "use crate::run_command;", "not the crate root");
+    assert_refused("storage", "use crate::*;", "not the crate root");
+    assert_refused("storage", "use crate::run_command;", "not the crate root");
 }
 
 #[test]
@@ -246,8 +264,8 @@ fn only_io_touches_the_runtime_or_is_unsafe() {
     for code in
         ["use glommio::Task;", "use ::io_uring::IoUring;", "fn f() { libc::sync() }", "unsafe fn f() {}"]
     {
-        assert_allowed("io", code);
-        for module in ["record", "log", "cli"] {
+        assert_allowed("runtime::io", code);
+        for module in ["protocol::record", "storage", "tools"] {
             assert_refused(module, code, "only `io`");
             assert_refused(module, &format!("#[cfg(test)] mod tests {{ {code} }}"), "only `io`");
         }
@@ -269,12 +287,12 @@ fn pure_and_broker_modules_do_not_reach_the_outside_except_in_tests() {
         ("use rand::rngs::OsRng;", "randomness"),
         ("fn f() { Uuid::new_v4(); }", "randomness"),
     ] {
-        for module in ["types", "controller", "log", "server"] {
+        for module in ["protocol::types", "cluster::controller", "storage", "server"] {
             assert_refused(module, code, reason);
             assert_allowed(module, &format!("#[cfg(test)] mod tests {{ {code} }}"));
             assert_eq!(violations_in(module, "#[cfg(test)] mod inner;", code), [""; 0]);
         }
-        assert_allowed("io", code);
+        assert_allowed("runtime::io", code);
         assert_allowed("client", code);
     }
 }
@@ -295,7 +313,7 @@ fn the_broker_has_no_hash_order_and_no_global_state() {
         ("static N: [AtomicU64; 2] = ZEROS;", GLOBAL_STATE),
         ("static N: LazyLock<Mutex<u8>> = LazyLock::new(f);", GLOBAL_STATE),
     ] {
-        for module in ["metadata", "io", "shard"] {
+        for module in ["cluster::metadata", "runtime::io", "shard"] {
             assert_refused(module, code, reason);
         }
         assert_allowed("bench", code);
@@ -304,24 +322,55 @@ fn the_broker_has_no_hash_order_and_no_global_state() {
 
 #[test]
 fn test_code_ends_with_its_item() {
-    assert_refused("log", "#[cfg(test)] use std::fmt; use std::fs;", "come from `io`");
-    assert_refused("log", "#[cfg(test)] mod tests {} use std::fs;", "come from `io`");
-    assert_refused("log", "#[cfg(not(test))] use std::fs;", "come from `io`");
+    assert_refused("storage", "#[cfg(test)] use std::fmt; use std::fs;", "come from `io`");
+    assert_refused("storage", "#[cfg(test)] mod tests {} use std::fs;", "come from `io`");
+    assert_refused("storage", "#[cfg(not(test))] use std::fs;", "come from `io`");
 }
 
 #[test]
 fn lookalikes_are_allowed() {
-    assert_allowed("log", "// unsafe crate::api\nconst WHY: &str = \"std::fs and HashMap\";");
-    assert_allowed("log", "use super::api; pub(crate) use self::x::*; use crate::{io::fs, log::segment};");
-    assert_allowed("log", "use crate::io::Instant; fn f() { Instant::now().elapsed(); }");
-    assert_allowed("log", "use std::{net::SocketAddr, time::Instant}; static NAMES: &[&str] = &[];");
-    assert_allowed("log", "fn f(a: &'static mut u8, b: &'static Cell<u8>) {}");
+    assert_allowed("storage", "// unsafe crate::api\nconst WHY: &str = \"std::fs and HashMap\";");
+    assert_allowed(
+        "storage",
+        "use super::api; pub(crate) use self::x::*; use crate::{io::fs, log::segment};",
+    );
+    assert_allowed("storage", "use crate::runtime::io::Instant; fn f() { Instant::now().elapsed(); }");
+    assert_allowed("storage", "use std::{net::SocketAddr, time::Instant}; static NAMES: &[&str] = &[];");
+    assert_allowed("storage", "fn f(a: &'static mut u8, b: &'static Cell<u8>) {}");
 }
 
 #[test]
 fn a_violation_names_its_file_and_line() {
     assert_eq!(
-        violations_in("log", "mod inner;", "\nuse crate::api;"),
-        ["src/log/inner.rs:2: `crate::api`: a module may use only those before it"]
+        violations_in("storage", "mod inner;", "\nuse crate::api;"),
+        ["src/storage/inner.rs:2: `crate::api`: a module may use only those before it"]
     );
+}
+
+#[test]
+fn a_pure_module_uses_no_module_that_does_io() {
+    assert_refused("coordinator::group", "use crate::runtime::io::Io;", "does I/O");
+    assert_refused("storage", "use crate::runtime::blocking::block_on;", "does I/O");
+    assert_allowed("coordinator::group", "use crate::cluster::metadata::Image;");
+}
+
+#[test]
+fn files_that_import_each_other_are_refused_also_through_their_parent() {
+    let found = |third: &str| {
+        let files = [
+            ("lib.rs", "mod config;"),
+            ("config/mod.rs", "mod a; mod b; mod c; pub use a::A; pub struct Shared;"),
+            ("config/a.rs", "use super::b::B;"),
+            ("config/b/mod.rs", "mod deep;"),
+            ("config/b/deep.rs", "use crate::config::c;"),
+            ("config/c.rs", third),
+        ];
+        violations(&files.map(|(name, code)| (name.to_owned(), code.to_owned())).into())
+    };
+    for code in ["use super::a::A;", "use super::A;", "fn f() { crate::config::A::new(); }"] {
+        assert_eq!(found(code), ["in src/config, these import each other: a, b, c"], "{code}");
+    }
+    for code in ["use super::Shared;", "#[cfg(test)] mod tests { use crate::config::A; }"] {
+        assert_eq!(found(code), [""; 0], "{code}");
+    }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use kafka_protocol::messages::ApiKey;
 
 use super::Context;
-use crate::auth::Operation::{self, *};
-use crate::auth::ResourceKind::{self, Cluster, Group, Topic, TransactionalId};
-use crate::auth::{Acls, CLUSTER_NAME, Coded, Subject};
-use crate::metrics::Counter;
+use crate::protocol::types::ErrorCode;
+use crate::runtime::metrics::Counter;
+use crate::security::Operation::{self, *};
+use crate::security::ResourceKind::{self, Cluster, Group, Topic, TransactionalId};
+use crate::security::{Acls, CLUSTER_NAME, Coded, Subject};
 use crate::shard::{Route, TopicRef};
-use crate::types::ErrorCode;
 
 /// For each kind of resource that a request names, what its client must be allowed to do with it.
 fn rule(api: ApiKey) -> Option<&'static [(ResourceKind, Operation)]> {
@@ -172,7 +172,7 @@ impl Context {
 mod tests {
     #[test]
     fn every_served_request_has_a_rule() {
-        for api in crate::wire::APIS {
+        for api in crate::protocol::wire::APIS {
             assert!(super::rule(api.key).is_some(), "{:?}", api.key);
         }
     }

@@ -11,9 +11,9 @@ use kafka_protocol::messages::{
 use super::partition_orders::{find, submit};
 use super::refusal::{Refusal, status};
 use super::{Context, Target};
-use crate::controller::Request;
-use crate::metadata::Image;
-use crate::types::{ErrorCode, NodeId, PartitionKey};
+use crate::cluster::controller::Request;
+use crate::cluster::metadata::Image;
+use crate::protocol::types::{ErrorCode, NodeId, PartitionKey};
 
 pub async fn handle(
     ctx: &Context,

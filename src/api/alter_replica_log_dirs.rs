@@ -8,7 +8,7 @@ use kafka_protocol::messages::{AlterReplicaLogDirsRequest, AlterReplicaLogDirsRe
 use super::describe_log_dirs::log_dir;
 use super::partition_orders::find;
 use super::{Context, Target};
-use crate::types::{ErrorCode, code_of};
+use crate::protocol::types::{ErrorCode, code_of};
 
 pub async fn handle(ctx: &Context, request: AlterReplicaLogDirsRequest) -> AlterReplicaLogDirsResponse {
     let (permitted, own) = (ctx.permit(ApiKey::AlterReplicaLogDirs, Target::Cluster), log_dir(ctx).await);

@@ -4,8 +4,8 @@ use kafka_protocol::messages::api_versions_response::{FinalizedFeatureKey, Suppo
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 
 use super::{Answer, ApiError, Context};
-use crate::types::{ErrorCode, FeatureLevel, LevelRange};
-use crate::wire::{self, RequestHead};
+use crate::protocol::types::{ErrorCode, FeatureLevel, LevelRange};
+use crate::protocol::wire::{self, RequestHead};
 
 const FEATURES_SINCE: i16 = 3;
 

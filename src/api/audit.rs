@@ -3,16 +3,16 @@
 use std::fmt::Display;
 
 use super::Context;
+use crate::cluster::controller::{Placement, Refused, Reply, Request};
+use crate::cluster::metadata::{Change, Image};
 use crate::config::{TopicOverrides, is_without_effect};
-use crate::controller::{Placement, Refused, Reply, Request};
-use crate::metadata::{Change, Image};
-use crate::quota::Part;
-use crate::types::{ErrorCode, NodeId, PartitionKey, TopicId};
+use crate::protocol::types::{ErrorCode, NodeId, PartitionKey, TopicId};
+use crate::security::quota::Part;
 
 impl Context {
     pub(super) async fn submit(&self, request: Request) -> Result<Reply, Refused> {
         let changes = describe(&request, self.shard.router.borrow().image());
-        let outcome = self.shard.submit(request).await;
+        let outcome = self.shard.control.submit(request).await;
         let (doubt, each) = match &outcome {
             Ok(Reply::Each(each)) => ("", &each[..]),
             Ok(_) => ("", &[][..]),

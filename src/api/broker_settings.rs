@@ -4,10 +4,10 @@ use super::audit::differences;
 use super::config_resource::invalid;
 use super::refusal::Refusal;
 use super::{Context, policy};
+use crate::cluster::controller::Request;
+use crate::cluster::metadata::Change;
 use crate::config::{LiveSettings, MOVE_RATE, check_live, move_rate};
-use crate::controller::Request;
-use crate::metadata::Change;
-use crate::types::NodeId;
+use crate::protocol::types::NodeId;
 
 pub async fn configure(
     ctx: &Context,

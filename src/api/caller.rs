@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use super::login::Login;
 use super::throttle::Pause;
-use crate::auth::tls::CertifiedUser;
-use crate::auth::{ANONYMOUS, principal_of};
 use crate::config::{HostPort, Mechanism, Protection};
+use crate::security::tls::CertifiedUser;
+use crate::security::{ANONYMOUS, principal_of};
 
 pub struct Caller {
     pub address: IpAddr,

@@ -8,10 +8,10 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::refusal::{Refusal, repeated};
 use super::{Context, Target, broker_settings};
+use crate::cluster::controller::{Refused, Request};
 use crate::config::{TopicOverrides, ignored_topic_settings};
-use crate::controller::{Refused, Request};
+use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
 use crate::shard::{Route, TopicRef};
-use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;

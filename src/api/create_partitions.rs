@@ -7,7 +7,7 @@ use kafka_protocol::messages::{ApiKey, CreatePartitionsRequest, CreatePartitions
 use super::Context;
 use super::create_topics::nodes;
 use super::refusal::{Refusal, repeated, status};
-use crate::controller::Request;
+use crate::cluster::controller::Request;
 use crate::shard::TopicRef;
 
 pub async fn handle(ctx: &Context, request: CreatePartitionsRequest) -> CreatePartitionsResponse {

@@ -9,10 +9,10 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::refusal::{Refusal, repeated, status};
 use super::{Context, Target};
+use crate::cluster::controller::{Placement, Request};
 use crate::config::{TopicOverrides, ignored_topic_settings};
-use crate::controller::{Placement, Request};
+use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
 use crate::shard::Shard;
-use crate::types::{ErrorCode, NodeId, TopicId, TopicName};
 
 const USE_DEFAULT: i16 = -1;
 /// Each result lists every setting, so a small request could ask for a huge reply.

@@ -12,12 +12,13 @@ use kafka_protocol::messages::delete_records_response::{
 use kafka_protocol::messages::{ApiKey, DeleteRecordsRequest, DeleteRecordsResponse, TopicName};
 
 use super::Context;
-use super::errands::{Errands, Place};
 use super::old_versions::known_code;
-use crate::io::Instant;
-use crate::partition::{Partition, PartitionError};
-use crate::shard::{Shard, ShardGone, TopicRef};
-use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionKey};
+use super::scatter_gather::{Place, ScatterGather};
+use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, PartitionKey};
+use crate::replication::partition::{Partition, PartitionError};
+use crate::runtime::io::Instant;
+use crate::shard::ReplicaManager;
+use crate::shard::{ShardGone, TopicRef};
 
 const THE_END: Offset = Offset(-1);
 const ANY_EPOCH: LeaderEpoch = LeaderEpoch(-1);
@@ -34,7 +35,7 @@ pub async fn handle(
         let offsets = topic.partitions.iter().map(|each| (each.partition_index, Offset(each.offset)));
         wanted.entry(&topic.name).or_default().extend(offsets);
     }
-    let (mut errands, mut topics) = (Errands::new(), Vec::new());
+    let (mut errands, mut topics) = (ScatterGather::new(), Vec::new());
     for (name, offsets) in wanted {
         let route = ctx.route(ApiKey::DeleteRecords, &TopicRef::Name(name.0.clone()));
         let mut partitions = Vec::new();
@@ -57,7 +58,7 @@ pub async fn handle(
         topics.push(DeleteRecordsTopicResult::default().with_name(name.clone()).with_partitions(partitions));
     }
     let deadline = ctx.shard.io.now() + Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
-    let deleted = errands.run_by_owner(ctx, move |shard, cuts| delete_all(shard, cuts, deadline));
+    let deleted = errands.run_by_owner(ctx, move |replicas, cuts| delete_all(replicas, cuts, deadline));
     for (place, outcome) in deleted.await? {
         let DeleteRecordsTopicResult { name, partitions, .. } = &mut topics[place.0];
         let result = &mut partitions[place.1];
@@ -74,16 +75,16 @@ pub async fn handle(
 }
 
 async fn delete_all(
-    shard: Rc<Shard>,
+    replicas: Rc<ReplicaManager>,
     cuts: Vec<(Place, PartitionKey, Offset)>,
     deadline: Instant,
 ) -> Vec<(Place, Result<Offset, PartitionError>)> {
-    let shard = &shard;
+    let replicas = &replicas;
     let deletions = stream::iter(cuts)
-        .map(|(place, key, before)| async move { (place, delete(shard, key, before).await) });
+        .map(|(place, key, before)| async move { (place, delete(replicas, key, before).await) });
     // All are under way before any is waited for, so a slow follower holds no other partition up.
     let deleted: Vec<_> = deletions.buffer_unordered(PARTITIONS_AT_ONCE).collect().await;
-    let (mut outcomes, mut pacer) = (Vec::new(), shard.io.pacer());
+    let (mut outcomes, mut pacer) = (Vec::new(), replicas.shard.io.pacer());
     for (place, deleted) in deleted {
         let outcome = match deleted {
             Ok((partition, start)) => partition.await_deletion(start, deadline).await.map(|()| start),
@@ -96,11 +97,11 @@ async fn delete_all(
 }
 
 async fn delete(
-    shard: &Shard,
+    replicas: &ReplicaManager,
     key: PartitionKey,
     before: Offset,
 ) -> Result<(Rc<Partition>, Offset), PartitionError> {
-    let partition = shard.partition(key)?;
+    let partition = replicas.partition(key)?;
     let start = partition.delete_records(Some(before).filter(|&before| before != THE_END)).await?;
     Ok((partition, start))
 }

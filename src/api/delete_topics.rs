@@ -10,10 +10,10 @@ use kafka_protocol::protocol::StrBytes;
 use super::Context;
 use super::old_versions::known_code;
 use super::refusal::{Refusal, repeated, status};
-use crate::controller::Request;
-use crate::metadata::Topic;
+use crate::cluster::controller::Request;
+use crate::cluster::metadata::Topic;
+use crate::protocol::types::{ErrorCode, TopicId};
 use crate::shard::TopicRef;
-use crate::types::{ErrorCode, TopicId};
 
 pub async fn handle(ctx: &Context, request: DeleteTopicsRequest, version: i16) -> DeleteTopicsResponse {
     let by_name =

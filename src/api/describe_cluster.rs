@@ -6,8 +6,8 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::metadata::describe_cluster;
 use super::{Context, Target};
-use crate::metadata::BrokerState;
-use crate::types::ErrorCode;
+use crate::cluster::metadata::BrokerState;
+use crate::protocol::types::ErrorCode;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;

@@ -10,7 +10,7 @@ use super::Context;
 use super::config_resource::{Resource, find};
 use super::refusal::{Refusal, status};
 use crate::config::{BrokerConfig, Described, StoredSettings};
-use crate::types::ErrorCode;
+use crate::protocol::types::ErrorCode;
 
 /// A result lists every setting, so a small request that repeats a name could ask for a huge reply. One
 /// request gets as many descriptions as the broker has partitions, which covers all topics, and this many more.

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ApiKey, DescribeLogDirsRequest, DescribeLogDirsRe
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Target};
-use crate::io::host;
+use crate::runtime::io::host;
 use crate::shard::ShardGone;
 
 pub async fn handle(
@@ -25,7 +25,9 @@ pub async fn handle(
     let named: BTreeSet<_> =
         named.flat_map(|(id, indexes)| indexes.iter().map(move |&index| (id, index))).collect();
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
-    for replica in shard.replicas().await?.into_iter().filter(|replica| replica.is_in_service) {
+    for replica in
+        ctx.services.replicas.list_replicas().await?.into_iter().filter(|replica| replica.is_in_service)
+    {
         let is_wanted = request.topics.is_none() || named.contains(&(replica.key.topic, replica.key.index));
         if let Some(topic) = image.topic_by_id(replica.key.topic).filter(|_| is_wanted) {
             let partition = DescribeLogDirsPartition::default().with_partition_index(replica.key.index);

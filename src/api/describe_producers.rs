@@ -8,12 +8,13 @@ use kafka_protocol::messages::describe_producers_response::{
 use kafka_protocol::messages::{ApiKey, DescribeProducersRequest, DescribeProducersResponse};
 
 use super::Context;
-use super::errands::Errands;
 use super::refusal::repeated;
-use crate::partition::PartitionError;
-use crate::producer::Described;
-use crate::shard::{Shard, ShardGone, TopicRef};
-use crate::types::{ErrorCode, PartitionKey};
+use super::scatter_gather::ScatterGather;
+use crate::protocol::types::{ErrorCode, PartitionKey};
+use crate::replication::partition::PartitionError;
+use crate::shard::ReplicaManager;
+use crate::shard::{ShardGone, TopicRef};
+use crate::storage::producer_state::Described;
 
 pub async fn handle(
     ctx: &Context,
@@ -31,7 +32,7 @@ pub async fn handle(
         .filter_map(|(route, topic)| Some((route.as_ref().ok()?.topic.id, topic)));
     let repeated =
         repeated(known.flat_map(|(id, topic)| topic.partition_indexes.iter().map(move |&index| (id, index))));
-    let (mut errands, mut topics) = (Errands::new(), Vec::new());
+    let (mut errands, mut topics) = (ScatterGather::new(), Vec::new());
     for (route, topic) in routes.iter().zip(&request.topics) {
         let mut partitions = Vec::new();
         for &index in &topic.partition_indexes {
@@ -48,7 +49,7 @@ pub async fn handle(
         }
         topics.push(TopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions));
     }
-    for (place, result) in errands.run(ctx, |shard, key, ()| list(shard, key)).await? {
+    for (place, result) in errands.run(ctx, |replicas, key, ()| list(replicas, key)).await? {
         let answer = &mut topics[place.0].partitions[place.1];
         match result {
             Ok(producers) => answer.active_producers = producers,
@@ -58,8 +59,8 @@ pub async fn handle(
     Ok(DescribeProducersResponse::default().with_topics(topics))
 }
 
-async fn list(shard: Rc<Shard>, key: PartitionKey) -> Result<Vec<ProducerState>, PartitionError> {
-    Ok(shard.partition(key)?.log()?.producers().into_iter().map(state_of).collect())
+async fn list(replicas: Rc<ReplicaManager>, key: PartitionKey) -> Result<Vec<ProducerState>, PartitionError> {
+    Ok(replicas.partition(key)?.log()?.producers().into_iter().map(state_of).collect())
 }
 
 fn state_of(producer: Described) -> ProducerState {

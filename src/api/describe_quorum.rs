@@ -7,9 +7,9 @@ use kafka_protocol::messages::{ApiKey, BrokerId, DescribeQuorumRequest, Describe
 use uuid::Uuid;
 
 use super::{Context, Target};
-use crate::quorum::Member;
-use crate::shard::{Control, LEAD, ShardGone};
-use crate::types::ErrorCode;
+use crate::cluster::quorum::Member;
+use crate::protocol::types::ErrorCode;
+use crate::shard::{QuorumStatus, ShardGone};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
 const DIRECTORIES_AND_NODES_SINCE: i16 = 2;
@@ -22,8 +22,7 @@ pub async fn handle(
     if let Err(code) = ctx.permit(ApiKey::DescribeQuorum, Target::Cluster) {
         return Ok(DescribeQuorumResponse::default().with_error_code(code.code()));
     }
-    let mut quorum =
-        Some(ctx.shard.ask(LEAD, move |shard| async move { describe(shard.control(), version) }).await?);
+    let mut quorum = Some(describe(ctx.shard.control.describe_quorum().await?, version));
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {
             let is_quorum = topic.topic_name.as_str() == METADATA_TOPIC && asked.partition_index == 0;
@@ -53,9 +52,8 @@ pub async fn handle(
     Ok(response)
 }
 
-fn describe(control: &Control, version: i16) -> PartitionData {
-    let quorum = control.quorum();
-    let (term, committed) = quorum.position();
+fn describe(quorum: QuorumStatus, version: i16) -> PartitionData {
+    let QuorumStatus { controller, term, commit_index: committed, members } = quorum;
     let replica = |member: Member| {
         let directory = if version >= DIRECTORIES_AND_NODES_SINCE { member.disk } else { 0 };
         ReplicaState::default()
@@ -63,10 +61,9 @@ fn describe(control: &Control, version: i16) -> PartitionData {
             .with_replica_directory_id(Uuid::from_u64_pair(0, directory))
             .with_log_end_offset(member.lag.map_or(-1, |lag| committed.saturating_sub(lag) as i64))
     };
-    let (voters, observers): (Vec<_>, Vec<_>) =
-        quorum.members().into_iter().partition(|member| member.is_voter);
+    let (voters, observers): (Vec<_>, Vec<_>) = members.into_iter().partition(|member| member.is_voter);
     PartitionData::default()
-        .with_leader_id(BrokerId(control.known_controller().map_or(-1, |node| node.0)))
+        .with_leader_id(BrokerId(controller.map_or(-1, |node| node.0)))
         .with_leader_epoch(term.try_into().unwrap_or(i32::MAX))
         .with_high_watermark(committed as i64)
         .with_current_voters(voters.into_iter().map(replica).collect())

@@ -8,9 +8,9 @@ use kafka_protocol::protocol::StrBytes;
 use super::partition_orders::{find, submit};
 use super::refusal::status;
 use super::{Context, Target};
-use crate::controller::Request;
-use crate::metadata::Image;
-use crate::types::{ErrorCode, code_of};
+use crate::cluster::controller::Request;
+use crate::cluster::metadata::Image;
+use crate::protocol::types::{ErrorCode, code_of};
 
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;

@@ -7,8 +7,8 @@ use kafka_protocol::protocol::StrBytes;
 use super::refusal::Refusal;
 use super::{Context, Target, metadata};
 use crate::coordinator;
+use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::shard::Doubts;
-use crate::types::{ErrorCode, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 const BATCHED_SINCE: i16 = 4;
 const GROUP: i8 = 0;
@@ -17,7 +17,7 @@ const TRANSACTION: i8 = 1;
 pub async fn handle(ctx: &Context, request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {
     let keys = if version < BATCHED_SINCE { vec![request.key] } else { request.coordinator_keys };
     let (mut found, mut failure, mut pacer) = (Vec::new(), None, ctx.shard.io.pacer());
-    let doubts = ctx.shard.doubts().await;
+    let doubts = ctx.services.replicas.doubts().await;
     for key in keys {
         let outcome = match &failure {
             // Without a controller, each further key would hold the reply up as long again.
@@ -31,7 +31,7 @@ pub async fn handle(ctx: &Context, request: FindCoordinatorRequest, version: i16
         found.push(outcome.unwrap_or_else(absent).with_key(key));
         pacer.pace().await;
     }
-    let is_cut_off = failure.is_some() && ctx.shard.lacks_lease();
+    let is_cut_off = failure.is_some() && ctx.services.replicas.lacks_lease();
     ctx.is_dismissed.update(|is| is || is_cut_off || ctx.shard.is_behind.get());
     let response = FindCoordinatorResponse::default();
     match found.pop_if(|_| version < BATCHED_SINCE) {

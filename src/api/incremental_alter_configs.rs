@@ -8,7 +8,7 @@ use super::Context;
 use super::config_resource::{Resource, configure, find_to_alter, invalid, required};
 use super::refusal::{Refusal, repeated, status};
 use crate::config::{Edit, Operation, TopicOverrides};
-use crate::types::ErrorCode;
+use crate::protocol::types::ErrorCode;
 
 pub async fn handle(
     ctx: &Context,

@@ -8,13 +8,14 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ApiKey, ListOffsetsRequest, ListOffsetsResponse};
 
 use super::Context;
-use super::errands::Errands;
 use super::old_versions::known_code;
 use super::refusal::repeated;
-use crate::log::{Found, Isolation};
-use crate::partition::PartitionError;
-use crate::shard::{Shard, ShardGone, TopicRef};
-use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey};
+use super::scatter_gather::ScatterGather;
+use crate::protocol::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey};
+use crate::replication::partition::PartitionError;
+use crate::shard::ReplicaManager;
+use crate::shard::{ShardGone, TopicRef};
+use crate::storage::log::{Found, Isolation};
 
 const LEADER_EPOCH_SINCE: i16 = 4;
 
@@ -58,7 +59,7 @@ pub async fn handle(
     let repeated = repeated(
         known.flat_map(|(id, topic)| topic.partitions.iter().map(move |each| (id, each.partition_index))),
     );
-    let (mut errands, mut topics) = (Errands::new(), Vec::new());
+    let (mut errands, mut topics) = (ScatterGather::new(), Vec::new());
     for (route, topic) in routes.iter().zip(&request.topics) {
         let mut partitions = Vec::new();
         for partition in &topic.partitions {
@@ -81,7 +82,7 @@ pub async fn handle(
         );
     }
     let isolation = Isolation::of_level(request.isolation_level);
-    let found = errands.run(ctx, move |shard, key, query| look_up(shard, key, query, isolation));
+    let found = errands.run(ctx, move |replicas, key, query| look_up(replicas, key, query, isolation));
     for (place, result) in found.await? {
         let response = &mut topics[place.0].partitions[place.1];
         match result {
@@ -97,13 +98,13 @@ pub async fn handle(
 }
 
 async fn look_up(
-    shard: Rc<Shard>,
+    replicas: Rc<ReplicaManager>,
     key: PartitionKey,
     query: Query,
     isolation: Isolation,
 ) -> Result<Option<Found>, PartitionError> {
-    let partition = shard.partition(key)?;
-    let (log, max_inflated_bytes) = (partition.log()?, shard.config.max_inflated_bytes);
+    let partition = replicas.partition(key)?;
+    let (log, max_inflated_bytes) = (partition.log()?, replicas.shard.config.max_inflated_bytes);
     let leader_epoch = partition.leader_epoch()?;
     let at = |offset: Offset, leader_epoch| Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch }));
     let end = || partition.settled_high_watermark().map(|_| log.visible_end(isolation));

@@ -11,8 +11,8 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Target};
-use crate::metadata::PartitionState;
-use crate::types::NodeId;
+use crate::cluster::metadata::PartitionState;
+use crate::protocol::types::NodeId;
 
 pub async fn handle(
     ctx: &Context,

@@ -7,12 +7,12 @@ use kafka_protocol::messages::{
 };
 
 use super::{Answer, ApiError, Caller, Context};
-use crate::auth::{Exchange, LoginError, Step, principal_of};
 use crate::config::Mechanism;
-use crate::io::Instant;
-use crate::metrics::Counter;
-use crate::types::ErrorCode;
-use crate::wire::Frame;
+use crate::protocol::types::ErrorCode;
+use crate::protocol::wire::Frame;
+use crate::runtime::io::Instant;
+use crate::runtime::metrics::Counter;
+use crate::security::{Exchange, LoginError, Step, principal_of};
 
 #[derive(Default)]
 pub(super) struct Login {

@@ -12,17 +12,17 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::old_versions::known_code;
 use super::{Context, Target, create_topics};
+use crate::cluster::metadata::{BrokerState, Image, Topic};
 use crate::coordinator;
-use crate::metadata::{BrokerState, Image, Topic};
+use crate::protocol::types::{ErrorCode, NodeId, PartitionKey, TopicId, TopicName};
 use crate::shard::{Doubts, TopicRef};
-use crate::types::{ErrorCode, NodeId, PartitionKey, TopicId, TopicName};
 
 const OFFLINE_REPLICAS_SINCE: i16 = 5;
 const TOPIC_IDS_SINCE: i16 = 12;
 
 pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> MetadataResponse {
     let (mut topics, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
-    let doubts = &ctx.shard.doubts().await;
+    let doubts = &ctx.services.replicas.doubts().await;
     ctx.is_dismissed.update(|is| is || ctx.shard.is_behind.get());
     // Version 0 has no null, and asks for every topic with an empty list.
     match request.topics.filter(|named| version > 0 || !named.is_empty()) {

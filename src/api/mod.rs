@@ -19,7 +19,6 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
 mod elect_leaders;
-mod errands;
 mod fetch;
 mod find_coordinator;
 mod groups;
@@ -35,6 +34,8 @@ mod policy;
 mod produce;
 mod raft_voters;
 mod refusal;
+mod scatter_gather;
+mod services;
 mod throttle;
 mod transactions;
 
@@ -51,13 +52,14 @@ pub use access::Target;
 pub use api_versions::too_new as api_versions_too_new;
 pub use caller::Caller;
 pub use login::take_bare_token;
+pub use services::{Mailboxes, Services};
 
-use crate::io::{Flag, Instant, Permit};
-use crate::metadata::Policy;
-use crate::quota::Direction;
+use crate::cluster::metadata::Policy;
+use crate::protocol::types::ErrorCode;
+use crate::protocol::wire::{self, Frame, Request, RequestHead, WireError};
+use crate::runtime::io::{Flag, Instant, Permit};
+use crate::security::quota::Direction;
 use crate::shard::{Shard, ShardGone};
-use crate::types::ErrorCode;
-use crate::wire::{self, Frame, Request, RequestHead, WireError};
 
 #[cfg(test)]
 pub const CLIENT_THAT_PANICS: &str = "panics";
@@ -65,6 +67,7 @@ pub const CLIENT_THAT_PANICS: &str = "panics";
 /// One client's connection, as the handlers see it.
 pub struct Context {
     pub shard: Rc<Shard>,
+    pub services: Rc<Services>,
     pub caller: Rc<Caller>,
     pub connected_at: Instant,
     /// Set when no more requests will come, so that waiting for records is pointless.
@@ -282,12 +285,13 @@ async fn dispatch_rare(ctx: &Context, request: &Request) -> Result<Answer, ApiEr
 }
 
 impl Context {
-    pub fn new(shard: Rc<Shard>, caller: Rc<Caller>) -> Rc<Self> {
+    pub fn new(services: Rc<Services>, caller: Rc<Caller>) -> Rc<Self> {
         let (closing, retries) =
-            (Flag::default(), RefCell::new(produce::Retries::new(shard.store.notes.clone())));
+            (Flag::default(), RefCell::new(produce::Retries::new(services.replicas.store.notes.clone())));
         Rc::new(Self {
-            connected_at: shard.io.now(),
-            shard,
+            connected_at: services.shard.io.now(),
+            shard: services.shard.clone(),
+            services,
             caller,
             closing,
             is_dismissed: Rc::default(),

@@ -8,16 +8,17 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::{ApiKey, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
 use super::Context;
-use super::errands::Errands;
-use crate::partition::PartitionError;
-use crate::shard::{Shard, ShardGone, TopicRef};
-use crate::types::{LeaderEpoch, Offset, PartitionKey};
+use super::scatter_gather::ScatterGather;
+use crate::protocol::types::{LeaderEpoch, Offset, PartitionKey};
+use crate::replication::partition::PartitionError;
+use crate::shard::ReplicaManager;
+use crate::shard::{ShardGone, TopicRef};
 
 pub async fn handle(
     ctx: &Context,
     request: OffsetForLeaderEpochRequest,
 ) -> Result<OffsetForLeaderEpochResponse, ShardGone> {
-    let (mut errands, mut topics) = (Errands::new(), Vec::new());
+    let (mut errands, mut topics) = (ScatterGather::new(), Vec::new());
     for topic in request.topics {
         let route = ctx.route(ApiKey::OffsetForLeaderEpoch, &TopicRef::Name(topic.topic.0.clone()));
         let mut partitions = Vec::new();
@@ -48,9 +49,9 @@ pub async fn handle(
 }
 
 async fn look_up(
-    shard: Rc<Shard>,
+    replicas: Rc<ReplicaManager>,
     key: PartitionKey,
     epoch: LeaderEpoch,
 ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
-    shard.partition(key)?.end_of_epoch(epoch)
+    replicas.partition(key)?.end_of_epoch(epoch)
 }

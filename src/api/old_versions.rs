@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::ApiKey;
 
-use crate::types::ErrorCode;
+use crate::protocol::types::ErrorCode;
 
 pub fn known_code(api: ApiKey, version: i16, code: ErrorCode) -> ErrorCode {
     use ErrorCode::*;

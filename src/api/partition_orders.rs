@@ -4,9 +4,9 @@ use kafka_protocol::messages::TopicName;
 
 use super::Context;
 use super::refusal::Refusal;
-use crate::controller::{Reply, Request};
-use crate::metadata::{Image, PartitionState};
-use crate::types::{ErrorCode, PartitionKey};
+use crate::cluster::controller::{Reply, Request};
+use crate::cluster::metadata::{Image, PartitionState};
+use crate::protocol::types::{ErrorCode, PartitionKey};
 
 pub fn find<'a>(
     image: &'a Image,

@@ -7,8 +7,8 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::refusal::{Refusal, status};
 use super::{Context, Target};
-use crate::controller::Request;
-use crate::types::{ErrorCode, NodeId};
+use crate::cluster::controller::Request;
+use crate::protocol::types::{ErrorCode, NodeId};
 
 pub async fn add(ctx: &Context, request: AddRaftVoterRequest) -> AddRaftVoterResponse {
     let (code, message) = status(

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::protocol::StrBytes;
 
-use crate::controller::Refused;
-use crate::log::LogError;
-use crate::record::BatchError;
-use crate::types::{ErrorCode, TopicNameError};
+use crate::cluster::controller::Refused;
+use crate::protocol::record::BatchError;
+use crate::protocol::types::{ErrorCode, TopicNameError};
+use crate::storage::log::LogError;
 
 /// A message may quote the client's own text, and has to fit a string on the wire.
 const MAX_MESSAGE_CHARS: usize = 1000;

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use super::{Caller, Context};
-use crate::io::Instant;
-use crate::metrics::Counter;
-use crate::quota::{self, Direction, Quotas, Share};
+use crate::protocol::types::ShardId;
+use crate::protocol::wire::RequestHead;
+use crate::runtime::io::Instant;
+use crate::runtime::metrics::Counter;
+use crate::security::quota::{self, Direction, Quotas, Share};
+use crate::shard::Sharded;
 use crate::shard::{Shard, ShardGone};
-use crate::types::ShardId;
-use crate::wire::RequestHead;
 
 const RECHECK: Duration = Duration::from_secs(1);
 
@@ -32,9 +33,12 @@ impl Context {
     /// Counts `bytes` on the one shard that keeps this share, and gives the reply's `throttle_time_ms`.
     pub(super) async fn throttle(&self, share: Option<Share>, bytes: usize) -> Result<i32, ShardGone> {
         let (shard, Some(share)) = (&self.shard, share) else { return Ok(0) };
-        let keeper = ShardId(share.bucket as usize % shard.shard_ids().count());
-        let pause = shard
-            .call(keeper, move |keeper| keeper.buckets.borrow_mut().take(share, bytes, keeper.io.now()))
+        let keeper = ShardId(share.bucket as usize % shard.count);
+        let pause = self
+            .services
+            .call(keeper, move |keeper| {
+                keeper.shard.buckets.borrow_mut().take(share, bytes, keeper.shard.io.now())
+            })
             .await?;
         let pause = pause.min(Duration::from_millis(shard.config.connections_max_idle_ms));
         let pause_ms = i32::try_from(pause.as_millis()).unwrap_or(i32::MAX);

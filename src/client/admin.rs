@@ -22,7 +22,7 @@ use uuid::Uuid;
 use super::cluster::address;
 use super::topics::setting_change;
 use super::{ClientError, Cluster};
-use crate::types::{FeatureLevel, NodeId};
+use crate::protocol::types::{FeatureLevel, NodeId};
 
 const FENCED_BROKERS_SINCE: i16 = 2;
 const MOVES_PER_REQUEST: usize = 1000;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::messages::InitProducerIdRequest;
 
 use super::{Client, ClientError, ConnectOptions, Connection};
-use crate::types::{ErrorCode, NodeId, ProducerId};
+use crate::protocol::types::{ErrorCode, NodeId, ProducerId};
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
 const WATCHFUL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -110,7 +110,7 @@ impl Cluster {
             let mut known: Vec<_> = known.cloned().collect();
             let after_suspect = known.iter().position(|address| address == suspect).map_or(0, |at| at + 1);
             // Only the broker in this process knows that it can be reached without a socket, so it stays first.
-            known.rotate_left(if self.options.entrance.is_some() { 0 } else { after_suspect });
+            known.rotate_left(if self.options.local_transport.is_some() { 0 } else { after_suspect });
             (self.bootstrap, self.suspect) = (open_any(&known, &self.options)?, None);
         }
         attempt(self).inspect_err(|error| self.suspect = error.broken_address().map(str::to_owned))

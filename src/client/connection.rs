@@ -14,7 +14,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, Str
 
 use super::transport::{self, Incoming, Outgoing};
 use super::{ClientError, ConnectOptions};
-use crate::wire;
+use crate::protocol::wire;
 
 /// The broker at the other end.
 pub(super) struct Peer {

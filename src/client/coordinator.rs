@@ -5,7 +5,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::cluster::address;
 use super::{ClientError, Cluster, Connection};
-use crate::types::NodeId;
+use crate::protocol::types::NodeId;
 
 const BATCHED_SINCE: i16 = 4;
 
@@ -77,7 +77,7 @@ mod tests {
     use super::super::mock::Broker;
     use super::super::{ConnectOptions, PartitionName};
     use super::*;
-    use crate::types::{ErrorCode, Offset};
+    use crate::protocol::types::{ErrorCode, Offset};
 
     /// The last versions that name one group, which ringlane's own broker never leads the client to.
     const OFFERS: [(i16, i16); 2] = [(FindCoordinatorRequest::KEY, 3), (OffsetFetchRequest::KEY, 7)];

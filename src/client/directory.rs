@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::cluster::RETRY_PAUSE;
 use super::{Client, Cluster, Topic};
-use crate::types::{Error, ErrorCode, TopicName};
+use crate::protocol::types::{Error, ErrorCode, TopicName};
 
 /// A request with no answer for this long is a reason to ask whether its broker still leads.
 pub const OVERDUE: Duration = Duration::from_secs(1);

@@ -5,7 +5,7 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{ClientError, Cluster};
-use crate::types::ErrorCode;
+use crate::protocol::types::ErrorCode;
 
 impl Cluster {
     /// Elects the preferred replicas or, if `unclean`, any that runs. Gives the outcome for each partition

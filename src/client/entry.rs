@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::transport::in_process;
 use super::{ConnectOptions, ConsumerBuilder, ProducerBuilder};
-use crate::server::Entrance;
-use crate::types::{Error, ErrorCode};
+use crate::protocol::types::{Error, ErrorCode};
+use crate::server::LocalTransport;
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(1);
 const MAX_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
@@ -30,8 +30,11 @@ impl Client {
         Self { bootstrap, options }
     }
 
-    pub(crate) fn direct(entrance: Entrance) -> Self {
-        Self::with_options(in_process(), ConnectOptions { entrance: Some(entrance), ..Default::default() })
+    pub(crate) fn direct(local_transport: LocalTransport) -> Self {
+        Self::with_options(
+            in_process(),
+            ConnectOptions { local_transport: Some(local_transport), ..Default::default() },
+        )
     }
 
     /// How long a broker may be silent, and how long a consumer keeps trying before it reports why. Default: 30 s.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
 
-use crate::types::{Error, ErrorCode};
+use crate::protocol::types::{Error, ErrorCode};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {

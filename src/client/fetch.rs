@@ -9,7 +9,7 @@ use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
 
 use super::leaders::wire_name;
 use super::{ClientError, Connection, Topic};
-use crate::types::{Offset, ProducerId};
+use crate::protocol::types::{Offset, ProducerId};
 
 /// A place in a partition.
 #[derive(Clone, Copy, Debug)]

@@ -15,7 +15,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::coordinator::{group_id, omitted};
 use super::membership::Generation;
 use super::{ClientError, Cluster, PartitionName};
-use crate::types::{ErrorCode, Offset};
+use crate::protocol::types::{ErrorCode, Offset};
 
 const BATCHED_SINCE: i16 = 8;
 const STABLE_SINCE: i16 = 7;

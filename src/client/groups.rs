@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::cluster::address;
 use super::coordinator::{group_id, omitted};
 use super::{ClientError, Cluster, PartitionName};
-use crate::group::sharing;
-use crate::types::{ErrorCode, NodeId};
+use crate::coordinator::group::sharing;
+use crate::protocol::types::{ErrorCode, NodeId};
 
 /// How a broker describes a group that it does not have, before version 6.
 const DEAD: &str = "Dead";

@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::cluster::address;
 use super::{Boundary, ClientError, Cluster};
-use crate::types::{ErrorCode, Offset, TopicId, TopicName};
+use crate::protocol::types::{ErrorCode, Offset, TopicId, TopicName};
 
 #[derive(Clone, Debug)]
 pub struct Topic {

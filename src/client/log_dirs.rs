@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::admin::Node;
 use super::connection::Connection;
 use super::{ClientError, Cluster, ConnectOptions, PartitionName};
-use crate::types::NodeId;
+use crate::protocol::types::NodeId;
 
 /// For the disks alone, where a node that is silent is an answer too.
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(3);

@@ -6,9 +6,9 @@ use kafka_protocol::protocol::StrBytes;
 use rand::TryRngCore;
 
 use super::{ClientError, Connection};
-use crate::auth::Hash;
-use crate::auth::scram::Attempt;
 use crate::config::Login;
+use crate::security::Hash;
+use crate::security::scram::Attempt;
 
 impl Connection {
     pub(super) fn log_in(&mut self, login: &Login) -> Result<(), ClientError> {

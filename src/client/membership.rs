@@ -14,8 +14,8 @@ use kafka_protocol::protocol::StrBytes;
 use super::coordinator::group_id;
 use super::transport::millis;
 use super::{ClientError, Cluster, ConnectOptions, Connection};
-use crate::group::sharing;
-use crate::types::{ErrorCode, TopicName};
+use crate::coordinator::group::sharing;
+use crate::protocol::types::{ErrorCode, TopicName};
 
 const LEAVE_BATCHED_SINCE: i16 = 3;
 

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, RequestH
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, decode_request_header_from_buffer};
 
 use super::{ConnectOptions, Connection, Topic};
-use crate::types::{TopicId, TopicName};
+use crate::protocol::types::{TopicId, TopicName};
 
 pub struct Broker {
     pub socket: TcpStream,

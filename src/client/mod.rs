@@ -78,4 +78,4 @@ pub use producer::{Delivery, Producer, ProducerBuilder};
 pub(crate) use topics::{NewTopic, TopicChange, TopicLayout};
 pub(crate) use transport::ConnectOptions;
 
-pub use crate::record::Codec as Compression;
+pub use crate::protocol::record::Codec as Compression;

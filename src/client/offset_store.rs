@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::types::{PartitionOffset, TopicName};
+use crate::protocol::types::{PartitionOffset, TopicName};
 
 /// No topic has a `~` in its name.
 const TEMPORARY: &str = "~saving";

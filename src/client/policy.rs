@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::{ClientError, Cluster, login};
-use crate::auth::{Acl, AclFilter, Coded, Hash, PatternFilter};
+use crate::security::{Acl, AclFilter, Coded, Hash, PatternFilter};
 
 const ANY: i8 = 1;
 const MATCH: i8 = 2;
@@ -188,7 +188,7 @@ mod tests {
     use super::super::ConnectOptions;
     use super::super::mock::Broker;
     use super::*;
-    use crate::types::ErrorCode;
+    use crate::protocol::types::ErrorCode;
 
     #[test]
     fn users_are_asked_for_with_an_empty_list_so_that_kafka_can_refuse() {

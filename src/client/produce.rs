@@ -8,7 +8,8 @@ use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ProduceRequest;
 
 use super::{ClientError, Pending, Receiver, Sender, Topic};
-use crate::types::Offset;
+use crate::protocol::types::Offset;
+use crate::protocol::varint;
 
 const FIRST_FLEXIBLE_VERSION: i16 = 9;
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
@@ -110,7 +111,7 @@ impl Fields {
     /// An array's or a batch's length. One past `i32::MAX` fails later, with the frame's size.
     fn length(&mut self, length: usize) {
         if self.flexible {
-            self.varint(length + 1);
+            varint::put_unsigned(&mut self.bytes, length + 1);
         } else {
             self.bytes.put_i32(length as i32);
         }
@@ -118,7 +119,7 @@ impl Fields {
 
     fn string(&mut self, text: Option<&str>) {
         if self.flexible {
-            self.varint(text.map_or(0, |text| text.len() + 1));
+            varint::put_unsigned(&mut self.bytes, text.map_or(0, |text| text.len() + 1));
         } else {
             self.bytes.put_i16(text.map_or(-1, |text| text.len() as i16));
         }
@@ -127,16 +128,8 @@ impl Fields {
 
     fn end_struct(&mut self) {
         if self.flexible {
-            self.varint(0); // no tagged fields
+            varint::put_unsigned(&mut self.bytes, 0); // no tagged fields
         }
-    }
-
-    fn varint(&mut self, mut value: usize) {
-        while value >= 0x80 {
-            self.bytes.put_u8(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.bytes.put_u8(value as u8);
     }
 }
 
@@ -148,7 +141,7 @@ mod tests {
 
     use super::super::mock;
     use super::*;
-    use crate::types::ErrorCode;
+    use crate::protocol::types::ErrorCode;
 
     fn batches() -> [PartitionBatch; 2] {
         [(5, 300_000), (2, 127)]

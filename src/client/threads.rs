@@ -4,7 +4,7 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
-use crate::types::{Error, ErrorCode};
+use crate::protocol::types::{Error, ErrorCode};
 
 const POISONED: &str = "no thread of the client panics";
 

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::leaders::wire_name;
 use super::{ClientError, Cluster, Placement};
-use crate::types::{ErrorCode, TopicName};
+use crate::protocol::types::{ErrorCode, TopicName};
 
 const TOPIC_RESOURCE: i8 = 2;
 const SET_ON_THE_TOPIC: i8 = 1;

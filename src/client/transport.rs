@@ -3,11 +3,8 @@
 use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::channel::mpsc;
@@ -16,8 +13,9 @@ use futures::{SinkExt, StreamExt};
 use super::cluster::address;
 use super::tls;
 use crate::config::{ClientConfig, Login};
-use crate::io::host::read_small_file;
-use crate::server::{Entrance, IN_PROCESS, Line};
+use crate::runtime::blocking::block_on_within;
+use crate::runtime::io::host::read_small_file;
+use crate::server::{IN_PROCESS, Line, LocalTransport};
 
 const SIZE_BYTES: usize = 4;
 const MAX_REPLY_BYTES: usize = 128 << 20;
@@ -34,7 +32,7 @@ pub struct ConnectOptions {
     /// For connecting, and for each read or write that makes no progress.
     pub timeout: Duration,
     /// The broker that answers to [`in_process`].
-    pub entrance: Option<Entrance>,
+    pub local_transport: Option<LocalTransport>,
     pub client_id: String,
     pub tls: Option<Arc<rustls::ClientConfig>>,
     pub login: Option<Login>,
@@ -44,7 +42,7 @@ impl Default for ConnectOptions {
     fn default() -> Self {
         Self {
             timeout: Duration::from_secs(30),
-            entrance: None,
+            local_transport: None,
             client_id: "ringlane".to_owned(),
             tls: None,
             login: None,
@@ -66,7 +64,7 @@ impl ConnectOptions {
             let ca = ca.ok_or_else(|| {
                 format!("{path:?} needs ssl.ca.location, since this system lists no authorities")
             })?;
-            crate::auth::tls::client(&config, &ca, &read_small_file).map_err(|error| error.to_string())
+            crate::security::tls::client(&config, &ca, &read_small_file).map_err(|error| error.to_string())
         });
         Ok(Self {
             tls: tls.transpose()?,
@@ -111,8 +109,9 @@ pub(super) enum Incoming {
 
 pub(super) fn open(address: &str, options: &ConnectOptions) -> io::Result<(Outgoing, Incoming)> {
     let timeout = options.timeout;
-    if let Some(entrance) = options.entrance.as_ref().filter(|_| address == in_process()) {
-        let Line { requests, replies } = within(timeout, entrance.connect())?.map_err(io::Error::other)?;
+    if let Some(local_transport) = options.local_transport.as_ref().filter(|_| address == in_process()) {
+        let Line { requests, replies } =
+            block_on_within(timeout, local_transport.connect())?.map_err(io::Error::other)?;
         return Ok((
             Outgoing::Direct { frames: requests, timeout },
             Incoming::Direct { frames: replies, timeout },
@@ -149,8 +148,10 @@ impl Outgoing {
                 slices.extend(parts.iter().map(|part| IoSlice::new(part)));
                 write_all(socket, &mut slices)
             }
-            Self::Direct { frames, timeout } => within(*timeout, frames.feed(parts.concat().into()))?
-                .map_err(|_| ErrorKind::BrokenPipe.into()),
+            Self::Direct { frames, timeout } => {
+                block_on_within(*timeout, frames.feed(parts.concat().into()))?
+                    .map_err(|_| ErrorKind::BrokenPipe.into())
+            }
         }
     }
 }
@@ -193,7 +194,7 @@ impl Incoming {
             }
             // The copy also keeps the application from holding on to the broker's cache.
             Self::Direct { frames, timeout } => {
-                Ok(within(*timeout, frames.next())?.ok_or(ErrorKind::UnexpectedEof)?.concat().into())
+                Ok(block_on_within(*timeout, frames.next())?.ok_or(ErrorKind::UnexpectedEof)?.concat().into())
             }
         }
     }
@@ -201,22 +202,4 @@ impl Incoming {
 
 fn invalid(problem: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, problem)
-}
-
-/// Like an executor's `block_on`, but gives up after `timeout`.
-fn within<T>(timeout: Duration, future: impl Future<Output = T>) -> io::Result<T> {
-    struct Unpark(Thread);
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-    let (waker, started) = (Waker::from(Arc::new(Unpark(thread::current()))), Instant::now());
-    let mut future = pin!(future);
-    loop {
-        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            return Ok(output);
-        }
-        thread::park_timeout(timeout.checked_sub(started.elapsed()).ok_or(ErrorKind::TimedOut)?);
-    }
 }

@@ -14,7 +14,7 @@ use super::sources::{Given, Sources};
 use super::topic::TopicDefaults;
 use super::value::items;
 use super::{listeners, peers};
-use crate::types::{NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::protocol::types::{NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FetchMode {

@@ -33,6 +33,7 @@ pub struct GroupConfig {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TransactionConfig {
     pub journal: JournalConfig,
+    pub commit_timeout_ms: u64,
     pub max_timeout_ms: i32,
     pub timeout_check_ms: u64,
     pub id_expiration_ms: i64,
@@ -90,6 +91,7 @@ impl TransactionConfig {
         let min_insync_replicas = Some(value("transaction.state.log.min.isr").number());
         Self {
             journal: JournalConfig { min_insync_replicas, ..JournalConfig::from_given(given, journal) },
+            commit_timeout_ms: value("transaction.state.log.commit.timeout.ms").number(),
             max_timeout_ms: value("transaction.max.timeout.ms").number(),
             timeout_check_ms: value("transaction.abort.timed.out.transaction.cleanup.interval.ms").number(),
             id_expiration_ms: value("transactional.id.expiration.ms").number(),

@@ -7,7 +7,7 @@ use super::live::{self, LiveSettings, MOVE_RATE, StoredSettings, WITHOUT_EFFECT}
 use super::table::{self, SETTINGS, Setting};
 use super::topic::{MIN_ISR, TopicDefaults, TopicOverrides, default_min_isr, valid};
 use super::value::{Kind, Value, items};
-use crate::types::NodeId;
+use crate::protocol::types::NodeId;
 
 const BOOLEAN: i8 = 1;
 const STRING: i8 = 2;

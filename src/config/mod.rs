@@ -45,7 +45,7 @@ pub use security::{Authorizer, Secret};
 pub use sources::Sources;
 pub use table::{level_of, live_level_of};
 pub use topic::{
-    Durability, LOG_STORAGE, MIN_ISR, TopicConfig, TopicDefaults, TopicOverrides, default_min_isr,
+    Durability, LOG_STORAGE, MIN_ISR, TopicConfig, TopicDefaults, TopicKind, TopicOverrides, default_min_isr,
     ignored_topic_settings,
 };
 

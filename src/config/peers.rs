@@ -5,7 +5,7 @@ use super::error::{ConfigError, quoted};
 use super::listeners;
 use super::sources::{Entry, Given};
 use super::value::items;
-use crate::types::NodeId;
+use crate::protocol::types::NodeId;
 
 const KAFKA_VOTERS: &str = "controller.quorum.voters";
 

@@ -1,11 +1,16 @@
 //! Reads Java `.properties` files, in whatever encoding and line ends an editor gave them.
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::str::Chars;
+
+use encoding_rs::{UTF_8, WINDOWS_1252};
 
 use super::error::{ConfigError, Origin, ends_key, quoted_key};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
+const NOT_TEXT: &str =
+    "this is not text in UTF-8, Latin-1, or UTF-16 with a byte-order mark; save it as UTF-8";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Property {
@@ -18,7 +23,13 @@ pub struct Property {
 pub fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<Property>, ConfigError> {
     let syntax =
         |line, problem| ConfigError::Syntax { origin: Origin::File { path: path.to_owned(), line }, problem };
-    let text = decode(bytes).map_err(|problem| syntax(1, problem))?.replace("\r\n", "\n");
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(syntax(
+            1,
+            format!("a settings file has at most {MAX_FILE_BYTES} bytes; this has {}", bytes.len()),
+        ));
+    }
+    let text = decode(bytes).replace("\r\n", "\n");
     let mut lines = (1..).zip(text.split(['\n', '\r']).map(trim));
     let mut properties = Vec::new();
     while let Some((line, start)) = lines.next() {
@@ -35,6 +46,9 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<Property>, ConfigError> {
         if entry.is_empty() {
             continue;
         }
+        if entry.contains(['\0', char::REPLACEMENT_CHARACTER]) {
+            return Err(syntax(line, NOT_TEXT.to_owned()));
+        }
         let (key, value) = split(&entry);
         let unescape = |text| {
             unescape(text).ok_or_else(|| {
@@ -49,30 +63,10 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<Property>, ConfigError> {
     Ok(properties)
 }
 
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    if bytes.len() > MAX_FILE_BYTES {
-        return Err(format!("a settings file has at most {MAX_FILE_BYTES} bytes; this has {}", bytes.len()));
-    }
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => Some(utf8_or_latin1(bytes)),
-    };
-    text.filter(|text| !text.contains('\0'))
-        .ok_or_else(|| "this is not text in UTF-8, UTF-16 or Latin-1; save it as UTF-8".to_owned())
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
-}
-
-/// Decides byte by byte, so that one Latin-1 comment does not garble a UTF-8 path.
-fn utf8_or_latin1(bytes: &[u8]) -> String {
-    bytes
-        .utf8_chunks()
-        .flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().copied().map(char::from)))
-        .collect()
+/// A byte-order mark names the encoding. Without one, a file that has no UTF-8 in it is Latin-1.
+fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    let has_utf8 = bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii());
+    if has_utf8 { UTF_8 } else { WINDOWS_1252 }.decode(bytes).0
 }
 
 /// Files joined with `cat` have byte-order marks on later lines too.

@@ -2,7 +2,7 @@
 
 use super::value::Kind::{self, AnyOf, Bool, Number, OneOf, Ratio, Secret, SomeOf, Text};
 use super::value::{Value, items};
-use crate::types::FeatureLevel;
+use crate::protocol::types::FeatureLevel;
 
 pub struct Setting {
     pub name: &'static str,
@@ -185,7 +185,7 @@ pub static SETTINGS: &[Setting] = &[
     broker("offset.metadata.max.bytes", int(0), Some("4096"),
         "The most text that a committed offset may carry."),
     broker("offsets.commit.timeout.ms", int(1), Some("5000"),
-        "How long a coordinator waits for its replicas."),
+        "How long a group coordinator waits for a write to be replicated."),
     broker("offsets.retention.minutes", int(1), Some("10080"),
         "How long an offset is kept once nobody uses it."),
     broker("offsets.retention.check.interval.ms", long(1), Some("600000"),
@@ -211,6 +211,8 @@ pub static SETTINGS: &[Setting] = &[
         "The partitions with which __transaction_state is created."),
     broker("transaction.state.log.replication.factor", Number(1, i16::MAX as i64), Some("3"),
         "Its replicas, as far as the cluster has nodes for them."),
+    broker("transaction.state.log.commit.timeout.ms", int(1), Some("5000"),
+        "How long a transaction coordinator waits for a write to be replicated."),
     broker("transaction.state.log.min.isr", int(1), Some("2"),
         "The min.insync.replicas with which it is created."),
     broker("transaction.state.log.segment.bytes", int(14), Some("104857600"),

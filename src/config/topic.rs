@@ -24,6 +24,53 @@ pub enum Durability {
     Write,
 }
 
+/// Who writes to a topic. Other modules ask the methods, so that a new kind changes only this place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TopicKind {
+    Ordinary,
+    /// `__consumer_offsets` or `__transaction_state`. Its coordinator reads all of it at each change of leader.
+    Coordinator,
+    /// It holds the blocks of a `LogStorage`, one at each offset.
+    LogStorage,
+}
+
+impl TopicKind {
+    /// Whether clients may write records and transaction markers to it, or else why not.
+    pub fn check_client_write(self) -> Result<(), String> {
+        match self {
+            Self::Ordinary => Ok(()),
+            Self::Coordinator => Err("clients may not write to this topic".to_owned()),
+            Self::LogStorage => {
+                Err(format!("only a LogStorage may write to a topic with {LOG_STORAGE}=true"))
+            }
+        }
+    }
+
+    /// Whether a batch that is larger than `segment.bytes` is refused.
+    pub fn limits_batches_to_a_segment(self) -> bool {
+        self == Self::Ordinary
+    }
+
+    /// Whether DeleteRecords leaves the last record, against which a `LogStorage` checks later positions.
+    pub fn keeps_last_record(self) -> bool {
+        self == Self::LogStorage
+    }
+
+    /// Whether it has `durability=fsync` whatever a node's default is.
+    pub fn is_always_synced(self) -> bool {
+        self == Self::LogStorage
+    }
+
+    /// A topic's kind is fixed when it is created.
+    pub fn check_change_to(self, new: Self) -> Result<(), String> {
+        let was_set = self == Self::LogStorage;
+        match new == self {
+            true => Ok(()),
+            false => Err(format!("{LOG_STORAGE} is fixed when a topic is created, and must stay {was_set}")),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TopicConfig {
     pub durability: Durability,
@@ -46,10 +93,7 @@ pub struct TopicConfig {
     /// `None` leaves it to [`default_min_isr`].
     pub min_insync_replicas: Option<usize>,
     pub unclean_election: bool,
-    /// Whether a coordinator reads all of it at each change of leader, and alone writes to it.
-    pub is_journal: bool,
-    /// Whether it holds the blocks of a `LogStorage`, which alone writes to it.
-    pub is_log_storage: bool,
+    pub kind: TopicKind,
 }
 
 /// What the broker's settings say about topics.
@@ -120,10 +164,9 @@ impl TopicDefaults {
             min_cleanable_dirty_ratio: value("min.cleanable.dirty.ratio").ratio(),
             min_insync_replicas: optional(MIN_ISR).map(|count| count.number()),
             unclean_election: value("unclean.leader.election.enable").is_true(),
-            is_journal: false,
-            is_log_storage: value(LOG_STORAGE).is_true(),
+            kind: if value(LOG_STORAGE).is_true() { TopicKind::LogStorage } else { TopicKind::Ordinary },
         };
-        if !config.is_log_storage {
+        if config.kind == TopicKind::Ordinary {
             return config;
         }
         // No default of the broker's may cost a state machine a block.

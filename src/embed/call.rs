@@ -6,7 +6,8 @@ use std::task::{Context, Poll};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::types::Error;
+use crate::protocol::types::Error;
+use crate::runtime::blocking::block_on;
 
 /// An outcome to `.await` on any executor, or to [`wait`](Self::wait) for.
 ///
@@ -21,7 +22,7 @@ impl<T> Call<T> {
 
     /// Blocks this thread until the outcome is there.
     pub fn wait(self) -> Result<T, Error> {
-        futures_lite::future::block_on(self)
+        block_on(self)
     }
 }
 

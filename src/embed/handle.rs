@@ -8,9 +8,9 @@ use futures::future::{BoxFuture, Shared};
 
 use super::{Call, TransactionalProducer};
 use crate::client::Client;
-use crate::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, Session};
-use crate::server::Entrance;
-use crate::types::{Error, PartitionOffset, Record};
+use crate::protocol::types::{Error, PartitionOffset, Record};
+use crate::server::LocalTransport;
+use crate::server::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, Session};
 
 pub(super) type Ended = Shared<BoxFuture<'static, Result<(), Error>>>;
 
@@ -20,13 +20,13 @@ pub(super) type Ended = Shared<BoxFuture<'static, Result<(), Error>>>;
 /// with `NOT_LEADER_OR_FOLLOWER` or `NOT_COORDINATOR`.
 #[derive(Clone)]
 pub struct Handle {
-    pub(crate) entrance: Entrance,
+    pub(crate) local_transport: LocalTransport,
     ended: Ended,
 }
 
 impl Handle {
-    pub(super) fn new(entrance: Entrance, ended: Ended) -> Self {
-        Self { entrance, ended }
+    pub(super) fn new(local_transport: LocalTransport, ended: Ended) -> Self {
+        Self { local_transport, ended }
     }
 
     pub(super) fn call<T, F>(&self, work: impl FnOnce(Rc<Session>) -> F + Send + 'static) -> Call<T>
@@ -34,8 +34,8 @@ impl Handle {
         T: Send + 'static,
         F: Future<Output = Result<T, Error>> + 'static,
     {
-        let entrance = self.entrance.clone();
-        Call::new(async move { entrance.operate(work).await? })
+        let local_transport = self.local_transport.clone();
+        Call::new(async move { local_transport.operate(work).await? })
     }
 
     /// Comes when the broker has stopped: an error if that was for a failure, such as that of its disk.
@@ -45,7 +45,7 @@ impl Handle {
 
     /// For producers and consumers that reach this node with no socket, and its cluster's other nodes over TCP.
     pub fn client(&self) -> Client {
-        Client::direct(self.entrance.clone())
+        Client::direct(self.local_transport.clone())
     }
 
     /// Creates a topic, which is ready for use on return.
@@ -146,8 +146,10 @@ mod tests {
     fn a_direct_client_may_send_many_requests_before_it_reads() {
         let dir = tempfile::tempdir().unwrap();
         let broker = Broker::builder(&dir).start().wait().unwrap();
-        let options =
-            ConnectOptions { entrance: Some(broker.handle().entrance.clone()), ..Default::default() };
+        let options = ConnectOptions {
+            local_transport: Some(broker.handle().local_transport.clone()),
+            ..Default::default()
+        };
         let mut connection = Connection::open(&format!("{IN_PROCESS}:0"), &options).unwrap();
         let pending: Vec<_> =
             (0..50).map(|_| connection.sender.send(&ApiVersionsRequest::default()).unwrap()).collect();

@@ -1,5 +1,6 @@
 //! A broker inside another program.
 
+pub mod blocks;
 mod call;
 mod handle;
 pub mod storage;
@@ -16,8 +17,8 @@ pub use handle::Handle;
 pub use transactions::TransactionalProducer;
 
 use crate::config::{BrokerConfig, Sources};
+use crate::protocol::types::{Error, ErrorCode};
 use crate::server::{self, Ready, Reporter, ServerError};
-use crate::types::{Error, ErrorCode};
 
 /// The settings of a broker that is yet to start.
 #[derive(Clone, Debug)]
@@ -48,7 +49,7 @@ impl Builder {
                 Ok(ready) => Ok(Broker {
                     address: ready.address,
                     json_address: ready.json_address,
-                    handle: Handle::new(ready.entrance, ended),
+                    handle: Handle::new(ready.local_transport, ended),
                     stop,
                 }),
                 Err(_) => Err(ended

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures::lock::{Mutex, OwnedMutexGuard};
 
 use super::{Call, Handle};
-use crate::operation::{Membership, Session, TransactionState};
-use crate::types::{PartitionOffset, Record};
+use crate::protocol::types::{PartitionOffset, Record};
+use crate::server::operation::{Membership, Session, TransactionState};
 
 /// Writes records and offsets that take effect together or not at all. The first write begins a transaction.
 ///
@@ -66,7 +66,7 @@ impl TransactionalProducer {
     ) -> Call<T>
     where
         T: Send + 'static,
-        F: Future<Output = Result<T, crate::types::Error>> + 'static,
+        F: Future<Output = Result<T, crate::protocol::types::Error>> + 'static,
     {
         let Self { handle, state } = self.clone();
         Call::new(async move {

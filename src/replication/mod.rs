@@ -1,30 +1,12 @@
-//! The rules by which a partition's replicas agree: the in-sync set, the high watermark, where to truncate.
+//! How a partition's replicas agree. `isr`, `truncation` and `transaction_verification` are rules without I/O,
+//! and `partition` is a running replica that applies them to its log.
 
-mod divergence;
-mod leadership;
+mod isr;
+pub mod partition;
 #[cfg(test)]
 mod tests;
+pub mod transaction_verification;
+mod truncation;
 
-pub use divergence::{EpochEnd, Tail, divergence, truncation_point};
-pub use leadership::{FollowerReport, Leadership};
-
-/// Faults that the simulation must be able to catch.
-#[cfg(test)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PlantedBug {
-    TruncateToHighWatermark,
-    CountUnsyncedData,
-    SkipEpochCheck,
-    /// A coordinator acts on records that are not committed.
-    TrustUncommittedState,
-    /// A producer that a partition does not know may start with any batch.
-    AcceptAnyFirstSequence,
-    LeadWithoutLease,
-    IgnoreSickDisk,
-    OutrunJoiningFollower,
-    KeepStaleReplica,
-    ReuseLostOffsets,
-    LeadWithWipedCopy,
-    /// A group coordinator that loads offsets takes them for those of whichever topic has their name.
-    KeepOffsetsOfDeletedTopics,
-}
+pub use isr::{FollowerReport, Leadership};
+pub use truncation::{EpochEnd, Tail, divergence, truncation_point};

@@ -1,8 +1,8 @@
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::metadata::{Move, PartitionState};
-use crate::types::{LeaderEpoch, NodeId, Offset};
+use crate::cluster::metadata::{Move, PartitionState};
+use crate::protocol::types::{LeaderEpoch, NodeId, Offset};
 
 const LAG: Duration = Duration::from_secs(10);
 const BROKER_EPOCH: u64 = 7;

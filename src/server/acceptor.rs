@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::door::Door;
+use super::listener::ListenerId;
 use super::{ServerError, json, ports, socket};
-use crate::io::{Accepted, BoundSocket, Instant, Io, Listener};
-use crate::metrics::Counter;
-use crate::shard::{Shard, ShardGone};
-use crate::types::ShardId;
+use crate::api::Services;
+use crate::protocol::types::ShardId;
+use crate::runtime::io::{Accepted, BoundSocket, Instant, Io, Listener};
+use crate::runtime::metrics::Counter;
+use crate::shard::{Shard, ShardGone, Sharded};
 
 /// A full descriptor table fails every accept until something closes.
 const RETRY_AFTER: Duration = Duration::from_millis(20);
@@ -51,8 +52,9 @@ impl Rate {
 
 pub struct Acceptor {
     shard: Rc<Shard>,
+    services: Rc<Services>,
     /// Each with its port.
-    listeners: Vec<(Door, u16, Listener)>,
+    listeners: Vec<(ListenerId, u16, Listener)>,
     /// The descriptors that connections may take, so that the logs can always open their files.
     max_sockets: usize,
     rate: Rate,
@@ -67,7 +69,7 @@ pub fn holders(token: &Token) -> usize {
 }
 
 /// Also returns the port.
-pub fn listen(shard: &Shard, door: Door, socket: BoundSocket) -> Result<(u16, Listener), ServerError> {
+pub fn listen(shard: &Shard, door: ListenerId, socket: BoundSocket) -> Result<(u16, Listener), ServerError> {
     let listening = socket.address().and_then(|address| Ok((address.port(), shard.io.listen(socket)?)));
     listening.map_err(|error| {
         ServerError::Listen(door.listener(&shard.config).address.clone(), error, ports::flag_of(door))
@@ -96,20 +98,22 @@ pub fn note_refusal(shard: &Shard, peer: SocketAddr, cause: &str, limit: usize) 
 
 impl Acceptor {
     pub fn new(
-        shard: &Rc<Shard>,
-        sockets: Vec<(Door, BoundSocket)>,
+        services: &Rc<Services>,
+        sockets: Vec<(ListenerId, BoundSocket)>,
         max_sockets: usize,
         direct_token: Token,
     ) -> Result<Self, ServerError> {
+        let shard = &services.shard;
         let listeners = sockets
             .into_iter()
             .map(|(door, socket)| listen(shard, door, socket).map(|(port, listener)| (door, port, listener)));
         Ok(Self {
             shard: shard.clone(),
+            services: services.clone(),
             listeners: listeners.collect::<Result<_, _>>()?,
             max_sockets,
             rate: Rate::new(&shard.io, shard.config.max_connections_per_second),
-            by_shard: shard.shard_ids().map(|_| Token::default()).collect(),
+            by_shard: (0..shard.count).map(|_| Token::default()).collect(),
             by_address: RefCell::default(),
             direct_token,
         })
@@ -120,7 +124,7 @@ impl Acceptor {
         std::future::pending().await
     }
 
-    async fn accept_at(&self, door: Door, listener: &Listener) {
+    async fn accept_at(&self, door: ListenerId, listener: &Listener) {
         let told = self.listeners.iter().find(|(other, ..)| *other == door.for_kafka());
         let (port, mut pacer) = (told.map_or(0, |(_, port, _)| *port), self.shard.io.pacer());
         let (io, own) = (&self.shard.io, door.listener(&self.shard.config));
@@ -157,30 +161,30 @@ impl Acceptor {
             .map_or(Ok(token.clone()), |(cause, limit, _)| Err((cause, limit)))
     }
 
-    async fn hand_over(&self, door: Door, port: u16, accepted: Accepted, tokens: [Token; 2]) {
+    async fn hand_over(&self, door: ListenerId, port: u16, accepted: Accepted, tokens: [Token; 2]) {
         let least_busy = self.by_shard.iter().enumerate().min_by_key(|(_, token)| holders(token));
         let (owner, of_shard) = least_busy.expect("there is at least one shard");
         let tokens = (of_shard.clone(), tokens);
-        let start = move |shard: &Rc<Shard>| {
-            let owner = shard.clone();
-            shard.io.spawn("connection", async move {
-                owner.io.metrics().add(Counter::OpenedConnections, 1);
+        let start = move |services: &Rc<Services>| {
+            let owner = services.clone();
+            services.shard.io.spawn("connection", async move {
+                owner.shard.io.metrics().add(Counter::OpenedConnections, 1);
                 match door {
-                    Door::Json => json::serve(owner.clone(), accepted, port).await,
-                    _ => socket::serve(owner.clone(), accepted, door, port).await,
+                    ListenerId::Json => json::serve(&owner, accepted, port).await,
+                    _ => socket::serve(&owner, accepted, door, port).await,
                 }
-                owner.io.metrics().add(Counter::ClosedConnections, 1);
+                owner.shard.io.metrics().add(Counter::ClosedConnections, 1);
                 drop(tokens);
             });
         };
         // If that shard is gone, the broker is stopping and the connection is simply closed.
-        let _ = self.shard.post(ShardId(owner), start).await;
+        let _ = self.services.post(ShardId(owner), start).await;
     }
 
     /// Closes the ports, and waits until every connection has answered what it had begun.
     pub async fn drain(self) -> Result<(), ShardGone> {
         self.listeners.into_iter().for_each(|(.., listener)| listener.close());
-        self.shard.ask_all(async |shard| shard.stopping.set()).await?;
+        self.services.ask_all(async |services| services.shard.stopping.set()).await?;
         while self.by_shard.iter().chain([&self.direct_token]).any(|token| holders(token) > 0) {
             self.shard.io.sleep(DRAIN_CHECK).await;
         }

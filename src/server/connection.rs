@@ -17,11 +17,11 @@ use futures::FutureExt;
 use futures::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
 
-use crate::api::{self, Answer, ApiError, Caller, Context, Reply};
-use crate::io::{Instant, Io, Permit, Semaphore, Signal, contain_panic, oneshot};
-use crate::metrics::Counter;
+use crate::api::{self, Answer, ApiError, Caller, Context, Reply, Services};
+use crate::protocol::wire::{self, Frame, WireError};
+use crate::runtime::io::{Instant, Io, Permit, Semaphore, Signal, contain_panic, oneshot};
+use crate::runtime::metrics::Counter;
 use crate::shard::{Charge, Shard, ShardGone};
-use crate::wire::{self, Frame, WireError};
 
 /// Unsent replies on one connection. A reply counts once more for each `PLACE_BYTES` in it.
 const MAX_UNANSWERED: usize = 1024;
@@ -150,14 +150,15 @@ pub trait Outlet {
 
 /// `peer` is `None` for a client in this process.
 pub async fn serve(
-    shard: &Rc<Shard>,
+    services: &Rc<Services>,
     peer: Option<SocketAddr>,
     caller: Rc<Caller>,
     inlet: impl Inlet,
     outlet: impl Outlet,
 ) -> Closing {
+    let shard = &services.shard;
     let connection = Connection {
-        ctx: Context::new(shard.clone(), caller),
+        ctx: Context::new(services.clone(), caller),
         window: Semaphore::new(MAX_UNANSWERED),
         outcomes: RefCell::default(),
         unanswered: Cell::new(0),

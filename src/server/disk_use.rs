@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::io::{Io, host};
+use crate::runtime::io::{Io, host};
 
 const CHECK_EVERY: Duration = Duration::from_secs(5);
 /// Percentages as `df` gives them. Each is logged once, until use has fallen well below it.

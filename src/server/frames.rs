@@ -3,8 +3,8 @@
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::connection::{Closing, Inlet, MAX_STRANGER_BYTES};
-use super::patience::Patience;
-use crate::io::{Pacer, Stream};
+use super::stall_timeout::StallTimeout;
+use crate::runtime::io::{Pacer, Stream};
 use crate::shard::{Charge, Shard};
 
 const SIZE_BYTES: usize = 4;
@@ -21,12 +21,12 @@ pub struct Frames<'a> {
     buffer: BytesMut,
     read_bytes: usize,
     pacer: Pacer,
-    patience: Patience<'a>,
+    patience: StallTimeout<'a>,
 }
 
 impl<'a> Frames<'a> {
     pub fn new(shard: &'a Shard, stream: &'a Stream) -> Self {
-        let (pacer, patience) = (shard.io.pacer(), Patience::new(shard));
+        let (pacer, patience) = (shard.io.pacer(), StallTimeout::new(shard));
         Self { shard, stream, buffer: BytesMut::new(), read_bytes: PEEK_BYTES, pacer, patience }
     }
 }
@@ -42,7 +42,7 @@ impl Inlet for Frames<'_> {
 
     async fn finish(&mut self, is_alone: bool, is_stranger: bool) -> Result<(Bytes, Charge), Closing> {
         self.pacer.pace().await;
-        self.patience = Patience::new(self.shard);
+        self.patience = StallTimeout::new(self.shard);
         self.fill_to(SIZE_BYTES).await?;
         let (announced, limit) = (self.buffer.get_i32(), self.shard.config.request_max_bytes);
         if is_stranger && announced > MAX_STRANGER_BYTES as i32 {

@@ -1,6 +1,6 @@
 //! What strangers can send to the JSON and the admin port.
 
-use super::admin::http;
+use super::http;
 use super::json::messages::{self, Outcome};
 
 pub fn json_seeds() -> Vec<Vec<u8>> {
@@ -23,8 +23,7 @@ pub fn json(bytes: &[u8]) {
     serde_json::from_slice::<serde::de::IgnoredAny>(&reply).expect("a reply is JSON");
 }
 
+/// A user's name ends at the first colon.
 pub fn http(bytes: &[u8]) {
-    if let Err(refusal) = http::parse(bytes) {
-        assert!(refusal.into_chunks(true)[0].starts_with(b"HTTP/1.1 4"));
-    }
+    assert!(http::basic_login(bytes).is_none_or(|(user, _)| !user.contains(':')));
 }

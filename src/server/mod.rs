@@ -5,22 +5,22 @@ mod admin;
 mod announcing;
 mod connection;
 mod disk_use;
-mod door;
-mod entrance;
 mod frames;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod http;
 mod json;
-pub mod lead;
-mod lobby;
-mod patience;
+pub mod lifecycle;
+pub mod listener;
+mod local_transport;
+pub mod operation;
 mod peer_port;
 mod placement;
 mod ports;
-mod shares;
-#[cfg(test)]
-mod simulation;
+mod pre_auth_limit;
+pub mod shares;
 mod socket;
+mod stall_timeout;
 #[cfg(test)]
 mod tests;
 
@@ -29,18 +29,19 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use door::Door;
-pub use entrance::{Entrance, IN_PROCESS, Line};
 pub use json::ReadRecord;
+use listener::ListenerId;
+pub use local_transport::{IN_PROCESS, Line, LocalTransport};
 use ports::Ports;
 use shares::Shares;
 
-use crate::auth::tls::{Keyring, TlsError};
+use crate::api::{Mailboxes, Services};
 use crate::config::{BrokerConfig, HostPort};
-use crate::io::host::{self, DirLock};
-use crate::io::{FileError, RuntimeError, ShardThread, ThreadOptions, oneshot};
-use crate::shard::{self, Announced, LEAD, OpenError, Setup, Shard};
-use crate::types::{LevelRange, ShardId};
+use crate::protocol::types::{LevelRange, ShardId};
+use crate::runtime::io::host::{self, DirLock};
+use crate::runtime::io::{FileError, RuntimeError, ShardThread, ThreadOptions, oneshot};
+use crate::security::tls::{Keyring, TlsError};
+use crate::shard::{self, Announced, CONTROL_SHARD, OpenError, Setup, Shard};
 
 /// What the cluster is told of a node that has no Kafka port. No such name resolves.
 const NO_ADDRESS: &str = "embedded.invalid";
@@ -93,7 +94,7 @@ impl ServerError {
     }
 }
 
-enum Event {
+pub enum Event {
     Ready,
     StopRequested,
     ReloadRequested,
@@ -106,6 +107,11 @@ enum Event {
 pub struct Reporter(mpsc::SyncSender<Event>);
 
 impl Reporter {
+    pub fn channel() -> (Self, mpsc::Receiver<Event>) {
+        let (sender, events) = mpsc::sync_channel(MAX_EVENTS);
+        (Self(sender), events)
+    }
+
     pub fn request_stop(&self) {
         self.report(Event::StopRequested);
     }
@@ -115,7 +121,7 @@ impl Reporter {
         self.report(Event::ReloadRequested);
     }
 
-    fn report(&self, event: Event) {
+    pub fn report(&self, event: Event) {
         // It fails only when the supervisor has more than enough to act on, or is gone.
         let _ = self.0.try_send(event);
     }
@@ -126,7 +132,7 @@ pub struct Ready {
     pub address: Option<SocketAddr>,
     pub json_address: Option<SocketAddr>,
     pub admin_address: Option<SocketAddr>,
-    pub entrance: Entrance,
+    pub local_transport: LocalTransport,
     pub shards: usize,
 }
 
@@ -156,8 +162,8 @@ impl Broker {
             );
         }
         let options = lock.thread_options();
-        let (reporter, events) = mpsc::sync_channel(MAX_EVENTS);
-        Ok(Self { config, keyring, ports, lock, options, reporter: Reporter(reporter), events })
+        let (reporter, events) = Reporter::channel();
+        Ok(Self { config, keyring, ports, lock, options, reporter, events })
     }
 
     pub fn reporter(&self) -> Reporter {
@@ -176,44 +182,57 @@ impl Broker {
                 "memory.limit.bytes is more than the {usable_bytes} bytes that this process may use"
             );
         }
-        let (addresses, mailboxes): (Vec<_>, Vec<_>) = cpus.iter().map(|_| shard::mailbox()).unzip();
+        let (mailboxes, (control, control_mailbox)) =
+            (Mailboxes::for_shards(cpus.len()), shard::control_mailbox());
         // Half of the descriptors are for the logs.
         let open_files = host::raise_open_file_limit() / 2;
         let max_sockets = open_files.saturating_sub(SHARD_DESCRIPTORS * cpus.len()).max(open_files / 2);
         let machine = host::name().unwrap_or_else(|| "localhost".to_owned());
         let [address, json_address, admin_address] =
-            [Door::Kafka(0), Door::Json, Door::Admin].map(|door| ports.address(door));
+            [ListenerId::Kafka(0), ListenerId::Json, ListenerId::Admin].map(|door| ports.address(door));
         let shares = Shares::of(max_sockets, admin_address.is_some(), ports.peer.is_some());
         let announced = announce(&config, &ports, &machine);
         let sockets = ports.doors.into_iter().map(|(door, _, socket)| (door, socket)).collect();
         let (config, peer_socket) = (Arc::new(config), ports.peer.map(|(_, socket)| socket));
         let direct_token = Arc::default();
-        let entrance = Entrance::new(addresses.clone(), Arc::downgrade(&direct_token));
+        let local_transport = LocalTransport::new(
+            mailboxes.iter().map(Mailboxes::address).collect(),
+            Arc::downgrade(&direct_token),
+        );
         let failures = reporter.clone();
         let setup = Setup {
             #[cfg(test)]
             planted_bug: None,
             config: config.clone(),
             keyring: keyring.clone(),
-            addresses,
+            shard_count: cpus.len(),
+            control,
             open_files,
             fail: Arc::new(move |cause| failures.report(Event::Failed(ServerError::Failed(cause)))),
         };
         let (stop, stopped) = oneshot::channel();
-        let mut lead =
-            Some(lead::Lead { sockets, direct_token, peer_socket, announced, shares, stop: stopped });
+        let mut lead = Some(lifecycle::Lifecycle {
+            sockets,
+            direct_token,
+            peer_socket,
+            announced,
+            control_mailbox,
+            shares,
+            stop: stopped,
+        });
         let (mut threads, mut leashes) = (Vec::new(), Vec::new());
-        for (index, (&cpu, mailbox)) in cpus.iter().zip(mailboxes).enumerate() {
+        for (index, (&cpu, mailboxes)) in cpus.iter().zip(mailboxes).enumerate() {
             let (id, setup, failures) = (ShardId(index), setup.clone(), reporter.clone());
             let (leash, released) = oneshot::channel::<()>();
-            let lead = lead.take_if(|_| id == LEAD).map(|lead| (lead, reporter.clone()));
+            let lead = lead.take_if(|_| id == CONTROL_SHARD).map(|lead| (lead, reporter.clone()));
             let main = async move |io| {
-                let shard = Shard::start(id, io, setup, mailbox);
+                let shard = Shard::new(id, io, setup);
+                let services = Services::start(shard.clone(), mailboxes);
                 if let Some((lead, reporter)) = lead {
                     shard
                         .io
                         .spawn("disk use", disk_use::watch(shard.io.clone(), shard.config.data_dir.clone()));
-                    shard.io.spawn("lead", lead.run(shard.clone(), reporter));
+                    shard.io.spawn("lead", lead.run(services, reporter, |_| ()));
                 }
                 let _ = released.await;
             };
@@ -227,7 +246,7 @@ impl Broker {
             Err(error) => tracing::error!("{error}. The certificates that were in force stay so"),
         };
         let (result, has_stopped) = supervise(&events, &threads, stop, reload, || {
-            on_ready(Ready { address, json_address, admin_address, entrance, shards: cpus.len() })
+            on_ready(Ready { address, json_address, admin_address, local_transport, shards: cpus.len() })
         });
         drop(leashes);
         if has_stopped || ShardThread::all_end_within(&threads, WATCHDOG_PERIOD * LAST_PERIODS) {
@@ -241,7 +260,8 @@ impl Broker {
 }
 
 fn announce(config: &BrokerConfig, ports: &Ports, machine: &str) -> Announced {
-    let bound: Vec<_> = (0..).map_while(|place| Some(ports.address(Door::Kafka(place))?.port())).collect();
+    let bound: Vec<_> =
+        (0..).map_while(|place| Some(ports.address(ListenerId::Kafka(place))?.port())).collect();
     let (clients, peer) = announcing::addresses(
         config,
         &bound,

@@ -6,19 +6,21 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lobby::{Lobby, Place};
+use super::pre_auth_limit::{Place, PreAuthLimit};
 use super::shares::Shares;
 use super::{acceptor, admin};
-use crate::coordinator;
-use crate::io::{Accepted, Listener};
-use crate::peer::{Hello, Link, PeerError, Purpose};
-use crate::shard::Shard;
-use crate::types::ShardId;
+use crate::api::Services;
+use crate::cluster::peer::{Hello, Link, PeerError, Purpose};
+use crate::protocol::types::ShardId;
+use crate::runtime::io::{Accepted, Listener};
+use crate::shard::{ControlPlane, Shard, Sharded};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct PeerPort {
     shard: Rc<Shard>,
+    services: Rc<Services>,
+    control: Rc<ControlPlane>,
     max_links: usize,
     /// Each open link holds a clone.
     token: Arc<()>,
@@ -27,11 +29,18 @@ pub struct PeerPort {
 }
 
 impl PeerPort {
-    pub async fn accept_for_ever(shard: Rc<Shard>, listener: Listener, shares: Shares) {
+    pub async fn accept_for_ever(
+        services: Rc<Services>,
+        control: Rc<ControlPlane>,
+        listener: Listener,
+        shares: Shares,
+    ) {
+        let shard = services.shard.clone();
         let (io, mut pacer) = (shard.io.clone(), shard.io.pacer());
         let (token, handed_over, failures) = Default::default();
-        let port = Rc::new(Self { shard, max_links: shares.links, token, handed_over, failures });
-        let mut lobby = Lobby::new("the peer port, before a greeting,", shares.greetings);
+        let port =
+            Rc::new(Self { shard, services, control, max_links: shares.links, token, handed_over, failures });
+        let mut lobby = PreAuthLimit::new("the peer port, before a greeting,", shares.greetings);
         loop {
             let accepted = acceptor::accept(&port.shard, &listener).await;
             let place = lobby.enter(&port.shard, accepted.peer).await;
@@ -41,7 +50,7 @@ impl PeerPort {
     }
 
     async fn serve(self: Rc<Self>, accepted: Accepted, place: Place) {
-        let (from, control) = (accepted.peer, self.shard.control());
+        let (from, control) = (accepted.peer, &self.control);
         let greeting = self.shard.io.timeout(GREETING_PATIENCE, self.greet(accepted));
         // A node that loses its place tries again.
         let Some(greeted) = place.keep_for(greeting).await else { return };
@@ -60,7 +69,7 @@ impl PeerPort {
         match hello.purpose {
             Purpose::Raft => control.quorum().serve(link, hello).await,
             Purpose::Control => control.serve_requests(link).await,
-            Purpose::Status => admin::answer_peer(&self.shard, link).await,
+            Purpose::Status => admin::answer_peer(&self.services, link).await,
             _ if control.has_recovered() => self.hand_over(link, hello, token).await,
             // The caller tries again.
             Purpose::Replication | Purpose::Transactions => {}
@@ -68,28 +77,27 @@ impl PeerPort {
     }
 
     async fn greet(&self, accepted: Accepted) -> Result<(Link, Hello), PeerError> {
-        let (io, cluster_id) = (&self.shard.io, self.shard.control().cluster_id());
+        let (io, cluster_id) = (&self.shard.io, self.control.cluster_id());
         Link::accept(io, &self.shard.trust(), io.adopt(accepted)?, cluster_id.as_deref()).await
     }
 
     /// Links go to the shards in turn.
     async fn hand_over(&self, link: Link, hello: Hello, token: Arc<()>) {
-        let owner =
-            ShardId(self.handed_over.replace(self.handed_over.get() + 1) % self.shard.shard_ids().count());
+        let owner = ShardId(self.handed_over.replace(self.handed_over.get() + 1) % self.shard.count);
         let Ok(detached) = link.detach() else { return };
-        let start = move |shard: &Rc<Shard>| {
+        let start = move |services: &Rc<Services>| {
+            let (shard, owner) = (&services.shard, services.clone());
             let Ok(link) = Link::attach(&shard.io, detached) else { return };
-            let owner = shard.clone();
             shard.io.spawn("peer link", async move {
                 match hello.purpose {
-                    Purpose::Transactions => coordinator::serve_calls(owner, link).await,
-                    _ => owner.serve_follower(link, hello).await,
+                    Purpose::Transactions => owner.coordinators.serve_calls(link).await,
+                    _ => owner.replicas.serve_follower(link, hello).await,
                 }
                 drop(token);
             });
         };
         // If that shard is gone, the broker is stopping and the link is simply closed.
-        let _ = self.shard.post(owner, start).await;
+        let _ = self.services.post(owner, start).await;
     }
 
     /// Only the first, second, fourth and so on are logged, so that a flood stays readable.

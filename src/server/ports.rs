@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 
 use super::ServerError;
-use super::door::Door;
+use super::listener::ListenerId;
 use crate::config::{BrokerConfig, HostPort, Mechanism};
-use crate::io::BoundSocket;
+use crate::runtime::io::BoundSocket;
 
 pub struct Ports {
-    pub doors: Vec<(Door, SocketAddr, BoundSocket)>,
+    pub doors: Vec<(ListenerId, SocketAddr, BoundSocket)>,
     pub peer: Option<(SocketAddr, BoundSocket)>,
 }
 
@@ -16,7 +16,7 @@ impl Ports {
     /// Unless it `listens`, there is none for Kafka's clients.
     pub fn bind(config: &BrokerConfig, listens: bool) -> Result<Self, ServerError> {
         let mut doors = Vec::new();
-        for door in Door::all(config).filter(|door| listens || !matches!(door, Door::Kafka(_))) {
+        for door in ListenerId::all(config).filter(|door| listens || !matches!(door, ListenerId::Kafka(_))) {
             let (listener, flag) = (door.listener(config), flag_of(door));
             let (address, socket) = bind(config, &listener.address, flag)?;
             let (name, protection) = (&listener.name, &listener.protection);
@@ -37,17 +37,17 @@ impl Ports {
         Ok(Self { doors, peer })
     }
 
-    pub fn address(&self, wanted: Door) -> Option<SocketAddr> {
+    pub fn address(&self, wanted: ListenerId) -> Option<SocketAddr> {
         self.doors.iter().find(|(door, ..)| *door == wanted).map(|(_, address, _)| *address)
     }
 }
 
-pub fn flag_of(door: Door) -> &'static str {
+pub fn flag_of(door: ListenerId) -> &'static str {
     match door {
-        Door::Kafka(0) => "--listen",
-        Door::Kafka(_) => "the setting listeners",
-        Door::Json => "--json-listen",
-        Door::Admin => "--admin-listen",
+        ListenerId::Kafka(0) => "--listen",
+        ListenerId::Kafka(_) => "the setting listeners",
+        ListenerId::Json => "--json-listen",
+        ListenerId::Admin => "--admin-listen",
     }
 }
 

@@ -6,23 +6,24 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 
 use super::connection::{self, Closing, Outlet};
-use super::door::Door;
 use super::frames::Frames;
-use super::patience::Patience;
-use crate::io::{Accepted, Stream, unsent};
-use crate::metrics::Counter;
+use super::listener::ListenerId;
+use super::stall_timeout::StallTimeout;
+use crate::api::Services;
+use crate::protocol::wire::Frame;
+use crate::runtime::io::{Accepted, Stream, unsent};
+use crate::runtime::metrics::Counter;
 use crate::shard::Shard;
-use crate::wire::Frame;
 
 /// Closing a socket with unread requests resets it, which would destroy replies still on their way.
 const LINGER: Duration = Duration::from_millis(250);
 
-pub async fn serve(shard: Rc<Shard>, accepted: Accepted, door: Door, port: u16) {
-    let peer = accepted.peer;
-    let Some((stream, caller)) = door.admit(&shard, accepted, port).await else { return };
-    let outlet = Replies { shard: &shard, stream: &stream };
-    let reason = connection::serve(&shard, Some(peer), caller, Frames::new(&shard, &stream), outlet).await;
-    linger(&shard, &stream, &reason).await;
+pub async fn serve(services: &Rc<Services>, accepted: Accepted, door: ListenerId, port: u16) {
+    let (shard, peer) = (&services.shard, accepted.peer);
+    let Some((stream, caller)) = door.admit(shard, accepted, port).await else { return };
+    let outlet = Replies { shard, stream: &stream };
+    let reason = connection::serve(services, Some(peer), caller, Frames::new(shard, &stream), outlet).await;
+    linger(shard, &stream, &reason).await;
 }
 
 pub async fn linger(shard: &Shard, stream: &Stream, reason: &Closing) {
@@ -46,7 +47,7 @@ pub async fn finish(shard: &Shard, stream: &Stream) {
 
 /// No chunk may be empty.
 pub async fn write_all(shard: &Shard, stream: &Stream, mut chunks: Vec<Bytes>) -> Result<(), Closing> {
-    let (mut left, mut pacer, mut patience) = (&mut chunks[..], shard.io.pacer(), Patience::new(shard));
+    let (mut left, mut pacer, mut patience) = (&mut chunks[..], shard.io.pacer(), StallTimeout::new(shard));
     while !left.is_empty() {
         pacer.pace().await;
         let sent = patience.wait(stream.write(left)).await?;

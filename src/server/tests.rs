@@ -19,8 +19,8 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use super::{Broker, Event};
 use crate::api::CLIENT_THAT_PANICS;
 use crate::config::{BrokerConfig, Sources};
-use crate::io::{Io, RuntimeError, ShardThread, Tap, ThreadOptions, oneshot};
-use crate::record::{BatchBuilder, Codec};
+use crate::protocol::record::{BatchBuilder, Codec};
+use crate::runtime::io::{Io, RuntimeError, ShardThread, Tap, ThreadOptions, oneshot};
 
 /// With two shards, each owns one of them; so every fetch of both crosses shards.
 const PARTITIONS: i32 = 2;

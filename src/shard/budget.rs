@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use futures::future::{Either, select};
 
-use crate::io::{Permit, Semaphore};
+use crate::runtime::io::{Permit, Semaphore};
 
 const SMALL_READS: usize = 4;
 

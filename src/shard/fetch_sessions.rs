@@ -9,8 +9,8 @@ use std::time::Duration;
 use kafka_protocol::protocol::StrBytes;
 
 use super::TopicRef;
-use crate::io::Instant;
-use crate::types::{ErrorCode, LeaderEpoch, Offset, ShardId};
+use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, ShardId};
+use crate::runtime::io::Instant;
 
 const NO_SESSION: i32 = 0;
 const OPEN_EPOCH: i32 = 0;

@@ -1,7 +1,8 @@
 //! Work that one shard sends to another.
 //!
-//! Jobs from one shard run in the order in which they were posted. A job never waits, and an answer has
-//! a channel of its own, so no two shards can block each other on full mailboxes.
+//! A [`Sharded`] type has one instance and one mailbox on each shard. Jobs from one shard to one mailbox run in
+//! the order in which they were posted. A job never waits, and its result has a channel of its own, so no two
+//! shards can block each other on full mailboxes.
 
 use std::future::Future;
 use std::rc::Rc;
@@ -10,74 +11,103 @@ use futures::future::try_join_all;
 use futures::lock::Mutex;
 use futures::{FutureExt, SinkExt, StreamExt};
 
-use super::Shard;
-use crate::io::{mpsc, oneshot};
-use crate::metrics::Counter;
-use crate::types::ShardId;
+use crate::protocol::types::ShardId;
+use crate::runtime::io::{Io, mpsc, oneshot};
+use crate::runtime::metrics::Counter;
 
-const MAILBOX_JOBS: usize = 1024;
+pub(super) const MAILBOX_JOBS: usize = 1024;
 
-type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
-
-#[derive(Clone)]
-pub struct Address(mpsc::Sender<Job>);
-pub struct Mailbox(mpsc::Receiver<Job>);
-
-/// The mutex only queues this shard's own tasks for the sender; no other thread sees it.
-pub(super) struct Outbox(Mutex<Address>);
+type Job<T> = Box<dyn FnOnce(&Rc<T>) + Send>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("a shard has stopped")]
 pub struct ShardGone;
 
-pub fn mailbox() -> (Address, Mailbox) {
-    let (sender, receiver) = mpsc::channel(MAILBOX_JOBS);
-    (Address(sender), Mailbox(receiver))
+/// By which any thread posts jobs to one shard's `T`.
+pub struct Address<T>(mpsc::Sender<Job<T>>);
+
+impl<T> Clone for Address<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
 }
 
-impl Address {
-    /// From any thread.
-    pub async fn post(&mut self, job: impl FnOnce(&Rc<Shard>) + Send + 'static) -> Result<(), ShardGone> {
+impl<T> Address<T> {
+    pub async fn post(&mut self, job: impl FnOnce(&Rc<T>) + Send + 'static) -> Result<(), ShardGone> {
         self.0.feed(Box::new(job)).await.map_err(|_| ShardGone)
     }
 }
 
-impl Outbox {
-    pub(super) fn new(address: Address) -> Self {
-        Self(Mutex::new(address))
+/// One shard's mailbox for `T`, and the addresses of all. It is made before the shards' threads start.
+pub struct Mailbox<T> {
+    id: ShardId,
+    jobs: mpsc::Receiver<Job<T>>,
+    addresses: Vec<Address<T>>,
+}
+
+impl<T: 'static> Mailbox<T> {
+    /// One for each shard, in the order of their ids.
+    pub fn for_shards(count: usize) -> impl Iterator<Item = Self> {
+        let (senders, receivers): (Vec<_>, Vec<_>) = (0..count).map(|_| mpsc::channel(MAILBOX_JOBS)).unzip();
+        let addresses: Vec<_> = senders.into_iter().map(Address).collect();
+        let mailbox = move |(index, jobs)| Self { id: ShardId(index), jobs, addresses: addresses.clone() };
+        receivers.into_iter().enumerate().map(mailbox)
+    }
+
+    pub fn address(&self) -> Address<T> {
+        self.addresses[self.id.0].clone()
+    }
+
+    /// Makes this shard's instance, and runs the jobs that arrive for it from then on.
+    pub fn start(self, io: &Io, make: impl FnOnce(Outboxes<T>) -> T) -> Rc<T> {
+        let Self { id, mut jobs, addresses } = self;
+        let addresses = addresses.into_iter().map(Mutex::new).collect();
+        let instance = Rc::new(make(Outboxes { own: id, io: io.clone(), addresses }));
+        let (served, mut pacer) = (instance.clone(), io.pacer());
+        io.spawn("mailbox", async move {
+            loop {
+                let job = match jobs.next().now_or_never() {
+                    Some(job) => job,
+                    None => jobs.next().await.inspect(|_| pacer.restart()),
+                };
+                let Some(job) = job else { return };
+                job(&served);
+                pacer.pace().await;
+            }
+        });
+        instance
     }
 }
 
-impl Shard {
-    pub(super) async fn serve(self: Rc<Self>, mut mailbox: Mailbox) {
-        let mut pacer = self.io.pacer();
-        loop {
-            let job = match mailbox.0.next().now_or_never() {
-                Some(job) => job,
-                None => mailbox.0.next().await.inspect(|_| pacer.restart()),
-            };
-            let Some(job) = job else { return };
-            job(&self);
-            pacer.pace().await;
-        }
-    }
+/// How one shard's `T` reaches the others.
+pub struct Outboxes<T> {
+    own: ShardId,
+    io: Io,
+    /// Each mutex only queues this shard's own tasks for the sender; no other thread sees it.
+    addresses: Vec<Mutex<Address<T>>>,
+}
 
-    /// Returns once `job` has run, if `to` is this shard, or else stands in that shard's mailbox.
-    pub async fn post(
+/// A type with one instance on each shard. Only its own thread touches an instance.
+pub trait Sharded: Sized + 'static {
+    fn outboxes(&self) -> &Outboxes<Self>;
+
+    /// Returns once `job` has run, if `to` is this shard, or else once it is in that shard's mailbox.
+    async fn post(
         self: &Rc<Self>,
         to: ShardId,
         job: impl FnOnce(&Rc<Self>) + Send + 'static,
     ) -> Result<(), ShardGone> {
-        if to == self.id {
+        let Outboxes { own, io, addresses } = self.outboxes();
+        if to == *own {
             job(self);
             return Ok(());
         }
-        self.io.metrics().add(Counter::CrossShardMessages, 1);
-        self.outboxes[to.0].0.lock().await.post(job).await
+        io.metrics().add(Counter::CrossShardMessages, 1);
+        addresses[to.0].lock().await.post(job).await
     }
 
     /// Runs `task` on `to`, and to its end even if the caller stops waiting.
-    pub async fn ask<T, F>(
+    async fn ask<T, F>(
         self: &Rc<Self>,
         to: ShardId,
         task: impl FnOnce(Rc<Self>) -> F + Send + 'static,
@@ -86,28 +116,28 @@ impl Shard {
         T: Send + 'static,
         F: Future<Output = T> + 'static,
     {
-        let (answer, answered) = oneshot::channel();
-        let job = move |shard: &Rc<Self>| {
-            let work = task(shard.clone());
-            shard.io.spawn("request", async move { drop(answer.send(work.await)) });
+        let (sender, result) = oneshot::channel();
+        let job = move |instance: &Rc<Self>| {
+            let work = task(instance.clone());
+            instance.outboxes().io.spawn("request", async move { drop(sender.send(work.await)) });
         };
         self.post(to, job).await?;
-        answered.await.map_err(|_| ShardGone)
+        result.await.map_err(|_| ShardGone)
     }
 
     /// Like [`Self::ask`], for work that never waits.
-    pub async fn call<T: Send + 'static>(
+    async fn call<T: Send + 'static>(
         self: &Rc<Self>,
         to: ShardId,
         work: impl FnOnce(&Rc<Self>) -> T + Send + 'static,
     ) -> Result<T, ShardGone> {
-        let (answer, answered) = oneshot::channel();
-        self.post(to, move |shard| drop(answer.send(work(shard)))).await?;
-        answered.await.map_err(|_| ShardGone)
+        let (sender, result) = oneshot::channel();
+        self.post(to, move |instance| drop(sender.send(work(instance)))).await?;
+        result.await.map_err(|_| ShardGone)
     }
 
     /// Runs `task` on every shard at once.
-    pub async fn ask_all<T, F>(
+    async fn ask_all<T, F>(
         self: &Rc<Self>,
         task: impl FnOnce(Rc<Self>) -> F + Clone + Send + 'static,
     ) -> Result<Vec<T>, ShardGone>
@@ -115,6 +145,7 @@ impl Shard {
         T: Send + 'static,
         F: Future<Output = T> + 'static,
     {
-        try_join_all(self.shard_ids().map(|to| self.ask(to, task.clone()))).await
+        let ids = (0..self.outboxes().addresses.len()).map(ShardId);
+        try_join_all(ids.map(|to| self.ask(to, task.clone()))).await
     }
 }

@@ -1,66 +1,61 @@
-//! A shard: one thread's partitions, its share of the memory, and its view of the metadata.
+//! A shard is one thread, and nothing that it owns is touched by another. Shards send each other work
+//! through mailboxes.
 //!
-//! Nothing in a [`Shard`] is touched by another thread. Others send it work through its mailbox.
+//! - [`Shard`] is what all parts of one thread share: settings, the memory budget and a copy of the metadata.
+//! - [`ReplicaManager`] owns the thread's partitions, and replicates them.
+//! - [`ControlPlane`] exists on the control shard alone. It runs Raft, and applies the metadata to all shards.
 
-mod assignment;
-mod backlog;
 mod budget;
-mod control;
-mod doubts;
+mod control_client;
+mod control_plane;
 mod fetch_sessions;
-mod folders;
-mod inventory;
 mod mailbox;
-mod opening;
-mod producer_expiry;
-mod replicas;
-mod roles;
+mod replica_manager;
 mod router;
-mod upkeep;
 
-use std::any::Any;
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use assignment::OPENED_FILE;
 pub use budget::{Budget, Charge};
-pub use control::{Announced, Control, DiskFault, FIRST_USERS_FILE, OpenError, check_versions, unless};
-pub use doubts::Doubts;
+pub use control_client::{
+    CONTROL_SHARD, ControlAddress, ControlClient, ControlMailbox, QuorumStatus, control_mailbox,
+};
+pub use control_plane::{
+    Announced, ControlPlane, DiskFault, FIRST_USERS_FILE, OPENED_FILE, OpenError, check_versions,
+};
 pub use fetch_sessions::{FetchSessions, Position, SessionRequest, Wanted};
-pub use inventory::Replica;
-pub use mailbox::{Address, Mailbox, ShardGone, mailbox};
+pub use mailbox::{Address, Mailbox, Outboxes, ShardGone, Sharded};
 #[cfg(any(test, fuzzing))]
-pub use replicas::fuzz;
+pub use replica_manager::fuzz;
+pub use replica_manager::{Doubts, Replica, ReplicaManager};
 pub use router::{Route, Router, TopicRef};
 
-use crate::auth::tls::Keyring;
+use crate::cluster::peer::{Destination, Hello, Purpose, Trust};
 use crate::config::{BrokerConfig, Live};
-use crate::io::{Flag, Io, Semaphore, Signal};
-use crate::log::{Log, LogError, Store, StoreLimits, Unreplayed, Wal, WalLimits};
-use crate::partition::{Partition, SessionLease};
-use crate::peer::Trust;
-use crate::quota::Buckets;
-use crate::record::Inflater;
-use crate::types::{NodeId, PartitionKey, ShardId};
+use crate::protocol::record::Inflater;
+use crate::protocol::types::{NodeId, ShardId};
+use crate::runtime::io::{Flag, Io, Signal};
+use crate::security::quota::Buckets;
+use crate::security::tls::Keyring;
 
-/// The shard that keeps the metadata log and accepts connections.
-pub const LEAD: ShardId = ShardId(0);
-const MAX_LOGS_AT_ONCE: usize = 16;
+/// So that a backoff of 0 is no busy loop.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 
 /// What every shard is told when it starts.
 #[derive(Clone)]
 pub struct Setup {
     pub config: Arc<BrokerConfig>,
     pub keyring: Keyring,
-    pub addresses: Vec<Address>,
+    pub shard_count: usize,
+    pub control: ControlAddress,
     /// For the whole process's logs.
     pub open_files: usize,
     /// Ends the process with this message.
     pub fail: Arc<dyn Fn(String) + Send + Sync>,
     #[cfg(test)]
-    pub planted_bug: Option<crate::replication::PlantedBug>,
+    pub planted_bug: Option<crate::protocol::types::PlantedBug>,
 }
 
 /// Which node this is, and which of its processes.
@@ -72,10 +67,13 @@ pub struct Identity {
 
 pub struct Shard {
     pub id: ShardId,
+    /// How many shards the process has.
+    pub count: usize,
     pub io: Io,
     pub config: Arc<BrokerConfig>,
     pub keyring: Keyring,
     pub budget: Budget,
+    pub control: ControlClient,
     /// The quotas' debts whose keys lead to this shard.
     pub buckets: RefCell<Buckets>,
     pub router: RefCell<Router>,
@@ -88,56 +86,25 @@ pub struct Shard {
     /// Whether the controller has had newer metadata for a whole session, as it has once this node's disk hangs.
     pub is_behind: Cell<bool>,
     live: RefCell<Rc<Live>>,
-    /// The coordinators. They are a module above this one, so their type cannot be named here.
-    layer: OnceCell<Rc<dyn Any>>,
-    pub store: Rc<Store>,
-    wal: Rc<Wal>,
-    /// What the start left of an earlier process's write-ahead logs.
-    unreplayed: RefCell<Rc<Unreplayed>>,
-    /// How many logs are opened, flushed or closed at once, so that their syncs overlap.
-    logs_at_once: usize,
-    partitions: RefCell<BTreeMap<PartitionKey, Rc<Partition>>>,
-    backlog: backlog::Backlog,
-    /// Held while a deleted folder is removed. That can take a helper thread for minutes, and segment rolls need one.
-    removing: Semaphore,
     identity: Cell<Identity>,
-    /// Once the metadata knows this process.
-    broker_epoch: Cell<Option<u64>>,
-    lease: Rc<SessionLease>,
-    feeds: replicas::Feeds,
-    is_altering_isr: Cell<bool>,
-    healings: RefCell<BTreeMap<PartitionKey, replicas::Healing>>,
-    /// The partitions whose loss has been logged.
-    lost: RefCell<BTreeSet<PartitionKey>>,
-    /// Only the lead shard uses it.
-    assignment: assignment::Assignment,
-    #[cfg(test)]
-    planted_bug: Option<crate::replication::PlantedBug>,
-    outboxes: Vec<mailbox::Outbox>,
-    /// Only the lead shard has these two.
-    control: OnceCell<Rc<Control>>,
-    metadata_log: OnceCell<Rc<Log>>,
+    /// This shard's share, for its logs.
+    open_files: usize,
     fail: Arc<dyn Fn(String) + Send + Sync>,
+    #[cfg(test)]
+    planted_bug: Option<crate::protocol::types::PlantedBug>,
 }
 
 impl Shard {
-    pub fn start(id: ShardId, io: Io, setup: Setup, mailbox: Mailbox) -> Rc<Self> {
-        let Setup { config, keyring, addresses, open_files, fail, .. } = setup;
-        let count = addresses.len();
+    pub fn new(id: ShardId, io: Io, setup: Setup) -> Rc<Self> {
+        let Setup { config, keyring, shard_count: count, control, open_files, fail, .. } = setup;
         let budget =
             Budget::new(config.memory_limit_bytes.map_or(crate::config::SHARD_BYTES, |bytes| bytes / count));
-        let limits = StoreLimits { cache_bytes: budget.cache_bytes, open_files: open_files / count };
         let sessions =
             FetchSessions::new(id, count, config.fetch_session_slots.div_ceil(count), budget.session_bytes);
-        let wal_limits =
-            WalLimits { size_bytes: config.wal_bytes, max_append_bytes: config.wal_append_bytes };
-        let logs_at_once = (limits.open_files / 16).clamp(1, MAX_LOGS_AT_ONCE);
-        let shard = Rc::new(Self {
-            wal: Wal::new(io.clone(), config.data_dir.clone(), wal_limits),
-            unreplayed: RefCell::default(),
+        Rc::new(Self {
             id,
-            logs_at_once,
-            store: Store::new(io.clone(), limits),
+            count,
+            control: ControlClient::new(io.clone(), id, control),
             io,
             live: RefCell::new(Rc::new(config.live(&Default::default()))),
             config,
@@ -150,27 +117,12 @@ impl Shard {
             stopping: Flag::default(),
             reassigned: Signal::default(),
             is_behind: Cell::new(false),
-            layer: OnceCell::new(),
-            partitions: RefCell::default(),
-            backlog: backlog::Backlog::new(logs_at_once),
-            removing: Semaphore::new(1),
             identity: Cell::default(),
-            broker_epoch: Cell::default(),
-            lease: Rc::default(),
-            feeds: replicas::Feeds::default(),
-            is_altering_isr: Cell::default(),
-            healings: RefCell::default(),
-            lost: RefCell::default(),
-            assignment: Default::default(),
+            open_files: open_files / count,
+            fail,
             #[cfg(test)]
             planted_bug: setup.planted_bug,
-            outboxes: addresses.into_iter().map(mailbox::Outbox::new).collect(),
-            control: OnceCell::new(),
-            metadata_log: OnceCell::new(),
-            fail,
-        });
-        shard.io.spawn("mailbox", shard.clone().serve(mailbox));
-        shard
+        })
     }
 
     pub fn identity(&self) -> Identity {
@@ -186,20 +138,29 @@ impl Shard {
         Trust { config: self.config.clone(), keyring: self.keyring.clone() }
     }
 
-    pub fn layer<T: Default + 'static>(&self) -> Rc<T> {
-        self.layer.get_or_init(|| Rc::new(T::default())).clone().downcast().expect("a shard has one layer")
+    /// How to connect to `node`, if the metadata has its peer address.
+    pub fn destination(&self, node: NodeId, purpose: Purpose) -> Option<Destination> {
+        let router = self.router.borrow();
+        let cluster_id = router.image().cluster_id().map(str::to_owned);
+        let address = router.image().broker(node)?.peer.clone()?;
+        Some(Destination { address, hello: Hello { cluster_id, node: self.identity().node, purpose } })
     }
 
-    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
-        (0..self.outboxes.len()).map(ShardId)
-    }
-
-    /// A partition that this shard owns. A topic may be deleted while a request is on its way here.
-    pub fn partition(&self, key: PartitionKey) -> Result<Rc<Partition>, LogError> {
-        self.partitions.borrow().get(&key).cloned().ok_or(LogError::Closed)
-    }
-
-    fn all_partitions(&self) -> Vec<Rc<Partition>> {
-        self.partitions.borrow().values().cloned().collect()
+    /// Runs `work` after `delay`, and then with `pause` between runs, until the broker stops.
+    fn repeat<F: Future<Output = ()> + 'static>(
+        self: &Rc<Self>,
+        name: &'static str,
+        delay: Duration,
+        pause: Duration,
+        work: impl Fn() -> F + 'static,
+    ) {
+        let shard = self.clone();
+        self.io.spawn(name, async move {
+            let mut wait = delay;
+            while shard.io.timeout(wait, shard.stopping.wait()).await.is_none() {
+                work().await;
+                wait = pause.max(SHORTEST_PERIOD);
+            }
+        });
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use kafka_protocol::protocol::StrBytes;
 
+use crate::cluster::metadata::{Image, PartitionState, Topic};
 use crate::config::TopicConfig;
-use crate::metadata::{Image, PartitionState, Topic};
-use crate::types::{ErrorCode, LeaderEpoch, NodeId, PartitionKey, ShardId, TopicId};
+use crate::protocol::types::{ErrorCode, LeaderEpoch, NodeId, PartitionKey, ShardId, TopicId};
 
 /// A topic as a request names it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

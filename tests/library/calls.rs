@@ -66,6 +66,14 @@ fn another_executor_can_call_a_broker() {
 }
 
 #[test]
+fn a_blocking_wait_works_inside_an_executor() {
+    let rig = start();
+    let written =
+        futures::executor::block_on(async { rig.handle.produce("t", 0, [Record::new("a")]).wait() });
+    assert_eq!(written, Ok(0));
+}
+
+#[test]
 fn a_waiting_fetch_gets_the_next_record() {
     let rig = start();
     let waiting = begun(rig.handle.fetch(Fetch::new("t", 0, 0).wait(FOR_EVER)));

@@ -11,14 +11,17 @@ pub type Sources = BTreeMap<String, String>;
 /// A path or lone word, with imports, `self` and `super` resolved. A method is `.name`.
 pub struct Mention {
     pub path: Vec<String>,
-    /// The top-level module that it stands in; none in the crate root.
-    pub owner: Option<String>,
+    /// The module that it stands in.
+    pub owner: Vec<String>,
     pub line: usize,
     pub in_test: bool,
 }
 
 pub struct File {
     pub name: String,
+    pub module: Vec<String>,
+    /// What each imported name stands for.
+    pub imports: BTreeMap<String, Vec<String>>,
     pub mentions: Vec<Mention>,
 }
 
@@ -64,7 +67,12 @@ pub fn scan_crate(sources: &Sources) -> (Vec<File>, Vec<String>) {
                 pending.push(child);
             }
         }
-        files.push(File { name: name.clone(), mentions: scanner.mentions });
+        files.push(File {
+            name: name.clone(),
+            module: scope.module,
+            imports: scanner.imports,
+            mentions: scanner.mentions,
+        });
     }
     (files, top_level)
 }
@@ -158,12 +166,7 @@ impl Scanner {
     }
 
     fn mention(&mut self, path: Vec<String>, line: usize, scope: &Scope) {
-        self.mentions.push(Mention {
-            path,
-            owner: scope.module.first().cloned(),
-            line,
-            in_test: scope.in_test,
-        });
+        self.mentions.push(Mention { path, owner: scope.module.clone(), line, in_test: scope.in_test });
     }
 }
 

@@ -18,13 +18,14 @@ use owner::{Fetched, Read};
 
 use super::{Answer, ApiError, Context, Reply};
 use crate::config::FetchMode;
-use crate::io::{Instant, oneshot};
-use crate::log::{Isolation, Records};
-use crate::metrics::Counter;
-use crate::quota::{Direction, Share};
+use crate::protocol::types::{ErrorCode, Offset, ShardId};
+use crate::protocol::wire::{self, FetchReply, FetchedPartition, FetchedTopic, RequestHead};
+use crate::runtime::io::{Instant, oneshot};
+use crate::runtime::metrics::Counter;
+use crate::security::quota::{Direction, Share};
+use crate::shard::Sharded;
 use crate::shard::{Position, ShardGone, TopicRef, Wanted};
-use crate::types::{ErrorCode, Offset, ShardId};
-use crate::wire::{self, FetchReply, FetchedPartition, FetchedTopic, RequestHead};
+use crate::storage::log::{Isolation, Records};
 
 const UNKNOWN: Position =
     Position { log_start: Offset(-1), high_watermark: Offset(-1), last_stable: Offset(-1) };
@@ -70,7 +71,7 @@ pub async fn handle(ctx: &Rc<Context>, request: FetchRequest, head: RequestHead)
     }
     let isolation = Isolation::of_level(request.isolation_level);
     request::check_names(&request, head.version)?;
-    let (session_id, wanted) = match request::begin(shard, request, head.version).await? {
+    let (session_id, wanted) = match request::begin(&ctx.services, request, head.version).await? {
         Ok((session_id, _)) if throttle_time_ms > 0 => {
             return at_once(FetchReply { session_id, throttle_time_ms, ..FetchReply::default() });
         }
@@ -110,7 +111,7 @@ impl Fetch {
         let size_bytes = outcomes.iter().flatten().map(|fetched| fetched.records.size_bytes).sum();
         shard.io.metrics().add(Counter::FetchedBytes, size_bytes);
         let throttle_time_ms = ctx.throttle(self.quota, size_bytes).await?;
-        let is_news = request::finish(shard, self.session_id, &self.wanted, &outcomes).await?;
+        let is_news = request::finish(&ctx.services, self.session_id, &self.wanted, &outcomes).await?;
         let news = self
             .wanted
             .iter()
@@ -173,7 +174,7 @@ async fn await_records(ctx: &Context, Seen { reads, ends }: Seen) -> Result<(), 
     for (owner, reads) in reads {
         let (alarm, rung) = oneshot::channel();
         let seen = reads.iter().map(|read| (*read, ends[read.place])).collect();
-        ctx.shard.post(owner, move |shard| owner::watch(shard, seen, alarm)).await?;
+        ctx.services.replicas.post(owner, move |replicas| owner::watch(replicas, seen, alarm)).await?;
         alarms.push(rung);
     }
     match select(select_all(alarms), select(pin!(ctx.closing.wait()), pin!(ctx.shard.stopping.wait()))).await

@@ -5,12 +5,13 @@ use std::rc::Rc;
 use futures::future::{join_all, select, select_all};
 
 use super::Outcome;
-use crate::io::oneshot;
-use crate::log::{Isolation, ReadLimits, Records};
-use crate::partition::{Partition, PartitionError};
-use crate::record;
-use crate::shard::{Position, Shard};
-use crate::types::{Offset, PartitionKey};
+use crate::protocol::record;
+use crate::protocol::types::{Offset, PartitionKey};
+use crate::replication::partition::{Partition, PartitionError};
+use crate::runtime::io::oneshot;
+use crate::shard::Position;
+use crate::shard::ReplicaManager;
+use crate::storage::log::{Isolation, ReadLimits, Records};
 
 #[derive(Clone, Copy)]
 pub struct Read {
@@ -62,8 +63,12 @@ impl Fetched {
     }
 }
 
-pub async fn read(shard: Rc<Shard>, reads: Vec<Read>, mut left: Allowance) -> Vec<(usize, Outcome)> {
-    let (mut outcomes, mut pacer) = (Vec::with_capacity(reads.len()), shard.io.pacer());
+pub async fn read(
+    replicas: Rc<ReplicaManager>,
+    reads: Vec<Read>,
+    mut left: Allowance,
+) -> Vec<(usize, Outcome)> {
+    let (mut outcomes, mut pacer) = (Vec::with_capacity(reads.len()), replicas.shard.io.pacer());
     let (mut at_least_one, mut unconfirmed) = (true, Vec::new());
     for read in reads {
         let limits = ReadLimits {
@@ -73,7 +78,7 @@ pub async fn read(shard: Rc<Shard>, reads: Vec<Read>, mut left: Allowance) -> Ve
             is_granted: true,
         };
         let outcome = async {
-            let partition = shard.partition(read.key)?;
+            let partition = replicas.partition(read.key)?;
             let fetched = read_one(&partition, read, limits).await;
             if partition.rests_on_followers() {
                 let (index, epoch) = (outcomes.len(), partition.leader_epoch()?);
@@ -114,9 +119,9 @@ async fn read_one(partition: &Partition, read: Read, limits: ReadLimits) -> Resu
 }
 
 /// Rings `alarm` once any partition has moved on from the end that was seen, or has gone away.
-pub fn watch(shard: &Rc<Shard>, seen: Vec<(Read, Offset)>, mut alarm: oneshot::Sender<()>) {
-    let owner = shard.clone();
-    shard.io.spawn("fetch watch", async move {
+pub fn watch(replicas: &Rc<ReplicaManager>, seen: Vec<(Read, Offset)>, mut alarm: oneshot::Sender<()>) {
+    let owner = replicas.clone();
+    replicas.shard.io.spawn("fetch watch", async move {
         let unchanged = |(read, end): (Read, Offset)| {
             owner.partition(read.key).ok().filter(|partition| {
                 partition.leader_epoch().is_ok()

@@ -10,7 +10,8 @@ use futures::future::try_join_all;
 
 use super::owner::{self, Allowance, Fetched, Read};
 use super::{Fetch, Outcome, Reads, route};
-use crate::io::{BLOCK_BYTES, Permit};
+use crate::runtime::io::{BLOCK_BYTES, Permit};
+use crate::shard::Sharded;
 use crate::shard::{ShardGone, Wanted};
 
 /// Up to this size each owner may fill the whole reply, so that small limits are met as Kafka meets them.
@@ -69,7 +70,7 @@ impl Fetch {
     }
 
     fn most_owners(&self) -> usize {
-        self.wanted.len().min(self.ctx.shard.shard_ids().count())
+        self.wanted.len().min(self.ctx.shard.count)
     }
 
     /// Enough for every owner's share of the reply.
@@ -118,7 +119,7 @@ impl Fetch {
                 }
             };
             let (reads, allowance) = (reads.clone(), Allowance { bytes, pinned_bytes });
-            self.ctx.shard.ask(owner, move |shard| owner::read(shard, reads, allowance))
+            self.ctx.services.replicas.ask(owner, move |replicas| owner::read(replicas, reads, allowance))
         });
         for (place, outcome) in try_join_all(asked).await?.into_iter().flatten() {
             outcomes[place] = outcome;

@@ -6,9 +6,11 @@ use kafka_protocol::messages::{ApiKey, FetchRequest, TopicName};
 use uuid::Uuid;
 
 use super::Outcome;
-use crate::shard::{SessionRequest, Shard, ShardGone, TopicRef, Wanted};
-use crate::types::{ErrorCode, LeaderEpoch, Offset, TopicId};
-use crate::wire::WireError;
+use crate::api::Services;
+use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, TopicId};
+use crate::protocol::wire::WireError;
+use crate::shard::Sharded;
+use crate::shard::{SessionRequest, ShardGone, TopicRef, Wanted};
 
 const TOPIC_IDS_SINCE: i16 = 13;
 /// More than any topic's name has.
@@ -30,7 +32,7 @@ pub fn check_names(request: &FetchRequest, version: i16) -> Result<(), WireError
 
 /// The reply's session id, and the partitions to read.
 pub async fn begin(
-    shard: &Rc<Shard>,
+    services: &Rc<Services>,
     request: FetchRequest,
     version: i16,
 ) -> Result<Result<(i32, Vec<Wanted>), ErrorCode>, ShardGone> {
@@ -57,17 +59,21 @@ pub async fn begin(
         wanted: wanted.collect(),
         forgotten: forgotten.collect(),
     };
-    let home = shard.fetch_sessions.borrow().home_of(request.id);
-    shard
+    let home = services.shard.fetch_sessions.borrow().home_of(request.id);
+    services
         .call(home, |home| {
-            home.fetch_sessions.borrow_mut().begin(request, home.io.now(), home.io.random() as u32)
+            home.shard.fetch_sessions.borrow_mut().begin(
+                request,
+                home.shard.io.now(),
+                home.shard.io.random() as u32,
+            )
         })
         .await
 }
 
 /// For each partition, whether the reply must name it.
 pub async fn finish(
-    shard: &Rc<Shard>,
+    services: &Rc<Services>,
     session_id: i32,
     wanted: &[Wanted],
     outcomes: &[Outcome],
@@ -76,6 +82,6 @@ pub async fn finish(
         Ok(fetched) => (wanted.clone(), Some(fetched.position), fetched.records.size_bytes > 0),
         Err(_) => (wanted.clone(), None, false),
     });
-    let (home, results) = (shard.fetch_sessions.borrow().home_of(session_id), results.collect());
-    shard.call(home, move |home| home.fetch_sessions.borrow_mut().finish(session_id, results)).await
+    let (home, results) = (services.shard.fetch_sessions.borrow().home_of(session_id), results.collect());
+    services.call(home, move |home| home.shard.fetch_sessions.borrow_mut().finish(session_id, results)).await
 }

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ApiKey, DeleteGroupsRequest, DeleteGroupsResponse
 
 use super::submit;
 use crate::api::Context;
-use crate::types::code_of;
+use crate::protocol::types::code_of;
 
 pub async fn handle(
     ctx: &Context,

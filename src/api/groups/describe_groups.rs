@@ -9,8 +9,8 @@ use kafka_protocol::messages::{ApiKey, DescribeGroupsRequest, DescribeGroupsResp
 
 use super::submit;
 use crate::api::{Context, Target};
-use crate::group::Described;
-use crate::types::ErrorCode;
+use crate::coordinator::group::Described;
+use crate::protocol::types::ErrorCode;
 
 const NOT_FOUND_SINCE: i16 = 6;
 

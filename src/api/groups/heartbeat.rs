@@ -7,8 +7,8 @@ use kafka_protocol::messages::{ApiKey, HeartbeatRequest, HeartbeatResponse};
 
 use super::{member, submit};
 use crate::api::Context;
-use crate::types::ErrorCode;
-use crate::types::code_of;
+use crate::protocol::types::ErrorCode;
+use crate::protocol::types::code_of;
 
 pub async fn handle(
     ctx: &Context,

@@ -9,9 +9,9 @@ use uuid::Builder;
 
 use super::{await_rebalance, member, submit, while_open};
 use crate::api::Context;
-use crate::group::{Join, JoinError, Joined};
-use crate::io::oneshot;
-use crate::wire::RequestHead;
+use crate::coordinator::group::{Join, JoinError, Joined};
+use crate::protocol::wire::RequestHead;
+use crate::runtime::io::oneshot;
 
 const REBALANCE_TIMEOUT_SINCE: i16 = 1;
 const INVITATIONS_SINCE: i16 = 4;
@@ -59,7 +59,7 @@ pub async fn handle(
         let (code, member_id) = match while_open(&ctx, outcome).await.unwrap_or_else(|code| Err(code.into()))
         {
             Ok(joined) => return describe(joined),
-            Err(JoinError::Invited(id)) => (crate::types::ErrorCode::MemberIdRequired, id),
+            Err(JoinError::Invited(id)) => (crate::protocol::types::ErrorCode::MemberIdRequired, id),
             Err(JoinError::Refused(code)) => (code, known_id),
         };
         JoinGroupResponse::default()

@@ -6,9 +6,9 @@ use kafka_protocol::messages::{ApiKey, LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{member, submit};
 use crate::api::Context;
-use crate::group::MemberRef;
-use crate::types::ErrorCode;
-use crate::types::code_of;
+use crate::coordinator::group::MemberRef;
+use crate::protocol::types::ErrorCode;
+use crate::protocol::types::code_of;
 
 const BATCHED_SINCE: i16 = 3;
 

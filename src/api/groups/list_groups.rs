@@ -5,8 +5,7 @@ use kafka_protocol::messages::{ApiKey, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::api::{Context, Target};
-use crate::coordinator;
-use crate::group::{Groups, Listed};
+use crate::coordinator::group::{Groups, Listed};
 use crate::shard::ShardGone;
 
 const CLASSIC: &str = "classic";
@@ -28,7 +27,7 @@ pub async fn handle(ctx: &Context, request: ListGroupsRequest) -> Result<ListGro
     let (sees_all, mut pacer) = (ctx.may(ApiKey::ListGroups, Target::Cluster), ctx.shard.io.pacer());
     let is_seen =
         |group: &ListedGroup| sees_all || ctx.may(ApiKey::ListGroups, Target::Group(&group.group_id));
-    for found in coordinator::survey(&ctx.shard, list).await? {
+    for found in ctx.services.coordinators.survey(list).await? {
         match found {
             Ok(groups) => response.groups.extend(groups.into_iter().filter(is_seen)),
             Err(code) => response.error_code = code.code(),

@@ -19,19 +19,19 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Context, Target};
-use crate::coordinator::{self, Outcome, Tenure};
-use crate::group::{Groups, MemberRef};
-use crate::io::oneshot;
-use crate::metadata::Image;
-use crate::shard::unless;
-use crate::types::{ErrorCode, TopicId, TopicPartition};
+use crate::cluster::metadata::Image;
+use crate::coordinator::group::{Groups, MemberRef};
+use crate::coordinator::{CoordinatorContext, Outcome};
+use crate::protocol::types::{ErrorCode, TopicId, TopicPartition};
+use crate::runtime::io::oneshot;
+use crate::runtime::io::unless;
 
 /// `work` gets the group's id, copied so that the request's frame can go.
 async fn submit<T, F>(
     ctx: &Context,
     api: ApiKey,
     id: &str,
-    work: impl FnOnce(Rc<Tenure<Groups>>, String) -> F + Send + 'static,
+    work: impl FnOnce(Rc<CoordinatorContext<Groups>>, String) -> F + Send + 'static,
 ) -> Outcome<T>
 where
     T: Send + 'static,
@@ -41,12 +41,12 @@ where
         return Box::pin(async move { Err(code) });
     }
     let owned = id.to_owned();
-    coordinator::submit(&ctx.shard, id, move |tenure| work(tenure, owned)).await
+    ctx.services.coordinators.submit(id, move |tenure| work(tenure, owned)).await
 }
 
 /// An answer that the rest of the group holds up, once what it rests on is committed.
 async fn await_rebalance<T>(
-    tenure: Rc<Tenure<Groups>>,
+    tenure: Rc<CoordinatorContext<Groups>>,
     answered: oneshot::Receiver<T>,
 ) -> Result<T, ErrorCode> {
     let answer = tenure.during(answered).await?.map_err(|_| ErrorCode::NotCoordinator)?;

@@ -9,9 +9,9 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{existing, member, submit};
 use crate::api::{Context, Target};
-use crate::group::{Commit, Committed, TopicBinding};
-use crate::types::code_of;
-use crate::types::{ErrorCode, TopicPartition};
+use crate::coordinator::group::{Commit, Committed, TopicBinding};
+use crate::protocol::types::code_of;
+use crate::protocol::types::{ErrorCode, TopicPartition};
 
 const DEFAULT_RETENTION: i64 = -1;
 

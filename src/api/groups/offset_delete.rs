@@ -10,8 +10,8 @@ use kafka_protocol::messages::{ApiKey, OffsetDeleteRequest, OffsetDeleteResponse
 
 use super::{existing, submit};
 use crate::api::{Context, Target};
-use crate::types::ErrorCode;
-use crate::types::code_of;
+use crate::protocol::types::ErrorCode;
+use crate::protocol::types::code_of;
 
 pub async fn handle(
     ctx: &Context,

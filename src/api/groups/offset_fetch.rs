@@ -14,9 +14,9 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::submit;
 use crate::api::{Context, Target};
-use crate::group::{Committed, Groups};
-use crate::types::code_of;
-use crate::types::{ErrorCode, TopicName, by_topic};
+use crate::coordinator::group::{Committed, Groups};
+use crate::protocol::types::code_of;
+use crate::protocol::types::{ErrorCode, TopicName, by_topic};
 
 const GROUP_ERROR_SINCE: i16 = 2;
 const BATCHED_SINCE: i16 = 8;

@@ -7,9 +7,9 @@ use kafka_protocol::messages::{ApiKey, SyncGroupRequest, SyncGroupResponse};
 
 use super::{await_rebalance, member, submit, while_open};
 use crate::api::Context;
-use crate::group::SyncRequest;
-use crate::io::oneshot;
-use crate::types::ErrorCode;
+use crate::coordinator::group::SyncRequest;
+use crate::protocol::types::ErrorCode;
+use crate::runtime::io::oneshot;
 
 pub async fn handle(
     ctx: &Rc<Context>,

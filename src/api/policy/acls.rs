@@ -15,10 +15,10 @@ use super::{catch_up, submit};
 use crate::api::config_resource::invalid;
 use crate::api::refusal::{Refusal, status};
 use crate::api::{Context, Target};
-use crate::auth::{Acl, AclFilter, Coded, PatternFilter};
-use crate::controller::MAX_CHANGES;
-use crate::metadata::Change;
-use crate::types::ErrorCode;
+use crate::cluster::controller::MAX_CHANGES;
+use crate::cluster::metadata::Change;
+use crate::protocol::types::ErrorCode;
+use crate::security::{Acl, AclFilter, Coded, PatternFilter};
 
 const ANY: i8 = 1;
 const MATCH: i8 = 2;

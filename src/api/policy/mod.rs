@@ -6,8 +6,8 @@ pub mod users;
 
 use super::Context;
 use super::refusal::Refusal;
-use crate::controller::Request;
-use crate::metadata::Change;
+use crate::cluster::controller::Request;
+use crate::cluster::metadata::Change;
 
 /// Waits until this node has every change that was answered before, on whichever node.
 pub async fn catch_up(ctx: &Context) -> Result<(), Refusal> {

@@ -14,8 +14,8 @@ use super::submit;
 use crate::api::config_resource::invalid;
 use crate::api::refusal::{Refusal, repeated, status};
 use crate::api::{Context, Target};
-use crate::metadata::Change;
-use crate::quota::{Direction, Entity, MAX_NAME_BYTES, Part};
+use crate::cluster::metadata::Change;
+use crate::security::quota::{Direction, Entity, MAX_NAME_BYTES, Part};
 
 const USER: &str = "user";
 const CLIENT_ID: &str = "client-id";

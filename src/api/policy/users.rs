@@ -16,9 +16,9 @@ use kafka_protocol::protocol::StrBytes;
 use super::{catch_up, submit};
 use crate::api::refusal::{Refusal, status};
 use crate::api::{Context, Target};
-use crate::auth::{Credential, Hash, Users, check_user_name};
-use crate::metadata::Change;
-use crate::types::ErrorCode;
+use crate::cluster::metadata::Change;
+use crate::protocol::types::ErrorCode;
+use crate::security::{Credential, Hash, Users, check_user_name};
 
 pub fn describe(
     ctx: &Context,

@@ -6,8 +6,8 @@ use kafka_protocol::messages::produce_response::BatchIndexAndErrorMessage;
 use crate::api::Context;
 use crate::api::refusal::Refusal;
 use crate::config::TopicConfig;
-use crate::record::{self, BatchError, Inflater, Rules, VerifiedBatch};
-use crate::types::ErrorCode;
+use crate::protocol::record::{self, BatchError, Inflater, Rules, VerifiedBatch};
+use crate::protocol::types::ErrorCode;
 
 /// Records that one reply names. Compression would let a small request ask for a huge reply.
 pub const MAX_CULPRITS: usize = 1000;

@@ -17,16 +17,16 @@ use retries::{Review, Span, TopicKey};
 use super::old_versions::known_code;
 use super::refusal::Refusal;
 use super::{ApiError, Context, Target};
-use crate::config::LOG_STORAGE;
-use crate::coordinator;
-use crate::io::oneshot;
-use crate::metrics::Counter;
-use crate::partition::{Acks, PartitionError, Receipt, Stored};
-use crate::producer::Predecessor;
-use crate::record::VerifiedBatch;
-use crate::shard::{Route, Shard, ShardGone, TopicRef};
-use crate::txn::Proof;
-use crate::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
+use crate::protocol::record::VerifiedBatch;
+use crate::protocol::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
+use crate::replication::partition::{Acks, PartitionError, Receipt, Stored};
+use crate::replication::transaction_verification::Proof;
+use crate::runtime::io::oneshot;
+use crate::runtime::metrics::Counter;
+use crate::shard::ReplicaManager;
+use crate::shard::Sharded;
+use crate::shard::{Route, ShardGone, TopicRef};
+use crate::storage::producer_state::Predecessor;
 
 const TOPIC_IDS_SINCE: i16 = 13;
 
@@ -135,14 +135,11 @@ pub async fn handle(ctx: &Context, request: ProduceRequest, version: i16) -> Res
 }
 
 fn check_writable(route: &Route) -> Result<(), Refusal> {
-    let message = if route.topic.name.is_internal() {
-        "clients may not write to this topic".to_owned()
-    } else if route.config.is_log_storage {
-        format!("only a LogStorage may write to a topic with {LOG_STORAGE}=true")
-    } else {
-        return Ok(());
-    };
-    Err(Refusal::new(ErrorCode::InvalidTopicException, message))
+    route
+        .config
+        .kind
+        .check_client_write()
+        .map_err(|message| Refusal::new(ErrorCode::InvalidTopicException, message))
 }
 
 /// The connection waits for this, so nothing of its own overtakes, and no other producer is held up.
@@ -165,22 +162,22 @@ async fn verify(ctx: &Context, id: &str, deliveries: &mut Deliveries) -> Result<
             None => {}
         }
     }
-    let outcomes = Box::pin(coordinator::verify(&ctx.shard, id, producer, &targets)).await?;
+    let outcomes = Box::pin(ctx.services.coordinators.verify(id, producer, &targets)).await?;
     waiting.into_iter().zip(outcomes).for_each(|(verified, outcome)| *verified = outcome);
     Ok(())
 }
 
 async fn deliver(ctx: &Context, deliveries: Deliveries, acks: Acks) -> Result<(), ShardGone> {
     for (owner, batches) in deliveries {
-        let queue = move |shard: &Rc<Shard>| {
+        let queue = move |replicas: &Rc<ReplicaManager>| {
             for Delivery { key, batch, receipt, verified, predecessor } in batches {
-                match shard.partition(key) {
+                match replicas.partition(key) {
                     Ok(partition) => partition.produce(batch, verified, predecessor, acks, receipt),
                     Err(error) => drop(receipt.send(Err(error.into()))),
                 }
             }
         };
-        ctx.shard.post(owner, queue).await?;
+        ctx.services.replicas.post(owner, queue).await?;
     }
     Ok(())
 }

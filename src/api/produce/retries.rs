@@ -10,11 +10,11 @@ use std::rc::Rc;
 use super::check::Rejection;
 use crate::api::Context;
 use crate::api::refusal::Refusal;
-use crate::io::{Instant, oneshot};
-use crate::producer::{NotePool, Notes, Predecessor, RETRY_WINDOW, SequenceError};
-use crate::record::BatchHeader;
+use crate::protocol::record::BatchHeader;
+use crate::protocol::types::{ErrorCode, ProducerId};
+use crate::runtime::io::{Instant, oneshot};
 use crate::shard::TopicRef;
-use crate::types::{ErrorCode, ProducerId};
+use crate::storage::producer_state::{NotePool, Notes, Predecessor, RETRY_WINDOW, SequenceError};
 
 /// Beyond this, every batch is treated as if it might follow a refused one, for `RETRY_WINDOW`.
 const MAX_RETRIES: usize = 32_768;

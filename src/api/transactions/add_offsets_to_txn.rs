@@ -6,8 +6,8 @@ use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, 
 use super::{code_for, producer, submit};
 use crate::api::{Context, Target};
 use crate::coordinator;
-use crate::journal::partition_for;
-use crate::types::{ErrorCode, OFFSETS_TOPIC};
+use crate::coordinator::state_machine::partition_for;
+use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC};
 
 pub async fn handle(
     ctx: &Context,

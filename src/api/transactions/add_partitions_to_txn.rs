@@ -9,8 +9,8 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResp
 use super::{code_for, producer, submit};
 use crate::api::groups::existing;
 use crate::api::{Context, Target};
+use crate::protocol::types::{ErrorCode, code_of};
 use crate::shard::TopicRef;
-use crate::types::{ErrorCode, code_of};
 
 pub async fn handle(
     ctx: &Context,
@@ -21,14 +21,13 @@ pub async fn handle(
     let permit = |target: Target| ctx.permit(ApiKey::AddPartitionsToTxn, target);
     let may_transact = permit(Target::TransactionalId(&request.v3_and_below_transactional_id));
     let topics = request.v3_and_below_topics.into_iter().map(|topic| {
-        // A marker there would stand where a block must.
         let route = ctx.shard.router.borrow().route(&TopicRef::Name(topic.name.0.clone()));
-        let is_log_storage = route.is_ok_and(|route| route.config.is_log_storage);
+        let is_read_only = route.is_ok_and(|route| route.config.kind.check_client_write().is_err());
         let permitted = may_transact.and_then(|()| permit(Target::Topic(&topic.name)));
         let results = topic.partitions.iter().map(|&index| {
             let found =
                 permitted.and_then(|()| existing(&image, &topic.name, index)).and_then(|(partition, _)| {
-                    match partition.0.is_internal() || is_log_storage {
+                    match partition.0.is_internal() || is_read_only {
                         true => Err(ErrorCode::InvalidTopicException),
                         false => Ok(partition),
                     }

@@ -10,9 +10,9 @@ use kafka_protocol::messages::{ApiKey, DescribeTransactionsRequest, DescribeTran
 use kafka_protocol::protocol::StrBytes;
 
 use crate::api::{Context, Target};
-use crate::coordinator::{self, Tenure};
-use crate::txn::{Transaction, Transactions};
-use crate::types::{ErrorCode, by_topic};
+use crate::coordinator::CoordinatorContext;
+use crate::coordinator::transaction::{Transaction, Transactions};
+use crate::protocol::types::{ErrorCode, by_topic};
 
 pub async fn handle(
     ctx: &Rc<Context>,
@@ -21,11 +21,11 @@ pub async fn handle(
     let (mut outcomes, mut seen, mut pacer) = (Vec::new(), BTreeSet::new(), ctx.shard.io.pacer());
     for id in request.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())) {
         let owned = id.to_string();
-        let work = move |tenure: Rc<Tenure<Transactions>>| {
+        let work = move |tenure: Rc<CoordinatorContext<Transactions>>| {
             tenure.read(move |all, _| all.get(&owned).map(describe).ok_or(ErrorCode::TransactionalIdNotFound))
         };
         let outcome = match ctx.permit(ApiKey::DescribeTransactions, Target::TransactionalId(&id)) {
-            Ok(()) => coordinator::submit(&ctx.shard, &id, work).await,
+            Ok(()) => ctx.services.coordinators.submit(&id, work).await,
             Err(code) => async move { Err(code) }.boxed_local(),
         };
         let ctx = ctx.clone();

@@ -5,7 +5,7 @@ use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, InitProducerIdResp
 
 use super::{code_for, producer, submit};
 use crate::api::Context;
-use crate::types::{ErrorCode, Producer};
+use crate::protocol::types::{ErrorCode, Producer};
 
 pub async fn handle(
     ctx: &Context,
@@ -15,7 +15,7 @@ pub async fn handle(
     let expected = Some(producer(request.producer_id, request.producer_epoch)).filter(|it| it.id.0 != -1);
     let is_invalid = expected.is_some() == (request.producer_epoch == -1)
         || request.transactional_id.as_ref().is_some_and(|id| id.is_empty());
-    let (shard, timeout_ms) = (ctx.shard.clone(), request.transaction_timeout_ms);
+    let (replicas, timeout_ms) = (ctx.services.replicas.clone(), request.transaction_timeout_ms);
     let is_dismissed = ctx.is_dismissed.clone();
     let permitted = if request.transactional_id.is_none() { ctx.permit_idempotence() } else { Ok(()) };
     let outcome = match request.transactional_id {
@@ -28,7 +28,12 @@ pub async fn handle(
         }
         None => async move {
             permitted?;
-            let id = shard.new_producer_id().await.inspect_err(|_| is_dismissed.set(shard.lacks_lease()));
+            let id = replicas
+                .shard
+                .control
+                .new_producer_id()
+                .await
+                .inspect_err(|_| is_dismissed.set(replicas.lacks_lease()));
             // Clients retry this code, and give up on most others.
             let id = id.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?;
             Ok(Some(Producer { id, epoch: 0 }))

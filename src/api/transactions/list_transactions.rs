@@ -7,9 +7,8 @@ use kafka_protocol::messages::{ApiKey, ListTransactionsRequest, ListTransactions
 use kafka_protocol::protocol::StrBytes;
 
 use crate::api::{Context, Target};
-use crate::coordinator;
+use crate::coordinator::transaction::{Status, Transaction, Transactions};
 use crate::shard::ShardGone;
-use crate::txn::{Status, Transaction, Transactions};
 
 pub async fn handle(
     ctx: &Context,
@@ -32,7 +31,7 @@ pub async fn handle(
         ctx.may(ApiKey::ListTransactions, Target::TransactionalId(&it.transactional_id))
     };
     let mut pacer = ctx.shard.io.pacer();
-    for found in coordinator::survey(&ctx.shard, list).await? {
+    for found in ctx.services.coordinators.survey(list).await? {
         match found {
             Ok(states) => response.transaction_states.extend(states.into_iter().filter(is_seen)),
             Err(code) => response.error_code = code.code(),

@@ -15,10 +15,10 @@ use kafka_protocol::messages::ApiKey;
 
 use super::old_versions::code_for;
 use super::{Context, Target};
-use crate::coordinator::{self, Outcome, Tenure};
-use crate::journal::Step;
-use crate::txn::{Hindrance, Transactions};
-use crate::types::{ErrorCode, Producer, ProducerId};
+use crate::coordinator::state_machine::Step;
+use crate::coordinator::transaction::{Hindrance, Transactions};
+use crate::coordinator::{CoordinatorContext, Outcome};
+use crate::protocol::types::{ErrorCode, Producer, ProducerId};
 
 /// How long a request waits for the markers of the transaction before it, before its client has to ask again.
 const COMPLETION_PATIENCE: Duration = Duration::from_secs(1);
@@ -39,35 +39,38 @@ async fn submit<T: Send + 'static>(
         return Box::pin(async move { Err(code) });
     }
     let owned = id.to_owned();
-    let work = move |tenure: Rc<Tenure<Transactions>>| async move {
+    let work = move |tenure: Rc<CoordinatorContext<Transactions>>| async move {
         let (shard, mut unused_id) = (&tenure.shard, None);
         for _ in 0..MAX_ATTEMPTS {
             tenure.check_writable()?;
-            let outcome = match tenure
-                .step(|transactions, step| attempt(transactions, &owned, unused_id, step))
-            {
-                Ok(outcome) => Ok(Some(outcome)),
-                Err(Hindrance::Refused(code)) => Err(code),
-                Err(Hindrance::Belated) => Ok(None),
-                Err(Hindrance::NeedsProducerId) => {
-                    unused_id = Some(
-                        shard.new_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?,
-                    );
-                    continue;
-                }
-                Err(Hindrance::Completing(completed)) => {
-                    match shard.io.timeout(COMPLETION_PATIENCE, completed).await {
-                        Some(_) => continue,
-                        None => break,
+            let outcome =
+                match tenure.step(|transactions, step| attempt(transactions, &owned, unused_id, step)) {
+                    Ok(outcome) => Ok(Some(outcome)),
+                    Err(Hindrance::Refused(code)) => Err(code),
+                    Err(Hindrance::Belated) => Ok(None),
+                    Err(Hindrance::NeedsProducerId) => {
+                        unused_id = Some(
+                            shard
+                                .control
+                                .new_producer_id()
+                                .await
+                                .map_err(|_| ErrorCode::CoordinatorLoadInProgress)?,
+                        );
+                        continue;
                     }
-                }
-            };
+                    Err(Hindrance::Completing(completed)) => {
+                        match shard.io.timeout(COMPLETION_PATIENCE, completed).await {
+                            Some(_) => continue,
+                            None => break,
+                        }
+                    }
+                };
             tenure.prove_office()?;
             return tenure.await_commit(tenure.end()).await.and(outcome);
         }
         Err(ErrorCode::ConcurrentTransactions)
     };
-    coordinator::submit(&ctx.shard, id, work).await
+    ctx.services.coordinators.submit(id, work).await
 }
 
 fn producer(id: kafka_protocol::messages::ProducerId, epoch: i16) -> Producer {

@@ -12,10 +12,10 @@ use super::producer;
 use crate::api::groups::member;
 use crate::api::groups::offset_commit::Sifted;
 use crate::api::{Context, Target};
-use crate::coordinator::{self, Outcome, Tenure};
-use crate::group::{Commit, Groups};
-use crate::partition::PartitionError;
-use crate::types::{ErrorCode, OFFSETS_TOPIC, Producer};
+use crate::coordinator::group::{Commit, Groups};
+use crate::coordinator::{self, CoordinatorContext, Outcome};
+use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC, Producer};
+use crate::replication::partition::PartitionError;
 
 pub async fn handle(
     ctx: &Context,
@@ -71,14 +71,14 @@ async fn verify_and_submit(
 ) -> Result<Outcome<()>, ErrorCode> {
     let target = coordinator::locate(&ctx.shard, OFFSETS_TOPIC, group).ok_or(ErrorCode::NotCoordinator)?;
     let verified =
-        coordinator::verify(&ctx.shard, id, producer, &[target]).await.ok().and_then(|mut each| each.pop());
+        ctx.services.coordinators.verify(id, producer, &[target]).await.ok().and_then(|mut each| each.pop());
     let (proof, owned) =
         (verified.ok_or(ErrorCode::NotCoordinator)?.map_err(as_coordinator)?, group.to_owned());
-    let work = move |tenure: Rc<Tenure<Groups>>| {
+    let work = move |tenure: Rc<CoordinatorContext<Groups>>| {
         let admitted = tenure.partition.admit_write(producer, proof).map_err(as_coordinator);
         tenure.write(move |groups, step| admitted.and_then(|()| groups.commit(&owned, commit, step)))
     };
-    Ok(coordinator::submit(&ctx.shard, group, work).await)
+    Ok(ctx.services.coordinators.submit(group, work).await)
 }
 
 fn as_coordinator(error: PartitionError) -> ErrorCode {

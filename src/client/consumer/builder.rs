@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Consumer;
 use crate::client::{Client, OffsetStore};
-use crate::types::{Error, ErrorCode};
+use crate::protocol::types::{Error, ErrorCode};
 
 /// A place in a partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use crate::client::fetch::Fetched;
 use crate::client::threads::spawn;
 use crate::client::transport::millis;
 use crate::client::{ClientError, ConnectOptions, Connection, FetchLimits, Topic};
-use crate::types::{Error, Offset};
+use crate::protocol::types::{Error, Offset};
 
 const MAX_WAIT: Duration = Duration::from_millis(500);
 const REPLY_BYTES: i32 = 8 << 20;

@@ -10,7 +10,7 @@ use super::ConsumerBuilder;
 use crate::client::Cluster;
 use crate::client::membership::{Generation, Terms};
 use crate::client::threads::{lock, spawn, wait};
-use crate::types::{Error, ErrorCode, TopicName};
+use crate::protocol::types::{Error, ErrorCode, TopicName};
 
 const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 

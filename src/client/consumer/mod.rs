@@ -14,7 +14,7 @@ use reader::{Cursor, Reader};
 
 use super::directory::{Directory, no_partition};
 use super::{OffsetStore, PartitionName};
-use crate::types::{Error, ErrorCode, Offset, PartitionOffset, StoredRecord};
+use crate::protocol::types::{Error, ErrorCode, Offset, PartitionOffset, StoredRecord};
 
 /// How often a waiting poll looks at its group and its leaders.
 const TICK: Duration = Duration::from_millis(50);

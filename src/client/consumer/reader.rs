@@ -10,8 +10,8 @@ use super::fetchers::{Fetchers, Positions, Reply};
 use super::{Batch, StartPosition};
 use crate::client::directory::{Directory, no_leader};
 use crate::client::{Boundary, ConnectOptions};
-use crate::record::Unpacking;
-use crate::types::{Error, ErrorCode, Offset, ProducerId, StoredRecord};
+use crate::protocol::record::Unpacking;
+use crate::protocol::types::{Error, ErrorCode, Offset, ProducerId, StoredRecord};
 
 /// Of decoded records at a time. What a reply holds beyond that is fetched again.
 const UNPACKED_BYTES: usize = 32 << 20;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Producer;
 use crate::client::{Acks, Client, Compression, Partitioner};
-use crate::types::{Error, ErrorCode};
+use crate::protocol::types::{Error, ErrorCode};
 
 const MAX_BUFFER_BYTES: usize = 1 << 30;
 

@@ -10,8 +10,8 @@ use bytes::Bytes;
 
 use super::Draft;
 use crate::client::ProducerIdentity;
-use crate::record::{BatchBuilder, Codec};
-use crate::types::{Error, ErrorCode, Offset};
+use crate::protocol::record::{BatchBuilder, Codec};
+use crate::protocol::types::{Error, ErrorCode, Offset};
 
 /// How many batches of a producer a broker remembers, and so recognises when they come again.
 pub const MAX_IN_FLIGHT: usize = 5;
@@ -156,8 +156,8 @@ impl Lane {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::BatchHeader;
-    use crate::types::ProducerId;
+    use crate::protocol::record::BatchHeader;
+    use crate::protocol::types::ProducerId;
 
     fn with_batches(count: usize, first_sequence: i32) -> Lane {
         let mut lane = Lane { next_sequence: first_sequence, ..Lane::default() };

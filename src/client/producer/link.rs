@@ -8,7 +8,7 @@ use super::lane::{MAX_IN_FLIGHT, Parcel};
 use super::shared::{Shared, State};
 use crate::client::threads::{lock, wait};
 use crate::client::{Connection, PartitionBatch, PendingProduce};
-use crate::types::{Error, Offset};
+use crate::protocol::types::{Error, Offset};
 
 /// A request takes no further batch once it holds this much.
 const REQUEST_BYTES: usize = 1 << 20;

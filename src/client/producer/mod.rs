@@ -18,8 +18,8 @@ use shared::{Shared, State};
 use super::Acks;
 use super::directory::{Directory, no_partition};
 use super::threads::{lock, spawn, wait};
-use crate::record::HEADER_BYTES;
-use crate::types::{Error, ErrorCode, Record};
+use crate::protocol::record::HEADER_BYTES;
+use crate::protocol::types::{Error, ErrorCode, Record};
 
 /// The most that a record's own framing takes, and each of its headers'.
 const RECORD_FRAMING_BYTES: usize = 36;

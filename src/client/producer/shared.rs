@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use super::ProducerBuilder;
 use super::lane::Lane;
 use crate::client::{ProducerIdentity, Topic};
-use crate::types::{Error, Offset};
+use crate::protocol::types::{Error, Offset};
 
 pub struct Shared {
     pub settings: ProducerBuilder,

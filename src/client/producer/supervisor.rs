@@ -8,7 +8,7 @@ use super::link::Link;
 use super::shared::{Shared, State};
 use crate::client::directory::{Directory, OVERDUE, no_leader};
 use crate::client::threads::{lock, spawn, wait};
-use crate::types::{Error, ErrorCode};
+use crate::protocol::types::{Error, ErrorCode};
 
 const TICK: Duration = Duration::from_millis(100);
 

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use crate::config::*;
-use crate::types::NodeId;
+use crate::protocol::types::NodeId;
 
 fn file(text: &str) -> Sources {
     Sources { file: Some(("s.properties".into(), text.into())), ..Sources::default() }

@@ -23,11 +23,9 @@ fn every_encoding_and_line_end_reads_the_same() {
         let text = ["a=1", "# née", "", "b=/Zürich"].join(end);
         let marked = format!("\u{feff}{text}");
         let mut files = vec![text.chars().map(|c| c as u8).collect::<Vec<_>>()];
-        for text in [&text, &marked] {
-            files.push(text.as_bytes().to_vec());
-            files.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
-            files.push(text.encode_utf16().flat_map(u16::to_be_bytes).collect());
-        }
+        files.extend([&text, &marked].map(|text| text.as_bytes().to_vec()));
+        files.push(marked.encode_utf16().flat_map(u16::to_le_bytes).collect());
+        files.push(marked.encode_utf16().flat_map(u16::to_be_bytes).collect());
         for file in files {
             assert_eq!(read(&file), [entry(1, "a", "1"), entry(4, "b", "/Zürich")], "{file:?}");
         }
@@ -37,6 +35,17 @@ fn every_encoding_and_line_end_reads_the_same() {
 #[test]
 fn a_latin1_comment_does_not_garble_a_utf8_value() {
     assert_eq!(read(b"# n\xe9e\nb=Z\xc3\xbcrich"), [entry(2, "b", "Zürich")]);
+}
+
+#[test]
+fn a_file_whose_encoding_is_unclear_is_refused() {
+    for text in ["a=1", "# a comment\na=1\n", "# a=1\n"] {
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let unmarked: Vec<_> = text.encode_utf16().flat_map(to_bytes).collect();
+            assert!(error(unmarked).contains("UTF-16 with a byte-order mark"), "{text:?}");
+        }
+    }
+    assert!(error(b"# n\xc3\xa9e\nb=Z\xfcrich").starts_with(r#""f", line 2: this is not text"#));
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use crate::config::protection::Protection;
 use crate::config::*;
-use crate::types::NodeId;
+use crate::protocol::types::NodeId;
 
 const FILES: &str = "ssl.certificate.location=c\nssl.key.location=k\nssl.ca.location=a\n";
 

@@ -110,7 +110,11 @@ fn no_setting_can_cost_a_log_storage_a_block() {
         "unclean.leader.election.enable=true",
     ];
     let own = [("log.storage".to_owned(), "true".to_owned())].into();
-    let expected = TopicConfig { is_log_storage: true, retention_ms: None, ..TopicConfig::default() };
+    let expected = TopicConfig {
+        kind: crate::config::TopicKind::LogStorage,
+        retention_ms: None,
+        ..TopicConfig::default()
+    };
     assert_eq!(load(&lossy).unwrap().topic_defaults.resolve(&own), Ok(expected));
 }
 

@@ -8,8 +8,8 @@ use futures::StreamExt;
 use futures::channel::mpsc;
 
 use super::{AppendListener, CommitListener};
-use crate::blocks::Progress;
-use crate::types::{Error, ErrorCode};
+use crate::embed::blocks::Progress;
+use crate::protocol::types::{Error, ErrorCode};
 
 const MAX_IN_FLIGHT_BYTES: usize = 32 << 20;
 /// What a block costs beside its data, which also bounds the number in flight.

@@ -12,8 +12,8 @@ pub use partition::PartitionStorage;
 pub use reader::LogReader;
 
 use super::Call;
-use crate::blocks::AppendError;
-use crate::types::Error;
+use super::blocks::AppendError;
+use crate::protocol::types::Error;
 
 /// A replicated log of blocks. Each holds a range of positions, which its writer chooses.
 ///

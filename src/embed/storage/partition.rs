@@ -12,10 +12,12 @@ use futures::{StreamExt, future};
 use super::listeners::{CommitListeners, InFlight, Room, report_appends};
 use super::reader::Way;
 use super::{AppendListener, CommitListener, LogReader, LogStorage};
-use crate::blocks::{Command, Encoded, Replica, stopped};
+use crate::embed::blocks::{Command, Encoded, Replica};
 use crate::embed::{Call, Handle};
-use crate::shard::{Shard, unless};
-use crate::types::{Error, ErrorCode, Offset};
+use crate::protocol::types::{Error, ErrorCode, Offset};
+use crate::runtime::blocking::block_on;
+use crate::runtime::io::unless;
+use crate::shard::ReplicaManager;
 
 /// This node's replica of a partition, as a [`LogStorage`]. Clones are one writer, with one order of calls.
 ///
@@ -35,19 +37,21 @@ impl Handle {
     /// Opens this node's replica of a topic that was created with
     /// [`NewTopic::log_storage`](crate::NewTopic::log_storage). Each call starts a thread for listeners.
     pub fn log_storage(&self, topic: impl Into<String>, partition: i32) -> Call<PartitionStorage> {
-        let (topic, entrance) = (topic.into(), self.entrance.clone());
+        let (topic, local_transport) = (topic.into(), self.local_transport.clone());
         Call::new(async move {
-            let find = move |shard: Rc<Shard>| future::ready(Replica::find(&shard, &topic, partition));
-            let way = Way { replica: entrance.run(find).await??, entrance };
-            let committed = way.on_owner(|shard, replica| {
-                future::ready(replica.partition(&shard).map(|it| it.high_watermark()))
+            let find = move |replicas: Rc<ReplicaManager>| {
+                future::ready(Replica::find(&replicas, &topic, partition))
+            };
+            let way = Way { replica: local_transport.with_replicas(find).await??, local_transport };
+            let committed = way.on_owner(|replicas, replica| {
+                future::ready(replica.partition(&replicas).map(|it| it.high_watermark()))
             });
             let committed = committed.await?;
             let ((commands, to_write), (appends, to_report)) = (mpsc::unbounded(), mpsc::unbounded());
             let commit_listeners = Arc::new(CommitListeners::new());
             let serving = serve(way.clone(), committed, to_write, to_report, commit_listeners.clone());
             let thread = thread::Builder::new().name("log-storage".to_owned());
-            thread.spawn(|| futures_lite::future::block_on(serving)).map_err(|error| {
+            thread.spawn(|| block_on(serving)).map_err(|error| {
                 Error::new(ErrorCode::BrokerNotAvailable, format!("cannot start a thread: {error}"))
             })?;
             let queues = Mutex::new((commands, appends));
@@ -72,8 +76,8 @@ async fn serve(
     let ((news, mut commits), (wanted, unwanted)) = (mpsc::channel(0), oneshot::channel::<()>());
     // Dropping `wanted` ends the watch: when the last handle has gone, and has left no commit listener.
     let mut wanted = Some(wanted);
-    let writing = way.on_owner(|shard, replica| async move {
-        replica.write(&shard, commands).await;
+    let writing = way.on_owner(|replicas, replica| async move {
+        replica.write(&replicas, commands).await;
         Ok(())
     });
     let reporting = async {
@@ -81,8 +85,8 @@ async fn serve(
         let _ = futures::join!(writing, report_appends(appends));
         wanted.take_if(|_| listeners.is_empty());
     };
-    let watching = way.on_owner(move |shard, replica| async move {
-        unless(unwanted, replica.watch(&shard, committed, news)).await.map_or(Ok(()), Err)
+    let watching = way.on_owner(move |replicas, replica| async move {
+        unless(unwanted, replica.watch(&replicas, committed, news)).await.map_or(Ok(()), Err)
     });
     let notifying = async {
         let notify = async {
@@ -100,8 +104,8 @@ async fn serve(
 impl PartitionStorage {
     fn send(&self, command: Command, append: Option<InFlight>) -> Result<(), Error> {
         let queues = self.0.queues.lock().expect("nothing under the lock panics");
-        queues.0.unbounded_send(command).map_err(|_| stopped())?;
-        append.map_or(Ok(()), |append| queues.1.unbounded_send(append)).map_err(|_| stopped())
+        queues.0.unbounded_send(command).map_err(|_| Error::stopped())?;
+        append.map_or(Ok(()), |append| queues.1.unbounded_send(append)).map_err(|_| Error::stopped())
     }
 }
 
@@ -125,7 +129,7 @@ impl LogStorage for PartitionStorage {
         Call::new(async move {
             let (answer, answered) = oneshot::channel();
             storage.send(Command::Resume(answer), None)?;
-            answered.await.map_err(|_| stopped())?
+            answered.await.map_err(|_| Error::stopped())?
         })
     }
 

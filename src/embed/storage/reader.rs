@@ -5,33 +5,34 @@ use std::sync::Arc;
 
 use futures::lock::Mutex;
 
-use crate::blocks::{Block, Blocks, Replica, stopped};
 use crate::embed::Call;
-use crate::server::Entrance;
-use crate::shard::Shard;
-use crate::types::Error;
+use crate::embed::blocks::{Block, Blocks, Replica};
+use crate::protocol::types::Error;
+use crate::server::LocalTransport;
+use crate::shard::ReplicaManager;
+use crate::shard::Sharded;
 
 /// The way to a replica from any thread.
 #[derive(Clone)]
 pub(super) struct Way {
-    pub entrance: Entrance,
+    pub local_transport: LocalTransport,
     pub replica: Replica,
 }
 
 impl Way {
     pub async fn on_owner<T, F>(
         &self,
-        work: impl FnOnce(Rc<Shard>, Replica) -> F + Send + 'static,
+        work: impl FnOnce(Rc<ReplicaManager>, Replica) -> F + Send + 'static,
     ) -> Result<T, Error>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, Error>> + 'static,
     {
         let replica = self.replica;
-        let ask = move |shard: Rc<Shard>| async move {
-            shard.ask(replica.owner, move |owner| work(owner, replica)).await
+        let ask = move |replicas: Rc<ReplicaManager>| async move {
+            replicas.ask(replica.owner, move |owner| work(owner, replica)).await
         };
-        self.entrance.run(ask).await?.map_err(|_| stopped())?
+        self.local_transport.with_replicas(ask).await?.map_err(|_| Error::stopped())?
     }
 }
 
@@ -55,8 +56,9 @@ impl LogReader {
         let (way, place) = (self.way.clone(), self.place.clone());
         Call::new(async move {
             let mut place = place.lock().await;
-            let seek =
-                move |shard: Rc<Shard>, replica: Replica| async move { replica.seek(&shard, position).await };
+            let seek = move |replicas: Rc<ReplicaManager>, replica: Replica| async move {
+                replica.seek(&replicas, position).await
+            };
             *place = Some(Blocks::none_at(way.on_owner(seek).await?));
             Ok(())
         })
@@ -71,8 +73,8 @@ impl LogReader {
                 Some(blocks) if !blocks.is_empty() => blocks.take(),
                 place => {
                     let from = place.as_ref().map(|blocks| blocks.offset);
-                    let read = move |shard: Rc<Shard>, replica: Replica| async move {
-                        replica.read(&shard, from).await
+                    let read = move |replicas: Rc<ReplicaManager>, replica: Replica| async move {
+                        replica.read(&replicas, from).await
                     };
                     place.insert(way.on_owner(read).await?).take()
                 }

@@ -7,10 +7,12 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::{AppendListener, CommitListener, LogReader, LogStorage, PartitionStorage};
-use crate::blocks::{AppendError, Replica};
 use crate::embed::Broker;
-use crate::operation::NewTopic;
-use crate::types::{Error, Offset, Record};
+use crate::embed::blocks::{AppendError, Replica};
+use crate::protocol::types::{Error, Offset, Record};
+use crate::runtime::blocking::block_on;
+use crate::server::operation::NewTopic;
+use crate::shard::Sharded;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -143,15 +145,15 @@ fn trimming_keeps_the_last_block_so_positions_rise_across_a_restart() {
     let mut overtaken = storage.new_reader();
     assert_eq!(overtaken.next_block().wait(), Ok(None));
     (1..=3).for_each(|position| commit(&storage, position, position));
-    let entrance = broker.handle().entrance;
-    let trim = entrance.run(|shard| async move {
-        let replica = Replica::find(&shard, "log", 1).unwrap();
+    let local_transport = broker.handle().local_transport;
+    let trim = local_transport.with_replicas(|replicas| async move {
+        let replica = Replica::find(&replicas, "log", 1).unwrap();
         let trim = move |owner: std::rc::Rc<_>| async move {
             replica.partition(&owner).unwrap().delete_records(None).await
         };
-        shard.ask(replica.owner, trim).await.unwrap().unwrap()
+        replicas.ask(replica.owner, trim).await.unwrap().unwrap()
     });
-    assert_eq!(futures_lite::future::block_on(trim), Ok(Offset(2)));
+    assert_eq!(block_on(trim), Ok(Offset(2)));
     assert_eq!(overtaken.next_block().wait().unwrap_err().name(), "OFFSET_OUT_OF_RANGE");
     overtaken.seek(0).wait().unwrap();
     assert_eq!(rest(&mut overtaken), [3]);
@@ -237,17 +239,17 @@ fn blocks_and_ordinary_records_never_share_a_topic() {
 #[test]
 fn blocks_are_read_found_and_checked_across_skipped_offsets() {
     let (_dir, broker, storage) = fresh();
-    let entrance = broker.handle().entrance;
+    let local_transport = broker.handle().local_transport;
     let skip = || {
-        let skipped = entrance.run(|shard| async move {
-            let replica = Replica::find(&shard, "log", 1).unwrap();
+        let skipped = local_transport.with_replicas(|replicas| async move {
+            let replica = Replica::find(&replicas, "log", 1).unwrap();
             let skip = move |owner: std::rc::Rc<_>| async move {
                 let turn = replica.partition(&owner).unwrap().take_turn().await.unwrap();
                 turn.log.skip_lost_offsets(turn.epoch).await
             };
-            shard.ask(replica.owner, skip).await.unwrap().unwrap()
+            replicas.ask(replica.owner, skip).await.unwrap().unwrap()
         });
-        futures_lite::future::block_on(skipped).unwrap();
+        block_on(skipped).unwrap();
     };
     for position in [10, 20] {
         skip();

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::ApiKey;
 
 use super::survey::{ShardFigures, Survey};
-use crate::metadata::BrokerState;
-use crate::metrics::{COUNTERS, Exposition, Kind, Tally};
+use crate::cluster::metadata::BrokerState;
+use crate::runtime::metrics::{COUNTERS, Exposition, Kind, Tally};
 
 pub fn render(survey: &Survey) -> String {
     let out = &mut Exposition::default();

@@ -7,8 +7,8 @@ use kafka_protocol::messages::ApiKey;
 use serde_json::{Value, json};
 
 use super::survey::{Ranges, Survey};
-use crate::metrics::{BOUNDS_SECONDS, Counter, Tally};
-use crate::types::{PartitionKey, ShardId};
+use crate::protocol::types::{PartitionKey, ShardId};
+use crate::runtime::metrics::{BOUNDS_SECONDS, Counter, Tally};
 
 /// Of each table. Topics in trouble and groups with the most lag come first.
 const MAX_ROWS: usize = 200;
@@ -40,7 +40,7 @@ pub fn render(survey: &Survey) -> String {
 
 fn nodes(survey: &Survey) -> Vec<Value> {
     let states = || survey.image.topics().flat_map(|topic| &topic.partitions);
-    let node = |broker: &crate::metadata::Broker| {
+    let node = |broker: &crate::cluster::metadata::Broker| {
         let disk = match broker.id == survey.node {
             true => survey.disk.map(|disk| (disk.free_bytes, disk.total_bytes)),
             false => survey.others.get(&broker.id).and_then(|holdings| holdings.disk),

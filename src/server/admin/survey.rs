@@ -9,14 +9,14 @@ use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::health::{self, Stage};
-use crate::coordinator;
-use crate::group::{Groups, Report};
-use crate::io::host::{self, DiskSpace};
-use crate::metadata::{BrokerState, Image, PartitionState, Topic};
-use crate::metrics::{Counter, Tally};
-use crate::peer::{Link, Purpose};
-use crate::shard::{Replica, Shard, ShardGone};
-use crate::types::{NodeId, OFFSETS_TOPIC, Offset, PartitionKey, TopicName};
+use crate::api::Services;
+use crate::cluster::metadata::{BrokerState, Image, PartitionState, Topic};
+use crate::cluster::peer::{Link, Purpose, RpcClient};
+use crate::coordinator::group::{Groups, Report};
+use crate::protocol::types::{NodeId, OFFSETS_TOPIC, Offset, PartitionKey, TopicName};
+use crate::runtime::io::host::{self, DiskSpace};
+use crate::runtime::metrics::{Counter, Tally};
+use crate::shard::{ControlPlane, Replica, Shard, ShardGone, Sharded};
 
 /// For all groups of the cluster together.
 const MAX_GROUP_BYTES: usize = 16 << 20;
@@ -64,11 +64,16 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// On the lead shard.
-    pub async fn take(shard: &Rc<Shard>, stage: Stage, of_all_groups: bool) -> Result<Self, ShardGone> {
-        let (node, image) = (shard.control().quorum().node_id(), shard.router.borrow().image().clone());
-        let own = holdings(shard, true).await?;
-        let controller = shard.control().known_controller();
+    pub async fn take(
+        services: &Rc<Services>,
+        control: &ControlPlane,
+        stage: Stage,
+        of_all_groups: bool,
+    ) -> Result<Self, ShardGone> {
+        let shard = &services.shard;
+        let (node, image) = (control.quorum().node_id(), shard.router.borrow().image().clone());
+        let own = holdings(services, true).await?;
+        let controller = control.known_controller();
         let asked = image
             .brokers()
             .filter(|it| it.id != node && (it.state != BrokerState::Fenced || controller.is_none()));
@@ -86,8 +91,8 @@ impl Survey {
         Ok(Self {
             node,
             controller,
-            readiness: health::judge(shard, stage, &own.replicas),
-            shards: shard.ask_all(|shard| async move { figures(&shard) }).await?,
+            readiness: health::judge(shard, control, stage, &own.replicas),
+            shards: services.ask_all(|services| async move { figures(&services.shard) }).await?,
             now_ms: shard.io.wall_ms(),
             image,
             own,
@@ -139,7 +144,8 @@ impl Survey {
 
 pub type Ranges = BTreeMap<PartitionKey, (Offset, Offset)>;
 
-pub async fn answer_peer(shard: &Rc<Shard>, link: Link) {
+pub async fn answer_peer(services: &Services, link: Link) {
+    let shard = &services.shard;
     let answer = async {
         let (with_groups, _) = link.receive().await.ok()?;
         let dir = shard.config.data_dir.clone();
@@ -149,7 +155,7 @@ pub async fn answer_peer(shard: &Rc<Shard>, link: Link) {
             .await
             .ok()
             .map(|it| (it.free_bytes, it.total_bytes));
-        link.send(&holdings(shard, with_groups).await.ok()?, vec![postcard::to_stdvec(&disk).ok()?.into()])
+        link.send(&holdings(services, with_groups).await.ok()?, vec![postcard::to_stdvec(&disk).ok()?.into()])
             .await
             .ok()
     };
@@ -157,21 +163,21 @@ pub async fn answer_peer(shard: &Rc<Shard>, link: Link) {
 }
 
 async fn ask_peer(shard: &Shard, node: NodeId, with_groups: bool) -> Option<Holdings> {
-    let link = shard.link_to(node, Purpose::Status).await?;
-    link.send(&with_groups, Vec::new()).await.ok()?;
-    link.receive()
-        .await
-        .ok()
-        .map(|(holdings, disk)| Holdings { disk: postcard::from_bytes(&disk).unwrap_or(None), ..holdings })
+    let client = RpcClient::new(&shard.io, shard.trust(), 1, PEER_PATIENCE);
+    let (holdings, disk) =
+        client.call(&shard.destination(node, Purpose::Status)?, &with_groups, Vec::new()).await.ok()?;
+    Some(Holdings { disk: postcard::from_bytes(&disk).unwrap_or(None), ..holdings })
 }
 
-async fn holdings(shard: &Rc<Shard>, with_groups: bool) -> Result<Holdings, ShardGone> {
-    let mut holdings = Holdings { replicas: shard.replicas().await?, ..Holdings::default() };
-    let journals = shard.router.borrow().image().topic(OFFSETS_TOPIC).map(|topic| topic.partitions.len());
+async fn holdings(services: &Services, with_groups: bool) -> Result<Holdings, ShardGone> {
+    let mut holdings = Holdings { replicas: services.replicas.list_replicas().await?, ..Holdings::default() };
+    let journals =
+        services.shard.router.borrow().image().topic(OFFSETS_TOPIC).map(|topic| topic.partitions.len());
     if let Some(journals) = journals.filter(|_| with_groups) {
-        let reports =
-            coordinator::survey(shard, move |groups: &Groups| groups.report(MAX_GROUP_BYTES / journals))
-                .await?;
+        let reports = services
+            .coordinators
+            .survey(move |groups: &Groups| groups.report(MAX_GROUP_BYTES / journals))
+            .await?;
         for (groups, omitted) in reports.into_iter().flatten() {
             holdings.groups.extend(groups);
             holdings.omitted_groups += omitted;

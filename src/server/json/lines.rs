@@ -2,9 +2,9 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use crate::io::Stream;
+use crate::runtime::io::Stream;
 use crate::server::connection::Closing;
-use crate::server::patience::Patience;
+use crate::server::stall_timeout::StallTimeout;
 use crate::shard::{Charge, Shard};
 
 /// Without its line ending.
@@ -32,7 +32,7 @@ impl<'a> Lines<'a> {
     /// Passes over blank lines. The last line needs no ending.
     pub async fn next(&mut self, max_bytes: usize) -> Result<Line, Closing> {
         let (budget, mut pacer, mut patience) =
-            (&self.shard.budget, self.shard.io.pacer(), Patience::new(self.shard));
+            (&self.shard.budget, self.shard.io.pacer(), StallTimeout::new(self.shard));
         let (mut line, mut charge, mut is_too_long) = (BytesMut::new(), budget.empty_charge(), false);
         loop {
             pacer.pace().await;

@@ -10,8 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use crate::config::Secret;
-use crate::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, Session};
-use crate::types::{Error, ErrorCode, PartitionOffset, Record, StoredRecord};
+use crate::protocol::types::{Error, ErrorCode, PartitionOffset, Record, StoredRecord};
+use crate::server::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, Session};
 
 /// A message may quote the client's own text.
 const MAX_MESSAGE_CHARS: usize = 1000;

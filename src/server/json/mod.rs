@@ -15,29 +15,34 @@ pub use messages::ReadRecord;
 use serde_json::Value;
 
 use super::connection::{self, Closing, MAX_STRANGER_BYTES};
-use super::door::Door;
+use super::listener::ListenerId;
+use super::operation::Session;
 use super::socket;
-use crate::api::Caller;
-use crate::io::{Accepted, Io, Stream};
-use crate::metrics::Counter;
-use crate::operation::Session;
-use crate::shard::{Shard, unless};
-use crate::types::{Error, ErrorCode};
+use crate::api::{Caller, Services};
+use crate::protocol::types::{Error, ErrorCode};
+use crate::runtime::io::unless;
+use crate::runtime::io::{Accepted, Io, Stream};
+use crate::runtime::metrics::Counter;
 
 /// More than this is parsed or printed on another thread.
 const INLINE_BYTES: usize = 32 << 10;
 
 /// `port` is the Kafka port, which `metadata` tells of.
-pub async fn serve(shard: Rc<Shard>, accepted: Accepted, port: u16) {
-    let peer = accepted.peer;
-    let Some((stream, caller)) = Door::Json.admit(&shard, accepted, port).await else { return };
-    let conversation = converse(&shard, &stream, &caller).map(|Err(reason)| reason);
-    let reason = connection::guard(&shard, &caller, pin!(conversation)).await;
-    reason.report(&shard, Some(peer));
-    socket::linger(&shard, &stream, &reason).await;
+pub async fn serve(services: &Rc<Services>, accepted: Accepted, port: u16) {
+    let (shard, peer) = (&services.shard, accepted.peer);
+    let Some((stream, caller)) = ListenerId::Json.admit(shard, accepted, port).await else { return };
+    let conversation = converse(services, &stream, &caller).map(|Err(reason)| reason);
+    let reason = connection::guard(shard, &caller, pin!(conversation)).await;
+    reason.report(shard, Some(peer));
+    socket::linger(shard, &stream, &reason).await;
 }
 
-async fn converse(shard: &Rc<Shard>, stream: &Stream, caller: &Rc<Caller>) -> Result<Infallible, Closing> {
+async fn converse(
+    services: &Rc<Services>,
+    stream: &Stream,
+    caller: &Rc<Caller>,
+) -> Result<Infallible, Closing> {
+    let shard = &services.shard;
     let (mut lines, mut pacer) = (Lines::new(shard, stream), shard.io.pacer());
     let max_idle = Duration::from_millis(shard.config.connections_max_idle_ms);
     loop {
@@ -52,7 +57,7 @@ async fn converse(shard: &Rc<Shard>, stream: &Stream, caller: &Rc<Caller>) -> Re
                 shard.io.metrics().add(Counter::ReceivedBytes, line.len());
                 match offload(&shard.io, line.len(), move || messages::parse(&line)).await {
                     (id, Ok(request)) => {
-                        let session = &Session::new(shard.clone(), caller.clone());
+                        let session = &Session::new(services.clone(), caller.clone());
                         session.prepay(charge);
                         // A client that has gone looks like one that has only sent its last line.
                         (id, session.run_until(shard.io.sleep(max_idle), request.perform(session)).await)

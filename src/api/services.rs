@@ -1,0 +1,51 @@
+//! What a request can reach on the shard that serves it.
+
+use std::rc::Rc;
+
+use crate::coordinator::Coordinators;
+use crate::shard::{Address, Mailbox, Outboxes, ReplicaManager, Shard, Sharded};
+
+pub struct Services {
+    pub shard: Rc<Shard>,
+    pub replicas: Rc<ReplicaManager>,
+    pub coordinators: Rc<Coordinators>,
+    outboxes: Outboxes<Self>,
+}
+
+/// One shard's mailboxes.
+pub struct Mailboxes {
+    replicas: Mailbox<ReplicaManager>,
+    coordinators: Mailbox<Coordinators>,
+    services: Mailbox<Services>,
+}
+
+impl Mailboxes {
+    /// One set for each shard, in the order of their ids.
+    pub fn for_shards(count: usize) -> Vec<Self> {
+        let all = Mailbox::for_shards(count).zip(Mailbox::for_shards(count)).zip(Mailbox::for_shards(count));
+        all.map(|((replicas, coordinators), services)| Self { replicas, coordinators, services }).collect()
+    }
+
+    pub fn address(&self) -> Address<Services> {
+        self.services.address()
+    }
+}
+
+impl Sharded for Services {
+    fn outboxes(&self) -> &Outboxes<Self> {
+        &self.outboxes
+    }
+}
+
+impl Services {
+    pub fn start(shard: Rc<Shard>, mailboxes: Mailboxes) -> Rc<Self> {
+        let replicas = ReplicaManager::start(&shard, mailboxes.replicas);
+        let coordinators = Coordinators::start(&replicas, mailboxes.coordinators);
+        mailboxes.services.start(&shard.io.clone(), |outboxes| Self {
+            shard,
+            replicas,
+            coordinators,
+            outboxes,
+        })
+    }
+}

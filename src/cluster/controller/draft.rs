@@ -1,0 +1,132 @@
+//! One decision in the making: its commands so far, and the image that they lead to.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use super::Refused;
+use super::elections::LogEnds;
+use super::partition::Partition;
+use crate::cluster::metadata::{Command, Image, PartitionState, Topic};
+use crate::config::{BrokerConfig, TopicConfig, TopicOverrides};
+use crate::protocol::types::{ErrorCode, PartitionKey, TopicId};
+
+pub struct Draft<'a> {
+    pub config: &'a BrokerConfig,
+    pub log_ends: &'a mut LogEnds,
+    /// Lacks what is in `edited`.
+    pub image: Image,
+    commands: Vec<Command>,
+    edited: BTreeMap<TopicId, BTreeMap<i32, PartitionState>>,
+    /// Most topics have the same settings, and resolving them is slow.
+    resolved: BTreeMap<TopicOverrides, TopicConfig>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(config: &'a BrokerConfig, image: &Image, log_ends: &'a mut LogEnds) -> Self {
+        let (commands, edited, resolved) = Default::default();
+        Self { config, log_ends, image: image.clone(), commands, edited, resolved }
+    }
+
+    pub fn try_push(&mut self, command: Command) -> Result<(), Refused> {
+        self.image.apply(&command)?;
+        self.commands.push(command);
+        Ok(())
+    }
+
+    pub fn push(&mut self, command: Command) {
+        self.try_push(command).expect("the command was made for this image");
+    }
+
+    /// Changes one partition, and then settles what follows from that. A refusal changes nothing.
+    pub fn edit(
+        &mut self,
+        key: PartitionKey,
+        change: impl FnOnce(&mut Partition) -> Result<(), Refused>,
+    ) -> Result<(), Refused> {
+        let (Some(topic), Some(stored)) = (self.image.topic_by_id(key.topic), self.image.partition(key))
+        else {
+            return Err(Refused::new(ErrorCode::UnknownTopicOrPartition, "the partition does not exist"));
+        };
+        if !self.resolved.contains_key(&topic.settings) {
+            let live = self.config.live(&self.image.policy().stored_for(None));
+            self.resolved.insert(topic.settings.clone(), live.topic_defaults.resolve(&topic.settings)?);
+        }
+        let before = self.edited.get(&key.topic).and_then(|edited| edited.get(&key.index)).unwrap_or(stored);
+        let mut partition = Partition {
+            key,
+            topic,
+            config: &self.resolved[&topic.settings],
+            image: &self.image,
+            log_ends: self.log_ends,
+            state: before.clone(),
+            raises_leader_epoch: false,
+        };
+        change(&mut partition)?;
+        partition.settle();
+        let Partition { mut state, raises_leader_epoch, .. } = partition;
+        state.leader_epoch.0 += i32::from(raises_leader_epoch);
+        if state != *before {
+            state.epoch = before.epoch.wrapping_add(1);
+            self.edited.entry(key.topic).or_default().insert(key.index, state);
+        }
+        Ok(())
+    }
+
+    /// Passes over partitions that do not exist.
+    pub fn edit_each(
+        &mut self,
+        keys: impl IntoIterator<Item = PartitionKey>,
+        change: impl Fn(&mut Partition),
+    ) {
+        for key in keys {
+            _ = self.edit(key, |partition| {
+                change(partition);
+                Ok(())
+            });
+        }
+    }
+
+    pub fn edit_all(&mut self, change: impl Fn(&mut Partition)) {
+        let image = self.image.clone();
+        self.edit_each(image.topics().flat_map(|topic| keys_of(topic)), change);
+    }
+
+    /// Passes over the partitions for which nothing that a decision depends on has changed since `old`.
+    pub fn edit_changed(&mut self, old: Option<&Image>, change: impl Fn(&mut Partition)) {
+        let image = self.image.clone();
+        let has_same_rules = |old: &&Image| {
+            old.brokers().eq(image.brokers())
+                && old.feature_level() == image.feature_level()
+                && old.policy().settings == image.policy().settings
+        };
+        let Some(old) = old.filter(has_same_rules) else { return self.edit_all(change) };
+        let changed = image.topics_changed_since(old).into_iter().filter_map(|id| image.topic_by_id(id));
+        self.edit_each(changed.flat_map(|topic| keys_of(topic)), change);
+    }
+
+    /// Draws the consequences of a change to brokers or settings.
+    pub fn settle(&mut self, keys: impl IntoIterator<Item = PartitionKey>) {
+        self.edit_each(keys, |_| {});
+    }
+
+    pub fn settle_all(&mut self) {
+        self.edit_all(|_| {});
+    }
+
+    /// Turns the edits so far into commands.
+    pub fn flush(&mut self) {
+        for (id, changed) in mem::take(&mut self.edited) {
+            self.push(Command::SetPartitions { id, changed: changed.into_iter().collect() });
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<Command> {
+        self.flush();
+        self.commands
+    }
+}
+
+pub fn keys_of(topic: &Topic) -> impl Iterator<Item = PartitionKey> + use<> {
+    let id = topic.id;
+    (0..).take(topic.partitions.len()).map(move |index| PartitionKey { topic: id, index })
+}

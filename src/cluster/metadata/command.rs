@@ -1,0 +1,101 @@
+//! The changes that the metadata log holds, and their stored form.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Broker, BrokerState, Change, MetadataError, PartitionState, stored};
+use crate::config::{self, TopicOverrides};
+use crate::protocol::types::{FeatureLevel, LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
+
+/// The names of variants and fields are the stored format. `replicas` has a list for each new partition,
+/// with its leader first.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Command {
+    /// Founds a cluster. Only its effect is stored, as the first snapshot.
+    Format {
+        cluster_id: String,
+        voters: Vec<NodeId>,
+    },
+    CreateTopic {
+        name: TopicName,
+        id: TopicId,
+        replicas: Vec<Vec<NodeId>>,
+        settings: TopicOverrides,
+    },
+    CreatePartitions {
+        id: TopicId,
+        replicas: Vec<Vec<NodeId>>,
+    },
+    DeleteTopic {
+        id: TopicId,
+    },
+    /// Replaces all of the topic's own settings.
+    ConfigureTopic {
+        id: TopicId,
+        settings: TopicOverrides,
+    },
+    /// Gives each of the topic's partitions at least this epoch.
+    RaiseLeaderEpoch {
+        id: TopicId,
+        epoch: LeaderEpoch,
+    },
+    /// Every id below `next` may have been handed out.
+    ReserveProducerIds {
+        next: ProducerId,
+    },
+    SetBroker(Broker),
+    RemoveBroker(NodeId),
+    SetPartitions {
+        id: TopicId,
+        changed: Vec<(i32, PartitionState)>,
+    },
+    /// The nodes that should vote. Raft's own membership follows.
+    SetVoters(Vec<NodeId>),
+    /// In bytes a second, for replicas that a move adds.
+    SetMoveRate(Option<u64>),
+    ChangePolicy(Vec<Change>),
+    /// Never lowers it.
+    RaiseFeatureLevel(FeatureLevel),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<C> {
+    version: u64,
+    command: C,
+}
+
+impl Command {
+    /// The lowest feature level whose nodes understand it.
+    pub fn level(&self) -> FeatureLevel {
+        let level = match self {
+            Self::Format { .. }
+            | Self::CreatePartitions { .. }
+            | Self::DeleteTopic { .. }
+            | Self::RaiseLeaderEpoch { .. }
+            | Self::ReserveProducerIds { .. }
+            | Self::RemoveBroker(_)
+            | Self::SetVoters(_)
+            | Self::SetMoveRate(_) => None,
+            Self::CreateTopic { settings, .. } | Self::ConfigureTopic { settings, .. } => {
+                settings.iter().map(|(key, value)| config::level_of(key, value)).max()
+            }
+            Self::SetBroker(broker) => {
+                (broker.state == BrokerState::Degraded).then_some(FeatureLevel::SECOND)
+            }
+            Self::SetPartitions { changed, .. } => {
+                changed.iter().find_map(|(_, state)| state.lost_before).map(|_| FeatureLevel::SECOND)
+            }
+            Self::ChangePolicy(changes) => changes.iter().map(Change::level).max(),
+            Self::RaiseFeatureLevel(level) => Some(*level),
+        };
+        level.unwrap_or_default()
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        stored::encode(&Stored { version: stored::version_at(self.level()), command: self })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, MetadataError> {
+        stored::decode(bytes).map(|stored: Stored<Self>| stored.command)
+    }
+}

@@ -1,0 +1,311 @@
+//! The state that the commands add up to.
+//!
+//! Its maps are persistent: a clone is O(1), and a change copies O(log n) and leaves older clones as they were.
+
+mod changes;
+mod placements;
+mod snapshot;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
+
+use super::{Broker, Command, MetadataError, PartitionState, Policy, Topic};
+use crate::config::{self, LiveSettings, MOVE_RATE, TopicOverrides};
+use crate::protocol::types::{FeatureLevel, NodeId, PartitionKey, ProducerId, TopicId, TopicName};
+use changes::Changes;
+pub use placements::Part;
+use placements::Placements;
+
+pub(super) const REMEMBERED_DELETIONS: usize = 10_000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    version: u64,
+    feature_level: FeatureLevel,
+    cluster_id: Option<Arc<str>>,
+    voters: Arc<BTreeSet<NodeId>>,
+    brokers: RedBlackTreeMapSync<NodeId, Broker>,
+    move_bytes_per_second: Option<u64>,
+    policy: Arc<Policy>,
+    by_name: RedBlackTreeMapSync<TopicName, Arc<Topic>>,
+    by_id: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
+    by_folded_name: RedBlackTreeMapSync<String, TopicName>,
+    partition_count: usize,
+    placements: Placements,
+    changes: Changes,
+    next_producer_id: ProducerId,
+    deleted: RedBlackTreeSetSync<TopicId>,
+    deletion_order: QueueSync<TopicId>,
+}
+
+impl Image {
+    /// On an error nothing has changed.
+    pub fn apply(&mut self, command: &Command) -> Result<(), MetadataError> {
+        if !matches!(command, Command::RaiseFeatureLevel(_)) {
+            self.require(command.level())?;
+        }
+        match command {
+            Command::RaiseFeatureLevel(level) => self.feature_level = self.feature_level.max(*level),
+            Command::Format { cluster_id, voters } => self.format(cluster_id, voters)?,
+            Command::CreateTopic { name, id, replicas, settings } => {
+                self.create_topic(name, *id, replicas, settings)?
+            }
+            Command::CreatePartitions { id, replicas } => self.create_partitions(*id, replicas)?,
+            Command::DeleteTopic { id } => self.delete_topic(*id)?,
+            Command::ConfigureTopic { id, settings } => {
+                self.change_topic(*id, |topic| topic.settings.clone_from(settings))?
+            }
+            Command::RaiseLeaderEpoch { id, epoch } => self.change_topic(*id, |topic| {
+                for each in topic.partitions.iter_mut().filter(|each| each.leader_epoch < *epoch) {
+                    (each.leader_epoch, each.epoch) = (*epoch, each.epoch + 1);
+                }
+            })?,
+            Command::ReserveProducerIds { next } => self.reserve_producer_ids(*next)?,
+            Command::SetBroker(broker) => self.brokers.insert_mut(broker.id, broker.clone()),
+            Command::RemoveBroker(node) => _ = self.brokers.remove_mut(node),
+            Command::SetPartitions { id, changed } => self.set_partitions(*id, changed)?,
+            Command::SetVoters(voters) => self.set_voters(voters)?,
+            Command::SetMoveRate(rate) => self.move_bytes_per_second = *rate,
+            Command::ChangePolicy(changes) => {
+                changes.iter().for_each(|change| Arc::make_mut(&mut self.policy).apply(change))
+            }
+        }
+        self.version += 1;
+        Ok(())
+    }
+
+    /// How many commands have been applied.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn feature_level(&self) -> FeatureLevel {
+        self.feature_level
+    }
+
+    /// An error unless every node understands what belongs to `needed`.
+    pub fn require(&self, needed: FeatureLevel) -> Result<(), MetadataError> {
+        let current = self.feature_level;
+        (needed <= current).then_some(()).ok_or(MetadataError::LevelTooLow { needed, current })
+    }
+
+    /// In id order, the fenced too.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values()
+    }
+
+    pub fn broker(&self, node: NodeId) -> Option<&Broker> {
+        self.brokers.get(&node)
+    }
+
+    /// The nodes that should vote.
+    pub fn voters(&self) -> &BTreeSet<NodeId> {
+        &self.voters
+    }
+
+    pub fn move_bytes_per_second(&self) -> Option<u64> {
+        self.move_bytes_per_second
+    }
+
+    /// A node's own rate beats the cluster's.
+    pub fn move_rate_of(&self, node: NodeId) -> Option<u64> {
+        config::move_rate(&self.policy.settings_of(Some(node))).or(self.move_bytes_per_second)
+    }
+
+    /// What requests have set for a node, or for all. The cluster's move rate is stored apart from the rest.
+    pub fn settings_of(&self, node: Option<NodeId>) -> LiveSettings {
+        let (mut settings, rate) = (self.policy.settings_of(node), self.move_bytes_per_second);
+        settings.extend(rate.filter(|_| node.is_none()).map(|rate| (MOVE_RATE.to_owned(), rate.to_string())));
+        settings
+    }
+
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.policy
+    }
+
+    pub fn partition(&self, key: PartitionKey) -> Option<&PartitionState> {
+        self.topic_by_id(key.topic)?.partitions.get(usize::try_from(key.index).ok()?)
+    }
+
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.cluster_id.as_deref()
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// In name order.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        #[cfg(test)]
+        self.changes.walked.fetch_add(self.topic_count(), std::sync::atomic::Ordering::Relaxed);
+        self.by_name.values()
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.by_id.size()
+    }
+
+    /// Of all topics together.
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// The first id that no reservation covers.
+    pub fn next_producer_id(&self) -> ProducerId {
+        self.next_producer_id
+    }
+
+    /// Proof that a topic's data may go. `false` proves nothing: only the latest deletions are remembered.
+    pub fn was_deleted(&self, id: TopicId) -> bool {
+        self.deleted.contains(&id)
+    }
+
+    /// Another topic whose name differs from this only in '.' against '_'. Kafka refuses such pairs.
+    fn colliding(&self, name: &TopicName) -> Option<&TopicName> {
+        self.by_folded_name.get(&folded(name)).filter(|existing| *existing != name)
+    }
+
+    fn format(&mut self, cluster_id: &str, voters: &[NodeId]) -> Result<(), MetadataError> {
+        if let Some(existing) = self.cluster_id() {
+            return Err(MetadataError::AlreadyFormatted(existing.to_owned()));
+        }
+        self.set_voters(voters)?;
+        self.cluster_id = Some(cluster_id.into());
+        Ok(())
+    }
+
+    fn set_voters(&mut self, voters: &[NodeId]) -> Result<(), MetadataError> {
+        if voters.is_empty() {
+            return Err(MetadataError::NoVoters);
+        }
+        self.voters = Arc::new(voters.iter().copied().collect());
+        Ok(())
+    }
+
+    fn set_partitions(
+        &mut self,
+        id: TopicId,
+        changed: &[(i32, PartitionState)],
+    ) -> Result<(), MetadataError> {
+        let mut topic = self.copy_of(id)?;
+        for (index, state) in changed {
+            let slot = usize::try_from(*index).ok().and_then(|index| topic.partitions.get_mut(index));
+            slot.ok_or(MetadataError::UnknownPartition(*index))?.clone_from(state);
+        }
+        self.store(topic);
+        Ok(())
+    }
+
+    fn create_topic(
+        &mut self,
+        name: &TopicName,
+        id: TopicId,
+        replicas: &[Vec<NodeId>],
+        settings: &TopicOverrides,
+    ) -> Result<(), MetadataError> {
+        if self.topic(name).is_some() {
+            return Err(MetadataError::TopicExists(name.clone()));
+        }
+        if let Some(existing) = self.colliding(name) {
+            return Err(MetadataError::NameCollides { name: name.clone(), existing: existing.clone() });
+        }
+        // On the wire the nil id means "no id".
+        if id.0.is_nil() || self.by_id.contains_key(&id) || self.was_deleted(id) {
+            return Err(MetadataError::TopicIdTaken(id));
+        }
+        let partitions = new_partitions(0, replicas, self.version + 1)?;
+        self.add(Topic { name: name.clone(), id, settings: settings.clone(), partitions });
+        Ok(())
+    }
+
+    fn add(&mut self, topic: Topic) {
+        self.partition_count += topic.partitions.len();
+        self.by_folded_name.insert_mut(folded(&topic.name), topic.name.clone());
+        self.store(topic);
+    }
+
+    fn create_partitions(&mut self, id: TopicId, replicas: &[Vec<NodeId>]) -> Result<(), MetadataError> {
+        let mut topic = self.copy_of(id)?;
+        topic.partitions.extend(new_partitions(topic.partitions.len(), replicas, self.version + 1)?);
+        self.partition_count += replicas.len();
+        self.store(topic);
+        Ok(())
+    }
+
+    fn change_topic(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) -> Result<(), MetadataError> {
+        let mut topic = self.copy_of(id)?;
+        change(&mut topic);
+        self.store(topic);
+        Ok(())
+    }
+
+    fn delete_topic(&mut self, id: TopicId) -> Result<(), MetadataError> {
+        let topic = self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?.clone();
+        self.by_id.remove_mut(&id);
+        self.by_name.remove_mut(&topic.name);
+        self.by_folded_name.remove_mut(&folded(&topic.name));
+        self.partition_count -= topic.partitions.len();
+        self.placements.update(&topic.partitions, &[]);
+        self.changes.note(self.version + 1, id, self.topic_count());
+        self.deleted.insert_mut(id);
+        self.deletion_order.enqueue_mut(id);
+        if self.deletion_order.len() > REMEMBERED_DELETIONS
+            && let Some(oldest) = self.deletion_order.peek()
+        {
+            self.deleted.remove_mut(oldest);
+            self.deletion_order.dequeue_mut();
+        }
+        Ok(())
+    }
+
+    fn reserve_producer_ids(&mut self, next: ProducerId) -> Result<(), MetadataError> {
+        if next <= self.next_producer_id {
+            return Err(MetadataError::ProducerIdsReused { current: self.next_producer_id, next });
+        }
+        self.next_producer_id = next;
+        Ok(())
+    }
+
+    /// To be changed, and then given to [`Self::store`].
+    fn copy_of(&self, id: TopicId) -> Result<Topic, MetadataError> {
+        self.topic_by_id(id).map(|topic| Topic::clone(topic)).ok_or(MetadataError::UnknownTopicId(id))
+    }
+
+    fn store(&mut self, topic: Topic) {
+        let old = self.by_id.get(&topic.id).map_or(&[][..], |old| &old.partitions);
+        self.placements.update(old, &topic.partitions);
+        self.changes.note(self.version + 1, topic.id, self.topic_count());
+        let topic = Arc::new(topic);
+        self.by_name.insert_mut(topic.name.clone(), topic.clone());
+        self.by_id.insert_mut(topic.id, topic);
+    }
+}
+
+fn folded(name: &TopicName) -> String {
+    name.replace('.', "_")
+}
+
+fn new_partitions(
+    existing: usize,
+    replicas: &[Vec<NodeId>],
+    version: u64,
+) -> Result<Vec<PartitionState>, MetadataError> {
+    if replicas.is_empty() || i32::try_from(existing + replicas.len()).is_err() {
+        return Err(MetadataError::PartitionCount);
+    }
+    let partition = |(index, nodes): (usize, &Vec<NodeId>)| {
+        let distinct: BTreeSet<_> = nodes.iter().filter(|node| node.0 >= 0).collect();
+        if nodes.is_empty() || distinct.len() < nodes.len() {
+            return Err(MetadataError::Replicas(index));
+        }
+        Ok(PartitionState::new(nodes.clone(), version))
+    };
+    (existing..).zip(replicas).map(partition).collect()
+}

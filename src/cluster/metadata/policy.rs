@@ -1,0 +1,200 @@
+//! What operators have laid down for the cluster: users, ACLs, quotas and live settings.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{BrokerConfig, Live, LiveSettings, StoredSettings, live_level_of};
+use crate::protocol::types::{FeatureLevel, NodeId};
+use crate::security::quota::{Direction, Entity, Quotas};
+use crate::security::{Acl, Acls, Credential, DecoySecret, Hash, Users};
+
+/// The node under which the settings of an imported Kafka are kept.
+pub const IMPORTED: NodeId = NodeId(-1);
+
+/// Each says how one thing is from now on, whatever it was. `None` removes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Change {
+    Credential {
+        user: String,
+        hash: Hash,
+        credential: Option<Credential>,
+    },
+    Acl {
+        acl: Acl,
+        is_present: bool,
+    },
+    Quota {
+        entity: Entity,
+        direction: Direction,
+        bytes_per_second: Option<u64>,
+    },
+    /// Without a node it is for all.
+    Setting {
+        node: Option<NodeId>,
+        key: String,
+        value: Option<String>,
+    },
+    /// Unlike the others, only the first counts: a real user's salt does not change either.
+    DecoySecret(DecoySecret),
+}
+
+impl Change {
+    /// The lowest feature level whose nodes understand it.
+    pub fn level(&self) -> FeatureLevel {
+        match self {
+            Self::Credential { .. } | Self::Acl { .. } | Self::Quota { .. } | Self::DecoySecret(_) => {
+                FeatureLevel::FIRST
+            }
+            Self::Setting { node: Some(IMPORTED), .. } => FeatureLevel::SECOND,
+            Self::Setting { key, value, .. } => {
+                value.as_ref().map_or(FeatureLevel::FIRST, |value| live_level_of(key, value))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub users: Users,
+    pub decoy_secret: Option<DecoySecret>,
+    pub acls: Acls,
+    pub quotas: Quotas,
+    pub settings: Arc<BTreeMap<Option<NodeId>, LiveSettings>>,
+}
+
+impl Policy {
+    pub fn apply(&mut self, change: &Change) {
+        match change.clone() {
+            Change::Credential { user, hash, credential } => {
+                let mut own = self.users.get(&user).cloned().unwrap_or_default();
+                set(&mut own, hash, credential);
+                match own.is_empty() {
+                    true => _ = self.users.remove_mut(&user),
+                    false => self.users.insert_mut(user, own),
+                }
+            }
+            Change::DecoySecret(secret) => _ = self.decoy_secret.get_or_insert(secret),
+            Change::Acl { acl, is_present } => self.acls.set(&acl, is_present),
+            Change::Quota { entity, direction, bytes_per_second } => match bytes_per_second {
+                Some(rate) => self.quotas.insert_mut((entity, direction), rate),
+                None => _ = self.quotas.remove_mut(&(entity, direction)),
+            },
+            Change::Setting { node, key, value } => {
+                let mut own = self.settings_of(node);
+                set(&mut own, key, value);
+                set(Arc::make_mut(&mut self.settings), node, Some(own).filter(|own| !own.is_empty()));
+            }
+        }
+    }
+
+    pub fn settings_of(&self, node: Option<NodeId>) -> LiveSettings {
+        self.settings.get(&node).cloned().unwrap_or_default()
+    }
+
+    pub fn live(&self, config: &BrokerConfig, node: NodeId) -> Live {
+        config.live(&self.stored_for(Some(node)))
+    }
+
+    /// Without a node, what all have in common.
+    pub fn stored_for(&self, node: Option<NodeId>) -> StoredSettings {
+        let own = node.map(|node| self.settings_of(Some(node))).unwrap_or_default();
+        StoredSettings { own, cluster: self.settings_of(None), imported: self.settings_of(Some(IMPORTED)) }
+    }
+
+    /// Whether a request has set this for all nodes.
+    pub fn sets_for_all(&self, key: &str) -> bool {
+        self.settings.get(&None).is_some_and(|settings| settings.contains_key(key))
+    }
+
+    /// The changes that lead from nothing to this.
+    pub(super) fn changes(&self) -> Vec<Change> {
+        let credentials = self.users.iter().flat_map(|(user, own)| {
+            own.iter().map(|(&hash, credential)| Change::Credential {
+                user: user.clone(),
+                hash,
+                credential: Some(credential.clone()),
+            })
+        });
+        let acls = self.acls.iter().map(|acl| Change::Acl { acl: acl.clone(), is_present: true });
+        let quotas = self.quotas.iter().map(|((entity, direction), rate)| Change::Quota {
+            entity: entity.clone(),
+            direction: *direction,
+            bytes_per_second: Some(*rate),
+        });
+        let settings = self.settings.iter().flat_map(|(&node, own)| {
+            own.iter().map(move |(key, value)| Change::Setting {
+                node,
+                key: key.clone(),
+                value: Some(value.clone()),
+            })
+        });
+        credentials
+            .chain(acls)
+            .chain(quotas)
+            .chain(settings)
+            .chain(self.decoy_secret.map(Change::DecoySecret))
+            .collect()
+    }
+}
+
+fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => drop(map.insert(key, value)),
+        None => drop(map.remove(&key)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::metadata::{Command, Image};
+    use crate::security::quota::Part;
+    use crate::security::{Operation, Pattern, Permission, ResourceKind};
+
+    fn one_of_each(is_present: bool) -> Command {
+        let [name, principal, host] = ["t", "User:ada", "*"].map(str::to_owned);
+        let (kind, pattern) = (ResourceKind::Topic, Pattern::Prefixed);
+        let acl = Acl {
+            kind,
+            pattern,
+            name,
+            principal,
+            host,
+            operation: Operation::Read,
+            permission: Permission::Deny,
+        };
+        let credential = Credential::new(Hash::Sha512, b"salted", b"salt", 4096).ok().filter(|_| is_present);
+        let entity = Entity { user: Part::Named("ada".to_owned()), client_id: Part::Default };
+        Command::ChangePolicy(vec![
+            Change::Credential { user: "ada".to_owned(), hash: Hash::Sha512, credential },
+            Change::Acl { acl, is_present },
+            Change::Quota { entity, direction: Direction::Fetch, bytes_per_second: is_present.then_some(9) },
+            Change::Setting {
+                node: Some(NodeId(2)),
+                key: "k".to_owned(),
+                value: is_present.then(String::new),
+            },
+        ])
+    }
+
+    #[test]
+    fn the_first_decoy_secret_stays_and_is_in_a_snapshot() {
+        let (mut image, secrets) = (Image::default(), [u128::MAX, 1].map(DecoySecret));
+        let command = Command::ChangePolicy(secrets.map(Change::DecoySecret).into());
+        image.apply(&Command::decode(&command.encode()).unwrap()).unwrap();
+        assert_eq!(Image::decode(&image.encode()).unwrap().policy().decoy_secret, Some(secrets[0]));
+    }
+
+    #[test]
+    fn a_snapshot_holds_every_kind_of_change_and_a_removal_leaves_nothing() {
+        let mut image = Image::default();
+        image.apply(&Command::decode(&one_of_each(true).encode()).unwrap()).unwrap();
+        let mut image = Image::decode(&image.encode()).unwrap();
+        assert_eq!(Command::ChangePolicy(image.policy().changes()), one_of_each(true));
+        image.apply(&one_of_each(false)).unwrap();
+        assert_eq!(**image.policy(), Policy::default());
+    }
+}

@@ -1,0 +1,107 @@
+//! Requests that may each take long, many at a time on one link. Each has a correlation id, and responses come
+//! in any order. A message holds a batch of either.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::select;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Link;
+use super::handshake::{Destination, Trust};
+use crate::runtime::io::{Flag, Io, Semaphore, mpsc, oneshot, unless};
+
+/// A link whose other end has vanished is never closed from there.
+const IDLE_LINK: Duration = Duration::from_secs(120);
+/// Of one link, being worked on. The caller bounds its own.
+const MAX_REQUESTS: usize = 4096;
+const MAX_BATCH: usize = 256;
+
+/// The calling end. Once it is broken, the caller opens another.
+pub struct Multiplexer<Request, Response> {
+    io: Io,
+    timeout: Duration,
+    outgoing: mpsc::UnboundedSender<(u64, Request)>,
+    waiting: RefCell<BTreeMap<u64, oneshot::Sender<Response>>>,
+    next_id: Cell<u64>,
+    broken: Flag,
+}
+
+impl<Request: Serialize + 'static, Response: DeserializeOwned + 'static> Multiplexer<Request, Response> {
+    /// Connects in the background. A call that outlasts `timeout` breaks the link.
+    pub fn open(io: &Io, trust: Trust, to: Destination, timeout: Duration) -> Rc<Self> {
+        let ((outgoing, queued), (waiting, next_id, broken)) = (mpsc::unbounded(), Default::default());
+        let opened = Rc::new(Self { io: io.clone(), timeout, outgoing, waiting, next_id, broken });
+        let this = opened.clone();
+        io.spawn("multiplexed link", async move {
+            let carry = async {
+                let link = this.io.timeout(timeout, Link::connect(&this.io, &trust, &to)).await?.ok()?;
+                select(pin!(send_all(&link, queued)), pin!(this.take_responses(&link))).await.factor_first().0
+            };
+            unless(this.broken.wait(), carry).await;
+            this.broken.set();
+            this.waiting.take();
+        });
+        opened
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.broken.is_set()
+    }
+
+    /// `None` if there was no response, in which case the request may still take effect.
+    pub async fn call(&self, request: Request) -> Option<Response> {
+        let (id, (sender, response)) = (self.next_id.replace(self.next_id.get() + 1), oneshot::channel());
+        self.outgoing.unbounded_send((id, request)).ok()?;
+        self.waiting.borrow_mut().insert(id, sender);
+        let Some(response) = self.io.timeout(self.timeout, response).await else {
+            self.broken.set();
+            return None;
+        };
+        response.ok()
+    }
+
+    async fn take_responses(&self, link: &Link) -> Option<()> {
+        loop {
+            let (responses, _): (Vec<(u64, Response)>, _) = link.receive().await.ok()?;
+            for (id, response) in responses {
+                self.waiting.borrow_mut().remove(&id).map(|sender| sender.send(response));
+            }
+        }
+    }
+}
+
+/// The called end. It handles each request in a task of its own, until the caller goes away.
+pub async fn serve_multiplexed<Request, F>(io: &Io, link: Link, handle: impl Fn(Request) -> F)
+where
+    Request: DeserializeOwned,
+    F: Future<Output: Serialize> + 'static,
+{
+    let ((responses, queued), slots) = (mpsc::unbounded(), Semaphore::new(MAX_REQUESTS));
+    let take_requests = async {
+        let mut pacer = io.pacer();
+        while let Some(Ok((batch, _))) = io.timeout(IDLE_LINK, link.receive::<Vec<(u64, Request)>>()).await {
+            for (id, request) in batch {
+                let (slot, responses) = (slots.acquire(1).await, responses.clone());
+                let response = handle(request);
+                io.spawn("multiplexed request", async move {
+                    drop((responses.unbounded_send((id, response.await)), slot));
+                });
+                pacer.pace().await;
+            }
+        }
+    };
+    select(pin!(take_requests), pin!(send_all(&link, queued))).await;
+}
+
+async fn send_all<T: Serialize>(link: &Link, queued: mpsc::UnboundedReceiver<T>) -> Option<()> {
+    let mut queued = queued.ready_chunks(MAX_BATCH);
+    loop {
+        link.send(&queued.next().await?, Vec::new()).await.ok()?;
+    }
+}

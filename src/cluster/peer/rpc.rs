@@ -1,0 +1,77 @@
+//! The client for requests to other nodes: Raft's messages, requests to the controller, and status reports.
+//!
+//! Each link carries one request at a time, and is kept for the next. Callers add a time-out for the whole
+//! call; a call that is dropped closes its link.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::handshake::{Destination, Trust};
+use super::{Link, PeerError};
+use crate::config::HostPort;
+use crate::runtime::io::{Io, Semaphore};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RpcError {
+    #[error(transparent)]
+    NotSent(PeerError),
+    /// The request may have taken effect.
+    #[error(transparent)]
+    Unanswered(PeerError),
+}
+
+pub struct RpcClient {
+    io: Io,
+    trust: Trust,
+    connect_timeout: Duration,
+    free_links: Semaphore,
+    /// All lead to the address that was called last.
+    idle: RefCell<Vec<(HostPort, Link)>>,
+}
+
+impl RpcClient {
+    /// Calls beyond `max_links` wait for an earlier one to end.
+    pub fn new(io: &Io, trust: Trust, max_links: usize, connect_timeout: Duration) -> Self {
+        let (free_links, idle) = (Semaphore::new(max_links), RefCell::default());
+        Self { io: io.clone(), trust, connect_timeout, free_links, idle }
+    }
+
+    pub fn has_idle_link(&self) -> bool {
+        !self.idle.borrow().is_empty()
+    }
+
+    /// Returns the response and its payload.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        to: &Destination,
+        request: &impl Serialize,
+        payload: Vec<Bytes>,
+    ) -> Result<(T, Bytes), RpcError> {
+        let _permit = self.free_links.acquire(1).await;
+        let link = match self.take_idle(&to.address) {
+            Some(link) => link,
+            None => self.connect(to).await.map_err(RpcError::NotSent)?,
+        };
+        link.send(request, payload).await.map_err(RpcError::Unanswered)?;
+        let response = link.receive().await.map_err(RpcError::Unanswered)?;
+        self.idle.borrow_mut().push((to.address.clone(), link));
+        Ok(response)
+    }
+
+    fn take_idle(&self, address: &HostPort) -> Option<Link> {
+        let mut idle = self.idle.borrow_mut();
+        // An idle link has something to read only if it was closed.
+        idle.retain(|(to, link)| to == address && link.receive::<()>().now_or_never().is_none());
+        idle.pop().map(|(_, link)| link)
+    }
+
+    async fn connect(&self, to: &Destination) -> Result<Link, PeerError> {
+        let connected = self.io.timeout(self.connect_timeout, Link::connect(&self.io, &self.trust, to)).await;
+        connected.unwrap_or(Err(PeerError::Silent(self.connect_timeout)))
+    }
+}

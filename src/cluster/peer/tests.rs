@@ -1,0 +1,135 @@
+use bytes::Bytes;
+use futures::future::join;
+
+use super::Destination;
+use super::*;
+use crate::config::{BrokerConfig, HostPort, Sources};
+use crate::protocol::types::NodeId;
+use crate::runtime::io::sim::{Disk, Node, Sim};
+
+const PORT: u16 = 7;
+
+type Meeting = (Result<Link, PeerError>, Result<Link, PeerError>);
+
+fn trust(secret: Option<&str>) -> Trust {
+    let sets = secret.iter().map(|secret| format!("peer.secret={secret:-<16}")).collect();
+    Trust {
+        config: BrokerConfig::load(&Sources { sets, ..Sources::default() }).unwrap().0.into(),
+        keyring: Default::default(),
+    }
+}
+
+fn meet(node: &Node, caller: Option<&str>, purpose: Purpose) -> Meeting {
+    meet_with(node, caller, purpose, [None; 2])
+}
+
+fn meet_with(node: &Node, caller: Option<&str>, purpose: Purpose, secrets: [Option<&str>; 2]) -> Meeting {
+    let [near, far] = secrets.map(trust);
+    let io = node.boot();
+    let listener = io.listen(node.bind(PORT)).unwrap();
+    let address = HostPort { host: node.host.to_string(), port: PORT };
+    let hello = Hello { cluster_id: caller.map(str::to_owned), node: NodeId(2), purpose };
+    let accept = async {
+        let (link, heard) =
+            Link::accept(&io, &far, io.adopt(listener.accept().await?)?, Some("ours")).await?;
+        assert_eq!(heard, hello);
+        Ok(link)
+    };
+    node.run(join(Link::connect(&io, &near, &Destination { address, hello: hello.clone() }), accept)).unwrap()
+}
+
+#[test]
+fn payloads_arrive_joined_behind_their_message() {
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    let (Ok(near), Ok(far)) = meet(&node, Some("ours"), Purpose::Replication) else { panic!("refused") };
+    let payload = vec![Bytes::from(vec![1; 300_000]), Bytes::new(), Bytes::from_static(b"end")];
+    let (sent, received) =
+        node.run(join(near.send(&"text", payload.clone()), far.receive::<String>())).unwrap();
+    sent.unwrap();
+    assert_eq!(received.unwrap(), ("text".to_owned(), payload.concat().into()));
+    drop(near);
+    assert!(matches!(node.run(far.receive::<()>()), Some(Err(PeerError::Closed))));
+}
+
+#[test]
+fn strangers_are_told_why_and_newcomers_may_only_join() {
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    let (near, far) = meet(&node, Some("theirs"), Purpose::Raft);
+    assert!(matches!(near, Err(PeerError::Refused(Refusal::OtherCluster { .. }))) && far.is_err());
+    assert!(matches!(meet(&node, None, Purpose::Control).0, Err(PeerError::Refused(Refusal::NotJoined))));
+    assert!(meet(&node, None, Purpose::Raft).0.is_ok());
+}
+
+#[test]
+fn both_sides_need_the_same_secret_and_a_stranger_is_not_told_the_clusters_id() {
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    assert!(matches!(meet_with(&node, Some("ours"), Purpose::Raft, [Some("a"); 2]), (Ok(_), Ok(_))));
+    for secrets in [[Some("a"), Some("b")], [None, Some("a")], [Some("a"), None]] {
+        let (near, far) = meet_with(&node, Some("theirs"), Purpose::Raft, secrets);
+        assert!(matches!(near, Err(PeerError::Refused(Refusal::Secret))) && far.is_err(), "{secrets:?}");
+    }
+}
+
+#[test]
+fn a_listener_that_cannot_prove_the_secret_is_not_trusted() {
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    let (io, address) = (node.boot(), HostPort { host: node.host.to_string(), port: PORT });
+    let listener = io.listen(node.bind(PORT)).unwrap();
+    let echo_the_callers_proof = async {
+        let link = Link::new(io.adopt(listener.accept().await?)?);
+        link.receive::<()>().await?;
+        link.send(&Ok::<_, Refusal>(Some(1_u128)), Vec::new()).await?;
+        link.send(&Ok::<_, Refusal>(link.receive::<Vec<u8>>().await?.0), Vec::new()).await.map(|()| link)
+    };
+    let hello = Hello { cluster_id: None, node: NodeId(2), purpose: Purpose::Raft };
+    let (near, far) = node
+        .run(join(
+            Link::connect(&io, &trust(Some("a")), &Destination { address, hello }),
+            echo_the_callers_proof,
+        ))
+        .unwrap();
+    assert!(matches!(near, Err(PeerError::Refused(Refusal::Secret))) && far.is_ok());
+}
+
+#[test]
+fn another_protocol_is_refused_at_its_first_bytes() {
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    let io = node.boot();
+    let listener = io.listen(node.bind(PORT)).unwrap();
+    let refused = node.run(async {
+        let stream = io.connect(&node.host.to_string(), PORT).await?;
+        stream.write(&[Bytes::from_static(b"GET / HTTP/1.1\r\n")]).await?;
+        Link::accept(&io, &trust(None), io.adopt(listener.accept().await?)?, None).await
+    });
+    assert!(matches!(refused, Some(Err(PeerError::NotAPeer))));
+}
+
+#[test]
+fn a_slow_frame_is_waited_for_and_a_stalled_one_is_not() {
+    const LIMIT: Duration = Duration::from_secs(3);
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    let io = node.boot();
+    let listener = io.listen(node.bind(PORT)).unwrap();
+    let (slow, stalled) = node
+        .run(async {
+            let near = io.connect(&node.host.to_string(), PORT).await.unwrap();
+            let far = Link::new(io.adopt(listener.accept().await.unwrap()).unwrap());
+            let trickle = async {
+                for byte in *b"\0\0\0\0\0\0\0\x04slow\0\0" {
+                    io.sleep(LIMIT / 2).await;
+                    near.write(&[vec![byte].into()]).await.unwrap();
+                }
+            };
+            let receive = || far.receive_unless_silent::<()>(&io, LIMIT);
+            join(trickle, async { (receive().await, receive().await) }).await.1
+        })
+        .unwrap();
+    assert_eq!(slow.unwrap().1, "slow");
+    assert!(matches!(stalled, Err(PeerError::Silent(LIMIT))));
+}

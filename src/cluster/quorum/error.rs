@@ -1,0 +1,61 @@
+//! What can go wrong with the metadata quorum, and what Kafka calls it.
+
+use crate::cluster::metadata::MetadataError;
+use crate::protocol::record::BatchError;
+use crate::protocol::types::{ErrorCode, NodeId};
+use crate::runtime::io::FileError;
+use crate::storage::log::LogError;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum QuorumError {
+    #[error("the metadata log failed: {0}")]
+    Log(#[from] LogError),
+    #[error("the metadata log holds a bad batch: {0}")]
+    Batch(#[from] BatchError),
+    #[error("the metadata log cannot be read: {0}")]
+    Unreadable(String),
+    #[error(
+        "the data directory belongs to node {stored}, but node.id is {given}. Set node.id={stored}, or leave it out"
+    )]
+    WrongNode { stored: NodeId, given: NodeId },
+    #[error(
+        "the metadata log ends at entry {last}, though this node once held entry {known}. Start it on an empty \
+         data directory, and it will copy everything from the others"
+    )]
+    LostEntries { last: u64, known: u64 },
+    #[error("the data directory is part of a cluster of several nodes, and cannot be changed offline")]
+    NotAlone,
+    /// Nothing was applied.
+    #[error(transparent)]
+    Refused(#[from] MetadataError),
+    /// Nothing was applied, or ever will be.
+    #[error("this node does not lead the metadata quorum")]
+    NotLeader,
+    #[error("the metadata quorum lost its leader, so the change may or may not take effect")]
+    Unknown,
+}
+
+impl QuorumError {
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Refused(error) => error.code(),
+            Self::NotLeader => ErrorCode::NotController,
+            Self::Unknown => ErrorCode::RequestTimedOut,
+            _ => ErrorCode::KafkaStorageError,
+        }
+    }
+
+    pub(super) fn unreadable(cause: impl ToString) -> Self {
+        Self::Unreadable(cause.to_string())
+    }
+
+    pub(super) fn is_out_of_room(&self) -> bool {
+        matches!(self, Self::Log(error) if error.is_out_of_room())
+    }
+}
+
+impl From<FileError> for QuorumError {
+    fn from(error: FileError) -> Self {
+        Self::Log(error.into())
+    }
+}

@@ -1,0 +1,175 @@
+//! Quorums on simulated hosts. A host's place is its node's id less one.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::cluster::metadata::Command;
+use crate::cluster::peer::Link;
+use crate::cluster::quorum::{Quorum, QuorumError};
+use crate::config::{BrokerConfig, HostPort, Sources};
+use crate::protocol::types::{NodeId, TopicId, TopicName};
+use crate::runtime::io::Io;
+use crate::runtime::io::sim::{Disk, Node, Sim};
+use crate::storage::log::{Store, StoreLimits};
+
+pub const DATA_DIR: &str = "/data";
+const PORT: u16 = 9093;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Cluster {
+    pub running: RefCell<Vec<Option<Rc<Quorum>>>>,
+    pub hosts: Vec<Node>,
+    pub voters: usize,
+    pub io: Io,
+    watcher: Node,
+    pub sim: Sim,
+}
+
+pub fn store(io: &Io) -> Rc<Store> {
+    Store::new(io.clone(), StoreLimits { cache_bytes: 1 << 20, open_files: 16 })
+}
+
+pub fn topic_id(number: usize) -> TopicId {
+    TopicId::from_random((number as u128 + 1) << 16)
+}
+
+pub fn create(number: usize) -> Command {
+    Command::CreateTopic {
+        name: TopicName::new(&format!("t{number}")).unwrap(),
+        id: topic_id(number),
+        replicas: vec![vec![NodeId(1)]],
+        settings: Default::default(),
+    }
+}
+
+impl Cluster {
+    /// The first `voters` hosts are listed as voters. None runs yet.
+    pub fn new(seed: u64, hosts: usize, voters: usize) -> Self {
+        let sim = Sim::new(seed);
+        let (running, watcher) = (RefCell::new(vec![None; hosts]), sim.node(Disk::default()));
+        let hosts = (0..hosts).map(|_| sim.node(Disk::default())).collect();
+        let cluster = Self { running, hosts, voters, io: watcher.boot(), watcher, sim };
+        for host in &cluster.hosts {
+            let io = host.boot();
+            cluster.run(io.create_dir(DATA_DIR.as_ref())).unwrap();
+            cluster.run(io.sync_dir("/".as_ref())).unwrap();
+        }
+        cluster
+    }
+
+    pub fn formed(seed: u64, hosts: usize, voters: usize) -> Self {
+        let cluster = Self::new(seed, hosts, voters);
+        (0..hosts).for_each(|place| cluster.start(place));
+        cluster.settle();
+        cluster
+    }
+
+    pub fn run<T>(&self, future: impl Future<Output = T>) -> T {
+        self.watcher.run(self.io.timeout(PATIENCE, future)).flatten().expect("it ends in time")
+    }
+
+    pub fn pass(&self, ms: u64) {
+        self.run(self.io.sleep(Duration::from_millis(ms)));
+    }
+
+    pub fn until(&self, condition: impl Fn() -> bool) {
+        self.run(async {
+            while !condition() {
+                self.io.sleep(Duration::from_millis(5)).await;
+            }
+        });
+    }
+
+    pub fn start(&self, place: usize) {
+        self.start_as(place, NodeId(place as i32 + 1)).unwrap();
+    }
+
+    pub fn start_as(&self, place: usize, node: NodeId) -> Result<(), QuorumError> {
+        let address = |place: usize| HostPort { host: self.hosts[place].host.to_string(), port: PORT };
+        let config = BrokerConfig {
+            data_dir: DATA_DIR.into(),
+            node_id: Some(node),
+            voters: (0..self.voters).map(|place| (NodeId(place as i32 + 1), address(place))).collect(),
+            ..BrokerConfig::load(&Sources::default()).unwrap().0
+        };
+        let io = self.hosts[place].boot();
+        let quorum = self.run(Quorum::start(
+            &io,
+            &store(&io),
+            crate::cluster::peer::Trust { config: Arc::new(config), keyring: Default::default() },
+            Some(address(place)),
+        ))?;
+        self.running.borrow_mut()[place] = Some(quorum.clone());
+        let listener = io.listen(self.hosts[place].bind(PORT)).unwrap();
+        io.clone().spawn("accept", async move {
+            loop {
+                let (stream, quorum) = (io.adopt(listener.accept().await.unwrap()).unwrap(), quorum.clone());
+                io.spawn("serve", async move {
+                    if let Ok((link, hello)) =
+                        Link::accept(&quorum.io, &quorum.trust, stream, quorum.image().cluster_id()).await
+                    {
+                        quorum.serve(link, hello).await;
+                    }
+                });
+            }
+        });
+        Ok(())
+    }
+
+    pub fn cut_power(&self, place: usize) {
+        self.running.borrow_mut()[place] = None;
+        self.hosts[place].cut_power();
+    }
+
+    pub fn wipe(&self, place: usize) {
+        self.cut_power(place);
+        let io = self.hosts[place].boot();
+        self.run(io.remove(&std::path::Path::new(DATA_DIR).join(crate::cluster::quorum::FOLDER))).unwrap();
+    }
+
+    pub fn at(&self, place: usize) -> Rc<Quorum> {
+        self.running.borrow()[place].clone().unwrap()
+    }
+
+    pub fn all(&self) -> Vec<Rc<Quorum>> {
+        self.running.borrow().iter().flatten().cloned().collect()
+    }
+
+    pub fn leading(&self) -> Option<usize> {
+        let running = self.running.borrow();
+        let terms =
+            running.iter().enumerate().filter_map(|(place, it)| Some((it.as_ref()?.leading_term()?, place)));
+        terms.max().map(|(_, place)| place)
+    }
+
+    /// Waits until all that run follow one leader and hold its image, and returns its place.
+    pub fn settle(&self) -> usize {
+        self.until(|| {
+            self.leading().map(|place| self.at(place)).is_some_and(|leader| {
+                self.all().iter().all(|quorum| {
+                    quorum.health().unwrap();
+                    quorum.leader().is_some_and(|(node, _)| node == leader.node_id())
+                        && quorum.image().version() == leader.image().version()
+                })
+            })
+        });
+        let leader = self.leading().unwrap();
+        assert!(self.all().iter().all(|quorum| quorum.image().encode() == self.at(leader).image().encode()));
+        leader
+    }
+
+    pub fn commit(&self, command: Command) {
+        self.run(self.at(self.settle()).propose(vec![command])).unwrap();
+    }
+
+    pub fn until_voters(&self, places: &[usize]) {
+        let wanted: Vec<_> = places.iter().map(|&place| self.at(place).disk_id()).collect();
+        self.until(|| {
+            self.all().iter().all(|quorum| {
+                quorum.members().iter().filter(|it| it.is_voter).map(|it| it.disk).eq(wanted.iter().copied())
+            })
+        });
+    }
+}

@@ -1,0 +1,57 @@
+//! Listing, describing and deleting groups.
+
+use std::collections::BTreeSet;
+
+use super::{Classic, Described, Groups, TopicPartition, records};
+use crate::coordinator::state_machine::Step;
+use crate::protocol::types::{ErrorCode, TopicName};
+
+pub struct Listed {
+    pub id: String,
+    pub protocol_type: String,
+    pub state: &'static str,
+}
+
+impl Groups {
+    pub fn list(&self) -> impl Iterator<Item = Listed> {
+        self.by_id.iter().map(|(id, group)| Listed {
+            id: id.to_string(),
+            protocol_type: group.members.protocol_type().to_owned(),
+            state: group.members.state(),
+        })
+    }
+
+    pub fn describe(&self, id: &str) -> Option<Described> {
+        self.by_id.get(id).map(|group| group.members.describe())
+    }
+
+    pub fn delete(&mut self, id: &str, step: &mut Step<'_>) -> Result<(), ErrorCode> {
+        let group = self.by_id.get_mut(id).ok_or(ErrorCode::GroupIdNotFound)?;
+        if !group.members.is_empty() {
+            return Err(ErrorCode::NonEmptyGroup);
+        }
+        (group.members_bytes, group.empty_since_ms) = (0, None);
+        if std::mem::take::<Classic>(&mut group.members).has_record() {
+            step.outbox.push(step.wall_ms, &[records::membership(id, None)]);
+        }
+        self.remove_offsets(id, |_| true, step);
+        Ok(())
+    }
+
+    /// Returns the topics whose offsets stay, because a member reads them.
+    pub fn delete_offsets(
+        &mut self,
+        id: &str,
+        partitions: &BTreeSet<TopicPartition>,
+        step: &mut Step<'_>,
+    ) -> Result<BTreeSet<TopicName>, ErrorCode> {
+        let members = &self.by_id.get(id).ok_or(ErrorCode::GroupIdNotFound)?.members;
+        let in_use = members.topics_in_use().ok_or(ErrorCode::NonEmptyGroup)?;
+        self.remove_offsets(
+            id,
+            |partition| partitions.contains(partition) && !in_use.contains(&*partition.0),
+            step,
+        );
+        Ok(in_use)
+    }
+}

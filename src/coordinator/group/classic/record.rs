@@ -1,0 +1,88 @@
+//! A group's membership as Kafka stores it. Only an empty or a stable group is stored.
+
+use bytes::Bytes;
+
+use super::{Classic, Member, Phase};
+use crate::coordinator::state_machine::{FormatError, MAX_WRITE_BYTES, Reader, Writer};
+
+const WITH_REBALANCE_TIMEOUT: i16 = 1;
+const WITH_TIME: i16 = 2;
+const WITH_INSTANCE: i16 = 3;
+const NEWEST: i16 = 4;
+
+impl Classic {
+    pub(super) fn fits_record(&self) -> bool {
+        self.members_bytes() <= MAX_WRITE_BYTES
+    }
+
+    /// The value to store, if the last change calls for that.
+    pub fn take_record(&mut self) -> Option<Vec<u8>> {
+        if !std::mem::take(&mut self.needs_storing) {
+            return None;
+        }
+        self.is_stored = true;
+        let mut members: Vec<_> = self.members.iter().collect();
+        members.sort_by_key(|(_, member)| member.seniority);
+        let record = Writer::versioned(WITH_INSTANCE)
+            .text(&self.protocol_type)
+            .int32(self.generation)
+            .nullable_text(self.protocol.as_deref())
+            .nullable_text(self.leader.as_deref())
+            .int64(self.changed_ms.unwrap_or(-1))
+            .array(members.into_iter(), |record, (id, member)| {
+                let metadata = self.protocol.as_ref().and_then(|protocol| member.metadata(protocol));
+                record
+                    .text(id)
+                    .nullable_text(member.instance.as_deref())
+                    .text(&member.client_id)
+                    .text(&member.client_host)
+                    .int32(member.rebalance_timeout_ms)
+                    .int32(member.session_timeout_ms)
+                    .bytes(metadata.map_or(&[], |metadata| metadata))
+                    .bytes(&member.assignment)
+            });
+        Some(record.finish())
+    }
+
+    pub fn from_record(value: &[u8]) -> Result<Self, FormatError> {
+        let (version, mut value) = Reader::versioned(value, NEWEST)?;
+        let mut group = Self {
+            protocol_type: value.text()?,
+            generation: value.int32()?,
+            protocol: value.nullable_text()?,
+            leader: value.nullable_text()?,
+            changed_ms: if version >= WITH_TIME { Some(value.int64()?).filter(|&ms| ms != -1) } else { None },
+            is_stored: true,
+            ..Self::default()
+        };
+        for seniority in 0..value.count()? as u64 {
+            let id = value.text()?;
+            let instance = if version >= WITH_INSTANCE { value.nullable_text()? } else { None };
+            let (client_id, client_host) = (value.text()?, value.text()?);
+            let rebalance_timeout_ms = value.int32()?;
+            let member = Member {
+                instance,
+                client_id,
+                client_host,
+                rebalance_timeout_ms,
+                session_timeout_ms: if version >= WITH_REBALANCE_TIMEOUT {
+                    value.int32()?
+                } else {
+                    rebalance_timeout_ms
+                },
+                protocols: vec![(
+                    group.protocol.clone().unwrap_or_default(),
+                    Bytes::copy_from_slice(value.bytes()?),
+                )],
+                assignment: Bytes::copy_from_slice(value.bytes()?),
+                seniority,
+                ..Member::default()
+            };
+            value.skip_tags()?;
+            group.instances.extend(member.instance.clone().map(|instance| (instance, id.clone())));
+            group.members.insert(id, member);
+            group.phase = Phase::Stable;
+        }
+        Ok(group)
+    }
+}

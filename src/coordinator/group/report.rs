@@ -1,0 +1,57 @@
+//! Groups as an operator's pages and metrics show them.
+
+use serde::{Deserialize, Serialize};
+
+use super::Groups;
+use crate::protocol::types::{TopicName, by_topic};
+
+const MAX_CLIENTS: usize = 20;
+/// About what a group, or one of its topics, takes beside its names.
+const ENTRY_BYTES: usize = 256;
+
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub id: String,
+    pub state: String,
+    pub members: usize,
+    /// The client ids of the first few.
+    pub clients: Vec<String>,
+    /// Each topic's partitions, with their committed offsets.
+    pub offsets: Vec<(TopicName, Vec<(i32, i64)>)>,
+}
+
+impl Groups {
+    /// As many as fit in about `max_bytes`, and how many are left out.
+    pub fn report(&self, max_bytes: usize) -> (Vec<Report>, usize) {
+        let (mut reports, mut size_bytes) = (Vec::new(), 0);
+        for (id, group) in &self.by_id {
+            let (described, stable) =
+                (group.members.describe(), self.visible_offsets(id).collect::<Vec<_>>());
+            let mut committed = stable.iter().map(|(_, committed)| committed.offset);
+            let offsets = by_topic(stable.iter().map(|(partition, _)| *partition))
+                .into_iter()
+                .map(|(topic, indexes)| (topic.clone(), indexes.into_iter().zip(&mut committed).collect()));
+            let report = Report {
+                id: id.to_string(),
+                state: described.state.to_owned(),
+                members: described.members.len(),
+                clients: described
+                    .members
+                    .into_iter()
+                    .take(MAX_CLIENTS)
+                    .map(|member| member.client_id)
+                    .collect(),
+                offsets: offsets.collect(),
+            };
+            size_bytes += (ENTRY_BYTES + id.len()) * (1 + report.offsets.len())
+                + size_of::<(i32, i64)>() * stable.len();
+            size_bytes += report.clients.iter().map(String::len).sum::<usize>();
+            if size_bytes > max_bytes {
+                break;
+            }
+            reports.push(report);
+        }
+        let omitted = self.by_id.len() - reports.len();
+        (reports, omitted)
+    }
+}

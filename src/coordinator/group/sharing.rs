@@ -1,0 +1,132 @@
+//! How consumers tell each other what they subscribe to and what they are given, through their group.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+
+use crate::coordinator::state_machine::{Reader, Writer};
+use crate::protocol::types::{TopicName, TopicPartition, by_topic};
+
+pub const CONSUMER: &str = "consumer";
+pub const RANGE: &str = "range";
+const NO_USER_DATA: i32 = -1;
+
+pub fn encode_subscription(topics: &BTreeSet<TopicName>) -> Bytes {
+    Writer::versioned(0)
+        .array(topics.iter(), |out, topic| out.text(topic))
+        .int32(NO_USER_DATA)
+        .finish()
+        .into()
+}
+
+/// `None` if the bytes are no subscription. Every version starts with the topics.
+pub fn decode_subscription(bytes: &[u8]) -> Option<BTreeSet<TopicName>> {
+    let (mut reader, mut topics) = (Reader::new(bytes, false), BTreeSet::new());
+    reader.int16().ok()?;
+    for _ in 0..reader.count().ok()? {
+        topics.extend(TopicName::new(&reader.text().ok()?).ok());
+    }
+    Some(topics)
+}
+
+pub fn encode_assignment(partitions: &BTreeSet<TopicPartition>) -> Bytes {
+    let topic = |out: Writer, (name, indexes): (&TopicName, Vec<i32>)| {
+        out.text(name).array(indexes.into_iter(), Writer::int32)
+    };
+    Writer::versioned(0).array(by_topic(partitions).into_iter(), topic).int32(NO_USER_DATA).finish().into()
+}
+
+/// `None` if the bytes are no assignment. Every version starts with the partitions.
+pub fn decode_assignment(bytes: &[u8]) -> Option<BTreeSet<TopicPartition>> {
+    let (mut reader, mut partitions) = (Reader::new(bytes, false), BTreeSet::new());
+    if bytes.is_empty() {
+        return Some(partitions);
+    }
+    reader.int16().ok().filter(|version| *version >= 0)?;
+    for _ in 0..reader.count().ok()? {
+        let topic = TopicName::new(&reader.text().ok()?).ok()?;
+        for _ in 0..reader.count().ok()? {
+            partitions.insert((topic.clone(), reader.int32().ok()?));
+        }
+    }
+    Some(partitions)
+}
+
+/// Cuts each topic into even runs for its subscribers, the longer runs first.
+pub fn assign_ranges<K: Ord + Clone>(
+    subscriptions: &BTreeMap<K, BTreeSet<TopicName>>,
+    partition_count: impl Fn(&TopicName) -> usize,
+) -> BTreeMap<K, BTreeSet<TopicPartition>> {
+    let mut subscribers = BTreeMap::<_, Vec<_>>::new();
+    for (member, topics) in subscriptions {
+        topics.iter().for_each(|topic| subscribers.entry(topic).or_default().push(member));
+    }
+    let mut shares: BTreeMap<_, _> =
+        subscriptions.keys().map(|member| (member.clone(), BTreeSet::new())).collect();
+    for (topic, members) in subscribers {
+        let mut left = 0..partition_count(topic) as i32;
+        for (place, member) in members.iter().enumerate() {
+            let count = left.len().div_ceil(members.len() - place);
+            shares
+                .get_mut(*member)
+                .expect("each has a share")
+                .extend(left.by_ref().take(count).map(|index| (topic.clone(), index)));
+        }
+    }
+    shares
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::ConsumerProtocolAssignment;
+    use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
+    use kafka_protocol::protocol::{Encodable, StrBytes};
+
+    use super::*;
+
+    fn encoded(version: i16, topic: &'static str) -> Vec<u8> {
+        let topic =
+            TopicPartition::default().with_topic(StrBytes::from(topic).into()).with_partitions(vec![7, 2]);
+        let mut bytes = version.to_be_bytes().to_vec();
+        let assignment = ConsumerProtocolAssignment::default().with_assigned_partitions(vec![topic]);
+        assignment.encode(&mut bytes, version.min(3)).unwrap();
+        bytes
+    }
+
+    #[test]
+    fn old_and_future_versions_give_their_partitions() {
+        for version in [0, 3, 9] {
+            let partitions = decode_assignment(&encoded(version, "orders")).unwrap();
+            assert_eq!(
+                partitions.iter().map(|(topic, index)| format!("{topic}-{index}")).collect::<Vec<_>>(),
+                ["orders-2", "orders-7"]
+            );
+        }
+        assert_eq!(decode_assignment(&[]), Some(BTreeSet::new()));
+    }
+
+    #[test]
+    fn cut_bytes_false_counts_and_impossible_names_are_no_assignment() {
+        let whole = encoded(0, "orders");
+        let user_data_bytes = 4;
+        for length in 1..whole.len() - user_data_bytes {
+            assert_eq!(decode_assignment(&whole[..length]), None, "{length}");
+        }
+        assert_eq!(decode_assignment(&[0, 0, 0x7f, 0xff, 0xff, 0xff]), None);
+        assert_eq!(decode_assignment(&encoded(0, "two\nlines")), None);
+    }
+
+    #[test]
+    fn ranges_give_each_partition_to_one_of_its_subscribers() {
+        let topics =
+            |names: &[&str]| names.iter().map(|name| TopicName::new(name).unwrap()).collect::<BTreeSet<_>>();
+        let subscription = decode_subscription(&encode_subscription(&topics(&["a", "b"]))).unwrap();
+        let members = BTreeMap::from([(1, subscription), (2, topics(&["a", "gone"])), (3, topics(&[]))]);
+        let shares = assign_ranges(&members, |topic| if &**topic == "gone" { 0 } else { 3 });
+        let printed = shares.values().map(|share| {
+            let share = decode_assignment(&encode_assignment(share)).unwrap();
+            share.iter().map(|(topic, index)| format!("{topic}{index}")).collect::<String>()
+        });
+        assert_eq!(printed.collect::<Vec<_>>(), ["a0a1b0b1b2", "a2", ""]);
+    }
+}

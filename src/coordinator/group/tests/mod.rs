@@ -1,0 +1,270 @@
+//! The groups of one partition, on virtual time, with their log in memory.
+
+mod memory;
+mod offsets;
+mod random;
+mod rebalances;
+mod topics;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::channel::oneshot::{self, Receiver};
+
+use super::*;
+use crate::cluster::metadata::Command;
+use crate::config::{BrokerConfig, Sources};
+use crate::coordinator::state_machine::{Outbox, Writer, topic_id_of};
+use crate::protocol::record::{self, Inflater};
+use crate::protocol::types::{NodeId, Offset, TopicName};
+
+const GROUP: &str = "g";
+const SESSION_MS: u64 = 10_000;
+const REBALANCE_MS: u64 = 30_000;
+const RETENTION_MS: u64 = 100_000;
+const CHECK_MS: u64 = 1000;
+
+type Joining = Receiver<Result<Joined, JoinError>>;
+type Syncing = Receiver<Result<Synced, ErrorCode>>;
+
+#[derive(Clone)]
+enum Logged {
+    Record { batch: BatchHeader, key: Vec<u8>, value: Option<Vec<u8>>, topic_id: Option<TopicId> },
+    Marker(ProducerId, Marker),
+}
+
+struct Rig {
+    groups: Groups,
+    log: Vec<Logged>,
+    image: Image,
+    now: Instant,
+    wall_ms: i64,
+}
+
+impl Rig {
+    fn new() -> Self {
+        Self::with(|_| {})
+    }
+
+    fn with(adjust: impl FnOnce(&mut GroupConfig)) -> Self {
+        let mut config = GroupConfig {
+            initial_delay_ms: 0,
+            retention_ms: RETENTION_MS as i64,
+            retention_check_interval_ms: CHECK_MS,
+            ..BrokerConfig::load(&Sources::default()).unwrap().0.groups
+        };
+        adjust(&mut config);
+        Self {
+            groups: Groups::new(config, 1),
+            log: Vec::new(),
+            image: Image::default(),
+            now: Instant::now(),
+            wall_ms: 1 << 40,
+        }
+        .reloaded()
+    }
+
+    fn step<T>(&mut self, work: impl FnOnce(&mut Groups, &mut Step<'_>) -> T) -> T {
+        let mut outbox = Outbox::after(Offset(0));
+        self.groups.follow(&self.image, self.now);
+        let outcome =
+            work(&mut self.groups, &mut Step { now: self.now, wall_ms: self.wall_ms, outbox: &mut outbox });
+        for written in outbox.take() {
+            let (batch, bytes, mut inflater) = (*written.header(), written.into_bytes(), Inflater::default());
+            for record in record::records(&bytes, &mut inflater, usize::MAX).unwrap().map(Result::unwrap) {
+                let (key, value) = (record.key.unwrap().to_vec(), record.value.map(<[u8]>::to_vec));
+                self.log.push(Logged::Record { batch, key, value, topic_id: topic_id_of(&record) });
+            }
+        }
+        outcome
+    }
+
+    /// Each time-out fires at its own moment.
+    fn pass(&mut self, ms: u64) {
+        let end = self.now + Duration::from_millis(ms);
+        for _ in 0..10_000 {
+            let due = self.groups.next_timeout().filter(|due| *due <= end);
+            let moment = due.unwrap_or(end).max(self.now);
+            self.wall_ms += (moment - self.now).as_millis() as i64;
+            self.now = moment;
+            if due.is_none() {
+                return;
+            }
+            self.step(Groups::handle_timeout);
+        }
+        panic!("a time-out fires again and again");
+    }
+
+    fn pass_with_heartbeats(&mut self, ms: u64, members: &[&str]) {
+        for done in (0..ms).step_by(1000) {
+            let generation = self.generation();
+            members.iter().for_each(|member| _ = self.heartbeat(member, generation));
+            self.pass((ms - done).min(1000));
+        }
+    }
+
+    fn reloaded(&self) -> Self {
+        self.loaded_from(self.log.clone())
+    }
+
+    fn loaded_from(&self, log: Vec<Logged>) -> Self {
+        let mut groups = Groups::new(self.groups.config, 1);
+        groups.follow(&self.image, self.now);
+        for logged in &log {
+            match logged {
+                Logged::Record { batch, key, value, topic_id } => {
+                    groups.replay(batch, key, value.as_deref(), *topic_id).unwrap()
+                }
+                Logged::Marker(producer, marker) => groups.replay_marker(*producer, *marker),
+            }
+        }
+        let mut rig = Self { groups, log, image: self.image.clone(), ..*self };
+        rig.step(Groups::begin);
+        rig
+    }
+
+    fn join(&mut self, join: Join) -> Joining {
+        let (waiter, answer) = oneshot::channel();
+        self.step(|groups, step| groups.join(GROUP, join, waiter, step));
+        answer
+    }
+
+    /// A leader gives each member its own id and the generation.
+    fn sync(&mut self, member: &str, generation: i32) -> Syncing {
+        let assignments =
+            self.members().into_iter().map(|id| (id.clone(), format!("{id}@{generation}").into()));
+        let assignments = assignments.collect();
+        self.sync_with(SyncRequest { member: named(member), generation, assignments, ..Default::default() })
+    }
+
+    fn sync_with(&mut self, request: SyncRequest) -> Syncing {
+        let (waiter, answer) = oneshot::channel();
+        self.step(|groups, step| groups.sync(GROUP, request, waiter, step));
+        answer
+    }
+
+    /// Makes a stable group that the first leads, and gives its generation.
+    fn form(&mut self, members: &[&str]) -> i32 {
+        for (count, member) in members.iter().enumerate() {
+            drop(self.join(newcomer(member)));
+            members[..count].iter().for_each(|earlier| drop(self.join(again(earlier))));
+        }
+        let generation = self.generation();
+        members.iter().for_each(|member| _ = answer(self.sync(member, generation)).unwrap());
+        generation
+    }
+
+    fn heartbeat(&mut self, member: &str, generation: i32) -> Result<(), ErrorCode> {
+        self.groups.heartbeat(GROUP, &named(member), generation, self.now)
+    }
+
+    fn leave(&mut self, member: &str) -> Result<(), ErrorCode> {
+        self.step(|groups, step| groups.leave(GROUP, &[named(member)], step)[0])
+    }
+
+    /// Deletes the topic first, if there is one. The groups learn of it with their next step.
+    fn create_topic(&mut self, name: &str) {
+        if self.image.cluster_id().is_none() {
+            self.image.apply(&Command::Format { cluster_id: "c".into(), voters: vec![NodeId(1)] }).unwrap();
+        }
+        self.delete_topic(name);
+        let (name, id) = (partition(name).0, TopicId::from_random(u128::from(self.image.version()) << 1));
+        let (replicas, settings) = (vec![vec![NodeId(1)]], Default::default());
+        self.image.apply(&Command::CreateTopic { name, id, replicas, settings }).unwrap();
+    }
+
+    fn delete_topic(&mut self, name: &str) {
+        if let Some(id) = self.image.topic(name).map(|topic| topic.id) {
+            self.image.apply(&Command::DeleteTopic { id }).unwrap();
+        }
+    }
+
+    fn offset_of(&self, topic: &str, offset: i64) -> Commit {
+        let (metadata, commit_ms) = (format!("at {offset}"), self.wall_ms);
+        let binding = self.image.topic(topic).map_or(TopicBinding::Missing, |it| TopicBinding::Stored(it.id));
+        let committed =
+            Committed { topic: binding, offset, leader_epoch: 3, metadata, commit_ms, expire_ms: None };
+        let offsets = vec![(partition(topic), committed)];
+        Commit { member: named(""), generation: -1, offsets, transaction: None }
+    }
+
+    fn commit(&mut self, group: &str, commit: Commit) -> Result<(), ErrorCode> {
+        self.step(|groups, step| groups.commit(group, commit, step))
+    }
+
+    fn commit_as(&mut self, member: &str, generation: i32, offset: i64) -> Result<(), ErrorCode> {
+        self.commit(GROUP, Commit { member: named(member), generation, ..self.offset_of("t", offset) })
+    }
+
+    fn end_transaction(&mut self, producer: i64, is_commit: bool) {
+        let marker = Marker { is_commit, coordinator_epoch: 0 };
+        self.log.push(Logged::Marker(ProducerId(producer), marker));
+        self.groups.replay_marker(ProducerId(producer), marker);
+    }
+
+    fn committed(&self, topic: &str) -> Option<i64> {
+        self.groups.committed(GROUP, &partition(topic), false).unwrap().map(|it| it.offset)
+    }
+
+    fn generation(&self) -> i32 {
+        self.groups.by_id.get(GROUP).map_or(0, |group| group.members.generation())
+    }
+
+    fn state(&self) -> &'static str {
+        self.groups.describe(GROUP).map_or("Dead", |group| group.state)
+    }
+
+    fn members(&self) -> Vec<String> {
+        self.groups.describe(GROUP).into_iter().flat_map(|group| group.members).map(|it| it.id).collect()
+    }
+}
+
+/// An id such as `a/1` is a life of the static member `a`.
+fn named(id: &str) -> MemberRef {
+    MemberRef { id: id.into(), instance: id.split_once('/').map(|(instance, _)| instance.into()) }
+}
+
+fn again(id: &str) -> Join {
+    Join {
+        member: named(id),
+        can_skip_assignment: true,
+        session_timeout_ms: SESSION_MS as i32,
+        rebalance_timeout_ms: REBALANCE_MS as i32,
+        protocol_type: "consumer".into(),
+        protocols: protocols(&["range"]),
+        ..Join::default()
+    }
+}
+
+fn newcomer(id: &str) -> Join {
+    Join { member: MemberRef { id: String::new(), ..named(id) }, fresh_id: id.into(), ..again(id) }
+}
+
+/// Each subscribes to the topic `t`.
+fn protocols(names: &[&str]) -> Vec<(String, Bytes)> {
+    names
+        .iter()
+        .map(|name| (name.to_string(), Writer::versioned(0).int32(1).text("t").finish().into()))
+        .collect()
+}
+
+fn partition(topic: &str) -> TopicPartition {
+    (TopicName::new(topic).unwrap(), 0)
+}
+
+#[track_caller]
+fn answer<T>(mut waiting: Receiver<T>) -> T {
+    waiting.try_recv().expect("the request was dropped").expect("the request still waits")
+}
+
+fn waits<T>(waiting: &mut Receiver<T>) -> bool {
+    waiting.try_recv().expect("the request was dropped").is_none()
+}
+
+#[track_caller]
+fn refusal(joining: Joining) -> ErrorCode {
+    match answer(joining) {
+        Err(JoinError::Refused(code)) => code,
+        other => panic!("not refused: {other:?}"),
+    }
+}

@@ -1,0 +1,36 @@
+//! Kafka's v2 record batches: check, iterate, build.
+//!
+//! A batch is a fixed header and its records, which may be compressed as one block. Nothing here
+//! trusts a length or a count, whether it came from a socket or from a disk.
+
+mod builder;
+mod codec;
+mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod header;
+mod inflate;
+mod marker;
+mod read;
+mod thin;
+mod unpack;
+mod verify;
+
+#[cfg(test)]
+mod tests;
+
+pub use builder::BatchBuilder;
+pub use codec::Codec;
+pub use error::BatchError;
+pub use header::{BatchHeader, CHECKED_FROM, HEADER_BYTES};
+pub use inflate::Inflater;
+pub use marker::Marker;
+pub use read::{Record, batches, records};
+pub use thin::Thinned;
+pub use unpack::Unpacking;
+pub use verify::{Rules, VerifiedBatch, culprits, verify};
+
+/// CRC-32C, for payloads. Where the CPU has wide carry-less multiplication, this is twice as fast as `crc32c`.
+pub fn checksum(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(bytes)
+}

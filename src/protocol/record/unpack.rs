@@ -1,0 +1,94 @@
+//! From the batches of a fetch reply to the records that its consumer is meant to see.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+
+use super::read::Records;
+use super::{BatchError, Codec, HEADER_BYTES, Inflater, Marker, batches};
+use crate::protocol::types::{Offset, ProducerId, StoredRecord};
+
+const QUICK_BYTES: usize = 32 << 10;
+
+#[derive(Debug)]
+pub struct Unpacked {
+    pub records: Vec<StoredRecord>,
+    /// Past any markers, aborted records and gaps that follow the last record.
+    pub next: Offset,
+}
+
+pub struct Unpacking {
+    /// The offset that was asked for.
+    pub from: Offset,
+    /// Each aborted transaction's producer and first offset.
+    pub aborted: Vec<(ProducerId, Offset)>,
+    /// It stops once the records take this much memory, but not before the first.
+    pub max_bytes: usize,
+    pub max_inflated_bytes: usize,
+}
+
+impl Unpacking {
+    /// Whether unpacking takes so little time that a shard may do it.
+    pub fn is_quick(&self, bytes: &[u8]) -> bool {
+        bytes.len() <= QUICK_BYTES
+            && batches(bytes).flatten().all(|(header, _)| matches!(header.codec(), Ok(Codec::None)))
+    }
+
+    /// Checks each batch's checksum. Keys and values are slices of `bytes`, unless they were compressed.
+    pub fn unpack(mut self, bytes: &Bytes) -> Result<Unpacked, BatchError> {
+        let (mut out, mut size_bytes) = (Unpacked { records: Vec::new(), next: self.from }, 0);
+        let mut inflater = Inflater::default();
+        // The producers whose aborted transaction has begun, and has not come to its marker yet.
+        let mut aborting = BTreeSet::new();
+        self.aborted.sort_unstable_by_key(|(_, first)| std::cmp::Reverse(*first));
+        for batch in batches(bytes) {
+            let (header, batch) = batch?;
+            header.check_crc(batch)?;
+            while let Some((producer, _)) = self.aborted.pop_if(|(_, first)| *first <= header.last_offset()) {
+                aborting.insert(producer);
+            }
+            if Marker::of(&header, batch).is_some_and(|marker| !marker.is_commit) {
+                aborting.remove(&header.producer_id);
+            }
+            let is_hidden =
+                header.is_control() || header.is_transactional() && aborting.contains(&header.producer_id);
+            if !is_hidden && header.record_count > 0 {
+                let body = match header.codec()? {
+                    Codec::None => bytes.slice_ref(&batch[HEADER_BYTES..]),
+                    codec => Bytes::copy_from_slice(inflater.inflate(
+                        codec,
+                        &batch[HEADER_BYTES..],
+                        self.max_inflated_bytes,
+                    )?),
+                };
+                let own = |field: Option<&[u8]>| field.map(|field| body.slice_ref(field));
+                for record in Records::of_inflated(header, &body) {
+                    let record = record?;
+                    if record.offset < out.next {
+                        continue;
+                    }
+                    if size_bytes >= self.max_bytes && !out.records.is_empty() {
+                        return Ok(out);
+                    }
+                    let headers = record
+                        .headers
+                        .map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), own(value)));
+                    let (offset, timestamp, headers) =
+                        (record.offset.0, record.timestamp, headers.collect::<Vec<_>>());
+                    size_bytes +=
+                        size_of::<StoredRecord>() + size_of_val(&headers[..]) + record.after_timestamp.len();
+                    out.records.push(StoredRecord {
+                        offset,
+                        timestamp,
+                        key: own(record.key),
+                        value: own(record.value),
+                        headers,
+                    });
+                    out.next = Offset(offset + 1);
+                }
+            }
+            out.next = out.next.max(header.next_offset());
+        }
+        Ok(out)
+    }
+}

@@ -1,0 +1,99 @@
+//! Varints: the unsigned ones of the flexible encoding, the zigzag ones of the record format, and byte strings
+//! that one of those measures.
+//!
+//! They are written here because checking a produced batch spends most of its time on them.
+
+use bytes::BufMut;
+
+const MAX_BYTES: usize = 10;
+pub const MAX_INT_BYTES: usize = 5;
+
+/// Nearly all have one or two bytes. Inlined by force, so that a record's walk stays in registers.
+#[inline(always)]
+fn take_up_to(input: &mut &[u8], max_bytes: usize) -> Option<u64> {
+    let value;
+    (value, *input) = match **input {
+        [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
+        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
+        _ => split_longer(input, max_bytes)?,
+    };
+    Some(value)
+}
+
+#[inline(always)]
+fn split_longer(input: &[u8], max_bytes: usize) -> Option<(u64, &[u8])> {
+    let mut value = 0;
+    for (index, &byte) in input.iter().take(max_bytes).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 {
+            return Some((value, &input[index + 1..]));
+        }
+    }
+    None
+}
+
+/// `None` if it is cut short, or does not fit 32 bits.
+#[inline(always)]
+pub fn take_unsigned(input: &mut &[u8]) -> Option<u32> {
+    u32::try_from(take_up_to(input, MAX_INT_BYTES)?).ok()
+}
+
+#[inline(always)]
+pub fn take_long(input: &mut &[u8]) -> Option<i64> {
+    let zigzag = take_up_to(input, MAX_BYTES)?;
+    Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+#[inline(always)]
+pub fn take_int(input: &mut &[u8]) -> Option<i32> {
+    let zigzag = take_unsigned(input)?;
+    Some((zigzag >> 1) as i32 ^ -((zigzag & 1) as i32))
+}
+
+/// `None` for bad framing, `Some(None)` for null.
+#[inline(always)]
+pub fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match take_int(input)? {
+        -1 => Some(None),
+        length => input.split_off(..usize::try_from(length).ok()?).map(Some),
+    }
+}
+
+fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+#[inline]
+pub fn put_unsigned(out: &mut impl BufMut, value: usize) {
+    encode(value as u64, |byte| out.put_u8(byte));
+}
+
+#[inline]
+pub fn put(out: &mut Vec<u8>, value: i64) {
+    encode(zigzag(value), |byte| out.push(byte));
+}
+
+#[inline(always)]
+fn encode(mut rest: u64, mut push: impl FnMut(u8)) {
+    while rest >= 0x80 {
+        push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    push(rest as u8);
+}
+
+#[inline]
+pub fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    put(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
+    out.extend_from_slice(bytes.unwrap_or_default());
+}
+
+#[inline]
+pub fn size(value: i64) -> usize {
+    (zigzag(value) | 1).ilog2() as usize / 7 + 1
+}
+
+#[inline]
+pub fn size_with_bytes(bytes: Option<&[u8]>) -> usize {
+    bytes.map_or(size(-1), |bytes| size(bytes.len() as i64) + bytes.len())
+}

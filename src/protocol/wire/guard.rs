@@ -1,0 +1,182 @@
+//! The length guard: walks a message by its layout, and allocates nothing.
+//!
+//! After a walk, every array holds as many elements as it announces, and a request's total is bounded.
+
+use bytes::Buf;
+use kafka_protocol::messages::ApiKey;
+
+use super::WireError;
+use super::error::Fault;
+use super::layout::{Field, Kind};
+use crate::protocol::varint;
+
+/// Array elements and tagged fields in one request. A byte on the wire can become a hundred in
+/// memory, so the frame's size alone is too weak a bound.
+pub const MAX_ELEMENTS: usize = 200_000;
+
+pub struct Guard<'a> {
+    api: ApiKey,
+    version: i16,
+    /// Flexible versions have varint lengths and tagged fields.
+    flexible: bool,
+    rest: &'a [u8],
+    element_count: usize,
+    max_elements: usize,
+    /// Where the walk is, for the error message.
+    field: &'static str,
+}
+
+impl<'a> Guard<'a> {
+    /// `rest` is the frame from the client id on.
+    pub fn new(api: ApiKey, version: i16, rest: &'a [u8]) -> Self {
+        let flexible = api.request_header_version(version) >= 2;
+        Self {
+            api,
+            version,
+            flexible,
+            rest,
+            element_count: 0,
+            max_elements: MAX_ELEMENTS,
+            field: "client_id",
+        }
+    }
+
+    /// Walks a reply's body. It may hold any number of elements, since the client chose what to ask.
+    pub fn reply(api: ApiKey, version: i16, body: &'a [u8], layout: &[Field]) -> Result<(), WireError> {
+        let mut guard = Self { max_elements: usize::MAX, ..Self::new(api, version, body) };
+        guard.fields(layout).map_err(|fault| WireError::MalformedReply {
+            api,
+            version,
+            field: guard.field,
+            fault,
+        })
+    }
+
+    pub fn unread_bytes(&self) -> usize {
+        self.rest.len()
+    }
+
+    pub fn element_count(&self) -> usize {
+        self.element_count
+    }
+
+    /// Walks the rest of the header, and gives the client id.
+    pub fn header(&mut self) -> Result<Option<&'a [u8]>, WireError> {
+        self.client_id_and_tags().map_err(|fault| self.malformed(fault))
+    }
+
+    pub fn body(&mut self, layout: &[Field]) -> Result<(), WireError> {
+        self.fields(layout).map_err(|fault| self.malformed(fault))
+    }
+
+    fn malformed(&self, fault: Fault) -> WireError {
+        WireError::Malformed { api: self.api, version: self.version, field: self.field, fault }
+    }
+
+    fn client_id_and_tags(&mut self) -> Result<Option<&'a [u8]>, Fault> {
+        // This one string keeps its old form in flexible versions.
+        let client_id = self.fixed_length(size_of::<i16>())?.map(|length| self.take(length)).transpose()?;
+        self.tagged_fields(&[])?;
+        Ok(client_id)
+    }
+
+    fn fields(&mut self, layout: &[Field]) -> Result<(), Fault> {
+        for field in layout {
+            if field.tag.is_none() && field.is_in(self.version) {
+                self.field = field.name;
+                self.value(field.kind)?;
+            }
+        }
+        self.tagged_fields(layout)
+    }
+
+    fn value(&mut self, kind: Kind) -> Result<(), Fault> {
+        let size_bytes = match kind {
+            Kind::Fixed(size_bytes) => size_bytes,
+            // As in Kafka, the flexible form allows no longer string than the plain one.
+            Kind::String => match self.length(size_of::<i16>())? {
+                length if length > i16::MAX as usize && length <= self.rest.len() => {
+                    return Err(Fault::LongString);
+                }
+                length => length,
+            },
+            Kind::Bytes => self.length(size_of::<i32>())?,
+            Kind::Array(element) => return self.array(*element),
+            Kind::Structs(layout) => return self.array(Kind::Struct(layout)),
+            Kind::Struct(layout) => return self.fields(layout),
+        };
+        self.take(size_bytes).map(drop)
+    }
+
+    fn array(&mut self, element: Kind) -> Result<(), Fault> {
+        let count = self.length(size_of::<i32>())?;
+        self.admit(count)?;
+        (0..count).try_for_each(|_| self.value(element))
+    }
+
+    fn tagged_fields(&mut self, layout: &[Field]) -> Result<(), Fault> {
+        if !self.flexible {
+            return Ok(());
+        }
+        self.field = "the list of tagged fields";
+        let count = self.varint()? as usize;
+        self.admit(count)?;
+        for _ in 0..count {
+            self.field = "a tagged field";
+            let tag = self.varint()?;
+            let size_bytes = self.varint()? as usize;
+            let content = self.take(size_bytes)?;
+            if let Some(known) =
+                layout.iter().find(|field| field.tag == Some(tag) && field.is_in(self.version))
+            {
+                self.known_tag(known, content)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The value must fill its announced size exactly, or the decoder would lose step with this walk.
+    fn known_tag(&mut self, known: &Field, content: &'a [u8]) -> Result<(), Fault> {
+        let after = std::mem::replace(&mut self.rest, content);
+        self.field = known.name;
+        self.value(known.kind)?;
+        if !self.rest.is_empty() {
+            self.field = known.name;
+            return Err(Fault::Length);
+        }
+        self.rest = after;
+        Ok(())
+    }
+
+    fn admit(&mut self, count: usize) -> Result<(), Fault> {
+        if count > self.rest.len() {
+            return Err(Fault::Cut);
+        }
+        self.element_count += count;
+        if self.element_count > self.max_elements { Err(Fault::TooManyElements) } else { Ok(()) }
+    }
+
+    /// Null counts as empty. Whether it is allowed is left to the decoder.
+    fn length(&mut self, fixed_width: usize) -> Result<usize, Fault> {
+        if self.flexible {
+            return Ok(self.varint()?.saturating_sub(1) as usize);
+        }
+        Ok(self.fixed_length(fixed_width)?.unwrap_or(0))
+    }
+
+    fn fixed_length(&mut self, width: usize) -> Result<Option<usize>, Fault> {
+        match self.take(width)?.get_int(width) {
+            -1 => Ok(None),
+            length => usize::try_from(length).map(Some).map_err(|_| Fault::Length),
+        }
+    }
+
+    fn varint(&mut self) -> Result<u32, Fault> {
+        let fault = if self.rest.len() < varint::MAX_INT_BYTES { Fault::Cut } else { Fault::Length };
+        varint::take_unsigned(&mut self.rest).ok_or(fault)
+    }
+
+    fn take(&mut self, size_bytes: usize) -> Result<&'a [u8], Fault> {
+        self.rest.split_off(..size_bytes).ok_or(Fault::Cut)
+    }
+}

@@ -1,0 +1,63 @@
+//! One leading replica on a simulated disk.
+
+use std::path::Path;
+use std::pin::pin;
+
+use futures::{FutureExt, StreamExt};
+
+use super::*;
+use crate::config::TopicConfig;
+use crate::protocol::types::{PartitionKey, TopicId};
+use crate::runtime::io::mpsc;
+use crate::runtime::io::sim::{Disk, Node, Sim};
+use crate::storage::log::{Store, StoreLimits, create_folder};
+
+const LEADER: NodeId = NodeId(1);
+const FOLLOWER: NodeId = NodeId(2);
+
+fn open(node: &Node) -> Rc<Partition> {
+    let (io, dir) = (node.boot(), Path::new("/t-0"));
+    let store = Store::new(io.clone(), StoreLimits { cache_bytes: 1 << 20, open_files: 64 });
+    node.run(create_folder(&io, dir, TopicId::from_random(1))).unwrap().unwrap();
+    let log = node.run(Log::open(&store, dir.to_owned(), TopicConfig::default())).unwrap();
+    Partition::new(io, Rc::default(), log)
+}
+
+#[test]
+fn a_late_position_from_an_ended_link_does_not_silence_the_live_one() {
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    let partition = open(&node);
+    node.run(partition.assume(LEADER, &PartitionState::new(vec![LEADER, FOLLOWER], 0), 1)).unwrap();
+    let position = Position {
+        key: PartitionKey { topic: TopicId::from_random(1), index: 0 },
+        leader_epoch: LeaderEpoch(0),
+        partition_epoch: 0,
+        tail: crate::replication::Tail { end: Offset(0), epoch: None },
+        log_start: Offset(0),
+        high_watermark: Offset(0),
+        quota: Quota::Unlimited,
+    };
+    let ((live, mut asked_again), (ended, _)) = (mpsc::unbounded(), mpsc::unbounded());
+    partition.on_position(FOLLOWER, 8, position, live.clone());
+    partition.on_position(FOLLOWER, 8, position, live.clone());
+    assert!(asked_again.next().now_or_never().is_none());
+    partition.on_position(FOLLOWER, 7, position, ended);
+    assert!(asked_again.next().now_or_never().flatten().is_some());
+}
+
+#[test]
+fn a_leader_that_must_skip_offsets_on_a_full_disk_waits_for_room() {
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    let (partition, used_bytes) = (open(&node), node.disk().used_bytes());
+    node.disk().set_capacity(Some(used_bytes));
+    let state = PartitionState { lost_before: Some(LeaderEpoch(0)), ..PartitionState::new(vec![LEADER], 0) };
+    let mut assuming = pin!(partition.assume(LEADER, &state, 1));
+    assert!(node.run(partition.io.timeout(Duration::from_secs(2), assuming.as_mut())).unwrap().is_none());
+    assert!(partition.leader_epoch().is_err());
+    node.run(partition.await_role()).unwrap();
+    node.disk().set_capacity(None);
+    node.run(assuming).unwrap();
+    assert!(partition.leader_epoch().is_ok() && partition.high_watermark() > Offset(1 << 40));
+}

@@ -1,0 +1,210 @@
+//! Files and directories. Nothing here is durable until a sync says so.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{BLOCK_BYTES, Backend, Io, linux};
+use crate::runtime::metrics::Counter;
+
+/// A failed operation, with the file that it concerned.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot {action} {}: {cause}", path.display())]
+pub struct FileError {
+    action: &'static str,
+    path: PathBuf,
+    cause: Arc<io::Error>,
+}
+
+impl FileError {
+    pub(super) fn on<'a>(action: &'static str, path: &'a Path) -> impl FnOnce(io::Error) -> Self + 'a {
+        move |cause| Self { action, path: path.to_owned(), cause: Arc::new(cause) }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.cause.kind() == ErrorKind::NotFound
+    }
+
+    /// The disk or the descriptor table is full: nothing is broken, and trying later may work.
+    /// A sync is never in this class, because the kernel may have dropped what it failed to write.
+    pub fn is_exhaustion(&self) -> bool {
+        let codes = [libc::ENOSPC, libc::EDQUOT, libc::EMFILE, libc::ENFILE];
+        self.action != SYNC && self.cause.raw_os_error().is_some_and(|code| codes.contains(&code))
+    }
+}
+
+const SYNC: &str = "sync";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Past the page cache where the file system allows it. Writes must be whole aligned blocks.
+    Direct,
+    Buffered,
+    ReadOnly,
+}
+
+#[derive(Clone, Debug)]
+pub struct DirEntry {
+    pub name: String,
+    pub is_dir: bool,
+    pub size_bytes: u64,
+}
+
+pub struct File {
+    handle: Handle,
+    path: PathBuf,
+    io: Io,
+}
+
+enum Handle {
+    Linux(linux::File),
+    #[cfg(test)]
+    Sim(super::sim::File),
+}
+
+impl File {
+    /// Fewer than `len` bytes come back only at the end of the file.
+    pub async fn read_at(&self, position: u64, len: usize) -> Result<Bytes, FileError> {
+        dispatch!(Handle, &self.handle, file => file.read_at(position, len).await)
+            .inspect(|bytes| self.io.metrics().add(Counter::DiskReadBytes, bytes.len()))
+            .map_err(FileError::on("read", &self.path))
+    }
+
+    pub async fn write_at(&self, position: u64, bytes: Bytes) -> Result<(), FileError> {
+        self.write(position, bytes, false).await
+    }
+
+    /// As O_DSYNC: these bytes, and no others, are on stable storage when it returns.
+    pub async fn write_durably_at(&self, position: u64, bytes: Bytes) -> Result<(), FileError> {
+        self.timed(self.write(position, bytes, true)).await
+    }
+
+    async fn write(&self, position: u64, bytes: Bytes, durably: bool) -> Result<(), FileError> {
+        self.io.metrics().add(Counter::DiskWrittenBytes, bytes.len());
+        dispatch!(Handle, &self.handle, file => file.write_at(position, bytes, durably).await)
+            .map_err(FileError::on("write", &self.path))
+    }
+
+    /// Puts the contents and the length on stable storage.
+    pub async fn sync(&self) -> Result<(), FileError> {
+        let sync = async { dispatch!(Handle, &self.handle, file => file.sync().await) };
+        self.timed(sync).await.map_err(FileError::on(SYNC, &self.path))
+    }
+
+    async fn timed<T>(&self, sync: impl Future<Output = T>) -> T {
+        let (started, outcome) = (self.io.now(), sync.await);
+        self.io.metrics().time_sync(self.io.now() - started);
+        outcome
+    }
+
+    /// Reserves zeroed space, lengthening the file. Does nothing where that is not supported.
+    pub async fn allocate(&self, position: u64, len: u64) -> Result<(), FileError> {
+        self.allocate_as(position, len, false).await
+    }
+
+    /// What `is_vital` may take the space that a copy-on-write disk holds back for deletions.
+    pub async fn allocate_as(&self, position: u64, len: u64, is_vital: bool) -> Result<(), FileError> {
+        dispatch!(Handle, &self.handle, file => file.allocate(position, len, is_vital).await)
+            .map_err(FileError::on("reserve space in", &self.path))
+    }
+
+    /// Makes a range read as zeros, and all after it too where the file system has no holes. The length stays.
+    pub async fn clear(&self, position: u64, len: u64) -> Result<(), FileError> {
+        dispatch!(Handle, &self.handle, file => file.clear(position, len).await)
+            .map_err(FileError::on("clear", &self.path))
+    }
+
+    pub async fn set_len(&self, len: u64) -> Result<(), FileError> {
+        dispatch!(Handle, &self.handle, file => file.set_len(len).await)
+            .map_err(FileError::on("truncate", &self.path))
+    }
+}
+
+impl Io {
+    pub async fn open(&self, path: &Path, access: Access) -> Result<File, FileError> {
+        self.open_file(path, access, false).await.map_err(FileError::on("open", path))
+    }
+
+    /// Opens the file, making it if it is missing and keeping its contents if not.
+    pub async fn create(&self, path: &Path, access: Access) -> Result<File, FileError> {
+        self.open_file(path, access, true).await.map_err(FileError::on("create", path))
+    }
+
+    async fn open_file(&self, path: &Path, access: Access, create: bool) -> io::Result<File> {
+        let handle = match &self.0.backend {
+            Backend::Linux(linux) => Handle::Linux(linux.open(path, access, create).await?),
+            #[cfg(test)]
+            Backend::Sim(sim) => Handle::Sim(sim.open(path, access, create).await?),
+        };
+        Ok(File { handle, path: path.to_owned(), io: self.clone() })
+    }
+
+    /// The first `max_bytes` of a file, or `None` if it does not exist.
+    pub async fn read_file(&self, path: &Path, max_bytes: usize) -> Result<Option<Bytes>, FileError> {
+        let file = match self.open(path, Access::ReadOnly).await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            other => other?,
+        };
+        let mut len = max_bytes.min(BLOCK_BYTES);
+        loop {
+            let bytes = file.read_at(0, len).await?;
+            if bytes.len() < len || len == max_bytes {
+                return Ok(Some(bytes));
+            }
+            len = max_bytes.min(len * 16);
+        }
+    }
+
+    /// Sets a file's whole contents and syncs them. Not atomic, and the name needs `sync_dir`.
+    pub async fn write_file(&self, path: &Path, contents: Bytes) -> Result<(), FileError> {
+        let file = self.create(path, Access::Buffered).await?;
+        let len = contents.len() as u64;
+        file.write_at(0, contents).await?;
+        file.set_len(len).await?;
+        file.sync().await
+    }
+
+    /// Fails while a copy-on-write disk lives off the space that was held back for deletions.
+    pub async fn check_room(&self, path: &Path) -> Result<(), FileError> {
+        dispatch!(Backend, &self.0.backend, backend => backend.check_room().await)
+            .map_err(FileError::on("write to", path))
+    }
+
+    pub async fn create_dir(&self, path: &Path) -> Result<(), FileError> {
+        dispatch!(Backend, &self.0.backend, backend => backend.create_dir(path).await)
+            .map_err(FileError::on("create", path))
+    }
+
+    /// The entries, in name order.
+    pub async fn list_dir(&self, path: &Path) -> Result<Vec<DirEntry>, FileError> {
+        dispatch!(Backend, &self.0.backend, backend => backend.list_dir(path).await)
+            .map_err(FileError::on("list", path))
+    }
+
+    /// Makes the directory's entries durable: those created, renamed and removed.
+    pub async fn sync_dir(&self, path: &Path) -> Result<(), FileError> {
+        let dir = match &self.0.backend {
+            Backend::Linux(linux) => linux.open_dir(path).await.map(Handle::Linux),
+            #[cfg(test)]
+            Backend::Sim(sim) => sim.open_dir(path).await.map(Handle::Sim),
+        };
+        File { handle: dir.map_err(FileError::on("open", path))?, path: path.to_owned(), io: self.clone() }
+            .sync()
+            .await
+    }
+
+    pub async fn rename(&self, from: &Path, to: &Path) -> Result<(), FileError> {
+        dispatch!(Backend, &self.0.backend, backend => backend.rename(from, to).await)
+            .map_err(FileError::on("rename", from))
+    }
+
+    /// Removes a file, or a directory with all that is in it. What is not there counts as removed.
+    pub async fn remove(&self, path: &Path) -> Result<(), FileError> {
+        match dispatch!(Backend, &self.0.backend, backend => backend.remove(path).await) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            other => other.map_err(FileError::on("remove", path)),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! What lies between hosts. As with TCP, a connection's bytes arrive late, in pieces and in order, or
+//! from some point on not at all; a blocked path holds them back until it is open again.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use rand::Rng;
+
+use super::executor::World;
+use super::socket::{Backlog, Connection, End, Port, Socket, Watched};
+use crate::runtime::io::{Signal, oneshot};
+
+const USUAL_DELAY: Duration = Duration::from_micros(500);
+
+/// How badly the network behaves, besides what a test does to it by name.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weather {
+    /// The odds that a packet is held up, and for how long at most.
+    pub late_odds: f64,
+    pub longest_delay: Duration,
+    /// The odds that a message between nodes is sent twice.
+    pub repeat_odds: f64,
+}
+
+/// Either way, what was in flight is lost.
+#[derive(Clone, Copy, Debug)]
+pub enum Break {
+    Reset,
+    /// Neither end is told.
+    Silence,
+}
+
+pub struct Network {
+    world: Rc<World>,
+    /// Owns the tasks that carry bytes, which outlive their sender's process.
+    pub(super) process: u64,
+    pub(super) weather: Cell<Weather>,
+    round_trip: Cell<Duration>,
+    ports: RefCell<BTreeMap<SocketAddr, Weak<Backlog>>>,
+    connections: RefCell<Vec<([IpAddr; 2], Connection)>>,
+    /// From, to.
+    blocked: RefCell<BTreeSet<(IpAddr, IpAddr)>>,
+    unpowered: RefCell<BTreeSet<IpAddr>>,
+    opened: Signal,
+}
+
+/// For tests.
+impl Network {
+    pub fn set_weather(&self, weather: Weather) {
+        self.weather.set(weather);
+    }
+
+    /// The least that it takes, whatever the weather.
+    pub fn set_round_trip(&self, round_trip: Duration) {
+        self.round_trip.set(round_trip);
+    }
+
+    /// In this direction only.
+    pub fn block(&self, from: IpAddr, to: IpAddr) {
+        self.blocked.borrow_mut().insert((from, to));
+    }
+
+    pub fn unblock_all(&self) {
+        self.blocked.borrow_mut().clear();
+        self.opened.raise();
+    }
+
+    /// Breaks each of the host's connections with these odds.
+    pub fn break_connections(&self, host: IpAddr, odds: f64, how: Break) {
+        self.for_connections_of(host, |ends, _| {
+            if self.world.chance().random_bool(odds) {
+                for end in ends {
+                    end.is_mute = true;
+                    end.is_reset |= matches!(how, Break::Reset);
+                }
+            }
+        });
+    }
+}
+
+impl Network {
+    pub(super) fn new(world: Rc<World>) -> Self {
+        Self {
+            process: world.start_process().0,
+            world,
+            weather: Cell::default(),
+            round_trip: Cell::default(),
+            ports: RefCell::default(),
+            connections: RefCell::default(),
+            blocked: RefCell::default(),
+            unpowered: RefCell::default(),
+            opened: Signal::default(),
+        }
+    }
+
+    pub(super) fn bind(&self, address: SocketAddr) -> Port {
+        let backlog = Watched::new(VecDeque::new());
+        self.ports.borrow_mut().insert(address, Arc::downgrade(&backlog));
+        Port { address, backlog }
+    }
+
+    /// What a kernel does for a process that has ended.
+    pub(super) fn close_sockets(&self, host: IpAddr) {
+        self.ports.borrow_mut().retain(|address, _| address.ip() != host);
+        self.for_connections_of(host, |ends, side| ends[side].close());
+    }
+
+    /// Its peers learn of it only when they write to it after it has come back.
+    pub(super) fn power_off(&self, host: IpAddr) {
+        self.unpowered.borrow_mut().insert(host);
+        self.for_connections_of(host, |ends, side| ends[side].is_mute = true);
+    }
+
+    pub(super) fn power_on(&self, host: IpAddr) {
+        self.unpowered.borrow_mut().remove(&host);
+        self.opened.raise();
+    }
+
+    fn for_connections_of(&self, host: IpAddr, mut change: impl FnMut(&mut [End; 2], usize)) {
+        let mut connections = self.connections.borrow_mut();
+        connections.retain(|(_, connection)| Arc::strong_count(connection) > 1);
+        for (hosts, connection) in connections.iter() {
+            for side in (0..2).filter(|&side| hosts[side] == host) {
+                connection.change(|ends| change(ends, side));
+            }
+        }
+    }
+
+    pub(super) async fn connect(self: &Rc<Self>, from: IpAddr, to: SocketAddr) -> io::Result<Socket> {
+        self.travel(from, to.ip()).await;
+        self.travel(to.ip(), from).await;
+        let backlog = self.ports.borrow().get(&to).and_then(Weak::upgrade);
+        let backlog = backlog.ok_or(ErrorKind::ConnectionRefused)?;
+        let (hosts, connection) = ([from, to.ip()], Watched::new(<[End; 2]>::default()));
+        self.connections.borrow_mut().push((hosts, connection.clone()));
+        let [near, far] = [0, 1].map(|side| {
+            self.world.spawn(self.process, Box::pin(self.clone().carry(hosts, connection.clone(), side)));
+            Socket { connection: connection.clone(), side }
+        });
+        backlog.change(|waiting| waiting.push_back((far, (from, 0).into())));
+        Ok(near)
+    }
+
+    /// Moves what the end at `side` writes, until its finish has arrived.
+    async fn carry(self: Rc<Self>, hosts: [IpAddr; 2], connection: Connection, side: usize) {
+        let mut goes_on = true;
+        while goes_on {
+            connection.until(|ends| !ends[side].outgoing.is_empty() || ends[side].is_finished).await;
+            let mut count = connection.look(|ends| ends[side].outgoing.len());
+            if count > 0 && self.world.chance().random_ratio(1, 8) {
+                count = self.world.chance().random_range(1..=count);
+            }
+            self.travel(hosts[side], hosts[1 - side]).await;
+            goes_on = connection.change(|ends| {
+                let [from, to] = ends.get_disjoint_mut([side, 1 - side]).expect("the sides differ");
+                match count {
+                    _ if from.is_mute => return false,
+                    0 => to.is_at_end = true,
+                    _ if to.is_closed => from.is_reset = true,
+                    _ => to.arrived.extend_from_slice(&from.outgoing.split_to(count)),
+                }
+                !to.is_at_end && !from.is_reset
+            });
+        }
+    }
+
+    async fn travel(&self, from: IpAddr, to: IpAddr) {
+        let Weather { late_odds, longest_delay, .. } = self.weather.get();
+        let longest = if self.world.chance().random_bool(late_odds) { longest_delay } else { USUAL_DELAY };
+        let delay = self.round_trip.get() / 2 + longest.mul_f64(self.world.chance().random());
+        let (done, wait) = oneshot::channel();
+        self.world.after(self.process, delay, move || done.send(()).unwrap_or(()));
+        wait.await.expect("the network lasts as long as the world");
+        let is_shut = || self.blocked.borrow().contains(&(from, to)) || self.unpowered.borrow().contains(&to);
+        self.opened.until(|| !is_shut()).await;
+    }
+}

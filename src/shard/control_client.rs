@@ -1,0 +1,106 @@
+//! How any shard reaches the control plane, which runs on the control shard alone.
+
+use futures::SinkExt;
+use futures::lock::Mutex;
+
+use super::mailbox::{MAILBOX_JOBS, ShardGone};
+use crate::cluster::controller::{Refused, Reply, Request};
+use crate::cluster::quorum::Member;
+use crate::protocol::types::{ErrorCode, NodeId, ProducerId, ShardId};
+use crate::runtime::io::{Io, mpsc, oneshot};
+use crate::runtime::metrics::Counter;
+
+/// The shard that runs the control plane and accepts connections.
+pub const CONTROL_SHARD: ShardId = ShardId(0);
+
+/// Each is described at the method of [`ControlClient`] that sends it.
+pub(super) enum ControlMessage {
+    Submit(Box<Request>, oneshot::Sender<Result<Reply, Refused>>),
+    NewProducerId(oneshot::Sender<Result<ProducerId, Refused>>),
+    DescribeQuorum(oneshot::Sender<QuorumStatus>),
+    SuspectFullDisk,
+    ReserveMoveBytes(oneshot::Sender<Option<u64>>),
+    ReportMovedBytes { rate: u64, copied_bytes: usize },
+}
+
+/// The metadata quorum as this node knows it.
+pub struct QuorumStatus {
+    pub controller: Option<NodeId>,
+    pub term: u64,
+    pub commit_index: u64,
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone)]
+pub struct ControlAddress(mpsc::Sender<ControlMessage>);
+
+/// Messages wait here until the control plane has opened the metadata.
+pub struct ControlMailbox(pub(super) mpsc::Receiver<ControlMessage>);
+
+pub fn control_mailbox() -> (ControlAddress, ControlMailbox) {
+    let (sender, receiver) = mpsc::channel(MAILBOX_JOBS);
+    (ControlAddress(sender), ControlMailbox(receiver))
+}
+
+pub struct ControlClient {
+    io: Io,
+    own: ShardId,
+    /// The mutex only queues this shard's own tasks for the sender; no other thread sees it.
+    address: Mutex<ControlAddress>,
+}
+
+impl ControlClient {
+    pub(super) fn new(io: Io, own: ShardId, address: ControlAddress) -> Self {
+        Self { io, own, address: Mutex::new(address) }
+    }
+
+    /// Sends a request to the controller, and returns once every shard of this node has the image that shows
+    /// the outcome. Only a request that creates or deletes partitions waits for their folders too. After
+    /// REQUEST_TIMED_OUT the request may still take effect.
+    pub async fn submit(&self, request: Request) -> Result<Reply, Refused> {
+        self.ask(|reply| ControlMessage::Submit(Box::new(request), reply)).await?
+    }
+
+    pub async fn new_producer_id(&self) -> Result<ProducerId, Refused> {
+        self.ask(ControlMessage::NewProducerId).await?
+    }
+
+    pub async fn describe_quorum(&self) -> Result<QuorumStatus, ShardGone> {
+        self.ask(ControlMessage::DescribeQuorum).await
+    }
+
+    /// Has the disk's free space checked, after a log was refused some.
+    pub(super) async fn suspect_full_disk(&self) -> Result<(), ShardGone> {
+        self.send(ControlMessage::SuspectFullDisk).await
+    }
+
+    /// Waits until the reassignment throttle allows one more fetch. Returns its rate, if it has one.
+    pub(super) async fn reserve_move_bytes(&self) -> Result<Option<u64>, ShardGone> {
+        self.ask(ControlMessage::ReserveMoveBytes).await
+    }
+
+    /// Replaces a reservation made at `rate` with what the fetch really brought.
+    pub(super) async fn report_moved_bytes(&self, rate: u64, copied_bytes: usize) -> Result<(), ShardGone> {
+        self.send(ControlMessage::ReportMovedBytes { rate, copied_bytes }).await
+    }
+
+    async fn ask<T>(
+        &self,
+        message: impl FnOnce(oneshot::Sender<T>) -> ControlMessage,
+    ) -> Result<T, ShardGone> {
+        let (sender, reply) = oneshot::channel();
+        self.send(message(sender)).await?;
+        reply.await.map_err(|_| ShardGone)
+    }
+
+    async fn send(&self, message: ControlMessage) -> Result<(), ShardGone> {
+        self.io.metrics().add(Counter::CrossShardMessages, usize::from(self.own != CONTROL_SHARD));
+        self.address.lock().await.0.feed(message).await.map_err(|_| ShardGone)
+    }
+}
+
+impl From<ShardGone> for Refused {
+    fn from(gone: ShardGone) -> Self {
+        Self::new(ErrorCode::RequestTimedOut, gone)
+    }
+}

@@ -1,0 +1,60 @@
+//! Users who were made while the node was stopped. They wait in a file, since only a quorum can change the metadata.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use super::submit::RETRY_AFTER;
+use super::{ControlPlane, OpenError};
+use crate::cluster::controller::Request;
+use crate::cluster::metadata::{Change, Command, stored};
+use crate::protocol::types::ErrorCode;
+use crate::runtime::io::Io;
+use crate::security::DecoySecret;
+use crate::storage::log::LogError;
+
+/// Holds one `ChangePolicy` command.
+pub const FIRST_USERS_FILE: &str = "new-users";
+const MAX_FILE_BYTES: usize = 16 << 20;
+
+pub(super) async fn check_version(io: &Io, data_dir: &Path) -> Result<(), LogError> {
+    let path = data_dir.join(FIRST_USERS_FILE);
+    let bytes = io.read_file(&path, MAX_FILE_BYTES).await?.unwrap_or_default();
+    stored::version_above(stored::VERSION, &bytes)
+        .map_or(Ok(()), |version| Err(LogError::NewerFormat { path, version }))
+}
+
+impl ControlPlane {
+    /// Waits for a controller for as long as it takes.
+    pub async fn add_first_users(self: &Rc<Self>) -> Result<(), OpenError> {
+        let path = self.config.data_dir.join(FIRST_USERS_FILE);
+        let Some(bytes) = self.io.read_file(&path, MAX_FILE_BYTES).await? else { return Ok(()) };
+        let Ok(Command::ChangePolicy(changes)) = Command::decode(&bytes) else {
+            return Err(OpenError::FirstUsers(path, "the file is damaged".to_owned()));
+        };
+        self.insist_on(changes).await.map_err(|cause| OpenError::FirstUsers(path.clone(), cause))?;
+        self.io.remove(&path).await?;
+        self.io.sync_dir(&self.config.data_dir).await?;
+        tracing::info!("added the users that were made while this node was stopped");
+        Ok(())
+    }
+
+    /// Before this node takes a login, so that all nodes tell the same of a user that does not exist.
+    pub async fn agree_on_decoy_secret(self: &Rc<Self>) -> Result<(), String> {
+        let takes_logins = self.config.listeners.iter().any(|it| !it.protection.mechanisms.is_empty());
+        if !takes_logins || self.shard.router.borrow().image().policy().decoy_secret.is_some() {
+            return Ok(());
+        }
+        self.insist_on(vec![Change::DecoySecret(DecoySecret(self.io.random()))]).await
+    }
+
+    async fn insist_on(self: &Rc<Self>, changes: Vec<Change>) -> Result<(), String> {
+        let request = Request::ChangePolicy(changes);
+        while let Err(refused) = self.submit(&request).await {
+            if refused.code() != ErrorCode::RequestTimedOut {
+                return Err(refused.message);
+            }
+            self.io.sleep(RETRY_AFTER).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+//! A look at every replica on this node, for reports.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::ReplicaManager;
+use crate::protocol::types::{Offset, PartitionKey, ShardId};
+use crate::shard::ShardGone;
+use crate::shard::Sharded;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Replica {
+    pub key: PartitionKey,
+    pub shard: ShardId,
+    pub is_in_service: bool,
+    pub is_out_of_room: bool,
+    pub size_bytes: u64,
+    /// The start and the high watermark, if it leads.
+    pub led: Option<(Offset, Offset)>,
+}
+
+impl ReplicaManager {
+    pub async fn list_replicas(self: &Rc<Self>) -> Result<Vec<Replica>, ShardGone> {
+        Ok(self.ask_all(|replicas| async move { replicas.own_replicas().await }).await?.concat())
+    }
+
+    async fn own_replicas(&self) -> Vec<Replica> {
+        let keys: Vec<_> = self.partitions.borrow().keys().copied().collect();
+        let (mut replicas, mut pacer) = (Vec::with_capacity(keys.len()), self.shard.io.pacer());
+        for key in keys {
+            pacer.pace().await;
+            let Ok(partition) = self.partition(key) else { continue };
+            let log = partition.log().ok();
+            replicas.push(Replica {
+                key,
+                shard: self.shard.id,
+                is_in_service: log.is_some(),
+                is_out_of_room: log.map_or(partition.awaits_room(), |log| log.is_out_of_room()),
+                size_bytes: log.map_or(0, |log| log.size_bytes()),
+                led: log
+                    .zip(partition.settled_high_watermark().ok())
+                    .map(|(log, end)| (log.start_offset(), end)),
+            });
+        }
+        replicas
+    }
+}

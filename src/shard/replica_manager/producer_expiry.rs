@@ -1,0 +1,74 @@
+//! Bounding the producers that a shard's partitions remember, without forgetting one that may still retry.
+//!
+//! Those that are long silent go early once half of the bound is used. The other half is for the time after
+//! a start, when every producer counts as having just written. At the bound, leaders take no new producer.
+
+use super::ReplicaManager;
+use std::rc::Rc;
+use std::time::Duration;
+
+const TICK: Duration = Duration::from_secs(1);
+const EXPIRY_CHECK: Duration = Duration::from_secs(600);
+const CROWDED_EXPIRY_CHECK: Duration = Duration::from_secs(60);
+/// By default Java gives a batch up after 2 minutes, and librdkafka after 5.
+const CROWDED_EXPIRATION: Duration = Duration::from_secs(30 * 60);
+
+/// After how much silence a producer expires, and the time between looks for those.
+fn schedule(count: usize, max_count: usize, expiration: Duration) -> (Duration, Duration) {
+    if count >= max_count / 2 {
+        (expiration.min(CROWDED_EXPIRATION), expiration.min(CROWDED_EXPIRY_CHECK))
+    } else {
+        (expiration, expiration.min(EXPIRY_CHECK))
+    }
+}
+
+impl ReplicaManager {
+    pub(super) async fn bound_producers(self: Rc<Self>) {
+        let (max_count, mut checked_at, mut was_full) =
+            (self.shard.config.max_producer_ids, self.shard.io.now(), false);
+        let configured = Duration::from_millis(self.shard.config.producer_id_expiration_ms.unsigned_abs());
+        loop {
+            let count =
+                self.logs(|log| log.producer_count() > 0).iter().map(|log| log.producer_count()).sum();
+            self.store.producer_room.set(max_count.saturating_sub(count));
+            let (is_full, (expiration, period)) =
+                (count >= max_count, schedule(count, max_count, configured));
+            match (std::mem::replace(&mut was_full, is_full), is_full) {
+                (false, true) => tracing::warn!(
+                    "shard {} remembers {count} producers, and refuses new ones until some have been silent for \
+                     {expiration:?}; reuse producers, or raise max.producer.ids.per.replicas",
+                    self.shard.id.0
+                ),
+                (true, false) => tracing::info!("shard {} takes new producers again", self.shard.id.0),
+                _ => {}
+            }
+            if self.shard.io.timeout(TICK, self.shard.stopping.wait()).await.is_some() {
+                return;
+            }
+            if self.shard.io.now() - checked_at >= period {
+                let mut pacer = self.shard.io.pacer();
+                for log in self.logs(|log| log.producer_count() > 0) {
+                    log.expire_producers(expiration.as_millis() as i64).await;
+                    pacer.pace().await;
+                }
+                checked_at = self.shard.io.now();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_crowded_shard_forgets_early_and_never_within_half_an_hour() {
+        let minutes = |count, configured: u64| {
+            schedule(count, 100, Duration::from_secs(60 * configured)).0.as_secs() / 60
+        };
+        assert_eq!(
+            [minutes(49, 1440), minutes(50, 1440), minutes(500, 1440), minutes(50, 2)],
+            [1440, 30, 30, 2]
+        );
+    }
+}

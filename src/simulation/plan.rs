@@ -1,0 +1,172 @@
+//! The configuration of one run: its nodes, its settings and its topics.
+
+use std::time::Duration;
+
+use super::{PARTITIONS, REPLICAS, TOPIC, ledger, table};
+use crate::runtime::io::Io;
+
+/// Exists from the start, and may be deleted and made again.
+pub const PASSING_TOPIC: &str = "u";
+/// Is first made while faults strike.
+pub const LATE_TOPIC: &str = "v";
+pub const DELETE_RETENTION: Duration = Duration::from_millis(600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TopicPartition {
+    pub topic: &'static str,
+    pub index: usize,
+}
+
+impl std::fmt::Display for TopicPartition {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}-{}", self.topic, self.index)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TopicPlan {
+    pub name: &'static str,
+    pub partitions: usize,
+    pub replicas: usize,
+    /// `None` leaves it to the broker's default.
+    pub min_in_sync: Option<usize>,
+}
+
+impl TopicPlan {
+    pub fn partitions(self) -> impl Iterator<Item = TopicPartition> {
+        (0..self.partitions).map(move |index| TopicPartition { topic: self.name, index })
+    }
+
+    /// Whether any producer writes to it. Only such a topic's data is ever given up.
+    pub fn is_plain(&self) -> bool {
+        ![ledger::TOPIC, table::TOPIC].contains(&self.name)
+    }
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub nodes: usize,
+    pub voters: usize,
+    /// Whether the topics have `durability=fsync`.
+    pub syncs: bool,
+    /// Whether groups and transactions are part of the run.
+    pub has_coordinators: bool,
+    /// The broker's setting, which the groups' offsets have too.
+    min_in_sync: Option<usize>,
+    pub session_ms: i32,
+    pub round_trip: Duration,
+    pub topics: Vec<TopicPlan>,
+    /// Of two values for one setting, the later counts.
+    pub settings: Vec<(&'static str, String)>,
+}
+
+pub fn any<T: Copy>(io: &Io, choices: &[T]) -> T {
+    choices[(io.random() as u64 % choices.len() as u64) as usize]
+}
+
+impl Plan {
+    pub fn nodes_for(seed: u64) -> usize {
+        if seed % 3 == 2 { 5 } else { 3 }
+    }
+
+    /// For tests with a script: three replicas of which two must be in sync, and short timers.
+    pub fn fixed(seed: u64, io: &Io, must_sync: bool) -> Self {
+        let (nodes, has_coordinators) = (Self::nodes_for(seed), seed % 2 == 1);
+        let (voters, syncs) = (any(io, &[3, 5]).min(nodes), any(io, &[false, true, true]) || must_sync);
+        let one_of = |choices: &[usize]| any(io, choices).to_string();
+        let settings = vec![
+            ("log.durability", if syncs { "fsync" } else { "write" }.to_owned()),
+            ("min.insync.replicas", "2".to_owned()),
+            ("log.segment.bytes", one_of(&[8000, 1 << 20])),
+            ("replica.lag.time.max.ms", one_of(&[1000, 4000])),
+            ("leader.imbalance.check.interval.seconds", one_of(&[1, 5])),
+            ("group.initial.rebalance.delay.ms", one_of(&[0, 300])),
+            ("offsets.topic.segment.bytes", one_of(&[3000, 1 << 20])),
+            ("transaction.state.log.segment.bytes", one_of(&[3000, 1 << 20])),
+            ("log.wal.append.bytes", one_of(&[0, 400, 16384])),
+            ("log.wal.bytes", one_of(&[256 << 10, 4 << 20])),
+            ("log.cleaner.backoff.ms", "3000".to_owned()),
+            ("group.min.session.timeout.ms", "1".to_owned()),
+            ("offsets.topic.num.partitions", "1".to_owned()),
+            ("transaction.state.log.num.partitions", "1".to_owned()),
+            ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "1000".to_owned()),
+        ];
+        let topics = [TOPIC].into_iter().chain(has_coordinators.then_some(ledger::TOPIC));
+        let topic = |name| TopicPlan { name, partitions: PARTITIONS, replicas: REPLICAS, min_in_sync: None };
+        Self {
+            nodes,
+            voters,
+            syncs,
+            has_coordinators,
+            min_in_sync: Some(2),
+            session_ms: 1000,
+            round_trip: Duration::ZERO,
+            topics: topics.map(topic).collect(),
+            settings,
+        }
+    }
+
+    pub fn draw(seed: u64, io: &Io) -> Self {
+        let one_in = |count: u128| io.random().is_multiple_of(count);
+        let mut plan = Self::fixed(seed, io, false);
+        plan.round_trip = Duration::from_millis(any(io, &[0, 0, 10, 10, 30]));
+        let single = |name| TopicPlan { name, partitions: 1, ..plan.topics[0] };
+        let [passing, late, compacted] = [PASSING_TOPIC, LATE_TOPIC, table::TOPIC].map(single);
+        plan.topics.push(passing);
+        plan.topics.extend(one_in(2).then_some(late));
+        // Rarer with coordinators, whose topics then have a hundred partitions.
+        if one_in(if plan.has_coordinators { 16 } else { 4 }) {
+            plan.settings.clear();
+            (plan.syncs, plan.min_in_sync, plan.session_ms) = (true, None, 6000);
+            plan.topics.iter_mut().for_each(|topic| topic.replicas = any(io, &[1, 2, 3, 3]));
+            return plan;
+        }
+        if one_in(3) {
+            plan.topics.push(compacted);
+            plan.settings.push(("log.cleaner.backoff.ms", "700".to_owned()));
+        }
+        if one_in(3) {
+            plan.settings.push(("replica.lag.time.max.ms", "30000".to_owned()));
+        }
+        // Most ways of losing a disk's data can be survived only where every record has two copies.
+        let fewest = any(io, &[1, 1, 2]);
+        let min_in_sync = any(io, &[1, 2, 2, 2]).max(fewest);
+        plan.min_in_sync = Some(min_in_sync);
+        plan.settings.push(("min.insync.replicas", min_in_sync.to_string()));
+        for topic in &mut plan.topics {
+            let shapes: &[_] = match topic.is_plain() {
+                true => &[(1, 1), (1, 1), (2, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 2), (3, 2), (3, 3)],
+                false => &[(1, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 2), (3, 2), (3, 2), (3, 2), (3, 3)],
+            };
+            let shapes: Vec<_> = shapes.iter().copied().filter(|(_, minimum)| *minimum >= fewest).collect();
+            let (replicas, minimum) = any(io, &shapes);
+            topic.replicas = replicas;
+            topic.min_in_sync = (minimum != min_in_sync.min(replicas)).then_some(minimum);
+        }
+        plan
+    }
+
+    pub fn topic(&self, name: &str) -> Option<TopicPlan> {
+        self.topics.iter().copied().find(|topic| topic.name == name)
+    }
+
+    pub fn plain_partitions(&self) -> impl Iterator<Item = TopicPartition> {
+        self.topics.iter().filter(|topic| topic.is_plain()).flat_map(|topic| topic.partitions())
+    }
+
+    /// How many copies each acknowledged record of the topic is sure to have.
+    pub fn copies(&self, name: &str) -> usize {
+        let topic = self.topic(name).expect("the topic is planned");
+        topic
+            .min_in_sync
+            .or(self.min_in_sync)
+            .unwrap_or(if topic.replicas < 3 { 1 } else { 2 })
+            .min(topic.replicas)
+    }
+
+    /// Whether these topics, and the groups' offsets, outlive the loss of any one disk.
+    pub fn is_redundant(&self, which: impl Fn(&TopicPlan) -> bool) -> bool {
+        (!self.has_coordinators || self.min_in_sync != Some(1))
+            && self.topics.iter().all(|topic| !which(topic) || self.copies(topic.name) > 1)
+    }
+}

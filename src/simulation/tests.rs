@@ -1,0 +1,140 @@
+//! Running many seeds, on all cores.
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::sync::Mutex;
+use std::thread;
+
+use super::commit_crashes::{Victim, crash_at_every_step};
+use super::history::{DEPOSED, LEFT_OUT, LOST, REVIVED, SKIPPED, STALLED, UNSTORED};
+use super::simulate;
+use crate::protocol::types::PlantedBug;
+use crate::runtime::io::host::usable_cpu_count;
+use crate::runtime::io::sim::seeds;
+
+const COUNT_VARIABLE: &str = "RINGLANE_SIM_SEEDS";
+const USUAL_SEEDS: u64 = 200;
+const SEEDS_TO_CATCH_A_BUG: u64 = 200;
+const MAX_FAILURES: usize = 20;
+
+/// Each failing seed with its message. No more seeds are begun once `is_enough` says so.
+fn failures(
+    seeds: Range<u64>,
+    planted_bug: Option<PlantedBug>,
+    is_enough: impl Fn(&[(u64, String)]) -> bool + Sync,
+) -> Vec<(u64, String)> {
+    let is_replay = seeds.end - seeds.start == 1;
+    let (seeds, failures) = (Mutex::new(seeds), Mutex::new(Vec::new()));
+    let next_seed = || seeds.lock().unwrap().next().filter(|_| !is_enough(&failures.lock().unwrap()));
+    let work = || {
+        let log = || tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().finish();
+        let _logging = is_replay.then(|| tracing::subscriber::set_default(log()));
+        while let Some(seed) = next_seed() {
+            if let Err(panic) = catch_unwind(|| simulate(seed, planted_bug)) {
+                let message = panic.downcast_ref::<String>().cloned().unwrap_or_default();
+                failures.lock().unwrap().push((seed, message));
+            }
+        }
+    };
+    thread::scope(|scope| (0..usable_cpu_count()).for_each(|_| drop(scope.spawn(work))));
+    failures.into_inner().unwrap()
+}
+
+#[test]
+fn a_cluster_keeps_what_it_committed_and_recovers() {
+    let mut seeds = seeds(USUAL_SEEDS);
+    if let Ok(text) = std::env::var(COUNT_VARIABLE) {
+        let count: u64 =
+            text.parse().unwrap_or_else(|_| panic!("{COUNT_VARIABLE} is {text:?}, not a number"));
+        seeds.end = seeds.start + count;
+    }
+    let failed = failures(seeds, None, |failed| failed.len() >= MAX_FAILURES);
+    let lines: Vec<_> = failed.iter().map(|(seed, message)| format!("seed {seed}: {message}")).collect();
+    assert!(lines.is_empty(), "{}", lines.join("\n"));
+}
+
+#[test]
+fn a_seed_gives_the_same_run_twice() {
+    for seed in seeds(6) {
+        assert!(simulate(seed, None) == simulate(seed, None), "seed {seed} gave two different runs");
+    }
+    assert!(simulate(0, None) != simulate(1, None));
+}
+
+/// `check` is how the messages begin of the check that is meant for the bug.
+fn assert_caught(bug: PlantedBug, check: &str) {
+    let is_caught = |failed: &[(u64, String)]| failed.iter().any(|(_, message)| message.contains(check));
+    let failed = failures(seeds(SEEDS_TO_CATCH_A_BUG), Some(bug), is_caught);
+    assert!(is_caught(&failed), "with {bug:?}, no seed saw that {check}; other failures: {failed:?}");
+}
+
+#[test]
+fn truncating_to_the_high_watermark_is_caught() {
+    assert_caught(PlantedBug::TruncateToHighWatermark, LOST);
+}
+
+#[test]
+fn counting_unsynced_data_is_caught() {
+    assert_caught(PlantedBug::CountUnsyncedData, LOST);
+}
+
+#[test]
+fn skipping_the_epoch_check_is_caught() {
+    assert_caught(PlantedBug::SkipEpochCheck, LOST);
+}
+
+#[test]
+fn a_coordinator_that_trusts_uncommitted_state_is_caught() {
+    assert_caught(PlantedBug::TrustUncommittedState, LOST);
+}
+
+#[test]
+fn taking_any_first_sequence_is_caught() {
+    assert_caught(PlantedBug::AcceptAnyFirstSequence, UNSTORED);
+}
+
+#[test]
+fn leading_without_a_lease_is_caught() {
+    assert_caught(PlantedBug::LeadWithoutLease, DEPOSED);
+}
+
+#[test]
+fn ignoring_a_sick_disk_is_caught() {
+    assert_caught(PlantedBug::IgnoreSickDisk, STALLED);
+}
+
+#[test]
+fn outrunning_a_joining_follower_is_caught() {
+    assert_caught(PlantedBug::OutrunJoiningFollower, LEFT_OUT);
+}
+
+#[test]
+fn keeping_a_replica_that_missed_tombstones_is_caught() {
+    assert_caught(PlantedBug::KeepStaleReplica, REVIVED);
+}
+
+#[test]
+fn leading_with_a_wiped_copy_is_caught() {
+    assert_caught(PlantedBug::LeadWithWipedCopy, LOST);
+}
+
+#[test]
+fn reusing_offsets_that_were_given_up_is_caught() {
+    assert_caught(PlantedBug::ReuseLostOffsets, SKIPPED);
+}
+
+#[test]
+fn keeping_the_offsets_of_a_deleted_topic_is_caught() {
+    assert_caught(PlantedBug::KeepOffsetsOfDeletedTopics, SKIPPED);
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_a_commit_or_an_abort_leaves_the_transaction_whole() {
+    for victim in [Victim::Coordinator, Victim::GroupCoordinator, Victim::Leader, Victim::Everyone] {
+        for is_commit in [true, false] {
+            // The decision, the markers, which may share a write, and the completion, on three replicas each.
+            let steps = crash_at_every_step(victim, is_commit);
+            assert!(steps > 9, "{victim:?}: {steps}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What can go wrong with a log, and what Kafka calls it.
+
+use std::path::PathBuf;
+
+use crate::protocol::record::BatchError;
+use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, TopicId};
+use crate::runtime::io::FileError;
+use crate::storage::producer_state::SequenceError;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LogError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("{} is damaged at byte {position}: {damage}", path.display())]
+    Damaged { path: PathBuf, position: u64, damage: Damage },
+    #[error("{} has format version {version}, which only a newer ringlane can read", path.display())]
+    NewerFormat { path: PathBuf, version: u64 },
+    #[error("{} is missing, or its partition.metadata lacks the topic's id, {expected}", dir.display())]
+    WrongFolder { dir: PathBuf, expected: TopicId },
+    #[error("{} has no sound checkpoint, which alone can tell whether the .wal files' batches belong in it", .0.display())]
+    NoCheckpoint(PathBuf),
+    #[error("the partition is closed")]
+    Closed,
+    #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
+    OutOfRange { offset: Offset, start: Offset, end: Offset },
+    #[error("a batch of {batch_bytes} bytes does not fit segment.bytes={segment_bytes}")]
+    LargerThanSegment { batch_bytes: usize, segment_bytes: u64 },
+    #[error("leader epoch {found} is older than the log's, {latest}")]
+    OldEpoch { found: LeaderEpoch, latest: LeaderEpoch },
+    #[error("the partition has no offsets left")]
+    OffsetsUsedUp,
+    #[error(transparent)]
+    Sequence(#[from] SequenceError),
+    #[error("the records of the batch at offset {0} cannot be read: {1}")]
+    Unreadable(Offset, BatchError),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Damage {
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error("offset {found} stands where {expected} should")]
+    OutOfOrder { expected: Offset, found: Offset },
+    #[error("records from offset {0} on are missing")]
+    Missing(Offset),
+    #[error("it is not the file that was sealed")]
+    Changed,
+    #[error("a finished write there has changed, and may hold this partition's records")]
+    Frame { is_restorable: bool },
+}
+
+impl LogError {
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::File(_)
+            | Self::Damaged { .. }
+            | Self::NewerFormat { .. }
+            | Self::WrongFolder { .. }
+            | Self::NoCheckpoint(_) => ErrorCode::KafkaStorageError,
+            Self::Closed | Self::OldEpoch { .. } => ErrorCode::NotLeaderOrFollower,
+            Self::OutOfRange { .. } => ErrorCode::OffsetOutOfRange,
+            Self::LargerThanSegment { .. } => ErrorCode::RecordListTooLarge,
+            Self::OffsetsUsedUp => ErrorCode::InvalidRecord,
+            Self::Sequence(error) => error.code(),
+            Self::Unreadable(..) => ErrorCode::CorruptMessage,
+        }
+    }
+
+    /// What an operator can do about a partition that this took offline.
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::Damaged { .. } | Self::WrongFolder { .. } | Self::NoCheckpoint(_) => {
+                "Restore the folder, or stop the broker and run `ringlane log repair` on the data directory"
+            }
+            Self::NewerFormat { .. } => "Run the newer ringlane",
+            _ => "Mend the disk and start the broker again",
+        }
+    }
+
+    /// Whether the disk or the descriptor table is full, so that a later try may work.
+    pub fn is_out_of_room(&self) -> bool {
+        matches!(self, Self::File(error) if error.is_exhaustion())
+    }
+
+    /// Whether the log's files can no longer be trusted.
+    pub fn is_fatal(&self) -> bool {
+        match self {
+            Self::File(error) => !error.is_exhaustion(),
+            Self::Damaged { .. }
+            | Self::NewerFormat { .. }
+            | Self::WrongFolder { .. }
+            | Self::NoCheckpoint(_) => true,
+            _ => false,
+        }
+    }
+}

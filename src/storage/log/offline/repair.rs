@@ -1,0 +1,190 @@
+//! Carrying out what a survey calls for.
+//!
+//! The recovery point first goes back to the first segment, so that no derived file is believed any
+//! more. Each later step replaces one file whole, and what it drops is durable elsewhere by then. So after
+//! an interruption the broker finds either damage or a sound log, and a new survey finds what is left to do.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::rebuild::{DRAFT, cover, derive_files, write_id};
+use super::survey::{Flawed, Folder};
+use super::{Disk, OfflineError, Piece, Survey, Walk};
+use crate::config::TopicConfig;
+use crate::protocol::types::{LeaderEpoch, Offset};
+use crate::runtime::io::{Access, File, FileError, Io};
+use crate::storage::log::checkpoint::Checkpoint;
+use crate::storage::log::epochs::Epochs;
+use crate::storage::log::names::Kind;
+use crate::storage::log::scan::STEP_BYTES;
+use crate::storage::log::skip::empty_batch;
+use crate::storage::log::summary::Summary;
+use crate::storage::log::{STRAY, compaction, create_folder, marked_name};
+
+const LEADER_EPOCH_AT: usize = 12;
+
+impl Survey {
+    /// Returns where the removed bytes are kept. The caller holds the data directory's lock.
+    pub async fn repair(&self, disk: &Disk, config: TopicConfig) -> Result<Vec<PathBuf>, OfflineError> {
+        let (io, dir) = (&disk.io, &*self.dir);
+        if matches!(self.folder, Folder::Missing | Folder::OtherTopics) {
+            return self.replace_folder(io).await;
+        }
+        compaction::finish_interrupted(io, dir, &io.list_dir(dir).await?).await?;
+        let has_no_segment = disk.segments(dir).await?.is_empty();
+        let checkpoint = Checkpoint {
+            sequence: self.checkpoint.sequence + 1,
+            durable_end: self.offsets.end,
+            durable_crc: 0,
+            recovery_point: Summary::empty(self.first_live_base(disk).await?),
+            epochs_crc: Epochs::default().crc_before(self.offsets.start),
+            wal_stamp: 0,
+            has_lost_records: self.skips_offsets(),
+            ..self.checkpoint
+        };
+        checkpoint.store(io, dir).await?;
+        io.sync_dir(dir).await?;
+
+        let mut kept = Vec::new();
+        for flawed in &self.flawed {
+            self.rewrite(disk, flawed, &mut kept).await?;
+        }
+        for hole in &self.holes {
+            cover(io, dir, hole.offsets.clone(), hole.leader_epoch).await?;
+        }
+        if has_no_segment || self.holes.last().is_some_and(|hole| hole.offsets.end == self.offsets.end) {
+            io.create(&Kind::Log.path(dir, self.offsets.end), Access::Buffered).await?;
+        }
+        for snapshot in &self.bad_snapshots {
+            io.remove(snapshot).await?;
+        }
+        // Later snapshots may know of markers that the log no longer has.
+        for entry in io.list_dir(dir).await? {
+            if let Some((Kind::Snapshot, offset)) = Kind::parse(&entry.name)
+                && self.lost.first().is_some_and(|lost| offset > lost.start)
+            {
+                io.remove(&dir.join(&entry.name)).await?;
+            }
+        }
+        if let Some(topic) = self.expectation.topic {
+            write_id(io, dir, topic).await?;
+        }
+        io.sync_dir(dir).await?;
+        // Elections compare the replicas' ends, so empty batches must not make this one look longer.
+        let lost_end =
+            self.lost.last().filter(|it| self.expectation.is_replicated && it.end == self.offsets.end);
+        derive_files(disk, dir, config, lost_end.map_or(self.offsets.end, |lost| lost.start)).await?;
+        Ok(kept)
+    }
+
+    /// Of the segment that holds the log's start, or will.
+    async fn first_live_base(&self, disk: &Disk) -> Result<Offset, OfflineError> {
+        let (start, segments) = (self.offsets.start, disk.segments(&self.dir).await?);
+        Ok(segments.iter().map(|(base, _)| *base).rfind(|&base| base <= start).unwrap_or(start))
+    }
+
+    async fn replace_folder(&self, io: &Io) -> Result<Vec<PathBuf>, OfflineError> {
+        let topic = self.expectation.topic.ok_or_else(|| OfflineError::unusable(&self.dir, "is missing"))?;
+        let (draft, mut kept) = (self.dir.with_file_name(DRAFT), Vec::new());
+        io.remove(&draft).await?;
+        create_folder(io, &draft, topic).await?;
+        Checkpoint { has_lost_records: true, ..Checkpoint::starting_at(Offset(0)) }.store(io, &draft).await?;
+        if self.folder == Folder::OtherTopics {
+            let aside = marked_name(io, &self.dir, STRAY);
+            io.rename(&self.dir, &aside).await?;
+            kept.push(aside);
+        }
+        io.rename(&draft, &self.dir).await?;
+        io.sync_dir(&self.dir.join("..")).await?;
+        Ok(kept)
+    }
+
+    /// Keeps the sound batches, with an empty one for each run of lost offsets between them.
+    async fn rewrite(
+        &self,
+        disk: &Disk,
+        flawed: &Flawed,
+        kept: &mut Vec<PathBuf>,
+    ) -> Result<(), OfflineError> {
+        let (io, path) = (&disk.io, Kind::Log.path(&self.dir, flawed.base));
+        let mut walk = Walk::open(disk, &path, flawed.order)?;
+        let mut draft = Draft::create(io, path.with_extension(DRAFT)).await?;
+        let (mut next, mut epoch, mut follows_damage) = (flawed.base, flawed.leader_epoch, false);
+        while let Some(piece) = walk.next_piece()? {
+            match piece {
+                Piece::Batch { header, bytes, .. } => {
+                    if header.base_offset > next
+                        && (follows_damage || header.base_offset > flawed.order.gaps_end)
+                    {
+                        draft.write(&empty_batch(next..header.base_offset, epoch)).await?;
+                    }
+                    if self.expectation.admits(header.leader_epoch) {
+                        epoch = header.leader_epoch;
+                    }
+                    draft.write(&bytes[..LEADER_EPOCH_AT]).await?;
+                    draft.write(&epoch.0.to_be_bytes()).await?;
+                    draft.write(&bytes[LEADER_EPOCH_AT + size_of::<LeaderEpoch>()..]).await?;
+                    (next, follows_damage) = (header.next_offset(), false);
+                }
+                Piece::Bad { span, .. } => {
+                    kept.push(keep(io, &mut walk, &path, span).await?);
+                    follows_damage = true;
+                }
+                Piece::Zeros { .. } => {}
+            }
+        }
+        io.sync_dir(&self.dir).await?;
+        Ok(draft.finish_as(io, &path).await?)
+    }
+}
+
+/// The name has the bytes' checksum, so a rerun writes the same file and a later repair another.
+async fn keep(io: &Io, walk: &mut Walk, segment: &Path, span: Range<u64>) -> Result<PathBuf, OfflineError> {
+    let (mut draft, mut crc) =
+        (Draft::create(io, segment.with_extension(format!("removed.{DRAFT}"))).await?, 0);
+    for position in span.clone().step_by(STEP_BYTES) {
+        let bytes = walk.bytes_at(position, STEP_BYTES.min((span.end - position) as usize))?;
+        crc = crc32c::crc32c_append(crc, bytes);
+        draft.write(bytes).await?;
+    }
+    let path = segment.with_extension(format!("{}-{crc:08x}.removed", span.start));
+    draft.finish_as(io, &path).await?;
+    Ok(path)
+}
+
+/// A file that gets its real name once it is whole and durable.
+struct Draft {
+    file: File,
+    path: PathBuf,
+    written_bytes: u64,
+    pending: Vec<u8>,
+}
+
+impl Draft {
+    async fn create(io: &Io, path: PathBuf) -> Result<Self, FileError> {
+        io.remove(&path).await?;
+        Ok(Self {
+            file: io.create(&path, Access::Buffered).await?,
+            path,
+            written_bytes: 0,
+            pending: Vec::new(),
+        })
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> Result<(), FileError> {
+        self.pending.extend_from_slice(bytes);
+        if self.pending.len() >= STEP_BYTES { self.flush().await } else { Ok(()) }
+    }
+
+    async fn flush(&mut self) -> Result<(), FileError> {
+        let (position, bytes) = (self.written_bytes, std::mem::take(&mut self.pending));
+        self.written_bytes += bytes.len() as u64;
+        self.file.write_at(position, bytes.into()).await
+    }
+
+    async fn finish_as(mut self, io: &Io, path: &Path) -> Result<(), FileError> {
+        self.flush().await?;
+        self.file.sync().await?;
+        io.rename(&self.path, path).await
+    }
+}

@@ -1,0 +1,124 @@
+//! Moving the log's start: by age, by size, or on request.
+//!
+//! The new start is durable before any file goes, and nothing here needs free space.
+
+use std::rc::Rc;
+
+use super::folder::remove_segment;
+use super::segment::Segment;
+use super::summary::Summary;
+use super::{Log, LogError};
+use crate::protocol::types::Offset;
+
+impl Log {
+    /// Deletes the whole segments that the topic's retention no longer covers.
+    pub async fn enforce_retention(&self) -> Result<(), LogError> {
+        let _upkeep = self.upkeep.acquire(1).await;
+        self.health()?;
+        let enforced = async {
+            let (first, (start, size_bytes, cause)) = (self.start_offset(), self.first_retained().await?);
+            self.advance_start(start).await?;
+            if start > first {
+                let (dir, last) = (self.dir.display(), start.0 - 1);
+                tracing::info!("{dir}: {cause} removed offsets {first} to {last}, {size_bytes} bytes");
+            }
+            Ok(())
+        };
+        enforced.await.map_err(|error| self.judge(error))
+    }
+
+    /// Hides the records before `before` for good, and returns the log's start.
+    pub async fn delete_records(&self, before: Offset) -> Result<Offset, LogError> {
+        let _upkeep = self.upkeep.acquire(1).await;
+        self.check_range(before, Offset(0))?;
+        self.sync_inherited().await.map_err(|error| self.judge(error))?;
+        self.advance_start(before).await.map_err(|error| self.judge(error))?;
+        Ok(self.start_offset())
+    }
+
+    /// Also returns the size of what lies before it, and the setting that ends that.
+    async fn first_retained(&self) -> Result<(Offset, u64, &'static str), LogError> {
+        let (config, now_ms) = (self.config.get(), self.store.io.wall_ms());
+        let segments = self.state.borrow().segments.clone();
+        let mut total_bytes: u64 = segments.iter().map(|segment| segment.size_bytes()).sum();
+        let (all_bytes, mut start) = (total_bytes, (Offset(0), 0, ""));
+        for segment in segments.iter().filter(|_| config.delete) {
+            let summary = self.load_summary(segment).await?;
+            total_bytes = total_bytes.saturating_sub(summary.size_bytes);
+            let newest_ms = match summary.max_timestamp {
+                0.. => summary.max_timestamp,
+                _ => summary.sealed_ms.unwrap_or(self.state.borrow().last_write_ms),
+            };
+            let is_too_old =
+                config.retention_ms.is_some_and(|limit| now_ms.saturating_sub(newest_ms) > limit);
+            if summary.next > self.last_stable_offset()
+                || !is_too_old && config.retention_bytes.is_none_or(|limit| total_bytes < limit)
+            {
+                break;
+            }
+            // Lost offsets stay in range for as long as the records after them do.
+            if summary.may_have_records() {
+                start = (
+                    summary.next,
+                    all_bytes - total_bytes,
+                    if is_too_old { "retention.ms" } else { "retention.bytes" },
+                );
+            }
+        }
+        Ok(start)
+    }
+
+    /// The caller holds `upkeep`.
+    async fn advance_start(&self, start: Offset) -> Result<(), LogError> {
+        let start = start.max(self.start_offset());
+        if start == self.end_offset() && self.active().size_bytes() > 0 {
+            let _writing = self.writing.acquire(1).await;
+            if start == self.end_offset() {
+                unless_out_of_room(self.roll().await)?;
+            }
+        }
+        let first = self.segment_at(start).base;
+        if self.state.borrow().checkpoint.recovery_point.base < first {
+            unless_out_of_room(self.move_recovery_point().await)?;
+        }
+        let checkpoint = self.state.borrow().checkpoint;
+        if checkpoint.start < start || checkpoint.recovery_point.base < first {
+            self.sync_active().await?;
+            let epochs_crc = self.state.borrow().epochs.crc_before(first);
+            self.update_checkpoint(|checkpoint| {
+                (checkpoint.start, checkpoint.durable_end) = (start, checkpoint.durable_end.max(start));
+                // There was no room for a proper one, so a start after a crash reads all that is left.
+                if checkpoint.recovery_point.base < first {
+                    (checkpoint.recovery_point, checkpoint.epochs_crc) = (Summary::empty(first), epochs_crc);
+                }
+            })
+            .await?;
+        }
+        self.remove_segments_before_start().await
+    }
+
+    /// Their removal needs no sync, since start-up does it again.
+    pub(super) async fn remove_segments_before_start(&self) -> Result<(), LogError> {
+        let count = {
+            let state = self.state.borrow();
+            // A start at the very end of a segment passes it only with the next roll, and recovery needs
+            // that segment until the recovery point has followed.
+            state.place_of(state.checkpoint.start.min(state.checkpoint.recovery_point.base))
+        };
+        if count == 0 {
+            return Ok(());
+        }
+        self.sync_inherited().await?;
+        let dropped: Vec<Rc<Segment>> = self.state.borrow_mut().segments.drain(..count).collect();
+        self.state.borrow_mut().replacements += 1;
+        dropped.iter().for_each(|segment| self.store.retire(segment));
+        for segment in &dropped {
+            remove_segment(&self.store.io, &self.dir, segment.base).await?;
+        }
+        self.prune_snapshots().await
+    }
+}
+
+fn unless_out_of_room(result: Result<(), LogError>) -> Result<(), LogError> {
+    result.or_else(|error| if error.is_out_of_room() { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,134 @@
+//! What compaction keeps, and when it runs.
+
+use super::audit::unpack;
+use super::model::Draft;
+use super::rig::Action::{self, *};
+use super::rig::{ROOMY_MAP_BYTES, Rig, config};
+use super::scenarios::batches;
+use crate::config::Durability;
+use crate::protocol::record::Codec;
+use crate::protocol::types::Offset;
+use crate::storage::log::ReadLimits;
+
+fn rig() -> Rig {
+    Rig::new(0, config(Durability::Fsync))
+}
+
+/// Seals all before it, since it fills a segment.
+fn filler() -> Action {
+    Append(vec![Draft::of([99], 1920)])
+}
+
+fn compacts(rig: &mut Rig) -> bool {
+    rig.compact(ROOMY_MAP_BYTES).unwrap()
+}
+
+fn offsets(rig: &mut Rig) -> Vec<i64> {
+    rig.audit().and_then(|()| rig.probe_everywhere()).unwrap();
+    rig.model.records().map(|record| record.offset).collect()
+}
+
+#[test]
+fn the_last_record_of_each_key_stays_at_its_offset_in_its_codec() {
+    for codec in Codec::ALL {
+        let (mut rig, draft) = (rig(), |keys: [u8; 3]| Draft { codec, ..Draft::of(keys, 80) });
+        rig.must(&[Append(vec![draft([1, 2, 3]), draft([1, 3, 3]), draft([4, 1, 4])]), filler()]);
+        assert!(compacts(&mut rig));
+        assert_eq!(offsets(&mut rig), [1, 5, 7, 8, 9]);
+        let read = rig.ask(rig.log().read(Offset(0), ReadLimits::STEP)).unwrap();
+        assert!(unpack(&read)[..3].iter().all(|(header, _)| header.codec().unwrap() == codec));
+        assert!(!compacts(&mut rig));
+    }
+}
+
+#[test]
+fn a_tombstone_outlives_its_first_pass_by_delete_retention_even_across_a_restart() {
+    let mut rig = rig();
+    rig.must(&[Append(vec![Draft::of([1, 2], 8), Draft::tombstone(1)]), filler(), Sleep { ms: 500_000 }]);
+    assert!(compacts(&mut rig));
+    rig.must(&[Close, Open, Sleep { ms: 49_000 }]);
+    assert!(!compacts(&mut rig));
+    assert_eq!(offsets(&mut rig), [1, 2, 3]);
+    rig.must(&[Sleep { ms: 1000 }]);
+    assert!(compacts(&mut rig));
+    assert_eq!(offsets(&mut rig), [1, 3]);
+    assert!(!compacts(&mut rig));
+}
+
+#[test]
+fn records_younger_than_the_minimum_lag_are_left_alone() {
+    let mut rig = rig();
+    rig.configure(|config| config.min_compaction_lag_ms = 10_000);
+    rig.must(&[Append(vec![Draft::of([1, 1], 8)]), filler(), Sleep { ms: 9000 }]);
+    rig.must(&[Append(vec![Draft::of([1, 1], 8)]), filler()]);
+    assert!(!compacts(&mut rig));
+    rig.must(&[Sleep { ms: 2000 }]);
+    assert!(compacts(&mut rig));
+    assert_eq!(offsets(&mut rig), [1, 2, 3, 4, 5]);
+}
+
+#[test]
+fn the_maximum_lag_reaches_into_the_active_segment_whatever_the_ratio() {
+    let mut rig = rig();
+    rig.configure(|config| (config.max_compaction_lag_ms, config.min_cleanable_dirty_ratio) = (10_000, 1.0));
+    rig.must(&[Append(vec![Draft::of([1, 1], 8)]), Sleep { ms: 9000 }]);
+    assert!(!compacts(&mut rig));
+    rig.must(&[Sleep { ms: 2000 }]);
+    assert!(compacts(&mut rig));
+    assert_eq!(offsets(&mut rig), [1]);
+}
+
+#[test]
+fn a_pass_waits_for_the_dirty_ratio() {
+    let (mut rig, segment) = (rig(), |key| Append(vec![Draft::of([key], 1900)]));
+    rig.configure(|config| config.min_cleanable_dirty_ratio = 0.5);
+    rig.must(&[1, 2, 3].map(segment));
+    assert!(compacts(&mut rig));
+    let passes = [4, 5, 6].map(|key| {
+        rig.must(&[segment(key)]);
+        compacts(&mut rig)
+    });
+    assert_eq!(passes, [false, false, true]);
+}
+
+#[test]
+fn a_tiny_key_map_takes_more_passes_to_the_same_end() {
+    let outcome = |map_bytes| {
+        let mut rig = rig();
+        rig.configure(|config| config.min_cleanable_dirty_ratio = 0.5);
+        rig.must(&[batches(20), filler()]);
+        let passes = (0..100).take_while(|_| rig.compact(map_bytes).unwrap()).count();
+        (passes, offsets(&mut rig))
+    };
+    let (roomy, tiny) = (outcome(ROOMY_MAP_BYTES), outcome(100));
+    assert_eq!((roomy.0, roomy.1.len()), (1, 7 + 1));
+    assert!((5..=20).contains(&tiny.0), "{} passes", tiny.0);
+    assert_eq!(tiny.1, roomy.1);
+}
+
+#[test]
+fn the_cleanup_policy_chooses_compaction_deletion_or_both() {
+    for (compact, delete, expected) in
+        [(true, false, &[0, 1, 3, 4][..]), (false, true, &[2, 3, 4]), (true, true, &[3, 4])]
+    {
+        let mut rig = rig();
+        rig.configure(|config| (config.compact, config.delete) = (compact, delete));
+        rig.must(&[Append(vec![Draft::of([1, 2], 950)]), Sleep { ms: 200_000 }]);
+        rig.must(&[Append(vec![Draft::of([3, 3], 950)]), filler()]);
+        assert_eq!(compacts(&mut rig), compact);
+        rig.must(&[Retain]);
+        assert_eq!(offsets(&mut rig), expected);
+    }
+}
+
+#[test]
+fn a_producers_last_batch_keeps_its_sequence_though_its_records_go() {
+    let (mut rig, plain) = (rig(), |key, bytes| Draft { is_idempotent: false, ..Draft::of([key], bytes) });
+    rig.must(&[Append(vec![Draft::of([1], 8), plain(1, 8), plain(2, 1920)])]);
+    assert!(compacts(&mut rig));
+    assert_eq!(offsets(&mut rig), [1, 2]);
+    for name in rig.file_names().into_iter().filter(|name| name.ends_with(".snapshot")) {
+        rig.node.disk().delete(&super::rig::path(&name));
+    }
+    rig.reopen().and_then(|()| rig.retry()).unwrap();
+}

@@ -1,0 +1,266 @@
+//! One log on one simulated node, with the model that follows it.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::model::{Draft, Model};
+use crate::config::{Durability, TopicConfig};
+use crate::protocol::types::{LeaderEpoch, Offset, TopicId};
+use crate::runtime::io::Io;
+use crate::runtime::io::sim::{Disk, Node, Sim};
+use crate::storage::log::names::Kind;
+use crate::storage::log::{
+    CompactionLimits, Log, LogError, Store, StoreLimits, Wal, WalLimits, create_folder, replay_wal,
+};
+
+pub const DIR: &str = "/t-0";
+pub const MAX_INFLATED_BYTES: usize = 16 << 20;
+pub const ROOMY_MAP_BYTES: usize = 1 << 20;
+/// Files of a label and two blocks, and appends of up to three of the scenarios' batches.
+pub const SMALL_WAL: WalLimits = WalLimits { size_bytes: 192 << 10, max_append_bytes: 1500 };
+
+/// How appends get to the disk.
+#[derive(Clone, Copy, Debug)]
+pub struct Way {
+    pub durability: Durability,
+    pub writes_ahead: bool,
+}
+
+impl Way {
+    pub const FSYNC: Self = Self { durability: Durability::Fsync, writes_ahead: false };
+    pub const WRITE: Self = Self { durability: Durability::Write, writes_ahead: false };
+    pub const FSYNC_AHEAD: Self = Self { writes_ahead: true, ..Self::FSYNC };
+    pub const WRITE_AHEAD: Self = Self { writes_ahead: true, ..Self::WRITE };
+    pub const ALL: [Self; 4] = [Self::FSYNC, Self::WRITE, Self::FSYNC_AHEAD, Self::WRITE_AHEAD];
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Append(Vec<Draft>),
+    NewEpoch,
+    Sleep {
+        ms: u64,
+    },
+    /// Waits until the durable end is due, and flushes.
+    Mark,
+    /// Waits until the recovery point is due, and flushes.
+    Flush,
+    Close,
+    /// In a new process.
+    Open,
+    Truncate(i64),
+    DeleteRecords(i64),
+    Retain,
+    Compact {
+        map_bytes: usize,
+    },
+}
+
+#[derive(Debug)]
+pub enum Stop {
+    Halted,
+    Failed(LogError),
+}
+
+/// Small segments with dense indexes, so that a few records reach everything.
+pub fn config(durability: Durability) -> TopicConfig {
+    TopicConfig {
+        durability,
+        segment_bytes: 2000,
+        index_interval_bytes: 300,
+        retention_ms: Some(100_000),
+        compact: true,
+        delete_retention_ms: 50_000,
+        min_cleanable_dirty_ratio: 0.0,
+        ..TopicConfig::default()
+    }
+}
+
+pub fn path(name: &str) -> PathBuf {
+    Path::new(DIR).join(name)
+}
+
+pub struct Rig {
+    pub model: Model,
+    pub config: TopicConfig,
+    pub limits: StoreLimits,
+    pub io: Io,
+    pub node: Node,
+    writes_ahead: bool,
+    log: Option<(Rc<Log>, Rc<Wal>)>,
+    sim: Rc<Sim>,
+}
+
+impl Rig {
+    pub fn new(seed: u64, config: TopicConfig) -> Self {
+        Self::start(seed, config, false)
+    }
+
+    pub fn by(seed: u64, way: Way) -> Self {
+        Self::start(seed, config(way.durability), way.writes_ahead)
+    }
+
+    fn start(seed: u64, config: TopicConfig, writes_ahead: bool) -> Self {
+        let sim = Rc::new(Sim::new(seed));
+        let node = sim.node(Disk::default());
+        let io = node.boot();
+        node.run(async {
+            create_folder(&io, Path::new(DIR), TopicId::from_random(1)).await.unwrap();
+            io.sync_dir(Path::new("/")).await.unwrap();
+        });
+        let limits = StoreLimits { cache_bytes: 1 << 20, open_files: 64 };
+        let mut rig =
+            Self { model: Model::default(), config, limits, io, node, writes_ahead, log: None, sim };
+        rig.must(&[Action::Open]);
+        rig
+    }
+
+    /// A copy of the disk and the model, as if the process had been killed now.
+    pub fn fork(&self) -> Self {
+        let node = self.sim.node(self.node.disk().clone());
+        Self { model: self.model.clone(), io: node.boot(), node, log: None, sim: self.sim.clone(), ..*self }
+    }
+
+    pub fn log(&self) -> &Rc<Log> {
+        &self.log.as_ref().expect("the log is open").0
+    }
+
+    pub fn is_online(&self) -> bool {
+        self.log.as_ref().is_some_and(|(log, _)| log.health().is_ok())
+    }
+
+    pub fn configure(&mut self, change: impl FnOnce(&mut TopicConfig)) {
+        change(&mut self.config);
+        self.log().set_config(self.config);
+    }
+
+    pub fn next_step(&self) -> usize {
+        self.node.disk().steps().len()
+    }
+
+    pub fn file_names(&self) -> Vec<String> {
+        self.node.disk().list(Path::new(DIR)).unwrap().into_iter().map(|entry| entry.name).collect()
+    }
+
+    pub fn segment_bases(&self) -> Vec<i64> {
+        let named = self.file_names().into_iter().filter_map(|name| Kind::parse(&name));
+        named.filter(|(kind, _)| *kind == Kind::Log).map(|(_, base)| base.0).collect()
+    }
+
+    pub fn cut_power(&mut self) {
+        self.node.cut_power();
+        self.doubt_unsynced();
+    }
+
+    pub fn doubt_unsynced(&mut self) {
+        self.model.least_end = self.model.least_end.min(self.model.durable_end);
+    }
+
+    pub fn run<T>(&self, future: impl Future<Output = Result<T, LogError>>) -> Result<T, Stop> {
+        self.node.run(future).ok_or(Stop::Halted)?.map_err(Stop::Failed)
+    }
+
+    #[track_caller]
+    pub fn must(&mut self, actions: &[Action]) {
+        self.play(actions).unwrap();
+    }
+
+    pub fn play(&mut self, actions: &[Action]) -> Result<(), Stop> {
+        actions.iter().try_for_each(|action| self.act(action))
+    }
+
+    /// Widens the model's bounds, acts, and narrows them if the log acknowledges.
+    pub fn act(&mut self, action: &Action) -> Result<(), Stop> {
+        match *action {
+            Action::Append(ref drafts) => self.append(drafts)?,
+            Action::NewEpoch => self.model.epoch += 1,
+            Action::Sleep { ms } => {
+                self.node.run(self.io.sleep(Duration::from_millis(ms))).ok_or(Stop::Halted)?
+            }
+            Action::Mark | Action::Flush => {
+                self.act(&Action::Sleep { ms: if matches!(action, Action::Mark) { 3000 } else { 30_000 } })?;
+                self.run(self.log().flush())?;
+                self.model.durable_end = self.model.least_end;
+            }
+            Action::Close => {
+                self.run(self.log().close())?;
+                self.log.as_ref().and_then(|(_, wal)| self.node.run(wal.shed_files())).ok_or(Stop::Halted)?;
+                self.model.durable_end = self.model.least_end;
+            }
+            Action::Open => {
+                (self.log, self.io) = (None, self.node.boot());
+                self.log = Some(self.run(self.open())?);
+                self.model.durable_end = self.model.least_end;
+            }
+            Action::Truncate(to) => {
+                self.model.begin_truncation(to);
+                self.run(self.log().truncate(Offset(to)))?;
+                self.model.drop_after(to);
+                self.accept_bounds();
+            }
+            Action::DeleteRecords(before) => {
+                self.model.most_start = self.model.most_start.max(before);
+                self.run(self.log().delete_records(Offset(before)))?;
+                self.model.least_start = self.model.least_start.max(before);
+            }
+            Action::Retain => {
+                // The clock moves a little before the log reads it.
+                let oldest_ms = self.config.retention_ms.map_or(0, |limit| self.io.wall_ms() + 20 - limit);
+                let young = self.model.records().find(|record| record.timestamp >= oldest_ms);
+                self.model.most_start = young.map_or(self.model.most_end(), |record| record.offset);
+                self.model.most_start = self.model.most_start.min(*self.model.stable_offsets().end());
+                self.run(self.log().enforce_retention())?;
+                self.accept_bounds();
+            }
+            Action::Compact { map_bytes } => drop(self.compact(map_bytes)?),
+        }
+        Ok(())
+    }
+
+    async fn open(&self) -> Result<(Rc<Log>, Rc<Wal>), LogError> {
+        let (io, root) = (&self.io, Path::new("/"));
+        let (store, wal) =
+            (Store::new(io.clone(), self.limits), Wal::new(io.clone(), root.into(), SMALL_WAL));
+        if self.writes_ahead {
+            replay_wal(io, root, &io.list_dir(root).await?, |_| true)
+                .await?
+                .catch_up(io, Path::new(DIR))
+                .await?;
+        }
+        let log = Log::open(&store, DIR.into(), self.config).await?;
+        if self.writes_ahead {
+            log.write_ahead_to(&wal);
+        }
+        Ok((log, wal))
+    }
+
+    pub fn compact(&mut self, map_bytes: usize) -> Result<bool, Stop> {
+        self.model.was_compacted = true;
+        self.run(self.log().compact(CompactionLimits { map_bytes, max_inflated_bytes: MAX_INFLATED_BYTES }))
+    }
+
+    fn accept_bounds(&mut self) {
+        let (start, end) = (self.log().start_offset().0, self.log().end_offset().0);
+        self.model.accept_bounds(start, end).unwrap();
+    }
+
+    fn append(&mut self, drafts: &[Draft]) -> Result<(), Stop> {
+        let (now_ms, epoch) = (self.io.wall_ms(), LeaderEpoch(self.model.epoch));
+        let batches: Vec<_> = drafts.iter().map(|draft| self.model.push(draft, now_ms)).collect();
+        let mut rest = &batches[..];
+        while !rest.is_empty() {
+            for outcome in self.node.run(self.log().append(rest, epoch)).ok_or(Stop::Halted)? {
+                if outcome.as_ref().is_err_and(LogError::is_out_of_room) && self.is_online() {
+                    self.model.drop_after(self.model.least_end);
+                }
+                assert_eq!(outcome.map_err(Stop::Failed)?.base_offset.0, self.model.least_end);
+                self.model.least_end += i64::from(rest.split_off_first().unwrap().header().record_count);
+                if self.config.durability == Durability::Fsync {
+                    self.model.durable_end = self.model.least_end;
+                }
+            }
+        }
+        Ok(())
+    }
+}

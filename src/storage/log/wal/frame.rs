@@ -1,0 +1,223 @@
+//! The bytes of a write-ahead file: frames of entries, each frame starting on a block.
+//!
+//! A frame is the file's id, the entries' length, the entries, a trailer, and a CRC-32C of all that. Files are
+//! written over, so old frames and their remains follow the new ones. No client knows the id, so no
+//! record can pass for a frame.
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::protocol::record::{self, checksum};
+use crate::protocol::types::Offset;
+use crate::runtime::io::{AlignedBuf, BLOCK_BYTES};
+
+const HEAD_BYTES: usize = 12;
+const CRC_BYTES: usize = 4;
+const ENTRY_HEAD_BYTES: usize = 38;
+/// Less than an entry's head, so a reader that knows no trailer passes over it.
+const TRAILER_BYTES: usize = 33;
+pub const FRAME_BYTES: usize = HEAD_BYTES + TRAILER_BYTES + CRC_BYTES;
+const CRC_POLYNOMIAL: u32 = 0x82f6_3b78;
+
+/// Where a frame was written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Place {
+    pub file_id: u64,
+    pub generation: u64,
+    pub position: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Batches,
+    /// Starts a generation. It fits one sector, and is durable before any old frame is written over.
+    Label,
+    /// The label of a new file, which held only zeros.
+    FirstLabel,
+    /// Names the logs that damage in this file may have cost batches.
+    Suspects,
+}
+
+/// What tells damage from a torn write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trailer {
+    pub role: Role,
+    /// Random, and new each time that the file is started again.
+    pub generation: u64,
+    /// The shard's last frame that was durable before this one was begun.
+    pub last_durable: Place,
+    /// The length that the file was given before its first frame.
+    pub file_bytes: u32,
+}
+
+impl Trailer {
+    fn encode(&self) -> [u8; TRAILER_BYTES] {
+        let mut bytes = [0; TRAILER_BYTES];
+        let mut rest = &mut bytes[..];
+        rest.put_u8(self.role as u8);
+        rest.put_u64(self.generation);
+        rest.put_u64(self.last_durable.file_id);
+        rest.put_u64(self.last_durable.generation);
+        rest.put_u32(self.last_durable.position);
+        rest.put_u32(self.file_bytes);
+        bytes
+    }
+
+    fn decode(mut bytes: &[u8]) -> Option<Self> {
+        let roles = [Role::Batches, Role::Label, Role::FirstLabel, Role::Suspects];
+        (bytes.len() == TRAILER_BYTES).then_some(())?;
+        Some(Self {
+            role: *roles.get(usize::from(bytes.get_u8()))?,
+            generation: bytes.get_u64(),
+            last_durable: Place {
+                file_id: bytes.get_u64(),
+                generation: bytes.get_u64(),
+                position: bytes.get_u32(),
+            },
+            file_bytes: bytes.get_u32(),
+        })
+    }
+}
+
+/// Batches, and where they belong. Under one stamp, the bytes at a place never change, so entries may be
+/// replayed in any order and any number of times.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub folder: Bytes,
+    /// It counts only while the log's checkpoint has the same.
+    pub stamp: u64,
+    pub segment: Offset,
+    pub position: u64,
+    /// The offset after its batches.
+    pub next: Offset,
+    pub batches: Bytes,
+}
+
+impl Entry {
+    pub fn size_bytes(&self) -> usize {
+        ENTRY_HEAD_BYTES + self.folder.len() + self.batches.len()
+    }
+
+    fn head(&self) -> [u8; ENTRY_HEAD_BYTES] {
+        let mut head = [0; ENTRY_HEAD_BYTES];
+        let mut rest = &mut head[..];
+        rest.put_u64(self.stamp);
+        rest.put_i64(self.segment.0);
+        rest.put_u64(self.position);
+        rest.put_i64(self.next.0);
+        rest.put_u16(self.folder.len() as u16);
+        rest.put_u32(self.batches.len() as u32);
+        head
+    }
+
+    fn take(bytes: &mut Bytes) -> Option<Self> {
+        let mut take = |len: usize| (len <= bytes.len()).then(|| bytes.split_to(len));
+        let mut head = take(ENTRY_HEAD_BYTES)?;
+        Some(Self {
+            stamp: head.get_u64(),
+            segment: Offset(head.get_i64()),
+            position: head.get_u64(),
+            next: Offset(head.get_i64()),
+            folder: take(head.get_u16().into())?,
+            batches: take(head.get_u32() as usize)?,
+        })
+    }
+}
+
+/// Whole blocks, for O_DIRECT.
+pub fn encode(file_id: u64, entries: &[Entry], trailer: Trailer) -> Bytes {
+    let len: usize = entries.iter().map(Entry::size_bytes).sum();
+    let mut frame = AlignedBuf::with_capacity(FRAME_BYTES + len);
+    frame.extend_from_slice(&file_id.to_be_bytes());
+    frame.extend_from_slice(&((len + TRAILER_BYTES) as u32).to_be_bytes());
+    for entry in entries {
+        frame.extend_from_slice(&entry.head());
+        frame.extend_from_slice(&entry.folder);
+        frame.extend_from_slice(&entry.batches);
+    }
+    frame.extend_from_slice(&trailer.encode());
+    frame.extend_from_slice(&checksum(frame.as_ref()).to_be_bytes());
+    frame.freeze_padded()
+}
+
+#[derive(Clone, Debug)]
+pub struct Frame {
+    /// Without its padding.
+    pub size_bytes: usize,
+    pub entries: Vec<Entry>,
+    /// A frame may end with its entries.
+    pub trailer: Option<Trailer>,
+}
+
+/// The length of the frame that `bytes` starts with, by its head.
+pub fn claimed_bytes(bytes: &[u8]) -> Option<usize> {
+    Some(HEAD_BYTES + bytes.get(size_of::<u64>()..)?.try_get_u32().ok()? as usize + CRC_BYTES)
+}
+
+/// The stored checksum less the true one: 0 for a sound frame.
+fn syndrome(frame: &[u8]) -> u32 {
+    let (checked, mut stored) = frame.split_at(frame.len() - CRC_BYTES);
+    checksum(checked) ^ stored.get_u32()
+}
+
+impl Frame {
+    /// The sound frame that `bytes` starts with.
+    pub fn decode(file_id: u64, bytes: &Bytes) -> Option<Self> {
+        let frame =
+            bytes.starts_with(&file_id.to_be_bytes()).then(|| bytes.get(..claimed_bytes(bytes)?))??;
+        (syndrome(frame) == 0).then(|| Self::decode_unchecked(bytes))?
+    }
+
+    /// `None` unless its lengths add up.
+    pub fn decode_unchecked(bytes: &Bytes) -> Option<Self> {
+        let size_bytes = claimed_bytes(bytes).filter(|&size| size <= bytes.len())?;
+        let (mut body, mut entries) = (bytes.slice(HEAD_BYTES..size_bytes - CRC_BYTES), Vec::new());
+        while body.len() >= ENTRY_HEAD_BYTES {
+            entries.push(Entry::take(&mut body)?);
+        }
+        Some(Self { size_bytes, entries, trailer: Trailer::decode(&body) })
+    }
+
+    /// The sound frame that `bytes` would start with, but for one flipped bit.
+    pub fn restore(file_id: u64, bytes: &[u8]) -> Option<Self> {
+        let with_flipped = |bit: usize| {
+            let mut head = *bytes.first_chunk::<HEAD_BYTES>()?;
+            head.get_mut(bit / 8).into_iter().for_each(|byte| *byte ^= 1 << (bit % 8));
+            let mut copy = bytes.get(..claimed_bytes(&head)?)?.to_vec();
+            copy[bit / 8] ^= 1 << (bit % 8);
+            // One in a few hundred large torn frames is a bit away from its checksum by chance.
+            Self::decode(file_id, &copy.into()).filter(Self::has_sound_batches)
+        };
+        let id_bits = u64::BITS as usize;
+        match u64::from_le_bytes(*bytes.first_chunk()?) ^ file_id.swap_bytes() {
+            0 => {
+                let in_body = claimed_bytes(bytes).and_then(|size| flipped_bit(bytes.get(..size)?));
+                in_body.into_iter().chain(id_bits..8 * HEAD_BYTES).find_map(with_flipped)
+            }
+            wrong if wrong.is_power_of_two() => with_flipped(wrong.trailing_zeros() as usize),
+            _ => None,
+        }
+    }
+
+    fn has_sound_batches(&self) -> bool {
+        let mut batches = self.entries.iter().flat_map(|entry| record::batches(&entry.batches));
+        batches.all(|batch| batch.is_ok_and(|(header, batch)| header.check_crc(batch).is_ok()))
+    }
+
+    pub fn padded_bytes(&self) -> usize {
+        self.size_bytes.next_multiple_of(BLOCK_BYTES)
+    }
+}
+
+/// The bit past the head, counted from the lowest of the first byte, whose flipping would mend the checksum.
+fn flipped_bit(frame: &[u8]) -> Option<usize> {
+    let (wanted, checked_bits) = (syndrome(frame), 8 * (frame.len() - CRC_BYTES));
+    if wanted.is_power_of_two() {
+        return Some(checked_bits + wanted.swap_bytes().trailing_zeros() as usize);
+    }
+    // A CRC is linear: a bit changes it by the polynomial, shifted once for each bit that follows.
+    let mut change = 1_u32;
+    (8 * HEAD_BYTES..checked_bits).rev().find(|_| {
+        change = (change >> 1) ^ if change & 1 == 1 { CRC_POLYNOMIAL } else { 0 };
+        change == wanted
+    })
+}

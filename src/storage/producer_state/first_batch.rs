@@ -1,0 +1,157 @@
+//! Which batch may be the first that a partition stores of a producer whose sequence it does not know.
+//!
+//! It has to be the head of the producer's queue. If a later batch were stored first, librdkafka would take
+//! its acknowledgement to cover the earlier ones. Sequence 0 is the head. So is a batch that was told to retry
+//! and comes back with nothing earlier in front of it, since clients retry from the head.
+
+use std::time::{Duration, Instant};
+
+use super::{NotePool, Notes};
+use crate::protocol::record::BatchHeader;
+use crate::protocol::types::ProducerId;
+
+/// How long a refused batch is expected back. It is longer than clients back off, and shorter than they persist.
+pub const RETRY_WINDOW: Duration = Duration::from_secs(60);
+/// The same for one that never reached the partition, and may have been stored by an earlier leader since.
+const UNSEEN_RETRY_WINDOW: Duration = Duration::from_secs(10);
+/// Beyond this a refusal is not noted, which costs its producer another retry.
+const MAX_RETRIES: usize = 10_000;
+
+/// What a batch's connection knows of the same producer's batch before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Predecessor {
+    /// It reached the partition, or there was none.
+    Seen,
+    /// It was told to retry before it reached the partition.
+    Refused,
+    /// The connection had more refusals than it can remember.
+    Forgotten,
+    /// With `acks=0` nothing is acknowledged, and nothing is retried.
+    Irrelevant,
+}
+
+pub struct FirstBatches {
+    /// The earliest sequence that each such producer was told to retry, by id and epoch.
+    retries: Notes<(ProducerId, i16), i32>,
+}
+
+impl FirstBatches {
+    pub fn new(pool: NotePool) -> Self {
+        Self { retries: Notes::new(pool, MAX_RETRIES) }
+    }
+
+    /// Takes note of a batch's arrival, and says whether it is the head of its producer's queue.
+    pub fn arrive(&mut self, batch: &BatchHeader, predecessor: Predecessor, now: Instant) -> bool {
+        let sequence = batch.base_sequence;
+        if predecessor == Predecessor::Refused {
+            self.expect(batch, sequence.wrapping_sub(1) & i32::MAX, UNSEEN_RETRY_WINDOW, now);
+        }
+        let expected = self.expected(batch, now);
+        if expected.is_some_and(|expected| precedes(sequence, expected)) {
+            self.forget(batch);
+        }
+        match predecessor {
+            Predecessor::Irrelevant => true,
+            Predecessor::Refused => false,
+            _ if expected.is_some_and(|expected| precedes(expected, sequence)) => false,
+            Predecessor::Forgotten => sequence == 0,
+            Predecessor::Seen => sequence == 0 || expected == Some(sequence),
+        }
+    }
+
+    /// The batch was told to retry, for whatever reason.
+    pub fn note_refusal(&mut self, batch: &BatchHeader, now: Instant) {
+        self.expect(batch, batch.base_sequence, RETRY_WINDOW, now);
+    }
+
+    /// For a producer that has a batch stored.
+    pub fn forget(&mut self, batch: &BatchHeader) {
+        self.retries.remove(&key(batch));
+    }
+
+    pub fn sweep(&mut self, now: Instant) {
+        self.retries.sweep(now);
+    }
+
+    fn expected(&mut self, batch: &BatchHeader, now: Instant) -> Option<i32> {
+        self.retries.get(&key(batch), now).copied()
+    }
+
+    fn expect(&mut self, batch: &BatchHeader, sequence: i32, window: Duration, now: Instant) {
+        if !self.expected(batch, now).is_some_and(|expected| precedes(expected, sequence)) {
+            self.retries.put(key(batch), sequence, window, now);
+        }
+    }
+}
+
+fn key(batch: &BatchHeader) -> (ProducerId, i16) {
+    (batch.producer_id, batch.producer_epoch)
+}
+
+/// Sequences go round, so the shorter way decides.
+fn precedes(earlier: i32, later: i32) -> bool {
+    (1..1 << 30).contains(&(later.wrapping_sub(earlier) & i32::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Predecessor::{Forgotten, Irrelevant, Refused, Seen};
+    use super::*;
+    use crate::storage::producer_state::tests::batch;
+
+    struct Rig(FirstBatches, Instant);
+
+    impl Rig {
+        fn new() -> Self {
+            Self(FirstBatches::new(NotePool::default()), Instant::now())
+        }
+
+        /// Whether each was the head. All are refused, as by a full disk.
+        fn round<const N: usize>(&mut self, producer: i64, sent: [(i32, Predecessor); N]) -> [bool; N] {
+            let sent = sent.map(|(sequence, predecessor)| (batch(producer, 0, sequence, 1), predecessor));
+            let are_heads = sent.map(|(batch, predecessor)| self.0.arrive(&batch, predecessor, self.1));
+            sent.iter().rev().for_each(|(batch, _)| self.0.note_refusal(batch, self.1));
+            are_heads
+        }
+    }
+
+    #[test]
+    fn only_the_earliest_of_a_round_is_the_head_when_it_comes_back() {
+        let mut rig = Rig::new();
+        assert_eq!(rig.round(1, [(6, Seen), (7, Seen)]), [false, false]);
+        assert_eq!(rig.round(1, [(5, Seen), (6, Seen), (7, Seen)]), [false, false, false]);
+        assert_eq!(rig.round(1, [(5, Seen), (6, Seen), (7, Seen)]), [true, false, false]);
+        assert_eq!(rig.round(1, [(0, Seen), (5, Seen)]), [true, false]);
+    }
+
+    #[test]
+    fn a_refusal_that_the_partition_did_not_see_holds_back_what_follows() {
+        let mut rig = Rig::new();
+        for _ in 0..3 {
+            assert_eq!(rig.round(1, [(1, Refused), (2, Seen)]), [false, false]);
+        }
+        assert_eq!(rig.round(1, [(1, Seen)]), [false]);
+        assert_eq!(rig.round(2, [(0, Refused)]), [false]);
+        assert_eq!(rig.round(2, [(0, Seen)]), [false], "its predecessor ended at the last sequence");
+        assert_eq!(rig.round(3, [(1, Irrelevant)]), [true]);
+        rig.1 += UNSEEN_RETRY_WINDOW;
+        assert_eq!([(); 2].map(|()| rig.round(1, [(1, Seen)])), [[false], [true]], "it never came back");
+    }
+
+    #[test]
+    fn forgetting_costs_a_retry_and_admits_nothing() {
+        let mut rig = Rig::new();
+        rig.round(0, [(5, Seen)]);
+        assert_eq!(rig.round(0, [(5, Forgotten)]), [false]);
+        for producer in 1..MAX_RETRIES as i64 {
+            rig.round(producer, [(5, Seen)]);
+        }
+        for _ in 0..2 {
+            assert_eq!(rig.round(i64::MAX, [(5, Seen)]), [false]);
+        }
+        rig.1 += RETRY_WINDOW;
+        for (producer, sequence) in [(i64::MAX, 5), (1, 5), (2, 6)] {
+            assert_eq!([(); 2].map(|()| rig.round(producer, [(sequence, Seen)])), [[false], [true]]);
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! `ringlane acl`: add, list and delete access rules.
+
+use std::net::IpAddr;
+use std::process::ExitCode;
+
+use clap::{Subcommand, ValueEnum};
+use serde_json::json;
+
+use super::online::Options;
+use super::output::{Failure, exit_code, print};
+use super::table::table;
+use crate::security::{
+    Acl, AclFilter, CLUSTER_NAME, Operation, Pattern, PatternFilter, Permission, ResourceKind, principal_of,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Add a rule for each of the operations on each of the resources
+    Add(Selection),
+    /// List the rules that fit; for a resource, all that bear on it
+    List(Selection),
+    /// Delete the rules that fit: those that allow, or with --deny those that deny
+    Delete(Selection),
+}
+
+#[derive(clap::Args)]
+struct Selection {
+    /// Whom it is about: User:NAME or just NAME, and * for everyone
+    #[arg(long, value_parser = principal)]
+    principal: Option<String>,
+    /// What they do; may be repeated
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
+    operation: Vec<Operation>,
+    /// A topic, or * for all; may be repeated
+    #[arg(long, value_name = "NAME")]
+    topic: Vec<String>,
+    /// A consumer group, or * for all; may be repeated
+    #[arg(long, value_name = "NAME")]
+    group: Vec<String>,
+    /// A transactional id, or * for all; may be repeated
+    #[arg(long, value_name = "NAME")]
+    transactional_id: Vec<String>,
+    /// The cluster as a whole
+    #[arg(long)]
+    cluster: bool,
+    /// Take the names as beginnings of names
+    #[arg(long)]
+    prefixed: bool,
+    /// The client's IP address [default: any]
+    #[arg(long, value_name = "IP", value_parser = host)]
+    host: Option<String>,
+    /// A rule that denies, which beats any that allows
+    #[arg(long)]
+    deny: bool,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    exit_code(operate(args).map(|()| true))
+}
+
+fn operate(Args { command, options }: Args) -> Result<(), Failure> {
+    let (heading, mut acls) = match command {
+        Command::Add(selection) => {
+            let acls = selection.acls()?;
+            options.connect()?.create_acls(&acls)?;
+            ("added", acls)
+        }
+        Command::List(selection) => {
+            let (mut cluster, mut acls) = (options.connect()?, Vec::new());
+            for filter in selection.filters(true) {
+                acls.extend(cluster.acls(&filter)?);
+            }
+            ("acls", acls)
+        }
+        Command::Delete(selection) => {
+            if selection.principal.is_none() && selection.resources().is_empty() {
+                return Err("say which rules to delete, with --principal or a resource".into());
+            }
+            match options.connect()?.delete_acls(&selection.filters(false))? {
+                none if none.is_empty() => return Err("no rule fits; see `ringlane acl list`".into()),
+                deleted => ("deleted", deleted),
+            }
+        }
+    };
+    acls.sort();
+    acls.dedup();
+    if options.json {
+        return print(&json!({ heading: acls }).to_string());
+    }
+    let rows = acls.into_iter().map(|acl| {
+        [
+            acl.principal,
+            word(acl.permission),
+            word(acl.operation),
+            word(acl.kind),
+            acl.name,
+            word(acl.pattern),
+            acl.host,
+        ]
+    });
+    let rules = table(["PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST"], rows);
+    print(&if heading == "acls" { rules } else { format!("{heading}:\n{rules}") })
+}
+
+impl Selection {
+    fn resources(&self) -> Vec<(ResourceKind, Pattern, &str)> {
+        let pattern = if self.prefixed { Pattern::Prefixed } else { Pattern::Literal };
+        let named = [
+            (ResourceKind::Topic, &self.topic),
+            (ResourceKind::Group, &self.group),
+            (ResourceKind::TransactionalId, &self.transactional_id),
+        ];
+        let named = named
+            .into_iter()
+            .flat_map(|(kind, names)| names.iter().map(move |name| (kind, pattern, &**name)));
+        named.chain(self.cluster.then_some((ResourceKind::Cluster, Pattern::Literal, CLUSTER_NAME))).collect()
+    }
+
+    fn permission(&self) -> Permission {
+        if self.deny { Permission::Deny } else { Permission::Allow }
+    }
+
+    fn acls(&self) -> Result<Vec<Acl>, String> {
+        const INCOMPLETE: &str = "a rule needs --principal, --operation, and one of --topic, --group, \
+                                  --transactional-id and --cluster";
+        let principal = self.principal.as_ref().ok_or(INCOMPLETE)?;
+        if self.operation.is_empty() || self.resources().is_empty() {
+            return Err(INCOMPLETE.to_owned());
+        }
+        let pairs = self
+            .resources()
+            .into_iter()
+            .flat_map(|resource| self.operation.iter().map(move |&operation| (resource, operation)));
+        let acls = pairs.map(|((kind, pattern, name), operation)| {
+            if operation != Operation::All && !kind.operations().contains(&operation) {
+                return Err(format!(
+                    "{} means nothing for a {}; add the rules for each kind apart",
+                    word(operation),
+                    word(kind)
+                ));
+            }
+            let host = self.host.clone().unwrap_or("*".to_owned());
+            let acl = Acl {
+                kind,
+                pattern,
+                name: name.to_owned(),
+                principal: principal.clone(),
+                host,
+                operation,
+                permission: self.permission(),
+            };
+            acl.check().map(|()| acl)
+        });
+        acls.collect()
+    }
+
+    /// A listing also finds denials, and the wildcards and prefixes that cover a name. A deletion takes only what is named.
+    fn filters(&self, is_listing: bool) -> Vec<AclFilter> {
+        let mut filters = Vec::new();
+        for resource in or_any(self.resources()) {
+            let pattern = match resource {
+                _ if self.prefixed && resource.is_none() => PatternFilter::Only(Pattern::Prefixed),
+                Some(_) if is_listing && !self.prefixed => PatternFilter::Match,
+                Some((_, pattern, _)) => PatternFilter::Only(pattern),
+                None => PatternFilter::Any,
+            };
+            filters.extend(or_any(self.operation.clone()).into_iter().map(|operation| AclFilter {
+                kind: resource.map(|(kind, ..)| kind),
+                pattern,
+                name: resource.map(|(.., name)| name.to_owned()),
+                principal: self.principal.clone(),
+                host: self.host.clone(),
+                operation,
+                permission: Some(self.permission()).filter(|_| self.deny || !is_listing),
+            }));
+        }
+        filters
+    }
+}
+
+fn or_any<T>(given: Vec<T>) -> Vec<Option<T>> {
+    if given.is_empty() { vec![None] } else { given.into_iter().map(Some).collect() }
+}
+
+fn word(value: impl ValueEnum) -> String {
+    value.to_possible_value().expect("no variant is skipped").get_name().to_owned()
+}
+
+fn principal(text: &str) -> Result<String, &'static str> {
+    match text.split_once(':') {
+        _ if text.is_empty() => Err("expected a user's name"),
+        Some((kind, name)) if kind.eq_ignore_ascii_case("user") => Ok(principal_of(name)),
+        Some(_) => Ok(text.to_owned()),
+        None => Ok(principal_of(text)),
+    }
+}
+
+/// A rule for a host's name would never match, and a denial would then protect nothing.
+fn host(text: &str) -> Result<String, &'static str> {
+    if text == "*" || text.parse::<IpAddr>().is_ok() {
+        Ok(text.to_owned())
+    } else {
+        Err("expected one IP address, or *")
+    }
+}

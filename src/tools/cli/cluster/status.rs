@@ -1,0 +1,253 @@
+//! `ringlane cluster status`: the cluster as the bootstrap broker sees it, and which nodes answer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::thread;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::list;
+use crate::client::{Cluster, DiskUse, PartitionName, Placement};
+use crate::protocol::types::{FeatureLevel, NodeId};
+use crate::tools::cli::output::{Failure, print};
+use crate::tools::cli::table::{cell, table};
+
+/// For each kind of trouble, in the text. JSON has them all.
+const MAX_PARTITIONS_SHOWN: usize = 20;
+/// By default a node has found out by then that its controller is gone.
+const SECOND_LOOK_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Serialize)]
+struct Status {
+    cluster_id: String,
+    controller: Option<NodeId>,
+    feature_level: Option<FeatureLevel>,
+    nodes: Vec<NodeStatus>,
+    partitions: usize,
+    offline: Vec<PartitionStatus>,
+    under_replicated: Vec<PartitionStatus>,
+    moving: Vec<PartitionStatus>,
+    /// The topics that have a partition with one replica, if there are several nodes.
+    single_copy: BTreeSet<String>,
+}
+
+#[derive(Default, Serialize)]
+struct NodeStatus {
+    id: NodeId,
+    address: Option<String>,
+    rack: Option<String>,
+    /// `None` if it does not answer, and there is no controller to say.
+    live: Option<bool>,
+    answers: bool,
+    disk: Option<DiskUse>,
+    /// It runs, but has handed its replicas over because its disk is full, hung or failing.
+    degraded: bool,
+    voter: bool,
+    leaders: usize,
+    replicas: usize,
+}
+
+#[derive(Serialize)]
+struct PartitionStatus {
+    #[serde(flatten)]
+    name: PartitionName,
+    #[serde(flatten)]
+    placement: Placement,
+    target: Option<Vec<NodeId>>,
+    /// Why it has no leader.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<String>,
+}
+
+/// `flags` lead to this cluster.
+pub fn show(cluster: &mut Cluster, flags: &str, json: bool) -> Result<bool, Failure> {
+    let mut status = gather(cluster, flags)?;
+    let voters = |answers| status.nodes.iter().filter(|node| node.voter && node.answers == answers).count();
+    if status.controller.is_some() && voters(false) >= voters(true) {
+        thread::sleep(SECOND_LOOK_AFTER);
+        status = gather(cluster, flags)?;
+    }
+    print(&if json { serde_json::to_string(&status)? } else { as_text(&status, flags) })?;
+    Ok(status.controller.is_some() && status.offline.is_empty())
+}
+
+fn gather(cluster: &mut Cluster, flags: &str) -> Result<Status, Failure> {
+    let ((cluster_id, brokers), quorum) = (cluster.nodes()?, cluster.quorum()?);
+    let feature_level = cluster.feature_level()?;
+    let (mut moves, placements) = (cluster.moves()?, cluster.placements()?);
+    let has_controller = quorum.leader.is_some();
+    let answers =
+        cluster.log_dirs(brokers.iter().filter(|(_, broker)| broker.is_live || !has_controller), false);
+    let mut nodes = BTreeMap::<NodeId, NodeStatus>::new();
+    for (id, broker) in brokers {
+        let (node, answer) = (nodes.entry(id).or_default(), answers.get(&id));
+        node.answers =
+            answer.is_some_and(|it| it.as_ref().err().is_none_or(|refusal| refusal.code().is_some()));
+        node.disk = answer.and_then(|it| it.as_ref().ok()?.disk);
+        (node.address, node.rack) = (Some(broker.address), broker.rack);
+        node.live = (node.answers || has_controller && broker.is_live).then_some(true);
+    }
+    for (id, _) in quorum.members.iter().filter(|(_, member)| member.is_voter) {
+        nodes.entry(*id).or_default().voter = true;
+    }
+    let partitions = placements.len();
+    let (mut offline, mut under_replicated, mut moving) = (Vec::new(), Vec::new(), Vec::new());
+    let mut single_copy = BTreeSet::new();
+    for (name, mut placement) in placements {
+        let silent: Vec<_> = placement
+            .isr
+            .iter()
+            .copied()
+            .filter(|id| !has_controller && nodes.get(id).is_some_and(|it| !it.answers))
+            .collect();
+        // A leader in doubt names another replica, only to send its clients there.
+        placement.leader.take_if(|_| !silent.is_empty());
+        for &replica in &placement.replicas {
+            let node = nodes.entry(replica).or_default();
+            node.replicas += 1;
+            node.leaders += usize::from(placement.leader == Some(replica));
+            node.degraded |= node.live.is_some() && placement.offline.contains(&replica);
+        }
+        let cause = match silent.is_empty() {
+            true => placement.leader.is_none().then(|| cause_of_outage(&name, &placement, flags)),
+            false => {
+                Some(format!("Node {} does not answer, and only a controller can replace it", list(&silent)))
+            }
+        };
+        let target = moves.remove(&name);
+        if target.as_ref().unwrap_or(&placement.replicas).len() == 1 {
+            single_copy.insert(name.topic.clone());
+        }
+        let kind = match (&cause, &target) {
+            (Some(_), _) => &mut offline,
+            (_, Some(_)) => &mut moving,
+            _ if placement.isr.len() < placement.replicas.len() => &mut under_replicated,
+            _ => continue,
+        };
+        kind.push(PartitionStatus { name, placement, target, cause });
+    }
+    single_copy.retain(|_| nodes.len() > 1);
+    let known = |(id, node): (_, NodeStatus)| NodeStatus {
+        id,
+        live: node.live.or(has_controller.then_some(false)),
+        ..node
+    };
+    let nodes = nodes.into_iter().map(known).collect();
+    let controller = quorum.leader;
+    Ok(Status {
+        cluster_id,
+        controller,
+        feature_level,
+        nodes,
+        partitions,
+        offline,
+        under_replicated,
+        moving,
+        single_copy,
+    })
+}
+
+fn cause_of_outage(
+    PartitionName { topic, partition }: &PartitionName,
+    placement: &Placement,
+    flags: &str,
+) -> String {
+    if placement.isr.iter().any(|node| !placement.offline.contains(node)) {
+        return "Its leader is still opening it, or cannot".into();
+    }
+    if !placement.offline.is_empty() {
+        return format!(
+            "No running replica is sure to have every acknowledged record. Bring back node {}",
+            list(&placement.offline)
+        );
+    }
+    format!(
+        "Unless its nodes have only just started, its last complete copy was wiped or damaged. To give the lost records up, run `ringlane cluster elect --unclean --topic {} --partition {partition} {flags}`",
+        topic.escape_debug()
+    )
+}
+
+fn as_text(status: &Status, flags: &str) -> String {
+    let controller = list(status.controller.as_slice());
+    let level = status.feature_level.map(|level| format!(", feature level {level}")).unwrap_or_default();
+    let mut lines =
+        vec![format!("cluster {}, controller {controller}{level}", status.cluster_id.escape_debug())];
+    if status.controller.is_none() {
+        lines.push(
+            "This node has no quorum: most voters are down, or it is cut off, or its disk hangs. What follows is as it last knew."
+                .to_owned(),
+        );
+    }
+    lines.push(node_table(&status.nodes));
+    let kinds = [
+        ("offline", &status.offline),
+        ("under-replicated", &status.under_replicated),
+        ("moving", &status.moving),
+    ];
+    let counts = kinds.map(|(kind, partitions)| format!("{} {kind}", partitions.len()));
+    lines.push(format!("{} partition(s): {}", status.partitions, counts.join(", ")));
+    for (kind, partitions) in kinds {
+        for PartitionStatus { name, placement, target, cause } in partitions.iter().take(MAX_PARTITIONS_SHOWN)
+        {
+            let (leader, replicas, isr) =
+                (list(placement.leader.as_slice()), list(&placement.replicas), list(&placement.isr));
+            let target =
+                target.as_ref().map(|target| format!(", target {}", list(target))).unwrap_or_default();
+            lines.push(format!(
+                "  {kind} {name}: leader {leader}, replicas {replicas}, in sync {isr}{target}"
+            ));
+            lines.extend(cause.iter().map(|cause| format!("    {cause}")));
+        }
+        if partitions.len() > MAX_PARTITIONS_SHOWN {
+            lines.push(format!(
+                "  and {} more {kind}; --json lists all",
+                partitions.len() - MAX_PARTITIONS_SHOWN
+            ));
+        }
+    }
+    lines.extend(single_copies(status, flags));
+    lines.join("\n")
+}
+
+fn single_copies(Status { single_copy: topics, nodes, .. }: &Status, flags: &str) -> Option<String> {
+    let shown: Vec<_> =
+        topics.iter().take(MAX_PARTITIONS_SHOWN).map(|topic| topic.escape_debug().to_string()).collect();
+    let more = if topics.len() > shown.len() { " and more, which --json lists" } else { "" };
+    (!topics.is_empty()).then(|| {
+        format!(
+            "{} topic(s) have only one copy: {}{more}\n  To add copies, run `ringlane cluster reassign --replicas {} --topic={} {flags}`",
+            topics.len(),
+            shown.join(", "),
+            nodes.len().min(3),
+            shown.join(" --topic=")
+        )
+    })
+}
+
+fn gibibytes(bytes: u64) -> String {
+    format!("{:.1}", bytes as f64 / f64::from(1 << 30))
+}
+
+fn node_table(nodes: &[NodeStatus]) -> String {
+    let rows = nodes.iter().map(|node| {
+        [
+            node.id.to_string(),
+            cell(node.address.as_ref()),
+            cell(node.rack.as_ref()),
+            match (node.live, node.degraded) {
+                (None, _) => "unknown",
+                (Some(false), _) => "down",
+                (Some(true), true) => "degraded",
+                (Some(true), false) => "up",
+            }
+            .to_owned(),
+            if node.voter { "voter" } else { "broker" }.to_owned(),
+            node.leaders.to_string(),
+            node.replicas.to_string(),
+            cell(node.disk.map(|disk| {
+                format!("{} of {} GiB", gibibytes(disk.free_bytes), gibibytes(disk.total_bytes))
+            })),
+        ]
+    });
+    table(["NODE", "ADDRESS", "RACK", "STATE", "ROLE", "LEADERS", "REPLICAS", "DISK FREE"], rows)
+}

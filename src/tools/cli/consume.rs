@@ -1,0 +1,201 @@
+//! `ringlane consume`: records go to standard output, and only then is their position saved.
+
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde::Serialize;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::output::{Failure, exit_code, tell};
+use super::{online, units};
+use crate::client::{Batch, Consumer, FileOffsetStore, StartPosition};
+use crate::protocol::types::{Error, ErrorCode};
+use crate::server::ReadRecord;
+
+const WRITE_BYTES: usize = 256 << 10;
+/// How soon a signal is noticed.
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The topic
+    topic: String,
+    /// Where to start without a saved position. TIME is RFC 3339, or @ and epoch milliseconds
+    #[arg(long, value_name = "earliest|latest|OFFSET|TIME", default_value = "earliest", value_parser = start)]
+    from: StartPosition,
+    /// Stop after this many records
+    #[arg(long, value_name = "N")]
+    count: Option<usize>,
+    /// Stop where the topic ends now
+    #[arg(long)]
+    until_end: bool,
+    /// Share the partitions with this consumer group, and save positions in it
+    #[arg(long, value_name = "G", conflicts_with_all = ["offset_dir", "partition"])]
+    group: Option<String>,
+    /// Save positions in this directory
+    #[arg(long, value_name = "DIR")]
+    offset_dir: Option<PathBuf>,
+    /// Read only this partition; may be repeated
+    #[arg(long, value_name = "N")]
+    partition: Vec<i32>,
+    /// Print each key and this before its value. Knows \t and \0
+    #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = units::escaped, conflicts_with = "json")]
+    key_separator: Option<String>,
+    /// Print each record's headers first, as NAME=VALUE,... and a tab
+    #[arg(long, conflicts_with = "json")]
+    headers: bool,
+    /// What follows each record, which may be nothing [default: \n]
+    #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = units::escaped, conflicts_with = "json")]
+    delimiter: Option<String>,
+    /// Print at most this many records between two saves
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
+    batch_records: u32,
+    /// If retention has passed a position, warn and go on from the oldest record
+    #[arg(long)]
+    skip_removed: bool,
+    /// Also print the records of open and aborted transactions
+    #[arg(long)]
+    read_uncommitted: bool,
+    /// How long the group keeps this member after it is killed
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::duration(Duration::from_millis(1)))]
+    session_timeout: Duration,
+    /// How long brokers may stay away: then it fails, or, with no --count or --until-end, warns
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = units::duration(Duration::from_millis(1)))]
+    timeout: Duration,
+    /// At the end, print counts and where it resumed, as JSON on standard error
+    #[arg(long)]
+    stats: bool,
+    #[command(flatten)]
+    online: online::Options,
+}
+
+fn start(text: &str) -> Result<StartPosition, String> {
+    match (text, text.parse()) {
+        ("earliest", _) => Ok(StartPosition::Earliest),
+        ("latest", _) => Ok(StartPosition::Latest),
+        (_, Ok(offset @ 0..)) => Ok(StartPosition::At(offset)),
+        _ => units::time(text.strip_prefix('@').unwrap_or(text)).map(StartPosition::Time).map_err(|_| {
+            "expected earliest, latest, an offset, a time such as 2026-01-31T09:00:00Z, or @ and epoch milliseconds".to_owned()
+        }),
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Stop {
+    #[error(transparent)]
+    Client(#[from] Error),
+    #[error("cannot write to standard output: {0}")]
+    Output(#[from] io::Error),
+}
+
+#[derive(Serialize)]
+struct JsonLine<'a> {
+    topic: &'a str,
+    partition: i32,
+    #[serde(flatten)]
+    record: ReadRecord,
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    let outcome = connect(args).and_then(|mut consumer| {
+        let outcome = consume(args, &mut consumer);
+        if args.stats {
+            let stats = consumer.stats();
+            let report = serde_json::json!({
+                "records": stats.records,
+                "commits": stats.commits,
+                "rebalances": stats.rebalances,
+                "resumed_from": stats.resumed_from,
+            });
+            tell(&report.to_string());
+        }
+        outcome
+    });
+    exit_code(outcome.map(|()| true))
+}
+
+fn connect(args: &Args) -> Result<Consumer, Failure> {
+    let mut builder = (args.online.client().timeout(args.timeout).consumer(&args.topic))
+        .start(args.from)
+        .until_end(args.until_end)
+        .read_uncommitted(args.read_uncommitted)
+        .session_timeout(args.session_timeout);
+    if let Some(group) = &args.group {
+        builder = builder.group(group);
+    }
+    if let Some(dir) = &args.offset_dir {
+        builder = builder.offset_store(FileOffsetStore::open(dir)?);
+    }
+    if !args.partition.is_empty() {
+        builder = builder.partitions(args.partition.iter().copied());
+    }
+    Ok(builder.connect()?)
+}
+
+fn consume(args: &Args, consumer: &mut Consumer) -> Result<(), Failure> {
+    let is_stopped = Arc::<AtomicBool>::default();
+    if args.group.is_some() || args.offset_dir.is_some() || args.stats {
+        // The first signal lets it finish its batch, save and leave. A second does not.
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_default(signal, is_stopped.clone())?;
+            signal_hook::flag::register(signal, is_stopped.clone())?;
+        }
+    }
+    let mut out = BufWriter::with_capacity(WRITE_BYTES, io::stdout().lock());
+    let (mut left, is_endless) = (args.count.unwrap_or(usize::MAX), args.count.is_none() && !args.until_end);
+    while left > 0 && !is_stopped.load(Ordering::Relaxed) {
+        consumer.batch_records = left.min(args.batch_records as usize);
+        let is = |error: &Error, code: ErrorCode| error.code() == code.code();
+        match consumer.process(POLL, |batch| Ok(write(args, batch, &mut out)?)) {
+            Ok(_) if consumer.is_finished() => break,
+            Ok(records) => left -= records,
+            Err(Stop::Output(error)) if error.kind() == ErrorKind::BrokenPipe => break,
+            Err(Stop::Client(error)) if is(&error, ErrorCode::OffsetOutOfRange) => {
+                match consumer.skip_removed()? {
+                    0 => return Err(error.into()),
+                    skipped if args.skip_removed => {
+                        tell(&format!("warning: skipped {skipped} removed offset(s): {error}"))
+                    }
+                    _ => return Err(format!("{error}; --skip-removed goes on without them").into()),
+                }
+            }
+            Err(Stop::Client(error))
+                if is_endless && error.is_retriable() && !is(&error, ErrorCode::UnknownTopicOrPartition) =>
+            {
+                tell(&format!("warning: {error}; still trying"));
+            }
+            Err(stop) => return Err(stop.into()),
+        }
+    }
+    Ok(())
+}
+
+fn write(args: &Args, batch: &Batch, out: &mut impl Write) -> io::Result<()> {
+    let delimiter = args.delimiter.as_deref().unwrap_or("\n").as_bytes();
+    for record in &batch.records {
+        if args.online.json {
+            let record =
+                JsonLine { topic: &args.topic, partition: batch.partition, record: record.clone().into() };
+            serde_json::to_writer(&mut *out, &record)?;
+        } else {
+            if args.headers {
+                for (index, (name, value)) in record.headers.iter().enumerate() {
+                    write!(out, "{}{name}=", if index == 0 { "" } else { "," })?;
+                    out.write_all(value.as_deref().unwrap_or_default())?;
+                }
+                out.write_all(b"\t")?;
+            }
+            if let Some(separator) = &args.key_separator {
+                out.write_all(record.key.as_deref().unwrap_or_default())?;
+                out.write_all(separator.as_bytes())?;
+            }
+            out.write_all(record.value.as_deref().unwrap_or_default())?;
+        }
+        out.write_all(delimiter)?;
+    }
+    out.flush()
+}

@@ -1,0 +1,199 @@
+//! `ringlane doctor`: whether this host, under this user's limits, is fit for a broker, and what to mend if not.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::offline::on_thread;
+use super::output::{Failure, exit_code, print};
+use crate::runtime::io::{BLOCK_BYTES, RuntimeError, ThreadOptions, host};
+
+const LEAST_LOCKED_BYTES: u64 = 512 << 10;
+const AMPLE_LOCKED_BYTES: u64 = 8 << 20;
+const LEAST_OPEN_FILES: usize = 256;
+const AMPLE_OPEN_FILES: usize = 16_384;
+const AMPLE_FREE_BYTES: u64 = 1 << 30;
+const SYNCS: usize = 200;
+const SYNC_PATIENCE: Duration = Duration::from_secs(2);
+const SLOW_SYNC: Duration = Duration::from_millis(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The broker's settings file, from which the data directory is taken
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The data directory, which need not exist and may be in use [default: ./ringlane-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    Ok,
+    /// A broker runs, but worse than it could.
+    Warning,
+    Failure,
+}
+
+#[derive(Serialize)]
+struct Check {
+    check: &'static str,
+    verdict: Verdict,
+    found: String,
+    remedy: Option<&'static str>,
+}
+
+impl Check {
+    fn new(check: &'static str, verdict: Verdict, found: impl ToString, remedy: &'static str) -> Self {
+        Self {
+            check,
+            verdict,
+            found: found.to_string(),
+            remedy: Some(remedy).filter(|_| verdict != Verdict::Ok),
+        }
+    }
+}
+
+pub fn run(args: Args) -> ExitCode {
+    exit_code(examine(args))
+}
+
+fn examine(Args { config, data_dir, json }: Args) -> Result<bool, Failure> {
+    let dir = std::path::absolute(super::serve::data_dir(config, data_dir)?)?;
+    let mut checks = vec![rings(), locked_memory(), open_files()];
+    checks.extend(disk(dir.ancestors().find(|dir| dir.exists()).unwrap_or(&dir)));
+    let is_fit = checks.iter().all(|check| check.verdict != Verdict::Failure);
+    let lines = checks.iter().map(|Check { check, verdict, found, remedy }| {
+        let mark = ["ok", "WARNING", "FAILURE"][*verdict as usize];
+        format!(
+            "{mark:8} {check:15} {found}{}",
+            remedy.map_or(String::new(), |remedy| format!("\n{:25}{remedy}", ""))
+        )
+    });
+    print(&if json {
+        serde_json::json!({ "ok": is_fit, "checks": checks }).to_string()
+    } else {
+        lines.collect::<Vec<_>>().join("\n")
+    })?;
+    Ok(is_fit)
+}
+
+fn judge<T: PartialOrd>(found: T, least: T, ample: T) -> Verdict {
+    if found < least {
+        Verdict::Failure
+    } else if found < ample {
+        Verdict::Warning
+    } else {
+        Verdict::Ok
+    }
+}
+
+fn rings() -> Check {
+    let remedy = "Use Linux 5.8 or later, with `sysctl kernel.io_uring_disabled=0`. In a container, allow io_uring_setup, \
+                  io_uring_enter and io_uring_register, as packaging/seccomp.json does.";
+    let (found, remedy) = match on_thread(ThreadOptions::default(), |_| async { Ok(()) }) {
+        Ok(()) => return Check::new("io_uring", Verdict::Ok, "a shard starts", remedy),
+        Err(error) => match error.downcast_ref() {
+            Some(RuntimeError::NoIoUring(cause)) => (cause.clone(), remedy),
+            Some(RuntimeError::LockedMemory(_)) => {
+                ("no ring can be made".to_owned(), "Raise the limit on locked memory.")
+            }
+            _ => (error.to_string(), remedy),
+        },
+    };
+    Check::new("io_uring", Verdict::Failure, found, remedy)
+}
+
+fn locked_memory() -> Check {
+    let limit = host::locked_memory_limit();
+    let verdict = judge(limit.unwrap_or(u64::MAX), LEAST_LOCKED_BYTES, AMPLE_LOCKED_BYTES);
+    let remedy = "Allow 8 MiB or more: `ulimit -l 8192`, LimitMEMLOCK=8M under systemd, or `--ulimit memlock=8388608` for a container.";
+    Check::new(
+        "locked memory",
+        verdict,
+        limit.map_or("no limit".to_owned(), |bytes| format!("{} KiB", bytes >> 10)),
+        remedy,
+    )
+}
+
+fn open_files() -> Check {
+    let limit = host::raise_open_file_limit();
+    let remedy = "Under half of these can be connections. Raise the hard limit: `ulimit -n 1048576`, LimitNOFILE=1048576 under \
+                  systemd, or `--ulimit nofile=1048576` for a container.";
+    Check::new("open files", judge(limit, LEAST_OPEN_FILES, AMPLE_OPEN_FILES), limit, remedy)
+}
+
+fn disk(dir: &Path) -> Vec<Check> {
+    let probe = dir.join(format!(".doctor-{}", std::process::id()));
+    let found = File::create_new(&probe).and_then(|file| {
+        // At once, so that an interruption leaves nothing behind.
+        fs::remove_file(&probe)?;
+        Ok((host::disk_space(dir)?, host::takes_direct_io(dir), time_syncs(&file)?))
+    });
+    let (space, takes_direct_io, times) = match found {
+        Ok(found) => found,
+        Err(error) => {
+            let remedy =
+                "Run this as the broker's user, and give that user a directory on a disk that has room.";
+            return vec![Check::new(
+                "data directory",
+                Verdict::Failure,
+                format!("cannot write in {dir:?}: {error}"),
+                remedy,
+            )];
+        }
+    };
+    let unless = |is_good| if is_good { Verdict::Ok } else { Verdict::Warning };
+    let (median, longest) = (times[times.len() / 2], times[times.len() - 1]);
+    let syncs = match space.is_volatile {
+        true => Check::new(
+            "fsync",
+            Verdict::Warning,
+            "this file system lives in memory",
+            "No record here survives power loss. Choose a directory on a disk.",
+        ),
+        false => Check::new(
+            "fsync",
+            unless(median < SLOW_SYNC),
+            format!("median {median:.2?}, longest {longest:.2?}, of {} writes of 4 KiB", times.len()),
+            "Each acknowledgement waits this long. Use a local SSD, best one with power-loss protection.",
+        ),
+    };
+    vec![
+        Check::new(
+            "data directory",
+            unless(space.free_bytes >= AMPLE_FREE_BYTES),
+            format!("{dir:?} is writable, with {:.1} GiB free", space.free_bytes as f64 / f64::from(1 << 30)),
+            "A full disk refuses writes. Free some space, or choose another --data-dir.",
+        ),
+        Check::new(
+            "O_DIRECT",
+            unless(takes_direct_io),
+            if takes_direct_io { "supported" } else { "refused, so files go through the page cache" },
+            "Choose a directory on ext4 or XFS, with sectors of at most 4 KiB; in a container, on a volume.",
+        ),
+        syncs,
+    ]
+}
+
+/// At least one, the quickest first.
+fn time_syncs(file: &File) -> io::Result<Vec<Duration>> {
+    let (started, mut times) = (Instant::now(), Vec::new());
+    while times.is_empty() || times.len() < SYNCS && started.elapsed() < SYNC_PATIENCE {
+        let began = Instant::now();
+        file.write_all_at(&[1; BLOCK_BYTES], (times.len() * BLOCK_BYTES) as u64)?;
+        file.sync_data()?;
+        times.push(began.elapsed());
+    }
+    times.sort();
+    Ok(times)
+}

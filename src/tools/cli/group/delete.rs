@@ -1,0 +1,49 @@
+//! `ringlane group delete`: a whole group, or some of its offsets.
+
+use serde_json::json;
+
+use super::selection::{Selection, partition_name, resolve};
+use super::{check_idle, existing, name};
+use crate::client::Cluster;
+use crate::protocol::types::ErrorCode;
+use crate::tools::cli::output::{Failure, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The group's id
+    #[arg(value_parser = name)]
+    group: String,
+    /// Delete only the offsets of this topic, or of these partitions of it; may be repeated
+    #[arg(long, value_name = "NAME[:P,P...]", value_parser = Selection::parse)]
+    topic: Vec<Selection>,
+}
+
+pub fn run(cluster: &mut Cluster, Args { group, topic }: &Args, json: bool) -> Result<bool, Failure> {
+    let (found, committed) = (existing(cluster, group)?, cluster.committed_offsets(group)?);
+    let is_whole = topic.is_empty();
+    let deleted: Vec<_> = if is_whole {
+        check_idle(&found)?;
+        cluster.delete_group(group)?;
+        committed.into_keys().collect()
+    } else {
+        let chosen = resolve(cluster, topic)?;
+        let names =
+            chosen.iter().flat_map(|(topic, each)| each.iter().map(|&index| partition_name(topic, index)));
+        let names: Vec<_> = names.filter(|name| committed.contains_key(name)).collect();
+        cluster.delete_offsets(group, &names).map_err(|error| match error.code() {
+            Some(ErrorCode::GroupSubscribedToTopic | ErrorCode::NonEmptyGroup) => {
+                format!("{error}; stop the members that read the topic first").into()
+            }
+            _ => Failure::from(error),
+        })?;
+        names
+    };
+    print(&match (json, is_whole) {
+        (true, _) => {
+            json!({ "group": group, "group_deleted": is_whole, "offsets_deleted": deleted }).to_string()
+        }
+        (false, true) => format!("deleted group {group:?} and its {} offset(s)", deleted.len()),
+        (false, false) => format!("deleted {} offset(s) of group {group:?}", deleted.len()),
+    })?;
+    Ok(true)
+}

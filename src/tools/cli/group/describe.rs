@@ -1,0 +1,93 @@
+//! `ringlane group describe`: a group's members, and how far behind it is.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::existing;
+use super::selection::{by_topic, partition_name};
+use crate::client::{Boundary, Cluster, Group, PartitionName};
+use crate::protocol::types::Offset;
+use crate::tools::cli::output::{Failure, print, tell};
+use crate::tools::cli::table::{cell, table};
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    group: &'a Group,
+    /// The sum of the lags that are known and positive.
+    lag: i64,
+    partitions: Vec<Position<'a>>,
+}
+
+#[derive(Serialize)]
+struct Position<'a> {
+    #[serde(flatten)]
+    name: PartitionName,
+    committed: Option<Offset>,
+    end: Option<Offset>,
+    lag: Option<i64>,
+    member: Option<&'a str>,
+}
+
+/// Says whether every partition's end is known.
+pub fn show(cluster: &mut Cluster, group: &str, json: bool) -> Result<bool, Failure> {
+    // Offsets before ends, or a quick consumer would seem to be past the end.
+    let (group, committed) = (&existing(cluster, group)?, cluster.committed_offsets(group)?);
+    let mut owners = BTreeMap::new();
+    for member in &group.members {
+        owners.extend(member.assignment.iter().flatten().map(|name| (name, member.id.as_str())));
+    }
+    let (mut partitions, mut is_complete) = (Vec::new(), true);
+    for (topic, indexes) in by_topic(committed.keys().chain(owners.keys().copied()))? {
+        let (ends, failures) = match cluster.reachable_offsets(&topic, &indexes, Boundary::Latest) {
+            Err(refusal) if refusal.code().is_some() => (BTreeMap::new(), vec![refusal]),
+            outcome => outcome?,
+        };
+        failures.iter().for_each(|failure| tell(&format!("warning: some lag is unknown: {failure}")));
+        is_complete &= failures.is_empty();
+        partitions.extend(indexes.into_iter().map(|index| {
+            let name = partition_name(&topic, index);
+            let (committed, end) = (committed.get(&name).copied(), ends.get(&index).copied());
+            let lag = end.zip(committed).map(|(end, committed)| end.0.saturating_sub(committed.0));
+            Position { member: owners.get(&name).copied(), name, committed, end, lag }
+        }));
+    }
+    let lag = partitions.iter().filter_map(|it| it.lag).filter(|lag| *lag > 0).fold(0, i64::saturating_add);
+    let report = Report { group, lag, partitions };
+    print(&if json { serde_json::to_string(&report)? } else { as_text(&report) })?;
+    Ok(is_complete)
+}
+
+fn as_text(Report { group: Group { summary, protocol, members }, lag, partitions }: &Report) -> String {
+    let protocol = if protocol.is_empty() { String::new() } else { format!(", protocol {protocol}") };
+    let heading = format!(
+        "group {}: {}, coordinator {}, {} member(s){protocol}, lag {lag}",
+        summary.group,
+        summary.state,
+        summary.coordinator,
+        members.len()
+    );
+    let mut parts = vec![heading.escape_debug().to_string()];
+    if !members.is_empty() {
+        let rows = members.iter().map(|it| {
+            let count = it.assignment.as_ref().map(|partitions| partitions.len());
+            [it.id.clone(), cell(it.instance.as_ref()), it.client_id.clone(), it.host.clone(), cell(count)]
+        });
+        parts.push(table(["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"], rows));
+    }
+    if !partitions.is_empty() {
+        let rows = partitions.iter().map(|Position { name, committed, end, lag, member }| {
+            [
+                name.topic.clone(),
+                name.partition.to_string(),
+                cell(*committed),
+                cell(*end),
+                cell(*lag),
+                cell(*member),
+            ]
+        });
+        parts.push(table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"], rows));
+    }
+    parts.join("\n\n")
+}

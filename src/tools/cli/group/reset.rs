@@ -1,0 +1,140 @@
+//! `ringlane group reset`: shows where a group's offsets would move, and moves them if told to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::selection::{Selection, by_topic, partition_name, resolve};
+use super::{check_idle, name};
+use crate::client::{Boundary, ClientError, Cluster, PartitionName};
+use crate::protocol::types::{ErrorCode, Offset, TopicName};
+use crate::tools::cli::output::{Failure, print};
+use crate::tools::cli::table::{cell, table};
+use crate::tools::cli::units;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The group's id
+    #[arg(value_parser = name)]
+    group: String,
+    #[command(flatten)]
+    target: Target,
+    /// Only this topic, or these partitions of it; may be repeated [default: all with a committed offset]
+    #[arg(long, value_name = "NAME[:P,P...]", value_parser = Selection::parse)]
+    topic: Vec<Selection>,
+    /// Commit the offsets; without this nothing changes
+    #[arg(long)]
+    execute: bool,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Target {
+    /// To the oldest record that is kept
+    #[arg(long)]
+    to_earliest: bool,
+    /// To the end, past every record
+    #[arg(long)]
+    to_latest: bool,
+    /// To this offset, or the nearest that the log has
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(0..))]
+    to_offset: Option<i64>,
+    /// To the first record at or after this time: RFC 3339, or epoch milliseconds
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true, value_parser = units::time)]
+    to_time: Option<i64>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Clamped {
+    Start,
+    End,
+}
+
+#[derive(Serialize)]
+struct Change {
+    #[serde(flatten)]
+    name: PartitionName,
+    committed: Option<Offset>,
+    new: Offset,
+    clamped: Option<Clamped>,
+}
+
+pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, Failure> {
+    let group = &args.group;
+    cluster.group(group)?.as_ref().map_or(Ok(()), check_idle)?;
+    let committed = cluster.committed_offsets(group)?;
+    let chosen =
+        if args.topic.is_empty() { by_topic(committed.keys())? } else { resolve(cluster, &args.topic)? };
+    if chosen.is_empty() {
+        return Err(format!("group {group:?} has no committed offsets; name a topic with --topic").into());
+    }
+    let mut changes = Vec::new();
+    for (topic, partitions) in &chosen {
+        for (index, (new, clamped)) in args.target.locate(cluster, topic, partitions)? {
+            let name = partition_name(topic, index);
+            changes.push(Change { committed: committed.get(&name).copied(), name, new, clamped });
+        }
+    }
+    if args.execute {
+        let offsets: Vec<_> = changes.iter().map(|change| (&change.name, change.new)).collect();
+        cluster.commit_offsets(group, &offsets).map_err(|error| match error.code() {
+            Some(
+                ErrorCode::UnknownMemberId | ErrorCode::RebalanceInProgress | ErrorCode::IllegalGeneration,
+            ) => {
+                format!("{error}: a member has just joined; stop it, and run this again")
+            }
+            _ => format!("{error}; other offsets may have changed, so run this again"),
+        })?;
+    }
+    print(&if json {
+        serde_json::json!({ "group": group, "executed": args.execute, "partitions": changes }).to_string()
+    } else {
+        as_text(&changes, args)
+    })?;
+    Ok(true)
+}
+
+impl Target {
+    fn locate(
+        &self,
+        cluster: &mut Cluster,
+        topic: &TopicName,
+        partitions: &BTreeSet<i32>,
+    ) -> Result<BTreeMap<i32, (Offset, Option<Clamped>)>, ClientError> {
+        let mut offsets = |boundary| cluster.await_offsets(topic, partitions, boundary);
+        // The ends come first, so that a record which arrives during a search by time is not skipped.
+        let (ends, others) = (
+            offsets(Boundary::Latest)?,
+            offsets(self.to_time.map_or(Boundary::Earliest, |epoch_ms| Boundary::Time { epoch_ms }))?,
+        );
+        // `other` is what the search by time found, or without `--to-time` the log's start.
+        let place = |end, other: Offset| match (self.to_offset.map(Offset), self.to_time) {
+            (Some(offset), _) if offset < other => (other, Some(Clamped::Start)),
+            (Some(offset), _) if offset > end => (end, Some(Clamped::End)),
+            (Some(offset), _) => (offset, None),
+            (_, Some(_)) if other.0 < 0 => (end, Some(Clamped::End)),
+            _ => (if self.to_latest { end } else { other }, None),
+        };
+        Ok(ends.into_iter().map(|(index, end)| (index, place(end, others[&index]))).collect())
+    }
+}
+
+fn as_text(changes: &[Change], args: &Args) -> String {
+    let rows = changes.iter().map(|Change { name, committed, new, clamped }| {
+        let note = clamped.map(|clamped| match clamped {
+            Clamped::Start => "clamped to the start of the log",
+            Clamped::End if args.target.to_time.is_some() => {
+                "no record is that new: clamped to the end of the log"
+            }
+            Clamped::End => "clamped to the end of the log",
+        });
+        [name.topic.clone(), name.partition.to_string(), cell(*committed), new.to_string(), cell(note)]
+    });
+    let outcome = if args.execute {
+        format!("committed {} offset(s)", changes.len())
+    } else {
+        "nothing has changed; add --execute to commit these offsets".to_owned()
+    };
+    format!("{}\n{outcome}", table(["TOPIC", "PARTITION", "COMMITTED", "NEW", "NOTE"], rows))
+}

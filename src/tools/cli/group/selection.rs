@@ -1,0 +1,62 @@
+//! `--topic NAME[:P,P...]`: the partitions that a command is limited to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::client::{Cluster, PartitionName};
+use crate::protocol::types::{ErrorCode, TopicName};
+use crate::tools::cli::output::Failure;
+
+pub type ByTopic = BTreeMap<TopicName, BTreeSet<i32>>;
+
+#[derive(Clone)]
+pub struct Selection {
+    topic: TopicName,
+    /// `None` means all.
+    partitions: Option<BTreeSet<i32>>,
+}
+
+impl Selection {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (topic, list) = text.split_once(':').map_or((text, None), |(topic, list)| (topic, Some(list)));
+        let number = |text: &str| text.parse().ok().filter(|partition| *partition >= 0);
+        let partitions = list.map(|list| {
+            let numbers: Option<_> = list.split(',').map(number).collect();
+            numbers.ok_or("expected partitions' numbers after the colon, as in orders:0,3")
+        });
+        Ok(Self {
+            topic: TopicName::new(topic).map_err(|error| error.to_string())?,
+            partitions: partitions.transpose()?,
+        })
+    }
+}
+
+/// Fails unless every topic and partition exists.
+pub fn resolve(cluster: &mut Cluster, selections: &[Selection]) -> Result<ByTopic, Failure> {
+    let mut chosen = ByTopic::new();
+    for Selection { topic, partitions } in selections {
+        let all = cluster.partitions(topic).map_err(|error| match error.code() {
+            Some(ErrorCode::UnknownTopicOrPartition) => format!("there is no topic {topic}").into(),
+            _ => Failure::from(error),
+        })?;
+        let wanted = partitions.as_ref().unwrap_or(&all);
+        if let Some(absent) = wanted.difference(&all).next() {
+            return Err(
+                format!("topic {topic} has no partition {absent}; it has {}, from 0", all.len()).into()
+            );
+        }
+        chosen.entry(topic.clone()).or_default().extend(wanted);
+    }
+    Ok(chosen)
+}
+
+pub fn by_topic<'a>(names: impl Iterator<Item = &'a PartitionName>) -> Result<ByTopic, Failure> {
+    let mut topics = ByTopic::new();
+    for name in names {
+        topics.entry(TopicName::new(&name.topic)?).or_default().insert(name.partition);
+    }
+    Ok(topics)
+}
+
+pub fn partition_name(topic: &TopicName, partition: i32) -> PartitionName {
+    PartitionName { topic: topic.to_string(), partition }
+}

@@ -1,0 +1,79 @@
+//! `ringlane import`: take over the log directory of a stopped Kafka broker.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::offline::{lock, on_thread};
+use super::output::{Failure, exit_code, print, tell};
+use crate::config::KafkaSettings;
+use crate::runtime::io::host;
+use crate::tools::import::{self, Progress, Report};
+
+const BAR: &str = "{wide_bar} {bytes} of {total_bytes}, {eta} left";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// One of Kafka's log.dirs; it is only read
+    kafka_log_dir: PathBuf,
+    /// A new data directory, or one that an import from the same cluster made
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Kafka's server.properties, for its retention and compaction [default: only a topic's own retention deletes]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    exit_code(take_over(args))
+}
+
+fn take_over(Args { kafka_log_dir, data_dir, config, json }: Args) -> Result<bool, Failure> {
+    import::check_directories(&kafka_log_dir, &data_dir)?;
+    let read = |path: PathBuf| -> Result<_, Failure> {
+        let bytes = host::read_small_file(&path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
+        let is_empty =
+            || format!("{path:?} has no settings, so it is not the file that Kafka ran with").into();
+        KafkaSettings::read(&path, &bytes)?.ok_or_else(is_empty)
+    };
+    let settings = config.map(read).transpose()?;
+    let lock = lock(&data_dir)?;
+    let report = on_thread(lock.thread_options(), |disk| async move {
+        // The bar shows only on a terminal; the lines show anywhere.
+        let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(BAR)?);
+        let show = |progress| match progress {
+            Progress::Planned { bytes } => bar.set_length(bytes),
+            Progress::Read { bytes } => bar.inc(bytes),
+            Progress::Copying { name, number, of } => {
+                bar.suspend(|| tell(&format!("[{number}/{of}] copying {name}")))
+            }
+        };
+        let report = import::run(&disk, &kafka_log_dir, &data_dir, settings, &show).await;
+        bar.finish_and_clear();
+        Ok(report?)
+    })?;
+    print(&if json { serde_json::to_string(&report)? } else { as_text(&report) })?;
+    Ok(report.not_taken.is_empty())
+}
+
+fn as_text(report: &Report) -> String {
+    let imported = report.imported.iter().map(|each| {
+        format!(
+            "imported {}-{}: start offset {}, end offset {}",
+            each.topic, each.partition, each.start_offset, each.end_offset
+        )
+    });
+    let warnings = report.warnings.iter().map(|warning| format!("warning: {warning}"));
+    let not_taken = report.not_taken.iter().map(|problem| format!("not taken: {problem}"));
+    let total = format!(
+        "{} partition(s) imported, {} left as an earlier import made them, {} thing(s) not taken",
+        report.imported.len(),
+        report.already_imported,
+        report.not_taken.len()
+    );
+    imported.chain(warnings).chain(not_taken).chain([total]).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,142 @@
+//! `ringlane log dump`: a line for each item, as text or as JSON.
+
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use super::target::Target;
+use crate::protocol::record::BatchHeader;
+use crate::runtime::io::ThreadOptions;
+use crate::storage::log::offline::{self, Item, OfflineError};
+use crate::tools::cli::offline::on_thread;
+use crate::tools::cli::output::Failure;
+
+pub fn run(path: PathBuf, json: bool) -> Result<bool, Failure> {
+    let is_folder = fs::metadata(&path).map_err(OfflineError::reading(&path))?.is_dir();
+    let folder = if is_folder { Some(path.as_path()) } else { path.parent() };
+    let folder = folder.filter(|_| path.extension().is_none_or(|extension| extension != "wal"));
+    folder.and_then(|folder| Target::new(folder).ok()).inspect(Target::warn_of_wal);
+    on_thread(ThreadOptions::default(), move |disk| async move {
+        let (mut out, mut is_sound) = (BufWriter::new(io::stdout()), true);
+        let mut show = |item: Item<'_>| {
+            is_sound &= !matches!(item, Item::Damage { .. });
+            if json { writeln!(out, "{}", as_json(item)) } else { writeln!(out, "{}", as_text(item)) }
+        };
+        let dumped = offline::dump(&disk, &path, is_folder, &mut show).await;
+        match dumped.and_then(|()| out.flush().map_err(OfflineError::Output)) {
+            Err(OfflineError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(true),
+            other => Ok(other.map(|()| is_sound)?),
+        }
+    })
+}
+
+fn as_text(item: Item<'_>) -> String {
+    let pairs = |fields: &[(&str, i64)]| {
+        fields.iter().map(|(name, value)| format!(" {name}={value}")).collect::<String>()
+    };
+    match item {
+        Item::File(path) => format!("file {path:?}"),
+        Item::Batch { position, header } => {
+            let flags = flags(&header).into_iter().filter(|(_, is_set)| *is_set);
+            let flags: String = flags.map(|(name, _)| format!(" {name}")).collect();
+            format!("batch{} codec={}{flags}", pairs(&numbers(position, &header)), codec(&header))
+        }
+        Item::Record(record) => {
+            let headers = record
+                .headers
+                .map(|(name, value)| format!(" header {}={}", quoted(Some(name)), quoted(value)));
+            format!(
+                "  record offset={} timestamp={} key={} value={}{}",
+                record.offset,
+                record.timestamp,
+                quoted(record.key),
+                quoted(record.value),
+                headers.collect::<String>()
+            )
+        }
+        Item::Entry { kind, fields } => format!("{kind}{}", pairs(fields)),
+        Item::Destination { folder, segment } => {
+            format!("entry folder={} segment={segment}", quoted(Some(folder)))
+        }
+        Item::Line(line) => format!("line {}", quoted(Some(line))),
+        Item::Damage { position, problem } => format!("damage at byte {position}: {problem}"),
+    }
+}
+
+fn as_json(item: Item<'_>) -> Value {
+    let encoded = |bytes: Option<&[u8]>| bytes.map(|bytes| STANDARD.encode(bytes));
+    let object = |kind: &str, fields: &[(&str, i64)]| {
+        let mut object = json!({ "type": kind });
+        fields.iter().for_each(|&(name, value)| object[name] = value.into());
+        object
+    };
+    match item {
+        Item::File(path) => json!({ "type": "file", "path": path.to_string_lossy() }),
+        Item::Batch { position, header } => {
+            let mut batch = object("batch", &numbers(position, &header));
+            batch["codec"] = codec(&header).into();
+            flags(&header).into_iter().for_each(|(name, is_set)| batch[name] = is_set.into());
+            batch
+        }
+        Item::Record(record) => {
+            let header =
+                |(name, value)| json!({ "key": String::from_utf8_lossy(name), "value": encoded(value) });
+            json!({
+                "type": "record",
+                "offset": record.offset,
+                "timestamp": record.timestamp,
+                "key": encoded(record.key),
+                "value": encoded(record.value),
+                "headers": record.headers.map(header).collect::<Value>(),
+            })
+        }
+        Item::Entry { kind, fields } => object(kind, fields),
+        Item::Destination { folder, segment } => {
+            json!({ "type": "entry", "folder": String::from_utf8_lossy(folder), "segment": segment })
+        }
+        Item::Line(line) => json!({ "type": "line", "text": String::from_utf8_lossy(line) }),
+        Item::Damage { position, problem } => {
+            json!({ "type": "damage", "position": position, "problem": problem })
+        }
+    }
+}
+
+fn numbers(position: u64, header: &BatchHeader) -> [(&'static str, i64); 10] {
+    [
+        ("base_offset", header.base_offset.0),
+        ("last_offset", header.last_offset().0),
+        ("records", header.record_count.into()),
+        ("position", position as i64),
+        ("bytes", header.size_bytes as i64),
+        ("max_timestamp", header.max_timestamp),
+        ("leader_epoch", header.leader_epoch.0.into()),
+        ("producer_id", header.producer_id.0),
+        ("producer_epoch", header.producer_epoch.into()),
+        ("base_sequence", header.base_sequence.into()),
+    ]
+}
+
+fn flags(header: &BatchHeader) -> [(&'static str, bool); 3] {
+    [
+        ("transactional", header.is_transactional()),
+        ("control", header.is_control()),
+        ("log_append_time", header.has_log_append_time()),
+    ]
+}
+
+fn codec(header: &BatchHeader) -> String {
+    header.codec().map_or_else(|_| "unknown".into(), |codec| codec.to_string())
+}
+
+/// Nothing in the result can end a line or steer a terminal.
+fn quoted(bytes: Option<&[u8]>) -> String {
+    match bytes.map(|bytes| (bytes, str::from_utf8(bytes))) {
+        None => "null".into(),
+        Some((_, Ok(text))) => format!("{text:?}"),
+        Some((bytes, Err(_))) => format!("\"{}\"", bytes.escape_ascii()),
+    }
+}

@@ -1,0 +1,163 @@
+//! Which folders a path stands for, and what the metadata log expects of each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use crate::cluster::metadata::MetadataError;
+use crate::cluster::quorum;
+use crate::config::TopicOverrides;
+use crate::protocol::types::FeatureLevel;
+use crate::storage::log;
+use crate::storage::log::WalFinding;
+use crate::storage::log::offline::{
+    Disk, Expectation, IMPORT_DRAFTS, KAFKA_MARK, OfflineError, Severity, Survey,
+};
+use crate::tools::cli::output::{Failure, tell};
+
+pub struct Target {
+    /// The data directory; for a partition's folder, whichever directory holds that.
+    pub root: PathBuf,
+    /// The partition's folder, if the path named one.
+    only: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Inspection {
+    /// The metadata log comes first.
+    pub folders: Vec<(Survey, TopicOverrides)>,
+    /// Folders of no known topic, which the broker leaves alone. They are not read.
+    pub strangers: Vec<PathBuf>,
+    /// Folders that the cluster may count on as complete, or can fill from another replica.
+    pub healable: BTreeSet<PathBuf>,
+    /// Why no partition may skip offsets yet: an older node could not follow it.
+    pub cannot_skip: Option<MetadataError>,
+}
+
+impl Target {
+    pub fn new(given: &Path) -> Result<Self, Failure> {
+        let entries = given.read_dir().map_err(OfflineError::reading(given))?;
+        // A partition's folder may be a link to another disk, so a last name is not resolved.
+        let path =
+            if given.file_name().is_some() { std::path::absolute(given) } else { given.canonicalize() }?;
+        let marks = [quorum::FOLDER, KAFKA_MARK];
+        if marks.iter().any(|mark| path.join(mark).exists()) {
+            return Ok(Self { root: path, only: None });
+        }
+        let is_of_a_log = |name: &str| {
+            let segment = name.strip_suffix(".log").is_some_and(|base| base.parse::<i64>().is_ok());
+            segment || ["checkpoint", "partition.metadata"].contains(&name)
+        };
+        let is_a_log = entries.flatten().any(|entry| is_of_a_log(&entry.file_name().to_string_lossy()));
+        match path.parent() {
+            Some(root) if is_a_log || root.join(quorum::FOLDER).exists() => {
+                Ok(Self { root: root.to_owned(), only: Some(path) })
+            }
+            _ => Err(format!(
+                "{given:?} is neither a data directory, which holds {}, nor a partition's folder",
+                quorum::FOLDER
+            )
+            .into()),
+        }
+    }
+
+    pub fn metadata_log(&self) -> PathBuf {
+        self.root.join(quorum::FOLDER)
+    }
+
+    pub fn is_kafkas(&self) -> bool {
+        self.root.join(KAFKA_MARK).exists() && !self.metadata_log().exists()
+    }
+
+    /// The directory that a broker would hold.
+    pub fn guarded_dir(&self) -> &Path {
+        self.only.as_deref().filter(|_| !self.metadata_log().exists()).unwrap_or(&self.root)
+    }
+
+    pub fn has_unfinished_import(&self) -> bool {
+        self.root.join(IMPORT_DRAFTS).exists()
+    }
+
+    pub fn has_wal(&self) -> bool {
+        let entries = self.root.read_dir().into_iter().flatten().flatten();
+        log::has_wal(entries.map(|entry| entry.file_name().to_string_lossy().into_owned()))
+    }
+
+    /// For the commands that read segments and change nothing.
+    pub fn warn_of_wal(&self) {
+        if self.has_wal() {
+            tell(
+                "note: the last seconds' records may be in the .wal files only, until the broker has started and stopped",
+            );
+        }
+    }
+
+    /// The bad frames of the write-ahead log; for one folder, those that take it offline.
+    pub async fn verify_wal(&self, disk: &Disk) -> Result<Vec<WalFinding>, Failure> {
+        let mut findings =
+            if self.has_wal() { log::verify_wal(&disk.io, &self.root).await? } else { Vec::new() };
+        findings.retain(|finding| self.only.as_ref().is_none_or(|only| finding.affected.contains(only)));
+        Ok(findings)
+    }
+
+    pub async fn inspect(&self, disk: &Disk) -> Result<Inspection, Failure> {
+        let (metadata_log, mut inspection) = (self.metadata_log(), Inspection::default());
+        let unknown = Expectation { is_kafkas: self.is_kafkas(), ..Expectation::default() };
+        let (mut known, mut knows_all) = (BTreeMap::new(), false);
+        if metadata_log.exists() {
+            let survey = Survey::of(disk, &metadata_log, unknown).await?;
+            knows_all = survey.worst < Severity::Damage;
+            // The commands that are left may not tell a folder's present id or epoch.
+            if knows_all && let Some((node, image)) = quorum::read_stored(disk, &metadata_log).await? {
+                let has_peers = image.brokers().nth(1).is_some();
+                inspection.cannot_skip = image.require(FeatureLevel::SECOND).err().filter(|_| has_peers);
+                for topic in image.topics() {
+                    let partitions = topic.partitions.iter().enumerate();
+                    for (index, partition) in partitions.filter(|(_, state)| state.replicas.contains(&node)) {
+                        let expectation = Expectation {
+                            topic: Some(topic.id),
+                            leader_epoch: Some(partition.leader_epoch),
+                            is_replicated: partition.replicas.len() > 1,
+                            ..unknown
+                        };
+                        let dir = self.root.join(format!("{}-{index}", topic.name));
+                        let is_counted_on =
+                            partition.isr.contains(&node) || partition.eligible.contains(&node);
+                        if expectation.is_replicated && (partition.leader.is_some() || is_counted_on) {
+                            inspection.healable.insert(dir.clone());
+                        }
+                        known.insert(dir, (expectation, topic.settings.clone()));
+                    }
+                }
+            }
+            if self.only.as_ref().is_none_or(|only| *only == metadata_log) {
+                inspection.folders.push((survey, TopicOverrides::new()));
+            }
+        }
+        match &self.only {
+            Some(only) if *only == metadata_log => known.clear(),
+            Some(only) => {
+                known =
+                    [(only.clone(), known.remove(only).unwrap_or((unknown, TopicOverrides::new())))].into()
+            }
+            None => {
+                for entry in disk.io.list_dir(&self.root).await? {
+                    let dir = self.root.join(&entry.name);
+                    let is_numbered =
+                        entry.name.rsplit_once('-').is_some_and(|(_, index)| index.parse::<u32>().is_ok());
+                    if !entry.is_dir || !is_numbered || known.contains_key(&dir) {
+                        continue;
+                    }
+                    if knows_all {
+                        inspection.strangers.push(dir);
+                    } else {
+                        known.insert(dir, (unknown, TopicOverrides::new()));
+                    }
+                }
+            }
+        }
+        for (dir, (expectation, settings)) in known {
+            inspection.folders.push((Survey::of(disk, &dir, expectation).await?, settings));
+        }
+        Ok(inspection)
+    }
+}

@@ -1,0 +1,131 @@
+//! `ringlane serve`: run the broker until a signal stops it.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::{env, thread};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::config::{BrokerConfig, Logging, Sources};
+use crate::runtime::io::host;
+use crate::server::{Broker, Ready};
+
+const BAD_SETTING: u8 = 2;
+const FAILURE: u8 = 1;
+
+#[derive(Default, clap::Args)]
+pub struct Args {
+    /// A Java .properties file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// One setting; beats the environment and the file
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Where the logs are kept [default: ./ringlane-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// The address to bind [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// The address that clients are told [default: the one they connected to]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// The address to bind for /metrics, /healthz, /readyz and the status page [default: none]
+    #[arg(long, value_name = "HOST:PORT")]
+    admin_listen: Option<String>,
+    /// The address to bind for JSON lines [default: none]
+    #[arg(long, value_name = "HOST:PORT")]
+    json_listen: Option<String>,
+    /// How many threads own partitions [default: the CPUs this process may use]
+    #[arg(long, value_name = "N")]
+    shards: Option<String>,
+    /// The CPUs to pin the shards to, such as 0-3,8 [default: the first allowed ones]
+    #[arg(long, value_name = "LIST|none")]
+    cpus: Option<String>,
+    /// This broker's id [default: the data directory's, or 1 for a new one]
+    #[arg(long, value_name = "N")]
+    node_id: Option<String>,
+    /// The address to bind for other nodes [default: this node's entry in --voters]
+    #[arg(long, value_name = "HOST:PORT")]
+    peer_listen: Option<String>,
+    /// The peer addresses of the cluster's first voters [default: a cluster of one]
+    #[arg(long, value_name = "ID@HOST:PORT,...")]
+    voters: Option<String>,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let settings = settings(args);
+    let plain = Logging { is_json: false, level: tracing::Level::INFO };
+    let _logging = super::logging::to_stderr(settings.as_ref().map_or(plain, |(config, _)| config.logging));
+    let served = settings.map_err(|message| (BAD_SETTING, message)).and_then(|(config, warnings)| {
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        serve(config)
+    });
+    served.map_or_else(
+        |(status, message)| {
+            tracing::error!("{message}");
+            ExitCode::from(status)
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// The data directory that `serve` would use.
+pub fn data_dir(config: Option<PathBuf>, data_dir: Option<String>) -> Result<PathBuf, String> {
+    settings(Args { config, data_dir, ..Args::default() }).map(|(config, _)| config.data_dir)
+}
+
+/// Also returns warnings.
+fn settings(args: Args) -> Result<(BrokerConfig, Vec<String>), String> {
+    let flags = [
+        ("data-dir", args.data_dir),
+        ("listen", args.listen),
+        ("advertise", args.advertise),
+        ("admin-listen", args.admin_listen),
+        ("json-listen", args.json_listen),
+        ("shards", args.shards),
+        ("cpus", args.cpus),
+        ("node-id", args.node_id),
+        ("peer-listen", args.peer_listen),
+        ("voters", args.voters),
+    ];
+    let read = |path: PathBuf| match host::read_small_file(&path) {
+        Ok(bytes) => Ok((path, bytes)),
+        Err(error) => Err(format!("cannot read the settings file {}: {error}", path.display())),
+    };
+    let sources = Sources {
+        flags: flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect(),
+        sets: args.set,
+        environment: env::vars_os()
+            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+            .collect(),
+        file: args.config.map(read).transpose()?,
+    };
+    BrokerConfig::load(&sources).map_err(|error| error.to_string())
+}
+
+fn serve(config: BrokerConfig) -> Result<(), (u8, String)> {
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])
+        .map_err(|error| (FAILURE, format!("cannot catch signals: {error}")))?;
+    let data_dir = config.data_dir.clone();
+    let served = Broker::claim(config, true).and_then(|broker| {
+        let reporter = broker.reporter();
+        thread::spawn(move || {
+            signals.forever().for_each(|signal| {
+                if signal == SIGHUP { reporter.request_reload() } else { reporter.request_stop() }
+            })
+        });
+        broker.run(|Ready { address, json_address, admin_address, shards, .. }| {
+            admin_address
+                .inspect(|address| tracing::info!("serving metrics and the status page on {address}"));
+            json_address.inspect(|address| tracing::info!("taking JSON lines on {address}"));
+            let address = address.expect("it listens");
+            tracing::info!("ready on {address}: {shards} shard(s), data in {}", data_dir.display())
+        })
+    });
+    served
+        .map_err(|error| (if error.is_bad_setting() { BAD_SETTING } else { FAILURE }, error.to_string()))?;
+    tracing::info!("stopped");
+    Ok(())
+}

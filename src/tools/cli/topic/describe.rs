@@ -1,0 +1,60 @@
+//! `ringlane topic describe`: where each partition is, what it holds, and the topic's settings.
+
+use serde_json::json;
+
+use super::{Summary, explained};
+use crate::client::{Boundary, Cluster};
+use crate::protocol::types::TopicName;
+use crate::tools::cli::output::{Failure, print, tell};
+use crate::tools::cli::table::{cell, listed, table};
+
+pub fn show(cluster: &mut Cluster, name: &TopicName, all_configs: bool, json: bool) -> Result<bool, Failure> {
+    let layout = cluster.layouts(Some(name)).map_err(|error| explained(error, name))?.pop();
+    let layout = layout.ok_or_else(|| format!("the broker's reply omits topic {name}"))?;
+    let mut settings = cluster.topic_settings(name)?;
+    settings.retain(|_, setting| all_configs || setting.own);
+    let (ends, mut failures) =
+        cluster.reachable_offsets(name, &layout.partitions.keys().copied().collect(), Boundary::Latest)?;
+    // A leader that did not answer is not waited for twice.
+    let (starts, more) =
+        cluster.reachable_offsets(name, &ends.keys().copied().collect(), Boundary::Earliest)?;
+    failures.extend(more);
+    let partitions = layout.partitions.iter().map(|(index, placement)| {
+        (index, placement, starts.get(index).map(|it| it.0), ends.get(index).map(|it| it.0))
+    });
+    print(&if json {
+        let partitions = partitions.map(|(index, it, start, end)| {
+            json!({
+                "partition": index, "leader": it.leader, "replicas": it.replicas, "isr": it.isr,
+                "start": start, "end": end,
+            })
+        });
+        json!({ "topic": layout.name, "partitions": partitions.collect::<Vec<_>>(), "configs": settings })
+            .to_string()
+    } else {
+        let Summary { partitions: count, replicas, .. } = Summary::of(&layout);
+        let rows = partitions.map(|(index, it, start, end)| {
+            [
+                index.to_string(),
+                cell(it.leader),
+                listed(&it.replicas),
+                listed(&it.isr),
+                cell(start),
+                cell(end),
+            ]
+        });
+        let mut parts = vec![
+            format!("topic {name}: {count} partition(s), {replicas} replica(s)"),
+            table(["PARTITION", "LEADER", "REPLICAS", "ISR", "START", "END"], rows),
+        ];
+        if !settings.is_empty() {
+            let rows = settings
+                .into_iter()
+                .map(|(key, it)| [key, cell(it.value), if it.own { "topic" } else { "broker" }.to_owned()]);
+            parts.push(table(["CONFIG", "VALUE", "FROM"], rows));
+        }
+        parts.join("\n\n")
+    })?;
+    failures.iter().for_each(|failure| tell(&format!("warning: {failure}")));
+    Ok(failures.is_empty())
+}

@@ -1,0 +1,177 @@
+//! `ringlane user`: those who log in with SASL. A password is salted and hashed here, and never sent.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use serde_json::json;
+
+use super::offline::lock;
+use super::online::Options;
+use super::output::{Failure, exit_code, print};
+use super::table::table;
+use crate::client::{Cluster, SaltedPassword};
+use crate::cluster::metadata::{self, Change};
+use crate::config::Mechanism;
+use crate::runtime::io::host;
+use crate::security::{Credential, Hash, ITERATIONS, check_user_name};
+use crate::shard::FIRST_USERS_FILE;
+
+const MAX_PASSWORD_BYTES: usize = 4096;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Add a user, or give one a new password
+    Add {
+        /// The user's name
+        #[arg(value_parser = name)]
+        name: String,
+        /// The password, which other users of this host can then see [default: a line of standard input]
+        #[arg(long)]
+        password: Option<String>,
+        /// SCRAM-SHA-256 or SCRAM-SHA-512; PLAIN works with either [default: both]
+        #[arg(long, value_parser = hash)]
+        mechanism: Option<Hash>,
+        /// How often the password is hashed
+        #[arg(long, value_name = "N", default_value_t = *ITERATIONS.start())]
+        #[arg(value_parser = clap::value_parser!(u32).range(i64::from(*ITERATIONS.start())..=i64::from(*ITERATIONS.end())))]
+        iterations: u32,
+        /// Work on a stopped node's data directory; the user exists from its next start
+        #[arg(long, value_name = "DIR")]
+        data_dir: Option<PathBuf>,
+    },
+    /// List the users and their mechanisms
+    List,
+    /// Delete a user; its open connections stay until connections.max.reauth.ms
+    Delete {
+        /// The user's name
+        name: String,
+    },
+}
+
+pub fn run(args: Args) -> ExitCode {
+    exit_code(operate(args).map(|()| true))
+}
+
+fn operate(Args { command, options }: Args) -> Result<(), Failure> {
+    let (name, verb, note) = match command {
+        Command::List => return list(&mut options.connect()?, options.json),
+        Command::Add { name, password, mechanism, iterations, data_dir } => {
+            let password = password.map_or_else(ask_password, Ok)?;
+            if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) || password.contains('\0') {
+                return Err(format!("a password has from 1 to {MAX_PASSWORD_BYTES} bytes, and no NUL").into());
+            }
+            let hashes = Hash::ALL.into_iter().filter(|hash| mechanism.is_none_or(|only| only == *hash));
+            let salted: Vec<_> =
+                hashes.map(|hash| SaltedPassword::new(hash, &password, iterations)).collect();
+            match &data_dir {
+                Some(dir) => add_offline(dir, &name, &salted)?,
+                None => replace(&mut options.connect()?, &name, &salted).map(drop)?,
+            }
+            (name, "added", if data_dir.is_some() { ", from the node's next start" } else { "" })
+        }
+        Command::Delete { name } => match replace(&mut options.connect()?, &name, &[])? {
+            true => (name, "deleted", ""),
+            false => return Err(format!("there is no user {name:?}; see `ringlane user list`").into()),
+        },
+    };
+    print(&if options.json {
+        json!({ "user": name, verb: true }).to_string()
+    } else {
+        format!("{verb} user {name:?}{note}")
+    })
+}
+
+/// Leaves the user no other credential, or an old password would live on in it. Says whether it existed.
+fn replace(cluster: &mut Cluster, user: &str, passwords: &[SaltedPassword]) -> Result<bool, Failure> {
+    let old = cluster.users()?.remove(user);
+    passwords.iter().try_for_each(|password| cluster.set_credential(user, password))?;
+    for &hash in old.iter().flatten().filter(|hash| passwords.iter().all(|new| new.hash != **hash)) {
+        cluster.delete_credential(user, hash)?;
+    }
+    Ok(old.is_some())
+}
+
+fn add_offline(dir: &Path, user: &str, passwords: &[SaltedPassword]) -> Result<(), Failure> {
+    let (_lock, path) = (lock(dir)?, dir.join(FIRST_USERS_FILE));
+    let mut changes = match fs::read(&path).map(|bytes| metadata::Command::decode(&bytes)) {
+        Ok(Ok(metadata::Command::ChangePolicy(changes))) => changes,
+        Ok(Err(newer @ metadata::MetadataError::NewerVersion { .. })) => {
+            return Err(format!("cannot add to {path:?}: {newer}").into());
+        }
+        Ok(_) => return Err(format!("{path:?} is damaged; delete it, and add its users again").into()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        Err(error) => return Err(format!("cannot read {path:?}: {error}").into()),
+    };
+    changes.retain(|change| !matches!(change, Change::Credential { user: other, .. } if other == user));
+    for hash in Hash::ALL {
+        let credential = passwords
+            .iter()
+            .find(|it| it.hash == hash)
+            .map(|it| Credential::new(hash, &it.salted, &it.salt, it.iterations));
+        changes.push(Change::Credential { user: user.to_owned(), hash, credential: credential.transpose()? });
+    }
+    store(dir, &path, &metadata::Command::ChangePolicy(changes).encode())
+        .map_err(|error| format!("cannot write {path:?}: {error}").into())
+}
+
+fn store(dir: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let (draft, folder) = (path.with_extension("new"), File::open(dir)?);
+    // Made anew, so that no link in its place is followed.
+    drop(fs::remove_file(&draft));
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    host::give_to_owner_of(&folder, &file);
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::rename(draft, path)?;
+    folder.sync_all()
+}
+
+fn ask_password() -> Result<String, Failure> {
+    let terminal = console::Term::stderr();
+    if io::stdin().is_terminal() && terminal.is_term() {
+        let ask = |prompt| terminal.write_str(prompt).and_then(|()| terminal.read_secure_line());
+        let (password, again) = (ask("Password: ")?, ask("Again: ")?);
+        return if password == again { Ok(password) } else { Err("the two passwords differ".into()) };
+    }
+    let mut line = String::new();
+    io::stdin()
+        .lock()
+        .take(2 * MAX_PASSWORD_BYTES as u64)
+        .read_line(&mut line)
+        .map_err(|error| format!("cannot read the password: {error}"))?;
+    Ok(line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}
+
+fn list(cluster: &mut Cluster, as_json: bool) -> Result<(), Failure> {
+    let users = cluster.users()?.into_iter().map(|(user, hashes)| {
+        (user, hashes.into_iter().map(|hash| hash.mechanism().name()).collect::<Vec<_>>())
+    });
+    print(&if as_json {
+        let users = users.map(|(user, mechanisms)| json!({ "user": user, "mechanisms": mechanisms }));
+        json!({ "users": users.collect::<Vec<_>>() }).to_string()
+    } else {
+        table(["USER", "MECHANISMS"], users.map(|(user, mechanisms)| [user, mechanisms.join(",")]))
+    })
+}
+
+fn name(text: &str) -> Result<String, String> {
+    check_user_name(text).map(|()| text.to_owned())
+}
+
+fn hash(text: &str) -> Result<Hash, &'static str> {
+    Mechanism::named(&text.to_ascii_uppercase())
+        .and_then(Hash::of)
+        .ok_or("expected SCRAM-SHA-256 or SCRAM-SHA-512")
+}

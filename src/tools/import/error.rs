@@ -1,0 +1,44 @@
+//! Why an import stops. What it can go on without is in its report instead.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::cluster::quorum::QuorumError;
+use crate::config::ConfigError;
+use crate::runtime::io::FileError;
+use crate::storage::log::LogError;
+use crate::storage::log::offline::{KAFKA_MARK, OfflineError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    #[error("{0:?} has no {KAFKA_MARK}; name one of the directories in Kafka's log.dirs")]
+    NotKafkas(PathBuf),
+    #[error("Kafka is running in {0:?}; stop it first")]
+    KafkaIsRunning(PathBuf),
+    #[error("{0:?} is, or lies inside, a directory of Kafka's; choose another --data-dir")]
+    InsideKafkas(PathBuf),
+    #[error("{data_dir:?} belongs to another cluster, {cluster_id:?}; choose a new --data-dir")]
+    OtherCluster { data_dir: PathBuf, cluster_id: String },
+    #[error("cannot write {path:?}: {cause}")]
+    Write { path: PathBuf, cause: io::Error },
+    /// A file of Kafka's cannot be read or taken.
+    #[error(transparent)]
+    Source(OfflineError),
+    /// A copy cannot be given its indexes and checkpoint.
+    #[error(transparent)]
+    Adopt(OfflineError),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Quorum(#[from] QuorumError),
+}
+
+impl From<OfflineError> for ImportError {
+    fn from(error: OfflineError) -> Self {
+        Self::Source(error)
+    }
+}

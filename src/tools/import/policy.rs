@@ -1,0 +1,129 @@
+//! Kafka's users, ACLs, quotas and dynamic broker settings, as its metadata log has them and as changes here.
+
+use std::collections::BTreeMap;
+
+use bytes::Buf;
+use uuid::Uuid;
+
+use super::Report;
+use super::fields::Fields;
+use crate::cluster::metadata::Change;
+use crate::config::{LiveSettings, MIN_ISR, MOVE_RATE, check_live};
+use crate::protocol::types::NodeId;
+use crate::security::quota::{Direction, Entity, Part};
+use crate::security::{Acl, Coded, Credential, Hash, Operation, Pattern, Permission, ResourceKind};
+
+const DELEGATION_TOKEN: u32 = 10;
+const SCRAM_CREDENTIAL: u32 = 11;
+const CLIENT_QUOTA: u32 = 14;
+const ACCESS_RULE: u32 = 18;
+const REMOVE_ACCESS_RULE: u32 = 19;
+const REMOVE_SCRAM_CREDENTIAL: u32 = 22;
+
+/// What has no place here holds its description instead.
+type Taken = Result<Change, String>;
+/// The kinds of a quota's entity, each with its name; `None` is the default.
+type QuotaEntity = BTreeMap<String, Option<String>>;
+
+#[derive(Clone, Default)]
+pub struct KafkaPolicy {
+    /// By the broker that each is for (empty for all), and its name.
+    pub broker_settings: BTreeMap<(String, String), String>,
+    credentials: BTreeMap<(String, i8), Taken>,
+    acls: BTreeMap<Uuid, Taken>,
+    quotas: BTreeMap<(QuotaEntity, String), f64>,
+    has_tokens: bool,
+}
+
+impl KafkaPolicy {
+    /// Passes over records of other kinds. `None` if it is cut short.
+    pub fn apply(&mut self, kind: u32, fields: &mut Fields<'_>) -> Option<()> {
+        match kind {
+            DELEGATION_TOKEN => self.has_tokens = true,
+            SCRAM_CREDENTIAL => {
+                let (user, code, salt) = (fields.text()??, fields.code()?, fields.bytes()??);
+                let (keys, iterations) = ([fields.bytes()??, fields.bytes()??], fields.int()?);
+                let change = Hash::from_code(code).and_then(|hash| {
+                    let credential = Credential::from_keys(hash, salt, keys, iterations.try_into().ok()?)?;
+                    Some(Change::Credential { user: user.clone(), hash, credential: Some(credential) })
+                });
+                let taken = change.ok_or_else(|| format!("a credential of the user {user:?}"));
+                self.credentials.insert((user, code), taken);
+            }
+            REMOVE_SCRAM_CREDENTIAL => drop(self.credentials.remove(&(fields.text()??, fields.code()?))),
+            ACCESS_RULE => drop(self.acls.insert(fields.id()?, acl(fields)?)),
+            REMOVE_ACCESS_RULE => drop(self.acls.remove(&fields.id()?)),
+            CLIENT_QUOTA => {
+                let count = fields.unsigned()?.saturating_sub(1);
+                let parts = (0..count)
+                    .map(|_| Some((fields.text()??, fields.text()?)).filter(|_| fields.tags().is_some()));
+                let key = (parts.collect::<Option<_>>()?, fields.text()??);
+                match (fields.0.try_get_f64().ok()?, fields.code()?) {
+                    (value, 0) => drop(self.quotas.insert(key, value)),
+                    _ => drop(self.quotas.remove(&key)),
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// For the broker `node`. What cannot be taken is named in the report.
+    pub fn changes(&self, node: NodeId, report: &mut Report) -> Vec<Change> {
+        let settings = self.broker_settings.iter().filter_map(|((broker, key), value)| {
+            // Kafka writes that minimum down by itself, and it would outlast the cluster's growth.
+            let is_wanted =
+                (broker.is_empty() || *broker == node.to_string()) && (&**key, &**value) != (MIN_ISR, "1");
+            is_wanted.then(|| setting(Some(node).filter(|_| !broker.is_empty()), key, value))
+        });
+        let quotas = self.quotas.iter().map(|((entity, key), value)| {
+            quota(entity, key, *value).ok_or_else(|| format!("the quota {key:?} of {entity:?}"))
+        });
+        let mut changes = Vec::new();
+        for taken in
+            self.credentials.values().chain(self.acls.values()).cloned().chain(quotas).chain(settings)
+        {
+            taken.map_or_else(|what| report.not_taken.push(what), |change| changes.push(change));
+        }
+        report.not_taken.extend(self.has_tokens.then(|| "Kafka's delegation tokens".to_owned()));
+        if !self.acls.is_empty() {
+            report
+                .warnings
+                .push("the ACLs bind only a broker with authorizer.class.name=StandardAuthorizer".into());
+        }
+        changes
+    }
+}
+
+fn acl(fields: &mut Fields<'_>) -> Option<Taken> {
+    let (kind, name, pattern) = (fields.code()?, fields.text()??, fields.code()?);
+    let (principal, host, operation, permission) =
+        (fields.text()??, fields.text()??, fields.code()?, fields.code()?);
+    let described = format!("an ACL of {principal:?} on {name:?}");
+    let known = || {
+        let (kind, pattern) = (ResourceKind::from_code(kind)?, Pattern::from_code(pattern)?);
+        let (operation, permission) = (Operation::from_code(operation)?, Permission::from_code(permission)?);
+        Some(Acl { kind, pattern, name, principal, host, operation, permission })
+            .filter(|acl| acl.check().is_ok())
+    };
+    Some(known().map(|acl| Change::Acl { acl, is_present: true }).ok_or(described))
+}
+
+fn quota(entity: &QuotaEntity, key: &str, value: f64) -> Option<Change> {
+    let part =
+        |kind| entity.get(kind).map_or(Part::Unsaid, |name| name.clone().map_or(Part::Default, Part::Named));
+    let direction = Direction::ALL.into_iter().find(|direction| direction.key() == key)?;
+    let entity = Entity { user: part("user"), client_id: part("client-id") };
+    Some(Change::Quota { entity, direction, bytes_per_second: Some((value as u64).max(1)) })
+}
+
+/// The description leaves the value out, since it may be a secret.
+fn setting(node: Option<NodeId>, key: &str, value: &str) -> Taken {
+    let alone = LiveSettings::from([(key.to_owned(), value.to_owned())]);
+    match check_live(&alone, node.is_none()) {
+        Ok(()) if key != MOVE_RATE => {
+            Ok(Change::Setting { node, key: key.to_owned(), value: Some(value.to_owned()) })
+        }
+        _ => Err(format!("the dynamic broker setting {key:?}")),
+    }
+}

@@ -1,0 +1,216 @@
+//! What a Kafka log directory holds, short of its records.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::policy::KafkaPolicy;
+use super::{ImportError, Report, kraft};
+use crate::config::TopicOverrides;
+use crate::protocol::types::{LeaderEpoch, NodeId, Offset, ProducerId, TopicId, TopicName};
+use crate::runtime::io::host;
+use crate::storage::log::offline::{Disk, KAFKA_MARK, OfflineError};
+
+/// A folder whose name ends in a greater number is taken for something other than a partition.
+const MAX_PARTITIONS: usize = 100_000;
+/// Without Kafka's metadata, this many ids past the greatest one seen count as handed out.
+const UNSEEN_PRODUCER_IDS: i64 = 1_000_000;
+const COMPACTED_BY_KAFKA: [&str; 2] = ["__consumer_offsets", "__transaction_state"];
+
+/// An offset for each partition, by the name of its folder.
+type Offsets = BTreeMap<String, Offset>;
+
+pub struct Source {
+    pub dir: PathBuf,
+    pub cluster_id: String,
+    pub node_id: NodeId,
+    pub topics: BTreeMap<TopicName, SourceTopic>,
+    pub policy: KafkaPolicy,
+    pub next_producer_id: ProducerId,
+    /// How far to stay clear of the greatest producer id in the batches.
+    pub producer_id_margin: i64,
+    pub stopped_cleanly: bool,
+    pub starts: Offsets,
+    /// Kafka had synced all before these.
+    pub recovery_points: Offsets,
+    pub cleaned: Offsets,
+}
+
+#[derive(Default)]
+pub struct SourceTopic {
+    /// Kafka before 2.8 gave topics none.
+    pub id: Option<TopicId>,
+    pub partitions: usize,
+    /// `None` if they are not in this directory.
+    pub settings: Option<TopicOverrides>,
+    pub leader_epoch: LeaderEpoch,
+}
+
+/// Call this before anything is made at `data_dir`.
+pub fn check_directories(kafka_dir: &Path, data_dir: &Path) -> Result<(), ImportError> {
+    kafka_dir.read_dir().map_err(OfflineError::reading(kafka_dir))?;
+    if !kafka_dir.join(KAFKA_MARK).exists() {
+        return Err(ImportError::NotKafkas(kafka_dir.to_owned()));
+    }
+    let lock = kafka_dir.join(".lock");
+    if host::has_record_lock(&lock).map_err(OfflineError::reading(&lock))? {
+        return Err(ImportError::KafkaIsRunning(kafka_dir.to_owned()));
+    }
+    let absolute = std::path::absolute(data_dir).map_err(OfflineError::reading(data_dir))?;
+    let existing = absolute.ancestors().find_map(|dir| dir.canonicalize().ok()).unwrap_or_default();
+    if existing.ancestors().any(|dir| dir.join(KAFKA_MARK).exists()) {
+        return Err(ImportError::InsideKafkas(data_dir.to_owned()));
+    }
+    Ok(())
+}
+
+impl Source {
+    pub async fn read(disk: &Disk, dir: &Path, report: &mut Report) -> Result<Self, OfflineError> {
+        let (cluster_id, node_id) = identity(disk, &dir.join(KAFKA_MARK))?;
+        let mut source = Self {
+            dir: dir.to_owned(),
+            cluster_id,
+            node_id,
+            topics: BTreeMap::new(),
+            policy: KafkaPolicy::default(),
+            next_producer_id: ProducerId(0),
+            producer_id_margin: 0,
+            stopped_cleanly: dir.join(".kafka_cleanshutdown").exists(),
+            starts: offsets(disk, &dir.join("log-start-offset-checkpoint"))?,
+            recovery_points: offsets(disk, &dir.join("recovery-point-offset-checkpoint"))?,
+            cleaned: offsets(disk, &dir.join("cleaner-offset-checkpoint"))?,
+        };
+        if !source.stopped_cleanly {
+            report.warnings.push(
+                "Kafka did not stop cleanly, so records that were deleted in its last minute may be back"
+                    .into(),
+            );
+        }
+        let folders = partition_folders(disk, dir).await?;
+        if dir.join(kraft::FOLDER).exists() {
+            let cluster = kraft::read(disk, &dir.join(kraft::FOLDER), !source.stopped_cleanly).await?;
+            source.take_metadata(cluster, report);
+            for (name, index) in folders {
+                if source.topics.get(&name).is_none_or(|topic| index >= topic.partitions) {
+                    report
+                        .not_taken
+                        .push(format!("the folder {name}-{index}, which Kafka's metadata does not know"));
+                }
+            }
+        } else {
+            source.take_folders(disk, folders, report)?;
+        }
+        Ok(source)
+    }
+
+    fn take_metadata(&mut self, mut cluster: kraft::Cluster, report: &mut Report) {
+        self.next_producer_id = cluster.next_producer_id;
+        for (id, topic) in cluster.topics {
+            let name = match TopicName::new(&topic.name) {
+                Ok(name) => name,
+                Err(error) => {
+                    report.not_taken.push(format!("the topic {:?}: {error}", topic.name));
+                    continue;
+                }
+            };
+            if topic.most_replicas > 1 {
+                report.warnings.push(format!(
+                    "{name} had several replicas and now has one: this broker's, which may have lagged"
+                ));
+            }
+            let found = SourceTopic {
+                id: Some(id),
+                partitions: topic.leader_epochs.len(),
+                settings: Some(cluster.settings.remove(&topic.name).unwrap_or_default()),
+                leader_epoch: topic.leader_epochs.into_values().max().unwrap_or_default(),
+            };
+            self.topics.insert(name, found);
+        }
+        self.policy = cluster.policy;
+    }
+
+    fn take_folders(
+        &mut self,
+        disk: &Disk,
+        folders: Vec<(TopicName, usize)>,
+        report: &mut Report,
+    ) -> Result<(), OfflineError> {
+        report.not_taken.push(format!(
+            "topic settings, partition counts and producer id blocks: there is no {} here, so they are in ZooKeeper or \
+             another directory. Topics have the partitions that were found, and keep all their records until they are \
+             given a cleanup.policy",
+            kraft::FOLDER
+        ));
+        self.producer_id_margin = UNSEEN_PRODUCER_IDS;
+        for (name, index) in folders {
+            let id = disk.topic_id_of(&self.dir.join(format!("{name}-{index}")))?;
+            let topic = self.topics.entry(name).or_default();
+            (topic.id, topic.partitions) = (topic.id.or(id), topic.partitions.max(index + 1));
+        }
+        Ok(())
+    }
+
+    /// The topic's own settings. Where they are unknown, or rest on an unknown policy, it is told to keep everything.
+    pub fn settings_of(&self, name: &TopicName, topic: &SourceTopic, knows_defaults: bool) -> TopicOverrides {
+        let mut settings = topic.settings.clone().unwrap_or_default();
+        let was_compacted =
+            || (0..topic.partitions).any(|index| self.cleaned.contains_key(&format!("{name}-{index}")));
+        if topic.settings.is_none() || !knows_defaults && was_compacted() {
+            let policy = if COMPACTED_BY_KAFKA.contains(&&**name) { "compact" } else { "" };
+            settings.entry("cleanup.policy".into()).or_insert(policy.into());
+        }
+        settings
+    }
+}
+
+fn text_of(disk: &Disk, path: &Path) -> Result<String, OfflineError> {
+    Ok(String::from_utf8_lossy(&disk.read(path)?.unwrap_or_default()).into_owned())
+}
+
+fn identity(disk: &Disk, path: &Path) -> Result<(String, NodeId), OfflineError> {
+    let text = text_of(disk, path)?;
+    let values: BTreeMap<_, _> = text
+        .lines()
+        .filter_map(|line| line.split_once('='))
+        .map(|(key, value)| (key.trim(), value.trim()))
+        .collect();
+    let node = values
+        .get("node.id")
+        .or(values.get("broker.id"))
+        .and_then(|id| id.parse().ok())
+        .filter(|id| *id >= 0);
+    let cluster = values.get("cluster.id").filter(|id| !id.is_empty());
+    let both = cluster.zip(node).map(|(cluster, node)| ((*cluster).to_owned(), NodeId(node)));
+    both.ok_or_else(|| OfflineError::unusable(path, "lacks cluster.id, or both node.id and broker.id"))
+}
+
+/// A version, a count, then a line of topic, partition and offset for each.
+fn offsets(disk: &Disk, path: &Path) -> Result<Offsets, OfflineError> {
+    let text = text_of(disk, path)?;
+    let parse = || {
+        let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+        let Some(version) = lines.next() else { return Some(Offsets::new()) };
+        let count: usize = lines.next()?.parse().ok()?;
+        let entries = lines.map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [topic, index, offset] => Some((format!("{topic}-{index}"), Offset(offset.parse().ok()?))),
+            _ => None,
+        });
+        entries.collect::<Option<Offsets>>().filter(|entries| version == "0" && entries.len() == count)
+    };
+    parse()
+        .ok_or_else(|| OfflineError::unusable(path, "is damaged: it is not a list of partitions and offsets"))
+}
+
+/// Folders that Kafka was moving or deleting end in a word, and so are passed over.
+async fn partition_folders(disk: &Disk, dir: &Path) -> Result<Vec<(TopicName, usize)>, OfflineError> {
+    let entries = disk.io.list_dir(dir).await?;
+    let folders =
+        entries.iter().filter(|entry| entry.is_dir && entry.name != kraft::FOLDER).filter_map(|entry| {
+            let (topic, digits) = entry.name.rsplit_once('-')?;
+            let index = digits
+                .parse()
+                .ok()
+                .filter(|index: &usize| index.to_string() == digits && *index < MAX_PARTITIONS)?;
+            Some((TopicName::new(topic).ok()?, index))
+        });
+    Ok(folders.collect())
+}
