@@ -1,4 +1,4 @@
-# Three nodes on one host. In this folder: PEER_SECRET=$(openssl rand -hex 32) docker compose up
+# Three nodes on one host. In this directory: PEER_SECRET=$(openssl rand -hex 32) docker compose up
 # Other containers connect to node-1:9092, and the host to 127.0.0.1:19092, 29092 and 39092.
 name: ringlane
 

@@ -34,13 +34,13 @@ need_header() {
     [[ -e /usr/include/$1 ]] || apt_install "$2"
 }
 
-# need_venv FOLDER REQUIREMENTS
+# need_venv DIRECTORY REQUIREMENTS
 need_venv() {
-    local folder=$1 wanted=$2 installed=$1/requirements.txt
-    if cmp -s "$wanted" "$installed" && "$folder/bin/python" -c '' 2>/dev/null; then return; fi
+    local directory=$1 wanted=$2 installed=$1/requirements.txt
+    if cmp -s "$wanted" "$installed" && "$directory/bin/python" -c '' 2>/dev/null; then return; fi
     python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
-    python3 -m venv --clear "$folder"
-    "$folder/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted"
+    python3 -m venv --clear "$directory"
+    "$directory/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted"
     cp "$wanted" "$installed"
 }
 
@@ -54,25 +54,25 @@ need_quix_streams() {
 }
 
 need_kafkajs() {
-    local wanted=tests/e2e/kafkajs/package.json folder=$target/kafkajs
+    local wanted=tests/e2e/kafkajs/package.json directory=$target/kafkajs
     need_program node nodejs
-    if cmp -s "$wanted" "$folder/package.json" && [[ -d $folder/node_modules/kafkajs ]]; then return; fi
+    if cmp -s "$wanted" "$directory/package.json" && [[ -d $directory/node_modules/kafkajs ]]; then return; fi
     need_program npm npm
-    rm -rf "$folder"
-    mkdir -p "$folder"
-    cp "$wanted" "$folder"
-    npm install --prefix "$folder" --loglevel error --ignore-scripts --no-audit --no-fund
+    rm -rf "$directory"
+    mkdir -p "$directory"
+    cp "$wanted" "$directory"
+    npm install --prefix "$directory" --loglevel error --ignore-scripts --no-audit --no-fund
 }
 
 # Unpacked and not installed, since Debian's package would start a Prometheus server.
 need_promtool() {
-    local folder=$target/promtool
-    export PATH=$PATH:$folder/usr/bin
+    local directory=$target/promtool
+    export PATH=$PATH:$directory/usr/bin
     command -v promtool >/dev/null && return
     apt_update_for promtool
-    mkdir -p "$folder"
-    (cd "$folder" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; })
-    dpkg-deb --extract "$folder"/prom*.deb "$folder"
+    mkdir -p "$directory"
+    (cd "$directory" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; })
+    dpkg-deb --extract "$directory"/prom*.deb "$directory"
 }
 
 need_test_tools() {

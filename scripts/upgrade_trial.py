@@ -18,7 +18,6 @@ from acceptance.history import History, events
 from acceptance.run import Run
 from acceptance.stage import SecuredNode, Stage
 from acceptance.topics import CLICKS, PARTITIONS, REPLICAS
-
 from harness import fresh_name, until
 from harness.client import BROKER, SET
 from harness.errors import Error
@@ -137,18 +136,21 @@ class Trial:
                 assert values == [topic.encode()], f"{topic}-{partition} holds {values}"
 
     def level_at(self, node: SecuredNode) -> int:
-        """In the ApiVersions reply of a new node."""
+        """The finalized feature level in the ApiVersions response of an upgraded node."""
         client = {"client_software_name": "upgrade-trial", "client_software_version": "1"}
-        reply = node.call("ApiVersions", client, version=3)
-        supported = {it.name: (it.min_version, it.max_version) for it in reply.supported_features}
+        response = node.call("ApiVersions", client, version=3)
+        supported = {it.name: (it.min_version, it.max_version) for it in response.supported_features}
         assert supported[FEATURE] == (OLD_LEVEL, NEW_LEVEL), f"node {node.id} supports {supported}"
-        return int({it.name: it.max_version_level for it in reply.finalized_features}[FEATURE])
+        return int({it.name: it.max_version_level for it in response.finalized_features}[FEATURE])
 
     def await_level(self, level: int) -> None:
         until(lambda: all(self.level_at(it) == level for it in self.stage.running()), f"level {level}")
 
     def check_level(self, level: int) -> None:
-        """The released program shows none. It would stop at a higher one, which it cannot read."""
+        """Checks that upgraded nodes are at `level`.
+
+        The old release reports no level, and would stop at a higher one, which it cannot read.
+        """
         for node in self.stage.running():
             shown = self.stage.operate("status", via=node)["feature_level"]
             if node.binary == self.old:
@@ -159,7 +161,10 @@ class Trial:
                 )
 
     def try_repairing(self, node: SecuredNode) -> None:
-        """On a copy of its data. Old nodes could not follow a log that has skipped offsets."""
+        """Checks, on a copy of the node's data, that `log repair` refuses to skip offsets.
+
+        Old nodes could not follow such a log.
+        """
         topic, copy = self.stage.topic([node]), node.data_dir.with_name("copy")
         node.stop()
         shutil.copytree(node.data_dir, copy, ignore=shutil.ignore_patterns(f"{topic}-0"))
@@ -193,24 +198,24 @@ class Trial:
         node.log_path.rename(node.log_path.with_suffix(".refused"))
 
 
-def complaints(folder: Path) -> list[str]:
-    lines = [(log, line) for log in sorted(folder.glob("node-*/*.stderr")) for line in log.open()]
+def complaints(directory: Path) -> list[str]:
+    lines = [(log, line) for log in sorted(directory.glob("node-*/*.stderr")) for line in log.open()]
     return [f"{log}: {line.rstrip()}" for log, line in lines if "ERROR" in line or UNREADABLE.search(line)]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("old", "new", "folder"):
+    for name in ("old", "new", "directory"):
         parser.add_argument(name, type=lambda text: Path(text).resolve())
     arguments = parser.parse_args()
-    old, new, folder = arguments.old, arguments.new, arguments.folder
-    folder.mkdir(parents=True)
-    say(f"the history and the nodes' logs are in {folder}")
+    old, new, directory = arguments.old, arguments.new, arguments.directory
+    directory.mkdir(parents=True)
+    say(f"the history and the nodes' logs are in {directory}")
 
-    plan, path = Plan(SEED), folder / "history.jsonl"
+    plan, path = Plan(SEED), directory / "history.jsonl"
     # The harness prints each node's log when the node ends.
-    with redirect_stdout(None), Stage(old, folder) as stage, History(path) as history:
-        stage.open(lambda _: {"host": "127.0.0.1"}, Authority(folder), plan.shards, TOMBSTONE_S)
+    with redirect_stdout(None), Stage(old, directory) as stage, History(path) as history:
+        stage.open(lambda _: {"host": "127.0.0.1"}, Authority(directory), plan.shards, TOMBSTONE_S)
         # For the commands: only the new one shows the level.
         stage.binary = new
         run = Run(stage, None, history, plan, SEED, say)
@@ -221,7 +226,7 @@ def main() -> int:
     facts = Facts(events(path))
     counts = evidence.counts_of_work(facts) | {"topics made meanwhile": len(trial.topics)}
     say("\n".join(f"{count:>9} {what}" for what, count in counts.items()))
-    problems = describe(judge(facts)).splitlines() + complaints(folder)
+    problems = describe(judge(facts)).splitlines() + complaints(directory)
     problems += [f"there were no {what}" for what, count in counts.items() if not count]
     say("\n".join(problems) or "the upgrade lost and repeated nothing")
     return 1 if problems else 0

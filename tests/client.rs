@@ -8,7 +8,7 @@ use ringlane::client::{Acks, Batch, Client, Compression, Consumer, FileOffsetSto
 use ringlane::{Broker, Error, NewTopic, Record, StoredRecord};
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const MOMENT: Duration = Duration::from_millis(20);
 
 struct Rig {
@@ -40,7 +40,7 @@ fn filled(partitions: i32, records: i64) -> Rig {
 }
 
 fn next(consumer: &mut Consumer) -> Batch {
-    consumer.poll(PATIENCE).unwrap().expect("records come")
+    consumer.poll(TIMEOUT).unwrap().expect("records come")
 }
 
 fn offsets(batch: &Batch) -> Vec<i64> {
@@ -49,7 +49,7 @@ fn offsets(batch: &Batch) -> Vec<i64> {
 
 fn read_all(client: &Client) -> BTreeMap<(i32, i64), StoredRecord> {
     let (mut consumer, mut all) = (client.consumer("t").until_end(true).connect().unwrap(), BTreeMap::new());
-    while let Some(Batch { partition, records, .. }) = consumer.poll(PATIENCE).unwrap() {
+    while let Some(Batch { partition, records, .. }) = consumer.poll(TIMEOUT).unwrap() {
         all.extend(records.into_iter().map(|record| ((partition, record.offset), record)));
     }
     assert!(consumer.is_finished());
@@ -59,7 +59,7 @@ fn read_all(client: &Client) -> BTreeMap<(i32, i64), StoredRecord> {
 fn until(mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < PATIENCE, "timed out");
+        assert!(started.elapsed() < TIMEOUT, "timed out");
     }
 }
 
@@ -157,7 +157,7 @@ fn a_stopped_broker_is_reported_to_producer_and_consumer() {
     let mut consumer = client.consumer("t").start(StartPosition::Latest).connect().unwrap();
     rig.broker.close().wait().unwrap();
     assert_eq!(producer.send(&Record::new("lost")).unwrap().wait().unwrap_err().name(), "REQUEST_TIMED_OUT");
-    assert!(consumer.poll(PATIENCE).unwrap_err().message().contains("the broker has stopped"));
+    assert!(consumer.poll(TIMEOUT).unwrap_err().message().contains("the broker has stopped"));
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn a_consumer_seeks_commits_rewinds_and_resumes() {
 
     let mut consumer = connect();
     assert_eq!(consumer.stats().resumed_from, BTreeMap::from([(0, 3)]));
-    let failed = consumer.process::<Box<dyn std::error::Error>>(PATIENCE, |_| Err("not now".into()));
+    let failed = consumer.process::<Box<dyn std::error::Error>>(TIMEOUT, |_| Err("not now".into()));
     assert_eq!((failed.unwrap_err().to_string().as_str(), consumer.stats().commits), ("not now", 0));
     assert_eq!(offsets(&next(&mut consumer)), [3, 4]);
 }
@@ -193,7 +193,7 @@ fn a_consumer_seeks_commits_rewinds_and_resumes() {
 #[test]
 fn aborted_and_open_transactions_are_passed_over_unless_asked_for() {
     let rig = filled(1, 1);
-    let writer = rig.broker.handle().transactional_producer("w", PATIENCE).wait().unwrap();
+    let writer = rig.broker.handle().transactional_producer("w", TIMEOUT).wait().unwrap();
     writer.produce("t", 0, [Record::new("aborted")]).wait().unwrap();
     writer.abort().wait().unwrap();
     writer.produce("t", 0, [Record::new("committed")]).wait().unwrap();

@@ -11,7 +11,7 @@ use crate::table::{Table, Target};
 
 const ROUNDS: usize = 3;
 const STARTS: usize = 7;
-const SETTLE: Duration = Duration::from_secs(1);
+const QUIET_PERIOD: Duration = Duration::from_secs(1);
 const IDLE: Duration = Duration::from_secs(5);
 const WARMUP_BYTES: u64 = GIB / 4;
 const REPLAY_BYTES: u64 = 2 * GIB;
@@ -45,7 +45,7 @@ pub fn idle(rig: &Rig, table: &mut Table) -> Result<()> {
 
 /// Resident MiB and percent of a core, with no client.
 pub fn rest(broker: &Broker) -> Result<(f64, f64)> {
-    thread::sleep(SETTLE);
+    thread::sleep(QUIET_PERIOD);
     let cpu_before_s = broker.cpu_s()?;
     thread::sleep(IDLE);
     Ok((broker.resident_mib()?, 100.0 * (broker.cpu_s()? - cpu_before_s) / IDLE.as_secs_f64()))

@@ -13,7 +13,7 @@ use socket2::{Domain, Socket, Type};
 use crate::Result;
 use crate::rig::{Rig, output, ringlane};
 
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_micros(500);
 const LOG_TAIL_LINES: usize = 15;
 
@@ -49,7 +49,7 @@ pub struct Broker {
     ticks_per_s: f64,
     pub address: SocketAddr,
     pub started: Instant,
-    /// From `exec` until the first ApiVersions reply.
+    /// From `exec` until the first ApiVersions response.
     pub ready_after: Duration,
 }
 
@@ -129,7 +129,7 @@ impl Broker {
     pub fn await_ready(&mut self) -> Result<()> {
         while ask_api_versions(self.address).is_err() {
             self.check_running()?;
-            if self.started.elapsed() > PATIENCE {
+            if self.started.elapsed() > TIMEOUT {
                 return Err(self.failure("did not become ready"));
             }
             thread::sleep(POLL);
@@ -193,7 +193,7 @@ impl Broker {
 
     fn wait(&mut self) -> Result<ExitStatus> {
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < TIMEOUT {
             if let Some(status) = self.child.try_wait()? {
                 return Ok(status);
             }
@@ -248,12 +248,12 @@ pub fn free_address() -> Result<SocketAddr> {
 fn ask_api_versions(address: SocketAddr) -> io::Result<()> {
     // The size, key 18, version 0, correlation id 7 and a null client id.
     const REQUEST: [u8; 14] = [0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 7, 0xff, 0xff];
-    // After the reply's size: the correlation id, and no error.
-    const ANSWER: [u8; 6] = [0, 0, 0, 7, 0, 0];
+    // After the response's size: the correlation id, and no error.
+    const EXPECTED: [u8; 6] = [0, 0, 0, 7, 0, 0];
     let mut socket = TcpStream::connect(address)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     socket.write_all(&REQUEST)?;
-    let mut reply = [0; 10];
-    socket.read_exact(&mut reply)?;
-    if reply.ends_with(&ANSWER) { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
+    let mut response = [0; 10];
+    socket.read_exact(&mut response)?;
+    if response.ends_with(&EXPECTED) { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
 }

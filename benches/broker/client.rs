@@ -21,7 +21,7 @@ use kafka_protocol::records::{
 };
 
 use crate::Result;
-use crate::broker::{Broker, PATIENCE};
+use crate::broker::{Broker, TIMEOUT};
 use crate::load::TOPIC;
 
 const FETCH_BYTES: i32 = 4 << 20;
@@ -31,7 +31,7 @@ pub struct Client(BufReader<TcpStream>);
 impl Client {
     pub fn connect(broker: &Broker) -> Result<Self> {
         let socket = TcpStream::connect(broker.address)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         socket.set_nodelay(true)?;
         Ok(Self(BufReader::new(socket)))
     }
@@ -53,8 +53,8 @@ impl Client {
             .with_num_partitions(partitions)
             .with_replication_factor(replicas)
             .with_configs(configs);
-        let reply = self.call(&CreateTopicsRequest::default().with_topics(vec![topic]), 4)?;
-        reply.topics.iter().try_for_each(|topic| check(topic.error_code))
+        let response = self.call(&CreateTopicsRequest::default().with_topics(vec![topic]), 4)?;
+        response.topics.iter().try_for_each(|topic| check(topic.error_code))
     }
 
     pub fn layout(&mut self) -> Result<MetadataResponse> {
@@ -72,8 +72,8 @@ impl Client {
         let topic = TopicData::default()
             .with_topic_name(TopicName("__cluster_metadata".into()))
             .with_partitions(vec![PartitionData::default()]);
-        let reply = self.call(&DescribeQuorumRequest::default().with_topics(vec![topic]), 0)?;
-        let quorum = reply.topics.iter().flat_map(|topic| &topic.partitions).next();
+        let response = self.call(&DescribeQuorumRequest::default().with_topics(vec![topic]), 0)?;
+        let quorum = response.topics.iter().flat_map(|topic| &topic.partitions).next();
         Ok(quorum.ok_or("the broker did not describe the quorum")?.leader_id.0)
     }
 
@@ -91,9 +91,9 @@ impl Client {
             .with_partition_data(partitions.iter().map(data).collect());
         let request =
             ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![topic]);
-        let answers =
+        let entries =
             self.call(&request, 7)?.responses.into_iter().flat_map(|topic| topic.partition_responses);
-        Ok(answers.filter(|answer| answer.error_code == 0).map(|answer| answer.index).collect())
+        Ok(entries.filter(|entry| entry.error_code == 0).map(|entry| entry.index).collect())
     }
 
     pub fn replace_settings(&mut self, settings: &[(&'static str, &'static str)]) -> Result<()> {
@@ -105,8 +105,8 @@ impl Client {
             .with_resource_type(TOPIC_RESOURCE)
             .with_resource_name(TOPIC.into())
             .with_configs(configs.collect());
-        let reply = self.call(&AlterConfigsRequest::default().with_resources(vec![resource]), 1)?;
-        reply.responses.iter().try_for_each(|response| check(response.error_code))
+        let response = self.call(&AlterConfigsRequest::default().with_resources(vec![resource]), 1)?;
+        response.responses.iter().try_for_each(|response| check(response.error_code))
     }
 
     /// Fails unless every partition is in service.
@@ -114,29 +114,29 @@ impl Client {
         let partitions = (0..partitions as i32)
             .map(|index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(-1));
         let topic = ListOffsetsTopic::default().with_name(name()).with_partitions(partitions.collect());
-        let reply = self.call(&ListOffsetsRequest::default().with_topics(vec![topic]), 1)?;
-        let answers = reply.topics.iter().flat_map(|topic| &topic.partitions);
-        answers.map(|answer| check(answer.error_code).map(|()| answer.offset)).collect()
+        let response = self.call(&ListOffsetsRequest::default().with_topics(vec![topic]), 1)?;
+        let entries = response.topics.iter().flat_map(|topic| &topic.partitions);
+        entries.map(|entry| check(entry.error_code).map(|()| entry.offset)).collect()
     }
 
     /// One batch, with a record for each key.
     pub fn append(&mut self, keys: impl Iterator<Item = Bytes>, value: &Bytes) -> Result<()> {
         let partition = PartitionProduceData::default().with_records(Some(batch(keys, value)?));
         let topic = TopicProduceData::default().with_name(name()).with_partition_data(vec![partition]);
-        let reply = self.call(&ProduceRequest::default().with_acks(-1).with_topic_data(vec![topic]), 7)?;
-        reply
+        let response = self.call(&ProduceRequest::default().with_acks(-1).with_topic_data(vec![topic]), 7)?;
+        response
             .responses
             .iter()
             .flat_map(|topic| &topic.partition_responses)
-            .try_for_each(|answer| check(answer.error_code))
+            .try_for_each(|entry| check(entry.error_code))
     }
 
     pub fn fetch(&mut self, offset: i64) -> Result<Vec<Record>> {
-        let reply = self.call(&fetch_from(offset), 4)?;
+        let response = self.call(&fetch_from(offset), 4)?;
         let mut records = Vec::new();
-        for answer in reply.responses.into_iter().flat_map(|topic| topic.partitions) {
-            check(answer.error_code)?;
-            let batches = RecordBatchDecoder::decode_all(&mut answer.records.unwrap_or_default())?;
+        for entry in response.responses.into_iter().flat_map(|topic| topic.partitions) {
+            check(entry.error_code)?;
+            let batches = RecordBatchDecoder::decode_all(&mut entry.records.unwrap_or_default())?;
             records.extend(batches.into_iter().flat_map(|batch| batch.records));
         }
         Ok(records)
@@ -154,11 +154,11 @@ impl Client {
     pub fn receive<R: Request>(&mut self, version: i16) -> Result<R::Response> {
         let mut size = [0; 4];
         self.0.read_exact(&mut size)?;
-        let mut reply = vec![0; u32::from_be_bytes(size) as usize];
-        self.0.read_exact(&mut reply)?;
-        let mut reply = Bytes::from(reply);
-        ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
-        Ok(R::Response::decode(&mut reply, version)?)
+        let mut response = vec![0; u32::from_be_bytes(size) as usize];
+        self.0.read_exact(&mut response)?;
+        let mut response = Bytes::from(response);
+        ResponseHeader::decode(&mut response, R::Response::header_version(version))?;
+        Ok(R::Response::decode(&mut response, version)?)
     }
 }
 

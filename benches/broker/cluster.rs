@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::broker::{Broker, PATIENCE, Voter};
+use crate::broker::{Broker, TIMEOUT, Voter};
 use crate::client::Client;
 use crate::load::{BULK, BULK_PARTITIONS, Job, Sample};
 use crate::rig::{Rig, ms_since};
@@ -17,7 +17,7 @@ const ROUNDS: usize = 3;
 const FEW_PARTITIONS: usize = 10;
 const MANY_PARTITIONS: f64 = 3000.0;
 /// Longer than the time to a checkpoint, so that the last writes are no longer being paid for.
-const SETTLE: Duration = Duration::from_secs(7);
+const QUIET_PERIOD: Duration = Duration::from_secs(7);
 const IDLE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
 
@@ -94,7 +94,7 @@ impl<'a> Cluster<'a> {
 
     fn busiest_idle_percent(&self) -> Result<f64> {
         let cpu_s = || self.running.values().map(Broker::cpu_s).collect::<Result<Vec<_>>>();
-        thread::sleep(SETTLE);
+        thread::sleep(QUIET_PERIOD);
         let before = cpu_s()?;
         thread::sleep(IDLE);
         let most_s = cpu_s()?.iter().zip(before).map(|(after, before)| after - before).fold(0.0, f64::max);
@@ -190,7 +190,7 @@ impl<'a> Cluster<'a> {
 pub fn until(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !is_done()? {
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > TIMEOUT {
             return Err(format!("timed out waiting for {what}").into());
         }
         thread::sleep(POLL);

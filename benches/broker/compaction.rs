@@ -22,7 +22,7 @@ const NEW: Bytes = Bytes::from_static(&[b'n'; 64]);
 const POLL: Duration = Duration::from_millis(2);
 /// Compaction is over once the broker has used no more than this CPU time in this long.
 const REST: (f64, Duration) = (0.05, Duration::from_secs(2));
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 struct Run {
     seconds: f64,
@@ -95,7 +95,7 @@ fn watch(broker: &Broker) -> Result<Run> {
     let (mut passes, mut ended) = (0, broker.ready_after);
     let (mut busy_at, mut busy_cpu_s) = (Instant::now(), broker.cpu_s()?);
     while passes == 0 || busy_at.elapsed() < REST.1 {
-        if broker.started.elapsed() > PATIENCE {
+        if broker.started.elapsed() > TIMEOUT {
             return Err(broker.failure("did not finish compacting"));
         }
         thread::sleep(POLL);

@@ -34,14 +34,14 @@ enum Manner {
     HalfSent,
     Trickling,
     DeafToRecords,
-    DeafToSmallReplies,
+    DeafToSmallResponses,
     Junk,
 }
 
 /// A tenth of the crowd each.
 const MANNERS: [Manner; 10] = {
     use Manner::*;
-    [Idle, Idle, Idle, HalfSent, HalfSent, Trickling, Trickling, DeafToRecords, DeafToSmallReplies, Junk]
+    [Idle, Idle, Idle, HalfSent, HalfSent, Trickling, Trickling, DeafToRecords, DeafToSmallResponses, Junk]
 };
 
 struct Nuisance {
@@ -56,7 +56,7 @@ impl Nuisance {
             Manner::HalfSent => [&32_000_u32.to_be_bytes()[..], &[0; 30_000]].concat(),
             Manner::Trickling => [&(90_u32 << 20).to_be_bytes()[..], &[0; 1000]].concat(),
             Manner::DeafToRecords => frame(&fetch_from(0), 4)?.repeat(200),
-            Manner::DeafToSmallReplies => frame(&ApiVersionsRequest::default(), 0)?.repeat(100),
+            Manner::DeafToSmallResponses => frame(&ApiVersionsRequest::default(), 0)?.repeat(100),
             Manner::Junk => (0..256).map(|_| random.random()).collect(),
         };
         let mut socket = TcpStream::connect(broker.address)?;
@@ -71,7 +71,7 @@ impl Nuisance {
             Manner::Idle | Manner::HalfSent => return Ok(()),
             Manner::Trickling | Manner::Junk => vec![0],
             Manner::DeafToRecords => frame(&fetch_from(0), 4)?,
-            Manner::DeafToSmallReplies => frame(&ApiVersionsRequest::default(), 0)?.repeat(10),
+            Manner::DeafToSmallResponses => frame(&ApiVersionsRequest::default(), 0)?.repeat(10),
         };
         if self.socket.write(&more).is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock) {
             *self = Self::arrive(broker, self.manner, random)?;
@@ -115,7 +115,7 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
     broker.stop()
 }
 
-/// Consumers whose partition limit is far below the batches on disk all fetch at once, and then take their replies.
+/// Consumers whose partition limit is far below the batches on disk all fetch at once, and then take their responses.
 pub fn large_first_batches(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
     let (dir, count) = (rig.scratch()?, (EAGER_CONSUMERS * scale) as usize);
     rig.allow_open_files(2 * count + 1024)?;

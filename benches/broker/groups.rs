@@ -9,7 +9,7 @@ use kafka_protocol::messages::{JoinGroupRequest, ListGroupsRequest, OffsetCommit
 
 use crate::Result;
 use crate::basics::rest;
-use crate::broker::{Broker, PATIENCE};
+use crate::broker::{Broker, TIMEOUT};
 use crate::client::{Client, check};
 use crate::members::{COMMIT, JOIN, Member, SYNC, assignment, check_commit};
 use crate::rig::{Rig, ms_since};
@@ -63,10 +63,10 @@ fn many_groups(rig: &Rig, count: usize, table: &mut Table) -> Result<()> {
     let mut times_ms = Vec::new();
     for _ in 0..ROUNDS {
         let started = Instant::now();
-        let reply = client.call(&ListGroupsRequest::default(), 4)?;
+        let response = client.call(&ListGroupsRequest::default(), 4)?;
         times_ms.push(ms_since(started));
-        check(reply.error_code)?;
-        let stable = reply.groups.iter().filter(|group| &*group.group_state == "Stable").count();
+        check(response.error_code)?;
+        let stable = response.groups.iter().filter(|group| &*group.group_state == "Stable").count();
         if stable != count {
             return Err(broker.failure(&format!("lists {stable} of {count} groups as stable")));
         }
@@ -106,9 +106,9 @@ fn rebalance(members: &mut [(Member, Client)], round: u8) -> Result<f64> {
         client.send(&member.sync(joined, |id| places[id])?, SYNC)?;
     }
     for (member, client) in members {
-        let reply = client.receive::<SyncGroupRequest>(SYNC)?;
-        check(reply.error_code)?;
-        if reply.assignment != assignment(places[&member.id])? {
+        let response = client.receive::<SyncGroupRequest>(SYNC)?;
+        check(response.error_code)?;
+        if response.assignment != assignment(places[&member.id])? {
             return Err("a member did not get the assignment that its leader gave it".into());
         }
     }
@@ -198,7 +198,7 @@ fn load(rig: &Rig, groups: usize, rewrites: i64, table: &mut Table) -> Result<f6
 
 fn await_cleaner(broker: &Broker) -> Result<()> {
     let (started, passes) = (Instant::now(), || broker.compactions());
-    while started.elapsed() < PATIENCE {
+    while started.elapsed() < TIMEOUT {
         let before = passes();
         thread::sleep(CLEANER_REST);
         if passes() == before {

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::broker::{Broker, PATIENCE};
+use crate::broker::{Broker, TIMEOUT};
 use crate::client::Client;
 use crate::load::{Background, SCATTERED};
 use crate::rig::Rig;
@@ -62,7 +62,7 @@ fn run(rig: &Rig, (partitions, options): (usize, String), scale: f64) -> Result<
     client.create_topic(partitions as i32)?;
     let (mut load, started) = (Background::start(&broker, &options)?, Instant::now());
     let mut records = || client.end_offsets(partitions).map(|ends| ends.iter().sum::<i64>());
-    while records().unwrap_or(0) == 0 && started.elapsed() < PATIENCE && load.is_running()? {
+    while records().unwrap_or(0) == 0 && started.elapsed() < TIMEOUT && load.is_running()? {
         thread::sleep(POLL);
     }
     thread::sleep(WARMUP.mul_f64(scale));

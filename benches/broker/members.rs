@@ -15,7 +15,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Encodable, Request, StrBytes};
 
 use crate::Result;
-use crate::broker::PATIENCE;
+use crate::broker::TIMEOUT;
 use crate::client::{Client, check, name};
 
 pub const JOIN: i16 = 5;
@@ -24,7 +24,7 @@ pub const COMMIT: i16 = 7;
 const FETCH: i16 = 5;
 /// Longer than any run, so that members need no heartbeats.
 const SESSION_MS: i32 = 1_800_000;
-/// Few enough that requests and replies fit the sockets' buffers.
+/// Few enough that requests and responses fit the sockets' buffers.
 const PIPELINED: usize = 64;
 const POLL: Duration = Duration::from_millis(1);
 
@@ -101,8 +101,8 @@ pub fn assignment(partition: i32) -> Result<Bytes> {
     versioned(&ConsumerProtocolAssignment::default().with_assigned_partitions(vec![topic]))
 }
 
-pub fn check_commit(reply: &OffsetCommitResponse) -> Result<()> {
-    reply.topics.iter().flat_map(|topic| &topic.partitions).try_for_each(|answer| check(answer.error_code))
+pub fn check_commit(response: &OffsetCommitResponse) -> Result<()> {
+    response.topics.iter().flat_map(|topic| &topic.partitions).try_for_each(|entry| check(entry.error_code))
 }
 
 fn versioned(message: &impl Encodable) -> Result<Bytes> {
@@ -123,11 +123,13 @@ impl Client {
     /// Asks for the ids with which the members then join.
     pub fn enrol(&mut self, members: &mut [Member]) -> Result<()> {
         let requests = members.iter().map(|member| member.join(0)).collect::<Result<Vec<_>>>()?;
-        for (member, reply) in members.iter_mut().zip(self.call_all(&requests, JOIN)?) {
-            if reply.error_code != ResponseError::MemberIdRequired.code() {
-                return Err(format!("a first JoinGroup was answered with code {}", reply.error_code).into());
+        for (member, response) in members.iter_mut().zip(self.call_all(&requests, JOIN)?) {
+            if response.error_code != ResponseError::MemberIdRequired.code() {
+                return Err(
+                    format!("a first JoinGroup was answered with code {}", response.error_code).into()
+                );
             }
-            member.id = reply.member_id;
+            member.id = response.member_id;
         }
         Ok(())
     }
@@ -138,8 +140,9 @@ impl Client {
         self.enrol(&mut members)?;
         let joins = members.iter().map(|member| member.join(0)).collect::<Result<Vec<_>>>()?;
         let joined = members.iter_mut().zip(self.call_all(&joins, JOIN)?);
-        let syncs = joined.map(|(member, reply)| member.sync(reply, |_| 0)).collect::<Result<Vec<_>>>()?;
-        self.call_all(&syncs, SYNC)?.iter().try_for_each(|reply| check(reply.error_code))?;
+        let syncs =
+            joined.map(|(member, response)| member.sync(response, |_| 0)).collect::<Result<Vec<_>>>()?;
+        self.call_all(&syncs, SYNC)?.iter().try_for_each(|response| check(response.error_code))?;
         Ok(members)
     }
 
@@ -151,37 +154,37 @@ impl Client {
     /// Each group's offsets, once its coordinator has loaded.
     pub fn await_offsets(&mut self, members: &[Member]) -> Result<Vec<Vec<i64>>> {
         let (started, mut offsets) = (Instant::now(), Vec::new());
-        let is_early = |reply: &OffsetFetchResponse| {
-            ResponseError::try_from_code(reply.error_code).is_some_and(|error| error.is_retriable())
+        let is_early = |response: &OffsetFetchResponse| {
+            ResponseError::try_from_code(response.error_code).is_some_and(|error| error.is_retriable())
         };
         let request = |member: &Member| {
             OffsetFetchRequest::default().with_group_id(member.group.clone()).with_topics(None)
         };
         for chunk in members.chunks(PIPELINED) {
             let requests: Vec<_> = chunk.iter().map(request).collect();
-            for (request, mut reply) in requests.iter().zip(self.call_all(&requests, FETCH)?) {
-                while is_early(&reply) && started.elapsed() < PATIENCE {
-                    reply = self.call(request, FETCH)?;
-                    if is_early(&reply) {
+            for (request, mut response) in requests.iter().zip(self.call_all(&requests, FETCH)?) {
+                while is_early(&response) && started.elapsed() < TIMEOUT {
+                    response = self.call(request, FETCH)?;
+                    if is_early(&response) {
                         thread::sleep(POLL);
                     }
                 }
-                check(reply.error_code)?;
-                let answers = reply.topics.iter().flat_map(|topic| &topic.partitions);
-                offsets.push(answers.map(|answer| answer.committed_offset).collect());
+                check(response.error_code)?;
+                let entries = response.topics.iter().flat_map(|topic| &topic.partitions);
+                offsets.push(entries.map(|entry| entry.committed_offset).collect());
             }
         }
         Ok(offsets)
     }
 
     fn call_all<R: Request>(&mut self, requests: &[R], version: i16) -> Result<Vec<R::Response>> {
-        let mut replies = Vec::new();
+        let mut responses = Vec::new();
         for chunk in requests.chunks(PIPELINED) {
             chunk.iter().try_for_each(|request| self.send(request, version))?;
             for _ in chunk {
-                replies.push(self.receive::<R>(version)?);
+                responses.push(self.receive::<R>(version)?);
             }
         }
-        Ok(replies)
+        Ok(responses)
     }
 }

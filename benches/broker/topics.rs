@@ -18,7 +18,7 @@ const ROUNDS: usize = 5;
 const LARGE_PARTITIONS: f64 = 10_000.0;
 const FEW_PARTITIONS: usize = 10;
 const CREATE_VERSION: i16 = 4;
-/// For the large topic to be committed, so that its folders are being made.
+/// For the large topic to be committed, so that its directories are being made.
 const HEAD_START: Duration = Duration::from_millis(500);
 
 pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
@@ -85,6 +85,6 @@ fn creation(name: String, partitions: i32, replicas: usize) -> CreateTopicsReque
 }
 
 fn await_creation(client: &mut Client) -> Result<()> {
-    let reply = client.receive::<CreateTopicsRequest>(CREATE_VERSION)?;
-    reply.topics.iter().try_for_each(|topic| check(topic.error_code))
+    let response = client.receive::<CreateTopicsRequest>(CREATE_VERSION)?;
+    response.topics.iter().try_for_each(|topic| check(topic.error_code))
 }

@@ -121,9 +121,9 @@ fn await_stable(leader: &Broker, index: i32, end: i64) -> Result<()> {
     let request = ListOffsetsRequest::default().with_isolation_level(1).with_topics(vec![topic]);
     let mut client = Client::connect(leader)?;
     until(&format!("partition {index} to be stable up to offset {end}"), || {
-        let answer = client.call(&request, 2)?.topics.into_iter().flat_map(|topic| topic.partitions).next();
-        let answer = answer.ok_or("the broker gave no offset")?;
-        check(answer.error_code).map(|()| answer.offset >= end)
+        let entry = client.call(&request, 2)?.topics.into_iter().flat_map(|topic| topic.partitions).next();
+        let entry = entry.ok_or("the broker gave no offset")?;
+        check(entry.error_code).map(|()| entry.offset >= end)
     })
 }
 

@@ -58,9 +58,9 @@ impl Transactor {
             .with_transaction_timeout_ms(TIMEOUT_MS);
         until("a transaction coordinator", || {
             new.coordinator = new.find(TRANSACTION_KEY)?;
-            let reply = new.node(new.coordinator)?.call(&request, 1)?;
-            new.producer = (reply.producer_id.0, reply.producer_epoch);
-            is_served(reply.error_code)
+            let response = new.node(new.coordinator)?.call(&request, 1)?;
+            new.producer = (response.producer_id.0, response.producer_epoch);
+            is_served(response.error_code)
         })?;
         if sends_offsets {
             new.group_coordinator = Some(new.find(GROUP_KEY)?);
@@ -69,7 +69,7 @@ impl Transactor {
         Ok(new)
     }
 
-    /// Gives the time from EndTxn to its answer. Nothing is retried, so CONCURRENT_TRANSACTIONS fails the run.
+    /// Gives the time from EndTxn to its response. Nothing is retried, so CONCURRENT_TRANSACTIONS fails the run.
     pub fn transact(&mut self) -> Result<Duration> {
         self.add_partitions()?;
         self.write()?;
@@ -110,9 +110,9 @@ impl Transactor {
         let request = FindCoordinatorRequest::default().with_key(self.id.clone()).with_key_type(key_type);
         let (client, mut node) = (self.connections.values_mut().next().ok_or("no node is running")?, -1);
         until("a coordinator", || {
-            let reply = client.call(&request, 1)?;
-            node = reply.node_id.0;
-            is_served(reply.error_code)
+            let response = client.call(&request, 1)?;
+            node = response.node_id.0;
+            is_served(response.error_code)
         })?;
         Ok(node)
     }
@@ -131,8 +131,8 @@ impl Transactor {
             .with_v3_and_below_producer_epoch(self.producer.1)
             .with_v3_and_below_topics(vec![topic]);
         let topics = self.node(self.coordinator)?.call(&request, 1)?.results_by_topic_v3_and_below;
-        let mut answers = topics.iter().flat_map(|topic| &topic.results_by_partition);
-        answers.try_for_each(|answer| check(answer.partition_error_code))
+        let mut entries = topics.iter().flat_map(|topic| &topic.results_by_partition);
+        entries.try_for_each(|entry| check(entry.partition_error_code))
     }
 
     /// One record to each partition, with all leaders at work at once.
@@ -154,8 +154,8 @@ impl Transactor {
         }
         for leader in self.partitions.clone().into_keys() {
             let topics = self.node(leader)?.receive::<ProduceRequest>(PRODUCE)?.responses;
-            let mut answers = topics.iter().flat_map(|topic| &topic.partition_responses);
-            answers.try_for_each(|answer| check(answer.error_code))?;
+            let mut entries = topics.iter().flat_map(|topic| &topic.partition_responses);
+            entries.try_for_each(|entry| check(entry.error_code))?;
         }
         Ok(())
     }
@@ -177,7 +177,7 @@ impl Transactor {
             .with_group_id(self.id.clone().into())
             .with_topics(vec![topic]);
         let topics = self.node(group_coordinator)?.call(&request, 2)?.topics;
-        topics.iter().flat_map(|topic| &topic.partitions).try_for_each(|answer| check(answer.error_code))
+        topics.iter().flat_map(|topic| &topic.partitions).try_for_each(|entry| check(entry.error_code))
     }
 }
 

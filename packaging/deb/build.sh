@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the Debian package, and prints its path.
-# Usage: packaging/deb/build.sh [BINARY [FOLDER]]. By default it builds a release binary, and writes to target.
+# Usage: packaging/deb/build.sh [BINARY [DIRECTORY]].
+# By default it builds a release binary, and writes to target.
 set -euo pipefail
 umask 022
 root=$(realpath "$(dirname "$0")/../..")
@@ -9,7 +10,7 @@ if (($# == 0)); then
     cargo build --release --locked --manifest-path "$root/Cargo.toml" --target-dir "$target"
 fi
 binary=${1:-$target/release/ringlane}
-folder=${2:-$target}
+directory=${2:-$target}
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -52,7 +53,7 @@ Description: durable message broker that speaks Kafka's protocol
  acknowledged record survives power loss.
 CONTROL
 
-package=$folder/ringlane_${version#ringlane }_$architecture.deb
-mkdir -p "$folder"
+package=$directory/ringlane_${version#ringlane }_$architecture.deb
+mkdir -p "$directory"
 dpkg-deb --root-owner-group -Zgzip --build "$tree" "$package" >&2
 echo "$package"

@@ -8,16 +8,17 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "acceptance")
 
-from harness.broker import PROMPT_UPKEEP, Broker  # noqa: E402
+from harness.broker import PROMPT_MAINTENANCE, Broker  # noqa: E402
 from harness.client import Client  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
 from harness.network import INSIDE  # noqa: E402
+from harness.paths import REPOSITORY  # noqa: E402
 from harness.security import Authority  # noqa: E402
 from harness.transactions import PROMPT_TRANSACTIONS  # noqa: E402
 
 
 def pytest_addoption(parser):
-    debug_build = Path(__file__).resolve().parents[2] / "target/debug/ringlane"
+    debug_build = REPOSITORY / "target/debug/ringlane"
     parser.addoption("--binary", type=Path, default=debug_build, help="the ringlane program to test")
     parser.addoption(
         "--bootstrap",
@@ -58,9 +59,9 @@ def address(request, tmp_path_factory):
     if given := request.config.getoption("--bootstrap"):
         yield given
         return
-    folder = tmp_path_factory.mktemp("shared")
-    settings = PROMPT_UPKEEP | PROMPT_TRANSACTIONS
-    with Broker(request.getfixturevalue("binary"), folder, settings=settings) as broker:
+    directory = tmp_path_factory.mktemp("shared")
+    settings = PROMPT_MAINTENANCE | PROMPT_TRANSACTIONS
+    with Broker(request.getfixturevalue("binary"), directory, settings=settings) as broker:
         yield broker.start().address
 
 

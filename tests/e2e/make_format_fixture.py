@@ -14,16 +14,14 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from test_import import NODE_ID, Kafka, stored, take
-from test_quotas import FETCH, PRODUCE, alter
-
 from harness import until
 from harness.client import BROKER, DELETE, SET
 from harness.cluster import QUORUM, Cluster
 from harness.commands import Commands
 from harness.errors import Error
-from harness.formats import FIXTURES, METADATA, SETTINGS, TIMELESS, paths_in, run, survey
+from harness.formats import METADATA, SETTINGS, TIMELESS, paths_in, run, survey
 from harness.groups import Group, Member
+from harness.paths import FIXTURES
 from harness.records import CODECS, Record, batch, flip_a_bit
 from harness.security import (
     ACLS_ON,
@@ -41,6 +39,8 @@ from harness.security import (
     with_root,
 )
 from harness.transactions import Producer
+from security.test_quotas import FETCH, PRODUCE, alter
+from tools.test_import import NODE_ID, Kafka, stored, take
 
 SMALL = {
     "offsets.topic.num.partitions": 2,
@@ -49,9 +49,9 @@ SMALL = {
     "log.wal.bytes": 1 << 20,
     "broker.rack": "north",
 }
-OPEN_DOOR = TIMELESS | SMALL | ACLS_ON | {"super.users": "User:ANONYMOUS"}
+ANONYMOUS_SUPERUSER = TIMELESS | SMALL | ACLS_ON | {"super.users": "User:ANONYMOUS"}
 SHORT_SEGMENTS = {"segment.bytes": 400, "index.interval.bytes": 50}
-MOVE_RATE = "follower.replication.throttled.rate"
+REASSIGNMENT_RATE = "follower.replication.throttled.rate"
 FIRST_TIME = 1_700_000_000_000
 ABOUT = [
     "killed/ is a data directory after kill -9. stopped/ is the same after a start and a clean stop.",
@@ -68,19 +68,19 @@ def succeed(binary, *arguments):
     return done.stdout.strip()
 
 
-def set_live(client, node, key, value):
+def set_dynamic(client, node, key, value):
     edit = (DELETE, key, None) if value is None else (SET, key, str(value))
     assert client.edit_configs(str(node), [edit], BROKER).error_code == Error.NONE
 
 
 class Life:
-    """One node's, whose steps are in the order in which `main` takes them."""
+    """The steps that one node goes through to produce a fixture, in the order in which `main` calls them."""
 
     def __init__(self, cluster, root):
         self.cluster, self.root, self.binary = cluster, root, cluster.binary
-        self.node = cluster.add(NODE_ID, settings=OPEN_DOOR)
+        self.node = cluster.add(NODE_ID, settings=ANONYMOUS_SUPERUSER)
         self.data = self.node.data_dir = root / "killed"
-        self.aside, self.time = cluster.folder / "aside", FIRST_TIME
+        self.aside, self.time = cluster.directory / "aside", FIRST_TIME
         self.notes = {"passwords": dict([ROOT]), "retries": [], "planted": []}
 
     def record(self, value, key=None, headers=()):
@@ -91,10 +91,13 @@ class Life:
         if self.node.process:
             self.node.stop()
         self.node.peer, self.node.settings = None, SETTINGS | SMALL | settings
-        return self.node.start().client().login(*ROOT)
+        return self.node.start().client().authenticate(*ROOT)
 
-    def lay_down_policy(self, client, user, mechanism):
-        """Once for the snapshot, and once for the entries after it."""
+    def write_security_and_settings(self, client, user, mechanism):
+        """Writes users, ACLs, quotas and dynamic settings.
+
+        It runs once before the metadata snapshot, and once after it.
+        """
         password = self.notes["passwords"][user] = f"{user}'s password"
         changes = {"upsertions": [upsertion(user, password, mechanism, 4100)]}
         assert client.call("AlterUserScramCredentials", changes).results[0].error_code == Error.NONE
@@ -110,10 +113,10 @@ class Life:
         with_root(self.node).start().stop()
         shutil.copytree(self.data, self.root / "young")
         client = self.node.start().client()
-        set_live(client, "", "log.retention.ms", -1)
-        set_live(client, "", "num.partitions", 3)
-        set_live(client, NODE_ID, "message.max.bytes", 500_000)
-        self.lay_down_policy(client, "ada", SHA_256)
+        set_dynamic(client, "", "log.retention.ms", -1)
+        set_dynamic(client, "", "num.partitions", 3)
+        set_dynamic(client, NODE_ID, "message.max.bytes", 500_000)
+        self.write_security_and_settings(client, "ada", SHA_256)
         rule = acl("every-word", "Write", "txn", "t")
         grant(client, *[rule | {"operation": code} for code in range(2, 15)])
         grant(client, *[rule | {"resource_type": code} for code in (6, 7)])
@@ -124,8 +127,8 @@ class Life:
         client.append("moved", batch([self.record(b"before the move " * 4)]))
         client.producer()
 
-        guest = self.cluster.add(NODE_ID + 1, [self.node], settings=OPEN_DOOR).start()
-        set_live(client, "", MOVE_RATE, 1)
+        guest = self.cluster.add(NODE_ID + 1, [self.node], settings=ANONYMOUS_SUPERUSER).start()
+        set_dynamic(client, "", REASSIGNMENT_RATE, 1)
         assert client.reassign("moved", [guest.id]).error_code == Error.NONE
         first, filler = min((self.data / METADATA).glob("*.log")), 0
         while first.exists():
@@ -134,12 +137,12 @@ class Life:
         return client, guest
 
     def write_each_command(self, client, guest):
-        self.lay_down_policy(client, "bob", SHA_512)
+        self.write_security_and_settings(client, "bob", SHA_512)
         revoke_all(client, "revoked")
         assert alter(client, {"client-id": "removed"}, FETCH, None) == Error.NONE
-        set_live(client, "", "num.partitions", None)
-        set_live(client, NODE_ID, "fetch.max.bytes", 9_000_000)
-        set_live(client, "", MOVE_RATE, 50_000_000)
+        set_dynamic(client, "", "num.partitions", None)
+        set_dynamic(client, NODE_ID, "fetch.max.bytes", 9_000_000)
+        set_dynamic(client, "", REASSIGNMENT_RATE, 50_000_000)
         assert client.grow("records", 2).error_code == Error.NONE
         client.configure("records", {"max.message.bytes": 100_000})
         self.cluster.await_state("moved", lambda it: it.replica_nodes == [guest.id], "the move")
@@ -153,7 +156,7 @@ class Life:
             self.cluster.operate(change, guest.id)
             self.cluster.await_nodes([NODE_ID, guest.id], voters)
         guest.stop()
-        # This outlasts the patience of `until`. With no other member left, a node that opens the fixture
+        # This outlasts the timeout of `until`. With no other member left, a node that opens the fixture
         # calls no address that is stored in it.
         while client.call("DescribeQuorum", QUORUM).topics[0].partitions[0].observers:
             client.fetch("moved", 2, max_wait_ms=1000)
@@ -186,7 +189,7 @@ class Life:
         assert client.delete_records("records", 2).error_code == Error.NONE
         self.lasting = lasting
 
-        # A folder in the way of a new topic is set aside.
+        # A directory in the way of a new topic is set aside.
         shutil.copytree(self.aside / "deleted-by-ada-0", self.data / "repaired-0")
         client.topic(name="repaired")
         client.topic(name="torn", configs={"message.timestamp.type": "LogAppendTime", "durability": "write"})
@@ -205,7 +208,7 @@ class Life:
 
     def work_offline(self):
         self.node.stop()
-        kafka = Kafka(self.cluster.folder / "kafka")
+        kafka = Kafka(self.cluster.directory / "kafka")
         identity = f"node.id={NODE_ID}\nversion=1\ncluster.id={self.cluster_id}\n"
         (kafka.path / "meta.properties").write_text(identity)
         kafka.topic("imported", (0, stored(0, [self.record(b"from Kafka")], epoch=3)))
@@ -219,11 +222,11 @@ class Life:
             succeed(self.binary.parent / "examples/key_value_store", self.data, *commands)
 
     def compact(self):
-        folder = self.node.partition_dir("compacted")
-        shutil.copytree(folder, self.aside / "uncompacted")
+        directory = self.node.partition_dir("compacted")
+        shutil.copytree(directory, self.aside / "uncompacted")
         client = self.restart(**{"log.cleaner.enable": "true", "log.cleaner.backoff.ms": 10})
         client.configure("compacted", {"segment.bytes": 10_000, "cleanup.policy": "compact"})
-        until(lambda: f"compacted {folder}" in self.node.log, "the compaction")
+        until(lambda: f"compacted {directory}" in self.node.log, "the compaction")
 
     def coordinate(self):
         client = self.restart()
@@ -232,7 +235,7 @@ class Life:
         billing, old, gone = (Group(client, name).ready() for name in ("billing", "old-client", "deleted"))
         assert billing.commit("records", 5, metadata="a note") == gone.commit("records", 1) == Error.NONE
         assert old.commit("records", 3, version=2, retention_time_ms=60_000) == Error.NONE
-        assert Member(gone).settle().leave() == gone.delete() == Error.NONE
+        assert Member(gone).join_and_sync().leave() == gone.delete() == Error.NONE
         Producer(client, "idle").start().start()
         finished = Producer(client, "finished").start()
         for commit in (False, True):
@@ -250,7 +253,7 @@ class Life:
 
     def crash(self):
         client = self.restart()
-        member = Member(Group(client, "readers").ready(), instance="static", topic="records").settle()
+        member = Member(Group(client, "readers").ready(), instance="static", topic="records").join_and_sync()
         self.notes["member"] = {"id": member.id, "generation": member.generation}
         self.notes["greatest_producer_id"] = client.producer().producer_id
         ahead = self.notes["only_in_the_wal"] = ["written ahead", "also written ahead"]
@@ -268,7 +271,7 @@ class Life:
         self.node.stop()
 
     def plant(self, path, source):
-        """`source` is bytes, or a file or folder to copy."""
+        """`source` is bytes, or a file or directory to copy."""
         if isinstance(source, bytes):
             path.write_bytes(source)
         else:
@@ -276,12 +279,12 @@ class Life:
         self.notes["planted"].append(str(path.relative_to(self.root)))
 
     def plant_leftovers(self):
-        folder, spare = self.data / "compacted-0", self.aside / "deleted-by-ada-0"
-        merged, active = sorted(folder.glob("*.log"))
+        directory, spare = self.data / "compacted-0", self.aside / "deleted-by-ada-0"
+        merged, active = sorted(directory.glob("*.log"))
         self.plant(merged.with_suffix(f".{int(active.stem)}.swap"), merged)
         for old in sorted((self.aside / "uncompacted").glob("0*")):
             if old.stem < active.stem and old.suffix != ".snapshot":
-                self.plant(folder / old.name, old)
+                self.plant(directory / old.name, old)
         segment = min((self.data / "records-0").glob("*.log"))
         for draft in ("cleaned", "repairing"):
             self.plant(segment.with_suffix(f".{draft}"), segment.read_bytes()[:30])
@@ -319,7 +322,7 @@ def main():
     if archive.exists():
         parser.error(f"{archive} exists. Later releases are held to it, so choose a new name")
     with tempfile.TemporaryDirectory() as scratch, Cluster(binary, Path(scratch)) as cluster:
-        root = cluster.folder / "fixture"
+        root = cluster.directory / "fixture"
         life = Life(cluster, root)
         client, guest = life.fill_the_snapshot()
         life.write_each_command(client, guest)
@@ -333,8 +336,8 @@ def main():
         heading = {"about": ABOUT, "written_by": succeed(binary, "--version")}
         notes = heading | life.notes | {"files": paths_in(root)}
         with tarfile.open(archive, "w:xz") as tar:
-            for folder in sorted(root.iterdir()):
-                tar.add(folder, folder.name, filter=anonymous)
+            for directory in sorted(root.iterdir()):
+                tar.add(directory, directory.name, filter=anonymous)
     (FIXTURES / f"{arguments.name}.json").write_text(json.dumps(notes, indent=1) + "\n")
 
 

@@ -17,7 +17,7 @@ fn reserve_port() -> Socket {
 }
 
 #[test]
-fn three_nodes_replicate_send_callers_to_the_leader_and_outlive_it() {
+fn three_nodes_replicate_send_clients_to_the_leader_and_outlive_it() {
     let (dir, ports) = (scratch(), [1, 2, 3].map(|id| (id, reserve_port())));
     let voters =
         ports.each_ref().map(|(id, it)| format!("{id}@{}", it.local_addr().unwrap().as_socket().unwrap()));

@@ -1,4 +1,5 @@
-//! The part of each release's stored data that only the library can open. `tests/e2e/test_formats.py` has the rest.
+//! The part of each release's stored data that only the library can open.
+//! `tests/e2e/storage/test_formats.py` has the rest.
 
 use std::fs;
 use std::process::Command;

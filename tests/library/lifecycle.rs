@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 
 use ringlane::{Broker, Fetch, NewTopic, Record};
 
-use crate::kafka_door::Kafka;
+use crate::kafka_client::Kafka;
 use crate::rig::{FOR_EVER, Rig, begun, builder, failure, scratch, start, until, values};
 
 #[test]
@@ -102,7 +102,7 @@ fn a_directory_or_a_port_in_use_is_refused() {
 }
 
 #[test]
-fn a_start_that_failed_can_be_tried_again_with_the_setting_mended() {
+fn a_start_that_failed_can_be_tried_again_with_the_setting_fixed() {
     let Rig { broker, dir, .. } = start();
     assert_eq!((broker.address(), broker.json_address()), (None, None));
     drop(broker);
@@ -118,16 +118,16 @@ fn a_failed_metadata_log_stops_the_broker_and_every_handle_learns_why() {
     let (handle, mut kafka) = (broker.handle(), Kafka::connect(broker.address().unwrap()));
     handle.create_topic(NewTopic::new("t")).wait().unwrap();
     let stopped = begun(handle.stopped());
-    let (folder, away) = (dir.path().join("ringlane-metadata"), dir.path().join("away"));
-    fs::rename(&folder, &away).unwrap();
-    // The log misses its folder when enough changes have made it need a new file.
+    let (directory, away) = (dir.path().join("ringlane-metadata"), dir.path().join("away"));
+    fs::rename(&directory, &away).unwrap();
+    // The log misses its directory when enough changes have made it need a new file.
     assert!((1..5000).any(|n| !kafka.set_retention("t", n)), "the log did not fail");
     let cause = failure(stopped);
-    assert!(cause.message().contains(folder.to_str().unwrap()), "{cause}");
+    assert!(cause.message().contains(directory.to_str().unwrap()), "{cause}");
     assert_eq!(failure(handle.metadata()).name(), "BROKER_NOT_AVAILABLE");
     assert_eq!(broker.close().wait(), Err(cause));
 
-    fs::rename(away, folder).unwrap();
+    fs::rename(away, directory).unwrap();
     assert_eq!(builder(dir.path()).start().wait().unwrap().handle().offsets("t", 0).wait(), Ok(0..0));
 }
 
@@ -144,9 +144,9 @@ fn many_lives_leave_no_thread_and_no_descriptor() {
     let counts = || ["task", "fd"].map(|kind| fs::read_dir(format!("/proc/self/{kind}")).unwrap().count());
     let live = |round: usize| {
         let dir = scratch();
-        let doors =
+        let listening =
             builder(dir.path()).set("shards", 2).listen("127.0.0.1:0").set("json.listen", "127.0.0.1:0");
-        let broker = doors.start().wait().unwrap();
+        let broker = listening.start().wait().unwrap();
         let handle = broker.handle();
         handle.create_topic(NewTopic::new("t").partitions(2)).wait().unwrap();
         let producer = handle.transactional_producer("p", FOR_EVER).wait().unwrap();

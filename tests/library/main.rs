@@ -2,10 +2,10 @@
 
 mod calls;
 mod cluster;
-mod doors;
 mod formats;
 mod groups;
-mod kafka_door;
+mod kafka_client;
 mod lifecycle;
 mod rig;
 mod transactions;
+mod transports;

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 /// A call that waits this out has hung its test.
 pub const FOR_EVER: Duration = Duration::from_secs(600);
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// On the build's disk, since /tmp is often a tmpfs.
 pub fn scratch() -> TempDir {
@@ -46,7 +46,7 @@ pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "timed out waiting for {what}");
+        assert!(started.elapsed() < TIMEOUT, "timed out waiting for {what}");
         thread::sleep(Duration::from_millis(5));
     }
 }

@@ -13,7 +13,7 @@ fn write(producer: &TransactionalProducer, partition: i32, value: &'static str) 
 }
 
 /// The committed values, once no transaction is open.
-fn settled(handle: &Handle, partition: i32) -> Vec<String> {
+fn committed_values(handle: &Handle, partition: i32) -> Vec<String> {
     let fetch = Fetch::new("t", partition, 0);
     until("the markers", || {
         handle.fetch(fetch.clone()).wait().ok().filter(|it| it.next_offset == it.high_watermark)
@@ -38,8 +38,8 @@ fn records_and_offsets_take_effect_together_or_not_at_all() {
     write(&producer, 0, "last");
     producer.commit().wait().unwrap();
 
-    assert_eq!(settled(handle, 0), ["kept", "last"]);
-    assert_eq!(settled(handle, 1), ["kept too"]);
+    assert_eq!(committed_values(handle, 0), ["kept", "last"]);
+    assert_eq!(committed_values(handle, 1), ["kept too"]);
     assert_eq!(values(handle, Fetch::new("t", 0, 0).uncommitted()), ["kept", "aborted", "last"]);
     assert_eq!(handle.committed_offsets("g").wait().unwrap(), [position(0, 1)]);
 }
@@ -65,7 +65,7 @@ fn a_successor_fences_its_predecessor_for_good() {
     assert_eq!(failure(old.produce("t", 0, [Record::new("late")])).name(), "INVALID_PRODUCER_EPOCH");
     assert_eq!(failure(old.abort()).name(), "PRODUCER_FENCED");
     new.commit().wait().unwrap();
-    assert_eq!(settled(&rig.handle, 0), ["successor"]);
+    assert_eq!(committed_values(&rig.handle, 0), ["successor"]);
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn after_a_failed_step_only_an_abort_is_accepted() {
     }
     write(&producer, 0, "whole");
     producer.commit().wait().unwrap();
-    assert_eq!(settled(&rig.handle, 0), ["whole"]);
+    assert_eq!(committed_values(&rig.handle, 0), ["whole"]);
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_dropped_step_finishes_before_the_commit() {
     let producer = producer(&rig.handle);
     drop(futures::FutureExt::now_or_never(producer.produce("t", 0, [Record::new("dropped")])));
     producer.clone().commit().wait().unwrap();
-    assert_eq!(settled(&rig.handle, 0), ["dropped"]);
+    assert_eq!(committed_values(&rig.handle, 0), ["dropped"]);
 }
 
 #[test]

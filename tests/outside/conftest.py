@@ -13,7 +13,7 @@ def pytest_addoption(parser):
     parser.addoption("--suites", type=Path, required=True, help="where the suites are unpacked and built")
     parser.addoption("--binary", type=Path, required=True, help="the ringlane program")
     parser.addoption("--quick", action="store_true", help="only the tests that are short, and time nothing")
-    parser.addoption("--kafka-home", type=Path, help="Apache Kafka's folder, for tests with a Java client")
+    parser.addoption("--kafka-home", type=Path, help="Apache Kafka's directory, for tests with a Java client")
     parser.addoption("--kafka", type=Path, metavar="LAUNCHER", help="test Apache Kafka, and not ringlane")
 
 
@@ -37,7 +37,7 @@ def stage(pytestconfig, tmp_path):
 
 @pytest.fixture
 def judge(pytestconfig, record_property):
-    """Takes a suite's name and what became of each of its tests, and holds that to the list."""
+    """Returns a function that compares a suite's outcomes with expected-failures.txt."""
 
     def hold_to_the_list(suite, outcomes):
         assert outcomes, "the suite reported no test"

@@ -5,20 +5,20 @@ suites=${target:?}/outside stand_ins=$PWD/tests/outside/stand-ins
 readonly librdkafka_crate=rdkafka-sys@4.11.1 rust_crate=rdkafka@0.40.0
 kafka_python=$(grep '^kafka-python==' tests/e2e/requirements.txt)
 
-# once FOLDER VERSION FUNCTION: runs FUNCTION in a new FOLDER, unless that is there in this version.
+# once DIRECTORY VERSION FUNCTION: runs FUNCTION in a new DIRECTORY, unless that is there in this version.
 once() {
-    local folder=$suites/$1 version=$2 build=$3
-    if [[ -f $folder/version && $(<"$folder/version") == "$version" ]]; then return; fi
+    local directory=$suites/$1 version=$2 build=$3
+    if [[ -f $directory/version && $(<"$directory/version") == "$version" ]]; then return; fi
     echo "preparing $version" >&2
-    rm -rf "$folder"
-    mkdir -p "$folder"
+    rm -rf "$directory"
+    mkdir -p "$directory"
     # In the background, since a shell ignores failures inside a condition.
-    (cd "$folder" && "$build") >"$folder.log" 2>&1 &
-    wait $! || { tail -n 40 "$folder.log" >&2 && return 1; }
-    echo "$version" >"$folder/version"
+    (cd "$directory" && "$build") >"$directory.log" 2>&1 &
+    wait $! || { tail -n 40 "$directory.log" >&2 && return 1; }
+    echo "$version" >"$directory/version"
 }
 
-# unpack_crate NAME@VERSION [FOLDER]
+# unpack_crate NAME@VERSION [DIRECTORY]
 unpack_crate() {
     (cd / && cargo info --quiet "$1")
     local sources=("${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"${1/@/-}"*)

@@ -23,17 +23,17 @@ SETTINGS = {
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
 }
-KAFKA_PATIENCE_SECONDS = 120
+KAFKA_TIMEOUT_SECONDS = 120
 
 
 def worker_port():
-    """This port and the next are this worker's own, and below those that the kernel hands out."""
+    """The first of two ports that belong to this pytest worker. Both are below the ephemeral range."""
     return 20_000 + 2 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
 
 
 class Stage:
-    def __init__(self, stack, folder, binary, kafka_launcher):
-        self.stack, self.folder = stack, folder
+    def __init__(self, stack, directory, binary, kafka_launcher):
+        self.stack, self.directory = stack, directory
         self.binary, self.kafka_launcher = binary.resolve(), kafka_launcher
 
     def start(self, settings, nodes=1):
@@ -44,10 +44,15 @@ class Stage:
         if self.kafka_launcher and "listeners" not in settings:
             return self._start_kafka(settings)
         self._skip_for_kafka()
-        return self.stack.enter_context(Broker(self.binary, self.folder, settings=settings)).start().address
+        return (
+            self.stack.enter_context(Broker(self.binary, self.directory, settings=settings)).start().address
+        )
 
-    def start_with_logins(self, settings, nodes):
-        """Also gives a user's name and password. The cluster has plain ports too, by which it is set up."""
+    def start_with_sasl(self, settings, nodes):
+        """Starts a cluster with SASL listeners, and returns their addresses and a user's credentials.
+
+        The cluster also has plaintext listeners, through which it is set up.
+        """
         places = [f"127.0.1.{node_id}:{worker_port()}" for node_id in range(1, nodes + 1)]
 
         def listeners(node_id):
@@ -58,7 +63,7 @@ class Stage:
 
     def _start_cluster(self, settings, nodes, **options):
         self._skip_for_kafka()
-        cluster = self.stack.enter_context(Cluster(self.binary, self.folder))
+        cluster = self.stack.enter_context(Cluster(self.binary, self.directory))
         return cluster.form(nodes, settings | {"default.replication.factor": nodes}, **options)
 
     def _skip_for_kafka(self):
@@ -67,12 +72,12 @@ class Stage:
 
     def _start_kafka(self, settings):
         port = worker_port()
-        command = [self.kafka_launcher, self.folder / "data", str(port)]
+        command = [self.kafka_launcher, self.directory / "data", str(port)]
         command += [f"{key}={value}" for key, value in settings.items()]
-        log = self.stack.enter_context((self.folder / "kafka.log").open("wb"))
+        log = self.stack.enter_context((self.directory / "kafka.log").open("wb"))
         process = self.stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
         self.stack.callback(process.kill)
-        deadline = time.monotonic() + KAFKA_PATIENCE_SECONDS
+        deadline = time.monotonic() + KAFKA_TIMEOUT_SECONDS
         while True:
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", port)) == 0:
@@ -81,14 +86,14 @@ class Stage:
             assert time.monotonic() < deadline, f"Kafka did not start; see {log.name}"
             time.sleep(0.1)
 
-    def run(self, command, folder, variables):
+    def run(self, command, directory, variables):
         """What a suite printed. It is kept beside the broker's files, and its end is shown on failure."""
         environment = os.environ | {key: str(value) for key, value in variables.items()}
         # librdkafka's tests forgive some of their failures in CI.
         environment.pop("CI", None)
-        path = self.folder / "suite.log"
+        path = self.directory / "suite.log"
         with path.open("wb") as log:
-            subprocess.run(command, cwd=folder, env=environment, stdout=log, stderr=log, check=False)
+            subprocess.run(command, cwd=directory, env=environment, stdout=log, stderr=log, check=False)
         said = path.read_text(errors="replace")
         print(f"--- {path}\n{said[-6000:]}")
         return said

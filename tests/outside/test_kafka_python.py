@@ -18,7 +18,7 @@ OUTCOMES = {"failure": "failed", "error": "failed", "skipped": "skipped"}
 def test_kafka_python(part, suites, stage, judge):
     # Without the wait, a group's leader may assign before it has its topic's metadata.
     address = stage.start({"node.id": 0, "group.initial.rebalance.delay.ms": 3000})
-    report = stage.folder / "report.xml"
+    report = stage.directory / "report.xml"
     command = [sys.executable, "-m", "pytest", f"test/integration/test_{part}_integration.py"]
     command += ["-c", "/dev/null", "--rootdir=.", "-p", "no:cacheprovider", f"--junitxml={report}"]
     version = KAFKA_VERSION if stage.kafka_launcher else RINGLANE_VERSION

@@ -24,7 +24,7 @@ PARTS = {
         ("SUBTESTS", f"do_test_{it}:") for it in ["consumer", "producer", "txn_producer", "reauth_failure"]
     ],
 }
-PARTS_NEED_LOGIN = {"0135", "0142"}
+PARTS_NEED_SASL = {"0135", "0142"}
 SETTINGS = {
     # These count on their members joining together.
     **{number: {"group.initial.rebalance.delay.ms": 3000} for number in ["0089", "0102", "0113"]},
@@ -70,11 +70,11 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize(("number", "scenario", "names", "part"), each)
 
 
-def with_certificates(folder):
+def with_certificates(directory):
     """The broker's settings, the client's, and the variables that name the same in other encodings."""
-    authority = Authority(folder)
+    authority = Authority(directory)
     broker, client = authority.issue("/CN=broker"), authority.issue("/CN=client", kind=["rsa:2048"])
-    made = {name: folder / name for name in ["SSL_pkcs", "SSL_pub_der", "SSL_priv_der", "SSL_ca_der"]}
+    made = {name: directory / name for name in ["SSL_pkcs", "SSL_pub_der", "SSL_priv_der", "SSL_ca_der"]}
     bundle = ["-in", client.pem, "-inkey", client.key, "-certfile", authority.pem]
     openssl("pkcs12", "-export", *bundle, "-passout", f"pass:{PASSWORD}", "-out", made["SSL_pkcs"])
     for name, tool, source in [("pub", "x509", client.pem), ("priv", "pkey", client.key)]:
@@ -93,21 +93,21 @@ def test_librdkafka(number, scenario, names, part, suites, stage, judge, pytestc
     home = pytestconfig.getoption("--kafka-home") if number in NEEDS_JAVA else STAND_INS
     if not home:
         pytest.skip("runs a Java client, so it needs --kafka-home")
-    settings, client, variables = with_certificates(stage.folder) if number in NEEDS_TLS else ({}, {}, {})
+    settings, client, variables = with_certificates(stage.directory) if number in NEEDS_TLS else ({}, {}, {})
     settings |= SETTINGS.get(number, {}) | {"auto.create.topics.enable": str(scenario == "default").lower()}
-    if part and number in PARTS_NEED_LOGIN:
-        brokers, login = stage.start_with_logins(settings, nodes=3)
-        client = sasl(login, "SCRAM-SHA-256")
+    if part and number in PARTS_NEED_SASL:
+        brokers, credentials = stage.start_with_sasl(settings, nodes=3)
+        client = sasl(credentials, "SCRAM-SHA-256")
     else:
         brokers = stage.start(settings, nodes=3 if number in NEEDS_THREE_NODES else 1)
     client |= {"bootstrap.servers": brokers, "test.timeout.multiplier": 3}
-    conf, library = stage.folder / "test.conf", suites / "librdkafka"
+    conf, library = stage.directory / "test.conf", suites / "librdkafka"
     conf.write_text("".join(f"{key}={value}\n" for key, value in client.items()), encoding="utf-8")
     variables |= {
         "TESTS": number,
         "TEST_SCENARIO": scenario,
         "TEST_KAFKA_VERSION": KAFKA_VERSION,
-        "TEST_REPORT": stage.folder / "report.json",
+        "TEST_REPORT": stage.directory / "report.json",
         "RDKAFKA_TEST_CONF": conf,
         "KAFKA_PATH": home.resolve(),
         "BROKERS": brokers,

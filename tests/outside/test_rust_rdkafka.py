@@ -15,15 +15,15 @@ def pytest_generate_tests(metafunc):
 
 
 def test_rust_rdkafka(part, suites, stage, judge):
-    folder = suites / "rust-rdkafka"
-    (program,) = (it for it in folder.glob(f"target/debug/deps/{part}-*") if not it.suffix)
+    directory = suites / "rust-rdkafka"
+    (program,) = (it for it in directory.glob(f"target/debug/deps/{part}-*") if not it.suffix)
     variables = {
         # The defaults of the image that they are written for.
         "BROKERS": stage.start({"num.partitions": 1}),
         "KAFKA_VERSION": KAFKA_VERSION,
         "LD_LIBRARY_PATH": suites / "librdkafka/src",
     }
-    results = stage.folder / "results"
-    stage.run([program, "--test-threads=4", f"--logfile={results}"], folder, variables)
+    results = stage.directory / "results"
+    stage.run([program, "--test-threads=4", f"--logfile={results}"], directory, variables)
     found = re.findall(r"^(ok|failed|ignored)\S* .*?(\S+)$", results.read_text(), re.MULTILINE)
     judge("rust-rdkafka", {f"{part}::{name}": OUTCOMES[word] for word, name in found})

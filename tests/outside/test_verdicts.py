@@ -1,11 +1,12 @@
 """The list of expected failures keeps its own rules."""
 
 import re
-from pathlib import Path
 
 from verdicts import LIKE_KAFKA, entries, surprises
 
-MANUAL = Path(__file__).resolve().parents[2] / "docs/compatibility.md"
+from harness.paths import REPOSITORY
+
+MANUAL = REPOSITORY / "docs/compatibility.md"
 
 
 def test_each_reason_is_kafkas_own_failure_or_a_feature_that_the_manual_lists_as_absent():

@@ -26,7 +26,7 @@ def _name(record):
 
 def _records(facts):
     """Each record has one offset and each offset one record, and only what was committed is read."""
-    for event in facts.strangers:
+    for event in facts.unknown_reads:
         yield Finding(Kind.NEVER_WRITTEN, f"nobody sent {event}")
     holders = {}
     for record in facts.records.values():
@@ -51,7 +51,9 @@ def _order_of_writes(facts):
 
 
 def _readers(facts):
-    """Each gets every record that is due, once and in order, unless cleaning may have taken it."""
+    """Checks that each reader got every record that is due, once and in order, unless retention or compaction
+    may have removed it.
+    """
     if not facts.finished_at:
         yield Finding(Kind.UNFINISHED, "no reader reached the end, so a loss could not show")
     for place in facts.places():
@@ -80,7 +82,9 @@ def _order_of_reads(reader, reads):
 
 
 def _walk(facts, reader, log, reads):
-    """The records within a reader's reach, each with the time when it was passed over, or None if read."""
+    """Yields each record in the range that a reader covered, with the time at which the reader skipped it, or
+    None if it read it.
+    """
     got, reads = {read.record for read in reads}, sorted(reads, key=lambda read: read.offset)
     if not reads and reader not in facts.finished_at:
         return
@@ -98,7 +102,7 @@ def _walk(facts, reader, log, reads):
 
 
 def _successors(log):
-    """For each record, the next with its key."""
+    """Maps each record to the next record with the same key."""
     successors, latest = {}, {}
     for record in log:
         if record.key in latest:
@@ -108,7 +112,10 @@ def _successors(log):
 
 
 class _Cleaning:
-    """What retention or compaction may keep from one reader of one partition, going by rising offsets."""
+    """Decides whether retention or compaction explains a record that a reader missed.
+
+    It covers one reader of one partition, and takes the records in offset order.
+    """
 
     def __init__(self, facts, topic, successors):
         self.frozen_at, self.successors = facts.frozen_at, successors
@@ -138,7 +145,7 @@ def _due_in(facts, topic):
 
 
 def _groups(facts):
-    """Between them, a group's members get everything."""
+    """Checks that every record reached at least one member of each group."""
     got = defaultdict(set)
     for reader, group in facts.group_of.items():
         got[group].update(read.record for reads in facts.reads[reader].values() for read in reads)
@@ -165,7 +172,7 @@ def _copies(facts):
 
 
 def _replicas(facts):
-    """Their records are judged as those of any reader. This is about the rest of their bytes."""
+    """Checks the replicas' files, apart from their records, which are checked like those of any reader."""
     digests = defaultdict(dict)
     for event in facts.others["replica"]:
         name = f"{event['topic']}-{event['partition']}"

@@ -16,7 +16,7 @@ def _removed(facts, topic):
 
 
 def _expired_tombstones(facts):
-    """Those that are gone although nothing came after them."""
+    """Counts the tombstones that were removed although no later record has their key."""
     last = {(at, record.key): record for at, log in facts.logs.items() for record in log}
     return sum(each.is_tombstone and last[each.place, each.key] is each for each in _removed(facts, PROFILES))
 

@@ -1,4 +1,4 @@
-"""Sorts a history's events by what they are about, and settles what the clients could not know."""
+"""Indexes a history's events by subject, and infers the outcomes that the clients could not know."""
 
 import math
 from collections import defaultdict
@@ -18,12 +18,16 @@ class Unit:
     offsets: list = field(default_factory=list)
 
     @property
-    def is_in_doubt(self):
+    def has_unknown_outcome(self):
         return self.is_asked and self.told is None
 
     def fate(self):
-        """Whether it committed. One in doubt did if anyone read any of it; None if it has nothing to read."""
-        if self.is_in_doubt:
+        """Whether it committed.
+
+        If the client never learned the outcome, it committed if any of its records was read. The result is
+        then None if it has no records.
+        """
+        if self.has_unknown_outcome:
             return any(record.is_read for record in self.records) if self.records else None
         return bool(self.told)
 
@@ -67,7 +71,7 @@ class Facts:
         self.reads = defaultdict(lambda: defaultdict(list))
         self.group_of, self.finished_at, self.frozen_at = {}, {}, math.inf
         # Reads that match nothing that was sent there.
-        self.strangers = []
+        self.unknown_reads = []
         # In order: the events that bear on groups' positions, with each member's first read of a partition.
         self.timeline = []
         self.others = defaultdict(list)
@@ -143,7 +147,7 @@ class Facts:
     def _read(self, event):
         record, place = self.records.get(event["id"]), (event["topic"], event["partition"])
         if not record or (record.place, record.digest) != (place, event["digest"]):
-            self.strangers.append(event)
+            self.unknown_reads.append(event)
             return
         record.is_read = True
         record.found_at(event["offset"])

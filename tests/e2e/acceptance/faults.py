@@ -23,7 +23,10 @@ class Fault(NamedTuple):
 
 
 class Plan:
-    """One node is paused and cut off but never ended, so that a leak has the whole run to show in it."""
+    """The order of the faults.
+
+    One node is paused and partitioned but never restarted, so that a leak in it has the whole run to show.
+    """
 
     def __init__(self, seed):
         self._random = random.Random(seed)
@@ -33,7 +36,7 @@ class Plan:
         }
 
     def next_round(self):
-        """Each kind once."""
+        """Returns a round of faults, with each kind once."""
         mortals = tuple(node for node in NODES if node != self.survivor)
         at_controller, faults = self._random.choice([PAUSE, CUT]), []
         for kind in self._random.sample(KINDS, len(KINDS)):

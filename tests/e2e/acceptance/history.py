@@ -1,6 +1,6 @@
 """What the clients asked and were told, as a JSON object a line.
 
-A request is written before it is made and an answer after it has come, so the order of the lines is an order
+A request is written before it is made and a response after it has come, so the order of the lines is an order
 in real time. Every event has its `kind`, and `at` in seconds of the clock that the brokers use too.
 
 topic     topic, partitions, and retention_s if records expire, or tombstone_s if it is compacted
@@ -14,7 +14,7 @@ assign    reader, group: a member has new partitions. Each assignment counts as 
 read      reader, topic, partition, offset, id, digest; always at read_committed
 finish    reader: it has read every partition from the start to the end
 lookup    client, group: it is about to ask for the committed offsets
-position  client, group, offsets: the answer
+position  client, group, offsets: the response
 replica   node, topic, partition, digest of its files' bytes (null if it is cleaned), open transactions
 frozen    retention has been turned off
 reopened  every node was stopped and has started again

@@ -18,7 +18,10 @@ ABORT_EVERY = 4
 
 
 class Member(Worker):
-    """A visitor leaves after a few commits, and comes back as a new member."""
+    """A consumer that commits its offsets.
+
+    A visitor leaves after a few commits, and rejoins as a new member.
+    """
 
     def __init__(self, board, name, is_visitor):
         super().__init__(board, name)
@@ -92,7 +95,7 @@ class Biller(Member):
         except KafkaException as failure:
             errors = [failure.args[0]]
         if errors:
-            # It stays in doubt: an earlier try may have been stored.
+            # The outcome stays unknown: an earlier try may have been stored.
             self.notice(errors[0])
             return False
         self.history.add("outcome", unit=unit, committed=True)
@@ -100,7 +103,10 @@ class Biller(Member):
 
 
 class Copier(Member):
-    """After an abort it tries the same records again, unless a rebalance has taken them away."""
+    """Copies records in transactions.
+
+    After an abort it retries the same records, unless a rebalance has revoked their partitions.
+    """
 
     group = COPYING
 

@@ -1,4 +1,4 @@
-"""Histories as they would be if a broker had lost or repeated one record."""
+"""Plants a lost or a duplicated record in a history, to prove that the checker finds it."""
 
 
 def _is_read_of(event, record):
@@ -6,12 +6,15 @@ def _is_read_of(event, record):
 
 
 def loss(events, record):
-    """It was acknowledged, and nobody got it."""
+    """Plants a record that was acknowledged, but that no reader got."""
     return (event for event in events if not _is_read_of(event, record))
 
 
 def duplicate(events, record):
-    """It was stored twice, and every reader got both. No other record shows anything amiss."""
+    """Plants a record that was stored twice, and that every reader got twice.
+
+    All other records stay valid.
+    """
     for event in events:
         yield event
         if _is_read_of(event, record):

@@ -41,14 +41,14 @@ def check_positions(facts):
                 where = f"{event['topic']}-{event['partition']} at {event['offset']}"
                 yield Finding(Kind.POSITION_WENT_BACK, f"{event['reader']} began {where}, below {floor}")
             case "position":
-                yield from _judge_answer(event, floors_when_asked[event["client"]], possible)
+                yield from _judge_response(event, floors_when_asked[event["client"]], possible)
                 lift(event["group"], event["offsets"])
 
 
-def _judge_answer(event, floors, possible):
+def _judge_response(event, floors, possible):
     for partition, offset in event["offsets"]:
-        answer = f"{event['client']} was told {offset} for partition {partition} of {event['group']}"
+        told = f"{event['client']} was told {offset} for partition {partition} of {event['group']}"
         if offset < floors[partition]:
-            yield Finding(Kind.POSITION_WENT_BACK, f"{answer}, after {floors[partition]}")
+            yield Finding(Kind.POSITION_WENT_BACK, f"{told}, after {floors[partition]}")
         elif offset != NO_OFFSET and (event["group"], partition, offset) not in possible:
-            yield Finding(Kind.POSITION_NEVER_COMMITTED, answer)
+            yield Finding(Kind.POSITION_NEVER_COMMITTED, told)

@@ -45,11 +45,11 @@ def look_up(worker, consumer, group):
     """Whether the coordinator answered."""
     worker.history.add("lookup", client=worker.name, group=group)
     try:
-        answers = consumer.committed([TopicPartition(ORDERS, at) for at in PARTITIONS], timeout=1)
+        committed = consumer.committed([TopicPartition(ORDERS, at) for at in PARTITIONS], timeout=1)
     except KafkaException as failure:
         worker.notice(failure.args[0])
         return False
-    offsets = [(each.partition, max(each.offset, NO_OFFSET)) for each in answers if not each.error]
+    offsets = [(each.partition, max(each.offset, NO_OFFSET)) for each in committed if not each.error]
     worker.history.add("position", client=worker.name, group=group, offsets=offsets)
     return len(offsets) == len(PARTITIONS)
 

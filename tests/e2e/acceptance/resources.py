@@ -25,9 +25,9 @@ class Sampler(Worker):
                     with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
                         self._sample(node.id, Path(f"/proc/{process.pid}"))
 
-    def _sample(self, node_id, folder):
-        resident_bytes = int((folder / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        open_files = len(os.listdir(folder / "fd"))
+    def _sample(self, node_id, directory):
+        resident_bytes = int((directory / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        open_files = len(os.listdir(directory / "fd"))
         if resident_bytes:
             self.history.add(
                 "sample", node=node_id, resident_mib=resident_bytes / 2**20, open_files=open_files

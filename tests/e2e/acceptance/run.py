@@ -37,7 +37,7 @@ class Run:
         self.reader, self.sampler = Reader(board, "live-reader"), Sampler(board, stage.running())
 
     def perform(self, seconds):
-        """Whole rounds of faults until `seconds` have passed, and at least one."""
+        """Injects whole rounds of faults until `seconds` have passed, and at least one round."""
         with self.under_load():
             deadline = time.monotonic() + seconds
             self._suffer_round()
@@ -46,7 +46,11 @@ class Run:
 
     @contextmanager
     def under_load(self):
-        """Enters once records flow. Leaving ends the clients and the nodes, and completes the history."""
+        """Runs the clients.
+
+        The `with` body starts once records flow. On exit, stops the clients and the nodes, and completes the
+        history.
+        """
         topics.declare(self.history, self.stage.tombstone_s)
         with self._running(*self.writers, *self.members, self.reader, self.sampler):
             self.await_progress()
@@ -70,7 +74,7 @@ class Run:
                 worker.stopping.set()
 
     def await_progress(self):
-        """Until records that are sent from now on have gone every way, through every partition."""
+        """Waits until newly sent records have passed through every partition and every kind of client."""
         kinds = [(writer.name, *place) for writer in self.idempotent for place in WRITTEN]
         kinds += [(self.reader.name, *place) for place in PLACES]
         kinds += [(writer.name, "life") for writer in self.short_lived]
@@ -105,7 +109,10 @@ class Run:
         return key
 
     def _outlast_tombstone(self, key):
-        """The node that is away has the key's value, and will never be sent its tombstone."""
+        """Deletes a key while a node is down, and waits for the tombstone to expire.
+
+        That node still has the key's value, and will never be sent the tombstone.
+        """
         self.board.wait(lambda: not self.stage.stores_key(key) and "a value to reach its segment")
         self._write_key(key, None)
         self.board.wait(lambda: self.stage.stores_key(key) and "a tombstone to expire")
@@ -133,10 +140,10 @@ class Run:
             goals = {(group, at): self.reader.positions[ORDERS, at] for group, at in GROUP_PARTITIONS}
             return [each for each, goal in goals.items() if self.board.committed[each] < goal]
 
-        self.reader.await_ends(self.stage.settled_ends(ORDERS))
+        self.reader.await_ends(self.stage.stable_ends(ORDERS))
         self.board.wait(behind)
         self.board.finish(*self.members)
-        self.reader.finish_at(self.stage.settled_ends(*topics.CONFIGS))
+        self.reader.finish_at(self.stage.stable_ends(*topics.CONFIGS))
 
     def _reopen(self):
         self.stage.stop_and_verify()
@@ -152,7 +159,7 @@ class Run:
         reader = Reader(self.board, "fresh-reader")
         auditors = [Auditor(self.board, group) for group in (BILLING, COPYING)]
         with self._running(reader, *auditors):
-            ends = self.stage.settled_ends(*topics.CONFIGS)
+            ends = self.stage.stable_ends(*topics.CONFIGS)
             reader.finish_at(ends)
             self.board.finish(*auditors)
         return ends

@@ -6,7 +6,7 @@ from itertools import count
 from confluent_kafka import Producer
 
 from .topics import ORDERS, PARTITIONS, WRITTEN
-from .worker import PATIENCE_S, TICK_S, Worker
+from .worker import TICK_S, TIMEOUT_S, Worker
 from .writers import PRODUCING, Pen, Transactions
 
 # Each record is a batch, and librdkafka sends five of them before it has heard of any.
@@ -18,7 +18,10 @@ PAUSE_S = 2 * TICK_S
 
 
 class ShortLivedWriter(Worker):
-    """Each life has a new producer id. It ends before the next begins, so all their records have an order."""
+    """Runs one producer after another, each with a new producer id.
+
+    They never overlap, so all their records have a known order.
+    """
 
     def work(self):
         self.pen = Pen(self)
@@ -38,12 +41,12 @@ class ShortLivedWriter(Worker):
     def live(self, _):
         producer = Producer(self.settings(PRODUCING | EAGER | {"message.timeout.ms": 0}))
         self.burst(producer)
-        assert producer.flush(PATIENCE_S) == 0, f"{self.name} has records that were never answered"
+        assert producer.flush(TIMEOUT_S) == 0, f"{self.name} has records that were never answered"
         return True
 
 
 class ShortLivedTransactor(ShortLivedWriter):
-    """Each life has a new epoch, and commits one transaction."""
+    """Runs one transactional producer after another. Each has a new epoch, and commits one transaction."""
 
     def live(self, number):
         transactions, unit = Transactions(self, EAGER), f"{self.name}#{number}"

@@ -1,8 +1,8 @@
-"""Three nodes, each in a network namespace, with TLS, logins and ACLs; and their operator's requests."""
+"""The cluster under test: three nodes, each in a network namespace, with TLS, SASL and ACLs."""
 
 import subprocess
 
-from harness import PATIENCE_SECONDS, fresh_name, until
+from harness import TIMEOUT_SECONDS, fresh_name, until
 from harness.client import EARLIEST, LATEST, Client
 from harness.cluster import Cluster, Node
 from harness.errors import Error
@@ -19,7 +19,7 @@ from harness.security import (
     sasl,
     with_root,
 )
-from harness.transactions import JOURNAL, PROMPT_TRANSACTIONS, stable_offset
+from harness.transactions import PROMPT_TRANSACTIONS, TRANSACTION_STATE, stable_offset
 
 from .topics import BILLING, CLICKS, CONFIGS, PARTITIONS, PLACES, PREFIX, PROFILES, REPLICAS, TOMBSTONE_S
 
@@ -42,7 +42,9 @@ RIGHTS = [("Read", "topic"), ("Write", "topic"), ("Read", "group"), ("Write", "t
 
 
 class SecuredNode(Node):
-    """It keeps one connection for each run, since a handshake and a login are too dear for every poll."""
+    """A node that keeps one admin connection for each run of its process, since a TLS handshake and
+    authentication cost too much to repeat for every poll.
+    """
 
     tls = _root = None
 
@@ -50,18 +52,18 @@ class SecuredNode(Node):
         self._root = None
         super()._spawn()
 
-    def log_in(self, login):
-        """Waits for the user to reach this node."""
+    def connect_as(self, credentials):
+        """Returns an authenticated connection. Retries until this node knows the user."""
 
         def attempt():
             client = self._clients.enter_context(Client(self.address, self.tls))
-            return client.try_login(*login).error_code == Error.NONE and client
+            return client.try_authenticate(*credentials).error_code == Error.NONE and client
 
-        return until(attempt, f"a login as {login[0]}")
+        return until(attempt, f"authentication as {credentials[0]}")
 
     @property
     def root(self):
-        self._root = self._root or self.log_in(ROOT)
+        self._root = self._root or self.connect_as(ROOT)
         return self._root
 
     def call(self, api, request=None, version=None):
@@ -91,25 +93,25 @@ class Stage(Cluster):
         # The first search for a coordinator makes its topic.
         for key_type in (0, 1):
             voters[0].call("FindCoordinator", {"key": BILLING, "key_type": key_type})
-        self.login = new_user(voters[0].root)
-        grant(voters[0].root, *(acl(self.login[0], *right, PREFIX, PREFIXED) for right in RIGHTS))
+        self.credentials = new_user(voters[0].root)
+        grant(voters[0].root, *(acl(self.credentials[0], *right, PREFIX, PREFIXED) for right in RIGHTS))
         self.await_whole()
         self.check_access()
         trust = {"ssl.ca.location": str(authority.pem)}
-        self.client_flags = ["--client-config", properties(self.folder, sasl(protocol="SASL_SSL") | trust)]
-        self.client_settings = sasl(self.login, "SCRAM-SHA-256", "SASL_SSL") | trust
+        self.client_flags = ["--client-config", properties(self.directory, sasl(protocol="SASL_SSL") | trust)]
+        self.client_settings = sasl(self.credentials, "SCRAM-SHA-256", "SASL_SSL") | trust
         self.client_settings["bootstrap.servers"] = self.bootstrap
 
     def check_access(self):
         """On every node, the clients' user has its own topics and no others."""
         for node in self.running():
-            with node.log_in(self.login) as client:
+            with node.connect_as(self.credentials) as client:
                 until(lambda client=client: client.describe(CLICKS).error_code == Error.NONE, "the ACLs")
                 assert client.describe(OFFSETS).error_code == Error.TOPIC_AUTHORIZATION_FAILED
 
     def await_whole(self):
-        """Until every replica is in sync, and each node leads its own partitions."""
-        for topic in [*CONFIGS, OFFSETS, JOURNAL]:
+        """Waits until every replica is in sync, and each partition has its preferred leader."""
+        for topic in [*CONFIGS, OFFSETS, TRANSACTION_STATE]:
             self.await_preferred(topic)
 
     def await_preferred(self, topic):
@@ -128,7 +130,7 @@ class Stage(Cluster):
         until(has_moved, f"others to take over from node {node.id}")
 
     def check_deposed(self, node):
-        """Others have taken over, so it must not answer for any partition."""
+        """Checks that a node whose partitions have new leaders no longer serves any of them."""
         for topic, partition in PLACES:
             code = node.root.offset_at(topic, LATEST, partition).error_code
             assert code == Error.NOT_LEADER_OR_FOLLOWER, f"node {node.id} still leads {topic}-{partition}"
@@ -138,24 +140,24 @@ class Stage(Cluster):
         return any(key in node.stored(PROFILES, at) for node in self.running() for at in PARTITIONS)
 
     def _ask_leader(self, topic, partition, time):
-        """An offset and the connection that gave it, or None."""
+        """Looks an offset up on each node in turn. Returns it with the leader's connection, or None."""
         for node in self.running():
-            if (reply := node.root.offset_at(topic, time, partition)).error_code == Error.NONE:
-                return reply.offset, node.root
+            if (response := node.root.offset_at(topic, time, partition)).error_code == Error.NONE:
+                return response.offset, node.root
         return None
 
     def start_offset(self, topic, partition):
         return until(lambda: self._ask_leader(topic, partition, EARLIEST), "a leader")[0]
 
-    def settled_ends(self, *topics):
-        """The end of each of their partitions, once no transaction is open in it."""
+    def stable_ends(self, *topics):
+        """The end offset of each partition of these topics, once no transaction is open in it."""
 
-        def settled(topic, partition):
-            answer = self._ask_leader(topic, partition, LATEST)
-            return answer and stable_offset(answer[1], topic, partition) == answer[0] and answer
+        def stable_end(topic, partition):
+            found = self._ask_leader(topic, partition, LATEST)
+            return found and stable_offset(found[1], topic, partition) == found[0] and found
 
         places = [place for place in PLACES if place[0] in topics]
-        return {at: until(lambda at=at: settled(*at), f"transactions to end in {at}")[0] for at in places}
+        return {at: until(lambda at=at: stable_end(*at), f"transactions to end in {at}")[0] for at in places}
 
     def stop_retention(self):
         self.running()[0].root.configure(CLICKS, {"retention.ms": -1})
@@ -173,10 +175,13 @@ class Stage(Cluster):
     def verify(self, *nodes):
         for node in nodes:
             command = [node.binary, "log", "verify", node.data_dir]
-            done = subprocess.run(command, capture_output=True, text=True, timeout=4 * PATIENCE_SECONDS)
+            done = subprocess.run(command, capture_output=True, text=True, timeout=4 * TIMEOUT_SECONDS)
             assert done.returncode == 0, done.stdout + done.stderr
 
     def logged_errors(self):
-        """Of all runs. A replica that found damage heals itself, so clients would never tell."""
-        logs = sorted(self.folder.glob("node-*/*.stderr"))
+        """The errors that any node has logged in any run.
+
+        A corrupt replica rebuilds itself, so only the log would show the corruption.
+        """
+        logs = sorted(self.directory.glob("node-*/*.stderr"))
         return [f"{log}: {line}" for log in logs for line in log.read_text().splitlines() if "ERROR" in line]

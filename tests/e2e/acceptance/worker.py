@@ -7,14 +7,14 @@ from threading import Event, Thread
 
 from confluent_kafka import KafkaError
 
-from harness.traffic import IMPATIENT
+from harness.traffic import SHORT_TIMEOUTS
 
-# Only a guard against hangs. A client can sit out several of its own time-outs after one fault.
-PATIENCE_S = 90
+# Only a guard against hangs. A client can sit out several of its own timeouts after one fault.
+TIMEOUT_S = 90
 # Each client acts once a tick, which keeps the load light and the same on every machine.
 TICK_S = 0.25
-NETWORK = IMPATIENT | {
-    # A handshake and a login take a while on a busy machine.
+NETWORK = SHORT_TIMEOUTS | {
+    # A TLS handshake and authentication take a while on a busy machine.
     "socket.connection.setup.timeout.ms": 3000,
     # librdkafka's default. A client must learn of a new leader from the old one's refusal, not by polling.
     "topic.metadata.refresh.interval.ms": 300_000,
@@ -50,7 +50,7 @@ class Board:
 
     def wait(self, missing):
         """Until `missing` returns nothing, or a client fails."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while True:
             left = missing()
             if self.failures:
@@ -70,7 +70,10 @@ class Board:
 
 
 class Worker(Thread):
-    """A daemon, so that a client which hangs fails the test and does not hold it."""
+    """One client's thread.
+
+    It is a daemon, so that a client that hangs fails the test instead of blocking it.
+    """
 
     def __init__(self, board, name):
         super().__init__(name=name, daemon=True)
@@ -79,7 +82,7 @@ class Worker(Thread):
 
     def run(self):
         # librdkafka spins while records wait behind five unanswered ones. On a busy machine that would starve
-        # the nodes, whose answers it waits for. This lowers only this thread, and those that it starts.
+        # the nodes, whose responses it waits for. This lowers only this thread, and those that it starts.
         os.nice(10)
         try:
             self.work()

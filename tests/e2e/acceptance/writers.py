@@ -9,28 +9,31 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from .history import digest
 from .topics import ORDERS, PARTITIONS, PREFIX, PROFILES, WRITTEN
-from .worker import PATIENCE_S, TICK_S, Worker
+from .worker import TICK_S, TIMEOUT_S, Worker
 
 # For each partition. On a machine that is short of CPU, a longer queue would never drain.
-MAX_UNANSWERED = 12
+MAX_IN_FLIGHT = 12
 # Now and then a value is too large for the write-ahead log, and goes straight to its segment.
 VALUE_BYTES, VALUE_WEIGHTS = [10, 200, 5000, 70_000], [700, 280, 19, 1]
 KEYS, HOT_KEYS, RECORDS_PER_KEY = 200, 8, 100
 TOMBSTONE_SHARE = 0.2
 PRODUCING = {"enable.idempotence": True, "linger.ms": 10, "request.timeout.ms": 2000}
 TRANSACTING = PRODUCING | {
-    "transaction.timeout.ms": 2 * PATIENCE_S * 1000,
+    "transaction.timeout.ms": 2 * TIMEOUT_S * 1000,
     # See "librdkafka and a dead group coordinator" in docs/transactions.md.
     "connections.max.idle.ms": 3000,
 }
 
 
 class Pen:
-    """Makes records, and writes down each with its answer. The id is in a header, for tombstones."""
+    """Produces records, and adds each to the history with its response.
+
+    A record's id is in a header, because a tombstone has no value.
+    """
 
     def __init__(self, worker):
         self.worker, self.random, self.numbers = worker, worker.random, count()
-        self.unanswered = Counter()
+        self.in_flight = Counter()
 
     def write(self, producer, place, unit=None):
         number, key = next(self.numbers), None
@@ -45,8 +48,8 @@ class Pen:
         worker, (topic, partition), began = self.worker, place, time.time()
         record_id = f"{worker.name}/{next(self.numbers) if number is None else number}"
 
-        def answered(error, message):
-            self.unanswered[place] -= 1
+        def on_delivery(error, message):
+            self.in_flight[place] -= 1
             if not error:
                 offset = message.offset()
                 worker.history.add(
@@ -70,8 +73,8 @@ class Pen:
             unit=unit,
             source=source,
         )
-        self.unanswered[place] += 1
-        producer.produce(topic, value, key, partition, on_delivery=answered, headers={"id": record_id})
+        self.in_flight[place] += 1
+        producer.produce(topic, value, key, partition, on_delivery=on_delivery, headers={"id": record_id})
 
 
 class IdempotentWriter(Worker):
@@ -85,10 +88,10 @@ class IdempotentWriter(Worker):
         while not self.stopping.wait(TICK_S):
             producer.poll(0)
             for place in self.random.sample(WRITTEN, 4):
-                if pen.unanswered[place] < MAX_UNANSWERED:
+                if pen.in_flight[place] < MAX_IN_FLIGHT:
                     for _ in range(self.random.randint(1, 5)):
                         pen.write(producer, place)
-        assert producer.flush(PATIENCE_S) == 0, f"{self.name} has records that were never answered"
+        assert producer.flush(TIMEOUT_S) == 0, f"{self.name} has records that were never answered"
 
 
 class KeyWriter(Worker):
@@ -102,7 +105,7 @@ class KeyWriter(Worker):
         producer, pen = Producer(self.settings(PRODUCING)), Pen(self)
         for partition in PARTITIONS:
             pen.send(producer, (PROFILES, partition), self.key, self.value, None)
-        assert producer.flush(PATIENCE_S) == 0, f"{self.name} has records that were never answered"
+        assert producer.flush(TIMEOUT_S) == 0, f"{self.name} has records that were never answered"
 
 
 class Transactions:
@@ -117,7 +120,7 @@ class Transactions:
     def _persist(self, call, *arguments):
         while True:
             try:
-                return call(*arguments, PATIENCE_S)
+                return call(*arguments, TIMEOUT_S)
             except KafkaException as failure:
                 if not failure.args[0].retriable():
                     raise
@@ -134,7 +137,7 @@ class Transactions:
                 self.history.add("commit", unit=unit)
                 self._persist(self.producer.commit_transaction)
             else:
-                self.producer.flush(PATIENCE_S)
+                self.producer.flush(TIMEOUT_S)
         except KafkaException as failure:
             if not failure.args[0].txn_requires_abort():
                 raise
@@ -183,11 +186,11 @@ class TransactionalWriter(Worker):
     def _fence(self, unit, zombie, write):
         zombie.begin_transaction()
         write()
-        assert zombie.flush(PATIENCE_S) == 0, f"{unit} has records that were never answered"
+        assert zombie.flush(TIMEOUT_S) == 0, f"{unit} has records that were never answered"
         self.transactions = Transactions(self)
         self.history.add("outcome", unit=unit, committed=False)
         with suppress(KafkaException):
-            zombie.commit_transaction(PATIENCE_S)
+            zombie.commit_transaction(TIMEOUT_S)
             self.fail(f"{unit} was committed by a producer that had been replaced")
 
     def notice(self, error):

@@ -1,13 +1,13 @@
-"""What the end-to-end tests stand on. It shares no code with the broker, so it is an independent check."""
+"""The harness of the end-to-end tests. It shares no code with the broker, so it is an independent check."""
 
 import time
 import uuid
 
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
-def until(probe, what, seconds=PATIENCE_SECONDS):
-    """The first truthy result of `probe`."""
+def until(probe, what, seconds=TIMEOUT_SECONDS):
+    """Polls `probe` and returns its first truthy result. Fails after `seconds`, naming `what`."""
     deadline = time.monotonic() + seconds
     while not (result := probe()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"

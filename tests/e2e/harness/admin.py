@@ -7,34 +7,38 @@ import re
 from contextlib import closing
 from types import SimpleNamespace
 
-from harness import PATIENCE_SECONDS
+from harness import TIMEOUT_SECONDS
 
 SAMPLE = re.compile(r"ringlane_(\w+)(?:\{(.*)\})? (\S+)")
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 
 
 class Admin:
-    """Make it before the broker starts."""
+    """An HTTP client of a broker's admin port. Create it before the broker starts: it sets `admin.listen`."""
 
-    def __init__(self, broker, tls=None, login=None):
-        self.port, self.tls, self.login = broker.reserve_port(), tls, login
+    def __init__(self, broker, tls=None, credentials=None):
+        self.port, self.tls, self.credentials = broker.reserve_port(), tls, credentials
         broker.settings = broker.settings | {"admin.listen": f"127.0.0.1:{self.port}"}
 
-    def get(self, path, login=None, method="GET", tls=None):
-        tls, login = tls or self.tls, login or self.login
+    def get(self, path, credentials=None, method="GET", tls=None):
+        tls, credentials = tls or self.tls, credentials or self.credentials
         kind, options = (
             (http.client.HTTPSConnection, {"context": tls}) if tls else (http.client.HTTPConnection, {})
         )
         headers = (
-            {"Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()} if login else {}
+            {"Authorization": "Basic " + base64.b64encode(":".join(credentials).encode()).decode()}
+            if credentials
+            else {}
         )
-        with closing(kind("127.0.0.1", self.port, timeout=PATIENCE_SECONDS, **options)) as connection:
+        with closing(kind("127.0.0.1", self.port, timeout=TIMEOUT_SECONDS, **options)) as connection:
             connection.request(method, path, headers=headers)
-            reply = connection.getresponse()
-            return SimpleNamespace(status=reply.status, text=reply.read().decode(), headers=reply.headers)
+            response = connection.getresponse()
+            return SimpleNamespace(
+                status=response.status, text=response.read().decode(), headers=response.headers
+            )
 
     def status_of(self, path):
-        """None while nothing listens."""
+        """The HTTP status of `path`, or None if nothing listens on the port."""
         try:
             return self.get(path).status
         except ConnectionError:
@@ -50,7 +54,7 @@ class Admin:
             yield name, {key: json.loads(f'"{text}"', strict=False) for key, text in pairs}, float(value)
 
     def total(self, metric, **wanted):
-        """None if no sample fits."""
+        """The sum of the metric's samples that have the wanted labels, or None if there are none."""
         values = [
             value
             for name, labels, value in self.samples()

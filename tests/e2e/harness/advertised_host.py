@@ -1,4 +1,4 @@
-"""Prints the host that a broker listening on a wildcard advertises. Arguments: BINARY FOLDER WILDCARD.
+"""Prints the host that a broker listening on a wildcard advertises. Arguments: BINARY DIRECTORY WILDCARD.
 
 Run it in a new network namespace, where a wildcard reaches nothing but loopback.
 """

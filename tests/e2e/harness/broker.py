@@ -7,12 +7,12 @@ import socket
 import subprocess
 from contextlib import ExitStack
 
-from harness import PATIENCE_SECONDS, until
+from harness import TIMEOUT_SECONDS, until
 from harness.client import Client
 
 READY = re.compile(r"ready on \S+:(\d+)\D")
 # Settings under which retention and compaction act at once.
-PROMPT_UPKEEP = {
+PROMPT_MAINTENANCE = {
     "log.initial.task.delay.ms": 0,
     "log.retention.check.interval.ms": 50,
     "log.cleaner.backoff.ms": 50,
@@ -25,8 +25,8 @@ class Broker:
     `wrapper` is a command that ends by executing the broker's, such as `prlimit`.
     """
 
-    def __init__(self, binary, folder, shards=2, settings=None, flags=(), environment=None, wrapper=()):
-        self.binary, self.folder, self.data_dir = binary, folder, folder / "data"
+    def __init__(self, binary, directory, shards=2, settings=None, flags=(), environment=None, wrapper=()):
+        self.binary, self.directory, self.data_dir = binary, directory, directory / "data"
         self.shards, self.settings, self.flags = shards, settings or {}, flags
         self.environment, self.wrapper = environment or {}, wrapper
         self._reserved = ExitStack()
@@ -45,7 +45,10 @@ class Broker:
                 self.stop()
 
     def reserve_port(self):
-        """Bound and never listening: the broker can bind it too, and nobody else is handed it."""
+        """Reserves a port by binding it without listening.
+
+        The broker can still bind it, and the kernel gives it to nobody else.
+        """
         holder = self._reserved.enter_context(socket.socket())
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
@@ -62,7 +65,7 @@ class Broker:
 
     @property
     def log_path(self):
-        return self.folder / f"run-{self._runs}.stderr"
+        return self.directory / f"run-{self._runs}.stderr"
 
     def client(self, **options):
         return self._clients.enter_context(Client(self.address, **options))
@@ -131,7 +134,7 @@ class Broker:
     def _reap(self):
         process, self.process = self.process, None
         try:
-            status = process.wait(PATIENCE_SECONDS)
+            status = process.wait(TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             raise AssertionError(f"the broker did not exit:\n{self.log}") from None
         finally:

@@ -7,7 +7,7 @@ import ssl
 import struct
 from collections import deque
 
-from harness import PATIENCE_SECONDS, fresh_name, until
+from harness import TIMEOUT_SECONDS, fresh_name, until
 from harness.errors import Error
 from harness.records import batches
 from harness.schema import message, read_exactly
@@ -16,8 +16,8 @@ MIB = 1 << 20
 LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL = -1, -2, -3, -4
 TOPIC, BROKER = 2, 4
 SET, DELETE, APPEND, SUBTRACT = range(4)
-# Longer than a client's patience: a fetch that waits this out fails its test.
-FOR_EVER_MS = 4 * PATIENCE_SECONDS * 1000
+# Longer than a client's timeout: a fetch that waits this out fails its test.
+FOR_EVER_MS = 4 * TIMEOUT_SECONDS * 1000
 # The version used unless a test names one: the newest that still names topics, and that Kafka 3.9 has.
 VERSIONS = {
     "AddOffsetsToTxn": 4,
@@ -89,12 +89,12 @@ def resource(name, kind=TOPIC, **fields):
     return {"resource_type": kind, "resource_name": name, **fields}
 
 
-def produced(reply):
-    return [partition for topic in reply.responses for partition in topic.partition_responses]
+def produced(response):
+    return [partition for topic in response.responses for partition in topic.partition_responses]
 
 
-def fetched(reply):
-    return [partition for topic in reply.responses for partition in topic.partitions]
+def fetched(response):
+    return [partition for topic in response.responses for partition in topic.partitions]
 
 
 class Client:
@@ -102,7 +102,7 @@ class Client:
 
     def __init__(self, address, tls=None, client_id="e2e", source=None):
         host, port = address.rsplit(":", 1)
-        self.socket = socket.create_connection((host, int(port)), PATIENCE_SECONDS, source and (source, 0))
+        self.socket = socket.create_connection((host, int(port)), TIMEOUT_SECONDS, source and (source, 0))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname=host)
@@ -116,7 +116,7 @@ class Client:
         self.socket.close()
 
     def frame(self, api, request=None, version=None):
-        """A request's bytes. `receive` then expects its reply, unless it is a produce with acks=0."""
+        """A request's bytes. `receive` then expects its response, unless it is a produce with acks=0."""
         version = VERSIONS[api] if version is None else version
         layout, request = message(api + "Request", version), request or {}
         self._correlation += 1
@@ -132,7 +132,7 @@ class Client:
         self.socket.sendall(self.frame(api, request, version))
 
     def receive(self):
-        """The next reply, which must answer the oldest open request."""
+        """The next response, which must answer the oldest open request."""
         stream = io.BytesIO(self.receive_frame())
         correlation, api, version = self._awaited.popleft()
         assert struct.unpack(">i", stream.read(4))[0] == correlation, "replies are out of order"
@@ -157,25 +157,25 @@ class Client:
         self.send(api, request, version)
         return self.receive()
 
-    def has_reply(self):
+    def has_response(self):
         return bool(select.select([self.socket], [], [], 0)[0])
 
     def is_served(self):
         return self.call("ApiVersions").error_code == Error.NONE
 
-    def is_closed_without_reply(self):
+    def is_closed_without_response(self):
         try:
             self.receive_frame()
         except (ConnectionError, ssl.SSLError):
             return True
         return False
 
-    def try_login(self, user, password):
+    def try_authenticate(self, user, password):
         assert self.call("SaslHandshake", {"mechanism": "PLAIN"}).error_code == Error.NONE
         return self.call("SaslAuthenticate", {"auth_bytes": f"\0{user}\0{password}".encode()})
 
-    def login(self, user, password):
-        assert self.try_login(user, password).error_code == Error.NONE
+    def authenticate(self, user, password):
+        assert self.try_authenticate(user, password).error_code == Error.NONE
         return self
 
     def create(self, name, partitions=1, replicas=1, configs=None, validate_only=False, version=None):
@@ -227,9 +227,9 @@ class Client:
 
     def own_configs(self, topic):
         """What was set on the topic itself."""
-        reply = self.describe_configs(topic)
-        assert reply.error_code == Error.NONE
-        return {each.name: each.value for each in reply.configs if each.config_source == 1}
+        response = self.describe_configs(topic)
+        assert response.error_code == Error.NONE
+        return {each.name: each.value for each in response.configs if each.config_source == 1}
 
     def replace_configs(self, name, configs, kind=TOPIC, validate_only=False, version=None):
         """`configs` is a list of (key, value)."""
@@ -249,8 +249,8 @@ class Client:
 
     def delete_records(self, topic, before, partition=0, version=None):
         topics = [{"name": topic, "partitions": [{"partition_index": partition, "offset": before}]}]
-        reply = self.call("DeleteRecords", {"topics": topics, "timeout_ms": 30_000}, version)
-        return reply.topics[0].partitions[0]
+        response = self.call("DeleteRecords", {"topics": topics, "timeout_ms": 30_000}, version)
+        return response.topics[0].partitions[0]
 
     def elect(self, topic, partition=0, unclean=False, version=None):
         request = {
@@ -261,8 +261,8 @@ class Client:
 
     def reassign(self, topic, replicas, partition=0, version=None, **fields):
         topics = [{"name": topic, "partitions": [{"partition_index": partition, "replicas": replicas}]}]
-        reply = self.call("AlterPartitionReassignments", {"topics": topics, **fields}, version)
-        return reply.responses[0].partitions[0]
+        response = self.call("AlterPartitionReassignments", {"topics": topics, **fields}, version)
+        return response.responses[0].partitions[0]
 
     def end_of_epoch(self, topic, epoch, partition=0, current=-1, version=None):
         partitions = [{"partition": partition, "current_leader_epoch": current, "leader_epoch": epoch}]
@@ -273,21 +273,21 @@ class Client:
         """A new producer id and epoch."""
 
         def attempt():
-            reply = self.call("InitProducerId", {"transactional_id": None}, version)
-            return reply.error_code != Error.COORDINATOR_LOAD_IN_PROGRESS and reply
+            response = self.call("InitProducerId", {"transactional_id": None}, version)
+            return response.error_code != Error.COORDINATOR_LOAD_IN_PROGRESS and response
 
-        reply = until(attempt, "a producer id")
-        assert reply.error_code == Error.NONE
-        return reply
+        response = until(attempt, "a producer id")
+        assert response.error_code == Error.NONE
+        return response
 
     def produce(self, topic, records, partition=0, acks=-1):
         return produced(self.call("Produce", produce_request(topic, {partition: records}, acks)))[0]
 
     def append(self, topic, records, partition=0):
         """The base offset of a produce that must succeed."""
-        reply = self.produce(topic, records, partition)
-        assert reply.error_code == Error.NONE
-        return reply.base_offset
+        response = self.produce(topic, records, partition)
+        assert response.error_code == Error.NONE
+        return response.base_offset
 
     def fetch(self, topic, offset, partition=0, **fields):
         return fetched(self.call("Fetch", fetch_request(topic, [(partition, offset)], **fields)))[0]
@@ -298,27 +298,27 @@ class Client:
         return self.call("ListOffsets", request, version).topics[0].partitions[0]
 
     def end_offset(self, topic, partition=0):
-        reply = self.offset_at(topic, LATEST, partition)
-        assert reply.error_code == Error.NONE
-        return reply.offset
+        response = self.offset_at(topic, LATEST, partition)
+        assert response.error_code == Error.NONE
+        return response.offset
 
     def start_offset(self, topic, partition=0):
-        reply = self.offset_at(topic, EARLIEST, partition)
-        assert reply.error_code == Error.NONE
-        return reply.offset
+        response = self.offset_at(topic, EARLIEST, partition)
+        assert response.error_code == Error.NONE
+        return response.offset
 
     def read_remaining(self, topic, partition=0):
         """The records that retention and compaction have left so far."""
         at, end, out = self.start_offset(topic, partition), self.end_offset(topic, partition), []
         while at < end:
-            reply = self.fetch(topic, at, partition)
-            if reply.error_code == Error.OFFSET_OUT_OF_RANGE:
+            response = self.fetch(topic, at, partition)
+            if response.error_code == Error.OFFSET_OUT_OF_RANGE:
                 start = self.start_offset(topic, partition)
                 assert start > at
                 at, out = start, []
                 continue
-            assert reply.error_code == Error.NONE
-            got = batches(reply.records)
+            assert response.error_code == Error.NONE
+            got = batches(response.records)
             assert got, f"the fetch is stuck at offset {at} of {end}"
             assert got[-1].last >= at
             out += [record for each in got for record in each.records if record.offset >= at]
@@ -326,12 +326,12 @@ class Client:
         return out
 
     def read_batches(self, topic, partition=0):
-        """A partition's whole log, whose offsets must follow on from 0."""
+        """Reads a partition's whole log, and checks that its offsets are consecutive from 0."""
         at, end, out = 0, self.end_offset(topic, partition), []
         while at < end:
-            reply = self.fetch(topic, at, partition)
-            assert reply.error_code == Error.NONE
-            got = batches(reply.records)
+            response = self.fetch(topic, at, partition)
+            assert response.error_code == Error.NONE
+            got = batches(response.records)
             assert got, f"the fetch is stuck at offset {at} of {end}"
             for each in got:
                 assert each.base == at

@@ -6,7 +6,7 @@ import struct
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 
-from harness import PATIENCE_SECONDS, fresh_name, until
+from harness import TIMEOUT_SECONDS, fresh_name, until
 from harness.broker import Broker
 from harness.client import LATEST, Client
 from harness.errors import Error
@@ -23,8 +23,8 @@ PASSING = {
 
 
 class Node(Broker):
-    def __init__(self, binary, folder, node_id, host, voters, **options):
-        super().__init__(binary, folder, **options)
+    def __init__(self, binary, directory, node_id, host, voters, **options):
+        super().__init__(binary, directory, **options)
         self.id, self.host, self.peer = node_id, host, f"{host}:{self.reserve_port()}"
         self.voters, self.paused = voters, False
         # Where the others call it, if that is not where it listens.
@@ -46,7 +46,7 @@ class Node(Broker):
             return client.call(api, request, version)
 
     def stored(self, topic, partition=0):
-        """The batches in its files, without the space that is set aside after the last."""
+        """The batches in this node's segment files, without the preallocated space after the last batch."""
         out = []
         for segment in self.segments(topic, partition):
             with suppress(FileNotFoundError):
@@ -58,14 +58,14 @@ class Node(Broker):
 
 
 class Cluster:
-    """Each node that still runs at the end must stop cleanly."""
+    """The nodes of one cluster. Each node that still runs when the test ends must stop cleanly."""
 
     node_type = Node
     # For `ringlane cluster`.
     client_flags = ()
 
-    def __init__(self, binary, folder):
-        self.binary, self.folder, self.nodes = binary, folder, {}
+    def __init__(self, binary, directory):
+        self.binary, self.directory, self.nodes = binary, directory, {}
         self._stack = ExitStack()
 
     def __enter__(self):
@@ -82,9 +82,9 @@ class Cluster:
 
     def add(self, node_id, voters=(), host="127.0.0.1", **options):
         """A node that is not yet started."""
-        folder = self.folder / f"node-{node_id}"
-        folder.mkdir()
-        node = self.node_type(self.binary, folder, node_id, host, voters, **options)
+        directory = self.directory / f"node-{node_id}"
+        directory.mkdir()
+        node = self.node_type(self.binary, directory, node_id, host, voters, **options)
         self.nodes[node_id] = self._stack.enter_context(node)
         return node
 
@@ -130,7 +130,7 @@ class Cluster:
         """Runs `ringlane cluster`."""
         command = [self.binary, "cluster", *arguments, "--bootstrap", (via or self.running()[0]).address]
         command = [str(part) for part in (*command, *self.client_flags)]
-        return subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS)
+        return subprocess.run(command, capture_output=True, text=True, timeout=2 * TIMEOUT_SECONDS)
 
     def operate(self, *arguments, via=None):
         """The report of a `ringlane cluster` command that must succeed. A status may tell of an outage."""
@@ -146,7 +146,7 @@ class Cluster:
         until(lambda: self.operate("status")["feature_level"] > 1, "the new cluster's level to rise")
 
     def await_nodes(self, live, voters):
-        """Until every running node sees just these."""
+        """Waits until every running node reports exactly these live nodes and voters."""
 
         def seen_by(node):
             quorum = node.call("DescribeQuorum", QUORUM).topics[0].partitions[0]
@@ -165,7 +165,7 @@ class Cluster:
         return until(agreed, "a controller")
 
     def pick(self, role):
-        """The controller, or for any other role a node that is not."""
+        """Returns the controller if `role` asks for it, and otherwise a node that is not the controller."""
         controller = self.controller()
         return controller if role == "controller" else self.others(controller)[0]
 
@@ -179,8 +179,8 @@ class Cluster:
             "assignments": [{"partition_index": at, "broker_ids": ids} for at, ids in enumerate(lists)],
             "configs": [{"name": key, "value": str(value)} for key, value in (configs or {}).items()],
         }
-        reply = self.running()[0].call("CreateTopics", {"topics": [topic], "timeout_ms": 30_000}).topics[0]
-        assert reply.error_code == Error.NONE, reply
+        response = self.running()[0].call("CreateTopics", {"topics": [topic], "timeout_ms": 30_000}).topics[0]
+        assert response.error_code == Error.NONE, response
         self.await_in_sync(topic["name"])
         return topic["name"]
 
@@ -190,7 +190,7 @@ class Cluster:
         return sorted(partitions, key=lambda each: each.partition_index)
 
     def await_state(self, topic, holds, what):
-        """Until `holds` is true of each partition, as every running node sees it."""
+        """Waits until `holds` is true of each partition, in the metadata of every running node."""
 
         def everywhere():
             views = [self.partitions(topic, node) for node in self.running()]
@@ -206,10 +206,10 @@ class Cluster:
 
     def await_isr(self, topic, *nodes):
         ids = sorted(node.id for node in nodes)
-        self.await_state(topic, lambda each: sorted(each.isr_nodes) == ids, f"the in-sync set {ids}")
+        self.await_state(topic, lambda each: sorted(each.isr_nodes) == ids, f"the ISR {ids}")
 
     def leader(self, topic, partition=0):
-        """The running node that answers for the partition."""
+        """The running node that leads the partition."""
 
         def serving():
             for node in self.running():

@@ -4,7 +4,7 @@ import json
 import subprocess
 from contextlib import contextmanager
 
-from harness import PATIENCE_SECONDS
+from harness import TIMEOUT_SECONDS
 
 
 class Runner:
@@ -17,12 +17,12 @@ class Runner:
 
     def finish(self, arguments, **options):
         return subprocess.run(
-            self.line(arguments), capture_output=True, timeout=2 * PATIENCE_SECONDS, **options
+            self.line(arguments), capture_output=True, timeout=2 * TIMEOUT_SECONDS, **options
         )
 
 
 class Command(Runner):
-    """One family, such as `group`, whose output is text."""
+    """Runs the subcommands of one command, such as `ringlane group`, whose output is text."""
 
     def __init__(self, binary, noun, bootstrap, **options):
         super().__init__(binary, bootstrap, noun, **options)

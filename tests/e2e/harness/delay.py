@@ -34,11 +34,11 @@ class DelayingProxy:
             while True:
                 _in_background(self._serve, self._listener.accept()[0])
 
-    def _serve(self, caller):
-        with caller, suppress(OSError), socket.create_connection(self._target) as callee:
-            back = Thread(target=self._carry, args=(callee, caller), daemon=True)
+    def _serve(self, client):
+        with client, suppress(OSError), socket.create_connection(self._target) as server:
+            back = Thread(target=self._carry, args=(server, client), daemon=True)
             back.start()
-            self._carry(caller, callee)
+            self._carry(client, server)
             back.join()
 
     def _carry(self, source, sink):

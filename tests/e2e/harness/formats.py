@@ -1,19 +1,18 @@
-"""What the writer of a stored-format fixture and the tests of all such fixtures share."""
+"""Code shared by make_format_fixture.py and the tests that open its fixtures."""
 
 import json
 import re
 import subprocess
-from pathlib import Path
 
-from harness import PATIENCE_SECONDS, until
+from harness import TIMEOUT_SECONDS, until
 from harness.client import BROKER
 from harness.errors import Error
 from harness.groups import Group
+from harness.paths import FIXTURES
 from harness.records import batches
 from harness.security import ACLS_ON, acl_filter, listening
 from harness.transactions import Producer, stable_offset
 
-FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 METADATA = "ringlane-metadata"
 HOUR_MS = 3_600_000
 # However old the data is, nothing in it expires, times out or is compacted during a test.
@@ -25,7 +24,7 @@ TIMELESS = {
     "transaction.remove.expired.transaction.cleanup.interval.ms": HOUR_MS,
 }
 SETTINGS = TIMELESS | ACLS_ON | listening("SASL_PLAINTEXT")
-LIVE_SOURCES = {2, 3}
+DYNAMIC_SOURCES = {2, 3}
 
 
 def manifest(name):
@@ -33,23 +32,23 @@ def manifest(name):
 
 
 def paths_in(root):
-    """Relative, and a folder's ends in a slash."""
+    """Lists the paths under a directory, relative to it. Those of directories end in a slash."""
     return sorted(f"{path.relative_to(root)}{'/' * path.is_dir()}" for path in root.rglob("*"))
 
 
 def run(binary, *arguments):
     command = [str(part) for part in (binary, *arguments)]
-    return subprocess.run(command, input="", capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    return subprocess.run(command, input="", capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
 
 
-def survey(broker, login):
+def survey(broker, credentials):
     """All that clients can learn of what is stored, as JSON with a line of text for each fact."""
-    client = broker.client().login(*login)
+    client = broker.client().authenticate(*credentials)
     cluster = client.call("Metadata", {"topics": None})
     (node,) = [each.node_id for each in cluster.brokers]
     return {
         "cluster": f"{cluster.cluster_id}, node {node}",
-        "broker_settings": {name or "all": _live_settings(client, name) for name in ("", str(node))},
+        "broker_settings": {name or "all": _dynamic_settings(client, name) for name in ("", str(node))},
         "users": _users(client),
         "salt_of_an_unknown_user": _salt(broker.client(), "nobody"),
         "acls": _acls(client),
@@ -60,9 +59,9 @@ def survey(broker, login):
     }
 
 
-def _live_settings(client, name):
+def _dynamic_settings(client, name):
     configs = client.describe_configs(name, kind=BROKER).configs
-    return {each.name: each.value for each in configs if each.config_source in LIVE_SOURCES}
+    return {each.name: each.value for each in configs if each.config_source in DYNAMIC_SOURCES}
 
 
 def _users(client):
@@ -76,8 +75,8 @@ def _users(client):
 
 def _salt(client, user):
     client.call("SaslHandshake", {"mechanism": "SCRAM-SHA-256"})
-    reply = client.call("SaslAuthenticate", {"auth_bytes": f"n,,n={user},r=x".encode()})
-    return re.search(b",s=([^,]+)", reply.auth_bytes)[1].decode()
+    response = client.call("SaslAuthenticate", {"auth_bytes": f"n,,n={user},r=x".encode()})
+    return re.search(b",s=([^,]+)", response.auth_bytes)[1].decode()
 
 
 def _acls(client):
@@ -100,7 +99,7 @@ def _quotas(client):
 def _topic(client, topic):
     client.await_leaders(topic.name, len(topic.partitions))
     found = {"id": str(topic.topic_id), "settings": client.own_configs(topic.name)}
-    # A coordinator may write to its journal at any time. What it loads is under groups and transactions.
+    # A coordinator may write to its state topic at any time. What it loads is under groups and transactions.
     for each in [] if topic.is_internal else topic.partitions:
         found[f"partition {each.partition_index}"] = _partition(client, topic.name, each)
     return found
@@ -138,8 +137,10 @@ def _partition(client, topic, state):
 
 
 def _listed(client, api):
-    """Once every coordinator has loaded."""
-    return until(lambda: (reply := client.call(api)).error_code == Error.NONE and reply, "the coordinators")
+    """Calls a listing API, and retries until every coordinator has loaded its state."""
+    return until(
+        lambda: (response := client.call(api)).error_code == Error.NONE and response, "the coordinators"
+    )
 
 
 def _groups(client):

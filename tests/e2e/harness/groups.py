@@ -19,7 +19,7 @@ PROMPT_GROUPS = {
 
 
 def partition_for(group, partitions):
-    """By Java's `String.hashCode`, for ASCII."""
+    """The group's partition of `__consumer_offsets`, by Java's `String.hashCode`. For ASCII names only."""
     code = sum(ord(letter) * 31**power for power, letter in enumerate(reversed(group))) % 2**32
     return min(code, 2**32 - code) % 2**31 % partitions
 
@@ -33,7 +33,7 @@ def subscription(topic):
 
 
 def coordinator(cluster, group):
-    """The running node that answers for the group."""
+    """The running node that coordinates the group."""
 
     def serving():
         for node in cluster.running():
@@ -74,15 +74,15 @@ class Group:
         return self.client.call("OffsetCommit", request, version).topics[0].partitions[0].error_code
 
     def entries(self):
-        """Waits out a load, but takes the first answer after it."""
+        """The group's committed offsets. Retries only while the coordinator is loading or moving."""
 
         def attempt():
-            reply = self.client.call("OffsetFetch", {"group_id": self.name, "topics": None})
-            return reply.error_code not in MOVING and reply
+            response = self.client.call("OffsetFetch", {"group_id": self.name, "topics": None})
+            return response.error_code not in MOVING and response
 
-        reply = until(attempt, "the offsets")
-        assert reply.error_code == Error.NONE
-        return {(topic.name, it.partition_index): it for topic in reply.topics for it in topic.partitions}
+        response = until(attempt, "the offsets")
+        assert response.error_code == Error.NONE
+        return {(topic.name, it.partition_index): it for topic in response.topics for it in topic.partitions}
 
     def offsets(self):
         return {key: entry.committed_offset for key, entry in self.entries().items()}
@@ -92,7 +92,7 @@ class Group:
 
 
 class Member:
-    """It needs a connection of its own if it is to wait in a rebalance."""
+    """A member of a group. To block in a rebalance, it needs a connection of its own."""
 
     def __init__(self, group, client=None, instance=None, topic="t", session_ms=FOR_EVER_MS):
         self.group, self.client, self.instance = group, client or group.client, instance
@@ -111,9 +111,9 @@ class Member:
         self.client.send("JoinGroup", self._identity() | request | fields, version)
 
     def joined(self):
-        reply = self.client.receive()
-        self.id, self.generation = reply.member_id, reply.generation_id
-        return reply
+        response = self.client.receive()
+        self.id, self.generation = response.member_id, response.generation_id
+        return response
 
     def join(self, version=None, **fields):
         self.send_join(version, **fields)
@@ -132,7 +132,7 @@ class Member:
         self.send_sync(assignments, version, **fields)
         return self.client.receive()
 
-    def settle(self, assignment=b"all"):
+    def join_and_sync(self, assignment=b"all"):
         """Becomes the only member of a stable group."""
         if not self.instance:
             self.get_id()
@@ -154,8 +154,8 @@ class Member:
     def leave(self, version=None):
         members = [{"member_id": self.id, "group_instance_id": self.instance}]
         request = {"group_id": self.group.name, "member_id": self.id, "members": members}
-        reply = self.client.call("LeaveGroup", request, version)
-        return reply.error_code or sum(each.error_code for each in getattr(reply, "members", []))
+        response = self.client.call("LeaveGroup", request, version)
+        return response.error_code or sum(each.error_code for each in getattr(response, "members", []))
 
 
 # Kafka's records, by the version of the key and of the value. A field is a `struct` code, `text`, `bytes`,

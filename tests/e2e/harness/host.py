@@ -1,4 +1,4 @@
-"""What a test needs from its host. CI must run every test, so there a lack is a failure and not a skip."""
+"""Checks what a test needs from its host. If it is missing, the test is skipped, or fails in CI."""
 
 import os
 import subprocess

@@ -40,21 +40,21 @@ class Producer:
         self.identity, self.topic, self.keys = identity, topic, keys
         self.sequences = [0] * partitions
         self.random = random.Random(seed)
-        self.acknowledged, self.unanswered = [], deque()
+        self.acknowledged, self.in_flight = [], deque()
 
     def run_until_cut_off(self, address):
         with suppress(ConnectionError), Client(address) as client:
             self._resend(client)
             while True:
-                while len(self.unanswered) < IN_FLIGHT:
-                    self.unanswered.append(self._next_batch())
-                    self._send(client, self.unanswered[-1])
+                while len(self.in_flight) < IN_FLIGHT:
+                    self.in_flight.append(self._next_batch())
+                    self._send(client, self.in_flight[-1])
                 if self._receive(client) in RETRIABLE:
                     return
 
     def finish(self, client):
         self._resend(client)
-        while self.unanswered:
+        while self.in_flight:
             assert self._receive(client) == Error.NONE
 
     def _next_batch(self):
@@ -68,19 +68,19 @@ class Producer:
         return Sent(partition, raw)
 
     def _resend(self, client):
-        for sent in self.unanswered:
+        for sent in self.in_flight:
             self._send(client, sent)
 
     def _send(self, client, sent):
         client.send("Produce", produce_request(self.topic, {sent.partition: sent.raw}))
 
     def _receive(self, client):
-        reply = produced(client.receive())[0]
-        if reply.error_code not in RETRIABLE:
-            assert reply.error_code == Error.NONE
-            self.unanswered[0].offset = reply.base_offset
-            self.acknowledged.append(self.unanswered.popleft())
-        return reply.error_code
+        response = produced(client.receive())[0]
+        if response.error_code not in RETRIABLE:
+            assert response.error_code == Error.NONE
+            self.in_flight[0].offset = response.base_offset
+            self.acknowledged.append(self.in_flight.popleft())
+        return response.error_code
 
 
 class Load:
@@ -94,7 +94,11 @@ class Load:
 
     @contextmanager
     def running(self, batches_each):
-        """Enters once each producer has that many more acknowledgements. The body must end the broker."""
+        """Runs the load.
+
+        The `with` body starts once each producer has `batches_each` more acknowledgements, and must stop or
+        kill the broker.
+        """
         goals = [(producer, len(producer.acknowledged) + batches_each) for producer in self.producers]
         with ThreadPoolExecutor(len(self.producers)) as pool:
             runs = [pool.submit(each.run_until_cut_off, self.broker.address) for each in self.producers]

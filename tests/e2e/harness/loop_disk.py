@@ -37,7 +37,7 @@ class LoopDisk(SmallDisk):
 
     @contextmanager
     def hung(self):
-        """Meanwhile, every write waits."""
+        """Blocks every write to the file system for the duration of the `with` body."""
         self._fsfreeze(b"--freeze")
         try:
             yield
@@ -55,7 +55,7 @@ class LoopDisk(SmallDisk):
         try:
             yield
         finally:
-            self.make_room()
+            self.free_space()
 
 
 @contextmanager

@@ -2,16 +2,14 @@
 
 import re
 from collections import Counter
-from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parents[3]
 FENCED = re.compile(r"^ *```.*?^ *```", re.DOTALL | re.MULTILINE)
 SPAN = re.compile(r"`([^`\n]+)`")
 TARGET = re.compile(r"\]\(([^)\s]+)[^)]*\)|^\[[^]]+\]: +(\S+)|\b(?:src|href)=\"([^\"]+)\"", re.MULTILINE)
 
 
 def rows(page, first_column):
-    """Of every table whose first column has this title, as dicts by title."""
+    """The rows of every table whose first column has this title, as dicts keyed by column title."""
     found = []
     for table in re.findall(r"(?:^\|.*\n)+", FENCED.sub("", page.read_text()), re.MULTILINE):
         titles, _, *body = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()]
@@ -22,7 +20,7 @@ def rows(page, first_column):
 
 
 def spans(cell):
-    """What stands between backticks."""
+    """The code spans (text between backticks) in a table cell."""
     return SPAN.findall(cell)
 
 
@@ -32,7 +30,7 @@ def link_targets(page):
 
 
 def anchors(page):
-    """As GitHub makes them from the headings."""
+    """The anchors that GitHub generates from the page's headings."""
     found, seen = set(), Counter()
     for heading in re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text()), re.MULTILINE):
         slug = re.sub(r"\]\(.*?\)|[^\w -]", "", heading.strip().lower()).replace(" ", "-")

@@ -13,13 +13,20 @@ CLIENTS_HOST = "192.0.2.254"
 NOBODY = "02:00:00:00:00:ff"
 
 
-def rerun_in_own_network(request, binary, folder, options=()):
+def rerun_in_own_network(request, binary, directory, options=()):
     """Runs the calling test again in a new network namespace, with `options`. False if this is that run."""
     if INSIDE in os.environ:
         return False
     need_permitted("unshare", "-rn", "sh", "-c", PROBE)
     test = f"{request.path}::{request.node.name}"
-    command = [sys.executable, "-m", "pytest", test, f"--binary={binary}", f"--basetemp={folder / 'inside'}"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        test,
+        f"--binary={binary}",
+        f"--basetemp={directory / 'inside'}",
+    ]
     status = subprocess.run(["unshare", "-rn", *command, *options], env=os.environ | {INSIDE: "1"}).returncode
     assert status == 0
     return True
@@ -38,7 +45,7 @@ class Network(ExitStack):
         ip(f"address add {CLIENTS_HOST}/24 dev hub")
 
     def place(self, node_id):
-        """A node's options for a new namespace."""
+        """Creates a network namespace for a node, and returns the options that start the node in it."""
         # The holder ends when its input does.
         command = ["unshare", "-n", "sh", "-c", "echo made && read -r _"]
         holder = self.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
@@ -51,7 +58,7 @@ class Network(ExitStack):
 
     @contextmanager
     def cutting(self, node, others):
-        """Packets between `node` and `others` vanish without a word. Clients still reach them all."""
+        """Silently drops packets between `node` and `others`. Clients still reach all of them."""
         self._both_ways(node, others, f"neighbour replace {{}} lladdr {NOBODY} dev eth0")
         try:
             yield

@@ -97,7 +97,11 @@ def batch(
     records, codec="none", *, producer=None, sequence=-1, flags=0, count=None, max_time=None, deltas=None,
     base=0, body=None,
 ):  # fmt: skip
-    """One batch of records or plain values. From `flags` on, arguments override it; the CRC stays right."""
+    """Encodes one batch of records or plain values.
+
+    The arguments from `flags` on override parts of the batch, to make invalid ones. The CRC is always
+    correct.
+    """
     records = [record if isinstance(record, Record) else Record(record) for record in records]
     now = now_ms()
     times = [now if record.time is None else record.time for record in records] or [now]
@@ -122,7 +126,7 @@ def flip_a_bit(data):
 
 
 def batches(data):
-    """The whole batches in a fetch reply or segment file, CRC-checked; a cut last batch is dropped."""
+    """The whole batches in a fetch response or segment file, CRC-checked; a cut last batch is dropped."""
     out, at = [], 0
     while at + HEADER_BYTES <= len(data):
         size = 12 + struct.unpack_from(">i", data, at + 8)[0]

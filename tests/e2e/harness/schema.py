@@ -1,6 +1,6 @@
 """Encodes and decodes any version of any message, from the protocol descriptions that kafka-python ships.
 
-Stricter than a client: a short reply, bytes left over, or a null where none is allowed all fail.
+Stricter than a client: a short response, bytes left over, or a null where none is allowed all fail.
 Requests are dicts with snake_case keys; a field that the version lacks is left out.
 """
 
@@ -99,9 +99,9 @@ class Message:
         return self._encode_struct(self.root, values)
 
     def decode(self, stream):
-        reply = self._read_struct(self.root, stream)
+        response = self._read_struct(self.root, stream)
         assert stream.read() == b"", f"{self.name} has bytes left over"
-        return reply
+        return response
 
     def _encode_struct(self, layout, values):
         assert values.keys() <= layout.names, f"{self.name} has no {values.keys() - layout.names}"

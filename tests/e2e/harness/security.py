@@ -26,8 +26,8 @@ def openssl(*arguments):
     subprocess.run(["openssl", *map(str, arguments)], check=True, capture_output=True)
 
 
-def certificate(folder, subject, *options, kind=ELLIPTIC):
-    stem = folder / fresh_name()
+def certificate(directory, subject, *options, kind=ELLIPTIC):
+    stem = directory / fresh_name()
     made = SimpleNamespace(pem=stem.with_suffix(".pem"), key=stem.with_suffix(".key"))
     openssl(
         "req",
@@ -47,18 +47,18 @@ def certificate(folder, subject, *options, kind=ELLIPTIC):
 
 
 class Authority:
-    def __init__(self, folder):
-        self.folder, self.own = folder, certificate(folder, f"/CN={fresh_name()}")
+    def __init__(self, directory):
+        self.directory, self.own = directory, certificate(directory, f"/CN={fresh_name()}")
         self.pem = self.own.pem
 
     def issue(self, subject, names="IP:127.0.0.1,DNS:localhost", **options):
         extensions = ["-addext", "basicConstraints=CA:FALSE", "-addext", f"subjectAltName={names}"]
         return certificate(
-            self.folder, subject, "-CA", self.pem, "-CAkey", self.own.key, *extensions, **options
+            self.directory, subject, "-CA", self.pem, "-CAkey", self.own.key, *extensions, **options
         )
 
     def settings(self, identity):
-        """For a broker, or for librdkafka."""
+        """The TLS settings that use `identity`. A broker and librdkafka take the same names."""
         files = {"ca": self.pem, "certificate": identity.pem, "key": identity.key}
         return {f"ssl.{name}.location": str(path) for name, path in files.items()}
 
@@ -71,7 +71,7 @@ class Authority:
 
 
 def listening(protocol):
-    """Its address comes from the broker's `--listen`."""
+    """The settings for one listener of this protocol. Its address comes from the broker's `--listen`."""
     return {"listeners": f"{protocol}://:0"}
 
 
@@ -82,18 +82,18 @@ def with_root(broker):
     return broker
 
 
-def sasl(login=ROOT, mechanism="SCRAM-SHA-512", protocol="SASL_PLAINTEXT"):
-    """librdkafka's settings."""
+def sasl(credentials=ROOT, mechanism="SCRAM-SHA-512", protocol="SASL_PLAINTEXT"):
+    """librdkafka's settings for authenticating with these credentials."""
     return {
         "security.protocol": protocol,
         "sasl.mechanism": mechanism,
-        "sasl.username": login[0],
-        "sasl.password": login[1],
+        "sasl.username": credentials[0],
+        "sasl.password": credentials[1],
     }
 
 
-def properties(folder, settings):
-    path = folder / f"{fresh_name()}.properties"
+def properties(directory, settings):
+    path = directory / f"{fresh_name()}.properties"
     path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()), encoding="utf-8")
     return path
 
@@ -113,10 +113,10 @@ def upsertion(user, password, mechanism=SHA_256, iterations=4096):
 
 
 def new_user(admin):
-    login = fresh_name(), fresh_name()
-    (result,) = admin.call("AlterUserScramCredentials", {"upsertions": [upsertion(*login)]}).results
+    credentials = fresh_name(), fresh_name()
+    (result,) = admin.call("AlterUserScramCredentials", {"upsertions": [upsertion(*credentials)]}).results
     assert result.error_code == Error.NONE
-    return login
+    return credentials
 
 
 def acl(user, operation, kind, name="kafka-cluster", pattern=LITERAL, permission=ALLOW, host="*"):

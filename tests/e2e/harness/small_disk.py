@@ -21,7 +21,7 @@ class SmallDisk:
         self._ballast = self.path / "ballast"
 
     def fill(self):
-        """Takes all the room that is left, as another program might."""
+        """Uses up all free space, as another program might."""
         with self._ballast.open("ab", buffering=0) as file:
             try:
                 while True:
@@ -30,7 +30,7 @@ class SmallDisk:
                 if error.errno != errno.ENOSPC:
                     raise
 
-    def make_room(self):
+    def free_space(self):
         self._ballast.unlink()
 
 

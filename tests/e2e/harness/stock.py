@@ -1,4 +1,4 @@
-"""confluent-kafka at its default settings, with no short time-out or refresh that could hide a stall."""
+"""confluent-kafka at its default settings, with no short timeout or refresh that could hide a stall."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ from threading import Event
 
 from confluent_kafka import Consumer, Producer
 
-from harness import PATIENCE_SECONDS, until
+from harness import TIMEOUT_SECONDS, until
 
 # Well below the 30 s after which a request or a lagging follower times out, which would end a stall too.
 PROMPTLY_S = 20
@@ -38,7 +38,7 @@ class _Running:
 
 
 class SteadyProducer(_Running):
-    """Sends to each partition at a fixed rate with acks=all, whether or not answers come."""
+    """Sends to each partition at a fixed rate with acks=all, whether or not responses come."""
 
     def __init__(self, bootstrap, topic, partitions=1, per_second=50, value_bytes=20):
         self.bootstrap, self.topic, self.partitions = bootstrap, topic, range(partitions)
@@ -65,16 +65,19 @@ class SteadyProducer(_Running):
             self.sent = number + 1
             producer.poll(0)
         if not self.has_failed:
-            assert (producer.flush(PATIENCE_SECONDS), self.errors) == (0, [])
+            assert (producer.flush(TIMEOUT_SECONDS), self.errors) == (0, [])
 
     def await_progress(self, records=1):
-        """Until so many records, sent after now, are acknowledged. Returns the last one's offsets."""
+        """Waits until enough newly sent records are acknowledged. Returns the last one's offsets."""
         last = self.sent + records
         self._await(lambda: all(last in each for each in self.acknowledged), "acknowledgements")
         return [each[last] for each in self.acknowledged]
 
     def verify(self, cluster):
-        """Every record is where it was said to be. Without idempotence, a retry may be there as well."""
+        """Checks that every record is at its acknowledged offset.
+
+        Without idempotence, a retry may have stored a duplicate too.
+        """
         for at in self.partitions:
             log = dict(enumerate(cluster.read_values(self.topic, at)))
             offsets = self.acknowledged[at]

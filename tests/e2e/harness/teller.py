@@ -48,7 +48,7 @@ def persist(call, *arguments):
 
 
 def recover(settings, ledger):
-    """The last step and the balances. No transaction may be open."""
+    """Reads the last step and the balances back from the ledger. No transaction may be open."""
     entries = []
     with closing(Consumer(settings | {"enable.partition.eof": True})) as consumer:
         partitions = [TopicPartition(ledger, index, 0) for index in range(PARTITIONS)]
@@ -69,7 +69,7 @@ def recover(settings, ledger):
 
 
 def work(bootstrap, name, orders, ledger):
-    """Returns when a rebalance has made its positions doubtful."""
+    """Processes orders, and returns when a rebalance may have invalidated its positions."""
     network = {"bootstrap.servers": bootstrap, **NETWORK}
     reading, producer = network | READING | {"group.id": name}, Producer(network | {"transactional.id": name})
     producer.list_topics(ledger, TIMEOUT_SECONDS)

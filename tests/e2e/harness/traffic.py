@@ -6,13 +6,13 @@ from threading import Event
 
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
-from harness import PATIENCE_SECONDS, until
+from harness import TIMEOUT_SECONDS, until
 
 UNACKNOWLEDGED_PER_PARTITION = 40
 # librdkafka reports each lost connection in this way, and recovers by itself.
 RECONNECTING = {KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN, KafkaError._TIMED_OUT}
 # A frozen or cut-off node is given up on soon.
-IMPATIENT = {
+SHORT_TIMEOUTS = {
     "socket.timeout.ms": 2000,
     "socket.connection.setup.timeout.ms": 1000,
     "topic.metadata.refresh.interval.ms": 500,
@@ -37,11 +37,19 @@ class Traffic:
         self.acknowledged = [[] for _ in self.partitions]
         self.consumed = [[] for _ in self.partitions]
         self.errors, self._runs = [], []
-        self._settings = {"bootstrap.servers": cluster.bootstrap, "error_cb": self._on_error, **IMPATIENT}
+        self._settings = {
+            "bootstrap.servers": cluster.bootstrap,
+            "error_cb": self._on_error,
+            **SHORT_TIMEOUTS,
+        }
 
     @contextmanager
     def running(self):
-        """Enters once records flow. Leaving checks that none was lost, repeated, reordered or refused."""
+        """Runs the traffic.
+
+        The `with` body starts once records flow. On exit, checks that no record was lost, duplicated,
+        reordered or rejected.
+        """
         sent_enough, read_enough = Event(), Event()
         with ThreadPoolExecutor(2) as pool:
             producing = pool.submit(self._produce, sent_enough)
@@ -59,7 +67,7 @@ class Traffic:
         self._verify()
 
     def await_progress(self):
-        """Until each partition has acknowledged, and delivered, records that were sent after now."""
+        """Waits until newly sent records have been acknowledged and consumed in each partition."""
         goals = [count + 2 * UNACKNOWLEDGED_PER_PARTITION for count in self.sent]
         self._await(self.acknowledged, goals, "acknowledgements")
         self._await(self.consumed, goals, "deliveries")
@@ -101,7 +109,7 @@ class Traffic:
                     producer.produce(self.topic, value(self.sent[at]), partition=at)
                     self.sent[at] += 1
             producer.poll(0)
-        return producer.flush(PATIENCE_SECONDS)
+        return producer.flush(TIMEOUT_SECONDS)
 
     def _consume(self, stop):
         own = {"enable.auto.commit": False, "auto.offset.reset": "error", "fetch.error.backoff.ms": 100}

@@ -1,16 +1,16 @@
-"""A transactional producer at the level of the wire, and what a stock consumer makes of its writes."""
+"""A transactional producer that sends raw requests, and a stock consumer to read what it wrote."""
 
 from contextlib import closing
 
 import confluent_kafka
 
-from harness import PATIENCE_SECONDS, fresh_name, until
+from harness import TIMEOUT_SECONDS, fresh_name, until
 from harness.client import FOR_EVER_MS, LATEST, Client, produce_request, produced
 from harness.errors import Error
 from harness.groups import MOVING, PROMPT_GROUPS
 from harness.records import batch
 
-JOURNAL = "__transaction_state"
+TRANSACTION_STATE = "__transaction_state"
 TRANSACTIONAL = 16
 PROMPT_TRANSACTIONS = PROMPT_GROUPS | {
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 100,
@@ -19,7 +19,7 @@ PROMPT_TRANSACTIONS = PROMPT_GROUPS | {
 
 
 def coordinator(cluster, name):
-    """The running node that answers for the transactional id."""
+    """The running node that coordinates the transactional id."""
 
     def serving():
         for node in cluster.running():
@@ -33,8 +33,8 @@ def coordinator(cluster, name):
 
 def stable_offset(client, topic, partition=0):
     topics = [{"name": topic, "partitions": [{"partition_index": partition, "timestamp": LATEST}]}]
-    reply = client.call("ListOffsets", {"replica_id": -1, "isolation_level": 1, "topics": topics})
-    return reply.topics[0].partitions[0].offset
+    response = client.call("ListOffsets", {"replica_id": -1, "isolation_level": 1, "topics": topics})
+    return response.topics[0].partitions[0].offset
 
 
 def read_committed(address, topic, partitions=1):
@@ -46,7 +46,7 @@ def read_committed(address, topic, partitions=1):
         start = confluent_kafka.OFFSET_BEGINNING
         consumer.assign([confluent_kafka.TopicPartition(topic, index, start) for index in unfinished])
         while unfinished:
-            message = consumer.poll(PATIENCE_SECONDS)
+            message = consumer.poll(TIMEOUT_SECONDS)
             assert message is not None, "timed out waiting for the end of the topic"
             if message.error():
                 assert message.error().code() == confluent_kafka.KafkaError._PARTITION_EOF
@@ -61,7 +61,10 @@ def committed_values(address, topic):
 
 
 class Producer:
-    """It retries nothing, unless a method says so. Most methods give the error code."""
+    """A transactional producer that retries only where a method says so.
+
+    Most methods return the error code.
+    """
 
     def __init__(self, client, name=None, timeout_ms=FOR_EVER_MS):
         self.client, self.name, self.timeout_ms = client, name or fresh_name(), timeout_ms
@@ -87,20 +90,24 @@ class Producer:
         return self.client.call("InitProducerId", request, version)
 
     def start(self, version=None):
-        """Takes the next epoch, however long the coordinator needs."""
+        """Gets the next producer epoch, and retries until the coordinator is ready."""
 
         def attempt():
-            reply = self.ask_for_epoch(version)
-            return reply.error_code not in {*MOVING, Error.CONCURRENT_TRANSACTIONS} and reply
+            response = self.ask_for_epoch(version)
+            return response.error_code not in {*MOVING, Error.CONCURRENT_TRANSACTIONS} and response
 
         self.ready()
-        reply = until(attempt, "an epoch")
-        assert reply.error_code == Error.NONE
-        self.producer_id, self.producer_epoch, self._sequences = reply.producer_id, reply.producer_epoch, {}
+        response = until(attempt, "an epoch")
+        assert response.error_code == Error.NONE
+        self.producer_id, self.producer_epoch, self._sequences = (
+            response.producer_id,
+            response.producer_epoch,
+            {},
+        )
         return self
 
     def add_partitions(self, topic, partitions, version=None):
-        """The code for each partition."""
+        """Adds partitions to the transaction, and returns the error code of each."""
         request = self._identity() | {"topics": [{"name": topic, "partitions": partitions}]}
         request = {f"v3and_below_{key}": value for key, value in request.items()}
         (result,) = self.client.call("AddPartitionsToTxn", request, version).results_by_topic_v3and_below

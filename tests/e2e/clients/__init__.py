@@ -1,0 +1,1 @@
+"""Stock Kafka clients, ringlane's own client, and the example programs."""

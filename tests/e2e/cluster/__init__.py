@@ -1,0 +1,1 @@
+"""Several nodes: replication, failover, membership and reassignment."""

@@ -1,0 +1,1 @@
+"""Consumer groups: committed offsets, rebalances and coordinator failover."""

@@ -1,0 +1,1 @@
+"""Running a broker: start and stop, monitoring, packaging, unusual hosts and resource limits."""

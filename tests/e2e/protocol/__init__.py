@@ -1,0 +1,1 @@
+"""Kafka's wire protocol and the JSON listener, request by request, on one node."""

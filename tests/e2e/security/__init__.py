@@ -1,0 +1,1 @@
+"""TLS, authentication, ACLs, quotas and connection limits."""

@@ -1,0 +1,110 @@
+"""Damaged records take one partition offline; damaged derived files cost nothing."""
+
+import random
+
+import pytest
+
+from harness import now_ms, until
+from harness.client import MIB
+from harness.errors import Error
+from harness.records import Record, batch, batches
+
+VALUES = [bytes([n]) * 100_000 for n in range(25)]
+NO_SCRUB = {"log.scrub.bytes.per.second": 0}
+PROMPT_SCRUB = {"log.initial.task.delay.ms": 0, "log.scrub.interval.ms": 50}
+
+
+def filled(broker):
+    """A topic whose two partitions each hold VALUES in three segments."""
+    client = broker.client()
+    topic = client.topic(2, {"segment.bytes": MIB})
+    for value in VALUES:
+        for partition in range(2):
+            client.append(topic, batch([value]), partition)
+    return topic
+
+
+def flip_in_third_batch(segment):
+    victim = batches(segment.read_bytes())[2]
+    with segment.open("r+b") as file:
+        file.seek(victim.position + 5000)
+        file.write(bytes([victim.raw[5000] ^ 4]))
+    return victim
+
+
+def assert_only_partition_0_is_offline(broker, topic, segment, victim):
+    client = broker.client()
+    assert client.fetch(topic, victim.base).error_code == Error.KAFKA_STORAGE_ERROR
+    assert client.fetch(topic, 0).error_code == Error.KAFKA_STORAGE_ERROR
+    assert client.produce(topic, batch([b"more"])).error_code == Error.KAFKA_STORAGE_ERROR
+    assert client.delete_records(topic, 1).error_code == Error.KAFKA_STORAGE_ERROR
+    until(lambda: f"{segment} is damaged at byte {victim.position}:" in broker.log, "the message")
+    assert client.append(topic, batch([b"more"]), 1) == len(VALUES)
+    assert client.read_values(topic, 1) == [*VALUES, b"more"]
+
+
+@pytest.mark.parametrize("place", [1, -1], ids=["sealed", "active"])
+def test_a_read_finds_a_flipped_bit_and_the_file_is_left_alone(brokers, place):
+    broker = brokers(shards=1, settings=NO_SCRUB).start()
+    topic = filled(broker)
+    broker.stop()
+    segment = broker.segments(topic)[place]
+    intact, victim = segment.read_bytes(), flip_in_third_batch(segment)
+    damaged = segment.read_bytes()
+    assert_only_partition_0_is_offline(broker.start(), topic, segment, victim)
+    broker.kill()
+    assert segment.read_bytes() == damaged
+
+    segment.write_bytes(intact)
+    assert broker.start().client().read_values(topic) == VALUES
+
+
+@pytest.mark.parametrize("place", [1, -1], ids=["sealed", "active"])
+def test_the_scrub_finds_a_flipped_bit_that_nobody_reads(brokers, place):
+    broker = brokers(shards=1, settings=PROMPT_SCRUB).start()
+    topic = filled(broker)
+    segment = broker.segments(topic)[place]
+    victim = flip_in_third_batch(segment)
+    until(lambda: "is offline" in broker.log, "the scrub")
+    assert_only_partition_0_is_offline(broker, topic, segment, victim)
+
+
+HARMS = {
+    "deleted": lambda path: path.unlink(),
+    "halved": lambda path: path.write_bytes(path.read_bytes()[: path.stat().st_size // 2]),
+    "noise": lambda path: path.write_bytes(random.Random(7).randbytes(path.stat().st_size)),
+}
+
+
+@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize(
+    "suffixes", [[".index", ".timeindex"], [".snapshot"], [".index", ".summary"]], ids="".join
+)
+def test_derived_files_are_rebuilt(broker, harm, suffixes):
+    client, start = broker.client(), now_ms()
+    topic, producer = client.topic(configs={"segment.bytes": MIB}), client.producer()
+    sent = [
+        batch([Record(value, time=start + 10 * n)], producer=producer, sequence=n)
+        for n, value in enumerate(VALUES)
+    ]
+    for each in sent:
+        client.append(topic, each)
+    broker.stop()
+    sealed = [
+        path.with_suffix(kind) for path in broker.segments(topic)[:-1] for kind in (".index", ".timeindex")
+    ]
+    indexes = [path.read_bytes() for path in sealed]
+    for suffix in suffixes:
+        paths = list(broker.partition_dir(topic).glob(f"*{suffix}"))
+        assert paths
+        for path in paths:
+            HARMS[harm](path)
+
+    client = broker.start().client()
+    for n, value in enumerate(VALUES):
+        assert client.offset_at(topic, start + 10 * n - 5).offset == n
+        assert batches(client.fetch(topic, n, partition_max_bytes=1).records)[0].records[0].value == value
+    assert client.append(topic, sent[-3]) == len(VALUES) - 3, "a retry is still known for one"
+    assert client.end_offset(topic) == len(VALUES)
+    broker.stop()
+    assert [path.read_bytes() for path in sealed] == indexes

@@ -1,0 +1,1 @@
+"""The `ringlane` commands other than `serve`."""

@@ -1,0 +1,1 @@
+"""Transactions: isolation, fencing and exactly-once processing under faults."""
