@@ -1,4 +1,5 @@
-//! What `cargo fuzz` runs on each parser, and the tests too, on seeded changes to the same first inputs.
+//! The fuzz target of each parser. `cargo fuzz` runs them, and so does a unit test, on deterministic
+//! mutations of the same seed inputs.
 
 use std::path::Path;
 
@@ -43,7 +44,7 @@ fn settings_seeds() -> Vec<Vec<u8>> {
     files.map(Vec::from).into()
 }
 
-/// A file is taken, and then everything follows from it, or is refused with its name.
+/// A file must either load and be described without a panic, or be rejected with its name and a line number.
 fn settings(bytes: &[u8]) {
     let sources = Sources { file: Some(("file".into(), bytes.to_vec())), ..Sources::default() };
     let for_broker = BrokerConfig::load(&sources)
@@ -69,8 +70,8 @@ fn peer_seeds() -> Vec<Vec<u8>> {
     let mut image = Image::default();
     image.apply(&command).expect("the image is empty");
     let hello = Hello { cluster_id: Some("c".to_owned()), node: NodeId(1), purpose: Purpose::Raft };
-    let posted = [postcard::to_stdvec(&request), postcard::to_stdvec(&(hello, Some(7_u128)))];
-    posted.into_iter().flatten().chain([command.encode(), image.encode(), vec![1; 200]]).collect()
+    let encoded = [postcard::to_stdvec(&request), postcard::to_stdvec(&(hello, Some(7_u128)))];
+    encoded.into_iter().flatten().chain([command.encode(), image.encode(), vec![1; 200]]).collect()
 }
 
 fn peer_messages(bytes: &[u8]) {
@@ -96,7 +97,7 @@ fn login_seeds() -> Vec<Vec<u8>> {
     .into()
 }
 
-/// With no users, no tokens log anybody in.
+/// With no users, no sequence of tokens may authenticate a client.
 fn logins(bytes: &[u8]) {
     server::fuzz::http(bytes);
     drop(tls::DistinguishedName::subject_of(bytes));
@@ -105,7 +106,7 @@ fn logins(bytes: &[u8]) {
         for token in bytes.splitn(2, |&byte| byte == b'\n') {
             match exchange.step(token, &Users::default(), 1, 2) {
                 Ok(Step::More(next, _)) => exchange = next,
-                Ok(Step::Done { .. }) => panic!("a stranger has logged in"),
+                Ok(Step::Done { .. }) => panic!("a client authenticated although there are no users"),
                 Ok(Step::Check(_)) | Err(_) => break,
             }
         }
@@ -124,7 +125,7 @@ mod tests {
 
     const CASES: u64 = 3000;
 
-    fn changed(seeds: &[Vec<u8>], random: &mut impl Rng) -> Vec<u8> {
+    fn mutated(seeds: &[Vec<u8>], random: &mut impl Rng) -> Vec<u8> {
         let mut bytes = seeds.choose(random).unwrap().clone();
         for _ in 0..random.random_range(0..4) {
             let (start, other) = (random.random_range(0..=bytes.len()), seeds.choose(random).unwrap());
@@ -143,11 +144,11 @@ mod tests {
     }
 
     #[test]
-    fn every_parser_keeps_its_rules_on_changed_inputs() {
+    fn every_parser_keeps_its_invariants_on_mutated_inputs() {
         for Target { name, run, seeds } in TARGETS {
             let seeds = seeds();
             for case in 0..CASES {
-                let input = changed(&seeds, &mut ChaCha8Rng::seed_from_u64(case));
+                let input = mutated(&seeds, &mut ChaCha8Rng::seed_from_u64(case));
                 assert!(std::panic::catch_unwind(|| run(&input)).is_ok(), "{name}, case {case}: {input:?}");
             }
         }

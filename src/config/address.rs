@@ -1,4 +1,4 @@
-//! A host and a port as people write them. Names are not resolved here.
+//! `HOST:PORT` addresses, as they are written in settings. Host names are not resolved here.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
@@ -18,9 +18,9 @@ pub struct HostPort {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AddressError {
     #[error("{} is not HOST:PORT, such as 127.0.0.1:9092 or [::1]:9092", quoted(.0))]
-    Form(String),
+    Malformed(String),
     #[error("the port {} is not a number from 0 to 65535", quoted(.0))]
-    Port(String),
+    InvalidPort(String),
 }
 
 impl HostPort {
@@ -29,7 +29,7 @@ impl HostPort {
         self.host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_unspecified())
     }
 
-    /// Whether others may be sent here. A wildcard and port 0 are only for binding.
+    /// Whether this can be advertised. A wildcard host and port 0 can only be bound.
     pub(super) fn is_connectable(&self) -> bool {
         !self.is_wildcard() && self.port != 0
     }
@@ -40,7 +40,7 @@ impl FromStr for HostPort {
 
     /// As in Kafka's `listeners`, `:9092` means every interface.
     fn from_str(text: &str) -> Result<Self, AddressError> {
-        let malformed = || AddressError::Form(text.to_owned());
+        let malformed = || AddressError::Malformed(text.to_owned());
         let (host, port) = text.trim().rsplit_once(':').ok_or_else(malformed)?;
         let host = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
             Some(inner) if inner.parse::<Ipv6Addr>().is_ok() => inner,
@@ -48,7 +48,7 @@ impl FromStr for HostPort {
             None if is_host_name(host) => host,
             _ => return Err(malformed()),
         };
-        let port = port.parse().map_err(|_| AddressError::Port(port.to_owned()))?;
+        let port = port.parse().map_err(|_| AddressError::InvalidPort(port.to_owned()))?;
         Ok(Self { host: host.to_owned(), port })
     }
 }

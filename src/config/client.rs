@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::broker::listener_security::{KEYSTORE_ADVICE, Mechanism, SecurityProtocol};
 use super::error::{ConfigError, Origin, nearest};
-use super::foreign::{self, JAAS};
 use super::properties::{self, Property};
-use super::protection::{KEYSTORE_ADVICE, Mechanism, Protocol};
-use super::security::Secret;
-use super::table::{MECHANISMS, PROTOCOLS};
-use super::value::Kind;
+use super::schema::kafka_only::{self, JAAS};
+use super::schema::table::{MECHANISMS, PROTOCOLS};
+use super::schema::value::ValueType;
+use super::secret::Secret;
 
-const KEYS: [&str; 14] = [
+const KNOWN_KEYS: [&str; 14] = [
     "client.id",
     "security.protocol",
     "sasl.mechanism",
@@ -29,6 +29,7 @@ const KEYS: [&str; 14] = [
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: SaslCredentials
 pub struct Login {
     pub mechanism: Mechanism,
     pub user: String,
@@ -39,49 +40,53 @@ pub struct Login {
 pub struct ClientConfig {
     pub client_id: Option<String>,
     pub uses_tls: bool,
-    /// `None` leaves it to the system's authorities.
+    /// The CA certificates to trust. `None` means the system's.
     pub ca: Option<PathBuf>,
     /// A certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
+    // RENAME: verifies_hostname
     pub checks_host: bool,
+    // RENAME: allows_tls_1_2
     pub speaks_1_2: bool,
+    // RENAME: sasl
     pub login: Option<Login>,
 }
 
-struct File<'a> {
+struct ClientProperties<'a> {
     path: &'a Path,
     properties: BTreeMap<String, Property>,
 }
 
 impl ClientConfig {
-    /// Keys that are not about security are passed over, since such files serve other programs too.
+    /// Keys that are not about security are ignored, since other programs read such files too.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
         let properties = properties::parse(path, bytes)?.into_iter().map(|it| (it.key.clone(), it)).collect();
-        let file = File { path, properties };
+        let file = ClientProperties { path, properties };
         file.check_keys()?;
-        let protocol = file.word(&["security.protocol"], PROTOCOLS)?.and_then(|word| Protocol::named(&word));
+        let protocol =
+            file.one_of(&["security.protocol"], PROTOCOLS)?.and_then(|word| SecurityProtocol::named(&word));
         let protocol = match (protocol, file.properties.values().find(|it| is_about_security(&it.key))) {
             (None, Some(other)) => {
                 return Err(file.invalid(other, "it has no effect without security.protocol"));
             }
             (protocol, _) => protocol.unwrap_or_default(),
         };
-        let identity = |key| file.pem(&[key, "ssl.keystore.location"]);
+        let identity = |key| file.pem_path(&[key, "ssl.keystore.location"]);
         let identity = match (identity("ssl.certificate.location")?, identity("ssl.key.location")?) {
             (Some(certificate), key) => Some((certificate.clone(), key.unwrap_or(certificate))),
-            (None, Some(_)) => return Err(file.lacking("ssl.key.location", "ssl.certificate.location")),
+            (None, Some(_)) => return Err(file.missing_key("ssl.key.location", "ssl.certificate.location")),
             (None, None) => None,
         };
         Ok(Self {
             client_id: file.text(&["client.id"]).map(str::to_owned),
             uses_tls: protocol.tls,
-            ca: file.pem(&["ssl.ca.location", "ssl.truststore.location"])?,
+            ca: file.pem_path(&["ssl.ca.location", "ssl.truststore.location"])?,
             identity,
             checks_host: file
-                .word(&["ssl.endpoint.identification.algorithm"], &["https", "none", ""])?
+                .one_of(&["ssl.endpoint.identification.algorithm"], &["https", "none", ""])?
                 .is_none_or(|word| word == "https"),
             speaks_1_2: file.text(&["ssl.enabled.protocols"]).is_none_or(|list| list.contains("TLSv1.2")),
-            login: protocol.sasl.then(|| file.login()).transpose()?,
+            login: protocol.sasl.then(|| file.sasl_credentials()).transpose()?,
         })
     }
 }
@@ -90,32 +95,32 @@ fn is_about_security(key: &str) -> bool {
     ["security.", "ssl.", "sasl."].iter().any(|start| key.starts_with(start))
 }
 
-impl File<'_> {
+impl ClientProperties<'_> {
     fn check_keys(&self) -> Result<(), ConfigError> {
         let is_unknown = |it: &&Property| {
-            !KEYS.contains(&&*it.key)
-                && (it.key.starts_with("security.") || foreign::protects(&it.key, &it.value))
+            !KNOWN_KEYS.contains(&&*it.key)
+                && (it.key.starts_with("security.") || kafka_only::is_unsafe_to_ignore(&it.key, &it.value))
         };
         self.properties.values().filter(|it| is_about_security(&it.key)).find(is_unknown).map_or(
             Ok(()),
             |it| {
-                let nearest = nearest(&it.key, KEYS.into_iter().map(str::to_owned));
+                let nearest = nearest(&it.key, KNOWN_KEYS.into_iter().map(str::to_owned));
                 Err(ConfigError::Unknown { origin: self.origin(it), key: it.key.clone(), nearest })
             },
         )
     }
 
-    fn login(&self) -> Result<Login, ConfigError> {
+    fn sasl_credentials(&self) -> Result<Login, ConfigError> {
         let field = |key: &str, option| {
             let text =
                 self.text(&[key]).map(str::to_owned).or_else(|| jaas_option(self.text(&[JAAS])?, option));
-            text.ok_or_else(|| self.lacking("security.protocol", key))
+            text.ok_or_else(|| self.missing_key("security.protocol", key))
         };
-        let mechanism = self.word(&["sasl.mechanism", "sasl.mechanisms"], MECHANISMS)?;
+        let mechanism = self.one_of(&["sasl.mechanism", "sasl.mechanisms"], MECHANISMS)?;
         Ok(Login {
             mechanism: mechanism
                 .and_then(|name| Mechanism::named(&name))
-                .ok_or_else(|| self.lacking("security.protocol", "sasl.mechanism"))?,
+                .ok_or_else(|| self.missing_key("security.protocol", "sasl.mechanism"))?,
             user: field("sasl.username", "username")?,
             password: Secret(field("sasl.password", "password")?),
         })
@@ -129,14 +134,15 @@ impl File<'_> {
         self.first(keys).map(|it| &*it.value).filter(|text| !text.is_empty())
     }
 
-    fn word(&self, keys: &[&str], words: &'static [&'static str]) -> Result<Option<String>, ConfigError> {
+    fn one_of(&self, keys: &[&str], words: &'static [&'static str]) -> Result<Option<String>, ConfigError> {
         let Some(property) = self.first(keys) else { return Ok(None) };
-        let word =
-            Kind::OneOf(words).parse(&property.value).map_err(|problem| self.invalid(property, problem))?;
+        let word = ValueType::OneOf(words)
+            .parse(&property.value)
+            .map_err(|problem| self.invalid(property, problem))?;
         Ok(Some(word.to_string()))
     }
 
-    fn pem(&self, keys: &[&str]) -> Result<Option<PathBuf>, ConfigError> {
+    fn pem_path(&self, keys: &[&str]) -> Result<Option<PathBuf>, ConfigError> {
         match self.first(keys) {
             Some(it) if [".jks", ".p12", ".pfx"].iter().any(|end| it.value.ends_with(end)) => {
                 Err(self.invalid(it, KEYSTORE_ADVICE))
@@ -145,8 +151,8 @@ impl File<'_> {
         }
     }
 
-    fn lacking(&self, given: &str, missing: &str) -> ConfigError {
-        self.invalid(&self.properties[given], format!("it needs {missing} too"))
+    fn missing_key(&self, explicit: &str, missing: &str) -> ConfigError {
+        self.invalid(&self.properties[explicit], format!("it needs {missing} too"))
     }
 
     fn invalid(&self, property: &Property, problem: impl ToString) -> ConfigError {
@@ -162,7 +168,7 @@ impl File<'_> {
     }
 }
 
-/// From a line such as `some.LoginModule required username="a" password="b";`.
+/// Reads one option from a line such as `some.LoginModule required username="a" password="b";`.
 fn jaas_option(mut rest: &str, wanted: &str) -> Option<String> {
     loop {
         let (before, after) = rest.split_once('=')?;

@@ -38,7 +38,7 @@ pub enum ConfigError {
 }
 
 impl Origin {
-    /// The higher wins.
+    /// A value from an origin with a higher number overrides one with a lower number.
     pub(super) fn precedence(&self) -> u8 {
         match self {
             Self::File { .. } => 0,
@@ -63,9 +63,9 @@ impl fmt::Display for Origin {
     }
 }
 
-/// A user's text, escaped and cut short.
+/// Quotes user input for a message: escaped, and truncated if it is long.
 pub(super) fn quoted(text: &str) -> String {
-    let start = clipped(text);
+    let start = truncated(text);
     format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
@@ -73,21 +73,23 @@ pub(super) fn ends_key(c: char) -> bool {
     c == '=' || c == ':' || c.is_whitespace()
 }
 
-/// What should have been a key. After a mistyped separator comes the value, which may be a secret.
+/// Quotes text that was meant as a key, up to the first separator. If the separator was mistyped, the value
+/// follows it, and may be a secret.
 pub(super) fn quoted_key(text: &str) -> String {
     match text.split_once(ends_key) {
-        Some((key, _)) => format!("{:?}...", clipped(key)),
+        Some((key, _)) => format!("{:?}...", truncated(key)),
         None => quoted(text),
     }
 }
 
+/// The name that is most like `wanted`, to suggest for a misspelt key.
 pub(super) fn nearest(wanted: &str, names: impl Iterator<Item = String>) -> String {
-    let wanted = clipped(wanted).to_lowercase();
+    let wanted = truncated(wanted).to_lowercase();
     // Comparing with every name would take nearly all of a fuzzer's time.
     let names = names.take(if cfg!(fuzzing) { 2 } else { usize::MAX });
     names.min_by_key(|name| strsim::osa_distance(&wanted, &name.to_lowercase())).unwrap_or_default()
 }
 
-fn clipped(text: &str) -> &str {
+fn truncated(text: &str) -> &str {
     text.char_indices().nth(MAX_SHOWN_CHARS).map_or(text, |(end, _)| &text[..end])
 }

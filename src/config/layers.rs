@@ -1,74 +1,75 @@
-//! Where a value comes from: a request, the broker's start, or the table.
+//! Precedence between layers of values: dynamic settings, then static settings, then defaults.
 
 use std::collections::BTreeMap;
 
-use super::sources::Given;
-use super::table::{SETTINGS, Setting};
-use super::value::{Kind, Value};
+use super::schema::table::{SETTINGS, Setting};
+use super::schema::value::{Value, ValueType};
+use super::sources::ExplicitSettings;
 
 /// Checked values, by their names in the table.
 pub(super) type Values = BTreeMap<&'static str, Value>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ConfigSource {
     Topic,
-    LiveBroker,
-    LiveCluster,
-    Broker,
+    DynamicBroker,
+    DynamicCluster,
+    StaticBroker,
     Default,
 }
 
-impl Source {
+impl ConfigSource {
     /// The protocol's `config_source`.
     pub fn code(self) -> i8 {
         match self {
             Self::Topic => 1,
-            Self::LiveBroker => 2,
-            Self::LiveCluster => 3,
-            Self::Broker => 4,
+            Self::DynamicBroker => 2,
+            Self::DynamicCluster => 3,
+            Self::StaticBroker => 4,
             Self::Default => 5,
         }
     }
 }
 
-/// The strongest first. A secret that was given is held as empty text, so that it cannot be shown.
+/// The highest precedence comes first. A secret is held as empty text, so that it cannot be shown.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Layers(pub Vec<(Source, Values)>);
+pub(super) struct Layers(pub Vec<(ConfigSource, Values)>);
 
 impl Layers {
-    pub fn at_start(given: &Given) -> Self {
+    pub fn from_static(explicit: &ExplicitSettings) -> Self {
         let values = SETTINGS.iter().filter_map(|setting| {
-            let value = &given.strongest(setting.broker_keys())?.value;
+            let value = &explicit.highest_precedence(setting.broker_keys())?.value;
             Some((
                 setting.name,
-                if setting.kind == Kind::Secret { Value::Text(String::new()) } else { value.clone() },
+                if setting.kind == ValueType::Secret { Value::Text(String::new()) } else { value.clone() },
             ))
         });
-        Self(vec![(Source::Broker, values.collect())])
+        Self(vec![(ConfigSource::StaticBroker, values.collect())])
     }
 
     /// Adds defaults that depend on the host, the cluster or the topic, in place of the table's.
     pub fn with_defaults(mut self, defaults: impl IntoIterator<Item = (&'static str, usize)>) -> Self {
         let values = defaults.into_iter().map(|(name, number)| (name, Value::Number(number as i64)));
-        self.0.push((Source::Default, values.collect()));
+        self.0.push((ConfigSource::Default, values.collect()));
         self
     }
 
-    /// Every value that the setting has, down to its default.
-    pub fn of<'a>(&'a self, setting: &'a Setting) -> impl Iterator<Item = (Value, Source)> + 'a {
-        let given =
+    /// The setting's value in each layer that has one, ending with its default.
+    pub fn values_of<'a>(&'a self, setting: &'a Setting) -> impl Iterator<Item = (Value, ConfigSource)> + 'a {
+        let explicit =
             self.0.iter().filter_map(|(source, values)| Some((values.get(setting.name)?.clone(), *source)));
         let is_computed = || {
             self.0
                 .iter()
-                .any(|(source, values)| *source == Source::Default && values.contains_key(setting.name))
+                .any(|(source, values)| *source == ConfigSource::Default && values.contains_key(setting.name))
         };
-        let default = move || Some((setting.default_value().filter(|_| !is_computed())?, Source::Default));
-        given.chain(std::iter::once_with(default).flatten())
+        let default =
+            move || Some((setting.default_value().filter(|_| !is_computed())?, ConfigSource::Default));
+        explicit.chain(std::iter::once_with(default).flatten())
     }
 
     pub fn first(&self, setting: &Setting) -> Option<Value> {
-        self.of(setting).next().map(|(value, _)| value)
+        self.values_of(setting).next().map(|(value, _)| value)
     }
 
     pub fn value(&self, setting: &Setting) -> Value {

@@ -1,49 +1,62 @@
-//! Settings: one table of them, read from flags, the environment and a `.properties` file.
+//! Broker, topic and client settings. Nothing here does I/O: the caller passes in the file's bytes and the
+//! environment.
 //!
-//! Nothing here does I/O: the caller hands in the file's bytes and the environment.
+//! `schema` defines the settings. `sources` merges flags, the environment and the `.properties` file, and
+//! `layers` puts dynamic settings above those and defaults below. `broker`, `topic` and `dynamic` turn the
+//! values into the typed structs that the rest of ringlane reads. `describe` and `alter` serve the admin APIs.
+//!
+//! # How to add a setting
+//!
+//! 1. Add a row to `SETTINGS` in `schema/table.rs`. The row alone makes the setting parsed, range-checked,
+//!    described and settable through a `RINGLANE_` variable. If its key is in `schema/kafka_only.txt`, remove
+//!    it from there.
+//! 2. Add a field to the struct that matches the row, and fill it in:
+//!
+//!    | Row                     | Struct            | Filled in by                             |
+//!    |-------------------------|-------------------|------------------------------------------|
+//!    | `broker(..)`            | [`BrokerConfig`]  | `BrokerConfig::load` in `broker/mod.rs`  |
+//!    | `broker(..).dynamic()`  | [`DynamicConfig`] | `BrokerConfig::dynamic` in `dynamic.rs`  |
+//!    | `topic(..)`             | [`TopicConfig`]   | `TopicDefaults::config` in `topic.rs`    |
+//!
+//! 3. Topic settings and dynamic settings are stored in the metadata, which older releases also read. Set such
+//!    a row's `since` to a feature level that those releases lack; see `protocol/types/feature_level.rs`.
+//! 4. Add a row to `docs/settings.md`.
+//!
+//! The tests in `tests/feature_levels.rs` and `tests/manual.rs` fail if step 3 or 4 is missed.
 
 mod address;
+mod alter;
 mod broker;
 mod client;
-mod coordinators;
-mod cpus;
 mod describe;
-mod edit;
+mod dynamic;
 mod error;
-mod foreign;
-mod imported;
-mod keys;
+mod kafka_import;
 mod layers;
-mod listeners;
-mod live;
-mod memory;
-mod peers;
-mod principals;
 mod properties;
-mod protection;
-mod security;
+mod schema;
+mod secret;
 mod sources;
-mod table;
 mod topic;
-mod value;
 
 pub use address::HostPort;
+pub use alter::{Edit, Operation};
+pub use broker::authorizer::Authorizer;
+pub use broker::coordinators::{GroupConfig, TransactionConfig};
+pub use broker::cpus::Cpus;
+pub use broker::listener_security::{ClientAuth, KEYSTORE_ADVICE, Mechanism, Protection, Tls};
+pub use broker::listeners::Listener;
+pub use broker::memory::SHARD_BYTES;
 pub use broker::{BrokerConfig, FetchMode, Logging};
 pub use client::{ClientConfig, Login};
-pub use coordinators::{GroupConfig, TransactionConfig};
-pub use cpus::Cpus;
 pub use describe::Described;
-pub use edit::{Edit, Operation};
+pub use dynamic::{Live, LiveSettings, MOVE_RATE, StoredSettings, check_live, is_without_effect, move_rate};
 pub use error::ConfigError;
-pub use imported::KafkaSettings;
-pub use listeners::Listener;
-pub use live::{Live, LiveSettings, MOVE_RATE, StoredSettings, check_live, is_without_effect, move_rate};
-pub use memory::SHARD_BYTES;
-pub use principals::PrincipalRules;
-pub use protection::{ClientAuth, KEYSTORE_ADVICE, Mechanism, Protection, Tls};
-pub use security::{Authorizer, Secret};
+pub use kafka_import::KafkaSettings;
+pub use schema::principal_mapping::PrincipalRules;
+pub use schema::table::{level_of, live_level_of};
+pub use secret::Secret;
 pub use sources::Sources;
-pub use table::{level_of, live_level_of};
 pub use topic::{
     Durability, LOG_STORAGE, MIN_ISR, TopicConfig, TopicDefaults, TopicKind, TopicOverrides, default_min_isr,
     ignored_topic_settings,
@@ -52,7 +65,7 @@ pub use topic::{
 #[cfg(test)]
 mod tests {
     mod broker;
-    mod levels;
+    mod feature_levels;
     mod manual;
     mod peers;
     mod properties;

@@ -5,24 +5,27 @@ use std::path::PathBuf;
 
 use super::address::HostPort;
 use super::error::{ConfigError, Origin, ends_key, quoted_key};
-use super::keys::{
-    ADDRESS_FLAGS, is_own_variable, key_of_variable, nearest_key, parse_for_broker, replaces, setting_of,
+use super::properties;
+use super::schema::keys::{
+    ADDRESS_FLAGS, is_ringlane_variable, key_of_variable, nearest_key, parse_for_broker, replaces, setting_of,
 };
-use super::value::{Kind, Value, items};
-use super::{foreign, properties, table};
+use super::schema::value::{Value, ValueType, items};
+use super::schema::{kafka_only, table};
 
-/// Everything that a broker's settings come from, the strongest first.
+/// The inputs that a broker's static settings come from, highest precedence first.
 #[derive(Clone, Default)]
+// RENAME: ConfigSources
 pub struct Sources {
-    /// By their names without the dashes in front: `data-dir`.
+    /// Flags by name, without the leading dashes: `data-dir`.
     pub flags: Vec<(String, String)>,
     /// Each `KEY=VALUE`.
     pub sets: Vec<String>,
-    /// Variables that do not start with `RINGLANE_` are passed over.
+    /// Variables that do not start with `RINGLANE_` are ignored.
     pub environment: Vec<(String, String)>,
     pub file: Option<(PathBuf, Vec<u8>)>,
 }
 
+/// One setting's key and parsed value, and where it was set.
 #[derive(Clone)]
 pub(super) struct Entry {
     pub key: String,
@@ -30,9 +33,9 @@ pub(super) struct Entry {
     pub origin: Origin,
 }
 
-/// The winning entry of each key that was given.
+/// The settings that were set explicitly: for each key, the entry with the highest precedence.
 #[derive(Default)]
-pub(super) struct Given {
+pub(super) struct ExplicitSettings {
     entries: BTreeMap<String, Entry>,
 }
 
@@ -45,7 +48,7 @@ impl Entry {
         }
     }
 
-    /// `text` is the value or a part of it.
+    /// Parses `text`, which is this entry's value or a part of it.
     pub fn address(&self, text: &str) -> Result<HostPort, ConfigError> {
         text.parse().map_err(|error| self.invalid(error))
     }
@@ -58,36 +61,38 @@ impl Entry {
         self.origin.precedence() > other.origin.precedence()
     }
 
-    /// Without the values, which may be secrets.
-    fn contradiction(&self, earlier: &Self) -> Option<String> {
+    /// A warning if this entry changes the value of `earlier`. It omits the values, which may be secrets.
+    fn override_warning(&self, earlier: &Self) -> Option<String> {
         let Self { key, origin, value } = self;
         (*value != earlier.value)
             .then(|| format!("{origin}: {key} replaces the value from {}", earlier.origin))
     }
 }
 
-impl Given {
+impl ExplicitSettings {
     pub fn gather(sources: &Sources, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        let mut given = Self::default();
+        let mut explicit = Self::default();
         if let Some((path, bytes)) = &sources.file {
             for property in properties::parse(path, bytes)? {
                 let origin = Origin::File { path: path.clone(), line: property.line };
-                let earlier = given.add(&property.key, &property.value, origin)?;
-                warnings
-                    .extend(earlier.and_then(|earlier| given.entries[&earlier.key].contradiction(&earlier)));
+                let earlier = explicit.add(&property.key, &property.value, origin)?;
+                warnings.extend(
+                    earlier.and_then(|earlier| explicit.entries[&earlier.key].override_warning(&earlier)),
+                );
             }
-            if given.entries.is_empty() {
+            if explicit.entries.is_empty() {
                 warnings.push(format!("{path:?} holds no settings"));
             }
         }
-        let filed: Vec<_> = given.entries.values().cloned().collect();
+        let from_file: Vec<_> = explicit.entries.values().cloned().collect();
         for (name, text) in &sources.environment {
-            if is_own_variable(name, text) {
+            if is_ringlane_variable(name, text) {
                 let key = key_of_variable(name)?;
-                given.add(&key, text, Origin::Environment(name.clone()))?;
+                explicit.add(&key, text, Origin::Environment(name.clone()))?;
                 // Whoever reads the file cannot see that a variable overrides it, so warn.
-                let replaced = filed.iter().filter(|earlier| replaces(&key, &earlier.key));
-                warnings.extend(replaced.filter_map(|earlier| given.entries[&key].contradiction(earlier)));
+                let replaced = from_file.iter().filter(|earlier| replaces(&key, &earlier.key));
+                warnings
+                    .extend(replaced.filter_map(|earlier| explicit.entries[&key].override_warning(earlier)));
             }
         }
         for set in &sources.sets {
@@ -96,7 +101,7 @@ impl Given {
                 origin: Origin::Set,
                 problem: format!("{} is not KEY=VALUE", quoted_key(set.trim())),
             })?;
-            given.add(key.trim(), text, Origin::Set)?;
+            explicit.add(key.trim(), text, Origin::Set)?;
         }
         for (flag, text) in &sources.flags {
             let key = match flag.as_str() {
@@ -105,22 +110,22 @@ impl Given {
                 "admin-listen" => "admin.listen",
                 other => other,
             };
-            given.add(key, text, Origin::Flag(flag.clone()))?;
+            explicit.add(key, text, Origin::Flag(flag.clone()))?;
         }
-        warnings.extend(given.ignored()?);
-        Ok(given)
+        warnings.extend(explicit.check_ignored()?);
+        Ok(explicit)
     }
 
     pub fn get(&self, key: &str) -> Option<&Entry> {
         self.entries.get(key)
     }
 
-    /// For a text setting, which an empty value switches off.
+    /// Like `get`, for a text setting that an empty value turns off.
     pub fn non_empty(&self, key: &str) -> Option<&Entry> {
         self.get(key).filter(|entry| !entry.value.text().is_empty())
     }
 
-    /// The items that were given; none of the default's.
+    /// The items of a list setting. Empty if it is not set, even if it has a default.
     pub fn list(&self, key: &str) -> impl Iterator<Item = &str> + use<'_> {
         items(self.get(key).map_or("", |entry| entry.value.text()))
     }
@@ -129,14 +134,14 @@ impl Given {
         self.entries.values()
     }
 
-    /// Of keys that mean the same, the one from the strongest source; within a source, the first.
-    pub fn strongest(&self, keys: &[&str]) -> Option<&Entry> {
+    /// Among synonyms, the entry with the highest precedence. Within one source, the earliest in `keys` wins.
+    pub fn highest_precedence(&self, keys: &[&str]) -> Option<&Entry> {
         keys.iter().rev().filter_map(|key| self.get(key)).max_by_key(|entry| entry.origin.precedence())
     }
 
     pub fn or_default(&self, key: &str) -> Value {
-        let given = self.get(key).map(|entry| entry.value.clone());
-        given
+        let explicit = self.get(key).map(|entry| entry.value.clone());
+        explicit
             .or_else(|| table::by_broker_key(key)?.default_value())
             .unwrap_or_else(|| panic!("the table has no default for {key}"))
     }
@@ -145,9 +150,9 @@ impl Given {
     fn add(&mut self, key: &str, text: &str, origin: Origin) -> Result<Option<Entry>, ConfigError> {
         let value = match setting_of(key) {
             Some(setting) => parse_for_broker(setting, key, text),
-            None if ADDRESS_FLAGS.contains(&key) => Kind::Text.parse(text),
-            // Never checked, so never shown: it may be a password.
-            None if foreign::is_known(key) => Ok(Value::Text(text.trim().to_owned())),
+            None if ADDRESS_FLAGS.contains(&key) => ValueType::Text.parse(text),
+            // The value is not checked, so no error can quote it. It may be a password.
+            None if kafka_only::is_known(key) => Ok(Value::Text(text.trim().to_owned())),
             None => {
                 return Err(ConfigError::Unknown { origin, key: key.to_owned(), nearest: nearest_key(key) });
             }
@@ -159,14 +164,15 @@ impl Given {
         }
     }
 
-    /// One warning for all that has no effect, or an error if ignoring a setting would weaken security.
-    fn ignored(&self) -> Result<Option<String>, ConfigError> {
+    /// Returns one warning that lists the settings without effect, or an error if ignoring one would weaken
+    /// security.
+    fn check_ignored(&self) -> Result<Option<String>, ConfigError> {
         let mut keys = Vec::new();
         for entry @ Entry { key, value, .. } in self.entries.values() {
             let ignored = match setting_of(key) {
                 Some(setting) => !setting.honoured && setting.default_value().as_ref() != Some(value),
-                None if foreign::protects(key, value.text()) => return Err(entry.insecure()),
-                None => foreign::is_known(key),
+                None if kafka_only::is_unsafe_to_ignore(key, value.text()) => return Err(entry.insecure()),
+                None => kafka_only::is_known(key),
             };
             if ignored {
                 keys.push(key.as_str());

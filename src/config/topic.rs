@@ -1,19 +1,20 @@
-//! A topic's settings: its own, over the broker's, over the table's defaults.
+//! A topic's settings. Its overrides take precedence over the broker's settings, and those over the table's
+//! defaults.
 
 use std::collections::BTreeMap;
 
 use super::error::{ConfigError, Origin, nearest};
 use super::layers::{Layers, Values};
-use super::sources::Given;
-use super::table::{self, Setting};
-use super::value::{Value, items};
+use super::schema::table::{self, Setting};
+use super::schema::value::{Value, items};
+use super::sources::ExplicitSettings;
 
 pub const LOG_STORAGE: &str = "log.storage";
 pub const MIN_ISR: &str = "min.insync.replicas";
 const MIN_LAG: &str = "min.compaction.lag.ms";
 const MAX_LAG: &str = "max.compaction.lag.ms";
 
-/// What was set on one topic, as it was written.
+/// The settings of one topic, as the text that was sent.
 pub type TopicOverrides = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +36,7 @@ pub enum TopicKind {
 }
 
 impl TopicKind {
-    /// Whether clients may write records and transaction markers to it, or else why not.
+    /// Fails with the reason if clients may not write records and transaction markers to the topic.
     pub fn check_client_write(self) -> Result<(), String> {
         match self {
             Self::Ordinary => Ok(()),
@@ -90,13 +91,13 @@ pub struct TopicConfig {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_cleanable_dirty_ratio: f64,
-    /// `None` leaves it to [`default_min_isr`].
+    /// `None` means [`default_min_isr`].
     pub min_insync_replicas: Option<usize>,
     pub unclean_election: bool,
     pub kind: TopicKind,
 }
 
-/// What the broker's settings say about topics.
+/// The broker's settings, which supply whatever a topic does not override.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TopicDefaults(pub(super) Layers);
 
@@ -107,9 +108,9 @@ impl Default for TopicConfig {
 }
 
 impl TopicDefaults {
-    pub(super) fn from_given(given: &Given) -> Result<Self, ConfigError> {
-        let layers = Layers::at_start(given);
-        match lag_conflict(&layers.0[0].1).zip(given.get("log.cleaner.min.compaction.lag.ms")) {
+    pub(super) fn from_settings(explicit: &ExplicitSettings) -> Result<Self, ConfigError> {
+        let layers = Layers::from_static(explicit);
+        match compaction_lag_conflict(&layers.0[0].1).zip(explicit.get("log.cleaner.min.compaction.lag.ms")) {
             Some((problem, entry)) => Err(entry.invalid(problem)),
             None => Ok(Self(layers)),
         }
@@ -118,19 +119,22 @@ impl TopicDefaults {
     /// Whether this fails depends on `overrides` alone, so no change to the broker's settings can make a
     /// stored topic invalid.
     pub fn resolve(&self, overrides: &TopicOverrides) -> Result<TopicConfig, ConfigError> {
-        let own = overrides
+        let overridden = overrides
             .iter()
             .map(|(key, text)| parse(key, text).map(|(setting, value)| (setting.name, value)));
-        let own = own.collect::<Result<Values, _>>()?;
-        match lag_conflict(&own) {
+        let overridden = overridden.collect::<Result<Values, _>>()?;
+        match compaction_lag_conflict(&overridden) {
             Some(problem) => Err(invalid(MIN_LAG, problem)),
-            None => Ok(self.config(&own)),
+            None => Ok(self.config(&overridden)),
         }
     }
 
-    fn config(&self, own: &Values) -> TopicConfig {
+    fn config(&self, overridden: &Values) -> TopicConfig {
         let optional = |name: &str| {
-            own.get(name).cloned().or_else(|| self.0.first(by_name(name).expect("the name is in the table")))
+            overridden
+                .get(name)
+                .cloned()
+                .or_else(|| self.0.first(topic_setting(name).expect("the name is in the table")))
         };
         let value = |name: &str| optional(name).expect("the table has a default for it");
         let timestamp_limit = |name| match value(name).number() {
@@ -169,7 +173,7 @@ impl TopicDefaults {
         if config.kind == TopicKind::Ordinary {
             return config;
         }
-        // No default of the broker's may cost a state machine a block.
+        // No broker default may make a `LogStorage` lose a block.
         TopicConfig {
             durability: Durability::Fsync,
             retention_ms: None,
@@ -182,33 +186,33 @@ impl TopicDefaults {
     }
 }
 
-/// Two copies of each acknowledged record, where that still lets one node fail.
+/// Requires two copies of each acknowledged record, if that still allows one node to fail.
 pub fn default_min_isr(replicas: usize) -> usize {
     if replicas >= 3 { 2 } else { 1 }
 }
 
 /// A warning for each override that is valid but has no effect.
 pub fn ignored_topic_settings(overrides: &TopicOverrides) -> Vec<String> {
-    valid(overrides)
+    valid_overrides(overrides)
         .filter(|(setting, value)| !setting.honoured && setting.default_value().as_ref() != Some(value))
         .map(|(setting, _)| format!("{} is ignored. {}", setting.name, setting.help))
         .collect()
 }
 
-pub(super) fn by_name(name: &str) -> Option<&'static Setting> {
+pub(super) fn topic_setting(name: &str) -> Option<&'static Setting> {
     table::topic_settings().find(|setting| setting.name == name)
 }
 
-pub(super) fn valid(overrides: &TopicOverrides) -> impl Iterator<Item = (&'static Setting, Value)> {
+pub(super) fn valid_overrides(overrides: &TopicOverrides) -> impl Iterator<Item = (&'static Setting, Value)> {
     overrides.iter().filter_map(|(key, text)| parse(key, text).ok())
 }
 
 fn parse(key: &str, text: &str) -> Result<(&'static Setting, Value), ConfigError> {
-    let setting = by_name(key).ok_or_else(|| unknown(key))?;
+    let setting = topic_setting(key).ok_or_else(|| unknown_topic_setting(key))?;
     Ok((setting, setting.kind.parse(text).map_err(|problem| invalid(key, problem))?))
 }
 
-pub(super) fn unknown(key: &str) -> ConfigError {
+pub(super) fn unknown_topic_setting(key: &str) -> ConfigError {
     let nearest = match table::topic_settings().find(|setting| setting.broker_keys().contains(&key)) {
         Some(setting) => setting.name.to_owned(),
         None => nearest(key, table::topic_settings().map(|setting| setting.name.to_owned())),
@@ -220,7 +224,7 @@ pub(super) fn invalid(key: &str, problem: String) -> ConfigError {
     ConfigError::Invalid { origin: Origin::Topic, key: key.to_owned(), problem }
 }
 
-pub(super) fn lag_conflict(values: &Values) -> Option<String> {
+pub(super) fn compaction_lag_conflict(values: &Values) -> Option<String> {
     let (min, max): (i64, i64) = (values.get(MIN_LAG)?.number(), values.get(MAX_LAG)?.number());
     (min > max).then(|| format!("{min} is more than the maximum compaction lag, {max}"))
 }

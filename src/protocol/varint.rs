@@ -1,14 +1,14 @@
-//! Varints: the unsigned ones of the flexible encoding, the zigzag ones of the record format, and byte strings
-//! that one of those measures.
+//! Varints: unsigned ones for the flexible encoding, zigzag ones for the record format, and byte strings with
+//! a varint length.
 //!
-//! They are written here because checking a produced batch spends most of its time on them.
+//! They are written by hand because verifying a produced batch spends most of its time on them.
 
 use bytes::BufMut;
 
 const MAX_BYTES: usize = 10;
 pub const MAX_INT_BYTES: usize = 5;
 
-/// Nearly all have one or two bytes. Inlined by force, so that a record's walk stays in registers.
+/// Nearly all varints have one or two bytes. Inlining is forced so that parsing a record stays in registers.
 #[inline(always)]
 fn take_up_to(input: &mut &[u8], max_bytes: usize) -> Option<u64> {
     let value;

@@ -1,4 +1,4 @@
-//! One access rule, in Kafka's model, and the filters that pick rules out.
+//! One ACL in Kafka's model, and the filters that select ACLs.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,8 @@ pub const CLUSTER_NAME: &str = "kafka-cluster";
 pub(super) const ANY: &str = "*";
 const MAX_TEXT_BYTES: usize = 1024;
 
-/// An enum with Kafka's numbers for it.
+/// An enum whose variants have numeric codes in Kafka's protocol.
+// RENAME: WireCode
 pub trait Coded: Copy + 'static {
     const ALL: &[Self];
 
@@ -45,7 +46,7 @@ coded!(Operation {
 });
 
 impl ResourceKind {
-    /// Those that mean something for it.
+    /// The operations that apply to this kind of resource.
     pub fn operations(self) -> &'static [Operation] {
         use Operation::*;
         match self {
@@ -61,7 +62,7 @@ impl ResourceKind {
     }
 }
 
-/// The order of the fields keeps a resource's rules together, and among them a principal's.
+/// The field order makes ACLs sort by resource, and then by principal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Acl {
@@ -96,7 +97,7 @@ impl Acl {
         Ok(())
     }
 
-    /// A permission implies the right to see; a denial implies nothing.
+    /// Allowing an operation also allows the matching describe operation. Denying one implies nothing.
     pub(super) fn covers_operation(&self, wanted: Operation) -> bool {
         use Operation::*;
         let is_implied = matches!(
@@ -113,7 +114,7 @@ impl Acl {
 pub enum PatternFilter {
     #[default]
     Any,
-    /// Every rule that bears on the named resource.
+    /// Every ACL that applies to the named resource.
     Match,
     Only(Pattern),
 }
@@ -132,20 +133,20 @@ pub struct AclFilter {
 
 impl AclFilter {
     pub fn matches(&self, acl: &Acl) -> bool {
-        fn fits<T: PartialEq>(wanted: &Option<T>, found: &T) -> bool {
+        fn accepts<T: PartialEq>(wanted: &Option<T>, found: &T) -> bool {
             wanted.as_ref().is_none_or(|wanted| wanted == found)
         }
-        let name_fits = match (self.pattern, acl.pattern, &self.name) {
+        let name_matches = match (self.pattern, acl.pattern, &self.name) {
             (PatternFilter::Only(pattern), ..) if pattern != acl.pattern => false,
             (PatternFilter::Match, Pattern::Prefixed, Some(name)) => name.starts_with(&acl.name),
             (PatternFilter::Match, Pattern::Literal, _) if acl.name == ANY => true,
-            _ => fits(&self.name, &acl.name),
+            _ => accepts(&self.name, &acl.name),
         };
-        name_fits
-            && fits(&self.kind, &acl.kind)
-            && fits(&self.principal, &acl.principal)
-            && fits(&self.host, &acl.host)
-            && fits(&self.operation, &acl.operation)
-            && fits(&self.permission, &acl.permission)
+        name_matches
+            && accepts(&self.kind, &acl.kind)
+            && accepts(&self.principal, &acl.principal)
+            && accepts(&self.host, &acl.host)
+            && accepts(&self.operation, &acl.operation)
+            && accepts(&self.permission, &acl.permission)
     }
 }

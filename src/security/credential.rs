@@ -1,4 +1,5 @@
-//! What is stored of a password: SCRAM's salted keys (RFC 5802), from which it cannot be had back.
+//! SCRAM credentials (RFC 5802): the salted keys that are stored in place of a password, and from which it
+//! cannot be recovered.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,15 +14,18 @@ use subtle::ConstantTimeEq;
 use crate::config::Mechanism;
 
 /// Kafka's bounds.
+// RENAME: SCRAM_ITERATIONS
 pub const ITERATIONS: RangeInclusive<u32> = 4096..=16_384;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_SALT_BYTES: usize = 256;
 
-/// By name. Each has at least one credential.
+/// The users by name. Each has at least one credential.
+// RENAME: ScramUsers
 pub type Users = RedBlackTreeMapSync<String, BTreeMap<Hash, Credential>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: ScramHash
 pub enum Hash {
     Sha256 = 1,
     Sha512 = 2,
@@ -46,7 +50,7 @@ impl Hash {
         }
     }
 
-    /// Takes milliseconds, on purpose.
+    /// Runs PBKDF2, which takes milliseconds by design.
     pub fn salt_password(self, password: &[u8], salt: &[u8], iterations: u32) -> Vec<u8> {
         let mut salted = vec![0; self.size_bytes()];
         pbkdf2::derive(
@@ -85,6 +89,7 @@ impl Hash {
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+// RENAME: ScramCredential
 pub struct Credential {
     pub iterations: u32,
     pub(super) salt: Vec<u8>,
@@ -96,7 +101,7 @@ impl Credential {
     pub fn new(hash: Hash, salted_password: &[u8], salt: &[u8], iterations: u32) -> Result<Self, String> {
         if !ITERATIONS.contains(&iterations) {
             return Err(format!(
-                "a password takes from {} to {} iterations",
+                "a SCRAM credential needs from {} to {} iterations",
                 ITERATIONS.start(),
                 ITERATIONS.end()
             ));
@@ -109,7 +114,8 @@ impl Credential {
         Ok(Self::unchecked(hash, salted_password, salt, iterations))
     }
 
-    /// From another broker's keys. `None` unless they are of this hash.
+    /// Builds a credential from keys that another broker stored. Returns `None` unless they are valid for
+    /// `hash`.
     pub fn from_keys(
         hash: Hash,
         salt: &[u8],
@@ -117,10 +123,10 @@ impl Credential {
         iterations: u32,
     ) -> Option<Self> {
         let (salt, stored_key, server_key) = (salt.to_vec(), stored_key.to_vec(), server_key.to_vec());
-        let is_sound = [stored_key.len(), server_key.len()] == [hash.size_bytes(); 2]
+        let is_valid = [stored_key.len(), server_key.len()] == [hash.size_bytes(); 2]
             && (1..=MAX_SALT_BYTES).contains(&salt.len())
             && ITERATIONS.contains(&iterations);
-        is_sound.then_some(Self { iterations, salt, stored_key, server_key })
+        is_valid.then_some(Self { iterations, salt, stored_key, server_key })
     }
 
     pub(super) fn unchecked(hash: Hash, salted_password: &[u8], salt: &[u8], iterations: u32) -> Self {
@@ -129,7 +135,8 @@ impl Credential {
         Self { iterations, salt: salt.to_vec(), stored_key, server_key }
     }
 
-    /// Fits no password, and looks like a real one, so that a stranger cannot tell which users exist.
+    /// A credential that looks real but matches no password, so that an unauthenticated client cannot tell
+    /// which users exist.
     pub(super) fn decoy(hash: Hash, user: &str, secret: u128) -> Self {
         let salt = hash.mac(&secret.to_be_bytes(), user.as_bytes())[..size_of::<u128>()].to_vec();
         Self {
@@ -140,7 +147,7 @@ impl Credential {
         }
     }
 
-    pub(super) fn fits(&self, hash: Hash, client_key: &[u8]) -> bool {
+    pub(super) fn matches(&self, hash: Hash, client_key: &[u8]) -> bool {
         hash.digest(client_key).ct_eq(&self.stored_key).into()
     }
 }
@@ -151,7 +158,7 @@ impl fmt::Debug for Credential {
     }
 }
 
-/// What the salts of users that do not exist are made from. No client may learn it.
+/// The secret from which the salts of nonexistent users are derived. No client may learn it.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DecoySecret(pub u128);
 

@@ -1,8 +1,9 @@
-//! Who a client is, and what it may do.
+//! Authentication (SASL and TLS), authorization (ACLs) and quotas.
 
 mod acl;
-mod acls;
+mod authorizer;
 mod credential;
+mod error;
 pub mod quota;
 mod sasl;
 pub mod scram;
@@ -13,11 +14,12 @@ pub mod tls;
 pub use acl::{
     Acl, AclFilter, CLUSTER_NAME, Coded, Operation, Pattern, PatternFilter, Permission, ResourceKind,
 };
-pub use acls::{Acls, Subject};
+pub use authorizer::{Acls, Subject};
 pub use credential::{Credential, DecoySecret, Hash, ITERATIONS, Users, check_user_name};
-pub use sasl::{Exchange, LoginError, Step};
+pub use error::LoginError;
+pub use sasl::{Exchange, Step};
 
-/// Whoever has neither logged in nor shown a certificate.
+/// The principal of a client that has authenticated with neither SASL nor a certificate.
 pub const ANONYMOUS: &str = "User:ANONYMOUS";
 
 pub fn principal_of(user: &str) -> String {

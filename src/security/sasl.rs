@@ -1,33 +1,30 @@
-//! The broker's side of a login, one token at a time.
+//! The broker's side of SASL authentication, one token at a time.
 
 use super::credential::{Credential, Hash, Users};
-use super::scram::Challenge;
+use super::error::LoginError;
+use super::scram::ScramServer;
 use crate::config::{Mechanism, Secret};
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum LoginError {
-    #[error("the login message is malformed")]
-    Malformed,
-    #[error("a user cannot act as another")]
-    OtherIdentity,
-    /// Without the name that was tried: people type passwords there.
-    #[error("the user name or the password is wrong")]
-    Refused,
-}
-
+// RENAME: SaslExchange
 pub enum Exchange {
+    // RENAME: Started
     Begun(Mechanism),
-    Challenged(Box<Challenge>),
+    Challenged(Box<ScramServer>),
 }
 
+// RENAME: SaslStep
 pub enum Step {
-    /// The answer to send, and what takes the client's next token.
+    /// The state that handles the client's next token, and the challenge to send.
+    // RENAME: Challenge
     More(Exchange, String),
+    // RENAME: Authenticated
     Done {
         user: String,
+        // RENAME: final_message
         last_word: String,
     },
-    /// A password has yet to be checked, which is too slow for a shard.
+    /// A PLAIN password must be checked, which is too slow to do on a shard's thread.
+    // RENAME: CheckPassword
     Check(PasswordCheck),
 }
 
@@ -43,23 +40,27 @@ impl Exchange {
         let token = str::from_utf8(token).map_err(|_| LoginError::Malformed)?;
         let mechanism = match self {
             Self::Begun(mechanism) => mechanism,
-            Self::Challenged(challenge) => {
-                return challenge.conclude(token).map(|(user, last_word)| Step::Done { user, last_word });
+            Self::Challenged(server) => {
+                return server
+                    .verify_client_final(token)
+                    .map(|(user, last_word)| Step::Done { user, last_word });
             }
         };
         if let Some(hash) = Hash::of(mechanism) {
-            let (challenge, answer) = Challenge::new(hash, token, users, random, decoy_secret)?;
-            return Ok(Step::More(Self::Challenged(Box::new(challenge)), answer));
+            let (server, server_first) = ScramServer::new(hash, token, users, random, decoy_secret)?;
+            return Ok(Step::More(Self::Challenged(Box::new(server)), server_first));
         }
         match token.splitn(4, '\0').collect::<Vec<_>>()[..] {
-            [acts_as, user, _] if !acts_as.is_empty() && acts_as != user => Err(LoginError::OtherIdentity),
+            [authorization_id, user, _] if !authorization_id.is_empty() && authorization_id != user => {
+                Err(LoginError::OtherIdentity)
+            }
             [_, user, password] => Ok(Step::Check(PasswordCheck::new(users, user, password))),
             _ => Err(LoginError::Malformed),
         }
     }
 }
 
-/// A password in clear, against the user's SCRAM credentials.
+/// Checks a plaintext password against the user's SCRAM credentials.
 pub struct PasswordCheck {
     user: String,
     password: Secret,
@@ -73,13 +74,13 @@ impl PasswordCheck {
         Self { user: user.to_owned(), password: Secret(password.to_owned()), credentials }
     }
 
-    /// Returns the user.
+    /// Returns the authenticated user's name.
     pub fn run(self) -> Result<String, LoginError> {
-        let fits = self.credentials.iter().any(|(hash, credential)| {
+        let is_correct = self.credentials.iter().any(|(hash, credential)| {
             let salted =
                 hash.salt_password(self.password.0.as_bytes(), &credential.salt, credential.iterations);
-            credential.fits(*hash, &hash.client_key(&salted))
+            credential.matches(*hash, &hash.client_key(&salted))
         });
-        if fits { Ok(self.user) } else { Err(LoginError::Refused) }
+        if is_correct { Ok(self.user) } else { Err(LoginError::Refused) }
     }
 }

@@ -1,3 +1,5 @@
+//! SASL exchanges, and the ACL index against a simple model.
+
 use std::net::Ipv4Addr;
 
 use base64::Engine;
@@ -45,7 +47,7 @@ fn a_client_gives_the_proofs_of_rfc_7677() {
 }
 
 #[test]
-fn only_the_right_name_and_password_log_in() {
+fn only_the_right_name_and_password_authenticate() {
     let (name, users) = ("a=2C,é", users("a=2C,é", "pä ss"));
     let plain =
         |token: String| match Exchange::Begun(Mechanism::Plain).step(token.as_bytes(), &users, 1, 9)? {
@@ -67,7 +69,7 @@ fn only_the_right_name_and_password_log_in() {
 }
 
 #[test]
-fn a_recorded_login_cannot_be_played_again() {
+fn a_recorded_exchange_cannot_be_replayed() {
     let users = users("ada", "p");
     let (attempt, first) = Attempt::new(Hash::Sha256, "ada", "nonce".to_owned());
     let (last, _) = attempt.answer(challenge(&users, Hash::Sha256, &first, 1).1.as_bytes(), "p").unwrap();
@@ -78,7 +80,7 @@ fn a_recorded_login_cannot_be_played_again() {
 }
 
 #[test]
-fn an_unknown_user_gets_a_steady_salt_of_its_own() {
+fn an_unknown_user_gets_a_stable_salt_of_its_own() {
     let salt = |name, random| {
         let (_, text) = challenge(&Users::default(), Hash::Sha512, &format!("n,,n={name},r=x"), random);
         STANDARD.decode(&text.split(',').nth(1).unwrap()[2..]).unwrap()
@@ -106,7 +108,7 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
-    fn the_index_decides_as_a_walk_through_every_rule_would(
+    fn the_index_decides_like_a_scan_of_every_acl(
         changes in prop::collection::vec((any_acl(), prop::bool::weighted(0.8)), 0..25),
         name in "[abéè]{0,4}",
         wanted in select(&[Operation::Read, Operation::Write, Operation::Describe, Operation::DescribeConfigs][..]),
@@ -119,14 +121,14 @@ proptest! {
             if is_present { all.insert(acl) } else { all.remove(&acl) };
         }
         prop_assert!(acls.iter().eq(&all) && acls.count() == all.len());
-        let mut afresh = Acls::default();
-        all.iter().for_each(|acl| afresh.set(acl, true));
-        prop_assert_eq!(&afresh, &acls);
+        let mut rebuilt = Acls::default();
+        all.iter().for_each(|acl| rebuilt.set(acl, true));
+        prop_assert_eq!(&rebuilt, &acls);
 
         let filter = AclFilter { kind: Some(ResourceKind::Topic), pattern: PatternFilter::Match, name: Some(name.clone()), ..AclFilter::default() };
-        let bearing: Vec<_> = all.iter().filter(|acl| filter.matches(acl)).collect();
+        let applicable: Vec<_> = all.iter().filter(|acl| filter.matches(acl)).collect();
         let has = |permission, operations: &[Operation]| {
-            bearing.iter().any(|acl| acl.permission == permission && acl.principal != "User:b" && acl.host != "127.0.0.2" && operations.contains(&acl.operation))
+            applicable.iter().any(|acl| acl.permission == permission && acl.principal != "User:b" && acl.host != "127.0.0.2" && operations.contains(&acl.operation))
         };
         let implying = match wanted {
             Operation::Describe => Operation::Read,
@@ -134,7 +136,7 @@ proptest! {
             other => other,
         };
         let expected = !has(Permission::Deny, &[Operation::All, wanted])
-            && (has(Permission::Allow, &[Operation::All, wanted, implying]) || bearing.is_empty() && allows_without_acl);
+            && (has(Permission::Allow, &[Operation::All, wanted, implying]) || applicable.is_empty() && allows_without_acl);
         let config = Authorizer { is_on: true, super_users: ["User:root".to_owned()].into(), allows_without_acl };
         let subject = |principal| Subject { principal, former_principal: None, address: Ipv4Addr::LOCALHOST.into() };
         prop_assert_eq!(acls.allows(&config, subject("User:a"), wanted, (ResourceKind::Topic, &name)), expected);

@@ -1,3 +1,5 @@
+//! Loading a broker's settings: precedence, errors and warnings.
+
 use std::path::Path;
 
 use crate::config::*;
@@ -53,7 +55,7 @@ fn a_single_node_kafka_file_loads_with_one_warning() {
 }
 
 #[test]
-fn a_flag_beats_set_which_beats_the_environment_which_beats_the_file() {
+fn precedence_is_flag_then_set_then_environment_then_file() {
     let mut sources = file("log.dirs=file");
     assert_eq!(config(&sources).data_dir, Path::new("file"));
     sources.environment = pairs(&[("RINGLANE_DATA_DIR", "environment"), ("HOME", "/")]);
@@ -83,7 +85,7 @@ fn every_flag_reaches_its_field() {
 }
 
 #[test]
-fn the_finest_unit_wins_within_a_source_and_the_stronger_source_across_them() {
+fn the_finest_unit_wins_within_a_source_and_precedence_across_sources() {
     let retention = |sources: &Sources| {
         config(sources).topic_defaults.resolve(&TopicOverrides::new()).unwrap().retention_ms
     };
@@ -98,7 +100,7 @@ fn the_finest_unit_wins_within_a_source_and_the_stronger_source_across_them() {
 }
 
 #[test]
-fn a_bad_setting_is_refused_with_its_place_and_cause() {
+fn a_bad_setting_is_refused_with_its_origin_and_cause() {
     for (text, cause) in [
         ("num.partitons=3", r#"unknown setting "num.partitons"; the nearest is num.partitions"#),
         ("retention.ms=3", "the nearest is log.retention.ms"),
@@ -192,10 +194,10 @@ fn a_variable_that_replaces_a_value_of_the_file_gets_a_warning_without_the_value
         ("shards=2", "RINGLANE_NODE_ID", "3", false),
     ] {
         let sources = Sources { environment: pairs(&[(variable, value)]), ..file(line) };
-        let said = BrokerConfig::load(&sources).unwrap().1.concat();
-        let is_told =
-            said.contains(variable) && said.contains(r#"replaces the value from "s.properties", line 1"#);
-        assert!(is_told == is_replaced && !said.contains("hunter2"), "{line}: {said}");
+        let warnings = BrokerConfig::load(&sources).unwrap().1.concat();
+        let is_warned = warnings.contains(variable)
+            && warnings.contains(r#"replaces the value from "s.properties", line 1"#);
+        assert!(is_warned == is_replaced && !warnings.contains("hunter2"), "{line}: {warnings}");
     }
 }
 

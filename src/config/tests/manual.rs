@@ -1,9 +1,9 @@
-//! Holds the manual, the table and the list of Kafka's other names to each other.
+//! Checks that docs/settings.md, the table of settings and the list of Kafka-only settings agree.
 
 use std::collections::BTreeSet;
 
-use crate::config::foreign;
-use crate::config::table::{SETTINGS, Setting};
+use crate::config::schema::kafka_only;
+use crate::config::schema::table::{SETTINGS, Setting};
 
 const MANUAL: &str = include_str!("../../../docs/settings.md");
 
@@ -31,7 +31,7 @@ fn the_manual_names_every_setting_that_is_checked_but_ignored() {
 #[test]
 fn no_key_has_two_meanings() {
     let mut seen = BTreeSet::new();
-    for key in SETTINGS.iter().flat_map(Setting::broker_keys).copied().chain(foreign::names()) {
+    for key in SETTINGS.iter().flat_map(Setting::broker_keys).copied().chain(kafka_only::names()) {
         assert!(seen.insert(key), "{key}");
     }
 }

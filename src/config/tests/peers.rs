@@ -1,3 +1,5 @@
+//! How a node finds its id, its peer listener and the voters.
+
 use crate::config::*;
 
 /// The node's id, its peer listener and the number of voters.

@@ -1,3 +1,5 @@
+//! Parsing `.properties` files.
+
 use std::path::Path;
 
 use proptest::prelude::*;

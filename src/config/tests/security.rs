@@ -1,6 +1,8 @@
+//! The TLS, SASL and authorizer settings of listeners, peers and clients.
+
 use std::path::Path;
 
-use crate::config::protection::Protection;
+use crate::config::broker::listener_security::Protection;
 use crate::config::*;
 use crate::protocol::types::NodeId;
 
@@ -17,12 +19,12 @@ fn secured(text: &str) -> BrokerConfig {
 }
 
 #[test]
-fn protection_is_never_dropped_and_secrets_are_never_shown() {
+fn security_settings_are_never_ignored_and_secrets_are_never_shown() {
     for (text, cause) in [
         ("listeners=SSL://:9093", "needs ssl.certificate.location"),
         ("listener.security.protocol.map=PLAINTEXT:SSL", "needs ssl.certificate.location"),
         ("listener.security.protocol.map=PLAINTEXT:TLS", "none of PLAINTEXT"),
-        ("advertised.listeners=SSL://h:9093", "has none called"),
+        ("advertised.listeners=SSL://h:9093", "has no listener called"),
         (
             "listeners=SSL://:1\nssl.keystore.location=a.pem\nssl.client.auth=required",
             "needs ssl.ca.location",
@@ -56,7 +58,7 @@ fn protection_is_never_dropped_and_secrets_are_never_shown() {
 }
 
 #[test]
-fn each_listener_has_its_own_protection_and_address() {
+fn each_listener_has_its_own_security_and_address() {
     let config = secured(
         "listeners=in://:1,OUT://:2,SASL_SSL://:3\nlistener.security.protocol.map=IN:ssl,OUT:SASL_PLAINTEXT\nadvertised.listeners=OUT://far:9
          ssl.client.auth=required\nlistener.name.out.sasl.enabled.mechanisms=scram-sha-512\nlistener.name.sasl.ssl.ssl.key.location=own",
@@ -82,7 +84,7 @@ fn each_listener_has_its_own_protection_and_address() {
 }
 
 #[test]
-fn the_json_and_admin_ports_are_as_well_guarded_as_the_best_listener_unless_told_otherwise() {
+fn the_json_and_admin_listeners_inherit_from_the_most_secure_listener_by_default() {
     let text = "listeners=PLAINTEXT://:1,SSL://:2\nlistener.name.ssl.ssl.client.auth=required\njson.listen=:3\nadmin.listen=:4\n";
     let config = secured(text);
     assert_eq!(config.json.unwrap().protection, config.listeners[1].protection);
@@ -97,7 +99,7 @@ fn the_json_and_admin_ports_are_as_well_guarded_as_the_best_listener_unless_told
 }
 
 #[test]
-fn a_listeners_own_limits_hold_however_they_are_spelled() {
+fn per_listener_limits_apply_however_they_are_spelled() {
     let config = secured(
         "listeners=SASL_SSL://:1,SASL_PLAINTEXT://:2\nconnections.max.reauth.ms=9\nlistener.name.sasl_ssl.max.connections=4
          listener.name.sasl_ssl.connections.max.reauth.ms=8\nlistener.name.sasl.ssl.scram.sha.512.connections.max.reauth.ms=7

@@ -1,6 +1,8 @@
-use crate::config::layers::Source;
-use crate::config::table::SETTINGS;
-use crate::config::value::Kind;
+//! Resolving, describing and editing a topic's settings.
+
+use crate::config::layers::ConfigSource;
+use crate::config::schema::table::SETTINGS;
+use crate::config::schema::value::ValueType;
 use crate::config::*;
 
 fn overrides(pairs: &[(&str, &str)]) -> TopicOverrides {
@@ -13,7 +15,7 @@ fn load(sets: &[&str]) -> Result<BrokerConfig, ConfigError> {
 }
 
 #[test]
-fn a_topic_beats_the_broker_which_beats_the_default() {
+fn precedence_is_topic_then_broker_then_default() {
     let defaults =
         load(&["log.durability=write", "message.max.bytes=5", "log.roll.hours=1"]).unwrap().topic_defaults;
     let own = overrides(&[
@@ -43,9 +45,9 @@ fn a_topic_beats_the_broker_which_beats_the_default() {
     let described = defaults.describe(&own, 1);
     let find =
         |name| described.iter().find(|d| d.name == name).map(|d| (d.value.as_deref().unwrap(), d.source));
-    assert_eq!(find("cleanup.policy"), Some(("compact,delete", Source::Topic)));
-    assert_eq!(find("segment.ms"), Some(("3600000", Source::Broker)));
-    assert_eq!(find("segment.bytes"), Some(("1073741824", Source::Default)));
+    assert_eq!(find("cleanup.policy"), Some(("compact,delete", ConfigSource::Topic)));
+    assert_eq!(find("segment.ms"), Some(("3600000", ConfigSource::StaticBroker)));
+    assert_eq!(find("segment.bytes"), Some(("1073741824", ConfigSource::Default)));
 }
 
 #[test]
@@ -89,12 +91,12 @@ fn only_overrides_that_would_change_something_are_reported_as_ignored() {
 fn both_ends_of_every_range_fit_their_field() {
     for setting in SETTINGS {
         assert_eq!(setting.default_value().is_some(), setting.default.is_some());
-        let Kind::Number(min, max) = setting.kind else { continue };
+        let ValueType::Number(min, max) = setting.kind else { continue };
         for key in setting.broker_keys() {
             for end in [min, max] {
-                // These two bound each other.
-                let room = ["broker.heartbeat.interval.ms=1", "broker.session.timeout.ms=2147483647"];
-                let defaults = load(&[room[0], room[1], &format!("{key}={end}")]).unwrap().topic_defaults;
+                // The heartbeat interval must stay below the session timeout.
+                let widest = ["broker.heartbeat.interval.ms=1", "broker.session.timeout.ms=2147483647"];
+                let defaults = load(&[widest[0], widest[1], &format!("{key}={end}")]).unwrap().topic_defaults;
                 assert!(defaults.resolve(&TopicOverrides::new()).is_ok(), "{key}={end}");
             }
         }
@@ -102,7 +104,7 @@ fn both_ends_of_every_range_fit_their_field() {
 }
 
 #[test]
-fn no_setting_can_cost_a_log_storage_a_block() {
+fn no_setting_can_make_a_log_storage_lose_a_block() {
     let lossy = [
         "log.durability=write",
         "log.cleanup.policy=compact",

@@ -8,9 +8,9 @@ use crate::protocol::varint;
 #[derive(Debug)]
 pub struct BatchBuilder {
     codec: Codec,
-    /// Complete but for the size, the last offset and the checksum.
+    /// Complete except for the size, the last offset and the checksum.
     header: BatchHeader,
-    /// Room for the header, then the uncompressed records.
+    /// Space for the header, followed by the uncompressed records.
     bytes: Vec<u8>,
 }
 
@@ -118,14 +118,16 @@ impl BatchBuilder {
         if header.record_count == 0 {
             return Err(BatchError::Invalid("it holds no record"));
         }
-        // What the broker writes into a transaction has no sequence.
+        // A batch that the broker itself writes into a transaction has no sequence number.
         if header.has_producer() && header.base_sequence < 0 && !header.is_transactional() {
             return Err(BatchError::Invalid("it has a producer id but no sequence number"));
         }
         check_size(&bytes)?;
         if codec != Codec::None {
             let mut compressed = vec![0; HEADER_BYTES];
-            codec.compress(&bytes[HEADER_BYTES..], &mut compressed).map_err(|cause| codec.failure(cause))?;
+            codec
+                .compress(&bytes[HEADER_BYTES..], &mut compressed)
+                .map_err(|cause| BatchError::compression(codec, cause))?;
             check_size(&compressed)?;
             bytes = compressed;
         }

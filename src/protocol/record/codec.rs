@@ -5,8 +5,6 @@ use std::io::{self, Write};
 
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 
-use super::BatchError;
-
 /// How a batch's records are compressed.
 // The discriminants are the ids in a batch's attributes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,8 +26,8 @@ pub enum Codec {
 impl Codec {
     pub(crate) const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
-    pub(super) fn from_id(id: i16) -> Result<Self, BatchError> {
-        Self::ALL.into_iter().find(|&codec| codec as i16 == id).ok_or(BatchError::UnknownCodec(id))
+    pub(super) fn from_id(id: i16) -> Option<Self> {
+        Self::ALL.into_iter().find(|&codec| codec as i16 == id)
     }
 
     /// Appends `plain` to `out`, in a form that every Kafka client reads.
@@ -57,10 +55,6 @@ impl Codec {
             Self::Zstd => out.extend(zstd::bulk::compress(plain, zstd::DEFAULT_COMPRESSION_LEVEL)?),
         }
         Ok(())
-    }
-
-    pub(super) fn failure(self, cause: impl fmt::Display) -> BatchError {
-        BatchError::Compression { codec: self, cause: cause.to_string() }
     }
 }
 

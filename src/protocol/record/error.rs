@@ -6,6 +6,7 @@ use crate::protocol::types::ErrorCode;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
     #[error("the batch is cut short: {found_bytes} of {needed_bytes} bytes")]
+    // RENAME: Truncated
     Cut { found_bytes: usize, needed_bytes: usize },
     #[error("message format v{0} is not supported, only v2")]
     Magic(i8),
@@ -34,9 +35,13 @@ pub enum BatchError {
 }
 
 impl BatchError {
+    pub(super) fn compression(codec: Codec, cause: impl ToString) -> Self {
+        Self::Compression { codec, cause: cause.to_string() }
+    }
+
     pub fn code(&self) -> ErrorCode {
         match self {
-            // Clients retry this code, so it is kept for what damage in transit can explain.
+            // Clients retry on this code, so it is used only for errors that corruption in transit can cause.
             Self::Length(_) | Self::Crc { .. } => ErrorCode::CorruptMessage,
             Self::Cut { .. }
             | Self::Magic(_)

@@ -1,4 +1,4 @@
-//! A batch that is taken for storing can be read back whole, and no other upsets a reader.
+//! Fuzz target: a batch that passes verification can be read back in full, and no input makes a reader panic.
 
 use bytes::Bytes;
 
@@ -29,7 +29,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn run(bytes: &[u8]) {
-    for bytes in [Bytes::copy_from_slice(bytes), mended(bytes)] {
+    for bytes in [Bytes::copy_from_slice(bytes), with_valid_length_and_crc(bytes)] {
         let read = |bytes: &Bytes| {
             Unpacking {
                 from: Offset(0),
@@ -48,8 +48,8 @@ pub fn run(bytes: &[u8]) {
     }
 }
 
-/// With the right length and checksum, which a fuzzer would never find.
-fn mended(bytes: &[u8]) -> Bytes {
+/// Fixes the length and the checksum, which a fuzzer would never get right.
+fn with_valid_length_and_crc(bytes: &[u8]) -> Bytes {
     let mut batch = bytes.to_vec();
     batch.resize(bytes.len().max(HEADER_BYTES), 0);
     let (length, crc) = ((batch.len() - LENGTH_END) as u32, crc32c::crc32c(&batch[CHECKED_FROM..]));

@@ -9,9 +9,10 @@ pub const HEADER_BYTES: usize = 61;
 /// The base offset and the length field, which the length does not count.
 const PREFIX_BYTES: usize = 12;
 pub(super) const MAX_BATCH_BYTES: usize = i32::MAX as usize;
-const MAGIC_AT: usize = 16;
+const MAGIC_POSITION: usize = 16;
 const MAGIC: i8 = 2;
 /// The checksum covers everything from the attributes on.
+// RENAME: CRC_INPUT_START
 pub const CHECKED_FROM: usize = 21;
 
 const CODEC_MASK: i16 = 0x07;
@@ -38,10 +39,10 @@ pub struct BatchHeader {
 }
 
 impl BatchHeader {
-    /// Reads the first [`HEADER_BYTES`]. No accessor of a header that passed can overflow.
+    /// Reads the first [`HEADER_BYTES`]. No accessor of a successfully parsed header can overflow.
     pub fn parse(bytes: &[u8]) -> Result<Self, BatchError> {
         // Older formats keep their magic in the same place, and may be shorter than this header.
-        if let Some(magic) = bytes.get(MAGIC_AT).map(|&byte| byte as i8)
+        if let Some(magic) = bytes.get(MAGIC_POSITION).map(|&byte| byte as i8)
             && magic != MAGIC
         {
             return Err(BatchError::Magic(magic));
@@ -87,7 +88,7 @@ impl BatchHeader {
         Offset(self.last_offset().0 + 1)
     }
 
-    /// Wraps from `i32::MAX` to 0. A batch without a sequence keeps its negative mark.
+    /// Wraps from `i32::MAX` to 0. It is negative for a batch without a sequence number.
     pub fn last_sequence(&self) -> i32 {
         if self.base_sequence < 0 {
             return self.base_sequence;
@@ -96,7 +97,8 @@ impl BatchHeader {
     }
 
     pub fn codec(&self) -> Result<Codec, BatchError> {
-        Codec::from_id(self.attributes & CODEC_MASK)
+        let id = self.attributes & CODEC_MASK;
+        Codec::from_id(id).ok_or(BatchError::UnknownCodec(id))
     }
 
     pub fn is_control(&self) -> bool {
@@ -116,7 +118,7 @@ impl BatchHeader {
         self.attributes & LOG_APPEND_TIME != 0
     }
 
-    /// When compaction may remove the batch's tombstones, if it has said so.
+    /// When compaction may remove the batch's tombstones, if that time has been set.
     pub fn delete_horizon_ms(&self) -> Option<i64> {
         (self.attributes & DELETE_HORIZON != 0).then_some(self.base_timestamp)
     }
@@ -127,7 +129,7 @@ impl BatchHeader {
 
     /// `batch` starts with this header; bytes past the batch's end are ignored.
     pub fn check_crc(&self, batch: &[u8]) -> Result<(), BatchError> {
-        let computed = super::checksum(&self.whole(batch)?[CHECKED_FROM..]);
+        let computed = super::checksum(&self.batch_bytes(batch)?[CHECKED_FROM..]);
         if computed != self.crc {
             return Err(BatchError::Crc { stored: self.crc, computed });
         }
@@ -135,7 +137,7 @@ impl BatchHeader {
     }
 
     /// The batch that this header starts, without what follows it.
-    pub(super) fn whole<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], BatchError> {
+    pub(super) fn batch_bytes<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], BatchError> {
         let cut = || BatchError::Cut { found_bytes: bytes.len(), needed_bytes: self.size_bytes };
         bytes.get(..self.size_bytes).ok_or_else(cut)
     }
@@ -151,7 +153,8 @@ impl BatchHeader {
         self.crc = crc32c::crc32c_append(crc32c::crc32c(&self.encode()[CHECKED_FROM..]), body);
     }
 
-    /// `batch` is room for a header and then the records. Takes its size and checksum, and fills that room.
+    /// `batch` is space for a header, followed by the records. Sets the size and the checksum, and writes the
+    /// header into that space.
     pub(super) fn seal(&mut self, batch: &mut [u8]) {
         self.size_bytes = batch.len();
         self.update_crc(&batch[HEADER_BYTES..]);

@@ -1,7 +1,7 @@
 //! Decompression with a cap on its output.
 //!
-//! Beyond its output, gzip holds a 32 KiB window and lz4 two blocks of at most 4 MiB. Snappy and
-//! zstd use the output as their window, so no size that a stream announces is allocated on trust.
+//! Besides its output, gzip holds a 32 KiB window and lz4 two blocks of at most 4 MiB. Snappy and zstd use
+//! the output as their window, so no size that a stream declares is allocated unchecked.
 
 use std::io::{self, Read};
 
@@ -10,7 +10,7 @@ use zstd::zstd_safe::{self, DCtx};
 
 use super::{BatchError, Codec};
 
-const KEPT_SCRATCH_BYTES: usize = 1 << 20;
+const MAX_RETAINED_BYTES: usize = 1 << 20;
 
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The magic, a version, and the oldest compatible version.
@@ -29,9 +29,10 @@ pub struct Inflater {
 }
 
 impl Inflater {
-    /// Lets go of a buffer over 1 MiB. Call it when done with [`records`](super::records), which borrow it.
+    /// Frees the buffer if it is over 1 MiB. Call this after using [`records`](super::records), which borrows
+    /// the buffer.
     pub fn trim(&mut self) {
-        if self.held_bytes() > KEPT_SCRATCH_BYTES {
+        if self.held_bytes() > MAX_RETAINED_BYTES {
             self.scratch = Vec::new();
         }
     }
@@ -67,7 +68,9 @@ fn within_cap(size_bytes: usize, max_bytes: usize) -> Result<(), BatchError> {
 }
 
 fn read_capped(codec: Codec, from: impl Read, out: &mut Vec<u8>, max_bytes: usize) -> Result<(), BatchError> {
-    from.take((max_bytes as u64).saturating_add(1)).read_to_end(out).map_err(|cause| codec.failure(cause))?;
+    from.take((max_bytes as u64).saturating_add(1))
+        .read_to_end(out)
+        .map_err(|cause| BatchError::compression(codec, cause))?;
     within_cap(out.len(), max_bytes)
 }
 
@@ -76,45 +79,45 @@ fn snappy(input: &[u8], out: &mut Vec<u8>, max_bytes: usize) -> Result<(), Batch
     if !input.starts_with(XERIAL_MAGIC) {
         return snappy_block(input, out, max_bytes);
     }
-    let cut = || Codec::Snappy.failure("the xerial framing is cut short");
-    let mut rest = input.get(XERIAL_HEADER_BYTES..).ok_or_else(cut)?;
+    let truncated = || BatchError::compression(Codec::Snappy, "the xerial framing is cut short");
+    let mut rest = input.get(XERIAL_HEADER_BYTES..).ok_or_else(truncated)?;
     while !rest.is_empty() {
-        let (length, blocks) = rest.split_first_chunk().ok_or_else(cut)?;
+        let (length, blocks) = rest.split_first_chunk().ok_or_else(truncated)?;
         rest = blocks;
-        let block = rest.split_off(..u32::from_be_bytes(*length) as usize).ok_or_else(cut)?;
+        let block = rest.split_off(..u32::from_be_bytes(*length) as usize).ok_or_else(truncated)?;
         snappy_block(block, out, max_bytes)?;
     }
     Ok(())
 }
 
 fn snappy_block(block: &[u8], out: &mut Vec<u8>, max_bytes: usize) -> Result<(), BatchError> {
-    let failure = |cause| Codec::Snappy.failure(cause);
-    let announced = snap::raw::decompress_len(block).map_err(failure)?;
-    if announced > block.len().saturating_mul(SNAPPY_MAX_RATIO) {
-        return Err(Codec::Snappy.failure("a block announces more than it can hold"));
+    let failure = |cause| BatchError::compression(Codec::Snappy, cause);
+    let declared = snap::raw::decompress_len(block).map_err(failure)?;
+    if declared > block.len().saturating_mul(SNAPPY_MAX_RATIO) {
+        return Err(BatchError::compression(Codec::Snappy, "a block announces more than it can hold"));
     }
     let start = out.len();
-    within_cap(start + announced, max_bytes)?;
-    out.resize(start + announced, 0);
+    within_cap(start + declared, max_bytes)?;
+    out.resize(start + declared, 0);
     snap::raw::Decoder::new().decompress(block, &mut out[start..]).map_err(failure)?;
     Ok(())
 }
 
-/// Takes only what Java's consumer can read back: one whole frame of independent blocks.
+/// Accepts only what Java's consumer can read: one complete frame of independent blocks.
 fn lz4(input: &[u8], out: &mut Vec<u8>, max_bytes: usize) -> Result<(), BatchError> {
     let flags = input.strip_prefix(LZ4_MAGIC).and_then(<[u8]>::first);
     if flags.is_none_or(|flags| flags & LZ4_INDEPENDENT_BLOCKS == 0) {
-        return Err(Codec::Lz4.failure("this is not a frame of independent blocks"));
+        return Err(BatchError::compression(Codec::Lz4, "this is not a frame of independent blocks"));
     }
     let mut frame = WholeFrame(input);
     read_capped(Codec::Lz4, lz4_flex::frame::FrameDecoder::new(&mut frame), out, max_bytes)?;
     if !frame.0.is_empty() {
-        return Err(Codec::Lz4.failure("bytes follow the end of the frame"));
+        return Err(BatchError::compression(Codec::Lz4, "bytes follow the end of the frame"));
     }
     Ok(())
 }
 
-/// Fails at the end of its input, which `lz4_flex` would take for the frame's end mark.
+/// A reader that fails at the end of its input, which `lz4_flex` would mistake for the frame's end mark.
 struct WholeFrame<'a>(&'a [u8]);
 
 impl Read for WholeFrame<'_> {
@@ -126,19 +129,19 @@ impl Read for WholeFrame<'_> {
     }
 }
 
-/// Decodes in one call, and starts over with more room if that was too little. Streaming would
-/// allocate whatever window the frame asks for, up to 128 MiB.
+/// Decodes in one call, and retries with a larger buffer if the output does not fit. Streaming would allocate
+/// whatever window the frame asks for, up to 128 MiB.
 fn zstd(context: &mut DCtx<'_>, input: &[u8], out: &mut Vec<u8>, max_bytes: usize) -> Result<(), BatchError> {
-    let mut room = KEPT_SCRATCH_BYTES.min(max_bytes);
+    let mut capacity = MAX_RETAINED_BYTES.min(max_bytes);
     loop {
-        out.reserve_exact(room);
+        out.reserve_exact(capacity);
         match context.decompress(out, input) {
             Ok(size_bytes) => return within_cap(size_bytes, max_bytes),
             Err(code) if code.wrapping_neg() != ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as usize => {
-                return Err(Codec::Zstd.failure(zstd_safe::get_error_name(code)));
+                return Err(BatchError::compression(Codec::Zstd, zstd_safe::get_error_name(code)));
             }
-            Err(_) if room == max_bytes => return Err(BatchError::InflatedTooLarge { max_bytes }),
-            Err(_) => room = room.saturating_mul(4).min(max_bytes),
+            Err(_) if capacity == max_bytes => return Err(BatchError::InflatedTooLarge { max_bytes }),
+            Err(_) => capacity = capacity.saturating_mul(4).min(max_bytes),
         }
     }
 }

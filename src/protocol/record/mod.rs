@@ -5,6 +5,7 @@
 
 mod builder;
 mod codec;
+mod compacted;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -12,7 +13,6 @@ mod header;
 mod inflate;
 mod marker;
 mod read;
-mod thin;
 mod unpack;
 mod verify;
 
@@ -21,12 +21,12 @@ mod tests;
 
 pub use builder::BatchBuilder;
 pub use codec::Codec;
+pub use compacted::Thinned;
 pub use error::BatchError;
 pub use header::{BatchHeader, CHECKED_FROM, HEADER_BYTES};
 pub use inflate::Inflater;
 pub use marker::Marker;
 pub use read::{Record, batches, records};
-pub use thin::Thinned;
 pub use unpack::Unpacking;
 pub use verify::{Rules, VerifiedBatch, culprits, verify};
 

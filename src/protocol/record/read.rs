@@ -4,8 +4,8 @@ use super::{BatchError, BatchHeader, HEADER_BYTES, Inflater};
 use crate::protocol::types::Offset;
 use crate::protocol::varint;
 
-/// The whole batches in `bytes`. A cut last one, as a fetch may end with, is left out; a bad
-/// header is the last item. Checksums are not checked.
+/// The complete batches in `bytes`. A truncated last batch, which a fetch response may end with, is skipped.
+/// An invalid header ends the iteration with an error. Checksums are not checked.
 pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<(BatchHeader, &[u8]), BatchError>> {
     std::iter::from_fn(move || match BatchHeader::parse(bytes) {
         Ok(header) => Some(Ok((header, bytes.split_off(..header.size_bytes)?))),
@@ -24,11 +24,13 @@ pub fn records<'a>(
     max_inflated_bytes: usize,
 ) -> Result<Records<'a>, BatchError> {
     let header = BatchHeader::parse(batch)?;
-    let body = &header.whole(batch)?[HEADER_BYTES..];
+    let body = &header.batch_bytes(batch)?[HEADER_BYTES..];
     Records::new(header, body, inflater, max_inflated_bytes)
 }
 
+/// A record that borrows from its batch.
 #[derive(Clone, Debug)]
+// RENAME: RecordView
 pub struct Record<'a> {
     pub offset: Offset,
     pub timestamp: i64,
@@ -68,7 +70,7 @@ impl<'a> Records<'a> {
         max_inflated_bytes: usize,
     ) -> Result<Self, BatchError> {
         let codec = header.codec()?;
-        // An emptied batch may still name a codec.
+        // A batch that compaction has emptied may still name a codec.
         let rest = if body.is_empty() { body } else { inflater.inflate(codec, body, max_inflated_bytes)? };
         Ok(Self::of_inflated(header, rest))
     }
@@ -79,18 +81,18 @@ impl<'a> Records<'a> {
 
     #[inline(always)]
     fn take_record(&mut self) -> Result<Record<'a>, &'static str> {
-        const CUT: &str = "its fields do not fit its length";
+        const TRUNCATED: &str = "its fields do not fit its length";
         if self.index == self.header.record_count {
             return Err("it lies beyond the batch's record count");
         }
         let mut fields = varint::take_bytes(&mut self.rest).flatten().ok_or("it is missing or cut short")?;
-        let _unused_attributes = fields.split_off_first().ok_or(CUT)?;
-        let timestamp_delta = varint::take_long(&mut fields).ok_or(CUT)?;
+        let _unused_attributes = fields.split_off_first().ok_or(TRUNCATED)?;
+        let timestamp_delta = varint::take_long(&mut fields).ok_or(TRUNCATED)?;
         let after_timestamp = fields;
-        let offset_delta = varint::take_int(&mut fields).ok_or(CUT)?;
-        let key = varint::take_bytes(&mut fields).ok_or(CUT)?;
-        let value = varint::take_bytes(&mut fields).ok_or(CUT)?;
-        let header_count = varint::take_int(&mut fields).filter(|&count| count >= 0).ok_or(CUT)?;
+        let offset_delta = varint::take_int(&mut fields).ok_or(TRUNCATED)?;
+        let key = varint::take_bytes(&mut fields).ok_or(TRUNCATED)?;
+        let value = varint::take_bytes(&mut fields).ok_or(TRUNCATED)?;
+        let header_count = varint::take_int(&mut fields).filter(|&count| count >= 0).ok_or(TRUNCATED)?;
         let mut unread = Headers(fields);
         for _ in 0..header_count {
             unread.next().ok_or("a header is cut short or has a null name")?;

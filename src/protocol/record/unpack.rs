@@ -1,4 +1,5 @@
-//! From the batches of a fetch reply to the records that its consumer is meant to see.
+//! Decodes the batches of a fetch response into the records that a consumer should see, leaving out
+//! transaction markers and aborted records.
 
 use std::collections::BTreeSet;
 
@@ -8,29 +9,31 @@ use super::read::Records;
 use super::{BatchError, Codec, HEADER_BYTES, Inflater, Marker, batches};
 use crate::protocol::types::{Offset, ProducerId, StoredRecord};
 
-const QUICK_BYTES: usize = 32 << 10;
+const MAX_CHEAP_BYTES: usize = 32 << 10;
 
 #[derive(Debug)]
 pub struct Unpacked {
     pub records: Vec<StoredRecord>,
-    /// Past any markers, aborted records and gaps that follow the last record.
+    /// The next offset to fetch. It skips any markers, aborted records and gaps after the last record.
     pub next: Offset,
 }
 
+// RENAME: RecordUnpacker
 pub struct Unpacking {
     /// The offset that was asked for.
     pub from: Offset,
     /// Each aborted transaction's producer and first offset.
     pub aborted: Vec<(ProducerId, Offset)>,
-    /// It stops once the records take this much memory, but not before the first.
+    /// Unpacking stops once the records use this much memory, but always returns the first record.
     pub max_bytes: usize,
     pub max_inflated_bytes: usize,
 }
 
 impl Unpacking {
-    /// Whether unpacking takes so little time that a shard may do it.
+    /// Whether unpacking is fast enough to run on a shard's thread.
+    // RENAME: is_cheap
     pub fn is_quick(&self, bytes: &[u8]) -> bool {
-        bytes.len() <= QUICK_BYTES
+        bytes.len() <= MAX_CHEAP_BYTES
             && batches(bytes).flatten().all(|(header, _)| matches!(header.codec(), Ok(Codec::None)))
     }
 
@@ -38,7 +41,7 @@ impl Unpacking {
     pub fn unpack(mut self, bytes: &Bytes) -> Result<Unpacked, BatchError> {
         let (mut out, mut size_bytes) = (Unpacked { records: Vec::new(), next: self.from }, 0);
         let mut inflater = Inflater::default();
-        // The producers whose aborted transaction has begun, and has not come to its marker yet.
+        // The producers with an aborted transaction that has begun and has not reached its marker yet.
         let mut aborting = BTreeSet::new();
         self.aborted.sort_unstable_by_key(|(_, first)| std::cmp::Reverse(*first));
         for batch in batches(bytes) {
@@ -61,7 +64,7 @@ impl Unpacking {
                         self.max_inflated_bytes,
                     )?),
                 };
-                let own = |field: Option<&[u8]>| field.map(|field| body.slice_ref(field));
+                let slice_of = |field: Option<&[u8]>| field.map(|field| body.slice_ref(field));
                 for record in Records::of_inflated(header, &body) {
                     let record = record?;
                     if record.offset < out.next {
@@ -72,7 +75,7 @@ impl Unpacking {
                     }
                     let headers = record
                         .headers
-                        .map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), own(value)));
+                        .map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), slice_of(value)));
                     let (offset, timestamp, headers) =
                         (record.offset.0, record.timestamp, headers.collect::<Vec<_>>());
                     size_bytes +=
@@ -80,8 +83,8 @@ impl Unpacking {
                     out.records.push(StoredRecord {
                         offset,
                         timestamp,
-                        key: own(record.key),
-                        value: own(record.value),
+                        key: slice_of(record.key),
+                        value: slice_of(record.value),
                         headers,
                     });
                     out.next = Offset(offset + 1);

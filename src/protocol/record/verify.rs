@@ -1,6 +1,6 @@
 //! The check that a client's batch passes before it may be stored.
 //!
-//! The payload is neither copied nor changed. What the broker corrects lives in a separate header.
+//! The payload is neither copied nor changed. The broker's corrections go into a separate copy of the header.
 
 use std::ops::RangeInclusive;
 
@@ -13,6 +13,7 @@ use crate::protocol::types::{LeaderEpoch, NO_TIMESTAMP, Offset};
 
 /// What the topic and the request allow.
 #[derive(Clone, Copy, Debug)]
+// RENAME: ValidationRules
 pub struct Rules {
     pub now_ms: i64,
     pub log_append_time: bool,
@@ -31,7 +32,7 @@ impl Rules {
     }
 }
 
-/// A batch that is fit to store, as `header_bytes` followed by `body`.
+/// A batch that may be stored, as `header_bytes` followed by `body`.
 #[derive(Clone, Debug)]
 pub struct VerifiedBatch {
     header: BatchHeader,
@@ -44,7 +45,9 @@ impl VerifiedBatch {
         Self { header, bytes }
     }
 
-    /// Takes the first of another replica's batches, whose records its leader has checked.
+    /// Splits the first batch off `bytes`, which come from another replica. Only its header and checksum are
+    /// checked, since the leader has validated its records.
+    // RENAME: split_replicated
     pub fn split_copy(bytes: &mut Bytes) -> Result<Self, BatchError> {
         let header = BatchHeader::parse(bytes)?;
         header.check_crc(bytes)?;
@@ -59,11 +62,13 @@ impl VerifiedBatch {
         self.header.size_bytes
     }
 
-    /// Both fields lie outside the checksum. The caller has made sure that the offsets fit.
+    /// Sets the base offset and the leader epoch, which the checksum does not cover. The caller must ensure
+    /// that the offsets do not overflow.
+    // RENAME: assign_offsets
     pub fn place(&mut self, base: Offset, epoch: LeaderEpoch) {
         self.header.base_offset = base;
         self.header.leader_epoch = epoch;
-        assert!(self.header.has_valid_offsets(), "a batch is placed only where its offsets fit");
+        assert!(self.header.has_valid_offsets(), "the assigned offsets must be valid");
     }
 
     pub fn header_bytes(&self) -> [u8; HEADER_BYTES] {
@@ -109,10 +114,12 @@ pub fn verify(bytes: Bytes, rules: &Rules, inflater: &mut Inflater) -> Result<Ve
     Ok(VerifiedBatch { header, bytes })
 }
 
-/// In Kafka's order, which decides the code for a batch with several faults.
+/// The checks run in Kafka's order, which decides the error code of a batch with several faults.
 fn check_envelope(header: &BatchHeader, bytes: &[u8], rules: &Rules) -> Result<(), BatchError> {
-    if header.whole(bytes)?.len() < bytes.len() {
-        return Err(BatchError::Invalid("more bytes follow it, but a partition takes one batch a request"));
+    if header.batch_bytes(bytes)?.len() < bytes.len() {
+        return Err(BatchError::Invalid(
+            "more bytes follow it, but a request may hold only one batch for each partition",
+        ));
     }
     if !rules.allow_zstd && header.codec() == Ok(Codec::Zstd) {
         return Err(BatchError::ZstdNotAllowed);
@@ -147,7 +154,7 @@ fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
     Err(BatchError::Invalid(problem))
 }
 
-/// Gives the largest timestamp.
+/// Returns the largest timestamp.
 fn check_records(records: Records<'_>, rules: &Rules) -> Result<i64, BatchError> {
     let (allowed, mut max_timestamp) = (rules.timestamps(), NO_TIMESTAMP);
     for (position, record) in records.enumerate() {
@@ -179,7 +186,9 @@ fn check_record(
     Ok(())
 }
 
-/// The first `limit` records that break the rules, each with its index, in a batch that was refused for one.
+/// The first `limit` invalid records of a rejected batch, each with its index: the `record_errors` of a
+/// Produce response.
+// RENAME: record_errors
 pub fn culprits(
     batch: &[u8],
     rules: &Rules,

@@ -1,4 +1,4 @@
-//! The error that leaves the broker by the direct and the JSON door, and that the client reports.
+//! The error that the in-process API and the JSON listener return, and that the client reports.
 
 use std::fmt;
 
@@ -20,7 +20,8 @@ impl Error {
         Self { code, message: message.to_string() }
     }
 
-    /// The same error, as the cause of `consequence`.
+    /// The same error, with `consequence` put before its message.
+    // RENAME: with_context
     pub(crate) fn after(&self, consequence: &str) -> Self {
         Self::new(self.code, format!("{consequence}: {}", self.message))
     }
@@ -47,7 +48,8 @@ impl Error {
         &self.message
     }
 
-    /// Whether the same call may succeed later. A write that failed so may have been stored all the same.
+    /// Whether the same call may succeed later. A write that failed with such an error may still have been
+    /// stored.
     pub fn is_retriable(&self) -> bool {
         self.code.is_retriable()
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct FeatureLevel(pub i16);
 
 impl FeatureLevel {
-    /// As ApiVersions calls it.
+    /// The feature's name in ApiVersions.
     pub const NAME: &str = "ringlane.version";
 
     pub const FIRST: Self = Self(1);
@@ -36,8 +36,9 @@ impl fmt::Display for FeatureLevel {
     }
 }
 
-/// The levels at which a node can run. One that announces none has only the first.
+/// The levels at which a node can run. A node that announces none supports only the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: FeatureLevelRange
 pub struct LevelRange {
     pub min: FeatureLevel,
     pub max: FeatureLevel,

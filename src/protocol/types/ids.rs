@@ -22,7 +22,7 @@ macro_rules! number {
 }
 
 number! {
-    /// A record's place in its partition.
+    /// A record's position in its partition.
     Offset(i64)
 }
 number! {
@@ -48,7 +48,7 @@ impl Offset {
     }
 }
 
-/// Tells a topic from an earlier one of the same name. Written as Kafka does: URL-safe base64.
+/// Distinguishes a topic from an earlier one of the same name. It is written as in Kafka, in URL-safe base64.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TopicId(pub Uuid);
 
@@ -76,8 +76,9 @@ pub struct PartitionKey {
     pub index: i32,
 }
 
-/// One life of a producer. A greater epoch fences the smaller.
+/// A producer id and its epoch. A higher epoch fences the lower ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: ProducerIdAndEpoch
 pub struct Producer {
     pub id: ProducerId,
     pub epoch: i16,

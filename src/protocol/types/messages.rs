@@ -1,4 +1,4 @@
-//! What programs hand to ringlane and get back, by whichever door.
+//! The records and offsets that programs pass to ringlane and get back, through any of its APIs.
 
 use bytes::Bytes;
 
@@ -6,7 +6,7 @@ use bytes::Bytes;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Record {
-    /// What compaction goes by.
+    /// Compaction keeps the latest record for each key.
     pub key: Option<Bytes>,
     /// `None` deletes the key from a compacted topic.
     pub value: Option<Bytes>,
@@ -42,11 +42,11 @@ impl Record {
     }
 }
 
-/// A record that was read. Its bytes keep the buffer that they came in alive.
+/// A record that was read. Its keys and values keep the whole fetched buffer in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StoredRecord {
-    /// Its place in its partition.
+    /// Its offset in its partition.
     pub offset: i64,
     /// Milliseconds since 1970, or -1 if it has none.
     pub timestamp: i64,
@@ -58,7 +58,7 @@ pub struct StoredRecord {
     pub headers: Vec<(String, Option<Bytes>)>,
 }
 
-/// A place in one partition. For a consumer it is the next offset to read.
+/// An offset in one partition. For a consumer it is the next offset to read.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PartitionOffset {
     /// The topic's name.

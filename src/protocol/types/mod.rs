@@ -1,4 +1,4 @@
-//! The vocabulary that every other module shares.
+//! The basic types that every other module shares.
 
 mod error;
 mod feature_level;
@@ -18,18 +18,20 @@ pub use messages::{PartitionOffset, Record, StoredRecord};
 pub use planted_bug::PlantedBug;
 pub use topic_name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicName, TopicNameError};
 
-/// Kafka's value for "this record or reply has no time".
+/// Kafka's value for a missing timestamp.
 pub const NO_TIMESTAMP: i64 = -1;
 
-/// A partition as clients and journals name it.
+/// A partition by topic name and index, as clients and the coordinators' state topics identify it.
 pub type TopicPartition = (TopicName, i32);
 
-/// An `error_code` on the wire.
+/// The `error_code` to send for `result`: 0 on success.
+// RENAME: error_code_of
 pub fn code_of<T>(result: &Result<T, ErrorCode>) -> i16 {
     result.as_ref().err().map_or(0, ErrorCode::code)
 }
 
-/// Each topic's partition numbers. Those of one topic must come together.
+/// Groups partition indexes by topic. The partitions of one topic must be adjacent.
+// RENAME: group_by_topic
 pub fn by_topic<'a>(
     partitions: impl IntoIterator<Item = &'a TopicPartition>,
 ) -> Vec<(&'a TopicName, Vec<i32>)> {

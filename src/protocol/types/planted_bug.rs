@@ -10,11 +10,16 @@ pub enum PlantedBug {
     /// A producer that a partition does not know may start with any batch.
     AcceptAnyFirstSequence,
     LeadWithoutLease,
+    // RENAME: IgnoreDiskFault
     IgnoreSickDisk,
+    /// A leader never waits for a follower that is catching up to join the ISR.
     OutrunJoiningFollower,
+    /// A follower keeps its log although it missed the removal of tombstones.
     KeepStaleReplica,
     ReuseLostOffsets,
+    /// The only replica of a partition may lead although it has lost its data.
     LeadWithWipedCopy,
-    /// A group coordinator that loads offsets takes them for those of whichever topic has their name.
+    /// A group coordinator applies the offsets that it loads to any topic of the same name, even a re-created
+    /// one.
     KeepOffsetsOfDeletedTopics,
 }

@@ -6,7 +6,7 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 
 use super::layout::{
-    BOOL, BYTES, FLOAT64, Field, INT8, INT16, INT32, INT64, Kind, STRING, UUID, field, structs,
+    BOOL, BYTES, FLOAT64, Field, FieldType, INT8, INT16, INT32, INT64, STRING, UUID, field, structs,
 };
 
 #[derive(Debug)]
@@ -29,7 +29,7 @@ impl Api {
 }
 
 const PARTITIONS_OF_TOPIC: &[Field] =
-    &[field("name", STRING), field("partition_indexes", Kind::Array(&INT32))];
+    &[field("name", STRING), field("partition_indexes", FieldType::Array(&INT32))];
 
 /// An ACL, or a filter for them.
 const ACL: &[Field] = &[
@@ -80,11 +80,11 @@ pub const APIS: &[Api] = &[
         structs("forgotten_topics_data", &[
             field("topic", STRING).until(12),
             field("topic_id", UUID).since(13),
-            field("partitions", Kind::Array(&INT32)),
+            field("partitions", FieldType::Array(&INT32)),
         ]).since(7),
         field("rack_id", STRING).since(11),
         field("cluster_id", STRING).tagged(0),
-        field("replica_state", Kind::Struct(&[
+        field("replica_state", FieldType::Struct(&[
             field("replica_id", INT32),
             field("replica_epoch", INT64),
         ])).since(15).tagged(1),
@@ -111,7 +111,7 @@ pub const APIS: &[Api] = &[
     api(ApiKey::FindCoordinator, 0, 6, &[
         field("key", STRING).until(3),
         field("key_type", INT8).since(1),
-        field("coordinator_keys", Kind::Array(&STRING)).since(4),
+        field("coordinator_keys", FieldType::Array(&STRING)).since(4),
     ]),
     api(ApiKey::JoinGroup, 0, 9, &[
         field("group_id", STRING),
@@ -179,14 +179,14 @@ pub const APIS: &[Api] = &[
         structs("topics", &[field("name", STRING), structs("partitions", &[field("partition_index", INT32)])]),
     ]),
     api(ApiKey::ListGroups, 0, 5, &[
-        field("states_filter", Kind::Array(&STRING)).since(4),
-        field("types_filter", Kind::Array(&STRING)).since(5),
+        field("states_filter", FieldType::Array(&STRING)).since(4),
+        field("types_filter", FieldType::Array(&STRING)).since(5),
     ]),
     api(ApiKey::DescribeGroups, 0, 6, &[
-        field("groups", Kind::Array(&STRING)),
+        field("groups", FieldType::Array(&STRING)),
         field("include_authorized_operations", BOOL).since(3),
     ]),
-    api(ApiKey::DeleteGroups, 0, 2, &[field("groups_names", Kind::Array(&STRING))]),
+    api(ApiKey::DeleteGroups, 0, 2, &[field("groups_names", FieldType::Array(&STRING))]),
     api(ApiKey::ApiVersions, 0, 4, &[
         field("client_software_name", STRING).since(3),
         field("client_software_version", STRING).since(3),
@@ -198,7 +198,7 @@ pub const APIS: &[Api] = &[
             field("replication_factor", INT16),
             structs("assignments", &[
                 field("partition_index", INT32),
-                field("broker_ids", Kind::Array(&INT32)),
+                field("broker_ids", FieldType::Array(&INT32)),
             ]),
             structs("configs", &[field("name", STRING), field("value", STRING)]),
         ]),
@@ -207,7 +207,7 @@ pub const APIS: &[Api] = &[
     ]),
     api(ApiKey::DeleteTopics, 1, 6, &[
         structs("topics", &[field("name", STRING), field("topic_id", UUID)]).since(6),
-        field("topic_names", Kind::Array(&STRING)).until(5),
+        field("topic_names", FieldType::Array(&STRING)).until(5),
         field("timeout_ms", INT32),
     ]),
     api(ApiKey::InitProducerId, 0, 5, &[
@@ -216,7 +216,7 @@ pub const APIS: &[Api] = &[
         field("producer_id", INT64).since(3),
         field("producer_epoch", INT16).since(3),
     ]),
-    // Later versions of these three are between brokers, or promise a new epoch for each transaction.
+    // Later versions of these three are only for brokers, or require an epoch bump for each transaction.
     api(ApiKey::AddPartitionsToTxn, 0, 3, &[
         field("transactional_id", STRING),
         field("producer_id", INT64),
@@ -253,18 +253,18 @@ pub const APIS: &[Api] = &[
         field("producer_epoch", INT16),
         field("group_id", STRING),
     ]),
-    api(ApiKey::DescribeTransactions, 0, 0, &[field("transactional_ids", Kind::Array(&STRING))]),
+    api(ApiKey::DescribeTransactions, 0, 0, &[field("transactional_ids", FieldType::Array(&STRING))]),
     // Version 2 filters by regular expression.
     api(ApiKey::ListTransactions, 0, 1, &[
-        field("state_filters", Kind::Array(&STRING)),
-        field("producer_id_filters", Kind::Array(&INT64)),
+        field("state_filters", FieldType::Array(&STRING)),
+        field("producer_id_filters", FieldType::Array(&INT64)),
         field("duration_filter", INT64).since(1),
     ]),
     api(ApiKey::CreatePartitions, 0, 3, &[
         structs("topics", &[
             field("name", STRING),
             field("count", INT32),
-            structs("assignments", &[field("broker_ids", Kind::Array(&INT32))]),
+            structs("assignments", &[field("broker_ids", FieldType::Array(&INT32))]),
         ]),
         field("timeout_ms", INT32),
         field("validate_only", BOOL),
@@ -280,7 +280,7 @@ pub const APIS: &[Api] = &[
         structs("resources", &[
             field("resource_type", INT8),
             field("resource_name", STRING),
-            field("configuration_keys", Kind::Array(&STRING)),
+            field("configuration_keys", FieldType::Array(&STRING)),
         ]),
         field("include_synonyms", BOOL),
         field("include_documentation", BOOL).since(3),
@@ -320,7 +320,7 @@ pub const APIS: &[Api] = &[
     ]),
     api(ApiKey::ElectLeaders, 0, 2, &[
         field("election_type", INT8).since(1),
-        structs("topic_partitions", &[field("topic", STRING), field("partitions", Kind::Array(&INT32))]),
+        structs("topic_partitions", &[field("topic", STRING), field("partitions", FieldType::Array(&INT32))]),
         field("timeout_ms", INT32),
     ]),
     api(ApiKey::AlterPartitionReassignments, 0, 1, &[
@@ -328,7 +328,7 @@ pub const APIS: &[Api] = &[
         field("allow_replication_factor_change", BOOL).since(1),
         structs("topics", &[
             field("name", STRING),
-            structs("partitions", &[field("partition_index", INT32), field("replicas", Kind::Array(&INT32))]),
+            structs("partitions", &[field("partition_index", INT32), field("replicas", FieldType::Array(&INT32))]),
         ]),
     ]),
     api(ApiKey::ListPartitionReassignments, 0, 0, &[
@@ -386,7 +386,8 @@ pub const APIS: &[Api] = &[
     ]),
 ];
 
-/// The list for an ApiVersions reply.
+/// The list for an ApiVersions response.
+// RENAME: advertised_versions
 pub fn advertised() -> Vec<ApiVersion> {
     let entry = |api: &Api| {
         ApiVersion::default()

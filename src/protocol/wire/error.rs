@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::ApiKey;
 
-use super::MAX_ELEMENTS;
+use super::limits::MAX_ELEMENTS;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum WireError {
@@ -14,26 +14,26 @@ pub enum WireError {
     UnservedApi(ApiKey),
     #[error("{api:?} v{version} is not supported, only v{oldest} to v{newest}")]
     UnservedVersion { api: ApiKey, version: i16, oldest: i16, newest: i16 },
-    /// To be answered with UNSUPPORTED_VERSION in the layout of version 0.
+    /// The response to this is UNSUPPORTED_VERSION, in the layout of version 0.
     #[error("the ApiVersions request is newer than this broker")]
     ApiVersionsTooNew { correlation_id: i32 },
     #[error("a {api:?} v{version} request is malformed: {field} {fault}")]
-    Malformed { api: ApiKey, version: i16, field: &'static str, fault: Fault },
-    #[error("a {api:?} v{version} reply is malformed: {field} {fault}")]
-    MalformedReply { api: ApiKey, version: i16, field: &'static str, fault: Fault },
+    Malformed { api: ApiKey, version: i16, field: &'static str, fault: FieldError },
+    #[error("a {api:?} v{version} response is malformed: {field} {fault}")]
+    MalformedResponse { api: ApiKey, version: i16, field: &'static str, fault: FieldError },
     #[error("a {api:?} v{version} request cannot be decoded: {cause}")]
     Decode { api: ApiKey, version: i16, cause: String },
-    #[error("a {api:?} v{version} reply cannot be encoded: {cause}")]
+    #[error("a {api:?} v{version} response cannot be encoded: {cause}")]
     Encode { api: ApiKey, version: i16, cause: String },
-    #[error("a reply of {0} bytes does not fit in a frame")]
-    ReplyTooLarge(usize),
+    #[error("a response of {0} bytes does not fit in a frame")]
+    ResponseTooLarge(usize),
 }
 
 /// What is wrong with one field of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum FieldError {
     #[error("runs past the end")]
-    Cut,
+    Truncated,
     #[error("has an invalid length")]
     Length,
     #[error("is longer than 32,767 bytes")]

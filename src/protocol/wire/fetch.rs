@@ -1,4 +1,4 @@
-//! The Fetch reply, encoded by hand so that the log's buffers reach the socket uncopied.
+//! The Fetch response, encoded by hand so that the log's buffers reach the socket without a copy.
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ApiKey;
@@ -15,10 +15,11 @@ const READ_REPLICA_SINCE: i16 = 11;
 const FLEXIBLE_SINCE: i16 = 12;
 const TOPIC_IDS_SINCE: i16 = 13;
 
-/// Covers the fields of the reply, of a topic apart from its name, or of a partition.
+/// An estimate of the size of the response's own fields, of a topic's without its name, or of a partition's.
 const ENTRY_BYTES: usize = 48;
 
 #[derive(Clone, Debug, Default)]
+// RENAME: FetchResponseData
 pub struct FetchReply {
     pub error: Option<ErrorCode>,
     pub session_id: i32,
@@ -43,18 +44,18 @@ pub struct FetchedPartition {
     pub log_start_offset: Offset,
     /// The producer and the first offset of each aborted transaction among the records.
     pub aborted: Vec<(ProducerId, Offset)>,
-    /// Each becomes a chunk of the frame as it is.
+    /// Each buffer becomes a chunk of the frame, without a copy.
     pub records: Vec<Bytes>,
 }
 
-pub fn encode_fetch(head: &RequestHead, reply: FetchReply) -> Result<Frame, WireError> {
+pub fn encode_fetch(head: &RequestHead, response: FetchReply) -> Result<Frame, WireError> {
     let version = head.version;
     let topic_bytes = |topic: &FetchedTopic| topic.name.len() + ENTRY_BYTES * (1 + topic.partitions.len());
-    let capacity = ENTRY_BYTES + reply.topics.iter().map(topic_bytes).sum::<usize>();
+    let capacity = ENTRY_BYTES + response.topics.iter().map(topic_bytes).sum::<usize>();
     let frame =
         FrameWriter::new(head.correlation_id, ApiKey::Fetch.response_header_version(version), capacity);
     let mut encoder = Encoder { frame, version };
-    encoder.reply(reply)?;
+    encoder.response(response)?;
     encoder.frame.finish()
 }
 
@@ -64,14 +65,14 @@ struct Encoder {
 }
 
 impl Encoder {
-    fn reply(&mut self, reply: FetchReply) -> Result<(), WireError> {
-        self.frame.out.put_i32(reply.throttle_time_ms);
+    fn response(&mut self, response: FetchReply) -> Result<(), WireError> {
+        self.frame.out.put_i32(response.throttle_time_ms);
         if self.version >= SESSIONS_SINCE {
-            self.error(reply.error);
-            self.frame.out.put_i32(reply.session_id);
+            self.error(response.error);
+            self.frame.out.put_i32(response.session_id);
         }
-        self.length(reply.topics.len());
-        for topic in reply.topics {
+        self.length(response.topics.len());
+        for topic in response.topics {
             self.topic(topic)?;
         }
         self.no_tagged_fields();

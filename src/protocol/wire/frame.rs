@@ -1,4 +1,4 @@
-//! A reply, ready for a vectored write.
+//! Encodes a response as a frame that is ready for a vectored write.
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
@@ -7,17 +7,19 @@ use super::{RequestHead, WireError};
 
 const SIZE_BYTES: usize = 4;
 /// The size, the correlation id and an empty list of tagged fields.
-const MAX_START_BYTES: usize = SIZE_BYTES + 4 + 1;
+const MAX_HEADER_BYTES: usize = SIZE_BYTES + 4 + 1;
 
-/// One reply with its size prefix. No chunk is empty.
+/// One response with its size prefix. No chunk is empty.
 #[derive(Clone, Debug)]
+// RENAME: ResponseFrame
 pub struct Frame {
     chunks: Vec<Bytes>,
     size_bytes: usize,
 }
 
 impl Frame {
-    /// With a size and no header, as the oldest logins have it.
+    /// A size and a token without a header, as SASL uses after SaslHandshake v0.
+    // RENAME: raw_sasl_token
     pub fn bare(token: &[u8]) -> Self {
         let frame = [&(token.len() as u32).to_be_bytes(), token].concat();
         Self { size_bytes: frame.len(), chunks: vec![frame.into()] }
@@ -33,13 +35,14 @@ impl Frame {
     }
 
     /// Without the size prefix, for a caller in this process.
+    // RENAME: into_chunks_without_size
     pub fn into_unsized_chunks(mut self) -> Vec<Bytes> {
         self.chunks[0] = self.chunks[0].slice(SIZE_BYTES..);
         self.chunks
     }
 }
 
-/// Encodes a reply into one buffer, and notes where payloads belong between its bytes.
+/// Encodes a response into one buffer, and records where the payloads are to be inserted.
 pub(super) struct FrameWriter {
     pub out: Vec<u8>,
     payloads: Vec<(usize, Bytes)>,
@@ -47,7 +50,7 @@ pub(super) struct FrameWriter {
 
 impl FrameWriter {
     pub fn new(correlation_id: i32, header_version: i16, body_capacity: usize) -> Self {
-        let mut out = Vec::with_capacity(MAX_START_BYTES + body_capacity);
+        let mut out = Vec::with_capacity(MAX_HEADER_BYTES + body_capacity);
         out.put_bytes(0, SIZE_BYTES);
         out.put_i32(correlation_id);
         if header_version >= 1 {
@@ -66,7 +69,7 @@ impl FrameWriter {
         let Self { mut out, payloads } = self;
         let size_bytes = out.len() + payloads.iter().map(|(_, payload)| payload.len()).sum::<usize>();
         let size =
-            i32::try_from(size_bytes - SIZE_BYTES).map_err(|_| WireError::ReplyTooLarge(size_bytes))?;
+            i32::try_from(size_bytes - SIZE_BYTES).map_err(|_| WireError::ResponseTooLarge(size_bytes))?;
         out[..SIZE_BYTES].copy_from_slice(&size.to_be_bytes());
 
         let mut rest = Bytes::from(out);

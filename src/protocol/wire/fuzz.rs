@@ -1,4 +1,5 @@
-//! Whatever passes the guard, the decoder reads to the same end. The fuzzer's limit on memory catches a count that it missed.
+//! Fuzz target: the decoder must consume exactly the bytes that the length guard accepted. If the guard
+//! misses an array count, the fuzzer's memory limit catches the allocation.
 
 use bytes::Bytes;
 
@@ -15,6 +16,10 @@ pub fn run(bytes: &[u8]) {
     if let Ok(request) = parse_request(Bytes::copy_from_slice(bytes)) {
         let (api, version) = (request.head.api, request.head.version);
         let unread = (samples::sample(api, version).decode)(request.body, version);
-        assert_eq!(unread.unwrap_or(0), 0, "the decoder has lost step with the guard");
+        assert_eq!(
+            unread.unwrap_or(0),
+            0,
+            "the decoder and the length guard disagree about where the request ends"
+        );
     }
 }

@@ -1,20 +1,18 @@
 //! The length guard: walks a message by its layout, and allocates nothing.
 //!
-//! After a walk, every array holds as many elements as it announces, and a request's total is bounded.
+//! After a successful walk, every array is known to hold as many elements as it declares, and a request's
+//! total is bounded.
 
 use bytes::Buf;
 use kafka_protocol::messages::ApiKey;
 
 use super::WireError;
-use super::error::Fault;
-use super::layout::{Field, Kind};
+use super::error::FieldError;
+use super::layout::{Field, FieldType};
+use super::limits::MAX_ELEMENTS;
 use crate::protocol::varint;
 
-/// Array elements and tagged fields in one request. A byte on the wire can become a hundred in
-/// memory, so the frame's size alone is too weak a bound.
-pub const MAX_ELEMENTS: usize = 200_000;
-
-pub struct Guard<'a> {
+pub struct LengthGuard<'a> {
     api: ApiKey,
     version: i16,
     /// Flexible versions have varint lengths and tagged fields.
@@ -26,7 +24,7 @@ pub struct Guard<'a> {
     field: &'static str,
 }
 
-impl<'a> Guard<'a> {
+impl<'a> LengthGuard<'a> {
     /// `rest` is the frame from the client id on.
     pub fn new(api: ApiKey, version: i16, rest: &'a [u8]) -> Self {
         let flexible = api.request_header_version(version) >= 2;
@@ -41,10 +39,10 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// Walks a reply's body. It may hold any number of elements, since the client chose what to ask.
-    pub fn reply(api: ApiKey, version: i16, body: &'a [u8], layout: &[Field]) -> Result<(), WireError> {
+    /// Walks a response's body. It may hold any number of elements, since the client chose what to request.
+    pub fn response(api: ApiKey, version: i16, body: &'a [u8], layout: &[Field]) -> Result<(), WireError> {
         let mut guard = Self { max_elements: usize::MAX, ..Self::new(api, version, body) };
-        guard.fields(layout).map_err(|fault| WireError::MalformedReply {
+        guard.fields(layout).map_err(|fault| WireError::MalformedResponse {
             api,
             version,
             field: guard.field,
@@ -69,18 +67,18 @@ impl<'a> Guard<'a> {
         self.fields(layout).map_err(|fault| self.malformed(fault))
     }
 
-    fn malformed(&self, fault: Fault) -> WireError {
+    fn malformed(&self, fault: FieldError) -> WireError {
         WireError::Malformed { api: self.api, version: self.version, field: self.field, fault }
     }
 
-    fn client_id_and_tags(&mut self) -> Result<Option<&'a [u8]>, Fault> {
+    fn client_id_and_tags(&mut self) -> Result<Option<&'a [u8]>, FieldError> {
         // This one string keeps its old form in flexible versions.
         let client_id = self.fixed_length(size_of::<i16>())?.map(|length| self.take(length)).transpose()?;
         self.tagged_fields(&[])?;
         Ok(client_id)
     }
 
-    fn fields(&mut self, layout: &[Field]) -> Result<(), Fault> {
+    fn fields(&mut self, layout: &[Field]) -> Result<(), FieldError> {
         for field in layout {
             if field.tag.is_none() && field.is_in(self.version) {
                 self.field = field.name;
@@ -90,37 +88,37 @@ impl<'a> Guard<'a> {
         self.tagged_fields(layout)
     }
 
-    fn value(&mut self, kind: Kind) -> Result<(), Fault> {
+    fn value(&mut self, kind: FieldType) -> Result<(), FieldError> {
         let size_bytes = match kind {
-            Kind::Fixed(size_bytes) => size_bytes,
+            FieldType::Fixed(size_bytes) => size_bytes,
             // As in Kafka, the flexible form allows no longer string than the plain one.
-            Kind::String => match self.length(size_of::<i16>())? {
+            FieldType::String => match self.length(size_of::<i16>())? {
                 length if length > i16::MAX as usize && length <= self.rest.len() => {
-                    return Err(Fault::LongString);
+                    return Err(FieldError::LongString);
                 }
                 length => length,
             },
-            Kind::Bytes => self.length(size_of::<i32>())?,
-            Kind::Array(element) => return self.array(*element),
-            Kind::Structs(layout) => return self.array(Kind::Struct(layout)),
-            Kind::Struct(layout) => return self.fields(layout),
+            FieldType::Bytes => self.length(size_of::<i32>())?,
+            FieldType::Array(element) => return self.array(*element),
+            FieldType::Structs(layout) => return self.array(FieldType::Struct(layout)),
+            FieldType::Struct(layout) => return self.fields(layout),
         };
         self.take(size_bytes).map(drop)
     }
 
-    fn array(&mut self, element: Kind) -> Result<(), Fault> {
+    fn array(&mut self, element: FieldType) -> Result<(), FieldError> {
         let count = self.length(size_of::<i32>())?;
-        self.admit(count)?;
+        self.count_elements(count)?;
         (0..count).try_for_each(|_| self.value(element))
     }
 
-    fn tagged_fields(&mut self, layout: &[Field]) -> Result<(), Fault> {
+    fn tagged_fields(&mut self, layout: &[Field]) -> Result<(), FieldError> {
         if !self.flexible {
             return Ok(());
         }
         self.field = "the list of tagged fields";
         let count = self.varint()? as usize;
-        self.admit(count)?;
+        self.count_elements(count)?;
         for _ in 0..count {
             self.field = "a tagged field";
             let tag = self.varint()?;
@@ -135,48 +133,50 @@ impl<'a> Guard<'a> {
         Ok(())
     }
 
-    /// The value must fill its announced size exactly, or the decoder would lose step with this walk.
-    fn known_tag(&mut self, known: &Field, content: &'a [u8]) -> Result<(), Fault> {
+    /// The value must fill its declared size exactly, or the decoder would read different bytes from this
+    /// walk.
+    fn known_tag(&mut self, known: &Field, content: &'a [u8]) -> Result<(), FieldError> {
         let after = std::mem::replace(&mut self.rest, content);
         self.field = known.name;
         self.value(known.kind)?;
         if !self.rest.is_empty() {
             self.field = known.name;
-            return Err(Fault::Length);
+            return Err(FieldError::Length);
         }
         self.rest = after;
         Ok(())
     }
 
-    fn admit(&mut self, count: usize) -> Result<(), Fault> {
+    fn count_elements(&mut self, count: usize) -> Result<(), FieldError> {
         if count > self.rest.len() {
-            return Err(Fault::Cut);
+            return Err(FieldError::Truncated);
         }
         self.element_count += count;
-        if self.element_count > self.max_elements { Err(Fault::TooManyElements) } else { Ok(()) }
+        if self.element_count > self.max_elements { Err(FieldError::TooManyElements) } else { Ok(()) }
     }
 
     /// Null counts as empty. Whether it is allowed is left to the decoder.
-    fn length(&mut self, fixed_width: usize) -> Result<usize, Fault> {
+    fn length(&mut self, fixed_width: usize) -> Result<usize, FieldError> {
         if self.flexible {
             return Ok(self.varint()?.saturating_sub(1) as usize);
         }
         Ok(self.fixed_length(fixed_width)?.unwrap_or(0))
     }
 
-    fn fixed_length(&mut self, width: usize) -> Result<Option<usize>, Fault> {
+    fn fixed_length(&mut self, width: usize) -> Result<Option<usize>, FieldError> {
         match self.take(width)?.get_int(width) {
             -1 => Ok(None),
-            length => usize::try_from(length).map(Some).map_err(|_| Fault::Length),
+            length => usize::try_from(length).map(Some).map_err(|_| FieldError::Length),
         }
     }
 
-    fn varint(&mut self) -> Result<u32, Fault> {
-        let fault = if self.rest.len() < varint::MAX_INT_BYTES { Fault::Cut } else { Fault::Length };
+    fn varint(&mut self) -> Result<u32, FieldError> {
+        let fault =
+            if self.rest.len() < varint::MAX_INT_BYTES { FieldError::Truncated } else { FieldError::Length };
         varint::take_unsigned(&mut self.rest).ok_or(fault)
     }
 
-    fn take(&mut self, size_bytes: usize) -> Result<&'a [u8], Fault> {
-        self.rest.split_off(..size_bytes).ok_or(Fault::Cut)
+    fn take(&mut self, size_bytes: usize) -> Result<&'a [u8], FieldError> {
+        self.rest.split_off(..size_bytes).ok_or(FieldError::Truncated)
     }
 }

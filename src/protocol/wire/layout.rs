@@ -1,40 +1,40 @@
-//! The words in which a message's shape is written down: just enough to find every length in it.
+//! Describes a message's layout, in just enough detail to find every length in it.
 
 #[derive(Clone, Copy, Debug)]
-pub enum Kind {
+pub enum FieldType {
     Fixed(usize),
     String,
     Bytes,
-    Array(&'static Kind),
+    Array(&'static FieldType),
     Structs(&'static [Field]),
     Struct(&'static [Field]),
 }
 
-pub const BOOL: Kind = Kind::Fixed(1);
-pub const INT8: Kind = Kind::Fixed(1);
-pub const INT16: Kind = Kind::Fixed(2);
-pub const INT32: Kind = Kind::Fixed(4);
-pub const INT64: Kind = Kind::Fixed(8);
-pub const FLOAT64: Kind = Kind::Fixed(8);
-pub const UUID: Kind = Kind::Fixed(16);
-pub const STRING: Kind = Kind::String;
-pub const BYTES: Kind = Kind::Bytes;
+pub const BOOL: FieldType = FieldType::Fixed(1);
+pub const INT8: FieldType = FieldType::Fixed(1);
+pub const INT16: FieldType = FieldType::Fixed(2);
+pub const INT32: FieldType = FieldType::Fixed(4);
+pub const INT64: FieldType = FieldType::Fixed(8);
+pub const FLOAT64: FieldType = FieldType::Fixed(8);
+pub const UUID: FieldType = FieldType::Fixed(16);
+pub const STRING: FieldType = FieldType::String;
+pub const BYTES: FieldType = FieldType::Bytes;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: FieldType,
     pub tag: Option<u32>,
     first_version: i16,
     last_version: i16,
 }
 
-pub const fn field(name: &'static str, kind: Kind) -> Field {
+pub const fn field(name: &'static str, kind: FieldType) -> Field {
     Field { name, kind, tag: None, first_version: 0, last_version: i16::MAX }
 }
 
 pub const fn structs(name: &'static str, fields: &'static [Field]) -> Field {
-    field(name, Kind::Structs(fields))
+    field(name, FieldType::Structs(fields))
 }
 
 impl Field {
@@ -47,8 +47,8 @@ impl Field {
         Self { last_version, ..self }
     }
 
-    /// Every tag that the decoder knows must be listed. It reads those without regard to their
-    /// announced size, so a false size would lead it to counts that the guard never saw.
+    /// Every tag that the decoder knows must be listed. The decoder ignores the declared size of those tags,
+    /// so a false size could lead it to counts that the guard never checked.
     pub const fn tagged(self, tag: u32) -> Self {
         Self { tag: Some(tag), ..self }
     }

@@ -1,8 +1,8 @@
-//! Kafka's frames: which requests are served, the guard that they pass, and how replies are encoded.
+//! Kafka's frames: which requests are served, how their lengths are checked, and how responses are encoded.
 //!
-//! The `kafka-protocol` crate does the decoding, but it allocates whatever an array count asks for.
-//! So a [`Request`] exists only once its body has been walked and every count has proved true.
-//! A client has [`check_reply`] do the same for what it receives.
+//! The `kafka-protocol` crate does the decoding, but it allocates whatever an array count asks for. So a
+//! [`CheckedRequest`] exists only after the length guard has verified every count in its body. A client calls
+//! [`check_response`] to do the same for what it receives.
 
 mod apis;
 mod error;
@@ -12,8 +12,9 @@ mod frame;
 pub mod fuzz;
 mod guard;
 mod layout;
-mod reply;
+mod limits;
 mod request;
+mod response_layouts;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(fuzzing, allow(dead_code))]
 mod samples;
@@ -25,6 +26,5 @@ pub use apis::{APIS, advertised};
 pub use error::WireError;
 pub use fetch::{FetchReply, FetchedPartition, FetchedTopic, encode_fetch};
 pub use frame::{Frame, encode_response};
-pub use guard::MAX_ELEMENTS;
-pub use reply::check_reply;
 pub use request::{Request, RequestHead, parse_request};
+pub use response_layouts::check_reply;

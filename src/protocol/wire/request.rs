@@ -5,13 +5,13 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, StrBytes};
 
 use super::apis::Api;
-use super::guard::Guard;
+use super::guard::LengthGuard;
 use super::{APIS, WireError};
 
 /// The API key, the version and the correlation id.
 const FIXED_HEADER_BYTES: usize = 8;
 
-/// What a reply needs to know of its request. It does not keep the frame alive.
+/// The request's header fields, which its response needs. It does not keep the frame in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RequestHead {
     pub api: ApiKey,
@@ -21,9 +21,10 @@ pub struct RequestHead {
 }
 
 #[derive(Debug)]
+// RENAME: CheckedRequest
 pub struct Request {
     pub head: RequestHead,
-    /// Array elements and tagged fields: what decoding allocates grows with this.
+    /// The number of array elements and tagged fields. The memory that decoding allocates grows with it.
     pub element_count: usize,
     pub(super) body: Bytes,
 }
@@ -50,14 +51,14 @@ pub fn parse_request(frame: Bytes) -> Result<Request, WireError> {
         return Err(WireError::ShortHeader(frame.len()));
     };
     let (key, version, correlation_id) = (fixed.get_i16(), fixed.get_i16(), fixed.get_i32());
-    let api = served(key, version, correlation_id)?;
+    let api = find_api(key, version, correlation_id)?;
 
-    let mut guard = Guard::new(api.key, version, rest);
+    let mut guard = LengthGuard::new(api.key, version, rest);
     // Like Kafka, take any bytes for a client id: it only labels things.
     let client_id = guard.header()?.map(|id| StrBytes::from_string(String::from_utf8_lossy(id).into_owned()));
     let body_start = frame.len() - guard.unread_bytes();
     guard.body(api.request)?;
-    // Kafka ignores bytes after the last field, so a client may send them unawares.
+    // Kafka ignores bytes after the last field, so some clients may send them by mistake.
     let body_end = frame.len() - guard.unread_bytes();
 
     Ok(Request {
@@ -67,7 +68,7 @@ pub fn parse_request(frame: Bytes) -> Result<Request, WireError> {
     })
 }
 
-fn served(key: i16, version: i16, correlation_id: i32) -> Result<&'static Api, WireError> {
+fn find_api(key: i16, version: i16, correlation_id: i32) -> Result<&'static Api, WireError> {
     let Some(api) = APIS.iter().find(|api| api.key as i16 == key) else {
         return Err(ApiKey::try_from(key).map_or(WireError::UnknownApi(key), WireError::UnservedApi));
     };

@@ -1,40 +1,43 @@
-//! What each sharer of a quota owes, as the time by which its rate will have paid for all that it took.
+//! Token buckets for quotas. A bucket is stored as the time at which its rate will have paid for all the
+//! bytes charged to it. The time left until then is its debt.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::Share;
 
-/// A client that was idle may take this much time's worth at once.
+/// A client that was idle may use this much time's worth of its rate at once.
 const BURST: Duration = Duration::from_secs(1);
-pub(super) const MAX_DEBTORS: usize = 100_000;
-const LONGEST_DEBT: Duration = Duration::from_secs(24 * 3600);
-const FIRST_SWEEP: usize = 64;
+pub(super) const MAX_BUCKETS: usize = 100_000;
+const MAX_DEBT: Duration = Duration::from_secs(24 * 3600);
+const MIN_SWEEP_LEN: usize = 64;
 
 #[derive(Default)]
+// RENAME: QuotaBuckets
 pub struct Buckets {
     paid_at: BTreeMap<u64, Instant>,
-    /// Of all newcomers together, while the map is full.
+    /// The one bucket that all new clients share while the map is full.
     overflow_paid_at: Option<Instant>,
-    /// Paid debts are dropped when the map has this many entries, at most once in a `BURST`.
+    /// Buckets without debt are dropped when the map has this many entries, at most once per `BURST`.
     sweep_len: usize,
     swept_at: Option<Instant>,
 }
 
 impl Buckets {
-    /// Returns how long the sharers now have to pause.
-    pub fn take(&mut self, share: Share, bytes: usize, now: Instant) -> Duration {
+    /// Charges `bytes` to the quota's bucket, and returns the throttle time for the clients that share it.
+    // RENAME: charge
+    pub fn take(&mut self, quota: Share, bytes: usize, now: Instant) -> Duration {
         if self.paid_at.len() >= self.sweep_len && self.swept_at.is_none_or(|swept| now - swept >= BURST) {
             self.paid_at.retain(|_, paid_at| *paid_at > now);
             (self.sweep_len, self.swept_at) =
-                ((2 * self.paid_at.len()).clamp(FIRST_SWEEP, MAX_DEBTORS), Some(now));
+                ((2 * self.paid_at.len()).clamp(MIN_SWEEP_LEN, MAX_BUCKETS), Some(now));
         }
-        let paid_at = match self.paid_at.len() < MAX_DEBTORS || self.paid_at.contains_key(&share.bucket) {
-            true => self.paid_at.entry(share.bucket).or_insert(now),
+        let paid_at = match self.paid_at.len() < MAX_BUCKETS || self.paid_at.contains_key(&quota.bucket) {
+            true => self.paid_at.entry(quota.bucket).or_insert(now),
             false => self.overflow_paid_at.get_or_insert(now),
         };
-        let cost = Duration::from_secs_f64(bytes as f64 / share.bytes_per_second.max(1) as f64);
-        let debt = (paid_at.saturating_duration_since(now) + cost).min(LONGEST_DEBT);
+        let cost = Duration::from_secs_f64(bytes as f64 / quota.bytes_per_second.max(1) as f64);
+        let debt = (paid_at.saturating_duration_since(now) + cost).min(MAX_DEBT);
         *paid_at = now + debt;
         debt.saturating_sub(BURST)
     }

@@ -1,4 +1,4 @@
-//! Byte-rate quotas: whose rate holds for a client, and how long one that went over it has to pause.
+//! Byte-rate quotas: which quota applies to a client, and how long the client is throttled for exceeding it.
 
 mod buckets;
 #[cfg(test)]
@@ -10,11 +10,12 @@ pub use buckets::Buckets;
 use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 
-/// Longer client ids have only the default's quota.
+/// Only the default quota can apply to a longer client id.
 pub const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: QuotaType
 pub enum Direction {
     Produce,
     Fetch,
@@ -31,54 +32,61 @@ impl Direction {
     }
 }
 
-/// What a quota says of the user, or of the client id.
+/// The user part or the client-id part of a quota entity.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: EntityPart
 pub enum Part {
-    /// All of them share the quota.
+    /// The entity does not have this part, so all users (or client ids) share the quota.
+    #[serde(rename = "unsaid")]
+    // RENAME: Unspecified
     Unsaid,
-    /// Each that has none of its own gets one like this.
+    /// Each user (or client id) without a quota of its own gets a separate quota at this rate.
     Default,
     Named(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+// RENAME: QuotaEntity
 pub struct Entity {
     pub user: Part,
     pub client_id: Part,
 }
 
-/// In bytes a second.
+/// The rates, in bytes per second.
 pub type Quotas = RedBlackTreeMapSync<(Entity, Direction), u64>;
 
-/// A rate, and who shares it.
+/// The quota that applies to a client: a rate, and the bucket that its traffic is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: AppliedQuota
 pub struct Share {
     pub bytes_per_second: u64,
-    /// Changes with the rate, so that a new quota starts without debts.
+    /// The id changes with the rate, so that a new quota starts with an empty bucket.
     pub bucket: u64,
 }
 
-/// Whether some quota is for this very user.
+/// Whether any quota names this user explicitly.
+// RENAME: has_user_quota
 pub fn names(quotas: &Quotas, user: &str) -> bool {
     let first = (Entity { user: Part::Named(user.to_owned()), client_id: Part::Unsaid }, Direction::Produce);
     let user = first.0.user.clone();
     quotas.range(first..).next().is_some_and(|((entity, _), _)| entity.user == user)
 }
 
-/// By Kafka's order: the user counts before the client id, and a name before the default.
+/// Finds the quota by Kafka's precedence: the user before the client id, and a name before the default.
+// RENAME: quota_for
 pub fn share_of(quotas: &Quotas, user: &str, client_id: &str, direction: Direction) -> Option<Share> {
     let parts = |name: &str| [Part::Named(name.to_owned()), Part::Default, Part::Unsaid];
     let mut entities = parts(user)
         .into_iter()
         .flat_map(|user| parts(client_id).map(|client_id| Entity { user: user.clone(), client_id }));
     entities.find_map(|entity| {
-        let sharers = [(&entity.user, user), (&entity.client_id, client_id)]
+        let bucket_owner = [(&entity.user, user), (&entity.client_id, client_id)]
             .map(|(part, name)| (*part != Part::Unsaid).then_some(name));
         let bytes_per_second = *quotas.get(&(entity, direction))?;
         let mut hasher = siphasher::sip::SipHasher13::new();
-        (sharers, direction, bytes_per_second).hash(&mut hasher);
+        (bucket_owner, direction, bytes_per_second).hash(&mut hasher);
         Some(Share { bytes_per_second, bucket: hasher.finish() })
     })
 }

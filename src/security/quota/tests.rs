@@ -1,8 +1,10 @@
+//! Quota precedence and throttle times.
+
 use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 
-use super::buckets::MAX_DEBTORS;
+use super::buckets::MAX_BUCKETS;
 use super::*;
 
 fn part(text: &str) -> Part {
@@ -18,7 +20,7 @@ fn key(user: &str, client_id: &str) -> (Entity, Direction) {
 }
 
 #[test]
-fn the_most_exact_quota_holds() {
+fn the_most_specific_quota_applies() {
     let order =
         [("u", "c"), ("u", "*"), ("u", "-"), ("*", "c"), ("*", "*"), ("*", "-"), ("-", "c"), ("-", "*")];
     let mut quotas: Quotas =
@@ -40,10 +42,10 @@ fn a_users_default_is_for_each_user_and_shared_by_its_clients() {
 }
 
 #[test]
-fn newcomers_share_one_bucket_while_there_are_too_many_debtors() {
+fn new_clients_share_one_bucket_while_the_map_is_full() {
     let (mut buckets, now) = (Buckets::default(), Instant::now());
     let mut take = |bucket, now| buckets.take(Share { bytes_per_second: 1, bucket }, 2, now).as_secs();
-    assert!((0..MAX_DEBTORS as u64).all(|bucket| take(bucket, now) == 1));
+    assert!((0..MAX_BUCKETS as u64).all(|bucket| take(bucket, now) == 1));
     assert_eq!([take(u64::MAX, now), take(u64::MAX - 1, now)], [1, 3]);
     let later = now + Duration::from_secs(9);
     assert_eq!([take(u64::MAX, later), take(u64::MAX - 1, later)], [1, 1]);

@@ -1,8 +1,8 @@
-//! From PEM files to rustls's settings, for the broker's ports and for those who call them.
+//! Builds rustls's configurations from PEM files, for the broker's listeners and for clients.
 
-mod names;
+mod distinguished_name;
 mod pem;
-mod trust;
+mod trust_store;
 mod verifiers;
 
 use std::collections::BTreeMap;
@@ -11,14 +11,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-pub use names::{CertifiedUser, DistinguishedName};
+pub use distinguished_name::{CertifiedUser, DistinguishedName};
 use pem::Identity;
 use rustls::crypto::CryptoProvider;
 use rustls::server::NoServerSessionStorage;
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
-use trust::Authorities;
-use verifiers::{Callees, Callers};
+use trust_store::TrustStore;
+use verifiers::{ClientVerifier, ServerVerifier};
 
 use crate::config::{BrokerConfig, ClientAuth, Tls};
 
@@ -37,46 +37,50 @@ impl TlsError {
     }
 }
 
-/// The certificates in force. A reload replaces all at once, and connections keep those that they began with.
+/// The current certificates. A reload replaces them all at once, and open connections keep the old ones.
 #[derive(Clone, Default)]
-pub struct Keyring(Arc<ArcSwap<Keys>>);
+// RENAME: TlsStore
+pub struct Keyring(Arc<ArcSwap<LoadedConfigs>>);
 
 #[derive(Default)]
-struct Keys {
+struct LoadedConfigs {
     servers: BTreeMap<Tls, Arc<ServerConfig>>,
-    /// For calling peers, with this node's subject.
-    caller: Option<(Arc<ClientConfig>, String)>,
-    /// In seconds since 1970.
+    /// The configuration for connecting to peers, and the subject of this node's certificate.
+    peer_client: Option<(Arc<ClientConfig>, String)>,
+    /// When each certificate expires, in seconds since 1970.
     expiries: BTreeMap<PathBuf, u64>,
 }
 
 impl Keyring {
     /// On an error nothing has changed.
     pub fn load(&self, config: &BrokerConfig, read: ReadFile) -> Result<(), TlsError> {
-        let mut keys = Keys::default();
-        for tls in config.ports().filter_map(|port| port.protection.tls.as_ref()).chain(&config.peer_tls) {
+        let mut loaded = LoadedConfigs::default();
+        for tls in
+            config.ports().filter_map(|listener| listener.protection.tls.as_ref()).chain(&config.peer_tls)
+        {
             let identity = Identity::read(&tls.certificate, &tls.key, read)?;
-            let authorities = tls.ca.as_deref().map(|path| Authorities::read(path, read)).transpose()?;
-            keys.expiries.insert(tls.certificate.clone(), identity.expires_at);
-            if let Some(authorities) = authorities.clone().filter(|_| config.peer_tls.as_ref() == Some(tls)) {
+            let trust_store = tls.ca.as_deref().map(|path| TrustStore::read(path, read)).transpose()?;
+            loaded.expiries.insert(tls.certificate.clone(), identity.expires_at);
+            if let Some(trust_store) = trust_store.clone().filter(|_| config.peer_tls.as_ref() == Some(tls)) {
                 let versions = versions(tls.speaks_1_2, tls.speaks_1_3);
-                keys.caller = Some((
-                    calling(authorities, Some(&identity), tls.checks_host, &versions),
+                loaded.peer_client = Some((
+                    build_client_config(trust_store, Some(&identity), tls.checks_host, &versions),
                     identity.subject.clone(),
                 ));
             }
-            keys.servers.insert(tls.clone(), serving(tls, &identity, authorities));
+            loaded.servers.insert(tls.clone(), build_server_config(tls, &identity, trust_store));
         }
-        self.0.store(Arc::new(keys));
+        self.0.store(Arc::new(loaded));
         Ok(())
     }
 
     pub fn server(&self, tls: &Tls) -> Arc<ServerConfig> {
-        self.0.load().servers.get(tls).expect("every port's files are loaded at the start").clone()
+        self.0.load().servers.get(tls).expect("every listener's files are loaded at start-up").clone()
     }
 
+    // RENAME: peer_client
     pub fn peer_caller(&self) -> Option<(Arc<ClientConfig>, String)> {
-        self.0.load().caller.clone()
+        self.0.load().peer_client.clone()
     }
 
     pub fn expiries(&self) -> BTreeMap<PathBuf, u64> {
@@ -84,7 +88,8 @@ impl Keyring {
     }
 }
 
-/// For a client, which trusts the authorities in `ca`.
+/// The configuration for a client that trusts the certificates in `ca`.
+// RENAME: client_config
 pub fn client(
     config: &crate::config::ClientConfig,
     ca: &Path,
@@ -95,47 +100,47 @@ pub fn client(
         .as_ref()
         .map(|(certificate, key)| Identity::read(certificate, key, read))
         .transpose()?;
-    Ok(calling(
-        Authorities::read(ca, read)?,
+    Ok(build_client_config(
+        TrustStore::read(ca, read)?,
         identity.as_ref(),
         config.checks_host,
         &versions(config.speaks_1_2, true),
     ))
 }
 
-fn serving(tls: &Tls, identity: &Identity, authorities: Option<Authorities>) -> Arc<ServerConfig> {
+fn build_server_config(tls: &Tls, identity: &Identity, trust_store: Option<TrustStore>) -> Arc<ServerConfig> {
     let builder = ServerConfig::builder_with_provider(provider());
     let builder = builder
         .with_protocol_versions(&versions(tls.speaks_1_2, tls.speaks_1_3))
-        .expect("ring speaks both versions");
-    let builder = match (tls.client_auth, authorities) {
+        .expect("ring supports both versions");
+    let builder = match (tls.client_auth, trust_store) {
         (ClientAuth::None, _) => builder.with_no_client_auth(),
-        (wanted, authorities) => {
-            let authorities = authorities.expect("the settings demand them");
-            builder.with_client_cert_verifier(Arc::new(Callers::new(
-                authorities,
+        (wanted, trust_store) => {
+            let trust_store = trust_store.expect("the settings require a CA file for client authentication");
+            builder.with_client_cert_verifier(Arc::new(ClientVerifier::new(
+                trust_store,
                 wanted == ClientAuth::Required && !tls.admits_probes,
             )))
         }
     };
     let mut config = builder.with_cert_resolver(identity.certified.clone());
-    // Connections are long, and a cache of sessions would be a lock between the shards.
+    // Connections are long-lived, and a session cache would be a lock that the shards contend for.
     (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
     Arc::new(config)
 }
 
-fn calling(
-    authorities: Authorities,
+fn build_client_config(
+    trust_store: TrustStore,
     identity: Option<&Identity>,
-    checks_host: bool,
+    verifies_hostname: bool,
     versions: &[&'static SupportedProtocolVersion],
 ) -> Arc<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(versions)
-        .expect("ring speaks both versions");
+        .expect("ring supports both versions");
     let builder = builder
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Callees::new(authorities, checks_host)));
+        .with_custom_certificate_verifier(Arc::new(ServerVerifier::new(trust_store, verifies_hostname)));
     let mut config = match identity {
         Some(identity) => builder.with_client_cert_resolver(identity.certified.clone()),
         None => builder.with_no_client_auth(),
@@ -144,8 +149,8 @@ fn calling(
     Arc::new(config)
 }
 
-fn versions(speaks_1_2: bool, speaks_1_3: bool) -> Vec<&'static SupportedProtocolVersion> {
-    speaks_1_3.then_some(&TLS13).into_iter().chain(speaks_1_2.then_some(&TLS12)).collect()
+fn versions(allows_tls_1_2: bool, allows_tls_1_3: bool) -> Vec<&'static SupportedProtocolVersion> {
+    allows_tls_1_3.then_some(&TLS13).into_iter().chain(allows_tls_1_2.then_some(&TLS12)).collect()
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]

@@ -1,4 +1,4 @@
-//! Reading certificates and keys, with a remedy for each way in which a file may be the wrong one.
+//! Reads certificates and keys from PEM files. The errors say how to fix each common mistake.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use sec1::EcPrivateKey;
 use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
 
-use super::trust::Authorities;
+use super::trust_store::TrustStore;
 use super::{DistinguishedName, ReadFile, TlsError, provider};
 use crate::config::KEYSTORE_ADVICE;
 
@@ -28,11 +28,11 @@ pub struct Identity {
 impl Identity {
     pub fn read(certificate_path: &Path, key_path: &Path, read: ReadFile) -> Result<Self, TlsError> {
         let chain = certificates(certificate_path, read)?;
-        let own = Certificate::from_der(&chain[0])
+        let leaf = Certificate::from_der(&chain[0])
             .map_err(|error| TlsError::new(certificate_path, error))?
             .tbs_certificate;
-        let key = private_key(key_path, own.subject_public_key_info.subject_public_key.raw_bytes(), read)?;
-        if key.public_key().map(|public| public.to_vec()) != own.subject_public_key_info.to_der().ok() {
+        let key = private_key(key_path, leaf.subject_public_key_info.subject_public_key.raw_bytes(), read)?;
+        if key.public_key().map(|public| public.to_vec()) != leaf.subject_public_key_info.to_der().ok() {
             return Err(TlsError::new(
                 key_path,
                 format!("it is not the key of the first certificate in {certificate_path:?}"),
@@ -40,13 +40,13 @@ impl Identity {
         }
         Ok(Self {
             certified: Arc::new(CertifiedKey::new(chain, key).into()),
-            subject: DistinguishedName::of(&own.subject).unwrap_or_default().text,
-            expires_at: own.validity.not_after.to_unix_duration().as_secs(),
+            subject: DistinguishedName::of(&leaf.subject).unwrap_or_default().text,
+            expires_at: leaf.validity.not_after.to_unix_duration().as_secs(),
         })
     }
 }
 
-impl Authorities {
+impl TrustStore {
     pub fn read(path: &Path, read: ReadFile) -> Result<Self, TlsError> {
         let unreadable = || TlsError::new(path, "none of its certificates can be read");
         Self::of(certificates(path, read)?).ok_or_else(unreadable)
@@ -57,7 +57,7 @@ fn private_key(path: &Path, public_key: &[u8], read: ReadFile) -> Result<Arc<dyn
     let (text, unusable) = (text(path, read)?, |problem| TlsError::new(path, problem));
     if text.contains("ENCRYPTED") {
         return Err(unusable(
-            "the key is encrypted; decrypt it with `openssl pkey -in KEY -out plain.key`, and guard the file",
+            "the key is encrypted; decrypt it with `openssl pkey -in KEY -out plain.key`, and restrict access to the file",
         ));
     }
     let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
@@ -70,7 +70,8 @@ fn private_key(path: &Path, public_key: &[u8], read: ReadFile) -> Result<Arc<dyn
     provider().key_provider.load_private_key(completed.unwrap_or(key)).map_err(|_| unusable(problem))
 }
 
-/// Java leaves the public half out of an elliptic-curve key. ring needs it, and checks that the halves fit.
+/// Java omits the public key from an elliptic-curve private key. ring needs it, and checks that the two
+/// match.
 fn with_public_key(key: &PrivateKeyDer<'_>, public_key: &[u8]) -> Option<PrivateKeyDer<'static>> {
     let inner = match key {
         PrivateKeyDer::Pkcs8(_) => PrivateKeyInfo::from_der(key.secret_der()).ok()?.private_key,
@@ -80,7 +81,7 @@ fn with_public_key(key: &PrivateKeyDer<'_>, public_key: &[u8]) -> Option<Private
     Some(PrivateKeyDer::Sec1(EcPrivateKey { public_key: Some(public_key), ..bare }.to_der().ok()?.into()))
 }
 
-/// At least one.
+/// Returns at least one certificate.
 fn certificates(path: &Path, read: ReadFile) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     // The parser's own errors may quote a line, which may be part of a key.
     match CertificateDer::pem_slice_iter(text(path, read)?.as_bytes()).collect::<Result<Vec<_>, _>>() {

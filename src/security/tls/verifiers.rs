@@ -10,9 +10,9 @@ use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use webpki::KeyUsage;
 
 use super::provider;
-use super::trust::{Authorities, as_version_3};
+use super::trust_store::{TrustStore, as_version_3};
 
-/// The part that both of rustls's traits have, word for word.
+/// The methods that are identical in rustls's two verifier traits.
 macro_rules! check_signatures {
     () => {
         fn verify_tls12_signature(
@@ -41,30 +41,30 @@ macro_rules! check_signatures {
 
 /// Checks the servers that this side connects to.
 #[derive(Debug)]
-pub struct Callees {
-    authorities: Authorities,
-    checks_host: bool,
+pub struct ServerVerifier {
+    trust_store: TrustStore,
+    verifies_hostname: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl Callees {
-    pub fn new(authorities: Authorities, checks_host: bool) -> Self {
-        Self { authorities, checks_host, algorithms: provider().signature_verification_algorithms }
+impl ServerVerifier {
+    pub fn new(trust_store: TrustStore, verifies_hostname: bool) -> Self {
+        Self { trust_store, verifies_hostname, algorithms: provider().signature_verification_algorithms }
     }
 }
 
-impl ServerCertVerifier for Callees {
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
+        certificate: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
         host: &ServerName<'_>,
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.authorities.verify(own, chain, now, KeyUsage::server_auth())?;
-        if self.checks_host {
-            verify_server_name(&ParsedCertificate::try_from(&*as_version_3(own))?, host)?;
+        self.trust_store.verify(certificate, chain, now, KeyUsage::server_auth())?;
+        if self.verifies_hostname {
+            verify_server_name(&ParsedCertificate::try_from(&*as_version_3(certificate))?, host)?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -74,34 +74,34 @@ impl ServerCertVerifier for Callees {
 
 /// Checks the clients that connect to this side.
 #[derive(Debug)]
-pub struct Callers {
-    authorities: Authorities,
+pub struct ClientVerifier {
+    trust_store: TrustStore,
     is_required: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl Callers {
-    pub fn new(authorities: Authorities, is_required: bool) -> Self {
-        Self { authorities, is_required, algorithms: provider().signature_verification_algorithms }
+impl ClientVerifier {
+    pub fn new(trust_store: TrustStore, is_required: bool) -> Self {
+        Self { trust_store, is_required, algorithms: provider().signature_verification_algorithms }
     }
 }
 
-impl ClientCertVerifier for Callers {
+impl ClientCertVerifier for ClientVerifier {
     fn client_auth_mandatory(&self) -> bool {
         self.is_required
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &self.authorities.subjects
+        &self.trust_store.subjects
     }
 
     fn verify_client_cert(
         &self,
-        own: &CertificateDer<'_>,
+        certificate: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.authorities.verify(own, chain, now, KeyUsage::client_auth())?;
+        self.trust_store.verify(certificate, chain, now, KeyUsage::client_auth())?;
         Ok(ClientCertVerified::assertion())
     }
 

@@ -1,3 +1,5 @@
+//! Decompression: size limits, framing and damaged streams.
+
 use std::io::Write;
 
 use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
@@ -51,7 +53,7 @@ fn verifying_leaves_no_large_buffer_behind() {
 }
 
 #[test]
-fn a_stream_that_is_cut_or_runs_on_is_refused() {
+fn a_truncated_stream_or_one_with_trailing_bytes_is_refused() {
     for codec in COMPRESSING {
         let whole = compressed(codec, &b"some text, ".repeat(20));
         for length in 1..whole.len() {
@@ -75,7 +77,7 @@ fn snappy_is_read_in_xerial_framing() {
 }
 
 #[test]
-fn a_size_that_snappy_only_announces_is_not_allocated() {
+fn a_size_that_snappy_only_declares_is_not_allocated() {
     let mut inflater = Inflater::default();
     let half_a_mebibyte = [0x80, 0x80, 0x20, 0, 0];
     assert!(inflater.inflate(Codec::Snappy, &half_a_mebibyte, usize::MAX).is_err());

@@ -1,3 +1,5 @@
+//! Building batches and reading them back.
+
 use kafka_protocol::records::RecordBatchDecoder;
 use proptest::collection::vec;
 use proptest::option;
@@ -41,10 +43,10 @@ fn a_compacted_batch_keeps_its_offsets() {
     let whole = three_records();
     let mut inflater = Inflater::default();
     let header = BatchHeader { base_offset: Offset(10), ..BatchHeader::parse(&whole).unwrap() };
-    let (mut thinned, mut compacted) =
+    let (mut builder, mut compacted) =
         (crate::protocol::record::Thinned::new(header, Some(NOW + 5000)), Vec::new());
-    thinned.keep(&records(&whole, &mut inflater, CAP).unwrap().nth(1).unwrap().unwrap());
-    thinned.finish(&mut compacted).unwrap();
+    builder.keep(&records(&whole, &mut inflater, CAP).unwrap().nth(1).unwrap().unwrap());
+    builder.finish(&mut compacted).unwrap();
     assert_eq!(BatchHeader::parse(&compacted).unwrap().delete_horizon_ms(), Some(NOW + 5000));
     assert_eq!(offsets_and_times(&compacted).unwrap(), [(11, NOW + 2)]);
 }
@@ -69,7 +71,7 @@ fn records_end_after_their_first_error() {
 }
 
 #[test]
-fn a_buffer_cut_anywhere_gives_its_whole_batches() {
+fn a_buffer_truncated_anywhere_gives_its_complete_batches() {
     let one = three_records();
     let buffer = one.repeat(3);
     for length in 0..=buffer.len() {

@@ -1,3 +1,5 @@
+//! Validation of produced batches.
+
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
@@ -15,7 +17,7 @@ fn a_good_batch_passes_without_a_copy() {
 }
 
 #[test]
-fn placing_changes_only_the_offset_and_the_epoch() {
+fn assigning_offsets_changes_only_the_offset_and_the_epoch() {
     let sent = three_records();
     let mut verified = check(sent.clone(), RULES).unwrap();
     verified.place(Offset(40), LeaderEpoch(7));

@@ -1,7 +1,7 @@
-//! Holds the hand-written parts to the `kafka-protocol` crate, at every served version.
+//! Checks the hand-written code against the `kafka-protocol` crate, at every served version.
 
-mod replies;
-mod reply_guard;
 mod requests;
+mod response_guard;
+mod responses;
 
 use super::samples;

@@ -1,3 +1,5 @@
+//! Parsing requests, and the length guard on them.
+
 use bytes::Bytes;
 use kafka_protocol::messages::{
     ApiKey, FetchRequest, FindCoordinatorRequest, MetadataRequest, ProduceRequest,
@@ -7,10 +9,11 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::samples::{self, CORRELATION_ID, Sample, encoded, sample};
-use crate::protocol::wire::error::Fault;
+use crate::protocol::wire::error::FieldError;
+use crate::protocol::wire::limits::MAX_ELEMENTS;
 use crate::protocol::wire::*;
 
-fn fault(frame: Bytes) -> (&'static str, Fault) {
+fn fault(frame: Bytes) -> (&'static str, FieldError) {
     match parse_request(frame) {
         Err(WireError::Malformed { field, fault, .. }) => (field, fault),
         other => panic!("not refused as malformed: {:?}", other.map(|request| request.head)),
@@ -37,14 +40,14 @@ fn the_guard_ends_exactly_at_the_end_of_every_request() {
 }
 
 #[test]
-fn every_request_cut_anywhere_is_refused() {
+fn every_request_truncated_anywhere_is_refused() {
     for sample in samples::all() {
         let frame = sample.frame();
         for length in 0..8 {
             assert_eq!(parse_request(frame.slice(..length)).unwrap_err(), WireError::ShortHeader(length));
         }
         for length in 8..frame.len() {
-            assert_eq!(fault(frame.slice(..length)).1, Fault::Cut);
+            assert_eq!(fault(frame.slice(..length)).1, FieldError::Truncated);
         }
     }
 }
@@ -89,10 +92,10 @@ fn what_is_not_served_is_named() {
 fn a_count_larger_than_the_frame_is_refused() {
     let metadata =
         |version, body: &[u8]| Sample { body: body.into(), ..sample(ApiKey::Metadata, version) }.frame();
-    assert_eq!(fault(metadata(1, &i32::MAX.to_be_bytes())), ("topics", Fault::Cut));
-    assert_eq!(fault(metadata(1, &(-2i32).to_be_bytes())), ("topics", Fault::Length));
-    assert_eq!(fault(metadata(9, &[0xff, 0xff, 0xff, 0xff, 0x0f])), ("topics", Fault::Cut));
-    assert_eq!(fault(metadata(9, &[0x81, 0x80, 0x80, 0x80, 0x10])), ("topics", Fault::Length));
+    assert_eq!(fault(metadata(1, &i32::MAX.to_be_bytes())), ("topics", FieldError::Truncated));
+    assert_eq!(fault(metadata(1, &(-2i32).to_be_bytes())), ("topics", FieldError::Length));
+    assert_eq!(fault(metadata(9, &[0xff, 0xff, 0xff, 0xff, 0x0f])), ("topics", FieldError::Truncated));
+    assert_eq!(fault(metadata(9, &[0x81, 0x80, 0x80, 0x80, 0x10])), ("topics", FieldError::Length));
 }
 
 #[test]
@@ -103,7 +106,7 @@ fn elements_and_tags_together_are_bounded() {
             .frame()
     };
     assert_eq!(parse_request(with_keys(MAX_ELEMENTS - 1)).unwrap().element_count, MAX_ELEMENTS);
-    assert_eq!(fault(with_keys(MAX_ELEMENTS)), ("coordinator_keys", Fault::TooManyElements));
+    assert_eq!(fault(with_keys(MAX_ELEMENTS)), ("coordinator_keys", FieldError::TooManyElements));
 }
 
 #[test]
@@ -112,7 +115,7 @@ fn a_known_tag_with_a_false_size_is_refused() {
     let size_at = fetch.body.len() - 4;
     assert_eq!(fetch.body[size_at..], *b"\x03\x03id");
     fetch.body.push(0);
-    for (size, expected) in [(2, Fault::Cut), (4, Fault::Length)] {
+    for (size, expected) in [(2, FieldError::Truncated), (4, FieldError::Length)] {
         fetch.body[size_at] = size;
         assert_eq!(fault(fetch.frame()), ("cluster_id", expected));
     }
@@ -144,9 +147,9 @@ fn a_name_that_is_not_text_fails_in_decoding() {
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(20_000))]
 
-    /// In step with the guard, the decoder meets only counts that were checked.
+    /// If the decoder reads the same fields as the guard, it sees only counts that were checked.
     #[test]
-    fn the_decoder_keeps_step_with_the_guard_on_a_mutated_request(
+    fn the_decoder_agrees_with_the_guard_on_a_mutated_request(
         sample in select(samples::all()),
         edits in prop::collection::vec((any::<Index>(), prop_oneof![0..4u8, any::<u8>()]), 1..4),
     ) {

@@ -1,30 +1,32 @@
 //! Which cluster a node belongs to, and where it listens for the other nodes.
 
-use super::address::HostPort;
-use super::error::{ConfigError, quoted};
 use super::listeners;
-use super::sources::{Entry, Given};
-use super::value::items;
+use crate::config::address::HostPort;
+use crate::config::error::{ConfigError, quoted};
+use crate::config::schema::value::items;
+use crate::config::sources::{Entry, ExplicitSettings};
 use crate::protocol::types::NodeId;
 
 const KAFKA_VOTERS: &str = "controller.quorum.voters";
 
-pub struct Peers {
+pub struct PeerConfig {
     pub node: Option<NodeId>,
     pub listen: Option<HostPort>,
     pub voters: Vec<(NodeId, HostPort)>,
 }
 
-pub fn peers(given: &Given, client: &HostPort) -> Result<Peers, ConfigError> {
-    let node_entry = given.strongest(&["node.id", "broker.id"]).filter(|id| id.value.number::<i32>() >= 0);
+pub fn peer_config(explicit: &ExplicitSettings, client: &HostPort) -> Result<PeerConfig, ConfigError> {
+    let node_entry =
+        explicit.highest_precedence(&["node.id", "broker.id"]).filter(|id| id.value.number::<i32>() >= 0);
     let node = node_entry.map(|id| NodeId(id.value.number()));
-    let listen = given.get("peer-listen").map(|entry| entry.address(entry.value.text()));
+    let listen = explicit.get("peer-listen").map(|entry| entry.address(entry.value.text()));
     let listen = listen.transpose()?;
-    let listed = given.strongest(&["voters", KAFKA_VOTERS]).filter(|entry| !entry.value.text().is_empty());
+    let listed =
+        explicit.highest_precedence(&["voters", KAFKA_VOTERS]).filter(|entry| !entry.value.text().is_empty());
     let Some(entry) = listed else {
-        require_no_other_servers(given)?;
-        require_roles(given, true)?;
-        return Ok(Peers { node, listen, voters: Vec::new() });
+        check_bootstrap_servers(explicit)?;
+        check_process_roles(explicit, true)?;
+        return Ok(PeerConfig { node, listen, voters: Vec::new() });
     };
     let voters = voters(entry)?;
     // Kafka's file for a single node lists that node, and has no peers to listen for.
@@ -33,18 +35,18 @@ pub fn peers(given: &Given, client: &HostPort) -> Result<Peers, ConfigError> {
         && listen.is_none()
         && (node.is_none_or(|node| node == voter) || node_entry.is_some_and(|node| node.outranks(entry)))
     {
-        require_roles(given, true)?;
-        return Ok(Peers { node, listen, voters: Vec::new() });
+        check_process_roles(explicit, true)?;
+        return Ok(PeerConfig { node, listen, voters: Vec::new() });
     }
     let node = node
         .or_else(|| voters.iter().find(|(_, address)| Some(address) == listen.as_ref()).map(|(id, _)| *id))
         .ok_or_else(|| entry.invalid("a node of a cluster needs its own id; give --node-id or node.id"))?;
-    let own = voters.iter().find(|(id, _)| *id == node).map(|(_, address)| address.clone());
-    require_roles(given, own.is_some())?;
-    let listen = listen.or(listeners::controller_address(given)?).or(own);
-    // The others learn the port of a node that is not listed when it joins.
+    let own_address = voters.iter().find(|(id, _)| *id == node).map(|(_, address)| address.clone());
+    check_process_roles(explicit, own_address.is_some())?;
+    let listen = listen.or(listeners::controller_address(explicit)?).or(own_address);
+    // A node that is not a listed voter takes any free port. The other nodes learn it when the node joins.
     let listen = listen.unwrap_or_else(|| HostPort { host: client.host.clone(), port: 0 });
-    Ok(Peers { node: Some(node), listen: Some(listen), voters })
+    Ok(PeerConfig { node: Some(node), listen: Some(listen), voters })
 }
 
 fn voters(entry: &Entry) -> Result<Vec<(NodeId, HostPort)>, ConfigError> {
@@ -73,8 +75,8 @@ fn voters(entry: &Entry) -> Result<Vec<(NodeId, HostPort)>, ConfigError> {
 }
 
 /// A node that was meant to join a cluster must not quietly start one of its own.
-fn require_no_other_servers(given: &Given) -> Result<(), ConfigError> {
-    match given.get("controller.quorum.bootstrap.servers") {
+fn check_bootstrap_servers(explicit: &ExplicitSettings) -> Result<(), ConfigError> {
+    match explicit.get("controller.quorum.bootstrap.servers") {
         Some(entry) if items(entry.value.text()).count() > 1 => {
             Err(entry.invalid(format!("ringlane needs the voters' ids too; list them in {KAFKA_VOTERS}")))
         }
@@ -82,15 +84,15 @@ fn require_no_other_servers(given: &Given) -> Result<(), ConfigError> {
     }
 }
 
-fn require_roles(given: &Given, votes: bool) -> Result<(), ConfigError> {
-    let Some(roles) = given.get("process.roles") else { return Ok(()) };
-    let has = |role| items(roles.value.text()).any(|given| given == role);
+fn check_process_roles(explicit: &ExplicitSettings, is_voter: bool) -> Result<(), ConfigError> {
+    let Some(roles) = explicit.get("process.roles") else { return Ok(()) };
+    let has = |role| items(roles.value.text()).any(|listed| listed == role);
     if !has("broker") {
         return Err(roles.invalid("every node is a broker; give both roles: broker,controller"));
     }
-    if votes && !has("controller") {
+    if is_voter && !has("controller") {
         return Err(roles.invalid(format!(
-            "this node is a voter, which needs both roles: broker,controller; a broker alone lists \
+            "this node is a voter, which needs both roles: broker,controller; a broker-only node lists \
              the other nodes in {KAFKA_VOTERS}"
         )));
     }

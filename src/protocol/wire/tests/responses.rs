@@ -1,3 +1,5 @@
+//! Encoding responses.
+
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{
@@ -24,7 +26,7 @@ fn decoded<T: Decodable + HeaderVersion>(frame: Frame, version: i16) -> T {
     response
 }
 
-fn reply(records: Vec<Bytes>) -> FetchReply {
+fn fetch_response(records: Vec<Bytes>) -> FetchReply {
     let full = FetchedPartition {
         index: 3,
         error: None,
@@ -58,7 +60,7 @@ fn chunks() -> Vec<Bytes> {
 }
 
 #[test]
-fn the_crate_reads_a_fetch_reply_at_every_version() {
+fn the_crate_reads_a_fetch_response_at_every_version() {
     for version in FetchResponse::VERSIONS.min..=FetchResponse::VERSIONS.max {
         let full = PartitionData::default()
             .with_partition_index(3)
@@ -82,8 +84,12 @@ fn the_crate_reads_a_fetch_reply_at_every_version() {
         if version >= 7 {
             expected = expected.with_error_code(70).with_session_id(6);
         }
-        let encode = |reply| encode_fetch(&head(ApiKey::Fetch, version), reply).unwrap();
-        assert_eq!(decoded::<FetchResponse>(encode(reply(chunks())), version), expected, "v{version}");
+        let encode = |response| encode_fetch(&head(ApiKey::Fetch, version), response).unwrap();
+        assert_eq!(
+            decoded::<FetchResponse>(encode(fetch_response(chunks())), version),
+            expected,
+            "v{version}"
+        );
         assert_eq!(
             decoded::<FetchResponse>(encode(FetchReply::default()), version),
             FetchResponse::default()
@@ -95,7 +101,9 @@ fn the_crate_reads_a_fetch_reply_at_every_version() {
 fn records_of_any_size_stay_in_their_own_buffers() {
     for version in [4, 18] {
         let records = chunks();
-        let sent = encode_fetch(&head(ApiKey::Fetch, version), reply(records.clone())).unwrap().into_chunks();
+        let sent = encode_fetch(&head(ApiKey::Fetch, version), fetch_response(records.clone()))
+            .unwrap()
+            .into_chunks();
         assert!(sent.iter().all(|chunk| !chunk.is_empty()));
         for own in [&records[0], &records[2]] {
             assert_eq!(sent.iter().filter(|chunk| std::ptr::eq(&chunk[..], &own[..])).count(), 2);
@@ -104,14 +112,14 @@ fn records_of_any_size_stay_in_their_own_buffers() {
 }
 
 #[test]
-fn a_reply_over_two_gibibytes_is_refused() {
+fn a_response_over_two_gibibytes_is_refused() {
     let mebibyte = Bytes::from(vec![0; 1 << 20]);
-    let outcome = encode_fetch(&head(ApiKey::Fetch, 4), reply(vec![mebibyte; 1024]));
-    assert!(matches!(outcome, Err(WireError::ReplyTooLarge(_))));
+    let outcome = encode_fetch(&head(ApiKey::Fetch, 4), fetch_response(vec![mebibyte; 1024]));
+    assert!(matches!(outcome, Err(WireError::ResponseTooLarge(_))));
 }
 
 #[test]
-fn a_reply_has_the_header_of_its_version() {
+fn a_response_has_the_header_of_its_version() {
     let versions = ApiVersionsResponse::default().with_api_keys(advertised());
     for version in [0, 4] {
         let frame = encode_response(&head(ApiKey::ApiVersions, version), &versions).unwrap();
@@ -128,5 +136,5 @@ fn a_reply_has_the_header_of_its_version() {
 fn a_field_that_the_version_lacks_is_an_error() {
     let metadata = MetadataResponse::default().with_cluster_authorized_operations(1);
     let error = encode_response(&head(ApiKey::Metadata, 1), &metadata).unwrap_err();
-    assert!(error.to_string().starts_with("a Metadata v1 reply cannot be encoded: "), "{error}");
+    assert!(error.to_string().starts_with("a Metadata v1 response cannot be encoded: "), "{error}");
 }

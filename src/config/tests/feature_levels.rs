@@ -1,12 +1,13 @@
-//! A node stops at a topic setting that it does not know, so a new one needs a new feature level.
+//! A node stops if the metadata has a topic setting that it does not know, so a new one needs a new feature
+//! level.
 
 use std::collections::BTreeSet;
 
-use crate::config::table::{SETTINGS, Scope};
+use crate::config::schema::table::{SETTINGS, Scope};
 use crate::config::{level_of, live_level_of};
 
-/// What every release knows. This list never grows.
-const OF_THE_FIRST_LEVEL: &str = "
+/// The settings that every release knows. This list never grows.
+const FIRST_LEVEL_SETTINGS: &str = "
     auto.create.topics.enable cleanup.policy compression.gzip.level compression.lz4.level
     compression.type compression.zstd.level default.replication.factor delete.retention.ms
     delete.topic.enable durability fetch.max.bytes file.delete.delay.ms flush.messages flush.ms
@@ -21,14 +22,14 @@ const OF_THE_FIRST_LEVEL: &str = "
     unclean.leader.election.enable";
 
 #[test]
-fn a_setting_that_the_metadata_can_hold_has_the_level_of_the_release_that_brought_it() {
-    let stored = SETTINGS.iter().filter(|it| it.is_live || matches!(it.scope, Scope::Topic(_)));
+fn a_stored_setting_has_the_feature_level_of_the_release_that_added_it() {
+    let stored = SETTINGS.iter().filter(|it| it.is_dynamic || matches!(it.scope, Scope::Topic(_)));
     let first: BTreeSet<_> = stored.map(|it| it.name).filter(|name| level_of(name, "x").is_first()).collect();
-    assert_eq!(first, OF_THE_FIRST_LEVEL.split_whitespace().collect());
+    assert_eq!(first, FIRST_LEVEL_SETTINGS.split_whitespace().collect());
 }
 
 #[test]
-fn so_has_a_value_that_the_first_release_would_refuse_or_pass_over() {
+fn a_value_that_the_first_release_would_refuse_or_ignore_needs_a_later_level() {
     assert!(
         !level_of("cleanup.policy", " ").is_first() && !live_level_of("log.cleanup.policy", "").is_first()
     );

@@ -1,4 +1,5 @@
-//! A certificate's subject, spelled as Java's `X500Principal.getName` does, so that Kafka's rules fit it.
+//! A certificate's subject, spelled as Java's `X500Principal.getName` spells it, so that ACLs and mapping
+//! rules written for Kafka match it.
 
 use std::fmt::Write;
 
@@ -9,7 +10,7 @@ use x509_cert::name::Name;
 
 use crate::config::PrincipalRules;
 
-/// Those of RFC 2253. Any other attribute is written as its number, with its value in hexadecimal.
+/// The keywords of RFC 2253. Any other attribute is written as its OID, with its value in hexadecimal.
 const KEYWORDS: [(&str, &str); 9] = [
     ("2.5.4.3", "CN"),
     ("2.5.4.6", "C"),
@@ -25,15 +26,17 @@ const KEYWORDS: [(&str, &str); 9] = [
 #[derive(Default)]
 pub struct DistinguishedName {
     pub text: String,
-    /// In the spelling of RFC 4514, by which stored rules of format 1 name it.
-    former: String,
+    /// The RFC 4514 spelling, which ACLs stored under format 1 use.
+    legacy_text: String,
 }
 
-/// Whom a certificate names.
+/// The user that a certificate identifies.
 #[derive(Default)]
+// RENAME: CertificateUser
 pub struct CertifiedUser {
     pub name: String,
-    /// A second name, which the same rules bind.
+    /// The RFC 4514 spelling, if it differs. ACLs for this name apply to the user too.
+    // RENAME: legacy_name
     pub former_name: Option<String>,
 }
 
@@ -48,12 +51,13 @@ impl DistinguishedName {
             .iter()
             .rev()
             .map(|part| Some(part.0.iter().map(attribute).collect::<Option<Vec<_>>>()?.join("+")));
-        Some(Self { text: parts.collect::<Option<Vec<_>>>()?.join(","), former: name.to_string() })
+        Some(Self { text: parts.collect::<Option<Vec<_>>>()?.join(","), legacy_text: name.to_string() })
     }
 
-    /// `None` if no rule fits.
+    /// Returns `None` if no mapping rule matches.
     pub fn user(&self, rules: &PrincipalRules) -> Option<CertifiedUser> {
-        let former_name = Some(self.former.clone()).filter(|it| *it != self.text && rules.keep_the_subject());
+        let former_name =
+            Some(self.legacy_text.clone()).filter(|it| *it != self.text && rules.keep_the_subject());
         Some(CertifiedUser { name: rules.name_of(&self.text)?, former_name })
     }
 }

@@ -1,13 +1,15 @@
 //! Which CPUs the shards are pinned to.
 
-use super::error::quoted;
+use crate::config::error::quoted;
 
 /// The size of the kernel's `cpu_set_t`.
 const MAX_CPUS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: CpuPinning
 pub enum Cpus {
-    /// The first of those that the process may use.
+    /// The first CPUs that the process is allowed to use.
+    // RENAME: FirstAvailable
     First,
     /// No pinning.
     None,

@@ -1,10 +1,12 @@
-//! Encoding a stored batch again with fewer records. Its offsets and its producer's sequences stay.
+//! Rebuilds a stored batch with only the records that compaction keeps. Its offsets and its producer's
+//! sequence numbers do not change.
 
 use super::header::DELETE_HORIZON;
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, Record};
 use crate::protocol::types::NO_TIMESTAMP;
 use crate::protocol::varint;
 
+// RENAME: CompactedBatchBuilder
 pub struct Thinned {
     header: BatchHeader,
     /// Uncompressed.
@@ -46,7 +48,7 @@ impl Thinned {
         }
         let start = out.len();
         out.resize(start + HEADER_BYTES, 0);
-        codec.compress(&self.records, out).map_err(|cause| codec.failure(cause))?;
+        codec.compress(&self.records, out).map_err(|cause| BatchError::compression(codec, cause))?;
         self.header.seal(&mut out[start..]);
         Ok(())
     }

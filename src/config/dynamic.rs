@@ -1,22 +1,23 @@
-//! The broker's settings that requests can change while it runs.
+//! Dynamic broker settings: those that AlterConfigs can change while the broker runs.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::broker::BrokerConfig;
-use super::error::{ConfigError, Origin, quoted};
-use super::foreign;
-use super::keys::{nearest_key, parse_for_broker};
-use super::layers::{Layers, Source, Values};
-use super::table::{self, Scope, Setting};
-use super::topic::{MIN_ISR, TopicDefaults, lag_conflict};
-use super::value::{Kind, Value, items};
+use super::error::{ConfigError, Origin};
+use super::layers::{ConfigSource, Layers, Values};
+use super::schema::ip_limits::{IP_LIMITS_KEY, parse_ip_limits};
+use super::schema::kafka_only;
+use super::schema::keys::{nearest_key, parse_for_broker};
+use super::schema::table::{self, Scope, Setting};
+use super::schema::value::{Value, ValueType};
+use super::topic::{MIN_ISR, TopicDefaults, compaction_lag_conflict};
 
-pub const LIMITS_BY_ADDRESS: &str = "max.connections.per.ip.overrides";
-/// How fast a node copies replicas that move to it, in bytes a second.
+/// How fast a node copies the replicas that are reassigned to it, in bytes per second.
+// RENAME: REASSIGNMENT_RATE
 pub const MOVE_RATE: &str = "follower.replication.throttled.rate";
-/// Kafka's tools change these, which mean nothing here. They are stored, and shown.
-pub(super) const WITHOUT_EFFECT: [&str; 11] = [
+/// Kafka's tools set these, so they are stored and described. They have no effect.
+pub(super) const IGNORED_DYNAMIC_KEYS: [&str; 11] = [
     "background.threads",
     "leader.replication.throttled.rate",
     "log.cleaner.io.buffer.load.factor",
@@ -30,19 +31,23 @@ pub(super) const WITHOUT_EFFECT: [&str; 11] = [
     "sasl.kerberos.min.time.before.relogin",
 ];
 
-/// What requests have set for one broker or for all, as it was written.
+/// The dynamic settings of one broker or of the whole cluster, as the text that was sent.
+// RENAME: DynamicSettings
 pub type LiveSettings = BTreeMap<String, String>;
 
-/// What the metadata holds for one broker.
+/// The settings in the metadata that apply to one broker.
 #[derive(Default)]
 pub struct StoredSettings {
+    // RENAME: broker
     pub own: LiveSettings,
     pub cluster: LiveSettings,
-    /// What the Kafka that the data came from had in its file.
+    /// The settings from the `server.properties` of the Kafka cluster that the data was imported from.
     pub imported: LiveSettings,
 }
 
+/// The effective values of the settings that can change at run time.
 #[derive(Clone, Debug, Default, PartialEq)]
+// RENAME: DynamicConfig
 pub struct Live {
     pub topic_defaults: TopicDefaults,
     pub auto_create_topics: bool,
@@ -52,29 +57,34 @@ pub struct Live {
     pub fetch_max_bytes: usize,
     pub max_connections: usize,
     max_connections_per_ip: usize,
-    limits_by_address: BTreeMap<IpAddr, usize>,
+    ip_limits: BTreeMap<IpAddr, usize>,
 }
 
 impl Live {
     pub fn default_replicas(&self, voters: usize) -> usize {
-        self.default_replicas.unwrap_or(replicas_for(voters))
+        self.default_replicas.unwrap_or(default_replication_factor(voters))
     }
 
     pub fn max_connections_from(&self, address: IpAddr) -> usize {
-        self.limits_by_address.get(&address.to_canonical()).copied().unwrap_or(self.max_connections_per_ip)
+        self.ip_limits.get(&address.to_canonical()).copied().unwrap_or(self.max_connections_per_ip)
     }
 }
 
-pub(super) fn replicas_for(voters: usize) -> usize {
+pub(super) fn default_replication_factor(voters: usize) -> usize {
     voters.clamp(1, 3)
 }
 
 impl BrokerConfig {
-    /// What is set for this broker beats what is set for the cluster, then what it started with, then Kafka's.
+    /// In order of precedence: this broker's dynamic settings, the cluster's, the static settings, and those
+    /// imported from Kafka.
+    // RENAME: dynamic
     pub fn live(&self, StoredSettings { own, cluster, imported }: &StoredSettings) -> Live {
-        let changed = [(Source::LiveBroker, values(own)), (Source::LiveCluster, values(cluster))];
-        let layers =
-            Layers([&changed[..], &self.topic_defaults.0.0, &[(Source::Broker, values(imported))]].concat());
+        let changed =
+            [(ConfigSource::DynamicBroker, values(own)), (ConfigSource::DynamicCluster, values(cluster))];
+        let layers = Layers(
+            [&changed[..], &self.topic_defaults.0.0, &[(ConfigSource::StaticBroker, values(imported))]]
+                .concat(),
+        );
         let setting = |key| table::by_broker_key(key).expect("the name is in the table");
         let value = |key| layers.value(setting(key));
         Live {
@@ -85,41 +95,45 @@ impl BrokerConfig {
             fetch_max_bytes: value("fetch.max.bytes").number(),
             max_connections: value("max.connections").number(),
             max_connections_per_ip: value("max.connections.per.ip").number(),
-            limits_by_address: limits_by_address(value(LIMITS_BY_ADDRESS).text()).expect("it was checked"),
+            ip_limits: parse_ip_limits(value(IP_LIMITS_KEY).text()).expect("it was checked"),
             topic_defaults: TopicDefaults(layers),
         }
     }
 }
 
+// RENAME: reassignment_rate
 pub fn move_rate(settings: &LiveSettings) -> Option<u64> {
     settings.get(MOVE_RATE)?.trim().parse().ok().filter(|&rate| rate > 0)
 }
 
+// RENAME: has_no_effect
 pub fn is_without_effect(key: &str) -> bool {
-    WITHOUT_EFFECT.contains(&key) || table::by_broker_key(key).is_some_and(|setting| !setting.honoured)
+    IGNORED_DYNAMIC_KEYS.contains(&key) || table::by_broker_key(key).is_some_and(|setting| !setting.honoured)
 }
 
 /// Whether `settings` may be stored, for the whole cluster or for one broker.
+// RENAME: check_dynamic_settings
 pub fn check_live(settings: &LiveSettings, is_cluster: bool) -> Result<(), ConfigError> {
     for (key, text) in settings {
-        if WITHOUT_EFFECT.contains(&&**key) {
-            Kind::Text.parse(text).map_err(|problem| invalid(key, problem))?;
+        if IGNORED_DYNAMIC_KEYS.contains(&&**key) {
+            ValueType::Text.parse(text).map_err(|problem| invalid(key, problem))?;
             continue;
         }
         if key == MOVE_RATE {
-            move_rate(settings).ok_or_else(|| invalid(key, "it is a number of bytes a second, from 1"))?;
+            move_rate(settings)
+                .ok_or_else(|| invalid(key, "expected a number of bytes per second, at least 1"))?;
             continue;
         }
         let (setting, value) = parse(key, text)?;
-        // It would outlast a restart, and keep out whoever could undo it.
+        // A limit of 0 would survive a restart, and nobody could connect to undo it.
         if key.starts_with("max.connections") && value == Value::Number(0) {
             return Err(invalid(key, "0 would lock everyone out"));
         }
         if ["unclean.leader.election.enable", MIN_ISR].contains(&setting.name) && !is_cluster {
-            return Err(invalid(key, "the controller decides by it, so set it for the whole cluster"));
+            return Err(invalid(key, "the controller uses this setting, so set it for the whole cluster"));
         }
     }
-    lag_conflict(&values(settings))
+    compaction_lag_conflict(&values(settings))
         .map_or(Ok(()), |problem| Err(invalid("log.cleaner.min.compaction.lag.ms", problem)))
 }
 
@@ -129,18 +143,18 @@ pub(super) fn values(settings: &LiveSettings) -> Values {
 }
 
 fn parse(key: &str, text: &str) -> Result<(&'static Setting, Value), ConfigError> {
-    let setting = changeable(key)?;
+    let setting = dynamic_setting(key)?;
     Ok((setting, parse_for_broker(setting, key, text).map_err(|problem| invalid(key, problem))?))
 }
 
-pub(super) fn changeable(key: &str) -> Result<&'static Setting, ConfigError> {
+pub(super) fn dynamic_setting(key: &str) -> Result<&'static Setting, ConfigError> {
     const RESTART: &str = "change the broker's file or flags and restart it";
     let remedy = match table::by_broker_key(key) {
-        Some(setting) if setting.is_live && setting.broker_keys()[0] == key => return Ok(setting),
-        Some(setting) if setting.is_live => format!("set {} instead", setting.broker_keys()[0]),
+        Some(setting) if setting.is_dynamic && setting.broker_keys()[0] == key => return Ok(setting),
+        Some(setting) if setting.is_dynamic => format!("set {} instead", setting.broker_keys()[0]),
         Some(Setting { name, scope: Scope::Topic(_), .. }) => format!("set {name} on topics, or {RESTART}"),
         Some(_) => RESTART.to_owned(),
-        None if foreign::is_known(key) => RESTART.to_owned(),
+        None if kafka_only::is_known(key) => RESTART.to_owned(),
         None => {
             return Err(ConfigError::Unknown {
                 origin: Origin::Request,
@@ -154,16 +168,4 @@ pub(super) fn changeable(key: &str) -> Result<&'static Setting, ConfigError> {
 
 fn invalid(key: &str, problem: impl ToString) -> ConfigError {
     ConfigError::Invalid { origin: Origin::Request, key: key.to_owned(), problem: problem.to_string() }
-}
-
-pub fn limits_by_address(list: &str) -> Result<BTreeMap<IpAddr, usize>, String> {
-    let limit = |item: &str| {
-        let (address, count) = item.rsplit_once(':')?;
-        let address: IpAddr = address.trim().trim_matches(['[', ']']).parse().ok()?;
-        Some((address.to_canonical(), count.trim().parse().ok()?))
-    };
-    let malformed = |item| {
-        format!("{} is not IP:COUNT, such as 127.0.0.1:200; host names are not looked up", quoted(item))
-    };
-    items(list).map(|item| limit(item).ok_or_else(|| malformed(item))).collect()
 }

@@ -1,28 +1,31 @@
-//! The one table of settings. One that Kafka has keeps Kafka's name, unit and meaning.
+//! The table of all broker and topic settings. A setting that Kafka also has keeps Kafka's name, unit and
+//! meaning.
+//!
+//! The steps for adding a setting are in `config/mod.rs`.
 
-use super::value::Kind::{self, AnyOf, Bool, Number, OneOf, Ratio, Secret, SomeOf, Text};
+use super::value::ValueType::{self, AnyOf, Bool, Number, OneOf, Ratio, Secret, SomeOf, Text};
 use super::value::{Value, items};
 use crate::protocol::types::FeatureLevel;
 
 pub struct Setting {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: ValueType,
     pub default: Option<&'static str>,
     pub scope: Scope,
     /// If false, a value is checked, reported and has no effect.
     pub honoured: bool,
     /// Whether a request can change it for a running broker.
-    pub is_live: bool,
-    /// The feature level from which the metadata may hold it.
+    pub is_dynamic: bool,
+    /// The lowest feature level at which the metadata may store it.
     pub since: FeatureLevel,
-    /// The same for its value as a broker's setting.
-    pub live_since: FeatureLevel,
+    /// The lowest feature level at which it may be stored as a dynamic broker setting.
+    pub dynamic_since: FeatureLevel,
     pub help: &'static str,
 }
 
 pub enum Scope {
     Broker,
-    /// With the broker's names for its default, the strongest first.
+    /// A topic setting, with the broker keys that set its default, highest precedence first.
     Topic(&'static [&'static str]),
 }
 
@@ -35,25 +38,25 @@ pub static SETTINGS: &[Setting] = &[
     broker("log.dirs", Text, Some("./ringlane-data"),
         "The data directory; only one."),
     broker("log.dir", Text, None,
-        "Stands in for log.dirs."),
+        "An alias for log.dirs."),
     broker("listeners", Text, Some("PLAINTEXT://127.0.0.1:9092"),
         "Where clients connect, each as NAME://HOST:PORT."),
     broker("advertised.listeners", Text, None,
-        "The address that the clients of each listener are told to use; never a wildcard."),
+        "The address that each listener advertises to its clients; never a wildcard."),
     broker("json.listen", Text, None,
-        "Where JSON lines are taken, as HOST:PORT; off unless given."),
+        "The address of the JSON lines listener, as HOST:PORT; --json-listen sets it. Off unless set."),
     broker("admin.listen", Text, None,
         "Where metrics, health and the status page are served, as HOST:PORT; off unless given."),
     broker("logging.format", OneOf(&["text", "json"]), Some("text"),
-        "The form of the lines on standard error."),
+        "The format of the log lines on standard error."),
     broker("logging.level", OneOf(&["error", "warn", "info", "debug"]), Some("info"),
-        "The least serious of them that is written."),
+        "The lowest severity that is logged."),
     broker("listener.security.protocol.map", Text, None,
         "The protocol of each named listener."),
     broker("controller.listener.names", Text, None,
-        "Listeners that are not for clients; the first is the peer port."),
+        "Listeners that are not for clients; the first is the peer listener."),
     broker("controller.quorum.voters", Text, None,
-        "The peer addresses of the first voters, each as ID@HOST:PORT."),
+        "The peer addresses of the initial voters, each as ID@HOST:PORT."),
     broker("controller.quorum.bootstrap.servers", Text, None,
         "At most one server: this node. A cluster lists its voters instead."),
     broker("process.roles", SomeOf(&["broker", "controller"]), Some("broker,controller"),
@@ -61,9 +64,9 @@ pub static SETTINGS: &[Setting] = &[
     broker("node.id", int(-1), None,
         "This node's id; -1 means not given."),
     broker("broker.id", int(-1), None,
-        "Stands in for node.id."),
+        "An alias for node.id."),
     broker("broker.rack", Text, None,
-        "The rack that clients are told of."),
+        "The rack that this broker reports to clients."),
     broker("shards", Number(1, 256), None,
         "How many shards run; by default one for each usable CPU."),
     broker("cpus", Text, None,
@@ -71,33 +74,33 @@ pub static SETTINGS: &[Setting] = &[
     broker("memory.limit.bytes", long(16 << 20), None,
         "The budget for caches and requests; by default 256 MiB a shard, and at most half of the memory that the process may use."),
     broker("auto.create.topics.enable", Bool, Some("true"),
-        "Whether asking for a missing topic creates it.").live(),
+        "Whether asking for a missing topic creates it.").dynamic(),
     broker("delete.topic.enable", Bool, Some("true"),
-        "Whether topics can be deleted.").live(),
+        "Whether topics can be deleted.").dynamic(),
     broker("num.partitions", int(1), Some("1"),
-        "The partitions of a topic that names no number.").live(),
+        "The default number of partitions for a new topic.").dynamic(),
     broker("default.replication.factor", Number(1, i16::MAX as i64), None,
-        "The replicas of a topic that names no number; by default one for each voter, up to three.").live(),
+        "The default number of replicas for a new topic; if unset, one for each voter, up to three.").dynamic(),
     broker("max.partitions", int(1), Some("100000"),
-        "The most partitions of all topics together."),
+        "The maximum number of partitions across all topics."),
     broker("fetch.mode", OneOf(&["zero-copy", "copy"]), Some("zero-copy"),
-        "copy is the control that shows what zero-copy saves."),
+        "How fetched records reach the socket; copy is a baseline for measuring what zero-copy saves."),
     broker("fetch.max.bytes", int(1024), Some("57671680"),
-        "The most bytes of records in a fetch reply.").live(),
+        "The maximum bytes of records in a fetch response.").dynamic(),
     broker("max.incremental.fetch.session.cache.slots", int(0), Some("1000"),
-        "The most fetch sessions."),
+        "The maximum number of fetch sessions."),
     broker("socket.request.max.bytes", int(1), Some("104857600"),
-        "The largest request."),
+        "The maximum size of a request."),
     broker("message.max.inflated.bytes", int(1), Some("134217728"),
-        "The most that one batch may decompress to."),
+        "The maximum size of one batch after decompression."),
     broker("max.connections", int(0), Some("2147483647"),
-        "The most client connections.").live(),
+        "The maximum number of client connections.").dynamic(),
     broker("max.connections.per.ip", int(0), Some("2147483647"),
-        "The most client connections from one address.").live(),
+        "The maximum number of client connections from one IP address.").dynamic(),
     broker("max.connections.per.ip.overrides", Text, Some(""),
-        "Other limits for some addresses, each as IP:COUNT.").live(),
+        "Connection limits for particular addresses, each as IP:COUNT.").dynamic(),
     broker("max.connection.creation.rate", int(1), Some("2147483647"),
-        "The most new client connections in a second; further ones wait."),
+        "The maximum number of new client connections per second; further ones wait."),
     broker("connections.max.idle.ms", long(i64::MIN), Some("600000"),
         "An idle connection is closed after this; negative means never."),
     broker("connections.max.stall.ms", long(1), Some("30000"),
@@ -105,132 +108,132 @@ pub static SETTINGS: &[Setting] = &[
     broker("producer.id.expiration.ms", int(1), Some("86400000"),
         "A partition forgets a producer this long after its last write."),
     broker("max.producer.ids.per.shard", int(1), Some("2000000"),
-        "The most producers that a shard remembers, each counted once for each partition."),
+        "The maximum number of producer ids that a shard tracks, counting each once per partition."),
     broker("log.retention.check.interval.ms", long(1), Some("300000"),
-        "The time between looks for expired segments."),
+        "The time between checks for expired segments."),
     broker("log.cleaner.enable", Bool, Some("true"),
         "Whether compaction runs."),
     broker("log.cleaner.backoff.ms", long(0), Some("15000"),
         "The pause when there is nothing to compact."),
     broker("log.cleaner.dedupe.buffer.size", long(1), Some("134217728"),
-        "The bytes for compaction's map of keys."),
+        "The memory for compaction's map of keys, in bytes."),
     broker("log.wal.append.bytes", Number(0, 256 << 10), Some("65536"),
-        "Appends up to this size go by way of the shard's write-ahead log; 0 turns that off."),
+        "Appends up to this size go through the shard's write-ahead log; 0 turns that off."),
     broker("log.wal.bytes", Number(256 << 10, 4 << 30), Some("268435456"),
-        "The most disk space for each shard's write-ahead log."),
+        "The maximum disk space for each shard's write-ahead log."),
     broker("log.scrub.bytes.per.second", long(0), Some("8388608"),
         "How fast stored records are read back and checked; 0 turns that off."),
     broker("log.scrub.interval.ms", long(1), Some("86400000"),
-        "The pause between two such passes."),
+        "The pause between scrub passes."),
     broker("log.initial.task.delay.ms", long(0), Some("30000"),
         "The wait after start-up before background work."),
 
     broker("ssl.certificate.location", Text, None,
-        "A PEM file with the broker's certificate, and then those that lead to its authority."),
+        "A PEM file with the broker's certificate, followed by any intermediate certificates."),
     broker("ssl.key.location", Text, None,
-        "A PEM file with its private key, not encrypted."),
+        "A PEM file with the broker's private key, not encrypted."),
     broker("ssl.ca.location", Text, None,
-        "A PEM file with the authorities that sign the certificates of clients and peers."),
+        "A PEM file with the CA certificates that sign the certificates of clients and peers."),
     broker("ssl.keystore.location", Text, None,
-        "Stands in for the certificate and the key, if it is PEM."),
+        "A PEM file with both the certificate and the key, in place of their separate settings."),
     broker("ssl.truststore.location", Text, None,
-        "Stands in for ssl.ca.location, if it is PEM."),
+        "An alias for ssl.ca.location; the file must be PEM."),
     broker("ssl.client.auth", OneOf(&["none", "requested", "required"]), Some("none"),
-        "Whether clients show a certificate."),
+        "Whether clients must present a certificate."),
     broker("ssl.enabled.protocols", SomeOf(&["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"]), Some("TLSv1.2,TLSv1.3"),
-        "The versions of TLS; older ones than 1.2 are never spoken."),
+        "The allowed TLS versions; versions before 1.2 are never used."),
     broker("ssl.endpoint.identification.algorithm", OneOf(&["https", "none", ""]), Some("https"),
-        "Whether a peer's certificate must name the host that was called."),
+        "Whether a peer's certificate must match the host name that this node connected to."),
     broker("ssl.principal.mapping.rules", Text, Some("DEFAULT"),
         "How a certificate's subject becomes a user's name: DEFAULT, or RULE:PATTERN/NAME/ with L or U to change the case."),
     broker("sasl.enabled.mechanisms", SomeOf(MECHANISMS), Some("SCRAM-SHA-256,SCRAM-SHA-512,PLAIN"),
-        "The ways to log in on a SASL listener."),
+        "The mechanisms that a SASL listener offers."),
     broker("json.security.protocol", OneOf(PROTOCOLS), None,
-        "The protection of the JSON port; by default that of the best protected listener."),
+        "The security protocol of the JSON listener; by default that of the most secure Kafka listener."),
     broker("admin.security.protocol", OneOf(PROTOCOLS), None,
-        "The protection of the admin port, where SASL means HTTP's basic authentication; by default that of the best protected listener."),
+        "The security protocol of the admin listener, where SASL means HTTP basic authentication; by default that of the most secure Kafka listener."),
     broker("security.inter.broker.protocol", OneOf(PROTOCOLS), Some("PLAINTEXT"),
-        "The protection of the peer port, where SASL means peer.secret."),
+        "The security protocol of the peer listener, where SASL means peer.secret."),
     broker("inter.broker.listener.name", Text, None,
-        "A listener whose protection the peer port has too."),
+        "A listener whose security settings also apply to the peer listener."),
     broker("peer.secret", Secret, None,
-        "At least 16 characters that every node has, and proves to the others."),
+        "A shared secret of at least 16 characters with which nodes authenticate to each other."),
     broker("peer.secret.previous", Secret, None,
-        "The secret of the nodes that have yet to get peer.secret, or none if they have no secret."),
+        "During a rotation, the secret of the nodes that do not have peer.secret yet, or none if they have no secret."),
     broker("connections.max.login.ms", int(1), Some("10000"),
-        "How long a TLS handshake, and then a login, may take."),
+        "The timeout for a TLS handshake, and then again for SASL authentication."),
     broker("connections.max.reauth.ms", long(0), Some("0"),
-        "How long a login holds; 0 means for as long as the connection."),
+        "How long a SASL session lasts before the client must re-authenticate; 0 means no limit."),
     broker("connection.failed.authentication.delay.ms", int(0), Some("100"),
-        "The wait before a failed login is answered."),
+        "The delay before the response to a failed authentication."),
     broker("authorizer.class.name", Text, Some(""),
         "Kafka's StandardAuthorizer or AclAuthorizer turns ACLs on."),
     broker("super.users", Text, Some(""),
-        "Those who may do everything, such as User:admin, with semicolons between."),
+        "Principals that bypass ACLs, such as User:admin, separated by semicolons."),
     broker("allow.everyone.if.no.acl.found", Bool, Some("false"),
         "Whether a resource without ACLs is open to all."),
 
     broker("group.initial.rebalance.delay.ms", int(0), Some("3000"),
-        "The wait for more members of a new group."),
+        "How long a new group waits for more members before its first rebalance."),
     broker("group.min.session.timeout.ms", int(0), Some("6000"),
-        "The shortest session that a member may ask for."),
+        "The shortest session timeout that a member may request."),
     broker("group.max.session.timeout.ms", int(0), Some("1800000"),
-        "The longest session that a member may ask for."),
+        "The longest session timeout that a member may request."),
     broker("group.max.size", int(1), Some("2147483647"),
-        "The most members of a group."),
+        "The maximum number of members in a group."),
     broker("max.groups", int(1), Some("1000000"),
-        "The most groups, in even shares for the partitions of __consumer_offsets."),
+        "The maximum number of groups, divided evenly among the partitions of __consumer_offsets."),
     broker("max.groups.bytes", long(1), Some("536870912"),
-        "The most memory for groups and their offsets, in the same shares."),
+        "The maximum memory for groups and their offsets, divided evenly among the partitions of __consumer_offsets."),
     broker("offset.metadata.max.bytes", int(0), Some("4096"),
-        "The most text that a committed offset may carry."),
+        "The maximum size of the metadata in an offset commit."),
     broker("offsets.commit.timeout.ms", int(1), Some("5000"),
         "How long a group coordinator waits for a write to be replicated."),
     broker("offsets.retention.minutes", int(1), Some("10080"),
         "How long an offset is kept once nobody uses it."),
     broker("offsets.retention.check.interval.ms", long(1), Some("600000"),
-        "The time between looks for expired offsets."),
+        "The time between checks for expired offsets."),
     broker("offsets.topic.num.partitions", int(1), Some("50"),
-        "The partitions with which __consumer_offsets is created."),
+        "The number of partitions with which __consumer_offsets is created."),
     broker("offsets.topic.replication.factor", Number(1, i16::MAX as i64), Some("3"),
-        "Its replicas, as far as the cluster has nodes for them."),
+        "The replication factor of __consumer_offsets, limited by the number of nodes."),
     broker("offsets.topic.segment.bytes", int(14), Some("104857600"),
-        "The segment.bytes with which it is created."),
+        "The segment.bytes with which __consumer_offsets is created."),
 
     broker("transaction.max.timeout.ms", int(1), Some("900000"),
-        "The longest time-out that a transactional producer may ask for."),
+        "The longest transaction timeout that a producer may request."),
     broker("transaction.abort.timed.out.transaction.cleanup.interval.ms", int(1), Some("10000"),
-        "The time between looks for timed-out transactions."),
+        "The time between checks for timed-out transactions."),
     broker("transactional.id.expiration.ms", int(1), Some("604800000"),
         "An unused transactional id is forgotten after this."),
     broker("transaction.remove.expired.transaction.cleanup.interval.ms", int(1), Some("3600000"),
-        "The time between looks for such ids."),
+        "The time between checks for expired transactional ids."),
     broker("max.transactional.ids", int(1), Some("1000000"),
-        "The most transactional ids, in even shares for the partitions of __transaction_state."),
+        "The maximum number of transactional ids, divided evenly among the partitions of __transaction_state."),
     broker("transaction.state.log.num.partitions", int(1), Some("50"),
-        "The partitions with which __transaction_state is created."),
+        "The number of partitions with which __transaction_state is created."),
     broker("transaction.state.log.replication.factor", Number(1, i16::MAX as i64), Some("3"),
-        "Its replicas, as far as the cluster has nodes for them."),
+        "The replication factor of __transaction_state, limited by the number of nodes."),
     broker("transaction.state.log.commit.timeout.ms", int(1), Some("5000"),
         "How long a transaction coordinator waits for a write to be replicated."),
     broker("transaction.state.log.min.isr", int(1), Some("2"),
-        "The min.insync.replicas with which it is created."),
+        "The min.insync.replicas with which __transaction_state is created."),
     broker("transaction.state.log.segment.bytes", int(14), Some("104857600"),
-        "The segment.bytes with which it is created."),
+        "The segment.bytes with which __transaction_state is created."),
 
     broker("replica.lag.time.max.ms", long(0), Some("30000"),
-        "How long a follower may lag and stay in sync."),
+        "How long a follower may lag before it is removed from the ISR."),
     broker("broker.session.timeout.ms", int(2), Some("1500"),
-        "A silent broker is fenced after this."),
+        "A broker that sends no heartbeat for this long is fenced."),
     broker("broker.heartbeat.interval.ms", Number(1, i32::MAX as i64 - 1), Some("250"),
         "The time between a broker's heartbeats."),
     broker("auto.leader.rebalance.enable", Bool, Some("true"),
         "Whether leadership returns to preferred replicas by itself."),
     broker("leader.imbalance.check.interval.seconds", long(1), Some("300"),
-        "The time between looks for leadership to return."),
+        "The time between checks for partitions that their preferred replica does not lead."),
 
     topic("durability", OneOf(&["fsync", "write"]), "fsync", &["log.durability"],
-        "An acknowledged record survives power loss (fsync) or a crash of the process (write).").fixed(),
+        "An acknowledged record survives power loss (fsync) or a crash of the process (write).").static_default(),
     topic("log.storage", Bool, "false", &[],
         "Whether only a LogStorage writes to the topic, which then is always synced, never expires, is never compacted and has no unclean election. Fixed at creation."),
     topic("segment.bytes", int(14), "1073741824", &["log.segment.bytes"],
@@ -250,10 +253,10 @@ pub static SETTINGS: &[Setting] = &[
     topic("message.timestamp.after.max.ms", long(0), NO_LIMIT, &["log.message.timestamp.after.max.ms"],
         "How far a record's time may lie ahead of the broker's."),
     topic("message.timestamp.difference.max.ms", long(0), NO_LIMIT, &["log.message.timestamp.difference.max.ms"],
-        "Stands in for the limit before or after, where that is not set."),
+        "The fallback for message.timestamp.before.max.ms and message.timestamp.after.max.ms."),
     topic("min.insync.replicas", int(1), "1", &["min.insync.replicas"],
-        "The fewest in-sync replicas for a write with acks=all; by default 2 of three or more, and else 1.")
-        .computed().live_since(FeatureLevel::SECOND),
+        "The minimum ISR size for a write with acks=all; by default 2 with three or more replicas, otherwise 1.")
+        .computed_default().dynamic_since(FeatureLevel::SECOND),
     topic("unclean.leader.election.enable", Bool, "false", &["unclean.leader.election.enable"],
         "Whether a replica that may lack acknowledged records can lead when no other is left."),
     topic("cleanup.policy", AnyOf(&["delete", "compact"]), "delete", &["log.cleanup.policy"],
@@ -294,9 +297,9 @@ pub static SETTINGS: &[Setting] = &[
     topic("message.downconversion.enable", Bool, "true", &["log.message.downconversion.enable"],
         "Batches are always in format 2.").ignored(),
     topic("leader.replication.throttled.replicas", Text, "", &[],
-        "One rate limits all moves of replicas.").ignored(),
+        "One rate limit applies to all reassignments.").ignored(),
     topic("follower.replication.throttled.replicas", Text, "", &[],
-        "One rate limits all moves of replicas.").ignored(),
+        "One rate limit applies to all reassignments.").ignored(),
     topic("remote.storage.enable", OneOf(&["false"]), "false", &[],
         "There is no tiered storage.").ignored(),
     topic("remote.log.copy.disable", Bool, "false", &[],
@@ -310,7 +313,7 @@ pub static SETTINGS: &[Setting] = &[
 ];
 
 impl Setting {
-    /// The keys that set this in a broker's configuration, the strongest first.
+    /// The keys that set this in a broker's configuration, highest precedence first.
     pub fn broker_keys(&'static self) -> &'static [&'static str] {
         match self.scope {
             Scope::Broker => std::slice::from_ref(&self.name),
@@ -318,30 +321,38 @@ impl Setting {
         }
     }
 
+    pub fn is_list(&self) -> bool {
+        matches!(self.kind, ValueType::SomeOf(_) | ValueType::AnyOf(_))
+            || self.name.ends_with(".throttled.replicas")
+    }
+
     pub fn default_value(&self) -> Option<Value> {
         self.default.map(|text| self.kind.parse(text).expect("a default is valid for its own setting"))
     }
 
+    /// Accepts the setting for compatibility with Kafka, although it has no effect.
     const fn ignored(self) -> Self {
         Self { honoured: false, ..self }
     }
 
-    const fn live(self) -> Self {
-        Self { is_live: true, ..self }
+    /// Lets AlterConfigs change the setting while the broker runs.
+    const fn dynamic(self) -> Self {
+        Self { is_dynamic: true, ..self }
     }
 
-    const fn live_since(self, live_since: FeatureLevel) -> Self {
-        Self { live_since, ..self }
+    const fn dynamic_since(self, dynamic_since: FeatureLevel) -> Self {
+        Self { dynamic_since, ..self }
     }
 
-    /// Its default depends on the topic.
-    const fn computed(self) -> Self {
+    /// Removes the table's default, because the default depends on the topic.
+    const fn computed_default(self) -> Self {
         Self { default: None, ..self }
     }
 
-    /// The controller judges a replica by the default with which its process registered.
-    const fn fixed(self) -> Self {
-        Self { is_live: false, ..self }
+    /// Forbids changing the broker's default at run time. The controller relies on the default that each
+    /// broker registered with.
+    const fn static_default(self) -> Self {
+        Self { is_dynamic: false, ..self }
     }
 }
 
@@ -353,7 +364,8 @@ pub fn by_broker_key(key: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.broker_keys().contains(&key))
 }
 
-/// The feature level that it takes to store this value for a topic.
+/// The feature level that is needed to store this value as a topic setting.
+// RENAME: topic_setting_level
 pub fn level_of(key: &str, value: &str) -> FeatureLevel {
     let setting = SETTINGS.iter().find(|setting| setting.name == key);
     match setting {
@@ -362,14 +374,15 @@ pub fn level_of(key: &str, value: &str) -> FeatureLevel {
     }
 }
 
-/// The same for a broker.
+/// The feature level that is needed to store this value as a dynamic broker setting.
+// RENAME: dynamic_setting_level
 pub fn live_level_of(key: &str, value: &str) -> FeatureLevel {
-    by_broker_key(key).map_or(FeatureLevel::FIRST, |it| it.live_since.max(level_of(it.name, value)))
+    by_broker_key(key).map_or(FeatureLevel::FIRST, |it| it.dynamic_since.max(level_of(it.name, value)))
 }
 
 const fn broker(
     name: &'static str,
-    kind: Kind,
+    kind: ValueType,
     default: Option<&'static str>,
     help: &'static str,
 ) -> Setting {
@@ -380,27 +393,28 @@ const fn broker(
         default,
         scope: Scope::Broker,
         honoured: true,
-        is_live: false,
+        is_dynamic: false,
         since,
-        live_since: since,
+        dynamic_since: since,
         help,
     }
 }
 
+/// A topic setting. Its default can be changed dynamically through the first of `broker_keys`.
 const fn topic(
     name: &'static str,
-    kind: Kind,
+    kind: ValueType,
     default: &'static str,
     broker_keys: &'static [&'static str],
     help: &'static str,
 ) -> Setting {
-    Setting { scope: Scope::Topic(broker_keys), ..broker(name, kind, Some(default), help) }.live()
+    Setting { scope: Scope::Topic(broker_keys), ..broker(name, kind, Some(default), help) }.dynamic()
 }
 
-const fn int(min: i64) -> Kind {
+const fn int(min: i64) -> ValueType {
     Number(min, i32::MAX as i64)
 }
 
-const fn long(min: i64) -> Kind {
+const fn long(min: i64) -> ValueType {
     Number(min, i64::MAX)
 }

@@ -1,15 +1,16 @@
-//! What decided in Kafka's `server.properties` which records were deleted.
+//! Reads the retention and compaction settings from Kafka's `server.properties`, for an import. They decide
+//! which records are deleted.
 
 use std::path::Path;
 
+use super::dynamic::LiveSettings;
 use super::error::{ConfigError, Origin};
-use super::keys::parse_for_broker;
-use super::live::LiveSettings;
 use super::properties::{self, Property};
-use super::table::{Setting, by_broker_key};
-use super::topic::by_name;
+use super::schema::keys::parse_for_broker;
+use super::schema::table::{Setting, by_broker_key};
+use super::topic::topic_setting;
 
-const OF_TOPICS: [&str; 9] = [
+const TOPIC_SETTINGS: [&str; 9] = [
     "cleanup.policy",
     "delete.retention.ms",
     "max.compaction.lag.ms",
@@ -20,23 +21,26 @@ const OF_TOPICS: [&str; 9] = [
     "segment.bytes",
     "segment.ms",
 ];
-/// These bear on what is deleted too, and only the broker's own settings can hold them.
-const OF_THE_BROKER: [&str; 3] =
+/// These also affect what is deleted, but can only be set as static broker settings.
+const STATIC_BROKER_SETTINGS: [&str; 3] =
     ["offsets.retention.minutes", "producer.id.expiration.ms", "transactional.id.expiration.ms"];
 const COMPACTION_LAGS: [&str; 2] = ["log.cleaner.max.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms"];
 
+// RENAME: KafkaRetentionSettings
 pub struct KafkaSettings {
-    /// Each of them, with Kafka's default where the file has none.
+    /// Every setting in `TOPIC_SETTINGS`, with Kafka's default if the file does not set it.
     pub topic_defaults: LiveSettings,
-    /// Each `KEY=VALUE` that keeps things longer than the broker would.
+    /// A `KEY=VALUE` for each static setting with which Kafka kept data longer than ringlane's default does.
+    // RENAME: static_settings
     pub for_the_broker: Vec<String>,
 }
 
 impl KafkaSettings {
-    /// The file's other keys are passed over, whatever they say. `None` if it has no key at all.
+    /// The file's other keys are ignored, even if they are invalid. Returns `None` if the file has no keys at
+    /// all.
     pub fn read(path: &Path, bytes: &[u8]) -> Result<Option<Self>, ConfigError> {
         let properties = properties::parse(path, bytes)?;
-        let given = |setting: &'static Setting| {
+        let value_of = |setting: &'static Setting| {
             let find = |key: &&str| properties.iter().rfind(|property| property.key == *key);
             let Some(Property { key, value, line }) = setting.broker_keys().iter().find_map(find) else {
                 return Ok(setting.default_value().expect("it has a default"));
@@ -45,19 +49,19 @@ impl KafkaSettings {
             let invalid = |problem| ConfigError::Invalid { origin, key: key.clone(), problem };
             parse_for_broker(setting, key, value).map_err(invalid)
         };
-        let of_the_broker = |key| by_broker_key(key).expect("the key is in the table");
+        let broker_setting = |key| by_broker_key(key).expect("the key is in the table");
         let mut topic_defaults = LiveSettings::new();
-        for setting in OF_TOPICS.map(|name| by_name(name).expect("the name is in the table")) {
-            topic_defaults.insert(setting.broker_keys()[0].to_owned(), given(setting)?.to_string());
+        for setting in TOPIC_SETTINGS.map(|name| topic_setting(name).expect("the name is in the table")) {
+            topic_defaults.insert(setting.broker_keys()[0].to_owned(), value_of(setting)?.to_string());
         }
         let mut for_the_broker = Vec::new();
-        if given(of_the_broker("log.cleaner.enable"))?.to_string() == "false" {
-            // A topic's own lag beats this default.
+        if value_of(broker_setting("log.cleaner.enable"))?.to_string() == "false" {
+            // The lags alone do not stop compaction, since a topic's own lag overrides these defaults.
             for_the_broker.push("log.cleaner.enable=false".to_owned());
             topic_defaults.extend(COMPACTION_LAGS.map(|key| (key.to_owned(), i64::MAX.to_string())));
         }
-        for setting in OF_THE_BROKER.map(of_the_broker) {
-            let time: i64 = given(setting)?.number();
+        for setting in STATIC_BROKER_SETTINGS.map(broker_setting) {
+            let time: i64 = value_of(setting)?.number();
             let is_longer = setting.default_value().is_some_and(|default| time > default.number());
             for_the_broker.extend(is_longer.then(|| format!("{}={time}", setting.name)));
         }

@@ -1,32 +1,35 @@
 //! The defaults that depend on how much memory the process may use.
 
-use super::broker::BrokerConfig;
-use super::layers::Source;
-use super::table;
+use super::BrokerConfig;
+use crate::config::layers::ConfigSource;
+use crate::config::schema::table;
 
+// RENAME: DEFAULT_SHARD_MEMORY_BYTES
 pub const SHARD_BYTES: usize = 256 << 20;
-/// With less, a shard could hardly hold its requests, so fewer shards run.
-const LEAST_SHARD_BYTES: usize = 32 << 20;
-const PRODUCER_BYTES: usize = 200;
+/// With less memory than this, a shard could hardly buffer its requests, so fewer shards are started.
+const MIN_SHARD_MEMORY_BYTES: usize = 32 << 20;
+const BYTES_PER_PRODUCER_ID: usize = 200;
 
 impl BrokerConfig {
-    /// How many shards may run unless `shards` is given.
+    /// The limit on the number of shards if `shards` is not set.
+    // RENAME: max_default_shards
     pub fn most_shards(&self, usable_bytes: usize) -> usize {
         if self.memory_limit_bytes.is_some() {
             usize::MAX
         } else {
-            (usable_bytes / 2 / LEAST_SHARD_BYTES).max(1)
+            (usable_bytes / 2 / MIN_SHARD_MEMORY_BYTES).max(1)
         }
     }
 
-    /// Lowers the bounds that were not given, until together they leave a sixth of `usable_bytes` to spare.
+    /// Lowers the memory limits that were not set explicitly, so that together they leave a sixth of
+    /// `usable_bytes` free.
     pub fn fit_memory(&mut self, usable_bytes: usize, shards: usize) {
         let (layers, mut defaults) = (&self.topic_defaults.0, Vec::new());
-        let mut fit = |name, bound: &mut usize, most: usize| {
+        let mut fit = |name, limit: &mut usize, cap: usize| {
             let setting = table::by_broker_key(name).expect("the name is in the table");
-            if layers.of(setting).all(|(_, source)| source == Source::Default) {
-                *bound = most.min(*bound).max(1);
-                defaults.push((name, *bound));
+            if layers.values_of(setting).all(|(_, source)| source == ConfigSource::Default) {
+                *limit = cap.min(*limit).max(1);
+                defaults.push((name, *limit));
             }
         };
         fit(
@@ -38,7 +41,7 @@ impl BrokerConfig {
         fit(
             "max.producer.ids.per.shard",
             &mut self.max_producer_ids,
-            usable_bytes / 8 / shards / PRODUCER_BYTES,
+            usable_bytes / 8 / shards / BYTES_PER_PRODUCER_ID,
         );
         fit("log.cleaner.dedupe.buffer.size", &mut self.cleaner_buffer_bytes, usable_bytes / 16);
         self.topic_defaults.0 = layers.clone().with_defaults(defaults);
@@ -54,13 +57,13 @@ mod tests {
         let sources = Sources { sets: sets.iter().map(ToString::to_string).collect(), ..Sources::default() };
         let mut config = BrokerConfig::load(&sources).unwrap().0;
         config.fit_memory(usable_mib << 20, shards);
-        let producers = config.max_producer_ids * shards * PRODUCER_BYTES;
+        let producers = config.max_producer_ids * shards * BYTES_PER_PRODUCER_ID;
         [config.memory_limit_bytes.unwrap(), config.groups.max_bytes, producers, config.cleaner_buffer_bytes]
             .map(|bytes| bytes >> 20)
     }
 
     #[test]
-    fn defaults_shrink_to_fit_and_given_values_stay() {
+    fn defaults_shrink_to_fit_and_explicit_values_stay() {
         assert_eq!(fitted(&[], 2048, 32), [1024, 256, 255, 128]);
         assert_eq!(fitted(&[], 64 << 10, 2), [512, 512, 762, 128]);
         assert_eq!(

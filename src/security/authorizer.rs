@@ -1,4 +1,4 @@
-//! All access rules, and the one decision that they make.
+//! The index of all ACLs, and the authorization decision.
 //!
 //! A decision takes a few look-ups, however many rules there are for other resources, principals and hosts.
 //! So does a change, since every collection that can grow is persistent.
@@ -15,19 +15,19 @@ use crate::config::Authorizer;
 
 const ANY_USER: &str = "User:*";
 
-/// Rules that differ at most in their resource, and in how their host is spelled.
-type Alike = RedBlackTreeSetSync<Arc<Acl>>;
-type ByEffect = RedBlackTreeMapSync<(Host, Operation, Permission), Alike>;
+/// ACLs that differ only in their resource, or in how their host is spelled.
+type EquivalentAcls = RedBlackTreeSetSync<Arc<Acl>>;
+type ByEffect = RedBlackTreeMapSync<(Host, Operation, Permission), EquivalentAcls>;
 type ByPrincipal = RedBlackTreeMapSync<String, ByEffect>;
 type ByName = RedBlackTreeMapSync<String, ByPrincipal>;
 
-/// What a rule's host means, since an address can be spelled in many ways.
+/// An ACL's host in canonical form, since an address can be spelled in many ways.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Host {
     Any,
     Address(IpAddr),
-    /// Neither an address nor `*`. Host names are not looked up.
-    Nobody,
+    /// Neither an address nor `*`. It matches no client, because host names are not resolved.
+    Unmatchable,
 }
 
 impl Host {
@@ -35,15 +35,18 @@ impl Host {
         match acl.host.parse::<IpAddr>() {
             Ok(address) => Self::Address(address.to_canonical()),
             Err(_) if acl.host == ANY => Self::Any,
-            Err(_) => Self::Nobody,
+            Err(_) => Self::Unmatchable,
         }
     }
 }
 
+/// The client that an authorization decision is about.
 #[derive(Clone, Copy)]
+// RENAME: AclSubject
 pub struct Subject<'a> {
     pub principal: &'a str,
-    /// See [`super::tls::CertifiedUser::former_name`].
+    /// See [`super::tls::CertificateUser::legacy_name`].
+    // RENAME: legacy_principal
     pub former_principal: Option<&'a str>,
     pub address: IpAddr,
 }
@@ -58,7 +61,7 @@ impl<'a> Subject<'a> {
 pub struct Acls {
     /// No map in here is empty.
     rules: BTreeMap<(ResourceKind, Pattern), ByName>,
-    /// The rules that allow, again, whatever their resource's name.
+    /// A second index of the ACLs that allow, without regard to the resource's name.
     grants: BTreeMap<ResourceKind, ByPrincipal>,
     count: usize,
 }
@@ -97,9 +100,9 @@ impl Acls {
             return true;
         }
         let (mut has_rules, mut is_allowed) = (false, false);
-        for rules in self.bearing_on(kind, name) {
+        for rules in self.for_resource(kind, name) {
             has_rules = true;
-            for permission in verdicts(rules, subject, operation) {
+            for permission in permissions(rules, subject, operation) {
                 if permission == Permission::Deny {
                     return false;
                 }
@@ -110,6 +113,7 @@ impl Acls {
     }
 
     /// Whether there is any name for which [`Self::allows`] would say yes.
+    // RENAME: allows_any_resource
     pub fn allows_some(
         &self,
         config: &Authorizer,
@@ -118,17 +122,18 @@ impl Acls {
         kind: ResourceKind,
     ) -> bool {
         let allows = |name: &str| self.allows(config, subject, operation, (kind, name));
-        // No rule has an empty name, so only those for every resource bear on it.
+        // No ACL has an empty name, so only the wildcard ACLs apply to it.
         if allows("") {
             return true;
         }
-        let mut for_all = self.bearing_on(kind, "").flat_map(|rules| verdicts(rules, subject, operation));
-        if for_all.any(|permission| permission == Permission::Deny) {
+        let mut wildcard =
+            self.for_resource(kind, "").flat_map(|rules| permissions(rules, subject, operation));
+        if wildcard.any(|permission| permission == Permission::Deny) {
             return false;
         }
         self.granted(subject, operation, kind).any(|acl| match acl.pattern {
             Pattern::Literal => allows(&acl.name),
-            // Denying the one name that equals a prefix leaves the longer ones.
+            // A deny ACL for the literal name that equals the prefix still leaves longer names allowed.
             Pattern::Prefixed => allows(&format!("{}\0", acl.name)),
         })
     }
@@ -140,10 +145,16 @@ impl Acls {
         kind: ResourceKind,
     ) -> impl Iterator<Item = &'a Arc<Acl>> {
         let grants = self.grants.get(&kind).into_iter();
-        grants.flat_map(move |rules| covering(rules, subject, operation)).flat_map(|(_, alike)| alike)
+        grants
+            .flat_map(move |rules| for_subject(rules, subject, operation))
+            .flat_map(|(_, equivalent)| equivalent)
     }
 
-    fn bearing_on<'a>(&'a self, kind: ResourceKind, name: &'a str) -> impl Iterator<Item = &'a ByPrincipal> {
+    fn for_resource<'a>(
+        &'a self,
+        kind: ResourceKind,
+        name: &'a str,
+    ) -> impl Iterator<Item = &'a ByPrincipal> {
         let literal = self.rules.get(&(kind, Pattern::Literal)).into_iter();
         let literal =
             literal.flat_map(move |by_name| [name, ANY].into_iter().filter_map(|name| by_name.get(name)));
@@ -151,12 +162,12 @@ impl Acls {
             self.rules
                 .get(&(kind, Pattern::Prefixed))
                 .into_iter()
-                .flat_map(move |by_name| prefixes(by_name, name)),
+                .flat_map(move |by_name| matching_prefixes(by_name, name)),
         )
     }
 }
 
-/// Changes the value of `key`, which is in the map only while it is not empty.
+/// Changes the value of `key`, and removes the entry if the value becomes empty.
 fn edit<K: Ord + Clone, V: Clone + Default, T>(
     map: &mut RedBlackTreeMapSync<K, V>,
     key: &K,
@@ -172,25 +183,26 @@ fn edit<K: Ord + Clone, V: Clone + Default, T>(
     outcome
 }
 
-/// Returns whether the rule was there.
+/// Adds or removes the ACL. Returns whether it was present before.
 fn set_in(rules: &mut ByPrincipal, acl: &Arc<Acl>, is_present: bool) -> bool {
     edit(rules, &acl.principal, ByEffect::is_empty, |own| {
-        edit(own, &(Host::of(acl), acl.operation, acl.permission), Alike::is_empty, |alike| {
-            let was_present = alike.remove_mut(acl);
+        edit(own, &(Host::of(acl), acl.operation, acl.permission), EquivalentAcls::is_empty, |equivalent| {
+            let was_present = equivalent.remove_mut(acl);
             if is_present {
-                alike.insert_mut(acl.clone());
+                equivalent.insert_mut(acl.clone());
             }
             was_present
         })
     })
 }
 
-/// Looks at one entry for each operation and permission, of up to three principals and two hosts.
-fn covering<'a>(
+/// The ACLs that apply to this subject and operation. It looks at one entry for each operation and
+/// permission, for up to three principals and two hosts.
+fn for_subject<'a>(
     rules: &'a ByPrincipal,
     subject: Subject<'a>,
     operation: Operation,
-) -> impl Iterator<Item = (Permission, &'a Alike)> + 'a {
+) -> impl Iterator<Item = (Permission, &'a EquivalentAcls)> + 'a {
     let hosts = [Host::Any, Host::Address(subject.address.to_canonical())];
     let own = subject.principals().chain([ANY_USER]).filter_map(|principal| rules.get(principal));
     own.flat_map(move |own| {
@@ -199,20 +211,21 @@ fn covering<'a>(
                 .take_while(move |((other, ..), _)| *other == host)
         })
     })
-    .filter(move |(_, alike)| alike.first().is_some_and(|acl| acl.covers_operation(operation)))
-    .map(|((.., permission), alike)| (*permission, alike))
+    .filter(move |(_, equivalent)| equivalent.first().is_some_and(|acl| acl.covers_operation(operation)))
+    .map(|((.., permission), equivalent)| (*permission, equivalent))
 }
 
-fn verdicts<'a>(
+fn permissions<'a>(
     rules: &'a ByPrincipal,
     subject: Subject<'a>,
     operation: Operation,
 ) -> impl Iterator<Item = Permission> + 'a {
-    covering(rules, subject, operation).map(|(permission, _)| permission)
+    for_subject(rules, subject, operation).map(|(permission, _)| permission)
 }
 
-/// Walks down from `name`. A key that is no prefix of it still rules out all that are longer than what the two share.
-fn prefixes<'a>(by_name: &'a ByName, name: &'a str) -> impl Iterator<Item = &'a ByPrincipal> {
+/// The entries whose keys are prefixes of `name`, longest first. At a key that is not a prefix, the search
+/// skips to the part that the key shares with `name`, since no longer prefix can remain.
+fn matching_prefixes<'a>(by_name: &'a ByName, name: &'a str) -> impl Iterator<Item = &'a ByPrincipal> {
     let mut limit = Included(name);
     std::iter::from_fn(move || {
         loop {
@@ -249,19 +262,19 @@ mod tests {
     }
 
     #[test]
-    fn a_subject_meets_only_the_rules_for_its_principal_and_its_host() {
+    fn a_lookup_visits_only_the_acls_for_the_subjects_principal_and_host() {
         let mut acls = Acls::default();
         (0..10_000)
             .for_each(|at| acls.set(&allow("t", &format!("::FFFF:10.0.{}.{}", at / 256, at % 256)), true));
-        let met = |subject| {
-            let bearing =
-                acls.bearing_on(TOPIC, "t").flat_map(|rules| covering(rules, subject, Operation::Write));
-            (bearing.count(), acls.granted(subject, Operation::Write, TOPIC).count())
+        let visited = |subject| {
+            let applicable =
+                acls.for_resource(TOPIC, "t").flat_map(|rules| for_subject(rules, subject, Operation::Write));
+            (applicable.count(), acls.granted(subject, Operation::Write, TOPIC).count())
         };
-        assert_eq!(met(subject("User:a", "10.0.7.7")), (1, 1));
-        assert_eq!(met(subject("User:a", "::ffff:10.0.7.7")), (1, 1));
-        assert_eq!(met(subject("User:a", "10.1.0.0")), (0, 0));
-        assert_eq!(met(subject("User:b", "10.0.7.7")), (0, 0));
+        assert_eq!(visited(subject("User:a", "10.0.7.7")), (1, 1));
+        assert_eq!(visited(subject("User:a", "::ffff:10.0.7.7")), (1, 1));
+        assert_eq!(visited(subject("User:a", "10.1.0.0")), (0, 0));
+        assert_eq!(visited(subject("User:b", "10.0.7.7")), (0, 0));
     }
 
     #[test]

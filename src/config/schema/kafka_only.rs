@@ -1,10 +1,11 @@
 //! Kafka's broker settings that ringlane does not act on: which are safe to ignore, and which are not.
 
-/// Families with open-ended names: plug-ins' settings, and overrides for one listener.
+/// Prefixes of keys that cannot be listed: plug-ins' settings, and overrides for one listener.
 const PREFIXES: [&str; 5] = ["ssl.", "sasl.", "listener.name.", "rsm.config.", "rlmm.config."];
 
-/// These say how Java opens its stores, or how brokers log in to each other.
-const HARMLESS: [&str; 14] = [
+/// Security settings that are safe to ignore. They say how Java opens its key stores, or how Kafka's brokers
+/// authenticate to each other.
+const SAFE_TO_IGNORE: [&str; 14] = [
     "ssl.key.password",
     "ssl.keymanager.algorithm",
     "ssl.keystore.password",
@@ -23,7 +24,7 @@ const HARMLESS: [&str; 14] = [
 pub const JAAS: &str = "sasl.jaas.config";
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    include_str!("kafka_names.txt").lines()
+    include_str!("kafka_only.txt").lines()
 }
 
 pub fn is_known(key: &str) -> bool {
@@ -31,17 +32,17 @@ pub fn is_known(key: &str) -> bool {
     plain && (PREFIXES.iter().any(|prefix| key.starts_with(prefix)) || names().any(|name| name == key))
 }
 
-/// Whether the operator who wrote this expects a protection that ringlane would not give.
-pub fn protects(key: &str, value: &str) -> bool {
-    let for_listener = key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
-    let key = for_listener.map_or(key, |(_listener, key)| key);
+/// Whether ignoring this setting would leave the broker less secure than the operator expects.
+pub fn is_unsafe_to_ignore(key: &str, value: &str) -> bool {
+    let per_listener = key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
+    let key = per_listener.map_or(key, |(_listener, key)| key);
     match key {
         _ if value.is_empty() => false,
         "principal.builder.class" => !value.ends_with(".DefaultKafkaPrincipalBuilder"),
         "create.topic.policy.class.name"
         | "alter.config.policy.class.name"
         | "client.quota.callback.class" => true,
-        _ if key.ends_with(JAAS) || HARMLESS.iter().any(|start| key.starts_with(start)) => false,
+        _ if key.ends_with(JAAS) || SAFE_TO_IGNORE.iter().any(|start| key.starts_with(start)) => false,
         _ => key.starts_with("ssl.") || key.starts_with("sasl.") || key.contains(".sasl."),
     }
 }

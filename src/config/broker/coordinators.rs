@@ -2,22 +2,24 @@
 
 use std::ops::RangeInclusive;
 
-use super::sources::Given;
+use crate::config::sources::ExplicitSettings;
 
+/// The settings of `__consumer_offsets` or `__transaction_state`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct JournalConfig {
-    /// Only for creating the topic: keys hash by the count that it has.
+pub struct StateTopicConfig {
+    /// Used only to create the topic. After that, keys are hashed by the topic's actual partition count.
     pub partitions: usize,
-    /// The most; a smaller cluster has fewer.
+    /// An upper limit: a cluster with fewer nodes has fewer replicas.
     pub replicas: usize,
     pub segment_bytes: u64,
-    /// `None` leaves it to the broker's default.
+    /// `None` means the broker's default.
     pub min_insync_replicas: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GroupConfig {
-    pub journal: JournalConfig,
+    // RENAME: state_topic
+    pub journal: StateTopicConfig,
     pub initial_delay_ms: u64,
     pub min_session_timeout_ms: i32,
     pub max_session_timeout_ms: i32,
@@ -32,7 +34,8 @@ pub struct GroupConfig {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TransactionConfig {
-    pub journal: JournalConfig,
+    // RENAME: state_topic
+    pub journal: StateTopicConfig,
     pub commit_timeout_ms: u64,
     pub max_timeout_ms: i32,
     pub timeout_check_ms: u64,
@@ -41,27 +44,30 @@ pub struct TransactionConfig {
     pub max_ids: usize,
 }
 
-impl JournalConfig {
-    fn from_given(given: &Given, [partitions, replicas, segment_bytes]: [&'static str; 3]) -> Self {
+impl StateTopicConfig {
+    fn from_settings(
+        explicit: &ExplicitSettings,
+        [partitions, replicas, segment_bytes]: [&'static str; 3],
+    ) -> Self {
         Self {
-            partitions: given.or_default(partitions).number(),
-            replicas: given.or_default(replicas).number(),
-            segment_bytes: given.or_default(segment_bytes).number(),
+            partitions: explicit.or_default(partitions).number(),
+            replicas: explicit.or_default(replicas).number(),
+            segment_bytes: explicit.or_default(segment_bytes).number(),
             min_insync_replicas: None,
         }
     }
 }
 
 impl GroupConfig {
-    pub(super) fn from_given(given: &Given) -> Self {
-        let value = |key| given.or_default(key);
-        let journal = [
+    pub(super) fn from_settings(explicit: &ExplicitSettings) -> Self {
+        let value = |key| explicit.or_default(key);
+        let topic_keys = [
             "offsets.topic.num.partitions",
             "offsets.topic.replication.factor",
             "offsets.topic.segment.bytes",
         ];
         Self {
-            journal: JournalConfig::from_given(given, journal),
+            journal: StateTopicConfig::from_settings(explicit, topic_keys),
             initial_delay_ms: value("group.initial.rebalance.delay.ms").number(),
             min_session_timeout_ms: value("group.min.session.timeout.ms").number(),
             max_session_timeout_ms: value("group.max.session.timeout.ms").number(),
@@ -81,16 +87,19 @@ impl GroupConfig {
 }
 
 impl TransactionConfig {
-    pub(super) fn from_given(given: &Given) -> Self {
-        let value = |key| given.or_default(key);
-        let journal = [
+    pub(super) fn from_settings(explicit: &ExplicitSettings) -> Self {
+        let value = |key| explicit.or_default(key);
+        let topic_keys = [
             "transaction.state.log.num.partitions",
             "transaction.state.log.replication.factor",
             "transaction.state.log.segment.bytes",
         ];
         let min_insync_replicas = Some(value("transaction.state.log.min.isr").number());
         Self {
-            journal: JournalConfig { min_insync_replicas, ..JournalConfig::from_given(given, journal) },
+            journal: StateTopicConfig {
+                min_insync_replicas,
+                ..StateTopicConfig::from_settings(explicit, topic_keys)
+            },
             commit_timeout_ms: value("transaction.state.log.commit.timeout.ms").number(),
             max_timeout_ms: value("transaction.max.timeout.ms").number(),
             timeout_check_ms: value("transaction.abort.timed.out.transaction.cleanup.interval.ms").number(),

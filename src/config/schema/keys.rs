@@ -1,16 +1,16 @@
 //! The keys under which a broker's settings are given: their synonyms, units and environment variables.
 
-use super::error::{ConfigError, Origin, nearest};
-use super::principals::{self, PrincipalRules};
+use super::principal_mapping::{self, PrincipalRules};
 use super::table::{self, SETTINGS, Setting};
-use super::value::{Kind, Value};
-use super::{foreign, live, protection};
+use super::value::{Value, ValueType};
+use super::{ip_limits, kafka_only, listener_keys};
+use crate::config::error::{ConfigError, Origin, nearest};
 
 const VARIABLE_PREFIX: &str = "RINGLANE_";
-/// Flags whose values are not written as those of Kafka's settings. They are keys of their own.
+/// Flags whose values have a different syntax from the matching Kafka setting. Each is a key of its own.
 pub const ADDRESS_FLAGS: [&str; 5] = ["data-dir", "listen", "advertise", "peer-listen", "voters"];
 
-/// Whether a value for `key` takes the place of one for `other` from a weaker source.
+/// Whether a value for `key` overrides a value for `other` from a source of lower precedence.
 pub fn replaces(key: &str, other: &str) -> bool {
     let name = |key| match key {
         "data-dir" | "log.dir" => "log.dirs",
@@ -21,15 +21,17 @@ pub fn replaces(key: &str, other: &str) -> bool {
         || matches!((key, other), ("listen", "listeners") | ("advertise", "advertised.listeners"))
 }
 
+/// The table row for a broker key, which may start with `listener.name.NAME.`.
 pub fn setting_of(key: &str) -> Option<&'static Setting> {
-    table::by_broker_key(match protection::for_listener(key) {
-        Some((_, key)) if protection::LOGIN_LIFETIMES.contains(&key) => protection::LOGIN_LIFETIME,
+    table::by_broker_key(match listener_keys::split_listener_key(key) {
+        Some((_, key)) if listener_keys::REAUTH_KEYS_BY_MECHANISM.contains(&key) => listener_keys::REAUTH_KEY,
         Some((_listener, key)) => key,
         None => key,
     })
 }
 
-/// Gives the value in the topic setting's unit: Kafka has `.hours` and `.minutes` forms of some `.ms` keys.
+/// Parses the value of a broker key, and converts it to the setting's unit: Kafka has `.hours` and `.minutes`
+/// forms of some `.ms` keys.
 pub fn parse_for_broker(setting: &Setting, key: &str, text: &str) -> Result<Value, String> {
     let unit_ms = match key.rsplit('.').next() {
         _ if !setting.name.ends_with(".ms") => 1,
@@ -39,16 +41,16 @@ pub fn parse_for_broker(setting: &Setting, key: &str, text: &str) -> Result<Valu
     };
     if setting.name == "retention.ms" {
         // At the broker, any negative time means "for ever".
-        let time: i64 = Kind::Number(i64::MIN, i64::MAX).parse(text)?.number();
+        let time: i64 = ValueType::Number(i64::MIN, i64::MAX).parse(text)?.number();
         return match time {
             0 => Err("0 would delete every record at once; -1 keeps them for ever".to_owned()),
             _ => Ok(Value::Number(time.saturating_mul(unit_ms).max(-1))),
         };
     }
-    if key == live::LIMITS_BY_ADDRESS {
-        live::limits_by_address(text)?;
+    if key == ip_limits::IP_LIMITS_KEY {
+        ip_limits::parse_ip_limits(text)?;
     }
-    if setting.name == principals::RULES {
+    if setting.name == principal_mapping::MAPPING_RULES_KEY {
         PrincipalRules::parse(text)?;
     }
     Ok(match setting.kind.parse(text)? {
@@ -58,10 +60,11 @@ pub fn parse_for_broker(setting: &Setting, key: &str, text: &str) -> Result<Valu
 }
 
 fn known_keys() -> impl Iterator<Item = &'static str> {
-    SETTINGS.iter().flat_map(Setting::broker_keys).copied().chain(ADDRESS_FLAGS).chain(foreign::names())
+    SETTINGS.iter().flat_map(Setting::broker_keys).copied().chain(ADDRESS_FLAGS).chain(kafka_only::names())
 }
 
-/// A topic's name for a setting leads to the broker's, however unlike they look.
+/// The broker key to suggest for an unknown key. The name of a topic setting leads to its broker key, even if
+/// the two are spelled very differently.
 pub fn nearest_key(key: &str) -> String {
     let for_topics = table::topic_settings().find(|setting| setting.name == key);
     match for_topics.and_then(|setting| setting.broker_keys().first()) {
@@ -70,7 +73,7 @@ pub fn nearest_key(key: &str) -> String {
     }
 }
 
-pub fn is_own_variable(name: &str, value: &str) -> bool {
+pub fn is_ringlane_variable(name: &str, value: &str) -> bool {
     name.starts_with(VARIABLE_PREFIX) && !is_service_link(name, value)
 }
 
@@ -78,12 +81,12 @@ fn variable_of(key: &str) -> String {
     format!("{VARIABLE_PREFIX}{}", key.to_ascii_uppercase().replace(['.', '-'], "_"))
 }
 
-/// For a name that [`is_own_variable`] has taken.
+/// The key that an environment variable sets. `name` must have passed [`is_ringlane_variable`].
 pub fn key_of_variable(name: &str) -> Result<String, ConfigError> {
     let dotted = name[VARIABLE_PREFIX.len()..].to_ascii_lowercase().replace('_', ".");
     match known_keys().find(|key| variable_of(key) == name) {
         Some(key) => Ok(key.to_owned()),
-        None if foreign::is_known(&dotted) => Ok(dotted),
+        None if kafka_only::is_known(&dotted) => Ok(dotted),
         None => Err(ConfigError::Unknown {
             origin: Origin::Environment(name.to_owned()),
             key: dotted.clone(),

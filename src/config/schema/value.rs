@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use super::error::quoted;
+use crate::config::error::quoted;
 
 const MAX_VALUE_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ValueType {
     Bool,
     /// A whole number between two bounds, both allowed.
     Number(i64, i64),
@@ -16,7 +16,7 @@ pub enum Kind {
     OneOf(&'static [&'static str]),
     /// One or more of these, separated by commas.
     SomeOf(&'static [&'static str]),
-    /// The same, or none of them.
+    /// Zero or more of these, separated by commas.
     AnyOf(&'static [&'static str]),
     /// Checked by the code that uses it.
     Text,
@@ -24,7 +24,7 @@ pub enum Kind {
     Secret,
 }
 
-/// Asking a value for another type than its setting's is a bug, and panics.
+/// A parsed value. Reading it as a different type from its setting's is a bug, and panics.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Bool(bool),
@@ -33,9 +33,9 @@ pub enum Value {
     Text(String),
 }
 
-impl Kind {
-    /// Words may come in any case, and leave in the table's spelling.
-    pub(super) fn parse(self, text: &str) -> Result<Value, String> {
+impl ValueType {
+    /// Words are matched in any case, and are returned in the table's spelling.
+    pub fn parse(self, text: &str) -> Result<Value, String> {
         if text.len() > MAX_VALUE_BYTES {
             return Err(format!("a value has at most {MAX_VALUE_BYTES} bytes; this has {}", text.len()));
         }
@@ -55,9 +55,9 @@ impl Kind {
                 text.parse().ok().filter(|n| (min..=max).contains(n)).map(Value::Number)
             }
             Self::Ratio => text.parse().ok().filter(|r| (0.0..=1.0).contains(r)).map(Value::Ratio),
-            Self::OneOf(words) => spelling(words, text).map(|word| Value::Text(word.to_owned())),
+            Self::OneOf(words) => canonical_spelling(words, text).map(|word| Value::Text(word.to_owned())),
             Self::SomeOf(words) | Self::AnyOf(words) => items(text)
-                .map(|item| spelling(words, item))
+                .map(|item| canonical_spelling(words, item))
                 .collect::<Option<Vec<_>>>()
                 .filter(|chosen| !chosen.is_empty() || matches!(self, Self::AnyOf(_)))
                 .map(|chosen| Value::Text(chosen.join(","))),
@@ -67,16 +67,16 @@ impl Kind {
     }
 }
 
-fn spelling(words: &[&'static str], text: &str) -> Option<&'static str> {
+fn canonical_spelling(words: &[&'static str], text: &str) -> Option<&'static str> {
     words.iter().copied().find(|word| word.eq_ignore_ascii_case(text))
 }
 
-/// The items of a list that commas separate.
-pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+/// The items of a comma-separated list.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for ValueType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bool => f.write_str("true or false"),

@@ -2,9 +2,9 @@
 
 use fancy_regex::{Captures, Regex};
 
-use super::error::quoted;
+use crate::config::error::quoted;
 
-pub const RULES: &str = "ssl.principal.mapping.rules";
+pub const MAPPING_RULES_KEY: &str = "ssl.principal.mapping.rules";
 
 type ChangeCase = fn(&str) -> String;
 
@@ -54,16 +54,18 @@ impl PrincipalRules {
         Ok(Self { text: text.to_owned(), rules })
     }
 
+    // RENAME: is_identity
     pub fn keep_the_subject(&self) -> bool {
         self.rules.is_empty()
     }
 
-    /// By the first rule that fits. `None` if none does.
+    /// Applies the first rule that matches. Returns `None` if none does.
+    // RENAME: user_name
     pub fn name_of(&self, subject: &str) -> Option<String> {
         if self.keep_the_subject() {
             return Some(subject.to_owned());
         }
-        // A pattern that gives up must not leave the decision to a later rule.
+        // If matching fails with an error, such as the backtracking limit, later rules must not be tried.
         self.rules.iter().find_map(|rule| rule.apply(subject).transpose())?.ok()
     }
 }
@@ -84,7 +86,7 @@ impl Rule {
         let compile = |text: &str| {
             Regex::new(text)
                 .map(Box::new)
-                .map_err(|error| format!("{} is no regular expression: {error}", quoted(pattern)))
+                .map_err(|error| format!("{} is not a valid regular expression: {error}", quoted(pattern)))
         };
         Some(compile(pattern).and_then(|compiled| {
             let (whole, replacement) = (compile(&format!(r"\A(?:{pattern})\z"))?, replacement.to_owned());
@@ -125,7 +127,8 @@ fn until_slash(text: &str) -> Option<(&str, &str)> {
     Some((&text[..end], &text[end + 1..]))
 }
 
-/// `$` takes as many digits as still name a group, and is plain text if none does.
+/// Appends `replacement` with its group references filled in. `$` takes the longest run of digits that names
+/// a group, and is literal if there is none.
 fn expand(mut replacement: &str, found: &Captures<'_, str>, out: &mut String) {
     while let Some(first) = replacement.chars().next() {
         let rest = &replacement[first.len_utf8()..];
@@ -148,7 +151,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_rule_that_fits_the_whole_subject_names_the_user() {
+    fn the_first_rule_that_matches_the_whole_subject_names_the_user() {
         let cases = [
             ("RULE:^CN=(.*?),OU=Apps.*$/$1/L, DEFAULT", "CN=Till,OU=Apps,O=Firm", Some("till")),
             ("RULE:^CN=(.*?),OU=Apps.*$/$1/L, DEFAULT", "CN=Ada,O=Firm", Some("CN=Ada,O=Firm")),
@@ -169,7 +172,7 @@ mod tests {
             ("DEFAULT,RULE:a/b", "\"RULE:a/b\" is neither"),
             ("RULE:a/b/X", "is neither"),
             ("default", "is neither"),
-            ("RULE:(a/b/", "no regular expression"),
+            ("RULE:(a/b/", "not a valid regular expression"),
         ] {
             let error = PrincipalRules::parse(rules).unwrap_err();
             assert!(error.contains(cause), "{error}");

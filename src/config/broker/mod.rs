@@ -1,19 +1,30 @@
-//! A broker's settings, typed and checked against each other.
+//! A broker's static settings, typed and checked against each other. Each file in this directory builds one
+//! part of [`BrokerConfig`].
+
+pub mod authorizer;
+pub mod coordinators;
+pub mod cpus;
+pub mod listener_security;
+pub mod listeners;
+pub mod memory;
+mod peer_security;
+mod peers;
 
 use std::path::PathBuf;
 
+use authorizer::Authorizer;
+use coordinators::{GroupConfig, StateTopicConfig, TransactionConfig};
+use cpus::Cpus;
+use listener_security::Tls;
+use listeners::Listener;
+
 use super::address::HostPort;
-use super::coordinators::{GroupConfig, JournalConfig, TransactionConfig};
-use super::cpus::Cpus;
 use super::error::{ConfigError, quoted};
-use super::listeners::Listener;
-use super::principals::PrincipalRules;
-use super::protection::Tls;
-use super::security::{self, Authorizer, Secret};
-use super::sources::{Given, Sources};
+use super::schema::principal_mapping::PrincipalRules;
+use super::schema::value::items;
+use super::secret::Secret;
+use super::sources::{ExplicitSettings, Sources};
 use super::topic::TopicDefaults;
-use super::value::items;
-use super::{listeners, peers};
 use crate::protocol::types::{NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,35 +34,43 @@ pub enum FetchMode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: LoggingConfig
 pub struct Logging {
     pub is_json: bool,
     pub level: tracing::Level,
 }
 
-/// As of the start. [`Self::live`] has the settings that can change.
+/// The settings that the broker started with. [`Self::dynamic`] gives those that can change at run time.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BrokerConfig {
     pub data_dir: PathBuf,
-    /// For Kafka's clients; at least one.
+    /// The listeners for Kafka clients. There is at least one.
     pub listeners: Vec<Listener>,
+    // RENAME: has_explicit_listener
     pub is_listen_given: bool,
+    // RENAME: json_listener
     pub json: Option<Listener>,
+    // RENAME: admin_listener
     pub admin: Option<Listener>,
-    /// Whether its own protocol was given, and asks for nobody's name. ACLs then do not bind it.
+    /// Whether `admin.security.protocol` was set to a protocol without authentication. ACLs then do not apply
+    /// to the admin listener.
     pub is_admin_open: bool,
     pub peer_tls: Option<Tls>,
     pub peer_principal_rules: PrincipalRules,
-    /// Its own, and then the one that other nodes may still have. `None` is no secret at all.
+    /// `peer.secret`, then `peer.secret.previous` if it is set. `None` stands for a node without a secret.
     pub peer_secrets: Vec<Option<Secret>>,
     pub authorizer: Authorizer,
+    // RENAME: authentication_timeout_ms
     pub login_max_ms: u64,
+    // RENAME: failed_authentication_delay_ms
     pub failed_login_delay_ms: u64,
     pub logging: Logging,
     pub shards: Option<usize>,
     pub cpus: Cpus,
-    /// Always given where there are `voters`.
+    /// Always set if there are `voters`.
     pub node_id: Option<NodeId>,
-    /// Always given where there are `voters`. May be a wildcard, and may have port 0.
+    /// The peer listener's address. Always set if there are `voters`. It may be a wildcard, and may have port
+    /// 0.
     pub peer_listen: Option<HostPort>,
     /// In id order; empty for a node that starts as a cluster of one.
     pub voters: Vec<(NodeId, HostPort)>,
@@ -73,7 +92,7 @@ pub struct BrokerConfig {
     pub max_connections_per_second: usize,
     pub max_inflated_bytes: usize,
     pub producer_id_expiration_ms: i64,
-    /// Of one shard.
+    /// The limit for each shard.
     pub max_producer_ids: usize,
     pub retention_check_interval_ms: u64,
     pub cleaner_enable: bool,
@@ -93,26 +112,26 @@ impl BrokerConfig {
     /// Also returns warnings, for the caller to log.
     pub fn load(sources: &Sources) -> Result<(Self, Vec<String>), ConfigError> {
         let mut warnings = Vec::new();
-        let given = Given::gather(sources, &mut warnings)?;
-        let listeners = listeners::for_clients(&given, &mut warnings)?;
-        let peers = peers::peers(&given, &listeners[0].address)?;
-        let value = |key| given.or_default(key);
-        let optional = |key| given.get(key).map(|entry| &entry.value);
-        let admin = listeners::for_admin(&given, &listeners, &mut warnings)?;
+        let explicit = ExplicitSettings::gather(sources, &mut warnings)?;
+        let listeners = listeners::kafka_listeners(&explicit, &mut warnings)?;
+        let peers = peers::peer_config(&explicit, &listeners[0].address)?;
+        let value = |key| explicit.or_default(key);
+        let optional = |key| explicit.get(key).map(|entry| &entry.value);
+        let admin = listeners::admin_listener(&explicit, &listeners, &mut warnings)?;
         let (peer_tls, peer_principal_rules) =
-            if peers.listen.is_some() { security::peer_tls(&given)?.unzip() } else { (None, None) };
+            if peers.listen.is_some() { peer_security::peer_tls(&explicit)?.unzip() } else { (None, None) };
         let config = Self {
-            data_dir: data_dir(&given)?,
-            is_listen_given: given.strongest(&["listen", "listeners"]).is_some(),
-            json: listeners::for_json(&given, &listeners, &mut warnings)?,
-            is_admin_open: given.get("admin.security.protocol").is_some()
+            data_dir: data_dir(&explicit)?,
+            is_listen_given: explicit.highest_precedence(&["listen", "listeners"]).is_some(),
+            json: listeners::json_listener(&explicit, &listeners, &mut warnings)?,
+            is_admin_open: explicit.get("admin.security.protocol").is_some()
                 && admin.as_ref().is_some_and(|admin| !admin.protection.authenticates()),
             admin,
             listeners,
             peer_tls,
             peer_principal_rules: peer_principal_rules.unwrap_or_default(),
-            peer_secrets: security::peer_secrets(&given)?,
-            authorizer: Authorizer::from_given(&given, &mut warnings)?,
+            peer_secrets: peer_security::peer_secrets(&explicit)?,
+            authorizer: Authorizer::from_settings(&explicit, &mut warnings)?,
             login_max_ms: value("connections.max.login.ms").number(),
             failed_login_delay_ms: value("connection.failed.authentication.delay.ms").number(),
             logging: Logging {
@@ -120,7 +139,7 @@ impl BrokerConfig {
                 level: value("logging.level").text().parse().expect("the table allows only levels"),
             },
             shards: optional("shards").map(|shards| shards.number()),
-            cpus: match given.get("cpus") {
+            cpus: match explicit.get("cpus") {
                 Some(entry) => Cpus::parse(entry.value.text()).map_err(|problem| entry.invalid(problem))?,
                 None => Cpus::First,
             },
@@ -134,7 +153,7 @@ impl BrokerConfig {
             leader_imbalance_check_ms: value("leader.imbalance.check.interval.seconds")
                 .number::<u64>()
                 .saturating_mul(1000),
-            rack: given.non_empty("broker.rack").map(|rack| rack.value.text().to_owned()),
+            rack: explicit.non_empty("broker.rack").map(|rack| rack.value.text().to_owned()),
             max_partitions: value("max.partitions").number(),
             fetch_mode: if value("fetch.mode").text() == "copy" {
                 FetchMode::Copy
@@ -160,13 +179,13 @@ impl BrokerConfig {
             scrub_bytes_per_second: value("log.scrub.bytes.per.second").number(),
             scrub_interval_ms: value("log.scrub.interval.ms").number(),
             initial_task_delay_ms: value("log.initial.task.delay.ms").number(),
-            groups: GroupConfig::from_given(&given),
-            transactions: TransactionConfig::from_given(&given),
-            topic_defaults: TopicDefaults::from_given(&given)?,
+            groups: GroupConfig::from_settings(&explicit),
+            transactions: TransactionConfig::from_settings(&explicit),
+            topic_defaults: TopicDefaults::from_settings(&explicit)?,
         };
         if config.broker_heartbeat_interval_ms >= config.broker_session_timeout_ms
             && let Some(entry) =
-                given.strongest(&["broker.heartbeat.interval.ms", "broker.session.timeout.ms"])
+                explicit.highest_precedence(&["broker.heartbeat.interval.ms", "broker.session.timeout.ms"])
         {
             return Err(entry.invalid(format!(
                 "a heartbeat every {} ms cannot keep a session of {} ms alive; broker.heartbeat.interval.ms \
@@ -177,13 +196,15 @@ impl BrokerConfig {
         Ok((config, warnings))
     }
 
-    /// Every port but the peers'.
+    /// The Kafka, JSON and admin listeners. The peer listener is not included.
+    // RENAME: all_listeners
     pub fn ports(&self) -> impl Iterator<Item = &Listener> {
         self.listeners.iter().chain(&self.json).chain(&self.admin)
     }
 
     /// `None` unless a coordinator keeps its state in this topic.
-    pub fn journal(&self, topic: &str) -> Option<JournalConfig> {
+    // RENAME: state_topic
+    pub fn journal(&self, topic: &str) -> Option<StateTopicConfig> {
         match topic {
             OFFSETS_TOPIC => Some(self.groups.journal),
             TRANSACTIONS_TOPIC => Some(self.transactions.journal),
@@ -192,9 +213,9 @@ impl BrokerConfig {
     }
 }
 
-fn data_dir(given: &Given) -> Result<PathBuf, ConfigError> {
-    let Some(entry) = given.strongest(&["data-dir", "log.dirs", "log.dir"]) else {
-        return Ok(given.or_default("log.dirs").text().into());
+fn data_dir(explicit: &ExplicitSettings) -> Result<PathBuf, ConfigError> {
+    let Some(entry) = explicit.highest_precedence(&["data-dir", "log.dirs", "log.dir"]) else {
+        return Ok(explicit.or_default("log.dirs").text().into());
     };
     let text = entry.value.text();
     let dirs: Vec<_> = if entry.key == "data-dir" { vec![text] } else { items(text).collect() };
@@ -205,7 +226,7 @@ fn data_dir(given: &Given) -> Result<PathBuf, ConfigError> {
         }
         [dir] => Ok(dir.into()),
         _ => Err(entry.invalid(format!(
-            "ringlane keeps its data in one directory, and this lists {}; choose one, or join the disks in a volume",
+            "ringlane keeps its data in one directory, but {} are listed; choose one, or combine the disks into one volume",
             dirs.len()
         ))),
     }

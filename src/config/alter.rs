@@ -1,32 +1,29 @@
-//! A change to one setting of a topic or a broker. Whether the outcome is valid is checked afterwards.
+//! One IncrementalAlterConfigs operation on a setting of a topic or a broker. The caller validates the
+//! resulting settings.
 
+use super::dynamic;
 use super::error::{ConfigError, Origin};
-use super::live;
-use super::table::Setting;
-use super::topic::{TopicDefaults, TopicOverrides, by_name, unknown};
-use super::value::{Kind, items};
+use super::schema::table::Setting;
+use super::schema::value::{ValueType, items};
+use super::topic::{TopicDefaults, TopicOverrides, topic_setting, unknown_topic_setting};
 
 #[derive(Clone)]
+// RENAME: EditOperation
 pub enum Operation {
     Set(String),
     Delete,
-    /// Adds those of these items that a list lacks.
+    /// Adds the items that the list does not have yet.
     Append(String),
     Subtract(String),
 }
 
 #[derive(Clone)]
+// RENAME: SettingEdit
 pub struct Edit {
     key: String,
-    /// Known for the operations on lists.
+    /// The setting's table row. It is present only for `Append` and `Subtract`.
     list: Option<&'static Setting>,
     operation: Operation,
-}
-
-impl Setting {
-    pub(super) fn is_list(&self) -> bool {
-        matches!(self.kind, Kind::SomeOf(_) | Kind::AnyOf(_)) || self.name.ends_with(".throttled.replicas")
-    }
 }
 
 impl Edit {
@@ -35,18 +32,18 @@ impl Edit {
             return Ok(Self { key: key.to_owned(), list: None, operation });
         };
         let (setting, origin) = match is_for_topic {
-            true => (by_name(key).ok_or_else(|| unknown(key))?, Origin::Topic),
-            false => (live::changeable(key)?, Origin::Request),
+            true => (topic_setting(key).ok_or_else(|| unknown_topic_setting(key))?, Origin::Topic),
+            false => (dynamic::dynamic_setting(key)?, Origin::Request),
         };
         let invalid = |problem| ConfigError::Invalid { origin, key: key.to_owned(), problem };
         if !setting.is_list() {
             return Err(invalid("it is not a list, so it can only be set or deleted".to_owned()));
         }
-        Kind::Text.parse(items).map_err(invalid)?;
+        ValueType::Text.parse(items).map_err(invalid)?;
         Ok(Self { key: key.to_owned(), list: Some(setting), operation })
     }
 
-    /// A list that is not set starts as the one in effect.
+    /// Appending to or subtracting from a list that is not set starts from its effective value.
     pub fn apply(self, overrides: &mut TopicOverrides, defaults: &TopicDefaults) {
         let before = overrides.remove(&self.key);
         let list = || {
@@ -57,18 +54,20 @@ impl Edit {
         let after = match self.operation {
             Operation::Set(value) => value,
             Operation::Delete => return,
-            Operation::Append(more) => items(&more).fold(list(), |list, item| match holds(&list, item) {
-                true => list,
-                false => items(&list).chain([item]).collect::<Vec<_>>().join(","),
-            }),
-            Operation::Subtract(fewer) => {
-                items(&list()).filter(|item| !holds(&fewer, item)).collect::<Vec<_>>().join(",")
+            Operation::Append(added) => {
+                items(&added).fold(list(), |list, item| match list_contains(&list, item) {
+                    true => list,
+                    false => items(&list).chain([item]).collect::<Vec<_>>().join(","),
+                })
+            }
+            Operation::Subtract(removed) => {
+                items(&list()).filter(|item| !list_contains(&removed, item)).collect::<Vec<_>>().join(",")
             }
         };
         overrides.insert(self.key, after);
     }
 }
 
-fn holds(list: &str, wanted: &str) -> bool {
+fn list_contains(list: &str, wanted: &str) -> bool {
     items(list).any(|item| item.eq_ignore_ascii_case(wanted))
 }

@@ -1,15 +1,16 @@
-//! The layouts of the replies that the client reads, so that they pass the guard as requests do.
+//! The layouts of the responses that the client reads, so that the length guard can check them as it does
+//! requests.
 
 use kafka_protocol::messages::ApiKey;
 
 use super::WireError;
-use super::guard::Guard;
-use super::layout::{BOOL, BYTES, Field, INT8, INT16, INT32, INT64, Kind, STRING, UUID, field, structs};
+use super::guard::LengthGuard;
+use super::layout::{BOOL, BYTES, Field, FieldType, INT8, INT16, INT32, INT64, STRING, UUID, field, structs};
 
-const LEADER: Kind = Kind::Struct(&[field("leader_id", INT32), field("leader_epoch", INT32)]);
+const LEADER: FieldType = FieldType::Struct(&[field("leader_id", INT32), field("leader_epoch", INT32)]);
 const ENDPOINTS: &[Field] =
     &[field("node_id", INT32), field("host", STRING), field("port", INT32), field("rack", STRING)];
-const OUTCOME: &[Field] =
+const ERROR_ONLY: &[Field] =
     &[field("throttle_time_ms", INT32), field("error_code", INT16), field("error_message", STRING)];
 const QUORUM_MEMBER: &[Field] = &[
     field("replica_id", INT32),
@@ -18,7 +19,7 @@ const QUORUM_MEMBER: &[Field] = &[
     field("last_fetch_timestamp", INT64).since(1),
     field("last_caught_up_timestamp", INT64).since(1),
 ];
-const OUTCOMES_OF_TOPIC: &[Field] = &[
+const ERRORS_OF_TOPIC: &[Field] = &[
     field("name", STRING),
     structs("partitions", &[field("partition_index", INT32), field("error_code", INT16)]),
 ];
@@ -37,7 +38,7 @@ const OFFSETS_OF_TOPIC: &[Field] = &[
 ];
 
 #[rustfmt::skip]
-const REPLIES: &[(ApiKey, &[Field])] = &[
+const RESPONSES: &[(ApiKey, &[Field])] = &[
     (ApiKey::Produce, &[
         structs("responses", &[
             field("name", STRING).until(12),
@@ -72,9 +73,9 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
                 structs("aborted_transactions", &[field("producer_id", INT64), field("first_offset", INT64)]),
                 field("preferred_read_replica", INT32).since(11),
                 field("records", BYTES),
-                field("diverging_epoch", Kind::Struct(&[field("epoch", INT32), field("end_offset", INT64)])).tagged(0),
+                field("diverging_epoch", FieldType::Struct(&[field("epoch", INT32), field("end_offset", INT64)])).tagged(0),
                 field("current_leader", LEADER).tagged(1),
-                field("snapshot_id", Kind::Struct(&[field("end_offset", INT64), field("epoch", INT32)])).tagged(2),
+                field("snapshot_id", FieldType::Struct(&[field("end_offset", INT64), field("epoch", INT32)])).tagged(2),
             ]),
         ]),
         structs("node_endpoints", ENDPOINTS).since(16).tagged(0),
@@ -112,9 +113,9 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
                 field("partition_index", INT32),
                 field("leader_id", INT32),
                 field("leader_epoch", INT32).since(7),
-                field("replica_nodes", Kind::Array(&INT32)),
-                field("isr_nodes", Kind::Array(&INT32)),
-                field("offline_replicas", Kind::Array(&INT32)).since(5),
+                field("replica_nodes", FieldType::Array(&INT32)),
+                field("isr_nodes", FieldType::Array(&INT32)),
+                field("offline_replicas", FieldType::Array(&INT32)).since(5),
             ]),
             field("topic_authorized_operations", INT32).since(8),
         ]),
@@ -169,7 +170,7 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
             field("error_code", INT16),
         ]).since(3),
     ]),
-    (ApiKey::OffsetCommit, &[field("throttle_time_ms", INT32).since(3), structs("topics", OUTCOMES_OF_TOPIC)]),
+    (ApiKey::OffsetCommit, &[field("throttle_time_ms", INT32).since(3), structs("topics", ERRORS_OF_TOPIC)]),
     (ApiKey::OffsetFetch, &[
         field("throttle_time_ms", INT32).since(3),
         structs("topics", OFFSETS_OF_TOPIC).until(7),
@@ -183,7 +184,7 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
     (ApiKey::OffsetDelete, &[
         field("error_code", INT16),
         field("throttle_time_ms", INT32),
-        structs("topics", OUTCOMES_OF_TOPIC),
+        structs("topics", ERRORS_OF_TOPIC),
     ]),
     (ApiKey::ListGroups, &[
         field("throttle_time_ms", INT32).since(1),
@@ -340,9 +341,9 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
             field("name", STRING),
             structs("partitions", &[
                 field("partition_index", INT32),
-                field("replicas", Kind::Array(&INT32)),
-                field("adding_replicas", Kind::Array(&INT32)),
-                field("removing_replicas", Kind::Array(&INT32)),
+                field("replicas", FieldType::Array(&INT32)),
+                field("adding_replicas", FieldType::Array(&INT32)),
+                field("removing_replicas", FieldType::Array(&INT32)),
             ]),
         ]),
     ]),
@@ -386,9 +387,9 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
             structs("listeners", &[field("name", STRING), field("host", STRING), field("port", INT16)]),
         ]).since(2),
     ]),
-    (ApiKey::AddRaftVoter, OUTCOME),
-    (ApiKey::RemoveRaftVoter, OUTCOME),
-    (ApiKey::SaslHandshake, &[field("error_code", INT16), field("mechanisms", Kind::Array(&STRING))]),
+    (ApiKey::AddRaftVoter, ERROR_ONLY),
+    (ApiKey::RemoveRaftVoter, ERROR_ONLY),
+    (ApiKey::SaslHandshake, &[field("error_code", INT16), field("mechanisms", FieldType::Array(&STRING))]),
     (ApiKey::SaslAuthenticate, &[
         field("error_code", INT16),
         field("error_message", STRING),
@@ -451,8 +452,9 @@ const REPLIES: &[(ApiKey, &[Field])] = &[
 ];
 
 /// After this, decoding `body` allocates only for elements that are there. An API without a layout is refused.
+// RENAME: check_response
 pub fn check_reply(key: i16, version: i16, body: &[u8]) -> Result<(), WireError> {
     let api = ApiKey::try_from(key).map_err(|()| WireError::UnknownApi(key))?;
-    let (_, layout) = REPLIES.iter().find(|(known, _)| *known == api).ok_or(WireError::UnservedApi(api))?;
-    Guard::reply(api, version, body, layout)
+    let (_, layout) = RESPONSES.iter().find(|(known, _)| *known == api).ok_or(WireError::UnservedApi(api))?;
+    LengthGuard::response(api, version, body, layout)
 }

@@ -1,0 +1,54 @@
+//! The authorizer's settings: whether ACLs are enforced, and who bypasses them.
+
+use std::collections::BTreeSet;
+
+use crate::config::error::{ConfigError, quoted};
+use crate::config::schema::kafka_only::JAAS;
+use crate::config::sources::ExplicitSettings;
+
+const AUTHORIZERS: [&str; 2] =
+    ["org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+// RENAME: AuthorizerConfig
+pub struct Authorizer {
+    // RENAME: is_enabled
+    pub is_on: bool,
+    pub super_users: BTreeSet<String>,
+    pub allows_without_acl: bool,
+}
+
+impl Authorizer {
+    pub(super) fn from_settings(
+        explicit: &ExplicitSettings,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, ConfigError> {
+        let class = explicit.non_empty("authorizer.class.name");
+        let is_built_in = |name: &str| {
+            AUTHORIZERS.iter().any(|known| *known == name || known.ends_with(&format!(".{name}")))
+        };
+        if let Some(entry) = class.filter(|entry| !is_built_in(entry.value.text())) {
+            return Err(entry.insecure());
+        }
+        let mut super_users = BTreeSet::new();
+        if let Some(entry) = explicit.get("super.users") {
+            for user in entry.value.text().split(';').map(str::trim).filter(|user| !user.is_empty()) {
+                if !user.starts_with("User:") || user.contains(",User:") || user.contains(", User:") {
+                    return Err(entry.invalid(format!(
+                        "{} is not User:NAME; put semicolons between several",
+                        quoted(user)
+                    )));
+                }
+                super_users.insert(user.to_owned());
+            }
+        }
+        if class.is_none() && !super_users.is_empty() {
+            warnings.push("super.users is set, but without authorizer.class.name=StandardAuthorizer everyone may do everything".to_owned());
+        }
+        if explicit.entries().any(|entry| entry.key.ends_with(JAAS) && entry.value.text().contains("user_")) {
+            warnings.push(format!("the users in {JAAS} are not read; create them with `ringlane user add`"));
+        }
+        let allows_without_acl = explicit.or_default("allow.everyone.if.no.acl.found").is_true();
+        Ok(Self { is_on: class.is_some(), super_users, allows_without_acl })
+    }
+}

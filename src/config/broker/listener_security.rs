@@ -1,0 +1,224 @@
+//! The security settings of one listener: TLS, SASL, both or neither.
+
+use std::path::PathBuf;
+
+use crate::config::error::{ConfigError, quoted};
+use crate::config::schema::listener_keys::{
+    REAUTH_KEY, REAUTH_KEYS_BY_MECHANISM, is_same_listener, split_listener_key,
+};
+use crate::config::schema::principal_mapping::{self, PrincipalRules};
+use crate::config::schema::table::PROTOCOLS;
+use crate::config::schema::value::{Value, items};
+use crate::config::sources::{Entry, ExplicitSettings};
+
+pub const KEYSTORE_ADVICE: &str = "ringlane reads PEM files, and no Java or PKCS#12 stores. Convert it with \
+    `keytool -importkeystore -srckeystore STORE -destkeystore store.p12 -deststoretype PKCS12` and \
+    `openssl pkcs12 -in store.p12 -nodes -out store.pem`, and name that file in its place";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SecurityProtocol {
+    pub sasl: bool,
+    pub tls: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+// RENAME: SaslMechanism
+pub enum Mechanism {
+    ScramSha256,
+    ScramSha512,
+    Plain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ClientAuth {
+    None,
+    Requested,
+    Required,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+// RENAME: TlsConfig
+pub struct Tls {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// Always set if the other side's certificate is verified.
+    pub ca: Option<PathBuf>,
+    pub client_auth: ClientAuth,
+    /// Whether the handshake accepts a client without the required certificate. The listener then rejects the
+    /// client itself, which lets it serve health probes.
+    // RENAME: allows_probes
+    pub admits_probes: bool,
+    // RENAME: allows_tls_1_2
+    pub speaks_1_2: bool,
+    // RENAME: allows_tls_1_3
+    pub speaks_1_3: bool,
+    // RENAME: verifies_hostname
+    pub checks_host: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+// RENAME: ListenerSecurity
+pub struct Protection {
+    pub tls: Option<Tls>,
+    /// Empty if the listener does not use SASL.
+    pub mechanisms: Vec<Mechanism>,
+    /// The session lifetime for each [`SaslMechanism`]. 0 means that the session never expires.
+    // RENAME: session_lifetimes_ms
+    pub login_lifetimes_ms: [u64; 3],
+    pub principal_rules: PrincipalRules,
+}
+
+impl SecurityProtocol {
+    pub fn named(name: &str) -> Option<Self> {
+        let name = PROTOCOLS.iter().find(|known| known.eq_ignore_ascii_case(name))?;
+        Some(Self { sasl: name.starts_with("SASL"), tls: name.ends_with("SSL") })
+    }
+}
+
+impl Mechanism {
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::ScramSha256, Self::ScramSha512, Self::Plain].into_iter().find(|known| known.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ScramSha256 => "SCRAM-SHA-256",
+            Self::ScramSha512 => "SCRAM-SHA-512",
+            Self::Plain => "PLAIN",
+        }
+    }
+}
+
+impl Protection {
+    /// Whether every client must authenticate.
+    pub fn authenticates(&self) -> bool {
+        !self.mechanisms.is_empty()
+            || self.tls.as_ref().is_some_and(|tls| tls.client_auth == ClientAuth::Required)
+    }
+}
+
+/// The entry for `listener.name.NAME.KEY`, if there is one.
+pub fn listener_override<'a>(explicit: &'a ExplicitSettings, name: &str, wanted: &str) -> Option<&'a Entry> {
+    let is_wanted = |(listener, key): (&str, &str)| key == wanted && is_same_listener(listener, name);
+    let entries = explicit.entries().filter(|entry| split_listener_key(&entry.key).is_some_and(is_wanted));
+    entries.max_by_key(|entry| entry.origin.precedence())
+}
+
+pub fn refuse_java_stores(explicit: &ExplicitSettings) -> Result<(), ConfigError> {
+    for entry in explicit.entries() {
+        let Some(store) = entry.key.strip_suffix("store.location").filter(|_| entry.key.contains("ssl."))
+        else {
+            continue;
+        };
+        if !entry.key.starts_with("zookeeper.")
+            && is_java_store(entry.value.text(), &format!("{store}store.type"), explicit)
+        {
+            return Err(entry.invalid(KEYSTORE_ADVICE));
+        }
+    }
+    Ok(())
+}
+
+fn is_java_store(path: &str, type_key: &str, explicit: &ExplicitSettings) -> bool {
+    let is_pem = explicit.get(type_key).is_some_and(|kind| kind.value.text().eq_ignore_ascii_case("PEM"));
+    !(is_pem || path.is_empty() || path.ends_with(".pem") || path.ends_with(".crt"))
+}
+
+/// Looks up settings for one listener: first its overrides, then the broker-wide values.
+pub struct ListenerLookup<'a> {
+    pub explicit: &'a ExplicitSettings,
+    /// The listener names whose overrides apply, highest precedence first.
+    pub names: Vec<&'a str>,
+    /// The setting that selected the protocol. An error about a missing setting points to it.
+    pub cause: &'a Entry,
+}
+
+impl ListenerLookup<'_> {
+    pub fn security(
+        &self,
+        protocol: SecurityProtocol,
+        warnings: &mut Vec<String>,
+    ) -> Result<Protection, ConfigError> {
+        let mut client_auth = self.client_auth();
+        if protocol.sasl
+            && protocol.tls
+            && client_auth != ClientAuth::None
+            && self.override_of("ssl.client.auth").is_none()
+        {
+            client_auth = ClientAuth::None;
+            warnings.push(format!(
+                "as in Kafka, ssl.client.auth does not apply to a SASL_SSL listener; listener.name.{}.ssl.client.auth does",
+                self.names[0].to_ascii_lowercase()
+            ));
+        }
+        let mechanisms = self.value("sasl.enabled.mechanisms");
+        Ok(Protection {
+            tls: protocol.tls.then(|| self.tls(client_auth, false)).transpose()?,
+            mechanisms: items(mechanisms.text())
+                .filter(|_| protocol.sasl)
+                .filter_map(Mechanism::named)
+                .collect(),
+            login_lifetimes_ms: REAUTH_KEYS_BY_MECHANISM.map(|key| {
+                self.override_of(key).map_or_else(|| self.value(REAUTH_KEY), |it| it.value.clone()).number()
+            }),
+            principal_rules: self.principal_rules(),
+        })
+    }
+
+    pub fn principal_rules(&self) -> PrincipalRules {
+        PrincipalRules::parse(self.value(principal_mapping::MAPPING_RULES_KEY).text())
+            .expect("they were checked")
+    }
+
+    pub fn client_auth(&self) -> ClientAuth {
+        match self.value("ssl.client.auth").text() {
+            "required" => ClientAuth::Required,
+            "requested" => ClientAuth::Requested,
+            _ => ClientAuth::None,
+        }
+    }
+
+    /// `is_also_client` says that this node also connects to such listeners, and verifies their certificates.
+    pub fn tls(&self, client_auth: ClientAuth, is_also_client: bool) -> Result<Tls, ConfigError> {
+        let missing = |what: &str| {
+            self.cause.invalid(format!("TLS on the listener {} needs {what}", quoted(self.names[0])))
+        };
+        let identity_file = |key| self.file([key, "ssl.keystore.location"]).ok_or_else(|| missing(key));
+        let versions = self.value("ssl.enabled.protocols");
+        let allows = |wanted| items(versions.text()).any(|version| version == wanted);
+        let tls = Tls {
+            certificate: identity_file("ssl.certificate.location")?,
+            key: identity_file("ssl.key.location")?,
+            ca: self.file(["ssl.ca.location", "ssl.truststore.location"]),
+            client_auth,
+            admits_probes: false,
+            speaks_1_2: allows("TLSv1.2"),
+            speaks_1_3: allows("TLSv1.3"),
+            checks_host: self.value("ssl.endpoint.identification.algorithm").text() == "https",
+        };
+        if tls.ca.is_none() && (is_also_client || client_auth != ClientAuth::None) {
+            return Err(missing("ssl.ca.location, to check the other side's certificate"));
+        }
+        if !tls.speaks_1_2 && !tls.speaks_1_3 {
+            return Err(missing("TLSv1.2 or TLSv1.3 in ssl.enabled.protocols"));
+        }
+        Ok(tls)
+    }
+
+    /// The override of `wanted` for this listener, if there is one.
+    fn override_of(&self, wanted: &str) -> Option<&Entry> {
+        self.names.iter().find_map(|name| listener_override(self.explicit, name, wanted))
+    }
+
+    fn value(&self, key: &str) -> Value {
+        self.override_of(key).map_or_else(|| self.explicit.or_default(key), |entry| entry.value.clone())
+    }
+
+    fn file(&self, keys: [&str; 2]) -> Option<PathBuf> {
+        let entry = keys
+            .iter()
+            .find_map(|key| self.override_of(key))
+            .or_else(|| self.explicit.highest_precedence(&keys))?;
+        Some(entry.value.text()).filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
+}

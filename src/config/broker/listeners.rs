@@ -1,0 +1,280 @@
+//! Builds the listeners from the settings: Kafka's named listeners, and those for JSON lines and admin HTTP.
+
+use super::listener_security::{self, ListenerLookup, Mechanism, Protection, SecurityProtocol};
+use crate::config::address::HostPort;
+use crate::config::error::{ConfigError, quoted};
+use crate::config::schema::listener_keys::{is_same_listener, split_listener_key};
+use crate::config::schema::value::items;
+use crate::config::sources::{Entry, ExplicitSettings};
+
+const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+pub const CONTROLLER_LISTENERS: &str = "controller.listener.names";
+/// `PEER`, `JSON` and `ADMIN` are the names in `listener.name.NAME.` of the listeners that Kafka lacks.
+pub const PEER: &str = "PEER";
+const JSON: &str = "JSON";
+const ADMIN: &str = "ADMIN";
+const MAX_LISTENERS: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: ListenerConfig
+pub struct Listener {
+    /// In upper case.
+    pub name: String,
+    /// May be a wildcard, and may have port 0.
+    pub address: HostPort,
+    /// Never a wildcard.
+    pub advertise: Option<HostPort>,
+    // RENAME: security
+    pub protection: Protection,
+    /// This limit and the next apply in addition to the broker-wide ones.
+    pub max_connections: usize,
+    pub max_connections_per_second: usize,
+}
+
+impl Listener {
+    fn new(explicit: &ExplicitSettings, name: &str, address: HostPort, protection: Protection) -> Self {
+        let limit = |key| {
+            listener_security::listener_override(explicit, name, key)
+                .map_or(usize::MAX, |it| it.value.number())
+        };
+        Self {
+            name: name.to_ascii_uppercase(),
+            address,
+            advertise: None,
+            protection,
+            max_connections: limit("max.connections"),
+            max_connections_per_second: limit("max.connection.creation.rate"),
+        }
+    }
+}
+
+/// Returns at least one listener. `--listen` and `--advertise` change the first one's addresses, but never
+/// its security settings.
+pub fn kafka_listeners(
+    explicit: &ExplicitSettings,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Listener>, ConfigError> {
+    listener_security::refuse_java_stores(explicit)?;
+    require_known_names(explicit, warnings)?;
+    let default = explicit.or_default("listeners");
+    let named = match explicit.get("listeners") {
+        Some(entry) => named_addresses(explicit, entry)?,
+        None => default.text().split_once("://").into_iter().collect(),
+    };
+    let mut listeners = Vec::new();
+    for (name, address) in named {
+        let cause = explicit.get("listeners").or(explicit.get(PROTOCOL_MAP));
+        let protection = match cause {
+            Some(cause) => ListenerLookup { explicit, names: vec![name], cause }
+                .security(known_protocol(explicit, name, cause)?, warnings)?,
+            None => Protection::default(),
+        };
+        let address = match explicit.get("listeners") {
+            Some(entry) => entry.address(address)?,
+            None => address.parse().expect("the default listener is well formed"),
+        };
+        listeners.push(Listener::new(explicit, name, address, protection));
+    }
+    if let Some(flag) =
+        explicit.highest_precedence(&["listen", "listeners"]).filter(|entry| entry.key == "listen")
+    {
+        listeners[0].address = flag.address(flag.value.text())?;
+    }
+    if let Some(entry) = explicit.get("advertised.listeners") {
+        for (name, address) in named_addresses(explicit, entry)? {
+            let listener = listeners.iter_mut().find(|listener| listener.name.eq_ignore_ascii_case(name));
+            let listener = listener
+                .ok_or_else(|| entry.invalid(format!("listeners has no listener called {}", quoted(name))))?;
+            listener.advertise = advertised(entry, address, &listener.address)?;
+        }
+    }
+    advertise_first(explicit, &mut listeners[0], warnings)?;
+    Ok(listeners)
+}
+
+fn advertise_first(
+    explicit: &ExplicitSettings,
+    first: &mut Listener,
+    warnings: &mut Vec<String>,
+) -> Result<(), ConfigError> {
+    let Some(entry) = explicit.highest_precedence(&["advertise", "advertised.listeners"]) else {
+        return Ok(());
+    };
+    if entry.key == "advertise" {
+        first.advertise = advertised(entry, entry.value.text(), &first.address)?;
+    }
+    if let Some(advertise) = first.advertise.as_ref().filter(|advertise| advertise.port != first.address.port)
+        && explicit.highest_precedence(&["listen", "listeners"]).is_some_and(|listen| listen.outranks(entry))
+    {
+        warnings.push(format!(
+            "listening on {}, but {} still sends clients to {advertise}; --advertise changes that",
+            first.address, entry.origin
+        ));
+    }
+    Ok(())
+}
+
+fn advertised(entry: &Entry, text: &str, bound: &HostPort) -> Result<Option<HostPort>, ConfigError> {
+    let address = entry.address(text)?;
+    // Kafka's way to say "this machine, on the port it listens on".
+    if text.starts_with(':') && address.port == bound.port {
+        return Ok(None);
+    }
+    if !address.is_connectable() {
+        return Err(entry
+            .invalid(format!("clients cannot connect to {address}; give a host and port they can reach")));
+    }
+    Ok(Some(address))
+}
+
+pub fn json_listener(
+    explicit: &ExplicitSettings,
+    others: &[Listener],
+    warnings: &mut Vec<String>,
+) -> Result<Option<Listener>, ConfigError> {
+    non_kafka_listener(explicit, JSON, others, warnings)
+}
+
+pub fn admin_listener(
+    explicit: &ExplicitSettings,
+    others: &[Listener],
+    warnings: &mut Vec<String>,
+) -> Result<Option<Listener>, ConfigError> {
+    let mut admin = non_kafka_listener(explicit, ADMIN, others, warnings)?;
+    if let Some(Listener { protection: Protection { tls, mechanisms, .. }, .. }) = &mut admin {
+        tls.iter_mut().for_each(|tls| tls.admits_probes = true);
+        // HTTP basic authentication sends the password itself. So it is not turned on by inheriting from a
+        // listener without TLS, which may allow only SCRAM.
+        if !mechanisms.is_empty() && (tls.is_some() || explicit.get("admin.security.protocol").is_some()) {
+            *mechanisms = vec![Mechanism::Plain];
+        }
+    }
+    Ok(admin)
+}
+
+/// Builds the JSON or the admin listener. Unless it has its own `security.protocol`, it takes the security
+/// settings of the most secure of `others`, so that it cannot be used to bypass them.
+fn non_kafka_listener(
+    explicit: &ExplicitSettings,
+    name: &str,
+    others: &[Listener],
+    warnings: &mut Vec<String>,
+) -> Result<Option<Listener>, ConfigError> {
+    let key = |rest| format!("{}.{rest}", name.to_ascii_lowercase());
+    let Some(cause) = explicit.non_empty(&key("listen")) else { return Ok(None) };
+    let most_secure =
+        others.iter().max_by_key(|it| (it.protection.authenticates(), it.protection.tls.is_some()));
+    let Listener { name: most_secure, protection: Protection { tls, mechanisms, .. }, .. } =
+        most_secure.expect("there is a listener");
+    let (names, protocol) = match explicit.get(&key("security.protocol")) {
+        Some(entry) => (vec![name], protocol_of(entry)),
+        None => {
+            (vec![name, most_secure], SecurityProtocol { sasl: !mechanisms.is_empty(), tls: tls.is_some() })
+        }
+    };
+    let protection = ListenerLookup { explicit, names, cause }.security(protocol, warnings)?;
+    Ok(Some(Listener::new(explicit, name, cause.address(cause.value.text())?, protection)))
+}
+
+/// Where the first of the controller's listeners binds.
+pub fn controller_address(explicit: &ExplicitSettings) -> Result<Option<HostPort>, ConfigError> {
+    let Some((controller, entry)) = explicit.list(CONTROLLER_LISTENERS).next().zip(explicit.get("listeners"))
+    else {
+        return Ok(None);
+    };
+    let mut named = items(entry.value.text()).filter_map(|item| item.split_once("://"));
+    named
+        .find(|(name, _)| name.eq_ignore_ascii_case(controller))
+        .map(|(_, address)| entry.address(address))
+        .transpose()
+}
+
+pub fn protocol_of(entry: &Entry) -> SecurityProtocol {
+    SecurityProtocol::named(entry.value.text()).expect("the table allows only protocols")
+}
+
+/// A listener that is not in `listener.security.protocol.map` takes its name as its protocol.
+pub fn protocol(
+    explicit: &ExplicitSettings,
+    listener: &str,
+) -> Result<Option<SecurityProtocol>, ConfigError> {
+    let mapped = protocol_map(explicit).find(|(name, _)| name.eq_ignore_ascii_case(listener));
+    let Some(((_, word), map)) = mapped.zip(explicit.get(PROTOCOL_MAP)) else {
+        return Ok(SecurityProtocol::named(listener));
+    };
+    let unknown =
+        || map.invalid(format!("{} is none of PLAINTEXT, SSL, SASL_PLAINTEXT and SASL_SSL", quoted(word)));
+    SecurityProtocol::named(word).map(Some).ok_or_else(unknown)
+}
+
+pub fn known_protocol(
+    explicit: &ExplicitSettings,
+    listener: &str,
+    cause: &Entry,
+) -> Result<SecurityProtocol, ConfigError> {
+    protocol(explicit, listener)?.ok_or_else(|| {
+        cause.invalid(format!(
+            "the listener {} has no known protocol; map it in {PROTOCOL_MAP}, or name it in \
+             {CONTROLLER_LISTENERS}",
+            quoted(listener)
+        ))
+    })
+}
+
+fn protocol_map(explicit: &ExplicitSettings) -> impl Iterator<Item = (&str, &str)> {
+    explicit
+        .list(PROTOCOL_MAP)
+        .filter_map(|pair| pair.split_once(':'))
+        .map(|(name, word)| (name.trim(), word.trim()))
+}
+
+/// A typo in a listener's name must not silently discard the settings for that listener.
+fn require_known_names(explicit: &ExplicitSettings, warnings: &mut Vec<String>) -> Result<(), ConfigError> {
+    let listeners = explicit.or_default("listeners");
+    let bound = items(listeners.text()).filter_map(|item| Some(item.split_once("://")?.0));
+    let mapped = protocol_map(explicit).map(|(name, _)| name);
+    let known: Vec<_> =
+        bound.chain(mapped).chain(explicit.list(CONTROLLER_LISTENERS)).chain([JSON, ADMIN, PEER]).collect();
+    for entry in explicit.entries() {
+        let Some((name, key)) = split_listener_key(&entry.key) else { continue };
+        let is_this_listener = |known: &str| is_same_listener(known, name);
+        if !known.iter().copied().any(is_this_listener) {
+            return Err(entry.invalid(format!("there is no listener called {}", quoted(name))));
+        }
+        if key.starts_with("max.connection")
+            && explicit.list(CONTROLLER_LISTENERS).chain([PEER]).any(is_this_listener)
+        {
+            warnings.push(format!("ignoring {}: the peer listener has fixed connection limits", entry.key));
+        }
+    }
+    Ok(())
+}
+
+/// The names and addresses in a list of `NAME://HOST:PORT`, without the controller's.
+fn named_addresses<'a>(
+    explicit: &ExplicitSettings,
+    entry: &'a Entry,
+) -> Result<Vec<(&'a str, &'a str)>, ConfigError> {
+    let mut named: Vec<(&str, &str)> = Vec::new();
+    for item in items(entry.value.text()) {
+        let (name, address) = item.split_once("://").ok_or_else(|| {
+            entry.invalid(format!("{} is not NAME://HOST:PORT, such as PLAINTEXT://:9092", quoted(item)))
+        })?;
+        if named.iter().any(|(other, _)| other.eq_ignore_ascii_case(name)) {
+            return Err(entry.invalid(format!(
+                "two listeners are called {}; give them different names, and map both in {PROTOCOL_MAP}",
+                quoted(name)
+            )));
+        }
+        if !explicit.list(CONTROLLER_LISTENERS).any(|controller| controller.eq_ignore_ascii_case(name)) {
+            named.push((name, address));
+        }
+    }
+    if !(1..=MAX_LISTENERS).contains(&named.len()) {
+        return Err(entry.invalid(format!(
+            "clients need from 1 to {MAX_LISTENERS} listeners, and this has {}",
+            named.len()
+        )));
+    }
+    Ok(named)
+}

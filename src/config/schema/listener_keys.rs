@@ -1,0 +1,47 @@
+//! Keys of the form `listener.name.NAME.KEY`, which override a setting for one listener.
+
+use super::principal_mapping;
+
+pub const REAUTH_KEY: &str = "connections.max.reauth.ms";
+/// The per-listener keys for each mechanism, in the order of `SaslMechanism`'s variants.
+pub const REAUTH_KEYS_BY_MECHANISM: [&str; 3] = [
+    "scram-sha-256.connections.max.reauth.ms",
+    "scram-sha-512.connections.max.reauth.ms",
+    "plain.connections.max.reauth.ms",
+];
+
+/// These keys may also follow `listener.name.NAME.`, and then apply to that listener only.
+const PER_LISTENER: [&str; 13] = [
+    REAUTH_KEY,
+    "max.connection.creation.rate",
+    "max.connections",
+    principal_mapping::MAPPING_RULES_KEY,
+    "sasl.enabled.mechanisms",
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.client.auth",
+    "ssl.enabled.protocols",
+    "ssl.endpoint.identification.algorithm",
+    "ssl.key.location",
+    "ssl.keystore.location",
+    "ssl.truststore.location",
+];
+
+/// Splits `listener.name.NAME.KEY` into the name and the key, if that key may be set for one listener.
+pub fn split_listener_key(key: &str) -> Option<(&str, &'static str)> {
+    let rest = key.strip_prefix("listener.name.")?;
+    // A key that came from an environment variable has dots in place of dashes.
+    let before = |key: &str| rest.strip_suffix(key).or_else(|| rest.strip_suffix(&key.replace('-', ".")));
+    let split = |key| Some((before(key)?.strip_suffix('.')?, key));
+    let is_for_other_mechanism = |name: &str| name.ends_with(".oauthbearer") || name.ends_with(".gssapi");
+    REAUTH_KEYS_BY_MECHANISM
+        .into_iter()
+        .chain(PER_LISTENER)
+        .find_map(split)
+        .filter(|(name, _)| !is_for_other_mechanism(name))
+}
+
+/// In a name that came from the environment, each `_` has become a dot.
+pub fn is_same_listener(one: &str, other: &str) -> bool {
+    one.replace('_', ".").eq_ignore_ascii_case(&other.replace('_', "."))
+}
