@@ -1,5 +1,5 @@
 //! The group and transaction coordinators. Each is a state machine without I/O, which `runtime` loads from
-//! its partition and drives.
+//! its state partition and drives.
 
 pub mod group;
 mod runtime;

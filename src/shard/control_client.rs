@@ -3,7 +3,7 @@
 use futures::SinkExt;
 use futures::lock::Mutex;
 
-use super::mailbox::{MAILBOX_JOBS, ShardGone};
+use super::mailbox::{MAILBOX_CAPACITY, ShardGone};
 use crate::cluster::controller::{Refused, Reply, Request};
 use crate::cluster::quorum::Member;
 use crate::protocol::types::{ErrorCode, NodeId, ProducerId, ShardId};
@@ -13,14 +13,14 @@ use crate::runtime::metrics::Counter;
 /// The shard that runs the control plane and accepts connections.
 pub const CONTROL_SHARD: ShardId = ShardId(0);
 
-/// Each is described at the method of [`ControlClient`] that sends it.
+/// Each message is documented at the method of [`ControlClient`] that sends it.
 pub(super) enum ControlMessage {
     Submit(Box<Request>, oneshot::Sender<Result<Reply, Refused>>),
     NewProducerId(oneshot::Sender<Result<ProducerId, Refused>>),
     DescribeQuorum(oneshot::Sender<QuorumStatus>),
     SuspectFullDisk,
-    ReserveMoveBytes(oneshot::Sender<Option<u64>>),
-    ReportMovedBytes { rate: u64, copied_bytes: usize },
+    ReserveReassignmentBytes(oneshot::Sender<Option<u64>>),
+    ReportReassignmentBytes { rate: u64, copied_bytes: usize },
 }
 
 /// The metadata quorum as this node knows it.
@@ -31,6 +31,7 @@ pub struct QuorumStatus {
     pub members: Vec<Member>,
 }
 
+/// The sending end of the control plane's mailbox.
 #[derive(Clone)]
 pub struct ControlAddress(mpsc::Sender<ControlMessage>);
 
@@ -38,27 +39,28 @@ pub struct ControlAddress(mpsc::Sender<ControlMessage>);
 pub struct ControlMailbox(pub(super) mpsc::Receiver<ControlMessage>);
 
 pub fn control_mailbox() -> (ControlAddress, ControlMailbox) {
-    let (sender, receiver) = mpsc::channel(MAILBOX_JOBS);
+    let (sender, receiver) = mpsc::channel(MAILBOX_CAPACITY);
     (ControlAddress(sender), ControlMailbox(receiver))
 }
 
+/// One shard's handle to the control plane.
 pub struct ControlClient {
     io: Io,
-    own: ShardId,
+    shard_id: ShardId,
     /// The mutex only queues this shard's own tasks for the sender; no other thread sees it.
     address: Mutex<ControlAddress>,
 }
 
 impl ControlClient {
-    pub(super) fn new(io: Io, own: ShardId, address: ControlAddress) -> Self {
-        Self { io, own, address: Mutex::new(address) }
+    pub(super) fn new(io: Io, shard_id: ShardId, address: ControlAddress) -> Self {
+        Self { io, shard_id, address: Mutex::new(address) }
     }
 
-    /// Sends a request to the controller, and returns once every shard of this node has the image that shows
-    /// the outcome. Only a request that creates or deletes partitions waits for their folders too. After
-    /// REQUEST_TIMED_OUT the request may still take effect.
+    /// Sends a request to the controller, and returns once every shard of this node has the metadata image
+    /// that shows the result. A request that creates or deletes partitions also waits for their directories.
+    /// After REQUEST_TIMED_OUT the request may still take effect.
     pub async fn submit(&self, request: Request) -> Result<Reply, Refused> {
-        self.ask(|reply| ControlMessage::Submit(Box::new(request), reply)).await?
+        self.ask(|response| ControlMessage::Submit(Box::new(request), response)).await?
     }
 
     pub async fn new_producer_id(&self) -> Result<ProducerId, Refused> {
@@ -69,32 +71,37 @@ impl ControlClient {
         self.ask(ControlMessage::DescribeQuorum).await
     }
 
-    /// Has the disk's free space checked, after a log was refused some.
+    /// Asks for a check of the disk's free space, after a log ran out of space.
     pub(super) async fn suspect_full_disk(&self) -> Result<(), ShardGone> {
         self.send(ControlMessage::SuspectFullDisk).await
     }
 
-    /// Waits until the reassignment throttle allows one more fetch. Returns its rate, if it has one.
-    pub(super) async fn reserve_move_bytes(&self) -> Result<Option<u64>, ShardGone> {
-        self.ask(ControlMessage::ReserveMoveBytes).await
+    /// Waits until the reassignment throttle allows one more fetch. Returns the throttle's rate, if one is
+    /// set.
+    pub(super) async fn reserve_reassignment_bytes(&self) -> Result<Option<u64>, ShardGone> {
+        self.ask(ControlMessage::ReserveReassignmentBytes).await
     }
 
-    /// Replaces a reservation made at `rate` with what the fetch really brought.
-    pub(super) async fn report_moved_bytes(&self, rate: u64, copied_bytes: usize) -> Result<(), ShardGone> {
-        self.send(ControlMessage::ReportMovedBytes { rate, copied_bytes }).await
+    /// Replaces a reservation made at `rate` with the number of bytes that the fetch returned.
+    pub(super) async fn report_reassignment_bytes(
+        &self,
+        rate: u64,
+        copied_bytes: usize,
+    ) -> Result<(), ShardGone> {
+        self.send(ControlMessage::ReportReassignmentBytes { rate, copied_bytes }).await
     }
 
     async fn ask<T>(
         &self,
         message: impl FnOnce(oneshot::Sender<T>) -> ControlMessage,
     ) -> Result<T, ShardGone> {
-        let (sender, reply) = oneshot::channel();
+        let (sender, response) = oneshot::channel();
         self.send(message(sender)).await?;
-        reply.await.map_err(|_| ShardGone)
+        response.await.map_err(|_| ShardGone)
     }
 
     async fn send(&self, message: ControlMessage) -> Result<(), ShardGone> {
-        self.io.metrics().add(Counter::CrossShardMessages, usize::from(self.own != CONTROL_SHARD));
+        self.io.metrics().add(Counter::CrossShardMessages, usize::from(self.shard_id != CONTROL_SHARD));
         self.address.lock().await.0.feed(message).await.map_err(|_| ShardGone)
     }
 }

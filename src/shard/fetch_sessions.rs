@@ -1,7 +1,7 @@
-//! Incremental fetch sessions (KIP-227): a client names its partitions once, then only what changes.
+//! Incremental fetch sessions (KIP-227): a client names its partitions once, and then only what changes.
 //!
-//! A session lives on the shard that opened it, which its id tells. It is only a cache: a client whose
-//! session is refused or lost sends full fetches.
+//! A session lives on the shard that opened it, and its id encodes that shard. A session is only a cache: a
+//! client whose session is refused or lost sends full fetches.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,10 +16,11 @@ const NO_SESSION: i32 = 0;
 const OPEN_EPOCH: i32 = 0;
 const CLOSE_EPOCH: i32 = -1;
 /// A session that was used more recently than this is not evicted.
-const PROTECTED_FOR: Duration = Duration::from_secs(120);
+const MIN_IDLE_BEFORE_EVICTION: Duration = Duration::from_secs(120);
 const ENTRY_BYTES: usize = 192;
 
 #[derive(Clone, Debug)]
+// RENAME: PartitionToFetch
 pub struct Wanted {
     pub topic: TopicRef,
     pub index: i32,
@@ -28,18 +29,21 @@ pub struct Wanted {
     pub leader_epoch: LeaderEpoch,
 }
 
-/// What a reply says of a partition, apart from its records.
+/// The offsets that a fetch response reports for a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: FetchOffsets
 pub struct Position {
     pub log_start: Offset,
     pub high_watermark: Offset,
     pub last_stable: Offset,
 }
 
+// RENAME: FetchSessionRequest
 pub struct SessionRequest {
     pub id: i32,
     pub epoch: i32,
     pub uses_topic_ids: bool,
+    // RENAME: partitions
     pub wanted: Vec<Wanted>,
     pub forgotten: Vec<(TopicRef, i32)>,
 }
@@ -50,35 +54,35 @@ pub struct FetchSessions {
     slots: usize,
     capacity_bytes: usize,
     used_bytes: usize,
-    sessions: BTreeMap<i32, Session>,
+    sessions: BTreeMap<i32, FetchSession>,
 }
 
 #[derive(Default)]
-struct Session {
+struct FetchSession {
     next_epoch: i32,
     uses_topic_ids: bool,
-    used: Option<Instant>,
-    entries: BTreeMap<(TopicRef, i32), Entry>,
+    last_used: Option<Instant>,
+    entries: BTreeMap<(TopicRef, i32), CachedPartition>,
     next_rank: u64,
     size_bytes: usize,
 }
 
-struct Entry {
+struct CachedPartition {
     wanted: Wanted,
     /// Lower ranks are served first.
     rank: u64,
-    /// What the client was last told, unless that was an error.
-    told: Option<Position>,
+    /// The offsets in the last response, unless that was an error.
+    last_sent: Option<Position>,
 }
 
 fn entry_bytes(topic: &TopicRef) -> usize {
     ENTRY_BYTES + if let TopicRef::Name(name) = topic { name.len() } else { 0 }
 }
 
-impl Session {
+impl FetchSession {
     fn update(&mut self, wanted: Vec<Wanted>, forgotten: &[(TopicRef, i32)]) {
         for mut wanted in wanted {
-            // A name from a request would keep its whole frame alive.
+            // Copy the name, since a slice of the request would keep the whole frame alive.
             if let TopicRef::Name(name) = &mut wanted.topic {
                 *name = StrBytes::from_string(name.to_string());
             }
@@ -88,7 +92,7 @@ impl Session {
                 continue;
             }
             self.size_bytes += entry_bytes(&key.0);
-            self.entries.insert(key, Entry { wanted, rank: self.next_rank, told: None });
+            self.entries.insert(key, CachedPartition { wanted, rank: self.next_rank, last_sent: None });
             self.next_rank += 1;
         }
         for key in forgotten {
@@ -109,11 +113,12 @@ impl FetchSessions {
     }
 
     /// The shard that holds session `id`, or would open one.
+    // RENAME: owner_of
     pub fn home_of(&self, id: i32) -> ShardId {
         if id == NO_SESSION { self.shard } else { ShardId(id.unsigned_abs() as usize % self.shard_count) }
     }
 
-    /// Gives the reply's session id, and every partition to read, once each and in order.
+    /// Returns the response's session id, and every partition to read, once each and in order.
     pub fn begin(
         &mut self,
         request: SessionRequest,
@@ -137,39 +142,43 @@ impl FetchSessions {
         if epoch == CLOSE_EPOCH || wanted.is_empty() {
             return Ok((NO_SESSION, wanted));
         }
-        if !self.make_room(session.size_bytes, now) {
+        if !self.evict_until_fits(session.size_bytes, now) {
             return if is_full { Ok((NO_SESSION, wanted)) } else { Err(ErrorCode::FetchSessionIdNotFound) };
         }
-        let id = if is_full { self.free_id(random) } else { id };
+        let id = if is_full { self.unused_id(random) } else { id };
         self.used_bytes += session.size_bytes;
         let next_epoch = epoch.checked_add(1).unwrap_or(1);
-        self.sessions.insert(id, Session { next_epoch, uses_topic_ids, used: Some(now), ..session });
+        self.sessions
+            .insert(id, FetchSession { next_epoch, uses_topic_ids, last_used: Some(now), ..session });
         Ok((id, wanted))
     }
 
-    /// Takes each partition's position (none after an error) and whether it has records, and says
-    /// whether the reply must name it. Those with records go last, so that all get their turn.
+    /// Takes each partition's offsets (`None` after an error) and whether it has records. Returns, for each,
+    /// whether the response must include it. Partitions with records move to the end of the session's order,
+    /// so that none is starved.
     pub fn finish(&mut self, id: i32, results: Vec<(Wanted, Option<Position>, bool)>) -> Vec<bool> {
         let mut session = self.sessions.get_mut(&id);
-        let is_news = |(wanted, position, has_records): (Wanted, Option<Position>, bool)| {
+        let must_include = |(wanted, offsets, has_records): (Wanted, Option<Position>, bool)| {
             let Some(session) = &mut session else { return true };
             let Some(entry) = session.entries.get_mut(&(wanted.topic, wanted.index)) else { return true };
             if has_records {
                 entry.rank = session.next_rank;
                 session.next_rank += 1;
             }
-            std::mem::replace(&mut entry.told, position) != position || position.is_none() || has_records
+            std::mem::replace(&mut entry.last_sent, offsets) != offsets || offsets.is_none() || has_records
         };
-        results.into_iter().map(is_news).collect()
+        results.into_iter().map(must_include).collect()
     }
 
-    fn take(&mut self, id: i32) -> Option<Session> {
+    fn take(&mut self, id: i32) -> Option<FetchSession> {
         self.sessions.remove(&id).inspect(|session| self.used_bytes -= session.size_bytes)
     }
 
-    fn make_room(&mut self, bytes: usize, now: Instant) -> bool {
+    fn evict_until_fits(&mut self, bytes: usize, now: Instant) -> bool {
         while self.sessions.len() >= self.slots || self.used_bytes + bytes > self.capacity_bytes {
-            let is_stale = |session: &Session| session.used.is_none_or(|used| now - used > PROTECTED_FOR);
+            let is_stale = |session: &FetchSession| {
+                session.last_used.is_none_or(|last_used| now - last_used > MIN_IDLE_BEFORE_EVICTION)
+            };
             let Some((&id, _)) = self.sessions.iter().find(|(_, session)| is_stale(session)) else {
                 return false;
             };
@@ -178,7 +187,7 @@ impl FetchSessions {
         true
     }
 
-    fn free_id(&self, random: u32) -> i32 {
+    fn unused_id(&self, random: u32) -> i32 {
         let choices = i32::MAX as usize / self.shard_count - 1;
         let ids = (random as usize..)
             .map(|choice| ((choice % choices + 1) * self.shard_count + self.shard.0) as i32);

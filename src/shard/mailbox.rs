@@ -1,8 +1,8 @@
 //! Work that one shard sends to another.
 //!
-//! A [`Sharded`] type has one instance and one mailbox on each shard. Jobs from one shard to one mailbox run in
-//! the order in which they were posted. A job never waits, and its result has a channel of its own, so no two
-//! shards can block each other on full mailboxes.
+//! A [`Sharded`] type has one instance and one mailbox on each shard. Jobs from one shard to one mailbox run
+//! in the order in which they were posted. A job never waits, and its result has a channel of its own, so no
+//! two shards can block each other on full mailboxes.
 
 use std::future::Future;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use crate::protocol::types::ShardId;
 use crate::runtime::io::{Io, mpsc, oneshot};
 use crate::runtime::metrics::Counter;
 
-pub(super) const MAILBOX_JOBS: usize = 1024;
+pub(super) const MAILBOX_CAPACITY: usize = 1024;
 
 type Job<T> = Box<dyn FnOnce(&Rc<T>) + Send>;
 
@@ -23,7 +23,8 @@ type Job<T> = Box<dyn FnOnce(&Rc<T>) + Send>;
 #[error("a shard has stopped")]
 pub struct ShardGone;
 
-/// By which any thread posts jobs to one shard's `T`.
+/// The handle through which any thread posts jobs to one shard's `T`.
+// RENAME: MailboxAddress
 pub struct Address<T>(mpsc::Sender<Job<T>>);
 
 impl<T> Clone for Address<T> {
@@ -38,7 +39,8 @@ impl<T> Address<T> {
     }
 }
 
-/// One shard's mailbox for `T`, and the addresses of all. It is made before the shards' threads start.
+/// One shard's mailbox for `T`, with the addresses of all shards' mailboxes. It is created before the shards'
+/// threads start.
 pub struct Mailbox<T> {
     id: ShardId,
     jobs: mpsc::Receiver<Job<T>>,
@@ -46,9 +48,10 @@ pub struct Mailbox<T> {
 }
 
 impl<T: 'static> Mailbox<T> {
-    /// One for each shard, in the order of their ids.
+    /// Creates one mailbox for each shard, in the order of their ids.
     pub fn for_shards(count: usize) -> impl Iterator<Item = Self> {
-        let (senders, receivers): (Vec<_>, Vec<_>) = (0..count).map(|_| mpsc::channel(MAILBOX_JOBS)).unzip();
+        let (senders, receivers): (Vec<_>, Vec<_>) =
+            (0..count).map(|_| mpsc::channel(MAILBOX_CAPACITY)).unzip();
         let addresses: Vec<_> = senders.into_iter().map(Address).collect();
         let mailbox = move |(index, jobs)| Self { id: ShardId(index), jobs, addresses: addresses.clone() };
         receivers.into_iter().enumerate().map(mailbox)
@@ -58,11 +61,11 @@ impl<T: 'static> Mailbox<T> {
         self.addresses[self.id.0].clone()
     }
 
-    /// Makes this shard's instance, and runs the jobs that arrive for it from then on.
+    /// Creates this shard's instance, and from then on runs the jobs that arrive for it.
     pub fn start(self, io: &Io, make: impl FnOnce(Outboxes<T>) -> T) -> Rc<T> {
         let Self { id, mut jobs, addresses } = self;
         let addresses = addresses.into_iter().map(Mutex::new).collect();
-        let instance = Rc::new(make(Outboxes { own: id, io: io.clone(), addresses }));
+        let instance = Rc::new(make(Outboxes { shard_id: id, io: io.clone(), addresses }));
         let (served, mut pacer) = (instance.clone(), io.pacer());
         io.spawn("mailbox", async move {
             loop {
@@ -81,7 +84,7 @@ impl<T: 'static> Mailbox<T> {
 
 /// How one shard's `T` reaches the others.
 pub struct Outboxes<T> {
-    own: ShardId,
+    shard_id: ShardId,
     io: Io,
     /// Each mutex only queues this shard's own tasks for the sender; no other thread sees it.
     addresses: Vec<Mutex<Address<T>>>,
@@ -97,8 +100,8 @@ pub trait Sharded: Sized + 'static {
         to: ShardId,
         job: impl FnOnce(&Rc<Self>) + Send + 'static,
     ) -> Result<(), ShardGone> {
-        let Outboxes { own, io, addresses } = self.outboxes();
-        if to == *own {
+        let Outboxes { shard_id, io, addresses } = self.outboxes();
+        if to == *shard_id {
             job(self);
             return Ok(());
         }
@@ -106,7 +109,7 @@ pub trait Sharded: Sized + 'static {
         addresses[to.0].lock().await.post(job).await
     }
 
-    /// Runs `task` on `to`, and to its end even if the caller stops waiting.
+    /// Runs `task` on shard `to`. The task runs to its end even if the caller stops waiting.
     async fn ask<T, F>(
         self: &Rc<Self>,
         to: ShardId,

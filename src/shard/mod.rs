@@ -1,15 +1,16 @@
-//! A shard is one thread, and nothing that it owns is touched by another. Shards send each other work
-//! through mailboxes.
+//! A shard is one thread, and nothing that it owns is touched by another. Shards send each other work through
+//! mailboxes.
 //!
 //! - [`Shard`] is what all parts of one thread share: settings, the memory budget and a copy of the metadata.
 //! - [`ReplicaManager`] owns the thread's partitions, and replicates them.
-//! - [`ControlPlane`] exists on the control shard alone. It runs Raft, and applies the metadata to all shards.
+//! - [`ControlPlane`] exists on the control shard alone. It runs Raft, and applies the metadata to all
+//!   shards.
 
-mod budget;
 mod control_client;
 mod control_plane;
 mod fetch_sessions;
 mod mailbox;
+mod memory_budget;
 mod replica_manager;
 mod router;
 
@@ -18,7 +19,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use budget::{Budget, Charge};
 pub use control_client::{
     CONTROL_SHARD, ControlAddress, ControlClient, ControlMailbox, QuorumStatus, control_mailbox,
 };
@@ -27,6 +27,7 @@ pub use control_plane::{
 };
 pub use fetch_sessions::{FetchSessions, Position, SessionRequest, Wanted};
 pub use mailbox::{Address, Mailbox, Outboxes, ShardGone, Sharded};
+pub use memory_budget::{Budget, Charge};
 #[cfg(any(test, fuzzing))]
 pub use replica_manager::fuzz;
 pub use replica_manager::{Doubts, Replica, ReplicaManager};
@@ -40,17 +41,19 @@ use crate::runtime::io::{Flag, Io, Signal};
 use crate::security::quota::Buckets;
 use crate::security::tls::Keyring;
 
-/// So that a backoff of 0 is no busy loop.
+/// The shortest pause of a periodic task, so that a setting of 0 does not cause a busy loop.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 
-/// What every shard is told when it starts.
+/// The parameters with which every shard starts.
 #[derive(Clone)]
+// RENAME: ShardSetup
 pub struct Setup {
     pub config: Arc<BrokerConfig>,
+    // RENAME: tls_store
     pub keyring: Keyring,
     pub shard_count: usize,
     pub control: ControlAddress,
-    /// For the whole process's logs.
+    /// How many files the logs of the whole process may keep open.
     pub open_files: usize,
     /// Ends the process with this message.
     pub fail: Arc<dyn Fn(String) + Send + Sync>,
@@ -58,8 +61,9 @@ pub struct Setup {
     pub planted_bug: Option<crate::protocol::types::PlantedBug>,
 }
 
-/// Which node this is, and which of its processes.
+/// This node's id, and the random incarnation that tells this process from the node's earlier ones.
 #[derive(Clone, Copy, Default)]
+// RENAME: NodeIdentity
 pub struct Identity {
     pub node: NodeId,
     pub incarnation: u128,
@@ -71,23 +75,30 @@ pub struct Shard {
     pub count: usize,
     pub io: Io,
     pub config: Arc<BrokerConfig>,
+    // RENAME: tls_store
     pub keyring: Keyring,
     pub budget: Budget,
     pub control: ControlClient,
-    /// The quotas' debts whose keys lead to this shard.
+    /// The token buckets of the quotas whose keys map to this shard.
+    // RENAME: quota_buckets
     pub buckets: RefCell<Buckets>,
     pub router: RefCell<Router>,
     pub fetch_sessions: RefCell<FetchSessions>,
     pub inflater: RefCell<Inflater>,
     /// Set when the broker begins to stop.
     pub stopping: Flag,
-    /// Raised when the image or a journal's role changes, and when replicas have been opened or replaced.
+    /// Raised when the metadata image changes, when the role of a coordinator's state partition changes, and
+    /// when replicas have been opened or replaced.
+    // RENAME: roles_changed
     pub reassigned: Signal,
-    /// Whether the controller has had newer metadata for a whole session, as it has once this node's disk hangs.
+    /// Whether this node's metadata has lagged behind the controller's for a whole session timeout, as
+    /// happens when this node's disk hangs.
+    // RENAME: is_metadata_stale
     pub is_behind: Cell<bool>,
+    // RENAME: dynamic_settings
     live: RefCell<Rc<Live>>,
     identity: Cell<Identity>,
-    /// This shard's share, for its logs.
+    /// How many files this shard's logs may keep open.
     open_files: usize,
     fail: Arc<dyn Fn(String) + Send + Sync>,
     #[cfg(test)]
@@ -129,16 +140,19 @@ impl Shard {
         self.identity.get()
     }
 
-    /// The settings that requests can change, as they are now.
+    /// The current values of the dynamic settings.
+    // RENAME: dynamic_settings
     pub fn live(&self) -> Rc<Live> {
         self.live.borrow().clone()
     }
 
+    // RENAME: peer_security
     pub fn trust(&self) -> Trust {
         Trust { config: self.config.clone(), keyring: self.keyring.clone() }
     }
 
     /// How to connect to `node`, if the metadata has its peer address.
+    // RENAME: peer_destination
     pub fn destination(&self, node: NodeId, purpose: Purpose) -> Option<Destination> {
         let router = self.router.borrow();
         let cluster_id = router.image().cluster_id().map(str::to_owned);

@@ -1,4 +1,5 @@
-//! Which shard owns which partition. It is decided when a replica comes to this node, or at a start, and never stored.
+//! Maps each partition to the shard that owns it. The owner is chosen at startup or when a replica is added
+//! to this node, and is never stored.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,36 +17,38 @@ pub enum TopicRef {
     Id(TopicId),
 }
 
+/// One topic's metadata and settings, and the shard that owns each of its partitions.
 pub struct Route {
     pub topic: Arc<Topic>,
     pub config: TopicConfig,
-    /// `None` where this node holds no replica.
+    /// The owner of each partition, or `None` where this node holds no replica.
     pub owners: Vec<Option<ShardId>>,
     pub node: NodeId,
 }
 
 impl Route {
-    /// `epoch` is the leader epoch that the client believes in, or negative.
+    /// Finds the partition's shard, if this node is its leader. `epoch` is the client's current leader epoch,
+    /// or negative if it has none.
     pub fn locate(&self, index: i32, epoch: LeaderEpoch) -> Result<(ShardId, PartitionKey), ErrorCode> {
-        let place = self.place_of(index)?;
-        let state = &self.topic.partitions[place];
-        let owner = self.owners[place].filter(|_| state.leader == Some(self.node));
+        let index = self.check_index(index)?;
+        let state = &self.topic.partitions[index];
+        let owner = self.owners[index].filter(|_| state.leader == Some(self.node));
         match state.leader_epoch {
             current if epoch > current => Err(ErrorCode::UnknownLeaderEpoch),
             current if epoch.0 >= 0 && epoch < current => Err(ErrorCode::FencedLeaderEpoch),
-            _ => Ok((owner.ok_or(ErrorCode::NotLeaderOrFollower)?, self.key(place))),
+            _ => Ok((owner.ok_or(ErrorCode::NotLeaderOrFollower)?, self.key(index))),
         }
     }
 
-    /// This node's replica, whether or not it leads.
+    /// Finds this node's replica, whether it is the leader or a follower.
     pub fn locate_replica(&self, index: i32) -> Result<(ShardId, PartitionKey), ErrorCode> {
-        let place = self.place_of(index)?;
-        Ok((self.owners[place].ok_or(ErrorCode::NotLeaderOrFollower)?, self.key(place)))
+        let index = self.check_index(index)?;
+        Ok((self.owners[index].ok_or(ErrorCode::NotLeaderOrFollower)?, self.key(index)))
     }
 
-    fn place_of(&self, index: i32) -> Result<usize, ErrorCode> {
-        let place = usize::try_from(index).ok().filter(|&place| place < self.owners.len());
-        place.ok_or(ErrorCode::UnknownTopicOrPartition)
+    fn check_index(&self, index: i32) -> Result<usize, ErrorCode> {
+        let index = usize::try_from(index).ok().filter(|&index| index < self.owners.len());
+        index.ok_or(ErrorCode::UnknownTopicOrPartition)
     }
 
     pub fn key(&self, index: usize) -> PartitionKey {
@@ -64,7 +67,7 @@ pub struct Router {
     image: Image,
     routes: BTreeMap<TopicId, Arc<Route>>,
     /// The version of the last image whose replicas every shard has opened, or failed to.
-    folders_version: u64,
+    directories_version: u64,
 }
 
 impl Router {
@@ -96,19 +99,19 @@ impl Router {
 
     /// Whether the partition is so new that this node may not have opened its replica yet.
     pub fn is_opening(&self, state: &PartitionState) -> bool {
-        state.created_at > self.folders_version
+        state.created_at > self.directories_version
     }
 
-    /// Returns the one that it replaces.
+    /// Returns the route that was replaced.
     pub(super) fn set_route(&mut self, route: Arc<Route>) -> Option<Arc<Route>> {
         self.routes.insert(route.topic.id, route)
     }
 
-    pub(super) fn set_folders_version(&mut self, version: u64) {
-        self.folders_version = version;
+    pub(super) fn set_directories_version(&mut self, version: u64) {
+        self.directories_version = version;
     }
 
-    pub(super) fn forget(&mut self, topic: TopicId) -> Option<Arc<Route>> {
+    pub(super) fn remove_route(&mut self, topic: TopicId) -> Option<Arc<Route>> {
         self.routes.remove(&topic)
     }
 
@@ -119,28 +122,28 @@ impl Router {
 
 /// How many replicas each shard owns.
 #[derive(Default)]
-pub(super) struct Loads(Vec<usize>);
+pub(super) struct ShardLoads(Vec<usize>);
 
-impl Loads {
+impl ShardLoads {
     pub fn new(shards: usize) -> Self {
         Self(vec![0; shards])
     }
 
-    /// Gives an owner to exactly the partitions that are held, and leaves those that have one where
-    /// they are. A topic is spread evenly, starting with the least loaded.
+    /// Gives an owner to exactly the partitions that this node holds. A partition that has an owner keeps it.
+    /// Each topic is spread evenly, starting with the least loaded shard.
     pub fn assign(&mut self, mut owners: Vec<Option<ShardId>>, is_held: &[bool]) -> Vec<Option<ShardId>> {
         owners.resize(is_held.len(), None);
-        let mut of_topic = vec![0_usize; self.0.len()];
+        let mut topic_counts = vec![0_usize; self.0.len()];
         for (owner, &is_held) in owners.iter_mut().zip(is_held) {
             self.release(&[owner.take_if(|_| !is_held)]);
-            owner.iter().for_each(|owner| of_topic[owner.0] += 1);
+            owner.iter().for_each(|owner| topic_counts[owner.0] += 1);
         }
         for (owner, _) in
             owners.iter_mut().zip(is_held).filter(|(owner, is_held)| **is_held && owner.is_none())
         {
-            let shard = (0..self.0.len()).min_by_key(|&shard| (of_topic[shard], self.0[shard]));
+            let shard = (0..self.0.len()).min_by_key(|&shard| (topic_counts[shard], self.0[shard]));
             let shard = shard.expect("there is at least one shard");
-            of_topic[shard] += 1;
+            topic_counts[shard] += 1;
             self.0[shard] += 1;
             *owner = Some(ShardId(shard));
         }
@@ -165,7 +168,7 @@ mod tests {
     proptest! {
         #[test]
         fn each_topic_and_the_total_are_balanced(shards in 1..40_usize, topics in prop::collection::vec(1..100_usize, 1..30)) {
-            let mut loads = Loads::new(shards);
+            let mut loads = ShardLoads::new(shards);
             for count in topics {
                 let owners = loads.assign(Vec::new(), &vec![true; count]);
                 prop_assert_eq!(owners.len(), count);

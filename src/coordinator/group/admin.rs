@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Classic, Described, Groups, TopicPartition, records};
+use super::{ClassicGroup, Described, Groups, TopicPartition, records};
 use crate::coordinator::state_machine::Step;
 use crate::protocol::types::{ErrorCode, TopicName};
 
+// RENAME: GroupOverview
 pub struct Listed {
     pub id: String,
     pub protocol_type: String,
@@ -17,7 +18,7 @@ impl Groups {
         self.by_id.iter().map(|(id, group)| Listed {
             id: id.to_string(),
             protocol_type: group.members.protocol_type().to_owned(),
-            state: group.members.state(),
+            state: group.members.state_name(),
         })
     }
 
@@ -31,14 +32,14 @@ impl Groups {
             return Err(ErrorCode::NonEmptyGroup);
         }
         (group.members_bytes, group.empty_since_ms) = (0, None);
-        if std::mem::take::<Classic>(&mut group.members).has_record() {
+        if std::mem::take::<ClassicGroup>(&mut group.members).has_record() {
             step.outbox.push(step.wall_ms, &[records::membership(id, None)]);
         }
         self.remove_offsets(id, |_| true, step);
         Ok(())
     }
 
-    /// Returns the topics whose offsets stay, because a member reads them.
+    /// Returns the topics whose offsets were kept because a member subscribes to them.
     pub fn delete_offsets(
         &mut self,
         id: &str,
@@ -46,12 +47,12 @@ impl Groups {
         step: &mut Step<'_>,
     ) -> Result<BTreeSet<TopicName>, ErrorCode> {
         let members = &self.by_id.get(id).ok_or(ErrorCode::GroupIdNotFound)?.members;
-        let in_use = members.topics_in_use().ok_or(ErrorCode::NonEmptyGroup)?;
+        let subscribed = members.subscribed_topics().ok_or(ErrorCode::NonEmptyGroup)?;
         self.remove_offsets(
             id,
-            |partition| partitions.contains(partition) && !in_use.contains(&*partition.0),
+            |partition| partitions.contains(partition) && !subscribed.contains(&*partition.0),
             step,
         );
-        Ok(in_use)
+        Ok(subscribed)
     }
 }

@@ -1,36 +1,59 @@
-//! One group's committed offsets, and those that wait for their transaction to end.
+//! One group's committed offsets, and the pending offsets of its open transactions.
 
 use std::collections::BTreeMap;
 
-use super::TopicBinding;
-use crate::protocol::types::{ProducerId, TopicPartition};
+use crate::protocol::types::{ProducerId, TopicId, TopicPartition};
 
-/// About what an offset takes beside its strings.
+/// The approximate size of an offset without its strings.
 const OVERHEAD_BYTES: usize = 184;
 
+/// Which topic id a committed offset belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TopicBinding {
+    /// The offset's record holds the id.
+    Stored(TopicId),
+    /// The record has no id, so the offset is bound to the topic that had its name when the log was loaded.
+    Assumed(TopicId),
+    /// The record has no id, and no topic had its name when the log was loaded. An import may still add that
+    /// topic.
+    Missing,
+}
+
+impl TopicBinding {
+    pub(super) fn id(self) -> Option<TopicId> {
+        match self {
+            Self::Stored(id) | Self::Assumed(id) => Some(id),
+            Self::Missing => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: CommittedOffset
 pub struct Committed {
     pub topic: TopicBinding,
     pub offset: i64,
     pub leader_epoch: i32,
     pub metadata: String,
-    /// In a request and in the log, both are times of day. Once taken, they are by the steady clock.
+    /// This and `expire_ms` are wall-clock times in a request and in the log. The coordinator converts them
+    /// to its steady clock.
     pub commit_ms: i64,
     /// Old clients may choose their own retention.
     pub expire_ms: Option<i64>,
 }
 
 impl Committed {
-    pub(super) fn move_back(&mut self, ms: i64) {
+    pub(super) fn shift_times_back(&mut self, ms: i64) {
         self.commit_ms = self.commit_ms.saturating_sub(ms);
         self.expire_ms = self.expire_ms.map(|expire_ms| expire_ms.saturating_sub(ms));
     }
 }
 
 #[derive(Default)]
-pub(super) struct Offsets {
+pub(super) struct GroupOffsets {
     pub stable: BTreeMap<TopicPartition, Committed>,
-    /// Oldest first. A commit voids the offsets before it in the log, as compaction will: they become `None`.
+    /// Offsets of open transactions, oldest first. A commit supersedes the offsets before it in the log, as
+    /// compaction will, and they become `None`.
     pending: BTreeMap<TopicPartition, Vec<(ProducerId, Option<Committed>)>>,
     size_bytes: usize,
 }
@@ -39,12 +62,13 @@ fn entry_bytes((topic, _): &TopicPartition, committed: Option<&Committed>) -> us
     OVERHEAD_BYTES + topic.len() + committed.map_or(0, |it| it.metadata.len())
 }
 
-impl Offsets {
+impl GroupOffsets {
     pub fn size_bytes(&self) -> usize {
         self.size_bytes
     }
 
-    /// One transaction at a time counts as replacing an offset, so that it can go on when memory is short.
+    /// How many bytes a commit adds. The first transaction on a partition counts as replacing the stable
+    /// offset, so that it can proceed when memory is short.
     pub fn growth_by(&self, partition: &TopicPartition, new: &Committed, is_transactional: bool) -> usize {
         let old = self.stable.get(partition).filter(|_| !(is_transactional && self.is_pending(partition)));
         entry_bytes(partition, Some(new))
@@ -56,8 +80,8 @@ impl Offsets {
         pending.chain(self.stable.get(partition).map(Some)).map(|it| entry_bytes(partition, it)).sum()
     }
 
-    /// `change` touches only `partition`.
-    fn counting(&mut self, partition: &TopicPartition, change: impl FnOnce(&mut Self)) {
+    /// Runs `change` and updates `size_bytes`. `change` must touch only `partition`.
+    fn with_size_update(&mut self, partition: &TopicPartition, change: impl FnOnce(&mut Self)) {
         self.size_bytes -= self.bytes_of(partition);
         change(self);
         self.size_bytes += self.bytes_of(partition);
@@ -78,17 +102,17 @@ impl Offsets {
     }
 
     /// The stable offsets that no open transaction may replace.
-    pub fn settled_mut(&mut self) -> impl Iterator<Item = (&TopicPartition, &mut Committed)> {
+    pub fn stable_without_pending_mut(&mut self) -> impl Iterator<Item = (&TopicPartition, &mut Committed)> {
         self.stable.iter_mut().filter(|(partition, _)| !self.pending.contains_key(partition))
     }
 
-    /// Those with a stable or a pending offset.
+    /// The partitions that have a stable or a pending offset.
     pub fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
         self.stable.keys().chain(self.pending.keys().filter(|partition| !self.stable.contains_key(partition)))
     }
 
     pub fn set(&mut self, partition: TopicPartition, committed: Option<Committed>) {
-        self.counting(&partition, |Self { stable, pending, .. }| {
+        self.with_size_update(&partition, |Self { stable, pending, .. }| {
             pending.get_mut(&partition).into_iter().flatten().for_each(|(_, earlier)| *earlier = None);
             match committed {
                 Some(committed) => drop(stable.insert(partition.clone(), committed)),
@@ -98,24 +122,24 @@ impl Offsets {
     }
 
     pub fn set_pending(&mut self, partition: TopicPartition, committed: Committed, producer: ProducerId) {
-        self.counting(&partition, |Self { pending, .. }| {
+        self.with_size_update(&partition, |Self { pending, .. }| {
             let waiting = pending.entry(partition.clone()).or_default();
             waiting.retain(|(other, _)| *other != producer);
             waiting.push((producer, Some(committed)));
         });
     }
 
-    pub fn settle(&mut self, producer: ProducerId, is_commit: bool) {
-        let places = self.pending.iter().filter_map(|(partition, waiting)| {
-            waiting.iter().position(|(other, _)| *other == producer).map(|place| (partition.clone(), place))
+    pub fn complete_transaction(&mut self, producer: ProducerId, is_commit: bool) {
+        let found = self.pending.iter().filter_map(|(partition, waiting)| {
+            waiting.iter().position(|(other, _)| *other == producer).map(|index| (partition.clone(), index))
         });
-        for (partition, place) in places.collect::<Vec<_>>() {
-            self.counting(&partition, |Self { stable, pending, .. }| {
+        for (partition, index) in found.collect::<Vec<_>>() {
+            self.with_size_update(&partition, |Self { stable, pending, .. }| {
                 let waiting = pending.get_mut(&partition).expect("it was just found");
-                if let (_, Some(committed)) = waiting.remove(place)
+                if let (_, Some(committed)) = waiting.remove(index)
                     && is_commit
                 {
-                    waiting[..place].iter_mut().for_each(|(_, earlier)| *earlier = None);
+                    waiting[..index].iter_mut().for_each(|(_, earlier)| *earlier = None);
                     stable.insert(partition.clone(), committed);
                 }
                 if waiting.is_empty() {

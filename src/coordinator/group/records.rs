@@ -1,28 +1,28 @@
 //! The keys of `__consumer_offsets` and the values of its offsets, in Kafka's format.
 
 use super::{Committed, TopicBinding, TopicPartition};
-use crate::coordinator::state_machine::{Entry, FormatError, Reader, Writer};
+use crate::coordinator::state_machine::{FieldReader, FieldWriter, RecordFormatError, StateRecord};
 use crate::protocol::types::{TopicId, TopicName};
 
 const OFFSET_KEY: i16 = 1;
 const MEMBERSHIP_KEY: i16 = 2;
 const WITH_EXPIRY: i16 = 1;
-/// The newest that every lag monitor reads.
+/// The newest version that every lag monitor can read.
 const WITH_LEADER_EPOCH: i16 = 3;
 const NEWEST: i16 = 4;
-/// Where Kafka keeps the id, in the newest version.
+/// The tagged field in which Kafka's newest version stores the topic id.
 const TOPIC_ID_TAG: u32 = 0;
 
-pub enum Key {
+pub enum RecordKey {
     Offset(String, TopicPartition),
     Membership(String),
-    /// Of another group protocol. Its offsets are ordinary ones.
+    /// A record of another group protocol. Such groups store their offsets in ordinary offset records.
     Other,
 }
 
-impl Key {
-    pub fn read(key: &[u8]) -> Result<Self, FormatError> {
-        let mut key = Reader::new(key, false);
+impl RecordKey {
+    pub fn read(key: &[u8]) -> Result<Self, RecordFormatError> {
+        let mut key = FieldReader::new(key, false);
         Ok(match key.int16()? {
             0..=OFFSET_KEY => {
                 let (group, topic, index) = (key.text()?, key.text()?, key.int32()?);
@@ -34,39 +34,39 @@ impl Key {
     }
 }
 
-pub fn membership(group: &str, value: Option<Vec<u8>>) -> Entry {
-    Entry { key: Writer::versioned(MEMBERSHIP_KEY).text(group).finish(), value, topic_id: None }
+pub fn membership(group: &str, value: Option<Vec<u8>>) -> StateRecord {
+    StateRecord { key: FieldWriter::versioned(MEMBERSHIP_KEY).text(group).finish(), value, topic_id: None }
 }
 
-pub fn offset(group: &str, (topic, index): &TopicPartition, committed: Option<&Committed>) -> Entry {
+pub fn offset(group: &str, (topic, index): &TopicPartition, committed: Option<&Committed>) -> StateRecord {
     let value = committed.map(
         |Committed { offset, leader_epoch, metadata, commit_ms, expire_ms, .. }| match expire_ms {
-            Some(expire_ms) => Writer::versioned(WITH_EXPIRY)
+            Some(expire_ms) => FieldWriter::versioned(WITH_EXPIRY)
                 .int64(*offset)
                 .text(metadata)
                 .int64(*commit_ms)
                 .int64(*expire_ms),
-            None => Writer::versioned(WITH_LEADER_EPOCH)
+            None => FieldWriter::versioned(WITH_LEADER_EPOCH)
                 .int64(*offset)
                 .int32(*leader_epoch)
                 .text(metadata)
                 .int64(*commit_ms),
         },
     );
-    let key = Writer::versioned(OFFSET_KEY).text(group).text(topic).int32(*index);
+    let key = FieldWriter::versioned(OFFSET_KEY).text(group).text(topic).int32(*index);
     let topic_id = committed.and_then(|committed| committed.topic.id());
-    Entry { key: key.finish(), value: value.map(Writer::finish), topic_id }
+    StateRecord { key: key.finish(), value: value.map(FieldWriter::finish), topic_id }
 }
 
-pub fn read_offset(value: &[u8]) -> Result<Committed, FormatError> {
-    let (version, mut value) = Reader::versioned(value, NEWEST)?;
+pub fn read_offset(value: &[u8]) -> Result<Committed, RecordFormatError> {
+    let (version, mut value) = FieldReader::versioned(value, NEWEST)?;
     Ok(Committed {
         offset: value.int64()?,
         leader_epoch: if version >= WITH_LEADER_EPOCH { value.int32()? } else { -1 },
         metadata: value.text()?,
         commit_ms: value.int64()?,
         expire_ms: if version == WITH_EXPIRY { Some(value.int64()?).filter(|&ms| ms != -1) } else { None },
-        topic: match value.tag(TOPIC_ID_TAG)?.as_mut().map(Reader::uuid).transpose()? {
+        topic: match value.tag(TOPIC_ID_TAG)?.as_mut().map(FieldReader::uuid).transpose()? {
             Some(id) if !id.is_nil() => TopicBinding::Stored(TopicId(id)),
             _ => TopicBinding::Missing,
         },

@@ -1,4 +1,4 @@
-//! Groups as an operator's pages and metrics show them.
+//! Summaries of the groups, for the status page and the metrics.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,22 +6,23 @@ use super::Groups;
 use crate::protocol::types::{TopicName, by_topic};
 
 const MAX_CLIENTS: usize = 20;
-/// About what a group, or one of its topics, takes beside its names.
+/// The approximate size of a group's or a topic's entry without its names.
 const ENTRY_BYTES: usize = 256;
 
 #[derive(Serialize, Deserialize)]
+// RENAME: GroupReport
 pub struct Report {
     pub id: String,
     pub state: String,
     pub members: usize,
-    /// The client ids of the first few.
+    /// The client ids of the first `MAX_CLIENTS` members.
     pub clients: Vec<String>,
     /// Each topic's partitions, with their committed offsets.
     pub offsets: Vec<(TopicName, Vec<(i32, i64)>)>,
 }
 
 impl Groups {
-    /// As many as fit in about `max_bytes`, and how many are left out.
+    /// Returns as many reports as fit in about `max_bytes`, and the number of groups that were left out.
     pub fn report(&self, max_bytes: usize) -> (Vec<Report>, usize) {
         let (mut reports, mut size_bytes) = (Vec::new(), 0);
         for (id, group) in &self.by_id {

@@ -1,10 +1,11 @@
-//! How consumers tell each other what they subscribe to and what they are given, through their group.
+//! Kafka's consumer protocol: the subscriptions and assignments that consumers exchange through their group,
+//! and the range assignor.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
-use crate::coordinator::state_machine::{Reader, Writer};
+use crate::coordinator::state_machine::{FieldReader, FieldWriter};
 use crate::protocol::types::{TopicName, TopicPartition, by_topic};
 
 pub const CONSUMER: &str = "consumer";
@@ -12,16 +13,16 @@ pub const RANGE: &str = "range";
 const NO_USER_DATA: i32 = -1;
 
 pub fn encode_subscription(topics: &BTreeSet<TopicName>) -> Bytes {
-    Writer::versioned(0)
+    FieldWriter::versioned(0)
         .array(topics.iter(), |out, topic| out.text(topic))
         .int32(NO_USER_DATA)
         .finish()
         .into()
 }
 
-/// `None` if the bytes are no subscription. Every version starts with the topics.
+/// Returns `None` if the bytes are not a subscription. Every version starts with the topics.
 pub fn decode_subscription(bytes: &[u8]) -> Option<BTreeSet<TopicName>> {
-    let (mut reader, mut topics) = (Reader::new(bytes, false), BTreeSet::new());
+    let (mut reader, mut topics) = (FieldReader::new(bytes, false), BTreeSet::new());
     reader.int16().ok()?;
     for _ in 0..reader.count().ok()? {
         topics.extend(TopicName::new(&reader.text().ok()?).ok());
@@ -30,15 +31,19 @@ pub fn decode_subscription(bytes: &[u8]) -> Option<BTreeSet<TopicName>> {
 }
 
 pub fn encode_assignment(partitions: &BTreeSet<TopicPartition>) -> Bytes {
-    let topic = |out: Writer, (name, indexes): (&TopicName, Vec<i32>)| {
-        out.text(name).array(indexes.into_iter(), Writer::int32)
+    let topic = |out: FieldWriter, (name, indexes): (&TopicName, Vec<i32>)| {
+        out.text(name).array(indexes.into_iter(), FieldWriter::int32)
     };
-    Writer::versioned(0).array(by_topic(partitions).into_iter(), topic).int32(NO_USER_DATA).finish().into()
+    FieldWriter::versioned(0)
+        .array(by_topic(partitions).into_iter(), topic)
+        .int32(NO_USER_DATA)
+        .finish()
+        .into()
 }
 
-/// `None` if the bytes are no assignment. Every version starts with the partitions.
+/// Returns `None` if the bytes are not an assignment. Every version starts with the partitions.
 pub fn decode_assignment(bytes: &[u8]) -> Option<BTreeSet<TopicPartition>> {
-    let (mut reader, mut partitions) = (Reader::new(bytes, false), BTreeSet::new());
+    let (mut reader, mut partitions) = (FieldReader::new(bytes, false), BTreeSet::new());
     if bytes.is_empty() {
         return Some(partitions);
     }
@@ -52,7 +57,7 @@ pub fn decode_assignment(bytes: &[u8]) -> Option<BTreeSet<TopicPartition>> {
     Some(partitions)
 }
 
-/// Cuts each topic into even runs for its subscribers, the longer runs first.
+/// The range assignor: divides each topic's partitions evenly among its subscribers, the longer ranges first.
 pub fn assign_ranges<K: Ord + Clone>(
     subscriptions: &BTreeMap<K, BTreeSet<TopicName>>,
     partition_count: impl Fn(&TopicName) -> usize,
@@ -61,19 +66,19 @@ pub fn assign_ranges<K: Ord + Clone>(
     for (member, topics) in subscriptions {
         topics.iter().for_each(|topic| subscribers.entry(topic).or_default().push(member));
     }
-    let mut shares: BTreeMap<_, _> =
+    let mut assignments: BTreeMap<_, _> =
         subscriptions.keys().map(|member| (member.clone(), BTreeSet::new())).collect();
     for (topic, members) in subscribers {
-        let mut left = 0..partition_count(topic) as i32;
-        for (place, member) in members.iter().enumerate() {
-            let count = left.len().div_ceil(members.len() - place);
-            shares
+        let mut unassigned = 0..partition_count(topic) as i32;
+        for (position, member) in members.iter().enumerate() {
+            let count = unassigned.len().div_ceil(members.len() - position);
+            assignments
                 .get_mut(*member)
-                .expect("each has a share")
-                .extend(left.by_ref().take(count).map(|index| (topic.clone(), index)));
+                .expect("every member has an entry")
+                .extend(unassigned.by_ref().take(count).map(|index| (topic.clone(), index)));
         }
     }
-    shares
+    assignments
 }
 
 #[cfg(test)]
@@ -106,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn cut_bytes_false_counts_and_impossible_names_are_no_assignment() {
+    fn truncated_bytes_false_counts_and_invalid_names_are_not_an_assignment() {
         let whole = encoded(0, "orders");
         let user_data_bytes = 4;
         for length in 1..whole.len() - user_data_bytes {
@@ -122,10 +127,10 @@ mod tests {
             |names: &[&str]| names.iter().map(|name| TopicName::new(name).unwrap()).collect::<BTreeSet<_>>();
         let subscription = decode_subscription(&encode_subscription(&topics(&["a", "b"]))).unwrap();
         let members = BTreeMap::from([(1, subscription), (2, topics(&["a", "gone"])), (3, topics(&[]))]);
-        let shares = assign_ranges(&members, |topic| if &**topic == "gone" { 0 } else { 3 });
-        let printed = shares.values().map(|share| {
-            let share = decode_assignment(&encode_assignment(share)).unwrap();
-            share.iter().map(|(topic, index)| format!("{topic}{index}")).collect::<String>()
+        let assignments = assign_ranges(&members, |topic| if &**topic == "gone" { 0 } else { 3 });
+        let printed = assignments.values().map(|assignment| {
+            let assignment = decode_assignment(&encode_assignment(assignment)).unwrap();
+            assignment.iter().map(|(topic, index)| format!("{topic}{index}")).collect::<String>()
         });
         assert_eq!(printed.collect::<Vec<_>>(), ["a0a1b0b1b2", "a2", ""]);
     }

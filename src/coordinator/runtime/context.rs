@@ -1,4 +1,5 @@
-//! One machine, from the load of its log until its leader epoch ends or a write fails.
+//! One loaded coordinator: a state machine and its state partition, from the replay of the log until the
+//! leader epoch ends or a write fails.
 
 use std::cell::{Cell, RefCell};
 use std::pin::pin;
@@ -7,21 +8,20 @@ use std::time::Duration;
 
 use futures::future::select;
 
-use crate::coordinator::state_machine::{FormatError, Machine, Outbox, Step, topic_id_of};
+use crate::coordinator::state_machine::{RecordFormatError, RecordOutbox, StateMachine, Step, topic_id_of};
 use crate::protocol::record::{self, BatchError, Inflater, Marker};
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset};
 use crate::replication::partition::{Acks, Partition, PartitionError};
 use crate::replication::transaction_verification::Stamp;
-use crate::runtime::io::unless;
-use crate::runtime::io::{Instant, Io, Signal, oneshot};
+use crate::runtime::io::{Instant, Io, Signal, oneshot, unless};
 use crate::shard::Shard;
 use crate::storage::log::{LogError, ReadLimits};
 
-/// With this much unwritten, as behind a stuck disk, requests to write more are refused.
+/// Write requests are refused while this much is waiting to be written, as when the disk is stuck.
 const MAX_OUTBOX_BYTES: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub enum LoadError {
+pub(super) enum LoadError {
     #[error(transparent)]
     Read(#[from] PartitionError),
     #[error(transparent)]
@@ -29,7 +29,7 @@ pub enum LoadError {
     #[error(transparent)]
     Batch(#[from] BatchError),
     #[error("at offset {0}, {1}")]
-    Record(Offset, FormatError),
+    Record(Offset, RecordFormatError),
 }
 
 pub struct CoordinatorContext<M> {
@@ -37,31 +37,32 @@ pub struct CoordinatorContext<M> {
     pub partition: Rc<Partition>,
     epoch: LeaderEpoch,
     commit_timeout: Duration,
-    machine: RefCell<M>,
-    outbox: RefCell<Outbox>,
-    has_failed: Cell<bool>,
-    /// Clients' writes are refused until then.
-    pub(super) rests_until: Cell<Option<Instant>>,
-    /// When the machine's time-out is next looked at.
-    alarm: Cell<Option<Instant>>,
-    alarm_moved: Signal,
-    has_mail: Signal,
+    state_machine: RefCell<M>,
+    outbox: RefCell<RecordOutbox>,
+    resigned: Cell<bool>,
+    /// Clients' writes are refused until this time.
+    pub(super) refuses_writes_until: Cell<Option<Instant>>,
+    /// When the timer task next checks the state machine's timeout.
+    next_wakeup: Cell<Option<Instant>>,
+    wakeup_moved: Signal,
+    has_records: Signal,
 }
 
-impl<M: Machine> CoordinatorContext<M> {
-    /// Reads to the log's end. What is not committed yet will be, or else this leader epoch ends.
+impl<M: StateMachine> CoordinatorContext<M> {
+    /// Replays the log to its end. Records that are not committed yet will be committed, or else this leader
+    /// epoch ends.
     pub(super) async fn load(
         shard: &Rc<Shard>,
         partition: Rc<Partition>,
         epoch: LeaderEpoch,
         commit_timeout: Duration,
-        mut machine: M,
+        mut state_machine: M,
     ) -> Result<Rc<Self>, LoadError> {
         let (log, mut pacer, mut inflater) = (partition.log()?, shard.io.pacer(), Inflater::default());
         let (mut next, end) = (log.start_offset(), log.end_offset());
         #[cfg(test)]
-        machine.plant(partition.planted_bug.get());
-        machine.follow(shard.router.borrow().image(), shard.io.now());
+        state_machine.plant_bug(partition.planted_bug.get());
+        state_machine.on_metadata_image(shard.router.borrow().image(), shard.io.now());
         while next < end {
             let records = log.read(next, ReadLimits::STEP).await;
             if partition.leader_epoch()? != epoch {
@@ -74,83 +75,90 @@ impl<M: Machine> CoordinatorContext<M> {
                 if header.is_control() {
                     Marker::of(&header, batch)
                         .into_iter()
-                        .for_each(|it| machine.replay_marker(header.producer_id, it));
+                        .for_each(|it| state_machine.replay_marker(header.producer_id, it));
                     continue;
                 }
                 for record in record::records(batch, &mut inflater, shard.config.max_inflated_bytes)? {
                     let record = record?;
                     let key = record.key.unwrap_or_default();
-                    let replayed = machine.replay(&header, key, record.value, topic_id_of(&record));
+                    let replayed = state_machine.replay(&header, key, record.value, topic_id_of(&record));
                     replayed.map_err(|error| LoadError::Record(record.offset, error))?;
                 }
             }
             next = records.next;
         }
-        let (rests_until, has_failed, alarm, alarm_moved, has_mail) = Default::default();
-        let (shard, machine, outbox) =
-            (shard.clone(), RefCell::new(machine), RefCell::new(Outbox::after(end)));
-        let tenure = Self {
+        let (refuses_writes_until, resigned, next_wakeup, wakeup_moved, has_records) = Default::default();
+        let (shard, state_machine, outbox) =
+            (shard.clone(), RefCell::new(state_machine), RefCell::new(RecordOutbox::after(end)));
+        let coordinator = Self {
             shard,
             partition,
             epoch,
             commit_timeout,
-            machine,
+            state_machine,
             outbox,
-            rests_until,
-            has_failed,
-            alarm,
-            alarm_moved,
-            has_mail,
+            refuses_writes_until,
+            resigned,
+            next_wakeup,
+            wakeup_moved,
+            has_records,
         };
-        tenure.step(M::begin);
-        Ok(Rc::new(tenure))
+        coordinator.step(M::on_loaded);
+        Ok(Rc::new(coordinator))
     }
 
-    /// Returns once the tenure is over, and none of its writes is under way.
+    /// Writes records and fires timeouts. Returns once this coordinator has resigned and none of its writes
+    /// is in progress.
     pub(super) async fn serve(&self) {
-        select(pin!(self.write_outbox()), pin!(self.keep_time())).await;
-        self.has_failed.set(true);
+        select(pin!(self.write_outbox()), pin!(self.fire_timeouts())).await;
+        self.resigned.set(true);
         self.partition.changed.raise();
     }
 
-    /// For good, though a leader that was in doubt may serve again in the same epoch.
+    /// Once true, this stays true, even though a leader that had lost its lease may serve again in the same
+    /// epoch.
+    // RENAME: has_resigned
     pub fn is_over(&self) -> bool {
-        if !self.has_failed.get() && !self.partition.leader_epoch().is_ok_and(|epoch| epoch == self.epoch) {
-            self.has_failed.set(true);
+        if !self.resigned.get() && !self.partition.leader_epoch().is_ok_and(|epoch| epoch == self.epoch) {
+            self.resigned.set(true);
             self.partition.changed.raise();
         }
-        self.has_failed.get()
+        self.resigned.get()
     }
 
-    /// The outcome of `work`, unless the tenure ends first.
+    /// Returns the result of `work`, or NOT_COORDINATOR if this coordinator resigns first.
+    // RENAME: while_active
     pub async fn during<T>(&self, work: impl Future<Output = T>) -> Result<T, ErrorCode> {
         unless(self.partition.changed.until(|| self.is_over()), work).await.ok_or(ErrorCode::NotCoordinator)
     }
 
-    /// What it returns may rest on records that are not committed.
+    /// Runs `work` on the state machine. The result may depend on records that are not committed yet.
     pub fn step<T>(&self, work: impl FnOnce(&mut M, &mut Step<'_>) -> T) -> T {
-        let (mut machine, mut outbox) = (self.machine.borrow_mut(), self.outbox.borrow_mut());
-        machine.follow(self.shard.router.borrow().image(), self.io().now());
-        let outcome = work(
-            &mut machine,
+        let (mut state_machine, mut outbox) = (self.state_machine.borrow_mut(), self.outbox.borrow_mut());
+        state_machine.on_metadata_image(self.shard.router.borrow().image(), self.io().now());
+        let result = work(
+            &mut state_machine,
             &mut Step { now: self.io().now(), wall_ms: self.io().wall_ms(), outbox: &mut outbox },
         );
         if outbox.size_bytes() > 0 {
-            self.has_mail.raise();
+            self.has_records.raise();
         }
-        if machine.next_timeout().is_some_and(|due| self.alarm.get().is_none_or(|alarm| due < alarm)) {
-            self.alarm_moved.raise();
+        if state_machine
+            .next_timeout()
+            .is_some_and(|due| self.next_wakeup.get().is_none_or(|next_wakeup| due < next_wakeup))
+        {
+            self.wakeup_moved.raise();
         }
-        outcome
+        result
     }
 
-    /// Runs `work` now, and gives its outcome once all that it saw or wrote is committed.
+    /// Runs `work` now, and yields its result once every record that it saw or wrote is committed.
     pub fn read<T, W>(self: Rc<Self>, work: W) -> impl Future<Output = Result<T, ErrorCode>> + use<M, T, W>
     where
         W: FnOnce(&mut M, &mut Step<'_>) -> Result<T, ErrorCode>,
     {
-        let (outcome, end) = (self.step(work), self.end());
-        async move { self.await_commit(end).await.and(outcome) }
+        let (result, end) = (self.step(work), self.end());
+        async move { self.await_commit(end).await.and(result) }
     }
 
     /// Like [`Self::read`], but refused at once if the log could not take a write.
@@ -159,42 +167,45 @@ impl<M: Machine> CoordinatorContext<M> {
         W: FnOnce(&mut M, &mut Step<'_>) -> Result<T, ErrorCode>,
     {
         let writable = self.check_writable();
-        let outcome = writable.map(|()| self.read(work));
-        async move { outcome?.await }
+        let result = writable.map(|()| self.read(work));
+        async move { result?.await }
     }
 
-    /// Makes sure that a record is yet to be written. A deposed coordinator cannot commit one, so an answer
-    /// that waits for [`Self::end`] after this call is not out of date.
+    /// Makes sure that at least one record is waiting to be written. A replaced coordinator cannot commit a
+    /// record, so a response that waits for [`Self::end_offset`] after this call is not stale.
+    // RENAME: confirm_leadership
     pub fn prove_office(&self) -> Result<(), ErrorCode> {
         if self.partition.has_rivals() && self.outbox.borrow().size_bytes() == 0 {
             self.check_writable()?;
-            self.step(|_, step| step.outbox.push(step.wall_ms, &[M::blank()]));
+            self.step(|_, step| step.outbox.push(step.wall_ms, &[M::no_op_record()]));
         }
         Ok(())
     }
 
     pub fn check_writable(&self) -> Result<(), ErrorCode> {
-        let is_writable = self.rests_until.get().is_none_or(|until| until <= self.io().now())
+        let is_writable = self.refuses_writes_until.get().is_none_or(|until| until <= self.io().now())
             && self.partition.has_enough_replicas()
             && self.outbox.borrow().size_bytes() < MAX_OUTBOX_BYTES;
         is_writable.then_some(()).ok_or(ErrorCode::CoordinatorNotAvailable)
     }
 
-    /// The offset after the last record that the machine has seen or decided on.
+    /// The offset after the last record that the state machine has replayed or produced.
+    // RENAME: end_offset
     pub fn end(&self) -> Offset {
         self.outbox.borrow().end()
     }
 
-    pub(super) fn stamp(&self) -> Stamp {
+    pub(super) fn position(&self) -> Stamp {
         Stamp { coordinator_epoch: self.epoch.0, journal_end: self.end() }
     }
 
-    /// `holds` may become true only with a write.
+    /// Waits until `holds` is true. It is checked again only after a step that writes.
     pub(super) async fn until(&self, holds: impl Fn(&M) -> bool) {
-        self.has_mail.until(|| holds(&self.machine.borrow())).await;
+        self.has_records.until(|| holds(&self.state_machine.borrow())).await;
     }
 
-    /// Either error is one that clients retry, since the records may yet be committed.
+    /// Waits until the high watermark reaches `end`. Both errors are retriable, since the records may still
+    /// be committed.
     pub async fn await_commit(&self, end: Offset) -> Result<(), ErrorCode> {
         #[cfg(test)]
         if self.partition.planted_bug.get() == Some(crate::protocol::types::PlantedBug::TrustUncommittedState)
@@ -216,10 +227,10 @@ impl<M: Machine> CoordinatorContext<M> {
         &self.shard.io
     }
 
-    /// All that was decided during a write goes out as the next one.
+    /// Records that are produced during one write are batched into the next.
     async fn write_outbox(&self) -> Option<()> {
         loop {
-            self.during(self.has_mail.until(|| self.outbox.borrow().size_bytes() > 0)).await.ok()?;
+            self.during(self.has_records.until(|| self.outbox.borrow().size_bytes() > 0)).await.ok()?;
             let append = |batch| {
                 let (receipt, stored) = oneshot::channel();
                 self.partition.append(batch, Acks::Leader, receipt);
@@ -233,15 +244,15 @@ impl<M: Machine> CoordinatorContext<M> {
         }
     }
 
-    async fn keep_time(&self) {
+    async fn fire_timeouts(&self) {
         let mut pacer = self.io().pacer();
         loop {
-            let (due, now) = (self.machine.borrow().next_timeout(), self.io().now());
-            self.alarm.set(due);
+            let (due, now) = (self.state_machine.borrow().next_timeout(), self.io().now());
+            self.next_wakeup.set(due);
             match due {
                 Some(due) if due <= now => self.step(M::handle_timeout),
-                Some(due) => drop(self.io().timeout(due - now, self.alarm_moved.listen()).await),
-                None => self.alarm_moved.listen().await,
+                Some(due) => drop(self.io().timeout(due - now, self.wakeup_moved.listen()).await),
+                None => self.wakeup_moved.listen().await,
             }
             pacer.pace().await;
         }

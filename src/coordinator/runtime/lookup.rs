@@ -1,4 +1,4 @@
-//! Which node coordinates a key. The first question creates the coordinators' topic.
+//! Finds the coordinator of a group or a transactional id. The first lookup creates the state topic.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,44 +9,43 @@ use crate::coordinator::state_machine::partition_for;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, NodeId, PartitionKey, ShardId, TopicId, TopicName};
 use crate::shard::{Doubts, Shard, TopicRef};
 
-pub fn leader_for(topic: &Topic, key: &str, doubts: &Doubts) -> Option<NodeId> {
+// RENAME: coordinator_node_for
+pub fn leader_for(topic: &Topic, key: &str, hints: &Doubts) -> Option<NodeId> {
     let index = partition_for(key, topic.partitions.len());
-    doubts.leader_of(PartitionKey { topic: topic.id, index: index as i32 }, &topic.partitions[index])
+    hints.leader_of(PartitionKey { topic: topic.id, index: index as i32 }, &topic.partitions[index])
 }
 
-/// Where on this node the coordinator of `key` runs, if it does.
+/// The shard and the state partition of the coordinator of `key`, if it runs on this node.
+// RENAME: locate_coordinator
 pub fn locate(shard: &Shard, topic: &'static str, key: &str) -> Option<(ShardId, PartitionKey)> {
     let route = shard.router.borrow().route(&TopicRef::Name(topic.into())).ok()?;
     route.locate(partition_for(key, route.owners.len()) as i32, LeaderEpoch(-1)).ok()
 }
 
+// RENAME: ensure_state_topic
 pub async fn ensure_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Topic>, Refused> {
     let existing = || shard.router.borrow().image().topic(name).cloned();
     let unknown = || Refused::new(ErrorCode::UnknownTopicOrPartition, "there is no such topic");
     if let Some(topic) = existing() {
         return Ok(topic);
     }
-    let journal = shard.config.journal(name).ok_or_else(unknown)?;
+    let config = shard.config.journal(name).ok_or_else(unknown)?;
     let voters = shard.router.borrow().image().voters().len();
     let settings =
-        [("cleanup.policy", "compact".to_owned()), ("segment.bytes", journal.segment_bytes.to_string())];
-    let min_in_sync = journal.min_insync_replicas.map(|count| ("min.insync.replicas", count.to_string()));
+        [("cleanup.policy", "compact".to_owned()), ("segment.bytes", config.segment_bytes.to_string())];
+    let min_isr = config.min_insync_replicas.map(|count| ("min.insync.replicas", count.to_string()));
     let request = Request::CreateTopic {
-        name: TopicName::new(name).expect("a journal's name is valid"),
+        name: TopicName::new(name).expect("a state topic's name is valid"),
         id: TopicId::from_random(shard.io.random()),
         placement: Placement::Spread {
-            partitions: journal.partitions,
-            replicas: journal.replicas.min(voters.max(1)),
+            partitions: config.partitions,
+            replicas: config.replicas.min(voters.max(1)),
         },
-        settings: settings
-            .into_iter()
-            .chain(min_in_sync)
-            .map(|(key, value)| (key.to_owned(), value))
-            .collect(),
+        settings: settings.into_iter().chain(min_isr).map(|(key, value)| (key.to_owned(), value)).collect(),
         validate_only: false,
     };
     match shard.control.submit(request).await {
-        Ok(_) => tracing::info!("created topic {name} with {} partitions", journal.partitions),
+        Ok(_) => tracing::info!("created topic {name} with {} partitions", config.partitions),
         Err(refused) if refused.code() == ErrorCode::TopicAlreadyExists => {}
         Err(refused) => return Err(refused),
     }

@@ -1,4 +1,4 @@
-//! What transaction coordinators and partitions' leaders send each other.
+//! The messages between transaction coordinators and partition leaders.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,41 +6,41 @@ use crate::protocol::types::{LeaderEpoch, PartitionKey, Producer};
 use crate::replication::transaction_verification::Stamp;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Call {
-    Verify(Question),
-    Mark(Markers),
+pub enum TransactionRpc {
+    Verify(VerifyRequest),
+    WriteMarkers(WriteMarkersRequest),
 }
 
-/// An error code for each partition of the call; a verification has a stamp too.
+/// An error code for each partition of the request. A verification also returns the coordinator's position.
 #[derive(Serialize, Deserialize)]
-pub struct Answer {
+pub struct TransactionRpcResponse {
     pub codes: Vec<i16>,
-    pub stamp: Option<Stamp>,
+    pub position: Option<Stamp>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Question {
+pub struct VerifyRequest {
     pub id: String,
     pub producer: Producer,
     pub partitions: Vec<PartitionKey>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct MarkerSpec {
     pub producer: Producer,
     pub is_commit: bool,
-    pub stamp: Stamp,
+    pub position: Stamp,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Markers {
-    pub verdict: Verdict,
-    /// Each with the leader epoch for which it is meant.
+pub struct WriteMarkersRequest {
+    pub spec: MarkerSpec,
+    /// The partitions, each with the leader epoch for which the marker is meant.
     pub targets: Vec<(PartitionKey, LeaderEpoch)>,
 }
 
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    crate::cluster::peer::reread::<Vec<(u64, Call)>>(bytes);
-    crate::cluster::peer::reread::<Vec<(u64, Option<Answer>)>>(bytes);
+    crate::cluster::peer::reread::<Vec<(u64, TransactionRpc)>>(bytes);
+    crate::cluster::peer::reread::<Vec<(u64, Option<TransactionRpcResponse>)>>(bytes);
 }

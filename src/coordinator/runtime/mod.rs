@@ -1,7 +1,7 @@
-//! Runs the coordinators' state machines, each on the shard that leads its partition of their topic.
+//! Runs the coordinators' state machines, each on the shard that leads its state partition.
 //!
-//! A machine's state is always what its log says, or is about to say. No answer that depends on a record
-//! leaves before that record is committed.
+//! A state machine's state always matches its log, including the records that are about to be written. No
+//! response that depends on a record is sent before that record is committed.
 
 mod context;
 mod loader;
@@ -22,14 +22,15 @@ pub use lookup::{ensure_topic, leader_for, locate};
 pub use messages::fuzz;
 
 use super::group::Groups;
-use super::state_machine::Machine;
+use super::state_machine::StateMachine;
 use super::transaction::Transactions;
 use crate::config::BrokerConfig;
 use crate::protocol::types::ErrorCode;
 use crate::runtime::io::oneshot;
 use crate::shard::{Mailbox, Outboxes, ReplicaManager, Shard, ShardGone, Sharded};
 
-/// A request that stands in its coordinator's queue.
+/// The future result of a request that has been queued for its coordinator.
+// RENAME: CoordinatorFuture
 pub type Outcome<T> = LocalBoxFuture<'static, Result<T, ErrorCode>>;
 
 /// One shard's coordinators.
@@ -38,7 +39,7 @@ pub struct Coordinators {
     replicas: Rc<ReplicaManager>,
     groups: CoordinatorRuntime<Groups>,
     transactions: CoordinatorRuntime<Transactions>,
-    links: rpc::Links,
+    connections: rpc::RpcConnections,
     outboxes: Outboxes<Self>,
 }
 
@@ -48,30 +49,30 @@ impl Sharded for Coordinators {
     }
 }
 
-/// A machine that has a place here.
-pub trait Hosted: Machine + Sized {
+/// A state machine that [`Coordinators`] runs.
+pub trait HostedStateMachine: StateMachine + Sized {
     fn new(config: &BrokerConfig, partitions: usize) -> Self;
 
-    fn office(coordinators: &Coordinators) -> &CoordinatorRuntime<Self>;
+    fn runtime(coordinators: &Coordinators) -> &CoordinatorRuntime<Self>;
 
     /// How long a request waits for its records to be replicated.
     fn commit_timeout_ms(config: &BrokerConfig) -> u64;
 
-    /// What the machine needs done beside its writes, until the tenure ends.
-    fn attend(
+    /// Work that runs beside the state machine's writes, until the coordinator resigns.
+    fn run_background_work(
         _coordinators: Rc<Coordinators>,
-        _tenure: Rc<CoordinatorContext<Self>>,
+        _coordinator: Rc<CoordinatorContext<Self>>,
     ) -> impl Future<Output = ()> {
         std::future::pending()
     }
 }
 
-impl Hosted for Groups {
+impl HostedStateMachine for Groups {
     fn new(config: &BrokerConfig, partitions: usize) -> Self {
         Self::new(config.groups, partitions)
     }
 
-    fn office(coordinators: &Coordinators) -> &CoordinatorRuntime<Self> {
+    fn runtime(coordinators: &Coordinators) -> &CoordinatorRuntime<Self> {
         &coordinators.groups
     }
 
@@ -80,12 +81,12 @@ impl Hosted for Groups {
     }
 }
 
-impl Hosted for Transactions {
+impl HostedStateMachine for Transactions {
     fn new(config: &BrokerConfig, partitions: usize) -> Self {
         Self::new(config.transactions, partitions)
     }
 
-    fn office(coordinators: &Coordinators) -> &CoordinatorRuntime<Self> {
+    fn runtime(coordinators: &Coordinators) -> &CoordinatorRuntime<Self> {
         &coordinators.transactions
     }
 
@@ -93,24 +94,24 @@ impl Hosted for Transactions {
         config.transactions.commit_timeout_ms
     }
 
-    fn attend(
+    fn run_background_work(
         coordinators: Rc<Coordinators>,
-        tenure: Rc<CoordinatorContext<Self>>,
+        coordinator: Rc<CoordinatorContext<Self>>,
     ) -> impl Future<Output = ()> {
-        markers::deliver_all(coordinators, tenure)
+        markers::complete_prepared_transactions(coordinators, coordinator)
     }
 }
 
 impl Coordinators {
-    /// They load nothing before [`Self::follow_leadership`].
+    /// Nothing is loaded before [`Self::follow_leadership`] runs.
     pub fn start(replicas: &Rc<ReplicaManager>, mailbox: Mailbox<Self>) -> Rc<Self> {
-        let (shard, (groups, transactions, links)) = (&replicas.shard, Default::default());
+        let (shard, (groups, transactions, connections)) = (&replicas.shard, Default::default());
         let make = |outboxes| Self {
             shard: shard.clone(),
             replicas: replicas.clone(),
             groups,
             transactions,
-            links,
+            connections,
             outboxes,
         };
         mailbox.start(&shard.io, make)
@@ -120,49 +121,54 @@ impl Coordinators {
     pub async fn follow_leadership(self: Rc<Self>) {
         loop {
             let reassigned = self.shard.reassigned.listen();
-            // A step shows the groups which topics have been deleted.
-            self.groups.tenures().iter().flatten().for_each(|tenure| tenure.step(|_, _| ()));
-            self.groups.fill_seats(&self);
-            self.transactions.fill_seats(&self);
+            // An empty step passes the new image to the groups, so that they learn of deleted topics.
+            self.groups.all_slots().iter().flatten().for_each(|coordinator| coordinator.step(|_, _| ()));
+            self.groups.load_newly_led(&self);
+            self.transactions.load_newly_led(&self);
             reassigned.await;
         }
     }
 
-    /// Hands `work` to the coordinator of `key`, if that is on this node. What it does before its first wait
-    /// happens in the order of the calls.
+    /// Queues `work` for the coordinator of `key`, if that is on this node. Each `work` runs up to its first
+    /// wait in the order of the calls.
     pub async fn submit<M, T, F>(
         self: &Rc<Self>,
         key: &str,
         work: impl FnOnce(Rc<CoordinatorContext<M>>) -> F + Send + 'static,
     ) -> Outcome<T>
     where
-        M: Hosted,
+        M: HostedStateMachine,
         T: Send + 'static,
         F: Future<Output = Result<T, ErrorCode>> + 'static,
     {
-        let (answer, answered) = oneshot::channel();
+        let (sender, receiver) = oneshot::channel();
         if let Some((owner, partition)) = locate(&self.shard, M::TOPIC, key) {
-            let job = move |owner: &Rc<Self>| match M::office(owner)
-                .tenure(&owner.replicas, partition)
-                .map(work)
-            {
-                Ok(work) => owner.shard.io.spawn("coordinator", async move { drop(answer.send(work.await)) }),
-                Err(code) => drop(answer.send(Err(code))),
+            let job = move |coordinators: &Rc<Self>| {
+                let coordinator = M::runtime(coordinators).coordinator_of(&coordinators.replicas, partition);
+                match coordinator.map(work) {
+                    Ok(work) => coordinators
+                        .shard
+                        .io
+                        .spawn("coordinator", async move { drop(sender.send(work.await)) }),
+                    Err(code) => drop(sender.send(Err(code))),
+                }
             };
             let _ = self.post(owner, job).await;
         }
-        answered.map(|answer| answer.unwrap_or(Err(ErrorCode::NotCoordinator))).boxed_local()
+        receiver.map(|result| result.unwrap_or(Err(ErrorCode::NotCoordinator))).boxed_local()
     }
 
-    /// What `look` finds in each of this node's machines of one kind, or why one could not be asked.
-    pub async fn survey<M: Hosted, T: Send + 'static>(
+    /// Applies `inspect` to each of this node's state machines of one kind. A state machine that is not
+    /// loaded gives an error.
+    // RENAME: inspect_all
+    pub async fn survey<M: HostedStateMachine, T: Send + 'static>(
         self: &Rc<Self>,
-        look: impl Fn(&M) -> T + Clone + Send + 'static,
+        inspect: impl Fn(&M) -> T + Clone + Send + 'static,
     ) -> Result<Vec<Result<T, ErrorCode>>, ShardGone> {
-        let found = self.ask_all(|owner| async move {
-            let (mut found, mut pacer) = (Vec::new(), owner.shard.io.pacer());
-            for tenure in M::office(&owner).tenures() {
-                found.push(tenure.map(|tenure| tenure.step(|machine, _| look(machine))));
+        let found = self.ask_all(|coordinators| async move {
+            let (mut found, mut pacer) = (Vec::new(), coordinators.shard.io.pacer());
+            for slot in M::runtime(&coordinators).all_slots() {
+                found.push(slot.map(|coordinator| coordinator.step(|machine, _| inspect(machine))));
                 pacer.pace().await;
             }
             found

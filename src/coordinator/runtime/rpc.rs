@@ -1,6 +1,7 @@
-//! Calls between transaction coordinators and partitions' leaders, on links of their own.
+//! Requests between transaction coordinators and partition leaders, on peer connections of their own.
 //!
-//! Each shard has one link to each node that it calls, and many calls share it. A call may be repeated.
+//! Each shard has one connection to each node that it calls, and many requests share it. A request may be
+//! delivered more than once.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -8,41 +9,47 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Coordinators;
-use super::messages::{Answer, Call};
+use super::messages::{TransactionRpc, TransactionRpcResponse};
 use crate::cluster::peer::{Link, Multiplexer, Purpose, serve_multiplexed};
 use crate::protocol::types::NodeId;
 
-/// The called node answers within this, so a link that takes much longer is broken.
-pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+/// The called node responds within this time, so a connection that takes much longer is broken.
+pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
-type CallLink = Rc<Multiplexer<Call, Option<Answer>>>;
+type RpcConnection = Rc<Multiplexer<TransactionRpc, Option<TransactionRpcResponse>>>;
 
-/// The calls on them are bounded by the memory of their requests, and by the number of transactions.
+/// One connection for each called node. The calls in flight are bounded by the memory budget of the client
+/// requests behind them, and by the number of transactions.
 #[derive(Default)]
-pub(super) struct Links(RefCell<BTreeMap<NodeId, CallLink>>);
+pub(super) struct RpcConnections(RefCell<BTreeMap<NodeId, RpcConnection>>);
 
 impl Coordinators {
-    /// `None` if there was no answer, in which case the call may still take effect.
-    pub(super) async fn call_node(self: &Rc<Self>, node: NodeId, call: Call) -> Option<Answer> {
+    /// Returns `None` if there was no response, in which case the request may still take effect.
+    pub(super) async fn call_node(
+        self: &Rc<Self>,
+        node: NodeId,
+        call: TransactionRpc,
+    ) -> Option<TransactionRpcResponse> {
         if node == self.shard.identity().node {
             return self.clone().handle_call(call).await;
         }
-        self.link_to(node)?.call(call).await?
+        self.connection_to(node)?.call(call).await?
     }
 
-    fn link_to(&self, node: NodeId) -> Option<CallLink> {
-        let mut links = self.links.0.borrow_mut();
-        if links.get(&node).is_none_or(|link| link.is_broken()) {
+    fn connection_to(&self, node: NodeId) -> Option<RpcConnection> {
+        let mut connections = self.connections.0.borrow_mut();
+        if connections.get(&node).is_none_or(|link| link.is_broken()) {
             let to = self.shard.destination(node, Purpose::Transactions)?;
-            links.insert(node, Multiplexer::open(&self.shard.io, self.shard.trust(), to, CALL_TIMEOUT));
+            connections.insert(node, Multiplexer::open(&self.shard.io, self.shard.trust(), to, CALL_TIMEOUT));
         }
-        links.get(&node).cloned()
+        connections.get(&node).cloned()
     }
 
-    /// Answers another node's calls until it goes away.
+    /// Serves another node's requests until it disconnects.
+    // RENAME: serve_transaction_rpcs
     pub async fn serve_calls(self: &Rc<Self>, link: Link) {
-        let handle = |call: Call| {
+        let handle = |call: TransactionRpc| {
             #[cfg(test)]
             self.shard.io.perhaps_repeat({
                 let again = self.clone().handle_call(call.clone());
@@ -53,13 +60,13 @@ impl Coordinators {
         serve_multiplexed(&self.shard.io, link, handle).await;
     }
 
-    async fn handle_call(self: Rc<Self>, call: Call) -> Option<Answer> {
-        let answering = async {
+    async fn handle_call(self: Rc<Self>, call: TransactionRpc) -> Option<TransactionRpcResponse> {
+        let handling = async {
             match call {
-                Call::Verify(question) => self.answer_verification(question).await,
-                Call::Mark(markers) => self.write_markers(markers).await,
+                TransactionRpc::Verify(request) => self.handle_verify_request(request).await,
+                TransactionRpc::WriteMarkers(markers) => self.write_markers(markers).await,
             }
         };
-        self.shard.io.timeout(ANSWER_WITHIN, Box::pin(answering)).await
+        self.shard.io.timeout(RESPONSE_TIMEOUT, Box::pin(handling)).await
     }
 }

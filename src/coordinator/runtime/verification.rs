@@ -1,11 +1,12 @@
-//! Asking a transaction's coordinator whether a partition is part of it, before its first write (KIP-890).
+//! Transaction verification (KIP-890): before a transaction's first write to a partition, the leader asks the
+//! coordinator whether the partition is part of the transaction and the producer epoch is current.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures::future::try_join_all;
 
-use super::messages::{Answer, Call, Question};
+use super::messages::{TransactionRpc, TransactionRpcResponse, VerifyRequest};
 use super::{CoordinatorContext, Coordinators, leader_for};
 use crate::coordinator::transaction::Transactions;
 use crate::protocol::types::{ErrorCode, PartitionKey, Producer, ShardId, TRANSACTIONS_TOPIC, code_of};
@@ -14,8 +15,9 @@ use crate::replication::transaction_verification::Proof;
 use crate::shard::{ShardGone, Sharded};
 
 impl Coordinators {
-    /// For each of `targets`, what its gate will want to see, if anything. A failure that may pass is
-    /// NOT_ENOUGH_REPLICAS, which every producer retries.
+    /// Returns, for each of `targets`, the proof that its `TransactionVerifier` needs, or `None` if it needs
+    /// none. A temporary failure is NOT_ENOUGH_REPLICAS, which every producer retries.
+    // RENAME: verify_transaction
     pub async fn verify(
         self: &Rc<Self>,
         id: &str,
@@ -26,45 +28,49 @@ impl Coordinators {
         targets
             .iter()
             .enumerate()
-            .for_each(|(place, &(owner, key))| by_owner.entry(owner).or_default().push((place, key)));
-        let asked = by_owner.into_iter().map(|(owner, keys)| {
+            .for_each(|(index, &(owner, key))| by_owner.entry(owner).or_default().push((index, key)));
+        let pending = by_owner.into_iter().map(|(owner, keys)| {
             self.replicas.call(owner, move |replicas| {
-                let ticket = |key| replicas.partition(key)?.ticket_for(producer);
-                keys.into_iter().map(|(place, key)| (place, key, ticket(key))).collect::<Vec<_>>()
+                let guard = |key| replicas.partition(key)?.ticket_for(producer);
+                keys.into_iter().map(|(index, key)| (index, key, guard(key))).collect::<Vec<_>>()
             })
         });
-        let tickets = try_join_all(asked).await?;
+        let guards = try_join_all(pending).await?;
 
-        let (image, mut outcomes) =
+        let (image, mut results) =
             (self.shard.router.borrow().image().clone(), vec![Ok(None); targets.len()]);
-        let (mut doubted, mut partitions) = (Vec::new(), Vec::new());
-        for (place, key, ticket) in tickets.into_iter().flatten() {
-            match ticket {
-                Ok(Some(ticket)) => {
-                    doubted.push((place, ticket));
+        let (mut unverified, mut partitions) = (Vec::new(), Vec::new());
+        for (index, key, guard) in guards.into_iter().flatten() {
+            match guard {
+                Ok(Some(guard)) => {
+                    unverified.push((index, guard));
                     partitions.push(key);
                 }
-                ticket => outcomes[place] = ticket.map(|_| None),
+                guard => results[index] = guard.map(|_| None),
             }
         }
-        if doubted.is_empty() {
-            return Ok(outcomes);
+        if unverified.is_empty() {
+            return Ok(results);
         }
-        let answer = match image
+        let response = match image
             .topic(TRANSACTIONS_TOPIC)
-            .and_then(|journal| leader_for(journal, id, &Default::default()))
+            .and_then(|state_topic| leader_for(state_topic, id, &Default::default()))
         {
             Some(node) => {
-                self.call_node(node, Call::Verify(Question { id: id.to_owned(), producer, partitions })).await
+                self.call_node(
+                    node,
+                    TransactionRpc::Verify(VerifyRequest { id: id.to_owned(), producer, partitions }),
+                )
+                .await
             }
             None => None,
         };
-        for (at, (place, ticket)) in doubted.into_iter().enumerate() {
-            let verdict = answer
-                .as_ref()
-                .and_then(|answer| Some((ErrorCode::try_from_code(*answer.codes.get(at)?), answer.stamp?)));
-            outcomes[place] = match verdict {
-                Some((None, stamp)) => Ok(Some(Proof { ticket, stamp })),
+        for (at, (index, guard)) in unverified.into_iter().enumerate() {
+            let code_and_position = response.as_ref().and_then(|response| {
+                Some((ErrorCode::try_from_code(*response.codes.get(at)?), response.position?))
+            });
+            results[index] = match code_and_position {
+                Some((None, position)) => Ok(Some(Proof { ticket: guard, stamp: position })),
                 Some((Some(ErrorCode::ProducerFenced), _)) => {
                     Err(PartitionError::Unverified(ErrorCode::InvalidProducerEpoch))
                 }
@@ -72,28 +78,33 @@ impl Coordinators {
                 None => Err(PartitionError::Unverified(ErrorCode::NotEnoughReplicas)),
             };
         }
-        Ok(outcomes)
+        Ok(results)
     }
 
-    /// Without a stamp if this node could not say.
-    pub(super) async fn answer_verification(
+    /// The response has no coordinator position if this node could not verify.
+    pub(super) async fn handle_verify_request(
         self: &Rc<Self>,
-        Question { id, producer, partitions }: Question,
-    ) -> Answer {
+        VerifyRequest { id, producer, partitions }: VerifyRequest,
+    ) -> TransactionRpcResponse {
         let key = id.clone();
-        let outcome = self.submit(&key, move |tenure: Rc<CoordinatorContext<Transactions>>| {
-            let (stamp, image) = (Some(tenure.stamp()), tenure.shard.router.borrow().image().clone());
-            // The markers go by this image, so it must have this very topic, and not an earlier one of its name.
+        let result = self.submit(&key, move |coordinator: Rc<CoordinatorContext<Transactions>>| {
+            let (position, image) =
+                (Some(coordinator.position()), coordinator.shard.router.borrow().image().clone());
+            // Markers are routed by this image, so it must hold this very topic, and not an earlier one of
+            // the same name.
             let verify = |transactions: &Transactions, key: &PartitionKey| {
                 let topic = image.topic_by_id(key.topic).ok_or(ErrorCode::NotEnoughReplicas)?;
                 transactions.verify(&id, producer, &(topic.name.clone(), key.index))
             };
-            let codes: Vec<_> =
-                tenure.step(|all, _| partitions.iter().map(|key| code_of(&verify(all, key))).collect());
-            // The gates see through a yes that is out of date. A no is fatal to the producer.
-            let proven = if codes.iter().any(|&code| code != 0) { tenure.prove_office() } else { Ok(()) };
-            tenure.read(move |_, _| proven.map(|()| Answer { codes, stamp }))
+            let codes: Vec<_> = coordinator.step(|transactions, _| {
+                partitions.iter().map(|key| code_of(&verify(transactions, key))).collect()
+            });
+            // The leader's `TransactionVerifier` detects a stale approval. A refusal is fatal to the
+            // producer, so confirm leadership before sending one.
+            let confirmed =
+                if codes.iter().any(|&code| code != 0) { coordinator.prove_office() } else { Ok(()) };
+            coordinator.read(move |_, _| confirmed.map(|()| TransactionRpcResponse { codes, position }))
         });
-        outcome.await.await.unwrap_or(Answer { codes: Vec::new(), stamp: None })
+        result.await.await.unwrap_or(TransactionRpcResponse { codes: Vec::new(), position: None })
     }
 }

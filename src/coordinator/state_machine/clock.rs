@@ -1,11 +1,11 @@
-//! The clock by which a machine's state ages.
+//! The clock by which a state machine measures ages and retention.
 
 use std::time::Instant;
 
 use super::Step;
 
-/// The time of day at which the machine began, and the time that has passed since. Setting the system's
-/// clock has no effect on it, so it neither postpones a deadline nor brings one forward.
+/// The wall-clock time at which the state machine started, plus the monotonic time since then. Setting the
+/// system clock has no effect on it, so that neither postpones a deadline nor brings one forward.
 #[derive(Clone, Copy, Default)]
 pub struct SteadyClock(Option<(Instant, i64)>);
 

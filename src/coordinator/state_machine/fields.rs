@@ -1,96 +1,96 @@
-//! The fields of Kafka's journal records, in their plain and flexible forms.
+//! Reads and writes the fields of Kafka's coordinator records, in their plain and flexible encodings.
 
 use bytes::{Buf, TryGetError};
 
 use crate::protocol::varint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum FormatError {
+pub enum RecordFormatError {
     #[error("a record is cut short or malformed")]
     Malformed,
     #[error("a record has version {0}, which only a newer broker can read")]
     Version(i16),
 }
 
-impl From<TryGetError> for FormatError {
+impl From<TryGetError> for RecordFormatError {
     fn from(_: TryGetError) -> Self {
         Self::Malformed
     }
 }
 
-pub struct Reader<'a> {
+pub struct FieldReader<'a> {
     rest: &'a [u8],
     is_flexible: bool,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> FieldReader<'a> {
     pub fn new(bytes: &'a [u8], is_flexible: bool) -> Self {
         Self { rest: bytes, is_flexible }
     }
 
-    /// For a value that starts with its version, and is flexible in its `newest`.
-    pub fn versioned(mut bytes: &'a [u8], newest: i16) -> Result<(i16, Self), FormatError> {
+    /// Reads a value that starts with its version. Only version `newest` is flexible.
+    pub fn versioned(mut bytes: &'a [u8], newest: i16) -> Result<(i16, Self), RecordFormatError> {
         match bytes.try_get_i16()? {
             version if (0..=newest).contains(&version) => Ok((version, Self::new(bytes, version == newest))),
-            version => Err(FormatError::Version(version)),
+            version => Err(RecordFormatError::Version(version)),
         }
     }
 
-    pub fn int8(&mut self) -> Result<i8, FormatError> {
+    pub fn int8(&mut self) -> Result<i8, RecordFormatError> {
         Ok(self.rest.try_get_i8()?)
     }
 
-    pub fn int16(&mut self) -> Result<i16, FormatError> {
+    pub fn int16(&mut self) -> Result<i16, RecordFormatError> {
         Ok(self.rest.try_get_i16()?)
     }
 
-    pub fn int32(&mut self) -> Result<i32, FormatError> {
+    pub fn int32(&mut self) -> Result<i32, RecordFormatError> {
         Ok(self.rest.try_get_i32()?)
     }
 
-    pub fn int64(&mut self) -> Result<i64, FormatError> {
+    pub fn int64(&mut self) -> Result<i64, RecordFormatError> {
         Ok(self.rest.try_get_i64()?)
     }
 
-    pub fn uuid(&mut self) -> Result<uuid::Uuid, FormatError> {
+    pub fn uuid(&mut self) -> Result<uuid::Uuid, RecordFormatError> {
         Ok(uuid::Uuid::from_u128(self.rest.try_get_u128()?))
     }
 
-    fn unsigned(&mut self) -> Result<u32, FormatError> {
-        varint::take_unsigned(&mut self.rest).ok_or(FormatError::Malformed)
+    fn unsigned(&mut self) -> Result<u32, RecordFormatError> {
+        varint::take_unsigned(&mut self.rest).ok_or(RecordFormatError::Malformed)
     }
 
-    fn take(&mut self, len: usize) -> Result<&'a [u8], FormatError> {
-        self.rest.split_off(..len).ok_or(FormatError::Malformed)
+    fn take(&mut self, len: usize) -> Result<&'a [u8], RecordFormatError> {
+        self.rest.split_off(..len).ok_or(RecordFormatError::Malformed)
     }
 
-    /// Of an array or of bytes. Null counts as empty.
-    pub fn count(&mut self) -> Result<usize, FormatError> {
+    /// Reads the length of an array or of a byte string. Null counts as empty.
+    pub fn count(&mut self) -> Result<usize, RecordFormatError> {
         let count = if self.is_flexible { i64::from(self.unsigned()?) - 1 } else { self.int32()?.into() };
         Ok(count.max(0) as usize)
     }
 
-    pub fn bytes(&mut self) -> Result<&'a [u8], FormatError> {
+    pub fn bytes(&mut self) -> Result<&'a [u8], RecordFormatError> {
         let len = self.count()?;
         self.take(len)
     }
 
-    pub fn nullable_text(&mut self) -> Result<Option<String>, FormatError> {
+    pub fn nullable_text(&mut self) -> Result<Option<String>, RecordFormatError> {
         let len = if self.is_flexible { i64::from(self.unsigned()?) - 1 } else { self.int16()?.into() };
         let Ok(len) = usize::try_from(len) else { return Ok(None) };
-        Ok(Some(str::from_utf8(self.take(len)?).map_err(|_| FormatError::Malformed)?.to_owned()))
+        Ok(Some(str::from_utf8(self.take(len)?).map_err(|_| RecordFormatError::Malformed)?.to_owned()))
     }
 
-    pub fn text(&mut self) -> Result<String, FormatError> {
+    pub fn text(&mut self) -> Result<String, RecordFormatError> {
         Ok(self.nullable_text()?.unwrap_or_default())
     }
 
-    pub fn skip_tags(&mut self) -> Result<(), FormatError> {
+    pub fn skip_tags(&mut self) -> Result<(), RecordFormatError> {
         self.tag(u32::MAX).map(drop)
     }
 
-    /// Reads the tagged fields that end a structure, and gives the one that is `wanted`.
-    pub fn tag(&mut self, wanted: u32) -> Result<Option<Self>, FormatError> {
+    /// Reads the tagged fields that end a structure, and returns the one with tag `wanted`.
+    pub fn tag(&mut self, wanted: u32) -> Result<Option<Self>, RecordFormatError> {
         let mut found = None;
         for _ in 0..if self.is_flexible { self.unsigned()? } else { 0 } {
             let (tag, len) = (self.unsigned()?, self.unsigned()?);
@@ -102,12 +102,12 @@ impl<'a> Reader<'a> {
 }
 
 #[derive(Default)]
-pub struct Writer {
+pub struct FieldWriter {
     bytes: Vec<u8>,
     is_flexible: bool,
 }
 
-impl Writer {
+impl FieldWriter {
     pub fn versioned(version: i16) -> Self {
         Self { bytes: Vec::with_capacity(64), is_flexible: false }.int16(version)
     }

@@ -1,8 +1,8 @@
-//! What the coordinators' state machines share: each keeps its state as keyed records in one partition
-//! of a compacted topic.
+//! What the coordinators' state machines share. Each keeps its state as keyed records in one partition of a
+//! compacted internal topic, its state partition.
 //!
-//! A machine changes at once and leaves its records in an [`Outbox`]. Whoever drives it holds replies back
-//! until those are committed, and starts again from the log if they cannot be.
+//! A state machine changes its state at once and leaves its records in a [`RecordOutbox`]. The runtime holds
+//! responses back until those records are committed, and reloads the log if they cannot be.
 
 mod clock;
 mod fields;
@@ -12,46 +12,46 @@ mod sweep;
 use std::time::Instant;
 
 pub use clock::SteadyClock;
-pub use fields::{FormatError, Reader, Writer};
-pub use outbox::{Entry, MAX_WRITE_BYTES, Outbox, topic_id_of};
-pub use sweep::Sweep;
+pub use fields::{FieldReader, FieldWriter, RecordFormatError};
+pub use outbox::{MAX_WRITE_BYTES, RecordOutbox, StateRecord, topic_id_of};
+pub use sweep::KeySweep;
 
 use crate::cluster::metadata::Image;
 use crate::protocol::record::{BatchHeader, Marker};
 use crate::protocol::types::{ProducerId, TopicId};
 
-/// One moment in a machine's life, and where its records go.
+/// What one call into a state machine gets: the current time, and the outbox for its records.
 pub struct Step<'a> {
     pub now: Instant,
     pub wall_ms: i64,
-    pub outbox: &'a mut Outbox,
+    pub outbox: &'a mut RecordOutbox,
 }
 
-pub trait Machine: 'static {
+pub trait StateMachine: 'static {
     const TOPIC: &'static str;
 
-    /// The metadata as it is now: before the replay, and before each step.
-    fn follow(&mut self, _image: &Image, _now: Instant) {}
+    /// Receives the current metadata image, before the replay and before each step.
+    fn on_metadata_image(&mut self, _image: &Image, _now: Instant) {}
 
     #[cfg(test)]
-    fn plant(&mut self, _bug: Option<crate::protocol::types::PlantedBug>) {}
+    fn plant_bug(&mut self, _bug: Option<crate::protocol::types::PlantedBug>) {}
 
-    /// The key, the value and the id are those of an [`Entry`].
+    /// Applies one record of the log. The key, the value and the topic id are those of a [`StateRecord`].
     fn replay(
         &mut self,
         batch: &BatchHeader,
         key: &[u8],
         value: Option<&[u8]>,
         topic_id: Option<TopicId>,
-    ) -> Result<(), FormatError>;
+    ) -> Result<(), RecordFormatError>;
 
     fn replay_marker(&mut self, _producer: ProducerId, _marker: Marker) {}
 
-    /// The whole log has been replayed.
-    fn begin(&mut self, step: &mut Step<'_>);
+    /// Called once the whole log has been replayed.
+    fn on_loaded(&mut self, step: &mut Step<'_>);
 
     /// A record that changes nothing: the tombstone of a key that is never used.
-    fn blank() -> Entry;
+    fn no_op_record() -> StateRecord;
 
     fn next_timeout(&self) -> Option<Instant>;
 
@@ -59,7 +59,7 @@ pub trait Machine: 'static {
     fn handle_timeout(&mut self, step: &mut Step<'_>);
 }
 
-/// The partition that holds `key`, as Kafka chooses it: by Java's hash of the string.
+/// The state partition that holds `key`, chosen as in Kafka by Java's hash of the string.
 pub fn partition_for(key: &str, partitions: usize) -> usize {
     let hash = key.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) as usize % partitions

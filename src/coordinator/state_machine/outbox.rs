@@ -1,24 +1,24 @@
-//! Records that a machine has decided on, and that the log does not hold yet.
+//! Records that a state machine has produced, and that are not in the log yet.
 
 use crate::protocol::record::{BatchBuilder, Codec, Record, VerifiedBatch};
 use crate::protocol::types::{Offset, ProducerId, TopicId};
 
-/// The most that is written as one whole. It stays below what recovery takes for one torn write.
+/// The largest atomic write. It is below the size that recovery accepts as one torn write.
 pub const MAX_WRITE_BYTES: usize = 6 << 20;
 /// Writes share a batch until it is this large.
 const BATCH_BYTES: usize = 256 << 10;
 const TOPIC_ID_HEADER: &[u8] = b"topic.id";
 
-pub struct Entry {
+pub struct StateRecord {
     pub key: Vec<u8>,
     /// `None` deletes the key.
     pub value: Option<Vec<u8>>,
-    /// Goes into a header, so that the value keeps a version that every lag monitor reads.
+    /// Stored in a record header, so that the value can keep a version that every lag monitor reads.
     pub topic_id: Option<TopicId>,
 }
 
-impl Entry {
-    /// With a record's framing, at its longest.
+impl StateRecord {
+    /// An upper bound that includes the record's framing.
     pub fn size_bytes(&self) -> usize {
         let header_bytes = self.topic_id.map_or(0, |id| 2 + TOPIC_ID_HEADER.len() + size_of_val(&id));
         32 + self.key.len() + self.value.as_ref().map_or(0, Vec::len) + header_bytes
@@ -30,19 +30,19 @@ pub fn topic_id_of(record: &Record<'_>) -> Option<TopicId> {
     uuid::Uuid::from_slice(value?).ok().map(TopicId)
 }
 
-pub struct Outbox {
+pub struct RecordOutbox {
     sealed: Vec<VerifiedBatch>,
     open: Option<BatchBuilder>,
     size_bytes: usize,
     end: Offset,
 }
 
-impl Outbox {
+impl RecordOutbox {
     pub fn after(log_end: Offset) -> Self {
         Self { sealed: Vec::new(), open: None, size_bytes: 0, end: log_end }
     }
 
-    /// Where the log will end once it has taken all this.
+    /// The log's end offset once all of these records are appended.
     pub fn end(&self) -> Offset {
         self.end
     }
@@ -51,8 +51,8 @@ impl Outbox {
         self.size_bytes
     }
 
-    /// The entries go in one batch, so they last or are lost together.
-    pub fn push(&mut self, now_ms: i64, entries: &[Entry]) {
+    /// The entries go in one batch, so they are stored or lost together.
+    pub fn push(&mut self, now_ms: i64, entries: &[StateRecord]) {
         if self.open.as_ref().is_some_and(|open| open.size_bytes() >= BATCH_BYTES) {
             self.seal();
         }
@@ -65,7 +65,12 @@ impl Outbox {
         }
     }
 
-    pub fn push_in_transaction(&mut self, now_ms: i64, (id, epoch): (ProducerId, i16), entries: &[Entry]) {
+    pub fn push_in_transaction(
+        &mut self,
+        now_ms: i64,
+        (id, epoch): (ProducerId, i16),
+        entries: &[StateRecord],
+    ) {
         if !entries.is_empty() {
             self.seal();
             self.open = Some(BatchBuilder::new(Codec::None).with_producer(id, epoch, -1).in_transaction());

@@ -1,4 +1,4 @@
-//! A periodic look at all of a machine's keys, a few at a time.
+//! A periodic pass over all of a state machine's keys, a few keys at a time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,28 +6,28 @@ use std::time::{Duration, Instant};
 
 const KEYS_AT_ONCE: usize = 64;
 
-pub struct Sweep {
+pub struct KeySweep {
     period: Duration,
-    /// When it goes on, and from which key.
+    /// When the pass continues, and from which key.
     next: Option<(Instant, Arc<str>)>,
-    /// Whether the look that is under way is followed by another at once.
-    is_hastened: bool,
+    /// Whether another pass follows the current one at once.
+    repeats_at_once: bool,
 }
 
-impl Sweep {
+impl KeySweep {
     pub fn every_ms(period_ms: u64) -> Self {
-        Self { period: Duration::from_millis(period_ms), next: None, is_hastened: false }
+        Self { period: Duration::from_millis(period_ms), next: None, repeats_at_once: false }
     }
 
     pub fn restart(&mut self, now: Instant) {
         self.next = Some((now + self.period, "".into()));
     }
 
-    /// Has every key looked at as soon as can be.
-    pub fn hasten(&mut self, now: Instant) {
+    /// Schedules a full pass as soon as possible.
+    pub fn run_soon(&mut self, now: Instant) {
         match &mut self.next {
             Some((due, from)) if from.is_empty() => *due = now,
-            Some(_) => self.is_hastened = true,
+            Some(_) => self.repeats_at_once = true,
             None => {}
         }
     }
@@ -36,14 +36,14 @@ impl Sweep {
         self.next.as_ref().map(|(due, _)| *due)
     }
 
-    /// The keys to look at now.
+    /// Returns the keys to visit now.
     pub fn take<V>(&mut self, all: &BTreeMap<Arc<str>, V>, now: Instant) -> Vec<Arc<str>> {
         let Some((_, from)) = self.next.take_if(|(due, _)| *due <= now) else { return Vec::new() };
         let mut keys = all.range(from..).map(|(key, _)| key.clone());
         let taken = keys.by_ref().take(KEYS_AT_ONCE).collect();
         match keys.next() {
             Some(next) => self.next = Some((now, next)),
-            None if std::mem::take(&mut self.is_hastened) => self.next = Some((now, "".into())),
+            None if std::mem::take(&mut self.repeats_at_once) => self.next = Some((now, "".into())),
             None => self.restart(now),
         }
         taken

@@ -1,7 +1,7 @@
-//! The transactions of one partition of `__transaction_state`.
+//! The transaction coordinator's state machine: the transactions of one partition of `__transaction_state`.
 //!
 //! ```text
-//! Empty or Complete ──add──> Ongoing ──end, time-out or a new producer──> Prepare ──markers──> Complete
+//! Empty or Complete ──add──> Ongoing ──end, timeout or a new producer──> Prepare ──markers──> Complete
 //! ```
 //!
 //! `Prepare` is the decision. Markers are sent only once it is committed, and by every later coordinator
@@ -18,25 +18,30 @@ use std::time::Instant;
 use futures::channel::oneshot;
 pub use record::{Status, Transaction};
 
-use super::state_machine::{Entry, FormatError, MAX_WRITE_BYTES, Machine, SteadyClock, Step, Sweep};
+use super::state_machine::{
+    KeySweep, MAX_WRITE_BYTES, RecordFormatError, StateMachine, StateRecord, SteadyClock, Step,
+};
 use crate::config::TransactionConfig;
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{ErrorCode, Producer, ProducerId, TRANSACTIONS_TOPIC, TopicId, TopicPartition};
 
-/// The last that a producer is given. `i16::MAX` is kept for the markers that fence it.
+/// The highest epoch that a producer is given. `i16::MAX` is kept for the markers that fence it.
 const LAST_EPOCH: i16 = i16::MAX - 1;
-/// A smaller change of the system's clock is not worth a record.
+/// A smaller jump of the system clock is not worth a new record.
 const MIN_JUMP_MS: u64 = 1000;
 
 /// Why a request was not carried out.
 #[derive(Debug)]
+// RENAME: TransactionError
 pub enum Hindrance {
     Refused(ErrorCode),
-    /// The transaction before is still being completed. Ask again when this fires.
+    /// The previous transaction is still being completed. Retry when this fires.
+    // RENAME: PreviousCompleting
     Completing(oneshot::Receiver<()>),
-    /// Ask again with an unused producer id.
+    /// Retry with an unused producer id.
     NeedsProducerId,
-    /// The request came by a connection that its client had given up before this transaction began.
+    /// The request came on a connection that its client had abandoned before this transaction began.
+    // RENAME: StaleConnection
     Belated,
 }
 
@@ -46,39 +51,52 @@ impl From<ErrorCode> for Hindrance {
     }
 }
 
-/// A transaction that awaits its markers.
-pub struct Decision {
+/// A transaction in the `Prepare` state, which awaits its markers.
+pub struct PreparedTransaction {
     pub id: Arc<str>,
     pub producer: Producer,
     pub is_commit: bool,
     pub partitions: BTreeSet<TopicPartition>,
 }
 
+// RENAME: TransactionCoordinator
 pub struct Transactions {
     config: TransactionConfig,
     max_ids: usize,
     by_id: BTreeMap<Arc<str>, Transaction>,
     /// For each open transaction, the `connected_at` of the request that began it.
-    begun_by: BTreeMap<Arc<str>, Instant>,
-    decisions: Vec<Decision>,
+    first_connected_at: BTreeMap<Arc<str>, Instant>,
+    prepared: Vec<PreparedTransaction>,
     awaiting_completion: BTreeMap<Arc<str>, Vec<oneshot::Sender<()>>>,
-    timeouts: Sweep,
-    expiry: Sweep,
+    timeouts: KeySweep,
+    expiry: KeySweep,
     clock: SteadyClock,
 }
 
 impl Transactions {
-    /// For one of `partitions`.
+    /// Creates the state machine of one of `partitions` state partitions, which share the configured limits.
     pub fn new(config: TransactionConfig, partitions: usize) -> Self {
-        let (by_id, begun_by, decisions, awaiting_completion, clock) = Default::default();
+        let (by_id, first_connected_at, prepared, awaiting_completion, clock) = Default::default();
         let (timeouts, expiry) =
-            (Sweep::every_ms(config.timeout_check_ms), Sweep::every_ms(config.expiry_check_ms));
+            (KeySweep::every_ms(config.timeout_check_ms), KeySweep::every_ms(config.expiry_check_ms));
         let max_ids = config.max_ids.div_ceil(partitions);
-        Self { config, max_ids, by_id, begun_by, decisions, awaiting_completion, timeouts, expiry, clock }
+        Self {
+            config,
+            max_ids,
+            by_id,
+            first_connected_at,
+            prepared,
+            awaiting_completion,
+            timeouts,
+            expiry,
+            clock,
+        }
     }
 
-    /// Gives out the next epoch, and aborts what the last one left open. A producer that names itself as
-    /// `expected` only asks for a new epoch of its own, and may ask twice (KIP-360).
+    /// InitProducerId: bumps the producer epoch, and aborts any transaction that the previous epoch left
+    /// open. A producer that passes its current id and epoch as `expected` asks only to bump its own epoch,
+    /// and may repeat the request (KIP-360).
+    // RENAME: init_producer_id
     pub fn init(
         &mut self,
         id: &str,
@@ -90,8 +108,11 @@ impl Transactions {
         if !(1..=self.config.max_timeout_ms).contains(&timeout_ms) {
             return Err(ErrorCode::InvalidTransactionTimeout.into());
         }
-        let known = self.by_id.get(id).map(|known| (known.producer, known.successor_of, known.status));
-        let next = match known {
+        let existing = self
+            .by_id
+            .get(id)
+            .map(|existing| (existing.producer, existing.previous_producer, existing.status));
+        let next = match existing {
             None if self.by_id.len() >= self.max_ids => return Err(ErrorCode::PolicyViolation.into()),
             None => None,
             Some((current, previous, _))
@@ -106,7 +127,7 @@ impl Transactions {
                 return Ok(current);
             }
             Some((_, _, Status::Ongoing)) => {
-                self.fence(id, expected, step);
+                self.bump_epoch_and_abort(id, expected, step);
                 return Err(self.await_completion(id));
             }
             Some((current, ..)) => {
@@ -119,7 +140,8 @@ impl Transactions {
         Ok(producer)
     }
 
-    /// `connected_at` is when the request's connection was made, so it tells an older connection from a newer.
+    /// `connected_at` is when the request's connection was opened, which tells an older connection from a
+    /// newer one.
     pub fn add_partitions(
         &mut self,
         id: &str,
@@ -128,22 +150,23 @@ impl Transactions {
         connected_at: Instant,
         step: &mut Step<'_>,
     ) -> Result<(), Hindrance> {
-        let known = self.owned(id, producer)?;
-        let mut next = match known.status {
+        let existing = self.fence_by_producer_epoch(id, producer)?;
+        let mut next = match existing.status {
             Status::Prepare { .. } => return Err(self.await_completion(id)),
-            Status::Ongoing if partitions.iter().all(|it| known.partitions.contains(it)) => return Ok(()),
-            Status::Ongoing => known.clone(),
+            Status::Ongoing if partitions.iter().all(|it| existing.partitions.contains(it)) => return Ok(()),
+            Status::Ongoing => existing.clone(),
             Status::Empty | Status::Complete { .. } => {
                 let (start_ms, steady_start_ms) = (step.wall_ms, self.clock.now_ms(step));
-                Transaction { status: Status::Ongoing, start_ms, steady_start_ms, ..known.clone() }
+                Transaction { status: Status::Ongoing, start_ms, steady_start_ms, ..existing.clone() }
             }
         };
         next.partitions.extend(partitions.iter().cloned());
         self.store(id, next, step)?;
-        self.begun_by.entry(id.into()).or_insert(connected_at);
+        self.first_connected_at.entry(id.into()).or_insert(connected_at);
         Ok(())
     }
 
+    // RENAME: end_transaction
     pub fn end(
         &mut self,
         id: &str,
@@ -152,14 +175,20 @@ impl Transactions {
         connected_at: Instant,
         step: &mut Step<'_>,
     ) -> Result<(), Hindrance> {
-        let known = self.owned(id, producer)?;
-        match known.status {
-            // The protocol numbers no transactions, so this is all that tells a late end of the last from this one's.
-            Status::Ongoing if self.begun_by.get(id).is_some_and(|&begun_by| connected_at < begun_by) => {
+        let existing = self.fence_by_producer_epoch(id, producer)?;
+        match existing.status {
+            // The protocol does not number transactions. Only the connection's age tells a delayed EndTxn of
+            // the previous transaction from one of this transaction.
+            Status::Ongoing
+                if self
+                    .first_connected_at
+                    .get(id)
+                    .is_some_and(|&first_connected_at| connected_at < first_connected_at) =>
+            {
                 Err(Hindrance::Belated)
             }
             Status::Ongoing => {
-                self.decide(id, known.clone(), is_commit, step);
+                self.prepare_commit_or_abort(id, existing.clone(), is_commit, step);
                 Ok(())
             }
             Status::Prepare { is_commit: decided } | Status::Complete { is_commit: decided }
@@ -173,29 +202,30 @@ impl Transactions {
 
     /// Whether `producer` may write to `partition` now (KIP-890).
     pub fn verify(&self, id: &str, producer: Producer, partition: &TopicPartition) -> Result<(), ErrorCode> {
-        let known = self.owned(id, producer)?;
-        (known.status == Status::Ongoing && known.partitions.contains(partition))
+        let existing = self.fence_by_producer_epoch(id, producer)?;
+        (existing.status == Status::Ongoing && existing.partitions.contains(partition))
             .then_some(())
             .ok_or(ErrorCode::InvalidTxnState)
     }
 
-    pub fn has_decisions(&self) -> bool {
-        !self.decisions.is_empty()
+    pub fn has_prepared(&self) -> bool {
+        !self.prepared.is_empty()
     }
 
-    /// Each is given out once, and waits for [`Self::complete`].
-    pub fn take_decisions(&mut self) -> Vec<Decision> {
-        std::mem::take(&mut self.decisions)
+    /// Returns each prepared transaction once. The caller writes its markers and then calls
+    /// [`Self::complete`].
+    pub fn take_prepared(&mut self) -> Vec<PreparedTransaction> {
+        std::mem::take(&mut self.prepared)
     }
 
-    /// Every partition has its marker.
+    /// Call this once every partition has its marker.
     pub fn complete(&mut self, id: &str, step: &mut Step<'_>) {
-        let known = &self.by_id[id];
-        let Status::Prepare { is_commit } = known.status else {
-            unreachable!("only markers move a decided transaction")
+        let existing = &self.by_id[id];
+        let Status::Prepare { is_commit } = existing.status else {
+            unreachable!("only its markers complete a prepared transaction")
         };
         let next =
-            Transaction { status: Status::Complete { is_commit }, partitions: BTreeSet::new(), ..*known };
+            Transaction { status: Status::Complete { is_commit }, partitions: BTreeSet::new(), ..*existing };
         self.store(id, next, step).expect("it has no partitions");
         self.awaiting_completion.remove(id).into_iter().flatten().for_each(|waiter| _ = waiter.send(()));
     }
@@ -208,14 +238,17 @@ impl Transactions {
         self.by_id.iter().map(|(id, transaction)| (&**id, transaction))
     }
 
-    fn owned(&self, id: &str, producer: Producer) -> Result<&Transaction, ErrorCode> {
-        match self.by_id.get(id).filter(|known| known.producer.id == producer.id) {
+    /// Returns the transaction if `producer` has its current producer id and epoch. AddPartitionsToTxn,
+    /// AddOffsetsToTxn, EndTxn and verification all pass through here, and so does a transaction's first
+    /// offset commit.
+    fn fence_by_producer_epoch(&self, id: &str, producer: Producer) -> Result<&Transaction, ErrorCode> {
+        match self.by_id.get(id).filter(|existing| existing.producer.id == producer.id) {
             None if id.is_empty() => Err(ErrorCode::InvalidRequest),
             None => Err(ErrorCode::InvalidProducerIdMapping),
-            Some(known) if known.producer != producer || producer.epoch > LAST_EPOCH => {
+            Some(existing) if existing.producer != producer || producer.epoch > LAST_EPOCH => {
                 Err(ErrorCode::ProducerFenced)
             }
-            Some(known) => Ok(known),
+            Some(existing) => Ok(existing),
         }
     }
 
@@ -227,20 +260,26 @@ impl Transactions {
         Hindrance::Completing(completed)
     }
 
-    /// Aborts under a new epoch, which the markers carry to every partition that the old one could write to.
-    fn fence(&mut self, id: &str, successor_of: Option<Producer>, step: &mut Step<'_>) {
-        let known = self.by_id[id].clone();
-        let producer = Producer { epoch: known.producer.epoch.saturating_add(1), ..known.producer };
-        self.decide(id, Transaction { producer, successor_of, ..known }, false, step);
+    /// Aborts under a new epoch. The markers carry that epoch to every partition that the old epoch could
+    /// write to, which fences the producer there.
+    fn bump_epoch_and_abort(&mut self, id: &str, previous_producer: Option<Producer>, step: &mut Step<'_>) {
+        let existing = self.by_id[id].clone();
+        let producer = Producer { epoch: existing.producer.epoch.saturating_add(1), ..existing.producer };
+        self.prepare_commit_or_abort(
+            id,
+            Transaction { producer, previous_producer, ..existing },
+            false,
+            step,
+        );
     }
 
-    fn decide(&mut self, id: &str, open: Transaction, is_commit: bool, step: &mut Step<'_>) {
-        self.begun_by.remove(id);
+    fn prepare_commit_or_abort(&mut self, id: &str, open: Transaction, is_commit: bool, step: &mut Step<'_>) {
+        self.first_connected_at.remove(id);
         let (updated_ms, steady_updated_ms) = (step.wall_ms, self.clock.now_ms(step));
         let decided =
             Transaction { status: Status::Prepare { is_commit }, updated_ms, steady_updated_ms, ..open };
         step.outbox.push(step.wall_ms, &[record::entry(id, Some(&decided))]);
-        self.decisions.extend(decision(id, &decided));
+        self.prepared.extend(as_prepared(id, &decided));
         self.by_id.insert(id.into(), decided);
     }
 
@@ -261,9 +300,9 @@ impl Transactions {
     }
 }
 
-fn decision(id: &str, transaction: &Transaction) -> Option<Decision> {
+fn as_prepared(id: &str, transaction: &Transaction) -> Option<PreparedTransaction> {
     let Status::Prepare { is_commit } = transaction.status else { return None };
-    Some(Decision {
+    Some(PreparedTransaction {
         id: id.into(),
         producer: transaction.producer,
         is_commit,
@@ -271,7 +310,7 @@ fn decision(id: &str, transaction: &Transaction) -> Option<Decision> {
     })
 }
 
-impl Machine for Transactions {
+impl StateMachine for Transactions {
     const TOPIC: &'static str = TRANSACTIONS_TOPIC;
 
     fn replay(
@@ -280,7 +319,7 @@ impl Machine for Transactions {
         key: &[u8],
         value: Option<&[u8]>,
         _: Option<TopicId>,
-    ) -> Result<(), FormatError> {
+    ) -> Result<(), RecordFormatError> {
         let Some(id) = record::read_key(key)? else { return Ok(()) };
         match value.map(Transaction::read).transpose()?.flatten() {
             Some(transaction) => self.by_id.insert(id.into(), transaction),
@@ -289,20 +328,20 @@ impl Machine for Transactions {
         Ok(())
     }
 
-    fn begin(&mut self, step: &mut Step<'_>) {
+    fn on_loaded(&mut self, step: &mut Step<'_>) {
         self.clock = SteadyClock::starting_at(step);
-        for known in self.by_id.values_mut() {
+        for existing in self.by_id.values_mut() {
             // A time in the future was stored by a clock that was ahead.
-            known.steady_start_ms = known.start_ms.min(step.wall_ms);
-            known.steady_updated_ms = known.updated_ms.min(step.wall_ms);
+            existing.steady_start_ms = existing.start_ms.min(step.wall_ms);
+            existing.steady_updated_ms = existing.updated_ms.min(step.wall_ms);
         }
-        self.decisions =
-            self.by_id.iter().filter_map(|(id, transaction)| decision(id, transaction)).collect();
+        self.prepared =
+            self.by_id.iter().filter_map(|(id, transaction)| as_prepared(id, transaction)).collect();
         self.timeouts.restart(step.now);
         self.expiry.restart(step.now);
     }
 
-    fn blank() -> Entry {
+    fn no_op_record() -> StateRecord {
         record::entry("", None)
     }
 
@@ -317,16 +356,17 @@ impl Machine for Transactions {
             let age_ms = now_ms.saturating_sub(open.steady_start_ms);
             let start_ms = step.wall_ms.saturating_sub(age_ms);
             if age_ms > open.timeout_ms.into() {
-                self.fence(&id, None, step);
+                self.bump_epoch_and_abort(&id, None, step);
             } else if start_ms.abs_diff(open.start_ms) >= MIN_JUMP_MS {
-                // The system's clock was set. The next coordinator has only this record to tell the age by.
+                // The system clock was changed. Store a corrected start time, since the next coordinator can
+                // tell the age only from this record.
                 _ = self.store(&id, Transaction { start_ms, ..open.clone() }, step);
             }
         }
         for id in self.expiry.take(&self.by_id, step.now) {
-            let known = &self.by_id[&id];
-            let is_idle = matches!(known.status, Status::Empty | Status::Complete { .. });
-            if is_idle && now_ms.saturating_sub(known.steady_updated_ms) >= self.config.id_expiration_ms {
+            let existing = &self.by_id[&id];
+            let is_idle = matches!(existing.status, Status::Empty | Status::Complete { .. });
+            if is_idle && now_ms.saturating_sub(existing.steady_updated_ms) >= self.config.id_expiration_ms {
                 step.outbox.push(step.wall_ms, &[record::entry(&id, None)]);
                 self.by_id.remove(&id);
             }

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use crate::coordinator::state_machine::{Entry, FormatError, Reader, Writer};
+use crate::coordinator::state_machine::{FieldReader, FieldWriter, RecordFormatError, StateRecord};
 use crate::protocol::types::{NO_TIMESTAMP, Producer, ProducerId, TopicName, TopicPartition, by_topic};
 
 const KEY_VERSION: i16 = 0;
 const FLEXIBLE: i16 = 1;
-/// ringlane's own, far from those that Kafka gives out. Kafka skips it.
-const SUCCESSOR_TAG: u32 = 10_000;
+/// This tag is ringlane's own, far from those that Kafka assigns. Kafka skips it.
+const PREVIOUS_PRODUCER_TAG: u32 = 10_000;
 const DEAD: i8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: TransactionStatus
 pub enum Status {
     Empty,
     Ongoing,
@@ -19,8 +20,8 @@ pub enum Status {
     Complete { is_commit: bool },
 }
 
-/// In the order of their numbers.
-const STATUSES: [(Status, &str); 6] = [
+/// In the order of their numbers in the record.
+const STATES: [(Status, &str); 6] = [
     (Status::Empty, "Empty"),
     (Status::Ongoing, "Ongoing"),
     (Status::Prepare { is_commit: true }, "PrepareCommit"),
@@ -31,40 +32,42 @@ const STATUSES: [(Status, &str); 6] = [
 
 impl Status {
     pub fn name(self) -> &'static str {
-        STATUSES[self.number()].1
+        STATES[self.number()].1
     }
 
-    /// Kafka has two more, which last for a moment there and never occur here.
+    /// Kafka has two more states, which are transient there and never occur here.
     pub fn is_known_name(name: &str) -> bool {
-        STATUSES.iter().any(|(_, known)| *known == name) || matches!(name, "Dead" | "PrepareEpochFence")
+        STATES.iter().any(|(_, known)| *known == name) || matches!(name, "Dead" | "PrepareEpochFence")
     }
 
     fn number(self) -> usize {
-        STATUSES.iter().position(|(status, _)| *status == self).expect("every status is listed")
+        STATES.iter().position(|(status, _)| *status == self).expect("every status is listed")
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: TransactionMetadata
 pub struct Transaction {
     pub producer: Producer,
-    /// The producer that asked for this epoch, and may not have heard the answer.
-    pub successor_of: Option<Producer>,
+    /// The producer id and epoch that asked for this epoch. That producer may have missed the response, and
+    /// may ask again.
+    pub previous_producer: Option<Producer>,
     pub timeout_ms: i32,
     pub status: Status,
     pub partitions: BTreeSet<TopicPartition>,
     pub updated_ms: i64,
     pub start_ms: i64,
-    /// The same two moments by the steady clock. They are not stored.
+    /// The same two times by the steady clock. They are not stored.
     pub(super) steady_updated_ms: i64,
     pub(super) steady_start_ms: i64,
 }
 
 impl Transaction {
-    pub(super) fn idle(producer: Producer, successor_of: Option<Producer>, timeout_ms: i32) -> Self {
+    pub(super) fn idle(producer: Producer, previous_producer: Option<Producer>, timeout_ms: i32) -> Self {
         let (status, partitions) = (Status::Empty, BTreeSet::new());
         Self {
             producer,
-            successor_of,
+            previous_producer,
             timeout_ms,
             status,
             partitions,
@@ -75,27 +78,28 @@ impl Transaction {
         }
     }
 
-    /// `None` for an id that has expired.
-    pub(super) fn read(value: &[u8]) -> Result<Option<Self>, FormatError> {
-        let producer = |fields: &mut Reader<'_>| {
-            Ok::<_, FormatError>(Producer { id: ProducerId(fields.int64()?), epoch: fields.int16()? })
+    /// Returns `None` for a transactional id that has expired.
+    pub(super) fn read(value: &[u8]) -> Result<Option<Self>, RecordFormatError> {
+        let producer = |fields: &mut FieldReader<'_>| {
+            Ok::<_, RecordFormatError>(Producer { id: ProducerId(fields.int64()?), epoch: fields.int16()? })
         };
-        let (_, mut value) = Reader::versioned(value, FLEXIBLE)?;
+        let (_, mut value) = FieldReader::versioned(value, FLEXIBLE)?;
         let mut transaction = Self::idle(producer(&mut value)?, None, value.int32()?);
         transaction.status = match value.int8()? {
             DEAD => return Ok(None),
-            number => STATUSES.get(number as usize).ok_or(FormatError::Malformed)?.0,
+            number => STATES.get(number as usize).ok_or(RecordFormatError::Malformed)?.0,
         };
         for _ in 0..value.count()? {
-            let topic = TopicName::new(&value.text()?).map_err(|_| FormatError::Malformed)?;
+            let topic = TopicName::new(&value.text()?).map_err(|_| RecordFormatError::Malformed)?;
             for _ in 0..value.count()? {
                 transaction.partitions.insert((topic.clone(), value.int32()?));
             }
             value.skip_tags()?;
         }
         (transaction.updated_ms, transaction.start_ms) = (value.int64()?, value.int64()?);
-        transaction.successor_of = value.tag(SUCCESSOR_TAG)?.as_mut().map(producer).transpose()?;
-        // Kafka may leave the partitions in a completed one.
+        transaction.previous_producer =
+            value.tag(PREVIOUS_PRODUCER_TAG)?.as_mut().map(producer).transpose()?;
+        // Kafka may leave the partitions in a completed transaction's record.
         if matches!(transaction.status, Status::Empty | Status::Complete { .. }) {
             transaction.partitions.clear();
         }
@@ -103,30 +107,34 @@ impl Transaction {
     }
 
     fn write(&self) -> Vec<u8> {
-        let producer = |fields: Writer, producer: Producer| fields.int64(producer.id.0).int16(producer.epoch);
-        producer(Writer::versioned(FLEXIBLE).flexible(), self.producer)
+        let producer =
+            |fields: FieldWriter, producer: Producer| fields.int64(producer.id.0).int16(producer.epoch);
+        producer(FieldWriter::versioned(FLEXIBLE).flexible(), self.producer)
             .int32(self.timeout_ms)
             .int8(self.status.number() as i8)
             .array(by_topic(&self.partitions).into_iter(), |value, (topic, indexes)| {
-                value.text(topic).array(indexes.into_iter(), Writer::int32).tags(None)
+                value.text(topic).array(indexes.into_iter(), FieldWriter::int32).tags(None)
             })
             .int64(self.updated_ms)
             .int64(self.start_ms)
-            .tags(self.successor_of.map(|previous| (SUCCESSOR_TAG, producer(Writer::default(), previous))))
+            .tags(
+                self.previous_producer
+                    .map(|previous| (PREVIOUS_PRODUCER_TAG, producer(FieldWriter::default(), previous))),
+            )
             .finish()
     }
 }
 
-pub(super) fn entry(id: &str, transaction: Option<&Transaction>) -> Entry {
-    Entry {
-        key: Writer::versioned(KEY_VERSION).text(id).finish(),
+pub(super) fn entry(id: &str, transaction: Option<&Transaction>) -> StateRecord {
+    StateRecord {
+        key: FieldWriter::versioned(KEY_VERSION).text(id).finish(),
         value: transaction.map(Transaction::write),
         topic_id: None,
     }
 }
 
-/// `None` for a kind of key that only a newer broker knows.
-pub(super) fn read_key(key: &[u8]) -> Result<Option<String>, FormatError> {
-    let mut key = Reader::new(key, false);
+/// Returns `None` for a kind of key that only a newer broker knows.
+pub(super) fn read_key(key: &[u8]) -> Result<Option<String>, RecordFormatError> {
+    let mut key = FieldReader::new(key, false);
     (key.int16()? == KEY_VERSION).then(|| key.text()).transpose()
 }

@@ -1,10 +1,12 @@
+//! The transactions of one partition, on virtual time, with their log in memory.
+
 use std::time::Duration;
 
 use proptest::prelude::*;
 
 use super::*;
 use crate::config::{BrokerConfig, Sources};
-use crate::coordinator::state_machine::Outbox;
+use crate::coordinator::state_machine::RecordOutbox;
 use crate::protocol::record::{Inflater, VerifiedBatch, records};
 use crate::protocol::types::{Offset, TopicName};
 
@@ -38,7 +40,7 @@ impl Rig {
         let machine = Transactions::new(config, 1);
         let mut rig =
             Self { machine, log: Vec::new(), start: Instant::now(), elapsed_ms: 0, jump_ms: 0, unused_id: 7 };
-        rig.step(Transactions::begin);
+        rig.step(Transactions::on_loaded);
         rig
     }
 
@@ -47,7 +49,7 @@ impl Rig {
     }
 
     fn step<T>(&mut self, work: impl FnOnce(&mut Transactions, &mut Step<'_>) -> T) -> T {
-        let (mut outbox, now) = (Outbox::after(Offset(0)), self.now());
+        let (mut outbox, now) = (RecordOutbox::after(Offset(0)), self.now());
         let outcome = work(
             &mut self.machine,
             &mut Step {
@@ -69,7 +71,7 @@ impl Rig {
                 self.machine.replay(batch.header(), record.key.unwrap(), record.value, None).unwrap();
             }
         }
-        self.step(Transactions::begin);
+        self.step(Transactions::on_loaded);
     }
 
     fn pass(&mut self, ms: u64) {
@@ -99,11 +101,11 @@ impl Rig {
         producer
     }
 
-    /// Each decision's epoch and outcome.
+    /// Completes the prepared transactions. Returns each one's epoch, and whether it committed.
     fn complete(&mut self) -> Vec<(i16, bool)> {
-        let decisions = self.machine.take_decisions();
-        decisions.iter().for_each(|decision| self.step(|all, step| all.complete(&decision.id, step)));
-        decisions.iter().map(|decision| (decision.producer.epoch, decision.is_commit)).collect()
+        let prepared = self.machine.take_prepared();
+        prepared.iter().for_each(|transaction| self.step(|all, step| all.complete(&transaction.id, step)));
+        prepared.iter().map(|transaction| (transaction.producer.epoch, transaction.is_commit)).collect()
     }
 }
 
@@ -143,7 +145,7 @@ fn the_next_transaction_is_woken_by_the_completion_of_the_last() {
 }
 
 #[test]
-fn a_time_out_aborts_under_a_new_epoch_and_fences_the_producer() {
+fn a_timeout_aborts_under_a_new_epoch_and_fences_the_producer() {
     let mut rig = Rig::new();
     rig.pass(6000);
     let producer = rig.open();
@@ -156,8 +158,8 @@ fn a_time_out_aborts_under_a_new_epoch_and_fences_the_producer() {
 
 const YEAR_MS: i64 = 365 * 24 * 3_600_000;
 
-/// It looks for time-outs every second.
-fn watchful() -> Rig {
+/// A rig that checks for timeouts every second.
+fn checking_every_second() -> Rig {
     let mut rig = Rig::new();
     rig.machine.config.timeout_check_ms = 1000;
     rig.fail_over();
@@ -165,9 +167,9 @@ fn watchful() -> Rig {
 }
 
 #[test]
-fn a_jump_of_the_clock_moves_no_time_out_even_if_the_coordinator_changes_after_it() {
+fn a_jump_of_the_clock_moves_no_timeout_even_if_the_coordinator_changes_after_it() {
     for (jump_ms, fails_over) in [(-YEAR_MS, false), (YEAR_MS, false), (-YEAR_MS, true), (YEAR_MS, true)] {
-        let mut rig = watchful();
+        let mut rig = checking_every_second();
         rig.open();
         rig.jump_ms = jump_ms;
         for _ in 0..TIMEOUT_MS / 1000 {
@@ -184,7 +186,7 @@ fn a_jump_of_the_clock_moves_no_time_out_even_if_the_coordinator_changes_after_i
 
 #[test]
 fn coordinators_whose_clock_is_behind_time_a_transaction_out_from_the_first_load() {
-    let mut rig = watchful();
+    let mut rig = checking_every_second();
     rig.open();
     rig.jump_ms = -YEAR_MS;
     for _ in 0..=TIMEOUT_MS / 1000 {
@@ -264,7 +266,7 @@ fn an_end_from_an_abandoned_connection_does_not_end_the_next_transaction() {
 
 proptest! {
     #[test]
-    fn the_journal_always_gives_the_state_back(moves in prop::collection::vec((0..7_u8, 0..300_i32), 0..40)) {
+    fn replaying_the_log_always_restores_the_state(moves in prop::collection::vec((0..7_u8, 0..300_i32), 0..40)) {
         let mut rig = Rig::new();
         let mut producer = rig.open();
         for (kind, number) in moves {

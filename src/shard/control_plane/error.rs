@@ -11,18 +11,18 @@ use crate::storage::log::LogError;
 pub enum OpenError {
     #[error("{} was written by Apache Kafka and cannot be served in place. Choose another --data-dir, and fill it with `ringlane import`", .0.display())]
     KafkaDirectory(PathBuf),
-    #[error("{} holds partitions but no {}. Restore that folder, or choose another --data-dir", .0.display(), quorum::FOLDER)]
+    #[error("{} holds partitions but no {}. Restore that directory, or choose another --data-dir", .0.display(), quorum::FOLDER)]
     NoMetadata(PathBuf),
     #[error(transparent)]
     WrongNode(QuorumError),
-    #[error("{0}. Mend the disk, or restore the data directory")]
+    #[error("{0}. Fix the disk, or restore the data directory")]
     Metadata(QuorumError),
     #[error("{0}. {remedy}", remedy = .0.remedy())]
     Versions(LogError),
     #[error("cannot replay the write-ahead log: {0}. {remedy}", remedy = .0.remedy())]
     Wal(LogError),
     #[error("the users in {} cannot be added: {}. Delete the file, and run `ringlane user add` again", .0.display(), .1)]
-    FirstUsers(PathBuf, String),
+    BootstrapUsers(PathBuf, String),
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]

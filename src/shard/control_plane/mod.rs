@@ -1,18 +1,18 @@
-//! This node's part in the cluster's metadata, on the lead shard.
+//! This node's part in the cluster's metadata. It runs on the control shard.
 //!
-//! Requests go to the controller, which runs wherever Raft leads. Their results come back to every node
-//! as a new image, which is published to all its shards, one image at a time.
+//! Requests go to the controller, which runs on the Raft leader. Their results come back to every node as a
+//! new metadata image, which is published to all of the node's shards, one image at a time.
 
-mod assignment;
-mod calls;
-mod disk;
+mod bootstrap_users;
+mod broker_session;
+mod controller_rpc;
+mod controller_service;
+mod disk_health;
 mod error;
-mod first_users;
-mod messages;
-mod move_throttle;
-mod service;
-mod session;
-mod start;
+mod mailbox_handler;
+mod metadata_publisher;
+mod reassignment_throttle;
+mod startup;
 mod submit;
 
 use std::cell::{Cell, RefCell};
@@ -20,7 +20,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::lock::Mutex;
 
@@ -30,71 +29,73 @@ use crate::cluster::peer::RpcClient;
 use crate::cluster::quorum::Quorum;
 use crate::config::{BrokerConfig, HostPort};
 use crate::protocol::types::{FeatureLevel, LevelRange, NodeId};
-use crate::runtime::io::unless;
-use crate::runtime::io::{Flag, Instant, Io, Semaphore, Signal};
+use crate::runtime::io::{Flag, Instant, Io, Semaphore, Signal, unless};
 
-pub use assignment::OPENED_FILE;
-pub use disk::DiskFault;
+pub use bootstrap_users::FIRST_USERS_FILE;
+pub use disk_health::DiskFault;
 pub use error::OpenError;
-pub use first_users::FIRST_USERS_FILE;
-pub use start::check_versions;
-
-const RETRY_FOLDERS_AFTER: Duration = Duration::from_secs(1);
+pub use metadata_publisher::OPENED_FILE;
+pub use startup::check_versions;
 
 /// What a node tells the cluster about its host and its release.
 #[derive(Clone, Debug)]
+// RENAME: AdvertisedNode
 pub struct Announced {
     pub client: HostPort,
     pub listeners: BTreeMap<String, HostPort>,
     pub peer: Option<HostPort>,
-    /// Differs for each start of the kernel.
+    /// Changes each time that the host boots.
+    // RENAME: boot_id
     pub boot: u128,
     pub levels: LevelRange,
 }
 
 pub struct ControlPlane {
     shard: Rc<Shard>,
-    /// The control shard's, through which all the others are reached.
+    /// The control shard's replica manager. The other shards are reached through its mailboxes.
     replicas: Rc<ReplicaManager>,
     io: Io,
     config: Arc<BrokerConfig>,
     quorum: Rc<Quorum>,
-    announced: Announced,
-    /// Whether the process before this one synced all that it had written.
+    advertised: Announced,
+    /// Whether the previous process synced all that it had written.
     stopped_cleanly: bool,
-    /// The controller of the term in which this node leads.
+    /// The controller and its term, if this node is or was the Raft leader.
     controller: RefCell<Option<(u64, Controller)>>,
-    /// Held from a decision until its commands are applied, so that the next one sees them.
-    deciding: Semaphore,
-    /// Held by an administrative request while it waits for `deciding`, so that a failover waits for one at most.
-    administering: Semaphore,
-    /// Held while the shards take an image.
-    publishing: Semaphore,
-    /// The version of the image that every shard has, and by which it has given up roles. It follows Raft
-    /// whatever the partitions' disk work does. `None` until the start has opened the partitions.
-    published: Cell<Option<u64>>,
-    /// Held while the shards delete, make and open replicas.
-    updating_folders: Semaphore,
-    /// The version of the last image for which they have done that.
-    folders_version: Cell<u64>,
-    /// Raised when either version moves.
-    has_published: Signal,
-    links: RpcClient,
-    /// Administrative requests have their own, so that they cannot use up those that a failover needs.
-    admin_links: RpcClient,
-    assignment: assignment::Assignment,
-    move_throttle: move_throttle::Throttle,
-    disk: disk::DiskWatch,
-    /// Which other node last answered as the controller, and when.
-    last_answer: Cell<Option<(NodeId, Instant)>>,
-    /// The highest that a controller has named. A node whose disk hangs cannot learn it from the metadata.
-    told_level: Cell<FeatureLevel>,
+    /// Held from a decision until its commands are applied, so that the next decision sees them.
+    decision_lock: Semaphore,
+    /// Held by an administrative request while it waits for `decision_lock`, so that a failover waits behind
+    /// at most one such request.
+    admin_lock: Semaphore,
+    /// Held while the shards apply an image.
+    publish_lock: Semaphore,
+    /// The version of the image that every shard has applied, and by which it has given up roles. It follows
+    /// Raft however slow the partitions' disk work is. It is `None` until startup has opened the partitions.
+    published_version: Cell<Option<u64>>,
+    /// Held while the shards delete, create and open replicas.
+    directories_lock: Semaphore,
+    /// The version of the last image for which the shards have deleted, created and opened replicas.
+    directories_version: Cell<u64>,
+    /// Raised when `published_version` or `directories_version` changes.
+    version_changed: Signal,
+    rpc: RpcClient,
+    /// Administrative requests have their own connections, so that they cannot use up those that a failover
+    /// needs.
+    admin_rpc: RpcClient,
+    publisher: metadata_publisher::PublisherState,
+    reassignment_throttle: reassignment_throttle::ReassignmentThrottle,
+    disk: disk_health::DiskHealth,
+    /// Which other node last responded as the controller, and when.
+    last_controller_response: Cell<Option<(NodeId, Instant)>>,
+    /// The highest feature level that a controller has reported. A node whose disk hangs cannot learn it from
+    /// the metadata.
+    reported_feature_level: Cell<FeatureLevel>,
     /// When the controller last confirmed this process's session.
     last_heartbeat: Cell<Option<Instant>>,
-    /// Reserved for this process, and unused. A restart skips them.
+    /// The unused rest of this process's block of producer ids. A restart skips these ids.
     producer_ids: Mutex<Range<i64>>,
     registered: Flag,
-    left: Flag,
+    session_ended: Flag,
     closing: Flag,
 }
 
@@ -104,7 +105,7 @@ impl ControlPlane {
     }
 
     fn feature_level(&self) -> FeatureLevel {
-        self.quorum.image().feature_level().max(self.told_level.get())
+        self.quorum.image().feature_level().max(self.reported_feature_level.get())
     }
 
     pub fn cluster_id(&self) -> Option<String> {
@@ -113,44 +114,13 @@ impl ControlPlane {
 
     /// Whether the partitions are open, so that followers can be served.
     pub fn has_recovered(&self) -> bool {
-        self.published.get().is_some() && !self.closing.is_set()
+        self.published_version.get().is_some() && !self.closing.is_set()
     }
 
     /// Runs `task` in the background until the node closes.
     pub fn spawn(self: &Rc<Self>, name: &'static str, task: impl Future<Output = ()> + 'static) {
         let (control, task) = (self.clone(), Box::pin(task));
         self.io.spawn(name, async move { unless(control.closing.wait(), task).await.unwrap_or(()) });
-    }
-
-    /// Images that come while one is being published are taken as one.
-    async fn publish_for_ever(self: Rc<Self>) {
-        let is_behind = || Some(self.quorum.image().version()) != self.published.get();
-        while unless(self.closing.wait(), self.quorum.changed.until(is_behind)).await.is_some() {
-            let _publishing = self.publishing.acquire(1).await;
-            let image = self.quorum.image();
-            if self.closing.is_set() || self.apply_image(&image).await.is_err() {
-                return;
-            }
-            self.published.set(Some(image.version()));
-            self.has_published.raise();
-        }
-    }
-
-    /// Follows behind the published image, as fast as the disk allows.
-    async fn update_folders_for_ever(self: Rc<Self>) {
-        let is_behind = || self.published.get() > Some(self.folders_version.get());
-        loop {
-            let is_incomplete = self.assignment.is_incomplete.get();
-            let pause = if is_incomplete { RETRY_FOLDERS_AFTER } else { Duration::MAX };
-            unless(self.closing.wait(), self.io.timeout(pause, self.has_published.until(is_behind))).await;
-            let _updating = self.updating_folders.acquire(1).await;
-            let version = self.published.get().unwrap_or_default();
-            if self.closing.is_set() || self.update_folders(version).await.is_err() {
-                return;
-            }
-            self.folders_version.set(version);
-            self.has_published.raise();
-        }
     }
 
     async fn flush_metadata_log(self: Rc<Self>) {
@@ -163,10 +133,10 @@ impl ControlPlane {
         }
     }
 
-    async fn watch_health(self: Rc<Self>) {
+    async fn watch_quorum_health(self: Rc<Self>) {
         self.quorum.changed.until(|| self.quorum.health().is_err()).await;
         if let Err(error) = self.quorum.health() {
-            (self.shard.fail)(format!("{error}. Mend the disk and start again"));
+            (self.shard.fail)(format!("{error}. Fix the disk and start again"));
         }
     }
 }

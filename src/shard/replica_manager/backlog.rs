@@ -1,4 +1,5 @@
-//! The work on folders that images have left for a shard, and the turns in which it is done.
+//! The work on partition directories that metadata images have left for a shard, and the locks under which it
+//! is done.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -9,74 +10,74 @@ use crate::protocol::types::PartitionKey;
 use crate::replication::partition::Partition;
 use crate::runtime::io::{Permit, Semaphore, Signal};
 
-pub(super) struct Backlog {
-    pub unopened: RefCell<BTreeMap<PartitionKey, Unopened>>,
-    /// Oldest first. Each update of the folders takes all that came before it began.
-    pub removed: RefCell<VecDeque<Removed>>,
-    /// Those whose folders are being worked on.
-    busy: RefCell<BTreeSet<PartitionKey>>,
-    freed: Signal,
-    /// Each takes some descriptors.
-    turns: Semaphore,
+pub(super) struct DirectoryBacklog {
+    pub unopened: RefCell<BTreeMap<PartitionKey, UnopenedReplica>>,
+    /// Oldest first. Each update of the directories handles all entries that were added before it began.
+    pub removed: RefCell<VecDeque<RemovedReplica>>,
+    /// The replicas whose directories are being worked on.
+    locked: RefCell<BTreeSet<PartitionKey>>,
+    unlocked: Signal,
+    /// Limits how many replicas are worked on at once, since each needs file descriptors.
+    permits: Semaphore,
 }
 
 /// A replica that this shard owns, and has not tried to open yet.
 #[derive(Clone, Copy)]
-pub(super) struct Unopened {
+pub(super) struct UnopenedReplica {
     /// The version of the image that gave it to this shard.
-    pub since: u64,
-    /// Whether an image has shown that nobody counts on records in it.
-    pub is_dispensable: bool,
-    pub folder: Folder,
+    pub since_version: u64,
+    /// Whether an image has shown that the partition does not depend on this replica's records.
+    pub may_start_empty: bool,
+    pub directory: DirectoryState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Folder {
-    /// It is there, or was lost.
+pub(super) enum DirectoryState {
+    /// The directory should exist already. If it does not, it was lost.
     Expected,
-    /// The replica starts empty, and its folder is still to be made.
-    Unmade,
-    /// It may be opened once the data directory is synced.
-    Made,
+    /// The replica starts empty, and its directory is still to be created.
+    NotCreated,
+    /// The directory was created, and may be opened once the data directory is synced.
+    Created,
 }
 
-/// A replica of a deleted topic, or one that has moved away. It has no role any more.
-pub(super) struct Removed {
+/// A replica whose topic was deleted, or that was reassigned to another node. It has no role any more.
+pub(super) struct RemovedReplica {
     /// The version of the image that took it from this shard.
-    pub since: u64,
+    pub since_version: u64,
     pub key: PartitionKey,
     pub dir: PathBuf,
     pub partition: Option<Rc<Partition>>,
 }
 
-/// Held by whoever makes, opens, replaces or deletes one replica.
-pub(super) struct Claim<'a> {
-    backlog: &'a Backlog,
+/// Held while one replica is created, opened, replaced or deleted.
+pub(super) struct ReplicaLock<'a> {
+    backlog: &'a DirectoryBacklog,
     key: PartitionKey,
-    turn: Option<Permit>,
+    permit: Option<Permit>,
 }
 
-impl Backlog {
-    pub fn new(at_once: usize) -> Self {
-        let (unopened, removed, busy, freed) = Default::default();
-        Self { unopened, removed, busy, freed, turns: Semaphore::new(at_once) }
+impl DirectoryBacklog {
+    pub fn new(concurrency: usize) -> Self {
+        let (unopened, removed, locked, unlocked) = Default::default();
+        Self { unopened, removed, locked, unlocked, permits: Semaphore::new(concurrency) }
     }
 
-    pub async fn claim(&self, key: PartitionKey) -> Claim<'_> {
-        self.freed.until(|| self.busy.borrow_mut().insert(key)).await;
-        let mut claim = Claim { backlog: self, key, turn: None };
-        claim.turn = Some(self.turns.acquire(1).await);
-        claim
+    pub async fn lock_replica(&self, key: PartitionKey) -> ReplicaLock<'_> {
+        self.unlocked.until(|| self.locked.borrow_mut().insert(key)).await;
+        let mut lock = ReplicaLock { backlog: self, key, permit: None };
+        lock.permit = Some(self.permits.acquire(1).await);
+        lock
     }
 
-    pub async fn until_unclaimed(&self) {
-        self.freed.until(|| self.busy.borrow().is_empty()).await;
+    pub async fn until_all_unlocked(&self) {
+        self.unlocked.until(|| self.locked.borrow().is_empty()).await;
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for ReplicaLock<'_> {
     fn drop(&mut self) {
-        self.backlog.busy.borrow_mut().remove(&self.key);
-        self.backlog.freed.raise();
+        self.backlog.locked.borrow_mut().remove(&self.key);
+        self.backlog.unlocked.raise();
     }
 }

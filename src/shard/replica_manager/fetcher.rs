@@ -1,4 +1,5 @@
-//! The follower's end: one feed for each leader, which carries all of the shard's partitions that it leads.
+//! The follower's side of replication. A shard runs one replica fetcher for each leader, which fetches all of
+//! the shard's partitions that this leader leads.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -10,7 +11,9 @@ use bytes::Bytes;
 use futures::future::select;
 
 use super::ReplicaManager;
-use super::fetch_protocol::{Answers, Fetch, KEEP_ALIVE, MAX_POSITIONS, SILENCE};
+use super::fetch_protocol::{
+    FetchRequestBatch, FetchResponseBatch, KEEP_ALIVE_INTERVAL, MAX_REQUESTS_PER_MESSAGE, SILENCE_TIMEOUT,
+};
 use crate::cluster::peer::{Link, Purpose};
 use crate::protocol::types::{NodeId, PartitionKey};
 use crate::replication::partition::{Partition, Position, Quota, ReplicaFetchResponse};
@@ -19,95 +22,98 @@ use crate::shard::ShardGone;
 use crate::storage::log::LogError;
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(25);
+const FETCH_BACKOFF: Duration = Duration::from_millis(25);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// Batches that a shard has received and not yet stored, outside the clients' budget.
-const UNSTORED_BYTES: usize = 16 << 20;
+/// Limits the batches that a shard has received and not yet appended. They do not count against the clients'
+/// memory budget.
+const MAX_UNAPPENDED_BYTES: usize = 16 << 20;
 
-pub struct Feeds {
-    by_leader: RefCell<BTreeMap<NodeId, Rc<Feed>>>,
-    unstored: Semaphore,
-    /// Filling replicas that are waiting for the throttle, with their leaders.
-    queued: RefCell<BTreeSet<(NodeId, PartitionKey)>>,
+pub(super) struct ReplicaFetchers {
+    by_leader: RefCell<BTreeMap<NodeId, Rc<ReplicaFetcher>>>,
+    unappended: Semaphore,
+    /// The adding replicas that are waiting for the reassignment throttle, each with its leader.
+    throttled: RefCell<BTreeSet<(NodeId, PartitionKey)>>,
 }
 
-impl Default for Feeds {
+impl Default for ReplicaFetchers {
     fn default() -> Self {
         Self {
             by_leader: RefCell::default(),
-            unstored: Semaphore::new(UNSTORED_BYTES),
-            queued: RefCell::default(),
+            unappended: Semaphore::new(MAX_UNAPPENDED_BYTES),
+            throttled: RefCell::default(),
         }
     }
 }
 
-/// An admission by the throttle. It takes the size of the answer, and costs nothing if it is dropped.
-type Ticket = oneshot::Sender<usize>;
+/// Permission from the throttle for one fetch. The response's size is sent through it. If it is dropped
+/// instead, nothing is charged.
+type ThrottlePermit = oneshot::Sender<usize>;
 
 #[derive(Default)]
-struct Feed {
-    /// The partitions whose position is to be sent.
+struct ReplicaFetcher {
+    /// The partitions whose next fetch request is ready to be sent.
     due: RefCell<BTreeSet<PartitionKey>>,
-    /// Of due partitions.
-    tickets: RefCell<BTreeMap<PartitionKey, Ticket>>,
-    /// One for each admitted position that is out. Any will do for any answer.
-    tickets_out: RefCell<VecDeque<Ticket>>,
+    /// The permits of the partitions in `due`.
+    permits: RefCell<BTreeMap<PartitionKey, ThrottlePermit>>,
+    /// One permit for each throttled request in flight. They are interchangeable.
+    permits_in_flight: RefCell<VecDeque<ThrottlePermit>>,
     changed: Signal,
 }
 
 impl ReplicaManager {
-    /// Has the partition's position sent to `leader`.
+    /// Queues the partition's next fetch request to `leader`.
     pub(super) fn fetch_from(self: &Rc<Self>, leader: NodeId, key: PartitionKey) {
-        self.make_due(leader, key, None);
+        self.queue_fetch(leader, key, None);
     }
 
-    /// Has a filling replica's position sent once the node's move rate allows an answer with batches.
+    /// Queues an adding replica's next fetch request, once the reassignment throttle allows a response with
+    /// records.
     async fn fetch_when_admitted(
         self: &Rc<Self>,
         leader: NodeId,
         key: PartitionKey,
     ) -> Result<(), ShardGone> {
-        if !self.feeds.queued.borrow_mut().insert((leader, key)) {
+        if !self.fetchers.throttled.borrow_mut().insert((leader, key)) {
             return Ok(());
         }
-        let rate = self.shard.control.reserve_move_bytes().await?;
-        self.feeds.queued.borrow_mut().remove(&(leader, key));
-        let (ticket, copied) = oneshot::channel();
-        self.make_due(leader, key, Some(ticket));
+        let rate = self.shard.control.reserve_reassignment_bytes().await?;
+        self.fetchers.throttled.borrow_mut().remove(&(leader, key));
+        let (permit, copied) = oneshot::channel();
+        self.queue_fetch(leader, key, Some(permit));
         let Some(rate) = rate else { return Ok(()) };
         let copied_bytes = copied.await.unwrap_or(0);
-        self.shard.control.report_moved_bytes(rate, copied_bytes).await
+        self.shard.control.report_reassignment_bytes(rate, copied_bytes).await
     }
 
-    fn make_due(self: &Rc<Self>, leader: NodeId, key: PartitionKey, ticket: Option<Ticket>) {
-        let mut feeds = self.feeds.by_leader.borrow_mut();
-        let feed = feeds.entry(leader).or_insert_with(|| {
-            let feed = Rc::new(Feed::default());
-            self.shard.io.spawn("replica feed", self.clone().run_feed(leader, feed.clone()));
-            feed
+    fn queue_fetch(self: &Rc<Self>, leader: NodeId, key: PartitionKey, permit: Option<ThrottlePermit>) {
+        let mut fetchers = self.fetchers.by_leader.borrow_mut();
+        let fetcher = fetchers.entry(leader).or_insert_with(|| {
+            let fetcher = Rc::new(ReplicaFetcher::default());
+            self.shard.io.spawn("replica fetcher", self.clone().run_fetcher(leader, fetcher.clone()));
+            fetcher
         });
-        feed.due.borrow_mut().insert(key);
-        feed.tickets.borrow_mut().extend(ticket.map(|ticket| (key, ticket)));
-        feed.changed.raise();
+        fetcher.due.borrow_mut().insert(key);
+        fetcher.permits.borrow_mut().extend(permit.map(|permit| (key, permit)));
+        fetcher.changed.raise();
     }
 
-    async fn run_feed(self: Rc<Self>, leader: NodeId, feed: Rc<Feed>) {
+    async fn run_fetcher(self: Rc<Self>, leader: NodeId, fetcher: Rc<ReplicaFetcher>) {
         loop {
             let followed =
                 |(&key, partition): (_, &Rc<Partition>)| partition.position(key, leader).map(|_| key);
-            feed.due.replace(self.partitions.borrow().iter().filter_map(followed).collect());
-            if feed.due.borrow().is_empty() {
-                self.feeds.by_leader.borrow_mut().remove(&leader);
+            fetcher.due.replace(self.partitions.borrow().iter().filter_map(followed).collect());
+            if fetcher.due.borrow().is_empty() {
+                self.fetchers.by_leader.borrow_mut().remove(&leader);
                 return;
             }
-            if let Some(link) = self.shard.io.timeout(SILENCE, self.connect(leader)).await.flatten() {
+            if let Some(link) = self.shard.io.timeout(SILENCE_TIMEOUT, self.connect(leader)).await.flatten() {
                 select(
-                    pin!(self.send_positions(&link, leader, &feed)),
-                    pin!(self.take_news(&link, leader, &feed)),
+                    pin!(self.send_fetch_requests(&link, leader, &fetcher)),
+                    pin!(self.receive_fetch_responses(&link, leader, &fetcher)),
                 )
                 .await;
             }
-            drop((feed.tickets.take(), feed.tickets_out.take()));
+            drop((fetcher.permits.take(), fetcher.permits_in_flight.take()));
             self.shard.io.sleep(RECONNECT_AFTER).await;
         }
     }
@@ -117,47 +123,61 @@ impl ReplicaManager {
         Link::connect(&self.shard.io, &self.shard.trust(), &destination).await.ok()
     }
 
-    async fn send_positions(&self, link: &Link, leader: NodeId, feed: &Feed) -> Option<()> {
+    async fn send_fetch_requests(&self, link: &Link, leader: NodeId, fetcher: &ReplicaFetcher) -> Option<()> {
         loop {
-            self.shard.io.timeout(KEEP_ALIVE, feed.changed.until(|| !feed.due.borrow().is_empty())).await;
-            let due = std::iter::from_fn(|| feed.due.borrow_mut().pop_first()).take(MAX_POSITIONS);
-            let position_of = |key| {
-                let ticket = feed.tickets.borrow_mut().remove(&key);
-                let mut position = self.partition(key).ok()?.position(key, leader)?;
-                if let Some(ticket) = ticket.filter(|_| position.quota == Quota::Nothing) {
-                    position.quota = Quota::Admitted;
-                    feed.tickets_out.borrow_mut().push_back(ticket);
+            self.shard
+                .io
+                .timeout(KEEP_ALIVE_INTERVAL, fetcher.changed.until(|| !fetcher.due.borrow().is_empty()))
+                .await;
+            let due =
+                std::iter::from_fn(|| fetcher.due.borrow_mut().pop_first()).take(MAX_REQUESTS_PER_MESSAGE);
+            let request_for = |key| {
+                let permit = fetcher.permits.borrow_mut().remove(&key);
+                let mut request = self.partition(key).ok()?.position(key, leader)?;
+                if let Some(permit) = permit.filter(|_| request.quota == Quota::Nothing) {
+                    request.quota = Quota::Admitted;
+                    fetcher.permits_in_flight.borrow_mut().push_back(permit);
                 }
-                Some(position)
+                Some(request)
             };
-            let positions = due.filter_map(position_of).collect();
-            link.send(&Fetch { broker_epoch: self.broker_epoch.get()?, positions }, Vec::new()).await.ok()?;
+            let requests = due.filter_map(request_for).collect();
+            link.send(&FetchRequestBatch { broker_epoch: self.broker_epoch.get()?, requests }, Vec::new())
+                .await
+                .ok()?;
         }
     }
 
-    async fn take_news(self: &Rc<Self>, link: &Link, leader: NodeId, feed: &Feed) -> Option<()> {
+    async fn receive_fetch_responses(
+        self: &Rc<Self>,
+        link: &Link,
+        leader: NodeId,
+        fetcher: &ReplicaFetcher,
+    ) -> Option<()> {
         let mut pacer = self.shard.io.pacer();
         loop {
-            let (answers, mut payload): (Answers, Bytes) =
-                link.receive_unless_silent(&self.shard.io, SILENCE).await.ok()?;
-            let held = Rc::new(self.feeds.unstored.acquire(payload.len()).await);
-            for (asked, news) in answers {
-                let size_bytes =
-                    if let ReplicaFetchResponse::Records { size_bytes, .. } = news { size_bytes } else { 0 };
+            let (responses, mut payload): (FetchResponseBatch, Bytes) =
+                link.receive_unless_silent(&self.shard.io, SILENCE_TIMEOUT).await.ok()?;
+            let memory = Rc::new(self.fetchers.unappended.acquire(payload.len()).await);
+            for (request, response) in responses {
+                let size_bytes = if let ReplicaFetchResponse::Records { size_bytes, .. } = response {
+                    size_bytes
+                } else {
+                    0
+                };
                 let batches = (size_bytes <= payload.len()).then(|| payload.split_to(size_bytes))?;
-                if asked.quota == Quota::Admitted {
-                    let _ = feed.tickets_out.borrow_mut().pop_front()?.send(size_bytes);
+                if request.quota == Quota::Admitted {
+                    let _ = fetcher.permits_in_flight.borrow_mut().pop_front()?.send(size_bytes);
                 }
-                let may_be_behind = size_bytes > 0 || matches!(news, ReplicaFetchResponse::Withheld);
-                let (replicas, held) = (self.clone(), held.clone());
+                let may_be_behind = size_bytes > 0 || matches!(response, ReplicaFetchResponse::Withheld);
+                let (replicas, memory) = (self.clone(), memory.clone());
                 self.shard.io.spawn("replica writer", async move {
-                    let pause = replicas.apply_news(leader, asked, news, batches).await;
-                    drop(held);
+                    let pause = replicas.apply_fetch_response(leader, request, response, batches).await;
+                    drop(memory);
                     replicas.shard.io.sleep(pause).await;
-                    if may_be_behind && replicas.is_filling(leader, asked.key) {
-                        drop(replicas.fetch_when_admitted(leader, asked.key).await);
+                    if may_be_behind && replicas.is_adding_replica(leader, request.key) {
+                        drop(replicas.fetch_when_admitted(leader, request.key).await);
                     } else {
-                        replicas.fetch_from(leader, asked.key);
+                        replicas.fetch_from(leader, request.key);
                     }
                 });
                 pacer.pace().await;
@@ -165,39 +185,40 @@ impl ReplicaManager {
         }
     }
 
-    /// Returns how long to wait before asking again.
-    async fn apply_news(
+    /// Returns how long to wait before the next fetch.
+    async fn apply_fetch_response(
         self: &Rc<Self>,
         leader: NodeId,
-        asked: Position,
-        news: ReplicaFetchResponse,
+        request: Position,
+        response: ReplicaFetchResponse,
         batches: Bytes,
     ) -> Duration {
         let applied = async {
-            let partition = self.partition(asked.key)?;
-            if let Some(start) = partition.follow(leader, asked, news, batches).await? {
-                self.start_afresh(asked.key, &partition, Some((asked.leader_epoch, start))).await;
+            let partition = self.partition(request.key)?;
+            if let Some(start) = partition.follow(leader, request, response, batches).await? {
+                self.replace_with_empty_log(request.key, &partition, Some((request.leader_epoch, start)))
+                    .await;
             }
             Ok(())
         };
         match applied.await {
-            Ok(()) if news.is_nothing_new_to(&asked) => ASK_AGAIN_AFTER,
+            Ok(()) if response.is_nothing_new_to(&request) => FETCH_BACKOFF,
             Ok(()) => Duration::ZERO,
-            // The log has said so itself.
+            // The log has already reported these errors.
             Err(LogError::Closed | LogError::File(_) | LogError::Damaged { .. }) => RETRY_AFTER,
             Err(error) => {
                 tracing::warn!(
                     "cannot follow broker {leader} in partition {} of topic {}: {error}",
-                    asked.key.index,
-                    asked.key.topic
+                    request.key.index,
+                    request.key.topic
                 );
                 RETRY_AFTER
             }
         }
     }
 
-    fn is_filling(&self, leader: NodeId, key: PartitionKey) -> bool {
-        let position = self.partition(key).ok().and_then(|partition| partition.position(key, leader));
-        position.is_some_and(|position| position.quota == Quota::Nothing)
+    fn is_adding_replica(&self, leader: NodeId, key: PartitionKey) -> bool {
+        let request = self.partition(key).ok().and_then(|partition| partition.position(key, leader));
+        request.is_some_and(|request| request.quota == Quota::Nothing)
     }
 }

@@ -1,4 +1,4 @@
-//! A look at every replica on this node, for reports.
+//! Lists the state of every replica on this node, for status reports and metrics.
 
 use std::rc::Rc;
 
@@ -6,17 +6,19 @@ use serde::{Deserialize, Serialize};
 
 use super::ReplicaManager;
 use crate::protocol::types::{Offset, PartitionKey, ShardId};
-use crate::shard::ShardGone;
-use crate::shard::Sharded;
+use crate::shard::{ShardGone, Sharded};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+// RENAME: ReplicaStatus
 pub struct Replica {
     pub key: PartitionKey,
     pub shard: ShardId,
     pub is_in_service: bool,
+    // RENAME: is_out_of_space
     pub is_out_of_room: bool,
     pub size_bytes: u64,
-    /// The start and the high watermark, if it leads.
+    /// The log start offset and the high watermark, if this replica is the leader.
+    // RENAME: leader_offsets
     pub led: Option<(Offset, Offset)>,
 }
 

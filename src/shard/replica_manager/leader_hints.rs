@@ -1,4 +1,5 @@
-//! Where to send clients, from a node that may have lost its partitions without hearing of it.
+//! Which leader to name to clients when this node has no lease, and so may have been replaced as leader
+//! without knowing it.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -9,44 +10,48 @@ use crate::protocol::types::{NodeId, PartitionKey};
 use crate::replication::partition::Partition;
 use crate::shard::Sharded;
 
-/// How long one guess is given out before the next replica is named, in case the first is down too.
-const GUESS_MS: i64 = 5000;
+/// How long one replica is named as leader before the next is tried, in case the first is down too.
+const HINT_ROTATION_MS: i64 = 5000;
 
-/// The partitions that this node leads by its metadata, but refuses to serve.
+/// The partitions that this node leads according to its metadata, but does not serve because it has no lease.
 #[derive(Default)]
+// RENAME: LeaderHints
 pub struct Doubts {
-    keys: BTreeSet<PartitionKey>,
-    turn: usize,
+    without_lease: BTreeSet<PartitionKey>,
+    rotation: usize,
 }
 
 impl Doubts {
-    /// For a partition in doubt, a replica that may have been elected. It either leads or has newer metadata.
-    /// Naming no leader would not do: clients go on asking the broker that they are connected to.
+    /// The leader to name to clients. For a partition without a lease, this is a replica that may have been
+    /// elected: that broker either leads or has newer metadata. Naming no leader would not work, since
+    /// clients keep asking the broker that they are connected to.
     pub fn leader_of(&self, key: PartitionKey, state: &PartitionState) -> Option<NodeId> {
-        if !self.keys.contains(&key) {
+        if !self.without_lease.contains(&key) {
             return state.leader;
         }
-        let rivals = state.isr.iter().chain(&state.eligible).filter(|&&node| Some(node) != state.leader);
-        rivals.clone().nth(self.turn % rivals.count().max(1)).copied()
+        let candidates = state.isr.iter().chain(&state.eligible).filter(|&&node| Some(node) != state.leader);
+        candidates.clone().nth(self.rotation % candidates.count().max(1)).copied()
     }
 }
 
 impl ReplicaManager {
-    /// Whether it is a node of a cluster that cannot be sure to have heard of every change.
+    /// Whether this node is part of a cluster and its lease has expired, so that it may have missed metadata
+    /// changes.
     pub fn lacks_lease(&self) -> bool {
         self.shard.config.peer_listen.is_some() && !self.lease.holds_at(self.shard.io.now())
     }
 
-    /// It asks no other shard while the node's session holds.
+    /// While the lease holds, this returns at once and contacts no other shard.
+    // RENAME: leader_hints
     pub async fn doubts(self: &Rc<Self>) -> Doubts {
         if !self.lacks_lease() {
             return Doubts::default();
         }
         let own = |replicas: Rc<Self>| async move {
-            let in_doubt = |(&key, partition): (_, &Rc<Partition>)| partition.is_in_doubt().then_some(key);
-            replicas.partitions.borrow().iter().filter_map(in_doubt).collect::<Vec<_>>()
+            let unleased = |(&key, partition): (_, &Rc<Partition>)| partition.is_in_doubt().then_some(key);
+            replicas.partitions.borrow().iter().filter_map(unleased).collect::<Vec<_>>()
         };
-        let keys = self.ask_all(own).await.unwrap_or_default().into_iter().flatten().collect();
-        Doubts { keys, turn: (self.shard.io.wall_ms() / GUESS_MS) as usize }
+        let without_lease = self.ask_all(own).await.unwrap_or_default().into_iter().flatten().collect();
+        Doubts { without_lease, rotation: (self.shard.io.wall_ms() / HINT_ROTATION_MS) as usize }
     }
 }

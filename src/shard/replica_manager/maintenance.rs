@@ -1,7 +1,7 @@
 //! The shard's periodic work. Each kind has its own task, so a slow one delays no other.
 //!
-//! A log reports its own failure and goes offline; one that only lacked room is tried again. A task
-//! that panics stops the broker.
+//! A log that fails reports the error itself and goes offline. A log that only ran out of disk space is tried
+//! again. A task that panics stops the broker.
 
 use std::future::Future;
 use std::pin::pin;
@@ -12,21 +12,42 @@ use futures::future::select;
 use futures::{StreamExt, stream};
 
 use super::ReplicaManager;
+use super::alter_isr::ISR_CHECK_INTERVAL;
+use super::rebuild::HEALTH_CHECK_INTERVAL;
 use crate::storage::log::{CompactionLimits, Log, LogError};
 
 const TICK: Duration = Duration::from_secs(1);
 
 impl ReplicaManager {
-    /// Call it once the partitions are open. A `metadata_log` is scrubbed after them, within the same rate.
-    pub(in crate::shard) fn start_upkeep(self: &Rc<Self>, metadata_log: Option<Rc<Log>>) {
+    /// Call this once the partitions are open. `metadata_log` is scrubbed after the partitions, within the
+    /// same rate limit.
+    pub(in crate::shard) fn start_maintenance(self: &Rc<Self>, metadata_log: Option<Rc<Log>>) {
         let (config, ms) = (&self.shard.config, Duration::from_millis);
         let delay = ms(config.initial_task_delay_ms);
         self.repeat("checkpoint", TICK, TICK, Self::flush_logs);
-        self.shard.io.spawn("producer expiry", self.clone().bound_producers());
+        self.shard.io.spawn("producer expiry", self.clone().expire_producers_forever());
         self.repeat("retention", delay, ms(config.retention_check_interval_ms), Self::enforce_retention);
         self.repeat("reopening", TICK, TICK, Self::reopen_replicas);
         if config.peer_listen.is_some() {
-            self.start_supervision();
+            self.repeat("ISR", ISR_CHECK_INTERVAL, ISR_CHECK_INTERVAL, Self::propose_isr_changes);
+            self.repeat(
+                "replica rebuild",
+                HEALTH_CHECK_INTERVAL,
+                HEALTH_CHECK_INTERVAL,
+                Self::rebuild_damaged_replicas,
+            );
+            self.repeat(
+                "unopened",
+                HEALTH_CHECK_INTERVAL,
+                HEALTH_CHECK_INTERVAL,
+                Self::report_unopened_replicas,
+            );
+            self.repeat(
+                "election",
+                HEALTH_CHECK_INTERVAL,
+                HEALTH_CHECK_INTERVAL,
+                Self::report_leaderless_logs,
+            );
         }
         if config.cleaner_enable {
             self.repeat("compaction", Duration::ZERO, ms(config.cleaner_backoff_ms), Self::compact_logs);
@@ -37,7 +58,7 @@ impl ReplicaManager {
         }
     }
 
-    pub(super) fn repeat<F: Future<Output = ()> + 'static>(
+    fn repeat<F: Future<Output = ()> + 'static>(
         self: &Rc<Self>,
         name: &'static str,
         delay: Duration,
@@ -48,7 +69,7 @@ impl ReplicaManager {
         self.shard.repeat(name, delay, pause, move || work(replicas.clone()));
     }
 
-    /// The logs that are in service and that `wanted` picks.
+    /// The logs that are in service and match `wanted`.
     pub(super) fn logs(&self, wanted: impl Fn(&Log) -> bool) -> Vec<Rc<Log>> {
         let partitions = self.partitions.borrow();
         partitions
@@ -75,7 +96,7 @@ impl ReplicaManager {
         }
     }
 
-    /// One pass for each log in turn, until none is due.
+    /// Gives each log one compaction pass per round, until no log needs another.
     async fn compact_logs(self: Rc<Self>) {
         let map_bytes = self.shard.config.cleaner_buffer_bytes / self.shard.count;
         let limits = CompactionLimits { map_bytes, max_inflated_bytes: self.shard.config.max_inflated_bytes };
@@ -96,7 +117,7 @@ impl ReplicaManager {
     async fn scrub_logs(self: Rc<Self>, metadata_log: Option<Rc<Log>>) {
         let bytes_per_second = self.shard.config.scrub_bytes_per_second.div_ceil(self.shard.count as u64);
         let mut logs = self.logs(|_| true);
-        // From anywhere, so that a broker that is restarted often still gets to every log.
+        // Start at a random log, so that a broker that restarts often still scrubs every log.
         let first = self.shard.io.random() as usize % logs.len().max(1);
         logs.rotate_left(first);
         let mut pacer = self.shard.io.pacer();

@@ -1,28 +1,30 @@
 //! One shard's replicas: opening them, giving them their roles, replicating them, and their periodic work.
 
+mod alter_isr;
 mod backlog;
+pub(super) mod directories;
 mod fetch_protocol;
+mod fetch_server;
 mod fetcher;
-pub(super) mod folders;
 mod inventory;
 mod leader_hints;
+mod leaderless;
+mod lifecycle;
 mod maintenance;
-mod opening;
 mod producer_expiry;
-mod replica_fetch;
+mod rebuild;
 mod roles;
-mod supervision;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-pub(super) use fetch_protocol::PARTITION_BYTES;
+pub(super) use fetch_protocol::MAX_PARTITION_FETCH_BYTES;
 #[cfg(any(test, fuzzing))]
 pub use fetch_protocol::fuzz;
 pub use inventory::Replica;
 pub use leader_hints::Doubts;
-pub(super) use roles::Update;
+pub(super) use roles::ImageUpdate;
 
 use super::{Mailbox, Outboxes, Shard, Sharded};
 use crate::protocol::types::PartitionKey;
@@ -34,24 +36,26 @@ const MAX_LOGS_AT_ONCE: usize = 16;
 
 pub struct ReplicaManager {
     pub shard: Rc<Shard>,
+    // RENAME: log_manager
     pub store: Rc<Store>,
     wal: Rc<Wal>,
-    /// What the start left of an earlier process's write-ahead logs.
-    pub(super) unreplayed: RefCell<Rc<Unreplayed>>,
+    /// The parts of the previous process's write-ahead logs that startup could not replay.
+    pub(super) unreplayed_wal: RefCell<Rc<Unreplayed>>,
     /// How many logs are opened, flushed or closed at once, so that their syncs overlap.
     logs_at_once: usize,
     partitions: RefCell<BTreeMap<PartitionKey, Rc<Partition>>>,
-    backlog: backlog::Backlog,
-    /// Held while a deleted folder is removed. That can take a helper thread for minutes, and segment rolls need one.
-    removing: Semaphore,
-    /// Once the metadata knows this process.
+    backlog: backlog::DirectoryBacklog,
+    /// Held while a deleted directory is removed. A removal can occupy a helper thread for minutes, and
+    /// segment rolls need helper threads too.
+    removal_lock: Semaphore,
+    /// This process's broker epoch. It is `None` until the metadata shows its registration.
     pub(super) broker_epoch: Cell<Option<u64>>,
     pub(super) lease: Rc<SessionLease>,
-    feeds: fetcher::Feeds,
+    fetchers: fetcher::ReplicaFetchers,
     is_altering_isr: Cell<bool>,
-    healings: RefCell<BTreeMap<PartitionKey, supervision::Healing>>,
-    /// The partitions whose loss has been logged.
-    lost: RefCell<BTreeSet<PartitionKey>>,
+    rebuilds: RefCell<BTreeMap<PartitionKey, rebuild::RebuildState>>,
+    /// The partitions whose data loss has already been logged.
+    logged_as_lost: RefCell<BTreeSet<PartitionKey>>,
     outboxes: Outboxes<Self>,
 }
 
@@ -72,17 +76,17 @@ impl ReplicaManager {
             shard: shard.clone(),
             wal: Wal::new(io.clone(), config.data_dir.clone(), wal_limits),
             store: Store::new(io.clone(), limits),
-            unreplayed: RefCell::default(),
+            unreplayed_wal: RefCell::default(),
             logs_at_once,
             partitions: RefCell::default(),
-            backlog: backlog::Backlog::new(logs_at_once),
-            removing: Semaphore::new(1),
+            backlog: backlog::DirectoryBacklog::new(logs_at_once),
+            removal_lock: Semaphore::new(1),
             broker_epoch: Cell::default(),
             lease: Rc::default(),
-            feeds: fetcher::Feeds::default(),
+            fetchers: fetcher::ReplicaFetchers::default(),
             is_altering_isr: Cell::default(),
-            healings: RefCell::default(),
-            lost: RefCell::default(),
+            rebuilds: RefCell::default(),
+            logged_as_lost: RefCell::default(),
             outboxes,
         })
     }

@@ -1,29 +1,31 @@
-//! Bounding the producers that a shard's partitions remember, without forgetting one that may still retry.
+//! Limits how many producer ids a shard's partitions remember, without forgetting a producer that may still
+//! retry.
 //!
-//! Those that are long silent go early once half of the bound is used. The other half is for the time after
-//! a start, when every producer counts as having just written. At the bound, leaders take no new producer.
+//! Once half of the limit is used, long-idle producers expire early. The other half is for the time after a
+//! start, when every producer counts as having just written. At the limit, leaders refuse new producers.
 
-use super::ReplicaManager;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::ReplicaManager;
+
 const TICK: Duration = Duration::from_secs(1);
 const EXPIRY_CHECK: Duration = Duration::from_secs(600);
-const CROWDED_EXPIRY_CHECK: Duration = Duration::from_secs(60);
-/// By default Java gives a batch up after 2 minutes, and librdkafka after 5.
-const CROWDED_EXPIRATION: Duration = Duration::from_secs(30 * 60);
+const EXPIRY_CHECK_NEAR_LIMIT: Duration = Duration::from_secs(60);
+/// By default, the Java client stops retrying a batch after 2 minutes, and librdkafka after 5.
+const EXPIRATION_NEAR_LIMIT: Duration = Duration::from_secs(30 * 60);
 
-/// After how much silence a producer expires, and the time between looks for those.
+/// Returns the idle time after which a producer expires, and the interval between checks.
 fn schedule(count: usize, max_count: usize, expiration: Duration) -> (Duration, Duration) {
     if count >= max_count / 2 {
-        (expiration.min(CROWDED_EXPIRATION), expiration.min(CROWDED_EXPIRY_CHECK))
+        (expiration.min(EXPIRATION_NEAR_LIMIT), expiration.min(EXPIRY_CHECK_NEAR_LIMIT))
     } else {
         (expiration, expiration.min(EXPIRY_CHECK))
     }
 }
 
 impl ReplicaManager {
-    pub(super) async fn bound_producers(self: Rc<Self>) {
+    pub(super) async fn expire_producers_forever(self: Rc<Self>) {
         let (max_count, mut checked_at, mut was_full) =
             (self.shard.config.max_producer_ids, self.shard.io.now(), false);
         let configured = Duration::from_millis(self.shard.config.producer_id_expiration_ms.unsigned_abs());
@@ -35,8 +37,8 @@ impl ReplicaManager {
                 (count >= max_count, schedule(count, max_count, configured));
             match (std::mem::replace(&mut was_full, is_full), is_full) {
                 (false, true) => tracing::warn!(
-                    "shard {} remembers {count} producers, and refuses new ones until some have been silent for \
-                     {expiration:?}; reuse producers, or raise max.producer.ids.per.replicas",
+                    "shard {} remembers {count} producers, and refuses new ones until some have been idle for \
+                     {expiration:?}; reuse producers, or raise max.producer.ids.per.shard",
                     self.shard.id.0
                 ),
                 (true, false) => tracing::info!("shard {} takes new producers again", self.shard.id.0),
@@ -62,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_crowded_shard_forgets_early_and_never_within_half_an_hour() {
+    fn producers_expire_early_only_near_the_limit_and_never_within_half_an_hour() {
         let minutes = |count, configured: u64| {
             schedule(count, 100, Duration::from_secs(60 * configured)).0.as_secs() / 60
         };

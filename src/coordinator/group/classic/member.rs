@@ -4,46 +4,30 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{JoinError, Joined, Synced, Waiter};
+use super::{JoinError, Joined, MemberSummary, ResponseSender, Synced};
 use crate::protocol::types::ErrorCode;
 
-/// About what a member takes beside its strings, in memory and in the group's record.
+/// The approximate size of a member without its strings, in memory and in the group's record.
 pub(super) const OVERHEAD_BYTES: usize = 128;
-
-/// A member as a request names it.
-#[derive(Clone, Debug, Default)]
-pub struct MemberRef {
-    pub id: String,
-    pub instance: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct MemberView {
-    pub id: String,
-    pub instance: Option<String>,
-    pub client_id: String,
-    pub client_host: String,
-    pub metadata: Bytes,
-    pub assignment: Bytes,
-}
 
 #[derive(Default)]
 pub(super) struct Member {
+    // RENAME: instance_id
     pub instance: Option<String>,
     pub client_id: String,
     pub client_host: String,
     pub session_timeout_ms: i32,
     pub rebalance_timeout_ms: i32,
-    /// The most preferred first, each with its metadata.
+    /// The supported protocols with their metadata, the most preferred first.
     pub protocols: Vec<(String, Bytes)>,
     pub assignment: Bytes,
     /// `None` while the log is being replayed.
-    pub heard_at: Option<Instant>,
-    pub joining: Option<Waiter<Joined, JoinError>>,
-    pub syncing: Option<Waiter<Synced>>,
-    pub owes_sync: bool,
-    /// Lower for those that joined earlier.
-    pub seniority: u64,
+    pub last_heartbeat: Option<Instant>,
+    pub awaiting_join: Option<ResponseSender<Joined, JoinError>>,
+    pub awaiting_sync: Option<ResponseSender<Synced>>,
+    pub is_sync_pending: bool,
+    /// Lower for members that joined earlier.
+    pub join_order: u64,
 }
 
 impl Member {
@@ -51,13 +35,15 @@ impl Member {
         self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| metadata)
     }
 
-    /// A member that waits for an answer cannot send heartbeats.
-    pub fn session_end(&self) -> Option<Instant> {
-        let heard_at = self.heard_at.filter(|_| self.joining.is_none() && self.syncing.is_none())?;
-        Some(heard_at + millis(self.session_timeout_ms))
+    /// The session does not expire while the member waits for a response, since it cannot send heartbeats
+    /// then.
+    pub fn session_deadline(&self) -> Option<Instant> {
+        let last_heartbeat =
+            self.last_heartbeat.filter(|_| self.awaiting_join.is_none() && self.awaiting_sync.is_none())?;
+        Some(last_heartbeat + millis(self.session_timeout_ms))
     }
 
-    /// Without its assignment.
+    /// The member's size without its assignment.
     pub fn size_bytes(&self, id: &str) -> usize {
         let protocols =
             self.protocols.iter().map(|(name, metadata)| OVERHEAD_BYTES + name.len() + metadata.len());
@@ -65,19 +51,20 @@ impl Member {
         OVERHEAD_BYTES + names + protocols.sum::<usize>()
     }
 
-    pub fn turn_away(&mut self, code: ErrorCode) {
-        // Here and elsewhere, a member that has stopped listening is found out by its session.
-        if let Some(waiter) = self.joining.take() {
+    pub fn fail_waiting_requests(&mut self, code: ErrorCode) {
+        // Send errors are ignored throughout: a member that has disconnected is removed when its session
+        // expires.
+        if let Some(waiter) = self.awaiting_join.take() {
             drop(waiter.send(Err(code.into())));
         }
-        if let Some(waiter) = self.syncing.take() {
+        if let Some(waiter) = self.awaiting_sync.take() {
             drop(waiter.send(Err(code)));
         }
     }
 
-    /// Without a protocol, neither metadata nor assignment has a meaning.
-    pub fn view(&self, id: &str, protocol: Option<&str>) -> MemberView {
-        MemberView {
+    /// Without a protocol, the metadata and the assignment have no meaning, and are left empty.
+    pub fn view(&self, id: &str, protocol: Option<&str>) -> MemberSummary {
+        MemberSummary {
             id: id.to_owned(),
             instance: self.instance.clone(),
             client_id: self.client_id.clone(),

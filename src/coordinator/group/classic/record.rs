@@ -2,28 +2,28 @@
 
 use bytes::Bytes;
 
-use super::{Classic, Member, Phase};
-use crate::coordinator::state_machine::{FormatError, MAX_WRITE_BYTES, Reader, Writer};
+use super::{ClassicGroup, GroupState, Member};
+use crate::coordinator::state_machine::{FieldReader, FieldWriter, MAX_WRITE_BYTES, RecordFormatError};
 
 const WITH_REBALANCE_TIMEOUT: i16 = 1;
 const WITH_TIME: i16 = 2;
 const WITH_INSTANCE: i16 = 3;
 const NEWEST: i16 = 4;
 
-impl Classic {
+impl ClassicGroup {
     pub(super) fn fits_record(&self) -> bool {
         self.members_bytes() <= MAX_WRITE_BYTES
     }
 
-    /// The value to store, if the last change calls for that.
+    /// Returns the record's value if the last change must be stored.
     pub fn take_record(&mut self) -> Option<Vec<u8>> {
         if !std::mem::take(&mut self.needs_storing) {
             return None;
         }
         self.is_stored = true;
         let mut members: Vec<_> = self.members.iter().collect();
-        members.sort_by_key(|(_, member)| member.seniority);
-        let record = Writer::versioned(WITH_INSTANCE)
+        members.sort_by_key(|(_, member)| member.join_order);
+        let record = FieldWriter::versioned(WITH_INSTANCE)
             .text(&self.protocol_type)
             .int32(self.generation)
             .nullable_text(self.protocol.as_deref())
@@ -44,8 +44,8 @@ impl Classic {
         Some(record.finish())
     }
 
-    pub fn from_record(value: &[u8]) -> Result<Self, FormatError> {
-        let (version, mut value) = Reader::versioned(value, NEWEST)?;
+    pub fn from_record(value: &[u8]) -> Result<Self, RecordFormatError> {
+        let (version, mut value) = FieldReader::versioned(value, NEWEST)?;
         let mut group = Self {
             protocol_type: value.text()?,
             generation: value.int32()?,
@@ -55,7 +55,7 @@ impl Classic {
             is_stored: true,
             ..Self::default()
         };
-        for seniority in 0..value.count()? as u64 {
+        for join_order in 0..value.count()? as u64 {
             let id = value.text()?;
             let instance = if version >= WITH_INSTANCE { value.nullable_text()? } else { None };
             let (client_id, client_host) = (value.text()?, value.text()?);
@@ -75,13 +75,13 @@ impl Classic {
                     Bytes::copy_from_slice(value.bytes()?),
                 )],
                 assignment: Bytes::copy_from_slice(value.bytes()?),
-                seniority,
+                join_order,
                 ..Member::default()
             };
             value.skip_tags()?;
-            group.instances.extend(member.instance.clone().map(|instance| (instance, id.clone())));
+            group.static_members.extend(member.instance.clone().map(|instance| (instance, id.clone())));
             group.members.insert(id, member);
-            group.phase = Phase::Stable;
+            group.state = GroupState::Stable;
         }
         Ok(group)
     }

@@ -1,60 +1,46 @@
-//! The second half of a rebalance: handing out the leader's assignment.
+//! The second half of a rebalance, SyncGroup: distributes the leader's assignment.
 
 use bytes::Bytes;
 
-use super::{Classic, MemberRef, Phase, Waiter};
+use super::{ClassicGroup, GroupState, ResponseSender, SyncRequest, Synced};
 use crate::coordinator::state_machine::Step;
 use crate::protocol::types::ErrorCode;
 
-#[derive(Default)]
-pub struct SyncRequest {
-    pub member: MemberRef,
-    pub generation: i32,
-    pub protocol_type: Option<String>,
-    pub protocol: Option<String>,
-    /// From the leader, by member id.
-    pub assignments: Vec<(String, Bytes)>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Synced {
-    pub protocol_type: String,
-    pub protocol: Option<String>,
-    pub assignment: Bytes,
-}
-
-impl Classic {
-    /// In bytes. Only the assignments that the group waits for are kept.
+impl ClassicGroup {
+    /// How many bytes the request adds to the group. Assignments are kept only if the group is waiting for
+    /// them.
     pub fn growth_by_sync(&self, request: &SyncRequest) -> usize {
-        let is_awaited = self.phase == Phase::Syncing
+        let is_awaited = self.state == GroupState::CompletingRebalance
             && request.generation == self.generation
             && self.leader.as_ref() == Some(&request.member.id);
         request.assignments.iter().filter(|_| is_awaited).map(|(_, assignment)| assignment.len()).sum()
     }
 
-    pub fn sync(&mut self, request: SyncRequest, waiter: Waiter<Synced>, step: &Step<'_>) {
+    pub fn sync(&mut self, request: SyncRequest, waiter: ResponseSender<Synced>, step: &Step<'_>) {
         let is_inconsistent = request.protocol_type.is_some_and(|kind| kind != self.protocol_type)
             || request.protocol.is_some() && request.protocol != self.protocol;
-        let (phase, is_leader) = (self.phase, self.leader.as_ref() == Some(&request.member.id));
-        let member = match self.hear_from(&request.member, request.generation, step.now) {
+        let (state, is_leader) = (self.state, self.leader.as_ref() == Some(&request.member.id));
+        let member = match self.validate_generation(&request.member, request.generation, step.now) {
             Ok(_) if is_inconsistent => Err(ErrorCode::InconsistentGroupProtocol),
-            Ok(_) if matches!(phase, Phase::Joining { .. }) => Err(ErrorCode::RebalanceInProgress),
+            Ok(_) if matches!(state, GroupState::PreparingRebalance { .. }) => {
+                Err(ErrorCode::RebalanceInProgress)
+            }
             other => other,
         };
         match member {
             Ok(member) => {
-                member.turn_away(ErrorCode::RebalanceInProgress);
-                (member.syncing, member.owes_sync) = (Some(waiter), false);
+                member.fail_waiting_requests(ErrorCode::RebalanceInProgress);
+                (member.awaiting_sync, member.is_sync_pending) = (Some(waiter), false);
             }
             Err(code) => return drop(waiter.send(Err(code))),
         }
-        if phase == Phase::Syncing && is_leader {
+        if state == GroupState::CompletingRebalance && is_leader {
             self.assign(request.assignments, step);
         }
-        if self.phase == Phase::Stable {
+        if self.state == GroupState::Stable {
             for member in self.members.values_mut() {
-                let Some(waiter) = member.syncing.take() else { continue };
-                member.heard_at = Some(step.now);
+                let Some(waiter) = member.awaiting_sync.take() else { continue };
+                member.last_heartbeat = Some(step.now);
                 let (protocol_type, protocol) = (self.protocol_type.clone(), self.protocol.clone());
                 drop(waiter.send(Ok(Synced {
                     protocol_type,
@@ -73,11 +59,11 @@ impl Classic {
         }
         if self.fits_record() {
             self.needs_storing = true;
-            return self.enter(Phase::Stable, step);
+            return self.transition_to(GroupState::Stable, step);
         }
         self.clear_assignments();
         self.renew_sessions(step.now);
-        self.members.values_mut().for_each(|member| member.turn_away(ErrorCode::MessageTooLarge));
-        self.begin_joining(None, step);
+        self.members.values_mut().for_each(|member| member.fail_waiting_requests(ErrorCode::MessageTooLarge));
+        self.prepare_rebalance(None, step);
     }
 }

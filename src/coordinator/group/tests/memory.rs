@@ -1,52 +1,57 @@
+//! The limit on the memory of groups.
+
 use ErrorCode::PolicyViolation;
 
 use super::*;
 
 const MAX_BYTES: usize = 64 << 10;
 
-fn heavy(join: Join, size_bytes: usize) -> Join {
+fn with_metadata_bytes(join: Join, size_bytes: usize) -> Join {
     Join { protocols: vec![("range".into(), vec![0; size_bytes].into())], ..join }
 }
 
 #[test]
-fn members_and_assignments_beyond_the_total_are_refused_until_there_is_room() {
+fn members_and_assignments_beyond_the_memory_limit_are_refused_until_memory_is_freed() {
     let mut rig = Rig::with(|config| config.max_bytes = MAX_BYTES);
-    assert_eq!((refusal(rig.join(heavy(newcomer("a"), MAX_BYTES))), rig.state()), (PolicyViolation, "Dead"));
-    answer(rig.join(heavy(newcomer("a"), MAX_BYTES / 2))).unwrap();
-    assert_eq!(refusal(rig.join(heavy(newcomer("b"), MAX_BYTES / 2))), PolicyViolation);
-    assert_eq!(refusal(rig.join(heavy(again("a"), MAX_BYTES))), PolicyViolation);
+    assert_eq!(
+        (refusal(rig.join(with_metadata_bytes(new_member("a"), MAX_BYTES))), rig.state()),
+        (PolicyViolation, "Dead")
+    );
+    response(rig.join(with_metadata_bytes(new_member("a"), MAX_BYTES / 2))).unwrap();
+    assert_eq!(refusal(rig.join(with_metadata_bytes(new_member("b"), MAX_BYTES / 2))), PolicyViolation);
+    assert_eq!(refusal(rig.join(with_metadata_bytes(rejoin("a"), MAX_BYTES))), PolicyViolation);
     let assignments = vec![("a".into(), vec![0; MAX_BYTES / 2].into())];
-    let request = SyncRequest { member: named("a"), generation: 1, assignments, ..Default::default() };
-    assert_eq!(answer(rig.sync_with(request)), Err(PolicyViolation));
+    let request = SyncRequest { member: member_ref("a"), generation: 1, assignments, ..Default::default() };
+    assert_eq!(response(rig.sync_with(request)), Err(PolicyViolation));
     rig.leave("a").unwrap();
-    answer(rig.join(heavy(newcomer("b"), MAX_BYTES / 2))).unwrap();
+    response(rig.join(with_metadata_bytes(new_member("b"), MAX_BYTES / 2))).unwrap();
 }
 
 #[test]
-fn new_groups_leave_room_for_those_that_exist() {
+fn new_groups_leave_memory_for_existing_groups() {
     let mut rig = Rig::with(|config| config.max_bytes = MAX_BYTES);
     rig.form(&["a"]);
     let refused = (0..100).find_map(|at| rig.commit(&at.to_string(), rig.offset_of("t", 1)).err());
     assert_eq!(refused, Some(PolicyViolation));
-    drop(rig.join(newcomer("b")));
-    let generation = answer(rig.join(again("a"))).unwrap().generation;
-    answer(rig.sync("a", generation)).unwrap();
+    drop(rig.join(new_member("b")));
+    let generation = response(rig.join(rejoin("a"))).unwrap().generation;
+    response(rig.sync("a", generation)).unwrap();
     let refused = (0..100).find_map(|at| rig.commit("0", rig.offset_of(&format!("t{at}"), 1)).err());
     assert_eq!(refused, Some(PolicyViolation));
     assert!(rig.groups.size_bytes <= MAX_BYTES);
 }
 
 #[test]
-fn a_log_beyond_the_total_is_loaded_and_what_adds_nothing_goes_on() {
+fn a_log_beyond_the_memory_limit_is_loaded_and_requests_that_add_nothing_succeed() {
     let mut rig = Rig::new();
     let generation = rig.form(&["a", "b"]);
     rig.commit_as("a", generation, 1).unwrap();
     rig.groups.config.max_bytes = 1;
     let mut rig = rig.reloaded();
     assert_eq!((rig.members().len(), rig.committed("t")), (2, Some(1)));
-    answer(rig.join(again("b"))).unwrap();
+    response(rig.join(rejoin("b"))).unwrap();
     assert_eq!(rig.commit_as("a", generation, 2), Ok(()));
     let commit = Commit { transaction: Some((ProducerId(7), 0)), ..rig.offset_of("t", 3) };
     assert_eq!(rig.commit(GROUP, commit), Ok(()));
-    assert_eq!(refusal(rig.join(newcomer("c"))), PolicyViolation);
+    assert_eq!(refusal(rig.join(new_member("c"))), PolicyViolation);
 }

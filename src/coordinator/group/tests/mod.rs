@@ -14,7 +14,7 @@ use futures::channel::oneshot::{self, Receiver};
 use super::*;
 use crate::cluster::metadata::Command;
 use crate::config::{BrokerConfig, Sources};
-use crate::coordinator::state_machine::{Outbox, Writer, topic_id_of};
+use crate::coordinator::state_machine::{FieldWriter, RecordOutbox, topic_id_of};
 use crate::protocol::record::{self, Inflater};
 use crate::protocol::types::{NodeId, Offset, TopicName};
 
@@ -65,8 +65,8 @@ impl Rig {
     }
 
     fn step<T>(&mut self, work: impl FnOnce(&mut Groups, &mut Step<'_>) -> T) -> T {
-        let mut outbox = Outbox::after(Offset(0));
-        self.groups.follow(&self.image, self.now);
+        let mut outbox = RecordOutbox::after(Offset(0));
+        self.groups.on_metadata_image(&self.image, self.now);
         let outcome =
             work(&mut self.groups, &mut Step { now: self.now, wall_ms: self.wall_ms, outbox: &mut outbox });
         for written in outbox.take() {
@@ -79,7 +79,7 @@ impl Rig {
         outcome
     }
 
-    /// Each time-out fires at its own moment.
+    /// Advances the time, and fires each timeout when it is due.
     fn pass(&mut self, ms: u64) {
         let end = self.now + Duration::from_millis(ms);
         for _ in 0..10_000 {
@@ -92,7 +92,7 @@ impl Rig {
             }
             self.step(Groups::handle_timeout);
         }
-        panic!("a time-out fires again and again");
+        panic!("a timeout fires again and again");
     }
 
     fn pass_with_heartbeats(&mut self, ms: u64, members: &[&str]) {
@@ -109,7 +109,7 @@ impl Rig {
 
     fn loaded_from(&self, log: Vec<Logged>) -> Self {
         let mut groups = Groups::new(self.groups.config, 1);
-        groups.follow(&self.image, self.now);
+        groups.on_metadata_image(&self.image, self.now);
         for logged in &log {
             match logged {
                 Logged::Record { batch, key, value, topic_id } => {
@@ -119,47 +119,52 @@ impl Rig {
             }
         }
         let mut rig = Self { groups, log, image: self.image.clone(), ..*self };
-        rig.step(Groups::begin);
+        rig.step(Groups::on_loaded);
         rig
     }
 
     fn join(&mut self, join: Join) -> Joining {
-        let (waiter, answer) = oneshot::channel();
+        let (waiter, response) = oneshot::channel();
         self.step(|groups, step| groups.join(GROUP, join, waiter, step));
-        answer
+        response
     }
 
-    /// A leader gives each member its own id and the generation.
+    /// As leader, the member assigns `<member id>@<generation>` to each member.
     fn sync(&mut self, member: &str, generation: i32) -> Syncing {
         let assignments =
             self.members().into_iter().map(|id| (id.clone(), format!("{id}@{generation}").into()));
         let assignments = assignments.collect();
-        self.sync_with(SyncRequest { member: named(member), generation, assignments, ..Default::default() })
+        self.sync_with(SyncRequest {
+            member: member_ref(member),
+            generation,
+            assignments,
+            ..Default::default()
+        })
     }
 
     fn sync_with(&mut self, request: SyncRequest) -> Syncing {
-        let (waiter, answer) = oneshot::channel();
+        let (waiter, response) = oneshot::channel();
         self.step(|groups, step| groups.sync(GROUP, request, waiter, step));
-        answer
+        response
     }
 
-    /// Makes a stable group that the first leads, and gives its generation.
+    /// Forms a stable group with the first member as leader, and returns its generation.
     fn form(&mut self, members: &[&str]) -> i32 {
         for (count, member) in members.iter().enumerate() {
-            drop(self.join(newcomer(member)));
-            members[..count].iter().for_each(|earlier| drop(self.join(again(earlier))));
+            drop(self.join(new_member(member)));
+            members[..count].iter().for_each(|earlier| drop(self.join(rejoin(earlier))));
         }
         let generation = self.generation();
-        members.iter().for_each(|member| _ = answer(self.sync(member, generation)).unwrap());
+        members.iter().for_each(|member| _ = response(self.sync(member, generation)).unwrap());
         generation
     }
 
     fn heartbeat(&mut self, member: &str, generation: i32) -> Result<(), ErrorCode> {
-        self.groups.heartbeat(GROUP, &named(member), generation, self.now)
+        self.groups.heartbeat(GROUP, &member_ref(member), generation, self.now)
     }
 
     fn leave(&mut self, member: &str) -> Result<(), ErrorCode> {
-        self.step(|groups, step| groups.leave(GROUP, &[named(member)], step)[0])
+        self.step(|groups, step| groups.leave(GROUP, &[member_ref(member)], step)[0])
     }
 
     /// Deletes the topic first, if there is one. The groups learn of it with their next step.
@@ -185,7 +190,7 @@ impl Rig {
         let committed =
             Committed { topic: binding, offset, leader_epoch: 3, metadata, commit_ms, expire_ms: None };
         let offsets = vec![(partition(topic), committed)];
-        Commit { member: named(""), generation: -1, offsets, transaction: None }
+        Commit { member: member_ref(""), generation: -1, offsets, transaction: None }
     }
 
     fn commit(&mut self, group: &str, commit: Commit) -> Result<(), ErrorCode> {
@@ -193,7 +198,7 @@ impl Rig {
     }
 
     fn commit_as(&mut self, member: &str, generation: i32, offset: i64) -> Result<(), ErrorCode> {
-        self.commit(GROUP, Commit { member: named(member), generation, ..self.offset_of("t", offset) })
+        self.commit(GROUP, Commit { member: member_ref(member), generation, ..self.offset_of("t", offset) })
     }
 
     fn end_transaction(&mut self, producer: i64, is_commit: bool) {
@@ -219,14 +224,14 @@ impl Rig {
     }
 }
 
-/// An id such as `a/1` is a life of the static member `a`.
-fn named(id: &str) -> MemberRef {
+/// An id such as `a/1` is one incarnation of the static member `a`.
+fn member_ref(id: &str) -> MemberRef {
     MemberRef { id: id.into(), instance: id.split_once('/').map(|(instance, _)| instance.into()) }
 }
 
-fn again(id: &str) -> Join {
+fn rejoin(id: &str) -> Join {
     Join {
-        member: named(id),
+        member: member_ref(id),
         can_skip_assignment: true,
         session_timeout_ms: SESSION_MS as i32,
         rebalance_timeout_ms: REBALANCE_MS as i32,
@@ -236,15 +241,15 @@ fn again(id: &str) -> Join {
     }
 }
 
-fn newcomer(id: &str) -> Join {
-    Join { member: MemberRef { id: String::new(), ..named(id) }, fresh_id: id.into(), ..again(id) }
+fn new_member(id: &str) -> Join {
+    Join { member: MemberRef { id: String::new(), ..member_ref(id) }, fresh_id: id.into(), ..rejoin(id) }
 }
 
-/// Each subscribes to the topic `t`.
+/// Each protocol subscribes to the topic `t`.
 fn protocols(names: &[&str]) -> Vec<(String, Bytes)> {
     names
         .iter()
-        .map(|name| (name.to_string(), Writer::versioned(0).int32(1).text("t").finish().into()))
+        .map(|name| (name.to_string(), FieldWriter::versioned(0).int32(1).text("t").finish().into()))
         .collect()
 }
 
@@ -253,7 +258,7 @@ fn partition(topic: &str) -> TopicPartition {
 }
 
 #[track_caller]
-fn answer<T>(mut waiting: Receiver<T>) -> T {
+fn response<T>(mut waiting: Receiver<T>) -> T {
     waiting.try_recv().expect("the request was dropped").expect("the request still waits")
 }
 
@@ -263,7 +268,7 @@ fn waits<T>(waiting: &mut Receiver<T>) -> bool {
 
 #[track_caller]
 fn refusal(joining: Joining) -> ErrorCode {
-    match answer(joining) {
+    match response(joining) {
         Err(JoinError::Refused(code)) => code,
         other => panic!("not refused: {other:?}"),
     }

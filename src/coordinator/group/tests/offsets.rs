@@ -1,3 +1,5 @@
+//! Committing, fencing and expiring offsets.
+
 use ErrorCode::*;
 
 use super::*;
@@ -8,10 +10,10 @@ pub(super) fn commit_in_transaction(rig: &mut Rig, producer: i64, offset: i64) {
 }
 
 #[test]
-fn a_fenced_commit_changes_nothing() {
+fn an_offset_commit_fenced_by_generation_or_member_id_changes_nothing() {
     let mut rig = Rig::new();
     let generation = rig.form(&["a/1", "b"]);
-    drop(rig.join(newcomer("a/2")));
+    drop(rig.join(new_member("a/2")));
     rig.commit_as("b", generation, 5).unwrap();
     let written = rig.log.len();
     for (member, generation, code) in [
@@ -32,9 +34,9 @@ fn a_member_may_commit_before_it_rejoins_but_not_before_it_has_its_new_assignmen
     let mut rig = Rig::new();
     assert_eq!((rig.commit_as("a", 1, 4), rig.state()), (Err(IllegalGeneration), "Dead"));
     rig.form(&["a"]);
-    drop(rig.join(newcomer("b")));
+    drop(rig.join(new_member("b")));
     assert_eq!(rig.commit_as("a", 1, 5), Ok(()));
-    drop(rig.join(again("a")));
+    drop(rig.join(rejoin("a")));
     assert_eq!(rig.commit_as("a", 2, 6), Err(RebalanceInProgress));
     assert_eq!(rig.committed("t"), Some(5));
 }
@@ -44,7 +46,7 @@ fn groups_beyond_the_limit_are_refused_until_one_is_deleted() {
     let mut rig = Rig::with(|config| config.max_groups = 1);
     rig.commit("first", rig.offset_of("t", 1)).unwrap();
     assert_eq!(rig.commit_as("", -1, 1), Err(PolicyViolation));
-    assert_eq!(refusal(rig.join(newcomer("a"))), PolicyViolation);
+    assert_eq!(refusal(rig.join(new_member("a"))), PolicyViolation);
     assert_eq!(rig.commit("first", rig.offset_of("t", 2)), Ok(()));
     rig.step(|groups, step| groups.delete("first", step)).unwrap();
     assert_eq!(rig.commit_as("", -1, 1), Ok(()));
@@ -63,7 +65,7 @@ fn a_commit_that_is_too_large_is_refused_whole() {
 #[test]
 fn without_members_each_offset_expires_by_its_own_age_in_every_group() {
     let mut rig = Rig::new();
-    // More than one step of the sweep takes.
+    // This is more groups than one step of the sweep visits.
     for group in 0..500 {
         rig.commit(&group.to_string(), rig.offset_of("t", 1)).unwrap();
     }
@@ -133,10 +135,10 @@ fn an_offset_from_a_clock_that_was_ahead_ages_from_the_load() {
 fn members_whose_subscriptions_cannot_be_read_keep_every_offset() {
     let mut rig = Rig::new();
     rig.commit(GROUP, rig.offset_of("other", 1)).unwrap();
-    drop((rig.join(Join { protocol_type: "connect".into(), ..newcomer("a") }), rig.sync("a", 1)));
+    drop((rig.join(Join { protocol_type: "connect".into(), ..new_member("a") }), rig.sync("a", 1)));
     rig.pass_with_heartbeats(2 * RETENTION_MS, &["a"]);
-    let doomed = BTreeSet::from([partition("other")]);
-    assert_eq!(rig.step(|groups, step| groups.delete_offsets(GROUP, &doomed, step)), Err(NonEmptyGroup));
+    let to_remove = BTreeSet::from([partition("other")]);
+    assert_eq!(rig.step(|groups, step| groups.delete_offsets(GROUP, &to_remove, step)), Err(NonEmptyGroup));
     assert_eq!(rig.committed("other"), Some(1));
 }
 

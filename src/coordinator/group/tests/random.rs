@@ -1,5 +1,5 @@
-//! Random lives of a group, from a seed. A waiter can be answered only once, so what is left to show is
-//! that none is dropped or forgotten.
+//! Random histories of a group, from a seed. A waiter can get only one response, so these tests need only
+//! show that none is dropped or left waiting.
 
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -13,18 +13,18 @@ const MAX_SIZE: usize = 3;
 const TOPICS: [&str; 2] = ["t", "u"];
 const GROUPS: [&str; 2] = [GROUP, "without members"];
 
-struct Life {
+struct History {
     rig: Rig,
     random: ChaCha8Rng,
     /// Every id that was given out, the newest last.
     ids: Vec<String>,
     joins: Vec<Joining>,
-    /// With the generation that each asked about.
+    /// Each with the generation of its request.
     syncs: Vec<(i32, Syncing)>,
     assignments_seen: usize,
 }
 
-impl Life {
+impl History {
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices.choose(&mut self.random).unwrap().clone()
     }
@@ -37,11 +37,11 @@ impl Life {
         match self.random.random_range(0..24) {
             0..3 => {
                 let id = format!("{}{number}", self.pick(&["m", "m", "a/", "b/"]));
-                let join = Join { protocols, needs_invitation: self.random.random(), ..newcomer(&id) };
+                let join = Join { protocols, needs_invitation: self.random.random(), ..new_member(&id) };
                 self.joins.push(self.rig.join(join));
                 self.ids.push(id);
             }
-            3..8 => self.joins.push(self.rig.join(Join { protocols, ..again(&member) })),
+            3..8 => self.joins.push(self.rig.join(Join { protocols, ..rejoin(&member) })),
             8..12 => self.syncs.push((generation, self.rig.sync(&member, generation))),
             12 => _ = self.rig.heartbeat(&member, generation),
             13 => _ = self.rig.leave(&member),
@@ -53,7 +53,7 @@ impl Life {
                 let mut commit = self.rig.offset_of(topic, number);
                 commit.transaction = self.pick(&[None, Some((ProducerId(producer), 0))]);
                 if group == GROUP {
-                    (commit.member, commit.generation) = (named(&member), generation);
+                    (commit.member, commit.generation) = (member_ref(&member), generation);
                 }
                 let before = (self.rig.log.len(), offsets(&self.rig));
                 match self.rig.commit(group, commit) {
@@ -63,13 +63,13 @@ impl Life {
             }
             20..22 => self.rig.end_transaction(producer, self.random.random()),
             22 => {
-                let (doomed, how) = (partition(topic), self.random.random_range(0..3));
+                let (to_remove, how) = (partition(topic), self.random.random_range(0..3));
                 if how == 2 {
                     self.rig.create_topic(topic);
                 }
                 self.rig.step(|groups, step| match how {
                     0 => _ = groups.delete(group, step),
-                    1 => _ = groups.delete_offsets(group, &[doomed].into(), step),
+                    1 => _ = groups.delete_offsets(group, &[to_remove].into(), step),
                     _ => groups.handle_timeout(step),
                 });
             }
@@ -80,23 +80,23 @@ impl Life {
         }
     }
 
-    fn collect_answers(&mut self) {
+    fn collect_responses(&mut self) {
         self.joins.retain_mut(|joining| {
-            let answer = joining.try_recv().expect("a join was dropped");
-            if let Some(Ok(joined)) = &answer {
+            let response = joining.try_recv().expect("a join was dropped");
+            if let Some(Ok(joined)) = &response {
                 assert!(joined.members.len() <= MAX_SIZE && !joined.protocol.is_empty(), "{joined:?}");
                 assert_eq!(joined.members.is_empty(), joined.leader != joined.member_id, "{joined:?}");
             }
-            answer.is_none()
+            response.is_none()
         });
         self.syncs.retain_mut(|(generation, syncing)| {
-            let answer = syncing.try_recv().expect("a sync was dropped");
-            if let Some(Ok(synced)) = &answer {
+            let response = syncing.try_recv().expect("a sync was dropped");
+            if let Some(Ok(synced)) = &response {
                 assert!(synced.assignment.ends_with(format!("@{generation}").as_bytes()), "{synced:?}");
                 assert_eq!(self.rig.reloaded().generation(), *generation, "it was not stored first");
                 self.assignments_seen += 1;
             }
-            answer.is_none()
+            response.is_none()
         });
     }
 }
@@ -140,32 +140,33 @@ fn compacted(log: &[Logged]) -> Vec<Logged> {
 fn the_log_gives_the_same_offsets_whole_or_compacted_and_nobody_is_left_waiting() {
     let mut assignments_seen = 0;
     for seed in 0..SEEDS {
-        // Shown on a failure, where the last is the one that failed.
+        // Output is shown on a failure, and the last seed printed is the one that failed.
         println!("seed {seed}");
         let rig = Rig::with(|config| (config.max_size, config.initial_delay_ms) = (MAX_SIZE, seed % 2 * 400));
         let (random, ids) = (ChaCha8Rng::seed_from_u64(seed), vec!["stranger".into()]);
-        let mut life = Life { rig, random, ids, joins: Vec::new(), syncs: Vec::new(), assignments_seen };
+        let mut history =
+            History { rig, random, ids, joins: Vec::new(), syncs: Vec::new(), assignments_seen };
         for number in 0..STEPS {
-            life.act(number);
-            life.collect_answers();
-            let sizes = life.rig.groups.by_id.iter();
-            let sizes =
-                sizes.map(|(id, it)| bare_bytes(id) + it.members.size_bytes() + it.offsets.size_bytes());
-            assert_eq!(life.rig.groups.size_bytes, sizes.sum::<usize>(), "step {number}");
-            assert_eq!(offsets(&life.rig.reloaded()), offsets(&life.rig), "step {number}");
+            history.act(number);
+            history.collect_responses();
+            let sizes = history.rig.groups.by_id.iter();
+            let sizes = sizes
+                .map(|(id, it)| group_overhead_bytes(id) + it.members.size_bytes() + it.offsets.size_bytes());
+            assert_eq!(history.rig.groups.size_bytes, sizes.sum::<usize>(), "step {number}");
+            assert_eq!(offsets(&history.rig.reloaded()), offsets(&history.rig), "step {number}");
         }
-        assert_eq!(offsets(&life.rig.loaded_from(compacted(&life.rig.log))), offsets(&life.rig));
+        assert_eq!(offsets(&history.rig.loaded_from(compacted(&history.rig.log))), offsets(&history.rig));
 
-        life.rig.pass(REBALANCE_MS + SESSION_MS);
-        life.collect_answers();
-        assert_eq!((life.joins.len(), life.syncs.len()), (0, 0));
-        [7, 8].into_iter().for_each(|producer| life.rig.end_transaction(producer, true));
-        life.rig.pass(2 * RETENTION_MS);
-        for Rig { groups, .. } in [life.rig.reloaded(), life.rig] {
-            assert_eq!((groups.by_id.len(), groups.alarms.len(), groups.in_transaction.len()), (0, 0, 0));
+        history.rig.pass(REBALANCE_MS + SESSION_MS);
+        history.collect_responses();
+        assert_eq!((history.joins.len(), history.syncs.len()), (0, 0));
+        [7, 8].into_iter().for_each(|producer| history.rig.end_transaction(producer, true));
+        history.rig.pass(2 * RETENTION_MS);
+        for Rig { groups, .. } in [history.rig.reloaded(), history.rig] {
+            assert_eq!((groups.by_id.len(), groups.timers.len(), groups.groups_by_producer.len()), (0, 0, 0));
             assert_eq!(groups.size_bytes, 0);
         }
-        assignments_seen = life.assignments_seen;
+        assignments_seen = history.assignments_seen;
     }
     assert!(assignments_seen > SEEDS as usize, "too few rebalances ended: {assignments_seen}");
 }

@@ -1,3 +1,5 @@
+//! The offsets of topics that are deleted or recreated.
+
 use super::offsets::commit_in_transaction;
 use super::*;
 
@@ -8,7 +10,7 @@ fn with_topic() -> Rig {
 }
 
 /// The offset of `t`, on which every way of reading must agree.
-fn shown(rig: &Rig) -> Option<i64> {
+fn visible_offset(rig: &Rig) -> Option<i64> {
     let committed = rig.committed("t");
     assert_eq!(rig.groups.partitions_with_offsets(GROUP).count(), usize::from(committed.is_some()));
     let reported = rig.groups.report(usize::MAX).0.into_iter().flat_map(|group| group.offsets);
@@ -28,7 +30,7 @@ fn without_ids(rig: &Rig) -> Rig {
 }
 
 #[test]
-fn a_topic_that_is_made_again_while_no_coordinator_runs_has_no_offsets() {
+fn a_topic_that_is_recreated_while_no_coordinator_runs_has_no_offsets() {
     for (is_transactional, has_retention) in [(false, false), (false, true), (true, false)] {
         let mut rig = with_topic();
         let mut commit = rig.offset_of("t", 5);
@@ -39,7 +41,7 @@ fn a_topic_that_is_made_again_while_no_coordinator_runs_has_no_offsets() {
         let (written, mut rig) = (rig.log.len(), rig.reloaded());
         assert_eq!(rig.log.len(), written, "a load must work on a full disk");
         rig.end_transaction(7, true);
-        assert_eq!(shown(&rig), None);
+        assert_eq!(visible_offset(&rig), None);
         rig.pass(CHECK_MS);
         assert_eq!((rig.state(), rig.reloaded().state()), ("Dead", "Dead"));
     }
@@ -66,7 +68,7 @@ fn removing_an_old_offset_spares_an_open_transactions_offset_for_the_new_topic()
         commit_in_transaction(&mut rig, 7, 1);
         rig.pass(CHECK_MS);
         rig.end_transaction(7, is_commit);
-        assert_eq!([shown(&rig), shown(&rig.reloaded())], [expected; 2]);
+        assert_eq!([visible_offset(&rig), visible_offset(&rig.reloaded())], [expected; 2]);
     }
 }
 
@@ -77,7 +79,7 @@ fn a_commit_for_a_topic_that_the_coordinator_does_not_know_is_told_to_retry() {
     rig.create_topic("t");
     rig.commit_as("", -1, 1).unwrap();
     assert_eq!(rig.commit(GROUP, late), Err(ErrorCode::CoordinatorLoadInProgress));
-    assert_eq!(shown(&rig), Some(1));
+    assert_eq!(visible_offset(&rig), Some(1));
 }
 
 #[test]
@@ -88,7 +90,7 @@ fn an_id_that_is_merely_unknown_removes_nothing() {
     let mut rig = rig.reloaded();
     rig.pass(CHECK_MS);
     rig.image = current;
-    assert_eq!(shown(&rig.reloaded()), Some(5));
+    assert_eq!(visible_offset(&rig.reloaded()), Some(5));
 }
 
 #[test]
@@ -96,22 +98,22 @@ fn an_offset_without_an_id_is_kept_and_bound_to_the_topic_of_its_name() {
     let mut rig = with_topic();
     rig.commit_as("", -1, 5).unwrap();
     let mut rig = without_ids(&rig);
-    assert_eq!(shown(&rig), Some(5));
+    assert_eq!(visible_offset(&rig), Some(5));
     rig.pass(3 * CHECK_MS);
-    assert_eq!((shown(&rig.reloaded()), rig.log.len()), (Some(5), 2));
+    assert_eq!((visible_offset(&rig.reloaded()), rig.log.len()), (Some(5), 2));
     rig.create_topic("t");
-    assert_eq!(shown(&rig.reloaded()), None);
+    assert_eq!(visible_offset(&rig.reloaded()), None);
 }
 
 #[test]
-fn binding_an_offset_does_not_void_an_open_transactions() {
+fn storing_a_topic_id_does_not_supersede_the_offset_of_an_open_transaction() {
     let mut rig = with_topic();
     rig.commit_as("", -1, 5).unwrap();
     commit_in_transaction(&mut rig, 7, 6);
     let mut rig = without_ids(&rig);
     rig.pass(CHECK_MS);
     rig.end_transaction(7, true);
-    assert_eq!([shown(&rig), shown(&rig.reloaded())], [Some(6); 2]);
+    assert_eq!([visible_offset(&rig), visible_offset(&rig.reloaded())], [Some(6); 2]);
 }
 
 #[test]
@@ -121,11 +123,11 @@ fn an_offset_without_an_id_or_a_topic_waits_for_an_import_but_not_for_a_new_topi
     let mut rig = rig.reloaded();
     rig.pass(CHECK_MS);
     rig.create_topic("t");
-    assert_eq!(shown(&rig.reloaded()), Some(5), "an import happens while no coordinator runs");
+    assert_eq!(visible_offset(&rig.reloaded()), Some(5), "an import happens while no coordinator runs");
     rig.step(|_, _| ());
-    assert_eq!(shown(&rig), None);
+    assert_eq!(visible_offset(&rig), None);
     rig.pass(0);
-    assert_eq!(shown(&rig.reloaded()), None);
+    assert_eq!(visible_offset(&rig.reloaded()), None);
 }
 
 #[test]
@@ -134,10 +136,10 @@ fn the_id_that_kafka_stores_in_the_value_binds_too() {
     rig.commit_as("", -1, 5).unwrap();
     let Logged::Record { value, topic_id, .. } = &mut rig.log[0] else { unreachable!() };
     let (high, low) = topic_id.take().unwrap().0.as_u64_pair();
-    let id = Writer::default().int64(high as i64).int64(low as i64);
-    let fields = Writer::versioned(4).flexible().int64(9).int32(-1).text("").int64(rig.wall_ms);
+    let id = FieldWriter::default().int64(high as i64).int64(low as i64);
+    let fields = FieldWriter::versioned(4).flexible().int64(9).int32(-1).text("").int64(rig.wall_ms);
     *value = Some(fields.tags(Some((0, id))).finish());
-    assert_eq!(shown(&rig.reloaded()), Some(9));
+    assert_eq!(visible_offset(&rig.reloaded()), Some(9));
     rig.create_topic("t");
-    assert_eq!(shown(&rig.reloaded()), None);
+    assert_eq!(visible_offset(&rig.reloaded()), None);
 }

@@ -1,4 +1,5 @@
-//! Users who were made while the node was stopped. They wait in a file, since only a quorum can change the metadata.
+//! Adds the users that were created while the node was stopped. They wait in a file, since only the quorum
+//! can change the metadata.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -13,6 +14,7 @@ use crate::security::DecoySecret;
 use crate::storage::log::LogError;
 
 /// Holds one `ChangePolicy` command.
+// RENAME: BOOTSTRAP_USERS_FILE
 pub const FIRST_USERS_FILE: &str = "new-users";
 const MAX_FILE_BYTES: usize = 16 << 20;
 
@@ -24,30 +26,34 @@ pub(super) async fn check_version(io: &Io, data_dir: &Path) -> Result<(), LogErr
 }
 
 impl ControlPlane {
-    /// Waits for a controller for as long as it takes.
+    /// Waits for a controller without a timeout.
+    // RENAME: add_bootstrap_users
     pub async fn add_first_users(self: &Rc<Self>) -> Result<(), OpenError> {
         let path = self.config.data_dir.join(FIRST_USERS_FILE);
         let Some(bytes) = self.io.read_file(&path, MAX_FILE_BYTES).await? else { return Ok(()) };
         let Ok(Command::ChangePolicy(changes)) = Command::decode(&bytes) else {
-            return Err(OpenError::FirstUsers(path, "the file is damaged".to_owned()));
+            return Err(OpenError::BootstrapUsers(path, "the file is damaged".to_owned()));
         };
-        self.insist_on(changes).await.map_err(|cause| OpenError::FirstUsers(path.clone(), cause))?;
+        self.submit_until_decided(changes)
+            .await
+            .map_err(|cause| OpenError::BootstrapUsers(path.clone(), cause))?;
         self.io.remove(&path).await?;
         self.io.sync_dir(&self.config.data_dir).await?;
-        tracing::info!("added the users that were made while this node was stopped");
+        tracing::info!("added the users that were created while this node was stopped");
         Ok(())
     }
 
-    /// Before this node takes a login, so that all nodes tell the same of a user that does not exist.
+    /// Must run before this node authenticates a client, so that all nodes give the same SASL response for a
+    /// user that does not exist.
     pub async fn agree_on_decoy_secret(self: &Rc<Self>) -> Result<(), String> {
-        let takes_logins = self.config.listeners.iter().any(|it| !it.protection.mechanisms.is_empty());
-        if !takes_logins || self.shard.router.borrow().image().policy().decoy_secret.is_some() {
+        let uses_sasl = self.config.listeners.iter().any(|it| !it.protection.mechanisms.is_empty());
+        if !uses_sasl || self.shard.router.borrow().image().policy().decoy_secret.is_some() {
             return Ok(());
         }
-        self.insist_on(vec![Change::DecoySecret(DecoySecret(self.io.random()))]).await
+        self.submit_until_decided(vec![Change::DecoySecret(DecoySecret(self.io.random()))]).await
     }
 
-    async fn insist_on(self: &Rc<Self>, changes: Vec<Change>) -> Result<(), String> {
+    async fn submit_until_decided(self: &Rc<Self>, changes: Vec<Change>) -> Result<(), String> {
         let request = Request::ChangePolicy(changes);
         while let Err(refused) = self.submit(&request).await {
             if refused.code() != ErrorCode::RequestTimedOut {

@@ -1,46 +1,30 @@
-//! Binding offsets to their topic's id, so that a topic which is made again under the same name starts without any.
+//! Binds offsets to their topic's id, so that a topic that is recreated under the same name starts without
+//! offsets.
 //!
-//! A coordinator's metadata is never older than that of its predecessors, and it takes a commit only for a topic
-//! that it knows. So an offset whose name has another id belongs to a deleted topic. Such an offset is hidden at
-//! once, which needs no write, and removed once the deletion is on record.
+//! A coordinator's metadata is never older than that of its predecessors, and it accepts a commit only for a
+//! topic that it knows. If the topic of an offset's name now has another id, the offset therefore belongs to
+//! a deleted topic. Such an offset is hidden at once, which needs no write, and is removed once the metadata
+//! records the deletion.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::{Committed, Groups, records};
+use super::{Committed, Groups, TopicBinding, records};
 use crate::cluster::metadata::Image;
 use crate::coordinator::state_machine::Step;
 use crate::protocol::types::{ErrorCode, TopicId, TopicName, TopicPartition};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TopicBinding {
-    Stored(TopicId),
-    /// Its record has no id, so it goes with the topic that had its name at the load.
-    Assumed(TopicId),
-    /// Its record has no id, and no topic had its name at the load. An import may yet bring that.
-    Missing,
-}
-
-impl TopicBinding {
-    pub(super) fn id(self) -> Option<TopicId> {
-        match self {
-            Self::Stored(id) | Self::Assumed(id) => Some(id),
-            Self::Missing => None,
-        }
-    }
-}
-
 #[derive(Default)]
-pub(super) struct Topics {
+pub(super) struct TopicBindings {
     image: Image,
-    /// What offsets are bound to, so that a change of the metadata need not look at every group.
+    /// The bindings that offsets use, so that a metadata change need not visit every group.
     watched: BTreeMap<TopicName, BTreeSet<TopicBinding>>,
     #[cfg(test)]
     pub ignores_stored_ids: bool,
 }
 
-impl Topics {
-    /// For an offset that is loaded.
+impl TopicBindings {
+    /// The binding for an offset that is loaded from the log.
     pub fn binding_for(&self, name: &TopicName, stored: Option<TopicId>) -> TopicBinding {
         #[cfg(test)]
         let stored = stored.filter(|_| !self.ignores_stored_ids);
@@ -48,7 +32,8 @@ impl Topics {
         stored.map(TopicBinding::Stored).or_else(assumed).unwrap_or(TopicBinding::Missing)
     }
 
-    /// The request's shard may have seen a topic come or go that this one has not, or the reverse.
+    /// Returns a retriable error if the shard that took the request and this shard disagree on the topic's
+    /// id. Either may have newer metadata.
     pub fn check(&self, name: &TopicName, binding: TopicBinding) -> Result<(), ErrorCode> {
         (binding.id() == self.id_of(name)).then_some(()).ok_or(ErrorCode::CoordinatorLoadInProgress)
     }
@@ -59,14 +44,14 @@ impl Topics {
         }
     }
 
-    pub fn shows(&self, (name, _): &TopicPartition, committed: &Committed) -> bool {
+    pub fn is_visible(&self, (name, _): &TopicPartition, committed: &Committed) -> bool {
         match self.id_of(name) {
             Some(id) => committed.topic.id() == Some(id),
             None => !self.is_deleted(name, committed.topic),
         }
     }
 
-    /// An id that is merely unknown is no proof.
+    /// An unknown id does not prove that its topic was deleted.
     fn is_deleted(&self, name: &TopicName, binding: TopicBinding) -> bool {
         binding.id().map_or_else(|| self.id_of(name).is_some(), |id| self.image.was_deleted(id))
     }
@@ -77,7 +62,7 @@ impl Topics {
 }
 
 impl Groups {
-    pub(super) fn follow_topics(&mut self, image: &Image, now: Instant) {
+    pub(super) fn update_topic_bindings(&mut self, image: &Image, now: Instant) {
         let topics = &mut self.topics;
         if image.version() == topics.image.version() {
             return;
@@ -92,27 +77,29 @@ impl Groups {
             };
             let Some(mut bindings) = topics.watched.remove(name) else { continue };
             if bindings.extract_if(.., |binding| topics.is_deleted(name, *binding)).count() > 0 {
-                self.purge.hasten(now);
+                self.purge.run_soon(now);
             }
             topics.watched.extend((!bindings.is_empty()).then(|| (name.clone(), bindings)));
         }
     }
 
-    /// A tombstone would void an open transaction's offset too, so that keeps its partition's older ones.
+    /// A tombstone would also remove an open transaction's offset for the new topic. A partition that has one
+    /// therefore keeps its older offsets.
     pub(super) fn remove_offsets_of_deleted_topics(&mut self, id: &str, step: &mut Step<'_>) {
         let Some(offsets) = self.by_id.get(id).map(|group| &group.offsets) else { return };
-        let is_doomed = |partition: &&TopicPartition| {
+        let should_remove = |partition: &&TopicPartition| {
             let mut all = offsets.all_of(partition).peekable();
             all.peek().is_some() && all.all(|it| self.topics.is_deleted(&partition.0, it.topic))
         };
-        let doomed: BTreeSet<_> = offsets.partitions().filter(is_doomed).cloned().collect();
-        self.remove_offsets(id, |partition| doomed.contains(partition), step);
+        let to_remove: BTreeSet<_> = offsets.partitions().filter(should_remove).cloned().collect();
+        self.remove_offsets(id, |partition| to_remove.contains(partition), step);
     }
 
-    /// Writes offsets again that were stored without an id, unless that would void an open transaction's.
+    /// Rewrites the offsets that were stored without a topic id, unless that would supersede an open
+    /// transaction's offset.
     pub(super) fn store_topic_ids(&mut self, id: &str, step: &mut Step<'_>) {
         let Some(group) = self.by_id.get_mut(id) else { return };
-        for (partition, committed) in group.offsets.settled_mut() {
+        for (partition, committed) in group.offsets.stable_without_pending_mut() {
             if let TopicBinding::Assumed(topic) = committed.topic {
                 committed.topic = TopicBinding::Stored(topic);
                 step.outbox.push(step.wall_ms, &[records::offset(id, partition, Some(committed))]);

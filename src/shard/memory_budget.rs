@@ -1,4 +1,4 @@
-//! A shard's share of `memory.limit.bytes`, divided so that no use can starve another.
+//! A shard's share of `memory.limit.bytes`, divided into pools so that no use of memory can starve another.
 
 use std::pin::pin;
 
@@ -6,22 +6,26 @@ use futures::future::{Either, select};
 
 use crate::runtime::io::{Permit, Semaphore};
 
-const SMALL_READS: usize = 4;
+const MAX_SMALL_READS: usize = 4;
 
+// RENAME: MemoryBudget
 pub struct Budget {
-    /// Frames, from their first byte until their request is done.
+    /// Memory for request frames, held from a frame's first byte until its request is done.
     pub requests: Semaphore,
-    /// Replies, and the buffers that they keep alive, until the socket has taken them.
+    /// Memory for responses and the buffers that they keep alive, held until the socket has taken them.
+    // RENAME: responses
     pub replies: Semaphore,
-    /// Turns at reading for a small reply, which is done without waiting for `replies`.
+    /// Limits concurrent reads for small responses, which do not wait for `responses`.
     pub small_reads: Semaphore,
-    /// One request at a time may exceed `requests`, or half-read frames could wait on each other for ever.
+    /// Lets one request at a time exceed `requests`. Otherwise partly read frames could wait for each other
+    /// forever.
     overdraft: Semaphore,
     pub(super) cache_bytes: usize,
     pub(super) session_bytes: usize,
 }
 
 /// The memory that one request holds.
+// RENAME: MemoryCharge
 pub struct Charge {
     pub permit: Permit,
     overdraft: Option<Permit>,
@@ -40,20 +44,22 @@ impl Budget {
         Self {
             requests: Semaphore::new(4 * sixteenth),
             replies: Semaphore::new(4 * sixteenth),
-            small_reads: Semaphore::new(SMALL_READS),
+            small_reads: Semaphore::new(MAX_SMALL_READS),
             overdraft: Semaphore::new(1),
-            // Two sixteenths are left for what the allocator keeps beside all this.
+            // The remaining two sixteenths are left for the allocator's overhead.
             cache_bytes: 5 * sixteenth,
             session_bytes: sixteenth,
         }
     }
 
-    /// The most that one fetch may ask for, so that a slow reader leaves room for others.
+    /// The most that one fetch may ask for, so that a slow consumer leaves memory for others.
+    // RENAME: max_fetch_bytes
     pub fn fetch_bytes(&self) -> usize {
         self.replies.capacity() / 8
     }
 
-    /// Whether anyone is waiting for memory.
+    /// Whether any request or response is waiting for memory.
+    // RENAME: has_waiters
     pub fn is_short(&self) -> bool {
         self.requests.has_waiters() || self.replies.has_waiters()
     }
@@ -63,11 +69,12 @@ impl Budget {
     }
 
     /// Waits until `charge` can be raised to `bytes`.
+    // RENAME: grow_charge
     pub async fn raise(&self, charge: &mut Charge, bytes: usize) {
         if charge.overdraft.is_none() {
             let more = self.requests.acquire(bytes - charge.permit.units());
-            if let Either::Right((turn, _)) = select(pin!(more), pin!(self.overdraft.acquire(1))).await {
-                charge.overdraft = Some(turn);
+            if let Either::Right((permit, _)) = select(pin!(more), pin!(self.overdraft.acquire(1))).await {
+                charge.overdraft = Some(permit);
             }
         }
         charge.permit.resize(bytes);

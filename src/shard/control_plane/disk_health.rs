@@ -1,7 +1,7 @@
-//! Watching the data directory's disk, so that a node that cannot write hands its partitions over.
+//! Monitors the data directory's disk, so that a node that cannot write hands its partitions over.
 //!
-//! A small durable write each second shows a disk that hangs or fails, also on an idle node. Free space is
-//! tried only after a log was refused some, and from then on until there is some again.
+//! A small durable write each second detects a disk that hangs or fails, even on an idle node. Free space is
+//! probed only after a log has run out of space, and from then on until space is free again.
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -16,12 +16,14 @@ use crate::runtime::io::{Access, AlignedBuf, BLOCK_BYTES, File, FileError, Signa
 
 const PROBE_FILE: &str = ".probe";
 const PROBE_EVERY: Duration = Duration::from_secs(1);
-/// Well above the stalls of a busy disk, and counted in steps, so that a pause of the process is only one.
+/// Well above the stalls of a busy disk. It counts periods instead of time, so that a pause of the whole
+/// process counts as only one.
 const HUNG_AFTER_PERIODS: u32 = 5;
-/// The controller decides nothing during a try.
+/// The time between attempts to transfer Raft leadership. The controller decides nothing during an attempt.
 const HAND_OVER_EVERY: Duration = Duration::from_secs(3);
-/// Twice the largest usual append, so that a node does not return only to fill up with its next write.
-const ROOM_BYTES: usize = 4 << 20;
+/// The free space that a full disk needs to count as healthy again. It is twice the largest usual append, so
+/// that the node's next write does not fill the disk again.
+const MIN_FREE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DiskFault {
@@ -34,7 +36,7 @@ pub enum DiskFault {
 }
 
 #[derive(Default)]
-pub(super) struct DiskWatch {
+pub(super) struct DiskHealth {
     fault: Cell<Option<DiskFault>>,
     may_be_full: Cell<bool>,
     pub changed: Signal,
@@ -57,23 +59,25 @@ impl ControlPlane {
     pub(super) async fn watch_disk(self: Rc<Self>) {
         let (mut file, mut was_cleared) = (None, false);
         loop {
-            // A log stays marked until its next write, so a suspicion that was just cleared waits its turn.
+            // A log keeps reporting a full disk until its next write. After a probe has found free space,
+            // further reports therefore wait for the next period.
             let is_urgent = || self.disk.may_be_full.get() && self.disk.fault.get().is_none() && !was_cleared;
             self.io.timeout(PROBE_EVERY, self.disk.changed.until(is_urgent)).await;
-            let wants_room = self.disk.may_be_full.take() || self.disk.fault.get() == Some(DiskFault::Full);
-            let (started, probed) = (self.io.now(), self.probe(&mut file, wants_room).await);
+            let check_space = self.disk.may_be_full.take() || self.disk.fault.get() == Some(DiskFault::Full);
+            let (started, probed) = (self.io.now(), self.probe(&mut file, check_space).await);
             if self.io.now() - started >= PROBE_EVERY * HUNG_AFTER_PERIODS && probed.is_ok() {
-                // Only a write that ends in time shows that a hung disk is sound again.
+                // Only a write that finishes in time shows that a hung disk is healthy again.
                 continue;
             }
-            was_cleared = wants_room && probed.is_ok();
+            was_cleared = check_space && probed.is_ok();
             let fault_of =
                 |error: FileError| if error.is_exhaustion() { DiskFault::Full } else { DiskFault::Failing };
             self.set_disk_fault(probed.err().map(fault_of));
         }
     }
 
-    /// A controller on a full disk makes no topics, so it leaves its role to a healthy voter.
+    /// A controller with a full disk cannot create topics, so it transfers Raft leadership to a healthy
+    /// voter.
     pub(super) async fn hand_over_while_degraded(self: Rc<Self>) {
         let is_due = || {
             let image = self.quorum.image();
@@ -89,30 +93,30 @@ impl ControlPlane {
         }
     }
 
-    async fn probe(&self, kept: &mut Option<File>, wants_room: bool) -> Result<(), FileError> {
-        if wants_room {
-            let room = self.nameless_file().await?;
-            self.watched(room.allocate(0, ROOM_BYTES as u64)).await?;
+    async fn probe(&self, probe_file: &mut Option<File>, check_space: bool) -> Result<(), FileError> {
+        if check_space {
+            let scratch = self.unlinked_file().await?;
+            self.detect_hang(scratch.allocate(0, MIN_FREE_BYTES as u64)).await?;
             // Not every file system reserves what it is asked to.
-            self.watched(room.write_at(0, zeros(ROOM_BYTES))).await?;
+            self.detect_hang(scratch.write_at(0, zeros(MIN_FREE_BYTES))).await?;
         }
-        let file = match kept.take() {
+        let file = match probe_file.take() {
             Some(file) => file,
-            None => self.nameless_file().await?,
+            None => self.unlinked_file().await?,
         };
-        self.watched(file.write_durably_at(0, zeros(BLOCK_BYTES))).await?;
-        *kept = Some(file);
+        self.detect_hang(file.write_durably_at(0, zeros(BLOCK_BYTES))).await?;
+        *probe_file = Some(file);
         Ok(())
     }
 
-    /// Its space is freed when it is closed, also by a crash.
-    async fn nameless_file(&self) -> Result<File, FileError> {
+    /// Creates a file and unlinks it. Its space is freed when it is closed, even by a crash.
+    async fn unlinked_file(&self) -> Result<File, FileError> {
         let path = self.config.data_dir.join(PROBE_FILE);
-        let file = self.watched(self.io.create(&path, Access::Direct)).await?;
-        self.watched(self.io.remove(&path)).await.map(|()| file)
+        let file = self.detect_hang(self.io.create(&path, Access::Direct)).await?;
+        self.detect_hang(self.io.remove(&path)).await.map(|()| file)
     }
 
-    async fn watched<T>(&self, operation: impl Future<Output = T>) -> T {
+    async fn detect_hang<T>(&self, operation: impl Future<Output = T>) -> T {
         let mut operation = pin!(operation);
         for _ in 0..HUNG_AFTER_PERIODS {
             if let Some(outcome) = self.io.timeout(PROBE_EVERY, operation.as_mut()).await {
@@ -132,7 +136,7 @@ impl ControlPlane {
             None => tracing::info!("the disk of {dir} takes writes again"),
             Some(fault) if !self.is_degraded() => tracing::error!("{dir}: {fault}"),
             Some(fault) => tracing::error!(
-                "{dir}: {fault}. This node hands its partitions over and leaves the in-sync sets until that ends"
+                "{dir}: {fault}. This node hands its partitions over and leaves their ISRs until the disk recovers"
             ),
         }
         self.disk.changed.raise();

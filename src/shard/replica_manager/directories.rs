@@ -1,4 +1,4 @@
-//! The partition folders of the data directory: their names, and getting them out of the way.
+//! The names of partition directories, and how a directory is deleted or set aside.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,22 +8,22 @@ use crate::protocol::types::TopicName;
 use crate::runtime::io::FileError;
 use crate::storage::log::{self, PARTITION_METADATA, STRAY, marked_name};
 
-const DELETED: &str = "-delete";
+const DELETED_SUFFIX: &str = "-delete";
 const RETRY_SYNC_AFTER: Duration = Duration::from_secs(1);
 
-/// The topic and partition that a folder's name stands for.
-pub fn parse_name(name: &str) -> Option<(TopicName, usize)> {
+/// The topic and partition that a directory's name stands for.
+pub fn parse_directory_name(name: &str) -> Option<(TopicName, usize)> {
     let (topic, digits) = name.rsplit_once('-')?;
     let index = digits.parse().ok().filter(|index: &usize| index.to_string() == digits)?;
     Some((TopicName::new(topic).ok()?, index))
 }
 
-/// Whether [`ReplicaManager::mark_deleted`] gave a folder this name.
+/// Whether [`ReplicaManager::mark_deleted`] gave a directory this name.
 pub fn is_deleted(name: &str) -> bool {
-    is_marked(name, DELETED)
+    is_marked(name, DELETED_SUFFIX)
 }
 
-/// Whether [`ReplicaManager::set_aside`] gave a folder this name.
+/// Whether [`ReplicaManager::set_aside`] gave a directory this name.
 pub fn is_stray(name: &str) -> bool {
     is_marked(name, STRAY)
 }
@@ -34,13 +34,14 @@ fn is_marked(name: &str, suffix: &str) -> bool {
 }
 
 impl ReplicaManager {
-    pub(super) fn folder(&self, topic: &TopicName, index: usize) -> PathBuf {
+    pub(super) fn partition_dir(&self, topic: &TopicName, index: usize) -> PathBuf {
         self.shard.config.data_dir.join(format!("{topic}-{index}"))
     }
 
-    /// Frees the name `dir`. A folder that has it is kept under another, unless its topic was deleted.
+    /// Frees the name `dir`. An existing directory is kept under a `-stray` name, unless it is empty or its
+    /// topic was deleted.
     pub(super) async fn set_aside(&self, dir: &Path) -> Result<(), FileError> {
-        let is_worthless = match log::topic_id_of(&self.shard.io, dir).await {
+        let is_disposable = match log::topic_id_of(&self.shard.io, dir).await {
             Ok(Some(id)) => self.shard.router.borrow().image().was_deleted(id),
             Ok(None) => match self.shard.io.list_dir(dir).await {
                 Err(error) if error.is_not_found() => return Ok(()),
@@ -49,8 +50,8 @@ impl ReplicaManager {
             Err(error) if error.is_exhaustion() => return Err(error),
             Err(_) => false,
         };
-        if is_worthless {
-            self.remove_in_background(self.delete_folder(dir).await?.into_iter().collect());
+        if is_disposable {
+            self.remove_in_background(self.delete_directory(dir).await?.into_iter().collect());
             return Ok(());
         }
         if let Some(aside) = self.rename_with(dir, STRAY).await? {
@@ -63,16 +64,17 @@ impl ReplicaManager {
         Ok(())
     }
 
-    /// Frees the name at once. The files go with [`Self::remove_in_background`], now or at the next start.
+    /// Frees the name at once. [`Self::remove_in_background`] removes the files, now or at the next start.
     pub(in crate::shard) async fn mark_deleted(&self, dir: &Path) -> Option<PathBuf> {
-        self.delete_folder(dir).await.inspect_err(|error| tracing::error!("{error}")).ok()?
+        self.delete_directory(dir).await.inspect_err(|error| tracing::error!("{error}")).ok()?
     }
 
-    async fn delete_folder(&self, dir: &Path) -> Result<Option<PathBuf>, FileError> {
-        if let Ok(renamed) = self.rename_with(dir, DELETED).await {
+    async fn delete_directory(&self, dir: &Path) -> Result<Option<PathBuf>, FileError> {
+        if let Ok(renamed) = self.rename_with(dir, DELETED_SUFFIX).await {
             return Ok(renamed);
         }
-        // A full disk may have no room even for a new name. The id goes last, so that a start can finish this.
+        // On a full disk even a rename can fail, so delete in place. The file with the topic id goes last, so
+        // that the next start can finish the deletion.
         for entry in
             self.shard.io.list_dir(dir).await?.iter().filter(|entry| entry.name != PARTITION_METADATA)
         {
@@ -86,26 +88,29 @@ impl ReplicaManager {
         if dirs.is_empty() {
             return;
         }
-        let (io, removing, data_dir) =
-            (self.shard.io.clone(), self.removing.clone(), self.shard.config.data_dir.clone());
-        self.shard.io.spawn("folder removal", async move {
-            // Or a power cut could bring a folder's old name back, without the id that tells whose it was.
+        let (io, removal_lock, data_dir) =
+            (self.shard.io.clone(), self.removal_lock.clone(), self.shard.config.data_dir.clone());
+        self.shard.io.spawn("directory removal", async move {
+            // Sync the renames first. Otherwise a power cut could restore a directory's old name without the
+            // topic id that identifies it.
             while let Err(error) = io.sync_dir(&data_dir).await {
                 if !error.is_exhaustion() {
-                    return tracing::error!("deleted folders stay until the next start: {error}");
+                    return tracing::error!(
+                        "deleted partition directories stay on disk until the next start: {error}"
+                    );
                 }
                 io.sleep(RETRY_SYNC_AFTER).await;
             }
             for dir in dirs {
-                let _turn = removing.acquire(1).await;
+                let _lock = removal_lock.acquire(1).await;
                 io.remove(&dir).await.unwrap_or_else(|error| tracing::error!("{error}"));
             }
         });
     }
 
-    /// A name beside `dir` that start-up clears away.
-    pub(super) fn disposable_name(&self, dir: &Path) -> PathBuf {
-        marked_name(&self.shard.io, dir, DELETED)
+    /// A temporary name beside `dir`. The next start deletes a directory of that name.
+    pub(super) fn temporary_name(&self, dir: &Path) -> PathBuf {
+        marked_name(&self.shard.io, dir, DELETED_SUFFIX)
     }
 
     async fn rename_with(&self, dir: &Path, suffix: &str) -> Result<Option<PathBuf>, FileError> {

@@ -1,14 +1,16 @@
-//! Committing, reading and expiring offsets.
+//! Committing, fetching and expiring a group's offsets.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
-use super::{Committed, Group, Groups, MemberRef, Offsets, TopicPartition, records};
+use super::{Committed, Group, GroupOffsets, Groups, MemberRef, TopicPartition, records};
 use crate::coordinator::state_machine::{MAX_WRITE_BYTES, Step};
 use crate::protocol::types::{ErrorCode, ProducerId};
 
+// RENAME: OffsetCommit
 pub struct Commit {
     pub member: MemberRef,
-    /// Negative from a client that is no member.
+    /// Negative if the client is not a member of the group.
     pub generation: i32,
     pub offsets: Vec<(TopicPartition, Committed)>,
     /// The producer and its epoch, if the offsets are part of a transaction.
@@ -16,14 +18,11 @@ pub struct Commit {
 }
 
 impl Groups {
-    /// Takes all of the offsets, or none.
+    /// Commits all of the offsets, or none.
+    // RENAME: commit_offsets
     pub fn commit(&mut self, id: &str, commit: Commit, step: &mut Step<'_>) -> Result<(), ErrorCode> {
-        let Commit { member, generation, offsets, transaction } = commit;
-        match self.by_id.get_mut(id) {
-            Some(group) => group.members.may_commit(&member, generation, transaction.is_some(), step.now)?,
-            None if generation >= 0 => return Err(ErrorCode::IllegalGeneration),
-            None => {}
-        }
+        self.fence_offset_commit(id, &commit, step.now)?;
+        let Commit { offsets, transaction, .. } = commit;
         let (mut entries, mut size_bytes) = (Vec::new(), 0);
         for (partition, committed) in &offsets {
             self.topics.check(&partition.0, committed.topic)?;
@@ -35,25 +34,41 @@ impl Groups {
             }
         }
         if !offsets.is_empty() {
-            let (none, is_transactional) = (Offsets::default(), transaction.is_some());
+            let (none, is_transactional) = (GroupOffsets::default(), transaction.is_some());
             let held = self.by_id.get(id).map_or(&none, |group| &group.offsets);
             let growth =
                 offsets.iter().map(|(partition, new)| held.growth_by(partition, new, is_transactional));
-            self.make_room(id, growth.sum())?;
+            self.check_capacity(id, growth.sum())?;
         }
         match transaction {
             Some(producer) => step.outbox.push_in_transaction(step.wall_ms, producer, &entries),
             None => step.outbox.push(step.wall_ms, &entries),
         }
         for (partition, mut committed) in offsets {
-            committed.move_back(self.clock.jump_ms(step));
+            committed.shift_times_back(self.clock.jump_ms(step));
             self.set_offset(id, partition, Some(committed), transaction.map(|(producer, _)| producer));
         }
-        self.recount(id);
+        self.update_size(id);
         Ok(())
     }
 
+    /// A group that does not exist has no generation, so it accepts only commits from non-members.
+    fn fence_offset_commit(&mut self, id: &str, commit: &Commit, now: Instant) -> Result<(), ErrorCode> {
+        let Commit { member, generation, transaction, .. } = commit;
+        match self.by_id.get_mut(id) {
+            Some(group) => group.members.fence_commit_by_generation_and_member_id(
+                member,
+                *generation,
+                transaction.is_some(),
+                now,
+            ),
+            None if *generation >= 0 => Err(ErrorCode::IllegalGeneration),
+            None => Ok(()),
+        }
+    }
+
     /// With `require_stable`, an offset that an open transaction may replace is refused (KIP-447).
+    // RENAME: committed_offset
     pub fn committed(
         &self,
         id: &str,
@@ -66,7 +81,7 @@ impl Groups {
             }
             offsets => {
                 let stable = offsets.and_then(|offsets| offsets.stable.get(partition));
-                Ok(stable.filter(|committed| self.topics.shows(partition, committed)))
+                Ok(stable.filter(|committed| self.topics.is_visible(partition, committed)))
             }
         }
     }
@@ -77,7 +92,7 @@ impl Groups {
 
     pub(super) fn visible_offsets(&self, id: &str) -> impl Iterator<Item = (&TopicPartition, &Committed)> {
         let stable = self.by_id.get(id).into_iter().flat_map(|group| &group.offsets.stable);
-        stable.filter(|(partition, committed)| self.topics.shows(partition, committed))
+        stable.filter(|(partition, committed)| self.topics.is_visible(partition, committed))
     }
 
     pub(super) fn set_offset(
@@ -95,7 +110,7 @@ impl Groups {
         match (committed, producer) {
             (Some(committed), Some(producer)) => {
                 offsets.set_pending(partition, committed, producer);
-                self.in_transaction.entry(producer).or_default().insert(id.into());
+                self.groups_by_producer.entry(producer).or_default().insert(id.into());
             }
             (committed, _) => offsets.set(partition, committed),
         }
@@ -104,34 +119,39 @@ impl Groups {
     pub(super) fn remove_offsets(
         &mut self,
         id: &str,
-        is_doomed: impl Fn(&TopicPartition) -> bool,
+        should_remove: impl Fn(&TopicPartition) -> bool,
         step: &mut Step<'_>,
     ) {
         let Some(group) = self.by_id.get_mut(id) else { return };
-        for partition in group.offsets.partitions().filter(|it| is_doomed(it)).cloned().collect::<Vec<_>>() {
+        for partition in
+            group.offsets.partitions().filter(|it| should_remove(it)).cloned().collect::<Vec<_>>()
+        {
             step.outbox.push(step.wall_ms, &[records::offset(id, &partition, None)]);
             group.offsets.set(partition, None);
         }
-        self.recount(id);
+        self.update_size(id);
     }
 
-    /// An offset lasts for the retention after its commit, and after its group last had members.
-    /// While a member reads its topic, it lasts for ever (KIP-211, KIP-496).
+    /// Removes expired offsets. An offset is kept for the retention time after its commit, and after its
+    /// group last had members. It never expires while a member subscribes to its topic (KIP-211, KIP-496).
     pub(super) fn expire(&mut self, id: &str, step: &mut Step<'_>) {
         let Some(Group { members, offsets, empty_since_ms, .. }) = self.by_id.get_mut(id) else { return };
-        let Some(in_use) = members.topics_in_use().filter(|_| !members.is_rebalancing()) else { return };
+        let Some(subscribed) = members.subscribed_topics().filter(|_| !members.is_rebalancing()) else {
+            return;
+        };
         let (mut expired, now_ms) = (BTreeSet::new(), self.clock.now_ms(step));
-        for (partition, committed) in offsets.settled_mut() {
-            // One from the future was stored by a clock that was ahead.
-            committed.move_back(committed.commit_ms.saturating_sub(now_ms).max(0));
+        for (partition, committed) in offsets.stable_without_pending_mut() {
+            // A commit time in the future was stored by a clock that was ahead.
+            committed.shift_times_back(committed.commit_ms.saturating_sub(now_ms).max(0));
             let since_ms = committed.commit_ms.max(empty_since_ms.unwrap_or(i64::MIN));
             let due_ms = committed.expire_ms.unwrap_or(since_ms.saturating_add(self.config.retention_ms));
-            if due_ms <= now_ms && !in_use.contains(&*partition.0) {
+            if due_ms <= now_ms && !subscribed.contains(&*partition.0) {
                 expired.insert(partition.clone());
             }
         }
         self.remove_offsets(id, |partition| expired.contains(partition), step);
-        if self.by_id.get(id).is_some_and(|group| group.members.is_deserted() && group.offsets.is_empty()) {
+        if self.by_id.get(id).is_some_and(|group| group.members.has_no_members() && group.offsets.is_empty())
+        {
             self.delete(id, step).expect("the group is empty");
         }
     }

@@ -1,0 +1,142 @@
+//! The leader's side of replication: serves the fetch requests on one follower's connection.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::future::{select, try_join_all};
+
+use super::ReplicaManager;
+use super::fetch_protocol::{
+    FetchRequestBatch, FetchResponseBatch, KEEP_ALIVE_INTERVAL, MAX_PARTITION_FETCH_BYTES,
+    MAX_REQUESTS_PER_MESSAGE, SILENCE_TIMEOUT,
+};
+use crate::cluster::peer::{Hello, Link};
+use crate::protocol::types::{NodeId, ShardId};
+use crate::replication::partition::{Position, ReplicaFetchResponse, Subscriber};
+use crate::runtime::io::mpsc;
+use crate::shard::Sharded;
+use crate::storage::log::ReadLimits;
+
+/// The most that one message takes from each owning shard, unless a single batch is larger. A connection
+/// holds one message at a time. It does not count against the clients' memory budget, since producers are
+/// waiting for it.
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
+/// How long a shard keeps reading for one message, so that cold partitions do not delay the rest.
+const MAX_MESSAGE_READ_TIME: Duration = Duration::from_millis(100);
+
+impl ReplicaManager {
+    /// Runs until the connection fails or times out.
+    pub async fn serve_follower(self: &Rc<Self>, link: Link, hello: Hello) {
+        let (subscriber, due) = mpsc::unbounded();
+        select(
+            pin!(self.receive_fetch_requests(&link, hello.node, &subscriber)),
+            pin!(self.send_fetch_responses(&link, hello.node, due, &subscriber)),
+        )
+        .await;
+    }
+
+    /// Requests for partitions that this broker does not hold are assigned to this shard.
+    fn by_owner(&self, requests: Vec<Position>) -> BTreeMap<ShardId, Vec<Position>> {
+        let (router, mut by_owner) = (self.shard.router.borrow(), BTreeMap::<_, Vec<_>>::new());
+        for request in requests {
+            by_owner.entry(router.owner(request.key).unwrap_or(self.shard.id)).or_default().push(request);
+        }
+        by_owner
+    }
+
+    async fn receive_fetch_requests(
+        self: &Rc<Self>,
+        link: &Link,
+        follower: NodeId,
+        subscriber: &Subscriber,
+    ) -> Option<()> {
+        let mut pacer = self.shard.io.pacer();
+        loop {
+            let (FetchRequestBatch { broker_epoch, requests }, _) =
+                link.receive_unless_silent(&self.shard.io, SILENCE_TIMEOUT).await.ok()?;
+            for (owner, requests) in self.by_owner(requests) {
+                let subscriber = subscriber.clone();
+                let report = move |replicas: &Rc<Self>| {
+                    for request in requests {
+                        match replicas.partition(request.key) {
+                            Ok(partition) => {
+                                partition.on_position(follower, broker_epoch, request, subscriber.clone())
+                            }
+                            Err(_) => drop(subscriber.unbounded_send(request)),
+                        }
+                    }
+                };
+                self.post(owner, report).await.ok()?;
+            }
+            pacer.pace().await;
+        }
+    }
+
+    async fn send_fetch_responses(
+        self: &Rc<Self>,
+        link: &Link,
+        follower: NodeId,
+        due: mpsc::UnboundedReceiver<Position>,
+        requeue: &Subscriber,
+    ) -> Option<()> {
+        let (mut due, mut pacer) = (due.ready_chunks(MAX_REQUESTS_PER_MESSAGE), self.shard.io.pacer());
+        loop {
+            let requests =
+                self.shard.io.timeout(KEEP_ALIVE_INTERVAL, due.next()).await.flatten().unwrap_or_default();
+            let reads = self.by_owner(requests).into_iter().map(|(owner, requests)| {
+                let requeue = requeue.clone();
+                self.ask(owner, move |replicas| read_for_follower(replicas, follower, requests, requeue))
+            });
+            let mut reads = pin!(try_join_all(reads));
+            let read = loop {
+                match self.shard.io.timeout(KEEP_ALIVE_INTERVAL, reads.as_mut()).await {
+                    Some(read) => break read.ok()?,
+                    None => link.send(&FetchResponseBatch::new(), Vec::new()).await.ok()?,
+                }
+            };
+            let (mut responses, mut payload) = (FetchResponseBatch::new(), Vec::new());
+            for (more_responses, more_payload) in read {
+                responses.extend(more_responses);
+                payload.extend(more_payload);
+            }
+            link.send(&responses, payload).await.ok()?;
+            pacer.pace().await;
+        }
+    }
+}
+
+/// Requests that do not fit the message's size or time limit are sent to `requeue`.
+async fn read_for_follower(
+    replicas: Rc<ReplicaManager>,
+    follower: NodeId,
+    requests: Vec<Position>,
+    requeue: Subscriber,
+) -> (FetchResponseBatch, Vec<Bytes>) {
+    let (mut responses, mut payload, mut size_bytes, mut pacer) =
+        (FetchResponseBatch::new(), Vec::new(), 0, replicas.shard.io.pacer());
+    let limits = ReadLimits {
+        max_bytes: MAX_PARTITION_FETCH_BYTES,
+        max_pinned_bytes: MAX_MESSAGE_BYTES,
+        ..ReadLimits::STEP
+    };
+    let deadline = replicas.shard.io.now() + MAX_MESSAGE_READ_TIME;
+    for request in requests {
+        if size_bytes >= MAX_MESSAGE_BYTES || !responses.is_empty() && replicas.shard.io.now() >= deadline {
+            let _ = requeue.unbounded_send(request);
+            continue;
+        }
+        let (response, chunks) = match replicas.partition(request.key) {
+            Ok(partition) => partition.news_for(follower, &request, limits).await,
+            Err(_) => (ReplicaFetchResponse::NotLeading, Vec::new()),
+        };
+        size_bytes += chunks.iter().map(Bytes::len).sum::<usize>();
+        responses.push((request, response));
+        payload.extend(chunks);
+        pacer.pace().await;
+    }
+    (responses, payload)
+}

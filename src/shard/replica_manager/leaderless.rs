@@ -1,0 +1,50 @@
+//! Partitions without a leader: reports their log end offsets, by which the controller elects one, and logs
+//! the partitions whose data is lost.
+
+use std::rc::Rc;
+
+use super::ReplicaManager;
+use crate::cluster::controller::Request;
+use crate::cluster::metadata::PartitionState;
+use crate::protocol::types::PartitionKey;
+use crate::replication::partition::Partition;
+use crate::shard::Identity;
+
+impl ReplicaManager {
+    pub(super) async fn report_leaderless_logs(self: Rc<Self>) {
+        let Identity { node, incarnation } = self.shard.identity();
+        let end_of = |(&key, partition): (&PartitionKey, &Rc<Partition>)| {
+            let (router, log) =
+                (self.shard.router.borrow(), partition.log().ok().filter(|_| partition.is_idle())?);
+            let state = router
+                .state(key)
+                .filter(|state| state.leader.is_none() && state.last_known.contains(&node))?;
+            Some((key, state.leader_epoch, log.last_epoch(), log.end_offset()))
+        };
+        self.log_lost_partitions();
+        let ends: Vec<_> = self.partitions.borrow().iter().filter_map(end_of).collect();
+        if !ends.is_empty() && self.broker_epoch.get().is_some() {
+            // The report is repeated for as long as there is no leader.
+            drop(self.shard.control.submit(Request::LogEnds { node, incarnation, ends }).await);
+        }
+    }
+
+    /// Logs each lost partition once for each outage.
+    fn log_lost_partitions(&self) {
+        let (router, mut logged) = (self.shard.router.borrow(), self.logged_as_lost.borrow_mut());
+        let is_lost = |key: &PartitionKey| router.state(*key).is_some_and(PartitionState::is_lost);
+        logged.retain(is_lost);
+        let partitions = self.partitions.borrow();
+        for (&key, _) in partitions.iter().filter(|(key, partition)| partition.is_idle() && is_lost(key)) {
+            if let Some(topic) = router.image().topic_by_id(key.topic)
+                && logged.insert(key)
+            {
+                let (name, index) = (&topic.name, key.index);
+                tracing::error!(
+                    "{name}-{index} is offline: its last complete copy was wiped. To give the lost records up, run \
+                     `ringlane cluster elect --unclean --topic {name} --partition {index}`"
+                );
+            }
+        }
+    }
+}
