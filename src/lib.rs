@@ -1,9 +1,9 @@
 //! A durable, thread-per-core message broker that speaks Kafka's protocol.
 //!
-//! [`Broker`] runs one inside this process, and its [`Handle`] calls it with no socket.
-//! [`client`] has a producer and a consumer, for that broker or any other.
+//! [`Broker`] runs a broker inside this process, and its [`Handle`] calls that broker without a socket.
+//! [`client`] has a producer and a consumer, which work with an embedded broker or a remote one.
 #![warn(missing_docs)]
-// The lower layers also hold what only the commands call. The default build checks for unused code.
+// The lower layers contain code that only the CLI uses. The default build, with `cli`, still finds dead code.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 // The layers, lowest first. Each may use only those before it, which `tests/module_order.rs` checks.

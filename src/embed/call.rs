@@ -1,4 +1,4 @@
-//! One outcome, for async and blocking callers alike.
+//! [`Call`]: a future that can also be waited for synchronously.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -9,9 +9,11 @@ use futures::future::BoxFuture;
 use crate::protocol::types::Error;
 use crate::runtime::blocking::block_on;
 
-/// An outcome to `.await` on any executor, or to [`wait`](Self::wait) for.
+/// The pending result of a call to the broker. Either `.await` it on any executor, or block on it with
+/// [`wait`](Self::wait).
 ///
-/// A request is made when its call is first polled. Dropping the call after that does not take it back.
+/// The request is sent when the call is first polled. Dropping the call after that does not cancel the
+/// request.
 #[must_use = "a call does nothing until it is awaited or waited for"]
 pub struct Call<T>(BoxFuture<'static, Result<T, Error>>);
 
@@ -20,7 +22,7 @@ impl<T> Call<T> {
         Self(outcome.boxed())
     }
 
-    /// Blocks this thread until the outcome is there.
+    /// Blocks this thread until the result is ready.
     pub fn wait(self) -> Result<T, Error> {
         block_on(self)
     }

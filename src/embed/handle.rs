@@ -1,49 +1,50 @@
-//! The direct API: each call is one operation, run on a shard.
+//! The in-process API: each call runs one operation on a shard.
 
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Duration;
 
 use futures::future::{BoxFuture, Shared};
 
-use super::{Call, TransactionalProducer};
+use super::Call;
 use crate::client::Client;
 use crate::protocol::types::{Error, PartitionOffset, Record};
 use crate::server::LocalTransport;
-use crate::server::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, Session};
+use crate::server::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, OperationSession};
 
-pub(super) type Ended = Shared<BoxFuture<'static, Result<(), Error>>>;
+pub(super) type StopResult = Shared<BoxFuture<'static, Result<(), Error>>>;
 
-/// Calls a broker in this process, with no socket.
+/// Calls a broker in this process, without a socket.
 ///
-/// The calls act on this node. In a cluster, one for a partition or a group that another node leads fails
-/// with `NOT_LEADER_OR_FOLLOWER` or `NOT_COORDINATOR`.
+/// Calls are not forwarded to other nodes. In a cluster, a call fails with `NOT_LEADER_OR_FOLLOWER` or
+/// `NOT_COORDINATOR` if another node leads its partition or coordinates its group.
 #[derive(Clone)]
 pub struct Handle {
     pub(crate) local_transport: LocalTransport,
-    ended: Ended,
+    ended: StopResult,
 }
 
 impl Handle {
-    pub(super) fn new(local_transport: LocalTransport, ended: Ended) -> Self {
+    pub(super) fn new(local_transport: LocalTransport, ended: StopResult) -> Self {
         Self { local_transport, ended }
     }
 
-    pub(super) fn call<T, F>(&self, work: impl FnOnce(Rc<Session>) -> F + Send + 'static) -> Call<T>
+    pub(super) fn call<T, F>(&self, work: impl FnOnce(Rc<OperationSession>) -> F + Send + 'static) -> Call<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, Error>> + 'static,
     {
         let local_transport = self.local_transport.clone();
-        Call::new(async move { local_transport.operate(work).await? })
+        Call::new(async move { local_transport.run_operation(work).await? })
     }
 
-    /// Comes when the broker has stopped: an error if that was for a failure, such as that of its disk.
+    /// Completes when the broker has stopped. Returns an error if a failure, such as a disk error, stopped
+    /// it.
     pub fn stopped(&self) -> Call<()> {
         Call::new(self.ended.clone())
     }
 
-    /// For producers and consumers that reach this node with no socket, and its cluster's other nodes over TCP.
+    /// Returns a client for building producers and consumers. It reaches this node without a socket, and the
+    /// cluster's other nodes over TCP.
     pub fn client(&self) -> Client {
         Client::direct(self.local_transport.clone())
     }
@@ -59,12 +60,13 @@ impl Handle {
         self.call(|session| async move { session.delete_topic(&name).await })
     }
 
-    /// The nodes, and all topics.
+    /// Describes the cluster's nodes and all topics.
     pub fn metadata(&self) -> Call<Metadata> {
         self.call(|session| async move { session.metadata(None).await })
     }
 
-    /// Stores all of the records or none, and gives the first one's offset once every in-sync replica has them.
+    /// Appends the records atomically. Returns the first record's offset once every in-sync replica has them
+    /// all.
     pub fn produce(
         &self,
         topic: impl Into<String>,
@@ -86,25 +88,26 @@ impl Handle {
         self.call(move |session| async move { session.offsets(&topic, partition).await })
     }
 
-    /// Joins a consumer group, and gives this member's partitions once the group has rebalanced.
-    /// They are shared out by range, as other Kafka clients do by default.
+    /// Joins a consumer group, and returns this member's partitions once the group has rebalanced. It uses
+    /// the range assignor, which is the default of other Kafka clients.
     pub fn join_group(&self, join: JoinGroup) -> Call<Membership> {
         self.call(|session| async move { session.join_group(join).await })
     }
 
-    /// Keeps a membership alive. After `REBALANCE_IN_PROGRESS`, commit and join again with the member's id.
+    /// Keeps a membership alive. If this fails with `REBALANCE_IN_PROGRESS`, commit offsets and then rejoin
+    /// with the same member ID.
     pub fn heartbeat(&self, member: &Membership) -> Call<()> {
         let member = member.clone();
         self.call(|session| async move { session.heartbeat(&member).await })
     }
 
-    /// Gives up a membership, so that the others need not wait for its session to end.
+    /// Leaves the group, so that the other members need not wait for this one's session to time out.
     pub fn leave_group(&self, member: &Membership) -> Call<()> {
         let member = member.clone();
         self.call(|session| async move { session.leave_group(&member).await })
     }
 
-    /// Stores the next offsets to read, durably. A member of an old generation is refused.
+    /// Durably commits the next offsets to read. It fails if the member's generation is out of date.
     pub fn commit_offsets(
         &self,
         member: &Membership,
@@ -114,23 +117,10 @@ impl Handle {
         self.call(|session| async move { session.commit_offsets(&member, &offsets).await })
     }
 
-    /// All of a group's offsets, once no open transaction may replace them.
+    /// Returns all of a group's committed offsets. It waits for any open transaction that could change them.
     pub fn committed_offsets(&self, group: impl Into<String>) -> Call<Vec<PartitionOffset>> {
         let group = group.into();
         self.call(|session| async move { session.committed_offsets(&group).await })
-    }
-
-    /// Becomes the one producer of a transactional id: its predecessor is fenced, and what that left open
-    /// is aborted. So is a transaction of its own that lasts longer than `timeout`.
-    pub fn transactional_producer(
-        &self,
-        id: impl Into<String>,
-        timeout: Duration,
-    ) -> Call<TransactionalProducer> {
-        let (id, handle) = (id.into(), self.clone());
-        self.call(move |session| async move {
-            Ok(TransactionalProducer::new(handle, session.init_transactions(id, timeout).await?))
-        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! A broker inside another program.
+//! The library API for running a broker inside another program.
 
 pub mod blocks;
 mod call;
@@ -20,7 +20,7 @@ use crate::config::{BrokerConfig, Sources};
 use crate::protocol::types::{Error, ErrorCode};
 use crate::server::{self, Ready, Reporter, ServerError};
 
-/// The settings of a broker that is yet to start.
+/// Configures and starts a [`Broker`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
@@ -35,12 +35,14 @@ impl Builder {
         self
     }
 
-    /// Also serves Kafka clients at `HOST:PORT`. With port 0, [`Broker::address`] tells which it got.
+    /// Serves Kafka clients at `HOST:PORT`. With port 0, [`Broker::address`] returns the port that was
+    /// chosen.
     pub fn listen(self, address: &str) -> Self {
         self.set("listen", address)
     }
 
-    /// Starts at once. The outcome comes when the broker has opened its logs and joined its cluster.
+    /// Starts the broker immediately. The call completes when the broker has opened its logs and joined its
+    /// cluster.
     pub fn start(self) -> Call<Broker> {
         let starting = self.spawn();
         Call::new(async move {
@@ -52,15 +54,12 @@ impl Builder {
                     handle: Handle::new(ready.local_transport, ended),
                     stop,
                 }),
-                Err(_) => Err(ended
-                    .await
-                    .err()
-                    .unwrap_or_else(|| Error::new(ErrorCode::BrokerNotAvailable, "the broker has stopped"))),
+                Err(_) => Err(ended.await.err().unwrap_or_else(Error::stopped)),
             }
         })
     }
 
-    fn spawn(self) -> Result<(Stop, oneshot::Receiver<Ready>, handle::Ended), Error> {
+    fn spawn(self) -> Result<(StopOnDrop, oneshot::Receiver<Ready>, handle::StopResult), Error> {
         let defaults = ["shards=1", "cpus=none"].map(str::to_owned);
         let sources = Sources {
             flags: vec![("data-dir".to_owned(), self.data_dir?)],
@@ -68,7 +67,7 @@ impl Builder {
             ..Sources::default()
         };
         let (config, warnings) = BrokerConfig::load(&sources).map_err(|error| {
-            // There is no command line to point at.
+            // An embedded broker has no command line, so do not mention `--set`.
             Error::new(ErrorCode::InvalidConfig, error.to_string().trim_start_matches("--set: "))
         })?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -84,7 +83,7 @@ impl Builder {
         let ended = ended.map(|outcome| {
             outcome.unwrap_or_else(|_| Err(Error::new(ErrorCode::UnknownServerError, "the broker panicked")))
         });
-        Ok((Stop { reporter, thread: Some(thread) }, is_ready, ended.boxed().shared()))
+        Ok((StopOnDrop { reporter, thread: Some(thread) }, is_ready, ended.boxed().shared()))
     }
 }
 
@@ -95,7 +94,8 @@ fn failure(error: ServerError) -> Error {
     )
 }
 
-/// A running broker, with threads of its own. Dropping it stops it gracefully, and blocks until it has.
+/// A running broker, on its own threads. Dropping it stops the broker gracefully, and blocks until it has
+/// stopped.
 ///
 /// ```
 /// use ringlane::{Broker, Fetch, NewTopic, Record};
@@ -114,11 +114,12 @@ pub struct Broker {
     handle: Handle,
     address: Option<SocketAddr>,
     json_address: Option<SocketAddr>,
-    stop: Stop,
+    stop: StopOnDrop,
 }
 
 impl Broker {
-    /// A broker that keeps its data in `data_dir`. It has one unpinned shard and no port, unless told otherwise.
+    /// Configures a broker that keeps its data in `data_dir`. By default it has one shard, is not pinned to a
+    /// CPU, and listens on no port.
     pub fn builder(data_dir: impl AsRef<Path>) -> Builder {
         let dir = data_dir.as_ref();
         let data_dir = dir
@@ -128,23 +129,23 @@ impl Broker {
         Builder { data_dir, settings: Vec::new() }
     }
 
-    /// For use from any thread or executor. It does not keep the broker running.
+    /// Returns a handle that works from any thread or executor. A handle does not keep the broker running.
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
 
-    /// Where Kafka clients connect, if it listens.
+    /// The address of the first Kafka listener, if there is one.
     pub fn address(&self) -> Option<SocketAddr> {
         self.address
     }
 
-    /// Where JSON lines are taken, if `json.listen` is set.
+    /// The address of the JSON listener, if `json.listen` is set.
     pub fn json_address(&self) -> Option<SocketAddr> {
         self.json_address
     }
 
-    /// Begins to stop at once: hands over what it leads, finishes the calls under way, and closes its logs.
-    /// When the outcome comes, the data directory is free.
+    /// Starts a graceful shutdown immediately: the broker hands over leadership, finishes the calls in
+    /// flight, and closes its logs. When the call completes, the data directory is unlocked.
     pub fn close(mut self) -> Call<()> {
         // Dropping `self` then asks for the stop, and does not wait for it.
         self.stop.thread = None;
@@ -153,13 +154,13 @@ impl Broker {
 }
 
 /// Stops the broker when it is dropped.
-struct Stop {
+struct StopOnDrop {
     reporter: Reporter,
-    /// To be waited for.
+    /// The thread to join on drop. `None` makes the drop return at once.
     thread: Option<thread::JoinHandle<()>>,
 }
 
-impl Drop for Stop {
+impl Drop for StopOnDrop {
     fn drop(&mut self) {
         self.reporter.request_stop();
         self.thread.take().map(thread::JoinHandle::join);

@@ -1,13 +1,14 @@
-//! Transactions through the direct API.
+//! Transactions through the in-process API.
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::lock::{Mutex, OwnedMutexGuard};
 
 use super::{Call, Handle};
 use crate::protocol::types::{PartitionOffset, Record};
-use crate::server::operation::{Membership, Session, TransactionState};
+use crate::server::operation::{Membership, OperationSession, ProducerTransactionState};
 
 /// Writes records and offsets that take effect together or not at all. The first write begins a transaction.
 ///
@@ -15,16 +16,33 @@ use crate::server::operation::{Membership, Session, TransactionState};
 #[derive(Clone)]
 pub struct TransactionalProducer {
     handle: Handle,
-    /// Taken by the caller, and let go on the shard, so that a dropped call still finishes first.
-    state: Arc<Mutex<TransactionState>>,
+    /// Locked by the caller and unlocked on the shard, so that a dropped call still finishes before the next
+    /// one starts.
+    state: Arc<Mutex<ProducerTransactionState>>,
+}
+
+impl Handle {
+    /// Starts the producer for a transactional ID. This fences the ID's previous producer and aborts its open
+    /// transaction. The broker also aborts any transaction of the new producer that lasts longer than
+    /// `timeout`.
+    pub fn transactional_producer(
+        &self,
+        id: impl Into<String>,
+        timeout: Duration,
+    ) -> Call<TransactionalProducer> {
+        let (id, handle) = (id.into(), self.clone());
+        self.call(move |session| async move {
+            Ok(TransactionalProducer::new(handle, session.init_transactions(id, timeout).await?))
+        })
+    }
 }
 
 impl TransactionalProducer {
-    pub(super) fn new(handle: Handle, state: TransactionState) -> Self {
+    fn new(handle: Handle, state: ProducerTransactionState) -> Self {
         Self { handle, state: Arc::new(Mutex::new(state)) }
     }
 
-    /// Gives the first record's offset.
+    /// Appends records as part of the transaction, and returns the first record's offset.
     pub fn produce(
         &self,
         topic: impl Into<String>,
@@ -33,7 +51,7 @@ impl TransactionalProducer {
     ) -> Call<i64> {
         let (topic, records) = (topic.into(), records.into_iter().collect());
         self.call(move |session, mut state| async move {
-            session.produce_in(&mut state, topic, partition, records).await
+            session.produce_in_transaction(&mut state, topic, partition, records).await
         })
     }
 
@@ -45,24 +63,24 @@ impl TransactionalProducer {
     ) -> Call<()> {
         let (member, offsets) = (member.clone(), Vec::from_iter(offsets));
         self.call(|session, mut state| async move {
-            session.commit_offsets_in(&mut state, &member, &offsets).await
+            session.commit_offsets_in_transaction(&mut state, &member, &offsets).await
         })
     }
 
-    /// Comes when the decision is durable; readers see the records a moment later. After a retriable error,
-    /// the outcome is unknown until a further `commit` succeeds.
+    /// Commits the transaction. The call completes when the commit is durable, and consumers see the records
+    /// a moment later. After a retriable error, the result is unknown until another `commit` succeeds.
     pub fn commit(&self) -> Call<()> {
         self.call(|session, mut state| async move { session.end_transaction(&mut state, true).await })
     }
 
-    /// Takes back all since the last commit.
+    /// Aborts the open transaction, which discards its records and offsets.
     pub fn abort(&self) -> Call<()> {
         self.call(|session, mut state| async move { session.end_transaction(&mut state, false).await })
     }
 
     fn call<T, F>(
         &self,
-        work: impl FnOnce(Rc<Session>, OwnedMutexGuard<TransactionState>) -> F + Send + 'static,
+        work: impl FnOnce(Rc<OperationSession>, OwnedMutexGuard<ProducerTransactionState>) -> F + Send + 'static,
     ) -> Call<T>
     where
         T: Send + 'static,

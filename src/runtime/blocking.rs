@@ -1,6 +1,7 @@
-//! Waiting for a future on one of the application's threads. Never on a shard.
+//! Blocks an application thread until a future completes. Never call this on a shard.
 //!
-//! `futures::executor::block_on` would panic inside another such call, and an application may be in one.
+//! `futures::executor::block_on` is not used because it panics when nested, and the application may already
+//! be inside it.
 
 use std::io::{self, ErrorKind};
 use std::pin::pin;

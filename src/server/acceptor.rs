@@ -17,28 +17,29 @@ use crate::runtime::io::{Accepted, BoundSocket, Instant, Io, Listener};
 use crate::runtime::metrics::Counter;
 use crate::shard::{Shard, ShardGone, Sharded};
 
-/// A full descriptor table fails every accept until something closes.
+/// The pause after a failed accept. With a full descriptor table, every accept fails until something is
+/// closed.
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 const DRAIN_CHECK: Duration = Duration::from_millis(1);
 /// How many addresses without a connection are remembered, beyond one for each connection.
 const SPARE_ADDRESSES: usize = 1024;
 
-/// Each connection that counts under it holds a clone.
-type Token = Arc<()>;
+/// Counts connections: each holds a clone, and [`holders`] gives their number.
+type ConnectionToken = Arc<()>;
 
-/// Lets so many connections through in each second.
-pub struct Rate {
+/// Limits the number of new connections per second.
+pub struct ConnectionRate {
     per_second: usize,
-    /// When the present second began, and how many it has seen.
+    /// When the current one-second window began, and how many connections it has admitted.
     window: Cell<(Instant, usize)>,
 }
 
-impl Rate {
+impl ConnectionRate {
     pub fn new(io: &Io, per_second: usize) -> Self {
         Self { per_second, window: Cell::new((io.now(), 0)) }
     }
 
-    pub async fn await_turn(&self, io: &Io) {
+    pub async fn acquire(&self, io: &Io) {
         loop {
             let (began, count) = self.window.get();
             match Duration::from_secs(1).checked_sub(io.now() - began).filter(|left| !left.is_zero()) {
@@ -53,30 +54,38 @@ impl Rate {
 pub struct Acceptor {
     shard: Rc<Shard>,
     services: Rc<Services>,
-    /// Each with its port.
+    /// Each listener with its ID and bound port.
     listeners: Vec<(ListenerId, u16, Listener)>,
-    /// The descriptors that connections may take, so that the logs can always open their files.
+    /// The most file descriptors that connections may use, so that the logs can always open their files.
     max_sockets: usize,
-    rate: Rate,
-    by_shard: Vec<Token>,
-    by_address: RefCell<BTreeMap<IpAddr, Token>>,
-    /// For all direct calls and connections.
-    direct_token: Token,
+    rate: ConnectionRate,
+    by_shard: Vec<ConnectionToken>,
+    by_address: RefCell<BTreeMap<IpAddr, ConnectionToken>>,
+    /// Counts in-process calls and connections.
+    local_call_token: ConnectionToken,
 }
 
-pub fn holders(token: &Token) -> usize {
+pub fn holders(token: &ConnectionToken) -> usize {
     Arc::strong_count(token) - 1
 }
 
-/// Also returns the port.
-pub fn listen(shard: &Shard, door: ListenerId, socket: BoundSocket) -> Result<(u16, Listener), ServerError> {
+/// Starts listening on `socket`. Returns the bound port and the listener.
+pub fn listen(
+    shard: &Shard,
+    listener_id: ListenerId,
+    socket: BoundSocket,
+) -> Result<(u16, Listener), ServerError> {
     let listening = socket.address().and_then(|address| Ok((address.port(), shard.io.listen(socket)?)));
     listening.map_err(|error| {
-        ServerError::Listen(door.listener(&shard.config).address.clone(), error, ports::flag_of(door))
+        ServerError::Listen(
+            listener_id.listener(&shard.config).address.clone(),
+            error,
+            ports::flag_for(listener_id),
+        )
     })
 }
 
-/// Waits out errors.
+/// Accepts the next connection, retrying after errors.
 pub async fn accept(shard: &Shard, listener: &Listener) -> Accepted {
     loop {
         let error = match listener.accept().await {
@@ -90,7 +99,7 @@ pub async fn accept(shard: &Shard, listener: &Listener) -> Accepted {
     }
 }
 
-pub fn note_refusal(shard: &Shard, peer: SocketAddr, cause: &str, limit: usize) {
+pub fn report_refused(shard: &Shard, peer: SocketAddr, cause: &str, limit: usize) {
     if let Some(refusals) = shard.io.metrics().count_for_log(Counter::RefusedConnections) {
         tracing::warn!("refused {peer}: {cause} allows only {limit} connections ({refusals} refused so far)");
     }
@@ -101,48 +110,58 @@ impl Acceptor {
         services: &Rc<Services>,
         sockets: Vec<(ListenerId, BoundSocket)>,
         max_sockets: usize,
-        direct_token: Token,
+        local_call_token: ConnectionToken,
     ) -> Result<Self, ServerError> {
         let shard = &services.shard;
-        let listeners = sockets
-            .into_iter()
-            .map(|(door, socket)| listen(shard, door, socket).map(|(port, listener)| (door, port, listener)));
+        let listeners = sockets.into_iter().map(|(listener_id, socket)| {
+            listen(shard, listener_id, socket).map(|(port, listener)| (listener_id, port, listener))
+        });
         Ok(Self {
             shard: shard.clone(),
             services: services.clone(),
             listeners: listeners.collect::<Result<_, _>>()?,
             max_sockets,
-            rate: Rate::new(&shard.io, shard.config.max_connections_per_second),
-            by_shard: (0..shard.count).map(|_| Token::default()).collect(),
+            rate: ConnectionRate::new(&shard.io, shard.config.max_connections_per_second),
+            by_shard: (0..shard.count).map(|_| ConnectionToken::default()).collect(),
             by_address: RefCell::default(),
-            direct_token,
+            local_call_token,
         })
     }
 
     pub async fn accept_for_ever(&self) {
-        join_all(self.listeners.iter().map(|(door, _, listener)| self.accept_at(*door, listener))).await;
+        join_all(
+            self.listeners.iter().map(|(listener_id, _, listener)| self.accept_at(*listener_id, listener)),
+        )
+        .await;
         std::future::pending().await
     }
 
-    async fn accept_at(&self, door: ListenerId, listener: &Listener) {
-        let told = self.listeners.iter().find(|(other, ..)| *other == door.for_kafka());
-        let (port, mut pacer) = (told.map_or(0, |(_, port, _)| *port), self.shard.io.pacer());
-        let (io, own) = (&self.shard.io, door.listener(&self.shard.config));
-        let (rate, of_listener) = (Rate::new(io, own.max_connections_per_second), Token::default());
+    async fn accept_at(&self, listener_id: ListenerId, listener: &Listener) {
+        let kafka_listener = self.listeners.iter().find(|(other, ..)| *other == listener_id.kafka_listener());
+        let (port, mut pacer) = (kafka_listener.map_or(0, |(_, port, _)| *port), self.shard.io.pacer());
+        let (io, listener_config) = (&self.shard.io, listener_id.listener(&self.shard.config));
+        let (rate, of_listener) =
+            (ConnectionRate::new(io, listener_config.max_connections_per_second), ConnectionToken::default());
         loop {
             let accepted = accept(&self.shard, listener).await;
-            rate.await_turn(io).await;
-            self.rate.await_turn(io).await;
-            match self.admit(accepted.peer.ip(), own.max_connections, &of_listener) {
-                Ok(token) => self.hand_over(door, port, accepted, [token, of_listener.clone()]).await,
-                Err((cause, limit)) => note_refusal(&self.shard, accepted.peer, cause, limit),
+            rate.acquire(io).await;
+            self.rate.acquire(io).await;
+            match self.admit(accepted.peer.ip(), listener_config.max_connections, &of_listener) {
+                Ok(token) => self.hand_over(listener_id, port, accepted, [token, of_listener.clone()]).await,
+                Err((cause, limit)) => report_refused(&self.shard, accepted.peer, cause, limit),
             }
             pacer.pace().await;
         }
     }
 
-    /// The address's token, or the limit that stands in the way.
-    fn admit(&self, address: IpAddr, max_here: usize, here: &Token) -> Result<Token, (&'static str, usize)> {
+    /// Checks the connection limits. Returns the token for `address`, or the name and value of the limit that
+    /// was reached.
+    fn admit(
+        &self,
+        address: IpAddr,
+        listener_limit: usize,
+        listener_token: &ConnectionToken,
+    ) -> Result<ConnectionToken, (&'static str, usize)> {
         let (live, mut by_address) = (self.shard.live(), self.by_address.borrow_mut());
         let open: usize = self.by_shard.iter().map(holders).sum();
         if by_address.len() > 2 * open + SPARE_ADDRESSES {
@@ -151,7 +170,7 @@ impl Acceptor {
         let token = by_address.entry(address).or_default();
         let limits = [
             ("max.connections", live.max_connections, open),
-            ("its listener's max.connections", max_here, holders(here)),
+            ("its listener's max.connections", listener_limit, holders(listener_token)),
             ("the limit on open files (ulimit -n)", self.max_sockets, open),
             ("max.connections.per.ip", live.max_connections_from(address), holders(token)),
         ];
@@ -161,7 +180,13 @@ impl Acceptor {
             .map_or(Ok(token.clone()), |(cause, limit, _)| Err((cause, limit)))
     }
 
-    async fn hand_over(&self, door: ListenerId, port: u16, accepted: Accepted, tokens: [Token; 2]) {
+    async fn hand_over(
+        &self,
+        listener_id: ListenerId,
+        port: u16,
+        accepted: Accepted,
+        tokens: [ConnectionToken; 2],
+    ) {
         let least_busy = self.by_shard.iter().enumerate().min_by_key(|(_, token)| holders(token));
         let (owner, of_shard) = least_busy.expect("there is at least one shard");
         let tokens = (of_shard.clone(), tokens);
@@ -169,9 +194,9 @@ impl Acceptor {
             let owner = services.clone();
             services.shard.io.spawn("connection", async move {
                 owner.shard.io.metrics().add(Counter::OpenedConnections, 1);
-                match door {
+                match listener_id {
                     ListenerId::Json => json::serve(&owner, accepted, port).await,
-                    _ => socket::serve(&owner, accepted, door, port).await,
+                    _ => socket::serve(&owner, accepted, listener_id, port).await,
                 }
                 owner.shard.io.metrics().add(Counter::ClosedConnections, 1);
                 drop(tokens);
@@ -181,11 +206,11 @@ impl Acceptor {
         let _ = self.services.post(ShardId(owner), start).await;
     }
 
-    /// Closes the ports, and waits until every connection has answered what it had begun.
+    /// Closes the listeners, and waits until every connection has responded to its requests in flight.
     pub async fn drain(self) -> Result<(), ShardGone> {
         self.listeners.into_iter().for_each(|(.., listener)| listener.close());
         self.services.ask_all(async |services| services.shard.stopping.set()).await?;
-        while self.by_shard.iter().chain([&self.direct_token]).any(|token| holders(token) > 0) {
+        while self.by_shard.iter().chain([&self.local_call_token]).any(|token| holders(token) > 0) {
             self.shard.io.sleep(DRAIN_CHECK).await;
         }
         Ok(())

@@ -1,7 +1,7 @@
-//! One client's connection: requests are dispatched in order, and answered in that order.
+//! One Kafka client's connection. Requests are dispatched in order, and responses are sent in the same order.
 //!
-//! A write is dispatched as soon as the request before it stands in its owners' queues, so the disk
-//! writes of pipelined requests overlap. Whatever goes wrong here ends this connection only.
+//! A write is dispatched as soon as the previous request is queued on the shards that own its partitions, so
+//! the disk writes of pipelined requests overlap. An error or panic here closes only this connection.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -23,234 +23,257 @@ use crate::runtime::io::{Instant, Io, Permit, Semaphore, Signal, contain_panic, 
 use crate::runtime::metrics::Counter;
 use crate::shard::{Charge, Shard, ShardGone};
 
-/// Unsent replies on one connection. A reply counts once more for each `PLACE_BYTES` in it.
-const MAX_UNANSWERED: usize = 1024;
-const PLACE_BYTES: usize = 1024;
-/// About what one array element of a request takes once it is decoded and answered.
+/// The most unsent responses on one connection. A response takes one more slot for each `BYTES_PER_SLOT` of
+/// its size.
+const MAX_IN_FLIGHT: usize = 1024;
+const BYTES_PER_SLOT: usize = 1024;
+/// The approximate memory that one array element of a request needs, decoded and with its response.
 const ELEMENT_BYTES: usize = 256;
-/// The largest request of a client that has yet to log in.
-pub const MAX_STRANGER_BYTES: usize = 16 << 10;
+/// The largest request that an unauthenticated client may send.
+pub const MAX_PRE_AUTH_BYTES: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Closing {
+pub enum CloseReason {
     #[error("the client closed it")]
     ByPeer,
     #[error("the broker is stopping")]
     Stopping,
     #[error("this node lacks the cluster's metadata, so the client should ask another")]
-    Dismissed,
+    StaleMetadata,
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
     #[error(transparent)]
     Socket(#[from] std::io::Error),
     #[error("it held memory and made no progress for {0:?} (connections.max.stall.ms)")]
     Stalled(Duration),
-    #[error("it made no progress for {0:?} while other clients, or a stop, waited for it")]
-    InTheWay(Duration),
-    #[error("it was so slow that other clients, or a stop, waited {0:?} for it (connections.max.stall.ms)")]
+    #[error("it made no progress for {0:?} while other clients, or a shutdown, waited for it")]
+    StalledUnderPressure(Duration),
+    #[error(
+        "it was so slow that other clients, or a shutdown, waited {0:?} for it (connections.max.stall.ms)"
+    )]
     TooSlow(Duration),
     #[error(
         "a frame announces {announced} bytes, and socket.request.max.bytes is {limit}: is this a Kafka client, and without TLS?"
     )]
     FrameSize { announced: i32, limit: usize },
     #[error(
-        "a frame announces {0} bytes, and before a login the limit is {MAX_STRANGER_BYTES}: is this a Kafka client, and without TLS?"
+        "a frame announces {0} bytes, and before authentication the limit is {MAX_PRE_AUTH_BYTES}: is this a Kafka client, and without TLS?"
     )]
-    StrangersFrameSize(i32),
+    PreAuthFrameSize(i32),
     #[error("its TLS handshake failed: {0}")]
     Handshake(std::io::Error),
-    #[error("it took longer than connections.max.login.ms to say who it is")]
-    NoLoginInTime,
+    #[error("it did not authenticate within connections.max.login.ms")]
+    AuthenticationTimeout,
     #[error(transparent)]
     Request(#[from] ApiError),
     #[error("its handler panicked: {0}")]
     Panic(String),
 }
 
-impl Closing {
-    /// Logs all but the ordinary reasons.
+impl CloseReason {
+    /// Logs and counts the close, unless the reason is routine.
     pub fn report(&self, shard: &Shard, peer: Option<SocketAddr>) {
-        if !matches!(self, Self::ByPeer | Self::Stopping | Self::Dismissed | Self::Idle | Self::Socket(_)) {
+        if !matches!(self, Self::ByPeer | Self::Stopping | Self::StaleMetadata | Self::Idle | Self::Socket(_))
+        {
             shard.io.metrics().add(Counter::DroppedConnections, 1);
             let peer = peer.map_or("this process".to_owned(), |peer| peer.to_string());
             tracing::warn!("closed the connection from {peer}: {self}");
         }
     }
 
-    /// Whether the client may still take the replies that the kernel holds.
-    pub fn is_worth_lingering(&self) -> bool {
+    /// Whether the client may still read the responses that are in the socket's buffer.
+    pub fn should_linger(&self) -> bool {
         !matches!(
             self,
             Self::ByPeer
                 | Self::Socket(_)
                 | Self::Stalled(_)
-                | Self::InTheWay(_)
+                | Self::StalledUnderPressure(_)
                 | Self::TooSlow(_)
-                | Self::NoLoginInTime
+                | Self::AuthenticationTimeout
         )
     }
 }
 
-type Outcome = Result<Option<Answer>, Closing>;
+type RequestResult = Result<Option<Answer>, CloseReason>;
 
-/// A request's turn among the replies.
-struct Turn {
-    done: oneshot::Sender<(Outcome, Permit)>,
-    place: Permit,
-    /// Where a reply is charged while it is behind a waiting fetch, which needs the replies' memory to finish.
-    parking: Option<Semaphore>,
+/// A request's position in the queue of responses.
+struct ResponseSlot {
+    done: oneshot::Sender<(RequestResult, Permit)>,
+    window_permit: Permit,
+    /// The budget to charge the response to while it is queued behind a waiting fetch. That fetch needs
+    /// response memory to finish, so later responses must not hold any.
+    charge_to: Option<Semaphore>,
     io: Io,
     api: ApiKey,
     started: Instant,
 }
 
-impl Turn {
-    fn settle(mut self, mut outcome: Outcome) {
+impl ResponseSlot {
+    fn complete(mut self, mut result: RequestResult) {
         self.io.metrics().time_request(self.api as i16, self.io.now() - self.started);
-        if let Ok(Some(answer)) = &mut outcome {
-            self.place.resize(1 + answer.frame.size_bytes() / PLACE_BYTES);
-            if let Some(parking) = self.parking {
-                answer.permit = parking.overdraw(answer.permit.units());
+        if let Ok(Some(response)) = &mut result {
+            self.window_permit.resize(1 + response.frame.size_bytes() / BYTES_PER_SLOT);
+            if let Some(charge_to) = self.charge_to {
+                response.permit = charge_to.overdraw(response.permit.units());
             }
         }
-        drop(self.done.send((outcome, self.place)));
+        drop(self.done.send((result, self.window_permit)));
     }
 }
 
 struct Connection {
     ctx: Rc<Context>,
-    /// Of [`MAX_UNANSWERED`] places. A request takes one before it is read.
+    /// Has [`MAX_IN_FLIGHT`] slots. A request takes one before it is read.
     window: Semaphore,
-    /// In the order of their requests, each with its place in the window.
-    outcomes: RefCell<VecDeque<oneshot::Receiver<(Outcome, Permit)>>>,
-    unanswered: Cell<usize>,
-    /// Set by a request that waits for as long as its client likes, until all are answered.
-    is_polling: Cell<bool>,
-    /// While the client is slow to take its replies, no more are made for it.
+    /// The pending responses in request order, each with its slots in the window.
+    pending_responses: RefCell<VecDeque<oneshot::Receiver<(RequestResult, Permit)>>>,
+    in_flight: Cell<usize>,
+    /// Set by a request that may wait as long as its client asks, such as a fetch. Cleared when no request is
+    /// in flight.
+    is_long_polling: Cell<bool>,
+    /// Set while responses are being written. No new request is read meanwhile, so a slow reader cannot pile
+    /// up responses.
     is_writing: Cell<bool>,
     progress: Signal,
 }
 
 /// Where a connection's requests come from.
-pub trait Inlet {
+pub trait RequestSource {
     /// Waits until the next frame has begun. It may be cancelled and called again.
-    async fn begun(&mut self) -> Result<(), Closing>;
+    async fn wait_for_frame(&mut self) -> Result<(), CloseReason>;
 
-    /// The frame that has begun, without its size. `is_alone`: nothing else of this client's is under way.
-    async fn finish(&mut self, is_alone: bool, is_stranger: bool) -> Result<(Bytes, Charge), Closing>;
+    /// Reads the frame that has begun, without its size prefix. `is_only_request` means that this client has
+    /// no other request in flight.
+    async fn read_frame(
+        &mut self,
+        is_only_request: bool,
+        is_unauthenticated: bool,
+    ) -> Result<(Bytes, Charge), CloseReason>;
 }
 
-/// Where its replies go.
-pub trait Outlet {
-    /// Whether it holds some replies for a client that is still sending, so that a write which waits means a slow client.
+/// Where a connection's responses go.
+pub trait ResponseSink {
+    /// Whether the sink buffers responses while the client is still sending. If so, a write that blocks means
+    /// that the client is slow.
     const HAS_BUFFER: bool;
 
-    async fn write(&mut self, frames: Vec<Frame>) -> Result<(), Closing>;
+    async fn write(&mut self, frames: Vec<Frame>) -> Result<(), CloseReason>;
 }
 
 /// `peer` is `None` for a client in this process.
 pub async fn serve(
     services: &Rc<Services>,
     peer: Option<SocketAddr>,
-    caller: Rc<Caller>,
-    inlet: impl Inlet,
-    outlet: impl Outlet,
-) -> Closing {
+    client: Rc<Caller>,
+    source: impl RequestSource,
+    sink: impl ResponseSink,
+) -> CloseReason {
     let shard = &services.shard;
     let connection = Connection {
-        ctx: Context::new(services.clone(), caller),
-        window: Semaphore::new(MAX_UNANSWERED),
-        outcomes: RefCell::default(),
-        unanswered: Cell::new(0),
-        is_polling: Cell::new(false),
+        ctx: Context::new(services.clone(), client),
+        window: Semaphore::new(MAX_IN_FLIGHT),
+        pending_responses: RefCell::default(),
+        in_flight: Cell::new(0),
+        is_long_polling: Cell::new(false),
         is_writing: Cell::new(false),
         progress: Signal::default(),
     };
-    let reason = guard(shard, &connection.ctx.caller, pin!(connection.converse(inlet, outlet))).await;
+    let reason =
+        run_guarded(shard, &connection.ctx.caller, pin!(connection.process_requests(source, sink))).await;
     connection.ctx.closing.set();
     reason.report(shard, peer);
     reason
 }
 
-/// Ends a conversation if it panics, or if its client does not log in soon.
-pub async fn guard(
+/// Runs `request_loop`, and ends it if it panics or if the client does not authenticate in time.
+pub async fn run_guarded(
     shard: &Shard,
-    caller: &Caller,
-    conversation: Pin<&mut impl Future<Output = Closing>>,
-) -> Closing {
+    client: &Caller,
+    request_loop: Pin<&mut impl Future<Output = CloseReason>>,
+) -> CloseReason {
     let overdue = async {
-        if !caller.is_known() {
+        if !client.is_known() {
             shard.io.sleep(Duration::from_millis(shard.config.login_max_ms)).await;
         }
-        if caller.is_known() { std::future::pending().await } else { Closing::NoLoginInTime }
+        if client.is_known() { std::future::pending().await } else { CloseReason::AuthenticationTimeout }
     };
-    contain_panic(select(conversation, pin!(overdue)).map(|first| first.factor_first().0))
+    contain_panic(select(request_loop, pin!(overdue)).map(|first| first.factor_first().0))
         .await
-        .unwrap_or_else(Closing::Panic)
+        .unwrap_or_else(CloseReason::Panic)
 }
 
 impl Connection {
-    async fn converse(&self, inlet: impl Inlet, outlet: impl Outlet) -> Closing {
-        match select(pin!(self.read_requests(inlet)), pin!(self.write_replies(outlet))).await {
+    async fn process_requests(&self, source: impl RequestSource, sink: impl ResponseSink) -> CloseReason {
+        match select(pin!(self.read_requests(source)), pin!(self.write_responses(sink))).await {
             Either::Left((reason, writing)) => {
                 self.ctx.closing.set();
                 self.progress.raise();
                 writing.await.err().unwrap_or(reason)
             }
-            Either::Right((written, _)) => written.err().unwrap_or(Closing::ByPeer),
+            Either::Right((written, _)) => written.err().unwrap_or(CloseReason::ByPeer),
         }
     }
 
-    async fn all_answered(&self) {
-        self.progress.until(|| self.unanswered.get() == 0).await;
+    async fn all_responses_sent(&self) {
+        self.progress.until(|| self.in_flight.get() == 0).await;
     }
 
-    async fn read_requests(&self, mut inlet: impl Inlet) -> Closing {
+    async fn read_requests(&self, mut source: impl RequestSource) -> CloseReason {
         let stopping = &self.ctx.shard.stopping;
         while !self.ctx.is_dismissed.get() {
-            let (frame, charge, place) =
-                match select(pin!(stopping.wait()), pin!(self.next_frame(&mut inlet))).await {
-                    Either::Left(_) => return Closing::Stopping,
+            let (frame, charge, window_permit) =
+                match select(pin!(stopping.wait()), pin!(self.next_frame(&mut source))).await {
+                    Either::Left(_) => return CloseReason::Stopping,
                     Either::Right((Err(reason), _)) => return reason,
                     Either::Right(_) if self.ctx.is_dismissed.get() => break,
                     Either::Right((Ok(next), _)) => next,
                 };
-            if let Err(reason) = self.handle(frame, charge, place).await {
+            if let Err(reason) = self.handle(frame, charge, window_permit).await {
                 return reason;
             }
         }
-        Closing::Dismissed
+        CloseReason::StaleMetadata
     }
 
-    async fn next_frame(&self, inlet: &mut impl Inlet) -> Result<(Bytes, Charge, Permit), Closing> {
+    async fn next_frame(
+        &self,
+        source: &mut impl RequestSource,
+    ) -> Result<(Bytes, Charge, Permit), CloseReason> {
         let shard = &self.ctx.shard;
-        let caller = &self.ctx.caller;
-        caller.check_tries()?;
-        let place = self.window.acquire(1).await;
+        let client = &self.ctx.caller;
+        client.check_tries()?;
+        let window_permit = self.window.acquire(1).await;
         let idle = async {
-            self.all_answered().await;
+            self.all_responses_sent().await;
             shard.io.sleep(Duration::from_millis(shard.config.connections_max_idle_ms)).await;
         };
-        match select(pin!(inlet.begun()), pin!(idle)).await {
-            Either::Left((begun, _)) => begun?,
-            Either::Right(_) => return Err(Closing::Idle),
+        match select(pin!(source.wait_for_frame()), pin!(idle)).await {
+            Either::Left((started, _)) => started?,
+            Either::Right(_) => return Err(CloseReason::Idle),
         }
-        caller.sit_out_pause(shard).await;
+        client.sit_out_pause(shard).await;
         self.progress.until(|| !self.is_writing.get()).await;
-        // Nothing could make this client give back what its reply would take.
-        if self.is_polling.get() && shard.budget.requests.is_used_up() {
-            self.all_answered().await;
+        // This request's response would queue behind the long poll and hold request memory, with no way to
+        // reclaim it. So wait while that memory is exhausted.
+        if self.is_long_polling.get() && shard.budget.requests.is_used_up() {
+            self.all_responses_sent().await;
         }
-        let (frame, charge) = inlet.finish(self.unanswered.get() == 0, !caller.is_known()).await?;
+        let (frame, charge) = source.read_frame(self.in_flight.get() == 0, !client.is_known()).await?;
         shard.io.metrics().add(Counter::ReceivedBytes, frame.len());
-        Ok((frame, charge, place))
+        Ok((frame, charge, window_permit))
     }
 
-    async fn handle(&self, frame: Bytes, mut charge: Charge, place: Permit) -> Result<(), Closing> {
+    async fn handle(
+        &self,
+        frame: Bytes,
+        mut charge: Charge,
+        window_permit: Permit,
+    ) -> Result<(), CloseReason> {
         let (io, started) = (&self.ctx.shard.io, self.ctx.shard.io.now());
         let (mut api, mut may_wait_long) = (ApiKey::SaslAuthenticate, false);
         let token = self.ctx.caller.awaits_bare_token().then(|| frame.clone());
-        let reply = match (wire::parse_request(frame), token) {
+        let dispatched = match (wire::parse_request(frame), token) {
             (_, Some(token)) => Reply::Now(Box::pin(api::take_bare_token(&self.ctx, &token)).await?),
             (Err(WireError::ApiVersionsTooNew { correlation_id }), _) => {
                 api = ApiKey::ApiVersions;
@@ -261,82 +284,83 @@ impl Connection {
                 charge.permit.resize(charge.permit.units() + request.element_count * ELEMENT_BYTES);
                 api = request.head.api;
                 may_wait_long = api::may_wait_long(api);
-                if may_wait_long || self.is_polling.get() && api::waits_for_earlier_writes(api) {
-                    // Or a few waiting consumers could keep all producers out.
+                if may_wait_long || self.is_long_polling.get() && api::waits_for_earlier_writes(api) {
+                    // Otherwise a few long-polling consumers could block all producers.
                     charge.end_overdraft();
                 }
                 if api::waits_for_earlier_writes(api) {
-                    self.all_answered().await;
+                    self.all_responses_sent().await;
                 }
                 api::dispatch(&self.ctx, request).await?
             }
         };
-        let (done, outcome) = oneshot::channel();
-        let parking = self.is_polling.get().then(|| self.ctx.shard.budget.requests.clone());
-        let turn = Turn { done, place, parking, io: io.clone(), api, started };
-        if may_wait_long && matches!(reply, Reply::Later(_)) {
-            self.is_polling.set(true);
+        let (done, result) = oneshot::channel();
+        let charge_to = self.is_long_polling.get().then(|| self.ctx.shard.budget.requests.clone());
+        let slot = ResponseSlot { done, window_permit, charge_to, io: io.clone(), api, started };
+        if may_wait_long && matches!(dispatched, Reply::Later(_)) {
+            self.is_long_polling.set(true);
         }
-        match reply {
-            Reply::Now(answer) => turn.settle(Ok(Some(answer))),
-            // Its own task, so that its memory is freed when the disk is done, whatever the client does.
-            Reply::Later(answer) => self.ctx.shard.io.spawn("reply", async move {
-                let answer = contain_panic(answer).await.map_err(Closing::Panic);
+        match dispatched {
+            Reply::Now(response) => slot.complete(Ok(Some(response))),
+            // A separate task, so that the request's memory is freed when the disk I/O ends, even if the
+            // client stops reading.
+            Reply::Later(response) => self.ctx.shard.io.spawn("response", async move {
+                let response = contain_panic(response).await.map_err(CloseReason::Panic);
                 drop(charge);
-                turn.settle(answer.and_then(|answer| Ok(answer?)));
+                slot.complete(response.and_then(|response| Ok(response?)));
             }),
         }
-        self.outcomes.borrow_mut().push_back(outcome);
-        self.unanswered.set(self.unanswered.get() + 1);
+        self.pending_responses.borrow_mut().push_back(result);
+        self.in_flight.set(self.in_flight.get() + 1);
         self.progress.raise();
         Ok(())
     }
 
-    async fn write_replies<O: Outlet>(&self, mut outlet: O) -> Result<(), Closing> {
+    async fn write_responses<O: ResponseSink>(&self, mut sink: O) -> Result<(), CloseReason> {
         loop {
-            self.progress.until(|| self.unanswered.get() > 0 || self.ctx.closing.is_set()).await;
-            if self.unanswered.get() == 0 {
+            self.progress.until(|| self.in_flight.get() > 0 || self.ctx.closing.is_set()).await;
+            if self.in_flight.get() == 0 {
                 return Ok(());
             }
-            // All that are ready go out in one write.
-            let mut next = Some(self.next_outcome().await);
+            // Send all responses that are ready in one write.
+            let mut next = Some(self.next_response().await);
             let (mut frames, mut held, mut failure) = (Vec::new(), Vec::new(), Ok(()));
-            while let Some((outcome, place)) = next.take() {
-                match outcome {
-                    Ok(answer) => {
+            while let Some((result, window_permit)) = next.take() {
+                match result {
+                    Ok(response) => {
                         held.push((
-                            place,
-                            answer.map(|answer| {
-                                frames.push(answer.frame);
-                                answer.permit
+                            window_permit,
+                            response.map(|response| {
+                                frames.push(response.frame);
+                                response.permit
                             }),
                         ));
-                        next = self.next_outcome().now_or_never();
+                        next = self.next_response().now_or_never();
                     }
                     Err(reason) => failure = Err(reason),
                 }
             }
             self.is_writing.set(O::HAS_BUFFER);
-            outlet.write(frames).await?;
+            sink.write(frames).await?;
             self.is_writing.set(false);
             failure?;
-            self.unanswered.set(self.unanswered.get() - held.len());
-            self.is_polling.set(self.is_polling.get() && self.unanswered.get() > 0);
+            self.in_flight.set(self.in_flight.get() - held.len());
+            self.is_long_polling.set(self.is_long_polling.get() && self.in_flight.get() > 0);
             self.progress.raise();
         }
     }
 
     /// Never completes while the queue is empty.
-    async fn next_outcome(&self) -> (Outcome, Permit) {
+    async fn next_response(&self) -> (RequestResult, Permit) {
         poll_fn(|cx| {
-            let mut outcomes = self.outcomes.borrow_mut();
-            let Some(Poll::Ready(outcome)) = outcomes.front_mut().map(|outcome| outcome.poll_unpin(cx))
+            let mut pending_responses = self.pending_responses.borrow_mut();
+            let Some(Poll::Ready(result)) = pending_responses.front_mut().map(|result| result.poll_unpin(cx))
             else {
                 return Poll::Pending;
             };
-            outcomes.pop_front();
+            pending_responses.pop_front();
             Poll::Ready(
-                outcome.unwrap_or_else(|_| (Err(ApiError::from(ShardGone).into()), self.window.overdraw(0))),
+                result.unwrap_or_else(|_| (Err(ApiError::from(ShardGone).into()), self.window.overdraw(0))),
             )
         })
         .await

@@ -1,7 +1,7 @@
-//! What strangers can send to the JSON and the admin port.
+//! Fuzz targets for what unauthenticated clients can send to the JSON and admin listeners.
 
 use super::http;
-use super::json::messages::{self, Outcome};
+use super::json::messages::{self, JsonResponse};
 
 pub fn json_seeds() -> Vec<Vec<u8>> {
     let lines = [
@@ -18,12 +18,12 @@ pub fn json_seeds() -> Vec<Vec<u8>> {
 /// Any line gets exactly one line of JSON back.
 pub fn json(bytes: &[u8]) {
     let (id, request) = messages::parse(bytes);
-    let reply = messages::print(id, request.map(|_| Outcome::Done {}));
-    assert_eq!(reply.iter().position(|&byte| byte == b'\n'), Some(reply.len() - 1));
-    serde_json::from_slice::<serde::de::IgnoredAny>(&reply).expect("a reply is JSON");
+    let response = messages::print(id, request.map(|_| JsonResponse::Done {}));
+    assert_eq!(response.iter().position(|&byte| byte == b'\n'), Some(response.len() - 1));
+    serde_json::from_slice::<serde::de::IgnoredAny>(&response).expect("a response is JSON");
 }
 
 /// A user's name ends at the first colon.
 pub fn http(bytes: &[u8]) {
-    assert!(http::basic_login(bytes).is_none_or(|(user, _)| !user.contains(':')));
+    assert!(http::basic_credentials(bytes).is_none_or(|(user, _)| !user.contains(':')));
 }

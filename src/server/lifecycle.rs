@@ -1,34 +1,37 @@
-//! The order of a start and of a stop, as the lead shard runs them.
+//! The start-up and shutdown sequence, which runs on the control shard.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::ServerError;
 use super::acceptor::{self, Acceptor};
 use super::admin::{Admin, Stage};
+use super::events::{Event, Reporter};
 use super::listener::ListenerId;
 use super::peer_port::PeerPort;
 use super::shares::Shares;
-use super::{Event, Reporter, ServerError};
 use crate::api::Services;
-use crate::runtime::io::unless;
-use crate::runtime::io::{BoundSocket, oneshot};
+use crate::runtime::io::{BoundSocket, oneshot, unless};
 use crate::shard::{Announced, ControlMailbox, ControlPlane, Sharded};
 
 pub struct Lifecycle {
     pub sockets: Vec<(ListenerId, BoundSocket)>,
-    /// Direct calls hold it while they run.
+    /// Each in-process call holds a clone while it runs, so that shutdown waits for it.
+    // RENAME: local_call_token
     pub direct_token: Arc<()>,
     pub peer_socket: Option<BoundSocket>,
     pub announced: Announced,
     pub control_mailbox: ControlMailbox,
+    // RENAME: socket_limits
     pub shares: Shares,
     /// Its sender is dropped to ask for a stop.
     pub stop: oneshot::Receiver<()>,
 }
 
 impl Lifecycle {
-    /// A node's whole life, on any `Io`. `on_open` is shown the control plane once it has opened the metadata.
+    /// Starts the node, serves until a stop is requested, and shuts down. It works on any `Io`, including the
+    /// simulator's. `on_open` is called once the control plane has opened the metadata log.
     pub async fn run(
         self,
         services: Rc<Services>,
@@ -61,8 +64,10 @@ impl Lifecycle {
             );
         }
         let stage = Rc::new(Cell::new(Stage::Starting));
-        if let Some((door, socket)) = self.sockets.pop_if(|(door, _)| *door == ListenerId::Admin) {
-            let (_, listener) = acceptor::listen(shard, door, socket)?;
+        if let Some((listener_id, socket)) =
+            self.sockets.pop_if(|(listener_id, _)| *listener_id == ListenerId::Admin)
+        {
+            let (_, listener) = acceptor::listen(shard, listener_id, socket)?;
             control.spawn(
                 "admin port",
                 Admin::accept_for_ever(
@@ -79,12 +84,14 @@ impl Lifecycle {
             services.shard.io.spawn("coordinators", services.coordinators.clone().follow_leadership());
         };
         services.ask_all(coordinate).await.map_err(|gone| ServerError::Failed(gone.to_string()))?;
-        // The wait for the cluster has no bound, so a stop ends it.
+        // Joining the cluster has no timeout, so a stop request must be able to interrupt it.
         let join = async {
             control.register().await;
             control.add_first_users().await?;
             let agreed = control.agree_on_decoy_secret().await;
-            agreed.map_err(|cause| ServerError::Failed(format!("cannot prepare for logins: {cause}")))
+            agreed.map_err(|cause| {
+                ServerError::Failed(format!("cannot prepare for SASL authentication: {cause}"))
+            })
         };
         if unless(&mut self.stop, join).await.transpose()?.is_none() {
             control.leave().await;
@@ -93,7 +100,8 @@ impl Lifecycle {
         let acceptor = Acceptor::new(services, self.sockets, self.shares.clients, self.direct_token)?;
         stage.set(Stage::Serving);
         on_ready();
-        // Clients are served during the hand-over, and learn from this node where to go.
+        // Keep serving clients while leadership moves away, so that they learn the new leaders from this
+        // node.
         let until_left = async {
             let _ = self.stop.await;
             stage.set(Stage::Stopping);

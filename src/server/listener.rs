@@ -1,25 +1,25 @@
-//! The ports that clients come by, and what a connection goes through before its first request.
+//! Identifies the client listeners, and sets up an accepted connection: the TLS handshake and the client's
+//! identity.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::connection::Closing;
+use super::connection::CloseReason;
 use crate::api::Caller;
 use crate::config::{BrokerConfig, HostPort, Listener, Protection};
-use crate::runtime::io::unless;
-use crate::runtime::io::{Accepted, Stream};
+use crate::runtime::io::{Accepted, Stream, unless};
 use crate::runtime::metrics::Counter;
 use crate::security::tls::{CertifiedUser, DistinguishedName};
 use crate::shard::Shard;
 
-/// The type of the record with which TLS begins.
+/// The first byte of a TLS connection: the record type of a handshake.
 const TLS_HANDSHAKE: u8 = 22;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ListenerId {
-    /// With its place among the listeners.
+    /// Holds the index into `BrokerConfig::listeners`.
     Kafka(usize),
     Json,
     Admin,
@@ -31,25 +31,29 @@ impl ListenerId {
         (0..config.listeners.len()).map(Self::Kafka).chain(others)
     }
 
+    // RENAME: config
     pub fn listener(self, config: &BrokerConfig) -> &Listener {
         let listener = match self {
-            Self::Kafka(place) => config.listeners.get(place),
+            Self::Kafka(index) => config.listeners.get(index),
             Self::Json => config.json.as_ref(),
             Self::Admin => config.admin.as_ref(),
         };
-        listener.expect("a door comes from the settings")
+        listener.expect("a listener ID comes from the settings")
     }
 
-    /// The listener whose addresses its clients are told.
-    pub fn for_kafka(self) -> Self {
+    /// The Kafka listener whose addresses are advertised to this listener's clients.
+    pub fn kafka_listener(self) -> Self {
         if matches!(self, Self::Kafka(_)) { self } else { Self::Kafka(0) }
     }
 
-    /// `port` is where that listener is bound. `None`: the connection has ended, and that is logged.
+    /// Adopts the connection, and performs the TLS handshake if the listener uses TLS. `port` is the bound
+    /// port of [`Self::kafka_listener`]. Returns `None` if the connection has ended; an unusual cause is
+    /// logged.
+    // RENAME: establish
     pub async fn admit(self, shard: &Shard, accepted: Accepted, port: u16) -> Option<(Stream, Rc<Caller>)> {
-        let (protection, told) =
-            (&self.listener(&shard.config).protection, self.for_kafka().listener(&shard.config));
-        let (peer, advertised) = (accepted.peer, advertised(told, accepted.local, port));
+        let (protection, kafka_listener) =
+            (&self.listener(&shard.config).protection, self.kafka_listener().listener(&shard.config));
+        let (peer, advertised) = (accepted.peer, advertised(kafka_listener, accepted.local, port));
         let (mut stream, mut user) = (shard.io.adopt(accepted).ok()?, None);
         if let Some(tls) = &protection.tls {
             let handshake = async {
@@ -57,26 +61,27 @@ impl ListenerId {
                     return Ok((None, stream));
                 }
                 let stream = shard.io.accept_tls(stream, shard.keyring.server(tls)).await?;
-                let user = stream.peer_subject()?.map(|subject| user_of(&subject, protection)).transpose()?;
+                let user =
+                    stream.peer_subject()?.map(|subject| principal_of(&subject, protection)).transpose()?;
                 Ok::<_, io::Error>((user, stream))
             };
             let handshake = shard.io.timeout(Duration::from_millis(shard.config.login_max_ms), handshake);
             let secured = match unless(shard.stopping.wait(), handshake).await? {
                 Some(Err(error)) if error.kind() == ErrorKind::InvalidData => {
                     shard.io.metrics().add(Counter::FailedLogins, 1);
-                    Err(Closing::Handshake(error))
+                    Err(CloseReason::Handshake(error))
                 }
-                Some(outcome) => outcome.map_err(Closing::Socket),
-                None => Err(Closing::NoLoginInTime),
+                Some(outcome) => outcome.map_err(CloseReason::Socket),
+                None => Err(CloseReason::AuthenticationTimeout),
             };
             (user, stream) = secured.inspect_err(|reason| reason.report(shard, Some(peer))).ok()?;
         }
-        let listener = matches!(self, Self::Kafka(_)).then(|| told.name.clone());
+        let listener = matches!(self, Self::Kafka(_)).then(|| kafka_listener.name.clone());
         Some((stream, Rc::new(Caller::remote(peer.ip(), (listener, advertised), protection, user))))
     }
 }
 
-fn user_of(subject: &DistinguishedName, protection: &Protection) -> io::Result<CertifiedUser> {
+fn principal_of(subject: &DistinguishedName, protection: &Protection) -> io::Result<CertifiedUser> {
     if !protection.mechanisms.is_empty() {
         return Ok(CertifiedUser::default());
     }
@@ -88,9 +93,12 @@ fn user_of(subject: &DistinguishedName, protection: &Protection) -> io::Result<C
     })
 }
 
-/// A wildcard is never advertised: such a client is sent to the address by which it came.
-fn advertised(listener: &Listener, came_to: SocketAddr, port: u16) -> HostPort {
-    let host =
-        if listener.address.is_wildcard() { came_to.ip().to_string() } else { listener.address.host.clone() };
+/// A wildcard address is never advertised. The client is given the address that it connected to instead.
+fn advertised(listener: &Listener, local_address: SocketAddr, port: u16) -> HostPort {
+    let host = if listener.address.is_wildcard() {
+        local_address.ip().to_string()
+    } else {
+        listener.address.host.clone()
+    };
     listener.advertise.clone().unwrap_or(HostPort { host, port })
 }

@@ -1,4 +1,5 @@
-//! The direct door: the way from any thread of this process onto a shard, with no socket.
+//! The in-process transport: runs calls and Kafka connections from any thread of this process on a shard,
+//! without a socket.
 
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,8 +8,8 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
 
-use super::connection::{self, Closing, Inlet, Outlet};
-use super::operation::Session;
+use super::connection::{self, CloseReason, RequestSource, ResponseSink};
+use super::operation::OperationSession;
 use super::stall_timeout::StallTimeout;
 use crate::api::{Caller, Services};
 use crate::config::HostPort;
@@ -17,52 +18,56 @@ use crate::protocol::wire::Frame;
 use crate::runtime::io::{contain_panic, mpsc, oneshot};
 use crate::shard::{Address, Charge, ReplicaManager, Shard};
 
-/// What a direct connection is told of its own node's address.
+/// The host name that is advertised to an in-process connection for its own node.
 pub const IN_PROCESS: &str = "in-process";
 
 #[derive(Clone)]
 pub struct LocalTransport {
     shards: Arc<[Address<Services>]>,
-    turn: Arc<AtomicUsize>,
-    /// Work holds it while it runs, so that a stop waits.
+    next_shard: Arc<AtomicUsize>,
+    /// Each call upgrades this and holds it while it runs, so that shutdown waits for the call.
     token: Weak<()>,
 }
 
-/// A connection that carries Kafka's frames, without their sizes. Each way holds one beside the one being sent.
+/// An in-process connection that carries Kafka frames without their size prefixes. Each direction buffers one
+/// frame besides the one being sent.
+// RENAME: LocalConnection
 pub struct Line {
     pub requests: mpsc::Sender<Bytes>,
-    /// Each in the pieces of a vectored write.
+    /// Each response comes as the chunks of a vectored write.
+    // RENAME: responses
     pub replies: mpsc::Receiver<Vec<Bytes>>,
 }
 
 impl LocalTransport {
     pub(super) fn new(shards: Vec<Address<Services>>, token: Weak<()>) -> Self {
-        Self { shards: shards.into(), turn: Arc::default(), token }
+        Self { shards: shards.into(), next_shard: Arc::default(), token }
     }
 
-    /// Runs `work` on some shard, and to its end even if the caller stops waiting. Each caller has one place
-    /// in that shard's mailbox.
+    /// Runs `work` on the next shard, round-robin. It runs to completion even if the caller stops waiting.
+    /// Each caller has one slot in that shard's mailbox.
     async fn run<T, F>(&self, work: impl FnOnce(Rc<Services>) -> F + Send + 'static) -> Result<T, Error>
     where
         T: Send + 'static,
         F: Future<Output = T> + 'static,
     {
-        let ((answer, answered), token) = (oneshot::channel(), self.token.clone());
+        let ((result_sender, result), token) = (oneshot::channel(), self.token.clone());
         let job = move |services: &Rc<Services>| {
             let shard = &services.shard;
             let Some(token) = token.upgrade().filter(|_| !shard.stopping.is_set()) else { return };
             let work = contain_panic(work(services.clone()));
-            shard.io.spawn("direct call", async move { drop((answer.send(work.await), token)) });
+            shard.io.spawn("direct call", async move { drop((result_sender.send(work.await), token)) });
         };
-        let mut address = self.shards[self.turn.fetch_add(1, Ordering::Relaxed) % self.shards.len()].clone();
+        let mut address =
+            self.shards[self.next_shard.fetch_add(1, Ordering::Relaxed) % self.shards.len()].clone();
         address.post(job).await.map_err(|_| Error::stopped())?;
-        answered
+        result
             .await
             .map_err(|_| Error::stopped())?
             .map_err(|cause| Error::new(ErrorCode::UnknownServerError, format!("the call panicked: {cause}")))
     }
 
-    /// Like [`Self::run`], for work on the partitions themselves.
+    /// Like [`Self::run`], for work that uses the replicas directly.
     pub async fn with_replicas<T, F>(
         &self,
         work: impl FnOnce(Rc<ReplicaManager>) -> F + Send + 'static,
@@ -74,42 +79,45 @@ impl LocalTransport {
         self.run(|services| work(services.replicas.clone())).await
     }
 
-    /// Like [`Self::run`], for an operation. If the caller goes away, any wait for records ends.
-    pub async fn operate<T, F>(
+    /// Like [`Self::run`], for an operation. If the caller drops the future, any wait for records ends.
+    pub async fn run_operation<T, F>(
         &self,
-        work: impl FnOnce(Rc<Session>) -> F + Send + 'static,
+        work: impl FnOnce(Rc<OperationSession>) -> F + Send + 'static,
     ) -> Result<T, Error>
     where
         T: Send + 'static,
         F: Future<Output = T> + 'static,
     {
         let (_present, gone) = oneshot::channel::<()>();
-        let operate = |services: Rc<Services>| async move {
+        let run_operation = |services: Rc<Services>| async move {
             let shard = &services.shard;
             let announced =
                 shard.router.borrow().image().broker(shard.identity().node).map(|own| own.client.clone());
-            let session =
-                Rc::new(Session::new(services, Caller::in_process(announced.unwrap_or_else(in_process))));
+            let session = Rc::new(OperationSession::new(
+                services,
+                Caller::in_process(announced.unwrap_or_else(in_process)),
+            ));
             session.run_until(gone, work(session.clone())).await
         };
-        self.run(operate).await
+        self.run(run_operation).await
     }
 
-    /// Served like a connection to the Kafka port, until either end is dropped or the broker stops.
+    /// Opens a connection that is served like one to a Kafka listener, until either end is dropped or the
+    /// broker stops.
     pub async fn connect(&self) -> Result<Line, Error> {
-        let ((requests, arriving), (leaving, replies)) = (mpsc::channel(0), mpsc::channel(0));
+        let ((requests, request_receiver), (response_sender, replies)) = (mpsc::channel(0), mpsc::channel(0));
         let token = self.token.clone();
         let start = move |services: Rc<Services>| async move {
             let token = token.upgrade();
             services.shard.io.clone().spawn("direct connection", async move {
                 let shard = &services.shard;
-                let inlet = Arriving { shard, frames: arriving, next: None };
+                let source = ChannelSource { shard, frames: request_receiver, next: None };
                 connection::serve(
                     &services,
                     None,
                     Caller::in_process(in_process()),
-                    inlet,
-                    Leaving { shard, frames: leaving },
+                    source,
+                    ChannelSink { shard, frames: response_sender },
                 )
                 .await;
                 drop(token);
@@ -123,24 +131,31 @@ pub(super) fn in_process() -> HostPort {
     HostPort { host: IN_PROCESS.to_owned(), port: 0 }
 }
 
-struct Arriving<'a> {
+struct ChannelSource<'a> {
     shard: &'a Shard,
     frames: mpsc::Receiver<Bytes>,
     next: Option<Bytes>,
 }
 
-impl Inlet for Arriving<'_> {
-    async fn begun(&mut self) -> Result<(), Closing> {
+impl RequestSource for ChannelSource<'_> {
+    async fn wait_for_frame(&mut self) -> Result<(), CloseReason> {
         if self.next.is_none() {
-            self.next = Some(self.frames.next().await.ok_or(Closing::ByPeer)?);
+            self.next = Some(self.frames.next().await.ok_or(CloseReason::ByPeer)?);
         }
         Ok(())
     }
 
-    async fn finish(&mut self, _is_alone: bool, _is_stranger: bool) -> Result<(Bytes, Charge), Closing> {
+    async fn read_frame(
+        &mut self,
+        _is_only_request: bool,
+        _is_unauthenticated: bool,
+    ) -> Result<(Bytes, Charge), CloseReason> {
         let (frame, limit) = (self.next.take().expect("it has begun"), self.shard.config.request_max_bytes);
         if frame.len() > limit {
-            return Err(Closing::FrameSize { announced: frame.len().try_into().unwrap_or(i32::MAX), limit });
+            return Err(CloseReason::FrameSize {
+                announced: frame.len().try_into().unwrap_or(i32::MAX),
+                limit,
+            });
         }
         let mut charge = self.shard.budget.empty_charge();
         self.shard.budget.raise(&mut charge, frame.len()).await;
@@ -148,18 +163,18 @@ impl Inlet for Arriving<'_> {
     }
 }
 
-struct Leaving<'a> {
+struct ChannelSink<'a> {
     shard: &'a Shard,
     frames: mpsc::Sender<Vec<Bytes>>,
 }
 
-impl Outlet for Leaving<'_> {
+impl ResponseSink for ChannelSink<'_> {
     const HAS_BUFFER: bool = false;
 
-    async fn write(&mut self, frames: Vec<Frame>) -> Result<(), Closing> {
-        let mut patience = StallTimeout::new(self.shard);
+    async fn write(&mut self, frames: Vec<Frame>) -> Result<(), CloseReason> {
+        let mut stall_timeout = StallTimeout::new(self.shard);
         for frame in frames {
-            patience
+            stall_timeout
                 .wait(async {
                     self.frames.feed(frame.into_unsized_chunks()).await.map_err(std::io::Error::other)
                 })

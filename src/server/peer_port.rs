@@ -1,4 +1,4 @@
-//! Accepting other nodes' links, and handing each to what it is for.
+//! The peer listener: accepts connections from other nodes, and routes each by the purpose in its handshake.
 
 use std::cell::Cell;
 use std::io::ErrorKind;
@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::pre_auth_limit::{Place, PreAuthLimit};
+use super::pre_auth_limit::{PreAuthLimit, PreAuthSlot};
 use super::shares::Shares;
 use super::{acceptor, admin};
 use crate::api::Services;
@@ -15,7 +15,7 @@ use crate::protocol::types::ShardId;
 use crate::runtime::io::{Accepted, Listener};
 use crate::shard::{ControlPlane, Shard, Sharded};
 
-const GREETING_PATIENCE: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct PeerPort {
     shard: Rc<Shard>,
@@ -40,48 +40,48 @@ impl PeerPort {
         let (token, handed_over, failures) = Default::default();
         let port =
             Rc::new(Self { shard, services, control, max_links: shares.links, token, handed_over, failures });
-        let mut lobby = PreAuthLimit::new("the peer port, before a greeting,", shares.greetings);
+        let mut pre_auth = PreAuthLimit::new("the peer port, before the handshake,", shares.greetings);
         loop {
             let accepted = acceptor::accept(&port.shard, &listener).await;
-            let place = lobby.enter(&port.shard, accepted.peer).await;
-            io.spawn("peer link", port.clone().serve(accepted, place));
+            let slot = pre_auth.enter(&port.shard, accepted.peer).await;
+            io.spawn("peer link", port.clone().serve(accepted, slot));
             pacer.pace().await;
         }
     }
 
-    async fn serve(self: Rc<Self>, accepted: Accepted, place: Place) {
+    async fn serve(self: Rc<Self>, accepted: Accepted, slot: PreAuthSlot) {
         let (from, control) = (accepted.peer, &self.control);
-        let greeting = self.shard.io.timeout(GREETING_PATIENCE, self.greet(accepted));
-        // A node that loses its place tries again.
-        let Some(greeted) = place.keep_for(greeting).await else { return };
-        let (link, hello) = match greeted {
-            Some(Ok(greeted)) => greeted,
+        let handshake = self.shard.io.timeout(HANDSHAKE_TIMEOUT, self.handshake(accepted));
+        // A node whose connection is evicted will reconnect.
+        let Some(result) = slot.hold_during(handshake).await else { return };
+        let (link, hello) = match result {
+            Some(Ok(result)) => result,
             Some(Err(PeerError::Closed)) => return,
             Some(Err(PeerError::Io(error))) if error.kind() != ErrorKind::InvalidData => return,
             Some(Err(error)) => return self.report(&format!("{from}: {error}")),
-            None => return self.report(&format!("{from} sent no greeting")),
+            None => return self.report(&format!("{from} did not complete the handshake in time")),
         };
         if acceptor::holders(&self.token) >= self.max_links {
             let cause = "the peer port, under this limit on open files (ulimit -n),";
-            return acceptor::note_refusal(&self.shard, from, cause, self.max_links);
+            return acceptor::report_refused(&self.shard, from, cause, self.max_links);
         }
         let token = self.token.clone();
         match hello.purpose {
             Purpose::Raft => control.quorum().serve(link, hello).await,
             Purpose::Control => control.serve_requests(link).await,
-            Purpose::Status => admin::answer_peer(&self.services, link).await,
+            Purpose::Status => admin::serve_peer_request(&self.services, link).await,
             _ if control.has_recovered() => self.hand_over(link, hello, token).await,
-            // The caller tries again.
+            // Log recovery has not finished. The peer will reconnect.
             Purpose::Replication | Purpose::Transactions => {}
         }
     }
 
-    async fn greet(&self, accepted: Accepted) -> Result<(Link, Hello), PeerError> {
+    async fn handshake(&self, accepted: Accepted) -> Result<(Link, Hello), PeerError> {
         let (io, cluster_id) = (&self.shard.io, self.control.cluster_id());
         Link::accept(io, &self.shard.trust(), io.adopt(accepted)?, cluster_id.as_deref()).await
     }
 
-    /// Links go to the shards in turn.
+    /// Moves the connection to a shard, chosen round-robin.
     async fn hand_over(&self, link: Link, hello: Hello, token: Arc<()>) {
         let owner = ShardId(self.handed_over.replace(self.handed_over.get() + 1) % self.shard.count);
         let Ok(detached) = link.detach() else { return };
@@ -100,12 +100,12 @@ impl PeerPort {
         let _ = self.services.post(owner, start).await;
     }
 
-    /// Only the first, second, fourth and so on are logged, so that a flood stays readable.
+    /// Logs only the first, second, fourth failure and so on, so that a flood of them does not fill the log.
     fn report(&self, cause: &str) {
         let failures = self.failures.get() + 1;
         self.failures.set(failures);
         if failures.is_power_of_two() {
-            tracing::warn!("the peer port took no link: {cause} ({failures} so far)");
+            tracing::warn!("the peer port rejected a connection: {cause} ({failures} so far)");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Binding every port, and saying which of them are open to strangers.
+//! Binds every port, and warns about those that are insecure and reachable from other hosts.
 
 use std::net::SocketAddr;
 
@@ -8,16 +8,18 @@ use crate::config::{BrokerConfig, HostPort, Mechanism};
 use crate::runtime::io::BoundSocket;
 
 pub struct Ports {
-    pub doors: Vec<(ListenerId, SocketAddr, BoundSocket)>,
+    pub listeners: Vec<(ListenerId, SocketAddr, BoundSocket)>,
     pub peer: Option<(SocketAddr, BoundSocket)>,
 }
 
 impl Ports {
-    /// Unless it `listens`, there is none for Kafka's clients.
+    /// Kafka listeners are bound only if `listens` is true.
     pub fn bind(config: &BrokerConfig, listens: bool) -> Result<Self, ServerError> {
-        let mut doors = Vec::new();
-        for door in ListenerId::all(config).filter(|door| listens || !matches!(door, ListenerId::Kafka(_))) {
-            let (listener, flag) = (door.listener(config), flag_of(door));
+        let mut listeners = Vec::new();
+        for listener_id in ListenerId::all(config)
+            .filter(|listener_id| listens || !matches!(listener_id, ListenerId::Kafka(_)))
+        {
+            let (listener, flag) = (listener_id.listener(config), flag_for(listener_id));
             let (address, socket) = bind(config, &listener.address, flag)?;
             let (name, protection) = (&listener.name, &listener.protection);
             if !protection.authenticates() {
@@ -30,20 +32,20 @@ impl Ports {
             } else if protection.tls.is_none() && protection.mechanisms.contains(&Mechanism::Plain) {
                 warn_if_reachable(address, name, "takes passwords in clear", "Use SASL_SSL");
             }
-            doors.push((door, address, socket));
+            listeners.push((listener_id, address, socket));
         }
         let peer = config.peer_listen.as_ref().map(|at| bind(config, at, "--peer-listen")).transpose()?;
         peer.iter().try_for_each(|(address, _)| check_peer_port(config, *address))?;
-        Ok(Self { doors, peer })
+        Ok(Self { listeners, peer })
     }
 
     pub fn address(&self, wanted: ListenerId) -> Option<SocketAddr> {
-        self.doors.iter().find(|(door, ..)| *door == wanted).map(|(_, address, _)| *address)
+        self.listeners.iter().find(|(listener_id, ..)| *listener_id == wanted).map(|(_, address, _)| *address)
     }
 }
 
-pub fn flag_of(door: ListenerId) -> &'static str {
-    match door {
+pub fn flag_for(listener_id: ListenerId) -> &'static str {
+    match listener_id {
         ListenerId::Kafka(0) => "--listen",
         ListenerId::Kafka(_) => "the setting listeners",
         ListenerId::Json => "--json-listen",
@@ -51,7 +53,8 @@ pub fn flag_of(door: ListenerId) -> &'static str {
     }
 }
 
-/// Whoever can use it owns the cluster, so it may not be the way round the other ports' checks.
+/// Anyone who can use the peer port controls the cluster, so it must not offer a way around the other
+/// listeners' authentication.
 fn check_peer_port(config: &BrokerConfig, address: SocketAddr) -> Result<(), ServerError> {
     if config.peer_tls.is_none() && config.listeners.iter().all(|it| it.protection.tls.is_some()) {
         let remedy = "Set security.inter.broker.protocol=SSL on all nodes, unless their network is private";
@@ -63,7 +66,7 @@ fn check_peer_port(config: &BrokerConfig, address: SocketAddr) -> Result<(), Ser
     let is_guarded = config.authorizer.is_on || config.ports().any(|port| port.protection.authenticates());
     if config.peer_secrets[0].is_some() {
         let remedy = "Remove peer.secret.previous once every node has peer.secret";
-        warn_if_reachable(address, "PEER", "still takes nodes without a secret", remedy);
+        warn_if_reachable(address, "PEER", "still accepts nodes without a secret", remedy);
     } else if is_guarded && is_reachable(address) {
         return Err(ServerError::OpenPeerPort(address));
     } else {

@@ -1,20 +1,21 @@
-//! How long a client may hold memory while it sends a frame or takes a reply.
+//! Limits how long a client may hold memory while it sends a request or reads a response.
 
 use std::future::Future;
 use std::pin::pin;
 use std::time::Duration;
 
-use super::connection::Closing;
+use super::connection::CloseReason;
 use crate::shard::Shard;
 
-/// The longest silence while others are waiting for that memory, or the broker is stopping.
-const UNDER_PRESSURE: Duration = Duration::from_secs(2);
+/// The longest time without progress while other clients wait for memory, or while the broker is stopping.
+const MAX_STALL_UNDER_PRESSURE: Duration = Duration::from_secs(2);
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 
-/// For one frame, or one write of replies.
+/// Covers reading one frame, or one write of responses.
 pub struct StallTimeout<'a> {
     shard: &'a Shard,
-    /// Summed over all waits, or a byte now and then would keep the others out for ever.
+    /// Summed over all waits. Otherwise a client that sends an occasional byte could block the others for
+    /// ever.
     held_up_others: Duration,
 }
 
@@ -23,33 +24,33 @@ impl<'a> StallTimeout<'a> {
         Self { shard, held_up_others: Duration::ZERO }
     }
 
-    /// Waits for `progress`, which only the client can bring about.
+    /// Waits for `progress`, a socket operation that depends on the client.
     pub async fn wait<T>(
         &mut self,
         progress: impl Future<Output = std::io::Result<T>>,
-    ) -> Result<T, Closing> {
+    ) -> Result<T, CloseReason> {
         let shard = self.shard;
         let limit = Duration::from_millis(shard.config.connections_max_stall_ms);
         let (mut progress, mut silence) = (pin!(progress), Duration::ZERO);
         loop {
             let (step, started) = (CHECK_EVERY.min(limit), shard.io.now());
             let result = shard.io.timeout(step, progress.as_mut()).await;
-            let is_pressed = shard.budget.is_short() || shard.stopping.is_set();
-            if is_pressed {
+            let is_under_pressure = shard.budget.is_short() || shard.stopping.is_set();
+            if is_under_pressure {
                 self.held_up_others += step.min(shard.io.now() - started);
             }
             if self.held_up_others >= limit {
-                return Err(Closing::TooSlow(limit));
+                return Err(CloseReason::TooSlow(limit));
             }
             if let Some(result) = result {
                 return Ok(result?);
             }
             silence += step;
             if silence >= limit {
-                return Err(Closing::Stalled(limit));
+                return Err(CloseReason::Stalled(limit));
             }
-            if silence >= UNDER_PRESSURE && is_pressed {
-                return Err(Closing::InTheWay(silence));
+            if silence >= MAX_STALL_UNDER_PRESSURE && is_under_pressure {
+                return Err(CloseReason::StalledUnderPressure(silence));
             }
         }
     }

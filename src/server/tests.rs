@@ -1,4 +1,4 @@
-//! A whole broker in this process, for what cannot be seen from outside.
+//! Tests that run a whole broker in this process, for behaviour that cannot be observed from outside.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -62,11 +62,11 @@ fn call<R: Request>(
 
     let mut size = [0; 4];
     socket.read_exact(&mut size).ok()?;
-    let mut reply = vec![0; u32::from_be_bytes(size) as usize];
-    socket.read_exact(&mut reply).unwrap();
-    let mut reply = Bytes::from(reply);
-    ResponseHeader::decode(&mut reply, R::Response::header_version(version)).unwrap();
-    Some(R::Response::decode(&mut reply, version).unwrap())
+    let mut response = vec![0; u32::from_be_bytes(size) as usize];
+    socket.read_exact(&mut response).unwrap();
+    let mut response = Bytes::from(response);
+    ResponseHeader::decode(&mut response, R::Response::header_version(version)).unwrap();
+    Some(R::Response::decode(&mut response, version).unwrap())
 }
 
 fn topic() -> TopicName {
@@ -89,25 +89,26 @@ fn produce(address: SocketAddr) -> usize {
         total_bytes += batch.len();
         let partition = PartitionProduceData::default().with_index(index).with_records(Some(batch));
         let data = TopicProduceData::default().with_name(topic()).with_partition_data(vec![partition]);
-        let reply =
+        let response =
             call(socket, "test", 7, &ProduceRequest::default().with_acks(-1).with_topic_data(vec![data]))
                 .unwrap();
-        assert_eq!(reply.responses[0].partition_responses[0].error_code, 0);
+        assert_eq!(response.responses[0].partition_responses[0].error_code, 0);
     }
     total_bytes
 }
 
-/// Everything, in one request. Returns the size of the records.
+/// Fetches all partitions in one request. Returns the size of the records.
 fn fetch(address: SocketAddr) -> usize {
     let partition = |index| FetchPartition::default().with_partition(index).with_partition_max_bytes(1 << 20);
     let wanted =
         FetchTopic::default().with_topic(topic()).with_partitions((0..PARTITIONS).map(partition).collect());
     let request = FetchRequest::default().with_topics(vec![wanted]);
-    let reply = call(&mut TcpStream::connect(address).unwrap(), "test", 11, &request).unwrap();
-    reply.responses[0].partitions.iter().map(|partition| partition.records.as_ref().unwrap().len()).sum()
+    let response = call(&mut TcpStream::connect(address).unwrap(), "test", 11, &request).unwrap();
+    response.responses[0].partitions.iter().map(|partition| partition.records.as_ref().unwrap().len()).sum()
 }
 
-/// For hot data and then for cold, the share of the fetched records that left from a disk buffer.
+/// The share of the fetched bytes that were sent straight from a disk buffer: first for cached data, then
+/// after a restart.
 fn shares_sent_from_the_logs_buffers(fetch_mode: &str) -> [f64; 2] {
     let (dir, hot, cold) = (tempfile::tempdir().unwrap(), Tap::default(), Tap::default());
     let (produced, fetched) =

@@ -1,4 +1,5 @@
-//! A block as it is stored: one batch of one record, whose key is the two positions, big-endian.
+//! The stored form of a block: a batch with one record, whose key is the lowest and the highest position,
+//! big-endian.
 
 use std::collections::VecDeque;
 
@@ -16,11 +17,12 @@ pub struct Block {
     pub lowest_position: u64,
     /// The last position that it holds.
     pub highest_position: u64,
-    /// As it was appended.
+    /// The block's bytes, as they were appended.
     pub data: Bytes,
 }
 
 /// A block that is ready to be written.
+// RENAME: EncodedBlock
 pub struct Encoded {
     pub(super) lowest: u64,
     pub(super) highest: u64,
@@ -40,22 +42,23 @@ impl Encoded {
     }
 }
 
-/// What one read gave. Each block is copied out as it is taken, so that none keeps a cache's buffer alive.
-pub struct Blocks {
+/// The blocks from one read of the log. [`Self::take`] copies each block, so that it does not keep a cache
+/// buffer alive.
+pub struct BlockBuffer {
     chunks: VecDeque<Bytes>,
     /// The offset of the block to take or read next.
     pub offset: Offset,
 }
 
-impl Blocks {
+impl BlockBuffer {
     pub(super) fn new(offset: Offset, records: Records) -> Self {
         let mut blocks = Self { chunks: records.chunks.into(), offset };
-        blocks.pass_lost_offsets();
+        blocks.skip_empty_batches();
         blocks
     }
 
-    /// An empty batch stands for blocks that an operator has given up.
-    fn pass_lost_offsets(&mut self) {
+    /// Skips empty batches, which stand for lost blocks that an operator chose to skip.
+    fn skip_empty_batches(&mut self) {
         while let Some(Ok(header)) = self.chunks.front().map(|chunk| BatchHeader::parse(chunk))
             && header.record_count == 0
         {
@@ -78,25 +81,28 @@ impl Blocks {
     }
 
     pub fn take(&mut self) -> Result<Option<Block>, Error> {
-        let block = self.look(|lowest_position, highest_position, data| Block {
+        let block = self.with_first_block(|lowest_position, highest_position, data| Block {
             lowest_position,
             highest_position,
             data: Bytes::copy_from_slice(data),
         })?;
         let Some((block, size_bytes)) = block else { return Ok(None) };
         self.advance(size_bytes, Offset(self.offset.0 + 1));
-        self.pass_lost_offsets();
+        self.skip_empty_batches();
         Ok(Some(block))
     }
 
-    /// The lowest and the highest position of the first.
+    /// The lowest and the highest position of the first block.
     pub(super) fn positions(&self) -> Result<(u64, u64), Error> {
-        let first = self.look(|lowest, highest, _| (lowest, highest))?;
+        let first = self.with_first_block(|lowest, highest, _| (lowest, highest))?;
         first.map(|(positions, _)| positions).ok_or_else(|| self.no_block())
     }
 
-    /// Also gives the first's size in the log.
-    fn look<T>(&self, at: impl FnOnce(u64, u64, &[u8]) -> T) -> Result<Option<(T, usize)>, Error> {
+    /// Calls `at` with the first block's positions and data. Also returns that block's size in the log.
+    fn with_first_block<T>(
+        &self,
+        at: impl FnOnce(u64, u64, &[u8]) -> T,
+    ) -> Result<Option<(T, usize)>, Error> {
         let (Some(chunk), mut inflater) = (self.chunks.front(), Inflater::default()) else { return Ok(None) };
         let decode = || {
             let header = BatchHeader::parse(chunk).ok().filter(|header| header.record_count == 1)?;

@@ -1,9 +1,11 @@
-//! A partition as a log of blocks with rising positions: the shard's side of `LogStorage`.
+//! A partition as a log of blocks with increasing positions. This is the part of `LogStorage` that runs on a
+//! shard.
 //!
 //! Invariants:
 //! - Each offset holds one block, and nothing else writes to the topic, so a seek is a binary search.
-//! - Positions are checked against the log's last block under the partition's turn. Nothing trims that block.
-//! - After a block that is not written, or a change of leader epoch, a writer takes no more until it resumes.
+//! - Positions are checked against the log's last block under the partition's write lock. That block is never
+//!   trimmed.
+//! - After a failed append or a change of leader epoch, a writer refuses appends until it is resumed.
 
 mod block;
 mod reading;
@@ -12,26 +14,27 @@ mod writer;
 use std::pin::pin;
 use std::rc::Rc;
 
-pub use block::{Block, Blocks, Encoded};
+pub use block::{Block, BlockBuffer, Encoded};
 use futures::future::select;
-pub use writer::{AppendError, Command, Progress};
+pub use writer::{AppendError, AppendProgress, Command};
 
 use crate::config::{LOG_STORAGE, TopicKind};
 use crate::protocol::types::{Error, ErrorCode, Offset, PartitionKey, ShardId};
 use crate::replication::partition::{Partition, PartitionError};
 use crate::runtime::io::mpsc;
-use crate::shard::ReplicaManager;
-use crate::shard::TopicRef;
+use crate::shard::{ReplicaManager, TopicRef};
 
-/// Where this node keeps its replica. The methods that take a shard run on `owner`.
+/// Locates this node's replica of a block topic's partition. Except for `find`, the methods must run on the
+/// shard `owner`.
 #[derive(Clone, Copy, Debug)]
+// RENAME: BlockReplica
 pub struct Replica {
     pub owner: ShardId,
     key: PartitionKey,
 }
 
 impl Replica {
-    /// On any shard.
+    /// Looks up the replica. This may run on any shard.
     pub fn find(replicas: &ReplicaManager, topic: &str, index: i32) -> Result<Self, Error> {
         let route = replicas.shard.router.borrow().route(&TopicRef::Name(topic.to_owned().into()));
         let route = route.map_err(|code| Error::new(code, format!("topic {topic:?} does not exist")))?;
@@ -52,7 +55,7 @@ impl Replica {
         }
     }
 
-    /// Looked up for each use, since a follower's may be replaced by a fresh copy.
+    /// Looked up on each use, since a follower's replica may be replaced by a fresh copy.
     pub fn partition(self, replicas: &ReplicaManager) -> Result<Rc<Partition>, Error> {
         replicas.partition(self.key).map_err(|_| {
             Error::new(
@@ -62,12 +65,13 @@ impl Replica {
         })
     }
 
-    /// Tells `news` whenever the high watermark has moved from `seen`, until the replica is gone.
+    /// Notifies `commits` whenever the high watermark advances past `seen`. Returns the cause when the
+    /// replica is gone or the broker stops.
     pub async fn watch(
         self,
         replicas: &ReplicaManager,
         mut seen: Offset,
-        mut news: mpsc::Sender<()>,
+        mut commits: mpsc::Sender<()>,
     ) -> Error {
         loop {
             let partition = match self.partition(replicas) {
@@ -75,8 +79,8 @@ impl Replica {
                 Err(error) => return error,
             };
             if std::mem::replace(&mut seen, partition.high_watermark()) < seen {
-                // If it is full, the news that waits there stands for this too.
-                let _ = news.try_send(());
+                // If the channel is full, the pending notification covers this commit too.
+                let _ = commits.try_send(());
             }
             if replicas.shard.stopping.is_set() {
                 return Error::stopped();
@@ -87,7 +91,7 @@ impl Replica {
     }
 }
 
-fn explain(error: impl Into<PartitionError>) -> Error {
+fn to_public_error(error: impl Into<PartitionError>) -> Error {
     let error = error.into();
     Error::new(error.code(), error)
 }

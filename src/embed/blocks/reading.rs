@@ -2,40 +2,43 @@
 
 use std::ops::Range;
 
-use super::{Blocks, Replica, explain};
+use super::{BlockBuffer, Replica, to_public_error};
 use crate::protocol::types::{Error, Offset};
 use crate::shard::ReplicaManager;
 use crate::storage::log::{LogError, ReadLimits, Records};
 
 const READ_BYTES: usize = 1 << 20;
-const MANY: ReadLimits = ReadLimits { max_bytes: READ_BYTES, max_pinned_bytes: 4 * READ_BYTES, ..ONE };
-pub(super) const ONE: ReadLimits = ReadLimits { max_bytes: 0, max_pinned_bytes: 0, ..ReadLimits::STEP };
+const READ_AHEAD: ReadLimits =
+    ReadLimits { max_bytes: READ_BYTES, max_pinned_bytes: 4 * READ_BYTES, ..ONE_BLOCK };
+pub(super) const ONE_BLOCK: ReadLimits = ReadLimits { max_bytes: 0, max_pinned_bytes: 0, ..ReadLimits::STEP };
 
 impl Replica {
-    /// From `offset`, or from the log's start.
-    pub async fn read(self, replicas: &ReplicaManager, offset: Option<Offset>) -> Result<Blocks, Error> {
+    /// Reads committed blocks from `offset`, or from the log's start if it is `None`.
+    pub async fn read(self, replicas: &ReplicaManager, offset: Option<Offset>) -> Result<BlockBuffer, Error> {
         let partition = self.partition(replicas)?;
-        let offset = offset.unwrap_or(partition.log().map_err(explain)?.start_offset());
-        blocks_from(offset, &async |at| partition.read_own_committed(at, MANY).await).await.map_err(explain)
+        let offset = offset.unwrap_or(partition.log().map_err(to_public_error)?.start_offset());
+        blocks_from(offset, &async |at| partition.read_own_committed(at, READ_AHEAD).await)
+            .await
+            .map_err(to_public_error)
     }
 
     /// The offset of the last committed block that begins at or before `position`, or else the log's start.
     pub async fn seek(self, replicas: &ReplicaManager, position: u64) -> Result<Offset, Error> {
         let partition = self.partition(replicas)?;
-        let offsets = partition.log().map_err(explain)?.start_offset()..partition.high_watermark();
+        let offsets = partition.log().map_err(to_public_error)?.start_offset()..partition.high_watermark();
         let found =
-            search(offsets, position, &async |at| partition.read_own_committed(at, ONE).await).await?;
-        Ok(found.max(partition.log().map_err(explain)?.start_offset()))
+            search(offsets, position, &async |at| partition.read_own_committed(at, ONE_BLOCK).await).await?;
+        Ok(found.max(partition.log().map_err(to_public_error)?.start_offset()))
     }
 }
 
-/// Empty only if no block follows `offset`.
+/// Reads past any lost offsets, so the result is empty only if no block follows `offset`.
 pub(super) async fn blocks_from(
     mut offset: Offset,
     read: &impl AsyncFn(Offset) -> Result<Records, LogError>,
-) -> Result<Blocks, LogError> {
+) -> Result<BlockBuffer, LogError> {
     loop {
-        let blocks = Blocks::new(offset, read(offset).await?);
+        let blocks = BlockBuffer::new(offset, read(offset).await?);
         if !blocks.is_empty() || blocks.offset == offset {
             return Ok(blocks);
         }
@@ -43,7 +46,8 @@ pub(super) async fn blocks_from(
     }
 }
 
-/// The last of `offsets` whose block begins at or before `position`, or else the first.
+/// Binary search for the last offset whose block begins at or before `position`. Returns the first offset if
+/// there is none.
 pub(super) async fn search(
     offsets: Range<Offset>,
     position: u64,
@@ -55,9 +59,9 @@ pub(super) async fn search(
         match blocks_from(middle, read).await {
             Ok(blocks) if !blocks.is_empty() && blocks.positions()?.0 <= position => found = blocks.offset.0,
             Ok(_) => past = middle.0,
-            // It was trimmed meanwhile.
+            // The log was trimmed during the search.
             Err(LogError::OutOfRange { start, .. }) if start > middle => found = start.0,
-            Err(error) => return Err(explain(error)),
+            Err(error) => return Err(to_public_error(error)),
         }
     }
     Ok(Offset(found))

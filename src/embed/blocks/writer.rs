@@ -1,28 +1,29 @@
-//! One handle's appends, in their order. All that arrive during a write go out as the next.
+//! Writes one storage handle's appends in call order. Appends that arrive during a write are batched into the
+//! next one.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures::StreamExt;
 
-use super::reading::{ONE, blocks_from, search};
-use super::{Encoded, Replica, explain};
+use super::reading::{ONE_BLOCK, blocks_from, search};
+use super::{Encoded, Replica, to_public_error};
 use crate::protocol::types::{Error, ErrorCode, LeaderEpoch, Offset};
 use crate::replication::partition::{Commit, PartitionError, Turn};
-use crate::runtime::io::unless;
-use crate::runtime::io::{mpsc, oneshot};
+use crate::runtime::io::{mpsc, oneshot, unless};
 use crate::shard::ReplicaManager;
 
-const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
-const MAX_GROUP_BLOCKS: usize = 1024;
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BLOCKS_PER_WRITE: usize = 1024;
 
-/// Why a block is not known to be committed.
+/// Why an append failed, and whether its block may be in the log.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AppendError {
-    /// It is not in the log, and never will be.
+    /// The block is not in the log, and never will be.
     #[error("the block was refused: {0}")]
     Refused(Error),
-    /// It may be committed all the same, whole. [`resume`](crate::LogStorage::resume) on the leader tells.
+    /// The block may still be committed, as a whole. Call [`resume`](crate::LogStorage::resume) on the leader
+    /// to find out.
     #[error("the block may or may not be committed: {0}")]
     Unknown(Error),
 }
@@ -30,35 +31,36 @@ pub enum AppendError {
 type Written = Result<Commit, AppendError>;
 pub struct Append(Encoded, oneshot::Sender<Written>);
 
+// RENAME: WriterCommand
 pub enum Command {
     Append(Append),
-    /// Answered with the log's highest position, once that is committed.
+    /// Responds with the log's highest position, once that is committed.
     Resume(oneshot::Sender<Result<Option<u64>, Error>>),
 }
 
 impl Command {
-    pub fn append(block: Encoded) -> (Self, Progress) {
+    pub fn append(block: Encoded) -> (Self, AppendProgress) {
         let (sender, written) = oneshot::channel();
-        (Self::Append(Append(block, sender)), Progress(written))
+        (Self::Append(Append(block, sender)), AppendProgress(written))
     }
 }
 
-/// What becomes of an append, for any thread to wait on.
-pub struct Progress(oneshot::Receiver<Written>);
+/// The progress of an append. Any thread may wait on it.
+pub struct AppendProgress(oneshot::Receiver<Written>);
 
-impl Progress {
-    /// Comes when the block is durable on the leader, and gives the wait for its commit.
+impl AppendProgress {
+    /// Completes when the block is durable on the leader, and returns a future for its commit.
     pub async fn written(self) -> Result<impl Future<Output = Result<(), AppendError>>, AppendError> {
         let gone = |_| AppendError::Unknown(Error::stopped());
         let commit = self.0.await.map_err(gone)??;
-        Ok(
-            async move { commit.await.map_err(gone)?.map(drop).map_err(|it| AppendError::Unknown(explain(it))) },
-        )
+        Ok(async move {
+            commit.await.map_err(gone)?.map(drop).map_err(|it| AppendError::Unknown(to_public_error(it)))
+        })
     }
 }
 
-/// The log's end as this writer last saw it. A leader's log only grows, so while the epoch and the offset
-/// are the same, so is the position.
+/// The end of the log as this writer last saw it. A leader's log only grows, so `highest` is valid while the
+/// epoch and the end offset are unchanged.
 #[derive(Clone, Copy)]
 struct Tail {
     epoch: LeaderEpoch,
@@ -75,10 +77,12 @@ struct Writer<'a> {
 }
 
 impl Replica {
-    /// Runs until the senders, who bound the channel, have gone or the broker stops, and finishes what they sent.
+    /// Runs until all senders are dropped or the broker stops, and finishes the commands already sent. The
+    /// senders limit how much is in the channel.
     pub async fn write(self, replicas: &ReplicaManager, commands: mpsc::UnboundedReceiver<Command>) {
         let mut writer = Writer { replicas, replica: self, tail: None, halted: None };
-        let (mut commands, mut pacer) = (commands.ready_chunks(MAX_GROUP_BLOCKS), replicas.shard.io.pacer());
+        let (mut commands, mut pacer) =
+            (commands.ready_chunks(MAX_BLOCKS_PER_WRITE), replicas.shard.io.pacer());
         loop {
             let arrived = match unless(replicas.shard.stopping.wait(), commands.next()).await {
                 Some(arrived) => arrived,
@@ -91,9 +95,9 @@ impl Replica {
             for command in arrived {
                 match command {
                     Command::Append(append) => appends.push_back(append),
-                    Command::Resume(answer) => {
+                    Command::Resume(result_sender) => {
                         writer.write_all(&mut appends).await;
-                        drop(answer.send(writer.resume().await));
+                        drop(result_sender.send(writer.resume().await));
                     }
                 }
             }
@@ -113,56 +117,58 @@ impl Writer<'_> {
                     Err(error) => self.halted.insert(error).clone(),
                 },
             };
-            // A listener may have gone, here and below; nothing depends on its hearing.
+            // Here and below, the receiver may have been dropped, which is harmless.
             drop(
-                appends.pop_front().map(|Append(_, answer)| answer.send(Err(AppendError::Refused(refusal)))),
+                appends
+                    .pop_front()
+                    .map(|Append(_, result_sender)| result_sender.send(Err(AppendError::Refused(refusal)))),
             );
         }
     }
 
-    /// An error refuses the first block, and nothing was written.
+    /// Writes a prefix of `appends`. An error means that the first block is refused and nothing was written.
     async fn write_some(&mut self, appends: &mut VecDeque<Append>) -> Result<(), Error> {
-        let turn = self.replica.partition(self.replicas)?.take_turn().await.map_err(explain)?;
-        if self.tail.is_some_and(|tail| tail.epoch != turn.epoch) {
+        let lock = self.replica.partition(self.replicas)?.take_turn().await.map_err(to_public_error)?;
+        if self.tail.is_some_and(|tail| tail.epoch != lock.epoch) {
             let message = "there was an election since this handle's last block, which may be lost";
             return Err(Error::new(ErrorCode::FencedLeaderEpoch, message));
         }
-        let (mut tail, mut batches) = (self.tail_of(&turn).await?, Vec::new());
-        let (mut highest, max_bytes) = (tail.highest, turn.log.config().max_message_bytes);
-        turn.check().map_err(explain)?;
+        let (mut tail, mut batches) = (self.tail_of(&lock).await?, Vec::new());
+        let (mut highest, max_bytes) = (tail.highest, lock.log.config().max_message_bytes);
+        lock.check().map_err(to_public_error)?;
         for Append(block, _) in &*appends {
-            match admit(block, highest, max_bytes) {
+            match validate_block(block, highest, max_bytes) {
                 Ok(()) => batches.push(block.batch.clone()),
                 Err(error) if batches.is_empty() => return Err(error),
                 Err(_) => break,
             }
             highest = Some(block.highest);
         }
-        let outcomes = turn.write(&batches, self.replicas.shard.io.now() + COMMIT_PATIENCE).await;
-        for (Append(block, answer), outcome) in appends.drain(..outcomes.len()).zip(outcomes) {
-            let outcome = outcome.map_err(explain);
+        let outcomes = lock.write(&batches, self.replicas.shard.io.now() + COMMIT_TIMEOUT).await;
+        for (Append(block, result_sender), outcome) in appends.drain(..outcomes.len()).zip(outcomes) {
+            let outcome = outcome.map_err(to_public_error);
             match &outcome {
                 Ok(_) => (tail.end.0, tail.highest) = (tail.end.0 + 1, Some(block.highest)),
                 Err(error) => self.halted = Some(error.clone()),
             }
-            // A failed write is erased, but that can fail too.
-            drop(answer.send(outcome.map_err(AppendError::Unknown)));
+            // A failed write is erased from the log, but erasing can fail too, so the result is unknown.
+            drop(result_sender.send(outcome.map_err(AppendError::Unknown)));
         }
         self.tail = Some(tail);
         Ok(())
     }
 
-    async fn tail_of(&self, turn: &Turn) -> Result<Tail, Error> {
-        let (epoch, end) = (turn.epoch, turn.log.end_offset());
+    async fn tail_of(&self, lock: &Turn) -> Result<Tail, Error> {
+        let (epoch, end) = (lock.epoch, lock.log.end_offset());
         let highest = match self.tail {
             Some(tail) if (tail.epoch, tail.end) == (epoch, end) => tail.highest,
-            _ if turn.log.start_offset() == end => None,
+            _ if lock.log.start_offset() == end => None,
             _ => {
-                let read = &async |at| turn.log.read_once(at, ONE).await;
-                let mut last = blocks_from(Offset(end.0 - 1), read).await.map_err(explain)?;
+                let read = &async |at| lock.log.read_once(at, ONE_BLOCK).await;
+                let mut last = blocks_from(Offset(end.0 - 1), read).await.map_err(to_public_error)?;
                 if last.is_empty() {
-                    let offset = search(turn.log.start_offset()..end, u64::MAX, read).await?;
-                    last = blocks_from(offset, read).await.map_err(explain)?;
+                    let offset = search(lock.log.start_offset()..end, u64::MAX, read).await?;
+                    last = blocks_from(offset, read).await.map_err(to_public_error)?;
                 }
                 if last.is_empty() { None } else { Some(last.positions()?.1) }
             }
@@ -172,13 +178,13 @@ impl Writer<'_> {
 
     async fn resume(&mut self) -> Result<Option<u64>, Error> {
         let (replicas, partition) = (self.replicas, self.replica.partition(self.replicas)?);
-        let tail = self.tail_of(&partition.clone().take_turn().await.map_err(explain)?).await?;
-        let has_lead = || partition.leader_epoch().is_ok_and(|epoch| epoch == tail.epoch);
+        let tail = self.tail_of(&partition.clone().take_turn().await.map_err(to_public_error)?).await?;
+        let is_leader = || partition.leader_epoch().is_ok_and(|epoch| epoch == tail.epoch);
         let is_committed = || partition.is_confirmed_to(tail.end);
-        let settled = partition.changed.until(|| !has_lead() || is_committed());
-        unless(replicas.shard.stopping.wait(), replicas.shard.io.timeout(COMMIT_PATIENCE, settled)).await;
-        if !has_lead() {
-            return Err(explain(PartitionError::NotLeader));
+        let confirmed = partition.changed.until(|| !is_leader() || is_committed());
+        unless(replicas.shard.stopping.wait(), replicas.shard.io.timeout(COMMIT_TIMEOUT, confirmed)).await;
+        if !is_leader() {
+            return Err(to_public_error(PartitionError::NotLeader));
         }
         if !is_committed() {
             let message = "too few replicas have confirmed the leader's log yet";
@@ -189,7 +195,7 @@ impl Writer<'_> {
     }
 }
 
-fn admit(block: &Encoded, highest: Option<u64>, max_bytes: usize) -> Result<(), Error> {
+fn validate_block(block: &Encoded, highest: Option<u64>, max_bytes: usize) -> Result<(), Error> {
     let (lowest, size_bytes) = (block.lowest, block.batch.size_bytes());
     match highest {
         Some(highest) if lowest <= highest => Err(Error::new(

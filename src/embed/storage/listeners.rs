@@ -1,4 +1,4 @@
-//! Calling users' listeners, which must never run on a shard.
+//! Calls the application's append and commit listeners. They must never run on a shard.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,22 +8,22 @@ use futures::StreamExt;
 use futures::channel::mpsc;
 
 use super::{AppendListener, CommitListener};
-use crate::embed::blocks::Progress;
+use crate::embed::blocks::AppendProgress;
 use crate::protocol::types::{Error, ErrorCode};
 
 const MAX_IN_FLIGHT_BYTES: usize = 32 << 20;
-/// What a block costs beside its data, which also bounds the number in flight.
+/// Charged for each block in addition to its data, which also bounds the number of blocks in flight.
 const BLOCK_OVERHEAD_BYTES: usize = 1 << 10;
 const MAX_COMMIT_LISTENERS: usize = 1024;
 
-/// One block's share of what a storage has in flight.
-pub struct Room {
+/// One block's share of a storage's limit on bytes in flight. Dropping it releases the bytes.
+pub struct InFlightPermit {
     in_flight_bytes: Arc<AtomicUsize>,
     size_bytes: usize,
 }
 
-impl Room {
-    /// A block that exceeds the bound goes alone.
+impl InFlightPermit {
+    /// A block larger than the limit is admitted only when nothing else is in flight.
     pub fn take(in_flight_bytes: &Arc<AtomicUsize>, data_bytes: usize) -> Result<Self, Error> {
         let size_bytes = data_bytes + BLOCK_OVERHEAD_BYTES;
         let add = |held| Some(held + size_bytes).filter(|&sum| held == 0 || sum <= MAX_IN_FLIGHT_BYTES);
@@ -37,41 +37,43 @@ impl Room {
     }
 }
 
-impl Drop for Room {
+impl Drop for InFlightPermit {
     fn drop(&mut self) {
         self.in_flight_bytes.fetch_sub(self.size_bytes, Ordering::Relaxed);
     }
 }
 
 pub struct InFlight {
-    pub progress: Progress,
+    pub progress: AppendProgress,
     pub listener: Box<dyn AppendListener>,
-    pub room: Room,
+    pub permit: InFlightPermit,
 }
 
-/// In two stages, so that a block that waits for replicas does not hide that later ones are written.
+/// Reports writes and commits in separate loops, so that a block that waits for replication does not delay
+/// `on_write` for later blocks.
 pub async fn report_appends(mut appends: mpsc::UnboundedReceiver<InFlight>) {
     let (pass_on, mut written) = mpsc::unbounded();
     let writes = async move {
-        while let Some(InFlight { progress, mut listener, room }) = appends.next().await {
+        while let Some(InFlight { progress, mut listener, permit }) = appends.next().await {
             let commit = progress.written().await;
             if commit.is_ok() {
-                guarded(|| listener.on_write());
+                call_catching_panic(|| listener.on_write());
             }
-            drop(pass_on.unbounded_send((commit, listener, room)));
+            drop(pass_on.unbounded_send((commit, listener, permit)));
         }
     };
     let outcomes = async {
-        while let Some((commit, listener, room)) = written.next().await {
+        while let Some((commit, listener, permit)) = written.next().await {
             let outcome = async { commit?.await }.await;
-            drop(room);
-            guarded(|| listener.on_outcome(outcome));
+            drop(permit);
+            call_catching_panic(|| listener.on_outcome(outcome));
         }
     };
     futures::join!(writes, outcomes);
 }
 
-/// An error once they are closed. The lock is never held during a call, so a listener may add and remove.
+/// Holds the cause as an error once closed. The lock is never held during a callback, so a listener may add
+/// or remove listeners.
 pub struct CommitListeners(Mutex<Result<Vec<Arc<dyn CommitListener>>, Error>>);
 
 impl CommitListeners {
@@ -108,18 +110,18 @@ impl CommitListeners {
         let all = self.lock().clone().unwrap_or_default();
         for listener in all {
             if self.lock().iter().flatten().any(|it| Arc::ptr_eq(it, &listener)) {
-                guarded(|| listener.on_commit());
+                call_catching_panic(|| listener.on_commit());
             }
         }
     }
 
     pub fn close(&self, cause: &Error) {
         let all = std::mem::replace(&mut *self.lock(), Err(cause.clone()));
-        all.into_iter().flatten().for_each(|listener| guarded(move || listener.on_close(cause)));
+        all.into_iter().flatten().for_each(|listener| call_catching_panic(move || listener.on_close(cause)));
     }
 }
 
-fn guarded(call: impl FnOnce()) {
+fn call_catching_panic(call: impl FnOnce()) {
     if catch_unwind(AssertUnwindSafe(call)).is_err() {
         tracing::error!("a listener of a log storage panicked; the others are still called");
     }

@@ -1,4 +1,4 @@
-//! `LogStorage`: what a replicated state machine needs of a log.
+//! `LogStorage`: a log interface for replicated state machines.
 
 mod listeners;
 mod partition;
@@ -35,14 +35,15 @@ use crate::protocol::types::Error;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub trait LogStorage: Send + Sync {
-    /// Stores a block whole or not at all, in call order, and never waits. Only the leader takes blocks.
+    /// Appends a block atomically, in call order, without blocking. Only the leader accepts blocks.
     /// `lowest_position` must be above all positions in the log; gaps are allowed.
     ///
-    /// Once a block is not written, or there was an election, later ones are refused until
-    /// [`resume`](Self::resume). So a block is never stored without those that were appended before it.
+    /// After a failed append or a leader election, later blocks are refused until [`resume`](Self::resume)
+    /// succeeds. A block is therefore never stored without the blocks that were appended before it.
     ///
-    /// If this call itself fails, nothing has changed and `listener` hears nothing. With
-    /// `THROTTLING_QUOTA_EXCEEDED`, too much is in flight: try again once an earlier block has its outcome.
+    /// If this method returns an error, nothing has changed and `listener` is not called.
+    /// `THROTTLING_QUOTA_EXCEEDED` means that too many bytes are in flight: retry once an earlier append has
+    /// completed.
     fn append(
         &self,
         lowest_position: u64,
@@ -51,25 +52,30 @@ pub trait LogStorage: Send + Sync {
         listener: Box<dyn AppendListener>,
     ) -> Result<(), Error>;
 
-    /// On the leader, waits until the in-sync replicas match its log, gives the highest position there, and
-    /// takes appends again. That settles each earlier [`AppendError::Unknown`]: such a block is committed by
-    /// now, or is lost for good.
+    /// Allows appends again. Call it on the leader. It waits until the in-sync replicas match the leader's
+    /// log, and returns the highest position in that log.
+    ///
+    /// This resolves each earlier [`AppendError::Unknown`]: that block is now either committed or permanently
+    /// lost.
     fn resume(&self) -> Call<Option<u64>>;
 
-    /// Has `listener` told of later commits, whoever appended them, on a follower too.
+    /// Calls `listener` for later commits by any writer. This works on a follower too.
     fn add_commit_listener(&self, listener: Arc<dyn CommitListener>) -> Result<(), Error>;
 
-    /// Says whether it had been added. A call to it that is under way may still finish.
+    /// Removes `listener`, and returns whether it was registered. A callback that is already running may
+    /// still finish.
     fn remove_commit_listener(&self, listener: &Arc<dyn CommitListener>) -> bool;
 
-    /// A reader of committed blocks, at the first.
+    /// Returns a reader of committed blocks, positioned at the first block.
     fn new_reader(&self) -> LogReader;
 }
 
-/// Hears that a block is written and then that it is committed. An error takes the place of the second, or of
-/// both. A closure is a listener for the outcome alone.
+/// Receives the progress of one append: first that the block is written, then that it is committed. On
+/// failure `on_outcome` gets the error, and `on_write` may not have been called. A closure can be used as a
+/// listener that implements only `on_outcome`.
 ///
-/// A storage calls its listeners one at a time, on a thread of its own, and gives outcomes in call order.
+/// A storage calls its listeners one at a time, on its own thread, and reports outcomes in the order of the
+/// appends.
 pub trait AppendListener: Send {
     /// The block is durable on the leader. A new leader may still lack it.
     fn on_write(&mut self) {}
@@ -84,7 +90,7 @@ impl<F: FnOnce(Result<(), AppendError>) + Send> AppendListener for F {
     }
 }
 
-/// Hears that there is more to read. A closure is one.
+/// Is notified when there are new blocks to read. A closure can be used as one.
 pub trait CommitListener: Send + Sync {
     /// One or more blocks were committed, and this node's readers see them.
     fn on_commit(&self);

@@ -1,4 +1,5 @@
-//! `LogStorage` on a partition: a writer and a watch on its shard, and a thread for the listeners.
+//! Implements `LogStorage` on a partition, with a writer and a commit watcher on the partition's shard, and a
+//! thread that calls the listeners.
 
 use std::rc::Rc;
 use std::sync::atomic::AtomicUsize;
@@ -9,8 +10,8 @@ use std::time::SystemTime;
 use futures::channel::{mpsc, oneshot};
 use futures::{StreamExt, future};
 
-use super::listeners::{CommitListeners, InFlight, Room, report_appends};
-use super::reader::Way;
+use super::listeners::{CommitListeners, InFlight, InFlightPermit, report_appends};
+use super::reader::ReplicaHandle;
 use super::{AppendListener, CommitListener, LogReader, LogStorage};
 use crate::embed::blocks::{Command, Encoded, Replica};
 use crate::embed::{Call, Handle};
@@ -19,15 +20,17 @@ use crate::runtime::blocking::block_on;
 use crate::runtime::io::unless;
 use crate::shard::ReplicaManager;
 
-/// This node's replica of a partition, as a [`LogStorage`]. Clones are one writer, with one order of calls.
+/// This node's replica of a partition, as a [`LogStorage`]. Clones share one writer, so their appends have a
+/// single order.
 ///
-/// Dropping it closes nothing: appends finish, readers read on, and commit listeners go on hearing.
+/// Dropping it closes nothing: appends in flight finish, readers keep working, and commit listeners are still
+/// called.
 #[derive(Clone)]
 pub struct PartitionStorage(Arc<Shared>);
 
 struct Shared {
-    way: Way,
-    /// Callers take turns, so that both queues get one order. `in_flight_bytes` bounds them.
+    replica_handle: ReplicaHandle,
+    /// The lock gives both queues the same order. `in_flight_bytes` bounds their size.
     queues: Mutex<(mpsc::UnboundedSender<Command>, mpsc::UnboundedSender<InFlight>)>,
     in_flight_bytes: Arc<AtomicUsize>,
     commit_listeners: Arc<CommitListeners>,
@@ -42,21 +45,23 @@ impl Handle {
             let find = move |replicas: Rc<ReplicaManager>| {
                 future::ready(Replica::find(&replicas, &topic, partition))
             };
-            let way = Way { replica: local_transport.with_replicas(find).await??, local_transport };
-            let committed = way.on_owner(|replicas, replica| {
+            let replica_handle =
+                ReplicaHandle { replica: local_transport.with_replicas(find).await??, local_transport };
+            let committed = replica_handle.on_owner(|replicas, replica| {
                 future::ready(replica.partition(&replicas).map(|it| it.high_watermark()))
             });
             let committed = committed.await?;
             let ((commands, to_write), (appends, to_report)) = (mpsc::unbounded(), mpsc::unbounded());
             let commit_listeners = Arc::new(CommitListeners::new());
-            let serving = serve(way.clone(), committed, to_write, to_report, commit_listeners.clone());
+            let serving =
+                serve(replica_handle.clone(), committed, to_write, to_report, commit_listeners.clone());
             let thread = thread::Builder::new().name("log-storage".to_owned());
             thread.spawn(|| block_on(serving)).map_err(|error| {
                 Error::new(ErrorCode::BrokerNotAvailable, format!("cannot start a thread: {error}"))
             })?;
             let queues = Mutex::new((commands, appends));
             Ok(PartitionStorage(Arc::new(Shared {
-                way,
+                replica_handle,
                 queues,
                 in_flight_bytes: Arc::default(),
                 commit_listeners,
@@ -65,28 +70,30 @@ impl Handle {
     }
 }
 
-/// Runs until no handle is left, every append has its outcome, and no commit listener can hear more.
+/// Runs until no handle is left, every append has completed, and no commit listener can be called again.
 async fn serve(
-    way: Way,
+    replica_handle: ReplicaHandle,
     committed: Offset,
     commands: mpsc::UnboundedReceiver<Command>,
     appends: mpsc::UnboundedReceiver<InFlight>,
     listeners: Arc<CommitListeners>,
 ) {
-    let ((news, mut commits), (wanted, unwanted)) = (mpsc::channel(0), oneshot::channel::<()>());
-    // Dropping `wanted` ends the watch: when the last handle has gone, and has left no commit listener.
-    let mut wanted = Some(wanted);
-    let writing = way.on_owner(|replicas, replica| async move {
+    let ((commit_sender, mut commits), (keep_watching, stop_watching)) =
+        (mpsc::channel(0), oneshot::channel::<()>());
+    // Dropping `keep_watching` ends the watcher. That happens when the last handle is gone and no commit
+    // listener remains.
+    let mut keep_watching = Some(keep_watching);
+    let writing = replica_handle.on_owner(|replicas, replica| async move {
         replica.write(&replicas, commands).await;
         Ok(())
     });
     let reporting = async {
-        // The broker's stop shows in each append's outcome.
+        // If the broker stops, each append's outcome reports it.
         let _ = futures::join!(writing, report_appends(appends));
-        wanted.take_if(|_| listeners.is_empty());
+        keep_watching.take_if(|_| listeners.is_empty());
     };
-    let watching = way.on_owner(move |replicas, replica| async move {
-        unless(unwanted, replica.watch(&replicas, committed, news)).await.map_or(Ok(()), Err)
+    let watching = replica_handle.on_owner(move |replicas, replica| async move {
+        unless(stop_watching, replica.watch(&replicas, committed, commit_sender)).await.map_or(Ok(()), Err)
     });
     let notifying = async {
         let notify = async {
@@ -117,19 +124,19 @@ impl LogStorage for PartitionStorage {
         block: &[u8],
         listener: Box<dyn AppendListener>,
     ) -> Result<(), Error> {
-        let room = Room::take(&self.0.in_flight_bytes, block.len())?;
+        let permit = InFlightPermit::take(&self.0.in_flight_bytes, block.len())?;
         let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
         let (command, progress) =
             Command::append(Encoded::new(lowest_position, highest_position, block, now_ms)?);
-        self.send(command, Some(InFlight { progress, listener, room }))
+        self.send(command, Some(InFlight { progress, listener, permit }))
     }
 
     fn resume(&self) -> Call<Option<u64>> {
         let storage = self.clone();
         Call::new(async move {
-            let (answer, answered) = oneshot::channel();
-            storage.send(Command::Resume(answer), None)?;
-            answered.await.map_err(|_| Error::stopped())?
+            let (result_sender, result) = oneshot::channel();
+            storage.send(Command::Resume(result_sender), None)?;
+            result.await.map_err(|_| Error::stopped())?
         })
     }
 
@@ -142,6 +149,6 @@ impl LogStorage for PartitionStorage {
     }
 
     fn new_reader(&self) -> LogReader {
-        LogReader::new(self.0.way.clone())
+        LogReader::new(self.0.replica_handle.clone())
     }
 }

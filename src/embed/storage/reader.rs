@@ -1,4 +1,4 @@
-//! A place among the committed blocks, and what was read beyond it.
+//! [`LogReader`]: a cursor over the committed blocks, with a read-ahead buffer.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -6,20 +6,19 @@ use std::sync::Arc;
 use futures::lock::Mutex;
 
 use crate::embed::Call;
-use crate::embed::blocks::{Block, Blocks, Replica};
+use crate::embed::blocks::{Block, BlockBuffer, Replica};
 use crate::protocol::types::Error;
 use crate::server::LocalTransport;
-use crate::shard::ReplicaManager;
-use crate::shard::Sharded;
+use crate::shard::{ReplicaManager, Sharded};
 
-/// The way to a replica from any thread.
+/// Runs work on a replica's shard, from any thread.
 #[derive(Clone)]
-pub(super) struct Way {
+pub(super) struct ReplicaHandle {
     pub local_transport: LocalTransport,
     pub replica: Replica,
 }
 
-impl Way {
+impl ReplicaHandle {
     pub async fn on_owner<T, F>(
         &self,
         work: impl FnOnce(Rc<ReplicaManager>, Replica) -> F + Send + 'static,
@@ -36,47 +35,49 @@ impl Way {
     }
 }
 
-/// Reads the blocks that this node knows to be committed, in order. It holds up to 1 MiB of them, or one.
+/// Reads, in order, the blocks that this node knows to be committed. It buffers up to 1 MiB of blocks, or a
+/// single larger block.
 ///
 /// A call that fails or is dropped leaves the reader where it was.
 pub struct LogReader {
-    way: Way,
+    replica_handle: ReplicaHandle,
     /// `None` before the first call.
-    place: Arc<Mutex<Option<Blocks>>>,
+    cursor: Arc<Mutex<Option<BlockBuffer>>>,
 }
 
 impl LogReader {
-    pub(super) fn new(way: Way) -> Self {
-        Self { way, place: Arc::default() }
+    pub(super) fn new(replica_handle: ReplicaHandle) -> Self {
+        Self { replica_handle, cursor: Arc::default() }
     }
 
-    /// Makes the block that holds `position` the next. Before the first block that is the first; between two,
-    /// the earlier; past the last, the last. It reads log₂ n of the n blocks, rounded up.
+    /// Moves the reader to the block that holds `position`. If no block holds it, moves to the nearest
+    /// earlier block, or to the first block if there is no earlier one. A seek among n blocks reads log₂ n of
+    /// them, rounded up.
     pub fn seek(&mut self, position: u64) -> Call<()> {
-        let (way, place) = (self.way.clone(), self.place.clone());
+        let (replica_handle, cursor) = (self.replica_handle.clone(), self.cursor.clone());
         Call::new(async move {
-            let mut place = place.lock().await;
+            let mut cursor = cursor.lock().await;
             let seek = move |replicas: Rc<ReplicaManager>, replica: Replica| async move {
                 replica.seek(&replicas, position).await
             };
-            *place = Some(Blocks::none_at(way.on_owner(seek).await?));
+            *cursor = Some(BlockBuffer::none_at(replica_handle.on_owner(seek).await?));
             Ok(())
         })
     }
 
-    /// `None` at the end, where a later call sees later commits. If the next block was trimmed away, this fails
-    /// with `OFFSET_OUT_OF_RANGE` until a seek.
+    /// Returns the next block, or `None` at the end of the log. A later call sees later commits. If the next
+    /// block has been trimmed, this fails with `OFFSET_OUT_OF_RANGE` until the next seek.
     pub fn next_block(&mut self) -> Call<Option<Block>> {
-        let (way, place) = (self.way.clone(), self.place.clone());
+        let (replica_handle, cursor) = (self.replica_handle.clone(), self.cursor.clone());
         Call::new(async move {
-            match &mut *place.lock().await {
+            match &mut *cursor.lock().await {
                 Some(blocks) if !blocks.is_empty() => blocks.take(),
-                place => {
-                    let from = place.as_ref().map(|blocks| blocks.offset);
+                cursor => {
+                    let from = cursor.as_ref().map(|blocks| blocks.offset);
                     let read = move |replicas: Rc<ReplicaManager>, replica: Replica| async move {
                         replica.read(&replicas, from).await
                     };
-                    place.insert(way.on_owner(read).await?).take()
+                    cursor.insert(replica_handle.on_owner(read).await?).take()
                 }
             }
         })

@@ -1,4 +1,4 @@
-//! The public side, on a real broker. Faults are in `server::simulation::blocks`.
+//! Tests of the public API on a real broker. Tests with faults are in `simulation::blocks`.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -14,7 +14,7 @@ use crate::runtime::blocking::block_on;
 use crate::server::operation::NewTopic;
 use crate::shard::Sharded;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn start(dir: &TempDir) -> Broker {
     Broker::builder(dir.path()).set("shards", 2).start().wait().unwrap()
@@ -32,8 +32,8 @@ fn fresh() -> (TempDir, Broker, PartitionStorage) {
     (dir, broker, storage)
 }
 
-fn hear<T>(receiver: &Receiver<T>) -> T {
-    receiver.recv_timeout(PATIENCE).unwrap()
+fn receive<T>(receiver: &Receiver<T>) -> T {
+    receiver.recv_timeout(TIMEOUT).unwrap()
 }
 
 fn send(
@@ -42,17 +42,17 @@ fn send(
     highest: u64,
     data: &[u8],
 ) -> Receiver<Result<(), AppendError>> {
-    let (outcome, heard) = channel();
+    let (outcome, outcome_receiver) = channel();
     storage.append(lowest, highest, data, Box::new(move |result| drop(outcome.send(result)))).unwrap();
-    heard
+    outcome_receiver
 }
 
 fn commit(storage: &dyn LogStorage, lowest: u64, highest: u64) {
-    assert_eq!(hear(&send(storage, lowest, highest, b"data")), Ok(()));
+    assert_eq!(receive(&send(storage, lowest, highest, b"data")), Ok(()));
 }
 
-fn refusal(heard: &Receiver<Result<(), AppendError>>) -> String {
-    match hear(heard) {
+fn refusal(outcome_receiver: &Receiver<Result<(), AppendError>>) -> String {
+    match receive(outcome_receiver) {
         Err(AppendError::Refused(error)) => error.to_string(),
         other => panic!("{other:?}"),
     }
@@ -62,9 +62,9 @@ fn rest(reader: &mut LogReader) -> Vec<u64> {
     std::iter::from_fn(|| reader.next_block().wait().unwrap()).map(|block| block.lowest_position).collect()
 }
 
-struct Teller(u64, Sender<(u64, String)>);
+struct RecordingListener(u64, Sender<(u64, String)>);
 
-impl AppendListener for Teller {
+impl AppendListener for RecordingListener {
     fn on_write(&mut self) {
         self.1.send((self.0, "written".to_owned())).unwrap();
     }
@@ -74,7 +74,7 @@ impl AppendListener for Teller {
     }
 }
 
-impl CommitListener for Teller {
+impl CommitListener for RecordingListener {
     fn on_commit(&self) {
         self.1.send((self.0, "commit".to_owned())).unwrap();
     }
@@ -90,7 +90,9 @@ fn each_block_is_written_then_committed_in_call_order_even_with_its_handle_dropp
     let (mut reader, data) =
         (storage.new_reader(), |number: u64| number.to_be_bytes().repeat(number as usize));
     for number in 0..1000 {
-        storage.append(number, number, &data(number), Box::new(Teller(number, tell.clone()))).unwrap();
+        storage
+            .append(number, number, &data(number), Box::new(RecordingListener(number, tell.clone())))
+            .unwrap();
     }
     drop((storage, tell));
     let (mut written, mut committed) = (0, 0);
@@ -168,18 +170,19 @@ fn trimming_keeps_the_last_block_so_positions_rise_across_a_restart() {
 #[test]
 fn commit_listeners_hear_until_they_are_removed_or_the_topic_is_deleted() {
     let ((_dir, broker, storage), (tell, told)) = (fresh(), channel());
-    let [removed, kept] = [0, 1].map(|id| Arc::new(Teller(id, tell.clone())) as Arc<dyn CommitListener>);
+    let [removed, kept] =
+        [0, 1].map(|id| Arc::new(RecordingListener(id, tell.clone())) as Arc<dyn CommitListener>);
     let panicking = Arc::new(|| panic!("a user's mistake"));
     [panicking, removed.clone(), kept].into_iter().for_each(|it| storage.add_commit_listener(it).unwrap());
     commit(&storage, 1, 1);
-    assert_eq!([hear(&told).0, hear(&told).0], [0, 1]);
+    assert_eq!([receive(&told).0, receive(&told).0], [0, 1]);
     assert!(storage.remove_commit_listener(&removed) && !storage.remove_commit_listener(&removed));
     drop(storage);
     let storage = open(&broker);
     commit(&storage, 2, 2);
-    assert_eq!(hear(&told), (1, "commit".to_owned()));
+    assert_eq!(receive(&told), (1, "commit".to_owned()));
     broker.handle().delete_topic("log").wait().unwrap();
-    assert_eq!(hear(&told), (1, "UNKNOWN_TOPIC_OR_PARTITION".to_owned()));
+    assert_eq!(receive(&told), (1, "UNKNOWN_TOPIC_OR_PARTITION".to_owned()));
     assert!(refusal(&send(&storage, 3, 3, b"")).contains("deleted"));
 }
 
@@ -189,31 +192,33 @@ fn what_is_in_flight_is_bounded_while_a_listener_holds_up_the_rest() {
     let (arrive, arrived) = channel();
     let stuck = move |_| assert!(arrive.send(()).is_ok() && released.recv().is_err());
     storage.append(0, 0, b"", Box::new(stuck)).unwrap();
-    hear(&arrived);
+    receive(&arrived);
     let data = vec![7; 1023 << 10];
-    let heard: Vec<_> = (1..=32).map(|position| send(&storage, position, position, &data)).collect();
+    let outcome_receiver: Vec<_> =
+        (1..=32).map(|position| send(&storage, position, position, &data)).collect();
     let excess = storage.append(33, 33, b"", Box::new(|_| ()));
     assert_eq!(excess.unwrap_err().name(), "THROTTLING_QUOTA_EXCEEDED");
     assert_eq!(storage.resume().wait(), Ok(Some(32)), "the shard is not held up");
     drop(release);
-    assert_eq!(hear(&heard[0]), Ok(()));
+    assert_eq!(receive(&outcome_receiver[0]), Ok(()));
     commit(&storage, 33, 33);
 }
 
 #[test]
 fn a_stop_gives_every_append_a_true_outcome_and_tells_commit_listeners() {
     let ((dir, broker, storage), (tell, told)) = (fresh(), channel());
-    storage.add_commit_listener(Arc::new(Teller(0, tell))).unwrap();
+    storage.add_commit_listener(Arc::new(RecordingListener(0, tell))).unwrap();
     commit(&storage, 0, 0);
-    let heard: Vec<_> = (1..500).map(|position| send(&storage, position, position, b"data")).collect();
+    let outcome_receiver: Vec<_> =
+        (1..500).map(|position| send(&storage, position, position, b"data")).collect();
     broker.close().wait().unwrap();
     assert_eq!(told.iter().last().unwrap().1, "BROKER_NOT_AVAILABLE");
     assert_eq!(storage.append(500, 500, b"", Box::new(|_| ())).unwrap_err().name(), "BROKER_NOT_AVAILABLE");
     assert!(storage.add_commit_listener(Arc::new(|| ())).is_err());
     let broker = start(&dir);
     let stored = rest(&mut open(&broker).new_reader());
-    for (position, heard) in (1..).zip(&heard) {
-        assert_eq!(hear(heard).is_ok(), stored.contains(&position), "{position}");
+    for (position, outcome_receiver) in (1..).zip(&outcome_receiver) {
+        assert_eq!(receive(outcome_receiver).is_ok(), stored.contains(&position), "{position}");
     }
 }
 
@@ -224,7 +229,7 @@ fn blocks_and_ordinary_records_never_share_a_topic() {
     assert!(
         handle.produce("log", 1, [Record::new("x")]).wait().unwrap_err().message().contains("LogStorage")
     );
-    let producer = handle.transactional_producer("id", PATIENCE).wait().unwrap();
+    let producer = handle.transactional_producer("id", TIMEOUT).wait().unwrap();
     assert!(producer.produce("log", 1, [Record::new("x")]).wait().is_err());
     drop(producer.abort().wait());
     assert_eq!(handle.offsets("log", 1).wait(), Ok(0..0));
@@ -244,8 +249,8 @@ fn blocks_are_read_found_and_checked_across_skipped_offsets() {
         let skipped = local_transport.with_replicas(|replicas| async move {
             let replica = Replica::find(&replicas, "log", 1).unwrap();
             let skip = move |owner: std::rc::Rc<_>| async move {
-                let turn = replica.partition(&owner).unwrap().take_turn().await.unwrap();
-                turn.log.skip_lost_offsets(turn.epoch).await
+                let lock = replica.partition(&owner).unwrap().take_turn().await.unwrap();
+                lock.log.skip_lost_offsets(lock.epoch).await
             };
             replicas.ask(replica.owner, skip).await.unwrap().unwrap()
         });

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use bytes::Bytes;
 
-/// The unit of direct I/O. Disks with smaller sectors take it too.
+/// The alignment for direct I/O. It also works on disks with smaller sectors.
 pub const BLOCK_BYTES: usize = 4096;
 
 pub fn align_down(position: u64) -> u64 {
@@ -37,12 +37,12 @@ impl AlignedBuf {
 
     pub fn extend_from_slice(&mut self, bytes: &[u8]) {
         assert!(bytes.len() <= self.layout.size() - self.len, "an aligned buffer never grows");
-        // SAFETY: the room was checked above, and `bytes` cannot overlap a mutably borrowed buffer.
+        // SAFETY: the capacity was checked above, and `bytes` cannot overlap a mutably borrowed buffer.
         unsafe { self.start.as_ptr().add(self.len).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         self.len += bytes.len();
     }
 
-    /// Pads the last block with zeros and gives up the right to write.
+    /// Pads the last block with zeros and makes the buffer immutable.
     pub fn freeze_padded(mut self) -> Bytes {
         let padding = self.len.next_multiple_of(BLOCK_BYTES) - self.len;
         self.extend_from_slice(&[0; BLOCK_BYTES][..padding]);

@@ -1,56 +1,14 @@
-//! Files and directories. Nothing here is durable until a sync says so.
+//! File and directory operations, on either backend. A change is durable only after a sync or a durable
+//! write.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{BLOCK_BYTES, Backend, Io, linux};
+use super::file_types::SYNC;
+use super::{Access, BLOCK_BYTES, Backend, DirEntry, FileError, Io, linux};
 use crate::runtime::metrics::Counter;
-
-/// A failed operation, with the file that it concerned.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("cannot {action} {}: {cause}", path.display())]
-pub struct FileError {
-    action: &'static str,
-    path: PathBuf,
-    cause: Arc<io::Error>,
-}
-
-impl FileError {
-    pub(super) fn on<'a>(action: &'static str, path: &'a Path) -> impl FnOnce(io::Error) -> Self + 'a {
-        move |cause| Self { action, path: path.to_owned(), cause: Arc::new(cause) }
-    }
-
-    pub fn is_not_found(&self) -> bool {
-        self.cause.kind() == ErrorKind::NotFound
-    }
-
-    /// The disk or the descriptor table is full: nothing is broken, and trying later may work.
-    /// A sync is never in this class, because the kernel may have dropped what it failed to write.
-    pub fn is_exhaustion(&self) -> bool {
-        let codes = [libc::ENOSPC, libc::EDQUOT, libc::EMFILE, libc::ENFILE];
-        self.action != SYNC && self.cause.raw_os_error().is_some_and(|code| codes.contains(&code))
-    }
-}
-
-const SYNC: &str = "sync";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// Past the page cache where the file system allows it. Writes must be whole aligned blocks.
-    Direct,
-    Buffered,
-    ReadOnly,
-}
-
-#[derive(Clone, Debug)]
-pub struct DirEntry {
-    pub name: String,
-    pub is_dir: bool,
-    pub size_bytes: u64,
-}
 
 pub struct File {
     handle: Handle,
@@ -65,7 +23,7 @@ enum Handle {
 }
 
 impl File {
-    /// Fewer than `len` bytes come back only at the end of the file.
+    /// Returns fewer than `len` bytes only at the end of the file.
     pub async fn read_at(&self, position: u64, len: usize) -> Result<Bytes, FileError> {
         dispatch!(Handle, &self.handle, file => file.read_at(position, len).await)
             .inspect(|bytes| self.io.metrics().add(Counter::DiskReadBytes, bytes.len()))
@@ -76,7 +34,7 @@ impl File {
         self.write(position, bytes, false).await
     }
 
-    /// As O_DSYNC: these bytes, and no others, are on stable storage when it returns.
+    /// Writes as with O_DSYNC: on return these bytes are durable. Earlier writes to the file are not synced.
     pub async fn write_durably_at(&self, position: u64, bytes: Bytes) -> Result<(), FileError> {
         self.timed(self.write(position, bytes, true)).await
     }
@@ -104,13 +62,16 @@ impl File {
         self.allocate_as(position, len, false).await
     }
 
-    /// What `is_vital` may take the space that a copy-on-write disk holds back for deletions.
-    pub async fn allocate_as(&self, position: u64, len: u64, is_vital: bool) -> Result<(), FileError> {
-        dispatch!(Handle, &self.handle, file => file.allocate(position, len, is_vital).await)
+    /// Like [`Self::allocate`]. With `may_use_reserve`, it may use the space that is reserved for deletions
+    /// on a copy-on-write file system.
+    // RENAME: allocate_with_reserve
+    pub async fn allocate_as(&self, position: u64, len: u64, may_use_reserve: bool) -> Result<(), FileError> {
+        dispatch!(Handle, &self.handle, file => file.allocate(position, len, may_use_reserve).await)
             .map_err(FileError::on("reserve space in", &self.path))
     }
 
-    /// Makes a range read as zeros, and all after it too where the file system has no holes. The length stays.
+    /// Zeroes a range and keeps the file's length. If the file system cannot punch holes, everything after
+    /// the range is zeroed too.
     pub async fn clear(&self, position: u64, len: u64) -> Result<(), FileError> {
         dispatch!(Handle, &self.handle, file => file.clear(position, len).await)
             .map_err(FileError::on("clear", &self.path))
@@ -127,7 +88,7 @@ impl Io {
         self.open_file(path, access, false).await.map_err(FileError::on("open", path))
     }
 
-    /// Opens the file, making it if it is missing and keeping its contents if not.
+    /// Opens the file, and creates it if it is missing. An existing file keeps its contents.
     pub async fn create(&self, path: &Path, access: Access) -> Result<File, FileError> {
         self.open_file(path, access, true).await.map_err(FileError::on("create", path))
     }
@@ -157,7 +118,8 @@ impl Io {
         }
     }
 
-    /// Sets a file's whole contents and syncs them. Not atomic, and the name needs `sync_dir`.
+    /// Replaces a file's contents and syncs them. This is not atomic, and a new file's directory entry still
+    /// needs `sync_dir`.
     pub async fn write_file(&self, path: &Path, contents: Bytes) -> Result<(), FileError> {
         let file = self.create(path, Access::Buffered).await?;
         let len = contents.len() as u64;
@@ -166,9 +128,10 @@ impl Io {
         file.sync().await
     }
 
-    /// Fails while a copy-on-write disk lives off the space that was held back for deletions.
+    /// Fails while the space reserve of a copy-on-write file system is partly used and cannot be refilled.
+    // RENAME: check_free_space
     pub async fn check_room(&self, path: &Path) -> Result<(), FileError> {
-        dispatch!(Backend, &self.0.backend, backend => backend.check_room().await)
+        dispatch!(Backend, &self.0.backend, backend => backend.check_free_space().await)
             .map_err(FileError::on("write to", path))
     }
 
@@ -200,7 +163,7 @@ impl Io {
             .map_err(FileError::on("rename", from))
     }
 
-    /// Removes a file, or a directory with all that is in it. What is not there counts as removed.
+    /// Removes a file, or a directory recursively. A missing path is not an error.
     pub async fn remove(&self, path: &Path) -> Result<(), FileError> {
         match dispatch!(Backend, &self.0.backend, backend => backend.remove(path).await) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

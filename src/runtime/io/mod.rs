@@ -1,7 +1,7 @@
-//! Time, randomness, tasks, files and sockets: the broker's only way to the outside.
+//! Time, randomness, tasks, files and sockets. The broker does all of its I/O through this module.
 //!
-//! An [`Io`] belongs to one thread. Calls are dispatched by `match`, so that a simulator can stand
-//! behind the same surface at no cost to the real one.
+//! An [`Io`] belongs to one thread. Calls are dispatched by `match`, so the simulator can implement the same
+//! API at no cost in production.
 #![allow(unsafe_code)]
 
 /// Runs `$call` on whichever backend `$value`, an enum named `$kind`, holds.
@@ -16,10 +16,12 @@ macro_rules! dispatch {
 }
 
 mod aligned;
+mod file_types;
 mod files;
 pub mod host;
 mod linux;
 mod net;
+mod plain_socket;
 mod semaphore;
 mod signal;
 #[cfg(test)]
@@ -27,14 +29,16 @@ pub mod sim;
 #[cfg(test)]
 mod tap;
 mod time;
-mod tls;
+mod tls_handshake;
+mod tls_session;
 
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 
 pub use aligned::{AlignedBuf, BLOCK_BYTES, align_down, align_up};
-pub use files::{Access, DirEntry, File, FileError};
+pub use file_types::{Access, DirEntry, FileError};
+pub use files::File;
 /// Channels that may cross shards.
 pub use futures::channel::{mpsc, oneshot};
 use futures::future::{Either, select};
@@ -55,11 +59,11 @@ pub struct Io(Rc<Shared>);
 struct Shared {
     backend: Backend,
     timers: Rc<time::Timers>,
-    computing: Semaphore,
-    vetting: Semaphore,
-    inspecting: Semaphore,
+    compute_lock: Semaphore,
+    auth_lock: Semaphore,
+    report_lock: Semaphore,
     metrics: Metrics,
-    /// Told when a task dies, since its shard cannot be trusted afterwards.
+    /// Called when a task panics, since its shard's state cannot be trusted afterwards.
     on_panic: Box<dyn Fn(String)>,
 }
 
@@ -72,22 +76,23 @@ enum Backend {
 
 impl Io {
     fn new(backend: Backend, timers: Rc<time::Timers>, on_panic: Box<dyn Fn(String)>) -> Self {
-        let [computing, vetting, inspecting] = [(); 3].map(|()| Semaphore::new(1));
+        let [compute_lock, auth_lock, report_lock] = [(); 3].map(|()| Semaphore::new(1));
         Self(Rc::new(Shared {
             backend,
             timers,
-            computing,
-            vetting,
-            inspecting,
+            compute_lock,
+            auth_lock,
+            report_lock,
             metrics: Metrics::default(),
             on_panic,
         }))
     }
 
-    /// Runs `task` on this thread, from the next time that the caller waits. A panic in it is a terminal failure.
+    /// Runs `task` on this thread, starting when the caller next yields. A panic in the task stops the
+    /// broker.
     pub fn spawn(&self, name: &'static str, task: impl Future<Output = ()> + 'static) {
         let io = Rc::downgrade(&self.0);
-        // Combinators, since an `async` block would keep room for a second copy of the task.
+        // Uses combinators, since an `async` block would reserve memory for a second copy of the task.
         let guarded = contain_panic(task).map(move |outcome| {
             if let (Err(cause), Some(io)) = (outcome, io.upgrade()) {
                 (io.on_panic)(format!("the {name} task panicked: {cause}"));
@@ -96,34 +101,37 @@ impl Io {
         dispatch!(Backend, &self.0.backend, backend => backend.spawn(guarded));
     }
 
-    /// Runs work that would hold up the shard on another thread. One piece runs at a time, which
-    /// bounds the memory that decompression can take.
+    /// Runs CPU-heavy work on the blocking pool, so that it does not stall the shard. One job runs at a time,
+    /// which bounds the memory used for decompression.
     pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        self.in_turn(&self.0.computing, work).await
+        self.run_with_permit(&self.0.compute_lock, work).await
     }
 
-    /// Like [`Self::compute`], for handshakes and passwords. Strangers can ask for any amount of that, so it
-    /// has a queue of its own.
+    /// Like [`Self::compute`], for TLS handshakes and password checks. Unauthenticated clients can cause any
+    /// amount of this work, so it has its own queue.
+    // RENAME: compute_auth
     pub async fn vet<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        self.in_turn(&self.0.vetting, work).await
+        self.run_with_permit(&self.0.auth_lock, work).await
     }
 
-    /// Like [`Self::compute`], for reports, which hold up neither requests nor logins.
+    /// Like [`Self::compute`], for metrics and status reports. They have their own queue, so they delay
+    /// neither requests nor authentication.
+    // RENAME: compute_report
     pub async fn inspect<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        self.in_turn(&self.0.inspecting, work).await
+        self.run_with_permit(&self.0.report_lock, work).await
     }
 
-    /// The turn lasts as long as the work, which goes on if the caller is cancelled.
-    async fn in_turn<T: Send + 'static>(
+    /// The permit is held until the work ends, even if the caller is cancelled.
+    async fn run_with_permit<T: Send + 'static>(
         &self,
-        turns: &Semaphore,
+        lock: &Semaphore,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        let turn = turns.acquire(1).await;
+        let permit = lock.acquire(1).await;
         match &self.0.backend {
-            Backend::Linux(linux) => linux.unblock_in_turn(turn, work).await,
+            Backend::Linux(linux) => linux.run_blocking_with_permit(permit, work).await,
             #[cfg(test)]
-            Backend::Sim(sim) => sim.unblock(work).await,
+            Backend::Sim(sim) => sim.run_blocking(work).await,
         }
     }
 
@@ -144,7 +152,7 @@ pub fn contain_panic<T>(future: impl Future<Output = T>) -> impl Future<Output =
     })
 }
 
-/// The outcome of `work`, or `None` if `interruption` comes first.
+/// The output of `work`, or `None` if `interruption` completes first.
 pub fn unless<T>(
     interruption: impl Future,
     work: impl Future<Output = T>,

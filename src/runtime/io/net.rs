@@ -1,4 +1,5 @@
-//! TCP. A socket is bound or accepted on one thread and may be adopted by any shard.
+//! TCP listeners and streams, on either backend. A socket is bound or accepted on one thread, and any shard
+//! may adopt it.
 
 use std::cell::RefCell;
 use std::io;
@@ -7,15 +8,16 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::linux::socket;
+use super::plain_socket::PlainSocket;
 #[cfg(test)]
 use super::sim;
-use super::tls::Session;
+use super::tls_session::TlsSession;
 use super::{Backend, Io};
 
 /// A listening socket that no shard owns yet.
-pub struct BoundSocket(pub(super) Bound);
+pub struct BoundSocket(Bound);
 
-pub(super) enum Bound {
+enum Bound {
     Linux(TcpListener),
     #[cfg(test)]
     Sim(sim::Port),
@@ -32,6 +34,14 @@ impl BoundSocket {
     }
 }
 
+#[cfg(test)]
+impl sim::Node {
+    /// The simulated counterpart of [`BoundSocket::bind`].
+    pub fn bind(&self, port: u16) -> BoundSocket {
+        BoundSocket(Bound::Sim(self.bind_port(port)))
+    }
+}
+
 pub struct Listener(Listening);
 
 enum Listening {
@@ -41,17 +51,19 @@ enum Listening {
 }
 
 /// A connection on its way to the shard that will own it.
+// RENAME: AcceptedSocket
 pub struct Accepted {
-    socket: Unowned,
+    socket: UnattachedSocket,
     pub peer: SocketAddr,
     /// The address by which the client reached this host.
     pub local: SocketAddr,
 }
 
-/// A connection between two shards' hands.
-pub struct Detached(Unowned, Option<Box<RefCell<Session>>>);
+/// A connection that is being moved from one shard to another.
+// RENAME: DetachedStream
+pub struct Detached(UnattachedSocket, Option<Box<RefCell<TlsSession>>>);
 
-enum Unowned {
+enum UnattachedSocket {
     Linux(TcpStream),
     #[cfg(test)]
     Sim(sim::Socket),
@@ -67,42 +79,22 @@ impl Listener {
         match &self.0 {
             Listening::Linux(listener) => {
                 let (socket, peer, local) = listener.accept().await?;
-                Ok(Accepted { socket: Unowned::Linux(socket), peer, local })
+                Ok(Accepted { socket: UnattachedSocket::Linux(socket), peer, local })
             }
             #[cfg(test)]
             Listening::Sim(port) => {
                 let (socket, peer) = port.accept().await;
-                Ok(Accepted { socket: Unowned::Sim(socket), peer, local: port.local_addr()? })
+                Ok(Accepted { socket: UnattachedSocket::Sim(socket), peer, local: port.local_addr()? })
             }
         }
     }
 }
 
 pub struct Stream {
-    pub(super) socket: Owned,
-    pub(super) tls: Option<Box<RefCell<Session>>>,
+    pub(super) socket: PlainSocket,
+    pub(super) tls: Option<Box<RefCell<TlsSession>>>,
     #[cfg(test)]
     tap: Option<super::Tap>,
-}
-
-pub(super) enum Owned {
-    Linux(socket::Stream),
-    #[cfg(test)]
-    Sim(sim::Socket),
-}
-
-impl Owned {
-    pub(super) async fn readable(&self) -> io::Result<()> {
-        dispatch!(Owned, self, socket => socket.readable().await)
-    }
-
-    pub(super) fn try_read(&self, buffer: &mut BytesMut) -> io::Result<Option<usize>> {
-        dispatch!(Owned, self, socket => socket.try_read(buffer))
-    }
-
-    pub(super) async fn write(&self, chunks: &[Bytes]) -> io::Result<usize> {
-        dispatch!(Owned, self, socket => socket.write(chunks).await)
-    }
 }
 
 impl Stream {
@@ -114,7 +106,8 @@ impl Stream {
         self.socket.readable().await
     }
 
-    /// Reads into the spare capacity of `buffer`. `None`: nothing has arrived. `Some(0)`: closed.
+    /// Reads into the spare capacity of `buffer`. Returns `None` if no data is available, and `Some(0)` if
+    /// the peer has closed.
     pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<Option<usize>> {
         match &self.tls {
             None => self.socket.try_read(buffer),
@@ -125,23 +118,23 @@ impl Stream {
     /// Waits for the first byte, and leaves it unread.
     pub async fn peek(&self) -> io::Result<Option<u8>> {
         match &self.socket {
-            Owned::Linux(socket) => socket.peek().await,
+            PlainSocket::Linux(socket) => socket.peek().await,
             #[cfg(test)]
-            Owned::Sim(_) => Err(io::ErrorKind::Unsupported.into()),
+            PlainSocket::Sim(_) => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 
     /// About how many bytes have arrived and are not read yet.
     pub fn unread_bytes(&self) -> usize {
-        dispatch!(Owned, &self.socket, socket => socket.unread_bytes())
+        dispatch!(PlainSocket, &self.socket, socket => socket.unread_bytes())
     }
 
-    /// Hands the front of `chunks` to the kernel, uncopied unless there is TLS, and returns how many bytes it took.
-    /// If the future is dropped half way, nothing more can be written.
+    /// Writes a prefix of `chunks`, without copying unless TLS is on, and returns the number of bytes
+    /// written. If this future is dropped before it completes, the stream must not be written to again.
     pub async fn write(&self, chunks: &[Bytes]) -> io::Result<usize> {
         if let Some(tls) = &self.tls {
-            let (taken, sealed) = tls.borrow_mut().seal(chunks)?;
-            return self.socket.write_all(sealed).await.map(|()| taken);
+            let (taken, ciphertext) = tls.borrow_mut().encrypt(chunks)?;
+            return self.socket.write_all(ciphertext).await.map(|()| taken);
         }
         let sent = self.socket.write(chunks).await?;
         #[cfg(test)]
@@ -149,20 +142,21 @@ impl Stream {
         Ok(sent)
     }
 
-    /// Gives the connection up, so that another shard can take it.
+    /// Detaches the connection from this shard, so that another shard can attach it.
     pub fn detach(self) -> io::Result<Detached> {
         let socket = match self.socket {
-            Owned::Linux(socket) => Unowned::Linux(socket.detach()?),
+            PlainSocket::Linux(socket) => UnattachedSocket::Linux(socket.detach()?),
             #[cfg(test)]
-            Owned::Sim(socket) => Unowned::Sim(socket),
+            PlainSocket::Sim(socket) => UnattachedSocket::Sim(socket),
         };
         Ok(Detached(socket, self.tls))
     }
 
-    /// Tells the peer that no more will come, after what is queued.
+    /// Closes the write side. Data that is already queued is still sent.
+    // RENAME: shutdown_write
     pub fn finish(&self) {
-        self.tls.iter().for_each(|tls| tls.borrow_mut().take_leave(&self.socket));
-        dispatch!(Owned, &self.socket, socket => socket.finish());
+        self.tls.iter().for_each(|tls| tls.borrow_mut().send_close_notify(&self.socket));
+        dispatch!(PlainSocket, &self.socket, socket => socket.shutdown_write());
     }
 }
 
@@ -193,25 +187,26 @@ impl Io {
 
     pub fn attach(&self, detached: Detached) -> io::Result<Stream> {
         let mut stream = self.stream(match detached.0 {
-            Unowned::Linux(socket) => Owned::Linux(socket::Stream::new(socket)?),
+            UnattachedSocket::Linux(socket) => PlainSocket::Linux(socket::Stream::new(socket)?),
             #[cfg(test)]
-            Unowned::Sim(socket) => Owned::Sim(socket),
+            UnattachedSocket::Sim(socket) => PlainSocket::Sim(socket),
         });
         stream.tls = detached.1;
         Ok(stream)
     }
 
-    /// Tries each address of `host` in turn. The caller sets the time limit, by dropping the future.
+    /// Tries each address of `host` in order. There is no timeout: the caller drops the future to give up.
     pub async fn connect(&self, host: &str, port: u16) -> io::Result<Stream> {
         Ok(self.stream(match &self.0.backend {
-            Backend::Linux(linux) => Owned::Linux(linux.connect(host, port).await?),
+            Backend::Linux(linux) => PlainSocket::Linux(linux.connect(host, port).await?),
             #[cfg(test)]
-            Backend::Sim(process) => Owned::Sim(process.connect(host, port).await?),
+            Backend::Sim(process) => PlainSocket::Sim(process.connect(host, port).await?),
         }))
     }
 
-    /// Now and then, a simulation runs `again` a little later, to deliver a message a second time.
+    /// In a simulation, sometimes runs `again` after a delay, to deliver a message twice.
     #[cfg(test)]
+    // RENAME: maybe_duplicate
     pub fn perhaps_repeat(&self, again: impl Future<Output = ()> + 'static) {
         if let Backend::Sim(process) = &self.0.backend
             && let Some(delay) = process.repeat_delay()
@@ -224,7 +219,7 @@ impl Io {
         }
     }
 
-    fn stream(&self, socket: Owned) -> Stream {
+    fn stream(&self, socket: PlainSocket) -> Stream {
         Stream {
             socket,
             tls: None,

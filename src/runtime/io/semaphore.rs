@@ -1,4 +1,4 @@
-//! A first-come, first-served count of something scarce on one shard: bytes, or turns.
+//! A fair (FIFO) semaphore for one shard, used for memory budgets and as a lock.
 //!
 //! Unlike glommio's, it runs under the simulator, and it can be overdrawn.
 
@@ -39,6 +39,7 @@ impl Semaphore {
         self.0.borrow().taken
     }
 
+    // RENAME: is_exhausted
     pub fn is_used_up(&self) -> bool {
         self.0.borrow().taken >= self.capacity()
     }
@@ -47,17 +48,17 @@ impl Semaphore {
         !self.0.borrow().queue.is_empty()
     }
 
-    /// Waits for `units`. More than the capacity is granted once nothing else is taken.
+    /// Waits for `units`. A request for more than the capacity is granted once no other permit is held.
     pub async fn acquire(&self, units: usize) -> Permit {
-        let mut place = Place { semaphore: self, ticket: None };
+        let mut entry = QueueEntry { semaphore: self, ticket: None };
         poll_fn(|cx| {
             let mut state = self.0.borrow_mut();
             let is_first =
-                state.queue.first_key_value().is_none_or(|(first, _)| Some(*first) == place.ticket);
+                state.queue.first_key_value().is_none_or(|(first, _)| Some(*first) == entry.ticket);
             if is_first && (state.taken == 0 || state.taken + units <= state.capacity) {
                 return Poll::Ready(());
             }
-            let ticket = *place.ticket.get_or_insert(state.next_ticket);
+            let ticket = *entry.ticket.get_or_insert(state.next_ticket);
             state.next_ticket += 1;
             state.queue.insert(ticket, cx.waker().clone());
             Poll::Pending
@@ -73,12 +74,12 @@ impl Semaphore {
     }
 }
 
-struct Place<'a> {
+struct QueueEntry<'a> {
     semaphore: &'a Semaphore,
     ticket: Option<u64>,
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueueEntry<'_> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
             let mut state = self.semaphore.0.borrow_mut();
@@ -103,7 +104,7 @@ impl Permit {
         self.units
     }
 
-    /// Corrects the amount without waiting, to account for what is in use already.
+    /// Changes the permit's size without waiting, to account for resources that are already in use.
     pub fn resize(&mut self, units: usize) {
         let mut state = self.semaphore.0.borrow_mut();
         state.taken = state.taken - self.units + units;
@@ -140,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn a_waiter_that_gives_up_frees_its_place() {
+    fn a_cancelled_waiter_leaves_the_queue() {
         let semaphore = Semaphore::new(10);
         let _held = semaphore.overdraw(6);
         assert!(semaphore.acquire(8).now_or_never().is_none());

@@ -1,4 +1,4 @@
-//! Waking tasks of the same shard.
+//! Notifications between the tasks of one shard.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use std::future::Future;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-/// Wakes everyone who is listening. A listener that goes away leaves nothing behind.
+/// Wakes all current listeners. A dropped listener leaves no waker behind.
 #[derive(Default)]
 pub struct Signal {
     raised: Cell<u64>,
@@ -20,7 +20,7 @@ impl Signal {
         self.wakers.take().into_values().for_each(Waker::wake);
     }
 
-    /// Completes at the first `raise` after this call, polled by then or not.
+    /// Completes at the first `raise` after this call, even if the future has not been polled by then.
     pub fn listen(&self) -> Listening<'_> {
         Listening { signal: self, seen: self.raised.get(), id: self.next_id.replace(self.next_id.get() + 1) }
     }
@@ -56,7 +56,7 @@ impl Drop for Listening<'_> {
     }
 }
 
-/// Set once, and for good.
+/// A flag that tasks can wait for. Once set, it stays set.
 #[derive(Default)]
 pub struct Flag {
     is_set: Cell<bool>,

@@ -1,4 +1,4 @@
-//! Lets a test see which memory the kernel was handed, for disks and for sockets.
+//! Records which buffers were used for disk and socket I/O, so that tests can verify zero-copy fetches.
 
 use std::sync::{Arc, Mutex};
 

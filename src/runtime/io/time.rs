@@ -1,7 +1,7 @@
 //! Clocks, timers and the pacing of long work.
 //!
-//! Timers are kept here in order, behind one timer of the runtime: glommio walks all of its own on
-//! every turn of its loop, and adds another each time one is polled.
+//! Timers are kept in a sorted map and driven by a single glommio timer. glommio scans all of its own timers
+//! in every iteration of its loop, and adds another each time one is polled.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -26,12 +26,13 @@ type TimerKey = (Instant, u64);
 pub(super) struct Timers {
     waiting: RefCell<BTreeMap<TimerKey, Waker>>,
     next_id: Cell<u64>,
-    /// The backend's task, and when it next looks by itself.
+    /// When the backend's timer task will next wake by itself, and its waker.
     driver: RefCell<Option<(Option<Instant>, Waker)>>,
 }
 
 impl Timers {
-    /// Wakes what is due and returns the next deadline. An earlier timer than that wakes `driver`.
+    /// Fires the expired timers and returns the next deadline. Arming an earlier timer afterwards wakes
+    /// `driver`.
     pub(super) fn fire(&self, now: Instant, driver: &Waker) -> Option<Instant> {
         let due = {
             let mut waiting = self.waiting.borrow_mut();
@@ -57,9 +58,9 @@ impl Timers {
     }
 }
 
-struct Disarm<'a>(&'a Timers, TimerKey);
+struct TimerGuard<'a>(&'a Timers, TimerKey);
 
-impl Drop for Disarm<'_> {
+impl Drop for TimerGuard<'_> {
     fn drop(&mut self) {
         self.0.waiting.borrow_mut().remove(&self.1);
     }
@@ -78,7 +79,7 @@ impl Io {
     pub async fn sleep(&self, duration: Duration) {
         let timers = &self.0.timers;
         let deadline = self.now() + duration.min(LONGEST_WAIT);
-        let timer = Disarm(timers, (deadline, timers.next_id.replace(timers.next_id.get() + 1)));
+        let timer = TimerGuard(timers, (deadline, timers.next_id.replace(timers.next_id.get() + 1)));
         poll_fn(|cx| {
             if self.now() >= deadline {
                 return Poll::Ready(());
@@ -102,7 +103,7 @@ impl Io {
     }
 }
 
-/// Cuts a loop that may never have to wait into slices.
+/// Makes a long-running loop yield regularly, even if it never has to wait.
 pub struct Pacer {
     io: Io,
     slice_start: Instant,
@@ -117,7 +118,7 @@ impl Pacer {
         }
     }
 
-    /// Starts a new slice, after the loop has waited for reasons of its own.
+    /// Starts a new time slice. Call it after the loop has yielded for another reason.
     pub fn restart(&mut self) {
         self.slice_start = self.io.now();
     }

@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 use super::{BOUNDS_SECONDS, Histogram};
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum MetricKind {
     Counter,
     Gauge,
     Histogram,
@@ -20,12 +20,12 @@ pub struct Exposition {
 }
 
 impl Exposition {
-    /// The samples that follow belong to it.
-    pub fn family(&mut self, name: &'static str, kind: Kind, help: &str) -> &mut Self {
+    /// Starts a metric family. The samples that follow belong to it.
+    pub fn family(&mut self, name: &'static str, kind: MetricKind, help: &str) -> &mut Self {
         let kind = match kind {
-            Kind::Counter => "counter",
-            Kind::Gauge => "gauge",
-            Kind::Histogram => "histogram",
+            MetricKind::Counter => "counter",
+            MetricKind::Gauge => "gauge",
+            MetricKind::Histogram => "histogram",
         };
         let _ = writeln!(self.text, "# HELP ringlane_{name} {help}\n# TYPE ringlane_{name} {kind}");
         self.family = name;
@@ -33,7 +33,7 @@ impl Exposition {
     }
 
     pub fn gauge(&mut self, name: &'static str, help: &str, value: impl Display) {
-        self.family(name, Kind::Gauge, help).sample(&[], value);
+        self.family(name, MetricKind::Gauge, help).sample(&[], value);
     }
 
     pub fn sample(&mut self, labels: Labels, value: impl Display) {
@@ -56,9 +56,9 @@ impl Exposition {
 
     fn line(&mut self, suffix: &str, labels: Labels, value: impl Display) {
         let _ = write!(self.text, "ringlane_{}{suffix}", self.family);
-        for (place, (name, text)) in labels.iter().enumerate() {
+        for (index, (name, text)) in labels.iter().enumerate() {
             let text = text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
-            let _ = write!(self.text, "{}{name}=\"{text}\"", if place == 0 { '{' } else { ',' });
+            let _ = write!(self.text, "{}{name}=\"{text}\"", if index == 0 { '{' } else { ',' });
         }
         let _ = writeln!(self.text, "{} {value}", if labels.is_empty() { "" } else { "}" });
     }
@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn a_label_cannot_leave_its_quotes() {
         let mut out = Exposition::default();
-        out.family("lag", Kind::Gauge, "Help.").sample(&[("group", "a\"} 1\n\\"), ("topic", "t")], 2);
+        out.family("lag", MetricKind::Gauge, "Help.").sample(&[("group", "a\"} 1\n\\"), ("topic", "t")], 2);
         assert_eq!(
             out.finish().lines().last(),
             Some("ringlane_lag{group=\"a\\\"} 1\\n\\\\\",topic=\"t\"} 2")
@@ -84,7 +84,7 @@ mod tests {
     fn buckets_add_up_and_hold_their_upper_end() {
         let (mut times, mut out) = (Histogram::default(), Exposition::default());
         [1, 2, 60_000].into_iter().for_each(|ms| times.observe(Duration::from_millis(ms)));
-        out.family("t", Kind::Histogram, "Help.").histogram(&[], &times);
+        out.family("t", MetricKind::Histogram, "Help.").histogram(&[], &times);
         let text = out.finish();
         for line in [
             r#"{le="0.0005"} 0"#,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Each bucket's upper end. One more holds the rest.
+/// Each bucket's inclusive upper bound. A final bucket holds longer durations.
 pub const BOUNDS_SECONDS: [f64; 18] = [
     0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
     5.0, 10.0, 30.0,

@@ -1,4 +1,6 @@
-//! What a shard counts and times. It alone writes its figures, and copies them out when asked.
+//! A shard's counters and histograms. Only the shard updates them, and it hands out copies on request.
+//!
+//! To add a counter, add a line to `counters!` below. `/metrics` then exports it.
 
 mod exposition;
 mod histogram;
@@ -7,10 +9,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use exposition::{Exposition, Kind};
+pub use exposition::{Exposition, MetricKind};
 pub use histogram::{BOUNDS_SECONDS, Histogram};
 
-/// A timer that is later than this shows that something held the shard up.
+/// A timer that fires later than this counts as a stall of the shard.
 const STALL: Duration = Duration::from_millis(100);
 
 macro_rules! counters {
@@ -20,35 +22,35 @@ macro_rules! counters {
             $($variant,)*
         }
 
-        /// Each with its name and its help.
+        /// Every counter, with its metric name and help text.
         pub const COUNTERS: &[(Counter, &str, &str)] = &[$((Counter::$variant, $name, $help),)*];
     };
 }
 
 counters! {
     ProducedBytes "produced_bytes_total" "Bytes of valid batches that producers sent.",
-    ProducedRecords "produced_records_total" "Records in those batches.",
+    ProducedRecords "produced_records_total" "Records in valid batches that producers sent.",
     FetchedBytes "fetched_bytes_total" "Bytes of batches that went to consumers.",
     ReceivedBytes "received_bytes_total" "Bytes of clients' requests.",
-    SentBytes "sent_bytes_total" "Bytes of replies to clients.",
+    SentBytes "sent_bytes_total" "Bytes of responses to clients.",
     DiskWrittenBytes "disk_written_bytes_total" "Bytes written to files, with their padding.",
     DiskReadBytes "disk_read_bytes_total" "Bytes read from files.",
-    CacheHits "cache_hits_total" "Runs of batches that were read from the cache of recent writes.",
-    CacheMisses "cache_misses_total" "Runs of batches that came from the disk.",
+    CacheHits "cache_hits_total" "Runs of consecutive batches read from the cache of recent writes.",
+    CacheMisses "cache_misses_total" "Runs of consecutive batches read from the disk.",
     CrossShardMessages "cross_shard_messages_total" "Jobs sent to another shard.",
     Stalls "shard_stalls_total" "Times that a timer fired more than 100 ms late.",
-    OpenedConnections "connections_opened_total" "Client connections that were taken.",
+    OpenedConnections "connections_opened_total" "Client connections accepted.",
     ClosedConnections "connections_closed_total" "Client connections that have ended.",
-    DroppedConnections "connections_dropped_total" "Connections closed for their client's fault.",
-    RefusedConnections "connections_refused_total" "Connections turned away by a limit.",
+    DroppedConnections "connections_dropped_total" "Connections that the broker closed for an invalid request, a stall or failed authentication.",
+    RefusedConnections "connections_refused_total" "Connections refused or evicted by a connection limit.",
     AcceptErrors "accept_errors_total" "Times that accepting a connection failed.",
-    FailedLogins "failed_logins_total" "Failed logins and TLS handshakes.",
-    Denials "authorization_denials_total" "Uses of a resource that the ACLs refused.",
+    FailedLogins "failed_logins_total" "Failed authentications and TLS handshakes.",
+    Denials "authorization_denials_total" "Operations that the ACLs denied.",
     ThrottledRequests "throttled_requests_total" "Requests that went over a quota.",
 }
 
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct MetricValues {
     counts: [u64; COUNTERS.len()],
     /// By API key.
     pub requests: BTreeMap<i16, Histogram>,
@@ -56,32 +58,36 @@ pub struct Tally {
     pub timer_delays: Histogram,
 }
 
-impl Tally {
+impl MetricValues {
     pub fn count(&self, counter: Counter) -> u64 {
         self.counts[counter as usize]
     }
 
-    pub fn sum<'a>(tallies: impl Iterator<Item = &'a Self>) -> Self {
+    pub fn sum<'a>(shards: impl Iterator<Item = &'a Self>) -> Self {
         let mut sum = Self::default();
-        for tally in tallies {
-            sum.counts.iter_mut().zip(tally.counts).for_each(|(sum, count)| *sum += count);
-            tally.requests.iter().for_each(|(api, times)| sum.requests.entry(*api).or_default().merge(times));
-            sum.syncs.merge(&tally.syncs);
-            sum.timer_delays.merge(&tally.timer_delays);
+        for values in shards {
+            sum.counts.iter_mut().zip(values.counts).for_each(|(sum, count)| *sum += count);
+            values
+                .requests
+                .iter()
+                .for_each(|(api, times)| sum.requests.entry(*api).or_default().merge(times));
+            sum.syncs.merge(&values.syncs);
+            sum.timer_delays.merge(&values.timer_delays);
         }
         sum
     }
 }
 
 #[derive(Default)]
-pub struct Metrics(RefCell<Tally>);
+pub struct Metrics(RefCell<MetricValues>);
 
 impl Metrics {
     pub fn add(&self, counter: Counter, amount: usize) {
         self.0.borrow_mut().counts[counter as usize] += amount as u64;
     }
 
-    /// Counts one event. Gives the count for the first, second, fourth and so on, so that a flood stays readable.
+    /// Counts one event. Returns the total only when it is a power of two, so that callers can rate-limit
+    /// their logging.
     pub fn count_for_log(&self, counter: Counter) -> Option<u64> {
         self.add(counter, 1);
         Some(self.0.borrow().count(counter)).filter(|count| count.is_power_of_two())
@@ -100,7 +106,7 @@ impl Metrics {
         self.add(Counter::Stalls, usize::from(late_by > STALL));
     }
 
-    pub fn tally(&self) -> Tally {
+    pub fn values(&self) -> MetricValues {
         self.0.borrow().clone()
     }
 }

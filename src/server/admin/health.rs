@@ -1,4 +1,4 @@
-//! Whether the process is sound, and whether clients should be sent to it. Each answer has its grounds in words.
+//! The liveness (`/healthz`) and readiness (`/readyz`) checks. Each result comes with its reason as text.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use crate::api::Services;
 use crate::cluster::metadata::BrokerState;
 use crate::shard::{ControlPlane, DiskFault, Replica, Shard, Sharded};
 
-const SHARD_PATIENCE: Duration = Duration::from_secs(2);
+const SHARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -16,13 +16,13 @@ pub enum Stage {
     Stopping,
 }
 
-/// A no means that a restart may help. Waiting for other nodes is no cause for one.
+/// An error means that a restart may help. A node that is waiting for other nodes is therefore alive.
 pub async fn is_alive(services: &Rc<Services>, control: &ControlPlane) -> Result<String, String> {
     control.quorum().health().map_err(|_| "the metadata log has failed")?;
-    match services.shard.io.timeout(SHARD_PATIENCE, services.ask_all(|_| async {})).await {
+    match services.shard.io.timeout(SHARD_TIMEOUT, services.ask_all(|_| async {})).await {
         Some(Ok(_)) => Ok("ok".to_owned()),
         Some(Err(gone)) => Err(gone.to_string()),
-        None => Err(format!("a shard has not answered for {SHARD_PATIENCE:?}")),
+        None => Err(format!("a shard has not answered for {SHARD_TIMEOUT:?}")),
     }
 }
 
@@ -32,7 +32,7 @@ pub async fn is_ready(
     stage: Stage,
 ) -> Result<String, String> {
     is_alive(services, control).await?;
-    judge(
+    readiness(
         &services.shard,
         control,
         stage,
@@ -40,8 +40,9 @@ pub async fn is_ready(
     )
 }
 
-/// A node with some replicas in trouble is ready: the others serve, and a full disk is mended by requests.
-pub fn judge(
+/// A node stays ready if only some of its replicas have failed: the others still serve, and a full disk is
+/// fixed by client requests, such as deletions.
+pub fn readiness(
     shard: &Shard,
     control: &ControlPlane,
     stage: Stage,
@@ -50,16 +51,19 @@ pub fn judge(
     let state = shard.router.borrow().image().broker(shard.identity().node).map(|own| own.state);
     let offline = replicas.iter().filter(|replica| !replica.is_in_service).count();
     let full = replicas.iter().filter(|replica| replica.is_out_of_room).count();
-    // With nobody to hand over to, a full node must stay within reach of the requests that make room.
-    let has_stand_in = state == Some(BrokerState::Degraded)
+    // If no other broker can take over, a node with a full disk must stay reachable for the requests that
+    // free space.
+    let has_other_broker = state == Some(BrokerState::Degraded)
         && shard.router.borrow().image().brokers().any(|broker| broker.is_active());
-    if let Some(fault) = control.disk_fault().filter(|&it| it != DiskFault::Full || has_stand_in) {
+    if let Some(fault) = control.disk_fault().filter(|&it| it != DiskFault::Full || has_other_broker) {
         return Err(fault.to_string());
     }
     let cause = match stage {
         Stage::Starting => "starting: it opens its partitions, or waits for a majority of the voters",
         Stage::Stopping => "stopping",
-        Stage::Serving if !control.is_in_contact() => "no controller has answered for a whole session",
+        Stage::Serving if !control.is_in_contact() => {
+            "no controller has answered within the broker session timeout"
+        }
         Stage::Serving if !matches!(state, Some(BrokerState::Active | BrokerState::Degraded)) => {
             "the controller has fenced this node"
         }
@@ -67,7 +71,7 @@ pub fn judge(
         Stage::Serving if offline + full == 0 => return Ok("ready".to_owned()),
         Stage::Serving => {
             return Ok(format!(
-                "ready, but {offline} replica(s) are offline and {full} have no room on the disk"
+                "ready, but {offline} replica(s) are offline and {full} are out of disk space"
             ));
         }
     };

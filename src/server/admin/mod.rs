@@ -1,9 +1,9 @@
-//! The admin port: health, metrics and a status page, over HTTP. It changes nothing.
+//! The admin listener: health checks, metrics and a status page, over HTTP. It is read-only.
 
 mod health;
 mod metrics;
+mod snapshot;
 mod status;
-mod survey;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -11,22 +11,22 @@ use std::time::Duration;
 
 pub use health::Stage;
 use hyper::{Method, StatusCode, header};
-use survey::Survey;
-pub use survey::answer_peer;
+use snapshot::StatusSnapshot;
+pub use snapshot::serve_peer_request;
 
 use super::acceptor;
 use super::http::{self, Request, Response};
 use super::listener::ListenerId;
-use super::operation::Session;
+use super::operation::OperationSession;
 use super::pre_auth_limit::PreAuthLimit;
 use crate::api::{Caller, Services};
 use crate::config::{ClientAuth, Mechanism, Protection};
 use crate::runtime::io::{Accepted, Listener, Semaphore, contain_panic};
 use crate::shard::{ControlPlane, Shard};
 
-/// For the whole exchange.
-const PATIENCE: Duration = Duration::from_secs(30);
-const NO_PLAIN_LOGIN: &str = "a login here would show the password on the network, which the listeners never do; \
+/// Covers the whole connection, from the TLS handshake to the end of the response.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+const PLAIN_NOT_ENABLED: &str = "HTTP Basic authentication would send the password unencrypted, which no other listener allows; \
     set admin.security.protocol to SASL_SSL, or to SASL_PLAINTEXT to allow that";
 
 pub struct Admin {
@@ -34,12 +34,12 @@ pub struct Admin {
     services: Rc<Services>,
     control: Rc<ControlPlane>,
     stage: Rc<Cell<Stage>>,
-    /// One survey runs at a time, which bounds their memory and their share of the shards.
-    surveying: Semaphore,
+    /// Only one snapshot is taken at a time, which bounds memory use and the load on the shards.
+    snapshot_lock: Semaphore,
 }
 
 impl Admin {
-    /// Its `capacity` is beside `max.connections`, so that a broker that is full can still be watched.
+    /// `capacity` does not count towards `max.connections`, so a broker at that limit can still be monitored.
     pub async fn accept_for_ever(
         services: Rc<Services>,
         control: Rc<ControlPlane>,
@@ -48,20 +48,27 @@ impl Admin {
         capacity: usize,
     ) {
         let shard = services.shard.clone();
-        let admin =
-            Rc::new(Self { shard: shard.clone(), services, control, stage, surveying: Semaphore::new(1) });
-        let own = ListenerId::Admin.listener(&shard.config);
-        let (limit, rate) =
-            (own.max_connections, acceptor::Rate::new(&shard.io, own.max_connections_per_second));
-        let (mut lobby, mut pacer) =
+        let admin = Rc::new(Self {
+            shard: shard.clone(),
+            services,
+            control,
+            stage,
+            snapshot_lock: Semaphore::new(1),
+        });
+        let listener_config = ListenerId::Admin.listener(&shard.config);
+        let (limit, rate) = (
+            listener_config.max_connections,
+            acceptor::ConnectionRate::new(&shard.io, listener_config.max_connections_per_second),
+        );
+        let (mut pre_auth, mut pacer) =
             (PreAuthLimit::new("the admin port", capacity.min(limit.max(1))), shard.io.pacer());
         loop {
             let accepted = acceptor::accept(&shard, &listener).await;
-            rate.await_turn(&shard.io).await;
-            let (admin, place) = (admin.clone(), lobby.enter(&shard, accepted.peer).await);
+            rate.acquire(&shard.io).await;
+            let (admin, slot) = (admin.clone(), pre_auth.enter(&shard, accepted.peer).await);
             shard.io.spawn("admin request", async move {
-                let served = admin.shard.io.timeout(PATIENCE, contain_panic(admin.serve(accepted)));
-                if let Some(Err(cause)) = place.keep_for(served).await.flatten() {
+                let served = admin.shard.io.timeout(CONNECTION_TIMEOUT, contain_panic(admin.serve(accepted)));
+                if let Some(Err(cause)) = slot.hold_during(served).await.flatten() {
                     tracing::error!("a request to the admin port panicked: {cause}");
                 }
             });
@@ -72,27 +79,27 @@ impl Admin {
     /// A connection carries one request.
     async fn serve(&self, accepted: Accepted) -> Option<()> {
         let shard = &self.shard;
-        let (stream, caller) = ListenerId::Admin.admit(shard, accepted, 0).await?;
+        let (stream, client) = ListenerId::Admin.admit(shard, accepted, 0).await?;
         http::serve(shard, &stream, async |request| {
-            self.respond(&request, caller.clone(), stream.has_tls()).await
+            self.respond(&request, client.clone(), stream.has_tls()).await
         })
         .await;
         Some(())
     }
 
-    async fn respond(&self, request: &Request, caller: Rc<Caller>, has_tls: bool) -> Response {
+    async fn respond(&self, request: &Request, client: Rc<Caller>, has_tls: bool) -> Response {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
-            let refusal = http::text(StatusCode::METHOD_NOT_ALLOWED, "this port only reports");
+            let refusal = http::text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only");
             return http::with_header(refusal, (header::ALLOW, "GET, HEAD"));
         }
         let Self { services, control, stage, .. } = self;
-        // Probes have no password, certificate or TLS, and learn no names.
+        // Health probes need no password, certificate or TLS. Their responses reveal no names.
         match request.uri().path() {
             "/healthz" => return probe_response(health::is_alive(services, control).await),
             "/readyz" => return probe_response(health::is_ready(services, control, stage.get()).await),
             _ => {}
         }
-        if let Err(refusal) = self.authorise(request, caller, has_tls).await {
+        if let Err(refusal) = self.authorise(request, client, has_tls).await {
             return refusal;
         }
         match request.uri().path() {
@@ -107,28 +114,34 @@ impl Admin {
         }
     }
 
-    async fn authorise(&self, request: &Request, caller: Rc<Caller>, has_tls: bool) -> Result<(), Response> {
+    async fn authorise(&self, request: &Request, client: Rc<Caller>, has_tls: bool) -> Result<(), Response> {
         let Protection { tls, mechanisms, .. } = &ListenerId::Admin.listener(&self.shard.config).protection;
         match tls {
             Some(_) if !has_tls => return Err(http::text(StatusCode::FORBIDDEN, "this needs https")),
-            Some(tls) if tls.client_auth == ClientAuth::Required && !caller.has_certificate => {
+            Some(tls) if tls.client_auth == ClientAuth::Required && !client.has_certificate => {
                 return Err(http::text(StatusCode::FORBIDDEN, "this needs a client's certificate"));
             }
             _ if self.shard.config.is_admin_open => return Ok(()),
             _ if !mechanisms.is_empty() && !mechanisms.contains(&Mechanism::Plain) => {
-                return Err(http::text(StatusCode::FORBIDDEN, NO_PLAIN_LOGIN));
+                return Err(http::text(StatusCode::FORBIDDEN, PLAIN_NOT_ENABLED));
             }
             _ => {}
         }
-        let session = Session::new(self.services.clone(), caller.clone());
-        let login =
-            request.headers().get(header::AUTHORIZATION).and_then(|it| http::basic_login(it.as_bytes()));
-        if let Some((user, password)) = login.as_ref().filter(|_| !caller.is_known())
+        let session = OperationSession::new(self.services.clone(), client.clone());
+        let credentials = request
+            .headers()
+            .get(header::AUTHORIZATION)
+            .and_then(|it| http::basic_credentials(it.as_bytes()));
+        if let Some((user, password)) = credentials.as_ref().filter(|_| !client.is_known())
             && let Err(error) = session.authenticate(user, password).await
         {
-            tracing::warn!("a login to the admin port from {} failed: {}", caller.address, error.message());
+            tracing::warn!(
+                "authentication on the admin port from {} failed: {}",
+                client.address,
+                error.message()
+            );
         }
-        match caller.is_known() {
+        match client.is_known() {
             false => {
                 let refusal = http::text(StatusCode::UNAUTHORIZED, "this needs a user's name and password");
                 Err(http::with_header(
@@ -146,19 +159,19 @@ impl Admin {
     async fn report(
         &self,
         kind: &'static str,
-        of_all_groups: bool,
-        render: fn(&Survey) -> String,
+        with_all_groups: bool,
+        render: fn(&StatusSnapshot) -> String,
     ) -> Response {
-        let _turn = self.surveying.acquire(1).await;
-        match Survey::take(&self.services, &self.control, self.stage.get(), of_all_groups).await {
-            Ok(survey) => http::ok(kind, self.shard.io.inspect(move || render(&survey)).await),
+        let _permit = self.snapshot_lock.acquire(1).await;
+        match StatusSnapshot::take(&self.services, &self.control, self.stage.get(), with_all_groups).await {
+            Ok(snapshot) => http::ok(kind, self.shard.io.inspect(move || render(&snapshot)).await),
             Err(gone) => http::text(StatusCode::SERVICE_UNAVAILABLE, &gone.to_string()),
         }
     }
 }
 
-fn probe_response(verdict: Result<String, String>) -> Response {
-    match verdict {
+fn probe_response(result: Result<String, String>) -> Response {
+    match result {
         Ok(text) => http::text(StatusCode::OK, &text),
         Err(cause) => http::text(StatusCode::SERVICE_UNAVAILABLE, &cause),
     }

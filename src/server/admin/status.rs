@@ -6,96 +6,99 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::ApiKey;
 use serde_json::{Value, json};
 
-use super::survey::{Ranges, Survey};
+use super::snapshot::{OffsetRanges, StatusSnapshot};
 use crate::protocol::types::{PartitionKey, ShardId};
-use crate::runtime::metrics::{BOUNDS_SECONDS, Counter, Tally};
+use crate::runtime::metrics::{BOUNDS_SECONDS, Counter, MetricValues};
 
-/// Of each table. Topics in trouble and groups with the most lag come first.
+/// The most rows in each table. Unhealthy topics, and the groups with the most lag, come first.
 const MAX_ROWS: usize = 200;
 
-pub fn render(survey: &Survey) -> String {
-    let (total, ranges) = (Tally::sum(survey.shards.iter().map(|shard| &shard.tally)), survey.ranges());
+pub fn render(snapshot: &StatusSnapshot) -> String {
+    let (total, ranges) =
+        (MetricValues::sum(snapshot.shards.iter().map(|shard| &shard.values)), snapshot.ranges());
     let produce = total.requests.get(&(ApiKey::Produce as i16)).cloned().unwrap_or_default();
     let status = json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "node": survey.node,
-        "cluster": survey.image.cluster_id(),
-        "ready": survey.readiness.is_ok(),
-        "verdict": survey.readiness.as_ref().unwrap_or_else(|cause| cause),
-        "now_ms": survey.now_ms,
-        "disk_free_bytes": survey.disk.map(|disk| disk.free_bytes),
-        "resident_bytes": survey.resident_bytes,
+        "node": snapshot.node,
+        "cluster": snapshot.image.cluster_id(),
+        "ready": snapshot.readiness.is_ok(),
+        "verdict": snapshot.readiness.as_ref().unwrap_or_else(|cause| cause),
+        "now_ms": snapshot.now_ms,
+        "disk_free_bytes": snapshot.disk.map(|disk| disk.free_bytes),
+        "resident_bytes": snapshot.resident_bytes,
         "produced_bytes": total.count(Counter::ProducedBytes),
         "fetched_bytes": total.count(Counter::FetchedBytes),
         "latency": { "bounds": BOUNDS_SECONDS, "produce": produce.counts, "fsync": total.syncs.counts },
-        "nodes": nodes(survey),
-        "shards": shards(survey),
-        "topics": topics(survey, &ranges),
-        "topic_count": survey.image.topics().count(),
-        "groups": groups(survey, &ranges),
-        "group_count": survey.all_holdings().map(|it| it.groups.len() + it.omitted_groups).sum::<usize>(),
+        "nodes": nodes(snapshot),
+        "shards": shards(snapshot),
+        "topics": topics(snapshot, &ranges),
+        "topic_count": snapshot.image.topics().count(),
+        "groups": groups(snapshot, &ranges),
+        "group_count": snapshot.node_reports().map(|it| it.groups.len() + it.omitted_groups).sum::<usize>(),
     });
     status.to_string()
 }
 
-fn nodes(survey: &Survey) -> Vec<Value> {
-    let states = || survey.image.topics().flat_map(|topic| &topic.partitions);
+fn nodes(snapshot: &StatusSnapshot) -> Vec<Value> {
+    let states = || snapshot.image.topics().flat_map(|topic| &topic.partitions);
     let node = |broker: &crate::cluster::metadata::Broker| {
-        let disk = match broker.id == survey.node {
-            true => survey.disk.map(|disk| (disk.free_bytes, disk.total_bytes)),
-            false => survey.others.get(&broker.id).and_then(|holdings| holdings.disk),
+        let disk = match broker.id == snapshot.node {
+            true => snapshot.disk.map(|disk| (disk.free_bytes, disk.total_bytes)),
+            false => snapshot.others.get(&broker.id).and_then(|node_report| node_report.disk),
         };
         json!({
             "id": broker.id,
             "address": broker.client.to_string(),
             "rack": broker.rack,
-            "state": if survey.unknown.contains(&broker.id) { json!("unknown") } else { json!(broker.state) },
+            "state": if snapshot.unknown.contains(&broker.id) { json!("unknown") } else { json!(broker.state) },
             "disk_free_bytes": disk.map(|(free_bytes, _)| free_bytes),
             "disk_total_bytes": disk.map(|(_, total_bytes)| total_bytes),
-            "votes": survey.image.voters().contains(&broker.id),
-            "controls": survey.controller == Some(broker.id),
+            "votes": snapshot.image.voters().contains(&broker.id),
+            "controls": snapshot.controller == Some(broker.id),
             "leads": states().filter(|state| state.leader == Some(broker.id)).count(),
             "replicas": states().filter(|state| state.replicas.contains(&broker.id)).count(),
         })
     };
-    survey.image.brokers().map(node).collect()
+    snapshot.image.brokers().map(node).collect()
 }
 
-fn shards(survey: &Survey) -> Vec<Value> {
-    let shards = survey.shards.iter().enumerate().map(|(id, shard)| {
+fn shards(snapshot: &StatusSnapshot) -> Vec<Value> {
+    let shards = snapshot.shards.iter().enumerate().map(|(id, shard)| {
         json!({
             "id": id,
             "cpu_seconds": shard.cpu_time.as_secs_f64(),
-            "replicas": survey.own.replicas.iter().filter(|replica| replica.shard == ShardId(id)).count(),
+            "replicas": snapshot.own.replicas.iter().filter(|replica| replica.shard == ShardId(id)).count(),
             "connections": shard.connections(),
-            "stalls": shard.tally.count(Counter::Stalls),
-            "memory_bytes": shard.request_bytes + shard.reply_bytes,
+            "stalls": shard.values.count(Counter::Stalls),
+            "memory_bytes": shard.request_bytes + shard.response_bytes,
         })
     });
     shards.collect()
 }
 
-fn topics(survey: &Survey, ranges: &Ranges) -> Vec<Value> {
+fn topics(snapshot: &StatusSnapshot, ranges: &OffsetRanges) -> Vec<Value> {
     let mut sizes = BTreeMap::<_, u64>::new();
-    for replica in survey.all_holdings().flat_map(|it| &it.replicas) {
+    for replica in snapshot.node_reports().flat_map(|it| &it.replicas) {
         *sizes.entry(replica.key.topic).or_default() += replica.size_bytes;
     }
-    let topics = survey.image.topics().map(|topic| {
+    let topics = snapshot.image.topics().map(|topic| {
         (
             topic,
-            survey.offline(topic),
+            snapshot.offline(topic),
             topic.partitions.iter().filter(|it| it.isr.len() < it.original_replicas().len()).count(),
         )
     });
     let mut topics: Vec<_> = topics.collect();
-    topics.sort_by_key(|(topic, offline, behind)| (Reverse((*offline, *behind)), topic.name.is_internal()));
-    let rows = topics.into_iter().take(MAX_ROWS).map(|(topic, offline, behind)| {
+    topics.sort_by_key(|(topic, offline, under_replicated)| {
+        (Reverse((*offline, *under_replicated)), topic.name.is_internal())
+    });
+    let rows = topics.into_iter().take(MAX_ROWS).map(|(topic, offline, under_replicated)| {
         let spans = (0..topic.partitions.len() as i32).map(|index| ranges.get(&PartitionKey { topic: topic.id, index }));
         json!({
             "name": topic.name,
             "partitions": topic.partitions.len(),
             "replicas": topic.partitions.iter().map(|state| state.replicas.len()).min(),
-            "under_replicated": behind,
+            "under_replicated": under_replicated,
             "offline": offline,
             "offsets": spans.map(|span| span.map(|(start, end)| (end.0 - start.0) as f64)).sum::<Option<f64>>(),
             "size_bytes": sizes.get(&topic.id),
@@ -104,11 +107,11 @@ fn topics(survey: &Survey, ranges: &Ranges) -> Vec<Value> {
     rows.collect()
 }
 
-fn groups(survey: &Survey, ranges: &Ranges) -> Vec<Value> {
+fn groups(snapshot: &StatusSnapshot, ranges: &OffsetRanges) -> Vec<Value> {
     let lag =
-        |group| survey.lags(ranges, group).try_fold(0_i64, |sum, (_, lag)| Some(sum.saturating_add(lag?)));
+        |group| snapshot.lags(ranges, group).try_fold(0_i64, |sum, (_, lag)| Some(sum.saturating_add(lag?)));
     let mut groups: Vec<_> =
-        survey.all_holdings().flat_map(|it| &it.groups).map(|group| (lag(group), group)).collect();
+        snapshot.node_reports().flat_map(|it| &it.groups).map(|group| (lag(group), group)).collect();
     groups.sort_by_key(|&(lag, group)| (Reverse(lag), &group.id));
     let rows = groups.into_iter().take(MAX_ROWS).map(|(lag, group)| {
         let topics: Vec<_> = group.offsets.iter().map(|(topic, _)| topic).collect();

@@ -24,14 +24,14 @@ use crate::shard::Shard;
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
-/// A page can load nothing but its own files, so text that slipped into it could still not run.
+/// The page may load only its own files, so injected text could not run as a script.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     connect-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'";
 
 pub type Request = hyper::Request<Incoming>;
 pub type Response = hyper::Response<Full<Bytes>>;
 
-/// Reads one request, writes what `respond` makes of it, and closes the connection.
+/// Reads one request, sends the response from `respond`, and closes the connection.
 pub async fn serve(shard: &Shard, stream: &Stream, respond: impl AsyncFn(Request) -> Response) {
     let has_head = Cell::new(false);
     let service = service_fn(|request| {
@@ -50,7 +50,7 @@ pub async fn serve(shard: &Shard, stream: &Stream, respond: impl AsyncFn(Request
             std::future::pending::<()>().await;
         }
     };
-    // hyper has answered a request that it cannot parse, so that error needs the same lingering close.
+    // hyper also responds to a request that it cannot parse, so an error needs the same lingering close.
     if unless(head_is_late, connection).await.is_some() {
         socket::finish(shard, stream).await;
     }
@@ -78,7 +78,7 @@ pub fn with_header(mut response: Response, (name, value): (HeaderName, &'static 
 }
 
 /// The user and password in an `Authorization` header of the Basic scheme.
-pub fn basic_login(value: &[u8]) -> Option<(String, Secret)> {
+pub fn basic_credentials(value: &[u8]) -> Option<(String, Secret)> {
     let (_, encoded) = str::from_utf8(value)
         .ok()?
         .split_once(' ')

@@ -1,4 +1,4 @@
-//! A shard's socket, as hyper reads and writes it.
+//! Adapts a shard's [`Stream`] to hyper's `Read` and `Write` traits.
 
 use std::io;
 use std::pin::Pin;

@@ -1,13 +1,13 @@
-//! Cutting a socket's bytes into lines. Of one that is too long, nothing is kept.
+//! Reads lines from a socket. A line that is too long is discarded as it arrives.
 
 use bytes::{Buf, Bytes, BytesMut};
 
 use crate::runtime::io::Stream;
-use crate::server::connection::Closing;
+use crate::server::connection::CloseReason;
 use crate::server::stall_timeout::StallTimeout;
 use crate::shard::{Charge, Shard};
 
-/// Without its line ending.
+/// The longest line, not counting its line ending.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
 const READ_BYTES: usize = 16 << 10;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -17,21 +17,21 @@ pub enum Line {
     TooLong,
 }
 
-pub struct Lines<'a> {
+pub struct LineReader<'a> {
     shard: &'a Shard,
     stream: &'a Stream,
     /// What has been read beyond the last line: at most one read's worth.
     ahead: BytesMut,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> LineReader<'a> {
     pub fn new(shard: &'a Shard, stream: &'a Stream) -> Self {
         Self { shard, stream, ahead: BytesMut::new() }
     }
 
-    /// Passes over blank lines. The last line needs no ending.
-    pub async fn next(&mut self, max_bytes: usize) -> Result<Line, Closing> {
-        let (budget, mut pacer, mut patience) =
+    /// Returns the next line that is not blank. The last line needs no line ending.
+    pub async fn next(&mut self, max_bytes: usize) -> Result<Line, CloseReason> {
+        let (budget, mut pacer, mut stall_timeout) =
             (&self.shard.budget, self.shard.io.pacer(), StallTimeout::new(self.shard));
         let (mut line, mut charge, mut is_too_long) = (BytesMut::new(), budget.empty_charge(), false);
         loop {
@@ -42,7 +42,7 @@ impl<'a> Lines<'a> {
                 if line.is_empty() && !is_too_long {
                     self.stream.readable().await?;
                 } else {
-                    patience.wait(self.stream.readable()).await?;
+                    stall_timeout.wait(self.stream.readable()).await?;
                 }
                 self.ahead.reserve(READ_BYTES);
                 is_closed = self.stream.try_read(&mut self.ahead)? == Some(0);
@@ -71,7 +71,7 @@ impl<'a> Lines<'a> {
                 return Ok(Line::Whole(whole.slice_ref(text), charge));
             }
             if is_closed {
-                return Err(Closing::ByPeer);
+                return Err(CloseReason::ByPeer);
             }
             charge = budget.empty_charge();
         }

@@ -1,4 +1,4 @@
-//! The JSON forms of the operations and their outcomes.
+//! The requests and responses of the JSON listener.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,14 +11,14 @@ use serde_json::{Map, Value};
 
 use crate::config::Secret;
 use crate::protocol::types::{Error, ErrorCode, PartitionOffset, Record, StoredRecord};
-use crate::server::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, Session};
+use crate::server::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, OperationSession};
 
-/// A message may quote the client's own text.
+/// Error messages are truncated, since they may quote the client's input.
 const MAX_MESSAGE_CHARS: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Request {
+pub enum JsonRequest {
     Authenticate {
         username: String,
         password: Secret,
@@ -70,7 +70,7 @@ pub enum Request {
         #[serde(default)]
         member_id: String,
         generation: Option<i32>,
-        offsets: Vec<Position>,
+        offsets: Vec<JsonOffset>,
     },
     FetchOffsets {
         group: String,
@@ -98,7 +98,7 @@ struct Header {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Position {
+pub struct JsonOffset {
     topic: String,
     partition: i32,
     offset: i64,
@@ -115,7 +115,7 @@ pub struct ReadRecord {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum Outcome {
+pub enum JsonResponse {
     Done {},
     Produced {
         base_offset: i64,
@@ -123,7 +123,7 @@ pub enum Outcome {
     Fetched {
         high_watermark: i64,
         records: Vec<ReadRecord>,
-        /// Only where it does not follow from the records.
+        /// Sent only if it is not the offset after the last record.
         #[serde(skip_serializing_if = "Option::is_none")]
         next_offset: Option<i64>,
     },
@@ -133,7 +133,7 @@ pub enum Outcome {
         partitions: Vec<Value>,
     },
     Offsets {
-        offsets: Vec<Position>,
+        offsets: Vec<JsonOffset>,
     },
     Metadata {
         nodes: Vec<Value>,
@@ -145,8 +145,8 @@ pub enum Outcome {
     },
 }
 
-/// The line's `id`, if it has one, comes back also with an error.
-pub fn parse(line: &[u8]) -> (Value, Result<Request, Error>) {
+/// Returns the line's `id`, if it has one, even when the request is invalid.
+pub fn parse(line: &[u8]) -> (Value, Result<JsonRequest, Error>) {
     let invalid = |cause: &dyn std::fmt::Display| Error::new(ErrorCode::InvalidRequest, cause);
     match serde_json::from_slice(line) {
         Ok(Value::Object(mut fields)) => {
@@ -157,8 +157,8 @@ pub fn parse(line: &[u8]) -> (Value, Result<Request, Error>) {
     }
 }
 
-/// Read as `{op: fields}`, since with a tag among the fields serde cannot say which of them is wrong.
-fn request(mut fields: Map<String, Value>) -> Result<Request, String> {
+/// Deserialises `{op: fields}`, because serde cannot name the invalid field of an internally tagged enum.
+fn request(mut fields: Map<String, Value>) -> Result<JsonRequest, String> {
     let Some(Value::String(op)) = fields.remove("op") else {
         return Err("a request needs an `op`, such as \"fetch\"".to_owned());
     };
@@ -171,27 +171,27 @@ fn request(mut fields: Map<String, Value>) -> Result<Request, String> {
     })
 }
 
-pub fn print(id: Value, outcome: Result<Outcome, Error>) -> Vec<u8> {
+pub fn print(id: Value, result: Result<JsonResponse, Error>) -> Vec<u8> {
     #[derive(Serialize)]
-    struct Reply {
+    struct Envelope {
         id: Value,
         ok: bool,
         #[serde(flatten)]
-        outcome: Outcome,
+        result: JsonResponse,
     }
-    let failed = |error: Error| Outcome::Failed {
+    let failed = |error: Error| JsonResponse::Failed {
         error: error.name(),
         message: error.message().chars().take(MAX_MESSAGE_CHARS).collect(),
     };
     let mut line =
-        serde_json::to_vec(&Reply { id, ok: outcome.is_ok(), outcome: outcome.unwrap_or_else(failed) })
+        serde_json::to_vec(&Envelope { id, ok: result.is_ok(), result: result.unwrap_or_else(failed) })
             .expect("keys are text");
     line.push(b'\n');
     line
 }
 
-impl Request {
-    pub async fn perform(self, session: &Session) -> Result<Outcome, Error> {
+impl JsonRequest {
+    pub async fn perform(self, session: &OperationSession) -> Result<JsonResponse, Error> {
         let member = |group: String, member_id, generation| Membership {
             member_id,
             generation,
@@ -214,13 +214,13 @@ impl Request {
             Self::Metadata { topic, topics } => {
                 let names = (topic.is_some() || topics.is_some())
                     .then(|| topics.into_iter().flatten().chain(topic).collect::<Vec<_>>());
-                return session.metadata(names.as_deref()).await.map(described);
+                return session.metadata(names.as_deref()).await.map(metadata_response);
             }
             Self::Produce { topic, partition, records } => {
                 let base_offset = session
                     .produce(&topic, partition, records.into_iter().map(Record::from).collect())
                     .await?;
-                return Ok(Outcome::Produced { base_offset });
+                return Ok(JsonResponse::Produced { base_offset });
             }
             Self::Fetch { topic, partition, offset, max_bytes, max_wait_ms, read_uncommitted } => {
                 let fetch = Fetch::new(topic, partition, offset).wait(Duration::from_millis(max_wait_ms));
@@ -229,7 +229,7 @@ impl Request {
                     session.fetch(if read_uncommitted { fetch.uncommitted() } else { fetch }).await?;
                 let next_offset = Some(next_offset)
                     .filter(|&next| next != records.last().map_or(offset, |last| last.offset + 1));
-                return Ok(Outcome::Fetched {
+                return Ok(JsonResponse::Fetched {
                     high_watermark,
                     records: records.into_iter().map(ReadRecord::from).collect(),
                     next_offset,
@@ -245,7 +245,7 @@ impl Request {
                 let partitions = partitions
                     .into_iter()
                     .map(|(topic, partition)| serde_json::json!({ "topic": topic, "partition": partition }));
-                return Ok(Outcome::Joined { member_id, generation, partitions: partitions.collect() });
+                return Ok(JsonResponse::Joined { member_id, generation, partitions: partitions.collect() });
             }
             Self::Heartbeat { group, member_id, generation } => {
                 session.heartbeat(&member(group, member_id, generation)).await?
@@ -254,7 +254,7 @@ impl Request {
                 session.leave_group(&member(group, member_id, -1)).await?
             }
             Self::CommitOffsets { group, member_id, generation, offsets } => {
-                let offsets = offsets.into_iter().map(|Position { topic, partition, offset }| {
+                let offsets = offsets.into_iter().map(|JsonOffset { topic, partition, offset }| {
                     PartitionOffset { topic, partition, offset }
                 });
                 session
@@ -266,19 +266,19 @@ impl Request {
             }
             Self::FetchOffsets { group } => {
                 let offsets = session.committed_offsets(&group).await?.into_iter();
-                let offsets = offsets.map(|PartitionOffset { topic, partition, offset }| Position {
+                let offsets = offsets.map(|PartitionOffset { topic, partition, offset }| JsonOffset {
                     topic,
                     partition,
                     offset,
                 });
-                return Ok(Outcome::Offsets { offsets: offsets.collect() });
+                return Ok(JsonResponse::Offsets { offsets: offsets.collect() });
             }
         }
-        Ok(Outcome::Done {})
+        Ok(JsonResponse::Done {})
     }
 }
 
-fn described(Metadata { nodes, topics }: Metadata) -> Outcome {
+fn metadata_response(Metadata { nodes, topics }: Metadata) -> JsonResponse {
     let nodes = nodes.into_iter().map(|node| serde_json::json!({ "id": node.id, "address": node.address }));
     let topics = topics.into_iter().map(|topic| {
         let partitions = (0..).zip(topic.partitions).map(|(index, it)| {
@@ -286,11 +286,11 @@ fn described(Metadata { nodes, topics }: Metadata) -> Outcome {
         });
         serde_json::json!({ "topic": topic.name, "partitions": partitions.collect::<Vec<_>>() })
     });
-    Outcome::Metadata { nodes: nodes.collect(), topics: topics.collect() }
+    JsonResponse::Metadata { nodes: nodes.collect(), topics: topics.collect() }
 }
 
-impl Outcome {
-    /// Roughly, and only where it can be much.
+impl JsonResponse {
+    /// An estimate of the encoded size. It is 0 for responses that are always small.
     pub fn size_bytes(&self) -> usize {
         const ITEM_BYTES: usize = 100;
         let len = |field: &Option<Base64>| ITEM_BYTES + field.as_ref().map_or(0, |field| field.0.len());

@@ -1,4 +1,4 @@
-//! Being a member of a consumer group, beside any other Kafka client, and keeping its offsets.
+//! Consumer group operations: membership, alongside any other Kafka clients, and committed offsets.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,12 +13,12 @@ use kafka_protocol::messages::{
     OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, SyncGroupRequest,
 };
 
-use super::Coordinator::Group;
-use super::{Session, check, millis, text};
+use super::CoordinatorType::Group;
+use super::{OperationSession, check, millis, text};
 use crate::coordinator::group::sharing;
 use crate::protocol::types::{Error, ErrorCode, PartitionOffset, TopicName};
 
-/// A group that never settles is reported, and not waited for.
+/// A join fails after this many rebalances in a row, so that it cannot wait for ever.
 const MAX_REBALANCES: usize = 32;
 
 /// Which group to join, and for which topics.
@@ -31,7 +31,7 @@ pub struct JoinGroup {
 }
 
 impl JoinGroup {
-    /// A new member, with a session of 45 s.
+    /// Joins as a new member, with a session timeout of 45 s.
     pub fn new(group: impl Into<String>, topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let topics = topics.into_iter().map(Into::into).collect();
         Self {
@@ -42,41 +42,42 @@ impl JoinGroup {
         }
     }
 
-    /// Joins again as this member, as is due after `REBALANCE_IN_PROGRESS`.
+    /// Rejoins as an existing member. Do this after `REBALANCE_IN_PROGRESS`.
     #[must_use]
     pub fn member_id(self, member_id: impl Into<String>) -> Self {
         Self { member_id: member_id.into(), ..self }
     }
 
-    /// Sets how long the group keeps a member that is silent, or that does not join again.
+    /// Sets how long the group keeps a member that sends no heartbeat, or that does not rejoin during a
+    /// rebalance.
     #[must_use]
     pub fn session_timeout(self, session_timeout: Duration) -> Self {
         Self { session_timeout, ..self }
     }
 }
 
-/// A member's place in one generation of its group.
+/// A member's identity and assignment in one generation of its group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Membership {
     /// The group's name.
     pub group: String,
-    /// The name that the group gave this member.
+    /// The ID that the coordinator gave this member.
     pub member_id: String,
-    /// Rises with each rebalance. Only the current one may commit.
+    /// Increases with each rebalance. Only a member of the current generation may commit offsets.
     pub generation: i32,
-    /// The topics and partitions that are this member's alone.
+    /// The topics and partitions that are assigned to this member.
     pub partitions: Vec<(String, i32)>,
 }
 
 impl Membership {
-    /// Commits offsets for a group that has no members.
+    /// A membership for committing offsets without joining. It works only while the group has no members.
     pub fn outsider(group: impl Into<String>) -> Self {
         Self { group: group.into(), member_id: String::new(), generation: -1, partitions: Vec::new() }
     }
 }
 
-impl Session {
+impl OperationSession {
     pub async fn join_group(&self, join: JoinGroup) -> Result<Membership, Error> {
         let (group, action) = (&join.group, || format!("joining group {:?}", join.group));
         let topics = join.topics.iter().map(|name| {
@@ -95,8 +96,9 @@ impl Session {
                     .with_metadata(subscription),
             ]);
         for _ in 0..MAX_REBALANCES {
-            let joined =
-                self.call_coordinator((Group, group), 6, request.clone(), |reply| reply.error_code).await?;
+            let joined = self
+                .call_coordinator((Group, group), 6, request.clone(), |response| response.error_code)
+                .await?;
             request.member_id = joined.member_id.clone();
             if joined.error_code == ErrorCode::MemberIdRequired.code() {
                 continue;
@@ -107,7 +109,8 @@ impl Session {
                 .with_generation_id(joined.generation_id)
                 .with_member_id(joined.member_id.clone())
                 .with_assignments(self.assign(&joined).await?);
-            let synced = self.call_coordinator((Group, group), 4, sync, |reply| reply.error_code).await?;
+            let synced =
+                self.call_coordinator((Group, group), 4, sync, |response| response.error_code).await?;
             if synced.error_code != ErrorCode::RebalanceInProgress.code() {
                 check(synced.error_code, None, action)?;
                 let partitions = sharing::decode_assignment(&synced.assignment).ok_or_else(|| {
@@ -130,7 +133,7 @@ impl Session {
         ))
     }
 
-    /// Nothing, unless this member leads.
+    /// Computes the group's assignments. They are empty unless this member is the group's leader.
     async fn assign(&self, joined: &JoinGroupResponse) -> Result<Vec<SyncGroupRequestAssignment>, Error> {
         let subscription = |metadata| sharing::decode_subscription(metadata).unwrap_or_default();
         let members: BTreeMap<_, _> =
@@ -152,18 +155,18 @@ impl Session {
             .with_group_id(text(&member.group).into())
             .with_generation_id(member.generation)
             .with_member_id(text(&member.member_id));
-        let reply =
-            self.call_coordinator((Group, &member.group), 4, request, |reply| reply.error_code).await?;
-        check(reply.error_code, None, || format!("the heartbeat in group {:?}", member.group))
+        let response =
+            self.call_coordinator((Group, &member.group), 4, request, |response| response.error_code).await?;
+        check(response.error_code, None, || format!("the heartbeat in group {:?}", member.group))
     }
 
     pub async fn leave_group(&self, member: &Membership) -> Result<(), Error> {
         let request = LeaveGroupRequest::default()
             .with_group_id(text(&member.group).into())
             .with_member_id(text(&member.member_id));
-        let reply =
-            self.call_coordinator((Group, &member.group), 2, request, |reply| reply.error_code).await?;
-        check(reply.error_code, None, || format!("leaving group {:?}", member.group))
+        let response =
+            self.call_coordinator((Group, &member.group), 2, request, |response| response.error_code).await?;
+        check(response.error_code, None, || format!("leaving group {:?}", member.group))
     }
 
     pub async fn commit_offsets(
@@ -184,33 +187,35 @@ impl Session {
             .with_generation_id_or_member_epoch(member.generation)
             .with_member_id(text(&member.member_id))
             .with_topics(topics.collect());
-        let codes = |reply: &OffsetCommitResponse| {
-            reply.topics.iter().map(|topic| topic.partitions[0].error_code).collect::<Vec<_>>()
+        let codes = |response: &OffsetCommitResponse| {
+            response.topics.iter().map(|topic| topic.partitions[0].error_code).collect::<Vec<_>>()
         };
-        let reply = self
-            .call_coordinator((Group, &member.group), 8, request, |reply| for_the_group(codes(reply)))
+        let response = self
+            .call_coordinator((Group, &member.group), 8, request, |response| {
+                group_error_code(codes(response))
+            })
             .await?;
-        check_commits(&member.group, offsets, codes(&reply))
+        check_commits(&member.group, offsets, codes(&response))
     }
 
-    /// Waits for transactions that have committed offsets and not ended.
+    /// Waits for open transactions that have pending offset commits for the group.
     pub async fn committed_offsets(&self, group: &str) -> Result<Vec<PartitionOffset>, Error> {
         let request = OffsetFetchRequest::default()
             .with_group_id(text(group).into())
             .with_topics(None)
             .with_require_stable(true);
-        let code = |reply: &OffsetFetchResponse| {
-            reply
+        let code = |response: &OffsetFetchResponse| {
+            response
                 .topics
                 .iter()
                 .flat_map(|topic| &topic.partitions)
                 .map(|it| it.error_code)
                 .find(|&code| code != 0)
-                .unwrap_or(reply.error_code)
+                .unwrap_or(response.error_code)
         };
-        let reply = self.call_coordinator((Group, group), 7, request, code).await?;
-        check(code(&reply), None, || format!("reading the offsets of group {group:?}"))?;
-        let offsets = reply.topics.iter().flat_map(|topic| {
+        let response = self.call_coordinator((Group, group), 7, request, code).await?;
+        check(code(&response), None, || format!("reading the offsets of group {group:?}"))?;
+        let offsets = response.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|it| PartitionOffset {
                 topic: topic.name.to_string(),
                 partition: it.partition_index,
@@ -221,8 +226,8 @@ impl Session {
     }
 }
 
-/// The coordinator's own error, which every partition that exists shares.
-pub(super) fn for_the_group(codes: Vec<i16>) -> i16 {
+/// The group-level error code, which the response repeats for every partition that exists.
+pub(super) fn group_error_code(codes: Vec<i16>) -> i16 {
     codes.into_iter().find(|&code| code != ErrorCode::UnknownTopicOrPartition.code()).unwrap_or(0)
 }
 

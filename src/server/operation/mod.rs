@@ -1,10 +1,10 @@
-//! The plain operations of the direct and the JSON door.
+//! The operations of the in-process API and the JSON listener.
 //!
-//! Each is one or more of Kafka's requests, put to the same handlers that serve the Kafka port. They act on
-//! this node alone, and hold no rule of their own.
+//! Each operation sends one or more Kafka requests to the handlers that also serve the Kafka listeners.
+//! Operations act on this node only, and add no rules of their own.
 
+mod authentication;
 mod groups;
-mod login;
 mod records;
 mod topics;
 mod transactions;
@@ -19,7 +19,7 @@ use kafka_protocol::messages::{FindCoordinatorRequest, RequestHeader, ResponseHe
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 pub use records::{Fetch, Fetched};
 pub use topics::{Metadata, NewTopic, NodeInfo, PartitionInfo, TopicInfo};
-pub use transactions::TransactionState;
+pub use transactions::ProducerTransactionState;
 
 use crate::api::{self, Caller, Context, Reply, Services};
 use crate::protocol::types::{Error, ErrorCode};
@@ -27,35 +27,35 @@ use crate::protocol::wire;
 use crate::runtime::io::unless;
 use crate::shard::Charge;
 
-/// For replicas, and for a coordinator that is loading or completing a transaction.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for replication, or for a coordinator that is loading or completing a transaction.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 const SIZE_BYTES: usize = 4;
 
-pub struct Session {
+pub struct OperationSession {
     ctx: Rc<Context>,
     client_id: &'static str,
-    /// The memory that the door holds for the next request already.
-    paid: Cell<Option<Charge>>,
+    /// Request memory that the listener has already reserved for the next request.
+    reserved: Cell<Option<Charge>>,
 }
 
 #[derive(Clone, Copy)]
-enum Coordinator {
+enum CoordinatorType {
     Group = 0,
     Transaction = 1,
 }
 
-impl Session {
-    pub fn new(services: Rc<Services>, caller: Rc<Caller>) -> Self {
-        let client_id = if caller.is_in_process { "direct" } else { "json" };
-        Self { ctx: Context::new(services, caller), client_id, paid: Cell::default() }
+impl OperationSession {
+    pub fn new(services: Rc<Services>, client: Rc<Caller>) -> Self {
+        let client_id = if client.is_in_process { "direct" } else { "json" };
+        Self { ctx: Context::new(services, client), client_id, reserved: Cell::default() }
     }
 
-    pub fn prepay(&self, charge: Charge) {
-        self.paid.set(Some(charge));
+    pub fn use_reserved_memory(&self, charge: Charge) {
+        self.reserved.set(Some(charge));
     }
 
-    /// Finishes `work`, but once `gone` comes it waits no longer for records or for a rebalance.
+    /// Runs `work` to completion. Once `gone` completes, `work` stops waiting for records or for a rebalance.
     pub async fn run_until<T>(&self, gone: impl Future, work: impl Future<Output = T>) -> T {
         let mut work = Box::pin(work);
         if let Some(outcome) = unless(gone, &mut work).await {
@@ -65,7 +65,7 @@ impl Session {
         work.await
     }
 
-    /// Puts `request` to its handler, as a frame of that `version` of Kafka's protocol.
+    /// Encodes `request` at `version`, dispatches it to its handler, and decodes the response.
     async fn call<R: Request>(&self, version: i16, request: R) -> Result<R::Response, Error> {
         let (shard, invalid) =
             (&self.ctx.shard, |cause: &dyn std::fmt::Display| Error::new(ErrorCode::InvalidRequest, cause));
@@ -79,7 +79,7 @@ impl Session {
             ));
         }
         let (mut charge, mut frame) =
-            (self.paid.take().unwrap_or_else(|| shard.budget.empty_charge()), Vec::new());
+            (self.reserved.take().unwrap_or_else(|| shard.budget.empty_charge()), Vec::new());
         if size_bytes > charge.permit.units() {
             shard.budget.raise(&mut charge, size_bytes).await;
         }
@@ -96,36 +96,37 @@ impl Session {
             charge.end_overdraft();
         }
         let started = shard.io.now();
-        let answer = match Box::pin(api::dispatch(&self.ctx, request)).await {
-            Ok(Reply::Now(answer)) => Ok(Some(answer)),
-            Ok(Reply::Later(answer)) => answer.await,
+        let handled = match Box::pin(api::dispatch(&self.ctx, request)).await {
+            Ok(Reply::Now(handled)) => Ok(Some(handled)),
+            Ok(Reply::Later(handled)) => handled.await,
             Err(cause) => Err(cause),
         };
         shard.io.metrics().time_request(R::KEY, shard.io.now() - started);
-        // Where the Kafka port would close the connection, and so leave the outcome unknown.
-        let answer = answer.map_err(|cause| Error::new(ErrorCode::NetworkException, cause))?;
-        let mut reply =
-            Bytes::from(answer.expect("every operation asks for a reply").frame.into_chunks().concat());
-        reply.advance(SIZE_BYTES);
-        ResponseHeader::decode(&mut reply, R::Response::header_version(version))
-            .and_then(|_| R::Response::decode(&mut reply, version))
+        // A Kafka listener would close the connection on this error, so the request's result is unknown.
+        let handled = handled.map_err(|cause| Error::new(ErrorCode::NetworkException, cause))?;
+        let mut response =
+            Bytes::from(handled.expect("every operation asks for a response").frame.into_chunks().concat());
+        response.advance(SIZE_BYTES);
+        ResponseHeader::decode(&mut response, R::Response::header_version(version))
+            .and_then(|_| R::Response::decode(&mut response, version))
             .map_err(|cause| Error::new(ErrorCode::UnknownServerError, cause))
     }
 
-    /// Waits out a coordinator that is not ready. One on another node is the caller's to find.
+    /// Retries while the coordinator is not ready. If the coordinator is on another node, fails with
+    /// `NOT_COORDINATOR`.
     async fn call_coordinator<R: Request + Clone>(
         &self,
-        (kind, key): (Coordinator, &str),
+        (kind, key): (CoordinatorType, &str),
         version: i16,
         request: R,
         code: impl Fn(&R::Response) -> i16,
     ) -> Result<R::Response, Error> {
-        let (shard, deadline) = (&self.ctx.shard, self.ctx.shard.io.now() + PATIENCE);
+        let (shard, deadline) = (&self.ctx.shard, self.ctx.shard.io.now() + REQUEST_TIMEOUT);
         loop {
-            let reply = self.call(version, request.clone()).await?;
-            match ErrorCode::try_from_code(code(&reply)) {
+            let response = self.call(version, request.clone()).await?;
+            match ErrorCode::try_from_code(code(&response)) {
                 _ if shard.io.now() >= deadline || shard.stopping.is_set() || self.ctx.closing.is_set() => {
-                    return Ok(reply);
+                    return Ok(response);
                 }
                 Some(ErrorCode::NotCoordinator) => {
                     let found = self
@@ -149,7 +150,7 @@ impl Session {
                     | ErrorCode::ConcurrentTransactions
                     | ErrorCode::UnstableOffsetCommit,
                 ) => {}
-                _ => return Ok(reply),
+                _ => return Ok(response),
             }
             shard.io.sleep(RETRY_AFTER).await;
         }
@@ -160,19 +161,19 @@ fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
 }
 
-/// The answer to a request that asked about one thing.
-fn only<T>(answers: Vec<T>) -> Result<T, Error> {
-    answers
+/// The single result of a request that asked about one item.
+fn single_result<T>(results: Vec<T>) -> Result<T, Error> {
+    results
         .into_iter()
         .next()
-        .ok_or_else(|| Error::new(ErrorCode::UnknownServerError, "the reply holds no answer"))
+        .ok_or_else(|| Error::new(ErrorCode::UnknownServerError, "the response holds no result"))
 }
 
 fn millis(duration: Duration) -> i32 {
     duration.as_millis().try_into().unwrap_or(i32::MAX)
 }
 
-/// `action` completes "... failed", for an error that brings no message.
+/// Turns an error code into an error. If the response has no message, the message is "`action` failed".
 fn check(code: i16, message: Option<StrBytes>, action: impl FnOnce() -> String) -> Result<(), Error> {
     let Some(code) = ErrorCode::try_from_code(code) else { return Ok(()) };
     Err(match message.filter(|message| !message.is_empty()) {

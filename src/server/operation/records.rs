@@ -1,4 +1,4 @@
-//! Writing and reading one partition.
+//! Produce, fetch and offset look-ups, each on one partition.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse, ListOffsetsRequest, ProduceRequest};
 
-use super::{PATIENCE, Session, check, millis, only, text};
+use super::{OperationSession, REQUEST_TIMEOUT, check, millis, single_result, text};
 use crate::protocol::record::{BatchBuilder, BatchError, Codec, Unpacking};
 use crate::protocol::types::{Error, ErrorCode, Offset, ProducerId, Record, StoredRecord};
 use crate::runtime::io::unless;
@@ -20,7 +20,7 @@ const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
 const MAX_FETCH_BYTES: usize = 16 << 20;
 
-/// What to read.
+/// A request to read records from one partition.
 #[derive(Clone, Debug)]
 pub struct Fetch {
     topic: String,
@@ -32,7 +32,8 @@ pub struct Fetch {
 }
 
 impl Fetch {
-    /// Up to about 1 MiB from `offset` on, without waiting, and without open or aborted transactions.
+    /// Reads up to about 1 MiB from `offset`. By default it does not wait for records, and is
+    /// `read_committed`.
     pub fn new(topic: impl Into<String>, partition: i32, offset: i64) -> Self {
         Self {
             topic: topic.into(),
@@ -44,7 +45,7 @@ impl Fetch {
         }
     }
 
-    /// Sets about how much is read, up to 16 MiB. The first record comes whatever its size.
+    /// Sets the approximate size limit, at most 16 MiB. The first record is returned even if it is larger.
     #[must_use]
     pub fn max_bytes(self, max_bytes: usize) -> Self {
         Self { max_bytes: max_bytes.min(MAX_FETCH_BYTES), ..self }
@@ -63,13 +64,14 @@ impl Fetch {
     }
 }
 
-/// What was read.
+/// The result of a fetch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fetched {
-    /// In the order of their offsets.
+    /// The records, in offset order.
     pub records: Vec<StoredRecord>,
-    /// Where to go on. Transactions and compaction leave offsets at which there is nothing to read.
+    /// The offset to fetch next. Transactions and compaction leave gaps, so it may be more than one past the
+    /// last record.
     pub next_offset: i64,
     /// The offset after the partition's last committed record.
     pub high_watermark: i64,
@@ -79,7 +81,7 @@ fn refused(error: BatchError) -> Error {
     Error::new(error.code(), error)
 }
 
-impl Session {
+impl OperationSession {
     /// Returns the first record's offset, once every in-sync replica has them all.
     pub async fn produce(&self, topic: &str, partition: i32, records: Vec<Record>) -> Result<i64, Error> {
         self.write(topic, partition, BatchBuilder::new(Codec::None), records, None).await
@@ -111,16 +113,16 @@ impl Session {
         let request = ProduceRequest::default()
             .with_transactional_id(transactional_id.map(|id| text(id).into()))
             .with_acks(ALL_REPLICAS)
-            .with_timeout_ms(millis(PATIENCE))
+            .with_timeout_ms(millis(REQUEST_TIMEOUT))
             .with_topic_data(vec![
                 TopicProduceData::default().with_name(text(topic).into()).with_partition_data(vec![data]),
             ]);
         let send = async |request: ProduceRequest| {
-            only(only(self.call(9, request).await?.responses)?.partition_responses)
+            single_result(single_result(self.call(9, request).await?.responses)?.partition_responses)
         };
         let retry = transactional_id.map(|_| request.clone());
         let mut result = send(request).await?;
-        // A partition in which the producer has expired takes its batch at the second try.
+        // If the producer's state has expired on the partition, the second attempt succeeds.
         if let Some(retry) = retry.filter(|_| result.error_code == ErrorCode::NotEnoughReplicas.code()) {
             result = send(retry).await?;
         }
@@ -143,9 +145,9 @@ impl Session {
             .with_topics(vec![
                 FetchTopic::default().with_topic(text(topic).into()).with_partitions(vec![wanted]),
             ]);
-        let reply = self.fetch_within_quota(request).await?;
-        check(reply.error_code, None, || format!("reading {topic:?}"))?;
-        let result = only(only(reply.responses)?.partitions)?;
+        let response = self.fetch_within_quota(request).await?;
+        check(response.error_code, None, || format!("reading {topic:?}"))?;
+        let result = single_result(single_result(response.responses)?.partitions)?;
         if result.error_code == ErrorCode::OffsetOutOfRange.code() {
             let message = match self.offsets(topic, *partition).await? {
                 held if *offset < held.start => {
@@ -177,13 +179,14 @@ impl Session {
         })
     }
 
-    /// A client in debt is told only how long to pause. The door ends the wait, by `connections.max.idle.ms`.
+    /// Retries a throttled fetch, whose response holds only the throttle time. The JSON listener limits the
+    /// wait to `connections.max.idle.ms`.
     async fn fetch_within_quota(&self, request: FetchRequest) -> Result<FetchResponse, Error> {
         let (ctx, shard) = (&self.ctx, &self.ctx.shard);
         loop {
-            let reply = self.call(12, request.clone()).await?;
-            if reply.throttle_time_ms == 0 || !reply.responses.is_empty() {
-                return Ok(reply);
+            let response = self.call(12, request.clone()).await?;
+            if response.throttle_time_ms == 0 || !response.responses.is_empty() {
+                return Ok(response);
             }
             let ended = select(ctx.closing.wait().boxed_local(), shard.stopping.wait().boxed_local());
             unless(ended, ctx.caller.sit_out_pause(shard)).await.ok_or_else(|| {
@@ -202,8 +205,8 @@ impl Session {
         let wanted =
             ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(timestamp);
         let wanted = ListOffsetsTopic::default().with_name(text(topic).into()).with_partitions(vec![wanted]);
-        let reply = self.call(6, ListOffsetsRequest::default().with_topics(vec![wanted])).await?;
-        let result = only(only(reply.topics)?.partitions)?;
+        let response = self.call(6, ListOffsetsRequest::default().with_topics(vec![wanted])).await?;
+        let result = single_result(single_result(response.topics)?.partitions)?;
         check(result.error_code, None, || {
             format!("looking up the offsets of partition {partition} of {topic:?}")
         })

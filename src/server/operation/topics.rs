@@ -4,11 +4,11 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest};
 
-use super::{PATIENCE, Session, check, millis, only, text};
+use super::{OperationSession, REQUEST_TIMEOUT, check, millis, single_result, text};
 use crate::config::{HostPort, LOG_STORAGE};
 use crate::protocol::types::Error;
 
-/// A topic to create. What is not set is the broker's default.
+/// A topic to create. Anything that is not set uses the broker's default.
 #[derive(Clone, Debug)]
 pub struct NewTopic {
     name: String,
@@ -29,13 +29,14 @@ impl NewTopic {
         Self { partitions, ..self }
     }
 
-    /// Sets how many nodes keep each partition.
+    /// Sets the replication factor.
     #[must_use]
     pub fn replicas(self, replicas: i16) -> Self {
         Self { replicas, ..self }
     }
 
-    /// Makes it a topic of blocks, which only a [`LogStorage`](crate::LogStorage) writes to.
+    /// Makes the topic hold blocks instead of records. Only a [`LogStorage`](crate::LogStorage) can write to
+    /// it.
     #[must_use]
     pub fn log_storage(self) -> Self {
         self.set(LOG_STORAGE, true)
@@ -55,7 +56,7 @@ impl NewTopic {
 pub struct Metadata {
     /// The nodes that are up.
     pub nodes: Vec<NodeInfo>,
-    /// By name.
+    /// The topics, sorted by name.
     pub topics: Vec<TopicInfo>,
 }
 
@@ -69,29 +70,29 @@ pub struct NodeInfo {
     pub address: String,
 }
 
-/// A topic that exists.
+/// A topic and its partitions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TopicInfo {
     /// Its name.
     pub name: String,
-    /// In the order of their numbers.
+    /// The partitions, by index.
     pub partitions: Vec<PartitionInfo>,
 }
 
-/// Where a partition is kept.
+/// A partition's leader and replicas.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PartitionInfo {
-    /// The node that takes its reads and writes, if there is one.
+    /// The leader's node ID, if the partition has a leader.
     pub leader: Option<i32>,
-    /// The nodes that keep it.
+    /// The IDs of the nodes that have a replica.
     pub replicas: Vec<i32>,
-    /// Those that have all of its committed records.
+    /// The ISR: the replicas that have all committed records.
     pub in_sync: Vec<i32>,
 }
 
-impl Session {
+impl OperationSession {
     pub async fn create_topic(&self, topic: NewTopic) -> Result<(), Error> {
         let setting = |(key, value): (String, String)| {
             CreatableTopicConfig::default().with_name(key.into()).with_value(Some(value.into()))
@@ -102,20 +103,20 @@ impl Session {
             .with_replication_factor(topic.replicas)
             .with_configs(topic.settings.into_iter().map(setting).collect());
         let request =
-            CreateTopicsRequest::default().with_topics(vec![wanted]).with_timeout_ms(millis(PATIENCE));
-        let result = only(self.call(7, request).await?.topics)?;
+            CreateTopicsRequest::default().with_topics(vec![wanted]).with_timeout_ms(millis(REQUEST_TIMEOUT));
+        let result = single_result(self.call(7, request).await?.topics)?;
         check(result.error_code, result.error_message, || format!("creating topic {:?}", topic.name))
     }
 
     pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![text(name).into()])
-            .with_timeout_ms(millis(PATIENCE));
-        let result = only(self.call(5, request).await?.responses)?;
+            .with_timeout_ms(millis(REQUEST_TIMEOUT));
+        let result = single_result(self.call(5, request).await?.responses)?;
         check(result.error_code, result.error_message, || format!("deleting topic {name:?}"))
     }
 
-    /// Of these topics, each of which must exist, or of all.
+    /// Describes the named topics, which must all exist, or all topics if `names` is `None`.
     pub async fn metadata(&self, names: Option<&[String]>) -> Result<Metadata, Error> {
         let (nodes, topics) = self.look_up(names).await?;
         Ok(Metadata { nodes, topics: topics.into_iter().collect::<Result<_, _>>()? })
@@ -128,13 +129,13 @@ impl Session {
         let named = |name: &String| MetadataRequestTopic::default().with_name(Some(text(name).into()));
         let request =
             MetadataRequest::default().with_topics(names.map(|names| names.iter().map(named).collect()));
-        let reply = self.call(9, request.with_allow_auto_topic_creation(false)).await?;
-        let nodes = reply.brokers.into_iter().map(|broker| NodeInfo {
+        let response = self.call(9, request.with_allow_auto_topic_creation(false)).await?;
+        let nodes = response.brokers.into_iter().map(|broker| NodeInfo {
             id: broker.node_id.0,
             address: HostPort { host: broker.host.to_string(), port: broker.port as u16 }.to_string(),
         });
         let ids = |nodes: Vec<BrokerId>| nodes.into_iter().map(|node| node.0).collect();
-        let topics = reply.topics.into_iter().map(|topic| {
+        let topics = response.topics.into_iter().map(|topic| {
             let name = topic.name.unwrap_or_default().to_string();
             check(topic.error_code, None, || format!("looking up topic {name:?}"))?;
             let partitions = topic.partitions.into_iter().map(|partition| PartitionInfo {

@@ -1,4 +1,5 @@
-//! How much memory this process may use: the machine's, or less by its cgroup or one above that.
+//! How much memory this process may use: the host's memory, or the lowest limit of its cgroup and that
+//! cgroup's ancestors.
 
 use std::fs;
 use std::path::Path;
@@ -12,7 +13,7 @@ pub fn usable_memory_bytes() -> usize {
     cgroup_limit(Path::new("/sys/fs/cgroup"), &memberships).map_or(installed, |limit| limit.min(installed))
 }
 
-/// In a container the mount may begin at the process's own group, so folders that are missing are passed over.
+/// In a container the mount may start at the process's own cgroup, so missing directories are skipped.
 fn cgroup_limit(mount: &Path, memberships: &str) -> Option<usize> {
     let limit_of = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;

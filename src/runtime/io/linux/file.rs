@@ -1,4 +1,5 @@
-//! Real files: data through the ring, names and lengths on a helper thread.
+//! Files on Linux. Reads, writes and syncs use io_uring. Directory operations and truncation run on the
+//! blocking pool.
 
 use std::ffi::CString;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
@@ -12,9 +13,9 @@ use bytes::{Buf, Bytes};
 use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 
-use super::helpers::Helpers;
+use super::blocking_pool::BlockingPool;
 use super::ring::Ring;
-use super::{Linux, Reserve, freeing};
+use super::{Linux, SpaceReserve, gradual_delete};
 use crate::runtime::io::{Access, AlignedBuf, DirEntry, align_down, align_up};
 
 /// The most that one read or write asks of the kernel.
@@ -22,8 +23,8 @@ const MAX_TRANSFER_BYTES: usize = 1 << 30;
 
 pub struct File {
     descriptor: Rc<Descriptor>,
-    helpers: Helpers,
-    reserve: Option<Arc<Reserve>>,
+    blocking_pool: BlockingPool,
+    reserve: Option<Arc<SpaceReserve>>,
     is_direct: bool,
     sync_flags: FsyncFlags,
     #[cfg(test)]
@@ -111,7 +112,7 @@ impl File {
             let count = match outcome {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(count) => count,
-                Err(error) => self.make_room(error).await.map(|()| 0)?,
+                Err(error) => self.release_reserve(error).await.map(|()| 0)?,
             };
             bytes.advance(count);
             position += count as u64;
@@ -128,28 +129,29 @@ impl File {
         &self,
         position: u64,
         len: u64,
-        is_vital: bool,
+        may_use_reserve: bool,
     ) -> io::Result<()> {
-        refill(self.reserve.as_ref().filter(|_| !is_vital), &self.helpers).await?;
+        refill(self.reserve.as_ref().filter(|_| !may_use_reserve), &self.blocking_pool).await?;
         loop {
             // SAFETY: the entry holds no pointer.
             match unsafe { self.run(opcode::Fallocate::new(self.fd(), len).offset(position).build(), ()) }
                 .await
             {
                 Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => return Ok(()),
-                Err(error) if is_vital => self.make_room(error).await?,
+                Err(error) if may_use_reserve => self.release_reserve(error).await?,
                 other => return other.map(drop),
             }
         }
     }
 
-    /// Gives `error` back, unless a slice of the reserve may have mended it.
-    async fn make_room(&self, error: io::Error) -> io::Result<()> {
+    /// If `error` says that the disk is full, frees one file of the space reserve so that the caller can
+    /// retry. Returns `error` if nothing was freed.
+    async fn release_reserve(&self, error: io::Error) -> io::Result<()> {
         let Some(reserve) = self.reserve.clone().filter(|_| error.kind() == io::ErrorKind::StorageFull)
         else {
             return Err(error);
         };
-        Box::pin(self.helpers.run(move || reserve.release())).await.then_some(()).ok_or(error)
+        Box::pin(self.blocking_pool.run(move || reserve.release())).await.then_some(()).ok_or(error)
     }
 
     pub(in crate::runtime::io) async fn clear(&self, position: u64, len: u64) -> io::Result<()> {
@@ -163,7 +165,7 @@ impl File {
                     file.metadata()
                         .and_then(|old| file.set_len(position).and_then(|()| file.set_len(old.len())))
                 };
-                self.helpers.run(cut).await
+                self.blocking_pool.run(cut).await
             }
             other => other.map(drop),
         }
@@ -171,20 +173,20 @@ impl File {
 
     pub(in crate::runtime::io) async fn set_len(&self, len: u64) -> io::Result<()> {
         let file = self.file().clone();
-        self.helpers.run(move || file.set_len(len)).await
+        self.blocking_pool.run(move || file.set_len(len)).await
     }
 }
 
-async fn refill(reserve: Option<&Arc<Reserve>>, helpers: &Helpers) -> io::Result<()> {
-    match reserve.filter(|reserve| !reserve.is_whole()).cloned() {
-        Some(reserve) => Box::pin(helpers.run(move || reserve.refill())).await,
+async fn refill(reserve: Option<&Arc<SpaceReserve>>, blocking_pool: &BlockingPool) -> io::Result<()> {
+    match reserve.filter(|reserve| !reserve.is_complete()).cloned() {
+        Some(reserve) => Box::pin(blocking_pool.run(move || reserve.refill())).await,
         None => Ok(()),
     }
 }
 
 impl Linux {
-    pub(in crate::runtime::io) async fn check_room(&self) -> io::Result<()> {
-        refill(self.options.reserve.as_ref(), &self.helpers).await
+    pub(in crate::runtime::io) async fn check_free_space(&self) -> io::Result<()> {
+        refill(self.options.reserve.as_ref(), &self.blocking_pool).await
     }
 
     pub(in crate::runtime::io) async fn open(
@@ -208,7 +210,7 @@ impl Linux {
         let open =
             opcode::OpenAt::new(Fd(libc::AT_FDCWD), name.as_ptr()).flags(flags | libc::O_CLOEXEC).mode(0o644);
         let ring = self.ring.clone();
-        // A task of its own, so that a caller who gives up does not leak the descriptor.
+        // Runs as a separate task, so that a cancelled caller does not leak the descriptor.
         let opening = glommio::spawn_local(async move {
             // SAFETY: the entry points into `name`, whose bytes do not move with it.
             let fd = unsafe { ring.run(open.build(), name) }.await.0?;
@@ -218,7 +220,7 @@ impl Linux {
         });
         Ok(File {
             descriptor: Rc::new(opening.detach().await.ok_or(io::ErrorKind::Interrupted)??),
-            helpers: self.helpers.clone(),
+            blocking_pool: self.blocking_pool.clone(),
             reserve: self.options.reserve.clone(),
             is_direct: flags & libc::O_DIRECT != 0,
             sync_flags,
@@ -229,16 +231,17 @@ impl Linux {
 
     pub(in crate::runtime::io) async fn create_dir(&self, path: &Path) -> io::Result<()> {
         let path = path.to_owned();
-        self.unblock(move || fs::create_dir(path)).await
+        self.run_blocking(move || fs::create_dir(path)).await
     }
 
     pub(in crate::runtime::io) async fn list_dir(&self, path: &Path) -> io::Result<Vec<DirEntry>> {
         let path = path.to_owned();
-        self.unblock(move || {
+        self.run_blocking(move || {
             let mut entries = Vec::new();
             for entry in fs::read_dir(path)? {
                 let entry = entry?;
-                // Through the path, so that a folder that was moved and linked back is followed.
+                // Uses the path to follow symbolic links, since a directory may have been moved and linked
+                // back.
                 let details = match fs::metadata(entry.path()) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                     other => other?,
@@ -254,11 +257,11 @@ impl Linux {
 
     pub(in crate::runtime::io) async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let (from, to) = (from.to_owned(), to.to_owned());
-        self.unblock(move || freeing::rename(&from, &to)).await
+        self.run_blocking(move || gradual_delete::rename(&from, &to)).await
     }
 
     pub(in crate::runtime::io) async fn remove(&self, path: &Path) -> io::Result<()> {
         let path = path.to_owned();
-        self.unblock(move || freeing::remove(&path)).await
+        self.run_blocking(move || gradual_delete::remove(&path)).await
     }
 }

@@ -1,11 +1,12 @@
-//! The real backend: glommio runs tasks and sockets, and a ring of the shard's own runs its files.
+//! The production backend: glommio runs tasks and sockets, and each shard has its own io_uring for files.
 
+mod blocking_pool;
 mod file;
-mod freeing;
-mod helpers;
+mod gradual_delete;
 mod reserve;
 mod resolver;
 mod ring;
+mod scheduling;
 pub(super) mod socket;
 #[cfg(test)]
 mod tests;
@@ -27,7 +28,7 @@ use glommio::io::PollableFd;
 use glommio::timer::Timer;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha12Rng;
-pub(super) use reserve::Reserve;
+pub(super) use reserve::SpaceReserve;
 use slab::Slab;
 pub use thread::{RuntimeError, ShardThread, ThreadOptions};
 
@@ -35,34 +36,34 @@ use super::{Io, Permit, Semaphore};
 
 pub(super) struct Linux {
     ring: Rc<ring::Ring>,
-    helpers: helpers::Helpers,
+    blocking_pool: blocking_pool::BlockingPool,
     resolver: resolver::Resolver,
     /// glommio leaks the tasks that are waiting when it ends, so they are kept here to be cancelled.
     tasks: Rc<RefCell<Slab<Task<()>>>>,
     options: ThreadOptions,
     random: RefCell<ChaCha12Rng>,
-    /// Always writable, so waiting for it takes exactly one turn of the reactor.
-    turnstile: PollableFd<OwnedFd>,
-    at_turnstile: Semaphore,
+    /// An eventfd that is always writable, so waiting for it takes exactly one iteration of the reactor.
+    yield_fd: PollableFd<OwnedFd>,
+    yield_lock: Semaphore,
 }
 
 impl Linux {
     fn new(options: ThreadOptions) -> io::Result<Self> {
         // SAFETY: `eventfd` takes no pointer.
-        let turnstile = match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC) } {
+        let yield_fd = match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC) } {
             -1 => return Err(io::Error::last_os_error()),
             // SAFETY: the descriptor is new, and nothing else owns it.
             fd => unsafe { OwnedFd::from_raw_fd(fd) },
         };
         Ok(Self {
             ring: Rc::new(ring::Ring::new(options.held_during_io.as_deref())?),
-            helpers: helpers::Helpers::default(),
+            blocking_pool: blocking_pool::BlockingPool::default(),
             resolver: resolver::Resolver::default(),
             tasks: Rc::default(),
             options,
             random: RefCell::new(ChaCha12Rng::from_os_rng()),
-            turnstile: PollableFd::new(turnstile)?,
-            at_turnstile: Semaphore::new(1),
+            yield_fd: PollableFd::new(yield_fd)?,
+            yield_lock: Semaphore::new(1),
         })
     }
 
@@ -75,23 +76,26 @@ impl Linux {
         self.tasks.borrow_mut().insert(task.expect("the default queue exists"));
     }
 
-    pub(super) async fn unblock<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        self.helpers.run(work).await
-    }
-
-    pub(super) async fn unblock_in_turn<T: Send + 'static>(
+    pub(super) async fn run_blocking<T: Send + 'static>(
         &self,
-        turn: Permit,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        self.helpers.run_holding(Some(turn), work).await
+        self.blocking_pool.run(work).await
     }
 
-    /// glommio's own yield goes straight back to its run queue, without polling I/O. One paused task goes on
-    /// in each turn, so a new request waits for one slice, however many tasks are busy.
+    pub(super) async fn run_blocking_with_permit<T: Send + 'static>(
+        &self,
+        permit: Permit,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        self.blocking_pool.run_with_permit(Some(permit), work).await
+    }
+
+    /// Yields until the reactor has polled I/O, which glommio's own yield does not do. Only one paused task
+    /// resumes in each iteration, so a new request waits for one time slice however many tasks are busy.
     pub(super) async fn pause(&self) {
-        let _first = self.at_turnstile.acquire(1).await;
-        self.turnstile.writable().await.expect("an unused eventfd is writable");
+        let _first = self.yield_lock.acquire(1).await;
+        self.yield_fd.writable().await.expect("an unused eventfd is writable");
     }
 
     pub(super) fn random(&self) -> u128 {

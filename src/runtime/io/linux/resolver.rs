@@ -1,7 +1,8 @@
-//! Looking up host names, apart from the helper threads that files need.
+//! DNS look-ups. They do not use the blocking pool, which file operations need.
 //!
-//! A look-up blocks for as long as the name server likes and cannot be cancelled, while its caller gives up and
-//! tries again. So each name has one look-up at a time, on a thread of its own, which no stop waits for.
+//! A look-up can block for a long time and cannot be cancelled, while its caller times out and retries. Each
+//! name therefore has at most one look-up in flight, on its own thread. Shutdown does not wait for these
+//! threads.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -14,12 +15,13 @@ use futures::future::Shared;
 
 use crate::runtime::io::oneshot;
 
-/// For each shard, which asks only for the names of the cluster's nodes.
+/// The limit for one shard. A shard only looks up the cluster's nodes.
 pub(super) const MAX_LOOKUPS: usize = 256;
 
 type Lookup = Shared<oneshot::Receiver<Result<Vec<IpAddr>, Arc<io::Error>>>>;
 
-/// An answer that nobody has waited for stays for the next caller, so even the slowest gets through.
+/// A result whose callers have all timed out is kept for the next caller, so even a very slow look-up
+/// succeeds eventually.
 #[derive(Default)]
 pub(super) struct Resolver(RefCell<BTreeMap<String, Lookup>>);
 
@@ -31,11 +33,11 @@ impl Resolver {
     ) -> io::Result<Vec<IpAddr>> {
         let known = self.0.borrow().get(host).cloned();
         let lookup = known.map_or_else(|| self.start(host, look_up), Ok)?;
-        let answer = lookup.clone().await;
+        let result = lookup.clone().await;
         if self.0.borrow().get(host).is_some_and(|current| current.ptr_eq(&lookup)) {
             self.0.borrow_mut().remove(host);
         }
-        answer.map_err(io::Error::other)?.map_err(|error| io::Error::new(error.kind(), error))
+        result.map_err(io::Error::other)?.map_err(|error| io::Error::new(error.kind(), error))
     }
 
     fn start(
@@ -50,10 +52,10 @@ impl Resolver {
         if lookups.len() >= MAX_LOOKUPS {
             return Err(io::Error::other(format!("{MAX_LOOKUPS} other names are still being looked up")));
         }
-        let ((done, answer), name) = (oneshot::channel(), host.to_owned());
+        let ((done, result), name) = (oneshot::channel(), host.to_owned());
         thread::Builder::new()
             .name("resolver".into())
             .spawn(move || drop(done.send(look_up(&name).map_err(Arc::new))))?;
-        Ok(lookups.entry(host.to_owned()).or_insert(answer.shared()).clone())
+        Ok(lookups.entry(host.to_owned()).or_insert(result.shared()).clone())
     }
 }

@@ -1,8 +1,7 @@
 //! An io_uring for a shard's files, polled by its executor.
 //!
-//! glommio's files do not fit the log: what they read cannot leave its thread, a write cannot
-//! choose to be durable, and opening one makes a blocking `statfs` that panics if the file has just
-//! been deleted.
+//! glommio's files do not suit the log: their read buffers cannot leave the thread, a single write cannot ask
+//! for O_DSYNC, and opening a file makes a blocking `statfs` that panics if the file has just been deleted.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -19,7 +18,8 @@ use glommio::io::{PollState, PollableFd};
 use io_uring::{IoUring, squeue};
 use slab::Slab;
 
-/// Operations in the kernel at once. More wait their turn, each held by the task that asked.
+/// The most operations in the kernel at once. Further ones wait in the backlog, and so do the tasks that
+/// submitted them.
 const DEPTH: usize = 512;
 const RETRY_AFTER: Duration = Duration::from_millis(1);
 
@@ -32,17 +32,18 @@ struct State {
     driver: Option<Waker>,
 }
 
-/// What the kernel is using stays here until it has finished, even if the caller has given up.
+/// Keeps an operation's buffers and descriptor alive until the kernel has finished, even if the caller is
+/// cancelled.
 struct Operation {
     resources: Box<dyn Any>,
     done: oneshot::Sender<(i32, Box<dyn Any>)>,
 }
 
 impl Ring {
-    pub(super) fn new(held: Option<&std::fs::File>) -> io::Result<Self> {
+    pub(super) fn new(dir_lock: Option<&std::fs::File>) -> io::Result<Self> {
         let uring = IoUring::new(DEPTH as u32)?;
-        if let Some(held) = held {
-            uring.submitter().register_files(&[held.as_raw_fd()])?;
+        if let Some(dir_lock) = dir_lock {
+            uring.submitter().register_files(&[dir_lock.as_raw_fd()])?;
         }
         Ok(Self(RefCell::new(State {
             uring,
@@ -52,8 +53,8 @@ impl Ring {
         })))
     }
 
-    /// Runs one operation and gives its resources back with the result. EAGAIN and EINTR say nothing about the
-    /// disk, so it is tried again; if they last, the disk counts as hung.
+    /// Runs one operation, and returns its resources with the result. EAGAIN and EINTR are not disk errors,
+    /// so the operation is retried. If they persist, the disk counts as hung.
     ///
     /// # Safety
     /// Every pointer and descriptor in `entry` must stay valid while `resources` lives, moved or not.
@@ -107,7 +108,7 @@ impl Ring {
         let mut readiness = PollState::new();
         poll_fn(|cx| {
             loop {
-                self.turn(0);
+                self.poll_once(0);
                 let mut state = self.0.borrow_mut();
                 if state.can_submit() {
                     continue;
@@ -125,13 +126,14 @@ impl Ring {
     pub(super) fn drain(&self) {
         self.0.borrow_mut().driver = None;
         while !self.0.borrow().operations.is_empty() {
-            self.turn(1);
+            self.poll_once(1);
         }
-        // At once, where closing the ring would do it some time later. It fails if nothing is held.
+        // Releases the directory lock now; closing the ring would do it only later. This fails harmlessly if
+        // no file is registered.
         let _ = self.0.borrow().uring.submitter().unregister_files();
     }
 
-    fn turn(&self, wait_for: usize) {
+    fn poll_once(&self, wait_for: usize) {
         // Outside the borrow, since dropping an abandoned operation's file enqueues its close.
         let finished = self.0.borrow_mut().submit_and_reap(wait_for);
         for (status, operation) in finished {
@@ -141,16 +143,16 @@ impl Ring {
 }
 
 impl State {
-    fn has_room_for_backlog(&self) -> bool {
+    fn can_take_from_backlog(&self) -> bool {
         !self.backlog.is_empty() && self.operations.len() - self.backlog.len() < DEPTH
     }
 
     fn can_submit(&mut self) -> bool {
-        self.has_room_for_backlog() || !self.uring.submission().is_empty()
+        self.can_take_from_backlog() || !self.uring.submission().is_empty()
     }
 
     fn submit_and_reap(&mut self, wait_for: usize) -> Vec<(i32, Operation)> {
-        while self.has_room_for_backlog() {
+        while self.can_take_from_backlog() {
             let entry = self.backlog.pop_front().expect("the backlog is not empty");
             // SAFETY: `operations` keeps what the entry points at until its completion is reaped.
             unsafe { self.uring.submission().push(&entry) }.expect("the queue has a slot for each operation");
@@ -158,8 +160,8 @@ impl State {
         if (wait_for > 0 || !self.uring.submission().is_empty())
             && let Err(error) = self.uring.submit_and_wait(wait_for)
         {
-            let passing = matches!(error.raw_os_error(), Some(libc::EINTR | libc::EAGAIN | libc::EBUSY));
-            assert!(passing, "io_uring refused a submission: {error}");
+            let is_transient = matches!(error.raw_os_error(), Some(libc::EINTR | libc::EAGAIN | libc::EBUSY));
+            assert!(is_transient, "io_uring refused a submission: {error}");
         }
         let operations = &mut self.operations;
         self.uring
@@ -171,7 +173,8 @@ impl State {
 
 impl Drop for State {
     fn drop(&mut self) {
-        // Only a shard that died without `drain` has any, and the kernel may still be using them.
+        // Operations remain only if the shard died without `drain`. Leak them, since the kernel may still be
+        // using their buffers.
         std::mem::forget(std::mem::take(&mut self.operations));
     }
 }

@@ -1,4 +1,4 @@
-//! The kernel's sockets, which never block a shard.
+//! Non-blocking TCP sockets on Linux.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
@@ -14,9 +14,10 @@ use super::Linux;
 /// The kernel cuts this to `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
 /// A killed broker's port stays bound until the kernel has torn down its rings.
-const BIND_PATIENCE: Duration = Duration::from_secs(1);
+const BIND_TIMEOUT: Duration = Duration::from_secs(1);
 const BIND_RETRY: Duration = Duration::from_millis(2);
-/// What the kernel takes beyond what the other side has room for. By default a client that never reads costs it 4 MiB.
+/// How much the kernel buffers beyond the peer's receive window. By default, a client that never reads would
+/// cost 4 MiB.
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
 /// Linux's limit on the pieces of one vectored write.
 const MAX_WRITE_CHUNKS: usize = 1024;
@@ -32,16 +33,16 @@ fn socket_for(address: SocketAddr) -> io::Result<Socket> {
 
 pub fn bind(host: &str, port: u16, takes_ipv4: bool) -> io::Result<TcpListener> {
     let addresses: Vec<_> = (host, port).to_socket_addrs()?.collect();
-    // A name with both kinds of address is IPv4 to Kafka as well.
+    // Prefer IPv4 if the name has both kinds of address, as Kafka does.
     let address = addresses.into_iter().min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable)?;
     let socket = socket_for(address)?;
     if address.is_ipv6() {
         socket.set_only_v6(!takes_ipv4)?;
     }
     socket.set_reuse_address(true)?;
-    let patience_ends = Instant::now() + BIND_PATIENCE;
+    let deadline = Instant::now() + BIND_TIMEOUT;
     while let Err(error) = socket.bind(&address.into()) {
-        if error.kind() != ErrorKind::AddrInUse || Instant::now() >= patience_ends {
+        if error.kind() != ErrorKind::AddrInUse || Instant::now() >= deadline {
             return Err(error);
         }
         std::thread::sleep(BIND_RETRY);
@@ -67,7 +68,8 @@ impl Listener {
             match self.0.get_ref().accept() {
                 Ok((socket, peer)) => {
                     socket.set_nonblocking(true)?;
-                    // An IPv4 client of an IPv6 socket must meet the same rules as any other.
+                    // Convert IPv4-mapped addresses, so that per-address rules also apply to IPv4 clients of
+                    // an IPv6 socket.
                     let [peer, local] =
                         [peer, socket.local_addr()?].map(|it| (it.ip().to_canonical(), it.port()).into());
                     return Ok((socket, peer, local));
@@ -140,7 +142,7 @@ impl Stream {
         self.0.get_ref().try_clone()
     }
 
-    pub fn finish(&self) {
+    pub fn shutdown_write(&self) {
         // It fails only if the peer is gone already.
         let _ = self.0.get_ref().shutdown(Shutdown::Write);
     }

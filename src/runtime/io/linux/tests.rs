@@ -1,4 +1,4 @@
-//! Slow work on other threads, whose callers give up, and operations that the kernel puts off.
+//! Tests of blocking work whose caller is cancelled, and of operations that fail with EAGAIN.
 
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr};
@@ -16,10 +16,11 @@ use super::resolver::MAX_LOOKUPS;
 use super::{ShardThread, ThreadOptions};
 use crate::runtime::io::{Backend, Io};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
-/// The test gets a gate, which blocks whoever reads it until the test calls its third argument.
+/// Runs `test` on a shard. Its second argument is a lock that blocks readers until the test calls its third
+/// argument.
 fn on_shard<F: Future<Output = ()> + 'static>(
     test: impl FnOnce(Io, Arc<RwLock<()>>, Box<dyn FnOnce()>) -> F + Send + 'static,
 ) {
@@ -31,20 +32,20 @@ fn on_shard<F: Future<Output = ()> + 'static>(
         test(io, shared, Box::new(move || open.send(Ok(())).unwrap())).await;
         tell.send(Ok(())).unwrap();
     });
-    told.recv_timeout(PATIENCE).unwrap().unwrap();
+    told.recv_timeout(TIMEOUT).unwrap().unwrap();
     drop(closed);
-    told.recv_timeout(PATIENCE).unwrap().unwrap();
+    told.recv_timeout(TIMEOUT).unwrap().unwrap();
     thread.unwrap().join();
 }
 
 #[test]
-fn a_job_keeps_its_turn_when_its_caller_is_cancelled() {
+fn a_job_keeps_its_permit_when_its_caller_is_cancelled() {
     on_shard(|io, gate, open| async move {
         assert!(io.compute(move || drop(gate.read())).now_or_never().is_none());
-        assert_eq!(io.0.computing.taken(), 1);
+        assert_eq!(io.0.compute_lock.taken(), 1);
         open();
         assert_eq!(io.compute(|| 7).await, 7);
-        assert_eq!(io.0.computing.taken(), 0);
+        assert_eq!(io.0.compute_lock.taken(), 0);
     });
 }
 

@@ -13,15 +13,16 @@ use futures::future::join_all;
 use futures::task::AtomicWaker;
 use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 
-use super::{Linux, drive_timers};
+use super::{Linux, drive_timers, scheduling};
 use crate::runtime::io::time::Timers;
-use crate::runtime::io::{Backend, Io, contain_panic, host};
+use crate::runtime::io::{Backend, Io, contain_panic};
 
 /// glommio can park with runnable tasks when its preemption timer fires; tasks pace themselves instead.
 const NEVER_PREEMPT: Duration = Duration::from_secs(3600);
-/// Enough that a slow deletion, a large decompression, a login and a report do not hold up a segment roll.
-const HELPER_THREADS: usize = 5;
-const END_CHECK: Duration = Duration::from_millis(1);
+/// Enough threads that a slow deletion, a large decompression, an authentication and a status report together
+/// do not delay a segment roll.
+const BLOCKING_POOL_THREADS: usize = 5;
+const EXIT_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Default)]
 pub struct ThreadOptions {
@@ -29,8 +30,8 @@ pub struct ThreadOptions {
     pub direct_io: bool,
     /// Stays open until the kernel has finished the shard's last write, even after `kill -9`.
     pub held_during_io: Option<Arc<std::fs::File>>,
-    /// On a copy-on-write file system.
-    pub reserve: Option<Arc<super::Reserve>>,
+    /// Set only on a copy-on-write file system.
+    pub reserve: Option<Arc<super::SpaceReserve>>,
     #[cfg(test)]
     pub tap: Option<crate::runtime::io::Tap>,
 }
@@ -71,37 +72,39 @@ impl From<io::Error> for RuntimeError {
 
 pub struct ShardThread {
     handle: JoinHandle<()>,
-    pulse: Arc<Pulse>,
+    heartbeat: Arc<Heartbeat>,
 }
 
 #[derive(Default)]
-struct Pulse {
+struct Heartbeat {
     beats: AtomicU64,
     waker: AtomicWaker,
 }
 
 impl ShardThread {
-    /// Runs `main` on a new thread. `on_failure` hears if it cannot start, or if any of its tasks dies.
+    /// Runs `main` on a new thread. `on_failure` is called if the shard cannot start or one of its tasks
+    /// panics.
     pub fn spawn<F: Future<Output = ()> + 'static>(
         name: String,
         options: ThreadOptions,
         on_failure: impl Fn(RuntimeError) + Clone + Send + 'static,
         main: impl FnOnce(Io) -> F + Send + 'static,
     ) -> Result<Self, RuntimeError> {
-        let pulse = Arc::new(Pulse::default());
-        let shard_pulse = pulse.clone();
+        let heartbeat = Arc::new(Heartbeat::default());
+        let shard_heartbeat = heartbeat.clone();
         let handle = thread::Builder::new().name(name).spawn(move || {
             let report = on_failure.clone();
             let on_panic = Box::new(move |cause| report(RuntimeError::Panic(cause)));
-            run(options, shard_pulse, on_panic, main).unwrap_or_else(on_failure);
+            run(options, shard_heartbeat, on_panic, main).unwrap_or_else(on_failure);
         });
-        Ok(Self { handle: handle.map_err(RuntimeError::Start)?, pulse })
+        Ok(Self { handle: handle.map_err(RuntimeError::Start)?, heartbeat })
     }
 
-    /// Wakes the shard, and returns how often it has answered. A count that stands still is a stall.
-    pub fn prod(&self) -> u64 {
-        let beats = self.pulse.beats.load(Ordering::Relaxed);
-        self.pulse.waker.wake();
+    /// Wakes the shard and returns its heartbeat count. If the count is the same at the next call, the shard
+    /// has stalled.
+    pub fn ping(&self) -> u64 {
+        let beats = self.heartbeat.beats.load(Ordering::Relaxed);
+        self.heartbeat.waker.wake();
         beats
     }
 
@@ -109,14 +112,14 @@ impl ShardThread {
         self.handle.is_finished()
     }
 
-    /// Blocks, so it is not for a shard.
-    pub fn all_end_within(threads: &[Self], patience: Duration) -> bool {
+    /// Waits up to `timeout` for all threads to end. This blocks, so never call it on a shard.
+    pub fn all_end_within(threads: &[Self], timeout: Duration) -> bool {
         let started = Instant::now();
         while !threads.iter().all(Self::is_finished) {
-            if started.elapsed() >= patience {
+            if started.elapsed() >= timeout {
                 return false;
             }
-            thread::sleep(END_CHECK);
+            thread::sleep(EXIT_CHECK_INTERVAL);
         }
         true
     }
@@ -129,32 +132,33 @@ impl ShardThread {
 
 fn run<F: Future<Output = ()> + 'static>(
     options: ThreadOptions,
-    pulse: Arc<Pulse>,
+    heartbeat: Arc<Heartbeat>,
     on_panic: Box<dyn Fn(String)>,
     main: impl FnOnce(Io) -> F,
 ) -> Result<(), RuntimeError> {
     let executor = LocalExecutorBuilder::new(Placement::Unbound)
         .preempt_timer(NEVER_PREEMPT)
         .io_memory(0)
-        .blocking_thread_pool_placement(PoolPlacement::Unbound(HELPER_THREADS))
+        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_POOL_THREADS))
         .make()
         .map_err(io::Error::from)?;
-    // Only now, so that the helper threads may run on any CPU.
+    // Pin only after the pool threads have started, so that they may run on any CPU.
     if let Some(cpu) = options.cpu {
-        host::pin_this_thread(cpu).map_err(|error| RuntimeError::Pin(cpu, error))?;
+        scheduling::pin_this_thread(cpu).map_err(|error| RuntimeError::Pin(cpu, error))?;
     }
-    host::ask_for_prompt_turns();
+    scheduling::request_short_time_slice();
     let ring = executor.run(async {
         let (linux, timers) = (Linux::new(options)?, Rc::new(Timers::default()));
-        let (ring, tasks, helpers) = (linux.ring.clone(), linux.tasks.clone(), linux.helpers.clone());
+        let (ring, tasks, blocking_pool) =
+            (linux.ring.clone(), linux.tasks.clone(), linux.blocking_pool.clone());
         let io = Io::new(Backend::Linux(linux), timers, on_panic);
         io.spawn("file ring", ring.clone().drive());
         io.spawn("timer", drive_timers(io.clone()));
         io.spawn(
             "heartbeat",
             poll_fn(move |cx| {
-                pulse.waker.register(cx.waker());
-                pulse.beats.fetch_add(1, Ordering::Relaxed);
+                heartbeat.waker.register(cx.waker());
+                heartbeat.beats.fetch_add(1, Ordering::Relaxed);
                 Poll::Pending
             }),
         );
@@ -164,7 +168,7 @@ fn run<F: Future<Output = ()> + 'static>(
         while !tasks.borrow().is_empty() {
             join_all(tasks.take().into_iter().map(|(_, task)| task.cancel())).await;
         }
-        helpers.settle().await;
+        blocking_pool.wait_until_idle().await;
         Ok::<_, RuntimeError>(ring)
     })?;
     ring.drain();

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use rand::Rng;
 
-use super::executor::Chance;
+use super::executor::SimRng;
 
 const SECTOR_BYTES: usize = 512;
 
@@ -15,13 +15,13 @@ pub enum Change {
         position: usize,
         bytes: Bytes,
     },
-    /// To at least this length.
+    /// Extends the file to at least this length.
     Grow(usize),
     SetLen(usize),
 }
 
 #[derive(Clone)]
-struct Pending {
+struct PendingChange {
     step: usize,
     change: Change,
     is_durable: bool,
@@ -29,19 +29,19 @@ struct Pending {
 
 /// Data may reach the disk before the length that covers it, so `bytes` may run past `len`.
 #[derive(Clone, Default)]
-struct Image {
+struct FileImage {
     bytes: Vec<u8>,
     len: usize,
 }
 
-impl Image {
-    fn reach(&mut self, len: usize) {
-        // Unoptimised, `resize` goes byte by byte.
+impl FileImage {
+    fn extend_to(&mut self, len: usize) {
+        // `resize` is slow in debug builds, where it fills byte by byte.
         self.bytes.extend_from_slice(&vec![0; len.saturating_sub(self.bytes.len())]);
     }
 
     fn put(&mut self, position: usize, bytes: &[u8]) {
-        self.reach(position + bytes.len());
+        self.extend_to(position + bytes.len());
         self.bytes[position..][..bytes.len()].copy_from_slice(bytes);
     }
 
@@ -60,9 +60,9 @@ impl Image {
     }
 
     /// Applies each sector, and the length, with probability `odds`.
-    fn apply_partly(&mut self, change: &Change, odds: f64, chance: &mut Chance) {
+    fn apply_partly(&mut self, change: &Change, odds: f64, rng: &mut SimRng) {
         let Change::Write { position, ref bytes } = *change else {
-            if chance.random_bool(odds) {
+            if rng.random_bool(odds) {
                 self.apply(change);
             }
             return;
@@ -70,10 +70,10 @@ impl Image {
         let (mut at, end) = (position, position + bytes.len());
         while at < end {
             let next = end.min((at + 1).next_multiple_of(SECTOR_BYTES));
-            if chance.random_bool(odds) {
+            if rng.random_bool(odds) {
                 self.put(at, &bytes[at - position..next - position]);
             }
-            if chance.random_bool(if next == end { odds } else { odds / 8.0 }) {
+            if rng.random_bool(if next == end { odds } else { odds / 8.0 }) {
                 self.len = self.len.max(next);
             }
             at = next;
@@ -91,15 +91,15 @@ impl Image {
 
 #[derive(Clone, Default)]
 pub struct Contents {
-    current: Image,
-    stable: Image,
-    /// What leads from `stable` to `current`, in order.
-    pending: Vec<Pending>,
+    current: FileImage,
+    stable: FileImage,
+    /// The changes that turn `stable` into `current`, in order.
+    pending: Vec<PendingChange>,
 }
 
 impl Contents {
     pub fn stable(bytes: Vec<u8>) -> Self {
-        let image = Image { len: bytes.len(), bytes };
+        let image = FileImage { len: bytes.len(), bytes };
         Self { current: image.clone(), stable: image, pending: Vec::new() }
     }
 
@@ -107,7 +107,7 @@ impl Contents {
         self.current.len
     }
 
-    pub fn is_settled(&self) -> bool {
+    pub fn is_synced(&self) -> bool {
         self.pending.is_empty()
     }
 
@@ -117,22 +117,22 @@ impl Contents {
 
     pub fn change(&mut self, step: usize, change: Change) {
         self.current.apply(&change);
-        self.pending.push(Pending { step, change, is_durable: false });
+        self.pending.push(PendingChange { step, change, is_durable: false });
     }
 
     pub fn make_durable(&mut self, covers: impl Fn(usize) -> bool) {
         self.pending.iter_mut().for_each(|pending| pending.is_durable |= covers(pending.step));
-        let settled = self.pending.iter().take_while(|pending| pending.is_durable).count();
-        self.pending.drain(..settled).for_each(|pending| self.stable.apply(&pending.change));
+        let durable_count = self.pending.iter().take_while(|pending| pending.is_durable).count();
+        self.pending.drain(..durable_count).for_each(|pending| self.stable.apply(&pending.change));
     }
 
-    /// Keeps what is durable, and each piece of the rest with probability `odds`.
-    pub fn settle(&mut self, odds: f64, chance: &mut Chance) {
-        for Pending { change, is_durable, .. } in self.pending.drain(..) {
+    /// Simulates a crash: keeps the durable changes, and each piece of the others with probability `odds`.
+    pub fn crash(&mut self, odds: f64, rng: &mut SimRng) {
+        for PendingChange { change, is_durable, .. } in self.pending.drain(..) {
             if is_durable {
                 self.stable.apply(&change);
             } else {
-                self.stable.apply_partly(&change, odds, chance);
+                self.stable.apply_partly(&change, odds, rng);
             }
         }
         self.stable.bytes.truncate(self.stable.len);

@@ -1,4 +1,5 @@
-//! A file system in memory that keeps only its promises, and the faults that a test can plan for it.
+//! An in-memory file system that guarantees durability only for what was synced, and the faults that a test
+//! can inject into it.
 //!
 //! Every operation is a numbered step. It takes effect at one moment and completes at a later one; a
 //! sync covers the steps that had completed when it took effect.
@@ -15,11 +16,12 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::contents::{Change, Contents};
-use super::executor::Chance;
-use super::names::{Inode, Names, ROOT};
+use super::directory_tree::{DirectoryTree, Inode, ROOT};
+use super::executor::SimRng;
 use crate::runtime::io::{BLOCK_BYTES, DirEntry};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+// RENAME: DiskOp
 pub enum Op {
     Open,
     List,
@@ -36,6 +38,7 @@ pub enum Op {
 }
 
 impl Op {
+    // RENAME: is_read_only
     pub fn only_looks(self) -> bool {
         matches!(self, Self::Open | Self::List | Self::Read)
     }
@@ -46,6 +49,7 @@ impl Op {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: DiskStep
 pub struct Step {
     pub op: Op,
     pub path: PathBuf,
@@ -66,15 +70,15 @@ pub enum Fault {
 
 #[derive(Clone, Default)]
 pub struct Disk {
-    pub(super) names: Names,
-    /// What is not here is a directory. Shared, so that a copy of a disk is cheap.
+    pub(super) tree: DirectoryTree,
+    /// An inode that is not in this map is a directory. The contents are shared, so cloning a disk is cheap.
     files: BTreeMap<Inode, Rc<Contents>>,
     last_inode: Inode,
     capacity_bytes: Option<usize>,
     steps: Vec<Step>,
     faults: BTreeMap<usize, Fault>,
     is_halted: bool,
-    pub(super) short_of_descriptors_in: Option<PathBuf>,
+    pub(super) emfile_dir: Option<PathBuf>,
     pub(super) sync_delay: Duration,
     pub(super) slow_paths: Option<(String, Duration)>,
     /// Steps that have taken effect and not completed.
@@ -83,17 +87,19 @@ pub struct Disk {
     pub(super) writing: Vec<(Inode, Range<usize>)>,
 }
 
-/// For tests. Changes made here are durable at once, and are not steps.
+/// The interface for tests. Changes made through it are durable at once, and do not count as steps.
 impl Disk {
-    /// Every step so far. Its length is the number of the next.
+    /// All steps so far. The length is the number of the next step.
     pub fn steps(&self) -> &[Step] {
         &self.steps
     }
 
+    // RENAME: schedule_fault
     pub fn plan(&mut self, step: usize, fault: Fault) {
         self.faults.insert(step, fault);
     }
 
+    // RENAME: clear_faults
     pub fn cancel_plans(&mut self) {
         self.faults.clear();
     }
@@ -102,9 +108,9 @@ impl Disk {
         self.capacity_bytes = capacity_bytes;
     }
 
-    /// Opening anything in this folder fails with EMFILE.
+    /// Makes every open in this directory fail with EMFILE.
     pub fn refuse_descriptors_in(&mut self, dir: Option<PathBuf>) {
-        self.short_of_descriptors_in = dir;
+        self.emfile_dir = dir;
     }
 
     /// Each sync takes up to this much longer.
@@ -126,20 +132,20 @@ impl Disk {
             let len = self.files.get(&inode).map(|file| file.len() as u64);
             DirEntry { name: name.clone(), is_dir: len.is_none(), size_bytes: len.unwrap_or(0) }
         };
-        Ok(self.names.children(self.names.find(dir)?).map(entry).collect())
+        Ok(self.tree.children(self.tree.find(dir)?).map(entry).collect())
     }
 
     pub fn contents(&self, path: &Path) -> Option<Vec<u8>> {
-        Some(self.files.get(&self.names.find(path).ok()?)?.read(0..usize::MAX))
+        Some(self.files.get(&self.tree.find(path).ok()?)?.read(0..usize::MAX))
     }
 
     /// Makes or replaces a file.
     pub fn put(&mut self, path: &Path, bytes: Vec<u8>) {
-        let inode = self.names.find(path).unwrap_or_else(|_| {
-            let name = self.names.name_of(path).expect("the directory exists");
+        let inode = self.tree.find(path).unwrap_or_else(|_| {
+            let name = self.tree.name_of(path).expect("the directory exists");
             self.last_inode += 1;
-            self.names.relink(usize::MAX, self.last_inode, None, Some(name.clone()));
-            self.names.make_durable(name.0, |step| step == usize::MAX);
+            self.tree.relink(usize::MAX, self.last_inode, None, Some(name.clone()));
+            self.tree.make_durable(name.0, |step| step == usize::MAX);
             self.last_inode
         });
         self.files.insert(inode, Rc::new(Contents::stable(bytes)));
@@ -147,7 +153,7 @@ impl Disk {
 
     pub fn delete(&mut self, path: &Path) {
         self.rename(usize::MAX, path, None).expect("the file exists");
-        self.names.make_durable(self.names.name_of(path).unwrap().0, |step| step == usize::MAX);
+        self.tree.make_durable(self.tree.name_of(path).unwrap().0, |step| step == usize::MAX);
     }
 
     pub fn flip_bit(&mut self, path: &Path, bit: usize) {
@@ -168,12 +174,13 @@ impl Disk {
         self.writing.clear();
     }
 
-    pub(super) fn lose_power(&mut self, chance: &mut Chance) {
-        // The extremes are likely in life, and would be rare by even odds for each piece.
-        let odds = |chance: &mut Chance| *[0.0, 0.5, 0.5, 0.9, 1.0].choose(chance).unwrap();
-        self.names.settle(odds(chance), chance);
-        for file in self.files.values_mut().filter(|file| !file.is_settled()) {
-            Rc::make_mut(file).settle(odds(chance), chance);
+    pub(super) fn lose_power(&mut self, rng: &mut SimRng) {
+        // Losing everything or nothing is common on real disks, but would be rare if each piece had even
+        // odds.
+        let odds = |rng: &mut SimRng| *[0.0, 0.5, 0.5, 0.9, 1.0].choose(rng).unwrap();
+        self.tree.crash(odds(rng), rng);
+        for file in self.files.values_mut().filter(|file| !file.is_synced()) {
+            Rc::make_mut(file).crash(odds(rng), rng);
         }
     }
 
@@ -192,7 +199,7 @@ impl Disk {
     fn bytes_under(&self, inode: Inode) -> usize {
         match self.files.get(&inode) {
             Some(file) => file.len().next_multiple_of(BLOCK_BYTES),
-            None => self.names.children(inode).map(|(_, child)| self.bytes_under(child)).sum(),
+            None => self.tree.children(inode).map(|(_, child)| self.bytes_under(child)).sum(),
         }
     }
 
@@ -213,41 +220,41 @@ impl Disk {
         step: usize,
         path: &Path,
         is_dir: bool,
-        chance: &mut Chance,
+        rng: &mut SimRng,
     ) -> io::Result<Inode> {
-        match self.names.find(path) {
+        match self.tree.find(path) {
             Ok(inode) if !is_dir && self.is_file(inode) => return Ok(inode),
             Ok(_) => return Err(ErrorKind::AlreadyExists.into()),
             Err(_) => {}
         }
-        let name = self.names.name_of(path)?;
+        let name = self.tree.name_of(path)?;
         // A new name needs a block only sometimes.
-        if self.free_bytes() < BLOCK_BYTES && chance.random() {
+        if self.free_bytes() < BLOCK_BYTES && rng.random() {
             return Err(io::Error::from_raw_os_error(libc::ENOSPC));
         }
         self.last_inode += 1;
         if !is_dir {
             self.files.insert(self.last_inode, Rc::default());
         }
-        self.names.relink(step, self.last_inode, None, Some(name));
+        self.tree.relink(step, self.last_inode, None, Some(name));
         Ok(self.last_inode)
     }
 
-    /// With no `to`, a removal.
+    /// If `to` is `None`, removes `from`.
     pub(super) fn rename(&mut self, step: usize, from: &Path, to: Option<&Path>) -> io::Result<()> {
-        let inode = self.names.find(from)?;
-        let target = to.and_then(|to| self.names.find(to).ok()).filter(|target| *target != inode);
-        if target.is_some_and(|target| self.names.children(target).next().is_some()) {
+        let inode = self.tree.find(from)?;
+        let target = to.and_then(|to| self.tree.find(to).ok()).filter(|target| *target != inode);
+        if target.is_some_and(|target| self.tree.children(target).next().is_some()) {
             return Err(ErrorKind::DirectoryNotEmpty.into());
         }
         if to.is_none() {
-            // A tree goes one name at a time.
+            // A directory tree is removed one entry at a time.
             for entry in self.list(from)? {
                 self.rename(step, &from.join(entry.name), None)?;
             }
         }
-        let (from, to) = (self.names.name_of(from)?, to.map(|to| self.names.name_of(to)).transpose()?);
-        self.names.relink(step, inode, Some(from), to);
+        let (from, to) = (self.tree.name_of(from)?, to.map(|to| self.tree.name_of(to)).transpose()?);
+        self.tree.relink(step, inode, Some(from), to);
         Ok(())
     }
 
@@ -257,7 +264,7 @@ impl Disk {
         bytes.into()
     }
 
-    /// What does not fit is left out, and is an error.
+    /// If the disk fills up, applies the part that fits and returns ENOSPC.
     pub(super) fn change(&mut self, step: usize, inode: Inode, change: Change) -> io::Result<()> {
         let free_bytes = self.free_bytes() / BLOCK_BYTES * BLOCK_BYTES;
         let file = self.file(inode);

@@ -1,5 +1,5 @@
-//! Tasks, events and the clock. Tasks run in the order of their waking, as on a shard; chance decides
-//! how long each event takes. Time jumps ahead when no task can run.
+//! The simulator's tasks, events and clock. Tasks run in the order in which they were woken, as on a shard.
+//! Each event takes a random time. The clock jumps ahead when no task can run.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::{BTreeMap, VecDeque};
@@ -16,14 +16,14 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::runtime::io::time::Timers;
 
-pub type Chance = ChaCha8Rng;
+pub type SimRng = ChaCha8Rng;
 
 const FIRST_WALL_MS: i64 = 1_700_000_000_000;
 /// Reading the clock takes this long, so that paced loops do pause.
 const TICK: Duration = Duration::from_micros(20);
 
 /// Something that belongs to a process, and ends with it.
-struct Owned<T> {
+struct ProcessOwned<T> {
     process: u64,
     item: T,
 }
@@ -36,11 +36,11 @@ type RunQueue = Arc<Mutex<VecDeque<u64>>>;
 pub struct World {
     began: Instant,
     now: Cell<Instant>,
-    chance: RefCell<Chance>,
+    rng: RefCell<SimRng>,
     next_id: Cell<u64>,
     processes: RefCell<BTreeMap<u64, Rc<Timers>>>,
-    tasks: RefCell<BTreeMap<u64, Owned<Task>>>,
-    events: RefCell<BTreeMap<(Instant, u64), Owned<Event>>>,
+    tasks: RefCell<BTreeMap<u64, ProcessOwned<Task>>>,
+    events: RefCell<BTreeMap<(Instant, u64), ProcessOwned<Event>>>,
     woken: RunQueue,
     /// For each paused process, the tasks that were woken meanwhile.
     paused: RefCell<BTreeMap<u64, Vec<Waker>>>,
@@ -63,7 +63,7 @@ impl World {
         Self {
             began,
             now: Cell::new(began),
-            chance: RefCell::new(Chance::seed_from_u64(seed)),
+            rng: RefCell::new(SimRng::seed_from_u64(seed)),
             next_id: Cell::new(0),
             processes: RefCell::default(),
             tasks: RefCell::default(),
@@ -73,8 +73,8 @@ impl World {
         }
     }
 
-    pub fn chance(&self) -> RefMut<'_, Chance> {
-        self.chance.borrow_mut()
+    pub fn rng(&self) -> RefMut<'_, SimRng> {
+        self.rng.borrow_mut()
     }
 
     pub fn read_clock(&self) -> Instant {
@@ -126,14 +126,16 @@ impl World {
     pub fn spawn(&self, process: u64, task: LocalBoxFuture<'static, ()>) {
         if self.processes.borrow().contains_key(&process) {
             let (id, waker) = self.new_woken_task();
-            self.tasks.borrow_mut().insert(id, Owned { process, item: Rc::new((RefCell::new(task), waker)) });
+            self.tasks
+                .borrow_mut()
+                .insert(id, ProcessOwned { process, item: Rc::new((RefCell::new(task), waker)) });
         }
     }
 
-    /// Now and then a long one, so that much can overtake what it delays.
+    /// A random delay. It is occasionally long, so that many other events can overtake this one.
     pub fn short_delay(&self) -> Duration {
-        let longest_us = if self.chance().random_ratio(1, 16) { 5000 } else { 200 };
-        Duration::from_micros(self.chance().random_range(1..longest_us))
+        let longest_us = if self.rng().random_ratio(1, 16) { 5000 } else { 200 };
+        Duration::from_micros(self.rng().random_range(1..longest_us))
     }
 
     pub fn soon(&self, process: u64, event: impl FnOnce() + 'static) {
@@ -143,7 +145,7 @@ impl World {
     pub fn after(&self, process: u64, delay: Duration, event: impl FnOnce() + 'static) {
         assert!(self.processes.borrow().contains_key(&process), "a process that has ended starts no I/O");
         let at = self.now.get() + delay;
-        self.events.borrow_mut().insert((at, self.new_id()), Owned { process, item: Box::new(event) });
+        self.events.borrow_mut().insert((at, self.new_id()), ProcessOwned { process, item: Box::new(event) });
     }
 
     pub fn run<T>(&self, main: impl Future<Output = T>, must_stop: impl Fn() -> bool) -> Option<T> {

@@ -8,20 +8,20 @@ use rand::Rng;
 
 use super::Process;
 use super::contents::Change;
+use super::directory_tree::Inode;
 use super::disk::{Disk, Fault, Op};
-use super::executor::Chance;
-use super::names::Inode;
+use super::executor::SimRng;
 use crate::runtime::io::{Access, BLOCK_BYTES, DirEntry, oneshot};
 
 /// What an operation sees as it takes effect.
-struct Moment<'a> {
+struct OpContext<'a> {
     disk: &'a mut Disk,
-    chance: &'a mut Chance,
+    rng: &'a mut SimRng,
     step: usize,
     must_fail: bool,
 }
 
-impl Moment<'_> {
+impl OpContext<'_> {
     fn check(&self) -> io::Result<()> {
         if self.must_fail { Err(io::Error::from_raw_os_error(libc::EIO)) } else { Ok(()) }
     }
@@ -32,15 +32,15 @@ impl Process {
         &self,
         op: Op,
         path: &Path,
-        effect: impl FnOnce(Moment) -> io::Result<T> + 'static,
+        effect: impl FnOnce(OpContext) -> io::Result<T> + 'static,
     ) -> io::Result<T> {
         self.operate_on(None, op, path, effect, |_| ()).await
     }
 
     fn submit(&self, op: Op, operation: impl FnOnce() + 'static) {
-        let machine = self.machine.clone();
+        let node_faults = self.node_faults.clone();
         self.world.soon(self.id, move || {
-            if let Some(held) = machine.held.borrow_mut().as_mut().filter(|_| !op.only_looks()) {
+            if let Some(held) = node_faults.held.borrow_mut().as_mut().filter(|_| !op.only_looks()) {
                 return held.push(Box::new(operation));
             }
             operation();
@@ -53,7 +53,7 @@ impl Process {
         inode: Option<Inode>,
         op: Op,
         path: &Path,
-        effect: impl FnOnce(Moment) -> io::Result<T> + 'static,
+        effect: impl FnOnce(OpContext) -> io::Result<T> + 'static,
         finish: impl FnOnce(&mut Disk) + 'static,
     ) -> io::Result<T> {
         let ((done, outcome), this, path) = (oneshot::channel(), self.clone(), path.to_owned());
@@ -64,20 +64,19 @@ impl Process {
             let slowness = slow.map(|(_, delay)| *delay).unwrap_or_default();
             let (step, fault) = disk.begin_step(op, path);
             let (must_fail, unfinished) = (fault == Some(Fault::Eio), disk.unfinished.clone());
-            let result =
-                effect(Moment { disk: &mut disk, chance: &mut this.world.chance(), step, must_fail });
+            let result = effect(OpContext { disk: &mut disk, rng: &mut this.world.rng(), step, must_fail });
             let covers = move |other| match op {
                 Op::DurableWrite => other == step,
                 _ => other < step && !unfinished.contains(&other),
             };
             let mut delay = this.world.short_delay() + slowness;
             if op.syncs() && !disk.sync_delay.is_zero() {
-                delay += disk.sync_delay.mul_f64(this.world.chance().random());
+                delay += disk.sync_delay.mul_f64(this.world.rng().random());
             }
             this.world.after(this.id, delay, move || {
                 let mut disk = shared_disk.borrow_mut();
                 match inode.filter(|_| op.syncs() && result.is_ok() && fault != Some(Fault::IgnoreSync)) {
-                    Some(dir) if op == Op::SyncDir => disk.names.make_durable(dir, covers),
+                    Some(dir) if op == Op::SyncDir => disk.tree.make_durable(dir, covers),
                     Some(file) => disk.file(file).make_durable(covers),
                     None => {}
                 }
@@ -98,10 +97,10 @@ impl Process {
         let name = path.to_owned();
         let opened = self.operate(if create { Op::Create } else { Op::Open }, path, move |at| {
             at.check()?;
-            if at.disk.short_of_descriptors_in.as_ref().is_some_and(|dir| name.starts_with(dir)) {
+            if at.disk.emfile_dir.as_ref().is_some_and(|dir| name.starts_with(dir)) {
                 return Err(io::Error::from_raw_os_error(libc::EMFILE));
             }
-            if create { at.disk.create(at.step, &name, false, at.chance) } else { at.disk.names.find(&name) }
+            if create { at.disk.create(at.step, &name, false, at.rng) } else { at.disk.tree.find(&name) }
         });
         Ok(File { inode: opened.await?, process: self.clone(), path: path.to_owned(), access })
     }
@@ -110,15 +109,15 @@ impl Process {
         self.open(path, Access::Buffered, false).await
     }
 
-    /// This disk writes in place.
-    pub(in crate::runtime::io) async fn check_room(&self) -> io::Result<()> {
+    /// The simulated disk is not copy-on-write, so it has no space reserve.
+    pub(in crate::runtime::io) async fn check_free_space(&self) -> io::Result<()> {
         Ok(())
     }
 
     pub(in crate::runtime::io) async fn create_dir(&self, path: &Path) -> io::Result<()> {
         let name = path.to_owned();
         let create =
-            move |at: Moment| at.check().and_then(|()| at.disk.create(at.step, &name, true, at.chance));
+            move |at: OpContext| at.check().and_then(|()| at.disk.create(at.step, &name, true, at.rng));
         self.operate(Op::Create, path, create).await.map(drop)
     }
 
@@ -129,13 +128,13 @@ impl Process {
 
     pub(in crate::runtime::io) async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let (old, new) = (from.to_owned(), to.to_owned());
-        let rename = move |at: Moment| at.check().and_then(|()| at.disk.rename(at.step, &old, Some(&new)));
+        let rename = move |at: OpContext| at.check().and_then(|()| at.disk.rename(at.step, &old, Some(&new)));
         self.operate(Op::Rename, from, rename).await
     }
 
     pub(in crate::runtime::io) async fn remove(&self, path: &Path) -> io::Result<()> {
         let name = path.to_owned();
-        let remove = move |at: Moment| at.check().and_then(|()| at.disk.rename(at.step, &name, None));
+        let remove = move |at: OpContext| at.check().and_then(|()| at.disk.rename(at.step, &name, None));
         self.operate(Op::Remove, path, remove).await
     }
 }
@@ -150,7 +149,7 @@ pub struct File {
 impl File {
     pub(in crate::runtime::io) async fn read_at(&self, position: u64, len: usize) -> io::Result<Bytes> {
         let (inode, range) = (self.inode, position as usize..position as usize + len);
-        let read = move |at: Moment| at.check().map(|()| at.disk.read(at.step, inode, range));
+        let read = move |at: OpContext| at.check().map(|()| at.disk.read(at.step, inode, range));
         self.process.operate(Op::Read, &self.path, read).await
     }
 
@@ -178,9 +177,9 @@ impl File {
             assert!(!is_clash, "two writes to one block of {} are in flight", self.path.display());
             writing.push((inode, blocks.clone()));
         }
-        let write = move |at: Moment| {
+        let write = move |at: OpContext| {
             let blocks = bytes.len().div_ceil(BLOCK_BYTES);
-            let landed = if at.must_fail { at.chance.random_range(0..=blocks) } else { blocks };
+            let landed = if at.must_fail { at.rng.random_range(0..=blocks) } else { blocks };
             if landed > 0 {
                 let bytes = bytes.slice(..bytes.len().min(landed * BLOCK_BYTES));
                 at.disk.change(at.step, inode, Change::Write { position, bytes })?;
@@ -195,9 +194,9 @@ impl File {
     pub(in crate::runtime::io) async fn sync(&self) -> io::Result<()> {
         let inode = self.inode;
         let op = if self.process.disk.borrow().is_file(inode) { Op::Sync } else { Op::SyncDir };
-        let sync = move |at: Moment| {
+        let sync = move |at: OpContext| {
             if at.must_fail && op == Op::Sync {
-                at.disk.file(inode).settle(0.0, at.chance);
+                at.disk.file(inode).crash(0.0, at.rng);
             }
             at.check()
         };
@@ -224,7 +223,7 @@ impl File {
 
     async fn resize(&self, op: Op, change: Change) -> io::Result<()> {
         let inode = self.inode;
-        let resize = move |at: Moment| at.check().and_then(|()| at.disk.change(at.step, inode, change));
+        let resize = move |at: OpContext| at.check().and_then(|()| at.disk.change(at.step, inode, change));
         self.process.operate(op, &self.path, resize).await
     }
 }

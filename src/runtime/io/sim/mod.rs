@@ -1,16 +1,15 @@
 //! A backend for tests: seeded, on one thread and on virtual time, with disks and a network that fail on request.
 //!
-//! A [`Sim`] is one world: a clock, a source of chance and an executor. Each [`Node`] in it has a
-//! [`Disk`] and runs one process at a time. Whatever takes time is an event in the world's one queue,
-//! so the same seed gives the same run.
+//! A [`Sim`] has one clock, one random number generator and one executor. Each [`Node`] in it has a [`Disk`]
+//! and runs one process at a time. Everything that takes time is an event in a single queue, so the same seed
+//! gives the same run.
 
 mod contents;
+mod directory_tree;
 mod disk;
 mod executor;
 mod file;
-mod names;
 mod network;
-mod network_tests;
 mod socket;
 mod tests;
 
@@ -29,8 +28,7 @@ pub use network::{Break, Network, Weather};
 use rand::Rng;
 pub(super) use socket::{Port, Socket};
 
-use super::net::Bound;
-use super::{Backend, BoundSocket, Io};
+use super::{Backend, Io};
 
 const SEED_VARIABLE: &str = "RINGLANE_SIM_SEED";
 
@@ -58,7 +56,7 @@ impl Sim {
         &self.network
     }
 
-    /// Unlike a process's look at the clock, this takes no time.
+    /// The simulated time so far. Unlike `Io::now`, this does not advance the clock.
     pub fn elapsed(&self) -> Duration {
         self.world.elapsed()
     }
@@ -70,7 +68,7 @@ impl Sim {
             network: self.network.clone(),
             host: Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + earlier_hosts).into(),
             disk: Rc::new(RefCell::new(disk)),
-            machine: Rc::default(),
+            node_faults: Rc::default(),
             process: Cell::new(None),
         }
     }
@@ -85,9 +83,9 @@ impl Drop for Sim {
     }
 }
 
-/// What is wrong with a node, whichever process runs on it.
+/// A node's faults that persist across restarts of its process.
 #[derive(Default)]
-struct Machine {
+struct NodeFaults {
     /// While its disk hangs, the operations that wait for it.
     held: RefCell<Option<Vec<Event>>>,
     clock_error_ms: Cell<i64>,
@@ -98,7 +96,7 @@ pub struct Node {
     network: Rc<Network>,
     pub host: IpAddr,
     disk: Rc<RefCell<Disk>>,
-    machine: Rc<Machine>,
+    node_faults: Rc<NodeFaults>,
     process: Cell<Option<u64>>,
 }
 
@@ -107,7 +105,7 @@ impl Node {
         self.disk.borrow_mut()
     }
 
-    /// Starts a process, in place of the one that runs.
+    /// Starts a new process, and kills the current one if there is one.
     pub fn boot(&self) -> Io {
         self.kill();
         let (id, timers) = self.world.start_process();
@@ -120,19 +118,19 @@ impl Node {
                 network: self.network.clone(),
                 host: self.host,
                 disk: self.disk.clone(),
-                machine: self.machine.clone(),
+                node_faults: self.node_faults.clone(),
             }),
             timers,
             Box::new(|cause| panic!("{cause}")),
         )
     }
 
-    /// For the process that runs.
-    pub fn bind(&self, port: u16) -> BoundSocket {
-        BoundSocket(Bound::Sim(self.network.bind((self.host, port).into())))
+    /// Binds a port for the running process.
+    pub(super) fn bind_port(&self, port: u16) -> Port {
+        self.network.bind((self.host, port).into())
     }
 
-    /// As SIGSTOP: its tasks stand still, while its disk and its sockets go on.
+    /// Like SIGSTOP: the process's tasks stop, while its disk and network I/O continue.
     pub fn pause(&self) {
         self.process.get().into_iter().for_each(|id| self.world.pause_process(id));
     }
@@ -141,31 +139,32 @@ impl Node {
         self.process.get().into_iter().for_each(|id| self.world.resume_process(id));
     }
 
-    /// As a frozen file system: every write, sync and change of names waits, and reads go on.
+    /// Like a frozen file system: writes, syncs and directory changes hang, while reads still work.
     pub fn hang_disk(&self) {
-        self.machine.held.borrow_mut().get_or_insert_default();
+        self.node_faults.held.borrow_mut().get_or_insert_default();
     }
 
     pub fn has_hung_disk(&self) -> bool {
-        self.machine.held.borrow().is_some()
+        self.node_faults.held.borrow().is_some()
     }
 
     pub fn is_waiting_for_disk(&self) -> bool {
-        self.machine.held.borrow().as_ref().is_some_and(|held| !held.is_empty())
+        self.node_faults.held.borrow().as_ref().is_some_and(|held| !held.is_empty())
     }
 
     pub fn release_disk(&self) {
-        for operation in self.machine.held.take().into_iter().flatten() {
+        for operation in self.node_faults.held.take().into_iter().flatten() {
             self.world.soon(self.process.get().expect("a kill drops what waits"), operation);
         }
     }
 
     /// Moves the wall clock forward or back. The monotonic clock is not affected.
     pub fn jump_clock(&self, by_ms: i64) {
-        self.machine.clock_error_ms.update(|error_ms| error_ms + by_ms);
+        self.node_faults.clock_error_ms.update(|error_ms| error_ms + by_ms);
     }
 
-    /// Runs the whole world until `future` ends. `None` if this node meets [`Fault::Halt`] first.
+    /// Runs the whole simulation until `future` completes. Returns `None` if this node hits [`Fault::Halt`]
+    /// first.
     pub fn run<T>(&self, future: impl Future<Output = T>) -> Option<T> {
         self.world.run(future, || self.disk.borrow().is_halted())
     }
@@ -175,7 +174,7 @@ impl Node {
         if let Some(id) = self.process.take() {
             self.world.end_process(id);
             self.network.close_sockets(self.host);
-            let never_done = self.machine.held.borrow_mut().as_mut().map(std::mem::take);
+            let never_done = self.node_faults.held.borrow_mut().as_mut().map(std::mem::take);
             drop(never_done);
         }
         self.disk().forget_process();
@@ -184,18 +183,18 @@ impl Node {
     pub fn cut_power(&self) {
         self.network.power_off(self.host);
         self.kill();
-        self.disk().lose_power(&mut self.world.chance());
+        self.disk().lose_power(&mut self.world.rng());
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
-        // Tasks hold the world that holds them.
+        // Breaks the reference cycle between the tasks and the `World`.
         self.kill();
     }
 }
 
-/// What an [`Io`] stands on.
+/// The simulated backend of one [`Io`].
 #[derive(Clone)]
 pub(super) struct Process {
     id: u64,
@@ -203,7 +202,7 @@ pub(super) struct Process {
     network: Rc<Network>,
     host: IpAddr,
     disk: Rc<RefCell<Disk>>,
-    machine: Rc<Machine>,
+    node_faults: Rc<NodeFaults>,
 }
 
 impl Process {
@@ -216,7 +215,7 @@ impl Process {
         self.world.spawn(self.id, Box::pin(traced));
     }
 
-    pub(super) async fn unblock<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(super) async fn run_blocking<T>(&self, work: impl FnOnce() -> T) -> T {
         self.pause().await;
         work()
     }
@@ -233,12 +232,12 @@ impl Process {
     }
 
     pub(super) fn repeat_delay(&self) -> Option<Duration> {
-        let (weather, mut chance) = (self.network.weather.get(), self.world.chance());
-        chance.random_bool(weather.repeat_odds).then(|| weather.longest_delay.mul_f64(chance.random()))
+        let (faults, mut rng) = (self.network.faults.get(), self.world.rng());
+        rng.random_bool(faults.repeat_odds).then(|| faults.longest_delay.mul_f64(rng.random()))
     }
 
     pub(super) fn random(&self) -> u128 {
-        self.world.chance().random()
+        self.world.rng().random()
     }
 
     pub(super) fn now(&self) -> Instant {
@@ -246,7 +245,7 @@ impl Process {
     }
 
     pub(super) fn wall_ms(&self) -> i64 {
-        self.world.wall_ms() + self.machine.clock_error_ms.get()
+        self.world.wall_ms() + self.node_faults.clock_error_ms.get()
     }
 
     pub(super) fn tap(&self) -> Option<super::Tap> {

@@ -1,5 +1,5 @@
-//! What lies between hosts. As with TCP, a connection's bytes arrive late, in pieces and in order, or
-//! from some point on not at all; a blocked path holds them back until it is open again.
+//! The simulated network. As with TCP, a connection's bytes arrive in order, but delayed and in pieces, until
+//! the connection breaks. A blocked path holds them back until it is unblocked.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -17,21 +17,26 @@ use crate::runtime::io::{Signal, oneshot};
 
 const USUAL_DELAY: Duration = Duration::from_micros(500);
 
-/// How badly the network behaves, besides what a test does to it by name.
+/// Random network faults, in addition to those that a test injects explicitly.
 #[derive(Clone, Copy, Debug, Default)]
+// RENAME: NetworkFaults
 pub struct Weather {
-    /// The odds that a packet is held up, and for how long at most.
+    /// The probability that a packet is delayed, by up to `longest_delay`.
+    // RENAME: delay_probability
     pub late_odds: f64,
     pub longest_delay: Duration,
-    /// The odds that a message between nodes is sent twice.
+    /// The probability that a message between nodes is sent twice.
+    // RENAME: duplicate_probability
     pub repeat_odds: f64,
 }
 
-/// Either way, what was in flight is lost.
+/// How a connection breaks. In both cases the data in flight is lost.
 #[derive(Clone, Copy, Debug)]
+// RENAME: ConnectionFault
 pub enum Break {
     Reset,
     /// Neither end is told.
+    // RENAME: Blackhole
     Silence,
 }
 
@@ -39,11 +44,11 @@ pub struct Network {
     world: Rc<World>,
     /// Owns the tasks that carry bytes, which outlive their sender's process.
     pub(super) process: u64,
-    pub(super) weather: Cell<Weather>,
+    pub(super) faults: Cell<Weather>,
     round_trip: Cell<Duration>,
     ports: RefCell<BTreeMap<SocketAddr, Weak<Backlog>>>,
     connections: RefCell<Vec<([IpAddr; 2], Connection)>>,
-    /// From, to.
+    /// The blocked paths, as (from, to).
     blocked: RefCell<BTreeSet<(IpAddr, IpAddr)>>,
     unpowered: RefCell<BTreeSet<IpAddr>>,
     opened: Signal,
@@ -51,16 +56,17 @@ pub struct Network {
 
 /// For tests.
 impl Network {
-    pub fn set_weather(&self, weather: Weather) {
-        self.weather.set(weather);
+    // RENAME: set_faults
+    pub fn set_weather(&self, faults: Weather) {
+        self.faults.set(faults);
     }
 
-    /// The least that it takes, whatever the weather.
+    /// Sets the minimum round-trip time. Random delays are added to it.
     pub fn set_round_trip(&self, round_trip: Duration) {
         self.round_trip.set(round_trip);
     }
 
-    /// In this direction only.
+    /// Blocks traffic in this direction only.
     pub fn block(&self, from: IpAddr, to: IpAddr) {
         self.blocked.borrow_mut().insert((from, to));
     }
@@ -70,12 +76,12 @@ impl Network {
         self.opened.raise();
     }
 
-    /// Breaks each of the host's connections with these odds.
+    /// Breaks each of the host's connections with probability `odds`.
     pub fn break_connections(&self, host: IpAddr, odds: f64, how: Break) {
         self.for_connections_of(host, |ends, _| {
-            if self.world.chance().random_bool(odds) {
+            if self.world.rng().random_bool(odds) {
                 for end in ends {
-                    end.is_mute = true;
+                    end.is_blackholed = true;
                     end.is_reset |= matches!(how, Break::Reset);
                 }
             }
@@ -88,7 +94,7 @@ impl Network {
         Self {
             process: world.start_process().0,
             world,
-            weather: Cell::default(),
+            faults: Cell::default(),
             round_trip: Cell::default(),
             ports: RefCell::default(),
             connections: RefCell::default(),
@@ -110,10 +116,10 @@ impl Network {
         self.for_connections_of(host, |ends, side| ends[side].close());
     }
 
-    /// Its peers learn of it only when they write to it after it has come back.
+    /// The host's peers notice only when they write to it after it has restarted.
     pub(super) fn power_off(&self, host: IpAddr) {
         self.unpowered.borrow_mut().insert(host);
-        self.for_connections_of(host, |ends, side| ends[side].is_mute = true);
+        self.for_connections_of(host, |ends, side| ends[side].is_blackholed = true);
     }
 
     pub(super) fn power_on(&self, host: IpAddr) {
@@ -146,33 +152,33 @@ impl Network {
         Ok(near)
     }
 
-    /// Moves what the end at `side` writes, until its finish has arrived.
+    /// Delivers what the end at `side` writes, until its FIN has arrived.
     async fn carry(self: Rc<Self>, hosts: [IpAddr; 2], connection: Connection, side: usize) {
         let mut goes_on = true;
         while goes_on {
             connection.until(|ends| !ends[side].outgoing.is_empty() || ends[side].is_finished).await;
             let mut count = connection.look(|ends| ends[side].outgoing.len());
-            if count > 0 && self.world.chance().random_ratio(1, 8) {
-                count = self.world.chance().random_range(1..=count);
+            if count > 0 && self.world.rng().random_ratio(1, 8) {
+                count = self.world.rng().random_range(1..=count);
             }
             self.travel(hosts[side], hosts[1 - side]).await;
             goes_on = connection.change(|ends| {
                 let [from, to] = ends.get_disjoint_mut([side, 1 - side]).expect("the sides differ");
                 match count {
-                    _ if from.is_mute => return false,
-                    0 => to.is_at_end = true,
+                    _ if from.is_blackholed => return false,
+                    0 => to.is_eof = true,
                     _ if to.is_closed => from.is_reset = true,
                     _ => to.arrived.extend_from_slice(&from.outgoing.split_to(count)),
                 }
-                !to.is_at_end && !from.is_reset
+                !to.is_eof && !from.is_reset
             });
         }
     }
 
     async fn travel(&self, from: IpAddr, to: IpAddr) {
-        let Weather { late_odds, longest_delay, .. } = self.weather.get();
-        let longest = if self.world.chance().random_bool(late_odds) { longest_delay } else { USUAL_DELAY };
-        let delay = self.round_trip.get() / 2 + longest.mul_f64(self.world.chance().random());
+        let Weather { late_odds, longest_delay, .. } = self.faults.get();
+        let longest = if self.world.rng().random_bool(late_odds) { longest_delay } else { USUAL_DELAY };
+        let delay = self.round_trip.get() / 2 + longest.mul_f64(self.world.rng().random());
         let (done, wait) = oneshot::channel();
         self.world.after(self.process, delay, move || done.send(()).unwrap_or(()));
         wait.await.expect("the network lasts as long as the world");

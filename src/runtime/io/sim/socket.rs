@@ -10,7 +10,7 @@ use std::task::{Poll, Waker};
 
 use bytes::{Buf, Bytes, BytesMut};
 
-/// What may be written and not read yet, before the writer waits.
+/// How many unread bytes a connection holds before the writer must wait.
 const WINDOW_BYTES: usize = 64 << 10;
 
 /// State that tasks wait on.
@@ -29,7 +29,7 @@ impl<T> Watched<T> {
         look(&mut self.lock().0)
     }
 
-    /// Like [`Self::look`], and wakes those who wait.
+    /// Like [`Self::look`], and also wakes the waiting tasks.
     pub fn change<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
         let (state, wakers) = &mut *self.lock();
         wakers.drain(..).for_each(Waker::wake);
@@ -58,12 +58,12 @@ pub(super) struct End {
     pub arrived: BytesMut,
     /// No more will be written here.
     pub is_finished: bool,
-    /// The other end's finish has arrived.
-    pub is_at_end: bool,
+    /// The other end's FIN has arrived.
+    pub is_eof: bool,
     pub is_closed: bool,
     pub is_reset: bool,
     /// Nothing from this end arrives any more.
-    pub is_mute: bool,
+    pub is_blackholed: bool,
 }
 
 impl End {
@@ -82,17 +82,17 @@ pub struct Socket {
 
 impl Socket {
     pub async fn readable(&self) -> io::Result<()> {
-        let has_news = |end: &End| !end.arrived.is_empty() || end.is_at_end || end.is_reset;
-        self.connection.until(|ends| has_news(&ends[self.side])).await;
+        let is_readable = |end: &End| !end.arrived.is_empty() || end.is_eof || end.is_reset;
+        self.connection.until(|ends| is_readable(&ends[self.side])).await;
         Ok(())
     }
 
     pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<Option<usize>> {
         let (read, was_full) = self.connection.look(|ends| {
-            let (was_full, end) = (room(ends, 1 - self.side) == 0, &mut ends[self.side]);
+            let (was_full, end) = (free_window(ends, 1 - self.side) == 0, &mut ends[self.side]);
             if end.arrived.is_empty() {
-                let news = end.is_at_end.then_some(0);
-                return if end.is_reset { Err(ErrorKind::ConnectionReset) } else { Ok((news, false)) };
+                let eof = end.is_eof.then_some(0);
+                return if end.is_reset { Err(ErrorKind::ConnectionReset) } else { Ok((eof, false)) };
             }
             let count = end.arrived.len().min(buffer.capacity() - buffer.len());
             buffer.extend_from_slice(&end.arrived[..count]);
@@ -111,14 +111,14 @@ impl Socket {
 
     pub async fn write(&self, chunks: &[Bytes]) -> io::Result<usize> {
         let is_broken = |end: &End| end.is_reset || end.is_finished;
-        self.connection.until(|ends| is_broken(&ends[self.side]) || room(ends, self.side) > 0).await;
+        self.connection.until(|ends| is_broken(&ends[self.side]) || free_window(ends, self.side) > 0).await;
         self.connection.change(|ends| {
-            let (room, end, mut taken) = (room(ends, self.side), &mut ends[self.side], 0);
+            let (capacity, end, mut taken) = (free_window(ends, self.side), &mut ends[self.side], 0);
             if is_broken(end) {
                 return Err(ErrorKind::BrokenPipe.into());
             }
             for chunk in chunks {
-                let count = chunk.len().min(room - taken);
+                let count = chunk.len().min(capacity - taken);
                 end.outgoing.extend_from_slice(&chunk[..count]);
                 taken += count;
             }
@@ -126,12 +126,12 @@ impl Socket {
         })
     }
 
-    pub fn finish(&self) {
+    pub fn shutdown_write(&self) {
         self.connection.change(|ends| ends[self.side].is_finished = true);
     }
 }
 
-fn room(ends: &[End; 2], writer: usize) -> usize {
+fn free_window(ends: &[End; 2], writer: usize) -> usize {
     WINDOW_BYTES - ends[writer].outgoing.len() - ends[1 - writer].arrived.len()
 }
 

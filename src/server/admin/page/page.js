@@ -1,8 +1,9 @@
-// Polls status.json and draws it. Clients choose many of the names, so they only ever become text nodes.
+// Polls status.json and draws it. Clients choose many of the names, so these are only inserted as text, never
+// as HTML.
 "use strict";
 
 const POLL_MS = 1000;
-const PATIENCE_MS = 10000;
+const TIMEOUT_MS = 10000;
 const WINDOW_MS = 120000;
 const MAX_CELL_CHARS = 300;
 const PLOT = { width: 600, height: 180, left: 64, top: 10, bottom: 22, right: 8 };
@@ -25,22 +26,22 @@ function element(tag, text, className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
 }
 
-function shape(tag, attributes, text = "") {
+function svgElement(tag, attributes, text = "") {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
   Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
   made.textContent = text;
   return made;
 }
 
-const words = (title, value, isBad = () => false) => ({ title, text: value, isBad, kind: "" });
-const figure = (title, value, format = count, isBad = () => false) => (
+const textColumn = (title, value, isBad = () => false) => ({ title, text: value, isBad, kind: "" });
+const numberColumn = (title, value, format = count, isBad = () => false) => (
   { title, text: (row) => orUnknown(value(row), format), isBad, kind: "number" }
 );
-const trouble = (title, value) => figure(title, value, count, (row) => value(row) > 0);
+const alertColumn = (title, value) => numberColumn(title, value, count, (row) => value(row) > 0);
 
 function drawTable(id, rows, total, columns) {
   const table = byId(id);
-  // Drawing would end a selection that someone is about to copy.
+  // Redrawing would clear a text selection that the user may be about to copy.
   if (!getSelection().isCollapsed && table.contains(getSelection().anchorNode)) return;
   table.replaceChildren();
   table.createTHead().insertRow().append(...columns.map((column) => element("th", column.title, column.kind)));
@@ -67,28 +68,29 @@ function drawChart(id, samples, series, format, least) {
   const x = (at) => PLOT.width - PLOT.right - ((now - at) / WINDOW_MS) * (PLOT.width - PLOT.left - PLOT.right);
   const y = (value) => PLOT.top + (1 - value / top) * (PLOT.height - PLOT.top - PLOT.bottom);
   const label = series.map(({ name }) => name).join(", ");
-  const svg = shape("svg", { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": label });
+  const svg = svgElement("svg", { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": label });
   for (const value of [0, top / 2, top]) {
-    svg.append(shape("line", { x1: PLOT.left, x2: x(now), y1: y(value), y2: y(value) }));
-    svg.append(shape("text", { x: PLOT.left - 6, y: y(value) + 4, "text-anchor": "end" }, format(value)));
+    svg.append(svgElement("line", { x1: PLOT.left, x2: x(now), y1: y(value), y2: y(value) }));
+    svg.append(svgElement("text", { x: PLOT.left - 6, y: y(value) + 4, "text-anchor": "end" }, format(value)));
   }
   for (const [ago, text, anchor] of [[1, "2 min ago", "start"], [0.5, "1 min ago", "middle"], [0, "now", "end"]]) {
-    svg.append(shape("text", { x: x(now - ago * WINDOW_MS), y: PLOT.height - 4, "text-anchor": anchor }, text));
+    svg.append(svgElement("text", { x: x(now - ago * WINDOW_MS), y: PLOT.height - 4, "text-anchor": anchor }, text));
   }
   const legend = element("p", "", "legend");
-  series.forEach(({ key, name }, place) => {
+  series.forEach(({ key, name }, index) => {
     const steps = samples.map((sample, at) => {
       if (sample[key] === null) return "";
       const point = `${x(sample.at).toFixed(1)} ${y(sample[key]).toFixed(1)}`;
       return (samples[at - 1]?.[key] ?? null) === null ? `M${point}h0` : `L${point}`;
     });
-    svg.append(shape("path", { d: steps.join(""), class: `line-${place}` }));
-    legend.append(element("span", `● ${name} ${orUnknown(samples.at(-1)?.[key], format)}`, `line-${place}`));
+    svg.append(svgElement("path", { d: steps.join(""), class: `line-${index}` }));
+    legend.append(element("span", `● ${name} ${orUnknown(samples.at(-1)?.[key], format)}`, `line-${index}`));
   });
   byId(id).replaceChildren(legend, svg);
 }
 
-// Of what a histogram has gained, as if each bucket were filled evenly. Null if it has gained nothing.
+// Estimates a quantile of the samples that a histogram gained between two polls, by linear interpolation
+// within a bucket. Returns null if there are none.
 function quantile(share, bounds, before, after) {
   const gained = after.map((total, at) => total - before[at]);
   let rank = share * gained.reduce((sum, more) => sum + more);
@@ -115,20 +117,20 @@ function sampleBetween(before, after) {
   };
 }
 
-// Counts begin anew with each process.
+// Counters reset when the broker restarts.
 function isSameRun(before, after) {
   return before?.shards.length === after.shards.length && before.now_ms < after.now_ms
     && before.produced_bytes <= after.produced_bytes && before.fetched_bytes <= after.fetched_bytes
     && before.shards[0].cpu_seconds <= after.shards[0].cpu_seconds;
 }
 
-function drawVerdict(text, isGood) {
+function drawReadiness(text, isGood) {
   Object.assign(byId("verdict"), { textContent: text, className: isGood ? "" : "bad" });
 }
 
 function draw(status, samples) {
   document.title = `ringlane node ${status.node}`;
-  drawVerdict(status.verdict, status.verdict === "ready");
+  drawReadiness(status.verdict, status.verdict === "ready");
   byId("facts").textContent = [
     `node ${status.node}`,
     `cluster ${status.cluster ?? UNKNOWN}`,
@@ -140,40 +142,40 @@ function draw(status, samples) {
   const latencies = [{ key: "median", name: "produce p50" }, { key: "tail", name: "produce p99" }, { key: "sync", name: "fsync p99" }];
   drawChart("latency", samples, latencies, time, 0.001);
   drawTable("nodes", status.nodes, status.nodes.length, [
-    words("Node", (node) => `${node.id}`),
-    words("Address", (node) => node.address),
-    words("Rack", (node) => node.rack),
-    words("Role", (node) => (node.controls ? "controller" : node.votes ? "voter" : "broker")),
-    words("State", (node) => node.state, (node) => node.state !== "active"),
-    figure("Leads", (node) => node.leads),
-    figure("Replicas", (node) => node.replicas),
-    figure("Disk free", (node) => node.disk_free_bytes, bytes),
-    figure("Disk size", (node) => node.disk_total_bytes, bytes),
+    textColumn("Node", (node) => `${node.id}`),
+    textColumn("Address", (node) => node.address),
+    textColumn("Rack", (node) => node.rack),
+    textColumn("Role", (node) => (node.controls ? "controller" : node.votes ? "voter" : "broker")),
+    textColumn("State", (node) => node.state, (node) => node.state !== "active"),
+    numberColumn("Leads", (node) => node.leads),
+    numberColumn("Replicas", (node) => node.replicas),
+    numberColumn("Disk free", (node) => node.disk_free_bytes, bytes),
+    numberColumn("Disk size", (node) => node.disk_total_bytes, bytes),
   ]);
   drawTable("shards", status.shards, status.shards.length, [
-    words("Shard", (shard) => `${shard.id}`),
-    figure("CPU", (shard) => samples.at(-1)?.loads[shard.id], (load) => `${Math.round(load * 100)}%`),
-    figure("Replicas", (shard) => shard.replicas),
-    figure("Connections", (shard) => shard.connections),
-    figure("In flight", (shard) => shard.memory_bytes, bytes),
-    figure("Stalls", (shard) => shard.stalls),
+    textColumn("Shard", (shard) => `${shard.id}`),
+    numberColumn("CPU", (shard) => samples.at(-1)?.loads[shard.id], (load) => `${Math.round(load * 100)}%`),
+    numberColumn("Replicas", (shard) => shard.replicas),
+    numberColumn("Connections", (shard) => shard.connections),
+    numberColumn("In flight", (shard) => shard.memory_bytes, bytes),
+    numberColumn("Stalls", (shard) => shard.stalls),
   ]);
   drawTable("topics", status.topics, status.topic_count, [
-    words("Topic", (topic) => topic.name),
-    figure("Partitions", (topic) => topic.partitions),
-    figure("Replicas", (topic) => topic.replicas),
-    trouble("Under-replicated", (topic) => topic.under_replicated),
-    trouble("Offline", (topic) => topic.offline),
-    figure("Offsets kept", (topic) => topic.offsets),
-    figure("Size, all replicas", (topic) => topic.size_bytes, bytes),
+    textColumn("Topic", (topic) => topic.name),
+    numberColumn("Partitions", (topic) => topic.partitions),
+    numberColumn("Replicas", (topic) => topic.replicas),
+    alertColumn("Under-replicated", (topic) => topic.under_replicated),
+    alertColumn("Offline", (topic) => topic.offline),
+    numberColumn("Offsets kept", (topic) => topic.offsets),
+    numberColumn("Size, all replicas", (topic) => topic.size_bytes, bytes),
   ]);
   drawTable("groups", status.groups, status.group_count, [
-    words("Group", (group) => group.id),
-    words("State", (group) => group.state),
-    figure("Members", (group) => group.members),
-    words("Client ids", (group) => [...new Set(group.clients)].join(", ")),
-    words("Topics", (group) => group.topics.join(", ")),
-    figure("Lag", (group) => group.lag),
+    textColumn("Group", (group) => group.id),
+    textColumn("State", (group) => group.state),
+    numberColumn("Members", (group) => group.members),
+    textColumn("Client ids", (group) => [...new Set(group.clients)].join(", ")),
+    textColumn("Topics", (group) => group.topics.join(", ")),
+    numberColumn("Lag", (group) => group.lag),
   ]);
 }
 
@@ -181,18 +183,18 @@ async function poll() {
   let [last, samples] = [null, []];
   for (;;) {
     try {
-      // Without the user and password that the page's own address may hold, which fetch refuses.
+      // Leave out any user and password in the page's URL, because fetch rejects them.
       const address = new URL("status.json", location.origin + location.pathname);
-      const reply = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
-      if (!reply.ok) throw new Error(await reply.text());
-      const status = await reply.json();
+      const response = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+      if (!response.ok) throw new Error(await response.text());
+      const status = await response.json();
       samples = isSameRun(last, status) ? [...samples, sampleBetween(last, status)] : [];
       samples = samples.filter((sample) => sample.at >= status.now_ms - WINDOW_MS);
       last = status;
       draw(status, samples);
       document.querySelector("main").className = "";
     } catch (error) {
-      drawVerdict(`no answer: ${error.message}`, false);
+      drawReadiness(`no response: ${error.message}`, false);
       document.querySelector("main").className = "stale";
     }
     await new Promise((resume) => setTimeout(resume, POLL_MS));

@@ -1,6 +1,6 @@
-//! Giving a large file's blocks back a few at a time.
+//! Deletes large files gradually, by truncating them a few megabytes at a time.
 //!
-//! A filesystem that discards blocks as it frees them holds up every write meanwhile. These calls block.
+//! A file system that discards blocks as it frees them stalls all writes meanwhile. These functions block.
 
 use std::fs::{self, File, OpenOptions};
 use std::os::fd::AsRawFd;
@@ -11,49 +11,51 @@ use std::{io, thread};
 
 const STEP_BYTES: u64 = 4 << 20;
 const MAX_PAUSE: Duration = Duration::from_millis(10);
-/// The shard's own descriptor is closed a moment after it is dropped.
+/// The shard closes its descriptor asynchronously, so the check for other descriptors is retried.
 const CLOSE_CHECKS: usize = 20;
 const CLOSE_CHECK: Duration = Duration::from_millis(1);
-/// The `libc` crate lacks it.
+/// The `libc` crate does not define this constant.
 const F_SETSIG: libc::c_int = 10;
 
 pub fn remove(path: &Path) -> io::Result<()> {
     if !path.is_dir() {
-        return unlinking(path, || fs::remove_file(path));
+        return unlink_and_shrink(path, || fs::remove_file(path));
     }
-    // What a link leads to is not ours to remove.
+    // The files behind a symbolic link must not be removed.
     if !path.is_symlink() {
         for file in fs::read_dir(path)?.flatten().map(|entry| entry.path()).filter(|it| is_large(it)) {
-            unlinking(&file, || fs::remove_file(&file))?;
+            unlink_and_shrink(&file, || fs::remove_file(&file))?;
         }
     }
     fs::remove_dir_all(path)
 }
 
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    unlinking(to, || fs::rename(from, to))
+    unlink_and_shrink(to, || fs::rename(from, to))
 }
 
 fn is_large(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|details| details.is_file() && details.len() > STEP_BYTES)
 }
 
-/// Runs `unlink`, which takes the name `path` from its file, and then frees that file.
-fn unlinking(path: &Path, unlink: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+/// Runs `unlink`, which removes or replaces the directory entry `path`, and then frees the old file's blocks.
+fn unlink_and_shrink(path: &Path, unlink: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     let file = is_large(path).then(|| OpenOptions::new().write(true).open(path).ok()).flatten();
     unlink()?;
     file.map_or(Ok(()), |file| shrink(&file, path))
 }
 
-/// Leaves alone a file that anyone can still read: by another name, or through another descriptor.
-/// Whatever is left goes with the last close, so only a failed sync is an error.
+/// Truncates an unlinked file in steps. Skips a file that is still readable through a hard link or another
+/// descriptor. The last close frees whatever remains, so only a failed sync is an error.
 fn shrink(file: &File, path: &Path) -> io::Result<()> {
     let unreadable = file.metadata().ok().filter(|details| details.nlink() == 0 && is_open_only_here(file));
     let Some(details) = unreadable else { return Ok(()) };
-    // Or a power cut could bring the name back, with a part of the file.
-    let Ok(folder) = File::open(path.parent().unwrap_or(path)) else { return Ok(()) };
-    // The kernel tells of a failure once, so the caller's own sync would pass.
-    folder.sync_all().map_err(|error| io::Error::other(format!("its folder cannot be synced: {error}")))?;
+    // Sync the unlink first. Otherwise a power cut could bring the file back truncated.
+    let Ok(directory) = File::open(path.parent().unwrap_or(path)) else { return Ok(()) };
+    // The kernel reports a sync failure only once, so the caller's own sync would not see it.
+    directory
+        .sync_all()
+        .map_err(|error| io::Error::other(format!("its directory cannot be synced: {error}")))?;
     for step in (0..details.len().div_ceil(STEP_BYTES)).rev() {
         let started = Instant::now();
         if file.set_len(step * STEP_BYTES).is_err() {
@@ -75,7 +77,8 @@ fn is_open_only_here(file: &File) -> bool {
     false
 }
 
-/// An `open` that meets the lease has its holder signalled. The default, SIGIO, would end the process.
+/// If another `open` conflicts with the lease, the kernel signals this process. SIGURG is used because the
+/// default, SIGIO, would terminate it.
 fn take_lease(file: &File) -> bool {
     fcntl(file, F_SETSIG, libc::SIGURG) && fcntl(file, libc::F_SETLEASE, libc::F_WRLCK)
 }
@@ -117,11 +120,11 @@ mod tests {
         remove(&dir.path().join("large")).unwrap();
         assert_eq!(reader.metadata().unwrap().len(), LEN);
 
-        let (folder, backup) = (dir.path().join("folder"), dir.path().join("backup"));
-        fs::create_dir(&folder).unwrap();
-        fs::hard_link(large_file(&folder), &backup).unwrap();
-        remove(&folder).unwrap();
-        assert!(!folder.exists());
+        let (directory, backup) = (dir.path().join("directory"), dir.path().join("backup"));
+        fs::create_dir(&directory).unwrap();
+        fs::hard_link(large_file(&directory), &backup).unwrap();
+        remove(&directory).unwrap();
+        assert!(!directory.exists());
         assert_eq!(backup.metadata().unwrap().len(), LEN);
     }
 
@@ -137,23 +140,26 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_sync_of_the_folder_is_reported() {
+    fn a_failed_sync_of_the_directory_is_reported() {
         let dir = tempfile::tempdir().unwrap();
         let fails = |attempt: usize| {
-            let (large, folder) = (large_file(dir.path()), dir.path().join(attempt.to_string()));
-            symlink(dir.path(), &folder).unwrap();
-            // The folder's name comes to stand for something that refuses a sync.
+            let (large, directory) = (large_file(dir.path()), dir.path().join(attempt.to_string()));
+            symlink(dir.path(), &directory).unwrap();
+            // The directory's path now leads to something that cannot be synced.
             let unlink = || {
-                [&large, &folder].into_iter().try_for_each(fs::remove_file).and(symlink("/dev/null", &folder))
+                [&large, &directory]
+                    .into_iter()
+                    .try_for_each(fs::remove_file)
+                    .and(symlink("/dev/null", &directory))
             };
-            unlinking(&folder.join("large"), unlink).err()
+            unlink_and_shrink(&directory.join("large"), unlink).err()
         };
         let error = (0..100).find_map(fails).unwrap();
-        assert!(error.to_string().starts_with("its folder cannot be synced"), "{error}");
+        assert!(error.to_string().starts_with("its directory cannot be synced"), "{error}");
     }
 
     #[test]
-    fn only_the_link_to_a_folder_is_removed() {
+    fn only_the_link_to_a_directory_is_removed() {
         let dir = tempfile::tempdir().unwrap();
         let (large, link) = (large_file(dir.path()), dir.path().join("link"));
         symlink(dir.path(), &link).unwrap();

@@ -1,4 +1,6 @@
-//! The simulator keeps its promises, and breaks everything else.
+//! Checks that the simulator keeps synced data, can lose everything else, and is deterministic.
+
+mod network;
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Gathering what the metrics and the status page show: from each shard, and for lag from the other nodes.
+//! Collects the data for `/metrics` and the status page from this node's shards and from the other nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -15,71 +15,73 @@ use crate::cluster::peer::{Link, Purpose, RpcClient};
 use crate::coordinator::group::{Groups, Report};
 use crate::protocol::types::{NodeId, OFFSETS_TOPIC, Offset, PartitionKey, TopicName};
 use crate::runtime::io::host::{self, DiskSpace};
-use crate::runtime::metrics::{Counter, Tally};
+use crate::runtime::metrics::{Counter, MetricValues};
 use crate::shard::{ControlPlane, Replica, Shard, ShardGone, Sharded};
 
-/// For all groups of the cluster together.
+/// The size limit for the reports of all groups in the cluster together.
 const MAX_GROUP_BYTES: usize = 16 << 20;
-const PEER_PATIENCE: Duration = Duration::from_secs(2);
+const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct ShardFigures {
-    pub tally: Tally,
+pub struct ShardStats {
+    pub values: MetricValues,
     pub cpu_time: Duration,
     pub request_bytes: usize,
-    pub reply_bytes: usize,
+    pub response_bytes: usize,
 }
 
-impl ShardFigures {
+impl ShardStats {
     pub fn connections(&self) -> u64 {
-        self.tally.count(Counter::OpenedConnections) - self.tally.count(Counter::ClosedConnections)
+        self.values.count(Counter::OpenedConnections) - self.values.count(Counter::ClosedConnections)
     }
 }
 
-/// What one node holds.
+/// One node's replicas and the groups that it coordinates.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Holdings {
+pub struct NodeReport {
     pub replicas: Vec<Replica>,
     pub groups: Vec<Report>,
     pub omitted_groups: usize,
-    /// Its free and total bytes. They travel as the payload, which a node of any level can pass over.
+    /// The disk's free and total bytes. They are sent as the message's payload, which a node at any feature
+    /// level can ignore.
     #[serde(skip)]
     pub disk: Option<(u64, u64)>,
 }
 
-pub struct Survey {
+pub struct StatusSnapshot {
     pub node: NodeId,
     pub controller: Option<NodeId>,
     pub readiness: Result<String, String>,
     pub now_ms: i64,
     pub image: Image,
-    pub shards: Vec<ShardFigures>,
-    pub own: Holdings,
-    /// Of the nodes that answered.
-    pub others: BTreeMap<NodeId, Holdings>,
-    /// Those that did not, while there is no controller to say whether they run.
+    pub shards: Vec<ShardStats>,
+    pub own: NodeReport,
+    /// The reports of the other nodes that responded.
+    pub others: BTreeMap<NodeId, NodeReport>,
+    /// Nodes that did not respond while there is no controller, so that it is unknown whether they are
+    /// running.
     pub unknown: BTreeSet<NodeId>,
     pub disk: Option<DiskSpace>,
     pub resident_bytes: Option<u64>,
     pub certificate_expiries: BTreeMap<PathBuf, u64>,
 }
 
-impl Survey {
+impl StatusSnapshot {
     pub async fn take(
         services: &Rc<Services>,
         control: &ControlPlane,
         stage: Stage,
-        of_all_groups: bool,
+        with_all_groups: bool,
     ) -> Result<Self, ShardGone> {
         let shard = &services.shard;
         let (node, image) = (control.quorum().node_id(), shard.router.borrow().image().clone());
-        let own = holdings(services, true).await?;
+        let own = node_report(services, true).await?;
         let controller = control.known_controller();
         let asked = image
             .brokers()
             .filter(|it| it.id != node && (it.state != BrokerState::Fenced || controller.is_none()));
-        let asked = asked.filter(|_| of_all_groups || !own.groups.is_empty() || controller.is_none());
+        let asked = asked.filter(|_| with_all_groups || !own.groups.is_empty() || controller.is_none());
         let ask = async |node| {
-            Some((node, shard.io.timeout(PEER_PATIENCE, ask_peer(shard, node, of_all_groups)).await??))
+            Some((node, shard.io.timeout(PEER_TIMEOUT, ask_peer(shard, node, with_all_groups)).await??))
         };
         let others: BTreeMap<_, _> =
             join_all(asked.map(|it| ask(it.id))).await.into_iter().flatten().collect();
@@ -91,8 +93,8 @@ impl Survey {
         Ok(Self {
             node,
             controller,
-            readiness: health::judge(shard, control, stage, &own.replicas),
-            shards: services.ask_all(|services| async move { figures(&services.shard) }).await?,
+            readiness: health::readiness(shard, control, stage, &own.replicas),
+            shards: services.ask_all(|services| async move { shard_stats(&services.shard) }).await?,
             now_ms: shard.io.wall_ms(),
             image,
             own,
@@ -104,22 +106,22 @@ impl Survey {
         })
     }
 
-    pub fn all_holdings(&self) -> impl Iterator<Item = &Holdings> {
+    pub fn node_reports(&self) -> impl Iterator<Item = &NodeReport> {
         [&self.own].into_iter().chain(self.others.values())
     }
 
-    /// The start and the high watermark of each partition whose leader has answered.
-    pub fn ranges(&self) -> Ranges {
-        self.all_holdings()
+    /// The log start offset and high watermark of each partition whose leader responded.
+    pub fn ranges(&self) -> OffsetRanges {
+        self.node_reports()
             .flat_map(|it| &it.replicas)
             .filter_map(|replica| Some((replica.key, replica.led?)))
             .collect()
     }
 
-    /// For each of a group's topics; `None` where the end of a partition is not known.
+    /// The group's lag in each of its topics. It is `None` if a partition's high watermark is unknown.
     pub fn lags<'a>(
         &'a self,
-        ranges: &'a Ranges,
+        ranges: &'a OffsetRanges,
         group: &'a Report,
     ) -> impl Iterator<Item = (&'a TopicName, Option<i64>)> {
         group.offsets.iter().filter_map(|(name, offsets)| {
@@ -132,7 +134,8 @@ impl Survey {
         })
     }
 
-    /// How many of a topic's partitions have no leader that can serve. Without a controller, one needs its whole ISR.
+    /// How many of a topic's partitions have no working leader. Without a controller the ISR cannot shrink,
+    /// so a partition also counts if any ISR member did not respond.
     pub fn offline(&self, topic: &Topic) -> usize {
         let runs = |node| self.image.broker(node).is_some_and(|broker| broker.state != BrokerState::Fenced);
         let serves = |state: &PartitionState| {
@@ -142,11 +145,11 @@ impl Survey {
     }
 }
 
-pub type Ranges = BTreeMap<PartitionKey, (Offset, Offset)>;
+pub type OffsetRanges = BTreeMap<PartitionKey, (Offset, Offset)>;
 
-pub async fn answer_peer(services: &Services, link: Link) {
+pub async fn serve_peer_request(services: &Services, link: Link) {
     let shard = &services.shard;
-    let answer = async {
+    let respond = async {
         let (with_groups, _) = link.receive().await.ok()?;
         let dir = shard.config.data_dir.clone();
         let disk = shard
@@ -155,42 +158,46 @@ pub async fn answer_peer(services: &Services, link: Link) {
             .await
             .ok()
             .map(|it| (it.free_bytes, it.total_bytes));
-        link.send(&holdings(services, with_groups).await.ok()?, vec![postcard::to_stdvec(&disk).ok()?.into()])
-            .await
-            .ok()
+        link.send(
+            &node_report(services, with_groups).await.ok()?,
+            vec![postcard::to_stdvec(&disk).ok()?.into()],
+        )
+        .await
+        .ok()
     };
-    shard.io.timeout(PEER_PATIENCE, answer).await;
+    shard.io.timeout(PEER_TIMEOUT, respond).await;
 }
 
-async fn ask_peer(shard: &Shard, node: NodeId, with_groups: bool) -> Option<Holdings> {
-    let client = RpcClient::new(&shard.io, shard.trust(), 1, PEER_PATIENCE);
-    let (holdings, disk) =
+async fn ask_peer(shard: &Shard, node: NodeId, with_groups: bool) -> Option<NodeReport> {
+    let client = RpcClient::new(&shard.io, shard.trust(), 1, PEER_TIMEOUT);
+    let (node_report, disk) =
         client.call(&shard.destination(node, Purpose::Status)?, &with_groups, Vec::new()).await.ok()?;
-    Some(Holdings { disk: postcard::from_bytes(&disk).unwrap_or(None), ..holdings })
+    Some(NodeReport { disk: postcard::from_bytes(&disk).unwrap_or(None), ..node_report })
 }
 
-async fn holdings(services: &Services, with_groups: bool) -> Result<Holdings, ShardGone> {
-    let mut holdings = Holdings { replicas: services.replicas.list_replicas().await?, ..Holdings::default() };
-    let journals =
+async fn node_report(services: &Services, with_groups: bool) -> Result<NodeReport, ShardGone> {
+    let mut node_report =
+        NodeReport { replicas: services.replicas.list_replicas().await?, ..NodeReport::default() };
+    let state_partitions =
         services.shard.router.borrow().image().topic(OFFSETS_TOPIC).map(|topic| topic.partitions.len());
-    if let Some(journals) = journals.filter(|_| with_groups) {
+    if let Some(state_partitions) = state_partitions.filter(|_| with_groups) {
         let reports = services
             .coordinators
-            .survey(move |groups: &Groups| groups.report(MAX_GROUP_BYTES / journals))
+            .survey(move |groups: &Groups| groups.report(MAX_GROUP_BYTES / state_partitions))
             .await?;
         for (groups, omitted) in reports.into_iter().flatten() {
-            holdings.groups.extend(groups);
-            holdings.omitted_groups += omitted;
+            node_report.groups.extend(groups);
+            node_report.omitted_groups += omitted;
         }
     }
-    Ok(holdings)
+    Ok(node_report)
 }
 
-fn figures(shard: &Shard) -> ShardFigures {
-    ShardFigures {
-        tally: shard.io.metrics().tally(),
+fn shard_stats(shard: &Shard) -> ShardStats {
+    ShardStats {
+        values: shard.io.metrics().values(),
         cpu_time: host::cpu_time_of_this_thread(),
         request_bytes: shard.budget.requests.taken(),
-        reply_bytes: shard.budget.replies.taken(),
+        response_bytes: shard.budget.replies.taken(),
     }
 }

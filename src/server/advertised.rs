@@ -1,19 +1,44 @@
-//! The addresses under which the cluster knows this node. None of them is a wildcard.
+//! Chooses the addresses that this node advertises to clients and to other nodes. A wildcard address is never
+//! advertised.
 
+use super::listener::ListenerId;
+use super::ports::Ports;
 use crate::config::{BrokerConfig, HostPort};
+use crate::protocol::types::LevelRange;
+use crate::runtime::io::host;
+use crate::shard::Announced;
 
-/// For the clients of each listener, and for peers. The ports are the bound ones, and `machine` is the last resort for a host.
-pub fn addresses(
+/// The host that a node without a Kafka listener registers. The `.invalid` domain never resolves.
+const NO_ADDRESS: &str = "embedded.invalid";
+
+/// What this node registers with the controller.
+pub fn advertised_endpoints(config: &BrokerConfig, ports: &Ports, hostname: &str) -> Announced {
+    let bound: Vec<_> =
+        (0..).map_while(|index| Some(ports.address(ListenerId::Kafka(index))?.port())).collect();
+    let (clients, peer) =
+        addresses(config, &bound, ports.peer.as_ref().map(|(address, _)| address.port()), hostname);
+    Announced {
+        client: clients.first().cloned().unwrap_or(HostPort { host: NO_ADDRESS.to_owned(), port: 0 }),
+        listeners: config.listeners.iter().map(|listener| listener.name.clone()).zip(clients).collect(),
+        peer,
+        boot: host::boot_id(),
+        levels: LevelRange::SUPPORTED,
+    }
+}
+
+/// Returns the address of each Kafka listener, and the peer address. `ports` and `peer_port` are the bound
+/// ports. `hostname` is used if no setting names a host.
+fn addresses(
     config: &BrokerConfig,
     ports: &[u16],
     peer_port: Option<u16>,
-    machine: &str,
+    hostname: &str,
 ) -> (Vec<HostPort>, Option<HostPort>) {
     let listed =
         config.voters.iter().find(|(node, _)| Some(*node) == config.node_id).map(|(_, address)| address);
     let first_host = |choices: [Option<&HostPort>; 3]| {
         let named = choices.into_iter().flatten().find(|address| !address.is_wildcard());
-        named.map_or(machine, |address| &address.host).to_owned()
+        named.map_or(hostname, |address| &address.host).to_owned()
     };
     let (first, peer_listen) = (&config.listeners[0], config.peer_listen.as_ref());
     let clients = config.listeners.iter().zip(ports).map(|(listener, &port)| {

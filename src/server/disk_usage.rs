@@ -1,4 +1,4 @@
-//! Saying that the data directory's disk is filling up, while there is still time to act.
+//! Warns that the data directory's disk is filling up, while there is still time to act.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,9 +6,10 @@ use std::time::Duration;
 use crate::runtime::io::{Io, host};
 
 const CHECK_EVERY: Duration = Duration::from_secs(5);
-/// Percentages as `df` gives them. Each is logged once, until use has fallen well below it.
-const STEPS: [u64; 3] = [80, 90, 95];
-const MARGIN: u64 = 3;
+/// Usage thresholds in percent, as `df` computes it. Each is logged once, and again only after usage has
+/// fallen well below it.
+const THRESHOLDS_PERCENT: [u64; 3] = [80, 90, 95];
+const HYSTERESIS_PERCENT: u64 = 3;
 
 pub async fn watch(io: Io, dir: PathBuf) {
     let mut warned_of = 0;
@@ -16,7 +17,7 @@ pub async fn watch(io: Io, dir: PathBuf) {
         let asked = dir.clone();
         if let Ok(space) = io.inspect(move || host::disk_space(&asked)).await {
             let percent = space.used_bytes / ((space.used_bytes + space.free_bytes) / 100).max(1);
-            let steps_below = |percent| STEPS.partition_point(|&step| step <= percent);
+            let steps_below = |percent| THRESHOLDS_PERCENT.partition_point(|&step| step <= percent);
             if steps_below(percent) > warned_of {
                 tracing::warn!(
                     "the disk of {} is {percent}% full, with {} MiB left; shorten retention, move replicas away, or add space",
@@ -24,7 +25,7 @@ pub async fn watch(io: Io, dir: PathBuf) {
                     space.free_bytes >> 20
                 );
             }
-            warned_of = warned_of.clamp(steps_below(percent), steps_below(percent + MARGIN));
+            warned_of = warned_of.clamp(steps_below(percent), steps_below(percent + HYSTERESIS_PERCENT));
         }
         io.sleep(CHECK_EVERY).await;
     }

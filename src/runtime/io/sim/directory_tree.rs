@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rand::Rng;
 
-use super::executor::Chance;
+use super::executor::SimRng;
 
 pub type Inode = usize;
 pub const ROOT: Inode = 0;
@@ -14,9 +14,9 @@ pub const ROOT: Inode = 0;
 /// A directory, and a name in it.
 pub type Name = (Inode, String);
 
-/// A creation, a rename or a removal. It happens whole or not at all.
+/// A creation, rename or removal. It is atomic.
 #[derive(Clone)]
-struct Move {
+struct EntryChange {
     step: usize,
     inode: Inode,
     from: Option<Name>,
@@ -25,10 +25,10 @@ struct Move {
     is_durable: bool,
 }
 
-impl Move {
+impl EntryChange {
     fn apply(&self, tree: &mut BTreeMap<Name, Inode>) {
         if self.from.is_some() {
-            // By inode, since the move that gave it that name may have been lost.
+            // Match by inode, since the change that gave the file that name may have been lost.
             tree.retain(|_, inode| *inode != self.inode);
         }
         tree.extend(self.to.clone().map(|name| (name, self.inode)));
@@ -36,13 +36,13 @@ impl Move {
 }
 
 #[derive(Clone, Default)]
-pub struct Names {
+pub struct DirectoryTree {
     current: BTreeMap<Name, Inode>,
     stable: BTreeMap<Name, Inode>,
-    pending: Vec<Move>,
+    pending: Vec<EntryChange>,
 }
 
-impl Names {
+impl DirectoryTree {
     pub fn name_of(&self, path: &Path) -> io::Result<Name> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
         Ok((self.find(parent)?, name.to_string_lossy().into_owned()))
@@ -62,7 +62,7 @@ impl Names {
 
     pub fn relink(&mut self, step: usize, inode: Inode, from: Option<Name>, to: Option<Name>) {
         let replaced = to.as_ref().and_then(|name| self.current.get(name)).copied();
-        let change = Move { step, inode, from, to, replaced, is_durable: false };
+        let change = EntryChange { step, inode, from, to, replaced, is_durable: false };
         change.apply(&mut self.current);
         self.pending.push(change);
     }
@@ -71,17 +71,17 @@ impl Names {
         for change in self.pending.iter_mut().filter(|change| covers(change.step)) {
             change.is_durable |= change.from.iter().chain(&change.to).any(|(parent, _)| *parent == dir);
         }
-        let settled = self.pending.iter().take_while(|change| change.is_durable).count();
-        self.pending.drain(..settled).for_each(|change| change.apply(&mut self.stable));
+        let durable_count = self.pending.iter().take_while(|change| change.is_durable).count();
+        self.pending.drain(..durable_count).for_each(|change| change.apply(&mut self.stable));
     }
 
-    /// Keeps what is durable, and each of the other moves with probability `odds`.
-    pub fn settle(&mut self, odds: f64, chance: &mut Chance) {
+    /// Simulates a crash: keeps the durable changes, and each of the others with probability `odds`.
+    pub fn crash(&mut self, odds: f64, rng: &mut SimRng) {
         for change in self.pending.drain(..) {
-            // A name cannot be taken if the move that freed it was lost.
+            // A name cannot be reused if the change that freed it was lost.
             let occupant = change.to.as_ref().and_then(|name| self.stable.get(name)).copied();
             let is_possible = occupant.is_none() || occupant == change.replaced;
-            if change.is_durable || is_possible && chance.random_bool(odds) {
+            if change.is_durable || is_possible && rng.random_bool(odds) {
                 change.apply(&mut self.stable);
             }
         }

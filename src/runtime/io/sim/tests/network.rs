@@ -1,4 +1,4 @@
-//! The simulated network does what the tests that stand on it assume.
+//! Checks that the simulated network behaves as other tests assume.
 
 use std::cell::Cell;
 use std::io::ErrorKind;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures::future::join;
 
-use super::{Break, Disk, Node, Sim, seeds};
+use crate::runtime::io::sim::{Break, Disk, Node, Sim, seeds};
 use crate::runtime::io::{Io, Stream};
 
 const PORT: u16 = 7;

@@ -1,8 +1,9 @@
-//! Cutting a socket's bytes into frames. Memory follows the bytes that arrive, not the size announced.
+//! Reads size-prefixed Kafka frames from a socket. Memory is allocated as bytes arrive, not by the size that
+//! the client declares.
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::connection::{Closing, Inlet, MAX_STRANGER_BYTES};
+use super::connection::{CloseReason, MAX_PRE_AUTH_BYTES, RequestSource};
 use super::stall_timeout::StallTimeout;
 use crate::runtime::io::{Pacer, Stream};
 use crate::shard::{Charge, Shard};
@@ -10,29 +11,30 @@ use crate::shard::{Charge, Shard};
 const SIZE_BYTES: usize = 4;
 /// Frames up to this size share a buffer, and several come in one read. Longer ones get their own.
 const SHARED_BYTES: usize = 32 << 10;
-/// After a long frame the next is likely to be long too, and what is read with its size must be copied.
+/// The read size after a long frame. The next frame is probably long too, and any bytes read along with its
+/// size prefix must be copied.
 const PEEK_BYTES: usize = 512;
 /// A buffer is at most this many times what has arrived in it.
 const GROWTH: usize = 8;
 
-pub struct Frames<'a> {
+pub struct FrameReader<'a> {
     shard: &'a Shard,
     stream: &'a Stream,
     buffer: BytesMut,
     read_bytes: usize,
     pacer: Pacer,
-    patience: StallTimeout<'a>,
+    stall_timeout: StallTimeout<'a>,
 }
 
-impl<'a> Frames<'a> {
+impl<'a> FrameReader<'a> {
     pub fn new(shard: &'a Shard, stream: &'a Stream) -> Self {
-        let (pacer, patience) = (shard.io.pacer(), StallTimeout::new(shard));
-        Self { shard, stream, buffer: BytesMut::new(), read_bytes: PEEK_BYTES, pacer, patience }
+        let (pacer, stall_timeout) = (shard.io.pacer(), StallTimeout::new(shard));
+        Self { shard, stream, buffer: BytesMut::new(), read_bytes: PEEK_BYTES, pacer, stall_timeout }
     }
 }
 
-impl Inlet for Frames<'_> {
-    async fn begun(&mut self) -> Result<(), Closing> {
+impl RequestSource for FrameReader<'_> {
+    async fn wait_for_frame(&mut self) -> Result<(), CloseReason> {
         while self.buffer.is_empty() && !self.read_towards(PEEK_BYTES)? {
             self.stream.readable().await?;
             self.pacer.restart();
@@ -40,27 +42,31 @@ impl Inlet for Frames<'_> {
         Ok(())
     }
 
-    async fn finish(&mut self, is_alone: bool, is_stranger: bool) -> Result<(Bytes, Charge), Closing> {
+    async fn read_frame(
+        &mut self,
+        is_only_request: bool,
+        is_unauthenticated: bool,
+    ) -> Result<(Bytes, Charge), CloseReason> {
         self.pacer.pace().await;
-        self.patience = StallTimeout::new(self.shard);
+        self.stall_timeout = StallTimeout::new(self.shard);
         self.fill_to(SIZE_BYTES).await?;
         let (announced, limit) = (self.buffer.get_i32(), self.shard.config.request_max_bytes);
-        if is_stranger && announced > MAX_STRANGER_BYTES as i32 {
-            return Err(Closing::StrangersFrameSize(announced));
+        if is_unauthenticated && announced > MAX_PRE_AUTH_BYTES as i32 {
+            return Err(CloseReason::PreAuthFrameSize(announced));
         }
         let size = usize::try_from(announced)
             .ok()
             .filter(|&size| size <= limit)
-            .ok_or(Closing::FrameSize { announced, limit })?;
+            .ok_or(CloseReason::FrameSize { announced, limit })?;
         let (budget, mut charge) = (&self.shard.budget, self.shard.budget.empty_charge());
         if size > SHARED_BYTES {
             self.read_bytes = PEEK_BYTES;
             return Ok((self.long_frame(size, &mut charge).await?, charge));
         }
-        self.read_bytes = if is_stranger { PEEK_BYTES } else { SHARED_BYTES };
+        self.read_bytes = if is_unauthenticated { PEEK_BYTES } else { SHARED_BYTES };
         self.fill_to(size).await?;
-        // Every client can have one small request served, however short memory is.
-        if is_alone {
+        // Every client can have one small request served, even when request memory is exhausted.
+        if is_only_request {
             charge.permit.resize(size)
         } else {
             budget.raise(&mut charge, size).await
@@ -69,8 +75,8 @@ impl Inlet for Frames<'_> {
     }
 }
 
-impl Frames<'_> {
-    async fn fill_to(&mut self, len: usize) -> Result<(), Closing> {
+impl FrameReader<'_> {
+    async fn fill_to(&mut self, len: usize) -> Result<(), CloseReason> {
         while self.buffer.len() < len {
             if !self.read_towards(len)? {
                 self.await_more().await?;
@@ -79,8 +85,9 @@ impl Frames<'_> {
         Ok(())
     }
 
-    /// Whether anything had arrived. A few bytes do not keep a whole buffer alive, and none keep nothing.
-    fn read_towards(&mut self, len: usize) -> Result<bool, Closing> {
+    /// Returns whether any bytes were read. Shrinks a mostly empty buffer, so that an idle connection holds
+    /// little or no memory.
+    fn read_towards(&mut self, len: usize) -> Result<bool, CloseReason> {
         if self.buffer.capacity() < len {
             self.buffer = with_capacity(&self.buffer, len.max(self.read_bytes));
         }
@@ -91,7 +98,7 @@ impl Frames<'_> {
         Ok(has_read)
     }
 
-    async fn long_frame(&mut self, size: usize, charge: &mut Charge) -> Result<Bytes, Closing> {
+    async fn long_frame(&mut self, size: usize, charge: &mut Charge) -> Result<Bytes, CloseReason> {
         let mut frame = BytesMut::new();
         while frame.len() < size {
             if frame.len() == frame.capacity() {
@@ -110,24 +117,24 @@ impl Frames<'_> {
         Ok(frame.freeze())
     }
 
-    async fn await_more(&mut self) -> Result<(), Closing> {
-        self.patience.wait(self.stream.readable()).await?;
+    async fn await_more(&mut self) -> Result<(), CloseReason> {
+        self.stall_timeout.wait(self.stream.readable()).await?;
         self.pacer.restart();
         Ok(())
     }
 }
 
-/// A copy of `start` with room for exactly `capacity` bytes, so that a read stops there.
+/// A copy of `start` with a capacity of exactly `capacity` bytes, so that a read stops there.
 fn with_capacity(start: &[u8], capacity: usize) -> BytesMut {
     let mut buffer = BytesMut::with_capacity(capacity);
     buffer.extend_from_slice(start);
     buffer
 }
 
-/// Whether anything had arrived.
-fn read_some(stream: &Stream, buffer: &mut BytesMut) -> Result<bool, Closing> {
+/// Returns whether any bytes were read.
+fn read_some(stream: &Stream, buffer: &mut BytesMut) -> Result<bool, CloseReason> {
     match stream.try_read(buffer)? {
-        Some(0) => Err(Closing::ByPeer),
+        Some(0) => Err(CloseReason::ByPeer),
         read => Ok(read.is_some()),
     }
 }

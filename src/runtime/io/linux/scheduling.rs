@@ -1,0 +1,36 @@
+//! The CPU affinity and the time slice of a shard's thread.
+
+use std::io;
+
+pub(super) fn pin_this_thread(cpu: usize) -> io::Result<()> {
+    if cpu >= libc::CPU_SETSIZE as usize {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    // SAFETY: an all-zero set is valid, `cpu` is inside it, and the call gets its true size.
+    let status = unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(cpu, &mut set);
+        libc::sched_setaffinity(0, size_of_val(&set), &raw const set)
+    };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Asks the scheduler for a short time slice. From Linux 6.12, a waking thread preempts a running thread that
+/// has a longer slice, so a pool thread on the shard's core does not delay requests. The shard's share of CPU
+/// time stays the same.
+pub(super) fn request_short_time_slice() {
+    /// Shorter than any default time slice.
+    const SLICE_NS: u64 = 400_000;
+    // SAFETY: the structure is plain numbers, for which zero is valid.
+    let mut attributes: libc::sched_attr = unsafe { std::mem::zeroed() };
+    let size = size_of_val(&attributes) as u32;
+    // SAFETY: both calls get a pointer to a structure of the stated size. Failure changes nothing.
+    unsafe {
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0
+            && attributes.sched_policy == libc::SCHED_OTHER as u32
+        {
+            attributes.sched_runtime = SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}
