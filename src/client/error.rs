@@ -26,7 +26,7 @@ pub enum ClientError {
 }
 
 impl ClientError {
-    /// Turns a reply's error code into a result. `action` completes "... failed".
+    /// Turns a response's error code into a result. `action` completes "... failed".
     pub(super) fn check(
         code: i16,
         message: Option<&StrBytes>,
@@ -40,8 +40,9 @@ impl ClientError {
         }
     }
 
-    /// Whether a later attempt may succeed: the broker was away, as in a restart, or said so.
-    pub(super) fn may_pass(&self) -> bool {
+    /// Whether a later attempt may succeed: the broker was unreachable, as in a restart, or returned a
+    /// retriable code.
+    pub(super) fn is_retriable(&self) -> bool {
         match self {
             Self::Refused { code, .. } => code.is_retriable(),
             Self::Protocol { .. } => false,
@@ -49,7 +50,7 @@ impl ClientError {
         }
     }
 
-    /// The broker whose connection is of no further use.
+    /// The address of the broker whose connection can no longer be used.
     pub(super) fn broken_address(&self) -> Option<&str> {
         match self {
             Self::Connect { address, .. }
@@ -61,7 +62,7 @@ impl ClientError {
         }
     }
 
-    /// The broker's error code, if it answered with one.
+    /// The broker's error code, if it returned one.
     pub fn code(&self) -> Option<ErrorCode> {
         match self {
             Self::Refused { code, .. } => Some(*code),

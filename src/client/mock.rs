@@ -23,7 +23,7 @@ impl Broker {
         let (header, _) = broker.read::<ApiVersionsRequest>();
         let apis =
             offers.iter().map(|&(key, max)| ApiVersion::default().with_api_key(key).with_max_version(max));
-        broker.reply(&header, &ApiVersionsResponse::default().with_api_keys(apis.collect()));
+        broker.respond(&header, &ApiVersionsResponse::default().with_api_keys(apis.collect()));
         broker
     }
 
@@ -40,7 +40,7 @@ impl Broker {
         (header, request)
     }
 
-    pub fn reply<R: Encodable + HeaderVersion>(&mut self, request: &RequestHeader, response: &R) {
+    pub fn respond<R: Encodable + HeaderVersion>(&mut self, request: &RequestHeader, response: &R) {
         let version = request.request_api_version;
         let header = ResponseHeader::default().with_correlation_id(request.correlation_id);
         let mut frame = Vec::new();

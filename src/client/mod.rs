@@ -27,55 +27,43 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// Below the public face, a `Connection` carries pipelined requests to one broker, and a `Cluster` finds topics,
-// leaders and coordinators. Neither retries a produce or a fetch, so the load tool can time each one as it is.
+// The layers, lowest first. Each uses only those before it.
+mod error;
+mod threads;
+
+mod network;
+
+mod bootstrap;
+
+mod requests;
 
 mod admin;
-mod cluster;
-mod connection;
+mod leader_cache;
+
 mod consumer;
-mod coordinator;
-mod directory;
-mod elections;
-mod entry;
-mod error;
-mod fetch;
-mod group_offsets;
-mod groups;
-mod leaders;
-mod log_dirs;
-mod login;
-mod membership;
+mod producer;
+
 #[cfg(test)]
 mod mock;
-mod offset_store;
-mod partitioner;
-mod policy;
-mod produce;
-mod producer;
-mod threads;
-mod tls;
-mod topics;
-mod transport;
 
-pub(crate) use admin::{PartitionName, Placement};
-pub(crate) use cluster::{Cluster, ProducerIdentity};
-pub(crate) use connection::{Connection, Pending, Receiver, Sender};
+pub(crate) use admin::groups::Group;
+pub(crate) use admin::log_dirs::DiskUse;
+pub(crate) use admin::placement::Placement;
+pub(crate) use admin::security::SaltedPassword;
+pub(crate) use admin::topics::{NewTopic, TopicChange, TopicLayout};
+pub use bootstrap::Client;
+pub use consumer::offset_store::{FileOffsetStore, OffsetStore};
 pub use consumer::{Batch, Consumer, ConsumerBuilder, ConsumerStats, StartPosition};
-pub use entry::Client;
 pub(crate) use error::ClientError;
-pub(crate) use fetch::{Boundary, FetchLimits};
-pub(crate) use groups::Group;
-pub(crate) use leaders::Topic;
-pub(crate) use log_dirs::DiskUse;
-pub use offset_store::{FileOffsetStore, OffsetStore};
-pub use partitioner::Partitioner;
-pub(crate) use policy::SaltedPassword;
-pub use produce::Acks;
-pub(crate) use produce::{PartitionBatch, PendingProduce};
+pub(crate) use network::connection::{Connection, Pending, Receiver, Sender};
+pub(crate) use network::options::ConnectOptions;
 pub(crate) use producer::Draft;
+pub use producer::partitioner::Partitioner;
 pub use producer::{Delivery, Producer, ProducerBuilder};
-pub(crate) use topics::{NewTopic, TopicChange, TopicLayout};
-pub(crate) use transport::ConnectOptions;
+pub(crate) use requests::cluster_client::{Cluster, ProducerIdentity};
+pub(crate) use requests::fetch::{Boundary, FetchLimits};
+pub use requests::produce::Acks;
+pub(crate) use requests::produce::{PartitionBatch, PendingProduce};
+pub(crate) use requests::topic::{PartitionName, Topic};
 
 pub use crate::protocol::record::Codec as Compression;

@@ -1,4 +1,4 @@
-//! The client's own threads, and the state that they share with the application's.
+//! Spawning, locking and waiting for the client's background threads.
 
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::thread;

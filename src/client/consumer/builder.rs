@@ -6,7 +6,7 @@ use super::Consumer;
 use crate::client::{Client, OffsetStore};
 use crate::protocol::types::{Error, ErrorCode};
 
-/// A place in a partition.
+/// A position in a partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StartPosition {
@@ -37,11 +37,12 @@ pub struct ConsumerBuilder {
     pub(super) rebalance_timeout: Duration,
 }
 
-impl ConsumerBuilder {
-    pub(in crate::client) fn new(client: Client, topic: String) -> Self {
-        Self {
-            client,
-            topic,
+impl Client {
+    /// Begins a consumer of one topic.
+    pub fn consumer(&self, topic: impl Into<String>) -> ConsumerBuilder {
+        ConsumerBuilder {
+            client: self.clone(),
+            topic: topic.into(),
             start: StartPosition::default(),
             partitions: None,
             group: None,
@@ -53,7 +54,9 @@ impl ConsumerBuilder {
             rebalance_timeout: Duration::from_secs(300),
         }
     }
+}
 
+impl ConsumerBuilder {
     /// Where a partition with no saved position starts. One that is added later starts at its first record.
     pub fn start(self, start: StartPosition) -> Self {
         Self { start, ..self }
@@ -74,7 +77,7 @@ impl ConsumerBuilder {
         Self { store: Some(Box::new(store)), ..self }
     }
 
-    /// Reads only as far as the topic went on connecting. See [`Consumer::is_finished`].
+    /// Reads only up to the end offsets that the topic had on connecting. See [`Consumer::is_finished`].
     pub fn until_end(self, until_end: bool) -> Self {
         Self { until_end, ..self }
     }

@@ -1,6 +1,7 @@
-//! A place in a consumer group, held by a thread that joins and sends heartbeats.
+//! Membership of a consumer group, maintained by a thread that joins and sends heartbeats.
 //!
-//! It joins only when the consumer asks, between batches, so a partition is never given up in the middle of one.
+//! The thread joins only when the consumer asks, between batches, so a partition is never revoked in the
+//! middle of one.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Condvar, Mutex};
@@ -8,75 +9,78 @@ use std::time::{Duration, Instant};
 
 use super::ConsumerBuilder;
 use crate::client::Cluster;
-use crate::client::membership::{Generation, Terms};
+use crate::client::requests::group_membership::{Generation, JoinSettings};
 use crate::client::threads::{lock, spawn, wait};
 use crate::protocol::types::{Error, ErrorCode, TopicName};
 
 const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-struct State {
+struct MemberState {
     member_id: String,
-    /// Set by the consumer, and cleared with the outcome.
+    /// Set by the consumer, and cleared when `joined` is set.
     wants_to_join: bool,
     joined: Option<Result<(Generation, BTreeSet<i32>), Error>>,
-    /// The consumer's generation still stands.
+    /// The consumer's generation is still the group's current one.
     is_current: bool,
     is_closed: bool,
 }
 
 #[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
+struct SharedMemberState {
+    state: Mutex<MemberState>,
     changed: Condvar,
 }
 
-pub struct Member {
+pub struct GroupMember {
     pub group: String,
-    /// The one in which the consumer got its partitions.
+    /// The generation in which the consumer got its partitions.
     pub generation: Option<Generation>,
-    shared: Arc<Shared>,
+    shared: Arc<SharedMemberState>,
 }
 
-pub enum Standing {
+pub enum AssignmentUpdate {
     Unchanged,
     Joining,
     Assigned {
         partitions: BTreeSet<i32>,
-        /// No generation was missed, so nobody else has read the partitions that it had before.
-        is_unbroken: bool,
+        /// No generation was missed, so no other member has read the partitions that this one keeps.
+        is_continuous: bool,
     },
 }
 
-impl Member {
+impl GroupMember {
     pub fn start(settings: &ConsumerBuilder, group: String, topic: TopicName) -> Result<Self, Error> {
         let (session_timeout, rebalance_timeout) = (settings.session_timeout, settings.rebalance_timeout);
-        let terms = Terms { group: group.clone(), topic, session_timeout, rebalance_timeout };
-        let (cluster, shared) = (Cluster::watchful(&settings.client)?, Arc::<Shared>::default());
+        let join_settings = JoinSettings { group: group.clone(), topic, session_timeout, rebalance_timeout };
+        let (cluster, shared) =
+            (Cluster::connect_with_fast_failover(&settings.client)?, Arc::<SharedMemberState>::default());
         let member = Self { group, generation: None, shared: shared.clone() };
-        spawn("ringlane-group", move || keep_membership(&shared, cluster, &terms))?;
+        spawn("ringlane-group", move || run_heartbeat_thread(&shared, cluster, &join_settings))?;
         Ok(member)
     }
 
-    /// Joins if that is due, and waits up to `timeout` for the outcome.
-    pub fn standing(&mut self, timeout: Duration) -> Result<Standing, Error> {
+    /// Starts a join if one is needed, and waits up to `timeout` for its result.
+    pub fn poll_assignment(&mut self, timeout: Duration) -> Result<AssignmentUpdate, Error> {
         let mut state = lock(&self.shared.state);
         if state.joined.is_none() {
             if state.is_current {
-                return Ok(Standing::Unchanged);
+                return Ok(AssignmentUpdate::Unchanged);
             }
             if !std::mem::replace(&mut state.wants_to_join, true) {
                 self.shared.changed.notify_all();
             }
             state = wait(&self.shared.changed, state, Some(timeout));
         }
-        let Some((new, partitions)) = state.joined.take().transpose()? else { return Ok(Standing::Joining) };
+        let Some((new, partitions)) = state.joined.take().transpose()? else {
+            return Ok(AssignmentUpdate::Joining);
+        };
         let follows = |old: &Generation| {
             old.member_id == new.member_id && (0..=1).contains(&new.id.wrapping_sub(old.id))
         };
-        let is_unbroken = self.generation.as_ref().is_some_and(follows);
+        let is_continuous = self.generation.as_ref().is_some_and(follows);
         self.generation = Some(new);
-        Ok(Standing::Assigned { partitions, is_unbroken })
+        Ok(AssignmentUpdate::Assigned { partitions, is_continuous })
     }
 
     pub fn is_current(&self) -> bool {
@@ -84,13 +88,13 @@ impl Member {
         state.is_current && state.joined.is_none()
     }
 
-    /// Ends the consumer's generation, unless a newer one already waits to be taken.
-    pub fn join_again(&self) {
+    /// Makes the consumer rejoin, unless a newer generation is already waiting to be picked up.
+    pub fn request_rejoin(&self) {
         let mut state = lock(&self.shared.state);
         state.is_current &= state.joined.is_some();
     }
 
-    /// Tries once. Otherwise the group waits for the session to end.
+    /// Sends LeaveGroup once. If that fails, the group waits for the session timeout.
     pub fn leave(&self, cluster: &mut Cluster) {
         let mut state = lock(&self.shared.state);
         state.is_closed = true;
@@ -103,29 +107,29 @@ impl Member {
     }
 }
 
-/// Whether the group has gone on without this member, or is about to.
+/// Whether the error means that the group has rebalanced without this member, or is about to.
 pub fn is_fenced(error: &Error) -> bool {
     [ErrorCode::RebalanceInProgress, ErrorCode::IllegalGeneration, ErrorCode::UnknownMemberId]
         .iter()
         .any(|code| code.code() == error.code())
 }
 
-fn keep_membership(shared: &Shared, mut cluster: Cluster, terms: &Terms) {
-    let interval = (terms.session_timeout / 3).min(MAX_HEARTBEAT_INTERVAL);
-    let (mut generation, mut heard) = (None, Instant::now());
+fn run_heartbeat_thread(shared: &SharedMemberState, mut cluster: Cluster, settings: &JoinSettings) {
+    let interval = (settings.session_timeout / 3).min(MAX_HEARTBEAT_INTERVAL);
+    let (mut generation, mut last_heartbeat) = (None, Instant::now());
     let mut state = lock(&shared.state);
     while !state.is_closed {
         if state.wants_to_join {
             drop(state);
-            let Some(joined) = join(shared, &mut cluster, terms).transpose() else { return };
+            let Some(joined) = join(shared, &mut cluster, settings).transpose() else { return };
             generation = joined.as_ref().ok().map(|(generation, _)| generation.clone());
             state = lock(&shared.state);
             (state.wants_to_join, state.is_current, state.joined) = (false, joined.is_ok(), Some(joined));
             shared.changed.notify_all();
-            heard = Instant::now();
-        } else if let Some(current) = generation.as_ref().filter(|_| heard.elapsed() >= interval) {
+            last_heartbeat = Instant::now();
+        } else if let Some(current) = generation.as_ref().filter(|_| last_heartbeat.elapsed() >= interval) {
             drop(state);
-            let outcome = cluster.heartbeat(&terms.group, current);
+            let outcome = cluster.heartbeat(&settings.group, current);
             // During a rebalance heartbeats go on, and keep the session until the consumer has finished its batch.
             if outcome.as_ref().is_err_and(|error| {
                 matches!(error.code(), Some(ErrorCode::UnknownMemberId | ErrorCode::IllegalGeneration))
@@ -134,9 +138,9 @@ fn keep_membership(shared: &Shared, mut cluster: Cluster, terms: &Terms) {
             }
             state = lock(&shared.state);
             state.is_current &= outcome.is_ok();
-            heard = Instant::now();
+            last_heartbeat = Instant::now();
         } else {
-            let due_in = generation.as_ref().map(|_| interval.saturating_sub(heard.elapsed()));
+            let due_in = generation.as_ref().map(|_| interval.saturating_sub(last_heartbeat.elapsed()));
             state = wait(&shared.changed, state, due_in);
         }
     }
@@ -144,19 +148,19 @@ fn keep_membership(shared: &Shared, mut cluster: Cluster, terms: &Terms) {
 
 /// `None` if the consumer has closed meanwhile.
 fn join(
-    shared: &Shared,
+    shared: &SharedMemberState,
     cluster: &mut Cluster,
-    terms: &Terms,
+    settings: &JoinSettings,
 ) -> Result<Option<(Generation, BTreeSet<i32>)>, Error> {
-    /// A group that never settles is reported, and not waited for.
+    /// A group that keeps rebalancing causes an error instead of an endless wait.
     const MAX_ROUNDS: usize = 32;
     let mut member_id = lock(&shared.state).member_id.clone();
     for _ in 0..MAX_ROUNDS {
-        let outcome = cluster.join_group(terms, &mut member_id);
+        let outcome = cluster.join_group(settings, &mut member_id);
         let mut state = lock(&shared.state);
         if state.is_closed {
             drop(state);
-            cluster.leave_group(&terms.group, &member_id).ok();
+            cluster.leave_group(&settings.group, &member_id).ok();
             return Ok(None);
         }
         state.member_id.clone_from(&member_id);
@@ -165,6 +169,6 @@ fn join(
             outcome => return outcome.map(Some),
         }
     }
-    let problem = format!("group {:?} rebalanced {MAX_ROUNDS} times without settling", terms.group);
+    let problem = format!("group {:?} rebalanced {MAX_ROUNDS} times without settling", settings.group);
     Err(Error::new(ErrorCode::RebalanceInProgress, problem))
 }

@@ -3,21 +3,22 @@
 mod builder;
 mod fetchers;
 mod member;
+pub mod offset_store;
 mod reader;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 pub use builder::{ConsumerBuilder, StartPosition};
-use member::{Member, Standing, is_fenced};
-use reader::{Cursor, Reader};
+use member::{AssignmentUpdate, GroupMember, is_fenced};
+use reader::{PartitionCursor, PartitionReader};
 
-use super::directory::{Directory, no_partition};
+use super::leader_cache::{LeaderCache, no_partition};
 use super::{OffsetStore, PartitionName};
 use crate::protocol::types::{Error, ErrorCode, Offset, PartitionOffset, StoredRecord};
 
-/// How often a waiting poll looks at its group and its leaders.
-const TICK: Duration = Duration::from_millis(50);
+/// How often a waiting poll checks its group and its leaders.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Records of one partition, in order; at least one.
 #[derive(Clone, Debug)]
@@ -33,7 +34,7 @@ pub struct Batch {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ConsumerStats {
-    /// The saved position that each partition was last taken up from. Those that had none are absent.
+    /// The saved position from which each partition last resumed. Partitions without one are absent.
     pub resumed_from: BTreeMap<i32, i64>,
     /// Records handed out, repeats included.
     pub records: u64,
@@ -44,26 +45,26 @@ pub struct ConsumerStats {
 }
 
 /// Where positions are saved.
-enum Keeper {
+enum PositionStorage {
     /// Positions last as long as the consumer.
-    Nobody,
+    None,
     Store(Box<dyn OffsetStore>),
-    Group(Member),
+    Group(GroupMember),
 }
 
-/// Reads one topic. Nothing is committed unasked. Dropping it leaves its group.
+/// Reads one topic. It never commits on its own. Dropping it leaves its group.
 pub struct Consumer {
-    reader: Reader,
-    keeper: Keeper,
+    reader: PartitionReader,
+    storage: PositionStorage,
     start: StartPosition,
-    /// It reads all partitions, or shares them with its group, and so cares for new ones.
-    follows_growth: bool,
-    /// How many partitions the topic had on connecting, and when it last acted on their number.
-    first_count: usize,
-    known_count: usize,
-    /// Its own, but without a position as yet.
-    unplaced: BTreeSet<i32>,
-    /// Where `rewind` goes, and whether the keeper has that.
+    /// Whether partitions that are added to the topic are read too, by this consumer or by its group.
+    reads_new_partitions: bool,
+    /// The topic's partition count on connecting, and when the consumer last checked it.
+    initial_partition_count: usize,
+    known_partition_count: usize,
+    /// Assigned partitions that have no position yet.
+    unpositioned: BTreeSet<i32>,
+    /// The position that `rewind` returns to, and whether it has been saved.
     checkpoints: BTreeMap<i32, (Offset, bool)>,
     until_end: bool,
     pub(crate) batch_records: usize,
@@ -72,8 +73,8 @@ pub struct Consumer {
 
 impl Consumer {
     fn start(mut settings: ConsumerBuilder) -> Result<Self, Error> {
-        let directory = Directory::open(&settings.client, &settings.topic, false)?;
-        let (count, name) = (directory.leaders.len(), directory.topic.name.clone());
+        let leader_cache = LeaderCache::open(&settings.client, &settings.topic, false)?;
+        let (count, name) = (leader_cache.leaders.len(), leader_cache.topic.name.clone());
         let all = 0..count as i32;
         let wanted: BTreeSet<_> = settings
             .partitions
@@ -82,33 +83,36 @@ impl Consumer {
         if let Some(partition) = wanted.iter().find(|partition| !all.contains(partition)) {
             return Err(no_partition(&name, *partition, count));
         }
-        let mut reader = Reader::new(directory, &settings.client.options, !settings.read_uncommitted);
+        let mut reader =
+            PartitionReader::new(leader_cache, &settings.client.options, !settings.read_uncommitted);
         if settings.until_end {
             reader.stop_at_ends(&wanted)?;
         }
-        let (keeper, unplaced) = match (settings.group.take(), settings.store.take()) {
-            (Some(group), _) => (Keeper::Group(Member::start(&settings, group, name)?), BTreeSet::new()),
-            (None, store) => (store.map_or(Keeper::Nobody, Keeper::Store), wanted),
+        let (storage, unpositioned) = match (settings.group.take(), settings.store.take()) {
+            (Some(group), _) => {
+                (PositionStorage::Group(GroupMember::start(&settings, group, name)?), BTreeSet::new())
+            }
+            (None, store) => (store.map_or(PositionStorage::None, PositionStorage::Store), wanted),
         };
         let mut consumer = Self {
             reader,
-            keeper,
+            storage,
             start: settings.start,
-            follows_growth: settings.partitions.is_none(),
-            first_count: count,
-            known_count: count,
-            unplaced,
+            reads_new_partitions: settings.partitions.is_none(),
+            initial_partition_count: count,
+            known_partition_count: count,
+            unpositioned,
             checkpoints: BTreeMap::new(),
             until_end: settings.until_end,
             batch_records: settings.batch_records,
             stats: ConsumerStats::default(),
         };
-        consumer.take_up()?;
+        consumer.resolve_positions()?;
         Ok(consumer)
     }
 
     /// Hands the next batch to `handle`, and commits only once that has succeeded: every record is handled at
-    /// least once. After an error of `handle` the batch comes again. Gives the number of records, which is 0
+    /// least once. After an error of `handle` the batch comes again. Returns the number of records, which is 0
     /// if none came within `timeout`.
     ///
     /// A commit that a rebalance has overtaken is no error here, since the partition's next owner repeats the batch.
@@ -119,9 +123,10 @@ impl Consumer {
     ) -> Result<usize, E> {
         let batch = self.poll(timeout)?;
         if let Some(batch) = &batch {
-            handle(batch)
-                .inspect_err(|_| self.reader.place(batch.partition, Offset(batch.records[0].offset)))?;
-        } else if !self.is_settled() {
+            handle(batch).inspect_err(|_| {
+                self.reader.set_position(batch.partition, Offset(batch.records[0].offset))
+            })?;
+        } else if !self.has_stable_assignment() {
             return Ok(0);
         }
         match self.commit() {
@@ -130,12 +135,13 @@ impl Consumer {
         }
     }
 
-    /// The next batch, or `None` after `timeout` or when it [is finished](Self::is_finished). Looking up leaders
-    /// and positions may take longer. An error moves no position, and one may poll again.
+    /// The next batch, or `None` after `timeout` or when the consumer [is finished](Self::is_finished).
+    /// Looking up leaders and positions may take longer. An error changes no position, so it is safe to poll
+    /// again.
     pub fn poll(&mut self, timeout: Duration) -> Result<Option<Batch>, Error> {
         let started = Instant::now();
         loop {
-            let pause = timeout.saturating_sub(started.elapsed()).min(TICK);
+            let pause = timeout.saturating_sub(started.elapsed()).min(POLL_INTERVAL);
             if self.update_partitions(pause)? {
                 if self.is_finished() {
                     return Ok(None);
@@ -151,8 +157,8 @@ impl Consumer {
         }
     }
 
-    /// Saves each partition's position, durably, in the group or the offset store. In a group that has
-    /// moved on it fails with `REBALANCE_IN_PROGRESS`, `ILLEGAL_GENERATION` or `UNKNOWN_MEMBER_ID`.
+    /// Saves each partition's position, durably, in the group or the offset store. If the group has
+    /// rebalanced, it fails with `REBALANCE_IN_PROGRESS`, `ILLEGAL_GENERATION` or `UNKNOWN_MEMBER_ID`.
     pub fn commit(&mut self) -> Result<(), Error> {
         let positions = self.reader.cursors.iter().map(|(partition, cursor)| (*partition, cursor.position));
         let moved: Vec<_> = positions
@@ -161,10 +167,10 @@ impl Consumer {
         if moved.is_empty() {
             return Ok(());
         }
-        let Directory { cluster, topic, .. } = &mut self.reader.directory;
-        match &mut self.keeper {
-            Keeper::Nobody => {}
-            Keeper::Store(store) => {
+        let LeaderCache { cluster, topic, .. } = &mut self.reader.leader_cache;
+        match &mut self.storage {
+            PositionStorage::None => {}
+            PositionStorage::Store(store) => {
                 let position = |&(partition, Offset(offset))| PartitionOffset {
                     topic: topic.name.to_string(),
                     partition,
@@ -172,16 +178,16 @@ impl Consumer {
                 };
                 store.save(&Vec::from_iter(moved.iter().map(position))).map_err(store_failure)?;
             }
-            Keeper::Group(member) => {
+            PositionStorage::Group(member) => {
                 let name =
                     |&(partition, at)| (PartitionName { topic: topic.name.to_string(), partition }, at);
                 let named: Vec<_> = moved.iter().map(name).collect();
                 let offsets: Vec<_> = named.iter().map(|(name, at)| (name, *at)).collect();
                 let outcome = cluster
-                    .commit_as(&member.group, member.generation.as_ref(), &offsets)
+                    .commit_as_member(&member.group, member.generation.as_ref(), &offsets)
                     .map_err(Error::from);
                 if outcome.as_ref().is_err_and(is_fenced) {
-                    member.join_again();
+                    member.request_rejoin();
                 }
                 outcome?;
             }
@@ -193,32 +199,32 @@ impl Consumer {
 
     /// Goes back to the last commit, or to where it started.
     pub fn rewind(&mut self) {
-        self.checkpoints.iter().for_each(|(partition, (at, _))| self.reader.place(*partition, *at));
+        self.checkpoints.iter().for_each(|(partition, (at, _))| self.reader.set_position(*partition, *at));
     }
 
-    /// Moves within one of its partitions, and gives the new position. It commits nothing.
+    /// Moves within one of its partitions, and returns the new position. It commits nothing.
     pub fn seek(&mut self, partition: i32, to: StartPosition) -> Result<i64, Error> {
         if self.position(partition).is_none() {
-            let label = self.reader.directory.topic.label(partition);
+            let label = self.reader.leader_cache.topic.label(partition);
             return Err(Error::new(
                 ErrorCode::InvalidRequest,
                 format!("this consumer does not read {label}"),
             ));
         }
-        let position = self.reader.locate(&BTreeSet::from([partition]), to)?[&partition];
-        self.reader.place(partition, position);
+        let position = self.reader.look_up_offsets(&BTreeSet::from([partition]), to)?[&partition];
+        self.reader.set_position(partition, position);
         Ok(position.0)
     }
 
     /// After `OFFSET_OUT_OF_RANGE`: moves each position that retention has passed to the start of its log,
-    /// and gives the number of offsets that are skipped.
+    /// and returns the number of offsets that are skipped.
     pub fn skip_removed(&mut self) -> Result<u64, Error> {
         let (partitions, mut skipped) = (self.partitions().into_iter().collect(), 0u64);
-        for (partition, start) in self.reader.locate(&partitions, StartPosition::Earliest)? {
+        for (partition, start) in self.reader.look_up_offsets(&partitions, StartPosition::Earliest)? {
             let position = self.reader.cursors[&partition].position;
             if position < start {
                 skipped = skipped.saturating_add(start.0.abs_diff(position.0));
-                self.reader.place(partition, start);
+                self.reader.set_position(partition, start);
             }
         }
         Ok(skipped)
@@ -236,81 +242,85 @@ impl Consumer {
 
     /// With [`ConsumerBuilder::until_end`]: all of its partitions have been handed out to their ends.
     pub fn is_finished(&self) -> bool {
-        self.until_end && self.is_settled() && self.reader.cursors.values().all(Cursor::is_finished)
+        self.until_end
+            && self.has_stable_assignment()
+            && self.reader.cursors.values().all(PartitionCursor::is_finished)
     }
 
-    /// Its counts, and where it resumed.
+    /// The consumer's counters, and the positions from which it resumed.
     pub fn stats(&self) -> &ConsumerStats {
         &self.stats
     }
 
-    fn is_settled(&self) -> bool {
-        self.unplaced.is_empty() && !matches!(&self.keeper, Keeper::Group(member) if !member.is_current())
+    fn has_stable_assignment(&self) -> bool {
+        self.unpositioned.is_empty()
+            && !matches!(&self.storage, PositionStorage::Group(member) if !member.is_current())
     }
 
-    /// Follows the group and the topic's growth. Says whether it may read.
+    /// Applies rebalances and picks up added partitions. Returns whether the consumer may read.
     fn update_partitions(&mut self, timeout: Duration) -> Result<bool, Error> {
-        let count = self.reader.directory.leaders.len();
-        let added = std::mem::replace(&mut self.known_count, count) as i32..count as i32;
-        if let Keeper::Group(member) = &mut self.keeper {
+        let count = self.reader.leader_cache.leaders.len();
+        let added = std::mem::replace(&mut self.known_partition_count, count) as i32..count as i32;
+        if let PositionStorage::Group(member) = &mut self.storage {
             if !added.is_empty() {
-                member.join_again();
+                member.request_rejoin();
             }
-            match member.standing(timeout)? {
-                Standing::Unchanged => {}
-                Standing::Joining => return Ok(false),
-                Standing::Assigned { mut partitions, is_unbroken } => {
-                    self.reader.retain(|partition| is_unbroken && partitions.contains(&partition));
+            match member.poll_assignment(timeout)? {
+                AssignmentUpdate::Unchanged => {}
+                AssignmentUpdate::Joining => return Ok(false),
+                AssignmentUpdate::Assigned { mut partitions, is_continuous } => {
+                    self.reader.retain(|partition| is_continuous && partitions.contains(&partition));
                     self.checkpoints.retain(|partition, _| self.reader.cursors.contains_key(partition));
                     partitions.retain(|partition| !self.reader.cursors.contains_key(partition));
-                    self.unplaced = partitions;
+                    self.unpositioned = partitions;
                     self.stats.rebalances += 1;
                 }
             }
-        } else if self.follows_growth {
-            self.unplaced.extend(added);
+        } else if self.reads_new_partitions {
+            self.unpositioned.extend(added);
         }
-        self.take_up().map(|()| true)
+        self.resolve_positions().map(|()| true)
     }
 
     /// Finds the position of each partition that has none.
-    fn take_up(&mut self) -> Result<(), Error> {
-        if self.unplaced.is_empty() {
+    fn resolve_positions(&mut self) -> Result<(), Error> {
+        if self.unpositioned.is_empty() {
             return Ok(());
         }
         let saved = self.load()?;
-        let unsaved = self.unplaced.iter().filter(|partition| !saved.contains_key(partition));
-        let (old, new) =
-            unsaved.partition::<BTreeSet<i32>, _>(|partition| (**partition as usize) < self.first_count);
-        let mut places = self.reader.locate(&old, self.start)?;
-        places.extend(self.reader.locate(&new, StartPosition::Earliest)?);
-        for (&partition, &position) in places.iter().chain(&saved) {
-            self.reader.place(partition, position);
+        let unsaved = self.unpositioned.iter().filter(|partition| !saved.contains_key(partition));
+        let (old, new) = unsaved
+            .partition::<BTreeSet<i32>, _>(|partition| (**partition as usize) < self.initial_partition_count);
+        let mut positions = self.reader.look_up_offsets(&old, self.start)?;
+        positions.extend(self.reader.look_up_offsets(&new, StartPosition::Earliest)?);
+        for (&partition, &position) in positions.iter().chain(&saved) {
+            self.reader.set_position(partition, position);
             self.checkpoints.insert(partition, (position, saved.contains_key(&partition)));
         }
-        self.reader.check_range(&self.reader.beyond_their_ends())?;
+        self.reader.check_range(&self.reader.past_stop_offsets())?;
         self.stats
             .resumed_from
             .extend(saved.into_iter().map(|(partition, position)| (partition, position.0)));
-        self.unplaced.clear();
+        self.unpositioned.clear();
         Ok(())
     }
 
     fn load(&mut self) -> Result<BTreeMap<i32, Offset>, Error> {
-        let Directory { cluster, topic, .. } = &mut self.reader.directory;
+        let LeaderCache { cluster, topic, .. } = &mut self.reader.leader_cache;
         let mut saved = BTreeMap::new();
-        match &mut self.keeper {
-            Keeper::Nobody => {}
-            Keeper::Store(store) => {
-                for &partition in &self.unplaced {
+        match &mut self.storage {
+            PositionStorage::None => {}
+            PositionStorage::Store(store) => {
+                for &partition in &self.unpositioned {
                     let position = store.load(&topic.name, partition).map_err(store_failure)?;
                     saved.extend(position.map(|position| (partition, Offset(position))));
                 }
             }
-            Keeper::Group(member) => {
+            PositionStorage::Group(member) => {
                 let all = cluster.fetch_offsets(&member.group, true)?.into_iter();
-                let own = all
-                    .filter(|(name, _)| name.topic == *topic.name && self.unplaced.contains(&name.partition));
+                let own = all.filter(|(name, _)| {
+                    name.topic == *topic.name && self.unpositioned.contains(&name.partition)
+                });
                 saved.extend(own.map(|(name, position)| (name.partition, position)));
             }
         }
@@ -325,8 +335,8 @@ fn store_failure(error: std::io::Error) -> Error {
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        if let Keeper::Group(member) = &self.keeper {
-            member.leave(&mut self.reader.directory.cluster);
+        if let PositionStorage::Group(member) = &self.storage {
+            member.leave(&mut self.reader.leader_cache.cluster);
         }
     }
 }

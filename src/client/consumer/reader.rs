@@ -6,32 +6,32 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::fetchers::{Fetchers, Positions, Reply};
+use super::fetchers::{FetchOffsets, Fetchers, LeaderResponse};
 use super::{Batch, StartPosition};
-use crate::client::directory::{Directory, no_leader};
+use crate::client::leader_cache::{LeaderCache, no_leader};
 use crate::client::{Boundary, ConnectOptions};
 use crate::protocol::record::Unpacking;
 use crate::protocol::types::{Error, ErrorCode, Offset, ProducerId, StoredRecord};
 
-/// Of decoded records at a time. What a reply holds beyond that is fetched again.
+/// The most bytes of records that are decoded at a time. The rest of a response is fetched again.
 const UNPACKED_BYTES: usize = 32 << 20;
 const MAX_INFLATED_BYTES: usize = 256 << 20;
 
-pub struct Cursor {
+pub struct PartitionCursor {
     /// The next offset to hand out.
     pub position: Offset,
     /// Reading stops here.
     end: Offset,
-    /// `None` after a failure, until the directory has been asked again.
+    /// `None` after a failure, until the leader cache has been refreshed.
     leader: Option<Arc<str>>,
-    /// How long polls have waited for a sound reply, and the last reason.
-    trouble: Option<(Duration, Error)>,
+    /// How long polls have waited for a successful response, and the latest error.
+    failure: Option<(Duration, Error)>,
 }
 
-impl Cursor {
+impl PartitionCursor {
     fn fail(&mut self, error: Error) {
-        let waited = self.trouble.take().map_or(Duration::ZERO, |(waited, _)| waited);
-        (self.leader, self.trouble) = (None, Some((waited, error)));
+        let waited = self.failure.take().map_or(Duration::ZERO, |(waited, _)| waited);
+        (self.leader, self.failure) = (None, Some((waited, error)));
     }
 
     pub fn is_finished(&self) -> bool {
@@ -39,63 +39,63 @@ impl Cursor {
     }
 }
 
-/// One partition's part of a reply.
-struct Arrival {
+/// One partition's part of a response.
+struct PartitionResponse {
     partition: i32,
     from: Offset,
     batches: Result<Bytes, Error>,
     aborted: Vec<(ProducerId, Offset)>,
 }
 
-/// The decoded records of one arrival that are yet to be handed out.
-struct Current {
+/// The decoded records of one partition that are yet to be returned.
+struct DecodedRecords {
     partition: i32,
     records: std::vec::IntoIter<StoredRecord>,
     next: Offset,
 }
 
-pub struct Reader {
-    pub directory: Directory,
-    pub cursors: BTreeMap<i32, Cursor>,
+pub struct PartitionReader {
+    pub leader_cache: LeaderCache,
+    pub cursors: BTreeMap<i32, PartitionCursor>,
     /// Each partition's end, if reading is to stop there.
     ends: Option<BTreeMap<i32, Offset>>,
     fetchers: Fetchers,
-    /// Of one reply: the next is not taken until these are decoded.
-    arrivals: VecDeque<Arrival>,
-    current: Option<Current>,
+    /// The partitions of one response. The next response is not taken until these are decoded.
+    undecoded: VecDeque<PartitionResponse>,
+    current: Option<DecodedRecords>,
     latest: Boundary,
-    patience: Duration,
+    retry_timeout: Duration,
 }
 
-impl Reader {
-    pub fn new(directory: Directory, options: &ConnectOptions, read_committed: bool) -> Self {
+impl PartitionReader {
+    pub fn new(leader_cache: LeaderCache, options: &ConnectOptions, read_committed: bool) -> Self {
         Self {
-            fetchers: Fetchers::new(directory.topic.clone(), options.clone(), read_committed),
-            directory,
+            fetchers: Fetchers::new(leader_cache.topic.clone(), options.clone(), read_committed),
+            leader_cache,
             cursors: BTreeMap::new(),
             ends: None,
-            arrivals: VecDeque::new(),
+            undecoded: VecDeque::new(),
             current: None,
             latest: if read_committed { Boundary::Stable } else { Boundary::Latest },
-            patience: options.timeout,
+            retry_timeout: options.timeout,
         }
     }
 
     pub fn stop_at_ends(&mut self, partitions: &BTreeSet<i32>) -> Result<(), Error> {
-        self.ends = Some(self.locate(partitions, StartPosition::Latest)?);
+        self.ends = Some(self.look_up_offsets(partitions, StartPosition::Latest)?);
         Ok(())
     }
 
-    pub fn locate(
+    pub fn look_up_offsets(
         &mut self,
         partitions: &BTreeSet<i32>,
-        place: StartPosition,
+        start: StartPosition,
     ) -> Result<BTreeMap<i32, Offset>, Error> {
-        let Directory { cluster, topic, .. } = &mut self.directory;
-        // A partition that was just added may be unknown to some brokers still.
+        let LeaderCache { cluster, topic, .. } = &mut self.leader_cache;
+        // Some brokers may not know a newly added partition yet.
         let mut offsets =
-            |boundary| cluster.retrying(|cluster| cluster.await_offsets(&topic.name, partitions, boundary));
-        Ok(match place {
+            |spec| cluster.retrying(|cluster| cluster.await_offsets(&topic.name, partitions, spec));
+        Ok(match start {
             _ if partitions.is_empty() => BTreeMap::new(),
             StartPosition::Earliest => offsets(Boundary::Earliest)?,
             StartPosition::Latest => offsets(self.latest)?,
@@ -104,23 +104,23 @@ impl Reader {
             }
             StartPosition::Time(epoch_ms) => {
                 // The ends come first, so that a record which arrives during the search is not skipped.
-                let mut places = offsets(self.latest)?;
+                let mut positions = offsets(self.latest)?;
                 let found = offsets(Boundary::Time { epoch_ms: epoch_ms.max(0) })?;
-                places.extend(found.into_iter().filter(|(_, offset)| offset.0 >= 0));
-                places
+                positions.extend(found.into_iter().filter(|(_, offset)| offset.0 >= 0));
+                positions
             }
         })
     }
 
     /// Starts reading a partition, or moves within it.
-    pub fn place(&mut self, partition: i32, position: Offset) {
+    pub fn set_position(&mut self, partition: i32, position: Offset) {
         self.current.take_if(|current| current.partition == partition);
         let end = self
             .ends
             .as_ref()
             .map_or(Offset(i64::MAX), |ends| ends.get(&partition).copied().unwrap_or(Offset(0)));
-        let leader = self.directory.leaders.get(partition as usize).cloned().flatten();
-        self.cursors.insert(partition, Cursor { position, end, leader, trouble: None });
+        let leader = self.leader_cache.leaders.get(partition as usize).cloned().flatten();
+        self.cursors.insert(partition, PartitionCursor { position, end, leader, failure: None });
     }
 
     pub fn retain(&mut self, keep: impl Fn(i32) -> bool) {
@@ -128,34 +128,34 @@ impl Reader {
         self.current.take_if(|current| !keep(current.partition));
     }
 
-    /// Hands out records, or takes one step towards having some, in which it waits for at most `timeout`.
+    /// Returns buffered records, or takes one step towards getting some. It waits for at most `timeout`.
     pub fn step(&mut self, max_records: usize, timeout: Duration) -> Result<Option<Batch>, Error> {
         let started = Instant::now();
-        if self.current.is_none() && self.arrivals.is_empty() {
+        if self.current.is_none() && self.undecoded.is_empty() {
             self.fetch()?;
-            if let Some(reply) = self.fetchers.receive(timeout) {
-                self.accept(reply);
+            if let Some(response) = self.fetchers.receive(timeout) {
+                self.accept(response);
             }
-            self.follow_leaders()?;
+            self.refresh_leaders()?;
         }
         while self.current.is_none()
-            && let Some(arrival) = self.arrivals.pop_front()
+            && let Some(response) = self.undecoded.pop_front()
         {
-            self.decode(arrival)?;
-            if self.arrivals.is_empty() {
+            self.decode(response)?;
+            if self.undecoded.is_empty() {
                 self.fetch()?;
             }
         }
-        let batch = self.hand_out(max_records);
+        let batch = self.take_batch(max_records);
         if batch.is_none() {
-            self.check_patience(started.elapsed())?;
+            self.check_retry_timeout(started.elapsed())?;
         }
         Ok(batch)
     }
 
-    /// Asks each idle leader for what follows all that is here already.
+    /// Sends each idle leader a fetch for the records after those already received.
     fn fetch(&mut self) -> Result<(), Error> {
-        let mut wanted = BTreeMap::<_, Positions>::new();
+        let mut wanted = BTreeMap::<_, FetchOffsets>::new();
         for (&partition, cursor) in &self.cursors {
             let current = self.current.as_ref().filter(|current| current.partition == partition);
             let from = current.map_or(cursor.position, |current| current.next);
@@ -163,14 +163,14 @@ impl Reader {
                 wanted.entry(leader).or_default().push((partition, from));
             }
         }
-        wanted.into_iter().try_for_each(|(leader, positions)| self.fetchers.ask(leader, positions))
+        wanted.into_iter().try_for_each(|(leader, positions)| self.fetchers.send_fetch(leader, positions))
     }
 
-    fn accept(&mut self, Reply { leader, asked, outcome }: Reply) {
+    fn accept(&mut self, LeaderResponse { leader, requested, outcome }: LeaderResponse) {
         let mut outcome = outcome.map_err(Error::from).map(|fetched| {
             fetched.into_iter().map(|each| (each.partition, each)).collect::<BTreeMap<_, _>>()
         });
-        for (partition, from) in asked {
+        for (partition, from) in requested {
             if self.cursors.get(&partition).is_none_or(|cursor| cursor.leader.as_ref() != Some(&leader)) {
                 continue;
             }
@@ -179,11 +179,14 @@ impl Reader {
                 Ok(None) => continue,
                 Err(error) => (Err(error.clone()), Vec::new()),
             };
-            self.arrivals.push_back(Arrival { partition, from, batches, aborted });
+            self.undecoded.push_back(PartitionResponse { partition, from, batches, aborted });
         }
     }
 
-    fn decode(&mut self, Arrival { partition, from, batches, aborted }: Arrival) -> Result<(), Error> {
+    fn decode(
+        &mut self,
+        PartitionResponse { partition, from, batches, aborted }: PartitionResponse,
+    ) -> Result<(), Error> {
         let Some(cursor) = self.cursors.get_mut(&partition).filter(|cursor| cursor.position == from) else {
             return Ok(());
         };
@@ -198,11 +201,11 @@ impl Reader {
             }
             Err(error) => return Err(error),
         };
-        cursor.trouble = None;
+        cursor.failure = None;
         let unpacking =
             Unpacking { from, aborted, max_bytes: UNPACKED_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
         let mut unpacked = unpacking.unpack(&batches).map_err(|error| {
-            let label = self.directory.topic.label(partition);
+            let label = self.leader_cache.topic.label(partition);
             Error::new(ErrorCode::InvalidRecord, format!("cannot read {label} from offset {from}: {error}"))
         })?;
         unpacked.records.truncate(unpacked.records.partition_point(|record| record.offset < cursor.end.0));
@@ -210,13 +213,13 @@ impl Reader {
         if unpacked.records.is_empty() {
             cursor.position = next;
         } else {
-            self.current = Some(Current { partition, records: unpacked.records.into_iter(), next });
+            self.current = Some(DecodedRecords { partition, records: unpacked.records.into_iter(), next });
         }
         Ok(())
     }
 
-    fn hand_out(&mut self, max_records: usize) -> Option<Batch> {
-        let Current { partition, records: rest, next } = self.current.as_mut()?;
+    fn take_batch(&mut self, max_records: usize) -> Option<Batch> {
+        let DecodedRecords { partition, records: rest, next } = self.current.as_mut()?;
         let records = rest.by_ref().take(max_records).collect();
         let batch = Batch { partition: *partition, records };
         let cursor = self.cursors.get_mut(partition).expect("records go with their cursor");
@@ -225,22 +228,23 @@ impl Reader {
         Some(batch)
     }
 
-    fn follow_leaders(&mut self) -> Result<(), Error> {
-        let is_lost =
-            |cursor: &Cursor| cursor.leader.as_ref().is_none_or(|leader| self.fetchers.is_overdue(leader));
-        let is_in_doubt = self.cursors.values().any(|cursor| !cursor.is_finished() && is_lost(cursor));
-        if !self.directory.due_in(is_in_doubt).is_zero() {
+    fn refresh_leaders(&mut self) -> Result<(), Error> {
+        let is_lost = |cursor: &PartitionCursor| {
+            cursor.leader.as_ref().is_none_or(|leader| self.fetchers.is_overdue(leader))
+        };
+        let is_urgent = self.cursors.values().any(|cursor| !cursor.is_finished() && is_lost(cursor));
+        if !self.leader_cache.due_in(is_urgent).is_zero() {
             return Ok(());
         }
-        match self.directory.refresh(is_in_doubt) {
+        match self.leader_cache.refresh(is_urgent) {
             Ok(()) => {
                 for (&partition, cursor) in &mut self.cursors {
-                    cursor.leader = self.directory.leaders.get(partition as usize).cloned().flatten();
+                    cursor.leader = self.leader_cache.leaders.get(partition as usize).cloned().flatten();
                     if cursor.leader.is_none() {
-                        cursor.fail(no_leader(&self.directory.topic, partition));
+                        cursor.fail(no_leader(&self.leader_cache.topic, partition));
                     }
                 }
-                self.fetchers.prune(&self.directory.topic);
+                self.fetchers.prune(&self.leader_cache.topic);
             }
             Err(error) if error.is_retriable() => {
                 let lost = self.cursors.values_mut().filter(|cursor| cursor.leader.is_none());
@@ -251,12 +255,12 @@ impl Reader {
         Ok(())
     }
 
-    /// Reports trouble that has lasted, and then gives it as long again.
-    fn check_patience(&mut self, waited: Duration) -> Result<(), Error> {
+    /// Returns the error of a partition that has been failing for the whole timeout, and restarts its timer.
+    fn check_retry_timeout(&mut self, waited: Duration) -> Result<(), Error> {
         let mut outcome = Ok(());
         for cursor in self.cursors.values_mut().filter(|cursor| !cursor.is_finished()) {
-            cursor.trouble.iter_mut().for_each(|(total, _)| *total += waited);
-            if let Some((_, error)) = cursor.trouble.take_if(|(total, _)| *total > self.patience) {
+            cursor.failure.iter_mut().for_each(|(total, _)| *total += waited);
+            if let Some((_, error)) = cursor.failure.take_if(|(total, _)| *total > self.retry_timeout) {
                 outcome = Err(error);
             }
         }
@@ -265,9 +269,9 @@ impl Reader {
 
     /// Fails if a position is outside its log.
     pub fn check_range(&mut self, partitions: &BTreeSet<i32>) -> Result<(), Error> {
-        let starts = self.locate(partitions, StartPosition::Earliest)?;
+        let starts = self.look_up_offsets(partitions, StartPosition::Earliest)?;
         for (partition, start) in starts {
-            let Directory { cluster, topic, .. } = &mut self.directory;
+            let LeaderCache { cluster, topic, .. } = &mut self.leader_cache;
             let position = self.cursors[&partition].position;
             let problem = if position < start {
                 format!("before the start of the log, {start}: the records between were removed")
@@ -285,8 +289,9 @@ impl Reader {
         Ok(())
     }
 
-    /// Those whose position no fetch will ever test, though it may be wrong.
-    pub fn beyond_their_ends(&self) -> BTreeSet<i32> {
+    /// The partitions whose position is past their stop offset. They are never fetched, so no broker checks
+    /// the position.
+    pub fn past_stop_offsets(&self) -> BTreeSet<i32> {
         self.cursors
             .iter()
             .filter(|(_, cursor)| cursor.position > cursor.end)

@@ -24,11 +24,12 @@ pub struct ProducerBuilder {
     pub(super) delivery_timeout: Duration,
 }
 
-impl ProducerBuilder {
-    pub(in crate::client) fn new(client: Client, topic: String) -> Self {
-        Self {
-            client,
-            topic,
+impl Client {
+    /// Begins a producer for one topic.
+    pub fn producer(&self, topic: impl Into<String>) -> ProducerBuilder {
+        ProducerBuilder {
+            client: self.clone(),
+            topic: topic.into(),
             acks: Acks::All,
             compression: Compression::None,
             partitioner: Partitioner::default(),
@@ -39,7 +40,9 @@ impl ProducerBuilder {
             delivery_timeout: Duration::from_secs(120),
         }
     }
+}
 
+impl ProducerBuilder {
     /// Default: [`Acks::All`], the only one under which a retry never stores a record twice.
     pub fn acks(self, acks: Acks) -> Self {
         Self { acks, ..self }
@@ -76,7 +79,7 @@ impl ProducerBuilder {
         Self { linger, ..self }
     }
 
-    /// How long a record is tried, after its linger, before the producer fails. Default: 2 minutes.
+    /// How long a record is retried, after its linger, before the producer fails. Default: 2 minutes.
     pub fn delivery_timeout(self, delivery_timeout: Duration) -> Self {
         Self { delivery_timeout, ..self }
     }

@@ -1,9 +1,10 @@
-//! The producer. Callers fill each partition's batches; a thread for each leader sends them, and one more
-//! follows the leaders.
+//! The producer. Application threads fill each partition's batches, a thread for each leader sends them, and
+//! a supervisor thread tracks the leaders.
 
 mod builder;
-mod lane;
-mod link;
+mod partition_queue;
+pub mod partitioner;
+mod sender;
 mod shared;
 mod supervisor;
 
@@ -12,33 +13,34 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use builder::ProducerBuilder;
-use lane::{Lane, Outcome};
-use shared::{Shared, State};
+use partition_queue::{BatchResult, PartitionQueue};
+use shared::{ProducerState, SharedProducer};
 
 use super::Acks;
-use super::directory::{Directory, no_partition};
+use super::leader_cache::{LeaderCache, no_partition};
 use super::threads::{lock, spawn, wait};
 use crate::protocol::record::HEADER_BYTES;
 use crate::protocol::types::{Error, ErrorCode, Record};
 
-/// The most that a record's own framing takes, and each of its headers'.
+/// The most bytes of framing for a record, and for each of its headers.
 const RECORD_FRAMING_BYTES: usize = 36;
 const HEADER_FRAMING_BYTES: usize = 10;
 
 /// Writes to one topic. Threads may share it; dropping it flushes.
 ///
-/// Each partition stores its records in the order of sending. Once a record has failed for good, so do those
-/// behind it in its partition and every later call, which leaves no gap: connect a new producer to go on.
+/// Each partition stores its records in the order of sending. Once a record has failed permanently, so do the
+/// later records of its partition and every later call, so no partition has a gap. Connect a new producer to
+/// continue.
 pub struct Producer {
-    shared: Arc<Shared>,
+    shared: Arc<SharedProducer>,
 }
 
-/// A record that the producer has taken. Dropping this does not take it back.
+/// A record that the producer has accepted. Dropping this does not cancel the record.
 #[derive(Clone, Debug)]
 pub struct Delivery {
     partition: i32,
-    batch: Outcome,
-    place: i32,
+    batch: BatchResult,
+    offset_delta: i32,
 }
 
 impl Delivery {
@@ -47,15 +49,16 @@ impl Delivery {
         self.partition
     }
 
-    /// Blocks until the record is acknowledged, and gives its offset: -1 with [`Acks::None`].
+    /// Blocks until the record is acknowledged, and returns its offset: -1 with [`Acks::None`].
     pub fn wait(&self) -> Result<i64, Error> {
         let base = self.batch.wait().clone()?.0;
-        Ok(if base < 0 { base } else { base.saturating_add(self.place.into()) })
+        Ok(if base < 0 { base } else { base.saturating_add(self.offset_delta.into()) })
     }
 }
 
 /// A record whose bytes are borrowed.
 #[derive(Clone, Copy)]
+// RENAME: BorrowedRecord
 pub struct Draft<'a> {
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
@@ -78,26 +81,27 @@ impl Draft<'_> {
 
 impl Producer {
     fn start(settings: ProducerBuilder) -> Result<Self, Error> {
-        let mut directory = Directory::open(&settings.client, &settings.topic, true)?;
-        let identity = (settings.acks == Acks::All).then(|| directory.cluster.init_producer()).transpose()?;
-        let sticky_lane = RandomState::new().hash_one(()) as usize % directory.leaders.len();
-        let shared = Arc::new(Shared {
+        let mut leader_cache = LeaderCache::open(&settings.client, &settings.topic, true)?;
+        let identity =
+            (settings.acks == Acks::All).then(|| leader_cache.cluster.init_producer()).transpose()?;
+        let sticky_partition = RandomState::new().hash_one(()) as usize % leader_cache.leaders.len();
+        let shared = Arc::new(SharedProducer {
             settings,
-            topic: directory.topic.clone(),
+            topic: leader_cache.topic.clone(),
             identity,
-            state: Mutex::new(State { sticky_lane, ..State::default() }),
+            state: Mutex::new(ProducerState { sticky_partition, ..ProducerState::default() }),
             has_work: Condvar::new(),
-            has_room: Condvar::new(),
-            has_trouble: Condvar::new(),
+            has_capacity: Condvar::new(),
+            needs_refresh: Condvar::new(),
         });
         let producer = Self { shared: shared.clone() };
-        supervisor::follow(&shared, &mut lock(&shared.state), &directory)?;
-        spawn("ringlane-leaders", move || supervisor::run(&shared, directory))?;
+        supervisor::apply_leaders(&shared, &mut lock(&shared.state), &leader_cache)?;
+        spawn("ringlane-leaders", move || supervisor::run(&shared, leader_cache))?;
         Ok(producer)
     }
 
-    /// Takes a record for its key's partition. Those without a key stay with one partition for a batch's
-    /// worth of bytes. It blocks while the buffer is full.
+    /// Queues a record for its key's partition. Records without a key go to one partition until they fill a
+    /// batch. Blocks while the buffer is full.
     pub fn send(&self, record: &Record) -> Result<Delivery, Error> {
         self.send_record(None, record)
     }
@@ -114,7 +118,7 @@ impl Producer {
 
     /// How many partitions the topic has.
     pub fn partitions(&self) -> i32 {
-        lock(&self.shared.state).lanes.len() as i32
+        lock(&self.shared.state).queues.len() as i32
     }
 
     /// How many records have been acknowledged.
@@ -122,10 +126,11 @@ impl Producer {
         lock(&self.shared.state).acknowledged
     }
 
-    /// Blocks until all that was sent before has its outcome. `Ok` means that every record was acknowledged.
+    /// Blocks until every record sent so far is acknowledged or has failed. `Ok` means that all were
+    /// acknowledged.
     pub fn flush(&self) -> Result<(), Error> {
         let mut state = lock(&self.shared.state);
-        let outcomes: Vec<_> = state.lanes.iter().filter_map(Lane::last_outcome).collect();
+        let outcomes: Vec<_> = state.queues.iter().filter_map(PartitionQueue::last_outcome).collect();
         state.waiters += 1;
         self.shared.has_work.notify_all();
         drop(state);
@@ -152,34 +157,39 @@ impl Producer {
         )
     }
 
-    pub(crate) fn send_draft(&self, partition: Option<i32>, mut draft: Draft<'_>) -> Result<Delivery, Error> {
-        let Shared { settings, identity, .. } = &*self.shared;
-        let route = if settings.omit_keys { draft.key.take() } else { draft.key };
-        let size_bytes = draft.max_size_bytes();
-        let mut state = self.await_room(size_bytes + HEADER_BYTES)?;
-        let count = state.lanes.len();
-        let index = match (partition, route) {
+    // RENAME: send_borrowed
+    pub(crate) fn send_draft(
+        &self,
+        partition: Option<i32>,
+        mut record: Draft<'_>,
+    ) -> Result<Delivery, Error> {
+        let SharedProducer { settings, identity, .. } = &*self.shared;
+        let partition_key = if settings.omit_keys { record.key.take() } else { record.key };
+        let size_bytes = record.max_size_bytes();
+        let mut state = self.await_capacity(size_bytes + HEADER_BYTES)?;
+        let count = state.queues.len();
+        let index = match (partition, partition_key) {
             (Some(partition), _) => usize::try_from(partition)
                 .ok()
                 .filter(|index| *index < count)
                 .ok_or_else(|| no_partition(&settings.topic, partition, count))?,
             (None, Some(key)) => settings.partitioner.partition_for(key, count as i32) as usize,
-            (None, None) => stick(&mut state, size_bytes, settings.batch_bytes),
+            (None, None) => choose_sticky_partition(&mut state, size_bytes, settings.batch_bytes),
         };
-        let lane = &mut state.lanes[index];
-        if lane.open_bytes().is_some_and(|open| open + size_bytes > settings.batch_bytes) {
-            lane.seal();
+        let queue = &mut state.queues[index];
+        if queue.open_bytes().is_some_and(|open| open + size_bytes > settings.batch_bytes) {
+            queue.seal();
         }
-        let (batch, place, added_bytes) = lane.push(&draft, settings.compression, *identity);
+        let (batch, offset_delta, added_bytes) = queue.push(&record, settings.compression, *identity);
         state.buffered_bytes += added_bytes;
         drop(state);
-        if place == 0 {
+        if offset_delta == 0 {
             self.shared.has_work.notify_all();
         }
-        Ok(Delivery { partition: index as i32, batch, place })
+        Ok(Delivery { partition: index as i32, batch, offset_delta })
     }
 
-    fn await_room(&self, size_bytes: usize) -> Result<MutexGuard<'_, State>, Error> {
+    fn await_capacity(&self, size_bytes: usize) -> Result<MutexGuard<'_, ProducerState>, Error> {
         let limit = self.shared.settings.buffer_bytes;
         if size_bytes > limit {
             let problem = format!("a record of up to {size_bytes} bytes does not fit the buffer of {limit}");
@@ -189,31 +199,31 @@ impl Producer {
         while state.failure.is_none() && state.buffered_bytes + size_bytes > limit {
             state.waiters += 1;
             self.shared.has_work.notify_all();
-            state = wait(&self.shared.has_room, state, None);
+            state = wait(&self.shared.has_capacity, state, None);
             state.waiters -= 1;
         }
         state.failure.clone().map_or(Ok(state), Err)
     }
 }
 
-/// The lane for a record without a key. When it moves on, it passes over those that have no leader.
-fn stick(state: &mut State, size_bytes: usize, batch_bytes: usize) -> usize {
-    let count = state.lanes.len();
+/// The partition for a record without a key. When it switches partitions, it skips those that have no leader.
+fn choose_sticky_partition(state: &mut ProducerState, size_bytes: usize, batch_bytes: usize) -> usize {
+    let count = state.queues.len();
     if state.sticky_bytes == 0 || state.sticky_bytes + size_bytes > batch_bytes {
-        let mut others = (1..=count).map(|step| (state.sticky_lane + step) % count);
-        let led = others.find(|index| state.lanes[*index].leader.is_some());
-        (state.sticky_lane, state.sticky_bytes) = (led.unwrap_or(state.sticky_lane), 0);
+        let mut others = (1..=count).map(|step| (state.sticky_partition + step) % count);
+        let led = others.find(|index| state.queues[*index].leader.is_some());
+        (state.sticky_partition, state.sticky_bytes) = (led.unwrap_or(state.sticky_partition), 0);
     }
     state.sticky_bytes += size_bytes;
-    state.sticky_lane
+    state.sticky_partition
 }
 
 impl Drop for Producer {
     fn drop(&mut self) {
-        // Whoever wants the outcome has called `flush`.
+        // A caller that wants the result has already called `flush`.
         self.flush().ok();
         lock(&self.shared.state).is_closed = true;
         self.shared.has_work.notify_all();
-        self.shared.has_trouble.notify_one();
+        self.shared.needs_refresh.notify_one();
     }
 }

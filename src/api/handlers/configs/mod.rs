@@ -1,0 +1,5 @@
+//! Requests that read and change the settings of topics and brokers.
+
+pub mod alter_configs;
+pub mod describe_configs;
+pub mod incremental_alter_configs;

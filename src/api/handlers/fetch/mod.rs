@@ -1,0 +1,237 @@
+//! Fetch: reads on the shards that own the partitions, waits if there is less than `min_bytes`, and responds
+//! with the log's own buffers.
+
+mod memory_budget;
+mod partition_read;
+mod session;
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::{Either, select, select_all};
+use kafka_protocol::messages::{ApiKey, FetchRequest};
+use partition_read::{PartitionRead, PartitionRecords};
+
+use crate::api::{Answer, ApiError, Context, Reply};
+use crate::config::FetchMode;
+use crate::protocol::types::{ErrorCode, Offset, ShardId};
+use crate::protocol::wire::{self, FetchReply, FetchedPartition, FetchedTopic, RequestHead};
+use crate::runtime::io::{Instant, oneshot};
+use crate::runtime::metrics::Counter;
+use crate::security::quota::{Direction, Share};
+use crate::shard::{Position, ShardGone, Sharded, TopicRef, Wanted};
+use crate::storage::log::{Isolation, Records};
+
+const UNKNOWN_OFFSETS: Position =
+    Position { log_start: Offset(-1), high_watermark: Offset(-1), last_stable: Offset(-1) };
+
+type PartitionResult = Result<PartitionRecords, ErrorCode>;
+type ReadsByShard = BTreeMap<ShardId, Vec<PartitionRead>>;
+
+struct FetchOperation {
+    ctx: Rc<Context>,
+    head: RequestHead,
+    session_id: i32,
+    wanted: Vec<Wanted>,
+    isolation: Isolation,
+    min_bytes: usize,
+    max_bytes: usize,
+    deadline: Instant,
+    quota: Option<Share>,
+}
+
+/// The end offset of each partition when a read found less than `min_bytes`. It holds no records.
+struct SeenEndOffsets {
+    reads: ReadsByShard,
+    ends: Vec<Offset>,
+}
+
+pub async fn handle(ctx: &Rc<Context>, request: FetchRequest, head: RequestHead) -> Result<Reply, ApiError> {
+    let (shard, config) = (&ctx.shard, &ctx.shard.config);
+    let wait_ms = (session::non_negative(request.max_wait_ms) as u64).min(config.connections_max_idle_ms);
+    let min_bytes = session::non_negative(request.min_bytes);
+    let max_bytes = session::non_negative(request.max_bytes)
+        .min(shard.live().fetch_max_bytes)
+        .min(shard.budget.fetch_bytes());
+    // Read at most one second's quota, so that throttle times stay short.
+    let quota = ctx.quota(&head, Direction::Fetch);
+    let max_bytes = quota.map_or(max_bytes, |share| max_bytes.min(share.bytes_per_second as usize));
+    let respond_now = |response| {
+        let frame = wire::encode_fetch(&head, response)?;
+        Ok(Reply::Now(Answer { frame, permit: shard.budget.replies.overdraw(0) }))
+    };
+    // A client that is over its quota gets no records. Otherwise it could avoid the throttle by reconnecting.
+    let throttle_time_ms = ctx.throttle(quota, 0).await?;
+    if throttle_time_ms > 0 && request.session_epoch <= 0 {
+        return respond_now(FetchReply { throttle_time_ms, ..FetchReply::default() });
+    }
+    let isolation = Isolation::of_level(request.isolation_level);
+    session::check_topic_name_lengths(&request, head.version)?;
+    let (session_id, wanted) = match session::begin(&ctx.services, request, head.version).await? {
+        Ok((session_id, _)) if throttle_time_ms > 0 => {
+            return respond_now(FetchReply { session_id, throttle_time_ms, ..FetchReply::default() });
+        }
+        Ok(begun) => begun,
+        Err(code) => return respond_now(FetchReply { error: Some(code), ..FetchReply::default() }),
+    };
+    let max_bytes = max_bytes.min(wanted.iter().map(|wanted| wanted.max_bytes).sum());
+    let deadline = shard.io.now() + Duration::from_millis(wait_ms);
+    let fetch = FetchOperation {
+        ctx: ctx.clone(),
+        head,
+        session_id,
+        wanted,
+        isolation,
+        min_bytes,
+        max_bytes,
+        deadline,
+        quota,
+    };
+    Ok(match fetch.attempt().await? {
+        Break(response) => Reply::Now(response),
+        Continue(seen) => Reply::Later(fetch.wait(seen).boxed_local()),
+    })
+}
+
+impl FetchOperation {
+    async fn attempt(&self) -> Result<ControlFlow<Answer, SeenEndOffsets>, ApiError> {
+        let (ctx, shard) = (&self.ctx, &self.ctx.shard);
+        let (mut permit, (reads, outcomes)) = self.read_within_budget().await?;
+        let may_wait = shard.io.now() < self.deadline && !ctx.closing.is_set() && !shard.stopping.is_set();
+        if may_wait && !has_min_bytes(&outcomes, self.min_bytes) {
+            let ends = outcomes.iter().flatten().map(|fetched| fetched.end).collect();
+            return Ok(Continue(SeenEndOffsets { reads, ends }));
+        }
+        let pinned_bytes: usize = outcomes.iter().flatten().map(|fetched| fetched.records.pinned_bytes).sum();
+        permit.resize(pinned_bytes);
+        let size_bytes = outcomes.iter().flatten().map(|fetched| fetched.records.size_bytes).sum();
+        shard.io.metrics().add(Counter::FetchedBytes, size_bytes);
+        let throttle_time_ms = ctx.throttle(self.quota, size_bytes).await?;
+        let must_report = session::finish(&ctx.services, self.session_id, &self.wanted, &outcomes).await?;
+        let reported = self
+            .wanted
+            .iter()
+            .zip(outcomes)
+            .zip(must_report)
+            .filter_map(|(response, must_report)| must_report.then_some(response));
+        let mut topics = by_topic(reported, shard.config.fetch_mode);
+        for code in topics.iter_mut().flat_map(|topic| &mut topic.partitions).flat_map(|it| &mut it.error) {
+            *code = crate::api::shared::legacy_error_codes::code_for_version(
+                ApiKey::Fetch,
+                self.head.version,
+                *code,
+            );
+        }
+        let response = FetchReply { error: None, session_id: self.session_id, throttle_time_ms, topics };
+        let frame = wire::encode_fetch(&self.head, response)?;
+        permit.resize(pinned_bytes.max(frame.size_bytes()));
+        Ok(Break(Answer { frame, permit }))
+    }
+
+    async fn wait(self, mut seen: SeenEndOffsets) -> Result<Option<Answer>, ApiError> {
+        let io = &self.ctx.shard.io;
+        loop {
+            io.timeout(self.deadline.saturating_duration_since(io.now()), await_records(&self.ctx, seen))
+                .await
+                .transpose()?;
+            seen = match self.attempt().await? {
+                Break(response) => return Ok(Some(response)),
+                Continue(seen) => seen,
+            };
+        }
+    }
+}
+
+/// Groups the reads by owning shard. Each partition's result starts as its routing error, or as a placeholder
+/// that the read replaces.
+fn route(ctx: &Context, wanted: &[Wanted], isolation: Isolation) -> (ReadsByShard, Vec<PartitionResult>) {
+    let (mut reads, mut last) = (ReadsByShard::new(), None);
+    let outcomes = wanted.iter().enumerate().map(|(request_index, wanted)| {
+        last.take_if(|(topic, _)| *topic != &wanted.topic);
+        let (_, route) =
+            last.get_or_insert_with(|| (&wanted.topic, ctx.authorized_route(ApiKey::Fetch, &wanted.topic)));
+        let (owner, key) = route.as_ref().map_err(|&code| code)?.locate(wanted.index, wanted.leader_epoch)?;
+        reads.entry(owner).or_default().push(PartitionRead {
+            request_index,
+            key,
+            offset: wanted.offset,
+            max_bytes: wanted.max_bytes,
+            isolation,
+        });
+        Err(ErrorCode::NotLeaderOrFollower)
+    });
+    let outcomes = outcomes.collect();
+    (reads, outcomes)
+}
+
+fn has_min_bytes(outcomes: &[PartitionResult], min_bytes: usize) -> bool {
+    outcomes.is_empty()
+        || outcomes.iter().any(Result::is_err)
+        || outcomes.iter().flatten().map(|fetched| fetched.ready_bytes).sum::<usize>() >= min_bytes
+}
+
+/// Returns when the end offset of any partition has changed, the connection is closing or the broker is
+/// stopping.
+async fn await_records(
+    ctx: &Context,
+    SeenEndOffsets { reads, ends }: SeenEndOffsets,
+) -> Result<(), ShardGone> {
+    let mut wakeups = Vec::new();
+    for (owner, reads) in reads {
+        let (wake, woken) = oneshot::channel();
+        let seen = reads.iter().map(|read| (*read, ends[read.request_index])).collect();
+        ctx.services
+            .replicas
+            .post(owner, move |replicas| partition_read::watch(replicas, seen, wake))
+            .await?;
+        wakeups.push(woken);
+    }
+    match select(select_all(wakeups), select(pin!(ctx.closing.wait()), pin!(ctx.shard.stopping.wait()))).await
+    {
+        Either::Left(((woken, ..), _)) => woken.map_err(|_| ShardGone),
+        Either::Right(_) => Ok(()),
+    }
+}
+
+fn by_topic<'a>(
+    results: impl Iterator<Item = (&'a Wanted, PartitionResult)>,
+    mode: FetchMode,
+) -> Vec<FetchedTopic> {
+    let mut topics: Vec<FetchedTopic> = Vec::new();
+    for (wanted, outcome) in results {
+        let (name, id) = match wanted.topic.clone() {
+            TopicRef::Name(name) => (name, Default::default()),
+            TopicRef::Id(id) => (Default::default(), id),
+        };
+        let partition = describe(wanted.index, outcome, mode);
+        match topics.last_mut().filter(|last| last.name == name && last.id == id) {
+            Some(last) => last.partitions.push(partition),
+            None => topics.push(FetchedTopic { name, id, partitions: vec![partition] }),
+        }
+    }
+    topics
+}
+
+fn describe(index: i32, outcome: PartitionResult, mode: FetchMode) -> FetchedPartition {
+    let error = outcome.as_ref().err().copied();
+    let (position, Records { chunks, aborted, .. }) =
+        outcome.map_or((UNKNOWN_OFFSETS, Records::default()), |fetched| (fetched.position, fetched.records));
+    let records = match mode {
+        FetchMode::ZeroCopy => chunks,
+        FetchMode::Copy => vec![Bytes::from(chunks.concat())],
+    };
+    FetchedPartition {
+        index,
+        error,
+        high_watermark: position.high_watermark,
+        last_stable_offset: position.last_stable,
+        log_start_offset: position.log_start,
+        aborted: aborted.iter().map(|each| (each.producer, each.first)).collect(),
+        records,
+    }
+}

@@ -1,0 +1,151 @@
+//! The part of a fetch that runs on the shard that owns the partitions.
+
+use std::rc::Rc;
+
+use futures::future::{join_all, select, select_all};
+
+use super::PartitionResult;
+use crate::protocol::record;
+use crate::protocol::types::{Offset, PartitionKey};
+use crate::replication::partition::{Partition, PartitionError};
+use crate::runtime::io::oneshot;
+use crate::shard::{Position, ReplicaManager};
+use crate::storage::log::{Isolation, ReadLimits, Records};
+
+#[derive(Clone, Copy)]
+pub struct PartitionRead {
+    /// The partition's index among all the partitions of the fetch.
+    pub request_index: usize,
+    pub key: PartitionKey,
+    pub offset: Offset,
+    pub max_bytes: usize,
+    pub isolation: Isolation,
+}
+
+/// One shard's share of a response.
+#[derive(Clone, Copy)]
+pub struct ShardAllowance {
+    pub bytes: usize,
+    /// The memory that its records may keep alive. It is reserved before the read.
+    pub pinned_bytes: usize,
+}
+
+pub struct PartitionRecords {
+    pub position: Position,
+    /// The end of what the consumer may see at its isolation level.
+    pub end: Offset,
+    pub records: Records,
+    /// What counts towards `min_bytes`: a partition that holds more than was read counts as full.
+    pub ready_bytes: usize,
+}
+
+impl PartitionRecords {
+    /// Keeps the whole batches that fit `max_bytes`.
+    pub fn truncate_to(&mut self, max_bytes: usize) {
+        let records = &mut self.records;
+        while records.size_bytes > max_bytes {
+            let last = records.chunks.pop().expect("the chunks add up to the size");
+            records.size_bytes -= last.len();
+            let ends = record::batches(&last).flatten().scan(0, |end, (_, batch)| {
+                *end += batch.len();
+                Some(*end)
+            });
+            if let Some(len) = ends.take_while(|end| records.size_bytes + end <= max_bytes).last() {
+                records.chunks.push(last.slice(..len));
+                records.size_bytes += len;
+            }
+        }
+        // A consumer ignores aborted transactions whose batches it was not sent, but they would enlarge the
+        // response.
+        if records.chunks.is_empty() {
+            records.aborted.clear();
+        }
+    }
+}
+
+pub async fn read(
+    replicas: Rc<ReplicaManager>,
+    reads: Vec<PartitionRead>,
+    mut left: ShardAllowance,
+) -> Vec<(usize, PartitionResult)> {
+    let (mut outcomes, mut pacer) = (Vec::with_capacity(reads.len()), replicas.shard.io.pacer());
+    let (mut at_least_one, mut unconfirmed) = (true, Vec::new());
+    for read in reads {
+        let limits = ReadLimits {
+            max_bytes: read.max_bytes.min(left.bytes),
+            at_least_one,
+            max_pinned_bytes: left.pinned_bytes,
+            is_granted: true,
+        };
+        let outcome = async {
+            let partition = replicas.partition(read.key)?;
+            let fetched = read_one(&partition, read, limits).await;
+            if partition.rests_on_followers() {
+                let (index, epoch) = (outcomes.len(), partition.leader_epoch()?);
+                unconfirmed.push(async move { (index, partition.confirm_read(epoch).await) });
+            }
+            fetched
+        };
+        let outcome = outcome.await;
+        if let Ok(PartitionRecords { records, .. }) = &outcome {
+            left.bytes = left.bytes.saturating_sub(records.size_bytes);
+            left.pinned_bytes = left.pinned_bytes.saturating_sub(records.pinned_bytes);
+            at_least_one &= records.size_bytes == 0 && records.wanted_bytes == 0;
+        }
+        outcomes.push((read.request_index, outcome.map_err(|error| error.code())));
+        pacer.pace().await;
+    }
+    // Confirm leadership. A replaced leader would report a stale end offset, or reject a valid offset as out
+    // of range.
+    for (index, confirmed) in join_all(unconfirmed).await {
+        if let Err(error) = confirmed {
+            outcomes[index].1 = Err(error.code());
+        }
+    }
+    outcomes
+}
+
+async fn read_one(
+    partition: &Partition,
+    read: PartitionRead,
+    limits: ReadLimits,
+) -> Result<PartitionRecords, PartitionError> {
+    let log = partition.log()?;
+    let records = partition.read_visible(read.offset, limits, read.isolation).await?;
+    let position = Position {
+        log_start: log.start_offset(),
+        high_watermark: log.high_watermark(),
+        last_stable: log.last_stable_offset(),
+    };
+    let end = log.visible_end(read.isolation);
+    let has_more = records.next < end;
+    let ready_bytes = if has_more { records.size_bytes.max(read.max_bytes) } else { records.size_bytes };
+    Ok(PartitionRecords { position, end, records, ready_bytes })
+}
+
+/// Sends on `wake` once any partition's end offset differs from the one in `seen`, or this node no longer
+/// leads it.
+pub fn watch(
+    replicas: &Rc<ReplicaManager>,
+    seen: Vec<(PartitionRead, Offset)>,
+    mut wake: oneshot::Sender<()>,
+) {
+    let owner = replicas.clone();
+    replicas.shard.io.spawn("fetch watch", async move {
+        let unchanged = |(read, end): (PartitionRead, Offset)| {
+            owner.partition(read.key).ok().filter(|partition| {
+                partition.leader_epoch().is_ok()
+                    && partition.log().is_ok_and(|log| log.visible_end(read.isolation) == end)
+            })
+        };
+        if let Some(partitions) = seen.into_iter().map(unchanged).collect::<Option<Vec<Rc<Partition>>>>() {
+            select(
+                select_all(partitions.iter().map(|partition| partition.changed.listen())),
+                wake.cancellation(),
+            )
+            .await;
+        }
+        // The fetch may have completed in the meantime.
+        let _ = wake.send(());
+    });
+}

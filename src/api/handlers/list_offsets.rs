@@ -1,0 +1,128 @@
+//! ListOffsets: a partition's start, its end, or the first record at a time.
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::{ApiKey, ListOffsetsRequest, ListOffsetsResponse};
+
+use crate::api::Context;
+use crate::api::shared::item_error::duplicates;
+use crate::api::shared::legacy_error_codes::code_for_version;
+use crate::api::shared::scatter_gather::ScatterGather;
+use crate::protocol::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey};
+use crate::replication::partition::PartitionError;
+use crate::shard::{ReplicaManager, ShardGone, TopicRef};
+use crate::storage::log::{Found, Isolation};
+
+const LEADER_EPOCH_SINCE: i16 = 4;
+
+#[derive(Clone, Copy)]
+enum Query {
+    End,
+    Start,
+    LatestTime,
+    /// The end of tiered storage, which this broker does not have.
+    Tiered,
+    Time(i64),
+}
+
+impl Query {
+    fn parse(timestamp: i64, version: i16) -> Result<Self, ErrorCode> {
+        match (timestamp, version) {
+            (0.., _) => Ok(Self::Time(timestamp)),
+            (-1, _) => Ok(Self::End),
+            (-2, _) | (-4, 8..) => Ok(Self::Start),
+            (-3, 7..) => Ok(Self::LatestTime),
+            (-5, 9..) => Ok(Self::Tiered),
+            _ => Err(ErrorCode::UnsupportedVersion),
+        }
+    }
+}
+
+pub async fn handle(
+    ctx: &Context,
+    request: ListOffsetsRequest,
+    version: i16,
+) -> Result<ListOffsetsResponse, ShardGone> {
+    let routes: Vec<_> = request
+        .topics
+        .iter()
+        .map(|topic| ctx.authorized_route(ApiKey::ListOffsets, &TopicRef::Name(topic.name.0.clone())))
+        .collect();
+    let known = routes
+        .iter()
+        .zip(&request.topics)
+        .filter_map(|(route, topic)| Some((route.as_ref().ok()?.topic.id, topic)));
+    let duplicates = duplicates(
+        known.flat_map(|(id, topic)| topic.partitions.iter().map(move |each| (id, each.partition_index))),
+    );
+    let (mut queries, mut topics) = (ScatterGather::new(), Vec::new());
+    for (route, topic) in routes.iter().zip(&request.topics) {
+        let mut partitions = Vec::new();
+        for partition in &topic.partitions {
+            let (index, slot) = (partition.partition_index, (topics.len(), partitions.len()));
+            let routed = route.clone().and_then(|route| {
+                if duplicates.contains(&(route.topic.id, index)) {
+                    return Err(ErrorCode::InvalidRequest);
+                }
+                let located = route.locate(index, LeaderEpoch(partition.current_leader_epoch))?;
+                queries.add(slot, located, Query::parse(partition.timestamp, version)?);
+                Ok(())
+            });
+            let code = routed.err().map_or(0, |code| code.code());
+            partitions.push(
+                ListOffsetsPartitionResponse::default().with_partition_index(index).with_error_code(code),
+            );
+        }
+        topics.push(
+            ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions),
+        );
+    }
+    let isolation = Isolation::of_level(request.isolation_level);
+    let found = queries.run(ctx, move |replicas, key, query| look_up(replicas, key, query, isolation));
+    for (slot, result) in found.await? {
+        let response = &mut topics[slot.0].partitions[slot.1];
+        match result {
+            Ok(Some(found)) => {
+                (response.offset, response.timestamp) = (found.offset.0, found.timestamp);
+                response.leader_epoch = if version >= LEADER_EPOCH_SINCE { found.leader_epoch.0 } else { -1 };
+            }
+            Ok(None) => {}
+            Err(error) => {
+                response.error_code = code_for_version(ApiKey::ListOffsets, version, error.code()).code()
+            }
+        }
+    }
+    Ok(ListOffsetsResponse::default().with_topics(topics))
+}
+
+async fn look_up(
+    replicas: Rc<ReplicaManager>,
+    key: PartitionKey,
+    query: Query,
+    isolation: Isolation,
+) -> Result<Option<Found>, PartitionError> {
+    let partition = replicas.partition(key)?;
+    let (log, max_inflated_bytes) = (partition.log()?, replicas.shard.config.max_inflated_bytes);
+    let leader_epoch = partition.leader_epoch()?;
+    let at = |offset: Offset, leader_epoch| Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch }));
+    let end = || partition.settled_high_watermark().map(|_| log.visible_end(isolation));
+    let found = match query {
+        Query::End => {
+            let end = end()?;
+            partition.confirm_read(leader_epoch).await?;
+            return at(end, leader_epoch);
+        }
+        Query::Start => {
+            return at(log.start_offset(), log.epoch_at(log.start_offset()).unwrap_or(leader_epoch));
+        }
+        Query::Tiered => return Ok(None),
+        Query::LatestTime => log.find_latest_time(max_inflated_bytes).await?,
+        Query::Time(timestamp) => log.find_time(timestamp, max_inflated_bytes).await?,
+    };
+    let end = end()?;
+    partition.confirm_read(leader_epoch).await?;
+    Ok(found.filter(|found| found.offset < end))
+}

@@ -1,0 +1,191 @@
+//! Metadata: the brokers and the requested topics. It may auto-create topics.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::topics::create_topics;
+use crate::api::shared::legacy_error_codes::code_for_version;
+use crate::api::{Context, Target};
+use crate::cluster::metadata::{BrokerState, Image, Topic};
+use crate::coordinator;
+use crate::protocol::types::{ErrorCode, NodeId, PartitionKey, TopicId, TopicName};
+use crate::shard::{Doubts, TopicRef};
+
+const OFFLINE_REPLICAS_SINCE: i16 = 5;
+const TOPIC_IDS_SINCE: i16 = 12;
+
+pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> MetadataResponse {
+    let (mut topics, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
+    let leader_hints = &ctx.services.replicas.doubts().await;
+    ctx.is_dismissed.update(|is| is || ctx.shard.is_behind.get());
+    // Version 0 has no null, and asks for every topic with an empty list.
+    match request.topics.filter(|named| version > 0 || !named.is_empty()) {
+        None => {
+            let image = ctx.shard.router.borrow().image().clone();
+            for topic in image.topics() {
+                if ctx.is_authorized(ApiKey::Metadata, Target::Topic(&topic.name)) {
+                    topics.push(describe(ctx, topic, leader_hints, version));
+                }
+                pacer.pace().await;
+            }
+        }
+        Some(named) => {
+            let mut may_create = request.allow_auto_topic_creation && ctx.shard.live().auto_create_topics;
+            let mut seen = BTreeSet::new();
+            for topic in named
+                .into_iter()
+                .map(|topic| topic_ref(topic, version))
+                .filter(|topic| seen.insert(topic.clone()))
+            {
+                topics.push(find(ctx, &topic, &mut may_create).await.map_or_else(
+                    |code| missing(topic, code),
+                    |found| describe(ctx, &found, leader_hints, version),
+                ));
+                pacer.pace().await;
+            }
+        }
+    }
+    for topic in topics.iter_mut().filter(|_| request.include_topic_authorized_operations) {
+        topic.topic_authorized_operations =
+            topic.name.as_ref().map_or(0, |name| ctx.authorized_operations(Target::Topic(name)));
+        pacer.pace().await;
+    }
+    let mut response = describe_cluster(ctx).with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = ctx.authorized_operations(Target::Cluster);
+    }
+    response
+}
+
+fn topic_ref(topic: MetadataRequestTopic, version: i16) -> TopicRef {
+    if version >= TOPIC_IDS_SINCE && !topic.topic_id.is_nil() {
+        return TopicRef::Id(TopicId(topic.topic_id));
+    }
+    TopicRef::Name(topic.name.unwrap_or_default().0)
+}
+
+async fn find(ctx: &Context, topic: &TopicRef, may_create: &mut bool) -> Result<Arc<Topic>, ErrorCode> {
+    let look_up = || ctx.authorized_route(ApiKey::Metadata, topic).map(|route| route.topic.clone());
+    let (unknown, name) = match (look_up(), topic) {
+        (Err(unknown @ ErrorCode::UnknownTopicOrPartition), TopicRef::Name(name)) => (unknown, name),
+        (found, _) => return found,
+    };
+    TopicName::new(name).map_err(|_| ErrorCode::InvalidTopicException)?;
+    if ctx.shard.is_behind.get() {
+        return Err(ErrorCode::LeaderNotAvailable);
+    }
+    if !*may_create {
+        return Err(unknown);
+    }
+    ctx.authorize_topic_creation(name)?;
+    let created = match ctx.shard.config.journal(name) {
+        Some(_) => coordinator::ensure_topic(&ctx.shard, name).await.map(drop).map_err(Into::into),
+        None => {
+            create_topics::create(ctx, &create_topics::with_defaults(name.clone()), false).await.map(drop)
+        }
+    };
+    match created {
+        Err(error) if error.code == ErrorCode::InvalidTopicException => Err(error.code),
+        Err(error) if error.code != ErrorCode::TopicAlreadyExists => {
+            tracing::warn!("topic {name} was not created: {}", error.message.unwrap_or_default());
+            // Without a controller, each remaining topic would delay the response by another timeout.
+            *may_create = error.code != ErrorCode::RequestTimedOut;
+            ctx.is_dismissed.update(|is| is || !*may_create);
+            Err(unknown)
+        }
+        _ => look_up(),
+    }
+}
+
+pub fn describe_cluster(ctx: &Context) -> MetadataResponse {
+    let router = ctx.shard.router.borrow();
+    let (image, node) = (router.image(), router.node_id());
+    let brokers = image.brokers().filter_map(|broker| describe_broker(ctx, broker.id));
+    // Any node accepts admin requests, so name this one, which the client can reach, unless its metadata is
+    // stale.
+    let active = image.brokers().filter(|broker| broker.is_active());
+    let controller = active
+        .map(|broker| broker.id)
+        .min_by_key(|id| (*id != node) != ctx.shard.is_behind.get())
+        .unwrap_or(node);
+    MetadataResponse::default()
+        .with_brokers(brokers.collect())
+        .with_cluster_id(image.cluster_id().map(|id| id.to_owned().into()))
+        .with_controller_id(BrokerId(controller.0))
+}
+
+/// `None` for another node that is down, or that lacks the client's listener.
+pub fn describe_broker(ctx: &Context, node: NodeId) -> Option<MetadataResponseBroker> {
+    let router = ctx.shard.router.borrow();
+    let is_own = node == router.node_id();
+    let broker = router.image().broker(node).filter(|_| is_own || is_live(router.image(), node))?;
+    let address =
+        if is_own { &ctx.caller.advertised } else { broker.address_for(ctx.caller.listener.as_deref())? };
+    let described = MetadataResponseBroker::default()
+        .with_node_id(BrokerId(node.0))
+        .with_host(address.host.clone().into())
+        .with_port(address.port.into())
+        .with_rack(broker.rack.clone().map(StrBytes::from));
+    Some(described)
+}
+
+fn is_live(image: &Image, node: NodeId) -> bool {
+    image.broker(node).is_some_and(|broker| broker.state != BrokerState::Fenced)
+}
+
+fn describe(ctx: &Context, topic: &Topic, leader_hints: &Doubts, version: i16) -> MetadataResponseTopic {
+    let router = ctx.shard.router.borrow();
+    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
+    let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
+        let has_listener = |node| {
+            router
+                .image()
+                .broker(node)
+                .is_some_and(|it| it.address_for(ctx.caller.listener.as_deref()).is_some())
+        };
+        let leader = leader_hints.leader_of(PartitionKey { topic: topic.id, index }, state);
+        let leader = leader.filter(|&leader| is_live(router.image(), leader));
+        let cause = match leader.is_none_or(has_listener) {
+            true => ErrorCode::LeaderNotAvailable,
+            false => code_for_version(ApiKey::Metadata, version, ErrorCode::ListenerNotFound),
+        };
+        let leader = leader.filter(|&leader| has_listener(leader));
+        let leader = leader.filter(|&leader| leader != router.node_id() || !router.is_opening(state));
+        // Kafka reports the replicas of a failed log directory as offline in the same way.
+        let is_offline = |node: &&NodeId| match router.image().broker(**node).map(|broker| broker.state) {
+            None | Some(BrokerState::Fenced) => true,
+            Some(BrokerState::Degraded) => !state.isr.contains(node),
+            Some(BrokerState::Active | BrokerState::Stopping) => false,
+        };
+        let offline = state.replicas.iter().filter(|_| version >= OFFLINE_REPLICAS_SINCE).filter(is_offline);
+        MetadataResponsePartition::default()
+            .with_error_code(leader.map_or(cause.code(), |_| 0))
+            .with_partition_index(index)
+            .with_leader_id(BrokerId(leader.map_or(-1, |leader| leader.0)))
+            .with_leader_epoch(state.leader_epoch.0)
+            .with_isr_nodes(ids(&state.isr))
+            .with_replica_nodes(ids(&state.replicas))
+            .with_offline_replicas(offline.map(|node| BrokerId(node.0)).collect())
+    });
+    let name = StrBytes::from_string(topic.name.to_string());
+    MetadataResponseTopic::default()
+        .with_name(Some(name.into()))
+        .with_topic_id(topic.id.0)
+        .with_is_internal(topic.name.is_internal())
+        .with_partitions(partitions.collect())
+}
+
+fn missing(topic: TopicRef, code: ErrorCode) -> MetadataResponseTopic {
+    let response = MetadataResponseTopic::default().with_error_code(code.code());
+    match topic {
+        TopicRef::Name(name) => response.with_name(Some(name.into())),
+        TopicRef::Id(id) => response.with_name(None).with_topic_id(id.0),
+    }
+}

@@ -1,0 +1,273 @@
+//! Produce: validates the batches and queues them, in order, on the shards that own their partitions. The
+//! response waits until they are stored.
+
+mod validation;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::api::shared::produce_retries::{ReviewLock, SequenceRange, TopicKey};
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use kafka_protocol::protocol::StrBytes;
+use validation::{MAX_RECORD_ERRORS, validate_batch};
+
+use crate::api::shared::item_error::{ItemError, RejectedBatch};
+use crate::api::shared::legacy_error_codes::code_for_version;
+use crate::api::{ApiError, Context, Target};
+use crate::protocol::record::VerifiedBatch;
+use crate::protocol::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
+use crate::replication::partition::{Acks, PartitionError, Receipt, Stored};
+use crate::replication::transaction_verification::Proof;
+use crate::runtime::io::oneshot;
+use crate::runtime::metrics::Counter;
+use crate::shard::{ReplicaManager, Route, ShardGone, Sharded, TopicRef};
+use crate::storage::producer_state::{Predecessor, RETRY_WINDOW};
+
+const TOPIC_IDS_SINCE: i16 = 13;
+
+/// A request whose batches have all been queued or rejected.
+pub struct PendingProduce {
+    wants_response: bool,
+    topics: Vec<(TopicProduceResponse, Vec<PartitionEntry>)>,
+    /// Set if the request has idempotent batches.
+    review: Option<ReviewLock>,
+}
+
+/// A partition's index, its batch's sequence range, and whether the batch was queued.
+type PartitionEntry = (i32, Option<SequenceRange>, Result<QueuedBatch, RejectedBatch>);
+
+struct QueuedBatch {
+    stored: oneshot::Receiver<Result<Stored, PartitionError>>,
+    has_append_time: bool,
+}
+
+struct AppendRequest {
+    key: PartitionKey,
+    batch: VerifiedBatch,
+    receipt: Receipt,
+    /// For a transactional batch.
+    verified: Result<Option<Proof>, PartitionError>,
+    predecessor: Predecessor,
+}
+
+type AppendsByShard = BTreeMap<ShardId, Vec<AppendRequest>>;
+
+pub async fn handle(
+    ctx: &Context,
+    request: ProduceRequest,
+    version: i16,
+) -> Result<PendingProduce, ShardGone> {
+    let (mut appends, mut topics, mut pacer) = (AppendsByShard::new(), Vec::new(), ctx.shard.io.pacer());
+    let deadline = ctx.shard.io.now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let acks = if request.acks == -1 { Acks::All(deadline) } else { Acks::Leader };
+    let txn_authorized = request
+        .transactional_id
+        .as_ref()
+        .map_or(Ok(()), |id| ctx.permit(ApiKey::Produce, Target::TransactionalId(id)));
+    let (mut max_record_errors, mut is_idempotent) = (MAX_RECORD_ERRORS, false);
+    for topic in request.topic_data {
+        let named = if version < TOPIC_IDS_SINCE {
+            TopicRef::Name(topic.name.0.clone())
+        } else {
+            TopicRef::Id(TopicId(topic.topic_id))
+        };
+        let route = match request.acks {
+            -1..=1 => txn_authorized.and_then(|()| ctx.authorized_route(ApiKey::Produce, &named)),
+            _ => Err(ErrorCode::InvalidRequiredAcks),
+        };
+        let topic_key = TopicKey::of(&named);
+        let mut partitions = Vec::with_capacity(topic.partition_data.len());
+        for partition in topic.partition_data {
+            let sequences = partition
+                .records
+                .as_ref()
+                .and_then(|batch| SequenceRange::of(topic_key, partition.index, batch));
+            let queued = async {
+                let route = route.as_ref().map_err(|&code| code)?;
+                check_writable(route)?;
+                let (owner, key) = route.locate(partition.index, LeaderEpoch(-1))?;
+                let batch = validate_batch(
+                    ctx,
+                    partition.records.unwrap_or_default(),
+                    &route.config,
+                    version,
+                    max_record_errors,
+                )
+                .await?;
+                if batch.header().is_transactional() && request.transactional_id.is_none() {
+                    let code = ErrorCode::TransactionalIdAuthorizationFailed;
+                    return Err(
+                        ItemError::new(code, "a transactional batch needs its transactional id").into()
+                    );
+                }
+                ctx.shard.io.metrics().add(Counter::ProducedBytes, batch.size_bytes());
+                ctx.shard.io.metrics().add(Counter::ProducedRecords, batch.header().record_count as usize);
+                let predecessor = match sequences {
+                    Some(sequences) if request.acks != 0 => {
+                        ctx.retries.borrow_mut().predecessor_of(sequences, ctx.shard.io.now())
+                    }
+                    _ => Predecessor::Irrelevant,
+                };
+                let (receipt, stored) = oneshot::channel();
+                appends.entry(owner).or_default().push(AppendRequest {
+                    key,
+                    batch,
+                    receipt,
+                    verified: Ok(None),
+                    predecessor,
+                });
+                Ok(QueuedBatch { stored, has_append_time: route.config.log_append_time })
+            };
+            let queued: Result<_, RejectedBatch> = queued.await;
+            max_record_errors -= queued.as_ref().err().map_or(0, |rejection| rejection.record_errors.len());
+            if let (Some(sequences), Err(rejection)) = (sequences, &queued) {
+                ctx.retries.borrow_mut().record_early_rejection(sequences, rejection, ctx.shard.io.now());
+            }
+            is_idempotent |= sequences.is_some();
+            partitions.push((partition.index, sequences, queued));
+            pacer.pace().await;
+        }
+        // A copy of the name, or the response would keep the whole frame alive.
+        let name = StrBytes::from_string(topic.name.to_string());
+        topics.push((
+            TopicProduceResponse::default().with_name(name.into()).with_topic_id(topic.topic_id),
+            partitions,
+        ));
+    }
+    if let Some(id) = &request.transactional_id {
+        verify_transaction(ctx, id, &mut appends).await?;
+    }
+    queue_appends(ctx, appends, acks).await?;
+    let review = is_idempotent.then(|| ctx.retries.borrow_mut().next_review_lock());
+    Ok(PendingProduce { wants_response: request.acks != 0, topics, review })
+}
+
+fn check_writable(route: &Route) -> Result<(), ItemError> {
+    route
+        .config
+        .kind
+        .check_client_write()
+        .map_err(|message| ItemError::new(ErrorCode::InvalidTopicException, message))
+}
+
+/// Verifies that the partitions belong to the producer's transaction. The wait happens on the connection, so
+/// that its later requests cannot overtake this one and no other producer is delayed.
+async fn verify_transaction(ctx: &Context, id: &str, appends: &mut AppendsByShard) -> Result<(), ShardGone> {
+    let Some(producer) = appends.values().flatten().find_map(|it| it.batch.header().transaction()) else {
+        return Ok(());
+    };
+    let (mut targets, mut waiting) = (Vec::new(), Vec::new());
+    for (&owner, append) in appends.iter_mut().flat_map(|(owner, each)| std::iter::repeat(owner).zip(each)) {
+        match append.batch.header().transaction() {
+            Some(own) if own == producer => {
+                targets.push((owner, append.key));
+                waiting.push(&mut append.verified);
+            }
+            Some(_) => append.verified = Err(PartitionError::Unverified(ErrorCode::InvalidProducerIdMapping)),
+            None => {}
+        }
+    }
+    let outcomes = Box::pin(ctx.services.coordinators.verify(id, producer, &targets)).await?;
+    waiting.into_iter().zip(outcomes).for_each(|(verified, outcome)| *verified = outcome);
+    Ok(())
+}
+
+async fn queue_appends(ctx: &Context, appends: AppendsByShard, acks: Acks) -> Result<(), ShardGone> {
+    for (owner, batches) in appends {
+        let queue = move |replicas: &Rc<ReplicaManager>| {
+            for AppendRequest { key, batch, receipt, verified, predecessor } in batches {
+                match replicas.partition(key) {
+                    Ok(partition) => partition.produce(batch, verified, predecessor, acks, receipt),
+                    Err(error) => drop(receipt.send(Err(error.into()))),
+                }
+            }
+        };
+        ctx.services.replicas.post(owner, queue).await?;
+    }
+    Ok(())
+}
+
+impl PendingProduce {
+    /// Waits until every batch is stored or has failed.
+    pub async fn collect(
+        mut self,
+        ctx: &Rc<Context>,
+        version: i16,
+    ) -> Result<Option<ProduceResponse>, ApiError> {
+        if let Some(review) = &mut self.review {
+            review.acquire().await;
+        }
+        let (mut responses, mut failure) = (Vec::with_capacity(self.topics.len()), None);
+        for (mut topic, partitions) in self.topics {
+            for (index, sequences, queued) in partitions {
+                let mut outcome = match queued {
+                    Ok(queued) => queued.outcome().await?.map_err(RejectedBatch::from),
+                    Err(rejection) => Err(rejection),
+                };
+                if let Some(sequences) = sequences {
+                    ctx.retries.borrow_mut().review(sequences, &mut outcome, ctx.shard.io.now());
+                }
+                topic.partition_responses.push(
+                    outcome
+                        .unwrap_or_else(|mut rejection| {
+                            rejection.error.code =
+                                code_for_version(ApiKey::Produce, version, rejection.error.code);
+                            failure = Some(rejection.error.code);
+                            error_response(rejection)
+                        })
+                        .with_index(index),
+                );
+            }
+            responses.push(topic);
+        }
+        sweep_retries_later(ctx);
+        match failure {
+            _ if self.wants_response => Ok(Some(ProduceResponse::default().with_responses(responses))),
+            Some(code) => Err(ApiError::Unacknowledged(code)),
+            None => Ok(None),
+        }
+    }
+}
+
+/// Starts a task that removes expired entries, so that an idle connection does not hold capacity that all
+/// connections share.
+fn sweep_retries_later(ctx: &Rc<Context>) {
+    if !ctx.retries.borrow_mut().claim_sweeper() {
+        return;
+    }
+    let (io, weak) = (ctx.shard.io.clone(), Rc::downgrade(ctx));
+    ctx.shard.io.spawn("sweeper", async move {
+        let sweep = |ctx: Rc<Context>| ctx.retries.borrow_mut().sweep(io.now());
+        while weak.upgrade().is_some_and(sweep) {
+            io.sleep(RETRY_WINDOW / 8).await;
+        }
+    });
+}
+
+impl QueuedBatch {
+    async fn outcome(self) -> Result<Result<PartitionProduceResponse, ItemError>, ShardGone> {
+        let stored = self.stored.await.map_err(|_| ShardGone)?;
+        Ok(stored.map_err(|error| ItemError::new(error.code(), error)).map(
+            |Stored { appended, log_start }| {
+                PartitionProduceResponse::default()
+                    .with_base_offset(appended.base_offset.0)
+                    .with_log_append_time_ms(if self.has_append_time {
+                        appended.max_timestamp
+                    } else {
+                        NO_TIMESTAMP
+                    })
+                    .with_log_start_offset(log_start.0)
+            },
+        ))
+    }
+}
+
+fn error_response(RejectedBatch { error, record_errors }: RejectedBatch) -> PartitionProduceResponse {
+    PartitionProduceResponse::default()
+        .with_error_code(error.code.code())
+        .with_error_message(error.message)
+        .with_record_errors(record_errors)
+        .with_base_offset(-1)
+}

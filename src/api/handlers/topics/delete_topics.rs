@@ -1,0 +1,54 @@
+//! DeleteTopics, by name or by id.
+
+use std::sync::Arc;
+
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{ApiKey, DeleteTopicsRequest, DeleteTopicsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::api::Context;
+use crate::api::shared::item_error::{ItemError, code_and_message, duplicates};
+use crate::api::shared::legacy_error_codes::code_for_version;
+use crate::cluster::controller::Request;
+use crate::cluster::metadata::Topic;
+use crate::protocol::types::{ErrorCode, TopicId};
+use crate::shard::TopicRef;
+
+pub async fn handle(ctx: &Context, request: DeleteTopicsRequest, version: i16) -> DeleteTopicsResponse {
+    let by_name =
+        request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));
+    let topics: Vec<_> = by_name.chain(request.topics).collect();
+    let duplicates = duplicates(topics.iter().map(|topic| (&topic.name, topic.topic_id)));
+    let (mut responses, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
+    for topic in &topics {
+        let deleted = match duplicates.contains(&(&topic.name, topic.topic_id)) {
+            true => Err(ItemError::duplicate()),
+            false => delete(ctx, topic, version).await,
+        };
+        let (code, message) = code_and_message(&deleted);
+        let (name, id) = match deleted {
+            Ok(deleted) => (Some(StrBytes::from_string(deleted.name.to_string()).into()), deleted.id.0),
+            Err(_) => (topic.name.clone(), topic.topic_id),
+        };
+        let response = DeletableTopicResult::default().with_name(name).with_topic_id(id);
+        responses.push(response.with_error_code(code).with_error_message(message));
+        pacer.pace().await;
+    }
+    DeleteTopicsResponse::default().with_responses(responses)
+}
+
+async fn delete(ctx: &Context, topic: &DeleteTopicState, version: i16) -> Result<Arc<Topic>, ItemError> {
+    if !ctx.shard.live().delete_topics {
+        let code = code_for_version(ApiKey::DeleteTopics, version, ErrorCode::TopicDeletionDisabled);
+        return Err(ItemError::new(code, "delete.topic.enable is false"));
+    }
+    let named = match (&topic.name, topic.topic_id.is_nil()) {
+        (Some(name), true) => TopicRef::Name(name.0.clone()),
+        (None, false) => TopicRef::Id(TopicId(topic.topic_id)),
+        _ => return Err(ItemError::new(ErrorCode::InvalidRequest, "give either a topic's name or its id")),
+    };
+    let topic = ctx.authorized_route(ApiKey::DeleteTopics, &named)?.topic.clone();
+    ctx.submit_to_controller(Request::DeleteTopic { id: topic.id }).await?;
+    Ok(topic)
+}

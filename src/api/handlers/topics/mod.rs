@@ -1,0 +1,7 @@
+//! Admin requests for topics and their partitions.
+
+pub mod create_partitions;
+pub mod create_topics;
+pub mod delete_records;
+pub mod delete_topics;
+pub mod describe_producers;

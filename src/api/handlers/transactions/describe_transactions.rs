@@ -1,0 +1,60 @@
+//! DescribeTransactions: each transactional id's producer, state and partitions.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use futures::FutureExt;
+use futures::future::join_all;
+use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
+use kafka_protocol::messages::{ApiKey, DescribeTransactionsRequest, DescribeTransactionsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::api::{Context, Target};
+use crate::coordinator::CoordinatorContext;
+use crate::coordinator::transaction::{Transaction, Transactions};
+use crate::protocol::types::{ErrorCode, by_topic};
+
+pub async fn handle(
+    ctx: &Rc<Context>,
+    request: DescribeTransactionsRequest,
+) -> impl Future<Output = DescribeTransactionsResponse> + use<> {
+    let (mut outcomes, mut seen, mut pacer) = (Vec::new(), BTreeSet::new(), ctx.shard.io.pacer());
+    for id in request.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())) {
+        let owned = id.to_string();
+        let work = move |coordinator: Rc<CoordinatorContext<Transactions>>| {
+            coordinator.read(move |transactions, _| {
+                transactions.get(&owned).map(describe).ok_or(ErrorCode::TransactionalIdNotFound)
+            })
+        };
+        let outcome = match ctx.permit(ApiKey::DescribeTransactions, Target::TransactionalId(&id)) {
+            Ok(()) => ctx.services.coordinators.submit(&id, work).await,
+            Err(code) => async move { Err(code) }.boxed_local(),
+        };
+        let ctx = ctx.clone();
+        outcomes.push(outcome.map(move |outcome| {
+            let mut state =
+                outcome.unwrap_or_else(|code| TransactionState::default().with_error_code(code.code()));
+            state
+                .topics
+                .retain(|it| ctx.is_authorized(ApiKey::DescribeTransactions, Target::Topic(&it.topic)));
+            state.with_transactional_id(id)
+        }));
+        pacer.pace().await;
+    }
+    join_all(outcomes).map(|states| DescribeTransactionsResponse::default().with_transaction_states(states))
+}
+
+fn describe(transaction: &Transaction) -> TransactionState {
+    let topics = by_topic(&transaction.partitions).into_iter().map(|(name, partitions)| {
+        TopicData::default()
+            .with_topic(StrBytes::from_string(name.to_string()).into())
+            .with_partitions(partitions)
+    });
+    TransactionState::default()
+        .with_transaction_state(transaction.status.name().into())
+        .with_transaction_timeout_ms(transaction.timeout_ms)
+        .with_transaction_start_time_ms(transaction.start_ms)
+        .with_producer_id(transaction.producer.id.0.into())
+        .with_producer_epoch(transaction.producer.epoch)
+        .with_topics(topics.collect())
+}

@@ -1,0 +1,90 @@
+//! TxnOffsetCommit: offsets that take effect with their transaction's marker.
+
+use std::rc::Rc;
+
+use futures::FutureExt;
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{ApiKey, TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+
+use super::producer;
+use crate::api::handlers::groups::member;
+use crate::api::handlers::groups::offset_commit::OffsetValidator;
+use crate::api::{Context, Target};
+use crate::coordinator::group::{Commit, Groups};
+use crate::coordinator::{self, CoordinatorContext, Outcome};
+use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC, Producer};
+use crate::replication::partition::PartitionError;
+
+pub async fn handle(
+    ctx: &Context,
+    request: TxnOffsetCommitRequest,
+    version: i16,
+) -> impl Future<Output = TxnOffsetCommitResponse> + use<> {
+    let targets = [Target::TransactionalId(&request.transactional_id), Target::Group(&request.group_id)];
+    let authorized = targets.into_iter().try_for_each(|target| ctx.permit(ApiKey::TxnOffsetCommit, target));
+    let mut validator = OffsetValidator::new(ctx, ApiKey::TxnOffsetCommit, authorized, None);
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| {
+            let partition = (&**topic.name, it.partition_index);
+            let code = validator.add(
+                partition,
+                it.committed_offset,
+                it.committed_leader_epoch,
+                it.committed_metadata.as_ref(),
+            );
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(code)
+        });
+        TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+    });
+    let mut topics: Vec<_> = topics.collect();
+    let producer = producer(request.producer_id, request.producer_epoch);
+    let commit = Commit {
+        member: member(&request.member_id, &request.group_instance_id),
+        generation: request.generation_id,
+        offsets: validator.offsets,
+        transaction: Some((producer.id, producer.epoch)),
+    };
+    let outcome = async {
+        authorized?;
+        verify_and_submit(ctx, &request.transactional_id, producer, &request.group_id, commit).await
+    }
+    .await;
+    async move { outcome?.await }.map(move |outcome| {
+        let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+        partitions.filter(|it| it.error_code == 0).for_each(|it| {
+            it.error_code = super::wire_code_for_version(ApiKey::TxnOffsetCommit, version, &outcome)
+        });
+        TxnOffsetCommitResponse::default().with_topics(topics)
+    })
+}
+
+async fn verify_and_submit(
+    ctx: &Context,
+    id: &str,
+    producer: Producer,
+    group: &str,
+    commit: Commit,
+) -> Result<Outcome<()>, ErrorCode> {
+    let target = coordinator::locate(&ctx.shard, OFFSETS_TOPIC, group).ok_or(ErrorCode::NotCoordinator)?;
+    let verified =
+        ctx.services.coordinators.verify(id, producer, &[target]).await.ok().and_then(|mut each| each.pop());
+    let (proof, owned) =
+        (verified.ok_or(ErrorCode::NotCoordinator)?.map_err(coordinator_error_code)?, group.to_owned());
+    let work = move |coordinator: Rc<CoordinatorContext<Groups>>| {
+        let admitted = coordinator.partition.admit_write(producer, proof).map_err(coordinator_error_code);
+        coordinator.write(move |groups, step| admitted.and_then(|()| groups.commit(&owned, commit, step)))
+    };
+    Ok(ctx.services.coordinators.submit(group, work).await)
+}
+
+fn coordinator_error_code(error: PartitionError) -> ErrorCode {
+    match error {
+        PartitionError::Unverified(ErrorCode::NotEnoughReplicas) => ErrorCode::CoordinatorNotAvailable,
+        PartitionError::Unverified(code) => code,
+        _ => ErrorCode::NotCoordinator,
+    }
+}

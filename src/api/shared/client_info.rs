@@ -1,0 +1,126 @@
+//! The identity and authentication state of a client, whether it uses the Kafka listener, the JSON listener
+//! or the in-process API.
+
+use std::cell::RefCell;
+use std::net::{IpAddr, Ipv4Addr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::api::ApiError;
+use crate::config::{HostPort, Mechanism, Protection};
+use crate::runtime::io::Instant;
+use crate::security::quota::Quotas;
+use crate::security::tls::CertifiedUser;
+use crate::security::{ANONYMOUS, Exchange, principal_of};
+use crate::shard::Shard;
+
+const QUOTA_RECHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+// RENAME: ClientInfo
+pub struct Caller {
+    pub address: IpAddr,
+    /// This broker's address, as advertised to this client.
+    pub advertised: HostPort,
+    /// The listener whose addresses are advertised for the other brokers. `None` means each broker's first.
+    pub listener: Option<String>,
+    /// The client is the program that embeds the broker. It can read the broker's files anyway, so no ACL or
+    /// quota applies.
+    pub is_in_process: bool,
+    pub has_certificate: bool,
+    /// The SASL mechanisms of the listener. Empty if it does not use SASL.
+    pub(in crate::api) mechanisms: Vec<Mechanism>,
+    pub(in crate::api) login_lifetimes_ms: [u64; 3],
+    /// `None` until the client has authenticated.
+    pub(in crate::api) principal: RefCell<Option<String>>,
+    pub(in crate::api) former_principal: Option<String>,
+    pub(in crate::api) sasl: RefCell<SaslState>,
+    pub(in crate::api) pause: RefCell<Option<ThrottlePeriod>>,
+}
+
+/// The progress of a connection's SASL authentication.
+#[derive(Default)]
+pub(in crate::api) struct SaslState {
+    pub exchange: Option<Exchange>,
+    /// After a version 0 SaslHandshake, tokens arrive raw, not inside SaslAuthenticate requests.
+    pub has_raw_tokens: bool,
+    /// The session lifetime for the mechanism of the last handshake. 0 means that the session never expires.
+    pub lifetime_ms: u64,
+    pub expires_at: Option<Instant>,
+    /// Why authentication failed. The connection is closed once the client has been told.
+    pub failure: Option<String>,
+}
+
+/// A period in which the client's connection is not read, because it exceeded its quota.
+pub(in crate::api) struct ThrottlePeriod {
+    pub until: Instant,
+    /// The quotas that caused it. Throttling ends early if they change.
+    pub quotas: Quotas,
+}
+
+impl Caller {
+    /// On a listener with SASL mechanisms, the principal comes from SASL alone and never from the
+    /// certificate.
+    pub fn remote(
+        address: IpAddr,
+        (listener, advertised): (Option<String>, HostPort),
+        Protection { mechanisms, login_lifetimes_ms, .. }: &Protection,
+        user: Option<CertifiedUser>,
+    ) -> Self {
+        let (has_certificate, user) = (user.is_some(), user.filter(|_| mechanisms.is_empty()));
+        let principal = user.as_ref().map_or(ANONYMOUS.to_owned(), |user| principal_of(&user.name));
+        Self {
+            address,
+            advertised,
+            listener,
+            is_in_process: false,
+            principal: RefCell::new(mechanisms.is_empty().then_some(principal)),
+            former_principal: user.and_then(|user| user.former_name).as_deref().map(principal_of),
+            has_certificate,
+            mechanisms: mechanisms.clone(),
+            login_lifetimes_ms: *login_lifetimes_ms,
+            sasl: RefCell::default(),
+            pause: RefCell::default(),
+        }
+    }
+
+    pub fn in_process(advertised: HostPort) -> Rc<Self> {
+        Rc::new(Self {
+            is_in_process: true,
+            ..Self::remote(Ipv4Addr::LOCALHOST.into(), (None, advertised), &Protection::default(), None)
+        })
+    }
+
+    // RENAME: is_authenticated
+    pub fn is_known(&self) -> bool {
+        self.principal.borrow().is_some()
+    }
+
+    // RENAME: check_authenticated
+    pub fn check_login(&self, now: Instant) -> Result<(), ApiError> {
+        match self.sasl.borrow().expires_at {
+            _ if !self.is_known() => Err(ApiError::NoLogin),
+            Some(expires_at) if now >= expires_at => Err(ApiError::LoginExpired),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if authentication has failed, since a connection gets only one attempt.
+    // RENAME: check_no_failed_authentication
+    pub fn check_tries(&self) -> Result<(), ApiError> {
+        self.sasl.borrow().failure.clone().map_or(Ok(()), |cause| Err(ApiError::LoginFailed(cause)))
+    }
+
+    // RENAME: awaits_raw_sasl_token
+    pub fn awaits_bare_token(&self) -> bool {
+        let sasl = self.sasl.borrow();
+        sasl.has_raw_tokens && sasl.exchange.is_some()
+    }
+
+    // RENAME: wait_while_throttled
+    pub async fn sit_out_pause(&self, shard: &Shard) {
+        let Some(ThrottlePeriod { until, quotas }) = self.pause.take() else { return };
+        while shard.io.now() < until && shard.router.borrow().image().policy().quotas.ptr_eq(&quotas) {
+            shard.io.sleep(QUOTA_RECHECK_INTERVAL.min(until.saturating_duration_since(shard.io.now()))).await;
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! What the request handlers share. Nothing here handles a request itself.
+
+pub mod audit;
+pub mod authentication;
+pub mod authorization;
+pub mod broker_settings;
+pub mod client_info;
+pub mod config_resource;
+pub mod context;
+pub mod controller_requests;
+pub mod item_error;
+pub mod legacy_error_codes;
+pub mod produce_retries;
+pub mod response;
+pub mod scatter_gather;
+pub mod services;
+pub mod throttle;

@@ -1,0 +1,138 @@
+//! Listing, describing and deleting groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::messages::describe_groups_response::DescribedGroupMember;
+use kafka_protocol::messages::{
+    DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest, MetadataRequest,
+};
+use serde::Serialize;
+
+use crate::client::network::address::host_port;
+use crate::client::requests::coordinator::{group_id, omitted};
+use crate::client::{ClientError, Cluster, PartitionName};
+use crate::coordinator::group::sharing;
+use crate::protocol::types::{ErrorCode, NodeId};
+
+/// How a broker describes a group that it does not have, before version 6.
+const DEAD: &str = "Dead";
+
+#[derive(Serialize)]
+pub struct GroupSummary {
+    pub group: String,
+    pub state: String,
+    /// Empty for a group that has only ever committed offsets.
+    pub protocol_type: String,
+    pub coordinator: NodeId,
+}
+
+#[derive(Serialize)]
+// RENAME: GroupDescription
+pub struct Group {
+    #[serde(flatten)]
+    pub summary: GroupSummary,
+    pub protocol: String,
+    pub members: Vec<Member>,
+}
+
+#[derive(Serialize)]
+// RENAME: MemberDescription
+pub struct Member {
+    pub id: String,
+    pub instance: Option<String>,
+    pub client_id: String,
+    pub host: String,
+    /// `None` unless the group uses the consumer protocol.
+    pub assignment: Option<BTreeSet<PartitionName>>,
+}
+
+impl Cluster {
+    /// The groups of every running broker, by name.
+    // RENAME: list_groups
+    pub fn groups(&mut self) -> Result<Vec<GroupSummary>, ClientError> {
+        self.reconnecting(|cluster| {
+            let brokers =
+                cluster.bootstrap.call(&MetadataRequest::default().with_topics(Some(Vec::new())))?.brokers;
+            // A group whose coordinator is changing may be listed by two brokers.
+            let mut groups = BTreeMap::new();
+            for broker in brokers {
+                let coordinator = NodeId(broker.node_id.0);
+                let response = cluster
+                    .open(&host_port(&broker.host, broker.port))?
+                    .call(&ListGroupsRequest::default())?;
+                ClientError::check(response.error_code, None, || {
+                    format!("listing the groups of node {coordinator}")
+                })?;
+                for listed in response.groups {
+                    let summary = GroupSummary {
+                        group: listed.group_id.to_string(),
+                        state: listed.group_state.to_string(),
+                        protocol_type: listed.protocol_type.to_string(),
+                        coordinator,
+                    };
+                    groups.insert(listed.group_id, summary);
+                }
+            }
+            Ok(groups.into_values().collect())
+        })
+    }
+
+    /// `None` if there is no such group.
+    // RENAME: describe_group
+    pub fn group(&mut self, group: &str) -> Result<Option<Group>, ClientError> {
+        let request = DescribeGroupsRequest::default().with_groups(vec![group_id(group)]);
+        self.with_coordinator(group, |connection, coordinator| {
+            let found = connection.call(&request)?.groups.pop().ok_or_else(|| omitted(connection, group))?;
+            if found.error_code == ErrorCode::GroupIdNotFound.code() {
+                return Ok(None);
+            }
+            ClientError::check(found.error_code, found.error_message.as_ref(), || {
+                format!("describing group {group:?}")
+            })?;
+            let summary = GroupSummary {
+                group: group.to_owned(),
+                state: found.group_state.to_string(),
+                protocol_type: found.protocol_type.to_string(),
+                coordinator,
+            };
+            let is_consumer = summary.protocol_type == sharing::CONSUMER;
+            let mut members: Vec<_> = found.members.iter().map(|each| member(each, is_consumer)).collect();
+            members.sort_by(|one, other| one.id.cmp(&other.id));
+            Ok((summary.state != DEAD).then(|| Group {
+                summary,
+                protocol: found.protocol_data.to_string(),
+                members,
+            }))
+        })
+    }
+
+    /// A missing group counts as deleted, since an earlier attempt may have succeeded and lost its response.
+    pub fn delete_group(&mut self, group: &str) -> Result<(), ClientError> {
+        let request = DeleteGroupsRequest::default().with_groups_names(vec![group_id(group)]);
+        self.with_coordinator(group, |connection, _| {
+            let result =
+                connection.call(&request)?.results.pop().ok_or_else(|| omitted(connection, group))?;
+            if result.error_code == ErrorCode::GroupIdNotFound.code() {
+                return Ok(());
+            }
+            ClientError::check(result.error_code, None, || format!("deleting group {group:?}"))
+        })
+    }
+}
+
+fn member(described: &DescribedGroupMember, is_consumer: bool) -> Member {
+    Member {
+        id: described.member_id.to_string(),
+        instance: described.group_instance_id.as_ref().map(ToString::to_string),
+        client_id: described.client_id.to_string(),
+        host: described.client_host.to_string(),
+        assignment: is_consumer
+            .then(|| sharing::decode_assignment(&described.member_assignment))
+            .flatten()
+            .map(|all| {
+                all.into_iter()
+                    .map(|(topic, partition)| PartitionName { topic: topic.into(), partition })
+                    .collect()
+            }),
+    }
+}

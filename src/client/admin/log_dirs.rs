@@ -1,0 +1,73 @@
+//! DescribeLogDirs, sent to each node directly, which also shows whether the node responds.
+
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::Duration;
+
+use kafka_protocol::messages::DescribeLogDirsRequest;
+use kafka_protocol::messages::describe_log_dirs_response::DescribeLogDirsResult;
+use serde::Serialize;
+
+use super::nodes::Node;
+use crate::client::network::connection::Connection;
+use crate::client::{ClientError, Cluster, ConnectOptions, PartitionName};
+use crate::protocol::types::NodeId;
+
+/// The timeout when only disk space is requested. There, an unresponsive node is a useful result too.
+const DISK_SPACE_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Serialize)]
+pub struct DiskUse {
+    pub free_bytes: u64,
+    pub total_bytes: u64,
+}
+
+pub struct LogDirs {
+    /// `None` if the node does not report it.
+    pub disk: Option<DiskUse>,
+    pub sizes: BTreeMap<PartitionName, u64>,
+}
+
+impl Cluster {
+    /// Asks all of `nodes` at once.
+    pub fn log_dirs<'a>(
+        &self,
+        nodes: impl Iterator<Item = (&'a NodeId, &'a Node)>,
+        with_sizes: bool,
+    ) -> BTreeMap<NodeId, Result<LogDirs, ClientError>> {
+        let timeout = if with_sizes { self.options.timeout } else { DISK_SPACE_TIMEOUT };
+        let options = &ConnectOptions { timeout, ..self.options.clone() };
+        thread::scope(|scope| {
+            let threads = nodes.map(|(id, node)| {
+                (*id, scope.spawn(move || describe_log_dirs(&node.address, options, with_sizes)))
+            });
+            let threads: Vec<_> = threads.collect();
+            threads
+                .into_iter()
+                .map(|(id, thread)| (id, thread.join().expect("a request does not panic")))
+                .collect()
+        })
+    }
+}
+
+fn describe_log_dirs(
+    address: &str,
+    options: &ConnectOptions,
+    with_sizes: bool,
+) -> Result<LogDirs, ClientError> {
+    let request = DescribeLogDirsRequest::default().with_topics((!with_sizes).then(Vec::new));
+    let response = Connection::open(address, options)?.call(&request)?;
+    ClientError::check(response.error_code, None, || format!("describing the disk of {address}"))?;
+    let sum = |field: fn(&DescribeLogDirsResult) -> i64| {
+        response.results.iter().map(|dir| u64::try_from(field(dir)).ok()).sum::<Option<u64>>()
+    };
+    let disk = sum(|dir| dir.usable_bytes).zip(sum(|dir| dir.total_bytes));
+    let mut sizes = BTreeMap::new();
+    for topic in response.results.iter().flat_map(|dir| &dir.topics) {
+        sizes.extend(topic.partitions.iter().map(|each| {
+            let name = PartitionName { topic: topic.name.to_string(), partition: each.partition_index };
+            (name, each.partition_size.max(0) as u64)
+        }));
+    }
+    Ok(LogDirs { disk: disk.map(|(free_bytes, total_bytes)| DiskUse { free_bytes, total_bytes }), sizes })
+}

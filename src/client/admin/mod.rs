@@ -1,0 +1,11 @@
+//! Admin requests, which the command-line tools send through a `ClusterClient`.
+
+pub mod elections;
+pub mod groups;
+pub mod log_dirs;
+pub mod nodes;
+pub mod placement;
+pub mod quorum;
+pub mod reassignments;
+pub mod security;
+pub mod topics;

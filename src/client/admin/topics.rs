@@ -1,0 +1,200 @@
+//! Admin requests for topics: creating, describing, configuring and deleting them, and adding partitions.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
+    IncrementalAlterConfigsRequest, MetadataRequest,
+};
+use serde::Serialize;
+
+use crate::client::requests::topic::wire_name;
+use crate::client::{ClientError, Cluster, Placement};
+use crate::protocol::types::{ErrorCode, TopicName};
+
+const TOPIC_RESOURCE: i8 = 2;
+const SET_ON_THE_TOPIC: i8 = 1;
+const DELETE_STATES_SINCE: i16 = 6;
+
+pub struct NewTopic {
+    pub name: TopicName,
+    /// -1 leaves it to the broker.
+    pub partitions: i32,
+    /// `None` leaves it to the broker.
+    pub replicas: Option<i16>,
+    pub configs: Vec<(String, String)>,
+}
+
+// RENAME: TopicDescription
+pub struct TopicLayout {
+    pub name: String,
+    pub is_internal: bool,
+    pub partitions: BTreeMap<i32, Placement>,
+}
+
+#[derive(Serialize)]
+pub struct TopicSetting {
+    pub value: Option<String>,
+    /// Whether it is set on the topic, and not inherited from the broker.
+    pub own: bool,
+}
+
+pub struct TopicChange {
+    /// The new count.
+    pub partitions: Option<i32>,
+    /// `None` goes back to the broker's value.
+    pub settings: Vec<(String, Option<String>)>,
+}
+
+impl Cluster {
+    /// Creates a topic, and returns whether it is new.
+    pub fn create_topic(&mut self, topic: &NewTopic) -> Result<bool, ClientError> {
+        let configs = topic.configs.iter().cloned().map(|(name, value)| {
+            CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
+        });
+        let wanted = CreatableTopic::default()
+            .with_name(wire_name(&topic.name))
+            .with_num_partitions(topic.partitions)
+            .with_replication_factor(topic.replicas.unwrap_or(-1))
+            .with_configs(configs.collect());
+        let request = CreateTopicsRequest::default()
+            .with_topics(vec![wanted])
+            .with_timeout_ms(self.options.broker_timeout_ms());
+        let response = self.bootstrap.call(&request)?;
+        let result = response.topics.first().ok_or_else(|| self.omitted(&topic.name))?;
+        if result.error_code == ErrorCode::TopicAlreadyExists.code() {
+            return Ok(false);
+        }
+        let action = || format!("creating topic {}", topic.name);
+        ClientError::check(result.error_code, result.error_message.as_ref(), action).map(|()| true)
+    }
+
+    /// Describes one topic, which must exist, or all topics sorted by name.
+    // RENAME: describe_topics
+    pub fn layouts(&mut self, only: Option<&TopicName>) -> Result<Vec<TopicLayout>, ClientError> {
+        let wanted = only.map(|name| vec![MetadataRequestTopic::default().with_name(Some(wire_name(name)))]);
+        let request = MetadataRequest::default().with_topics(wanted).with_allow_auto_topic_creation(false);
+        let response = self.bootstrap.call(&request)?;
+        ClientError::check(response.error_code, None, || "listing the topics".into())?;
+        let mut layouts = Vec::new();
+        for topic in response.topics {
+            let name = topic.name.unwrap_or_default().to_string();
+            ClientError::check(topic.error_code, None, || format!("looking up topic {name:?}"))?;
+            let partitions = topic.partitions.iter().map(|it| (it.partition_index, Placement::of(it)));
+            layouts.push(TopicLayout {
+                name,
+                is_internal: topic.is_internal,
+                partitions: partitions.collect(),
+            });
+        }
+        layouts.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(layouts)
+    }
+
+    pub fn topic_settings(
+        &mut self,
+        name: &TopicName,
+    ) -> Result<BTreeMap<String, TopicSetting>, ClientError> {
+        let resource = DescribeConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(wire_name(name).0)
+            .with_configuration_keys(None);
+        let response =
+            self.bootstrap.call(&DescribeConfigsRequest::default().with_resources(vec![resource]))?;
+        let result = self.single_result(response.results)?;
+        ClientError::check(result.error_code, result.error_message.as_ref(), || {
+            format!("reading the settings of topic {name}")
+        })?;
+        let settings = result.configs.into_iter().map(|it| {
+            let (value, own) =
+                (it.value.map(|value| value.to_string()), it.config_source == SET_ON_THE_TOPIC);
+            (it.name.to_string(), TopicSetting { value, own })
+        });
+        Ok(settings.collect())
+    }
+
+    /// A change may take two requests, so both are validated before either is applied.
+    pub fn alter_topic(&mut self, name: &TopicName, change: &TopicChange) -> Result<(), ClientError> {
+        for validate_only in [true, false] {
+            if !change.settings.is_empty() {
+                self.configure(name, &change.settings, validate_only)?;
+            }
+            if let Some(count) = change.partitions {
+                self.add_partitions(name, count, validate_only)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn configure(
+        &mut self,
+        name: &TopicName,
+        settings: &[(String, Option<String>)],
+        validate_only: bool,
+    ) -> Result<(), ClientError> {
+        let configs = settings.iter().cloned().map(|(key, value)| setting_change(key, value));
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(wire_name(name).0)
+            .with_configs(configs.collect());
+        let request = IncrementalAlterConfigsRequest::default()
+            .with_resources(vec![resource])
+            .with_validate_only(validate_only);
+        let response = self.bootstrap.call(&request)?;
+        let result = self.single_result(response.responses)?;
+        ClientError::check(result.error_code, result.error_message.as_ref(), || {
+            format!("changing the settings of topic {name}")
+        })
+    }
+
+    fn add_partitions(
+        &mut self,
+        name: &TopicName,
+        count: i32,
+        validate_only: bool,
+    ) -> Result<(), ClientError> {
+        let topic = CreatePartitionsTopic::default()
+            .with_name(wire_name(name))
+            .with_count(count)
+            .with_assignments(None);
+        let request = CreatePartitionsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(self.options.broker_timeout_ms())
+            .with_validate_only(validate_only);
+        let response = self.bootstrap.call(&request)?;
+        let result = self.single_result(response.results)?;
+        ClientError::check(result.error_code, result.error_message.as_ref(), || {
+            format!("adding partitions to topic {name}")
+        })
+    }
+
+    pub fn delete_topic(&mut self, name: &TopicName) -> Result<(), ClientError> {
+        let mut request = DeleteTopicsRequest::default().with_timeout_ms(self.options.broker_timeout_ms());
+        if self.bootstrap.sender.version::<DeleteTopicsRequest>()? >= DELETE_STATES_SINCE {
+            request.topics.push(DeleteTopicState::default().with_name(Some(wire_name(name))));
+        } else {
+            request.topic_names.push(wire_name(name));
+        }
+        let response = self.bootstrap.call(&request)?;
+        let result = self.single_result(response.responses)?;
+        ClientError::check(result.error_code, result.error_message.as_ref(), || {
+            format!("deleting topic {name}")
+        })
+    }
+}
+
+/// `None` deletes the setting.
+pub(in crate::client) fn setting_change(key: String, value: Option<String>) -> AlterableConfig {
+    const SET: i8 = 0;
+    const DELETE: i8 = 1;
+    AlterableConfig::default()
+        .with_name(key.into())
+        .with_config_operation(if value.is_some() { SET } else { DELETE })
+        .with_value(value.map(Into::into))
+}

@@ -1,0 +1,73 @@
+//! Timeout, TLS and SASL settings for connections, and reading them from a `.properties` file.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::config::{ClientConfig, Login};
+use crate::runtime::io::host::read_small_file;
+use crate::server::LocalTransport;
+
+/// Where Linux systems keep their trusted CA certificates.
+const SYSTEM_CA_BUNDLES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
+
+/// The settings for opening a connection.
+#[derive(Clone)]
+pub struct ConnectOptions {
+    /// For connecting, and for each read or write that makes no progress.
+    pub timeout: Duration,
+    /// The in-process broker, which is reached at [`in_process_address`](super::address::in_process_address).
+    pub local_transport: Option<LocalTransport>,
+    pub client_id: String,
+    pub tls: Option<Arc<rustls::ClientConfig>>,
+    pub login: Option<Login>,
+}
+
+impl Default for ConnectOptions {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(30),
+            local_transport: None,
+            client_id: "ringlane".to_owned(),
+            tls: None,
+            login: None,
+        }
+    }
+}
+
+impl ConnectOptions {
+    /// With the TLS and SASL settings of a `.properties` file.
+    // RENAME: with_config_file
+    pub fn configured(self, path: &Path) -> Result<Self, String> {
+        let bytes = read_small_file(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
+        let config = ClientConfig::parse(path, &bytes).map_err(|error| error.to_string())?;
+        let tls = config.uses_tls.then(|| {
+            let system = std::env::var_os("SSL_CERT_FILE")
+                .map(PathBuf::from)
+                .into_iter()
+                .chain(SYSTEM_CA_BUNDLES.map(PathBuf::from));
+            let ca = config.ca.clone().or_else(|| system.into_iter().find(|path| path.exists()));
+            let ca = ca.ok_or_else(|| {
+                format!("{path:?} needs ssl.ca.location, since this system has no default CA bundle")
+            })?;
+            crate::security::tls::client(&config, &ca, &read_small_file).map_err(|error| error.to_string())
+        });
+        Ok(Self {
+            tls: tls.transpose()?,
+            client_id: config.client_id.unwrap_or(self.client_id),
+            login: config.login,
+            ..self
+        })
+    }
+
+    /// The timeout to put in a request. It is shorter than the client's own, so that the broker's more
+    /// specific error arrives first.
+    pub(in crate::client) fn broker_timeout_ms(&self) -> i32 {
+        millis(self.timeout * 3 / 4)
+    }
+}
+
+pub(in crate::client) fn millis(duration: Duration) -> i32 {
+    i32::try_from(duration.as_millis()).unwrap_or(i32::MAX)
+}

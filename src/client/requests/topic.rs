@@ -1,0 +1,46 @@
+//! How requests refer to a topic and to a partition.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use kafka_protocol::messages;
+use kafka_protocol::protocol::StrBytes;
+use serde::Serialize;
+
+use crate::protocol::types::{TopicId, TopicName};
+
+#[derive(Clone, Debug)]
+// RENAME: TopicMetadata
+pub struct Topic {
+    pub name: TopicName,
+    pub id: TopicId,
+    /// The partitions that each broker leads, by its `HOST:PORT`. One without a leader is absent.
+    pub leaders: BTreeMap<String, Vec<i32>>,
+}
+
+impl Topic {
+    pub fn partition_count(&self) -> usize {
+        self.leaders.values().map(Vec::len).sum()
+    }
+
+    /// Names a partition in messages.
+    pub(in crate::client) fn label(&self, partition: i32) -> String {
+        format!("{}-{partition}", self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct PartitionName {
+    pub topic: String,
+    pub partition: i32,
+}
+
+impl fmt::Display for PartitionName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic.escape_debug(), self.partition)
+    }
+}
+
+pub(in crate::client) fn wire_name(name: &TopicName) -> messages::TopicName {
+    StrBytes::from_string(name.to_string()).into()
+}
