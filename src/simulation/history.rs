@@ -1,44 +1,43 @@
-//! What is known to be committed, and what applications were told. Once anyone has seen a batch at an
-//! offset, it must be there for ever, and nowhere else.
+//! The checker: it records what is committed and what applications were told, and panics at a contradiction. Once
+//! anyone has seen a batch at an offset, the batch must stay at that offset and appear at no other.
 //!
-//! Only an operator ends that promise, by deleting a topic or by giving up a partition whose last copy is gone.
-//! The partition then begins a new era. Requests name a topic and not its era, so an answer is judged if one
-//! era lasted from the question to the answer.
+//! Only an operator ends that guarantee, by deleting the topic or by forcing an unclean election after the last copy
+//! was lost. An *era* is the part of a partition's life between two such events. Requests do not name an era, so a
+//! response is checked only if the era did not change between the request and the response.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::plan::TopicPartition;
-use super::table;
+use super::plan::{COMPACTED_TOPIC, TopicPartition};
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, TopicId};
 
-/// Each of these begins the messages of one kind of check, by which a test tells what caught its bug.
-pub const LOST: &str = "committed data was lost, moved or repeated";
-pub const UNSTORED: &str = "a record that was reported delivered is not in its place";
-pub const SKIPPED: &str = "a group skipped a record";
-pub const REVIVED: &str = "a compacted topic does not give the last value of each key";
-pub const DEPOSED: &str = "a leader that had been replaced went on serving";
-pub const STALLED: &str = "one node's trouble held up a healthy majority";
-pub const LEFT_OUT: &str = "a replica did not rejoin under load";
+/// The prefixes of the failure messages, one for each kind of check. Tests use them to tell which check failed.
+pub const DATA_LOST: &str = "committed data was lost, moved or repeated";
+pub const DELIVERY_MISSING: &str = "a record that was reported as delivered is missing or out of order";
+pub const RECORD_SKIPPED: &str = "a group skipped a record";
+pub const WRONG_LAST_VALUE: &str = "a compacted topic does not give the last value of each key";
+pub const STALE_LEADER: &str = "a leader that had been replaced went on serving";
+pub const MAJORITY_STALLED: &str = "one node's failure stalled a healthy majority";
+pub const REPLICA_NOT_REJOINED: &str = "a replica did not rejoin under load";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Witness {
+pub enum Observer {
     Acknowledgement,
     Consumer,
-    /// Below its high watermark.
+    /// The batch was below this replica's high watermark.
     Replica(NodeId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Sighting {
-    /// No two batches of clients are made with the same. The broker's own, and emptied ones, have none.
+struct ObservedBatch {
+    /// Unique to each batch that a client produced. `None` for control batches and batches that compaction emptied.
     timestamp: Option<i64>,
-    /// Compaction changes it.
+    /// `None` in a compacted topic, because compaction changes the CRC.
     crc: Option<u32>,
     next: Offset,
-    /// A producer is not told.
+    /// `None` if only a producer has seen the batch, because a Produce response has no leader epoch.
     epoch: Option<LeaderEpoch>,
-    witness: Witness,
+    observer: Observer,
 }
 
 /// Unique among all partitions.
@@ -46,113 +45,116 @@ struct Sighting {
 pub struct EraId(usize);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ending {
+pub enum EraEnd {
     Deleted(TopicId),
-    /// The operator is asking for an unclean election.
-    GivingUp,
-    /// With the epoch in which it had no leader.
-    GivenUp(TopicId, LeaderEpoch),
+    /// The operator is requesting an unclean election.
+    UncleanElectionRequested,
+    /// The unclean election has happened. Holds the leader epoch in which the partition had no leader.
+    UncleanElectionDone(TopicId, LeaderEpoch),
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Era {
     pub id: EraId,
     partition: TopicPartition,
-    /// What lies before this may have been deleted on request.
+    /// Records before this offset may have been removed by DeleteRecords.
     pub start: Offset,
-    /// The era began when the data of this epoch and earlier ones was given up.
-    pub given_up: Option<LeaderEpoch>,
-    sightings: BTreeMap<Offset, Sighting>,
+    /// Set if the era began with an unclean election, which discarded the data of this and earlier leader epochs.
+    pub discarded_epoch: Option<LeaderEpoch>,
+    observed: BTreeMap<Offset, ObservedBatch>,
     offsets_by_timestamp: BTreeMap<i64, Offset>,
-    /// Each producer's batches, in the order in which its application wrote them.
+    /// The delivered batches as (producer, timestamp), which sorts them in the order in which each producer sent them.
     delivered: BTreeSet<(i64, i64)>,
 }
 
 impl Era {
-    pub fn observe(&mut self, batch: &BatchHeader, witness: Witness) {
+    pub fn observe(&mut self, batch: &BatchHeader, observer: Observer) {
         let (offset, partition) = (batch.base_offset, self.partition);
-        let new = Sighting {
+        let new = ObservedBatch {
             timestamp: (batch.record_count > 0 && !batch.is_control()).then_some(batch.max_timestamp),
             crc: (!self.is_compacted()).then_some(batch.crc),
             next: batch.next_offset(),
-            epoch: (witness != Witness::Acknowledgement).then_some(batch.leader_epoch),
-            witness,
+            epoch: (observer != Observer::Acknowledgement).then_some(batch.leader_epoch),
+            observer,
         };
-        let overlapping = self.sightings.range(..new.next).next_back().filter(|(_, old)| old.next > offset);
+        let overlapping = self.observed.range(..new.next).next_back().filter(|(_, old)| old.next > offset);
         if let Some((&at, old)) = overlapping {
             let is_same = (at, old.next, old.crc) == (offset, new.next, new.crc)
                 && old.timestamp.zip(new.timestamp).is_none_or(|(old, new)| old == new)
                 && old.epoch.zip(new.epoch).is_none_or(|(old, new)| old == new);
-            assert!(is_same, "{LOST}: {partition} had {old:?} at {at}, and has {new:?} at {offset}");
+            assert!(is_same, "{DATA_LOST}: {partition} had {old:?} at {at}, and has {new:?} at {offset}");
         }
         if let Some(timestamp) = new.timestamp {
             let first = *self.offsets_by_timestamp.entry(timestamp).or_insert(offset);
-            assert!(first == offset, "{LOST}: {partition} had at {first} what it has at {offset}: {new:?}");
+            assert!(
+                first == offset,
+                "{DATA_LOST}: {partition} had at {first} what it has at {offset}: {new:?}"
+            );
         }
-        let kept = self.sightings.entry(offset).or_insert(new);
+        let kept = self.observed.entry(offset).or_insert(new);
         kept.epoch = kept.epoch.or(new.epoch);
     }
 
-    /// For one who reads on from `position`.
-    pub fn observe_next(&mut self, position: Offset, batch: &BatchHeader, witness: Witness) {
+    /// Like `observe`, for a reader that expects the next batch at `position`.
+    pub fn observe_next(&mut self, position: Offset, batch: &BatchHeader, observer: Observer) {
         let found = batch.base_offset;
-        let may_leap = found > position
+        let may_skip = found > position
             && (self.is_compacted()
-                || self.given_up.is_some() && self.sightings.range(position..found).next().is_none());
+                || self.discarded_epoch.is_some() && self.observed.range(position..found).next().is_none());
         let partition = self.partition;
         assert!(
-            found == position || may_leap,
-            "{LOST}: {partition} has {found} after {position}: {witness:?}"
+            found == position || may_skip,
+            "{DATA_LOST}: {partition} has {found} after {position}: {observer:?}"
         );
-        self.observe(batch, witness);
+        self.observe(batch, observer);
     }
 
     fn is_compacted(&self) -> bool {
-        self.partition.topic == table::TOPIC
+        self.partition.topic == COMPACTED_TOPIC
     }
 
     pub fn end(&self) -> Offset {
-        self.sightings.last_key_value().map_or(Offset(0), |(_, last)| last.next)
+        self.observed.last_key_value().map_or(Offset(0), |(_, last)| last.next)
     }
 
-    /// The application of `producer` was told that the batch is stored.
+    /// Records that `producer` reported the batch as delivered to its application.
     pub fn note_delivery(&mut self, producer: i64, timestamp: i64) {
         self.delivered.insert((producer, timestamp));
     }
 
-    /// Call it once the whole log has been read.
+    /// Checks that every delivered batch is in the log, in order. Call this after the whole log has been read.
     pub fn check_deliveries(&self) {
         let (partition, mut last) = (self.partition, None);
         for &(producer, timestamp) in &self.delivered {
             let Some(&offset) = self.offsets_by_timestamp.get(&timestamp) else {
                 assert!(
                     self.is_compacted(),
-                    "{UNSTORED}: {partition} lacks {timestamp} of producer {producer}"
+                    "{DELIVERY_MISSING}: {partition} lacks {timestamp} of producer {producer}"
                 );
                 continue;
             };
             assert!(
                 last < Some((producer, offset)),
-                "{UNSTORED}: {partition} has {timestamp} of producer {producer} at {offset}, before {last:?}"
+                "{DELIVERY_MISSING}: {partition} has {timestamp} of producer {producer} at {offset}, before {last:?}"
             );
             last = Some((producer, offset));
         }
     }
 
-    /// The batches that no reader may miss, with their timestamps. Call it once the whole log has been read.
-    pub fn due(&self) -> impl Iterator<Item = (Offset, i64)> {
-        let kept = self.sightings.range(self.start..).filter(|(_, it)| it.epoch > self.given_up);
+    /// The offset and timestamp of each batch that a reader must see. Call this after the whole log has been read.
+    pub fn required_batches(&self) -> impl Iterator<Item = (Offset, i64)> {
+        let kept = self.observed.range(self.start..).filter(|(_, it)| it.epoch > self.discarded_epoch);
         kept.filter_map(|(&offset, it)| Some((offset, it.timestamp?)))
     }
 }
 
-/// A node's answer to a question that was put after another had taken over from it.
+/// A response from a node to a request that was sent after another node had replaced it as the leader.
 #[derive(Debug, PartialEq)]
-pub struct Usurpation {
+pub struct StaleLeaderResponse {
     pub partition: TopicPartition,
     pub era: EraId,
     pub node: NodeId,
-    /// As in [`History::deposed`].
+    /// The image version from [`History::replaced_leaders`].
     pub since: u64,
     pub what: &'static str,
 }
@@ -162,20 +164,20 @@ pub struct History {
     eras: BTreeMap<TopicPartition, Era>,
     eras_begun: usize,
     deleted: Vec<TopicPartition>,
-    /// The partitions between two eras, each with its start.
-    pub endings: BTreeMap<TopicPartition, (Ending, Offset)>,
+    /// The partitions that are between two eras, each with its log start offset.
+    pub endings: BTreeMap<TopicPartition, (EraEnd, Offset)>,
     /// The timestamps of the batches that a producer may still send again.
-    pub unsettled: BTreeSet<i64>,
-    /// The fenced nodes, for each partition that another leads, with the version of the image that showed it.
-    pub deposed: BTreeMap<(EraId, NodeId), u64>,
-    /// To be judged by the next image, which may show that the node leads again.
-    pub usurpations: Vec<Usurpation>,
+    pub undelivered: BTreeSet<i64>,
+    /// For each partition, the fenced nodes that another leader has replaced, with the image version that showed it.
+    pub replaced_leaders: BTreeMap<(EraId, NodeId), u64>,
+    /// Checked against the next image, which may show that the node had become the leader again.
+    pub stale_responses: Vec<StaleLeaderResponse>,
 }
 
 impl History {
     pub fn begin_era(&mut self, partition: TopicPartition) {
-        let (start, given_up) = match self.endings.remove(&partition) {
-            Some((Ending::GivenUp(_, epoch), start)) => (start, Some(epoch)),
+        let (start, discarded_epoch) = match self.endings.remove(&partition) {
+            Some((EraEnd::UncleanElectionDone(_, epoch), start)) => (start, Some(epoch)),
             _ => (Offset(0), None),
         };
         self.eras_begun += 1;
@@ -183,16 +185,16 @@ impl History {
             id: EraId(self.eras_begun),
             partition,
             start,
-            given_up,
-            sightings: BTreeMap::new(),
+            discarded_epoch,
+            observed: BTreeMap::new(),
             offsets_by_timestamp: BTreeMap::new(),
             delivered: BTreeSet::new(),
         };
         self.eras.insert(partition, era);
     }
 
-    pub fn end_era(&mut self, partition: TopicPartition, ending: Ending) {
-        self.deleted.extend(matches!(ending, Ending::Deleted(_)).then_some(partition));
+    pub fn end_era(&mut self, partition: TopicPartition, ending: EraEnd) {
+        self.deleted.extend(matches!(ending, EraEnd::Deleted(_)).then_some(partition));
         self.endings.insert(partition, (ending, self.start(partition)));
         self.eras.remove(&partition);
     }
@@ -201,7 +203,7 @@ impl History {
         self.deleted.iter().filter(|each| **each == partition).count()
     }
 
-    /// As [`Era::start`], and also between two eras.
+    /// Like [`Era::start`], but also valid between two eras.
     pub fn start(&self, partition: TopicPartition) -> Offset {
         let ended = || self.endings.get(&partition).map_or(Offset(0), |(_, start)| *start);
         self.era(partition).map_or_else(ended, |era| era.start)
@@ -215,8 +217,8 @@ impl History {
         self.era(partition).map(|era| era.id)
     }
 
-    /// The present era, if it is the one in which a question was put.
-    pub fn lasting(&mut self, partition: TopicPartition, since: Option<EraId>) -> Option<&mut Era> {
+    /// The current era, if it is still the era `since` in which a request was sent.
+    pub fn unchanged_era(&mut self, partition: TopicPartition, since: Option<EraId>) -> Option<&mut Era> {
         self.eras.get_mut(&partition).filter(|era| Some(era.id) == since)
     }
 
@@ -224,12 +226,12 @@ impl History {
         self.eras.values()
     }
 
-    /// Allows the deletion of all that has been seen, up to the first batch that may yet be retried: a
-    /// replica that begins at the log's start knows a retry only by the batch itself.
+    /// Returns the offset up to which records may be deleted: everything seen so far, up to the first batch that may
+    /// still be retried. A replica rebuilt from the log start can recognize a retry only if it has the original batch.
     pub fn allow_deletion(&mut self, partition: TopicPartition) -> Option<Offset> {
         let era = self.eras.get_mut(&partition)?;
-        while let Some(first) = era.sightings.get(&era.start)
-            && first.timestamp.is_none_or(|timestamp| !self.unsettled.contains(&timestamp))
+        while let Some(first) = era.observed.get(&era.start)
+            && first.timestamp.is_none_or(|timestamp| !self.undelivered.contains(&timestamp))
         {
             era.start = first.next;
         }

@@ -2,12 +2,21 @@
 
 use std::time::Duration;
 
-use super::{PARTITIONS, REPLICAS, TOPIC, ledger, table};
 use crate::runtime::io::Io;
 
-/// Exists from the start, and may be deleted and made again.
-pub const PASSING_TOPIC: &str = "u";
-/// Is first made while faults strike.
+/// Exists throughout every run.
+pub const MAIN_TOPIC: &str = "t";
+/// The partition count of the main topic and of the transactional topic.
+pub const PARTITIONS: usize = 2;
+/// The replication factor of a topic, unless the plan draws another.
+pub const REPLICAS: usize = 3;
+/// Only transactional producers write to it.
+pub const TRANSACTIONAL_TOPIC: &str = "x";
+pub const COMPACTED_TOPIC: &str = "c";
+pub const COMPACTED_PARTITION: TopicPartition = TopicPartition { topic: COMPACTED_TOPIC, index: 0 };
+/// Exists from the start, and may be deleted and recreated.
+pub const RECREATED_TOPIC: &str = "u";
+/// Is created while faults are being injected.
 pub const LATE_TOPIC: &str = "v";
 pub const DELETE_RETENTION: Duration = Duration::from_millis(600);
 
@@ -37,43 +46,43 @@ impl TopicPlan {
         (0..self.partitions).map(move |index| TopicPartition { topic: self.name, index })
     }
 
-    /// Whether any producer writes to it. Only such a topic's data is ever given up.
+    /// Whether the ordinary producers write to the topic. Only such topics ever get an unclean election.
     pub fn is_plain(&self) -> bool {
-        ![ledger::TOPIC, table::TOPIC].contains(&self.name)
+        ![TRANSACTIONAL_TOPIC, COMPACTED_TOPIC].contains(&self.name)
     }
 }
 
 #[derive(Debug)]
-pub struct Plan {
+pub struct SimPlan {
     pub nodes: usize,
     pub voters: usize,
     /// Whether the topics have `durability=fsync`.
     pub syncs: bool,
     /// Whether groups and transactions are part of the run.
     pub has_coordinators: bool,
-    /// The broker's setting, which the groups' offsets have too.
+    /// The broker's `min.insync.replicas`, which also applies to the offsets topic.
     min_in_sync: Option<usize>,
     pub session_ms: i32,
     pub round_trip: Duration,
     pub topics: Vec<TopicPlan>,
-    /// Of two values for one setting, the later counts.
+    /// If a setting appears twice, the later value wins.
     pub settings: Vec<(&'static str, String)>,
 }
 
-pub fn any<T: Copy>(io: &Io, choices: &[T]) -> T {
+pub fn choose<T: Copy>(io: &Io, choices: &[T]) -> T {
     choices[(io.random() as u64 % choices.len() as u64) as usize]
 }
 
-impl Plan {
+impl SimPlan {
     pub fn nodes_for(seed: u64) -> usize {
         if seed % 3 == 2 { 5 } else { 3 }
     }
 
-    /// For tests with a script: three replicas of which two must be in sync, and short timers.
+    /// The plan for scripted tests: three replicas, `min.insync.replicas=2` and short timeouts.
     pub fn fixed(seed: u64, io: &Io, must_sync: bool) -> Self {
         let (nodes, has_coordinators) = (Self::nodes_for(seed), seed % 2 == 1);
-        let (voters, syncs) = (any(io, &[3, 5]).min(nodes), any(io, &[false, true, true]) || must_sync);
-        let one_of = |choices: &[usize]| any(io, choices).to_string();
+        let (voters, syncs) = (choose(io, &[3, 5]).min(nodes), choose(io, &[false, true, true]) || must_sync);
+        let one_of = |choices: &[usize]| choose(io, choices).to_string();
         let settings = vec![
             ("log.durability", if syncs { "fsync" } else { "write" }.to_owned()),
             ("min.insync.replicas", "2".to_owned()),
@@ -91,7 +100,7 @@ impl Plan {
             ("transaction.state.log.num.partitions", "1".to_owned()),
             ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "1000".to_owned()),
         ];
-        let topics = [TOPIC].into_iter().chain(has_coordinators.then_some(ledger::TOPIC));
+        let topics = [MAIN_TOPIC].into_iter().chain(has_coordinators.then_some(TRANSACTIONAL_TOPIC));
         let topic = |name| TopicPlan { name, partitions: PARTITIONS, replicas: REPLICAS, min_in_sync: None };
         Self {
             nodes,
@@ -106,19 +115,19 @@ impl Plan {
         }
     }
 
-    pub fn draw(seed: u64, io: &Io) -> Self {
+    pub fn random(seed: u64, io: &Io) -> Self {
         let one_in = |count: u128| io.random().is_multiple_of(count);
         let mut plan = Self::fixed(seed, io, false);
-        plan.round_trip = Duration::from_millis(any(io, &[0, 0, 10, 10, 30]));
+        plan.round_trip = Duration::from_millis(choose(io, &[0, 0, 10, 10, 30]));
         let single = |name| TopicPlan { name, partitions: 1, ..plan.topics[0] };
-        let [passing, late, compacted] = [PASSING_TOPIC, LATE_TOPIC, table::TOPIC].map(single);
+        let [passing, late, compacted] = [RECREATED_TOPIC, LATE_TOPIC, COMPACTED_TOPIC].map(single);
         plan.topics.push(passing);
         plan.topics.extend(one_in(2).then_some(late));
-        // Rarer with coordinators, whose topics then have a hundred partitions.
+        // Default settings. These are drawn less often with coordinators, whose topics then have a hundred partitions.
         if one_in(if plan.has_coordinators { 16 } else { 4 }) {
             plan.settings.clear();
             (plan.syncs, plan.min_in_sync, plan.session_ms) = (true, None, 6000);
-            plan.topics.iter_mut().for_each(|topic| topic.replicas = any(io, &[1, 2, 3, 3]));
+            plan.topics.iter_mut().for_each(|topic| topic.replicas = choose(io, &[1, 2, 3, 3]));
             return plan;
         }
         if one_in(3) {
@@ -128,9 +137,9 @@ impl Plan {
         if one_in(3) {
             plan.settings.push(("replica.lag.time.max.ms", "30000".to_owned()));
         }
-        // Most ways of losing a disk's data can be survived only where every record has two copies.
-        let fewest = any(io, &[1, 1, 2]);
-        let min_in_sync = any(io, &[1, 2, 2, 2]).max(fewest);
+        // Most faults that lose a disk's data are survivable only if every record has two copies.
+        let fewest = choose(io, &[1, 1, 2]);
+        let min_in_sync = choose(io, &[1, 2, 2, 2]).max(fewest);
         plan.min_in_sync = Some(min_in_sync);
         plan.settings.push(("min.insync.replicas", min_in_sync.to_string()));
         for topic in &mut plan.topics {
@@ -139,7 +148,7 @@ impl Plan {
                 false => &[(1, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 2), (3, 2), (3, 2), (3, 2), (3, 3)],
             };
             let shapes: Vec<_> = shapes.iter().copied().filter(|(_, minimum)| *minimum >= fewest).collect();
-            let (replicas, minimum) = any(io, &shapes);
+            let (replicas, minimum) = choose(io, &shapes);
             topic.replicas = replicas;
             topic.min_in_sync = (minimum != min_in_sync.min(replicas)).then_some(minimum);
         }
@@ -164,7 +173,7 @@ impl Plan {
             .min(topic.replicas)
     }
 
-    /// Whether these topics, and the groups' offsets, outlive the loss of any one disk.
+    /// Whether the selected topics and the groups' offsets survive the loss of any one disk.
     pub fn is_redundant(&self, which: impl Fn(&TopicPlan) -> bool) -> bool {
         (!self.has_coordinators || self.min_in_sync != Some(1))
             && self.topics.iter().all(|topic| !which(topic) || self.copies(topic.name) > 1)

@@ -1,13 +1,16 @@
-//! Running many seeds, on all cores.
+//! Runs many seeds on all cores, and proves that the checks catch each planted bug.
 
 use std::ops::Range;
 use std::panic::catch_unwind;
 use std::sync::Mutex;
 use std::thread;
 
-use super::commit_crashes::{Victim, crash_at_every_step};
-use super::history::{DEPOSED, LEFT_OUT, LOST, REVIVED, SKIPPED, STALLED, UNSTORED};
-use super::simulate;
+use super::history::{
+    DATA_LOST, DELIVERY_MISSING, MAJORITY_STALLED, RECORD_SKIPPED, REPLICA_NOT_REJOINED, STALE_LEADER,
+    WRONG_LAST_VALUE,
+};
+use super::run::simulate;
+use super::scenarios::commit_crashes::{Victim, crash_at_every_step};
 use crate::protocol::types::PlantedBug;
 use crate::runtime::io::host::usable_cpu_count;
 use crate::runtime::io::sim::seeds;
@@ -17,7 +20,7 @@ const USUAL_SEEDS: u64 = 200;
 const SEEDS_TO_CATCH_A_BUG: u64 = 200;
 const MAX_FAILURES: usize = 20;
 
-/// Each failing seed with its message. No more seeds are begun once `is_enough` says so.
+/// Returns each failing seed with its message. No further seed is started once `is_enough` returns true.
 fn failures(
     seeds: Range<u64>,
     planted_bug: Option<PlantedBug>,
@@ -61,7 +64,7 @@ fn a_seed_gives_the_same_run_twice() {
     assert!(simulate(0, None) != simulate(1, None));
 }
 
-/// `check` is how the messages begin of the check that is meant for the bug.
+/// `check` is the message prefix of the check that should catch the bug.
 fn assert_caught(bug: PlantedBug, check: &str) {
     let is_caught = |failed: &[(u64, String)]| failed.iter().any(|(_, message)| message.contains(check));
     let failed = failures(seeds(SEEDS_TO_CATCH_A_BUG), Some(bug), is_caught);
@@ -70,69 +73,71 @@ fn assert_caught(bug: PlantedBug, check: &str) {
 
 #[test]
 fn truncating_to_the_high_watermark_is_caught() {
-    assert_caught(PlantedBug::TruncateToHighWatermark, LOST);
+    assert_caught(PlantedBug::TruncateToHighWatermark, DATA_LOST);
 }
 
 #[test]
 fn counting_unsynced_data_is_caught() {
-    assert_caught(PlantedBug::CountUnsyncedData, LOST);
+    assert_caught(PlantedBug::CountUnsyncedData, DATA_LOST);
 }
 
 #[test]
 fn skipping_the_epoch_check_is_caught() {
-    assert_caught(PlantedBug::SkipEpochCheck, LOST);
+    assert_caught(PlantedBug::SkipEpochCheck, DATA_LOST);
 }
 
 #[test]
 fn a_coordinator_that_trusts_uncommitted_state_is_caught() {
-    assert_caught(PlantedBug::TrustUncommittedState, LOST);
+    assert_caught(PlantedBug::TrustUncommittedState, DATA_LOST);
 }
 
 #[test]
 fn taking_any_first_sequence_is_caught() {
-    assert_caught(PlantedBug::AcceptAnyFirstSequence, UNSTORED);
+    assert_caught(PlantedBug::AcceptAnyFirstSequence, DELIVERY_MISSING);
 }
 
 #[test]
 fn leading_without_a_lease_is_caught() {
-    assert_caught(PlantedBug::LeadWithoutLease, DEPOSED);
+    assert_caught(PlantedBug::LeadWithoutLease, STALE_LEADER);
 }
 
 #[test]
 fn ignoring_a_sick_disk_is_caught() {
-    assert_caught(PlantedBug::IgnoreSickDisk, STALLED);
+    assert_caught(PlantedBug::IgnoreSickDisk, MAJORITY_STALLED);
 }
 
 #[test]
 fn outrunning_a_joining_follower_is_caught() {
-    assert_caught(PlantedBug::OutrunJoiningFollower, LEFT_OUT);
+    assert_caught(PlantedBug::OutrunJoiningFollower, REPLICA_NOT_REJOINED);
 }
 
 #[test]
 fn keeping_a_replica_that_missed_tombstones_is_caught() {
-    assert_caught(PlantedBug::KeepStaleReplica, REVIVED);
+    assert_caught(PlantedBug::KeepStaleReplica, WRONG_LAST_VALUE);
 }
 
 #[test]
 fn leading_with_a_wiped_copy_is_caught() {
-    assert_caught(PlantedBug::LeadWithWipedCopy, LOST);
+    assert_caught(PlantedBug::LeadWithWipedCopy, DATA_LOST);
 }
 
 #[test]
 fn reusing_offsets_that_were_given_up_is_caught() {
-    assert_caught(PlantedBug::ReuseLostOffsets, SKIPPED);
+    assert_caught(PlantedBug::ReuseLostOffsets, RECORD_SKIPPED);
 }
 
 #[test]
 fn keeping_the_offsets_of_a_deleted_topic_is_caught() {
-    assert_caught(PlantedBug::KeepOffsetsOfDeletedTopics, SKIPPED);
+    assert_caught(PlantedBug::KeepOffsetsOfDeletedTopics, RECORD_SKIPPED);
 }
 
 #[test]
 fn a_power_cut_at_any_step_of_a_commit_or_an_abort_leaves_the_transaction_whole() {
-    for victim in [Victim::Coordinator, Victim::GroupCoordinator, Victim::Leader, Victim::Everyone] {
+    for victim in [Victim::TransactionCoordinator, Victim::GroupCoordinator, Victim::Leader, Victim::Everyone]
+    {
         for is_commit in [true, false] {
-            // The decision, the markers, which may share a write, and the completion, on three replicas each.
+            // The decision, the markers (which may share a write) and the completion are each written to three
+            // replicas.
             let steps = crash_at_every_step(victim, is_commit);
             assert!(steps > 9, "{victim:?}: {steps}");
         }

@@ -5,28 +5,33 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::BenchError;
-use super::meter::Amount;
+use super::meter::Volume;
 use super::state::RunState;
-use super::verify::{Checked, Verifier, Violation};
+use super::verify::{CheckedBatch, PartitionVerifier, Violation};
 use crate::client::{Connection, FetchLimits};
 use crate::protocol::record::Inflater;
 use crate::protocol::types::Offset;
 
-/// Where each partition ends. Beside producers it is known only once they have finished.
-pub type Ends = OnceLock<BTreeMap<i32, Offset>>;
+/// The end offset of each partition. In an end-to-end run, these are known only once the producers have finished.
+pub type EndOffsets = OnceLock<BTreeMap<i32, Offset>>;
 
-pub struct Consumer<'a> {
+pub struct BenchConsumer<'a> {
     pub connection: Connection,
-    pub verifiers: BTreeMap<i32, Verifier<'a>>,
+    pub verifiers: BTreeMap<i32, PartitionVerifier<'a>>,
     pub limits: FetchLimits,
-    /// How long records that should be there may stay away.
-    pub patience: Duration,
-    /// Reads all that this run produces and times it from its due time, rather than timing fetches.
+    /// How long to wait for records that should exist before reporting them missing.
+    pub stall_timeout: Duration,
+    /// If set, reads everything that this run produces, and measures latency from each record's scheduled send time.
+    /// Otherwise latency is that of each fetch.
     pub follows_producers: bool,
 }
 
-impl<'a> Consumer<'a> {
-    pub fn run(mut self, ends: &Ends, state: &RunState) -> Result<BTreeMap<i32, Verifier<'a>>, BenchError> {
+impl<'a> BenchConsumer<'a> {
+    pub fn run(
+        mut self,
+        ends: &EndOffsets,
+        state: &RunState,
+    ) -> Result<BTreeMap<i32, PartitionVerifier<'a>>, BenchError> {
         let mut inflater = Inflater::default();
         let mut last_progress = state.now();
         for round in 0.. {
@@ -44,7 +49,8 @@ impl<'a> Consumer<'a> {
 
             let read = self.fetch(&unread, &mut inflater, state)?;
             let now = state.now();
-            // What was read is claimed after the fact; an empty claim then asks whether any is left.
+            // Bytes count against the limit only after they are read. The second, empty claim checks whether the limit
+            // has now been reached.
             let goes_on = self.follows_producers || (state.claim(now, read.bytes) && state.claim(now, 0));
             if !goes_on {
                 break;
@@ -52,7 +58,7 @@ impl<'a> Consumer<'a> {
             let (partition, position) = unread[0];
             match end(partition) {
                 Some(end) if read.records == 0 => {
-                    if now - last_progress > self.patience {
+                    if now - last_progress > self.stall_timeout {
                         return Err(BenchError::Verification {
                             partition,
                             violation: Violation::Missing { position, end },
@@ -70,22 +76,22 @@ impl<'a> Consumer<'a> {
         positions: &[(i32, Offset)],
         inflater: &mut Inflater,
         state: &RunState,
-    ) -> Result<Amount, BenchError> {
+    ) -> Result<Volume, BenchError> {
         let asked = state.now();
-        let replies = self.connection.fetch(&state.topic, positions.iter().copied(), self.limits)?;
+        let responses = self.connection.fetch(&state.topic, positions.iter().copied(), self.limits)?;
         let arrived = state.now();
-        let mut read = Amount::default();
-        let mut count = |Checked { records, payload_bytes, stamp }| {
-            let amount = Amount { records, bytes: payload_bytes };
+        let mut read = Volume::default();
+        let mut count = |CheckedBatch { records, payload_bytes, stamp }| {
+            let amount = Volume { records, bytes: payload_bytes };
             let own_stamp = stamp.filter(|stamp| stamp.writer.run == state.id);
             let due = own_stamp.map(|stamp| Duration::from_nanos(stamp.due_ns));
             state.consumed().record(arrived, amount, if self.follows_producers { due } else { Some(asked) });
             read.add(amount);
         };
-        for reply in replies {
-            let partition = reply.partition;
+        for response in responses {
+            let partition = response.partition;
             if let Some(verifier) = self.verifiers.get_mut(&partition) {
-                (verifier.check(&reply.batches?, inflater, &mut count))
+                (verifier.check(&response.batches?, inflater, &mut count))
                     .map_err(|violation| BenchError::Verification { partition, violation })?;
             }
         }

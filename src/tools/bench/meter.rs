@@ -1,4 +1,5 @@
-//! Counts records and latencies in one direction. It reads no clock: times are since the run's start.
+//! Counts records and latencies for producing or for consuming. It reads no clock: all times are relative to the start
+//! of the run.
 
 use std::time::Duration;
 
@@ -6,17 +7,17 @@ use hdrhistogram::Histogram;
 
 const MAX_LATENCY_NS: u64 = 3_600_000_000_000;
 const FIRST_SLOT: Duration = Duration::from_millis(100);
-/// Beyond this the slots double in length, so a run of any length takes the same memory.
+/// Beyond this many slots, each slot doubles in length, so memory use does not grow with the length of the run.
 const MAX_SLOTS: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Amount {
+pub struct Volume {
     pub records: u64,
     /// Keys and values, before compression.
     pub bytes: u64,
 }
 
-impl Amount {
+impl Volume {
     pub fn add(&mut self, other: Self) {
         self.records += other.records;
         self.bytes += other.bytes;
@@ -27,9 +28,9 @@ impl Amount {
 pub struct Meter {
     warmup: Duration,
     last: Duration,
-    /// With the warm-up.
-    pub total: Amount,
-    pub measured: Amount,
+    /// Includes the warm-up.
+    pub total: Volume,
+    pub measured: Volume,
     /// In nanoseconds, an entry for each record.
     pub latencies: Histogram<u64>,
     slot: Duration,
@@ -41,8 +42,8 @@ impl Meter {
         Self {
             warmup,
             last: warmup,
-            total: Amount::default(),
-            measured: Amount::default(),
+            total: Volume::default(),
+            measured: Volume::default(),
             latencies: Histogram::new_with_bounds(1, MAX_LATENCY_NS, 3).expect("the bounds are valid"),
             slot: FIRST_SLOT,
             slot_bytes: Vec::new(),
@@ -50,7 +51,7 @@ impl Meter {
     }
 
     /// Counts records that completed at `now`, with their latency from `since` if they have one.
-    pub fn record(&mut self, now: Duration, amount: Amount, since: Option<Duration>) {
+    pub fn record(&mut self, now: Duration, amount: Volume, since: Option<Duration>) {
         self.total.add(amount);
         let Some(measured_for) = now.checked_sub(self.warmup) else { return };
         self.last = self.last.max(now);
@@ -76,7 +77,7 @@ impl Meter {
         self.last - self.warmup
     }
 
-    /// (seconds, MB/s) at the middle of each slot but the unfinished last.
+    /// (seconds, MB/s) at the middle of each slot, except the last, which is unfinished.
     pub fn timeline(&self) -> Vec<(f64, f64)> {
         let slot_s = self.slot.as_secs_f64();
         let finished = &self.slot_bytes[..self.slot_bytes.len().saturating_sub(1)];
@@ -95,10 +96,10 @@ mod tests {
     #[test]
     fn the_warm_up_is_left_out_and_latency_is_weighted_by_records() {
         let mut meter = Meter::new(2 * SECOND);
-        meter.record(SECOND, Amount { records: 1000, bytes: 1 }, Some(Duration::ZERO));
-        meter.record(3 * SECOND, Amount { records: 9, bytes: 10 }, Some(SECOND));
-        meter.record(5 * SECOND, Amount { records: 1, bytes: 100 }, Some(SECOND));
-        assert_eq!((meter.measured, meter.elapsed()), (Amount { records: 10, bytes: 110 }, 3 * SECOND));
+        meter.record(SECOND, Volume { records: 1000, bytes: 1 }, Some(Duration::ZERO));
+        meter.record(3 * SECOND, Volume { records: 9, bytes: 10 }, Some(SECOND));
+        meter.record(5 * SECOND, Volume { records: 1, bytes: 100 }, Some(SECOND));
+        assert_eq!((meter.measured, meter.elapsed()), (Volume { records: 10, bytes: 110 }, 3 * SECOND));
         assert_eq!(meter.total.records, 1010);
         assert!(meter.latencies.equivalent(meter.latencies.value_at_quantile(0.8), 2_000_000_000));
         assert!(meter.latencies.equivalent(meter.latencies.min(), 2_000_000_000));
@@ -108,7 +109,7 @@ mod tests {
     fn a_long_run_keeps_its_rate_in_a_bounded_timeline() {
         let mut meter = Meter::new(Duration::ZERO);
         (0..10_000)
-            .for_each(|tick| meter.record(FIRST_SLOT * tick, Amount { records: 1, bytes: 500_000 }, None));
+            .for_each(|tick| meter.record(FIRST_SLOT * tick, Volume { records: 1, bytes: 500_000 }, None));
         let timeline = meter.timeline();
         assert!((MAX_SLOTS / 2..=MAX_SLOTS).contains(&timeline.len()));
         assert!(timeline.iter().all(|(_, mb_per_s)| (mb_per_s - 5.0).abs() < 1e-9));

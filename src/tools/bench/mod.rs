@@ -18,6 +18,6 @@ mod verify;
 
 pub use error::BenchError;
 pub use payload::{MAX_RECORD_BYTES, MIN_RECORD_BYTES};
-pub use plan::{Extent, Load, Mode, Plan, Target};
+pub use plan::{BenchMode, BenchPlan, ProduceLoad, RunLimits, TopicSpec};
 pub use plot::plot;
 pub use run::run;

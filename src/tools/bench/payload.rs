@@ -1,7 +1,7 @@
-//! Records that can be checked on their own, and cost one copy to make.
+//! Records that can be verified individually, and cost one copy to create.
 //!
-//! The key is a [`Stamp`]. The value is a slice of a fixed pool of random bytes, at a place that
-//! follows from the stamp, the partition and the size, so a change to any of them shows.
+//! The key is a [`RecordStamp`]. The value is a slice of a fixed pool of random bytes. The slice's position is derived
+//! from the stamp, the partition and the size, so a change to any of them is detected.
 
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -9,27 +9,27 @@ use rand_chacha::ChaCha8Rng;
 pub const KEY_BYTES: usize = 24;
 /// Leaves a value long enough that a wrong one cannot match by chance.
 pub const MIN_RECORD_BYTES: usize = KEY_BYTES + 8;
-/// The values of a batch lie end to end in the pool, so one of up to this size repeats nothing.
+/// The values of a batch are adjacent in the pool, so a batch of up to this size contains no repeated data.
 const POOL_BYTES: usize = 4 << 20;
 pub const MAX_RECORD_BYTES: usize = POOL_BYTES;
 
 /// One producing connection of one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Writer {
+pub struct WriterId {
     pub run: u32,
     pub connection: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    pub writer: Writer,
+pub struct RecordStamp {
+    pub writer: WriterId,
     /// Counts this writer's records in this partition, from 0.
     pub sequence: u64,
-    /// When the record was meant to be sent, since the start of its run.
+    /// When the record was scheduled to be sent, relative to the start of its run.
     pub due_ns: u64,
 }
 
-impl Stamp {
+impl RecordStamp {
     pub fn to_key(self) -> [u8; KEY_BYTES] {
         let mut key = [0; KEY_BYTES];
         key[..4].copy_from_slice(&self.writer.run.to_be_bytes());
@@ -44,17 +44,17 @@ impl Stamp {
         let (connection, key) = key.split_first_chunk()?;
         let (sequence, due_ns) = key.split_first_chunk()?;
         Some(Self {
-            writer: Writer { run: u32::from_be_bytes(*run), connection: u32::from_be_bytes(*connection) },
+            writer: WriterId { run: u32::from_be_bytes(*run), connection: u32::from_be_bytes(*connection) },
             sequence: u64::from_be_bytes(*sequence),
             due_ns: u64::from_be_bytes(due_ns.try_into().ok()?),
         })
     }
 }
 
-/// The same in every process. Stored twice over, so that a value may run past the end.
-pub struct Pool(Vec<u8>);
+/// Random bytes that are the same in every process. They are stored twice, so that a value can wrap around the end.
+pub struct ValuePool(Vec<u8>);
 
-impl Pool {
+impl ValuePool {
     pub fn new() -> Self {
         let mut bytes = vec![0; POOL_BYTES];
         ChaCha8Rng::from_seed([0; 32]).fill_bytes(&mut bytes);
@@ -63,7 +63,7 @@ impl Pool {
     }
 
     /// The value that belongs to `stamp`, or `None` if none is that long.
-    pub fn value(&self, stamp: Stamp, partition: i32, size_bytes: usize) -> Option<&[u8]> {
+    pub fn value(&self, stamp: RecordStamp, partition: i32, size_bytes: usize) -> Option<&[u8]> {
         let writer = u64::from(stamp.writer.run) << 32 | u64::from(stamp.writer.connection);
         let shape = (partition as u64) << 32 | size_bytes as u64;
         let batch_start = scramble(scramble(scramble(writer) ^ shape) ^ stamp.due_ns);
@@ -72,7 +72,7 @@ impl Pool {
     }
 }
 
-/// Lets every input bit reach the low bits, which choose the place in the pool.
+/// Mixes every input bit into the low bits, which select the position in the pool.
 fn scramble(value: u64) -> u64 {
     const GOLDEN_RATIO: u128 = 0x9e37_79b9_7f4a_7c15;
     let product = u128::from(value) * GOLDEN_RATIO;
@@ -85,8 +85,9 @@ mod tests {
 
     #[test]
     fn the_values_of_a_batch_do_not_compress() {
-        let pool = Pool::new();
-        let stamp = |sequence| Stamp { writer: Writer { run: 1, connection: 2 }, sequence, due_ns: 3 };
+        let pool = ValuePool::new();
+        let stamp =
+            |sequence| RecordStamp { writer: WriterId { run: 1, connection: 2 }, sequence, due_ns: 3 };
         let values: Vec<_> =
             (0..1000).map(|sequence| pool.value(stamp(sequence), 0, 1000).unwrap()).collect();
         assert!(zstd::bulk::compress(&values.concat(), 3).unwrap().len() >= 1_000_000);

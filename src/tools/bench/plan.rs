@@ -1,4 +1,4 @@
-//! What a run is to do.
+//! The parameters of a benchmark run.
 
 use std::time::Duration;
 
@@ -6,32 +6,32 @@ use crate::client::{Acks, ConnectOptions, FetchLimits};
 use crate::protocol::record::Codec;
 use crate::protocol::types::TopicName;
 
-pub struct Plan {
+pub struct BenchPlan {
     pub bootstrap: String,
     pub topic: TopicName,
     pub options: ConnectOptions,
-    /// To each broker, in each direction.
+    /// The number of producing connections, and of consuming connections, to each broker.
     pub connections: usize,
-    pub extent: Extent,
-    pub mode: Mode,
+    pub run_limits: RunLimits,
+    pub mode: BenchMode,
 }
 
-pub enum Mode {
-    Produce { target: Target, load: Load },
+pub enum BenchMode {
+    Produce { target: TopicSpec, load: ProduceLoad },
     Consume { fetch: FetchLimits, any_records: bool },
-    EndToEnd { target: Target, load: Load, fetch: FetchLimits, readers: usize },
+    EndToEnd { target: TopicSpec, load: ProduceLoad, fetch: FetchLimits, readers: usize },
 }
 
 /// How long a run lasts. Both limits count from the end of the warm-up; the first reached ends it.
 #[derive(Clone, Copy, Default)]
-pub struct Extent {
+pub struct RunLimits {
     pub warmup: Duration,
     pub duration: Option<Duration>,
     pub bytes: Option<u64>,
 }
 
 /// How to create the topic if it is missing.
-pub struct Target {
+pub struct TopicSpec {
     /// `None` accepts an existing topic as it is.
     pub partitions: Option<i32>,
     pub replicas: Option<i16>,
@@ -39,7 +39,7 @@ pub struct Target {
 }
 
 #[derive(Clone, Copy)]
-pub struct Load {
+pub struct ProduceLoad {
     /// Key and value together.
     pub record_bytes: usize,
     pub batch_records: usize,
@@ -48,8 +48,8 @@ pub struct Load {
     pub acks: Acks,
     pub codec: Codec,
     pub idempotent: bool,
-    /// For each connection, if it is idempotent.
+    /// The number of producer ids for each connection, with idempotence.
     pub producer_ids: usize,
-    /// Over all connections; `None` is flat out.
+    /// The total rate of all connections. `None` means as fast as possible.
     pub records_per_s: Option<u64>,
 }

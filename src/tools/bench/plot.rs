@@ -4,7 +4,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use super::BenchError;
-use super::report::{Figures, Report};
+use super::report::{BenchReport, Measurements};
 
 const SIZE: (u32, u32) = (1100, 440);
 const FONT: &str = "sans-serif";
@@ -20,7 +20,7 @@ struct Panel {
     y_title: &'static str,
     x_labels: usize,
     x_label: fn(&f64) -> String,
-    points: fn(&Figures) -> Vec<(f64, f64)>,
+    points: fn(&Measurements) -> Vec<(f64, f64)>,
 }
 
 const THROUGHPUT: Panel = Panel {
@@ -38,18 +38,18 @@ const LATENCY: Panel = Panel {
     points: latency,
 };
 
-pub fn plot(report: &Report) -> Result<String, BenchError> {
+pub fn plot(report: &BenchReport) -> Result<String, BenchError> {
     let mut svg = String::new();
     draw(report, &mut svg).map_err(|error| BenchError::Plot(error.to_string()))?;
     Ok(svg)
 }
 
-fn draw(report: &Report, svg: &mut String) -> Drawn {
+fn draw(report: &BenchReport, svg: &mut String) -> Drawn {
     let page = SVGBackend::with_string(svg, SIZE).into_drawing_area();
     page.fill(&WHITE)?;
     let body = page.titled(&format!("ringlane bench {}: {}", report.mode, report.topic), (FONT, 24))?;
     // With `acks=0` nothing has a latency.
-    if report.rows().all(|(_, figures)| figures.meter.latencies.is_empty()) {
+    if report.rows().all(|(_, measurements)| measurements.meter.latencies.is_empty()) {
         THROUGHPUT.draw(report, &body)?;
     } else {
         let (left, right) = body.split_horizontally(SIZE.0 / 2);
@@ -60,8 +60,9 @@ fn draw(report: &Report, svg: &mut String) -> Drawn {
 }
 
 impl Panel {
-    fn draw(&self, report: &Report, area: &DrawingArea<SVGBackend<'_>, Shift>) -> Drawn {
-        let lines: Vec<_> = report.rows().map(|(name, figures)| (name, (self.points)(figures))).collect();
+    fn draw(&self, report: &BenchReport, area: &DrawingArea<SVGBackend<'_>, Shift>) -> Drawn {
+        let lines: Vec<_> =
+            report.rows().map(|(name, measurements)| (name, (self.points)(measurements))).collect();
         let points = lines.iter().flat_map(|(_, points)| points);
         let (x_max, y_max) = points.fold((1e-6, 1e-6), |max, point| (point.0.max(max.0), point.1.max(max.1)));
         let mut chart = ChartBuilder::on(area)
@@ -91,16 +92,16 @@ impl Panel {
     }
 }
 
-fn throughput(figures: &Figures) -> Vec<(f64, f64)> {
-    match figures.meter.timeline() {
+fn throughput(measurements: &Measurements) -> Vec<(f64, f64)> {
+    match measurements.meter.timeline() {
         points if points.len() >= 2 => points,
-        _ => vec![(0.0, figures.mb_per_s), (figures.seconds, figures.mb_per_s)],
+        _ => vec![(0.0, measurements.mb_per_s), (measurements.seconds, measurements.mb_per_s)],
     }
 }
 
-fn latency(figures: &Figures) -> Vec<(f64, f64)> {
+fn latency(measurements: &Measurements) -> Vec<(f64, f64)> {
     const STEPS: u32 = 160;
-    let latencies = &figures.meter.latencies;
+    let latencies = &measurements.meter.latencies;
     if latencies.is_empty() {
         return Vec::new();
     }

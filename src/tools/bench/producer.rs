@@ -1,18 +1,18 @@
-//! One producing connection. It writes to all of its broker's partitions in turn.
+//! One producing connection. It writes to its broker's partitions round-robin.
 //!
-//! One thread sends and another reads replies, so a reply is timed when it arrives. At a fixed rate
-//! each request has its due time set in advance, and a stall counts against all that it delays.
+//! One thread sends and another reads responses, so a response is timed when it arrives. At a fixed rate, each
+//! request's send time is scheduled in advance, so a stall adds to the latency of every request that it delays.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use super::meter::Amount;
-use super::payload::{KEY_BYTES, Pool, Stamp, Writer};
+use super::meter::Volume;
+use super::payload::{KEY_BYTES, RecordStamp, ValuePool, WriterId};
 use super::state::RunState;
-use super::verify::{Violation, Written};
-use super::{BenchError, Load};
+use super::verify::{Violation, WrittenRecords};
+use super::{BenchError, ProduceLoad};
 use crate::client::{
     Acks, Boundary, Connection, Draft, PartitionBatch, PendingProduce, ProducerIdentity, Receiver, Sender,
 };
@@ -22,15 +22,15 @@ use crate::protocol::types::Offset;
 /// The most that a record's own framing takes, at the sizes used here.
 const RECORD_FRAMING_BYTES: usize = 16;
 
-pub struct Producer<'a> {
-    pub writer: Writer,
+pub struct BenchProducer<'a> {
+    pub writer: WriterId,
     /// How many producers share the rate.
     pub writers: usize,
-    /// They take turns, a request each. Empty without idempotence.
+    /// Used round-robin, one for each request. Empty without idempotence.
     pub identities: Vec<ProducerIdentity>,
     pub partitions: &'a [i32],
-    pub load: Load,
-    pub pool: &'a Pool,
+    pub load: ProduceLoad,
+    pub pool: &'a ValuePool,
 }
 
 struct InFlight {
@@ -39,29 +39,30 @@ struct InFlight {
     due: Duration,
 }
 
-impl Producer<'_> {
-    /// Produces until the run ends, and says what each partition was given.
+impl BenchProducer<'_> {
+    /// Produces until the run ends, and returns what was written to each partition.
     pub fn run(
         &self,
         mut connection: Connection,
         state: &RunState,
-    ) -> Result<BTreeMap<i32, Written>, BenchError> {
+    ) -> Result<BTreeMap<i32, WrittenRecords>, BenchError> {
         let (in_flight, awaited) = mpsc::sync_channel(self.load.in_flight);
-        let (answered, answers) = mpsc::sync_channel(self.load.in_flight);
+        let (response_done, responses_done) = mpsc::sync_channel(self.load.in_flight);
         let Connection { sender, receiver } = &mut connection;
         let (sent, last_offsets) = thread::scope(|scope| {
-            let replies = state.spawn(scope, || self.read_replies(receiver, awaited, answered, state));
-            let sent = state.check(self.send(sender, in_flight, answers, state));
-            (sent.unwrap_or_default(), replies.join().unwrap_or_default())
+            let responses =
+                state.spawn(scope, || self.read_responses(receiver, awaited, response_done, state));
+            let sent = state.check(self.send(sender, in_flight, responses_done, state));
+            (sent.unwrap_or_default(), responses.join().unwrap_or_default())
         });
         if self.load.acks == Acks::None && !state.has_failed() {
-            // Requests are served in order and an error closes the connection, so any reply
-            // shows that all before it were taken.
+            // Requests are served in order and an error closes the connection, so any response proves that all earlier
+            // requests were accepted.
             connection.list_offsets(&state.topic, self.partitions, Boundary::Latest)?;
             state.produced().extend_to(state.now());
         }
         let written = |(partition, records)| {
-            (partition, Written { records, last_offset: last_offsets.get(&partition).copied() })
+            (partition, WrittenRecords { records, last_offset: last_offsets.get(&partition).copied() })
         };
         Ok(sent.into_iter().map(written).collect())
     }
@@ -70,12 +71,12 @@ impl Producer<'_> {
         self.load.request_batches.min(self.partitions.len())
     }
 
-    fn request_amount(&self) -> Amount {
+    fn request_amount(&self) -> Volume {
         let records = (self.request_batches() * self.load.batch_records) as u64;
-        Amount { records, bytes: records * self.load.record_bytes as u64 }
+        Volume { records, bytes: records * self.load.record_bytes as u64 }
     }
 
-    /// When request number `request` is due at a fixed rate. The connections take turns.
+    /// When request number `request` is scheduled, if the rate is fixed. The connections' requests are interleaved.
     fn scheduled(&self, request: u64) -> Option<Duration> {
         let turn = request * self.writers as u64 + u64::from(self.writer.connection);
         let records_before = turn as f64 * self.request_amount().records as f64;
@@ -86,16 +87,16 @@ impl Producer<'_> {
         &self,
         sender: &mut Sender,
         in_flight: mpsc::SyncSender<InFlight>,
-        answers: mpsc::Receiver<()>,
+        responses_done: mpsc::Receiver<()>,
         state: &RunState,
     ) -> Result<BTreeMap<i32, u64>, BenchError> {
         let amount = self.request_amount();
         let first = self.writer.connection as usize * self.partitions.len() / self.writers;
-        let mut turns = self.partitions.iter().copied().cycle().skip(first);
+        let mut rotation = self.partitions.iter().copied().cycle().skip(first);
         let (mut sent, mut sequences) = (BTreeMap::new(), BTreeMap::new());
         for request in 0.. {
             let window_is_full = self.load.acks != Acks::None && request >= self.load.in_flight as u64;
-            if window_is_full && answers.recv().is_err() {
+            if window_is_full && responses_done.recv().is_err() {
                 break;
             }
             let now = state.now();
@@ -104,7 +105,7 @@ impl Producer<'_> {
                 break;
             }
             state.sleep_until(due);
-            let partitions: Vec<_> = turns.by_ref().take(self.request_batches()).collect();
+            let partitions: Vec<_> = rotation.by_ref().take(self.request_batches()).collect();
             let identity = self.identities.get(request as usize % self.identities.len().max(1));
             let build = |&partition| {
                 let numbered = identity.map(|it| (*it, sequences.entry((it.id, partition)).or_default()));
@@ -112,7 +113,7 @@ impl Producer<'_> {
             };
             let batches = partitions.iter().map(build).collect::<Result<Vec<_>, _>>()?;
             match sender.produce(&state.topic, self.load.acks, &batches)? {
-                // If the reader is gone, it has failed the run and the next turn ends it.
+                // If the response reader has stopped, it has failed the run, and the next iteration ends the loop.
                 Some(pending) => drop(in_flight.send(InFlight { pending, partitions, due })),
                 None => state.produced().record(state.now(), amount, None),
             }
@@ -120,7 +121,8 @@ impl Producer<'_> {
         Ok(sent)
     }
 
-    /// `sequence` counts this connection's records in the partition; `numbered` has the producer id's own count.
+    /// `sequence` counts this connection's records in the partition. `numbered` holds the producer id and its next
+    /// Kafka sequence number.
     fn build(
         &self,
         partition: i32,
@@ -128,7 +130,7 @@ impl Producer<'_> {
         numbered: Option<(ProducerIdentity, &mut i32)>,
         due: Duration,
     ) -> Result<PartitionBatch, BenchError> {
-        let Load { record_bytes, batch_records, codec, .. } = self.load;
+        let ProduceLoad { record_bytes, batch_records, codec, .. } = self.load;
         let capacity_bytes = HEADER_BYTES + batch_records * (record_bytes + RECORD_FRAMING_BYTES);
         let mut builder = BatchBuilder::with_capacity(codec, capacity_bytes);
         if let Some((ProducerIdentity { id, epoch }, next)) = numbered {
@@ -138,7 +140,7 @@ impl Producer<'_> {
         let timestamp_ms = Draft::now_ms();
         let due_ns = due.as_nanos() as u64;
         for _ in 0..batch_records {
-            let stamp = Stamp { writer: self.writer, sequence: *sequence, due_ns };
+            let stamp = RecordStamp { writer: self.writer, sequence: *sequence, due_ns };
             let value = self.pool.value(stamp, partition, record_bytes - KEY_BYTES);
             builder.push(
                 timestamp_ms,
@@ -152,11 +154,11 @@ impl Producer<'_> {
     }
 
     /// Returns the last acknowledged offset of each partition.
-    fn read_replies(
+    fn read_responses(
         &self,
         receiver: &mut Receiver,
         awaited: mpsc::Receiver<InFlight>,
-        answered: mpsc::SyncSender<()>,
+        response_done: mpsc::SyncSender<()>,
         state: &RunState,
     ) -> Result<BTreeMap<i32, Offset>, BenchError> {
         let mut last_offsets = BTreeMap::new();
@@ -176,7 +178,7 @@ impl Producer<'_> {
             }
             state.produced().record(now, self.request_amount(), Some(due));
             // The sender stops listening once it has sent its last request.
-            answered.send(()).ok();
+            response_done.send(()).ok();
         }
         Ok(last_offsets)
     }

@@ -1,4 +1,4 @@
-//! A live line on standard error, when that is a terminal.
+//! A progress bar on standard error, if that is a terminal.
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -25,8 +25,8 @@ pub fn with_progress(state: &RunState, work: impl FnOnce()) {
 }
 
 fn show(state: &RunState, finished: &mpsc::Receiver<()>) {
-    let extent = state.extent;
-    let has_limit = extent.duration.is_some() || extent.bytes.is_some();
+    let run_limits = state.run_limits;
+    let has_limit = run_limits.duration.is_some() || run_limits.bytes.is_some();
     let template =
         if has_limit { "{bar:24} {elapsed:>3} {wide_msg}" } else { "{spinner} {elapsed:>3} {wide_msg}" };
     let style = ProgressStyle::with_template(template).expect("the template is valid");
@@ -38,7 +38,7 @@ fn show(state: &RunState, finished: &mpsc::Receiver<()>) {
         let consumed = state.consumed().clone();
         let totals = [produced.total.bytes, consumed.total.bytes];
         let mut parts = Vec::new();
-        if now < extent.warmup {
+        if now < run_limits.warmup {
             parts.push("warming up".to_owned());
         }
         for ((name, total), total_then) in ["in", "out"].into_iter().zip(totals).zip(totals_then) {
@@ -47,9 +47,10 @@ fn show(state: &RunState, finished: &mpsc::Receiver<()>) {
                 parts.push(format!("{name} {} at {mb_per_s:.1} MB/s", DecimalBytes(total)));
             }
         }
-        let by_time = extent.duration.map_or(0.0, |limit| now.div_duration_f64(extent.warmup + limit));
+        let by_time =
+            run_limits.duration.map_or(0.0, |limit| now.div_duration_f64(run_limits.warmup + limit));
         let measured_bytes = produced.measured.bytes.max(consumed.measured.bytes);
-        let by_bytes = extent.bytes.map_or(0.0, |limit| measured_bytes as f64 / limit as f64);
+        let by_bytes = run_limits.bytes.map_or(0.0, |limit| measured_bytes as f64 / limit as f64);
         bar.set_position((by_time.max(by_bytes) * STEPS as f64) as u64);
         bar.set_message(parts.join(", "));
         (then, totals_then) = (now, totals);

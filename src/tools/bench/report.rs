@@ -5,14 +5,14 @@ use std::fmt;
 use serde::Serialize;
 
 use super::meter::Meter;
-use super::{BenchError, Load, Mode, Plan};
+use super::{BenchError, BenchMode, BenchPlan, ProduceLoad};
 use crate::client::Acks;
 
 /// A fixed-rate run that achieves less than this share of its rate is flagged.
-const KEPT_UP_SHARE: f64 = 0.95;
+const MIN_ACHIEVED_RATE_SHARE: f64 = 0.95;
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct BenchReport {
     pub(super) mode: &'static str,
     bootstrap: String,
     pub(super) topic: String,
@@ -20,8 +20,8 @@ pub struct Report {
     connections: usize,
     warmup_seconds: f64,
     load: Option<LoadSummary>,
-    produce: Option<Figures>,
-    consume: Option<Figures>,
+    produce: Option<Measurements>,
+    consume: Option<Measurements>,
     /// What was checked on every record read.
     verified: &'static [&'static str],
 }
@@ -39,7 +39,7 @@ struct LoadSummary {
 }
 
 #[derive(Serialize)]
-pub(super) struct Figures {
+pub(super) struct Measurements {
     records: u64,
     bytes: u64,
     pub seconds: f64,
@@ -62,56 +62,56 @@ struct Latency {
     max: f64,
 }
 
-impl Report {
+impl BenchReport {
     pub(super) fn new(
-        plan: &Plan,
+        plan: &BenchPlan,
         partitions: usize,
         produced: Meter,
         consumed: Meter,
     ) -> Result<Self, BenchError> {
         let (mode, load, verified): (_, _, &[_]) = match &plan.mode {
-            Mode::Produce { load, .. } => ("produce", Some(load), &[]),
-            Mode::Consume { any_records: true, .. } => ("consume", None, &["checksums", "offsets"]),
-            Mode::Consume { .. } => ("consume", None, &["checksums", "offsets", "sequences", "content"]),
-            Mode::EndToEnd { load, .. } => {
+            BenchMode::Produce { load, .. } => ("produce", Some(load), &[]),
+            BenchMode::Consume { any_records: true, .. } => ("consume", None, &["checksums", "offsets"]),
+            BenchMode::Consume { .. } => ("consume", None, &["checksums", "offsets", "sequences", "content"]),
+            BenchMode::EndToEnd { load, .. } => {
                 ("e2e", Some(load), &["checksums", "offsets", "sequences", "content", "completeness"])
             }
         };
-        let consumes = !matches!(plan.mode, Mode::Produce { .. });
+        let consumes = !matches!(plan.mode, BenchMode::Produce { .. });
         Ok(Self {
             mode,
             bootstrap: plan.bootstrap.clone(),
             topic: plan.topic.to_string(),
             partitions,
             connections: plan.connections,
-            warmup_seconds: plan.extent.warmup.as_secs_f64(),
+            warmup_seconds: plan.run_limits.warmup.as_secs_f64(),
             load: load.map(|load| LoadSummary::new(load, partitions)),
-            produce: load.map(|_| Figures::new(produced)).transpose()?,
-            consume: consumes.then(|| Figures::new(consumed)).transpose()?,
+            produce: load.map(|_| Measurements::new(produced)).transpose()?,
+            consume: consumes.then(|| Measurements::new(consumed)).transpose()?,
             verified,
         })
     }
 
     /// Each direction that was measured, under its name.
-    pub(super) fn rows(&self) -> impl Iterator<Item = (&'static str, &Figures)> {
+    pub(super) fn rows(&self) -> impl Iterator<Item = (&'static str, &Measurements)> {
         let reading = if self.produce.is_some() { "end to end" } else { "consume" };
         [("produce", &self.produce), (reading, &self.consume)]
             .into_iter()
-            .filter_map(|(name, figures)| Some((name, figures.as_ref()?)))
+            .filter_map(|(name, measurements)| Some((name, measurements.as_ref()?)))
     }
 
-    /// Says so if a fixed rate was not reached: the latencies then grow with the length of the run.
-    pub fn shortfall(&self) -> Option<String> {
+    /// A warning if the fixed rate was not reached. Latencies then grow with the length of the run.
+    pub fn rate_warning(&self) -> Option<String> {
         let target = self.load.as_ref()?.target_records_per_s?;
         let achieved = self.produce.as_ref()?.records_per_s;
-        (achieved < target as f64 * KEPT_UP_SHARE).then(|| {
+        (achieved < target as f64 * MIN_ACHIEVED_RATE_SHARE).then(|| {
             format!("reached {achieved:.0} of {target} records/s, so latency includes a growing backlog")
         })
     }
 }
 
 impl LoadSummary {
-    fn new(load: &Load, partitions: usize) -> Self {
+    fn new(load: &ProduceLoad, partitions: usize) -> Self {
         Self {
             record_bytes: load.record_bytes,
             batch_records: load.batch_records,
@@ -129,7 +129,7 @@ impl LoadSummary {
     }
 }
 
-impl Figures {
+impl Measurements {
     fn new(meter: Meter) -> Result<Self, BenchError> {
         if meter.measured.records == 0 {
             return Err(BenchError::NothingMeasured);
@@ -158,7 +158,7 @@ impl Figures {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for BenchReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { topic, bootstrap, partitions, connections, .. } = self;
         writeln!(
@@ -171,7 +171,8 @@ impl fmt::Display for Report {
         }
         write!(f, "\n{:10} {:>11} {:>8} {:>10} {:>8}", "", "records", "seconds", "records/s", "MB/s")?;
         writeln!(f, " {:>9} {:>9} {:>9} {:>9}", "p50 ms", "p99 ms", "p99.9 ms", "max ms")?;
-        for (name, Figures { records, seconds, records_per_s, mb_per_s, latency_ms, .. }) in self.rows() {
+        for (name, Measurements { records, seconds, records_per_s, mb_per_s, latency_ms, .. }) in self.rows()
+        {
             write!(f, "{name:10} {records:>11} {seconds:>8.2} {records_per_s:>10.0} {mb_per_s:>8.2}")?;
             match latency_ms {
                 Some(Latency { p50, p99, p99_9, max, .. }) => {

@@ -1,4 +1,4 @@
-//! A run from start to end: find the topic, connect, start the clock, let the threads go, confirm.
+//! One benchmark run: find or create the topic, connect, run the producers and consumers, and verify the result.
 
 use std::collections::BTreeMap;
 use std::thread;
@@ -6,41 +6,43 @@ use std::thread;
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::consumer::{Consumer, Ends};
-use super::payload::{Pool, Writer};
-use super::producer::Producer;
+use super::consumer::{BenchConsumer, EndOffsets};
+use super::payload::{ValuePool, WriterId};
+use super::producer::BenchProducer;
 use super::progress::with_progress;
-use super::report::Report;
+use super::report::BenchReport;
 use super::state::{RunState, Task};
-use super::verify::{Verifier, Written};
-use super::{BenchError, Extent, Load, Mode, Plan, Target};
+use super::verify::{PartitionVerifier, WrittenRecords};
+use super::{BenchError, BenchMode, BenchPlan, ProduceLoad, RunLimits, TopicSpec};
 use crate::client::{Boundary, Cluster, Connection, FetchLimits, NewTopic, Topic};
 use crate::protocol::types::Offset;
 
 const DEFAULT_PARTITIONS: i32 = 8;
 
 /// What each writer put into each partition.
-type Ledger = Vec<(i32, Writer, Written)>;
+type WriteTotals = Vec<(i32, WriterId, WrittenRecords)>;
 
-pub fn run(plan: &Plan) -> Result<Report, BenchError> {
+pub fn run(plan: &BenchPlan) -> Result<BenchReport, BenchError> {
     let mut cluster = Cluster::connect(&plan.bootstrap, plan.options.clone())?;
     let topic = match &plan.mode {
-        Mode::Produce { target, .. } | Mode::EndToEnd { target, .. } => {
+        BenchMode::Produce { target, .. } | BenchMode::EndToEnd { target, .. } => {
             ensure_topic(&mut cluster, plan, target)?
         }
-        Mode::Consume { .. } => cluster.topic(&plan.topic)?,
+        BenchMode::Consume { .. } => cluster.topic(&plan.topic)?,
     };
-    let run = Run { plan, id: ChaCha8Rng::from_os_rng().next_u32(), topic, pool: Pool::new() };
+    let run = Run { plan, id: ChaCha8Rng::from_os_rng().next_u32(), topic, pool: ValuePool::new() };
     let state = match plan.mode {
-        Mode::Produce { load, .. } => run.produce(&mut cluster, load),
-        Mode::Consume { fetch, any_records } => run.consume(&cluster, fetch, any_records),
-        Mode::EndToEnd { load, fetch, readers, .. } => run.end_to_end(&mut cluster, load, fetch, readers),
+        BenchMode::Produce { load, .. } => run.produce(&mut cluster, load),
+        BenchMode::Consume { fetch, any_records } => run.consume(&cluster, fetch, any_records),
+        BenchMode::EndToEnd { load, fetch, readers, .. } => {
+            run.end_to_end(&mut cluster, load, fetch, readers)
+        }
     }?;
     let (produced, consumed) = state.finish()?;
-    Report::new(plan, run.topic.partition_count(), produced, consumed)
+    BenchReport::new(plan, run.topic.partition_count(), produced, consumed)
 }
 
-fn ensure_topic(cluster: &mut Cluster, plan: &Plan, target: &Target) -> Result<Topic, BenchError> {
+fn ensure_topic(cluster: &mut Cluster, plan: &BenchPlan, target: &TopicSpec) -> Result<Topic, BenchError> {
     let created = cluster.create_topic(&NewTopic {
         name: plan.topic.clone(),
         partitions: target.partitions.unwrap_or(DEFAULT_PARTITIONS),
@@ -60,14 +62,14 @@ fn ensure_topic(cluster: &mut Cluster, plan: &Plan, target: &Target) -> Result<T
 }
 
 struct Run<'a> {
-    plan: &'a Plan,
+    plan: &'a BenchPlan,
     id: u32,
     topic: Topic,
-    pool: Pool,
+    pool: ValuePool,
 }
 
 impl Run<'_> {
-    fn produce(&self, cluster: &mut Cluster, load: Load) -> Result<RunState, BenchError> {
+    fn produce(&self, cluster: &mut Cluster, load: ProduceLoad) -> Result<RunState, BenchError> {
         let producers = self.producers(cluster, load)?;
         Ok(self.timed(|state| drop(run_producers(producers, state))))
     }
@@ -84,7 +86,7 @@ impl Run<'_> {
             return Err(BenchError::EmptyTopic(self.topic.name.clone()));
         }
         let consumers = self.consumers(cluster, &starts, fetch, (!any_records).then_some(&self.pool))?;
-        let ends = Ends::from(ends);
+        let ends = EndOffsets::from(ends);
         Ok(self.timed(|state| {
             thread::scope(|scope| {
                 for consumer in consumers {
@@ -97,7 +99,7 @@ impl Run<'_> {
     fn end_to_end(
         &self,
         cluster: &mut Cluster,
-        load: Load,
+        load: ProduceLoad,
         fetch: FetchLimits,
         readers: usize,
     ) -> Result<RunState, BenchError> {
@@ -105,23 +107,23 @@ impl Run<'_> {
         let reader = |_| self.consumers(cluster, &starts, fetch, Some(&self.pool));
         let readers = (0..readers).map(reader).collect::<Result<Vec<_>, _>>()?;
         let producers = self.producers(cluster, load)?;
-        let ends = Ends::new();
+        let ends = EndOffsets::new();
         Ok(self.timed(|state| {
             thread::scope(|scope| {
-                let start = |consumer| state.spawn(scope, || Consumer::run(consumer, &ends, state));
+                let start = |consumer| state.spawn(scope, || BenchConsumer::run(consumer, &ends, state));
                 let readers: Vec<Vec<_>> =
                     readers.into_iter().map(|it| it.into_iter().map(start).collect()).collect();
-                let ledger = run_producers(producers, state);
+                let totals = run_producers(producers, state);
                 if !state.has_failed()
                     && let Some(latest) =
                         state.check(cluster.offsets(&self.topic, Boundary::Latest).map_err(Into::into))
                 {
-                    ends.get_or_init(|| expected_ends(starts, &latest, &ledger));
+                    ends.get_or_init(|| expected_ends(starts, &latest, &totals));
                 }
                 for consumers in readers {
                     let verifiers = consumers.into_iter().filter_map(Task::join).flatten().collect();
                     if !state.has_failed() {
-                        state.check(confirm(&verifiers, &ledger));
+                        state.check(confirm(&verifiers, &totals));
                     }
                 }
             });
@@ -129,7 +131,7 @@ impl Run<'_> {
     }
 
     fn timed(&self, work: impl FnOnce(&RunState)) -> RunState {
-        let state = RunState::start(self.id, self.topic.clone(), self.plan.extent);
+        let state = RunState::start(self.id, self.topic.clone(), self.plan.run_limits);
         with_progress(&state, || work(&state));
         state
     }
@@ -137,43 +139,43 @@ impl Run<'_> {
     fn producers(
         &self,
         cluster: &mut Cluster,
-        load: Load,
-    ) -> Result<Vec<(Producer<'_>, Connection)>, BenchError> {
+        load: ProduceLoad,
+    ) -> Result<Vec<(BenchProducer<'_>, Connection)>, BenchError> {
         let writers = self.topic.leaders.len() * self.plan.connections;
         let leaders = self.topic.leaders.iter().cycle().take(writers);
         let connect = |((address, partitions), connection): ((&String, _), _)| {
             let ids = if load.idempotent { load.producer_ids } else { 0 };
             let identities = (0..ids).map(|_| cluster.init_producer()).collect::<Result<_, _>>()?;
-            let writer = Writer { run: self.id, connection };
+            let writer = WriterId { run: self.id, connection };
             let partitions = Vec::as_slice(partitions);
             Ok((
-                Producer { writer, writers, identities, partitions, load, pool: &self.pool },
+                BenchProducer { writer, writers, identities, partitions, load, pool: &self.pool },
                 cluster.open(address)?,
             ))
         };
         leaders.zip(0..).map(connect).collect()
     }
 
-    /// Deals each broker's partitions out to its connections.
+    /// Distributes each broker's partitions over its connections.
     fn consumers<'a>(
         &self,
         cluster: &Cluster,
         starts: &BTreeMap<i32, Offset>,
         limits: FetchLimits,
-        pool: Option<&'a Pool>,
-    ) -> Result<Vec<Consumer<'a>>, BenchError> {
+        pool: Option<&'a ValuePool>,
+    ) -> Result<Vec<BenchConsumer<'a>>, BenchError> {
         let mut consumers = Vec::new();
         for (address, partitions) in &self.topic.leaders {
             for first in 0..self.plan.connections.min(partitions.len()) {
                 let share = partitions[first..].iter().step_by(self.plan.connections);
-                consumers.push(Consumer {
+                consumers.push(BenchConsumer {
                     connection: cluster.open(address)?,
                     verifiers: share
-                        .map(|&index| (index, Verifier::new(index, starts[&index], pool)))
+                        .map(|&index| (index, PartitionVerifier::new(index, starts[&index], pool)))
                         .collect(),
                     limits,
-                    patience: self.plan.options.timeout,
-                    follows_producers: matches!(self.plan.mode, Mode::EndToEnd { .. }),
+                    stall_timeout: self.plan.options.timeout,
+                    follows_producers: matches!(self.plan.mode, BenchMode::EndToEnd { .. }),
                 });
             }
         }
@@ -181,8 +183,8 @@ impl Run<'_> {
     }
 }
 
-fn run_producers(producers: Vec<(Producer<'_>, Connection)>, state: &RunState) -> Ledger {
-    let mut ledger = Ledger::new();
+fn run_producers(producers: Vec<(BenchProducer<'_>, Connection)>, state: &RunState) -> WriteTotals {
+    let mut totals = WriteTotals::new();
     thread::scope(|scope| {
         let mut tasks = Vec::new();
         for (producer, connection) in producers {
@@ -190,32 +192,34 @@ fn run_producers(producers: Vec<(Producer<'_>, Connection)>, state: &RunState) -
         }
         for (writer, task) in tasks {
             let partitions = task.join().unwrap_or_default();
-            ledger.extend(partitions.into_iter().map(|(partition, written)| (partition, writer, written)));
+            totals.extend(partitions.into_iter().map(|(partition, written)| (partition, writer, written)));
         }
     });
-    // At a slow rate the last request falls well before the end, which would overstate the rate.
-    if let Extent { warmup, duration: Some(duration), bytes: None } = state.extent {
+    // At a low rate, the last request is sent well before the end. Stopping the measurement there would overstate the
+    // rate.
+    if let RunLimits { warmup, duration: Some(duration), bytes: None } = state.run_limits {
         state.produced().extend_to(warmup + duration);
         state.consumed().extend_to(warmup + duration);
     }
-    ledger
+    totals
 }
 
-/// Far enough to hold all that was written, and all that the broker has, where a repeat could hide.
+/// The offsets that consumers must reach. These cover everything that was written, and also the rest of the broker's
+/// log, which could hold duplicates.
 fn expected_ends(
     starts: BTreeMap<i32, Offset>,
     latest: &BTreeMap<i32, Offset>,
-    ledger: &Ledger,
+    totals: &WriteTotals,
 ) -> BTreeMap<i32, Offset> {
     let mut ends = starts;
-    for (partition, _, written) in ledger {
+    for (partition, _, written) in totals {
         ends.entry(*partition).and_modify(|end| end.0 = end.0.saturating_add_unsigned(written.records));
     }
     ends.into_iter().map(|(partition, end)| (partition, end.max(latest[&partition]))).collect()
 }
 
-fn confirm(verifiers: &BTreeMap<i32, Verifier<'_>>, ledger: &Ledger) -> Result<(), BenchError> {
-    ledger.iter().try_for_each(|&(partition, writer, written)| {
+fn confirm(verifiers: &BTreeMap<i32, PartitionVerifier<'_>>, totals: &WriteTotals) -> Result<(), BenchError> {
+    totals.iter().try_for_each(|&(partition, writer, written)| {
         let outcome = verifiers[&partition].confirm(writer, written);
         outcome.map_err(|violation| BenchError::Verification { partition, violation })
     })

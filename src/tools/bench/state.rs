@@ -6,7 +6,7 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use super::meter::Meter;
-use super::{BenchError, Extent};
+use super::{BenchError, RunLimits};
 use crate::client::Topic;
 
 /// How soon a sleeping thread notices that the run has failed.
@@ -15,7 +15,7 @@ const MAX_SLEEP: Duration = Duration::from_millis(100);
 pub struct RunState {
     pub id: u32,
     pub topic: Topic,
-    pub extent: Extent,
+    pub run_limits: RunLimits,
     started: Instant,
     claimed_bytes: AtomicU64,
     failure: OnceLock<BenchError>,
@@ -25,15 +25,15 @@ pub struct RunState {
 
 impl RunState {
     /// Starts the run's clock.
-    pub fn start(id: u32, topic: Topic, extent: Extent) -> Self {
+    pub fn start(id: u32, topic: Topic, run_limits: RunLimits) -> Self {
         Self {
             id,
             topic,
-            extent,
+            run_limits,
             claimed_bytes: AtomicU64::new(0),
             failure: OnceLock::new(),
-            produced: Mutex::new(Meter::new(extent.warmup)),
-            consumed: Mutex::new(Meter::new(extent.warmup)),
+            produced: Mutex::new(Meter::new(run_limits.warmup)),
+            consumed: Mutex::new(Meter::new(run_limits.warmup)),
             started: Instant::now(),
         }
     }
@@ -50,13 +50,13 @@ impl RunState {
         self.consumed.lock().expect("no thread panics while it counts")
     }
 
-    /// Whether the run still goes on at the time `at`; if so, `bytes` count against its limit.
+    /// Returns whether the run is still going at time `at`. If so, `bytes` count against its byte limit.
     pub fn claim(&self, at: Duration, bytes: u64) -> bool {
-        let Some(measured_for) = at.checked_sub(self.extent.warmup) else { return !self.has_failed() };
+        let Some(measured_for) = at.checked_sub(self.run_limits.warmup) else { return !self.has_failed() };
         !self.has_failed()
-            && self.extent.duration.is_none_or(|limit| measured_for < limit)
+            && self.run_limits.duration.is_none_or(|limit| measured_for < limit)
             && self
-                .extent
+                .run_limits
                 .bytes
                 .is_none_or(|limit| self.claimed_bytes.fetch_add(bytes, Ordering::Relaxed) < limit)
     }
@@ -69,7 +69,7 @@ impl RunState {
         }
     }
 
-    /// Passes a value on, or fails the run. The first error is kept, as later ones are its echoes.
+    /// Returns the value, or fails the run. Only the first error is kept, because later ones are usually caused by it.
     pub fn check<T>(&self, outcome: Result<T, BenchError>) -> Option<T> {
         outcome.map_err(|error| self.failure.set(error)).ok()
     }

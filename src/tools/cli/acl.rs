@@ -1,4 +1,4 @@
-//! `ringlane acl`: add, list and delete access rules.
+//! `ringlane acl`: add, list and delete ACLs.
 
 use std::net::IpAddr;
 use std::process::ExitCode;
@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use clap::{Subcommand, ValueEnum};
 use serde_json::json;
 
-use super::online::Options;
-use super::output::{Failure, exit_code, print};
+use super::online::ConnectionArgs;
+use super::output::{CommandError, exit_code, print};
 use super::table::table;
 use crate::security::{
     Acl, AclFilter, CLUSTER_NAME, Operation, Pattern, PatternFilter, Permission, ResourceKind, principal_of,
@@ -18,25 +18,25 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    options: Options,
+    options: ConnectionArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Add a rule for each of the operations on each of the resources
-    Add(Selection),
-    /// List the rules that fit; for a resource, all that bear on it
-    List(Selection),
-    /// Delete the rules that fit: those that allow, or with --deny those that deny
-    Delete(Selection),
+    /// Add an ACL for each of the operations on each of the resources
+    Add(AclSelection),
+    /// List the matching ACLs; for a resource, this includes the wildcard and prefixed ACLs that apply to it
+    List(AclSelection),
+    /// Delete the matching ACLs that allow, or with --deny those that deny
+    Delete(AclSelection),
 }
 
 #[derive(clap::Args)]
-struct Selection {
-    /// Whom it is about: User:NAME or just NAME, and * for everyone
+struct AclSelection {
+    /// The principal: User:NAME or just NAME, or * for everyone
     #[arg(long, value_parser = principal)]
     principal: Option<String>,
-    /// What they do; may be repeated
+    /// The operation to allow or deny; may be repeated
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
     operation: Vec<Operation>,
     /// A topic, or * for all; may be repeated
@@ -51,22 +51,22 @@ struct Selection {
     /// The cluster as a whole
     #[arg(long)]
     cluster: bool,
-    /// Take the names as beginnings of names
+    /// Treat the resource names as prefixes
     #[arg(long)]
     prefixed: bool,
     /// The client's IP address [default: any]
     #[arg(long, value_name = "IP", value_parser = host)]
     host: Option<String>,
-    /// A rule that denies, which beats any that allows
+    /// Deny instead of allow; a deny ACL overrides any allow ACL
     #[arg(long)]
     deny: bool,
 }
 
 pub fn run(args: Args) -> ExitCode {
-    exit_code(operate(args).map(|()| true))
+    exit_code(execute_command(args).map(|()| true))
 }
 
-fn operate(Args { command, options }: Args) -> Result<(), Failure> {
+fn execute_command(Args { command, options }: Args) -> Result<(), CommandError> {
     let (heading, mut acls) = match command {
         Command::Add(selection) => {
             let acls = selection.acls()?;
@@ -82,10 +82,10 @@ fn operate(Args { command, options }: Args) -> Result<(), Failure> {
         }
         Command::Delete(selection) => {
             if selection.principal.is_none() && selection.resources().is_empty() {
-                return Err("say which rules to delete, with --principal or a resource".into());
+                return Err("specify which ACLs to delete, with --principal or a resource".into());
             }
             match options.connect()?.delete_acls(&selection.filters(false))? {
-                none if none.is_empty() => return Err("no rule fits; see `ringlane acl list`".into()),
+                none if none.is_empty() => return Err("no ACL matches; see `ringlane acl list`".into()),
                 deleted => ("deleted", deleted),
             }
         }
@@ -98,11 +98,11 @@ fn operate(Args { command, options }: Args) -> Result<(), Failure> {
     let rows = acls.into_iter().map(|acl| {
         [
             acl.principal,
-            word(acl.permission),
-            word(acl.operation),
-            word(acl.kind),
+            value_name(acl.permission),
+            value_name(acl.operation),
+            value_name(acl.kind),
             acl.name,
-            word(acl.pattern),
+            value_name(acl.pattern),
             acl.host,
         ]
     });
@@ -110,7 +110,7 @@ fn operate(Args { command, options }: Args) -> Result<(), Failure> {
     print(&if heading == "acls" { rules } else { format!("{heading}:\n{rules}") })
 }
 
-impl Selection {
+impl AclSelection {
     fn resources(&self) -> Vec<(ResourceKind, Pattern, &str)> {
         let pattern = if self.prefixed { Pattern::Prefixed } else { Pattern::Literal };
         let named = [
@@ -129,7 +129,7 @@ impl Selection {
     }
 
     fn acls(&self) -> Result<Vec<Acl>, String> {
-        const INCOMPLETE: &str = "a rule needs --principal, --operation, and one of --topic, --group, \
+        const INCOMPLETE: &str = "an ACL needs --principal, --operation, and one of --topic, --group, \
                                   --transactional-id and --cluster";
         let principal = self.principal.as_ref().ok_or(INCOMPLETE)?;
         if self.operation.is_empty() || self.resources().is_empty() {
@@ -142,9 +142,9 @@ impl Selection {
         let acls = pairs.map(|((kind, pattern, name), operation)| {
             if operation != Operation::All && !kind.operations().contains(&operation) {
                 return Err(format!(
-                    "{} means nothing for a {}; add the rules for each kind apart",
-                    word(operation),
-                    word(kind)
+                    "{} does not apply to a {}; add the ACLs for each resource type separately",
+                    value_name(operation),
+                    value_name(kind)
                 ));
             }
             let host = self.host.clone().unwrap_or("*".to_owned());
@@ -162,7 +162,8 @@ impl Selection {
         acls.collect()
     }
 
-    /// A listing also finds denials, and the wildcards and prefixes that cover a name. A deletion takes only what is named.
+    /// A listing also matches deny ACLs, and the wildcards and prefixes that cover a name. A deletion matches only
+    /// exact names.
     fn filters(&self, is_listing: bool) -> Vec<AclFilter> {
         let mut filters = Vec::new();
         for resource in or_any(self.resources()) {
@@ -190,7 +191,7 @@ fn or_any<T>(given: Vec<T>) -> Vec<Option<T>> {
     if given.is_empty() { vec![None] } else { given.into_iter().map(Some).collect() }
 }
 
-fn word(value: impl ValueEnum) -> String {
+fn value_name(value: impl ValueEnum) -> String {
     value.to_possible_value().expect("no variant is skipped").get_name().to_owned()
 }
 
@@ -203,7 +204,7 @@ fn principal(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// A rule for a host's name would never match, and a denial would then protect nothing.
+/// Rejects host names: an ACL for one would never match, so a deny ACL would protect nothing.
 fn host(text: &str) -> Result<String, &'static str> {
     if text == "*" || text.parse::<IpAddr>().is_ok() {
         Ok(text.to_owned())

@@ -1,4 +1,4 @@
-//! `ringlane completions`: the script by which a shell completes commands and options.
+//! `ringlane completions`: prints a shell completion script.
 
 use std::process::ExitCode;
 
@@ -13,7 +13,7 @@ pub struct Args {
 }
 
 pub fn run(Args { shell }: Args, mut command: clap::Command) -> ExitCode {
-    // The generator panics when a write fails, as one to a closed pipe does.
+    // Generate into a buffer, because the generator panics if a write fails, for example to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "ringlane", &mut script);
     exit_code(print(String::from_utf8_lossy(&script).trim_end()).map(|()| true))

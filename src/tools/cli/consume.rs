@@ -1,4 +1,4 @@
-//! `ringlane consume`: records go to standard output, and only then is their position saved.
+//! `ringlane consume`: writes records to standard output, and saves their position only afterwards.
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
@@ -10,8 +10,8 @@ use std::time::Duration;
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::output::{Failure, exit_code, tell};
-use super::{online, units};
+use super::output::{CommandError, exit_code, print_stderr};
+use super::{online, parse};
 use crate::client::{Batch, Consumer, FileOffsetStore, StartPosition};
 use crate::protocol::types::{Error, ErrorCode};
 use crate::server::ReadRecord;
@@ -33,7 +33,7 @@ pub struct Args {
     /// Stop where the topic ends now
     #[arg(long)]
     until_end: bool,
-    /// Share the partitions with this consumer group, and save positions in it
+    /// Join this consumer group, and commit positions to it
     #[arg(long, value_name = "G", conflicts_with_all = ["offset_dir", "partition"])]
     group: Option<String>,
     /// Save positions in this directory
@@ -42,35 +42,35 @@ pub struct Args {
     /// Read only this partition; may be repeated
     #[arg(long, value_name = "N")]
     partition: Vec<i32>,
-    /// Print each key and this before its value. Knows \t and \0
-    #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = units::escaped, conflicts_with = "json")]
+    /// Print each record's key and this separator before its value; accepts \t and \0
+    #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = parse::escaped, conflicts_with = "json")]
     key_separator: Option<String>,
     /// Print each record's headers first, as NAME=VALUE,... and a tab
     #[arg(long, conflicts_with = "json")]
     headers: bool,
-    /// What follows each record, which may be nothing [default: \n]
-    #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = units::escaped, conflicts_with = "json")]
+    /// Print this after each record; may be empty [default: \n]
+    #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = parse::escaped, conflicts_with = "json")]
     delimiter: Option<String>,
-    /// Print at most this many records between two saves
+    /// Save the position after at most this many records
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     batch_records: u32,
-    /// If retention has passed a position, warn and go on from the oldest record
+    /// If retention has deleted the records at a position, warn and continue from the oldest record
     #[arg(long)]
     skip_removed: bool,
     /// Also print the records of open and aborted transactions
     #[arg(long)]
     read_uncommitted: bool,
-    /// How long the group keeps this member after it is killed
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::duration(Duration::from_millis(1)))]
+    /// How long the group waits for this member's heartbeat before removing it
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse::duration(Duration::from_millis(1)))]
     session_timeout: Duration,
-    /// How long brokers may stay away: then it fails, or, with no --count or --until-end, warns
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = units::duration(Duration::from_millis(1)))]
+    /// Fail if brokers are unreachable for this long; without --count or --until-end, warn and keep trying
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse::duration(Duration::from_millis(1)))]
     timeout: Duration,
-    /// At the end, print counts and where it resumed, as JSON on standard error
+    /// On exit, print counts and the positions it resumed from, as JSON on standard error
     #[arg(long)]
     stats: bool,
     #[command(flatten)]
-    online: online::Options,
+    online: online::ConnectionArgs,
 }
 
 fn start(text: &str) -> Result<StartPosition, String> {
@@ -78,14 +78,14 @@ fn start(text: &str) -> Result<StartPosition, String> {
         ("earliest", _) => Ok(StartPosition::Earliest),
         ("latest", _) => Ok(StartPosition::Latest),
         (_, Ok(offset @ 0..)) => Ok(StartPosition::At(offset)),
-        _ => units::time(text.strip_prefix('@').unwrap_or(text)).map(StartPosition::Time).map_err(|_| {
+        _ => parse::time(text.strip_prefix('@').unwrap_or(text)).map(StartPosition::Time).map_err(|_| {
             "expected earliest, latest, an offset, a time such as 2026-01-31T09:00:00Z, or @ and epoch milliseconds".to_owned()
         }),
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Stop {
+enum ConsumeError {
     #[error(transparent)]
     Client(#[from] Error),
     #[error("cannot write to standard output: {0}")]
@@ -111,14 +111,14 @@ pub fn run(args: &Args) -> ExitCode {
                 "rebalances": stats.rebalances,
                 "resumed_from": stats.resumed_from,
             });
-            tell(&report.to_string());
+            print_stderr(&report.to_string());
         }
         outcome
     });
     exit_code(outcome.map(|()| true))
 }
 
-fn connect(args: &Args) -> Result<Consumer, Failure> {
+fn connect(args: &Args) -> Result<Consumer, CommandError> {
     let mut builder = (args.online.client().timeout(args.timeout).consumer(&args.topic))
         .start(args.from)
         .until_end(args.until_end)
@@ -136,10 +136,11 @@ fn connect(args: &Args) -> Result<Consumer, Failure> {
     Ok(builder.connect()?)
 }
 
-fn consume(args: &Args, consumer: &mut Consumer) -> Result<(), Failure> {
+fn consume(args: &Args, consumer: &mut Consumer) -> Result<(), CommandError> {
     let is_stopped = Arc::<AtomicBool>::default();
     if args.group.is_some() || args.offset_dir.is_some() || args.stats {
-        // The first signal lets it finish its batch, save and leave. A second does not.
+        // After the first signal, finish the batch, save the position and leave the group. A second signal kills the
+        // process.
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register_conditional_default(signal, is_stopped.clone())?;
             signal_hook::flag::register(signal, is_stopped.clone())?;
@@ -153,20 +154,25 @@ fn consume(args: &Args, consumer: &mut Consumer) -> Result<(), Failure> {
         match consumer.process(POLL, |batch| Ok(write(args, batch, &mut out)?)) {
             Ok(_) if consumer.is_finished() => break,
             Ok(records) => left -= records,
-            Err(Stop::Output(error)) if error.kind() == ErrorKind::BrokenPipe => break,
-            Err(Stop::Client(error)) if is(&error, ErrorCode::OffsetOutOfRange) => {
+            Err(ConsumeError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => break,
+            Err(ConsumeError::Client(error)) if is(&error, ErrorCode::OffsetOutOfRange) => {
                 match consumer.skip_removed()? {
                     0 => return Err(error.into()),
                     skipped if args.skip_removed => {
-                        tell(&format!("warning: skipped {skipped} removed offset(s): {error}"))
+                        print_stderr(&format!("warning: skipped {skipped} removed offset(s): {error}"))
                     }
-                    _ => return Err(format!("{error}; --skip-removed goes on without them").into()),
+                    _ => {
+                        return Err(format!(
+                            "{error}; pass --skip-removed to continue from the oldest record"
+                        )
+                        .into());
+                    }
                 }
             }
-            Err(Stop::Client(error))
+            Err(ConsumeError::Client(error))
                 if is_endless && error.is_retriable() && !is(&error, ErrorCode::UnknownTopicOrPartition) =>
             {
-                tell(&format!("warning: {error}; still trying"));
+                print_stderr(&format!("warning: {error}; still trying"));
             }
             Err(stop) => return Err(stop.into()),
         }

@@ -1,4 +1,4 @@
-//! `ringlane doctor`: whether this host, under this user's limits, is fit for a broker, and what to mend if not.
+//! `ringlane doctor`: checks whether this host and this user's limits can run a broker, and says what to fix.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,17 +9,17 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::offline::on_thread;
-use super::output::{Failure, exit_code, print};
+use super::offline::run_on_io_thread;
+use super::output::{CommandError, exit_code, print};
 use crate::runtime::io::{BLOCK_BYTES, RuntimeError, ThreadOptions, host};
 
-const LEAST_LOCKED_BYTES: u64 = 512 << 10;
-const AMPLE_LOCKED_BYTES: u64 = 8 << 20;
-const LEAST_OPEN_FILES: usize = 256;
-const AMPLE_OPEN_FILES: usize = 16_384;
-const AMPLE_FREE_BYTES: u64 = 1 << 30;
+const MIN_LOCKED_BYTES: u64 = 512 << 10;
+const RECOMMENDED_LOCKED_BYTES: u64 = 8 << 20;
+const MIN_OPEN_FILES: usize = 256;
+const RECOMMENDED_OPEN_FILES: usize = 16_384;
+const RECOMMENDED_FREE_BYTES: u64 = 1 << 30;
 const SYNCS: usize = 200;
-const SYNC_PATIENCE: Duration = Duration::from_secs(2);
+const SYNC_TIME_LIMIT: Duration = Duration::from_secs(2);
 const SLOW_SYNC: Duration = Duration::from_millis(10);
 
 #[derive(clap::Args)]
@@ -37,9 +37,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Verdict {
+enum CheckStatus {
     Ok,
-    /// A broker runs, but worse than it could.
+    /// A broker can run, but not at its best.
     Warning,
     Failure,
 }
@@ -47,31 +47,31 @@ enum Verdict {
 #[derive(Serialize)]
 struct Check {
     check: &'static str,
-    verdict: Verdict,
+    verdict: CheckStatus,
     found: String,
     remedy: Option<&'static str>,
 }
 
 impl Check {
-    fn new(check: &'static str, verdict: Verdict, found: impl ToString, remedy: &'static str) -> Self {
+    fn new(check: &'static str, verdict: CheckStatus, found: impl ToString, remedy: &'static str) -> Self {
         Self {
             check,
             verdict,
             found: found.to_string(),
-            remedy: Some(remedy).filter(|_| verdict != Verdict::Ok),
+            remedy: Some(remedy).filter(|_| verdict != CheckStatus::Ok),
         }
     }
 }
 
 pub fn run(args: Args) -> ExitCode {
-    exit_code(examine(args))
+    exit_code(run_checks(args))
 }
 
-fn examine(Args { config, data_dir, json }: Args) -> Result<bool, Failure> {
+fn run_checks(Args { config, data_dir, json }: Args) -> Result<bool, CommandError> {
     let dir = std::path::absolute(super::serve::data_dir(config, data_dir)?)?;
-    let mut checks = vec![rings(), locked_memory(), open_files()];
-    checks.extend(disk(dir.ancestors().find(|dir| dir.exists()).unwrap_or(&dir)));
-    let is_fit = checks.iter().all(|check| check.verdict != Verdict::Failure);
+    let mut checks = vec![check_io_uring(), check_locked_memory(), check_open_files()];
+    checks.extend(check_disk(dir.ancestors().find(|dir| dir.exists()).unwrap_or(&dir)));
+    let is_fit = checks.iter().all(|check| check.verdict != CheckStatus::Failure);
     let lines = checks.iter().map(|Check { check, verdict, found, remedy }| {
         let mark = ["ok", "WARNING", "FAILURE"][*verdict as usize];
         format!(
@@ -87,35 +87,35 @@ fn examine(Args { config, data_dir, json }: Args) -> Result<bool, Failure> {
     Ok(is_fit)
 }
 
-fn judge<T: PartialOrd>(found: T, least: T, ample: T) -> Verdict {
-    if found < least {
-        Verdict::Failure
-    } else if found < ample {
-        Verdict::Warning
+fn grade<T: PartialOrd>(found: T, minimum: T, recommended: T) -> CheckStatus {
+    if found < minimum {
+        CheckStatus::Failure
+    } else if found < recommended {
+        CheckStatus::Warning
     } else {
-        Verdict::Ok
+        CheckStatus::Ok
     }
 }
 
-fn rings() -> Check {
+fn check_io_uring() -> Check {
     let remedy = "Use Linux 5.8 or later, with `sysctl kernel.io_uring_disabled=0`. In a container, allow io_uring_setup, \
                   io_uring_enter and io_uring_register, as packaging/seccomp.json does.";
-    let (found, remedy) = match on_thread(ThreadOptions::default(), |_| async { Ok(()) }) {
-        Ok(()) => return Check::new("io_uring", Verdict::Ok, "a shard starts", remedy),
+    let (found, remedy) = match run_on_io_thread(ThreadOptions::default(), |_| async { Ok(()) }) {
+        Ok(()) => return Check::new("io_uring", CheckStatus::Ok, "a shard starts", remedy),
         Err(error) => match error.downcast_ref() {
             Some(RuntimeError::NoIoUring(cause)) => (cause.clone(), remedy),
             Some(RuntimeError::LockedMemory(_)) => {
-                ("no ring can be made".to_owned(), "Raise the limit on locked memory.")
+                ("cannot create an io_uring instance".to_owned(), "Raise the limit on locked memory.")
             }
             _ => (error.to_string(), remedy),
         },
     };
-    Check::new("io_uring", Verdict::Failure, found, remedy)
+    Check::new("io_uring", CheckStatus::Failure, found, remedy)
 }
 
-fn locked_memory() -> Check {
+fn check_locked_memory() -> Check {
     let limit = host::locked_memory_limit();
-    let verdict = judge(limit.unwrap_or(u64::MAX), LEAST_LOCKED_BYTES, AMPLE_LOCKED_BYTES);
+    let verdict = grade(limit.unwrap_or(u64::MAX), MIN_LOCKED_BYTES, RECOMMENDED_LOCKED_BYTES);
     let remedy = "Allow 8 MiB or more: `ulimit -l 8192`, LimitMEMLOCK=8M under systemd, or `--ulimit memlock=8388608` for a container.";
     Check::new(
         "locked memory",
@@ -125,17 +125,17 @@ fn locked_memory() -> Check {
     )
 }
 
-fn open_files() -> Check {
+fn check_open_files() -> Check {
     let limit = host::raise_open_file_limit();
-    let remedy = "Under half of these can be connections. Raise the hard limit: `ulimit -n 1048576`, LimitNOFILE=1048576 under \
+    let remedy = "Fewer than half of these can be used for connections. Raise the hard limit: `ulimit -n 1048576`, LimitNOFILE=1048576 under \
                   systemd, or `--ulimit nofile=1048576` for a container.";
-    Check::new("open files", judge(limit, LEAST_OPEN_FILES, AMPLE_OPEN_FILES), limit, remedy)
+    Check::new("open files", grade(limit, MIN_OPEN_FILES, RECOMMENDED_OPEN_FILES), limit, remedy)
 }
 
-fn disk(dir: &Path) -> Vec<Check> {
+fn check_disk(dir: &Path) -> Vec<Check> {
     let probe = dir.join(format!(".doctor-{}", std::process::id()));
     let found = File::create_new(&probe).and_then(|file| {
-        // At once, so that an interruption leaves nothing behind.
+        // Remove the file at once, so that an interruption leaves nothing behind.
         fs::remove_file(&probe)?;
         Ok((host::disk_space(dir)?, host::takes_direct_io(dir), time_syncs(&file)?))
     });
@@ -143,41 +143,41 @@ fn disk(dir: &Path) -> Vec<Check> {
         Ok(found) => found,
         Err(error) => {
             let remedy =
-                "Run this as the broker's user, and give that user a directory on a disk that has room.";
+                "Run this as the broker's user, and give that user a directory on a disk with free space.";
             return vec![Check::new(
                 "data directory",
-                Verdict::Failure,
+                CheckStatus::Failure,
                 format!("cannot write in {dir:?}: {error}"),
                 remedy,
             )];
         }
     };
-    let unless = |is_good| if is_good { Verdict::Ok } else { Verdict::Warning };
+    let warn_unless = |is_good| if is_good { CheckStatus::Ok } else { CheckStatus::Warning };
     let (median, longest) = (times[times.len() / 2], times[times.len() - 1]);
     let syncs = match space.is_volatile {
         true => Check::new(
             "fsync",
-            Verdict::Warning,
-            "this file system lives in memory",
+            CheckStatus::Warning,
+            "this file system is held in memory",
             "No record here survives power loss. Choose a directory on a disk.",
         ),
         false => Check::new(
             "fsync",
-            unless(median < SLOW_SYNC),
+            warn_unless(median < SLOW_SYNC),
             format!("median {median:.2?}, longest {longest:.2?}, of {} writes of 4 KiB", times.len()),
-            "Each acknowledgement waits this long. Use a local SSD, best one with power-loss protection.",
+            "Each acknowledgement waits this long. Use a local SSD, ideally one with power-loss protection.",
         ),
     };
     vec![
         Check::new(
             "data directory",
-            unless(space.free_bytes >= AMPLE_FREE_BYTES),
+            warn_unless(space.free_bytes >= RECOMMENDED_FREE_BYTES),
             format!("{dir:?} is writable, with {:.1} GiB free", space.free_bytes as f64 / f64::from(1 << 30)),
             "A full disk refuses writes. Free some space, or choose another --data-dir.",
         ),
         Check::new(
             "O_DIRECT",
-            unless(takes_direct_io),
+            warn_unless(takes_direct_io),
             if takes_direct_io { "supported" } else { "refused, so files go through the page cache" },
             "Choose a directory on ext4 or XFS, with sectors of at most 4 KiB; in a container, on a volume.",
         ),
@@ -185,10 +185,10 @@ fn disk(dir: &Path) -> Vec<Check> {
     ]
 }
 
-/// At least one, the quickest first.
+/// Times at least one write and sync. Returns the times in ascending order.
 fn time_syncs(file: &File) -> io::Result<Vec<Duration>> {
     let (started, mut times) = (Instant::now(), Vec::new());
-    while times.is_empty() || times.len() < SYNCS && started.elapsed() < SYNC_PATIENCE {
+    while times.is_empty() || times.len() < SYNCS && started.elapsed() < SYNC_TIME_LIMIT {
         let began = Instant::now();
         file.write_all_at(&[1; BLOCK_BYTES], (times.len() * BLOCK_BYTES) as u64)?;
         file.sync_data()?;

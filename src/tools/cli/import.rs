@@ -1,26 +1,27 @@
-//! `ringlane import`: take over the log directory of a stopped Kafka broker.
+//! `ringlane import`: the options and output of the import from a stopped Kafka broker.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::offline::{lock, on_thread};
-use super::output::{Failure, exit_code, print, tell};
+use super::offline::{lock_data_dir, run_on_io_thread};
+use super::output::{CommandError, exit_code, print, print_stderr};
 use crate::config::KafkaSettings;
 use crate::runtime::io::host;
-use crate::tools::import::{self, Progress, Report};
+use crate::tools::import::{self, ImportProgress, ImportReport};
 
 const BAR: &str = "{wide_bar} {bytes} of {total_bytes}, {eta} left";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// One of Kafka's log.dirs; it is only read
+    /// One of Kafka's log.dirs; it is not modified
     kafka_log_dir: PathBuf,
-    /// A new data directory, or one that an import from the same cluster made
+    /// A new data directory, or one created by an earlier import from the same cluster
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
-    /// Kafka's server.properties, for its retention and compaction [default: only a topic's own retention deletes]
+    /// Kafka's server.properties, for its retention and compaction defaults [default: only topics with their own
+    /// retention setting delete records]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Print the report as JSON
@@ -29,27 +30,27 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    exit_code(take_over(args))
+    exit_code(run_import(args))
 }
 
-fn take_over(Args { kafka_log_dir, data_dir, config, json }: Args) -> Result<bool, Failure> {
+fn run_import(Args { kafka_log_dir, data_dir, config, json }: Args) -> Result<bool, CommandError> {
     import::check_directories(&kafka_log_dir, &data_dir)?;
-    let read = |path: PathBuf| -> Result<_, Failure> {
+    let read = |path: PathBuf| -> Result<_, CommandError> {
         let bytes = host::read_small_file(&path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
         let is_empty =
             || format!("{path:?} has no settings, so it is not the file that Kafka ran with").into();
         KafkaSettings::read(&path, &bytes)?.ok_or_else(is_empty)
     };
     let settings = config.map(read).transpose()?;
-    let lock = lock(&data_dir)?;
-    let report = on_thread(lock.thread_options(), |disk| async move {
-        // The bar shows only on a terminal; the lines show anywhere.
+    let lock = lock_data_dir(&data_dir)?;
+    let report = run_on_io_thread(lock.thread_options(), |disk| async move {
+        // The progress bar is shown only on a terminal. The text lines are always printed.
         let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(BAR)?);
         let show = |progress| match progress {
-            Progress::Planned { bytes } => bar.set_length(bytes),
-            Progress::Read { bytes } => bar.inc(bytes),
-            Progress::Copying { name, number, of } => {
-                bar.suspend(|| tell(&format!("[{number}/{of}] copying {name}")))
+            ImportProgress::Planned { bytes } => bar.set_length(bytes),
+            ImportProgress::Read { bytes } => bar.inc(bytes),
+            ImportProgress::Copying { name, number, of } => {
+                bar.suspend(|| print_stderr(&format!("[{number}/{of}] copying {name}")))
             }
         };
         let report = import::run(&disk, &kafka_log_dir, &data_dir, settings, &show).await;
@@ -60,7 +61,7 @@ fn take_over(Args { kafka_log_dir, data_dir, config, json }: Args) -> Result<boo
     Ok(report.not_taken.is_empty())
 }
 
-fn as_text(report: &Report) -> String {
+fn as_text(report: &ImportReport) -> String {
     let imported = report.imported.iter().map(|each| {
         format!(
             "imported {}-{}: start offset {}, end offset {}",
@@ -68,9 +69,9 @@ fn as_text(report: &Report) -> String {
         )
     });
     let warnings = report.warnings.iter().map(|warning| format!("warning: {warning}"));
-    let not_taken = report.not_taken.iter().map(|problem| format!("not taken: {problem}"));
+    let not_taken = report.not_taken.iter().map(|problem| format!("not imported: {problem}"));
     let total = format!(
-        "{} partition(s) imported, {} left as an earlier import made them, {} thing(s) not taken",
+        "{} partition(s) imported, {} already imported earlier, {} item(s) not imported",
         report.imported.len(),
         report.already_imported,
         report.not_taken.len()

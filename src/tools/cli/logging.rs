@@ -1,6 +1,6 @@
-//! Log lines go to standard error through a thread of their own, so a slow reader cannot block a shard.
+//! The broker's log output. A separate thread writes to standard error, so a slow reader cannot block a shard.
 //!
-//! An event is one line whatever its message holds, so no client's text can pass for a line of the broker's.
+//! Each event is exactly one line, whatever its message contains, so text from a client cannot forge a log line.
 
 use std::fmt::{self, Write};
 
@@ -17,7 +17,7 @@ use crate::config::Logging;
 const MAX_QUEUED_LINES: usize = 8192;
 const MAX_MESSAGE_CHARS: usize = 2000;
 
-/// What is queued is written when the guard is dropped.
+/// Queued lines are flushed when the guard is dropped.
 pub fn to_stderr(Logging { is_json, level }: Logging) -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).finish(std::io::stderr());
@@ -26,7 +26,7 @@ pub fn to_stderr(Logging { is_json, level }: Logging) -> WorkerGuard {
         .with_max_level(level)
         .event_format(OneLine { is_json })
         .init();
-    // The standard report would block a shard on standard error, and may quote a client's text.
+    // The default panic hook would block a shard on standard error, and could print a client's text unescaped.
     std::panic::set_hook(Box::new(|panic| tracing::error!("a thread {panic}")));
     guard
 }
@@ -68,15 +68,15 @@ impl OneLine {
             false => format!("{time} {level:>5} {shown}"),
         };
         line.chars().fold(String::new(), |mut out, c| {
-            // JSON's own form of escape, so that the same serves for both.
-            let _ = if misleads(c) { write!(out, "\\u{:04x}", c as u32) } else { out.write_char(c) };
+            // Use JSON's escape syntax, so that it is valid in both formats.
+            let _ = if needs_escaping(c) { write!(out, "\\u{:04x}", c as u32) } else { out.write_char(c) };
             out
         })
     }
 }
 
-/// Ends a line for some reader, steers a terminal, or turns the text round.
-fn misleads(c: char) -> bool {
+/// Whether the character could end a line, control a terminal or reverse the text direction.
+fn needs_escaping(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -90,7 +90,7 @@ mod tests {
         #[test]
         fn any_message_is_one_line_and_json_gives_it_back(message in "(.|[\n\r\x1b\u{85}\u{2028}\u{202e}\"\\\\]){0,40}") {
             let [text, json] = [false, true].map(|is_json| OneLine { is_json }.line("now", Level::WARN, &message));
-            prop_assert!(!text.contains(['\n', '\r', '\x1b', '\u{85}', '\u{2028}', '\u{202e}']) && !json.contains(misleads), "{}", text);
+            prop_assert!(!text.contains(['\n', '\r', '\x1b', '\u{85}', '\u{2028}', '\u{202e}']) && !json.contains(needs_escaping), "{}", text);
             prop_assert_eq!(&serde_json::from_str::<serde_json::Value>(&json).unwrap()["message"], &message);
         }
     }

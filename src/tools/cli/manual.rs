@@ -8,7 +8,7 @@ use super::output::exit_code;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to write them, such as /usr/local/share/man/man1
+    /// The directory to write the pages to, such as /usr/local/share/man/man1
     dir: PathBuf,
 }
 

@@ -1,7 +1,7 @@
-//! The `ringlane` command: a file for each subcommand.
+//! The `ringlane` command, with a module for each subcommand.
 //!
-//! They share `online` or `offline` to reach a cluster or its files, `units` to parse options, and `output` and
-//! `table` to report.
+//! Subcommands share `online` to connect to a cluster, `offline` to work on its files, `parse` for option values, and
+//! `output` and `table` for printing.
 
 mod acl;
 mod bench;
@@ -17,11 +17,11 @@ mod manual;
 mod offline;
 mod online;
 mod output;
+mod parse;
 mod produce;
 mod serve;
 mod table;
 mod topic;
-mod units;
 mod user;
 
 use std::process::ExitCode;
@@ -43,25 +43,25 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
-    /// See a running cluster, move its replicas and change its voters
+    /// Show a running cluster's status, reassign replicas, elect leaders and change voters
     Cluster(cluster::Args),
     /// Create, list, describe, alter and delete topics
     Topic(topic::Args),
-    /// List, describe, rewind and delete consumer groups
+    /// List, describe, reset and delete consumer groups
     Group(group::Args),
-    /// Add, list and delete the users who log in with SASL
+    /// Add, list and delete SASL users
     User(user::Args),
-    /// Add, list and delete access rules
+    /// Add, list and delete ACLs
     Acl(acl::Args),
-    /// Check that this host and its disk are fit for a broker
+    /// Check that this host and its disk can run a broker
     Doctor(doctor::Args),
-    /// Look at, check and mend a stopped broker's files
+    /// Dump, verify and repair a stopped broker's files
     Log(log::Args),
     /// Copy a stopped Apache Kafka broker's log directory into a data directory
     Import(import::Args),
     /// Measure a broker's throughput and latency; works against Apache Kafka too
     Bench(Box<bench::Args>),
-    /// Print the script by which a shell completes these commands
+    /// Print a shell completion script
     Completions(completions::Args),
     /// Write the man pages of these commands
     Manual(manual::Args),

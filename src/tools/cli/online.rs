@@ -5,37 +5,37 @@ use std::path::Path;
 use crate::client::{Client, ClientError, Cluster, ConnectOptions};
 
 #[derive(clap::Args)]
-pub struct Options {
-    /// Any broker of the cluster, or several with commas between
+pub struct ConnectionArgs {
+    /// Any broker of the cluster, or a comma-separated list of brokers
     #[arg(long, global = true, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
     bootstrap: String,
     #[command(flatten)]
-    security: Security,
+    security: SecurityArgs,
     /// Print the report as JSON
     #[arg(long, global = true)]
     pub json: bool,
 }
 
 #[derive(clap::Args)]
-pub struct Security {
+pub struct SecurityArgs {
     /// A .properties file with the settings for TLS and SASL
     #[arg(long, global = true, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     #[arg(value_parser = |path: &str| ConnectOptions::default().configured(Path::new(path)).map(|it| (path.to_owned(), it)))]
     client_config: Option<(String, ConnectOptions)>,
 }
 
-impl Security {
+impl SecurityArgs {
     pub fn options(&self) -> ConnectOptions {
         self.client_config.clone().unwrap_or_default().1
     }
 }
 
-impl Options {
+impl ConnectionArgs {
     pub fn connect(&self) -> Result<Cluster, ClientError> {
         Cluster::connect(&self.bootstrap, self.security.options())
     }
 
-    /// For a suggested command, so that it reaches the same cluster.
+    /// The connection options as command-line flags, so that a suggested command reaches the same cluster.
     pub fn as_flags(&self) -> String {
         let config = self.security.client_config.iter().flat_map(|(path, _)| ["--client-config", path]);
         shlex::try_join(["--bootstrap", &self.bootstrap].into_iter().chain(config))

@@ -1,17 +1,17 @@
-//! How a command prints, and how it ends.
+//! Printing, and the exit status of a command.
 
 use std::error::Error;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-pub type Failure = Box<dyn Error + Send + Sync>;
+pub type CommandError = Box<dyn Error + Send + Sync>;
 
-/// The command ran, and not all is well.
-const FINDINGS: u8 = 1;
+/// The command ran, but found a problem.
+const FOUND_PROBLEMS: u8 = 1;
 const COULD_NOT_RUN: u8 = 2;
 
-/// A reader who has gone away does not change the verdict.
-pub fn print(text: &str) -> Result<(), Failure> {
+/// Prints to standard output. A closed pipe is not an error, so it does not change the exit status.
+pub fn print(text: &str) -> Result<(), CommandError> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(format!("cannot write the output: {error}").into())
@@ -20,18 +20,18 @@ pub fn print(text: &str) -> Result<(), Failure> {
     }
 }
 
-/// For standard error, which may be closed too.
-pub fn tell(text: &str) {
+/// Prints to standard error, and ignores failures, since that may be closed too.
+pub fn print_stderr(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
-/// `outcome` says whether all is well.
-pub fn exit_code(outcome: Result<bool, Failure>) -> ExitCode {
+/// `Ok(true)` means success, and `Ok(false)` means that the command found a problem.
+pub fn exit_code(outcome: Result<bool, CommandError>) -> ExitCode {
     match outcome {
         Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::from(FINDINGS),
+        Ok(false) => ExitCode::from(FOUND_PROBLEMS),
         Err(error) => {
-            tell(&format!("error: {error}"));
+            print_stderr(&format!("error: {error}"));
             ExitCode::from(COULD_NOT_RUN)
         }
     }

@@ -19,7 +19,7 @@ pub struct Args {
     /// A Java .properties file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// One setting; beats the environment and the file
+    /// One setting; overrides the environment and the settings file
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// Where the logs are kept [default: ./ringlane-data]
@@ -28,7 +28,7 @@ pub struct Args {
     /// The address to bind [default: 127.0.0.1:9092]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// The address that clients are told [default: the one they connected to]
+    /// The address to advertise to clients [default: the one they connected to]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
     /// The address to bind for /metrics, /healthz, /readyz and the status page [default: none]
@@ -37,7 +37,7 @@ pub struct Args {
     /// The address to bind for JSON lines [default: none]
     #[arg(long, value_name = "HOST:PORT")]
     json_listen: Option<String>,
-    /// How many threads own partitions [default: the CPUs this process may use]
+    /// Number of shards, which are the threads that own partitions [default: the number of CPUs this process may use]
     #[arg(long, value_name = "N")]
     shards: Option<String>,
     /// The CPUs to pin the shards to, such as 0-3,8 [default: the first allowed ones]
@@ -49,7 +49,7 @@ pub struct Args {
     /// The address to bind for other nodes [default: this node's entry in --voters]
     #[arg(long, value_name = "HOST:PORT")]
     peer_listen: Option<String>,
-    /// The peer addresses of the cluster's first voters [default: a cluster of one]
+    /// The peer addresses of the cluster's initial voters [default: a single-node cluster]
     #[arg(long, value_name = "ID@HOST:PORT,...")]
     voters: Option<String>,
 }

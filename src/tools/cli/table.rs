@@ -2,7 +2,7 @@
 
 use std::iter;
 
-/// One longer cell, which a client can choose, does not widen every row.
+/// A cell longer than this does not widen its column, because a client could choose such a name.
 const MAX_PADDED_CHARS: usize = 120;
 
 /// An empty cell shows as `-`.
@@ -25,7 +25,7 @@ pub fn cell(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-pub fn listed(values: &[impl ToString]) -> String {
+pub fn comma_separated(values: &[impl ToString]) -> String {
     values.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
 }
 

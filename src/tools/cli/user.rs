@@ -1,4 +1,4 @@
-//! `ringlane user`: those who log in with SASL. A password is salted and hashed here, and never sent.
+//! `ringlane user`: add, list and delete SASL users. Passwords are salted and hashed here, and never sent.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, IsTerminal, Read, Write};
@@ -9,9 +9,9 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use serde_json::json;
 
-use super::offline::lock;
-use super::online::Options;
-use super::output::{Failure, exit_code, print};
+use super::offline::lock_data_dir;
+use super::online::ConnectionArgs;
+use super::output::{CommandError, exit_code, print};
 use super::table::table;
 use crate::client::{Cluster, SaltedPassword};
 use crate::cluster::metadata::{self, Change};
@@ -27,27 +27,28 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    options: Options,
+    options: ConnectionArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Add a user, or give one a new password
+    /// Add a user, or change a user's password
     Add {
         /// The user's name
         #[arg(value_parser = name)]
         name: String,
-        /// The password, which other users of this host can then see [default: a line of standard input]
+        /// The password; other users of this host can see it in the process list [default: read a line from standard
+        /// input]
         #[arg(long)]
         password: Option<String>,
         /// SCRAM-SHA-256 or SCRAM-SHA-512; PLAIN works with either [default: both]
         #[arg(long, value_parser = hash)]
         mechanism: Option<Hash>,
-        /// How often the password is hashed
+        /// Number of SCRAM iterations
         #[arg(long, value_name = "N", default_value_t = *ITERATIONS.start())]
         #[arg(value_parser = clap::value_parser!(u32).range(i64::from(*ITERATIONS.start())..=i64::from(*ITERATIONS.end())))]
         iterations: u32,
-        /// Work on a stopped node's data directory; the user exists from its next start
+        /// Add the user to a stopped node's data directory; takes effect at the node's next start
         #[arg(long, value_name = "DIR")]
         data_dir: Option<PathBuf>,
     },
@@ -61,27 +62,29 @@ enum Command {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    exit_code(operate(args).map(|()| true))
+    exit_code(execute_command(args).map(|()| true))
 }
 
-fn operate(Args { command, options }: Args) -> Result<(), Failure> {
+fn execute_command(Args { command, options }: Args) -> Result<(), CommandError> {
     let (name, verb, note) = match command {
         Command::List => return list(&mut options.connect()?, options.json),
         Command::Add { name, password, mechanism, iterations, data_dir } => {
             let password = password.map_or_else(ask_password, Ok)?;
             if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) || password.contains('\0') {
-                return Err(format!("a password has from 1 to {MAX_PASSWORD_BYTES} bytes, and no NUL").into());
+                return Err(
+                    format!("a password must have 1 to {MAX_PASSWORD_BYTES} bytes, and no NUL").into()
+                );
             }
             let hashes = Hash::ALL.into_iter().filter(|hash| mechanism.is_none_or(|only| only == *hash));
             let salted: Vec<_> =
                 hashes.map(|hash| SaltedPassword::new(hash, &password, iterations)).collect();
             match &data_dir {
                 Some(dir) => add_offline(dir, &name, &salted)?,
-                None => replace(&mut options.connect()?, &name, &salted).map(drop)?,
+                None => replace_credentials(&mut options.connect()?, &name, &salted).map(drop)?,
             }
             (name, "added", if data_dir.is_some() { ", from the node's next start" } else { "" })
         }
-        Command::Delete { name } => match replace(&mut options.connect()?, &name, &[])? {
+        Command::Delete { name } => match replace_credentials(&mut options.connect()?, &name, &[])? {
             true => (name, "deleted", ""),
             false => return Err(format!("there is no user {name:?}; see `ringlane user list`").into()),
         },
@@ -93,8 +96,12 @@ fn operate(Args { command, options }: Args) -> Result<(), Failure> {
     })
 }
 
-/// Leaves the user no other credential, or an old password would live on in it. Says whether it existed.
-fn replace(cluster: &mut Cluster, user: &str, passwords: &[SaltedPassword]) -> Result<bool, Failure> {
+/// Replaces all of the user's credentials, so that no old password stays valid. Returns whether the user existed.
+fn replace_credentials(
+    cluster: &mut Cluster,
+    user: &str,
+    passwords: &[SaltedPassword],
+) -> Result<bool, CommandError> {
     let old = cluster.users()?.remove(user);
     passwords.iter().try_for_each(|password| cluster.set_credential(user, password))?;
     for &hash in old.iter().flatten().filter(|hash| passwords.iter().all(|new| new.hash != **hash)) {
@@ -103,8 +110,8 @@ fn replace(cluster: &mut Cluster, user: &str, passwords: &[SaltedPassword]) -> R
     Ok(old.is_some())
 }
 
-fn add_offline(dir: &Path, user: &str, passwords: &[SaltedPassword]) -> Result<(), Failure> {
-    let (_lock, path) = (lock(dir)?, dir.join(FIRST_USERS_FILE));
+fn add_offline(dir: &Path, user: &str, passwords: &[SaltedPassword]) -> Result<(), CommandError> {
+    let (_lock, path) = (lock_data_dir(dir)?, dir.join(FIRST_USERS_FILE));
     let mut changes = match fs::read(&path).map(|bytes| metadata::Command::decode(&bytes)) {
         Ok(Ok(metadata::Command::ChangePolicy(changes))) => changes,
         Ok(Err(newer @ metadata::MetadataError::NewerVersion { .. })) => {
@@ -122,23 +129,23 @@ fn add_offline(dir: &Path, user: &str, passwords: &[SaltedPassword]) -> Result<(
             .map(|it| Credential::new(hash, &it.salted, &it.salt, it.iterations));
         changes.push(Change::Credential { user: user.to_owned(), hash, credential: credential.transpose()? });
     }
-    store(dir, &path, &metadata::Command::ChangePolicy(changes).encode())
+    write_atomically(dir, &path, &metadata::Command::ChangePolicy(changes).encode())
         .map_err(|error| format!("cannot write {path:?}: {error}").into())
 }
 
-fn store(dir: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let (draft, folder) = (path.with_extension("new"), File::open(dir)?);
-    // Made anew, so that no link in its place is followed.
-    drop(fs::remove_file(&draft));
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-    host::give_to_owner_of(&folder, &file);
+fn write_atomically(dir: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let (temporary, directory) = (path.with_extension("new"), File::open(dir)?);
+    // Remove the file and create it exclusively, so that a symbolic link at this path is not followed.
+    drop(fs::remove_file(&temporary));
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&temporary)?;
+    host::give_to_owner_of(&directory, &file);
     file.write_all(bytes)?;
     file.sync_all()?;
-    fs::rename(draft, path)?;
-    folder.sync_all()
+    fs::rename(temporary, path)?;
+    directory.sync_all()
 }
 
-fn ask_password() -> Result<String, Failure> {
+fn ask_password() -> Result<String, CommandError> {
     let terminal = console::Term::stderr();
     if io::stdin().is_terminal() && terminal.is_term() {
         let ask = |prompt| terminal.write_str(prompt).and_then(|()| terminal.read_secure_line());
@@ -154,7 +161,7 @@ fn ask_password() -> Result<String, Failure> {
     Ok(line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }
 
-fn list(cluster: &mut Cluster, as_json: bool) -> Result<(), Failure> {
+fn list(cluster: &mut Cluster, as_json: bool) -> Result<(), CommandError> {
     let users = cluster.users()?.into_iter().map(|(user, hashes)| {
         (user, hashes.into_iter().map(|hash| hash.mechanism().name()).collect::<Vec<_>>())
     });

@@ -1,12 +1,12 @@
-//! Copying one partition's batches into a draft folder, checking each on the way.
+//! Copies one partition's batches into a staging directory, and checks each batch on the way.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::source::Source;
-use super::{ImportError, Progress};
+use super::source::KafkaLogDir;
+use super::{ImportError, ImportProgress};
 use crate::config::TopicConfig;
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{LeaderEpoch, NO_TIMESTAMP, Offset, ProducerId, TopicId};
@@ -14,79 +14,79 @@ use crate::storage::log::offline::{self, Disk, Extent, OfflineError, Order, Piec
 
 const WRITE_BYTES: usize = 1 << 20;
 
-/// What the copy saw.
-pub struct Copied {
+/// What was found while copying a partition.
+pub struct CopiedPartition {
     pub extent: Extent,
     pub greatest_epoch: LeaderEpoch,
     pub greatest_producer: ProducerId,
     pub last_stable_offset: Offset,
-    /// The first offsets past the start for which there is no batch.
+    /// The first range of offsets after the log start that no batch covers.
     pub first_gap: Option<Range<Offset>>,
     /// Offsets that Kafka had synced, and that the last segment lacks.
     pub lost_tail: Option<Range<Offset>>,
     pub torn_tail: Option<OfflineError>,
-    segments: Vec<Segment>,
+    segments: Vec<CopiedSegment>,
 }
 
-struct Segment {
+struct CopiedSegment {
     next: Offset,
     size_bytes: u64,
     max_timestamp: i64,
 }
 
-pub struct Copier<'a> {
+pub struct PartitionCopier<'a> {
     pub disk: &'a Disk,
-    pub source: &'a Source,
-    pub progress: &'a dyn Fn(Progress),
+    pub source: &'a KafkaLogDir,
+    pub progress: &'a dyn Fn(ImportProgress),
 }
 
-impl Copier<'_> {
-    /// Leaves a whole log in `draft`. [`ImportError::Source`] concerns this partition alone.
+impl PartitionCopier<'_> {
+    /// Writes a complete log to `staging`. An [`ImportError::Source`] affects only this partition.
     pub async fn copy(
         &self,
-        folder: &str,
-        draft: &Path,
+        dir_name: &str,
+        staging: &Path,
         id: TopicId,
         config: TopicConfig,
-    ) -> Result<Copied, ImportError> {
-        let (io, dir) = (&self.disk.io, self.source.dir.join(folder));
+    ) -> Result<CopiedPartition, ImportError> {
+        let (io, dir) = (&self.disk.io, self.source.dir.join(dir_name));
         let segments = self.segments(&dir, id).await?;
         let first = segments.first().ok_or_else(|| OfflineError::unusable(&dir, "holds no segment"))?.0;
-        let start = self.source.starts.get(folder).map_or(first, |&start| start.max(first));
+        let start = self.source.log_start_offsets.get(dir_name).map_or(first, |&start| start.max(first));
         let segments = &segments[segments.partition_point(|(base, _)| *base <= start) - 1..];
-        let synced_end = self.source.recovery_points.get(folder).copied().unwrap_or_default();
+        let synced_end = self.source.recovery_points.get(dir_name).copied().unwrap_or_default();
 
-        io.remove(draft).await?;
-        io.create_dir(draft).await?;
-        let mut copied = Copied::starting(segments[0].0, start);
-        for (place, (base, path)) in segments.iter().enumerate() {
-            let following = segments.get(place + 1).map(|(following, _)| *following);
+        io.remove(staging).await?;
+        io.create_dir(staging).await?;
+        let mut copied = CopiedPartition::starting(segments[0].0, start);
+        for (index, (base, path)) in segments.iter().enumerate() {
+            let following = segments.get(index + 1).map(|(following, _)| *following);
             let walk = Walk::open(self.disk, path, Order::of_segment(*base, following, Offset(i64::MAX)))?;
             copied.open_segment(*base);
-            let tear = self.copy_segment(
+            let tail_damage = self.copy_segment(
                 walk,
                 path,
-                &draft.join(path.file_name().unwrap_or_default()),
+                &staging.join(path.file_name().unwrap_or_default()),
                 &mut copied,
             )?;
-            // Kafka too would cut this at its next start.
+            // Kafka would also truncate such a tail at its next start.
             let may_be_torn =
                 following.is_none() && !self.source.stopped_cleanly && copied.extent.end >= synced_end;
-            match tear {
-                Some(tear) if !may_be_torn => return Err(tear.into()),
-                tear => copied.torn_tail = tear,
+            match tail_damage {
+                Some(tail_damage) if !may_be_torn => return Err(tail_damage.into()),
+                tail_damage => copied.torn_tail = tail_damage,
             }
         }
 
-        // No offset that Kafka gave out is used again.
+        // Never reuse an offset that Kafka has assigned.
         let (extent, end) = (&mut copied.extent, synced_end.max(start));
         if extent.end < end {
-            offline::cover(io, draft, extent.end..end, extent.leader_epoch).await?;
+            offline::cover(io, staging, extent.end..end, extent.leader_epoch).await?;
             copied.lost_tail = (end > start).then_some(extent.end.max(start)..end);
             extent.end = end;
         }
         copied.last_stable_offset =
-            offline::adopt(self.disk, draft, id, extent, config).await.map_err(ImportError::Adopt)?;
+            offline::adopt(self.disk, staging, id, extent, config).await.map_err(ImportError::Adopt)?;
         Ok(copied)
     }
 
@@ -109,33 +109,33 @@ impl Copier<'_> {
         self.disk.segments(dir).await
     }
 
-    /// Returns the damage at the file's end, if there is any. Damage that a sound batch follows is an error.
+    /// Returns the damage at the end of the file, if any. Damage that is followed by a valid batch is an error.
     fn copy_segment(
         &self,
         mut walk: Walk,
         from: &Path,
         to: &Path,
-        copied: &mut Copied,
+        copied: &mut CopiedPartition,
     ) -> Result<Option<OfflineError>, ImportError> {
         let failed = |cause: io::Error| ImportError::Write { path: to.to_owned(), cause };
-        let (mut out, mut tear) =
+        let (mut out, mut tail_damage) =
             (BufWriter::with_capacity(WRITE_BYTES, File::create(to).map_err(failed)?), None);
         while let Some(piece) = walk.next_piece()? {
             match piece {
                 Piece::Batch { header, bytes, .. } => {
-                    if let Some(damage) = tear {
+                    if let Some(damage) = tail_damage {
                         return Err(ImportError::Source(damage));
                     }
                     out.write_all(bytes).map_err(failed)?;
                     copied.observe(&header);
-                    (self.progress)(Progress::Read { bytes: bytes.len() as u64 });
+                    (self.progress)(ImportProgress::Read { bytes: bytes.len() as u64 });
                 }
                 Piece::Bad { span, damage } => {
                     if walk.is_old_format(span.start)? {
-                        let problem = format!("cannot be taken from byte {} on: {damage}", span.start);
+                        let problem = format!("cannot be imported from byte {} on: {damage}", span.start);
                         return Err(OfflineError::unusable(from, problem).into());
                     }
-                    tear = Some(OfflineError::unusable(
+                    tail_damage = Some(OfflineError::unusable(
                         from,
                         format!("is damaged at byte {}: {damage}", span.start),
                     ));
@@ -144,11 +144,11 @@ impl Copier<'_> {
             }
         }
         out.flush().and_then(|()| out.get_ref().sync_all()).map_err(failed)?;
-        Ok(tear)
+        Ok(tail_damage)
     }
 }
 
-impl Copied {
+impl CopiedPartition {
     fn starting(first_base: Offset, start: Offset) -> Self {
         Self {
             extent: Extent {
@@ -170,7 +170,7 @@ impl Copied {
 
     fn open_segment(&mut self, base: Offset) {
         self.skip_to(base);
-        self.segments.push(Segment { next: base, size_bytes: 0, max_timestamp: NO_TIMESTAMP });
+        self.segments.push(CopiedSegment { next: base, size_bytes: 0, max_timestamp: NO_TIMESTAMP });
     }
 
     fn skip_to(&mut self, offset: Offset) {
@@ -193,7 +193,7 @@ impl Copied {
         segment.max_timestamp = segment.max_timestamp.max(header.max_timestamp);
     }
 
-    /// The offset before which retention would delete everything now, if it would delete any.
+    /// The offset below which retention would delete every record now, or `None` if it would delete nothing.
     pub fn expired_before(&self, config: &TopicConfig, now_ms: i64) -> Option<Offset> {
         let mut left_bytes: u64 = self.segments.iter().map(|segment| segment.size_bytes).sum();
         let expired = self.segments.iter().filter(|segment| segment.size_bytes > 0).take_while(|segment| {

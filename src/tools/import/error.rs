@@ -1,4 +1,4 @@
-//! Why an import stops. What it can go on without is in its report instead.
+//! The errors that stop an import. Problems that it can skip go into its report instead.
 
 use std::io;
 use std::path::PathBuf;
@@ -15,16 +15,16 @@ pub enum ImportError {
     NotKafkas(PathBuf),
     #[error("Kafka is running in {0:?}; stop it first")]
     KafkaIsRunning(PathBuf),
-    #[error("{0:?} is, or lies inside, a directory of Kafka's; choose another --data-dir")]
+    #[error("{0:?} is, or lies inside, a Kafka log directory; choose another --data-dir")]
     InsideKafkas(PathBuf),
     #[error("{data_dir:?} belongs to another cluster, {cluster_id:?}; choose a new --data-dir")]
     OtherCluster { data_dir: PathBuf, cluster_id: String },
     #[error("cannot write {path:?}: {cause}")]
     Write { path: PathBuf, cause: io::Error },
-    /// A file of Kafka's cannot be read or taken.
+    /// One of Kafka's files cannot be read or imported.
     #[error(transparent)]
     Source(OfflineError),
-    /// A copy cannot be given its indexes and checkpoint.
+    /// The indexes and checkpoint of a copied partition cannot be written.
     #[error(transparent)]
     Adopt(OfflineError),
     #[error(transparent)]

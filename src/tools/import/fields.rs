@@ -1,4 +1,4 @@
-//! The fields of a message in the protocol's flexible encoding.
+//! Reads the fields of a message in the Kafka protocol's flexible encoding.
 
 use bytes::Buf;
 use uuid::Uuid;
@@ -6,9 +6,9 @@ use uuid::Uuid;
 use crate::protocol::varint;
 
 /// Each method gives `None` if the message is cut short.
-pub struct Fields<'a>(pub &'a [u8]);
+pub struct FieldReader<'a>(pub &'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> FieldReader<'a> {
     pub fn unsigned(&mut self) -> Option<u32> {
         varint::take_unsigned(&mut self.0)
     }
@@ -34,7 +34,7 @@ impl<'a> Fields<'a> {
         Some(self.bytes()?.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
     }
 
-    /// Returns how many there were.
+    /// Skips an array of 32-bit integers, and returns its length.
     pub fn skip_ints(&mut self) -> Option<u32> {
         let count = self.unsigned()?.saturating_sub(1);
         self.0.split_off(..count as usize * size_of::<i32>()).map(|_| count)

@@ -1,21 +1,21 @@
-//! What Kafka's metadata log says: its newest snapshot, and the records after that.
+//! Reads Kafka's KRaft metadata log: its newest snapshot, and the records after that.
 //!
-//! Each record is a frame version, a type and a version as unsigned varints, then a message in the
-//! protocol's flexible encoding. Only leading fields are read, which no version has moved.
+//! Each record has a frame version, a type and a version as unsigned varints, and then a message in the protocol's
+//! flexible encoding. Only the leading fields are read, and their order is the same in every version.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::Buf;
 
-use super::fields::Fields;
+use super::fields::FieldReader;
 use super::policy::KafkaPolicy;
 use crate::config::TopicOverrides;
 use crate::protocol::record::{self, Inflater};
 use crate::protocol::types::{LeaderEpoch, Offset, ProducerId, TopicId};
 use crate::storage::log::offline::{Disk, MAX_WHOLE_BYTES, OfflineError, Order, Piece, Walk};
 
-pub const FOLDER: &str = "__cluster_metadata-0";
+pub const METADATA_DIR: &str = "__cluster_metadata-0";
 
 const FRAME_VERSION: u32 = 1;
 const TOPIC: u32 = 2;
@@ -34,8 +34,8 @@ const LEADER_TAG: u32 = 1;
 const NO_LEADER_CHANGE: i32 = -2;
 
 #[derive(Clone, Default)]
-pub struct Cluster {
-    pub topics: BTreeMap<TopicId, Topic>,
+pub struct KraftMetadata {
+    pub topics: BTreeMap<TopicId, KraftTopic>,
     /// By topic name.
     pub settings: BTreeMap<String, TopicOverrides>,
     pub next_producer_id: ProducerId,
@@ -43,7 +43,7 @@ pub struct Cluster {
 }
 
 #[derive(Clone, Default)]
-pub struct Topic {
+pub struct KraftTopic {
     pub name: String,
     pub leader_epochs: BTreeMap<i32, LeaderEpoch>,
     pub most_replicas: u32,
@@ -51,14 +51,14 @@ pub struct Topic {
 
 #[derive(Default)]
 struct Replay {
-    cluster: Cluster,
-    /// What to go back to unless the open transaction ends well.
-    before_transaction: Option<Cluster>,
+    cluster: KraftMetadata,
+    /// The state to roll back to unless the open transaction commits.
+    before_transaction: Option<KraftMetadata>,
     inflater: Inflater,
 }
 
-/// `may_be_torn`: Kafka did not stop cleanly.
-pub async fn read(disk: &Disk, dir: &Path, may_be_torn: bool) -> Result<Cluster, OfflineError> {
+/// `may_be_torn` is set if Kafka did not stop cleanly.
+pub async fn read(disk: &Disk, dir: &Path, may_be_torn: bool) -> Result<KraftMetadata, OfflineError> {
     let (mut replay, mut next) = (Replay::default(), Offset(0));
     let entries = disk.io.list_dir(dir).await?;
     let snapshots = entries.iter().filter_map(|entry| {
@@ -71,8 +71,8 @@ pub async fn read(disk: &Disk, dir: &Path, may_be_torn: bool) -> Result<Cluster,
     }
     let segments = disk.segments(dir).await?;
     let first = segments.partition_point(|(base, _)| *base <= next).saturating_sub(1);
-    for (place, (_, path)) in segments.iter().enumerate().skip(first) {
-        next = replay.file(disk, path, next, may_be_torn && place + 1 == segments.len())?;
+    for (index, (_, path)) in segments.iter().enumerate().skip(first) {
+        next = replay.file(disk, path, next, may_be_torn && index + 1 == segments.len())?;
     }
     if next == Offset(0) {
         return Err(OfflineError::unusable(dir, "holds no metadata"));
@@ -92,13 +92,13 @@ impl Replay {
         let bad = |position, problem: &dyn ToString| {
             OfflineError::unusable(path, format!("is damaged at byte {position}: {}", problem.to_string()))
         };
-        let (mut walk, mut tear) = (Walk::open(disk, path, Order::RISING)?, None);
+        let (mut walk, mut tail_damage) = (Walk::open(disk, path, Order::RISING)?, None);
         let mut inflater = std::mem::take(&mut self.inflater);
         while let Some(piece) = walk.next_piece()? {
             match piece {
-                Piece::Batch { header, .. } if header.next_offset() <= next => tear = None,
+                Piece::Batch { header, .. } if header.next_offset() <= next => tail_damage = None,
                 Piece::Batch { position, header, .. } if header.base_offset > next => {
-                    return Err(tear.unwrap_or_else(|| {
+                    return Err(tail_damage.unwrap_or_else(|| {
                         bad(position, &format!("records from offset {next} on are missing"))
                     }));
                 }
@@ -108,21 +108,21 @@ impl Replay {
                     for record in records.map_err(|error| bad(position, &error))? {
                         let record = record.map_err(|error| bad(position, &error))?;
                         if record.offset >= next {
-                            let applied = self.apply(&mut Fields(record.value.unwrap_or_default()));
+                            let applied = self.apply(&mut FieldReader(record.value.unwrap_or_default()));
                             applied.ok_or_else(|| bad(position, &"a record is in no known format"))?;
                         }
                     }
                     next = header.next_offset();
                 }
-                Piece::Bad { span, damage } => tear = Some(bad(span.start, &damage)),
+                Piece::Bad { span, damage } => tail_damage = Some(bad(span.start, &damage)),
                 Piece::Zeros { .. } => {}
             }
         }
         self.inflater = inflater;
-        tear.filter(|_| !may_be_torn).map_or(Ok(next), Err)
+        tail_damage.filter(|_| !may_be_torn).map_or(Ok(next), Err)
     }
 
-    fn apply(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+    fn apply(&mut self, fields: &mut FieldReader<'_>) -> Option<()> {
         let (frame_version, kind, _version) = (fields.unsigned()?, fields.unsigned()?, fields.unsigned()?);
         match kind {
             _ if frame_version != FRAME_VERSION => return None,
@@ -135,12 +135,12 @@ impl Replay {
     }
 }
 
-impl Cluster {
-    fn apply(&mut self, kind: u32, fields: &mut Fields<'_>) -> Option<()> {
+impl KraftMetadata {
+    fn apply(&mut self, kind: u32, fields: &mut FieldReader<'_>) -> Option<()> {
         match kind {
             TOPIC => {
                 let name = fields.text()??;
-                self.topics.insert(TopicId(fields.id()?), Topic { name, ..Topic::default() });
+                self.topics.insert(TopicId(fields.id()?), KraftTopic { name, ..KraftTopic::default() });
             }
             REMOVE_TOPIC => drop(self.settings.remove(&self.topics.remove(&TopicId(fields.id()?))?.name)),
             PARTITION => {
@@ -169,7 +169,7 @@ impl Cluster {
         Some(())
     }
 
-    fn configure(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+    fn configure(&mut self, fields: &mut FieldReader<'_>) -> Option<()> {
         let (kind, resource, name) = (fields.code()?, fields.text()??, fields.text()??);
         match (kind, fields.text()?) {
             (TOPIC_RESOURCE, Some(value)) => {

@@ -1,9 +1,9 @@
-//! Taking over the log directory of a stopped Kafka broker, which is only ever read.
+//! Imports the log directory of a stopped Kafka broker. Kafka's files are never modified.
 //!
-//! A topic's partitions are copied into drafts. Then producer ids are reserved, the topic is created and
-//! its epoch raised, and only then do the drafts get their real names. A partition without its folder is
-//! offline, so no interruption leaves one that serves with too low an epoch or producer id. A rerun
-//! copies the partitions that have no folder yet.
+//! A topic's partitions are first copied into staging directories. Then producer ids are reserved, the topic is created
+//! and its leader epoch is raised. Only then are the staging directories renamed into place. A partition without a
+//! directory is offline, so an interruption never leaves a partition serving with too low an epoch or producer id. A
+//! rerun copies the partitions that have no directory yet.
 
 mod copy;
 mod error;
@@ -17,7 +17,7 @@ use std::path::Path;
 
 pub use error::ImportError;
 use serde::Serialize;
-use source::Source;
+use source::KafkaLogDir;
 pub use source::check_directories;
 use topic::Importer;
 
@@ -30,18 +30,18 @@ use crate::storage::log::offline::{Disk, IMPORT_DRAFTS};
 use crate::storage::log::{Store, StoreLimits};
 
 const METADATA_LIMITS: StoreLimits = StoreLimits { cache_bytes: 16 << 20, open_files: 16 };
-const CHANGES_AT_ONCE: usize = 1000;
+const MAX_CHANGES_PER_COMMAND: usize = 1000;
 const RETENTION: &str = "log.retention.ms";
 
-pub enum Progress {
+pub enum ImportProgress {
     Planned { bytes: u64 },
     Copying { name: String, number: usize, of: usize },
     Read { bytes: u64 },
 }
 
 #[derive(Default, Serialize)]
-pub struct Report {
-    pub imported: Vec<Imported>,
+pub struct ImportReport {
+    pub imported: Vec<ImportedPartition>,
     /// Partitions that an earlier run finished.
     pub already_imported: usize,
     pub warnings: Vec<String>,
@@ -49,7 +49,7 @@ pub struct Report {
 }
 
 #[derive(Serialize)]
-pub struct Imported {
+pub struct ImportedPartition {
     pub topic: TopicName,
     pub partition: usize,
     pub start_offset: Offset,
@@ -62,44 +62,48 @@ pub async fn run(
     kafka_dir: &Path,
     data_dir: &Path,
     settings: Option<KafkaSettings>,
-    progress: &dyn Fn(Progress),
-) -> Result<Report, ImportError> {
-    let (io, mut report) = (&disk.io, Report::default());
-    let source = Source::read(disk, kafka_dir, &mut report).await?;
+    progress: &dyn Fn(ImportProgress),
+) -> Result<ImportReport, ImportError> {
+    let (io, mut report) = (&disk.io, ImportReport::default());
+    let source = KafkaLogDir::read(disk, kafka_dir, &mut report).await?;
     let mut quorum = open_quorum(disk, data_dir, &source).await?;
-    // Without it the broker makes no folder for a partition that is not imported yet.
+    // Without this file, the broker does not create an empty directory for a partition that is not imported yet.
     io.remove(&data_dir.join(OPENED_FILE)).await?;
     io.sync_dir(data_dir).await?;
-    let drafts = data_dir.join(IMPORT_DRAFTS);
-    if !drafts.exists() {
-        io.create_dir(&drafts).await?;
+    let staging_root = data_dir.join(IMPORT_DRAFTS);
+    if !staging_root.exists() {
+        io.create_dir(&staging_root).await?;
         io.sync_dir(data_dir).await?;
     }
     let imported = async {
-        take_policy(&source, settings, &mut quorum, &mut report).await?;
+        import_policy(&source, settings, &mut quorum, &mut report).await?;
         Importer::new(disk, &source, data_dir, &mut quorum, &mut report, progress)?.import_all().await
     };
     let imported = imported.await;
     quorum.close().await?;
     imported?;
-    io.remove(&drafts).await?;
+    io.remove(&staging_root).await?;
     io.sync_dir(data_dir).await?;
     Ok(report)
 }
 
-/// Before any topic, so that none is ever under a shorter retention. A rerun undoes nothing that was changed since.
-async fn take_policy(
-    source: &Source,
+/// Imports users, ACLs, quotas and broker settings. This comes before any topic, so that no topic is ever subject to a
+/// shorter retention than in Kafka. A rerun does not undo changes made since the first run.
+async fn import_policy(
+    source: &KafkaLogDir,
     settings: Option<KafkaSettings>,
     quorum: &mut StoppedQuorum,
-    report: &mut Report,
+    report: &mut ImportReport,
 ) -> Result<(), ImportError> {
     if quorum.image().feature_level() < FeatureLevel::LATEST {
         quorum.commit(&Command::RaiseFeatureLevel(FeatureLevel::LATEST)).await?;
     }
     let is_first_run = quorum.image().policy().settings_of(Some(IMPORTED)).is_empty();
-    for changes in
-        source.policy.changes(quorum.node_id(), report).chunks(CHANGES_AT_ONCE).filter(|_| is_first_run)
+    for changes in source
+        .policy
+        .changes(quorum.node_id(), report)
+        .chunks(MAX_CHANGES_PER_COMMAND)
+        .filter(|_| is_first_run)
     {
         quorum.commit(&Command::ChangePolicy(changes.to_vec())).await?;
     }
@@ -127,7 +131,11 @@ async fn take_policy(
     Ok(quorum.commit(&Command::ChangePolicy(changes.collect())).await?)
 }
 
-async fn open_quorum(disk: &Disk, data_dir: &Path, source: &Source) -> Result<StoppedQuorum, ImportError> {
+async fn open_quorum(
+    disk: &Disk,
+    data_dir: &Path,
+    source: &KafkaLogDir,
+) -> Result<StoppedQuorum, ImportError> {
     let store = Store::new(disk.io.clone(), METADATA_LIMITS);
     let quorum = StoppedQuorum::open(&disk.io, &store, data_dir, &source.cluster_id, source.node_id).await?;
     // Another cluster's producers may hold the very ids that the imported batches carry.

@@ -1,12 +1,13 @@
-//! Kafka's users, ACLs, quotas and dynamic broker settings, as its metadata log has them and as changes here.
+//! Reads users, ACLs, quotas and dynamic broker settings from Kafka's metadata records, and converts them to ringlane's
+//! metadata changes.
 
 use std::collections::BTreeMap;
 
 use bytes::Buf;
 use uuid::Uuid;
 
-use super::Report;
-use super::fields::Fields;
+use super::ImportReport;
+use super::fields::FieldReader;
 use crate::cluster::metadata::Change;
 use crate::config::{LiveSettings, MIN_ISR, MOVE_RATE, check_live};
 use crate::protocol::types::NodeId;
@@ -16,28 +17,29 @@ use crate::security::{Acl, Coded, Credential, Hash, Operation, Pattern, Permissi
 const DELEGATION_TOKEN: u32 = 10;
 const SCRAM_CREDENTIAL: u32 = 11;
 const CLIENT_QUOTA: u32 = 14;
-const ACCESS_RULE: u32 = 18;
-const REMOVE_ACCESS_RULE: u32 = 19;
+const ACCESS_CONTROL_ENTRY: u32 = 18;
+const REMOVE_ACCESS_CONTROL_ENTRY: u32 = 19;
 const REMOVE_SCRAM_CREDENTIAL: u32 = 22;
 
-/// What has no place here holds its description instead.
-type Taken = Result<Change, String>;
+/// The converted change, or a description of an item that ringlane does not support.
+type Converted = Result<Change, String>;
 /// The kinds of a quota's entity, each with its name; `None` is the default.
 type QuotaEntity = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Default)]
 pub struct KafkaPolicy {
-    /// By the broker that each is for (empty for all), and its name.
+    /// Keyed by broker id (empty for the cluster-wide default) and setting name.
     pub broker_settings: BTreeMap<(String, String), String>,
-    credentials: BTreeMap<(String, i8), Taken>,
-    acls: BTreeMap<Uuid, Taken>,
+    credentials: BTreeMap<(String, i8), Converted>,
+    acls: BTreeMap<Uuid, Converted>,
     quotas: BTreeMap<(QuotaEntity, String), f64>,
     has_tokens: bool,
 }
 
 impl KafkaPolicy {
-    /// Passes over records of other kinds. `None` if it is cut short.
-    pub fn apply(&mut self, kind: u32, fields: &mut Fields<'_>) -> Option<()> {
+    /// Applies a metadata record, and ignores record types that it does not know. Returns `None` if the record is
+    /// truncated.
+    pub fn apply(&mut self, kind: u32, fields: &mut FieldReader<'_>) -> Option<()> {
         match kind {
             DELEGATION_TOKEN => self.has_tokens = true,
             SCRAM_CREDENTIAL => {
@@ -47,12 +49,12 @@ impl KafkaPolicy {
                     let credential = Credential::from_keys(hash, salt, keys, iterations.try_into().ok()?)?;
                     Some(Change::Credential { user: user.clone(), hash, credential: Some(credential) })
                 });
-                let taken = change.ok_or_else(|| format!("a credential of the user {user:?}"));
-                self.credentials.insert((user, code), taken);
+                let converted = change.ok_or_else(|| format!("a credential of the user {user:?}"));
+                self.credentials.insert((user, code), converted);
             }
             REMOVE_SCRAM_CREDENTIAL => drop(self.credentials.remove(&(fields.text()??, fields.code()?))),
-            ACCESS_RULE => drop(self.acls.insert(fields.id()?, acl(fields)?)),
-            REMOVE_ACCESS_RULE => drop(self.acls.remove(&fields.id()?)),
+            ACCESS_CONTROL_ENTRY => drop(self.acls.insert(fields.id()?, acl(fields)?)),
+            REMOVE_ACCESS_CONTROL_ENTRY => drop(self.acls.remove(&fields.id()?)),
             CLIENT_QUOTA => {
                 let count = fields.unsigned()?.saturating_sub(1);
                 let parts = (0..count)
@@ -68,10 +70,11 @@ impl KafkaPolicy {
         Some(())
     }
 
-    /// For the broker `node`. What cannot be taken is named in the report.
-    pub fn changes(&self, node: NodeId, report: &mut Report) -> Vec<Change> {
+    /// The changes for the broker `node`. Whatever cannot be imported is listed in the report.
+    pub fn changes(&self, node: NodeId, report: &mut ImportReport) -> Vec<Change> {
         let settings = self.broker_settings.iter().filter_map(|((broker, key), value)| {
-            // Kafka writes that minimum down by itself, and it would outlast the cluster's growth.
+            // Kafka stores `min.insync.replicas=1` by itself. Importing that would keep the minimum at 1 after the
+            // cluster grows.
             let is_wanted =
                 (broker.is_empty() || *broker == node.to_string()) && (&**key, &**value) != (MIN_ISR, "1");
             is_wanted.then(|| setting(Some(node).filter(|_| !broker.is_empty()), key, value))
@@ -80,22 +83,22 @@ impl KafkaPolicy {
             quota(entity, key, *value).ok_or_else(|| format!("the quota {key:?} of {entity:?}"))
         });
         let mut changes = Vec::new();
-        for taken in
+        for converted in
             self.credentials.values().chain(self.acls.values()).cloned().chain(quotas).chain(settings)
         {
-            taken.map_or_else(|what| report.not_taken.push(what), |change| changes.push(change));
+            converted.map_or_else(|what| report.not_taken.push(what), |change| changes.push(change));
         }
         report.not_taken.extend(self.has_tokens.then(|| "Kafka's delegation tokens".to_owned()));
         if !self.acls.is_empty() {
-            report
-                .warnings
-                .push("the ACLs bind only a broker with authorizer.class.name=StandardAuthorizer".into());
+            report.warnings.push(
+                "the ACLs are enforced only by a broker with authorizer.class.name=StandardAuthorizer".into(),
+            );
         }
         changes
     }
 }
 
-fn acl(fields: &mut Fields<'_>) -> Option<Taken> {
+fn acl(fields: &mut FieldReader<'_>) -> Option<Converted> {
     let (kind, name, pattern) = (fields.code()?, fields.text()??, fields.code()?);
     let (principal, host, operation, permission) =
         (fields.text()??, fields.text()??, fields.code()?, fields.code()?);
@@ -117,8 +120,8 @@ fn quota(entity: &QuotaEntity, key: &str, value: f64) -> Option<Change> {
     Some(Change::Quota { entity, direction, bytes_per_second: Some((value as u64).max(1)) })
 }
 
-/// The description leaves the value out, since it may be a secret.
-fn setting(node: Option<NodeId>, key: &str, value: &str) -> Taken {
+/// An unsupported setting is described without its value, which may be a secret.
+fn setting(node: Option<NodeId>, key: &str, value: &str) -> Converted {
     let alone = LiveSettings::from([(key.to_owned(), value.to_owned())]);
     match check_live(&alone, node.is_none()) {
         Ok(()) if key != MOVE_RATE => {

@@ -1,51 +1,51 @@
-//! What a Kafka log directory holds, short of its records.
+//! Reads everything in a Kafka log directory except the records: its identity, topics and offset checkpoints.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::policy::KafkaPolicy;
-use super::{ImportError, Report, kraft};
+use super::{ImportError, ImportReport, kraft};
 use crate::config::TopicOverrides;
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, ProducerId, TopicId, TopicName};
 use crate::runtime::io::host;
 use crate::storage::log::offline::{Disk, KAFKA_MARK, OfflineError};
 
-/// A folder whose name ends in a greater number is taken for something other than a partition.
+/// A directory whose name ends in this number or a greater one is not treated as a partition.
 const MAX_PARTITIONS: usize = 100_000;
-/// Without Kafka's metadata, this many ids past the greatest one seen count as handed out.
+/// Without Kafka's metadata, this many producer ids after the greatest one seen are assumed to be in use.
 const UNSEEN_PRODUCER_IDS: i64 = 1_000_000;
 const COMPACTED_BY_KAFKA: [&str; 2] = ["__consumer_offsets", "__transaction_state"];
 
-/// An offset for each partition, by the name of its folder.
-type Offsets = BTreeMap<String, Offset>;
+/// An offset for each partition, keyed by the name of its directory.
+type CheckpointOffsets = BTreeMap<String, Offset>;
 
-pub struct Source {
+pub struct KafkaLogDir {
     pub dir: PathBuf,
     pub cluster_id: String,
     pub node_id: NodeId,
     pub topics: BTreeMap<TopicName, SourceTopic>,
     pub policy: KafkaPolicy,
     pub next_producer_id: ProducerId,
-    /// How far to stay clear of the greatest producer id in the batches.
+    /// How many producer ids to skip after the greatest one found in the batches.
     pub producer_id_margin: i64,
     pub stopped_cleanly: bool,
-    pub starts: Offsets,
-    /// Kafka had synced all before these.
-    pub recovery_points: Offsets,
-    pub cleaned: Offsets,
+    pub log_start_offsets: CheckpointOffsets,
+    /// Kafka had synced every record before these offsets.
+    pub recovery_points: CheckpointOffsets,
+    pub cleaner_offsets: CheckpointOffsets,
 }
 
 #[derive(Default)]
 pub struct SourceTopic {
-    /// Kafka before 2.8 gave topics none.
+    /// `None` before Kafka 2.8, which introduced topic ids.
     pub id: Option<TopicId>,
     pub partitions: usize,
-    /// `None` if they are not in this directory.
+    /// `None` if this log directory has no metadata log to read them from.
     pub settings: Option<TopicOverrides>,
     pub leader_epoch: LeaderEpoch,
 }
 
-/// Call this before anything is made at `data_dir`.
+/// Checks that the import may run. Call this before creating anything at `data_dir`.
 pub fn check_directories(kafka_dir: &Path, data_dir: &Path) -> Result<(), ImportError> {
     kafka_dir.read_dir().map_err(OfflineError::reading(kafka_dir))?;
     if !kafka_dir.join(KAFKA_MARK).exists() {
@@ -63,9 +63,9 @@ pub fn check_directories(kafka_dir: &Path, data_dir: &Path) -> Result<(), Import
     Ok(())
 }
 
-impl Source {
-    pub async fn read(disk: &Disk, dir: &Path, report: &mut Report) -> Result<Self, OfflineError> {
-        let (cluster_id, node_id) = identity(disk, &dir.join(KAFKA_MARK))?;
+impl KafkaLogDir {
+    pub async fn read(disk: &Disk, dir: &Path, report: &mut ImportReport) -> Result<Self, OfflineError> {
+        let (cluster_id, node_id) = read_identity(disk, &dir.join(KAFKA_MARK))?;
         let mut source = Self {
             dir: dir.to_owned(),
             cluster_id,
@@ -75,9 +75,9 @@ impl Source {
             next_producer_id: ProducerId(0),
             producer_id_margin: 0,
             stopped_cleanly: dir.join(".kafka_cleanshutdown").exists(),
-            starts: offsets(disk, &dir.join("log-start-offset-checkpoint"))?,
-            recovery_points: offsets(disk, &dir.join("recovery-point-offset-checkpoint"))?,
-            cleaned: offsets(disk, &dir.join("cleaner-offset-checkpoint"))?,
+            log_start_offsets: read_offset_checkpoint(disk, &dir.join("log-start-offset-checkpoint"))?,
+            recovery_points: read_offset_checkpoint(disk, &dir.join("recovery-point-offset-checkpoint"))?,
+            cleaner_offsets: read_offset_checkpoint(disk, &dir.join("cleaner-offset-checkpoint"))?,
         };
         if !source.stopped_cleanly {
             report.warnings.push(
@@ -85,24 +85,24 @@ impl Source {
                     .into(),
             );
         }
-        let folders = partition_folders(disk, dir).await?;
-        if dir.join(kraft::FOLDER).exists() {
-            let cluster = kraft::read(disk, &dir.join(kraft::FOLDER), !source.stopped_cleanly).await?;
-            source.take_metadata(cluster, report);
-            for (name, index) in folders {
+        let partition_names = partition_dirs(disk, dir).await?;
+        if dir.join(kraft::METADATA_DIR).exists() {
+            let cluster = kraft::read(disk, &dir.join(kraft::METADATA_DIR), !source.stopped_cleanly).await?;
+            source.load_kraft_metadata(cluster, report);
+            for (name, index) in partition_names {
                 if source.topics.get(&name).is_none_or(|topic| index >= topic.partitions) {
                     report
                         .not_taken
-                        .push(format!("the folder {name}-{index}, which Kafka's metadata does not know"));
+                        .push(format!("the directory {name}-{index}, which is not in Kafka's metadata"));
                 }
             }
         } else {
-            source.take_folders(disk, folders, report)?;
+            source.infer_topics_from_dirs(disk, partition_names, report)?;
         }
         Ok(source)
     }
 
-    fn take_metadata(&mut self, mut cluster: kraft::Cluster, report: &mut Report) {
+    fn load_kraft_metadata(&mut self, mut cluster: kraft::KraftMetadata, report: &mut ImportReport) {
         self.next_producer_id = cluster.next_producer_id;
         for (id, topic) in cluster.topics {
             let name = match TopicName::new(&topic.name) {
@@ -128,20 +128,20 @@ impl Source {
         self.policy = cluster.policy;
     }
 
-    fn take_folders(
+    fn infer_topics_from_dirs(
         &mut self,
         disk: &Disk,
-        folders: Vec<(TopicName, usize)>,
-        report: &mut Report,
+        partition_names: Vec<(TopicName, usize)>,
+        report: &mut ImportReport,
     ) -> Result<(), OfflineError> {
         report.not_taken.push(format!(
             "topic settings, partition counts and producer id blocks: there is no {} here, so they are in ZooKeeper or \
              another directory. Topics have the partitions that were found, and keep all their records until they are \
              given a cleanup.policy",
-            kraft::FOLDER
+            kraft::METADATA_DIR
         ));
         self.producer_id_margin = UNSEEN_PRODUCER_IDS;
-        for (name, index) in folders {
+        for (name, index) in partition_names {
             let id = disk.topic_id_of(&self.dir.join(format!("{name}-{index}")))?;
             let topic = self.topics.entry(name).or_default();
             (topic.id, topic.partitions) = (topic.id.or(id), topic.partitions.max(index + 1));
@@ -149,11 +149,13 @@ impl Source {
         Ok(())
     }
 
-    /// The topic's own settings. Where they are unknown, or rest on an unknown policy, it is told to keep everything.
+    /// The topic's own settings. If they are unknown, or the topic was compacted under an unknown broker default, it
+    /// gets a `cleanup.policy` under which no data is lost.
     pub fn settings_of(&self, name: &TopicName, topic: &SourceTopic, knows_defaults: bool) -> TopicOverrides {
         let mut settings = topic.settings.clone().unwrap_or_default();
-        let was_compacted =
-            || (0..topic.partitions).any(|index| self.cleaned.contains_key(&format!("{name}-{index}")));
+        let was_compacted = || {
+            (0..topic.partitions).any(|index| self.cleaner_offsets.contains_key(&format!("{name}-{index}")))
+        };
         if topic.settings.is_none() || !knows_defaults && was_compacted() {
             let policy = if COMPACTED_BY_KAFKA.contains(&&**name) { "compact" } else { "" };
             settings.entry("cleanup.policy".into()).or_insert(policy.into());
@@ -162,12 +164,12 @@ impl Source {
     }
 }
 
-fn text_of(disk: &Disk, path: &Path) -> Result<String, OfflineError> {
+fn read_text(disk: &Disk, path: &Path) -> Result<String, OfflineError> {
     Ok(String::from_utf8_lossy(&disk.read(path)?.unwrap_or_default()).into_owned())
 }
 
-fn identity(disk: &Disk, path: &Path) -> Result<(String, NodeId), OfflineError> {
-    let text = text_of(disk, path)?;
+fn read_identity(disk: &Disk, path: &Path) -> Result<(String, NodeId), OfflineError> {
+    let text = read_text(disk, path)?;
     let values: BTreeMap<_, _> = text
         .lines()
         .filter_map(|line| line.split_once('='))
@@ -183,28 +185,32 @@ fn identity(disk: &Disk, path: &Path) -> Result<(String, NodeId), OfflineError> 
     both.ok_or_else(|| OfflineError::unusable(path, "lacks cluster.id, or both node.id and broker.id"))
 }
 
-/// A version, a count, then a line of topic, partition and offset for each.
-fn offsets(disk: &Disk, path: &Path) -> Result<Offsets, OfflineError> {
-    let text = text_of(disk, path)?;
+/// Reads an offset checkpoint file: a version, a count, and then a line of topic, partition and offset for each entry.
+fn read_offset_checkpoint(disk: &Disk, path: &Path) -> Result<CheckpointOffsets, OfflineError> {
+    let text = read_text(disk, path)?;
     let parse = || {
         let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
-        let Some(version) = lines.next() else { return Some(Offsets::new()) };
+        let Some(version) = lines.next() else { return Some(CheckpointOffsets::new()) };
         let count: usize = lines.next()?.parse().ok()?;
         let entries = lines.map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
             [topic, index, offset] => Some((format!("{topic}-{index}"), Offset(offset.parse().ok()?))),
             _ => None,
         });
-        entries.collect::<Option<Offsets>>().filter(|entries| version == "0" && entries.len() == count)
+        entries
+            .collect::<Option<CheckpointOffsets>>()
+            .filter(|entries| version == "0" && entries.len() == count)
     };
     parse()
         .ok_or_else(|| OfflineError::unusable(path, "is damaged: it is not a list of partitions and offsets"))
 }
 
-/// Folders that Kafka was moving or deleting end in a word, and so are passed over.
-async fn partition_folders(disk: &Disk, dir: &Path) -> Result<Vec<(TopicName, usize)>, OfflineError> {
+/// Skips directories that Kafka was moving or deleting, whose names do not end in a partition number.
+async fn partition_dirs(disk: &Disk, dir: &Path) -> Result<Vec<(TopicName, usize)>, OfflineError> {
     let entries = disk.io.list_dir(dir).await?;
-    let folders =
-        entries.iter().filter(|entry| entry.is_dir && entry.name != kraft::FOLDER).filter_map(|entry| {
+    let partition_names = entries
+        .iter()
+        .filter(|entry| entry.is_dir && entry.name != kraft::METADATA_DIR)
+        .filter_map(|entry| {
             let (topic, digits) = entry.name.rsplit_once('-')?;
             let index = digits
                 .parse()
@@ -212,5 +218,5 @@ async fn partition_folders(disk: &Disk, dir: &Path) -> Result<Vec<(TopicName, us
                 .filter(|index: &usize| index.to_string() == digits && *index < MAX_PARTITIONS)?;
             Some((TopicName::new(topic).ok()?, index))
         });
-    Ok(folders.collect())
+    Ok(partition_names.collect())
 }

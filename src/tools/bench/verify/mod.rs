@@ -1,9 +1,9 @@
-//! Checks one partition's batches as they are read: checksums, offsets that follow on, each
-//! writer's sequence and each value; and at the end, that what was acknowledged is what was read.
+//! Verifies one partition's batches as they are read: checksums, contiguous offsets, each writer's sequence and each
+//! value. At the end, it checks that every acknowledged record was read.
 
 use std::collections::BTreeMap;
 
-use super::payload::{Pool, Stamp, Writer};
+use super::payload::{RecordStamp, ValuePool, WriterId};
 use crate::protocol::record::{self, BatchError, BatchHeader, Inflater, Record};
 use crate::protocol::types::Offset;
 
@@ -14,7 +14,7 @@ const MAX_WRITERS: usize = 100_000;
 pub enum Violation {
     #[error("the batch at offset {offset} is damaged: {error}")]
     Damaged { offset: Offset, error: BatchError },
-    #[error("offset {found} came where {expected} was due")]
+    #[error("expected offset {expected}, but read {found}")]
     Offset { expected: Offset, found: Offset },
     #[error(
         "`ringlane bench` did not write the record at offset {0}; `consume --any-records` reads such data"
@@ -40,7 +40,7 @@ pub enum Violation {
 
 /// What one writer put into one partition.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Written {
+pub struct WrittenRecords {
     pub records: u64,
     /// Unknown with `acks=0`.
     pub last_offset: Option<Offset>,
@@ -48,33 +48,33 @@ pub struct Written {
 
 /// The new records of one batch.
 #[derive(Default)]
-pub struct Checked {
+pub struct CheckedBatch {
     pub records: u64,
     pub payload_bytes: u64,
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<RecordStamp>,
 }
 
-struct Stream {
+struct WriterProgress {
     records: u64,
     next_sequence: u64,
     last_offset: Offset,
 }
 
-pub struct Verifier<'a> {
+pub struct PartitionVerifier<'a> {
     pub partition: i32,
     /// `None` leaves keys and values unchecked.
-    pool: Option<&'a Pool>,
+    pool: Option<&'a ValuePool>,
     start: Offset,
     position: Offset,
-    streams: BTreeMap<Writer, Stream>,
+    streams: BTreeMap<WriterId, WriterProgress>,
 }
 
-impl<'a> Verifier<'a> {
-    pub fn new(partition: i32, start: Offset, pool: Option<&'a Pool>) -> Self {
+impl<'a> PartitionVerifier<'a> {
+    pub fn new(partition: i32, start: Offset, pool: Option<&'a ValuePool>) -> Self {
         Self { partition, pool, start, position: start, streams: BTreeMap::new() }
     }
 
-    /// The next offset due.
+    /// The next offset expected.
     pub fn position(&self) -> Offset {
         self.position
     }
@@ -84,7 +84,7 @@ impl<'a> Verifier<'a> {
         &mut self,
         fetched: &[u8],
         inflater: &mut Inflater,
-        mut on_batch: impl FnMut(Checked),
+        mut on_batch: impl FnMut(CheckedBatch),
     ) -> Result<(), Violation> {
         for batch in record::batches(fetched) {
             let (header, bytes) =
@@ -99,7 +99,7 @@ impl<'a> Verifier<'a> {
         header: &BatchHeader,
         bytes: &[u8],
         inflater: &mut Inflater,
-    ) -> Result<Checked, Violation> {
+    ) -> Result<CheckedBatch, Violation> {
         let damaged = |error| Violation::Damaged { offset: header.base_offset, error };
         header.check_crc(bytes).map_err(damaged)?;
         // Only the first batch may begin early: a log can start in the middle of one.
@@ -108,7 +108,7 @@ impl<'a> Verifier<'a> {
         if !holds_start {
             self.expect(header.base_offset)?;
         }
-        let mut checked = Checked::default();
+        let mut checked = CheckedBatch::default();
         for record in record::records(bytes, inflater, MAX_INFLATED_BYTES).map_err(damaged)? {
             let record = record.map_err(damaged)?;
             if holds_start && record.offset < self.start {
@@ -135,9 +135,9 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    fn check_record(&mut self, record: &Record<'_>, pool: &Pool) -> Result<Stamp, Violation> {
+    fn check_record(&mut self, record: &Record<'_>, pool: &ValuePool) -> Result<RecordStamp, Violation> {
         let offset = record.offset;
-        let stamp = record.key.and_then(Stamp::from_key).ok_or(Violation::Foreign(offset))?;
+        let stamp = record.key.and_then(RecordStamp::from_key).ok_or(Violation::Foreign(offset))?;
         let value = record.value.unwrap_or_default();
         if value.is_empty() || pool.value(stamp, self.partition, value.len()) != Some(value) {
             return Err(Violation::Changed(offset));
@@ -145,9 +145,9 @@ impl<'a> Verifier<'a> {
         if self.streams.len() > MAX_WRITERS {
             return Err(Violation::TooManyWriters);
         }
-        // A writer's first records may lie before a later start.
+        // If reading starts after offset 0, a writer's first records may have been skipped.
         let next_sequence = if self.start == Offset(0) { 0 } else { stamp.sequence };
-        let stream = self.streams.entry(stamp.writer).or_insert(Stream {
+        let stream = self.streams.entry(stamp.writer).or_insert(WriterProgress {
             records: 0,
             next_sequence,
             last_offset: offset,
@@ -159,13 +159,16 @@ impl<'a> Verifier<'a> {
         if found < expected {
             return Err(Violation::Repeated { offset, expected, found });
         }
-        *stream =
-            Stream { records: stream.records + 1, next_sequence: found.wrapping_add(1), last_offset: offset };
+        *stream = WriterProgress {
+            records: stream.records + 1,
+            next_sequence: found.wrapping_add(1),
+            last_offset: offset,
+        };
         Ok(stamp)
     }
 
     /// Checks that all that `writer` wrote was read, and where the broker said it would be.
-    pub fn confirm(&self, writer: Writer, written: Written) -> Result<(), Violation> {
+    pub fn confirm(&self, writer: WriterId, written: WrittenRecords) -> Result<(), Violation> {
         let stream = self.streams.get(&writer);
         let read = stream.map_or(0, |stream| stream.records);
         if read != written.records {

@@ -1,3 +1,5 @@
+//! The verifier must catch every way in which a broker could lose, repeat, reorder or change records.
+
 use std::sync::LazyLock;
 
 use proptest::prelude::*;
@@ -5,18 +7,18 @@ use proptest::prelude::*;
 use super::*;
 use crate::protocol::record::{BatchBuilder, Codec};
 
-static POOL: LazyLock<Pool> = LazyLock::new(Pool::new);
-const WRITER: Writer = Writer { run: 7, connection: 0 };
+static POOL: LazyLock<ValuePool> = LazyLock::new(ValuePool::new);
+const WRITER: WriterId = WriterId { run: 7, connection: 0 };
 const PARTITION: i32 = 3;
 
 type Pair = (Vec<u8>, Vec<u8>);
 
-fn pair(writer: Writer, sequence: u64) -> Pair {
-    let stamp = Stamp { writer, sequence, due_ns: 5 };
+fn pair(writer: WriterId, sequence: u64) -> Pair {
+    let stamp = RecordStamp { writer, sequence, due_ns: 5 };
     (stamp.to_key().to_vec(), POOL.value(stamp, PARTITION, 40).unwrap().to_vec())
 }
 
-/// A batch with a right checksum, whatever its records are.
+/// A batch with a valid checksum, whatever its records are.
 fn batch_of(base_offset: i64, codec: Codec, pairs: &[Pair]) -> Vec<u8> {
     let mut builder = BatchBuilder::new(codec);
     pairs.iter().for_each(|(key, value)| builder.push(0, Some(key), Some(value), &[]));
@@ -30,8 +32,8 @@ fn batch(base_offset: i64, sequences: &[u64]) -> Vec<u8> {
     batch_of(base_offset, Codec::None, &pairs)
 }
 
-fn read(start: i64, batches: &[Vec<u8>]) -> Result<Verifier<'static>, Violation> {
-    let mut verifier = Verifier::new(PARTITION, Offset(start), Some(&POOL));
+fn read(start: i64, batches: &[Vec<u8>]) -> Result<PartitionVerifier<'static>, Violation> {
+    let mut verifier = PartitionVerifier::new(PARTITION, Offset(start), Some(&POOL));
     verifier.check(&batches.concat(), &mut Inflater::default(), |_| ())?;
     Ok(verifier)
 }
@@ -42,13 +44,16 @@ fn violation(batches: &[Vec<u8>]) -> Violation {
 
 #[test]
 fn interleaved_writers_pass_in_every_codec_and_a_cut_last_batch_is_left() {
-    let other = Writer { connection: 1, ..WRITER };
+    let other = WriterId { connection: 1, ..WRITER };
     for codec in Codec::ALL {
         let second = batch_of(2, codec, &[pair(other, 0), pair(other, 1)]);
         let cut = batch(5, &[3])[..70].to_vec();
         let verifier = read(0, &[batch(0, &[0, 1]), second, batch(4, &[2]), cut]).unwrap();
         assert_eq!(verifier.position(), Offset(5));
-        assert_eq!(verifier.confirm(WRITER, Written { records: 3, last_offset: Some(Offset(4)) }), Ok(()));
+        assert_eq!(
+            verifier.confirm(WRITER, WrittenRecords { records: 3, last_offset: Some(Offset(4)) }),
+            Ok(())
+        );
     }
 }
 
@@ -66,7 +71,7 @@ fn loss_is_caught_with_or_without_a_gap_in_the_offsets() {
 
 #[test]
 fn loss_at_either_end_is_caught_against_the_acknowledgements() {
-    let written = Written { records: 3, last_offset: None };
+    let written = WrittenRecords { records: 3, last_offset: None };
     let short = Err(Violation::Count { written: 3, read: 2 });
     assert_eq!(read(0, &[batch(0, &[0, 1])]).unwrap().confirm(WRITER, written), short);
     assert_eq!(read(9, &[batch(9, &[1, 2])]).unwrap().confirm(WRITER, written), short);
@@ -90,7 +95,7 @@ fn reordering_is_caught_between_batches_and_within_one() {
 
 #[test]
 fn a_wrong_offset_in_an_acknowledgement_is_caught() {
-    let written = Written { records: 1, last_offset: Some(Offset(4)) };
+    let written = WrittenRecords { records: 1, last_offset: Some(Offset(4)) };
     assert!(matches!(
         read(0, &[batch(0, &[0])]).unwrap().confirm(WRITER, written),
         Err(Violation::Moved { .. })
@@ -104,7 +109,7 @@ fn a_shortened_value_and_a_record_in_the_wrong_partition_are_caught() {
         let shortened = batch_of(0, Codec::None, &[(key.clone(), value[..length].to_vec())]);
         assert_eq!(violation(&[shortened]), Violation::Changed(Offset(0)));
     }
-    let mut elsewhere = Verifier::new(PARTITION + 1, Offset(0), Some(&POOL));
+    let mut elsewhere = PartitionVerifier::new(PARTITION + 1, Offset(0), Some(&POOL));
     assert_eq!(
         elsewhere.check(&batch(0, &[0]), &mut Inflater::default(), |_| ()),
         Err(Violation::Changed(Offset(0)))
@@ -115,7 +120,7 @@ fn a_shortened_value_and_a_record_in_the_wrong_partition_are_caught() {
 fn other_data_passes_only_without_a_pool() {
     let foreign = batch_of(0, Codec::None, &[(b"key".to_vec(), b"value".to_vec())]);
     let mut payload_bytes = 0;
-    Verifier::new(PARTITION, Offset(0), None)
+    PartitionVerifier::new(PARTITION, Offset(0), None)
         .check(&foreign, &mut Inflater::default(), |checked| payload_bytes += checked.payload_bytes)
         .unwrap();
     assert_eq!(payload_bytes, 8);

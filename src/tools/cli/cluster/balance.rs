@@ -1,19 +1,19 @@
-//! Evening a layout out: each topic's replicas, then the nodes' bytes, then each topic's preferred leaders.
+//! Balances a replica layout: first each topic's replicas, then the nodes' bytes, then each topic's preferred leaders.
 //!
-//! Every step lowers the sum of the squares of a topic's counts, or leaves that and lowers the sum for the
-//! nodes' loads. So each loop ends, and a second run finds nothing to do.
+//! Every step either lowers the sum of squares of a topic's per-node counts, or keeps that sum and lowers the sum of
+//! squares of the nodes' loads. Each loop therefore terminates, and a second run changes nothing.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::plan::{Layout, Racks, neighbours};
+use super::layout::{Layout, Racks, replicas_in_same_rack};
 use crate::client::PartitionName;
 use crate::protocol::types::NodeId;
 
-/// What a replica weighs beyond its bytes, so that empty ones are spread too.
+/// Added to each replica's size, so that empty replicas are spread too.
 const REPLICA_BYTES: i64 = 1 << 20;
 
-type Tally = BTreeMap<NodeId, i64>;
+type PerNode = BTreeMap<NodeId, i64>;
 
 struct Partition<'a> {
     replicas: &'a mut Vec<NodeId>,
@@ -22,16 +22,16 @@ struct Partition<'a> {
 
 struct Balancer<'a> {
     racks: &'a Racks,
-    loads: Tally,
-    leaders: Tally,
-    /// Nodes whose loads differ by no more are even enough.
+    loads: PerNode,
+    leaders: PerNode,
+    /// Nodes whose loads differ by no more than this count as balanced.
     tolerance: i64,
 }
 
 /// Changes only `movable`. The partitions of `fixed` count towards the nodes' loads.
 pub fn balance(movable: &mut Layout, fixed: &Layout, sizes: &BTreeMap<PartitionName, u64>, racks: &Racks) {
     let size = |name: &PartitionName| sizes.get(name).map_or(0, |&bytes| bytes as i64);
-    let mut balancer = Balancer { racks, loads: Tally::new(), leaders: Tally::new(), tolerance: 0 };
+    let mut balancer = Balancer { racks, loads: PerNode::new(), leaders: PerNode::new(), tolerance: 0 };
     for (name, replicas) in movable.iter().chain(fixed) {
         replicas.iter().for_each(|&node| add(&mut balancer.loads, node, size(name) + REPLICA_BYTES));
         balancer.tolerance += size(name) * replicas.len() as i64 / (10 * racks.len().max(1) as i64);
@@ -52,39 +52,40 @@ pub fn balance(movable: &mut Layout, fixed: &Layout, sizes: &BTreeMap<PartitionN
     while sweep(&mut topics, |it| balancer.spread_leaders(it)) {}
 }
 
-/// Whether `step` changed any.
+/// Applies `step` to every topic, and returns whether it changed any.
 fn sweep<'a>(topics: &mut [Vec<Partition<'a>>], mut step: impl FnMut(&mut [Partition<'a>]) -> bool) -> bool {
     topics.iter_mut().fold(false, |has_changed, topic| step(topic) | has_changed)
 }
 
-fn tally(nodes: impl Iterator<Item = NodeId>) -> Tally {
-    let mut counts = Tally::new();
+fn tally(nodes: impl Iterator<Item = NodeId>) -> PerNode {
+    let mut counts = PerNode::new();
     nodes.for_each(|node| add(&mut counts, node, 1));
     counts
 }
 
-fn add(tally: &mut Tally, node: NodeId, amount: i64) {
+fn add(tally: &mut PerNode, node: NodeId, amount: i64) {
     *tally.entry(node).or_default() += amount;
 }
 
-fn of(tally: &Tally, node: NodeId) -> i64 {
+fn of(tally: &PerNode, node: NodeId) -> i64 {
     tally.get(&node).copied().unwrap_or(0)
 }
 
-fn count_replicas(topic: &[Partition]) -> Tally {
+fn count_replicas(topic: &[Partition]) -> PerNode {
     tally(topic.iter().flat_map(|partition| partition.replicas.iter().copied()))
 }
 
 impl Balancer<'_> {
-    /// Unless that would crowd a rack.
+    /// Whether the replica can move without putting more of the partition's replicas in one rack.
     fn can_move(&self, Partition { replicas, .. }: &Partition, from: NodeId, to: NodeId) -> bool {
         let others = || replicas.iter().copied().filter(|node| *node != from).collect::<Vec<_>>();
         replicas.contains(&from)
             && !replicas.contains(&to)
-            && neighbours(self.racks, to, &others()) <= neighbours(self.racks, from, &others())
+            && replicas_in_same_rack(self.racks, to, &others())
+                <= replicas_in_same_rack(self.racks, from, &others())
     }
 
-    fn shift(&mut self, partition: &mut Partition, from: NodeId, to: NodeId, counts: &mut Tally) {
+    fn shift(&mut self, partition: &mut Partition, from: NodeId, to: NodeId, counts: &mut PerNode) {
         partition.replicas.iter_mut().filter(|node| **node == from).for_each(|node| *node = to);
         for (node, sign) in [(from, -1), (to, 1)] {
             add(counts, node, sign);
@@ -96,7 +97,7 @@ impl Balancer<'_> {
     fn spread_replicas(&mut self, topic: &mut [Partition]) -> bool {
         let (mut counts, mut has_moved) = (count_replicas(topic), false);
         let share = (counts.values().sum::<i64>() as u64).div_ceil(self.racks.len().max(1) as u64) as i64;
-        // First from those that have more than their share, so that none gives what it must get back.
+        // Take from nodes above their fair share first, so that no node gives up a replica that it must get back later.
         for kept in [share, 0] {
             for partition in topic.iter_mut() {
                 let load = |node| (of(&counts, node), of(&self.loads, node));
@@ -117,7 +118,8 @@ impl Balancer<'_> {
         has_moved
     }
 
-    /// Moves an odd replica, or swaps a large one for a small one, so the topic stays as even as it is.
+    /// Evens out bytes without unbalancing the topic's replica counts: it moves a surplus replica, or swaps a large one
+    /// for a small one.
     fn spread_bytes(&mut self, topic: &mut [Partition]) -> bool {
         let (mut counts, mut has_moved) = (count_replicas(topic), false);
         let mut nodes: Vec<_> = self.racks.keys().copied().collect();
@@ -125,7 +127,7 @@ impl Balancer<'_> {
         let mut by_weight: Vec<_> = (0..topic.len()).collect();
         by_weight.sort_by_key(|&at| topic[at].weight);
         for (&from, &to) in nodes.iter().rev().flat_map(|from| nodes.iter().map(move |to| (from, to))) {
-            let gap = |loads: &Tally| Some(of(loads, from) - of(loads, to)).filter(|&gap| gap > 0);
+            let gap = |loads: &PerNode| Some(of(loads, from) - of(loads, to)).filter(|&gap| gap > 0);
             if gap(&self.loads).is_none_or(|gap| gap <= self.tolerance) {
                 continue;
             }
@@ -136,7 +138,7 @@ impl Balancer<'_> {
             while let Some((large, gap)) =
                 given.pop_back().zip(gap(&self.loads).filter(|&gap| gap > self.tolerance))
             {
-                // It must gain at least a quarter of what it copies.
+                // A move must reduce the imbalance by at least a quarter of the bytes that it copies.
                 let is_worth = |back: i64| {
                     let shifted = topic[large].weight - back;
                     4 * shifted.min(gap - shifted) >= topic[large].weight + back
@@ -154,10 +156,10 @@ impl Balancer<'_> {
         has_moved
     }
 
-    /// Changes only the order of replicas, which copies nothing. A hand-over may pass through other nodes.
+    /// Changes only the order of replicas, which copies no data. Leadership may be passed along a chain of nodes.
     fn spread_leaders(&mut self, topic: &mut [Partition]) -> bool {
         let (mut counts, mut has_changed) = (tally(topic.iter().map(|it| it.replicas[0])), false);
-        // The partitions that one node leads and another could.
+        // For each (leader, follower) pair, the partitions whose leadership could move from the first to the second.
         let mut offers = BTreeMap::<(NodeId, NodeId), BTreeSet<usize>>::new();
         let pairs = |replicas: &[NodeId]| {
             let live = replicas[1..].iter().filter(|node| self.racks.contains_key(node));
@@ -169,14 +171,14 @@ impl Balancer<'_> {
                 .for_each(|pair| _ = offers.entry(pair).or_default().insert(at));
         }
         while let Some(chain) =
-            counts.keys().find_map(|&from| chain_from(from, &offers, [&counts, &self.leaders]))
+            counts.keys().find_map(|&from| find_transfer_chain(from, &offers, [&counts, &self.leaders]))
         {
             for (from, to) in chain {
                 let at = *offers[&(from, to)].first().expect("a chain is made of offers");
                 let replicas = &mut *topic[at].replicas;
                 pairs(replicas).into_iter().for_each(|pair| _ = offers.entry(pair).or_default().remove(&at));
-                let place = replicas.iter().position(|node| *node == to).expect("it follows");
-                replicas.swap(0, place);
+                let index = replicas.iter().position(|node| *node == to).expect("it follows");
+                replicas.swap(0, index);
                 pairs(replicas).into_iter().for_each(|pair| _ = offers.entry(pair).or_default().insert(at));
                 for tally in [&mut counts, &mut self.leaders] {
                     add(tally, from, -1);
@@ -189,11 +191,12 @@ impl Balancer<'_> {
     }
 }
 
-/// The hand-overs, last first, by which `start` gives a leadership to a node that needs one more.
-fn chain_from(
+/// Finds a chain of leadership transfers from `start` to a node that leads too few partitions. Returns the last
+/// transfer first.
+fn find_transfer_chain(
     start: NodeId,
     offers: &BTreeMap<(NodeId, NodeId), BTreeSet<usize>>,
-    [in_topic, in_cluster]: [&Tally; 2],
+    [in_topic, in_cluster]: [&PerNode; 2],
 ) -> Option<Vec<(NodeId, NodeId)>> {
     let (mut giver_of, mut queue) = (BTreeMap::new(), VecDeque::from([start]));
     while let Some(from) = queue.pop_front() {
@@ -235,7 +238,7 @@ mod tests {
         after
     }
 
-    /// For each of four nodes.
+    /// The sum of `share` for each of the four nodes.
     fn sums(layout: &Layout, share: impl Fn(&PartitionName, &[NodeId], NodeId) -> u64) -> [u64; 4] {
         [1, 2, 3, 4].map(|id| layout.iter().map(|(name, replicas)| share(name, replicas, NodeId(id))).sum())
     }

@@ -1,8 +1,8 @@
-//! `ringlane cluster elect`: back to the preferred leaders, or out of an outage at the price of records.
+//! `ringlane cluster elect`: a preferred leader election, or an unclean election, which may lose records.
 
 use crate::client::Cluster;
-use crate::tools::cli::output::{Failure, print};
-use crate::tools::cli::table::listed;
+use crate::tools::cli::output::{CommandError, print};
+use crate::tools::cli::table::comma_separated;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,7 +12,7 @@ pub struct Args {
     /// Only this partition
     #[arg(long, value_name = "NUMBER")]
     partition: Option<i32>,
-    /// Give partitions without a leader to any running replica, and give up the records that it lacks
+    /// Elect any running replica for partitions without a leader; records that it lacks are lost
     #[arg(long)]
     unclean: bool,
 }
@@ -21,7 +21,7 @@ pub fn run(
     cluster: &mut Cluster,
     Args { topic, partition, unclean }: Args,
     json: bool,
-) -> Result<bool, Failure> {
+) -> Result<bool, CommandError> {
     let names = cluster.placements()?.into_keys().filter(|name| name.topic == topic);
     let known: Vec<_> = names.map(|name| name.partition).collect();
     if known.is_empty() {
@@ -37,7 +37,7 @@ pub fn run(
     let summary = match elected.as_slice() {
         [] if refused.is_empty() => "no partition needed an election".to_owned(),
         [] => "no leader was elected".to_owned(),
-        _ => format!("elected a leader for partition(s) {}", listed(&elected)),
+        _ => format!("elected a leader for partition(s) {}", comma_separated(&elected)),
     };
     let as_json = serde_json::json!({ "elected": elected, "refused": refused });
     print(&if json { as_json.to_string() } else { [&[summary], &refused[..]].concat().join("\n") })?;

@@ -1,7 +1,8 @@
-//! `ringlane cluster`: see a running cluster, move its replicas and change its voters.
+//! `ringlane cluster`: show a running cluster's status, reassign replicas, elect leaders and change voters.
 
 mod balance;
 mod elect;
+mod layout;
 mod plan;
 mod reassign;
 mod status;
@@ -12,33 +13,34 @@ use std::time::{Duration, Instant};
 
 use clap::Subcommand;
 
-use super::online::Options;
-use super::output::{Failure, exit_code, print};
-use super::table::listed;
+use super::online::ConnectionArgs;
+use super::output::{CommandError, exit_code, print};
+use super::table::comma_separated;
 use crate::client::{Cluster, ConnectOptions};
 use crate::protocol::types::NodeId;
 
-const POLL_PAUSE: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    options: Options,
+    options: ConnectionArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show the nodes, their disks and what needs attention; exit 1 without a quorum or with a partition offline
+    /// Show the nodes, their disks and unhealthy partitions; exits 1 if there is no quorum or a partition is offline
     Status,
-    /// Change topics' replication, drain nodes or rebalance
+    /// Change topics' replication factor, drain nodes or rebalance
     Reassign(reassign::Args),
-    /// Elect a topic's preferred leaders, or bring its offline partitions back at the price of records
+    /// Elect a topic's preferred leaders, or bring its offline partitions back with an unclean election, which may lose
+    /// records
     Elect(elect::Args),
-    /// Let a running node vote on metadata
+    /// Make a running node a voter in the metadata quorum
     AddVoter(Voter),
-    /// Take a node's vote away; it stays a broker
+    /// Remove a node from the metadata quorum's voters; it remains a broker
     RemoveVoter(Voter),
 }
 
@@ -50,10 +52,10 @@ struct Voter {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    exit_code(operate(args))
+    exit_code(execute_command(args))
 }
 
-fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
+fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError> {
     let (cluster, json) = (&mut options.connect()?, options.json);
     match command {
         Command::Status => status::show(cluster, &options.as_flags(), json),
@@ -64,27 +66,29 @@ fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
     }
 }
 
-/// Returns once the quorum has followed, so that the next step of a procedure can rely on it.
-fn set_voter(cluster: &mut Cluster, node: NodeId, votes: bool, json: bool) -> Result<bool, Failure> {
+/// Returns once the quorum has applied the change, so that the next step of a procedure can rely on it.
+fn set_voter(cluster: &mut Cluster, node: NodeId, votes: bool, json: bool) -> Result<bool, CommandError> {
     cluster.set_voter(node, votes)?;
-    let (started, patience) = (Instant::now(), ConnectOptions::default().timeout);
+    let (started, timeout) = (Instant::now(), ConnectOptions::default().timeout);
     loop {
         let members = cluster.quorum()?.members;
         let voters: Vec<_> =
             members.iter().filter(|(_, member)| member.is_voter).map(|(id, _)| *id).collect();
         if voters.contains(&node) == votes {
             let as_json = serde_json::json!({ "voters": voters });
-            print(&if json { as_json.to_string() } else { format!("voters: {}", list(&voters)) })?;
+            print(&if json { as_json.to_string() } else { format!("voters: {}", node_list(&voters)) })?;
             return Ok(true);
         }
-        if started.elapsed() > patience {
+        if started.elapsed() > timeout {
             let waiting = format!(
-                "the change is recorded, but after {patience:?} the voters are still {}",
-                list(&voters)
+                "the change is recorded, but after {timeout:?} the voters are still {}",
+                node_list(&voters)
             );
-            return Err(format!("{waiting}; check that node {node} and most voters are up").into());
+            return Err(
+                format!("{waiting}; check that node {node} and a majority of the voters are up").into()
+            );
         }
-        thread::sleep(POLL_PAUSE);
+        thread::sleep(POLL_INTERVAL);
     }
 }
 
@@ -92,6 +96,6 @@ fn node_id(text: &str) -> Result<NodeId, &'static str> {
     text.parse().ok().filter(|id| *id >= 0).map(NodeId).ok_or("expected a node's id, a number from 0")
 }
 
-fn list(nodes: &[NodeId]) -> String {
-    if nodes.is_empty() { "none".to_owned() } else { listed(nodes) }
+fn node_list(nodes: &[NodeId]) -> String {
+    if nodes.is_empty() { "none".to_owned() } else { comma_separated(nodes) }
 }

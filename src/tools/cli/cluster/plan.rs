@@ -1,23 +1,19 @@
-//! Decides where replicas should go. It moves few, and prefers a new rack to an empty node.
+//! Plans a reassignment. It moves as few replicas as it can, and prefers an unused rack to a less loaded node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::balance::balance;
+use super::layout::{Layout, Racks, replicas_in_same_rack};
 use crate::client::PartitionName;
 use crate::protocol::types::NodeId;
 
-/// Each partition's replicas. The first is its preferred leader.
-pub type Layout = BTreeMap<PartitionName, Vec<NodeId>>;
-/// The nodes that may gain replicas, with their racks.
-pub type Racks = BTreeMap<NodeId, Option<String>>;
-
 #[derive(Default)]
-pub struct Goal {
+pub struct ReassignmentGoal {
     /// The topics that may change; empty means all.
     pub topics: BTreeSet<String>,
     pub replicas: Option<usize>,
     pub drain: BTreeSet<NodeId>,
-    /// With the bytes of each partition.
+    /// Set to rebalance. Holds the size of each partition in bytes.
     pub rebalance: Option<BTreeMap<PartitionName, u64>>,
 }
 
@@ -37,7 +33,7 @@ struct Planner {
 }
 
 /// `live` holds the running nodes, with their racks.
-pub fn plan(current: &Layout, mut live: Racks, goal: &Goal) -> Result<Layout, TooFewNodes> {
+pub fn plan(current: &Layout, mut live: Racks, goal: &ReassignmentGoal) -> Result<Layout, TooFewNodes> {
     live.retain(|node, _| !goal.drain.contains(node));
     let mut planner = Planner { racks: live, replica_counts: BTreeMap::new() };
     let mut layout = current.clone();
@@ -61,46 +57,37 @@ pub fn plan(current: &Layout, mut live: Racks, goal: &Goal) -> Result<Layout, To
     Ok(layout)
 }
 
-/// How many of the other replicas are in `node`'s rack.
-pub fn neighbours(racks: &Racks, node: NodeId, replicas: &[NodeId]) -> usize {
-    let rack = |node| racks.get(node).and_then(Option::as_ref);
-    replicas
-        .iter()
-        .filter(|other| **other != node && rack(other).is_some() && rack(other) == rack(&node))
-        .count()
-}
-
 impl Planner {
     fn count(&self, node: NodeId) -> usize {
         self.replica_counts.get(&node).copied().unwrap_or_default()
     }
 
-    fn best_newcomer(&self, replicas: &[NodeId]) -> Option<NodeId> {
+    fn best_node_to_add(&self, replicas: &[NodeId]) -> Option<NodeId> {
         let absent = self.racks.keys().copied().filter(|node| !replicas.contains(node));
-        absent.min_by_key(|&node| (neighbours(&self.racks, node, replicas), self.count(node)))
+        absent.min_by_key(|&node| (replicas_in_same_rack(&self.racks, node, replicas), self.count(node)))
     }
 
     fn add(&mut self, node: NodeId, change: isize) {
         self.replica_counts.insert(node, self.count(node).saturating_add_signed(change));
     }
 
-    /// Fails with the number of replicas that it reached.
+    /// Adds or removes replicas until there are `wanted`. The error is the number that could be reached.
     fn resize(&mut self, replicas: &mut Vec<NodeId>, wanted: usize) -> Result<(), usize> {
         while replicas.len() > wanted {
-            let dispensable = |&place: &usize| {
-                let node = replicas[place];
+            let dispensable = |&index: &usize| {
+                let node = replicas[index];
                 (
                     !self.racks.contains_key(&node),
-                    place > 0,
-                    neighbours(&self.racks, node, replicas),
+                    index > 0,
+                    replicas_in_same_rack(&self.racks, node, replicas),
                     self.count(node),
                 )
             };
-            let place = (0..replicas.len()).max_by_key(dispensable).expect("there are too many replicas");
-            self.add(replicas.remove(place), -1);
+            let index = (0..replicas.len()).max_by_key(dispensable).expect("there are too many replicas");
+            self.add(replicas.remove(index), -1);
         }
         while replicas.len() < wanted {
-            let node = self.best_newcomer(replicas).ok_or(replicas.len())?;
+            let node = self.best_node_to_add(replicas).ok_or(replicas.len())?;
             self.add(node, 1);
             replicas.push(node);
         }
@@ -130,28 +117,28 @@ mod tests {
     #[test]
     fn a_new_replica_goes_to_another_rack_before_an_emptier_node() {
         let racks = [(1, "a"), (2, "a"), (3, "b")].map(|(id, rack)| (NodeId(id), Some(rack.to_owned())));
-        let goal = Goal { replicas: Some(2), ..Goal::default() };
+        let goal = ReassignmentGoal { replicas: Some(2), ..ReassignmentGoal::default() };
         let planned = plan(&layout(&[vec![1], vec![3], vec![1]]), racks.into(), &goal);
         assert_eq!(planned, Ok(layout(&[vec![1, 3], vec![3, 2], vec![1, 3]])));
     }
 
     #[test]
     fn lowering_drops_a_dead_node_first_and_keeps_the_preferred_leader() {
-        let goal = Goal { replicas: Some(1), ..Goal::default() };
+        let goal = ReassignmentGoal { replicas: Some(1), ..ReassignmentGoal::default() };
         let planned = plan(&layout(&[vec![9, 1], vec![1, 2]]), unracked(2), &goal);
         assert_eq!(planned, Ok(layout(&[vec![1], vec![1]])));
     }
 
     #[test]
     fn draining_needs_a_node_to_take_the_replica() {
-        let goal = Goal { drain: [NodeId(2)].into(), ..Goal::default() };
+        let goal = ReassignmentGoal { drain: [NodeId(2)].into(), ..ReassignmentGoal::default() };
         let error = plan(&layout(&[vec![1, 2]]), unracked(2), &goal).unwrap_err();
         assert_eq!((error.wanted, error.possible), (2, 1));
     }
 
     #[test]
     fn rebalancing_spreads_preferred_leaders() {
-        let goal = Goal { rebalance: Some([].into()), ..Goal::default() };
+        let goal = ReassignmentGoal { rebalance: Some([].into()), ..ReassignmentGoal::default() };
         assert_eq!(plan(&layout(&[vec![1, 2], vec![1, 2]]), unracked(2), &goal), Ok(layout(&[vec![2, 1]])));
     }
 
@@ -160,7 +147,7 @@ mod tests {
         fn draining_and_rebalancing_leave_even_loads_and_nothing_more_to_do(
             partitions in prop::collection::vec(subsequence(vec![1, 2, 3, 4], 1..=3), 1..40),
         ) {
-            let (before, goal) = (layout(&partitions), Goal { drain: [NodeId(1)].into(), rebalance: Some([].into()), ..Goal::default() });
+            let (before, goal) = (layout(&partitions), ReassignmentGoal { drain: [NodeId(1)].into(), rebalance: Some([].into()), ..ReassignmentGoal::default() });
             let mut after = before.clone();
             after.extend(plan(&before, unracked(6), &goal).unwrap());
             for (name, replicas) in &after {

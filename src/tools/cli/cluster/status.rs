@@ -1,4 +1,4 @@
-//! `ringlane cluster status`: the cluster as the bootstrap broker sees it, and which nodes answer.
+//! `ringlane cluster status`: the cluster as the bootstrap broker sees it, and which nodes respond.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::list;
+use super::node_list;
 use crate::client::{Cluster, DiskUse, PartitionName, Placement};
 use crate::protocol::types::{FeatureLevel, NodeId};
-use crate::tools::cli::output::{Failure, print};
+use crate::tools::cli::output::{CommandError, print};
 use crate::tools::cli::table::{cell, table};
 
-/// For each kind of trouble, in the text. JSON has them all.
+/// The limit for each kind of problem in the text output. The JSON output lists all partitions.
 const MAX_PARTITIONS_SHOWN: usize = 20;
-/// By default a node has found out by then that its controller is gone.
-const SECOND_LOOK_AFTER: Duration = Duration::from_secs(2);
+/// With default settings, a node notices within this time that its controller is gone.
+const RECHECK_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Serialize)]
-struct Status {
+struct ClusterStatus {
     cluster_id: String,
     controller: Option<NodeId>,
     feature_level: Option<FeatureLevel>,
@@ -36,11 +36,11 @@ struct NodeStatus {
     id: NodeId,
     address: Option<String>,
     rack: Option<String>,
-    /// `None` if it does not answer, and there is no controller to say.
+    /// `None` if the node does not respond and there is no controller to ask.
     live: Option<bool>,
     answers: bool,
     disk: Option<DiskUse>,
-    /// It runs, but has handed its replicas over because its disk is full, hung or failing.
+    /// The node is running, but has handed over its replicas because its disk is full, hung or failing.
     degraded: bool,
     voter: bool,
     leaders: usize,
@@ -59,19 +59,19 @@ struct PartitionStatus {
     cause: Option<String>,
 }
 
-/// `flags` lead to this cluster.
-pub fn show(cluster: &mut Cluster, flags: &str, json: bool) -> Result<bool, Failure> {
+/// `flags` are the connection options to put in suggested commands.
+pub fn show(cluster: &mut Cluster, flags: &str, json: bool) -> Result<bool, CommandError> {
     let mut status = gather(cluster, flags)?;
     let voters = |answers| status.nodes.iter().filter(|node| node.voter && node.answers == answers).count();
     if status.controller.is_some() && voters(false) >= voters(true) {
-        thread::sleep(SECOND_LOOK_AFTER);
+        thread::sleep(RECHECK_DELAY);
         status = gather(cluster, flags)?;
     }
     print(&if json { serde_json::to_string(&status)? } else { as_text(&status, flags) })?;
     Ok(status.controller.is_some() && status.offline.is_empty())
 }
 
-fn gather(cluster: &mut Cluster, flags: &str) -> Result<Status, Failure> {
+fn gather(cluster: &mut Cluster, flags: &str) -> Result<ClusterStatus, CommandError> {
     let ((cluster_id, brokers), quorum) = (cluster.nodes()?, cluster.quorum()?);
     let feature_level = cluster.feature_level()?;
     let (mut moves, placements) = (cluster.moves()?, cluster.placements()?);
@@ -94,25 +94,26 @@ fn gather(cluster: &mut Cluster, flags: &str) -> Result<Status, Failure> {
     let (mut offline, mut under_replicated, mut moving) = (Vec::new(), Vec::new(), Vec::new());
     let mut single_copy = BTreeSet::new();
     for (name, mut placement) in placements {
-        let silent: Vec<_> = placement
+        let unresponsive: Vec<_> = placement
             .isr
             .iter()
             .copied()
             .filter(|id| !has_controller && nodes.get(id).is_some_and(|it| !it.answers))
             .collect();
-        // A leader in doubt names another replica, only to send its clients there.
-        placement.leader.take_if(|_| !silent.is_empty());
+        // A leader without a lease names another replica as the leader, only to redirect its clients. Ignore that name.
+        placement.leader.take_if(|_| !unresponsive.is_empty());
         for &replica in &placement.replicas {
             let node = nodes.entry(replica).or_default();
             node.replicas += 1;
             node.leaders += usize::from(placement.leader == Some(replica));
             node.degraded |= node.live.is_some() && placement.offline.contains(&replica);
         }
-        let cause = match silent.is_empty() {
-            true => placement.leader.is_none().then(|| cause_of_outage(&name, &placement, flags)),
-            false => {
-                Some(format!("Node {} does not answer, and only a controller can replace it", list(&silent)))
-            }
+        let cause = match unresponsive.is_empty() {
+            true => placement.leader.is_none().then(|| offline_reason(&name, &placement, flags)),
+            false => Some(format!(
+                "Node {} does not answer, and only a controller can replace it",
+                node_list(&unresponsive)
+            )),
         };
         let target = moves.remove(&name);
         if target.as_ref().unwrap_or(&placement.replicas).len() == 1 {
@@ -134,7 +135,7 @@ fn gather(cluster: &mut Cluster, flags: &str) -> Result<Status, Failure> {
     };
     let nodes = nodes.into_iter().map(known).collect();
     let controller = quorum.leader;
-    Ok(Status {
+    Ok(ClusterStatus {
         cluster_id,
         controller,
         feature_level,
@@ -147,34 +148,34 @@ fn gather(cluster: &mut Cluster, flags: &str) -> Result<Status, Failure> {
     })
 }
 
-fn cause_of_outage(
+fn offline_reason(
     PartitionName { topic, partition }: &PartitionName,
     placement: &Placement,
     flags: &str,
 ) -> String {
     if placement.isr.iter().any(|node| !placement.offline.contains(node)) {
-        return "Its leader is still opening it, or cannot".into();
+        return "Its leader is still opening the partition, or has failed to open it".into();
     }
     if !placement.offline.is_empty() {
         return format!(
             "No running replica is sure to have every acknowledged record. Bring back node {}",
-            list(&placement.offline)
+            node_list(&placement.offline)
         );
     }
     format!(
-        "Unless its nodes have only just started, its last complete copy was wiped or damaged. To give the lost records up, run `ringlane cluster elect --unclean --topic {} --partition {partition} {flags}`",
+        "Unless its nodes have only just started, its last complete copy was wiped or damaged. To accept the loss of those records, run `ringlane cluster elect --unclean --topic {} --partition {partition} {flags}`",
         topic.escape_debug()
     )
 }
 
-fn as_text(status: &Status, flags: &str) -> String {
-    let controller = list(status.controller.as_slice());
+fn as_text(status: &ClusterStatus, flags: &str) -> String {
+    let controller = node_list(status.controller.as_slice());
     let level = status.feature_level.map(|level| format!(", feature level {level}")).unwrap_or_default();
     let mut lines =
         vec![format!("cluster {}, controller {controller}{level}", status.cluster_id.escape_debug())];
     if status.controller.is_none() {
         lines.push(
-            "This node has no quorum: most voters are down, or it is cut off, or its disk hangs. What follows is as it last knew."
+            "This node has no quorum: a majority of the voters are down, or it cannot reach them, or its disk is hung. The state below may be out of date."
                 .to_owned(),
         );
     }
@@ -189,10 +190,13 @@ fn as_text(status: &Status, flags: &str) -> String {
     for (kind, partitions) in kinds {
         for PartitionStatus { name, placement, target, cause } in partitions.iter().take(MAX_PARTITIONS_SHOWN)
         {
-            let (leader, replicas, isr) =
-                (list(placement.leader.as_slice()), list(&placement.replicas), list(&placement.isr));
+            let (leader, replicas, isr) = (
+                node_list(placement.leader.as_slice()),
+                node_list(&placement.replicas),
+                node_list(&placement.isr),
+            );
             let target =
-                target.as_ref().map(|target| format!(", target {}", list(target))).unwrap_or_default();
+                target.as_ref().map(|target| format!(", target {}", node_list(target))).unwrap_or_default();
             lines.push(format!(
                 "  {kind} {name}: leader {leader}, replicas {replicas}, in sync {isr}{target}"
             ));
@@ -209,7 +213,10 @@ fn as_text(status: &Status, flags: &str) -> String {
     lines.join("\n")
 }
 
-fn single_copies(Status { single_copy: topics, nodes, .. }: &Status, flags: &str) -> Option<String> {
+fn single_copies(
+    ClusterStatus { single_copy: topics, nodes, .. }: &ClusterStatus,
+    flags: &str,
+) -> Option<String> {
     let shown: Vec<_> =
         topics.iter().take(MAX_PARTITIONS_SHOWN).map(|topic| topic.escape_debug().to_string()).collect();
     let more = if topics.len() > shown.len() { " and more, which --json lists" } else { "" };

@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::selection::{Selection, partition_name, resolve};
-use super::{check_idle, existing, name};
+use super::selection::{TopicSelection, partition_name, resolve};
+use super::{check_no_members, name, require_group};
 use crate::client::Cluster;
 use crate::protocol::types::ErrorCode;
-use crate::tools::cli::output::{Failure, print};
+use crate::tools::cli::output::{CommandError, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,15 +14,15 @@ pub struct Args {
     #[arg(value_parser = name)]
     group: String,
     /// Delete only the offsets of this topic, or of these partitions of it; may be repeated
-    #[arg(long, value_name = "NAME[:P,P...]", value_parser = Selection::parse)]
-    topic: Vec<Selection>,
+    #[arg(long, value_name = "NAME[:P,P...]", value_parser = TopicSelection::parse)]
+    topic: Vec<TopicSelection>,
 }
 
-pub fn run(cluster: &mut Cluster, Args { group, topic }: &Args, json: bool) -> Result<bool, Failure> {
-    let (found, committed) = (existing(cluster, group)?, cluster.committed_offsets(group)?);
+pub fn run(cluster: &mut Cluster, Args { group, topic }: &Args, json: bool) -> Result<bool, CommandError> {
+    let (found, committed) = (require_group(cluster, group)?, cluster.committed_offsets(group)?);
     let is_whole = topic.is_empty();
     let deleted: Vec<_> = if is_whole {
-        check_idle(&found)?;
+        check_no_members(&found)?;
         cluster.delete_group(group)?;
         committed.into_keys().collect()
     } else {
@@ -34,7 +34,7 @@ pub fn run(cluster: &mut Cluster, Args { group, topic }: &Args, json: bool) -> R
             Some(ErrorCode::GroupSubscribedToTopic | ErrorCode::NonEmptyGroup) => {
                 format!("{error}; stop the members that read the topic first").into()
             }
-            _ => Failure::from(error),
+            _ => CommandError::from(error),
         })?;
         names
     };

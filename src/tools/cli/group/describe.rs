@@ -4,24 +4,24 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::existing;
+use super::require_group;
 use super::selection::{by_topic, partition_name};
 use crate::client::{Boundary, Cluster, Group, PartitionName};
 use crate::protocol::types::Offset;
-use crate::tools::cli::output::{Failure, print, tell};
+use crate::tools::cli::output::{CommandError, print, print_stderr};
 use crate::tools::cli::table::{cell, table};
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct GroupReport<'a> {
     #[serde(flatten)]
     group: &'a Group,
     /// The sum of the lags that are known and positive.
     lag: i64,
-    partitions: Vec<Position<'a>>,
+    partitions: Vec<PartitionLag<'a>>,
 }
 
 #[derive(Serialize)]
-struct Position<'a> {
+struct PartitionLag<'a> {
     #[serde(flatten)]
     name: PartitionName,
     committed: Option<Offset>,
@@ -30,10 +30,10 @@ struct Position<'a> {
     member: Option<&'a str>,
 }
 
-/// Says whether every partition's end is known.
-pub fn show(cluster: &mut Cluster, group: &str, json: bool) -> Result<bool, Failure> {
-    // Offsets before ends, or a quick consumer would seem to be past the end.
-    let (group, committed) = (&existing(cluster, group)?, cluster.committed_offsets(group)?);
+/// Returns whether every partition's end offset could be read.
+pub fn show(cluster: &mut Cluster, group: &str, json: bool) -> Result<bool, CommandError> {
+    // Read committed offsets before end offsets, or a fast consumer could appear to be past the end.
+    let (group, committed) = (&require_group(cluster, group)?, cluster.committed_offsets(group)?);
     let mut owners = BTreeMap::new();
     for member in &group.members {
         owners.extend(member.assignment.iter().flatten().map(|name| (name, member.id.as_str())));
@@ -44,22 +44,24 @@ pub fn show(cluster: &mut Cluster, group: &str, json: bool) -> Result<bool, Fail
             Err(refusal) if refusal.code().is_some() => (BTreeMap::new(), vec![refusal]),
             outcome => outcome?,
         };
-        failures.iter().for_each(|failure| tell(&format!("warning: some lag is unknown: {failure}")));
+        failures.iter().for_each(|failure| print_stderr(&format!("warning: some lag is unknown: {failure}")));
         is_complete &= failures.is_empty();
         partitions.extend(indexes.into_iter().map(|index| {
             let name = partition_name(&topic, index);
             let (committed, end) = (committed.get(&name).copied(), ends.get(&index).copied());
             let lag = end.zip(committed).map(|(end, committed)| end.0.saturating_sub(committed.0));
-            Position { member: owners.get(&name).copied(), name, committed, end, lag }
+            PartitionLag { member: owners.get(&name).copied(), name, committed, end, lag }
         }));
     }
     let lag = partitions.iter().filter_map(|it| it.lag).filter(|lag| *lag > 0).fold(0, i64::saturating_add);
-    let report = Report { group, lag, partitions };
+    let report = GroupReport { group, lag, partitions };
     print(&if json { serde_json::to_string(&report)? } else { as_text(&report) })?;
     Ok(is_complete)
 }
 
-fn as_text(Report { group: Group { summary, protocol, members }, lag, partitions }: &Report) -> String {
+fn as_text(
+    GroupReport { group: Group { summary, protocol, members }, lag, partitions }: &GroupReport,
+) -> String {
     let protocol = if protocol.is_empty() { String::new() } else { format!(", protocol {protocol}") };
     let heading = format!(
         "group {}: {}, coordinator {}, {} member(s){protocol}, lag {lag}",
@@ -77,7 +79,7 @@ fn as_text(Report { group: Group { summary, protocol, members }, lag, partitions
         parts.push(table(["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"], rows));
     }
     if !partitions.is_empty() {
-        let rows = partitions.iter().map(|Position { name, committed, end, lag, member }| {
+        let rows = partitions.iter().map(|PartitionLag { name, committed, end, lag, member }| {
             [
                 name.topic.clone(),
                 name.partition.to_string(),

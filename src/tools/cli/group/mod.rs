@@ -1,4 +1,4 @@
-//! `ringlane group`: list, describe, rewind and delete consumer groups.
+//! `ringlane group`: list, describe, reset and delete consumer groups.
 
 mod delete;
 mod describe;
@@ -9,8 +9,8 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-use super::online::Options;
-use super::output::{Failure, exit_code, print};
+use super::online::ConnectionArgs;
+use super::output::{CommandError, exit_code, print};
 use super::table::table;
 use crate::client::{Cluster, Group};
 
@@ -22,30 +22,30 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    options: Options,
+    options: ConnectionArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// List the groups of all brokers
     List,
-    /// Show a group's state, members, positions and lag
+    /// Show a group's state, members, committed offsets and lag
     Describe {
         /// The group's id
         #[arg(value_parser = name)]
         group: String,
     },
-    /// Move the committed offsets of a group without members; a preview unless --execute is given
+    /// Reset the committed offsets of a group that has no members; only previews unless --execute is given
     Reset(reset::Args),
     /// Delete a group without members, or some of a group's offsets
     Delete(delete::Args),
 }
 
 pub fn run(args: Args) -> ExitCode {
-    exit_code(operate(args))
+    exit_code(execute_command(args))
 }
 
-fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
+fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError> {
     let (cluster, json) = (&mut options.connect()?, options.json);
     match command {
         Command::List => list(cluster, json),
@@ -55,7 +55,7 @@ fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
     }
 }
 
-fn list(cluster: &mut Cluster, json: bool) -> Result<bool, Failure> {
+fn list(cluster: &mut Cluster, json: bool) -> Result<bool, CommandError> {
     let groups = cluster.groups()?;
     print(&if json {
         serde_json::json!({ "groups": groups }).to_string()
@@ -74,14 +74,14 @@ fn name(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
-fn existing(cluster: &mut Cluster, group: &str) -> Result<Group, Failure> {
+fn require_group(cluster: &mut Cluster, group: &str) -> Result<Group, CommandError> {
     Ok(cluster
         .group(group)?
         .ok_or_else(|| format!("there is no group {group:?}; see `ringlane group list`"))?)
 }
 
-/// Fails if the group has members. The broker would refuse too, but with no more than a code.
-fn check_idle(group: &Group) -> Result<(), Failure> {
+/// Fails if the group has members. The broker would also refuse, but with only an error code.
+fn check_no_members(group: &Group) -> Result<(), CommandError> {
     let Some(member) = group.members.first() else { return Ok(()) };
     Err(format!(
         "group {:?} has {} member(s), such as client {:?} at {:?}; stop them first \

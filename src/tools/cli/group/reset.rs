@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::selection::{Selection, by_topic, partition_name, resolve};
-use super::{check_idle, name};
+use super::selection::{TopicSelection, by_topic, partition_name, resolve};
+use super::{check_no_members, name};
 use crate::client::{Boundary, ClientError, Cluster, PartitionName};
 use crate::protocol::types::{ErrorCode, Offset, TopicName};
-use crate::tools::cli::output::{Failure, print};
+use crate::tools::cli::output::{CommandError, print};
+use crate::tools::cli::parse;
 use crate::tools::cli::table::{cell, table};
-use crate::tools::cli::units;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,10 +18,10 @@ pub struct Args {
     #[arg(value_parser = name)]
     group: String,
     #[command(flatten)]
-    target: Target,
+    target: ResetTarget,
     /// Only this topic, or these partitions of it; may be repeated [default: all with a committed offset]
-    #[arg(long, value_name = "NAME[:P,P...]", value_parser = Selection::parse)]
-    topic: Vec<Selection>,
+    #[arg(long, value_name = "NAME[:P,P...]", value_parser = TopicSelection::parse)]
+    topic: Vec<TopicSelection>,
     /// Commit the offsets; without this nothing changes
     #[arg(long)]
     execute: bool,
@@ -29,18 +29,18 @@ pub struct Args {
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-struct Target {
-    /// To the oldest record that is kept
+struct ResetTarget {
+    /// To the oldest retained record
     #[arg(long)]
     to_earliest: bool,
     /// To the end, past every record
     #[arg(long)]
     to_latest: bool,
-    /// To this offset, or the nearest that the log has
+    /// To this offset, clamped to the range of the log
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(0..))]
     to_offset: Option<i64>,
     /// To the first record at or after this time: RFC 3339, or epoch milliseconds
-    #[arg(long, value_name = "TIME", allow_negative_numbers = true, value_parser = units::time)]
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true, value_parser = parse::time)]
     to_time: Option<i64>,
 }
 
@@ -52,7 +52,7 @@ enum Clamped {
 }
 
 #[derive(Serialize)]
-struct Change {
+struct OffsetChange {
     #[serde(flatten)]
     name: PartitionName,
     committed: Option<Offset>,
@@ -60,9 +60,9 @@ struct Change {
     clamped: Option<Clamped>,
 }
 
-pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, Failure> {
+pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, CommandError> {
     let group = &args.group;
-    cluster.group(group)?.as_ref().map_or(Ok(()), check_idle)?;
+    cluster.group(group)?.as_ref().map_or(Ok(()), check_no_members)?;
     let committed = cluster.committed_offsets(group)?;
     let chosen =
         if args.topic.is_empty() { by_topic(committed.keys())? } else { resolve(cluster, &args.topic)? };
@@ -73,7 +73,7 @@ pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, Failu
     for (topic, partitions) in &chosen {
         for (index, (new, clamped)) in args.target.locate(cluster, topic, partitions)? {
             let name = partition_name(topic, index);
-            changes.push(Change { committed: committed.get(&name).copied(), name, new, clamped });
+            changes.push(OffsetChange { committed: committed.get(&name).copied(), name, new, clamped });
         }
     }
     if args.execute {
@@ -95,7 +95,7 @@ pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, Failu
     Ok(true)
 }
 
-impl Target {
+impl ResetTarget {
     fn locate(
         &self,
         cluster: &mut Cluster,
@@ -109,19 +109,19 @@ impl Target {
             offsets(self.to_time.map_or(Boundary::Earliest, |epoch_ms| Boundary::Time { epoch_ms }))?,
         );
         // `other` is what the search by time found, or without `--to-time` the log's start.
-        let place = |end, other: Offset| match (self.to_offset.map(Offset), self.to_time) {
+        let new_offset = |end, other: Offset| match (self.to_offset.map(Offset), self.to_time) {
             (Some(offset), _) if offset < other => (other, Some(Clamped::Start)),
             (Some(offset), _) if offset > end => (end, Some(Clamped::End)),
             (Some(offset), _) => (offset, None),
             (_, Some(_)) if other.0 < 0 => (end, Some(Clamped::End)),
             _ => (if self.to_latest { end } else { other }, None),
         };
-        Ok(ends.into_iter().map(|(index, end)| (index, place(end, others[&index]))).collect())
+        Ok(ends.into_iter().map(|(index, end)| (index, new_offset(end, others[&index]))).collect())
     }
 }
 
-fn as_text(changes: &[Change], args: &Args) -> String {
-    let rows = changes.iter().map(|Change { name, committed, new, clamped }| {
+fn as_text(changes: &[OffsetChange], args: &Args) -> String {
+    let rows = changes.iter().map(|OffsetChange { name, committed, new, clamped }| {
         let note = clamped.map(|clamped| match clamped {
             Clamped::Start => "clamped to the start of the log",
             Clamped::End if args.target.to_time.is_some() => {

@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::client::{Cluster, PartitionName};
 use crate::protocol::types::{ErrorCode, TopicName};
-use crate::tools::cli::output::Failure;
+use crate::tools::cli::output::CommandError;
 
 pub type ByTopic = BTreeMap<TopicName, BTreeSet<i32>>;
 
 #[derive(Clone)]
-pub struct Selection {
+pub struct TopicSelection {
     topic: TopicName,
     /// `None` means all.
     partitions: Option<BTreeSet<i32>>,
 }
 
-impl Selection {
+impl TopicSelection {
     pub fn parse(text: &str) -> Result<Self, String> {
         let (topic, list) = text.split_once(':').map_or((text, None), |(topic, list)| (topic, Some(list)));
         let number = |text: &str| text.parse().ok().filter(|partition| *partition >= 0);
@@ -31,12 +31,12 @@ impl Selection {
 }
 
 /// Fails unless every topic and partition exists.
-pub fn resolve(cluster: &mut Cluster, selections: &[Selection]) -> Result<ByTopic, Failure> {
+pub fn resolve(cluster: &mut Cluster, selections: &[TopicSelection]) -> Result<ByTopic, CommandError> {
     let mut chosen = ByTopic::new();
-    for Selection { topic, partitions } in selections {
+    for TopicSelection { topic, partitions } in selections {
         let all = cluster.partitions(topic).map_err(|error| match error.code() {
             Some(ErrorCode::UnknownTopicOrPartition) => format!("there is no topic {topic}").into(),
-            _ => Failure::from(error),
+            _ => CommandError::from(error),
         })?;
         let wanted = partitions.as_ref().unwrap_or(&all);
         if let Some(absent) = wanted.difference(&all).next() {
@@ -49,7 +49,7 @@ pub fn resolve(cluster: &mut Cluster, selections: &[Selection]) -> Result<ByTopi
     Ok(chosen)
 }
 
-pub fn by_topic<'a>(names: impl Iterator<Item = &'a PartitionName>) -> Result<ByTopic, Failure> {
+pub fn by_topic<'a>(names: impl Iterator<Item = &'a PartitionName>) -> Result<ByTopic, CommandError> {
     let mut topics = ByTopic::new();
     for name in names {
         topics.entry(TopicName::new(&name.topic)?).or_default().insert(name.partition);

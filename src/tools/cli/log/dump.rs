@@ -1,4 +1,4 @@
-//! `ringlane log dump`: a line for each item, as text or as JSON.
+//! `ringlane log dump`: prints a line for each batch, record or index entry, as text or as JSON.
 
 use std::fs;
 use std::io::{self, BufWriter, Write};
@@ -8,28 +8,28 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::target::Target;
+use super::target::LogTarget;
 use crate::protocol::record::BatchHeader;
 use crate::runtime::io::ThreadOptions;
 use crate::storage::log::offline::{self, Item, OfflineError};
-use crate::tools::cli::offline::on_thread;
-use crate::tools::cli::output::Failure;
+use crate::tools::cli::offline::run_on_io_thread;
+use crate::tools::cli::output::CommandError;
 
-pub fn run(path: PathBuf, json: bool) -> Result<bool, Failure> {
-    let is_folder = fs::metadata(&path).map_err(OfflineError::reading(&path))?.is_dir();
-    let folder = if is_folder { Some(path.as_path()) } else { path.parent() };
-    let folder = folder.filter(|_| path.extension().is_none_or(|extension| extension != "wal"));
-    folder.and_then(|folder| Target::new(folder).ok()).inspect(Target::warn_of_wal);
-    on_thread(ThreadOptions::default(), move |disk| async move {
-        let (mut out, mut is_sound) = (BufWriter::new(io::stdout()), true);
+pub fn run(path: PathBuf, json: bool) -> Result<bool, CommandError> {
+    let is_dir = fs::metadata(&path).map_err(OfflineError::reading(&path))?.is_dir();
+    let dir = if is_dir { Some(path.as_path()) } else { path.parent() };
+    let dir = dir.filter(|_| path.extension().is_none_or(|extension| extension != "wal"));
+    dir.and_then(|dir| LogTarget::new(dir).ok()).inspect(LogTarget::warn_of_wal);
+    run_on_io_thread(ThreadOptions::default(), move |disk| async move {
+        let (mut out, mut is_intact) = (BufWriter::new(io::stdout()), true);
         let mut show = |item: Item<'_>| {
-            is_sound &= !matches!(item, Item::Damage { .. });
+            is_intact &= !matches!(item, Item::Damage { .. });
             if json { writeln!(out, "{}", as_json(item)) } else { writeln!(out, "{}", as_text(item)) }
         };
-        let dumped = offline::dump(&disk, &path, is_folder, &mut show).await;
+        let dumped = offline::dump(&disk, &path, is_dir, &mut show).await;
         match dumped.and_then(|()| out.flush().map_err(OfflineError::Output)) {
             Err(OfflineError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(true),
-            other => Ok(other.map(|()| is_sound)?),
+            other => Ok(other.map(|()| is_intact)?),
         }
     })
 }
@@ -132,7 +132,7 @@ fn codec(header: &BatchHeader) -> String {
     header.codec().map_or_else(|_| "unknown".into(), |codec| codec.to_string())
 }
 
-/// Nothing in the result can end a line or steer a terminal.
+/// Escapes the bytes, so that the result contains no line break or terminal control sequence.
 fn quoted(bytes: Option<&[u8]>) -> String {
     match bytes.map(|bytes| (bytes, str::from_utf8(bytes))) {
         None => "null".into(),

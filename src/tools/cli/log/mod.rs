@@ -1,4 +1,4 @@
-//! `ringlane log`: look at, check and mend the files of a stopped broker.
+//! `ringlane log`: dump, verify and repair the files of a stopped broker.
 
 mod dump;
 mod repair;
@@ -19,21 +19,21 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Print what a partition's folder or one of its files holds; reads Apache Kafka's too
+    /// Print the contents of a partition directory or one of its files; also reads Apache Kafka's files
     Dump {
-        /// A partition's folder, a file in it, or a .wal file
+        /// A partition directory, a file in one, or a .wal file
         path: PathBuf,
     },
-    /// Read every batch of a data directory or a partition's folder; exit 0 only if all is sound
+    /// Check every batch in a data directory or partition directory; exits 0 only if everything is intact
     Verify {
-        /// A data directory, or a partition's folder
+        /// A data directory or a partition directory
         dir: PathBuf,
     },
     /// Bring damaged partitions back into service, losing only the damaged batches
     Repair {
-        /// A data directory, or a partition's folder
+        /// A data directory or a partition directory
         dir: PathBuf,
-        /// Do not ask first
+        /// Do not ask for confirmation
         #[arg(long, short)]
         yes: bool,
     },

@@ -1,4 +1,4 @@
-//! Which folders a path stands for, and what the metadata log expects of each.
+//! Resolves a path to the partition directories to inspect, and looks up what the metadata log expects of each.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -12,48 +12,48 @@ use crate::storage::log::WalFinding;
 use crate::storage::log::offline::{
     Disk, Expectation, IMPORT_DRAFTS, KAFKA_MARK, OfflineError, Severity, Survey,
 };
-use crate::tools::cli::output::{Failure, tell};
+use crate::tools::cli::output::{CommandError, print_stderr};
 
-pub struct Target {
-    /// The data directory; for a partition's folder, whichever directory holds that.
+pub struct LogTarget {
+    /// The data directory. If the path named a partition directory, this is its parent.
     pub root: PathBuf,
-    /// The partition's folder, if the path named one.
+    /// The partition directory, if the path named one.
     only: Option<PathBuf>,
 }
 
 #[derive(Default)]
 pub struct Inspection {
     /// The metadata log comes first.
-    pub folders: Vec<(Survey, TopicOverrides)>,
-    /// Folders of no known topic, which the broker leaves alone. They are not read.
-    pub strangers: Vec<PathBuf>,
-    /// Folders that the cluster may count on as complete, or can fill from another replica.
-    pub healable: BTreeSet<PathBuf>,
-    /// Why no partition may skip offsets yet: an older node could not follow it.
+    pub logs: Vec<(Survey, TopicOverrides)>,
+    /// Directories that belong to no known topic. The broker leaves them alone, and they are not read.
+    pub unknown_dirs: Vec<PathBuf>,
+    /// Replicas that the cluster may assume to be complete, or that it can rebuild from another replica.
+    pub rebuildable: BTreeSet<PathBuf>,
+    /// Set if no partition may skip offsets yet, because a node on an older version could not follow it.
     pub cannot_skip: Option<MetadataError>,
 }
 
-impl Target {
-    pub fn new(given: &Path) -> Result<Self, Failure> {
+impl LogTarget {
+    pub fn new(given: &Path) -> Result<Self, CommandError> {
         let entries = given.read_dir().map_err(OfflineError::reading(given))?;
-        // A partition's folder may be a link to another disk, so a last name is not resolved.
+        // A partition directory may be a symbolic link to another disk, so the last path component is not resolved.
         let path =
             if given.file_name().is_some() { std::path::absolute(given) } else { given.canonicalize() }?;
         let marks = [quorum::FOLDER, KAFKA_MARK];
         if marks.iter().any(|mark| path.join(mark).exists()) {
             return Ok(Self { root: path, only: None });
         }
-        let is_of_a_log = |name: &str| {
+        let is_log_file = |name: &str| {
             let segment = name.strip_suffix(".log").is_some_and(|base| base.parse::<i64>().is_ok());
             segment || ["checkpoint", "partition.metadata"].contains(&name)
         };
-        let is_a_log = entries.flatten().any(|entry| is_of_a_log(&entry.file_name().to_string_lossy()));
+        let is_a_log = entries.flatten().any(|entry| is_log_file(&entry.file_name().to_string_lossy()));
         match path.parent() {
             Some(root) if is_a_log || root.join(quorum::FOLDER).exists() => {
                 Ok(Self { root: root.to_owned(), only: Some(path) })
             }
             _ => Err(format!(
-                "{given:?} is neither a data directory, which holds {}, nor a partition's folder",
+                "{given:?} is neither a data directory, which holds {}, nor a partition directory",
                 quorum::FOLDER
             )
             .into()),
@@ -68,8 +68,8 @@ impl Target {
         self.root.join(KAFKA_MARK).exists() && !self.metadata_log().exists()
     }
 
-    /// The directory that a broker would hold.
-    pub fn guarded_dir(&self) -> &Path {
+    /// The directory that a running broker would lock.
+    pub fn dir_to_lock(&self) -> &Path {
         self.only.as_deref().filter(|_| !self.metadata_log().exists()).unwrap_or(&self.root)
     }
 
@@ -82,31 +82,31 @@ impl Target {
         log::has_wal(entries.map(|entry| entry.file_name().to_string_lossy().into_owned()))
     }
 
-    /// For the commands that read segments and change nothing.
+    /// Warns that segments may lack recent records. For the commands that do not replay the write-ahead log.
     pub fn warn_of_wal(&self) {
         if self.has_wal() {
-            tell(
-                "note: the last seconds' records may be in the .wal files only, until the broker has started and stopped",
+            print_stderr(
+                "note: the most recent records may be in the .wal files only, until the broker has started and stopped",
             );
         }
     }
 
-    /// The bad frames of the write-ahead log; for one folder, those that take it offline.
-    pub async fn verify_wal(&self, disk: &Disk) -> Result<Vec<WalFinding>, Failure> {
+    /// The corrupt frames of the write-ahead log. For a single partition, only the frames that take it offline.
+    pub async fn verify_wal(&self, disk: &Disk) -> Result<Vec<WalFinding>, CommandError> {
         let mut findings =
             if self.has_wal() { log::verify_wal(&disk.io, &self.root).await? } else { Vec::new() };
         findings.retain(|finding| self.only.as_ref().is_none_or(|only| finding.affected.contains(only)));
         Ok(findings)
     }
 
-    pub async fn inspect(&self, disk: &Disk) -> Result<Inspection, Failure> {
+    pub async fn inspect(&self, disk: &Disk) -> Result<Inspection, CommandError> {
         let (metadata_log, mut inspection) = (self.metadata_log(), Inspection::default());
         let unknown = Expectation { is_kafkas: self.is_kafkas(), ..Expectation::default() };
         let (mut known, mut knows_all) = (BTreeMap::new(), false);
         if metadata_log.exists() {
             let survey = Survey::of(disk, &metadata_log, unknown).await?;
             knows_all = survey.worst < Severity::Damage;
-            // The commands that are left may not tell a folder's present id or epoch.
+            // A damaged metadata log may not have a partition's current topic id or leader epoch.
             if knows_all && let Some((node, image)) = quorum::read_stored(disk, &metadata_log).await? {
                 let has_peers = image.brokers().nth(1).is_some();
                 inspection.cannot_skip = image.require(FeatureLevel::SECOND).err().filter(|_| has_peers);
@@ -123,14 +123,14 @@ impl Target {
                         let is_counted_on =
                             partition.isr.contains(&node) || partition.eligible.contains(&node);
                         if expectation.is_replicated && (partition.leader.is_some() || is_counted_on) {
-                            inspection.healable.insert(dir.clone());
+                            inspection.rebuildable.insert(dir.clone());
                         }
                         known.insert(dir, (expectation, topic.settings.clone()));
                     }
                 }
             }
             if self.only.as_ref().is_none_or(|only| *only == metadata_log) {
-                inspection.folders.push((survey, TopicOverrides::new()));
+                inspection.logs.push((survey, TopicOverrides::new()));
             }
         }
         match &self.only {
@@ -148,7 +148,7 @@ impl Target {
                         continue;
                     }
                     if knows_all {
-                        inspection.strangers.push(dir);
+                        inspection.unknown_dirs.push(dir);
                     } else {
                         known.insert(dir, (unknown, TopicOverrides::new()));
                     }
@@ -156,7 +156,7 @@ impl Target {
             }
         }
         for (dir, (expectation, settings)) in known {
-            inspection.folders.push((Survey::of(disk, &dir, expectation).await?, settings));
+            inspection.logs.push((Survey::of(disk, &dir, expectation).await?, settings));
         }
         Ok(inspection)
     }

@@ -1,38 +1,40 @@
-//! `ringlane log verify`, and how a survey's findings are shown.
+//! `ringlane log verify`, and the formatting of findings, which `log repair` shares.
 
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::target::Target;
+use super::target::LogTarget;
 use crate::runtime::io::{ThreadOptions, host};
 use crate::storage::log::WalFinding;
 use crate::storage::log::offline::{Finding, Severity, Survey};
-use crate::tools::cli::offline::on_thread;
-use crate::tools::cli::output::{Failure, print, tell};
+use crate::tools::cli::offline::run_on_io_thread;
+use crate::tools::cli::output::{CommandError, print, print_stderr};
 
-pub fn run(dir: &Path, json: bool) -> Result<bool, Failure> {
-    let target = Target::new(dir)?;
+pub fn run(dir: &Path, json: bool) -> Result<bool, CommandError> {
+    let target = LogTarget::new(dir)?;
     if host::is_in_use(&target.root) {
-        tell("warning: a broker is running here, and a file that it changes meanwhile may look damaged");
+        print_stderr(
+            "warning: a broker is running here, and a file that it changes meanwhile may look damaged",
+        );
     }
     if target.has_unfinished_import() {
-        tell("warning: an import into this directory is unfinished; run it again");
+        print_stderr("warning: an import into this directory is unfinished; run it again");
     }
     target.warn_of_wal();
-    let (inspection, wal) = on_thread(ThreadOptions::default(), |disk| async move {
+    let (inspection, wal) = run_on_io_thread(ThreadOptions::default(), |disk| async move {
         Ok((target.inspect(&disk).await?, target.verify_wal(&disk).await?))
     })?;
-    let surveys: Vec<&Survey> = inspection.folders.iter().map(|(survey, _)| survey).collect();
+    let surveys: Vec<&Survey> = inspection.logs.iter().map(|(survey, _)| survey).collect();
     let wal: Vec<_> = wal.into_iter().map(as_finding).collect();
     let severities = surveys.iter().map(|survey| survey.worst).chain(wal.iter().map(|it| it.severity));
     let worst = severities.max().unwrap_or(Severity::Note);
     if json {
         let folders: Value = surveys.iter().copied().map(as_json).collect();
-        let strangers: Value = inspection.strangers.iter().map(|dir| dir.to_string_lossy()).collect();
+        let unknown_dirs: Value = inspection.unknown_dirs.iter().map(|dir| dir.to_string_lossy()).collect();
         let (sound, wal): (_, Value) = (worst == Severity::Note, wal.iter().map(finding_as_json).collect());
         print(
-            &json!({ "sound": sound, "folders": folders, "unknown_folders": strangers, "wal": wal })
+            &json!({ "sound": sound, "folders": folders, "unknown_folders": unknown_dirs, "wal": wal })
                 .to_string(),
         )?;
         return Ok(worst == Severity::Note);
@@ -41,17 +43,17 @@ pub fn run(dir: &Path, json: bool) -> Result<bool, Failure> {
         surveys.iter().copied().flat_map(as_lines).chain(wal.iter().map(as_line)).collect();
     lines.extend(
         inspection
-            .strangers
+            .unknown_dirs
             .iter()
             .map(|dir| format!("note: {dir:?} belongs to no known topic, and was not read")),
     );
     let verdict = match worst {
-        Severity::Note => "all is sound",
-        Severity::Mendable => "not all is sound, but the broker mends all of it by itself",
+        Severity::Note => "no damage found",
+        Severity::Mendable => "there are problems, but the broker repairs all of them by itself",
         Severity::Damage => "there is damage; restore from a backup, or see `ringlane log repair`",
     };
     let batches: u64 = surveys.iter().map(|survey| survey.batches).sum();
-    lines.push(format!("read {batches} sound batches in {} folder(s): {verdict}", surveys.len()));
+    lines.push(format!("read {batches} valid batches in {} log(s): {verdict}", surveys.len()));
     print(&lines.join("\n"))?;
     Ok(worst == Severity::Note)
 }
@@ -71,8 +73,8 @@ fn as_line(Finding { severity, path, position, problem }: &Finding) -> String {
         Severity::Mendable => "mendable",
         Severity::Damage => "damage",
     };
-    let place = position.map(|position| format!(" at byte {position}")).unwrap_or_default();
-    format!("{label}: {path:?}{place}: {problem}")
+    let location = position.map(|position| format!(" at byte {position}")).unwrap_or_default();
+    format!("{label}: {path:?}{location}: {problem}")
 }
 
 fn finding_as_json(Finding { severity, path, position, problem }: &Finding) -> Value {

@@ -1,8 +1,8 @@
-//! Standard input: as lines, whatever system wrote them, or whole.
+//! Reads standard input, either whole or as lines that end in LF or CRLF.
 
 use std::io::{self, BufRead, Read};
 
-/// Of a line, or of the whole.
+/// The limit for one line, or for the whole input if it is read as one value.
 pub const MAX_BYTES: usize = 16 << 20;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
@@ -16,7 +16,7 @@ pub enum InputError {
     #[error("the input is longer than {MAX_BYTES} bytes")]
     Long,
     #[error(
-        "the input starts as UTF-16 does; pass it through `iconv -f UTF-16 -t UTF-8`, or use --input for binary data"
+        "the input starts with a UTF-16 byte-order mark; pass it through `iconv -f UTF-16 -t UTF-8`, or use --input for binary data"
     )]
     Utf16,
 }

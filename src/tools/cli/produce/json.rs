@@ -1,4 +1,4 @@
-//! A line of `--input json` as a record, in such a way that text is never taken for base64 unasked.
+//! Parses a line of `--input json` into a record. Plain text is never decoded as base64 by accident.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -48,14 +48,14 @@ struct Header {
 
 pub struct JsonRecords {
     pub encoding: Option<Encoding>,
-    /// Whether a line has shown that the typed ones are text.
+    /// Whether an earlier line has shown that the hand-written lines hold text.
     pub has_seen_text: bool,
 }
 
 impl JsonRecords {
     /// Also returns the partition that the line names.
     pub fn parse(&mut self, line: &[u8]) -> Result<(Option<i32>, Record), LineError> {
-        // By way of a map, since a structure would take an array too.
+        // Parse into a map first, because a derived struct would also accept an array.
         let line: Line =
             serde_json::from_value(serde_json::from_slice::<serde_json::Map<_, _>>(line)?.into())?;
         let encoding = self.encoding.map_or_else(|| self.encoding_of(&line), Ok)?;
@@ -70,7 +70,8 @@ impl JsonRecords {
         Ok((line.partition, record))
     }
 
-    /// A line with only some of the fields that `consume --json` adds may be typed, or cut down from one of those.
+    /// Infers the encoding. A line with all the fields that `consume --json` prints is base64. A line with only some of
+    /// them is ambiguous: it may be hand-written, or be that output with fields removed.
     fn encoding_of(&mut self, line: &Line) -> Result<Encoding, LineError> {
         let Line { topic, offset, partition, timestamp, .. } = line;
         if topic.is_some() && offset.is_some() && partition.is_some() && timestamp.is_some() {

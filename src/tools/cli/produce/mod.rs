@@ -1,4 +1,4 @@
-//! `ringlane produce`: standard input becomes records.
+//! `ringlane produce`: writes standard input to a topic as records.
 
 mod input;
 mod json;
@@ -10,8 +10,8 @@ use std::time::Duration;
 use input::Lines;
 use json::{Encoding, JsonRecords};
 
-use super::output::{Failure, exit_code, print};
-use super::{online, units};
+use super::output::{CommandError, exit_code, print};
+use super::{online, parse};
 use crate::client::{Acks, Compression, Draft, Partitioner, Producer};
 
 const READ_BYTES: usize = 256 << 10;
@@ -20,61 +20,62 @@ const READ_BYTES: usize = 256 << 10;
 pub struct Args {
     /// The topic; a broker with auto.create.topics.enable creates it if it is missing
     topic: String,
-    /// What precedes this on a line is the key; a line without it has none. Knows \t and \0
+    /// Split each line into key and value at this separator; a line without it has no key. Accepts \t and \0
     #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = separator, conflicts_with = "input")]
     key_separator: Option<String>,
     /// Write to this partition, whatever the key
     #[arg(long, value_name = "N")]
     partition: Option<i32>,
     /// Add this header to every record; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = units::setting)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse::setting)]
     header: Vec<(String, String)>,
-    /// Read something other than lines of text
+    /// Input format [default: one record per line of text]
     #[arg(long, value_name = "FORMAT")]
     input: Option<Input>,
-    /// How JSON holds keys and values [default: base64 on the lines of `consume --json`, and else text if that is plain]
+    /// Encoding of keys and values in JSON input [default: base64 for the output of `consume --json`, otherwise text if
+    /// unambiguous]
     #[arg(long, value_name = "FORM", requires = "input")]
     encoding: Option<Encoding>,
-    /// Place JSON records by their keys, and not in the partitions that they name
+    /// Partition JSON records by key, ignoring their partition field
     #[arg(long, requires = "input", conflicts_with = "partition")]
     repartition: bool,
-    /// The hash that places keys: murmur2 as Java, crc32 as librdkafka, or fnv1a as Sarama
+    /// The hash that maps keys to partitions: murmur2 (as in Java), crc32 (librdkafka) or fnv1a (Sarama)
     #[arg(long, value_name = "HASH", default_value = "murmur2", value_parser = partitioner)]
     partitioner: Partitioner,
     /// Choose the partition by the key, but do not store the key
     #[arg(long)]
     omit_keys: bool,
-    /// Who must hold a record: 0, 1 or all
-    #[arg(long, default_value = "all", value_parser = units::acks, allow_negative_numbers = true)]
+    /// Acknowledgements to wait for: 0 (none), 1 (the leader) or all (all in-sync replicas)
+    #[arg(long, default_value = "all", value_parser = parse::acks, allow_negative_numbers = true)]
     acks: Acks,
     /// none, gzip, snappy, lz4 or zstd
-    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = units::codec)]
+    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = parse::codec)]
     compression: Compression,
-    /// The most that a batch holds, unless one record is larger
-    #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = units::size(1..=input::MAX_BYTES))]
+    /// Maximum size of a batch, unless a single record is larger
+    #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = parse::size(1..=input::MAX_BYTES))]
     batch_size: usize,
-    /// How long a batch that is not full waits for more
-    #[arg(long, value_name = "TIME", default_value = "5ms", value_parser = units::duration(Duration::ZERO))]
+    /// How long to wait for more records before sending a batch that is not full
+    #[arg(long, value_name = "TIME", default_value = "5ms", value_parser = parse::duration(Duration::ZERO))]
     linger: Duration,
-    /// How long a record is tried
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = units::duration(Duration::from_millis(1)))]
+    /// How long to keep retrying a record
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse::duration(Duration::from_millis(1)))]
     timeout: Duration,
     #[command(flatten)]
-    online: online::Options,
+    online: online::ConnectionArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Input {
-    /// An object a line, as `consume --json` prints
+    /// One JSON object per line, as `consume --json` prints
     Json,
     /// All of the input is one value, byte for byte
     Raw,
 }
 
 fn separator(text: &str) -> Result<String, &'static str> {
-    Some(units::escaped(text)?)
+    Some(parse::escaped(text)?)
         .filter(|text| !text.is_empty() && !text.contains('\n'))
-        .ok_or("expected some text, within one line")
+        .ok_or("expected a non-empty separator without a line break")
 }
 
 fn partitioner(text: &str) -> Result<Partitioner, &'static str> {
@@ -90,7 +91,7 @@ pub fn run(args: &Args) -> ExitCode {
     exit_code(produce(args).map(|()| true))
 }
 
-fn produce(args: &Args) -> Result<(), Failure> {
+fn produce(args: &Args) -> Result<(), CommandError> {
     let producer = (args.online.client().timeout(args.timeout / 2).producer(&args.topic))
         .acks(args.acks)
         .compression(args.compression)
@@ -100,11 +101,11 @@ fn produce(args: &Args) -> Result<(), Failure> {
         .linger(args.linger)
         .delivery_timeout(args.timeout)
         .connect()?;
-    // What precedes a bad line is delivered all the same.
+    // Flush even after an invalid line, so that the records before it are delivered.
     let (sent, flushed) = (send_all(args, &producer), producer.flush());
     let records = producer.acknowledged();
     flushed
-        .map_err(Failure::from)
+        .map_err(CommandError::from)
         .and(sent)
         .map_err(|error| format!("{error}; {records} record(s) were acknowledged"))?;
     if args.online.json {
@@ -113,7 +114,7 @@ fn produce(args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
-fn send_all(args: &Args, producer: &Producer) -> Result<(), Failure> {
+fn send_all(args: &Args, producer: &Producer) -> Result<(), CommandError> {
     let headers: Vec<_> =
         args.header.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))).collect();
     let send = |key: Option<&[u8]>, value: &[u8]| {
@@ -146,14 +147,23 @@ fn send_all(args: &Args, producer: &Producer) -> Result<(), Failure> {
     Ok(())
 }
 
-fn send_json(args: &Args, producer: &Producer, json: &mut JsonRecords, line: &[u8]) -> Result<(), Failure> {
+fn send_json(
+    args: &Args,
+    producer: &Producer,
+    json: &mut JsonRecords,
+    line: &[u8],
+) -> Result<(), CommandError> {
     let ((named, mut record), count) = (json.parse(line)?, producer.partitions());
     record.headers.extend(args.header.iter().map(|(name, value)| (name.clone(), Some(value.clone().into()))));
     // With one partition, no key can land in the wrong one.
     match (args.partition, named.filter(|_| !args.repartition && count > 1)) {
         (None, Some(named)) if named >= count => {
-            let remedy = "start again on a new topic with as many as the source, or with --repartition";
-            return Err(format!("it is for partition {named}, and the topic has {count}; {remedy}").into());
+            let remedy =
+                "start again on a new topic with as many partitions as the source, or with --repartition";
+            return Err(format!(
+                "the record is for partition {named}, but the topic has {count} partitions; {remedy}"
+            )
+            .into());
         }
         (Some(partition), _) | (None, Some(partition)) => producer.send_to(partition, &record)?,
         (None, None) => producer.send(&record)?,

@@ -2,20 +2,25 @@
 
 use serde_json::json;
 
-use super::{Summary, explained};
+use super::{TopicSummary, explain_error};
 use crate::client::{Boundary, Cluster};
 use crate::protocol::types::TopicName;
-use crate::tools::cli::output::{Failure, print, tell};
-use crate::tools::cli::table::{cell, listed, table};
+use crate::tools::cli::output::{CommandError, print, print_stderr};
+use crate::tools::cli::table::{cell, comma_separated, table};
 
-pub fn show(cluster: &mut Cluster, name: &TopicName, all_configs: bool, json: bool) -> Result<bool, Failure> {
-    let layout = cluster.layouts(Some(name)).map_err(|error| explained(error, name))?.pop();
-    let layout = layout.ok_or_else(|| format!("the broker's reply omits topic {name}"))?;
+pub fn show(
+    cluster: &mut Cluster,
+    name: &TopicName,
+    all_configs: bool,
+    json: bool,
+) -> Result<bool, CommandError> {
+    let layout = cluster.layouts(Some(name)).map_err(|error| explain_error(error, name))?.pop();
+    let layout = layout.ok_or_else(|| format!("the broker's response omits topic {name}"))?;
     let mut settings = cluster.topic_settings(name)?;
     settings.retain(|_, setting| all_configs || setting.own);
     let (ends, mut failures) =
         cluster.reachable_offsets(name, &layout.partitions.keys().copied().collect(), Boundary::Latest)?;
-    // A leader that did not answer is not waited for twice.
+    // Ask only the leaders that responded, to avoid a second timeout.
     let (starts, more) =
         cluster.reachable_offsets(name, &ends.keys().copied().collect(), Boundary::Earliest)?;
     failures.extend(more);
@@ -32,13 +37,13 @@ pub fn show(cluster: &mut Cluster, name: &TopicName, all_configs: bool, json: bo
         json!({ "topic": layout.name, "partitions": partitions.collect::<Vec<_>>(), "configs": settings })
             .to_string()
     } else {
-        let Summary { partitions: count, replicas, .. } = Summary::of(&layout);
+        let TopicSummary { partitions: count, replicas, .. } = TopicSummary::of(&layout);
         let rows = partitions.map(|(index, it, start, end)| {
             [
                 index.to_string(),
                 cell(it.leader),
-                listed(&it.replicas),
-                listed(&it.isr),
+                comma_separated(&it.replicas),
+                comma_separated(&it.isr),
                 cell(start),
                 cell(end),
             ]
@@ -55,6 +60,6 @@ pub fn show(cluster: &mut Cluster, name: &TopicName, all_configs: bool, json: bo
         }
         parts.join("\n\n")
     })?;
-    failures.iter().for_each(|failure| tell(&format!("warning: {failure}")));
+    failures.iter().for_each(|failure| print_stderr(&format!("warning: {failure}")));
     Ok(failures.is_empty())
 }

@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use clap::{ArgGroup, Subcommand};
 use serde_json::json;
 
-use super::online::Options;
-use super::output::{Failure, exit_code, print};
+use super::online::ConnectionArgs;
+use super::output::{CommandError, exit_code, print};
+use super::parse;
 use super::table::table;
-use super::units;
 use crate::client::{ClientError, Cluster, NewTopic, TopicChange, TopicLayout};
 use crate::protocol::types::{ErrorCode, TopicName};
 
@@ -19,7 +19,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    options: Options,
+    options: ConnectionArgs,
 }
 
 #[derive(Subcommand)]
@@ -29,10 +29,10 @@ enum Command {
         /// The topic's name
         #[arg(value_parser = TopicName::new)]
         name: TopicName,
-        /// How many partitions it has [default: the broker's num.partitions]
+        /// Number of partitions [default: the broker's num.partitions]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
         partitions: Option<i32>,
-        /// How many nodes keep each partition [default: the broker's default.replication.factor]
+        /// Replication factor [default: the broker's default.replication.factor]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(i16).range(1..))]
         replicas: Option<i16>,
         /// A setting, such as retention.ms=60000; may be repeated
@@ -44,7 +44,7 @@ enum Command {
     },
     /// List the topics
     List {
-        /// Also the broker's own, such as __consumer_offsets
+        /// Include internal topics, such as __consumer_offsets
         #[arg(long)]
         internal: bool,
     },
@@ -53,7 +53,7 @@ enum Command {
         /// The topic's name
         #[arg(value_parser = TopicName::new)]
         name: TopicName,
-        /// Also the settings that it inherits from the broker
+        /// Include the settings that the topic inherits from the broker
         #[arg(long)]
         all_configs: bool,
     },
@@ -69,7 +69,7 @@ enum Command {
         /// A setting to change; may be repeated
         #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = setting)]
         config: Vec<(String, String)>,
-        /// A setting to inherit from the broker again; may be repeated
+        /// A setting to reset to the broker's default; may be repeated
         #[arg(long, group = "change", value_name = "KEY")]
         delete_config: Vec<String>,
     },
@@ -85,10 +85,10 @@ enum Command {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    exit_code(operate(args))
+    exit_code(execute_command(args))
 }
 
-fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
+fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError> {
     let (cluster, json) = (&mut options.connect()?, options.json);
     let (name, verb, is_done) = match command {
         Command::List { internal } => return list(cluster, internal, json),
@@ -109,13 +109,13 @@ fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
             let set = config.into_iter().map(|(key, value)| (key, Some(value)));
             let settings = set.chain(delete_config.into_iter().map(|key| (key, None))).collect();
             let altered = cluster.alter_topic(&name, &TopicChange { partitions, settings });
-            altered.map_err(|error| explained(error, &name))?;
+            altered.map_err(|error| explain_error(error, &name))?;
             (name, "altered", true)
         }
         Command::Delete { name, if_exists } => match cluster.delete_topic(&name) {
             Ok(()) => (name, "deleted", true),
             Err(error) if if_exists && is_missing(&error) => (name, "deleted", false),
-            Err(error) => return Err(explained(error, &name)),
+            Err(error) => return Err(explain_error(error, &name)),
         },
     };
     print(&match (json, is_done) {
@@ -127,7 +127,7 @@ fn operate(Args { command, options }: Args) -> Result<bool, Failure> {
 }
 
 #[derive(serde::Serialize)]
-struct Summary {
+struct TopicSummary {
     topic: String,
     partitions: usize,
     replicas: usize,
@@ -136,13 +136,13 @@ struct Summary {
     internal: bool,
 }
 
-impl Summary {
+impl TopicSummary {
     fn of(layout: &TopicLayout) -> Self {
         let partitions = || layout.partitions.values();
         Self {
             topic: layout.name.clone(),
             partitions: partitions().count(),
-            // A partition that is moving has more.
+            // A partition that is being reassigned has extra replicas, so take the minimum.
             replicas: partitions().map(|it| it.replicas.len()).min().unwrap_or_default(),
             under_replicated: partitions().filter(|it| it.isr.len() < it.replicas.len()).count(),
             offline: partitions().filter(|it| it.leader.is_none()).count(),
@@ -151,9 +151,9 @@ impl Summary {
     }
 }
 
-fn list(cluster: &mut Cluster, internal: bool, json: bool) -> Result<bool, Failure> {
+fn list(cluster: &mut Cluster, internal: bool, json: bool) -> Result<bool, CommandError> {
     let layouts = cluster.layouts(None)?;
-    let topics = layouts.iter().filter(|it| internal || !it.is_internal).map(Summary::of);
+    let topics = layouts.iter().filter(|it| internal || !it.is_internal).map(TopicSummary::of);
     print(&if json {
         json!({ "topics": topics.collect::<Vec<_>>() }).to_string()
     } else {
@@ -168,14 +168,14 @@ fn list(cluster: &mut Cluster, internal: bool, json: bool) -> Result<bool, Failu
 }
 
 fn setting(text: &str) -> Result<(String, String), &'static str> {
-    units::setting(text).map(|(key, value)| (key.trim().to_owned(), value))
+    parse::setting(text).map(|(key, value)| (key.trim().to_owned(), value))
 }
 
 fn is_missing(error: &ClientError) -> bool {
     error.code() == Some(ErrorCode::UnknownTopicOrPartition)
 }
 
-fn explained(error: ClientError, name: &TopicName) -> Failure {
+fn explain_error(error: ClientError, name: &TopicName) -> CommandError {
     if is_missing(&error) {
         format!("there is no topic {name}; see `ringlane topic list`").into()
     } else {

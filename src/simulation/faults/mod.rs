@@ -1,0 +1,4 @@
+//! Fault injection: overlapping random faults, and single outages with deadlines for recovery.
+
+pub mod outage;
+pub mod storm;

@@ -1,0 +1,299 @@
+//! Liveness checks under steady load. One node of a healthy cluster fails until the others have taken over from it. It
+//! is then repaired, and must catch up while the writes continue.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::join;
+
+use crate::cluster::metadata::PartitionState;
+use crate::protocol::types::NodeId;
+use crate::runtime::io::Flag;
+use crate::simulation::client::admin;
+use crate::simulation::client::context::SimClients;
+use crate::simulation::client::coordinator::CoordinatorClient;
+use crate::simulation::client::producer::SimProducer;
+use crate::simulation::cluster::SimCluster;
+use crate::simulation::history::{MAJORITY_STALLED, REPLICA_NOT_REJOINED};
+use crate::simulation::plan::{MAIN_TOPIC, TopicPartition};
+use crate::simulation::workload::producers::{MAX_BACKLOG, open_partitions};
+
+const STEADY_PERIOD: Duration = Duration::from_millis(500);
+/// Allows for a session timeout, a controller election if the node was the controller, and another session timeout.
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(6);
+const FULL_DISK_HANDOVER: Duration = Duration::from_secs(3);
+const HUNG_DISK_HANDOVER: Duration = Duration::from_secs(10);
+const HARMLESS_STALL: Duration = Duration::from_secs(2);
+/// Allows for a request timeout, a metadata lookup that also times out, and the retries.
+const CLIENT_RECOVERY_TIMEOUT: Duration = Duration::from_secs(6);
+const REJOIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug)]
+enum Outage {
+    Kill,
+    Pause,
+    /// Cuts the node off from the other nodes. Clients still reach it.
+    Isolate,
+    FullDisk,
+    HungDisk,
+    Stall,
+    Reassign,
+}
+
+const OUTAGES: [Outage; 8] = [
+    Outage::Kill,
+    Outage::Kill,
+    Outage::Pause,
+    Outage::Isolate,
+    Outage::FullDisk,
+    Outage::HungDisk,
+    Outage::Stall,
+    Outage::Reassign,
+];
+
+/// One application that repeatedly writes to every plain partition and commits an offset.
+#[derive(Default)]
+pub struct SteadyLoad {
+    producer: RefCell<Option<Rc<SimProducer>>>,
+    commits: Cell<usize>,
+    is_over: Flag,
+}
+
+impl SteadyLoad {
+    pub fn start(clients: &Rc<SimClients>) -> Rc<Self> {
+        let load = Rc::new(Self::default());
+        clients.running_producers.update(|count| count + 1);
+        let (clients, shared) = (clients.clone(), load.clone());
+        clients.io.clone().spawn("steady load", async move {
+            join(shared.write(&clients), shared.commit(&clients)).await;
+            clients.running_producers.update(|count| count - 1);
+        });
+        load
+    }
+
+    /// Stops the load after one more write to each partition.
+    pub fn stop(&self) {
+        self.is_over.set();
+    }
+
+    async fn write(&self, clients: &Rc<SimClients>) {
+        let write = async |producer: &SimProducer| {
+            let mut is_last = false;
+            while !is_last {
+                is_last = clients.io.timeout(STEADY_PERIOD, self.is_over.wait()).await.is_some();
+                open_partitions(clients)
+                    .into_iter()
+                    .for_each(|partition| send_unless_backlogged(producer, partition));
+            }
+            producer.flush().await;
+        };
+        loop {
+            let producer = Rc::new(SimProducer::start(clients).await);
+            self.producer.replace(Some(producer.clone()));
+            if producer.run(write(&producer)).await.is_some() {
+                return;
+            }
+        }
+    }
+
+    async fn commit(&self, clients: &SimClients) {
+        let mut coordinator = CoordinatorClient::of_group(clients, "steady");
+        while clients.plan.has_coordinators && !self.is_over.is_set() && !clients.winding_down.is_set() {
+            if coordinator
+                .commit(TopicPartition { topic: MAIN_TOPIC, index: 0 }, 0, String::new())
+                .await
+                .is_some()
+            {
+                self.commits.update(|count| count + 1);
+                clients.io.sleep(STEADY_PERIOD).await;
+            }
+        }
+    }
+
+    /// Waits until the already running application gets a new write through to each partition, and commits again.
+    fn await_progress(&self, cluster: &mut SimCluster, partitions: &[TopicPartition]) {
+        cluster.await_that("the load has begun", |_| self.producer.borrow().is_some());
+        let producer = self.producer.borrow().clone().unwrap();
+        let sent: Vec<_> = partitions.iter().map(|&it| (it, producer.send(it, vec![(None, None)]))).collect();
+        let commits = self.commits.get();
+        cluster.await_within(
+            CLIENT_RECOVERY_TIMEOUT,
+            &format!("{MAJORITY_STALLED}: writes go on to {partitions:?}"),
+            |_| sent.iter().all(|&(partition, timestamp)| producer.has_delivered(partition, timestamp)),
+        );
+        cluster.await_within(
+            CLIENT_RECOVERY_TIMEOUT,
+            &format!("{MAJORITY_STALLED}: a group goes on committing"),
+            |it| !it.clients.plan.has_coordinators || self.commits.get() > commits,
+        );
+    }
+}
+
+fn send_unless_backlogged(producer: &SimProducer, partition: TopicPartition) {
+    if producer.backlog(partition) < MAX_BACKLOG {
+        producer.send(partition, vec![(None, None)]);
+    }
+}
+
+/// Runs one outage. The cluster must be healthy, and each partition must have its preferred leader.
+pub fn run_outage(cluster: &mut SimCluster) {
+    let (clients, load) = (cluster.clients.clone(), SteadyLoad::start(&cluster.clients));
+    load.await_progress(cluster, &open_partitions(&clients));
+    let (outage, node_index) = (clients.choose(&OUTAGES), cluster.victim());
+    let (node, broker) = (cluster.brokers[node_index].id, &mut cluster.brokers[node_index]);
+    tracing::info!("{:?}: an outage, {outage:?}, node {node}", cluster.sim.elapsed());
+    match outage {
+        Outage::Kill => {
+            broker.kill();
+            await_failover(cluster, &load, node, FAILOVER_TIMEOUT);
+            cluster.brokers[node_index].boot();
+        }
+        Outage::Pause => {
+            broker.set_paused(true);
+            await_failover(cluster, &load, node, FAILOVER_TIMEOUT);
+            cluster.brokers[node_index].set_paused(false);
+        }
+        Outage::Isolate => {
+            cluster.block(|from, to| from == node_index || to == node_index);
+            await_failover(cluster, &load, node, FAILOVER_TIMEOUT);
+            cluster.sim.network().unblock_all();
+        }
+        Outage::FullDisk => {
+            broker.inject_disk_fault(0, crate::runtime::io::sim::Fault::Full);
+            if runs_out_of_space_soon(cluster, node) {
+                await_failover(cluster, &load, node, FULL_DISK_HANDOVER);
+            }
+            cluster.brokers[node_index].repair_disk();
+        }
+        Outage::HungDisk => {
+            broker.node.hang_disk();
+            // The hang cannot be detected until the node writes.
+            cluster.await_that("a write hangs", |it| it.brokers[node_index].node.is_waiting_for_disk());
+            await_failover(cluster, &load, node, HUNG_DISK_HANDOVER);
+            cluster.brokers[node_index].node.release_disk();
+        }
+        Outage::Stall => stall(cluster, node_index),
+        Outage::Reassign => reassign_under_load(cluster),
+    }
+    await_rejoining(cluster, REJOIN_TIMEOUT);
+    load.stop();
+}
+
+/// Writes in bulk, and returns whether a log on the node runs out of space. Preallocated space may last a long time.
+fn runs_out_of_space_soon(cluster: &mut SimCluster, node: NodeId) -> bool {
+    let clients = cluster.clients.clone();
+    let is_out_of_space = |cluster: &SimCluster| {
+        let mut replicas =
+            cluster.checked_partitions().filter_map(|(_, key, _)| cluster.broker(node).replica(key));
+        replicas.any(|(log, _)| log.is_out_of_room())
+    };
+    clients.io.clone().spawn("bulk producer", async move {
+        let producer = SimProducer::start(&clients).await;
+        for partition in open_partitions(&clients).repeat(15) {
+            producer.send(partition, vec![(None, Some(vec![7; 7000]))]);
+        }
+        producer.run(producer.flush()).await;
+    });
+    cluster.advance_until(Duration::from_secs(1), is_out_of_space)
+}
+
+fn await_failover(cluster: &mut SimCluster, load: &SteadyLoad, node: NodeId, handover: Duration) {
+    let plan = &cluster.clients.plan;
+    let can_fail_over = |partition: TopicPartition, state: &PartitionState| {
+        plan.topic(partition.topic).is_some_and(|topic| topic.is_plain())
+            && state.isr.iter().filter(|&&each| each != node).count() >= plan.copies(partition.topic)
+    };
+    let viable: Vec<_> = cluster
+        .checked_partitions()
+        .filter(|(it, _, state)| can_fail_over(*it, state))
+        .map(|it| it.0)
+        .collect();
+    cluster.await_within(
+        handover,
+        &format!("{MAJORITY_STALLED}: node {node} leaves {viable:?}"),
+        |cluster| {
+            let has_left =
+                |(it, _, state): (_, _, &PartitionState)| !viable.contains(&it) || !state.isr.contains(&node);
+            cluster.checked_partitions().all(has_left) && cluster.has_coordinators_without(node)
+        },
+    );
+    load.await_progress(cluster, &viable);
+}
+
+fn stall(cluster: &mut SimCluster, node_index: usize) {
+    let leaders = |cluster: &SimCluster| cluster.leaders().collect::<Vec<_>>();
+    let (before, has_moved) = (leaders(cluster), |it: &SimCluster, before: &[usize]| leaders(it) != before);
+    cluster.brokers[node_index].node.hang_disk();
+    let moved_early = cluster.advance_until(HARMLESS_STALL, |it| has_moved(it, &before));
+    cluster.brokers[node_index].node.release_disk();
+    let moved = moved_early || cluster.advance_until(Duration::from_millis(500), |it| has_moved(it, &before));
+    assert!(!moved, "a stall of {HARMLESS_STALL:?} moved leaders from {before:?} to {:?}", leaders(cluster));
+}
+
+fn reassign_under_load(cluster: &mut SimCluster) {
+    let clients = cluster.clients.clone();
+    let fewest = cluster.checked_partitions().min_by_key(|(_, _, state)| state.replicas.len());
+    let (partition, _, state) = fewest.expect("there is a topic");
+    let Some(new) = clients.nodes().find(|node| !state.replicas.contains(node)) else { return };
+    let target: Vec<_> = [new].into_iter().chain(state.replicas[1..].iter().copied()).collect();
+    let burst = BusyProducer::start(&clients, partition);
+    cluster.advance(Duration::from_millis(200));
+    cluster.run(admin::reassign(&clients, partition, Some(&target)));
+    cluster.await_within(
+        REJOIN_TIMEOUT,
+        &format!("{REPLICA_NOT_REJOINED}: {partition} moves to {target:?}"),
+        |_| admin::partition_state(&clients, partition).is_some_and(|state| state.replicas == target),
+    );
+    drop(burst);
+}
+
+/// Writes to one partition twice in each round trip until it is dropped, so that no follower ever reaches the log end.
+struct BusyProducer(Rc<Flag>);
+
+impl BusyProducer {
+    fn start(clients: &Rc<SimClients>, partition: TopicPartition) -> Option<Self> {
+        let is_plain = clients.plan.plain_partitions().any(|each| each == partition);
+        let period = Some(clients.plan.round_trip / 2).filter(|period| is_plain && !period.is_zero())?;
+        let (clients, is_over) = (clients.clone(), Rc::new(Flag::default()));
+        let busy = Self(is_over.clone());
+        clients.running_producers.update(|count| count + 1);
+        clients.io.clone().spawn("busy producer", async move {
+            let producer = SimProducer::start(&clients).await;
+            let write = async {
+                while !is_over.is_set() {
+                    send_unless_backlogged(&producer, partition);
+                    clients.io.sleep(period).await;
+                }
+                producer.flush().await;
+            };
+            producer.run(write).await;
+            clients.running_producers.update(|count| count - 1);
+        });
+        Some(busy)
+    }
+}
+
+impl Drop for BusyProducer {
+    fn drop(&mut self) {
+        self.0.set();
+    }
+}
+
+/// Waits until every replica is back in the ISR. Catching up is hardest when the leader is alone in the ISR and waits
+/// for no follower, so such a partition gets the most writes.
+pub fn await_rejoining(cluster: &mut SimCluster, limit: Duration) {
+    let clients = cluster.clients.clone();
+    let is_alone = |partition: TopicPartition, state: &PartitionState| {
+        state.isr.len() == 1 && state.replicas.len() > 1 && clients.plan.copies(partition.topic) == 1
+    };
+    let alone = cluster.checked_partitions().find(|(it, _, state)| is_alone(*it, state)).map(|it| it.0);
+    let expectation = format!("{REPLICA_NOT_REJOINED}: every replica is back in sync");
+    if let Some(partition) = alone {
+        let _busy = BusyProducer::start(&clients, partition);
+        cluster.await_within(limit, &expectation, |_| {
+            admin::partition_state(&clients, partition).is_none_or(|state| !is_alone(partition, &state))
+        });
+    }
+    cluster.await_within(limit, &expectation, SimCluster::is_healthy);
+}

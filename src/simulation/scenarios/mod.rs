@@ -1,0 +1,6 @@
+//! Scripted tests on a simulated cluster, for cases that random faults would rarely reach.
+
+pub mod commit_crashes;
+mod descriptor_shortage;
+mod log_storage;
+mod topics;
