@@ -1,4 +1,4 @@
-//! What can go wrong with a log, and what Kafka calls it.
+//! The errors of a log, and their Kafka error codes.
 
 use std::path::PathBuf;
 
@@ -16,8 +16,9 @@ pub enum LogError {
     #[error("{} has format version {version}, which only a newer ringlane can read", path.display())]
     NewerFormat { path: PathBuf, version: u64 },
     #[error("{} is missing, or its partition.metadata lacks the topic's id, {expected}", dir.display())]
+    // RENAME: WrongDirectory
     WrongFolder { dir: PathBuf, expected: TopicId },
-    #[error("{} has no sound checkpoint, which alone can tell whether the .wal files' batches belong in it", .0.display())]
+    #[error("{} has no valid checkpoint, which is needed to tell whether the .wal files' batches belong in it", .0.display())]
     NoCheckpoint(PathBuf),
     #[error("the partition is closed")]
     Closed,
@@ -39,11 +40,11 @@ pub enum LogError {
 pub enum Damage {
     #[error(transparent)]
     Batch(#[from] BatchError),
-    #[error("offset {found} stands where {expected} should")]
+    #[error("found offset {found} where {expected} was expected")]
     OutOfOrder { expected: Offset, found: Offset },
     #[error("records from offset {0} on are missing")]
     Missing(Offset),
-    #[error("it is not the file that was sealed")]
+    #[error("its length or checksum differs from what was recorded")]
     Changed,
     #[error("a finished write there has changed, and may hold this partition's records")]
     Frame { is_restorable: bool },
@@ -66,18 +67,19 @@ impl LogError {
         }
     }
 
-    /// What an operator can do about a partition that this took offline.
+    /// What an operator can do about a partition that this error took offline.
     pub fn remedy(&self) -> &'static str {
         match self {
             Self::Damaged { .. } | Self::WrongFolder { .. } | Self::NoCheckpoint(_) => {
-                "Restore the folder, or stop the broker and run `ringlane log repair` on the data directory"
+                "Restore the partition directory, or stop the broker and run `ringlane log repair` on the data directory"
             }
             Self::NewerFormat { .. } => "Run the newer ringlane",
-            _ => "Mend the disk and start the broker again",
+            _ => "Fix the disk and restart the broker",
         }
     }
 
     /// Whether the disk or the descriptor table is full, so that a later try may work.
+    // RENAME: is_out_of_space
     pub fn is_out_of_room(&self) -> bool {
         matches!(self, Self::File(error) if error.is_exhaustion())
     }

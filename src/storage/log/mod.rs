@@ -1,175 +1,160 @@
 //! One partition's records on disk, in Kafka's file formats.
 //!
-//! [`Log`] has a file for each thing that it does. Start with `append`, `read` and `recovery`.
+//! The methods of [`Log`] are spread over the modules below. Start with `write`, `read` and `recovery`.
+//!
+//! Three words are used strictly:
+//! - *flush*: write the write buffer to the segment's file (`write::flush`).
+//! - *sync*: fsync a file (for segments, `write::sync`).
+//! - *checkpoint*: record the durable end or the recovery point (`checkpoint::update`).
 //!
 //! Invariants:
 //! - State in memory describes finished writes only, so readers never see what may still fail.
-//! - The active segment's file may lack its last batches, if memory and the write-ahead log have them.
+//! - The active segment's file may lack its last batches, if the write buffer and write-ahead log have them.
 //! - A partition has one append in flight, and at most [`MAX_UNSYNCED_BYTES`] not yet synced.
 //! - Past the end of the active segment there are only zeros; a sealed one has nothing there.
 //! - Indexes, summaries and snapshots are derived: losing them costs time, never records.
 
-mod aborts;
-mod allocation;
-mod append;
-mod cache;
 mod checkpoint;
+mod close;
 mod compaction;
-mod deferral;
-mod epochs;
+mod envelope;
 mod error;
-mod flush;
-mod folder;
+mod file_names;
+mod format_versions;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod index;
-mod inherited;
-mod lru;
-mod names;
+mod high_watermark;
+mod leader_epochs;
+mod maintenance;
+mod manager;
 pub mod offline;
-mod placement;
-mod producers;
+mod partition_dir;
 mod read;
-mod rebuild;
 mod recovery;
-mod replica;
-mod retention;
-mod roll;
-mod scan;
-mod scrub;
 mod segment;
-mod skip;
-mod snapshots;
-mod stability;
-mod store;
-mod summary;
-mod tail;
 #[cfg(test)]
 mod tests;
-mod time_lookup;
-mod traffic;
-mod traverse;
-mod truncate;
-mod versions;
+mod transactions;
 mod wal;
+mod write;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-pub use aborts::Aborted;
-pub use append::Appended;
 use checkpoint::Checkpoint;
 pub use compaction::CompactionLimits;
 use compaction::HeldTombstones;
-use deferral::{Deferred, WalLink};
-use epochs::Epochs;
 pub use error::LogError;
-pub use folder::{STRAY, create_folder, create_folder_at, marked_name, topic_id_of};
-pub use names::PARTITION_METADATA;
+pub use file_names::PARTITION_METADATA;
+pub use format_versions::{check_batch_versions, check_folder_versions};
+use leader_epochs::LeaderEpochCache;
+pub use manager::{Store, StoreLimits};
+pub use partition_dir::{STRAY, create_folder, create_folder_at, marked_name, topic_id_of};
+pub use read::time_lookup::Found;
 pub use read::{ReadLimits, Records};
 use segment::Segment;
-use stability::Holds;
-pub use stability::Isolation;
-pub use store::{Store, StoreLimits};
-pub use time_lookup::Found;
-pub use versions::{check_batch_versions, check_folder_versions};
+pub use segment::index_format::AbortedTxn;
+pub use transactions::last_stable_offset::Isolation;
+use transactions::last_stable_offset::StableOffsetHolds;
 pub use wal::{Unreplayed, Wal, WalFinding, WalLimits, check_wal_versions, has_wal, replay_wal, verify_wal};
+pub use write::append::Appended;
+use write::write_buffer::{WalLink, WriteBuffer};
 
-use super::producer_state::Producers;
+use super::producer_state::ProducerStateTable;
 use crate::config::TopicConfig;
 use crate::protocol::types::Offset;
 use crate::runtime::io::{Instant, Semaphore, Signal};
 
-/// The most that a power cut can leave half written, and so the most that recovery may doubt.
+/// The limit on a partition's unsynced data, and so the longest tail that recovery may treat as a torn write.
 const MAX_UNSYNCED_BYTES: u64 = 8 << 20;
 
 pub struct Log {
-    store: Rc<Store>,
-    /// Names this log in the store's caches.
+    manager: Rc<Store>,
+    /// Identifies this log in the manager's caches.
     id: u64,
     dir: PathBuf,
     config: Cell<TopicConfig>,
-    state: RefCell<State>,
-    /// Held by whoever changes what the active segment holds, or its file's length.
-    writing: Semaphore,
-    /// Held by whoever writes to that file. Taken after `writing`.
-    filing: Semaphore,
-    /// Held by whoever changes any other file, such as the checkpoint or an index. Taken before `writing`.
-    upkeep: Semaphore,
-    /// Raised when a read ahead ends.
-    loaded: Signal,
+    state: RefCell<LogState>,
+    /// Held while changing the active segment's contents or its file's length.
+    append_lock: Semaphore,
+    /// Held while writing to the active segment's file. Taken after `append_lock`.
+    file_lock: Semaphore,
+    /// Held while changing any other file, such as the checkpoint or an index. Taken before `append_lock`.
+    maintenance_lock: Semaphore,
+    /// Raised when a read-ahead ends.
+    read_ahead_done: Signal,
     /// Without it, every append goes straight to its segment.
-    link: OnceCell<WalLink>,
+    wal_link: OnceCell<WalLink>,
 }
 
-struct State {
+struct LogState {
     /// In offset order. Never empty; the last is the active one.
     segments: Vec<Rc<Segment>>,
     end: Offset,
     /// The high watermark, for a log that has replicas to wait for.
-    committed: Option<Offset>,
+    high_watermark: Option<Offset>,
     /// The active file's length, with its preallocation.
     allocated_bytes: u64,
-    /// How much of that a power cut cannot take back, as far as is known.
+    /// How much of `allocated_bytes` is known to survive a power cut.
     synced_allocation_bytes: u64,
     next_allocation_bytes: u64,
     unsynced_bytes: u64,
     /// Whether the last append was acknowledged before it was durable.
-    has_volatile_batches: bool,
-    deferred: Deferred,
+    has_nondurable_batches: bool,
+    write_buffer: WriteBuffer,
     active_since_ms: i64,
     last_write_ms: i64,
     /// Whether the preallocation is kept even while the log is idle.
     has_reserve: bool,
-    is_out_of_room: bool,
-    is_inherited_synced: bool,
-    /// Whether the next checkpoint is one of the last.
+    is_out_of_space: bool,
+    is_previous_run_synced: bool,
+    /// Whether the log is closing, so that checkpoints from now on have `is_closed` set.
     is_closing: bool,
-    epochs: Epochs,
-    producers: Producers,
-    holds: Holds,
+    epochs: LeaderEpochCache,
+    producers: ProducerStateTable,
+    holds: StableOffsetHolds,
     /// No transaction's abort marker lies at or past this.
     aborts_end: Offset,
     /// The offsets of the producer snapshots on disk, in order.
     snapshots: Vec<Offset>,
-    /// As it stands on disk.
+    /// The checkpoint as it is on disk.
     checkpoint: Checkpoint,
-    backlog: Backlog,
-    /// Where reads ahead are under way.
-    loading: BTreeSet<Offset>,
-    /// Tells long work that records which it has seen may be gone.
+    checkpoint_backlog: CheckpointBacklog,
+    /// The offsets at which a read-ahead is in progress.
+    read_aheads: BTreeSet<Offset>,
+    /// Counts truncations, so that a long operation can tell that records which it has read may be gone.
     truncations: u64,
-    /// Counts the times that segments were dropped, compacted or indexed anew.
+    /// Counts how often segments were deleted, compacted or reindexed.
     replacements: u64,
     /// Whether the last compaction stopped early because its key map was full.
     is_compaction_behind: bool,
     /// Compaction purges no tombstone or marker at or past this.
     tombstone_hold: Option<Offset>,
-    /// Those that the last pass kept only for that reason.
+    /// The tombstones and markers that the last pass kept only because of `tombstone_hold`.
     held_tombstones: Option<HeldTombstones>,
-    /// Why the log is out of service.
+    /// Why the log is closed or offline.
     failure: Option<LogError>,
 }
 
 /// What the checkpoint on disk does not cover yet.
 #[derive(Clone, Copy, Default)]
-struct Backlog {
+struct CheckpointBacklog {
     /// When the first record past its durable end was written.
-    unmarked_since: Option<Instant>,
+    past_durable_end_since: Option<Instant>,
     /// When the first record past its recovery point was written, and how much followed.
-    unindexed_since: Option<Instant>,
-    unindexed_bytes: u64,
+    past_recovery_point_since: Option<Instant>,
+    past_recovery_point_bytes: u64,
 }
 
-impl State {
+impl LogState {
     fn active(&self) -> &Rc<Segment> {
         self.segments.last().expect("a log always has a segment")
     }
 
-    /// The place in `segments` of the one whose range holds `offset`.
-    fn place_of(&self, offset: Offset) -> usize {
+    /// The index in `segments` of the segment whose range holds `offset`.
+    fn segment_list_index(&self, offset: Offset) -> usize {
         self.segments.partition_point(|segment| segment.base <= offset).saturating_sub(1)
     }
 }
@@ -185,14 +170,15 @@ impl Log {
         self.state.borrow().end
     }
 
-    /// Of its batches.
+    /// The total size of the log's batches.
     pub fn size_bytes(&self) -> u64 {
         self.state.borrow().segments.iter().map(|segment| segment.size_bytes()).sum()
     }
 
-    /// Whether the last write was refused for want of space.
+    /// Whether the last write failed because the disk was full.
+    // RENAME: is_out_of_space
     pub fn is_out_of_room(&self) -> bool {
-        self.state.borrow().is_out_of_room
+        self.state.borrow().is_out_of_space
     }
 
     pub fn dir(&self) -> &Path {
@@ -235,18 +221,18 @@ impl Log {
 
     fn segment_at(&self, offset: Offset) -> Rc<Segment> {
         let state = self.state.borrow();
-        state.segments[state.place_of(offset)].clone()
+        state.segments[state.segment_list_index(offset)].clone()
     }
 
     /// Takes the log offline if `error` means that its files can no longer be trusted.
-    fn judge(&self, error: LogError) -> LogError {
+    fn offline_if_fatal(&self, error: LogError) -> LogError {
         if error.is_fatal() { self.go_offline(error) } else { error }
     }
 
-    /// Returns the first cause, if the log was out of service already.
+    /// Takes the log offline. If it was closed or offline already, this returns the earlier cause.
     fn go_offline(&self, error: LogError) -> LogError {
-        // Their claims stay, so the next start finds them in the write-ahead log.
-        self.forget_deferred(usize::MAX);
+        // The buffer's pins are kept, so the next start finds its batches in the write-ahead log.
+        self.drop_buffered_runs(usize::MAX);
         let mut state = self.state.borrow_mut();
         let cause = state.failure.get_or_insert_with(|| {
             tracing::error!("{} is offline: {error}. {}", self.dir.display(), error.remedy());

@@ -1,8 +1,8 @@
-//! Which batch may be the first that a partition stores of a producer whose sequence it does not know.
+//! Decides which batch a partition may store first for a producer whose sequence it does not know.
 //!
 //! It has to be the head of the producer's queue. If a later batch were stored first, librdkafka would take
-//! its acknowledgement to cover the earlier ones. Sequence 0 is the head. So is a batch that was told to retry
-//! and comes back with nothing earlier in front of it, since clients retry from the head.
+//! its acknowledgement to cover the earlier ones. Sequence 0 is the head. So is a batch that got a retriable
+//! error and comes back with no earlier batch in front of it, since clients retry from the head.
 
 use std::time::{Duration, Instant};
 
@@ -10,37 +10,40 @@ use super::{NotePool, Notes};
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::ProducerId;
 
-/// How long a refused batch is expected back. It is longer than clients back off, and shorter than they persist.
+/// How long a rejected batch is expected to be retried. It is longer than clients' backoff, and shorter than
+/// their delivery timeout.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(60);
-/// The same for one that never reached the partition, and may have been stored by an earlier leader since.
+/// The same for a batch that never reached the partition, which an earlier leader may have stored since.
 const UNSEEN_RETRY_WINDOW: Duration = Duration::from_secs(10);
-/// Beyond this a refusal is not noted, which costs its producer another retry.
+/// Beyond this many, a rejection is not recorded, which costs its producer another retry.
 const MAX_RETRIES: usize = 10_000;
 
-/// What a batch's connection knows of the same producer's batch before it.
+/// What a batch's connection knows about the same producer's previous batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: PreviousBatch
 pub enum Predecessor {
     /// It reached the partition, or there was none.
     Seen,
-    /// It was told to retry before it reached the partition.
+    /// It got a retriable error before it reached the partition.
     Refused,
-    /// The connection had more refusals than it can remember.
+    /// The connection had more rejections than it can remember.
     Forgotten,
     /// With `acks=0` nothing is acknowledged, and nothing is retried.
     Irrelevant,
 }
 
+// RENAME: FirstBatchTracker
 pub struct FirstBatches {
-    /// The earliest sequence that each such producer was told to retry, by id and epoch.
+    /// The earliest sequence for which each such producer got a retriable error, by id and epoch.
     retries: Notes<(ProducerId, i16), i32>,
 }
 
 impl FirstBatches {
-    pub fn new(pool: NotePool) -> Self {
-        Self { retries: Notes::new(pool, MAX_RETRIES) }
+    pub fn new(budget: NotePool) -> Self {
+        Self { retries: Notes::new(budget, MAX_RETRIES) }
     }
 
-    /// Takes note of a batch's arrival, and says whether it is the head of its producer's queue.
+    /// Records a batch's arrival, and says whether it is the head of its producer's queue.
     pub fn arrive(&mut self, batch: &BatchHeader, predecessor: Predecessor, now: Instant) -> bool {
         let sequence = batch.base_sequence;
         if predecessor == Predecessor::Refused {
@@ -59,16 +62,18 @@ impl FirstBatches {
         }
     }
 
-    /// The batch was told to retry, for whatever reason.
+    /// Records that the batch got a retriable error, for whatever reason.
+    // RENAME: record_rejection
     pub fn note_refusal(&mut self, batch: &BatchHeader, now: Instant) {
         self.expect(batch, batch.base_sequence, RETRY_WINDOW, now);
     }
 
-    /// For a producer that has a batch stored.
+    /// Call this once the producer has a batch stored.
     pub fn forget(&mut self, batch: &BatchHeader) {
         self.retries.remove(&key(batch));
     }
 
+    // RENAME: remove_expired
     pub fn sweep(&mut self, now: Instant) {
         self.retries.sweep(now);
     }
@@ -88,7 +93,7 @@ fn key(batch: &BatchHeader) -> (ProducerId, i16) {
     (batch.producer_id, batch.producer_epoch)
 }
 
-/// Sequences go round, so the shorter way decides.
+/// Sequences wrap around, so the shorter distance decides.
 fn precedes(earlier: i32, later: i32) -> bool {
     (1..1 << 30).contains(&(later.wrapping_sub(earlier) & i32::MAX))
 }
@@ -106,7 +111,7 @@ mod tests {
             Self(FirstBatches::new(NotePool::default()), Instant::now())
         }
 
-        /// Whether each was the head. All are refused, as by a full disk.
+        /// Returns whether each batch was the head. All are then rejected, as on a full disk.
         fn round<const N: usize>(&mut self, producer: i64, sent: [(i32, Predecessor); N]) -> [bool; N] {
             let sent = sent.map(|(sequence, predecessor)| (batch(producer, 0, sequence, 1), predecessor));
             let are_heads = sent.map(|(batch, predecessor)| self.0.arrive(&batch, predecessor, self.1));

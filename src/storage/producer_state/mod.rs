@@ -4,13 +4,13 @@
 //! The state follows from the log alone: a snapshot and the batches after it rebuild it.
 
 mod first_batch;
-mod notes;
 mod producers;
+mod retry_map;
 mod snapshot;
 
 pub use first_batch::{FirstBatches, Predecessor, RETRY_WINDOW};
-pub use notes::{NotePool, Notes};
-pub use producers::{Admission, Described, Ended, Producers, SequenceError};
+pub use producers::{CompletedTxn, Described, ProducerStateTable, SequenceCheck, SequenceError};
+pub use retry_map::{NotePool, Notes};
 pub use snapshot::{SnapshotDecoder, SnapshotEncoder};
 
 #[cfg(test)]

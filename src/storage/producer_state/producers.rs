@@ -1,4 +1,4 @@
-//! Each producer's epoch, last batches and open transaction, and the rules for its next one.
+//! Each producer's epoch, last batches and open transaction, and the checks on its next batch.
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -16,10 +16,10 @@ const REMEMBERED_BATCHES: usize = 5;
 pub(super) const PRODUCERS_AT_ONCE: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Admission {
+pub enum SequenceCheck {
     New,
-    /// The batch is in the log already, here.
-    Retry {
+    /// The batch is a duplicate of the one that the log has at these offsets.
+    Duplicate {
         base_offset: Offset,
         last_offset: Offset,
         timestamp: i64,
@@ -68,7 +68,7 @@ impl SequenceError {
 
 /// A transaction that wrote to the partition, and has its marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ended {
+pub struct CompletedTxn {
     pub producer: ProducerId,
     pub first: Offset,
     pub marker: Offset,
@@ -78,6 +78,7 @@ pub struct Ended {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: ProducerDescription
 pub struct Described {
     pub id: ProducerId,
     pub epoch: i16,
@@ -87,29 +88,30 @@ pub struct Described {
     pub open_since: Option<Offset>,
 }
 
-/// A producer is forgotten only by [`Self::expire`]. Times are in milliseconds, on a clock that never jumps.
-/// Allocates nothing while it is empty.
+/// One partition's producer state. A producer is forgotten only by [`Self::expire`]. Times are in
+/// milliseconds, on a clock that never jumps. Allocates nothing while it is empty.
 #[derive(Clone, Debug, Default)]
-pub struct Producers {
-    /// Persistent, so that a snapshot of any size starts from a copy that costs nothing.
-    by_id: RedBlackTreeMapSync<ProducerId, Producer>,
+pub struct ProducerStateTable {
+    /// A persistent map, so that a snapshot of any size can start from a cheap clone.
+    by_id: RedBlackTreeMapSync<ProducerId, ProducerStateEntry>,
     /// How many entries a snapshot has.
     pub(super) entry_count: usize,
-    /// By `Producer::open_since`.
+    /// The open transactions, ordered by their first offset.
     open: BTreeSet<(Offset, ProducerId)>,
     /// The open transactions that a subset leaves out.
     open_elsewhere: usize,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Producer {
+pub(super) struct ProducerStateEntry {
     pub epoch: i16,
-    /// Of this epoch. While only the broker has written in it, this is no batch and has only a timestamp.
-    pub last: Written,
+    /// The last batch of this epoch. While only the broker has written in the epoch, it is a placeholder with
+    /// only a timestamp.
+    pub last: BatchMetadata,
     /// Oldest first. Boxed, since a short-lived producer often has one batch.
-    earlier: Option<Box<[Written; REMEMBERED_BATCHES - 1]>>,
+    earlier: Option<Box<[BatchMetadata; REMEMBERED_BATCHES - 1]>>,
     pub last_write_ms: i64,
-    /// Of the last marker.
+    /// The coordinator epoch of the last marker.
     pub coordinator_epoch: i32,
     pub open_since: Option<Offset>,
     /// Not in snapshots, so it may be unknown.
@@ -117,48 +119,53 @@ pub(super) struct Producer {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Written {
+pub(super) struct BatchMetadata {
     pub last_sequence: i32,
     pub last_offset: Offset,
     pub offset_delta: i32,
     pub timestamp: i64,
 }
 
-impl Producers {
+impl ProducerStateTable {
     /// `may_start`: whether the batch may be the first of a producer whose sequence is not known.
-    pub fn check(&self, batch: &BatchHeader, may_start: bool) -> Result<Admission, SequenceError> {
+    pub fn check(&self, batch: &BatchHeader, may_start: bool) -> Result<SequenceCheck, SequenceError> {
         if !batch.has_producer() {
-            return Ok(Admission::New);
+            return Ok(SequenceCheck::New);
         }
         let (producer, found) = (batch.producer_id, batch.base_sequence);
-        if found < 0 && !is_brokers_own(batch) {
+        if found < 0 && !is_written_by_broker(batch) {
             return Err(SequenceError::Negative { producer, found });
         }
         let known = self.by_id.get(&producer);
-        let admission = known.map_or(Ok(Admission::New), |known| known.check_order(batch))?;
-        if admission != Admission::New || batch.is_control() {
-            return Ok(admission);
+        let checked = known.map_or(Ok(SequenceCheck::New), |known| known.check_order(batch))?;
+        if checked != SequenceCheck::New || batch.is_control() {
+            return Ok(checked);
         }
-        if !may_start && !is_brokers_own(batch) && known.is_none_or(|known| known.awaits_first(batch)) {
+        if !may_start && !is_written_by_broker(batch) && known.is_none_or(|known| known.awaits_first(batch)) {
             return Err(SequenceError::UnprovenStart { producer, found });
         }
         let is_full = self.open.len() + self.open_elsewhere >= MAX_OPEN_TRANSACTIONS;
         match (known.and_then(|known| known.open_since), batch.is_transactional()) {
             (Some(first), false) => Err(SequenceError::OutsideTransaction { producer, first }),
             (None, true) if is_full => Err(SequenceError::TooManyTransactions),
-            _ => Ok(admission),
+            _ => Ok(checked),
         }
     }
 
-    /// Notes a batch that has its place in the log. The log is the truth, so nothing is checked.
-    pub fn record(&mut self, batch: &BatchHeader, marker: Option<Marker>, now_ms: i64) -> Option<Ended> {
+    /// Records a batch that is in the log. The log is authoritative, so nothing is checked.
+    pub fn record(
+        &mut self,
+        batch: &BatchHeader,
+        marker: Option<Marker>,
+        now_ms: i64,
+    ) -> Option<CompletedTxn> {
         if !batch.has_producer() {
             return None;
         }
         let (id, offset) = (batch.producer_id, batch.base_offset);
-        let written = match is_brokers_own(batch) {
-            true => Written::no_batch(batch.max_timestamp),
-            false => Written {
+        let written = match is_written_by_broker(batch) {
+            true => BatchMetadata::placeholder(batch.max_timestamp),
+            false => BatchMetadata {
                 last_sequence: batch.last_sequence(),
                 last_offset: batch.last_offset(),
                 offset_delta: batch.last_offset_delta,
@@ -175,11 +182,11 @@ impl Producers {
         let first = producer.open_since.take()?;
         self.open.remove(&(first, id));
         let stable = self.first_open().unwrap_or(batch.next_offset());
-        Some(Ended { producer: id, first, marker: offset, stable, is_commit })
+        Some(CompletedTxn { producer: id, first, marker: offset, stable, is_commit })
     }
 
-    /// Forgets the producers that have not written for `expiration_ms` and have no open transaction. It looks
-    /// at only some, those that follow `after`, and returns where to go on.
+    /// Forgets the producers that have not written for `expiration_ms` and have no open transaction. Each
+    /// call looks at a limited number, those that follow `after`, and returns the `after` for the next call.
     pub fn expire(
         &mut self,
         after: Option<ProducerId>,
@@ -187,7 +194,7 @@ impl Producers {
         expiration_ms: i64,
     ) -> Option<ProducerId> {
         let (mut expired, mut last) = (Vec::new(), None);
-        for (&id, producer) in self.some_after(after) {
+        for (&id, producer) in self.next_page_after(after) {
             if producer.open_since.is_none() && now_ms.saturating_sub(producer.last_write_ms) >= expiration_ms
             {
                 expired.push((id, producer.entries().count()));
@@ -202,7 +209,7 @@ impl Producers {
     }
 
     /// Whether the state could not be rebuilt without this batch: it has a producer's sequence or epochs.
-    pub fn rests_on(&self, batch: &BatchHeader) -> bool {
+    pub fn depends_on(&self, batch: &BatchHeader) -> bool {
         self.by_id.get(&batch.producer_id).is_some_and(|producer| match producer.last_marker {
             Some(last) if batch.is_control() => last == batch.base_offset,
             None if batch.is_control() => producer.epoch == batch.producer_epoch,
@@ -257,10 +264,10 @@ impl Producers {
         self.by_id.contains_key(&id)
     }
 
-    pub(super) fn some_after(
+    pub(super) fn next_page_after(
         &self,
         after: Option<ProducerId>,
-    ) -> impl Iterator<Item = (&ProducerId, &Producer)> {
+    ) -> impl Iterator<Item = (&ProducerId, &ProducerStateEntry)> {
         let start = after.map_or(Bound::Unbounded, Bound::Excluded);
         self.by_id.range((start, Bound::Unbounded)).take(PRODUCERS_AT_ONCE)
     }
@@ -269,14 +276,14 @@ impl Producers {
         &mut self,
         id: ProducerId,
         epoch: i16,
-        written: Written,
+        written: BatchMetadata,
         opens: Option<Offset>,
         now_ms: i64,
-    ) -> &mut Producer {
+    ) -> &mut ProducerStateEntry {
         if !self.contains(id) {
-            let producer = Producer {
+            let producer = ProducerStateEntry {
                 epoch,
-                last: Written::no_batch(0),
+                last: BatchMetadata::placeholder(0),
                 earlier: None,
                 last_write_ms: now_ms,
                 coordinator_epoch: NO_COORDINATOR_EPOCH,
@@ -300,25 +307,25 @@ impl Producers {
 }
 
 /// A marker, or offsets that are committed in a transaction. Neither has a sequence.
-fn is_brokers_own(batch: &BatchHeader) -> bool {
+fn is_written_by_broker(batch: &BatchHeader) -> bool {
     batch.is_control() || batch.is_transactional() && batch.base_sequence < 0
 }
 
-impl Producer {
-    /// Oldest first. At least one, which may be no batch.
-    pub(super) fn entries(&self) -> impl Iterator<Item = &Written> {
+impl ProducerStateEntry {
+    /// Oldest first. There is at least one, which may be a placeholder.
+    pub(super) fn entries(&self) -> impl Iterator<Item = &BatchMetadata> {
         self.earlier.iter().flat_map(|all| all.iter()).filter(|it| it.is_batch()).chain([&self.last])
     }
 
-    fn batches(&self) -> impl Iterator<Item = &Written> {
+    fn batches(&self) -> impl Iterator<Item = &BatchMetadata> {
         self.entries().filter(|it| it.is_batch())
     }
 
-    fn push(&mut self, epoch: i16, written: Written) {
+    fn push(&mut self, epoch: i16, written: BatchMetadata) {
         if self.epoch != epoch || !self.last.is_batch() {
             (self.epoch, self.earlier, self.last) = (epoch, None, written);
         } else if written.is_batch() {
-            let earlier = self.earlier.get_or_insert_with(|| Box::new([Written::no_batch(0); _]));
+            let earlier = self.earlier.get_or_insert_with(|| Box::new([BatchMetadata::placeholder(0); _]));
             earlier[0] = std::mem::replace(&mut self.last, written);
             earlier.rotate_left(1);
         }
@@ -329,7 +336,7 @@ impl Producer {
         !self.last.is_batch() && self.epoch == batch.producer_epoch
     }
 
-    fn check_order(&self, batch: &BatchHeader) -> Result<Admission, SequenceError> {
+    fn check_order(&self, batch: &BatchHeader) -> Result<SequenceCheck, SequenceError> {
         let (producer, found) = (batch.producer_id, batch.base_sequence);
         if batch.producer_epoch < self.epoch {
             return Err(SequenceError::StaleEpoch {
@@ -338,22 +345,22 @@ impl Producer {
                 current: self.epoch,
             });
         }
-        if is_brokers_own(batch) {
-            return Ok(Admission::New);
+        if is_written_by_broker(batch) {
+            return Ok(SequenceCheck::New);
         }
         let mut expected = 0;
         if batch.producer_epoch == self.epoch {
             if let Some(earlier) = self.batches().find(|earlier| earlier.has_sequences_of(batch)) {
-                return Ok(earlier.as_retry());
+                return Ok(earlier.as_duplicate());
             }
-            // A replica that began again at its leader's log start may have seen only a marker.
+            // A replica that restarted from its leader's log start offset may have seen only a marker.
             if !self.last.is_batch() {
-                return Ok(Admission::New);
+                return Ok(SequenceCheck::New);
             }
             expected = self.last.last_sequence.checked_add(1).unwrap_or(0);
         }
         if found == expected {
-            Ok(Admission::New)
+            Ok(SequenceCheck::New)
         } else {
             Err(SequenceError::OutOfOrder { producer, found, expected })
         }
@@ -371,8 +378,8 @@ impl Producer {
     }
 }
 
-impl Written {
-    pub(super) fn no_batch(timestamp: i64) -> Self {
+impl BatchMetadata {
+    pub(super) fn placeholder(timestamp: i64) -> Self {
         Self { last_sequence: -1, last_offset: Offset(-1), offset_delta: 0, timestamp }
     }
 
@@ -384,8 +391,8 @@ impl Written {
         self.last_sequence == batch.last_sequence() && self.offset_delta == batch.last_offset_delta
     }
 
-    fn as_retry(&self) -> Admission {
+    fn as_duplicate(&self) -> SequenceCheck {
         let base_offset = Offset(self.last_offset.0.saturating_sub(self.offset_delta.into()));
-        Admission::Retry { base_offset, last_offset: self.last_offset, timestamp: self.timestamp }
+        SequenceCheck::Duplicate { base_offset, last_offset: self.last_offset, timestamp: self.timestamp }
     }
 }

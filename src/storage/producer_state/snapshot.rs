@@ -6,7 +6,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::producers::{PRODUCERS_AT_ONCE, Producer, Producers, Written};
+use super::producers::{BatchMetadata, PRODUCERS_AT_ONCE, ProducerStateEntry, ProducerStateTable};
 use crate::protocol::types::{Offset, ProducerId};
 
 const VERSION: i16 = 1;
@@ -28,7 +28,7 @@ pub enum SnapshotError {
     Checksum { stored: u32, computed: u32 },
 }
 
-impl Producers {
+impl ProducerStateTable {
     pub fn snapshot_bytes(&self) -> u64 {
         (HEADER_BYTES + self.entry_count * ENTRY_BYTES) as u64
     }
@@ -48,16 +48,16 @@ impl Producers {
     }
 }
 
-/// The file's first piece has the checksum, so it is ready last.
+/// Encodes a snapshot in pieces. The first piece holds the checksum, so it is ready last.
 pub struct SnapshotEncoder {
-    producers: Producers,
+    producers: ProducerStateTable,
     after: Option<ProducerId>,
     first_piece: Vec<u8>,
     crc: u32,
 }
 
 impl SnapshotEncoder {
-    pub fn new(producers: Producers) -> Self {
+    pub fn new(producers: ProducerStateTable) -> Self {
         let mut header = Vec::new();
         header.put_i16(VERSION);
         header.put_u32(0);
@@ -69,14 +69,14 @@ impl SnapshotEncoder {
         encoder
     }
 
-    /// Where the second piece goes.
+    /// The file position of the second piece.
     pub fn first_piece_bytes(&self) -> u64 {
         self.first_piece.len() as u64
     }
 
     pub fn next_piece(&mut self) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
-        for (&id, producer) in self.producers.some_after(self.after) {
+        for (&id, producer) in self.producers.next_page_after(self.after) {
             producer.entries().for_each(|written| put_entry(&mut bytes, id, producer, written));
             self.after = Some(id);
         }
@@ -84,7 +84,7 @@ impl SnapshotEncoder {
         Some(bytes).filter(|bytes| !bytes.is_empty())
     }
 
-    /// Once there is no next piece.
+    /// Call this once `next_piece` has returned `None`.
     pub fn first_piece(mut self) -> Vec<u8> {
         self.first_piece[CRC_START..COUNT_START].copy_from_slice(&self.crc.to_be_bytes());
         self.first_piece
@@ -92,7 +92,7 @@ impl SnapshotEncoder {
 }
 
 pub struct SnapshotDecoder {
-    producers: Producers,
+    producers: ProducerStateTable,
     now_ms: i64,
     /// The header's checksum and count.
     stored: Option<(u32, u32)>,
@@ -101,9 +101,9 @@ pub struct SnapshotDecoder {
 }
 
 impl SnapshotDecoder {
-    /// As for [`Producers::decode`].
+    /// `now_ms` has the same meaning as in [`ProducerStateTable::decode`].
     pub fn new(now_ms: i64) -> Self {
-        Self { producers: Producers::default(), now_ms, stored: None, crc: 0, taken_bytes: 0 }
+        Self { producers: ProducerStateTable::default(), now_ms, stored: None, crc: 0, taken_bytes: 0 }
     }
 
     /// The position and length of the next piece. Only the last may be shorter.
@@ -126,13 +126,14 @@ impl SnapshotDecoder {
         self.crc = crc32c::crc32c_append(self.crc, piece);
         for mut entry in piece.chunks_exact(ENTRY_BYTES) {
             let (id, epoch) = (ProducerId(entry.get_i64()), entry.get_i16());
-            let written = Written {
+            let written = BatchMetadata {
                 last_sequence: entry.get_i32(),
                 last_offset: Offset(entry.get_i64()),
                 offset_delta: entry.get_i32(),
                 timestamp: entry.get_i64(),
             };
-            let written = if written.is_batch() { written } else { Written::no_batch(written.timestamp) };
+            let written =
+                if written.is_batch() { written } else { BatchMetadata::placeholder(written.timestamp) };
             let (coordinator_epoch, first) = (entry.get_i32(), entry.get_i64());
             let open_since = (first >= 0).then_some(Offset(first));
             self.producers.remember(id, epoch, written, open_since, self.now_ms).coordinator_epoch =
@@ -141,7 +142,7 @@ impl SnapshotDecoder {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Producers, SnapshotError> {
+    pub fn finish(self) -> Result<ProducerStateTable, SnapshotError> {
         let fits =
             |count| self.taken_bytes as u64 == HEADER_BYTES as u64 + u64::from(count) * ENTRY_BYTES as u64;
         match self.stored.filter(|&(_, count)| fits(count)) {
@@ -154,7 +155,7 @@ impl SnapshotDecoder {
     }
 }
 
-fn put_entry(bytes: &mut Vec<u8>, id: ProducerId, producer: &Producer, written: &Written) {
+fn put_entry(bytes: &mut Vec<u8>, id: ProducerId, producer: &ProducerStateEntry, written: &BatchMetadata) {
     bytes.put_i64(id.0);
     bytes.put_i16(producer.epoch);
     bytes.put_i32(written.last_sequence);

@@ -6,8 +6,8 @@ use super::*;
 use crate::protocol::record::{BatchHeader, Marker};
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, ProducerId};
 
-const OUT_OF_ORDER: Result<Admission, ErrorCode> = Err(ErrorCode::OutOfOrderSequenceNumber);
-const NEW: Result<Admission, ErrorCode> = Ok(Admission::New);
+const OUT_OF_ORDER: Result<SequenceCheck, ErrorCode> = Err(ErrorCode::OutOfOrderSequenceNumber);
+const NEW: Result<SequenceCheck, ErrorCode> = Ok(SequenceCheck::New);
 const ABORT: Marker = Marker { is_commit: false, coordinator_epoch: 4 };
 
 pub(super) fn batch(producer: i64, epoch: i16, sequence: i32, records: i32) -> BatchHeader {
@@ -39,28 +39,28 @@ fn placed(batch: BatchHeader, offset: i64) -> BatchHeader {
     BatchHeader { base_offset: Offset(offset), max_timestamp: 1000 + offset, ..batch }
 }
 
-fn retry_of(placed: &BatchHeader) -> Result<Admission, ErrorCode> {
+fn retry_of(placed: &BatchHeader) -> Result<SequenceCheck, ErrorCode> {
     let BatchHeader { base_offset, max_timestamp: timestamp, .. } = *placed;
-    Ok(Admission::Retry { base_offset, last_offset: placed.last_offset(), timestamp })
+    Ok(SequenceCheck::Duplicate { base_offset, last_offset: placed.last_offset(), timestamp })
 }
 
-fn after(log: &[BatchHeader]) -> Producers {
-    let mut producers = Producers::default();
+fn after(log: &[BatchHeader]) -> ProducerStateTable {
+    let mut producers = ProducerStateTable::default();
     for batch in log {
         producers.record(batch, batch.is_control().then_some(ABORT), 0);
     }
     producers
 }
 
-fn restarted(producers: &Producers) -> Producers {
-    Producers::decode(&producers.encode(), 0).unwrap()
+fn restarted(producers: &ProducerStateTable) -> ProducerStateTable {
+    ProducerStateTable::decode(&producers.encode(), 0).unwrap()
 }
 
-fn check(producers: &Producers, batch: BatchHeader) -> Result<Admission, ErrorCode> {
+fn check(producers: &ProducerStateTable, batch: BatchHeader) -> Result<SequenceCheck, ErrorCode> {
     producers.check(&batch, true).map_err(|error| error.code())
 }
 
-fn expire(producers: &mut Producers, now_ms: i64, expiration_ms: i64) {
+fn expire(producers: &mut ProducerStateTable, now_ms: i64, expiration_ms: i64) {
     let mut after = producers.expire(None, now_ms, expiration_ms);
     while after.is_some() {
         after = producers.expire(after, now_ms, expiration_ms);
@@ -69,12 +69,12 @@ fn expire(producers: &mut Producers, now_ms: i64, expiration_ms: i64) {
 }
 
 /// Only a producer that is remembered can be out of order.
-fn knows(producers: &Producers, producer: i64) -> bool {
+fn knows(producers: &ProducerStateTable, producer: i64) -> bool {
     check(producers, batch(producer, 0, 999, 1)) == OUT_OF_ORDER
 }
 
 #[test]
-fn an_exact_retry_of_the_last_five_batches_gets_its_first_place_also_after_a_restart() {
+fn an_exact_retry_of_the_last_five_batches_gets_its_original_offset_also_after_a_restart() {
     let log: Vec<_> = (0..6).map(|n| placed(batch(1, 0, 2 * n, 2), 10 * i64::from(n))).collect();
     for producers in [after(&log), restarted(&after(&log))] {
         for n in 1..6 {
@@ -139,14 +139,14 @@ fn a_producer_whose_sequence_is_not_known_starts_only_with_the_head_of_its_queue
 
 #[test]
 fn expiry_goes_by_the_brokers_time_of_the_last_write() {
-    let mut producers = Producers::default();
+    let mut producers = ProducerStateTable::default();
     producers.record(&batch(1, 0, 0, 1), None, 5000);
     producers.record(&BatchHeader { max_timestamp: i64::MAX, ..batch(2, 0, 0, 1) }, None, 5010);
     producers.record(&batch(1, 0, 1, 1), None, 5020);
     expire(&mut producers, 5110, 100);
     assert!(knows(&producers, 1) && !knows(&producers, 2));
 
-    let mut producers = Producers::decode(&producers.encode(), 9000).unwrap();
+    let mut producers = ProducerStateTable::decode(&producers.encode(), 9000).unwrap();
     expire(&mut producers, 9099, 100);
     assert!(knows(&producers, 1));
     expire(&mut producers, 9100, 100);
@@ -194,12 +194,15 @@ fn a_snapshot_has_kafkas_layout() {
 fn every_cut_and_every_flipped_bit_of_a_snapshot_is_noticed() {
     let good = after(&[batch(1, 0, 0, 1), batch(2, 0, 0, 1)]).encode();
     for length in 0..good.len() {
-        assert_eq!(Producers::decode(&good[..length], 0).unwrap_err(), SnapshotError::Length(length));
+        assert_eq!(
+            ProducerStateTable::decode(&good[..length], 0).unwrap_err(),
+            SnapshotError::Length(length)
+        );
     }
     for bit in 0..good.len() * 8 {
         let mut bad = good.clone();
         bad[bit / 8] ^= 1 << (bit % 8);
-        assert!(Producers::decode(&bad, 0).is_err(), "bit {bit}");
+        assert!(ProducerStateTable::decode(&bad, 0).is_err(), "bit {bit}");
     }
 }
 
@@ -248,7 +251,7 @@ proptest! {
     fn restarts_at_any_point_change_no_answer(
         steps in prop::collection::vec((0..2i64, 0..2i16, 0..8i32, 1..3i32, 0..10), 0..200),
     ) {
-        let (mut steady, mut restarting) = (Producers::default(), Producers::default());
+        let (mut steady, mut restarting) = (ProducerStateTable::default(), ProducerStateTable::default());
         for (offset, (producer, epoch, sequence, records, event)) in (0..).step_by(2).zip(steps) {
             let sent = if event == 0 { marker(producer, epoch) } else { batch(producer, epoch, sequence, records) };
             if event < 4 {

@@ -1,39 +1,39 @@
-//! Which records of a batch stay.
+//! Decides which records of a batch compaction keeps.
 //!
-//! As in Kafka (KIP-534), the first pass that keeps a tombstone stamps its batch with a delete horizon,
-//! and the first pass after that time removes it. A marker goes the same way, from the first pass that
-//! keeps no batch of its transaction.
+//! As in Kafka (KIP-534), the first pass that keeps a tombstone sets a delete horizon on its batch, and the
+//! first pass after that time removes it. A transaction marker is treated the same way, starting with the
+//! first pass that keeps no batch of its transaction.
 
 use std::collections::BTreeSet;
 
-use super::chunk::Chunk;
+use super::chunk::CompactionChunk;
 use super::key_map::KeyMap;
 use super::purge::HeldTombstones;
 use crate::protocol::record::{self, BatchError, BatchHeader, Inflater, Marker, Record, Thinned};
 use crate::protocol::types::{Offset, ProducerId};
 use crate::storage::log::LogError;
-use crate::storage::log::scan::sound_batches;
+use crate::storage::log::segment::scanner::verified_batches;
 
-pub struct Filter {
+pub struct CompactionFilter {
     map: KeyMap,
     /// The end of the last segment of the pass.
     end: Offset,
     now_ms: i64,
     new_horizon_ms: i64,
     max_inflated_bytes: usize,
-    /// Of those that are not due yet.
+    /// The earliest delete horizon among the tombstones and markers that are not due yet.
     tombstones_due_ms: i64,
     /// Tombstones and markers at or past this stay even when they are due.
     pub hold: Option<Offset>,
-    /// The offset after the last one that stayed for that reason.
+    /// The offset after the last tombstone or marker that stayed only because of `hold`.
     held_end: Option<Offset>,
-    /// The offset after the last one that was purged.
+    /// The offset after the last tombstone or marker that was purged.
     pub purged_end: Offset,
-    /// The producers of which a transactional batch was kept since their last marker.
+    /// The producers that have had a transactional batch kept since their last marker.
     pub awaiting_marker: BTreeSet<ProducerId>,
 }
 
-impl Filter {
+impl CompactionFilter {
     pub fn new(
         map: KeyMap,
         end: Offset,
@@ -56,7 +56,7 @@ impl Filter {
         }
     }
 
-    /// When the first of the tombstones and markers kept so far may go.
+    /// When the first of the tombstones and markers kept so far may be removed.
     pub fn tombstones_due_ms(&self) -> i64 {
         if self.held_end.is_some() { self.now_ms } else { self.tombstones_due_ms }
     }
@@ -70,17 +70,17 @@ impl Filter {
     }
 
     /// What stays of `chunk`. Batches that start at an offset in `needed` stay even if they are emptied.
-    pub fn apply(&mut self, chunk: &Chunk, needed: &[Offset]) -> Result<Vec<u8>, LogError> {
+    pub fn apply(&mut self, chunk: &CompactionChunk, needed: &[Offset]) -> Result<Vec<u8>, LogError> {
         let (mut out, mut inflater) = (Vec::with_capacity(chunk.batches.len()), Inflater::default());
-        for (header, batch) in sound_batches(&chunk.batches) {
-            // Without the last, a consumer would never learn that it has reached the end.
+        for (header, batch) in verified_batches(&chunk.batches) {
+            // The last batch stays, or a consumer would never learn that it has reached the end.
             let is_needed =
                 header.next_offset() >= self.end || needed.binary_search(&header.base_offset).is_ok();
             let kept_bytes = out.len();
             let thinned = if header.is_control() {
-                self.age_marker(&header, batch, is_needed, &mut inflater, &mut out)
+                self.filter_marker(&header, batch, is_needed, &mut inflater, &mut out)
             } else if chunk.abort_of(&header).is_none() {
-                self.thin(&header, batch, is_needed, &mut inflater, &mut out)
+                self.filter_records(&header, batch, is_needed, &mut inflater, &mut out)
             } else if is_needed {
                 Thinned::new(header, None).finish(&mut out)
             } else {
@@ -95,7 +95,7 @@ impl Filter {
         Ok(out)
     }
 
-    fn age_marker(
+    fn filter_marker(
         &mut self,
         header: &BatchHeader,
         batch: &[u8],
@@ -103,11 +103,11 @@ impl Filter {
         inflater: &mut Inflater,
         out: &mut Vec<u8>,
     ) -> Result<(), BatchError> {
-        let is_spent =
+        let has_no_data_left =
             Marker::of(header, batch).is_some() && !self.awaiting_marker.remove(&header.producer_id);
         let stays = match header.delete_horizon_ms() {
             // Kafka empties a marker that it keeps only for its epoch.
-            _ if !is_spent => header.record_count > 0 || is_needed,
+            _ if !has_no_data_left => header.record_count > 0 || is_needed,
             Some(horizon_ms) if self.now_ms >= horizon_ms && self.is_held(header) => {
                 self.held_end = Some(header.next_offset());
                 true
@@ -137,7 +137,7 @@ impl Filter {
         Ok(())
     }
 
-    fn thin(
+    fn filter_records(
         &mut self,
         header: &BatchHeader,
         batch: &[u8],
@@ -152,7 +152,7 @@ impl Filter {
         let horizon_ms = header.delete_horizon_ms();
         let is_due = horizon_ms.is_some_and(|horizon_ms| self.now_ms >= horizon_ms);
         let has_expired = is_due && !self.is_held(header);
-        // A first look, since most batches stay or go whole.
+        // Count first, since most batches are kept or removed whole.
         let (mut kept, mut has_tombstone) = (0, false);
         for record in record::records(batch, inflater, self.max_inflated_bytes)? {
             let record = record?;
@@ -163,7 +163,7 @@ impl Filter {
                 self.purged_end = Offset(record.offset.0 + 1);
             }
         }
-        // Only once the map has seen a tombstone are the values before it certain to be gone.
+        // Older values are certain to be gone only if the key map covers the tombstone.
         let may_expire = has_tombstone && header.next_offset() <= self.map.end();
         let new_horizon_ms = may_expire.then(|| horizon_ms.unwrap_or(self.new_horizon_ms));
         if may_expire && is_due {

@@ -6,11 +6,11 @@ use std::ops::Range;
 
 use siphasher::sip128::SipHasher13;
 
-use super::chunk::Chunk;
+use super::chunk::CompactionChunk;
 use crate::protocol::record::{self, Inflater};
 use crate::protocol::types::Offset;
 use crate::storage::log::LogError;
-use crate::storage::log::scan::sound_batches;
+use crate::storage::log::segment::scanner::verified_batches;
 
 /// A key's hash, and one more than its offset's distance from the map's start. All zeros is free.
 type Slot = [u32; 5];
@@ -20,13 +20,13 @@ pub struct KeyMap {
     slots: Vec<Slot>,
     free_keys: usize,
     hasher: SipHasher13,
-    /// Its end comes down to the first record that finds no room.
+    /// The end is lowered to the first record that does not fit the map.
     range: Range<Offset>,
     is_full: bool,
 }
 
 impl KeyMap {
-    /// Takes less than `max_bytes` if `range` cannot hold that many keys, and room for one key at least.
+    /// Uses less than `max_bytes` if `range` cannot hold that many keys, but always fits at least one key.
     pub fn new(range: Range<Offset>, max_bytes: usize, seed: u128) -> Self {
         let offsets = (range.end.0 - range.start.0).min(i64::from(u32::MAX - 1));
         let slot_count = (max_bytes / size_of::<Slot>()).min(offsets as usize * 5 / 4 + 2).max(2);
@@ -48,10 +48,10 @@ impl KeyMap {
         self.is_full
     }
 
-    /// Takes in the next batches. Aborted records supersede nothing.
-    pub fn add(&mut self, chunk: &Chunk, max_inflated_bytes: usize) -> Result<(), LogError> {
+    /// Adds the keys of the next batches. Aborted records supersede nothing.
+    pub fn add(&mut self, chunk: &CompactionChunk, max_inflated_bytes: usize) -> Result<(), LogError> {
         let mut inflater = Inflater::default();
-        for (header, batch) in sound_batches(&chunk.batches) {
+        for (header, batch) in verified_batches(&chunk.batches) {
             if header.is_control()
                 || chunk.abort_of(&header).is_some()
                 || header.next_offset() <= self.range.start
@@ -78,13 +78,13 @@ impl KeyMap {
     }
 
     fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
-        let (place, [a, b, c, d]) = self.find(key);
-        let is_new = self.slots[place][HASH_WORDS] == 0;
+        let (index, [a, b, c, d]) = self.find(key);
+        let is_new = self.slots[index][HASH_WORDS] == 0;
         if offset >= self.range.end || is_new && self.free_keys == 0 {
             return false;
         }
         self.free_keys -= usize::from(is_new);
-        self.slots[place] = [a, b, c, d, (offset.0 - self.range.start.0) as u32 + 1];
+        self.slots[index] = [a, b, c, d, (offset.0 - self.range.start.0) as u32 + 1];
         true
     }
 
@@ -92,10 +92,10 @@ impl KeyMap {
     fn find(&self, key: &[u8]) -> (usize, [u32; HASH_WORDS]) {
         let hash = self.hasher.hash(key).as_u128();
         let words = [0, 32, 64, 96].map(|shift| (hash >> shift) as u32);
-        let mut place = (hash as u64 % self.slots.len() as u64) as usize;
-        while self.slots[place][HASH_WORDS] != 0 && self.slots[place][..HASH_WORDS] != words {
-            place = if place + 1 == self.slots.len() { 0 } else { place + 1 };
+        let mut index = (hash as u64 % self.slots.len() as u64) as usize;
+        while self.slots[index][HASH_WORDS] != 0 && self.slots[index][..HASH_WORDS] != words {
+            index = if index + 1 == self.slots.len() { 0 } else { index + 1 };
         }
-        (place, words)
+        (index, words)
     }
 }

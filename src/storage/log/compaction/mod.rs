@@ -13,21 +13,21 @@ mod swap;
 
 use std::rc::Rc;
 
-use chunk::Chunk;
-use filter::Filter;
+use chunk::CompactionChunk;
+use filter::CompactionFilter;
 use key_map::KeyMap;
 pub(super) use purge::{HeldTombstones, possible_purge};
-pub(super) use swap::{draft_path, finish_interrupted, parse_swap};
+pub(super) use swap::{draft_path, finish_interrupted_compaction, parse_swap};
 
-use super::names::Kind;
-use super::scan::{STEP_BYTES, Scanner, offset_limit_of};
+use super::file_names::FileKind;
 use super::segment::Segment;
-use super::summary::Summary;
+use super::segment::scanner::{BatchScanner, STEP_BYTES, offset_limit_of};
+use super::segment::summary::SegmentSummary;
 use super::{Log, LogError};
 use crate::config::TopicKind;
 use crate::protocol::types::Offset;
 
-const MIN_JOURNAL_SEGMENT_BYTES: u64 = 256 << 10;
+const MIN_STATE_TOPIC_SEGMENT_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub struct CompactionLimits {
@@ -35,14 +35,14 @@ pub struct CompactionLimits {
     pub max_inflated_bytes: usize,
 }
 
-type Sealed = (Rc<Segment>, Summary);
+type SealedSegment = (Rc<Segment>, SegmentSummary);
 
-struct Pass {
-    /// From the log's first to the last that is old enough.
-    segments: Vec<Sealed>,
+struct CompactionPass {
+    /// From the log's first segment to the last that is old enough.
+    segments: Vec<SealedSegment>,
     /// Where the records start that no pass has mapped.
     dirty_start: Offset,
-    /// A truncation may take away the records that the map counts on.
+    /// The log's truncation count at the start. A truncation may remove records that the map relies on.
     truncations: u64,
 }
 
@@ -50,27 +50,30 @@ impl Log {
     /// Runs one pass if one is due, and says whether it did. Only one call at a time.
     pub async fn compact(&self, limits: CompactionLimits) -> Result<bool, LogError> {
         self.health()?;
-        let Some(pass) = self.plan_pass().await.map_err(|error| self.judge(error))? else { return Ok(false) };
+        let Some(pass) = self.plan_pass().await.map_err(|error| self.offline_if_fatal(error))? else {
+            return Ok(false);
+        };
         match self.run_pass(&pass, limits).await {
             Ok(()) => Ok(true),
-            // Retention, a truncation or a hold came in between. The next pass starts from what is there.
+            // Retention, a truncation or a tombstone hold interfered. The next pass starts afresh.
             Err(LogError::Closed) => self.health().map(|()| false),
-            Err(error) => Err(self.judge(error)),
+            Err(error) => Err(self.offline_if_fatal(error)),
         }
     }
 
-    async fn plan_pass(&self) -> Result<Option<Pass>, LogError> {
-        let (config, now_ms) = (self.config.get(), self.store.io.wall_ms());
+    async fn plan_pass(&self) -> Result<Option<CompactionPass>, LogError> {
+        let (config, now_ms) = (self.config.get(), self.manager.io.wall_ms());
         if !config.compact {
             return Ok(None);
         }
-        let _upkeep = self.upkeep.acquire(1).await;
-        let is_overdue = |summary: &Summary| {
+        let _maintenance_lock = self.maintenance_lock.acquire(1).await;
+        let is_overdue = |summary: &SegmentSummary| {
             summary.first_timestamp >= 0 && now_ms - summary.first_timestamp > config.max_compaction_lag_ms
         };
-        if self.active().summary().is_some_and(|active| is_overdue(&active)) || self.has_outgrown_its_state()
+        if self.active().summary().is_some_and(|active| is_overdue(&active))
+            || self.should_roll_state_partition()
         {
-            let _writing = self.writing.acquire(1).await;
+            let _append_lock = self.append_lock.acquire(1).await;
             self.health()?;
             self.roll().await?;
         }
@@ -89,8 +92,9 @@ impl Log {
 
         let dirty_start = checkpoint.cleaned_end.max(checkpoint.start);
         let dirty = &segments[segments.partition_point(|(_, summary)| summary.next <= dirty_start)..];
-        let bytes =
-            |segments: &[Sealed]| segments.iter().map(|(_, summary)| summary.size_bytes).sum::<u64>() as f64;
+        let bytes = |segments: &[SealedSegment]| {
+            segments.iter().map(|(_, summary)| summary.size_bytes).sum::<u64>() as f64
+        };
         let is_dirty_enough = dirty.iter().find(|(_, it)| it.may_have_records()).is_some_and(|(_, first)| {
             bytes(dirty) > config.min_cleanable_dirty_ratio * bytes(&segments)
                 || is_overdue(first)
@@ -101,21 +105,22 @@ impl Log {
         }
         // Recovery must never have to read a segment that is being replaced.
         if checkpoint.recovery_point.base < all[all.len() - 1].base {
-            self.move_recovery_point().await?;
+            self.advance_recovery_point().await?;
         }
-        Ok(Some(Pass { segments, dirty_start, truncations: self.state.borrow().truncations }))
+        Ok(Some(CompactionPass { segments, dirty_start, truncations: self.state.borrow().truncations }))
     }
 
-    /// A journal rolls as soon as most of it is new, so that its size follows its live keys.
-    fn has_outgrown_its_state(&self) -> bool {
+    /// A coordinator's state partition rolls as soon as most of it is in the active segment, so that its size
+    /// follows its live keys.
+    fn should_roll_state_partition(&self) -> bool {
         let active_bytes = self.active().size_bytes();
         self.config.get().kind == TopicKind::Coordinator
-            && active_bytes >= MIN_JOURNAL_SEGMENT_BYTES
+            && active_bytes >= MIN_STATE_TOPIC_SEGMENT_BYTES
             && 2 * active_bytes > self.size_bytes()
     }
 
-    async fn run_pass(&self, pass: &Pass, limits: CompactionLimits) -> Result<(), LogError> {
-        let (config, started) = (self.config.get(), self.store.io.now());
+    async fn run_pass(&self, pass: &CompactionPass, limits: CompactionLimits) -> Result<(), LogError> {
+        let (config, started) = (self.config.get(), self.manager.io.now());
         let cleanable_end = pass.segments.last().expect("a pass has a segment").1.next;
         let map = self.map_keys(pass, cleanable_end, limits).await?;
         let mapped_end = map.end();
@@ -123,10 +128,10 @@ impl Log {
             &pass.segments[..pass.segments.partition_point(|(segment, _)| segment.base < mapped_end)];
         let end = segments.last().map_or(mapped_end, |(_, summary)| summary.next);
 
-        let mut filter = Filter::new(
+        let mut filter = CompactionFilter::new(
             map,
             end,
-            self.store.io.wall_ms(),
+            self.manager.io.wall_ms(),
             config.delete_retention_ms,
             limits.max_inflated_bytes,
         );
@@ -138,7 +143,7 @@ impl Log {
             after_bytes += size_bytes;
         }
 
-        let _upkeep = self.upkeep.acquire(1).await;
+        let _maintenance_lock = self.maintenance_lock.acquire(1).await;
         self.check_unchanged(&[], pass.truncations)?;
         self.update_checkpoint(|checkpoint| {
             checkpoint.cleaned_end = checkpoint.cleaned_end.max(mapped_end);
@@ -147,22 +152,28 @@ impl Log {
         .await?;
         self.state.borrow_mut().is_compaction_behind = mapped_end < cleanable_end;
         self.state.borrow_mut().held_tombstones = filter.held_tombstones();
-        let (dir, took) = (self.dir.display(), self.store.io.now() - started);
+        let (dir, took) = (self.dir.display(), self.manager.io.now() - started);
         tracing::info!(
             "compacted {dir} up to offset {mapped_end}: {before_bytes} bytes to {after_bytes} in {took:.2?}"
         );
         Ok(())
     }
 
-    async fn map_keys(&self, pass: &Pass, end: Offset, limits: CompactionLimits) -> Result<KeyMap, LogError> {
+    async fn map_keys(
+        &self,
+        pass: &CompactionPass,
+        end: Offset,
+        limits: CompactionLimits,
+    ) -> Result<KeyMap, LogError> {
         // A map spans 2^32 offsets at most, and a gap may be far wider.
         let mut summaries = pass.segments.iter().map(|(_, summary)| summary);
         let first = summaries.find(|it| it.next > pass.dirty_start && it.may_have_records());
         let start = first.map_or(end, |first| first.base.max(pass.dirty_start));
-        let (io, seed) = (&self.store.io, self.store.io.random());
+        let (io, seed) = (&self.manager.io, self.manager.io.random());
         let mut map = io.compute(move || KeyMap::new(start..end, limits.map_bytes, seed)).await;
         for (segment, _) in pass.segments.iter().filter(|(_, summary)| summary.next > start) {
-            let file = self.store.file(&self.dir, segment, Kind::Log).await.map_err(LogError::from);
+            let file =
+                self.manager.segment_file(&self.dir, segment, FileKind::Log).await.map_err(LogError::from);
             let file = self.unless_retired(segment, file)?;
             let mut scanner = self.scanner(segment, &file);
             while !map.is_full() {
@@ -176,24 +187,24 @@ impl Log {
     async fn next_chunk(
         &self,
         segment: &Segment,
-        scanner: &mut Scanner<'_>,
-    ) -> Result<Option<Chunk>, LogError> {
-        let step_bytes = STEP_BYTES.min(self.store.traffic.read_allowance());
-        let turn = self.store.traffic.admit_read(step_bytes).await;
+        scanner: &mut BatchScanner<'_>,
+    ) -> Result<Option<CompactionChunk>, LogError> {
+        let step_bytes = STEP_BYTES.min(self.manager.read_throttle.read_allowance());
+        let permit = self.manager.read_throttle.admit_read(step_bytes).await;
         let batches = self.next_batches(segment, scanner, step_bytes).await;
-        drop(turn);
+        drop(permit);
         let Some(batches) = self.unless_retired(segment, batches)? else { return Ok(None) };
-        let aborted = self.aborted_among(std::slice::from_ref(&batches)).await;
-        Ok(Some(Chunk::new(batches, self.unless_retired(segment, aborted)?)))
+        let aborted = self.aborted_txns_among(std::slice::from_ref(&batches)).await;
+        Ok(Some(CompactionChunk::new(batches, self.unless_retired(segment, aborted)?)))
     }
 
-    /// Whatever was read from a segment that has since been dropped means nothing.
+    /// Discards `result` if the segment was retired meanwhile, since what was read from it is out of date.
     fn unless_retired<T>(&self, segment: &Segment, result: Result<T, LogError>) -> Result<T, LogError> {
         self.health()?;
         if segment.is_retired() { Err(LogError::Closed) } else { result }
     }
 
-    fn check_unchanged(&self, segments: &[Sealed], truncations: u64) -> Result<(), LogError> {
+    fn check_unchanged(&self, segments: &[SealedSegment], truncations: u64) -> Result<(), LogError> {
         self.health()?;
         let is_changed = self.state.borrow().truncations != truncations
             || segments.iter().any(|(segment, _)| segment.is_retired());
@@ -201,8 +212,8 @@ impl Log {
     }
 }
 
-/// Neighbours that fit one segment even if nothing is removed from them.
-fn groups(mut segments: &[Sealed], segment_bytes: u64) -> impl Iterator<Item = &[Sealed]> {
+/// Groups adjacent segments that fit one segment even if nothing is removed from them.
+fn groups(mut segments: &[SealedSegment], segment_bytes: u64) -> impl Iterator<Item = &[SealedSegment]> {
     std::iter::from_fn(move || {
         let (limit, mut size_bytes) = (offset_limit_of(segments.first()?.1.base), 0);
         let fitting = segments.iter().take_while(|(_, summary)| {

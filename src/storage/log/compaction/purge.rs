@@ -1,12 +1,12 @@
-//! Which tombstones and transaction markers a log may lack, and keeping them for followers that are copying.
+//! Tracks which tombstones and transaction markers were purged, and keeps them for followers that are catching up.
 //!
-//! A replica that has a record, and never gets the tombstone or the abort marker that follows it, would
-//! serve that record if it led. A tombstone that a later record supersedes does no such harm, and is not
-//! counted here.
+//! A replica that has a record but never gets the tombstone or abort marker after it would serve that record
+//! as leader. Removing a tombstone that a later record supersedes does no such harm, and does not count as a
+//! purge.
 
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::Offset;
-use crate::storage::log::{Log, State};
+use crate::storage::log::{Log, LogState};
 
 /// Tombstones and markers that are due, and that the hold has kept.
 #[derive(Clone, Copy)]
@@ -17,8 +17,8 @@ pub struct HeldTombstones {
     pub others_due_ms: i64,
 }
 
-/// The offset after the records that `batch` lacks, or that are missing between `previous_end` and it.
-/// Nothing tells what they were.
+/// The offset after the records that compaction removed from `batch`, or between `previous_end` and `batch`.
+/// Any of them may have been a tombstone or a marker.
 pub fn possible_purge(batch: &BatchHeader, previous_end: Offset) -> Option<Offset> {
     if batch.record_count <= batch.last_offset_delta {
         return Some(batch.next_offset());
@@ -26,9 +26,9 @@ pub fn possible_purge(batch: &BatchHeader, previous_end: Offset) -> Option<Offse
     (batch.base_offset > previous_end).then_some(batch.base_offset)
 }
 
-impl State {
-    /// For recovery, which finds the same again until a checkpoint has recorded it.
-    pub(in crate::storage::log) fn note_possible_purge(&mut self, end: Option<Offset>) {
+impl LogState {
+    /// Changes only memory: each recovery finds the same purge again until a checkpoint has recorded it.
+    pub(in crate::storage) fn note_possible_purge(&mut self, end: Option<Offset>) {
         self.checkpoint.purged_before = self.checkpoint.purged_before.max(end.unwrap_or_default());
     }
 
@@ -37,7 +37,7 @@ impl State {
         self.tombstone_hold.is_some_and(|hold| hold < end)
     }
 
-    /// When a pass is due for the sake of tombstones and markers alone.
+    /// When a pass is due only to purge tombstones and markers.
     pub(super) fn tombstones_due_ms(&self) -> i64 {
         let held = self.held_tombstones.filter(|held| self.holds_before(held.end));
         held.map_or(self.checkpoint.tombstones_due_ms, |held| held.others_due_ms)

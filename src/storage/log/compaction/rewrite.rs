@@ -2,30 +2,31 @@
 
 use bytes::Bytes;
 
-use super::Sealed;
-use super::chunk::Chunk;
-use super::filter::Filter;
+use super::SealedSegment;
+use super::chunk::CompactionChunk;
+use super::filter::CompactionFilter;
 use super::swap::draft_path;
 use crate::protocol::types::Offset;
 use crate::runtime::io::{Access, AlignedBuf, File, FileError, align_down};
 use crate::storage::log::error::Damage;
-use crate::storage::log::names::Kind;
-use crate::storage::log::scan::sound_batches;
-use crate::storage::log::summary::{Indexer, Summary};
+use crate::storage::log::file_names::FileKind;
+use crate::storage::log::segment::indexer::SegmentIndexer;
+use crate::storage::log::segment::scanner::verified_batches;
+use crate::storage::log::segment::summary::SegmentSummary;
 use crate::storage::log::{Log, LogError};
 
-struct Draft {
+struct CleanedSegment {
     file: File,
-    indexer: Indexer,
+    indexer: SegmentIndexer,
     interval_bytes: u64,
     partial_block: Bytes,
     lacks_markers: bool,
 }
 
-impl Draft {
+impl CleanedSegment {
     /// `batches` is what stays of `chunk`.
-    async fn append(&mut self, batches: &[u8], chunk: &Chunk) -> Result<(), FileError> {
-        let markers = |batches| sound_batches(batches).filter(|(batch, _)| batch.is_control()).count();
+    async fn append(&mut self, batches: &[u8], chunk: &CompactionChunk) -> Result<(), FileError> {
+        let markers = |batches| verified_batches(batches).filter(|(batch, _)| batch.is_control()).count();
         self.lacks_markers |= markers(batches) < markers(&chunk.batches);
         if batches.is_empty() {
             return Ok(());
@@ -37,7 +38,7 @@ impl Draft {
         buffer.extend_from_slice(batches);
         let blocks = buffer.freeze_padded();
         self.partial_block = blocks.slice(align_down(len as u64) as usize..len);
-        for (batch, _) in sound_batches(batches) {
+        for (batch, _) in verified_batches(batches) {
             self.indexer.observe(&batch, self.interval_bytes);
             if let Some(aborted) = chunk.abort_of(&batch).filter(|it| it.marker == batch.base_offset) {
                 self.indexer.observe_abort(aborted);
@@ -51,10 +52,10 @@ impl Log {
     /// Replaces `group` with one segment, unless that would change nothing. Returns the size afterwards.
     pub(super) async fn compact_group(
         &self,
-        group: &[Sealed],
-        mut filter: Filter,
+        group: &[SealedSegment],
+        mut filter: CompactionFilter,
         truncations: u64,
-    ) -> Result<(Filter, u64), LogError> {
+    ) -> Result<(CompactionFilter, u64), LogError> {
         filter.hold = self.state.borrow().tombstone_hold;
         if let [(_, only)] = group {
             let awaiting_marker = filter.awaiting_marker.clone();
@@ -66,12 +67,12 @@ impl Log {
             filter.awaiting_marker = awaiting_marker;
         }
         filter.purged_end = Offset(0);
-        let (io, base) = (&self.store.io, group[0].1.base);
+        let (io, base) = (&self.manager.io, group[0].1.base);
         let path = draft_path(&self.dir, base);
         let replaced = async {
-            let mut draft = Draft {
+            let mut draft = CleanedSegment {
                 file: io.create(&path, Access::Direct).await?,
-                indexer: Indexer::resume(Summary::empty(base)),
+                indexer: SegmentIndexer::resume(SegmentSummary::empty(base)),
                 interval_bytes: self.config.get().index_interval_bytes,
                 partial_block: Bytes::new(),
                 lacks_markers: false,
@@ -84,7 +85,7 @@ impl Log {
             Ok((filter, size_bytes))
         };
         let replaced = replaced.await;
-        // A closed log's folder may be another topic's by now; start-up removes drafts too.
+        // A closed log's directory may belong to another topic by now. Startup removes drafts too.
         if replaced.is_err() && self.health().is_ok() {
             io.remove(&path).await?;
         }
@@ -94,21 +95,22 @@ impl Log {
     /// Says whether anything changes. Without a draft to write to, it stops as soon as it knows.
     async fn filter_group(
         &self,
-        group: &[Sealed],
-        mut filter: Filter,
-        mut draft: Option<&mut Draft>,
-    ) -> Result<(Filter, bool), LogError> {
+        group: &[SealedSegment],
+        mut filter: CompactionFilter,
+        mut draft: Option<&mut CleanedSegment>,
+    ) -> Result<(CompactionFilter, bool), LogError> {
         let mut is_changed = false;
         for (segment, known) in group {
-            let file = self.store.file(&self.dir, segment, Kind::Log).await.map_err(LogError::from);
+            let file =
+                self.manager.segment_file(&self.dir, segment, FileKind::Log).await.map_err(LogError::from);
             let file = self.unless_retired(segment, file)?;
             let (mut scanner, mut found) =
-                (self.scanner(segment, &file), Indexer::resume(Summary::empty(segment.base)));
+                (self.scanner(segment, &file), SegmentIndexer::resume(SegmentSummary::empty(segment.base)));
             while let Some(chunk) = self.next_chunk(segment, &mut scanner).await? {
-                sound_batches(&chunk.batches).for_each(|(batch, _)| found.observe(&batch, u64::MAX));
+                verified_batches(&chunk.batches).for_each(|(batch, _)| found.observe(&batch, u64::MAX));
                 let needed = self.last_batches_of_producers(&chunk.batches);
                 let input = chunk.clone();
-                let filtered = self.store.io.compute(move || (filter.apply(&input, &needed), filter)).await;
+                let filtered = self.manager.io.compute(move || (filter.apply(&input, &needed), filter)).await;
                 let kept;
                 (kept, filter) = (filtered.0?, filtered.1);
                 is_changed = is_changed || kept != chunk.batches;
@@ -118,7 +120,7 @@ impl Log {
                     None => {}
                 }
             }
-            // The new summary would vouch for a flipped offset or epoch.
+            // Otherwise the new summary would certify a corrupted offset or epoch.
             if !found.summary.has_same_batches(known) {
                 return Err(self.damaged(segment, 0, Damage::Changed));
             }
@@ -126,11 +128,12 @@ impl Log {
         Ok((filter, is_changed))
     }
 
-    /// A producer's last batch and marker carry its sequence and epochs, should its state ever be rebuilt from the log.
+    /// The offsets of each producer's last batch and marker. They carry its sequence and epochs, in case its
+    /// state has to be rebuilt from the log.
     fn last_batches_of_producers(&self, batches: &[u8]) -> Vec<Offset> {
         let producers = &self.state.borrow().producers;
-        sound_batches(batches)
-            .filter(|(batch, _)| producers.rests_on(batch))
+        verified_batches(batches)
+            .filter(|(batch, _)| producers.depends_on(batch))
             .map(|(batch, _)| batch.base_offset)
             .collect()
     }

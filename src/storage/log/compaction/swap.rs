@@ -1,6 +1,6 @@
-//! Putting a compacted file in the place of the segments that it came from.
+//! Replaces a group of segments with the compacted file that was made from them.
 //!
-//! | Files found at start-up | Meaning                        | Action              |
+//! | Files found at startup | Meaning                        | Action              |
 //! |-------------------------|--------------------------------|---------------------|
 //! | `<base>.cleaned`        | a draft, perhaps unfinished    | remove it           |
 //! | `<base>.<end>.swap`     | whole, durable and decided on  | finish the exchange |
@@ -10,25 +10,25 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Sealed;
+use super::SealedSegment;
 use crate::protocol::types::Offset;
 use crate::runtime::io::{DirEntry, FileError, Io};
-use crate::storage::log::folder::remove_segment;
-use crate::storage::log::names::Kind;
-use crate::storage::log::placement::Oddities;
+use crate::storage::log::file_names::FileKind;
+use crate::storage::log::partition_dir::remove_segment;
 use crate::storage::log::segment::Segment;
-use crate::storage::log::summary::Indexer;
+use crate::storage::log::segment::indexer::SegmentIndexer;
+use crate::storage::log::segment::offset_epoch_check::OffsetEpochAnomalies;
 use crate::storage::log::{Log, LogError};
 
 const DRAFT: &str = "cleaned";
 const SWAP: &str = "swap";
 
 pub fn draft_path(dir: &Path, base: Offset) -> PathBuf {
-    Kind::Log.path(dir, base).with_extension(DRAFT)
+    FileKind::Log.path(dir, base).with_extension(DRAFT)
 }
 
 fn swap_path(dir: &Path, base: Offset, end: Offset) -> PathBuf {
-    Kind::Log.path(dir, base).with_extension(format!("{end}.{SWAP}"))
+    FileKind::Log.path(dir, base).with_extension(format!("{end}.{SWAP}"))
 }
 
 /// The first offset that the file stands for, and the one after its last.
@@ -37,12 +37,17 @@ pub fn parse_swap(name: &str) -> Option<(Offset, Offset)> {
     Some((Offset(base.parse().ok()?), Offset(end.parse().ok()?)))
 }
 
-/// Deals with what a crash left of a compaction, and says whether there was anything.
-pub async fn finish_interrupted(io: &Io, dir: &Path, entries: &[DirEntry]) -> Result<bool, FileError> {
+/// Cleans up or finishes a compaction that a crash interrupted, and says whether there was one.
+pub async fn finish_interrupted_compaction(
+    io: &Io,
+    dir: &Path,
+    entries: &[DirEntry],
+) -> Result<bool, FileError> {
     let mut was_interrupted = false;
     for entry in entries {
         if let Some((base, end)) = parse_swap(&entry.name) {
-            let old = entries.iter().filter_map(|entry| Kind::parse(&entry.name)).map(|(_, offset)| offset);
+            let old =
+                entries.iter().filter_map(|entry| FileKind::parse(&entry.name)).map(|(_, offset)| offset);
             let mut old: Vec<_> = old.filter(|offset| (base..end).contains(offset)).collect();
             old.dedup();
             exchange(io, dir, &old, base, end).await?;
@@ -56,32 +61,32 @@ pub async fn finish_interrupted(io: &Io, dir: &Path, entries: &[DirEntry]) -> Re
     Ok(was_interrupted)
 }
 
-/// Each sync keeps the step after it from reaching the disk before the step before it.
+/// The directory syncs make the steps reach the disk in this order.
 async fn exchange(io: &Io, dir: &Path, old: &[Offset], base: Offset, end: Offset) -> Result<(), FileError> {
     io.sync_dir(dir).await?;
     for &offset in old {
         remove_segment(io, dir, offset).await?;
     }
     io.sync_dir(dir).await?;
-    io.rename(&swap_path(dir, base, end), &Kind::Log.path(dir, base)).await?;
+    io.rename(&swap_path(dir, base, end), &FileKind::Log.path(dir, base)).await?;
     io.sync_dir(dir).await
 }
 
 impl Log {
-    /// `indexer` describes the draft, which is whole and durable. It lacks no tombstone or marker from
+    /// `indexer` describes the draft, which is complete and synced. No tombstone or marker was purged from
     /// `purged_end` on.
     pub(super) async fn swap(
         &self,
-        group: &[Sealed],
-        mut indexer: Indexer,
+        group: &[SealedSegment],
+        mut indexer: SegmentIndexer,
         lacks_markers: bool,
         purged_end: Offset,
         truncations: u64,
     ) -> Result<(), LogError> {
-        let (io, base, end) = (&self.store.io, group[0].1.base, group[group.len() - 1].1.next);
-        let _upkeep = self.upkeep.acquire(1).await;
+        let (io, base, end) = (&self.manager.io, group[0].1.base, group[group.len() - 1].1.next);
+        let _maintenance_lock = self.maintenance_lock.acquire(1).await;
         self.check_unchanged(group, truncations)?;
-        self.sync_inherited().await?;
+        self.sync_previous_run().await?;
         if self.state.borrow().holds_before(purged_end) {
             return Err(LogError::Closed);
         }
@@ -94,13 +99,13 @@ impl Log {
             .await?;
         }
         if lacks_markers {
-            // A replay from one of these might wait for ever for a transaction's end.
+            // A rebuild from one of these snapshots could leave a transaction open forever.
             self.discard_snapshots(|offset| offset < end).await?;
         }
         io.rename(&draft_path(&self.dir, base), &swap_path(&self.dir, base, end)).await?;
 
-        // Readers who meet a retired segment wait for `upkeep`, and then find the new one.
-        group.iter().for_each(|(segment, _)| self.store.retire(segment));
+        // Readers that meet a retired segment wait for `maintenance_lock`, and then find the new one.
+        group.iter().for_each(|(segment, _)| self.manager.retire(segment));
         let old: Vec<_> = group.iter().map(|(segment, _)| segment.base).collect();
         exchange(io, &self.dir, &old, base, end).await.map_err(|error| self.go_offline(error.into()))?;
 
@@ -108,19 +113,19 @@ impl Log {
             end,
             group.iter().filter_map(|(_, summary)| summary.sealed_ms).max().unwrap_or(io.wall_ms()),
         );
-        let segment = Segment::known(&self.store, indexer);
-        segment.files_stale.set(true);
-        segment.oddities.set(Oddities { has_gap: true, has_stray_epoch: false });
-        self.note_backlog(0);
+        let segment = Segment::with_indexer(self.manager.new_id(), indexer);
+        segment.are_files_stale.set(true);
+        segment.verified_anomalies.set(OffsetEpochAnomalies { has_gap: true, has_unexpected_epoch: false });
+        self.add_checkpoint_backlog(0);
         {
             let mut state = self.state.borrow_mut();
-            let place = state.place_of(base);
-            state.segments.splice(place..place + group.len(), [segment.clone()]);
+            let index = state.segment_list_index(base);
+            state.segments.splice(index..index + group.len(), [segment.clone()]);
             state.replacements += 1;
         }
-        self.store.cache.borrow_mut().forget_before(self.id, end);
+        self.manager.cache.borrow_mut().forget_before(self.id, end);
         self.write_sealed_files(&segment).await?;
-        segment.files_stale.set(false);
+        segment.are_files_stale.set(false);
         Ok(())
     }
 }

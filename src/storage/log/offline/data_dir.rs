@@ -1,26 +1,28 @@
-//! What a data directory says of itself, read without opening any log.
+//! Reads a data directory's markers, topic ids and batches without opening any log.
 
 use std::fmt::Display;
 use std::path::Path;
 
 use super::{Disk, OfflineError, Order, Piece, Walk};
 use crate::protocol::types::TopicId;
-use crate::storage::log::folder::decode_topic_id;
-use crate::storage::log::names::PARTITION_METADATA;
+use crate::storage::log::file_names::PARTITION_METADATA;
+use crate::storage::log::partition_dir::decode_topic_id;
 
-/// A folder in the data directory, from the start of an import until its end.
+/// A directory in the data directory that exists only while an import is unfinished.
+// RENAME: IMPORT_STAGING_DIR
 pub const IMPORT_DRAFTS: &str = "ringlane-import";
 /// A file in each of Kafka's log directories.
+// RENAME: KAFKA_META_PROPERTIES
 pub const KAFKA_MARK: &str = "meta.properties";
 
 impl Disk {
-    /// As [`crate::storage::log::topic_id_of`], for a folder that may be read-only.
+    /// Like [`crate::storage::log::topic_id_of`], for a directory that may be read-only.
     pub fn topic_id_of(&self, dir: &Path) -> Result<Option<TopicId>, OfflineError> {
         Ok(decode_topic_id(&self.read(&dir.join(PARTITION_METADATA))?.unwrap_or_default()))
     }
 }
 
-/// Gives `take` the batches of the log at `dir` in order, as far as they are sound.
+/// Calls `take` with the batches of the log at `dir` in order, up to the first invalid one.
 pub async fn read_batches<E: Display>(
     disk: &Disk,
     dir: &Path,

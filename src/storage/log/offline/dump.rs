@@ -1,4 +1,4 @@
-//! What a log's files hold, item by item. Kafka's own files read the same way.
+//! Lists the contents of a log's files, item by item. This works on Kafka's own files too.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -9,19 +9,20 @@ use bytes::{Buf, Bytes};
 use super::{Disk, MAX_WHOLE_BYTES, OfflineError, Order, Piece, Walk};
 use crate::protocol::record::{self, BatchHeader, Inflater, Marker, Record};
 use crate::protocol::types::Offset;
-use crate::storage::log::aborts::ABORT_ENTRY_BYTES;
 use crate::storage::log::check_wal_versions;
 use crate::storage::log::checkpoint::Checkpoint;
-use crate::storage::log::names::{CHECKPOINT, Kind, PARTITION_METADATA};
-use crate::storage::log::summary::{OFFSET_ENTRY_BYTES, Summary, TIME_ENTRY_BYTES};
-use crate::storage::log::wal::contents::{Contents, Flaw};
+use crate::storage::log::file_names::{CHECKPOINT, FileKind, PARTITION_METADATA};
+use crate::storage::log::segment::index_format::{ABORT_ENTRY_BYTES, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
+use crate::storage::log::segment::summary::SegmentSummary;
+use crate::storage::log::wal::contents::{FrameFlaw, WalFileContents};
 use crate::storage::log::wal::files::parse_name;
-use crate::storage::log::wal::leftovers::Leftovers;
-use crate::storage::producer_state::Producers;
+use crate::storage::log::wal::leftovers::LeftoverWalFiles;
+use crate::storage::producer_state::ProducerStateTable;
 
 const SNAPSHOT_HEADER_BYTES: usize = 10;
 const SNAPSHOT_ENTRY_BYTES: usize = 46;
 
+// RENAME: DumpItem
 pub enum Item<'a> {
     File(&'a Path),
     Batch {
@@ -34,7 +35,7 @@ pub enum Item<'a> {
         kind: &'static str,
         fields: &'a [(&'static str, i64)],
     },
-    /// Batches in a write-ahead file follow, which belong in this folder.
+    /// The batches that follow are from a write-ahead file, and belong in this directory and segment.
     Destination {
         folder: &'a [u8],
         segment: Offset,
@@ -54,15 +55,18 @@ struct Dump<'a> {
     inflater: Inflater,
 }
 
-/// Of a folder, shows the segments.
-pub async fn dump(disk: &Disk, path: &Path, is_folder: bool, sink: Sink<'_>) -> Result<(), OfflineError> {
+/// Dumps one file, or all the segments of a directory.
+pub async fn dump(disk: &Disk, path: &Path, is_dir: bool, sink: Sink<'_>) -> Result<(), OfflineError> {
     let mut dump = Dump { disk, sink, inflater: Inflater::default() };
-    if !is_folder {
+    if !is_dir {
         return dump.file(path).await;
     }
     let segments = disk.segments(path).await?;
     if segments.is_empty() {
-        return Err(OfflineError::unusable(path, "holds no segment; name one partition's folder, or a file"));
+        return Err(OfflineError::unusable(
+            path,
+            "holds no segment; name one partition directory, or a file",
+        ));
     }
     for (_, segment) in segments {
         dump.file(&segment).await?;
@@ -75,7 +79,7 @@ impl Dump<'_> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let extension = path.extension().unwrap_or_default().to_string_lossy();
         // A renamed copy of an index shows offsets relative to its segment.
-        let base = Kind::parse(&name).map_or(Offset(0), |(_, base)| base);
+        let base = FileKind::parse(&name).map_or(Offset(0), |(_, base)| base);
         let disk = self.disk;
         let whole = || disk.read(path)?.ok_or_else(|| OfflineError::unusable(path, "does not exist"));
         self.show(Item::File(path))?;
@@ -84,11 +88,11 @@ impl Dump<'_> {
                 self.frames(path, whole()?.into()).await
             }
             "log" | "checkpoint" | "cleaned" | "swap" | "deleted" | "torn" | "removed" => self.batches(path),
-            "index" => self.index(&whole()?, base, Kind::Index),
-            "timeindex" => self.index(&whole()?, base, Kind::TimeIndex),
+            "index" => self.index(&whole()?, base, FileKind::Index),
+            "timeindex" => self.index(&whole()?, base, FileKind::TimeIndex),
             "txnindex" => self.aborted_transactions(&whole()?),
             "snapshot" => self.producers(&whole()?),
-            "summary" => match Summary::from_file(&whole()?) {
+            "summary" => match SegmentSummary::from_file(&whole()?) {
                 Some(summary) => self.summary("summary", &summary),
                 None => self.damage(0, "the summary is damaged, or of another version"),
             },
@@ -149,19 +153,19 @@ impl Dump<'_> {
         let named = path.file_name().and_then(|name| parse_name(name.to_str()?.trim_end_matches(".removed")));
         // A renamed copy has its id in its first frame.
         let id = named.map(|(id, _)| id).or((&bytes[..]).try_get_u64().ok()).unwrap_or(0);
-        let durable = Leftovers::list(&self.disk.io, dir, &listing).await?.durable;
-        let Contents { frames, flaws, .. } = Contents::of(id, &bytes, &durable);
+        let durable = LeftoverWalFiles::list(&self.disk.io, dir, &listing).await?.durable;
+        let WalFileContents { frames, flaws, .. } = WalFileContents::of(id, &bytes, &durable);
         for position in frames.keys().chain(flaws.keys()).collect::<BTreeSet<_>>() {
             match flaws.get(position) {
-                Some(Flaw::Torn) => self.entry("torn", &[("position", *position as i64)])?,
-                Some(Flaw::Restored) => self.entry("restored", &[("position", *position as i64)])?,
+                Some(FrameFlaw::Torn) => self.entry("torn", &[("position", *position as i64)])?,
+                Some(FrameFlaw::Restored) => self.entry("restored", &[("position", *position as i64)])?,
                 Some(flaw) => self.damage(*position as u64, flaw)?,
                 None => {}
             }
             let Some(frame) = frames.get(position) else { continue };
             self.entry("frame", &[("position", *position as i64), ("bytes", frame.size_bytes as i64)])?;
             for entry in &frame.entries {
-                self.show(Item::Destination { folder: &entry.folder, segment: entry.segment })?;
+                self.show(Item::Destination { folder: &entry.dir_name, segment: entry.segment })?;
                 let mut position = entry.position;
                 for (header, batch) in record::batches(&entry.batches).map_while(Result::ok) {
                     self.batch(position, header, batch)?;
@@ -172,14 +176,16 @@ impl Dump<'_> {
         Ok(())
     }
 
-    fn index(&mut self, bytes: &[u8], base: Offset, kind: Kind) -> Result<(), OfflineError> {
-        let entry_bytes = if kind == Kind::Index { OFFSET_ENTRY_BYTES } else { TIME_ENTRY_BYTES };
+    fn index(&mut self, bytes: &[u8], base: Offset, kind: FileKind) -> Result<(), OfflineError> {
+        let entry_bytes = if kind == FileKind::Index { OFFSET_ENTRY_BYTES } else { TIME_ENTRY_BYTES };
         let offset = |relative: u32| base.0.saturating_add(relative.into());
         // Kafka preallocates the active segment's indexes.
         let used_bytes = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
         for mut entry in bytes.chunks_exact(entry_bytes).take(used_bytes.div_ceil(entry_bytes)) {
             let fields = match kind {
-                Kind::Index => [("offset", offset(entry.get_u32())), ("position", entry.get_u32().into())],
+                FileKind::Index => {
+                    [("offset", offset(entry.get_u32())), ("position", entry.get_u32().into())]
+                }
                 _ => [("timestamp", entry.get_i64()), ("offset", offset(entry.get_u32()))],
             };
             self.entry("entry", &fields)?;
@@ -197,7 +203,7 @@ impl Dump<'_> {
     }
 
     fn producers(&mut self, bytes: &[u8]) -> Result<(), OfflineError> {
-        if let Err(error) = Producers::decode(bytes, 0) {
+        if let Err(error) = ProducerStateTable::decode(bytes, 0) {
             return self.damage(0, error);
         }
         for mut entry in bytes[SNAPSHOT_HEADER_BYTES..].chunks_exact(SNAPSHOT_ENTRY_BYTES) {
@@ -233,15 +239,15 @@ impl Dump<'_> {
         self.summary("recovery_point", &checkpoint.recovery_point)
     }
 
-    fn summary(&mut self, kind: &'static str, summary: &Summary) -> Result<(), OfflineError> {
+    fn summary(&mut self, kind: &'static str, summary: &SegmentSummary) -> Result<(), OfflineError> {
         let fields = [
             ("base_offset", summary.base.0),
             ("next_offset", summary.next.0),
             ("bytes", summary.size_bytes as i64),
             ("max_timestamp", summary.max_timestamp),
-            ("index_bytes", summary.digest(Kind::Index).len as i64),
-            ("time_index_bytes", summary.digest(Kind::TimeIndex).len as i64),
-            ("txn_index_bytes", summary.digest(Kind::TxnIndex).len as i64),
+            ("index_bytes", summary.digest(FileKind::Index).len as i64),
+            ("time_index_bytes", summary.digest(FileKind::TimeIndex).len as i64),
+            ("txn_index_bytes", summary.digest(FileKind::TxnIndex).len as i64),
         ];
         self.entry(kind, &fields)
     }

@@ -1,29 +1,29 @@
-//! Looking at, checking and mending a log's files while no broker has them.
+//! Dumps, verifies and repairs a log's files while no broker has them open.
 //!
-//! This is the only work on its thread, so long reads block. The caller supplies them, which lets it
-//! open files read-only.
+//! This is the only work on its thread, so long reads may block. The caller supplies the function that opens
+//! files, so that they can be opened read-only.
 
 mod data_dir;
-mod derived;
 mod dump;
+mod inspect_derived_files;
+mod inspect_segments;
+mod inspection;
 mod rebuild;
 mod repair;
-mod segments;
-mod survey;
-mod walk;
+mod segment_walker;
 
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
 pub use data_dir::{IMPORT_DRAFTS, KAFKA_MARK, read_batches};
 pub use dump::{Item, dump};
+pub use inspection::{Expectation, Survey};
 pub use rebuild::{Extent, adopt, cover};
+pub use segment_walker::{Order, Piece, Walk};
 use serde::Serialize;
-pub use survey::{Expectation, Survey};
-pub use walk::{Order, Piece, Walk};
 
 use super::LogError;
-use super::names::Kind;
+use super::file_names::FileKind;
 use crate::protocol::types::Offset;
 use crate::runtime::io::{FileError, Io};
 
@@ -33,6 +33,7 @@ pub const MAX_WHOLE_BYTES: usize = 256 << 20;
 pub trait Input: Read + Seek {}
 impl<T: Read + Seek> Input for T {}
 
+// RENAME: OfflineDisk
 pub struct Disk {
     pub io: Io,
     pub open_read_only: fn(&Path) -> io::Result<Box<dyn Input>>,
@@ -55,11 +56,13 @@ pub enum OfflineError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
-    /// Sound, but worth knowing.
+    /// Not a fault, but worth knowing.
     Note,
-    /// Not sound, but the broker deals with it unasked.
+    /// A fault that the broker repairs by itself.
+    #[serde(rename = "mendable")]
+    // RENAME: AutoRepairable
     Mendable,
-    /// The broker takes the partition out of service when it meets this.
+    /// The broker takes the partition offline when it finds this.
     Damage,
 }
 
@@ -97,9 +100,9 @@ impl Disk {
         }
     }
 
-    /// The folder's `.log` files with their base offsets, in order.
+    /// The directory's `.log` files with their base offsets, in order.
     pub async fn segments(&self, dir: &Path) -> Result<Vec<(Offset, PathBuf)>, OfflineError> {
-        let bases = super::folder::segment_bases(&self.io, dir).await?;
-        Ok(bases.into_iter().map(|base| (base, Kind::Log.path(dir, base))).collect())
+        let bases = super::partition_dir::segment_bases(&self.io, dir).await?;
+        Ok(bases.into_iter().map(|base| (base, FileKind::Log.path(dir, base))).collect())
     }
 }

@@ -1,24 +1,24 @@
-//! Carrying out what a survey calls for.
+//! Repairs what an inspection has found.
 //!
-//! The recovery point first goes back to the first segment, so that no derived file is believed any
-//! more. Each later step replaces one file whole, and what it drops is durable elsewhere by then. So after
-//! an interruption the broker finds either damage or a sound log, and a new survey finds what is left to do.
+//! First the recovery point is moved back to the first segment, so that no derived file is trusted any more.
+//! Each later step replaces one whole file, after the bytes that it drops are durable elsewhere. So after an
+//! interruption the broker finds either damage or a valid log, and a new inspection finds what is left to do.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::inspection::{DirState, FlawedSegment};
 use super::rebuild::{DRAFT, cover, derive_files, write_id};
-use super::survey::{Flawed, Folder};
 use super::{Disk, OfflineError, Piece, Survey, Walk};
 use crate::config::TopicConfig;
 use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::runtime::io::{Access, File, FileError, Io};
 use crate::storage::log::checkpoint::Checkpoint;
-use crate::storage::log::epochs::Epochs;
-use crate::storage::log::names::Kind;
-use crate::storage::log::scan::STEP_BYTES;
-use crate::storage::log::skip::empty_batch;
-use crate::storage::log::summary::Summary;
+use crate::storage::log::file_names::FileKind;
+use crate::storage::log::leader_epochs::LeaderEpochCache;
+use crate::storage::log::recovery::lost_offsets::empty_batch;
+use crate::storage::log::segment::scanner::STEP_BYTES;
+use crate::storage::log::segment::summary::SegmentSummary;
 use crate::storage::log::{STRAY, compaction, create_folder, marked_name};
 
 const LEADER_EPOCH_AT: usize = 12;
@@ -27,18 +27,18 @@ impl Survey {
     /// Returns where the removed bytes are kept. The caller holds the data directory's lock.
     pub async fn repair(&self, disk: &Disk, config: TopicConfig) -> Result<Vec<PathBuf>, OfflineError> {
         let (io, dir) = (&disk.io, &*self.dir);
-        if matches!(self.folder, Folder::Missing | Folder::OtherTopics) {
-            return self.replace_folder(io).await;
+        if matches!(self.dir_state, DirState::Missing | DirState::OfAnotherTopic) {
+            return self.replace_dir(io).await;
         }
-        compaction::finish_interrupted(io, dir, &io.list_dir(dir).await?).await?;
+        compaction::finish_interrupted_compaction(io, dir, &io.list_dir(dir).await?).await?;
         let has_no_segment = disk.segments(dir).await?.is_empty();
         let checkpoint = Checkpoint {
             sequence: self.checkpoint.sequence + 1,
             durable_end: self.offsets.end,
             durable_crc: 0,
-            recovery_point: Summary::empty(self.first_live_base(disk).await?),
-            epochs_crc: Epochs::default().crc_before(self.offsets.start),
-            wal_stamp: 0,
+            recovery_point: SegmentSummary::empty(self.first_live_base(disk).await?),
+            epochs_crc: LeaderEpochCache::default().crc_before(self.offsets.start),
+            wal_nonce: 0,
             has_lost_records: self.skips_offsets(),
             ..self.checkpoint
         };
@@ -53,14 +53,14 @@ impl Survey {
             cover(io, dir, hole.offsets.clone(), hole.leader_epoch).await?;
         }
         if has_no_segment || self.holes.last().is_some_and(|hole| hole.offsets.end == self.offsets.end) {
-            io.create(&Kind::Log.path(dir, self.offsets.end), Access::Buffered).await?;
+            io.create(&FileKind::Log.path(dir, self.offsets.end), Access::Buffered).await?;
         }
         for snapshot in &self.bad_snapshots {
             io.remove(snapshot).await?;
         }
         // Later snapshots may know of markers that the log no longer has.
         for entry in io.list_dir(dir).await? {
-            if let Some((Kind::Snapshot, offset)) = Kind::parse(&entry.name)
+            if let Some((FileKind::Snapshot, offset)) = FileKind::parse(&entry.name)
                 && self.lost.first().is_some_and(|lost| offset > lost.start)
             {
                 io.remove(&dir.join(&entry.name)).await?;
@@ -77,19 +77,19 @@ impl Survey {
         Ok(kept)
     }
 
-    /// Of the segment that holds the log's start, or will.
+    /// The base offset of the segment that holds the log start offset, or that will be created for it.
     async fn first_live_base(&self, disk: &Disk) -> Result<Offset, OfflineError> {
         let (start, segments) = (self.offsets.start, disk.segments(&self.dir).await?);
         Ok(segments.iter().map(|(base, _)| *base).rfind(|&base| base <= start).unwrap_or(start))
     }
 
-    async fn replace_folder(&self, io: &Io) -> Result<Vec<PathBuf>, OfflineError> {
+    async fn replace_dir(&self, io: &Io) -> Result<Vec<PathBuf>, OfflineError> {
         let topic = self.expectation.topic.ok_or_else(|| OfflineError::unusable(&self.dir, "is missing"))?;
         let (draft, mut kept) = (self.dir.with_file_name(DRAFT), Vec::new());
         io.remove(&draft).await?;
         create_folder(io, &draft, topic).await?;
         Checkpoint { has_lost_records: true, ..Checkpoint::starting_at(Offset(0)) }.store(io, &draft).await?;
-        if self.folder == Folder::OtherTopics {
+        if self.dir_state == DirState::OfAnotherTopic {
             let aside = marked_name(io, &self.dir, STRAY);
             io.rename(&self.dir, &aside).await?;
             kept.push(aside);
@@ -99,16 +99,16 @@ impl Survey {
         Ok(kept)
     }
 
-    /// Keeps the sound batches, with an empty one for each run of lost offsets between them.
+    /// Keeps the valid batches, and adds an empty batch for each range of lost offsets between them.
     async fn rewrite(
         &self,
         disk: &Disk,
-        flawed: &Flawed,
+        flawed: &FlawedSegment,
         kept: &mut Vec<PathBuf>,
     ) -> Result<(), OfflineError> {
-        let (io, path) = (&disk.io, Kind::Log.path(&self.dir, flawed.base));
+        let (io, path) = (&disk.io, FileKind::Log.path(&self.dir, flawed.base));
         let mut walk = Walk::open(disk, &path, flawed.order)?;
-        let mut draft = Draft::create(io, path.with_extension(DRAFT)).await?;
+        let mut draft = DraftFile::create(io, path.with_extension(DRAFT)).await?;
         let (mut next, mut epoch, mut follows_damage) = (flawed.base, flawed.leader_epoch, false);
         while let Some(piece) = walk.next_piece()? {
             match piece {
@@ -127,7 +127,7 @@ impl Survey {
                     (next, follows_damage) = (header.next_offset(), false);
                 }
                 Piece::Bad { span, .. } => {
-                    kept.push(keep(io, &mut walk, &path, span).await?);
+                    kept.push(save_removed_bytes(io, &mut walk, &path, span).await?);
                     follows_damage = true;
                 }
                 Piece::Zeros { .. } => {}
@@ -138,10 +138,16 @@ impl Survey {
     }
 }
 
-/// The name has the bytes' checksum, so a rerun writes the same file and a later repair another.
-async fn keep(io: &Io, walk: &mut Walk, segment: &Path, span: Range<u64>) -> Result<PathBuf, OfflineError> {
+/// Saves the bytes in `span` to a `.removed` file. Its name has their checksum, so a rerun writes the same
+/// file and a later repair a different one.
+async fn save_removed_bytes(
+    io: &Io,
+    walk: &mut Walk,
+    segment: &Path,
+    span: Range<u64>,
+) -> Result<PathBuf, OfflineError> {
     let (mut draft, mut crc) =
-        (Draft::create(io, segment.with_extension(format!("removed.{DRAFT}"))).await?, 0);
+        (DraftFile::create(io, segment.with_extension(format!("removed.{DRAFT}"))).await?, 0);
     for position in span.clone().step_by(STEP_BYTES) {
         let bytes = walk.bytes_at(position, STEP_BYTES.min((span.end - position) as usize))?;
         crc = crc32c::crc32c_append(crc, bytes);
@@ -153,14 +159,14 @@ async fn keep(io: &Io, walk: &mut Walk, segment: &Path, span: Range<u64>) -> Res
 }
 
 /// A file that gets its real name once it is whole and durable.
-struct Draft {
+struct DraftFile {
     file: File,
     path: PathBuf,
     written_bytes: u64,
     pending: Vec<u8>,
 }
 
-impl Draft {
+impl DraftFile {
     async fn create(io: &Io, path: PathBuf) -> Result<Self, FileError> {
         io.remove(&path).await?;
         Ok(Self {

@@ -1,9 +1,9 @@
 //! What compaction keeps, and when it runs.
 
 use super::audit::unpack;
-use super::model::Draft;
+use super::model::BatchSpec;
 use super::rig::Action::{self, *};
-use super::rig::{ROOMY_MAP_BYTES, Rig, config};
+use super::rig::{LARGE_MAP_BYTES, Rig, config};
 use super::scenarios::batches;
 use crate::config::Durability;
 use crate::protocol::record::Codec;
@@ -14,13 +14,13 @@ fn rig() -> Rig {
     Rig::new(0, config(Durability::Fsync))
 }
 
-/// Seals all before it, since it fills a segment.
+/// Seals the previous segment, since it fills one by itself.
 fn filler() -> Action {
-    Append(vec![Draft::of([99], 1920)])
+    Append(vec![BatchSpec::of([99], 1920)])
 }
 
 fn compacts(rig: &mut Rig) -> bool {
-    rig.compact(ROOMY_MAP_BYTES).unwrap()
+    rig.compact(LARGE_MAP_BYTES).unwrap()
 }
 
 fn offsets(rig: &mut Rig) -> Vec<i64> {
@@ -31,8 +31,8 @@ fn offsets(rig: &mut Rig) -> Vec<i64> {
 #[test]
 fn the_last_record_of_each_key_stays_at_its_offset_in_its_codec() {
     for codec in Codec::ALL {
-        let (mut rig, draft) = (rig(), |keys: [u8; 3]| Draft { codec, ..Draft::of(keys, 80) });
-        rig.must(&[Append(vec![draft([1, 2, 3]), draft([1, 3, 3]), draft([4, 1, 4])]), filler()]);
+        let (mut rig, spec) = (rig(), |keys: [u8; 3]| BatchSpec { codec, ..BatchSpec::of(keys, 80) });
+        rig.must(&[Append(vec![spec([1, 2, 3]), spec([1, 3, 3]), spec([4, 1, 4])]), filler()]);
         assert!(compacts(&mut rig));
         assert_eq!(offsets(&mut rig), [1, 5, 7, 8, 9]);
         let read = rig.ask(rig.log().read(Offset(0), ReadLimits::STEP)).unwrap();
@@ -44,7 +44,11 @@ fn the_last_record_of_each_key_stays_at_its_offset_in_its_codec() {
 #[test]
 fn a_tombstone_outlives_its_first_pass_by_delete_retention_even_across_a_restart() {
     let mut rig = rig();
-    rig.must(&[Append(vec![Draft::of([1, 2], 8), Draft::tombstone(1)]), filler(), Sleep { ms: 500_000 }]);
+    rig.must(&[
+        Append(vec![BatchSpec::of([1, 2], 8), BatchSpec::tombstone(1)]),
+        filler(),
+        Sleep { ms: 500_000 },
+    ]);
     assert!(compacts(&mut rig));
     rig.must(&[Close, Open, Sleep { ms: 49_000 }]);
     assert!(!compacts(&mut rig));
@@ -59,8 +63,8 @@ fn a_tombstone_outlives_its_first_pass_by_delete_retention_even_across_a_restart
 fn records_younger_than_the_minimum_lag_are_left_alone() {
     let mut rig = rig();
     rig.configure(|config| config.min_compaction_lag_ms = 10_000);
-    rig.must(&[Append(vec![Draft::of([1, 1], 8)]), filler(), Sleep { ms: 9000 }]);
-    rig.must(&[Append(vec![Draft::of([1, 1], 8)]), filler()]);
+    rig.must(&[Append(vec![BatchSpec::of([1, 1], 8)]), filler(), Sleep { ms: 9000 }]);
+    rig.must(&[Append(vec![BatchSpec::of([1, 1], 8)]), filler()]);
     assert!(!compacts(&mut rig));
     rig.must(&[Sleep { ms: 2000 }]);
     assert!(compacts(&mut rig));
@@ -71,7 +75,7 @@ fn records_younger_than_the_minimum_lag_are_left_alone() {
 fn the_maximum_lag_reaches_into_the_active_segment_whatever_the_ratio() {
     let mut rig = rig();
     rig.configure(|config| (config.max_compaction_lag_ms, config.min_cleanable_dirty_ratio) = (10_000, 1.0));
-    rig.must(&[Append(vec![Draft::of([1, 1], 8)]), Sleep { ms: 9000 }]);
+    rig.must(&[Append(vec![BatchSpec::of([1, 1], 8)]), Sleep { ms: 9000 }]);
     assert!(!compacts(&mut rig));
     rig.must(&[Sleep { ms: 2000 }]);
     assert!(compacts(&mut rig));
@@ -80,7 +84,7 @@ fn the_maximum_lag_reaches_into_the_active_segment_whatever_the_ratio() {
 
 #[test]
 fn a_pass_waits_for_the_dirty_ratio() {
-    let (mut rig, segment) = (rig(), |key| Append(vec![Draft::of([key], 1900)]));
+    let (mut rig, segment) = (rig(), |key| Append(vec![BatchSpec::of([key], 1900)]));
     rig.configure(|config| config.min_cleanable_dirty_ratio = 0.5);
     rig.must(&[1, 2, 3].map(segment));
     assert!(compacts(&mut rig));
@@ -100,10 +104,10 @@ fn a_tiny_key_map_takes_more_passes_to_the_same_end() {
         let passes = (0..100).take_while(|_| rig.compact(map_bytes).unwrap()).count();
         (passes, offsets(&mut rig))
     };
-    let (roomy, tiny) = (outcome(ROOMY_MAP_BYTES), outcome(100));
-    assert_eq!((roomy.0, roomy.1.len()), (1, 7 + 1));
+    let (large, tiny) = (outcome(LARGE_MAP_BYTES), outcome(100));
+    assert_eq!((large.0, large.1.len()), (1, 7 + 1));
     assert!((5..=20).contains(&tiny.0), "{} passes", tiny.0);
-    assert_eq!(tiny.1, roomy.1);
+    assert_eq!(tiny.1, large.1);
 }
 
 #[test]
@@ -113,18 +117,19 @@ fn the_cleanup_policy_chooses_compaction_deletion_or_both() {
     {
         let mut rig = rig();
         rig.configure(|config| (config.compact, config.delete) = (compact, delete));
-        rig.must(&[Append(vec![Draft::of([1, 2], 950)]), Sleep { ms: 200_000 }]);
-        rig.must(&[Append(vec![Draft::of([3, 3], 950)]), filler()]);
+        rig.must(&[Append(vec![BatchSpec::of([1, 2], 950)]), Sleep { ms: 200_000 }]);
+        rig.must(&[Append(vec![BatchSpec::of([3, 3], 950)]), filler()]);
         assert_eq!(compacts(&mut rig), compact);
-        rig.must(&[Retain]);
+        rig.must(&[EnforceRetention]);
         assert_eq!(offsets(&mut rig), expected);
     }
 }
 
 #[test]
 fn a_producers_last_batch_keeps_its_sequence_though_its_records_go() {
-    let (mut rig, plain) = (rig(), |key, bytes| Draft { is_idempotent: false, ..Draft::of([key], bytes) });
-    rig.must(&[Append(vec![Draft::of([1], 8), plain(1, 8), plain(2, 1920)])]);
+    let (mut rig, plain) =
+        (rig(), |key, bytes| BatchSpec { is_idempotent: false, ..BatchSpec::of([key], bytes) });
+    rig.must(&[Append(vec![BatchSpec::of([1], 8), plain(1, 8), plain(2, 1920)])]);
     assert!(compacts(&mut rig));
     assert_eq!(offsets(&mut rig), [1, 2]);
     for name in rig.file_names().into_iter().filter(|name| name.ends_with(".snapshot")) {

@@ -1,32 +1,32 @@
-//! The real log on a simulated disk, held to a model of what it has promised.
+//! The real log on a simulated disk, checked against a model of what it has acknowledged.
 
-/// Returns a complaint, so that a test can also show that a check is able to fail.
+/// Returns an error instead of panicking, so that a test can also show that a check is able to fail.
 macro_rules! ensure {
-    ($condition:expr, $($complaint:tt)+) => {
+    ($condition:expr, $($failure:tt)+) => {
         if !$condition {
-            return Err(format!($($complaint)+));
+            return Err(format!($($failure)+));
         }
     };
 }
 
 mod audit;
 mod compaction;
+mod corruption;
 mod failing_disk;
-mod grants;
-mod history;
 mod isolation;
+mod lost_offsets;
 mod model;
+mod offsets_and_epochs;
 mod power_cuts;
 mod purges;
 mod races;
-mod random_lives;
+mod random_operations;
+mod read_memory_limits;
 mod recovery;
 mod rig;
-mod rot;
 mod scenarios;
-mod skips;
 mod transactions;
-mod wal_rot;
+mod wal_corruption;
 mod write_ahead;
 
-type Verdict = Result<(), String>;
+type CheckResult = Result<(), String>;

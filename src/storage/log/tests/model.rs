@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use super::Verdict;
+use super::CheckResult;
 use crate::protocol::record::{BatchBuilder, Codec, Marker, VerifiedBatch};
 use crate::protocol::types::{LeaderEpoch, ProducerId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stored {
+pub struct StoredRecord {
     pub offset: i64,
     pub timestamp: i64,
     pub key: Vec<u8>,
@@ -18,24 +18,24 @@ pub struct Stored {
 
 /// A batch to be written.
 #[derive(Clone, Debug)]
-pub struct Draft {
+pub struct BatchSpec {
     /// A key, and the length of its value unless it is a tombstone.
     pub records: Vec<(u8, Option<usize>)>,
     pub codec: Codec,
     pub is_idempotent: bool,
-    pub part: Option<Part>,
+    pub part: Option<TxnPart>,
 }
 
 /// A part of a transaction. Producers with an even number write as the broker does, without sequences.
 #[derive(Clone, Copy, Debug)]
-pub enum Part {
+pub enum TxnPart {
     Data { producer: u8 },
     End { producer: u8, is_commit: bool },
 }
 
 /// What becomes of a batch.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum TxnOutcome {
     /// Also one that is in no transaction.
     Committed,
     Aborted,
@@ -45,18 +45,18 @@ pub enum Fate {
 
 const FIRST_TRANSACTIONAL_ID: i64 = 1000;
 
-impl Draft {
+impl BatchSpec {
     pub fn of(keys: impl IntoIterator<Item = u8>, value_bytes: usize) -> Self {
         let records = keys.into_iter().map(|key| (key, Some(value_bytes))).collect();
         Self { records, codec: Codec::None, is_idempotent: true, part: None }
     }
 
     pub fn by(self, producer: u8) -> Self {
-        Self { part: Some(Part::Data { producer }), ..self }
+        Self { part: Some(TxnPart::Data { producer }), ..self }
     }
 
     pub fn end(producer: u8, is_commit: bool) -> Self {
-        Self { part: Some(Part::End { producer, is_commit }), ..Self::of([], 0) }
+        Self { part: Some(TxnPart::End { producer, is_commit }), ..Self::of([], 0) }
     }
 
     pub fn tombstone(key: u8) -> Self {
@@ -70,20 +70,20 @@ pub struct Entry {
     pub next: i64,
     pub epoch: LeaderEpoch,
     pub batch: VerifiedBatch,
-    pub part: Option<Part>,
+    pub part: Option<TxnPart>,
     /// Without those that compaction is known to have removed.
-    pub records: Vec<Rc<Stored>>,
+    pub records: Vec<Rc<StoredRecord>>,
 }
 
 #[derive(Clone, Default)]
 pub struct Model {
     /// The longest that the log may be.
     pub entries: Vec<Entry>,
-    pub least_end: i64,
+    pub min_end: i64,
     /// The least end after a power cut.
     pub durable_end: i64,
-    pub least_start: i64,
-    pub most_start: i64,
+    pub min_start: i64,
+    pub max_start: i64,
     pub epoch: i32,
     pub producer: i64,
     pub was_compacted: bool,
@@ -92,47 +92,53 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn most_end(&self) -> i64 {
+    pub fn max_end(&self) -> i64 {
         self.entries.last().map_or(0, |entry| entry.next)
     }
 
-    pub fn records(&self) -> impl Iterator<Item = &Rc<Stored>> {
+    pub fn records(&self) -> impl Iterator<Item = &Rc<StoredRecord>> {
         let all = self.entries.iter().flat_map(|entry| &entry.records);
-        all.filter(|record| record.offset >= self.least_start)
+        all.filter(|record| record.offset >= self.min_start)
     }
 
     /// In offset order.
-    pub fn fates(&self) -> Vec<(&Entry, Fate)> {
-        let (mut next_marker, mut fates) = (BTreeMap::new(), Vec::new());
+    pub fn txn_outcomes(&self) -> Vec<(&Entry, TxnOutcome)> {
+        let (mut next_marker, mut txn_outcomes) = (BTreeMap::new(), Vec::new());
         for entry in self.entries.iter().rev() {
-            let fate = match entry.part {
-                None => Fate::Committed,
-                Some(Part::Data { producer }) => {
-                    next_marker.get(&producer).copied().unwrap_or(Fate::Undecided)
+            let outcome = match entry.part {
+                None => TxnOutcome::Committed,
+                Some(TxnPart::Data { producer }) => {
+                    next_marker.get(&producer).copied().unwrap_or(TxnOutcome::Undecided)
                 }
-                Some(Part::End { producer, is_commit }) => {
-                    next_marker.insert(producer, if is_commit { Fate::Committed } else { Fate::Aborted });
-                    Fate::Marker
+                Some(TxnPart::End { producer, is_commit }) => {
+                    next_marker.insert(
+                        producer,
+                        if is_commit { TxnOutcome::Committed } else { TxnOutcome::Aborted },
+                    );
+                    TxnOutcome::Marker
                 }
             };
-            fates.push((entry, fate));
+            txn_outcomes.push((entry, outcome));
         }
-        fates.reverse();
-        fates
+        txn_outcomes.reverse();
+        txn_outcomes
     }
 
-    pub fn records_that_are(&self, wanted: Fate) -> impl Iterator<Item = &Rc<Stored>> {
-        let all =
-            self.fates().into_iter().filter(move |(_, fate)| *fate == wanted).flat_map(|(it, _)| &it.records);
-        all.filter(|record| record.offset >= self.least_start)
+    pub fn records_that_are(&self, wanted: TxnOutcome) -> impl Iterator<Item = &Rc<StoredRecord>> {
+        let all = self
+            .txn_outcomes()
+            .into_iter()
+            .filter(move |(_, outcome)| *outcome == wanted)
+            .flat_map(|(it, _)| &it.records);
+        all.filter(|record| record.offset >= self.min_start)
     }
 
     /// One offset, unless an open transaction has lost batches, which a log may or may not remember.
     pub fn stable_offsets(&self) -> RangeInclusive<i64> {
-        let begun = self.fates().into_iter().find(|(_, fate)| *fate == Fate::Undecided);
-        let first_left = self.records_that_are(Fate::Undecided).next();
-        begun.map_or(self.most_end(), |(entry, _)| entry.base.max(self.least_start))
-            ..=first_left.map_or(self.most_end(), |record| record.offset)
+        let begun = self.txn_outcomes().into_iter().find(|(_, outcome)| *outcome == TxnOutcome::Undecided);
+        let first_left = self.records_that_are(TxnOutcome::Undecided).next();
+        begun.map_or(self.max_end(), |(entry, _)| entry.base.max(self.min_start))
+            ..=first_left.map_or(self.max_end(), |record| record.offset)
     }
 
     fn identity_of(&self, producer: u8) -> (ProducerId, i16, i32) {
@@ -145,14 +151,14 @@ impl Model {
         let (id, epoch, _) = self.identity_of(producer);
         self.written += 1;
         let batch = Marker { is_commit, coordinator_epoch: 0 }.batch(id, epoch, timestamp);
-        let (offset, key) = (self.most_end(), vec![0, 0, 0, is_commit.into()]);
+        let (offset, key) = (self.max_end(), vec![0, 0, 0, is_commit.into()]);
         self.entries.push(Entry {
             base: offset,
             next: offset + 1,
             epoch: LeaderEpoch(self.epoch),
             batch: batch.clone(),
-            part: Some(Part::End { producer, is_commit }),
-            records: vec![Rc::new(Stored { offset, timestamp, key, value: Some(vec![0; 6]) })],
+            part: Some(TxnPart::End { producer, is_commit }),
+            records: vec![Rc::new(StoredRecord { offset, timestamp, key, value: Some(vec![0; 6]) })],
         });
         batch
     }
@@ -162,25 +168,25 @@ impl Model {
         self.entries.iter().rev().filter(|entry| entry.batch.header().producer_id.0 == self.producer)
     }
 
-    pub fn push(&mut self, draft: &Draft, now_ms: i64) -> VerifiedBatch {
-        let (base, mut builder, mut records) = (self.most_end(), BatchBuilder::new(draft.codec), Vec::new());
-        if let Some(Part::End { producer, is_commit }) = draft.part {
+    pub fn push(&mut self, spec: &BatchSpec, now_ms: i64) -> VerifiedBatch {
+        let (base, mut builder, mut records) = (self.max_end(), BatchBuilder::new(spec.codec), Vec::new());
+        if let Some(TxnPart::End { producer, is_commit }) = spec.part {
             return self.push_marker(producer, is_commit, now_ms);
         }
-        if let Some(Part::Data { producer }) = draft.part {
+        if let Some(TxnPart::Data { producer }) = spec.part {
             let (id, epoch, sequence) = self.identity_of(producer);
             builder = builder.with_producer(id, epoch, sequence).in_transaction();
-        } else if draft.is_idempotent {
+        } else if spec.is_idempotent {
             let last = self.producers_batches().next().map(|entry| entry.batch.header().last_sequence());
             builder = builder.with_producer(ProducerId(self.producer), 0, last.map_or(0, |last| last + 1));
         }
-        for (offset, &(key, value_bytes)) in (base..).zip(&draft.records) {
+        for (offset, &(key, value_bytes)) in (base..).zip(&spec.records) {
             self.written += 1;
             let value = value_bytes.map(|len| format!("{:07},", self.written).repeat(len / 8).into_bytes());
             // Times rise on the whole, but not from each record to the next.
             let timestamp = now_ms + self.written * 7 % 11;
             builder.push(timestamp, Some(&[key]), value.as_deref(), &[]);
-            records.push(Rc::new(Stored { offset, timestamp, key: vec![key], value }));
+            records.push(Rc::new(StoredRecord { offset, timestamp, key: vec![key], value }));
         }
         let (batch, next) = (builder.finish().unwrap(), base + records.len() as i64);
         self.entries.push(Entry {
@@ -188,7 +194,7 @@ impl Model {
             next,
             epoch: LeaderEpoch(self.epoch),
             batch: batch.clone(),
-            part: draft.part,
+            part: spec.part,
             records,
         });
         batch
@@ -202,47 +208,43 @@ impl Model {
         // Where compaction has removed whole batches, the end falls back to the last that is left.
         let is_kept = |entry: &&Entry| entry.next <= to && !entry.records.is_empty();
         let end = self.entries.iter().rfind(is_kept).map_or(0, |entry| entry.next);
-        (self.least_end, self.durable_end) = (self.least_end.min(end), self.durable_end.min(end));
+        (self.min_end, self.durable_end) = (self.min_end.min(end), self.durable_end.min(end));
         // With those batches went the sequences that the producer would return to.
         self.producer += i64::from(self.was_compacted);
     }
 
-    /// Checks a log's bounds, and from then on holds it to them.
-    pub fn accept_bounds(&mut self, start: i64, end: i64) -> Verdict {
-        ensure!(end >= self.least_end, "records are lost: the end is {end}, not {}", self.least_end);
-        ensure!(end <= self.most_end(), "records came back: the end is {end}, not {}", self.most_end());
+    /// Checks a log's start and end offsets, and narrows the model to them.
+    pub fn accept_bounds(&mut self, start: i64, end: i64) -> CheckResult {
+        ensure!(end >= self.min_end, "records are lost: the end is {end}, not {}", self.min_end);
+        ensure!(end <= self.max_end(), "records came back: the end is {end}, not {}", self.max_end());
         self.drop_after(end);
-        ensure!(end == self.most_end(), "the end, {end}, is inside a batch");
-        ensure!(start >= self.least_start.min(end), "the start fell from {} to {start}", self.least_start);
-        ensure!(
-            start <= self.most_start.min(end),
-            "the start, {start}, is past {}",
-            self.most_start.min(end)
-        );
-        (self.least_start, self.most_start, self.least_end) = (start, start, end);
+        ensure!(end == self.max_end(), "the end, {end}, is inside a batch");
+        ensure!(start >= self.min_start.min(end), "the start fell from {} to {start}", self.min_start);
+        ensure!(start <= self.max_start.min(end), "the start, {start}, is past {}", self.max_start.min(end));
+        (self.min_start, self.max_start, self.min_end) = (start, start, end);
         Ok(())
     }
 
     /// Checks all of a log's records. Those that compaction has taken must not come back.
-    pub fn accept_records(&mut self, found: &[Stored]) -> Verdict {
+    pub fn accept_records(&mut self, found: &[StoredRecord]) -> CheckResult {
         let latest: BTreeMap<_, _> =
-            self.records_that_are(Fate::Committed).map(|it| (&it.key, it.offset)).collect();
+            self.records_that_are(TxnOutcome::Committed).map(|it| (&it.key, it.offset)).collect();
         let (mut rest, stable) = (found.iter().peekable(), *self.stable_offsets().end());
         let (mut present_keys, mut with_data) = (BTreeSet::new(), BTreeSet::new());
-        for (entry, fate) in self.fates() {
+        for (entry, outcome) in self.txn_outcomes() {
             let producer = entry.batch.header().producer_id;
-            let ends_data = fate == Fate::Marker && with_data.remove(&producer);
-            for record in entry.records.iter().filter(|record| record.offset >= self.least_start) {
+            let ends_data = outcome == TxnOutcome::Marker && with_data.remove(&producer);
+            for record in entry.records.iter().filter(|record| record.offset >= self.min_start) {
                 let offset = record.offset;
                 if let Some(stored) = rest.next_if(|stored| stored.offset == offset) {
                     ensure!(*stored == **record, "the record at {offset} has changed");
-                    present_keys.extend((fate == Fate::Committed).then_some(&record.key));
-                    with_data.extend((fate != Fate::Marker).then_some(producer));
+                    present_keys.extend((outcome == TxnOutcome::Committed).then_some(&record.key));
+                    with_data.extend((outcome != TxnOutcome::Marker).then_some(producer));
                     continue;
                 }
                 ensure!(self.was_compacted && offset < stable, "the record at {offset} is lost");
                 ensure!(!ends_data, "the marker at {offset} went before its data");
-                if fate == Fate::Committed && latest[&record.key] == offset {
+                if outcome == TxnOutcome::Committed && latest[&record.key] == offset {
                     ensure!(record.value.is_none(), "a key's last record, {offset}, is lost");
                     ensure!(
                         !present_keys.contains(&record.key),

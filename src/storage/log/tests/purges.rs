@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use futures::future::join;
 
-use super::model::Draft;
+use super::model::BatchSpec;
 use super::rig::Action::{self, *};
-use super::rig::{MAX_INFLATED_BYTES, ROOMY_MAP_BYTES, Rig, config, path};
+use super::rig::{LARGE_MAP_BYTES, MAX_INFLATED_BYTES, Rig, config, path};
 use super::scenarios::COMPACT;
 use crate::config::Durability;
 use crate::protocol::types::Offset;
@@ -19,15 +19,15 @@ fn rig() -> Rig {
 }
 
 fn filler() -> Action {
-    Append(vec![Draft::of([99], 1920)])
+    Append(vec![BatchSpec::of([99], 1920)])
 }
 
 /// A tombstone at 1 and an abort marker at 4, both of which the next pass may purge.
 fn due() -> Rig {
     let mut rig = rig();
-    let deleted = [Draft::of([1], 8), Draft::tombstone(1), Draft::of([2], 8)];
-    let aborted = [Draft::of([3], 8).by(0), Draft::end(0, false)];
-    let committed = [Draft::of([4], 8).by(0), Draft::end(0, true), Draft::of([5], 8)];
+    let deleted = [BatchSpec::of([1], 8), BatchSpec::tombstone(1), BatchSpec::of([2], 8)];
+    let aborted = [BatchSpec::of([3], 8).by(0), BatchSpec::end(0, false)];
+    let committed = [BatchSpec::of([4], 8).by(0), BatchSpec::end(0, true), BatchSpec::of([5], 8)];
     rig.must(&[
         Append([&deleted[..], &aborted, &committed].concat()),
         filler(),
@@ -79,17 +79,17 @@ fn held_tombstones_cause_no_passes_and_go_when_the_hold_is_lifted() {
         rig.must(&[COMPACT]);
         assert_eq!((offsets(&mut rig), rig.log().purged_before()), (vec![1, 2, 4, 5, 6, 7, 8], Offset(0)));
         rig.log().keep_tombstones_from(Some(Offset(4)));
-        assert!(!rig.compact(ROOMY_MAP_BYTES).unwrap());
+        assert!(!rig.compact(LARGE_MAP_BYTES).unwrap());
 
         rig.must(&[filler(), COMPACT]);
         assert_eq!((&offsets(&mut rig)[..2], rig.log().purged_before()), (&[2, 4][..], Offset(2)));
-        assert!(!rig.compact(ROOMY_MAP_BYTES).unwrap());
+        assert!(!rig.compact(LARGE_MAP_BYTES).unwrap());
         match restarts {
             true => rig.must(&[Close, Open]),
             false => rig.log().keep_tombstones_from(None),
         }
         forget_producers(&mut rig);
-        assert!(rig.compact(ROOMY_MAP_BYTES).unwrap());
+        assert!(rig.compact(LARGE_MAP_BYTES).unwrap());
         assert_eq!((&offsets(&mut rig)[..2], rig.log().purged_before()), (&[2, 5][..], Offset(5)));
     }
 }
@@ -97,7 +97,7 @@ fn held_tombstones_cause_no_passes_and_go_when_the_hold_is_lifted() {
 #[test]
 fn a_hold_stops_a_pass_that_is_under_way() {
     let mut rig = due();
-    let limits = CompactionLimits { map_bytes: ROOMY_MAP_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
+    let limits = CompactionLimits { map_bytes: LARGE_MAP_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
     let holder = async {
         while !rig.file_names().iter().any(|name| name.ends_with(".cleaned")) {
             rig.io.sleep(Duration::from_micros(100)).await;
@@ -109,10 +109,10 @@ fn a_hold_stops_a_pass_that_is_under_way() {
 }
 
 #[test]
-fn a_copy_counts_every_gap_and_thinned_batch_as_a_purge_until_it_is_cut() {
+fn a_follower_counts_every_gap_and_thinned_batch_as_a_purge_until_it_is_truncated() {
     let (mut with_gaps, mut thinned) = (due(), rig());
     with_gaps.must(&[COMPACT]);
-    thinned.must(&[Append(vec![Draft::of([1, 2, 2], 8)]), filler(), COMPACT]);
+    thinned.must(&[Append(vec![BatchSpec::of([1, 2, 2], 8)]), filler(), COMPACT]);
     for (leader, expected) in [(with_gaps, 5), (thinned, 3)] {
         let mut copy = rig();
         copy.ask(copy.log().append_copies(batches_of(&leader))).unwrap();
@@ -127,7 +127,7 @@ fn a_copy_counts_every_gap_and_thinned_batch_as_a_purge_until_it_is_cut() {
 }
 
 #[test]
-fn a_copy_that_found_no_room_counts_no_purge() {
+fn a_follower_append_that_fails_on_a_full_disk_counts_no_purge() {
     let (mut leader, mut copy) = (due(), rig());
     leader.must(&[COMPACT]);
     let used_bytes = copy.node.disk().used_bytes();
@@ -152,11 +152,11 @@ fn a_lost_checkpoint_takes_its_purge_point_from_the_batches() {
 }
 
 #[test]
-fn a_checkpoint_that_ends_with_its_stamp_may_have_purged_all_that_it_compacted() {
+fn a_checkpoint_that_ends_with_its_wal_nonce_may_have_purged_all_that_it_compacted() {
     const RELEASED_BODY_BYTES: usize = 208;
     for (gaps_end, cleaned_end, purged_before) in [(0, 0, 0), (3, 5, 5), (6, 0, 6)] {
         let [gaps_end, cleaned_end, purged_before] = [gaps_end, cleaned_end, purged_before].map(Offset);
-        let old = Checkpoint { wal_stamp: 7, gaps_end, cleaned_end, ..Checkpoint::starting_at(Offset(0)) };
+        let old = Checkpoint { wal_nonce: 7, gaps_end, cleaned_end, ..Checkpoint::starting_at(Offset(0)) };
         let body = old.encode();
         assert_eq!(Checkpoint::decode(&body).unwrap(), old);
         let decoded = Checkpoint::decode(&body[..RELEASED_BODY_BYTES]).unwrap();

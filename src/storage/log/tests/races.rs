@@ -1,4 +1,4 @@
-//! Readers and writers carry on while segments go from under them.
+//! Readers and writers continue while their segments are deleted, compacted or truncated.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures::future::{join, join_all};
 
 use super::audit::unpack;
-use super::model::{Draft, Model};
+use super::model::{BatchSpec, Model};
 use super::rig::Action::*;
-use super::rig::{MAX_INFLATED_BYTES, ROOMY_MAP_BYTES, Rig, config};
+use super::rig::{LARGE_MAP_BYTES, MAX_INFLATED_BYTES, Rig, config};
 use super::scenarios::batches;
 use crate::config::Durability;
 use crate::protocol::types::{LeaderEpoch, Offset};
@@ -16,7 +16,7 @@ use crate::runtime::io::sim::seeds;
 use crate::storage::log::{CompactionLimits, LogError, ReadLimits, StoreLimits};
 
 const LIMITS: CompactionLimits =
-    CompactionLimits { map_bytes: ROOMY_MAP_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
+    CompactionLimits { map_bytes: LARGE_MAP_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
 const END: i64 = 36;
 
 fn unread_log(seed: u64) -> Rig {
@@ -75,7 +75,7 @@ fn reads_survive_the_deletion_of_their_segment() {
                 rig.log().delete_records(Offset(before)).await.unwrap();
             }
         });
-        (rig.model.least_start, rig.model.most_start) = (25, 25);
+        (rig.model.min_start, rig.model.max_start) = (25, 25);
         assert_right_now_and_after_a_cut(rig);
     }
 }
@@ -99,42 +99,42 @@ fn a_read_never_mixes_records_from_before_and_after_a_truncation() {
         rig.model.begin_truncation(10);
         rig.model.drop_after(10);
         rig.model.epoch = 1;
-        let new = [rig.model.push(&Draft::of([1, 2], 200), rig.io.wall_ms())];
+        let new = [rig.model.push(&BatchSpec::of([1, 2], 200), rig.io.wall_ms())];
         among_readers(&rig, &[&old, &rig.model], async {
             rig.log().truncate(Offset(10)).await.unwrap();
             rig.log().append(&new, LeaderEpoch(1)).await.remove(0).unwrap();
         });
         assert_eq!(rig.log().end_offset(), Offset(12));
         rig.audit().unwrap();
-        rig.doubt_unsynced();
+        rig.allow_loss_of_unsynced();
         assert_right_now_and_after_a_cut(rig);
     }
 }
 
 #[test]
-fn compaction_appends_flushes_and_deletion_may_all_overlap() {
+fn compaction_appends_checkpoints_and_deletion_may_all_overlap() {
     for seed in seeds(40) {
         let mut rig = unread_log(seed);
         let now_ms = rig.io.wall_ms();
-        let more: Vec<_> = (0..8).map(|key| rig.model.push(&Draft::of([key], 400), now_ms)).collect();
+        let more: Vec<_> = (0..8).map(|key| rig.model.push(&BatchSpec::of([key], 400), now_ms)).collect();
         let (log, io) = (rig.log(), &rig.io);
         let appends = async {
             for batch in more.chunks(1) {
                 log.append(batch, LeaderEpoch(0)).await.remove(0).unwrap();
             }
         };
-        let upkeep = async {
+        let maintenance = async {
             io.sleep(Duration::from_micros(io.random() as u64 % 30_000)).await;
             log.delete_records(Offset(11)).await?;
-            let _upkeep = log.upkeep.acquire(1).await;
-            log.move_recovery_point().await
+            let _maintenance_lock = log.maintenance_lock.acquire(1).await;
+            log.advance_recovery_point().await
         };
-        let ((), compacted, kept_up) =
-            rig.node.run(async { futures::join!(appends, log.compact(LIMITS), upkeep) }).unwrap();
-        compacted.and(kept_up).unwrap();
-        (rig.model.least_start, rig.model.most_start, rig.model.least_end) = (11, 11, END + 8);
+        let ((), compacted, maintained) =
+            rig.node.run(async { futures::join!(appends, log.compact(LIMITS), maintenance) }).unwrap();
+        compacted.and(maintained).unwrap();
+        (rig.model.min_start, rig.model.max_start, rig.model.min_end) = (11, 11, END + 8);
         rig.model.was_compacted = true;
-        rig.must(&[Mark]);
+        rig.must(&[CheckpointDurableEnd]);
         assert_right_now_and_after_a_cut(rig);
     }
 }

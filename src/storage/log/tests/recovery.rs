@@ -1,6 +1,6 @@
 //! Each row of recovery's decision table, and how little a start reads.
 
-use super::model::Draft;
+use super::model::BatchSpec;
 use super::rig::Action::*;
 use super::rig::{Rig, Stop, config, path};
 use super::scenarios::batches;
@@ -16,7 +16,7 @@ const TORN: &str = "00000000000000000012.torn";
 fn killed() -> (Rig, usize) {
     let mut rig = Rig::new(0, config(Durability::Fsync));
     rig.must(&[batches(6)]);
-    rig.ask(rig.log().mark_durable_end()).unwrap();
+    rig.ask(rig.log().checkpoint_durable_end()).unwrap();
     rig.node.kill();
     let batch_bytes = rig.model.entries[0].batch.size_bytes();
     edit(&rig, ACTIVE, |bytes| bytes.truncate(2 * batch_bytes));
@@ -46,7 +46,7 @@ fn assert_damaged(mut rig: Rig, name: &str, expected_position: usize) {
 }
 
 #[test]
-fn whole_batches_with_nothing_after_them_are_sound() {
+fn whole_batches_with_nothing_after_them_are_intact() {
     let (mut rig, _) = killed();
     let before = [SEALED, ACTIVE, TORN].map(|name| contents(&rig, name));
     rig.reopen().unwrap();
@@ -125,7 +125,7 @@ fn a_start_reads_only_what_lies_past_the_recovery_point() {
     rig.must(&[batches(200), Close]);
     assert_eq!(start(&mut rig), (0, steps), "more segments cost no more");
 
-    rig.must(&[Append(vec![Draft::of([1], 80)])]);
+    rig.must(&[Append(vec![BatchSpec::of([1], 80)])]);
     // Without its preallocation, which has to be read as well.
     let exact_bytes = rig.log().active().size_bytes() as usize;
     edit(&rig, &format!("{:020}.log", rig.log().active().base.0), |bytes| bytes.truncate(exact_bytes));

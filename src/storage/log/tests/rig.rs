@@ -4,30 +4,30 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::model::{Draft, Model};
+use super::model::{BatchSpec, Model};
 use crate::config::{Durability, TopicConfig};
 use crate::protocol::types::{LeaderEpoch, Offset, TopicId};
 use crate::runtime::io::Io;
 use crate::runtime::io::sim::{Disk, Node, Sim};
-use crate::storage::log::names::Kind;
+use crate::storage::log::file_names::FileKind;
 use crate::storage::log::{
     CompactionLimits, Log, LogError, Store, StoreLimits, Wal, WalLimits, create_folder, replay_wal,
 };
 
 pub const DIR: &str = "/t-0";
 pub const MAX_INFLATED_BYTES: usize = 16 << 20;
-pub const ROOMY_MAP_BYTES: usize = 1 << 20;
-/// Files of a label and two blocks, and appends of up to three of the scenarios' batches.
+pub const LARGE_MAP_BYTES: usize = 1 << 20;
+/// Files of a header and two blocks, and appends of up to three of the scenarios' batches.
 pub const SMALL_WAL: WalLimits = WalLimits { size_bytes: 192 << 10, max_append_bytes: 1500 };
 
 /// How appends get to the disk.
 #[derive(Clone, Copy, Debug)]
-pub struct Way {
+pub struct WriteMode {
     pub durability: Durability,
     pub writes_ahead: bool,
 }
 
-impl Way {
+impl WriteMode {
     pub const FSYNC: Self = Self { durability: Durability::Fsync, writes_ahead: false };
     pub const WRITE: Self = Self { durability: Durability::Write, writes_ahead: false };
     pub const FSYNC_AHEAD: Self = Self { writes_ahead: true, ..Self::FSYNC };
@@ -37,21 +37,21 @@ impl Way {
 
 #[derive(Clone, Debug)]
 pub enum Action {
-    Append(Vec<Draft>),
+    Append(Vec<BatchSpec>),
     NewEpoch,
     Sleep {
         ms: u64,
     },
-    /// Waits until the durable end is due, and flushes.
-    Mark,
-    /// Waits until the recovery point is due, and flushes.
-    Flush,
+    /// Waits until the durable end is due, and checkpoints.
+    CheckpointDurableEnd,
+    /// Waits until the recovery point is due, and checkpoints.
+    CheckpointRecoveryPoint,
     Close,
     /// In a new process.
     Open,
     Truncate(i64),
     DeleteRecords(i64),
-    Retain,
+    EnforceRetention,
     Compact {
         map_bytes: usize,
     },
@@ -97,8 +97,8 @@ impl Rig {
         Self::start(seed, config, false)
     }
 
-    pub fn by(seed: u64, way: Way) -> Self {
-        Self::start(seed, config(way.durability), way.writes_ahead)
+    pub fn with_mode(seed: u64, mode: WriteMode) -> Self {
+        Self::start(seed, config(mode.durability), mode.writes_ahead)
     }
 
     fn start(seed: u64, config: TopicConfig, writes_ahead: bool) -> Self {
@@ -144,17 +144,17 @@ impl Rig {
     }
 
     pub fn segment_bases(&self) -> Vec<i64> {
-        let named = self.file_names().into_iter().filter_map(|name| Kind::parse(&name));
-        named.filter(|(kind, _)| *kind == Kind::Log).map(|(_, base)| base.0).collect()
+        let named = self.file_names().into_iter().filter_map(|name| FileKind::parse(&name));
+        named.filter(|(kind, _)| *kind == FileKind::Log).map(|(_, base)| base.0).collect()
     }
 
     pub fn cut_power(&mut self) {
         self.node.cut_power();
-        self.doubt_unsynced();
+        self.allow_loss_of_unsynced();
     }
 
-    pub fn doubt_unsynced(&mut self) {
-        self.model.least_end = self.model.least_end.min(self.model.durable_end);
+    pub fn allow_loss_of_unsynced(&mut self) {
+        self.model.min_end = self.model.min_end.min(self.model.durable_end);
     }
 
     pub fn run<T>(&self, future: impl Future<Output = Result<T, LogError>>) -> Result<T, Stop> {
@@ -173,25 +173,27 @@ impl Rig {
     /// Widens the model's bounds, acts, and narrows them if the log acknowledges.
     pub fn act(&mut self, action: &Action) -> Result<(), Stop> {
         match *action {
-            Action::Append(ref drafts) => self.append(drafts)?,
+            Action::Append(ref specs) => self.append(specs)?,
             Action::NewEpoch => self.model.epoch += 1,
             Action::Sleep { ms } => {
                 self.node.run(self.io.sleep(Duration::from_millis(ms))).ok_or(Stop::Halted)?
             }
-            Action::Mark | Action::Flush => {
-                self.act(&Action::Sleep { ms: if matches!(action, Action::Mark) { 3000 } else { 30_000 } })?;
+            Action::CheckpointDurableEnd | Action::CheckpointRecoveryPoint => {
+                self.act(&Action::Sleep {
+                    ms: if matches!(action, Action::CheckpointDurableEnd) { 3000 } else { 30_000 },
+                })?;
                 self.run(self.log().flush())?;
-                self.model.durable_end = self.model.least_end;
+                self.model.durable_end = self.model.min_end;
             }
             Action::Close => {
                 self.run(self.log().close())?;
                 self.log.as_ref().and_then(|(_, wal)| self.node.run(wal.shed_files())).ok_or(Stop::Halted)?;
-                self.model.durable_end = self.model.least_end;
+                self.model.durable_end = self.model.min_end;
             }
             Action::Open => {
                 (self.log, self.io) = (None, self.node.boot());
                 self.log = Some(self.run(self.open())?);
-                self.model.durable_end = self.model.least_end;
+                self.model.durable_end = self.model.min_end;
             }
             Action::Truncate(to) => {
                 self.model.begin_truncation(to);
@@ -200,16 +202,16 @@ impl Rig {
                 self.accept_bounds();
             }
             Action::DeleteRecords(before) => {
-                self.model.most_start = self.model.most_start.max(before);
+                self.model.max_start = self.model.max_start.max(before);
                 self.run(self.log().delete_records(Offset(before)))?;
-                self.model.least_start = self.model.least_start.max(before);
+                self.model.min_start = self.model.min_start.max(before);
             }
-            Action::Retain => {
+            Action::EnforceRetention => {
                 // The clock moves a little before the log reads it.
                 let oldest_ms = self.config.retention_ms.map_or(0, |limit| self.io.wall_ms() + 20 - limit);
                 let young = self.model.records().find(|record| record.timestamp >= oldest_ms);
-                self.model.most_start = young.map_or(self.model.most_end(), |record| record.offset);
-                self.model.most_start = self.model.most_start.min(*self.model.stable_offsets().end());
+                self.model.max_start = young.map_or(self.model.max_end(), |record| record.offset);
+                self.model.max_start = self.model.max_start.min(*self.model.stable_offsets().end());
                 self.run(self.log().enforce_retention())?;
                 self.accept_bounds();
             }
@@ -220,7 +222,7 @@ impl Rig {
 
     async fn open(&self) -> Result<(Rc<Log>, Rc<Wal>), LogError> {
         let (io, root) = (&self.io, Path::new("/"));
-        let (store, wal) =
+        let (manager, wal) =
             (Store::new(io.clone(), self.limits), Wal::new(io.clone(), root.into(), SMALL_WAL));
         if self.writes_ahead {
             replay_wal(io, root, &io.list_dir(root).await?, |_| true)
@@ -228,7 +230,7 @@ impl Rig {
                 .catch_up(io, Path::new(DIR))
                 .await?;
         }
-        let log = Log::open(&store, DIR.into(), self.config).await?;
+        let log = Log::open(&manager, DIR.into(), self.config).await?;
         if self.writes_ahead {
             log.write_ahead_to(&wal);
         }
@@ -245,19 +247,19 @@ impl Rig {
         self.model.accept_bounds(start, end).unwrap();
     }
 
-    fn append(&mut self, drafts: &[Draft]) -> Result<(), Stop> {
+    fn append(&mut self, specs: &[BatchSpec]) -> Result<(), Stop> {
         let (now_ms, epoch) = (self.io.wall_ms(), LeaderEpoch(self.model.epoch));
-        let batches: Vec<_> = drafts.iter().map(|draft| self.model.push(draft, now_ms)).collect();
+        let batches: Vec<_> = specs.iter().map(|spec| self.model.push(spec, now_ms)).collect();
         let mut rest = &batches[..];
         while !rest.is_empty() {
             for outcome in self.node.run(self.log().append(rest, epoch)).ok_or(Stop::Halted)? {
                 if outcome.as_ref().is_err_and(LogError::is_out_of_room) && self.is_online() {
-                    self.model.drop_after(self.model.least_end);
+                    self.model.drop_after(self.model.min_end);
                 }
-                assert_eq!(outcome.map_err(Stop::Failed)?.base_offset.0, self.model.least_end);
-                self.model.least_end += i64::from(rest.split_off_first().unwrap().header().record_count);
+                assert_eq!(outcome.map_err(Stop::Failed)?.base_offset.0, self.model.min_end);
+                self.model.min_end += i64::from(rest.split_off_first().unwrap().header().record_count);
                 if self.config.durability == Durability::Fsync {
-                    self.model.durable_end = self.model.least_end;
+                    self.model.durable_end = self.model.min_end;
                 }
             }
         }

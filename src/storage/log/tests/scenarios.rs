@@ -1,36 +1,36 @@
-//! Short stories that between them take the log through each kind of I/O that it does.
+//! Short scripts that together take the log through each kind of I/O that it does.
 
 use std::ops::Range;
 
-use super::model::Draft;
+use super::model::BatchSpec;
 use super::rig::Action::{self, *};
-use super::rig::{ROOMY_MAP_BYTES, Rig, Way};
+use super::rig::{LARGE_MAP_BYTES, Rig, WriteMode};
 use crate::runtime::io::sim::{Fault, Step};
 
-pub const COMPACT: Action = Compact { map_bytes: ROOMY_MAP_BYTES };
+pub const COMPACT: Action = Compact { map_bytes: LARGE_MAP_BYTES };
 
 /// Batches of two records, over seven keys. Four fill a segment.
 pub fn batches(count: u8) -> Action {
-    Append((0..count).map(|each| Draft::of([each % 7, (each + 3) % 7], 200)).collect())
+    Append((0..count).map(|each| BatchSpec::of([each % 7, (each + 3) % 7], 200)).collect())
 }
 
 /// Three producers whose transactions overlap and cross segments. It takes 13 offsets, and leaves none open.
 pub fn transactions() -> Action {
-    let data = |producer, key| Draft::of([key], 600).by(producer);
+    let data = |producer, key| BatchSpec::of([key], 600).by(producer);
     Append(vec![
         data(0, 1),
         data(1, 2),
         data(2, 1),
-        Draft::end(2, true),
+        BatchSpec::end(2, true),
         data(0, 3),
         data(2, 1),
-        Draft::end(1, false),
+        BatchSpec::end(1, false),
         data(1, 3),
-        Draft::end(2, false),
-        Draft::end(0, true),
+        BatchSpec::end(2, false),
+        BatchSpec::end(0, true),
         data(0, 2),
-        Draft::end(0, false),
-        Draft::end(1, true),
+        BatchSpec::end(0, false),
+        BatchSpec::end(1, true),
     ])
 }
 
@@ -41,13 +41,13 @@ pub enum Scenario {
     /// More than may be unsynced at once. Too slow to be among [`Self::ALL`].
     HugeAppends,
     Rolls,
-    Flushes,
+    Checkpoints,
     Idling,
     Closing,
     Truncation,
     TruncationInTheActiveSegment,
     TruncationAtTheStart,
-    TruncationOfDeferredBatches,
+    TruncationOfBufferedBatches,
     Retention,
     Deletion,
     Compaction,
@@ -61,13 +61,13 @@ impl Scenario {
         Self::Appends,
         Self::LargeAppends,
         Self::Rolls,
-        Self::Flushes,
+        Self::Checkpoints,
         Self::Idling,
         Self::Closing,
         Self::Truncation,
         Self::TruncationInTheActiveSegment,
         Self::TruncationAtTheStart,
-        Self::TruncationOfDeferredBatches,
+        Self::TruncationOfBufferedBatches,
         Self::Retention,
         Self::Deletion,
         Self::Compaction,
@@ -76,53 +76,86 @@ impl Scenario {
         Self::CompactionOfMarkers,
     ];
 
-    /// What happens before the faults begin, and what happens among them.
+    /// The actions before the faults begin, and the actions during which they are injected.
     fn script(self) -> (Vec<Action>, Vec<Action>) {
-        let large = |bytes| Append(vec![Draft::of([1, 2], bytes)]);
-        let tombstone = Append(vec![Draft::tombstone(1)]);
+        let large = |bytes| Append(vec![BatchSpec::of([1, 2], bytes)]);
+        let tombstone = Append(vec![BatchSpec::tombstone(1)]);
         match self {
             Self::Appends => (vec![], vec![batches(1), batches(2), NewEpoch, batches(1)]),
             Self::LargeAppends => (vec![batches(1)], vec![large(5000), large(40_000), batches(1)]),
             Self::HugeAppends => (vec![], vec![large(1_500_000), large(4_500_000), batches(1)]),
             Self::Rolls => (vec![batches(3)], vec![batches(7)]),
-            Self::Flushes => (vec![batches(1)], vec![Mark, NewEpoch, batches(4), Flush, batches(1), Flush]),
-            Self::Idling => (vec![batches(4)], vec![Flush]),
-            Self::Closing => (vec![batches(2), Flush, batches(3)], vec![Close, Open, batches(1)]),
+            Self::Checkpoints => (
+                vec![batches(1)],
+                vec![
+                    CheckpointDurableEnd,
+                    NewEpoch,
+                    batches(4),
+                    CheckpointRecoveryPoint,
+                    batches(1),
+                    CheckpointRecoveryPoint,
+                ],
+            ),
+            Self::Idling => (vec![batches(4)], vec![CheckpointRecoveryPoint]),
+            Self::Closing => {
+                (vec![batches(2), CheckpointRecoveryPoint, batches(3)], vec![Close, Open, batches(1)])
+            }
             Self::Truncation => (
-                vec![batches(6), Flush, NewEpoch, batches(5), Flush, batches(2)],
+                vec![
+                    batches(6),
+                    CheckpointRecoveryPoint,
+                    NewEpoch,
+                    batches(5),
+                    CheckpointRecoveryPoint,
+                    batches(2),
+                ],
                 vec![Truncate(5), NewEpoch, batches(1), batches(2)],
             ),
-            Self::TruncationInTheActiveSegment => {
-                (vec![batches(1), Flush, batches(3), Mark], vec![Truncate(2), batches(1)])
-            }
+            Self::TruncationInTheActiveSegment => (
+                vec![batches(1), CheckpointRecoveryPoint, batches(3), CheckpointDurableEnd],
+                vec![Truncate(2), batches(1)],
+            ),
             Self::TruncationAtTheStart => (vec![batches(6), DeleteRecords(3)], vec![Truncate(3), batches(1)]),
-            Self::TruncationOfDeferredBatches => {
+            Self::TruncationOfBufferedBatches => {
                 (vec![batches(1), batches(2)], vec![Truncate(2), batches(1)])
             }
             Self::Retention => (
                 vec![batches(9), Sleep { ms: 90_000 }, batches(4)],
-                vec![Sleep { ms: 20_000 }, Retain, Sleep { ms: 200_000 }, Retain, batches(1)],
+                vec![
+                    Sleep { ms: 20_000 },
+                    EnforceRetention,
+                    Sleep { ms: 200_000 },
+                    EnforceRetention,
+                    batches(1),
+                ],
             ),
-            Self::Deletion => {
-                (vec![batches(9), Flush, batches(2)], vec![DeleteRecords(3), DeleteRecords(21), batches(1)])
-            }
+            Self::Deletion => (
+                vec![batches(9), CheckpointRecoveryPoint, batches(2)],
+                vec![DeleteRecords(3), DeleteRecords(21), batches(1)],
+            ),
             Self::Compaction => (
-                vec![batches(6), tombstone, Append(vec![Draft::of([8, 9], 900)]), batches(1)],
+                vec![batches(6), tombstone, Append(vec![BatchSpec::of([8, 9], 900)]), batches(1)],
                 vec![COMPACT, Sleep { ms: 60_000 }, COMPACT],
             ),
             Self::Transactions => (
                 vec![transactions()],
-                vec![Flush, Truncate(8), Append(vec![Draft::end(0, false), Draft::end(2, true)]), Flush],
+                vec![
+                    CheckpointRecoveryPoint,
+                    Truncate(8),
+                    Append(vec![BatchSpec::end(0, false), BatchSpec::end(2, true)]),
+                    CheckpointRecoveryPoint,
+                ],
             ),
-            Self::CompactionOfMarkers => {
-                (vec![transactions(), Flush, transactions(), COMPACT, Sleep { ms: 60_000 }], vec![COMPACT])
-            }
-            Self::Merging => (vec![batches(13), Flush], vec![COMPACT]),
+            Self::CompactionOfMarkers => (
+                vec![transactions(), CheckpointRecoveryPoint, transactions(), COMPACT, Sleep { ms: 60_000 }],
+                vec![COMPACT],
+            ),
+            Self::Merging => (vec![batches(13), CheckpointRecoveryPoint], vec![COMPACT]),
         }
     }
 
-    pub fn prepare(self, seed: u64, way: Way) -> (Rig, Vec<Action>) {
-        let (mut rig, (before, during)) = (Rig::by(seed, way), self.script());
+    pub fn prepare(self, seed: u64, mode: WriteMode) -> (Rig, Vec<Action>) {
+        let (mut rig, (before, during)) = (Rig::with_mode(seed, mode), self.script());
         rig.must(&before);
         if matches!(self, Self::LargeAppends | Self::HugeAppends | Self::Merging) {
             rig.configure(|config| (config.segment_bytes, config.max_message_bytes) = (13 << 20, 10 << 20));
@@ -131,8 +164,8 @@ impl Scenario {
     }
 
     /// The steps that it takes when nothing fails, by number.
-    pub fn steps(self, seed: u64, way: Way) -> Vec<(usize, Step)> {
-        let (mut rig, actions) = self.prepare(seed, way);
+    pub fn steps(self, seed: u64, mode: WriteMode) -> Vec<(usize, Step)> {
+        let (mut rig, actions) = self.prepare(seed, mode);
         let first = rig.next_step();
         rig.must(&actions);
         rig.steps_in(first..rig.next_step())

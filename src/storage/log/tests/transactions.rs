@@ -1,12 +1,12 @@
-//! The stable offset, the index of aborts, and what upkeep makes of transactions.
+//! The last stable offset, the `.txnindex`, and how retention and compaction treat transactions.
 
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::isolation::conclude;
-use super::model::{Draft, Fate};
+use super::isolation::committed_records;
+use super::model::{BatchSpec, TxnOutcome};
 use super::rig::Action::{self, *};
-use super::rig::{MAX_INFLATED_BYTES, ROOMY_MAP_BYTES, Rig, config, path};
+use super::rig::{LARGE_MAP_BYTES, MAX_INFLATED_BYTES, Rig, config, path};
 use super::scenarios::{COMPACT, batches, transactions};
 use crate::config::Durability;
 use crate::protocol::types::{Offset, ProducerId};
@@ -19,13 +19,13 @@ fn rig() -> Rig {
     Rig::new(0, config(Durability::Fsync))
 }
 
-fn data(producer: u8, key: u8) -> Draft {
-    Draft::of([key], 8).by(producer)
+fn data(producer: u8, key: u8) -> BatchSpec {
+    BatchSpec::of([key], 8).by(producer)
 }
 
-/// Seals all before it, since it fills a segment.
+/// Seals the previous segment, since it fills one by itself.
 fn filler() -> Action {
-    Append(vec![Draft::of([99], 1920)])
+    Append(vec![BatchSpec::of([99], 1920)])
 }
 
 fn offsets(rig: &mut Rig) -> Vec<i64> {
@@ -44,11 +44,11 @@ fn the_stable_offset_waits_for_the_marker_to_be_replicated_also_after_a_restart(
         let mut rig = rig();
         rig.log().commit(Offset(0));
         rig.must(&[Append(vec![
-            Draft::of([1], 8),
+            BatchSpec::of([1], 8),
             data(0, 1),
             data(1, 1),
-            Draft::end(0, true),
-            Draft::end(1, false),
+            BatchSpec::end(0, true),
+            BatchSpec::end(1, false),
         ])]);
         rig.must(stop);
         let stable = [0, 1, 2, 3, 5].map(|high_watermark| {
@@ -64,7 +64,7 @@ fn the_stable_offset_waits_for_the_marker_to_be_replicated_also_after_a_restart(
 fn only_a_segment_with_aborts_has_an_index_of_them_in_kafkas_layout() {
     let mut rig = rig();
     rig.must(&[
-        Append(vec![data(0, 1), data(1, 1), Draft::end(0, false), Draft::end(1, true)]),
+        Append(vec![data(0, 1), data(1, 1), BatchSpec::end(0, false), BatchSpec::end(1, true)]),
         batches(9),
         Close,
     ]);
@@ -77,7 +77,7 @@ fn only_a_segment_with_aborts_has_an_index_of_them_in_kafkas_layout() {
 #[test]
 fn a_read_past_the_last_abort_does_no_more_io_than_an_uncommitted_one() {
     let mut rig = rig();
-    rig.must(&[transactions(), Append(vec![data(0, 1), Draft::end(0, true)]), batches(9), Close]);
+    rig.must(&[transactions(), Append(vec![data(0, 1), BatchSpec::end(0, true)]), batches(9), Close]);
     let steps = [false, true].map(|is_committed| {
         let mut rig = rig.fork();
         rig.must(&[Open]);
@@ -106,45 +106,50 @@ fn a_follower_makes_the_same_index_from_its_copies() {
 }
 
 #[test]
-fn a_page_of_aborts_that_rots_after_its_check_is_not_believed() {
+fn a_txn_index_page_that_is_corrupted_after_its_check_is_not_trusted() {
     let mut rig = rig();
     rig.configure(|config| config.segment_bytes = 1 << 20);
     rig.limits = StoreLimits { cache_bytes: 0, open_files: 64 };
-    let aborts = || Append((0..300).flat_map(|_| [data(0, 1), Draft::end(0, false)]).collect());
-    rig.must(&[aborts(), Close, Open, aborts(), Flush]);
+    let aborts = || Append((0..300).flat_map(|_| [data(0, 1), BatchSpec::end(0, false)]).collect());
+    rig.must(&[aborts(), Close, Open, aborts(), CheckpointRecoveryPoint]);
     rig.probe_isolation(0, 1 << 20).unwrap();
-    let sound = txn_indexes(&rig);
+    let intact = txn_indexes(&rig);
     // The producer id of an entry in the second page.
     rig.node.disk().flip_bit(&path(FIRST_TXN_INDEX), 8 * (34 * 550 + 9));
     assert_eq!(rig.probe_isolation(0, 1 << 20), Ok(1200));
     rig.must(&[Close]);
-    assert_eq!(txn_indexes(&rig), sound);
+    assert_eq!(txn_indexes(&rig), intact);
 }
 
 #[test]
 fn retention_and_compaction_wait_for_an_open_transaction() {
     let mut rig = rig();
-    rig.must(&[filler(), Append(vec![data(0, 1), Draft::of([2, 2], 8)]), filler(), Sleep { ms: 200_000 }]);
-    rig.must(&[COMPACT, Retain]);
+    rig.must(&[
+        filler(),
+        Append(vec![data(0, 1), BatchSpec::of([2, 2], 8)]),
+        filler(),
+        Sleep { ms: 200_000 },
+    ]);
+    rig.must(&[COMPACT, EnforceRetention]);
     assert_eq!(offsets(&mut rig), [1, 2, 3, 4]);
-    rig.must(&[Append(vec![Draft::end(0, true)]), COMPACT]);
+    rig.must(&[Append(vec![BatchSpec::end(0, true)]), COMPACT]);
     assert_eq!(offsets(&mut rig), [1, 3, 4, 5]);
-    rig.must(&[Retain]);
+    rig.must(&[EnforceRetention]);
     assert_eq!(offsets(&mut rig), [5]);
 }
 
 #[test]
 fn aborted_data_goes_at_once_and_spent_markers_and_tombstones_after_delete_retention() {
     let mut rig = rig();
-    let committed = [data(0, 1), data(0, 2), Draft::end(0, true)];
-    let aborted = [data(0, 1), Draft::end(0, false)];
-    let deleting = [Draft::tombstone(2).by(0), Draft::end(0, true)];
-    let last = [Draft::end(0, false), Draft::of([9], 8)];
+    let committed = [data(0, 1), data(0, 2), BatchSpec::end(0, true)];
+    let aborted = [data(0, 1), BatchSpec::end(0, false)];
+    let deleting = [BatchSpec::tombstone(2).by(0), BatchSpec::end(0, true)];
+    let last = [BatchSpec::end(0, false), BatchSpec::of([9], 8)];
     rig.must(&[Append([&committed[..], &aborted, &deleting, &last].concat()), filler(), COMPACT]);
     assert_eq!(offsets(&mut rig), [0, 2, 4, 5, 6, 7, 8, 9]);
     rig.must(&[Sleep { ms: 49_000 }, COMPACT, Close, Open]);
     assert_eq!(offsets(&mut rig), [0, 2, 4, 5, 6, 7, 8, 9]);
-    // The producer's last marker, at 7, is known for what it is only once the log is replayed.
+    // The marker at 7 is known to be the producer's last only once the log is replayed.
     for name in rig.file_names().into_iter().filter(|name| name.ends_with(".snapshot")) {
         rig.node.disk().delete(&path(&name));
     }
@@ -152,7 +157,7 @@ fn aborted_data_goes_at_once_and_spent_markers_and_tombstones_after_delete_reten
     assert_eq!((offsets(&mut rig), txn_indexes(&rig)), (vec![0, 2, 6, 7, 8, 9], vec![]));
     rig.must(&[Sleep { ms: 51_000 }, COMPACT]);
     assert_eq!(offsets(&mut rig), [0, 2, 7, 8, 9]);
-    assert!(!rig.compact(ROOMY_MAP_BYTES).unwrap());
+    assert!(!rig.compact(LARGE_MAP_BYTES).unwrap());
 }
 
 #[test]
@@ -160,11 +165,11 @@ fn no_snapshot_outlives_the_marker_of_a_transaction_that_it_has_open() {
     let mut rig = rig();
     rig.must(&[
         Append(vec![data(0, 1)]),
-        Flush,
-        Append(vec![Draft::end(0, false), Draft::of([2], 8)]),
+        CheckpointRecoveryPoint,
+        Append(vec![BatchSpec::end(0, false), BatchSpec::of([2], 8)]),
         filler(),
     ]);
-    rig.must(&[Flush, Sleep { ms: 10 }]);
+    rig.must(&[CheckpointRecoveryPoint, Sleep { ms: 10 }]);
     rig.node.run(rig.log().expire_producers(1)).unwrap();
     rig.must(&[COMPACT, Sleep { ms: 60_000 }, COMPACT]);
     assert_eq!(offsets(&mut rig), [2, 3]);
@@ -173,30 +178,32 @@ fn no_snapshot_outlives_the_marker_of_a_transaction_that_it_has_open() {
 }
 
 #[test]
-fn a_read_that_overlaps_upkeep_shows_no_aborted_record() {
+fn a_read_that_overlaps_maintenance_shows_no_aborted_record() {
     for (seed, deletes) in seeds(12).flat_map(|seed| [(seed, false), (seed, true)]) {
         let mut rig = Rig::new(seed, config(Durability::Fsync));
         rig.limits.cache_bytes = 0;
         rig.configure(|config| config.delete_retention_ms = 0);
         rig.must(&[transactions(), transactions(), filler(), Close, Open]);
         let (log, is_done) = (rig.log(), Cell::new(false));
-        let upkeep = async {
+        let maintenance = async {
             rig.io.sleep(Duration::from_micros(rig.io.random() as u64 % 5000)).await;
             let limits =
-                CompactionLimits { map_bytes: ROOMY_MAP_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
+                CompactionLimits { map_bytes: LARGE_MAP_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
             if deletes {
                 log.delete_records(Offset(20)).await.unwrap();
             }
             while log.compact(limits).await.unwrap() {}
             is_done.set(true);
         };
-        let committed: Vec<_> = rig.model.records_that_are(Fate::Committed).collect();
+        let committed: Vec<_> = rig.model.records_that_are(TxnOutcome::Committed).collect();
         let reader = async {
             while !is_done.get() {
                 let from = log.start_offset();
                 match log.read_stable(from, ReadLimits::STEP).await {
                     Ok(read) => assert!(
-                        conclude(&read, from.0).iter().all(|seen| committed.iter().any(|it| ***it == *seen)),
+                        committed_records(&read, from.0)
+                            .iter()
+                            .all(|seen| committed.iter().any(|it| ***it == *seen)),
                         "RINGLANE_SIM_SEED={seed}"
                     ),
                     Err(error) => assert!(log.start_offset() > from, "{error}"),
@@ -204,6 +211,6 @@ fn a_read_that_overlaps_upkeep_shows_no_aborted_record() {
                 rig.io.sleep(Duration::from_micros(10)).await;
             }
         };
-        rig.node.run(futures::future::join(upkeep, reader)).unwrap();
+        rig.node.run(futures::future::join(maintenance, reader)).unwrap();
     }
 }

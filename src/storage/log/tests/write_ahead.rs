@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::{join, join_all};
 
 use super::audit::unpack;
-use super::model::{Draft, Model};
+use super::model::{BatchSpec, Model};
 use crate::config::{Durability, TopicConfig};
 use crate::protocol::types::{LeaderEpoch, Offset, TopicId};
 use crate::runtime::io::Io;
@@ -18,7 +18,7 @@ use crate::storage::log::{
 };
 
 const LOGS: usize = 6;
-/// Files of a label and two blocks, and so little memory that logs must file all the time.
+/// Files of a header and two blocks, and so little memory that logs must flush all the time.
 const WAL: WalLimits = WalLimits { size_bytes: 192 << 10, max_append_bytes: 2000 };
 const STORE: StoreLimits = StoreLimits { cache_bytes: 32 << 10, open_files: 64 };
 
@@ -32,7 +32,7 @@ pub struct Host {
     _sim: Sim,
 }
 
-pub fn folder(index: usize) -> PathBuf {
+pub fn partition_dir(index: usize) -> PathBuf {
     format!("/t-{index}").into()
 }
 
@@ -47,7 +47,7 @@ impl Host {
         let io = node.boot();
         node.run(async {
             for index in 0..LOGS {
-                create_folder(&io, &folder(index), TopicId::from_random(1)).await.unwrap();
+                create_folder(&io, &partition_dir(index), TopicId::from_random(1)).await.unwrap();
             }
             io.sync_dir(Path::new("/")).await.unwrap();
         });
@@ -60,14 +60,14 @@ impl Host {
     pub fn start(&mut self, shards: usize) -> Result<(), LogError> {
         self.io = self.node.boot();
         let (io, root) = (&self.io, Path::new("/"));
-        let stores: Vec<_> = (0..shards).map(|_| Store::new(io.clone(), STORE)).collect();
+        let managers: Vec<_> = (0..shards).map(|_| Store::new(io.clone(), STORE)).collect();
         self.wals = (0..shards).map(|_| Wal::new(io.clone(), root.into(), self.limits)).collect();
         let replayed = async { replay_wal(io, root, &io.list_dir(root).await?, |_| true).await };
         let unreplayed = self.node.run(replayed).unwrap()?;
         let open = async |index: usize| {
-            unreplayed.catch_up(io, &folder(index)).await?;
+            unreplayed.catch_up(io, &partition_dir(index)).await?;
             let config = TopicConfig { segment_bytes: 40_000, ..TopicConfig::default() };
-            let log = Log::open(&stores[index % shards], folder(index), config).await?;
+            let log = Log::open(&managers[index % shards], partition_dir(index), config).await?;
             log.write_ahead_to(&self.wals[index % shards]);
             Ok(log)
         };
@@ -80,13 +80,13 @@ impl Host {
     }
 
     pub async fn append(&self, index: usize, value_bytes: usize) -> Result<(), LogError> {
-        let batch = self.models[index].borrow_mut().push(&Draft::of([1], value_bytes), self.io.wall_ms());
+        let batch = self.models[index].borrow_mut().push(&BatchSpec::of([1], value_bytes), self.io.wall_ms());
         let appended = self.log(index).append(&[batch], LeaderEpoch(0)).await.remove(0)?;
-        self.models[index].borrow_mut().least_end = appended.base_offset.0 + 1;
+        self.models[index].borrow_mut().min_end = appended.base_offset.0 + 1;
         Ok(())
     }
 
-    /// Every log at once. The first soon falls silent, and now and then a batch is too large to defer.
+    /// Writes to every log at once. The first soon stops, and now and then a batch is too large to buffer.
     async fn write(&self, rounds: usize) {
         let writer = async |index: usize| {
             for _ in 0..if index == 0 { 1 } else { rounds } {
@@ -97,7 +97,7 @@ impl Host {
         join_all((0..LOGS).map(writer)).await;
     }
 
-    /// It has all that it acknowledged, and nothing that was not sent.
+    /// Checks that the log has all that it acknowledged, and nothing that was not sent.
     pub fn audit(&self, index: usize) {
         let (log, mut model, mut found) = (self.log(index), self.models[index].borrow_mut(), Vec::new());
         while (found.len() as i64) < log.end_offset().0 {
@@ -148,7 +148,7 @@ fn appends_share_their_writes_and_a_silent_log_holds_no_file_for_long() {
     assert!((200..appends * 3 / 4).contains(&frames), "{frames} frames");
     assert!(host.count_writes("log") < appends / 3, "{} writes to segments", host.count_writes("log"));
     assert!(host.wal_files().len() < 16);
-    assert!(host.node.disk().contents(&folder(0).join("00000000000000000000.log")).unwrap()[16] == 2);
+    assert!(host.node.disk().contents(&partition_dir(0).join("00000000000000000000.log")).unwrap()[16] == 2);
 
     host.node.run(join_all((0..LOGS).map(async |index| host.log(index).close().await.unwrap())));
     host.node.run(host.wals[0].shed_files());
@@ -156,7 +156,7 @@ fn appends_share_their_writes_and_a_silent_log_holds_no_file_for_long() {
 }
 
 #[test]
-fn readers_and_the_scrub_keep_up_with_batches_on_their_way_to_the_file() {
+fn readers_and_the_scrub_see_batches_that_are_being_flushed() {
     for seed in seeds(8) {
         let host = Host::new(seed, 1);
         let (log, mut next) = (host.log(1), Offset(0));
@@ -176,7 +176,7 @@ fn readers_and_the_scrub_keep_up_with_batches_on_their_way_to_the_file() {
 }
 
 #[test]
-fn a_log_that_goes_offline_gets_its_deferred_batches_back_at_the_next_start() {
+fn a_log_that_goes_offline_gets_its_buffered_batches_back_at_the_next_start() {
     let mut host = Host::new(0, 1);
     host.node.run(host.append(0, 100)).unwrap().unwrap();
     let step = host.next_step();
@@ -187,31 +187,31 @@ fn a_log_that_goes_offline_gets_its_deferred_batches_back_at_the_next_start() {
     }
     host.node.run(host.log(1).close()).unwrap().unwrap();
     host.node.run(host.wals[0].shed_files());
-    assert_eq!(host.wal_files().len(), 2, "its file, and the one whose label vouches for that");
+    assert_eq!(host.wal_files().len(), 2, "its file, and the one whose header refers to it");
     host.node.cut_power();
     host.start(1).unwrap();
     (0..2).for_each(|index| host.audit(index));
 }
 
 #[test]
-fn entries_wait_for_a_folder_that_is_away_and_leave_the_other_logs_alone() {
+fn entries_are_kept_for_a_missing_directory_and_leave_the_other_logs_alone() {
     let mut host = Host::new(0, 1);
     host.node.run(join(host.append(0, 100), host.append(1, 100))).unwrap().0.unwrap();
-    host.node.run(host.io.rename(&folder(0), Path::new("/away"))).unwrap().unwrap();
+    host.node.run(host.io.rename(&partition_dir(0), Path::new("/away"))).unwrap().unwrap();
     host.start(1).unwrap();
     assert!(matches!(host.logs[0], Err(LogError::NoCheckpoint(_))));
     host.audit(1);
 
     host.node.run(host.log(1).truncate(Offset(0))).unwrap().unwrap();
-    host.node.run(host.io.rename(Path::new("/away"), &folder(0))).unwrap().unwrap();
+    host.node.run(host.io.rename(Path::new("/away"), &partition_dir(0))).unwrap().unwrap();
     host.start(2).unwrap();
     host.audit(0);
     assert_eq!((host.log(1).end_offset(), host.wal_files()), (Offset(0), vec![]));
 }
 
 #[test]
-fn entries_wait_for_a_segment_that_is_away() {
-    let (mut host, segment) = (Host::new(0, 1), folder(0).join("00000000000000000001.log"));
+fn entries_are_kept_for_a_missing_segment() {
+    let (mut host, segment) = (Host::new(0, 1), partition_dir(0).join("00000000000000000001.log"));
     for value_bytes in [39_500, 600] {
         host.node.run(host.append(0, value_bytes)).unwrap().unwrap();
     }
@@ -228,7 +228,7 @@ fn a_file_that_has_failed_a_write_is_not_written_again() {
     let host = Host::new(0, 1);
     host.node.run(async {
         host.append(0, 100).await.unwrap();
-        host.log(0).sync_active().await.unwrap();
+        host.log(0).flush_and_sync_active_segment().await.unwrap();
     });
     let (failed, step) = (host.wal_files().remove(0), host.next_step());
     host.node.disk().plan(step, Fault::Eio);
@@ -242,13 +242,13 @@ fn a_file_that_has_failed_a_write_is_not_written_again() {
 }
 
 #[test]
-fn a_new_folder_of_the_same_name_gets_none_of_the_old_ones_entries() {
+fn a_new_directory_of_the_same_name_gets_none_of_the_old_ones_entries() {
     let mut host = Host::new(0, 1);
     host.node.run(async {
         host.append(0, 100).await.unwrap();
         host.log(0).abandon().await;
-        host.io.remove(&folder(0)).await.unwrap();
-        create_folder(&host.io, &folder(0), TopicId::from_random(1)).await.unwrap();
+        host.io.remove(&partition_dir(0)).await.unwrap();
+        create_folder(&host.io, &partition_dir(0), TopicId::from_random(1)).await.unwrap();
     });
     assert_eq!(host.wal_files().len(), 1);
     host.start(1).unwrap();

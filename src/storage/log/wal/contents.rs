@@ -2,44 +2,44 @@
 //!
 //! A torn write leaves each sector old or new, and was never acknowledged. So a bad frame is damage if:
 //!
-//! - a later frame, or the next file's label, says that it was durable;
+//! - a later frame, or the next file's header, says that it was durable;
 //! - it fits one sector; or
-//! - the file is in its first generation, where an old sector is all zeros, and it has no such sector.
+//! - the file is in its first generation, where an old sector is all zeros, and the frame has no such sector.
 //!
-//! So is the end of a file that is shorter than it was made, if frames may have lain beyond it.
-//! Whatever the verdict, a frame that is one bit from sound is restored.
+//! A file that is shorter than it was created is damaged too, if frames may have followed its end.
+//! In every case, a frame that is wrong in only one bit is restored.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::frame::{Entry, Frame, Place, Role, claimed_bytes};
+use super::frame::{Frame, FrameKind, FrameLocation, WalEntry, claimed_bytes};
 use crate::runtime::io::BLOCK_BYTES;
 
 const SECTOR_BYTES: usize = 512;
 
 #[derive(Debug)]
-pub enum Flaw {
+pub enum FrameFlaw {
     Torn,
     /// Either a flipped bit or a torn write. Its frame is restored, so nothing depends on which.
     Restored,
     /// A flipped bit. Its frame is restored.
     Flipped,
-    /// With its entries, unchecked, if they still fill its place.
-    Damaged(Option<Vec<Entry>>),
+    /// Holds the frame's entries, unverified, if their lengths still match the space that the frame took.
+    Damaged(Option<Vec<WalEntry>>),
 }
 
 #[derive(Default)]
-pub struct Contents {
+pub struct WalFileContents {
     /// By position. Those of earlier generations are left out: their batches were synced in the segments.
     pub frames: BTreeMap<usize, Frame>,
-    pub flaws: BTreeMap<usize, Flaw>,
-    /// As an earlier start recorded them.
-    pub suspects: Option<Vec<Entry>>,
+    pub flaws: BTreeMap<usize, FrameFlaw>,
+    /// The suspect logs that an earlier start recorded in this file.
+    pub suspects: Option<Vec<WalEntry>>,
 }
 
-struct Judge<'a> {
+struct FlawClassifier<'a> {
     file_id: u64,
     file: &'a Bytes,
     generation: Option<u64>,
@@ -47,9 +47,9 @@ struct Judge<'a> {
     durable: BTreeSet<usize>,
 }
 
-impl Contents {
-    /// `durable` is what the other files' labels say.
-    pub fn of(file_id: u64, file: &Bytes, durable: &[Place]) -> Self {
+impl WalFileContents {
+    /// `durable` lists the frames that the other files' headers say were durable.
+    pub fn of(file_id: u64, file: &Bytes, durable: &[FrameLocation]) -> Self {
         let (mut contents, mut restored, mut position) = (Self::default(), Vec::new(), 0);
         while position < file.len() {
             let rest = file.slice(position..);
@@ -57,7 +57,7 @@ impl Contents {
                 .or_else(|| Frame::restore(file_id, &rest).inspect(|_| restored.push(position)));
             let len = frame.as_ref().map_or(BLOCK_BYTES, Frame::padded_bytes);
             match frame {
-                Some(frame) if frame.trailer.is_some_and(|it| it.role == Role::Suspects) => {
+                Some(frame) if frame.trailer.is_some_and(|it| it.kind == FrameKind::Suspects) => {
                     contents.suspects = Some(frame.entries);
                 }
                 frame => contents.frames.extend(frame.map(|frame| (position, frame))),
@@ -67,16 +67,17 @@ impl Contents {
 
         let first = contents.frames.values().next().and_then(|frame| frame.trailer);
         let generation = first.map(|trailer| trailer.generation);
-        // Without its label, the first frame may be of any generation.
-        let has_label = contents.frames.contains_key(&0);
-        contents.frames.retain(|_, frame| !has_label || frame.trailer.map(|it| it.generation) == generation);
+        // Without its header, the first frame may be of any generation.
+        let has_header = contents.frames.contains_key(&0);
+        contents.frames.retain(|_, frame| !has_header || frame.trailer.map(|it| it.generation) == generation);
         let own = contents.frames.values().filter_map(|frame| Some(frame.trailer?.last_durable));
-        let is_here = |it: &Place| it.file_id == file_id && generation.is_none_or(|own| own == it.generation);
-        let judge = Judge {
+        let is_here =
+            |it: &FrameLocation| it.file_id == file_id && generation.is_none_or(|own| own == it.generation);
+        let classifier = FlawClassifier {
             file_id,
             file,
             generation,
-            was_all_zeros: first.is_some_and(|trailer| trailer.role == Role::FirstLabel),
+            was_all_zeros: first.is_some_and(|trailer| trailer.kind == FrameKind::NewFileHeader),
             durable: own
                 .chain(durable.iter().copied())
                 .filter(is_here)
@@ -86,28 +87,30 @@ impl Contents {
 
         let mut end = 0;
         for (&position, frame) in &contents.frames {
-            contents.flaws.extend(judge.gap(end..position).map(|flaw| (end, flaw)));
+            contents.flaws.extend(classifier.classify_gap(end..position).map(|flaw| (end, flaw)));
             if restored.binary_search(&position).is_ok() {
                 let is_damage =
-                    judge.durable.contains(&position) || judge.is_whole(position, frame.size_bytes);
-                contents.flaws.insert(position, if is_damage { Flaw::Flipped } else { Flaw::Restored });
+                    classifier.durable.contains(&position) || classifier.is_whole(position, frame.size_bytes);
+                contents
+                    .flaws
+                    .insert(position, if is_damage { FrameFlaw::Flipped } else { FrameFlaw::Restored });
             }
             end = position + frame.padded_bytes();
         }
-        contents.flaws.extend(judge.gap(end..usize::MAX).map(|flaw| (end, flaw)));
+        contents.flaws.extend(classifier.classify_gap(end..usize::MAX).map(|flaw| (end, flaw)));
         let may_have_gone_on = end + BLOCK_BYTES > file.len()
             || contents.flaws.contains_key(&end)
             || contents.suspects.is_some();
         if may_have_gone_on && first.is_some_and(|trailer| file.len() < trailer.file_bytes as usize) {
-            contents.flaws.insert(end, Flaw::Damaged(None));
+            contents.flaws.insert(end, FrameFlaw::Damaged(None));
         }
         contents
     }
 }
 
-impl Judge<'_> {
-    /// Of a stretch where a frame may have been begun, and no sound one of this generation lies.
-    fn gap(&self, gap: Range<usize>) -> Option<Flaw> {
+impl FlawClassifier<'_> {
+    /// Classifies a range where a frame may have been started, and which holds no valid frame of this generation.
+    fn classify_gap(&self, gap: Range<usize>) -> Option<FrameFlaw> {
         if gap.is_empty() {
             return None;
         }
@@ -119,10 +122,10 @@ impl Judge<'_> {
             (is_bad_frame || !has_id) && claimed.is_some_and(|size| self.is_whole(gap.start, size));
         let last_durable = self.durable.range(gap.clone()).next_back();
         if last_durable.is_none() && !is_whole {
-            return is_bad_frame.then_some(Flaw::Torn);
+            return is_bad_frame.then_some(FrameFlaw::Torn);
         }
         if self.generation.is_some() && gap == (0..BLOCK_BYTES) {
-            return Some(Flaw::Damaged(Some(Vec::new())));
+            return Some(FrameFlaw::Damaged(Some(Vec::new())));
         }
         let is_alone = |frame: &Frame| {
             frame.trailer.map(|trailer| trailer.generation) == self.generation
@@ -130,7 +133,7 @@ impl Judge<'_> {
                 && last_durable.is_none_or(|&last| last == gap.start)
                 && [gap.start + frame.padded_bytes(), usize::MAX].contains(&gap.end)
         };
-        Some(Flaw::Damaged(Frame::decode_unchecked(&bytes).filter(is_alone).map(|frame| frame.entries)))
+        Some(FrameFlaw::Damaged(Frame::decode_unchecked(&bytes).filter(is_alone).map(|frame| frame.entries)))
     }
 
     /// Whether every sector of a write of this size must have reached the disk.

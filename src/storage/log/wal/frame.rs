@@ -1,59 +1,60 @@
 //! The bytes of a write-ahead file: frames of entries, each frame starting on a block.
 //!
-//! A frame is the file's id, the entries' length, the entries, a trailer, and a CRC-32C of all that. Files are
-//! written over, so old frames and their remains follow the new ones. No client knows the id, so no
-//! record can pass for a frame.
+//! A frame is the file's id, the entries' length, the entries, a trailer, and a CRC-32C of all that. Files
+//! are overwritten, so old frames and their remains follow the new ones. No client knows the id, so no record
+//! can be mistaken for a frame.
 
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::protocol::record::{self, checksum};
 use crate::protocol::types::Offset;
 use crate::runtime::io::{AlignedBuf, BLOCK_BYTES};
+use crate::storage::log::checkpoint::Checkpoint;
 
 const HEAD_BYTES: usize = 12;
 const CRC_BYTES: usize = 4;
 const ENTRY_HEAD_BYTES: usize = 38;
-/// Less than an entry's head, so a reader that knows no trailer passes over it.
+/// Shorter than an entry's head, so that a reader from before trailers existed ignores it.
 const TRAILER_BYTES: usize = 33;
 pub const FRAME_BYTES: usize = HEAD_BYTES + TRAILER_BYTES + CRC_BYTES;
 const CRC_POLYNOMIAL: u32 = 0x82f6_3b78;
 
 /// Where a frame was written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Place {
+pub struct FrameLocation {
     pub file_id: u64,
     pub generation: u64,
     pub position: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum FrameKind {
     Batches,
-    /// Starts a generation. It fits one sector, and is durable before any old frame is written over.
-    Label,
-    /// The label of a new file, which held only zeros.
-    FirstLabel,
-    /// Names the logs that damage in this file may have cost batches.
+    /// Starts a generation. It fits one sector, and is durable before any old frame is overwritten.
+    FileHeader,
+    /// The header of a new file, which held only zeros.
+    NewFileHeader,
+    /// Names the logs that may have lost batches to damage in this file.
     Suspects,
 }
 
-/// What tells damage from a torn write.
+/// The end of a frame, with the facts that tell damage from a torn write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Trailer {
-    pub role: Role,
+pub struct FrameTrailer {
+    pub kind: FrameKind,
     /// Random, and new each time that the file is started again.
     pub generation: u64,
     /// The shard's last frame that was durable before this one was begun.
-    pub last_durable: Place,
+    pub last_durable: FrameLocation,
     /// The length that the file was given before its first frame.
     pub file_bytes: u32,
 }
 
-impl Trailer {
+impl FrameTrailer {
     fn encode(&self) -> [u8; TRAILER_BYTES] {
         let mut bytes = [0; TRAILER_BYTES];
         let mut rest = &mut bytes[..];
-        rest.put_u8(self.role as u8);
+        rest.put_u8(self.kind as u8);
         rest.put_u64(self.generation);
         rest.put_u64(self.last_durable.file_id);
         rest.put_u64(self.last_durable.generation);
@@ -63,12 +64,13 @@ impl Trailer {
     }
 
     fn decode(mut bytes: &[u8]) -> Option<Self> {
-        let roles = [Role::Batches, Role::Label, Role::FirstLabel, Role::Suspects];
+        let kinds =
+            [FrameKind::Batches, FrameKind::FileHeader, FrameKind::NewFileHeader, FrameKind::Suspects];
         (bytes.len() == TRAILER_BYTES).then_some(())?;
         Some(Self {
-            role: *roles.get(usize::from(bytes.get_u8()))?,
+            kind: *kinds.get(usize::from(bytes.get_u8()))?,
             generation: bytes.get_u64(),
-            last_durable: Place {
+            last_durable: FrameLocation {
                 file_id: bytes.get_u64(),
                 generation: bytes.get_u64(),
                 position: bytes.get_u32(),
@@ -78,13 +80,13 @@ impl Trailer {
     }
 }
 
-/// Batches, and where they belong. Under one stamp, the bytes at a place never change, so entries may be
+/// Batches, and where they belong. Under one nonce, the bytes at a position never change, so entries may be
 /// replayed in any order and any number of times.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub folder: Bytes,
-    /// It counts only while the log's checkpoint has the same.
-    pub stamp: u64,
+pub struct WalEntry {
+    pub dir_name: Bytes,
+    /// The entry is valid only while the log's checkpoint has the same nonce.
+    pub nonce: u64,
     pub segment: Offset,
     pub position: u64,
     /// The offset after its batches.
@@ -92,19 +94,24 @@ pub struct Entry {
     pub batches: Bytes,
 }
 
-impl Entry {
+impl WalEntry {
+    /// Whether the log with this checkpoint should have these batches, and its segments may lack them.
+    pub fn is_needed_by(&self, checkpoint: &Checkpoint) -> bool {
+        self.nonce == checkpoint.wal_nonce && self.next > checkpoint.durable_end
+    }
+
     pub fn size_bytes(&self) -> usize {
-        ENTRY_HEAD_BYTES + self.folder.len() + self.batches.len()
+        ENTRY_HEAD_BYTES + self.dir_name.len() + self.batches.len()
     }
 
     fn head(&self) -> [u8; ENTRY_HEAD_BYTES] {
         let mut head = [0; ENTRY_HEAD_BYTES];
         let mut rest = &mut head[..];
-        rest.put_u64(self.stamp);
+        rest.put_u64(self.nonce);
         rest.put_i64(self.segment.0);
         rest.put_u64(self.position);
         rest.put_i64(self.next.0);
-        rest.put_u16(self.folder.len() as u16);
+        rest.put_u16(self.dir_name.len() as u16);
         rest.put_u32(self.batches.len() as u32);
         head
     }
@@ -113,25 +120,25 @@ impl Entry {
         let mut take = |len: usize| (len <= bytes.len()).then(|| bytes.split_to(len));
         let mut head = take(ENTRY_HEAD_BYTES)?;
         Some(Self {
-            stamp: head.get_u64(),
+            nonce: head.get_u64(),
             segment: Offset(head.get_i64()),
             position: head.get_u64(),
             next: Offset(head.get_i64()),
-            folder: take(head.get_u16().into())?,
+            dir_name: take(head.get_u16().into())?,
             batches: take(head.get_u32() as usize)?,
         })
     }
 }
 
 /// Whole blocks, for O_DIRECT.
-pub fn encode(file_id: u64, entries: &[Entry], trailer: Trailer) -> Bytes {
-    let len: usize = entries.iter().map(Entry::size_bytes).sum();
+pub fn encode(file_id: u64, entries: &[WalEntry], trailer: FrameTrailer) -> Bytes {
+    let len: usize = entries.iter().map(WalEntry::size_bytes).sum();
     let mut frame = AlignedBuf::with_capacity(FRAME_BYTES + len);
     frame.extend_from_slice(&file_id.to_be_bytes());
     frame.extend_from_slice(&((len + TRAILER_BYTES) as u32).to_be_bytes());
     for entry in entries {
         frame.extend_from_slice(&entry.head());
-        frame.extend_from_slice(&entry.folder);
+        frame.extend_from_slice(&entry.dir_name);
         frame.extend_from_slice(&entry.batches);
     }
     frame.extend_from_slice(&trailer.encode());
@@ -143,24 +150,24 @@ pub fn encode(file_id: u64, entries: &[Entry], trailer: Trailer) -> Bytes {
 pub struct Frame {
     /// Without its padding.
     pub size_bytes: usize,
-    pub entries: Vec<Entry>,
-    /// A frame may end with its entries.
-    pub trailer: Option<Trailer>,
+    pub entries: Vec<WalEntry>,
+    /// A frame from an older version has none.
+    pub trailer: Option<FrameTrailer>,
 }
 
-/// The length of the frame that `bytes` starts with, by its head.
+/// The length of the frame that `bytes` starts with, according to its head.
 pub fn claimed_bytes(bytes: &[u8]) -> Option<usize> {
     Some(HEAD_BYTES + bytes.get(size_of::<u64>()..)?.try_get_u32().ok()? as usize + CRC_BYTES)
 }
 
-/// The stored checksum less the true one: 0 for a sound frame.
+/// The stored checksum XOR the computed one: 0 for a valid frame.
 fn syndrome(frame: &[u8]) -> u32 {
     let (checked, mut stored) = frame.split_at(frame.len() - CRC_BYTES);
     checksum(checked) ^ stored.get_u32()
 }
 
 impl Frame {
-    /// The sound frame that `bytes` starts with.
+    /// The valid frame that `bytes` starts with.
     pub fn decode(file_id: u64, bytes: &Bytes) -> Option<Self> {
         let frame =
             bytes.starts_with(&file_id.to_be_bytes()).then(|| bytes.get(..claimed_bytes(bytes)?))??;
@@ -172,12 +179,12 @@ impl Frame {
         let size_bytes = claimed_bytes(bytes).filter(|&size| size <= bytes.len())?;
         let (mut body, mut entries) = (bytes.slice(HEAD_BYTES..size_bytes - CRC_BYTES), Vec::new());
         while body.len() >= ENTRY_HEAD_BYTES {
-            entries.push(Entry::take(&mut body)?);
+            entries.push(WalEntry::take(&mut body)?);
         }
-        Some(Self { size_bytes, entries, trailer: Trailer::decode(&body) })
+        Some(Self { size_bytes, entries, trailer: FrameTrailer::decode(&body) })
     }
 
-    /// The sound frame that `bytes` would start with, but for one flipped bit.
+    /// The valid frame that `bytes` would start with, but for one flipped bit.
     pub fn restore(file_id: u64, bytes: &[u8]) -> Option<Self> {
         let with_flipped = |bit: usize| {
             let mut head = *bytes.first_chunk::<HEAD_BYTES>()?;
@@ -185,7 +192,7 @@ impl Frame {
             let mut copy = bytes.get(..claimed_bytes(&head)?)?.to_vec();
             copy[bit / 8] ^= 1 << (bit % 8);
             // One in a few hundred large torn frames is a bit away from its checksum by chance.
-            Self::decode(file_id, &copy.into()).filter(Self::has_sound_batches)
+            Self::decode(file_id, &copy.into()).filter(Self::has_valid_batches)
         };
         let id_bits = u64::BITS as usize;
         match u64::from_le_bytes(*bytes.first_chunk()?) ^ file_id.swap_bytes() {
@@ -198,7 +205,7 @@ impl Frame {
         }
     }
 
-    fn has_sound_batches(&self) -> bool {
+    fn has_valid_batches(&self) -> bool {
         let mut batches = self.entries.iter().flat_map(|entry| record::batches(&entry.batches));
         batches.all(|batch| batch.is_ok_and(|(header, batch)| header.check_crc(batch).is_ok()))
     }
@@ -208,7 +215,7 @@ impl Frame {
     }
 }
 
-/// The bit past the head, counted from the lowest of the first byte, whose flipping would mend the checksum.
+/// The bit after the head that would make the checksum match if flipped, counted from the first byte's lowest bit.
 fn flipped_bit(frame: &[u8]) -> Option<usize> {
     let (wanted, checked_bits) = (syndrome(frame), 8 * (frame.len() - CRC_BYTES));
     if wanted.is_power_of_two() {

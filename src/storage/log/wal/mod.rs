@@ -1,10 +1,11 @@
 //! A shard's write-ahead log, which makes the small appends of many partitions durable in one write.
 //!
-//! It is read only by a start after a crash. The logs keep what they put here in memory, write it to their
-//! segments in larger pieces, and hold a claim on its file until those are synced.
+//! It is read only by a start after a crash. Each log also keeps these appends in its write buffer, flushes
+//! them to its segment in larger pieces, and pins the write-ahead file until the segment is synced.
 
 pub(super) mod contents;
 pub(super) mod files;
+pub(super) mod flush_queue;
 pub(super) mod frame;
 pub(super) mod leftovers;
 mod replay;
@@ -15,58 +16,59 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-pub(super) use files::Claim;
-use files::{Current, Files, MAX_FILES, WalFile};
-pub(super) use frame::Entry;
-use frame::{Place, Role};
+pub(super) use files::WalFilePin;
+use files::{ActiveWalFile, MAX_FILES, WalFile, WalFilePool};
+pub use files::{check_wal_versions, has_wal};
+use flush_queue::FlushQueue;
+pub(super) use frame::WalEntry;
+use frame::{FrameKind, FrameLocation};
 pub use leftovers::{WalFinding, verify_wal};
-pub use replay::{Unreplayed, check_wal_versions, has_wal, replay_wal};
+pub use replay::{Unreplayed, replay_wal};
 
-use super::deferral::FilingLine;
 use crate::runtime::io::{BLOCK_BYTES, FileError, Instant, Io, align_down, oneshot};
 
 const MAX_FRAME_BYTES: usize = 2 << 20;
-/// How long appends go straight to their segments after no file could be had.
+/// How long appends go straight to their segments after no write-ahead file was available.
 const SUSPENSION: Duration = Duration::from_millis(100);
-/// After this long without a frame, the files' space is given back.
+/// After this long without a write, the unused files are removed.
 const IDLE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub struct WalLimits {
-    /// Of all files together.
+    /// The size of all files together.
     pub size_bytes: u64,
     pub max_append_bytes: u64,
 }
 
-/// `None`: nothing was stored, for want of room.
-type Outcome = Result<Option<Claim>, FileError>;
+/// `None` means that nothing was stored, because the disk was full or all files were pinned.
+type WalAppendResult = Result<Option<WalFilePin>, FileError>;
 
-struct Queued {
-    entry: Entry,
+struct QueuedEntry {
+    entry: WalEntry,
     must_be_durable: bool,
-    done: oneshot::Sender<Outcome>,
+    done: oneshot::Sender<WalAppendResult>,
 }
 
 pub struct Wal {
     io: Io,
-    files: Files,
+    files: WalFilePool,
     max_append_bytes: u64,
     /// Taken out while a frame is written.
-    current: RefCell<Option<Current>>,
-    /// A log has one entry here at most, and holds a turn at the disk for it.
-    queue: RefCell<VecDeque<Queued>>,
+    current: RefCell<Option<ActiveWalFile>>,
+    /// A log has at most one entry here, and holds a write permit for it.
+    queue: RefCell<VecDeque<QueuedEntry>>,
     is_writing: Cell<bool>,
     last_write: Cell<Option<Instant>>,
     suspended_until: Cell<Option<Instant>>,
-    pub(super) line: FilingLine,
+    pub(super) flush_queue: FlushQueue,
 }
 
 impl Wal {
-    /// `dir` holds the logs' folders. No file is made until the first append.
+    /// `dir` holds the partition directories. No file is created until the first append.
     pub fn new(io: Io, dir: PathBuf, limits: WalLimits) -> Rc<Self> {
         let file_bytes = align_down(limits.size_bytes / MAX_FILES as u64);
         Rc::new(Self {
-            files: Files::new(io.clone(), dir, file_bytes),
+            files: WalFilePool::new(io.clone(), dir, file_bytes),
             io,
             max_append_bytes: limits.max_append_bytes.min(file_bytes / 2),
             current: RefCell::default(),
@@ -74,24 +76,25 @@ impl Wal {
             is_writing: Cell::new(false),
             last_write: Cell::new(None),
             suspended_until: Cell::new(None),
-            line: FilingLine::default(),
+            flush_queue: FlushQueue::default(),
         })
     }
 
-    pub(super) fn takes(&self, size_bytes: u64) -> bool {
+    pub(super) fn accepts(&self, size_bytes: u64) -> bool {
         size_bytes <= self.max_append_bytes
             && self.suspended_until.get().is_none_or(|until| self.io.now() >= until)
     }
 
-    /// All that arrive during a write go out as the next one, with no timer.
-    pub(super) async fn append(self: &Rc<Self>, entry: Entry, must_be_durable: bool) -> Outcome {
+    /// All entries that arrive during a write are grouped into the next write. There is no timer.
+    pub(super) async fn append(self: &Rc<Self>, entry: WalEntry, must_be_durable: bool) -> WalAppendResult {
         let (done, outcome) = oneshot::channel();
-        self.queue.borrow_mut().push_back(Queued { entry, must_be_durable, done });
+        self.queue.borrow_mut().push_back(QueuedEntry { entry, must_be_durable, done });
         self.start_writer();
         outcome.await.expect("every entry is answered")
     }
 
-    /// A new task for each frame, which runs after the logs that the last one woke, and so takes their next entries too.
+    /// Each frame gets a new task. That task runs after the logs that the last frame woke, so it includes
+    /// their next entries.
     fn start_writer(self: &Rc<Self>) {
         if !self.queue.borrow().is_empty() && !self.is_writing.replace(true) {
             self.io.spawn("write-ahead log", self.clone().write_queue());
@@ -107,13 +110,13 @@ impl Wal {
         self.last_write.set(Some(now));
         self.suspended_until.set((!matches!(written, Ok(Some(_)))).then_some(now + SUSPENSION));
         for done in waiting {
-            drop(done.send(written.clone().map(|file| file.as_ref().map(Claim::on))));
+            drop(done.send(written.clone().map(|file| file.as_ref().map(WalFilePin::on))));
         }
         self.is_writing.set(false);
         self.start_writer();
     }
 
-    fn take_group(&self) -> Vec<Queued> {
+    fn take_group(&self) -> Vec<QueuedEntry> {
         let (mut queue, limit) =
             (self.queue.borrow_mut(), MAX_FRAME_BYTES.min(self.files.file_bytes as usize - BLOCK_BYTES));
         let ends = queue.iter().scan(frame::FRAME_BYTES, |end, queued| {
@@ -124,11 +127,15 @@ impl Wal {
         queue.drain(..count).collect()
     }
 
-    async fn write_frame(&self, entries: &[Entry], durably: bool) -> Result<Option<Rc<WalFile>>, FileError> {
-        let size_bytes = frame::FRAME_BYTES + entries.iter().map(Entry::size_bytes).sum::<usize>();
+    async fn write_frame(
+        &self,
+        entries: &[WalEntry],
+        durably: bool,
+    ) -> Result<Option<Rc<WalFile>>, FileError> {
+        let size_bytes = frame::FRAME_BYTES + entries.iter().map(WalEntry::size_bytes).sum::<usize>();
         let mut current = self.current.take();
         if current.as_ref().is_none_or(|it| it.position + size_bytes as u64 > self.files.file_bytes) {
-            self.recall_old_claims();
+            self.ask_to_release_old_pins();
             current = self.files.start_next().await.unwrap_or_else(|error| {
                 if self.suspended_until.get().is_none() {
                     tracing::warn!("small appends go straight to their segments for now: {error}");
@@ -137,52 +144,54 @@ impl Wal {
             });
         }
         let Some(mut current) = current else { return Ok(None) };
-        let (file_id, generation, position) = (current.known.id, current.generation, current.position);
-        let frame = frame::encode(file_id, entries, self.files.trailer(Role::Batches, generation));
+        let (file_id, generation, position) = (current.wal_file.id, current.generation, current.position);
+        let frame = frame::encode(file_id, entries, self.files.trailer(FrameKind::Batches, generation));
         current.position += frame.len() as u64;
         let written = match durably {
             true => current.file.write_durably_at(position, frame).await,
             false => current.file.write_at(position, frame).await,
         };
         if let Err(error) = written {
-            // A claim that is kept retires the file, or a bad block would take one log after another offline.
-            let claim = Claim::on(&current.known);
+            // An unreleased pin retires the file. Otherwise a bad block would take one log after another offline.
+            let pin = WalFilePin::on(&current.wal_file);
             if !error.is_exhaustion() {
                 return Err(error);
             }
-            // Other batches may come to lie where these were meant to, so no replay must find them.
+            // Other batches may now be written at these segment positions, so a replay must not find this frame.
             current.file.clear(position, current.position - position).await?;
             current.file.sync().await?;
-            claim.release();
+            pin.release();
             return Ok(None);
         }
         if durably {
-            self.files.last_durable.set(Place { file_id, generation, position: position as u32 });
+            self.files.last_durable.set(FrameLocation { file_id, generation, position: position as u32 });
         }
-        let known = current.known.clone();
+        let wal_file = current.wal_file.clone();
         self.current.replace(Some(current));
-        Ok(Some(known))
+        Ok(Some(wal_file))
     }
 
-    fn recall_old_claims(&self) {
-        for (log, file_id) in self.files.overdue() {
-            log.upgrade().inspect(|log| log.start_settling(file_id));
+    fn ask_to_release_old_pins(&self) {
+        for (log, file_id) in self.files.overdue_pin_holders() {
+            log.upgrade().inspect(|log| log.start_sync_to_unpin(file_id));
         }
     }
 
     /// Call this about once a second.
+    // RENAME: maintain
     pub async fn rest(&self) {
-        self.line.forget_closed();
+        self.flush_queue.forget_closed();
         if self.last_write.get().is_some_and(|last| self.io.now() - last >= IDLE) {
             self.shed_files().await;
         }
     }
 
     /// Removes the files that no log needs: all of them, once every log has closed cleanly.
+    // RENAME: remove_unused_files
     pub async fn shed_files(&self) {
         if !self.is_writing.get() {
             self.current.take();
-            self.files.remove_unclaimed().await.unwrap_or_else(|error| tracing::warn!("{error}"));
+            self.files.remove_unpinned().await.unwrap_or_else(|error| tracing::warn!("{error}"));
         }
     }
 }

@@ -1,46 +1,47 @@
-//! After a crash, putting what the write-ahead files hold into the segments, before any log is opened.
+//! After a crash, copies the write-ahead files' batches into the segments, before any log is opened.
 //!
-//! Entries name their folders, so the number of shards may have changed. A log that was written to gets a
-//! new stamp, since its own recovery may then cut it: whatever becomes of the files, they are void for it.
-//! A log that may have had batches in a damaged frame keeps its stamp, and so fails at every start until it
-//! is replaced or repaired.
+//! Entries name their partition directories, so the number of shards may have changed. A log that was written
+//! to gets a new nonce, because its own recovery may then truncate it: the files no longer apply to it, even
+//! if they are kept. A log that may have had batches in a damaged frame keeps its nonce, and so fails at
+//! every start until it is replaced or repaired.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, stream};
 
-use super::contents::Flaw;
-use super::files::{self, VERSION};
-use super::frame::Entry;
-use super::leftovers::{Leftovers, Suspect};
+use super::contents::FrameFlaw;
+use super::files::check_wal_versions;
+use super::frame::WalEntry;
+use super::leftovers::{LeftoverWalFiles, SuspectLog};
 use crate::protocol::types::Offset;
 use crate::runtime::io::{Access, DirEntry, Io};
 use crate::storage::log::checkpoint::Checkpoint;
 use crate::storage::log::error::Damage;
-use crate::storage::log::folder::segment_bases;
-use crate::storage::log::names::Kind;
+use crate::storage::log::file_names::FileKind;
+use crate::storage::log::partition_dir::segment_bases;
 use crate::storage::log::{LogError, check_folder_versions};
 
-const FOLDERS_AT_ONCE: usize = 16;
+const DIRS_AT_ONCE: usize = 16;
 
-/// Folders that could not take their entries, and the files that are kept for them.
+/// The partition directories whose replay failed, and the write-ahead files that are kept for them.
 #[derive(Clone, Default)]
+// RENAME: UnreplayedPartitions
 pub struct Unreplayed {
-    files: Leftovers,
-    folders: BTreeMap<PathBuf, Failure>,
+    files: LeftoverWalFiles,
+    dirs: BTreeMap<PathBuf, ReplayFailure>,
 }
 
 #[derive(Clone)]
-struct Failure {
+struct ReplayFailure {
     error: LogError,
-    /// For a folder that a damaged frame keeps offline for as long as it has this stamp.
-    stamp: Option<u64>,
+    /// Set if a damaged frame is the cause. The partition stays offline as long as it has this nonce.
+    nonce: Option<u64>,
 }
 
-struct Target {
+struct ReplayTarget {
     checkpoint: Checkpoint,
-    /// The base of its last segment, once an entry counts. All before that one were synced when they were sealed.
+    /// The base offset of the last segment, once an entry is needed. Earlier segments were synced when sealed.
     active: Option<Offset>,
     /// The offset after the batches that were written.
     end: Offset,
@@ -48,40 +49,26 @@ struct Target {
     damage: Option<LogError>,
 }
 
-type Targets = BTreeMap<PathBuf, Result<Target, LogError>>;
+type ReplayTargets = BTreeMap<PathBuf, Result<ReplayTarget, LogError>>;
 
-/// What one file has for one folder.
+/// What one file has for one directory.
 #[derive(Default)]
-struct Share {
-    entries: Vec<Entry>,
-    suspects: Vec<Suspect>,
+struct PartitionEntries {
+    entries: Vec<WalEntry>,
+    suspects: Vec<SuspectLog>,
 }
 
-/// Which folders a replay is for.
+/// Which directories a replay is for.
 #[derive(Clone, Copy)]
-enum Scope<'a> {
+enum ReplayScope<'a> {
     All,
     One(&'a Path),
-    /// These take what is sound, and give up the rest.
+    /// These directories get all valid entries, and lose the rest.
     Salvage(&'a BTreeSet<PathBuf>),
 }
 
-/// Whether a data directory with these names in it has write-ahead files.
-pub fn has_wal(mut names: impl Iterator<Item = String>) -> bool {
-    names.any(|name| files::parse_name(&name).is_some())
-}
-
-/// Refuses a data directory whose `listing` has a write-ahead file of another version.
-pub fn check_wal_versions(data_dir: &Path, listing: &[DirEntry]) -> Result<(), LogError> {
-    listing.iter().try_for_each(|entry| match files::parse_name(&entry.name) {
-        None | Some((_, VERSION)) => Ok(()),
-        Some((_, version)) => {
-            Err(LogError::NewerFormat { path: data_dir.join(&entry.name), version: version.into() })
-        }
-    })
-}
-
-/// `listing` is the data directory's. The files go, unless a folder for which `is_wanted` holds failed.
+/// `listing` is the listing of the data directory. The files are removed, unless the replay failed for a
+/// directory for which `is_wanted` holds.
 pub async fn replay_wal(
     io: &Io,
     data_dir: &Path,
@@ -89,16 +76,16 @@ pub async fn replay_wal(
     is_wanted: impl Fn(&str) -> bool,
 ) -> Result<Unreplayed, LogError> {
     check_wal_versions(data_dir, listing)?;
-    let files = Leftovers::list(io, data_dir, listing).await?;
-    let (failures, damaged) = replay(io, &files, Scope::All).await?;
-    let mut left = Unreplayed { files, folders: BTreeMap::new() };
+    let files = LeftoverWalFiles::list(io, data_dir, listing).await?;
+    let (failures, damaged) = replay(io, &files, ReplayScope::All).await?;
+    let mut left = Unreplayed { files, dirs: BTreeMap::new() };
     for (dir, failure) in failures {
         if dir.file_name().is_some_and(|name| is_wanted(&name.to_string_lossy())) {
             tracing::warn!("the .wal files are kept for {}: {}", dir.display(), failure.error);
-            left.folders.insert(dir, failure);
+            left.dirs.insert(dir, failure);
         }
     }
-    if left.folders.is_empty() {
+    if left.dirs.is_empty() {
         for (id, _) in std::mem::take(&mut left.files.files) {
             let path = left.files.path_of(id);
             match damaged.contains(&id) {
@@ -112,33 +99,34 @@ pub async fn replay_wal(
 
 impl Unreplayed {
     pub fn failure(&self, dir: &Path) -> Option<&LogError> {
-        self.folders.get(dir).map(|failure| &failure.error)
+        self.dirs.get(dir).map(|failure| &failure.error)
     }
 
-    /// Whether [`Self::salvage`] can act on the folder, and if so, whether it then has all its batches.
+    /// Whether [`Self::salvage`] can act on the directory, and if so, whether it then has all its batches.
     pub fn is_restorable(&self, dir: &Path) -> Option<bool> {
         is_restorable(self.failure(dir)?)
     }
 
-    /// A log may be opened only once this has succeeded for its folder.
+    /// A log may be opened only once this has succeeded for its directory.
+    // RENAME: ensure_replayed
     pub async fn catch_up(&self, io: &Io, dir: &Path) -> Result<(), LogError> {
-        match self.folders.get(dir) {
+        match self.dirs.get(dir) {
             None => Ok(()),
-            // Every folder may be among these, so the files are not read again for each.
-            Some(Failure { error, stamp: Some(stamp) }) => match Checkpoint::load(io, dir).await? {
-                Some(replaced) if replaced.wal_stamp != *stamp => Ok(()),
+            // Every partition may be in this state, so the files are not read again for each.
+            Some(ReplayFailure { error, nonce: Some(nonce) }) => match Checkpoint::load(io, dir).await? {
+                Some(replaced) if replaced.wal_nonce != *nonce => Ok(()),
                 _ => Err(error.clone()),
             },
-            Some(_) => self.replay(io, Scope::One(dir)).await,
+            Some(_) => self.replay(io, ReplayScope::One(dir)).await,
         }
     }
 
-    /// Writes all that is sound to folders that damaged frames keep offline. They need a repair afterwards.
+    /// Writes all valid entries to partitions that damaged frames keep offline. They need a repair afterwards.
     pub async fn salvage(&self, io: &Io, dirs: &BTreeSet<PathBuf>) -> Result<(), LogError> {
-        if dirs.is_empty() { Ok(()) } else { self.replay(io, Scope::Salvage(dirs)).await }
+        if dirs.is_empty() { Ok(()) } else { self.replay(io, ReplayScope::Salvage(dirs)).await }
     }
 
-    async fn replay(&self, io: &Io, scope: Scope<'_>) -> Result<(), LogError> {
+    async fn replay(&self, io: &Io, scope: ReplayScope<'_>) -> Result<(), LogError> {
         replay(io, &self.files, scope).await?.0.pop().map_or(Ok(()), |(_, failure)| Err(failure.error))
     }
 }
@@ -150,127 +138,126 @@ fn is_restorable(error: &LogError) -> Option<bool> {
     }
 }
 
-/// Returns the folders that failed, and the files that have lost a frame to damage.
+/// Returns the directories that failed, and the files that have lost a frame to damage.
 async fn replay(
     io: &Io,
-    files: &Leftovers,
-    scope: Scope<'_>,
-) -> Result<(Vec<(PathBuf, Failure)>, Vec<u64>), LogError> {
-    let (mut targets, mut damaged) = (Targets::new(), Vec::new());
+    files: &LeftoverWalFiles,
+    scope: ReplayScope<'_>,
+) -> Result<(Vec<(PathBuf, ReplayFailure)>, Vec<u64>), LogError> {
+    let (mut targets, mut damaged) = (ReplayTargets::new(), Vec::new());
     for &(id, _) in &files.files {
-        let (mut shares, is_damaged) = read(io, files, id, scope).await?;
+        let (mut by_dir, is_damaged) = read(io, files, id, scope).await?;
         damaged.extend(is_damaged.then_some(id));
-        shares.retain(|dir, _| match scope {
-            Scope::All => true,
-            Scope::One(only) => only == dir,
-            Scope::Salvage(dirs) => dirs.contains(dir),
+        by_dir.retain(|dir, _| match scope {
+            ReplayScope::All => true,
+            ReplayScope::One(only) => only == dir,
+            ReplayScope::Salvage(dirs) => dirs.contains(dir),
         });
-        let work: Vec<_> = shares.into_iter().map(|(dir, it)| (targets.remove(&dir), dir, it)).collect();
-        let write = async |(known, dir, share): (Option<_>, PathBuf, Share)| {
-            let target = apply(io, &dir, known, &files.path_of(id), share).await;
+        let work: Vec<_> = by_dir.into_iter().map(|(dir, it)| (targets.remove(&dir), dir, it)).collect();
+        let write = async |(known, dir, partition_entries): (Option<_>, PathBuf, PartitionEntries)| {
+            let target = apply(io, &dir, known, &files.path_of(id), partition_entries).await;
             (dir, target)
         };
-        targets.extend(
-            stream::iter(work).map(write).buffer_unordered(FOLDERS_AT_ONCE).collect::<Vec<_>>().await,
-        );
+        targets
+            .extend(stream::iter(work).map(write).buffer_unordered(DIRS_AT_ONCE).collect::<Vec<_>>().await);
     }
-    let failure = async |(dir, target): (PathBuf, Result<Target, LogError>)| {
-        let stamp = target.as_ref().ok().and_then(|it| it.damage.as_ref().and(Some(it.checkpoint.wal_stamp)));
+    let failure = async |(dir, target): (PathBuf, Result<ReplayTarget, LogError>)| {
+        let nonce = target.as_ref().ok().and_then(|it| it.damage.as_ref().and(Some(it.checkpoint.wal_nonce)));
         let error = finish(io, &dir, target, scope).await.err()?;
-        Some((dir, Failure { error, stamp }))
+        Some((dir, ReplayFailure { error, nonce }))
     };
-    let failures: Vec<_> =
-        stream::iter(targets).map(failure).buffer_unordered(FOLDERS_AT_ONCE).collect().await;
+    let failures: Vec<_> = stream::iter(targets).map(failure).buffer_unordered(DIRS_AT_ONCE).collect().await;
     Ok((failures.into_iter().flatten().collect(), damaged))
 }
 
-/// Also says whether the file has lost a frame to damage.
+/// Groups a file's entries by directory, and says whether the file has lost a frame to damage.
 async fn read(
     io: &Io,
-    files: &Leftovers,
+    files: &LeftoverWalFiles,
     id: u64,
-    scope: Scope<'_>,
-) -> Result<(BTreeMap<PathBuf, Share>, bool), LogError> {
+    scope: ReplayScope<'_>,
+) -> Result<(BTreeMap<PathBuf, PartitionEntries>, bool), LogError> {
     let contents = files.read(io, id).await?;
     let suspects = files.suspects(io, &contents).await?;
-    let is_damaged = contents.flaws.values().any(|flaw| matches!(flaw, Flaw::Damaged(_)));
-    if matches!(scope, Scope::All) {
+    let is_damaged = contents.flaws.values().any(|flaw| matches!(flaw, FrameFlaw::Damaged(_)));
+    if matches!(scope, ReplayScope::All) {
         for (position, flaw) in &contents.flaws {
             tracing::warn!("{} at byte {position}: {flaw}", files.path_of(id).display());
         }
         if is_damaged && contents.suspects.is_none() {
-            // Without the record, the next start only suspects more.
-            files.record(io, id, &suspects).await.unwrap_or_else(|error| tracing::warn!("{error}"));
+            // If this fails, the next start only suspects more logs than it needs to.
+            files.record_suspects(io, id, &suspects).await.unwrap_or_else(|error| tracing::warn!("{error}"));
         }
     }
-    let mut by_name = BTreeMap::<_, (PathBuf, Share)>::new();
-    let new = |entry: &Entry| (files.dir_of(entry), Share::default());
+    let mut by_name = BTreeMap::<_, (PathBuf, PartitionEntries)>::new();
+    let new = |entry: &WalEntry| (files.dir_of(entry), PartitionEntries::default());
     for entry in contents.frames.into_values().flat_map(|frame| frame.entries) {
-        by_name.entry(entry.folder.clone()).or_insert_with(|| new(&entry)).1.entries.push(entry);
+        by_name.entry(entry.dir_name.clone()).or_insert_with(|| new(&entry)).1.entries.push(entry);
     }
     for it in suspects {
-        by_name.entry(it.entry.folder.clone()).or_insert_with(|| new(&it.entry)).1.suspects.push(it);
+        by_name.entry(it.entry.dir_name.clone()).or_insert_with(|| new(&it.entry)).1.suspects.push(it);
     }
     Ok((by_name.into_values().collect(), is_damaged))
 }
 
-/// Writes a folder's share of the file at `source` to its active segment. `known` is what earlier files gave.
+/// Writes a directory's entries from the file `source` to its active segment. `known` is the result of
+/// earlier files.
 async fn apply(
     io: &Io,
     dir: &Path,
-    known: Option<Result<Target, LogError>>,
+    known: Option<Result<ReplayTarget, LogError>>,
     source: &Path,
-    Share { mut entries, suspects }: Share,
-) -> Result<Target, LogError> {
-    let Target { checkpoint, active, end, mut damage } = match known {
+    PartitionEntries { mut entries, suspects }: PartitionEntries,
+) -> Result<ReplayTarget, LogError> {
+    let ReplayTarget { checkpoint, active, end, mut damage } = match known {
         Some(known) => known?,
         None => {
             let missing = || LogError::NoCheckpoint(dir.to_owned());
             check_folder_versions(io, dir).await?;
             let checkpoint = Checkpoint::load(io, dir).await?.ok_or_else(missing)?;
-            Target { checkpoint, active: None, end: checkpoint.durable_end, damage: None }
+            ReplayTarget { checkpoint, active: None, end: checkpoint.durable_end, damage: None }
         }
     };
-    for suspect in suspects.iter().filter(|suspect| checkpoint.needs(&suspect.entry)) {
+    for suspect in suspects.iter().filter(|suspect| suspect.entry.is_needed_by(&checkpoint)) {
         if damage.as_ref().and_then(is_restorable).is_none_or(|so_far| so_far && !suspect.is_restored) {
             let (path, position) = (source.to_owned(), suspect.position as u64);
             let frame = Damage::Frame { is_restorable: suspect.is_restored };
             damage = Some(LogError::Damaged { path, position, damage: frame });
         }
     }
-    entries.retain(|entry| checkpoint.needs(entry));
+    entries.retain(|entry| entry.is_needed_by(&checkpoint));
     let active = match active {
         None if !entries.is_empty() => segment_bases(io, dir).await?.pop(),
         known => known,
     };
-    if let Some(&Entry { segment, .. }) = entries.iter().find(|entry| Some(entry.segment) > active) {
-        let path = Kind::Log.path(dir, segment);
+    if let Some(&WalEntry { segment, .. }) = entries.iter().find(|entry| Some(entry.segment) > active) {
+        let path = FileKind::Log.path(dir, segment);
         return Err(LogError::Damaged { path, position: 0, damage: Damage::Missing(segment) });
     }
     entries.retain(|entry| Some(entry.segment) == active);
     if let Some(first) = entries.first() {
-        let file = io.open(&Kind::Log.path(dir, first.segment), Access::Buffered).await?;
+        let file = io.open(&FileKind::Log.path(dir, first.segment), Access::Buffered).await?;
         for stretch in entries.chunk_by(|a, b| a.position + a.batches.len() as u64 == b.position) {
             let pieces: Vec<_> = stretch.iter().map(|entry| &entry.batches[..]).collect();
             file.write_at(stretch[0].position, pieces.concat().into()).await?;
         }
     }
     let end = entries.iter().map(|entry| entry.next).fold(end, Offset::max);
-    Ok(Target { checkpoint, active, end, damage })
+    Ok(ReplayTarget { checkpoint, active, end, damage })
 }
 
-/// Syncs what was written, and only then voids the entries.
+/// Syncs what was written, and only then invalidates the entries by renewing the nonce.
 async fn finish(
     io: &Io,
     dir: &Path,
-    target: Result<Target, LogError>,
-    scope: Scope<'_>,
+    target: Result<ReplayTarget, LogError>,
+    scope: ReplayScope<'_>,
 ) -> Result<(), LogError> {
-    let Target { mut checkpoint, active, end, damage } = target?;
+    let ReplayTarget { mut checkpoint, active, end, damage } = target?;
     match damage {
-        Some(damage) if matches!(scope, Scope::Salvage(_)) => {
+        Some(damage) if matches!(scope, ReplayScope::Salvage(_)) => {
             checkpoint.has_lost_records |= is_restorable(&damage) != Some(true);
-            // So that recovery cannot take the batches behind a hole for a torn tail.
+            // Otherwise recovery could mistake the batches after a hole for a torn tail.
             (checkpoint.durable_end, checkpoint.durable_crc) = (end, 0);
         }
         Some(damage) => return Err(damage),
@@ -278,9 +265,9 @@ async fn finish(
         None => {}
     }
     if let Some(active) = active {
-        io.open(&Kind::Log.path(dir, active), Access::Buffered).await?.sync().await?;
+        io.open(&FileKind::Log.path(dir, active), Access::Buffered).await?.sync().await?;
     }
     checkpoint.sequence += 1;
-    checkpoint.renew_stamp(io);
+    checkpoint.renew_wal_nonce(io);
     Ok(checkpoint.store(io, dir).await?)
 }

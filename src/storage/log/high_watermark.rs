@@ -1,0 +1,28 @@
+//! The high watermark: how far the log's records are committed.
+
+use super::Log;
+use crate::protocol::types::Offset;
+
+impl Log {
+    /// Records before this are on enough replicas. Retention and compaction touch no others.
+    pub fn high_watermark(&self) -> Offset {
+        self.state
+            .borrow()
+            .high_watermark
+            .unwrap_or(Offset(i64::MAX))
+            .clamp(self.start_offset(), self.end_offset())
+    }
+
+    /// Raises the high watermark to `offset`, or to the checkpoint's if that is higher. Until the first call,
+    /// the high watermark is the log end offset.
+    // RENAME: advance_high_watermark
+    pub fn commit(&self, offset: Offset) {
+        let (now, mut state) = (self.manager.io.now(), self.state.borrow_mut());
+        let known = state.high_watermark.unwrap_or(state.checkpoint.high_watermark).min(state.end);
+        let raised = known.max(offset.min(state.end));
+        state.high_watermark = Some(raised);
+        if raised > known {
+            state.checkpoint_backlog.past_durable_end_since.get_or_insert(now);
+        }
+    }
+}

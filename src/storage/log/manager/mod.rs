@@ -1,0 +1,171 @@
+//! What all the logs of a shard share: caches, open files, and limits on concurrent disk operations.
+
+pub mod batch_cache;
+pub mod lru;
+pub mod read_throttle;
+
+use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::file_names::FileKind;
+use super::segment::Segment;
+use crate::runtime::io::{Access, File, FileError, Instant, Io, Permit, Semaphore};
+use crate::storage::producer_state::NotePool;
+use batch_cache::BatchCache;
+use lru::Lru;
+use read_throttle::ReadThrottle;
+
+/// Each operation keeps a file open and a buffer in use, so these bound both.
+const MAX_WRITES: usize = 256;
+const MAX_READS: usize = 16;
+/// Each lookup holds its batches in memory until the helper thread has searched them.
+const MAX_TIME_LOOKUPS: usize = 2;
+/// A file that goes unused for a whole period is closed, so descriptors follow the traffic and not the data.
+const FILE_PERIOD: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+// RENAME: LogManagerLimits
+pub struct StoreLimits {
+    pub cache_bytes: usize,
+    pub open_files: usize,
+}
+
+// RENAME: LogManager
+pub struct Store {
+    pub(super) io: Io,
+    pub(super) cache: RefCell<BatchCache>,
+    /// By segment, index and page number.
+    pub(super) index_pages: RefCell<Lru<(u64, FileKind, u64), Bytes>>,
+    pub(super) write_permits: Semaphore,
+    pub(super) read_permits: Semaphore,
+    /// The memory of the buffers that reads are filling.
+    pub(super) read_buffers: Semaphore,
+    pub(super) time_lookup_permits: Semaphore,
+    pub(super) read_throttle: ReadThrottle,
+    files: RefCell<Lru<(u64, FileKind), Rc<File>>>,
+    /// When the current period began, as a time and as a mark in `files`.
+    file_period: Cell<(Instant, u64)>,
+    next_id: Cell<u64>,
+    started: Instant,
+    /// How many more producer ids the shard's leaders may accept.
+    // RENAME: producer_capacity
+    pub producer_room: Cell<usize>,
+    // RENAME: retry_budget
+    pub notes: NotePool,
+    /// Whether an append failed on a full disk since this flag was last cleared. Smaller appends may still succeed.
+    // RENAME: has_run_out_of_space
+    pub has_lacked_room: Cell<bool>,
+}
+
+/// The memory for one disk read, and its share of the disk's queue.
+pub(super) struct ReadPermit<'a> {
+    manager: &'a Store,
+    memory: Permit,
+    queue: Option<Permit>,
+}
+
+impl Drop for ReadPermit<'_> {
+    fn drop(&mut self) {
+        self.manager.cache.borrow_mut().update_reading_bytes(|bytes| bytes - self.memory.units());
+    }
+}
+
+impl Store {
+    pub fn new(io: Io, limits: StoreLimits) -> Rc<Self> {
+        let sixteenth = limits.cache_bytes / 16;
+        Rc::new(Self {
+            read_throttle: ReadThrottle::new(io.clone()),
+            file_period: Cell::new((io.now(), 0)),
+            started: io.now(),
+            producer_room: Cell::new(usize::MAX),
+            notes: NotePool::default(),
+            has_lacked_room: Cell::new(false),
+            io,
+            cache: RefCell::new(BatchCache::new(9 * sixteenth, 6 * sixteenth)),
+            index_pages: RefCell::new(Lru::new(sixteenth)),
+            write_permits: Semaphore::new(MAX_WRITES.min(limits.open_files / 4).max(1)),
+            read_permits: Semaphore::new(MAX_READS.min(limits.open_files / 16).max(1)),
+            read_buffers: Semaphore::new(6 * sixteenth),
+            time_lookup_permits: Semaphore::new(MAX_TIME_LOOKUPS),
+            files: RefCell::new(Lru::new(limits.open_files / 2)),
+            next_id: Cell::new(0),
+        })
+    }
+
+    /// Frees the cached batches and open files that nobody is likely to ask for.
+    // RENAME: evict_idle
+    pub async fn expire(&self) {
+        let (now, mut pacer) = (self.io.now(), self.io.pacer());
+        let (began, mark) = self.file_period.get();
+        if now - began >= FILE_PERIOD {
+            self.file_period.set((now, self.files.borrow_mut().mark()));
+            while self.files.borrow_mut().remove_one_unused_since(mark) {
+                pacer.pace().await;
+            }
+        }
+        let had_batches = !self.cache.borrow().is_empty();
+        while self.cache.borrow_mut().expire_one(now) {
+            pacer.pace().await;
+        }
+        if had_batches && self.cache.borrow().is_empty() {
+            // The allocator returns memory to the kernel only while it is in use, so an idle shard must ask.
+            mimalloc::collect(true);
+        }
+    }
+
+    /// The clock by which producers expire. Unlike the time of day, it never jumps.
+    pub(super) fn uptime_ms(&self) -> i64 {
+        (self.io.now() - self.started).as_millis() as i64
+    }
+
+    /// Waits until a disk read may start. Its memory is taken from the cold cache, which gets the buffer
+    /// afterwards.
+    pub(super) async fn admit_read(&self, size_bytes: usize) -> ReadPermit<'_> {
+        let memory = self.read_buffers.acquire(size_bytes).await;
+        self.cache.borrow_mut().update_reading_bytes(|bytes| bytes + size_bytes);
+        let mut permit = ReadPermit { manager: self, memory, queue: None };
+        permit.queue = Some(self.read_throttle.admit_read(size_bytes).await);
+        permit
+    }
+
+    pub(super) fn new_id(&self) -> u64 {
+        self.next_id.replace(self.next_id.get() + 1)
+    }
+
+    /// Opens one of a segment's files. It never creates one, or a late reader could bring back a deleted file.
+    pub(super) async fn segment_file(
+        &self,
+        dir: &Path,
+        segment: &Segment,
+        kind: FileKind,
+    ) -> Result<Rc<File>, FileError> {
+        if let Some(file) = self.files.borrow_mut().get(&(segment.id, kind)) {
+            return Ok(file.clone());
+        }
+        let access = if kind == FileKind::Log { Access::Direct } else { Access::Buffered };
+        let file = Rc::new(self.io.open(&kind.path(dir, segment.base), access).await?);
+        if !segment.is_retired() {
+            self.files.borrow_mut().insert((segment.id, kind), file.clone(), 1);
+        }
+        Ok(file)
+    }
+
+    pub(super) fn forget_indexes(&self, segment: &Segment) {
+        self.index_pages
+            .borrow_mut()
+            .remove_range((segment.id, FileKind::Log, 0)..(segment.id + 1, FileKind::Log, 0));
+        // The index files may be recreated.
+        self.files.borrow_mut().remove_range((segment.id, FileKind::Index)..(segment.id + 1, FileKind::Log));
+    }
+
+    /// Marks a segment as retired, and drops its cached index pages and files. Reads in flight keep their file.
+    pub(super) fn retire(&self, segment: &Segment) {
+        segment.mark_retired();
+        self.forget_indexes(segment);
+        self.files.borrow_mut().remove_range((segment.id, FileKind::Log)..(segment.id + 1, FileKind::Log));
+    }
+}

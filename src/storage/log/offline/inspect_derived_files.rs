@@ -1,0 +1,114 @@
+//! Checks summaries, indexes and snapshots against the batches that an inspection has read.
+//!
+//! Only what the recovery point covers is checked, since startup rewrites the rest in any case.
+
+use std::path::Path;
+
+use super::{Disk, OfflineError, Severity, Survey};
+use crate::protocol::types::Offset;
+use crate::storage::log::file_names::{FileKind, LEADER_EPOCHS};
+use crate::storage::log::segment::index_format::INDEXES;
+use crate::storage::log::segment::summary::{IndexDigest, SegmentSummary};
+use crate::storage::producer_state::ProducerStateTable;
+
+const REBUILT: &str = "it is missing or damaged; the broker rebuilds it";
+
+impl Survey {
+    pub(super) fn stored_summary(
+        &self,
+        disk: &Disk,
+        base: Offset,
+        following: Option<Offset>,
+    ) -> Result<Option<SegmentSummary>, OfflineError> {
+        if following.is_none() || base >= self.checkpoint.recovery_point.base {
+            return Ok(None);
+        }
+        let file = disk.read(&FileKind::SegmentSummary.path(&self.dir, base))?;
+        Ok(file.and_then(|file| SegmentSummary::from_file(&file)).filter(|summary| summary.base == base))
+    }
+
+    pub(super) fn check_sealed(
+        &mut self,
+        disk: &Disk,
+        path: &Path,
+        stored: Option<SegmentSummary>,
+        seen: SegmentSummary,
+        following: Offset,
+    ) -> Result<(), OfflineError> {
+        match stored {
+            Some(stored) if stored.next == following => return self.check_against(disk, path, stored, seen),
+            Some(stored) => {
+                let problem = format!(
+                    "it was sealed at offset {}, but the next segment starts at {following}",
+                    stored.next
+                );
+                self.add_finding(Severity::Damage, path, Some(seen.size_bytes), problem);
+            }
+            None => self.add_finding(
+                Severity::Mendable,
+                &FileKind::SegmentSummary.path(&self.dir, seen.base),
+                None,
+                REBUILT.into(),
+            ),
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_against(
+        &mut self,
+        disk: &Disk,
+        path: &Path,
+        stored: SegmentSummary,
+        seen: SegmentSummary,
+    ) -> Result<(), OfflineError> {
+        if !stored.has_same_batches(&seen) {
+            let problem = "its length, or a batch's base offset or leader epoch, is not what was written";
+            self.add_finding(Severity::Damage, path, Some(0), problem.into());
+            return Ok(());
+        }
+        for index in INDEXES {
+            let (path, expected) = (index.path(&self.dir, stored.base), stored.digest(index));
+            let bytes = disk.read(&path)?.unwrap_or_default();
+            if IndexDigest::of(&bytes[..bytes.len().min(expected.len as usize)]) != expected {
+                self.add_finding(Severity::Mendable, &path, None, REBUILT.into());
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_epochs(&mut self, disk: &Disk) -> Result<(), OfflineError> {
+        let (path, point) = (self.dir.join(LEADER_EPOCHS), self.checkpoint.recovery_point.next);
+        let text = String::from_utf8_lossy(&disk.read(&path)?.unwrap_or_default()).into_owned();
+        let is_covered = |line: &&str| {
+            line.split_once(' ')
+                .and_then(|(_, start)| start.trim().parse().ok())
+                .is_none_or(|start| Offset(start) < point)
+        };
+        let covered: String = text.split_inclusive('\n').skip(2).filter(is_covered).collect();
+        // A checkpoint that covers no epoch has the checksum 0.
+        if ![0, crc32c::crc32c(covered.as_bytes())].contains(&self.checkpoint.epochs_crc) {
+            self.add_finding(Severity::Mendable, &path, None, REBUILT.into());
+        }
+        Ok(())
+    }
+
+    pub(super) async fn check_snapshots(&mut self, disk: &Disk) -> Result<(), OfflineError> {
+        for entry in disk.io.list_dir(&self.dir).await? {
+            if let Some((FileKind::Snapshot, offset)) = FileKind::parse(&entry.name)
+                && offset <= self.checkpoint.recovery_point.next
+            {
+                let path = self.dir.join(&entry.name);
+                if let Err(error) = ProducerStateTable::decode(&disk.read(&path)?.unwrap_or_default(), 0) {
+                    self.add_finding(
+                        Severity::Mendable,
+                        &path,
+                        None,
+                        format!("{error}; the broker does without it"),
+                    );
+                    self.bad_snapshots.push(path);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! Queries on a log's producer state, and the expiry of idle producers.
+
+use crate::protocol::types::ProducerId;
+use crate::storage::log::Log;
+use crate::storage::producer_state::{Described, NotePool};
+
+/// A longer list would stall the shard, and make a response of many megabytes.
+const MAX_DESCRIBED_PRODUCERS: usize = 100_000;
+
+impl Log {
+    pub async fn expire_producers(&self, expiration_ms: i64) {
+        let (mut after, mut pacer) = (None, self.manager.io.pacer());
+        loop {
+            after = self.state.borrow_mut().producers.expire(after, self.manager.uptime_ms(), expiration_ms);
+            if after.is_none() {
+                return;
+            }
+            pacer.pace().await;
+        }
+    }
+
+    pub fn producer_count(&self) -> usize {
+        self.state.borrow().producers.count()
+    }
+
+    /// The producer's epoch, and the coordinator epoch of its last marker or -1.
+    pub fn producer_epochs(&self, id: ProducerId) -> Option<(i16, i32)> {
+        self.state.borrow().producers.describe(id).map(|known| (known.epoch, known.coordinator_epoch))
+    }
+
+    /// Whether a batch of the producer is remembered, so that its next sequence is known.
+    pub fn knows_sequence_of(&self, id: ProducerId) -> bool {
+        self.state.borrow().producers.describe(id).is_some_and(|known| known.last_sequence >= 0)
+    }
+
+    // RENAME: retry_budget
+    pub fn note_pool(&self) -> NotePool {
+        self.manager.notes.clone()
+    }
+
+    pub fn producers(&self) -> Vec<Described> {
+        self.state.borrow().producers.describe_up_to(MAX_DESCRIBED_PRODUCERS)
+    }
+}

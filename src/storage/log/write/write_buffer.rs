@@ -1,0 +1,205 @@
+//! The write buffer: small appends that are in the shard's write-ahead log but not yet in the segment's file.
+//!
+//! Buffered batches are acknowledged, are read from memory, and count towards the segment's size. `flush`
+//! writes them to the segment's file while appends continue. Until that file is synced too, a [`WalFilePin`]
+//! keeps their write-ahead file from being overwritten.
+
+use std::collections::VecDeque;
+use std::os::unix::ffi::OsStrExt;
+use std::rc::{Rc, Weak};
+
+use bytes::Bytes;
+
+use super::append::AppendPlan;
+use crate::config::Durability;
+use crate::protocol::types::Offset;
+use crate::runtime::io::align_up;
+use crate::storage::log::file_names::FileKind;
+use crate::storage::log::manager::batch_cache::{BatchRun, SegmentPosition};
+use crate::storage::log::segment::Segment;
+use crate::storage::log::wal::{Wal, WalEntry, WalFilePin};
+use crate::storage::log::{Log, LogError};
+
+/// A write buffer of this size is flushed, since such a write has little overhead. At twice this size,
+/// appends bypass the write-ahead log and flush the buffer themselves.
+pub(super) const FLUSH_THRESHOLD_BYTES: usize = 256 << 10;
+/// The memory that a buffered run takes in addition to its batches.
+const RUN_OVERHEAD_BYTES: usize = 160;
+
+/// What a log needs in order to use the write-ahead log.
+pub struct WalLink {
+    pub(super) wal: Rc<Wal>,
+    pub(super) log: Weak<Log>,
+    dir_name: Bytes,
+}
+
+#[derive(Default)]
+pub struct WriteBuffer {
+    /// The last one ends at the log end offset.
+    pub runs: VecDeque<BatchRun>,
+    size_bytes: usize,
+    /// How many runs have been flushed since the log was opened.
+    pub flushed_count: u64,
+    /// One pin for each write-ahead file, with the value of `flushed_count` once that file's last run is flushed.
+    pub(super) pins: VecDeque<(WalFilePin, u64)>,
+    pub(super) is_queued: bool,
+    pub(super) is_flushing: bool,
+}
+
+impl WriteBuffer {
+    pub(super) fn weight_bytes(&self) -> usize {
+        self.size_bytes + self.runs.len() * RUN_OVERHEAD_BYTES
+    }
+
+    /// Releases the pins that only the first `count` runs needed.
+    pub fn release_pins(&mut self, count: u64) {
+        while let Some((pin, _)) = self.pins.pop_front_if(|(_, last)| *last <= count) {
+            pin.release();
+        }
+    }
+}
+
+impl Log {
+    /// From now on, small appends go through `wal`. The partition directory must be in the directory of `wal`.
+    // RENAME: attach_wal
+    pub fn write_ahead_to(self: &Rc<Self>, wal: &Rc<Wal>) {
+        let dir_name = Bytes::copy_from_slice(self.dir.file_name().unwrap_or_default().as_bytes());
+        self.wal_link.get_or_init(|| WalLink { wal: wal.clone(), log: Rc::downgrade(self), dir_name });
+    }
+
+    /// Stores `plan` in the write-ahead log and the write buffer. Returns false if it must go straight to the
+    /// segment instead. The caller holds `append_lock`.
+    pub(in crate::storage) async fn append_to_write_buffer(
+        &self,
+        plan: &AppendPlan,
+    ) -> Result<bool, LogError> {
+        let must_be_durable = self.config.get().durability == Durability::Fsync;
+        let Some(link) = self.wal_link.get().filter(|link| self.may_buffer(link, plan, must_be_durable))
+        else {
+            return Ok(false);
+        };
+        let (segment, first) = (self.active(), self.end_offset());
+        let (position, next) = (segment.size_bytes(), plan.next_offset().unwrap_or(first));
+        if self.state.borrow().synced_allocation_bytes < align_up(position + plan.size_bytes) {
+            Box::pin(self.preallocate_and_sync(&segment, align_up(position + plan.size_bytes))).await?;
+        }
+        let mut batches = Vec::with_capacity(plan.size_bytes as usize);
+        plan.copy_to(|piece| batches.extend_from_slice(piece));
+        let (batches, nonce) = (Bytes::from(batches), self.state.borrow().checkpoint.wal_nonce);
+        let entry = WalEntry {
+            dir_name: link.dir_name.clone(),
+            nonce,
+            segment: segment.base,
+            position,
+            next,
+            batches: batches.clone(),
+        };
+        // After any error here, even a full disk, the entry may be on the disk.
+        let appended = link.wal.append(entry, must_be_durable).await;
+        let Some(pin) = appended.map_err(|error| self.go_offline(error.into()))? else { return Ok(false) };
+        self.publish(&segment, plan, must_be_durable);
+        let end = SegmentPosition { segment: segment.id, position: segment.size_bytes() };
+        let cached_at = self.manager.io.now();
+        self.push_buffered_run(
+            link,
+            pin,
+            BatchRun {
+                first,
+                next,
+                buffer: batches,
+                batches_start: 0,
+                slack_bytes: 0,
+                end,
+                is_from_disk: false,
+                cached_at,
+            },
+        );
+        self.schedule_flushes(link);
+        Ok(true)
+    }
+
+    fn may_buffer(&self, link: &WalLink, plan: &AppendPlan, must_be_durable: bool) -> bool {
+        let state = self.state.borrow();
+        link.wal.accepts(plan.size_bytes)
+            && state.checkpoint.wal_nonce != 0
+            // A durable batch is useless if a power cut can lose a batch before it.
+            && !(must_be_durable && state.has_nondurable_batches)
+            && state.write_buffer.weight_bytes() < 2 * FLUSH_THRESHOLD_BYTES
+            && self.manager.cache.borrow().has_write_buffer_capacity(plan.size_bytes as usize + RUN_OVERHEAD_BYTES)
+    }
+
+    /// Preallocates and syncs the space, so that neither a flush nor a replay needs free space.
+    async fn preallocate_and_sync(&self, segment: &Segment, needed_bytes: u64) -> Result<(), LogError> {
+        let file = self.manager.segment_file(&self.dir, segment, FileKind::Log).await?;
+        if let Err(error) = self.allocate(&file, needed_bytes).await {
+            let _file_lock = self.file_lock.acquire(1).await;
+            self.roll_back(&file, segment.size_bytes(), &error).await;
+            return Err(error.into());
+        }
+        file.sync().await?;
+        let mut state = self.state.borrow_mut();
+        state.synced_allocation_bytes = state.allocated_bytes;
+        Ok(())
+    }
+
+    /// Holds `run` in memory, and `pin` until the run is flushed and synced.
+    fn push_buffered_run(&self, link: &WalLink, pin: WalFilePin, run: BatchRun) {
+        let write_buffer = &mut self.state.borrow_mut().write_buffer;
+        self.manager.cache.borrow_mut().add_write_buffer_bytes(run.buffer.len() + RUN_OVERHEAD_BYTES);
+        write_buffer.size_bytes += run.buffer.len();
+        write_buffer.runs.push_back(run);
+        match write_buffer.pins.pop_back_if(|(held, _)| held.file_id() == pin.file_id()) {
+            Some((held, _)) => held.release(),
+            None => pin.register_holder(link.log.clone()),
+        }
+        write_buffer.pins.push_back((pin, write_buffer.flushed_count + write_buffer.runs.len() as u64));
+        if !std::mem::replace(&mut write_buffer.is_queued, true) {
+            link.wal.flush_queue.logs.borrow_mut().push_back(link.log.clone());
+        }
+    }
+
+    pub(in crate::storage) fn first_buffered_offset(&self) -> Option<Offset> {
+        self.state.borrow().write_buffer.runs.front().map(|run| run.first)
+    }
+
+    /// Drops the first `count` runs, which are in the file now. A closed or offline log has dropped them already.
+    pub(in crate::storage) fn mark_flushed(&self, count: usize) {
+        if self.health().is_ok() {
+            self.state.borrow_mut().write_buffer.flushed_count += count as u64;
+            self.drop_buffered_runs(count);
+        }
+    }
+
+    pub(in crate::storage) fn drop_buffered_runs(&self, count: usize) {
+        let write_buffer = &mut self.state.borrow_mut().write_buffer;
+        let count = count.min(write_buffer.runs.len());
+        let size_bytes: usize = write_buffer.runs.drain(..count).map(|run| run.buffer.len()).sum();
+        write_buffer.size_bytes -= size_bytes;
+        self.manager.cache.borrow_mut().remove_write_buffer_bytes(size_bytes + count * RUN_OVERHEAD_BYTES);
+        // An idle partition holds no buffer.
+        if write_buffer.runs.is_empty() {
+            write_buffer.runs.shrink_to_fit();
+        }
+    }
+
+    /// How many of the segment's bytes are in its file, rather than in the write buffer.
+    pub(in crate::storage) fn flushed_bytes(&self, segment: &Segment) -> u64 {
+        let state = self.state.borrow();
+        let is_active = state.active().id == segment.id;
+        segment.size_bytes() - if is_active { state.write_buffer.size_bytes as u64 } else { 0 }
+    }
+
+    /// The buffered run that holds `offset`.
+    pub(in crate::storage) fn buffered_run_at(&self, offset: Offset) -> Option<BatchRun> {
+        let runs = &self.state.borrow().write_buffer.runs;
+        runs.get(runs.partition_point(|run| run.next <= offset)).filter(|run| run.first <= offset).cloned()
+    }
+
+    /// The buffered run that starts at `cursor`.
+    pub(in crate::storage) fn buffered_run_from(&self, cursor: SegmentPosition) -> Option<BatchRun> {
+        let runs = &self.state.borrow().write_buffer.runs;
+        let run = runs.get(runs.partition_point(|run| run.end.position <= cursor.position))?;
+        (run.end == SegmentPosition { position: cursor.position + run.buffer.len() as u64, ..cursor })
+            .then(|| run.clone())
+    }
+}
