@@ -1,5 +1,6 @@
-//! How a partition's replicas agree. `isr`, `truncation` and `transaction_verification` are rules without I/O,
-//! and `partition` is a running replica that applies them to its log.
+//! Partition replication. `isr` (ISR expansion and shrinking, the high watermark), `truncation` and
+//! `transaction_verification` are logic without I/O. `partition` is a running replica that applies them to
+//! its log.
 
 mod isr;
 pub mod partition;
@@ -8,5 +9,5 @@ mod tests;
 pub mod transaction_verification;
 mod truncation;
 
-pub use isr::{FollowerReport, Leadership};
+pub use isr::{FollowerReport, IsrTracker};
 pub use truncation::{EpochEnd, Tail, divergence, truncation_point};

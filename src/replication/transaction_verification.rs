@@ -1,9 +1,9 @@
-//! What a partition's leader lets into its queue: a transaction's writes, and then its marker.
+//! Transaction verification: which transactional writes and markers a partition's leader admits to its queue.
 //!
-//! The coordinator stamps each verification and each marker with its place in the journal. Whichever of
-//! the two arrives after a later one is turned away. So a slow write cannot reopen a transaction that has
-//! ended, and a repeated marker cannot end the next one. A new leader epoch starts with every gate shut,
-//! and takes neither proofs nor markers that were meant for another.
+//! The coordinator tags each verification and each marker with its position in the transaction state
+//! partition. One that arrives after a later one is rejected. So a slow write cannot reopen a transaction
+//! that has ended, and a repeated marker cannot end the next one. A new leader epoch starts with no verified
+//! transaction, and accepts neither proofs nor markers that were meant for another epoch.
 
 use std::collections::BTreeMap;
 
@@ -11,81 +11,94 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, Producer, ProducerId};
 
-/// All shut gates are forgotten each time that this many gates have been added.
-const MAX_SHUT_GATES: usize = 10_000;
+/// The entries of ended transactions are evicted each time this many entries have been added.
+const MAX_ENDED_TRANSACTIONS: usize = 10_000;
 
+/// The coordinator's epoch and the end of its state partition. It orders verifications and markers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+// RENAME: CoordinatorPosition
 pub struct Stamp {
     pub coordinator_epoch: i32,
+    // RENAME: state_partition_end
     pub journal_end: Offset,
 }
 
-/// Taken before a verification. It lapses when the gates forget anything.
+/// Taken before a verification starts. It becomes invalid when the leader epoch changes or entries are
+/// evicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: VerificationGuard
 pub struct Ticket {
     leader_epoch: LeaderEpoch,
-    /// How often shut gates have been forgotten.
-    purges: u64,
+    /// How many times the entries of ended transactions have been evicted.
+    evictions: u64,
 }
 
-/// The coordinator's word that a write belongs to an open transaction.
+/// The coordinator's confirmation that a write belongs to an open transaction.
 #[derive(Clone, Copy, Debug)]
+// RENAME: VerificationProof
 pub struct Proof {
+    // RENAME: guard
     pub ticket: Ticket,
+    // RENAME: position
     pub stamp: Stamp,
 }
 
 #[derive(Clone, Copy)]
-struct Gate {
+struct VerificationEntry {
     epoch: i16,
-    stamp: Stamp,
+    position: Stamp,
     is_open: bool,
 }
 
 pub struct TransactionVerifier {
-    ticket: Ticket,
-    by_producer: BTreeMap<ProducerId, Gate>,
-    max_gates: usize,
+    guard: Ticket,
+    by_producer: BTreeMap<ProducerId, VerificationEntry>,
+    max_entries: usize,
 }
 
-/// A producer's epoch and its coordinator's, as the log has them.
-type Logged = Option<(i16, i32)>;
+/// The producer epoch and the coordinator epoch that the log holds for a producer.
+type LoggedEpochs = Option<(i16, i32)>;
 
 impl TransactionVerifier {
     pub fn new(leader_epoch: LeaderEpoch) -> Self {
-        let ticket = Ticket { leader_epoch, purges: 0 };
-        Self { ticket, by_producer: BTreeMap::new(), max_gates: MAX_SHUT_GATES }
+        let guard = Ticket { leader_epoch, evictions: 0 };
+        Self { guard, by_producer: BTreeMap::new(), max_entries: MAX_ENDED_TRANSACTIONS }
     }
 
     /// `None` if the producer's transaction is verified already.
+    // RENAME: verification_guard
     pub fn ticket_for(&self, producer: Producer) -> Option<Ticket> {
-        let gate = self.by_producer.get(&producer.id);
-        gate.is_none_or(|gate| !gate.is_open || gate.epoch != producer.epoch).then_some(self.ticket)
+        let entry = self.by_producer.get(&producer.id);
+        entry.is_none_or(|entry| !entry.is_open || entry.epoch != producer.epoch).then_some(self.guard)
     }
 
     pub fn admit_write(
         &mut self,
         producer: Producer,
         proof: Option<Proof>,
-        logged: Logged,
+        logged: LoggedEpochs,
     ) -> Result<(), ErrorCode> {
         let (epoch, coordinator_epoch) = self.epochs(producer.id, logged);
         if producer.epoch < epoch {
             return Err(ErrorCode::InvalidProducerEpoch);
         }
-        let Some(ticket) = self.ticket_for(producer) else { return Ok(()) };
+        let Some(guard) = self.ticket_for(producer) else { return Ok(()) };
         match proof {
-            Some(Proof { stamp, .. })
-                if self.has_seen_later(producer.id, stamp)
-                    && stamp.coordinator_epoch >= coordinator_epoch =>
+            Some(Proof { stamp: position, .. })
+                if self.has_seen_later(producer.id, position)
+                    && position.coordinator_epoch >= coordinator_epoch =>
             {
                 Err(ErrorCode::InvalidTxnState)
             }
-            Some(proof) if proof.ticket == ticket && proof.stamp.coordinator_epoch >= coordinator_epoch => {
-                self.set(producer.id, Gate { epoch: producer.epoch, stamp: proof.stamp, is_open: true });
+            Some(proof) if proof.ticket == guard && proof.stamp.coordinator_epoch >= coordinator_epoch => {
+                self.set(
+                    producer.id,
+                    VerificationEntry { epoch: producer.epoch, position: proof.stamp, is_open: true },
+                );
                 Ok(())
             }
-            // Something changed on the way here. Every client retries this code, and is verified afresh.
+            // The leader or the coordinator changed during verification, or entries were evicted. Every
+            // client retries this error, and the retry is verified again.
             _ => Err(ErrorCode::NotEnoughReplicas),
         }
     }
@@ -94,38 +107,40 @@ impl TransactionVerifier {
     pub fn admit_marker(
         &mut self,
         producer: Producer,
-        stamp: Stamp,
-        logged: Logged,
+        position: Stamp,
+        logged: LoggedEpochs,
     ) -> Result<bool, ErrorCode> {
         let (epoch, coordinator_epoch) = self.epochs(producer.id, logged);
-        if stamp.coordinator_epoch < coordinator_epoch {
+        if position.coordinator_epoch < coordinator_epoch {
             return Err(ErrorCode::TransactionCoordinatorFenced);
         }
-        let is_due = producer.epoch >= epoch && !self.has_seen_later(producer.id, stamp);
+        let is_due = producer.epoch >= epoch && !self.has_seen_later(producer.id, position);
         if is_due {
-            self.set(producer.id, Gate { epoch: producer.epoch, stamp, is_open: false });
+            self.set(producer.id, VerificationEntry { epoch: producer.epoch, position, is_open: false });
         }
         Ok(is_due)
     }
 
-    /// The greatest of the log and of what is queued for it.
-    fn epochs(&self, id: ProducerId, logged: Logged) -> (i16, i32) {
-        let queued =
-            self.by_producer.get(&id).map_or((-1, -1), |gate| (gate.epoch, gate.stamp.coordinator_epoch));
+    /// The highest producer epoch and coordinator epoch in the log or the write queue.
+    fn epochs(&self, id: ProducerId, logged: LoggedEpochs) -> (i16, i32) {
+        let queued = self
+            .by_producer
+            .get(&id)
+            .map_or((-1, -1), |entry| (entry.epoch, entry.position.coordinator_epoch));
         logged.map_or(queued, |logged| (logged.0.max(queued.0), logged.1.max(queued.1)))
     }
 
-    fn has_seen_later(&self, id: ProducerId, stamp: Stamp) -> bool {
-        self.by_producer.get(&id).is_some_and(|gate| gate.stamp > stamp)
+    fn has_seen_later(&self, id: ProducerId, position: Stamp) -> bool {
+        self.by_producer.get(&id).is_some_and(|entry| entry.position > position)
     }
 
-    fn set(&mut self, id: ProducerId, gate: Gate) {
-        if self.by_producer.len() >= self.max_gates {
-            self.by_producer.retain(|_, gate| gate.is_open);
-            self.max_gates = self.by_producer.len() + MAX_SHUT_GATES;
-            self.ticket.purges += 1;
+    fn set(&mut self, id: ProducerId, entry: VerificationEntry) {
+        if self.by_producer.len() >= self.max_entries {
+            self.by_producer.retain(|_, entry| entry.is_open);
+            self.max_entries = self.by_producer.len() + MAX_ENDED_TRANSACTIONS;
+            self.guard.evictions += 1;
         }
-        self.by_producer.insert(id, gate);
+        self.by_producer.insert(id, entry);
     }
 }
 
@@ -135,60 +150,60 @@ mod tests {
 
     const PRODUCER: Producer = Producer { id: ProducerId(1), epoch: 3 };
 
-    fn stamp(coordinator_epoch: i32, end: i64) -> Stamp {
+    fn position(coordinator_epoch: i32, end: i64) -> Stamp {
         Stamp { coordinator_epoch, journal_end: Offset(end) }
     }
 
-    fn proof(gates: &TransactionVerifier, end: i64) -> Option<Proof> {
-        Some(Proof { ticket: gates.ticket_for(PRODUCER).unwrap(), stamp: stamp(0, end) })
+    fn proof(verifier: &TransactionVerifier, end: i64) -> Option<Proof> {
+        Some(Proof { ticket: verifier.ticket_for(PRODUCER).unwrap(), stamp: position(0, end) })
     }
 
     #[test]
     fn a_write_that_its_marker_overtook_opens_nothing() {
-        let mut gates = TransactionVerifier::new(LeaderEpoch(0));
-        let slow = proof(&gates, 5);
-        assert_eq!(gates.admit_marker(PRODUCER, stamp(0, 6), None), Ok(true));
-        assert_eq!(gates.admit_write(PRODUCER, slow, None), Err(ErrorCode::InvalidTxnState));
-        assert!(gates.admit_write(PRODUCER, None, None).is_err());
+        let mut verifier = TransactionVerifier::new(LeaderEpoch(0));
+        let slow = proof(&verifier, 5);
+        assert_eq!(verifier.admit_marker(PRODUCER, position(0, 6), None), Ok(true));
+        assert_eq!(verifier.admit_write(PRODUCER, slow, None), Err(ErrorCode::InvalidTxnState));
+        assert!(verifier.admit_write(PRODUCER, None, None).is_err());
     }
 
     #[test]
     fn a_repeated_marker_does_not_end_the_next_transaction() {
-        let mut gates = TransactionVerifier::new(LeaderEpoch(0));
-        assert_eq!([(); 2].map(|()| gates.admit_marker(PRODUCER, stamp(0, 6), None)), [Ok(true); 2]);
-        gates.admit_write(PRODUCER, proof(&gates, 8), None).unwrap();
-        assert_eq!(gates.admit_marker(PRODUCER, stamp(0, 6), None), Ok(false));
-        assert_eq!(gates.admit_write(PRODUCER, None, None), Ok(()));
+        let mut verifier = TransactionVerifier::new(LeaderEpoch(0));
+        assert_eq!([(); 2].map(|()| verifier.admit_marker(PRODUCER, position(0, 6), None)), [Ok(true); 2]);
+        verifier.admit_write(PRODUCER, proof(&verifier, 8), None).unwrap();
+        assert_eq!(verifier.admit_marker(PRODUCER, position(0, 6), None), Ok(false));
+        assert_eq!(verifier.admit_write(PRODUCER, None, None), Ok(()));
     }
 
     #[test]
     fn an_old_coordinator_and_an_old_producer_are_fenced_by_what_the_log_holds() {
-        let mut gates = TransactionVerifier::new(LeaderEpoch(0));
+        let mut verifier = TransactionVerifier::new(LeaderEpoch(0));
         assert_eq!(
-            gates.admit_marker(PRODUCER, stamp(0, 9), Some((3, 1))),
+            verifier.admit_marker(PRODUCER, position(0, 9), Some((3, 1))),
             Err(ErrorCode::TransactionCoordinatorFenced)
         );
         assert_eq!(
-            gates.admit_write(PRODUCER, proof(&gates, 9), Some((3, 1))),
+            verifier.admit_write(PRODUCER, proof(&verifier, 9), Some((3, 1))),
             Err(ErrorCode::NotEnoughReplicas)
         );
         assert_eq!(
-            gates.admit_write(PRODUCER, proof(&gates, 9), Some((4, 0))),
+            verifier.admit_write(PRODUCER, proof(&verifier, 9), Some((4, 0))),
             Err(ErrorCode::InvalidProducerEpoch)
         );
     }
 
     #[test]
-    fn a_proof_lapses_when_the_gates_may_have_forgotten_its_marker() {
-        let mut gates = TransactionVerifier::new(LeaderEpoch(0));
-        let slow = proof(&gates, 5);
+    fn a_proof_is_invalid_once_its_marker_may_have_been_evicted() {
+        let mut verifier = TransactionVerifier::new(LeaderEpoch(0));
+        let slow = proof(&verifier, 5);
         assert_eq!(
             TransactionVerifier::new(LeaderEpoch(1)).admit_write(PRODUCER, slow, None),
             Err(ErrorCode::NotEnoughReplicas)
         );
         for id in 1..20_000 {
-            gates.admit_marker(Producer { id: ProducerId(id), ..PRODUCER }, stamp(0, 6), None).unwrap();
+            verifier.admit_marker(Producer { id: ProducerId(id), ..PRODUCER }, position(0, 6), None).unwrap();
         }
-        assert_eq!(gates.admit_write(PRODUCER, slow, None), Err(ErrorCode::NotEnoughReplicas));
+        assert_eq!(verifier.admit_write(PRODUCER, slow, None), Err(ErrorCode::NotEnoughReplicas));
     }
 }

@@ -1,6 +1,7 @@
-//! Finding where two logs part, by leader epoch and never by high watermark (KIP-101, KIP-279).
+//! Finds where a follower's log diverges from the leader's, by leader epoch and never by high watermark
+//! (KIP-101, KIP-279).
 //!
-//! One epoch has one leader, so two logs that hold the same epoch at an offset agree up to there.
+//! Each epoch has one leader, so two logs that hold the same epoch at an offset agree up to that offset.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +9,7 @@ use crate::protocol::types::{LeaderEpoch, Offset};
 
 /// Where a log ends, and the epoch of its last batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: LogTail
 pub struct Tail {
     pub end: Offset,
     pub epoch: Option<LeaderEpoch>,
@@ -16,18 +18,20 @@ pub struct Tail {
 /// The greatest epoch up to a given one that wrote to a log, and the offset after its last record.
 pub type EpochEnd = Option<(LeaderEpoch, Offset)>;
 
-/// How far the leader's log could agree with a follower's that it does not contain. `in_leader` is
-/// the leader's answer for the follower's last epoch.
+/// `None` if the follower's log is a prefix of the leader's. Otherwise the last point up to which the two
+/// could agree. `in_leader` is where the follower's last epoch ends in the leader's log.
 pub fn divergence(follower: Tail, in_leader: EpochEnd, leader_start: Offset) -> Option<Tail> {
     match in_leader {
         Some((epoch, end)) if Some(epoch) == follower.epoch && follower.end <= end => None,
         Some((epoch, end)) => Some(Tail { end, epoch: Some(epoch) }),
-        // The leader knows nothing so old, and can vouch for nothing that it still serves.
+        // The leader has no epoch that old, so no follower record from the leader's log start on can be
+        // trusted.
         None => (follower.end > leader_start).then_some(Tail { end: leader_start, epoch: None }),
     }
 }
 
-/// Where the follower cuts before it asks again. `in_follower` is its own answer for that epoch.
+/// The offset to which the follower truncates before it fetches again. `in_follower` is where the epoch in
+/// `leader` ends in the follower's log.
 pub fn truncation_point(leader: Tail, in_follower: EpochEnd) -> Offset {
     match (leader.epoch, in_follower) {
         (None, _) => leader.end,
@@ -69,8 +73,8 @@ mod tests {
             let (leader, mut follower) = (log(false), log(true));
             loop {
                 let tail = Tail { end: Offset(follower.len() as i64), epoch: follower.last().copied().map(LeaderEpoch) };
-                let Some(parting) = divergence(tail, end_of(&leader, tail.epoch), Offset(0)) else { break };
-                let to = truncation_point(parting, end_of(&follower, parting.epoch));
+                let Some(diverging) = divergence(tail, end_of(&leader, tail.epoch), Offset(0)) else { break };
+                let to = truncation_point(diverging, end_of(&follower, diverging.epoch));
                 prop_assert!(to < tail.end);
                 follower.truncate(to.0 as usize);
             }

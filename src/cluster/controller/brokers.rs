@@ -1,30 +1,31 @@
-//! A broker's life: registration, heartbeats, a clean stop, fencing, and its vote.
+//! The broker lifecycle: registration, heartbeats, controlled shutdown and fencing. Also adds and removes
+//! voters.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::draft::Draft;
-use super::partition::Partition;
-use super::sessions::Sessions;
+use super::draft::MetadataDraft;
+use super::partition_change::PartitionChange;
+use super::sessions::BrokerSessions;
 use super::{Refused, Registration};
-use crate::cluster::metadata::{Broker, BrokerState, Command, Part, ReplicaDefaults};
+use crate::cluster::metadata::{Broker, BrokerState, Command, ReplicaDefaults, ReplicaRole};
 use crate::config::Durability;
 use crate::protocol::types::{ErrorCode, NodeId};
 
-/// What went with a node's previous process.
+/// The data that a node may have lost since its previous registration.
 #[derive(Clone, Copy, PartialEq)]
-enum Lost {
+enum DataLoss {
     Nothing,
-    /// With the defaults by which that process wrote.
+    /// Unsynced writes. Holds the previous process's defaults, which say whether it synced its writes.
     PageCache(ReplicaDefaults),
     Disk,
 }
 
-impl Draft<'_> {
+impl MetadataDraft<'_> {
     pub fn register(
         &mut self,
         new: Registration,
-        sessions: &mut Sessions,
+        sessions: &mut BrokerSessions,
         now: Instant,
     ) -> Result<(), Refused> {
         let Registration {
@@ -54,10 +55,10 @@ impl Draft<'_> {
                     );
                     return Err(Refused::new(ErrorCode::DuplicateBrokerRegistration, message));
                 }
-                Lost::Disk
+                DataLoss::Disk
             }
-            Some(old) if old.boot != boot && !stopped_cleanly => Lost::PageCache(old.defaults),
-            _ => Lost::Nothing,
+            Some(old) if old.boot != boot && !stopped_cleanly => DataLoss::PageCache(old.defaults),
+            _ => DataLoss::Nothing,
         };
         sessions.renew(node, now);
         let (epoch, state) = (self.image.version(), BrokerState::Active);
@@ -74,7 +75,7 @@ impl Draft<'_> {
             state,
             defaults,
         }));
-        self.edit_all(|partition| partition.restarted(node, lost));
+        self.edit_all(|partition| partition.on_broker_restart(node, lost));
         Ok(())
     }
 
@@ -83,7 +84,7 @@ impl Draft<'_> {
         node: NodeId,
         incarnation: u128,
         state: BrokerState,
-        sessions: &mut Sessions,
+        sessions: &mut BrokerSessions,
         now: Instant,
     ) -> Result<(), Refused> {
         self.change_state(node, incarnation, state, |from| from != BrokerState::Stopping)?;
@@ -91,26 +92,29 @@ impl Draft<'_> {
         Ok(())
     }
 
-    pub fn stop(&mut self, node: NodeId, incarnation: u128) -> Result<(), Refused> {
+    pub fn start_controlled_shutdown(&mut self, node: NodeId, incarnation: u128) -> Result<(), Refused> {
         self.change_state(node, incarnation, BrokerState::Stopping, |from| from != BrokerState::Fenced)
     }
 
-    /// The caller settles the partitions.
+    /// The caller must reconcile the partitions afterwards.
     pub fn fence(&mut self, nodes: &[NodeId]) {
         for node in nodes {
             if let Some(broker) = self.image.broker(*node).cloned() {
-                tracing::warn!("node {node} has been silent for a whole session, and is fenced");
+                tracing::warn!(
+                    "node {node} sent no heartbeat within broker.session.timeout.ms, and is fenced"
+                );
                 self.push(Command::SetBroker(Broker { state: BrokerState::Fenced, ..broker }));
             }
         }
     }
 
-    pub fn forget_unused_brokers(&mut self) {
+    /// Removes the fenced brokers that hold no replica and are not voters.
+    pub fn remove_unused_brokers(&mut self) {
         let fenced = self.image.brokers().filter(|broker| broker.state == BrokerState::Fenced);
         let mut unused: BTreeSet<_> =
             fenced.map(|broker| broker.id).filter(|node| !self.image.voters().contains(node)).collect();
         self.flush();
-        unused.retain(|node| self.image.count_of(*node, Part::Holder) == 0);
+        unused.retain(|node| self.image.replica_count(*node, ReplicaRole::CurrentReplica) == 0);
         unused.into_iter().for_each(|node| self.push(Command::RemoveBroker(node)));
     }
 
@@ -134,7 +138,7 @@ impl Draft<'_> {
         let running = brokers.filter(|broker| broker.is_active()).count();
         if !rest.is_empty() && running * 2 <= rest.len() {
             let message = format!(
-                "without node {node}, {running} of {} voters would be running, which is no majority",
+                "without node {node}, {running} of {} voters would be running, which is not a majority",
                 rest.len()
             );
             return Err(Refused::new(ErrorCode::InvalidRequest, message));
@@ -142,7 +146,7 @@ impl Draft<'_> {
         self.try_push(Command::SetVoters(rest))
     }
 
-    pub fn registered(&self, node: NodeId, incarnation: u128) -> Result<&Broker, Refused> {
+    pub fn registered_broker(&self, node: NodeId, incarnation: u128) -> Result<&Broker, Refused> {
         self.image.broker(node).filter(|broker| broker.incarnation == incarnation).ok_or_else(|| {
             Refused::new(
                 ErrorCode::StaleBrokerEpoch,
@@ -158,30 +162,32 @@ impl Draft<'_> {
         to: BrokerState,
         may_leave: impl Fn(BrokerState) -> bool,
     ) -> Result<(), Refused> {
-        let broker = self.registered(node, incarnation)?;
+        let broker = self.registered_broker(node, incarnation)?;
         if broker.state != to && may_leave(broker.state) {
             self.try_push(Command::SetBroker(Broker { state: to, ..broker.clone() }))?;
-            self.settle_all();
+            self.reconcile_all();
         }
         Ok(())
     }
 }
 
-impl Partition<'_> {
-    fn restarted(&mut self, node: NodeId, lost: Lost) {
+impl PartitionChange<'_> {
+    fn on_broker_restart(&mut self, node: NodeId, lost: DataLoss) {
         match lost {
-            Lost::Disk => {
-                self.forfeit(node);
+            DataLoss::Disk => {
+                self.remove_from_isr_and_elr(node);
                 self.state.last_known.retain(|each| *each != node);
             }
-            // Whatever a sole replica has left is all there is, and it has no follower to tell.
+            // A sole replica keeps leading: no other copy exists, and no follower needs a new leader epoch.
             _ if self.state.replicas == [node] => {}
-            Lost::PageCache(old) if self.topic.durability(&self.config_under(old)) == Durability::Write => {
-                if self.forfeit(node) {
+            DataLoss::PageCache(old)
+                if self.topic.durability(&self.config_with_defaults(old)) == Durability::Write =>
+            {
+                if self.remove_from_isr_and_elr(node) {
                     self.state.last_known.push(node);
                 }
             }
-            Lost::PageCache(_) | Lost::Nothing => self.leave_isr(&[node]),
+            DataLoss::PageCache(_) | DataLoss::Nothing => self.remove_from_isr(&[node]),
         }
     }
 }

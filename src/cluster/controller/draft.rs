@@ -1,28 +1,28 @@
-//! One decision in the making: its commands so far, and the image that they lead to.
+//! A controller decision under construction: its commands so far, and the image that results from them.
 
 use std::collections::BTreeMap;
 use std::mem;
 
 use super::Refused;
-use super::elections::LogEnds;
-use super::partition::Partition;
+use super::log_ends::LogEndReports;
+use super::partition_change::PartitionChange;
 use crate::cluster::metadata::{Command, Image, PartitionState, Topic};
 use crate::config::{BrokerConfig, TopicConfig, TopicOverrides};
 use crate::protocol::types::{ErrorCode, PartitionKey, TopicId};
 
-pub struct Draft<'a> {
+pub struct MetadataDraft<'a> {
     pub config: &'a BrokerConfig,
-    pub log_ends: &'a mut LogEnds,
-    /// Lacks what is in `edited`.
+    pub log_ends: &'a mut LogEndReports,
+    /// Does not include the changes in `edited` until they are flushed.
     pub image: Image,
     commands: Vec<Command>,
     edited: BTreeMap<TopicId, BTreeMap<i32, PartitionState>>,
-    /// Most topics have the same settings, and resolving them is slow.
+    /// A cache, since most topics have the same settings and resolving them is slow.
     resolved: BTreeMap<TopicOverrides, TopicConfig>,
 }
 
-impl<'a> Draft<'a> {
-    pub fn new(config: &'a BrokerConfig, image: &Image, log_ends: &'a mut LogEnds) -> Self {
+impl<'a> MetadataDraft<'a> {
+    pub fn new(config: &'a BrokerConfig, image: &Image, log_ends: &'a mut LogEndReports) -> Self {
         let (commands, edited, resolved) = Default::default();
         Self { config, log_ends, image: image.clone(), commands, edited, resolved }
     }
@@ -37,11 +37,11 @@ impl<'a> Draft<'a> {
         self.try_push(command).expect("the command was made for this image");
     }
 
-    /// Changes one partition, and then settles what follows from that. A refusal changes nothing.
+    /// Changes one partition, and then reconciles its ISR and leader. If `change` fails, nothing changes.
     pub fn edit(
         &mut self,
         key: PartitionKey,
-        change: impl FnOnce(&mut Partition) -> Result<(), Refused>,
+        change: impl FnOnce(&mut PartitionChange) -> Result<(), Refused>,
     ) -> Result<(), Refused> {
         let (Some(topic), Some(stored)) = (self.image.topic_by_id(key.topic), self.image.partition(key))
         else {
@@ -52,7 +52,7 @@ impl<'a> Draft<'a> {
             self.resolved.insert(topic.settings.clone(), live.topic_defaults.resolve(&topic.settings)?);
         }
         let before = self.edited.get(&key.topic).and_then(|edited| edited.get(&key.index)).unwrap_or(stored);
-        let mut partition = Partition {
+        let mut partition = PartitionChange {
             key,
             topic,
             config: &self.resolved[&topic.settings],
@@ -62,8 +62,8 @@ impl<'a> Draft<'a> {
             raises_leader_epoch: false,
         };
         change(&mut partition)?;
-        partition.settle();
-        let Partition { mut state, raises_leader_epoch, .. } = partition;
+        partition.reconcile();
+        let PartitionChange { mut state, raises_leader_epoch, .. } = partition;
         state.leader_epoch.0 += i32::from(raises_leader_epoch);
         if state != *before {
             state.epoch = before.epoch.wrapping_add(1);
@@ -72,11 +72,11 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Passes over partitions that do not exist.
+    /// Skips partitions that do not exist.
     pub fn edit_each(
         &mut self,
         keys: impl IntoIterator<Item = PartitionKey>,
-        change: impl Fn(&mut Partition),
+        change: impl Fn(&mut PartitionChange),
     ) {
         for key in keys {
             _ = self.edit(key, |partition| {
@@ -86,30 +86,31 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn edit_all(&mut self, change: impl Fn(&mut Partition)) {
+    pub fn edit_all(&mut self, change: impl Fn(&mut PartitionChange)) {
         let image = self.image.clone();
-        self.edit_each(image.topics().flat_map(|topic| keys_of(topic)), change);
+        self.edit_each(image.topics().flat_map(|topic| partition_keys(topic)), change);
     }
 
-    /// Passes over the partitions for which nothing that a decision depends on has changed since `old`.
-    pub fn edit_changed(&mut self, old: Option<&Image>, change: impl Fn(&mut Partition)) {
+    /// Edits only the topics that changed since `old`, or all topics if the brokers, the feature level or the
+    /// dynamic settings changed.
+    pub fn edit_changed(&mut self, old: Option<&Image>, change: impl Fn(&mut PartitionChange)) {
         let image = self.image.clone();
-        let has_same_rules = |old: &&Image| {
+        let has_same_inputs = |old: &&Image| {
             old.brokers().eq(image.brokers())
                 && old.feature_level() == image.feature_level()
                 && old.policy().settings == image.policy().settings
         };
-        let Some(old) = old.filter(has_same_rules) else { return self.edit_all(change) };
+        let Some(old) = old.filter(has_same_inputs) else { return self.edit_all(change) };
         let changed = image.topics_changed_since(old).into_iter().filter_map(|id| image.topic_by_id(id));
-        self.edit_each(changed.flat_map(|topic| keys_of(topic)), change);
+        self.edit_each(changed.flat_map(|topic| partition_keys(topic)), change);
     }
 
-    /// Draws the consequences of a change to brokers or settings.
-    pub fn settle(&mut self, keys: impl IntoIterator<Item = PartitionKey>) {
+    /// Updates the partitions' ISRs and leaders after a change to brokers or settings.
+    pub fn reconcile(&mut self, keys: impl IntoIterator<Item = PartitionKey>) {
         self.edit_each(keys, |_| {});
     }
 
-    pub fn settle_all(&mut self) {
+    pub fn reconcile_all(&mut self) {
         self.edit_all(|_| {});
     }
 
@@ -126,7 +127,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-pub fn keys_of(topic: &Topic) -> impl Iterator<Item = PartitionKey> + use<> {
+pub fn partition_keys(topic: &Topic) -> impl Iterator<Item = PartitionKey> + use<> {
     let id = topic.id;
     (0..).take(topic.partitions.len()).map(move |index| PartitionKey { topic: id, index })
 }

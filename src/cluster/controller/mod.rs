@@ -1,17 +1,18 @@
-//! The cluster's decisions: who is alive, who leads, and where replicas go.
+//! The controller decides which brokers are alive, which replicas lead, and where replicas are placed.
 //!
-//! Nothing here does I/O or reads a clock. Each call gives commands, which the caller commits as one entry
-//! before the next call. A refusal, or commands that are never committed, leave nothing to undo.
+//! Nothing here does I/O or reads a clock. Each call returns commands, which the caller commits as one entry
+//! before the next call. Nothing has to be undone if a request fails or its commands are never committed.
 
+mod alter_isr;
 mod brokers;
 mod draft;
 mod elections;
-mod isr;
-mod levels;
-mod moves;
-mod partition;
+mod feature_levels;
+mod log_ends;
+mod partition_change;
 mod placement;
 mod policy;
+mod reassignments;
 mod request;
 mod sessions;
 mod topics;
@@ -22,9 +23,9 @@ use std::time::{Duration, Instant};
 use super::metadata::{BrokerState, Command, Image};
 use crate::config::BrokerConfig;
 use crate::protocol::types::{NodeId, ProducerId};
-use draft::Draft;
-use elections::LogEnds;
-use sessions::Sessions;
+use draft::MetadataDraft;
+use log_ends::LogEndReports;
+use sessions::BrokerSessions;
 
 pub use policy::MAX_CHANGES;
 pub use request::{IsrChange, Placement, Refused, Registration, Reply, Request};
@@ -33,14 +34,14 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 
 pub struct Controller {
     config: Arc<BrokerConfig>,
-    sessions: Sessions,
-    announced: levels::Announced,
-    /// Those that the last tick fenced.
-    silent: Vec<NodeId>,
-    log_ends: LogEnds,
-    /// The last image that needed no upkeep.
-    tidy: Option<Image>,
-    /// The last image whose leaders were as preferred as they could be.
+    sessions: BrokerSessions,
+    announced: feature_levels::AnnouncedLevels,
+    /// The brokers that the last tick fenced.
+    just_fenced: Vec<NodeId>,
+    log_ends: LogEndReports,
+    /// The last image that needed no maintenance.
+    maintained: Option<Image>,
+    /// The last image in which no preferred leader election was possible.
     balanced: Option<Image>,
     balanced_at: Instant,
     #[cfg(test)]
@@ -51,11 +52,15 @@ impl Controller {
     /// For a node that has just won an election. Every broker that is not fenced gets a fresh session.
     pub fn new(config: Arc<BrokerConfig>, image: &Image, now: Instant) -> Self {
         Self {
-            sessions: Sessions::new(Duration::from_millis(config.broker_session_timeout_ms), image, now),
-            announced: levels::Announced::new(),
-            silent: Vec::new(),
-            log_ends: LogEnds::default(),
-            tidy: None,
+            sessions: BrokerSessions::new(
+                Duration::from_millis(config.broker_session_timeout_ms),
+                image,
+                now,
+            ),
+            announced: feature_levels::AnnouncedLevels::new(),
+            just_fenced: Vec::new(),
+            log_ends: LogEndReports::default(),
+            maintained: None,
             balanced: None,
             balanced_at: now,
             config,
@@ -64,14 +69,16 @@ impl Controller {
         }
     }
 
-    /// Takes back a fresh session. The previous controller's silence caused the election, and counts.
+    /// Backdates a node's fresh session. This is for the previous controller: its silence caused the
+    /// election, so that time counts towards its session timeout.
+    // RENAME: backdate_session
     pub fn presume_silent_since(&mut self, node: NodeId, since: Instant) {
         self.sessions.backdate(node, since);
     }
 
     /// Whether the last tick has fenced the request's sender, which the image may not show yet.
     pub fn is_fencing(&self, request: &Request) -> bool {
-        request.session().is_some_and(|(node, _)| self.silent.contains(&node))
+        request.session().is_some_and(|(node, _)| self.just_fenced.contains(&node))
     }
 
     pub fn handle(
@@ -80,9 +87,9 @@ impl Controller {
         request: Request,
         now: Instant,
     ) -> Result<(Vec<Command>, Reply), Refused> {
-        let mut draft = Draft::new(&self.config, image, &mut self.log_ends);
+        let mut draft = MetadataDraft::new(&self.config, image, &mut self.log_ends);
         let sessions = &mut self.sessions;
-        let (mut reply, is_of_session) = (Reply::Done, request.session().is_some());
+        let (mut response, renews_session) = (Reply::Done, request.session().is_some());
         let dry_run = matches!(
             request,
             Request::CreateTopic { validate_only: true, .. } | Request::GrowTopic { validate_only: true, .. }
@@ -95,11 +102,11 @@ impl Controller {
             Request::DegradedHeartbeat { node, incarnation } => {
                 draft.heartbeat(node, incarnation, BrokerState::Degraded, sessions, now)?
             }
-            Request::Stop { node, incarnation } => draft.stop(node, incarnation)?,
+            Request::Stop { node, incarnation } => draft.start_controlled_shutdown(node, incarnation)?,
             Request::CreateTopic { name, id, placement, settings, .. } => {
                 draft.create_topic(name, id, placement, settings)?;
             }
-            Request::GrowTopic { id, count, given, .. } => draft.grow_topic(id, count, given)?,
+            Request::GrowTopic { id, count, given, .. } => draft.create_partitions(id, count, given)?,
             Request::ConfigureTopic { id, expected, settings } => {
                 draft.configure_topic(id, &expected, settings)?;
             }
@@ -108,15 +115,19 @@ impl Controller {
                 let first = image.next_producer_id().0;
                 let next = first.saturating_add(PRODUCER_ID_BLOCK);
                 draft.try_push(Command::ReserveProducerIds { next: ProducerId(next) })?;
-                reply = Reply::ProducerIds(first..next);
+                response = Reply::ProducerIds(first..next);
             }
             Request::AlterIsr { node, broker_epoch, changes } => {
-                reply = Reply::Each(draft.alter_isr(node, broker_epoch, &changes)?);
+                response = Reply::Each(draft.alter_isr(node, broker_epoch, &changes)?);
             }
-            Request::Damaged { node, incarnation, keys } => draft.damaged(node, incarnation, &keys)?,
-            Request::LogEnds { node, incarnation, ends } => draft.note_log_ends(node, incarnation, &ends)?,
-            Request::Elect { unclean, keys } => reply = Reply::Each(draft.elect(unclean, &keys)),
-            Request::Reassign(targets) => reply = Reply::Each(draft.reassign(targets)),
+            Request::Damaged { node, incarnation, keys } => {
+                draft.on_replica_damaged(node, incarnation, &keys)?
+            }
+            Request::LogEnds { node, incarnation, ends } => {
+                draft.record_log_ends(node, incarnation, &ends)?
+            }
+            Request::Elect { unclean, keys } => response = Reply::Each(draft.elect_leaders(unclean, &keys)),
+            Request::Reassign(targets) => response = Reply::Each(draft.reassign(targets)),
             Request::SetMoveRate(rate) => draft.set_move_rate(rate)?,
             Request::AddVoter(node) => draft.add_voter(node)?,
             Request::RemoveVoter(node) => draft.remove_voter(node)?,
@@ -130,36 +141,37 @@ impl Controller {
                 }
             });
         }
-        if is_of_session {
+        if renews_session {
             draft.raise_feature_level(&self.announced);
         }
-        Ok((if dry_run { Vec::new() } else { draft.finish() }, reply))
+        Ok((if dry_run { Vec::new() } else { draft.finish() }, response))
     }
 
-    /// Call it often. While the brokers stay as they are, it looks only at topics that have changed.
+    /// Periodic maintenance: fences brokers, completes reassignments and elects preferred leaders. Call it
+    /// often. While the brokers are unchanged, it looks only at topics that have changed.
     pub fn tick(&mut self, image: &Image, now: Instant) -> Vec<Command> {
-        self.silent = self.sessions.expire(image, now);
-        let mut draft = Draft::new(&self.config, image, &mut self.log_ends);
-        let untidy =
-            !self.silent.is_empty() || self.tidy.as_ref().map(Image::version) != Some(image.version());
-        if untidy {
-            draft.fence(&self.silent);
-            draft.grow_internal_topics();
-            draft.edit_changed(self.tidy.as_ref(), |partition| partition.finish_move());
-            draft.forget_unused_brokers();
+        self.just_fenced = self.sessions.expire(image, now);
+        let mut draft = MetadataDraft::new(&self.config, image, &mut self.log_ends);
+        let needs_maintenance = !self.just_fenced.is_empty()
+            || self.maintained.as_ref().map(Image::version) != Some(image.version());
+        if needs_maintenance {
+            draft.fence(&self.just_fenced);
+            draft.add_internal_topic_replicas();
+            draft.edit_changed(self.maintained.as_ref(), |partition| partition.maybe_complete_reassignment());
+            draft.remove_unused_brokers();
         }
         let interval = Duration::from_millis(self.config.leader_imbalance_check_ms);
         let due = self.config.auto_leader_rebalance && now.duration_since(self.balanced_at) >= interval;
         if due {
             self.balanced_at = now;
-            draft.prefer_leaders(self.balanced.as_ref());
+            draft.elect_preferred_leaders(self.balanced.as_ref());
         }
         let commands = draft.finish();
-        if untidy {
+        if needs_maintenance {
             self.log_ends.prune(image);
         }
         if commands.is_empty() {
-            self.tidy = Some(image.clone());
+            self.maintained = Some(image.clone());
             if due {
                 self.balanced = Some(image.clone());
             }

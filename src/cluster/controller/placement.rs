@@ -1,9 +1,10 @@
-//! Where new replicas go: to different racks first, then evenly within the topic, then within the cluster.
+//! Replica placement. It spreads replicas over racks first, then evenly within the topic, then evenly within
+//! the cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Refused;
-use crate::cluster::metadata::{Broker, Image, Part};
+use crate::cluster::metadata::{Broker, Image, ReplicaRole};
 use crate::protocol::types::{ErrorCode, NodeId, TopicId};
 
 #[derive(Clone, Copy, Default)]
@@ -13,10 +14,10 @@ struct Load {
 }
 
 impl Load {
-    /// `place` is the replica's in its partition's list.
-    fn add(&mut self, place: usize) {
+    /// `index` is the replica's index in its partition's replica list.
+    fn add(&mut self, index: usize) {
         self.replicas += 1;
-        self.leaders += usize::from(place == 0);
+        self.leaders += usize::from(index == 0);
     }
 }
 
@@ -24,42 +25,47 @@ struct Candidate<'a> {
     broker: &'a Broker,
     in_topic: Load,
     in_cluster: Load,
-    /// How often it is next in line after each leader. Spreading that spreads a dead leader's work.
+    /// For each preferred leader, the number of partitions in which this broker is the second replica.
+    /// Balancing this spreads a failed leader's load.
     successor_of: BTreeMap<NodeId, usize>,
 }
 
-pub struct Placer<'a>(BTreeMap<NodeId, Candidate<'a>>);
+pub struct ReplicaPlacer<'a>(BTreeMap<NodeId, Candidate<'a>>);
 
-impl<'a> Placer<'a> {
+impl<'a> ReplicaPlacer<'a> {
     pub fn new(image: &'a Image, topic: TopicId) -> Self {
         let candidate = |broker: &'a Broker| {
-            let count = |part| image.count_of(broker.id, part);
-            let in_cluster = Load { leaders: count(Part::PreferredLeader), replicas: count(Part::Replica) };
-            let successor_of = image.brokers().map(|it| (it.id, count(Part::SuccessorOf(it.id)))).collect();
+            let count = |role| image.replica_count(broker.id, role);
+            let in_cluster = Load {
+                leaders: count(ReplicaRole::PreferredLeader),
+                replicas: count(ReplicaRole::TargetReplica),
+            };
+            let successor_of =
+                image.brokers().map(|it| (it.id, count(ReplicaRole::SuccessorOf(it.id)))).collect();
             (broker.id, Candidate { broker, in_topic: Load::default(), in_cluster, successor_of })
         };
         let mut placer = Self(image.brokers().map(candidate).collect());
         for state in image.topic_by_id(topic).into_iter().flat_map(|topic| &topic.partitions) {
-            for (place, node) in state.target_replicas().iter().enumerate() {
-                placer.0.entry(*node).and_modify(|candidate| candidate.in_topic.add(place));
+            for (index, node) in state.target_replicas().iter().enumerate() {
+                placer.0.entry(*node).and_modify(|candidate| candidate.in_topic.add(index));
             }
         }
         placer
     }
 
-    /// Adds nodes until there are `wanted`. One that is not running is taken only if no other is left.
+    /// Adds nodes until there are `wanted` replicas. An inactive broker is chosen only if no other is left.
     pub fn extend(&mut self, mut replicas: Vec<NodeId>, wanted: usize) -> Vec<NodeId> {
         let given = replicas.len();
         while replicas.len() < wanted
-            && let Some(node) = self.next(&replicas)
+            && let Some(node) = self.choose_next(&replicas)
         {
             replicas.push(node);
         }
-        self.count(&replicas, given);
+        self.add_load(&replicas, given);
         replicas
     }
 
-    fn next(&self, chosen: &[NodeId]) -> Option<NodeId> {
+    fn choose_next(&self, chosen: &[NodeId]) -> Option<NodeId> {
         let racks = || chosen.iter().filter_map(|node| self.0.get(node)?.broker.rack.as_ref());
         let cost = |Candidate { broker, in_topic, in_cluster, successor_of }: &Candidate| {
             let in_rack = racks().filter(|rack| broker.rack.as_ref() == Some(rack)).count();
@@ -76,20 +82,20 @@ impl<'a> Placer<'a> {
         free.min_by_key(|candidate| cost(candidate)).map(|candidate| candidate.broker.id)
     }
 
-    /// Adds the replicas from place `from` on to their nodes' loads.
-    fn count(&mut self, replicas: &[NodeId], from: usize) {
-        for (place, node) in replicas.iter().enumerate().skip(from) {
+    /// Adds the replicas from index `from` onwards to their nodes' loads.
+    fn add_load(&mut self, replicas: &[NodeId], from: usize) {
+        for (index, node) in replicas.iter().enumerate().skip(from) {
             let Some(candidate) = self.0.get_mut(node) else { continue };
-            candidate.in_cluster.add(place);
-            candidate.in_topic.add(place);
-            if place == 1 {
+            candidate.in_cluster.add(index);
+            candidate.in_topic.add(index);
+            if index == 1 {
                 *candidate.successor_of.entry(replicas[0]).or_default() += 1;
             }
         }
     }
 }
 
-pub fn spread(
+pub fn assign_replicas(
     image: &Image,
     topic: TopicId,
     partitions: usize,
@@ -102,7 +108,7 @@ pub fn spread(
         _ if replicas > brokers => format!("the cluster has {brokers} brokers"),
         _ if image.brokers().all(|broker| !broker.is_active()) => "no broker is running".to_owned(),
         _ => {
-            let mut placer = Placer::new(image, topic);
+            let mut placer = ReplicaPlacer::new(image, topic);
             return Ok((0..partitions).map(|_| placer.extend(Vec::new(), replicas)).collect());
         }
     };
@@ -110,17 +116,17 @@ pub fn spread(
     Err(Refused::new(ErrorCode::InvalidReplicationFactor, message))
 }
 
-/// For new partitions, which need a leader at once.
-pub fn check_given(image: &Image, given: &[Vec<NodeId>], factor: usize) -> Result<(), Refused> {
+/// Checks a manual assignment for new partitions, which need a leader at once.
+pub fn check_manual_assignment(image: &Image, given: &[Vec<NodeId>], factor: usize) -> Result<(), Refused> {
     given.iter().try_for_each(|replicas| {
         check_replicas(image, replicas)?;
         if replicas.len() != factor {
-            return Err(invalid(format!(
+            return Err(invalid_assignment(format!(
                 "every partition of the topic needs the same number of replicas, {factor}"
             )));
         }
         if replicas.iter().filter_map(|node| image.broker(*node)).all(|it| !it.is_active()) {
-            return Err(invalid("a new partition needs a replica on a running broker"));
+            return Err(invalid_assignment("a new partition needs a replica on a running broker"));
         }
         Ok(())
     })
@@ -128,17 +134,17 @@ pub fn check_given(image: &Image, given: &[Vec<NodeId>], factor: usize) -> Resul
 
 pub fn check_replicas(image: &Image, replicas: &[NodeId]) -> Result<(), Refused> {
     if let Some(unknown) = replicas.iter().find(|node| image.broker(**node).is_none()) {
-        return Err(invalid(match image.brokers().collect::<Vec<_>>()[..] {
+        return Err(invalid_assignment(match image.brokers().collect::<Vec<_>>()[..] {
             [only] => format!("the cluster's only broker is {}", only.id),
             _ => format!("node {unknown} is not a broker of this cluster"),
         }));
     }
     if replicas.is_empty() || replicas.iter().collect::<BTreeSet<_>>().len() < replicas.len() {
-        return Err(invalid("a partition needs at least one replica, each on a different node"));
+        return Err(invalid_assignment("a partition needs at least one replica, each on a different node"));
     }
     Ok(())
 }
 
-pub fn invalid(message: impl ToString) -> Refused {
+pub fn invalid_assignment(message: impl ToString) -> Refused {
     Refused::new(ErrorCode::InvalidReplicaAssignment, message)
 }

@@ -1,4 +1,4 @@
-//! What a node may ask of the controller, and what it hears back.
+//! The requests that nodes send to the controller, and its responses.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,13 +13,15 @@ use crate::protocol::types::{
 
 /// The order of variants and fields is the peer protocol: a new request goes last, with a new feature level.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: ControllerRequest
 pub enum Request {
     Register(Registration),
     Heartbeat {
         node: NodeId,
         incarnation: u128,
     },
-    /// Hands over the node's leaderships ahead of a clean stop.
+    /// Controlled shutdown: moves the node's leaderships to other replicas before it stops.
+    // RENAME: ControlledShutdown
     Stop {
         node: NodeId,
         incarnation: u128,
@@ -33,13 +35,14 @@ pub enum Request {
         validate_only: bool,
     },
     /// `count` is the new total, and `given` has the replicas of the new partitions only.
+    // RENAME: CreatePartitions
     GrowTopic {
         id: TopicId,
         count: usize,
         given: Option<Vec<Vec<NodeId>>>,
         validate_only: bool,
     },
-    /// Replaces the topic's own settings, if they still are `expected`.
+    /// Replaces the topic's overrides, if they still equal `expected`.
     ConfigureTopic {
         id: TopicId,
         expected: TopicOverrides,
@@ -48,37 +51,41 @@ pub enum Request {
     DeleteTopic {
         id: TopicId,
     },
+    // RENAME: AllocateProducerIds
     ProducerIds,
     AlterIsr {
         node: NodeId,
         broker_epoch: u64,
         changes: Vec<IsrChange>,
     },
-    /// The node's copies of these partitions cannot be trusted.
+    /// The node's replicas of these partitions are damaged.
+    // RENAME: ReportDamagedReplicas
     Damaged {
         node: NodeId,
         incarnation: u128,
         keys: Vec<PartitionKey>,
     },
-    /// From the last known replicas of leaderless partitions: the partition's leader epoch, then the
-    /// last epoch in the node's log, and that log's end.
+    /// Sent by the last known replicas of leaderless partitions. Each entry holds the partition, its leader
+    /// epoch, the last epoch in the node's log, and that log's end offset.
+    // RENAME: ReportLogEnds
     LogEnds {
         node: NodeId,
         incarnation: u128,
         ends: Vec<(PartitionKey, LeaderEpoch, Option<LeaderEpoch>, Offset)>,
     },
+    // RENAME: ElectLeaders
     Elect {
         unclean: bool,
         keys: Vec<PartitionKey>,
     },
-    /// `None` cancels a move.
+    /// `None` cancels a reassignment.
     Reassign(Vec<(PartitionKey, Option<Vec<NodeId>>)>),
     SetMoveRate(Option<u64>),
     AddVoter(NodeId),
     RemoveVoter(NodeId),
-    /// All of them or none.
+    /// The changes are applied atomically.
     ChangePolicy(Vec<Change>),
-    /// From a node whose disk is full or does not answer.
+    /// The heartbeat of a node whose disk is full or unresponsive.
     DegradedHeartbeat {
         node: NodeId,
         incarnation: u128,
@@ -86,7 +93,8 @@ pub enum Request {
 }
 
 impl Request {
-    /// Whether clients can send any number of these, none of which a failover needs.
+    /// Whether this is an admin request. Clients can send any number of those, and a failover needs none of
+    /// them.
     pub fn is_administrative(&self) -> bool {
         matches!(
             self,
@@ -100,7 +108,8 @@ impl Request {
         )
     }
 
-    /// The lowest feature level whose controllers understand it.
+    /// The lowest feature level at which controllers understand this request.
+    // RENAME: required_level
     pub fn level(&self) -> FeatureLevel {
         let level = match self {
             Self::Register(_)
@@ -126,7 +135,7 @@ impl Request {
         level.unwrap_or_default()
     }
 
-    /// The process whose session it begins or renews.
+    /// The node and incarnation whose session this request starts or renews.
     pub fn session(&self) -> Option<(NodeId, u128)> {
         match *self {
             Self::Register(Registration { node, incarnation, .. })
@@ -138,12 +147,13 @@ impl Request {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: BrokerRegistration
 pub struct Registration {
     pub node: NodeId,
     pub incarnation: u128,
     pub disk: u64,
     pub boot: u128,
-    /// Whether the process before this one synced all that it had written.
+    /// Whether the node's previous process synced everything that it wrote.
     pub stopped_cleanly: bool,
     pub client: HostPort,
     pub listeners: BTreeMap<String, HostPort>,
@@ -153,30 +163,38 @@ pub struct Registration {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: ReplicaAssignment
 pub enum Placement {
+    // RENAME: Automatic
     Spread { partitions: usize, replicas: usize },
+    // RENAME: Manual
     Given(Vec<Vec<NodeId>>),
 }
 
+/// A leader's request to expand or shrink one partition's ISR, like Kafka's AlterPartition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IsrChange {
     pub key: PartitionKey,
     pub leader_epoch: LeaderEpoch,
+    // RENAME: partition_epoch
     pub epoch: u32,
     /// Each member with its broker epoch.
     pub isr: Vec<(NodeId, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: ControllerResponse
 pub enum Reply {
     Done,
     ProducerIds(Range<i64>),
-    /// For `AlterIsr`, `Elect` and `Reassign`, in the request's order.
+    /// One result per partition for `AlterIsr`, `ElectLeaders` and `Reassign`, in the request's order.
+    // RENAME: PerPartition
     Each(Vec<Result<(), Refused>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
+// RENAME: ControllerError
 pub struct Refused {
     pub code: i16,
     pub message: String,

@@ -1,4 +1,5 @@
-//! When each broker was last heard from. Only the acting controller knows, and nothing of it is stored.
+//! Broker sessions: the time of each broker's last heartbeat. Only the active controller has them, and they
+//! are not stored.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -6,39 +7,47 @@ use std::time::{Duration, Instant};
 use crate::cluster::metadata::{BrokerState, Image};
 use crate::protocol::types::NodeId;
 
-pub struct Sessions {
+pub struct BrokerSessions {
     timeout: Duration,
-    heard_at: BTreeMap<NodeId, Instant>,
+    last_heartbeat: BTreeMap<NodeId, Instant>,
     checked_at: Instant,
 }
 
-impl Sessions {
+impl BrokerSessions {
     pub fn new(timeout: Duration, image: &Image, now: Instant) -> Self {
-        Self { timeout, heard_at: image.brokers().map(|broker| (broker.id, now)).collect(), checked_at: now }
+        Self {
+            timeout,
+            last_heartbeat: image.brokers().map(|broker| (broker.id, now)).collect(),
+            checked_at: now,
+        }
     }
 
     pub fn renew(&mut self, node: NodeId, now: Instant) {
-        self.heard_at.insert(node, now);
+        self.last_heartbeat.insert(node, now);
     }
 
     pub fn backdate(&mut self, node: NodeId, since: Instant) {
-        self.heard_at.entry(node).and_modify(|heard_at| *heard_at = since.min(*heard_at));
+        self.last_heartbeat
+            .entry(node)
+            .and_modify(|last_heartbeat| *last_heartbeat = since.min(*last_heartbeat));
     }
 
     pub fn is_live(&self, node: NodeId, now: Instant) -> bool {
-        self.heard_at.get(&node).is_some_and(|heard_at| now.duration_since(*heard_at) < self.timeout)
+        self.last_heartbeat
+            .get(&node)
+            .is_some_and(|last_heartbeat| now.duration_since(*last_heartbeat) < self.timeout)
     }
 
-    /// The brokers to fence.
+    /// Returns the brokers to fence.
     pub fn expire(&mut self, image: &Image, now: Instant) -> Vec<NodeId> {
-        // A controller that stood still could hear nobody, so one pause costs at most half a session.
-        let excused = now.duration_since(self.checked_at).saturating_sub(self.timeout / 2);
+        // A paused controller receives no heartbeats, so one pause counts for at most half a session timeout.
+        let paused_for = now.duration_since(self.checked_at).saturating_sub(self.timeout / 2);
         self.checked_at = now;
-        self.heard_at.retain(|node, heard_at| {
-            *heard_at = now.min(*heard_at + excused);
+        self.last_heartbeat.retain(|node, last_heartbeat| {
+            *last_heartbeat = now.min(*last_heartbeat + paused_for);
             image.broker(*node).is_some()
         });
-        // The only broker is this process.
+        // A sole broker is this process itself, so it is never fenced.
         if image.brokers().nth(1).is_none() {
             return Vec::new();
         }

@@ -1,15 +1,16 @@
-//! Creating, growing, configuring and deleting topics. A request that has taken effect may come again.
+//! Creating, configuring and deleting topics, and adding partitions. A request that has already taken effect
+//! may be retried.
 
 use std::sync::Arc;
 
-use super::draft::{Draft, keys_of};
-use super::placement::{check_given, invalid, spread};
+use super::draft::{MetadataDraft, partition_keys};
+use super::placement::{assign_replicas, check_manual_assignment, invalid_assignment};
 use super::{Placement, Refused};
 use crate::cluster::metadata::{Command, MetadataError, Topic};
 use crate::config::{TopicKind, TopicOverrides};
 use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
 
-impl Draft<'_> {
+impl MetadataDraft<'_> {
     pub fn create_topic(
         &mut self,
         name: TopicName,
@@ -26,27 +27,26 @@ impl Draft<'_> {
         self.config.topic_defaults.resolve(&settings)?;
         let replicas = match placement {
             Placement::Spread { partitions, replicas } => {
-                self.check_room(partitions)?;
-                spread(&self.image, id, partitions, replicas)?
+                self.check_partition_limit(partitions)?;
+                assign_replicas(&self.image, id, partitions, replicas)?
             }
             Placement::Given(given) => {
-                self.check_room(given.len())?;
-                check_given(&self.image, &given, given[0].len())?;
+                self.check_partition_limit(given.len())?;
+                check_manual_assignment(&self.image, &given, given[0].len())?;
                 given
             }
         };
         self.change_topic(id, Command::CreateTopic { name, id, replicas, settings })
     }
 
-    pub fn grow_topic(
+    pub fn create_partitions(
         &mut self,
         id: TopicId,
         count: usize,
         given: Option<Vec<Vec<NodeId>>>,
     ) -> Result<(), Refused> {
         if self.topic(id)?.name.is_internal() {
-            let message =
-                "this topic's keys are placed by its number of partitions, which therefore cannot change";
+            let message = "an internal topic's number of partitions cannot change, since it determines each key's partition";
             return Err(Refused::new(ErrorCode::InvalidRequest, message));
         }
         let partitions = &self.topic(id)?.partitions;
@@ -60,12 +60,12 @@ impl Draft<'_> {
         let (added, factor) = (count - partitions.len(), partitions[0].target_replicas().len());
         if let Some(given) = &given {
             if given.len() != added {
-                return Err(invalid("each new partition needs one assignment"));
+                return Err(invalid_assignment("each new partition needs one assignment"));
             }
-            check_given(&self.image, given, factor)?;
+            check_manual_assignment(&self.image, given, factor)?;
         }
-        self.check_room(added)?;
-        let replicas = given.map_or_else(|| spread(&self.image, id, added, factor), Ok)?;
+        self.check_partition_limit(added)?;
+        let replicas = given.map_or_else(|| assign_replicas(&self.image, id, added, factor), Ok)?;
         self.change_topic(id, Command::CreatePartitions { id, replicas })
     }
 
@@ -102,10 +102,11 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// New replicas may be on fenced nodes, and a lower minimum ISR ends eligibility in the same entry.
+    /// Also reconciles the partitions in the same entry: new replicas may be on fenced nodes, and a lower
+    /// minimum ISR may clear the eligible leader replicas.
     fn change_topic(&mut self, id: TopicId, command: Command) -> Result<(), Refused> {
         self.try_push(command)?;
-        self.settle(keys_of(self.topic(id)?));
+        self.reconcile(partition_keys(self.topic(id)?));
         Ok(())
     }
 
@@ -114,7 +115,7 @@ impl Draft<'_> {
         self.image.topic_by_id(id).ok_or_else(unknown)
     }
 
-    fn check_room(&self, added: usize) -> Result<(), Refused> {
+    fn check_partition_limit(&self, added: usize) -> Result<(), Refused> {
         if added == 0 {
             return Err(Refused::new(ErrorCode::InvalidPartitions, "a topic needs at least one partition"));
         }

@@ -1,4 +1,4 @@
-//! A node, as the cluster knows it.
+//! A broker's registration in the metadata. The field names are the stored format.
 
 use std::collections::BTreeMap;
 
@@ -12,17 +12,17 @@ use crate::protocol::types::NodeId;
 #[serde(deny_unknown_fields)]
 pub struct Broker {
     pub id: NodeId,
-    /// The image's version at its registration.
+    /// The broker epoch: the image's version when the broker registered.
     pub epoch: u64,
-    /// Differs for each process.
+    /// Identifies the process.
     pub incarnation: u128,
-    /// Differs for each data directory, and is the node's id in Raft.
+    /// Identifies the data directory, and is the node's id in Raft.
     pub disk: u64,
-    /// Differs for each start of the kernel.
+    /// The kernel's boot id. A change means that the page cache was lost.
     pub boot: u128,
-    /// That of its first listener.
+    /// The address of the first client listener.
     pub client: HostPort,
-    /// By their names.
+    /// The client listeners' addresses, by listener name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub listeners: BTreeMap<String, HostPort>,
     pub peer: Option<HostPort>,
@@ -37,7 +37,8 @@ impl Broker {
         self.state == BrokerState::Active
     }
 
-    /// Where it takes the clients that came by `listener`. Those of no listener go to the first.
+    /// The address to advertise to clients of `listener`. Without a listener name, it is the first
+    /// listener's.
     pub fn address_for(&self, listener: Option<&str>) -> Option<&HostPort> {
         listener
             .filter(|_| !self.listeners.is_empty())
@@ -45,13 +46,15 @@ impl Broker {
     }
 }
 
-/// The node's own defaults for the topic settings that tell which replicas have every acknowledged record.
-/// They differ between nodes during a rolling change. Unknown ones count as the weakest.
+/// A node's defaults for the topic settings that decide which replicas hold every acknowledged record. They
+/// differ between nodes during a rolling change. If they are unknown, the weakest values are assumed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ReplicaDefaults {
-    /// 0 if it goes by the number of replicas. A controller of the first level takes that as 1, the safe side.
+    /// 0 if the minimum depends on the number of replicas. A controller of the first feature level reads 0 as
+    /// 1, which is safe.
     pub min_insync_replicas: i32,
+    /// Whether the default durability is `fsync`.
     pub syncs: bool,
 }
 
@@ -70,13 +73,14 @@ impl ReplicaDefaults {
         }
     }
 
-    /// Turns `config`, which another node resolved from the topic's `own` settings, into this node's.
-    pub fn apply(self, own: &TopicOverrides, policy: &Policy, mut config: TopicConfig) -> TopicConfig {
-        if !own.contains_key(MIN_ISR) && !policy.sets_for_all(MIN_ISR) {
+    /// Takes a `config` that another node resolved from the topic's `overrides`, and returns what this node
+    /// would resolve.
+    pub fn apply(self, overrides: &TopicOverrides, policy: &Policy, mut config: TopicConfig) -> TopicConfig {
+        if !overrides.contains_key(MIN_ISR) && !policy.is_set_cluster_wide(MIN_ISR) {
             config.min_insync_replicas =
                 usize::try_from(self.min_insync_replicas).ok().filter(|&count| count > 0);
         }
-        if !own.contains_key("durability") && !config.kind.is_always_synced() {
+        if !overrides.contains_key("durability") && !config.kind.is_always_synced() {
             config.durability = if self.syncs { Durability::Fsync } else { Durability::Write };
         }
         config
@@ -87,10 +91,10 @@ impl ReplicaDefaults {
 #[serde(rename_all = "snake_case")]
 pub enum BrokerState {
     Active,
-    /// Has handed over what it could, and gets nothing new.
+    /// In controlled shutdown. It has handed over the leaderships that it could, and gets no new ones.
     Stopping,
-    /// Has been silent for a whole session.
+    /// It has sent no heartbeat within the session timeout.
     Fenced,
-    /// Its disk is full or does not answer. It keeps only the partitions that no other node can take.
+    /// Its disk is full or unresponsive. It keeps only the partitions that no other node can take over.
     Degraded,
 }

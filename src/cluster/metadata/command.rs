@@ -10,8 +10,9 @@ use crate::protocol::types::{FeatureLevel, LeaderEpoch, NodeId, ProducerId, Topi
 /// with its leader first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
+// RENAME: MetadataCommand
 pub enum Command {
-    /// Founds a cluster. Only its effect is stored, as the first snapshot.
+    /// Bootstraps a cluster. Only its result is stored, as the first snapshot.
     Format {
         cluster_id: String,
         voters: Vec<NodeId>,
@@ -29,7 +30,7 @@ pub enum Command {
     DeleteTopic {
         id: TopicId,
     },
-    /// Replaces all of the topic's own settings.
+    /// Replaces all of the topic's overrides.
     ConfigureTopic {
         id: TopicId,
         settings: TopicOverrides,
@@ -49,23 +50,24 @@ pub enum Command {
         id: TopicId,
         changed: Vec<(i32, PartitionState)>,
     },
-    /// The nodes that should vote. Raft's own membership follows.
+    /// Sets the desired voters. The quorum's leader then changes Raft's membership to match.
     SetVoters(Vec<NodeId>),
-    /// In bytes a second, for replicas that a move adds.
+    /// The reassignment throttle for adding replicas, in bytes per second.
     SetMoveRate(Option<u64>),
     ChangePolicy(Vec<Change>),
-    /// Never lowers it.
+    /// Never lowers the feature level.
     RaiseFeatureLevel(FeatureLevel),
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored<C> {
+struct VersionedCommand<C> {
     version: u64,
     command: C,
 }
 
 impl Command {
-    /// The lowest feature level whose nodes understand it.
+    /// The lowest feature level at which nodes understand this command.
+    // RENAME: required_level
     pub fn level(&self) -> FeatureLevel {
         let level = match self {
             Self::Format { .. }
@@ -92,10 +94,10 @@ impl Command {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        stored::encode(&Stored { version: stored::version_at(self.level()), command: self })
+        stored::encode(&VersionedCommand { version: stored::version_at(self.level()), command: self })
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, MetadataError> {
-        stored::decode(bytes).map(|stored: Stored<Self>| stored.command)
+        stored::decode(bytes).map(|stored: VersionedCommand<Self>| stored.command)
     }
 }

@@ -1,6 +1,7 @@
-//! What the cluster knows of itself: an image, built by applying a durable log of commands in order.
+//! The cluster's metadata: an image, built by applying a durable log of commands in order.
 //!
-//! The same commands always give the same image. Ids and placements are chosen before a command is written.
+//! The same commands always give the same image. Ids and replica assignments are chosen before a command is
+//! written.
 
 mod broker;
 mod command;
@@ -13,9 +14,9 @@ mod topic;
 pub use broker::{Broker, BrokerState, ReplicaDefaults};
 pub use command::Command;
 pub use error::MetadataError;
-pub use image::{Image, Part};
+pub use image::{Image, ReplicaRole};
 pub use policy::{Change, IMPORTED, Policy};
-pub use topic::{Move, PartitionState, Topic};
+pub use topic::{PartitionState, Reassignment, Topic};
 
 #[cfg(test)]
 mod tests;

@@ -1,4 +1,4 @@
-//! What operators have laid down for the cluster: users, ACLs, quotas and live settings.
+//! The users, ACLs, quotas and dynamic settings in the metadata.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,12 +10,15 @@ use crate::protocol::types::{FeatureLevel, NodeId};
 use crate::security::quota::{Direction, Entity, Quotas};
 use crate::security::{Acl, Acls, Credential, DecoySecret, Hash, Users};
 
-/// The node under which the settings of an imported Kafka are kept.
+/// The placeholder node id under which settings imported from Kafka are stored.
+// RENAME: IMPORTED_SETTINGS_NODE
 pub const IMPORTED: NodeId = NodeId(-1);
 
-/// Each says how one thing is from now on, whatever it was. `None` removes it.
+/// Sets one item, whatever its old value was. `None` removes the item. The names of variants and fields are
+/// the stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
+// RENAME: PolicyChange
 pub enum Change {
     Credential {
         user: String,
@@ -31,18 +34,20 @@ pub enum Change {
         direction: Direction,
         bytes_per_second: Option<u64>,
     },
-    /// Without a node it is for all.
+    /// Without a node, the setting is cluster-wide.
     Setting {
         node: Option<NodeId>,
         key: String,
         value: Option<String>,
     },
-    /// Unlike the others, only the first counts: a real user's salt does not change either.
+    /// The secret from which unknown users' SCRAM salts are derived. Only the first one takes effect, since a
+    /// real user's salt does not change either.
     DecoySecret(DecoySecret),
 }
 
 impl Change {
-    /// The lowest feature level whose nodes understand it.
+    /// The lowest feature level at which nodes understand this change.
+    // RENAME: required_level
     pub fn level(&self) -> FeatureLevel {
         match self {
             Self::Credential { .. } | Self::Acl { .. } | Self::Quota { .. } | Self::DecoySecret(_) => {
@@ -94,22 +99,23 @@ impl Policy {
         self.settings.get(&node).cloned().unwrap_or_default()
     }
 
+    // RENAME: dynamic_config
     pub fn live(&self, config: &BrokerConfig, node: NodeId) -> Live {
         config.live(&self.stored_for(Some(node)))
     }
 
-    /// Without a node, what all have in common.
+    /// The dynamic settings that apply to `node`, or with `None` those that apply to every node.
     pub fn stored_for(&self, node: Option<NodeId>) -> StoredSettings {
         let own = node.map(|node| self.settings_of(Some(node))).unwrap_or_default();
         StoredSettings { own, cluster: self.settings_of(None), imported: self.settings_of(Some(IMPORTED)) }
     }
 
-    /// Whether a request has set this for all nodes.
-    pub fn sets_for_all(&self, key: &str) -> bool {
+    /// Whether `key` is set as a cluster-wide dynamic setting.
+    pub fn is_set_cluster_wide(&self, key: &str) -> bool {
         self.settings.get(&None).is_some_and(|settings| settings.contains_key(key))
     }
 
-    /// The changes that lead from nothing to this.
+    /// The changes that rebuild this policy from an empty one.
     pub(super) fn changes(&self) -> Vec<Change> {
         let credentials = self.users.iter().flat_map(|(user, own)| {
             own.iter().map(|(&hash, credential)| Change::Credential {

@@ -6,15 +6,16 @@ use serde::{Deserialize, Serialize};
 use super::MetadataError;
 use crate::protocol::types::FeatureLevel;
 
-/// The newest that this release reads.
+/// The newest format version that this release reads.
 pub const VERSION: u64 = version_at(FeatureLevel::LATEST);
 
-/// Each thing is stored in the oldest version that has it, so that nodes of that level can read it.
+/// Each command or snapshot uses the oldest format version that can express it, so that nodes of that feature
+/// level can read it.
 pub const fn version_at(level: FeatureLevel) -> u64 {
     level.0 as u64 + 1
 }
 
-/// All that every format, past and future, has in common.
+/// The one field that every format version has.
 #[derive(Deserialize)]
 struct Versioned {
     version: u64,
@@ -31,7 +32,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, MetadataError> {
     }
 }
 
-/// The version of a JSON object, whatever else it holds, if that is above `known`.
+/// The `version` field of a JSON object, if it is above `known`. Other fields are ignored.
 pub fn version_above(known: u64, bytes: &[u8]) -> Option<u64> {
     serde_json::from_slice(bytes).ok().map(|Versioned { version }| version).filter(|&version| version > known)
 }

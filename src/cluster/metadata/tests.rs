@@ -1,3 +1,5 @@
+//! Tests of the metadata image and of the stored formats.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -113,7 +115,7 @@ fn a_refused_command_has_kafkas_code_and_changes_nothing() {
 }
 
 #[test]
-fn the_changed_topics_are_told_however_long_ago_and_across_a_snapshot() {
+fn changed_topics_are_reported_for_any_older_image_and_across_a_snapshot() {
     let old = image(&[create("kept", 1, 1), create("grown", 2, 1), create("deleted", 3, 1)]);
     let mut new = old.clone();
     let grow = Command::CreatePartitions { id: id(2), replicas: replicas(1) };
@@ -133,12 +135,17 @@ fn the_changed_topics_are_told_however_long_ago_and_across_a_snapshot() {
 }
 
 #[test]
-fn each_nodes_parts_follow_creations_moves_and_deletions() {
-    let parts = [Part::Holder, Part::Replica, Part::PreferredLeader, Part::SuccessorOf(NodeId(2))];
-    let counts = |image: &Image| [1, 2].map(|node| parts.map(|part| image.count_of(NodeId(node), part)));
+fn replica_counts_follow_creations_reassignments_and_deletions() {
+    let roles = [
+        ReplicaRole::CurrentReplica,
+        ReplicaRole::TargetReplica,
+        ReplicaRole::PreferredLeader,
+        ReplicaRole::SuccessorOf(NodeId(2)),
+    ];
+    let counts = |image: &Image| [1, 2].map(|node| roles.map(|role| image.replica_count(NodeId(node), role)));
     let mut image = image(&[create("a", 1, 3), create("b", 2, 1)]);
     assert_eq!(counts(&image), [[4, 4, 0, 4], [4, 4, 4, 0]]);
-    let moving = Some(Move { target: vec![NodeId(1)], original: vec![NodeId(2), NodeId(1)] });
+    let moving = Some(Reassignment { target: vec![NodeId(1)], original: vec![NodeId(2), NodeId(1)] });
     let moved = PartitionState { replicas: vec![NodeId(1), NodeId(2)], moving, ..state() };
     image.apply(&Command::SetPartitions { id: id(2), changed: vec![(0, moved)] }).unwrap();
     assert_eq!(counts(&image), [[4, 4, 1, 3], [4, 3, 3, 0]]);

@@ -1,4 +1,5 @@
-//! A topic, and who holds each of its partitions.
+//! A topic, and the replicas, leader and ISR of each of its partitions. The serde names are the stored
+//! format.
 
 use serde::{Deserialize, Serialize};
 
@@ -28,29 +29,34 @@ pub struct PartitionState {
     pub replicas: Vec<NodeId>,
     pub leader: Option<NodeId>,
     pub leader_epoch: LeaderEpoch,
-    /// Rises with every change.
+    /// The partition epoch, which rises with every change to this state.
     pub epoch: u32,
-    /// Holds the leader, and is empty without one.
+    /// Includes the leader. Empty if there is no leader.
     pub isr: Vec<NodeId>,
-    /// Outside the ISR, yet sure to hold everything below the high watermark.
+    /// The eligible leader replicas (ELR, KIP-966): outside the ISR, but sure to hold every record below the
+    /// high watermark.
     pub eligible: Vec<NodeId>,
-    /// Would be eligible, but may have lost data. If nobody else is left, the longest log of these leads.
+    /// The last known ELR: replicas that would be eligible but may have lost data. If no other candidate is
+    /// left, the one with the longest log is elected.
     pub last_known: Vec<NodeId>,
-    /// Those of `last_known` that may lack records which were acknowledged after they left the ISR.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub outpaced: Vec<NodeId>,
+    /// The replicas in `last_known` that may lack records which were acknowledged after they left the ISR.
+    #[serde(rename = "outpaced", default, skip_serializing_if = "Vec::is_empty")]
+    pub last_known_behind: Vec<NodeId>,
     /// The leader epoch of the last unclean election. Offsets from before it are not used again.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "lost_before", default, skip_serializing_if = "Option::is_none")]
+    // RENAME: unclean_election_epoch
     pub lost_before: Option<LeaderEpoch>,
-    pub moving: Option<Move>,
-    /// The version of the first image that holds it.
+    #[serde(rename = "moving")]
+    // RENAME: reassignment
+    pub moving: Option<Reassignment>,
+    /// The version of the image in which the partition was created.
     pub created_at: u64,
 }
 
 /// A reassignment under way. Until it ends, the partition's replicas are those of both lists.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Move {
+pub struct Reassignment {
     pub target: Vec<NodeId>,
     pub original: Vec<NodeId>,
 }
@@ -65,7 +71,7 @@ impl PartitionState {
             isr: replicas.clone(),
             eligible: Vec::new(),
             last_known: Vec::new(),
-            outpaced: Vec::new(),
+            last_known_behind: Vec::new(),
             lost_before: None,
             moving: None,
             created_at,
@@ -78,24 +84,26 @@ impl PartitionState {
         self.isr.is_empty() && self.eligible.is_empty() && self.last_known.is_empty()
     }
 
-    /// The replicas, as they were before any move that is under way.
+    /// The replicas before any reassignment in progress.
     pub fn original_replicas(&self) -> &[NodeId] {
         self.moving.as_ref().map_or(&self.replicas, |moving| &moving.original)
     }
 
-    /// Whether `node` loses nothing that is wanted by starting empty: another leads, or a move has only begun to fill it.
+    /// Whether `node` can safely start with an empty log: another node leads, or `node` is an adding replica
+    /// that no election depends on.
+    // RENAME: can_start_empty
     pub fn lets_start_afresh(&self, node: NodeId) -> bool {
         let is_listed = self.eligible.contains(&node) || self.last_known.contains(&node);
         self.leader.map_or(!is_listed && !self.original_replicas().contains(&node), |leader| leader != node)
     }
 
-    /// The replicas, as they will be after any move that is under way.
+    /// The replicas after any reassignment in progress.
     pub fn target_replicas(&self) -> &[NodeId] {
         self.moving.as_ref().map_or(&self.replicas, |moving| &moving.target)
     }
 
-    /// With a smaller ISR the high watermark stands still. Replicas that a move is still adding do not
-    /// raise it, or a move would stop the writes to a partition that has few.
+    /// The ISR size below which the high watermark does not advance. Adding replicas do not raise it, since
+    /// otherwise a reassignment would block writes to a partition with few replicas.
     pub fn min_isr(&self, config: &TopicConfig) -> usize {
         let replicas = self.original_replicas().len();
         config.min_insync_replicas.unwrap_or(default_min_isr(replicas)).min(replicas)

@@ -1,6 +1,8 @@
-//! How a link opens: TLS if the port has it, proofs of the secret if there is one, and then the cluster's id.
+//! The handshake that opens a peer connection: TLS if configured, then proof of `peer.secret` if there is
+//! one, then a check of the cluster id.
 //!
-//! The caller proves first, so that a stranger who calls learns nothing by which to guess the secret.
+//! The connecting node sends its proof first, so that an unauthenticated client learns nothing that helps to
+//! guess the secret.
 
 use std::sync::Arc;
 
@@ -17,25 +19,28 @@ use crate::security::tls::{DistinguishedName, Keyring};
 
 const MAGIC: [u8; 8] = *b"ringlane";
 const VERSION: u16 = 1;
-const MAX_GREETING_BYTES: usize = 4096;
+const MAX_HANDSHAKE_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-pub enum Refusal {
-    #[error("the caller speaks peer protocol {caller}, and the listener {listener}")]
-    Version { caller: u16, listener: u16 },
-    #[error("the caller is of cluster {caller:?}, and the listener of {listener:?}")]
-    OtherCluster { caller: String, listener: String },
-    #[error("the caller has not joined the cluster yet")]
+pub enum HandshakeError {
+    #[error(
+        "the connecting node uses peer protocol version {connecting}, but the accepting node uses {accepting}"
+    )]
+    Version { connecting: u16, accepting: u16 },
+    #[error("the connecting node belongs to cluster {connecting:?}, but the accepting node to {accepting:?}")]
+    OtherCluster { connecting: String, accepting: String },
+    #[error("the connecting node has not joined the cluster yet")]
     NotJoined,
-    #[error("the two do not have the same peer.secret")]
+    #[error("the two nodes do not have the same peer.secret")]
     Secret,
     #[error(
-        "the caller's certificate is for {0:?}, which is neither the listener's own subject nor in super.users"
+        "the connecting node's certificate is for {0:?}, which is neither the accepting node's own subject nor in super.users"
     )]
     NotANode(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: LinkPurpose
 pub enum Purpose {
     Raft,
     Control,
@@ -45,6 +50,7 @@ pub enum Purpose {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: PeerHello
 pub struct Hello {
     /// `None` from a node that has yet to join.
     pub cluster_id: Option<String>,
@@ -53,62 +59,74 @@ pub struct Hello {
 }
 
 impl Hello {
-    fn check(&self, own_cluster_id: Option<&str>) -> Result<(), Refusal> {
+    fn check(&self, own_cluster_id: Option<&str>) -> Result<(), HandshakeError> {
         match (self.cluster_id.as_deref(), own_cluster_id) {
-            (Some(caller), Some(listener)) if caller != listener => {
-                Err(Refusal::OtherCluster { caller: caller.to_owned(), listener: listener.to_owned() })
+            (Some(connecting), Some(accepting)) if connecting != accepting => {
+                Err(HandshakeError::OtherCluster {
+                    connecting: connecting.to_owned(),
+                    accepting: accepting.to_owned(),
+                })
             }
-            (None, Some(_)) if self.purpose != Purpose::Raft => Err(Refusal::NotJoined),
+            (None, Some(_)) if self.purpose != Purpose::Raft => Err(HandshakeError::NotJoined),
             _ => Ok(()),
         }
     }
 }
 
 /// Another node's peer address, and how this node introduces itself there.
+// RENAME: PeerDestination
 pub struct Destination {
     pub address: HostPort,
     pub hello: Hello,
 }
 
-/// What this node shows to other nodes, and asks of them.
+/// The secrets and certificates with which this node authenticates itself and other nodes.
 #[derive(Clone)]
+// RENAME: PeerSecurity
 pub struct Trust {
     pub config: Arc<BrokerConfig>,
+    // RENAME: tls_store
     pub keyring: Keyring,
 }
 
 #[derive(Serialize)]
 enum Side {
-    Caller,
-    Listener,
+    Connecting,
+    Accepting,
 }
 
-/// What both sides sign: a random number from each, and the caller's words.
-struct Proofs<'a>(hmac::Key, [u128; 2], &'a Hello);
+/// The inputs of both sides' proofs of the secret.
+struct SecretProofs<'a> {
+    key: hmac::Key,
+    /// The connecting node's nonce, then the accepting node's.
+    nonces: [u128; 2],
+    hello: &'a Hello,
+}
 
-impl Proofs<'_> {
+impl SecretProofs<'_> {
     fn make(&self, side: Side) -> Vec<u8> {
-        hmac::sign(&self.0, &self.message(side)).as_ref().to_vec()
+        hmac::sign(&self.key, &self.message(side)).as_ref().to_vec()
     }
 
-    fn check(&self, side: Side, proof: &[u8]) -> Result<(), Refusal> {
-        hmac::verify(&self.0, &self.message(side), proof).map_err(|_| Refusal::Secret)
+    fn check(&self, side: Side, proof: &[u8]) -> Result<(), HandshakeError> {
+        hmac::verify(&self.key, &self.message(side), proof).map_err(|_| HandshakeError::Secret)
     }
 
     fn message(&self, side: Side) -> Vec<u8> {
-        postcard::to_stdvec(&(MAGIC, side, self.1, self.2)).expect("these are plain data")
+        postcard::to_stdvec(&(MAGIC, side, self.nonces, self.hello)).expect("these are plain data")
     }
 }
 
-fn key_of(secret: &Secret) -> hmac::Key {
+fn hmac_key(secret: &Secret) -> hmac::Key {
     hmac::Key::new(hmac::HMAC_SHA256, secret.0.as_bytes())
 }
 
 impl Trust {
-    /// For a caller without a secret. Clients may have certificates from the same authority, so the subject has to tell.
-    fn check_caller(&self, subject: Option<DistinguishedName>) -> Result<(), Refusal> {
+    /// Checks a connecting node that offers no secret. Kafka clients may have certificates from the same
+    /// authority, so the subject must identify a node.
+    fn check_certificate(&self, subject: Option<DistinguishedName>) -> Result<(), HandshakeError> {
         if !self.config.peer_secrets.contains(&None) {
-            return Err(Refusal::Secret);
+            return Err(HandshakeError::Secret);
         }
         let Some((_, own)) = self.keyring.peer_caller() else { return Ok(()) };
         let subject = subject.unwrap_or_default();
@@ -116,102 +134,110 @@ impl Trust {
         let mut names = user.iter().flat_map(|user| [&user.name].into_iter().chain(&user.former_name));
         let is_node = !own.is_empty() && subject.text == own
             || names.any(|name| self.config.authorizer.super_users.contains(&principal_of(name)));
-        if is_node { Ok(()) } else { Err(Refusal::NotANode(subject.text.chars().take(200).collect())) }
+        if is_node { Ok(()) } else { Err(HandshakeError::NotANode(subject.text.chars().take(200).collect())) }
     }
 }
 
 impl Link {
-    /// Tries the previous secret on a node that refuses the present one.
-    pub async fn connect(io: &Io, trust: &Trust, to: &Destination) -> Result<Self, PeerError> {
-        for secret in &trust.config.peer_secrets {
-            match Self::connect_with(io, trust, &to.address, &to.hello, secret.as_ref()).await {
-                Err(PeerError::Refused(Refusal::Secret)) => {}
+    /// If the other node rejects the current secret, tries the previous one.
+    pub async fn connect(io: &Io, security: &Trust, to: &Destination) -> Result<Self, PeerError> {
+        for secret in &security.config.peer_secrets {
+            match Self::connect_with(io, security, &to.address, &to.hello, secret.as_ref()).await {
+                Err(PeerError::Refused(HandshakeError::Secret)) => {}
                 outcome => return outcome,
             }
         }
-        Err(Refusal::Secret.into())
+        Err(HandshakeError::Secret.into())
     }
 
     async fn connect_with(
         io: &Io,
-        trust: &Trust,
+        security: &Trust,
         address: &HostPort,
         hello: &Hello,
         secret: Option<&Secret>,
     ) -> Result<Self, PeerError> {
         let mut stream = io.connect(&address.host, address.port).await?;
-        if let Some((tls, _)) = trust.keyring.peer_caller() {
+        if let Some((tls, _)) = security.keyring.peer_caller() {
             stream = Box::pin(io.connect_tls(stream, tls, &address.host)).await?;
         }
-        let (link, secret) = (Self::new(stream), secret.map(|secret| (key_of(secret), io.random())));
-        let words = postcard::to_stdvec(&(hello, secret.as_ref().map(|(_, random)| random)))?;
-        link.send(&(MAGIC, VERSION), vec![words.into()]).await?;
-        match (link.verdict::<Option<u128>>().await?, secret) {
+        let (link, secret) = (Self::new(stream), secret.map(|secret| (hmac_key(secret), io.random())));
+        let hello_bytes = postcard::to_stdvec(&(hello, secret.as_ref().map(|(_, random)| random)))?;
+        link.send(&(MAGIC, VERSION), vec![hello_bytes.into()]).await?;
+        match (link.receive_handshake_result::<Option<u128>>().await?, secret) {
             (None, None) => {}
             (Some(theirs), Some((key, own))) => {
-                let proofs = Proofs(key, [own, theirs], hello);
-                link.send(&proofs.make(Side::Caller), Vec::new()).await?;
-                proofs.check(Side::Listener, &link.verdict::<Vec<u8>>().await?)?;
+                let proofs = SecretProofs { key, nonces: [own, theirs], hello };
+                link.send(&proofs.make(Side::Connecting), Vec::new()).await?;
+                proofs.check(Side::Accepting, &link.receive_handshake_result::<Vec<u8>>().await?)?;
             }
-            _ => return Err(Refusal::Secret.into()),
+            _ => return Err(HandshakeError::Secret.into()),
         }
         Ok(link)
     }
 
-    /// Refuses strangers and nodes of other clusters, and tells them why.
+    /// Rejects unauthenticated clients and nodes of other clusters, and tells them why.
     pub async fn accept(
         io: &Io,
-        trust: &Trust,
+        security: &Trust,
         mut stream: Stream,
         own_cluster_id: Option<&str>,
     ) -> Result<(Self, Hello), PeerError> {
-        if let Some(tls) = &trust.config.peer_tls {
-            stream = Box::pin(io.accept_tls(stream, trust.keyring.server(tls))).await?;
+        if let Some(tls) = &security.config.peer_tls {
+            stream = Box::pin(io.accept_tls(stream, security.keyring.server(tls))).await?;
         }
         let (subject, link) = (stream.peer_subject()?, Self::new(stream));
-        let (hello, theirs): (Hello, Option<u128>) = match link.greeting::<([u8; 8], u16)>().await? {
-            ((MAGIC, VERSION), words) => postcard::from_bytes(&words)?,
-            ((MAGIC, caller), _) => {
-                return Err(link.refuse(Refusal::Version { caller, listener: VERSION }).await);
+        let (hello, theirs): (Hello, Option<u128>) = match link.receive_handshake::<([u8; 8], u16)>().await? {
+            ((MAGIC, VERSION), hello_bytes) => postcard::from_bytes(&hello_bytes)?,
+            ((MAGIC, connecting), _) => {
+                return Err(link.reject(HandshakeError::Version { connecting, accepting: VERSION }).await);
             }
             _ => return Err(PeerError::NotAPeer),
         };
-        let secrets = || trust.config.peer_secrets.iter().flatten();
+        let secrets = || security.config.peer_secrets.iter().flatten();
         match theirs {
             None => {
-                let checked = trust.check_caller(subject).and_then(|()| hello.check(own_cluster_id));
-                link.judge(checked.map(|()| None::<u128>)).await?;
+                let checked = security.check_certificate(subject).and_then(|()| hello.check(own_cluster_id));
+                link.send_handshake_result(checked.map(|()| None::<u128>)).await?;
             }
-            Some(_) if secrets().next().is_none() => return Err(link.refuse(Refusal::Secret).await),
+            Some(_) if secrets().next().is_none() => return Err(link.reject(HandshakeError::Secret).await),
             Some(theirs) => {
                 let own = io.random();
-                link.judge(Ok(Some(own))).await?;
-                let proof = link.greeting::<Vec<u8>>().await?.0;
-                let mut candidates = secrets().map(|secret| Proofs(key_of(secret), [theirs, own], &hello));
-                let proven = candidates.find(|proofs| proofs.check(Side::Caller, &proof).is_ok());
-                let checked =
-                    proven.ok_or(Refusal::Secret).and_then(|it| hello.check(own_cluster_id).map(|()| it));
-                link.judge(checked.map(|proofs| proofs.make(Side::Listener))).await?;
+                link.send_handshake_result(Ok(Some(own))).await?;
+                let proof = link.receive_handshake::<Vec<u8>>().await?.0;
+                let mut candidates = secrets().map(|secret| SecretProofs {
+                    key: hmac_key(secret),
+                    nonces: [theirs, own],
+                    hello: &hello,
+                });
+                let proven = candidates.find(|proofs| proofs.check(Side::Connecting, &proof).is_ok());
+                let checked = proven
+                    .ok_or(HandshakeError::Secret)
+                    .and_then(|it| hello.check(own_cluster_id).map(|()| it));
+                link.send_handshake_result(checked.map(|proofs| proofs.make(Side::Accepting))).await?;
             }
         }
         Ok((link, hello))
     }
 
-    async fn judge(&self, verdict: Result<impl Serialize, Refusal>) -> Result<(), PeerError> {
-        self.send(&verdict, Vec::new()).await?;
-        Ok(verdict.map(drop)?)
+    async fn send_handshake_result(
+        &self,
+        result: Result<impl Serialize, HandshakeError>,
+    ) -> Result<(), PeerError> {
+        self.send(&result, Vec::new()).await?;
+        Ok(result.map(drop)?)
     }
 
-    async fn refuse(&self, refusal: Refusal) -> PeerError {
-        self.judge(Err::<(), _>(refusal)).await.expect_err("it is a refusal")
+    async fn reject(&self, error: HandshakeError) -> PeerError {
+        self.send_handshake_result(Err::<(), _>(error)).await.expect_err("it is a refusal")
     }
 
-    async fn verdict<T: DeserializeOwned>(&self) -> Result<T, PeerError> {
-        Ok(self.greeting::<Result<T, Refusal>>().await?.0?)
+    async fn receive_handshake_result<T: DeserializeOwned>(&self) -> Result<T, PeerError> {
+        Ok(self.receive_handshake::<Result<T, HandshakeError>>().await?.0?)
     }
 
-    async fn greeting<T: DeserializeOwned>(&self) -> Result<(T, bytes::Bytes), PeerError> {
-        self.receive_within(MAX_GREETING_BYTES).await.map_err(|error| match error {
+    async fn receive_handshake<T: DeserializeOwned>(&self) -> Result<(T, bytes::Bytes), PeerError> {
+        self.receive_at_most(MAX_HANDSHAKE_BYTES).await.map_err(|error| match error {
             PeerError::TooLarge(_) | PeerError::Malformed(_) => PeerError::NotAPeer,
             other => other,
         })

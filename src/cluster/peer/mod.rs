@@ -1,7 +1,8 @@
 //! Connections between the nodes of one cluster.
 //!
-//! A frame is two big-endian `u32` lengths, a message in postcard, and a payload that is never copied on
-//! its way out. A link opens with a greeting, which the other side may refuse. Callers add time-outs.
+//! A frame is two big-endian `u32` lengths, a message in postcard, and a payload that is sent without
+//! copying. A connection starts with a handshake, which the other side may reject. Callers add their own
+//! timeouts.
 
 mod handshake;
 mod multiplex;
@@ -13,7 +14,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-pub use handshake::{Destination, Hello, Purpose, Refusal, Trust};
+pub use handshake::{Destination, HandshakeError, Hello, Purpose, Trust};
 pub use multiplex::{Multiplexer, serve_multiplexed};
 pub use rpc::{RpcClient, RpcError};
 use serde::Serialize;
@@ -22,11 +23,11 @@ use serde::de::DeserializeOwned;
 use crate::runtime::io::{Detached, Io, Semaphore, Stream, unsent};
 
 const LENGTHS_BYTES: usize = 8;
-/// Holds the largest batch that a request can bring, or a whole metadata image.
+/// Enough for the largest batch that a request can carry, or for a whole metadata image.
 const MAX_FRAME_BYTES: usize = 1 << 30;
 const READ_BYTES: usize = 16 << 10;
-/// The most that is allocated on the word of a length alone.
-const MAX_ADVANCE_BYTES: usize = 16 << 20;
+/// The most that is allocated for a frame before its bytes have arrived.
+const MAX_PREALLOCATION_BYTES: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PeerError {
@@ -36,35 +37,36 @@ pub enum PeerError {
     Closed,
     #[error("the peer has sent nothing for {0:?}")]
     Silent(Duration),
-    #[error("the other side is no ringlane peer, or only one of the two uses TLS")]
+    #[error("the other side is not a ringlane peer, or only one of the two sides uses TLS")]
     NotAPeer,
     #[error("a frame of {0} bytes exceeds the limit")]
     TooLarge(usize),
     #[error("a message cannot be read: {0}")]
     Malformed(#[from] postcard::Error),
     #[error("the connection was refused: {0}")]
-    Refused(#[from] Refusal),
+    Refused(#[from] HandshakeError),
 }
 
+/// A connection to another node.
 pub struct Link {
     stream: Stream,
-    arrived: RefCell<BytesMut>,
+    read_buffer: RefCell<BytesMut>,
     sending: Semaphore,
 }
 
-/// A link on its way to another shard, with what has been read ahead.
+/// A connection that is being moved to another shard, with the bytes already read from it.
 pub struct DetachedLink(Detached, BytesMut);
 
 impl Link {
     pub fn detach(self) -> Result<DetachedLink, PeerError> {
-        Ok(DetachedLink(self.stream.detach()?, self.arrived.into_inner()))
+        Ok(DetachedLink(self.stream.detach()?, self.read_buffer.into_inner()))
     }
 
-    pub fn attach(io: &Io, DetachedLink(socket, arrived): DetachedLink) -> Result<Self, PeerError> {
-        Ok(Self { arrived: RefCell::new(arrived), ..Self::new(io.attach(socket)?) })
+    pub fn attach(io: &Io, DetachedLink(socket, read_buffer): DetachedLink) -> Result<Self, PeerError> {
+        Ok(Self { read_buffer: RefCell::new(read_buffer), ..Self::new(io.attach(socket)?) })
     }
 
-    /// If the future is dropped half way, the link must be dropped too.
+    /// If the future is dropped before it completes, the connection must be dropped too.
     pub async fn send(&self, message: &impl Serialize, payload: Vec<Bytes>) -> Result<(), PeerError> {
         let mut head = postcard::to_extend(message, vec![0; LENGTHS_BYTES])?;
         let message_bytes = head.len() - LENGTHS_BYTES;
@@ -85,35 +87,37 @@ impl Link {
         Ok(())
     }
 
-    /// The next message and its payloads, joined. Dropping the future loses nothing.
+    /// Returns the next message and its concatenated payload. Dropping the future loses no data.
     pub async fn receive<T: DeserializeOwned>(&self) -> Result<(T, Bytes), PeerError> {
-        self.receive_within(MAX_FRAME_BYTES).await
+        self.receive_at_most(MAX_FRAME_BYTES).await
     }
 
-    /// Like [`Self::receive`], but gives up when a whole `limit` brings no byte. A frame may take longer.
+    /// Like [`Self::receive`], but fails if no byte arrives for a whole `limit`. A complete frame may take
+    /// longer.
+    // RENAME: receive_with_idle_timeout
     pub async fn receive_unless_silent<T: DeserializeOwned>(
         &self,
         io: &Io,
         limit: Duration,
     ) -> Result<(T, Bytes), PeerError> {
         loop {
-            let before = self.arrived.borrow().len();
+            let before = self.read_buffer.borrow().len();
             match io.timeout(limit, self.receive()).await {
                 Some(received) => return received,
-                None if self.arrived.borrow().len() == before => return Err(PeerError::Silent(limit)),
+                None if self.read_buffer.borrow().len() == before => return Err(PeerError::Silent(limit)),
                 None => {}
             }
         }
     }
 
     fn new(stream: Stream) -> Self {
-        Self { stream, arrived: RefCell::default(), sending: Semaphore::new(1) }
+        Self { stream, read_buffer: RefCell::default(), sending: Semaphore::new(1) }
     }
 
-    async fn receive_within<T: DeserializeOwned>(&self, max_bytes: usize) -> Result<(T, Bytes), PeerError> {
+    async fn receive_at_most<T: DeserializeOwned>(&self, max_bytes: usize) -> Result<(T, Bytes), PeerError> {
         self.fill(LENGTHS_BYTES).await?;
         let (message_bytes, payload_bytes) = {
-            let mut lengths = &self.arrived.borrow()[..];
+            let mut lengths = &self.read_buffer.borrow()[..];
             (lengths.get_u32() as usize, lengths.get_u32() as usize)
         };
         let size_bytes = message_bytes + payload_bytes;
@@ -121,20 +125,20 @@ impl Link {
             return Err(PeerError::TooLarge(size_bytes));
         }
         self.fill(LENGTHS_BYTES + size_bytes).await?;
-        let mut frame = self.arrived.borrow_mut().split_to(LENGTHS_BYTES + size_bytes).freeze();
+        let mut frame = self.read_buffer.borrow_mut().split_to(LENGTHS_BYTES + size_bytes).freeze();
         let payload = frame.split_off(LENGTHS_BYTES + message_bytes);
         Ok((postcard::from_bytes(&frame[LENGTHS_BYTES..])?, payload))
     }
 
     async fn fill(&self, wanted_bytes: usize) -> Result<(), PeerError> {
-        while self.arrived.borrow().len() < wanted_bytes {
+        while self.read_buffer.borrow().len() < wanted_bytes {
             let read = {
-                let mut arrived = self.arrived.borrow_mut();
-                let missing = (wanted_bytes - arrived.len()).min(MAX_ADVANCE_BYTES);
-                if arrived.capacity() - arrived.len() < missing {
-                    arrived.reserve(missing.max(READ_BYTES));
+                let mut read_buffer = self.read_buffer.borrow_mut();
+                let missing = (wanted_bytes - read_buffer.len()).min(MAX_PREALLOCATION_BYTES);
+                if read_buffer.capacity() - read_buffer.len() < missing {
+                    read_buffer.reserve(missing.max(READ_BYTES));
                 }
-                self.stream.try_read(&mut arrived)?
+                self.stream.try_read(&mut read_buffer)?
             };
             match read {
                 None => self.stream.readable().await?,
@@ -146,8 +150,9 @@ impl Link {
     }
 }
 
-/// If `bytes` are such a message, it comes through a link unchanged.
+/// For fuzzing: asserts that a `T` decoded from `bytes` is unchanged by another encoding and decoding.
 #[cfg(any(test, fuzzing))]
+// RENAME: assert_round_trip
 pub fn reread<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
     let written = |bytes: &[u8]| {
         postcard::from_bytes::<T>(bytes).ok().and_then(|message| postcard::to_stdvec(&message).ok())

@@ -1,5 +1,5 @@
-//! Requests that may each take long, many at a time on one link. Each has a correlation id, and responses come
-//! in any order. A message holds a batch of either.
+//! Many concurrent, possibly slow requests on one peer connection. Each has a correlation id, and responses
+//! arrive in any order. A message holds a batch of requests or of responses.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -16,13 +16,13 @@ use super::Link;
 use super::handshake::{Destination, Trust};
 use crate::runtime::io::{Flag, Io, Semaphore, mpsc, oneshot, unless};
 
-/// A link whose other end has vanished is never closed from there.
-const IDLE_LINK: Duration = Duration::from_secs(120);
-/// Of one link, being worked on. The caller bounds its own.
-const MAX_REQUESTS: usize = 4096;
+/// The server closes idle connections, since a client that has vanished never closes its own.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// The most requests that the server handles at once per connection. The client must limit its own.
+const MAX_REQUESTS_IN_FLIGHT: usize = 4096;
 const MAX_BATCH: usize = 256;
 
-/// The calling end. Once it is broken, the caller opens another.
+/// The client side. Once the connection is broken, the caller opens a new multiplexer.
 pub struct Multiplexer<Request, Response> {
     io: Io,
     timeout: Duration,
@@ -33,17 +33,20 @@ pub struct Multiplexer<Request, Response> {
 }
 
 impl<Request: Serialize + 'static, Response: DeserializeOwned + 'static> Multiplexer<Request, Response> {
-    /// Connects in the background. A call that outlasts `timeout` breaks the link.
-    pub fn open(io: &Io, trust: Trust, to: Destination, timeout: Duration) -> Rc<Self> {
+    /// Connects in the background. A call that exceeds `timeout` breaks the connection.
+    pub fn open(io: &Io, security: Trust, to: Destination, timeout: Duration) -> Rc<Self> {
         let ((outgoing, queued), (waiting, next_id, broken)) = (mpsc::unbounded(), Default::default());
         let opened = Rc::new(Self { io: io.clone(), timeout, outgoing, waiting, next_id, broken });
         let this = opened.clone();
         io.spawn("multiplexed link", async move {
-            let carry = async {
-                let link = this.io.timeout(timeout, Link::connect(&this.io, &trust, &to)).await?.ok()?;
-                select(pin!(send_all(&link, queued)), pin!(this.take_responses(&link))).await.factor_first().0
+            let run_connection = async {
+                let link = this.io.timeout(timeout, Link::connect(&this.io, &security, &to)).await?.ok()?;
+                select(pin!(send_all(&link, queued)), pin!(this.receive_responses(&link)))
+                    .await
+                    .factor_first()
+                    .0
             };
-            unless(this.broken.wait(), carry).await;
+            unless(this.broken.wait(), run_connection).await;
             this.broken.set();
             this.waiting.take();
         });
@@ -66,7 +69,7 @@ impl<Request: Serialize + 'static, Response: DeserializeOwned + 'static> Multipl
         response.ok()
     }
 
-    async fn take_responses(&self, link: &Link) -> Option<()> {
+    async fn receive_responses(&self, link: &Link) -> Option<()> {
         loop {
             let (responses, _): (Vec<(u64, Response)>, _) = link.receive().await.ok()?;
             for (id, response) in responses {
@@ -76,16 +79,17 @@ impl<Request: Serialize + 'static, Response: DeserializeOwned + 'static> Multipl
     }
 }
 
-/// The called end. It handles each request in a task of its own, until the caller goes away.
+/// The server side. Handles each request in its own task, until the client disconnects.
 pub async fn serve_multiplexed<Request, F>(io: &Io, link: Link, handle: impl Fn(Request) -> F)
 where
     Request: DeserializeOwned,
     F: Future<Output: Serialize> + 'static,
 {
-    let ((responses, queued), slots) = (mpsc::unbounded(), Semaphore::new(MAX_REQUESTS));
-    let take_requests = async {
+    let ((responses, queued), slots) = (mpsc::unbounded(), Semaphore::new(MAX_REQUESTS_IN_FLIGHT));
+    let receive_requests = async {
         let mut pacer = io.pacer();
-        while let Some(Ok((batch, _))) = io.timeout(IDLE_LINK, link.receive::<Vec<(u64, Request)>>()).await {
+        while let Some(Ok((batch, _))) = io.timeout(IDLE_TIMEOUT, link.receive::<Vec<(u64, Request)>>()).await
+        {
             for (id, request) in batch {
                 let (slot, responses) = (slots.acquire(1).await, responses.clone());
                 let response = handle(request);
@@ -96,7 +100,7 @@ where
             }
         }
     };
-    select(pin!(take_requests), pin!(send_all(&link, queued))).await;
+    select(pin!(receive_requests), pin!(send_all(&link, queued))).await;
 }
 
 async fn send_all<T: Serialize>(link: &Link, queued: mpsc::UnboundedReceiver<T>) -> Option<()> {

@@ -1,7 +1,7 @@
-//! The client for requests to other nodes: Raft's messages, requests to the controller, and status reports.
+//! The client for requests to other nodes: Raft messages, controller requests and status reports.
 //!
-//! Each link carries one request at a time, and is kept for the next. Callers add a time-out for the whole
-//! call; a call that is dropped closes its link.
+//! Each connection carries one request at a time, and is reused. Callers add a timeout for the whole call.
+//! Dropping a call closes its connection.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -22,23 +22,24 @@ pub enum RpcError {
     NotSent(PeerError),
     /// The request may have taken effect.
     #[error(transparent)]
+    // RENAME: NoResponse
     Unanswered(PeerError),
 }
 
 pub struct RpcClient {
     io: Io,
-    trust: Trust,
+    security: Trust,
     connect_timeout: Duration,
     free_links: Semaphore,
-    /// All lead to the address that was called last.
+    /// Idle connections, all to the address that was called last.
     idle: RefCell<Vec<(HostPort, Link)>>,
 }
 
 impl RpcClient {
     /// Calls beyond `max_links` wait for an earlier one to end.
-    pub fn new(io: &Io, trust: Trust, max_links: usize, connect_timeout: Duration) -> Self {
+    pub fn new(io: &Io, security: Trust, max_links: usize, connect_timeout: Duration) -> Self {
         let (free_links, idle) = (Semaphore::new(max_links), RefCell::default());
-        Self { io: io.clone(), trust, connect_timeout, free_links, idle }
+        Self { io: io.clone(), security, connect_timeout, free_links, idle }
     }
 
     pub fn has_idle_link(&self) -> bool {
@@ -65,13 +66,14 @@ impl RpcClient {
 
     fn take_idle(&self, address: &HostPort) -> Option<Link> {
         let mut idle = self.idle.borrow_mut();
-        // An idle link has something to read only if it was closed.
+        // An idle connection is readable only if the other side has closed it.
         idle.retain(|(to, link)| to == address && link.receive::<()>().now_or_never().is_none());
         idle.pop().map(|(_, link)| link)
     }
 
     async fn connect(&self, to: &Destination) -> Result<Link, PeerError> {
-        let connected = self.io.timeout(self.connect_timeout, Link::connect(&self.io, &self.trust, to)).await;
+        let connected =
+            self.io.timeout(self.connect_timeout, Link::connect(&self.io, &self.security, to)).await;
         connected.unwrap_or(Err(PeerError::Silent(self.connect_timeout)))
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of peer connections and their handshake, on a simulated network.
+
 use bytes::Bytes;
 use futures::future::join;
 
@@ -9,9 +11,9 @@ use crate::runtime::io::sim::{Disk, Node, Sim};
 
 const PORT: u16 = 7;
 
-type Meeting = (Result<Link, PeerError>, Result<Link, PeerError>);
+type BothEnds = (Result<Link, PeerError>, Result<Link, PeerError>);
 
-fn trust(secret: Option<&str>) -> Trust {
+fn security(secret: Option<&str>) -> Trust {
     let sets = secret.iter().map(|secret| format!("peer.secret={secret:-<16}")).collect();
     Trust {
         config: BrokerConfig::load(&Sources { sets, ..Sources::default() }).unwrap().0.into(),
@@ -19,57 +21,73 @@ fn trust(secret: Option<&str>) -> Trust {
     }
 }
 
-fn meet(node: &Node, caller: Option<&str>, purpose: Purpose) -> Meeting {
-    meet_with(node, caller, purpose, [None; 2])
+fn handshake(node: &Node, caller: Option<&str>, purpose: Purpose) -> BothEnds {
+    handshake_with(node, caller, purpose, [None; 2])
 }
 
-fn meet_with(node: &Node, caller: Option<&str>, purpose: Purpose, secrets: [Option<&str>; 2]) -> Meeting {
-    let [near, far] = secrets.map(trust);
+fn handshake_with(
+    node: &Node,
+    caller: Option<&str>,
+    purpose: Purpose,
+    secrets: [Option<&str>; 2],
+) -> BothEnds {
+    let [client, server] = secrets.map(security);
     let io = node.boot();
     let listener = io.listen(node.bind(PORT)).unwrap();
     let address = HostPort { host: node.host.to_string(), port: PORT };
     let hello = Hello { cluster_id: caller.map(str::to_owned), node: NodeId(2), purpose };
     let accept = async {
         let (link, heard) =
-            Link::accept(&io, &far, io.adopt(listener.accept().await?)?, Some("ours")).await?;
+            Link::accept(&io, &server, io.adopt(listener.accept().await?)?, Some("ours")).await?;
         assert_eq!(heard, hello);
         Ok(link)
     };
-    node.run(join(Link::connect(&io, &near, &Destination { address, hello: hello.clone() }), accept)).unwrap()
+    node.run(join(Link::connect(&io, &client, &Destination { address, hello: hello.clone() }), accept))
+        .unwrap()
 }
 
 #[test]
 fn payloads_arrive_joined_behind_their_message() {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());
-    let (Ok(near), Ok(far)) = meet(&node, Some("ours"), Purpose::Replication) else { panic!("refused") };
+    let (Ok(client), Ok(server)) = handshake(&node, Some("ours"), Purpose::Replication) else {
+        panic!("refused")
+    };
     let payload = vec![Bytes::from(vec![1; 300_000]), Bytes::new(), Bytes::from_static(b"end")];
     let (sent, received) =
-        node.run(join(near.send(&"text", payload.clone()), far.receive::<String>())).unwrap();
+        node.run(join(client.send(&"text", payload.clone()), server.receive::<String>())).unwrap();
     sent.unwrap();
     assert_eq!(received.unwrap(), ("text".to_owned(), payload.concat().into()));
-    drop(near);
-    assert!(matches!(node.run(far.receive::<()>()), Some(Err(PeerError::Closed))));
+    drop(client);
+    assert!(matches!(node.run(server.receive::<()>()), Some(Err(PeerError::Closed))));
 }
 
 #[test]
-fn strangers_are_told_why_and_newcomers_may_only_join() {
+fn nodes_of_other_clusters_are_told_why_and_new_nodes_may_only_join() {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());
-    let (near, far) = meet(&node, Some("theirs"), Purpose::Raft);
-    assert!(matches!(near, Err(PeerError::Refused(Refusal::OtherCluster { .. }))) && far.is_err());
-    assert!(matches!(meet(&node, None, Purpose::Control).0, Err(PeerError::Refused(Refusal::NotJoined))));
-    assert!(meet(&node, None, Purpose::Raft).0.is_ok());
+    let (client, server) = handshake(&node, Some("theirs"), Purpose::Raft);
+    assert!(
+        matches!(client, Err(PeerError::Refused(HandshakeError::OtherCluster { .. }))) && server.is_err()
+    );
+    assert!(matches!(
+        handshake(&node, None, Purpose::Control).0,
+        Err(PeerError::Refused(HandshakeError::NotJoined))
+    ));
+    assert!(handshake(&node, None, Purpose::Raft).0.is_ok());
 }
 
 #[test]
-fn both_sides_need_the_same_secret_and_a_stranger_is_not_told_the_clusters_id() {
+fn both_sides_need_the_same_secret_before_the_cluster_id_is_revealed() {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());
-    assert!(matches!(meet_with(&node, Some("ours"), Purpose::Raft, [Some("a"); 2]), (Ok(_), Ok(_))));
+    assert!(matches!(handshake_with(&node, Some("ours"), Purpose::Raft, [Some("a"); 2]), (Ok(_), Ok(_))));
     for secrets in [[Some("a"), Some("b")], [None, Some("a")], [Some("a"), None]] {
-        let (near, far) = meet_with(&node, Some("theirs"), Purpose::Raft, secrets);
-        assert!(matches!(near, Err(PeerError::Refused(Refusal::Secret))) && far.is_err(), "{secrets:?}");
+        let (client, server) = handshake_with(&node, Some("theirs"), Purpose::Raft, secrets);
+        assert!(
+            matches!(client, Err(PeerError::Refused(HandshakeError::Secret))) && server.is_err(),
+            "{secrets:?}"
+        );
     }
 }
 
@@ -82,17 +100,19 @@ fn a_listener_that_cannot_prove_the_secret_is_not_trusted() {
     let echo_the_callers_proof = async {
         let link = Link::new(io.adopt(listener.accept().await?)?);
         link.receive::<()>().await?;
-        link.send(&Ok::<_, Refusal>(Some(1_u128)), Vec::new()).await?;
-        link.send(&Ok::<_, Refusal>(link.receive::<Vec<u8>>().await?.0), Vec::new()).await.map(|()| link)
+        link.send(&Ok::<_, HandshakeError>(Some(1_u128)), Vec::new()).await?;
+        link.send(&Ok::<_, HandshakeError>(link.receive::<Vec<u8>>().await?.0), Vec::new())
+            .await
+            .map(|()| link)
     };
     let hello = Hello { cluster_id: None, node: NodeId(2), purpose: Purpose::Raft };
-    let (near, far) = node
+    let (client, server) = node
         .run(join(
-            Link::connect(&io, &trust(Some("a")), &Destination { address, hello }),
+            Link::connect(&io, &security(Some("a")), &Destination { address, hello }),
             echo_the_callers_proof,
         ))
         .unwrap();
-    assert!(matches!(near, Err(PeerError::Refused(Refusal::Secret))) && far.is_ok());
+    assert!(matches!(client, Err(PeerError::Refused(HandshakeError::Secret))) && server.is_ok());
 }
 
 #[test]
@@ -104,7 +124,7 @@ fn another_protocol_is_refused_at_its_first_bytes() {
     let refused = node.run(async {
         let stream = io.connect(&node.host.to_string(), PORT).await?;
         stream.write(&[Bytes::from_static(b"GET / HTTP/1.1\r\n")]).await?;
-        Link::accept(&io, &trust(None), io.adopt(listener.accept().await?)?, None).await
+        Link::accept(&io, &security(None), io.adopt(listener.accept().await?)?, None).await
     });
     assert!(matches!(refused, Some(Err(PeerError::NotAPeer))));
 }
@@ -118,15 +138,15 @@ fn a_slow_frame_is_waited_for_and_a_stalled_one_is_not() {
     let listener = io.listen(node.bind(PORT)).unwrap();
     let (slow, stalled) = node
         .run(async {
-            let near = io.connect(&node.host.to_string(), PORT).await.unwrap();
-            let far = Link::new(io.adopt(listener.accept().await.unwrap()).unwrap());
+            let client = io.connect(&node.host.to_string(), PORT).await.unwrap();
+            let server = Link::new(io.adopt(listener.accept().await.unwrap()).unwrap());
             let trickle = async {
                 for byte in *b"\0\0\0\0\0\0\0\x04slow\0\0" {
                     io.sleep(LIMIT / 2).await;
-                    near.write(&[vec![byte].into()]).await.unwrap();
+                    client.write(&[vec![byte].into()]).await.unwrap();
                 }
             };
-            let receive = || far.receive_unless_silent::<()>(&io, LIMIT);
+            let receive = || server.receive_unless_silent::<()>(&io, LIMIT);
             join(trickle, async { (receive().await, receive().await) }).await.1
         })
         .unwrap();

@@ -1,4 +1,4 @@
-//! The task that runs Raft: it takes inputs and ticks, then writes, sends and applies, in that order.
+//! The task that runs Raft. It handles inputs and ticks, and then writes, sends and applies, in that order.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -8,40 +8,42 @@ use bytes::Bytes;
 use raft::eraftpb::{Entry, EntryType, Message, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
 
-use super::journal::Journal;
-use super::membership::Contacts;
-use super::memory::Memory;
-use super::state::{State, membership_change, node_of};
+use super::applied_state::{AppliedState, membership_change, node_of};
+use super::membership_tracker::MembershipTracker;
+use super::metadata_log::MetadataLog;
+use super::raft_storage::RaftStorage;
 use super::transport::RaftMessage;
-use super::{Answer, Input, Member, Quorum, QuorumError};
+use super::{DriverInput, Member, ProposalResponder, Quorum, QuorumError};
 
 const TICK: Duration = Duration::from_millis(50);
 const HEARTBEAT_TICKS: usize = 2;
 const ELECTION_TICKS: std::ops::Range<usize> = 10..19;
-/// No voter stands, or votes for another, sooner than this after it has heard its leader.
+/// After hearing from its leader, a voter neither starts an election nor grants a vote for at least this
+/// long.
+// RENAME: MIN_ELECTION_TIMEOUT
 pub const SHORTEST_ELECTION: Duration = TICK.saturating_mul(ELECTION_TICKS.start as u32 - 1);
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 const MAX_MESSAGES_IN_FLIGHT: usize = 64;
-/// What an entry's write takes beyond its data, with the write that commits it.
+/// The disk space that an entry needs beyond its data, including the write that commits it.
 const ENTRY_OVERHEAD_BYTES: u64 = 512;
 const FULL_DISK_RETRY: Duration = Duration::from_millis(250);
 
-pub struct Driver {
+pub struct RaftDriver {
     pub(super) quorum: Rc<Quorum>,
-    pub(super) raft: RawNode<Memory>,
-    pub(super) journal: Journal,
-    pub(super) contacts: Contacts,
+    pub(super) raft: RawNode<RaftStorage>,
+    pub(super) metadata_log: MetadataLog,
+    pub(super) membership: MembershipTracker,
     /// Proposals by their index, each with its term.
-    pending: BTreeMap<u64, (u64, Answer)>,
-    /// The last entry whose proposer was told that its fate is unknown.
-    doubtful: u64,
+    pending: BTreeMap<u64, (u64, ProposalResponder)>,
+    /// The index of the last entry whose proposer was told that the result is unknown.
+    last_unknown_index: u64,
     election_ticks: usize,
 }
 
-pub fn new_raft(memory: Memory) -> Result<RawNode<Memory>, QuorumError> {
+pub fn new_raft(storage: RaftStorage) -> Result<RawNode<RaftStorage>, QuorumError> {
     let config = raft::Config {
-        id: memory.disk,
-        applied: memory.state.index,
+        id: storage.disk,
+        applied: storage.state.index,
         heartbeat_tick: HEARTBEAT_TICKS,
         election_tick: ELECTION_TICKS.start,
         min_election_tick: ELECTION_TICKS.start,
@@ -52,22 +54,26 @@ pub fn new_raft(memory: Memory) -> Result<RawNode<Memory>, QuorumError> {
         max_inflight_msgs: MAX_MESSAGES_IN_FLIGHT,
         ..raft::Config::default()
     };
-    RawNode::new(&config, memory, &slog::Logger::root(slog::Discard, slog::o!()))
+    RawNode::new(&config, storage, &slog::Logger::root(slog::Discard, slog::o!()))
         .map_err(QuorumError::unreadable)
 }
 
-impl Driver {
-    pub fn new(quorum: Rc<Quorum>, journal: Journal, memory: Memory) -> Result<Self, QuorumError> {
+impl RaftDriver {
+    pub fn new(
+        quorum: Rc<Quorum>,
+        metadata_log: MetadataLog,
+        storage: RaftStorage,
+    ) -> Result<Self, QuorumError> {
         let driver = Self {
-            contacts: Contacts::new(quorum.io.now()),
+            membership: MembershipTracker::new(quorum.io.now()),
             quorum,
-            raft: new_raft(memory)?,
-            journal,
+            raft: new_raft(storage)?,
+            metadata_log,
             pending: BTreeMap::new(),
-            doubtful: 0,
+            last_unknown_index: 0,
             election_ticks: ELECTION_TICKS.start,
         };
-        driver.publish();
+        driver.publish_view();
         Ok(driver)
     }
 
@@ -75,10 +81,10 @@ impl Driver {
         let failure = self.drive().await.err().filter(|error| !error.is_out_of_room());
         self.quorum.stopped.set();
         self.quorum.view.borrow_mut().failure = failure;
-        self.withdraw();
+        self.fail_waiters();
     }
 
-    pub(super) fn state(&self) -> &State {
+    pub(super) fn state(&self) -> &AppliedState {
         &self.raft.store().state
     }
 
@@ -88,10 +94,11 @@ impl Driver {
 
     pub(super) fn leading_term(&self) -> Option<u64> {
         let (term, state) = (self.raft.raft.term, self.state());
-        (self.is_leader() && state.term == term && state.index >= self.doubtful).then_some(term)
+        (self.is_leader() && state.term == term && state.index >= self.last_unknown_index).then_some(term)
     }
 
-    /// A learner never stands, so Raft would let it believe in a dead leader for ever.
+    /// Ignores a leader that has been silent for an election timeout. A learner never starts an election, so
+    /// Raft alone would report a dead leader forever.
     pub(super) fn leader(&self) -> Option<u64> {
         let raft = &self.raft.raft;
         Some(raft.leader_id)
@@ -104,13 +111,13 @@ impl Driver {
         while !quorum.closing.is_set() {
             let was_leader = self.is_leader();
             for input in quorum.inputs.take() {
-                self.take(input).await?;
+                self.handle_input(input).await?;
             }
-            // A new controller grants no lease until its heartbeats are answered.
+            // Send heartbeats at once, since a new controller grants no lease until they are acknowledged.
             if self.is_leader() && !was_leader {
                 self.raft.ping();
             }
-            self.take_deliveries();
+            self.report_deliveries();
             if io.now() >= next_tick {
                 next_tick = io.now() + TICK;
                 self.tick();
@@ -118,13 +125,13 @@ impl Driver {
             if !self.is_leader() && self.state().is_sole_voter(quorum.disk) {
                 let _ = self.raft.campaign();
             }
-            self.found_cluster().await?;
-            self.reconcile();
+            self.maybe_bootstrap_cluster().await?;
+            self.reconcile_membership();
             while self.raft.has_ready() {
-                self.advance().await?;
+                self.handle_ready().await?;
             }
-            self.publish();
-            self.journal.compact_if_due(self.raft.mut_store()).await?;
+            self.publish_view();
+            self.metadata_log.checkpoint_if_due(self.raft.mut_store()).await?;
 
             let has_work = || !quorum.inputs.borrow().is_empty() || quorum.closing.is_set();
             if self.is_leader() && self.state().is_alone(quorum.disk) {
@@ -138,55 +145,58 @@ impl Driver {
     }
 
     fn tick(&mut self) {
-        // Raft draws its own jitter from the thread, which a simulation could not replay.
+        // raft-rs takes its jitter from a thread-local generator, which a simulation could not replay.
         if self.raft.raft.election_elapsed == 0 {
             let jitter = self.quorum.io.random() % ELECTION_TICKS.len() as u128;
             self.election_ticks = ELECTION_TICKS.start + jitter as usize;
         }
         self.raft.raft.set_randomized_election_timeout(self.election_ticks);
         self.raft.tick();
-        self.plead();
+        self.request_membership();
     }
 
-    async fn take(&mut self, input: Input) -> Result<(), QuorumError> {
+    async fn handle_input(&mut self, input: DriverInput) -> Result<(), QuorumError> {
         match input {
-            Input::RaftMessage(RaftMessage::Raft(message)) => {
+            DriverInput::RaftMessage(RaftMessage::Raft(message)) => {
                 let last = self.raft.raft.raft_log.last_index();
                 let is_current = message.term >= self.raft.raft.term;
                 if message.msg_type == MessageType::MsgHeartbeat && is_current && message.commit > last {
                     return Err(QuorumError::LostEntries { last, known: message.commit });
                 }
-                self.note_contact(message.from);
-                // It refuses only what does not concern it, such as an answer from a former member.
+                self.record_contact(message.from);
+                // Raft rejects only irrelevant messages, such as a response from a former member.
                 let _ = self.raft.step(*message);
             }
-            Input::RaftMessage(RaftMessage::MembershipRequest(plea)) => self.hear(plea),
-            Input::Proposal { term, data, answer } => match self.propose(term, data).await {
-                Ok(index) => drop(self.pending.insert(index, (term, answer))),
-                Err(error) if error.is_out_of_room() && self.give_way() => {
-                    drop(answer.send(Err(QuorumError::NotLeader)));
+            DriverInput::RaftMessage(RaftMessage::MembershipRequest(request)) => {
+                self.on_membership_request(request)
+            }
+            DriverInput::Proposal { term, data, responder } => match self.propose(term, data).await {
+                Ok(index) => drop(self.pending.insert(index, (term, responder))),
+                Err(error) if error.is_out_of_room() && self.transfer_leadership_on_full_disk() => {
+                    drop(responder.send(Err(QuorumError::NotLeader)));
                 }
-                Err(error) => drop(answer.send(Err(error))),
+                Err(error) => drop(responder.send(Err(error))),
             },
-            Input::HandOver => self.hand_over(),
+            DriverInput::TransferLeadership => self.transfer_leadership(),
         }
-        Ok(self.journal.log.health()?)
+        Ok(self.metadata_log.log.health()?)
     }
 
     async fn propose(&mut self, term: u64, data: Bytes) -> Result<u64, QuorumError> {
         if self.leading_term() != Some(term) {
             return Err(QuorumError::NotLeader);
         }
-        // An entry cannot be taken back, so its room is made sure of first, out of the reserve if need be.
+        // A proposed entry cannot be withdrawn, so its disk space is reserved first, from the full-disk
+        // reserve if necessary.
         let needed_bytes = data.len() as u64 + ENTRY_OVERHEAD_BYTES;
-        if !self.journal.top_up(needed_bytes).await? {
-            self.journal.log.reserve(needed_bytes, true).await?;
+        if !self.metadata_log.try_reserve(needed_bytes).await? {
+            self.metadata_log.log.reserve(needed_bytes, true).await?;
         }
         self.raft.propose(Vec::new(), data.into()).map_err(|_| QuorumError::NotLeader)?;
         Ok(self.raft.raft.raft_log.last_index())
     }
 
-    fn take_deliveries(&mut self) {
+    fn report_deliveries(&mut self) {
         for ((to, is_snapshot), has_arrived) in self.quorum.deliveries.take() {
             match (is_snapshot, has_arrived) {
                 (true, true) => self.raft.report_snapshot(to, SnapshotStatus::Finish),
@@ -196,15 +206,15 @@ impl Driver {
         }
     }
 
-    async fn advance(&mut self) -> Result<(), QuorumError> {
+    async fn handle_ready(&mut self) -> Result<(), QuorumError> {
         let mut ready = self.raft.ready();
-        let (memory, has_snapshot) = (self.raft.mut_store(), !ready.snapshot().is_empty());
+        let (storage, has_snapshot) = (self.raft.mut_store(), !ready.snapshot().is_empty());
         if has_snapshot {
-            memory.restore(State::from_snapshot(ready.snapshot())?);
+            storage.restore(AppliedState::from_snapshot(ready.snapshot())?);
         }
-        ready.entries().iter().try_for_each(|entry| memory.append(entry.clone()))?;
+        ready.entries().iter().try_for_each(|entry| storage.append(entry.clone()))?;
         if let Some(hard_state) = ready.hs() {
-            memory.hard_state = hard_state.clone();
+            storage.hard_state = hard_state.clone();
         }
         if has_snapshot {
             self.persist(None).await?;
@@ -218,7 +228,8 @@ impl Driver {
         let committed = rest.take_committed_entries();
         if let Some(commit) = rest.commit_index() {
             self.raft.mut_store().hard_state.commit = commit;
-            // Replay knows that a sole voter has committed the commands that it has written.
+            // A sole voter need not write the commit index: replay treats all its written commands as
+            // committed.
             let is_implied = self.state().is_sole_voter(self.quorum.disk)
                 && committed.iter().all(|entry| entry.entry_type == EntryType::EntryNormal);
             if !is_implied {
@@ -231,26 +242,27 @@ impl Driver {
         Ok(())
     }
 
-    /// Writes these entries and the hard state, or else a base. On a full disk it waits for room.
+    /// Writes these entries and the hard state, or with `None` a checkpoint. On a full disk it waits for free
+    /// space.
     pub(super) async fn persist(&mut self, entries: Option<&[Entry]>) -> Result<(), QuorumError> {
         loop {
             let written = match entries {
-                Some(entries) => self.journal.write(entries, &self.raft.store().hard_state).await,
-                None => self.journal.write_base(self.raft.mut_store()).await,
+                Some(entries) => self.metadata_log.write(entries, &self.raft.store().hard_state).await,
+                None => self.metadata_log.write_checkpoint(self.raft.mut_store()).await,
             };
             if !written.as_ref().is_err_and(QuorumError::is_out_of_room) || self.quorum.closing.is_set() {
                 return written;
             }
-            self.withdraw();
+            self.fail_waiters();
             self.quorum.until_closing(self.quorum.io.sleep(FULL_DISK_RETRY)).await;
         }
     }
 
     fn send(&self, mut messages: Vec<Message>) {
-        // Raft walks its members in hash order.
+        // raft-rs iterates over its members in hash order. Sorting keeps simulations deterministic.
         messages.sort_by_key(|message| message.to);
         for mut message in messages {
-            self.quorum.stamp(&mut message);
+            self.quorum.timestamp_heartbeat(&mut message);
             #[cfg(test)]
             self.quorum.io.perhaps_repeat({
                 let (quorum, message) = (self.quorum.clone(), Box::new(message.clone()));
@@ -261,29 +273,29 @@ impl Driver {
     }
 
     fn apply(&mut self, entries: &[Entry]) -> Result<(), QuorumError> {
-        let mut answers = Vec::new();
+        let mut responses = Vec::new();
         for entry in entries {
             let outcome = self.raft.mut_store().state.apply(entry)?;
             if let Some(change) = membership_change(entry)? {
                 self.raft.apply_conf_change(&change).map_err(QuorumError::unreadable)?;
             }
-            if let Some((term, answer)) = self.pending.remove(&entry.index) {
+            if let Some((term, responder)) = self.pending.remove(&entry.index) {
                 let is_ours = term == entry.term;
-                answers.push((
-                    answer,
+                responses.push((
+                    responder,
                     if is_ours { outcome.map_err(Into::into) } else { Err(QuorumError::NotLeader) },
                 ));
             }
         }
-        self.publish();
-        answers.into_iter().for_each(|(answer, outcome)| drop(answer.send(outcome)));
-        // Dropping an answer says that the outcome is unknown.
+        self.publish_view();
+        responses.into_iter().for_each(|(responder, outcome)| drop(responder.send(outcome)));
+        // Dropping a responder tells the proposer that the result is unknown.
         let term = self.is_leader().then_some(self.raft.raft.term);
         self.pending.retain(|_, (proposed_in, _)| Some(*proposed_in) == term);
         Ok(())
     }
 
-    fn publish(&self) {
+    fn publish_view(&self) {
         let (raft, state, mut view) = (&self.raft.raft, self.state(), self.quorum.view.borrow_mut());
         let member = |disk| Member {
             node: node_of(disk),
@@ -298,7 +310,7 @@ impl Driver {
         if leader != view.leader && !state.is_alone(self.quorum.disk) {
             match leader.map(node_of) {
                 Some(node) => tracing::info!("node {node} leads the metadata quorum in term {}", raft.term),
-                None => tracing::info!("the metadata quorum has no leader that this node can hear"),
+                None => tracing::info!("the metadata quorum has no leader that this node can reach"),
             }
         }
         if (leader, leading_term, state.image.version())
@@ -309,15 +321,16 @@ impl Driver {
         }
     }
 
-    /// Lets nobody wait for a driver that cannot go on.
-    fn withdraw(&mut self) {
+    /// Fails all proposals and clears the leader in the view, so that nobody waits for a driver that is
+    /// stuck.
+    fn fail_waiters(&mut self) {
         if let Some((index, _)) = self.pending.last_key_value() {
-            self.doubtful = *index;
+            self.last_unknown_index = *index;
         }
         self.pending.clear();
         for input in self.quorum.inputs.take() {
-            if let Input::Proposal { answer, .. } = input {
-                let _ = answer.send(Err(QuorumError::NotLeader));
+            if let DriverInput::Proposal { responder, .. } = input {
+                let _ = responder.send(Err(QuorumError::NotLeader));
             }
         }
         let mut view = self.quorum.view.borrow_mut();

@@ -1,4 +1,4 @@
-//! What can go wrong with the metadata quorum, and what Kafka calls it.
+//! The metadata quorum's errors, and their Kafka error codes.
 
 use crate::cluster::metadata::MetadataError;
 use crate::protocol::record::BatchError;
@@ -24,6 +24,7 @@ pub enum QuorumError {
     )]
     LostEntries { last: u64, known: u64 },
     #[error("the data directory is part of a cluster of several nodes, and cannot be changed offline")]
+    // RENAME: NotSingleNode
     NotAlone,
     /// Nothing was applied.
     #[error(transparent)]
@@ -32,6 +33,7 @@ pub enum QuorumError {
     #[error("this node does not lead the metadata quorum")]
     NotLeader,
     #[error("the metadata quorum lost its leader, so the change may or may not take effect")]
+    // RENAME: ResultUnknown
     Unknown,
 }
 
@@ -49,6 +51,7 @@ impl QuorumError {
         Self::Unreadable(cause.to_string())
     }
 
+    // RENAME: is_out_of_space
     pub(super) fn is_out_of_room(&self) -> bool {
         matches!(self, Self::Log(error) if error.is_out_of_room())
     }

@@ -1,16 +1,18 @@
-//! The metadata log, replicated by Raft, and the image that it adds up to. One node is a quorum of one.
+//! The metadata quorum: the metadata log, replicated by Raft, and the image built from it. A single node is a
+//! quorum of one.
 //!
-//! A single task, the driver, owns Raft and the disk. Everyone else leaves it an input and reads its view.
-//! Nothing is sent or applied before it is durable, so a restart never takes the image back.
+//! One task, the driver, owns Raft and the disk. Other tasks queue inputs for it and read the view that it
+//! publishes. Nothing is sent or applied before it is durable, so a restart never reverts the image.
 
+mod applied_state;
 mod driver;
 mod error;
-mod journal;
 mod membership;
-mod memory;
+mod membership_tracker;
+mod metadata_log;
 mod offline;
+mod raft_storage;
 mod records;
-mod state;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -22,16 +24,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use applied_state::{DiskId, encode_commands, new_disk_id, node_of};
 use bytes::Bytes;
-use driver::Driver;
+use driver::RaftDriver;
 pub use driver::SHORTEST_ELECTION;
 pub use error::QuorumError;
 use futures::future::select;
-pub use journal::check_versions;
-use journal::{Journal, RESERVE_BYTES};
-use memory::Memory;
+pub use metadata_log::check_versions;
+use metadata_log::{MetadataLog, RESERVE_BYTES};
 pub use offline::{StoppedQuorum, read_stored};
-use state::{DiskId, encode_commands, new_disk_id, node_of};
+use raft_storage::RaftStorage;
 #[cfg(any(test, fuzzing))]
 pub use transport::fuzz;
 use transport::{Outbox, RaftMessage};
@@ -43,32 +45,34 @@ use crate::protocol::types::{NodeId, TopicId};
 use crate::runtime::io::{Flag, Instant, Io, Signal, oneshot};
 use crate::storage::log::{Log, Store};
 
-/// No partition's folder can have this name, since those end in a number.
+/// The metadata log's directory. No partition directory can have this name, since those end in a number.
+// RENAME: METADATA_DIR
 pub const FOLDER: &str = "ringlane-metadata";
 
 const DEFAULT_NODE_ID: NodeId = NodeId(1);
 const MAX_INPUTS: usize = 1024;
-const HAND_OVER_PATIENCE: Duration = Duration::from_secs(1);
+const LEADERSHIP_TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: QuorumMember
 pub struct Member {
     pub node: NodeId,
     pub disk: u64,
     pub is_voter: bool,
-    /// How many committed entries it lacks. Only the leader knows.
+    /// How many committed entries the member lacks. Known only on the leader.
     pub lag: Option<u64>,
 }
 
-type Answer = oneshot::Sender<Result<(), QuorumError>>;
+type ProposalResponder = oneshot::Sender<Result<(), QuorumError>>;
 
-enum Input {
+enum DriverInput {
     RaftMessage(RaftMessage),
-    Proposal { term: u64, data: Bytes, answer: Answer },
-    HandOver,
+    Proposal { term: u64, data: Bytes, responder: ProposalResponder },
+    TransferLeadership,
 }
 
 #[derive(Default)]
-struct View {
+struct QuorumView {
     image: Image,
     leader: Option<DiskId>,
     leading_term: Option<u64>,
@@ -83,22 +87,22 @@ pub struct Quorum {
     pub changed: Signal,
     io: Io,
     config: Arc<BrokerConfig>,
-    trust: Trust,
+    security: Trust,
     disk: DiskId,
     peer_address: Option<HostPort>,
     log: Rc<Log>,
-    view: RefCell<View>,
-    inputs: RefCell<Vec<Input>>,
+    view: RefCell<QuorumView>,
+    inputs: RefCell<Vec<DriverInput>>,
     has_input: Signal,
-    /// Where members say that they listen.
+    /// The peer addresses that members have reported for themselves.
     addresses: RefCell<BTreeMap<DiskId, HostPort>>,
     started: Instant,
     /// Tells this process's heartbeats from those of an earlier one.
     incarnation: [u8; 8],
-    /// When this node sent the last heartbeat that each member has answered.
-    followed_at: RefCell<BTreeMap<DiskId, Instant>>,
+    /// For each member, the send time of the latest heartbeat that it has acknowledged.
+    heartbeat_acked_at: RefCell<BTreeMap<DiskId, Instant>>,
     outboxes: RefCell<BTreeMap<HostPort, Rc<Outbox>>>,
-    /// Whether messages arrived, by their receiver and by whether they were snapshots.
+    /// Whether messages were delivered, keyed by the receiver and by whether the message was a snapshot.
     deliveries: RefCell<BTreeMap<(DiskId, bool), bool>>,
     closing: Flag,
     stopped: Flag,
@@ -109,36 +113,39 @@ impl Quorum {
     pub async fn start(
         io: &Io,
         store: &Rc<Store>,
-        trust: Trust,
+        security: Trust,
         peer_address: Option<HostPort>,
     ) -> Result<Rc<Self>, QuorumError> {
-        let config = trust.config.clone();
-        let (mut journal, stored) = Journal::open(io, store, &config.data_dir).await?;
-        let node =
-            stored.as_ref().map(|memory| node_of(memory.disk)).or(config.node_id).unwrap_or(DEFAULT_NODE_ID);
+        let config = security.config.clone();
+        let (mut metadata_log, stored) = MetadataLog::open(io, store, &config.data_dir).await?;
+        let node = stored
+            .as_ref()
+            .map(|storage| node_of(storage.disk))
+            .or(config.node_id)
+            .unwrap_or(DEFAULT_NODE_ID);
         if let Some(given) = config.node_id.filter(|&given| given != node) {
             return Err(QuorumError::WrongNode { stored: node, given });
         }
         let is_new = stored.is_none();
-        let mut memory =
-            stored.unwrap_or_else(|| Memory { disk: new_disk_id(io, node), ..Memory::default() });
+        let mut storage =
+            stored.unwrap_or_else(|| RaftStorage { disk: new_disk_id(io, node), ..RaftStorage::default() });
         let lists_no_other = config.voters.iter().all(|(voter, _)| *voter == node);
-        let founds_alone = memory.is_empty() && lists_no_other;
-        if founds_alone {
-            memory.format(new_cluster_id(io), &[(node, memory.disk)])?;
+        let bootstraps_alone = storage.is_empty() && lists_no_other;
+        if bootstraps_alone {
+            storage.format(new_cluster_id(io), &[(node, storage.disk)])?;
         }
-        if is_new || founds_alone {
-            journal.write_base(&mut memory).await?;
+        if is_new || bootstraps_alone {
+            metadata_log.write_checkpoint(&mut storage).await?;
         }
         let is_listed = config.voters.is_empty() || config.voters.iter().any(|(voter, _)| *voter == node);
-        if !is_listed && memory.state.is_alone(memory.disk) {
+        if !is_listed && storage.state.is_alone(storage.disk) {
             tracing::warn!(
                 "{:?} holds a cluster of one, so this node does not join the listed voters. To join them, \
                  give it an empty data directory",
                 config.data_dir
             );
         }
-        if lists_no_other && memory.state.voters.iter().any(|&voter| node_of(voter) != node) {
+        if lists_no_other && storage.state.voters.iter().any(|&voter| node_of(voter) != node) {
             tracing::warn!(
                 "this node's cluster has other voters, but --voters names none of them. If {:?} is ever \
                  emptied, this node will found a second cluster. Restart it with every voter in --voters",
@@ -149,23 +156,23 @@ impl Quorum {
             changed: Signal::default(),
             io: io.clone(),
             config,
-            trust,
-            disk: memory.disk,
+            security,
+            disk: storage.disk,
             peer_address,
-            log: journal.log.clone(),
+            log: metadata_log.log.clone(),
             view: RefCell::default(),
             inputs: RefCell::default(),
             has_input: Signal::default(),
             addresses: RefCell::default(),
             started: io.now(),
             incarnation: (io.random() as u64).to_be_bytes(),
-            followed_at: RefCell::default(),
+            heartbeat_acked_at: RefCell::default(),
             outboxes: RefCell::default(),
             deliveries: RefCell::default(),
             closing: Flag::default(),
             stopped: Flag::default(),
         });
-        io.spawn("quorum", Driver::new(quorum.clone(), journal, memory)?.run());
+        io.spawn("quorum", RaftDriver::new(quorum.clone(), metadata_log, storage)?.run());
         Ok(quorum)
     }
 
@@ -177,7 +184,7 @@ impl Quorum {
         self.disk
     }
 
-    /// Committed, and applied here.
+    /// The image of all committed entries that this node has applied.
     pub fn image(&self) -> Image {
         self.view.borrow().image.clone()
     }
@@ -192,13 +199,17 @@ impl Quorum {
         self.view.borrow().leading_term
     }
 
-    /// When most voters were last known to follow this node, if no other can have been elected since.
-    /// Unlike the rest of the view, it stays true while the driver waits for its disk.
+    /// The last time at which a majority of voters was known to follow this node, provided that no other
+    /// leader can have been elected since. Unlike the rest of the view, this stays correct while the driver
+    /// waits for its disk.
+    // RENAME: leadership_confirmed_at
     pub fn confirmed_at(&self) -> Option<Instant> {
-        let (view, followed_at, now) = (self.view.borrow(), self.followed_at.borrow(), self.io.now());
+        let (view, heartbeat_acked_at, now) =
+            (self.view.borrow(), self.heartbeat_acked_at.borrow(), self.io.now());
         let voters = view.members.iter().filter(|member| member.is_voter);
-        let time_of =
-            |it: &Member| if it.disk == self.disk { Some(now) } else { followed_at.get(&it.disk).copied() };
+        let time_of = |it: &Member| {
+            if it.disk == self.disk { Some(now) } else { heartbeat_acked_at.get(&it.disk).copied() }
+        };
         let mut times: Vec<_> = voters.map(time_of).collect();
         times.sort_unstable();
         let at = view.leading_term.and(*times.get(times.len().checked_sub(1)? / 2)?)?;
@@ -212,6 +223,7 @@ impl Quorum {
     }
 
     /// The term that this node is in, and the last index that it knows to be committed.
+    // RENAME: term_and_commit_index
     pub fn position(&self) -> (u64, u64) {
         let view = self.view.borrow();
         (view.term, view.committed)
@@ -225,7 +237,7 @@ impl Quorum {
         &self.log
     }
 
-    /// An error once this node can take no further part.
+    /// Fails once this node can no longer take part in the quorum.
     pub fn health(&self) -> Result<(), QuorumError> {
         match self.view.borrow().failure.clone() {
             Some(failure) => Err(failure),
@@ -234,29 +246,33 @@ impl Quorum {
         }
     }
 
-    /// Tops up the reserve for a full disk. Changes that take space should be refused without it.
+    /// Refills the full-disk reserve. If that fails, changes that need disk space should be refused.
+    // RENAME: has_disk_space
     pub async fn has_room(&self) -> bool {
         self.log.reserve(RESERVE_BYTES, false).await.is_ok()
     }
 
-    /// Commits all of `commands` or none, and returns once they are applied here. It needs no time-out:
-    /// a leader that cannot commit steps down. Only after [`QuorumError::Unknown`] may they still apply.
+    /// Commits all of `commands` or none, and returns once they are applied here. No timeout is needed, since
+    /// a leader that cannot commit steps down. [`QuorumError::ResultUnknown`] is the only error after which
+    /// the commands may still take effect.
     pub async fn propose(&self, commands: Vec<Command>) -> Result<(), QuorumError> {
         let term = self.leading_term().ok_or(QuorumError::NotLeader)?;
-        let (answer, answered) = oneshot::channel();
-        if !self.enqueue(Input::Proposal { term, data: encode_commands(&commands), answer }) {
+        let (responder, response) = oneshot::channel();
+        if !self.enqueue(DriverInput::Proposal { term, data: encode_commands(&commands), responder }) {
             return Err(QuorumError::NotLeader);
         }
-        answered.await.unwrap_or(Err(QuorumError::Unknown))
+        response.await.unwrap_or(Err(QuorumError::Unknown))
     }
 
-    /// If this node leads, lets another voter take over, which saves the others an election's wait.
+    /// If this node leads, transfers Raft leadership to another voter, so that the others need not wait for
+    /// an election timeout.
+    // RENAME: transfer_leadership
     pub async fn hand_over(&self) {
         let leader = || self.view.borrow().leader;
-        let has_heir = self.members().iter().any(|member| member.is_voter && member.disk != self.disk);
-        if leader() == Some(self.disk) && has_heir && self.enqueue(Input::HandOver) {
-            let has_passed = || leader().is_some_and(|leader| leader != self.disk);
-            self.io.timeout(HAND_OVER_PATIENCE, self.changed.until(has_passed)).await;
+        let has_successor = self.members().iter().any(|member| member.is_voter && member.disk != self.disk);
+        if leader() == Some(self.disk) && has_successor && self.enqueue(DriverInput::TransferLeadership) {
+            let has_transferred = || leader().is_some_and(|leader| leader != self.disk);
+            self.io.timeout(LEADERSHIP_TRANSFER_TIMEOUT, self.changed.until(has_transferred)).await;
         }
     }
 
@@ -268,7 +284,7 @@ impl Quorum {
     }
 
     /// Whether the driver will see `input`.
-    fn enqueue(&self, input: Input) -> bool {
+    fn enqueue(&self, input: DriverInput) -> bool {
         let mut inputs = self.inputs.borrow_mut();
         let is_taken = inputs.len() < MAX_INPUTS && !self.stopped.is_set();
         if is_taken {

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use raft::eraftpb::Entry;
 
 use super::QuorumError;
-use super::journal::Journal;
-use super::memory::Memory;
-use super::records::Replay;
-use super::state::{encode_commands, new_disk_id, node_of};
+use super::applied_state::{encode_commands, new_disk_id, node_of};
+use super::metadata_log::MetadataLog;
+use super::raft_storage::RaftStorage;
+use super::records::MetadataReplay;
 use crate::cluster::metadata::{Command, Image, MetadataError};
 use crate::protocol::types::NodeId;
 use crate::runtime::io::Io;
@@ -17,18 +17,20 @@ use crate::storage::log::Store;
 use crate::storage::log::offline::{self, Disk, OfflineError};
 
 /// The node's id and its committed image, from the metadata log at `dir`, which is only read.
+// RENAME: read_stored_image
 pub async fn read_stored(disk: &Disk, dir: &Path) -> Result<Option<(NodeId, Image)>, OfflineError> {
-    let mut replay = Replay::default();
-    offline::read_batches(disk, dir, |batch| replay.take(batch)).await?;
-    let memory =
+    let mut replay = MetadataReplay::default();
+    offline::read_batches(disk, dir, |batch| replay.apply_batch(batch)).await?;
+    let storage =
         replay.finish().map_err(|error| OfflineError::unusable(dir, format!("is unusable: {error}")))?;
-    Ok(memory.map(|memory| (node_of(memory.disk), memory.state.image)))
+    Ok(storage.map(|storage| (node_of(storage.disk), storage.state.image)))
 }
 
-/// A cluster of one, which commits by writing.
+/// The quorum of a stopped single-node cluster, where an entry is committed as soon as it is written.
+// RENAME: OfflineQuorum
 pub struct StoppedQuorum {
-    journal: Journal,
-    memory: Memory,
+    metadata_log: MetadataLog,
+    storage: RaftStorage,
 }
 
 impl StoppedQuorum {
@@ -41,29 +43,29 @@ impl StoppedQuorum {
         node: NodeId,
     ) -> Result<Self, QuorumError> {
         super::check_versions(io, data_dir).await?;
-        let (mut journal, stored) = Journal::open(io, store, data_dir).await?;
-        let memory = match stored {
-            Some(memory) => memory,
+        let (mut metadata_log, stored) = MetadataLog::open(io, store, data_dir).await?;
+        let storage = match stored {
+            Some(storage) => storage,
             None => {
-                let mut memory = Memory { disk: new_disk_id(io, node), ..Memory::default() };
-                memory.format(cluster_id.to_owned(), &[(node, memory.disk)])?;
-                journal.write_base(&mut memory).await?;
-                memory
+                let mut storage = RaftStorage { disk: new_disk_id(io, node), ..RaftStorage::default() };
+                storage.format(cluster_id.to_owned(), &[(node, storage.disk)])?;
+                metadata_log.write_checkpoint(&mut storage).await?;
+                storage
             }
         };
-        if !memory.state.is_alone(memory.disk) || memory.state.index < memory.last() {
-            journal.log.close().await?;
+        if !storage.state.is_alone(storage.disk) || storage.state.index < storage.last_entry_index() {
+            metadata_log.log.close().await?;
             return Err(QuorumError::NotAlone);
         }
-        Ok(Self { journal, memory })
+        Ok(Self { metadata_log, storage })
     }
 
     pub fn node_id(&self) -> NodeId {
-        node_of(self.memory.disk)
+        node_of(self.storage.disk)
     }
 
     pub fn image(&self) -> &Image {
-        &self.memory.state.image
+        &self.storage.state.image
     }
 
     /// The image that `command` would give.
@@ -74,21 +76,21 @@ impl StoppedQuorum {
 
     pub async fn commit(&mut self, command: &Command) -> Result<(), QuorumError> {
         self.preview(command)?;
-        let memory = &mut self.memory;
+        let storage = &mut self.storage;
         let entry = Entry {
-            index: memory.last() + 1,
-            term: memory.hard_state.term,
+            index: storage.last_entry_index() + 1,
+            term: storage.hard_state.term,
             data: encode_commands(std::slice::from_ref(command)),
             ..Entry::default()
         };
-        self.journal.write(std::slice::from_ref(&entry), &memory.hard_state).await?;
-        memory.hard_state.commit = entry.index;
-        memory.state.apply(&entry)??;
-        memory.append(entry)?;
-        self.journal.compact_if_due(memory).await
+        self.metadata_log.write(std::slice::from_ref(&entry), &storage.hard_state).await?;
+        storage.hard_state.commit = entry.index;
+        storage.state.apply(&entry)??;
+        storage.append(entry)?;
+        self.metadata_log.checkpoint_if_due(storage).await
     }
 
     pub async fn close(&self) -> Result<(), QuorumError> {
-        Ok(self.journal.log.close().await?)
+        Ok(self.metadata_log.log.close().await?)
     }
 }

@@ -1,19 +1,19 @@
-//! The stored format. A record's key names its kind, and a batch is written whole or not at all.
+//! The metadata log's stored format. A record's key names its kind, and a batch is written atomically.
 //!
-//! A *base* is a batch that stands for all before it: the identity, a snapshot, the entries after that and
-//! the hard state. Other batches hold entries and the hard state.
+//! A *checkpoint* is a batch that replaces all earlier ones. It holds the identity, a snapshot, the entries
+//! after the snapshot, and the hard state. Other batches hold entries and the hard state.
 
 use protobuf::Message;
 use raft::eraftpb::{Entry, EntryType, HardState, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use super::QuorumError;
-use super::memory::Memory;
-use super::state::{DiskId, State};
+use super::applied_state::{AppliedState, DiskId};
+use super::raft_storage::RaftStorage;
 use crate::cluster::metadata::{MetadataError, stored};
 use crate::protocol::record::{self, BatchBuilder, Codec, Inflater, VerifiedBatch};
 
-/// Of the identity, and so of the kinds of record and their encoding.
+/// The version in the identity record. It covers the kinds of record and their encoding.
 const VERSION: u64 = 1;
 const IDENTITY: &[u8] = b"identity";
 const SNAPSHOT: &[u8] = b"snapshot";
@@ -30,15 +30,19 @@ pub fn encode(message: &impl Message) -> Vec<u8> {
     message.write_to_bytes().expect("Raft's messages have no required fields")
 }
 
-pub fn base(memory: &Memory, now_ms: i64) -> Result<VerifiedBatch, QuorumError> {
-    let identity = serde_json::to_vec(&Identity { version: VERSION, disk: memory.disk });
+pub fn checkpoint_batch(storage: &RaftStorage, now_ms: i64) -> Result<VerifiedBatch, QuorumError> {
+    let identity = serde_json::to_vec(&Identity { version: VERSION, disk: storage.disk });
     let mut batch = BatchBuilder::new(Codec::None);
     batch.push(now_ms, Some(IDENTITY), Some(&identity.expect("two numbers are JSON")), &[]);
-    batch.push(now_ms, Some(SNAPSHOT), Some(&encode(&memory.state.snapshot())), &[]);
-    finish(batch, memory.entries_after(memory.state.index), &memory.hard_state, now_ms)
+    batch.push(now_ms, Some(SNAPSHOT), Some(&encode(&storage.state.snapshot())), &[]);
+    finish(batch, storage.entries_after(storage.state.index), &storage.hard_state, now_ms)
 }
 
-pub fn step(entries: &[Entry], hard_state: &HardState, now_ms: i64) -> Result<VerifiedBatch, QuorumError> {
+pub fn entries_batch(
+    entries: &[Entry],
+    hard_state: &HardState,
+    now_ms: i64,
+) -> Result<VerifiedBatch, QuorumError> {
     finish(BatchBuilder::new(Codec::None), entries, hard_state, now_ms)
 }
 
@@ -72,28 +76,30 @@ pub fn newer_version(batch: &[u8]) -> Option<u64> {
     })
 }
 
-/// Rebuilds a node's memory from its batches, in order.
+/// Rebuilds a [`RaftStorage`] from the metadata log's batches, in order.
 #[derive(Default)]
-pub struct Replay {
-    memory: Option<Memory>,
+pub struct MetadataReplay {
+    storage: Option<RaftStorage>,
     has_records: bool,
     inflater: Inflater,
 }
 
-impl Replay {
-    pub fn take(&mut self, batch: &[u8]) -> Result<(), QuorumError> {
+impl MetadataReplay {
+    pub fn apply_batch(&mut self, batch: &[u8]) -> Result<(), QuorumError> {
         for record in record::records(batch, &mut self.inflater, 0)? {
             let record = record?;
             let value = record.value.unwrap_or_default();
             self.has_records = true;
-            match (record.key.unwrap_or_default(), &mut self.memory) {
-                (IDENTITY, memory) => *memory = Some(Memory { disk: disk_id(value)?, ..Memory::default() }),
-                (SNAPSHOT, Some(memory)) => {
-                    memory.restore(State::from_snapshot(&decode::<Snapshot>(value)?)?)
+            match (record.key.unwrap_or_default(), &mut self.storage) {
+                (IDENTITY, storage) => {
+                    *storage = Some(RaftStorage { disk: disk_id(value)?, ..RaftStorage::default() })
                 }
-                (ENTRY, Some(memory)) => memory.append(decode(value)?)?,
-                (HARD_STATE, Some(memory)) => memory.hard_state = decode(value)?,
-                // Left over from before the base.
+                (SNAPSHOT, Some(storage)) => {
+                    storage.restore(AppliedState::from_snapshot(&decode::<Snapshot>(value)?)?)
+                }
+                (ENTRY, Some(storage)) => storage.append(decode(value)?)?,
+                (HARD_STATE, Some(storage)) => storage.hard_state = decode(value)?,
+                // Left over from before the checkpoint.
                 (ENTRY | HARD_STATE, None) => {}
                 (key, _) => {
                     let kind = String::from_utf8_lossy(key);
@@ -104,30 +110,31 @@ impl Replay {
         Ok(())
     }
 
-    /// With every committed entry applied. `None` if the log has never been written.
-    pub fn finish(self) -> Result<Option<Memory>, QuorumError> {
-        let Some(mut memory) = self.memory else {
+    /// Returns the storage with every committed entry applied, or `None` if the log has never been written.
+    pub fn finish(self) -> Result<Option<RaftStorage>, QuorumError> {
+        let Some(mut storage) = self.storage else {
             return if self.has_records {
                 Err(QuorumError::unreadable("it has no snapshot"))
             } else {
                 Ok(None)
             };
         };
-        let commit = memory.hard_state.commit;
-        if !(memory.base.0..=memory.last()).contains(&commit) {
+        let commit = storage.hard_state.commit;
+        if !(storage.base.0..=storage.last_entry_index()).contains(&commit) {
             return Err(QuorumError::Unreadable(format!("it lacks the committed entry {commit}")));
         }
-        for entry in &memory.entries {
-            // A sole voter commits by writing, and records that only for changes of membership.
+        for entry in &storage.entries {
+            // A sole voter's entries are committed once written. It stores the commit index only for
+            // membership changes.
             let is_own =
-                memory.state.is_sole_voter(memory.disk) && entry.entry_type == EntryType::EntryNormal;
+                storage.state.is_sole_voter(storage.disk) && entry.entry_type == EntryType::EntryNormal;
             if entry.index > commit && !is_own {
                 break;
             }
-            let _refusal = memory.state.apply(entry)?;
+            let _invalid_command = storage.state.apply(entry)?;
         }
-        memory.hard_state.commit = memory.state.index;
-        Ok(Some(memory))
+        storage.hard_state.commit = storage.state.index;
+        Ok(Some(storage))
     }
 }
 

@@ -1,4 +1,5 @@
-//! The follower's side: saying where its log ends, and acting on the leader's answer.
+//! The follower's side of replication: building fetch requests, and appending or truncating as the leader's
+//! responses say.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -9,53 +10,57 @@ use crate::protocol::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 use crate::replication::{self, Tail};
 use crate::storage::log::{Log, LogError};
 
-/// A follower's fetch. The leader answers it once, when it has news.
+/// A follower's fetch for one partition. The leader responds once, when it has something new.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+// RENAME: ReplicaFetchRequest
 pub struct Position {
     pub key: PartitionKey,
     pub leader_epoch: LeaderEpoch,
     pub partition_epoch: u32,
-    /// All before it is as durable as the topic asks.
+    /// The follower's log end. Everything before it is as durable as the topic requires.
     pub tail: Tail,
     pub log_start: Offset,
     pub high_watermark: Offset,
     pub quota: Quota,
 }
 
-/// Whether the answer may bring batches.
+/// Whether the reassignment throttle lets the response carry batches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: ReassignmentQuota
 pub enum Quota {
     Unlimited,
-    /// A move is filling the replica, which only asks whether there are any.
+    /// An adding replica without quota. It only asks whether there are batches to fetch.
+    // RENAME: Exhausted
     Nothing,
-    /// It holds a share of its node's move rate, so it is answered at once.
+    /// An adding replica that holds a share of its node's throttle. The leader responds at once.
+    // RENAME: Granted
     Admitted,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum ReplicaFetchResponse {
     /// Batches from the follower's end, or from the leader's start if that is later.
-    Records {
-        size_bytes: usize,
-        log_start: Offset,
-        high_watermark: Offset,
-    },
-    /// There are batches, and the position had no quota for them.
+    Records { size_bytes: usize, log_start: Offset, high_watermark: Offset },
+    /// There are batches, but the request had no quota for them.
+    // RENAME: Throttled
     Withheld,
+    /// The follower must truncate. Holds the last point up to which the two logs could agree.
     Diverged(Tail),
-    /// Not in that epoch: one of the two has yet to hear of an election.
+    /// The replica does not lead in the request's epoch: one of the two nodes has not yet learned of an
+    /// election.
+    // RENAME: NotLeader
     NotLeading,
 }
 
 impl ReplicaFetchResponse {
-    /// Whether asking again at once would only get the same answer.
-    pub fn is_nothing_new_to(&self, asked: &Position) -> bool {
+    /// Whether an immediate new fetch would only get the same response.
+    pub fn is_nothing_new_to(&self, request: &Position) -> bool {
         match *self {
             Self::Records { size_bytes, log_start, high_watermark } => {
-                asked.quota != Quota::Admitted
+                request.quota != Quota::Admitted
                     && size_bytes == 0
-                    && log_start <= asked.log_start
-                    && high_watermark <= asked.high_watermark
+                    && log_start <= request.log_start
+                    && high_watermark <= request.high_watermark
             }
             Self::Withheld | Self::Diverged(_) => false,
             Self::NotLeading => true,
@@ -64,7 +69,8 @@ impl ReplicaFetchResponse {
 }
 
 impl Partition {
-    /// What to tell `leader`, if this replica follows it.
+    /// The next fetch to send to `leader`, if this replica follows it.
+    // RENAME: next_fetch_request
     pub fn position(&self, key: PartitionKey, leader: NodeId) -> Option<Position> {
         let (log, Role::Follower { leader: followed, leader_epoch, partition_epoch, quota }) =
             (self.log().ok()?, &*self.role.borrow())
@@ -82,29 +88,32 @@ impl Partition {
         })
     }
 
-    /// Acts on the answer to `asked`, unless the replica has moved on since. Returns an offset if the
-    /// log is of no use and has to start afresh there.
+    /// Applies the response to `request`, unless the replica's epoch or log end has changed since. Returns an
+    /// offset if the log must be discarded and restarted at that offset.
+    // RENAME: apply_fetch_response
     pub async fn follow(
         &self,
         leader: NodeId,
-        asked: Position,
-        news: ReplicaFetchResponse,
+        request: Position,
+        response: ReplicaFetchResponse,
         batches: Bytes,
     ) -> Result<Option<Offset>, LogError> {
-        let _turn = self.turn.acquire(1).await;
-        let now = self.position(asked.key, leader);
-        if now.is_none_or(|now| (now.leader_epoch, now.tail) != (asked.leader_epoch, asked.tail)) {
+        let _write_lock = self.write_lock.acquire(1).await;
+        let current = self.position(request.key, leader);
+        if current.is_none_or(|current| {
+            (current.leader_epoch, current.tail) != (request.leader_epoch, request.tail)
+        }) {
             return Ok(None);
         }
-        let (log, end) = (self.log()?, asked.tail.end);
-        match news {
+        let (log, end) = (self.log()?, request.tail.end);
+        match response {
             ReplicaFetchResponse::NotLeading | ReplicaFetchResponse::Withheld => Ok(None),
-            ReplicaFetchResponse::Diverged(parting) => {
+            ReplicaFetchResponse::Diverged(diverging) => {
                 let to = replication::truncation_point(
-                    parting,
-                    parting.epoch.and_then(|epoch| log.end_of_epoch(epoch)),
+                    diverging,
+                    diverging.epoch.and_then(|epoch| log.end_of_epoch(epoch)),
                 );
-                cut(log, to).await
+                truncate(log, to).await
             }
             ReplicaFetchResponse::Records { log_start, high_watermark, .. } => {
                 let first =
@@ -113,12 +122,12 @@ impl Partition {
                     return Ok(Some(first.min(log_start)));
                 }
                 if first < end {
-                    return cut(log, first).await;
+                    return truncate(log, first).await;
                 }
                 let appended = log.append_copies(batches).await;
                 log.commit(high_watermark);
                 self.changed.raise();
-                // Also if the append failed, since this is what frees a full disk.
+                // Delete even if the append failed, since deleting is what frees a full disk.
                 if log_start > log.start_offset() {
                     log.delete_records(log_start.min(log.end_offset())).await?;
                 }
@@ -128,15 +137,15 @@ impl Partition {
     }
 }
 
-/// Returns `to` if it lies outside the log, which then has to start afresh there.
-async fn cut(log: &Log, to: Offset) -> Result<Option<Offset>, LogError> {
+/// Returns `to` if it lies outside the log, which must then be discarded and restarted at that offset.
+async fn truncate(log: &Log, to: Offset) -> Result<Option<Offset>, LogError> {
     let (start, end) = (log.start_offset(), log.end_offset());
     if to < start || to >= end {
         return Ok(Some(to));
     }
     log.truncate(to).await?;
     tracing::warn!(
-        "cut offsets {} to {end} from {} to match the leader's log",
+        "truncated offsets {} to {end} from {} to match the leader's log",
         log.end_offset(),
         log.dir().display()
     );

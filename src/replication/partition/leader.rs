@@ -1,4 +1,5 @@
-//! The leader's side: the high watermark, those who wait for it, and what followers and consumers are sent.
+//! The leader's side of replication: advancing the high watermark, completing `acks=all` writes, and serving
+//! fetches from followers and consumers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,74 +13,80 @@ use crate::cluster::controller::IsrChange;
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 use crate::replication::transaction_verification::TransactionVerifier;
-use crate::replication::{self, EpochEnd, FollowerReport, Leadership, Tail};
+use crate::replication::{self, EpochEnd, FollowerReport, IsrTracker, Tail};
 use crate::runtime::io::{Instant, mpsc};
 use crate::storage::log::{Isolation, LogError, ReadLimits, Records};
 use crate::storage::producer_state::{FirstBatches, NotePool};
 
-/// Takes a follower's position back once there is something to answer it with. A follower has one
-/// position out for each partition, which bounds the channel.
+/// Receives a parked fetch once the leader has a response for it. A follower has one fetch outstanding per
+/// partition, which bounds the channel.
+// RENAME: ReadyFetchSender
 pub type Subscriber = mpsc::UnboundedSender<Position>;
 
-pub(super) struct Leader {
-    pub rules: Leadership,
-    pub gates: TransactionVerifier,
+pub(super) struct LeaderState {
+    pub isr_tracker: IsrTracker,
+    pub verifier: TransactionVerifier,
     pub first_batches: FirstBatches,
-    /// Whether anyone may have been turned away since the lease was last found to hold.
-    pub was_in_doubt: bool,
-    /// Bounded by the request memory that their senders hold.
-    uncommitted: Vec<Uncommitted>,
-    subscribers: BTreeMap<NodeId, (Position, Subscriber)>,
+    /// Whether a client may have been rejected since the last check that found leadership confirmed.
+    pub was_possibly_replaced: bool,
+    /// Writes that wait for the high watermark. The request memory that their senders hold bounds this list.
+    uncommitted: Vec<UncommittedWrite>,
+    parked_fetches: BTreeMap<NodeId, (Position, Subscriber)>,
 }
 
-pub(super) struct Uncommitted {
+pub(super) struct UncommittedWrite {
     end: Offset,
     deadline: Instant,
     stored: Stored,
-    receipt: Receipt,
+    responder: Receipt,
 }
 
-impl Leader {
-    pub fn new(rules: Leadership, notes: NotePool) -> Self {
+impl LeaderState {
+    pub fn new(isr_tracker: IsrTracker, notes: NotePool) -> Self {
         Self {
-            gates: TransactionVerifier::new(rules.epoch()),
+            verifier: TransactionVerifier::new(isr_tracker.epoch()),
             first_batches: FirstBatches::new(notes),
-            rules,
-            was_in_doubt: false,
+            isr_tracker,
+            was_possibly_replaced: false,
             uncommitted: Vec::new(),
-            subscribers: BTreeMap::new(),
+            parked_fetches: BTreeMap::new(),
         }
     }
 
-    pub fn dismiss(mut self) {
-        self.fail(|_| true, &PartitionError::NotLeader);
-        self.notify(|_| true);
+    pub fn step_down(mut self) {
+        self.fail_writes(|_| true, &PartitionError::NotLeader);
+        self.complete_fetches(|_| true);
     }
 
-    pub fn notify(&mut self, has_news: impl Fn(&Position) -> bool) {
-        self.subscribers.extract_if(.., |_, (position, _)| has_news(position)).for_each(hand_back);
+    pub fn complete_fetches(&mut self, is_ready: impl Fn(&Position) -> bool) {
+        self.parked_fetches.extract_if(.., |_, (request, _)| is_ready(request)).for_each(complete_fetch);
     }
 
-    /// A follower meets any answer with a new position.
-    pub fn ask_for_reports(&mut self, now: Instant) {
-        self.subscribers.extract_if(.., |&node, _| self.rules.is_report_due(node, now)).for_each(hand_back);
+    /// Completes parked fetches, since a follower sends a new fetch after any response.
+    pub fn prompt_fetches(&mut self, now: Instant) {
+        self.parked_fetches
+            .extract_if(.., |&node, _| self.isr_tracker.is_report_due(node, now))
+            .for_each(complete_fetch);
     }
 
-    pub fn fail(&mut self, which: impl Fn(&Uncommitted) -> bool, error: &PartitionError) {
+    pub fn fail_writes(&mut self, which: impl Fn(&UncommittedWrite) -> bool, error: &PartitionError) {
         for write in self.uncommitted.extract_if(.., |write| which(write)) {
-            drop(write.receipt.send(Err(error.clone())));
+            drop(write.responder.send(Err(error.clone())));
         }
     }
 }
 
-fn hand_back((_, (position, subscriber)): (NodeId, (Position, Subscriber))) {
-    // A follower whose link has gone subscribes again on the next.
-    let _ = subscriber.unbounded_send(position);
+fn complete_fetch((_, (request, ready)): (NodeId, (Position, Subscriber))) {
+    // If the connection has closed, the follower fetches again on its next one.
+    let _ = ready.unbounded_send(request);
 }
 
 impl Partition {
     /// Runs `work` on the leader's state, if this replica leads and its log is in service.
-    pub(super) fn leading<T>(&self, work: impl FnOnce(&mut Leader) -> T) -> Result<T, PartitionError> {
+    pub(super) fn with_leader<T>(
+        &self,
+        work: impl FnOnce(&mut LeaderState) -> T,
+    ) -> Result<T, PartitionError> {
         self.log()?;
         match &mut *self.role.borrow_mut() {
             Role::Leader(leader) => Ok(work(leader)),
@@ -87,24 +94,27 @@ impl Partition {
         }
     }
 
-    /// An error unless it leads, and is sure of that.
+    /// Fails unless this replica leads and its leadership is confirmed.
     pub fn leader_epoch(&self) -> Result<LeaderEpoch, PartitionError> {
-        self.serving(|leader| leader.rules.epoch())
+        self.with_confirmed_leader(|leader| leader.isr_tracker.epoch())
     }
 
-    /// Whether it leads, and the high watermark can move.
+    /// Whether this replica leads and the ISR has its minimum size.
+    // RENAME: has_min_isr
     pub fn has_enough_replicas(&self) -> bool {
-        self.leading(|leader| leader.rules.has_enough_replicas()).unwrap_or(false)
+        self.with_leader(|leader| leader.isr_tracker.has_enough_replicas()).unwrap_or(false)
     }
 
     /// Whether another replica could have been elected in its place, short of an unclean election.
+    // RENAME: has_other_electable_replicas
     pub fn has_rivals(&self) -> bool {
-        self.leading(|leader| leader.rules.has_rivals()).unwrap_or(false)
+        self.with_leader(|leader| leader.isr_tracker.has_rivals()).unwrap_or(false)
     }
 
     /// The high watermark, once it is at least as high as any that an earlier leader showed.
+    // RENAME: caught_up_high_watermark
     pub fn settled_high_watermark(&self) -> Result<Offset, PartitionError> {
-        let epoch_start = self.serving(|leader| leader.rules.epoch_start())?;
+        let epoch_start = self.with_confirmed_leader(|leader| leader.isr_tracker.epoch_start())?;
         Some(self.high_watermark())
             .filter(|&offset| offset >= epoch_start)
             .ok_or(PartitionError::OffsetNotAvailable)
@@ -135,7 +145,7 @@ impl Partition {
             Isolation::ReadUncommitted => log.read(offset, limits).await?,
             Isolation::ReadCommitted => log.read_stable(offset, limits).await?,
         };
-        // As a follower, it may have had its tail replaced meanwhile.
+        // The replica may have been a follower during the read, and had its tail replaced.
         if self.leader_epoch()? != epoch {
             return Err(PartitionError::NotLeader);
         }
@@ -145,8 +155,8 @@ impl Partition {
 
     /// Moves the log's start to `before`, or to the high watermark, and tells the followers.
     pub async fn delete_records(&self, before: Option<Offset>) -> Result<Offset, PartitionError> {
-        let (log, shown) = (self.log()?, self.serving(|_| self.high_watermark())?);
-        // On full disks the high watermark may never settle, and a deletion is the way out.
+        let (log, shown) = (self.log()?, self.with_confirmed_leader(|_| self.high_watermark())?);
+        // On full disks the high watermark may never catch up, and a deletion is the only way to free space.
         let end = if before.is_some_and(|it| it <= shown) { shown } else { self.settled_high_watermark()? };
         let offset = before.unwrap_or(end);
         if offset > end {
@@ -156,13 +166,13 @@ impl Partition {
         let start = log.delete_records(offset.min(Offset(end.0 - kept))).await?;
         // A waiting fetch may now be out of range.
         self.changed.raise();
-        self.leading(|leader| leader.notify(|position| position.log_start < start))?;
+        self.with_leader(|leader| leader.complete_fetches(|request| request.log_start < start))?;
         Ok(start)
     }
 
     /// Waits until every in-sync replica starts at `start` or later.
     pub async fn await_deletion(&self, start: Offset, deadline: Instant) -> Result<(), PartitionError> {
-        let is_done = || self.serving(|leader| leader.rules.have_all_deleted(start));
+        let is_done = || self.with_confirmed_leader(|leader| leader.isr_tracker.have_all_deleted(start));
         self.wait_for(is_done, deadline, PartitionError::DeletionTimedOut).await
     }
 
@@ -170,148 +180,155 @@ impl Partition {
         &self,
         condition: impl Fn() -> Result<bool, PartitionError>,
         deadline: Instant,
-        if_late: PartitionError,
+        timeout_error: PartitionError,
     ) -> Result<(), PartitionError> {
-        let patience = deadline.saturating_duration_since(self.io.now());
-        self.io.timeout(patience, self.changed.until(|| condition().unwrap_or(true))).await;
-        condition()?.then_some(()).ok_or(if_late)
+        let timeout = deadline.saturating_duration_since(self.io.now());
+        self.io.timeout(timeout, self.changed.until(|| condition().unwrap_or(true))).await;
+        condition()?.then_some(()).ok_or(timeout_error)
     }
 
-    /// Answers `receipt` once the high watermark has passed `batch`, which lies where `stored` says.
+    /// Responds once the high watermark has passed `batch`, whose offset is in `stored`.
     pub(super) fn await_commit(
         &self,
         batch: &BatchHeader,
         stored: Stored,
         deadline: Instant,
-        receipt: Receipt,
+        responder: Receipt,
     ) {
         let end = Offset(stored.appended.base_offset.0 + i64::from(batch.last_offset_delta) + 1);
         match &mut *self.role.borrow_mut() {
-            Role::Leader(leader) => leader.uncommitted.push(Uncommitted { end, deadline, stored, receipt }),
-            _ => drop(receipt.send(Err(PartitionError::NotLeader))),
+            Role::Leader(leader) => {
+                leader.uncommitted.push(UncommittedWrite { end, deadline, stored, responder })
+            }
+            _ => drop(responder.send(Err(PartitionError::NotLeader))),
         }
     }
 
-    /// Tells the followers that the log has grown from `old_end` to `end`, and commits what needs none of them.
+    /// Wakes the followers' fetches after the log has grown from `old_end` to `end`, and advances the high
+    /// watermark if it needs no follower.
     pub(super) fn on_append(&self, old_end: Offset, end: Offset) {
-        drop(self.leading(|leader| {
-            leader.rules.on_append(old_end, self.io.now());
-            leader.notify(|position| position.tail.end < end);
+        drop(self.with_leader(|leader| {
+            leader.isr_tracker.on_append(old_end, self.io.now());
+            leader.complete_fetches(|request| request.tail.end < end);
         }));
-        self.advance();
+        self.advance_high_watermark();
     }
 
-    /// Raises the high watermark as far as the rules allow, and answers the writes that it passes.
-    pub(super) fn advance(&self) {
+    /// Advances the high watermark as far as the ISR allows, and completes the writes that it passes.
+    pub(super) fn advance_high_watermark(&self) {
         let Ok(log) = self.log() else { return self.resign() };
-        drop(self.leading(|leader| {
-            leader.rules.committable(log.end_offset()).into_iter().for_each(|offset| log.commit(offset));
+        drop(self.with_leader(|leader| {
+            leader
+                .isr_tracker
+                .max_high_watermark(log.end_offset())
+                .into_iter()
+                .for_each(|offset| log.commit(offset));
             let high_watermark = log.high_watermark();
             for write in leader.uncommitted.extract_if(.., |write| write.end <= high_watermark) {
-                drop(write.receipt.send(Ok(write.stored)));
+                drop(write.responder.send(Ok(write.stored)));
             }
-            if !leader.rules.has_enough_replicas() {
-                leader.fail(|_| true, &PartitionError::NotEnoughReplicasAfterAppend);
+            if !leader.isr_tracker.has_enough_replicas() {
+                leader.fail_writes(|_| true, &PartitionError::NotEnoughReplicasAfterAppend);
             }
         }));
         self.changed.raise();
     }
 
-    /// Takes note of where a follower is, and tells `subscriber` once there is news for it.
-    pub fn on_position(
-        &self,
-        follower: NodeId,
-        broker_epoch: u64,
-        position: Position,
-        subscriber: Subscriber,
-    ) {
+    /// Records a follower's progress, and passes its fetch to `ready` once there is a response for it.
+    // RENAME: on_replica_fetch
+    pub fn on_position(&self, follower: NodeId, broker_epoch: u64, request: Position, ready: Subscriber) {
         let purged = self.log().map_or(Offset(0), |log| log.purged_before());
-        drop(self.leading(|Leader { rules, .. }| {
-            if rules.epoch() == position.leader_epoch {
-                rules.note_end(follower, position.tail.end, purged);
+        drop(self.with_leader(|LeaderState { isr_tracker, .. }| {
+            if isr_tracker.epoch() == request.leader_epoch {
+                isr_tracker.record_empty_log(follower, request.tail.end, purged);
             }
         }));
-        let is_waiting = self.objection(follower, &position).is_none()
+        let is_waiting = self.reject_fetch(follower, &request).is_none()
             && self.log().is_ok_and(|log| {
                 let report = FollowerReport {
-                    start: position.log_start,
-                    end: position.tail.end,
+                    start: request.log_start,
+                    end: request.tail.end,
                     broker_epoch,
-                    partition_epoch: position.partition_epoch,
+                    partition_epoch: request.partition_epoch,
                 };
-                let waits = self.leading(|leader| {
+                let waits = self.with_leader(|leader| {
                     if report.end == Offset(0) {
                         log.keep_tombstones_from(Some(report.end));
                     }
-                    let waits = leader.rules.on_report(follower, report, log.end_offset(), self.io.now())
-                        && report.end >= log.end_offset()
-                        && report.start >= log.start_offset()
-                        && position.quota != Quota::Admitted;
-                    // This position may be a late one from a link that has ended, so the other link is asked again.
-                    let displaced = leader.subscribers.remove_entry(&follower);
+                    let waits =
+                        leader.isr_tracker.on_report(follower, report, log.end_offset(), self.io.now())
+                            && report.end >= log.end_offset()
+                            && report.start >= log.start_offset()
+                            && request.quota != Quota::Admitted;
+                    // This fetch may be a late one from a closed connection, so a fetch parked by another
+                    // connection is completed and not dropped.
+                    let displaced = leader.parked_fetches.remove_entry(&follower);
                     displaced
                         .into_iter()
-                        .filter(|(_, (_, link))| !link.same_receiver(&subscriber))
-                        .for_each(hand_back);
-                    leader.subscribers.extend(waits.then(|| (follower, (position, subscriber.clone()))));
+                        .filter(|(_, (_, link))| !link.same_receiver(&ready))
+                        .for_each(complete_fetch);
+                    leader.parked_fetches.extend(waits.then(|| (follower, (request, ready.clone()))));
                     waits
                 });
                 waits.unwrap_or(false)
             });
         if !is_waiting {
-            let _ = subscriber.unbounded_send(position);
+            let _ = ready.unbounded_send(request);
         }
-        self.advance();
+        self.advance_high_watermark();
     }
 
-    /// Why a position counts for nothing: it is for another leader epoch, or its log is not a prefix of this.
-    fn objection(&self, follower: NodeId, position: &Position) -> Option<ReplicaFetchResponse> {
-        let (Ok(epoch), Ok(log)) = (self.leading(|leader| leader.rules.epoch()), self.log()) else {
+    /// The response that rejects a fetch, if the fetch is for another leader epoch or the follower's log is
+    /// not a prefix of this one.
+    fn reject_fetch(&self, follower: NodeId, request: &Position) -> Option<ReplicaFetchResponse> {
+        let (Ok(epoch), Ok(log)) = (self.with_leader(|leader| leader.isr_tracker.epoch()), self.log()) else {
             return Some(ReplicaFetchResponse::NotLeading);
         };
         #[cfg(test)]
         if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::SkipEpochCheck)
-            && position.tail.end <= log.end_offset()
+            && request.tail.end <= log.end_offset()
         {
             return None;
         }
-        if epoch != position.leader_epoch {
+        if epoch != request.leader_epoch {
             return Some(ReplicaFetchResponse::NotLeading);
         }
-        let in_leader = position.tail.epoch.and_then(|epoch| log.end_of_epoch(epoch));
-        let parting = replication::divergence(position.tail, in_leader, log.start_offset());
+        let in_leader = request.tail.epoch.and_then(|epoch| log.end_of_epoch(epoch));
+        let diverging = replication::divergence(request.tail, in_leader, log.start_offset());
         let everything = Tail { end: Offset(0), epoch: None };
-        parting
-            .or_else(|| self.has_missed_purge(follower, position).then_some(everything))
+        diverging
+            .or_else(|| self.has_missed_purge(follower, request).then_some(everything))
             .map(ReplicaFetchResponse::Diverged)
     }
 
-    fn has_missed_purge(&self, follower: NodeId, position: &Position) -> bool {
+    fn has_missed_purge(&self, follower: NodeId, request: &Position) -> bool {
         #[cfg(test)]
         if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::KeepStaleReplica) {
             return false;
         }
         let purged = self.log().map_or(Offset(0), |log| log.purged_before());
-        self.leading(|leader| leader.rules.has_missed_purge(follower, position.tail.end, purged))
+        self.with_leader(|leader| leader.isr_tracker.has_missed_purge(follower, request.tail.end, purged))
             .unwrap_or(false)
     }
 
-    /// The answer to `position`, with the log's own buffers.
+    /// The response to `request`. The batches share the log's buffers.
+    // RENAME: replica_fetch_response
     pub async fn news_for(
         &self,
         follower: NodeId,
-        position: &Position,
+        request: &Position,
         limits: ReadLimits,
     ) -> (ReplicaFetchResponse, Vec<Bytes>) {
-        let log = match (self.objection(follower, position), self.log()) {
+        let log = match (self.reject_fetch(follower, request), self.log()) {
             (None, Ok(log)) => log,
-            (objection, _) => return (objection.unwrap_or(ReplicaFetchResponse::NotLeading), Vec::new()),
+            (rejection, _) => return (rejection.unwrap_or(ReplicaFetchResponse::NotLeading), Vec::new()),
         };
-        if position.quota == Quota::Nothing && position.tail.end < log.end_offset() {
+        if request.quota == Quota::Nothing && request.tail.end < log.end_offset() {
             return (ReplicaFetchResponse::Withheld, Vec::new());
         }
         let log_start = log.start_offset();
-        match (log.read(position.tail.end.max(log_start), limits).await, self.objection(follower, position)) {
+        match (log.read(request.tail.end.max(log_start), limits).await, self.reject_fetch(follower, request))
+        {
             (Ok(records), None) => (
                 ReplicaFetchResponse::Records {
                     size_bytes: records.size_bytes,
@@ -320,11 +337,12 @@ impl Partition {
                 },
                 records.chunks,
             ),
-            (_, objection) => (objection.unwrap_or(ReplicaFetchResponse::NotLeading), Vec::new()),
+            (_, rejection) => (rejection.unwrap_or(ReplicaFetchResponse::NotLeading), Vec::new()),
         }
     }
 
-    /// The leader's periodic work. Returns the change of ISR that it wants, if any.
+    /// The leader's periodic work. Returns the ISR expansion or shrink to request from the controller, if
+    /// any.
     pub fn tick(
         &self,
         key: PartitionKey,
@@ -336,24 +354,27 @@ impl Partition {
             return None;
         };
         let now = self.io.now();
-        let is_released = self.leading(|leader| {
-            log.keep_tombstones_from(leader.rules.purge_limit(max_lag, now, &live_epoch));
+        let is_released = self.with_leader(|leader| {
+            log.keep_tombstones_from(leader.isr_tracker.tombstone_purge_limit(max_lag, now, &live_epoch));
             #[cfg(test)]
             if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::OutrunJoiningFollower) {
                 return false;
             }
-            leader.rules.await_joiners(max_lag, now, &live_epoch)
+            leader.isr_tracker.update_joining_followers(max_lag, now, &live_epoch)
         });
         if is_released.ok()? {
-            self.advance();
+            self.advance_high_watermark();
         }
         let (start, high_watermark) = (log.start_offset(), log.high_watermark());
-        let change = self.leading(|leader| {
-            leader.fail(|write| write.deadline <= now, &PartitionError::TimedOut);
+        let change = self.with_leader(|leader| {
+            leader.fail_writes(|write| write.deadline <= now, &PartitionError::TimedOut);
             leader.first_batches.sweep(now);
-            // These two are not worth a message each time that they move.
-            leader.notify(|position| position.high_watermark < high_watermark || position.log_start < start);
-            let isr = leader.rules.wanted_isr(
+            // Changes to the high watermark and the log start are sent only here, since a message for each
+            // would cost too much.
+            leader.complete_fetches(|request| {
+                request.high_watermark < high_watermark || request.log_start < start
+            });
+            let isr = leader.isr_tracker.maybe_expand_or_shrink_isr(
                 (start, high_watermark, log.end_offset()),
                 max_lag,
                 now,
@@ -361,8 +382,8 @@ impl Partition {
             )?;
             Some(IsrChange {
                 key,
-                leader_epoch: leader.rules.epoch(),
-                epoch: leader.rules.partition_epoch(),
+                leader_epoch: leader.isr_tracker.epoch(),
+                epoch: leader.isr_tracker.partition_epoch(),
                 isr,
             })
         });

@@ -1,22 +1,25 @@
-//! When a leader may serve clients: only while no other replica can have been elected in its place.
+//! The leader lease: a leader serves clients only while no other replica can have been elected in its place.
 //!
-//! Either of two proofs will do. The controller fences no node within a session of its last heartbeat, and a
-//! replica that reports as a follower does not lead. The second is a moment old, so it backs no answer that
-//! would be wrong on a replaced leader: such answers wait for the followers.
+//! Either of two proofs is enough. One is the session lease: the controller does not fence a node within a
+//! session timeout of its last heartbeat. The other is recent fetches: a replica that fetches as a follower
+//! does not lead. The second proof is slightly out of date, so a response that would be wrong on a replaced
+//! leader waits for new fetches.
 
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::leader::Leader;
+use super::leader::LeaderState;
 use super::{Partition, PartitionError};
 use crate::config::TopicKind;
 use crate::protocol::types::LeaderEpoch;
 use crate::runtime::io::Instant;
 
-/// With less than this left of the session, the followers are asked, so that their proof is there in time.
-const ASK_FOLLOWERS_WITHIN: Duration = Duration::from_millis(500);
+/// When less than this remains of the session lease, the followers are prompted to fetch, so that their proof
+/// arrives in time.
+const PROMPT_FOLLOWERS_WITHIN: Duration = Duration::from_millis(500);
 
-/// Until when this node cannot have been fenced unawares. A shard's partitions share one.
+/// The time until which this node cannot have been fenced without knowing it. A shard's partitions share one
+/// lease.
 #[derive(Default)]
 pub struct SessionLease {
     end: Cell<Option<Instant>>,
@@ -24,14 +27,14 @@ pub struct SessionLease {
 }
 
 impl SessionLease {
-    /// For the answer to a heartbeat, which may arrive after the lease was given up.
+    /// Called for a heartbeat's response, which may arrive after the lease was given up.
     pub fn extend(&self, sent_at: Instant, end: Instant) {
         if Some(sent_at) >= self.given_up_at.get() {
             self.end.update(|old| old.max(Some(end)));
         }
     }
 
-    /// Call this before asking the controller for other leaders.
+    /// Call this before asking the controller to move this node's leaderships.
     pub fn give_up(&self, now: Instant) {
         self.end.set(None);
         self.given_up_at.set(Some(now));
@@ -43,68 +46,77 @@ impl SessionLease {
 }
 
 impl Partition {
-    /// Like [`Self::leading`], for work on behalf of clients.
-    pub(super) fn serving<T>(&self, work: impl FnOnce(&mut Leader) -> T) -> Result<T, PartitionError> {
-        self.leading(|leader| {
-            let is_sure = self.is_sure_of(leader);
-            leader.was_in_doubt |= !is_sure;
-            is_sure.then(|| work(leader)).ok_or(PartitionError::NotLeader)
+    /// Like [`Self::with_leader`], but also requires confirmed leadership. Use it for clients' requests.
+    pub(super) fn with_confirmed_leader<T>(
+        &self,
+        work: impl FnOnce(&mut LeaderState) -> T,
+    ) -> Result<T, PartitionError> {
+        self.with_leader(|leader| {
+            let is_confirmed = self.is_leadership_confirmed(leader);
+            leader.was_possibly_replaced |= !is_confirmed;
+            is_confirmed.then(|| work(leader)).ok_or(PartitionError::NotLeader)
         })?
     }
 
-    /// Whether the metadata names it as leader, though it may have been replaced.
+    /// Whether this replica leads according to its metadata, but has neither proof that it has not been
+    /// replaced.
+    // RENAME: is_possibly_replaced
     pub fn is_in_doubt(&self) -> bool {
-        self.leading(|leader| !self.is_sure_of(leader)).unwrap_or(false)
+        self.with_leader(|leader| !self.is_leadership_confirmed(leader)).unwrap_or(false)
     }
 
-    /// Whether it leads on the word of its followers alone.
+    /// Whether this replica leads without a session lease, so that only its followers' fetches can confirm
+    /// it.
+    // RENAME: leads_without_lease
     pub fn rests_on_followers(&self) -> bool {
-        self.leading(|leader| !self.has_lease(leader)).unwrap_or(false)
+        self.with_leader(|leader| !self.has_lease(leader)).unwrap_or(false)
     }
 
-    fn is_sure_of(&self, leader: &Leader) -> bool {
-        self.has_lease(leader) || leader.rules.is_followed(self.io.now())
+    fn is_leadership_confirmed(&self, leader: &LeaderState) -> bool {
+        self.has_lease(leader) || leader.isr_tracker.is_confirmed_by_followers(self.io.now())
     }
 
-    fn has_lease(&self, leader: &Leader) -> bool {
+    fn has_lease(&self, leader: &LeaderState) -> bool {
         #[cfg(test)]
         if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::LeadWithoutLease) {
             return true;
         }
-        !leader.rules.has_rivals() || self.lease.holds_at(self.io.now())
+        !leader.isr_tracker.has_rivals() || self.lease.holds_at(self.io.now())
     }
 
-    /// Keeps the followers' proof fresh while the session's is not, and sends away those who wait for a leader
-    /// in doubt. Says whether it serves again after a doubt.
+    /// Prompts the followers to fetch while the session lease is running out, and fails waiting requests if
+    /// this leader may have been replaced. Returns whether it has just resumed serving.
+    // RENAME: check_lease
     pub fn review_lease(&self) -> bool {
         let now = self.io.now();
-        let reviewed = self.leading(|leader| {
-            if !self.lease.holds_at(now + ASK_FOLLOWERS_WITHIN) {
-                leader.ask_for_reports(now);
+        let reviewed = self.with_leader(|leader| {
+            if !self.lease.holds_at(now + PROMPT_FOLLOWERS_WITHIN) {
+                leader.prompt_fetches(now);
             }
-            let is_in_doubt = !self.is_sure_of(leader);
-            if is_in_doubt {
-                leader.fail(|_| true, &PartitionError::NotLeader);
+            let possibly_replaced = !self.is_leadership_confirmed(leader);
+            if possibly_replaced {
+                leader.fail_writes(|_| true, &PartitionError::NotLeader);
             }
-            (std::mem::replace(&mut leader.was_in_doubt, is_in_doubt), is_in_doubt)
+            (std::mem::replace(&mut leader.was_possibly_replaced, possibly_replaced), possibly_replaced)
         });
-        let (was_in_doubt, is_in_doubt) = reviewed.unwrap_or_default();
-        if is_in_doubt {
-            // A coordinator must learn the true fate of its write, since it may read the log again in this epoch.
+        let (was_possibly_replaced, possibly_replaced) = reviewed.unwrap_or_default();
+        if possibly_replaced {
+            // A coordinator must learn the real result of its write, since it may reload the log in this same
+            // epoch.
             if self.log().is_ok_and(|log| log.config().kind != TopicKind::Coordinator) {
-                self.dismiss_writers();
+                self.fail_queued_writes();
             }
             self.changed.raise();
         }
-        was_in_doubt && !is_in_doubt
+        was_possibly_replaced && !possibly_replaced
     }
 
-    /// Returns once an answer that was read before the call is known to be the true leader's.
+    /// Returns once it is certain that data read before this call came from the current leader.
     pub async fn confirm_read(&self, epoch: LeaderEpoch) -> Result<(), PartitionError> {
         if !self.rests_on_followers() {
-            return self.serving(|_| ());
+            return self.with_confirmed_leader(|_| ());
         }
-        let confirmed = self.confirm_leadership(epoch, self.io.now() + super::CONFIRM_WITHIN).await;
+        let confirmed = self.confirm_leadership(epoch, self.io.now() + super::CONFIRMATION_TIMEOUT).await;
         confirmed.map_err(|_| PartitionError::NotLeader)
     }
 
@@ -114,23 +126,24 @@ impl Partition {
         epoch: LeaderEpoch,
         deadline: Instant,
     ) -> Result<(), PartitionError> {
-        // Twice, since the first answers may have been on their way already.
+        // Two rounds are needed, since the first round's fetches may have been sent before this call.
         for _ in 0..2 {
-            let roll_call = self.serving(|leader| {
-                leader.notify(|_| true);
-                leader.rules.call_roll()
+            let confirmation_round = self.with_confirmed_leader(|leader| {
+                leader.complete_fetches(|_| true);
+                leader.isr_tracker.start_confirmation_round()
             })?;
-            let is_answered = || {
-                self.serving(|leader| match &leader.rules {
-                    rules if rules.epoch() != epoch => Err(PartitionError::NotLeader),
-                    // Without the lease it serves only while the eligible replicas report too.
-                    rules if !rules.has_enough_replicas() && self.has_lease(leader) => {
+            let is_confirmed = || {
+                self.with_confirmed_leader(|leader| match &leader.isr_tracker {
+                    isr_tracker if isr_tracker.epoch() != epoch => Err(PartitionError::NotLeader),
+                    // Without the lease, the leader serves only while the eligible replicas fetch too, so
+                    // they can confirm.
+                    isr_tracker if !isr_tracker.has_enough_replicas() && self.has_lease(leader) => {
                         Err(PartitionError::NotEnoughReplicas)
                     }
-                    rules => Ok(rules.have_all_answered(roll_call)),
+                    isr_tracker => Ok(isr_tracker.is_round_confirmed(confirmation_round)),
                 })?
             };
-            self.wait_for(is_answered, deadline, PartitionError::Unconfirmed).await?;
+            self.wait_for(is_confirmed, deadline, PartitionError::Unconfirmed).await?;
         }
         Ok(())
     }

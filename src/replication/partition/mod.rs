@@ -1,9 +1,9 @@
-//! One replica of a partition, as its owning shard runs it: a log, and the role that it plays.
+//! One replica of a partition, as its shard runs it: a log, and a role as leader or follower.
 //!
-//! Whatever changes the log holds the partition's turn and checks the role under it. A new role waits
-//! for the turn, so it starts from a log that no earlier role will touch again.
+//! Every change to the log holds the partition's write lock and checks the role under that lock. A role
+//! change waits for the lock, so the new role starts from a log that no earlier role will touch again.
 
-mod blocks;
+mod append_guard;
 mod follower;
 mod leader;
 mod lease;
@@ -16,21 +16,21 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use blocks::{Commit, Turn};
+pub use append_guard::{Commit, Turn};
 pub use follower::{Position, Quota, ReplicaFetchResponse};
 pub use leader::Subscriber;
 pub use lease::SessionLease;
 pub use writer::{Acks, Receipt, Stored};
 
-use super::Leadership;
+use super::IsrTracker;
 use crate::cluster::metadata::PartitionState;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use crate::runtime::io::{Io, Semaphore, Signal};
 use crate::storage::log::{Log, LogError};
 
-/// How long a request without a time-out of its own waits for the followers of a leader without a session.
-const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
-const PASS_LOSSES_AGAIN_AFTER: Duration = Duration::from_millis(200);
+/// How long a request without its own timeout waits for the followers of a leader that has no session lease.
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
+const SKIP_LOST_OFFSETS_RETRY: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum PartitionError {
@@ -47,8 +47,9 @@ pub enum PartitionError {
     #[error("the leader has deleted the records, but not every in-sync replica did so in time")]
     DeletionTimedOut,
     #[error(
-        "the batch does not fit this replica's log, and not every in-sync replica confirmed that it leads"
+        "the batch's sequence does not match this replica's log, and not every in-sync replica confirmed that this broker still leads"
     )]
+    // RENAME: LeadershipUnconfirmed
     Unconfirmed,
     #[error("the new leader's high watermark has not caught up yet")]
     OffsetNotAvailable,
@@ -71,11 +72,11 @@ impl PartitionError {
 }
 
 enum Role {
-    /// No leader, or this process is not yet the one that the metadata knows.
+    /// The partition has no leader, or this process is not yet registered in the metadata.
     Idle,
-    /// It waits for the turn, to play the part that this state and minimum ISR give it.
+    /// Waiting for the write lock, to take the role that this state and minimum ISR size give the replica.
     Changing(Box<(PartitionState, usize)>),
-    Leader(Box<leader::Leader>),
+    Leader(Box<leader::LeaderState>),
     Follower {
         leader: NodeId,
         leader_epoch: LeaderEpoch,
@@ -86,12 +87,12 @@ enum Role {
 
 pub struct Partition {
     io: Io,
-    /// Or why it could not be opened.
+    /// The log, or the error from opening it.
     log: Result<Rc<Log>, LogError>,
     role: RefCell<Role>,
     lease: Rc<SessionLease>,
-    turn: Semaphore,
-    queue: RefCell<writer::Queue>,
+    write_lock: Semaphore,
+    queue: RefCell<writer::WriteQueue>,
     is_writing: Cell<bool>,
     /// Raised when records become visible, the queue runs empty, the role changes or the partition goes away.
     pub changed: Signal,
@@ -109,7 +110,7 @@ impl Partition {
             log,
             role: RefCell::new(Role::Idle),
             lease,
-            turn: Semaphore::new(1),
+            write_lock: Semaphore::new(1),
             queue: RefCell::default(),
             is_writing: Cell::new(false),
             changed: Signal::default(),
@@ -126,12 +127,14 @@ impl Partition {
         log.health().map(|()| log)
     }
 
-    /// Whether or not it is still in service.
+    /// Whether the log was opened, even if it has failed since.
     pub fn was_opened(&self) -> bool {
         self.log.is_ok()
     }
 
-    /// Whether it could not be opened for want of space or descriptors, so that a later try may work.
+    /// Whether opening the log failed for lack of disk space or file descriptors, so that a retry may
+    /// succeed.
+    // RENAME: can_retry_open
     pub fn awaits_room(&self) -> bool {
         self.log.as_ref().is_err_and(LogError::is_out_of_room)
     }
@@ -144,26 +147,28 @@ impl Partition {
         matches!(*self.role.borrow(), Role::Idle)
     }
 
-    /// Plays the part that `state` gives `node`. The old role ends at the first poll. If an earlier call is
-    /// waiting for the turn, this one returns at once, and that one takes `state` in place of its own.
+    /// Becomes leader, follower or idle, as `state` says for `node`. The old role ends at the first poll. If
+    /// an earlier call is still waiting for the write lock, this call returns at once and the earlier call
+    /// applies `state` in place of its own.
+    // RENAME: become_leader_or_follower
     pub async fn assume(&self, node: NodeId, state: &PartitionState, min_isr: usize) {
-        let quota_in = |state: &PartitionState| {
-            let is_filling = !state.isr.contains(&node)
+        let throttle_for = |state: &PartitionState| {
+            let is_adding = !state.isr.contains(&node)
                 && state.moving.as_ref().is_some_and(|moving| !moving.original.contains(&node));
-            if is_filling { Quota::Nothing } else { Quota::Unlimited }
+            if is_adding { Quota::Nothing } else { Quota::Unlimited }
         };
         let is_same_epoch = match &mut *self.role.borrow_mut() {
             Role::Changing(next) => return **next = (state.clone(), min_isr),
             Role::Leader(leader)
-                if state.leader == Some(node) && leader.rules.epoch() == state.leader_epoch =>
+                if state.leader == Some(node) && leader.isr_tracker.epoch() == state.leader_epoch =>
             {
-                leader.rules.update(state, min_isr, self.io.now());
+                leader.isr_tracker.update(state, min_isr, self.io.now());
                 true
             }
             Role::Follower { leader, leader_epoch, partition_epoch, quota }
                 if (Some(*leader), *leader_epoch) == (state.leader, state.leader_epoch) =>
             {
-                (*partition_epoch, *quota) = (state.epoch, quota_in(state));
+                (*partition_epoch, *quota) = (state.epoch, throttle_for(state));
                 true
             }
             _ => false,
@@ -171,7 +176,7 @@ impl Partition {
         if !is_same_epoch {
             self.resign();
             self.role.replace(Role::Changing(Box::new((state.clone(), min_isr))));
-            let _turn = self.turn.acquire(1).await;
+            let _write_lock = self.write_lock.acquire(1).await;
             #[cfg(test)]
             if state.leader.is_some_and(|leader| leader != node)
                 && self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::TruncateToHighWatermark)
@@ -186,37 +191,37 @@ impl Partition {
                     // It has resigned meanwhile.
                     _ => return,
                 };
-                let part = Some((state.leader, state.leader_epoch));
-                if std::mem::replace(&mut prepared_for, part) == part {
+                let leader_and_epoch = Some((state.leader, state.leader_epoch));
+                if std::mem::replace(&mut prepared_for, leader_and_epoch) == leader_and_epoch {
                     break (state, min_isr);
                 }
-                if self.pass_losses(node, &state).await.is_err() {
+                if self.skip_lost_offsets(node, &state).await.is_err() {
                     // If that took the log offline, the next round has nothing to do.
                     prepared_for = None;
                     self.changed.raise();
-                    self.io.sleep(PASS_LOSSES_AGAIN_AFTER).await;
+                    self.io.sleep(SKIP_LOST_OFFSETS_RETRY).await;
                 }
             };
             let role = match (state.leader, self.log()) {
                 (Some(leader), Ok(log)) if leader == node => {
-                    let rules = Leadership::new(node, state, *min_isr, log.end_offset(), self.io.now());
-                    Role::Leader(Box::new(leader::Leader::new(rules, log.note_pool())))
+                    let isr_tracker = IsrTracker::new(node, state, *min_isr, log.end_offset(), self.io.now());
+                    Role::Leader(Box::new(leader::LeaderState::new(isr_tracker, log.note_pool())))
                 }
                 (Some(leader), Ok(_)) => Role::Follower {
                     leader,
                     leader_epoch: state.leader_epoch,
                     partition_epoch: state.epoch,
-                    quota: quota_in(state),
+                    quota: throttle_for(state),
                 },
                 _ => Role::Idle,
             };
             self.role.replace(role);
         }
-        self.advance();
+        self.advance_high_watermark();
     }
 
-    /// Makes sure that the offsets of records which were given up are not used again. The caller holds the turn.
-    async fn pass_losses(&self, node: NodeId, state: &PartitionState) -> Result<(), LogError> {
+    /// Makes sure that the offsets of lost records are not reused. The caller holds the write lock.
+    async fn skip_lost_offsets(&self, node: NodeId, state: &PartitionState) -> Result<(), LogError> {
         let (Some(leader), Ok(log)) = (state.leader, self.log()) else { return Ok(()) };
         #[cfg(test)]
         if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::ReuseLostOffsets) {
@@ -230,17 +235,17 @@ impl Partition {
         }
     }
 
-    /// Returns once a role that had to wait for the disk has begun, or has found it full.
+    /// Returns once a role change that had to wait for the disk has finished, or has found the disk full.
     pub async fn await_role(&self) {
         let is_full = || self.log().is_ok_and(|log| log.is_out_of_room());
         self.changed.until(|| !matches!(*self.role.borrow(), Role::Changing(_)) || is_full()).await;
     }
 
-    /// Gives up any role at once, and tells those who were waiting on it.
+    /// Gives up any role at once, and fails the requests that were waiting on it.
     pub fn resign(&self) {
         if let Role::Leader(leader) = self.role.replace(Role::Idle) {
-            leader.dismiss();
-            self.dismiss_writers();
+            leader.step_down();
+            self.fail_queued_writes();
             self.log.iter().for_each(|log| log.keep_tombstones_from(None));
         }
         self.changed.raise();
@@ -250,11 +255,11 @@ impl Partition {
     pub async fn close(&self) -> Result<(), LogError> {
         self.changed.until(|| !self.is_writing.get()).await;
         self.resign();
-        let _turn = self.turn.acquire(1).await;
+        let _write_lock = self.write_lock.acquire(1).await;
         self.log()?.close().await
     }
 
-    /// Stops all use of the folder, and answers whoever is waiting.
+    /// Stops all use of the partition directory, and fails all waiting requests.
     pub async fn abandon(&self) {
         if let Ok(log) = &self.log {
             log.abandon().await;

@@ -24,12 +24,12 @@ fn open(node: &Node) -> Rc<Partition> {
 }
 
 #[test]
-fn a_late_position_from_an_ended_link_does_not_silence_the_live_one() {
+fn a_late_fetch_from_a_closed_connection_does_not_stall_the_live_one() {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());
     let partition = open(&node);
     node.run(partition.assume(LEADER, &PartitionState::new(vec![LEADER, FOLLOWER], 0), 1)).unwrap();
-    let position = Position {
+    let request = Position {
         key: PartitionKey { topic: TopicId::from_random(1), index: 0 },
         leader_epoch: LeaderEpoch(0),
         partition_epoch: 0,
@@ -38,16 +38,16 @@ fn a_late_position_from_an_ended_link_does_not_silence_the_live_one() {
         high_watermark: Offset(0),
         quota: Quota::Unlimited,
     };
-    let ((live, mut asked_again), (ended, _)) = (mpsc::unbounded(), mpsc::unbounded());
-    partition.on_position(FOLLOWER, 8, position, live.clone());
-    partition.on_position(FOLLOWER, 8, position, live.clone());
-    assert!(asked_again.next().now_or_never().is_none());
-    partition.on_position(FOLLOWER, 7, position, ended);
-    assert!(asked_again.next().now_or_never().flatten().is_some());
+    let ((live, mut completed), (ended, _)) = (mpsc::unbounded(), mpsc::unbounded());
+    partition.on_position(FOLLOWER, 8, request, live.clone());
+    partition.on_position(FOLLOWER, 8, request, live.clone());
+    assert!(completed.next().now_or_never().is_none());
+    partition.on_position(FOLLOWER, 7, request, ended);
+    assert!(completed.next().now_or_never().flatten().is_some());
 }
 
 #[test]
-fn a_leader_that_must_skip_offsets_on_a_full_disk_waits_for_room() {
+fn a_leader_that_must_skip_offsets_on_a_full_disk_waits_for_space() {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());
     let (partition, used_bytes) = (open(&node), node.disk().used_bytes());

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::{CONFIRM_WITHIN, Partition, PartitionError};
+use super::{CONFIRMATION_TIMEOUT, Partition, PartitionError};
 use crate::config::TopicKind;
 use crate::protocol::record::{BatchHeader, VerifiedBatch};
 use crate::protocol::types::{ErrorCode, Offset};
@@ -16,55 +16,60 @@ use crate::storage::log::{Appended, LogError};
 use crate::storage::producer_state::Predecessor;
 
 #[derive(Clone, Copy)]
+// RENAME: RequiredAcks
 pub enum Acks {
     Leader,
     /// Every in-sync replica, by this time.
     All(Instant),
 }
 
+// RENAME: StoredBatch
 pub struct Stored {
     pub appended: Appended,
     pub log_start: Offset,
 }
 
+// RENAME: AppendResponder
 pub type Receipt = oneshot::Sender<Result<Stored, PartitionError>>;
 
 struct Waiter {
     acks: Acks,
-    receipt: Receipt,
+    responder: Receipt,
     /// Whether its batch may be the first of a producer whose sequence is not known.
-    may_start: bool,
+    may_be_first: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
-    /// Those that the writer has yet to take.
+pub(super) struct WriteQueue {
+    /// The batches that the writer task has not taken yet.
     batches: Vec<VerifiedBatch>,
-    /// Also of the batches that it has taken, so that a disk that hangs holds up no answer. `None` once answered.
+    /// One per batch, including those that the writer task has taken, so that a hung disk delays no error
+    /// response. `None` once the response was sent.
     waiters: VecDeque<Option<Waiter>>,
 }
 
 impl Partition {
-    /// Queues a client's batch. `verified` is what its transaction's coordinator said, if it was asked.
+    /// Queues a client's batch. `verified` is the transaction coordinator's verification result, if one was
+    /// needed.
     pub fn produce(
         self: &Rc<Self>,
         batch: VerifiedBatch,
         verified: Result<Option<Proof>, PartitionError>,
         predecessor: Predecessor,
         acks: Acks,
-        receipt: Receipt,
+        responder: Receipt,
     ) {
         let header = batch.header();
         let admitted = verified.and_then(|proof| {
-            self.check_replicas(acks)?;
+            self.check_min_isr(acks)?;
             header.transaction().map_or(Ok(()), |producer| self.admit_write(producer, proof))
         });
-        let may_start = self.note_arrival(header, predecessor);
+        let may_be_first = self.record_arrival(header, predecessor);
         match admitted {
-            Ok(()) => self.enqueue(batch, Waiter { acks, receipt, may_start }),
+            Ok(()) => self.enqueue(batch, Waiter { acks, responder, may_be_first }),
             Err(error) => {
                 self.note_refusal(header, error.code());
-                drop(receipt.send(Err(error)));
+                drop(responder.send(Err(error)));
             }
         }
     }
@@ -74,7 +79,7 @@ impl Partition {
     }
 
     /// Whether the batch may be its producer's first.
-    fn note_arrival(&self, batch: &BatchHeader, predecessor: Predecessor) -> bool {
+    fn record_arrival(&self, batch: &BatchHeader, predecessor: Predecessor) -> bool {
         #[cfg(test)]
         if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::AcceptAnyFirstSequence) {
             return true;
@@ -82,31 +87,34 @@ impl Partition {
         if !self.lacks_sequence_of(batch) {
             return batch.base_sequence == 0;
         }
-        self.leading(|leader| leader.first_batches.arrive(batch, predecessor, self.io.now())).unwrap_or(false)
+        self.with_leader(|leader| leader.first_batches.arrive(batch, predecessor, self.io.now()))
+            .unwrap_or(false)
     }
 
     fn note_refusal(&self, batch: &BatchHeader, code: ErrorCode) {
         if code.is_retriable() && self.lacks_sequence_of(batch) {
-            drop(self.leading(|leader| leader.first_batches.note_refusal(batch, self.io.now())));
+            drop(self.with_leader(|leader| leader.first_batches.note_refusal(batch, self.io.now())));
         }
     }
 
-    fn check_replicas(&self, acks: Acks) -> Result<(), PartitionError> {
-        let has_enough = self.serving(|leader| leader.rules.has_enough_replicas())?
-            || matches!(acks, Acks::Leader) && !self.must_replicate();
+    fn check_min_isr(&self, acks: Acks) -> Result<(), PartitionError> {
+        let has_enough = self.with_confirmed_leader(|leader| leader.isr_tracker.has_enough_replicas())?
+            || matches!(acks, Acks::Leader) && !self.must_wait_for_isr();
         has_enough.then_some(()).ok_or(PartitionError::NotEnoughReplicas)
     }
 
-    /// Whether `acks=1` has to mean all: another replica may lead by now, and what only this one has would be cut.
-    fn must_replicate(&self) -> bool {
+    /// Whether `acks=1` must be treated as `acks=all`: another replica may lead by now, and records that only
+    /// this one has would be truncated.
+    fn must_wait_for_isr(&self) -> bool {
         self.rests_on_followers() && self.log().is_ok_and(|log| log.config().kind != TopicKind::Coordinator)
     }
 
-    /// Queues a batch of the broker's own, such as a marker, which passes none of a client's checks.
-    pub fn append(self: &Rc<Self>, batch: VerifiedBatch, acks: Acks, receipt: Receipt) {
-        match self.check_replicas(acks) {
-            Ok(()) => self.enqueue(batch, Waiter { acks, receipt, may_start: true }),
-            Err(error) => drop(receipt.send(Err(error))),
+    /// Queues a batch that the broker itself produced, such as a marker. It skips the checks for client
+    /// batches.
+    pub fn append(self: &Rc<Self>, batch: VerifiedBatch, acks: Acks, responder: Receipt) {
+        match self.check_min_isr(acks) {
+            Ok(()) => self.enqueue(batch, Waiter { acks, responder, may_be_first: true }),
+            Err(error) => drop(responder.send(Err(error))),
         }
     }
 
@@ -119,23 +127,24 @@ impl Partition {
         }
     }
 
-    /// Answers every batch that is queued or being written. Only the latter may still be stored.
-    pub(super) fn dismiss_writers(&self) {
+    /// Fails every batch that is queued or being written. Only a batch that is being written may still be
+    /// stored.
+    pub(super) fn fail_queued_writes(&self) {
         self.fail_queued(usize::MAX, &PartitionError::NotLeader);
     }
 
     fn fail_queued(&self, count: usize, error: &PartitionError) {
         let mut queue = self.queue.borrow_mut();
-        for Waiter { receipt, .. } in queue.waiters.iter_mut().take(count).filter_map(Option::take) {
-            // A producer may have gone, here and below; nothing depends on its hearing.
-            drop(receipt.send(Err(error.clone())));
+        for Waiter { responder, .. } in queue.waiters.iter_mut().take(count).filter_map(Option::take) {
+            // The producer may have disconnected, so send errors are ignored here and below.
+            drop(responder.send(Err(error.clone())));
         }
     }
 
     async fn write_queue(self: Rc<Self>) {
         let mut batches = Vec::new();
         loop {
-            let _turn = self.turn.acquire(1).await;
+            let _write_lock = self.write_lock.acquire(1).await;
             self.take_queued(&mut batches);
             if batches.is_empty() {
                 break;
@@ -149,7 +158,7 @@ impl Partition {
         self.changed.raise();
     }
 
-    /// Adds what has arrived to `batches`, and drops those that have had their answer.
+    /// Moves newly queued batches to `batches`, and drops those that have already been failed.
     fn take_queued(&self, batches: &mut Vec<VerifiedBatch>) {
         let queue = &mut *self.queue.borrow_mut();
         if batches.is_empty() {
@@ -164,39 +173,40 @@ impl Partition {
     async fn write_some(self: &Rc<Self>, batches: &mut Vec<VerifiedBatch>) -> Result<(), PartitionError> {
         let (epoch, log) = (self.leader_epoch()?, self.log()?);
         let old_end = log.end_offset();
-        let may_start =
-            |index: usize| self.queue.borrow().waiters[index].as_ref().is_some_and(|it| it.may_start);
-        let outcomes = log.append_screened(batches, epoch, may_start).await;
-        let must_replicate = self.must_replicate();
+        let may_be_first =
+            |index: usize| self.queue.borrow().waiters[index].as_ref().is_some_and(|it| it.may_be_first);
+        let outcomes = log.append_screened(batches, epoch, may_be_first).await;
+        let must_wait_for_isr = self.must_wait_for_isr();
         for (batch, outcome) in batches.drain(..outcomes.len()).zip(outcomes) {
             let waiter = self.queue.borrow_mut().waiters.pop_front().flatten();
-            let Some(Waiter { mut acks, receipt, may_start }) = waiter else { continue };
-            if must_replicate && matches!(acks, Acks::Leader) {
-                acks = Acks::All(self.io.now() + CONFIRM_WITHIN);
+            let Some(Waiter { mut acks, responder, may_be_first }) = waiter else { continue };
+            if must_wait_for_isr && matches!(acks, Acks::Leader) {
+                acks = Acks::All(self.io.now() + CONFIRMATION_TIMEOUT);
             }
             match &outcome {
-                Ok(_) if may_start => {
-                    drop(self.leading(|leader| leader.first_batches.forget(batch.header())))
+                Ok(_) if may_be_first => {
+                    drop(self.with_leader(|leader| leader.first_batches.forget(batch.header())))
                 }
                 Ok(_) => {}
                 Err(error) => self.note_refusal(batch.header(), error.code()),
             }
             match (outcome.map(|appended| Stored { appended, log_start: log.start_offset() }), acks) {
-                // Also for a retry, whose first attempt may not have reached the followers yet.
+                // A duplicate waits too, since the original may not have reached the followers yet.
                 (Ok(stored), Acks::All(deadline)) => {
-                    self.await_commit(batch.header(), stored, deadline, receipt)
+                    self.await_commit(batch.header(), stored, deadline, responder)
                 }
-                // Clients take this as final, but a leader that was replaced unawares lacks their latest batches.
+                // Clients treat this error as fatal, but a leader that was replaced without knowing it lacks
+                // their latest batches. So leadership is confirmed first.
                 (Err(refusal @ LogError::Sequence(_)), Acks::All(deadline))
                     if !refusal.code().is_retriable() && self.has_rivals() =>
                 {
                     let partition = self.clone();
-                    self.io.spawn("roll call", async move {
+                    self.io.spawn("leadership confirmation", async move {
                         let confirmed = partition.confirm_leadership(epoch, deadline).await;
-                        drop(receipt.send(confirmed.and(Err(refusal.into()))));
+                        drop(responder.send(confirmed.and(Err(refusal.into()))));
                     });
                 }
-                (outcome, _) => drop(receipt.send(outcome.map_err(PartitionError::from))),
+                (outcome, _) => drop(responder.send(outcome.map_err(PartitionError::from))),
             }
         }
         self.on_append(old_end, log.end_offset());

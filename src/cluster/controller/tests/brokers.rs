@@ -1,3 +1,5 @@
+//! Tests of registration, sessions, fencing, controlled shutdown and voters.
+
 use super::*;
 
 #[test]
@@ -5,16 +7,16 @@ fn a_silent_broker_is_fenced_after_its_session_and_a_heartbeat_brings_it_back() 
     let mut cluster = Cluster::of(3);
     let key = cluster.partition(&[1, 2, 3], &[]);
     cluster.down.insert(1);
-    cluster.pass(SESSION_MS - 100);
+    cluster.advance_ms(SESSION_MS - 100);
     assert_eq!(cluster.roles(key), "leader 1, isr 1 2 3");
-    cluster.pass(100);
+    cluster.advance_ms(100);
     assert_eq!(cluster.roles(key), "leader 2, isr 2 3");
     assert_eq!(
         (cluster.broker(1), cluster.state(key).leader_epoch),
         (Some(BrokerState::Fenced), LeaderEpoch(1))
     );
     cluster.down.clear();
-    cluster.pass(100);
+    cluster.advance_ms(100);
     assert_eq!((cluster.broker(1), &*cluster.roles(key)), (Some(BrokerState::Active), "leader 2, isr 2 3"));
 }
 
@@ -24,10 +26,10 @@ fn a_new_controller_gives_fresh_sessions_to_all_but_its_predecessor() {
     cluster.partition(&[1, 2, 3], &[]);
     let died = cluster.now;
     cluster.down.extend([1, 2]);
-    cluster.pass(SESSION_MS - 100);
+    cluster.advance_ms(SESSION_MS - 100);
     cluster.fail_over();
     cluster.controller.presume_silent_since(NodeId(1), died);
-    cluster.pass(100);
+    cluster.advance_ms(100);
     assert_eq!(
         (cluster.broker(1), cluster.broker(2)),
         (Some(BrokerState::Fenced), Some(BrokerState::Active))
@@ -35,7 +37,7 @@ fn a_new_controller_gives_fresh_sessions_to_all_but_its_predecessor() {
 }
 
 #[test]
-fn a_controller_that_stood_still_blames_nobody() {
+fn a_controller_that_was_paused_fences_nobody() {
     let mut cluster = Cluster::of(3);
     assert_eq!(cluster.controller.tick(&cluster.image, cluster.now + Duration::from_secs(60)), []);
 }
@@ -44,7 +46,7 @@ fn a_controller_that_stood_still_blames_nobody() {
 fn a_fencing_that_was_not_committed_is_proposed_again() {
     let mut cluster = Cluster::of(2);
     cluster.down.insert(1);
-    cluster.pass(SESSION_MS - 100);
+    cluster.advance_ms(SESSION_MS - 100);
     let now = cluster.now + Duration::from_millis(100);
     let first = cluster.controller.tick(&cluster.image, now);
     assert!(!first.is_empty());
@@ -74,11 +76,11 @@ fn a_new_process_counts_as_the_loss_of_the_old_one() {
     cluster.restart(1);
     assert_eq!(cluster.roles(key), "leader 2, isr 2");
     let late = Request::Heartbeat { node: NodeId(1), incarnation: old };
-    assert_eq!(cluster.ask(late), Err(ErrorCode::StaleBrokerEpoch));
+    assert_eq!(cluster.request(late), Err(ErrorCode::StaleBrokerEpoch));
     cluster.restart(2);
     assert_eq!((&*cluster.roles(key), cluster.state(key).leader_epoch), ("leader 2, isr 2", LeaderEpoch(2)));
     let version = cluster.image.version();
-    cluster.ask(Request::Register(cluster.processes[&2].clone())).unwrap();
+    cluster.request(Request::Register(cluster.processes[&2].clone())).unwrap();
     assert_eq!(cluster.image.version(), version);
 }
 
@@ -96,7 +98,7 @@ fn a_stopping_broker_hands_over_what_it_can_and_leads_the_rest_until_it_is_gone(
     let keys = [&[1, 2][..], &[2, 1], &[1], &[1, 2]].map(|replicas| cluster.partition(replicas, &[]));
     cluster.set_isr(keys[3], &[1]).unwrap();
     cluster.stop(1).unwrap();
-    cluster.pass(100);
+    cluster.advance_ms(100);
     let (handed, kept) = ("leader 2, isr 2", "leader 1, isr 1");
     assert_eq!(keys.map(|key| cluster.roles(key)), [handed, handed, kept, kept]);
     assert_eq!(cluster.set_isr(keys[0], &[2, 1]), Err(ErrorCode::IneligibleReplica));
@@ -109,24 +111,24 @@ fn a_stopping_broker_hands_over_what_it_can_and_leads_the_rest_until_it_is_gone(
 fn voters_must_be_running_brokers_and_keep_a_majority() {
     let mut cluster = Cluster::of(3);
     let (add, remove) = (|id| Request::AddVoter(NodeId(id)), |id| Request::RemoveVoter(NodeId(id)));
-    assert_eq!(cluster.ask(remove(1)), Err(ErrorCode::InvalidRequest));
-    assert_eq!(cluster.ask(remove(2)), Err(ErrorCode::VoterNotFound));
-    assert_eq!(cluster.ask(add(4)), Err(ErrorCode::BrokerIdNotRegistered));
+    assert_eq!(cluster.request(remove(1)), Err(ErrorCode::InvalidRequest));
+    assert_eq!(cluster.request(remove(2)), Err(ErrorCode::VoterNotFound));
+    assert_eq!(cluster.request(add(4)), Err(ErrorCode::BrokerIdNotRegistered));
     for node in [2, 3, 3] {
-        cluster.ask(add(node)).unwrap();
+        cluster.request(add(node)).unwrap();
     }
     cluster.silence(&[3]);
-    assert_eq!(cluster.ask(remove(2)), Err(ErrorCode::InvalidRequest));
+    assert_eq!(cluster.request(remove(2)), Err(ErrorCode::InvalidRequest));
     assert_eq!(cluster.broker(3), Some(BrokerState::Fenced));
-    cluster.ask(remove(3)).unwrap();
-    cluster.pass(100);
+    cluster.request(remove(3)).unwrap();
+    cluster.advance_ms(100);
     assert_eq!((cluster.image.voters(), cluster.broker(3)), (&[NodeId(1), NodeId(2)].into(), None));
 }
 
 #[test]
 fn producer_ids_never_repeat_across_controllers() {
     let mut cluster = Cluster::of(1);
-    assert_eq!(cluster.ask(Request::ProducerIds), Ok(Reply::ProducerIds(0..1000)));
+    assert_eq!(cluster.request(Request::ProducerIds), Ok(Reply::ProducerIds(0..1000)));
     cluster.fail_over();
-    assert_eq!(cluster.ask(Request::ProducerIds), Ok(Reply::ProducerIds(1000..2000)));
+    assert_eq!(cluster.request(Request::ProducerIds), Ok(Reply::ProducerIds(1000..2000)));
 }

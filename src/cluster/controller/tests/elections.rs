@@ -1,7 +1,9 @@
+//! Tests of leader election, ISR changes and eligible leader replicas.
+
 use super::*;
 
 #[test]
-fn those_who_leave_below_the_minimum_stay_eligible_until_it_is_met_again() {
+fn replicas_that_leave_an_isr_below_its_minimum_stay_eligible_until_it_is_met_again() {
     let mut cluster = Cluster::of(3);
     let key = cluster.partition(&[1, 2, 3], &[MIN_2]);
     for node in [3, 2, 1] {
@@ -27,13 +29,13 @@ fn a_lower_minimum_ends_eligibility_at_once() {
 
 #[test]
 fn a_reboot_costs_eligibility_only_with_unsynced_writes_and_no_clean_stop() {
-    for (own, stopped_cleanly, roles) in [
+    for (overrides, stopped_cleanly, roles) in [
         (&[MIN_2][..], false, "leader 2, isr 2, eligible 1"),
         (&[MIN_2, WRITE], true, "leader 2, isr 2, eligible 1"),
         (&[MIN_2, WRITE], false, "eligible 1, last known 2"),
     ] {
         let mut cluster = Cluster::of(2);
-        let key = cluster.partition(&[1, 2], own);
+        let key = cluster.partition(&[1, 2], overrides);
         cluster.silence(&[1, 2]);
         cluster.start(2, |process| (process.boot, process.stopped_cleanly) = (7, stopped_cleanly)).unwrap();
         cluster.report(2, key, 0, 5);
@@ -54,7 +56,7 @@ fn a_reboot_costs_a_log_storage_nothing_on_a_node_that_does_not_sync_by_default(
 }
 
 #[test]
-fn when_all_have_forfeited_the_longest_log_leads_once_all_have_reported() {
+fn when_no_replica_is_eligible_the_longest_log_leads_once_all_have_reported() {
     let mut cluster = Cluster::of(3);
     let key = cluster.partition(&[3, 2, 1], &[MIN_2, WRITE]);
     (1..=3).for_each(|node| cluster.reboot(node));
@@ -69,7 +71,7 @@ fn when_all_have_forfeited_the_longest_log_leads_once_all_have_reported() {
 }
 
 #[test]
-fn a_wiped_disk_never_leads_unasked_while_another_may_have_records() {
+fn a_wiped_replica_is_never_elected_automatically_while_another_may_have_records() {
     let mut cluster = Cluster::of(2);
     let (key, sole) = (cluster.partition(&[1, 2], &[]), cluster.partition(&[1], &[]));
     cluster.set_isr(key, &[1]).unwrap();
@@ -84,7 +86,7 @@ fn a_wiped_only_copy_stays_offline_until_it_is_given_up_and_its_offsets_are_then
     let mut cluster = Cluster::of(2);
     let sole = cluster.partition(&[1], &[]);
     cluster.wipe(1);
-    cluster.pass(SESSION_MS);
+    cluster.advance_ms(SESSION_MS);
     assert!(cluster.state(sole).is_lost());
     cluster.elect(sole, true).unwrap();
     assert_eq!(cluster.roles(sole), "leader 1, isr 1");
@@ -97,12 +99,12 @@ fn a_degraded_node_keeps_only_what_no_other_can_take_and_comes_back() {
     let [led, followed, sole] =
         [&[1, 2, 3][..], &[2, 1, 3], &[1]].map(|nodes| cluster.partition(nodes, &[MIN_2]));
     cluster.degraded.insert(1);
-    cluster.pass(100);
+    cluster.advance_ms(100);
     let roles = [led, followed, sole].map(|key| cluster.roles(key));
     assert_eq!(roles, ["leader 2, isr 2 3", "leader 2, isr 2 3", "leader 1, isr 1"]);
     assert_eq!(cluster.set_isr(led, &[1, 2, 3]), Err(ErrorCode::IneligibleReplica));
     cluster.degraded.clear();
-    cluster.pass(100);
+    cluster.advance_ms(100);
     cluster.set_isr(led, &[1, 2, 3]).unwrap();
 }
 
@@ -111,7 +113,7 @@ fn a_degraded_replica_leads_as_a_last_resort_and_gives_way_to_an_eligible_one() 
     let mut cluster = Cluster::of(2);
     let key = cluster.partition(&[1, 2], &[MIN_2]);
     cluster.degraded.insert(1);
-    cluster.pass(100);
+    cluster.advance_ms(100);
     assert_eq!(cluster.roles(key), "leader 2, isr 2, eligible 1");
     cluster.silence(&[2]);
     assert_eq!(cluster.roles(key), "leader 1, isr 1, eligible 2");
@@ -134,7 +136,7 @@ fn an_unclean_election_happens_only_when_switched_on() {
 }
 
 #[test]
-fn an_unclean_election_prefers_an_old_replica_to_one_that_a_move_is_filling() {
+fn an_unclean_election_prefers_an_original_replica_to_an_adding_one() {
     let mut cluster = Cluster::of(3);
     let key = cluster.partition(&[1, 2], &[]);
     cluster.set_isr(key, &[1]).unwrap();
@@ -146,14 +148,14 @@ fn an_unclean_election_prefers_an_old_replica_to_one_that_a_move_is_filling() {
 }
 
 #[test]
-fn a_damaged_replica_steps_back_and_the_last_one_stays_listed() {
+fn a_damaged_replica_leaves_the_isr_and_the_last_one_stays_last_known() {
     let mut cluster = Cluster::of(2);
     let key = cluster.partition(&[1, 2], &[MIN_2]);
     cluster.damage(1, key).unwrap();
     assert_eq!(cluster.roles(key), "leader 2, isr 2");
     let in_flight = cluster.isr_request(key, &[2, 1], |_| {});
     cluster.damage(1, key).unwrap();
-    assert_eq!(cluster.ask_one(in_flight), Err(ErrorCode::FencedLeaderEpoch));
+    assert_eq!(cluster.request_one(in_flight), Err(ErrorCode::FencedLeaderEpoch));
     cluster.damage(2, key).unwrap();
     cluster.damage(2, key).unwrap();
     cluster.restart(2);
@@ -168,7 +170,7 @@ fn a_stale_or_malformed_isr_change_is_refused_and_changes_nothing() {
     let key = cluster.partition(&[1, 2, 3], &[]);
     cluster.restart(2);
     cluster.silence(&[3]);
-    let request = |isr: &[i32], spoil: fn(&mut IsrChange)| cluster.isr_request(key, isr, spoil);
+    let request = |isr: &[i32], modify: fn(&mut IsrChange)| cluster.isr_request(key, isr, modify);
     let before = cluster.image.clone();
     for (request, code) in [
         (request(&[1, 2], |it| it.leader_epoch.0 -= 1), ErrorCode::FencedLeaderEpoch),
@@ -184,7 +186,7 @@ fn a_stale_or_malformed_isr_change_is_refused_and_changes_nothing() {
             ErrorCode::StaleBrokerEpoch,
         ),
     ] {
-        assert_eq!(cluster.ask_one(request.clone()), Err(code), "{request:?}");
+        assert_eq!(cluster.request_one(request.clone()), Err(code), "{request:?}");
         assert_eq!(cluster.image, before);
     }
 }
@@ -195,15 +197,15 @@ fn the_preferred_leader_returns_by_itself_once_it_is_in_sync() {
     let (key, asked) = (cluster.partition(&[1, 2], &[]), cluster.partition(&[1, 2], &[]));
     assert_eq!(cluster.elect(asked, false), Err(ErrorCode::ElectionNotNeeded));
     cluster.restart(1);
-    cluster.pass(REBALANCE_MS);
+    cluster.advance_ms(REBALANCE_MS);
     assert_eq!(cluster.elect(asked, false), Err(ErrorCode::PreferredLeaderNotAvailable));
     for key in [key, asked] {
         cluster.set_isr(key, &[1, 2]).unwrap();
     }
     cluster.elect(asked, false).unwrap();
-    cluster.pass(REBALANCE_MS - 100);
+    cluster.advance_ms(REBALANCE_MS - 100);
     assert_eq!([cluster.roles(key), cluster.roles(asked)], ["leader 2, isr 1 2", "leader 1, isr 1 2"]);
-    cluster.pass(100);
+    cluster.advance_ms(100);
     assert_eq!(cluster.roles(key), "leader 1, isr 1 2");
 }
 
@@ -211,15 +213,15 @@ fn the_preferred_leader_returns_by_itself_once_it_is_in_sync() {
 fn eligibility_follows_the_leaders_own_minimum_through_a_rolling_change() {
     let mut cluster = Cluster::of(3);
     cluster.start(1, |process| process.defaults.min_insync_replicas = 2).unwrap();
-    let (key, own) = (cluster.partition(&[1, 2, 3], &[]), cluster.partition(&[1, 2, 3], &[MIN_2]));
-    for key in [key, own] {
+    let (key, overrides) = (cluster.partition(&[1, 2, 3], &[]), cluster.partition(&[1, 2, 3], &[MIN_2]));
+    for key in [key, overrides] {
         cluster.set_isr(key, &[1]).unwrap();
         assert_eq!(cluster.roles(key), "leader 1, isr 1, eligible 2 3");
     }
     cluster.silence(&[2, 3]);
     cluster.start(1, |process| process.defaults.min_insync_replicas = 1).unwrap();
     assert_eq!(cluster.roles(key), "leader 1, isr 1");
-    assert_eq!(cluster.roles(own), "leader 1, isr 1, eligible 2 3");
+    assert_eq!(cluster.roles(overrides), "leader 1, isr 1, eligible 2 3");
 }
 
 #[test]
@@ -229,7 +231,7 @@ fn a_reboot_is_judged_by_the_durability_that_the_lost_process_had() {
         cluster.start(2, |process| process.defaults.syncs = synced).unwrap();
         let (key, internal) = (cluster.partition(&[1, 2], &[MIN_2]), topic_id(999));
         let placement = Placement::Given(vec![nodes(&[1, 2])]);
-        cluster.ask(creation("__consumer_offsets", internal, placement, &[MIN_2, WRITE])).unwrap();
+        cluster.request(create_request("__consumer_offsets", internal, placement, &[MIN_2, WRITE])).unwrap();
         cluster.silence(&[1, 2]);
         cluster.start(2, |process| (process.boot, process.defaults.syncs) = (7, !synced)).unwrap();
         assert_eq!(cluster.roles(key), roles);
@@ -254,7 +256,7 @@ fn an_election_by_the_longest_log_goes_on_without_any_one_damaged_replica() {
 fn a_damaged_replica_that_may_alone_have_a_record_is_awaited_until_a_loss_is_allowed() {
     let mut cluster = Cluster::of(2);
     let key = cluster.partition(&[1, 2], &[WRITE]);
-    // Between the two, node 2 may acknowledge records alone.
+    // Between the two reboots, node 2 may acknowledge records alone.
     (1..=2).for_each(|node| cluster.reboot(node));
     cluster.report(1, key, 0, 5);
     cluster.damage(2, key).unwrap();

@@ -1,10 +1,10 @@
-//! A controller with its image and clock. Nodes that are up send their heartbeats as time passes.
+//! The test harness: a controller with its image and clock. Running nodes send heartbeats as time passes.
 
 mod brokers;
 mod elections;
-mod levels;
-mod moves;
+mod feature_levels;
 mod random;
+mod reassignments;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,9 +27,9 @@ struct Cluster {
     now: Instant,
     processes: BTreeMap<i32, Registration>,
     down: BTreeSet<i32>,
-    /// Those that run a release with only the first feature level.
+    /// The nodes that run a release with only the first feature level.
     old: BTreeSet<i32>,
-    /// Those whose disks fail.
+    /// The nodes whose disks are failing.
     degraded: BTreeSet<i32>,
 }
 
@@ -45,13 +45,13 @@ fn topic_id(number: u128) -> TopicId {
     TopicId(Uuid::from_u128(number))
 }
 
-fn creation(name: &str, id: TopicId, placement: Placement, own: &[(&str, &str)]) -> Request {
+fn create_request(name: &str, id: TopicId, placement: Placement, overrides: &[(&str, &str)]) -> Request {
     let name = TopicName::new(name).unwrap();
-    Request::CreateTopic { name, id, placement, settings: settings(own), validate_only: false }
+    Request::CreateTopic { name, id, placement, settings: settings(overrides), validate_only: false }
 }
 
 impl Cluster {
-    /// Nodes 1 to `count`, of which the first votes.
+    /// Nodes 1 to `count`. Node 1 is the only voter.
     fn of(count: i32) -> Self {
         Self::with_old(count, &[])
     }
@@ -71,7 +71,7 @@ impl Cluster {
         cluster
     }
 
-    fn ask(&mut self, request: Request) -> Result<Reply, ErrorCode> {
+    fn request(&mut self, request: Request) -> Result<Reply, ErrorCode> {
         let is_old = request.session().is_some_and(|(node, _)| self.old.contains(&node.0));
         let levels = if is_old { LevelRange::default() } else { LevelRange::SUPPORTED };
         self.controller.note_levels(&self.image, &request, levels).map_err(|it| it.code())?;
@@ -82,13 +82,15 @@ impl Cluster {
     }
 
     /// For a request about one partition.
-    fn ask_one(&mut self, request: Request) -> Result<(), ErrorCode> {
-        let Reply::Each(mut each) = self.ask(request)? else { panic!("no answer for each partition") };
+    fn request_one(&mut self, request: Request) -> Result<(), ErrorCode> {
+        let Reply::Each(mut each) = self.request(request)? else {
+            panic!("expected a result for each partition")
+        };
         assert_eq!(each.len(), 1);
         each.remove(0).map_err(|refused| refused.code())
     }
 
-    fn pass(&mut self, ms: u64) {
+    fn advance_ms(&mut self, ms: u64) {
         for _ in 0..ms / 100 {
             self.now += Duration::from_millis(100);
             for process in self.processes.clone().into_values() {
@@ -97,8 +99,8 @@ impl Cluster {
                     true => Request::DegradedHeartbeat { node, incarnation },
                     false => Request::Heartbeat { node, incarnation },
                 };
-                if !self.down.contains(&node.0) && self.ask(heartbeat).is_err() {
-                    self.ask(Request::Register(process)).unwrap();
+                if !self.down.contains(&node.0) && self.request(heartbeat).is_err() {
+                    self.request(Request::Register(process)).unwrap();
                 }
             }
             let commands = self.controller.tick(&self.image, self.now);
@@ -112,7 +114,7 @@ impl Cluster {
 
     fn silence(&mut self, nodes: &[i32]) {
         self.down.extend(nodes);
-        self.pass(SESSION_MS);
+        self.advance_ms(SESSION_MS);
     }
 
     fn start(&mut self, node: i32, change: impl FnOnce(&mut Registration)) -> Result<Reply, ErrorCode> {
@@ -130,7 +132,7 @@ impl Cluster {
         });
         (process.incarnation, process.stopped_cleanly) = (process.incarnation + 1, false);
         change(&mut process);
-        let reply = self.ask(Request::Register(process.clone()))?;
+        let reply = self.request(Request::Register(process.clone()))?;
         self.processes.insert(node, process);
         self.down.remove(&node);
         Ok(reply)
@@ -150,55 +152,61 @@ impl Cluster {
     }
 
     fn stop(&mut self, node: i32) -> Result<Reply, ErrorCode> {
-        self.ask(Request::Stop { node: NodeId(node), incarnation: self.processes[&node].incarnation })
+        self.request(Request::Stop { node: NodeId(node), incarnation: self.processes[&node].incarnation })
     }
 
     fn damage(&mut self, node: i32, key: PartitionKey) -> Result<Reply, ErrorCode> {
         let incarnation = self.processes[&node].incarnation;
-        self.ask(Request::Damaged { node: NodeId(node), incarnation, keys: vec![key] })
+        self.request(Request::Damaged { node: NodeId(node), incarnation, keys: vec![key] })
     }
 
     fn report(&mut self, node: i32, key: PartitionKey, epoch: i32, end: i64) {
         let ends = vec![(key, self.state(key).leader_epoch, Some(LeaderEpoch(epoch)), Offset(end))];
         let incarnation = self.processes[&node].incarnation;
-        self.ask(Request::LogEnds { node: NodeId(node), incarnation, ends }).unwrap();
+        self.request(Request::LogEnds { node: NodeId(node), incarnation, ends }).unwrap();
     }
 
-    fn partition(&mut self, replicas: &[i32], own: &[(&str, &str)]) -> PartitionKey {
+    fn partition(&mut self, replicas: &[i32], overrides: &[(&str, &str)]) -> PartitionKey {
         let number = self.image.version();
         let topic = topic_id(number.into());
-        self.ask(creation(&format!("t{number}"), topic, Placement::Given(vec![nodes(replicas)]), own))
-            .unwrap();
+        self.request(create_request(
+            &format!("t{number}"),
+            topic,
+            Placement::Given(vec![nodes(replicas)]),
+            overrides,
+        ))
+        .unwrap();
         PartitionKey { topic, index: 0 }
     }
 
-    fn configure(&mut self, key: PartitionKey, own: &[(&str, &str)]) {
+    fn configure(&mut self, key: PartitionKey, overrides: &[(&str, &str)]) {
         let expected = self.image.topic_by_id(key.topic).unwrap().settings.clone();
-        self.ask(Request::ConfigureTopic { id: key.topic, expected, settings: settings(own) }).unwrap();
+        self.request(Request::ConfigureTopic { id: key.topic, expected, settings: settings(overrides) })
+            .unwrap();
     }
 
     fn broker_epoch(&self, node: NodeId) -> u64 {
         self.image.broker(node).map_or(0, |broker| broker.epoch)
     }
 
-    fn isr_request(&self, key: PartitionKey, isr: &[i32], spoil: impl FnOnce(&mut IsrChange)) -> Request {
+    fn isr_request(&self, key: PartitionKey, isr: &[i32], modify: impl FnOnce(&mut IsrChange)) -> Request {
         let PartitionState { leader, leader_epoch, epoch, .. } = *self.state(key);
         let isr = nodes(isr).into_iter().map(|node| (node, self.broker_epoch(node))).collect();
         let (node, mut change) = (leader.unwrap(), IsrChange { key, leader_epoch, epoch, isr });
-        spoil(&mut change);
+        modify(&mut change);
         Request::AlterIsr { node, broker_epoch: self.broker_epoch(node), changes: vec![change] }
     }
 
     fn set_isr(&mut self, key: PartitionKey, isr: &[i32]) -> Result<(), ErrorCode> {
-        self.ask_one(self.isr_request(key, isr, |_| {}))
+        self.request_one(self.isr_request(key, isr, |_| {}))
     }
 
     fn reassign(&mut self, key: PartitionKey, target: Option<&[i32]>) -> Result<(), ErrorCode> {
-        self.ask_one(Request::Reassign(vec![(key, target.map(nodes))]))
+        self.request_one(Request::Reassign(vec![(key, target.map(nodes))]))
     }
 
     fn elect(&mut self, key: PartitionKey, unclean: bool) -> Result<(), ErrorCode> {
-        self.ask_one(Request::Elect { unclean, keys: vec![key] })
+        self.request_one(Request::Elect { unclean, keys: vec![key] })
     }
 
     fn state(&self, key: PartitionKey) -> &PartitionState {

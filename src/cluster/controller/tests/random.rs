@@ -1,4 +1,4 @@
-//! Random lives of one partition, beside a model of who really holds every committed record.
+//! Random events on one partition, checked against a model of which replicas hold every committed record.
 
 use proptest::prelude::*;
 use proptest::sample::subsequence;
@@ -16,7 +16,7 @@ enum Step {
     Lag(i32),
     Minimum(i32),
     OwnMinimum(i32, i32),
-    /// 0 removes it.
+    /// 0 removes the setting.
     ClusterMinimum(i32),
     Inherit,
     Move(Option<Vec<i32>>),
@@ -50,7 +50,7 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-struct Life {
+struct Model {
     cluster: Cluster,
     key: PartitionKey,
     durability: &'static str,
@@ -58,8 +58,8 @@ struct Life {
     lost_a_copy: bool,
 }
 
-impl Life {
-    fn take(&mut self, step: &Step) {
+impl Model {
+    fn apply(&mut self, step: &Step) {
         let (cluster, key) = (&mut self.cluster, self.key);
         let state = cluster.state(key).clone();
         let others = |node| state.isr.iter().map(|each| each.0).filter(move |each| *each != node);
@@ -95,13 +95,13 @@ impl Life {
                 let value = (count > 0).then(|| count.to_string());
                 let change =
                     crate::cluster::metadata::Change::Setting { node: None, key: MIN_2.0.into(), value };
-                cluster.ask(Request::ChangePolicy(vec![change])).unwrap();
+                cluster.request(Request::ChangePolicy(vec![change])).unwrap();
             }
             Step::Inherit => cluster.configure(key, &[("durability", self.durability)]),
             Step::Move(ref target) => _ = cluster.reassign(key, target.as_deref()),
             Step::Prefer => _ = cluster.elect(key, false),
             Step::FailOver => cluster.fail_over(),
-            Step::Tick => cluster.pass(100),
+            Step::Tick => cluster.advance_ms(100),
             Step::Wipe(node) | Step::Damage(node) => {
                 match step {
                     Step::Wipe(_) => cluster.wipe(node),
@@ -114,11 +114,11 @@ impl Life {
     }
 
     /// Removed replicas delete their copies, and the leader commits a record if it may.
-    fn work(&mut self) {
+    fn commit_record(&mut self) {
         let (cluster, state) = (&self.cluster, self.cluster.state(self.key));
-        let own = &cluster.image.topic_by_id(self.key.topic).unwrap().settings;
+        let overrides = &cluster.image.topic_by_id(self.key.topic).unwrap().settings;
         let live = cluster.image.policy().live(&cluster.controller.config, NodeId(1));
-        let mut config = live.topic_defaults.resolve(own).unwrap();
+        let mut config = live.topic_defaults.resolve(overrides).unwrap();
         if let Some(leader) = state.leader.filter(|_| config.min_insync_replicas.is_none()) {
             let count = cluster.processes[&leader.0].defaults.min_insync_replicas;
             config.min_insync_replicas = (count > 0).then_some(count as usize);
@@ -158,17 +158,17 @@ proptest! {
         let (mut cluster, durability) = (Cluster::of(4), if write { "write" } else { "fsync" });
         let key = cluster.partition(&[1, 2, 3], &[MIN_2, ("durability", durability)]);
         let complete = nodes(&[1, 2, 3]).into_iter().collect();
-        let mut life = Life { cluster, key, durability, complete, lost_a_copy: false };
+        let mut model = Model { cluster, key, durability, complete, lost_a_copy: false };
         for step in &steps {
-            let before = life.cluster.state(key).clone();
-            life.take(step);
-            life.check(&before);
-            life.work();
+            let before = model.cluster.state(key).clone();
+            model.apply(step);
+            model.check(&before);
+            model.commit_record();
         }
-        let cluster = &mut life.cluster;
+        let cluster = &mut model.cluster;
         (1..=4).for_each(|node| cluster.restart(node));
         (1..=4).for_each(|node| cluster.report(node, key, 0, 1));
-        prop_assert!(life.lost_a_copy || cluster.state(key).leader.is_some());
+        prop_assert!(model.lost_a_copy || cluster.state(key).leader.is_some());
         prop_assert_eq!(&Image::decode(&cluster.image.encode()).unwrap(), &cluster.image);
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of topic requests and replica placement.
+
 use proptest::prelude::*;
 
 use super::*;
@@ -14,13 +16,16 @@ fn placed(cluster: &Cluster) -> Vec<Vec<NodeId>> {
 fn a_bad_request_gets_kafkas_code() {
     let mut cluster = Cluster::of(3);
     let id = topic_id(1);
-    cluster.ask(creation("a.b", id, spread(2, 3), &[])).unwrap();
+    cluster.request(create_request("a.b", id, spread(2, 3), &[])).unwrap();
     cluster.silence(&[3]);
-    let create = |name, placement| creation(name, topic_id(2), placement, &[]);
+    let create = |name, placement| create_request(name, topic_id(2), placement, &[]);
     let lists = |lists: &[&[i32]]| lists.iter().map(|list| nodes(list)).collect();
     let grow = |count, given| Request::GrowTopic { id, count, given, validate_only: false };
-    let configure =
-        |expected, own| Request::ConfigureTopic { id, expected: settings(expected), settings: settings(own) };
+    let configure = |expected, overrides| Request::ConfigureTopic {
+        id,
+        expected: settings(expected),
+        settings: settings(overrides),
+    };
     for (request, code) in [
         (create("a.b", spread(1, 1)), ErrorCode::TopicAlreadyExists),
         (create("a_b", spread(1, 1)), ErrorCode::InvalidTopicException),
@@ -32,7 +37,7 @@ fn a_bad_request_gets_kafkas_code() {
         (create("t", Placement::Given(lists(&[&[1], &[1, 2]]))), ErrorCode::InvalidReplicaAssignment),
         (create("t", Placement::Given(lists(&[&[3]]))), ErrorCode::InvalidReplicaAssignment),
         (create("t", Placement::Given(lists(&[&[1, 9]]))), ErrorCode::InvalidReplicaAssignment),
-        (creation("t", topic_id(2), spread(1, 1), &[("no", "1")]), ErrorCode::InvalidConfig),
+        (create_request("t", topic_id(2), spread(1, 1), &[("no", "1")]), ErrorCode::InvalidConfig),
         (grow(2, None), ErrorCode::InvalidPartitions),
         (grow(usize::MAX, None), ErrorCode::PolicyViolation),
         (grow(4, Some(lists(&[&[1, 2, 3]]))), ErrorCode::InvalidReplicaAssignment),
@@ -42,20 +47,20 @@ fn a_bad_request_gets_kafkas_code() {
         (configure(&[], &[("log.storage", "true")]), ErrorCode::InvalidConfig),
         (Request::DeleteTopic { id: topic_id(2) }, ErrorCode::UnknownTopicOrPartition),
     ] {
-        assert_eq!(cluster.ask(request.clone()), Err(code), "{request:?}");
+        assert_eq!(cluster.request(request.clone()), Err(code), "{request:?}");
     }
 }
 
 #[test]
 fn a_repeated_request_succeeds_and_a_dry_run_changes_nothing() {
     let (mut cluster, id) = (Cluster::of(1), topic_id(1));
-    let create = creation("t", id, spread(1, 1), &[]);
+    let create = create_request("t", id, spread(1, 1), &[]);
     let configure = Request::ConfigureTopic { id, expected: settings(&[]), settings: settings(&[WRITE]) };
     let dry_run = Request::GrowTopic { id, count: 5, given: None, validate_only: true };
     let delete = Request::DeleteTopic { id };
     let version = cluster.image.version();
     for request in [&create, &create, &configure, &configure, &dry_run, &delete, &delete, &create] {
-        assert_eq!(cluster.ask(request.clone()), Ok(Reply::Done));
+        assert_eq!(cluster.request(request.clone()), Ok(Reply::Done));
     }
     assert_eq!((cluster.image.version() - version, cluster.image.partition_count()), (3, 0));
 }
@@ -64,16 +69,16 @@ fn a_repeated_request_succeeds_and_a_dry_run_changes_nothing() {
 fn a_fenced_broker_gets_replicas_only_when_needed_and_starts_out_of_sync() {
     let mut cluster = Cluster::of(3);
     cluster.silence(&[1]);
-    cluster.ask(creation("two", topic_id(1), spread(4, 2), &[])).unwrap();
+    cluster.request(create_request("two", topic_id(1), spread(4, 2), &[])).unwrap();
     assert!(!placed(&cluster).concat().contains(&NodeId(1)));
-    cluster.ask(creation("three", topic_id(2), spread(1, 3), &[])).unwrap();
+    cluster.request(create_request("three", topic_id(2), spread(1, 3), &[])).unwrap();
     assert_eq!(cluster.roles(PartitionKey { topic: topic_id(2), index: 0 }), "leader 2, isr 2 3");
 }
 
 #[test]
 fn a_dead_leaders_partitions_go_to_all_survivors_alike() {
     let mut cluster = Cluster::of(3);
-    cluster.ask(creation("t", topic_id(1), spread(30, 3), &[])).unwrap();
+    cluster.request(create_request("t", topic_id(1), spread(30, 3), &[])).unwrap();
     cluster.silence(&[1]);
     let partitions = &cluster.image.topic("t").unwrap().partitions;
     assert_eq!(partitions.iter().filter(|state| state.leader == Some(NodeId(2))).count(), 15);
@@ -93,7 +98,7 @@ proptest! {
         let factor = factor.min(count) as usize;
         let (topics, each) = if one_topic { (1, partitions) } else { (partitions, 1) };
         for number in 1..=topics {
-            cluster.ask(creation(&format!("t{number}"), topic_id(number as u128), spread(each, factor), &[])).unwrap();
+            cluster.request(create_request(&format!("t{number}"), topic_id(number as u128), spread(each, factor), &[])).unwrap();
         }
         let placed = placed(&cluster);
         for replicas in &placed {

@@ -1,4 +1,4 @@
-//! Which topics the latest commands changed, so that whoever follows the image need not look at the others.
+//! Tracks which topics recent commands changed, so that users of the image can skip the other topics.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,32 +8,33 @@ use rpds::RedBlackTreeMapSync;
 use super::Image;
 use crate::protocol::types::TopicId;
 
-/// With as many more as there are topics, so that whoever has missed more pays no more to compare them all.
+/// The history holds this many changes plus one per topic. For a reader that is further behind, comparing all
+/// topics costs no more than reading the changes would.
 const SPARE_CHANGES: usize = 1024;
 
-/// It is not stored.
+/// Kept in memory only.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Changes {
+pub(super) struct TopicChangeHistory {
     by_version: RedBlackTreeMapSync<u64, TopicId>,
-    /// Every change after this version is there.
+    /// `by_version` holds every change after this version.
     since: u64,
     #[cfg(test)]
     pub walked: Arc<std::sync::atomic::AtomicUsize>,
 }
 
-/// How an image came about is no part of what it says.
-impl PartialEq for Changes {
+/// The history does not count when images are compared.
+impl PartialEq for TopicChangeHistory {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl Changes {
+impl TopicChangeHistory {
     pub fn since(version: u64) -> Self {
         Self { since: version, ..Self::default() }
     }
 
-    pub fn note(&mut self, version: u64, topic: TopicId, topic_count: usize) {
+    pub fn record(&mut self, version: u64, topic: TopicId, topic_count: usize) {
         self.by_version.insert_mut(version, topic);
         while self.by_version.size() > topic_count + SPARE_CHANGES
             && let Some((&oldest, _)) = self.by_version.first()
@@ -45,14 +46,15 @@ impl Changes {
 }
 
 impl Image {
-    /// How many topics [`Self::topics`] has offered, on this image and on all its kin.
+    /// How many topics [`Self::topics`] has returned, on this image and all its clones.
     #[cfg(test)]
     pub fn topics_walked(&self) -> usize {
         self.changes.walked.load(std::sync::atomic::Ordering::Relaxed)
     }
 
     /// The topics that were created, changed or deleted since `old`, an earlier image of the same cluster.
-    /// One that came and went in between may be among them, and after a snapshot all are.
+    /// The result may include a topic that was both created and deleted since then. After a snapshot was
+    /// loaded, it includes all topics.
     pub fn topics_changed_since(&self, old: &Self) -> BTreeSet<TopicId> {
         if old.version >= self.changes.since {
             return self.changes.by_version.range(old.version + 1..).map(|(_, &id)| id).collect();

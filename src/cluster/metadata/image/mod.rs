@@ -1,9 +1,9 @@
-//! The state that the commands add up to.
+//! The metadata image: the state that results from applying the commands in order.
 //!
-//! Its maps are persistent: a clone is O(1), and a change copies O(log n) and leaves older clones as they were.
+//! Its maps are persistent: a clone is O(1), and a change copies O(log n) and leaves older clones unchanged.
 
 mod changes;
-mod placements;
+mod replica_counts;
 mod snapshot;
 
 use std::collections::BTreeSet;
@@ -14,9 +14,9 @@ use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 use super::{Broker, Command, MetadataError, PartitionState, Policy, Topic};
 use crate::config::{self, LiveSettings, MOVE_RATE, TopicOverrides};
 use crate::protocol::types::{FeatureLevel, NodeId, PartitionKey, ProducerId, TopicId, TopicName};
-use changes::Changes;
-pub use placements::Part;
-use placements::Placements;
+use changes::TopicChangeHistory;
+use replica_counts::ReplicaCounts;
+pub use replica_counts::ReplicaRole;
 
 pub(super) const REMEMBERED_DELETIONS: usize = 10_000;
 
@@ -31,10 +31,10 @@ pub struct Image {
     policy: Arc<Policy>,
     by_name: RedBlackTreeMapSync<TopicName, Arc<Topic>>,
     by_id: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
-    by_folded_name: RedBlackTreeMapSync<String, TopicName>,
+    by_collision_key: RedBlackTreeMapSync<String, TopicName>,
     partition_count: usize,
-    placements: Placements,
-    changes: Changes,
+    replica_counts: ReplicaCounts,
+    changes: TopicChangeHistory,
     next_producer_id: ProducerId,
     deleted: RedBlackTreeSetSync<TopicId>,
     deletion_order: QueueSync<TopicId>,
@@ -85,13 +85,14 @@ impl Image {
         self.feature_level
     }
 
-    /// An error unless every node understands what belongs to `needed`.
+    /// Fails if the cluster's feature level is below `needed`.
+    // RENAME: require_feature_level
     pub fn require(&self, needed: FeatureLevel) -> Result<(), MetadataError> {
         let current = self.feature_level;
         (needed <= current).then_some(()).ok_or(MetadataError::LevelTooLow { needed, current })
     }
 
-    /// In id order, the fenced too.
+    /// In id order, including fenced brokers.
     pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
         self.brokers.values()
     }
@@ -100,7 +101,7 @@ impl Image {
         self.brokers.get(&node)
     }
 
-    /// The nodes that should vote.
+    /// The desired voters. Raft's membership may not match them yet.
     pub fn voters(&self) -> &BTreeSet<NodeId> {
         &self.voters
     }
@@ -109,12 +110,13 @@ impl Image {
         self.move_bytes_per_second
     }
 
-    /// A node's own rate beats the cluster's.
+    /// The node's reassignment throttle. A rate set for the node overrides the cluster's.
     pub fn move_rate_of(&self, node: NodeId) -> Option<u64> {
         config::move_rate(&self.policy.settings_of(Some(node))).or(self.move_bytes_per_second)
     }
 
-    /// What requests have set for a node, or for all. The cluster's move rate is stored apart from the rest.
+    /// The dynamic settings of one node, or with `None` the cluster-wide ones. Adds the cluster's
+    /// reassignment throttle, which is stored separately.
     pub fn settings_of(&self, node: Option<NodeId>) -> LiveSettings {
         let (mut settings, rate) = (self.policy.settings_of(node), self.move_bytes_per_second);
         settings.extend(rate.filter(|_| node.is_none()).map(|rate| (MOVE_RATE.to_owned(), rate.to_string())));
@@ -152,7 +154,7 @@ impl Image {
         self.by_id.size()
     }
 
-    /// Of all topics together.
+    /// The total over all topics.
     pub fn partition_count(&self) -> usize {
         self.partition_count
     }
@@ -162,14 +164,15 @@ impl Image {
         self.next_producer_id
     }
 
-    /// Proof that a topic's data may go. `false` proves nothing: only the latest deletions are remembered.
+    /// If `true`, the topic's data may be removed. `false` proves nothing, since only recent deletions are
+    /// remembered.
     pub fn was_deleted(&self, id: TopicId) -> bool {
         self.deleted.contains(&id)
     }
 
     /// Another topic whose name differs from this only in '.' against '_'. Kafka refuses such pairs.
-    fn colliding(&self, name: &TopicName) -> Option<&TopicName> {
-        self.by_folded_name.get(&folded(name)).filter(|existing| *existing != name)
+    fn colliding_name(&self, name: &TopicName) -> Option<&TopicName> {
+        self.by_collision_key.get(&collision_key(name)).filter(|existing| *existing != name)
     }
 
     fn format(&mut self, cluster_id: &str, voters: &[NodeId]) -> Result<(), MetadataError> {
@@ -194,7 +197,7 @@ impl Image {
         id: TopicId,
         changed: &[(i32, PartitionState)],
     ) -> Result<(), MetadataError> {
-        let mut topic = self.copy_of(id)?;
+        let mut topic = self.clone_topic(id)?;
         for (index, state) in changed {
             let slot = usize::try_from(*index).ok().and_then(|index| topic.partitions.get_mut(index));
             slot.ok_or(MetadataError::UnknownPartition(*index))?.clone_from(state);
@@ -213,7 +216,7 @@ impl Image {
         if self.topic(name).is_some() {
             return Err(MetadataError::TopicExists(name.clone()));
         }
-        if let Some(existing) = self.colliding(name) {
+        if let Some(existing) = self.colliding_name(name) {
             return Err(MetadataError::NameCollides { name: name.clone(), existing: existing.clone() });
         }
         // On the wire the nil id means "no id".
@@ -227,12 +230,12 @@ impl Image {
 
     fn add(&mut self, topic: Topic) {
         self.partition_count += topic.partitions.len();
-        self.by_folded_name.insert_mut(folded(&topic.name), topic.name.clone());
+        self.by_collision_key.insert_mut(collision_key(&topic.name), topic.name.clone());
         self.store(topic);
     }
 
     fn create_partitions(&mut self, id: TopicId, replicas: &[Vec<NodeId>]) -> Result<(), MetadataError> {
-        let mut topic = self.copy_of(id)?;
+        let mut topic = self.clone_topic(id)?;
         topic.partitions.extend(new_partitions(topic.partitions.len(), replicas, self.version + 1)?);
         self.partition_count += replicas.len();
         self.store(topic);
@@ -240,7 +243,7 @@ impl Image {
     }
 
     fn change_topic(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) -> Result<(), MetadataError> {
-        let mut topic = self.copy_of(id)?;
+        let mut topic = self.clone_topic(id)?;
         change(&mut topic);
         self.store(topic);
         Ok(())
@@ -250,10 +253,10 @@ impl Image {
         let topic = self.topic_by_id(id).ok_or(MetadataError::UnknownTopicId(id))?.clone();
         self.by_id.remove_mut(&id);
         self.by_name.remove_mut(&topic.name);
-        self.by_folded_name.remove_mut(&folded(&topic.name));
+        self.by_collision_key.remove_mut(&collision_key(&topic.name));
         self.partition_count -= topic.partitions.len();
-        self.placements.update(&topic.partitions, &[]);
-        self.changes.note(self.version + 1, id, self.topic_count());
+        self.replica_counts.update(&topic.partitions, &[]);
+        self.changes.record(self.version + 1, id, self.topic_count());
         self.deleted.insert_mut(id);
         self.deletion_order.enqueue_mut(id);
         if self.deletion_order.len() > REMEMBERED_DELETIONS
@@ -273,22 +276,22 @@ impl Image {
         Ok(())
     }
 
-    /// To be changed, and then given to [`Self::store`].
-    fn copy_of(&self, id: TopicId) -> Result<Topic, MetadataError> {
+    /// Returns a copy to change and then pass to [`Self::store`].
+    fn clone_topic(&self, id: TopicId) -> Result<Topic, MetadataError> {
         self.topic_by_id(id).map(|topic| Topic::clone(topic)).ok_or(MetadataError::UnknownTopicId(id))
     }
 
     fn store(&mut self, topic: Topic) {
         let old = self.by_id.get(&topic.id).map_or(&[][..], |old| &old.partitions);
-        self.placements.update(old, &topic.partitions);
-        self.changes.note(self.version + 1, topic.id, self.topic_count());
+        self.replica_counts.update(old, &topic.partitions);
+        self.changes.record(self.version + 1, topic.id, self.topic_count());
         let topic = Arc::new(topic);
         self.by_name.insert_mut(topic.name.clone(), topic.clone());
         self.by_id.insert_mut(topic.id, topic);
     }
 }
 
-fn folded(name: &TopicName) -> String {
+fn collision_key(name: &TopicName) -> String {
     name.replace('.', "_")
 }
 

@@ -1,11 +1,12 @@
-//! A whole image as bytes, which stand in for the commands that led to it.
+//! Snapshots: a whole image as JSON, which replaces the commands that produced it. The field names are the
+//! stored format.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Changes, Image};
+use super::{Image, TopicChangeHistory};
 use crate::cluster::metadata::{Broker, Change, MetadataError, Topic, stored};
 use crate::protocol::types::{FeatureLevel, NodeId, ProducerId, TopicId};
 
@@ -60,7 +61,7 @@ impl Image {
             ..Self::default()
         };
         snapshot.topics.into_iter().for_each(|topic| image.add(topic));
-        image.changes = Changes::since(image.version);
+        image.changes = TopicChangeHistory::since(image.version);
         snapshot.policy.iter().for_each(|change| Arc::make_mut(&mut image.policy).apply(change));
         Ok(image)
     }

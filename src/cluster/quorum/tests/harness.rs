@@ -1,4 +1,4 @@
-//! Quorums on simulated hosts. A host's place is its node's id less one.
+//! Quorums on simulated hosts. A host's index is its node id minus one.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -16,7 +16,7 @@ use crate::storage::log::{Store, StoreLimits};
 
 pub const DATA_DIR: &str = "/data";
 const PORT: u16 = 9093;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
     pub running: RefCell<Vec<Option<Rc<Quorum>>>>,
@@ -61,16 +61,16 @@ impl Cluster {
 
     pub fn formed(seed: u64, hosts: usize, voters: usize) -> Self {
         let cluster = Self::new(seed, hosts, voters);
-        (0..hosts).for_each(|place| cluster.start(place));
-        cluster.settle();
+        (0..hosts).for_each(|index| cluster.start(index));
+        cluster.await_convergence();
         cluster
     }
 
     pub fn run<T>(&self, future: impl Future<Output = T>) -> T {
-        self.watcher.run(self.io.timeout(PATIENCE, future)).flatten().expect("it ends in time")
+        self.watcher.run(self.io.timeout(TIMEOUT, future)).flatten().expect("it ends in time")
     }
 
-    pub fn pass(&self, ms: u64) {
+    pub fn advance_ms(&self, ms: u64) {
         self.run(self.io.sleep(Duration::from_millis(ms)));
     }
 
@@ -82,33 +82,33 @@ impl Cluster {
         });
     }
 
-    pub fn start(&self, place: usize) {
-        self.start_as(place, NodeId(place as i32 + 1)).unwrap();
+    pub fn start(&self, index: usize) {
+        self.start_as(index, NodeId(index as i32 + 1)).unwrap();
     }
 
-    pub fn start_as(&self, place: usize, node: NodeId) -> Result<(), QuorumError> {
-        let address = |place: usize| HostPort { host: self.hosts[place].host.to_string(), port: PORT };
+    pub fn start_as(&self, index: usize, node: NodeId) -> Result<(), QuorumError> {
+        let address = |index: usize| HostPort { host: self.hosts[index].host.to_string(), port: PORT };
         let config = BrokerConfig {
             data_dir: DATA_DIR.into(),
             node_id: Some(node),
-            voters: (0..self.voters).map(|place| (NodeId(place as i32 + 1), address(place))).collect(),
+            voters: (0..self.voters).map(|index| (NodeId(index as i32 + 1), address(index))).collect(),
             ..BrokerConfig::load(&Sources::default()).unwrap().0
         };
-        let io = self.hosts[place].boot();
+        let io = self.hosts[index].boot();
         let quorum = self.run(Quorum::start(
             &io,
             &store(&io),
             crate::cluster::peer::Trust { config: Arc::new(config), keyring: Default::default() },
-            Some(address(place)),
+            Some(address(index)),
         ))?;
-        self.running.borrow_mut()[place] = Some(quorum.clone());
-        let listener = io.listen(self.hosts[place].bind(PORT)).unwrap();
+        self.running.borrow_mut()[index] = Some(quorum.clone());
+        let listener = io.listen(self.hosts[index].bind(PORT)).unwrap();
         io.clone().spawn("accept", async move {
             loop {
                 let (stream, quorum) = (io.adopt(listener.accept().await.unwrap()).unwrap(), quorum.clone());
                 io.spawn("serve", async move {
                     if let Ok((link, hello)) =
-                        Link::accept(&quorum.io, &quorum.trust, stream, quorum.image().cluster_id()).await
+                        Link::accept(&quorum.io, &quorum.security, stream, quorum.image().cluster_id()).await
                     {
                         quorum.serve(link, hello).await;
                     }
@@ -118,19 +118,19 @@ impl Cluster {
         Ok(())
     }
 
-    pub fn cut_power(&self, place: usize) {
-        self.running.borrow_mut()[place] = None;
-        self.hosts[place].cut_power();
+    pub fn cut_power(&self, index: usize) {
+        self.running.borrow_mut()[index] = None;
+        self.hosts[index].cut_power();
     }
 
-    pub fn wipe(&self, place: usize) {
-        self.cut_power(place);
-        let io = self.hosts[place].boot();
+    pub fn wipe(&self, index: usize) {
+        self.cut_power(index);
+        let io = self.hosts[index].boot();
         self.run(io.remove(&std::path::Path::new(DATA_DIR).join(crate::cluster::quorum::FOLDER))).unwrap();
     }
 
-    pub fn at(&self, place: usize) -> Rc<Quorum> {
-        self.running.borrow()[place].clone().unwrap()
+    pub fn at(&self, index: usize) -> Rc<Quorum> {
+        self.running.borrow()[index].clone().unwrap()
     }
 
     pub fn all(&self) -> Vec<Rc<Quorum>> {
@@ -140,14 +140,14 @@ impl Cluster {
     pub fn leading(&self) -> Option<usize> {
         let running = self.running.borrow();
         let terms =
-            running.iter().enumerate().filter_map(|(place, it)| Some((it.as_ref()?.leading_term()?, place)));
-        terms.max().map(|(_, place)| place)
+            running.iter().enumerate().filter_map(|(index, it)| Some((it.as_ref()?.leading_term()?, index)));
+        terms.max().map(|(_, index)| index)
     }
 
-    /// Waits until all that run follow one leader and hold its image, and returns its place.
-    pub fn settle(&self) -> usize {
+    /// Waits until all running nodes follow one leader and hold its image. Returns the leader's index.
+    pub fn await_convergence(&self) -> usize {
         self.until(|| {
-            self.leading().map(|place| self.at(place)).is_some_and(|leader| {
+            self.leading().map(|index| self.at(index)).is_some_and(|leader| {
                 self.all().iter().all(|quorum| {
                     quorum.health().unwrap();
                     quorum.leader().is_some_and(|(node, _)| node == leader.node_id())
@@ -161,11 +161,11 @@ impl Cluster {
     }
 
     pub fn commit(&self, command: Command) {
-        self.run(self.at(self.settle()).propose(vec![command])).unwrap();
+        self.run(self.at(self.await_convergence()).propose(vec![command])).unwrap();
     }
 
-    pub fn until_voters(&self, places: &[usize]) {
-        let wanted: Vec<_> = places.iter().map(|&place| self.at(place).disk_id()).collect();
+    pub fn until_voters(&self, indexes: &[usize]) {
+        let wanted: Vec<_> = indexes.iter().map(|&index| self.at(index).disk_id()).collect();
         self.until(|| {
             self.all().iter().all(|quorum| {
                 quorum.members().iter().filter(|it| it.is_voter).map(|it| it.disk).eq(wanted.iter().copied())

@@ -1,38 +1,40 @@
-//! The rules that hold for a partition after every change.
+//! A change to one partition's state, and the invariants that are restored after every change.
 //!
-//! Each replica in the ISR or among the eligible holds everything below the high watermark. That works
-//! because the high watermark stands still while the ISR is below its minimum.
+//! Every replica in the ISR or among the eligible leader replicas holds all records below the high watermark.
+//! This holds because the high watermark does not advance while the ISR is below its minimum size.
 
-use super::elections::LogEnds;
+use super::log_ends::LogEndReports;
 use crate::cluster::metadata::{BrokerState, Image, PartitionState, ReplicaDefaults, Topic};
 use crate::config::TopicConfig;
 use crate::protocol::types::{NodeId, PartitionKey};
 
-/// A partition that is being changed, with all that its rules depend on.
-pub struct Partition<'a> {
+/// A partition's state while it is being changed, with everything that the decisions depend on.
+pub struct PartitionChange<'a> {
     pub key: PartitionKey,
     pub topic: &'a Topic,
-    /// By the controller's defaults, which need not be the replicas'.
+    /// Resolved with the controller's defaults, which may differ from those of the replicas' nodes.
     pub config: &'a TopicConfig,
     pub image: &'a Image,
-    pub log_ends: &'a LogEnds,
+    pub log_ends: &'a LogEndReports,
     pub state: PartitionState,
     pub raises_leader_epoch: bool,
 }
 
-impl Partition<'_> {
+impl PartitionChange<'_> {
     pub fn is_active(&self, node: NodeId) -> bool {
         self.broker_is(node, BrokerState::Active)
     }
 
-    pub fn config_under(&self, defaults: ReplicaDefaults) -> TopicConfig {
+    pub fn config_with_defaults(&self, defaults: ReplicaDefaults) -> TopicConfig {
         defaults.apply(&self.topic.settings, self.image.policy(), *self.config)
     }
 
-    /// By the leader's own minimum, since it is the leader that moves the high watermark.
+    /// Uses the leader's own `min.insync.replicas`, since the leader advances the high watermark.
     pub fn has_min_isr(&self) -> bool {
         let leader = self.state.leader.and_then(|node| self.image.broker(node));
-        leader.is_some_and(|it| self.state.isr.len() >= self.state.min_isr(&self.config_under(it.defaults)))
+        leader.is_some_and(|it| {
+            self.state.isr.len() >= self.state.min_isr(&self.config_with_defaults(it.defaults))
+        })
     }
 
     pub fn set_leader(&mut self, leader: Option<NodeId>) {
@@ -40,11 +42,12 @@ impl Partition<'_> {
         self.state.leader = leader;
     }
 
-    /// Those who leave become eligible, until `settle` finds that enough are left.
-    pub fn leave_isr(&mut self, leaving: &[NodeId]) {
+    /// The removed replicas become eligible leader replicas, until `reconcile` finds the ISR at its minimum
+    /// size.
+    pub fn remove_from_isr(&mut self, leaving: &[NodeId]) {
         let state = &mut self.state;
         let mut left: Vec<_> = state.isr.extract_if(.., |node| leaving.contains(node)).collect();
-        // The latest to leave has the most records beyond the high watermark, so it comes first.
+        // The last replica to leave has the most records beyond the high watermark, so it is listed first.
         left.sort_by_key(|node| Some(*node) != state.leader);
         state.eligible.splice(..0, left);
         if state.leader.is_some_and(|leader| leaving.contains(&leader)) {
@@ -52,17 +55,17 @@ impl Partition<'_> {
         }
     }
 
-    /// Ends the node's place in the ISR and its eligibility. Tells whether it had either.
-    pub fn forfeit(&mut self, node: NodeId) -> bool {
-        self.leave_isr(&[node]);
+    /// Returns whether the node was in the ISR or eligible.
+    pub fn remove_from_isr_and_elr(&mut self, node: NodeId) -> bool {
+        self.remove_from_isr(&[node]);
         self.state.eligible.extract_if(.., |each| *each == node).count() > 0
     }
 
-    /// Takes those out of the ISR who cannot stay, fills a vacant leadership, and ends eligibility once
-    /// the ISR has its minimum.
-    pub fn settle(&mut self) {
-        // A stopping or degraded leader goes on for as long as nobody can take over. A degraded one cannot
-        // bring an eligible replica into the ISR, so it gives way to that too.
+    /// Removes unavailable brokers from the ISR, elects a leader if there is none, and clears the eligible
+    /// leader replicas once the ISR has its minimum size.
+    pub fn reconcile(&mut self) {
+        // A stopping or degraded leader stays until another replica can take over. A degraded leader cannot
+        // expand the ISR, so an eligible replica may take over from it too.
         let is_degraded = self.state.leader.is_some_and(|node| self.broker_is(node, BrokerState::Degraded));
         let mut successors = self.state.isr.iter().chain(self.state.eligible.iter().filter(|_| is_degraded));
         let has_successor = successors.any(|node| self.is_active(*node));
@@ -70,18 +73,18 @@ impl Partition<'_> {
             self.broker_is(*node, BrokerState::Fenced) || (has_successor && !self.is_active(*node))
         };
         let leaving: Vec<_> = self.state.isr.iter().copied().filter(must_leave).collect();
-        self.leave_isr(&leaving);
+        self.remove_from_isr(&leaving);
         if self.state.leader.is_none() {
             self.elect();
         }
         if self.has_min_isr() {
             self.state.eligible.clear();
-            // The ISR moves on without them, so no election need wait for their return.
+            // The ISR commits records without the inactive replicas, so no election needs to wait for them.
             let awaited = self.state.last_known.iter().copied().filter(|node| self.is_active(*node));
             self.state.last_known = awaited.collect();
-            self.state.outpaced = self.state.last_known.clone();
+            self.state.last_known_behind = self.state.last_known.clone();
         }
-        self.state.outpaced.retain(|node| self.state.last_known.contains(node));
+        self.state.last_known_behind.retain(|node| self.state.last_known.contains(node));
     }
 
     pub fn broker_is(&self, node: NodeId, state: BrokerState) -> bool {

@@ -1,29 +1,29 @@
-//! All that a node has stored, held in memory for Raft to read.
+//! The in-memory copy of the metadata log, which raft-rs reads through its `Storage` trait.
 
 use raft::eraftpb::{Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use super::QuorumError;
-use super::state::{DiskId, State};
+use super::applied_state::{AppliedState, DiskId};
 use crate::cluster::metadata::{Command, Image};
 use crate::protocol::types::NodeId;
 
 #[derive(Default)]
-pub struct Memory {
+pub struct RaftStorage {
     pub disk: DiskId,
     pub hard_state: HardState,
     /// The index and term of the entry before the first in `entries`.
     pub base: (u64, u64),
     pub entries: Vec<Entry>,
-    pub state: State,
+    pub state: AppliedState,
 }
 
-impl Memory {
+impl RaftStorage {
     pub fn is_empty(&self) -> bool {
         self.state.index == 0
     }
 
-    pub fn last(&self) -> u64 {
+    pub fn last_entry_index(&self) -> u64 {
         self.base.0 + self.entries.len() as u64
     }
 
@@ -31,27 +31,28 @@ impl Memory {
         &self.entries[(index - self.base.0) as usize..]
     }
 
-    /// Founds a cluster. Its first entry exists only as a snapshot, so every other member starts from one.
+    /// Bootstraps a cluster. The first entry exists only as a snapshot, so every other member starts from a
+    /// snapshot.
     pub fn format(&mut self, cluster_id: String, voters: &[(NodeId, DiskId)]) -> Result<(), QuorumError> {
         let (nodes, voters) = voters.iter().copied().unzip();
         let mut image = Image::default();
         image.apply(&Command::Format { cluster_id, voters: nodes })?;
-        self.restore(State { index: 1, term: 1, image, voters, ..State::default() });
+        self.restore(AppliedState { index: 1, term: 1, image, voters, ..AppliedState::default() });
         (self.hard_state.term, self.hard_state.commit) = (self.hard_state.term.max(1), 1);
         Ok(())
     }
 
-    pub fn restore(&mut self, state: State) {
+    pub fn restore(&mut self, state: AppliedState) {
         (self.base, self.entries, self.state) = ((state.index, state.term), Vec::new(), state);
     }
 
     /// Replaces the entry with this index, and drops all after it.
     pub fn append(&mut self, entry: Entry) -> Result<(), QuorumError> {
-        if !(self.base.0 + 1..=self.last() + 1).contains(&entry.index) {
+        if !(self.base.0 + 1..=self.last_entry_index() + 1).contains(&entry.index) {
             return Err(QuorumError::Unreadable(format!(
                 "entry {} follows entry {}",
                 entry.index,
-                self.last()
+                self.last_entry_index()
             )));
         }
         self.entries.truncate((entry.index - self.base.0 - 1) as usize);
@@ -59,13 +60,13 @@ impl Memory {
         Ok(())
     }
 
-    pub fn forget_applied(&mut self) {
+    pub fn drop_applied_entries(&mut self) {
         self.entries.drain(..(self.state.index - self.base.0) as usize);
         self.base = (self.state.index, self.state.term);
     }
 }
 
-impl raft::Storage for Memory {
+impl raft::Storage for RaftStorage {
     fn initial_state(&self) -> raft::Result<RaftState> {
         Ok(RaftState::new(self.hard_state.clone(), self.state.conf_state()))
     }
@@ -88,7 +89,7 @@ impl raft::Storage for Memory {
     fn term(&self, index: u64) -> raft::Result<u64> {
         match index.checked_sub(self.base.0).ok_or(StorageError::Compacted)? {
             0 => Ok(self.base.1),
-            place => Ok(self.entries.get(place as usize - 1).ok_or(StorageError::Unavailable)?.term),
+            distance => Ok(self.entries.get(distance as usize - 1).ok_or(StorageError::Unavailable)?.term),
         }
     }
 
@@ -97,10 +98,10 @@ impl raft::Storage for Memory {
     }
 
     fn last_index(&self) -> raft::Result<u64> {
-        Ok(self.last())
+        Ok(self.last_entry_index())
     }
 
-    /// Made afresh, since a new member takes only a snapshot that lists it.
+    /// Built on each call, since a new member accepts only a snapshot that lists it.
     fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<Snapshot> {
         Ok(self.state.snapshot())
     }

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::draft::Draft;
+use super::draft::MetadataDraft;
 use super::{Controller, Refused, Request};
 use crate::cluster::metadata::{Broker, BrokerState, Command, Image};
 use crate::protocol::types::{ErrorCode, LevelRange, NodeId};
 
-/// What each node's process has announced to this controller. Heartbeats repeat it, so nothing is stored.
-pub type Announced = BTreeMap<NodeId, (u128, LevelRange)>;
+/// The feature levels that each node's process has announced to this controller. Heartbeats repeat them, so
+/// they are not stored.
+pub type AnnouncedLevels = BTreeMap<NodeId, (u128, LevelRange)>;
 
 impl Controller {
-    /// Call it before [`Self::handle`], with the levels of the request's sender.
+    /// Records the feature levels that the request's sender supports. Call this before [`Self::handle`].
+    // RENAME: record_supported_levels
     pub fn note_levels(
         &mut self,
         image: &Image,
@@ -22,7 +24,7 @@ impl Controller {
         let (LevelRange { min, max }, level) = (levels, image.feature_level());
         if !levels.contains(level) {
             let message = format!(
-                "the cluster is at feature level {level}, and node {node} runs a ringlane for levels {min} to {max}"
+                "the cluster is at feature level {level}, and node {node} runs a ringlane that supports only levels {min} to {max}"
             );
             return Err(Refused::new(ErrorCode::UnsupportedVersion, message));
         }
@@ -32,9 +34,9 @@ impl Controller {
     }
 }
 
-impl Draft<'_> {
-    /// A node that is down or stopping holds the level back, since it may return with any release.
-    pub fn raise_feature_level(&mut self, announced: &Announced) {
+impl MetadataDraft<'_> {
+    /// A node that is down or stopping blocks the raise, since it may come back with any release.
+    pub fn raise_feature_level(&mut self, announced: &AnnouncedLevels) {
         let highest_of = |broker: &Broker| {
             let (incarnation, levels) = announced.get(&broker.id)?;
             let runs = !matches!(broker.state, BrokerState::Fenced | BrokerState::Stopping);
@@ -45,8 +47,8 @@ impl Draft<'_> {
             && self.image.voters().iter().all(|voter| self.image.broker(*voter).is_some())
         {
             self.push(Command::RaiseFeatureLevel(level));
-            // Elections may have waited for it.
-            self.settle_all();
+            // Unclean elections may have been waiting for this level.
+            self.reconcile_all();
         }
     }
 }

@@ -1,5 +1,5 @@
-//! What a log of blocks needs of its partition: to look at the log's end and write behind it with nothing
-//! in between, and to read what is committed in any role.
+//! What the log storage API needs from a partition: checking the log end and appending as one atomic step,
+//! and reading committed batches in any role.
 
 use std::rc::Rc;
 
@@ -9,10 +9,13 @@ use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::runtime::io::{Instant, Permit, oneshot};
 use crate::storage::log::{Log, LogError, ReadLimits, Records};
 
-/// Comes when the high watermark has passed a batch, or this leader can no longer tell whether it will.
+/// Resolves when the high watermark has passed a batch, or when this leader can no longer tell whether it
+/// will.
+// RENAME: CommitReceiver
 pub type Commit = oneshot::Receiver<Result<Stored, PartitionError>>;
 
-/// While a leader's turn is held, only its holder changes the log's end.
+/// Holds a leader's write lock, so that only the holder changes the log end.
+// RENAME: AppendGuard
 pub struct Turn {
     partition: Rc<Partition>,
     pub log: Rc<Log>,
@@ -21,20 +24,24 @@ pub struct Turn {
 }
 
 impl Partition {
+    // RENAME: lock_for_append
     pub async fn take_turn(self: Rc<Self>) -> Result<Turn, PartitionError> {
-        let permit = self.turn.acquire(1).await;
+        let permit = self.write_lock.acquire(1).await;
         Ok(Turn { log: self.log()?.clone(), epoch: self.leader_epoch()?, partition: self, _permit: permit })
     }
 
-    /// Whether every replica that could lead next has this leader's log up to `end`. The high watermark says
-    /// less: a follower that has not reported in this epoch may still hold an earlier leader's batches.
+    /// Whether every replica that could lead next has this leader's log up to `end`. The high watermark is a
+    /// weaker guarantee: a follower that has not fetched in this epoch may still hold an earlier leader's
+    /// batches.
+    // RENAME: is_replicated_to
     pub fn is_confirmed_to(&self, end: Offset) -> bool {
-        self.leading(|leader| leader.rules.committable(end) == Some(end)).unwrap_or(false)
+        self.with_leader(|leader| leader.isr_tracker.max_high_watermark(end) == Some(end)).unwrap_or(false)
     }
 
     /// The batches from `offset` that are below this replica's high watermark, with no read ahead.
     pub async fn read_own_committed(&self, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
-        // Taken first: a follower may have its tail replaced, and committed, during the read.
+        // Read the high watermark first: on a follower, the log's tail may be replaced and committed during
+        // the read.
         let (log, committed) = (self.log()?, self.high_watermark());
         if offset >= committed {
             return Ok(Records::none_at(offset));
@@ -48,20 +55,22 @@ impl Partition {
 }
 
 impl Turn {
-    /// Why a write would not be committed, if that is known beforehand.
+    /// Fails if it is already known that a write would not be committed.
+    // RENAME: check_writable
     pub fn check(&self) -> Result<(), PartitionError> {
-        let has_enough = self.partition.serving(|leader| leader.rules.has_enough_replicas())?;
+        let has_enough =
+            self.partition.with_confirmed_leader(|leader| leader.isr_tracker.has_enough_replicas())?;
         has_enough.then_some(()).ok_or(PartitionError::NotEnoughReplicas)
     }
 
-    /// Makes one write of the first of `batches`, as [`Log::append`] does.
+    /// Appends a prefix of `batches` in one write, as [`Log::append`] does.
     pub async fn write(self, batches: &[VerifiedBatch], deadline: Instant) -> Vec<Result<Commit, LogError>> {
         let Self { partition, log, epoch, .. } = &self;
         let old_end = log.end_offset();
         let outcomes = log.append(batches, *epoch).await.into_iter().zip(batches).map(|(outcome, batch)| {
-            let (appended, (receipt, commit)) = (outcome?, oneshot::channel());
+            let (appended, (responder, commit)) = (outcome?, oneshot::channel());
             let stored = Stored { appended, log_start: log.start_offset() };
-            partition.await_commit(batch.header(), stored, deadline, receipt);
+            partition.await_commit(batch.header(), stored, deadline, responder);
             Ok(commit)
         });
         let outcomes = outcomes.collect();

@@ -1,3 +1,5 @@
+//! Tests of the feature level during a rolling upgrade.
+
 use super::*;
 
 fn level(cluster: &Cluster) -> i16 {
@@ -14,14 +16,14 @@ fn the_level_rises_by_itself_once_the_last_node_is_upgraded() {
     let mut cluster = Cluster::with_old(3, &[1, 2, 3]);
     for node in [1, 2] {
         upgrade(&mut cluster, node);
-        cluster.pass(SESSION_MS);
+        cluster.advance_ms(SESSION_MS);
         assert_eq!(level(&cluster), 1);
     }
     // A new controller has to hear from everyone again.
     cluster.fail_over();
     upgrade(&mut cluster, 3);
     assert_eq!(level(&cluster), 1);
-    cluster.pass(100);
+    cluster.advance_ms(100);
     assert_eq!(level(&cluster), 2);
 }
 
@@ -33,12 +35,12 @@ fn a_node_that_is_down_or_has_gone_back_holds_the_level_back() {
     upgrade(&mut cluster, 2);
     cluster.silence(&[2]);
     upgrade(&mut cluster, 3);
-    cluster.pass(SESSION_MS);
+    cluster.advance_ms(SESSION_MS);
     assert_eq!(level(&cluster), 1);
 
     cluster.old.insert(2);
     cluster.restart(2);
-    cluster.pass(SESSION_MS);
+    cluster.advance_ms(SESSION_MS);
     assert_eq!(level(&cluster), 1);
 }
 
@@ -67,7 +69,7 @@ fn nothing_newer_is_decided_while_an_old_node_remains() {
     let degraded =
         Request::DegradedHeartbeat { node: NodeId(2), incarnation: cluster.processes[&2].incarnation };
     assert!(degraded.level() > cluster.image.feature_level());
-    assert_eq!(cluster.ask(degraded), Err(ErrorCode::InvalidRequest));
+    assert_eq!(cluster.request(degraded), Err(ErrorCode::InvalidRequest));
 }
 
 #[test]
@@ -79,7 +81,7 @@ fn a_total_loss_is_given_up_only_once_every_node_can_skip_its_offsets() {
     assert_eq!(cluster.elect(asked, true), Err(ErrorCode::InvalidRequest));
     assert_eq!(cluster.state(unasked).leader, None);
     upgrade(&mut cluster, 1);
-    cluster.pass(100);
+    cluster.advance_ms(100);
     cluster.elect(asked, true).unwrap();
     for key in [asked, unasked] {
         assert_eq!(cluster.roles(key), "leader 2, isr 2");
@@ -88,7 +90,7 @@ fn a_total_loss_is_given_up_only_once_every_node_can_skip_its_offsets() {
 }
 
 #[test]
-fn requests_of_the_first_level_keep_their_places_on_the_wire() {
+fn requests_of_the_first_level_keep_their_wire_encoding() {
     let encoded = |request| postcard::to_stdvec(&request).unwrap();
     assert_eq!(encoded(Request::Heartbeat { node: NodeId(3), incarnation: 5 }), [1, 6, 5]);
     assert_eq!(encoded(Request::ChangePolicy(Vec::new())), [16, 0]);

@@ -1,4 +1,4 @@
-//! What the committed entries add up to: the image, and who belongs to the quorum.
+//! The result of applying the committed entries: the metadata image and the quorum's members.
 
 use std::collections::BTreeSet;
 
@@ -33,8 +33,8 @@ pub fn membership_change(entry: &Entry) -> Result<Option<ConfChange>, QuorumErro
 }
 
 #[derive(Default)]
-pub struct State {
-    /// Of the last entry applied; 0 until the node has joined a cluster.
+pub struct AppliedState {
+    /// The index of the last applied entry, or 0 until the node has joined a cluster.
     pub index: u64,
     pub term: u64,
     pub image: Image,
@@ -42,7 +42,7 @@ pub struct State {
     pub learners: BTreeSet<DiskId>,
 }
 
-impl State {
+impl AppliedState {
     pub fn from_snapshot(snapshot: &Snapshot) -> Result<Self, QuorumError> {
         let metadata = snapshot.get_metadata();
         Ok(Self {
@@ -78,7 +78,8 @@ impl State {
         self.is_sole_voter(disk) && self.learners.is_empty()
     }
 
-    /// An entry with a command that does not apply changes nothing, on every node alike: the inner error.
+    /// The inner error means that a command was invalid. The whole entry then changes nothing, on every node
+    /// alike.
     pub fn apply(&mut self, entry: &Entry) -> Result<Result<(), MetadataError>, QuorumError> {
         (self.index, self.term) = (entry.index, entry.term);
         if let Some(ConfChange { change_type, node_id: disk, .. }) = membership_change(entry)? {
