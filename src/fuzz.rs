@@ -3,15 +3,15 @@
 
 use std::path::Path;
 
-use crate::cluster::controller::{Placement, Reply, Request};
-use crate::cluster::metadata::{Command, Image};
-use crate::cluster::peer::{Hello, Purpose, reread};
+use crate::cluster::controller::{ControllerRequest, ControllerResponse, ReplicaAssignment};
+use crate::cluster::metadata::{Image, MetadataCommand};
+use crate::cluster::peer::{LinkPurpose, PeerHello, assert_round_trip};
 use crate::cluster::quorum;
-use crate::config::{BrokerConfig, ClientConfig, Mechanism, Sources};
+use crate::config::{BrokerConfig, ClientConfig, ConfigSources, SaslMechanism};
 use crate::coordinator;
 use crate::protocol::types::{NodeId, TopicId, TopicName};
 use crate::protocol::{record, wire};
-use crate::security::{Exchange, Step, Users, tls};
+use crate::security::{SaslExchange, SaslStep, ScramUsers, tls};
 use crate::storage::log;
 use crate::{server, shard};
 
@@ -46,7 +46,7 @@ fn settings_seeds() -> Vec<Vec<u8>> {
 
 /// A file must either load and be described without a panic, or be rejected with its name and a line number.
 fn settings(bytes: &[u8]) {
-    let sources = Sources { file: Some(("file".into(), bytes.to_vec())), ..Sources::default() };
+    let sources = ConfigSources { file: Some(("file".into(), bytes.to_vec())), ..ConfigSources::default() };
     let for_broker = BrokerConfig::load(&sources)
         .map(|(config, _)| drop(config.describe(NodeId(1), &Default::default(), 1)));
     for error in [for_broker.err(), ClientConfig::parse(Path::new("file"), bytes).err()].into_iter().flatten()
@@ -57,32 +57,36 @@ fn settings(bytes: &[u8]) {
 
 fn peer_seeds() -> Vec<Vec<u8>> {
     let (name, id) = (TopicName::new("t").expect("it is valid"), TopicId::from_random(1));
-    let placement = Placement::Given(vec![vec![NodeId(1)]]);
-    let request = Request::CreateTopic {
+    let placement = ReplicaAssignment::Manual(vec![vec![NodeId(1)]]);
+    let request = ControllerRequest::CreateTopic {
         name: name.clone(),
         id,
         placement,
         settings: Default::default(),
         validate_only: false,
     };
-    let command =
-        Command::CreateTopic { name, id, replicas: vec![vec![NodeId(1)]], settings: Default::default() };
+    let command = MetadataCommand::CreateTopic {
+        name,
+        id,
+        replicas: vec![vec![NodeId(1)]],
+        settings: Default::default(),
+    };
     let mut image = Image::default();
     image.apply(&command).expect("the image is empty");
-    let hello = Hello { cluster_id: Some("c".to_owned()), node: NodeId(1), purpose: Purpose::Raft };
+    let hello = PeerHello { cluster_id: Some("c".to_owned()), node: NodeId(1), purpose: LinkPurpose::Raft };
     let encoded = [postcard::to_stdvec(&request), postcard::to_stdvec(&(hello, Some(7_u128)))];
     encoded.into_iter().flatten().chain([command.encode(), image.encode(), vec![1; 200]]).collect()
 }
 
 fn peer_messages(bytes: &[u8]) {
-    reread::<(Hello, Option<u128>)>(bytes);
-    reread::<Request>(bytes);
-    reread::<Reply>(bytes);
+    assert_round_trip::<(PeerHello, Option<u128>)>(bytes);
+    assert_round_trip::<ControllerRequest>(bytes);
+    assert_round_trip::<ControllerResponse>(bytes);
     quorum::fuzz(bytes);
     shard::fuzz(bytes);
     coordinator::fuzz(bytes);
     let mut image = Image::decode(bytes).unwrap_or_default();
-    if Command::decode(bytes).is_ok_and(|command| image.apply(&command).is_ok()) {
+    if MetadataCommand::decode(bytes).is_ok_and(|command| image.apply(&command).is_ok()) {
         assert_eq!(Image::decode(&image.encode()), Ok(image));
     }
 }
@@ -101,13 +105,15 @@ fn login_seeds() -> Vec<Vec<u8>> {
 fn logins(bytes: &[u8]) {
     server::fuzz::http(bytes);
     drop(tls::DistinguishedName::subject_of(bytes));
-    for mechanism in [Mechanism::ScramSha256, Mechanism::Plain] {
-        let mut exchange = Exchange::Begun(mechanism);
+    for mechanism in [SaslMechanism::ScramSha256, SaslMechanism::Plain] {
+        let mut exchange = SaslExchange::Started(mechanism);
         for token in bytes.splitn(2, |&byte| byte == b'\n') {
-            match exchange.step(token, &Users::default(), 1, 2) {
-                Ok(Step::More(next, _)) => exchange = next,
-                Ok(Step::Done { .. }) => panic!("a client authenticated although there are no users"),
-                Ok(Step::Check(_)) | Err(_) => break,
+            match exchange.step(token, &ScramUsers::default(), 1, 2) {
+                Ok(SaslStep::Challenge(next, _)) => exchange = next,
+                Ok(SaslStep::Authenticated { .. }) => {
+                    panic!("a client authenticated although there are no users")
+                }
+                Ok(SaslStep::CheckPassword(_)) | Err(_) => break,
             }
         }
     }

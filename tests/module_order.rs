@@ -316,7 +316,7 @@ fn the_broker_has_no_hash_order_and_no_global_state() {
         for module in ["cluster::metadata", "runtime::io", "shard"] {
             assert_refused(module, code, reason);
         }
-        assert_allowed("bench", code);
+        assert_allowed("tools", code);
     }
 }
 
@@ -332,7 +332,7 @@ fn lookalikes_are_allowed() {
     assert_allowed("storage", "// unsafe crate::api\nconst WHY: &str = \"std::fs and HashMap\";");
     assert_allowed(
         "storage",
-        "use super::api; pub(crate) use self::x::*; use crate::{io::fs, log::segment};",
+        "use super::api; pub(crate) use self::x::*; use crate::{runtime::io::fs, storage::segment};",
     );
     assert_allowed("storage", "use crate::runtime::io::Instant; fn f() { Instant::now().elapsed(); }");
     assert_allowed("storage", "use std::{net::SocketAddr, time::Instant}; static NAMES: &[&str] = &[];");

@@ -18,9 +18,9 @@ use super::handlers::{
     sasl, security, transactions,
 };
 use super::shared::authentication::check_authentication;
-use super::{Answer, ApiError, Context, Reply};
-use crate::protocol::wire::{Request, WireError};
-use crate::security::quota::Direction;
+use super::{ConnectionContext, EncodedResponse, FatalRequestError, HandlerResponse};
+use crate::protocol::wire::{CheckedRequest, WireError};
+use crate::security::quota::QuotaType;
 
 #[cfg(test)]
 pub const CLIENT_THAT_PANICS: &str = "panics";
@@ -35,7 +35,10 @@ pub fn may_wait_long(api: ApiKey) -> bool {
     matches!(api, ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::SyncGroup)
 }
 
-pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiError> {
+pub async fn dispatch(
+    ctx: &Rc<ConnectionContext>,
+    request: CheckedRequest,
+) -> Result<HandlerResponse, FatalRequestError> {
     let (head, version) = (&request.head, request.head.version);
     #[cfg(test)]
     assert_ne!(head.client_id.as_deref(), Some(CLIENT_THAT_PANICS), "a test asked for this panic");
@@ -44,14 +47,14 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
         ApiKey::Produce => {
             let pending = produce::handle(ctx, request.decode()?, version).await?;
             let throttle_time_ms =
-                ctx.throttle(ctx.quota(head, Direction::Produce), request.size_bytes()).await?;
+                ctx.throttle(ctx.quota(head, QuotaType::Produce), request.size_bytes()).await?;
             let (ctx, head) = (ctx.clone(), request.head);
             let encoded = async move {
                 let response = pending.collect(&ctx, version).await?;
                 let response = response.map(|response| response.with_throttle_time_ms(throttle_time_ms));
                 response.map(|response| ctx.encode_response(&head, &response)).transpose()
             };
-            return Ok(Reply::Later(encoded.boxed_local()));
+            return Ok(HandlerResponse::Later(encoded.boxed_local()));
         }
         ApiKey::Fetch => return fetch::handle(ctx, request.decode()?, request.head).await,
         ApiKey::ListOffsets => {
@@ -115,7 +118,7 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
         ApiKey::EndTxn => {
             let response = transactions::end_txn::handle(ctx, request.decode()?, version).await;
             let (ctx, head) = (ctx.clone(), request.head);
-            return Ok(Reply::Later(
+            return Ok(HandlerResponse::Later(
                 async move { ctx.encode_response(&head, &response.await?).map(Some) }.boxed_local(),
             ));
         }
@@ -190,11 +193,14 @@ pub async fn dispatch(ctx: &Rc<Context>, request: Request) -> Result<Reply, ApiE
         }
         _ => Box::pin(dispatch_rare(ctx, &request)).await?,
     };
-    Ok(Reply::Now(encoded))
+    Ok(HandlerResponse::Now(encoded))
 }
 
 /// A separate, boxed future, so that these rare requests do not enlarge every connection's state.
-async fn dispatch_rare(ctx: &Context, request: &Request) -> Result<Answer, ApiError> {
+async fn dispatch_rare(
+    ctx: &ConnectionContext,
+    request: &CheckedRequest,
+) -> Result<EncodedResponse, FatalRequestError> {
     let head = &request.head;
     match head.api {
         ApiKey::SaslHandshake => {

@@ -30,8 +30,7 @@ impl Client {
         Self { bootstrap, options }
     }
 
-    // RENAME: in_process
-    pub(crate) fn direct(local_transport: LocalTransport) -> Self {
+    pub(crate) fn in_process(local_transport: LocalTransport) -> Self {
         Self::with_options(
             in_process_address(),
             ConnectOptions { local_transport: Some(local_transport), ..Default::default() },
@@ -49,7 +48,7 @@ impl Client {
     pub fn config_file(self, path: impl AsRef<Path>) -> Result<Self, Error> {
         let options = self
             .options
-            .configured(path.as_ref())
+            .with_config_file(path.as_ref())
             .map_err(|cause| Error::new(ErrorCode::InvalidConfig, cause))?;
         Ok(Self { options, ..self })
     }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::requests::cluster_client::RETRY_BACKOFF;
-use super::{Client, Cluster, Topic};
+use super::{Client, ClusterClient, TopicMetadata};
 use crate::protocol::types::{Error, ErrorCode, TopicName};
 
 /// A request that has had no response for this long triggers a check of whether its broker still leads.
@@ -23,8 +23,8 @@ const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(3);
 const URGENT_REFRESHES_PER_BROKER: u32 = 40;
 
 pub struct LeaderCache {
-    pub cluster: Cluster,
-    pub topic: Arc<Topic>,
+    pub cluster: ClusterClient,
+    pub topic: Arc<TopicMetadata>,
     /// By partition number. It never shrinks.
     pub leaders: Vec<Option<Arc<str>>>,
     refreshed_at: Instant,
@@ -36,7 +36,7 @@ impl LeaderCache {
     pub fn open(client: &Client, name: &str, create: bool) -> Result<Self, Error> {
         let name =
             TopicName::new(name).map_err(|error| Error::new(ErrorCode::InvalidTopicException, error))?;
-        let (mut cluster, started) = (Cluster::connect_with_fast_failover(client)?, Instant::now());
+        let (mut cluster, started) = (ClusterClient::connect_with_fast_failover(client)?, Instant::now());
         loop {
             match cluster.reconnecting(|cluster| cluster.look_up(&name, create)) {
                 Ok((topic, offline)) if topic.partition_count() + offline.len() > 0 => {
@@ -93,7 +93,7 @@ impl LeaderCache {
     }
 }
 
-fn leaders(topic: &Topic, count: usize) -> Vec<Option<Arc<str>>> {
+fn leaders(topic: &TopicMetadata, count: usize) -> Vec<Option<Arc<str>>> {
     let mut leaders = vec![None; count];
     for (address, partitions) in &topic.leaders {
         let address = Arc::<str>::from(address.as_str());
@@ -113,7 +113,7 @@ pub fn no_partition(topic: &str, partition: i32, count: usize) -> Error {
     )
 }
 
-pub fn no_leader(topic: &Topic, partition: i32) -> Error {
+pub fn no_leader(topic: &TopicMetadata, partition: i32) -> Error {
     Error::new(
         ErrorCode::LeaderNotAvailable,
         format!("{} has no leader that answers", topic.label(partition)),

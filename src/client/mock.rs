@@ -9,7 +9,7 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, decode_request_header_from_buffer};
 
-use super::{ConnectOptions, Connection, Topic};
+use super::{BrokerConnection, ConnectOptions, TopicMetadata};
 use crate::protocol::types::{TopicId, TopicName};
 
 pub struct Broker {
@@ -54,18 +54,18 @@ impl Broker {
 pub fn with_broker<R: Request, T>(
     max_version: i16,
     script: impl FnOnce(&mut Broker) + Send,
-    client: impl FnOnce(Connection) -> T,
+    client: impl FnOnce(BrokerConnection) -> T,
 ) -> T {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     thread::scope(|scope| {
         scope.spawn(|| script(&mut Broker::accept(&listener, &[(R::KEY, max_version)])));
-        client(Connection::open(&address, &ConnectOptions::default()).unwrap())
+        client(BrokerConnection::open(&address, &ConnectOptions::default()).unwrap())
     })
 }
 
-pub fn topic() -> Topic {
-    Topic {
+pub fn topic() -> TopicMetadata {
+    TopicMetadata {
         name: TopicName::new("events").unwrap(),
         id: TopicId(uuid::Uuid::from_u128(7)),
         leaders: Default::default(),

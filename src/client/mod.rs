@@ -46,24 +46,24 @@ mod producer;
 #[cfg(test)]
 mod mock;
 
-pub(crate) use admin::groups::Group;
+pub(crate) use admin::groups::GroupDescription;
 pub(crate) use admin::log_dirs::DiskUse;
-pub(crate) use admin::placement::Placement;
+pub(crate) use admin::placement::PartitionPlacement;
 pub(crate) use admin::security::SaltedPassword;
-pub(crate) use admin::topics::{NewTopic, TopicChange, TopicLayout};
+pub(crate) use admin::topics::{NewTopic, TopicChange, TopicDescription};
 pub use bootstrap::Client;
 pub use consumer::offset_store::{FileOffsetStore, OffsetStore};
 pub use consumer::{Batch, Consumer, ConsumerBuilder, ConsumerStats, StartPosition};
 pub(crate) use error::ClientError;
-pub(crate) use network::connection::{Connection, Pending, Receiver, Sender};
+pub(crate) use network::connection::{BrokerConnection, PendingRequest, RequestSender, ResponseReceiver};
 pub(crate) use network::options::ConnectOptions;
-pub(crate) use producer::Draft;
+pub(crate) use producer::BorrowedRecord;
 pub use producer::partitioner::Partitioner;
 pub use producer::{Delivery, Producer, ProducerBuilder};
-pub(crate) use requests::cluster_client::{Cluster, ProducerIdentity};
-pub(crate) use requests::fetch::{Boundary, FetchLimits};
+pub(crate) use requests::cluster_client::{ClusterClient, ProducerIdentity};
+pub(crate) use requests::fetch::{FetchLimits, OffsetSpec};
 pub use requests::produce::Acks;
 pub(crate) use requests::produce::{PartitionBatch, PendingProduce};
-pub(crate) use requests::topic::{PartitionName, Topic};
+pub(crate) use requests::topic::{PartitionName, TopicMetadata};
 
 pub use crate::protocol::record::Codec as Compression;

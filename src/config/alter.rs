@@ -8,8 +8,7 @@ use super::schema::value::{ValueType, items};
 use super::topic::{TopicDefaults, TopicOverrides, topic_setting, unknown_topic_setting};
 
 #[derive(Clone)]
-// RENAME: EditOperation
-pub enum Operation {
+pub enum EditOperation {
     Set(String),
     Delete,
     /// Adds the items that the list does not have yet.
@@ -18,17 +17,16 @@ pub enum Operation {
 }
 
 #[derive(Clone)]
-// RENAME: SettingEdit
-pub struct Edit {
+pub struct SettingEdit {
     key: String,
     /// The setting's table row. It is present only for `Append` and `Subtract`.
     list: Option<&'static Setting>,
-    operation: Operation,
+    operation: EditOperation,
 }
 
-impl Edit {
-    pub fn new(key: &str, operation: Operation, is_for_topic: bool) -> Result<Self, ConfigError> {
-        let (Operation::Append(items) | Operation::Subtract(items)) = &operation else {
+impl SettingEdit {
+    pub fn new(key: &str, operation: EditOperation, is_for_topic: bool) -> Result<Self, ConfigError> {
+        let (EditOperation::Append(items) | EditOperation::Subtract(items)) = &operation else {
             return Ok(Self { key: key.to_owned(), list: None, operation });
         };
         let (setting, origin) = match is_for_topic {
@@ -52,15 +50,15 @@ impl Edit {
             })
         };
         let after = match self.operation {
-            Operation::Set(value) => value,
-            Operation::Delete => return,
-            Operation::Append(added) => {
+            EditOperation::Set(value) => value,
+            EditOperation::Delete => return,
+            EditOperation::Append(added) => {
                 items(&added).fold(list(), |list, item| match list_contains(&list, item) {
                     true => list,
                     false => items(&list).chain([item]).collect::<Vec<_>>().join(","),
                 })
             }
-            Operation::Subtract(removed) => {
+            EditOperation::Subtract(removed) => {
                 items(&list()).filter(|item| !list_contains(&removed, item)).collect::<Vec<_>>().join(",")
             }
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::broker::listener_security::{KEYSTORE_ADVICE, Mechanism, SecurityProtocol};
+use super::broker::listener_security::{KEYSTORE_ADVICE, SaslMechanism, SecurityProtocol};
 use super::error::{ConfigError, Origin, nearest};
 use super::properties::{self, Property};
 use super::schema::kafka_only::{self, JAAS};
@@ -29,9 +29,8 @@ const KNOWN_KEYS: [&str; 14] = [
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: SaslCredentials
-pub struct Login {
-    pub mechanism: Mechanism,
+pub struct SaslCredentials {
+    pub mechanism: SaslMechanism,
     pub user: String,
     pub password: Secret,
 }
@@ -44,12 +43,9 @@ pub struct ClientConfig {
     pub ca: Option<PathBuf>,
     /// A certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
-    // RENAME: verifies_hostname
-    pub checks_host: bool,
-    // RENAME: allows_tls_1_2
-    pub speaks_1_2: bool,
-    // RENAME: sasl
-    pub login: Option<Login>,
+    pub verifies_hostname: bool,
+    pub allows_tls_1_2: bool,
+    pub sasl: Option<SaslCredentials>,
 }
 
 struct ClientProperties<'a> {
@@ -82,11 +78,11 @@ impl ClientConfig {
             uses_tls: protocol.tls,
             ca: file.pem_path(&["ssl.ca.location", "ssl.truststore.location"])?,
             identity,
-            checks_host: file
+            verifies_hostname: file
                 .one_of(&["ssl.endpoint.identification.algorithm"], &["https", "none", ""])?
                 .is_none_or(|word| word == "https"),
-            speaks_1_2: file.text(&["ssl.enabled.protocols"]).is_none_or(|list| list.contains("TLSv1.2")),
-            login: protocol.sasl.then(|| file.sasl_credentials()).transpose()?,
+            allows_tls_1_2: file.text(&["ssl.enabled.protocols"]).is_none_or(|list| list.contains("TLSv1.2")),
+            sasl: protocol.sasl.then(|| file.sasl_credentials()).transpose()?,
         })
     }
 }
@@ -110,16 +106,16 @@ impl ClientProperties<'_> {
         )
     }
 
-    fn sasl_credentials(&self) -> Result<Login, ConfigError> {
+    fn sasl_credentials(&self) -> Result<SaslCredentials, ConfigError> {
         let field = |key: &str, option| {
             let text =
                 self.text(&[key]).map(str::to_owned).or_else(|| jaas_option(self.text(&[JAAS])?, option));
             text.ok_or_else(|| self.missing_key("security.protocol", key))
         };
         let mechanism = self.one_of(&["sasl.mechanism", "sasl.mechanisms"], MECHANISMS)?;
-        Ok(Login {
+        Ok(SaslCredentials {
             mechanism: mechanism
-                .and_then(|name| Mechanism::named(&name))
+                .and_then(|name| SaslMechanism::named(&name))
                 .ok_or_else(|| self.missing_key("security.protocol", "sasl.mechanism"))?,
             user: field("sasl.username", "username")?,
             password: Secret(field("sasl.password", "password")?),

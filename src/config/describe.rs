@@ -1,8 +1,8 @@
 //! Settings as DescribeConfigs reports them: each value, and its source.
 
 use super::broker::BrokerConfig;
-use super::broker::listeners::Listener;
-use super::dynamic::{self, IGNORED_DYNAMIC_KEYS, LiveSettings, MOVE_RATE, StoredSettings};
+use super::broker::listeners::ListenerConfig;
+use super::dynamic::{self, DynamicSettings, IGNORED_DYNAMIC_KEYS, REASSIGNMENT_RATE, StoredSettings};
 use super::layers::{ConfigSource, Layers, Values};
 use super::schema::table::{self, SETTINGS, Setting};
 use super::schema::value::{Value, ValueType, items};
@@ -17,8 +17,7 @@ const DOUBLE: i8 = 6;
 const LIST: i8 = 7;
 const PASSWORD: i8 = 9;
 
-// RENAME: DescribedSetting
-pub struct Described {
+pub struct DescribedSetting {
     pub name: &'static str,
     /// `None` for a secret, and for a setting without a value.
     pub value: Option<String>,
@@ -37,7 +36,7 @@ pub struct Synonym {
     pub source: ConfigSource,
 }
 
-impl Described {
+impl DescribedSetting {
     fn new(name: &'static str, setting: &Setting, synonyms: Vec<Synonym>) -> Self {
         let (value, source) =
             synonyms.first().map_or((None, ConfigSource::Default), |it| (it.value.clone(), it.source));
@@ -60,7 +59,7 @@ impl Described {
 
 impl TopicDefaults {
     /// Every topic setting in name order, for overrides that `resolve` accepts.
-    pub fn describe(&self, overrides: &TopicOverrides, replicas: usize) -> Vec<Described> {
+    pub fn describe(&self, overrides: &TopicOverrides, replicas: usize) -> Vec<DescribedSetting> {
         let layers = self.0.clone().with_defaults([(MIN_ISR, default_min_isr(replicas))]);
         let overridden: Values =
             valid_overrides(overrides).map(|(setting, value)| (setting.name, value)).collect();
@@ -75,7 +74,11 @@ impl TopicDefaults {
                 value: Some(as_text(value)),
                 source: ConfigSource::Topic,
             });
-            Described::new(name, setting, of_topic.into_iter().chain(layers.synonyms(setting)).collect())
+            DescribedSetting::new(
+                name,
+                setting,
+                of_topic.into_iter().chain(layers.synonyms(setting)).collect(),
+            )
         }))
     }
 }
@@ -90,25 +93,28 @@ impl Layers {
         })
     }
 
-    fn describe(&self) -> impl Iterator<Item = Described> {
+    fn describe(&self) -> impl Iterator<Item = DescribedSetting> {
         SETTINGS.iter().filter_map(|setting| {
-            let described =
-                Described::new(setting.broker_keys().first()?, setting, self.synonyms(setting).collect());
-            Some(Described { is_read_only: !setting.is_dynamic, ..described })
+            let described = DescribedSetting::new(
+                setting.broker_keys().first()?,
+                setting,
+                self.synonyms(setting).collect(),
+            );
+            Some(DescribedSetting { is_read_only: !setting.is_dynamic, ..described })
         })
     }
 }
 
 impl BrokerConfig {
     /// Every setting, in name order.
-    pub fn describe(&self, node: NodeId, stored: &StoredSettings, voters: usize) -> Vec<Described> {
-        let (dynamic, StoredSettings { own, cluster, .. }) = (self.live(stored), stored);
+    pub fn describe(&self, node: NodeId, stored: &StoredSettings, voters: usize) -> Vec<DescribedSetting> {
+        let (dynamic, StoredSettings { broker: own, cluster, .. }) = (self.dynamic(stored), stored);
         let min_isr = default_min_isr(dynamic.default_replicas(voters));
         let mut layers = (dynamic.topic_defaults.0).with_defaults([
             ("default.replication.factor", dynamic::default_replication_factor(voters)),
             (MIN_ISR, min_isr),
         ]);
-        let list = |address: fn(&Listener) -> Option<String>| {
+        let list = |address: fn(&ListenerConfig) -> Option<String>| {
             let named =
                 self.listeners.iter().filter_map(|it| Some(format!("{}://{}", it.name, address(it)?)));
             Value::Text(named.collect::<Vec<_>>().join(","))
@@ -130,7 +136,7 @@ impl BrokerConfig {
     }
 
     /// Only the dynamic settings that are set for the whole cluster.
-    pub fn describe_cluster(cluster: &LiveSettings) -> Vec<Described> {
+    pub fn describe_cluster(cluster: &DynamicSettings) -> Vec<DescribedSetting> {
         let layers = Layers(vec![(ConfigSource::DynamicCluster, dynamic::values(cluster))]);
         let changed = layers.describe().filter(|described| described.source == ConfigSource::DynamicCluster);
         in_name_order(changed.chain(describe_unlisted(&[(ConfigSource::DynamicCluster, cluster)])))
@@ -138,23 +144,23 @@ impl BrokerConfig {
 }
 
 /// The dynamic settings that can be stored although the table has no row for them.
-fn describe_unlisted(layers: &[(ConfigSource, &LiveSettings)]) -> Vec<Described> {
+fn describe_unlisted(layers: &[(ConfigSource, &DynamicSettings)]) -> Vec<DescribedSetting> {
     let describe = |(name, help)| {
         let (source, value) =
             layers.iter().find_map(|(source, settings)| Some((*source, settings.get(name)?.clone())))?;
         let value = Some(value);
         let synonyms = vec![Synonym { name, value: value.clone(), source }];
-        Some(Described { name, value, source, is_read_only: false, help, type_code: STRING, synonyms })
+        Some(DescribedSetting { name, value, source, is_read_only: false, help, type_code: STRING, synonyms })
     };
     let ignored = IGNORED_DYNAMIC_KEYS.map(|name| (name, "It has no effect here."));
     let rate = (
-        MOVE_RATE,
+        REASSIGNMENT_RATE,
         "The maximum bytes per second at which a node copies the replicas that are reassigned to it.",
     );
     ignored.into_iter().chain([rate]).filter_map(describe).collect()
 }
 
-fn in_name_order(settings: impl Iterator<Item = Described>) -> Vec<Described> {
+fn in_name_order(settings: impl Iterator<Item = DescribedSetting>) -> Vec<DescribedSetting> {
     let mut all: Vec<_> = settings.collect();
     all.sort_by_key(|described| described.name);
     all

@@ -14,8 +14,7 @@ use super::schema::value::{Value, ValueType};
 use super::topic::{MIN_ISR, TopicDefaults, compaction_lag_conflict};
 
 /// How fast a node copies the replicas that are reassigned to it, in bytes per second.
-// RENAME: REASSIGNMENT_RATE
-pub const MOVE_RATE: &str = "follower.replication.throttled.rate";
+pub const REASSIGNMENT_RATE: &str = "follower.replication.throttled.rate";
 /// Kafka's tools set these, so they are stored and described. They have no effect.
 pub(super) const IGNORED_DYNAMIC_KEYS: [&str; 11] = [
     "background.threads",
@@ -32,23 +31,20 @@ pub(super) const IGNORED_DYNAMIC_KEYS: [&str; 11] = [
 ];
 
 /// The dynamic settings of one broker or of the whole cluster, as the text that was sent.
-// RENAME: DynamicSettings
-pub type LiveSettings = BTreeMap<String, String>;
+pub type DynamicSettings = BTreeMap<String, String>;
 
 /// The settings in the metadata that apply to one broker.
 #[derive(Default)]
 pub struct StoredSettings {
-    // RENAME: broker
-    pub own: LiveSettings,
-    pub cluster: LiveSettings,
+    pub broker: DynamicSettings,
+    pub cluster: DynamicSettings,
     /// The settings from the `server.properties` of the Kafka cluster that the data was imported from.
-    pub imported: LiveSettings,
+    pub imported: DynamicSettings,
 }
 
 /// The effective values of the settings that can change at run time.
 #[derive(Clone, Debug, Default, PartialEq)]
-// RENAME: DynamicConfig
-pub struct Live {
+pub struct DynamicConfig {
     pub topic_defaults: TopicDefaults,
     pub auto_create_topics: bool,
     pub delete_topics: bool,
@@ -60,7 +56,7 @@ pub struct Live {
     ip_limits: BTreeMap<IpAddr, usize>,
 }
 
-impl Live {
+impl DynamicConfig {
     pub fn default_replicas(&self, voters: usize) -> usize {
         self.default_replicas.unwrap_or(default_replication_factor(voters))
     }
@@ -77,17 +73,16 @@ pub(super) fn default_replication_factor(voters: usize) -> usize {
 impl BrokerConfig {
     /// In order of precedence: this broker's dynamic settings, the cluster's, the static settings, and those
     /// imported from Kafka.
-    // RENAME: dynamic
-    pub fn live(&self, StoredSettings { own, cluster, imported }: &StoredSettings) -> Live {
+    pub fn dynamic(&self, StoredSettings { broker, cluster, imported }: &StoredSettings) -> DynamicConfig {
         let changed =
-            [(ConfigSource::DynamicBroker, values(own)), (ConfigSource::DynamicCluster, values(cluster))];
+            [(ConfigSource::DynamicBroker, values(broker)), (ConfigSource::DynamicCluster, values(cluster))];
         let layers = Layers(
             [&changed[..], &self.topic_defaults.0.0, &[(ConfigSource::StaticBroker, values(imported))]]
                 .concat(),
         );
         let setting = |key| table::by_broker_key(key).expect("the name is in the table");
         let value = |key| layers.value(setting(key));
-        Live {
+        DynamicConfig {
             auto_create_topics: value("auto.create.topics.enable").is_true(),
             delete_topics: value("delete.topic.enable").is_true(),
             default_partitions: value("num.partitions").number(),
@@ -101,26 +96,23 @@ impl BrokerConfig {
     }
 }
 
-// RENAME: reassignment_rate
-pub fn move_rate(settings: &LiveSettings) -> Option<u64> {
-    settings.get(MOVE_RATE)?.trim().parse().ok().filter(|&rate| rate > 0)
+pub fn reassignment_rate(settings: &DynamicSettings) -> Option<u64> {
+    settings.get(REASSIGNMENT_RATE)?.trim().parse().ok().filter(|&rate| rate > 0)
 }
 
-// RENAME: has_no_effect
-pub fn is_without_effect(key: &str) -> bool {
+pub fn has_no_effect(key: &str) -> bool {
     IGNORED_DYNAMIC_KEYS.contains(&key) || table::by_broker_key(key).is_some_and(|setting| !setting.honoured)
 }
 
 /// Whether `settings` may be stored, for the whole cluster or for one broker.
-// RENAME: check_dynamic_settings
-pub fn check_live(settings: &LiveSettings, is_cluster: bool) -> Result<(), ConfigError> {
+pub fn check_dynamic_settings(settings: &DynamicSettings, is_cluster: bool) -> Result<(), ConfigError> {
     for (key, text) in settings {
         if IGNORED_DYNAMIC_KEYS.contains(&&**key) {
             ValueType::Text.parse(text).map_err(|problem| invalid(key, problem))?;
             continue;
         }
-        if key == MOVE_RATE {
-            move_rate(settings)
+        if key == REASSIGNMENT_RATE {
+            reassignment_rate(settings)
                 .ok_or_else(|| invalid(key, "expected a number of bytes per second, at least 1"))?;
             continue;
         }
@@ -137,7 +129,7 @@ pub fn check_live(settings: &LiveSettings, is_cluster: bool) -> Result<(), Confi
         .map_or(Ok(()), |problem| Err(invalid("log.cleaner.min.compaction.lag.ms", problem)))
 }
 
-pub(super) fn values(settings: &LiveSettings) -> Values {
+pub(super) fn values(settings: &DynamicSettings) -> Values {
     let valid = settings.iter().filter_map(|(key, text)| parse(key, text).ok());
     valid.map(|(setting, value)| (setting.name, value)).collect()
 }

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::dynamic::LiveSettings;
+use super::dynamic::DynamicSettings;
 use super::error::{ConfigError, Origin};
 use super::properties::{self, Property};
 use super::schema::keys::parse_for_broker;
@@ -26,16 +26,14 @@ const STATIC_BROKER_SETTINGS: [&str; 3] =
     ["offsets.retention.minutes", "producer.id.expiration.ms", "transactional.id.expiration.ms"];
 const COMPACTION_LAGS: [&str; 2] = ["log.cleaner.max.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms"];
 
-// RENAME: KafkaRetentionSettings
-pub struct KafkaSettings {
+pub struct KafkaRetentionSettings {
     /// Every setting in `TOPIC_SETTINGS`, with Kafka's default if the file does not set it.
-    pub topic_defaults: LiveSettings,
+    pub topic_defaults: DynamicSettings,
     /// A `KEY=VALUE` for each static setting with which Kafka kept data longer than ringlane's default does.
-    // RENAME: static_settings
-    pub for_the_broker: Vec<String>,
+    pub static_settings: Vec<String>,
 }
 
-impl KafkaSettings {
+impl KafkaRetentionSettings {
     /// The file's other keys are ignored, even if they are invalid. Returns `None` if the file has no keys at
     /// all.
     pub fn read(path: &Path, bytes: &[u8]) -> Result<Option<Self>, ConfigError> {
@@ -50,21 +48,21 @@ impl KafkaSettings {
             parse_for_broker(setting, key, value).map_err(invalid)
         };
         let broker_setting = |key| by_broker_key(key).expect("the key is in the table");
-        let mut topic_defaults = LiveSettings::new();
+        let mut topic_defaults = DynamicSettings::new();
         for setting in TOPIC_SETTINGS.map(|name| topic_setting(name).expect("the name is in the table")) {
             topic_defaults.insert(setting.broker_keys()[0].to_owned(), value_of(setting)?.to_string());
         }
-        let mut for_the_broker = Vec::new();
+        let mut static_settings = Vec::new();
         if value_of(broker_setting("log.cleaner.enable"))?.to_string() == "false" {
             // The lags alone do not stop compaction, since a topic's own lag overrides these defaults.
-            for_the_broker.push("log.cleaner.enable=false".to_owned());
+            static_settings.push("log.cleaner.enable=false".to_owned());
             topic_defaults.extend(COMPACTION_LAGS.map(|key| (key.to_owned(), i64::MAX.to_string())));
         }
         for setting in STATIC_BROKER_SETTINGS.map(broker_setting) {
             let time: i64 = value_of(setting)?.number();
             let is_longer = setting.default_value().is_some_and(|default| time > default.number());
-            for_the_broker.extend(is_longer.then(|| format!("{}={time}", setting.name)));
+            static_settings.extend(is_longer.then(|| format!("{}={time}", setting.name)));
         }
-        Ok((!properties.is_empty()).then_some(Self { topic_defaults, for_the_broker }))
+        Ok((!properties.is_empty()).then_some(Self { topic_defaults, static_settings }))
     }
 }

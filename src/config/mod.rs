@@ -40,23 +40,28 @@ mod sources;
 mod topic;
 
 pub use address::HostPort;
-pub use alter::{Edit, Operation};
-pub use broker::authorizer::Authorizer;
+pub use alter::{EditOperation, SettingEdit};
+pub use broker::authorizer::AuthorizerConfig;
 pub use broker::coordinators::{GroupConfig, TransactionConfig};
-pub use broker::cpus::Cpus;
-pub use broker::listener_security::{ClientAuth, KEYSTORE_ADVICE, Mechanism, Protection, Tls};
-pub use broker::listeners::Listener;
-pub use broker::memory::SHARD_BYTES;
-pub use broker::{BrokerConfig, FetchMode, Logging};
-pub use client::{ClientConfig, Login};
-pub use describe::Described;
-pub use dynamic::{Live, LiveSettings, MOVE_RATE, StoredSettings, check_live, is_without_effect, move_rate};
+pub use broker::cpus::CpuPinning;
+pub use broker::listener_security::{
+    ClientAuth, KEYSTORE_ADVICE, ListenerSecurity, SaslMechanism, TlsConfig,
+};
+pub use broker::listeners::ListenerConfig;
+pub use broker::memory::DEFAULT_SHARD_MEMORY_BYTES;
+pub use broker::{BrokerConfig, FetchMode, LoggingConfig};
+pub use client::{ClientConfig, SaslCredentials};
+pub use describe::DescribedSetting;
+pub use dynamic::{
+    DynamicConfig, DynamicSettings, REASSIGNMENT_RATE, StoredSettings, check_dynamic_settings, has_no_effect,
+    reassignment_rate,
+};
 pub use error::ConfigError;
-pub use kafka_import::KafkaSettings;
+pub use kafka_import::KafkaRetentionSettings;
 pub use schema::principal_mapping::PrincipalRules;
-pub use schema::table::{level_of, live_level_of};
+pub use schema::table::{dynamic_setting_level, topic_setting_level};
 pub use secret::Secret;
-pub use sources::Sources;
+pub use sources::ConfigSources;
 pub use topic::{
     Durability, LOG_STORAGE, MIN_ISR, TopicConfig, TopicDefaults, TopicKind, TopicOverrides, default_min_isr,
     ignored_topic_settings,

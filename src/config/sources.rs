@@ -14,8 +14,7 @@ use super::schema::{kafka_only, table};
 
 /// The inputs that a broker's static settings come from, highest precedence first.
 #[derive(Clone, Default)]
-// RENAME: ConfigSources
-pub struct Sources {
+pub struct ConfigSources {
     /// Flags by name, without the leading dashes: `data-dir`.
     pub flags: Vec<(String, String)>,
     /// Each `KEY=VALUE`.
@@ -70,7 +69,7 @@ impl Entry {
 }
 
 impl ExplicitSettings {
-    pub fn gather(sources: &Sources, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
+    pub fn gather(sources: &ConfigSources, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
         let mut explicit = Self::default();
         if let Some((path, bytes)) = &sources.file {
             for property in properties::parse(path, bytes)? {

@@ -8,4 +8,7 @@ pub mod transaction;
 
 #[cfg(any(test, fuzzing))]
 pub use runtime::fuzz;
-pub use runtime::{CoordinatorContext, Coordinators, Outcome, ensure_topic, leader_for, locate};
+pub use runtime::{
+    CoordinatorContext, CoordinatorFuture, Coordinators, coordinator_node_for, ensure_state_topic,
+    locate_coordinator,
+};

@@ -46,7 +46,7 @@ impl Handle {
     /// Returns a client for building producers and consumers. It reaches this node without a socket, and the
     /// cluster's other nodes over TCP.
     pub fn client(&self) -> Client {
-        Client::direct(self.local_transport.clone())
+        Client::in_process(self.local_transport.clone())
     }
 
     /// Creates a topic, which is ready for use on return.
@@ -128,7 +128,7 @@ impl Handle {
 mod tests {
     use kafka_protocol::messages::ApiVersionsRequest;
 
-    use crate::client::{ConnectOptions, Connection};
+    use crate::client::{BrokerConnection, ConnectOptions};
     use crate::embed::Broker;
     use crate::server::IN_PROCESS;
 
@@ -140,7 +140,7 @@ mod tests {
             local_transport: Some(broker.handle().local_transport.clone()),
             ..Default::default()
         };
-        let mut connection = Connection::open(&format!("{IN_PROCESS}:0"), &options).unwrap();
+        let mut connection = BrokerConnection::open(&format!("{IN_PROCESS}:0"), &options).unwrap();
         let pending: Vec<_> =
             (0..50).map(|_| connection.sender.send(&ApiVersionsRequest::default()).unwrap()).collect();
         for each in pending {

@@ -16,9 +16,9 @@ use futures::channel::oneshot;
 pub use handle::Handle;
 pub use transactions::TransactionalProducer;
 
-use crate::config::{BrokerConfig, Sources};
+use crate::config::{BrokerConfig, ConfigSources};
 use crate::protocol::types::{Error, ErrorCode};
-use crate::server::{self, Ready, Reporter, ServerError};
+use crate::server::{self, EventReporter, ReadyServer, ServerError};
 
 /// Configures and starts a [`Broker`].
 #[derive(Clone, Debug)]
@@ -59,20 +59,20 @@ impl Builder {
         })
     }
 
-    fn spawn(self) -> Result<(StopOnDrop, oneshot::Receiver<Ready>, handle::StopResult), Error> {
+    fn spawn(self) -> Result<(StopOnDrop, oneshot::Receiver<ReadyServer>, handle::StopResult), Error> {
         let defaults = ["shards=1", "cpus=none"].map(str::to_owned);
-        let sources = Sources {
+        let sources = ConfigSources {
             flags: vec![("data-dir".to_owned(), self.data_dir?)],
             sets: [&defaults[..], &self.settings].concat(),
-            ..Sources::default()
+            ..ConfigSources::default()
         };
         let (config, warnings) = BrokerConfig::load(&sources).map_err(|error| {
             // An embedded broker has no command line, so do not mention `--set`.
             Error::new(ErrorCode::InvalidConfig, error.to_string().trim_start_matches("--set: "))
         })?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let listens = config.is_listen_given;
-        let broker = server::Broker::claim(config, listens).map_err(failure)?;
+        let listens = config.has_explicit_listener;
+        let broker = server::BrokerServer::claim(config, listens).map_err(failure)?;
         let (reporter, (ready, is_ready), (end, ended)) =
             (broker.reporter(), oneshot::channel(), oneshot::channel());
         let supervise = move || drop(end.send(broker.run(|info| drop(ready.send(info))).map_err(failure)));
@@ -155,7 +155,7 @@ impl Broker {
 
 /// Stops the broker when it is dropped.
 struct StopOnDrop {
-    reporter: Reporter,
+    reporter: EventReporter,
     /// The thread to join on drop. `None` makes the drop return at once.
     thread: Option<thread::JoinHandle<()>>,
 }

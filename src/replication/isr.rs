@@ -107,8 +107,7 @@ impl IsrTracker {
         (self.state, self.min_isr) = (state.clone(), min_isr);
     }
 
-    // RENAME: leader_epoch
-    pub fn epoch(&self) -> LeaderEpoch {
+    pub fn leader_epoch(&self) -> LeaderEpoch {
         self.state.leader_epoch
     }
 
@@ -122,14 +121,12 @@ impl IsrTracker {
         self.epoch_start
     }
 
-    // RENAME: has_min_isr
-    pub fn has_enough_replicas(&self) -> bool {
+    pub fn has_min_isr(&self) -> bool {
         self.state.isr.len() >= self.min_isr
     }
 
     /// Whether another replica could be elected, short of an unclean election.
-    // RENAME: has_other_electable_replicas
-    pub fn has_rivals(&self) -> bool {
+    pub fn has_other_electable_replicas(&self) -> bool {
         self.other_electable_replicas().next().is_some()
     }
 
@@ -240,7 +237,7 @@ impl IsrTracker {
         let awaited = self.followers.values().filter(|it| it.holds_high_watermark).map(|it| it.report);
         let mut reports = self.in_sync_reports().chain(awaited);
         let lowest = reports.try_fold(log_end, |lowest, report| Some(lowest.min(report?.end)));
-        lowest.filter(|_| self.has_enough_replicas())
+        lowest.filter(|_| self.has_min_isr())
     }
 
     /// Whether every in-sync follower has deleted the records before `start`, so that a failover cannot bring

@@ -10,4 +10,4 @@ pub mod transaction_verification;
 mod truncation;
 
 pub use isr::{FollowerReport, IsrTracker};
-pub use truncation::{EpochEnd, Tail, divergence, truncation_point};
+pub use truncation::{EpochEnd, LogTail, divergence, truncation_point};

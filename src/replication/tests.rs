@@ -19,8 +19,8 @@ fn state(isr: &[i32], epoch: u32) -> PartitionState {
         eligible: Vec::new(),
         last_known: Vec::new(),
         last_known_behind: Vec::new(),
-        lost_before: None,
-        moving: None,
+        unclean_election_epoch: None,
+        reassignment: None,
         created_at: 0,
     }
 }
@@ -179,9 +179,9 @@ fn a_follower_behind_the_purge_point_counts_only_while_it_copies_from_nothing() 
 #[test]
 fn a_throttled_adding_replica_keeps_its_copy_through_long_waits_while_its_node_lives() {
     let (now, [one, two, three]) = (Instant::now(), [1, 2, 3].map(NodeId));
-    let moving = Some(Reassignment { target: vec![one, three], original: vec![one, two] });
+    let reassignment = Some(Reassignment { target: vec![one, three], original: vec![one, two] });
     let mut leader =
-        IsrTracker::new(one, &PartitionState { moving, ..state(&[1, 2], 0) }, 2, Offset(10), now);
+        IsrTracker::new(one, &PartitionState { reassignment, ..state(&[1, 2], 0) }, 2, Offset(10), now);
     leader.record_empty_log(three, Offset(0), Offset(8));
     report(&mut leader, 3, 5, now);
     assert_eq!(leader.tombstone_purge_limit(LAG, now + 9 * LAG, |_| Some(BROKER_EPOCH)), Some(Offset(5)));

@@ -9,25 +9,22 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, Producer, ProducerId};
+use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
 
 /// The entries of ended transactions are evicted each time this many entries have been added.
 const MAX_ENDED_TRANSACTIONS: usize = 10_000;
 
 /// The coordinator's epoch and the end of its state partition. It orders verifications and markers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-// RENAME: CoordinatorPosition
-pub struct Stamp {
+pub struct CoordinatorPosition {
     pub coordinator_epoch: i32,
-    // RENAME: state_partition_end
-    pub journal_end: Offset,
+    pub state_partition_end: Offset,
 }
 
 /// Taken before a verification starts. It becomes invalid when the leader epoch changes or entries are
 /// evicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: VerificationGuard
-pub struct Ticket {
+pub struct VerificationGuard {
     leader_epoch: LeaderEpoch,
     /// How many times the entries of ended transactions have been evicted.
     evictions: u64,
@@ -35,23 +32,20 @@ pub struct Ticket {
 
 /// The coordinator's confirmation that a write belongs to an open transaction.
 #[derive(Clone, Copy, Debug)]
-// RENAME: VerificationProof
-pub struct Proof {
-    // RENAME: guard
-    pub ticket: Ticket,
-    // RENAME: position
-    pub stamp: Stamp,
+pub struct VerificationProof {
+    pub guard: VerificationGuard,
+    pub position: CoordinatorPosition,
 }
 
 #[derive(Clone, Copy)]
 struct VerificationEntry {
     epoch: i16,
-    position: Stamp,
+    position: CoordinatorPosition,
     is_open: bool,
 }
 
 pub struct TransactionVerifier {
-    guard: Ticket,
+    guard: VerificationGuard,
     by_producer: BTreeMap<ProducerId, VerificationEntry>,
     max_entries: usize,
 }
@@ -61,39 +55,38 @@ type LoggedEpochs = Option<(i16, i32)>;
 
 impl TransactionVerifier {
     pub fn new(leader_epoch: LeaderEpoch) -> Self {
-        let guard = Ticket { leader_epoch, evictions: 0 };
+        let guard = VerificationGuard { leader_epoch, evictions: 0 };
         Self { guard, by_producer: BTreeMap::new(), max_entries: MAX_ENDED_TRANSACTIONS }
     }
 
     /// `None` if the producer's transaction is verified already.
-    // RENAME: verification_guard
-    pub fn ticket_for(&self, producer: Producer) -> Option<Ticket> {
+    pub fn verification_guard(&self, producer: ProducerIdAndEpoch) -> Option<VerificationGuard> {
         let entry = self.by_producer.get(&producer.id);
         entry.is_none_or(|entry| !entry.is_open || entry.epoch != producer.epoch).then_some(self.guard)
     }
 
-    pub fn admit_write(
+    pub fn fence_transactional_write(
         &mut self,
-        producer: Producer,
-        proof: Option<Proof>,
+        producer: ProducerIdAndEpoch,
+        proof: Option<VerificationProof>,
         logged: LoggedEpochs,
     ) -> Result<(), ErrorCode> {
         let (epoch, coordinator_epoch) = self.epochs(producer.id, logged);
         if producer.epoch < epoch {
             return Err(ErrorCode::InvalidProducerEpoch);
         }
-        let Some(guard) = self.ticket_for(producer) else { return Ok(()) };
+        let Some(guard) = self.verification_guard(producer) else { return Ok(()) };
         match proof {
-            Some(Proof { stamp: position, .. })
+            Some(VerificationProof { position, .. })
                 if self.has_seen_later(producer.id, position)
                     && position.coordinator_epoch >= coordinator_epoch =>
             {
                 Err(ErrorCode::InvalidTxnState)
             }
-            Some(proof) if proof.ticket == guard && proof.stamp.coordinator_epoch >= coordinator_epoch => {
+            Some(proof) if proof.guard == guard && proof.position.coordinator_epoch >= coordinator_epoch => {
                 self.set(
                     producer.id,
-                    VerificationEntry { epoch: producer.epoch, position: proof.stamp, is_open: true },
+                    VerificationEntry { epoch: producer.epoch, position: proof.position, is_open: true },
                 );
                 Ok(())
             }
@@ -106,8 +99,8 @@ impl TransactionVerifier {
     /// Whether the marker is to be written. If not, its transaction has ended here already.
     pub fn admit_marker(
         &mut self,
-        producer: Producer,
-        position: Stamp,
+        producer: ProducerIdAndEpoch,
+        position: CoordinatorPosition,
         logged: LoggedEpochs,
     ) -> Result<bool, ErrorCode> {
         let (epoch, coordinator_epoch) = self.epochs(producer.id, logged);
@@ -130,7 +123,7 @@ impl TransactionVerifier {
         logged.map_or(queued, |logged| (logged.0.max(queued.0), logged.1.max(queued.1)))
     }
 
-    fn has_seen_later(&self, id: ProducerId, position: Stamp) -> bool {
+    fn has_seen_later(&self, id: ProducerId, position: CoordinatorPosition) -> bool {
         self.by_producer.get(&id).is_some_and(|entry| entry.position > position)
     }
 
@@ -148,14 +141,17 @@ impl TransactionVerifier {
 mod tests {
     use super::*;
 
-    const PRODUCER: Producer = Producer { id: ProducerId(1), epoch: 3 };
+    const PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { id: ProducerId(1), epoch: 3 };
 
-    fn position(coordinator_epoch: i32, end: i64) -> Stamp {
-        Stamp { coordinator_epoch, journal_end: Offset(end) }
+    fn position(coordinator_epoch: i32, end: i64) -> CoordinatorPosition {
+        CoordinatorPosition { coordinator_epoch, state_partition_end: Offset(end) }
     }
 
-    fn proof(verifier: &TransactionVerifier, end: i64) -> Option<Proof> {
-        Some(Proof { ticket: verifier.ticket_for(PRODUCER).unwrap(), stamp: position(0, end) })
+    fn proof(verifier: &TransactionVerifier, end: i64) -> Option<VerificationProof> {
+        Some(VerificationProof {
+            guard: verifier.verification_guard(PRODUCER).unwrap(),
+            position: position(0, end),
+        })
     }
 
     #[test]
@@ -163,17 +159,17 @@ mod tests {
         let mut verifier = TransactionVerifier::new(LeaderEpoch(0));
         let slow = proof(&verifier, 5);
         assert_eq!(verifier.admit_marker(PRODUCER, position(0, 6), None), Ok(true));
-        assert_eq!(verifier.admit_write(PRODUCER, slow, None), Err(ErrorCode::InvalidTxnState));
-        assert!(verifier.admit_write(PRODUCER, None, None).is_err());
+        assert_eq!(verifier.fence_transactional_write(PRODUCER, slow, None), Err(ErrorCode::InvalidTxnState));
+        assert!(verifier.fence_transactional_write(PRODUCER, None, None).is_err());
     }
 
     #[test]
     fn a_repeated_marker_does_not_end_the_next_transaction() {
         let mut verifier = TransactionVerifier::new(LeaderEpoch(0));
         assert_eq!([(); 2].map(|()| verifier.admit_marker(PRODUCER, position(0, 6), None)), [Ok(true); 2]);
-        verifier.admit_write(PRODUCER, proof(&verifier, 8), None).unwrap();
+        verifier.fence_transactional_write(PRODUCER, proof(&verifier, 8), None).unwrap();
         assert_eq!(verifier.admit_marker(PRODUCER, position(0, 6), None), Ok(false));
-        assert_eq!(verifier.admit_write(PRODUCER, None, None), Ok(()));
+        assert_eq!(verifier.fence_transactional_write(PRODUCER, None, None), Ok(()));
     }
 
     #[test]
@@ -184,11 +180,11 @@ mod tests {
             Err(ErrorCode::TransactionCoordinatorFenced)
         );
         assert_eq!(
-            verifier.admit_write(PRODUCER, proof(&verifier, 9), Some((3, 1))),
+            verifier.fence_transactional_write(PRODUCER, proof(&verifier, 9), Some((3, 1))),
             Err(ErrorCode::NotEnoughReplicas)
         );
         assert_eq!(
-            verifier.admit_write(PRODUCER, proof(&verifier, 9), Some((4, 0))),
+            verifier.fence_transactional_write(PRODUCER, proof(&verifier, 9), Some((4, 0))),
             Err(ErrorCode::InvalidProducerEpoch)
         );
     }
@@ -198,12 +194,17 @@ mod tests {
         let mut verifier = TransactionVerifier::new(LeaderEpoch(0));
         let slow = proof(&verifier, 5);
         assert_eq!(
-            TransactionVerifier::new(LeaderEpoch(1)).admit_write(PRODUCER, slow, None),
+            TransactionVerifier::new(LeaderEpoch(1)).fence_transactional_write(PRODUCER, slow, None),
             Err(ErrorCode::NotEnoughReplicas)
         );
         for id in 1..20_000 {
-            verifier.admit_marker(Producer { id: ProducerId(id), ..PRODUCER }, position(0, 6), None).unwrap();
+            verifier
+                .admit_marker(ProducerIdAndEpoch { id: ProducerId(id), ..PRODUCER }, position(0, 6), None)
+                .unwrap();
         }
-        assert_eq!(verifier.admit_write(PRODUCER, slow, None), Err(ErrorCode::NotEnoughReplicas));
+        assert_eq!(
+            verifier.fence_transactional_write(PRODUCER, slow, None),
+            Err(ErrorCode::NotEnoughReplicas)
+        );
     }
 }

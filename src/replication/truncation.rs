@@ -9,8 +9,7 @@ use crate::protocol::types::{LeaderEpoch, Offset};
 
 /// Where a log ends, and the epoch of its last batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: LogTail
-pub struct Tail {
+pub struct LogTail {
     pub end: Offset,
     pub epoch: Option<LeaderEpoch>,
 }
@@ -20,19 +19,19 @@ pub type EpochEnd = Option<(LeaderEpoch, Offset)>;
 
 /// `None` if the follower's log is a prefix of the leader's. Otherwise the last point up to which the two
 /// could agree. `in_leader` is where the follower's last epoch ends in the leader's log.
-pub fn divergence(follower: Tail, in_leader: EpochEnd, leader_start: Offset) -> Option<Tail> {
+pub fn divergence(follower: LogTail, in_leader: EpochEnd, leader_start: Offset) -> Option<LogTail> {
     match in_leader {
         Some((epoch, end)) if Some(epoch) == follower.epoch && follower.end <= end => None,
-        Some((epoch, end)) => Some(Tail { end, epoch: Some(epoch) }),
+        Some((epoch, end)) => Some(LogTail { end, epoch: Some(epoch) }),
         // The leader has no epoch that old, so no follower record from the leader's log start on can be
         // trusted.
-        None => (follower.end > leader_start).then_some(Tail { end: leader_start, epoch: None }),
+        None => (follower.end > leader_start).then_some(LogTail { end: leader_start, epoch: None }),
     }
 }
 
 /// The offset to which the follower truncates before it fetches again. `in_follower` is where the epoch in
 /// `leader` ends in the follower's log.
-pub fn truncation_point(leader: Tail, in_follower: EpochEnd) -> Offset {
+pub fn truncation_point(leader: LogTail, in_follower: EpochEnd) -> Offset {
     match (leader.epoch, in_follower) {
         (None, _) => leader.end,
         (Some(_), Some((_, own_end))) => leader.end.min(own_end),
@@ -72,7 +71,7 @@ mod tests {
             };
             let (leader, mut follower) = (log(false), log(true));
             loop {
-                let tail = Tail { end: Offset(follower.len() as i64), epoch: follower.last().copied().map(LeaderEpoch) };
+                let tail = LogTail { end: Offset(follower.len() as i64), epoch: follower.last().copied().map(LeaderEpoch) };
                 let Some(diverging) = divergence(tail, end_of(&leader, tail.epoch), Offset(0)) else { break };
                 let to = truncation_point(diverging, end_of(&follower, diverging.epoch));
                 prop_assert!(to < tail.end);

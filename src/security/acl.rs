@@ -7,8 +7,7 @@ pub(super) const ANY: &str = "*";
 const MAX_TEXT_BYTES: usize = 1024;
 
 /// An enum whose variants have numeric codes in Kafka's protocol.
-// RENAME: WireCode
-pub trait Coded: Copy + 'static {
+pub trait WireCode: Copy + 'static {
     const ALL: &[Self];
 
     fn code(self) -> i8;
@@ -27,7 +26,7 @@ macro_rules! coded {
             $($variant = $code),*
         }
 
-        impl Coded for $name {
+        impl WireCode for $name {
             const ALL: &[Self] = &[$(Self::$variant),*];
 
             fn code(self) -> i8 {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use super::acl::{ANY, Acl, Operation, Pattern, Permission, ResourceKind};
-use crate::config::Authorizer;
+use crate::config::AuthorizerConfig;
 
 const ANY_USER: &str = "User:*";
 
@@ -42,18 +42,16 @@ impl Host {
 
 /// The client that an authorization decision is about.
 #[derive(Clone, Copy)]
-// RENAME: AclSubject
-pub struct Subject<'a> {
+pub struct AclSubject<'a> {
     pub principal: &'a str,
     /// See [`super::tls::CertificateUser::legacy_name`].
-    // RENAME: legacy_principal
-    pub former_principal: Option<&'a str>,
+    pub legacy_principal: Option<&'a str>,
     pub address: IpAddr,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> AclSubject<'a> {
     fn principals(self) -> impl Iterator<Item = &'a str> {
-        [self.principal].into_iter().chain(self.former_principal)
+        [self.principal].into_iter().chain(self.legacy_principal)
     }
 }
 
@@ -91,12 +89,12 @@ impl Acls {
 
     pub fn allows(
         &self,
-        config: &Authorizer,
-        subject: Subject,
+        config: &AuthorizerConfig,
+        subject: AclSubject,
         operation: Operation,
         (kind, name): (ResourceKind, &str),
     ) -> bool {
-        if !config.is_on || subject.principals().any(|it| config.super_users.contains(it)) {
+        if !config.is_enabled || subject.principals().any(|it| config.super_users.contains(it)) {
             return true;
         }
         let (mut has_rules, mut is_allowed) = (false, false);
@@ -113,11 +111,10 @@ impl Acls {
     }
 
     /// Whether there is any name for which [`Self::allows`] would say yes.
-    // RENAME: allows_any_resource
-    pub fn allows_some(
+    pub fn allows_any_resource(
         &self,
-        config: &Authorizer,
-        subject: Subject,
+        config: &AuthorizerConfig,
+        subject: AclSubject,
         operation: Operation,
         kind: ResourceKind,
     ) -> bool {
@@ -140,7 +137,7 @@ impl Acls {
 
     fn granted<'a>(
         &'a self,
-        subject: Subject<'a>,
+        subject: AclSubject<'a>,
         operation: Operation,
         kind: ResourceKind,
     ) -> impl Iterator<Item = &'a Arc<Acl>> {
@@ -200,7 +197,7 @@ fn set_in(rules: &mut ByPrincipal, acl: &Arc<Acl>, is_present: bool) -> bool {
 /// permission, for up to three principals and two hosts.
 fn for_subject<'a>(
     rules: &'a ByPrincipal,
-    subject: Subject<'a>,
+    subject: AclSubject<'a>,
     operation: Operation,
 ) -> impl Iterator<Item = (Permission, &'a EquivalentAcls)> + 'a {
     let hosts = [Host::Any, Host::Address(subject.address.to_canonical())];
@@ -217,7 +214,7 @@ fn for_subject<'a>(
 
 fn permissions<'a>(
     rules: &'a ByPrincipal,
-    subject: Subject<'a>,
+    subject: AclSubject<'a>,
     operation: Operation,
 ) -> impl Iterator<Item = Permission> + 'a {
     for_subject(rules, subject, operation).map(|(permission, _)| permission)
@@ -257,8 +254,8 @@ mod tests {
         Acl { kind: TOPIC, pattern, name, principal, host, operation, permission }
     }
 
-    fn subject<'a>(principal: &'a str, address: &str) -> Subject<'a> {
-        Subject { principal, former_principal: None, address: address.parse().unwrap() }
+    fn subject<'a>(principal: &'a str, address: &str) -> AclSubject<'a> {
+        AclSubject { principal, legacy_principal: None, address: address.parse().unwrap() }
     }
 
     #[test]
@@ -279,7 +276,7 @@ mod tests {
 
     #[test]
     fn a_granted_prefix_counts_until_all_of_it_is_denied() {
-        let config = Authorizer { is_on: true, ..Authorizer::default() };
+        let config = AuthorizerConfig { is_enabled: true, ..AuthorizerConfig::default() };
         let rule = |pattern, name, permission| Acl { pattern, permission, ..allow(name, ANY) };
         for (pattern, name, expected) in
             [(Pattern::Literal, "ab", true), (Pattern::Prefixed, "a", false), (Pattern::Literal, ANY, false)]
@@ -288,7 +285,7 @@ mod tests {
             acls.set(&rule(Pattern::Prefixed, "ab", Permission::Allow), true);
             acls.set(&rule(pattern, name, Permission::Deny), true);
             assert_eq!(
-                acls.allows_some(&config, subject("User:a", "::1"), Operation::Write, TOPIC),
+                acls.allows_any_resource(&config, subject("User:a", "::1"), Operation::Write, TOPIC),
                 expected
             );
         }

@@ -11,27 +11,24 @@ use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-use crate::config::Mechanism;
+use crate::config::SaslMechanism;
 
 /// Kafka's bounds.
-// RENAME: SCRAM_ITERATIONS
-pub const ITERATIONS: RangeInclusive<u32> = 4096..=16_384;
+pub const SCRAM_ITERATIONS: RangeInclusive<u32> = 4096..=16_384;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_SALT_BYTES: usize = 256;
 
 /// The users by name. Each has at least one credential.
-// RENAME: ScramUsers
-pub type Users = RedBlackTreeMapSync<String, BTreeMap<Hash, Credential>>;
+pub type ScramUsers = RedBlackTreeMapSync<String, BTreeMap<ScramHash, ScramCredential>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// RENAME: ScramHash
-pub enum Hash {
+pub enum ScramHash {
     Sha256 = 1,
     Sha512 = 2,
 }
 
-impl Hash {
+impl ScramHash {
     pub const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
 
     /// From the protocol's number for a mechanism.
@@ -39,14 +36,14 @@ impl Hash {
         Self::ALL.into_iter().find(|hash| *hash as i8 == code)
     }
 
-    pub fn of(mechanism: Mechanism) -> Option<Self> {
+    pub fn of(mechanism: SaslMechanism) -> Option<Self> {
         Self::ALL.into_iter().find(|hash| hash.mechanism() == mechanism)
     }
 
-    pub fn mechanism(self) -> Mechanism {
+    pub fn mechanism(self) -> SaslMechanism {
         match self {
-            Self::Sha256 => Mechanism::ScramSha256,
-            Self::Sha512 => Mechanism::ScramSha512,
+            Self::Sha256 => SaslMechanism::ScramSha256,
+            Self::Sha512 => SaslMechanism::ScramSha512,
         }
     }
 
@@ -89,21 +86,25 @@ impl Hash {
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-// RENAME: ScramCredential
-pub struct Credential {
+pub struct ScramCredential {
     pub iterations: u32,
     pub(super) salt: Vec<u8>,
     pub(super) stored_key: Vec<u8>,
     pub(super) server_key: Vec<u8>,
 }
 
-impl Credential {
-    pub fn new(hash: Hash, salted_password: &[u8], salt: &[u8], iterations: u32) -> Result<Self, String> {
-        if !ITERATIONS.contains(&iterations) {
+impl ScramCredential {
+    pub fn new(
+        hash: ScramHash,
+        salted_password: &[u8],
+        salt: &[u8],
+        iterations: u32,
+    ) -> Result<Self, String> {
+        if !SCRAM_ITERATIONS.contains(&iterations) {
             return Err(format!(
                 "a SCRAM credential needs from {} to {} iterations",
-                ITERATIONS.start(),
-                ITERATIONS.end()
+                SCRAM_ITERATIONS.start(),
+                SCRAM_ITERATIONS.end()
             ));
         }
         if !(1..=MAX_SALT_BYTES).contains(&salt.len()) || salted_password.is_empty() {
@@ -117,7 +118,7 @@ impl Credential {
     /// Builds a credential from keys that another broker stored. Returns `None` unless they are valid for
     /// `hash`.
     pub fn from_keys(
-        hash: Hash,
+        hash: ScramHash,
         salt: &[u8],
         [stored_key, server_key]: [&[u8]; 2],
         iterations: u32,
@@ -125,11 +126,11 @@ impl Credential {
         let (salt, stored_key, server_key) = (salt.to_vec(), stored_key.to_vec(), server_key.to_vec());
         let is_valid = [stored_key.len(), server_key.len()] == [hash.size_bytes(); 2]
             && (1..=MAX_SALT_BYTES).contains(&salt.len())
-            && ITERATIONS.contains(&iterations);
+            && SCRAM_ITERATIONS.contains(&iterations);
         is_valid.then_some(Self { iterations, salt, stored_key, server_key })
     }
 
-    pub(super) fn unchecked(hash: Hash, salted_password: &[u8], salt: &[u8], iterations: u32) -> Self {
+    pub(super) fn unchecked(hash: ScramHash, salted_password: &[u8], salt: &[u8], iterations: u32) -> Self {
         let (stored_key, server_key) =
             (hash.digest(&hash.client_key(salted_password)), hash.mac(salted_password, b"Server Key"));
         Self { iterations, salt: salt.to_vec(), stored_key, server_key }
@@ -137,22 +138,22 @@ impl Credential {
 
     /// A credential that looks real but matches no password, so that an unauthenticated client cannot tell
     /// which users exist.
-    pub(super) fn decoy(hash: Hash, user: &str, secret: u128) -> Self {
+    pub(super) fn decoy(hash: ScramHash, user: &str, secret: u128) -> Self {
         let salt = hash.mac(&secret.to_be_bytes(), user.as_bytes())[..size_of::<u128>()].to_vec();
         Self {
-            iterations: *ITERATIONS.start(),
+            iterations: *SCRAM_ITERATIONS.start(),
             salt,
             stored_key: vec![0; hash.size_bytes()],
             server_key: Vec::new(),
         }
     }
 
-    pub(super) fn matches(&self, hash: Hash, client_key: &[u8]) -> bool {
+    pub(super) fn matches(&self, hash: ScramHash, client_key: &[u8]) -> bool {
         hash.digest(client_key).ct_eq(&self.stored_key).into()
     }
 }
 
-impl fmt::Debug for Credential {
+impl fmt::Debug for ScramCredential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Credential").field("iterations", &self.iterations).finish_non_exhaustive()
     }

@@ -12,12 +12,14 @@ mod tests;
 pub mod tls;
 
 pub use acl::{
-    Acl, AclFilter, CLUSTER_NAME, Coded, Operation, Pattern, PatternFilter, Permission, ResourceKind,
+    Acl, AclFilter, CLUSTER_NAME, Operation, Pattern, PatternFilter, Permission, ResourceKind, WireCode,
 };
-pub use authorizer::{Acls, Subject};
-pub use credential::{Credential, DecoySecret, Hash, ITERATIONS, Users, check_user_name};
-pub use error::LoginError;
-pub use sasl::{Exchange, Step};
+pub use authorizer::{AclSubject, Acls};
+pub use credential::{
+    DecoySecret, SCRAM_ITERATIONS, ScramCredential, ScramHash, ScramUsers, check_user_name,
+};
+pub use error::AuthenticationError;
+pub use sasl::{SaslExchange, SaslStep};
 
 /// The principal of a client that has authenticated with neither SASL nor a certificate.
 pub const ANONYMOUS: &str = "User:ANONYMOUS";

@@ -1,61 +1,54 @@
 //! The broker's side of SASL authentication, one token at a time.
 
-use super::credential::{Credential, Hash, Users};
-use super::error::LoginError;
+use super::credential::{ScramCredential, ScramHash, ScramUsers};
+use super::error::AuthenticationError;
 use super::scram::ScramServer;
-use crate::config::{Mechanism, Secret};
+use crate::config::{SaslMechanism, Secret};
 
-// RENAME: SaslExchange
-pub enum Exchange {
-    // RENAME: Started
-    Begun(Mechanism),
+pub enum SaslExchange {
+    Started(SaslMechanism),
     Challenged(Box<ScramServer>),
 }
 
-// RENAME: SaslStep
-pub enum Step {
+pub enum SaslStep {
     /// The state that handles the client's next token, and the challenge to send.
-    // RENAME: Challenge
-    More(Exchange, String),
-    // RENAME: Authenticated
-    Done {
+    Challenge(SaslExchange, String),
+    Authenticated {
         user: String,
-        // RENAME: final_message
-        last_word: String,
+        final_message: String,
     },
     /// A PLAIN password must be checked, which is too slow to do on a shard's thread.
-    // RENAME: CheckPassword
-    Check(PasswordCheck),
+    CheckPassword(PasswordCheck),
 }
 
-impl Exchange {
+impl SaslExchange {
     /// `random` is new for each call. `decoy_secret` stays the same, and no client knows it.
     pub fn step(
         self,
         token: &[u8],
-        users: &Users,
+        users: &ScramUsers,
         random: u128,
         decoy_secret: u128,
-    ) -> Result<Step, LoginError> {
-        let token = str::from_utf8(token).map_err(|_| LoginError::Malformed)?;
+    ) -> Result<SaslStep, AuthenticationError> {
+        let token = str::from_utf8(token).map_err(|_| AuthenticationError::Malformed)?;
         let mechanism = match self {
-            Self::Begun(mechanism) => mechanism,
+            Self::Started(mechanism) => mechanism,
             Self::Challenged(server) => {
                 return server
                     .verify_client_final(token)
-                    .map(|(user, last_word)| Step::Done { user, last_word });
+                    .map(|(user, final_message)| SaslStep::Authenticated { user, final_message });
             }
         };
-        if let Some(hash) = Hash::of(mechanism) {
+        if let Some(hash) = ScramHash::of(mechanism) {
             let (server, server_first) = ScramServer::new(hash, token, users, random, decoy_secret)?;
-            return Ok(Step::More(Self::Challenged(Box::new(server)), server_first));
+            return Ok(SaslStep::Challenge(Self::Challenged(Box::new(server)), server_first));
         }
         match token.splitn(4, '\0').collect::<Vec<_>>()[..] {
             [authorization_id, user, _] if !authorization_id.is_empty() && authorization_id != user => {
-                Err(LoginError::OtherIdentity)
+                Err(AuthenticationError::AuthorizationIdMismatch)
             }
-            [_, user, password] => Ok(Step::Check(PasswordCheck::new(users, user, password))),
-            _ => Err(LoginError::Malformed),
+            [_, user, password] => Ok(SaslStep::CheckPassword(PasswordCheck::new(users, user, password))),
+            _ => Err(AuthenticationError::Malformed),
         }
     }
 }
@@ -64,23 +57,23 @@ impl Exchange {
 pub struct PasswordCheck {
     user: String,
     password: Secret,
-    credentials: Vec<(Hash, Credential)>,
+    credentials: Vec<(ScramHash, ScramCredential)>,
 }
 
 impl PasswordCheck {
-    pub fn new(users: &Users, user: &str, password: &str) -> Self {
-        let decoys = || Hash::ALL.map(|hash| (hash, Credential::decoy(hash, user, 0))).to_vec();
+    pub fn new(users: &ScramUsers, user: &str, password: &str) -> Self {
+        let decoys = || ScramHash::ALL.map(|hash| (hash, ScramCredential::decoy(hash, user, 0))).to_vec();
         let credentials = users.get(user).map_or_else(decoys, |own| own.clone().into_iter().collect());
         Self { user: user.to_owned(), password: Secret(password.to_owned()), credentials }
     }
 
     /// Returns the authenticated user's name.
-    pub fn run(self) -> Result<String, LoginError> {
+    pub fn run(self) -> Result<String, AuthenticationError> {
         let is_correct = self.credentials.iter().any(|(hash, credential)| {
             let salted =
                 hash.salt_password(self.password.0.as_bytes(), &credential.salt, credential.iterations);
             credential.matches(*hash, &hash.client_key(&salted))
         });
-        if is_correct { Ok(self.user) } else { Err(LoginError::Refused) }
+        if is_correct { Ok(self.user) } else { Err(AuthenticationError::InvalidCredentials) }
     }
 }

@@ -7,82 +7,97 @@ use base64::engine::general_purpose::STANDARD;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::scram::Attempt;
+use super::scram::ScramClient;
 use super::*;
-use crate::config::{Authorizer, Mechanism};
+use crate::config::{AuthorizerConfig, SaslMechanism};
 
-fn users(name: &str, password: &str) -> Users {
-    let credential = |hash: Hash| {
-        Credential::new(hash, &hash.salt_password(password.as_bytes(), b"salt", 4096), b"salt", 4096).unwrap()
+fn users(name: &str, password: &str) -> ScramUsers {
+    let credential = |hash: ScramHash| {
+        ScramCredential::new(hash, &hash.salt_password(password.as_bytes(), b"salt", 4096), b"salt", 4096)
+            .unwrap()
     };
-    Users::from_iter([(name.to_owned(), Hash::ALL.map(|hash| (hash, credential(hash))).into())])
+    ScramUsers::from_iter([(name.to_owned(), ScramHash::ALL.map(|hash| (hash, credential(hash))).into())])
 }
 
-fn challenge(users: &Users, hash: Hash, first: &str, random: u128) -> (Exchange, String) {
-    let Ok(Step::More(exchange, challenge)) =
-        Exchange::Begun(hash.mechanism()).step(first.as_bytes(), users, random, 9)
+fn challenge(users: &ScramUsers, hash: ScramHash, first: &str, random: u128) -> (SaslExchange, String) {
+    let Ok(SaslStep::Challenge(exchange, challenge)) =
+        SaslExchange::Started(hash.mechanism()).step(first.as_bytes(), users, random, 9)
     else {
         panic!("{first}")
     };
     (exchange, challenge)
 }
 
-fn scram(users: &Users, hash: Hash, name: &str, password: &str) -> Result<String, LoginError> {
-    let (attempt, first) = Attempt::new(hash, name, "nonce".to_owned());
+fn scram(
+    users: &ScramUsers,
+    hash: ScramHash,
+    name: &str,
+    password: &str,
+) -> Result<String, AuthenticationError> {
+    let (attempt, first) = ScramClient::new(hash, name, "nonce".to_owned());
     let (exchange, challenge) = challenge(users, hash, &first, 1);
-    let (last, proof) = attempt.answer(challenge.as_bytes(), password).unwrap();
-    let Step::Done { user, last_word } = exchange.step(last.as_bytes(), users, 2, 9)? else { panic!() };
-    assert!(proof.is(last_word.as_bytes()));
+    let (last, proof) = attempt.client_final(challenge.as_bytes(), password).unwrap();
+    let SaslStep::Authenticated { user, final_message } = exchange.step(last.as_bytes(), users, 2, 9)? else {
+        panic!()
+    };
+    assert!(proof.matches(final_message.as_bytes()));
     Ok(user)
 }
 
 #[test]
 fn a_client_gives_the_proofs_of_rfc_7677() {
     let nonce = "rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
-    let (attempt, _) = Attempt::new(Hash::Sha256, "user", nonce[..20].to_owned());
-    let (last, proof) =
-        attempt.answer(format!("r={nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096").as_bytes(), "pencil").unwrap();
+    let (attempt, _) = ScramClient::new(ScramHash::Sha256, "user", nonce[..20].to_owned());
+    let (last, proof) = attempt
+        .client_final(format!("r={nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096").as_bytes(), "pencil")
+        .unwrap();
     assert_eq!(last, format!("c=biws,r={nonce},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="));
-    assert!(proof.is(b"v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=") && !proof.is(b"v="));
+    assert!(proof.matches(b"v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=") && !proof.matches(b"v="));
 }
 
 #[test]
 fn only_the_right_name_and_password_authenticate() {
     let (name, users) = ("a=2C,é", users("a=2C,é", "pä ss"));
-    let plain =
-        |token: String| match Exchange::Begun(Mechanism::Plain).step(token.as_bytes(), &users, 1, 9)? {
-            Step::Check(password) => password.run(),
-            _ => panic!(),
-        };
+    let plain = |token: String| match SaslExchange::Started(SaslMechanism::Plain).step(
+        token.as_bytes(),
+        &users,
+        1,
+        9,
+    )? {
+        SaslStep::CheckPassword(password) => password.run(),
+        _ => panic!(),
+    };
     for (user, password, expected) in [
         (name, "pä ss", Ok(name.to_owned())),
-        (name, "", Err(LoginError::Refused)),
-        ("b", "pä ss", Err(LoginError::Refused)),
+        (name, "", Err(AuthenticationError::InvalidCredentials)),
+        ("b", "pä ss", Err(AuthenticationError::InvalidCredentials)),
     ] {
         assert_eq!(
-            Hash::ALL.map(|hash| scram(&users, hash, user, password)),
+            ScramHash::ALL.map(|hash| scram(&users, hash, user, password)),
             [expected.clone(), expected.clone()]
         );
         assert_eq!(plain(format!("\0{user}\0{password}")), expected);
     }
-    assert_eq!(plain(format!("root\0{name}\0pä ss")), Err(LoginError::OtherIdentity));
+    assert_eq!(plain(format!("root\0{name}\0pä ss")), Err(AuthenticationError::AuthorizationIdMismatch));
 }
 
 #[test]
 fn a_recorded_exchange_cannot_be_replayed() {
     let users = users("ada", "p");
-    let (attempt, first) = Attempt::new(Hash::Sha256, "ada", "nonce".to_owned());
-    let (last, _) = attempt.answer(challenge(&users, Hash::Sha256, &first, 1).1.as_bytes(), "p").unwrap();
+    let (attempt, first) = ScramClient::new(ScramHash::Sha256, "ada", "nonce".to_owned());
+    let (last, _) =
+        attempt.client_final(challenge(&users, ScramHash::Sha256, &first, 1).1.as_bytes(), "p").unwrap();
     assert!(matches!(
-        challenge(&users, Hash::Sha256, &first, 2).0.step(last.as_bytes(), &users, 3, 9),
-        Err(LoginError::Refused)
+        challenge(&users, ScramHash::Sha256, &first, 2).0.step(last.as_bytes(), &users, 3, 9),
+        Err(AuthenticationError::InvalidCredentials)
     ));
 }
 
 #[test]
 fn an_unknown_user_gets_a_stable_salt_of_its_own() {
     let salt = |name, random| {
-        let (_, text) = challenge(&Users::default(), Hash::Sha512, &format!("n,,n={name},r=x"), random);
+        let (_, text) =
+            challenge(&ScramUsers::default(), ScramHash::Sha512, &format!("n,,n={name},r=x"), random);
         STANDARD.decode(&text.split(',').nth(1).unwrap()[2..]).unwrap()
     };
     assert!(salt("a", 1) == salt("a", 2) && salt("a", 1) != salt("b", 1));
@@ -137,10 +152,10 @@ proptest! {
         };
         let expected = !has(Permission::Deny, &[Operation::All, wanted])
             && (has(Permission::Allow, &[Operation::All, wanted, implying]) || applicable.is_empty() && allows_without_acl);
-        let config = Authorizer { is_on: true, super_users: ["User:root".to_owned()].into(), allows_without_acl };
-        let subject = |principal| Subject { principal, former_principal: None, address: Ipv4Addr::LOCALHOST.into() };
+        let config = AuthorizerConfig { is_enabled: true, super_users: ["User:root".to_owned()].into(), allows_without_acl };
+        let subject = |principal| AclSubject { principal, legacy_principal: None, address: Ipv4Addr::LOCALHOST.into() };
         prop_assert_eq!(acls.allows(&config, subject("User:a"), wanted, (ResourceKind::Topic, &name)), expected);
         prop_assert!(acls.allows(&config, subject("User:root"), wanted, (ResourceKind::Topic, &name)));
-        prop_assert!(!expected || acls.allows_some(&config, subject("User:a"), wanted, ResourceKind::Topic));
+        prop_assert!(!expected || acls.allows_any_resource(&config, subject("User:a"), wanted, ResourceKind::Topic));
     }
 }

@@ -13,7 +13,7 @@ use super::listener::ListenerId;
 use super::{ServerError, json, ports, socket};
 use crate::api::Services;
 use crate::protocol::types::ShardId;
-use crate::runtime::io::{Accepted, BoundSocket, Instant, Io, Listener};
+use crate::runtime::io::{AcceptedSocket, BoundSocket, Instant, Io, Listener};
 use crate::runtime::metrics::Counter;
 use crate::shard::{Shard, ShardGone, Sharded};
 
@@ -78,7 +78,7 @@ pub fn listen(
     let listening = socket.address().and_then(|address| Ok((address.port(), shard.io.listen(socket)?)));
     listening.map_err(|error| {
         ServerError::Listen(
-            listener_id.listener(&shard.config).address.clone(),
+            listener_id.config(&shard.config).address.clone(),
             error,
             ports::flag_for(listener_id),
         )
@@ -86,7 +86,7 @@ pub fn listen(
 }
 
 /// Accepts the next connection, retrying after errors.
-pub async fn accept(shard: &Shard, listener: &Listener) -> Accepted {
+pub async fn accept(shard: &Shard, listener: &Listener) -> AcceptedSocket {
     loop {
         let error = match listener.accept().await {
             Ok(accepted) => return accepted,
@@ -139,7 +139,7 @@ impl Acceptor {
     async fn accept_at(&self, listener_id: ListenerId, listener: &Listener) {
         let kafka_listener = self.listeners.iter().find(|(other, ..)| *other == listener_id.kafka_listener());
         let (port, mut pacer) = (kafka_listener.map_or(0, |(_, port, _)| *port), self.shard.io.pacer());
-        let (io, listener_config) = (&self.shard.io, listener_id.listener(&self.shard.config));
+        let (io, listener_config) = (&self.shard.io, listener_id.config(&self.shard.config));
         let (rate, of_listener) =
             (ConnectionRate::new(io, listener_config.max_connections_per_second), ConnectionToken::default());
         loop {
@@ -162,7 +162,7 @@ impl Acceptor {
         listener_limit: usize,
         listener_token: &ConnectionToken,
     ) -> Result<ConnectionToken, (&'static str, usize)> {
-        let (live, mut by_address) = (self.shard.live(), self.by_address.borrow_mut());
+        let (live, mut by_address) = (self.shard.dynamic_settings(), self.by_address.borrow_mut());
         let open: usize = self.by_shard.iter().map(holders).sum();
         if by_address.len() > 2 * open + SPARE_ADDRESSES {
             by_address.retain(|_, token| holders(token) > 0);
@@ -184,7 +184,7 @@ impl Acceptor {
         &self,
         listener_id: ListenerId,
         port: u16,
-        accepted: Accepted,
+        accepted: AcceptedSocket,
         tokens: [ConnectionToken; 2],
     ) {
         let least_busy = self.by_shard.iter().enumerate().min_by_key(|(_, token)| holders(token));

@@ -4,25 +4,25 @@
 use super::listener::ListenerId;
 use super::ports::Ports;
 use crate::config::{BrokerConfig, HostPort};
-use crate::protocol::types::LevelRange;
+use crate::protocol::types::FeatureLevelRange;
 use crate::runtime::io::host;
-use crate::shard::Announced;
+use crate::shard::AdvertisedNode;
 
 /// The host that a node without a Kafka listener registers. The `.invalid` domain never resolves.
 const NO_ADDRESS: &str = "embedded.invalid";
 
 /// What this node registers with the controller.
-pub fn advertised_endpoints(config: &BrokerConfig, ports: &Ports, hostname: &str) -> Announced {
+pub fn advertised_endpoints(config: &BrokerConfig, ports: &Ports, hostname: &str) -> AdvertisedNode {
     let bound: Vec<_> =
         (0..).map_while(|index| Some(ports.address(ListenerId::Kafka(index))?.port())).collect();
     let (clients, peer) =
         addresses(config, &bound, ports.peer.as_ref().map(|(address, _)| address.port()), hostname);
-    Announced {
+    AdvertisedNode {
         client: clients.first().cloned().unwrap_or(HostPort { host: NO_ADDRESS.to_owned(), port: 0 }),
         listeners: config.listeners.iter().map(|listener| listener.name.clone()).zip(clients).collect(),
         peer,
-        boot: host::boot_id(),
-        levels: LevelRange::SUPPORTED,
+        boot_id: host::boot_id(),
+        levels: FeatureLevelRange::SUPPORTED,
     }
 }
 
@@ -55,11 +55,13 @@ fn addresses(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Sources;
+    use crate::config::ConfigSources;
 
     fn announced(settings: &str) -> String {
-        let sources =
-            Sources { sets: settings.split(' ').map(str::to_owned).collect(), ..Sources::default() };
+        let sources = ConfigSources {
+            sets: settings.split(' ').map(str::to_owned).collect(),
+            ..ConfigSources::default()
+        };
         let config = BrokerConfig::load(&sources).unwrap().0;
         let (clients, peer) = addresses(&config, &[10], config.peer_listen.as_ref().map(|_| 20), "machine");
         format!("{} {}", clients[0], peer.map_or("none".into(), |peer| peer.to_string()))

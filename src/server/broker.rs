@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 
 use super::advertised::advertised_endpoints;
-use super::events::{Event, Reporter};
+use super::events::{EventReporter, ServerEvent};
 use super::listener::ListenerId;
 use super::ports::Ports;
-use super::shares::Shares;
+use super::socket_limits::SocketLimits;
 use super::supervisor::{THREAD_EXIT_TIMEOUT, supervise};
 use super::{LocalTransport, ServerError, cpu_placement, disk_usage, lifecycle};
 use crate::api::{Mailboxes, Services};
@@ -15,15 +15,14 @@ use crate::config::BrokerConfig;
 use crate::protocol::types::ShardId;
 use crate::runtime::io::host::{self, DirLock};
 use crate::runtime::io::{RuntimeError, ShardThread, ThreadOptions, oneshot};
-use crate::security::tls::Keyring;
-use crate::shard::{self, CONTROL_SHARD, Setup, Shard};
+use crate::security::tls::TlsStore;
+use crate::shard::{self, CONTROL_SHARD, Shard, ShardSetup};
 
 /// Descriptors for a shard's rings and wake-ups, and for files that it opens briefly.
 const SHARD_DESCRIPTORS: usize = 32;
 
 /// The addresses and the in-process transport of a broker that is ready to serve.
-// RENAME: ReadyServer
-pub struct Ready {
+pub struct ReadyServer {
     pub address: Option<SocketAddr>,
     pub json_address: Option<SocketAddr>,
     pub admin_address: Option<SocketAddr>,
@@ -32,22 +31,21 @@ pub struct Ready {
 }
 
 /// A broker that holds its ports and its data directory, and has not started yet.
-// RENAME: BrokerServer
-pub struct Broker {
+pub struct BrokerServer {
     config: BrokerConfig,
-    tls_store: Keyring,
+    tls_store: TlsStore,
     ports: Ports,
     lock: DirLock,
     pub(super) options: ThreadOptions,
-    reporter: Reporter,
-    events: mpsc::Receiver<Event>,
+    reporter: EventReporter,
+    events: mpsc::Receiver<ServerEvent>,
 }
 
-impl Broker {
+impl BrokerServer {
     /// Loads the TLS files, binds the ports and locks the data directory. Kafka listeners are bound only if
     /// `listens` is true.
     pub fn claim(config: BrokerConfig, listens: bool) -> Result<Self, ServerError> {
-        let tls_store = Keyring::default();
+        let tls_store = TlsStore::default();
         tls_store.load(&config, &host::read_small_file)?;
         let ports = Ports::bind(&config, listens)?;
         let lock = host::lock_dir(&config.data_dir)?
@@ -59,19 +57,19 @@ impl Broker {
             );
         }
         let options = lock.thread_options();
-        let (reporter, events) = Reporter::channel();
+        let (reporter, events) = EventReporter::channel();
         Ok(Self { config, tls_store, ports, lock, options, reporter, events })
     }
 
-    pub fn reporter(&self) -> Reporter {
+    pub fn reporter(&self) -> EventReporter {
         self.reporter.clone()
     }
 
     /// Starts the shards, and blocks until the broker has stopped on request or after a fatal error.
-    pub fn run(self, on_ready: impl FnOnce(Ready)) -> Result<(), ServerError> {
+    pub fn run(self, on_ready: impl FnOnce(ReadyServer)) -> Result<(), ServerError> {
         let Self { mut config, tls_store, ports, lock, options, reporter, events } = self;
         let (usable_bytes, usable_cpus) = (host::usable_memory_bytes(), host::usable_cpu_count());
-        let most_shards = config.most_shards(usable_bytes);
+        let most_shards = config.max_default_shards(usable_bytes);
         let cpus = cpu_placement::cpus_of_shards(&config, &host::allowed_cpus(), usable_cpus, most_shards)?;
         config.fit_memory(usable_bytes, cpus.len());
         if config.memory_limit_bytes > Some(usable_bytes) {
@@ -84,11 +82,11 @@ impl Broker {
         // Half of the descriptors are for the logs.
         let open_files = host::raise_open_file_limit() / 2;
         let max_sockets = open_files.saturating_sub(SHARD_DESCRIPTORS * cpus.len()).max(open_files / 2);
-        let hostname = host::name().unwrap_or_else(|| "localhost".to_owned());
+        let hostname = host::hostname().unwrap_or_else(|| "localhost".to_owned());
         let [address, json_address, admin_address] =
             [ListenerId::Kafka(0), ListenerId::Json, ListenerId::Admin]
                 .map(|listener_id| ports.address(listener_id));
-        let socket_limits = Shares::of(max_sockets, admin_address.is_some(), ports.peer.is_some());
+        let socket_limits = SocketLimits::of(max_sockets, admin_address.is_some(), ports.peer.is_some());
         let announced = advertised_endpoints(&config, &ports, &hostname);
         let sockets =
             ports.listeners.into_iter().map(|(listener_id, _, socket)| (listener_id, socket)).collect();
@@ -99,24 +97,24 @@ impl Broker {
             Arc::downgrade(&local_call_token),
         );
         let failures = reporter.clone();
-        let setup = Setup {
+        let setup = ShardSetup {
             #[cfg(test)]
             planted_bug: None,
             config: config.clone(),
-            keyring: tls_store.clone(),
+            tls_store: tls_store.clone(),
             shard_count: cpus.len(),
             control,
             open_files,
-            fail: Arc::new(move |cause| failures.report(Event::Failed(ServerError::Failed(cause)))),
+            fail: Arc::new(move |cause| failures.report(ServerEvent::Failed(ServerError::Failed(cause)))),
         };
         let (stop, stopped) = oneshot::channel();
         let mut lifecycle_task = Some(lifecycle::Lifecycle {
             sockets,
-            direct_token: local_call_token,
+            local_call_token,
             peer_socket,
             announced,
             control_mailbox,
-            shares: socket_limits,
+            socket_limits,
             stop: stopped,
         });
         let (mut threads, mut keep_alives) = (Vec::new(), Vec::new());
@@ -138,7 +136,7 @@ impl Broker {
                 }
                 let _ = released.await;
             };
-            let on_failure = move |error: RuntimeError| failures.report(Event::Failed(error.into()));
+            let on_failure = move |error: RuntimeError| failures.report(ServerEvent::Failed(error.into()));
             let options = ThreadOptions { cpu, ..options.clone() };
             threads.push(ShardThread::spawn(format!("shard-{id}"), options, on_failure, main)?);
             keep_alives.push(keep_alive);
@@ -148,7 +146,13 @@ impl Broker {
             Err(error) => tracing::error!("{error}. The previous certificates remain in use"),
         };
         let (result, has_stopped) = supervise(&events, &threads, stop, reload, || {
-            on_ready(Ready { address, json_address, admin_address, local_transport, shards: cpus.len() })
+            on_ready(ReadyServer {
+                address,
+                json_address,
+                admin_address,
+                local_transport,
+                shards: cpus.len(),
+            })
         });
         drop(keep_alives);
         if has_stopped || ShardThread::all_end_within(&threads, THREAD_EXIT_TIMEOUT) {

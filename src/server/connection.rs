@@ -17,11 +17,13 @@ use futures::FutureExt;
 use futures::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
 
-use crate::api::{self, Answer, ApiError, Caller, Context, Reply, Services};
-use crate::protocol::wire::{self, Frame, WireError};
+use crate::api::{
+    self, ClientInfo, ConnectionContext, EncodedResponse, FatalRequestError, HandlerResponse, Services,
+};
+use crate::protocol::wire::{self, ResponseFrame, WireError};
 use crate::runtime::io::{Instant, Io, Permit, Semaphore, Signal, contain_panic, oneshot};
 use crate::runtime::metrics::Counter;
-use crate::shard::{Charge, Shard, ShardGone};
+use crate::shard::{MemoryCharge, Shard, ShardGone};
 
 /// The most unsent responses on one connection. A response takes one more slot for each `BYTES_PER_SLOT` of
 /// its size.
@@ -65,7 +67,7 @@ pub enum CloseReason {
     #[error("it did not authenticate within connections.max.login.ms")]
     AuthenticationTimeout,
     #[error(transparent)]
-    Request(#[from] ApiError),
+    Request(#[from] FatalRequestError),
     #[error("its handler panicked: {0}")]
     Panic(String),
 }
@@ -95,7 +97,7 @@ impl CloseReason {
     }
 }
 
-type RequestResult = Result<Option<Answer>, CloseReason>;
+type RequestResult = Result<Option<EncodedResponse>, CloseReason>;
 
 /// A request's position in the queue of responses.
 struct ResponseSlot {
@@ -123,7 +125,7 @@ impl ResponseSlot {
 }
 
 struct Connection {
-    ctx: Rc<Context>,
+    ctx: Rc<ConnectionContext>,
     /// Has [`MAX_IN_FLIGHT`] slots. A request takes one before it is read.
     window: Semaphore,
     /// The pending responses in request order, each with its slots in the window.
@@ -149,7 +151,7 @@ pub trait RequestSource {
         &mut self,
         is_only_request: bool,
         is_unauthenticated: bool,
-    ) -> Result<(Bytes, Charge), CloseReason>;
+    ) -> Result<(Bytes, MemoryCharge), CloseReason>;
 }
 
 /// Where a connection's responses go.
@@ -158,20 +160,20 @@ pub trait ResponseSink {
     /// that the client is slow.
     const HAS_BUFFER: bool;
 
-    async fn write(&mut self, frames: Vec<Frame>) -> Result<(), CloseReason>;
+    async fn write(&mut self, frames: Vec<ResponseFrame>) -> Result<(), CloseReason>;
 }
 
 /// `peer` is `None` for a client in this process.
 pub async fn serve(
     services: &Rc<Services>,
     peer: Option<SocketAddr>,
-    client: Rc<Caller>,
+    client: Rc<ClientInfo>,
     source: impl RequestSource,
     sink: impl ResponseSink,
 ) -> CloseReason {
     let shard = &services.shard;
     let connection = Connection {
-        ctx: Context::new(services.clone(), client),
+        ctx: ConnectionContext::new(services.clone(), client),
         window: Semaphore::new(MAX_IN_FLIGHT),
         pending_responses: RefCell::default(),
         in_flight: Cell::new(0),
@@ -180,7 +182,7 @@ pub async fn serve(
         progress: Signal::default(),
     };
     let reason =
-        run_guarded(shard, &connection.ctx.caller, pin!(connection.process_requests(source, sink))).await;
+        run_guarded(shard, &connection.ctx.client, pin!(connection.process_requests(source, sink))).await;
     connection.ctx.closing.set();
     reason.report(shard, peer);
     reason
@@ -189,14 +191,18 @@ pub async fn serve(
 /// Runs `request_loop`, and ends it if it panics or if the client does not authenticate in time.
 pub async fn run_guarded(
     shard: &Shard,
-    client: &Caller,
+    client: &ClientInfo,
     request_loop: Pin<&mut impl Future<Output = CloseReason>>,
 ) -> CloseReason {
     let overdue = async {
-        if !client.is_known() {
-            shard.io.sleep(Duration::from_millis(shard.config.login_max_ms)).await;
+        if !client.is_authenticated() {
+            shard.io.sleep(Duration::from_millis(shard.config.authentication_timeout_ms)).await;
         }
-        if client.is_known() { std::future::pending().await } else { CloseReason::AuthenticationTimeout }
+        if client.is_authenticated() {
+            std::future::pending().await
+        } else {
+            CloseReason::AuthenticationTimeout
+        }
     };
     contain_panic(select(request_loop, pin!(overdue)).map(|first| first.factor_first().0))
         .await
@@ -221,12 +227,12 @@ impl Connection {
 
     async fn read_requests(&self, mut source: impl RequestSource) -> CloseReason {
         let stopping = &self.ctx.shard.stopping;
-        while !self.ctx.is_dismissed.get() {
+        while !self.ctx.should_disconnect.get() {
             let (frame, charge, window_permit) =
                 match select(pin!(stopping.wait()), pin!(self.next_frame(&mut source))).await {
                     Either::Left(_) => return CloseReason::Stopping,
                     Either::Right((Err(reason), _)) => return reason,
-                    Either::Right(_) if self.ctx.is_dismissed.get() => break,
+                    Either::Right(_) if self.ctx.should_disconnect.get() => break,
                     Either::Right((Ok(next), _)) => next,
                 };
             if let Err(reason) = self.handle(frame, charge, window_permit).await {
@@ -239,10 +245,10 @@ impl Connection {
     async fn next_frame(
         &self,
         source: &mut impl RequestSource,
-    ) -> Result<(Bytes, Charge, Permit), CloseReason> {
+    ) -> Result<(Bytes, MemoryCharge, Permit), CloseReason> {
         let shard = &self.ctx.shard;
-        let client = &self.ctx.caller;
-        client.check_tries()?;
+        let client = &self.ctx.client;
+        client.check_no_failed_authentication()?;
         let window_permit = self.window.acquire(1).await;
         let idle = async {
             self.all_responses_sent().await;
@@ -252,14 +258,15 @@ impl Connection {
             Either::Left((started, _)) => started?,
             Either::Right(_) => return Err(CloseReason::Idle),
         }
-        client.sit_out_pause(shard).await;
+        client.wait_while_throttled(shard).await;
         self.progress.until(|| !self.is_writing.get()).await;
         // This request's response would queue behind the long poll and hold request memory, with no way to
         // reclaim it. So wait while that memory is exhausted.
-        if self.is_long_polling.get() && shard.budget.requests.is_used_up() {
+        if self.is_long_polling.get() && shard.budget.requests.is_exhausted() {
             self.all_responses_sent().await;
         }
-        let (frame, charge) = source.read_frame(self.in_flight.get() == 0, !client.is_known()).await?;
+        let (frame, charge) =
+            source.read_frame(self.in_flight.get() == 0, !client.is_authenticated()).await?;
         shard.io.metrics().add(Counter::ReceivedBytes, frame.len());
         Ok((frame, charge, window_permit))
     }
@@ -267,19 +274,21 @@ impl Connection {
     async fn handle(
         &self,
         frame: Bytes,
-        mut charge: Charge,
+        mut charge: MemoryCharge,
         window_permit: Permit,
     ) -> Result<(), CloseReason> {
         let (io, started) = (&self.ctx.shard.io, self.ctx.shard.io.now());
         let (mut api, mut may_wait_long) = (ApiKey::SaslAuthenticate, false);
-        let token = self.ctx.caller.awaits_bare_token().then(|| frame.clone());
+        let token = self.ctx.client.awaits_raw_sasl_token().then(|| frame.clone());
         let dispatched = match (wire::parse_request(frame), token) {
-            (_, Some(token)) => Reply::Now(Box::pin(api::take_bare_token(&self.ctx, &token)).await?),
+            (_, Some(token)) => {
+                HandlerResponse::Now(Box::pin(api::handle_raw_sasl_token(&self.ctx, &token)).await?)
+            }
             (Err(WireError::ApiVersionsTooNew { correlation_id }), _) => {
                 api = ApiKey::ApiVersions;
-                Reply::Now(api::api_versions_too_new(&self.ctx, correlation_id)?)
+                HandlerResponse::Now(api::api_versions_too_new(&self.ctx, correlation_id)?)
             }
-            (Err(error), _) => return Err(ApiError::from(error).into()),
+            (Err(error), _) => return Err(FatalRequestError::from(error).into()),
             (Ok(request), _) => {
                 charge.permit.resize(charge.permit.units() + request.element_count * ELEMENT_BYTES);
                 api = request.head.api;
@@ -297,14 +306,14 @@ impl Connection {
         let (done, result) = oneshot::channel();
         let charge_to = self.is_long_polling.get().then(|| self.ctx.shard.budget.requests.clone());
         let slot = ResponseSlot { done, window_permit, charge_to, io: io.clone(), api, started };
-        if may_wait_long && matches!(dispatched, Reply::Later(_)) {
+        if may_wait_long && matches!(dispatched, HandlerResponse::Later(_)) {
             self.is_long_polling.set(true);
         }
         match dispatched {
-            Reply::Now(response) => slot.complete(Ok(Some(response))),
+            HandlerResponse::Now(response) => slot.complete(Ok(Some(response))),
             // A separate task, so that the request's memory is freed when the disk I/O ends, even if the
             // client stops reading.
-            Reply::Later(response) => self.ctx.shard.io.spawn("response", async move {
+            HandlerResponse::Later(response) => self.ctx.shard.io.spawn("response", async move {
                 let response = contain_panic(response).await.map_err(CloseReason::Panic);
                 drop(charge);
                 slot.complete(response.and_then(|response| Ok(response?)));
@@ -359,9 +368,9 @@ impl Connection {
                 return Poll::Pending;
             };
             pending_responses.pop_front();
-            Poll::Ready(
-                result.unwrap_or_else(|_| (Err(ApiError::from(ShardGone).into()), self.window.overdraw(0))),
-            )
+            Poll::Ready(result.unwrap_or_else(|_| {
+                (Err(FatalRequestError::from(ShardGone).into()), self.window.overdraw(0))
+            }))
         })
         .await
     }

@@ -1,7 +1,7 @@
 //! How many shards there are, and which CPU each is pinned to.
 
 use super::ServerError;
-use crate::config::{BrokerConfig, Cpus};
+use crate::config::{BrokerConfig, CpuPinning};
 
 /// `usable` is how many CPUs the process can keep busy, which a cgroup may set below `allowed`.
 pub fn cpus_of_shards(
@@ -11,8 +11,8 @@ pub fn cpus_of_shards(
     most_by_default: usize,
 ) -> Result<Vec<Option<usize>>, ServerError> {
     let cpus = match &config.cpus {
-        Cpus::List(listed) => listed,
-        Cpus::First | Cpus::None => allowed,
+        CpuPinning::List(listed) => listed,
+        CpuPinning::FirstAvailable | CpuPinning::None => allowed,
     };
     if let Some(&cpu) = cpus.iter().find(|cpu| !allowed.contains(cpu)) {
         return Err(ServerError::Cpu(cpu, allowed.to_vec()));
@@ -23,16 +23,21 @@ pub fn cpus_of_shards(
         tracing::warn!("{shards} shards share {usable} CPUs, which is slower than one shard for each");
     }
     let mut cpus = cpus.iter().copied().cycle();
-    Ok((0..shards).map(|_| if matches!(config.cpus, Cpus::None) { None } else { cpus.next() }).collect())
+    Ok((0..shards)
+        .map(|_| if matches!(config.cpus, CpuPinning::None) { None } else { cpus.next() })
+        .collect())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Sources;
+    use crate::config::ConfigSources;
 
     fn placed(sets: &[&str], usable: usize) -> Result<Vec<Option<usize>>, ServerError> {
-        let sources = Sources { sets: sets.iter().map(ToString::to_string).collect(), ..Sources::default() };
+        let sources = ConfigSources {
+            sets: sets.iter().map(ToString::to_string).collect(),
+            ..ConfigSources::default()
+        };
         cpus_of_shards(&BrokerConfig::load(&sources).unwrap().0, &[2, 3, 6], usable, usize::MAX)
     }
 

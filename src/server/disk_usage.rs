@@ -15,7 +15,7 @@ pub async fn watch(io: Io, dir: PathBuf) {
     let mut warned_of = 0;
     loop {
         let asked = dir.clone();
-        if let Ok(space) = io.inspect(move || host::disk_space(&asked)).await {
+        if let Ok(space) = io.compute_report(move || host::disk_space(&asked)).await {
             let percent = space.used_bytes / ((space.used_bytes + space.free_bytes) / 100).max(1);
             let steps_below = |percent| THRESHOLDS_PERCENT.partition_point(|&step| step <= percent);
             if steps_below(percent) > warned_of {

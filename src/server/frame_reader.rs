@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use super::connection::{CloseReason, MAX_PRE_AUTH_BYTES, RequestSource};
 use super::stall_timeout::StallTimeout;
 use crate::runtime::io::{Pacer, Stream};
-use crate::shard::{Charge, Shard};
+use crate::shard::{MemoryCharge, Shard};
 
 const SIZE_BYTES: usize = 4;
 /// Frames up to this size share a buffer, and several come in one read. Longer ones get their own.
@@ -46,7 +46,7 @@ impl RequestSource for FrameReader<'_> {
         &mut self,
         is_only_request: bool,
         is_unauthenticated: bool,
-    ) -> Result<(Bytes, Charge), CloseReason> {
+    ) -> Result<(Bytes, MemoryCharge), CloseReason> {
         self.pacer.pace().await;
         self.stall_timeout = StallTimeout::new(self.shard);
         self.fill_to(SIZE_BYTES).await?;
@@ -69,7 +69,7 @@ impl RequestSource for FrameReader<'_> {
         if is_only_request {
             charge.permit.resize(size)
         } else {
-            budget.raise(&mut charge, size).await
+            budget.grow_charge(&mut charge, size).await
         }
         Ok((self.buffer.split_to(size).freeze(), charge))
     }
@@ -98,14 +98,14 @@ impl FrameReader<'_> {
         Ok(has_read)
     }
 
-    async fn long_frame(&mut self, size: usize, charge: &mut Charge) -> Result<Bytes, CloseReason> {
+    async fn long_frame(&mut self, size: usize, charge: &mut MemoryCharge) -> Result<Bytes, CloseReason> {
         let mut frame = BytesMut::new();
         while frame.len() < size {
             if frame.len() == frame.capacity() {
                 let start = if frame.is_empty() { &self.buffer } else { &frame };
                 let capacity =
                     size.min((GROWTH * (start.len() + self.stream.unread_bytes())).max(PEEK_BYTES));
-                self.shard.budget.raise(charge, capacity).await;
+                self.shard.budget.grow_charge(charge, capacity).await;
                 frame = with_capacity(start, capacity);
                 self.buffer = BytesMut::new();
             }

@@ -7,24 +7,22 @@ use std::sync::Arc;
 use super::ServerError;
 use super::acceptor::{self, Acceptor};
 use super::admin::{Admin, Stage};
-use super::events::{Event, Reporter};
+use super::events::{EventReporter, ServerEvent};
 use super::listener::ListenerId;
 use super::peer_port::PeerPort;
-use super::shares::Shares;
+use super::socket_limits::SocketLimits;
 use crate::api::Services;
 use crate::runtime::io::{BoundSocket, oneshot, unless};
-use crate::shard::{Announced, ControlMailbox, ControlPlane, Sharded};
+use crate::shard::{AdvertisedNode, ControlMailbox, ControlPlane, Sharded};
 
 pub struct Lifecycle {
     pub sockets: Vec<(ListenerId, BoundSocket)>,
     /// Each in-process call holds a clone while it runs, so that shutdown waits for it.
-    // RENAME: local_call_token
-    pub direct_token: Arc<()>,
+    pub local_call_token: Arc<()>,
     pub peer_socket: Option<BoundSocket>,
-    pub announced: Announced,
+    pub announced: AdvertisedNode,
     pub control_mailbox: ControlMailbox,
-    // RENAME: socket_limits
-    pub shares: Shares,
+    pub socket_limits: SocketLimits,
     /// Its sender is dropped to ask for a stop.
     pub stop: oneshot::Receiver<()>,
 }
@@ -35,13 +33,13 @@ impl Lifecycle {
     pub async fn run(
         self,
         services: Rc<Services>,
-        reporter: Reporter,
+        reporter: EventReporter,
         on_open: impl FnOnce(&Rc<ControlPlane>),
     ) {
-        if let Err(error) = self.serve(&services, on_open, || reporter.report(Event::Ready)).await {
-            reporter.report(Event::Failed(error));
+        if let Err(error) = self.serve(&services, on_open, || reporter.report(ServerEvent::Ready)).await {
+            reporter.report(ServerEvent::Failed(error));
         }
-        reporter.report(Event::Stopped);
+        reporter.report(ServerEvent::Stopped);
     }
 
     async fn serve(
@@ -60,7 +58,7 @@ impl Lifecycle {
                 .map_err(|error| ServerError::Listen(address, error, "--peer-listen"))?;
             control.spawn(
                 "peer port",
-                PeerPort::accept_for_ever(services.clone(), control.clone(), listener, self.shares),
+                PeerPort::accept_for_ever(services.clone(), control.clone(), listener, self.socket_limits),
             );
         }
         let stage = Rc::new(Cell::new(Stage::Starting));
@@ -75,7 +73,7 @@ impl Lifecycle {
                     control.clone(),
                     stage.clone(),
                     listener,
-                    self.shares.admin,
+                    self.socket_limits.admin,
                 ),
             );
         }
@@ -87,17 +85,18 @@ impl Lifecycle {
         // Joining the cluster has no timeout, so a stop request must be able to interrupt it.
         let join = async {
             control.register().await;
-            control.add_first_users().await?;
+            control.add_bootstrap_users().await?;
             let agreed = control.agree_on_decoy_secret().await;
             agreed.map_err(|cause| {
                 ServerError::Failed(format!("cannot prepare for SASL authentication: {cause}"))
             })
         };
         if unless(&mut self.stop, join).await.transpose()?.is_none() {
-            control.leave().await;
+            control.controlled_shutdown().await;
             return control.close().await.map_err(unclean);
         }
-        let acceptor = Acceptor::new(services, self.sockets, self.shares.clients, self.direct_token)?;
+        let acceptor =
+            Acceptor::new(services, self.sockets, self.socket_limits.clients, self.local_call_token)?;
         stage.set(Stage::Serving);
         on_ready();
         // Keep serving clients while leadership moves away, so that they learn the new leaders from this
@@ -105,7 +104,7 @@ impl Lifecycle {
         let until_left = async {
             let _ = self.stop.await;
             stage.set(Stage::Stopping);
-            control.leave().await;
+            control.controlled_shutdown().await;
         };
         unless(until_left, acceptor.accept_for_ever()).await;
         acceptor.drain().await.map_err(unclean)?;

@@ -7,11 +7,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::connection::CloseReason;
-use crate::api::Caller;
-use crate::config::{BrokerConfig, HostPort, Listener, Protection};
-use crate::runtime::io::{Accepted, Stream, unless};
+use crate::api::ClientInfo;
+use crate::config::{BrokerConfig, HostPort, ListenerConfig, ListenerSecurity};
+use crate::runtime::io::{AcceptedSocket, Stream, unless};
 use crate::runtime::metrics::Counter;
-use crate::security::tls::{CertifiedUser, DistinguishedName};
+use crate::security::tls::{CertificateUser, DistinguishedName};
 use crate::shard::Shard;
 
 /// The first byte of a TLS connection: the record type of a handshake.
@@ -27,16 +27,19 @@ pub enum ListenerId {
 
 impl ListenerId {
     pub fn all(config: &BrokerConfig) -> impl Iterator<Item = Self> {
-        let others = config.json.iter().map(|_| Self::Json).chain(config.admin.iter().map(|_| Self::Admin));
+        let others = config
+            .json_listener
+            .iter()
+            .map(|_| Self::Json)
+            .chain(config.admin_listener.iter().map(|_| Self::Admin));
         (0..config.listeners.len()).map(Self::Kafka).chain(others)
     }
 
-    // RENAME: config
-    pub fn listener(self, config: &BrokerConfig) -> &Listener {
+    pub fn config(self, config: &BrokerConfig) -> &ListenerConfig {
         let listener = match self {
             Self::Kafka(index) => config.listeners.get(index),
-            Self::Json => config.json.as_ref(),
-            Self::Admin => config.admin.as_ref(),
+            Self::Json => config.json_listener.as_ref(),
+            Self::Admin => config.admin_listener.as_ref(),
         };
         listener.expect("a listener ID comes from the settings")
     }
@@ -49,23 +52,28 @@ impl ListenerId {
     /// Adopts the connection, and performs the TLS handshake if the listener uses TLS. `port` is the bound
     /// port of [`Self::kafka_listener`]. Returns `None` if the connection has ended; an unusual cause is
     /// logged.
-    // RENAME: establish
-    pub async fn admit(self, shard: &Shard, accepted: Accepted, port: u16) -> Option<(Stream, Rc<Caller>)> {
+    pub async fn establish(
+        self,
+        shard: &Shard,
+        accepted: AcceptedSocket,
+        port: u16,
+    ) -> Option<(Stream, Rc<ClientInfo>)> {
         let (protection, kafka_listener) =
-            (&self.listener(&shard.config).protection, self.kafka_listener().listener(&shard.config));
+            (&self.config(&shard.config).security, self.kafka_listener().config(&shard.config));
         let (peer, advertised) = (accepted.peer, advertised(kafka_listener, accepted.local, port));
         let (mut stream, mut user) = (shard.io.adopt(accepted).ok()?, None);
         if let Some(tls) = &protection.tls {
             let handshake = async {
-                if tls.admits_probes && stream.peek().await? != Some(TLS_HANDSHAKE) {
+                if tls.allows_probes && stream.peek().await? != Some(TLS_HANDSHAKE) {
                     return Ok((None, stream));
                 }
-                let stream = shard.io.accept_tls(stream, shard.keyring.server(tls)).await?;
+                let stream = shard.io.accept_tls(stream, shard.tls_store.server(tls)).await?;
                 let user =
                     stream.peer_subject()?.map(|subject| principal_of(&subject, protection)).transpose()?;
                 Ok::<_, io::Error>((user, stream))
             };
-            let handshake = shard.io.timeout(Duration::from_millis(shard.config.login_max_ms), handshake);
+            let handshake =
+                shard.io.timeout(Duration::from_millis(shard.config.authentication_timeout_ms), handshake);
             let secured = match unless(shard.stopping.wait(), handshake).await? {
                 Some(Err(error)) if error.kind() == ErrorKind::InvalidData => {
                     shard.io.metrics().add(Counter::FailedLogins, 1);
@@ -77,13 +85,13 @@ impl ListenerId {
             (user, stream) = secured.inspect_err(|reason| reason.report(shard, Some(peer))).ok()?;
         }
         let listener = matches!(self, Self::Kafka(_)).then(|| kafka_listener.name.clone());
-        Some((stream, Rc::new(Caller::remote(peer.ip(), (listener, advertised), protection, user))))
+        Some((stream, Rc::new(ClientInfo::remote(peer.ip(), (listener, advertised), protection, user))))
     }
 }
 
-fn principal_of(subject: &DistinguishedName, protection: &Protection) -> io::Result<CertifiedUser> {
+fn principal_of(subject: &DistinguishedName, protection: &ListenerSecurity) -> io::Result<CertificateUser> {
     if !protection.mechanisms.is_empty() {
-        return Ok(CertifiedUser::default());
+        return Ok(CertificateUser::default());
     }
     subject.user(&protection.principal_rules).ok_or_else(|| {
         io::Error::new(
@@ -94,7 +102,7 @@ fn principal_of(subject: &DistinguishedName, protection: &Protection) -> io::Res
 }
 
 /// A wildcard address is never advertised. The client is given the address that it connected to instead.
-fn advertised(listener: &Listener, local_address: SocketAddr, port: u16) -> HostPort {
+fn advertised(listener: &ListenerConfig, local_address: SocketAddr, port: u16) -> HostPort {
     let host = if listener.address.is_wildcard() {
         local_address.ip().to_string()
     } else {

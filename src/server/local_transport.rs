@@ -11,19 +11,19 @@ use futures::{SinkExt, StreamExt};
 use super::connection::{self, CloseReason, RequestSource, ResponseSink};
 use super::operation::OperationSession;
 use super::stall_timeout::StallTimeout;
-use crate::api::{Caller, Services};
+use crate::api::{ClientInfo, Services};
 use crate::config::HostPort;
 use crate::protocol::types::{Error, ErrorCode};
-use crate::protocol::wire::Frame;
+use crate::protocol::wire::ResponseFrame;
 use crate::runtime::io::{contain_panic, mpsc, oneshot};
-use crate::shard::{Address, Charge, ReplicaManager, Shard};
+use crate::shard::{MailboxAddress, MemoryCharge, ReplicaManager, Shard};
 
 /// The host name that is advertised to an in-process connection for its own node.
 pub const IN_PROCESS: &str = "in-process";
 
 #[derive(Clone)]
 pub struct LocalTransport {
-    shards: Arc<[Address<Services>]>,
+    shards: Arc<[MailboxAddress<Services>]>,
     next_shard: Arc<AtomicUsize>,
     /// Each call upgrades this and holds it while it runs, so that shutdown waits for the call.
     token: Weak<()>,
@@ -31,16 +31,14 @@ pub struct LocalTransport {
 
 /// An in-process connection that carries Kafka frames without their size prefixes. Each direction buffers one
 /// frame besides the one being sent.
-// RENAME: LocalConnection
-pub struct Line {
+pub struct LocalConnection {
     pub requests: mpsc::Sender<Bytes>,
     /// Each response comes as the chunks of a vectored write.
-    // RENAME: responses
-    pub replies: mpsc::Receiver<Vec<Bytes>>,
+    pub responses: mpsc::Receiver<Vec<Bytes>>,
 }
 
 impl LocalTransport {
-    pub(super) fn new(shards: Vec<Address<Services>>, token: Weak<()>) -> Self {
+    pub(super) fn new(shards: Vec<MailboxAddress<Services>>, token: Weak<()>) -> Self {
         Self { shards: shards.into(), next_shard: Arc::default(), token }
     }
 
@@ -95,7 +93,7 @@ impl LocalTransport {
                 shard.router.borrow().image().broker(shard.identity().node).map(|own| own.client.clone());
             let session = Rc::new(OperationSession::new(
                 services,
-                Caller::in_process(announced.unwrap_or_else(in_process)),
+                ClientInfo::in_process(announced.unwrap_or_else(in_process)),
             ));
             session.run_until(gone, work(session.clone())).await
         };
@@ -104,8 +102,9 @@ impl LocalTransport {
 
     /// Opens a connection that is served like one to a Kafka listener, until either end is dropped or the
     /// broker stops.
-    pub async fn connect(&self) -> Result<Line, Error> {
-        let ((requests, request_receiver), (response_sender, replies)) = (mpsc::channel(0), mpsc::channel(0));
+    pub async fn connect(&self) -> Result<LocalConnection, Error> {
+        let ((requests, request_receiver), (response_sender, responses)) =
+            (mpsc::channel(0), mpsc::channel(0));
         let token = self.token.clone();
         let start = move |services: Rc<Services>| async move {
             let token = token.upgrade();
@@ -115,7 +114,7 @@ impl LocalTransport {
                 connection::serve(
                     &services,
                     None,
-                    Caller::in_process(in_process()),
+                    ClientInfo::in_process(in_process()),
                     source,
                     ChannelSink { shard, frames: response_sender },
                 )
@@ -123,7 +122,7 @@ impl LocalTransport {
                 drop(token);
             });
         };
-        self.run(start).await.map(|()| Line { requests, replies })
+        self.run(start).await.map(|()| LocalConnection { requests, responses })
     }
 }
 
@@ -149,7 +148,7 @@ impl RequestSource for ChannelSource<'_> {
         &mut self,
         _is_only_request: bool,
         _is_unauthenticated: bool,
-    ) -> Result<(Bytes, Charge), CloseReason> {
+    ) -> Result<(Bytes, MemoryCharge), CloseReason> {
         let (frame, limit) = (self.next.take().expect("it has begun"), self.shard.config.request_max_bytes);
         if frame.len() > limit {
             return Err(CloseReason::FrameSize {
@@ -158,7 +157,7 @@ impl RequestSource for ChannelSource<'_> {
             });
         }
         let mut charge = self.shard.budget.empty_charge();
-        self.shard.budget.raise(&mut charge, frame.len()).await;
+        self.shard.budget.grow_charge(&mut charge, frame.len()).await;
         Ok((frame, charge))
     }
 }
@@ -171,12 +170,12 @@ struct ChannelSink<'a> {
 impl ResponseSink for ChannelSink<'_> {
     const HAS_BUFFER: bool = false;
 
-    async fn write(&mut self, frames: Vec<Frame>) -> Result<(), CloseReason> {
+    async fn write(&mut self, frames: Vec<ResponseFrame>) -> Result<(), CloseReason> {
         let mut stall_timeout = StallTimeout::new(self.shard);
         for frame in frames {
             stall_timeout
                 .wait(async {
-                    self.frames.feed(frame.into_unsized_chunks()).await.map_err(std::io::Error::other)
+                    self.frames.feed(frame.into_chunks_without_size()).await.map_err(std::io::Error::other)
                 })
                 .await?;
         }

@@ -24,17 +24,17 @@ pub mod operation;
 mod peer_port;
 mod ports;
 mod pre_auth_limit;
-pub mod shares;
 mod socket;
+pub mod socket_limits;
 mod stall_timeout;
 mod supervisor;
 #[cfg(test)]
 mod tests;
 
-pub use broker::{Broker, Ready};
+pub use broker::{BrokerServer, ReadyServer};
 pub use error::ServerError;
+pub use events::EventReporter;
 #[cfg(test)]
-pub use events::Event;
-pub use events::Reporter;
+pub use events::ServerEvent;
 pub use json::ReadRecord;
-pub use local_transport::{IN_PROCESS, Line, LocalTransport};
+pub use local_transport::{IN_PROCESS, LocalConnection, LocalTransport};

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::pre_auth_limit::{PreAuthLimit, PreAuthSlot};
-use super::shares::Shares;
+use super::socket_limits::SocketLimits;
 use super::{acceptor, admin};
 use crate::api::Services;
-use crate::cluster::peer::{Hello, Link, PeerError, Purpose};
+use crate::cluster::peer::{Link, LinkPurpose, PeerError, PeerHello};
 use crate::protocol::types::ShardId;
-use crate::runtime::io::{Accepted, Listener};
+use crate::runtime::io::{AcceptedSocket, Listener};
 use crate::shard::{ControlPlane, Shard, Sharded};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,14 +33,21 @@ impl PeerPort {
         services: Rc<Services>,
         control: Rc<ControlPlane>,
         listener: Listener,
-        shares: Shares,
+        shares: SocketLimits,
     ) {
         let shard = services.shard.clone();
         let (io, mut pacer) = (shard.io.clone(), shard.io.pacer());
         let (token, handed_over, failures) = Default::default();
-        let port =
-            Rc::new(Self { shard, services, control, max_links: shares.links, token, handed_over, failures });
-        let mut pre_auth = PreAuthLimit::new("the peer port, before the handshake,", shares.greetings);
+        let port = Rc::new(Self {
+            shard,
+            services,
+            control,
+            max_links: shares.peer_connections,
+            token,
+            handed_over,
+            failures,
+        });
+        let mut pre_auth = PreAuthLimit::new("the peer port, before the handshake,", shares.peer_handshakes);
         loop {
             let accepted = acceptor::accept(&port.shard, &listener).await;
             let slot = pre_auth.enter(&port.shard, accepted.peer).await;
@@ -49,7 +56,7 @@ impl PeerPort {
         }
     }
 
-    async fn serve(self: Rc<Self>, accepted: Accepted, slot: PreAuthSlot) {
+    async fn serve(self: Rc<Self>, accepted: AcceptedSocket, slot: PreAuthSlot) {
         let (from, control) = (accepted.peer, &self.control);
         let handshake = self.shard.io.timeout(HANDSHAKE_TIMEOUT, self.handshake(accepted));
         // A node whose connection is evicted will reconnect.
@@ -67,22 +74,22 @@ impl PeerPort {
         }
         let token = self.token.clone();
         match hello.purpose {
-            Purpose::Raft => control.quorum().serve(link, hello).await,
-            Purpose::Control => control.serve_requests(link).await,
-            Purpose::Status => admin::serve_peer_request(&self.services, link).await,
+            LinkPurpose::Raft => control.quorum().serve(link, hello).await,
+            LinkPurpose::Control => control.serve_controller_requests(link).await,
+            LinkPurpose::Status => admin::serve_peer_request(&self.services, link).await,
             _ if control.has_recovered() => self.hand_over(link, hello, token).await,
             // Log recovery has not finished. The peer will reconnect.
-            Purpose::Replication | Purpose::Transactions => {}
+            LinkPurpose::Replication | LinkPurpose::Transactions => {}
         }
     }
 
-    async fn handshake(&self, accepted: Accepted) -> Result<(Link, Hello), PeerError> {
+    async fn handshake(&self, accepted: AcceptedSocket) -> Result<(Link, PeerHello), PeerError> {
         let (io, cluster_id) = (&self.shard.io, self.control.cluster_id());
-        Link::accept(io, &self.shard.trust(), io.adopt(accepted)?, cluster_id.as_deref()).await
+        Link::accept(io, &self.shard.peer_security(), io.adopt(accepted)?, cluster_id.as_deref()).await
     }
 
     /// Moves the connection to a shard, chosen round-robin.
-    async fn hand_over(&self, link: Link, hello: Hello, token: Arc<()>) {
+    async fn hand_over(&self, link: Link, hello: PeerHello, token: Arc<()>) {
         let owner = ShardId(self.handed_over.replace(self.handed_over.get() + 1) % self.shard.count);
         let Ok(detached) = link.detach() else { return };
         let start = move |services: &Rc<Services>| {
@@ -90,7 +97,7 @@ impl PeerPort {
             let Ok(link) = Link::attach(&shard.io, detached) else { return };
             shard.io.spawn("peer link", async move {
                 match hello.purpose {
-                    Purpose::Transactions => owner.coordinators.serve_calls(link).await,
+                    LinkPurpose::Transactions => owner.coordinators.serve_transaction_rpcs(link).await,
                     _ => owner.replicas.serve_follower(link, hello).await,
                 }
                 drop(token);

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use super::ServerError;
 use super::listener::ListenerId;
-use crate::config::{BrokerConfig, HostPort, Mechanism};
+use crate::config::{BrokerConfig, HostPort, SaslMechanism};
 use crate::runtime::io::BoundSocket;
 
 pub struct Ports {
@@ -19,9 +19,9 @@ impl Ports {
         for listener_id in ListenerId::all(config)
             .filter(|listener_id| listens || !matches!(listener_id, ListenerId::Kafka(_)))
         {
-            let (listener, flag) = (listener_id.listener(config), flag_for(listener_id));
+            let (listener, flag) = (listener_id.config(config), flag_for(listener_id));
             let (address, socket) = bind(config, &listener.address, flag)?;
-            let (name, protection) = (&listener.name, &listener.protection);
+            let (name, protection) = (&listener.name, &listener.security);
             if !protection.authenticates() {
                 warn_if_reachable(
                     address,
@@ -29,7 +29,7 @@ impl Ports {
                     "has no authentication",
                     "Use SASL_SSL or ssl.client.auth=required",
                 );
-            } else if protection.tls.is_none() && protection.mechanisms.contains(&Mechanism::Plain) {
+            } else if protection.tls.is_none() && protection.mechanisms.contains(&SaslMechanism::Plain) {
                 warn_if_reachable(address, name, "takes passwords in clear", "Use SASL_SSL");
             }
             listeners.push((listener_id, address, socket));
@@ -56,14 +56,15 @@ pub fn flag_for(listener_id: ListenerId) -> &'static str {
 /// Anyone who can use the peer port controls the cluster, so it must not offer a way around the other
 /// listeners' authentication.
 fn check_peer_port(config: &BrokerConfig, address: SocketAddr) -> Result<(), ServerError> {
-    if config.peer_tls.is_none() && config.listeners.iter().all(|it| it.protection.tls.is_some()) {
+    if config.peer_tls.is_none() && config.listeners.iter().all(|it| it.security.tls.is_some()) {
         let remedy = "Set security.inter.broker.protocol=SSL on all nodes, unless their network is private";
         warn_if_reachable(address, "PEER", "carries records unencrypted", remedy);
     }
     if config.peer_tls.is_some() || !config.peer_secrets.contains(&None) {
         return Ok(());
     }
-    let is_guarded = config.authorizer.is_on || config.ports().any(|port| port.protection.authenticates());
+    let is_guarded =
+        config.authorizer.is_enabled || config.all_listeners().any(|port| port.security.authenticates());
     if config.peer_secrets[0].is_some() {
         let remedy = "Remove peer.secret.previous once every node has peer.secret";
         warn_if_reachable(address, "PEER", "still accepts nodes without a secret", remedy);
@@ -86,8 +87,8 @@ fn bind(
     flag: &'static str,
 ) -> Result<(SocketAddr, BoundSocket), ServerError> {
     // As in Kafka, two listeners may have one port, each for one version of IP.
-    let takes_ipv4 =
-        at.port == 0 || config.ports().all(|other| other.address == *at || other.address.port != at.port);
+    let takes_ipv4 = at.port == 0
+        || config.all_listeners().all(|other| other.address == *at || other.address.port != at.port);
     let bound =
         BoundSocket::bind(&at.host, at.port, takes_ipv4).and_then(|socket| Ok((socket.address()?, socket)));
     bound.map_err(|error| ServerError::Listen(at.clone(), error, flag))

@@ -11,8 +11,8 @@ use super::frame_reader::FrameReader;
 use super::listener::ListenerId;
 use super::stall_timeout::StallTimeout;
 use crate::api::Services;
-use crate::protocol::wire::Frame;
-use crate::runtime::io::{Accepted, Stream, unsent};
+use crate::protocol::wire::ResponseFrame;
+use crate::runtime::io::{AcceptedSocket, Stream, unsent};
 use crate::runtime::metrics::Counter;
 use crate::shard::Shard;
 
@@ -20,9 +20,9 @@ use crate::shard::Shard;
 /// which would discard responses in transit.
 const LINGER: Duration = Duration::from_millis(250);
 
-pub async fn serve(services: &Rc<Services>, accepted: Accepted, listener_id: ListenerId, port: u16) {
+pub async fn serve(services: &Rc<Services>, accepted: AcceptedSocket, listener_id: ListenerId, port: u16) {
     let (shard, peer) = (&services.shard, accepted.peer);
-    let Some((stream, client)) = listener_id.admit(shard, accepted, port).await else { return };
+    let Some((stream, client)) = listener_id.establish(shard, accepted, port).await else { return };
     let sink = SocketSink { shard, stream: &stream };
     let reason =
         connection::serve(services, Some(peer), client, FrameReader::new(shard, &stream), sink).await;
@@ -44,7 +44,7 @@ pub async fn finish(shard: &Shard, stream: &Stream) {
             pacer.pace().await;
         }
     };
-    stream.finish();
+    stream.shutdown_write();
     shard.io.timeout(LINGER, discard_input).await;
 }
 
@@ -69,7 +69,8 @@ struct SocketSink<'a> {
 impl ResponseSink for SocketSink<'_> {
     const HAS_BUFFER: bool = true;
 
-    async fn write(&mut self, frames: Vec<Frame>) -> Result<(), CloseReason> {
-        write_all(self.shard, self.stream, frames.into_iter().flat_map(Frame::into_chunks).collect()).await
+    async fn write(&mut self, frames: Vec<ResponseFrame>) -> Result<(), CloseReason> {
+        write_all(self.shard, self.stream, frames.into_iter().flat_map(ResponseFrame::into_chunks).collect())
+            .await
     }
 }

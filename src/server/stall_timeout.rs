@@ -35,7 +35,7 @@ impl<'a> StallTimeout<'a> {
         loop {
             let (step, started) = (CHECK_EVERY.min(limit), shard.io.now());
             let result = shard.io.timeout(step, progress.as_mut()).await;
-            let is_under_pressure = shard.budget.is_short() || shard.stopping.is_set();
+            let is_under_pressure = shard.budget.has_waiters() || shard.stopping.is_set();
             if is_under_pressure {
                 self.held_up_others += step.min(shard.io.now() - started);
             }

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use super::ServerError;
-use super::events::Event;
+use super::events::ServerEvent;
 use crate::runtime::io::{ShardThread, oneshot};
 
 const WATCHDOG_PERIOD: Duration = Duration::from_secs(1);
@@ -16,7 +16,7 @@ pub const THREAD_EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Handles events until the broker stops. Returns the first failure, and whether the shutdown sequence
 /// completed.
 pub fn supervise(
-    events: &mpsc::Receiver<Event>,
+    events: &mpsc::Receiver<ServerEvent>,
     threads: &[ShardThread],
     stop: oneshot::Sender<()>,
     reload: impl Fn(),
@@ -26,13 +26,13 @@ pub fn supervise(
     let (mut beats, mut grace_periods) = (vec![None; threads.len()], GRACE_PERIODS);
     loop {
         match events.recv_timeout(WATCHDOG_PERIOD) {
-            Ok(Event::Ready) => {
+            Ok(ServerEvent::Ready) => {
                 on_ready.take().filter(|_| result.is_ok()).into_iter().for_each(|on_ready| on_ready())
             }
-            Ok(Event::StopRequested) => drop(stop.take()),
-            Ok(Event::ReloadRequested) => reload(),
-            Ok(Event::Stopped) => return (result, true),
-            Ok(Event::Failed(error)) => {
+            Ok(ServerEvent::StopRequested) => drop(stop.take()),
+            Ok(ServerEvent::ReloadRequested) => reload(),
+            Ok(ServerEvent::Stopped) => return (result, true),
+            Ok(ServerEvent::Failed(error)) => {
                 result = result.and(Err(error));
                 drop(stop.take());
                 // The broker never became ready, so there are no requests to finish.

@@ -16,24 +16,24 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use super::{Broker, Event};
+use super::{BrokerServer, ServerEvent};
 use crate::api::CLIENT_THAT_PANICS;
-use crate::config::{BrokerConfig, Sources};
+use crate::config::{BrokerConfig, ConfigSources};
 use crate::protocol::record::{BatchBuilder, Codec};
 use crate::runtime::io::{Io, RuntimeError, ShardThread, Tap, ThreadOptions, oneshot};
 
 /// With two shards, each owns one of them; so every fetch of both crosses shards.
 const PARTITIONS: i32 = 2;
 
-fn claim(dir: &Path, fetch_mode: &str) -> Broker {
+fn claim(dir: &Path, fetch_mode: &str) -> BrokerServer {
     let flags =
         [("data-dir", dir.to_str().unwrap()), ("listen", "127.0.0.1:0"), ("shards", "2"), ("cpus", "none")];
-    let sources = Sources {
+    let sources = ConfigSources {
         flags: flags.map(|(name, value)| (name.to_owned(), value.to_owned())).to_vec(),
         sets: vec![format!("fetch.mode={fetch_mode}"), format!("num.partitions={PARTITIONS}")],
-        ..Sources::default()
+        ..ConfigSources::default()
     };
-    Broker::claim(BrokerConfig::load(&sources).unwrap().0, true).unwrap()
+    BrokerServer::claim(BrokerConfig::load(&sources).unwrap().0, true).unwrap()
 }
 
 fn with_broker<T>(dir: &Path, fetch_mode: &str, tap: &Tap, test: impl FnOnce(SocketAddr) -> T) -> T {
@@ -164,6 +164,7 @@ fn a_terminal_failure_stops_the_broker_with_its_cause() {
     let dir = tempfile::tempdir().unwrap();
     let broker = claim(dir.path(), "zero-copy");
     let reporter = broker.reporter();
-    let result = broker.run(|_| reporter.report(Event::Failed(RuntimeError::Panic("it died".into()).into())));
+    let result =
+        broker.run(|_| reporter.report(ServerEvent::Failed(RuntimeError::Panic("it died".into()).into())));
     assert_eq!(result.unwrap_err().to_string(), "it died");
 }

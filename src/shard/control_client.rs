@@ -4,8 +4,8 @@ use futures::SinkExt;
 use futures::lock::Mutex;
 
 use super::mailbox::{MAILBOX_CAPACITY, ShardGone};
-use crate::cluster::controller::{Refused, Reply, Request};
-use crate::cluster::quorum::Member;
+use crate::cluster::controller::{ControllerError, ControllerRequest, ControllerResponse};
+use crate::cluster::quorum::QuorumMember;
 use crate::protocol::types::{ErrorCode, NodeId, ProducerId, ShardId};
 use crate::runtime::io::{Io, mpsc, oneshot};
 use crate::runtime::metrics::Counter;
@@ -15,8 +15,8 @@ pub const CONTROL_SHARD: ShardId = ShardId(0);
 
 /// Each message is documented at the method of [`ControlClient`] that sends it.
 pub(super) enum ControlMessage {
-    Submit(Box<Request>, oneshot::Sender<Result<Reply, Refused>>),
-    NewProducerId(oneshot::Sender<Result<ProducerId, Refused>>),
+    Submit(Box<ControllerRequest>, oneshot::Sender<Result<ControllerResponse, ControllerError>>),
+    NewProducerId(oneshot::Sender<Result<ProducerId, ControllerError>>),
     DescribeQuorum(oneshot::Sender<QuorumStatus>),
     SuspectFullDisk,
     ReserveReassignmentBytes(oneshot::Sender<Option<u64>>),
@@ -28,7 +28,7 @@ pub struct QuorumStatus {
     pub controller: Option<NodeId>,
     pub term: u64,
     pub commit_index: u64,
-    pub members: Vec<Member>,
+    pub members: Vec<QuorumMember>,
 }
 
 /// The sending end of the control plane's mailbox.
@@ -59,11 +59,11 @@ impl ControlClient {
     /// Sends a request to the controller, and returns once every shard of this node has the metadata image
     /// that shows the result. A request that creates or deletes partitions also waits for their directories.
     /// After REQUEST_TIMED_OUT the request may still take effect.
-    pub async fn submit(&self, request: Request) -> Result<Reply, Refused> {
+    pub async fn submit(&self, request: ControllerRequest) -> Result<ControllerResponse, ControllerError> {
         self.ask(|response| ControlMessage::Submit(Box::new(request), response)).await?
     }
 
-    pub async fn new_producer_id(&self) -> Result<ProducerId, Refused> {
+    pub async fn new_producer_id(&self) -> Result<ProducerId, ControllerError> {
         self.ask(ControlMessage::NewProducerId).await?
     }
 
@@ -106,7 +106,7 @@ impl ControlClient {
     }
 }
 
-impl From<ShardGone> for Refused {
+impl From<ShardGone> for ControllerError {
     fn from(gone: ShardGone) -> Self {
         Self::new(ErrorCode::RequestTimedOut, gone)
     }

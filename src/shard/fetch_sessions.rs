@@ -20,8 +20,7 @@ const MIN_IDLE_BEFORE_EVICTION: Duration = Duration::from_secs(120);
 const ENTRY_BYTES: usize = 192;
 
 #[derive(Clone, Debug)]
-// RENAME: PartitionToFetch
-pub struct Wanted {
+pub struct PartitionToFetch {
     pub topic: TopicRef,
     pub index: i32,
     pub offset: Offset,
@@ -31,20 +30,17 @@ pub struct Wanted {
 
 /// The offsets that a fetch response reports for a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: FetchOffsets
-pub struct Position {
+pub struct FetchOffsets {
     pub log_start: Offset,
     pub high_watermark: Offset,
     pub last_stable: Offset,
 }
 
-// RENAME: FetchSessionRequest
-pub struct SessionRequest {
+pub struct FetchSessionRequest {
     pub id: i32,
     pub epoch: i32,
     pub uses_topic_ids: bool,
-    // RENAME: partitions
-    pub wanted: Vec<Wanted>,
+    pub partitions: Vec<PartitionToFetch>,
     pub forgotten: Vec<(TopicRef, i32)>,
 }
 
@@ -68,11 +64,11 @@ struct FetchSession {
 }
 
 struct CachedPartition {
-    wanted: Wanted,
+    wanted: PartitionToFetch,
     /// Lower ranks are served first.
     rank: u64,
     /// The offsets in the last response, unless that was an error.
-    last_sent: Option<Position>,
+    last_sent: Option<FetchOffsets>,
 }
 
 fn entry_bytes(topic: &TopicRef) -> usize {
@@ -80,7 +76,7 @@ fn entry_bytes(topic: &TopicRef) -> usize {
 }
 
 impl FetchSession {
-    fn update(&mut self, wanted: Vec<Wanted>, forgotten: &[(TopicRef, i32)]) {
+    fn update(&mut self, wanted: Vec<PartitionToFetch>, forgotten: &[(TopicRef, i32)]) {
         for mut wanted in wanted {
             // Copy the name, since a slice of the request would keep the whole frame alive.
             if let TopicRef::Name(name) = &mut wanted.topic {
@@ -88,7 +84,7 @@ impl FetchSession {
             }
             let key = (wanted.topic.clone(), wanted.index);
             if let Some(entry) = self.entries.get_mut(&key) {
-                entry.wanted = Wanted { topic: entry.wanted.topic.clone(), ..wanted };
+                entry.wanted = PartitionToFetch { topic: entry.wanted.topic.clone(), ..wanted };
                 continue;
             }
             self.size_bytes += entry_bytes(&key.0);
@@ -100,7 +96,7 @@ impl FetchSession {
         }
     }
 
-    fn in_order(&self) -> Vec<Wanted> {
+    fn in_order(&self) -> Vec<PartitionToFetch> {
         let mut entries: Vec<_> = self.entries.values().collect();
         entries.sort_by_key(|entry| entry.rank);
         entries.into_iter().map(|entry| entry.wanted.clone()).collect()
@@ -113,19 +109,18 @@ impl FetchSessions {
     }
 
     /// The shard that holds session `id`, or would open one.
-    // RENAME: owner_of
-    pub fn home_of(&self, id: i32) -> ShardId {
+    pub fn owner_of(&self, id: i32) -> ShardId {
         if id == NO_SESSION { self.shard } else { ShardId(id.unsigned_abs() as usize % self.shard_count) }
     }
 
     /// Returns the response's session id, and every partition to read, once each and in order.
     pub fn begin(
         &mut self,
-        request: SessionRequest,
+        request: FetchSessionRequest,
         now: Instant,
         random: u32,
-    ) -> Result<(i32, Vec<Wanted>), ErrorCode> {
-        let SessionRequest { id, epoch, uses_topic_ids, wanted, forgotten } = request;
+    ) -> Result<(i32, Vec<PartitionToFetch>), ErrorCode> {
+        let FetchSessionRequest { id, epoch, uses_topic_ids, partitions, forgotten } = request;
         let is_full = matches!(epoch, OPEN_EPOCH | CLOSE_EPOCH);
         match self.sessions.get(&id) {
             _ if is_full => {}
@@ -137,36 +132,47 @@ impl FetchSessions {
             Some(_) => {}
         }
         let mut session = self.take(id).filter(|_| !is_full).unwrap_or_default();
-        session.update(wanted, if is_full { &[] } else { &forgotten });
-        let wanted = session.in_order();
-        if epoch == CLOSE_EPOCH || wanted.is_empty() {
-            return Ok((NO_SESSION, wanted));
+        session.update(partitions, if is_full { &[] } else { &forgotten });
+        let partitions = session.in_order();
+        if epoch == CLOSE_EPOCH || partitions.is_empty() {
+            return Ok((NO_SESSION, partitions));
         }
         if !self.evict_until_fits(session.size_bytes, now) {
-            return if is_full { Ok((NO_SESSION, wanted)) } else { Err(ErrorCode::FetchSessionIdNotFound) };
+            return if is_full {
+                Ok((NO_SESSION, partitions))
+            } else {
+                Err(ErrorCode::FetchSessionIdNotFound)
+            };
         }
         let id = if is_full { self.unused_id(random) } else { id };
         self.used_bytes += session.size_bytes;
         let next_epoch = epoch.checked_add(1).unwrap_or(1);
         self.sessions
             .insert(id, FetchSession { next_epoch, uses_topic_ids, last_used: Some(now), ..session });
-        Ok((id, wanted))
+        Ok((id, partitions))
     }
 
     /// Takes each partition's offsets (`None` after an error) and whether it has records. Returns, for each,
     /// whether the response must include it. Partitions with records move to the end of the session's order,
     /// so that none is starved.
-    pub fn finish(&mut self, id: i32, results: Vec<(Wanted, Option<Position>, bool)>) -> Vec<bool> {
+    pub fn finish(
+        &mut self,
+        id: i32,
+        results: Vec<(PartitionToFetch, Option<FetchOffsets>, bool)>,
+    ) -> Vec<bool> {
         let mut session = self.sessions.get_mut(&id);
-        let must_include = |(wanted, offsets, has_records): (Wanted, Option<Position>, bool)| {
-            let Some(session) = &mut session else { return true };
-            let Some(entry) = session.entries.get_mut(&(wanted.topic, wanted.index)) else { return true };
-            if has_records {
-                entry.rank = session.next_rank;
-                session.next_rank += 1;
-            }
-            std::mem::replace(&mut entry.last_sent, offsets) != offsets || offsets.is_none() || has_records
-        };
+        let must_include =
+            |(wanted, offsets, has_records): (PartitionToFetch, Option<FetchOffsets>, bool)| {
+                let Some(session) = &mut session else { return true };
+                let Some(entry) = session.entries.get_mut(&(wanted.topic, wanted.index)) else { return true };
+                if has_records {
+                    entry.rank = session.next_rank;
+                    session.next_rank += 1;
+                }
+                std::mem::replace(&mut entry.last_sent, offsets) != offsets
+                    || offsets.is_none()
+                    || has_records
+            };
         results.into_iter().map(must_include).collect()
     }
 

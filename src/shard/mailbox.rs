@@ -24,16 +24,15 @@ type Job<T> = Box<dyn FnOnce(&Rc<T>) + Send>;
 pub struct ShardGone;
 
 /// The handle through which any thread posts jobs to one shard's `T`.
-// RENAME: MailboxAddress
-pub struct Address<T>(mpsc::Sender<Job<T>>);
+pub struct MailboxAddress<T>(mpsc::Sender<Job<T>>);
 
-impl<T> Clone for Address<T> {
+impl<T> Clone for MailboxAddress<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T> Address<T> {
+impl<T> MailboxAddress<T> {
     pub async fn post(&mut self, job: impl FnOnce(&Rc<T>) + Send + 'static) -> Result<(), ShardGone> {
         self.0.feed(Box::new(job)).await.map_err(|_| ShardGone)
     }
@@ -44,7 +43,7 @@ impl<T> Address<T> {
 pub struct Mailbox<T> {
     id: ShardId,
     jobs: mpsc::Receiver<Job<T>>,
-    addresses: Vec<Address<T>>,
+    addresses: Vec<MailboxAddress<T>>,
 }
 
 impl<T: 'static> Mailbox<T> {
@@ -52,12 +51,12 @@ impl<T: 'static> Mailbox<T> {
     pub fn for_shards(count: usize) -> impl Iterator<Item = Self> {
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..count).map(|_| mpsc::channel(MAILBOX_CAPACITY)).unzip();
-        let addresses: Vec<_> = senders.into_iter().map(Address).collect();
+        let addresses: Vec<_> = senders.into_iter().map(MailboxAddress).collect();
         let mailbox = move |(index, jobs)| Self { id: ShardId(index), jobs, addresses: addresses.clone() };
         receivers.into_iter().enumerate().map(mailbox)
     }
 
-    pub fn address(&self) -> Address<T> {
+    pub fn address(&self) -> MailboxAddress<T> {
         self.addresses[self.id.0].clone()
     }
 
@@ -87,7 +86,7 @@ pub struct Outboxes<T> {
     shard_id: ShardId,
     io: Io,
     /// Each mutex only queues this shard's own tasks for the sender; no other thread sees it.
-    addresses: Vec<Mutex<Address<T>>>,
+    addresses: Vec<Mutex<MailboxAddress<T>>>,
 }
 
 /// A type with one instance on each shard. Only its own thread touches an instance.

@@ -8,13 +8,11 @@ use crate::runtime::io::{Permit, Semaphore};
 
 const MAX_SMALL_READS: usize = 4;
 
-// RENAME: MemoryBudget
-pub struct Budget {
+pub struct MemoryBudget {
     /// Memory for request frames, held from a frame's first byte until its request is done.
     pub requests: Semaphore,
     /// Memory for responses and the buffers that they keep alive, held until the socket has taken them.
-    // RENAME: responses
-    pub replies: Semaphore,
+    pub responses: Semaphore,
     /// Limits concurrent reads for small responses, which do not wait for `responses`.
     pub small_reads: Semaphore,
     /// Lets one request at a time exceed `requests`. Otherwise partly read frames could wait for each other
@@ -25,25 +23,24 @@ pub struct Budget {
 }
 
 /// The memory that one request holds.
-// RENAME: MemoryCharge
-pub struct Charge {
+pub struct MemoryCharge {
     pub permit: Permit,
     overdraft: Option<Permit>,
 }
 
-impl Charge {
+impl MemoryCharge {
     /// Lets another request exceed the budget, though this one's memory still counts.
     pub fn end_overdraft(&mut self) {
         self.overdraft = None;
     }
 }
 
-impl Budget {
+impl MemoryBudget {
     pub(super) fn new(bytes: usize) -> Self {
         let sixteenth = bytes / 16;
         Self {
             requests: Semaphore::new(4 * sixteenth),
-            replies: Semaphore::new(4 * sixteenth),
+            responses: Semaphore::new(4 * sixteenth),
             small_reads: Semaphore::new(MAX_SMALL_READS),
             overdraft: Semaphore::new(1),
             // The remaining two sixteenths are left for the allocator's overhead.
@@ -53,24 +50,21 @@ impl Budget {
     }
 
     /// The most that one fetch may ask for, so that a slow consumer leaves memory for others.
-    // RENAME: max_fetch_bytes
-    pub fn fetch_bytes(&self) -> usize {
-        self.replies.capacity() / 8
+    pub fn max_fetch_bytes(&self) -> usize {
+        self.responses.capacity() / 8
     }
 
     /// Whether any request or response is waiting for memory.
-    // RENAME: has_waiters
-    pub fn is_short(&self) -> bool {
-        self.requests.has_waiters() || self.replies.has_waiters()
+    pub fn has_waiters(&self) -> bool {
+        self.requests.has_waiters() || self.responses.has_waiters()
     }
 
-    pub fn empty_charge(&self) -> Charge {
-        Charge { permit: self.requests.overdraw(0), overdraft: None }
+    pub fn empty_charge(&self) -> MemoryCharge {
+        MemoryCharge { permit: self.requests.overdraw(0), overdraft: None }
     }
 
     /// Waits until `charge` can be raised to `bytes`.
-    // RENAME: grow_charge
-    pub async fn raise(&self, charge: &mut Charge, bytes: usize) {
+    pub async fn grow_charge(&self, charge: &mut MemoryCharge, bytes: usize) {
         if charge.overdraft.is_none() {
             let more = self.requests.acquire(bytes - charge.permit.units());
             if let Either::Right((permit, _)) = select(pin!(more), pin!(self.overdraft.acquire(1))).await {

@@ -23,34 +23,33 @@ pub use control_client::{
     CONTROL_SHARD, ControlAddress, ControlClient, ControlMailbox, QuorumStatus, control_mailbox,
 };
 pub use control_plane::{
-    Announced, ControlPlane, DiskFault, FIRST_USERS_FILE, OPENED_FILE, OpenError, check_versions,
+    AdvertisedNode, BOOTSTRAP_USERS_FILE, ControlPlane, DiskFault, OPENED_VERSION_FILE, OpenError,
+    check_versions,
 };
-pub use fetch_sessions::{FetchSessions, Position, SessionRequest, Wanted};
-pub use mailbox::{Address, Mailbox, Outboxes, ShardGone, Sharded};
-pub use memory_budget::{Budget, Charge};
+pub use fetch_sessions::{FetchOffsets, FetchSessionRequest, FetchSessions, PartitionToFetch};
+pub use mailbox::{Mailbox, MailboxAddress, Outboxes, ShardGone, Sharded};
+pub use memory_budget::{MemoryBudget, MemoryCharge};
 #[cfg(any(test, fuzzing))]
 pub use replica_manager::fuzz;
-pub use replica_manager::{Doubts, Replica, ReplicaManager};
+pub use replica_manager::{LeaderHints, ReplicaManager, ReplicaStatus};
 pub use router::{Route, Router, TopicRef};
 
-use crate::cluster::peer::{Destination, Hello, Purpose, Trust};
-use crate::config::{BrokerConfig, Live};
+use crate::cluster::peer::{LinkPurpose, PeerDestination, PeerHello, PeerSecurity};
+use crate::config::{BrokerConfig, DynamicConfig};
 use crate::protocol::record::Inflater;
 use crate::protocol::types::{NodeId, ShardId};
 use crate::runtime::io::{Flag, Io, Signal};
-use crate::security::quota::Buckets;
-use crate::security::tls::Keyring;
+use crate::security::quota::QuotaBuckets;
+use crate::security::tls::TlsStore;
 
 /// The shortest pause of a periodic task, so that a setting of 0 does not cause a busy loop.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 
 /// The parameters with which every shard starts.
 #[derive(Clone)]
-// RENAME: ShardSetup
-pub struct Setup {
+pub struct ShardSetup {
     pub config: Arc<BrokerConfig>,
-    // RENAME: tls_store
-    pub keyring: Keyring,
+    pub tls_store: TlsStore,
     pub shard_count: usize,
     pub control: ControlAddress,
     /// How many files the logs of the whole process may keep open.
@@ -63,8 +62,7 @@ pub struct Setup {
 
 /// This node's id, and the random incarnation that tells this process from the node's earlier ones.
 #[derive(Clone, Copy, Default)]
-// RENAME: NodeIdentity
-pub struct Identity {
+pub struct NodeIdentity {
     pub node: NodeId,
     pub incarnation: u128,
 }
@@ -75,13 +73,11 @@ pub struct Shard {
     pub count: usize,
     pub io: Io,
     pub config: Arc<BrokerConfig>,
-    // RENAME: tls_store
-    pub keyring: Keyring,
-    pub budget: Budget,
+    pub tls_store: TlsStore,
+    pub budget: MemoryBudget,
     pub control: ControlClient,
     /// The token buckets of the quotas whose keys map to this shard.
-    // RENAME: quota_buckets
-    pub buckets: RefCell<Buckets>,
+    pub quota_buckets: RefCell<QuotaBuckets>,
     pub router: RefCell<Router>,
     pub fetch_sessions: RefCell<FetchSessions>,
     pub inflater: RefCell<Inflater>,
@@ -89,15 +85,12 @@ pub struct Shard {
     pub stopping: Flag,
     /// Raised when the metadata image changes, when the role of a coordinator's state partition changes, and
     /// when replicas have been opened or replaced.
-    // RENAME: roles_changed
-    pub reassigned: Signal,
+    pub roles_changed: Signal,
     /// Whether this node's metadata has lagged behind the controller's for a whole session timeout, as
     /// happens when this node's disk hangs.
-    // RENAME: is_metadata_stale
-    pub is_behind: Cell<bool>,
-    // RENAME: dynamic_settings
-    live: RefCell<Rc<Live>>,
-    identity: Cell<Identity>,
+    pub is_metadata_stale: Cell<bool>,
+    dynamic_settings: RefCell<Rc<DynamicConfig>>,
+    identity: Cell<NodeIdentity>,
     /// How many files this shard's logs may keep open.
     open_files: usize,
     fail: Arc<dyn Fn(String) + Send + Sync>,
@@ -106,10 +99,13 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn new(id: ShardId, io: Io, setup: Setup) -> Rc<Self> {
-        let Setup { config, keyring, shard_count: count, control, open_files, fail, .. } = setup;
-        let budget =
-            Budget::new(config.memory_limit_bytes.map_or(crate::config::SHARD_BYTES, |bytes| bytes / count));
+    pub fn new(id: ShardId, io: Io, setup: ShardSetup) -> Rc<Self> {
+        let ShardSetup { config, tls_store, shard_count: count, control, open_files, fail, .. } = setup;
+        let budget = MemoryBudget::new(
+            config
+                .memory_limit_bytes
+                .map_or(crate::config::DEFAULT_SHARD_MEMORY_BYTES, |bytes| bytes / count),
+        );
         let sessions =
             FetchSessions::new(id, count, config.fetch_session_slots.div_ceil(count), budget.session_bytes);
         Rc::new(Self {
@@ -117,17 +113,17 @@ impl Shard {
             count,
             control: ControlClient::new(io.clone(), id, control),
             io,
-            live: RefCell::new(Rc::new(config.live(&Default::default()))),
+            dynamic_settings: RefCell::new(Rc::new(config.dynamic(&Default::default()))),
             config,
-            keyring,
+            tls_store,
             budget,
-            buckets: RefCell::default(),
+            quota_buckets: RefCell::default(),
             router: RefCell::default(),
             fetch_sessions: RefCell::new(sessions),
             inflater: RefCell::default(),
             stopping: Flag::default(),
-            reassigned: Signal::default(),
-            is_behind: Cell::new(false),
+            roles_changed: Signal::default(),
+            is_metadata_stale: Cell::new(false),
             identity: Cell::default(),
             open_files: open_files / count,
             fail,
@@ -136,28 +132,28 @@ impl Shard {
         })
     }
 
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> NodeIdentity {
         self.identity.get()
     }
 
     /// The current values of the dynamic settings.
-    // RENAME: dynamic_settings
-    pub fn live(&self) -> Rc<Live> {
-        self.live.borrow().clone()
+    pub fn dynamic_settings(&self) -> Rc<DynamicConfig> {
+        self.dynamic_settings.borrow().clone()
     }
 
-    // RENAME: peer_security
-    pub fn trust(&self) -> Trust {
-        Trust { config: self.config.clone(), keyring: self.keyring.clone() }
+    pub fn peer_security(&self) -> PeerSecurity {
+        PeerSecurity { config: self.config.clone(), tls_store: self.tls_store.clone() }
     }
 
     /// How to connect to `node`, if the metadata has its peer address.
-    // RENAME: peer_destination
-    pub fn destination(&self, node: NodeId, purpose: Purpose) -> Option<Destination> {
+    pub fn peer_destination(&self, node: NodeId, purpose: LinkPurpose) -> Option<PeerDestination> {
         let router = self.router.borrow();
         let cluster_id = router.image().cluster_id().map(str::to_owned);
         let address = router.image().broker(node)?.peer.clone()?;
-        Some(Destination { address, hello: Hello { cluster_id, node: self.identity().node, purpose } })
+        Some(PeerDestination {
+            address,
+            hello: PeerHello { cluster_id, node: self.identity().node, purpose },
+        })
     }
 
     /// Runs `work` after `delay`, and then with `pause` between runs, until the broker stops.

@@ -9,17 +9,17 @@ use super::history::EraId;
 use super::plan::MAIN_TOPIC;
 use crate::api::{Mailboxes, Services};
 use crate::cluster::metadata::Image;
-use crate::config::{BrokerConfig, Sources};
+use crate::config::{BrokerConfig, ConfigSources};
 use crate::protocol::record::HEADER_BYTES;
 use crate::protocol::types::PlantedBug;
-use crate::protocol::types::{LevelRange, NodeId, Offset, PartitionKey, ShardId};
+use crate::protocol::types::{FeatureLevelRange, NodeId, Offset, PartitionKey, ShardId};
 use crate::runtime::io::oneshot;
 use crate::runtime::io::sim::{Disk, Fault, Node};
 use crate::server::lifecycle::Lifecycle;
 use crate::server::listener::ListenerId;
-use crate::server::shares::Shares;
-use crate::server::{Event, Reporter, ServerError};
-use crate::shard::{self, Announced, ControlPlane, ReplicaManager, Setup, Shard};
+use crate::server::socket_limits::SocketLimits;
+use crate::server::{EventReporter, ServerError, ServerEvent};
+use crate::shard::{self, AdvertisedNode, ControlPlane, ReplicaManager, Shard, ShardSetup};
 use crate::storage::log::Log;
 
 pub const CLIENT_PORT: u16 = 9092;
@@ -33,7 +33,7 @@ pub struct SimBroker {
     pub id: NodeId,
     pub process: Option<Process>,
     pub node: Node,
-    pub levels: LevelRange,
+    pub levels: FeatureLevelRange,
     /// Called in each new process, to run code there as a program that embeds the broker would.
     app: Option<EmbeddedApp>,
     config: Arc<BrokerConfig>,
@@ -46,7 +46,7 @@ pub struct SimBroker {
 pub struct Process {
     shards: Vec<Rc<ReplicaManager>>,
     control: Rc<OnceCell<Rc<ControlPlane>>>,
-    events: mpsc::Receiver<Event>,
+    events: mpsc::Receiver<ServerEvent>,
     stop: Option<oneshot::Sender<()>>,
     is_ready: bool,
     pub is_paused: bool,
@@ -67,13 +67,13 @@ impl SimBroker {
             "controller.listener.names=PEER".to_owned(),
             "log.dirs=/".to_owned(),
         ];
-        let sources = Sources { sets: [&own, settings].concat(), ..Sources::default() };
+        let sources = ConfigSources { sets: [&own, settings].concat(), ..ConfigSources::default() };
         let config = Arc::new(BrokerConfig::load(&sources).unwrap().0);
         Self {
             id,
             process: None,
             node,
-            levels: LevelRange::SUPPORTED,
+            levels: FeatureLevelRange::SUPPORTED,
             app: None,
             config,
             planted_bug,
@@ -84,17 +84,17 @@ impl SimBroker {
 
     pub fn boot(&mut self) {
         let io = self.node.boot();
-        let ((stop, stopped), (reporter, events)) = (oneshot::channel(), Reporter::channel());
+        let ((stop, stopped), (reporter, events)) = (oneshot::channel(), EventReporter::channel());
         let failures = reporter.clone();
         let mailboxes = Mailboxes::for_shards(1 + (io.random() % 2) as usize);
         let (control, control_mailbox) = shard::control_mailbox();
-        let setup = Setup {
+        let setup = ShardSetup {
             config: self.config.clone(),
-            keyring: Default::default(),
+            tls_store: Default::default(),
             shard_count: mailboxes.len(),
             control,
             open_files: DESCRIPTORS,
-            fail: Arc::new(move |cause| failures.report(Event::Failed(ServerError::Failed(cause)))),
+            fail: Arc::new(move |cause| failures.report(ServerEvent::Failed(ServerError::Failed(cause)))),
             planted_bug: self.planted_bug,
         };
         let start = |(index, mailboxes)| {
@@ -103,17 +103,22 @@ impl SimBroker {
         let shards: Vec<_> = mailboxes.into_iter().enumerate().map(start).collect();
         let lifecycle = Lifecycle {
             sockets: vec![(ListenerId::Kafka(0), self.node.bind(CLIENT_PORT))],
-            direct_token: Arc::default(),
+            local_call_token: Arc::default(),
             peer_socket: Some(self.node.bind(PEER_PORT)),
-            announced: Announced {
+            announced: AdvertisedNode {
                 client: self.config.listeners[0].address.clone(),
                 listeners: Default::default(),
                 peer: self.config.peer_listen.clone(),
-                boot: self.boots,
+                boot_id: self.boots,
                 levels: self.levels,
             },
             control_mailbox,
-            shares: Shares { clients: DESCRIPTORS, admin: 0, links: 4096, greetings: 256 },
+            socket_limits: SocketLimits {
+                clients: DESCRIPTORS,
+                admin: 0,
+                peer_connections: 4096,
+                peer_handshakes: 256,
+            },
             stop: stopped,
         };
         let control = Rc::new(OnceCell::new());
@@ -145,16 +150,16 @@ impl SimBroker {
     pub fn supervise(&mut self) {
         let Some(process) = &mut self.process else { return };
         match process.events.try_recv() {
-            Ok(Event::Ready) => process.is_ready = true,
-            Ok(Event::Failed(error)) => {
+            Ok(ServerEvent::Ready) => process.is_ready = true,
+            Ok(ServerEvent::Failed(error)) => {
                 assert!(process.may_fail, "node {} failed: {error}", self.id);
                 tracing::info!("node {} failed: {error}", self.id);
                 process.stop = None;
                 process.grace_checks_left.get_or_insert(STOP_GRACE_CHECKS);
             }
-            Ok(Event::Stopped) => self.boot(),
+            Ok(ServerEvent::Stopped) => self.boot(),
             Err(_) if process.grace_checks_left == Some(0) => self.boot(),
-            Ok(Event::StopRequested | Event::ReloadRequested) | Err(_) => {
+            Ok(ServerEvent::StopRequested | ServerEvent::ReloadRequested) | Err(_) => {
                 process.grace_checks_left = process.grace_checks_left.map(|left| left - 1)
             }
         }
@@ -163,13 +168,13 @@ impl SimBroker {
     /// Schedules a disk fault. This process and later ones may fail until [`Self::repair_disk`] is called.
     pub fn inject_disk_fault(&mut self, after_steps: usize, fault: Fault) {
         let step = self.node.disk().steps().len() + after_steps;
-        self.node.disk().plan(step, fault);
+        self.node.disk().schedule_fault(step, fault);
         self.has_bad_disk = true;
         self.process.iter_mut().for_each(|process| process.may_fail = true);
     }
 
     pub fn repair_disk(&mut self) {
-        self.node.disk().cancel_plans();
+        self.node.disk().clear_faults();
         self.node.disk().set_capacity(None);
         self.has_bad_disk = false;
     }

@@ -13,7 +13,7 @@ use super::workload::resuming_group::ResumingGroup;
 use super::workload::transaction_checker::TransactionChecker;
 use super::workload::{producers, transactions};
 use crate::protocol::types::PlantedBug;
-use crate::runtime::io::sim::Step;
+use crate::runtime::io::sim::DiskStep;
 
 const FAULT_PERIOD: Duration = Duration::from_secs(10);
 
@@ -22,7 +22,7 @@ const FAULT_PERIOD: Duration = Duration::from_secs(10);
 pub struct Trace {
     elapsed: Duration,
     history: History,
-    disk_steps: Vec<Vec<Step>>,
+    disk_steps: Vec<Vec<DiskStep>>,
 }
 
 pub fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {

@@ -103,7 +103,7 @@ fn leading_without_a_lease_is_caught() {
 
 #[test]
 fn ignoring_a_sick_disk_is_caught() {
-    assert_caught(PlantedBug::IgnoreSickDisk, MAJORITY_STALLED);
+    assert_caught(PlantedBug::IgnoreDiskFault, MAJORITY_STALLED);
 }
 
 #[test]

@@ -4,18 +4,18 @@ use kafka_protocol::messages::api_versions_response::{FinalizedFeatureKey, Suppo
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 
 use crate::api::shared::authentication::check_authentication;
-use crate::api::{Answer, ApiError, Context};
-use crate::protocol::types::{ErrorCode, FeatureLevel, LevelRange};
+use crate::api::{ConnectionContext, EncodedResponse, FatalRequestError};
+use crate::protocol::types::{ErrorCode, FeatureLevel, FeatureLevelRange};
 use crate::protocol::wire::{self, RequestHead};
 
 const FEATURES_SINCE: i16 = 3;
 
-pub fn handle(ctx: &Context, version: i16) -> ApiVersionsResponse {
-    let response = ApiVersionsResponse::default().with_api_keys(wire::advertised());
+pub fn handle(ctx: &ConnectionContext, version: i16) -> ApiVersionsResponse {
+    let response = ApiVersionsResponse::default().with_api_keys(wire::advertised_versions());
     if version < FEATURES_SINCE {
         return response;
     }
-    let (router, LevelRange { min, max }) = (ctx.shard.router.borrow(), LevelRange::SUPPORTED);
+    let (router, FeatureLevelRange { min, max }) = (ctx.shard.router.borrow(), FeatureLevelRange::SUPPORTED);
     let supported = SupportedFeatureKey::default().with_min_version(min.0).with_max_version(max.0);
     let level = router.image().feature_level().0;
     let finalized =
@@ -28,7 +28,10 @@ pub fn handle(ctx: &Context, version: i16) -> ApiVersionsResponse {
 
 /// Responds to an ApiVersions request that is newer than this broker supports. The response uses version 0,
 /// which every client can read.
-pub fn api_versions_too_new(ctx: &Context, correlation_id: i32) -> Result<Answer, ApiError> {
+pub fn api_versions_too_new(
+    ctx: &ConnectionContext,
+    correlation_id: i32,
+) -> Result<EncodedResponse, FatalRequestError> {
     check_authentication(ctx, ApiKey::ApiVersions)?;
     let head = RequestHead { api: ApiKey::ApiVersions, version: 0, correlation_id, client_id: None };
     ctx.encode_response(&head, &handle(ctx, 0).with_error_code(ErrorCode::UnsupportedVersion.code()))

@@ -6,19 +6,23 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::metadata;
 use crate::api::shared::item_error::ItemError;
-use crate::api::{Context, Target};
+use crate::api::{AclResource, ConnectionContext};
 use crate::coordinator;
 use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use crate::shard::Doubts;
+use crate::shard::LeaderHints;
 
 const BATCHED_SINCE: i16 = 4;
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 
-pub async fn handle(ctx: &Context, request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {
+pub async fn handle(
+    ctx: &ConnectionContext,
+    request: FindCoordinatorRequest,
+    version: i16,
+) -> FindCoordinatorResponse {
     let keys = if version < BATCHED_SINCE { vec![request.key] } else { request.coordinator_keys };
     let (mut found, mut failure, mut pacer) = (Vec::new(), None, ctx.shard.io.pacer());
-    let leader_hints = ctx.services.replicas.doubts().await;
+    let leader_hints = ctx.services.replicas.leader_hints().await;
     for key in keys {
         let outcome = match &failure {
             // Without a controller, each remaining key would delay the response by another timeout.
@@ -33,7 +37,7 @@ pub async fn handle(ctx: &Context, request: FindCoordinatorRequest, version: i16
         pacer.pace().await;
     }
     let is_cut_off = failure.is_some() && ctx.services.replicas.lacks_lease();
-    ctx.is_dismissed.update(|is| is || is_cut_off || ctx.shard.is_behind.get());
+    ctx.should_disconnect.update(|is| is || is_cut_off || ctx.shard.is_metadata_stale.get());
     let response = FindCoordinatorResponse::default();
     match found.pop_if(|_| version < BATCHED_SINCE) {
         Some(only) => response
@@ -47,24 +51,24 @@ pub async fn handle(ctx: &Context, request: FindCoordinatorRequest, version: i16
 }
 
 async fn find(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     kind: i8,
     key: &StrBytes,
-    leader_hints: &Doubts,
+    leader_hints: &LeaderHints,
     failure: &mut Option<ItemError>,
 ) -> Result<Coordinator, ItemError> {
     let unavailable = |cause: &str| ItemError::new(ErrorCode::CoordinatorNotAvailable, cause);
     let (name, target) = match kind {
-        GROUP => (OFFSETS_TOPIC, Target::Group(key)),
-        TRANSACTION => (TRANSACTIONS_TOPIC, Target::TransactionalId(key)),
+        GROUP => (OFFSETS_TOPIC, AclResource::Group(key)),
+        TRANSACTION => (TRANSACTIONS_TOPIC, AclResource::TransactionalId(key)),
         _ => return Err(unavailable("this broker has no such coordinator")),
     };
-    ctx.permit(ApiKey::FindCoordinator, target)?;
-    let topic = coordinator::ensure_topic(&ctx.shard, name).await;
+    ctx.authorize(ApiKey::FindCoordinator, target)?;
+    let topic = coordinator::ensure_state_topic(&ctx.shard, name).await;
     let topic = topic.map_err(|refused| {
         failure.insert(unavailable(&format!("cannot create {name}: {refused}"))).clone()
     })?;
-    let broker = coordinator::leader_for(&topic, key, leader_hints)
+    let broker = coordinator::coordinator_node_for(&topic, key, leader_hints)
         .and_then(|node| metadata::describe_broker(ctx, node));
     let broker = broker.ok_or_else(|| unavailable(&format!("its partition of {name} has no leader")))?;
     Ok(Coordinator::default()

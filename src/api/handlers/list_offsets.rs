@@ -7,14 +7,14 @@ use kafka_protocol::messages::list_offsets_response::{
 };
 use kafka_protocol::messages::{ApiKey, ListOffsetsRequest, ListOffsetsResponse};
 
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::api::shared::item_error::duplicates;
 use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::shared::scatter_gather::ScatterGather;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey};
 use crate::replication::partition::PartitionError;
 use crate::shard::{ReplicaManager, ShardGone, TopicRef};
-use crate::storage::log::{Found, Isolation};
+use crate::storage::log::{IsolationLevel, TimestampAndOffset};
 
 const LEADER_EPOCH_SINCE: i16 = 4;
 
@@ -42,7 +42,7 @@ impl Query {
 }
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: ListOffsetsRequest,
     version: i16,
 ) -> Result<ListOffsetsResponse, ShardGone> {
@@ -80,7 +80,7 @@ pub async fn handle(
             ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions),
         );
     }
-    let isolation = Isolation::of_level(request.isolation_level);
+    let isolation = IsolationLevel::of_level(request.isolation_level);
     let found = queries.run(ctx, move |replicas, key, query| look_up(replicas, key, query, isolation));
     for (slot, result) in found.await? {
         let response = &mut topics[slot.0].partitions[slot.1];
@@ -102,13 +102,15 @@ async fn look_up(
     replicas: Rc<ReplicaManager>,
     key: PartitionKey,
     query: Query,
-    isolation: Isolation,
-) -> Result<Option<Found>, PartitionError> {
+    isolation: IsolationLevel,
+) -> Result<Option<TimestampAndOffset>, PartitionError> {
     let partition = replicas.partition(key)?;
     let (log, max_inflated_bytes) = (partition.log()?, replicas.shard.config.max_inflated_bytes);
     let leader_epoch = partition.leader_epoch()?;
-    let at = |offset: Offset, leader_epoch| Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch }));
-    let end = || partition.settled_high_watermark().map(|_| log.visible_end(isolation));
+    let at = |offset: Offset, leader_epoch| {
+        Ok(Some(TimestampAndOffset { offset, timestamp: NO_TIMESTAMP, leader_epoch }))
+    };
+    let end = || partition.caught_up_high_watermark().map(|_| log.visible_end(isolation));
     let found = match query {
         Query::End => {
             let end = end()?;
@@ -119,8 +121,8 @@ async fn look_up(
             return at(log.start_offset(), log.epoch_at(log.start_offset()).unwrap_or(leader_epoch));
         }
         Query::Tiered => return Ok(None),
-        Query::LatestTime => log.find_latest_time(max_inflated_bytes).await?,
-        Query::Time(timestamp) => log.find_time(timestamp, max_inflated_bytes).await?,
+        Query::LatestTime => log.offset_of_max_timestamp(max_inflated_bytes).await?,
+        Query::Time(timestamp) => log.offset_for_timestamp(timestamp, max_inflated_bytes).await?,
     };
     let end = end()?;
     partition.confirm_read(leader_epoch).await?;

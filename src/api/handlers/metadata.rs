@@ -12,32 +12,33 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::topics::create_topics;
 use crate::api::shared::legacy_error_codes::code_for_version;
-use crate::api::{Context, Target};
+use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::{BrokerState, Image, Topic};
 use crate::coordinator;
 use crate::protocol::types::{ErrorCode, NodeId, PartitionKey, TopicId, TopicName};
-use crate::shard::{Doubts, TopicRef};
+use crate::shard::{LeaderHints, TopicRef};
 
 const OFFLINE_REPLICAS_SINCE: i16 = 5;
 const TOPIC_IDS_SINCE: i16 = 12;
 
-pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> MetadataResponse {
+pub async fn handle(ctx: &ConnectionContext, request: MetadataRequest, version: i16) -> MetadataResponse {
     let (mut topics, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
-    let leader_hints = &ctx.services.replicas.doubts().await;
-    ctx.is_dismissed.update(|is| is || ctx.shard.is_behind.get());
+    let leader_hints = &ctx.services.replicas.leader_hints().await;
+    ctx.should_disconnect.update(|is| is || ctx.shard.is_metadata_stale.get());
     // Version 0 has no null, and asks for every topic with an empty list.
     match request.topics.filter(|named| version > 0 || !named.is_empty()) {
         None => {
             let image = ctx.shard.router.borrow().image().clone();
             for topic in image.topics() {
-                if ctx.is_authorized(ApiKey::Metadata, Target::Topic(&topic.name)) {
+                if ctx.is_authorized(ApiKey::Metadata, AclResource::Topic(&topic.name)) {
                     topics.push(describe(ctx, topic, leader_hints, version));
                 }
                 pacer.pace().await;
             }
         }
         Some(named) => {
-            let mut may_create = request.allow_auto_topic_creation && ctx.shard.live().auto_create_topics;
+            let mut may_create =
+                request.allow_auto_topic_creation && ctx.shard.dynamic_settings().auto_create_topics;
             let mut seen = BTreeSet::new();
             for topic in named
                 .into_iter()
@@ -54,12 +55,12 @@ pub async fn handle(ctx: &Context, request: MetadataRequest, version: i16) -> Me
     }
     for topic in topics.iter_mut().filter(|_| request.include_topic_authorized_operations) {
         topic.topic_authorized_operations =
-            topic.name.as_ref().map_or(0, |name| ctx.authorized_operations(Target::Topic(name)));
+            topic.name.as_ref().map_or(0, |name| ctx.authorized_operations(AclResource::Topic(name)));
         pacer.pace().await;
     }
     let mut response = describe_cluster(ctx).with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = ctx.authorized_operations(Target::Cluster);
+        response.cluster_authorized_operations = ctx.authorized_operations(AclResource::Cluster);
     }
     response
 }
@@ -71,22 +72,26 @@ fn topic_ref(topic: MetadataRequestTopic, version: i16) -> TopicRef {
     TopicRef::Name(topic.name.unwrap_or_default().0)
 }
 
-async fn find(ctx: &Context, topic: &TopicRef, may_create: &mut bool) -> Result<Arc<Topic>, ErrorCode> {
+async fn find(
+    ctx: &ConnectionContext,
+    topic: &TopicRef,
+    may_create: &mut bool,
+) -> Result<Arc<Topic>, ErrorCode> {
     let look_up = || ctx.authorized_route(ApiKey::Metadata, topic).map(|route| route.topic.clone());
     let (unknown, name) = match (look_up(), topic) {
         (Err(unknown @ ErrorCode::UnknownTopicOrPartition), TopicRef::Name(name)) => (unknown, name),
         (found, _) => return found,
     };
     TopicName::new(name).map_err(|_| ErrorCode::InvalidTopicException)?;
-    if ctx.shard.is_behind.get() {
+    if ctx.shard.is_metadata_stale.get() {
         return Err(ErrorCode::LeaderNotAvailable);
     }
     if !*may_create {
         return Err(unknown);
     }
     ctx.authorize_topic_creation(name)?;
-    let created = match ctx.shard.config.journal(name) {
-        Some(_) => coordinator::ensure_topic(&ctx.shard, name).await.map(drop).map_err(Into::into),
+    let created = match ctx.shard.config.state_topic(name) {
+        Some(_) => coordinator::ensure_state_topic(&ctx.shard, name).await.map(drop).map_err(Into::into),
         None => {
             create_topics::create(ctx, &create_topics::with_defaults(name.clone()), false).await.map(drop)
         }
@@ -97,14 +102,14 @@ async fn find(ctx: &Context, topic: &TopicRef, may_create: &mut bool) -> Result<
             tracing::warn!("topic {name} was not created: {}", error.message.unwrap_or_default());
             // Without a controller, each remaining topic would delay the response by another timeout.
             *may_create = error.code != ErrorCode::RequestTimedOut;
-            ctx.is_dismissed.update(|is| is || !*may_create);
+            ctx.should_disconnect.update(|is| is || !*may_create);
             Err(unknown)
         }
         _ => look_up(),
     }
 }
 
-pub fn describe_cluster(ctx: &Context) -> MetadataResponse {
+pub fn describe_cluster(ctx: &ConnectionContext) -> MetadataResponse {
     let router = ctx.shard.router.borrow();
     let (image, node) = (router.image(), router.node_id());
     let brokers = image.brokers().filter_map(|broker| describe_broker(ctx, broker.id));
@@ -113,7 +118,7 @@ pub fn describe_cluster(ctx: &Context) -> MetadataResponse {
     let active = image.brokers().filter(|broker| broker.is_active());
     let controller = active
         .map(|broker| broker.id)
-        .min_by_key(|id| (*id != node) != ctx.shard.is_behind.get())
+        .min_by_key(|id| (*id != node) != ctx.shard.is_metadata_stale.get())
         .unwrap_or(node);
     MetadataResponse::default()
         .with_brokers(brokers.collect())
@@ -122,12 +127,12 @@ pub fn describe_cluster(ctx: &Context) -> MetadataResponse {
 }
 
 /// `None` for another node that is down, or that lacks the client's listener.
-pub fn describe_broker(ctx: &Context, node: NodeId) -> Option<MetadataResponseBroker> {
+pub fn describe_broker(ctx: &ConnectionContext, node: NodeId) -> Option<MetadataResponseBroker> {
     let router = ctx.shard.router.borrow();
     let is_own = node == router.node_id();
     let broker = router.image().broker(node).filter(|_| is_own || is_live(router.image(), node))?;
     let address =
-        if is_own { &ctx.caller.advertised } else { broker.address_for(ctx.caller.listener.as_deref())? };
+        if is_own { &ctx.client.advertised } else { broker.address_for(ctx.client.listener.as_deref())? };
     let described = MetadataResponseBroker::default()
         .with_node_id(BrokerId(node.0))
         .with_host(address.host.clone().into())
@@ -140,7 +145,12 @@ fn is_live(image: &Image, node: NodeId) -> bool {
     image.broker(node).is_some_and(|broker| broker.state != BrokerState::Fenced)
 }
 
-fn describe(ctx: &Context, topic: &Topic, leader_hints: &Doubts, version: i16) -> MetadataResponseTopic {
+fn describe(
+    ctx: &ConnectionContext,
+    topic: &Topic,
+    leader_hints: &LeaderHints,
+    version: i16,
+) -> MetadataResponseTopic {
     let router = ctx.shard.router.borrow();
     let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
@@ -148,7 +158,7 @@ fn describe(ctx: &Context, topic: &Topic, leader_hints: &Doubts, version: i16) -
             router
                 .image()
                 .broker(node)
-                .is_some_and(|it| it.address_for(ctx.caller.listener.as_deref()).is_some())
+                .is_some_and(|it| it.address_for(ctx.client.listener.as_deref()).is_some())
         };
         let leader = leader_hints.leader_of(PartitionKey { topic: topic.id, index }, state);
         let leader = leader.filter(|&leader| is_live(router.image(), leader));

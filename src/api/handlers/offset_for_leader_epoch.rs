@@ -7,14 +7,14 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 };
 use kafka_protocol::messages::{ApiKey, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::api::shared::scatter_gather::ScatterGather;
 use crate::protocol::types::{LeaderEpoch, Offset, PartitionKey};
 use crate::replication::partition::PartitionError;
 use crate::shard::{ReplicaManager, ShardGone, TopicRef};
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: OffsetForLeaderEpochRequest,
 ) -> Result<OffsetForLeaderEpochResponse, ShardGone> {
     let (mut queries, mut topics) = (ScatterGather::new(), Vec::new());

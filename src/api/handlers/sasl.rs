@@ -6,34 +6,41 @@ use kafka_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
 
-use crate::api::{Answer, ApiError, Context};
-use crate::config::Mechanism;
+use crate::api::{ConnectionContext, EncodedResponse, FatalRequestError};
+use crate::config::SaslMechanism;
 use crate::protocol::types::ErrorCode;
-use crate::protocol::wire::Frame;
+use crate::protocol::wire::ResponseFrame;
 use crate::runtime::metrics::Counter;
-use crate::security::{Exchange, LoginError, Step, principal_of};
+use crate::security::{AuthenticationError, SaslExchange, SaslStep, principal_of};
 
-pub fn handshake(ctx: &Context, request: SaslHandshakeRequest, version: i16) -> SaslHandshakeResponse {
-    let (offered, mut sasl) = (&ctx.caller.mechanisms, ctx.caller.sasl.borrow_mut());
+pub fn handshake(
+    ctx: &ConnectionContext,
+    request: SaslHandshakeRequest,
+    version: i16,
+) -> SaslHandshakeResponse {
+    let (offered, mut sasl) = (&ctx.client.mechanisms, ctx.client.sasl.borrow_mut());
     let response =
         SaslHandshakeResponse::default().with_mechanisms(offered.iter().map(|it| it.name().into()).collect());
     if offered.is_empty() || sasl.exchange.is_some() {
         return response.with_error_code(ErrorCode::IllegalSaslState.code());
     }
-    let Some(mechanism) = Mechanism::named(&request.mechanism).filter(|wanted| offered.contains(wanted))
+    let Some(mechanism) = SaslMechanism::named(&request.mechanism).filter(|wanted| offered.contains(wanted))
     else {
         ctx.shard.io.metrics().add(Counter::FailedLogins, 1);
         sasl.failure = Some("the mechanism is not in sasl.enabled.mechanisms".to_owned());
         return response.with_error_code(ErrorCode::UnsupportedSaslMechanism.code());
     };
-    (sasl.exchange, sasl.has_raw_tokens) = (Some(Exchange::Begun(mechanism)), version == 0);
-    sasl.lifetime_ms = ctx.caller.login_lifetimes_ms[mechanism as usize];
+    (sasl.exchange, sasl.has_raw_tokens) = (Some(SaslExchange::Started(mechanism)), version == 0);
+    sasl.lifetime_ms = ctx.client.session_lifetimes_ms[mechanism as usize];
     response
 }
 
-pub async fn authenticate(ctx: &Context, request: SaslAuthenticateRequest) -> SaslAuthenticateResponse {
+pub async fn authenticate(
+    ctx: &ConnectionContext,
+    request: SaslAuthenticateRequest,
+) -> SaslAuthenticateResponse {
     let response = SaslAuthenticateResponse::default();
-    if ctx.caller.sasl.borrow().exchange.is_none() {
+    if ctx.client.sasl.borrow().exchange.is_none() {
         let cause = "no SaslHandshake has begun a login on this connection";
         return response
             .with_error_code(ErrorCode::IllegalSaslState.code())
@@ -41,7 +48,7 @@ pub async fn authenticate(ctx: &Context, request: SaslAuthenticateRequest) -> Sa
     }
     match process_token(ctx, &request.auth_bytes).await {
         Ok(server_token) => {
-            let sasl = ctx.caller.sasl.borrow();
+            let sasl = ctx.client.sasl.borrow();
             let lifetime_ms = if sasl.exchange.is_none() { sasl.lifetime_ms as i64 } else { 0 };
             response
                 .with_error_message(None)
@@ -56,46 +63,51 @@ pub async fn authenticate(ctx: &Context, request: SaslAuthenticateRequest) -> Sa
 
 /// Handles a token that follows a version 0 handshake. A failure can be reported only by closing the
 /// connection.
-// RENAME: handle_raw_sasl_token
-pub async fn take_bare_token(ctx: &Context, token: &[u8]) -> Result<Answer, ApiError> {
-    let server_token =
-        process_token(ctx, token).await.map_err(|error| ApiError::LoginFailed(error.to_string()))?;
-    Ok(Answer {
-        frame: Frame::bare(server_token.as_bytes()),
-        permit: ctx.shard.budget.replies.overdraw(server_token.len()),
+pub async fn handle_raw_sasl_token(
+    ctx: &ConnectionContext,
+    token: &[u8],
+) -> Result<EncodedResponse, FatalRequestError> {
+    let server_token = process_token(ctx, token)
+        .await
+        .map_err(|error| FatalRequestError::AuthenticationFailed(error.to_string()))?;
+    Ok(EncodedResponse {
+        frame: ResponseFrame::raw_sasl_token(server_token.as_bytes()),
+        permit: ctx.shard.budget.responses.overdraw(server_token.len()),
     })
 }
 
-async fn process_token(ctx: &Context, token: &[u8]) -> Result<String, LoginError> {
+async fn process_token(ctx: &ConnectionContext, token: &[u8]) -> Result<String, AuthenticationError> {
     let outcome = advance_exchange(ctx, token).await;
     if let Err(error) = &outcome {
-        ctx.caller.sasl.borrow_mut().failure = Some(error.to_string());
+        ctx.client.sasl.borrow_mut().failure = Some(error.to_string());
         ctx.shard.io.metrics().add(Counter::FailedLogins, 1);
-        ctx.shard.io.sleep(Duration::from_millis(ctx.shard.config.failed_login_delay_ms)).await;
+        ctx.shard.io.sleep(Duration::from_millis(ctx.shard.config.failed_authentication_delay_ms)).await;
     }
     outcome
 }
 
-async fn advance_exchange(ctx: &Context, token: &[u8]) -> Result<String, LoginError> {
-    let (shard, caller) = (&ctx.shard, &ctx.caller);
+async fn advance_exchange(ctx: &ConnectionContext, token: &[u8]) -> Result<String, AuthenticationError> {
+    let (shard, caller) = (&ctx.shard, &ctx.client);
     let exchange = caller.sasl.borrow_mut().exchange.take().expect("a handshake has begun it");
     // The cluster has a decoy secret before any listener that offers SCRAM opens.
     let decoy_secret = ctx.policy().decoy_secret.map_or(shard.identity().incarnation, |secret| secret.0);
-    let (user, last_word) =
+    let (user, final_message) =
         match exchange.step(token, &ctx.policy().users, shard.io.random(), decoy_secret)? {
-            Step::More(exchange, challenge) => {
+            SaslStep::Challenge(exchange, challenge) => {
                 caller.sasl.borrow_mut().exchange = Some(exchange);
                 return Ok(challenge);
             }
-            Step::Done { user, last_word } => (user, last_word),
-            Step::Check(password) => (shard.io.vet(|| password.run()).await?, String::new()),
+            SaslStep::Authenticated { user, final_message } => (user, final_message),
+            SaslStep::CheckPassword(password) => {
+                (shard.io.compute_auth(|| password.run()).await?, String::new())
+            }
         };
     let principal = principal_of(&user);
     if *caller.principal.borrow_mut().get_or_insert_with(|| principal.clone()) != principal {
-        return Err(LoginError::OtherIdentity);
+        return Err(AuthenticationError::AuthorizationIdMismatch);
     }
     let mut sasl = caller.sasl.borrow_mut();
     let lifetime = Some(Duration::from_millis(sasl.lifetime_ms)).filter(|time| !time.is_zero());
     sasl.expires_at = lifetime.and_then(|lifetime| shard.io.now().checked_add(lifetime));
-    Ok(last_word)
+    Ok(final_message)
 }

@@ -2,19 +2,22 @@
 
 use std::fmt::Display;
 
-use crate::api::Context;
-use crate::cluster::controller::{Placement, Refused, Reply, Request};
-use crate::cluster::metadata::{Change, Image};
-use crate::config::{TopicOverrides, is_without_effect};
+use crate::api::ConnectionContext;
+use crate::cluster::controller::{ControllerError, ControllerRequest, ControllerResponse, ReplicaAssignment};
+use crate::cluster::metadata::{Image, PolicyChange};
+use crate::config::{TopicOverrides, has_no_effect};
 use crate::protocol::types::{ErrorCode, NodeId, PartitionKey, TopicId};
-use crate::security::quota::Part;
+use crate::security::quota::EntityPart;
 
-impl Context {
-    pub(in crate::api) async fn submit_to_controller(&self, request: Request) -> Result<Reply, Refused> {
+impl ConnectionContext {
+    pub(in crate::api) async fn submit_to_controller(
+        &self,
+        request: ControllerRequest,
+    ) -> Result<ControllerResponse, ControllerError> {
         let changes = describe(&request, self.shard.router.borrow().image());
         let outcome = self.shard.control.submit(request).await;
         let (uncertainty, each) = match &outcome {
-            Ok(Reply::Each(each)) => ("", &each[..]),
+            Ok(ControllerResponse::PerPartition(each)) => ("", &each[..]),
             Ok(_) => ("", &[][..]),
             Err(refused) if refused.code() == ErrorCode::RequestTimedOut => ("may have ", &[][..]),
             Err(_) => return outcome,
@@ -30,44 +33,44 @@ impl Context {
     }
 
     pub(in crate::api) fn log_change(&self, change: impl Display) {
-        match self.caller.principal.borrow().as_deref().filter(|_| !self.caller.is_in_process) {
-            Some(principal) => tracing::info!("{principal:?} at {} {change}", self.caller.address),
+        match self.client.principal.borrow().as_deref().filter(|_| !self.client.is_in_process) {
+            Some(principal) => tracing::info!("{principal:?} at {} {change}", self.client.address),
             None => tracing::info!("this process {change}"),
         }
     }
 }
 
 /// One log line for each change. Text that the client supplied is quoted.
-fn describe(request: &Request, image: &Image) -> Vec<String> {
+fn describe(request: &ControllerRequest, image: &Image) -> Vec<String> {
     let topic = |id: &TopicId| {
         image.topic_by_id(*id).map_or_else(|| id.0.to_string(), |topic| topic.name.to_string())
     };
     let partition = |key: &PartitionKey| format!("{}-{}", topic(&key.topic), key.index);
     match request {
-        Request::CreateTopic { name, placement, settings, validate_only: false, .. } => {
+        ControllerRequest::CreateTopic { name, placement, settings, validate_only: false, .. } => {
             let (partitions, replicas) = match placement {
-                Placement::Spread { partitions, replicas } => (*partitions, *replicas),
-                Placement::Given(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
+                ReplicaAssignment::Automatic { partitions, replicas } => (*partitions, *replicas),
+                ReplicaAssignment::Manual(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
             };
             vec![format!(
                 "created topic {name} with {partitions} partitions, {replicas} replica(s) and {settings:?}"
             )]
         }
-        Request::GrowTopic { id, count, validate_only: false, .. } => {
+        ControllerRequest::CreatePartitions { id, count, validate_only: false, .. } => {
             vec![format!("raised topic {} to {count} partitions", topic(id))]
         }
-        Request::ConfigureTopic { id, expected, settings } => {
+        ControllerRequest::ConfigureTopic { id, expected, settings } => {
             let subject = format!("topic {}", topic(id));
             changed_keys(expected, settings)
                 .map(|key| describe_setting(key, settings.get(key), &subject))
                 .collect()
         }
-        Request::DeleteTopic { id } => vec![format!("deleted topic {}", topic(id))],
-        Request::Elect { unclean, keys } => {
+        ControllerRequest::DeleteTopic { id } => vec![format!("deleted topic {}", topic(id))],
+        ControllerRequest::ElectLeaders { unclean, keys } => {
             let kind = if *unclean { "an unclean" } else { "the preferred" };
             keys.iter().map(|key| format!("elected {kind} leader of {}", partition(key))).collect()
         }
-        Request::Reassign(targets) => {
+        ControllerRequest::Reassign(targets) => {
             let line = |(key, target): &(_, Option<Vec<NodeId>>)| match target {
                 Some(nodes) => format!(
                     "started to reassign {} to {:?}",
@@ -78,27 +81,27 @@ fn describe(request: &Request, image: &Image) -> Vec<String> {
             };
             targets.iter().map(line).collect()
         }
-        Request::SetMoveRate(rate) => {
+        ControllerRequest::SetMoveRate(rate) => {
             vec![describe_setting(
-                crate::config::MOVE_RATE,
+                crate::config::REASSIGNMENT_RATE,
                 rate.map(|rate| rate.to_string()).as_ref(),
                 "all nodes",
             )]
         }
-        Request::AddVoter(node) => vec![format!("added voter {node}")],
-        Request::RemoveVoter(node) => vec![format!("removed voter {node}")],
-        Request::ChangePolicy(changes) => changes.iter().map(describe_change).collect(),
+        ControllerRequest::AddVoter(node) => vec![format!("added voter {node}")],
+        ControllerRequest::RemoveVoter(node) => vec![format!("removed voter {node}")],
+        ControllerRequest::ChangePolicy(changes) => changes.iter().map(describe_change).collect(),
         _ => Vec::new(),
     }
 }
 
-fn describe_change(change: &Change) -> String {
+fn describe_change(change: &PolicyChange) -> String {
     match change {
-        Change::Credential { user, hash, credential } => {
+        PolicyChange::Credential { user, hash, credential } => {
             let verb = if credential.is_some() { "set" } else { "deleted" };
             format!("{verb} the {} password of user {user:?}", hash.mechanism().name())
         }
-        Change::Acl { acl, is_present } => format!(
+        PolicyChange::Acl { acl, is_present } => format!(
             "{} the ACL {:?} {:?} on {:?} {:?} {:?} to {:?} from {:?}",
             if *is_present { "added" } else { "deleted" },
             acl.permission,
@@ -109,12 +112,12 @@ fn describe_change(change: &Change) -> String {
             acl.principal,
             acl.host
         ),
-        Change::Quota { entity, direction, bytes_per_second } => {
+        PolicyChange::Quota { entity, direction, bytes_per_second } => {
             let parts =
                 [("user", &entity.user), ("client id", &entity.client_id)].map(|(kind, part)| match part {
-                    Part::Unsaid => None,
-                    Part::Default => Some(format!("the default {kind}")),
-                    Part::Named(name) => Some(format!("{kind} {name:?}")),
+                    EntityPart::Unspecified => None,
+                    EntityPart::Default => Some(format!("the default {kind}")),
+                    EntityPart::Named(name) => Some(format!("{kind} {name:?}")),
                 });
             let subject = parts.into_iter().flatten().collect::<Vec<_>>().join(" and ");
             describe_setting(
@@ -123,15 +126,15 @@ fn describe_change(change: &Change) -> String {
                 &subject,
             )
         }
-        Change::Setting { node, key, value } => {
+        PolicyChange::Setting { node, key, value } => {
             let line = describe_setting(
                 key,
                 value.as_ref(),
                 &node.map_or("all nodes".to_owned(), |node| format!("node {node}")),
             );
-            if is_without_effect(key) { format!("{line}, which has no effect here") } else { line }
+            if has_no_effect(key) { format!("{line}, which has no effect here") } else { line }
         }
-        Change::DecoySecret(_) => "created the decoy secret for SCRAM authentication".to_owned(),
+        PolicyChange::DecoySecret(_) => "created the decoy secret for SCRAM authentication".to_owned(),
     }
 }
 

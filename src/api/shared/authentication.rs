@@ -2,14 +2,15 @@
 
 use kafka_protocol::messages::ApiKey;
 
-use crate::api::{ApiError, Context};
+use crate::api::{ConnectionContext, FatalRequestError};
 
-pub fn check_authentication(ctx: &Context, api: ApiKey) -> Result<(), ApiError> {
-    let has_begun = ctx.caller.sasl.borrow().exchange.is_some();
-    match (api, ctx.caller.check_login(ctx.shard.io.now())) {
-        (ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate, Err(ApiError::NoLogin)) => {
-            Ok(())
-        }
+pub fn check_authentication(ctx: &ConnectionContext, api: ApiKey) -> Result<(), FatalRequestError> {
+    let has_begun = ctx.client.sasl.borrow().exchange.is_some();
+    match (api, ctx.client.check_authenticated(ctx.shard.io.now())) {
+        (
+            ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate,
+            Err(FatalRequestError::NotAuthenticated),
+        ) => Ok(()),
         // Allow only the next step of a re-authentication. A request that could be repeated would keep an
         // expired connection open.
         (ApiKey::SaslHandshake, _) if !has_begun => Ok(()),

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use kafka_protocol::messages::ApiKey;
 
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::protocol::types::ErrorCode;
 use crate::runtime::metrics::Counter;
 use crate::security::Operation::{self, *};
 use crate::security::ResourceKind::{self, Cluster, Group, Topic, TransactionalId};
-use crate::security::{Acls, CLUSTER_NAME, Coded, Subject};
+use crate::security::{AclSubject, Acls, CLUSTER_NAME, WireCode};
 use crate::shard::{Route, TopicRef};
 
 /// The operation that a client must be allowed on each kind of resource that the request names.
@@ -62,15 +62,14 @@ fn required_operations(api: ApiKey) -> Option<&'static [(ResourceKind, Operation
 
 /// The resource that a request wants access to.
 #[derive(Clone, Copy)]
-// RENAME: AclResource
-pub enum Target<'a> {
+pub enum AclResource<'a> {
     Cluster,
     Topic(&'a str),
     Group(&'a str),
     TransactionalId(&'a str),
 }
 
-impl<'a> Target<'a> {
+impl<'a> AclResource<'a> {
     fn resource(self) -> (ResourceKind, &'a str) {
         match self {
             Self::Cluster => (Cluster, CLUSTER_NAME),
@@ -90,16 +89,15 @@ impl<'a> Target<'a> {
     }
 }
 
-impl Context {
+impl ConnectionContext {
     /// Checks the client's access to `target`, and logs and counts a denial.
-    // RENAME: authorize
-    pub fn permit(&self, api: ApiKey, target: Target) -> Result<(), ErrorCode> {
+    pub fn authorize(&self, api: ApiKey, target: AclResource) -> Result<(), ErrorCode> {
         if self.is_authorized(api, target) {
             return Ok(());
         }
         let (count, (kind, name)) =
             (self.shard.io.metrics().count_for_log(Counter::Denials), target.resource());
-        let (principal, address) = (self.caller.principal.borrow(), self.caller.address);
+        let (principal, address) = (self.client.principal.borrow(), self.client.address);
         let denial = format_args!(
             "denied {api:?} on {kind:?} {name:?} to {:?} at {address}",
             principal.as_deref().unwrap_or_default()
@@ -112,7 +110,7 @@ impl Context {
     }
 
     /// Like [`Self::authorize`], but logs no denial. For checks that only filter a response.
-    pub fn is_authorized(&self, api: ApiKey, target: Target) -> bool {
+    pub fn is_authorized(&self, api: ApiKey, target: AclResource) -> bool {
         self.check_acls(|acls, subject| {
             let rule = required_operations(api)
                 .unwrap_or_default()
@@ -128,32 +126,32 @@ impl Context {
     pub fn authorized_route(&self, api: ApiKey, topic: &TopicRef) -> Result<Arc<Route>, ErrorCode> {
         let route = self.shard.router.borrow().route(topic);
         match (topic, &route) {
-            (TopicRef::Name(name), _) => self.permit(api, Target::Topic(name))?,
-            (TopicRef::Id(_), Ok(route)) => self.permit(api, Target::Topic(&route.topic.name))?,
+            (TopicRef::Name(name), _) => self.authorize(api, AclResource::Topic(name))?,
+            (TopicRef::Id(_), Ok(route)) => self.authorize(api, AclResource::Topic(&route.topic.name))?,
             (TopicRef::Id(_), Err(_)) => {}
         }
         route
     }
 
     pub fn authorize_topic_creation(&self, topic: &str) -> Result<(), ErrorCode> {
-        match self.is_authorized(ApiKey::CreateTopics, Target::Cluster) {
+        match self.is_authorized(ApiKey::CreateTopics, AclResource::Cluster) {
             true => Ok(()),
-            false => self.permit(ApiKey::CreateTopics, Target::Topic(topic)),
+            false => self.authorize(ApiKey::CreateTopics, AclResource::Topic(topic)),
         }
     }
 
     /// Any client that may write to at least one topic may get a producer id.
     pub fn authorize_idempotent_write(&self) -> Result<(), ErrorCode> {
         match self.check_acls(|acls, subject| {
-            acls.allows_some(&self.shard.config.authorizer, subject, Write, Topic)
+            acls.allows_any_resource(&self.shard.config.authorizer, subject, Write, Topic)
         }) {
             true => Ok(()),
-            false => self.permit(ApiKey::InitProducerId, Target::Cluster),
+            false => self.authorize(ApiKey::InitProducerId, AclResource::Cluster),
         }
     }
 
     /// The protocol's `authorized_operations`: one bit for each allowed operation.
-    pub fn authorized_operations(&self, target: Target) -> i32 {
+    pub fn authorized_operations(&self, target: AclResource) -> i32 {
         let (config, resource) = (&self.shard.config.authorizer, target.resource());
         let is_allowed =
             |operation| self.check_acls(|acls, subject| acls.allows(config, subject, operation, resource));
@@ -165,13 +163,14 @@ impl Context {
         allowed.map(|operation| 1 << operation.code()).sum()
     }
 
-    fn check_acls(&self, check: impl FnOnce(&Acls, Subject) -> bool) -> bool {
-        if self.caller.is_in_process || !self.shard.config.authorizer.is_on {
+    fn check_acls(&self, check: impl FnOnce(&Acls, AclSubject) -> bool) -> bool {
+        if self.client.is_in_process || !self.shard.config.authorizer.is_enabled {
             return true;
         }
-        let (principal, router) = (self.caller.principal.borrow(), self.shard.router.borrow());
-        let (former_principal, address) = (self.caller.former_principal.as_deref(), self.caller.address);
-        let subject = principal.as_deref().map(|principal| Subject { principal, former_principal, address });
+        let (principal, router) = (self.client.principal.borrow(), self.shard.router.borrow());
+        let (legacy_principal, address) = (self.client.former_principal.as_deref(), self.client.address);
+        let subject =
+            principal.as_deref().map(|principal| AclSubject { principal, legacy_principal, address });
         subject.is_some_and(|subject| check(&router.image().policy().acls, subject))
     }
 }

@@ -3,16 +3,16 @@
 use super::audit::changed_keys;
 use super::controller_requests::await_latest_metadata;
 use super::item_error::{ItemError, invalid_request};
-use crate::api::Context;
-use crate::cluster::controller::Request;
-use crate::cluster::metadata::Change;
-use crate::config::{LiveSettings, MOVE_RATE, check_live, move_rate};
+use crate::api::ConnectionContext;
+use crate::cluster::controller::ControllerRequest;
+use crate::cluster::metadata::PolicyChange;
+use crate::config::{DynamicSettings, REASSIGNMENT_RATE, check_dynamic_settings, reassignment_rate};
 use crate::protocol::types::NodeId;
 
 pub async fn configure(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     node: Option<NodeId>,
-    edit: impl Fn(&mut LiveSettings),
+    edit: impl Fn(&mut DynamicSettings),
     validate_only: bool,
 ) -> Result<(), ItemError> {
     if !validate_only {
@@ -21,25 +21,25 @@ pub async fn configure(
     let image = ctx.shard.router.borrow().image().clone();
     let (before, mut after) = (image.policy().settings_of(node), image.settings_of(node));
     edit(&mut after);
-    check_live(&after, node.is_none()).map_err(invalid_request)?;
+    check_dynamic_settings(&after, node.is_none()).map_err(invalid_request)?;
     if validate_only {
         return Ok(());
     }
     // The cluster-wide reassignment throttle is set by a controller request of its own.
     let old_rate = image.move_bytes_per_second();
-    let rate = if node.is_none() { move_rate(&after) } else { old_rate };
-    after.retain(|key, _| node.is_some() || key != MOVE_RATE);
+    let rate = if node.is_none() { reassignment_rate(&after) } else { old_rate };
+    after.retain(|key, _| node.is_some() || key != REASSIGNMENT_RATE);
     let changed: Vec<_> = changed_keys(&before, &after).collect();
     if !changed.is_empty() {
-        let changes = changed.iter().map(|&key| Change::Setting {
+        let changes = changed.iter().map(|&key| PolicyChange::Setting {
             node,
             key: key.clone(),
             value: after.get(key).cloned(),
         });
-        ctx.submit_to_controller(Request::ChangePolicy(changes.collect())).await?;
+        ctx.submit_to_controller(ControllerRequest::ChangePolicy(changes.collect())).await?;
     }
     if rate != old_rate {
-        ctx.submit_to_controller(Request::SetMoveRate(rate)).await?;
+        ctx.submit_to_controller(ControllerRequest::SetMoveRate(rate)).await?;
     }
     Ok(())
 }

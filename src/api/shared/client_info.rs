@@ -6,18 +6,17 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::api::ApiError;
-use crate::config::{HostPort, Mechanism, Protection};
+use crate::api::FatalRequestError;
+use crate::config::{HostPort, ListenerSecurity, SaslMechanism};
 use crate::runtime::io::Instant;
 use crate::security::quota::Quotas;
-use crate::security::tls::CertifiedUser;
-use crate::security::{ANONYMOUS, Exchange, principal_of};
+use crate::security::tls::CertificateUser;
+use crate::security::{ANONYMOUS, SaslExchange, principal_of};
 use crate::shard::Shard;
 
 const QUOTA_RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-// RENAME: ClientInfo
-pub struct Caller {
+pub struct ClientInfo {
     pub address: IpAddr,
     /// This broker's address, as advertised to this client.
     pub advertised: HostPort,
@@ -28,8 +27,8 @@ pub struct Caller {
     pub is_in_process: bool,
     pub has_certificate: bool,
     /// The SASL mechanisms of the listener. Empty if it does not use SASL.
-    pub(in crate::api) mechanisms: Vec<Mechanism>,
-    pub(in crate::api) login_lifetimes_ms: [u64; 3],
+    pub(in crate::api) mechanisms: Vec<SaslMechanism>,
+    pub(in crate::api) session_lifetimes_ms: [u64; 3],
     /// `None` until the client has authenticated.
     pub(in crate::api) principal: RefCell<Option<String>>,
     pub(in crate::api) former_principal: Option<String>,
@@ -40,7 +39,7 @@ pub struct Caller {
 /// The progress of a connection's SASL authentication.
 #[derive(Default)]
 pub(in crate::api) struct SaslState {
-    pub exchange: Option<Exchange>,
+    pub exchange: Option<SaslExchange>,
     /// After a version 0 SaslHandshake, tokens arrive raw, not inside SaslAuthenticate requests.
     pub has_raw_tokens: bool,
     /// The session lifetime for the mechanism of the last handshake. 0 means that the session never expires.
@@ -57,14 +56,14 @@ pub(in crate::api) struct ThrottlePeriod {
     pub quotas: Quotas,
 }
 
-impl Caller {
+impl ClientInfo {
     /// On a listener with SASL mechanisms, the principal comes from SASL alone and never from the
     /// certificate.
     pub fn remote(
         address: IpAddr,
         (listener, advertised): (Option<String>, HostPort),
-        Protection { mechanisms, login_lifetimes_ms, .. }: &Protection,
-        user: Option<CertifiedUser>,
+        ListenerSecurity { mechanisms, session_lifetimes_ms, .. }: &ListenerSecurity,
+        user: Option<CertificateUser>,
     ) -> Self {
         let (has_certificate, user) = (user.is_some(), user.filter(|_| mechanisms.is_empty()));
         let principal = user.as_ref().map_or(ANONYMOUS.to_owned(), |user| principal_of(&user.name));
@@ -74,10 +73,10 @@ impl Caller {
             listener,
             is_in_process: false,
             principal: RefCell::new(mechanisms.is_empty().then_some(principal)),
-            former_principal: user.and_then(|user| user.former_name).as_deref().map(principal_of),
+            former_principal: user.and_then(|user| user.legacy_name).as_deref().map(principal_of),
             has_certificate,
             mechanisms: mechanisms.clone(),
-            login_lifetimes_ms: *login_lifetimes_ms,
+            session_lifetimes_ms: *session_lifetimes_ms,
             sasl: RefCell::default(),
             pause: RefCell::default(),
         }
@@ -86,38 +85,37 @@ impl Caller {
     pub fn in_process(advertised: HostPort) -> Rc<Self> {
         Rc::new(Self {
             is_in_process: true,
-            ..Self::remote(Ipv4Addr::LOCALHOST.into(), (None, advertised), &Protection::default(), None)
+            ..Self::remote(Ipv4Addr::LOCALHOST.into(), (None, advertised), &ListenerSecurity::default(), None)
         })
     }
 
-    // RENAME: is_authenticated
-    pub fn is_known(&self) -> bool {
+    pub fn is_authenticated(&self) -> bool {
         self.principal.borrow().is_some()
     }
 
-    // RENAME: check_authenticated
-    pub fn check_login(&self, now: Instant) -> Result<(), ApiError> {
+    pub fn check_authenticated(&self, now: Instant) -> Result<(), FatalRequestError> {
         match self.sasl.borrow().expires_at {
-            _ if !self.is_known() => Err(ApiError::NoLogin),
-            Some(expires_at) if now >= expires_at => Err(ApiError::LoginExpired),
+            _ if !self.is_authenticated() => Err(FatalRequestError::NotAuthenticated),
+            Some(expires_at) if now >= expires_at => Err(FatalRequestError::SessionExpired),
             _ => Ok(()),
         }
     }
 
     /// Fails if authentication has failed, since a connection gets only one attempt.
-    // RENAME: check_no_failed_authentication
-    pub fn check_tries(&self) -> Result<(), ApiError> {
-        self.sasl.borrow().failure.clone().map_or(Ok(()), |cause| Err(ApiError::LoginFailed(cause)))
+    pub fn check_no_failed_authentication(&self) -> Result<(), FatalRequestError> {
+        self.sasl
+            .borrow()
+            .failure
+            .clone()
+            .map_or(Ok(()), |cause| Err(FatalRequestError::AuthenticationFailed(cause)))
     }
 
-    // RENAME: awaits_raw_sasl_token
-    pub fn awaits_bare_token(&self) -> bool {
+    pub fn awaits_raw_sasl_token(&self) -> bool {
         let sasl = self.sasl.borrow();
         sasl.has_raw_tokens && sasl.exchange.is_some()
     }
 
-    // RENAME: wait_while_throttled
-    pub async fn sit_out_pause(&self, shard: &Shard) {
+    pub async fn wait_while_throttled(&self, shard: &Shard) {
         let Some(ThrottlePeriod { until, quotas }) = self.pause.take() else { return };
         while shard.io.now() < until && shard.router.borrow().image().policy().quotas.ptr_eq(&quotas) {
             shard.io.sleep(QUOTA_RECHECK_INTERVAL.min(until.saturating_duration_since(shard.io.now()))).await;

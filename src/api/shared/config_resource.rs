@@ -9,8 +9,8 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::broker_settings;
 use super::item_error::{ItemError, duplicates, invalid_request};
-use crate::api::{Context, Target};
-use crate::cluster::controller::{Refused, Request};
+use crate::api::{AclResource, ConnectionContext};
+use crate::cluster::controller::{ControllerError, ControllerRequest};
 use crate::config::{TopicOverrides, ignored_topic_settings};
 use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
 use crate::shard::{Route, TopicRef};
@@ -31,11 +31,11 @@ pub enum ConfigResource {
 }
 
 pub fn find_resource(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     api: ApiKey,
     (kind, name): ResourceKey,
 ) -> Result<ConfigResource, ItemError> {
-    ctx.permit(api, if kind == TOPIC { Target::Topic(name) } else { Target::Cluster })?;
+    ctx.authorize(api, if kind == TOPIC { AclResource::Topic(name) } else { AclResource::Cluster })?;
     let router = ctx.shard.router.borrow();
     let node = router.node_id();
     match kind {
@@ -57,7 +57,7 @@ pub fn find_resource(
 
 /// `duplicate_resources` holds the resources that the request names twice, and `keys` the settings to change.
 pub fn find_to_alter<'a>(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     api: ApiKey,
     resource: ResourceKey,
     duplicate_resources: &BTreeSet<ResourceKey>,
@@ -73,7 +73,7 @@ pub fn find_to_alter<'a>(
 }
 
 pub async fn configure(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     resource: ConfigResource,
     edit: impl Fn(&mut TopicOverrides),
     validate_only: bool,
@@ -89,7 +89,7 @@ pub async fn configure(
 
 /// Changes a topic's overrides. If a concurrent change is applied first, `edit` runs again on the result.
 async fn configure_topic(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     id: TopicId,
     edit: impl Fn(&mut TopicOverrides),
     validate_only: bool,
@@ -102,13 +102,17 @@ async fn configure_topic(
         let topic = current()?;
         let mut settings = topic.settings.clone();
         edit(&mut settings);
-        ctx.shard.config.topic_defaults.resolve(&settings).map_err(Refused::from)?;
+        ctx.shard.config.topic_defaults.resolve(&settings).map_err(ControllerError::from)?;
         if validate_only {
             return Ok(());
         }
         let ignored = ignored_topic_settings(&settings);
         match ctx
-            .submit_to_controller(Request::ConfigureTopic { id, expected: topic.settings.clone(), settings })
+            .submit_to_controller(ControllerRequest::ConfigureTopic {
+                id,
+                expected: topic.settings.clone(),
+                settings,
+            })
             .await
         {
             Ok(_) => {

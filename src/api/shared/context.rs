@@ -8,40 +8,39 @@ use futures::FutureExt;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use super::produce_retries::RetryTracker;
-use crate::api::{Answer, ApiError, Caller, Reply, Services};
+use crate::api::{ClientInfo, EncodedResponse, FatalRequestError, HandlerResponse, Services};
 use crate::cluster::metadata::Policy;
 use crate::protocol::wire::{self, RequestHead};
 use crate::runtime::io::{Flag, Instant};
 use crate::shard::Shard;
 
 /// One client's connection, as the handlers see it.
-// RENAME: ConnectionContext
-pub struct Context {
+pub struct ConnectionContext {
     pub shard: Rc<Shard>,
     pub services: Rc<Services>,
-    // RENAME: client
-    pub caller: Rc<Caller>,
+    pub client: Rc<ClientInfo>,
     pub connected_at: Instant,
     /// Set when no more requests will come, so that waiting for records is pointless.
     pub closing: Flag,
     /// Set when another node has better metadata or can reach the controller. Clients keep asking the same
     /// node until it closes their connection.
-    // RENAME: should_disconnect
-    pub is_dismissed: Rc<Cell<bool>>,
+    pub should_disconnect: Rc<Cell<bool>>,
     pub(in crate::api) retries: RefCell<RetryTracker>,
 }
 
-impl Context {
-    pub fn new(services: Rc<Services>, caller: Rc<Caller>) -> Rc<Self> {
-        let (closing, retries) =
-            (Flag::default(), RefCell::new(RetryTracker::new(services.replicas.store.notes.clone())));
+impl ConnectionContext {
+    pub fn new(services: Rc<Services>, client: Rc<ClientInfo>) -> Rc<Self> {
+        let (closing, retries) = (
+            Flag::default(),
+            RefCell::new(RetryTracker::new(services.replicas.log_manager.retry_budget.clone())),
+        );
         Rc::new(Self {
             connected_at: services.shard.io.now(),
             shard: services.shard.clone(),
             services,
-            caller,
+            client,
             closing,
-            is_dismissed: Rc::default(),
+            should_disconnect: Rc::default(),
             retries,
         })
     }
@@ -54,9 +53,9 @@ impl Context {
         self: &Rc<Self>,
         head: &RequestHead,
         response: impl Future<Output = T> + 'static,
-    ) -> Reply {
+    ) -> HandlerResponse {
         let (ctx, head) = (self.clone(), head.clone());
-        Reply::Later(
+        HandlerResponse::Later(
             response.map(move |response| ctx.encode_response(&head, &response).map(Some)).boxed_local(),
         )
     }
@@ -65,8 +64,8 @@ impl Context {
         &self,
         head: &RequestHead,
         response: &T,
-    ) -> Result<Answer, ApiError> {
+    ) -> Result<EncodedResponse, FatalRequestError> {
         let frame = wire::encode_response(head, response)?;
-        Ok(Answer { permit: self.shard.budget.replies.overdraw(frame.size_bytes()), frame })
+        Ok(EncodedResponse { permit: self.shard.budget.responses.overdraw(frame.size_bytes()), frame })
     }
 }

@@ -4,9 +4,9 @@
 use kafka_protocol::messages::TopicName;
 
 use super::item_error::ItemError;
-use crate::api::Context;
-use crate::cluster::controller::{Reply, Request};
-use crate::cluster::metadata::{Change, Image, PartitionState};
+use crate::api::ConnectionContext;
+use crate::cluster::controller::{ControllerRequest, ControllerResponse};
+use crate::cluster::metadata::{Image, PartitionState, PolicyChange};
 use crate::protocol::types::{ErrorCode, PartitionKey};
 
 pub fn find_partition<'a>(
@@ -25,15 +25,20 @@ pub fn find_partition<'a>(
 
 /// Submits the items that passed validation, and returns a result for each of `items`.
 pub async fn submit_each<T: Clone>(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     items: Vec<Result<T, ItemError>>,
-    request: impl FnOnce(Vec<T>) -> Request,
+    request: impl FnOnce(Vec<T>) -> ControllerRequest,
 ) -> Vec<Result<(), ItemError>> {
     let valid: Vec<_> = items.iter().flatten().cloned().collect();
-    let response =
-        if valid.is_empty() { Ok(Reply::Done) } else { ctx.submit_to_controller(request(valid)).await };
+    let response = if valid.is_empty() {
+        Ok(ControllerResponse::Done)
+    } else {
+        ctx.submit_to_controller(request(valid)).await
+    };
     let (mut each, fallback_error) = match response {
-        Ok(Reply::Each(each)) => (each.into_iter(), ErrorCode::UnknownServerError.into()),
+        Ok(ControllerResponse::PerPartition(each)) => {
+            (each.into_iter(), ErrorCode::UnknownServerError.into())
+        }
         Ok(_) => (Default::default(), ErrorCode::UnknownServerError.into()),
         Err(refused) => (Default::default(), ItemError::from(refused)),
     };
@@ -43,22 +48,24 @@ pub async fn submit_each<T: Clone>(
 }
 
 /// Waits until this node has applied every change that any node has already acknowledged.
-pub async fn await_latest_metadata(ctx: &Context) -> Result<(), ItemError> {
-    ctx.submit_to_controller(Request::ChangePolicy(Vec::new())).await?;
+pub async fn await_latest_metadata(ctx: &ConnectionContext) -> Result<(), ItemError> {
+    ctx.submit_to_controller(ControllerRequest::ChangePolicy(Vec::new())).await?;
     Ok(())
 }
 
 /// Submits the changes of all valid items as one controller request, and returns a result for each item.
 pub async fn submit_policy_changes(
-    ctx: &Context,
-    items: Vec<Result<Vec<Change>, ItemError>>,
+    ctx: &ConnectionContext,
+    items: Vec<Result<Vec<PolicyChange>, ItemError>>,
 ) -> Vec<Result<(), ItemError>> {
     let changes: Vec<_> = items.iter().flatten().flatten().cloned().collect();
     let outcome = match changes.is_empty() {
         true => Ok(()),
-        false => {
-            ctx.submit_to_controller(Request::ChangePolicy(changes)).await.map(drop).map_err(ItemError::from)
-        }
+        false => ctx
+            .submit_to_controller(ControllerRequest::ChangePolicy(changes))
+            .await
+            .map(drop)
+            .map_err(ItemError::from),
     };
     items.into_iter().map(|item| item.and_then(|_| outcome.clone())).collect()
 }

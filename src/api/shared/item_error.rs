@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kafka_protocol::messages::produce_response::BatchIndexAndErrorMessage;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::cluster::controller::Refused;
+use crate::cluster::controller::ControllerError;
 use crate::protocol::record::BatchError;
 use crate::protocol::types::{ErrorCode, TopicNameError};
 use crate::storage::log::LogError;
@@ -67,7 +67,7 @@ macro_rules! from_coded_errors {
     )*};
 }
 
-from_coded_errors!(BatchError, LogError, Refused);
+from_coded_errors!(BatchError, LogError, ControllerError);
 
 /// Why a batch was not stored. The client can send it again without the records in `record_errors`.
 pub struct RejectedBatch {

@@ -15,7 +15,7 @@ use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{ErrorCode, ProducerId};
 use crate::runtime::io::{Instant, oneshot};
 use crate::shard::TopicRef;
-use crate::storage::producer_state::{NotePool, Notes, Predecessor, RETRY_WINDOW, SequenceError};
+use crate::storage::producer_state::{PreviousBatch, RETRY_WINDOW, RetryBudget, RetryMap, SequenceError};
 
 /// Beyond this many entries, every batch is treated for `RETRY_WINDOW` as if it might follow a rejected one.
 const MAX_RETRIES: usize = 32_768;
@@ -71,7 +71,7 @@ impl SequenceRange {
 pub struct RetryTracker {
     /// Keyed by the sequence that follows each rejected batch. The value is true if its partition has not
     /// been told yet.
-    rejected: Notes<SequenceKey, bool>,
+    rejected: RetryMap<SequenceKey, bool>,
     /// When a rejection last could not be recorded for lack of capacity.
     overflowed_at: Option<Instant>,
     /// The same, for a rejection that its partition had not seen.
@@ -96,8 +96,8 @@ impl ReviewLock {
 }
 
 impl RetryTracker {
-    pub fn new(pool: NotePool) -> Self {
-        let rejected = Notes::new(pool, MAX_RETRIES);
+    pub fn new(pool: RetryBudget) -> Self {
+        let rejected = RetryMap::new(pool, MAX_RETRIES);
         Self {
             rejected,
             overflowed_at: None,
@@ -108,13 +108,13 @@ impl RetryTracker {
     }
 
     /// What to tell the partition about the batch before this one.
-    pub fn predecessor_of(&mut self, sequences: SequenceRange, now: Instant) -> Predecessor {
+    pub fn predecessor_of(&mut self, sequences: SequenceRange, now: Instant) -> PreviousBatch {
         if self.rejected.get(&sequences.first, now).is_some_and(std::mem::take) {
-            Predecessor::Refused
+            PreviousBatch::Refused
         } else if is_recent(self.unseen_overflowed_at, now) {
-            Predecessor::Forgotten
+            PreviousBatch::Forgotten
         } else {
-            Predecessor::Seen
+            PreviousBatch::Seen
         }
     }
 
@@ -163,13 +163,13 @@ impl RetryTracker {
 
     /// Returns whether the caller must start a task that calls [`Self::sweep`] until that returns false.
     pub fn claim_sweeper(&mut self) -> bool {
-        self.rejected.uses_pool() && !std::mem::replace(&mut self.has_sweeper, true)
+        self.rejected.uses_shared_budget() && !std::mem::replace(&mut self.has_sweeper, true)
     }
 
     /// Removes expired entries, and returns whether any shared capacity is still in use.
     pub fn sweep(&mut self, now: Instant) -> bool {
-        self.rejected.sweep(now);
-        self.has_sweeper = self.rejected.uses_pool();
+        self.rejected.remove_expired(now);
+        self.has_sweeper = self.rejected.uses_shared_budget();
         self.has_sweeper
     }
 
@@ -207,21 +207,21 @@ mod tests {
     #[test]
     fn a_rejection_beyond_capacity_still_holds_back_the_next_batch() {
         let (mut retries, now, last) =
-            (RetryTracker::new(NotePool::default()), Instant::now(), MAX_RETRIES as i32);
+            (RetryTracker::new(RetryBudget::default()), Instant::now(), MAX_RETRIES as i32);
         for partition in 0..=last {
-            assert_eq!(retries.predecessor_of(sequences(-1, 1), now), Predecessor::Seen);
+            assert_eq!(retries.predecessor_of(sequences(-1, 1), now), PreviousBatch::Seen);
             retries.record_early_rejection(
                 sequences(partition, 0),
                 &ErrorCode::NotLeaderOrFollower.into(),
                 now,
             );
         }
-        assert_eq!(retries.predecessor_of(sequences(0, 1), now), Predecessor::Refused);
-        assert_eq!(retries.predecessor_of(sequences(last, 1), now), Predecessor::Forgotten);
+        assert_eq!(retries.predecessor_of(sequences(0, 1), now), PreviousBatch::Refused);
+        assert_eq!(retries.predecessor_of(sequences(last, 1), now), PreviousBatch::Forgotten);
         assert_eq!(error_for_gap(&mut retries, sequences(last, 1), now), ErrorCode::NotEnoughReplicas);
 
         let later = now + RETRY_WINDOW;
-        assert_eq!(retries.predecessor_of(sequences(1, 1), later), Predecessor::Seen);
+        assert_eq!(retries.predecessor_of(sequences(1, 1), later), PreviousBatch::Seen);
         assert_eq!(error_for_gap(&mut retries, sequences(1, 1), later), ErrorCode::OutOfOrderSequenceNumber);
     }
 }

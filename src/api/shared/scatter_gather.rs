@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use futures::future::try_join_all;
 
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::protocol::types::{PartitionKey, ShardId};
 use crate::shard::{ReplicaManager, ShardGone, Sharded};
 
@@ -28,7 +28,7 @@ impl<Q: Send + 'static> ScatterGather<Q> {
     /// Each shard handles its partitions one after another.
     pub async fn run<A, F>(
         self,
-        ctx: &Context,
+        ctx: &ConnectionContext,
         handle: impl Fn(Rc<ReplicaManager>, PartitionKey, Q) -> F + Copy + Send + 'static,
     ) -> Result<Vec<(ResponseSlot, A)>, ShardGone>
     where
@@ -50,7 +50,7 @@ impl<Q: Send + 'static> ScatterGather<Q> {
     /// Each shard gets all of its partitions in one call.
     pub async fn run_by_owner<A, F>(
         self,
-        ctx: &Context,
+        ctx: &ConnectionContext,
         handle_all: impl FnOnce(Rc<ReplicaManager>, Vec<(ResponseSlot, PartitionKey, Q)>) -> F
         + Copy
         + Send

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::coordinator::Coordinators;
-use crate::shard::{Address, Mailbox, Outboxes, ReplicaManager, Shard, Sharded};
+use crate::shard::{Mailbox, MailboxAddress, Outboxes, ReplicaManager, Shard, Sharded};
 
 pub struct Services {
     pub shard: Rc<Shard>,
@@ -26,7 +26,7 @@ impl Mailboxes {
         all.map(|((replicas, coordinators), services)| Self { replicas, coordinators, services }).collect()
     }
 
-    pub fn address(&self) -> Address<Services> {
+    pub fn address(&self) -> MailboxAddress<Services> {
         self.services.address()
     }
 }

@@ -4,29 +4,30 @@
 use std::time::Duration;
 
 use super::client_info::ThrottlePeriod;
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::protocol::types::ShardId;
 use crate::protocol::wire::RequestHead;
 use crate::runtime::metrics::Counter;
-use crate::security::quota::{self, Direction, Share};
+use crate::security::quota::{self, AppliedQuota, QuotaType};
 use crate::shard::{ShardGone, Sharded};
 
-impl Context {
-    pub(in crate::api) fn quota(&self, head: &RequestHead, direction: Direction) -> Option<Share> {
-        let (router, principal) = (self.shard.router.borrow(), self.caller.principal.borrow());
+impl ConnectionContext {
+    pub(in crate::api) fn quota(&self, head: &RequestHead, direction: QuotaType) -> Option<AppliedQuota> {
+        let (router, principal) = (self.shard.router.borrow(), self.client.principal.borrow());
         let quotas = Some(&router.image().policy().quotas)
-            .filter(|all| !all.is_empty() && !self.caller.is_in_process)?;
-        let former = self.caller.former_principal.as_deref().and_then(|it| it.strip_prefix("User:"));
-        let user =
-            former.filter(|it| quota::names(quotas, it)).or(principal.as_deref()?.strip_prefix("User:"))?;
-        quota::share_of(quotas, user, head.client_id.as_deref().unwrap_or_default(), direction)
+            .filter(|all| !all.is_empty() && !self.client.is_in_process)?;
+        let former = self.client.former_principal.as_deref().and_then(|it| it.strip_prefix("User:"));
+        let user = former
+            .filter(|it| quota::has_user_quota(quotas, it))
+            .or(principal.as_deref()?.strip_prefix("User:"))?;
+        quota::quota_for(quotas, user, head.client_id.as_deref().unwrap_or_default(), direction)
     }
 
     /// Charges `bytes` on the shard that keeps this quota's bucket, and returns the response's
     /// `throttle_time_ms`.
     pub(in crate::api) async fn throttle(
         &self,
-        share: Option<Share>,
+        share: Option<AppliedQuota>,
         bytes: usize,
     ) -> Result<i32, ShardGone> {
         let (shard, Some(share)) = (&self.shard, share) else { return Ok(0) };
@@ -34,14 +35,18 @@ impl Context {
         let pause = self
             .services
             .call(bucket_shard, move |bucket_shard| {
-                bucket_shard.shard.buckets.borrow_mut().take(share, bytes, bucket_shard.shard.io.now())
+                bucket_shard.shard.quota_buckets.borrow_mut().charge(
+                    share,
+                    bytes,
+                    bucket_shard.shard.io.now(),
+                )
             })
             .await?;
         let pause = pause.min(Duration::from_millis(shard.config.connections_max_idle_ms));
         let pause_ms = i32::try_from(pause.as_millis()).unwrap_or(i32::MAX);
         if pause_ms > 0 {
             shard.io.metrics().add(Counter::ThrottledRequests, 1);
-            self.caller.pause.replace(Some(ThrottlePeriod {
+            self.client.pause.replace(Some(ThrottlePeriod {
                 until: shard.io.now() + pause,
                 quotas: self.policy().quotas.clone(),
             }));

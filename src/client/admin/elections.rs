@@ -4,14 +4,13 @@ use kafka_protocol::messages::ElectLeadersRequest;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::client::{ClientError, Cluster};
+use crate::client::{ClientError, ClusterClient};
 use crate::protocol::types::ErrorCode;
 
-impl Cluster {
+impl ClusterClient {
     /// Elects the preferred replicas or, if `unclean`, any live replica. Returns a result for each partition
     /// that needed an election.
-    // RENAME: elect_leaders
-    pub fn elect(
+    pub fn elect_leaders(
         &mut self,
         topic: &str,
         partitions: Vec<i32>,

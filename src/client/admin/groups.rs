@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use crate::client::network::address::host_port;
 use crate::client::requests::coordinator::{group_id, omitted};
-use crate::client::{ClientError, Cluster, PartitionName};
-use crate::coordinator::group::sharing;
+use crate::client::{ClientError, ClusterClient, PartitionName};
+use crate::coordinator::group::consumer_protocol;
 use crate::protocol::types::{ErrorCode, NodeId};
 
 /// How a broker describes a group that it does not have, before version 6.
@@ -27,17 +27,15 @@ pub struct GroupSummary {
 }
 
 #[derive(Serialize)]
-// RENAME: GroupDescription
-pub struct Group {
+pub struct GroupDescription {
     #[serde(flatten)]
     pub summary: GroupSummary,
     pub protocol: String,
-    pub members: Vec<Member>,
+    pub members: Vec<MemberDescription>,
 }
 
 #[derive(Serialize)]
-// RENAME: MemberDescription
-pub struct Member {
+pub struct MemberDescription {
     pub id: String,
     pub instance: Option<String>,
     pub client_id: String,
@@ -46,10 +44,9 @@ pub struct Member {
     pub assignment: Option<BTreeSet<PartitionName>>,
 }
 
-impl Cluster {
+impl ClusterClient {
     /// The groups of every running broker, by name.
-    // RENAME: list_groups
-    pub fn groups(&mut self) -> Result<Vec<GroupSummary>, ClientError> {
+    pub fn list_groups(&mut self) -> Result<Vec<GroupSummary>, ClientError> {
         self.reconnecting(|cluster| {
             let brokers =
                 cluster.bootstrap.call(&MetadataRequest::default().with_topics(Some(Vec::new())))?.brokers;
@@ -78,8 +75,7 @@ impl Cluster {
     }
 
     /// `None` if there is no such group.
-    // RENAME: describe_group
-    pub fn group(&mut self, group: &str) -> Result<Option<Group>, ClientError> {
+    pub fn describe_group(&mut self, group: &str) -> Result<Option<GroupDescription>, ClientError> {
         let request = DescribeGroupsRequest::default().with_groups(vec![group_id(group)]);
         self.with_coordinator(group, |connection, coordinator| {
             let found = connection.call(&request)?.groups.pop().ok_or_else(|| omitted(connection, group))?;
@@ -95,10 +91,10 @@ impl Cluster {
                 protocol_type: found.protocol_type.to_string(),
                 coordinator,
             };
-            let is_consumer = summary.protocol_type == sharing::CONSUMER;
+            let is_consumer = summary.protocol_type == consumer_protocol::CONSUMER;
             let mut members: Vec<_> = found.members.iter().map(|each| member(each, is_consumer)).collect();
             members.sort_by(|one, other| one.id.cmp(&other.id));
-            Ok((summary.state != DEAD).then(|| Group {
+            Ok((summary.state != DEAD).then(|| GroupDescription {
                 summary,
                 protocol: found.protocol_data.to_string(),
                 members,
@@ -120,14 +116,14 @@ impl Cluster {
     }
 }
 
-fn member(described: &DescribedGroupMember, is_consumer: bool) -> Member {
-    Member {
+fn member(described: &DescribedGroupMember, is_consumer: bool) -> MemberDescription {
+    MemberDescription {
         id: described.member_id.to_string(),
         instance: described.group_instance_id.as_ref().map(ToString::to_string),
         client_id: described.client_id.to_string(),
         host: described.client_host.to_string(),
         assignment: is_consumer
-            .then(|| sharing::decode_assignment(&described.member_assignment))
+            .then(|| consumer_protocol::decode_assignment(&described.member_assignment))
             .flatten()
             .map(|all| {
                 all.into_iter()

@@ -8,9 +8,9 @@ use kafka_protocol::messages::DescribeLogDirsRequest;
 use kafka_protocol::messages::describe_log_dirs_response::DescribeLogDirsResult;
 use serde::Serialize;
 
-use super::nodes::Node;
-use crate::client::network::connection::Connection;
-use crate::client::{ClientError, Cluster, ConnectOptions, PartitionName};
+use super::nodes::NodeDescription;
+use crate::client::network::connection::BrokerConnection;
+use crate::client::{ClientError, ClusterClient, ConnectOptions, PartitionName};
 use crate::protocol::types::NodeId;
 
 /// The timeout when only disk space is requested. There, an unresponsive node is a useful result too.
@@ -28,11 +28,11 @@ pub struct LogDirs {
     pub sizes: BTreeMap<PartitionName, u64>,
 }
 
-impl Cluster {
+impl ClusterClient {
     /// Asks all of `nodes` at once.
     pub fn log_dirs<'a>(
         &self,
-        nodes: impl Iterator<Item = (&'a NodeId, &'a Node)>,
+        nodes: impl Iterator<Item = (&'a NodeId, &'a NodeDescription)>,
         with_sizes: bool,
     ) -> BTreeMap<NodeId, Result<LogDirs, ClientError>> {
         let timeout = if with_sizes { self.options.timeout } else { DISK_SPACE_TIMEOUT };
@@ -56,7 +56,7 @@ fn describe_log_dirs(
     with_sizes: bool,
 ) -> Result<LogDirs, ClientError> {
     let request = DescribeLogDirsRequest::default().with_topics((!with_sizes).then(Vec::new));
-    let response = Connection::open(address, options)?.call(&request)?;
+    let response = BrokerConnection::open(address, options)?.call(&request)?;
     ClientError::check(response.error_code, None, || format!("describing the disk of {address}"))?;
     let sum = |field: fn(&DescribeLogDirsResult) -> i64| {
         response.results.iter().map(|dir| u64::try_from(field(dir)).ok()).sum::<Option<u64>>()

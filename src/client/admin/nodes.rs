@@ -5,22 +5,20 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::{ApiVersionsRequest, DescribeClusterRequest};
 
 use crate::client::network::address::host_port;
-use crate::client::{ClientError, Cluster};
+use crate::client::{ClientError, ClusterClient};
 use crate::protocol::types::{FeatureLevel, NodeId};
 
 const FENCED_BROKERS_SINCE: i16 = 2;
 
-// RENAME: NodeDescription
-pub struct Node {
+pub struct NodeDescription {
     pub address: String,
     pub rack: Option<String>,
     pub is_live: bool,
 }
 
-impl Cluster {
+impl ClusterClient {
     /// The cluster's id and its brokers. Apache Kafka before 4.0 leaves out brokers that are down.
-    // RENAME: describe_cluster
-    pub fn nodes(&mut self) -> Result<(String, BTreeMap<NodeId, Node>), ClientError> {
+    pub fn describe_cluster(&mut self) -> Result<(String, BTreeMap<NodeId, NodeDescription>), ClientError> {
         let response = self.reconnecting(|Self { bootstrap, .. }| {
             let fenced_too = bootstrap.sender.version::<DescribeClusterRequest>()? >= FENCED_BROKERS_SINCE;
             let response =
@@ -31,8 +29,11 @@ impl Cluster {
         })?;
         let nodes = response.brokers.iter().map(|broker| {
             let rack = broker.rack.as_ref().map(ToString::to_string);
-            let node =
-                Node { address: host_port(&broker.host, broker.port), rack, is_live: !broker.is_fenced };
+            let node = NodeDescription {
+                address: host_port(&broker.host, broker.port),
+                rack,
+                is_live: !broker.is_fenced,
+            };
             (NodeId(broker.broker_id.0), node)
         });
         Ok((response.cluster_id.to_string(), nodes.collect()))

@@ -6,12 +6,11 @@ use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{BrokerId, MetadataRequest};
 use serde::Serialize;
 
-use crate::client::{ClientError, Cluster, PartitionName};
+use crate::client::{ClientError, ClusterClient, PartitionName};
 use crate::protocol::types::NodeId;
 
 #[derive(Serialize)]
-// RENAME: PartitionPlacement
-pub struct Placement {
+pub struct PartitionPlacement {
     pub leader: Option<NodeId>,
     pub replicas: Vec<NodeId>,
     pub isr: Vec<NodeId>,
@@ -20,7 +19,7 @@ pub struct Placement {
     pub offline: Vec<NodeId>,
 }
 
-impl Placement {
+impl PartitionPlacement {
     pub(in crate::client) fn of(partition: &MetadataResponsePartition) -> Self {
         let (replicas, isr) = (node_ids(&partition.replica_nodes), node_ids(&partition.isr_nodes));
         Self {
@@ -32,9 +31,9 @@ impl Placement {
     }
 }
 
-impl Cluster {
+impl ClusterClient {
     /// Every partition of every topic.
-    pub fn placements(&mut self) -> Result<BTreeMap<PartitionName, Placement>, ClientError> {
+    pub fn placements(&mut self) -> Result<BTreeMap<PartitionName, PartitionPlacement>, ClientError> {
         let request = MetadataRequest::default().with_topics(None);
         let response = self.reconnecting(|cluster| cluster.bootstrap.call(&request))?;
         ClientError::check(response.error_code, None, || "listing the topics".into())?;
@@ -42,8 +41,10 @@ impl Cluster {
         for topic in &response.topics {
             for each in &topic.partitions {
                 let topic = topic.name.as_ref().map(|name| name.to_string()).unwrap_or_default();
-                placements
-                    .insert(PartitionName { topic, partition: each.partition_index }, Placement::of(each));
+                placements.insert(
+                    PartitionName { topic, partition: each.partition_index },
+                    PartitionPlacement::of(each),
+                );
             }
         }
         Ok(placements)

@@ -11,7 +11,7 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::placement::known_node;
-use crate::client::{ClientError, Cluster};
+use crate::client::{ClientError, ClusterClient};
 use crate::protocol::types::NodeId;
 
 pub struct QuorumMember {
@@ -20,15 +20,13 @@ pub struct QuorumMember {
     listeners: Vec<add_raft_voter_request::Listener>,
 }
 
-// RENAME: QuorumDescription
-pub struct Quorum {
+pub struct QuorumDescription {
     pub leader: Option<NodeId>,
     pub members: BTreeMap<NodeId, QuorumMember>,
 }
 
-impl Cluster {
-    // RENAME: describe_quorum
-    pub fn quorum(&mut self) -> Result<Quorum, ClientError> {
+impl ClusterClient {
+    pub fn describe_quorum(&mut self) -> Result<QuorumDescription, ClientError> {
         let topic = TopicData::default()
             .with_topic_name(StrBytes::from("__cluster_metadata").into())
             .with_partitions(vec![PartitionData::default()]);
@@ -58,13 +56,16 @@ impl Cluster {
         };
         let observers = state.observers.iter().map(|replica| member(replica, false));
         let voters = state.current_voters.iter().map(|replica| member(replica, true));
-        Ok(Quorum { leader: known_node(state.leader_id), members: observers.chain(voters).collect() })
+        Ok(QuorumDescription {
+            leader: known_node(state.leader_id),
+            members: observers.chain(voters).collect(),
+        })
     }
 
     /// Adds `node` to the voters or removes it. The change may take a moment to apply.
     pub fn set_voter(&mut self, node: NodeId, votes: bool) -> Result<(), ClientError> {
-        let cluster_id = Some(self.nodes()?.0.into());
-        let member = self.quorum()?.members.remove(&node);
+        let cluster_id = Some(self.describe_cluster()?.0.into());
+        let member = self.describe_quorum()?.members.remove(&node);
         let (directory, listeners) =
             member.map(|member| (member.directory, member.listeners)).unwrap_or_default();
         if votes {

@@ -14,15 +14,14 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::placement::node_ids;
 use super::topics::setting_change;
-use crate::client::{ClientError, Cluster, PartitionName};
+use crate::client::{ClientError, ClusterClient, PartitionName};
 use crate::protocol::types::NodeId;
 
 const REASSIGNMENTS_PER_REQUEST: usize = 1000;
 
-impl Cluster {
+impl ClusterClient {
     /// The partitions that are being reassigned, with the target replicas of each.
-    // RENAME: list_reassignments
-    pub fn moves(&mut self) -> Result<BTreeMap<PartitionName, Vec<NodeId>>, ClientError> {
+    pub fn list_reassignments(&mut self) -> Result<BTreeMap<PartitionName, Vec<NodeId>>, ClientError> {
         let request =
             ListPartitionReassignmentsRequest::default().with_timeout_ms(self.options.broker_timeout_ms());
         let response = self.reconnecting(|cluster| {
@@ -84,8 +83,7 @@ impl Cluster {
     }
 
     /// Limits how fast each node copies the replicas that are reassigned to it. `None` removes the limit.
-    // RENAME: set_reassignment_throttle
-    pub fn set_move_rate(&mut self, bytes_per_second: Option<u64>) -> Result<(), ClientError> {
+    pub fn set_reassignment_throttle(&mut self, bytes_per_second: Option<u64>) -> Result<(), ClientError> {
         const BROKER: i8 = 4;
         let rate = bytes_per_second.map(|rate| rate.to_string());
         let config = setting_change("follower.replication.throttled.rate".to_owned(), rate);

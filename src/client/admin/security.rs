@@ -14,30 +14,30 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use crate::client::network::sasl;
-use crate::client::{ClientError, Cluster};
-use crate::security::{Acl, AclFilter, Coded, Hash, PatternFilter};
+use crate::client::{ClientError, ClusterClient};
+use crate::security::{Acl, AclFilter, PatternFilter, ScramHash, WireCode};
 
 const ANY: i8 = 1;
 const MATCH: i8 = 2;
 
 /// What a broker is given in place of a password.
 pub struct SaltedPassword {
-    pub hash: Hash,
+    pub hash: ScramHash,
     pub salt: [u8; 16],
     pub iterations: u32,
     pub salted: Vec<u8>,
 }
 
 impl SaltedPassword {
-    pub fn new(hash: Hash, password: &str, iterations: u32) -> Self {
+    pub fn new(hash: ScramHash, password: &str, iterations: u32) -> Self {
         let salt = sasl::random();
         Self { hash, salt, iterations, salted: hash.salt_password(password.as_bytes(), &salt, iterations) }
     }
 }
 
-impl Cluster {
+impl ClusterClient {
     /// The hashes for which each user has a credential.
-    pub fn users(&mut self) -> Result<BTreeMap<String, BTreeSet<Hash>>, ClientError> {
+    pub fn users(&mut self) -> Result<BTreeMap<String, BTreeSet<ScramHash>>, ClientError> {
         // Null means all users too, but Apache Kafka 3.9 never answers such a request if it has to refuse it.
         let request = DescribeUserScramCredentialsRequest::default().with_users(Some(Vec::new()));
         let response = self.bootstrap.call(&request)?;
@@ -45,7 +45,8 @@ impl Cluster {
             "listing the users".to_owned()
         })?;
         let users = response.results.into_iter().filter(|it| it.error_code == 0).map(|it| {
-            let credentials = it.credential_infos.iter().filter_map(|info| Hash::from_code(info.mechanism));
+            let credentials =
+                it.credential_infos.iter().filter_map(|info| ScramHash::from_code(info.mechanism));
             (it.user.to_string(), credentials.collect())
         });
         Ok(users.collect())
@@ -61,7 +62,7 @@ impl Cluster {
         self.alter_user(user, AlterUserScramCredentialsRequest::default().with_upsertions(vec![upsertion]))
     }
 
-    pub fn delete_credential(&mut self, user: &str, hash: Hash) -> Result<(), ClientError> {
+    pub fn delete_credential(&mut self, user: &str, hash: ScramHash) -> Result<(), ClientError> {
         let deletion =
             ScramCredentialDeletion::default().with_name(user.to_owned().into()).with_mechanism(hash as i8);
         self.alter_user(user, AlterUserScramCredentialsRequest::default().with_deletions(vec![deletion]))
@@ -148,15 +149,15 @@ impl Cluster {
     ) -> Result<Acl, ClientError> {
         let [name, principal, host] = texts.map(ToString::to_string);
         let acl = || {
-            let (kind, pattern) = (Coded::from_code(kind)?, Coded::from_code(pattern)?);
+            let (kind, pattern) = (WireCode::from_code(kind)?, WireCode::from_code(pattern)?);
             Some(Acl {
                 kind,
                 pattern,
                 name,
                 principal,
                 host,
-                operation: Coded::from_code(operation)?,
-                permission: Coded::from_code(permission)?,
+                operation: WireCode::from_code(operation)?,
+                permission: WireCode::from_code(permission)?,
             })
         };
         acl().ok_or_else(|| {
@@ -168,7 +169,7 @@ impl Cluster {
 fn wire_filter(filter: &AclFilter) -> DeleteAclsFilter {
     let text = |text: &Option<String>| text.clone().map(StrBytes::from);
     DeleteAclsFilter::default()
-        .with_resource_type_filter(filter.kind.map_or(ANY, Coded::code))
+        .with_resource_type_filter(filter.kind.map_or(ANY, WireCode::code))
         .with_resource_name_filter(text(&filter.name))
         .with_pattern_type_filter(match filter.pattern {
             PatternFilter::Any => ANY,
@@ -177,8 +178,8 @@ fn wire_filter(filter: &AclFilter) -> DeleteAclsFilter {
         })
         .with_principal_filter(text(&filter.principal))
         .with_host_filter(text(&filter.host))
-        .with_operation(filter.operation.map_or(ANY, Coded::code))
-        .with_permission_type(filter.permission.map_or(ANY, Coded::code))
+        .with_operation(filter.operation.map_or(ANY, WireCode::code))
+        .with_permission_type(filter.permission.map_or(ANY, WireCode::code))
 }
 
 #[cfg(test)]
@@ -207,7 +208,7 @@ mod tests {
                 let refusal = DescribeUserScramCredentialsResponse::default().with_error_code(denied.code());
                 broker.respond(&header, &refusal);
             });
-            let mut cluster = Cluster::connect(&address, ConnectOptions::default()).unwrap();
+            let mut cluster = ClusterClient::connect(&address, ConnectOptions::default()).unwrap();
             assert_eq!(cluster.users().unwrap_err().code(), Some(denied));
         });
     }

@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 use serde::Serialize;
 
 use crate::client::requests::topic::wire_name;
-use crate::client::{ClientError, Cluster, Placement};
+use crate::client::{ClientError, ClusterClient, PartitionPlacement};
 use crate::protocol::types::{ErrorCode, TopicName};
 
 const TOPIC_RESOURCE: i8 = 2;
@@ -31,11 +31,10 @@ pub struct NewTopic {
     pub configs: Vec<(String, String)>,
 }
 
-// RENAME: TopicDescription
-pub struct TopicLayout {
+pub struct TopicDescription {
     pub name: String,
     pub is_internal: bool,
-    pub partitions: BTreeMap<i32, Placement>,
+    pub partitions: BTreeMap<i32, PartitionPlacement>,
 }
 
 #[derive(Serialize)]
@@ -52,7 +51,7 @@ pub struct TopicChange {
     pub settings: Vec<(String, Option<String>)>,
 }
 
-impl Cluster {
+impl ClusterClient {
     /// Creates a topic, and returns whether it is new.
     pub fn create_topic(&mut self, topic: &NewTopic) -> Result<bool, ClientError> {
         let configs = topic.configs.iter().cloned().map(|(name, value)| {
@@ -76,8 +75,10 @@ impl Cluster {
     }
 
     /// Describes one topic, which must exist, or all topics sorted by name.
-    // RENAME: describe_topics
-    pub fn layouts(&mut self, only: Option<&TopicName>) -> Result<Vec<TopicLayout>, ClientError> {
+    pub fn describe_topics(
+        &mut self,
+        only: Option<&TopicName>,
+    ) -> Result<Vec<TopicDescription>, ClientError> {
         let wanted = only.map(|name| vec![MetadataRequestTopic::default().with_name(Some(wire_name(name)))]);
         let request = MetadataRequest::default().with_topics(wanted).with_allow_auto_topic_creation(false);
         let response = self.bootstrap.call(&request)?;
@@ -86,8 +87,9 @@ impl Cluster {
         for topic in response.topics {
             let name = topic.name.unwrap_or_default().to_string();
             ClientError::check(topic.error_code, None, || format!("looking up topic {name:?}"))?;
-            let partitions = topic.partitions.iter().map(|it| (it.partition_index, Placement::of(it)));
-            layouts.push(TopicLayout {
+            let partitions =
+                topic.partitions.iter().map(|it| (it.partition_index, PartitionPlacement::of(it)));
+            layouts.push(TopicDescription {
                 name,
                 is_internal: topic.is_internal,
                 partitions: partitions.collect(),

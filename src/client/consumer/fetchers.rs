@@ -9,7 +9,7 @@ use crate::client::leader_cache::RESPONSE_OVERDUE_AFTER;
 use crate::client::network::options::millis;
 use crate::client::requests::fetch::FetchedBatches;
 use crate::client::threads::spawn;
-use crate::client::{ClientError, ConnectOptions, Connection, FetchLimits, Topic};
+use crate::client::{BrokerConnection, ClientError, ConnectOptions, FetchLimits, TopicMetadata};
 use crate::protocol::types::{Error, Offset};
 
 const MAX_WAIT: Duration = Duration::from_millis(500);
@@ -31,7 +31,7 @@ struct Fetcher {
 }
 
 pub struct Fetchers {
-    topic: Arc<Topic>,
+    topic: Arc<TopicMetadata>,
     options: ConnectOptions,
     limits: FetchLimits,
     by_leader: BTreeMap<Arc<str>, Fetcher>,
@@ -40,7 +40,7 @@ pub struct Fetchers {
 }
 
 impl Fetchers {
-    pub fn new(topic: Arc<Topic>, options: ConnectOptions, read_committed: bool) -> Self {
+    pub fn new(topic: Arc<TopicMetadata>, options: ConnectOptions, read_committed: bool) -> Self {
         let limits = FetchLimits {
             max_wait_ms: millis(MAX_WAIT.min(options.timeout / 2)),
             max_bytes: MAX_RESPONSE_BYTES,
@@ -76,7 +76,7 @@ impl Fetchers {
     }
 
     /// Stops the threads of brokers that lead no partition of `topic`.
-    pub fn prune(&mut self, topic: &Topic) {
+    pub fn prune(&mut self, topic: &TopicMetadata) {
         self.by_leader
             .retain(|leader, fetcher| fetcher.busy_since.is_some() || topic.leaders.contains_key(&**leader));
     }
@@ -87,7 +87,7 @@ impl Fetchers {
         spawn("ringlane-fetch", move || {
             let mut kept = None;
             for requested in queue {
-                let connection = kept.take().map_or_else(|| Connection::open(&leader, &options), Ok);
+                let connection = kept.take().map_or_else(|| BrokerConnection::open(&leader, &options), Ok);
                 let outcome = connection.and_then(|mut connection| {
                     let fetched = connection.fetch(&topic, requested.iter().copied(), limits)?;
                     kept = Some(connection);

@@ -8,7 +8,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use super::ConsumerBuilder;
-use crate::client::Cluster;
+use crate::client::ClusterClient;
 use crate::client::requests::group_membership::{Generation, JoinSettings};
 use crate::client::threads::{lock, spawn, wait};
 use crate::protocol::types::{Error, ErrorCode, TopicName};
@@ -53,8 +53,10 @@ impl GroupMember {
     pub fn start(settings: &ConsumerBuilder, group: String, topic: TopicName) -> Result<Self, Error> {
         let (session_timeout, rebalance_timeout) = (settings.session_timeout, settings.rebalance_timeout);
         let join_settings = JoinSettings { group: group.clone(), topic, session_timeout, rebalance_timeout };
-        let (cluster, shared) =
-            (Cluster::connect_with_fast_failover(&settings.client)?, Arc::<SharedMemberState>::default());
+        let (cluster, shared) = (
+            ClusterClient::connect_with_fast_failover(&settings.client)?,
+            Arc::<SharedMemberState>::default(),
+        );
         let member = Self { group, generation: None, shared: shared.clone() };
         spawn("ringlane-group", move || run_heartbeat_thread(&shared, cluster, &join_settings))?;
         Ok(member)
@@ -95,7 +97,7 @@ impl GroupMember {
     }
 
     /// Sends LeaveGroup once. If that fails, the group waits for the session timeout.
-    pub fn leave(&self, cluster: &mut Cluster) {
+    pub fn leave(&self, cluster: &mut ClusterClient) {
         let mut state = lock(&self.shared.state);
         state.is_closed = true;
         let member_id = std::mem::take(&mut state.member_id);
@@ -114,7 +116,7 @@ pub fn is_fenced(error: &Error) -> bool {
         .any(|code| code.code() == error.code())
 }
 
-fn run_heartbeat_thread(shared: &SharedMemberState, mut cluster: Cluster, settings: &JoinSettings) {
+fn run_heartbeat_thread(shared: &SharedMemberState, mut cluster: ClusterClient, settings: &JoinSettings) {
     let interval = (settings.session_timeout / 3).min(MAX_HEARTBEAT_INTERVAL);
     let (mut generation, mut last_heartbeat) = (None, Instant::now());
     let mut state = lock(&shared.state);
@@ -149,7 +151,7 @@ fn run_heartbeat_thread(shared: &SharedMemberState, mut cluster: Cluster, settin
 /// `None` if the consumer has closed meanwhile.
 fn join(
     shared: &SharedMemberState,
-    cluster: &mut Cluster,
+    cluster: &mut ClusterClient,
     settings: &JoinSettings,
 ) -> Result<Option<(Generation, BTreeSet<i32>)>, Error> {
     /// A group that keeps rebalancing causes an error instead of an endless wait.

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use super::fetchers::{FetchOffsets, Fetchers, LeaderResponse};
 use super::{Batch, StartPosition};
 use crate::client::leader_cache::{LeaderCache, no_leader};
-use crate::client::{Boundary, ConnectOptions};
-use crate::protocol::record::Unpacking;
+use crate::client::{ConnectOptions, OffsetSpec};
+use crate::protocol::record::RecordUnpacker;
 use crate::protocol::types::{Error, ErrorCode, Offset, ProducerId, StoredRecord};
 
 /// The most bytes of records that are decoded at a time. The rest of a response is fetched again.
@@ -63,7 +63,7 @@ pub struct PartitionReader {
     /// The partitions of one response. The next response is not taken until these are decoded.
     undecoded: VecDeque<PartitionResponse>,
     current: Option<DecodedRecords>,
-    latest: Boundary,
+    latest: OffsetSpec,
     retry_timeout: Duration,
 }
 
@@ -76,7 +76,7 @@ impl PartitionReader {
             ends: None,
             undecoded: VecDeque::new(),
             current: None,
-            latest: if read_committed { Boundary::Stable } else { Boundary::Latest },
+            latest: if read_committed { OffsetSpec::Stable } else { OffsetSpec::Latest },
             retry_timeout: options.timeout,
         }
     }
@@ -97,7 +97,7 @@ impl PartitionReader {
             |spec| cluster.retrying(|cluster| cluster.await_offsets(&topic.name, partitions, spec));
         Ok(match start {
             _ if partitions.is_empty() => BTreeMap::new(),
-            StartPosition::Earliest => offsets(Boundary::Earliest)?,
+            StartPosition::Earliest => offsets(OffsetSpec::Earliest)?,
             StartPosition::Latest => offsets(self.latest)?,
             StartPosition::At(offset) => {
                 partitions.iter().map(|partition| (*partition, Offset(offset))).collect()
@@ -105,7 +105,7 @@ impl PartitionReader {
             StartPosition::Time(epoch_ms) => {
                 // The ends come first, so that a record which arrives during the search is not skipped.
                 let mut positions = offsets(self.latest)?;
-                let found = offsets(Boundary::Time { epoch_ms: epoch_ms.max(0) })?;
+                let found = offsets(OffsetSpec::Time { epoch_ms: epoch_ms.max(0) })?;
                 positions.extend(found.into_iter().filter(|(_, offset)| offset.0 >= 0));
                 positions
             }
@@ -202,8 +202,12 @@ impl PartitionReader {
             Err(error) => return Err(error),
         };
         cursor.failure = None;
-        let unpacking =
-            Unpacking { from, aborted, max_bytes: UNPACKED_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
+        let unpacking = RecordUnpacker {
+            from,
+            aborted,
+            max_bytes: UNPACKED_BYTES,
+            max_inflated_bytes: MAX_INFLATED_BYTES,
+        };
         let mut unpacked = unpacking.unpack(&batches).map_err(|error| {
             let label = self.leader_cache.topic.label(partition);
             Error::new(ErrorCode::InvalidRecord, format!("cannot read {label} from offset {from}: {error}"))
@@ -276,7 +280,7 @@ impl PartitionReader {
             let problem = if position < start {
                 format!("before the start of the log, {start}: the records between were removed")
             } else {
-                match cluster.await_offsets(&topic.name, &BTreeSet::from([partition]), Boundary::Latest)?
+                match cluster.await_offsets(&topic.name, &BTreeSet::from([partition]), OffsetSpec::Latest)?
                     [&partition]
                 {
                     end if position > end => format!("past the end of the log, {end}"),

@@ -46,20 +46,18 @@ impl RemoteBroker {
 
 /// A request that has been sent, and whose response is yet to be read.
 #[must_use]
-// RENAME: PendingRequest
-pub struct Pending<R> {
+pub struct PendingRequest<R> {
     correlation_id: i32,
     pub(in crate::client) version: i16,
     request: PhantomData<fn() -> R>,
 }
 
-// RENAME: BrokerConnection
-pub struct Connection {
-    pub sender: Sender,
-    pub receiver: Receiver,
+pub struct BrokerConnection {
+    pub sender: RequestSender,
+    pub receiver: ResponseReceiver,
 }
 
-impl Connection {
+impl BrokerConnection {
     /// Connects to `HOST:PORT` and learns which versions the broker speaks.
     pub fn open(address: &str, options: &ConnectOptions) -> Result<Self, ClientError> {
         let (writer, reader) = transport::open(address, options)
@@ -68,8 +66,8 @@ impl Connection {
         // Every broker supports version 0.
         let versions = BTreeMap::from([(ApiVersionsRequest::KEY, VersionRange { min: 0, max: 0 })]);
         let mut connection = Self {
-            sender: Sender { peer: peer.clone(), frames: writer, versions, next_correlation_id: 0 },
-            receiver: Receiver { peer, frames: reader },
+            sender: RequestSender { peer: peer.clone(), frames: writer, versions, next_correlation_id: 0 },
+            receiver: ResponseReceiver { peer, frames: reader },
         };
         let response = connection.call(&ApiVersionsRequest::default())?;
         ClientError::check(response.error_code, None, || format!("asking {address:?} for its versions"))?;
@@ -90,17 +88,16 @@ impl Connection {
     }
 }
 
-// RENAME: RequestSender
-pub struct Sender {
+pub struct RequestSender {
     pub(in crate::client) peer: Arc<RemoteBroker>,
     frames: FrameWriter,
     versions: BTreeMap<i16, VersionRange>,
     next_correlation_id: i32,
 }
 
-impl Sender {
+impl RequestSender {
     /// Sends a request at the newest version that both sides speak.
-    pub fn send<R: Request>(&mut self, request: &R) -> Result<Pending<R>, ClientError> {
+    pub fn send<R: Request>(&mut self, request: &R) -> Result<PendingRequest<R>, ClientError> {
         let version = self.version::<R>()?;
         let mut body = Vec::new();
         request.encode(&mut body, version).map_err(|error| self.peer.protocol_error(error))?;
@@ -121,7 +118,7 @@ impl Sender {
         &mut self,
         version: i16,
         body: &[&[u8]],
-    ) -> Result<Pending<R>, ClientError> {
+    ) -> Result<PendingRequest<R>, ClientError> {
         let correlation_id = self.next_correlation_id;
         self.next_correlation_id = correlation_id.wrapping_add(1);
         let mut head = Vec::new();
@@ -133,19 +130,18 @@ impl Sender {
             .encode(&mut head, R::header_version(version))
             .map_err(|error| self.peer.protocol_error(error))?;
         self.frames.write(&[&[&head[..]], body].concat()).map_err(|error| self.peer.io_error(error))?;
-        Ok(Pending { correlation_id, version, request: PhantomData })
+        Ok(PendingRequest { correlation_id, version, request: PhantomData })
     }
 }
 
-// RENAME: ResponseReceiver
-pub struct Receiver {
+pub struct ResponseReceiver {
     pub(in crate::client) peer: Arc<RemoteBroker>,
     frames: FrameReader,
 }
 
-impl Receiver {
+impl ResponseReceiver {
     /// Reads the next response, which must be the one for `pending`.
-    pub fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response, ClientError> {
+    pub fn receive<R: Request>(&mut self, pending: PendingRequest<R>) -> Result<R::Response, ClientError> {
         let mut frame = self.frames.read().map_err(|error| self.read_error(error, pending.correlation_id))?;
         let malformed = |error| self.peer.protocol_error(format_args!("a reply is malformed: {error}"));
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(pending.version))
@@ -156,7 +152,7 @@ impl Receiver {
                 header.correlation_id, pending.correlation_id
             )));
         }
-        wire::check_reply(R::KEY, pending.version, &frame)
+        wire::check_response(R::KEY, pending.version, &frame)
             .map_err(|error| self.peer.protocol_error(error))?;
         R::Response::decode(&mut frame, pending.version).map_err(malformed)
     }
@@ -197,7 +193,7 @@ mod tests {
         let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
         socket.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
         let address = socket.local_addr().unwrap().as_socket().unwrap().to_string();
-        let error = Connection::open(&address, &ConnectOptions::default()).err().unwrap();
+        let error = BrokerConnection::open(&address, &ConnectOptions::default()).err().unwrap();
         assert!(error.to_string().starts_with(&format!("cannot connect to {address:?}")), "{error}");
     }
 
@@ -205,7 +201,7 @@ mod tests {
     fn a_silent_broker_times_out() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let options = ConnectOptions { timeout: Duration::from_millis(10), ..ConnectOptions::default() };
-        let outcome = Connection::open(&listener.local_addr().unwrap().to_string(), &options);
+        let outcome = BrokerConnection::open(&listener.local_addr().unwrap().to_string(), &options);
         assert!(matches!(outcome, Err(ClientError::TimedOut { .. })));
     }
 
@@ -257,7 +253,7 @@ mod tests {
                 .write_all(&[&[0, 0, 0, 14][..], &id, &no_tags, &throttle_time, &count].concat())
                 .unwrap();
         });
-        assert!(error.contains("reply is malformed: brokers runs past the end"), "{error}");
+        assert!(error.contains("response is malformed: brokers runs past the end"), "{error}");
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{ClientConfig, Login};
+use crate::config::{ClientConfig, SaslCredentials};
 use crate::runtime::io::host::read_small_file;
 use crate::server::LocalTransport;
 
@@ -21,7 +21,7 @@ pub struct ConnectOptions {
     pub local_transport: Option<LocalTransport>,
     pub client_id: String,
     pub tls: Option<Arc<rustls::ClientConfig>>,
-    pub login: Option<Login>,
+    pub login: Option<SaslCredentials>,
 }
 
 impl Default for ConnectOptions {
@@ -38,8 +38,7 @@ impl Default for ConnectOptions {
 
 impl ConnectOptions {
     /// With the TLS and SASL settings of a `.properties` file.
-    // RENAME: with_config_file
-    pub fn configured(self, path: &Path) -> Result<Self, String> {
+    pub fn with_config_file(self, path: &Path) -> Result<Self, String> {
         let bytes = read_small_file(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
         let config = ClientConfig::parse(path, &bytes).map_err(|error| error.to_string())?;
         let tls = config.uses_tls.then(|| {
@@ -51,12 +50,13 @@ impl ConnectOptions {
             let ca = ca.ok_or_else(|| {
                 format!("{path:?} needs ssl.ca.location, since this system has no default CA bundle")
             })?;
-            crate::security::tls::client(&config, &ca, &read_small_file).map_err(|error| error.to_string())
+            crate::security::tls::client_config(&config, &ca, &read_small_file)
+                .map_err(|error| error.to_string())
         });
         Ok(Self {
             tls: tls.transpose()?,
             client_id: config.client_id.unwrap_or(self.client_id),
-            login: config.login,
+            login: config.sasl,
             ..self
         })
     }

@@ -5,13 +5,13 @@ use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use kafka_protocol::protocol::StrBytes;
 use rand::TryRngCore;
 
-use crate::client::{ClientError, Connection};
-use crate::config::Login;
-use crate::security::Hash;
-use crate::security::scram::Attempt;
+use crate::client::{BrokerConnection, ClientError};
+use crate::config::SaslCredentials;
+use crate::security::ScramHash;
+use crate::security::scram::ScramClient;
 
-impl Connection {
-    pub(in crate::client) fn authenticate(&mut self, login: &Login) -> Result<(), ClientError> {
+impl BrokerConnection {
+    pub(in crate::client) fn authenticate(&mut self, login: &SaslCredentials) -> Result<(), ClientError> {
         let (mechanism, peer) = (login.mechanism.name(), self.sender.peer.clone());
         let action = || format!("logging in at {:?} as {:?} with {mechanism}", peer.address, login.user);
         let handshake = self.call(&SaslHandshakeRequest::default().with_mechanism(mechanism.into()))?;
@@ -27,16 +27,16 @@ impl Connection {
             ClientError::check(response.error_code, response.error_message.as_ref(), action)
                 .map(|()| response.auth_bytes)
         };
-        let Some(hash) = Hash::of(login.mechanism) else {
+        let Some(hash) = ScramHash::of(login.mechanism) else {
             return send_token(format!("\0{}\0{}", login.user, login.password.0)).map(drop);
         };
         let (attempt, first) =
-            Attempt::new(hash, &login.user, format!("{:032x}", u128::from_be_bytes(random())));
+            ScramClient::new(hash, &login.user, format!("{:032x}", u128::from_be_bytes(random())));
         let (last, proof) = attempt
-            .answer(&send_token(first)?, &login.password.0)
+            .client_final(&send_token(first)?, &login.password.0)
             .ok_or_else(|| peer.protocol_error("its SCRAM challenge is invalid"))?;
         proof
-            .is(&send_token(last)?)
+            .matches(&send_token(last)?)
             .then_some(())
             .ok_or_else(|| peer.protocol_error("it cannot prove that it has the user's credential"))
     }

@@ -12,7 +12,7 @@ use super::address::in_process_address;
 use super::tls;
 use crate::client::ConnectOptions;
 use crate::runtime::blocking::block_on_within;
-use crate::server::Line;
+use crate::server::LocalConnection;
 
 const SIZE_BYTES: usize = 4;
 const MAX_RESPONSE_BYTES: usize = 128 << 20;
@@ -45,11 +45,11 @@ pub(in crate::client) fn open(
     if let Some(local_transport) =
         options.local_transport.as_ref().filter(|_| address == in_process_address())
     {
-        let Line { requests, replies } =
+        let LocalConnection { requests, responses } =
             block_on_within(timeout, local_transport.connect())?.map_err(io::Error::other)?;
         return Ok((
             FrameWriter::InProcess { frames: requests, timeout },
-            FrameReader::InProcess { frames: replies, timeout },
+            FrameReader::InProcess { frames: responses, timeout },
         ));
     }
     let mut outcome = Err(io::Error::other("the name has no address"));

@@ -58,15 +58,14 @@ impl Delivery {
 
 /// A record whose bytes are borrowed.
 #[derive(Clone, Copy)]
-// RENAME: BorrowedRecord
-pub struct Draft<'a> {
+pub struct BorrowedRecord<'a> {
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub headers: &'a [(&'a [u8], Option<&'a [u8]>)],
 }
 
-impl Draft<'_> {
+impl BorrowedRecord<'_> {
     pub fn now_ms() -> i64 {
         SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
     }
@@ -83,7 +82,7 @@ impl Producer {
     fn start(settings: ProducerBuilder) -> Result<Self, Error> {
         let mut leader_cache = LeaderCache::open(&settings.client, &settings.topic, true)?;
         let identity =
-            (settings.acks == Acks::All).then(|| leader_cache.cluster.init_producer()).transpose()?;
+            (settings.acks == Acks::All).then(|| leader_cache.cluster.init_producer_id()).transpose()?;
         let sticky_partition = RandomState::new().hash_one(()) as usize % leader_cache.leaders.len();
         let shared = Arc::new(SharedProducer {
             settings,
@@ -145,10 +144,10 @@ impl Producer {
     fn send_record(&self, partition: Option<i32>, record: &Record) -> Result<Delivery, Error> {
         let headers: Vec<_> =
             record.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())).collect();
-        let timestamp = record.timestamp.unwrap_or_else(Draft::now_ms);
-        self.send_draft(
+        let timestamp = record.timestamp.unwrap_or_else(BorrowedRecord::now_ms);
+        self.send_borrowed(
             partition,
-            Draft {
+            BorrowedRecord {
                 timestamp,
                 key: record.key.as_deref(),
                 value: record.value.as_deref(),
@@ -157,11 +156,10 @@ impl Producer {
         )
     }
 
-    // RENAME: send_borrowed
-    pub(crate) fn send_draft(
+    pub(crate) fn send_borrowed(
         &self,
         partition: Option<i32>,
-        mut record: Draft<'_>,
+        mut record: BorrowedRecord<'_>,
     ) -> Result<Delivery, Error> {
         let SharedProducer { settings, identity, .. } = &*self.shared;
         let partition_key = if settings.omit_keys { record.key.take() } else { record.key };

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::Draft;
+use super::BorrowedRecord;
 use crate::client::ProducerIdentity;
 use crate::protocol::record::{BatchBuilder, Codec};
 use crate::protocol::types::{Error, ErrorCode, Offset};
@@ -56,7 +56,7 @@ impl PartitionQueue {
     /// added.
     pub fn push(
         &mut self,
-        record: &Draft<'_>,
+        record: &BorrowedRecord<'_>,
         codec: Codec,
         identity: Option<ProducerIdentity>,
     ) -> (BatchResult, i32, usize) {
@@ -168,7 +168,7 @@ mod tests {
 
     fn with_batches(count: usize, first_sequence: i32) -> PartitionQueue {
         let mut queue = PartitionQueue { next_sequence: first_sequence, ..PartitionQueue::default() };
-        let record = Draft { timestamp: 0, key: None, value: Some(b"v"), headers: &[] };
+        let record = BorrowedRecord { timestamp: 0, key: None, value: Some(b"v"), headers: &[] };
         for _ in 0..count {
             queue.push(&record, Codec::None, Some(ProducerIdentity { id: ProducerId(1), epoch: 0 }));
             queue.seal();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::partition_queue::{MAX_IN_FLIGHT, SealedBatch};
 use super::shared::{ProducerState, SharedProducer};
 use crate::client::threads::{lock, wait};
-use crate::client::{Connection, PartitionBatch, PendingProduce};
+use crate::client::{BrokerConnection, PartitionBatch, PendingProduce};
 use crate::protocol::types::{Error, Offset};
 
 /// A request takes no further batch once it holds this much.
@@ -20,7 +20,7 @@ type SendAttempt = (usize, u64);
 pub struct LeaderSender {
     shared: Arc<SharedProducer>,
     leader: Arc<str>,
-    connection: Option<Connection>,
+    connection: Option<BrokerConnection>,
     in_flight: VecDeque<(PendingProduce, Vec<SendAttempt>)>,
     /// The partition that is checked first. It rotates so that none starves.
     first_partition: usize,
@@ -111,7 +111,7 @@ impl LeaderSender {
         let SharedProducer { settings, topic, .. } = &*self.shared;
         let connection = match &mut self.connection {
             Some(connection) => connection,
-            none => none.insert(Connection::open(&self.leader, &settings.client.options)?),
+            none => none.insert(BrokerConnection::open(&self.leader, &settings.client.options)?),
         };
         let (mut send_attempts, mut batches) = (Vec::new(), Vec::new());
         for (send_attempt, sealed) in due_batches {
@@ -128,7 +128,7 @@ impl LeaderSender {
     fn receive(&mut self) -> Result<(), Error> {
         let (pending, send_attempts) = self.in_flight.pop_front().expect("a request is in flight");
         let connection = self.connection.as_mut().expect("its request was sent");
-        let outcomes = connection.receiver.produced(&self.shared.topic, pending)?;
+        let outcomes = connection.receiver.receive_produce(&self.shared.topic, pending)?;
         self.complete(send_attempts, outcomes.into_iter().map(|outcome| outcome.map_err(Error::from)));
         Ok(())
     }

@@ -5,13 +5,13 @@ use std::sync::{Arc, Condvar, Mutex};
 
 use super::ProducerBuilder;
 use super::partition_queue::PartitionQueue;
-use crate::client::{ProducerIdentity, Topic};
+use crate::client::{ProducerIdentity, TopicMetadata};
 use crate::protocol::types::{Error, Offset};
 
 pub struct SharedProducer {
     pub settings: ProducerBuilder,
     /// Used only for the name and id. The queues know the current leaders.
-    pub topic: Arc<Topic>,
+    pub topic: Arc<TopicMetadata>,
     pub identity: Option<ProducerIdentity>,
     pub state: Mutex<ProducerState>,
     /// Sender threads wait for this.

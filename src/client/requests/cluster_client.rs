@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::InitProducerIdRequest;
 
-use crate::client::{Client, ClientError, ConnectOptions, Connection};
+use crate::client::{BrokerConnection, Client, ClientError, ConnectOptions};
 use crate::protocol::types::{ErrorCode, NodeId, ProducerId};
 
 pub(in crate::client) const RETRY_BACKOFF: Duration = Duration::from_millis(25);
@@ -20,12 +20,11 @@ pub struct ProducerIdentity {
     pub epoch: i16,
 }
 
-// RENAME: ClusterClient
-pub struct Cluster {
-    pub(in crate::client) bootstrap: Connection,
+pub struct ClusterClient {
+    pub(in crate::client) bootstrap: BrokerConnection,
     pub(in crate::client) options: ConnectOptions,
     /// The last group asked about, with its coordinator.
-    pub(in crate::client) coordinator: Option<(String, NodeId, Connection)>,
+    pub(in crate::client) coordinator: Option<(String, NodeId, BrokerConnection)>,
     /// The addresses to fail over to: the bootstrap list, and the brokers in the latest metadata.
     seeds: Vec<String>,
     pub(in crate::client) brokers: Vec<String>,
@@ -35,7 +34,7 @@ pub struct Cluster {
     retry_timeout: Duration,
 }
 
-impl Cluster {
+impl ClusterClient {
     /// `bootstrap` is a comma-separated list of addresses. The first that responds is used.
     pub fn connect(bootstrap: &str, options: ConnectOptions) -> Result<Self, ClientError> {
         let seeds: Vec<_> =
@@ -62,13 +61,12 @@ impl Cluster {
     }
 
     /// Opens a further connection, to one of a topic's leaders.
-    pub fn open(&self, address: &str) -> Result<Connection, ClientError> {
-        Connection::open(address, &self.options)
+    pub fn open(&self, address: &str) -> Result<BrokerConnection, ClientError> {
+        BrokerConnection::open(address, &self.options)
     }
 
     /// A fresh identity for an idempotent producer.
-    // RENAME: init_producer_id
-    pub fn init_producer(&mut self) -> Result<ProducerIdentity, ClientError> {
+    pub fn init_producer_id(&mut self) -> Result<ProducerIdentity, ClientError> {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         self.reconnecting(|cluster| {
             let response = cluster.bootstrap.call(&request)?;
@@ -143,10 +141,10 @@ impl Cluster {
     }
 }
 
-fn open_any(addresses: &[String], options: &ConnectOptions) -> Result<Connection, ClientError> {
+fn open_any(addresses: &[String], options: &ConnectOptions) -> Result<BrokerConnection, ClientError> {
     let mut failures = Vec::new();
     for address in addresses {
-        match Connection::open(address, options) {
+        match BrokerConnection::open(address, options) {
             Ok(connection) => return Ok(connection),
             Err(error) if addresses.len() == 1 => return Err(error),
             Err(error) => failures.push(error.to_string()),

@@ -4,18 +4,18 @@ use kafka_protocol::messages::{FindCoordinatorRequest, GroupId};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::client::network::address::host_port;
-use crate::client::{ClientError, Cluster, Connection};
+use crate::client::{BrokerConnection, ClientError, ClusterClient};
 use crate::protocol::types::NodeId;
 
 const BATCHED_SINCE: i16 = 4;
 
-impl Cluster {
+impl ClusterClient {
     /// Runs `send` on a connection to the coordinator. Retries if the coordinator is loading, has moved or
     /// disconnects.
     pub(in crate::client) fn with_coordinator<T>(
         &mut self,
         group: &str,
-        mut send: impl FnMut(&mut Connection, NodeId) -> Result<T, ClientError>,
+        mut send: impl FnMut(&mut BrokerConnection, NodeId) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
         self.reconnecting(|cluster| cluster.send_to_coordinator(group, &mut send))
     }
@@ -24,7 +24,7 @@ impl Cluster {
     pub(in crate::client) fn send_to_coordinator<T>(
         &mut self,
         group: &str,
-        send: impl FnOnce(&mut Connection, NodeId) -> Result<T, ClientError>,
+        send: impl FnOnce(&mut BrokerConnection, NodeId) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
         let (node, mut connection) = match self.coordinator.take() {
             Some((known, node, connection)) if known == group => (node, connection),
@@ -64,7 +64,7 @@ pub(in crate::client) fn group_id(group: &str) -> GroupId {
     StrBytes::from_string(group.to_owned()).into()
 }
 
-pub(in crate::client) fn omitted(connection: &Connection, group: &str) -> ClientError {
+pub(in crate::client) fn omitted(connection: &BrokerConnection, group: &str) -> ClientError {
     connection.receiver.peer.protocol_error(format_args!("its reply omits group {group:?}"))
 }
 
@@ -118,7 +118,8 @@ mod tests {
                     }
                 }
             });
-            let mut cluster = Cluster::connect(&address.to_string(), ConnectOptions::default()).unwrap();
+            let mut cluster =
+                ClusterClient::connect(&address.to_string(), ConnectOptions::default()).unwrap();
             cluster.committed_offsets("billing").map(Vec::from_iter)
         })
     }

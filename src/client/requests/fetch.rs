@@ -8,13 +8,12 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
 
 use super::topic::wire_name;
-use crate::client::{ClientError, Connection, Topic};
+use crate::client::{BrokerConnection, ClientError, TopicMetadata};
 use crate::protocol::types::{Offset, ProducerId};
 
 /// Which offset of a partition ListOffsets looks up.
 #[derive(Clone, Copy, Debug)]
-// RENAME: OffsetSpec
-pub enum Boundary {
+pub enum OffsetSpec {
     Earliest,
     Latest,
     /// The end, or the start of the oldest open transaction.
@@ -25,7 +24,7 @@ pub enum Boundary {
     },
 }
 
-impl Boundary {
+impl OffsetSpec {
     fn timestamp(self) -> i64 {
         match self {
             Self::Earliest => -2,
@@ -52,12 +51,12 @@ pub struct FetchedBatches {
     pub aborted: Vec<(ProducerId, Offset)>,
 }
 
-impl Connection {
+impl BrokerConnection {
     /// Fetches from each (partition, offset), without a session. The broker fills its response in the
     /// order given, so a caller that wants fairness rotates that order.
     pub fn fetch(
         &mut self,
-        topic: &Topic,
+        topic: &TopicMetadata,
         positions: impl Iterator<Item = (i32, Offset)>,
         limits: FetchLimits,
     ) -> Result<Vec<FetchedBatches>, ClientError> {
@@ -100,9 +99,9 @@ impl Connection {
     /// Looks up one offset in each of `partitions`, which this broker must lead.
     pub fn list_offsets(
         &mut self,
-        topic: &Topic,
+        topic: &TopicMetadata,
         partitions: &[i32],
-        spec: Boundary,
+        spec: OffsetSpec,
     ) -> Result<BTreeMap<i32, Offset>, ClientError> {
         let wanted = partitions.iter().map(|&partition| {
             ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(spec.timestamp())
@@ -111,7 +110,7 @@ impl Connection {
             ListOffsetsTopic::default().with_name(wire_name(&topic.name)).with_partitions(wanted.collect());
         let request = ListOffsetsRequest::default()
             .with_replica_id((-1).into())
-            .with_isolation_level(matches!(spec, Boundary::Stable).into())
+            .with_isolation_level(matches!(spec, OffsetSpec::Stable).into())
             .with_timeout_ms(self.sender.peer.options.broker_timeout_ms())
             .with_topics(vec![wanted]);
         let response = self.call(&request)?;
@@ -178,7 +177,7 @@ mod tests {
                 broker.respond(&header, &ListOffsetsResponse::default().with_topics(vec![result]));
             };
             let offsets = mock::with_broker::<ListOffsetsRequest, _>(version, script, |mut connection| {
-                connection.list_offsets(&mock::topic(), &[3], Boundary::Earliest).unwrap()
+                connection.list_offsets(&mock::topic(), &[3], OffsetSpec::Earliest).unwrap()
             });
             assert_eq!(offsets, BTreeMap::from([(3, Offset(9))]));
         }

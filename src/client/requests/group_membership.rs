@@ -13,8 +13,8 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::coordinator::group_id;
 use crate::client::network::options::millis;
-use crate::client::{ClientError, Cluster, ConnectOptions, Connection};
-use crate::coordinator::group::sharing;
+use crate::client::{BrokerConnection, ClientError, ClusterClient, ConnectOptions};
+use crate::coordinator::group::consumer_protocol;
 use crate::protocol::types::{ErrorCode, TopicName};
 
 const LEAVE_BATCHED_SINCE: i16 = 3;
@@ -32,7 +32,7 @@ pub struct Generation {
     pub member_id: StrBytes,
 }
 
-impl Cluster {
+impl ClusterClient {
     /// One round of JoinGroup and SyncGroup, which returns this member's partitions. It updates `member_id`
     /// as the coordinator directs.
     pub(in crate::client) fn join_group(
@@ -43,20 +43,20 @@ impl Cluster {
         let JoinSettings { group, topic, .. } = settings;
         let action = || format!("joining group {group:?}");
         let protocol = JoinGroupRequestProtocol::default()
-            .with_name(sharing::RANGE.into())
-            .with_metadata(sharing::encode_subscription(&BTreeSet::from([topic.clone()])));
+            .with_name(consumer_protocol::RANGE.into())
+            .with_metadata(consumer_protocol::encode_subscription(&BTreeSet::from([topic.clone()])));
         let request = JoinGroupRequest::default()
             .with_group_id(group_id(group))
             .with_session_timeout_ms(millis(settings.session_timeout))
             .with_rebalance_timeout_ms(millis(settings.rebalance_timeout))
             .with_member_id(member_id.clone().into())
-            .with_protocol_type(sharing::CONSUMER.into())
+            .with_protocol_type(consumer_protocol::CONSUMER.into())
             .with_protocols(vec![protocol]);
         // The coordinator delays its response until the slowest member has joined.
         let timeout = settings.rebalance_timeout.saturating_add(self.options.timeout);
         let join_options = ConnectOptions { timeout, ..self.options.clone() };
         let (mut connection, joined) = self.with_coordinator(group, |coordinator, _| {
-            let mut connection = Connection::open(&coordinator.sender.peer.address, &join_options)?;
+            let mut connection = BrokerConnection::open(&coordinator.sender.peer.address, &join_options)?;
             let joined = connection.call(&request)?;
             match ErrorCode::try_from_code(joined.error_code) {
                 None | Some(ErrorCode::MemberIdRequired) => *member_id = joined.member_id.to_string(),
@@ -69,8 +69,8 @@ impl Cluster {
             .with_group_id(group_id(group))
             .with_generation_id(joined.generation_id)
             .with_member_id(joined.member_id.clone())
-            .with_protocol_type(Some(sharing::CONSUMER.into()))
-            .with_protocol_name(Some(sharing::RANGE.into()))
+            .with_protocol_type(Some(consumer_protocol::CONSUMER.into()))
+            .with_protocol_name(Some(consumer_protocol::RANGE.into()))
             .with_assignments(self.assign(&joined)?);
         let synced = connection
             .call(&request)
@@ -82,7 +82,7 @@ impl Cluster {
             }
             false => error,
         })?;
-        let share = sharing::decode_assignment(&synced.assignment).ok_or_else(|| {
+        let share = consumer_protocol::decode_assignment(&synced.assignment).ok_or_else(|| {
             connection.receiver.peer.protocol_error("the group's leader sent no valid assignment")
         })?;
         let partitions = share.into_iter().filter(|(name, _)| name == topic).map(|(_, partition)| partition);
@@ -91,7 +91,7 @@ impl Cluster {
 
     /// Computes the group's assignments. The result is empty unless this member is the group leader.
     fn assign(&mut self, joined: &JoinGroupResponse) -> Result<Vec<SyncGroupRequestAssignment>, ClientError> {
-        let subscription = |metadata| sharing::decode_subscription(metadata).unwrap_or_default();
+        let subscription = |metadata| consumer_protocol::decode_subscription(metadata).unwrap_or_default();
         let members: BTreeMap<_, _> =
             joined.members.iter().map(|it| (it.member_id.clone(), subscription(&it.metadata))).collect();
         let mut counts = BTreeMap::new();
@@ -105,9 +105,12 @@ impl Cluster {
         let assignment = |(id, share)| {
             SyncGroupRequestAssignment::default()
                 .with_member_id(id)
-                .with_assignment(sharing::encode_assignment(&share))
+                .with_assignment(consumer_protocol::encode_assignment(&share))
         };
-        Ok(sharing::assign_ranges(&members, |topic| counts[topic]).into_iter().map(assignment).collect())
+        Ok(consumer_protocol::assign_ranges(&members, |topic| counts[topic])
+            .into_iter()
+            .map(assignment)
+            .collect())
     }
 
     pub(in crate::client) fn heartbeat(

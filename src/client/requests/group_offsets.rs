@@ -14,7 +14,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::coordinator::{group_id, omitted};
 use super::group_membership::Generation;
-use crate::client::{ClientError, Cluster, PartitionName};
+use crate::client::{ClientError, ClusterClient, PartitionName};
 use crate::protocol::types::{ErrorCode, Offset};
 
 const BATCHED_SINCE: i16 = 8;
@@ -23,7 +23,7 @@ const NO_GENERATION: i32 = -1;
 /// A request becomes one batch of the coordinator's log, whose size is limited.
 const OFFSETS_PER_REQUEST: usize = 1000;
 
-impl Cluster {
+impl ClusterClient {
     /// Empty for a group that does not exist.
     pub fn committed_offsets(&mut self, group: &str) -> Result<BTreeMap<PartitionName, Offset>, ClientError> {
         self.fetch_offsets(group, false)

@@ -7,12 +7,12 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 
 use super::topic::wire_name;
 use crate::client::network::address::host_port;
-use crate::client::{Boundary, ClientError, Cluster, Topic};
+use crate::client::{ClientError, ClusterClient, OffsetSpec, TopicMetadata};
 use crate::protocol::types::{ErrorCode, Offset, TopicId, TopicName};
 
-impl Cluster {
+impl ClusterClient {
     /// Looks up a topic without creating it. A partition with no leader causes a retriable error.
-    pub fn topic(&mut self, name: &TopicName) -> Result<Topic, ClientError> {
+    pub fn topic(&mut self, name: &TopicName) -> Result<TopicMetadata, ClientError> {
         match self.look_up(name, false)? {
             (topic, offline) if offline.is_empty() && !topic.leaders.is_empty() => Ok(topic),
             _ => Err(leaderless(format!("looking up topic {name}"))),
@@ -24,7 +24,7 @@ impl Cluster {
         &mut self,
         name: &TopicName,
         create: bool,
-    ) -> Result<(Topic, Vec<i32>), ClientError> {
+    ) -> Result<(TopicMetadata, Vec<i32>), ClientError> {
         let request = MetadataRequest::default()
             .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(wire_name(name)))]))
             .with_allow_auto_topic_creation(create);
@@ -45,7 +45,7 @@ impl Cluster {
                 .push(partition.partition_index);
         }
         leaders.values_mut().for_each(|partitions| partitions.sort_unstable());
-        Ok((Topic { name: name.clone(), id: TopicId(topic.topic_id), leaders }, offline))
+        Ok((TopicMetadata { name: name.clone(), id: TopicId(topic.topic_id), leaders }, offline))
     }
 
     /// All of a topic's partitions, with a leader or not.
@@ -60,7 +60,7 @@ impl Cluster {
         &mut self,
         name: &TopicName,
         partitions: &BTreeSet<i32>,
-        spec: Boundary,
+        spec: OffsetSpec,
     ) -> Result<BTreeMap<i32, Offset>, ClientError> {
         self.reconnecting(|cluster| {
             let (offsets, failures) = cluster.reachable_offsets(name, partitions, spec)?;
@@ -73,7 +73,7 @@ impl Cluster {
         &mut self,
         name: &TopicName,
         partitions: &BTreeSet<i32>,
-        spec: Boundary,
+        spec: OffsetSpec,
     ) -> Result<(BTreeMap<i32, Offset>, Vec<ClientError>), ClientError> {
         let (topic, offline) = self.look_up(name, false)?;
         let (mut offsets, mut failures, mut remaining) = (BTreeMap::new(), Vec::new(), partitions.clone());
@@ -99,16 +99,20 @@ impl Cluster {
     }
 
     /// Waits until every partition's leader serves it, which takes a moment after creation.
-    pub fn await_topic(&mut self, name: &TopicName) -> Result<Topic, ClientError> {
+    pub fn await_topic(&mut self, name: &TopicName) -> Result<TopicMetadata, ClientError> {
         self.retrying(|cluster| {
             let topic = cluster.topic(name)?;
-            cluster.offsets(&topic, Boundary::Latest)?;
+            cluster.offsets(&topic, OffsetSpec::Latest)?;
             Ok(topic)
         })
     }
 
     /// Where each partition starts or ends.
-    pub fn offsets(&self, topic: &Topic, spec: Boundary) -> Result<BTreeMap<i32, Offset>, ClientError> {
+    pub fn offsets(
+        &self,
+        topic: &TopicMetadata,
+        spec: OffsetSpec,
+    ) -> Result<BTreeMap<i32, Offset>, ClientError> {
         let mut offsets = BTreeMap::new();
         for (address, partitions) in &topic.leaders {
             offsets.append(&mut self.open(address)?.list_offsets(topic, partitions, spec)?);

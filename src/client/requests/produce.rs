@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ProduceRequest;
 
-use crate::client::{ClientError, Pending, Receiver, Sender, Topic};
+use crate::client::{ClientError, PendingRequest, RequestSender, ResponseReceiver, TopicMetadata};
 use crate::protocol::types::Offset;
 use crate::protocol::varint;
 
@@ -32,15 +32,15 @@ pub struct PartitionBatch {
 
 #[must_use]
 pub struct PendingProduce {
-    request: Pending<ProduceRequest>,
+    request: PendingRequest<ProduceRequest>,
     partitions: Vec<i32>,
 }
 
-impl Sender {
+impl RequestSender {
     /// Sends one batch for each of several partitions. With [`Acks::None`] nothing is left pending.
     pub fn produce(
         &mut self,
-        topic: &Topic,
+        topic: &TopicMetadata,
         acks: Acks,
         batches: &[PartitionBatch],
     ) -> Result<Option<PendingProduce>, ClientError> {
@@ -79,12 +79,11 @@ impl Sender {
     }
 }
 
-impl Receiver {
+impl ResponseReceiver {
     /// Each batch's base offset or error, in the order in which the batches were given.
-    // RENAME: receive_produce
-    pub fn produced(
+    pub fn receive_produce(
         &mut self,
-        topic: &Topic,
+        topic: &TopicMetadata,
         pending: PendingProduce,
     ) -> Result<Vec<Result<Offset, ClientError>>, ClientError> {
         let response = self.receive(pending.request)?;
@@ -175,7 +174,7 @@ mod tests {
         };
         mock::with_broker::<ProduceRequest, _>(version, script, |mut connection| {
             let pending = connection.sender.produce(&topic, Acks::All, &batches())?.unwrap();
-            connection.receiver.produced(&topic, pending)
+            connection.receiver.receive_produce(&topic, pending)
         })
     }
 

@@ -10,15 +10,14 @@ use serde::Serialize;
 use crate::protocol::types::{TopicId, TopicName};
 
 #[derive(Clone, Debug)]
-// RENAME: TopicMetadata
-pub struct Topic {
+pub struct TopicMetadata {
     pub name: TopicName,
     pub id: TopicId,
     /// The partitions that each broker leads, by its `HOST:PORT`. One without a leader is absent.
     pub leaders: BTreeMap<String, Vec<i32>>,
 }
 
-impl Topic {
+impl TopicMetadata {
     pub fn partition_count(&self) -> usize {
         self.leaders.values().map(Vec::len).sum()
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::draft::MetadataDraft;
 use super::partition_change::PartitionChange;
-use super::{IsrChange, Refused};
+use super::{ControllerError, IsrChange};
 use crate::protocol::types::{ErrorCode, NodeId, PartitionKey};
 
 impl MetadataDraft<'_> {
@@ -14,10 +14,10 @@ impl MetadataDraft<'_> {
         node: NodeId,
         broker_epoch: u64,
         changes: &[IsrChange],
-    ) -> Result<Vec<Result<(), Refused>>, Refused> {
+    ) -> Result<Vec<Result<(), ControllerError>>, ControllerError> {
         if self.image.broker(node).is_none_or(|broker| broker.epoch != broker_epoch) {
             let message = format!("node {node} is not registered with epoch {broker_epoch}");
-            return Err(Refused::new(ErrorCode::StaleBrokerEpoch, message));
+            return Err(ControllerError::new(ErrorCode::StaleBrokerEpoch, message));
         }
         Ok(changes.iter().map(|change| self.edit(change.key, |it| it.alter_isr(node, change))).collect())
     }
@@ -27,7 +27,7 @@ impl MetadataDraft<'_> {
         node: NodeId,
         incarnation: u128,
         keys: &[PartitionKey],
-    ) -> Result<(), Refused> {
+    ) -> Result<(), ControllerError> {
         self.registered_broker(node, incarnation)?;
         keys.iter().for_each(|key| self.log_ends.remove(*key, node));
         self.edit_each(keys.iter().copied(), |partition| partition.on_replica_damaged(node));
@@ -36,7 +36,7 @@ impl MetadataDraft<'_> {
 }
 
 impl PartitionChange<'_> {
-    fn alter_isr(&mut self, leader: NodeId, change: &IsrChange) -> Result<(), Refused> {
+    fn alter_isr(&mut self, leader: NodeId, change: &IsrChange) -> Result<(), ControllerError> {
         self.validate_isr_change(leader, change)?;
         let isr: Vec<_> = change.isr.iter().map(|(node, _)| *node).collect();
         let leaving: Vec<_> = self.state.isr.iter().copied().filter(|node| !isr.contains(node)).collect();
@@ -53,25 +53,25 @@ impl PartitionChange<'_> {
         Ok(())
     }
 
-    fn validate_isr_change(&self, leader: NodeId, change: &IsrChange) -> Result<(), Refused> {
+    fn validate_isr_change(&self, leader: NodeId, change: &IsrChange) -> Result<(), ControllerError> {
         let state = &self.state;
         if (state.leader, state.leader_epoch) != (Some(leader), change.leader_epoch) {
             let message = format!(
                 "node {leader} is not the leader in the current leader epoch, {}",
                 state.leader_epoch
             );
-            return Err(Refused::new(ErrorCode::FencedLeaderEpoch, message));
+            return Err(ControllerError::new(ErrorCode::FencedLeaderEpoch, message));
         }
-        if change.epoch != state.epoch {
-            let message = format!("the partition epoch is {}, not {}", state.epoch, change.epoch);
-            return Err(Refused::new(ErrorCode::InvalidUpdateVersion, message));
+        if change.partition_epoch != state.epoch {
+            let message = format!("the partition epoch is {}, not {}", state.epoch, change.partition_epoch);
+            return Err(ControllerError::new(ErrorCode::InvalidUpdateVersion, message));
         }
         let members: BTreeSet<_> =
             change.isr.iter().map(|(node, _)| *node).filter(|node| state.replicas.contains(node)).collect();
         if members.len() < change.isr.len() || !members.contains(&leader) {
             let message =
                 "an ISR must include the leader, and may list only the partition's replicas, each once";
-            return Err(Refused::new(ErrorCode::InvalidRequest, message));
+            return Err(ControllerError::new(ErrorCode::InvalidRequest, message));
         }
         // A member that restarted has already left the ISR, so only joining replicas can have a stale broker
         // epoch.
@@ -79,7 +79,7 @@ impl PartitionChange<'_> {
             if !self.is_active(node) || self.image.broker(node).is_some_and(|broker| broker.epoch != epoch) {
                 let message =
                     format!("node {node} is fenced or stopping, or has restarted since it caught up");
-                return Err(Refused::new(ErrorCode::IneligibleReplica, message));
+                return Err(ControllerError::new(ErrorCode::IneligibleReplica, message));
             }
         }
         Ok(())

@@ -7,8 +7,8 @@ use std::time::Instant;
 use super::draft::MetadataDraft;
 use super::partition_change::PartitionChange;
 use super::sessions::BrokerSessions;
-use super::{Refused, Registration};
-use crate::cluster::metadata::{Broker, BrokerState, Command, ReplicaDefaults, ReplicaRole};
+use super::{BrokerRegistration, ControllerError};
+use crate::cluster::metadata::{Broker, BrokerState, MetadataCommand, ReplicaDefaults, ReplicaRole};
 use crate::config::Durability;
 use crate::protocol::types::{ErrorCode, NodeId};
 
@@ -24,11 +24,11 @@ enum DataLoss {
 impl MetadataDraft<'_> {
     pub fn register(
         &mut self,
-        new: Registration,
+        new: BrokerRegistration,
         sessions: &mut BrokerSessions,
         now: Instant,
-    ) -> Result<(), Refused> {
-        let Registration {
+    ) -> Result<(), ControllerError> {
+        let BrokerRegistration {
             node,
             incarnation,
             disk,
@@ -41,7 +41,10 @@ impl MetadataDraft<'_> {
             defaults,
         } = new;
         if node.0 < 0 {
-            return Err(Refused::new(ErrorCode::InvalidRequest, format!("the node id {node} is negative")));
+            return Err(ControllerError::new(
+                ErrorCode::InvalidRequest,
+                format!("the node id {node} is negative"),
+            ));
         }
         let lost = match self.image.broker(node) {
             Some(old) if old.incarnation == incarnation => {
@@ -53,7 +56,7 @@ impl MetadataDraft<'_> {
                         "node {node} is running with another data directory, at {:?}. Stop it, or choose another node.id",
                         old.client.to_string()
                     );
-                    return Err(Refused::new(ErrorCode::DuplicateBrokerRegistration, message));
+                    return Err(ControllerError::new(ErrorCode::DuplicateBrokerRegistration, message));
                 }
                 DataLoss::Disk
             }
@@ -62,7 +65,7 @@ impl MetadataDraft<'_> {
         };
         sessions.renew(node, now);
         let (epoch, state) = (self.image.version(), BrokerState::Active);
-        self.push(Command::SetBroker(Broker {
+        self.push(MetadataCommand::SetBroker(Broker {
             id: node,
             epoch,
             incarnation,
@@ -86,13 +89,17 @@ impl MetadataDraft<'_> {
         state: BrokerState,
         sessions: &mut BrokerSessions,
         now: Instant,
-    ) -> Result<(), Refused> {
+    ) -> Result<(), ControllerError> {
         self.change_state(node, incarnation, state, |from| from != BrokerState::Stopping)?;
         sessions.renew(node, now);
         Ok(())
     }
 
-    pub fn start_controlled_shutdown(&mut self, node: NodeId, incarnation: u128) -> Result<(), Refused> {
+    pub fn start_controlled_shutdown(
+        &mut self,
+        node: NodeId,
+        incarnation: u128,
+    ) -> Result<(), ControllerError> {
         self.change_state(node, incarnation, BrokerState::Stopping, |from| from != BrokerState::Fenced)
     }
 
@@ -103,7 +110,7 @@ impl MetadataDraft<'_> {
                 tracing::warn!(
                     "node {node} sent no heartbeat within broker.session.timeout.ms, and is fenced"
                 );
-                self.push(Command::SetBroker(Broker { state: BrokerState::Fenced, ..broker }));
+                self.push(MetadataCommand::SetBroker(Broker { state: BrokerState::Fenced, ..broker }));
             }
         }
     }
@@ -115,23 +122,26 @@ impl MetadataDraft<'_> {
             fenced.map(|broker| broker.id).filter(|node| !self.image.voters().contains(node)).collect();
         self.flush();
         unused.retain(|node| self.image.replica_count(*node, ReplicaRole::CurrentReplica) == 0);
-        unused.into_iter().for_each(|node| self.push(Command::RemoveBroker(node)));
+        unused.into_iter().for_each(|node| self.push(MetadataCommand::RemoveBroker(node)));
     }
 
-    pub fn add_voter(&mut self, node: NodeId) -> Result<(), Refused> {
+    pub fn add_voter(&mut self, node: NodeId) -> Result<(), ControllerError> {
         if self.image.voters().contains(&node) {
             return Ok(());
         }
         if self.image.broker(node).is_none_or(|broker| !broker.is_active()) {
             let message = format!("node {node} is not a running broker of this cluster. Start it first");
-            return Err(Refused::new(ErrorCode::BrokerIdNotRegistered, message));
+            return Err(ControllerError::new(ErrorCode::BrokerIdNotRegistered, message));
         }
-        self.try_push(Command::SetVoters(self.image.voters().iter().copied().chain([node]).collect()))
+        self.try_push(MetadataCommand::SetVoters(self.image.voters().iter().copied().chain([node]).collect()))
     }
 
-    pub fn remove_voter(&mut self, node: NodeId) -> Result<(), Refused> {
+    pub fn remove_voter(&mut self, node: NodeId) -> Result<(), ControllerError> {
         if !self.image.voters().contains(&node) {
-            return Err(Refused::new(ErrorCode::VoterNotFound, format!("node {node} is not a voter")));
+            return Err(ControllerError::new(
+                ErrorCode::VoterNotFound,
+                format!("node {node} is not a voter"),
+            ));
         }
         let rest: Vec<_> = self.image.voters().iter().copied().filter(|voter| *voter != node).collect();
         let brokers = rest.iter().filter_map(|voter| self.image.broker(*voter));
@@ -141,14 +151,14 @@ impl MetadataDraft<'_> {
                 "without node {node}, {running} of {} voters would be running, which is not a majority",
                 rest.len()
             );
-            return Err(Refused::new(ErrorCode::InvalidRequest, message));
+            return Err(ControllerError::new(ErrorCode::InvalidRequest, message));
         }
-        self.try_push(Command::SetVoters(rest))
+        self.try_push(MetadataCommand::SetVoters(rest))
     }
 
-    pub fn registered_broker(&self, node: NodeId, incarnation: u128) -> Result<&Broker, Refused> {
+    pub fn registered_broker(&self, node: NodeId, incarnation: u128) -> Result<&Broker, ControllerError> {
         self.image.broker(node).filter(|broker| broker.incarnation == incarnation).ok_or_else(|| {
-            Refused::new(
+            ControllerError::new(
                 ErrorCode::StaleBrokerEpoch,
                 format!("this process of node {node} is not registered"),
             )
@@ -161,10 +171,10 @@ impl MetadataDraft<'_> {
         incarnation: u128,
         to: BrokerState,
         may_leave: impl Fn(BrokerState) -> bool,
-    ) -> Result<(), Refused> {
+    ) -> Result<(), ControllerError> {
         let broker = self.registered_broker(node, incarnation)?;
         if broker.state != to && may_leave(broker.state) {
-            self.try_push(Command::SetBroker(Broker { state: to, ..broker.clone() }))?;
+            self.try_push(MetadataCommand::SetBroker(Broker { state: to, ..broker.clone() }))?;
             self.reconcile_all();
         }
         Ok(())

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use super::Refused;
+use super::ControllerError;
 use super::log_ends::LogEndReports;
 use super::partition_change::PartitionChange;
-use crate::cluster::metadata::{Command, Image, PartitionState, Topic};
+use crate::cluster::metadata::{Image, MetadataCommand, PartitionState, Topic};
 use crate::config::{BrokerConfig, TopicConfig, TopicOverrides};
 use crate::protocol::types::{ErrorCode, PartitionKey, TopicId};
 
@@ -15,7 +15,7 @@ pub struct MetadataDraft<'a> {
     pub log_ends: &'a mut LogEndReports,
     /// Does not include the changes in `edited` until they are flushed.
     pub image: Image,
-    commands: Vec<Command>,
+    commands: Vec<MetadataCommand>,
     edited: BTreeMap<TopicId, BTreeMap<i32, PartitionState>>,
     /// A cache, since most topics have the same settings and resolving them is slow.
     resolved: BTreeMap<TopicOverrides, TopicConfig>,
@@ -27,13 +27,13 @@ impl<'a> MetadataDraft<'a> {
         Self { config, log_ends, image: image.clone(), commands, edited, resolved }
     }
 
-    pub fn try_push(&mut self, command: Command) -> Result<(), Refused> {
+    pub fn try_push(&mut self, command: MetadataCommand) -> Result<(), ControllerError> {
         self.image.apply(&command)?;
         self.commands.push(command);
         Ok(())
     }
 
-    pub fn push(&mut self, command: Command) {
+    pub fn push(&mut self, command: MetadataCommand) {
         self.try_push(command).expect("the command was made for this image");
     }
 
@@ -41,14 +41,17 @@ impl<'a> MetadataDraft<'a> {
     pub fn edit(
         &mut self,
         key: PartitionKey,
-        change: impl FnOnce(&mut PartitionChange) -> Result<(), Refused>,
-    ) -> Result<(), Refused> {
+        change: impl FnOnce(&mut PartitionChange) -> Result<(), ControllerError>,
+    ) -> Result<(), ControllerError> {
         let (Some(topic), Some(stored)) = (self.image.topic_by_id(key.topic), self.image.partition(key))
         else {
-            return Err(Refused::new(ErrorCode::UnknownTopicOrPartition, "the partition does not exist"));
+            return Err(ControllerError::new(
+                ErrorCode::UnknownTopicOrPartition,
+                "the partition does not exist",
+            ));
         };
         if !self.resolved.contains_key(&topic.settings) {
-            let live = self.config.live(&self.image.policy().stored_for(None));
+            let live = self.config.dynamic(&self.image.policy().stored_for(None));
             self.resolved.insert(topic.settings.clone(), live.topic_defaults.resolve(&topic.settings)?);
         }
         let before = self.edited.get(&key.topic).and_then(|edited| edited.get(&key.index)).unwrap_or(stored);
@@ -117,11 +120,11 @@ impl<'a> MetadataDraft<'a> {
     /// Turns the edits so far into commands.
     pub fn flush(&mut self) {
         for (id, changed) in mem::take(&mut self.edited) {
-            self.push(Command::SetPartitions { id, changed: changed.into_iter().collect() });
+            self.push(MetadataCommand::SetPartitions { id, changed: changed.into_iter().collect() });
         }
     }
 
-    pub fn finish(mut self) -> Vec<Command> {
+    pub fn finish(mut self) -> Vec<MetadataCommand> {
         self.flush();
         self.commands
     }

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use super::Refused;
+use super::ControllerError;
 use super::draft::MetadataDraft;
 use super::log_ends::{LogEnd, LogEndReport};
 use super::partition_change::PartitionChange;
@@ -16,7 +16,7 @@ impl MetadataDraft<'_> {
         node: NodeId,
         incarnation: u128,
         ends: &[(PartitionKey, LeaderEpoch, Option<LeaderEpoch>, Offset)],
-    ) -> Result<(), Refused> {
+    ) -> Result<(), ControllerError> {
         self.registered_broker(node, incarnation)?;
         for &(key, leader_epoch, last_epoch, end) in ends {
             if let Some(state) = self.image.partition(key)
@@ -31,7 +31,11 @@ impl MetadataDraft<'_> {
         Ok(())
     }
 
-    pub fn elect_leaders(&mut self, unclean: bool, keys: &[PartitionKey]) -> Vec<Result<(), Refused>> {
+    pub fn elect_leaders(
+        &mut self,
+        unclean: bool,
+        keys: &[PartitionKey],
+    ) -> Vec<Result<(), ControllerError>> {
         let elect = |partition: &mut PartitionChange| match unclean {
             true => partition.elect_unclean(),
             false => partition.elect_preferred(),
@@ -42,7 +46,7 @@ impl MetadataDraft<'_> {
     /// Elects preferred leaders where possible. `balanced` is an earlier image that needed no such election.
     pub fn elect_preferred_leaders(&mut self, balanced: Option<&Image>) {
         self.edit_changed(balanced, |partition| {
-            if partition.state.moving.is_none() {
+            if partition.state.reassignment.is_none() {
                 _ = partition.elect_preferred();
             }
         });
@@ -75,26 +79,29 @@ impl PartitionChange<'_> {
         }
     }
 
-    fn elect_preferred(&mut self) -> Result<(), Refused> {
+    fn elect_preferred(&mut self) -> Result<(), ControllerError> {
         let preferred = self.state.replicas[0];
         if self.state.leader == Some(preferred) {
-            return Err(Refused::new(ErrorCode::ElectionNotNeeded, "the preferred replica leads already"));
+            return Err(ControllerError::new(
+                ErrorCode::ElectionNotNeeded,
+                "the preferred replica leads already",
+            ));
         }
         if !self.state.isr.contains(&preferred) || !self.is_active(preferred) {
             let message = format!("the preferred replica, node {preferred}, is not in sync");
-            return Err(Refused::new(ErrorCode::PreferredLeaderNotAvailable, message));
+            return Err(ControllerError::new(ErrorCode::PreferredLeaderNotAvailable, message));
         }
         self.set_leader(Some(preferred));
         Ok(())
     }
 
-    fn elect_unclean(&mut self) -> Result<(), Refused> {
+    fn elect_unclean(&mut self) -> Result<(), ControllerError> {
         if self.state.leader.is_some() {
-            return Err(Refused::new(ErrorCode::ElectionNotNeeded, "the partition has a leader"));
+            return Err(ControllerError::new(ErrorCode::ElectionNotNeeded, "the partition has a leader"));
         }
-        self.check_unclean_election_level().map_err(|error| Refused::new(error.code(), error))?;
+        self.check_unclean_election_level().map_err(|error| ControllerError::new(error.code(), error))?;
         let none = || {
-            Refused::new(
+            ControllerError::new(
                 ErrorCode::EligibleLeadersNotAvailable,
                 "none of the partition's replicas is on a running broker",
             )
@@ -106,7 +113,7 @@ impl PartitionChange<'_> {
     /// After all copies are lost, the new leader must skip offsets. Nodes of the first feature level can
     /// neither skip offsets nor follow a leader that does.
     fn check_unclean_election_level(&self) -> Result<(), MetadataError> {
-        if self.state.is_lost() { self.image.require(FeatureLevel::SECOND) } else { Ok(()) }
+        if self.state.is_lost() { self.image.require_feature_level(FeatureLevel::SECOND) } else { Ok(()) }
     }
 
     fn make_leader(&mut self, node: NodeId) {
@@ -127,7 +134,7 @@ impl PartitionChange<'_> {
         // The new leader skips the lost offsets. Otherwise a consumer group that had read further would miss
         // new records.
         if self.image.feature_level() >= FeatureLevel::SECOND {
-            self.state.lost_before = Some(LeaderEpoch(self.state.leader_epoch.0 + 1));
+            self.state.unclean_election_epoch = Some(LeaderEpoch(self.state.leader_epoch.0 + 1));
         }
         // These replicas hold the old history, which the new leader's log replaces.
         self.state.eligible.clear();

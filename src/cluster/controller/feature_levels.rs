@@ -3,30 +3,29 @@
 use std::collections::BTreeMap;
 
 use super::draft::MetadataDraft;
-use super::{Controller, Refused, Request};
-use crate::cluster::metadata::{Broker, BrokerState, Command, Image};
-use crate::protocol::types::{ErrorCode, LevelRange, NodeId};
+use super::{Controller, ControllerError, ControllerRequest};
+use crate::cluster::metadata::{Broker, BrokerState, Image, MetadataCommand};
+use crate::protocol::types::{ErrorCode, FeatureLevelRange, NodeId};
 
 /// The feature levels that each node's process has announced to this controller. Heartbeats repeat them, so
 /// they are not stored.
-pub type AnnouncedLevels = BTreeMap<NodeId, (u128, LevelRange)>;
+pub type AnnouncedLevels = BTreeMap<NodeId, (u128, FeatureLevelRange)>;
 
 impl Controller {
     /// Records the feature levels that the request's sender supports. Call this before [`Self::handle`].
-    // RENAME: record_supported_levels
-    pub fn note_levels(
+    pub fn record_supported_levels(
         &mut self,
         image: &Image,
-        request: &Request,
-        levels: LevelRange,
-    ) -> Result<(), Refused> {
+        request: &ControllerRequest,
+        levels: FeatureLevelRange,
+    ) -> Result<(), ControllerError> {
         let Some((node, incarnation)) = request.session() else { return Ok(()) };
-        let (LevelRange { min, max }, level) = (levels, image.feature_level());
+        let (FeatureLevelRange { min, max }, level) = (levels, image.feature_level());
         if !levels.contains(level) {
             let message = format!(
                 "the cluster is at feature level {level}, and node {node} runs a ringlane that supports only levels {min} to {max}"
             );
-            return Err(Refused::new(ErrorCode::UnsupportedVersion, message));
+            return Err(ControllerError::new(ErrorCode::UnsupportedVersion, message));
         }
         self.announced.retain(|node, _| image.broker(*node).is_some());
         self.announced.insert(node, (incarnation, levels));
@@ -46,7 +45,7 @@ impl MetadataDraft<'_> {
             && level > self.image.feature_level()
             && self.image.voters().iter().all(|voter| self.image.broker(*voter).is_some())
         {
-            self.push(Command::RaiseFeatureLevel(level));
+            self.push(MetadataCommand::RaiseFeatureLevel(level));
             // Unclean elections may have been waiting for this level.
             self.reconcile_all();
         }

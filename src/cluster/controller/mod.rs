@@ -20,15 +20,17 @@ mod topics;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::metadata::{BrokerState, Command, Image};
+use super::metadata::{BrokerState, Image, MetadataCommand};
 use crate::config::BrokerConfig;
 use crate::protocol::types::{NodeId, ProducerId};
 use draft::MetadataDraft;
 use log_ends::LogEndReports;
 use sessions::BrokerSessions;
 
-pub use policy::MAX_CHANGES;
-pub use request::{IsrChange, Placement, Refused, Registration, Reply, Request};
+pub use policy::MAX_POLICY_CHANGES;
+pub use request::{
+    BrokerRegistration, ControllerError, ControllerRequest, ControllerResponse, IsrChange, ReplicaAssignment,
+};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
@@ -71,67 +73,75 @@ impl Controller {
 
     /// Backdates a node's fresh session. This is for the previous controller: its silence caused the
     /// election, so that time counts towards its session timeout.
-    // RENAME: backdate_session
-    pub fn presume_silent_since(&mut self, node: NodeId, since: Instant) {
+    pub fn backdate_session(&mut self, node: NodeId, since: Instant) {
         self.sessions.backdate(node, since);
     }
 
     /// Whether the last tick has fenced the request's sender, which the image may not show yet.
-    pub fn is_fencing(&self, request: &Request) -> bool {
+    pub fn is_fencing(&self, request: &ControllerRequest) -> bool {
         request.session().is_some_and(|(node, _)| self.just_fenced.contains(&node))
     }
 
     pub fn handle(
         &mut self,
         image: &Image,
-        request: Request,
+        request: ControllerRequest,
         now: Instant,
-    ) -> Result<(Vec<Command>, Reply), Refused> {
+    ) -> Result<(Vec<MetadataCommand>, ControllerResponse), ControllerError> {
         let mut draft = MetadataDraft::new(&self.config, image, &mut self.log_ends);
         let sessions = &mut self.sessions;
-        let (mut response, renews_session) = (Reply::Done, request.session().is_some());
+        let (mut response, renews_session) = (ControllerResponse::Done, request.session().is_some());
         let dry_run = matches!(
             request,
-            Request::CreateTopic { validate_only: true, .. } | Request::GrowTopic { validate_only: true, .. }
+            ControllerRequest::CreateTopic { validate_only: true, .. }
+                | ControllerRequest::CreatePartitions { validate_only: true, .. }
         );
         match request {
-            Request::Register(registration) => draft.register(registration, sessions, now)?,
-            Request::Heartbeat { node, incarnation } => {
+            ControllerRequest::Register(registration) => draft.register(registration, sessions, now)?,
+            ControllerRequest::Heartbeat { node, incarnation } => {
                 draft.heartbeat(node, incarnation, BrokerState::Active, sessions, now)?
             }
-            Request::DegradedHeartbeat { node, incarnation } => {
+            ControllerRequest::DegradedHeartbeat { node, incarnation } => {
                 draft.heartbeat(node, incarnation, BrokerState::Degraded, sessions, now)?
             }
-            Request::Stop { node, incarnation } => draft.start_controlled_shutdown(node, incarnation)?,
-            Request::CreateTopic { name, id, placement, settings, .. } => {
+            ControllerRequest::ControlledShutdown { node, incarnation } => {
+                draft.start_controlled_shutdown(node, incarnation)?
+            }
+            ControllerRequest::CreateTopic { name, id, placement, settings, .. } => {
                 draft.create_topic(name, id, placement, settings)?;
             }
-            Request::GrowTopic { id, count, given, .. } => draft.create_partitions(id, count, given)?,
-            Request::ConfigureTopic { id, expected, settings } => {
+            ControllerRequest::CreatePartitions { id, count, given, .. } => {
+                draft.create_partitions(id, count, given)?
+            }
+            ControllerRequest::ConfigureTopic { id, expected, settings } => {
                 draft.configure_topic(id, &expected, settings)?;
             }
-            Request::DeleteTopic { id } => draft.delete_topic(id)?,
-            Request::ProducerIds => {
+            ControllerRequest::DeleteTopic { id } => draft.delete_topic(id)?,
+            ControllerRequest::AllocateProducerIds => {
                 let first = image.next_producer_id().0;
                 let next = first.saturating_add(PRODUCER_ID_BLOCK);
-                draft.try_push(Command::ReserveProducerIds { next: ProducerId(next) })?;
-                response = Reply::ProducerIds(first..next);
+                draft.try_push(MetadataCommand::ReserveProducerIds { next: ProducerId(next) })?;
+                response = ControllerResponse::ProducerIds(first..next);
             }
-            Request::AlterIsr { node, broker_epoch, changes } => {
-                response = Reply::Each(draft.alter_isr(node, broker_epoch, &changes)?);
+            ControllerRequest::AlterIsr { node, broker_epoch, changes } => {
+                response = ControllerResponse::PerPartition(draft.alter_isr(node, broker_epoch, &changes)?);
             }
-            Request::Damaged { node, incarnation, keys } => {
+            ControllerRequest::ReportDamagedReplicas { node, incarnation, keys } => {
                 draft.on_replica_damaged(node, incarnation, &keys)?
             }
-            Request::LogEnds { node, incarnation, ends } => {
+            ControllerRequest::ReportLogEnds { node, incarnation, ends } => {
                 draft.record_log_ends(node, incarnation, &ends)?
             }
-            Request::Elect { unclean, keys } => response = Reply::Each(draft.elect_leaders(unclean, &keys)),
-            Request::Reassign(targets) => response = Reply::Each(draft.reassign(targets)),
-            Request::SetMoveRate(rate) => draft.set_move_rate(rate)?,
-            Request::AddVoter(node) => draft.add_voter(node)?,
-            Request::RemoveVoter(node) => draft.remove_voter(node)?,
-            Request::ChangePolicy(changes) => draft.change_policy(changes)?,
+            ControllerRequest::ElectLeaders { unclean, keys } => {
+                response = ControllerResponse::PerPartition(draft.elect_leaders(unclean, &keys))
+            }
+            ControllerRequest::Reassign(targets) => {
+                response = ControllerResponse::PerPartition(draft.reassign(targets))
+            }
+            ControllerRequest::SetMoveRate(rate) => draft.set_move_rate(rate)?,
+            ControllerRequest::AddVoter(node) => draft.add_voter(node)?,
+            ControllerRequest::RemoveVoter(node) => draft.remove_voter(node)?,
+            ControllerRequest::ChangePolicy(changes) => draft.change_policy(changes)?,
         }
         #[cfg(test)]
         if self.planted_bug == Some(crate::protocol::types::PlantedBug::LeadWithWipedCopy) {
@@ -149,7 +159,7 @@ impl Controller {
 
     /// Periodic maintenance: fences brokers, completes reassignments and elects preferred leaders. Call it
     /// often. While the brokers are unchanged, it looks only at topics that have changed.
-    pub fn tick(&mut self, image: &Image, now: Instant) -> Vec<Command> {
+    pub fn tick(&mut self, image: &Image, now: Instant) -> Vec<MetadataCommand> {
         self.just_fenced = self.sessions.expire(image, now);
         let mut draft = MetadataDraft::new(&self.config, image, &mut self.log_ends);
         let needs_maintenance = !self.just_fenced.is_empty()

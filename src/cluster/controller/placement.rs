@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Refused;
+use super::ControllerError;
 use crate::cluster::metadata::{Broker, Image, ReplicaRole};
 use crate::protocol::types::{ErrorCode, NodeId, TopicId};
 
@@ -100,7 +100,7 @@ pub fn assign_replicas(
     topic: TopicId,
     partitions: usize,
     replicas: usize,
-) -> Result<Vec<Vec<NodeId>>, Refused> {
+) -> Result<Vec<Vec<NodeId>>, ControllerError> {
     let brokers = image.brokers().count();
     let problem = match brokers {
         _ if replicas == 0 => "must be at least 1".to_owned(),
@@ -113,11 +113,15 @@ pub fn assign_replicas(
         }
     };
     let message = format!("the replication factor is {replicas}, and {problem}");
-    Err(Refused::new(ErrorCode::InvalidReplicationFactor, message))
+    Err(ControllerError::new(ErrorCode::InvalidReplicationFactor, message))
 }
 
 /// Checks a manual assignment for new partitions, which need a leader at once.
-pub fn check_manual_assignment(image: &Image, given: &[Vec<NodeId>], factor: usize) -> Result<(), Refused> {
+pub fn check_manual_assignment(
+    image: &Image,
+    given: &[Vec<NodeId>],
+    factor: usize,
+) -> Result<(), ControllerError> {
     given.iter().try_for_each(|replicas| {
         check_replicas(image, replicas)?;
         if replicas.len() != factor {
@@ -132,7 +136,7 @@ pub fn check_manual_assignment(image: &Image, given: &[Vec<NodeId>], factor: usi
     })
 }
 
-pub fn check_replicas(image: &Image, replicas: &[NodeId]) -> Result<(), Refused> {
+pub fn check_replicas(image: &Image, replicas: &[NodeId]) -> Result<(), ControllerError> {
     if let Some(unknown) = replicas.iter().find(|node| image.broker(**node).is_none()) {
         return Err(invalid_assignment(match image.brokers().collect::<Vec<_>>()[..] {
             [only] => format!("the cluster's only broker is {}", only.id),
@@ -145,6 +149,6 @@ pub fn check_replicas(image: &Image, replicas: &[NodeId]) -> Result<(), Refused>
     Ok(())
 }
 
-pub fn invalid_assignment(message: impl ToString) -> Refused {
-    Refused::new(ErrorCode::InvalidReplicaAssignment, message)
+pub fn invalid_assignment(message: impl ToString) -> ControllerError {
+    ControllerError::new(ErrorCode::InvalidReplicaAssignment, message)
 }

@@ -1,14 +1,13 @@
 //! Changes to users, ACLs, quotas and dynamic settings. Every node holds all of them in memory, so there is a
 //! limit on each kind whose names clients choose.
 
-use super::Refused;
+use super::ControllerError;
 use super::draft::MetadataDraft;
-use crate::cluster::metadata::{Change, Command, Policy};
+use crate::cluster::metadata::{MetadataCommand, Policy, PolicyChange};
 use crate::protocol::types::ErrorCode;
 
 /// The most changes that one request may hold.
-// RENAME: MAX_POLICY_CHANGES
-pub const MAX_CHANGES: usize = 10_000;
+pub const MAX_POLICY_CHANGES: usize = 10_000;
 type Count = fn(&Policy) -> usize;
 const LIMITS: [(&str, usize, Count); 3] = [
     ("users", 10_000, |policy| policy.users.size()),
@@ -17,16 +16,16 @@ const LIMITS: [(&str, usize, Count); 3] = [
 ];
 
 impl MetadataDraft<'_> {
-    pub fn change_policy(&mut self, changes: Vec<Change>) -> Result<(), Refused> {
+    pub fn change_policy(&mut self, changes: Vec<PolicyChange>) -> Result<(), ControllerError> {
         let too_many = |what: &str, limit| {
-            Refused::new(ErrorCode::PolicyViolation, format!("there can be at most {limit} {what}"))
+            ControllerError::new(ErrorCode::PolicyViolation, format!("there can be at most {limit} {what}"))
         };
-        if changes.len() > MAX_CHANGES {
-            return Err(too_many("changes in one request", MAX_CHANGES));
+        if changes.len() > MAX_POLICY_CHANGES {
+            return Err(too_many("changes in one request", MAX_POLICY_CHANGES));
         }
-        let affects_elections = changes.iter().any(|change| matches!(change, Change::Setting { .. }));
+        let affects_elections = changes.iter().any(|change| matches!(change, PolicyChange::Setting { .. }));
         if !changes.is_empty() {
-            self.push(Command::ChangePolicy(changes));
+            self.push(MetadataCommand::ChangePolicy(changes));
         }
         if let Some((what, limit, _)) =
             LIMITS.into_iter().find(|(_, limit, count)| count(self.image.policy()) > *limit)

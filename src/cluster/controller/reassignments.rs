@@ -1,18 +1,18 @@
 //! Partition reassignment. The new replicas are added first, and the old ones are removed once the new ones
 //! are in sync.
 
-use super::Refused;
+use super::ControllerError;
 use super::draft::{MetadataDraft, partition_keys};
 use super::partition_change::PartitionChange;
 use super::placement::{ReplicaPlacer, check_replicas};
-use crate::cluster::metadata::{Command, Reassignment};
+use crate::cluster::metadata::{MetadataCommand, Reassignment};
 use crate::protocol::types::{ErrorCode, NodeId, OFFSETS_TOPIC, PartitionKey, TRANSACTIONS_TOPIC};
 
 impl MetadataDraft<'_> {
     pub fn reassign(
         &mut self,
         targets: Vec<(PartitionKey, Option<Vec<NodeId>>)>,
-    ) -> Vec<Result<(), Refused>> {
+    ) -> Vec<Result<(), ControllerError>> {
         let reassign = |(key, target)| {
             self.edit(key, |partition| match target {
                 Some(target) => partition.start_reassignment(target),
@@ -22,15 +22,15 @@ impl MetadataDraft<'_> {
         targets.into_iter().map(reassign).collect()
     }
 
-    pub fn set_move_rate(&mut self, bytes_per_second: Option<u64>) -> Result<(), Refused> {
+    pub fn set_move_rate(&mut self, bytes_per_second: Option<u64>) -> Result<(), ControllerError> {
         if bytes_per_second == Some(0) {
-            return Err(Refused::new(
+            return Err(ControllerError::new(
                 ErrorCode::InvalidRequest,
                 "the rate must be above 0, or no reassignment would ever finish",
             ));
         }
         if bytes_per_second != self.image.move_bytes_per_second() {
-            self.push(Command::SetMoveRate(bytes_per_second));
+            self.push(MetadataCommand::SetMoveRate(bytes_per_second));
         }
         Ok(())
     }
@@ -41,10 +41,10 @@ impl MetadataDraft<'_> {
         let image = self.image.clone();
         let active = image.brokers().filter(|broker| broker.is_active()).count();
         for topic in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].into_iter().filter_map(|name| image.topic(name)) {
-            let Some(state_topic) = self.config.journal(&topic.name) else { continue };
+            let Some(state_topic) = self.config.state_topic(&topic.name) else { continue };
             let (wanted, mut placer) = (active.min(state_topic.replicas), None);
             for (key, state) in partition_keys(topic).zip(&topic.partitions) {
-                if state.replicas.len() < wanted && state.moving.is_none() && state.leader.is_some() {
+                if state.replicas.len() < wanted && state.reassignment.is_none() && state.leader.is_some() {
                     let placer = placer.get_or_insert_with(|| ReplicaPlacer::new(&image, topic.id));
                     let target = placer.extend(state.replicas.clone(), wanted);
                     _ = self.edit(key, |partition| partition.start_reassignment(target));
@@ -56,13 +56,13 @@ impl MetadataDraft<'_> {
 
 impl PartitionChange<'_> {
     pub fn maybe_complete_reassignment(&mut self) {
-        let Some(Reassignment { target, .. }) = &self.state.moving else { return };
+        let Some(Reassignment { target, .. }) = &self.state.reassignment else { return };
         if target.iter().all(|node| self.state.isr.contains(node) && self.is_active(*node)) {
             self.set_replicas(target.clone(), None).expect("the target is in sync");
         }
     }
 
-    fn start_reassignment(&mut self, target: Vec<NodeId>) -> Result<(), Refused> {
+    fn start_reassignment(&mut self, target: Vec<NodeId>) -> Result<(), ControllerError> {
         check_replicas(self.image, &target)?;
         let original = self.state.original_replicas().to_vec();
         let leaving = original.iter().filter(|node| !target.contains(node));
@@ -71,24 +71,28 @@ impl PartitionChange<'_> {
         self.set_replicas(both, (!same_nodes).then_some(Reassignment { target, original }))
     }
 
-    fn cancel_reassignment(&mut self) -> Result<(), Refused> {
-        match &self.state.moving {
+    fn cancel_reassignment(&mut self) -> Result<(), ControllerError> {
+        match &self.state.reassignment {
             Some(moving) => self.set_replicas(moving.original.clone(), None),
-            None => Err(Refused::new(
+            None => Err(ControllerError::new(
                 ErrorCode::NoReassignmentInProgress,
                 "the partition has no reassignment in progress",
             )),
         }
     }
 
-    fn set_replicas(&mut self, replicas: Vec<NodeId>, moving: Option<Reassignment>) -> Result<(), Refused> {
+    fn set_replicas(
+        &mut self,
+        replicas: Vec<NodeId>,
+        moving: Option<Reassignment>,
+    ) -> Result<(), ControllerError> {
         let state = &self.state;
         let best =
             [&state.isr, &state.eligible, &state.last_known].into_iter().find(|nodes| !nodes.is_empty());
         if best.is_some_and(|nodes| !nodes.iter().any(|node| replicas.contains(node))) {
             let message =
                 "that would remove every replica that has all the records. Wait until another is in sync";
-            return Err(Refused::new(ErrorCode::InvalidReplicaAssignment, message));
+            return Err(ControllerError::new(ErrorCode::InvalidReplicaAssignment, message));
         }
         let removed: Vec<_> =
             state.replicas.iter().copied().filter(|node| !replicas.contains(node)).collect();
@@ -99,7 +103,7 @@ impl PartitionChange<'_> {
         // log end.
         self.raises_leader_epoch |= !removed.is_empty() && self.state.leader.is_some();
         self.state.last_known.retain(|node| replicas.contains(node));
-        (self.state.replicas, self.state.moving) = (replicas, moving);
+        (self.state.replicas, self.state.reassignment) = (replicas, moving);
         Ok(())
     }
 }

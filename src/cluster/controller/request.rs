@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::metadata::{Change, MetadataError, ReplicaDefaults};
+use crate::cluster::metadata::{MetadataError, PolicyChange, ReplicaDefaults};
 use crate::config::{self, ConfigError, HostPort, TopicOverrides};
 use crate::protocol::types::{
     ErrorCode, FeatureLevel, LeaderEpoch, NodeId, Offset, PartitionKey, TopicId, TopicName,
@@ -13,16 +13,14 @@ use crate::protocol::types::{
 
 /// The order of variants and fields is the peer protocol: a new request goes last, with a new feature level.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: ControllerRequest
-pub enum Request {
-    Register(Registration),
+pub enum ControllerRequest {
+    Register(BrokerRegistration),
     Heartbeat {
         node: NodeId,
         incarnation: u128,
     },
     /// Controlled shutdown: moves the node's leaderships to other replicas before it stops.
-    // RENAME: ControlledShutdown
-    Stop {
+    ControlledShutdown {
         node: NodeId,
         incarnation: u128,
     },
@@ -30,13 +28,12 @@ pub enum Request {
     CreateTopic {
         name: TopicName,
         id: TopicId,
-        placement: Placement,
+        placement: ReplicaAssignment,
         settings: TopicOverrides,
         validate_only: bool,
     },
     /// `count` is the new total, and `given` has the replicas of the new partitions only.
-    // RENAME: CreatePartitions
-    GrowTopic {
+    CreatePartitions {
         id: TopicId,
         count: usize,
         given: Option<Vec<Vec<NodeId>>>,
@@ -51,30 +48,26 @@ pub enum Request {
     DeleteTopic {
         id: TopicId,
     },
-    // RENAME: AllocateProducerIds
-    ProducerIds,
+    AllocateProducerIds,
     AlterIsr {
         node: NodeId,
         broker_epoch: u64,
         changes: Vec<IsrChange>,
     },
     /// The node's replicas of these partitions are damaged.
-    // RENAME: ReportDamagedReplicas
-    Damaged {
+    ReportDamagedReplicas {
         node: NodeId,
         incarnation: u128,
         keys: Vec<PartitionKey>,
     },
     /// Sent by the last known replicas of leaderless partitions. Each entry holds the partition, its leader
     /// epoch, the last epoch in the node's log, and that log's end offset.
-    // RENAME: ReportLogEnds
-    LogEnds {
+    ReportLogEnds {
         node: NodeId,
         incarnation: u128,
         ends: Vec<(PartitionKey, LeaderEpoch, Option<LeaderEpoch>, Offset)>,
     },
-    // RENAME: ElectLeaders
-    Elect {
+    ElectLeaders {
         unclean: bool,
         keys: Vec<PartitionKey>,
     },
@@ -84,7 +77,7 @@ pub enum Request {
     AddVoter(NodeId),
     RemoveVoter(NodeId),
     /// The changes are applied atomically.
-    ChangePolicy(Vec<Change>),
+    ChangePolicy(Vec<PolicyChange>),
     /// The heartbeat of a node whose disk is full or unresponsive.
     DegradedHeartbeat {
         node: NodeId,
@@ -92,14 +85,14 @@ pub enum Request {
     },
 }
 
-impl Request {
+impl ControllerRequest {
     /// Whether this is an admin request. Clients can send any number of those, and a failover needs none of
     /// them.
     pub fn is_administrative(&self) -> bool {
         matches!(
             self,
             Self::CreateTopic { .. }
-                | Self::GrowTopic { .. }
+                | Self::CreatePartitions { .. }
                 | Self::ConfigureTopic { .. }
                 | Self::DeleteTopic { .. }
                 | Self::Reassign(_)
@@ -109,27 +102,26 @@ impl Request {
     }
 
     /// The lowest feature level at which controllers understand this request.
-    // RENAME: required_level
-    pub fn level(&self) -> FeatureLevel {
+    pub fn required_level(&self) -> FeatureLevel {
         let level = match self {
             Self::Register(_)
             | Self::Heartbeat { .. }
-            | Self::Stop { .. }
-            | Self::GrowTopic { .. }
+            | Self::ControlledShutdown { .. }
+            | Self::CreatePartitions { .. }
             | Self::DeleteTopic { .. }
-            | Self::ProducerIds
+            | Self::AllocateProducerIds
             | Self::AlterIsr { .. }
-            | Self::Damaged { .. }
-            | Self::LogEnds { .. }
-            | Self::Elect { .. }
+            | Self::ReportDamagedReplicas { .. }
+            | Self::ReportLogEnds { .. }
+            | Self::ElectLeaders { .. }
             | Self::Reassign(_)
             | Self::SetMoveRate(_)
             | Self::AddVoter(_)
             | Self::RemoveVoter(_) => None,
             Self::CreateTopic { settings, .. } | Self::ConfigureTopic { settings, .. } => {
-                settings.iter().map(|(key, value)| config::level_of(key, value)).max()
+                settings.iter().map(|(key, value)| config::topic_setting_level(key, value)).max()
             }
-            Self::ChangePolicy(changes) => changes.iter().map(Change::level).max(),
+            Self::ChangePolicy(changes) => changes.iter().map(PolicyChange::required_level).max(),
             Self::DegradedHeartbeat { .. } => Some(FeatureLevel::SECOND),
         };
         level.unwrap_or_default()
@@ -138,7 +130,7 @@ impl Request {
     /// The node and incarnation whose session this request starts or renews.
     pub fn session(&self) -> Option<(NodeId, u128)> {
         match *self {
-            Self::Register(Registration { node, incarnation, .. })
+            Self::Register(BrokerRegistration { node, incarnation, .. })
             | Self::Heartbeat { node, incarnation }
             | Self::DegradedHeartbeat { node, incarnation } => Some((node, incarnation)),
             _ => None,
@@ -147,8 +139,7 @@ impl Request {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: BrokerRegistration
-pub struct Registration {
+pub struct BrokerRegistration {
     pub node: NodeId,
     pub incarnation: u128,
     pub disk: u64,
@@ -163,12 +154,9 @@ pub struct Registration {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: ReplicaAssignment
-pub enum Placement {
-    // RENAME: Automatic
-    Spread { partitions: usize, replicas: usize },
-    // RENAME: Manual
-    Given(Vec<Vec<NodeId>>),
+pub enum ReplicaAssignment {
+    Automatic { partitions: usize, replicas: usize },
+    Manual(Vec<Vec<NodeId>>),
 }
 
 /// A leader's request to expand or shrink one partition's ISR, like Kafka's AlterPartition.
@@ -176,31 +164,27 @@ pub enum Placement {
 pub struct IsrChange {
     pub key: PartitionKey,
     pub leader_epoch: LeaderEpoch,
-    // RENAME: partition_epoch
-    pub epoch: u32,
+    pub partition_epoch: u32,
     /// Each member with its broker epoch.
     pub isr: Vec<(NodeId, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: ControllerResponse
-pub enum Reply {
+pub enum ControllerResponse {
     Done,
     ProducerIds(Range<i64>),
     /// One result per partition for `AlterIsr`, `ElectLeaders` and `Reassign`, in the request's order.
-    // RENAME: PerPartition
-    Each(Vec<Result<(), Refused>>),
+    PerPartition(Vec<Result<(), ControllerError>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
-// RENAME: ControllerError
-pub struct Refused {
+pub struct ControllerError {
     pub code: i16,
     pub message: String,
 }
 
-impl Refused {
+impl ControllerError {
     pub fn new(code: ErrorCode, message: impl ToString) -> Self {
         Self { code: code.code(), message: message.to_string() }
     }
@@ -210,13 +194,13 @@ impl Refused {
     }
 }
 
-impl From<MetadataError> for Refused {
+impl From<MetadataError> for ControllerError {
     fn from(error: MetadataError) -> Self {
         Self::new(error.code(), error)
     }
 }
 
-impl From<ConfigError> for Refused {
+impl From<ConfigError> for ControllerError {
     fn from(error: ConfigError) -> Self {
         Self::new(ErrorCode::InvalidConfig, error)
     }

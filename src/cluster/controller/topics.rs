@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::draft::{MetadataDraft, partition_keys};
 use super::placement::{assign_replicas, check_manual_assignment, invalid_assignment};
-use super::{Placement, Refused};
-use crate::cluster::metadata::{Command, MetadataError, Topic};
+use super::{ControllerError, ReplicaAssignment};
+use crate::cluster::metadata::{MetadataCommand, MetadataError, Topic};
 use crate::config::{TopicKind, TopicOverrides};
 use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
 
@@ -15,9 +15,9 @@ impl MetadataDraft<'_> {
         &mut self,
         name: TopicName,
         id: TopicId,
-        placement: Placement,
+        placement: ReplicaAssignment,
         settings: TopicOverrides,
-    ) -> Result<(), Refused> {
+    ) -> Result<(), ControllerError> {
         match self.image.topic(&name) {
             _ if self.image.was_deleted(id) => return Ok(()),
             Some(existing) if existing.id == id => return Ok(()),
@@ -26,17 +26,17 @@ impl MetadataDraft<'_> {
         }
         self.config.topic_defaults.resolve(&settings)?;
         let replicas = match placement {
-            Placement::Spread { partitions, replicas } => {
+            ReplicaAssignment::Automatic { partitions, replicas } => {
                 self.check_partition_limit(partitions)?;
                 assign_replicas(&self.image, id, partitions, replicas)?
             }
-            Placement::Given(given) => {
+            ReplicaAssignment::Manual(given) => {
                 self.check_partition_limit(given.len())?;
                 check_manual_assignment(&self.image, &given, given[0].len())?;
                 given
             }
         };
-        self.change_topic(id, Command::CreateTopic { name, id, replicas, settings })
+        self.change_topic(id, MetadataCommand::CreateTopic { name, id, replicas, settings })
     }
 
     pub fn create_partitions(
@@ -44,10 +44,10 @@ impl MetadataDraft<'_> {
         id: TopicId,
         count: usize,
         given: Option<Vec<Vec<NodeId>>>,
-    ) -> Result<(), Refused> {
+    ) -> Result<(), ControllerError> {
         if self.topic(id)?.name.is_internal() {
             let message = "an internal topic's number of partitions cannot change, since it determines each key's partition";
-            return Err(Refused::new(ErrorCode::InvalidRequest, message));
+            return Err(ControllerError::new(ErrorCode::InvalidRequest, message));
         }
         let partitions = &self.topic(id)?.partitions;
         if count <= partitions.len() {
@@ -55,7 +55,7 @@ impl MetadataDraft<'_> {
                 "the topic has {} partitions already, and the number can only grow",
                 partitions.len()
             );
-            return Err(Refused::new(ErrorCode::InvalidPartitions, message));
+            return Err(ControllerError::new(ErrorCode::InvalidPartitions, message));
         }
         let (added, factor) = (count - partitions.len(), partitions[0].target_replicas().len());
         if let Some(given) = &given {
@@ -66,7 +66,7 @@ impl MetadataDraft<'_> {
         }
         self.check_partition_limit(added)?;
         let replicas = given.map_or_else(|| assign_replicas(&self.image, id, added, factor), Ok)?;
-        self.change_topic(id, Command::CreatePartitions { id, replicas })
+        self.change_topic(id, MetadataCommand::CreatePartitions { id, replicas })
     }
 
     pub fn configure_topic(
@@ -74,57 +74,60 @@ impl MetadataDraft<'_> {
         id: TopicId,
         expected: &TopicOverrides,
         settings: TopicOverrides,
-    ) -> Result<(), Refused> {
+    ) -> Result<(), ControllerError> {
         let current = &self.topic(id)?.settings;
         if *current == settings {
             return Ok(());
         }
         if current != expected {
             let message = "the topic's settings have changed meanwhile. Try again";
-            return Err(Refused::new(ErrorCode::InvalidUpdateVersion, message));
+            return Err(ControllerError::new(ErrorCode::InvalidUpdateVersion, message));
         }
         let defaults = &self.config.topic_defaults;
         let kind = defaults.resolve(current).map_or(TopicKind::Ordinary, |config| config.kind);
         kind.check_change_to(defaults.resolve(&settings)?.kind)
-            .map_err(|message| Refused::new(ErrorCode::InvalidConfig, message))?;
-        self.change_topic(id, Command::ConfigureTopic { id, settings })
+            .map_err(|message| ControllerError::new(ErrorCode::InvalidConfig, message))?;
+        self.change_topic(id, MetadataCommand::ConfigureTopic { id, settings })
     }
 
-    pub fn delete_topic(&mut self, id: TopicId) -> Result<(), Refused> {
+    pub fn delete_topic(&mut self, id: TopicId) -> Result<(), ControllerError> {
         if !self.image.was_deleted(id) {
             if self.topic(id)?.name.is_internal() {
                 let message =
                     "this topic holds committed offsets or open transactions, and cannot be deleted";
-                return Err(Refused::new(ErrorCode::InvalidRequest, message));
+                return Err(ControllerError::new(ErrorCode::InvalidRequest, message));
             }
-            self.push(Command::DeleteTopic { id });
+            self.push(MetadataCommand::DeleteTopic { id });
         }
         Ok(())
     }
 
     /// Also reconciles the partitions in the same entry: new replicas may be on fenced nodes, and a lower
     /// minimum ISR may clear the eligible leader replicas.
-    fn change_topic(&mut self, id: TopicId, command: Command) -> Result<(), Refused> {
+    fn change_topic(&mut self, id: TopicId, command: MetadataCommand) -> Result<(), ControllerError> {
         self.try_push(command)?;
         self.reconcile(partition_keys(self.topic(id)?));
         Ok(())
     }
 
-    fn topic(&self, id: TopicId) -> Result<&Arc<Topic>, Refused> {
-        let unknown = || Refused::new(ErrorCode::UnknownTopicOrPartition, "the topic does not exist");
+    fn topic(&self, id: TopicId) -> Result<&Arc<Topic>, ControllerError> {
+        let unknown = || ControllerError::new(ErrorCode::UnknownTopicOrPartition, "the topic does not exist");
         self.image.topic_by_id(id).ok_or_else(unknown)
     }
 
-    fn check_partition_limit(&self, added: usize) -> Result<(), Refused> {
+    fn check_partition_limit(&self, added: usize) -> Result<(), ControllerError> {
         if added == 0 {
-            return Err(Refused::new(ErrorCode::InvalidPartitions, "a topic needs at least one partition"));
+            return Err(ControllerError::new(
+                ErrorCode::InvalidPartitions,
+                "a topic needs at least one partition",
+            ));
         }
         let (wanted, limit) =
             (self.image.partition_count().saturating_add(added), self.config.max_partitions);
         if wanted > limit {
             let message =
                 format!("the cluster would have {wanted} partitions, and max.partitions is {limit}");
-            return Err(Refused::new(ErrorCode::PolicyViolation, message));
+            return Err(ControllerError::new(ErrorCode::PolicyViolation, message));
         }
         Ok(())
     }

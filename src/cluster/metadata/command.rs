@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, BrokerState, Change, MetadataError, PartitionState, stored};
+use super::{Broker, BrokerState, MetadataError, PartitionState, PolicyChange, stored};
 use crate::config::{self, TopicOverrides};
 use crate::protocol::types::{FeatureLevel, LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
 
@@ -10,8 +10,7 @@ use crate::protocol::types::{FeatureLevel, LeaderEpoch, NodeId, ProducerId, Topi
 /// with its leader first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-// RENAME: MetadataCommand
-pub enum Command {
+pub enum MetadataCommand {
     /// Bootstraps a cluster. Only its result is stored, as the first snapshot.
     Format {
         cluster_id: String,
@@ -54,7 +53,7 @@ pub enum Command {
     SetVoters(Vec<NodeId>),
     /// The reassignment throttle for adding replicas, in bytes per second.
     SetMoveRate(Option<u64>),
-    ChangePolicy(Vec<Change>),
+    ChangePolicy(Vec<PolicyChange>),
     /// Never lowers the feature level.
     RaiseFeatureLevel(FeatureLevel),
 }
@@ -65,10 +64,9 @@ struct VersionedCommand<C> {
     command: C,
 }
 
-impl Command {
+impl MetadataCommand {
     /// The lowest feature level at which nodes understand this command.
-    // RENAME: required_level
-    pub fn level(&self) -> FeatureLevel {
+    pub fn required_level(&self) -> FeatureLevel {
         let level = match self {
             Self::Format { .. }
             | Self::CreatePartitions { .. }
@@ -79,22 +77,26 @@ impl Command {
             | Self::SetVoters(_)
             | Self::SetMoveRate(_) => None,
             Self::CreateTopic { settings, .. } | Self::ConfigureTopic { settings, .. } => {
-                settings.iter().map(|(key, value)| config::level_of(key, value)).max()
+                settings.iter().map(|(key, value)| config::topic_setting_level(key, value)).max()
             }
             Self::SetBroker(broker) => {
                 (broker.state == BrokerState::Degraded).then_some(FeatureLevel::SECOND)
             }
-            Self::SetPartitions { changed, .. } => {
-                changed.iter().find_map(|(_, state)| state.lost_before).map(|_| FeatureLevel::SECOND)
-            }
-            Self::ChangePolicy(changes) => changes.iter().map(Change::level).max(),
+            Self::SetPartitions { changed, .. } => changed
+                .iter()
+                .find_map(|(_, state)| state.unclean_election_epoch)
+                .map(|_| FeatureLevel::SECOND),
+            Self::ChangePolicy(changes) => changes.iter().map(PolicyChange::required_level).max(),
             Self::RaiseFeatureLevel(level) => Some(*level),
         };
         level.unwrap_or_default()
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        stored::encode(&VersionedCommand { version: stored::version_at(self.level()), command: self })
+        stored::encode(&VersionedCommand {
+            version: stored::version_at(self.required_level()),
+            command: self,
+        })
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, MetadataError> {

@@ -12,10 +12,10 @@ pub mod stored;
 mod topic;
 
 pub use broker::{Broker, BrokerState, ReplicaDefaults};
-pub use command::Command;
+pub use command::MetadataCommand;
 pub use error::MetadataError;
 pub use image::{Image, ReplicaRole};
-pub use policy::{Change, IMPORTED, Policy};
+pub use policy::{IMPORTED_SETTINGS_NODE, Policy, PolicyChange};
 pub use topic::{PartitionState, Reassignment, Topic};
 
 #[cfg(test)]

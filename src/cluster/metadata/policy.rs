@@ -5,33 +5,31 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{BrokerConfig, Live, LiveSettings, StoredSettings, live_level_of};
+use crate::config::{BrokerConfig, DynamicConfig, DynamicSettings, StoredSettings, dynamic_setting_level};
 use crate::protocol::types::{FeatureLevel, NodeId};
-use crate::security::quota::{Direction, Entity, Quotas};
-use crate::security::{Acl, Acls, Credential, DecoySecret, Hash, Users};
+use crate::security::quota::{QuotaEntity, QuotaType, Quotas};
+use crate::security::{Acl, Acls, DecoySecret, ScramCredential, ScramHash, ScramUsers};
 
 /// The placeholder node id under which settings imported from Kafka are stored.
-// RENAME: IMPORTED_SETTINGS_NODE
-pub const IMPORTED: NodeId = NodeId(-1);
+pub const IMPORTED_SETTINGS_NODE: NodeId = NodeId(-1);
 
 /// Sets one item, whatever its old value was. `None` removes the item. The names of variants and fields are
 /// the stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-// RENAME: PolicyChange
-pub enum Change {
+pub enum PolicyChange {
     Credential {
         user: String,
-        hash: Hash,
-        credential: Option<Credential>,
+        hash: ScramHash,
+        credential: Option<ScramCredential>,
     },
     Acl {
         acl: Acl,
         is_present: bool,
     },
     Quota {
-        entity: Entity,
-        direction: Direction,
+        entity: QuotaEntity,
+        direction: QuotaType,
         bytes_per_second: Option<u64>,
     },
     /// Without a node, the setting is cluster-wide.
@@ -45,17 +43,16 @@ pub enum Change {
     DecoySecret(DecoySecret),
 }
 
-impl Change {
+impl PolicyChange {
     /// The lowest feature level at which nodes understand this change.
-    // RENAME: required_level
-    pub fn level(&self) -> FeatureLevel {
+    pub fn required_level(&self) -> FeatureLevel {
         match self {
             Self::Credential { .. } | Self::Acl { .. } | Self::Quota { .. } | Self::DecoySecret(_) => {
                 FeatureLevel::FIRST
             }
-            Self::Setting { node: Some(IMPORTED), .. } => FeatureLevel::SECOND,
+            Self::Setting { node: Some(IMPORTED_SETTINGS_NODE), .. } => FeatureLevel::SECOND,
             Self::Setting { key, value, .. } => {
-                value.as_ref().map_or(FeatureLevel::FIRST, |value| live_level_of(key, value))
+                value.as_ref().map_or(FeatureLevel::FIRST, |value| dynamic_setting_level(key, value))
             }
         }
     }
@@ -63,17 +60,17 @@ impl Change {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
-    pub users: Users,
+    pub users: ScramUsers,
     pub decoy_secret: Option<DecoySecret>,
     pub acls: Acls,
     pub quotas: Quotas,
-    pub settings: Arc<BTreeMap<Option<NodeId>, LiveSettings>>,
+    pub settings: Arc<BTreeMap<Option<NodeId>, DynamicSettings>>,
 }
 
 impl Policy {
-    pub fn apply(&mut self, change: &Change) {
+    pub fn apply(&mut self, change: &PolicyChange) {
         match change.clone() {
-            Change::Credential { user, hash, credential } => {
+            PolicyChange::Credential { user, hash, credential } => {
                 let mut own = self.users.get(&user).cloned().unwrap_or_default();
                 set(&mut own, hash, credential);
                 match own.is_empty() {
@@ -81,13 +78,13 @@ impl Policy {
                     false => self.users.insert_mut(user, own),
                 }
             }
-            Change::DecoySecret(secret) => _ = self.decoy_secret.get_or_insert(secret),
-            Change::Acl { acl, is_present } => self.acls.set(&acl, is_present),
-            Change::Quota { entity, direction, bytes_per_second } => match bytes_per_second {
+            PolicyChange::DecoySecret(secret) => _ = self.decoy_secret.get_or_insert(secret),
+            PolicyChange::Acl { acl, is_present } => self.acls.set(&acl, is_present),
+            PolicyChange::Quota { entity, direction, bytes_per_second } => match bytes_per_second {
                 Some(rate) => self.quotas.insert_mut((entity, direction), rate),
                 None => _ = self.quotas.remove_mut(&(entity, direction)),
             },
-            Change::Setting { node, key, value } => {
+            PolicyChange::Setting { node, key, value } => {
                 let mut own = self.settings_of(node);
                 set(&mut own, key, value);
                 set(Arc::make_mut(&mut self.settings), node, Some(own).filter(|own| !own.is_empty()));
@@ -95,19 +92,22 @@ impl Policy {
         }
     }
 
-    pub fn settings_of(&self, node: Option<NodeId>) -> LiveSettings {
+    pub fn settings_of(&self, node: Option<NodeId>) -> DynamicSettings {
         self.settings.get(&node).cloned().unwrap_or_default()
     }
 
-    // RENAME: dynamic_config
-    pub fn live(&self, config: &BrokerConfig, node: NodeId) -> Live {
-        config.live(&self.stored_for(Some(node)))
+    pub fn dynamic_config(&self, config: &BrokerConfig, node: NodeId) -> DynamicConfig {
+        config.dynamic(&self.stored_for(Some(node)))
     }
 
     /// The dynamic settings that apply to `node`, or with `None` those that apply to every node.
     pub fn stored_for(&self, node: Option<NodeId>) -> StoredSettings {
-        let own = node.map(|node| self.settings_of(Some(node))).unwrap_or_default();
-        StoredSettings { own, cluster: self.settings_of(None), imported: self.settings_of(Some(IMPORTED)) }
+        let broker = node.map(|node| self.settings_of(Some(node))).unwrap_or_default();
+        StoredSettings {
+            broker,
+            cluster: self.settings_of(None),
+            imported: self.settings_of(Some(IMPORTED_SETTINGS_NODE)),
+        }
     }
 
     /// Whether `key` is set as a cluster-wide dynamic setting.
@@ -116,22 +116,22 @@ impl Policy {
     }
 
     /// The changes that rebuild this policy from an empty one.
-    pub(super) fn changes(&self) -> Vec<Change> {
+    pub(super) fn changes(&self) -> Vec<PolicyChange> {
         let credentials = self.users.iter().flat_map(|(user, own)| {
-            own.iter().map(|(&hash, credential)| Change::Credential {
+            own.iter().map(|(&hash, credential)| PolicyChange::Credential {
                 user: user.clone(),
                 hash,
                 credential: Some(credential.clone()),
             })
         });
-        let acls = self.acls.iter().map(|acl| Change::Acl { acl: acl.clone(), is_present: true });
-        let quotas = self.quotas.iter().map(|((entity, direction), rate)| Change::Quota {
+        let acls = self.acls.iter().map(|acl| PolicyChange::Acl { acl: acl.clone(), is_present: true });
+        let quotas = self.quotas.iter().map(|((entity, direction), rate)| PolicyChange::Quota {
             entity: entity.clone(),
             direction: *direction,
             bytes_per_second: Some(*rate),
         });
         let settings = self.settings.iter().flat_map(|(&node, own)| {
-            own.iter().map(move |(key, value)| Change::Setting {
+            own.iter().map(move |(key, value)| PolicyChange::Setting {
                 node,
                 key: key.clone(),
                 value: Some(value.clone()),
@@ -141,7 +141,7 @@ impl Policy {
             .chain(acls)
             .chain(quotas)
             .chain(settings)
-            .chain(self.decoy_secret.map(Change::DecoySecret))
+            .chain(self.decoy_secret.map(PolicyChange::DecoySecret))
             .collect()
     }
 }
@@ -156,11 +156,11 @@ fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::metadata::{Command, Image};
-    use crate::security::quota::Part;
+    use crate::cluster::metadata::{Image, MetadataCommand};
+    use crate::security::quota::EntityPart;
     use crate::security::{Operation, Pattern, Permission, ResourceKind};
 
-    fn one_of_each(is_present: bool) -> Command {
+    fn one_of_each(is_present: bool) -> MetadataCommand {
         let [name, principal, host] = ["t", "User:ada", "*"].map(str::to_owned);
         let (kind, pattern) = (ResourceKind::Topic, Pattern::Prefixed);
         let acl = Acl {
@@ -172,13 +172,19 @@ mod tests {
             operation: Operation::Read,
             permission: Permission::Deny,
         };
-        let credential = Credential::new(Hash::Sha512, b"salted", b"salt", 4096).ok().filter(|_| is_present);
-        let entity = Entity { user: Part::Named("ada".to_owned()), client_id: Part::Default };
-        Command::ChangePolicy(vec![
-            Change::Credential { user: "ada".to_owned(), hash: Hash::Sha512, credential },
-            Change::Acl { acl, is_present },
-            Change::Quota { entity, direction: Direction::Fetch, bytes_per_second: is_present.then_some(9) },
-            Change::Setting {
+        let credential =
+            ScramCredential::new(ScramHash::Sha512, b"salted", b"salt", 4096).ok().filter(|_| is_present);
+        let entity =
+            QuotaEntity { user: EntityPart::Named("ada".to_owned()), client_id: EntityPart::Default };
+        MetadataCommand::ChangePolicy(vec![
+            PolicyChange::Credential { user: "ada".to_owned(), hash: ScramHash::Sha512, credential },
+            PolicyChange::Acl { acl, is_present },
+            PolicyChange::Quota {
+                entity,
+                direction: QuotaType::Fetch,
+                bytes_per_second: is_present.then_some(9),
+            },
+            PolicyChange::Setting {
                 node: Some(NodeId(2)),
                 key: "k".to_owned(),
                 value: is_present.then(String::new),
@@ -189,17 +195,17 @@ mod tests {
     #[test]
     fn the_first_decoy_secret_stays_and_is_in_a_snapshot() {
         let (mut image, secrets) = (Image::default(), [u128::MAX, 1].map(DecoySecret));
-        let command = Command::ChangePolicy(secrets.map(Change::DecoySecret).into());
-        image.apply(&Command::decode(&command.encode()).unwrap()).unwrap();
+        let command = MetadataCommand::ChangePolicy(secrets.map(PolicyChange::DecoySecret).into());
+        image.apply(&MetadataCommand::decode(&command.encode()).unwrap()).unwrap();
         assert_eq!(Image::decode(&image.encode()).unwrap().policy().decoy_secret, Some(secrets[0]));
     }
 
     #[test]
     fn a_snapshot_holds_every_kind_of_change_and_a_removal_leaves_nothing() {
         let mut image = Image::default();
-        image.apply(&Command::decode(&one_of_each(true).encode()).unwrap()).unwrap();
+        image.apply(&MetadataCommand::decode(&one_of_each(true).encode()).unwrap()).unwrap();
         let mut image = Image::decode(&image.encode()).unwrap();
-        assert_eq!(Command::ChangePolicy(image.policy().changes()), one_of_each(true));
+        assert_eq!(MetadataCommand::ChangePolicy(image.policy().changes()), one_of_each(true));
         image.apply(&one_of_each(false)).unwrap();
         assert_eq!(**image.policy(), Policy::default());
     }

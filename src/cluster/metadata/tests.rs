@@ -18,9 +18,9 @@ fn replicas(partitions: usize) -> Vec<Vec<NodeId>> {
     vec![vec![NodeId(2), NodeId(1)]; partitions]
 }
 
-fn create(name: &str, number: usize, partitions: usize) -> Command {
+fn create(name: &str, number: usize, partitions: usize) -> MetadataCommand {
     let settings = [("retention.ms".into(), "5".into())].into();
-    Command::CreateTopic {
+    MetadataCommand::CreateTopic {
         name: TopicName::new(name).unwrap(),
         id: id(number),
         replicas: replicas(partitions),
@@ -28,20 +28,20 @@ fn create(name: &str, number: usize, partitions: usize) -> Command {
     }
 }
 
-fn format() -> Command {
-    Command::Format { cluster_id: "c".into(), voters: vec![NodeId(2)] }
+fn format() -> MetadataCommand {
+    MetadataCommand::Format { cluster_id: "c".into(), voters: vec![NodeId(2)] }
 }
 
-fn reserve(next: i64) -> Command {
-    Command::ReserveProducerIds { next: ProducerId(next) }
+fn reserve(next: i64) -> MetadataCommand {
+    MetadataCommand::ReserveProducerIds { next: ProducerId(next) }
 }
 
 fn state() -> PartitionState {
     PartitionState::new(vec![NodeId(1)], 7)
 }
 
-fn broker() -> Command {
-    Command::SetBroker(Broker {
+fn broker() -> MetadataCommand {
+    MetadataCommand::SetBroker(Broker {
         listeners: Default::default(),
         defaults: Default::default(),
         id: NodeId(1),
@@ -56,7 +56,7 @@ fn broker() -> Command {
     })
 }
 
-fn image(commands: &[Command]) -> Image {
+fn image(commands: &[MetadataCommand]) -> Image {
     let mut image = Image::default();
     commands.iter().for_each(|command| image.apply(command).unwrap());
     image
@@ -66,7 +66,7 @@ fn image(commands: &[Command]) -> Image {
 fn a_published_image_never_changes_and_shares_untouched_topics() {
     let before = image(&[format(), reserve(1000), create("b", 1, 1), create("a", 2, 2)]);
     let mut after = before.clone();
-    after.apply(&Command::CreatePartitions { id: id(1), replicas: replicas(2) }).unwrap();
+    after.apply(&MetadataCommand::CreatePartitions { id: id(1), replicas: replicas(2) }).unwrap();
     let before = std::thread::spawn(|| before).join().unwrap();
     assert_eq!((before.partition_count(), after.partition_count()), (3, 5));
     assert_eq!(before.topic("b").unwrap().partitions.len(), 1);
@@ -83,9 +83,9 @@ fn a_refused_command_has_kafkas_code_and_changes_nothing() {
         reserve(10),
         create("a.b", 1, 1),
         create("gone", 2, 1),
-        Command::DeleteTopic { id: id(2) },
+        MetadataCommand::DeleteTopic { id: id(2) },
     ]);
-    let add = |nodes: &[i32]| Command::CreatePartitions {
+    let add = |nodes: &[i32]| MetadataCommand::CreatePartitions {
         id: id(1),
         replicas: vec![vec![NodeId(1)], nodes.iter().copied().map(NodeId).collect()],
     };
@@ -99,10 +99,10 @@ fn a_refused_command_has_kafkas_code_and_changes_nothing() {
         (add(&[]), ErrorCode::InvalidReplicaAssignment),
         (add(&[1, 1]), ErrorCode::InvalidReplicaAssignment),
         (add(&[-1]), ErrorCode::InvalidReplicaAssignment),
-        (Command::DeleteTopic { id: id(2) }, ErrorCode::UnknownTopicId),
-        (Command::SetVoters(vec![]), ErrorCode::InvalidRequest),
+        (MetadataCommand::DeleteTopic { id: id(2) }, ErrorCode::UnknownTopicId),
+        (MetadataCommand::SetVoters(vec![]), ErrorCode::InvalidRequest),
         (
-            Command::SetPartitions { id: id(1), changed: vec![(0, state()), (1, state())] },
+            MetadataCommand::SetPartitions { id: id(1), changed: vec![(0, state()), (1, state())] },
             ErrorCode::UnknownTopicOrPartition,
         ),
         (reserve(10), ErrorCode::UnknownServerError),
@@ -118,8 +118,8 @@ fn a_refused_command_has_kafkas_code_and_changes_nothing() {
 fn changed_topics_are_reported_for_any_older_image_and_across_a_snapshot() {
     let old = image(&[create("kept", 1, 1), create("grown", 2, 1), create("deleted", 3, 1)]);
     let mut new = old.clone();
-    let grow = Command::CreatePartitions { id: id(2), replicas: replicas(1) };
-    for command in [grow, Command::DeleteTopic { id: id(3) }, reserve(1), create("new", 4, 1)] {
+    let grow = MetadataCommand::CreatePartitions { id: id(2), replicas: replicas(1) };
+    for command in [grow, MetadataCommand::DeleteTopic { id: id(3) }, reserve(1), create("new", 4, 1)] {
         new.apply(&command).unwrap();
     }
     let (walked, changed) = (new.topics_walked(), [id(2), id(3), id(4)].into());
@@ -128,7 +128,7 @@ fn changed_topics_are_reported_for_any_older_image_and_across_a_snapshot() {
     assert_eq!(new.topics_walked(), walked);
     assert!(Image::decode(&new.encode()).unwrap().topics_changed_since(&old).is_superset(&changed));
     for _ in 0..2000 {
-        new.apply(&Command::ConfigureTopic { id: id(4), settings: Default::default() }).unwrap();
+        new.apply(&MetadataCommand::ConfigureTopic { id: id(4), settings: Default::default() }).unwrap();
         assert_eq!(new.topics_changed_since(&old), changed);
     }
     assert!(new.topics_walked() > walked, "the list of changes has no bound");
@@ -145,11 +145,11 @@ fn replica_counts_follow_creations_reassignments_and_deletions() {
     let counts = |image: &Image| [1, 2].map(|node| roles.map(|role| image.replica_count(NodeId(node), role)));
     let mut image = image(&[create("a", 1, 3), create("b", 2, 1)]);
     assert_eq!(counts(&image), [[4, 4, 0, 4], [4, 4, 4, 0]]);
-    let moving = Some(Reassignment { target: vec![NodeId(1)], original: vec![NodeId(2), NodeId(1)] });
-    let moved = PartitionState { replicas: vec![NodeId(1), NodeId(2)], moving, ..state() };
-    image.apply(&Command::SetPartitions { id: id(2), changed: vec![(0, moved)] }).unwrap();
+    let reassignment = Some(Reassignment { target: vec![NodeId(1)], original: vec![NodeId(2), NodeId(1)] });
+    let moved = PartitionState { replicas: vec![NodeId(1), NodeId(2)], reassignment, ..state() };
+    image.apply(&MetadataCommand::SetPartitions { id: id(2), changed: vec![(0, moved)] }).unwrap();
     assert_eq!(counts(&image), [[4, 4, 1, 3], [4, 3, 3, 0]]);
-    image.apply(&Command::DeleteTopic { id: id(1) }).unwrap();
+    image.apply(&MetadataCommand::DeleteTopic { id: id(1) }).unwrap();
     assert_eq!(counts(&image), [[1, 1, 1, 0], [1, 0, 0, 0]]);
     assert_eq!(Image::decode(&image.encode()).unwrap(), image);
 }
@@ -160,7 +160,7 @@ fn only_the_latest_deletions_are_remembered() {
     for number in 1..=REMEMBERED_DELETIONS + 1 {
         image.apply(&create("t", number, 1)).unwrap();
         assert!(!image.was_deleted(id(number)));
-        image.apply(&Command::DeleteTopic { id: id(number) }).unwrap();
+        image.apply(&MetadataCommand::DeleteTopic { id: id(number) }).unwrap();
     }
     assert!(!image.was_deleted(id(1)));
     assert!(image.was_deleted(id(2)) && image.was_deleted(id(REMEMBERED_DELETIONS + 1)));
@@ -175,10 +175,10 @@ fn the_stored_form_of_each_command_stays_as_it_is() {
             r#"{"create_topic":{"name":"t","id":"ID","replicas":[[2,1]],"settings":{"retention.ms":"5"}}}"#,
         ),
         (
-            Command::CreatePartitions { id: id(1), replicas: replicas(1) },
+            MetadataCommand::CreatePartitions { id: id(1), replicas: replicas(1) },
             r#"{"create_partitions":{"id":"ID","replicas":[[2,1]]}}"#,
         ),
-        (Command::DeleteTopic { id: id(1) }, r#"{"delete_topic":{"id":"ID"}}"#),
+        (MetadataCommand::DeleteTopic { id: id(1) }, r#"{"delete_topic":{"id":"ID"}}"#),
         (
             broker(),
             concat!(
@@ -187,27 +187,27 @@ fn the_stored_form_of_each_command_stays_as_it_is() {
             ),
         ),
         (
-            Command::SetPartitions { id: id(1), changed: vec![(0, state())] },
+            MetadataCommand::SetPartitions { id: id(1), changed: vec![(0, state())] },
             concat!(
                 r#"{"set_partitions":{"id":"ID","changed":[[0,{"replicas":[1],"leader":1,"leader_epoch":0,"epoch":0,"#,
                 r#""isr":[1],"eligible":[],"last_known":[],"moving":null,"created_at":7}]]}}"#
             ),
         ),
-        (Command::RemoveBroker(NodeId(1)), r#"{"remove_broker":1}"#),
-        (Command::SetVoters(vec![NodeId(1)]), r#"{"set_voters":[1]}"#),
-        (Command::SetMoveRate(Some(5)), r#"{"set_move_rate":5}"#),
+        (MetadataCommand::RemoveBroker(NodeId(1)), r#"{"remove_broker":1}"#),
+        (MetadataCommand::SetVoters(vec![NodeId(1)]), r#"{"set_voters":[1]}"#),
+        (MetadataCommand::SetMoveRate(Some(5)), r#"{"set_move_rate":5}"#),
         (reserve(i64::MAX), r#"{"reserve_producer_ids":{"next":9223372036854775807}}"#),
     ] {
         let stored = format!(r#"{{"version":2,"command":{json}}}"#)
             .replace("ID", "00000000-0000-0000-0000-000000000001");
         assert_eq!(String::from_utf8(command.encode()).unwrap(), stored);
-        assert_eq!(Command::decode(stored.as_bytes()), Ok(command));
+        assert_eq!(MetadataCommand::decode(stored.as_bytes()), Ok(command));
     }
 }
 
 #[test]
 fn a_snapshot_gives_the_same_image() {
-    let delete = Command::DeleteTopic { id: id(2) };
+    let delete = MetadataCommand::DeleteTopic { id: id(2) };
     let image = image(&[format(), broker(), reserve(9), create("a.b", 1, 2), create("c", 2, 1), delete]);
     let bytes = image.encode();
     assert_eq!((image.version(), image.topic("a.b").unwrap().partitions[0].created_at), (6, 4));
@@ -218,22 +218,27 @@ fn a_snapshot_gives_the_same_image() {
 
 #[test]
 fn a_newer_format_is_told_apart_from_damage() {
-    let newer = Command::decode(br#"{"version":4,"whatever":[]}"#);
+    let newer = MetadataCommand::decode(br#"{"version":4,"whatever":[]}"#);
     assert_eq!(newer, Err(MetadataError::NewerVersion { found: 4, supported: 3 }));
     let good = String::from_utf8(create("t", 1, 1).encode()).unwrap();
     for bad in ["", &good[..good.len() - 1], &good.replace(r#""t""#, r#""../t""#)] {
-        assert!(matches!(Command::decode(bad.as_bytes()), Err(MetadataError::Unreadable(_))), "{bad}");
+        assert!(
+            matches!(MetadataCommand::decode(bad.as_bytes()), Err(MetadataError::Unreadable(_))),
+            "{bad}"
+        );
     }
 }
 
 #[test]
 fn nothing_newer_is_stored_until_the_feature_level_is_raised() {
-    let Command::SetBroker(active) = broker() else { unreachable!() };
-    let lost =
-        PartitionState { lost_before: Some(LeaderEpoch(1)), ..PartitionState::new(vec![NodeId(1)], 1) };
+    let MetadataCommand::SetBroker(active) = broker() else { unreachable!() };
+    let lost = PartitionState {
+        unclean_election_epoch: Some(LeaderEpoch(1)),
+        ..PartitionState::new(vec![NodeId(1)], 1)
+    };
     let newer = [
-        Command::SetBroker(Broker { state: BrokerState::Degraded, ..active }),
-        Command::SetPartitions { id: id(1), changed: vec![(0, lost)] },
+        MetadataCommand::SetBroker(Broker { state: BrokerState::Degraded, ..active }),
+        MetadataCommand::SetPartitions { id: id(1), changed: vec![(0, lost)] },
     ];
     let mut image = image(&[format(), broker(), create("t", 1, 1)]);
     let too_low = MetadataError::LevelTooLow { needed: FeatureLevel(2), current: FeatureLevel(1) };
@@ -241,9 +246,9 @@ fn nothing_newer_is_stored_until_the_feature_level_is_raised() {
     let text = String::from_utf8(image.encode()).unwrap();
     assert!(text.starts_with(r#"{"version":2,"#) && !text.contains("feature") && !text.contains("lost"));
 
-    let raise = Command::RaiseFeatureLevel(FeatureLevel(2));
+    let raise = MetadataCommand::RaiseFeatureLevel(FeatureLevel(2));
     assert_eq!(raise.encode(), br#"{"version":3,"command":{"raise_feature_level":2}}"#);
-    for command in [&raise, &newer[0], &newer[1], &Command::RaiseFeatureLevel(FeatureLevel(1))] {
+    for command in [&raise, &newer[0], &newer[1], &MetadataCommand::RaiseFeatureLevel(FeatureLevel(1))] {
         image.apply(command).unwrap();
     }
     assert_eq!(image.feature_level(), FeatureLevel(2));
@@ -259,12 +264,12 @@ proptest! {
         for (number, (action, name, count)) in (1..).zip(steps) {
             match (action, model.get(&name).copied()) {
                 (0, Some((id, _))) => {
-                    image.apply(&Command::DeleteTopic { id }).unwrap();
+                    image.apply(&MetadataCommand::DeleteTopic { id }).unwrap();
                     model.remove(&name);
                     prop_assert!(image.topic_by_id(id).is_none());
                 }
                 (1, Some((id, had))) => {
-                    image.apply(&Command::CreatePartitions { id, replicas: replicas(count) }).unwrap();
+                    image.apply(&MetadataCommand::CreatePartitions { id, replicas: replicas(count) }).unwrap();
                     model.insert(name, (id, had + count));
                 }
                 _ => {
@@ -288,6 +293,8 @@ fn a_broker_stored_without_its_defaults_counts_as_having_the_weakest() {
     let stored =
         br#"{"version":2,"command":{"set_broker":{"id":1,"epoch":2,"incarnation":3,"disk":3,"boot":4,
         "client":{"host":"h","port":5},"peer":null,"rack":null,"state":"active"}}}"#;
-    let Ok(Command::SetBroker(broker)) = Command::decode(stored) else { panic!("it is unreadable") };
+    let Ok(MetadataCommand::SetBroker(broker)) = MetadataCommand::decode(stored) else {
+        panic!("it is unreadable")
+    };
     assert_eq!((broker.defaults.min_insync_replicas, broker.defaults.syncs), (1, false));
 }

@@ -44,11 +44,9 @@ pub struct PartitionState {
     pub last_known_behind: Vec<NodeId>,
     /// The leader epoch of the last unclean election. Offsets from before it are not used again.
     #[serde(rename = "lost_before", default, skip_serializing_if = "Option::is_none")]
-    // RENAME: unclean_election_epoch
-    pub lost_before: Option<LeaderEpoch>,
+    pub unclean_election_epoch: Option<LeaderEpoch>,
     #[serde(rename = "moving")]
-    // RENAME: reassignment
-    pub moving: Option<Reassignment>,
+    pub reassignment: Option<Reassignment>,
     /// The version of the image in which the partition was created.
     pub created_at: u64,
 }
@@ -72,8 +70,8 @@ impl PartitionState {
             eligible: Vec::new(),
             last_known: Vec::new(),
             last_known_behind: Vec::new(),
-            lost_before: None,
-            moving: None,
+            unclean_election_epoch: None,
+            reassignment: None,
             created_at,
             replicas,
         }
@@ -86,20 +84,19 @@ impl PartitionState {
 
     /// The replicas before any reassignment in progress.
     pub fn original_replicas(&self) -> &[NodeId] {
-        self.moving.as_ref().map_or(&self.replicas, |moving| &moving.original)
+        self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.original)
     }
 
     /// Whether `node` can safely start with an empty log: another node leads, or `node` is an adding replica
     /// that no election depends on.
-    // RENAME: can_start_empty
-    pub fn lets_start_afresh(&self, node: NodeId) -> bool {
+    pub fn can_start_empty(&self, node: NodeId) -> bool {
         let is_listed = self.eligible.contains(&node) || self.last_known.contains(&node);
         self.leader.map_or(!is_listed && !self.original_replicas().contains(&node), |leader| leader != node)
     }
 
     /// The replicas after any reassignment in progress.
     pub fn target_replicas(&self) -> &[NodeId] {
-        self.moving.as_ref().map_or(&self.replicas, |moving| &moving.target)
+        self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.target)
     }
 
     /// The ISR size below which the high watermark does not advance. Adding replicas do not raise it, since

@@ -15,7 +15,7 @@ use crate::config::{BrokerConfig, HostPort, Secret};
 use crate::protocol::types::NodeId;
 use crate::runtime::io::{Io, Stream};
 use crate::security::principal_of;
-use crate::security::tls::{DistinguishedName, Keyring};
+use crate::security::tls::{DistinguishedName, TlsStore};
 
 const MAGIC: [u8; 8] = *b"ringlane";
 const VERSION: u16 = 1;
@@ -40,8 +40,7 @@ pub enum HandshakeError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: LinkPurpose
-pub enum Purpose {
+pub enum LinkPurpose {
     Raft,
     Control,
     Replication,
@@ -50,15 +49,14 @@ pub enum Purpose {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: PeerHello
-pub struct Hello {
+pub struct PeerHello {
     /// `None` from a node that has yet to join.
     pub cluster_id: Option<String>,
     pub node: NodeId,
-    pub purpose: Purpose,
+    pub purpose: LinkPurpose,
 }
 
-impl Hello {
+impl PeerHello {
     fn check(&self, own_cluster_id: Option<&str>) -> Result<(), HandshakeError> {
         match (self.cluster_id.as_deref(), own_cluster_id) {
             (Some(connecting), Some(accepting)) if connecting != accepting => {
@@ -67,26 +65,23 @@ impl Hello {
                     accepting: accepting.to_owned(),
                 })
             }
-            (None, Some(_)) if self.purpose != Purpose::Raft => Err(HandshakeError::NotJoined),
+            (None, Some(_)) if self.purpose != LinkPurpose::Raft => Err(HandshakeError::NotJoined),
             _ => Ok(()),
         }
     }
 }
 
 /// Another node's peer address, and how this node introduces itself there.
-// RENAME: PeerDestination
-pub struct Destination {
+pub struct PeerDestination {
     pub address: HostPort,
-    pub hello: Hello,
+    pub hello: PeerHello,
 }
 
 /// The secrets and certificates with which this node authenticates itself and other nodes.
 #[derive(Clone)]
-// RENAME: PeerSecurity
-pub struct Trust {
+pub struct PeerSecurity {
     pub config: Arc<BrokerConfig>,
-    // RENAME: tls_store
-    pub keyring: Keyring,
+    pub tls_store: TlsStore,
 }
 
 #[derive(Serialize)]
@@ -100,7 +95,7 @@ struct SecretProofs<'a> {
     key: hmac::Key,
     /// The connecting node's nonce, then the accepting node's.
     nonces: [u128; 2],
-    hello: &'a Hello,
+    hello: &'a PeerHello,
 }
 
 impl SecretProofs<'_> {
@@ -121,17 +116,17 @@ fn hmac_key(secret: &Secret) -> hmac::Key {
     hmac::Key::new(hmac::HMAC_SHA256, secret.0.as_bytes())
 }
 
-impl Trust {
+impl PeerSecurity {
     /// Checks a connecting node that offers no secret. Kafka clients may have certificates from the same
     /// authority, so the subject must identify a node.
     fn check_certificate(&self, subject: Option<DistinguishedName>) -> Result<(), HandshakeError> {
         if !self.config.peer_secrets.contains(&None) {
             return Err(HandshakeError::Secret);
         }
-        let Some((_, own)) = self.keyring.peer_caller() else { return Ok(()) };
+        let Some((_, own)) = self.tls_store.peer_client() else { return Ok(()) };
         let subject = subject.unwrap_or_default();
         let user = subject.user(&self.config.peer_principal_rules);
-        let mut names = user.iter().flat_map(|user| [&user.name].into_iter().chain(&user.former_name));
+        let mut names = user.iter().flat_map(|user| [&user.name].into_iter().chain(&user.legacy_name));
         let is_node = !own.is_empty() && subject.text == own
             || names.any(|name| self.config.authorizer.super_users.contains(&principal_of(name)));
         if is_node { Ok(()) } else { Err(HandshakeError::NotANode(subject.text.chars().take(200).collect())) }
@@ -140,7 +135,7 @@ impl Trust {
 
 impl Link {
     /// If the other node rejects the current secret, tries the previous one.
-    pub async fn connect(io: &Io, security: &Trust, to: &Destination) -> Result<Self, PeerError> {
+    pub async fn connect(io: &Io, security: &PeerSecurity, to: &PeerDestination) -> Result<Self, PeerError> {
         for secret in &security.config.peer_secrets {
             match Self::connect_with(io, security, &to.address, &to.hello, secret.as_ref()).await {
                 Err(PeerError::Refused(HandshakeError::Secret)) => {}
@@ -152,13 +147,13 @@ impl Link {
 
     async fn connect_with(
         io: &Io,
-        security: &Trust,
+        security: &PeerSecurity,
         address: &HostPort,
-        hello: &Hello,
+        hello: &PeerHello,
         secret: Option<&Secret>,
     ) -> Result<Self, PeerError> {
         let mut stream = io.connect(&address.host, address.port).await?;
-        if let Some((tls, _)) = security.keyring.peer_caller() {
+        if let Some((tls, _)) = security.tls_store.peer_client() {
             stream = Box::pin(io.connect_tls(stream, tls, &address.host)).await?;
         }
         let (link, secret) = (Self::new(stream), secret.map(|secret| (hmac_key(secret), io.random())));
@@ -179,15 +174,18 @@ impl Link {
     /// Rejects unauthenticated clients and nodes of other clusters, and tells them why.
     pub async fn accept(
         io: &Io,
-        security: &Trust,
+        security: &PeerSecurity,
         mut stream: Stream,
         own_cluster_id: Option<&str>,
-    ) -> Result<(Self, Hello), PeerError> {
+    ) -> Result<(Self, PeerHello), PeerError> {
         if let Some(tls) = &security.config.peer_tls {
-            stream = Box::pin(io.accept_tls(stream, security.keyring.server(tls))).await?;
+            stream = Box::pin(io.accept_tls(stream, security.tls_store.server(tls))).await?;
         }
         let (subject, link) = (stream.peer_subject()?, Self::new(stream));
-        let (hello, theirs): (Hello, Option<u128>) = match link.receive_handshake::<([u8; 8], u16)>().await? {
+        let (hello, theirs): (PeerHello, Option<u128>) = match link
+            .receive_handshake::<([u8; 8], u16)>()
+            .await?
+        {
             ((MAGIC, VERSION), hello_bytes) => postcard::from_bytes(&hello_bytes)?,
             ((MAGIC, connecting), _) => {
                 return Err(link.reject(HandshakeError::Version { connecting, accepting: VERSION }).await);

@@ -14,13 +14,13 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-pub use handshake::{Destination, HandshakeError, Hello, Purpose, Trust};
+pub use handshake::{HandshakeError, LinkPurpose, PeerDestination, PeerHello, PeerSecurity};
 pub use multiplex::{Multiplexer, serve_multiplexed};
 pub use rpc::{RpcClient, RpcError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::runtime::io::{Detached, Io, Semaphore, Stream, unsent};
+use crate::runtime::io::{DetachedStream, Io, Semaphore, Stream, unsent};
 
 const LENGTHS_BYTES: usize = 8;
 /// Enough for the largest batch that a request can carry, or for a whole metadata image.
@@ -55,7 +55,7 @@ pub struct Link {
 }
 
 /// A connection that is being moved to another shard, with the bytes already read from it.
-pub struct DetachedLink(Detached, BytesMut);
+pub struct DetachedLink(DetachedStream, BytesMut);
 
 impl Link {
     pub fn detach(self) -> Result<DetachedLink, PeerError> {
@@ -94,8 +94,7 @@ impl Link {
 
     /// Like [`Self::receive`], but fails if no byte arrives for a whole `limit`. A complete frame may take
     /// longer.
-    // RENAME: receive_with_idle_timeout
-    pub async fn receive_unless_silent<T: DeserializeOwned>(
+    pub async fn receive_with_idle_timeout<T: DeserializeOwned>(
         &self,
         io: &Io,
         limit: Duration,
@@ -152,8 +151,7 @@ impl Link {
 
 /// For fuzzing: asserts that a `T` decoded from `bytes` is unchanged by another encoding and decoding.
 #[cfg(any(test, fuzzing))]
-// RENAME: assert_round_trip
-pub fn reread<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
+pub fn assert_round_trip<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
     let written = |bytes: &[u8]| {
         postcard::from_bytes::<T>(bytes).ok().and_then(|message| postcard::to_stdvec(&message).ok())
     };

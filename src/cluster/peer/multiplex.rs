@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Link;
-use super::handshake::{Destination, Trust};
+use super::handshake::{PeerDestination, PeerSecurity};
 use crate::runtime::io::{Flag, Io, Semaphore, mpsc, oneshot, unless};
 
 /// The server closes idle connections, since a client that has vanished never closes its own.
@@ -34,7 +34,7 @@ pub struct Multiplexer<Request, Response> {
 
 impl<Request: Serialize + 'static, Response: DeserializeOwned + 'static> Multiplexer<Request, Response> {
     /// Connects in the background. A call that exceeds `timeout` breaks the connection.
-    pub fn open(io: &Io, security: Trust, to: Destination, timeout: Duration) -> Rc<Self> {
+    pub fn open(io: &Io, security: PeerSecurity, to: PeerDestination, timeout: Duration) -> Rc<Self> {
         let ((outgoing, queued), (waiting, next_id, broken)) = (mpsc::unbounded(), Default::default());
         let opened = Rc::new(Self { io: io.clone(), timeout, outgoing, waiting, next_id, broken });
         let this = opened.clone();

@@ -11,7 +11,7 @@ use futures::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::handshake::{Destination, Trust};
+use super::handshake::{PeerDestination, PeerSecurity};
 use super::{Link, PeerError};
 use crate::config::HostPort;
 use crate::runtime::io::{Io, Semaphore};
@@ -22,13 +22,12 @@ pub enum RpcError {
     NotSent(PeerError),
     /// The request may have taken effect.
     #[error(transparent)]
-    // RENAME: NoResponse
-    Unanswered(PeerError),
+    NoResponse(PeerError),
 }
 
 pub struct RpcClient {
     io: Io,
-    security: Trust,
+    security: PeerSecurity,
     connect_timeout: Duration,
     free_links: Semaphore,
     /// Idle connections, all to the address that was called last.
@@ -37,7 +36,7 @@ pub struct RpcClient {
 
 impl RpcClient {
     /// Calls beyond `max_links` wait for an earlier one to end.
-    pub fn new(io: &Io, security: Trust, max_links: usize, connect_timeout: Duration) -> Self {
+    pub fn new(io: &Io, security: PeerSecurity, max_links: usize, connect_timeout: Duration) -> Self {
         let (free_links, idle) = (Semaphore::new(max_links), RefCell::default());
         Self { io: io.clone(), security, connect_timeout, free_links, idle }
     }
@@ -49,7 +48,7 @@ impl RpcClient {
     /// Returns the response and its payload.
     pub async fn call<T: DeserializeOwned>(
         &self,
-        to: &Destination,
+        to: &PeerDestination,
         request: &impl Serialize,
         payload: Vec<Bytes>,
     ) -> Result<(T, Bytes), RpcError> {
@@ -58,8 +57,8 @@ impl RpcClient {
             Some(link) => link,
             None => self.connect(to).await.map_err(RpcError::NotSent)?,
         };
-        link.send(request, payload).await.map_err(RpcError::Unanswered)?;
-        let response = link.receive().await.map_err(RpcError::Unanswered)?;
+        link.send(request, payload).await.map_err(RpcError::NoResponse)?;
+        let response = link.receive().await.map_err(RpcError::NoResponse)?;
         self.idle.borrow_mut().push((to.address.clone(), link));
         Ok(response)
     }
@@ -71,7 +70,7 @@ impl RpcClient {
         idle.pop().map(|(_, link)| link)
     }
 
-    async fn connect(&self, to: &Destination) -> Result<Link, PeerError> {
+    async fn connect(&self, to: &PeerDestination) -> Result<Link, PeerError> {
         let connected =
             self.io.timeout(self.connect_timeout, Link::connect(&self.io, &self.security, to)).await;
         connected.unwrap_or(Err(PeerError::Silent(self.connect_timeout)))

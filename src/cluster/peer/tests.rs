@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use futures::future::join;
 
-use super::Destination;
+use super::PeerDestination;
 use super::*;
-use crate::config::{BrokerConfig, HostPort, Sources};
+use crate::config::{BrokerConfig, ConfigSources, HostPort};
 use crate::protocol::types::NodeId;
 use crate::runtime::io::sim::{Disk, Node, Sim};
 
@@ -13,36 +13,36 @@ const PORT: u16 = 7;
 
 type BothEnds = (Result<Link, PeerError>, Result<Link, PeerError>);
 
-fn security(secret: Option<&str>) -> Trust {
+fn security(secret: Option<&str>) -> PeerSecurity {
     let sets = secret.iter().map(|secret| format!("peer.secret={secret:-<16}")).collect();
-    Trust {
-        config: BrokerConfig::load(&Sources { sets, ..Sources::default() }).unwrap().0.into(),
-        keyring: Default::default(),
+    PeerSecurity {
+        config: BrokerConfig::load(&ConfigSources { sets, ..ConfigSources::default() }).unwrap().0.into(),
+        tls_store: Default::default(),
     }
 }
 
-fn handshake(node: &Node, caller: Option<&str>, purpose: Purpose) -> BothEnds {
+fn handshake(node: &Node, caller: Option<&str>, purpose: LinkPurpose) -> BothEnds {
     handshake_with(node, caller, purpose, [None; 2])
 }
 
 fn handshake_with(
     node: &Node,
     caller: Option<&str>,
-    purpose: Purpose,
+    purpose: LinkPurpose,
     secrets: [Option<&str>; 2],
 ) -> BothEnds {
     let [client, server] = secrets.map(security);
     let io = node.boot();
     let listener = io.listen(node.bind(PORT)).unwrap();
     let address = HostPort { host: node.host.to_string(), port: PORT };
-    let hello = Hello { cluster_id: caller.map(str::to_owned), node: NodeId(2), purpose };
+    let hello = PeerHello { cluster_id: caller.map(str::to_owned), node: NodeId(2), purpose };
     let accept = async {
         let (link, heard) =
             Link::accept(&io, &server, io.adopt(listener.accept().await?)?, Some("ours")).await?;
         assert_eq!(heard, hello);
         Ok(link)
     };
-    node.run(join(Link::connect(&io, &client, &Destination { address, hello: hello.clone() }), accept))
+    node.run(join(Link::connect(&io, &client, &PeerDestination { address, hello: hello.clone() }), accept))
         .unwrap()
 }
 
@@ -50,7 +50,7 @@ fn handshake_with(
 fn payloads_arrive_joined_behind_their_message() {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());
-    let (Ok(client), Ok(server)) = handshake(&node, Some("ours"), Purpose::Replication) else {
+    let (Ok(client), Ok(server)) = handshake(&node, Some("ours"), LinkPurpose::Replication) else {
         panic!("refused")
     };
     let payload = vec![Bytes::from(vec![1; 300_000]), Bytes::new(), Bytes::from_static(b"end")];
@@ -66,24 +66,24 @@ fn payloads_arrive_joined_behind_their_message() {
 fn nodes_of_other_clusters_are_told_why_and_new_nodes_may_only_join() {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());
-    let (client, server) = handshake(&node, Some("theirs"), Purpose::Raft);
+    let (client, server) = handshake(&node, Some("theirs"), LinkPurpose::Raft);
     assert!(
         matches!(client, Err(PeerError::Refused(HandshakeError::OtherCluster { .. }))) && server.is_err()
     );
     assert!(matches!(
-        handshake(&node, None, Purpose::Control).0,
+        handshake(&node, None, LinkPurpose::Control).0,
         Err(PeerError::Refused(HandshakeError::NotJoined))
     ));
-    assert!(handshake(&node, None, Purpose::Raft).0.is_ok());
+    assert!(handshake(&node, None, LinkPurpose::Raft).0.is_ok());
 }
 
 #[test]
 fn both_sides_need_the_same_secret_before_the_cluster_id_is_revealed() {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());
-    assert!(matches!(handshake_with(&node, Some("ours"), Purpose::Raft, [Some("a"); 2]), (Ok(_), Ok(_))));
+    assert!(matches!(handshake_with(&node, Some("ours"), LinkPurpose::Raft, [Some("a"); 2]), (Ok(_), Ok(_))));
     for secrets in [[Some("a"), Some("b")], [None, Some("a")], [Some("a"), None]] {
-        let (client, server) = handshake_with(&node, Some("theirs"), Purpose::Raft, secrets);
+        let (client, server) = handshake_with(&node, Some("theirs"), LinkPurpose::Raft, secrets);
         assert!(
             matches!(client, Err(PeerError::Refused(HandshakeError::Secret))) && server.is_err(),
             "{secrets:?}"
@@ -105,10 +105,10 @@ fn a_listener_that_cannot_prove_the_secret_is_not_trusted() {
             .await
             .map(|()| link)
     };
-    let hello = Hello { cluster_id: None, node: NodeId(2), purpose: Purpose::Raft };
+    let hello = PeerHello { cluster_id: None, node: NodeId(2), purpose: LinkPurpose::Raft };
     let (client, server) = node
         .run(join(
-            Link::connect(&io, &security(Some("a")), &Destination { address, hello }),
+            Link::connect(&io, &security(Some("a")), &PeerDestination { address, hello }),
             echo_the_callers_proof,
         ))
         .unwrap();
@@ -146,7 +146,7 @@ fn a_slow_frame_is_waited_for_and_a_stalled_one_is_not() {
                     client.write(&[vec![byte].into()]).await.unwrap();
                 }
             };
-            let receive = || server.receive_unless_silent::<()>(&io, LIMIT);
+            let receive = || server.receive_with_idle_timeout::<()>(&io, LIMIT);
             join(trickle, async { (receive().await, receive().await) }).await.1
         })
         .unwrap();

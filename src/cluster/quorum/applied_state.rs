@@ -7,7 +7,7 @@ use protobuf::Message as _;
 use raft::eraftpb::{ConfChange, ConfChangeType, ConfState, Entry, EntryType, Snapshot};
 
 use super::QuorumError;
-use crate::cluster::metadata::{Command, Image, MetadataError};
+use crate::cluster::metadata::{Image, MetadataCommand, MetadataError};
 use crate::protocol::types::NodeId;
 use crate::runtime::io::Io;
 
@@ -23,8 +23,8 @@ pub fn node_of(disk: DiskId) -> NodeId {
 }
 
 /// An entry's data: a command on each line.
-pub fn encode_commands(commands: &[Command]) -> Bytes {
-    commands.iter().map(Command::encode).collect::<Vec<_>>().join(&b'\n').into()
+pub fn encode_commands(commands: &[MetadataCommand]) -> Bytes {
+    commands.iter().map(MetadataCommand::encode).collect::<Vec<_>>().join(&b'\n').into()
 }
 
 pub fn membership_change(entry: &Entry) -> Result<Option<ConfChange>, QuorumError> {
@@ -94,7 +94,7 @@ impl AppliedState {
         }
         let lines = entry.data.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
         let commands: Vec<_> =
-            lines.map(Command::decode).collect::<Result<_, _>>().map_err(QuorumError::unreadable)?;
+            lines.map(MetadataCommand::decode).collect::<Result<_, _>>().map_err(QuorumError::unreadable)?;
         let mut image = self.image.clone();
         Ok(commands.iter().try_for_each(|command| image.apply(command)).map(|()| self.image = image))
     }

@@ -13,15 +13,14 @@ use super::membership_tracker::MembershipTracker;
 use super::metadata_log::MetadataLog;
 use super::raft_storage::RaftStorage;
 use super::transport::RaftMessage;
-use super::{DriverInput, Member, ProposalResponder, Quorum, QuorumError};
+use super::{DriverInput, ProposalResponder, Quorum, QuorumError, QuorumMember};
 
 const TICK: Duration = Duration::from_millis(50);
 const HEARTBEAT_TICKS: usize = 2;
 const ELECTION_TICKS: std::ops::Range<usize> = 10..19;
 /// After hearing from its leader, a voter neither starts an election nor grants a vote for at least this
 /// long.
-// RENAME: MIN_ELECTION_TIMEOUT
-pub const SHORTEST_ELECTION: Duration = TICK.saturating_mul(ELECTION_TICKS.start as u32 - 1);
+pub const MIN_ELECTION_TIMEOUT: Duration = TICK.saturating_mul(ELECTION_TICKS.start as u32 - 1);
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 const MAX_MESSAGES_IN_FLIGHT: usize = 64;
 /// The disk space that an entry needs beyond its data, including the write that commits it.
@@ -78,7 +77,7 @@ impl RaftDriver {
     }
 
     pub async fn run(mut self) {
-        let failure = self.drive().await.err().filter(|error| !error.is_out_of_room());
+        let failure = self.drive().await.err().filter(|error| !error.is_out_of_space());
         self.quorum.stopped.set();
         self.quorum.view.borrow_mut().failure = failure;
         self.fail_waiters();
@@ -172,7 +171,7 @@ impl RaftDriver {
             }
             DriverInput::Proposal { term, data, responder } => match self.propose(term, data).await {
                 Ok(index) => drop(self.pending.insert(index, (term, responder))),
-                Err(error) if error.is_out_of_room() && self.transfer_leadership_on_full_disk() => {
+                Err(error) if error.is_out_of_space() && self.transfer_leadership_on_full_disk() => {
                     drop(responder.send(Err(QuorumError::NotLeader)));
                 }
                 Err(error) => drop(responder.send(Err(error))),
@@ -250,7 +249,7 @@ impl RaftDriver {
                 Some(entries) => self.metadata_log.write(entries, &self.raft.store().hard_state).await,
                 None => self.metadata_log.write_checkpoint(self.raft.mut_store()).await,
             };
-            if !written.as_ref().is_err_and(QuorumError::is_out_of_room) || self.quorum.closing.is_set() {
+            if !written.as_ref().is_err_and(QuorumError::is_out_of_space) || self.quorum.closing.is_set() {
                 return written;
             }
             self.fail_waiters();
@@ -264,7 +263,7 @@ impl RaftDriver {
         for mut message in messages {
             self.quorum.timestamp_heartbeat(&mut message);
             #[cfg(test)]
-            self.quorum.io.perhaps_repeat({
+            self.quorum.io.maybe_duplicate({
                 let (quorum, message) = (self.quorum.clone(), Box::new(message.clone()));
                 async move { quorum.send_to(message.to, RaftMessage::Raft(message)) }
             });
@@ -297,7 +296,7 @@ impl RaftDriver {
 
     fn publish_view(&self) {
         let (raft, state, mut view) = (&self.raft.raft, self.state(), self.quorum.view.borrow_mut());
-        let member = |disk| Member {
+        let member = |disk| QuorumMember {
             node: node_of(disk),
             disk,
             is_voter: state.voters.contains(&disk),

@@ -24,8 +24,7 @@ pub enum QuorumError {
     )]
     LostEntries { last: u64, known: u64 },
     #[error("the data directory is part of a cluster of several nodes, and cannot be changed offline")]
-    // RENAME: NotSingleNode
-    NotAlone,
+    NotSingleNode,
     /// Nothing was applied.
     #[error(transparent)]
     Refused(#[from] MetadataError),
@@ -33,8 +32,7 @@ pub enum QuorumError {
     #[error("this node does not lead the metadata quorum")]
     NotLeader,
     #[error("the metadata quorum lost its leader, so the change may or may not take effect")]
-    // RENAME: ResultUnknown
-    Unknown,
+    ResultUnknown,
 }
 
 impl QuorumError {
@@ -42,7 +40,7 @@ impl QuorumError {
         match self {
             Self::Refused(error) => error.code(),
             Self::NotLeader => ErrorCode::NotController,
-            Self::Unknown => ErrorCode::RequestTimedOut,
+            Self::ResultUnknown => ErrorCode::RequestTimedOut,
             _ => ErrorCode::KafkaStorageError,
         }
     }
@@ -51,9 +49,8 @@ impl QuorumError {
         Self::Unreadable(cause.to_string())
     }
 
-    // RENAME: is_out_of_space
-    pub(super) fn is_out_of_room(&self) -> bool {
-        matches!(self, Self::Log(error) if error.is_out_of_room())
+    pub(super) fn is_out_of_space(&self) -> bool {
+        matches!(self, Self::Log(error) if error.is_out_of_space())
     }
 }
 

@@ -8,12 +8,12 @@ use raft::eraftpb::{Entry, HardState};
 
 use super::raft_storage::RaftStorage;
 use super::records::{self, MetadataReplay};
-use super::{FOLDER, QuorumError};
+use super::{METADATA_DIR, QuorumError};
 use crate::config::TopicConfig;
 use crate::protocol::record;
 use crate::protocol::types::{LeaderEpoch, TopicId};
 use crate::runtime::io::Io;
-use crate::storage::log::{self, Log, LogError, ReadLimits, Store};
+use crate::storage::log::{self, Log, LogError, LogManager, ReadLimits};
 
 /// Disk space that the log keeps reserved, so that a node can start and delete topics on a full disk.
 pub const RESERVE_BYTES: u64 = 192 << 10;
@@ -34,8 +34,8 @@ fn log_config() -> TopicConfig {
 
 /// Refuses a metadata log that only a newer ringlane can read. Unlike opening it, this changes nothing.
 pub async fn check_versions(io: &Io, data_dir: &Path) -> Result<(), LogError> {
-    let dir = data_dir.join(FOLDER);
-    log::check_folder_versions(io, &dir).await?;
+    let dir = data_dir.join(METADATA_DIR);
+    log::check_partition_dir_versions(io, &dir).await?;
     match log::check_batch_versions(io, &dir, records::newer_version).await {
         Err(LogError::File(error)) if error.is_not_found() => Ok(()),
         other => other,
@@ -46,17 +46,17 @@ impl MetadataLog {
     /// Creates the log if there is none. The storage is `None` until a checkpoint has been written.
     pub async fn open(
         io: &Io,
-        store: &Rc<Store>,
+        store: &Rc<LogManager>,
         data_dir: &Path,
     ) -> Result<(Self, Option<RaftStorage>), QuorumError> {
-        let dir = data_dir.join(FOLDER);
-        if io.list_dir(data_dir).await?.iter().any(|entry| entry.name == FOLDER) {
+        let dir = data_dir.join(METADATA_DIR);
+        if io.list_dir(data_dir).await?.iter().any(|entry| entry.name == METADATA_DIR) {
             // The last process may have died between a change to this directory and its sync.
             io.sync_dir(data_dir).await?;
         } else {
             let draft = dir.with_extension("new");
             io.remove(&draft).await?;
-            log::create_folder(io, &draft, TopicId::default()).await?;
+            log::create_partition_dir(io, &draft, TopicId::default()).await?;
             io.rename(&draft, &dir).await?;
             io.sync_dir(data_dir).await?;
         }
@@ -119,7 +119,7 @@ impl MetadataLog {
             return Ok(());
         }
         match self.write_checkpoint(storage).await {
-            Err(error) if error.is_out_of_room() => self.try_reserve(0).await.map(drop),
+            Err(error) if error.is_out_of_space() => self.try_reserve(0).await.map(drop),
             other => other,
         }
     }
@@ -133,7 +133,7 @@ impl MetadataLog {
 
 fn false_if_disk_full(outcome: Result<(), LogError>) -> Result<bool, LogError> {
     match outcome {
-        Err(error) if error.is_out_of_room() => Ok(false),
+        Err(error) if error.is_out_of_space() => Ok(false),
         other => other.map(|()| true),
     }
 }

@@ -26,36 +26,34 @@ use std::time::Duration;
 
 use applied_state::{DiskId, encode_commands, new_disk_id, node_of};
 use bytes::Bytes;
+pub use driver::MIN_ELECTION_TIMEOUT;
 use driver::RaftDriver;
-pub use driver::SHORTEST_ELECTION;
 pub use error::QuorumError;
 use futures::future::select;
 pub use metadata_log::check_versions;
 use metadata_log::{MetadataLog, RESERVE_BYTES};
-pub use offline::{StoppedQuorum, read_stored};
+pub use offline::{OfflineQuorum, read_stored_image};
 use raft_storage::RaftStorage;
 #[cfg(any(test, fuzzing))]
 pub use transport::fuzz;
 use transport::{Outbox, RaftMessage};
 
-use super::metadata::{Command, Image};
-use super::peer::Trust;
+use super::metadata::{Image, MetadataCommand};
+use super::peer::PeerSecurity;
 use crate::config::{BrokerConfig, HostPort};
 use crate::protocol::types::{NodeId, TopicId};
 use crate::runtime::io::{Flag, Instant, Io, Signal, oneshot};
-use crate::storage::log::{Log, Store};
+use crate::storage::log::{Log, LogManager};
 
 /// The metadata log's directory. No partition directory can have this name, since those end in a number.
-// RENAME: METADATA_DIR
-pub const FOLDER: &str = "ringlane-metadata";
+pub const METADATA_DIR: &str = "ringlane-metadata";
 
 const DEFAULT_NODE_ID: NodeId = NodeId(1);
 const MAX_INPUTS: usize = 1024;
 const LEADERSHIP_TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: QuorumMember
-pub struct Member {
+pub struct QuorumMember {
     pub node: NodeId,
     pub disk: u64,
     pub is_voter: bool,
@@ -76,7 +74,7 @@ struct QuorumView {
     image: Image,
     leader: Option<DiskId>,
     leading_term: Option<u64>,
-    members: Vec<Member>,
+    members: Vec<QuorumMember>,
     term: u64,
     committed: u64,
     failure: Option<QuorumError>,
@@ -87,7 +85,7 @@ pub struct Quorum {
     pub changed: Signal,
     io: Io,
     config: Arc<BrokerConfig>,
-    security: Trust,
+    security: PeerSecurity,
     disk: DiskId,
     peer_address: Option<HostPort>,
     log: Rc<Log>,
@@ -112,8 +110,8 @@ impl Quorum {
     /// Returns without waiting for a leader, with the image as this node last knew it.
     pub async fn start(
         io: &Io,
-        store: &Rc<Store>,
-        security: Trust,
+        store: &Rc<LogManager>,
+        security: PeerSecurity,
         peer_address: Option<HostPort>,
     ) -> Result<Rc<Self>, QuorumError> {
         let config = security.config.clone();
@@ -202,18 +200,17 @@ impl Quorum {
     /// The last time at which a majority of voters was known to follow this node, provided that no other
     /// leader can have been elected since. Unlike the rest of the view, this stays correct while the driver
     /// waits for its disk.
-    // RENAME: leadership_confirmed_at
-    pub fn confirmed_at(&self) -> Option<Instant> {
+    pub fn leadership_confirmed_at(&self) -> Option<Instant> {
         let (view, heartbeat_acked_at, now) =
             (self.view.borrow(), self.heartbeat_acked_at.borrow(), self.io.now());
         let voters = view.members.iter().filter(|member| member.is_voter);
-        let time_of = |it: &Member| {
+        let time_of = |it: &QuorumMember| {
             if it.disk == self.disk { Some(now) } else { heartbeat_acked_at.get(&it.disk).copied() }
         };
         let mut times: Vec<_> = voters.map(time_of).collect();
         times.sort_unstable();
         let at = view.leading_term.and(*times.get(times.len().checked_sub(1)? / 2)?)?;
-        (now - at < SHORTEST_ELECTION).then_some(at)
+        (now - at < MIN_ELECTION_TIMEOUT).then_some(at)
     }
 
     /// The other voters whose addresses are known.
@@ -223,13 +220,12 @@ impl Quorum {
     }
 
     /// The term that this node is in, and the last index that it knows to be committed.
-    // RENAME: term_and_commit_index
-    pub fn position(&self) -> (u64, u64) {
+    pub fn term_and_commit_index(&self) -> (u64, u64) {
         let view = self.view.borrow();
         (view.term, view.committed)
     }
 
-    pub fn members(&self) -> Vec<Member> {
+    pub fn members(&self) -> Vec<QuorumMember> {
         self.view.borrow().members.clone()
     }
 
@@ -247,27 +243,25 @@ impl Quorum {
     }
 
     /// Refills the full-disk reserve. If that fails, changes that need disk space should be refused.
-    // RENAME: has_disk_space
-    pub async fn has_room(&self) -> bool {
+    pub async fn has_disk_space(&self) -> bool {
         self.log.reserve(RESERVE_BYTES, false).await.is_ok()
     }
 
     /// Commits all of `commands` or none, and returns once they are applied here. No timeout is needed, since
     /// a leader that cannot commit steps down. [`QuorumError::ResultUnknown`] is the only error after which
     /// the commands may still take effect.
-    pub async fn propose(&self, commands: Vec<Command>) -> Result<(), QuorumError> {
+    pub async fn propose(&self, commands: Vec<MetadataCommand>) -> Result<(), QuorumError> {
         let term = self.leading_term().ok_or(QuorumError::NotLeader)?;
         let (responder, response) = oneshot::channel();
         if !self.enqueue(DriverInput::Proposal { term, data: encode_commands(&commands), responder }) {
             return Err(QuorumError::NotLeader);
         }
-        response.await.unwrap_or(Err(QuorumError::Unknown))
+        response.await.unwrap_or(Err(QuorumError::ResultUnknown))
     }
 
     /// If this node leads, transfers Raft leadership to another voter, so that the others need not wait for
     /// an election timeout.
-    // RENAME: transfer_leadership
-    pub async fn hand_over(&self) {
+    pub async fn transfer_leadership(&self) {
         let leader = || self.view.borrow().leader;
         let has_successor = self.members().iter().any(|member| member.is_voter && member.disk != self.disk);
         if leader() == Some(self.disk) && has_successor && self.enqueue(DriverInput::TransferLeadership) {

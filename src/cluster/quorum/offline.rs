@@ -10,15 +10,17 @@ use super::applied_state::{encode_commands, new_disk_id, node_of};
 use super::metadata_log::MetadataLog;
 use super::raft_storage::RaftStorage;
 use super::records::MetadataReplay;
-use crate::cluster::metadata::{Command, Image, MetadataError};
+use crate::cluster::metadata::{Image, MetadataCommand, MetadataError};
 use crate::protocol::types::NodeId;
 use crate::runtime::io::Io;
-use crate::storage::log::Store;
-use crate::storage::log::offline::{self, Disk, OfflineError};
+use crate::storage::log::LogManager;
+use crate::storage::log::offline::{self, OfflineDisk, OfflineError};
 
 /// The node's id and its committed image, from the metadata log at `dir`, which is only read.
-// RENAME: read_stored_image
-pub async fn read_stored(disk: &Disk, dir: &Path) -> Result<Option<(NodeId, Image)>, OfflineError> {
+pub async fn read_stored_image(
+    disk: &OfflineDisk,
+    dir: &Path,
+) -> Result<Option<(NodeId, Image)>, OfflineError> {
     let mut replay = MetadataReplay::default();
     offline::read_batches(disk, dir, |batch| replay.apply_batch(batch)).await?;
     let storage =
@@ -27,17 +29,16 @@ pub async fn read_stored(disk: &Disk, dir: &Path) -> Result<Option<(NodeId, Imag
 }
 
 /// The quorum of a stopped single-node cluster, where an entry is committed as soon as it is written.
-// RENAME: OfflineQuorum
-pub struct StoppedQuorum {
+pub struct OfflineQuorum {
     metadata_log: MetadataLog,
     storage: RaftStorage,
 }
 
-impl StoppedQuorum {
+impl OfflineQuorum {
     /// `cluster_id` and `node` are used only if the directory is new.
     pub async fn open(
         io: &Io,
-        store: &Rc<Store>,
+        store: &Rc<LogManager>,
         data_dir: &Path,
         cluster_id: &str,
         node: NodeId,
@@ -55,7 +56,7 @@ impl StoppedQuorum {
         };
         if !storage.state.is_alone(storage.disk) || storage.state.index < storage.last_entry_index() {
             metadata_log.log.close().await?;
-            return Err(QuorumError::NotAlone);
+            return Err(QuorumError::NotSingleNode);
         }
         Ok(Self { metadata_log, storage })
     }
@@ -69,12 +70,12 @@ impl StoppedQuorum {
     }
 
     /// The image that `command` would give.
-    pub fn preview(&self, command: &Command) -> Result<Image, MetadataError> {
+    pub fn preview(&self, command: &MetadataCommand) -> Result<Image, MetadataError> {
         let mut image = self.image().clone();
         image.apply(command).map(|()| image)
     }
 
-    pub async fn commit(&mut self, command: &Command) -> Result<(), QuorumError> {
+    pub async fn commit(&mut self, command: &MetadataCommand) -> Result<(), QuorumError> {
         self.preview(command)?;
         let storage = &mut self.storage;
         let entry = Entry {

@@ -5,7 +5,7 @@ use raft::{GetEntriesContext, RaftState, StorageError};
 
 use super::QuorumError;
 use super::applied_state::{AppliedState, DiskId};
-use crate::cluster::metadata::{Command, Image};
+use crate::cluster::metadata::{Image, MetadataCommand};
 use crate::protocol::types::NodeId;
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl RaftStorage {
     pub fn format(&mut self, cluster_id: String, voters: &[(NodeId, DiskId)]) -> Result<(), QuorumError> {
         let (nodes, voters) = voters.iter().copied().unzip();
         let mut image = Image::default();
-        image.apply(&Command::Format { cluster_id, voters: nodes })?;
+        image.apply(&MetadataCommand::Format { cluster_id, voters: nodes })?;
         self.restore(AppliedState { index: 1, term: 1, image, voters, ..AppliedState::default() });
         (self.hard_state.term, self.hard_state.commit) = (self.hard_state.term.max(1), 1);
         Ok(())

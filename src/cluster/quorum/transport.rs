@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::applied_state::{DiskId, node_of};
 use super::{DriverInput, Quorum, records};
-use crate::cluster::peer::{Destination, Hello, Link, PeerError, Purpose, RpcClient, RpcError};
+use crate::cluster::peer::{Link, LinkPurpose, PeerDestination, PeerError, PeerHello, RpcClient, RpcError};
 use crate::config::HostPort;
 use crate::protocol::types::NodeId;
 use crate::runtime::io::Signal;
@@ -106,7 +106,7 @@ impl Quorum {
     }
 
     /// Receives a peer's messages until its connection closes.
-    pub async fn serve(&self, link: Link, hello: Hello) {
+    pub async fn serve(&self, link: Link, hello: PeerHello) {
         let served = async {
             while let Some(Ok((batch, payload))) = self.io.timeout(2 * IDLE_TIMEOUT, link.receive()).await {
                 if self.receive_batch(&hello, batch, payload).is_none() {
@@ -123,7 +123,7 @@ impl Quorum {
         self.until_closing(served).await;
     }
 
-    fn receive_batch(&self, hello: &Hello, batch: MessageBatch, mut payload: Bytes) -> Option<()> {
+    fn receive_batch(&self, hello: &PeerHello, batch: MessageBatch, mut payload: Bytes) -> Option<()> {
         // This node may have joined a cluster since it accepted the connection.
         let is_other_cluster = matches!(
             (hello.cluster_id.as_deref(), self.view.borrow().image.cluster_id()),
@@ -249,15 +249,15 @@ impl Quorum {
             message_bytes,
         };
         let cluster_id = self.image().cluster_id().map(str::to_owned);
-        let hello = Hello { cluster_id, node: self.node_id(), purpose: Purpose::Raft };
-        let to = Destination { address: address.clone(), hello };
+        let hello = PeerHello { cluster_id, node: self.node_id(), purpose: LinkPurpose::Raft };
+        let to = PeerDestination { address: address.clone(), hello };
         let sent = self.io.timeout(timeout, client.call::<()>(&to, &batch, messages)).await;
-        sent.unwrap_or(Err(RpcError::Unanswered(PeerError::Silent(timeout)))).map(drop)
+        sent.unwrap_or(Err(RpcError::NoResponse(PeerError::Silent(timeout)))).map(drop)
     }
 }
 
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    crate::cluster::peer::reread::<MessageBatch>(bytes);
+    crate::cluster::peer::assert_round_trip::<MessageBatch>(bytes);
     drop(Message::parse_from_bytes(bytes));
 }

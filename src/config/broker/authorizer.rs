@@ -10,15 +10,13 @@ const AUTHORIZERS: [&str; 2] =
     ["org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-// RENAME: AuthorizerConfig
-pub struct Authorizer {
-    // RENAME: is_enabled
-    pub is_on: bool,
+pub struct AuthorizerConfig {
+    pub is_enabled: bool,
     pub super_users: BTreeSet<String>,
     pub allows_without_acl: bool,
 }
 
-impl Authorizer {
+impl AuthorizerConfig {
     pub(super) fn from_settings(
         explicit: &ExplicitSettings,
         warnings: &mut Vec<String>,
@@ -49,6 +47,6 @@ impl Authorizer {
             warnings.push(format!("the users in {JAAS} are not read; create them with `ringlane user add`"));
         }
         let allows_without_acl = explicit.or_default("allow.everyone.if.no.acl.found").is_true();
-        Ok(Self { is_on: class.is_some(), super_users, allows_without_acl })
+        Ok(Self { is_enabled: class.is_some(), super_users, allows_without_acl })
     }
 }

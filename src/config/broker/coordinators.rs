@@ -18,8 +18,7 @@ pub struct StateTopicConfig {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GroupConfig {
-    // RENAME: state_topic
-    pub journal: StateTopicConfig,
+    pub state_topic: StateTopicConfig,
     pub initial_delay_ms: u64,
     pub min_session_timeout_ms: i32,
     pub max_session_timeout_ms: i32,
@@ -34,8 +33,7 @@ pub struct GroupConfig {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TransactionConfig {
-    // RENAME: state_topic
-    pub journal: StateTopicConfig,
+    pub state_topic: StateTopicConfig,
     pub commit_timeout_ms: u64,
     pub max_timeout_ms: i32,
     pub timeout_check_ms: u64,
@@ -67,7 +65,7 @@ impl GroupConfig {
             "offsets.topic.segment.bytes",
         ];
         Self {
-            journal: StateTopicConfig::from_settings(explicit, topic_keys),
+            state_topic: StateTopicConfig::from_settings(explicit, topic_keys),
             initial_delay_ms: value("group.initial.rebalance.delay.ms").number(),
             min_session_timeout_ms: value("group.min.session.timeout.ms").number(),
             max_session_timeout_ms: value("group.max.session.timeout.ms").number(),
@@ -96,7 +94,7 @@ impl TransactionConfig {
         ];
         let min_insync_replicas = Some(value("transaction.state.log.min.isr").number());
         Self {
-            journal: StateTopicConfig {
+            state_topic: StateTopicConfig {
                 min_insync_replicas,
                 ..StateTopicConfig::from_settings(explicit, topic_keys)
             },

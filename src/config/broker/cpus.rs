@@ -6,18 +6,16 @@ use crate::config::error::quoted;
 const MAX_CPUS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: CpuPinning
-pub enum Cpus {
+pub enum CpuPinning {
     /// The first CPUs that the process is allowed to use.
-    // RENAME: FirstAvailable
-    First,
+    FirstAvailable,
     /// No pinning.
     None,
     /// Never empty; in the order given, each CPU once.
     List(Vec<usize>),
 }
 
-impl Cpus {
+impl CpuPinning {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         if text.eq_ignore_ascii_case("none") {
             return Ok(Self::None);

@@ -22,8 +22,7 @@ pub struct SecurityProtocol {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-// RENAME: SaslMechanism
-pub enum Mechanism {
+pub enum SaslMechanism {
     ScramSha256,
     ScramSha512,
     Plain,
@@ -37,8 +36,7 @@ pub enum ClientAuth {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-// RENAME: TlsConfig
-pub struct Tls {
+pub struct TlsConfig {
     pub certificate: PathBuf,
     pub key: PathBuf,
     /// Always set if the other side's certificate is verified.
@@ -46,25 +44,19 @@ pub struct Tls {
     pub client_auth: ClientAuth,
     /// Whether the handshake accepts a client without the required certificate. The listener then rejects the
     /// client itself, which lets it serve health probes.
-    // RENAME: allows_probes
-    pub admits_probes: bool,
-    // RENAME: allows_tls_1_2
-    pub speaks_1_2: bool,
-    // RENAME: allows_tls_1_3
-    pub speaks_1_3: bool,
-    // RENAME: verifies_hostname
-    pub checks_host: bool,
+    pub allows_probes: bool,
+    pub allows_tls_1_2: bool,
+    pub allows_tls_1_3: bool,
+    pub verifies_hostname: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-// RENAME: ListenerSecurity
-pub struct Protection {
-    pub tls: Option<Tls>,
+pub struct ListenerSecurity {
+    pub tls: Option<TlsConfig>,
     /// Empty if the listener does not use SASL.
-    pub mechanisms: Vec<Mechanism>,
+    pub mechanisms: Vec<SaslMechanism>,
     /// The session lifetime for each [`SaslMechanism`]. 0 means that the session never expires.
-    // RENAME: session_lifetimes_ms
-    pub login_lifetimes_ms: [u64; 3],
+    pub session_lifetimes_ms: [u64; 3],
     pub principal_rules: PrincipalRules,
 }
 
@@ -75,7 +67,7 @@ impl SecurityProtocol {
     }
 }
 
-impl Mechanism {
+impl SaslMechanism {
     pub fn named(name: &str) -> Option<Self> {
         [Self::ScramSha256, Self::ScramSha512, Self::Plain].into_iter().find(|known| known.name() == name)
     }
@@ -89,7 +81,7 @@ impl Mechanism {
     }
 }
 
-impl Protection {
+impl ListenerSecurity {
     /// Whether every client must authenticate.
     pub fn authenticates(&self) -> bool {
         !self.mechanisms.is_empty()
@@ -138,7 +130,7 @@ impl ListenerLookup<'_> {
         &self,
         protocol: SecurityProtocol,
         warnings: &mut Vec<String>,
-    ) -> Result<Protection, ConfigError> {
+    ) -> Result<ListenerSecurity, ConfigError> {
         let mut client_auth = self.client_auth();
         if protocol.sasl
             && protocol.tls
@@ -152,13 +144,13 @@ impl ListenerLookup<'_> {
             ));
         }
         let mechanisms = self.value("sasl.enabled.mechanisms");
-        Ok(Protection {
+        Ok(ListenerSecurity {
             tls: protocol.tls.then(|| self.tls(client_auth, false)).transpose()?,
             mechanisms: items(mechanisms.text())
                 .filter(|_| protocol.sasl)
-                .filter_map(Mechanism::named)
+                .filter_map(SaslMechanism::named)
                 .collect(),
-            login_lifetimes_ms: REAUTH_KEYS_BY_MECHANISM.map(|key| {
+            session_lifetimes_ms: REAUTH_KEYS_BY_MECHANISM.map(|key| {
                 self.override_of(key).map_or_else(|| self.value(REAUTH_KEY), |it| it.value.clone()).number()
             }),
             principal_rules: self.principal_rules(),
@@ -179,27 +171,27 @@ impl ListenerLookup<'_> {
     }
 
     /// `is_also_client` says that this node also connects to such listeners, and verifies their certificates.
-    pub fn tls(&self, client_auth: ClientAuth, is_also_client: bool) -> Result<Tls, ConfigError> {
+    pub fn tls(&self, client_auth: ClientAuth, is_also_client: bool) -> Result<TlsConfig, ConfigError> {
         let missing = |what: &str| {
             self.cause.invalid(format!("TLS on the listener {} needs {what}", quoted(self.names[0])))
         };
         let identity_file = |key| self.file([key, "ssl.keystore.location"]).ok_or_else(|| missing(key));
         let versions = self.value("ssl.enabled.protocols");
         let allows = |wanted| items(versions.text()).any(|version| version == wanted);
-        let tls = Tls {
+        let tls = TlsConfig {
             certificate: identity_file("ssl.certificate.location")?,
             key: identity_file("ssl.key.location")?,
             ca: self.file(["ssl.ca.location", "ssl.truststore.location"]),
             client_auth,
-            admits_probes: false,
-            speaks_1_2: allows("TLSv1.2"),
-            speaks_1_3: allows("TLSv1.3"),
-            checks_host: self.value("ssl.endpoint.identification.algorithm").text() == "https",
+            allows_probes: false,
+            allows_tls_1_2: allows("TLSv1.2"),
+            allows_tls_1_3: allows("TLSv1.3"),
+            verifies_hostname: self.value("ssl.endpoint.identification.algorithm").text() == "https",
         };
         if tls.ca.is_none() && (is_also_client || client_auth != ClientAuth::None) {
             return Err(missing("ssl.ca.location, to check the other side's certificate"));
         }
-        if !tls.speaks_1_2 && !tls.speaks_1_3 {
+        if !tls.allows_tls_1_2 && !tls.allows_tls_1_3 {
             return Err(missing("TLSv1.2 or TLSv1.3 in ssl.enabled.protocols"));
         }
         Ok(tls)

@@ -1,6 +1,6 @@
 //! Builds the listeners from the settings: Kafka's named listeners, and those for JSON lines and admin HTTP.
 
-use super::listener_security::{self, ListenerLookup, Mechanism, Protection, SecurityProtocol};
+use super::listener_security::{self, ListenerLookup, ListenerSecurity, SaslMechanism, SecurityProtocol};
 use crate::config::address::HostPort;
 use crate::config::error::{ConfigError, quoted};
 use crate::config::schema::listener_keys::{is_same_listener, split_listener_key};
@@ -16,23 +16,21 @@ const ADMIN: &str = "ADMIN";
 const MAX_LISTENERS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: ListenerConfig
-pub struct Listener {
+pub struct ListenerConfig {
     /// In upper case.
     pub name: String,
     /// May be a wildcard, and may have port 0.
     pub address: HostPort,
     /// Never a wildcard.
     pub advertise: Option<HostPort>,
-    // RENAME: security
-    pub protection: Protection,
+    pub security: ListenerSecurity,
     /// This limit and the next apply in addition to the broker-wide ones.
     pub max_connections: usize,
     pub max_connections_per_second: usize,
 }
 
-impl Listener {
-    fn new(explicit: &ExplicitSettings, name: &str, address: HostPort, protection: Protection) -> Self {
+impl ListenerConfig {
+    fn new(explicit: &ExplicitSettings, name: &str, address: HostPort, security: ListenerSecurity) -> Self {
         let limit = |key| {
             listener_security::listener_override(explicit, name, key)
                 .map_or(usize::MAX, |it| it.value.number())
@@ -41,7 +39,7 @@ impl Listener {
             name: name.to_ascii_uppercase(),
             address,
             advertise: None,
-            protection,
+            security,
             max_connections: limit("max.connections"),
             max_connections_per_second: limit("max.connection.creation.rate"),
         }
@@ -53,7 +51,7 @@ impl Listener {
 pub fn kafka_listeners(
     explicit: &ExplicitSettings,
     warnings: &mut Vec<String>,
-) -> Result<Vec<Listener>, ConfigError> {
+) -> Result<Vec<ListenerConfig>, ConfigError> {
     listener_security::refuse_java_stores(explicit)?;
     require_known_names(explicit, warnings)?;
     let default = explicit.or_default("listeners");
@@ -67,13 +65,13 @@ pub fn kafka_listeners(
         let protection = match cause {
             Some(cause) => ListenerLookup { explicit, names: vec![name], cause }
                 .security(known_protocol(explicit, name, cause)?, warnings)?,
-            None => Protection::default(),
+            None => ListenerSecurity::default(),
         };
         let address = match explicit.get("listeners") {
             Some(entry) => entry.address(address)?,
             None => address.parse().expect("the default listener is well formed"),
         };
-        listeners.push(Listener::new(explicit, name, address, protection));
+        listeners.push(ListenerConfig::new(explicit, name, address, protection));
     }
     if let Some(flag) =
         explicit.highest_precedence(&["listen", "listeners"]).filter(|entry| entry.key == "listen")
@@ -94,7 +92,7 @@ pub fn kafka_listeners(
 
 fn advertise_first(
     explicit: &ExplicitSettings,
-    first: &mut Listener,
+    first: &mut ListenerConfig,
     warnings: &mut Vec<String>,
 ) -> Result<(), ConfigError> {
     let Some(entry) = explicit.highest_precedence(&["advertise", "advertised.listeners"]) else {
@@ -129,24 +127,24 @@ fn advertised(entry: &Entry, text: &str, bound: &HostPort) -> Result<Option<Host
 
 pub fn json_listener(
     explicit: &ExplicitSettings,
-    others: &[Listener],
+    others: &[ListenerConfig],
     warnings: &mut Vec<String>,
-) -> Result<Option<Listener>, ConfigError> {
+) -> Result<Option<ListenerConfig>, ConfigError> {
     non_kafka_listener(explicit, JSON, others, warnings)
 }
 
 pub fn admin_listener(
     explicit: &ExplicitSettings,
-    others: &[Listener],
+    others: &[ListenerConfig],
     warnings: &mut Vec<String>,
-) -> Result<Option<Listener>, ConfigError> {
+) -> Result<Option<ListenerConfig>, ConfigError> {
     let mut admin = non_kafka_listener(explicit, ADMIN, others, warnings)?;
-    if let Some(Listener { protection: Protection { tls, mechanisms, .. }, .. }) = &mut admin {
-        tls.iter_mut().for_each(|tls| tls.admits_probes = true);
+    if let Some(ListenerConfig { security: ListenerSecurity { tls, mechanisms, .. }, .. }) = &mut admin {
+        tls.iter_mut().for_each(|tls| tls.allows_probes = true);
         // HTTP basic authentication sends the password itself. So it is not turned on by inheriting from a
         // listener without TLS, which may allow only SCRAM.
         if !mechanisms.is_empty() && (tls.is_some() || explicit.get("admin.security.protocol").is_some()) {
-            *mechanisms = vec![Mechanism::Plain];
+            *mechanisms = vec![SaslMechanism::Plain];
         }
     }
     Ok(admin)
@@ -157,14 +155,13 @@ pub fn admin_listener(
 fn non_kafka_listener(
     explicit: &ExplicitSettings,
     name: &str,
-    others: &[Listener],
+    others: &[ListenerConfig],
     warnings: &mut Vec<String>,
-) -> Result<Option<Listener>, ConfigError> {
+) -> Result<Option<ListenerConfig>, ConfigError> {
     let key = |rest| format!("{}.{rest}", name.to_ascii_lowercase());
     let Some(cause) = explicit.non_empty(&key("listen")) else { return Ok(None) };
-    let most_secure =
-        others.iter().max_by_key(|it| (it.protection.authenticates(), it.protection.tls.is_some()));
-    let Listener { name: most_secure, protection: Protection { tls, mechanisms, .. }, .. } =
+    let most_secure = others.iter().max_by_key(|it| (it.security.authenticates(), it.security.tls.is_some()));
+    let ListenerConfig { name: most_secure, security: ListenerSecurity { tls, mechanisms, .. }, .. } =
         most_secure.expect("there is a listener");
     let (names, protocol) = match explicit.get(&key("security.protocol")) {
         Some(entry) => (vec![name], protocol_of(entry)),
@@ -173,7 +170,7 @@ fn non_kafka_listener(
         }
     };
     let protection = ListenerLookup { explicit, names, cause }.security(protocol, warnings)?;
-    Ok(Some(Listener::new(explicit, name, cause.address(cause.value.text())?, protection)))
+    Ok(Some(ListenerConfig::new(explicit, name, cause.address(cause.value.text())?, protection)))
 }
 
 /// Where the first of the controller's listeners binds.

@@ -4,16 +4,14 @@ use super::BrokerConfig;
 use crate::config::layers::ConfigSource;
 use crate::config::schema::table;
 
-// RENAME: DEFAULT_SHARD_MEMORY_BYTES
-pub const SHARD_BYTES: usize = 256 << 20;
+pub const DEFAULT_SHARD_MEMORY_BYTES: usize = 256 << 20;
 /// With less memory than this, a shard could hardly buffer its requests, so fewer shards are started.
 const MIN_SHARD_MEMORY_BYTES: usize = 32 << 20;
 const BYTES_PER_PRODUCER_ID: usize = 200;
 
 impl BrokerConfig {
     /// The limit on the number of shards if `shards` is not set.
-    // RENAME: max_default_shards
-    pub fn most_shards(&self, usable_bytes: usize) -> usize {
+    pub fn max_default_shards(&self, usable_bytes: usize) -> usize {
         if self.memory_limit_bytes.is_some() {
             usize::MAX
         } else {
@@ -34,7 +32,7 @@ impl BrokerConfig {
         };
         fit(
             "memory.limit.bytes",
-            self.memory_limit_bytes.get_or_insert(SHARD_BYTES * shards),
+            self.memory_limit_bytes.get_or_insert(DEFAULT_SHARD_MEMORY_BYTES * shards),
             usable_bytes / 2,
         );
         fit("max.groups.bytes", &mut self.groups.max_bytes, usable_bytes / 8);
@@ -51,10 +49,13 @@ impl BrokerConfig {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Sources;
+    use crate::config::ConfigSources;
 
     fn fitted(sets: &[&str], usable_mib: usize, shards: usize) -> [usize; 4] {
-        let sources = Sources { sets: sets.iter().map(ToString::to_string).collect(), ..Sources::default() };
+        let sources = ConfigSources {
+            sets: sets.iter().map(ToString::to_string).collect(),
+            ..ConfigSources::default()
+        };
         let mut config = BrokerConfig::load(&sources).unwrap().0;
         config.fit_memory(usable_mib << 20, shards);
         let producers = config.max_producer_ids * shards * BYTES_PER_PRODUCER_ID;
@@ -70,7 +71,7 @@ mod tests {
             fitted(&["memory.limit.bytes=2147483648", "max.groups.bytes=1048576"], 1024, 1),
             [2048, 1, 127, 64]
         );
-        let config = BrokerConfig::load(&Sources::default()).unwrap().0;
-        assert_eq!([2048, 256, 32].map(|mib: usize| config.most_shards(mib << 20)), [32, 4, 1]);
+        let config = BrokerConfig::load(&ConfigSources::default()).unwrap().0;
+        assert_eq!([2048, 256, 32].map(|mib: usize| config.max_default_shards(mib << 20)), [32, 4, 1]);
     }
 }

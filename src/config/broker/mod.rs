@@ -12,18 +12,18 @@ mod peers;
 
 use std::path::PathBuf;
 
-use authorizer::Authorizer;
+use authorizer::AuthorizerConfig;
 use coordinators::{GroupConfig, StateTopicConfig, TransactionConfig};
-use cpus::Cpus;
-use listener_security::Tls;
-use listeners::Listener;
+use cpus::CpuPinning;
+use listener_security::TlsConfig;
+use listeners::ListenerConfig;
 
 use super::address::HostPort;
 use super::error::{ConfigError, quoted};
 use super::schema::principal_mapping::PrincipalRules;
 use super::schema::value::items;
 use super::secret::Secret;
-use super::sources::{ExplicitSettings, Sources};
+use super::sources::{ConfigSources, ExplicitSettings};
 use super::topic::TopicDefaults;
 use crate::protocol::types::{NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
@@ -34,8 +34,7 @@ pub enum FetchMode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: LoggingConfig
-pub struct Logging {
+pub struct LoggingConfig {
     pub is_json: bool,
     pub level: tracing::Level,
 }
@@ -45,28 +44,23 @@ pub struct Logging {
 pub struct BrokerConfig {
     pub data_dir: PathBuf,
     /// The listeners for Kafka clients. There is at least one.
-    pub listeners: Vec<Listener>,
-    // RENAME: has_explicit_listener
-    pub is_listen_given: bool,
-    // RENAME: json_listener
-    pub json: Option<Listener>,
-    // RENAME: admin_listener
-    pub admin: Option<Listener>,
+    pub listeners: Vec<ListenerConfig>,
+    pub has_explicit_listener: bool,
+    pub json_listener: Option<ListenerConfig>,
+    pub admin_listener: Option<ListenerConfig>,
     /// Whether `admin.security.protocol` was set to a protocol without authentication. ACLs then do not apply
     /// to the admin listener.
     pub is_admin_open: bool,
-    pub peer_tls: Option<Tls>,
+    pub peer_tls: Option<TlsConfig>,
     pub peer_principal_rules: PrincipalRules,
     /// `peer.secret`, then `peer.secret.previous` if it is set. `None` stands for a node without a secret.
     pub peer_secrets: Vec<Option<Secret>>,
-    pub authorizer: Authorizer,
-    // RENAME: authentication_timeout_ms
-    pub login_max_ms: u64,
-    // RENAME: failed_authentication_delay_ms
-    pub failed_login_delay_ms: u64,
-    pub logging: Logging,
+    pub authorizer: AuthorizerConfig,
+    pub authentication_timeout_ms: u64,
+    pub failed_authentication_delay_ms: u64,
+    pub logging: LoggingConfig,
     pub shards: Option<usize>,
-    pub cpus: Cpus,
+    pub cpus: CpuPinning,
     /// Always set if there are `voters`.
     pub node_id: Option<NodeId>,
     /// The peer listener's address. Always set if there are `voters`. It may be a wildcard, and may have port
@@ -110,7 +104,7 @@ pub struct BrokerConfig {
 
 impl BrokerConfig {
     /// Also returns warnings, for the caller to log.
-    pub fn load(sources: &Sources) -> Result<(Self, Vec<String>), ConfigError> {
+    pub fn load(sources: &ConfigSources) -> Result<(Self, Vec<String>), ConfigError> {
         let mut warnings = Vec::new();
         let explicit = ExplicitSettings::gather(sources, &mut warnings)?;
         let listeners = listeners::kafka_listeners(&explicit, &mut warnings)?;
@@ -122,26 +116,28 @@ impl BrokerConfig {
             if peers.listen.is_some() { peer_security::peer_tls(&explicit)?.unzip() } else { (None, None) };
         let config = Self {
             data_dir: data_dir(&explicit)?,
-            is_listen_given: explicit.highest_precedence(&["listen", "listeners"]).is_some(),
-            json: listeners::json_listener(&explicit, &listeners, &mut warnings)?,
+            has_explicit_listener: explicit.highest_precedence(&["listen", "listeners"]).is_some(),
+            json_listener: listeners::json_listener(&explicit, &listeners, &mut warnings)?,
             is_admin_open: explicit.get("admin.security.protocol").is_some()
-                && admin.as_ref().is_some_and(|admin| !admin.protection.authenticates()),
-            admin,
+                && admin.as_ref().is_some_and(|admin| !admin.security.authenticates()),
+            admin_listener: admin,
             listeners,
             peer_tls,
             peer_principal_rules: peer_principal_rules.unwrap_or_default(),
             peer_secrets: peer_security::peer_secrets(&explicit)?,
-            authorizer: Authorizer::from_settings(&explicit, &mut warnings)?,
-            login_max_ms: value("connections.max.login.ms").number(),
-            failed_login_delay_ms: value("connection.failed.authentication.delay.ms").number(),
-            logging: Logging {
+            authorizer: AuthorizerConfig::from_settings(&explicit, &mut warnings)?,
+            authentication_timeout_ms: value("connections.max.login.ms").number(),
+            failed_authentication_delay_ms: value("connection.failed.authentication.delay.ms").number(),
+            logging: LoggingConfig {
                 is_json: value("logging.format").text() == "json",
                 level: value("logging.level").text().parse().expect("the table allows only levels"),
             },
             shards: optional("shards").map(|shards| shards.number()),
             cpus: match explicit.get("cpus") {
-                Some(entry) => Cpus::parse(entry.value.text()).map_err(|problem| entry.invalid(problem))?,
-                None => Cpus::First,
+                Some(entry) => {
+                    CpuPinning::parse(entry.value.text()).map_err(|problem| entry.invalid(problem))?
+                }
+                None => CpuPinning::FirstAvailable,
             },
             node_id: peers.node,
             peer_listen: peers.listen,
@@ -197,17 +193,15 @@ impl BrokerConfig {
     }
 
     /// The Kafka, JSON and admin listeners. The peer listener is not included.
-    // RENAME: all_listeners
-    pub fn ports(&self) -> impl Iterator<Item = &Listener> {
-        self.listeners.iter().chain(&self.json).chain(&self.admin)
+    pub fn all_listeners(&self) -> impl Iterator<Item = &ListenerConfig> {
+        self.listeners.iter().chain(&self.json_listener).chain(&self.admin_listener)
     }
 
     /// `None` unless a coordinator keeps its state in this topic.
-    // RENAME: state_topic
-    pub fn journal(&self, topic: &str) -> Option<StateTopicConfig> {
+    pub fn state_topic(&self, topic: &str) -> Option<StateTopicConfig> {
         match topic {
-            OFFSETS_TOPIC => Some(self.groups.journal),
-            TRANSACTIONS_TOPIC => Some(self.transactions.journal),
+            OFFSETS_TOPIC => Some(self.groups.state_topic),
+            TRANSACTIONS_TOPIC => Some(self.transactions.state_topic),
             _ => None,
         }
     }

@@ -1,6 +1,6 @@
 //! How nodes authenticate each other: `peer.secret`, and TLS on the peer listener.
 
-use super::listener_security::{ClientAuth, ListenerLookup, Tls};
+use super::listener_security::{ClientAuth, ListenerLookup, TlsConfig};
 use super::listeners::{self, CONTROLLER_LISTENERS, PEER};
 use crate::config::error::ConfigError;
 use crate::config::schema::principal_mapping::PrincipalRules;
@@ -30,7 +30,7 @@ fn secret(entry: &Entry) -> Result<Secret, ConfigError> {
 
 /// The peer listener does the work of Kafka's controller listener and inter-broker listener, so it takes the
 /// security settings of both.
-pub fn peer_tls(explicit: &ExplicitSettings) -> Result<Option<(Tls, PrincipalRules)>, ConfigError> {
+pub fn peer_tls(explicit: &ExplicitSettings) -> Result<Option<(TlsConfig, PrincipalRules)>, ConfigError> {
     let (mut names, mut requested) = (vec![PEER], Vec::new());
     if let Some((name, entry)) =
         explicit.list(CONTROLLER_LISTENERS).next().zip(explicit.get(CONTROLLER_LISTENERS))

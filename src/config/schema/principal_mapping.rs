@@ -54,15 +54,13 @@ impl PrincipalRules {
         Ok(Self { text: text.to_owned(), rules })
     }
 
-    // RENAME: is_identity
-    pub fn keep_the_subject(&self) -> bool {
+    pub fn is_identity(&self) -> bool {
         self.rules.is_empty()
     }
 
     /// Applies the first rule that matches. Returns `None` if none does.
-    // RENAME: user_name
-    pub fn name_of(&self, subject: &str) -> Option<String> {
-        if self.keep_the_subject() {
+    pub fn user_name(&self, subject: &str) -> Option<String> {
+        if self.is_identity() {
             return Some(subject.to_owned());
         }
         // If matching fails with an error, such as the backtracking limit, later rules must not be tried.
@@ -162,7 +160,7 @@ mod tests {
             ("", "CN=ada", Some("CN=ada")),
         ];
         for (rules, subject, name) in cases {
-            assert_eq!(PrincipalRules::parse(rules).unwrap().name_of(subject).as_deref(), name, "{rules}");
+            assert_eq!(PrincipalRules::parse(rules).unwrap().user_name(subject).as_deref(), name, "{rules}");
         }
     }
 

@@ -365,8 +365,7 @@ pub fn by_broker_key(key: &str) -> Option<&'static Setting> {
 }
 
 /// The feature level that is needed to store this value as a topic setting.
-// RENAME: topic_setting_level
-pub fn level_of(key: &str, value: &str) -> FeatureLevel {
+pub fn topic_setting_level(key: &str, value: &str) -> FeatureLevel {
     let setting = SETTINGS.iter().find(|setting| setting.name == key);
     match setting {
         Some(Setting { name: "cleanup.policy", .. }) if items(value).next().is_none() => FeatureLevel::SECOND,
@@ -375,9 +374,9 @@ pub fn level_of(key: &str, value: &str) -> FeatureLevel {
 }
 
 /// The feature level that is needed to store this value as a dynamic broker setting.
-// RENAME: dynamic_setting_level
-pub fn live_level_of(key: &str, value: &str) -> FeatureLevel {
-    by_broker_key(key).map_or(FeatureLevel::FIRST, |it| it.dynamic_since.max(level_of(it.name, value)))
+pub fn dynamic_setting_level(key: &str, value: &str) -> FeatureLevel {
+    by_broker_key(key)
+        .map_or(FeatureLevel::FIRST, |it| it.dynamic_since.max(topic_setting_level(it.name, value)))
 }
 
 const fn broker(

@@ -5,29 +5,29 @@ use std::path::Path;
 use crate::config::*;
 use crate::protocol::types::NodeId;
 
-fn file(text: &str) -> Sources {
-    Sources { file: Some(("s.properties".into(), text.into())), ..Sources::default() }
+fn file(text: &str) -> ConfigSources {
+    ConfigSources { file: Some(("s.properties".into(), text.into())), ..ConfigSources::default() }
 }
 
 fn pairs(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
     pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
 }
 
-fn config(sources: &Sources) -> BrokerConfig {
+fn config(sources: &ConfigSources) -> BrokerConfig {
     BrokerConfig::load(sources).unwrap().0
 }
 
-fn error(sources: &Sources) -> String {
+fn error(sources: &ConfigSources) -> String {
     BrokerConfig::load(sources).unwrap_err().to_string()
 }
 
 #[test]
 fn no_settings_give_a_durable_broker_on_loopback() {
-    let (config, warnings) = BrokerConfig::load(&Sources::default()).unwrap();
+    let (config, warnings) = BrokerConfig::load(&ConfigSources::default()).unwrap();
     assert_eq!(config.listeners[0].address.to_string(), "127.0.0.1:9092");
     assert_eq!(config.data_dir, Path::new("./ringlane-data"));
     assert_eq!((&config.listeners[0].advertise, config.shards, config.node_id), (&None, None, None));
-    assert_eq!((config.cpus, config.fetch_mode), (Cpus::First, FetchMode::ZeroCopy));
+    assert_eq!((config.cpus, config.fetch_mode), (CpuPinning::FirstAvailable, FetchMode::ZeroCopy));
     assert_eq!(config.topic_defaults.resolve(&TopicOverrides::new()).unwrap().durability, Durability::Fsync);
     assert!(warnings.is_empty());
 }
@@ -45,7 +45,7 @@ fn a_single_node_kafka_file_loads_with_one_warning() {
     assert_eq!(config.listeners[0].address.to_string(), "0.0.0.0:9092");
     assert_eq!(config.listeners[0].advertise.as_ref().unwrap().to_string(), "kafka.example:9092");
     assert_eq!(
-        (config.node_id, config.live(&Default::default()).auto_create_topics),
+        (config.node_id, config.dynamic(&Default::default()).auto_create_topics),
         (Some(NodeId(7)), false)
     );
     assert_eq!(config.data_dir, Path::new("/srv/kafka"));
@@ -81,12 +81,12 @@ fn every_flag_reaches_its_field() {
     assert_eq!(config.listeners[0].address.to_string(), "[::]:0");
     assert_eq!(config.listeners[0].advertise, Some(HostPort { host: "::1".into(), port: 9 }));
     assert_eq!((config.shards, config.node_id), (Some(3), Some(NodeId(4))));
-    assert_eq!(config.cpus, Cpus::List(vec![8, 0, 1, 2]));
+    assert_eq!(config.cpus, CpuPinning::List(vec![8, 0, 1, 2]));
 }
 
 #[test]
 fn the_finest_unit_wins_within_a_source_and_precedence_across_sources() {
-    let retention = |sources: &Sources| {
+    let retention = |sources: &ConfigSources| {
         config(sources).topic_defaults.resolve(&TopicOverrides::new()).unwrap().retention_ms
     };
     assert_eq!(retention(&file("log.retention.hours=2")), Some(7_200_000));
@@ -138,7 +138,7 @@ fn a_bad_setting_is_refused_with_its_origin_and_cause() {
         let error = error(&file(&format!("# first\n{text}")));
         assert!(error.starts_with("\"s.properties\", line 2: ") && error.contains(cause), "{text}: {error}");
     }
-    let set = Sources { sets: vec!["shards".into()], ..Sources::default() };
+    let set = ConfigSources { sets: vec!["shards".into()], ..ConfigSources::default() };
     assert_eq!(error(&set), r#"--set: "shards" is not KEY=VALUE"#);
 }
 
@@ -149,7 +149,7 @@ fn a_setting_in_minutes_stays_in_minutes() {
 
 #[test]
 fn a_misspelt_variable_is_an_error_but_a_kubernetes_service_link_is_not() {
-    let with = |variables| Sources { environment: pairs(variables), ..Sources::default() };
+    let with = |variables| ConfigSources { environment: pairs(variables), ..ConfigSources::default() };
     assert!(error(&with(&[("RINGLANE_SHARD", "2")])).ends_with("the nearest is RINGLANE_SHARDS"));
     assert!(error(&with(&[("RINGLANE_PORT", "9092")])).contains("unknown setting"));
     assert!(error(&with(&[("RINGLANE_SSL_CIPHER_SUITES", "x")])).contains("weaken security"));
@@ -159,7 +159,7 @@ fn a_misspelt_variable_is_an_error_but_a_kubernetes_service_link_is_not() {
         ("RINGLANE_PORT", "tcp://127.0.0.1:9092"),
         ("RINGLANE_PORT_9092_TCP_PROTO", "tcp"),
     ]);
-    assert_eq!(config(&links), config(&Sources::default()));
+    assert_eq!(config(&links), config(&ConfigSources::default()));
 }
 
 #[test]
@@ -173,8 +173,10 @@ fn likely_mistakes_get_a_warning() {
         [r#""s.properties", line 2: shards replaces the value from "s.properties", line 1"#]
     );
 
-    let moved =
-        Sources { flags: pairs(&[("listen", "h:1")]), ..file("advertised.listeners=PLAINTEXT://h:9092") };
+    let moved = ConfigSources {
+        flags: pairs(&[("listen", "h:1")]),
+        ..file("advertised.listeners=PLAINTEXT://h:9092")
+    };
     assert!(BrokerConfig::load(&moved).unwrap().1[0].contains("still sends clients to h:9092"));
 }
 
@@ -193,7 +195,7 @@ fn a_variable_that_replaces_a_value_of_the_file_gets_a_warning_without_the_value
         ("shards=2", "RINGLANE_SHARDS", "2", false),
         ("shards=2", "RINGLANE_NODE_ID", "3", false),
     ] {
-        let sources = Sources { environment: pairs(&[(variable, value)]), ..file(line) };
+        let sources = ConfigSources { environment: pairs(&[(variable, value)]), ..file(line) };
         let warnings = BrokerConfig::load(&sources).unwrap().1.concat();
         let is_warned = warnings.contains(variable)
             && warnings.contains(r#"replaces the value from "s.properties", line 1"#);
@@ -209,7 +211,7 @@ fn a_secret_after_a_mistyped_separator_is_not_repeated() {
         "peer.secret:hunter2==",
         "listener.name.a.plain.sasl.jaas.config:M hunter2 user_a=b",
     ];
-    let sets = sets.map(|set| Sources { sets: vec![set.into()], ..Sources::default() });
+    let sets = sets.map(|set| ConfigSources { sets: vec![set.into()], ..ConfigSources::default() });
     for sources in sets.into_iter().chain([r"peer.secret\=hunter2", r"peer.secret\:hunter2\u"].map(file)) {
         let error = error(&sources);
         assert!(

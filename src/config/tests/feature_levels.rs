@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use crate::config::schema::table::{SETTINGS, Scope};
-use crate::config::{level_of, live_level_of};
+use crate::config::{dynamic_setting_level, topic_setting_level};
 
 /// The settings that every release knows. This list never grows.
 const FIRST_LEVEL_SETTINGS: &str = "
@@ -24,15 +24,17 @@ const FIRST_LEVEL_SETTINGS: &str = "
 #[test]
 fn a_stored_setting_has_the_feature_level_of_the_release_that_added_it() {
     let stored = SETTINGS.iter().filter(|it| it.is_dynamic || matches!(it.scope, Scope::Topic(_)));
-    let first: BTreeSet<_> = stored.map(|it| it.name).filter(|name| level_of(name, "x").is_first()).collect();
+    let first: BTreeSet<_> =
+        stored.map(|it| it.name).filter(|name| topic_setting_level(name, "x").is_first()).collect();
     assert_eq!(first, FIRST_LEVEL_SETTINGS.split_whitespace().collect());
 }
 
 #[test]
 fn a_value_that_the_first_release_would_refuse_or_ignore_needs_a_later_level() {
     assert!(
-        !level_of("cleanup.policy", " ").is_first() && !live_level_of("log.cleanup.policy", "").is_first()
+        !topic_setting_level("cleanup.policy", " ").is_first()
+            && !dynamic_setting_level("log.cleanup.policy", "").is_first()
     );
-    assert!(!live_level_of("min.insync.replicas", "2").is_first());
-    assert!(live_level_of("log.cleanup.policy", "compact").is_first());
+    assert!(!dynamic_setting_level("min.insync.replicas", "2").is_first());
+    assert!(dynamic_setting_level("log.cleanup.policy", "compact").is_first());
 }

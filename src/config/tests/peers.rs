@@ -5,7 +5,7 @@ use crate::config::*;
 /// The node's id, its peer listener and the number of voters.
 fn membership(settings: &str) -> Result<(Option<i32>, Option<String>, usize), ConfigError> {
     let sets = settings.split_whitespace().map(str::to_owned).collect();
-    let (config, _) = BrokerConfig::load(&Sources { sets, ..Sources::default() })?;
+    let (config, _) = BrokerConfig::load(&ConfigSources { sets, ..ConfigSources::default() })?;
     Ok((config.node_id.map(|id| id.0), config.peer_listen.map(|at| at.to_string()), config.voters.len()))
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::config::broker::listener_security::Protection;
+use crate::config::broker::listener_security::ListenerSecurity;
 use crate::config::*;
 use crate::protocol::types::NodeId;
 
@@ -10,8 +10,12 @@ const FILES: &str = "ssl.certificate.location=c\nssl.key.location=k\nssl.ca.loca
 
 fn load(text: &str) -> Result<(BrokerConfig, Vec<String>), String> {
     let flags = vec![("listen".to_owned(), "127.0.0.1:1".to_owned())];
-    BrokerConfig::load(&Sources { flags, file: Some(("s".into(), text.into())), ..Sources::default() })
-        .map_err(|error| error.to_string())
+    BrokerConfig::load(&ConfigSources {
+        flags,
+        file: Some(("s".into(), text.into())),
+        ..ConfigSources::default()
+    })
+    .map_err(|error| error.to_string())
 }
 
 fn secured(text: &str) -> BrokerConfig {
@@ -65,20 +69,20 @@ fn each_listener_has_its_own_security_and_address() {
     );
     let [inside, outside, both] = &config.listeners[..] else { panic!() };
     assert_eq!(
-        (&*inside.name, inside.address.port, inside.protection.tls.as_ref().unwrap().client_auth),
+        (&*inside.name, inside.address.port, inside.security.tls.as_ref().unwrap().client_auth),
         ("IN", 1, ClientAuth::Required)
     );
     assert_eq!(
-        outside.protection,
-        Protection { mechanisms: vec![Mechanism::ScramSha512], ..Protection::default() }
+        outside.security,
+        ListenerSecurity { mechanisms: vec![SaslMechanism::ScramSha512], ..ListenerSecurity::default() }
     );
     assert_eq!(
         (&inside.advertise, outside.advertise.as_ref().unwrap().to_string()),
         (&None, "far:9".to_owned())
     );
-    let tls = both.protection.tls.as_ref().unwrap();
+    let tls = both.security.tls.as_ref().unwrap();
     assert_eq!(
-        (&*tls.key, tls.client_auth, both.protection.mechanisms.len()),
+        (&*tls.key, tls.client_auth, both.security.mechanisms.len()),
         (Path::new("own"), ClientAuth::None, 3)
     );
 }
@@ -87,14 +91,14 @@ fn each_listener_has_its_own_security_and_address() {
 fn the_json_and_admin_listeners_inherit_from_the_most_secure_listener_by_default() {
     let text = "listeners=PLAINTEXT://:1,SSL://:2\nlistener.name.ssl.ssl.client.auth=required\njson.listen=:3\nadmin.listen=:4\n";
     let config = secured(text);
-    assert_eq!(config.json.unwrap().protection, config.listeners[1].protection);
-    assert_eq!(config.admin.unwrap().protection.tls.unwrap().client_auth, ClientAuth::Required);
+    assert_eq!(config.json_listener.unwrap().security, config.listeners[1].security);
+    assert_eq!(config.admin_listener.unwrap().security.tls.unwrap().client_auth, ClientAuth::Required);
     assert!(
         !config.is_admin_open && secured(&format!("{text}admin.security.protocol=PLAINTEXT")).is_admin_open
     );
     assert_eq!(
-        secured(&format!("{text}json.security.protocol=PLAINTEXT")).json.unwrap().protection,
-        Protection::default()
+        secured(&format!("{text}json.security.protocol=PLAINTEXT")).json_listener.unwrap().security,
+        ListenerSecurity::default()
     );
 }
 
@@ -106,7 +110,7 @@ fn per_listener_limits_apply_however_they_are_spelled() {
          listener.name.sasl_plaintext.plain.connections.max.reauth.ms=6",
     );
     let limits: Vec<_> =
-        config.listeners.iter().map(|it| (it.protection.login_lifetimes_ms, it.max_connections)).collect();
+        config.listeners.iter().map(|it| (it.security.session_lifetimes_ms, it.max_connections)).collect();
     assert_eq!(limits, [([8, 7, 8], 4), ([9, 9, 6], usize::MAX)]);
 }
 

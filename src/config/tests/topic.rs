@@ -11,7 +11,7 @@ fn overrides(pairs: &[(&str, &str)]) -> TopicOverrides {
 
 fn load(sets: &[&str]) -> Result<BrokerConfig, ConfigError> {
     let sets = sets.iter().map(|set| set.to_string()).collect();
-    BrokerConfig::load(&Sources { sets, ..Sources::default() }).map(|(config, _)| config)
+    BrokerConfig::load(&ConfigSources { sets, ..ConfigSources::default() }).map(|(config, _)| config)
 }
 
 #[test]
@@ -123,7 +123,8 @@ fn no_setting_can_make_a_log_storage_lose_a_block() {
 #[test]
 fn a_refused_append_says_whose_settings_it_was_for() {
     for (key, is_for_topic, whose) in [("retention.ms", true, "topic"), ("num.partitions", false, "broker")] {
-        let error = Edit::new(key, Operation::Append("1".into()), is_for_topic).err().unwrap().to_string();
+        let error =
+            SettingEdit::new(key, EditOperation::Append("1".into()), is_for_topic).err().unwrap().to_string();
         assert!(error.starts_with(&format!("{whose} settings: {key}: it is not a list")), "{error}");
     }
 }

@@ -2,27 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use super::{ClassicGroup, Described, Groups, TopicPartition, records};
+use super::{ClassicGroup, GroupCoordinator, GroupDetails, TopicPartition, records};
 use crate::coordinator::state_machine::Step;
 use crate::protocol::types::{ErrorCode, TopicName};
 
-// RENAME: GroupOverview
-pub struct Listed {
+pub struct GroupOverview {
     pub id: String,
     pub protocol_type: String,
     pub state: &'static str,
 }
 
-impl Groups {
-    pub fn list(&self) -> impl Iterator<Item = Listed> {
-        self.by_id.iter().map(|(id, group)| Listed {
+impl GroupCoordinator {
+    pub fn list(&self) -> impl Iterator<Item = GroupOverview> {
+        self.by_id.iter().map(|(id, group)| GroupOverview {
             id: id.to_string(),
             protocol_type: group.members.protocol_type().to_owned(),
             state: group.members.state_name(),
         })
     }
 
-    pub fn describe(&self, id: &str) -> Option<Described> {
+    pub fn describe(&self, id: &str) -> Option<GroupDetails> {
         self.by_id.get(id).map(|group| group.members.describe())
     }
 

@@ -6,11 +6,11 @@
 
 mod admin;
 mod classic;
+pub mod consumer_protocol;
 mod offset_commit;
 mod offsets;
 mod records;
 mod report;
-pub mod sharing;
 #[cfg(test)]
 mod tests;
 mod topic_ids;
@@ -19,20 +19,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use admin::Listed;
+pub use admin::GroupOverview;
 use classic::{ClassicGroup, ResponseSender};
-pub use classic::{Described, Join, JoinError, Joined, MemberRef, SyncRequest, Synced};
-pub use offset_commit::Commit;
+pub use classic::{GroupDetails, JoinError, JoinRequest, JoinResponse, MemberRef, SyncRequest, SyncResponse};
+pub use offset_commit::OffsetCommit;
 use offsets::GroupOffsets;
-pub use offsets::{Committed, TopicBinding};
+pub use offsets::{CommittedOffset, TopicBinding};
 use records::RecordKey;
-pub use report::Report;
+pub use report::GroupReport;
 use topic_ids::TopicBindings;
 
 use super::state_machine::{KeySweep, RecordFormatError, StateMachine, StateRecord, SteadyClock, Step};
 use crate::cluster::metadata::Image;
 use crate::config::GroupConfig;
-use crate::protocol::record::{BatchHeader, Marker};
+use crate::protocol::record::{BatchHeader, TransactionMarker};
 use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC, ProducerId, TopicId, TopicPartition};
 
 /// The approximate size of a group without its members and offsets, including the first nodes of their maps.
@@ -52,8 +52,7 @@ struct Group {
     empty_since_ms: Option<i64>,
 }
 
-// RENAME: GroupCoordinator
-pub struct Groups {
+pub struct GroupCoordinator {
     config: GroupConfig,
     max_groups: usize,
     /// This limit applies only to requests. The log is always loaded in full.
@@ -70,7 +69,7 @@ pub struct Groups {
     topics: TopicBindings,
 }
 
-impl Groups {
+impl GroupCoordinator {
     /// Creates the state machine of one of `partitions` state partitions, which share the configured limits.
     pub fn new(config: GroupConfig, partitions: usize) -> Self {
         let (by_id, timers, groups_by_producer) = Default::default();
@@ -94,8 +93,8 @@ impl Groups {
     pub fn join(
         &mut self,
         id: &str,
-        join: Join,
-        waiter: ResponseSender<Joined, JoinError>,
+        join: JoinRequest,
+        waiter: ResponseSender<JoinResponse, JoinError>,
         step: &mut Step<'_>,
     ) {
         let config = self.config;
@@ -121,7 +120,7 @@ impl Groups {
         &mut self,
         id: &str,
         request: SyncRequest,
-        waiter: ResponseSender<Synced>,
+        waiter: ResponseSender<SyncResponse>,
         step: &mut Step<'_>,
     ) {
         let growth = self.by_id.get(id).map(|group| group.members.growth_by_sync(&request));
@@ -228,7 +227,7 @@ fn unknown_member(group: &str) -> ErrorCode {
     if group.is_empty() { ErrorCode::InvalidGroupId } else { ErrorCode::UnknownMemberId }
 }
 
-impl StateMachine for Groups {
+impl StateMachine for GroupCoordinator {
     const TOPIC: &'static str = OFFSETS_TOPIC;
 
     fn on_metadata_image(&mut self, image: &Image, now: Instant) {
@@ -252,7 +251,7 @@ impl StateMachine for Groups {
             RecordKey::Offset(id, partition) => {
                 let producer = batch.is_transactional().then_some(batch.producer_id);
                 let mut committed = value.map(records::read_offset).transpose()?;
-                if let Some(Committed { topic, .. }) = &mut committed {
+                if let Some(CommittedOffset { topic, .. }) = &mut committed {
                     *topic = self.topics.binding_for(&partition.0, topic_id.or(topic.id()));
                 }
                 self.set_offset(&id, partition, committed, producer);
@@ -270,7 +269,7 @@ impl StateMachine for Groups {
         Ok(())
     }
 
-    fn replay_marker(&mut self, producer: ProducerId, marker: Marker) {
+    fn replay_marker(&mut self, producer: ProducerId, marker: TransactionMarker) {
         for id in self.groups_by_producer.remove(&producer).unwrap_or_default() {
             if let Some(group) = self.by_id.get_mut(&id) {
                 group.offsets.complete_transaction(producer, marker.is_commit);

@@ -3,26 +3,29 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::{Committed, Group, GroupOffsets, Groups, MemberRef, TopicPartition, records};
+use super::{CommittedOffset, Group, GroupCoordinator, GroupOffsets, MemberRef, TopicPartition, records};
 use crate::coordinator::state_machine::{MAX_WRITE_BYTES, Step};
 use crate::protocol::types::{ErrorCode, ProducerId};
 
-// RENAME: OffsetCommit
-pub struct Commit {
+pub struct OffsetCommit {
     pub member: MemberRef,
     /// Negative if the client is not a member of the group.
     pub generation: i32,
-    pub offsets: Vec<(TopicPartition, Committed)>,
+    pub offsets: Vec<(TopicPartition, CommittedOffset)>,
     /// The producer and its epoch, if the offsets are part of a transaction.
     pub transaction: Option<(ProducerId, i16)>,
 }
 
-impl Groups {
+impl GroupCoordinator {
     /// Commits all of the offsets, or none.
-    // RENAME: commit_offsets
-    pub fn commit(&mut self, id: &str, commit: Commit, step: &mut Step<'_>) -> Result<(), ErrorCode> {
+    pub fn commit_offsets(
+        &mut self,
+        id: &str,
+        commit: OffsetCommit,
+        step: &mut Step<'_>,
+    ) -> Result<(), ErrorCode> {
         self.fence_offset_commit(id, &commit, step.now)?;
-        let Commit { offsets, transaction, .. } = commit;
+        let OffsetCommit { offsets, transaction, .. } = commit;
         let (mut entries, mut size_bytes) = (Vec::new(), 0);
         for (partition, committed) in &offsets {
             self.topics.check(&partition.0, committed.topic)?;
@@ -53,8 +56,13 @@ impl Groups {
     }
 
     /// A group that does not exist has no generation, so it accepts only commits from non-members.
-    fn fence_offset_commit(&mut self, id: &str, commit: &Commit, now: Instant) -> Result<(), ErrorCode> {
-        let Commit { member, generation, transaction, .. } = commit;
+    fn fence_offset_commit(
+        &mut self,
+        id: &str,
+        commit: &OffsetCommit,
+        now: Instant,
+    ) -> Result<(), ErrorCode> {
+        let OffsetCommit { member, generation, transaction, .. } = commit;
         match self.by_id.get_mut(id) {
             Some(group) => group.members.fence_commit_by_generation_and_member_id(
                 member,
@@ -68,13 +76,12 @@ impl Groups {
     }
 
     /// With `require_stable`, an offset that an open transaction may replace is refused (KIP-447).
-    // RENAME: committed_offset
-    pub fn committed(
+    pub fn committed_offset(
         &self,
         id: &str,
         partition: &TopicPartition,
         require_stable: bool,
-    ) -> Result<Option<&Committed>, ErrorCode> {
+    ) -> Result<Option<&CommittedOffset>, ErrorCode> {
         match self.by_id.get(id).map(|group| &group.offsets) {
             Some(offsets) if require_stable && offsets.is_pending(partition) => {
                 Err(ErrorCode::UnstableOffsetCommit)
@@ -90,7 +97,10 @@ impl Groups {
         self.visible_offsets(id).map(|(partition, _)| partition)
     }
 
-    pub(super) fn visible_offsets(&self, id: &str) -> impl Iterator<Item = (&TopicPartition, &Committed)> {
+    pub(super) fn visible_offsets(
+        &self,
+        id: &str,
+    ) -> impl Iterator<Item = (&TopicPartition, &CommittedOffset)> {
         let stable = self.by_id.get(id).into_iter().flat_map(|group| &group.offsets.stable);
         stable.filter(|(partition, committed)| self.topics.is_visible(partition, committed))
     }
@@ -99,7 +109,7 @@ impl Groups {
         &mut self,
         id: &str,
         partition: TopicPartition,
-        committed: Option<Committed>,
+        committed: Option<CommittedOffset>,
         producer: Option<ProducerId>,
     ) {
         committed.iter().for_each(|committed| self.topics.watch(&partition.0, committed.topic));

@@ -29,8 +29,7 @@ impl TopicBinding {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: CommittedOffset
-pub struct Committed {
+pub struct CommittedOffset {
     pub topic: TopicBinding,
     pub offset: i64,
     pub leader_epoch: i32,
@@ -42,7 +41,7 @@ pub struct Committed {
     pub expire_ms: Option<i64>,
 }
 
-impl Committed {
+impl CommittedOffset {
     pub(super) fn shift_times_back(&mut self, ms: i64) {
         self.commit_ms = self.commit_ms.saturating_sub(ms);
         self.expire_ms = self.expire_ms.map(|expire_ms| expire_ms.saturating_sub(ms));
@@ -51,14 +50,14 @@ impl Committed {
 
 #[derive(Default)]
 pub(super) struct GroupOffsets {
-    pub stable: BTreeMap<TopicPartition, Committed>,
+    pub stable: BTreeMap<TopicPartition, CommittedOffset>,
     /// Offsets of open transactions, oldest first. A commit supersedes the offsets before it in the log, as
     /// compaction will, and they become `None`.
-    pending: BTreeMap<TopicPartition, Vec<(ProducerId, Option<Committed>)>>,
+    pending: BTreeMap<TopicPartition, Vec<(ProducerId, Option<CommittedOffset>)>>,
     size_bytes: usize,
 }
 
-fn entry_bytes((topic, _): &TopicPartition, committed: Option<&Committed>) -> usize {
+fn entry_bytes((topic, _): &TopicPartition, committed: Option<&CommittedOffset>) -> usize {
     OVERHEAD_BYTES + topic.len() + committed.map_or(0, |it| it.metadata.len())
 }
 
@@ -69,7 +68,12 @@ impl GroupOffsets {
 
     /// How many bytes a commit adds. The first transaction on a partition counts as replacing the stable
     /// offset, so that it can proceed when memory is short.
-    pub fn growth_by(&self, partition: &TopicPartition, new: &Committed, is_transactional: bool) -> usize {
+    pub fn growth_by(
+        &self,
+        partition: &TopicPartition,
+        new: &CommittedOffset,
+        is_transactional: bool,
+    ) -> usize {
         let old = self.stable.get(partition).filter(|_| !(is_transactional && self.is_pending(partition)));
         entry_bytes(partition, Some(new))
             .saturating_sub(old.map_or(0, |old| entry_bytes(partition, Some(old))))
@@ -96,13 +100,15 @@ impl GroupOffsets {
     }
 
     /// The stable offset and the pending ones.
-    pub fn all_of(&self, partition: &TopicPartition) -> impl Iterator<Item = &Committed> {
+    pub fn all_of(&self, partition: &TopicPartition) -> impl Iterator<Item = &CommittedOffset> {
         let pending = self.pending.get(partition).into_iter().flatten().filter_map(|(_, it)| it.as_ref());
         pending.chain(self.stable.get(partition))
     }
 
     /// The stable offsets that no open transaction may replace.
-    pub fn stable_without_pending_mut(&mut self) -> impl Iterator<Item = (&TopicPartition, &mut Committed)> {
+    pub fn stable_without_pending_mut(
+        &mut self,
+    ) -> impl Iterator<Item = (&TopicPartition, &mut CommittedOffset)> {
         self.stable.iter_mut().filter(|(partition, _)| !self.pending.contains_key(partition))
     }
 
@@ -111,7 +117,7 @@ impl GroupOffsets {
         self.stable.keys().chain(self.pending.keys().filter(|partition| !self.stable.contains_key(partition)))
     }
 
-    pub fn set(&mut self, partition: TopicPartition, committed: Option<Committed>) {
+    pub fn set(&mut self, partition: TopicPartition, committed: Option<CommittedOffset>) {
         self.with_size_update(&partition, |Self { stable, pending, .. }| {
             pending.get_mut(&partition).into_iter().flatten().for_each(|(_, earlier)| *earlier = None);
             match committed {
@@ -121,7 +127,12 @@ impl GroupOffsets {
         });
     }
 
-    pub fn set_pending(&mut self, partition: TopicPartition, committed: Committed, producer: ProducerId) {
+    pub fn set_pending(
+        &mut self,
+        partition: TopicPartition,
+        committed: CommittedOffset,
+        producer: ProducerId,
+    ) {
         self.with_size_update(&partition, |Self { pending, .. }| {
             let waiting = pending.entry(partition.clone()).or_default();
             waiting.retain(|(other, _)| *other != producer);

@@ -1,6 +1,6 @@
 //! The keys of `__consumer_offsets` and the values of its offsets, in Kafka's format.
 
-use super::{Committed, TopicBinding, TopicPartition};
+use super::{CommittedOffset, TopicBinding, TopicPartition};
 use crate::coordinator::state_machine::{FieldReader, FieldWriter, RecordFormatError, StateRecord};
 use crate::protocol::types::{TopicId, TopicName};
 
@@ -38,29 +38,34 @@ pub fn membership(group: &str, value: Option<Vec<u8>>) -> StateRecord {
     StateRecord { key: FieldWriter::versioned(MEMBERSHIP_KEY).text(group).finish(), value, topic_id: None }
 }
 
-pub fn offset(group: &str, (topic, index): &TopicPartition, committed: Option<&Committed>) -> StateRecord {
-    let value = committed.map(
-        |Committed { offset, leader_epoch, metadata, commit_ms, expire_ms, .. }| match expire_ms {
-            Some(expire_ms) => FieldWriter::versioned(WITH_EXPIRY)
-                .int64(*offset)
-                .text(metadata)
-                .int64(*commit_ms)
-                .int64(*expire_ms),
-            None => FieldWriter::versioned(WITH_LEADER_EPOCH)
-                .int64(*offset)
-                .int32(*leader_epoch)
-                .text(metadata)
-                .int64(*commit_ms),
-        },
-    );
+pub fn offset(
+    group: &str,
+    (topic, index): &TopicPartition,
+    committed: Option<&CommittedOffset>,
+) -> StateRecord {
+    let value =
+        committed.map(|CommittedOffset { offset, leader_epoch, metadata, commit_ms, expire_ms, .. }| {
+            match expire_ms {
+                Some(expire_ms) => FieldWriter::versioned(WITH_EXPIRY)
+                    .int64(*offset)
+                    .text(metadata)
+                    .int64(*commit_ms)
+                    .int64(*expire_ms),
+                None => FieldWriter::versioned(WITH_LEADER_EPOCH)
+                    .int64(*offset)
+                    .int32(*leader_epoch)
+                    .text(metadata)
+                    .int64(*commit_ms),
+            }
+        });
     let key = FieldWriter::versioned(OFFSET_KEY).text(group).text(topic).int32(*index);
     let topic_id = committed.and_then(|committed| committed.topic.id());
     StateRecord { key: key.finish(), value: value.map(FieldWriter::finish), topic_id }
 }
 
-pub fn read_offset(value: &[u8]) -> Result<Committed, RecordFormatError> {
+pub fn read_offset(value: &[u8]) -> Result<CommittedOffset, RecordFormatError> {
     let (version, mut value) = FieldReader::versioned(value, NEWEST)?;
-    Ok(Committed {
+    Ok(CommittedOffset {
         offset: value.int64()?,
         leader_epoch: if version >= WITH_LEADER_EPOCH { value.int32()? } else { -1 },
         metadata: value.text()?,

@@ -2,16 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Groups;
-use crate::protocol::types::{TopicName, by_topic};
+use super::GroupCoordinator;
+use crate::protocol::types::{TopicName, group_by_topic};
 
 const MAX_CLIENTS: usize = 20;
 /// The approximate size of a group's or a topic's entry without its names.
 const ENTRY_BYTES: usize = 256;
 
 #[derive(Serialize, Deserialize)]
-// RENAME: GroupReport
-pub struct Report {
+pub struct GroupReport {
     pub id: String,
     pub state: String,
     pub members: usize,
@@ -21,18 +20,18 @@ pub struct Report {
     pub offsets: Vec<(TopicName, Vec<(i32, i64)>)>,
 }
 
-impl Groups {
+impl GroupCoordinator {
     /// Returns as many reports as fit in about `max_bytes`, and the number of groups that were left out.
-    pub fn report(&self, max_bytes: usize) -> (Vec<Report>, usize) {
+    pub fn report(&self, max_bytes: usize) -> (Vec<GroupReport>, usize) {
         let (mut reports, mut size_bytes) = (Vec::new(), 0);
         for (id, group) in &self.by_id {
             let (described, stable) =
                 (group.members.describe(), self.visible_offsets(id).collect::<Vec<_>>());
             let mut committed = stable.iter().map(|(_, committed)| committed.offset);
-            let offsets = by_topic(stable.iter().map(|(partition, _)| *partition))
+            let offsets = group_by_topic(stable.iter().map(|(partition, _)| *partition))
                 .into_iter()
                 .map(|(topic, indexes)| (topic.clone(), indexes.into_iter().zip(&mut committed).collect()));
-            let report = Report {
+            let report = GroupReport {
                 id: id.to_string(),
                 state: described.state.to_owned(),
                 members: described.members.len(),

@@ -9,7 +9,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::{Committed, Groups, TopicBinding, records};
+use super::{CommittedOffset, GroupCoordinator, TopicBinding, records};
 use crate::cluster::metadata::Image;
 use crate::coordinator::state_machine::Step;
 use crate::protocol::types::{ErrorCode, TopicId, TopicName, TopicPartition};
@@ -44,7 +44,7 @@ impl TopicBindings {
         }
     }
 
-    pub fn is_visible(&self, (name, _): &TopicPartition, committed: &Committed) -> bool {
+    pub fn is_visible(&self, (name, _): &TopicPartition, committed: &CommittedOffset) -> bool {
         match self.id_of(name) {
             Some(id) => committed.topic.id() == Some(id),
             None => !self.is_deleted(name, committed.topic),
@@ -61,7 +61,7 @@ impl TopicBindings {
     }
 }
 
-impl Groups {
+impl GroupCoordinator {
     pub(super) fn update_topic_bindings(&mut self, image: &Image, now: Instant) {
         let topics = &mut self.topics;
         if image.version() == topics.image.version() {

@@ -9,10 +9,10 @@ use std::time::Duration;
 use futures::future::select;
 
 use crate::coordinator::state_machine::{RecordFormatError, RecordOutbox, StateMachine, Step, topic_id_of};
-use crate::protocol::record::{self, BatchError, Inflater, Marker};
+use crate::protocol::record::{self, BatchError, Inflater, TransactionMarker};
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset};
-use crate::replication::partition::{Acks, Partition, PartitionError};
-use crate::replication::transaction_verification::Stamp;
+use crate::replication::partition::{Partition, PartitionError, RequiredAcks};
+use crate::replication::transaction_verification::CoordinatorPosition;
 use crate::runtime::io::{Instant, Io, Signal, oneshot, unless};
 use crate::shard::Shard;
 use crate::storage::log::{LogError, ReadLimits};
@@ -73,7 +73,7 @@ impl<M: StateMachine> CoordinatorContext<M> {
                 let (header, batch) = batch?;
                 pacer.pace().await;
                 if header.is_control() {
-                    Marker::of(&header, batch)
+                    TransactionMarker::parse(&header, batch)
                         .into_iter()
                         .for_each(|it| state_machine.replay_marker(header.producer_id, it));
                     continue;
@@ -117,8 +117,7 @@ impl<M: StateMachine> CoordinatorContext<M> {
 
     /// Once true, this stays true, even though a leader that had lost its lease may serve again in the same
     /// epoch.
-    // RENAME: has_resigned
-    pub fn is_over(&self) -> bool {
+    pub fn has_resigned(&self) -> bool {
         if !self.resigned.get() && !self.partition.leader_epoch().is_ok_and(|epoch| epoch == self.epoch) {
             self.resigned.set(true);
             self.partition.changed.raise();
@@ -127,9 +126,10 @@ impl<M: StateMachine> CoordinatorContext<M> {
     }
 
     /// Returns the result of `work`, or NOT_COORDINATOR if this coordinator resigns first.
-    // RENAME: while_active
-    pub async fn during<T>(&self, work: impl Future<Output = T>) -> Result<T, ErrorCode> {
-        unless(self.partition.changed.until(|| self.is_over()), work).await.ok_or(ErrorCode::NotCoordinator)
+    pub async fn while_active<T>(&self, work: impl Future<Output = T>) -> Result<T, ErrorCode> {
+        unless(self.partition.changed.until(|| self.has_resigned()), work)
+            .await
+            .ok_or(ErrorCode::NotCoordinator)
     }
 
     /// Runs `work` on the state machine. The result may depend on records that are not committed yet.
@@ -157,7 +157,7 @@ impl<M: StateMachine> CoordinatorContext<M> {
     where
         W: FnOnce(&mut M, &mut Step<'_>) -> Result<T, ErrorCode>,
     {
-        let (result, end) = (self.step(work), self.end());
+        let (result, end) = (self.step(work), self.end_offset());
         async move { self.await_commit(end).await.and(result) }
     }
 
@@ -173,9 +173,8 @@ impl<M: StateMachine> CoordinatorContext<M> {
 
     /// Makes sure that at least one record is waiting to be written. A replaced coordinator cannot commit a
     /// record, so a response that waits for [`Self::end_offset`] after this call is not stale.
-    // RENAME: confirm_leadership
-    pub fn prove_office(&self) -> Result<(), ErrorCode> {
-        if self.partition.has_rivals() && self.outbox.borrow().size_bytes() == 0 {
+    pub fn confirm_leadership(&self) -> Result<(), ErrorCode> {
+        if self.partition.has_other_electable_replicas() && self.outbox.borrow().size_bytes() == 0 {
             self.check_writable()?;
             self.step(|_, step| step.outbox.push(step.wall_ms, &[M::no_op_record()]));
         }
@@ -184,19 +183,18 @@ impl<M: StateMachine> CoordinatorContext<M> {
 
     pub fn check_writable(&self) -> Result<(), ErrorCode> {
         let is_writable = self.refuses_writes_until.get().is_none_or(|until| until <= self.io().now())
-            && self.partition.has_enough_replicas()
+            && self.partition.has_min_isr()
             && self.outbox.borrow().size_bytes() < MAX_OUTBOX_BYTES;
         is_writable.then_some(()).ok_or(ErrorCode::CoordinatorNotAvailable)
     }
 
     /// The offset after the last record that the state machine has replayed or produced.
-    // RENAME: end_offset
-    pub fn end(&self) -> Offset {
+    pub fn end_offset(&self) -> Offset {
         self.outbox.borrow().end()
     }
 
-    pub(super) fn position(&self) -> Stamp {
-        Stamp { coordinator_epoch: self.epoch.0, journal_end: self.end() }
+    pub(super) fn position(&self) -> CoordinatorPosition {
+        CoordinatorPosition { coordinator_epoch: self.epoch.0, state_partition_end: self.end_offset() }
     }
 
     /// Waits until `holds` is true. It is checked again only after a step that writes.
@@ -213,11 +211,11 @@ impl<M: StateMachine> CoordinatorContext<M> {
             return Ok(());
         }
         let is_committed = || self.partition.high_watermark() >= end;
-        let is_known = || is_committed() || self.is_over() || !self.partition.has_enough_replicas();
+        let is_known = || is_committed() || self.has_resigned() || !self.partition.has_min_isr();
         if !is_known() {
             self.io().timeout(self.commit_timeout, self.partition.changed.until(is_known)).await;
         }
-        if self.is_over() {
+        if self.has_resigned() {
             return Err(ErrorCode::NotCoordinator);
         }
         is_committed().then_some(()).ok_or(ErrorCode::CoordinatorNotAvailable)
@@ -230,10 +228,10 @@ impl<M: StateMachine> CoordinatorContext<M> {
     /// Records that are produced during one write are batched into the next.
     async fn write_outbox(&self) -> Option<()> {
         loop {
-            self.during(self.has_records.until(|| self.outbox.borrow().size_bytes() > 0)).await.ok()?;
+            self.while_active(self.has_records.until(|| self.outbox.borrow().size_bytes() > 0)).await.ok()?;
             let append = |batch| {
                 let (receipt, stored) = oneshot::channel();
-                self.partition.append(batch, Acks::Leader, receipt);
+                self.partition.append(batch, RequiredAcks::Leader, receipt);
                 stored
             };
             let (batches, mut is_stored) = (self.outbox.borrow_mut().take(), true);

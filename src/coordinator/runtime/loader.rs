@@ -10,7 +10,7 @@ use super::{CoordinatorContext, Coordinators, HostedStateMachine};
 use crate::protocol::types::{ErrorCode, LeaderEpoch, PartitionKey};
 use crate::replication::partition::{Partition, PartitionError};
 use crate::runtime::io::unless;
-use crate::shard::{Identity, ReplicaManager, TopicRef};
+use crate::shard::{NodeIdentity, ReplicaManager, TopicRef};
 
 /// The pause before a reload after a failed write. On a full disk the next write would fail too.
 const RELOAD_AFTER: Duration = Duration::from_millis(100);
@@ -46,7 +46,7 @@ impl<M: HostedStateMachine> CoordinatorRuntime<M> {
     pub(super) fn coordinator_of(&self, replicas: &ReplicaManager, key: PartitionKey) -> CoordinatorSlot<M> {
         led_partition(replicas, key).ok_or(ErrorCode::NotCoordinator)?;
         let slot = self.slots.borrow().get(&key).cloned();
-        slot.filter(|slot| !slot.as_ref().is_ok_and(|coordinator| coordinator.is_over()))
+        slot.filter(|slot| !slot.as_ref().is_ok_and(|coordinator| coordinator.has_resigned()))
             .unwrap_or(Err(ErrorCode::CoordinatorLoadInProgress))
     }
 
@@ -114,7 +114,7 @@ impl<M: HostedStateMachine> CoordinatorRuntime<M> {
 fn led_partition(replicas: &ReplicaManager, key: PartitionKey) -> Option<(Rc<Partition>, LeaderEpoch)> {
     let (shard, partition) = (&replicas.shard, replicas.partition(key).ok()?);
     let epoch = partition.leader_epoch().ok()?;
-    let (router, Identity { node, incarnation }) = (shard.router.borrow(), shard.identity());
+    let (router, NodeIdentity { node, incarnation }) = (shard.router.borrow(), shard.identity());
     let is_in_image = router.image().partition(key)?.leader_epoch == epoch
         && router.image().broker(node)?.incarnation == incarnation;
     is_in_image.then_some((partition, epoch))

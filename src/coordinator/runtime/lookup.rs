@@ -3,41 +3,38 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::cluster::controller::{Placement, Refused, Request};
+use crate::cluster::controller::{ControllerError, ControllerRequest, ReplicaAssignment};
 use crate::cluster::metadata::Topic;
 use crate::coordinator::state_machine::partition_for;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, NodeId, PartitionKey, ShardId, TopicId, TopicName};
-use crate::shard::{Doubts, Shard, TopicRef};
+use crate::shard::{LeaderHints, Shard, TopicRef};
 
-// RENAME: coordinator_node_for
-pub fn leader_for(topic: &Topic, key: &str, hints: &Doubts) -> Option<NodeId> {
+pub fn coordinator_node_for(topic: &Topic, key: &str, hints: &LeaderHints) -> Option<NodeId> {
     let index = partition_for(key, topic.partitions.len());
     hints.leader_of(PartitionKey { topic: topic.id, index: index as i32 }, &topic.partitions[index])
 }
 
 /// The shard and the state partition of the coordinator of `key`, if it runs on this node.
-// RENAME: locate_coordinator
-pub fn locate(shard: &Shard, topic: &'static str, key: &str) -> Option<(ShardId, PartitionKey)> {
+pub fn locate_coordinator(shard: &Shard, topic: &'static str, key: &str) -> Option<(ShardId, PartitionKey)> {
     let route = shard.router.borrow().route(&TopicRef::Name(topic.into())).ok()?;
     route.locate(partition_for(key, route.owners.len()) as i32, LeaderEpoch(-1)).ok()
 }
 
-// RENAME: ensure_state_topic
-pub async fn ensure_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Topic>, Refused> {
+pub async fn ensure_state_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Topic>, ControllerError> {
     let existing = || shard.router.borrow().image().topic(name).cloned();
-    let unknown = || Refused::new(ErrorCode::UnknownTopicOrPartition, "there is no such topic");
+    let unknown = || ControllerError::new(ErrorCode::UnknownTopicOrPartition, "there is no such topic");
     if let Some(topic) = existing() {
         return Ok(topic);
     }
-    let config = shard.config.journal(name).ok_or_else(unknown)?;
+    let config = shard.config.state_topic(name).ok_or_else(unknown)?;
     let voters = shard.router.borrow().image().voters().len();
     let settings =
         [("cleanup.policy", "compact".to_owned()), ("segment.bytes", config.segment_bytes.to_string())];
     let min_isr = config.min_insync_replicas.map(|count| ("min.insync.replicas", count.to_string()));
-    let request = Request::CreateTopic {
+    let request = ControllerRequest::CreateTopic {
         name: TopicName::new(name).expect("a state topic's name is valid"),
         id: TopicId::from_random(shard.io.random()),
-        placement: Placement::Spread {
+        placement: ReplicaAssignment::Automatic {
             partitions: config.partitions,
             replicas: config.replicas.min(voters.max(1)),
         },

@@ -10,15 +10,16 @@ use futures::future::join_all;
 
 use super::messages::{MarkerSpec, TransactionRpc, TransactionRpcResponse, WriteMarkersRequest};
 use super::rpc::RESPONSE_TIMEOUT;
-use super::{CoordinatorContext, Coordinators, Outcome};
+use super::{CoordinatorContext, CoordinatorFuture, Coordinators};
 use crate::coordinator::state_machine::StateMachine;
-use crate::coordinator::transaction::{PreparedTransaction, Transactions};
-use crate::protocol::record::Marker;
+use crate::coordinator::transaction::{PreparedTransaction, TransactionCoordinator};
+use crate::protocol::record::TransactionMarker;
 use crate::protocol::types::{
-    ErrorCode, LeaderEpoch, NodeId, OFFSETS_TOPIC, PartitionKey, TRANSACTIONS_TOPIC, TopicPartition, code_of,
+    ErrorCode, LeaderEpoch, NodeId, OFFSETS_TOPIC, PartitionKey, TRANSACTIONS_TOPIC, TopicPartition,
+    error_code_of,
 };
-use crate::replication::partition::Acks;
-use crate::replication::transaction_verification::Stamp;
+use crate::replication::partition::RequiredAcks;
+use crate::replication::transaction_verification::CoordinatorPosition;
 use crate::runtime::io::oneshot;
 use crate::shard::{Sharded, TopicRef};
 
@@ -28,16 +29,16 @@ const MAX_RETRY_AFTER: Duration = Duration::from_millis(250);
 /// Completes each transaction that this coordinator prepares, or that a predecessor left prepared.
 pub(super) async fn complete_prepared_transactions(
     coordinators: Rc<Coordinators>,
-    coordinator: Rc<CoordinatorContext<Transactions>>,
+    coordinator: Rc<CoordinatorContext<TransactionCoordinator>>,
 ) {
     loop {
-        coordinator.until(Transactions::has_prepared).await;
+        coordinator.until(TransactionCoordinator::has_prepared).await;
         for prepared in coordinator.step(|transactions, _| transactions.take_prepared()) {
             let (coordinators, coordinator, position) =
                 (coordinators.clone(), coordinator.clone(), coordinator.position());
             coordinator.shard.io.clone().spawn("markers", async move {
                 _ = coordinator
-                    .during(complete_transaction(&coordinators, &coordinator, prepared, position))
+                    .while_active(complete_transaction(&coordinators, &coordinator, prepared, position))
                     .await
             });
         }
@@ -46,12 +47,12 @@ pub(super) async fn complete_prepared_transactions(
 
 async fn complete_transaction(
     coordinators: &Rc<Coordinators>,
-    coordinator: &CoordinatorContext<Transactions>,
+    coordinator: &CoordinatorContext<TransactionCoordinator>,
     prepared: PreparedTransaction,
-    position: Stamp,
+    position: CoordinatorPosition,
 ) {
     let (shard, PreparedTransaction { id, producer, is_commit, partitions }) = (&coordinator.shard, prepared);
-    while coordinator.await_commit(position.journal_end).await.is_err() {
+    while coordinator.await_commit(position.state_partition_end).await.is_err() {
         shard.io.sleep(MAX_RETRY_AFTER).await;
     }
     let (mut remaining, mut pause) = (Vec::from_iter(partitions), FIRST_RETRY_AFTER);
@@ -118,7 +119,7 @@ impl Coordinators {
             self.ask(owner, move |coordinators| {
                 join_all(targets.into_iter().map(|(index, key, epoch, is_offsets_topic)| {
                     let queued = append_marker(&coordinators, spec, key, epoch, is_offsets_topic);
-                    async move { (index, code_of(&async { queued?.await }.await)) }
+                    async move { (index, error_code_of(&async { queued?.await }.await)) }
                 }))
             })
         });
@@ -134,20 +135,20 @@ fn append_marker(
     key: PartitionKey,
     epoch: LeaderEpoch,
     is_offsets_topic: bool,
-) -> Result<Outcome<()>, ErrorCode> {
+) -> Result<CoordinatorFuture<()>, ErrorCode> {
     let MarkerSpec { producer, is_commit, position } = spec;
     let Coordinators { shard, replicas, .. } = coordinators;
     let partition = replicas.partition(key).ok().filter(|it| it.leader_epoch().is_ok_and(|now| now == epoch));
     let partition = partition.ok_or(ErrorCode::NotLeaderOrFollower)?;
     let groups = is_offsets_topic.then(|| coordinators.groups.coordinator_of(replicas, key)).transpose()?;
-    if !partition.has_enough_replicas() {
+    if !partition.has_min_isr() {
         return Err(ErrorCode::NotEnoughReplicas);
     }
     if !partition.admit_marker(producer, position)? {
         return Ok(async { Ok(()) }.boxed_local());
     }
-    let marker = Marker { is_commit, coordinator_epoch: position.coordinator_epoch };
-    let batch = marker.batch(producer.id, producer.epoch, shard.io.wall_ms());
+    let marker = TransactionMarker { is_commit, coordinator_epoch: position.coordinator_epoch };
+    let batch = marker.to_batch(producer.id, producer.epoch, shard.io.wall_ms());
     if let Some(coordinator) = groups {
         let written = coordinator.read(move |groups, step| {
             groups.replay_marker(producer.id, marker);
@@ -157,7 +158,7 @@ fn append_marker(
         return Ok(written.boxed_local());
     }
     let (receipt, stored) = oneshot::channel();
-    partition.append(batch, Acks::All(shard.io.now() + RESPONSE_TIMEOUT), receipt);
+    partition.append(batch, RequiredAcks::All(shard.io.now() + RESPONSE_TIMEOUT), receipt);
     let result = stored.map(|stored| {
         stored.map_err(|_| ErrorCode::NotLeaderOrFollower)?.map(drop).map_err(|error| error.code())
     });

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::types::{LeaderEpoch, PartitionKey, Producer};
-use crate::replication::transaction_verification::Stamp;
+use crate::protocol::types::{LeaderEpoch, PartitionKey, ProducerIdAndEpoch};
+use crate::replication::transaction_verification::CoordinatorPosition;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum TransactionRpc {
@@ -15,21 +15,21 @@ pub enum TransactionRpc {
 #[derive(Serialize, Deserialize)]
 pub struct TransactionRpcResponse {
     pub codes: Vec<i16>,
-    pub position: Option<Stamp>,
+    pub position: Option<CoordinatorPosition>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct VerifyRequest {
     pub id: String,
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     pub partitions: Vec<PartitionKey>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct MarkerSpec {
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     pub is_commit: bool,
-    pub position: Stamp,
+    pub position: CoordinatorPosition,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,6 +41,6 @@ pub struct WriteMarkersRequest {
 
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    crate::cluster::peer::reread::<Vec<(u64, TransactionRpc)>>(bytes);
-    crate::cluster::peer::reread::<Vec<(u64, Option<TransactionRpcResponse>)>>(bytes);
+    crate::cluster::peer::assert_round_trip::<Vec<(u64, TransactionRpc)>>(bytes);
+    crate::cluster::peer::assert_round_trip::<Vec<(u64, Option<TransactionRpcResponse>)>>(bytes);
 }

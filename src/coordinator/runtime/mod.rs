@@ -17,28 +17,27 @@ pub use context::CoordinatorContext;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use loader::CoordinatorRuntime;
-pub use lookup::{ensure_topic, leader_for, locate};
+pub use lookup::{coordinator_node_for, ensure_state_topic, locate_coordinator};
 #[cfg(any(test, fuzzing))]
 pub use messages::fuzz;
 
-use super::group::Groups;
+use super::group::GroupCoordinator;
 use super::state_machine::StateMachine;
-use super::transaction::Transactions;
+use super::transaction::TransactionCoordinator;
 use crate::config::BrokerConfig;
 use crate::protocol::types::ErrorCode;
 use crate::runtime::io::oneshot;
 use crate::shard::{Mailbox, Outboxes, ReplicaManager, Shard, ShardGone, Sharded};
 
 /// The future result of a request that has been queued for its coordinator.
-// RENAME: CoordinatorFuture
-pub type Outcome<T> = LocalBoxFuture<'static, Result<T, ErrorCode>>;
+pub type CoordinatorFuture<T> = LocalBoxFuture<'static, Result<T, ErrorCode>>;
 
 /// One shard's coordinators.
 pub struct Coordinators {
     shard: Rc<Shard>,
     replicas: Rc<ReplicaManager>,
-    groups: CoordinatorRuntime<Groups>,
-    transactions: CoordinatorRuntime<Transactions>,
+    groups: CoordinatorRuntime<GroupCoordinator>,
+    transactions: CoordinatorRuntime<TransactionCoordinator>,
     connections: rpc::RpcConnections,
     outboxes: Outboxes<Self>,
 }
@@ -67,7 +66,7 @@ pub trait HostedStateMachine: StateMachine + Sized {
     }
 }
 
-impl HostedStateMachine for Groups {
+impl HostedStateMachine for GroupCoordinator {
     fn new(config: &BrokerConfig, partitions: usize) -> Self {
         Self::new(config.groups, partitions)
     }
@@ -81,7 +80,7 @@ impl HostedStateMachine for Groups {
     }
 }
 
-impl HostedStateMachine for Transactions {
+impl HostedStateMachine for TransactionCoordinator {
     fn new(config: &BrokerConfig, partitions: usize) -> Self {
         Self::new(config.transactions, partitions)
     }
@@ -120,7 +119,7 @@ impl Coordinators {
     /// Loads and unloads the coordinators as their partitions' leaders change, for as long as the shard runs.
     pub async fn follow_leadership(self: Rc<Self>) {
         loop {
-            let reassigned = self.shard.reassigned.listen();
+            let reassigned = self.shard.roles_changed.listen();
             // An empty step passes the new image to the groups, so that they learn of deleted topics.
             self.groups.all_slots().iter().flatten().for_each(|coordinator| coordinator.step(|_, _| ()));
             self.groups.load_newly_led(&self);
@@ -135,14 +134,14 @@ impl Coordinators {
         self: &Rc<Self>,
         key: &str,
         work: impl FnOnce(Rc<CoordinatorContext<M>>) -> F + Send + 'static,
-    ) -> Outcome<T>
+    ) -> CoordinatorFuture<T>
     where
         M: HostedStateMachine,
         T: Send + 'static,
         F: Future<Output = Result<T, ErrorCode>> + 'static,
     {
         let (sender, receiver) = oneshot::channel();
-        if let Some((owner, partition)) = locate(&self.shard, M::TOPIC, key) {
+        if let Some((owner, partition)) = locate_coordinator(&self.shard, M::TOPIC, key) {
             let job = move |coordinators: &Rc<Self>| {
                 let coordinator = M::runtime(coordinators).coordinator_of(&coordinators.replicas, partition);
                 match coordinator.map(work) {
@@ -160,8 +159,7 @@ impl Coordinators {
 
     /// Applies `inspect` to each of this node's state machines of one kind. A state machine that is not
     /// loaded gives an error.
-    // RENAME: inspect_all
-    pub async fn survey<M: HostedStateMachine, T: Send + 'static>(
+    pub async fn inspect_all<M: HostedStateMachine, T: Send + 'static>(
         self: &Rc<Self>,
         inspect: impl Fn(&M) -> T + Clone + Send + 'static,
     ) -> Result<Vec<Result<T, ErrorCode>>, ShardGone> {

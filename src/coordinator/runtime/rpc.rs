@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::Coordinators;
 use super::messages::{TransactionRpc, TransactionRpcResponse};
-use crate::cluster::peer::{Link, Multiplexer, Purpose, serve_multiplexed};
+use crate::cluster::peer::{Link, LinkPurpose, Multiplexer, serve_multiplexed};
 use crate::protocol::types::NodeId;
 
 /// The called node responds within this time, so a connection that takes much longer is broken.
@@ -40,18 +40,20 @@ impl Coordinators {
     fn connection_to(&self, node: NodeId) -> Option<RpcConnection> {
         let mut connections = self.connections.0.borrow_mut();
         if connections.get(&node).is_none_or(|link| link.is_broken()) {
-            let to = self.shard.destination(node, Purpose::Transactions)?;
-            connections.insert(node, Multiplexer::open(&self.shard.io, self.shard.trust(), to, CALL_TIMEOUT));
+            let to = self.shard.peer_destination(node, LinkPurpose::Transactions)?;
+            connections.insert(
+                node,
+                Multiplexer::open(&self.shard.io, self.shard.peer_security(), to, CALL_TIMEOUT),
+            );
         }
         connections.get(&node).cloned()
     }
 
     /// Serves another node's requests until it disconnects.
-    // RENAME: serve_transaction_rpcs
-    pub async fn serve_calls(self: &Rc<Self>, link: Link) {
+    pub async fn serve_transaction_rpcs(self: &Rc<Self>, link: Link) {
         let handle = |call: TransactionRpc| {
             #[cfg(test)]
-            self.shard.io.perhaps_repeat({
+            self.shard.io.maybe_duplicate({
                 let again = self.clone().handle_call(call.clone());
                 async move { drop(again.await) }
             });

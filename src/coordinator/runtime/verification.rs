@@ -7,23 +7,24 @@ use std::rc::Rc;
 use futures::future::try_join_all;
 
 use super::messages::{TransactionRpc, TransactionRpcResponse, VerifyRequest};
-use super::{CoordinatorContext, Coordinators, leader_for};
-use crate::coordinator::transaction::Transactions;
-use crate::protocol::types::{ErrorCode, PartitionKey, Producer, ShardId, TRANSACTIONS_TOPIC, code_of};
+use super::{CoordinatorContext, Coordinators, coordinator_node_for};
+use crate::coordinator::transaction::TransactionCoordinator;
+use crate::protocol::types::{
+    ErrorCode, PartitionKey, ProducerIdAndEpoch, ShardId, TRANSACTIONS_TOPIC, error_code_of,
+};
 use crate::replication::partition::PartitionError;
-use crate::replication::transaction_verification::Proof;
+use crate::replication::transaction_verification::VerificationProof;
 use crate::shard::{ShardGone, Sharded};
 
 impl Coordinators {
     /// Returns, for each of `targets`, the proof that its `TransactionVerifier` needs, or `None` if it needs
     /// none. A temporary failure is NOT_ENOUGH_REPLICAS, which every producer retries.
-    // RENAME: verify_transaction
-    pub async fn verify(
+    pub async fn verify_transaction(
         self: &Rc<Self>,
         id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         targets: &[(ShardId, PartitionKey)],
-    ) -> Result<Vec<Result<Option<Proof>, PartitionError>>, ShardGone> {
+    ) -> Result<Vec<Result<Option<VerificationProof>, PartitionError>>, ShardGone> {
         let mut by_owner = BTreeMap::<_, Vec<_>>::new();
         targets
             .iter()
@@ -31,7 +32,7 @@ impl Coordinators {
             .for_each(|(index, &(owner, key))| by_owner.entry(owner).or_default().push((index, key)));
         let pending = by_owner.into_iter().map(|(owner, keys)| {
             self.replicas.call(owner, move |replicas| {
-                let guard = |key| replicas.partition(key)?.ticket_for(producer);
+                let guard = |key| replicas.partition(key)?.verification_guard(producer);
                 keys.into_iter().map(|(index, key)| (index, key, guard(key))).collect::<Vec<_>>()
             })
         });
@@ -54,7 +55,7 @@ impl Coordinators {
         }
         let response = match image
             .topic(TRANSACTIONS_TOPIC)
-            .and_then(|state_topic| leader_for(state_topic, id, &Default::default()))
+            .and_then(|state_topic| coordinator_node_for(state_topic, id, &Default::default()))
         {
             Some(node) => {
                 self.call_node(
@@ -70,7 +71,7 @@ impl Coordinators {
                 Some((ErrorCode::try_from_code(*response.codes.get(at)?), response.position?))
             });
             results[index] = match code_and_position {
-                Some((None, position)) => Ok(Some(Proof { ticket: guard, stamp: position })),
+                Some((None, position)) => Ok(Some(VerificationProof { guard, position })),
                 Some((Some(ErrorCode::ProducerFenced), _)) => {
                     Err(PartitionError::Unverified(ErrorCode::InvalidProducerEpoch))
                 }
@@ -87,22 +88,22 @@ impl Coordinators {
         VerifyRequest { id, producer, partitions }: VerifyRequest,
     ) -> TransactionRpcResponse {
         let key = id.clone();
-        let result = self.submit(&key, move |coordinator: Rc<CoordinatorContext<Transactions>>| {
+        let result = self.submit(&key, move |coordinator: Rc<CoordinatorContext<TransactionCoordinator>>| {
             let (position, image) =
                 (Some(coordinator.position()), coordinator.shard.router.borrow().image().clone());
             // Markers are routed by this image, so it must hold this very topic, and not an earlier one of
             // the same name.
-            let verify = |transactions: &Transactions, key: &PartitionKey| {
+            let verify = |transactions: &TransactionCoordinator, key: &PartitionKey| {
                 let topic = image.topic_by_id(key.topic).ok_or(ErrorCode::NotEnoughReplicas)?;
                 transactions.verify(&id, producer, &(topic.name.clone(), key.index))
             };
             let codes: Vec<_> = coordinator.step(|transactions, _| {
-                partitions.iter().map(|key| code_of(&verify(transactions, key))).collect()
+                partitions.iter().map(|key| error_code_of(&verify(transactions, key))).collect()
             });
             // The leader's `TransactionVerifier` detects a stale approval. A refusal is fatal to the
             // producer, so confirm leadership before sending one.
             let confirmed =
-                if codes.iter().any(|&code| code != 0) { coordinator.prove_office() } else { Ok(()) };
+                if codes.iter().any(|&code| code != 0) { coordinator.confirm_leadership() } else { Ok(()) };
             coordinator.read(move |_, _| confirmed.map(|()| TransactionRpcResponse { codes, position }))
         });
         result.await.await.unwrap_or(TransactionRpcResponse { codes: Vec::new(), position: None })

@@ -17,7 +17,7 @@ pub use outbox::{MAX_WRITE_BYTES, RecordOutbox, StateRecord, topic_id_of};
 pub use sweep::KeySweep;
 
 use crate::cluster::metadata::Image;
-use crate::protocol::record::{BatchHeader, Marker};
+use crate::protocol::record::{BatchHeader, TransactionMarker};
 use crate::protocol::types::{ProducerId, TopicId};
 
 /// What one call into a state machine gets: the current time, and the outbox for its records.
@@ -45,7 +45,7 @@ pub trait StateMachine: 'static {
         topic_id: Option<TopicId>,
     ) -> Result<(), RecordFormatError>;
 
-    fn replay_marker(&mut self, _producer: ProducerId, _marker: Marker) {}
+    fn replay_marker(&mut self, _producer: ProducerId, _marker: TransactionMarker) {}
 
     /// Called once the whole log has been replayed.
     fn on_loaded(&mut self, step: &mut Step<'_>);

@@ -1,6 +1,6 @@
 //! Records that a state machine has produced, and that are not in the log yet.
 
-use crate::protocol::record::{BatchBuilder, Codec, Record, VerifiedBatch};
+use crate::protocol::record::{BatchBuilder, Codec, RecordView, VerifiedBatch};
 use crate::protocol::types::{Offset, ProducerId, TopicId};
 
 /// The largest atomic write. It is below the size that recovery accepts as one torn write.
@@ -25,7 +25,7 @@ impl StateRecord {
     }
 }
 
-pub fn topic_id_of(record: &Record<'_>) -> Option<TopicId> {
+pub fn topic_id_of(record: &RecordView<'_>) -> Option<TopicId> {
     let (_, value) = record.headers.clone().find(|(name, _)| *name == TOPIC_ID_HEADER)?;
     uuid::Uuid::from_slice(value?).ok().map(TopicId)
 }

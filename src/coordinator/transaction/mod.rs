@@ -16,14 +16,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::channel::oneshot;
-pub use record::{Status, Transaction};
+pub use record::{TransactionMetadata, TransactionStatus};
 
 use super::state_machine::{
     KeySweep, MAX_WRITE_BYTES, RecordFormatError, StateMachine, StateRecord, SteadyClock, Step,
 };
 use crate::config::TransactionConfig;
 use crate::protocol::record::BatchHeader;
-use crate::protocol::types::{ErrorCode, Producer, ProducerId, TRANSACTIONS_TOPIC, TopicId, TopicPartition};
+use crate::protocol::types::{
+    ErrorCode, ProducerId, ProducerIdAndEpoch, TRANSACTIONS_TOPIC, TopicId, TopicPartition,
+};
 
 /// The highest epoch that a producer is given. `i16::MAX` is kept for the markers that fence it.
 const LAST_EPOCH: i16 = i16::MAX - 1;
@@ -32,20 +34,17 @@ const MIN_JUMP_MS: u64 = 1000;
 
 /// Why a request was not carried out.
 #[derive(Debug)]
-// RENAME: TransactionError
-pub enum Hindrance {
+pub enum TransactionError {
     Refused(ErrorCode),
     /// The previous transaction is still being completed. Retry when this fires.
-    // RENAME: PreviousCompleting
-    Completing(oneshot::Receiver<()>),
+    PreviousCompleting(oneshot::Receiver<()>),
     /// Retry with an unused producer id.
     NeedsProducerId,
     /// The request came on a connection that its client had abandoned before this transaction began.
-    // RENAME: StaleConnection
-    Belated,
+    StaleConnection,
 }
 
-impl From<ErrorCode> for Hindrance {
+impl From<ErrorCode> for TransactionError {
     fn from(code: ErrorCode) -> Self {
         Self::Refused(code)
     }
@@ -54,16 +53,15 @@ impl From<ErrorCode> for Hindrance {
 /// A transaction in the `Prepare` state, which awaits its markers.
 pub struct PreparedTransaction {
     pub id: Arc<str>,
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     pub is_commit: bool,
     pub partitions: BTreeSet<TopicPartition>,
 }
 
-// RENAME: TransactionCoordinator
-pub struct Transactions {
+pub struct TransactionCoordinator {
     config: TransactionConfig,
     max_ids: usize,
-    by_id: BTreeMap<Arc<str>, Transaction>,
+    by_id: BTreeMap<Arc<str>, TransactionMetadata>,
     /// For each open transaction, the `connected_at` of the request that began it.
     first_connected_at: BTreeMap<Arc<str>, Instant>,
     prepared: Vec<PreparedTransaction>,
@@ -73,7 +71,7 @@ pub struct Transactions {
     clock: SteadyClock,
 }
 
-impl Transactions {
+impl TransactionCoordinator {
     /// Creates the state machine of one of `partitions` state partitions, which share the configured limits.
     pub fn new(config: TransactionConfig, partitions: usize) -> Self {
         let (by_id, first_connected_at, prepared, awaiting_completion, clock) = Default::default();
@@ -96,15 +94,14 @@ impl Transactions {
     /// InitProducerId: bumps the producer epoch, and aborts any transaction that the previous epoch left
     /// open. A producer that passes its current id and epoch as `expected` asks only to bump its own epoch,
     /// and may repeat the request (KIP-360).
-    // RENAME: init_producer_id
-    pub fn init(
+    pub fn init_producer_id(
         &mut self,
         id: &str,
         timeout_ms: i32,
-        expected: Option<Producer>,
+        expected: Option<ProducerIdAndEpoch>,
         unused_id: Option<ProducerId>,
         step: &mut Step<'_>,
-    ) -> Result<Producer, Hindrance> {
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
         if !(1..=self.config.max_timeout_ms).contains(&timeout_ms) {
             return Err(ErrorCode::InvalidTransactionTimeout.into());
         }
@@ -120,23 +117,23 @@ impl Transactions {
             {
                 return Err(ErrorCode::ProducerFenced.into());
             }
-            Some((_, _, Status::Prepare { .. })) => return Err(self.await_completion(id)),
+            Some((_, _, TransactionStatus::Prepare { .. })) => return Err(self.await_completion(id)),
             Some((current, previous, _))
                 if expected.is_some() && expected == previous && current.epoch <= LAST_EPOCH =>
             {
                 return Ok(current);
             }
-            Some((_, _, Status::Ongoing)) => {
+            Some((_, _, TransactionStatus::Ongoing)) => {
                 self.bump_epoch_and_abort(id, expected, step);
                 return Err(self.await_completion(id));
             }
-            Some((current, ..)) => {
-                (current.epoch < LAST_EPOCH).then(|| Producer { epoch: current.epoch + 1, ..current })
-            }
+            Some((current, ..)) => (current.epoch < LAST_EPOCH)
+                .then(|| ProducerIdAndEpoch { epoch: current.epoch + 1, ..current }),
         };
-        let producer =
-            next.or(unused_id.map(|id| Producer { id, epoch: 0 })).ok_or(Hindrance::NeedsProducerId)?;
-        self.store(id, Transaction::idle(producer, expected, timeout_ms), step)?;
+        let producer = next
+            .or(unused_id.map(|id| ProducerIdAndEpoch { id, epoch: 0 }))
+            .ok_or(TransactionError::NeedsProducerId)?;
+        self.store(id, TransactionMetadata::idle(producer, expected, timeout_ms), step)?;
         Ok(producer)
     }
 
@@ -145,19 +142,26 @@ impl Transactions {
     pub fn add_partitions(
         &mut self,
         id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         partitions: &[TopicPartition],
         connected_at: Instant,
         step: &mut Step<'_>,
-    ) -> Result<(), Hindrance> {
+    ) -> Result<(), TransactionError> {
         let existing = self.fence_by_producer_epoch(id, producer)?;
         let mut next = match existing.status {
-            Status::Prepare { .. } => return Err(self.await_completion(id)),
-            Status::Ongoing if partitions.iter().all(|it| existing.partitions.contains(it)) => return Ok(()),
-            Status::Ongoing => existing.clone(),
-            Status::Empty | Status::Complete { .. } => {
+            TransactionStatus::Prepare { .. } => return Err(self.await_completion(id)),
+            TransactionStatus::Ongoing if partitions.iter().all(|it| existing.partitions.contains(it)) => {
+                return Ok(());
+            }
+            TransactionStatus::Ongoing => existing.clone(),
+            TransactionStatus::Empty | TransactionStatus::Complete { .. } => {
                 let (start_ms, steady_start_ms) = (step.wall_ms, self.clock.now_ms(step));
-                Transaction { status: Status::Ongoing, start_ms, steady_start_ms, ..existing.clone() }
+                TransactionMetadata {
+                    status: TransactionStatus::Ongoing,
+                    start_ms,
+                    steady_start_ms,
+                    ..existing.clone()
+                }
             }
         };
         next.partitions.extend(partitions.iter().cloned());
@@ -166,32 +170,32 @@ impl Transactions {
         Ok(())
     }
 
-    // RENAME: end_transaction
-    pub fn end(
+    pub fn end_transaction(
         &mut self,
         id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         is_commit: bool,
         connected_at: Instant,
         step: &mut Step<'_>,
-    ) -> Result<(), Hindrance> {
+    ) -> Result<(), TransactionError> {
         let existing = self.fence_by_producer_epoch(id, producer)?;
         match existing.status {
             // The protocol does not number transactions. Only the connection's age tells a delayed EndTxn of
             // the previous transaction from one of this transaction.
-            Status::Ongoing
+            TransactionStatus::Ongoing
                 if self
                     .first_connected_at
                     .get(id)
                     .is_some_and(|&first_connected_at| connected_at < first_connected_at) =>
             {
-                Err(Hindrance::Belated)
+                Err(TransactionError::StaleConnection)
             }
-            Status::Ongoing => {
+            TransactionStatus::Ongoing => {
                 self.prepare_commit_or_abort(id, existing.clone(), is_commit, step);
                 Ok(())
             }
-            Status::Prepare { is_commit: decided } | Status::Complete { is_commit: decided }
+            TransactionStatus::Prepare { is_commit: decided }
+            | TransactionStatus::Complete { is_commit: decided }
                 if decided == is_commit =>
             {
                 Ok(())
@@ -201,9 +205,14 @@ impl Transactions {
     }
 
     /// Whether `producer` may write to `partition` now (KIP-890).
-    pub fn verify(&self, id: &str, producer: Producer, partition: &TopicPartition) -> Result<(), ErrorCode> {
+    pub fn verify(
+        &self,
+        id: &str,
+        producer: ProducerIdAndEpoch,
+        partition: &TopicPartition,
+    ) -> Result<(), ErrorCode> {
         let existing = self.fence_by_producer_epoch(id, producer)?;
-        (existing.status == Status::Ongoing && existing.partitions.contains(partition))
+        (existing.status == TransactionStatus::Ongoing && existing.partitions.contains(partition))
             .then_some(())
             .ok_or(ErrorCode::InvalidTxnState)
     }
@@ -221,27 +230,34 @@ impl Transactions {
     /// Call this once every partition has its marker.
     pub fn complete(&mut self, id: &str, step: &mut Step<'_>) {
         let existing = &self.by_id[id];
-        let Status::Prepare { is_commit } = existing.status else {
+        let TransactionStatus::Prepare { is_commit } = existing.status else {
             unreachable!("only its markers complete a prepared transaction")
         };
-        let next =
-            Transaction { status: Status::Complete { is_commit }, partitions: BTreeSet::new(), ..*existing };
+        let next = TransactionMetadata {
+            status: TransactionStatus::Complete { is_commit },
+            partitions: BTreeSet::new(),
+            ..*existing
+        };
         self.store(id, next, step).expect("it has no partitions");
         self.awaiting_completion.remove(id).into_iter().flatten().for_each(|waiter| _ = waiter.send(()));
     }
 
-    pub fn get(&self, id: &str) -> Option<&Transaction> {
+    pub fn get(&self, id: &str) -> Option<&TransactionMetadata> {
         self.by_id.get(id)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (&str, &Transaction)> {
+    pub fn all(&self) -> impl Iterator<Item = (&str, &TransactionMetadata)> {
         self.by_id.iter().map(|(id, transaction)| (&**id, transaction))
     }
 
     /// Returns the transaction if `producer` has its current producer id and epoch. AddPartitionsToTxn,
     /// AddOffsetsToTxn, EndTxn and verification all pass through here, and so does a transaction's first
     /// offset commit.
-    fn fence_by_producer_epoch(&self, id: &str, producer: Producer) -> Result<&Transaction, ErrorCode> {
+    fn fence_by_producer_epoch(
+        &self,
+        id: &str,
+        producer: ProducerIdAndEpoch,
+    ) -> Result<&TransactionMetadata, ErrorCode> {
         match self.by_id.get(id).filter(|existing| existing.producer.id == producer.id) {
             None if id.is_empty() => Err(ErrorCode::InvalidRequest),
             None => Err(ErrorCode::InvalidProducerIdMapping),
@@ -252,32 +268,48 @@ impl Transactions {
         }
     }
 
-    fn await_completion(&mut self, id: &str) -> Hindrance {
+    fn await_completion(&mut self, id: &str) -> TransactionError {
         let ((waiter, completed), waiters) =
             (oneshot::channel(), self.awaiting_completion.entry(id.into()).or_default());
         waiters.retain(|waiter| !waiter.is_canceled());
         waiters.push(waiter);
-        Hindrance::Completing(completed)
+        TransactionError::PreviousCompleting(completed)
     }
 
     /// Aborts under a new epoch. The markers carry that epoch to every partition that the old epoch could
     /// write to, which fences the producer there.
-    fn bump_epoch_and_abort(&mut self, id: &str, previous_producer: Option<Producer>, step: &mut Step<'_>) {
+    fn bump_epoch_and_abort(
+        &mut self,
+        id: &str,
+        previous_producer: Option<ProducerIdAndEpoch>,
+        step: &mut Step<'_>,
+    ) {
         let existing = self.by_id[id].clone();
-        let producer = Producer { epoch: existing.producer.epoch.saturating_add(1), ..existing.producer };
+        let producer =
+            ProducerIdAndEpoch { epoch: existing.producer.epoch.saturating_add(1), ..existing.producer };
         self.prepare_commit_or_abort(
             id,
-            Transaction { producer, previous_producer, ..existing },
+            TransactionMetadata { producer, previous_producer, ..existing },
             false,
             step,
         );
     }
 
-    fn prepare_commit_or_abort(&mut self, id: &str, open: Transaction, is_commit: bool, step: &mut Step<'_>) {
+    fn prepare_commit_or_abort(
+        &mut self,
+        id: &str,
+        open: TransactionMetadata,
+        is_commit: bool,
+        step: &mut Step<'_>,
+    ) {
         self.first_connected_at.remove(id);
         let (updated_ms, steady_updated_ms) = (step.wall_ms, self.clock.now_ms(step));
-        let decided =
-            Transaction { status: Status::Prepare { is_commit }, updated_ms, steady_updated_ms, ..open };
+        let decided = TransactionMetadata {
+            status: TransactionStatus::Prepare { is_commit },
+            updated_ms,
+            steady_updated_ms,
+            ..open
+        };
         step.outbox.push(step.wall_ms, &[record::entry(id, Some(&decided))]);
         self.prepared.extend(as_prepared(id, &decided));
         self.by_id.insert(id.into(), decided);
@@ -286,7 +318,7 @@ impl Transactions {
     fn store(
         &mut self,
         id: &str,
-        mut transaction: Transaction,
+        mut transaction: TransactionMetadata,
         step: &mut Step<'_>,
     ) -> Result<(), ErrorCode> {
         (transaction.updated_ms, transaction.steady_updated_ms) = (step.wall_ms, self.clock.now_ms(step));
@@ -300,8 +332,8 @@ impl Transactions {
     }
 }
 
-fn as_prepared(id: &str, transaction: &Transaction) -> Option<PreparedTransaction> {
-    let Status::Prepare { is_commit } = transaction.status else { return None };
+fn as_prepared(id: &str, transaction: &TransactionMetadata) -> Option<PreparedTransaction> {
+    let TransactionStatus::Prepare { is_commit } = transaction.status else { return None };
     Some(PreparedTransaction {
         id: id.into(),
         producer: transaction.producer,
@@ -310,7 +342,7 @@ fn as_prepared(id: &str, transaction: &Transaction) -> Option<PreparedTransactio
     })
 }
 
-impl StateMachine for Transactions {
+impl StateMachine for TransactionCoordinator {
     const TOPIC: &'static str = TRANSACTIONS_TOPIC;
 
     fn replay(
@@ -321,7 +353,7 @@ impl StateMachine for Transactions {
         _: Option<TopicId>,
     ) -> Result<(), RecordFormatError> {
         let Some(id) = record::read_key(key)? else { return Ok(()) };
-        match value.map(Transaction::read).transpose()?.flatten() {
+        match value.map(TransactionMetadata::read).transpose()?.flatten() {
             Some(transaction) => self.by_id.insert(id.into(), transaction),
             None => self.by_id.remove(&*id),
         };
@@ -352,7 +384,9 @@ impl StateMachine for Transactions {
     fn handle_timeout(&mut self, step: &mut Step<'_>) {
         let now_ms = self.clock.now_ms(step);
         for id in self.timeouts.take(&self.by_id, step.now) {
-            let Some(open) = self.by_id.get(&id).filter(|it| it.status == Status::Ongoing) else { continue };
+            let Some(open) = self.by_id.get(&id).filter(|it| it.status == TransactionStatus::Ongoing) else {
+                continue;
+            };
             let age_ms = now_ms.saturating_sub(open.steady_start_ms);
             let start_ms = step.wall_ms.saturating_sub(age_ms);
             if age_ms > open.timeout_ms.into() {
@@ -360,12 +394,13 @@ impl StateMachine for Transactions {
             } else if start_ms.abs_diff(open.start_ms) >= MIN_JUMP_MS {
                 // The system clock was changed. Store a corrected start time, since the next coordinator can
                 // tell the age only from this record.
-                _ = self.store(&id, Transaction { start_ms, ..open.clone() }, step);
+                _ = self.store(&id, TransactionMetadata { start_ms, ..open.clone() }, step);
             }
         }
         for id in self.expiry.take(&self.by_id, step.now) {
             let existing = &self.by_id[&id];
-            let is_idle = matches!(existing.status, Status::Empty | Status::Complete { .. });
+            let is_idle =
+                matches!(existing.status, TransactionStatus::Empty | TransactionStatus::Complete { .. });
             if is_idle && now_ms.saturating_sub(existing.steady_updated_ms) >= self.config.id_expiration_ms {
                 step.outbox.push(step.wall_ms, &[record::entry(&id, None)]);
                 self.by_id.remove(&id);

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::coordinator::state_machine::{FieldReader, FieldWriter, RecordFormatError, StateRecord};
-use crate::protocol::types::{NO_TIMESTAMP, Producer, ProducerId, TopicName, TopicPartition, by_topic};
+use crate::protocol::types::{
+    NO_TIMESTAMP, ProducerId, ProducerIdAndEpoch, TopicName, TopicPartition, group_by_topic,
+};
 
 const KEY_VERSION: i16 = 0;
 const FLEXIBLE: i16 = 1;
@@ -12,8 +14,7 @@ const PREVIOUS_PRODUCER_TAG: u32 = 10_000;
 const DEAD: i8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: TransactionStatus
-pub enum Status {
+pub enum TransactionStatus {
     Empty,
     Ongoing,
     Prepare { is_commit: bool },
@@ -21,16 +22,16 @@ pub enum Status {
 }
 
 /// In the order of their numbers in the record.
-const STATES: [(Status, &str); 6] = [
-    (Status::Empty, "Empty"),
-    (Status::Ongoing, "Ongoing"),
-    (Status::Prepare { is_commit: true }, "PrepareCommit"),
-    (Status::Prepare { is_commit: false }, "PrepareAbort"),
-    (Status::Complete { is_commit: true }, "CompleteCommit"),
-    (Status::Complete { is_commit: false }, "CompleteAbort"),
+const STATES: [(TransactionStatus, &str); 6] = [
+    (TransactionStatus::Empty, "Empty"),
+    (TransactionStatus::Ongoing, "Ongoing"),
+    (TransactionStatus::Prepare { is_commit: true }, "PrepareCommit"),
+    (TransactionStatus::Prepare { is_commit: false }, "PrepareAbort"),
+    (TransactionStatus::Complete { is_commit: true }, "CompleteCommit"),
+    (TransactionStatus::Complete { is_commit: false }, "CompleteAbort"),
 ];
 
-impl Status {
+impl TransactionStatus {
     pub fn name(self) -> &'static str {
         STATES[self.number()].1
     }
@@ -46,14 +47,13 @@ impl Status {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: TransactionMetadata
-pub struct Transaction {
-    pub producer: Producer,
+pub struct TransactionMetadata {
+    pub producer: ProducerIdAndEpoch,
     /// The producer id and epoch that asked for this epoch. That producer may have missed the response, and
     /// may ask again.
-    pub previous_producer: Option<Producer>,
+    pub previous_producer: Option<ProducerIdAndEpoch>,
     pub timeout_ms: i32,
-    pub status: Status,
+    pub status: TransactionStatus,
     pub partitions: BTreeSet<TopicPartition>,
     pub updated_ms: i64,
     pub start_ms: i64,
@@ -62,9 +62,13 @@ pub struct Transaction {
     pub(super) steady_start_ms: i64,
 }
 
-impl Transaction {
-    pub(super) fn idle(producer: Producer, previous_producer: Option<Producer>, timeout_ms: i32) -> Self {
-        let (status, partitions) = (Status::Empty, BTreeSet::new());
+impl TransactionMetadata {
+    pub(super) fn idle(
+        producer: ProducerIdAndEpoch,
+        previous_producer: Option<ProducerIdAndEpoch>,
+        timeout_ms: i32,
+    ) -> Self {
+        let (status, partitions) = (TransactionStatus::Empty, BTreeSet::new());
         Self {
             producer,
             previous_producer,
@@ -81,7 +85,10 @@ impl Transaction {
     /// Returns `None` for a transactional id that has expired.
     pub(super) fn read(value: &[u8]) -> Result<Option<Self>, RecordFormatError> {
         let producer = |fields: &mut FieldReader<'_>| {
-            Ok::<_, RecordFormatError>(Producer { id: ProducerId(fields.int64()?), epoch: fields.int16()? })
+            Ok::<_, RecordFormatError>(ProducerIdAndEpoch {
+                id: ProducerId(fields.int64()?),
+                epoch: fields.int16()?,
+            })
         };
         let (_, mut value) = FieldReader::versioned(value, FLEXIBLE)?;
         let mut transaction = Self::idle(producer(&mut value)?, None, value.int32()?);
@@ -100,19 +107,20 @@ impl Transaction {
         transaction.previous_producer =
             value.tag(PREVIOUS_PRODUCER_TAG)?.as_mut().map(producer).transpose()?;
         // Kafka may leave the partitions in a completed transaction's record.
-        if matches!(transaction.status, Status::Empty | Status::Complete { .. }) {
+        if matches!(transaction.status, TransactionStatus::Empty | TransactionStatus::Complete { .. }) {
             transaction.partitions.clear();
         }
         Ok(Some(transaction))
     }
 
     fn write(&self) -> Vec<u8> {
-        let producer =
-            |fields: FieldWriter, producer: Producer| fields.int64(producer.id.0).int16(producer.epoch);
+        let producer = |fields: FieldWriter, producer: ProducerIdAndEpoch| {
+            fields.int64(producer.id.0).int16(producer.epoch)
+        };
         producer(FieldWriter::versioned(FLEXIBLE).flexible(), self.producer)
             .int32(self.timeout_ms)
             .int8(self.status.number() as i8)
-            .array(by_topic(&self.partitions).into_iter(), |value, (topic, indexes)| {
+            .array(group_by_topic(&self.partitions).into_iter(), |value, (topic, indexes)| {
                 value.text(topic).array(indexes.into_iter(), FieldWriter::int32).tags(None)
             })
             .int64(self.updated_ms)
@@ -125,10 +133,10 @@ impl Transaction {
     }
 }
 
-pub(super) fn entry(id: &str, transaction: Option<&Transaction>) -> StateRecord {
+pub(super) fn entry(id: &str, transaction: Option<&TransactionMetadata>) -> StateRecord {
     StateRecord {
         key: FieldWriter::versioned(KEY_VERSION).text(id).finish(),
-        value: transaction.map(Transaction::write),
+        value: transaction.map(TransactionMetadata::write),
         topic_id: None,
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::*;
-use crate::config::{BrokerConfig, Sources};
+use crate::config::{BrokerConfig, ConfigSources};
 use crate::coordinator::state_machine::RecordOutbox;
 use crate::protocol::record::{Inflater, VerifiedBatch, records};
 use crate::protocol::types::{Offset, TopicName};
@@ -14,7 +14,7 @@ const ID: &str = "t";
 const TIMEOUT_MS: i32 = 5000;
 
 struct Rig {
-    machine: Transactions,
+    machine: TransactionCoordinator,
     log: Vec<VerifiedBatch>,
     start: Instant,
     elapsed_ms: u64,
@@ -27,20 +27,20 @@ fn partition(index: i32) -> TopicPartition {
     (TopicName::new("p").unwrap(), index)
 }
 
-fn refusal<T>(outcome: Result<T, Hindrance>) -> Option<ErrorCode> {
-    if let Err(Hindrance::Refused(code)) = outcome { Some(code) } else { None }
+fn refusal<T>(outcome: Result<T, TransactionError>) -> Option<ErrorCode> {
+    if let Err(TransactionError::Refused(code)) = outcome { Some(code) } else { None }
 }
 
 impl Rig {
     fn new() -> Self {
         let config = TransactionConfig {
             max_ids: 2,
-            ..BrokerConfig::load(&Sources::default()).unwrap().0.transactions
+            ..BrokerConfig::load(&ConfigSources::default()).unwrap().0.transactions
         };
-        let machine = Transactions::new(config, 1);
+        let machine = TransactionCoordinator::new(config, 1);
         let mut rig =
             Self { machine, log: Vec::new(), start: Instant::now(), elapsed_ms: 0, jump_ms: 0, unused_id: 7 };
-        rig.step(Transactions::on_loaded);
+        rig.step(TransactionCoordinator::on_loaded);
         rig
     }
 
@@ -48,7 +48,7 @@ impl Rig {
         self.start + Duration::from_millis(self.elapsed_ms)
     }
 
-    fn step<T>(&mut self, work: impl FnOnce(&mut Transactions, &mut Step<'_>) -> T) -> T {
+    fn step<T>(&mut self, work: impl FnOnce(&mut TransactionCoordinator, &mut Step<'_>) -> T) -> T {
         let (mut outbox, now) = (RecordOutbox::after(Offset(0)), self.now());
         let outcome = work(
             &mut self.machine,
@@ -63,7 +63,7 @@ impl Rig {
     }
 
     fn fail_over(&mut self) {
-        self.machine = Transactions::new(self.machine.config, 1);
+        self.machine = TransactionCoordinator::new(self.machine.config, 1);
         for batch in &self.log {
             for record in
                 records(&batch.clone().into_bytes(), &mut Inflater::default(), 0).unwrap().map(Result::unwrap)
@@ -71,31 +71,35 @@ impl Rig {
                 self.machine.replay(batch.header(), record.key.unwrap(), record.value, None).unwrap();
             }
         }
-        self.step(Transactions::on_loaded);
+        self.step(TransactionCoordinator::on_loaded);
     }
 
     fn pass(&mut self, ms: u64) {
         self.elapsed_ms += ms;
         while self.machine.next_timeout().is_some_and(|due| due <= self.now()) {
-            self.step(Transactions::handle_timeout);
+            self.step(TransactionCoordinator::handle_timeout);
         }
     }
 
-    fn init(&mut self, id: &str, expected: Option<Producer>) -> Result<Producer, Hindrance> {
+    fn init(
+        &mut self,
+        id: &str,
+        expected: Option<ProducerIdAndEpoch>,
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
         self.unused_id += 1;
         let unused = Some(ProducerId(self.unused_id));
-        self.step(|all, step| all.init(id, TIMEOUT_MS, expected, unused, step))
+        self.step(|all, step| all.init_producer_id(id, TIMEOUT_MS, expected, unused, step))
     }
 
-    fn add(&mut self, producer: Producer, index: i32) -> Result<(), Hindrance> {
+    fn add(&mut self, producer: ProducerIdAndEpoch, index: i32) -> Result<(), TransactionError> {
         self.step(|all, step| all.add_partitions(ID, producer, &[partition(index)], step.now, step))
     }
 
-    fn end(&mut self, producer: Producer, is_commit: bool) -> Result<(), Hindrance> {
-        self.step(|all, step| all.end(ID, producer, is_commit, step.now, step))
+    fn end(&mut self, producer: ProducerIdAndEpoch, is_commit: bool) -> Result<(), TransactionError> {
+        self.step(|all, step| all.end_transaction(ID, producer, is_commit, step.now, step))
     }
 
-    fn open(&mut self) -> Producer {
+    fn open(&mut self) -> ProducerIdAndEpoch {
         let producer = self.init(ID, None).unwrap();
         self.add(producer, 0).unwrap();
         producer
@@ -131,7 +135,7 @@ fn the_next_transaction_is_woken_by_the_completion_of_the_last() {
     let mut rig = Rig::new();
     let producer = rig.open();
     rig.end(producer, true).unwrap();
-    let Err(Hindrance::Completing(mut completed)) = rig.add(producer, 1) else {
+    let Err(TransactionError::PreviousCompleting(mut completed)) = rig.add(producer, 1) else {
         panic!("it was not held back")
     };
     assert_eq!(completed.try_recv(), Ok(None));
@@ -233,7 +237,7 @@ fn used_up_epochs_bring_a_new_producer_id() {
     last.epoch = LAST_EPOCH;
     rig.machine.by_id.get_mut(ID).unwrap().producer = last;
     rig.add(last, 0).unwrap();
-    assert!(matches!(rig.init(ID, Some(last)), Err(Hindrance::Completing(_))));
+    assert!(matches!(rig.init(ID, Some(last)), Err(TransactionError::PreviousCompleting(_))));
     assert_eq!(rig.complete(), [(i16::MAX, false)]);
     let next = rig.init(ID, Some(last)).unwrap();
     assert!(next.id != last.id && next.epoch == 0);
@@ -258,8 +262,8 @@ fn an_end_from_an_abandoned_connection_does_not_end_the_next_transaction() {
     rig.pass(1);
     let producer = rig.open();
     assert!(matches!(
-        rig.step(|all, step| all.end(ID, producer, true, abandoned, step)),
-        Err(Hindrance::Belated)
+        rig.step(|all, step| all.end_transaction(ID, producer, true, abandoned, step)),
+        Err(TransactionError::StaleConnection)
     ));
     assert_eq!(rig.complete(), []);
 }

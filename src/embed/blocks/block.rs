@@ -22,14 +22,13 @@ pub struct Block {
 }
 
 /// A block that is ready to be written.
-// RENAME: EncodedBlock
-pub struct Encoded {
+pub struct EncodedBlock {
     pub(super) lowest: u64,
     pub(super) highest: u64,
     pub(super) batch: VerifiedBatch,
 }
 
-impl Encoded {
+impl EncodedBlock {
     pub fn new(lowest: u64, highest: u64, data: &[u8], now_ms: i64) -> Result<Self, Error> {
         if lowest > highest {
             let message = format!("the lowest position, {lowest}, is above the highest, {highest}");

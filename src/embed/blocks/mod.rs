@@ -14,9 +14,9 @@ mod writer;
 use std::pin::pin;
 use std::rc::Rc;
 
-pub use block::{Block, BlockBuffer, Encoded};
+pub use block::{Block, BlockBuffer, EncodedBlock};
 use futures::future::select;
-pub use writer::{AppendError, AppendProgress, Command};
+pub use writer::{AppendError, AppendProgress, WriterCommand};
 
 use crate::config::{LOG_STORAGE, TopicKind};
 use crate::protocol::types::{Error, ErrorCode, Offset, PartitionKey, ShardId};
@@ -27,13 +27,12 @@ use crate::shard::{ReplicaManager, TopicRef};
 /// Locates this node's replica of a block topic's partition. Except for `find`, the methods must run on the
 /// shard `owner`.
 #[derive(Clone, Copy, Debug)]
-// RENAME: BlockReplica
-pub struct Replica {
+pub struct BlockReplica {
     pub owner: ShardId,
     key: PartitionKey,
 }
 
-impl Replica {
+impl BlockReplica {
     /// Looks up the replica. This may run on any shard.
     pub fn find(replicas: &ReplicaManager, topic: &str, index: i32) -> Result<Self, Error> {
         let route = replicas.shard.router.borrow().route(&TopicRef::Name(topic.to_owned().into()));
@@ -85,7 +84,7 @@ impl Replica {
             if replicas.shard.stopping.is_set() {
                 return Error::stopped();
             }
-            let changed = select(partition.changed.listen(), replicas.shard.reassigned.listen());
+            let changed = select(partition.changed.listen(), replicas.shard.roles_changed.listen());
             select(changed, pin!(replicas.shard.stopping.wait())).await;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{BlockBuffer, Replica, to_public_error};
+use super::{BlockBuffer, BlockReplica, to_public_error};
 use crate::protocol::types::{Error, Offset};
 use crate::shard::ReplicaManager;
 use crate::storage::log::{LogError, ReadLimits, Records};
@@ -12,7 +12,7 @@ const READ_AHEAD: ReadLimits =
     ReadLimits { max_bytes: READ_BYTES, max_pinned_bytes: 4 * READ_BYTES, ..ONE_BLOCK };
 pub(super) const ONE_BLOCK: ReadLimits = ReadLimits { max_bytes: 0, max_pinned_bytes: 0, ..ReadLimits::STEP };
 
-impl Replica {
+impl BlockReplica {
     /// Reads committed blocks from `offset`, or from the log's start if it is `None`.
     pub async fn read(self, replicas: &ReplicaManager, offset: Option<Offset>) -> Result<BlockBuffer, Error> {
         let partition = self.partition(replicas)?;

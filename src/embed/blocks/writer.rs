@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures::StreamExt;
 
 use super::reading::{ONE_BLOCK, blocks_from, search};
-use super::{Encoded, Replica, to_public_error};
+use super::{BlockReplica, EncodedBlock, to_public_error};
 use crate::protocol::types::{Error, ErrorCode, LeaderEpoch, Offset};
-use crate::replication::partition::{Commit, PartitionError, Turn};
+use crate::replication::partition::{AppendGuard, CommitReceiver, PartitionError};
 use crate::runtime::io::{mpsc, oneshot, unless};
 use crate::shard::ReplicaManager;
 
@@ -28,18 +28,17 @@ pub enum AppendError {
     Unknown(Error),
 }
 
-type Written = Result<Commit, AppendError>;
-pub struct Append(Encoded, oneshot::Sender<Written>);
+type Written = Result<CommitReceiver, AppendError>;
+pub struct Append(EncodedBlock, oneshot::Sender<Written>);
 
-// RENAME: WriterCommand
-pub enum Command {
+pub enum WriterCommand {
     Append(Append),
     /// Responds with the log's highest position, once that is committed.
     Resume(oneshot::Sender<Result<Option<u64>, Error>>),
 }
 
-impl Command {
-    pub fn append(block: Encoded) -> (Self, AppendProgress) {
+impl WriterCommand {
+    pub fn append(block: EncodedBlock) -> (Self, AppendProgress) {
         let (sender, written) = oneshot::channel();
         (Self::Append(Append(block, sender)), AppendProgress(written))
     }
@@ -70,16 +69,16 @@ struct Tail {
 
 struct Writer<'a> {
     replicas: &'a ReplicaManager,
-    replica: Replica,
+    replica: BlockReplica,
     tail: Option<Tail>,
     /// Why an earlier block was not written.
     halted: Option<Error>,
 }
 
-impl Replica {
+impl BlockReplica {
     /// Runs until all senders are dropped or the broker stops, and finishes the commands already sent. The
     /// senders limit how much is in the channel.
-    pub async fn write(self, replicas: &ReplicaManager, commands: mpsc::UnboundedReceiver<Command>) {
+    pub async fn write(self, replicas: &ReplicaManager, commands: mpsc::UnboundedReceiver<WriterCommand>) {
         let mut writer = Writer { replicas, replica: self, tail: None, halted: None };
         let (mut commands, mut pacer) =
             (commands.ready_chunks(MAX_BLOCKS_PER_WRITE), replicas.shard.io.pacer());
@@ -94,8 +93,8 @@ impl Replica {
             let (Some(arrived), mut appends) = (arrived, VecDeque::new()) else { return };
             for command in arrived {
                 match command {
-                    Command::Append(append) => appends.push_back(append),
-                    Command::Resume(result_sender) => {
+                    WriterCommand::Append(append) => appends.push_back(append),
+                    WriterCommand::Resume(result_sender) => {
                         writer.write_all(&mut appends).await;
                         drop(result_sender.send(writer.resume().await));
                     }
@@ -111,7 +110,9 @@ impl Writer<'_> {
     async fn write_all(&mut self, appends: &mut VecDeque<Append>) {
         while !appends.is_empty() {
             let refusal = match &self.halted {
-                Some(cause) => cause.after("an earlier block failed, and resume() has not succeeded since"),
+                Some(cause) => {
+                    cause.with_context("an earlier block failed, and resume() has not succeeded since")
+                }
                 None => match self.write_some(appends).await {
                     Ok(()) => continue,
                     Err(error) => self.halted.insert(error).clone(),
@@ -128,14 +129,14 @@ impl Writer<'_> {
 
     /// Writes a prefix of `appends`. An error means that the first block is refused and nothing was written.
     async fn write_some(&mut self, appends: &mut VecDeque<Append>) -> Result<(), Error> {
-        let lock = self.replica.partition(self.replicas)?.take_turn().await.map_err(to_public_error)?;
+        let lock = self.replica.partition(self.replicas)?.lock_for_append().await.map_err(to_public_error)?;
         if self.tail.is_some_and(|tail| tail.epoch != lock.epoch) {
             let message = "there was an election since this handle's last block, which may be lost";
             return Err(Error::new(ErrorCode::FencedLeaderEpoch, message));
         }
         let (mut tail, mut batches) = (self.tail_of(&lock).await?, Vec::new());
         let (mut highest, max_bytes) = (tail.highest, lock.log.config().max_message_bytes);
-        lock.check().map_err(to_public_error)?;
+        lock.check_writable().map_err(to_public_error)?;
         for Append(block, _) in &*appends {
             match validate_block(block, highest, max_bytes) {
                 Ok(()) => batches.push(block.batch.clone()),
@@ -158,13 +159,13 @@ impl Writer<'_> {
         Ok(())
     }
 
-    async fn tail_of(&self, lock: &Turn) -> Result<Tail, Error> {
+    async fn tail_of(&self, lock: &AppendGuard) -> Result<Tail, Error> {
         let (epoch, end) = (lock.epoch, lock.log.end_offset());
         let highest = match self.tail {
             Some(tail) if (tail.epoch, tail.end) == (epoch, end) => tail.highest,
             _ if lock.log.start_offset() == end => None,
             _ => {
-                let read = &async |at| lock.log.read_once(at, ONE_BLOCK).await;
+                let read = &async |at| lock.log.read_without_read_ahead(at, ONE_BLOCK).await;
                 let mut last = blocks_from(Offset(end.0 - 1), read).await.map_err(to_public_error)?;
                 if last.is_empty() {
                     let offset = search(lock.log.start_offset()..end, u64::MAX, read).await?;
@@ -178,9 +179,9 @@ impl Writer<'_> {
 
     async fn resume(&mut self) -> Result<Option<u64>, Error> {
         let (replicas, partition) = (self.replicas, self.replica.partition(self.replicas)?);
-        let tail = self.tail_of(&partition.clone().take_turn().await.map_err(to_public_error)?).await?;
+        let tail = self.tail_of(&partition.clone().lock_for_append().await.map_err(to_public_error)?).await?;
         let is_leader = || partition.leader_epoch().is_ok_and(|epoch| epoch == tail.epoch);
-        let is_committed = || partition.is_confirmed_to(tail.end);
+        let is_committed = || partition.is_replicated_to(tail.end);
         let confirmed = partition.changed.until(|| !is_leader() || is_committed());
         unless(replicas.shard.stopping.wait(), replicas.shard.io.timeout(COMMIT_TIMEOUT, confirmed)).await;
         if !is_leader() {
@@ -195,7 +196,7 @@ impl Writer<'_> {
     }
 }
 
-fn validate_block(block: &Encoded, highest: Option<u64>, max_bytes: usize) -> Result<(), Error> {
+fn validate_block(block: &EncodedBlock, highest: Option<u64>, max_bytes: usize) -> Result<(), Error> {
     let (lowest, size_bytes) = (block.lowest, block.batch.size_bytes());
     match highest {
         Some(highest) if lowest <= highest => Err(Error::new(

@@ -13,7 +13,7 @@ use futures::{StreamExt, future};
 use super::listeners::{CommitListeners, InFlight, InFlightPermit, report_appends};
 use super::reader::ReplicaHandle;
 use super::{AppendListener, CommitListener, LogReader, LogStorage};
-use crate::embed::blocks::{Command, Encoded, Replica};
+use crate::embed::blocks::{BlockReplica, EncodedBlock, WriterCommand};
 use crate::embed::{Call, Handle};
 use crate::protocol::types::{Error, ErrorCode, Offset};
 use crate::runtime::blocking::block_on;
@@ -31,7 +31,7 @@ pub struct PartitionStorage(Arc<Shared>);
 struct Shared {
     replica_handle: ReplicaHandle,
     /// The lock gives both queues the same order. `in_flight_bytes` bounds their size.
-    queues: Mutex<(mpsc::UnboundedSender<Command>, mpsc::UnboundedSender<InFlight>)>,
+    queues: Mutex<(mpsc::UnboundedSender<WriterCommand>, mpsc::UnboundedSender<InFlight>)>,
     in_flight_bytes: Arc<AtomicUsize>,
     commit_listeners: Arc<CommitListeners>,
 }
@@ -43,7 +43,7 @@ impl Handle {
         let (topic, local_transport) = (topic.into(), self.local_transport.clone());
         Call::new(async move {
             let find = move |replicas: Rc<ReplicaManager>| {
-                future::ready(Replica::find(&replicas, &topic, partition))
+                future::ready(BlockReplica::find(&replicas, &topic, partition))
             };
             let replica_handle =
                 ReplicaHandle { replica: local_transport.with_replicas(find).await??, local_transport };
@@ -74,7 +74,7 @@ impl Handle {
 async fn serve(
     replica_handle: ReplicaHandle,
     committed: Offset,
-    commands: mpsc::UnboundedReceiver<Command>,
+    commands: mpsc::UnboundedReceiver<WriterCommand>,
     appends: mpsc::UnboundedReceiver<InFlight>,
     listeners: Arc<CommitListeners>,
 ) {
@@ -109,7 +109,7 @@ async fn serve(
 }
 
 impl PartitionStorage {
-    fn send(&self, command: Command, append: Option<InFlight>) -> Result<(), Error> {
+    fn send(&self, command: WriterCommand, append: Option<InFlight>) -> Result<(), Error> {
         let queues = self.0.queues.lock().expect("nothing under the lock panics");
         queues.0.unbounded_send(command).map_err(|_| Error::stopped())?;
         append.map_or(Ok(()), |append| queues.1.unbounded_send(append)).map_err(|_| Error::stopped())
@@ -127,7 +127,7 @@ impl LogStorage for PartitionStorage {
         let permit = InFlightPermit::take(&self.0.in_flight_bytes, block.len())?;
         let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
         let (command, progress) =
-            Command::append(Encoded::new(lowest_position, highest_position, block, now_ms)?);
+            WriterCommand::append(EncodedBlock::new(lowest_position, highest_position, block, now_ms)?);
         self.send(command, Some(InFlight { progress, listener, permit }))
     }
 
@@ -135,7 +135,7 @@ impl LogStorage for PartitionStorage {
         let storage = self.clone();
         Call::new(async move {
             let (result_sender, result) = oneshot::channel();
-            storage.send(Command::Resume(result_sender), None)?;
+            storage.send(WriterCommand::Resume(result_sender), None)?;
             result.await.map_err(|_| Error::stopped())?
         })
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::lock::Mutex;
 
 use crate::embed::Call;
-use crate::embed::blocks::{Block, BlockBuffer, Replica};
+use crate::embed::blocks::{Block, BlockBuffer, BlockReplica};
 use crate::protocol::types::Error;
 use crate::server::LocalTransport;
 use crate::shard::{ReplicaManager, Sharded};
@@ -15,13 +15,13 @@ use crate::shard::{ReplicaManager, Sharded};
 #[derive(Clone)]
 pub(super) struct ReplicaHandle {
     pub local_transport: LocalTransport,
-    pub replica: Replica,
+    pub replica: BlockReplica,
 }
 
 impl ReplicaHandle {
     pub async fn on_owner<T, F>(
         &self,
-        work: impl FnOnce(Rc<ReplicaManager>, Replica) -> F + Send + 'static,
+        work: impl FnOnce(Rc<ReplicaManager>, BlockReplica) -> F + Send + 'static,
     ) -> Result<T, Error>
     where
         T: Send + 'static,
@@ -57,7 +57,7 @@ impl LogReader {
         let (replica_handle, cursor) = (self.replica_handle.clone(), self.cursor.clone());
         Call::new(async move {
             let mut cursor = cursor.lock().await;
-            let seek = move |replicas: Rc<ReplicaManager>, replica: Replica| async move {
+            let seek = move |replicas: Rc<ReplicaManager>, replica: BlockReplica| async move {
                 replica.seek(&replicas, position).await
             };
             *cursor = Some(BlockBuffer::none_at(replica_handle.on_owner(seek).await?));
@@ -74,7 +74,7 @@ impl LogReader {
                 Some(blocks) if !blocks.is_empty() => blocks.take(),
                 cursor => {
                     let from = cursor.as_ref().map(|blocks| blocks.offset);
-                    let read = move |replicas: Rc<ReplicaManager>, replica: Replica| async move {
+                    let read = move |replicas: Rc<ReplicaManager>, replica: BlockReplica| async move {
                         replica.read(&replicas, from).await
                     };
                     cursor.insert(replica_handle.on_owner(read).await?).take()

@@ -1,4 +1,4 @@
-//! Tests of the public API on a real broker. Tests with faults are in `simulation::blocks`.
+//! Tests of the public API on a real broker. Tests with faults are in `simulation::scenarios::log_storage`.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::{AppendListener, CommitListener, LogReader, LogStorage, PartitionStorage};
 use crate::embed::Broker;
-use crate::embed::blocks::{AppendError, Replica};
+use crate::embed::blocks::{AppendError, BlockReplica};
 use crate::protocol::types::{Error, Offset, Record};
 use crate::runtime::blocking::block_on;
 use crate::server::operation::NewTopic;
@@ -149,7 +149,7 @@ fn trimming_keeps_the_last_block_so_positions_rise_across_a_restart() {
     (1..=3).for_each(|position| commit(&storage, position, position));
     let local_transport = broker.handle().local_transport;
     let trim = local_transport.with_replicas(|replicas| async move {
-        let replica = Replica::find(&replicas, "log", 1).unwrap();
+        let replica = BlockReplica::find(&replicas, "log", 1).unwrap();
         let trim = move |owner: std::rc::Rc<_>| async move {
             replica.partition(&owner).unwrap().delete_records(None).await
         };
@@ -247,9 +247,9 @@ fn blocks_are_read_found_and_checked_across_skipped_offsets() {
     let local_transport = broker.handle().local_transport;
     let skip = || {
         let skipped = local_transport.with_replicas(|replicas| async move {
-            let replica = Replica::find(&replicas, "log", 1).unwrap();
+            let replica = BlockReplica::find(&replicas, "log", 1).unwrap();
             let skip = move |owner: std::rc::Rc<_>| async move {
-                let lock = replica.partition(&owner).unwrap().take_turn().await.unwrap();
+                let lock = replica.partition(&owner).unwrap().lock_for_append().await.unwrap();
                 lock.log.skip_lost_offsets(lock.epoch).await
             };
             replicas.ask(replica.owner, skip).await.unwrap().unwrap()

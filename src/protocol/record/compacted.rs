@@ -2,18 +2,17 @@
 //! sequence numbers do not change.
 
 use super::header::DELETE_HORIZON;
-use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, Record};
+use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, RecordView};
 use crate::protocol::types::NO_TIMESTAMP;
 use crate::protocol::varint;
 
-// RENAME: CompactedBatchBuilder
-pub struct Thinned {
+pub struct CompactedBatchBuilder {
     header: BatchHeader,
     /// Uncompressed.
     records: Vec<u8>,
 }
 
-impl Thinned {
+impl CompactedBatchBuilder {
     /// A delete horizon takes the place of the base timestamp, as in Kafka.
     pub fn new(mut header: BatchHeader, delete_horizon_ms: Option<i64>) -> Self {
         header.record_count = 0;
@@ -27,7 +26,7 @@ impl Thinned {
         Self { header, records: Vec::new() }
     }
 
-    pub fn keep(&mut self, record: &Record<'_>) {
+    pub fn keep(&mut self, record: &RecordView<'_>) {
         const ATTRIBUTES: u8 = 0;
         let delta = record.timestamp.wrapping_sub(self.header.base_timestamp);
         let length = size_of_val(&ATTRIBUTES) + varint::size(delta) + record.after_timestamp.len();

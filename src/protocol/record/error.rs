@@ -6,8 +6,7 @@ use crate::protocol::types::ErrorCode;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
     #[error("the batch is cut short: {found_bytes} of {needed_bytes} bytes")]
-    // RENAME: Truncated
-    Cut { found_bytes: usize, needed_bytes: usize },
+    Truncated { found_bytes: usize, needed_bytes: usize },
     #[error("message format v{0} is not supported, only v2")]
     Magic(i8),
     #[error("the batch's length field is {0}, too small for its header")]
@@ -43,7 +42,7 @@ impl BatchError {
         match self {
             // Clients retry on this code, so it is used only for errors that corruption in transit can cause.
             Self::Length(_) | Self::Crc { .. } => ErrorCode::CorruptMessage,
-            Self::Cut { .. }
+            Self::Truncated { .. }
             | Self::Magic(_)
             | Self::Invalid(_)
             | Self::Record { .. }

@@ -2,12 +2,14 @@
 
 use bytes::Bytes;
 
-use super::{BatchBuilder, CHECKED_FROM, Codec, HEADER_BYTES, Inflater, Rules, Unpacking, verify};
+use super::{
+    BatchBuilder, CRC_INPUT_START, Codec, HEADER_BYTES, Inflater, RecordUnpacker, ValidationRules, verify,
+};
 use crate::protocol::types::Offset;
 
 const MAX_BYTES: usize = 1 << 20;
 const LENGTH_END: usize = 12;
-const RULES: Rules = Rules {
+const RULES: ValidationRules = ValidationRules {
     now_ms: 1_700_000_000_000,
     log_append_time: false,
     timestamp_before_max_ms: i64::MAX,
@@ -31,7 +33,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 pub fn run(bytes: &[u8]) {
     for bytes in [Bytes::copy_from_slice(bytes), with_valid_length_and_crc(bytes)] {
         let read = |bytes: &Bytes| {
-            Unpacking {
+            RecordUnpacker {
                 from: Offset(0),
                 aborted: Vec::new(),
                 max_bytes: usize::MAX,
@@ -41,7 +43,7 @@ pub fn run(bytes: &[u8]) {
         };
         drop(read(&bytes));
         if let Ok(mut batch) = verify(bytes, &RULES, &mut Inflater::default()) {
-            batch.place(Offset(0), Default::default());
+            batch.assign_offsets(Offset(0), Default::default());
             let count = batch.header().record_count as usize;
             assert_eq!(read(&batch.into_bytes()).expect("a stored batch can be read").records.len(), count);
         }
@@ -52,8 +54,8 @@ pub fn run(bytes: &[u8]) {
 fn with_valid_length_and_crc(bytes: &[u8]) -> Bytes {
     let mut batch = bytes.to_vec();
     batch.resize(bytes.len().max(HEADER_BYTES), 0);
-    let (length, crc) = ((batch.len() - LENGTH_END) as u32, crc32c::crc32c(&batch[CHECKED_FROM..]));
+    let (length, crc) = ((batch.len() - LENGTH_END) as u32, crc32c::crc32c(&batch[CRC_INPUT_START..]));
     batch[LENGTH_END - 4..LENGTH_END].copy_from_slice(&length.to_be_bytes());
-    batch[CHECKED_FROM - 4..CHECKED_FROM].copy_from_slice(&crc.to_be_bytes());
+    batch[CRC_INPUT_START - 4..CRC_INPUT_START].copy_from_slice(&crc.to_be_bytes());
     batch.into()
 }

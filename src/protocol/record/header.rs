@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 
 use super::{BatchError, Codec};
-use crate::protocol::types::{LeaderEpoch, Offset, Producer, ProducerId};
+use crate::protocol::types::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
 
 pub const HEADER_BYTES: usize = 61;
 /// The base offset and the length field, which the length does not count.
@@ -12,8 +12,7 @@ pub(super) const MAX_BATCH_BYTES: usize = i32::MAX as usize;
 const MAGIC_POSITION: usize = 16;
 const MAGIC: i8 = 2;
 /// The checksum covers everything from the attributes on.
-// RENAME: CRC_INPUT_START
-pub const CHECKED_FROM: usize = 21;
+pub const CRC_INPUT_START: usize = 21;
 
 const CODEC_MASK: i16 = 0x07;
 pub(super) const LOG_APPEND_TIME: i16 = 0x08;
@@ -48,7 +47,7 @@ impl BatchHeader {
             return Err(BatchError::Magic(magic));
         }
         let Some(mut fields) = bytes.get(..HEADER_BYTES) else {
-            return Err(BatchError::Cut { found_bytes: bytes.len(), needed_bytes: HEADER_BYTES });
+            return Err(BatchError::Truncated { found_bytes: bytes.len(), needed_bytes: HEADER_BYTES });
         };
         let base_offset = Offset(fields.get_i64());
         let length = fields.get_i32();
@@ -110,8 +109,9 @@ impl BatchHeader {
     }
 
     /// The producer, if the batch is part of a transaction.
-    pub fn transaction(&self) -> Option<Producer> {
-        self.is_transactional().then_some(Producer { id: self.producer_id, epoch: self.producer_epoch })
+    pub fn transaction(&self) -> Option<ProducerIdAndEpoch> {
+        self.is_transactional()
+            .then_some(ProducerIdAndEpoch { id: self.producer_id, epoch: self.producer_epoch })
     }
 
     pub fn has_log_append_time(&self) -> bool {
@@ -129,7 +129,7 @@ impl BatchHeader {
 
     /// `batch` starts with this header; bytes past the batch's end are ignored.
     pub fn check_crc(&self, batch: &[u8]) -> Result<(), BatchError> {
-        let computed = super::checksum(&self.batch_bytes(batch)?[CHECKED_FROM..]);
+        let computed = super::checksum(&self.batch_bytes(batch)?[CRC_INPUT_START..]);
         if computed != self.crc {
             return Err(BatchError::Crc { stored: self.crc, computed });
         }
@@ -138,7 +138,7 @@ impl BatchHeader {
 
     /// The batch that this header starts, without what follows it.
     pub(super) fn batch_bytes<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], BatchError> {
-        let cut = || BatchError::Cut { found_bytes: bytes.len(), needed_bytes: self.size_bytes };
+        let cut = || BatchError::Truncated { found_bytes: bytes.len(), needed_bytes: self.size_bytes };
         bytes.get(..self.size_bytes).ok_or_else(cut)
     }
 
@@ -150,7 +150,7 @@ impl BatchHeader {
 
     /// Makes the checksum right for these fields followed by `body`.
     pub(super) fn update_crc(&mut self, body: &[u8]) {
-        self.crc = crc32c::crc32c_append(crc32c::crc32c(&self.encode()[CHECKED_FROM..]), body);
+        self.crc = crc32c::crc32c_append(crc32c::crc32c(&self.encode()[CRC_INPUT_START..]), body);
     }
 
     /// `batch` is space for a header, followed by the records. Sets the size and the checksum, and writes the

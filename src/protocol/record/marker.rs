@@ -10,16 +10,14 @@ const ABORT: i16 = 0;
 const COMMIT: i16 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: TransactionMarker
-pub struct Marker {
+pub struct TransactionMarker {
     pub is_commit: bool,
     pub coordinator_epoch: i32,
 }
 
-impl Marker {
+impl TransactionMarker {
     /// `None` for any other batch, and for a marker that compaction has emptied.
-    // RENAME: parse
-    pub fn of(header: &BatchHeader, batch: &[u8]) -> Option<Self> {
+    pub fn parse(header: &BatchHeader, batch: &[u8]) -> Option<Self> {
         if !header.is_control() {
             return None;
         }
@@ -30,8 +28,7 @@ impl Marker {
         matches!(kind, ABORT | COMMIT).then_some(Self { is_commit: kind == COMMIT, coordinator_epoch })
     }
 
-    // RENAME: to_batch
-    pub fn batch(self, producer: ProducerId, epoch: i16, now_ms: i64) -> VerifiedBatch {
+    pub fn to_batch(self, producer: ProducerId, epoch: i16, now_ms: i64) -> VerifiedBatch {
         let key = [VERSION, if self.is_commit { COMMIT } else { ABORT }.to_be_bytes()].concat();
         let value = [&VERSION[..], &self.coordinator_epoch.to_be_bytes()].concat();
         let mut batch =

@@ -21,14 +21,14 @@ mod tests;
 
 pub use builder::BatchBuilder;
 pub use codec::Codec;
-pub use compacted::Thinned;
+pub use compacted::CompactedBatchBuilder;
 pub use error::BatchError;
-pub use header::{BatchHeader, CHECKED_FROM, HEADER_BYTES};
+pub use header::{BatchHeader, CRC_INPUT_START, HEADER_BYTES};
 pub use inflate::Inflater;
-pub use marker::Marker;
-pub use read::{Record, batches, records};
-pub use unpack::Unpacking;
-pub use verify::{Rules, VerifiedBatch, culprits, verify};
+pub use marker::TransactionMarker;
+pub use read::{RecordView, batches, records};
+pub use unpack::RecordUnpacker;
+pub use verify::{ValidationRules, VerifiedBatch, record_errors, verify};
 
 /// CRC-32C, for payloads. Where the CPU has wide carry-less multiplication, this is twice as fast as `crc32c`.
 pub fn checksum(bytes: &[u8]) -> u32 {

@@ -9,7 +9,7 @@ use crate::protocol::varint;
 pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<(BatchHeader, &[u8]), BatchError>> {
     std::iter::from_fn(move || match BatchHeader::parse(bytes) {
         Ok(header) => Some(Ok((header, bytes.split_off(..header.size_bytes)?))),
-        Err(BatchError::Cut { .. }) => None,
+        Err(BatchError::Truncated { .. }) => None,
         Err(error) => {
             bytes = &[];
             Some(Err(error))
@@ -30,8 +30,7 @@ pub fn records<'a>(
 
 /// A record that borrows from its batch.
 #[derive(Clone, Debug)]
-// RENAME: RecordView
-pub struct Record<'a> {
+pub struct RecordView<'a> {
     pub offset: Offset,
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
@@ -80,7 +79,7 @@ impl<'a> Records<'a> {
     }
 
     #[inline(always)]
-    fn take_record(&mut self) -> Result<Record<'a>, &'static str> {
+    fn take_record(&mut self) -> Result<RecordView<'a>, &'static str> {
         const TRUNCATED: &str = "its fields do not fit its length";
         if self.index == self.header.record_count {
             return Err("it lies beyond the batch's record count");
@@ -103,7 +102,7 @@ impl<'a> Records<'a> {
         if !(0..=self.header.last_offset_delta).contains(&offset_delta) {
             return Err("its offset is outside the batch's range");
         }
-        Ok(Record {
+        Ok(RecordView {
             offset: Offset(self.header.base_offset.0 + i64::from(offset_delta)),
             timestamp: if self.header.has_log_append_time() {
                 self.header.max_timestamp
@@ -119,7 +118,7 @@ impl<'a> Records<'a> {
 }
 
 impl<'a> Iterator for Records<'a> {
-    type Item = Result<Record<'a>, BatchError>;
+    type Item = Result<RecordView<'a>, BatchError>;
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 
 use super::read::Records;
-use super::{BatchError, Codec, HEADER_BYTES, Inflater, Marker, batches};
+use super::{BatchError, Codec, HEADER_BYTES, Inflater, TransactionMarker, batches};
 use crate::protocol::types::{Offset, ProducerId, StoredRecord};
 
 const MAX_CHEAP_BYTES: usize = 32 << 10;
@@ -18,8 +18,7 @@ pub struct Unpacked {
     pub next: Offset,
 }
 
-// RENAME: RecordUnpacker
-pub struct Unpacking {
+pub struct RecordUnpacker {
     /// The offset that was asked for.
     pub from: Offset,
     /// Each aborted transaction's producer and first offset.
@@ -29,10 +28,9 @@ pub struct Unpacking {
     pub max_inflated_bytes: usize,
 }
 
-impl Unpacking {
+impl RecordUnpacker {
     /// Whether unpacking is fast enough to run on a shard's thread.
-    // RENAME: is_cheap
-    pub fn is_quick(&self, bytes: &[u8]) -> bool {
+    pub fn is_cheap(&self, bytes: &[u8]) -> bool {
         bytes.len() <= MAX_CHEAP_BYTES
             && batches(bytes).flatten().all(|(header, _)| matches!(header.codec(), Ok(Codec::None)))
     }
@@ -50,7 +48,7 @@ impl Unpacking {
             while let Some((producer, _)) = self.aborted.pop_if(|(_, first)| *first <= header.last_offset()) {
                 aborting.insert(producer);
             }
-            if Marker::of(&header, batch).is_some_and(|marker| !marker.is_commit) {
+            if TransactionMarker::parse(&header, batch).is_some_and(|marker| !marker.is_commit) {
                 aborting.remove(&header.producer_id);
             }
             let is_hidden =

@@ -7,14 +7,13 @@ use std::ops::RangeInclusive;
 use bytes::{Bytes, BytesMut};
 
 use super::header::LOG_APPEND_TIME;
-use super::read::{Record, Records};
+use super::read::{RecordView, Records};
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, Inflater};
 use crate::protocol::types::{LeaderEpoch, NO_TIMESTAMP, Offset};
 
 /// What the topic and the request allow.
 #[derive(Clone, Copy, Debug)]
-// RENAME: ValidationRules
-pub struct Rules {
+pub struct ValidationRules {
     pub now_ms: i64,
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
@@ -25,7 +24,7 @@ pub struct Rules {
     pub allow_zstd: bool,
 }
 
-impl Rules {
+impl ValidationRules {
     fn timestamps(&self) -> RangeInclusive<i64> {
         let earliest = self.now_ms.saturating_sub(self.timestamp_before_max_ms);
         earliest..=self.now_ms.saturating_add(self.timestamp_after_max_ms)
@@ -47,8 +46,7 @@ impl VerifiedBatch {
 
     /// Splits the first batch off `bytes`, which come from another replica. Only its header and checksum are
     /// checked, since the leader has validated its records.
-    // RENAME: split_replicated
-    pub fn split_copy(bytes: &mut Bytes) -> Result<Self, BatchError> {
+    pub fn split_replicated(bytes: &mut Bytes) -> Result<Self, BatchError> {
         let header = BatchHeader::parse(bytes)?;
         header.check_crc(bytes)?;
         Ok(Self { header, bytes: bytes.split_to(header.size_bytes) })
@@ -64,8 +62,7 @@ impl VerifiedBatch {
 
     /// Sets the base offset and the leader epoch, which the checksum does not cover. The caller must ensure
     /// that the offsets do not overflow.
-    // RENAME: assign_offsets
-    pub fn place(&mut self, base: Offset, epoch: LeaderEpoch) {
+    pub fn assign_offsets(&mut self, base: Offset, epoch: LeaderEpoch) {
         self.header.base_offset = base;
         self.header.leader_epoch = epoch;
         assert!(self.header.has_valid_offsets(), "the assigned offsets must be valid");
@@ -92,7 +89,11 @@ impl VerifiedBatch {
 }
 
 /// Checks that `bytes` are exactly one batch that a client may write.
-pub fn verify(bytes: Bytes, rules: &Rules, inflater: &mut Inflater) -> Result<VerifiedBatch, BatchError> {
+pub fn verify(
+    bytes: Bytes,
+    rules: &ValidationRules,
+    inflater: &mut Inflater,
+) -> Result<VerifiedBatch, BatchError> {
     let sent = BatchHeader::parse(&bytes)?;
     check_envelope(&sent, &bytes, rules)?;
     check_header(&sent, rules)?;
@@ -115,7 +116,7 @@ pub fn verify(bytes: Bytes, rules: &Rules, inflater: &mut Inflater) -> Result<Ve
 }
 
 /// The checks run in Kafka's order, which decides the error code of a batch with several faults.
-fn check_envelope(header: &BatchHeader, bytes: &[u8], rules: &Rules) -> Result<(), BatchError> {
+fn check_envelope(header: &BatchHeader, bytes: &[u8], rules: &ValidationRules) -> Result<(), BatchError> {
     if header.batch_bytes(bytes)?.len() < bytes.len() {
         return Err(BatchError::Invalid(
             "more bytes follow it, but a request may hold only one batch for each partition",
@@ -133,7 +134,7 @@ fn check_envelope(header: &BatchHeader, bytes: &[u8], rules: &Rules) -> Result<(
     header.check_crc(bytes)
 }
 
-fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
+fn check_header(header: &BatchHeader, rules: &ValidationRules) -> Result<(), BatchError> {
     let problem = if header.record_count == 0 {
         "it holds no record"
     } else if header.record_count - 1 != header.last_offset_delta {
@@ -155,7 +156,7 @@ fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), BatchError> {
 }
 
 /// Returns the largest timestamp.
-fn check_records(records: Records<'_>, rules: &Rules) -> Result<i64, BatchError> {
+fn check_records(records: Records<'_>, rules: &ValidationRules) -> Result<i64, BatchError> {
     let (allowed, mut max_timestamp) = (rules.timestamps(), NO_TIMESTAMP);
     for (position, record) in records.enumerate() {
         let record = record?;
@@ -168,8 +169,8 @@ fn check_records(records: Records<'_>, rules: &Rules) -> Result<i64, BatchError>
 #[inline(always)]
 fn check_record(
     index: i32,
-    record: &Record<'_>,
-    rules: &Rules,
+    record: &RecordView<'_>,
+    rules: &ValidationRules,
     allowed: &RangeInclusive<i64>,
 ) -> Result<(), BatchError> {
     if record.offset != Offset(index.into()) {
@@ -188,10 +189,9 @@ fn check_record(
 
 /// The first `limit` invalid records of a rejected batch, each with its index: the `record_errors` of a
 /// Produce response.
-// RENAME: record_errors
-pub fn culprits(
+pub fn record_errors(
     batch: &[u8],
-    rules: &Rules,
+    rules: &ValidationRules,
     inflater: &mut Inflater,
     limit: usize,
 ) -> Vec<(i32, BatchError)> {

@@ -21,8 +21,7 @@ impl Error {
     }
 
     /// The same error, with `consequence` put before its message.
-    // RENAME: with_context
-    pub(crate) fn after(&self, consequence: &str) -> Self {
+    pub(crate) fn with_context(&self, consequence: &str) -> Self {
         Self::new(self.code, format!("{consequence}: {}", self.message))
     }
 

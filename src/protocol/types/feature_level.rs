@@ -38,13 +38,12 @@ impl fmt::Display for FeatureLevel {
 
 /// The levels at which a node can run. A node that announces none supports only the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: FeatureLevelRange
-pub struct LevelRange {
+pub struct FeatureLevelRange {
     pub min: FeatureLevel,
     pub max: FeatureLevel,
 }
 
-impl LevelRange {
+impl FeatureLevelRange {
     pub const SUPPORTED: Self = Self { min: FeatureLevel::FIRST, max: FeatureLevel::LATEST };
 
     pub fn contains(self, level: FeatureLevel) -> bool {

@@ -78,8 +78,7 @@ pub struct PartitionKey {
 
 /// A producer id and its epoch. A higher epoch fences the lower ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: ProducerIdAndEpoch
-pub struct Producer {
+pub struct ProducerIdAndEpoch {
     pub id: ProducerId,
     pub epoch: i16,
 }

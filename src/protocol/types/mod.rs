@@ -9,8 +9,8 @@ mod planted_bug;
 mod topic_name;
 
 pub use error::Error;
-pub use feature_level::{FeatureLevel, LevelRange};
-pub use ids::{LeaderEpoch, NodeId, Offset, PartitionKey, Producer, ProducerId, ShardId, TopicId};
+pub use feature_level::{FeatureLevel, FeatureLevelRange};
+pub use ids::{LeaderEpoch, NodeId, Offset, PartitionKey, ProducerId, ProducerIdAndEpoch, ShardId, TopicId};
 /// Kafka's error codes.
 pub use kafka_protocol::ResponseError as ErrorCode;
 pub use messages::{PartitionOffset, Record, StoredRecord};
@@ -25,14 +25,12 @@ pub const NO_TIMESTAMP: i64 = -1;
 pub type TopicPartition = (TopicName, i32);
 
 /// The `error_code` to send for `result`: 0 on success.
-// RENAME: error_code_of
-pub fn code_of<T>(result: &Result<T, ErrorCode>) -> i16 {
+pub fn error_code_of<T>(result: &Result<T, ErrorCode>) -> i16 {
     result.as_ref().err().map_or(0, ErrorCode::code)
 }
 
 /// Groups partition indexes by topic. The partitions of one topic must be adjacent.
-// RENAME: group_by_topic
-pub fn by_topic<'a>(
+pub fn group_by_topic<'a>(
     partitions: impl IntoIterator<Item = &'a TopicPartition>,
 ) -> Vec<(&'a TopicName, Vec<i32>)> {
     let partitions = Vec::from_iter(partitions);

@@ -10,8 +10,7 @@ pub enum PlantedBug {
     /// A producer that a partition does not know may start with any batch.
     AcceptAnyFirstSequence,
     LeadWithoutLease,
-    // RENAME: IgnoreDiskFault
-    IgnoreSickDisk,
+    IgnoreDiskFault,
     /// A leader never waits for a follower that is catching up to join the ISR.
     OutrunJoiningFollower,
     /// A follower keeps its log although it missed the removal of tombstones.

@@ -387,8 +387,7 @@ pub const APIS: &[Api] = &[
 ];
 
 /// The list for an ApiVersions response.
-// RENAME: advertised_versions
-pub fn advertised() -> Vec<ApiVersion> {
+pub fn advertised_versions() -> Vec<ApiVersion> {
     let entry = |api: &Api| {
         ApiVersion::default()
             .with_api_key(api.key as i16)

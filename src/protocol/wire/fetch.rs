@@ -5,7 +5,7 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
 use super::frame::FrameWriter;
-use super::{Frame, RequestHead, WireError};
+use super::{RequestHead, ResponseFrame, WireError};
 use crate::protocol::types::{ErrorCode, Offset, ProducerId, TopicId};
 use crate::protocol::varint;
 
@@ -19,8 +19,7 @@ const TOPIC_IDS_SINCE: i16 = 13;
 const ENTRY_BYTES: usize = 48;
 
 #[derive(Clone, Debug, Default)]
-// RENAME: FetchResponseData
-pub struct FetchReply {
+pub struct FetchResponseData {
     pub error: Option<ErrorCode>,
     pub session_id: i32,
     pub throttle_time_ms: i32,
@@ -48,7 +47,7 @@ pub struct FetchedPartition {
     pub records: Vec<Bytes>,
 }
 
-pub fn encode_fetch(head: &RequestHead, response: FetchReply) -> Result<Frame, WireError> {
+pub fn encode_fetch(head: &RequestHead, response: FetchResponseData) -> Result<ResponseFrame, WireError> {
     let version = head.version;
     let topic_bytes = |topic: &FetchedTopic| topic.name.len() + ENTRY_BYTES * (1 + topic.partitions.len());
     let capacity = ENTRY_BYTES + response.topics.iter().map(topic_bytes).sum::<usize>();
@@ -65,7 +64,7 @@ struct Encoder {
 }
 
 impl Encoder {
-    fn response(&mut self, response: FetchReply) -> Result<(), WireError> {
+    fn response(&mut self, response: FetchResponseData) -> Result<(), WireError> {
         self.frame.out.put_i32(response.throttle_time_ms);
         if self.version >= SESSIONS_SINCE {
             self.error(response.error);

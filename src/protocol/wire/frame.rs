@@ -11,16 +11,14 @@ const MAX_HEADER_BYTES: usize = SIZE_BYTES + 4 + 1;
 
 /// One response with its size prefix. No chunk is empty.
 #[derive(Clone, Debug)]
-// RENAME: ResponseFrame
-pub struct Frame {
+pub struct ResponseFrame {
     chunks: Vec<Bytes>,
     size_bytes: usize,
 }
 
-impl Frame {
+impl ResponseFrame {
     /// A size and a token without a header, as SASL uses after SaslHandshake v0.
-    // RENAME: raw_sasl_token
-    pub fn bare(token: &[u8]) -> Self {
+    pub fn raw_sasl_token(token: &[u8]) -> Self {
         let frame = [&(token.len() as u32).to_be_bytes(), token].concat();
         Self { size_bytes: frame.len(), chunks: vec![frame.into()] }
     }
@@ -35,8 +33,7 @@ impl Frame {
     }
 
     /// Without the size prefix, for a caller in this process.
-    // RENAME: into_chunks_without_size
-    pub fn into_unsized_chunks(mut self) -> Vec<Bytes> {
+    pub fn into_chunks_without_size(mut self) -> Vec<Bytes> {
         self.chunks[0] = self.chunks[0].slice(SIZE_BYTES..);
         self.chunks
     }
@@ -65,7 +62,7 @@ impl FrameWriter {
         }
     }
 
-    pub fn finish(self) -> Result<Frame, WireError> {
+    pub fn finish(self) -> Result<ResponseFrame, WireError> {
         let Self { mut out, payloads } = self;
         let size_bytes = out.len() + payloads.iter().map(|(_, payload)| payload.len()).sum::<usize>();
         let size =
@@ -85,7 +82,7 @@ impl FrameWriter {
         if !rest.is_empty() {
             chunks.push(rest);
         }
-        Ok(Frame { chunks, size_bytes })
+        Ok(ResponseFrame { chunks, size_bytes })
     }
 }
 
@@ -93,7 +90,7 @@ impl FrameWriter {
 pub fn encode_response<T: Encodable + HeaderVersion>(
     head: &RequestHead,
     response: &T,
-) -> Result<Frame, WireError> {
+) -> Result<ResponseFrame, WireError> {
     let RequestHead { api, version, correlation_id, .. } = *head;
     let failure = |cause| WireError::Encode { api, version, cause: format!("{cause:#}") };
     let body_bytes = response.compute_size(version).map_err(failure)?;

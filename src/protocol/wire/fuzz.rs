@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 
-use super::{check_reply, parse_request, samples};
+use super::{check_response, parse_request, samples};
 
 pub fn seeds() -> Vec<Vec<u8>> {
     samples::all().iter().map(|sample| sample.frame().to_vec()).collect()
@@ -11,7 +11,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn run(bytes: &[u8]) {
     if let [key, version, body @ ..] = bytes {
-        drop(check_reply((*key).into(), (*version).into(), body));
+        drop(check_response((*key).into(), (*version).into(), body));
     }
     if let Ok(request) = parse_request(Bytes::copy_from_slice(bytes)) {
         let (api, version) = (request.head.api, request.head.version);

@@ -22,9 +22,9 @@ mod samples;
 #[cfg(test)]
 mod tests;
 
-pub use apis::{APIS, advertised};
+pub use apis::{APIS, advertised_versions};
 pub use error::WireError;
-pub use fetch::{FetchReply, FetchedPartition, FetchedTopic, encode_fetch};
-pub use frame::{Frame, encode_response};
-pub use request::{Request, RequestHead, parse_request};
-pub use response_layouts::check_reply;
+pub use fetch::{FetchResponseData, FetchedPartition, FetchedTopic, encode_fetch};
+pub use frame::{ResponseFrame, encode_response};
+pub use request::{CheckedRequest, RequestHead, parse_request};
+pub use response_layouts::check_response;

@@ -21,15 +21,14 @@ pub struct RequestHead {
 }
 
 #[derive(Debug)]
-// RENAME: CheckedRequest
-pub struct Request {
+pub struct CheckedRequest {
     pub head: RequestHead,
     /// The number of array elements and tagged fields. The memory that decoding allocates grows with it.
     pub element_count: usize,
     pub(super) body: Bytes,
 }
 
-impl Request {
+impl CheckedRequest {
     pub fn size_bytes(&self) -> usize {
         self.body.len()
     }
@@ -46,7 +45,7 @@ impl Request {
 }
 
 /// `frame` comes without its size prefix.
-pub fn parse_request(frame: Bytes) -> Result<Request, WireError> {
+pub fn parse_request(frame: Bytes) -> Result<CheckedRequest, WireError> {
     let Some((mut fixed, rest)) = frame.split_at_checked(FIXED_HEADER_BYTES) else {
         return Err(WireError::ShortHeader(frame.len()));
     };
@@ -61,7 +60,7 @@ pub fn parse_request(frame: Bytes) -> Result<Request, WireError> {
     // Kafka ignores bytes after the last field, so some clients may send them by mistake.
     let body_end = frame.len() - guard.unread_bytes();
 
-    Ok(Request {
+    Ok(CheckedRequest {
         head: RequestHead { api: api.key, version, correlation_id, client_id },
         element_count: guard.element_count(),
         body: frame.slice(body_start..body_end),

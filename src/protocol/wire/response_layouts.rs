@@ -452,8 +452,7 @@ const RESPONSES: &[(ApiKey, &[Field])] = &[
 ];
 
 /// After this, decoding `body` allocates only for elements that are there. An API without a layout is refused.
-// RENAME: check_response
-pub fn check_reply(key: i16, version: i16, body: &[u8]) -> Result<(), WireError> {
+pub fn check_response(key: i16, version: i16, body: &[u8]) -> Result<(), WireError> {
     let api = ApiKey::try_from(key).map_err(|()| WireError::UnknownApi(key))?;
     let (_, layout) = RESPONSES.iter().find(|(known, _)| *known == api).ok_or(WireError::UnservedApi(api))?;
     LengthGuard::response(api, version, body, layout)

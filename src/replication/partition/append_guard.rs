@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use super::{Partition, PartitionError, Stored};
+use super::{Partition, PartitionError, StoredBatch};
 use crate::protocol::record::VerifiedBatch;
 use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::runtime::io::{Instant, Permit, oneshot};
@@ -11,12 +11,10 @@ use crate::storage::log::{Log, LogError, ReadLimits, Records};
 
 /// Resolves when the high watermark has passed a batch, or when this leader can no longer tell whether it
 /// will.
-// RENAME: CommitReceiver
-pub type Commit = oneshot::Receiver<Result<Stored, PartitionError>>;
+pub type CommitReceiver = oneshot::Receiver<Result<StoredBatch, PartitionError>>;
 
 /// Holds a leader's write lock, so that only the holder changes the log end.
-// RENAME: AppendGuard
-pub struct Turn {
+pub struct AppendGuard {
     partition: Rc<Partition>,
     pub log: Rc<Log>,
     pub epoch: LeaderEpoch,
@@ -24,17 +22,20 @@ pub struct Turn {
 }
 
 impl Partition {
-    // RENAME: lock_for_append
-    pub async fn take_turn(self: Rc<Self>) -> Result<Turn, PartitionError> {
+    pub async fn lock_for_append(self: Rc<Self>) -> Result<AppendGuard, PartitionError> {
         let permit = self.write_lock.acquire(1).await;
-        Ok(Turn { log: self.log()?.clone(), epoch: self.leader_epoch()?, partition: self, _permit: permit })
+        Ok(AppendGuard {
+            log: self.log()?.clone(),
+            epoch: self.leader_epoch()?,
+            partition: self,
+            _permit: permit,
+        })
     }
 
     /// Whether every replica that could lead next has this leader's log up to `end`. The high watermark is a
     /// weaker guarantee: a follower that has not fetched in this epoch may still hold an earlier leader's
     /// batches.
-    // RENAME: is_replicated_to
-    pub fn is_confirmed_to(&self, end: Offset) -> bool {
+    pub fn is_replicated_to(&self, end: Offset) -> bool {
         self.with_leader(|leader| leader.isr_tracker.max_high_watermark(end) == Some(end)).unwrap_or(false)
     }
 
@@ -44,9 +45,9 @@ impl Partition {
         // the read.
         let (log, committed) = (self.log()?, self.high_watermark());
         if offset >= committed {
-            return Ok(Records::none_at(offset));
+            return Ok(Records::empty_at(offset));
         }
-        let mut records = log.read_once(offset, limits).await?;
+        let mut records = log.read_without_read_ahead(offset, limits).await?;
         records.cut_at(committed);
         #[cfg(test)]
         self.batches_read.update(|count| count + (records.next.0 - offset.0));
@@ -54,22 +55,24 @@ impl Partition {
     }
 }
 
-impl Turn {
+impl AppendGuard {
     /// Fails if it is already known that a write would not be committed.
-    // RENAME: check_writable
-    pub fn check(&self) -> Result<(), PartitionError> {
-        let has_enough =
-            self.partition.with_confirmed_leader(|leader| leader.isr_tracker.has_enough_replicas())?;
+    pub fn check_writable(&self) -> Result<(), PartitionError> {
+        let has_enough = self.partition.with_confirmed_leader(|leader| leader.isr_tracker.has_min_isr())?;
         has_enough.then_some(()).ok_or(PartitionError::NotEnoughReplicas)
     }
 
     /// Appends a prefix of `batches` in one write, as [`Log::append`] does.
-    pub async fn write(self, batches: &[VerifiedBatch], deadline: Instant) -> Vec<Result<Commit, LogError>> {
+    pub async fn write(
+        self,
+        batches: &[VerifiedBatch],
+        deadline: Instant,
+    ) -> Vec<Result<CommitReceiver, LogError>> {
         let Self { partition, log, epoch, .. } = &self;
         let old_end = log.end_offset();
         let outcomes = log.append(batches, *epoch).await.into_iter().zip(batches).map(|(outcome, batch)| {
             let (appended, (responder, commit)) = (outcome?, oneshot::channel());
-            let stored = Stored { appended, log_start: log.start_offset() };
+            let stored = StoredBatch { appended, log_start: log.start_offset() };
             partition.await_commit(batch.header(), stored, deadline, responder);
             Ok(commit)
         });

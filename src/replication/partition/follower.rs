@@ -7,34 +7,30 @@ use serde::{Deserialize, Serialize};
 use super::{Partition, Role};
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
-use crate::replication::{self, Tail};
+use crate::replication::{self, LogTail};
 use crate::storage::log::{Log, LogError};
 
 /// A follower's fetch for one partition. The leader responds once, when it has something new.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-// RENAME: ReplicaFetchRequest
-pub struct Position {
+pub struct ReplicaFetchRequest {
     pub key: PartitionKey,
     pub leader_epoch: LeaderEpoch,
     pub partition_epoch: u32,
     /// The follower's log end. Everything before it is as durable as the topic requires.
-    pub tail: Tail,
+    pub tail: LogTail,
     pub log_start: Offset,
     pub high_watermark: Offset,
-    pub quota: Quota,
+    pub quota: ReassignmentQuota,
 }
 
 /// Whether the reassignment throttle lets the response carry batches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: ReassignmentQuota
-pub enum Quota {
+pub enum ReassignmentQuota {
     Unlimited,
     /// An adding replica without quota. It only asks whether there are batches to fetch.
-    // RENAME: Exhausted
-    Nothing,
+    Exhausted,
     /// An adding replica that holds a share of its node's throttle. The leader responds at once.
-    // RENAME: Granted
-    Admitted,
+    Granted,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -42,46 +38,43 @@ pub enum ReplicaFetchResponse {
     /// Batches from the follower's end, or from the leader's start if that is later.
     Records { size_bytes: usize, log_start: Offset, high_watermark: Offset },
     /// There are batches, but the request had no quota for them.
-    // RENAME: Throttled
-    Withheld,
+    Throttled,
     /// The follower must truncate. Holds the last point up to which the two logs could agree.
-    Diverged(Tail),
+    Diverged(LogTail),
     /// The replica does not lead in the request's epoch: one of the two nodes has not yet learned of an
     /// election.
-    // RENAME: NotLeader
-    NotLeading,
+    NotLeader,
 }
 
 impl ReplicaFetchResponse {
     /// Whether an immediate new fetch would only get the same response.
-    pub fn is_nothing_new_to(&self, request: &Position) -> bool {
+    pub fn is_nothing_new_to(&self, request: &ReplicaFetchRequest) -> bool {
         match *self {
             Self::Records { size_bytes, log_start, high_watermark } => {
-                request.quota != Quota::Admitted
+                request.quota != ReassignmentQuota::Granted
                     && size_bytes == 0
                     && log_start <= request.log_start
                     && high_watermark <= request.high_watermark
             }
-            Self::Withheld | Self::Diverged(_) => false,
-            Self::NotLeading => true,
+            Self::Throttled | Self::Diverged(_) => false,
+            Self::NotLeader => true,
         }
     }
 }
 
 impl Partition {
     /// The next fetch to send to `leader`, if this replica follows it.
-    // RENAME: next_fetch_request
-    pub fn position(&self, key: PartitionKey, leader: NodeId) -> Option<Position> {
+    pub fn next_fetch_request(&self, key: PartitionKey, leader: NodeId) -> Option<ReplicaFetchRequest> {
         let (log, Role::Follower { leader: followed, leader_epoch, partition_epoch, quota }) =
             (self.log().ok()?, &*self.role.borrow())
         else {
             return None;
         };
-        (*followed == leader).then(|| Position {
+        (*followed == leader).then(|| ReplicaFetchRequest {
             key,
             leader_epoch: *leader_epoch,
             partition_epoch: *partition_epoch,
-            tail: Tail { end: log.end_offset(), epoch: log.last_epoch() },
+            tail: LogTail { end: log.end_offset(), epoch: log.last_epoch() },
             log_start: log.start_offset(),
             high_watermark: log.high_watermark(),
             quota: *quota,
@@ -90,16 +83,15 @@ impl Partition {
 
     /// Applies the response to `request`, unless the replica's epoch or log end has changed since. Returns an
     /// offset if the log must be discarded and restarted at that offset.
-    // RENAME: apply_fetch_response
-    pub async fn follow(
+    pub async fn apply_fetch_response(
         &self,
         leader: NodeId,
-        request: Position,
+        request: ReplicaFetchRequest,
         response: ReplicaFetchResponse,
         batches: Bytes,
     ) -> Result<Option<Offset>, LogError> {
         let _write_lock = self.write_lock.acquire(1).await;
-        let current = self.position(request.key, leader);
+        let current = self.next_fetch_request(request.key, leader);
         if current.is_none_or(|current| {
             (current.leader_epoch, current.tail) != (request.leader_epoch, request.tail)
         }) {
@@ -107,7 +99,7 @@ impl Partition {
         }
         let (log, end) = (self.log()?, request.tail.end);
         match response {
-            ReplicaFetchResponse::NotLeading | ReplicaFetchResponse::Withheld => Ok(None),
+            ReplicaFetchResponse::NotLeader | ReplicaFetchResponse::Throttled => Ok(None),
             ReplicaFetchResponse::Diverged(diverging) => {
                 let to = replication::truncation_point(
                     diverging,
@@ -124,8 +116,8 @@ impl Partition {
                 if first < end {
                     return truncate(log, first).await;
                 }
-                let appended = log.append_copies(batches).await;
-                log.commit(high_watermark);
+                let appended = log.append_as_follower(batches).await;
+                log.advance_high_watermark(high_watermark);
                 self.changed.raise();
                 // Delete even if the append failed, since deleting is what frees a full disk.
                 if log_start > log.start_offset() {

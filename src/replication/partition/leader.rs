@@ -6,46 +6,45 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::follower::{Position, Quota, ReplicaFetchResponse};
-use super::writer::{Receipt, Stored};
+use super::follower::{ReassignmentQuota, ReplicaFetchRequest, ReplicaFetchResponse};
+use super::writer::{AppendResponder, StoredBatch};
 use super::{Partition, PartitionError, Role};
 use crate::cluster::controller::IsrChange;
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 use crate::replication::transaction_verification::TransactionVerifier;
-use crate::replication::{self, EpochEnd, FollowerReport, IsrTracker, Tail};
+use crate::replication::{self, EpochEnd, FollowerReport, IsrTracker, LogTail};
 use crate::runtime::io::{Instant, mpsc};
-use crate::storage::log::{Isolation, LogError, ReadLimits, Records};
-use crate::storage::producer_state::{FirstBatches, NotePool};
+use crate::storage::log::{IsolationLevel, LogError, ReadLimits, Records};
+use crate::storage::producer_state::{FirstBatchTracker, RetryBudget};
 
 /// Receives a parked fetch once the leader has a response for it. A follower has one fetch outstanding per
 /// partition, which bounds the channel.
-// RENAME: ReadyFetchSender
-pub type Subscriber = mpsc::UnboundedSender<Position>;
+pub type ReadyFetchSender = mpsc::UnboundedSender<ReplicaFetchRequest>;
 
 pub(super) struct LeaderState {
     pub isr_tracker: IsrTracker,
     pub verifier: TransactionVerifier,
-    pub first_batches: FirstBatches,
+    pub first_batches: FirstBatchTracker,
     /// Whether a client may have been rejected since the last check that found leadership confirmed.
     pub was_possibly_replaced: bool,
     /// Writes that wait for the high watermark. The request memory that their senders hold bounds this list.
     uncommitted: Vec<UncommittedWrite>,
-    parked_fetches: BTreeMap<NodeId, (Position, Subscriber)>,
+    parked_fetches: BTreeMap<NodeId, (ReplicaFetchRequest, ReadyFetchSender)>,
 }
 
 pub(super) struct UncommittedWrite {
     end: Offset,
     deadline: Instant,
-    stored: Stored,
-    responder: Receipt,
+    stored: StoredBatch,
+    responder: AppendResponder,
 }
 
 impl LeaderState {
-    pub fn new(isr_tracker: IsrTracker, notes: NotePool) -> Self {
+    pub fn new(isr_tracker: IsrTracker, notes: RetryBudget) -> Self {
         Self {
-            verifier: TransactionVerifier::new(isr_tracker.epoch()),
-            first_batches: FirstBatches::new(notes),
+            verifier: TransactionVerifier::new(isr_tracker.leader_epoch()),
+            first_batches: FirstBatchTracker::new(notes),
             isr_tracker,
             was_possibly_replaced: false,
             uncommitted: Vec::new(),
@@ -58,7 +57,7 @@ impl LeaderState {
         self.complete_fetches(|_| true);
     }
 
-    pub fn complete_fetches(&mut self, is_ready: impl Fn(&Position) -> bool) {
+    pub fn complete_fetches(&mut self, is_ready: impl Fn(&ReplicaFetchRequest) -> bool) {
         self.parked_fetches.extract_if(.., |_, (request, _)| is_ready(request)).for_each(complete_fetch);
     }
 
@@ -76,7 +75,7 @@ impl LeaderState {
     }
 }
 
-fn complete_fetch((_, (request, ready)): (NodeId, (Position, Subscriber))) {
+fn complete_fetch((_, (request, ready)): (NodeId, (ReplicaFetchRequest, ReadyFetchSender))) {
     // If the connection has closed, the follower fetches again on its next one.
     let _ = ready.unbounded_send(request);
 }
@@ -96,24 +95,21 @@ impl Partition {
 
     /// Fails unless this replica leads and its leadership is confirmed.
     pub fn leader_epoch(&self) -> Result<LeaderEpoch, PartitionError> {
-        self.with_confirmed_leader(|leader| leader.isr_tracker.epoch())
+        self.with_confirmed_leader(|leader| leader.isr_tracker.leader_epoch())
     }
 
     /// Whether this replica leads and the ISR has its minimum size.
-    // RENAME: has_min_isr
-    pub fn has_enough_replicas(&self) -> bool {
-        self.with_leader(|leader| leader.isr_tracker.has_enough_replicas()).unwrap_or(false)
+    pub fn has_min_isr(&self) -> bool {
+        self.with_leader(|leader| leader.isr_tracker.has_min_isr()).unwrap_or(false)
     }
 
     /// Whether another replica could have been elected in its place, short of an unclean election.
-    // RENAME: has_other_electable_replicas
-    pub fn has_rivals(&self) -> bool {
-        self.with_leader(|leader| leader.isr_tracker.has_rivals()).unwrap_or(false)
+    pub fn has_other_electable_replicas(&self) -> bool {
+        self.with_leader(|leader| leader.isr_tracker.has_other_electable_replicas()).unwrap_or(false)
     }
 
     /// The high watermark, once it is at least as high as any that an earlier leader showed.
-    // RENAME: caught_up_high_watermark
-    pub fn settled_high_watermark(&self) -> Result<Offset, PartitionError> {
+    pub fn caught_up_high_watermark(&self) -> Result<Offset, PartitionError> {
         let epoch_start = self.with_confirmed_leader(|leader| leader.isr_tracker.epoch_start())?;
         Some(self.high_watermark())
             .filter(|&offset| offset >= epoch_start)
@@ -135,15 +131,15 @@ impl Partition {
         &self,
         offset: Offset,
         limits: ReadLimits,
-        isolation: Isolation,
+        isolation: IsolationLevel,
     ) -> Result<Records, PartitionError> {
         let (epoch, log) = (self.leader_epoch()?, self.log()?);
         if (log.visible_end(isolation)..=log.end_offset()).contains(&offset) {
-            return Ok(Records::none_at(offset));
+            return Ok(Records::empty_at(offset));
         }
         let mut records = match isolation {
-            Isolation::ReadUncommitted => log.read(offset, limits).await?,
-            Isolation::ReadCommitted => log.read_stable(offset, limits).await?,
+            IsolationLevel::ReadUncommitted => log.read(offset, limits).await?,
+            IsolationLevel::ReadCommitted => log.read_committed(offset, limits).await?,
         };
         // The replica may have been a follower during the read, and had its tail replaced.
         if self.leader_epoch()? != epoch {
@@ -157,7 +153,7 @@ impl Partition {
     pub async fn delete_records(&self, before: Option<Offset>) -> Result<Offset, PartitionError> {
         let (log, shown) = (self.log()?, self.with_confirmed_leader(|_| self.high_watermark())?);
         // On full disks the high watermark may never catch up, and a deletion is the only way to free space.
-        let end = if before.is_some_and(|it| it <= shown) { shown } else { self.settled_high_watermark()? };
+        let end = if before.is_some_and(|it| it <= shown) { shown } else { self.caught_up_high_watermark()? };
         let offset = before.unwrap_or(end);
         if offset > end {
             return Err(LogError::OutOfRange { offset, start: log.start_offset(), end }.into());
@@ -191,9 +187,9 @@ impl Partition {
     pub(super) fn await_commit(
         &self,
         batch: &BatchHeader,
-        stored: Stored,
+        stored: StoredBatch,
         deadline: Instant,
-        responder: Receipt,
+        responder: AppendResponder,
     ) {
         let end = Offset(stored.appended.base_offset.0 + i64::from(batch.last_offset_delta) + 1);
         match &mut *self.role.borrow_mut() {
@@ -222,12 +218,12 @@ impl Partition {
                 .isr_tracker
                 .max_high_watermark(log.end_offset())
                 .into_iter()
-                .for_each(|offset| log.commit(offset));
+                .for_each(|offset| log.advance_high_watermark(offset));
             let high_watermark = log.high_watermark();
             for write in leader.uncommitted.extract_if(.., |write| write.end <= high_watermark) {
                 drop(write.responder.send(Ok(write.stored)));
             }
-            if !leader.isr_tracker.has_enough_replicas() {
+            if !leader.isr_tracker.has_min_isr() {
                 leader.fail_writes(|_| true, &PartitionError::NotEnoughReplicasAfterAppend);
             }
         }));
@@ -235,11 +231,16 @@ impl Partition {
     }
 
     /// Records a follower's progress, and passes its fetch to `ready` once there is a response for it.
-    // RENAME: on_replica_fetch
-    pub fn on_position(&self, follower: NodeId, broker_epoch: u64, request: Position, ready: Subscriber) {
+    pub fn on_replica_fetch(
+        &self,
+        follower: NodeId,
+        broker_epoch: u64,
+        request: ReplicaFetchRequest,
+        ready: ReadyFetchSender,
+    ) {
         let purged = self.log().map_or(Offset(0), |log| log.purged_before());
         drop(self.with_leader(|LeaderState { isr_tracker, .. }| {
-            if isr_tracker.epoch() == request.leader_epoch {
+            if isr_tracker.leader_epoch() == request.leader_epoch {
                 isr_tracker.record_empty_log(follower, request.tail.end, purged);
             }
         }));
@@ -259,7 +260,7 @@ impl Partition {
                         leader.isr_tracker.on_report(follower, report, log.end_offset(), self.io.now())
                             && report.end >= log.end_offset()
                             && report.start >= log.start_offset()
-                            && request.quota != Quota::Admitted;
+                            && request.quota != ReassignmentQuota::Granted;
                     // This fetch may be a late one from a closed connection, so a fetch parked by another
                     // connection is completed and not dropped.
                     let displaced = leader.parked_fetches.remove_entry(&follower);
@@ -280,9 +281,10 @@ impl Partition {
 
     /// The response that rejects a fetch, if the fetch is for another leader epoch or the follower's log is
     /// not a prefix of this one.
-    fn reject_fetch(&self, follower: NodeId, request: &Position) -> Option<ReplicaFetchResponse> {
-        let (Ok(epoch), Ok(log)) = (self.with_leader(|leader| leader.isr_tracker.epoch()), self.log()) else {
-            return Some(ReplicaFetchResponse::NotLeading);
+    fn reject_fetch(&self, follower: NodeId, request: &ReplicaFetchRequest) -> Option<ReplicaFetchResponse> {
+        let (Ok(epoch), Ok(log)) = (self.with_leader(|leader| leader.isr_tracker.leader_epoch()), self.log())
+        else {
+            return Some(ReplicaFetchResponse::NotLeader);
         };
         #[cfg(test)]
         if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::SkipEpochCheck)
@@ -291,17 +293,17 @@ impl Partition {
             return None;
         }
         if epoch != request.leader_epoch {
-            return Some(ReplicaFetchResponse::NotLeading);
+            return Some(ReplicaFetchResponse::NotLeader);
         }
         let in_leader = request.tail.epoch.and_then(|epoch| log.end_of_epoch(epoch));
         let diverging = replication::divergence(request.tail, in_leader, log.start_offset());
-        let everything = Tail { end: Offset(0), epoch: None };
+        let everything = LogTail { end: Offset(0), epoch: None };
         diverging
             .or_else(|| self.has_missed_purge(follower, request).then_some(everything))
             .map(ReplicaFetchResponse::Diverged)
     }
 
-    fn has_missed_purge(&self, follower: NodeId, request: &Position) -> bool {
+    fn has_missed_purge(&self, follower: NodeId, request: &ReplicaFetchRequest) -> bool {
         #[cfg(test)]
         if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::KeepStaleReplica) {
             return false;
@@ -312,19 +314,18 @@ impl Partition {
     }
 
     /// The response to `request`. The batches share the log's buffers.
-    // RENAME: replica_fetch_response
-    pub async fn news_for(
+    pub async fn replica_fetch_response(
         &self,
         follower: NodeId,
-        request: &Position,
+        request: &ReplicaFetchRequest,
         limits: ReadLimits,
     ) -> (ReplicaFetchResponse, Vec<Bytes>) {
         let log = match (self.reject_fetch(follower, request), self.log()) {
             (None, Ok(log)) => log,
-            (rejection, _) => return (rejection.unwrap_or(ReplicaFetchResponse::NotLeading), Vec::new()),
+            (rejection, _) => return (rejection.unwrap_or(ReplicaFetchResponse::NotLeader), Vec::new()),
         };
-        if request.quota == Quota::Nothing && request.tail.end < log.end_offset() {
-            return (ReplicaFetchResponse::Withheld, Vec::new());
+        if request.quota == ReassignmentQuota::Exhausted && request.tail.end < log.end_offset() {
+            return (ReplicaFetchResponse::Throttled, Vec::new());
         }
         let log_start = log.start_offset();
         match (log.read(request.tail.end.max(log_start), limits).await, self.reject_fetch(follower, request))
@@ -337,7 +338,7 @@ impl Partition {
                 },
                 records.chunks,
             ),
-            (_, rejection) => (rejection.unwrap_or(ReplicaFetchResponse::NotLeading), Vec::new()),
+            (_, rejection) => (rejection.unwrap_or(ReplicaFetchResponse::NotLeader), Vec::new()),
         }
     }
 
@@ -368,7 +369,7 @@ impl Partition {
         let (start, high_watermark) = (log.start_offset(), log.high_watermark());
         let change = self.with_leader(|leader| {
             leader.fail_writes(|write| write.deadline <= now, &PartitionError::TimedOut);
-            leader.first_batches.sweep(now);
+            leader.first_batches.remove_expired(now);
             // Changes to the high watermark and the log start are sent only here, since a message for each
             // would cost too much.
             leader.complete_fetches(|request| {
@@ -382,8 +383,8 @@ impl Partition {
             )?;
             Some(IsrChange {
                 key,
-                leader_epoch: leader.isr_tracker.epoch(),
-                epoch: leader.isr_tracker.partition_epoch(),
+                leader_epoch: leader.isr_tracker.leader_epoch(),
+                partition_epoch: leader.isr_tracker.partition_epoch(),
                 isr,
             })
         });

@@ -60,15 +60,13 @@ impl Partition {
 
     /// Whether this replica leads according to its metadata, but has neither proof that it has not been
     /// replaced.
-    // RENAME: is_possibly_replaced
-    pub fn is_in_doubt(&self) -> bool {
+    pub fn is_possibly_replaced(&self) -> bool {
         self.with_leader(|leader| !self.is_leadership_confirmed(leader)).unwrap_or(false)
     }
 
     /// Whether this replica leads without a session lease, so that only its followers' fetches can confirm
     /// it.
-    // RENAME: leads_without_lease
-    pub fn rests_on_followers(&self) -> bool {
+    pub fn leads_without_lease(&self) -> bool {
         self.with_leader(|leader| !self.has_lease(leader)).unwrap_or(false)
     }
 
@@ -81,13 +79,12 @@ impl Partition {
         if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::LeadWithoutLease) {
             return true;
         }
-        !leader.isr_tracker.has_rivals() || self.lease.holds_at(self.io.now())
+        !leader.isr_tracker.has_other_electable_replicas() || self.lease.holds_at(self.io.now())
     }
 
     /// Prompts the followers to fetch while the session lease is running out, and fails waiting requests if
     /// this leader may have been replaced. Returns whether it has just resumed serving.
-    // RENAME: check_lease
-    pub fn review_lease(&self) -> bool {
+    pub fn check_lease(&self) -> bool {
         let now = self.io.now();
         let reviewed = self.with_leader(|leader| {
             if !self.lease.holds_at(now + PROMPT_FOLLOWERS_WITHIN) {
@@ -113,7 +110,7 @@ impl Partition {
 
     /// Returns once it is certain that data read before this call came from the current leader.
     pub async fn confirm_read(&self, epoch: LeaderEpoch) -> Result<(), PartitionError> {
-        if !self.rests_on_followers() {
+        if !self.leads_without_lease() {
             return self.with_confirmed_leader(|_| ());
         }
         let confirmed = self.confirm_leadership(epoch, self.io.now() + super::CONFIRMATION_TIMEOUT).await;
@@ -134,16 +131,16 @@ impl Partition {
             })?;
             let is_confirmed = || {
                 self.with_confirmed_leader(|leader| match &leader.isr_tracker {
-                    isr_tracker if isr_tracker.epoch() != epoch => Err(PartitionError::NotLeader),
+                    isr_tracker if isr_tracker.leader_epoch() != epoch => Err(PartitionError::NotLeader),
                     // Without the lease, the leader serves only while the eligible replicas fetch too, so
                     // they can confirm.
-                    isr_tracker if !isr_tracker.has_enough_replicas() && self.has_lease(leader) => {
+                    isr_tracker if !isr_tracker.has_min_isr() && self.has_lease(leader) => {
                         Err(PartitionError::NotEnoughReplicas)
                     }
                     isr_tracker => Ok(isr_tracker.is_round_confirmed(confirmation_round)),
                 })?
             };
-            self.wait_for(is_confirmed, deadline, PartitionError::Unconfirmed).await?;
+            self.wait_for(is_confirmed, deadline, PartitionError::LeadershipUnconfirmed).await?;
         }
         Ok(())
     }

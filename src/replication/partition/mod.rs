@@ -16,11 +16,11 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use append_guard::{Commit, Turn};
-pub use follower::{Position, Quota, ReplicaFetchResponse};
-pub use leader::Subscriber;
+pub use append_guard::{AppendGuard, CommitReceiver};
+pub use follower::{ReassignmentQuota, ReplicaFetchRequest, ReplicaFetchResponse};
+pub use leader::ReadyFetchSender;
 pub use lease::SessionLease;
-pub use writer::{Acks, Receipt, Stored};
+pub use writer::{AppendResponder, RequiredAcks, StoredBatch};
 
 use super::IsrTracker;
 use crate::cluster::metadata::PartitionState;
@@ -49,8 +49,7 @@ pub enum PartitionError {
     #[error(
         "the batch's sequence does not match this replica's log, and not every in-sync replica confirmed that this broker still leads"
     )]
-    // RENAME: LeadershipUnconfirmed
-    Unconfirmed,
+    LeadershipUnconfirmed,
     #[error("the new leader's high watermark has not caught up yet")]
     OffsetNotAvailable,
     #[error("the partition could not be verified as part of the producer's open transaction")]
@@ -64,7 +63,9 @@ impl PartitionError {
             Self::NotLeader => ErrorCode::NotLeaderOrFollower,
             Self::NotEnoughReplicas => ErrorCode::NotEnoughReplicas,
             Self::NotEnoughReplicasAfterAppend => ErrorCode::NotEnoughReplicasAfterAppend,
-            Self::TimedOut | Self::DeletionTimedOut | Self::Unconfirmed => ErrorCode::RequestTimedOut,
+            Self::TimedOut | Self::DeletionTimedOut | Self::LeadershipUnconfirmed => {
+                ErrorCode::RequestTimedOut
+            }
             Self::OffsetNotAvailable => ErrorCode::OffsetNotAvailable,
             Self::Unverified(code) => *code,
         }
@@ -81,7 +82,7 @@ enum Role {
         leader: NodeId,
         leader_epoch: LeaderEpoch,
         partition_epoch: u32,
-        quota: Quota,
+        quota: ReassignmentQuota,
     },
 }
 
@@ -104,7 +105,7 @@ pub struct Partition {
 
 impl Partition {
     pub fn new(io: Io, lease: Rc<SessionLease>, log: Result<Rc<Log>, LogError>) -> Rc<Self> {
-        log.iter().for_each(|log| log.commit(Offset(0)));
+        log.iter().for_each(|log| log.advance_high_watermark(Offset(0)));
         Rc::new(Self {
             io,
             log,
@@ -134,9 +135,8 @@ impl Partition {
 
     /// Whether opening the log failed for lack of disk space or file descriptors, so that a retry may
     /// succeed.
-    // RENAME: can_retry_open
-    pub fn awaits_room(&self) -> bool {
-        self.log.as_ref().is_err_and(LogError::is_out_of_room)
+    pub fn can_retry_open(&self) -> bool {
+        self.log.as_ref().is_err_and(LogError::is_out_of_space)
     }
 
     pub fn high_watermark(&self) -> Offset {
@@ -150,17 +150,16 @@ impl Partition {
     /// Becomes leader, follower or idle, as `state` says for `node`. The old role ends at the first poll. If
     /// an earlier call is still waiting for the write lock, this call returns at once and the earlier call
     /// applies `state` in place of its own.
-    // RENAME: become_leader_or_follower
-    pub async fn assume(&self, node: NodeId, state: &PartitionState, min_isr: usize) {
+    pub async fn become_leader_or_follower(&self, node: NodeId, state: &PartitionState, min_isr: usize) {
         let throttle_for = |state: &PartitionState| {
             let is_adding = !state.isr.contains(&node)
-                && state.moving.as_ref().is_some_and(|moving| !moving.original.contains(&node));
-            if is_adding { Quota::Nothing } else { Quota::Unlimited }
+                && state.reassignment.as_ref().is_some_and(|moving| !moving.original.contains(&node));
+            if is_adding { ReassignmentQuota::Exhausted } else { ReassignmentQuota::Unlimited }
         };
         let is_same_epoch = match &mut *self.role.borrow_mut() {
             Role::Changing(next) => return **next = (state.clone(), min_isr),
             Role::Leader(leader)
-                if state.leader == Some(node) && leader.isr_tracker.epoch() == state.leader_epoch =>
+                if state.leader == Some(node) && leader.isr_tracker.leader_epoch() == state.leader_epoch =>
             {
                 leader.isr_tracker.update(state, min_isr, self.io.now());
                 true
@@ -205,7 +204,7 @@ impl Partition {
             let role = match (state.leader, self.log()) {
                 (Some(leader), Ok(log)) if leader == node => {
                     let isr_tracker = IsrTracker::new(node, state, *min_isr, log.end_offset(), self.io.now());
-                    Role::Leader(Box::new(leader::LeaderState::new(isr_tracker, log.note_pool())))
+                    Role::Leader(Box::new(leader::LeaderState::new(isr_tracker, log.retry_budget())))
                 }
                 (Some(leader), Ok(_)) => Role::Follower {
                     leader,
@@ -230,14 +229,14 @@ impl Partition {
         let own_epoch = (leader == node).then_some(state.leader_epoch);
         log.resume_after_loss(own_epoch).await?;
         match own_epoch {
-            Some(epoch) => log.skip_once_since(state.lost_before, epoch).await,
+            Some(epoch) => log.skip_offsets_lost_before(state.unclean_election_epoch, epoch).await,
             None => Ok(()),
         }
     }
 
     /// Returns once a role change that had to wait for the disk has finished, or has found the disk full.
     pub async fn await_role(&self) {
-        let is_full = || self.log().is_ok_and(|log| log.is_out_of_room());
+        let is_full = || self.log().is_ok_and(|log| log.is_out_of_space());
         self.changed.until(|| !matches!(*self.role.borrow(), Role::Changing(_)) || is_full()).await;
     }
 

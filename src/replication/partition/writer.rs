@@ -10,31 +10,28 @@ use super::{CONFIRMATION_TIMEOUT, Partition, PartitionError};
 use crate::config::TopicKind;
 use crate::protocol::record::{BatchHeader, VerifiedBatch};
 use crate::protocol::types::{ErrorCode, Offset};
-use crate::replication::transaction_verification::Proof;
+use crate::replication::transaction_verification::VerificationProof;
 use crate::runtime::io::{Instant, oneshot};
-use crate::storage::log::{Appended, LogError};
-use crate::storage::producer_state::Predecessor;
+use crate::storage::log::{LogAppendInfo, LogError};
+use crate::storage::producer_state::PreviousBatch;
 
 #[derive(Clone, Copy)]
-// RENAME: RequiredAcks
-pub enum Acks {
+pub enum RequiredAcks {
     Leader,
     /// Every in-sync replica, by this time.
     All(Instant),
 }
 
-// RENAME: StoredBatch
-pub struct Stored {
-    pub appended: Appended,
+pub struct StoredBatch {
+    pub appended: LogAppendInfo,
     pub log_start: Offset,
 }
 
-// RENAME: AppendResponder
-pub type Receipt = oneshot::Sender<Result<Stored, PartitionError>>;
+pub type AppendResponder = oneshot::Sender<Result<StoredBatch, PartitionError>>;
 
 struct Waiter {
-    acks: Acks,
-    responder: Receipt,
+    acks: RequiredAcks,
+    responder: AppendResponder,
     /// Whether its batch may be the first of a producer whose sequence is not known.
     may_be_first: bool,
 }
@@ -54,15 +51,15 @@ impl Partition {
     pub fn produce(
         self: &Rc<Self>,
         batch: VerifiedBatch,
-        verified: Result<Option<Proof>, PartitionError>,
-        predecessor: Predecessor,
-        acks: Acks,
-        responder: Receipt,
+        verified: Result<Option<VerificationProof>, PartitionError>,
+        predecessor: PreviousBatch,
+        acks: RequiredAcks,
+        responder: AppendResponder,
     ) {
         let header = batch.header();
         let admitted = verified.and_then(|proof| {
             self.check_min_isr(acks)?;
-            header.transaction().map_or(Ok(()), |producer| self.admit_write(producer, proof))
+            header.transaction().map_or(Ok(()), |producer| self.fence_transactional_write(producer, proof))
         });
         let may_be_first = self.record_arrival(header, predecessor);
         match admitted {
@@ -79,7 +76,7 @@ impl Partition {
     }
 
     /// Whether the batch may be its producer's first.
-    fn record_arrival(&self, batch: &BatchHeader, predecessor: Predecessor) -> bool {
+    fn record_arrival(&self, batch: &BatchHeader, predecessor: PreviousBatch) -> bool {
         #[cfg(test)]
         if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::AcceptAnyFirstSequence) {
             return true;
@@ -93,25 +90,25 @@ impl Partition {
 
     fn note_refusal(&self, batch: &BatchHeader, code: ErrorCode) {
         if code.is_retriable() && self.lacks_sequence_of(batch) {
-            drop(self.with_leader(|leader| leader.first_batches.note_refusal(batch, self.io.now())));
+            drop(self.with_leader(|leader| leader.first_batches.record_rejection(batch, self.io.now())));
         }
     }
 
-    fn check_min_isr(&self, acks: Acks) -> Result<(), PartitionError> {
-        let has_enough = self.with_confirmed_leader(|leader| leader.isr_tracker.has_enough_replicas())?
-            || matches!(acks, Acks::Leader) && !self.must_wait_for_isr();
+    fn check_min_isr(&self, acks: RequiredAcks) -> Result<(), PartitionError> {
+        let has_enough = self.with_confirmed_leader(|leader| leader.isr_tracker.has_min_isr())?
+            || matches!(acks, RequiredAcks::Leader) && !self.must_wait_for_isr();
         has_enough.then_some(()).ok_or(PartitionError::NotEnoughReplicas)
     }
 
     /// Whether `acks=1` must be treated as `acks=all`: another replica may lead by now, and records that only
     /// this one has would be truncated.
     fn must_wait_for_isr(&self) -> bool {
-        self.rests_on_followers() && self.log().is_ok_and(|log| log.config().kind != TopicKind::Coordinator)
+        self.leads_without_lease() && self.log().is_ok_and(|log| log.config().kind != TopicKind::Coordinator)
     }
 
     /// Queues a batch that the broker itself produced, such as a marker. It skips the checks for client
     /// batches.
-    pub fn append(self: &Rc<Self>, batch: VerifiedBatch, acks: Acks, responder: Receipt) {
+    pub fn append(self: &Rc<Self>, batch: VerifiedBatch, acks: RequiredAcks, responder: AppendResponder) {
         match self.check_min_isr(acks) {
             Ok(()) => self.enqueue(batch, Waiter { acks, responder, may_be_first: true }),
             Err(error) => drop(responder.send(Err(error))),
@@ -175,13 +172,13 @@ impl Partition {
         let old_end = log.end_offset();
         let may_be_first =
             |index: usize| self.queue.borrow().waiters[index].as_ref().is_some_and(|it| it.may_be_first);
-        let outcomes = log.append_screened(batches, epoch, may_be_first).await;
+        let outcomes = log.append_checking_first_batches(batches, epoch, may_be_first).await;
         let must_wait_for_isr = self.must_wait_for_isr();
         for (batch, outcome) in batches.drain(..outcomes.len()).zip(outcomes) {
             let waiter = self.queue.borrow_mut().waiters.pop_front().flatten();
             let Some(Waiter { mut acks, responder, may_be_first }) = waiter else { continue };
-            if must_wait_for_isr && matches!(acks, Acks::Leader) {
-                acks = Acks::All(self.io.now() + CONFIRMATION_TIMEOUT);
+            if must_wait_for_isr && matches!(acks, RequiredAcks::Leader) {
+                acks = RequiredAcks::All(self.io.now() + CONFIRMATION_TIMEOUT);
             }
             match &outcome {
                 Ok(_) if may_be_first => {
@@ -190,15 +187,15 @@ impl Partition {
                 Ok(_) => {}
                 Err(error) => self.note_refusal(batch.header(), error.code()),
             }
-            match (outcome.map(|appended| Stored { appended, log_start: log.start_offset() }), acks) {
+            match (outcome.map(|appended| StoredBatch { appended, log_start: log.start_offset() }), acks) {
                 // A duplicate waits too, since the original may not have reached the followers yet.
-                (Ok(stored), Acks::All(deadline)) => {
+                (Ok(stored), RequiredAcks::All(deadline)) => {
                     self.await_commit(batch.header(), stored, deadline, responder)
                 }
                 // Clients treat this error as fatal, but a leader that was replaced without knowing it lacks
                 // their latest batches. So leadership is confirmed first.
-                (Err(refusal @ LogError::Sequence(_)), Acks::All(deadline))
-                    if !refusal.code().is_retriable() && self.has_rivals() =>
+                (Err(refusal @ LogError::Sequence(_)), RequiredAcks::All(deadline))
+                    if !refusal.code().is_retriable() && self.has_other_electable_replicas() =>
                 {
                     let partition = self.clone();
                     self.io.spawn("leadership confirmation", async move {

@@ -24,8 +24,7 @@ impl FileError {
 
     /// Whether the disk or the file descriptor table is full. Nothing is damaged, and a retry may succeed. A
     /// failed sync never counts, because the kernel may have dropped the data that it failed to write.
-    // RENAME: is_resource_exhausted
-    pub fn is_exhaustion(&self) -> bool {
+    pub fn is_resource_exhausted(&self) -> bool {
         let codes = [libc::ENOSPC, libc::EDQUOT, libc::EMFILE, libc::ENFILE];
         self.action != SYNC && self.cause.raw_os_error().is_some_and(|code| codes.contains(&code))
     }

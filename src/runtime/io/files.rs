@@ -59,13 +59,17 @@ impl File {
 
     /// Reserves zeroed space, lengthening the file. Does nothing where that is not supported.
     pub async fn allocate(&self, position: u64, len: u64) -> Result<(), FileError> {
-        self.allocate_as(position, len, false).await
+        self.allocate_with_reserve(position, len, false).await
     }
 
     /// Like [`Self::allocate`]. With `may_use_reserve`, it may use the space that is reserved for deletions
     /// on a copy-on-write file system.
-    // RENAME: allocate_with_reserve
-    pub async fn allocate_as(&self, position: u64, len: u64, may_use_reserve: bool) -> Result<(), FileError> {
+    pub async fn allocate_with_reserve(
+        &self,
+        position: u64,
+        len: u64,
+        may_use_reserve: bool,
+    ) -> Result<(), FileError> {
         dispatch!(Handle, &self.handle, file => file.allocate(position, len, may_use_reserve).await)
             .map_err(FileError::on("reserve space in", &self.path))
     }
@@ -129,8 +133,7 @@ impl Io {
     }
 
     /// Fails while the space reserve of a copy-on-write file system is partly used and cannot be refilled.
-    // RENAME: check_free_space
-    pub async fn check_room(&self, path: &Path) -> Result<(), FileError> {
+    pub async fn check_free_space(&self, path: &Path) -> Result<(), FileError> {
         dispatch!(Backend, &self.0.backend, backend => backend.check_free_space().await)
             .map_err(FileError::on("write to", path))
     }

@@ -44,7 +44,7 @@ pub use futures::channel::{mpsc, oneshot};
 use futures::future::{Either, select};
 use futures::{FutureExt, TryFutureExt};
 pub use linux::{RuntimeError, ShardThread, ThreadOptions};
-pub use net::{Accepted, BoundSocket, Detached, Listener, Stream, unsent};
+pub use net::{AcceptedSocket, BoundSocket, DetachedStream, Listener, Stream, unsent};
 pub use semaphore::{Permit, Semaphore};
 pub use signal::{Flag, Signal};
 #[cfg(test)]
@@ -109,15 +109,13 @@ impl Io {
 
     /// Like [`Self::compute`], for TLS handshakes and password checks. Unauthenticated clients can cause any
     /// amount of this work, so it has its own queue.
-    // RENAME: compute_auth
-    pub async fn vet<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+    pub async fn compute_auth<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         self.run_with_permit(&self.0.auth_lock, work).await
     }
 
     /// Like [`Self::compute`], for metrics and status reports. They have their own queue, so they delay
     /// neither requests nor authentication.
-    // RENAME: compute_report
-    pub async fn inspect<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+    pub async fn compute_report<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         self.run_with_permit(&self.0.report_lock, work).await
     }
 

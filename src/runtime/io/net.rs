@@ -51,8 +51,7 @@ enum Listening {
 }
 
 /// A connection on its way to the shard that will own it.
-// RENAME: AcceptedSocket
-pub struct Accepted {
+pub struct AcceptedSocket {
     socket: UnattachedSocket,
     pub peer: SocketAddr,
     /// The address by which the client reached this host.
@@ -60,8 +59,7 @@ pub struct Accepted {
 }
 
 /// A connection that is being moved from one shard to another.
-// RENAME: DetachedStream
-pub struct Detached(UnattachedSocket, Option<Box<RefCell<TlsSession>>>);
+pub struct DetachedStream(UnattachedSocket, Option<Box<RefCell<TlsSession>>>);
 
 enum UnattachedSocket {
     Linux(TcpStream),
@@ -75,16 +73,16 @@ impl Listener {
         dispatch!(Listening, self.0, listener => listener.close());
     }
 
-    pub async fn accept(&self) -> io::Result<Accepted> {
+    pub async fn accept(&self) -> io::Result<AcceptedSocket> {
         match &self.0 {
             Listening::Linux(listener) => {
                 let (socket, peer, local) = listener.accept().await?;
-                Ok(Accepted { socket: UnattachedSocket::Linux(socket), peer, local })
+                Ok(AcceptedSocket { socket: UnattachedSocket::Linux(socket), peer, local })
             }
             #[cfg(test)]
             Listening::Sim(port) => {
                 let (socket, peer) = port.accept().await;
-                Ok(Accepted { socket: UnattachedSocket::Sim(socket), peer, local: port.local_addr()? })
+                Ok(AcceptedSocket { socket: UnattachedSocket::Sim(socket), peer, local: port.local_addr()? })
             }
         }
     }
@@ -143,18 +141,17 @@ impl Stream {
     }
 
     /// Detaches the connection from this shard, so that another shard can attach it.
-    pub fn detach(self) -> io::Result<Detached> {
+    pub fn detach(self) -> io::Result<DetachedStream> {
         let socket = match self.socket {
             PlainSocket::Linux(socket) => UnattachedSocket::Linux(socket.detach()?),
             #[cfg(test)]
             PlainSocket::Sim(socket) => UnattachedSocket::Sim(socket),
         };
-        Ok(Detached(socket, self.tls))
+        Ok(DetachedStream(socket, self.tls))
     }
 
     /// Closes the write side. Data that is already queued is still sent.
-    // RENAME: shutdown_write
-    pub fn finish(&self) {
+    pub fn shutdown_write(&self) {
         self.tls.iter().for_each(|tls| tls.borrow_mut().send_close_notify(&self.socket));
         dispatch!(PlainSocket, &self.socket, socket => socket.shutdown_write());
     }
@@ -181,11 +178,11 @@ impl Io {
         }))
     }
 
-    pub fn adopt(&self, accepted: Accepted) -> io::Result<Stream> {
-        self.attach(Detached(accepted.socket, None))
+    pub fn adopt(&self, accepted: AcceptedSocket) -> io::Result<Stream> {
+        self.attach(DetachedStream(accepted.socket, None))
     }
 
-    pub fn attach(&self, detached: Detached) -> io::Result<Stream> {
+    pub fn attach(&self, detached: DetachedStream) -> io::Result<Stream> {
         let mut stream = self.stream(match detached.0 {
             UnattachedSocket::Linux(socket) => PlainSocket::Linux(socket::Stream::new(socket)?),
             #[cfg(test)]
@@ -206,8 +203,7 @@ impl Io {
 
     /// In a simulation, sometimes runs `again` after a delay, to deliver a message twice.
     #[cfg(test)]
-    // RENAME: maybe_duplicate
-    pub fn perhaps_repeat(&self, again: impl Future<Output = ()> + 'static) {
+    pub fn maybe_duplicate(&self, again: impl Future<Output = ()> + 'static) {
         if let Backend::Sim(process) = &self.0.backend
             && let Some(delay) = process.repeat_delay()
         {

@@ -39,8 +39,7 @@ impl Semaphore {
         self.0.borrow().taken
     }
 
-    // RENAME: is_exhausted
-    pub fn is_used_up(&self) -> bool {
+    pub fn is_exhausted(&self) -> bool {
         self.0.borrow().taken >= self.capacity()
     }
 

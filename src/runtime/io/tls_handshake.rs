@@ -62,7 +62,8 @@ impl Io {
                     Some(_) => {}
                 }
             }
-            (outcome, session) = self.vet(move || (session.get_mut().process_input(), session)).await;
+            (outcome, session) =
+                self.compute_auth(move || (session.get_mut().process_input(), session)).await;
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::Share;
+use super::AppliedQuota;
 
 /// A client that was idle may use this much time's worth of its rate at once.
 const BURST: Duration = Duration::from_secs(1);
@@ -13,8 +13,7 @@ const MAX_DEBT: Duration = Duration::from_secs(24 * 3600);
 const MIN_SWEEP_LEN: usize = 64;
 
 #[derive(Default)]
-// RENAME: QuotaBuckets
-pub struct Buckets {
+pub struct QuotaBuckets {
     paid_at: BTreeMap<u64, Instant>,
     /// The one bucket that all new clients share while the map is full.
     overflow_paid_at: Option<Instant>,
@@ -23,10 +22,9 @@ pub struct Buckets {
     swept_at: Option<Instant>,
 }
 
-impl Buckets {
+impl QuotaBuckets {
     /// Charges `bytes` to the quota's bucket, and returns the throttle time for the clients that share it.
-    // RENAME: charge
-    pub fn take(&mut self, quota: Share, bytes: usize, now: Instant) -> Duration {
+    pub fn charge(&mut self, quota: AppliedQuota, bytes: usize, now: Instant) -> Duration {
         if self.paid_at.len() >= self.sweep_len && self.swept_at.is_none_or(|swept| now - swept >= BURST) {
             self.paid_at.retain(|_, paid_at| *paid_at > now);
             (self.sweep_len, self.swept_at) =

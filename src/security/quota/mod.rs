@@ -6,7 +6,7 @@ mod tests;
 
 use std::hash::{Hash, Hasher};
 
-pub use buckets::Buckets;
+pub use buckets::QuotaBuckets;
 use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 
@@ -15,13 +15,12 @@ pub const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// RENAME: QuotaType
-pub enum Direction {
+pub enum QuotaType {
     Produce,
     Fetch,
 }
 
-impl Direction {
+impl QuotaType {
     pub const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
 
     pub fn key(self) -> &'static str {
@@ -35,12 +34,10 @@ impl Direction {
 /// The user part or the client-id part of a quota entity.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// RENAME: EntityPart
-pub enum Part {
+pub enum EntityPart {
     /// The entity does not have this part, so all users (or client ids) share the quota.
     #[serde(rename = "unsaid")]
-    // RENAME: Unspecified
-    Unsaid,
+    Unspecified,
     /// Each user (or client id) without a quota of its own gets a separate quota at this rate.
     Default,
     Named(String),
@@ -48,45 +45,45 @@ pub enum Part {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-// RENAME: QuotaEntity
-pub struct Entity {
-    pub user: Part,
-    pub client_id: Part,
+pub struct QuotaEntity {
+    pub user: EntityPart,
+    pub client_id: EntityPart,
 }
 
 /// The rates, in bytes per second.
-pub type Quotas = RedBlackTreeMapSync<(Entity, Direction), u64>;
+pub type Quotas = RedBlackTreeMapSync<(QuotaEntity, QuotaType), u64>;
 
 /// The quota that applies to a client: a rate, and the bucket that its traffic is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: AppliedQuota
-pub struct Share {
+pub struct AppliedQuota {
     pub bytes_per_second: u64,
     /// The id changes with the rate, so that a new quota starts with an empty bucket.
     pub bucket: u64,
 }
 
 /// Whether any quota names this user explicitly.
-// RENAME: has_user_quota
-pub fn names(quotas: &Quotas, user: &str) -> bool {
-    let first = (Entity { user: Part::Named(user.to_owned()), client_id: Part::Unsaid }, Direction::Produce);
+pub fn has_user_quota(quotas: &Quotas, user: &str) -> bool {
+    let first = (
+        QuotaEntity { user: EntityPart::Named(user.to_owned()), client_id: EntityPart::Unspecified },
+        QuotaType::Produce,
+    );
     let user = first.0.user.clone();
     quotas.range(first..).next().is_some_and(|((entity, _), _)| entity.user == user)
 }
 
 /// Finds the quota by Kafka's precedence: the user before the client id, and a name before the default.
-// RENAME: quota_for
-pub fn share_of(quotas: &Quotas, user: &str, client_id: &str, direction: Direction) -> Option<Share> {
-    let parts = |name: &str| [Part::Named(name.to_owned()), Part::Default, Part::Unsaid];
+pub fn quota_for(quotas: &Quotas, user: &str, client_id: &str, direction: QuotaType) -> Option<AppliedQuota> {
+    let parts =
+        |name: &str| [EntityPart::Named(name.to_owned()), EntityPart::Default, EntityPart::Unspecified];
     let mut entities = parts(user)
         .into_iter()
-        .flat_map(|user| parts(client_id).map(|client_id| Entity { user: user.clone(), client_id }));
+        .flat_map(|user| parts(client_id).map(|client_id| QuotaEntity { user: user.clone(), client_id }));
     entities.find_map(|entity| {
         let bucket_owner = [(&entity.user, user), (&entity.client_id, client_id)]
-            .map(|(part, name)| (*part != Part::Unsaid).then_some(name));
+            .map(|(part, name)| (*part != EntityPart::Unspecified).then_some(name));
         let bytes_per_second = *quotas.get(&(entity, direction))?;
         let mut hasher = siphasher::sip::SipHasher13::new();
         (bucket_owner, direction, bytes_per_second).hash(&mut hasher);
-        Some(Share { bytes_per_second, bucket: hasher.finish() })
+        Some(AppliedQuota { bytes_per_second, bucket: hasher.finish() })
     })
 }

@@ -32,12 +32,10 @@ pub struct DistinguishedName {
 
 /// The user that a certificate identifies.
 #[derive(Default)]
-// RENAME: CertificateUser
-pub struct CertifiedUser {
+pub struct CertificateUser {
     pub name: String,
     /// The RFC 4514 spelling, if it differs. ACLs for this name apply to the user too.
-    // RENAME: legacy_name
-    pub former_name: Option<String>,
+    pub legacy_name: Option<String>,
 }
 
 impl DistinguishedName {
@@ -55,10 +53,9 @@ impl DistinguishedName {
     }
 
     /// Returns `None` if no mapping rule matches.
-    pub fn user(&self, rules: &PrincipalRules) -> Option<CertifiedUser> {
-        let former_name =
-            Some(self.legacy_text.clone()).filter(|it| *it != self.text && rules.keep_the_subject());
-        Some(CertifiedUser { name: rules.name_of(&self.text)?, former_name })
+    pub fn user(&self, rules: &PrincipalRules) -> Option<CertificateUser> {
+        let legacy_name = Some(self.legacy_text.clone()).filter(|it| *it != self.text && rules.is_identity());
+        Some(CertificateUser { name: rules.user_name(&self.text)?, legacy_name })
     }
 }
 

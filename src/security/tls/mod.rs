@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-pub use distinguished_name::{CertifiedUser, DistinguishedName};
+pub use distinguished_name::{CertificateUser, DistinguishedName};
 use pem::Identity;
 use rustls::crypto::CryptoProvider;
 use rustls::server::NoServerSessionStorage;
@@ -20,7 +20,7 @@ use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 use trust_store::TrustStore;
 use verifiers::{ClientVerifier, ServerVerifier};
 
-use crate::config::{BrokerConfig, ClientAuth, Tls};
+use crate::config::{BrokerConfig, ClientAuth, TlsConfig};
 
 pub type ReadFile<'a> = &'a dyn Fn(&Path) -> io::Result<Vec<u8>>;
 
@@ -39,32 +39,33 @@ impl TlsError {
 
 /// The current certificates. A reload replaces them all at once, and open connections keep the old ones.
 #[derive(Clone, Default)]
-// RENAME: TlsStore
-pub struct Keyring(Arc<ArcSwap<LoadedConfigs>>);
+pub struct TlsStore(Arc<ArcSwap<LoadedConfigs>>);
 
 #[derive(Default)]
 struct LoadedConfigs {
-    servers: BTreeMap<Tls, Arc<ServerConfig>>,
+    servers: BTreeMap<TlsConfig, Arc<ServerConfig>>,
     /// The configuration for connecting to peers, and the subject of this node's certificate.
     peer_client: Option<(Arc<ClientConfig>, String)>,
     /// When each certificate expires, in seconds since 1970.
     expiries: BTreeMap<PathBuf, u64>,
 }
 
-impl Keyring {
+impl TlsStore {
     /// On an error nothing has changed.
     pub fn load(&self, config: &BrokerConfig, read: ReadFile) -> Result<(), TlsError> {
         let mut loaded = LoadedConfigs::default();
-        for tls in
-            config.ports().filter_map(|listener| listener.protection.tls.as_ref()).chain(&config.peer_tls)
+        for tls in config
+            .all_listeners()
+            .filter_map(|listener| listener.security.tls.as_ref())
+            .chain(&config.peer_tls)
         {
             let identity = Identity::read(&tls.certificate, &tls.key, read)?;
             let trust_store = tls.ca.as_deref().map(|path| TrustStore::read(path, read)).transpose()?;
             loaded.expiries.insert(tls.certificate.clone(), identity.expires_at);
             if let Some(trust_store) = trust_store.clone().filter(|_| config.peer_tls.as_ref() == Some(tls)) {
-                let versions = versions(tls.speaks_1_2, tls.speaks_1_3);
+                let versions = versions(tls.allows_tls_1_2, tls.allows_tls_1_3);
                 loaded.peer_client = Some((
-                    build_client_config(trust_store, Some(&identity), tls.checks_host, &versions),
+                    build_client_config(trust_store, Some(&identity), tls.verifies_hostname, &versions),
                     identity.subject.clone(),
                 ));
             }
@@ -74,12 +75,11 @@ impl Keyring {
         Ok(())
     }
 
-    pub fn server(&self, tls: &Tls) -> Arc<ServerConfig> {
+    pub fn server(&self, tls: &TlsConfig) -> Arc<ServerConfig> {
         self.0.load().servers.get(tls).expect("every listener's files are loaded at start-up").clone()
     }
 
-    // RENAME: peer_client
-    pub fn peer_caller(&self) -> Option<(Arc<ClientConfig>, String)> {
+    pub fn peer_client(&self) -> Option<(Arc<ClientConfig>, String)> {
         self.0.load().peer_client.clone()
     }
 
@@ -89,8 +89,7 @@ impl Keyring {
 }
 
 /// The configuration for a client that trusts the certificates in `ca`.
-// RENAME: client_config
-pub fn client(
+pub fn client_config(
     config: &crate::config::ClientConfig,
     ca: &Path,
     read: ReadFile,
@@ -103,15 +102,19 @@ pub fn client(
     Ok(build_client_config(
         TrustStore::read(ca, read)?,
         identity.as_ref(),
-        config.checks_host,
-        &versions(config.speaks_1_2, true),
+        config.verifies_hostname,
+        &versions(config.allows_tls_1_2, true),
     ))
 }
 
-fn build_server_config(tls: &Tls, identity: &Identity, trust_store: Option<TrustStore>) -> Arc<ServerConfig> {
+fn build_server_config(
+    tls: &TlsConfig,
+    identity: &Identity,
+    trust_store: Option<TrustStore>,
+) -> Arc<ServerConfig> {
     let builder = ServerConfig::builder_with_provider(provider());
     let builder = builder
-        .with_protocol_versions(&versions(tls.speaks_1_2, tls.speaks_1_3))
+        .with_protocol_versions(&versions(tls.allows_tls_1_2, tls.allows_tls_1_3))
         .expect("ring supports both versions");
     let builder = match (tls.client_auth, trust_store) {
         (ClientAuth::None, _) => builder.with_no_client_auth(),
@@ -119,7 +122,7 @@ fn build_server_config(tls: &Tls, identity: &Identity, trust_store: Option<Trust
             let trust_store = trust_store.expect("the settings require a CA file for client authentication");
             builder.with_client_cert_verifier(Arc::new(ClientVerifier::new(
                 trust_store,
-                wanted == ClientAuth::Required && !tls.admits_probes,
+                wanted == ClientAuth::Required && !tls.allows_probes,
             )))
         }
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::api::Services;
 use crate::cluster::metadata::BrokerState;
-use crate::shard::{ControlPlane, DiskFault, Replica, Shard, Sharded};
+use crate::shard::{ControlPlane, DiskFault, ReplicaStatus, Shard, Sharded};
 
 const SHARD_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -46,11 +46,11 @@ pub fn readiness(
     shard: &Shard,
     control: &ControlPlane,
     stage: Stage,
-    replicas: &[Replica],
+    replicas: &[ReplicaStatus],
 ) -> Result<String, String> {
     let state = shard.router.borrow().image().broker(shard.identity().node).map(|own| own.state);
     let offline = replicas.iter().filter(|replica| !replica.is_in_service).count();
-    let full = replicas.iter().filter(|replica| replica.is_out_of_room).count();
+    let full = replicas.iter().filter(|replica| replica.is_out_of_space).count();
     // If no other broker can take over, a node with a full disk must stay reachable for the requests that
     // free space.
     let has_other_broker = state == Some(BrokerState::Degraded)
@@ -61,7 +61,7 @@ pub fn readiness(
     let cause = match stage {
         Stage::Starting => "starting: it opens its partitions, or waits for a majority of the voters",
         Stage::Stopping => "stopping",
-        Stage::Serving if !control.is_in_contact() => {
+        Stage::Serving if !control.is_in_contact_with_controller() => {
             "no controller has answered within the broker session timeout"
         }
         Stage::Serving if !matches!(state, Some(BrokerState::Active | BrokerState::Degraded)) => {

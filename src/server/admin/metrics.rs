@@ -109,7 +109,7 @@ fn partitions(out: &mut Exposition, snapshot: &StatusSnapshot) {
     out.gauge(
         "full_replicas",
         "Replicas on this node whose last write found the disk full.",
-        replicas.iter().filter(|it| it.is_out_of_room).count(),
+        replicas.iter().filter(|it| it.is_out_of_space).count(),
     );
     out.gauge("led_partitions", "Partitions that this node leads.", led().count());
     let under_replicated = led().filter(|state| state.isr.len() < state.original_replicas().len());

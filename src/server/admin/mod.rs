@@ -19,9 +19,9 @@ use super::http::{self, Request, Response};
 use super::listener::ListenerId;
 use super::operation::OperationSession;
 use super::pre_auth_limit::PreAuthLimit;
-use crate::api::{Caller, Services};
-use crate::config::{ClientAuth, Mechanism, Protection};
-use crate::runtime::io::{Accepted, Listener, Semaphore, contain_panic};
+use crate::api::{ClientInfo, Services};
+use crate::config::{ClientAuth, ListenerSecurity, SaslMechanism};
+use crate::runtime::io::{AcceptedSocket, Listener, Semaphore, contain_panic};
 use crate::shard::{ControlPlane, Shard};
 
 /// Covers the whole connection, from the TLS handshake to the end of the response.
@@ -55,7 +55,7 @@ impl Admin {
             stage,
             snapshot_lock: Semaphore::new(1),
         });
-        let listener_config = ListenerId::Admin.listener(&shard.config);
+        let listener_config = ListenerId::Admin.config(&shard.config);
         let (limit, rate) = (
             listener_config.max_connections,
             acceptor::ConnectionRate::new(&shard.io, listener_config.max_connections_per_second),
@@ -77,9 +77,9 @@ impl Admin {
     }
 
     /// A connection carries one request.
-    async fn serve(&self, accepted: Accepted) -> Option<()> {
+    async fn serve(&self, accepted: AcceptedSocket) -> Option<()> {
         let shard = &self.shard;
-        let (stream, client) = ListenerId::Admin.admit(shard, accepted, 0).await?;
+        let (stream, client) = ListenerId::Admin.establish(shard, accepted, 0).await?;
         http::serve(shard, &stream, async |request| {
             self.respond(&request, client.clone(), stream.has_tls()).await
         })
@@ -87,7 +87,7 @@ impl Admin {
         Some(())
     }
 
-    async fn respond(&self, request: &Request, client: Rc<Caller>, has_tls: bool) -> Response {
+    async fn respond(&self, request: &Request, client: Rc<ClientInfo>, has_tls: bool) -> Response {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             let refusal = http::text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only");
             return http::with_header(refusal, (header::ALLOW, "GET, HEAD"));
@@ -114,15 +114,20 @@ impl Admin {
         }
     }
 
-    async fn authorise(&self, request: &Request, client: Rc<Caller>, has_tls: bool) -> Result<(), Response> {
-        let Protection { tls, mechanisms, .. } = &ListenerId::Admin.listener(&self.shard.config).protection;
+    async fn authorise(
+        &self,
+        request: &Request,
+        client: Rc<ClientInfo>,
+        has_tls: bool,
+    ) -> Result<(), Response> {
+        let ListenerSecurity { tls, mechanisms, .. } = &ListenerId::Admin.config(&self.shard.config).security;
         match tls {
             Some(_) if !has_tls => return Err(http::text(StatusCode::FORBIDDEN, "this needs https")),
             Some(tls) if tls.client_auth == ClientAuth::Required && !client.has_certificate => {
                 return Err(http::text(StatusCode::FORBIDDEN, "this needs a client's certificate"));
             }
             _ if self.shard.config.is_admin_open => return Ok(()),
-            _ if !mechanisms.is_empty() && !mechanisms.contains(&Mechanism::Plain) => {
+            _ if !mechanisms.is_empty() && !mechanisms.contains(&SaslMechanism::Plain) => {
                 return Err(http::text(StatusCode::FORBIDDEN, PLAIN_NOT_ENABLED));
             }
             _ => {}
@@ -132,7 +137,7 @@ impl Admin {
             .headers()
             .get(header::AUTHORIZATION)
             .and_then(|it| http::basic_credentials(it.as_bytes()));
-        if let Some((user, password)) = credentials.as_ref().filter(|_| !client.is_known())
+        if let Some((user, password)) = credentials.as_ref().filter(|_| !client.is_authenticated())
             && let Err(error) = session.authenticate(user, password).await
         {
             tracing::warn!(
@@ -141,7 +146,7 @@ impl Admin {
                 error.message()
             );
         }
-        match client.is_known() {
+        match client.is_authenticated() {
             false => {
                 let refusal = http::text(StatusCode::UNAUTHORIZED, "this needs a user's name and password");
                 Err(http::with_header(
@@ -164,7 +169,7 @@ impl Admin {
     ) -> Response {
         let _permit = self.snapshot_lock.acquire(1).await;
         match StatusSnapshot::take(&self.services, &self.control, self.stage.get(), with_all_groups).await {
-            Ok(snapshot) => http::ok(kind, self.shard.io.inspect(move || render(&snapshot)).await),
+            Ok(snapshot) => http::ok(kind, self.shard.io.compute_report(move || render(&snapshot)).await),
             Err(gone) => http::text(StatusCode::SERVICE_UNAVAILABLE, &gone.to_string()),
         }
     }

@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::health::{self, Stage};
 use crate::api::Services;
 use crate::cluster::metadata::{BrokerState, Image, PartitionState, Topic};
-use crate::cluster::peer::{Link, Purpose, RpcClient};
-use crate::coordinator::group::{Groups, Report};
+use crate::cluster::peer::{Link, LinkPurpose, RpcClient};
+use crate::coordinator::group::{GroupCoordinator, GroupReport};
 use crate::protocol::types::{NodeId, OFFSETS_TOPIC, Offset, PartitionKey, TopicName};
 use crate::runtime::io::host::{self, DiskSpace};
 use crate::runtime::metrics::{Counter, MetricValues};
-use crate::shard::{ControlPlane, Replica, Shard, ShardGone, Sharded};
+use crate::shard::{ControlPlane, ReplicaStatus, Shard, ShardGone, Sharded};
 
 /// The size limit for the reports of all groups in the cluster together.
 const MAX_GROUP_BYTES: usize = 16 << 20;
@@ -38,8 +38,8 @@ impl ShardStats {
 /// One node's replicas and the groups that it coordinates.
 #[derive(Default, Serialize, Deserialize)]
 pub struct NodeReport {
-    pub replicas: Vec<Replica>,
-    pub groups: Vec<Report>,
+    pub replicas: Vec<ReplicaStatus>,
+    pub groups: Vec<GroupReport>,
     pub omitted_groups: usize,
     /// The disk's free and total bytes. They are sent as the message's payload, which a node at any feature
     /// level can ignore.
@@ -89,7 +89,7 @@ impl StatusSnapshot {
         let unknown = image.brokers().map(|it| it.id).filter(is_unknown).collect();
         let dir = shard.config.data_dir.clone();
         let (disk, resident_bytes) =
-            shard.io.inspect(move || (host::disk_space(&dir).ok(), host::resident_bytes())).await;
+            shard.io.compute_report(move || (host::disk_space(&dir).ok(), host::resident_bytes())).await;
         Ok(Self {
             node,
             controller,
@@ -102,7 +102,7 @@ impl StatusSnapshot {
             unknown,
             disk,
             resident_bytes,
-            certificate_expiries: shard.keyring.expiries(),
+            certificate_expiries: shard.tls_store.expiries(),
         })
     }
 
@@ -114,7 +114,7 @@ impl StatusSnapshot {
     pub fn ranges(&self) -> OffsetRanges {
         self.node_reports()
             .flat_map(|it| &it.replicas)
-            .filter_map(|replica| Some((replica.key, replica.led?)))
+            .filter_map(|replica| Some((replica.key, replica.leader_offsets?)))
             .collect()
     }
 
@@ -122,7 +122,7 @@ impl StatusSnapshot {
     pub fn lags<'a>(
         &'a self,
         ranges: &'a OffsetRanges,
-        group: &'a Report,
+        group: &'a GroupReport,
     ) -> impl Iterator<Item = (&'a TopicName, Option<i64>)> {
         group.offsets.iter().filter_map(|(name, offsets)| {
             let topic = self.image.topic(name)?.id;
@@ -154,7 +154,7 @@ pub async fn serve_peer_request(services: &Services, link: Link) {
         let dir = shard.config.data_dir.clone();
         let disk = shard
             .io
-            .inspect(move || host::disk_space(&dir))
+            .compute_report(move || host::disk_space(&dir))
             .await
             .ok()
             .map(|it| (it.free_bytes, it.total_bytes));
@@ -169,9 +169,11 @@ pub async fn serve_peer_request(services: &Services, link: Link) {
 }
 
 async fn ask_peer(shard: &Shard, node: NodeId, with_groups: bool) -> Option<NodeReport> {
-    let client = RpcClient::new(&shard.io, shard.trust(), 1, PEER_TIMEOUT);
-    let (node_report, disk) =
-        client.call(&shard.destination(node, Purpose::Status)?, &with_groups, Vec::new()).await.ok()?;
+    let client = RpcClient::new(&shard.io, shard.peer_security(), 1, PEER_TIMEOUT);
+    let (node_report, disk) = client
+        .call(&shard.peer_destination(node, LinkPurpose::Status)?, &with_groups, Vec::new())
+        .await
+        .ok()?;
     Some(NodeReport { disk: postcard::from_bytes(&disk).unwrap_or(None), ..node_report })
 }
 
@@ -183,7 +185,7 @@ async fn node_report(services: &Services, with_groups: bool) -> Result<NodeRepor
     if let Some(state_partitions) = state_partitions.filter(|_| with_groups) {
         let reports = services
             .coordinators
-            .survey(move |groups: &Groups| groups.report(MAX_GROUP_BYTES / state_partitions))
+            .inspect_all(move |groups: &GroupCoordinator| groups.report(MAX_GROUP_BYTES / state_partitions))
             .await?;
         for (groups, omitted) in reports.into_iter().flatten() {
             node_report.groups.extend(groups);
@@ -198,6 +200,6 @@ fn shard_stats(shard: &Shard) -> ShardStats {
         values: shard.io.metrics().values(),
         cpu_time: host::cpu_time_of_this_thread(),
         request_bytes: shard.budget.requests.taken(),
-        response_bytes: shard.budget.replies.taken(),
+        response_bytes: shard.budget.responses.taken(),
     }
 }

@@ -82,7 +82,7 @@ impl Write for HttpStream<'_> {
         if !this.unflushed.is_empty() {
             let (shard, stream, chunks) = (this.shard, this.stream, std::mem::take(&mut this.unflushed));
             let flush = async move {
-                let _charge = shard.budget.replies.overdraw(chunks.iter().map(Bytes::len).sum());
+                let _charge = shard.budget.responses.overdraw(chunks.iter().map(Bytes::len).sum());
                 socket::write_all(shard, stream, chunks).await.map_err(io::Error::other)
             };
             this.flushing = Some(flush.boxed_local());

@@ -5,7 +5,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use crate::runtime::io::Stream;
 use crate::server::connection::CloseReason;
 use crate::server::stall_timeout::StallTimeout;
-use crate::shard::{Charge, Shard};
+use crate::shard::{MemoryCharge, Shard};
 
 /// The longest line, not counting its line ending.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
@@ -13,7 +13,7 @@ const READ_BYTES: usize = 16 << 10;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub enum Line {
-    Whole(Bytes, Charge),
+    Whole(Bytes, MemoryCharge),
     TooLong,
 }
 
@@ -54,7 +54,7 @@ impl<'a> LineReader<'a> {
                 (line, charge) = (BytesMut::new(), budget.empty_charge());
             } else {
                 if line.len() + piece.len() > READ_BYTES {
-                    budget.raise(&mut charge, line.len() + piece.len()).await;
+                    budget.grow_charge(&mut charge, line.len() + piece.len()).await;
                 }
                 line.extend_from_slice(&piece);
             }

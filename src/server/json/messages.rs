@@ -198,7 +198,7 @@ impl JsonRequest {
             ..Membership::outsider(group)
         };
         if !matches!(self, Self::Authenticate { .. }) {
-            session.check_login()?;
+            session.check_authenticated()?;
         }
         match self {
             Self::Authenticate { username, password } => session.authenticate(&username, &password).await?,

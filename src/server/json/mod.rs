@@ -19,18 +19,18 @@ use super::connection::{self, CloseReason, MAX_PRE_AUTH_BYTES};
 use super::listener::ListenerId;
 use super::operation::OperationSession;
 use super::socket;
-use crate::api::{Caller, Services};
+use crate::api::{ClientInfo, Services};
 use crate::protocol::types::{Error, ErrorCode};
-use crate::runtime::io::{Accepted, Io, Stream, unless};
+use crate::runtime::io::{AcceptedSocket, Io, Stream, unless};
 use crate::runtime::metrics::Counter;
 
 /// More than this is parsed or printed on another thread.
 const INLINE_BYTES: usize = 32 << 10;
 
 /// `port` is the Kafka listener's port, which `metadata` responses advertise.
-pub async fn serve(services: &Rc<Services>, accepted: Accepted, port: u16) {
+pub async fn serve(services: &Rc<Services>, accepted: AcceptedSocket, port: u16) {
     let (shard, peer) = (&services.shard, accepted.peer);
-    let Some((stream, client)) = ListenerId::Json.admit(shard, accepted, port).await else { return };
+    let Some((stream, client)) = ListenerId::Json.establish(shard, accepted, port).await else { return };
     let request_loop = process_requests(services, &stream, &client).map(|Err(reason)| reason);
     let reason = connection::run_guarded(shard, &client, pin!(request_loop)).await;
     reason.report(shard, Some(peer));
@@ -40,16 +40,16 @@ pub async fn serve(services: &Rc<Services>, accepted: Accepted, port: u16) {
 async fn process_requests(
     services: &Rc<Services>,
     stream: &Stream,
-    client: &Rc<Caller>,
+    client: &Rc<ClientInfo>,
 ) -> Result<Infallible, CloseReason> {
     let shard = &services.shard;
     let (mut lines, mut pacer) = (LineReader::new(shard, stream), shard.io.pacer());
     let max_idle = Duration::from_millis(shard.config.connections_max_idle_ms);
     loop {
-        client.check_tries()?;
-        let max_bytes = if client.is_known() { MAX_LINE_BYTES } else { MAX_PRE_AUTH_BYTES };
+        client.check_no_failed_authentication()?;
+        let max_bytes = if client.is_authenticated() { MAX_LINE_BYTES } else { MAX_PRE_AUTH_BYTES };
         let next = async {
-            client.sit_out_pause(shard).await;
+            client.wait_while_throttled(shard).await;
             shard.io.timeout(max_idle, lines.next(max_bytes)).await.ok_or(CloseReason::Idle)?
         };
         let (id, result) = match unless(shard.stopping.wait(), next).await.ok_or(CloseReason::Stopping)?? {
@@ -67,7 +67,7 @@ async fn process_requests(
                 }
             }
             Line::TooLong => {
-                let when = if client.is_known() { "" } else { " before authentication" };
+                let when = if client.is_authenticated() { "" } else { " before authentication" };
                 (
                     Value::Null,
                     Err(Error::new(
@@ -78,7 +78,7 @@ async fn process_requests(
             }
         };
         let size_bytes = result.as_ref().map_or(0, JsonResponse::size_bytes);
-        let mut held = shard.budget.replies.overdraw(size_bytes);
+        let mut held = shard.budget.responses.overdraw(size_bytes);
         let response = offload(&shard.io, size_bytes, move || messages::print(id, result)).await;
         held.resize(response.len());
         socket::write_all(shard, stream, vec![response.into()]).await?;

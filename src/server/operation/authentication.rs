@@ -3,14 +3,14 @@
 use kafka_protocol::messages::{ApiKey, SaslAuthenticateRequest, SaslHandshakeRequest};
 
 use super::{OperationSession, check};
-use crate::api::Target;
-use crate::config::{Mechanism, Secret};
+use crate::api::AclResource;
+use crate::config::{SaslMechanism, Secret};
 use crate::protocol::types::{Error, ErrorCode};
 
 impl OperationSession {
     pub async fn authenticate(&self, user: &str, password: &Secret) -> Result<(), Error> {
         let begun = self
-            .call(1, SaslHandshakeRequest::default().with_mechanism(Mechanism::Plain.name().into()))
+            .call(1, SaslHandshakeRequest::default().with_mechanism(SaslMechanism::Plain.name().into()))
             .await?;
         let cause = match begun.mechanisms.is_empty() {
             true => "this listener does not use SASL authentication",
@@ -22,17 +22,16 @@ impl OperationSession {
         check(response.error_code, response.error_message, || "authentication".to_owned())
     }
 
-    // RENAME: check_authenticated
-    pub fn check_login(&self) -> Result<(), Error> {
+    pub fn check_authenticated(&self) -> Result<(), Error> {
         let refused = |_| {
             Error::new(ErrorCode::SaslAuthenticationFailed, "authenticate first, with the op `authenticate`")
         };
-        self.ctx.caller.check_login(self.ctx.shard.io.now()).map_err(refused)
+        self.ctx.client.check_authenticated(self.ctx.shard.io.now()).map_err(refused)
     }
 
     /// Whether the client may see the metrics and the status page. They reveal about as much as
     /// DescribeLogDirs, so they need the same ACL.
     pub fn may_see_reports(&self) -> bool {
-        self.ctx.permit(ApiKey::DescribeLogDirs, Target::Cluster).is_ok()
+        self.ctx.authorize(ApiKey::DescribeLogDirs, AclResource::Cluster).is_ok()
     }
 }

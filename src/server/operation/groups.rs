@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 
 use super::CoordinatorType::Group;
 use super::{OperationSession, check, millis, text};
-use crate::coordinator::group::sharing;
+use crate::coordinator::group::consumer_protocol;
 use crate::protocol::types::{Error, ErrorCode, PartitionOffset, TopicName};
 
 /// A join fails after this many rebalances in a row, so that it cannot wait for ever.
@@ -83,16 +83,16 @@ impl OperationSession {
         let topics = join.topics.iter().map(|name| {
             TopicName::new(name).map_err(|error| Error::new(ErrorCode::InvalidTopicException, error))
         });
-        let subscription = sharing::encode_subscription(&topics.collect::<Result<_, _>>()?);
+        let subscription = consumer_protocol::encode_subscription(&topics.collect::<Result<_, _>>()?);
         let mut request = JoinGroupRequest::default()
             .with_group_id(text(group).into())
             .with_session_timeout_ms(millis(join.session_timeout))
             .with_rebalance_timeout_ms(millis(join.session_timeout))
             .with_member_id(text(&join.member_id))
-            .with_protocol_type(sharing::CONSUMER.into())
+            .with_protocol_type(consumer_protocol::CONSUMER.into())
             .with_protocols(vec![
                 JoinGroupRequestProtocol::default()
-                    .with_name(sharing::RANGE.into())
+                    .with_name(consumer_protocol::RANGE.into())
                     .with_metadata(subscription),
             ]);
         for _ in 0..MAX_REBALANCES {
@@ -113,12 +113,13 @@ impl OperationSession {
                 self.call_coordinator((Group, group), 4, sync, |response| response.error_code).await?;
             if synced.error_code != ErrorCode::RebalanceInProgress.code() {
                 check(synced.error_code, None, action)?;
-                let partitions = sharing::decode_assignment(&synced.assignment).ok_or_else(|| {
-                    Error::new(
-                        ErrorCode::InconsistentGroupProtocol,
-                        "the group's leader sent no valid assignment",
-                    )
-                })?;
+                let partitions =
+                    consumer_protocol::decode_assignment(&synced.assignment).ok_or_else(|| {
+                        Error::new(
+                            ErrorCode::InconsistentGroupProtocol,
+                            "the group's leader sent no valid assignment",
+                        )
+                    })?;
                 return Ok(Membership {
                     group: group.clone(),
                     member_id: joined.member_id.to_string(),
@@ -135,17 +136,18 @@ impl OperationSession {
 
     /// Computes the group's assignments. They are empty unless this member is the group's leader.
     async fn assign(&self, joined: &JoinGroupResponse) -> Result<Vec<SyncGroupRequestAssignment>, Error> {
-        let subscription = |metadata| sharing::decode_subscription(metadata).unwrap_or_default();
+        let subscription = |metadata| consumer_protocol::decode_subscription(metadata).unwrap_or_default();
         let members: BTreeMap<_, _> =
             joined.members.iter().map(|it| (it.member_id.clone(), subscription(&it.metadata))).collect();
         let names: BTreeSet<_> = members.values().flatten().map(ToString::to_string).collect();
         let topics = self.look_up(Some(&Vec::from_iter(names))).await?.1.into_iter().flatten();
         let counts: BTreeMap<_, _> = topics.map(|topic| (topic.name, topic.partitions.len())).collect();
-        let shares = sharing::assign_ranges(&members, |topic| counts.get(&**topic).copied().unwrap_or(0));
+        let shares =
+            consumer_protocol::assign_ranges(&members, |topic| counts.get(&**topic).copied().unwrap_or(0));
         let assignment = |(id, share)| {
             SyncGroupRequestAssignment::default()
                 .with_member_id(id)
-                .with_assignment(sharing::encode_assignment(&share))
+                .with_assignment(consumer_protocol::encode_assignment(&share))
         };
         Ok(shares.into_iter().map(assignment).collect())
     }

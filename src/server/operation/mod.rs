@@ -21,11 +21,11 @@ pub use records::{Fetch, Fetched};
 pub use topics::{Metadata, NewTopic, NodeInfo, PartitionInfo, TopicInfo};
 pub use transactions::ProducerTransactionState;
 
-use crate::api::{self, Caller, Context, Reply, Services};
+use crate::api::{self, ClientInfo, ConnectionContext, HandlerResponse, Services};
 use crate::protocol::types::{Error, ErrorCode};
 use crate::protocol::wire;
 use crate::runtime::io::unless;
-use crate::shard::Charge;
+use crate::shard::MemoryCharge;
 
 /// How long to wait for replication, or for a coordinator that is loading or completing a transaction.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -33,10 +33,10 @@ const RETRY_AFTER: Duration = Duration::from_millis(20);
 const SIZE_BYTES: usize = 4;
 
 pub struct OperationSession {
-    ctx: Rc<Context>,
+    ctx: Rc<ConnectionContext>,
     client_id: &'static str,
     /// Request memory that the listener has already reserved for the next request.
-    reserved: Cell<Option<Charge>>,
+    reserved: Cell<Option<MemoryCharge>>,
 }
 
 #[derive(Clone, Copy)]
@@ -46,12 +46,12 @@ enum CoordinatorType {
 }
 
 impl OperationSession {
-    pub fn new(services: Rc<Services>, client: Rc<Caller>) -> Self {
+    pub fn new(services: Rc<Services>, client: Rc<ClientInfo>) -> Self {
         let client_id = if client.is_in_process { "direct" } else { "json" };
-        Self { ctx: Context::new(services, client), client_id, reserved: Cell::default() }
+        Self { ctx: ConnectionContext::new(services, client), client_id, reserved: Cell::default() }
     }
 
-    pub fn use_reserved_memory(&self, charge: Charge) {
+    pub fn use_reserved_memory(&self, charge: MemoryCharge) {
         self.reserved.set(Some(charge));
     }
 
@@ -81,7 +81,7 @@ impl OperationSession {
         let (mut charge, mut frame) =
             (self.reserved.take().unwrap_or_else(|| shard.budget.empty_charge()), Vec::new());
         if size_bytes > charge.permit.units() {
-            shard.budget.raise(&mut charge, size_bytes).await;
+            shard.budget.grow_charge(&mut charge, size_bytes).await;
         }
         let header = header.with_client_id(Some(self.client_id.into()));
         frame.reserve(header.compute_size(R::header_version(version)).unwrap_or_default() + size_bytes);
@@ -97,8 +97,8 @@ impl OperationSession {
         }
         let started = shard.io.now();
         let handled = match Box::pin(api::dispatch(&self.ctx, request)).await {
-            Ok(Reply::Now(handled)) => Ok(Some(handled)),
-            Ok(Reply::Later(handled)) => handled.await,
+            Ok(HandlerResponse::Now(handled)) => Ok(Some(handled)),
+            Ok(HandlerResponse::Later(handled)) => handled.await,
             Err(cause) => Err(cause),
         };
         shard.io.metrics().time_request(R::KEY, shard.io.now() - started);

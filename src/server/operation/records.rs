@@ -11,7 +11,7 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{FetchRequest, FetchResponse, ListOffsetsRequest, ProduceRequest};
 
 use super::{OperationSession, REQUEST_TIMEOUT, check, millis, single_result, text};
-use crate::protocol::record::{BatchBuilder, BatchError, Codec, Unpacking};
+use crate::protocol::record::{BatchBuilder, BatchError, Codec, RecordUnpacker};
 use crate::protocol::types::{Error, ErrorCode, Offset, ProducerId, Record, StoredRecord};
 use crate::runtime::io::unless;
 
@@ -159,14 +159,14 @@ impl OperationSession {
         }
         check(result.error_code, None, || format!("reading partition {partition} of {topic:?}"))?;
         let aborted = result.aborted_transactions.into_iter().flatten();
-        let unpacking = Unpacking {
+        let unpacking = RecordUnpacker {
             from: Offset(*offset),
             aborted: aborted.map(|it| (ProducerId(it.producer_id.0), Offset(it.first_offset))).collect(),
             max_bytes: *max_bytes,
             max_inflated_bytes: self.ctx.shard.config.max_inflated_bytes,
         };
         let batches = result.records.unwrap_or_default();
-        let unpacked = if unpacking.is_quick(&batches) {
+        let unpacked = if unpacking.is_cheap(&batches) {
             unpacking.unpack(&batches)
         } else {
             self.ctx.shard.io.compute(move || unpacking.unpack(&batches)).await
@@ -189,7 +189,7 @@ impl OperationSession {
                 return Ok(response);
             }
             let ended = select(ctx.closing.wait().boxed_local(), shard.stopping.wait().boxed_local());
-            unless(ended, ctx.caller.sit_out_pause(shard)).await.ok_or_else(|| {
+            unless(ended, ctx.client.wait_while_throttled(shard)).await.ok_or_else(|| {
                 Error::new(ErrorCode::ThrottlingQuotaExceeded, "this client is over its consumer_byte_rate")
             })?;
         }

@@ -16,12 +16,12 @@ use super::CoordinatorType::{Group, Transaction};
 use super::groups::{check_commits, group_error_code};
 use super::{Membership, OperationSession, check, millis, text};
 use crate::protocol::record::{BatchBuilder, Codec};
-use crate::protocol::types::{Error, ErrorCode, PartitionOffset, Producer, ProducerId, Record};
+use crate::protocol::types::{Error, ErrorCode, PartitionOffset, ProducerId, ProducerIdAndEpoch, Record};
 
 pub struct ProducerTransactionState {
     id: String,
     timeout: Duration,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     sequences: BTreeMap<(String, i32), i32>,
     /// The partitions of the open transaction.
     added_partitions: BTreeSet<(String, i32)>,
@@ -44,7 +44,7 @@ impl OperationSession {
         &self,
         id: String,
         timeout: Duration,
-        own: Option<Producer>,
+        own: Option<ProducerIdAndEpoch>,
     ) -> Result<ProducerTransactionState, Error> {
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(text(&id).into()))
@@ -55,7 +55,7 @@ impl OperationSession {
             self.call_coordinator((Transaction, &id), 4, request, |response| response.error_code).await?;
         check(response.error_code, None, || format!("starting the producer of {id:?}"))?;
         let (producer, (sequences, added_partitions)) = (
-            Producer { id: ProducerId(response.producer_id.0), epoch: response.producer_epoch },
+            ProducerIdAndEpoch { id: ProducerId(response.producer_id.0), epoch: response.producer_epoch },
             Default::default(),
         );
         Ok(ProducerTransactionState {
@@ -77,7 +77,7 @@ impl OperationSession {
         records: Vec<Record>,
     ) -> Result<i64, Error> {
         state.begin_step()?;
-        let (target, Producer { id, epoch }) = ((topic, partition), state.producer);
+        let (target, ProducerIdAndEpoch { id, epoch }) = ((topic, partition), state.producer);
         if !state.added_partitions.contains(&target) {
             let wanted = AddPartitionsToTxnTopic::default()
                 .with_name(text(&target.0).into())
@@ -110,7 +110,7 @@ impl OperationSession {
         offsets: &[PartitionOffset],
     ) -> Result<(), Error> {
         state.begin_step()?;
-        let (group, Producer { id, epoch }) = (&member.group, state.producer);
+        let (group, ProducerIdAndEpoch { id, epoch }) = (&member.group, state.producer);
         let request = AddOffsetsToTxnRequest::default()
             .with_transactional_id(text(&state.id).into())
             .with_producer_id(id.0.into())

@@ -10,11 +10,11 @@ use futures::future::select;
 
 use super::controller_rpc::{ControllerCallError, VersionedResult, controller_client};
 use super::submit::RETRY_AFTER;
-use super::{Announced, ControlPlane};
-use crate::cluster::controller::{Registration, Request};
+use super::{AdvertisedNode, ControlPlane};
+use crate::cluster::controller::{BrokerRegistration, ControllerRequest};
 use crate::cluster::metadata::ReplicaDefaults;
 use crate::cluster::peer::RpcClient;
-use crate::cluster::quorum::SHORTEST_ELECTION;
+use crate::cluster::quorum::MIN_ELECTION_TIMEOUT;
 use crate::protocol::types::{ErrorCode, FeatureLevel, NodeId, ShardId};
 use crate::runtime::io::{Instant, unless};
 use crate::shard::{ReplicaManager, Sharded};
@@ -54,16 +54,15 @@ impl ControlPlane {
     }
 
     /// Whether a controller has responded within the session timeout.
-    // RENAME: is_in_contact_with_controller
-    pub fn is_in_contact(&self) -> bool {
+    pub fn is_in_contact_with_controller(&self) -> bool {
         self.last_heartbeat.get().is_some_and(|at| self.io.now() - at <= self.session_timeout())
     }
 
     /// Returns `None` also if Raft still names a leader that has stopped responding, as it does on a node
     /// that is not a voter.
     pub fn known_controller(&self) -> Option<NodeId> {
-        let is_current =
-            self.advertised.peer.is_none() || self.is_in_contact() && !self.shard.is_behind.get();
+        let is_current = self.advertised.peer.is_none()
+            || self.is_in_contact_with_controller() && !self.shard.is_metadata_stale.get();
         self.quorum.leader().map(|(node, _)| node).filter(|_| is_current)
     }
 
@@ -79,13 +78,15 @@ impl ControlPlane {
     }
 
     /// Hands this node's partitions, and then its Raft leadership, to other nodes.
-    // RENAME: controlled_shutdown
-    pub async fn leave(self: &Rc<Self>) {
+    pub async fn controlled_shutdown(self: &Rc<Self>) {
         let is_alone = self.quorum.image().brokers().all(|broker| broker.id == self.quorum.node_id());
         if is_alone || !self.registered.is_set() || self.quorum.health().is_err() {
             return self.session_ended.set();
         }
-        let stop = Request::Stop { node: self.quorum.node_id(), incarnation: self.incarnation() };
+        let stop = ControllerRequest::ControlledShutdown {
+            node: self.quorum.node_id(),
+            incarnation: self.incarnation(),
+        };
         match self.io.timeout(CONTROLLED_SHUTDOWN_TIMEOUT, self.submit(&stop)).await {
             Some(Ok(_)) => {}
             Some(Err(refused)) => tracing::warn!("stopping without a controlled shutdown: {refused}"),
@@ -96,7 +97,7 @@ impl ControlPlane {
             }
         }
         self.session_ended.set();
-        self.io.timeout(CONTROLLED_SHUTDOWN_TIMEOUT, self.quorum.hand_over()).await;
+        self.io.timeout(CONTROLLED_SHUTDOWN_TIMEOUT, self.quorum.transfer_leadership()).await;
     }
 
     async fn keep_session(self: &Rc<Self>) {
@@ -111,12 +112,12 @@ impl ControlPlane {
     }
 
     async fn register_with_retries(self: &Rc<Self>, rpc: &RpcClient) {
-        let Announced { client, listeners, peer, boot, .. } = self.advertised.clone();
-        let request = Request::Register(Registration {
+        let AdvertisedNode { client, listeners, peer, boot_id, .. } = self.advertised.clone();
+        let request = ControllerRequest::Register(BrokerRegistration {
             node: self.quorum.node_id(),
             incarnation: self.incarnation(),
             disk: self.quorum.disk_id(),
-            boot,
+            boot: boot_id,
             stopped_cleanly: self.stopped_cleanly,
             client,
             listeners,
@@ -182,8 +183,8 @@ impl ControlPlane {
     ) -> Result<VersionedResult, ControllerCallError> {
         let (node, incarnation) = (self.quorum.node_id(), self.incarnation());
         let request = match is_degraded {
-            true => Request::DegradedHeartbeat { node, incarnation },
-            false => Request::Heartbeat { node, incarnation },
+            true => ControllerRequest::DegradedHeartbeat { node, incarnation },
+            false => ControllerRequest::Heartbeat { node, incarnation },
         };
         match self.call_controller(rpc, &request, timeout).await {
             Err(ControllerCallError::NoController) if self.quorum.leading_term().is_some() => {
@@ -202,8 +203,8 @@ impl ControlPlane {
         }
         let mut end = sent_at + self.session_timeout();
         // If this node is the controller, its successor will not grant it a whole session timeout.
-        if let Some(confirmed_at) = self.quorum.confirmed_at() {
-            end = end.min(confirmed_at + SHORTEST_ELECTION + self.previous_controller_grace());
+        if let Some(confirmed_at) = self.quorum.leadership_confirmed_at() {
+            end = end.min(confirmed_at + MIN_ELECTION_TIMEOUT + self.previous_controller_grace());
         }
         let control = self.clone();
         self.spawn("lease", async move {
@@ -211,7 +212,7 @@ impl ControlPlane {
                 control.version_changed.until(|| control.published_version.get() >= Some(version));
             let is_behind = control.io.timeout(control.session_timeout(), published).await.is_none();
             let renew = move |replicas: &Rc<ReplicaManager>| {
-                replicas.shard.is_behind.set(is_behind);
+                replicas.shard.is_metadata_stale.set(is_behind);
                 if !is_behind {
                     replicas.lease.extend(sent_at, end);
                 }

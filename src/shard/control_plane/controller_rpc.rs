@@ -7,9 +7,9 @@ use futures::future::select_ok;
 
 use super::ControlPlane;
 use super::controller_service::ControllerRpcResponse;
-use crate::cluster::controller::{Refused, Reply, Request};
+use crate::cluster::controller::{ControllerError, ControllerRequest, ControllerResponse};
 use crate::cluster::metadata::MetadataError;
-use crate::cluster::peer::{Destination, Hello, Purpose, RpcClient, RpcError};
+use crate::cluster::peer::{LinkPurpose, PeerDestination, PeerHello, RpcClient, RpcError};
 use crate::config::HostPort;
 use crate::protocol::types::NodeId;
 use crate::runtime::io::unless;
@@ -30,11 +30,11 @@ pub(super) enum ControllerCallError {
 }
 
 pub(super) fn controller_client(shard: &Shard) -> RpcClient {
-    RpcClient::new(&shard.io, shard.trust(), MAX_CONNECTIONS, CONNECT_TIMEOUT)
+    RpcClient::new(&shard.io, shard.peer_security(), MAX_CONNECTIONS, CONNECT_TIMEOUT)
 }
 
 /// The controller's result, and the version of the metadata image that shows it.
-pub(super) type VersionedResult = (Result<Reply, Refused>, u64);
+pub(super) type VersionedResult = (Result<ControllerResponse, ControllerError>, u64);
 
 fn result_of(
     controller: NodeId,
@@ -51,10 +51,10 @@ impl ControlPlane {
     pub(super) async fn call_controller(
         self: &Rc<Self>,
         rpc: &RpcClient,
-        request: &Request,
+        request: &ControllerRequest,
         timeout: Duration,
     ) -> Result<VersionedResult, ControllerCallError> {
-        let (needed, current) = (request.level(), self.feature_level());
+        let (needed, current) = (request.required_level(), self.feature_level());
         if needed > current {
             return Ok((Err(MetadataError::LevelTooLow { needed, current }.into()), 0));
         }
@@ -86,7 +86,7 @@ impl ControlPlane {
     pub(super) async fn call_other_voters(
         &self,
         rpc: &RpcClient,
-        request: &Request,
+        request: &ControllerRequest,
         timeout: Duration,
     ) -> Result<VersionedResult, ControllerCallError> {
         let call = |(node, address)| async move {
@@ -105,11 +105,14 @@ impl ControlPlane {
         rpc: &RpcClient,
         leader: NodeId,
         address: &HostPort,
-        request: &Request,
+        request: &ControllerRequest,
     ) -> Result<ControllerRpcResponse, ControllerCallError> {
-        let hello =
-            Hello { cluster_id: self.cluster_id(), node: self.quorum.node_id(), purpose: Purpose::Control };
-        let to = Destination { address: address.clone(), hello };
+        let hello = PeerHello {
+            cluster_id: self.cluster_id(),
+            node: self.quorum.node_id(),
+            purpose: LinkPurpose::Control,
+        };
+        let to = PeerDestination { address: address.clone(), hello };
         // The supported feature levels go in the payload, which a controller of any level can ignore.
         let levels = postcard::to_stdvec(&self.advertised.levels).expect("these are two numbers");
         let (response, level) =
@@ -117,7 +120,7 @@ impl ControlPlane {
                 RpcError::NotSent(cause) => {
                     ControllerCallError::Unreachable(leader, format!("{address}: {cause}"))
                 }
-                RpcError::Unanswered(_) => ControllerCallError::Unanswered(leader),
+                RpcError::NoResponse(_) => ControllerCallError::Unanswered(leader),
             })?;
         self.reported_feature_level
             .update(|reported| reported.max(postcard::from_bytes(&level).unwrap_or_default()));

@@ -7,11 +7,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::ControlPlane;
-use crate::cluster::controller::{Controller, Refused, Reply, Request};
-use crate::cluster::metadata::{Command, Image};
+use crate::cluster::controller::{Controller, ControllerError, ControllerRequest, ControllerResponse};
+use crate::cluster::metadata::{Image, MetadataCommand};
 use crate::cluster::peer::Link;
 use crate::cluster::quorum::QuorumError;
-use crate::protocol::types::{ErrorCode, LevelRange};
+use crate::protocol::types::{ErrorCode, FeatureLevelRange};
 use crate::runtime::io::{Access, Instant, oneshot};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -25,7 +25,7 @@ const PROBE_BYTES: u64 = 64 << 10;
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum ControllerRpcResponse {
     /// The image of `version` shows the result, or the reason for the refusal.
-    Decided { result: Result<Reply, Refused>, version: u64 },
+    Decided { result: Result<ControllerResponse, ControllerError>, version: u64 },
     /// Nothing was done.
     NotController,
     /// The request may still take effect.
@@ -34,14 +34,13 @@ pub(super) enum ControllerRpcResponse {
 
 impl ControlPlane {
     /// Serves another node's controller requests until it disconnects.
-    // RENAME: serve_controller_requests
-    pub async fn serve_requests(self: &Rc<Self>, link: Link) {
+    pub async fn serve_controller_requests(self: &Rc<Self>, link: Link) {
         while let Some(Ok((request, levels))) = self.io.timeout(IDLE_CONNECTION_TIMEOUT, link.receive()).await
         {
             let levels = postcard::from_bytes(&levels).unwrap_or_default();
             #[cfg(test)]
-            self.io.perhaps_repeat({
-                let (control, request) = (self.clone(), Request::clone(&request));
+            self.io.maybe_duplicate({
+                let (control, request) = (self.clone(), ControllerRequest::clone(&request));
                 async move { drop(control.handle_request(request, levels).await) }
             });
             let response = self.handle_request(request, levels).await;
@@ -56,17 +55,22 @@ impl ControlPlane {
 
     pub(super) async fn handle_request(
         self: &Rc<Self>,
-        request: Request,
-        levels: LevelRange,
+        request: ControllerRequest,
+        levels: FeatureLevelRange,
     ) -> ControllerRpcResponse {
-        match self.with_controller(|controller, image, _| controller.note_levels(image, &request, levels)) {
+        match self.with_controller(|controller, image, _| {
+            controller.record_supported_levels(image, &request, levels)
+        }) {
             None => return ControllerRpcResponse::NotController,
             Some(Err(refused)) => return self.decided(Err(refused)),
             Some(Ok(())) => {}
         }
         // A heartbeat that changes nothing must not wait for the disk, or a busy controller would fence live
         // brokers.
-        if matches!(request, Request::Heartbeat { .. } | Request::DegradedHeartbeat { .. }) {
+        if matches!(
+            request,
+            ControllerRequest::Heartbeat { .. } | ControllerRequest::DegradedHeartbeat { .. }
+        ) {
             let handle = |controller: &mut Controller, image: &Image, now| {
                 (controller.handle(image, request.clone(), now), controller.is_fencing(&request))
             };
@@ -74,7 +78,7 @@ impl ControlPlane {
                 None => return ControllerRpcResponse::NotController,
                 // The session is renewed, but this node's Raft leadership is not confirmed. A response would
                 // grant a lease that the next controller might not honour.
-                Some(_) if self.quorum.confirmed_at().is_none() => {
+                Some(_) if self.quorum.leadership_confirmed_at().is_none() => {
                     return ControllerRpcResponse::NotController;
                 }
                 Some((Err(refused), _)) => return self.decided(Err(refused)),
@@ -86,7 +90,10 @@ impl ControlPlane {
         }
         let _admin_lock =
             if request.is_administrative() { Some(self.admin_lock.acquire(1).await) } else { None };
-        let creates = matches!(request, Request::CreateTopic { .. } | Request::GrowTopic { .. });
+        let creates = matches!(
+            request,
+            ControllerRequest::CreateTopic { .. } | ControllerRequest::CreatePartitions { .. }
+        );
         // Probe before taking the lock, so that fencing does not wait for a disk that is busy with
         // directories.
         let lacks_space = creates && !self.has_space_for_directories().await;
@@ -101,10 +108,13 @@ impl ControlPlane {
         receiver.await.unwrap_or(ControllerRpcResponse::Unknown)
     }
 
-    async fn decide(&self, request: Request, lacks_space: bool) -> ControllerRpcResponse {
-        let creates = matches!(request, Request::CreateTopic { .. } | Request::GrowTopic { .. });
+    async fn decide(&self, request: ControllerRequest, lacks_space: bool) -> ControllerRpcResponse {
+        let creates = matches!(
+            request,
+            ControllerRequest::CreateTopic { .. } | ControllerRequest::CreatePartitions { .. }
+        );
         // Only creation is refused. Requests that may free disk space can use the metadata log's reserve.
-        let lacks_space = lacks_space || creates && !self.quorum.has_room().await;
+        let lacks_space = lacks_space || creates && !self.quorum.has_disk_space().await;
         let (commands, reply) =
             match self.with_controller(|controller, image, now| controller.handle(image, request, now)) {
                 None => return ControllerRpcResponse::NotController,
@@ -112,7 +122,7 @@ impl ControlPlane {
                 Some(Ok(decision)) => decision,
             };
         if lacks_space && !commands.is_empty() {
-            return self.decided(Err(Refused::new(
+            return self.decided(Err(ControllerError::new(
                 ErrorCode::KafkaStorageError,
                 "the controller is out of disk space or file descriptors",
             )));
@@ -120,8 +130,8 @@ impl ControlPlane {
         match self.propose(commands).await {
             Ok(()) => self.decided(Ok(reply)),
             Err(QuorumError::NotLeader) => ControllerRpcResponse::NotController,
-            Err(QuorumError::Unknown) => ControllerRpcResponse::Unknown,
-            Err(error) => self.decided(Err(Refused::new(error.code(), error))),
+            Err(QuorumError::ResultUnknown) => ControllerRpcResponse::Unknown,
+            Err(error) => self.decided(Err(ControllerError::new(error.code(), error))),
         }
     }
 
@@ -129,7 +139,7 @@ impl ControlPlane {
     async fn has_space_for_directories(&self) -> bool {
         let path = self.config.data_dir.join(PROBE_FILE);
         let probe = async { self.io.create(&path, Access::Buffered).await?.allocate(0, PROBE_BYTES).await };
-        let is_full = probe.await.is_err_and(|error| error.is_exhaustion());
+        let is_full = probe.await.is_err_and(|error| error.is_resource_exhausted());
         // If the removal fails, the next probe reuses the file.
         drop(self.io.remove(&path).await);
         !is_full
@@ -169,7 +179,7 @@ impl ControlPlane {
         }
         if let Some((previous, heard_at)) = self.last_controller_response.take() {
             let max_silence = self.session_timeout().saturating_sub(self.previous_controller_grace());
-            controller.presume_silent_since(previous, now - max_silence.min(now - heard_at));
+            controller.backdate_session(previous, now - max_silence.min(now - heard_at));
         }
         controller
     }
@@ -179,7 +189,7 @@ impl ControlPlane {
         Duration::from_millis(2 * self.config.broker_heartbeat_interval_ms).min(self.session_timeout())
     }
 
-    async fn propose(&self, commands: Vec<Command>) -> Result<(), QuorumError> {
+    async fn propose(&self, commands: Vec<MetadataCommand>) -> Result<(), QuorumError> {
         if commands.is_empty() {
             return Ok(());
         }
@@ -192,7 +202,7 @@ impl ControlPlane {
         Ok(())
     }
 
-    fn decided(&self, result: Result<Reply, Refused>) -> ControllerRpcResponse {
+    fn decided(&self, result: Result<ControllerResponse, ControllerError>) -> ControllerRpcResponse {
         ControllerRpcResponse::Decided { result, version: self.quorum.image().version() }
     }
 }

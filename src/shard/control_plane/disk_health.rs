@@ -45,7 +45,7 @@ pub(super) struct DiskHealth {
 impl ControlPlane {
     pub fn disk_fault(&self) -> Option<DiskFault> {
         #[cfg(test)]
-        if self.shard.planted_bug == Some(crate::protocol::types::PlantedBug::IgnoreSickDisk) {
+        if self.shard.planted_bug == Some(crate::protocol::types::PlantedBug::IgnoreDiskFault) {
             return None;
         }
         self.disk.fault.get()
@@ -70,8 +70,9 @@ impl ControlPlane {
                 continue;
             }
             was_cleared = check_space && probed.is_ok();
-            let fault_of =
-                |error: FileError| if error.is_exhaustion() { DiskFault::Full } else { DiskFault::Failing };
+            let fault_of = |error: FileError| {
+                if error.is_resource_exhausted() { DiskFault::Full } else { DiskFault::Failing }
+            };
             self.set_disk_fault(probed.err().map(fault_of));
         }
     }
@@ -88,7 +89,7 @@ impl ControlPlane {
         };
         loop {
             self.quorum.changed.until(is_due).await;
-            self.quorum.hand_over().await;
+            self.quorum.transfer_leadership().await;
             self.io.sleep(HAND_OVER_EVERY).await;
         }
     }

@@ -11,7 +11,7 @@ use crate::storage::log::LogError;
 pub enum OpenError {
     #[error("{} was written by Apache Kafka and cannot be served in place. Choose another --data-dir, and fill it with `ringlane import`", .0.display())]
     KafkaDirectory(PathBuf),
-    #[error("{} holds partitions but no {}. Restore that directory, or choose another --data-dir", .0.display(), quorum::FOLDER)]
+    #[error("{} holds partitions but no {}. Restore that directory, or choose another --data-dir", .0.display(), quorum::METADATA_DIR)]
     NoMetadata(PathBuf),
     #[error(transparent)]
     WrongNode(QuorumError),

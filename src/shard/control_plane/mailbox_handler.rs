@@ -39,7 +39,7 @@ impl ControlPlane {
     }
 
     fn quorum_status(&self) -> QuorumStatus {
-        let (term, commit_index) = self.quorum.position();
+        let (term, commit_index) = self.quorum.term_and_commit_index();
         QuorumStatus {
             controller: self.known_controller(),
             term,

@@ -15,14 +15,13 @@ use std::time::Duration;
 
 use super::ControlPlane;
 use crate::cluster::metadata::{Image, Topic};
-use crate::config::{Live, TopicConfig, TopicKind};
+use crate::config::{DynamicConfig, TopicConfig, TopicKind};
 use crate::runtime::io::{FileError, unless};
 use crate::shard::replica_manager::ImageUpdate;
 use crate::shard::router::ShardLoads;
-use crate::shard::{CONTROL_SHARD, Identity, ReplicaManager, Route, ShardGone, Sharded, TopicRef};
+use crate::shard::{CONTROL_SHARD, NodeIdentity, ReplicaManager, Route, ShardGone, Sharded, TopicRef};
 
-// RENAME: OPENED_VERSION_FILE
-pub const OPENED_FILE: &str = "opened";
+pub const OPENED_VERSION_FILE: &str = "opened";
 const RETRY_DIRECTORIES_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -37,9 +36,10 @@ impl ControlPlane {
     /// Opens the replicas that the stored metadata lists, and starts the shards' maintenance tasks.
     pub(super) async fn open_stored_replicas(&self, image: &Image) -> Result<(), ShardGone> {
         let node = self.quorum.node_id();
-        let identity = Identity { node, incarnation: self.io.random() };
+        let identity = NodeIdentity { node, incarnation: self.io.random() };
         self.replicas.ask_all(move |replicas| async move { replicas.shard.identity.set(identity) }).await?;
-        let stored = self.io.read_file(&self.config.data_dir.join(OPENED_FILE), 32).await.ok().flatten();
+        let stored =
+            self.io.read_file(&self.config.data_dir.join(OPENED_VERSION_FILE), 32).await.ok().flatten();
         let stored = stored.and_then(|text| str::from_utf8(&text).ok()?.trim().parse().ok());
         // If the file is absent, as after an import, every partition directory must already exist.
         let opened_version = stored.unwrap_or(image.version());
@@ -93,12 +93,12 @@ impl ControlPlane {
     /// On return, every shard has given up the roles that `image` takes away, and its router has `image`.
     /// Calls must not overlap.
     pub(super) async fn apply_image(&self, image: &Image) -> Result<(), ShardGone> {
-        let (old, Identity { node, incarnation }) =
+        let (old, NodeIdentity { node, incarnation }) =
             (self.shard.router.borrow().image().clone(), self.shard.identity());
         let broker_epoch =
             image.broker(node).filter(|broker| broker.incarnation == incarnation).map(|broker| broker.epoch);
         let dynamic = (old.policy().settings != image.policy().settings)
-            .then(|| image.policy().live(&self.config, node));
+            .then(|| image.policy().dynamic_config(&self.config, node));
         let mut changed = image.topics_changed_since(&old);
         if dynamic.is_some() || broker_epoch != self.replicas.broker_epoch.get() {
             changed.extend(image.topics().map(|topic| topic.id));
@@ -117,7 +117,7 @@ impl ControlPlane {
         let mut topics: Vec<_> = changed.into_iter().filter_map(|id| image.topic_by_id(id)).collect();
         // Sort by name, since ids are random and the same topics should go to the same shards each time.
         topics.sort_by_key(|topic| &topic.name);
-        let (current, mut pacer) = (self.shard.live(), self.io.pacer());
+        let (current, mut pacer) = (self.shard.dynamic_settings(), self.io.pacer());
         for topic in topics {
             let route =
                 self.new_route(topic, dynamic.as_ref().unwrap_or(&current), route_of(topic.id).as_deref());
@@ -132,14 +132,14 @@ impl ControlPlane {
         self.replicas
             .ask_all(move |replicas| async move {
                 replicas.shard.router.borrow_mut().set_image(node, image);
-                dynamic.map(|dynamic| replicas.shard.live.replace(Rc::new(dynamic)));
-                replicas.shard.reassigned.raise();
+                dynamic.map(|dynamic| replicas.shard.dynamic_settings.replace(Rc::new(dynamic)));
+                replicas.shard.roles_changed.raise();
             })
             .await
             .map(drop)
     }
 
-    fn new_route(&self, topic: &Arc<Topic>, dynamic: &Live, earlier: Option<&Route>) -> Route {
+    fn new_route(&self, topic: &Arc<Topic>, dynamic: &DynamicConfig, earlier: Option<&Route>) -> Route {
         let node = self.shard.identity().node;
         let has_replica: Vec<_> =
             topic.partitions.iter().map(|state| state.replicas.contains(&node)).collect();
@@ -197,14 +197,14 @@ impl ControlPlane {
         self.replicas
             .ask_all(move |replicas| async move {
                 replicas.shard.router.borrow_mut().set_directories_version(version);
-                replicas.shard.reassigned.raise();
+                replicas.shard.roles_changed.raise();
             })
             .await
             .map(drop)
     }
 
     async fn store_opened_version(&self, version: u64) -> Result<(), FileError> {
-        let path = self.config.data_dir.join(OPENED_FILE);
+        let path = self.config.data_dir.join(OPENED_VERSION_FILE);
         let temporary = path.with_extension("new");
         self.io.write_file(&temporary, format!("{version}\n").into()).await?;
         self.io.rename(&temporary, &path).await?;

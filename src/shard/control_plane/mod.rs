@@ -28,26 +28,24 @@ use crate::cluster::controller::Controller;
 use crate::cluster::peer::RpcClient;
 use crate::cluster::quorum::Quorum;
 use crate::config::{BrokerConfig, HostPort};
-use crate::protocol::types::{FeatureLevel, LevelRange, NodeId};
+use crate::protocol::types::{FeatureLevel, FeatureLevelRange, NodeId};
 use crate::runtime::io::{Flag, Instant, Io, Semaphore, Signal, unless};
 
-pub use bootstrap_users::FIRST_USERS_FILE;
+pub use bootstrap_users::BOOTSTRAP_USERS_FILE;
 pub use disk_health::DiskFault;
 pub use error::OpenError;
-pub use metadata_publisher::OPENED_FILE;
+pub use metadata_publisher::OPENED_VERSION_FILE;
 pub use startup::check_versions;
 
 /// What a node tells the cluster about its host and its release.
 #[derive(Clone, Debug)]
-// RENAME: AdvertisedNode
-pub struct Announced {
+pub struct AdvertisedNode {
     pub client: HostPort,
     pub listeners: BTreeMap<String, HostPort>,
     pub peer: Option<HostPort>,
     /// Changes each time that the host boots.
-    // RENAME: boot_id
-    pub boot: u128,
-    pub levels: LevelRange,
+    pub boot_id: u128,
+    pub levels: FeatureLevelRange,
 }
 
 pub struct ControlPlane {
@@ -57,7 +55,7 @@ pub struct ControlPlane {
     io: Io,
     config: Arc<BrokerConfig>,
     quorum: Rc<Quorum>,
-    advertised: Announced,
+    advertised: AdvertisedNode,
     /// Whether the previous process synced all that it had written.
     stopped_cleanly: bool,
     /// The controller and its term, if this node is or was the Raft leader.
@@ -125,8 +123,8 @@ impl ControlPlane {
 
     async fn flush_metadata_log(self: Rc<Self>) {
         let log = self.quorum.log();
-        if log.is_flush_due() {
-            drop(log.flush().await);
+        if log.is_checkpoint_due() {
+            drop(log.checkpoint_if_due().await);
         }
         if let Some(error) = log.health().err().filter(|_| !self.shard.stopping.is_set()) {
             (self.shard.fail)(format!("the metadata log failed: {error}. Restore the data directory"));

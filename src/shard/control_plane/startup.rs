@@ -10,14 +10,14 @@ use futures::lock::Mutex;
 
 use super::controller_rpc::controller_client;
 use super::error::{CloseError, OpenError};
-use super::{Announced, ControlPlane, bootstrap_users};
+use super::{AdvertisedNode, ControlPlane, bootstrap_users};
 use crate::cluster::metadata::Image;
 use crate::cluster::quorum::{self, Quorum};
 use crate::protocol::types::{NodeId, TopicId};
 use crate::runtime::io::{DirEntry, FileError, Flag, Io, Semaphore, Signal};
 use crate::shard::replica_manager::directories;
 use crate::shard::{ControlMailbox, ReplicaManager, Shard, Sharded};
-use crate::storage::log::offline::KAFKA_MARK;
+use crate::storage::log::offline::KAFKA_META_PROPERTIES;
 use crate::storage::log::{self, LogError};
 
 /// Exists only between a shutdown that synced everything and the next process's first write.
@@ -29,14 +29,15 @@ impl ControlPlane {
     pub async fn open(
         replicas: &Rc<ReplicaManager>,
         mailbox: ControlMailbox,
-        advertised: Announced,
+        advertised: AdvertisedNode,
     ) -> Result<Rc<Self>, OpenError> {
         let shard = &replicas.shard;
         let (io, config) = (&shard.io, &shard.config);
         let entries = io.list_dir(&config.data_dir).await?;
         check_versions(io, &config.data_dir, &entries).await.map_err(OpenError::Versions)?;
         check_directory(shard, &entries).await?;
-        let quorum = Quorum::start(io, &replicas.store, shard.trust(), advertised.peer.clone()).await?;
+        let quorum =
+            Quorum::start(io, &replicas.log_manager, shard.peer_security(), advertised.peer.clone()).await?;
         let control = Rc::new(Self {
             shard: shard.clone(),
             replicas: replicas.clone(),
@@ -96,7 +97,7 @@ impl ControlPlane {
         });
         self.published_version.set(Some(image.version()));
         self.directories_version.set(image.version());
-        if self.advertised.peer.is_some() || self.config.admin.is_some() {
+        if self.advertised.peer.is_some() || self.config.admin_listener.is_some() {
             self.spawn("disk watch", self.clone().watch_disk());
             self.spawn("hand-over", self.clone().hand_over_while_degraded());
         }
@@ -145,10 +146,10 @@ pub async fn check_versions(io: &Io, data_dir: &Path, listing: &[DirEntry]) -> R
 /// partitions.
 async fn check_directory(shard: &Shard, entries: &[DirEntry]) -> Result<(), OpenError> {
     let dir = &shard.config.data_dir;
-    if entries.iter().any(|entry| entry.name == quorum::FOLDER) {
+    if entries.iter().any(|entry| entry.name == quorum::METADATA_DIR) {
         return Ok(());
     }
-    if entries.iter().any(|entry| entry.name == KAFKA_MARK) {
+    if entries.iter().any(|entry| entry.name == KAFKA_META_PROPERTIES) {
         return Err(OpenError::KafkaDirectory(dir.clone()));
     }
     for entry in entries

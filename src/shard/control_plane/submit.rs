@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::ControlPlane;
 use super::controller_rpc::ControllerCallError;
-use crate::cluster::controller::{Refused, Reply, Request};
+use crate::cluster::controller::{ControllerError, ControllerRequest, ControllerResponse};
 use crate::protocol::types::{ErrorCode, ProducerId};
 use crate::runtime::io::unless;
 use crate::shard::ShardGone;
@@ -16,7 +16,10 @@ const SUBMIT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const RETRY_AFTER: Duration = Duration::from_millis(50);
 
 impl ControlPlane {
-    pub(super) async fn submit(self: &Rc<Self>, request: &Request) -> Result<Reply, Refused> {
+    pub(super) async fn submit(
+        self: &Rc<Self>,
+        request: &ControllerRequest,
+    ) -> Result<ControllerResponse, ControllerError> {
         let deadline = self.io.now() + SUBMIT_TIMEOUT;
         let rpc = if request.is_administrative() { &self.admin_rpc } else { &self.rpc };
         let (result, version) = loop {
@@ -25,17 +28,17 @@ impl ControlPlane {
                 Ok(result) => break result,
                 Err(error) => error,
             };
-            self.quorum.health().map_err(|error| Refused::new(error.code(), error))?;
+            self.quorum.health().map_err(|error| ControllerError::new(error.code(), error))?;
             let is_safe = !matches!(error, ControllerCallError::Unanswered(_)) || is_safe_to_retry(request);
             if !is_safe || self.io.now() + RETRY_AFTER >= deadline || self.shard.stopping.is_set() {
                 return Err(timed_out(error));
             }
             self.io.sleep(RETRY_AFTER).await;
         };
-        if matches!(request, Request::ProducerIds) {
+        if matches!(request, ControllerRequest::AllocateProducerIds) {
             return result;
         }
-        let is_stuck = self.shard.is_behind.get() && self.disk_fault().is_some();
+        let is_stuck = self.shard.is_metadata_stale.get() && self.disk_fault().is_some();
         if !self.await_image(version, if is_stuck { RETRY_AFTER } else { SUBMIT_TIMEOUT }).await {
             return Err(timed_out(
                 "the controller has decided, but this node is behind the cluster's metadata",
@@ -58,11 +61,12 @@ impl ControlPlane {
         self.io.timeout(timeout, received).await.is_some()
     }
 
-    pub(super) async fn new_producer_id(self: &Rc<Self>) -> Result<ProducerId, Refused> {
+    pub(super) async fn new_producer_id(self: &Rc<Self>) -> Result<ProducerId, ControllerError> {
         let unused = self.io.timeout(SUBMIT_TIMEOUT, self.producer_ids.lock()).await;
         let mut unused = unused.ok_or_else(|| timed_out("the controller has granted no producer ids yet"))?;
         if unused.is_empty()
-            && let Reply::ProducerIds(block) = self.submit(&Request::ProducerIds).await?
+            && let ControllerResponse::ProducerIds(block) =
+                self.submit(&ControllerRequest::AllocateProducerIds).await?
         {
             *unused = block;
         }
@@ -70,32 +74,35 @@ impl ControlPlane {
     }
 }
 
-fn must_await_directories(request: &Request, result: &Result<Reply, Refused>) -> bool {
+fn must_await_directories(
+    request: &ControllerRequest,
+    result: &Result<ControllerResponse, ControllerError>,
+) -> bool {
     let changes_partitions = matches!(
         request,
-        Request::CreateTopic { validate_only: false, .. }
-            | Request::GrowTopic { validate_only: false, .. }
-            | Request::DeleteTopic { .. }
+        ControllerRequest::CreateTopic { validate_only: false, .. }
+            | ControllerRequest::CreatePartitions { validate_only: false, .. }
+            | ControllerRequest::DeleteTopic { .. }
     );
     // A client that lost the race to create a topic will use the topic next, so it waits too.
     changes_partitions && result.as_ref().err().is_none_or(|it| it.code() == ErrorCode::TopicAlreadyExists)
 }
 
 /// Whether a retry, after an attempt that did take effect, does no harm and gets a correct response.
-fn is_safe_to_retry(request: &Request) -> bool {
+fn is_safe_to_retry(request: &ControllerRequest) -> bool {
     matches!(
         request,
-        Request::Register(_)
-            | Request::Heartbeat { .. }
-            | Request::Stop { .. }
-            | Request::CreateTopic { .. }
-            | Request::ProducerIds
-            | Request::Damaged { .. }
-            | Request::LogEnds { .. }
-            | Request::SetMoveRate(_)
+        ControllerRequest::Register(_)
+            | ControllerRequest::Heartbeat { .. }
+            | ControllerRequest::ControlledShutdown { .. }
+            | ControllerRequest::CreateTopic { .. }
+            | ControllerRequest::AllocateProducerIds
+            | ControllerRequest::ReportDamagedReplicas { .. }
+            | ControllerRequest::ReportLogEnds { .. }
+            | ControllerRequest::SetMoveRate(_)
     )
 }
 
-fn timed_out(cause: impl ToString) -> Refused {
-    Refused::new(ErrorCode::RequestTimedOut, cause)
+fn timed_out(cause: impl ToString) -> ControllerError {
+    ControllerError::new(ErrorCode::RequestTimedOut, cause)
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::ReplicaManager;
-use crate::cluster::controller::Request;
+use crate::cluster::controller::ControllerRequest;
 
 pub(super) const ISR_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -18,14 +18,14 @@ impl ReplicaManager {
         let live_epoch =
             |node| image.broker(node).filter(|broker| broker.is_active()).map(|broker| broker.epoch);
         let (mut changes, mut serves_again) = (Vec::new(), false);
-        let mut lacks_space = self.store.has_lacked_room.take();
+        let mut lacks_space = self.log_manager.has_run_out_of_space.take();
         for (&key, partition) in self.partitions.borrow().iter() {
-            serves_again |= partition.review_lease();
-            lacks_space |= partition.log().is_ok_and(|log| log.is_out_of_room());
+            serves_again |= partition.check_lease();
+            lacks_space |= partition.log().is_ok_and(|log| log.is_out_of_space());
             changes.extend(partition.tick(key, max_lag, live_epoch));
         }
         if serves_again {
-            self.shard.reassigned.raise();
+            self.shard.roles_changed.raise();
         }
         if lacks_space {
             drop(self.shard.control.suspect_full_disk().await);
@@ -36,7 +36,8 @@ impl ReplicaManager {
             // This runs in its own task, so that writes still time out while the controller is unreachable.
             // The result arrives with the metadata, and changes that are still needed are requested again.
             self.shard.io.clone().spawn("ISR change", async move {
-                let request = Request::AlterIsr { node: self.shard.identity().node, broker_epoch, changes };
+                let request =
+                    ControllerRequest::AlterIsr { node: self.shard.identity().node, broker_epoch, changes };
                 drop(self.shard.control.submit(request).await);
                 self.is_altering_isr.set(false);
             });

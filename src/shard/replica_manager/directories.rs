@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::ReplicaManager;
 use crate::protocol::types::TopicName;
 use crate::runtime::io::FileError;
-use crate::storage::log::{self, PARTITION_METADATA, STRAY, marked_name};
+use crate::storage::log::{self, PARTITION_METADATA, STRAY_SUFFIX, unique_sibling_path};
 
 const DELETED_SUFFIX: &str = "-delete";
 const RETRY_SYNC_AFTER: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ pub fn is_deleted(name: &str) -> bool {
 
 /// Whether [`ReplicaManager::set_aside`] gave a directory this name.
 pub fn is_stray(name: &str) -> bool {
-    is_marked(name, STRAY)
+    is_marked(name, STRAY_SUFFIX)
 }
 
 fn is_marked(name: &str, suffix: &str) -> bool {
@@ -47,14 +47,14 @@ impl ReplicaManager {
                 Err(error) if error.is_not_found() => return Ok(()),
                 listing => listing.is_ok_and(|entries| entries.is_empty()),
             },
-            Err(error) if error.is_exhaustion() => return Err(error),
+            Err(error) if error.is_resource_exhausted() => return Err(error),
             Err(_) => false,
         };
         if is_disposable {
             self.remove_in_background(self.delete_directory(dir).await?.into_iter().collect());
             return Ok(());
         }
-        if let Some(aside) = self.rename_with(dir, STRAY).await? {
+        if let Some(aside) = self.rename_with(dir, STRAY_SUFFIX).await? {
             tracing::warn!(
                 "{} is damaged or belongs to no known topic; it is now {}",
                 dir.display(),
@@ -94,7 +94,7 @@ impl ReplicaManager {
             // Sync the renames first. Otherwise a power cut could restore a directory's old name without the
             // topic id that identifies it.
             while let Err(error) = io.sync_dir(&data_dir).await {
-                if !error.is_exhaustion() {
+                if !error.is_resource_exhausted() {
                     return tracing::error!(
                         "deleted partition directories stay on disk until the next start: {error}"
                     );
@@ -110,11 +110,11 @@ impl ReplicaManager {
 
     /// A temporary name beside `dir`. The next start deletes a directory of that name.
     pub(super) fn temporary_name(&self, dir: &Path) -> PathBuf {
-        marked_name(&self.shard.io, dir, DELETED_SUFFIX)
+        unique_sibling_path(&self.shard.io, dir, DELETED_SUFFIX)
     }
 
     async fn rename_with(&self, dir: &Path, suffix: &str) -> Result<Option<PathBuf>, FileError> {
-        let renamed = marked_name(&self.shard.io, dir, suffix);
+        let renamed = unique_sibling_path(&self.shard.io, dir, suffix);
         match self.shard.io.rename(dir, &renamed).await {
             Err(error) if error.is_not_found() => Ok(None),
             other => other.map(|()| Some(renamed)),

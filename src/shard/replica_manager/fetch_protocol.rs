@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::replication::partition::{Position, ReplicaFetchResponse};
+use crate::replication::partition::{ReplicaFetchRequest, ReplicaFetchResponse};
 
 /// Each side sends a message at least this often.
 pub(super) const KEEP_ALIVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -21,14 +21,14 @@ pub const MAX_PARTITION_FETCH_BYTES: usize = 2 << 20;
 #[derive(Serialize, Deserialize)]
 pub(super) struct FetchRequestBatch {
     pub broker_epoch: u64,
-    pub requests: Vec<Position>,
+    pub requests: Vec<ReplicaFetchRequest>,
 }
 
 /// Each response with its request. The record batches follow as the payload, in the same order.
-pub(super) type FetchResponseBatch = Vec<(Position, ReplicaFetchResponse)>;
+pub(super) type FetchResponseBatch = Vec<(ReplicaFetchRequest, ReplicaFetchResponse)>;
 
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    crate::cluster::peer::reread::<FetchRequestBatch>(bytes);
-    crate::cluster::peer::reread::<FetchResponseBatch>(bytes);
+    crate::cluster::peer::assert_round_trip::<FetchRequestBatch>(bytes);
+    crate::cluster::peer::assert_round_trip::<FetchResponseBatch>(bytes);
 }

@@ -14,9 +14,9 @@ use super::fetch_protocol::{
     FetchRequestBatch, FetchResponseBatch, KEEP_ALIVE_INTERVAL, MAX_PARTITION_FETCH_BYTES,
     MAX_REQUESTS_PER_MESSAGE, SILENCE_TIMEOUT,
 };
-use crate::cluster::peer::{Hello, Link};
+use crate::cluster::peer::{Link, PeerHello};
 use crate::protocol::types::{NodeId, ShardId};
-use crate::replication::partition::{Position, ReplicaFetchResponse, Subscriber};
+use crate::replication::partition::{ReadyFetchSender, ReplicaFetchRequest, ReplicaFetchResponse};
 use crate::runtime::io::mpsc;
 use crate::shard::Sharded;
 use crate::storage::log::ReadLimits;
@@ -30,7 +30,7 @@ const MAX_MESSAGE_READ_TIME: Duration = Duration::from_millis(100);
 
 impl ReplicaManager {
     /// Runs until the connection fails or times out.
-    pub async fn serve_follower(self: &Rc<Self>, link: Link, hello: Hello) {
+    pub async fn serve_follower(self: &Rc<Self>, link: Link, hello: PeerHello) {
         let (subscriber, due) = mpsc::unbounded();
         select(
             pin!(self.receive_fetch_requests(&link, hello.node, &subscriber)),
@@ -40,7 +40,7 @@ impl ReplicaManager {
     }
 
     /// Requests for partitions that this broker does not hold are assigned to this shard.
-    fn by_owner(&self, requests: Vec<Position>) -> BTreeMap<ShardId, Vec<Position>> {
+    fn by_owner(&self, requests: Vec<ReplicaFetchRequest>) -> BTreeMap<ShardId, Vec<ReplicaFetchRequest>> {
         let (router, mut by_owner) = (self.shard.router.borrow(), BTreeMap::<_, Vec<_>>::new());
         for request in requests {
             by_owner.entry(router.owner(request.key).unwrap_or(self.shard.id)).or_default().push(request);
@@ -52,20 +52,23 @@ impl ReplicaManager {
         self: &Rc<Self>,
         link: &Link,
         follower: NodeId,
-        subscriber: &Subscriber,
+        subscriber: &ReadyFetchSender,
     ) -> Option<()> {
         let mut pacer = self.shard.io.pacer();
         loop {
             let (FetchRequestBatch { broker_epoch, requests }, _) =
-                link.receive_unless_silent(&self.shard.io, SILENCE_TIMEOUT).await.ok()?;
+                link.receive_with_idle_timeout(&self.shard.io, SILENCE_TIMEOUT).await.ok()?;
             for (owner, requests) in self.by_owner(requests) {
                 let subscriber = subscriber.clone();
                 let report = move |replicas: &Rc<Self>| {
                     for request in requests {
                         match replicas.partition(request.key) {
-                            Ok(partition) => {
-                                partition.on_position(follower, broker_epoch, request, subscriber.clone())
-                            }
+                            Ok(partition) => partition.on_replica_fetch(
+                                follower,
+                                broker_epoch,
+                                request,
+                                subscriber.clone(),
+                            ),
                             Err(_) => drop(subscriber.unbounded_send(request)),
                         }
                     }
@@ -80,8 +83,8 @@ impl ReplicaManager {
         self: &Rc<Self>,
         link: &Link,
         follower: NodeId,
-        due: mpsc::UnboundedReceiver<Position>,
-        requeue: &Subscriber,
+        due: mpsc::UnboundedReceiver<ReplicaFetchRequest>,
+        requeue: &ReadyFetchSender,
     ) -> Option<()> {
         let (mut due, mut pacer) = (due.ready_chunks(MAX_REQUESTS_PER_MESSAGE), self.shard.io.pacer());
         loop {
@@ -113,8 +116,8 @@ impl ReplicaManager {
 async fn read_for_follower(
     replicas: Rc<ReplicaManager>,
     follower: NodeId,
-    requests: Vec<Position>,
-    requeue: Subscriber,
+    requests: Vec<ReplicaFetchRequest>,
+    requeue: ReadyFetchSender,
 ) -> (FetchResponseBatch, Vec<Bytes>) {
     let (mut responses, mut payload, mut size_bytes, mut pacer) =
         (FetchResponseBatch::new(), Vec::new(), 0, replicas.shard.io.pacer());
@@ -130,8 +133,8 @@ async fn read_for_follower(
             continue;
         }
         let (response, chunks) = match replicas.partition(request.key) {
-            Ok(partition) => partition.news_for(follower, &request, limits).await,
-            Err(_) => (ReplicaFetchResponse::NotLeading, Vec::new()),
+            Ok(partition) => partition.replica_fetch_response(follower, &request, limits).await,
+            Err(_) => (ReplicaFetchResponse::NotLeader, Vec::new()),
         };
         size_bytes += chunks.iter().map(Bytes::len).sum::<usize>();
         responses.push((request, response));

@@ -14,9 +14,11 @@ use super::ReplicaManager;
 use super::fetch_protocol::{
     FetchRequestBatch, FetchResponseBatch, KEEP_ALIVE_INTERVAL, MAX_REQUESTS_PER_MESSAGE, SILENCE_TIMEOUT,
 };
-use crate::cluster::peer::{Link, Purpose};
+use crate::cluster::peer::{Link, LinkPurpose};
 use crate::protocol::types::{NodeId, PartitionKey};
-use crate::replication::partition::{Partition, Position, Quota, ReplicaFetchResponse};
+use crate::replication::partition::{
+    Partition, ReassignmentQuota, ReplicaFetchRequest, ReplicaFetchResponse,
+};
 use crate::runtime::io::{Semaphore, Signal, oneshot};
 use crate::shard::ShardGone;
 use crate::storage::log::LogError;
@@ -99,8 +101,9 @@ impl ReplicaManager {
 
     async fn run_fetcher(self: Rc<Self>, leader: NodeId, fetcher: Rc<ReplicaFetcher>) {
         loop {
-            let followed =
-                |(&key, partition): (_, &Rc<Partition>)| partition.position(key, leader).map(|_| key);
+            let followed = |(&key, partition): (_, &Rc<Partition>)| {
+                partition.next_fetch_request(key, leader).map(|_| key)
+            };
             fetcher.due.replace(self.partitions.borrow().iter().filter_map(followed).collect());
             if fetcher.due.borrow().is_empty() {
                 self.fetchers.by_leader.borrow_mut().remove(&leader);
@@ -119,8 +122,8 @@ impl ReplicaManager {
     }
 
     async fn connect(&self, leader: NodeId) -> Option<Link> {
-        let destination = self.shard.destination(leader, Purpose::Replication)?;
-        Link::connect(&self.shard.io, &self.shard.trust(), &destination).await.ok()
+        let destination = self.shard.peer_destination(leader, LinkPurpose::Replication)?;
+        Link::connect(&self.shard.io, &self.shard.peer_security(), &destination).await.ok()
     }
 
     async fn send_fetch_requests(&self, link: &Link, leader: NodeId, fetcher: &ReplicaFetcher) -> Option<()> {
@@ -133,9 +136,9 @@ impl ReplicaManager {
                 std::iter::from_fn(|| fetcher.due.borrow_mut().pop_first()).take(MAX_REQUESTS_PER_MESSAGE);
             let request_for = |key| {
                 let permit = fetcher.permits.borrow_mut().remove(&key);
-                let mut request = self.partition(key).ok()?.position(key, leader)?;
-                if let Some(permit) = permit.filter(|_| request.quota == Quota::Nothing) {
-                    request.quota = Quota::Admitted;
+                let mut request = self.partition(key).ok()?.next_fetch_request(key, leader)?;
+                if let Some(permit) = permit.filter(|_| request.quota == ReassignmentQuota::Exhausted) {
+                    request.quota = ReassignmentQuota::Granted;
                     fetcher.permits_in_flight.borrow_mut().push_back(permit);
                 }
                 Some(request)
@@ -156,7 +159,7 @@ impl ReplicaManager {
         let mut pacer = self.shard.io.pacer();
         loop {
             let (responses, mut payload): (FetchResponseBatch, Bytes) =
-                link.receive_unless_silent(&self.shard.io, SILENCE_TIMEOUT).await.ok()?;
+                link.receive_with_idle_timeout(&self.shard.io, SILENCE_TIMEOUT).await.ok()?;
             let memory = Rc::new(self.fetchers.unappended.acquire(payload.len()).await);
             for (request, response) in responses {
                 let size_bytes = if let ReplicaFetchResponse::Records { size_bytes, .. } = response {
@@ -165,10 +168,10 @@ impl ReplicaManager {
                     0
                 };
                 let batches = (size_bytes <= payload.len()).then(|| payload.split_to(size_bytes))?;
-                if request.quota == Quota::Admitted {
+                if request.quota == ReassignmentQuota::Granted {
                     let _ = fetcher.permits_in_flight.borrow_mut().pop_front()?.send(size_bytes);
                 }
-                let may_be_behind = size_bytes > 0 || matches!(response, ReplicaFetchResponse::Withheld);
+                let may_be_behind = size_bytes > 0 || matches!(response, ReplicaFetchResponse::Throttled);
                 let (replicas, memory) = (self.clone(), memory.clone());
                 self.shard.io.spawn("replica writer", async move {
                     let pause = replicas.apply_fetch_response(leader, request, response, batches).await;
@@ -189,13 +192,13 @@ impl ReplicaManager {
     async fn apply_fetch_response(
         self: &Rc<Self>,
         leader: NodeId,
-        request: Position,
+        request: ReplicaFetchRequest,
         response: ReplicaFetchResponse,
         batches: Bytes,
     ) -> Duration {
         let applied = async {
             let partition = self.partition(request.key)?;
-            if let Some(start) = partition.follow(leader, request, response, batches).await? {
+            if let Some(start) = partition.apply_fetch_response(leader, request, response, batches).await? {
                 self.replace_with_empty_log(request.key, &partition, Some((request.leader_epoch, start)))
                     .await;
             }
@@ -218,7 +221,8 @@ impl ReplicaManager {
     }
 
     fn is_adding_replica(&self, leader: NodeId, key: PartitionKey) -> bool {
-        let request = self.partition(key).ok().and_then(|partition| partition.position(key, leader));
-        request.is_some_and(|request| request.quota == Quota::Nothing)
+        let request =
+            self.partition(key).ok().and_then(|partition| partition.next_fetch_request(key, leader));
+        request.is_some_and(|request| request.quota == ReassignmentQuota::Exhausted)
     }
 }

@@ -15,13 +15,12 @@ const HINT_ROTATION_MS: i64 = 5000;
 
 /// The partitions that this node leads according to its metadata, but does not serve because it has no lease.
 #[derive(Default)]
-// RENAME: LeaderHints
-pub struct Doubts {
+pub struct LeaderHints {
     without_lease: BTreeSet<PartitionKey>,
     rotation: usize,
 }
 
-impl Doubts {
+impl LeaderHints {
     /// The leader to name to clients. For a partition without a lease, this is a replica that may have been
     /// elected: that broker either leads or has newer metadata. Naming no leader would not work, since
     /// clients keep asking the broker that they are connected to.
@@ -42,16 +41,16 @@ impl ReplicaManager {
     }
 
     /// While the lease holds, this returns at once and contacts no other shard.
-    // RENAME: leader_hints
-    pub async fn doubts(self: &Rc<Self>) -> Doubts {
+    pub async fn leader_hints(self: &Rc<Self>) -> LeaderHints {
         if !self.lacks_lease() {
-            return Doubts::default();
+            return LeaderHints::default();
         }
         let own = |replicas: Rc<Self>| async move {
-            let unleased = |(&key, partition): (_, &Rc<Partition>)| partition.is_in_doubt().then_some(key);
+            let unleased =
+                |(&key, partition): (_, &Rc<Partition>)| partition.is_possibly_replaced().then_some(key);
             replicas.partitions.borrow().iter().filter_map(unleased).collect::<Vec<_>>()
         };
         let without_lease = self.ask_all(own).await.unwrap_or_default().into_iter().flatten().collect();
-        Doubts { without_lease, rotation: (self.shard.io.wall_ms() / HINT_ROTATION_MS) as usize }
+        LeaderHints { without_lease, rotation: (self.shard.io.wall_ms() / HINT_ROTATION_MS) as usize }
     }
 }

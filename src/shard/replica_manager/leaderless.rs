@@ -4,15 +4,15 @@
 use std::rc::Rc;
 
 use super::ReplicaManager;
-use crate::cluster::controller::Request;
+use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::PartitionState;
 use crate::protocol::types::PartitionKey;
 use crate::replication::partition::Partition;
-use crate::shard::Identity;
+use crate::shard::NodeIdentity;
 
 impl ReplicaManager {
     pub(super) async fn report_leaderless_logs(self: Rc<Self>) {
-        let Identity { node, incarnation } = self.shard.identity();
+        let NodeIdentity { node, incarnation } = self.shard.identity();
         let end_of = |(&key, partition): (&PartitionKey, &Rc<Partition>)| {
             let (router, log) =
                 (self.shard.router.borrow(), partition.log().ok().filter(|_| partition.is_idle())?);
@@ -25,7 +25,9 @@ impl ReplicaManager {
         let ends: Vec<_> = self.partitions.borrow().iter().filter_map(end_of).collect();
         if !ends.is_empty() && self.broker_epoch.get().is_some() {
             // The report is repeated for as long as there is no leader.
-            drop(self.shard.control.submit(Request::LogEnds { node, incarnation, ends }).await);
+            drop(
+                self.shard.control.submit(ControllerRequest::ReportLogEnds { node, incarnation, ends }).await,
+            );
         }
     }
 
@@ -41,7 +43,7 @@ impl ReplicaManager {
             {
                 let (name, index) = (&topic.name, key.index);
                 tracing::error!(
-                    "{name}-{index} is offline: its last complete copy was wiped. To give the lost records up, run \
+                    "{name}-{index} is offline: its last complete copy was wiped. To accept the loss of those records, run \
                      `ringlane cluster elect --unclean --topic {name} --partition {index}`"
                 );
             }

@@ -108,7 +108,7 @@ impl ReplicaManager {
     async fn create_directory(&self, dir: &Path, topic: TopicId, start: Offset) -> Result<(), FileError> {
         let temporary = self.temporary_name(dir);
         let created = async {
-            log::create_folder_at(&self.shard.io, &temporary, topic, start).await?;
+            log::create_partition_dir_at(&self.shard.io, &temporary, topic, start).await?;
             self.shard.io.rename(&temporary, dir).await
         };
         let created = created.await;
@@ -150,13 +150,13 @@ impl ReplicaManager {
     async fn open_replica(&self, route: &Route, index: usize) -> Result<Rc<Log>, LogError> {
         let mut log = self.open_log(route, index).await;
         for _ in 0..OPEN_RETRIES {
-            if log.as_ref().is_err_and(LogError::is_out_of_room) {
+            if log.as_ref().is_err_and(LogError::is_out_of_space) {
                 self.shard.io.sleep(OPEN_RETRY_AFTER).await;
                 log = self.open_log(route, index).await;
             }
         }
         if let Err(error) = &log {
-            let remedy = if error.is_out_of_room() {
+            let remedy = if error.is_out_of_space() {
                 "It reopens automatically once disk space and file descriptors are available"
             } else {
                 error.remedy()
@@ -169,7 +169,7 @@ impl ReplicaManager {
     /// Tries again to open the replicas that lacked disk space or file descriptors.
     pub(super) async fn reopen_replicas(self: Rc<Self>) {
         let waiting = |(&key, partition): (_, &Rc<Partition>)| {
-            partition.awaits_room().then(|| (key, partition.clone()))
+            partition.can_retry_open().then(|| (key, partition.clone()))
         };
         let waiting: Vec<_> = self.partitions.borrow().iter().filter_map(waiting).collect();
         for (key, old) in waiting {
@@ -182,7 +182,7 @@ impl ReplicaManager {
             let log = self.open_log(&route, index).await;
             match &log {
                 Ok(_) => tracing::info!("{name}-{index} is back in service"),
-                Err(error) if error.is_out_of_room() => continue,
+                Err(error) if error.is_out_of_space() => continue,
                 Err(error) => tracing::error!("{name}-{index} is offline: {error}. {}", error.remedy()),
             }
             self.replace(key, &old, log).await;
@@ -200,7 +200,7 @@ impl ReplicaManager {
         log: Result<Rc<Log>, LogError>,
     ) {
         self.install(key, log, self.is_installed(key, old)).await;
-        self.shard.reassigned.raise();
+        self.shard.roles_changed.raise();
     }
 
     /// Gives the opened replica its current role, or closes it if this shard no longer owns it.
@@ -217,12 +217,12 @@ impl ReplicaManager {
     async fn open_log(&self, route: &Route, index: usize) -> Result<Rc<Log>, LogError> {
         let (dir, expected) = (self.partition_dir(&route.topic.name, index), route.topic.id);
         if log::topic_id_of(&self.shard.io, &dir).await? != Some(expected) {
-            log::check_folder_versions(&self.shard.io, &dir).await?;
-            return Err(LogError::WrongFolder { dir, expected });
+            log::check_partition_dir_versions(&self.shard.io, &dir).await?;
+            return Err(LogError::WrongDirectory { dir, expected });
         }
         let unreplayed_wal = self.unreplayed_wal.borrow().clone();
-        unreplayed_wal.catch_up(&self.shard.io, &dir).await?;
-        Log::open(&self.store, dir, route.config).await.inspect(|log| log.write_ahead_to(&self.wal))
+        unreplayed_wal.ensure_replayed(&self.shard.io, &dir).await?;
+        Log::open(&self.log_manager, dir, route.config).await.inspect(|log| log.attach_wal(&self.wal))
     }
 
     /// Replaces `old` with an empty log. With `at`, the log starts at the offset that the leader of that
@@ -240,7 +240,7 @@ impl ReplicaManager {
         let state = &route.topic.partitions[index];
         let is_current =
             self.is_installed(key, old) && at.is_none_or(|(epoch, _)| epoch == state.leader_epoch);
-        if !state.lets_start_afresh(route.node) || !is_current || self.shard.stopping.is_set() {
+        if !state.can_start_empty(route.node) || !is_current || self.shard.stopping.is_set() {
             return;
         }
         old.abandon().await;
@@ -267,7 +267,7 @@ impl ReplicaManager {
         rebuild.is_half_done &= replaced.is_err();
         self.rebuilds.borrow_mut().insert(key, rebuild);
         if replaced.is_err() {
-            return self.replace(key, old, Err(LogError::WrongFolder { dir, expected: key.topic })).await;
+            return self.replace(key, old, Err(LogError::WrongDirectory { dir, expected: key.topic })).await;
         }
         tracing::warn!(
             "{} was reset to an empty log at offset {start}, and will copy its leader",
@@ -311,7 +311,7 @@ impl ReplicaManager {
         let close = |partition: Rc<Partition>| async move { partition.close().await };
         let results: Vec<_> =
             stream::iter(in_service).map(close).buffer_unordered(self.logs_at_once).collect().await;
-        self.wal.shed_files().await;
+        self.wal.remove_unused_files().await;
         results.into_iter().collect()
     }
 }

@@ -81,11 +81,11 @@ impl ReplicaManager {
     }
 
     async fn flush_logs(self: Rc<Self>) {
-        stream::iter(self.logs(Log::is_flush_due))
-            .for_each_concurrent(self.logs_at_once, |log| async move { drop(log.flush().await) })
+        stream::iter(self.logs(Log::is_checkpoint_due))
+            .for_each_concurrent(self.logs_at_once, |log| async move { drop(log.checkpoint_if_due().await) })
             .await;
-        self.store.expire().await;
-        self.wal.rest().await;
+        self.log_manager.evict_idle().await;
+        self.wal.maintain().await;
     }
 
     async fn enforce_retention(self: Rc<Self>) {

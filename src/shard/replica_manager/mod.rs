@@ -22,25 +22,24 @@ use std::rc::Rc;
 pub(super) use fetch_protocol::MAX_PARTITION_FETCH_BYTES;
 #[cfg(any(test, fuzzing))]
 pub use fetch_protocol::fuzz;
-pub use inventory::Replica;
-pub use leader_hints::Doubts;
+pub use inventory::ReplicaStatus;
+pub use leader_hints::LeaderHints;
 pub(super) use roles::ImageUpdate;
 
 use super::{Mailbox, Outboxes, Shard, Sharded};
 use crate::protocol::types::PartitionKey;
 use crate::replication::partition::{Partition, SessionLease};
 use crate::runtime::io::Semaphore;
-use crate::storage::log::{LogError, Store, StoreLimits, Unreplayed, Wal, WalLimits};
+use crate::storage::log::{LogError, LogManager, LogManagerLimits, UnreplayedPartitions, Wal, WalLimits};
 
 const MAX_LOGS_AT_ONCE: usize = 16;
 
 pub struct ReplicaManager {
     pub shard: Rc<Shard>,
-    // RENAME: log_manager
-    pub store: Rc<Store>,
+    pub log_manager: Rc<LogManager>,
     wal: Rc<Wal>,
     /// The parts of the previous process's write-ahead logs that startup could not replay.
-    pub(super) unreplayed_wal: RefCell<Rc<Unreplayed>>,
+    pub(super) unreplayed_wal: RefCell<Rc<UnreplayedPartitions>>,
     /// How many logs are opened, flushed or closed at once, so that their syncs overlap.
     logs_at_once: usize,
     partitions: RefCell<BTreeMap<PartitionKey, Rc<Partition>>>,
@@ -68,14 +67,14 @@ impl Sharded for ReplicaManager {
 impl ReplicaManager {
     pub fn start(shard: &Rc<Shard>, mailbox: Mailbox<Self>) -> Rc<Self> {
         let (io, config) = (&shard.io, &shard.config);
-        let limits = StoreLimits { cache_bytes: shard.budget.cache_bytes, open_files: shard.open_files };
+        let limits = LogManagerLimits { cache_bytes: shard.budget.cache_bytes, open_files: shard.open_files };
         let wal_limits =
             WalLimits { size_bytes: config.wal_bytes, max_append_bytes: config.wal_append_bytes };
         let logs_at_once = (limits.open_files / 16).clamp(1, MAX_LOGS_AT_ONCE);
         mailbox.start(io, |outboxes| Self {
             shard: shard.clone(),
             wal: Wal::new(io.clone(), config.data_dir.clone(), wal_limits),
-            store: Store::new(io.clone(), limits),
+            log_manager: LogManager::new(io.clone(), limits),
             unreplayed_wal: RefCell::default(),
             logs_at_once,
             partitions: RefCell::default(),

@@ -32,7 +32,7 @@ impl ReplicaManager {
         loop {
             let count =
                 self.logs(|log| log.producer_count() > 0).iter().map(|log| log.producer_count()).sum();
-            self.store.producer_room.set(max_count.saturating_sub(count));
+            self.log_manager.producer_capacity.set(max_count.saturating_sub(count));
             let (is_full, (expiration, period)) =
                 (count >= max_count, schedule(count, max_count, configured));
             match (std::mem::replace(&mut was_full, is_full), is_full) {

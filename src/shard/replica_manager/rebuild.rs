@@ -4,11 +4,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::ReplicaManager;
-use crate::cluster::controller::Request;
+use crate::cluster::controller::ControllerRequest;
 use crate::protocol::types::PartitionKey;
 use crate::replication::partition::Partition;
 use crate::runtime::io::unless;
-use crate::shard::Identity;
+use crate::shard::NodeIdentity;
 use crate::storage::log::LogError;
 
 pub(super) const HEALTH_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -32,17 +32,17 @@ impl ReplicaManager {
     /// A damaged replica first gives up its place in the ISR, and only then is replaced by an empty log that
     /// copies the leader.
     pub(super) async fn rebuild_damaged_replicas(self: Rc<Self>) {
-        let Identity { node, incarnation } = self.shard.identity();
+        let NodeIdentity { node, incarnation } = self.shard.identity();
         let needs_rebuild = |key: PartitionKey, partition: &Partition| {
             // An open log that ran out of disk space in the middle of a change counts as damaged too.
             partition
                 .log()
                 .is_err_and(|error| !matches!(error, LogError::Closed | LogError::NewerFormat { .. }))
-                && !partition.awaits_room()
+                && !partition.can_retry_open()
                 && self.shard.router.borrow().state(key).is_some_and(|state| state.replicas.len() > 1)
         };
         let may_discard =
-            |key| self.shard.router.borrow().state(key).is_some_and(|state| state.lets_start_afresh(node));
+            |key| self.shard.router.borrow().state(key).is_some_and(|state| state.can_start_empty(node));
         let may_rebuild = |key| {
             self.rebuilds.borrow().get(&key).is_none_or(|it| it.count < MAX_REBUILDS || it.is_half_done)
         };
@@ -65,7 +65,12 @@ impl ReplicaManager {
         let keys: Vec<_> = damaged.iter().map(|(key, _)| *key).filter(|&key| needs_report(key)).collect();
         if self.broker_epoch.get().is_none()
             || !keys.is_empty()
-                && self.shard.control.submit(Request::Damaged { node, incarnation, keys }).await.is_err()
+                && self
+                    .shard
+                    .control
+                    .submit(ControllerRequest::ReportDamagedReplicas { node, incarnation, keys })
+                    .await
+                    .is_err()
         {
             return;
         }
@@ -89,7 +94,12 @@ impl ReplicaManager {
                 };
                 let keys: Vec<_> = self.partitions.borrow().iter().filter_map(must_step_down).collect();
                 if !keys.is_empty() {
-                    drop(self.shard.control.submit(Request::Damaged { node, incarnation, keys }).await);
+                    drop(
+                        self.shard
+                            .control
+                            .submit(ControllerRequest::ReportDamagedReplicas { node, incarnation, keys })
+                            .await,
+                    );
                 }
             }
         };
@@ -98,15 +108,20 @@ impl ReplicaManager {
 
     /// A replica that cannot be opened yet leaves the ISR if it has other members, and keeps its files.
     pub(super) async fn report_unopened_replicas(self: Rc<Self>) {
-        let Identity { node, incarnation } = self.shard.identity();
+        let NodeIdentity { node, incarnation } = self.shard.identity();
         let must_step_down = |(&key, partition): (&PartitionKey, &Rc<Partition>)| {
             let router = self.shard.router.borrow();
-            let isr = &partition.awaits_room().then(|| router.state(key))??.isr;
+            let isr = &partition.can_retry_open().then(|| router.state(key))??.isr;
             (isr.len() > 1 && isr.contains(&node)).then_some(key)
         };
         let keys: Vec<_> = self.partitions.borrow().iter().filter_map(must_step_down).collect();
         if !keys.is_empty() && self.broker_epoch.get().is_some() {
-            drop(self.shard.control.submit(Request::Damaged { node, incarnation, keys }).await);
+            drop(
+                self.shard
+                    .control
+                    .submit(ControllerRequest::ReportDamagedReplicas { node, incarnation, keys })
+                    .await,
+            );
         }
     }
 }

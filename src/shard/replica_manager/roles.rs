@@ -92,14 +92,14 @@ impl ReplicaManager {
         let (replicas, key) = (self.clone(), route.key(index));
         let mut change = Box::pin(async move {
             let role_under = |leader| {
-                let request = partition.position(key, leader)?;
+                let request = partition.next_fetch_request(key, leader)?;
                 Some((leader, request.leader_epoch, request.partition_epoch))
             };
             let state = &route.topic.partitions[index];
             let before = state.leader.and_then(role_under);
-            partition.assume(route.node, state, state.min_isr(&route.config)).await;
+            partition.become_leader_or_follower(route.node, state, state.min_isr(&route.config)).await;
             if route.config.kind == TopicKind::Coordinator {
-                replicas.shard.reassigned.raise();
+                replicas.shard.roles_changed.raise();
             }
             // A later image may have named another leader meanwhile.
             let after = replicas.leader_of(key).and_then(role_under);

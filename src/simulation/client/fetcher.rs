@@ -12,7 +12,7 @@ use super::context::SimClients;
 use super::metadata::MetadataCache;
 use super::producer::KeyValue;
 use super::requests::{BROKER_TIMEOUT_MS, check_error_code, topic_name};
-use crate::protocol::record::{BatchHeader, Inflater, Marker, batches, records};
+use crate::protocol::record::{BatchHeader, Inflater, TransactionMarker, batches, records};
 use crate::protocol::types::{ErrorCode, Offset};
 use crate::simulation::plan::TopicPartition;
 
@@ -105,7 +105,7 @@ pub fn decode_batches(response: &PartitionData) -> Vec<(BatchHeader, Vec<KeyValu
         header.check_crc(batch).unwrap();
         let begun = listed.extract_if(.., |it| it.first_offset <= header.last_offset().0);
         aborting.extend(begun.map(|it| it.producer_id.0));
-        if Marker::of(&header, batch).is_some_and(|marker| !marker.is_commit) {
+        if TransactionMarker::parse(&header, batch).is_some_and(|marker| !marker.is_commit) {
             aborting.remove(&header.producer_id.0);
         }
         if header.is_control() || header.is_transactional() && aborting.contains(&header.producer_id.0) {

@@ -110,7 +110,7 @@ impl SimProducer {
         loop {
             let granted = |response: kafka_protocol::messages::InitProducerIdResponse| {
                 check_error_code(response.error_code, "a broker", "InitProducerId")?;
-                Some(types::Producer {
+                Some(types::ProducerIdAndEpoch {
                     id: ProducerId(response.producer_id.0),
                     epoch: response.producer_epoch,
                 })
@@ -124,7 +124,7 @@ impl SimProducer {
 
     pub fn new(
         clients: &Rc<SimClients>,
-        identity: types::Producer,
+        identity: types::ProducerIdAndEpoch,
         transaction: Option<TransactionalId>,
     ) -> Self {
         Self {

@@ -241,7 +241,7 @@ impl SimCluster {
     pub fn is_healthy(&self) -> bool {
         let is_healthy = |key, state: &PartitionState, replicas| {
             let in_service = state.isr.iter().filter_map(|&id| self.broker(id).replica(key));
-            state.leader.is_some() && state.moving.is_none() && in_service.count() == replicas
+            state.leader.is_some() && state.reassignment.is_none() && in_service.count() == replicas
         };
         self.brokers.iter().all(|broker| self.is_active(broker))
             && self.image.topic(MAIN_TOPIC).is_some()

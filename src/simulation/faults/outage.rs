@@ -186,7 +186,7 @@ fn runs_out_of_space_soon(cluster: &mut SimCluster, node: NodeId) -> bool {
     let is_out_of_space = |cluster: &SimCluster| {
         let mut replicas =
             cluster.checked_partitions().filter_map(|(_, key, _)| cluster.broker(node).replica(key));
-        replicas.any(|(log, _)| log.is_out_of_room())
+        replicas.any(|(log, _)| log.is_out_of_space())
     };
     clients.io.clone().spawn("bulk producer", async move {
         let producer = SimProducer::start(&clients).await;

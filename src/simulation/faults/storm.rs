@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::protocol::types::OFFSETS_TOPIC;
-use crate::runtime::io::sim::{self, Break, Weather};
+use crate::runtime::io::sim::{self, ConnectionFault, NetworkFaults};
 use crate::simulation::client::admin;
 use crate::simulation::cluster::SimCluster;
 use crate::simulation::plan::{
@@ -40,7 +40,7 @@ enum Fault {
     BlockOutbound,
     /// Blocks a random subset of the paths between nodes.
     BlockRandomPaths,
-    Break(Break),
+    Break(ConnectionFault),
     Reassign,
     /// Moves the leader's log start offset past lagging followers.
     DeleteRecords,
@@ -75,8 +75,8 @@ const FAULTS: [Fault; 28] = [
     Fault::BlockInbound,
     Fault::BlockOutbound,
     Fault::BlockRandomPaths,
-    Fault::Break(Break::Reset),
-    Fault::Break(Break::Silence),
+    Fault::Break(ConnectionFault::Reset),
+    Fault::Break(ConnectionFault::Blackhole),
     Fault::Reassign,
 ];
 
@@ -104,10 +104,10 @@ struct FaultInjector<'a> {
 /// Injects faults for `length`. Every fault has been repaired when this returns.
 pub fn inject_faults(cluster: &mut SimCluster, length: Duration) {
     let (clients, end) = (cluster.clients.clone(), cluster.sim.elapsed() + length);
-    cluster.sim.network().set_weather(Weather {
-        late_odds: clients.choose(&[0.0, 0.01, 0.1]),
+    cluster.sim.network().set_faults(NetworkFaults {
+        delay_probability: clients.choose(&[0.0, 0.01, 0.1]),
         longest_delay: Duration::from_millis(clients.choose(&[10, 100, 1000])),
-        repeat_odds: clients.choose(&[0.0, 0.05]),
+        duplicate_probability: clients.choose(&[0.0, 0.05]),
     });
     let mut injector = FaultInjector {
         cluster,
@@ -143,7 +143,7 @@ pub fn inject_faults(cluster: &mut SimCluster, length: Duration) {
     }
     injector.wait(clients.random_millis(0..2000));
     std::mem::take(&mut injector.repairs).into_keys().for_each(|repair| injector.apply_repair(repair));
-    cluster.sim.network().set_weather(Weather::default());
+    cluster.sim.network().set_faults(NetworkFaults::default());
     clients.are_new_writes_paused.set(false);
     clients.wake_producers.raise();
 }

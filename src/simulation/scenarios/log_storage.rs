@@ -10,7 +10,7 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::{CreateTopicsRequest, TopicName};
 
 use crate::config::LOG_STORAGE;
-use crate::embed::blocks::{AppendError, Block, Command, Encoded, Replica};
+use crate::embed::blocks::{AppendError, Block, BlockReplica, EncodedBlock, WriterCommand};
 use crate::protocol::types::{NodeId, Offset};
 use crate::runtime::io::sim::seeds;
 use crate::runtime::io::{mpsc, oneshot};
@@ -111,29 +111,34 @@ fn start(cluster: &mut SimCluster) -> Rc<BlockHistory> {
 }
 
 /// Waits until the node has a replica of the topic, which may be never.
-async fn open(shards: &[Rc<ReplicaManager>]) -> (&ReplicaManager, Replica) {
+async fn open(shards: &[Rc<ReplicaManager>]) -> (&ReplicaManager, BlockReplica) {
     loop {
-        match Replica::find(&shards[0], TOPIC, 0) {
+        match BlockReplica::find(&shards[0], TOPIC, 0) {
             Ok(replica) => return (&shards[replica.owner.0], replica),
             Err(_) => shards[0].shard.io.sleep(RETRY_AFTER).await,
         }
     }
 }
 
-fn leader(cluster: &SimCluster) -> (Rc<ReplicaManager>, Replica) {
+fn leader(cluster: &SimCluster) -> (Rc<ReplicaManager>, BlockReplica) {
     let shards: Vec<_> = cluster.brokers[cluster.leader_of(TOPIC)].shards().collect();
-    let replica = Replica::find(shards[0], TOPIC, 0).unwrap();
+    let replica = BlockReplica::find(shards[0], TOPIC, 0).unwrap();
     (shards[replica.owner.0].clone(), replica)
 }
 
-async fn write(replicas: &ReplicaManager, replica: Replica, history: &BlockHistory, clients: &SimClients) {
+async fn write(
+    replicas: &ReplicaManager,
+    replica: BlockReplica,
+    history: &BlockHistory,
+    clients: &SimClients,
+) {
     let (commands, queue) = mpsc::unbounded();
     let user = async move {
         let mut since_resume = Vec::new();
         while !history.is_over.get() {
             replicas.shard.io.sleep(clients.random_millis(0..400)).await;
             let (resume_sender, resumed) = oneshot::channel();
-            commands.unbounded_send(Command::Resume(resume_sender)).ok()?;
+            commands.unbounded_send(WriterCommand::Resume(resume_sender)).ok()?;
             let Ok(highest) = resumed.await.ok()? else { continue };
             history.resumes.borrow_mut().push((highest, std::mem::take(&mut since_resume)));
             // Keep appending after an error, like a writer that has not seen the error yet.
@@ -143,8 +148,8 @@ async fn write(replicas: &ReplicaManager, replica: Replica, history: &BlockHisto
                 highest = lowest + clients.random_in(0..3);
                 let number = history.attempts.borrow().len();
                 let data = number.to_be_bytes().repeat(clients.choose(&[1, 20, 1100]));
-                let (command, progress) = Command::append(
-                    Encoded::new(lowest, highest, &data, replicas.shard.io.wall_ms()).unwrap(),
+                let (command, progress) = WriterCommand::append(
+                    EncodedBlock::new(lowest, highest, &data, replicas.shard.io.wall_ms()).unwrap(),
                 );
                 let block = Block { lowest_position: lowest, highest_position: highest, data: data.into() };
                 history.attempts.borrow_mut().push(Attempt {
@@ -171,7 +176,7 @@ async fn write(replicas: &ReplicaManager, replica: Replica, history: &BlockHisto
 }
 
 /// Reads only after a commit notification, so a missed notification shows up as a reader that falls behind.
-async fn read(replicas: &ReplicaManager, replica: Replica, history: &BlockHistory) {
+async fn read(replicas: &ReplicaManager, replica: BlockReplica, history: &BlockHistory) {
     let (notifier, mut commits) = mpsc::channel(0);
     let user = async {
         let (node, mut index) = (replicas.shard.identity().node, 0);
@@ -263,7 +268,8 @@ fn a_leader_that_returns_without_its_last_block_stores_none_behind_it() {
     let (commands, queue) = mpsc::unbounded();
     replicas.shard.io.clone().spawn("writer", async move { replica.write(&replicas, queue).await });
     let append = |position| {
-        let (command, progress) = Command::append(Encoded::new(position, position, b"", 0).unwrap());
+        let (command, progress) =
+            WriterCommand::append(EncodedBlock::new(position, position, b"", 0).unwrap());
         commands.unbounded_send(command).unwrap();
         progress.written()
     };
@@ -283,7 +289,7 @@ fn a_leader_that_returns_without_its_last_block_stores_none_behind_it() {
     assert_eq!(why.name(), "FENCED_LEADER_EPOCH");
 
     let (resume_sender, resumed) = oneshot::channel();
-    commands.unbounded_send(Command::Resume(resume_sender)).unwrap();
+    commands.unbounded_send(WriterCommand::Resume(resume_sender)).unwrap();
     assert_eq!(cluster.run(resumed).unwrap(), Ok(Some(1)));
     assert_eq!(cluster.run(async { append(2).await?.await }), Ok(()));
 }
@@ -297,10 +303,10 @@ fn a_seek_reads_a_logarithmic_number_of_blocks() {
     cluster.run_checked("every seek has landed", async move {
         let ((commands, queue), (resume_sender, resumed)) = (mpsc::unbounded(), oneshot::channel());
         for number in 1..=BLOCKS {
-            let block = Encoded::new(10 * number, 10 * number + 5, b"data", 0).unwrap();
-            commands.unbounded_send(Command::append(block).0).unwrap();
+            let block = EncodedBlock::new(10 * number, 10 * number + 5, b"data", 0).unwrap();
+            commands.unbounded_send(WriterCommand::append(block).0).unwrap();
         }
-        commands.unbounded_send(Command::Resume(resume_sender)).unwrap();
+        commands.unbounded_send(WriterCommand::Resume(resume_sender)).unwrap();
         drop(commands);
         replica.write(&replicas, queue).await;
         assert_eq!(resumed.await.unwrap(), Ok(Some(10 * BLOCKS + 5)));

@@ -71,7 +71,7 @@ pub struct TransactionalClient<'a> {
     id_index: usize,
     coordinator: CoordinatorClient<'a>,
     id: TransactionalId,
-    identity: types::Producer,
+    identity: types::ProducerIdAndEpoch,
     producer: SimProducer,
 }
 
@@ -99,8 +99,10 @@ impl<'a> TransactionalClient<'a> {
             .with_transaction_timeout_ms(timeout_ms);
         let response = coordinator.call(4, &request, |response| response.error_code).await;
         assert_eq!(response.error_code, 0, "{response:?}");
-        let identity =
-            types::Producer { id: ProducerId(response.producer_id.0), epoch: response.producer_epoch };
+        let identity = types::ProducerIdAndEpoch {
+            id: ProducerId(response.producer_id.0),
+            epoch: response.producer_epoch,
+        };
         let producer = SimProducer::new(clients, identity, Some(id.clone()));
         Self { clients, checker, id_index, coordinator, id, identity, producer }
     }
@@ -119,7 +121,7 @@ impl<'a> TransactionalClient<'a> {
     }
 
     pub async fn begin(&mut self) -> Option<usize> {
-        let (number, types::Producer { id, epoch }) =
+        let (number, types::ProducerIdAndEpoch { id, epoch }) =
             (self.checker.begin_transaction(self.id_index), self.identity);
         let topics = [TRANSACTIONAL_TOPIC, COMPACTED_TOPIC]
             .into_iter()

@@ -16,8 +16,7 @@ pub enum LogError {
     #[error("{} has format version {version}, which only a newer ringlane can read", path.display())]
     NewerFormat { path: PathBuf, version: u64 },
     #[error("{} is missing, or its partition.metadata lacks the topic's id, {expected}", dir.display())]
-    // RENAME: WrongDirectory
-    WrongFolder { dir: PathBuf, expected: TopicId },
+    WrongDirectory { dir: PathBuf, expected: TopicId },
     #[error("{} has no valid checkpoint, which is needed to tell whether the .wal files' batches belong in it", .0.display())]
     NoCheckpoint(PathBuf),
     #[error("the partition is closed")]
@@ -56,7 +55,7 @@ impl LogError {
             Self::File(_)
             | Self::Damaged { .. }
             | Self::NewerFormat { .. }
-            | Self::WrongFolder { .. }
+            | Self::WrongDirectory { .. }
             | Self::NoCheckpoint(_) => ErrorCode::KafkaStorageError,
             Self::Closed | Self::OldEpoch { .. } => ErrorCode::NotLeaderOrFollower,
             Self::OutOfRange { .. } => ErrorCode::OffsetOutOfRange,
@@ -70,7 +69,7 @@ impl LogError {
     /// What an operator can do about a partition that this error took offline.
     pub fn remedy(&self) -> &'static str {
         match self {
-            Self::Damaged { .. } | Self::WrongFolder { .. } | Self::NoCheckpoint(_) => {
+            Self::Damaged { .. } | Self::WrongDirectory { .. } | Self::NoCheckpoint(_) => {
                 "Restore the partition directory, or stop the broker and run `ringlane log repair` on the data directory"
             }
             Self::NewerFormat { .. } => "Run the newer ringlane",
@@ -79,18 +78,17 @@ impl LogError {
     }
 
     /// Whether the disk or the descriptor table is full, so that a later try may work.
-    // RENAME: is_out_of_space
-    pub fn is_out_of_room(&self) -> bool {
-        matches!(self, Self::File(error) if error.is_exhaustion())
+    pub fn is_out_of_space(&self) -> bool {
+        matches!(self, Self::File(error) if error.is_resource_exhausted())
     }
 
     /// Whether the log's files can no longer be trusted.
     pub fn is_fatal(&self) -> bool {
         match self {
-            Self::File(error) => !error.is_exhaustion(),
+            Self::File(error) => !error.is_resource_exhausted(),
             Self::Damaged { .. }
             | Self::NewerFormat { .. }
-            | Self::WrongFolder { .. }
+            | Self::WrongDirectory { .. }
             | Self::NoCheckpoint(_) => true,
             _ => false,
         }

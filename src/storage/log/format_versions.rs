@@ -12,8 +12,7 @@ use super::segment::scanner::{
 use crate::runtime::io::{Access, BLOCK_BYTES, Io};
 
 /// Refuses a directory whose checkpoint or `partition.metadata` is newer. One that is missing passes.
-// RENAME: check_partition_dir_versions
-pub async fn check_folder_versions(io: &Io, dir: &Path) -> Result<(), LogError> {
+pub async fn check_partition_dir_versions(io: &Io, dir: &Path) -> Result<(), LogError> {
     Checkpoint::load(io, dir).await?;
     let path = dir.join(PARTITION_METADATA);
     let contents = io.read_file(&path, BLOCK_BYTES).await?.unwrap_or_default();

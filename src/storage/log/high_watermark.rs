@@ -15,8 +15,7 @@ impl Log {
 
     /// Raises the high watermark to `offset`, or to the checkpoint's if that is higher. Until the first call,
     /// the high watermark is the log end offset.
-    // RENAME: advance_high_watermark
-    pub fn commit(&self, offset: Offset) {
+    pub fn advance_high_watermark(&self, offset: Offset) {
         let (now, mut state) = (self.manager.io.now(), self.state.borrow_mut());
         let known = state.high_watermark.unwrap_or(state.checkpoint.high_watermark).min(state.end);
         let raised = known.max(offset.min(state.end));

@@ -48,18 +48,22 @@ pub use compaction::CompactionLimits;
 use compaction::HeldTombstones;
 pub use error::LogError;
 pub use file_names::PARTITION_METADATA;
-pub use format_versions::{check_batch_versions, check_folder_versions};
+pub use format_versions::{check_batch_versions, check_partition_dir_versions};
 use leader_epochs::LeaderEpochCache;
-pub use manager::{Store, StoreLimits};
-pub use partition_dir::{STRAY, create_folder, create_folder_at, marked_name, topic_id_of};
-pub use read::time_lookup::Found;
+pub use manager::{LogManager, LogManagerLimits};
+pub use partition_dir::{
+    STRAY_SUFFIX, create_partition_dir, create_partition_dir_at, topic_id_of, unique_sibling_path,
+};
+pub use read::time_lookup::TimestampAndOffset;
 pub use read::{ReadLimits, Records};
 use segment::Segment;
 pub use segment::index_format::AbortedTxn;
-pub use transactions::last_stable_offset::Isolation;
+pub use transactions::last_stable_offset::IsolationLevel;
 use transactions::last_stable_offset::StableOffsetHolds;
-pub use wal::{Unreplayed, Wal, WalFinding, WalLimits, check_wal_versions, has_wal, replay_wal, verify_wal};
-pub use write::append::Appended;
+pub use wal::{
+    UnreplayedPartitions, Wal, WalFinding, WalLimits, check_wal_versions, has_wal, replay_wal, verify_wal,
+};
+pub use write::append::LogAppendInfo;
 use write::write_buffer::{WalLink, WriteBuffer};
 
 use super::producer_state::ProducerStateTable;
@@ -71,7 +75,7 @@ use crate::runtime::io::{Instant, Semaphore, Signal};
 const MAX_UNSYNCED_BYTES: u64 = 8 << 20;
 
 pub struct Log {
-    manager: Rc<Store>,
+    manager: Rc<LogManager>,
     /// Identifies this log in the manager's caches.
     id: u64,
     dir: PathBuf,
@@ -176,8 +180,7 @@ impl Log {
     }
 
     /// Whether the last write failed because the disk was full.
-    // RENAME: is_out_of_space
-    pub fn is_out_of_room(&self) -> bool {
+    pub fn is_out_of_space(&self) -> bool {
         self.state.borrow().is_out_of_space
     }
 

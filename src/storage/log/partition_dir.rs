@@ -11,20 +11,22 @@ use crate::protocol::types::{Offset, TopicId};
 use crate::runtime::io::{Access, FileError, Io};
 
 /// The suffix of a directory that was set aside for an operator to inspect.
-// RENAME: STRAY_SUFFIX
-pub const STRAY: &str = "-stray";
+pub const STRAY_SUFFIX: &str = "-stray";
 const MAX_METADATA_BYTES: usize = 4096;
 /// Leaves space for the random digits and a suffix within a file name's 255 bytes.
 const KEPT_NAME_CHARS: usize = 200;
 
 /// Makes `dir` with an empty log in it. The caller syncs the parent directory.
-// RENAME: create_partition_dir
-pub async fn create_folder(io: &Io, dir: &Path, topic: TopicId) -> Result<(), FileError> {
-    create_folder_at(io, dir, topic, Offset(0)).await
+pub async fn create_partition_dir(io: &Io, dir: &Path, topic: TopicId) -> Result<(), FileError> {
+    create_partition_dir_at(io, dir, topic, Offset(0)).await
 }
 
-// RENAME: create_partition_dir_at
-pub async fn create_folder_at(io: &Io, dir: &Path, topic: TopicId, start: Offset) -> Result<(), FileError> {
+pub async fn create_partition_dir_at(
+    io: &Io,
+    dir: &Path,
+    topic: TopicId,
+    start: Offset,
+) -> Result<(), FileError> {
     io.create_dir(dir).await?;
     io.create(&FileKind::Log.path(dir, start), Access::Direct).await?;
     let metadata_path = dir.join(PARTITION_METADATA);
@@ -51,8 +53,7 @@ pub fn decode_topic_id(contents: &[u8]) -> Option<TopicId> {
 }
 
 /// A unique name beside `dir`: its own name, 16 random hex digits, and `suffix`.
-// RENAME: unique_sibling_path
-pub fn marked_name(io: &Io, dir: &Path, suffix: &str) -> PathBuf {
+pub fn unique_sibling_path(io: &Io, dir: &Path, suffix: &str) -> PathBuf {
     let name: String =
         dir.file_name().unwrap_or_default().to_string_lossy().chars().take(KEPT_NAME_CHARS).collect();
     dir.with_file_name(format!("{name}.{:016x}{suffix}", io.random() as u64))

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{NotePool, Notes};
+use super::{RetryBudget, RetryMap};
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::ProducerId;
 
@@ -20,8 +20,7 @@ const MAX_RETRIES: usize = 10_000;
 
 /// What a batch's connection knows about the same producer's previous batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: PreviousBatch
-pub enum Predecessor {
+pub enum PreviousBatch {
     /// It reached the partition, or there was none.
     Seen,
     /// It got a retriable error before it reached the partition.
@@ -32,21 +31,20 @@ pub enum Predecessor {
     Irrelevant,
 }
 
-// RENAME: FirstBatchTracker
-pub struct FirstBatches {
+pub struct FirstBatchTracker {
     /// The earliest sequence for which each such producer got a retriable error, by id and epoch.
-    retries: Notes<(ProducerId, i16), i32>,
+    retries: RetryMap<(ProducerId, i16), i32>,
 }
 
-impl FirstBatches {
-    pub fn new(budget: NotePool) -> Self {
-        Self { retries: Notes::new(budget, MAX_RETRIES) }
+impl FirstBatchTracker {
+    pub fn new(budget: RetryBudget) -> Self {
+        Self { retries: RetryMap::new(budget, MAX_RETRIES) }
     }
 
     /// Records a batch's arrival, and says whether it is the head of its producer's queue.
-    pub fn arrive(&mut self, batch: &BatchHeader, predecessor: Predecessor, now: Instant) -> bool {
+    pub fn arrive(&mut self, batch: &BatchHeader, predecessor: PreviousBatch, now: Instant) -> bool {
         let sequence = batch.base_sequence;
-        if predecessor == Predecessor::Refused {
+        if predecessor == PreviousBatch::Refused {
             self.expect(batch, sequence.wrapping_sub(1) & i32::MAX, UNSEEN_RETRY_WINDOW, now);
         }
         let expected = self.expected(batch, now);
@@ -54,17 +52,16 @@ impl FirstBatches {
             self.forget(batch);
         }
         match predecessor {
-            Predecessor::Irrelevant => true,
-            Predecessor::Refused => false,
+            PreviousBatch::Irrelevant => true,
+            PreviousBatch::Refused => false,
             _ if expected.is_some_and(|expected| precedes(expected, sequence)) => false,
-            Predecessor::Forgotten => sequence == 0,
-            Predecessor::Seen => sequence == 0 || expected == Some(sequence),
+            PreviousBatch::Forgotten => sequence == 0,
+            PreviousBatch::Seen => sequence == 0 || expected == Some(sequence),
         }
     }
 
     /// Records that the batch got a retriable error, for whatever reason.
-    // RENAME: record_rejection
-    pub fn note_refusal(&mut self, batch: &BatchHeader, now: Instant) {
+    pub fn record_rejection(&mut self, batch: &BatchHeader, now: Instant) {
         self.expect(batch, batch.base_sequence, RETRY_WINDOW, now);
     }
 
@@ -73,9 +70,8 @@ impl FirstBatches {
         self.retries.remove(&key(batch));
     }
 
-    // RENAME: remove_expired
-    pub fn sweep(&mut self, now: Instant) {
-        self.retries.sweep(now);
+    pub fn remove_expired(&mut self, now: Instant) {
+        self.retries.remove_expired(now);
     }
 
     fn expected(&mut self, batch: &BatchHeader, now: Instant) -> Option<i32> {
@@ -100,22 +96,22 @@ fn precedes(earlier: i32, later: i32) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::Predecessor::{Forgotten, Irrelevant, Refused, Seen};
+    use super::PreviousBatch::{Forgotten, Irrelevant, Refused, Seen};
     use super::*;
     use crate::storage::producer_state::tests::batch;
 
-    struct Rig(FirstBatches, Instant);
+    struct Rig(FirstBatchTracker, Instant);
 
     impl Rig {
         fn new() -> Self {
-            Self(FirstBatches::new(NotePool::default()), Instant::now())
+            Self(FirstBatchTracker::new(RetryBudget::default()), Instant::now())
         }
 
         /// Returns whether each batch was the head. All are then rejected, as on a full disk.
-        fn round<const N: usize>(&mut self, producer: i64, sent: [(i32, Predecessor); N]) -> [bool; N] {
+        fn round<const N: usize>(&mut self, producer: i64, sent: [(i32, PreviousBatch); N]) -> [bool; N] {
             let sent = sent.map(|(sequence, predecessor)| (batch(producer, 0, sequence, 1), predecessor));
             let are_heads = sent.map(|(batch, predecessor)| self.0.arrive(&batch, predecessor, self.1));
-            sent.iter().rev().for_each(|(batch, _)| self.0.note_refusal(batch, self.1));
+            sent.iter().rev().for_each(|(batch, _)| self.0.record_rejection(batch, self.1));
             are_heads
         }
     }

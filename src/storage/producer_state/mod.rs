@@ -8,9 +8,9 @@ mod producers;
 mod retry_map;
 mod snapshot;
 
-pub use first_batch::{FirstBatches, Predecessor, RETRY_WINDOW};
-pub use producers::{CompletedTxn, Described, ProducerStateTable, SequenceCheck, SequenceError};
-pub use retry_map::{NotePool, Notes};
+pub use first_batch::{FirstBatchTracker, PreviousBatch, RETRY_WINDOW};
+pub use producers::{CompletedTxn, ProducerDescription, ProducerStateTable, SequenceCheck, SequenceError};
+pub use retry_map::{RetryBudget, RetryMap};
 pub use snapshot::{SnapshotDecoder, SnapshotEncoder};
 
 #[cfg(test)]

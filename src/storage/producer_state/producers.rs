@@ -5,7 +5,7 @@ use std::ops::Bound;
 
 use rpds::RedBlackTreeMapSync;
 
-use crate::protocol::record::{BatchHeader, Marker};
+use crate::protocol::record::{BatchHeader, TransactionMarker};
 use crate::protocol::types::{ErrorCode, Offset, ProducerId};
 
 pub(super) const MAX_OPEN_TRANSACTIONS: usize = 10_000;
@@ -78,8 +78,7 @@ pub struct CompletedTxn {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: ProducerDescription
-pub struct Described {
+pub struct ProducerDescription {
     pub id: ProducerId,
     pub epoch: i16,
     pub last_sequence: i32,
@@ -156,7 +155,7 @@ impl ProducerStateTable {
     pub fn record(
         &mut self,
         batch: &BatchHeader,
-        marker: Option<Marker>,
+        marker: Option<TransactionMarker>,
         now_ms: i64,
     ) -> Option<CompletedTxn> {
         if !batch.has_producer() {
@@ -177,7 +176,7 @@ impl ProducerStateTable {
         if batch.is_control() {
             producer.last_marker = Some(offset);
         }
-        let Marker { is_commit, coordinator_epoch } = marker?;
+        let TransactionMarker { is_commit, coordinator_epoch } = marker?;
         producer.coordinator_epoch = coordinator_epoch;
         let first = producer.open_since.take()?;
         self.open.remove(&(first, id));
@@ -227,12 +226,12 @@ impl ProducerStateTable {
         self.open.iter().copied()
     }
 
-    pub fn describe(&self, id: ProducerId) -> Option<Described> {
+    pub fn describe(&self, id: ProducerId) -> Option<ProducerDescription> {
         self.by_id.get(&id).map(|producer| producer.describe(id))
     }
 
     /// In the order of their ids. Those with an open transaction are chosen first, and then the highest ids.
-    pub fn describe_up_to(&self, count: usize) -> Vec<Described> {
+    pub fn describe_up_to(&self, count: usize) -> Vec<ProducerDescription> {
         let open = self.open.iter().filter_map(|&(_, id)| self.describe(id));
         let others = self.by_id.iter().rev().filter(|(_, producer)| producer.open_since.is_none());
         let mut chosen: Vec<_> =
@@ -366,8 +365,8 @@ impl ProducerStateEntry {
         }
     }
 
-    fn describe(&self, id: ProducerId) -> Described {
-        Described {
+    fn describe(&self, id: ProducerId) -> ProducerDescription {
+        ProducerDescription {
             id,
             epoch: self.epoch,
             last_sequence: self.last.last_sequence,

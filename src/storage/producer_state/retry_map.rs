@@ -12,31 +12,29 @@ const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
 /// Counts the entries that a shard's connections and partitions hold beyond [`RESERVED_ENTRIES`] each.
 #[derive(Clone, Default)]
-// RENAME: RetryBudget
-pub struct NotePool(Rc<Cell<usize>>);
+pub struct RetryBudget(Rc<Cell<usize>>);
 
-// RENAME: RetryMap
-pub struct Notes<K, V> {
+pub struct RetryMap<K, V> {
     /// Each value with the time at which it expires.
     entries: BTreeMap<K, (V, Instant)>,
     max_count: usize,
-    budget: NotePool,
+    budget: RetryBudget,
     swept_at: Option<Instant>,
 }
 
-impl<K: Ord, V> Notes<K, V> {
-    pub fn new(budget: NotePool, max_count: usize) -> Self {
+impl<K: Ord, V> RetryMap<K, V> {
+    pub fn new(budget: RetryBudget, max_count: usize) -> Self {
         Self { entries: BTreeMap::new(), max_count, budget, swept_at: None }
     }
 
     pub fn get(&mut self, key: &K, now: Instant) -> Option<&mut V> {
-        self.sweep(now);
+        self.remove_expired(now);
         self.entries.get_mut(key).filter(|(_, until)| now < *until).map(|(value, _)| value)
     }
 
     /// Returns false, and stores nothing, if the bound is reached.
     pub fn put(&mut self, key: K, value: V, lifetime: Duration, now: Instant) -> bool {
-        self.sweep(now);
+        self.remove_expired(now);
         let count = self.entries.len();
         let has_capacity = count < RESERVED_ENTRIES
             || count < self.max_count && self.budget.0.get() < SHARED_ENTRIES
@@ -51,14 +49,12 @@ impl<K: Ord, V> Notes<K, V> {
         self.change(|entries| _ = entries.remove(key));
     }
 
-    // RENAME: uses_shared_budget
-    pub fn uses_pool(&self) -> bool {
+    pub fn uses_shared_budget(&self) -> bool {
         self.entries.len() > RESERVED_ENTRIES
     }
 
     /// Removes the expired entries.
-    // RENAME: remove_expired
-    pub fn sweep(&mut self, now: Instant) {
+    pub fn remove_expired(&mut self, now: Instant) {
         if !self.entries.is_empty() && self.swept_at.is_none_or(|last| now - last >= SWEEP_PERIOD) {
             self.change(|entries| entries.retain(|_, (_, until)| now < *until));
             self.swept_at = Some(now);
@@ -66,7 +62,7 @@ impl<K: Ord, V> Notes<K, V> {
     }
 }
 
-impl<K, V> Notes<K, V> {
+impl<K, V> RetryMap<K, V> {
     fn change(&mut self, edit: impl FnOnce(&mut BTreeMap<K, (V, Instant)>)) {
         let before = self.entries.len().saturating_sub(RESERVED_ENTRIES);
         edit(&mut self.entries);
@@ -74,7 +70,7 @@ impl<K, V> Notes<K, V> {
     }
 }
 
-impl<K, V> Drop for Notes<K, V> {
+impl<K, V> Drop for RetryMap<K, V> {
     fn drop(&mut self) {
         self.change(BTreeMap::clear);
     }
@@ -86,14 +82,14 @@ mod tests {
 
     const LIFETIME: Duration = Duration::from_secs(60);
 
-    fn fill(notes: &mut Notes<usize, ()>, now: Instant) -> usize {
+    fn fill(notes: &mut RetryMap<usize, ()>, now: Instant) -> usize {
         (0..).take_while(|&key| notes.put(key, (), LIFETIME, now)).count()
     }
 
     #[test]
     fn maps_share_one_bound_and_free_it_when_they_expire_or_are_dropped() {
-        let (budget, now) = (NotePool::default(), Instant::now());
-        let [mut first, mut second, mut third] = [(); 3].map(|()| Notes::new(budget.clone(), 100_000));
+        let (budget, now) = (RetryBudget::default(), Instant::now());
+        let [mut first, mut second, mut third] = [(); 3].map(|()| RetryMap::new(budget.clone(), 100_000));
         assert_eq!(fill(&mut first, now), 100_000);
         assert_eq!(fill(&mut second, now), SHARED_ENTRIES + 2 * RESERVED_ENTRIES - 100_000);
         assert_eq!(fill(&mut third, now), RESERVED_ENTRIES);

@@ -3,12 +3,12 @@ use proptest::prelude::*;
 
 use super::producers::MAX_OPEN_TRANSACTIONS;
 use super::*;
-use crate::protocol::record::{BatchHeader, Marker};
+use crate::protocol::record::{BatchHeader, TransactionMarker};
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, ProducerId};
 
 const OUT_OF_ORDER: Result<SequenceCheck, ErrorCode> = Err(ErrorCode::OutOfOrderSequenceNumber);
 const NEW: Result<SequenceCheck, ErrorCode> = Ok(SequenceCheck::New);
-const ABORT: Marker = Marker { is_commit: false, coordinator_epoch: 4 };
+const ABORT: TransactionMarker = TransactionMarker { is_commit: false, coordinator_epoch: 4 };
 
 pub(super) fn batch(producer: i64, epoch: i16, sequence: i32, records: i32) -> BatchHeader {
     BatchHeader {

@@ -8,7 +8,7 @@ use super::BenchError;
 use super::meter::Volume;
 use super::state::RunState;
 use super::verify::{CheckedBatch, PartitionVerifier, Violation};
-use crate::client::{Connection, FetchLimits};
+use crate::client::{BrokerConnection, FetchLimits};
 use crate::protocol::record::Inflater;
 use crate::protocol::types::Offset;
 
@@ -16,7 +16,7 @@ use crate::protocol::types::Offset;
 pub type EndOffsets = OnceLock<BTreeMap<i32, Offset>>;
 
 pub struct BenchConsumer<'a> {
-    pub connection: Connection,
+    pub connection: BrokerConnection,
     pub verifiers: BTreeMap<i32, PartitionVerifier<'a>>,
     pub limits: FetchLimits,
     /// How long to wait for records that should exist before reporting them missing.

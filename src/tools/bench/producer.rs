@@ -14,7 +14,8 @@ use super::state::RunState;
 use super::verify::{Violation, WrittenRecords};
 use super::{BenchError, ProduceLoad};
 use crate::client::{
-    Acks, Boundary, Connection, Draft, PartitionBatch, PendingProduce, ProducerIdentity, Receiver, Sender,
+    Acks, BorrowedRecord, BrokerConnection, OffsetSpec, PartitionBatch, PendingProduce, ProducerIdentity,
+    RequestSender, ResponseReceiver,
 };
 use crate::protocol::record::{BatchBuilder, HEADER_BYTES};
 use crate::protocol::types::Offset;
@@ -43,12 +44,12 @@ impl BenchProducer<'_> {
     /// Produces until the run ends, and returns what was written to each partition.
     pub fn run(
         &self,
-        mut connection: Connection,
+        mut connection: BrokerConnection,
         state: &RunState,
     ) -> Result<BTreeMap<i32, WrittenRecords>, BenchError> {
         let (in_flight, awaited) = mpsc::sync_channel(self.load.in_flight);
         let (response_done, responses_done) = mpsc::sync_channel(self.load.in_flight);
-        let Connection { sender, receiver } = &mut connection;
+        let BrokerConnection { sender, receiver } = &mut connection;
         let (sent, last_offsets) = thread::scope(|scope| {
             let responses =
                 state.spawn(scope, || self.read_responses(receiver, awaited, response_done, state));
@@ -58,7 +59,7 @@ impl BenchProducer<'_> {
         if self.load.acks == Acks::None && !state.has_failed() {
             // Requests are served in order and an error closes the connection, so any response proves that all earlier
             // requests were accepted.
-            connection.list_offsets(&state.topic, self.partitions, Boundary::Latest)?;
+            connection.list_offsets(&state.topic, self.partitions, OffsetSpec::Latest)?;
             state.produced().extend_to(state.now());
         }
         let written = |(partition, records)| {
@@ -85,7 +86,7 @@ impl BenchProducer<'_> {
 
     fn send(
         &self,
-        sender: &mut Sender,
+        sender: &mut RequestSender,
         in_flight: mpsc::SyncSender<InFlight>,
         responses_done: mpsc::Receiver<()>,
         state: &RunState,
@@ -137,7 +138,7 @@ impl BenchProducer<'_> {
             builder = builder.with_producer(id, epoch, *next);
             *next = next.wrapping_add(batch_records as i32) & i32::MAX;
         }
-        let timestamp_ms = Draft::now_ms();
+        let timestamp_ms = BorrowedRecord::now_ms();
         let due_ns = due.as_nanos() as u64;
         for _ in 0..batch_records {
             let stamp = RecordStamp { writer: self.writer, sequence: *sequence, due_ns };
@@ -156,14 +157,14 @@ impl BenchProducer<'_> {
     /// Returns the last acknowledged offset of each partition.
     fn read_responses(
         &self,
-        receiver: &mut Receiver,
+        receiver: &mut ResponseReceiver,
         awaited: mpsc::Receiver<InFlight>,
         response_done: mpsc::SyncSender<()>,
         state: &RunState,
     ) -> Result<BTreeMap<i32, Offset>, BenchError> {
         let mut last_offsets = BTreeMap::new();
         for InFlight { pending, partitions, due } in awaited {
-            let outcomes = receiver.produced(&state.topic, pending)?;
+            let outcomes = receiver.receive_produce(&state.topic, pending)?;
             let now = state.now();
             for (partition, outcome) in partitions.into_iter().zip(outcomes) {
                 let found = outcome?;

@@ -14,7 +14,7 @@ use super::report::BenchReport;
 use super::state::{RunState, Task};
 use super::verify::{PartitionVerifier, WrittenRecords};
 use super::{BenchError, BenchMode, BenchPlan, ProduceLoad, RunLimits, TopicSpec};
-use crate::client::{Boundary, Cluster, Connection, FetchLimits, NewTopic, Topic};
+use crate::client::{BrokerConnection, ClusterClient, FetchLimits, NewTopic, OffsetSpec, TopicMetadata};
 use crate::protocol::types::Offset;
 
 const DEFAULT_PARTITIONS: i32 = 8;
@@ -23,7 +23,7 @@ const DEFAULT_PARTITIONS: i32 = 8;
 type WriteTotals = Vec<(i32, WriterId, WrittenRecords)>;
 
 pub fn run(plan: &BenchPlan) -> Result<BenchReport, BenchError> {
-    let mut cluster = Cluster::connect(&plan.bootstrap, plan.options.clone())?;
+    let mut cluster = ClusterClient::connect(&plan.bootstrap, plan.options.clone())?;
     let topic = match &plan.mode {
         BenchMode::Produce { target, .. } | BenchMode::EndToEnd { target, .. } => {
             ensure_topic(&mut cluster, plan, target)?
@@ -42,7 +42,11 @@ pub fn run(plan: &BenchPlan) -> Result<BenchReport, BenchError> {
     BenchReport::new(plan, run.topic.partition_count(), produced, consumed)
 }
 
-fn ensure_topic(cluster: &mut Cluster, plan: &BenchPlan, target: &TopicSpec) -> Result<Topic, BenchError> {
+fn ensure_topic(
+    cluster: &mut ClusterClient,
+    plan: &BenchPlan,
+    target: &TopicSpec,
+) -> Result<TopicMetadata, BenchError> {
     let created = cluster.create_topic(&NewTopic {
         name: plan.topic.clone(),
         partitions: target.partitions.unwrap_or(DEFAULT_PARTITIONS),
@@ -64,24 +68,24 @@ fn ensure_topic(cluster: &mut Cluster, plan: &BenchPlan, target: &TopicSpec) -> 
 struct Run<'a> {
     plan: &'a BenchPlan,
     id: u32,
-    topic: Topic,
+    topic: TopicMetadata,
     pool: ValuePool,
 }
 
 impl Run<'_> {
-    fn produce(&self, cluster: &mut Cluster, load: ProduceLoad) -> Result<RunState, BenchError> {
+    fn produce(&self, cluster: &mut ClusterClient, load: ProduceLoad) -> Result<RunState, BenchError> {
         let producers = self.producers(cluster, load)?;
         Ok(self.timed(|state| drop(run_producers(producers, state))))
     }
 
     fn consume(
         &self,
-        cluster: &Cluster,
+        cluster: &ClusterClient,
         fetch: FetchLimits,
         any_records: bool,
     ) -> Result<RunState, BenchError> {
-        let starts = cluster.offsets(&self.topic, Boundary::Earliest)?;
-        let ends = cluster.offsets(&self.topic, Boundary::Latest)?;
+        let starts = cluster.offsets(&self.topic, OffsetSpec::Earliest)?;
+        let ends = cluster.offsets(&self.topic, OffsetSpec::Latest)?;
         if starts == ends {
             return Err(BenchError::EmptyTopic(self.topic.name.clone()));
         }
@@ -98,12 +102,12 @@ impl Run<'_> {
 
     fn end_to_end(
         &self,
-        cluster: &mut Cluster,
+        cluster: &mut ClusterClient,
         load: ProduceLoad,
         fetch: FetchLimits,
         readers: usize,
     ) -> Result<RunState, BenchError> {
-        let starts = cluster.offsets(&self.topic, Boundary::Latest)?;
+        let starts = cluster.offsets(&self.topic, OffsetSpec::Latest)?;
         let reader = |_| self.consumers(cluster, &starts, fetch, Some(&self.pool));
         let readers = (0..readers).map(reader).collect::<Result<Vec<_>, _>>()?;
         let producers = self.producers(cluster, load)?;
@@ -116,7 +120,7 @@ impl Run<'_> {
                 let totals = run_producers(producers, state);
                 if !state.has_failed()
                     && let Some(latest) =
-                        state.check(cluster.offsets(&self.topic, Boundary::Latest).map_err(Into::into))
+                        state.check(cluster.offsets(&self.topic, OffsetSpec::Latest).map_err(Into::into))
                 {
                     ends.get_or_init(|| expected_ends(starts, &latest, &totals));
                 }
@@ -138,14 +142,14 @@ impl Run<'_> {
 
     fn producers(
         &self,
-        cluster: &mut Cluster,
+        cluster: &mut ClusterClient,
         load: ProduceLoad,
-    ) -> Result<Vec<(BenchProducer<'_>, Connection)>, BenchError> {
+    ) -> Result<Vec<(BenchProducer<'_>, BrokerConnection)>, BenchError> {
         let writers = self.topic.leaders.len() * self.plan.connections;
         let leaders = self.topic.leaders.iter().cycle().take(writers);
         let connect = |((address, partitions), connection): ((&String, _), _)| {
             let ids = if load.idempotent { load.producer_ids } else { 0 };
-            let identities = (0..ids).map(|_| cluster.init_producer()).collect::<Result<_, _>>()?;
+            let identities = (0..ids).map(|_| cluster.init_producer_id()).collect::<Result<_, _>>()?;
             let writer = WriterId { run: self.id, connection };
             let partitions = Vec::as_slice(partitions);
             Ok((
@@ -159,7 +163,7 @@ impl Run<'_> {
     /// Distributes each broker's partitions over its connections.
     fn consumers<'a>(
         &self,
-        cluster: &Cluster,
+        cluster: &ClusterClient,
         starts: &BTreeMap<i32, Offset>,
         limits: FetchLimits,
         pool: Option<&'a ValuePool>,
@@ -183,7 +187,7 @@ impl Run<'_> {
     }
 }
 
-fn run_producers(producers: Vec<(BenchProducer<'_>, Connection)>, state: &RunState) -> WriteTotals {
+fn run_producers(producers: Vec<(BenchProducer<'_>, BrokerConnection)>, state: &RunState) -> WriteTotals {
     let mut totals = WriteTotals::new();
     thread::scope(|scope| {
         let mut tasks = Vec::new();

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use super::meter::Meter;
 use super::{BenchError, RunLimits};
-use crate::client::Topic;
+use crate::client::TopicMetadata;
 
 /// How soon a sleeping thread notices that the run has failed.
 const MAX_SLEEP: Duration = Duration::from_millis(100);
 
 pub struct RunState {
     pub id: u32,
-    pub topic: Topic,
+    pub topic: TopicMetadata,
     pub run_limits: RunLimits,
     started: Instant,
     claimed_bytes: AtomicU64,
@@ -25,7 +25,7 @@ pub struct RunState {
 
 impl RunState {
     /// Starts the run's clock.
-    pub fn start(id: u32, topic: Topic, run_limits: RunLimits) -> Self {
+    pub fn start(id: u32, topic: TopicMetadata, run_limits: RunLimits) -> Self {
         Self {
             id,
             topic,

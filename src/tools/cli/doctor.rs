@@ -137,7 +137,7 @@ fn check_disk(dir: &Path) -> Vec<Check> {
     let found = File::create_new(&probe).and_then(|file| {
         // Remove the file at once, so that an interruption leaves nothing behind.
         fs::remove_file(&probe)?;
-        Ok((host::disk_space(dir)?, host::takes_direct_io(dir), time_syncs(&file)?))
+        Ok((host::disk_space(dir)?, host::supports_direct_io(dir), time_syncs(&file)?))
     });
     let (space, takes_direct_io, times) = match found {
         Ok(found) => found,

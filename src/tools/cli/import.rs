@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::offline::{lock_data_dir, run_on_io_thread};
 use super::output::{CommandError, exit_code, print, print_stderr};
-use crate::config::KafkaSettings;
+use crate::config::KafkaRetentionSettings;
 use crate::runtime::io::host;
 use crate::tools::import::{self, ImportProgress, ImportReport};
 
@@ -39,7 +39,7 @@ fn run_import(Args { kafka_log_dir, data_dir, config, json }: Args) -> Result<bo
         let bytes = host::read_small_file(&path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
         let is_empty =
             || format!("{path:?} has no settings, so it is not the file that Kafka ran with").into();
-        KafkaSettings::read(&path, &bytes)?.ok_or_else(is_empty)
+        KafkaRetentionSettings::read(&path, &bytes)?.ok_or_else(is_empty)
     };
     let settings = config.map(read).transpose()?;
     let lock = lock_data_dir(&data_dir)?;

@@ -11,14 +11,14 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::config::Logging;
+use crate::config::LoggingConfig;
 
 /// Lines beyond these are dropped while standard error is not being read.
 const MAX_QUEUED_LINES: usize = 8192;
 const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// Queued lines are flushed when the guard is dropped.
-pub fn to_stderr(Logging { is_json, level }: Logging) -> WorkerGuard {
+pub fn to_stderr(LoggingConfig { is_json, level }: LoggingConfig) -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).finish(std::io::stderr());
     tracing_subscriber::fmt()

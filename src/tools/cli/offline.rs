@@ -7,18 +7,18 @@ use std::sync::mpsc;
 use super::output::CommandError;
 use crate::runtime::io::host::{self, DirLock};
 use crate::runtime::io::{ShardThread, ThreadOptions};
-use crate::storage::log::offline::Disk;
+use crate::storage::log::offline::OfflineDisk;
 
 /// Runs `work` to completion on a thread with io_uring, which the storage code needs.
 pub fn run_on_io_thread<T: Send + 'static, F: Future<Output = Result<T, CommandError>> + 'static>(
     options: ThreadOptions,
-    work: impl FnOnce(Disk) -> F + Send + 'static,
+    work: impl FnOnce(OfflineDisk) -> F + Send + 'static,
 ) -> Result<T, CommandError> {
     let (done, outcome) = mpsc::channel();
     let failed = done.clone();
     let on_failure = move |error| drop(failed.send(Err(CommandError::from(error))));
     let thread = ShardThread::spawn("offline".into(), options, on_failure, |io| async move {
-        let disk = Disk { io, open_read_only: |path| Ok(Box::new(File::open(path)?)) };
+        let disk = OfflineDisk { io, open_read_only: |path| Ok(Box::new(File::open(path)?)) };
         drop(done.send(work(disk).await));
     })?;
     let outcome = outcome.recv()?;

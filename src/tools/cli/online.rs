@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::client::{Client, ClientError, Cluster, ConnectOptions};
+use crate::client::{Client, ClientError, ClusterClient, ConnectOptions};
 
 #[derive(clap::Args)]
 pub struct ConnectionArgs {
@@ -20,7 +20,7 @@ pub struct ConnectionArgs {
 pub struct SecurityArgs {
     /// A .properties file with the settings for TLS and SASL
     #[arg(long, global = true, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
-    #[arg(value_parser = |path: &str| ConnectOptions::default().configured(Path::new(path)).map(|it| (path.to_owned(), it)))]
+    #[arg(value_parser = |path: &str| ConnectOptions::default().with_config_file(Path::new(path)).map(|it| (path.to_owned(), it)))]
     client_config: Option<(String, ConnectOptions)>,
 }
 
@@ -31,8 +31,8 @@ impl SecurityArgs {
 }
 
 impl ConnectionArgs {
-    pub fn connect(&self) -> Result<Cluster, ClientError> {
-        Cluster::connect(&self.bootstrap, self.security.options())
+    pub fn connect(&self) -> Result<ClusterClient, ClientError> {
+        ClusterClient::connect(&self.bootstrap, self.security.options())
     }
 
     /// The connection options as command-line flags, so that a suggested command reaches the same cluster.

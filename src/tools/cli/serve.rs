@@ -7,9 +7,9 @@ use std::{env, thread};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::config::{BrokerConfig, Logging, Sources};
+use crate::config::{BrokerConfig, ConfigSources, LoggingConfig};
 use crate::runtime::io::host;
-use crate::server::{Broker, Ready};
+use crate::server::{BrokerServer, ReadyServer};
 
 const BAD_SETTING: u8 = 2;
 const FAILURE: u8 = 1;
@@ -56,7 +56,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> ExitCode {
     let settings = settings(args);
-    let plain = Logging { is_json: false, level: tracing::Level::INFO };
+    let plain = LoggingConfig { is_json: false, level: tracing::Level::INFO };
     let _logging = super::logging::to_stderr(settings.as_ref().map_or(plain, |(config, _)| config.logging));
     let served = settings.map_err(|message| (BAD_SETTING, message)).and_then(|(config, warnings)| {
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -94,7 +94,7 @@ fn settings(args: Args) -> Result<(BrokerConfig, Vec<String>), String> {
         Ok(bytes) => Ok((path, bytes)),
         Err(error) => Err(format!("cannot read the settings file {}: {error}", path.display())),
     };
-    let sources = Sources {
+    let sources = ConfigSources {
         flags: flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect(),
         sets: args.set,
         environment: env::vars_os()
@@ -109,14 +109,14 @@ fn serve(config: BrokerConfig) -> Result<(), (u8, String)> {
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])
         .map_err(|error| (FAILURE, format!("cannot catch signals: {error}")))?;
     let data_dir = config.data_dir.clone();
-    let served = Broker::claim(config, true).and_then(|broker| {
+    let served = BrokerServer::claim(config, true).and_then(|broker| {
         let reporter = broker.reporter();
         thread::spawn(move || {
             signals.forever().for_each(|signal| {
                 if signal == SIGHUP { reporter.request_reload() } else { reporter.request_stop() }
             })
         });
-        broker.run(|Ready { address, json_address, admin_address, shards, .. }| {
+        broker.run(|ReadyServer { address, json_address, admin_address, shards, .. }| {
             admin_address
                 .inspect(|address| tracing::info!("serving metrics and the status page on {address}"));
             json_address.inspect(|address| tracing::info!("taking JSON lines on {address}"));

@@ -13,12 +13,12 @@ use super::offline::lock_data_dir;
 use super::online::ConnectionArgs;
 use super::output::{CommandError, exit_code, print};
 use super::table::table;
-use crate::client::{Cluster, SaltedPassword};
-use crate::cluster::metadata::{self, Change};
-use crate::config::Mechanism;
+use crate::client::{ClusterClient, SaltedPassword};
+use crate::cluster::metadata::{self, PolicyChange};
+use crate::config::SaslMechanism;
 use crate::runtime::io::host;
-use crate::security::{Credential, Hash, ITERATIONS, check_user_name};
-use crate::shard::FIRST_USERS_FILE;
+use crate::security::{SCRAM_ITERATIONS, ScramCredential, ScramHash, check_user_name};
+use crate::shard::BOOTSTRAP_USERS_FILE;
 
 const MAX_PASSWORD_BYTES: usize = 4096;
 
@@ -43,10 +43,10 @@ enum Command {
         password: Option<String>,
         /// SCRAM-SHA-256 or SCRAM-SHA-512; PLAIN works with either [default: both]
         #[arg(long, value_parser = hash)]
-        mechanism: Option<Hash>,
+        mechanism: Option<ScramHash>,
         /// Number of SCRAM iterations
-        #[arg(long, value_name = "N", default_value_t = *ITERATIONS.start())]
-        #[arg(value_parser = clap::value_parser!(u32).range(i64::from(*ITERATIONS.start())..=i64::from(*ITERATIONS.end())))]
+        #[arg(long, value_name = "N", default_value_t = *SCRAM_ITERATIONS.start())]
+        #[arg(value_parser = clap::value_parser!(u32).range(i64::from(*SCRAM_ITERATIONS.start())..=i64::from(*SCRAM_ITERATIONS.end())))]
         iterations: u32,
         /// Add the user to a stopped node's data directory; takes effect at the node's next start
         #[arg(long, value_name = "DIR")]
@@ -75,7 +75,7 @@ fn execute_command(Args { command, options }: Args) -> Result<(), CommandError> 
                     format!("a password must have 1 to {MAX_PASSWORD_BYTES} bytes, and no NUL").into()
                 );
             }
-            let hashes = Hash::ALL.into_iter().filter(|hash| mechanism.is_none_or(|only| only == *hash));
+            let hashes = ScramHash::ALL.into_iter().filter(|hash| mechanism.is_none_or(|only| only == *hash));
             let salted: Vec<_> =
                 hashes.map(|hash| SaltedPassword::new(hash, &password, iterations)).collect();
             match &data_dir {
@@ -98,7 +98,7 @@ fn execute_command(Args { command, options }: Args) -> Result<(), CommandError> 
 
 /// Replaces all of the user's credentials, so that no old password stays valid. Returns whether the user existed.
 fn replace_credentials(
-    cluster: &mut Cluster,
+    cluster: &mut ClusterClient,
     user: &str,
     passwords: &[SaltedPassword],
 ) -> Result<bool, CommandError> {
@@ -111,9 +111,9 @@ fn replace_credentials(
 }
 
 fn add_offline(dir: &Path, user: &str, passwords: &[SaltedPassword]) -> Result<(), CommandError> {
-    let (_lock, path) = (lock_data_dir(dir)?, dir.join(FIRST_USERS_FILE));
-    let mut changes = match fs::read(&path).map(|bytes| metadata::Command::decode(&bytes)) {
-        Ok(Ok(metadata::Command::ChangePolicy(changes))) => changes,
+    let (_lock, path) = (lock_data_dir(dir)?, dir.join(BOOTSTRAP_USERS_FILE));
+    let mut changes = match fs::read(&path).map(|bytes| metadata::MetadataCommand::decode(&bytes)) {
+        Ok(Ok(metadata::MetadataCommand::ChangePolicy(changes))) => changes,
         Ok(Err(newer @ metadata::MetadataError::NewerVersion { .. })) => {
             return Err(format!("cannot add to {path:?}: {newer}").into());
         }
@@ -121,15 +121,19 @@ fn add_offline(dir: &Path, user: &str, passwords: &[SaltedPassword]) -> Result<(
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         Err(error) => return Err(format!("cannot read {path:?}: {error}").into()),
     };
-    changes.retain(|change| !matches!(change, Change::Credential { user: other, .. } if other == user));
-    for hash in Hash::ALL {
+    changes.retain(|change| !matches!(change, PolicyChange::Credential { user: other, .. } if other == user));
+    for hash in ScramHash::ALL {
         let credential = passwords
             .iter()
             .find(|it| it.hash == hash)
-            .map(|it| Credential::new(hash, &it.salted, &it.salt, it.iterations));
-        changes.push(Change::Credential { user: user.to_owned(), hash, credential: credential.transpose()? });
+            .map(|it| ScramCredential::new(hash, &it.salted, &it.salt, it.iterations));
+        changes.push(PolicyChange::Credential {
+            user: user.to_owned(),
+            hash,
+            credential: credential.transpose()?,
+        });
     }
-    write_atomically(dir, &path, &metadata::Command::ChangePolicy(changes).encode())
+    write_atomically(dir, &path, &metadata::MetadataCommand::ChangePolicy(changes).encode())
         .map_err(|error| format!("cannot write {path:?}: {error}").into())
 }
 
@@ -138,7 +142,7 @@ fn write_atomically(dir: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
     // Remove the file and create it exclusively, so that a symbolic link at this path is not followed.
     drop(fs::remove_file(&temporary));
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&temporary)?;
-    host::give_to_owner_of(&directory, &file);
+    host::chown_to_dir_owner(&directory, &file);
     file.write_all(bytes)?;
     file.sync_all()?;
     fs::rename(temporary, path)?;
@@ -161,7 +165,7 @@ fn ask_password() -> Result<String, CommandError> {
     Ok(line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }
 
-fn list(cluster: &mut Cluster, as_json: bool) -> Result<(), CommandError> {
+fn list(cluster: &mut ClusterClient, as_json: bool) -> Result<(), CommandError> {
     let users = cluster.users()?.into_iter().map(|(user, hashes)| {
         (user, hashes.into_iter().map(|hash| hash.mechanism().name()).collect::<Vec<_>>())
     });
@@ -177,8 +181,8 @@ fn name(text: &str) -> Result<String, String> {
     check_user_name(text).map(|()| text.to_owned())
 }
 
-fn hash(text: &str) -> Result<Hash, &'static str> {
-    Mechanism::named(&text.to_ascii_uppercase())
-        .and_then(Hash::of)
+fn hash(text: &str) -> Result<ScramHash, &'static str> {
+    SaslMechanism::named(&text.to_ascii_uppercase())
+        .and_then(ScramHash::of)
         .ok_or("expected SCRAM-SHA-256 or SCRAM-SHA-512")
 }

@@ -10,13 +10,15 @@ use super::{ImportError, ImportProgress};
 use crate::config::TopicConfig;
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{LeaderEpoch, NO_TIMESTAMP, Offset, ProducerId, TopicId};
-use crate::storage::log::offline::{self, Disk, Extent, OfflineError, Order, Piece, Walk};
+use crate::storage::log::offline::{
+    self, OfflineDisk, OfflineError, OffsetConstraints, OffsetExtent, SegmentPiece, SegmentWalker,
+};
 
 const WRITE_BYTES: usize = 1 << 20;
 
 /// What was found while copying a partition.
 pub struct CopiedPartition {
-    pub extent: Extent,
+    pub extent: OffsetExtent,
     pub greatest_epoch: LeaderEpoch,
     pub greatest_producer: ProducerId,
     pub last_stable_offset: Offset,
@@ -35,7 +37,7 @@ struct CopiedSegment {
 }
 
 pub struct PartitionCopier<'a> {
-    pub disk: &'a Disk,
+    pub disk: &'a OfflineDisk,
     pub source: &'a KafkaLogDir,
     pub progress: &'a dyn Fn(ImportProgress),
 }
@@ -61,7 +63,11 @@ impl PartitionCopier<'_> {
         let mut copied = CopiedPartition::starting(segments[0].0, start);
         for (index, (base, path)) in segments.iter().enumerate() {
             let following = segments.get(index + 1).map(|(following, _)| *following);
-            let walk = Walk::open(self.disk, path, Order::of_segment(*base, following, Offset(i64::MAX)))?;
+            let walk = SegmentWalker::open(
+                self.disk,
+                path,
+                OffsetConstraints::of_segment(*base, following, Offset(i64::MAX)),
+            )?;
             copied.open_segment(*base);
             let tail_damage = self.copy_segment(
                 walk,
@@ -81,12 +87,13 @@ impl PartitionCopier<'_> {
         // Never reuse an offset that Kafka has assigned.
         let (extent, end) = (&mut copied.extent, synced_end.max(start));
         if extent.end < end {
-            offline::cover(io, staging, extent.end..end, extent.leader_epoch).await?;
+            offline::write_empty_segments(io, staging, extent.end..end, extent.leader_epoch).await?;
             copied.lost_tail = (end > start).then_some(extent.end.max(start)..end);
             extent.end = end;
         }
-        copied.last_stable_offset =
-            offline::adopt(self.disk, staging, id, extent, config).await.map_err(ImportError::Adopt)?;
+        copied.last_stable_offset = offline::adopt_segments(self.disk, staging, id, extent, config)
+            .await
+            .map_err(ImportError::Adopt)?;
         Ok(copied)
     }
 
@@ -112,7 +119,7 @@ impl PartitionCopier<'_> {
     /// Returns the damage at the end of the file, if any. Damage that is followed by a valid batch is an error.
     fn copy_segment(
         &self,
-        mut walk: Walk,
+        mut walk: SegmentWalker,
         from: &Path,
         to: &Path,
         copied: &mut CopiedPartition,
@@ -122,7 +129,7 @@ impl PartitionCopier<'_> {
             (BufWriter::with_capacity(WRITE_BYTES, File::create(to).map_err(failed)?), None);
         while let Some(piece) = walk.next_piece()? {
             match piece {
-                Piece::Batch { header, bytes, .. } => {
+                SegmentPiece::Batch { header, bytes, .. } => {
                     if let Some(damage) = tail_damage {
                         return Err(ImportError::Source(damage));
                     }
@@ -130,7 +137,7 @@ impl PartitionCopier<'_> {
                     copied.observe(&header);
                     (self.progress)(ImportProgress::Read { bytes: bytes.len() as u64 });
                 }
-                Piece::Bad { span, damage } => {
+                SegmentPiece::Bad { span, damage } => {
                     if walk.is_old_format(span.start)? {
                         let problem = format!("cannot be imported from byte {} on: {damage}", span.start);
                         return Err(OfflineError::unusable(from, problem).into());
@@ -140,7 +147,7 @@ impl PartitionCopier<'_> {
                         format!("is damaged at byte {}: {damage}", span.start),
                     ));
                 }
-                Piece::Zeros { .. } => {}
+                SegmentPiece::Zeros { .. } => {}
             }
         }
         out.flush().and_then(|()| out.get_ref().sync_all()).map_err(failed)?;
@@ -151,7 +158,7 @@ impl PartitionCopier<'_> {
 impl CopiedPartition {
     fn starting(first_base: Offset, start: Offset) -> Self {
         Self {
-            extent: Extent {
+            extent: OffsetExtent {
                 first_base,
                 start,
                 end: first_base,

@@ -7,11 +7,11 @@ use crate::cluster::quorum::QuorumError;
 use crate::config::ConfigError;
 use crate::runtime::io::FileError;
 use crate::storage::log::LogError;
-use crate::storage::log::offline::{KAFKA_MARK, OfflineError};
+use crate::storage::log::offline::{KAFKA_META_PROPERTIES, OfflineError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImportError {
-    #[error("{0:?} has no {KAFKA_MARK}; name one of the directories in Kafka's log.dirs")]
+    #[error("{0:?} has no {KAFKA_META_PROPERTIES}; name one of the directories in Kafka's log.dirs")]
     NotKafkas(PathBuf),
     #[error("Kafka is running in {0:?}; stop it first")]
     KafkaIsRunning(PathBuf),

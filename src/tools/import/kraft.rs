@@ -13,7 +13,9 @@ use super::policy::KafkaPolicy;
 use crate::config::TopicOverrides;
 use crate::protocol::record::{self, Inflater};
 use crate::protocol::types::{LeaderEpoch, Offset, ProducerId, TopicId};
-use crate::storage::log::offline::{Disk, MAX_WHOLE_BYTES, OfflineError, Order, Piece, Walk};
+use crate::storage::log::offline::{
+    MAX_WHOLE_BYTES, OfflineDisk, OfflineError, OffsetConstraints, SegmentPiece, SegmentWalker,
+};
 
 pub const METADATA_DIR: &str = "__cluster_metadata-0";
 
@@ -58,7 +60,7 @@ struct Replay {
 }
 
 /// `may_be_torn` is set if Kafka did not stop cleanly.
-pub async fn read(disk: &Disk, dir: &Path, may_be_torn: bool) -> Result<KraftMetadata, OfflineError> {
+pub async fn read(disk: &OfflineDisk, dir: &Path, may_be_torn: bool) -> Result<KraftMetadata, OfflineError> {
     let (mut replay, mut next) = (Replay::default(), Offset(0));
     let entries = disk.io.list_dir(dir).await?;
     let snapshots = entries.iter().filter_map(|entry| {
@@ -84,7 +86,7 @@ impl Replay {
     /// Applies the records from `next` on, and returns the offset after them.
     fn file(
         &mut self,
-        disk: &Disk,
+        disk: &OfflineDisk,
         path: &Path,
         mut next: Offset,
         may_be_torn: bool,
@@ -92,18 +94,18 @@ impl Replay {
         let bad = |position, problem: &dyn ToString| {
             OfflineError::unusable(path, format!("is damaged at byte {position}: {}", problem.to_string()))
         };
-        let (mut walk, mut tail_damage) = (Walk::open(disk, path, Order::RISING)?, None);
+        let (mut walk, mut tail_damage) = (SegmentWalker::open(disk, path, OffsetConstraints::RISING)?, None);
         let mut inflater = std::mem::take(&mut self.inflater);
         while let Some(piece) = walk.next_piece()? {
             match piece {
-                Piece::Batch { header, .. } if header.next_offset() <= next => tail_damage = None,
-                Piece::Batch { position, header, .. } if header.base_offset > next => {
+                SegmentPiece::Batch { header, .. } if header.next_offset() <= next => tail_damage = None,
+                SegmentPiece::Batch { position, header, .. } if header.base_offset > next => {
                     return Err(tail_damage.unwrap_or_else(|| {
                         bad(position, &format!("records from offset {next} on are missing"))
                     }));
                 }
-                Piece::Batch { header, .. } if header.is_control() => next = header.next_offset(),
-                Piece::Batch { position, header, bytes } => {
+                SegmentPiece::Batch { header, .. } if header.is_control() => next = header.next_offset(),
+                SegmentPiece::Batch { position, header, bytes } => {
                     let records = record::records(bytes, &mut inflater, MAX_WHOLE_BYTES);
                     for record in records.map_err(|error| bad(position, &error))? {
                         let record = record.map_err(|error| bad(position, &error))?;
@@ -114,8 +116,8 @@ impl Replay {
                     }
                     next = header.next_offset();
                 }
-                Piece::Bad { span, damage } => tail_damage = Some(bad(span.start, &damage)),
-                Piece::Zeros { .. } => {}
+                SegmentPiece::Bad { span, damage } => tail_damage = Some(bad(span.start, &damage)),
+                SegmentPiece::Zeros { .. } => {}
             }
         }
         self.inflater = inflater;

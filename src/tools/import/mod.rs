@@ -21,15 +21,15 @@ use source::KafkaLogDir;
 pub use source::check_directories;
 use topic::Importer;
 
-use crate::cluster::metadata::{Change, Command, IMPORTED};
-use crate::cluster::quorum::StoppedQuorum;
-use crate::config::KafkaSettings;
+use crate::cluster::metadata::{IMPORTED_SETTINGS_NODE, MetadataCommand, PolicyChange};
+use crate::cluster::quorum::OfflineQuorum;
+use crate::config::KafkaRetentionSettings;
 use crate::protocol::types::{FeatureLevel, Offset, TopicName};
-use crate::shard::OPENED_FILE;
-use crate::storage::log::offline::{Disk, IMPORT_DRAFTS};
-use crate::storage::log::{Store, StoreLimits};
+use crate::shard::OPENED_VERSION_FILE;
+use crate::storage::log::offline::{IMPORT_STAGING_DIR, OfflineDisk};
+use crate::storage::log::{LogManager, LogManagerLimits};
 
-const METADATA_LIMITS: StoreLimits = StoreLimits { cache_bytes: 16 << 20, open_files: 16 };
+const METADATA_LIMITS: LogManagerLimits = LogManagerLimits { cache_bytes: 16 << 20, open_files: 16 };
 const MAX_CHANGES_PER_COMMAND: usize = 1000;
 const RETENTION: &str = "log.retention.ms";
 
@@ -58,19 +58,19 @@ pub struct ImportedPartition {
 
 /// The caller has passed [`check_directories`], and holds the data directory's lock.
 pub async fn run(
-    disk: &Disk,
+    disk: &OfflineDisk,
     kafka_dir: &Path,
     data_dir: &Path,
-    settings: Option<KafkaSettings>,
+    settings: Option<KafkaRetentionSettings>,
     progress: &dyn Fn(ImportProgress),
 ) -> Result<ImportReport, ImportError> {
     let (io, mut report) = (&disk.io, ImportReport::default());
     let source = KafkaLogDir::read(disk, kafka_dir, &mut report).await?;
     let mut quorum = open_quorum(disk, data_dir, &source).await?;
     // Without this file, the broker does not create an empty directory for a partition that is not imported yet.
-    io.remove(&data_dir.join(OPENED_FILE)).await?;
+    io.remove(&data_dir.join(OPENED_VERSION_FILE)).await?;
     io.sync_dir(data_dir).await?;
-    let staging_root = data_dir.join(IMPORT_DRAFTS);
+    let staging_root = data_dir.join(IMPORT_STAGING_DIR);
     if !staging_root.exists() {
         io.create_dir(&staging_root).await?;
         io.sync_dir(data_dir).await?;
@@ -91,27 +91,27 @@ pub async fn run(
 /// shorter retention than in Kafka. A rerun does not undo changes made since the first run.
 async fn import_policy(
     source: &KafkaLogDir,
-    settings: Option<KafkaSettings>,
-    quorum: &mut StoppedQuorum,
+    settings: Option<KafkaRetentionSettings>,
+    quorum: &mut OfflineQuorum,
     report: &mut ImportReport,
 ) -> Result<(), ImportError> {
     if quorum.image().feature_level() < FeatureLevel::LATEST {
-        quorum.commit(&Command::RaiseFeatureLevel(FeatureLevel::LATEST)).await?;
+        quorum.commit(&MetadataCommand::RaiseFeatureLevel(FeatureLevel::LATEST)).await?;
     }
-    let is_first_run = quorum.image().policy().settings_of(Some(IMPORTED)).is_empty();
+    let is_first_run = quorum.image().policy().settings_of(Some(IMPORTED_SETTINGS_NODE)).is_empty();
     for changes in source
         .policy
         .changes(quorum.node_id(), report)
         .chunks(MAX_CHANGES_PER_COMMAND)
         .filter(|_| is_first_run)
     {
-        quorum.commit(&Command::ChangePolicy(changes.to_vec())).await?;
+        quorum.commit(&MetadataCommand::ChangePolicy(changes.to_vec())).await?;
     }
     let defaults = match settings {
-        Some(KafkaSettings { topic_defaults, for_the_broker }) => {
+        Some(KafkaRetentionSettings { topic_defaults, static_settings }) => {
             let needed =
                 |setting| format!("{setting}, which the broker must be given before its first start");
-            report.not_taken.extend(for_the_broker.iter().map(needed));
+            report.not_taken.extend(static_settings.iter().map(needed));
             topic_defaults
         }
         None if is_first_run => {
@@ -123,21 +123,21 @@ async fn import_policy(
         }
         None => return Ok(()),
     };
-    let changes = defaults.into_iter().map(|(key, value)| Change::Setting {
-        node: Some(IMPORTED),
+    let changes = defaults.into_iter().map(|(key, value)| PolicyChange::Setting {
+        node: Some(IMPORTED_SETTINGS_NODE),
         key,
         value: Some(value),
     });
-    Ok(quorum.commit(&Command::ChangePolicy(changes.collect())).await?)
+    Ok(quorum.commit(&MetadataCommand::ChangePolicy(changes.collect())).await?)
 }
 
 async fn open_quorum(
-    disk: &Disk,
+    disk: &OfflineDisk,
     data_dir: &Path,
     source: &KafkaLogDir,
-) -> Result<StoppedQuorum, ImportError> {
-    let store = Store::new(disk.io.clone(), METADATA_LIMITS);
-    let quorum = StoppedQuorum::open(&disk.io, &store, data_dir, &source.cluster_id, source.node_id).await?;
+) -> Result<OfflineQuorum, ImportError> {
+    let store = LogManager::new(disk.io.clone(), METADATA_LIMITS);
+    let quorum = OfflineQuorum::open(&disk.io, &store, data_dir, &source.cluster_id, source.node_id).await?;
     // Another cluster's producers may hold the very ids that the imported batches carry.
     if let Some(ours) = quorum.image().cluster_id().filter(|&ours| ours != source.cluster_id) {
         quorum.close().await?;

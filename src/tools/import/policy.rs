@@ -8,11 +8,13 @@ use uuid::Uuid;
 
 use super::ImportReport;
 use super::fields::FieldReader;
-use crate::cluster::metadata::Change;
-use crate::config::{LiveSettings, MIN_ISR, MOVE_RATE, check_live};
+use crate::cluster::metadata::PolicyChange;
+use crate::config::{DynamicSettings, MIN_ISR, REASSIGNMENT_RATE, check_dynamic_settings};
 use crate::protocol::types::NodeId;
-use crate::security::quota::{Direction, Entity, Part};
-use crate::security::{Acl, Coded, Credential, Hash, Operation, Pattern, Permission, ResourceKind};
+use crate::security::quota::{EntityPart, QuotaEntity, QuotaType};
+use crate::security::{
+    Acl, Operation, Pattern, Permission, ResourceKind, ScramCredential, ScramHash, WireCode,
+};
 
 const DELEGATION_TOKEN: u32 = 10;
 const SCRAM_CREDENTIAL: u32 = 11;
@@ -22,9 +24,9 @@ const REMOVE_ACCESS_CONTROL_ENTRY: u32 = 19;
 const REMOVE_SCRAM_CREDENTIAL: u32 = 22;
 
 /// The converted change, or a description of an item that ringlane does not support.
-type Converted = Result<Change, String>;
+type Converted = Result<PolicyChange, String>;
 /// The kinds of a quota's entity, each with its name; `None` is the default.
-type QuotaEntity = BTreeMap<String, Option<String>>;
+type KafkaEntity = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Default)]
 pub struct KafkaPolicy {
@@ -32,7 +34,7 @@ pub struct KafkaPolicy {
     pub broker_settings: BTreeMap<(String, String), String>,
     credentials: BTreeMap<(String, i8), Converted>,
     acls: BTreeMap<Uuid, Converted>,
-    quotas: BTreeMap<(QuotaEntity, String), f64>,
+    quotas: BTreeMap<(KafkaEntity, String), f64>,
     has_tokens: bool,
 }
 
@@ -45,9 +47,10 @@ impl KafkaPolicy {
             SCRAM_CREDENTIAL => {
                 let (user, code, salt) = (fields.text()??, fields.code()?, fields.bytes()??);
                 let (keys, iterations) = ([fields.bytes()??, fields.bytes()??], fields.int()?);
-                let change = Hash::from_code(code).and_then(|hash| {
-                    let credential = Credential::from_keys(hash, salt, keys, iterations.try_into().ok()?)?;
-                    Some(Change::Credential { user: user.clone(), hash, credential: Some(credential) })
+                let change = ScramHash::from_code(code).and_then(|hash| {
+                    let credential =
+                        ScramCredential::from_keys(hash, salt, keys, iterations.try_into().ok()?)?;
+                    Some(PolicyChange::Credential { user: user.clone(), hash, credential: Some(credential) })
                 });
                 let converted = change.ok_or_else(|| format!("a credential of the user {user:?}"));
                 self.credentials.insert((user, code), converted);
@@ -71,7 +74,7 @@ impl KafkaPolicy {
     }
 
     /// The changes for the broker `node`. Whatever cannot be imported is listed in the report.
-    pub fn changes(&self, node: NodeId, report: &mut ImportReport) -> Vec<Change> {
+    pub fn changes(&self, node: NodeId, report: &mut ImportReport) -> Vec<PolicyChange> {
         let settings = self.broker_settings.iter().filter_map(|((broker, key), value)| {
             // Kafka stores `min.insync.replicas=1` by itself. Importing that would keep the minimum at 1 after the
             // cluster grows.
@@ -109,23 +112,26 @@ fn acl(fields: &mut FieldReader<'_>) -> Option<Converted> {
         Some(Acl { kind, pattern, name, principal, host, operation, permission })
             .filter(|acl| acl.check().is_ok())
     };
-    Some(known().map(|acl| Change::Acl { acl, is_present: true }).ok_or(described))
+    Some(known().map(|acl| PolicyChange::Acl { acl, is_present: true }).ok_or(described))
 }
 
-fn quota(entity: &QuotaEntity, key: &str, value: f64) -> Option<Change> {
-    let part =
-        |kind| entity.get(kind).map_or(Part::Unsaid, |name| name.clone().map_or(Part::Default, Part::Named));
-    let direction = Direction::ALL.into_iter().find(|direction| direction.key() == key)?;
-    let entity = Entity { user: part("user"), client_id: part("client-id") };
-    Some(Change::Quota { entity, direction, bytes_per_second: Some((value as u64).max(1)) })
+fn quota(entity: &KafkaEntity, key: &str, value: f64) -> Option<PolicyChange> {
+    let part = |kind| {
+        entity.get(kind).map_or(EntityPart::Unspecified, |name| {
+            name.clone().map_or(EntityPart::Default, EntityPart::Named)
+        })
+    };
+    let direction = QuotaType::ALL.into_iter().find(|direction| direction.key() == key)?;
+    let entity = QuotaEntity { user: part("user"), client_id: part("client-id") };
+    Some(PolicyChange::Quota { entity, direction, bytes_per_second: Some((value as u64).max(1)) })
 }
 
 /// An unsupported setting is described without its value, which may be a secret.
 fn setting(node: Option<NodeId>, key: &str, value: &str) -> Converted {
-    let alone = LiveSettings::from([(key.to_owned(), value.to_owned())]);
-    match check_live(&alone, node.is_none()) {
-        Ok(()) if key != MOVE_RATE => {
-            Ok(Change::Setting { node, key: key.to_owned(), value: Some(value.to_owned()) })
+    let alone = DynamicSettings::from([(key.to_owned(), value.to_owned())]);
+    match check_dynamic_settings(&alone, node.is_none()) {
+        Ok(()) if key != REASSIGNMENT_RATE => {
+            Ok(PolicyChange::Setting { node, key: key.to_owned(), value: Some(value.to_owned()) })
         }
         _ => Err(format!("the dynamic broker setting {key:?}")),
     }

@@ -8,7 +8,7 @@ use super::{ImportError, ImportReport, kraft};
 use crate::config::TopicOverrides;
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, ProducerId, TopicId, TopicName};
 use crate::runtime::io::host;
-use crate::storage::log::offline::{Disk, KAFKA_MARK, OfflineError};
+use crate::storage::log::offline::{KAFKA_META_PROPERTIES, OfflineDisk, OfflineError};
 
 /// A directory whose name ends in this number or a greater one is not treated as a partition.
 const MAX_PARTITIONS: usize = 100_000;
@@ -48,7 +48,7 @@ pub struct SourceTopic {
 /// Checks that the import may run. Call this before creating anything at `data_dir`.
 pub fn check_directories(kafka_dir: &Path, data_dir: &Path) -> Result<(), ImportError> {
     kafka_dir.read_dir().map_err(OfflineError::reading(kafka_dir))?;
-    if !kafka_dir.join(KAFKA_MARK).exists() {
+    if !kafka_dir.join(KAFKA_META_PROPERTIES).exists() {
         return Err(ImportError::NotKafkas(kafka_dir.to_owned()));
     }
     let lock = kafka_dir.join(".lock");
@@ -57,15 +57,19 @@ pub fn check_directories(kafka_dir: &Path, data_dir: &Path) -> Result<(), Import
     }
     let absolute = std::path::absolute(data_dir).map_err(OfflineError::reading(data_dir))?;
     let existing = absolute.ancestors().find_map(|dir| dir.canonicalize().ok()).unwrap_or_default();
-    if existing.ancestors().any(|dir| dir.join(KAFKA_MARK).exists()) {
+    if existing.ancestors().any(|dir| dir.join(KAFKA_META_PROPERTIES).exists()) {
         return Err(ImportError::InsideKafkas(data_dir.to_owned()));
     }
     Ok(())
 }
 
 impl KafkaLogDir {
-    pub async fn read(disk: &Disk, dir: &Path, report: &mut ImportReport) -> Result<Self, OfflineError> {
-        let (cluster_id, node_id) = read_identity(disk, &dir.join(KAFKA_MARK))?;
+    pub async fn read(
+        disk: &OfflineDisk,
+        dir: &Path,
+        report: &mut ImportReport,
+    ) -> Result<Self, OfflineError> {
+        let (cluster_id, node_id) = read_identity(disk, &dir.join(KAFKA_META_PROPERTIES))?;
         let mut source = Self {
             dir: dir.to_owned(),
             cluster_id,
@@ -130,7 +134,7 @@ impl KafkaLogDir {
 
     fn infer_topics_from_dirs(
         &mut self,
-        disk: &Disk,
+        disk: &OfflineDisk,
         partition_names: Vec<(TopicName, usize)>,
         report: &mut ImportReport,
     ) -> Result<(), OfflineError> {
@@ -164,11 +168,11 @@ impl KafkaLogDir {
     }
 }
 
-fn read_text(disk: &Disk, path: &Path) -> Result<String, OfflineError> {
+fn read_text(disk: &OfflineDisk, path: &Path) -> Result<String, OfflineError> {
     Ok(String::from_utf8_lossy(&disk.read(path)?.unwrap_or_default()).into_owned())
 }
 
-fn read_identity(disk: &Disk, path: &Path) -> Result<(String, NodeId), OfflineError> {
+fn read_identity(disk: &OfflineDisk, path: &Path) -> Result<(String, NodeId), OfflineError> {
     let text = read_text(disk, path)?;
     let values: BTreeMap<_, _> = text
         .lines()
@@ -186,7 +190,7 @@ fn read_identity(disk: &Disk, path: &Path) -> Result<(String, NodeId), OfflineEr
 }
 
 /// Reads an offset checkpoint file: a version, a count, and then a line of topic, partition and offset for each entry.
-fn read_offset_checkpoint(disk: &Disk, path: &Path) -> Result<CheckpointOffsets, OfflineError> {
+fn read_offset_checkpoint(disk: &OfflineDisk, path: &Path) -> Result<CheckpointOffsets, OfflineError> {
     let text = read_text(disk, path)?;
     let parse = || {
         let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
@@ -205,7 +209,7 @@ fn read_offset_checkpoint(disk: &Disk, path: &Path) -> Result<CheckpointOffsets,
 }
 
 /// Skips directories that Kafka was moving or deleting, whose names do not end in a partition number.
-async fn partition_dirs(disk: &Disk, dir: &Path) -> Result<Vec<(TopicName, usize)>, OfflineError> {
+async fn partition_dirs(disk: &OfflineDisk, dir: &Path) -> Result<Vec<(TopicName, usize)>, OfflineError> {
     let entries = disk.io.list_dir(dir).await?;
     let partition_names = entries
         .iter()

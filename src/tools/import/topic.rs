@@ -5,18 +5,18 @@ use std::path::Path;
 use super::copy::{CopiedPartition, PartitionCopier};
 use super::source::{KafkaLogDir, SourceTopic};
 use super::{ImportError, ImportProgress, ImportReport, ImportedPartition};
-use crate::cluster::metadata::{Command, IMPORTED};
-use crate::cluster::quorum::StoppedQuorum;
+use crate::cluster::metadata::{IMPORTED_SETTINGS_NODE, MetadataCommand};
+use crate::cluster::quorum::OfflineQuorum;
 use crate::config::{
-    BrokerConfig, Sources, TopicConfig, TopicDefaults, TopicOverrides, ignored_topic_settings,
+    BrokerConfig, ConfigSources, TopicConfig, TopicDefaults, TopicOverrides, ignored_topic_settings,
 };
 use crate::protocol::types::{LeaderEpoch, ProducerId, TopicId, TopicName};
-use crate::storage::log::offline::{Disk, IMPORT_DRAFTS};
+use crate::storage::log::offline::{IMPORT_STAGING_DIR, OfflineDisk};
 
 pub struct Importer<'a> {
     copier: PartitionCopier<'a>,
     data_dir: &'a Path,
-    quorum: &'a mut StoppedQuorum,
+    quorum: &'a mut OfflineQuorum,
     report: &'a mut ImportReport,
     /// The topic defaults of a broker that is started without settings of its own.
     defaults: TopicDefaults,
@@ -33,15 +33,15 @@ struct TopicImportPlan<'a> {
 
 impl<'a> Importer<'a> {
     pub fn new(
-        disk: &'a Disk,
+        disk: &'a OfflineDisk,
         source: &'a KafkaLogDir,
         data_dir: &'a Path,
-        quorum: &'a mut StoppedQuorum,
+        quorum: &'a mut OfflineQuorum,
         report: &'a mut ImportReport,
         progress: &'a dyn Fn(ImportProgress),
     ) -> Result<Self, ImportError> {
-        let broker = BrokerConfig::load(&Sources::default())?.0;
-        let defaults = quorum.image().policy().live(&broker, quorum.node_id()).topic_defaults;
+        let broker = BrokerConfig::load(&ConfigSources::default())?.0;
+        let defaults = quorum.image().policy().dynamic_config(&broker, quorum.node_id()).topic_defaults;
         Ok(Self { copier: PartitionCopier { disk, source, progress }, data_dir, quorum, report, defaults })
     }
 
@@ -66,7 +66,7 @@ impl<'a> Importer<'a> {
                 progress(ImportProgress::Copying { name: dir_name.clone(), number, of });
                 match self
                     .copier
-                    .copy(&dir_name, &self.data_dir.join(IMPORT_DRAFTS).join(&dir_name), plan.id, config)
+                    .copy(&dir_name, &self.data_dir.join(IMPORT_STAGING_DIR).join(&dir_name), plan.id, config)
                     .await
                 {
                     Ok(copied) => copies.push((index, copied)),
@@ -134,8 +134,12 @@ impl<'a> Importer<'a> {
 
     fn usable_settings(&mut self, name: &TopicName, topic: &SourceTopic) -> TopicOverrides {
         let mut usable = TopicOverrides::new();
-        let knows_defaults =
-            self.quorum.image().policy().settings_of(Some(IMPORTED)).contains_key("log.cleanup.policy");
+        let knows_defaults = self
+            .quorum
+            .image()
+            .policy()
+            .settings_of(Some(IMPORTED_SETTINGS_NODE))
+            .contains_key("log.cleanup.policy");
         for (key, value) in self.copier.source.settings_of(name, topic, knows_defaults) {
             if key == "remote.storage.enable" && value.trim().eq_ignore_ascii_case("true") {
                 self.report.not_taken.push(format!("the records of {name} that are in remote storage only"));
@@ -154,14 +158,14 @@ impl<'a> Importer<'a> {
     }
 
     /// The command that creates the topic or its missing partitions, if one is needed.
-    fn create_command(&self, plan: &TopicImportPlan<'_>) -> Option<Command> {
+    fn create_command(&self, plan: &TopicImportPlan<'_>) -> Option<MetadataCommand> {
         let (image, id) = (self.quorum.image(), plan.id);
         let replicas = |count| vec![vec![self.quorum.node_id()]; count];
         match image.topic_by_id(id).map(|topic| plan.topic.partitions.saturating_sub(topic.partitions.len()))
         {
             Some(0) => None,
-            Some(more) => Some(Command::CreatePartitions { id, replicas: replicas(more) }),
-            None => Some(Command::CreateTopic {
+            Some(more) => Some(MetadataCommand::CreatePartitions { id, replicas: replicas(more) }),
+            None => Some(MetadataCommand::CreateTopic {
                 name: plan.name.clone(),
                 id,
                 replicas: replicas(plan.topic.partitions),
@@ -184,19 +188,25 @@ impl<'a> Importer<'a> {
         let epoch =
             copies.iter().map(|(_, copied)| copied.greatest_epoch).fold(plan.topic.leader_epoch, Ord::max);
         self.quorum
-            .commit(&Command::RaiseLeaderEpoch { id: plan.id, epoch: LeaderEpoch(epoch.0.saturating_add(1)) })
+            .commit(&MetadataCommand::RaiseLeaderEpoch {
+                id: plan.id,
+                epoch: LeaderEpoch(epoch.0.saturating_add(1)),
+            })
             .await?;
         for (index, _) in copies {
             let dir_name = format!("{}-{index}", plan.name);
-            io.rename(&self.data_dir.join(IMPORT_DRAFTS).join(&dir_name), &self.data_dir.join(&dir_name))
-                .await?;
+            io.rename(
+                &self.data_dir.join(IMPORT_STAGING_DIR).join(&dir_name),
+                &self.data_dir.join(&dir_name),
+            )
+            .await?;
         }
         Ok(io.sync_dir(self.data_dir).await?)
     }
 
     async fn reserve_producer_ids(&mut self, next: ProducerId) -> Result<(), ImportError> {
         if next > self.quorum.image().next_producer_id() {
-            self.quorum.commit(&Command::ReserveProducerIds { next }).await?;
+            self.quorum.commit(&MetadataCommand::ReserveProducerIds { next }).await?;
         }
         Ok(())
     }

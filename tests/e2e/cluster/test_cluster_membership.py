@@ -42,7 +42,7 @@ def test_a_node_of_another_cluster_is_kept_out(trio):
     client = foreign.start().client()
     own, theirs = client.topic(), fresh_name()
     assert trio[1].client().create(theirs).error_code == Error.NONE
-    until(lambda: "the caller is of cluster" in foreign.log, "the refusal")
+    until(lambda: "the connecting node belongs to cluster" in foreign.log, "the refusal")
     assert client.describe(theirs).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
     assert trio[1].client().describe(own).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION
     foreign.voters = voters[:2]

@@ -415,9 +415,9 @@ def test_the_acl_command_gives_a_stock_client_what_it_needs(guarded, scene, tmp_
     command.text("add", *who, "--operation", "all", "--cluster", "--deny", "--host", "127.0.0.1")
     assert len(command.json("delete", *who)["deleted"]) == 3
     assert [it["permission"] for it in command.json("list", *who)["acls"]] == ["deny"]
-    assert "no rule fits" in command.refusal("delete", *who)
-    assert "say which" in command.refusal("delete")
-    assert "means nothing for a group" in command.refusal("add", *who, "--operation", "write", "--group", "g")
+    assert "no ACL matches" in command.refusal("delete", *who)
+    assert "specify which" in command.refusal("delete")
+    assert "does not apply to a group" in command.refusal("add", *who, "--operation", "write", "--group", "g")
     assert "IP address" in command.refusal(
         "add", *who, "--operation", "read", "--group", "g", "--host", "example"
     )

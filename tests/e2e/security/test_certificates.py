@@ -178,4 +178,4 @@ def test_a_holder_whom_no_rule_fits_is_refused_and_a_bad_rule_stops_the_start(br
     until(lambda: '"User:till" at' in broker.log and "rules fits" in broker.log, "the log")
     broker.stop()
     broker.settings |= {key: "RULE:(/x/"}
-    assert (broker.start_and_fail(), "no regular expression" in broker.log) == (2, True)
+    assert (broker.start_and_fail(), "not a valid regular expression" in broker.log) == (2, True)

@@ -110,7 +110,7 @@ def test_an_unauthenticated_client_may_send_little(guarded):
     unauthenticated = guarded.client()
     unauthenticated.socket.sendall(struct.pack(">i", 20_000))
     assert unauthenticated.is_closed_without_response()
-    until(lambda: "before a login the limit is 16384" in guarded.log, "the log")
+    until(lambda: "before authentication the limit is 16384" in guarded.log, "the log")
     known = guarded.client().authenticate(*ROOT)
     known.append(known.topic(), batch([bytes(500_000)]))
     with closing(JsonClient(guarded)) as json_client:
@@ -197,7 +197,7 @@ def test_the_user_command(guarded, tmp_path):
     assert [can_authenticate(guarded, ("ada", it)) for it in ("first ", "second")] == [False, True]
     assert command.json("delete", "ada") == {"user": "ada", "deleted": True}
     assert "there is no user" in command.refusal("delete", "ada")
-    assert "a password has" in command.refusal("add", "ada")
+    assert "a password must have" in command.refusal("add", "ada")
     assert "stop the broker" in command.refusal(
         "add", "ada", "--password", "p", "--data-dir", guarded.data_dir
     )

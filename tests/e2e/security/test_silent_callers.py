@@ -40,7 +40,7 @@ def test_a_crowd_at_the_peer_port_leaves_capacity_for_files_and_for_nodes(cluste
     cluster.start(first)
     for _ in range(550):
         call(int(first.peer.split(":")[1]), "127.0.0.1")
-    until(lambda: "the peer port, before a greeting, allows only 6 " in first.log, "the log")
+    until(lambda: "the peer port, before the handshake, allows only 6 " in first.log, "the log")
     client = first.client()
     assert client.append(client.topic(), batch([b"v"])) == 0
     cluster.start(cluster.add(2, voters))

@@ -198,9 +198,13 @@ def test_the_newest_fixture_holds_every_kind_of_record_that_the_manual_lists(unp
     assert {record.key.decode() for record in records} == listed("Key")
     entries = b"".join(record.value for record in records if record.key == b"entry").decode("latin-1")
     commands = set(re.findall(r'"command":{"(\w+)"', entries))
-    assert commands == listed("Command") == variants("src/metadata/command.rs", "Command") - {"format"}
+    assert (
+        commands
+        == listed("Command")
+        == variants("src/cluster/metadata/command.rs", "MetadataCommand") - {"format"}
+    )
     changes = set(re.findall(r'(?:"change_policy":\[|}},){"(\w+)"', entries))
-    assert changes == listed("Change") == variants("src/metadata/policy.rs", "Change")
+    assert changes == listed("Change") == variants("src/cluster/metadata/policy.rs", "PolicyChange")
 
     written = {
         (topic, struct.unpack_from(">h", record.key)[0], struct.unpack_from(">h", record.value)[0])

@@ -53,7 +53,7 @@ def test_a_partition_whose_checkpoint_is_lost_in_a_crash_stays_offline_until_it_
     client = broker.start().client()
     assert client.read_values(topic, 1) == [b"kept"]
     assert client.fetch(topic, 0).error_code != Error.NONE
-    assert "has no sound checkpoint" in broker.log
+    assert "has no valid checkpoint" in broker.log
     broker.stop()
     aside.rename(checkpoint)
     assert broker.start().client().read_values(topic) == [b"kept"]

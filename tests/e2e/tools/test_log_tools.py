@@ -239,7 +239,7 @@ def test_a_lost_directory_starts_again(stopped, how):
 @pytest.mark.parametrize("name", ["*0.index", "*.timeindex", "*.summary", "*.snapshot", "leader-epoch-*"])
 def test_a_damaged_derived_file_is_mendable(stopped, name):
     flip(min(stopped.partition_dir("t").glob(name)), 6)
-    assert "mends all of it by itself" in log(stopped, "verify", stopped.data_dir).stdout
+    assert "repairs all of them by itself" in log(stopped, "verify", stopped.data_dir).stdout
     repair_and_check(stopped, [])
 
 

@@ -10,16 +10,16 @@ use kafka_protocol::messages::{
 
 use crate::api::shared::controller_requests::{find_partition, submit_each};
 use crate::api::shared::item_error::{ItemError, code_and_message};
-use crate::api::{Context, Target};
-use crate::cluster::controller::Request;
+use crate::api::{AclResource, ConnectionContext};
+use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::Image;
 use crate::protocol::types::{ErrorCode, NodeId, PartitionKey};
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
-    if let Err(code) = ctx.permit(ApiKey::AlterPartitionReassignments, Target::Cluster) {
+    if let Err(code) = ctx.authorize(ApiKey::AlterPartitionReassignments, AclResource::Cluster) {
         return AlterPartitionReassignmentsResponse::default().with_error_code(code.code());
     }
     let (image, may_resize) =
@@ -30,7 +30,7 @@ pub async fn handle(
             .iter()
             .map(|partition| parse_reassignment(&image, &topic.name, partition, may_resize))
     });
-    let mut outcomes = submit_each(ctx, items.collect(), Request::Reassign).await.into_iter();
+    let mut outcomes = submit_each(ctx, items.collect(), ControllerRequest::Reassign).await.into_iter();
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
             let (code, message) = code_and_message(&outcome);

@@ -7,18 +7,22 @@ use kafka_protocol::messages::{AlterReplicaLogDirsRequest, AlterReplicaLogDirsRe
 
 use super::describe_log_dirs::log_dir;
 use crate::api::shared::controller_requests::find_partition;
-use crate::api::{Context, Target};
-use crate::protocol::types::{ErrorCode, code_of};
+use crate::api::{AclResource, ConnectionContext};
+use crate::protocol::types::{ErrorCode, error_code_of};
 
-pub async fn handle(ctx: &Context, request: AlterReplicaLogDirsRequest) -> AlterReplicaLogDirsResponse {
-    let (authorized, own) = (ctx.permit(ApiKey::AlterReplicaLogDirs, Target::Cluster), log_dir(ctx).await);
+pub async fn handle(
+    ctx: &ConnectionContext,
+    request: AlterReplicaLogDirsRequest,
+) -> AlterReplicaLogDirsResponse {
+    let (authorized, own) =
+        (ctx.authorize(ApiKey::AlterReplicaLogDirs, AclResource::Cluster), log_dir(ctx).await);
     let (mut results, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
     for dir in request.dirs {
         let found = authorized.and((*dir.path == *own).then_some(()).ok_or(ErrorCode::LogDirNotFound));
         for topic in dir.topics {
             let mut partitions = Vec::new();
             for index in topic.partitions {
-                let code = code_of(&found.and_then(|()| check_replica(ctx, &topic.name, index)));
+                let code = error_code_of(&found.and_then(|()| check_replica(ctx, &topic.name, index)));
                 let result = AlterReplicaLogDirPartitionResult::default().with_partition_index(index);
                 partitions.push(result.with_error_code(code));
                 pacer.pace().await;
@@ -33,7 +37,7 @@ pub async fn handle(ctx: &Context, request: AlterReplicaLogDirsRequest) -> Alter
     AlterReplicaLogDirsResponse::default().with_results(results)
 }
 
-fn check_replica(ctx: &Context, topic: &TopicName, index: i32) -> Result<(), ErrorCode> {
+fn check_replica(ctx: &ConnectionContext, topic: &TopicName, index: i32) -> Result<(), ErrorCode> {
     let router = ctx.shard.router.borrow();
     let (_, state) = find_partition(router.image(), topic, index).map_err(|error| error.code)?;
     state.replicas.contains(&router.node_id()).then_some(()).ok_or(ErrorCode::ReplicaNotAvailable)

@@ -5,14 +5,14 @@ use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeCluster
 use kafka_protocol::protocol::StrBytes;
 
 use crate::api::handlers::metadata::describe_cluster;
-use crate::api::{Context, Target};
+use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::BrokerState;
 use crate::protocol::types::ErrorCode;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-pub fn handle(ctx: &Context, request: DescribeClusterRequest) -> DescribeClusterResponse {
+pub fn handle(ctx: &ConnectionContext, request: DescribeClusterRequest) -> DescribeClusterResponse {
     let mut response = DescribeClusterResponse::default();
     if request.endpoint_type != BROKERS {
         let code = match request.endpoint_type {
@@ -35,7 +35,7 @@ pub fn handle(ctx: &Context, request: DescribeClusterRequest) -> DescribeCluster
         let router = ctx.shard.router.borrow();
         let fenced = router.image().brokers().filter(|broker| broker.state == BrokerState::Fenced);
         response.brokers.extend(fenced.filter(|broker| broker.id != router.node_id()).filter_map(|broker| {
-            let address = broker.address_for(ctx.caller.listener.as_deref())?;
+            let address = broker.address_for(ctx.client.listener.as_deref())?;
             let described = DescribeClusterBroker::default()
                 .with_broker_id(BrokerId(broker.id.0))
                 .with_host(address.host.clone().into())
@@ -46,7 +46,7 @@ pub fn handle(ctx: &Context, request: DescribeClusterRequest) -> DescribeCluster
         }));
     }
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = ctx.authorized_operations(Target::Cluster);
+        response.cluster_authorized_operations = ctx.authorized_operations(AclResource::Cluster);
     }
     response.with_cluster_id(live.cluster_id.unwrap_or_default()).with_controller_id(live.controller_id)
 }

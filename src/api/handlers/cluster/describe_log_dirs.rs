@@ -8,15 +8,15 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{ApiKey, DescribeLogDirsRequest, DescribeLogDirsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::{Context, Target};
+use crate::api::{AclResource, ConnectionContext};
 use crate::runtime::io::host;
 use crate::shard::ShardGone;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: DescribeLogDirsRequest,
 ) -> Result<DescribeLogDirsResponse, ShardGone> {
-    if let Err(code) = ctx.permit(ApiKey::DescribeLogDirs, Target::Cluster) {
+    if let Err(code) = ctx.authorize(ApiKey::DescribeLogDirs, AclResource::Cluster) {
         return Ok(DescribeLogDirsResponse::default().with_error_code(code.code()));
     }
     let (shard, image) = (&ctx.shard, ctx.shard.router.borrow().image().clone());
@@ -44,7 +44,7 @@ pub async fn handle(
             .with_partitions(partitions)
     });
     let dir = shard.config.data_dir.clone();
-    let space = shard.io.inspect(move || host::disk_space(&dir)).await;
+    let space = shard.io.compute_report(move || host::disk_space(&dir)).await;
     let (total, usable) = space.map_or((-1, -1), |space| (space.total_bytes as i64, space.free_bytes as i64));
     let result = DescribeLogDirsResult::default()
         .with_log_dir(log_dir(ctx).await.into())
@@ -54,7 +54,7 @@ pub async fn handle(
 }
 
 /// The absolute path of the data directory, which clients see as the log directory.
-pub async fn log_dir(ctx: &Context) -> String {
+pub async fn log_dir(ctx: &ConnectionContext) -> String {
     let dir = ctx.shard.config.data_dir.clone();
-    ctx.shard.io.inspect(move || std::path::absolute(&dir).unwrap_or(dir).display().to_string()).await
+    ctx.shard.io.compute_report(move || std::path::absolute(&dir).unwrap_or(dir).display().to_string()).await
 }

@@ -6,8 +6,8 @@ use kafka_protocol::messages::describe_quorum_response::{
 use kafka_protocol::messages::{ApiKey, BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
 use uuid::Uuid;
 
-use crate::api::{Context, Target};
-use crate::cluster::quorum::Member;
+use crate::api::{AclResource, ConnectionContext};
+use crate::cluster::quorum::QuorumMember;
 use crate::protocol::types::ErrorCode;
 use crate::shard::{QuorumStatus, ShardGone};
 
@@ -15,11 +15,11 @@ const METADATA_TOPIC: &str = "__cluster_metadata";
 const DIRECTORIES_AND_NODES_SINCE: i16 = 2;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: DescribeQuorumRequest,
     version: i16,
 ) -> Result<DescribeQuorumResponse, ShardGone> {
-    if let Err(code) = ctx.permit(ApiKey::DescribeQuorum, Target::Cluster) {
+    if let Err(code) = ctx.authorize(ApiKey::DescribeQuorum, AclResource::Cluster) {
         return Ok(DescribeQuorumResponse::default().with_error_code(code.code()));
     }
     let mut quorum = Some(describe(ctx.shard.control.describe_quorum().await?, version));
@@ -54,7 +54,7 @@ pub async fn handle(
 
 fn describe(quorum: QuorumStatus, version: i16) -> PartitionData {
     let QuorumStatus { controller, term, commit_index: committed, members } = quorum;
-    let replica = |member: Member| {
+    let replica = |member: QuorumMember| {
         let directory = if version >= DIRECTORIES_AND_NODES_SINCE { member.disk } else { 0 };
         ReplicaState::default()
             .with_replica_id(BrokerId(member.node.0))

@@ -7,22 +7,26 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::api::shared::controller_requests::{find_partition, submit_each};
 use crate::api::shared::item_error::code_and_message;
-use crate::api::{Context, Target};
-use crate::cluster::controller::Request;
+use crate::api::{AclResource, ConnectionContext};
+use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::Image;
-use crate::protocol::types::{ErrorCode, code_of};
+use crate::protocol::types::{ErrorCode, error_code_of};
 
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 const ERROR_CODE_SINCE: i16 = 1;
 
-pub async fn handle(ctx: &Context, request: ElectLeadersRequest, version: i16) -> ElectLeadersResponse {
+pub async fn handle(
+    ctx: &ConnectionContext,
+    request: ElectLeadersRequest,
+    version: i16,
+) -> ElectLeadersResponse {
     if ![PREFERRED, UNCLEAN].contains(&request.election_type) {
         return ElectLeadersResponse::default().with_error_code(ErrorCode::InvalidRequest.code());
     }
     let (image, unclean) = (ctx.shard.router.borrow().image().clone(), request.election_type == UNCLEAN);
     let is_for_all = request.topic_partitions.is_none();
-    let authorized = ctx.permit(ApiKey::ElectLeaders, Target::Cluster);
+    let authorized = ctx.authorize(ApiKey::ElectLeaders, AclResource::Cluster);
     let topics = request
         .topic_partitions
         .or_else(|| authorized.ok().map(|()| every_partition(&image)))
@@ -34,7 +38,9 @@ pub async fn handle(ctx: &Context, request: ElectLeadersRequest, version: i16) -
         })
     });
     let mut outcomes =
-        submit_each(ctx, items.collect(), |keys| Request::Elect { unclean, keys }).await.into_iter();
+        submit_each(ctx, items.collect(), |keys| ControllerRequest::ElectLeaders { unclean, keys })
+            .await
+            .into_iter();
     let results = topics.into_iter().map(|topic| {
         let results = topic.partitions.into_iter().zip(&mut outcomes).map(|(index, outcome)| {
             let (code, message) = code_and_message(&outcome);
@@ -48,7 +54,7 @@ pub async fn handle(ctx: &Context, request: ElectLeadersRequest, version: i16) -
             results.filter(|result| !is_for_all || result.error_code != ErrorCode::ElectionNotNeeded.code());
         ReplicaElectionResult::default().with_topic(topic.topic).with_partition_result(results.collect())
     });
-    let code = if version >= ERROR_CODE_SINCE { code_of(&authorized) } else { 0 };
+    let code = if version >= ERROR_CODE_SINCE { error_code_of(&authorized) } else { 0 };
     ElectLeadersResponse::default().with_error_code(code).with_replica_election_results(results.collect())
 }
 

@@ -10,15 +10,15 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::{Context, Target};
+use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::PartitionState;
 use crate::protocol::types::NodeId;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
-    if let Err(code) = ctx.permit(ApiKey::ListPartitionReassignments, Target::Cluster) {
+    if let Err(code) = ctx.authorize(ApiKey::ListPartitionReassignments, AclResource::Cluster) {
         return ListPartitionReassignmentsResponse::default().with_error_code(code.code());
     }
     let mut named = BTreeMap::<&str, BTreeSet<i32>>::new();
@@ -46,7 +46,7 @@ pub async fn handle(
 }
 
 fn describe(index: i32, state: &PartitionState) -> Option<OngoingPartitionReassignment> {
-    let moving = state.moving.as_ref()?;
+    let moving = state.reassignment.as_ref()?;
     let except = |nodes: &[NodeId], others: &[NodeId]| -> Vec<_> {
         nodes.iter().filter(|node| !others.contains(node)).map(|node| BrokerId(node.0)).collect()
     };

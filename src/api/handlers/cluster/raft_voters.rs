@@ -7,25 +7,30 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use crate::api::shared::item_error::{ItemError, code_and_message};
-use crate::api::{Context, Target};
-use crate::cluster::controller::Request;
+use crate::api::{AclResource, ConnectionContext};
+use crate::cluster::controller::ControllerRequest;
 use crate::protocol::types::{ErrorCode, NodeId};
 
-pub async fn add(ctx: &Context, request: AddRaftVoterRequest) -> AddRaftVoterResponse {
+pub async fn add(ctx: &ConnectionContext, request: AddRaftVoterRequest) -> AddRaftVoterResponse {
     let (code, message) = code_and_message(
-        &change(ctx, ApiKey::AddRaftVoter, request.cluster_id, Request::AddVoter(NodeId(request.voter_id)))
-            .await,
+        &change(
+            ctx,
+            ApiKey::AddRaftVoter,
+            request.cluster_id,
+            ControllerRequest::AddVoter(NodeId(request.voter_id)),
+        )
+        .await,
     );
     AddRaftVoterResponse::default().with_error_code(code).with_error_message(message)
 }
 
-pub async fn remove(ctx: &Context, request: RemoveRaftVoterRequest) -> RemoveRaftVoterResponse {
+pub async fn remove(ctx: &ConnectionContext, request: RemoveRaftVoterRequest) -> RemoveRaftVoterResponse {
     let (code, message) = code_and_message(
         &change(
             ctx,
             ApiKey::RemoveRaftVoter,
             request.cluster_id,
-            Request::RemoveVoter(NodeId(request.voter_id)),
+            ControllerRequest::RemoveVoter(NodeId(request.voter_id)),
         )
         .await,
     );
@@ -33,12 +38,12 @@ pub async fn remove(ctx: &Context, request: RemoveRaftVoterRequest) -> RemoveRaf
 }
 
 async fn change(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     api: ApiKey,
     cluster_id: Option<StrBytes>,
-    change: Request,
+    change: ControllerRequest,
 ) -> Result<(), ItemError> {
-    ctx.permit(api, Target::Cluster)?;
+    ctx.authorize(api, AclResource::Cluster)?;
     let image = ctx.shard.router.borrow().image().clone();
     if let Some((requested, own)) =
         cluster_id.as_deref().zip(image.cluster_id()).filter(|(requested, own)| requested != own)

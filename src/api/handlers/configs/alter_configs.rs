@@ -4,12 +4,12 @@ use kafka_protocol::messages::alter_configs_request::AlterableConfig;
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse, ApiKey};
 
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::api::shared::config_resource::{ConfigResource, configure, find_to_alter, required_value};
 use crate::api::shared::item_error::{ItemError, code_and_message, duplicates};
 use crate::config::TopicOverrides;
 
-pub async fn handle(ctx: &Context, request: AlterConfigsRequest) -> AlterConfigsResponse {
+pub async fn handle(ctx: &ConnectionContext, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let duplicates =
         duplicates(request.resources.iter().map(|each| (each.resource_type, &each.resource_name)));
     let (mut responses, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
@@ -32,7 +32,7 @@ pub async fn handle(ctx: &Context, request: AlterConfigsRequest) -> AlterConfigs
 }
 
 async fn replace(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     resource: ConfigResource,
     configs: &[AlterableConfig],
     validate_only: bool,

@@ -6,10 +6,10 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{ApiKey, DescribeConfigsRequest, DescribeConfigsResponse};
 
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::api::shared::config_resource::{ConfigResource, find_resource};
 use crate::api::shared::item_error::{ItemError, code_and_message};
-use crate::config::{BrokerConfig, Described, StoredSettings};
+use crate::config::{BrokerConfig, DescribedSetting, StoredSettings};
 use crate::protocol::types::ErrorCode;
 
 /// A result lists every setting, so a small request that repeats a name could cause a huge response. A
@@ -19,7 +19,7 @@ const EXTRA_DESCRIPTIONS: usize = 1000;
 /// More settings than a topic has. A broker's description counts as one more for every this many settings.
 const SETTINGS_PER_DESCRIPTION: usize = 50;
 
-pub async fn handle(ctx: &Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+pub async fn handle(ctx: &ConnectionContext, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let mut remaining = ctx.shard.router.borrow().image().partition_count() + EXTRA_DESCRIPTIONS;
     let (mut results, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
     for resource in &request.resources {
@@ -44,7 +44,7 @@ pub async fn handle(ctx: &Context, request: DescribeConfigsRequest) -> DescribeC
 }
 
 fn describe(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     resource: &DescribeConfigsResource,
     request: &DescribeConfigsRequest,
 ) -> Result<Vec<DescribeConfigsResourceResult>, ItemError> {
@@ -54,7 +54,7 @@ fn describe(
         {
             ConfigResource::Topic(route) => {
                 let replicas = route.topic.partitions.first().map_or(0, |it| it.original_replicas().len());
-                ctx.shard.live().topic_defaults.describe(&route.topic.settings, replicas)
+                ctx.shard.dynamic_settings().topic_defaults.describe(&route.topic.settings, replicas)
             }
             ConfigResource::Broker(node) => {
                 let stored = StoredSettings {
@@ -67,11 +67,11 @@ fn describe(
         };
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();
     let is_wanted =
-        |setting: &Described| keys.is_empty() || keys.iter().any(|key| key.as_str() == setting.name);
+        |setting: &DescribedSetting| keys.is_empty() || keys.iter().any(|key| key.as_str() == setting.name);
     Ok(settings.into_iter().filter(is_wanted).map(|setting| entry(setting, request)).collect())
 }
 
-fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+fn entry(setting: DescribedSetting, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
     let entry = DescribeConfigsResourceResult::default()
         .with_name(setting.name.into())
         .with_config_source(setting.source.code())

@@ -5,14 +5,14 @@ use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{ApiKey, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::api::shared::config_resource::{ConfigResource, configure, find_to_alter, required_value};
 use crate::api::shared::item_error::{ItemError, code_and_message, duplicates, invalid_request};
-use crate::config::{Edit, Operation, TopicOverrides};
+use crate::config::{EditOperation, SettingEdit, TopicOverrides};
 use crate::protocol::types::ErrorCode;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let duplicates =
@@ -40,33 +40,33 @@ pub async fn handle(
 }
 
 async fn alter(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     resource: ConfigResource,
     configs: &[AlterableConfig],
     validate_only: bool,
 ) -> Result<(), ItemError> {
     let is_topic = matches!(resource, ConfigResource::Topic(_));
     let edits = configs.iter().map(|config| parse(config, is_topic)).collect::<Result<Vec<_>, _>>()?;
-    let defaults = &ctx.shard.live().topic_defaults;
+    let defaults = &ctx.shard.dynamic_settings().topic_defaults;
     let edit = |overrides: &mut TopicOverrides| {
         edits.iter().cloned().for_each(|edit| edit.apply(overrides, defaults))
     };
     configure(ctx, resource, edit, validate_only).await
 }
 
-fn parse(config: &AlterableConfig, is_topic: bool) -> Result<Edit, ItemError> {
+fn parse(config: &AlterableConfig, is_topic: bool) -> Result<SettingEdit, ItemError> {
     let value = || required_value(&config.name, &config.value);
     let operation = match config.config_operation {
-        0 => Operation::Set(value()?),
-        1 => Operation::Delete,
-        2 => Operation::Append(value()?),
-        3 => Operation::Subtract(value()?),
+        0 => EditOperation::Set(value()?),
+        1 => EditOperation::Delete,
+        2 => EditOperation::Append(value()?),
+        3 => EditOperation::Subtract(value()?),
         other => {
             return Err(invalid_request(format!(
                 "operation {other} is none of SET, DELETE, APPEND and SUBTRACT"
             )));
         }
     };
-    Edit::new(&config.name, operation, is_topic)
+    SettingEdit::new(&config.name, operation, is_topic)
         .map_err(|error| ItemError::new(ErrorCode::InvalidConfig, error))
 }

@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 use super::partition_read::{self, PartitionRead, PartitionRecords, ShardAllowance};
 use super::{FetchOperation, PartitionResult, ReadsByShard, route};
 use crate::runtime::io::{BLOCK_BYTES, Permit};
-use crate::shard::{ShardGone, Sharded, Wanted};
+use crate::shard::{PartitionToFetch, ShardGone, Sharded};
 
 /// Up to this size, each shard may fill the whole response, so that small limits behave as they do in Kafka.
 const UNDIVIDED_BYTES: usize = 1 << 20;
@@ -44,7 +44,7 @@ impl FetchOperation {
     /// Clients that do not read their responses can exhaust the budget, so a small response does not wait for
     /// it.
     pub(super) async fn read_within_budget(&self) -> Result<(Permit, ReadResults), ShardGone> {
-        let (io, replies) = (&self.ctx.shard.io, &self.ctx.shard.budget.replies);
+        let (io, replies) = (&self.ctx.shard.io, &self.ctx.shard.budget.responses);
         let (mut first, mut has_waited) = (FirstBatch::default(), false);
         loop {
             let mut permit = replies.acquire(self.required_bytes() + first.size_bytes).now_or_never();
@@ -81,15 +81,15 @@ impl FetchOperation {
         let shares =
             self.max_bytes + self.max_owner_count().saturating_sub(1) * self.max_bytes.min(UNDIVIDED_BYTES);
         let asked = self.wanted.iter().map(|wanted| wanted.max_bytes).sum();
-        shares.min(asked).min(2 * self.ctx.shard.budget.fetch_bytes())
+        shares.min(asked).min(2 * self.ctx.shard.budget.max_fetch_bytes())
     }
 
     /// Extra memory that avoids copying batches. It is taken only while no other request waits for memory.
     fn spare_bytes(&self) -> usize {
         let (budget, useful) =
             (&self.ctx.shard.budget, self.max_bytes + self.max_owner_count() * BUFFER_BYTES);
-        let free = budget.replies.capacity().saturating_sub(budget.replies.taken());
-        if budget.replies.has_waiters() { 0 } else { useful.min(free / 2) }
+        let free = budget.responses.capacity().saturating_sub(budget.responses.taken());
+        if budget.responses.has_waiters() { 0 } else { useful.min(free / 2) }
     }
 
     /// Each partition's records are copied into a buffer of their own, so that they keep no larger buffer
@@ -149,7 +149,7 @@ fn reaches_every_end(outcomes: &[PartitionResult]) -> bool {
 
 /// Each shard has read as if its partitions came first. This applies the size limits in the request's order.
 fn apply_size_limits(
-    wanted: &[Wanted],
+    wanted: &[PartitionToFetch],
     max_bytes: usize,
     outcomes: &mut [PartitionResult],
 ) -> Result<(), FirstBatch> {

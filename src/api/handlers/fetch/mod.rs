@@ -17,32 +17,32 @@ use futures::future::{Either, select, select_all};
 use kafka_protocol::messages::{ApiKey, FetchRequest};
 use partition_read::{PartitionRead, PartitionRecords};
 
-use crate::api::{Answer, ApiError, Context, Reply};
+use crate::api::{ConnectionContext, EncodedResponse, FatalRequestError, HandlerResponse};
 use crate::config::FetchMode;
 use crate::protocol::types::{ErrorCode, Offset, ShardId};
-use crate::protocol::wire::{self, FetchReply, FetchedPartition, FetchedTopic, RequestHead};
+use crate::protocol::wire::{self, FetchResponseData, FetchedPartition, FetchedTopic, RequestHead};
 use crate::runtime::io::{Instant, oneshot};
 use crate::runtime::metrics::Counter;
-use crate::security::quota::{Direction, Share};
-use crate::shard::{Position, ShardGone, Sharded, TopicRef, Wanted};
-use crate::storage::log::{Isolation, Records};
+use crate::security::quota::{AppliedQuota, QuotaType};
+use crate::shard::{FetchOffsets, PartitionToFetch, ShardGone, Sharded, TopicRef};
+use crate::storage::log::{IsolationLevel, Records};
 
-const UNKNOWN_OFFSETS: Position =
-    Position { log_start: Offset(-1), high_watermark: Offset(-1), last_stable: Offset(-1) };
+const UNKNOWN_OFFSETS: FetchOffsets =
+    FetchOffsets { log_start: Offset(-1), high_watermark: Offset(-1), last_stable: Offset(-1) };
 
 type PartitionResult = Result<PartitionRecords, ErrorCode>;
 type ReadsByShard = BTreeMap<ShardId, Vec<PartitionRead>>;
 
 struct FetchOperation {
-    ctx: Rc<Context>,
+    ctx: Rc<ConnectionContext>,
     head: RequestHead,
     session_id: i32,
-    wanted: Vec<Wanted>,
-    isolation: Isolation,
+    wanted: Vec<PartitionToFetch>,
+    isolation: IsolationLevel,
     min_bytes: usize,
     max_bytes: usize,
     deadline: Instant,
-    quota: Option<Share>,
+    quota: Option<AppliedQuota>,
 }
 
 /// The end offset of each partition when a read found less than `min_bytes`. It holds no records.
@@ -51,33 +51,43 @@ struct SeenEndOffsets {
     ends: Vec<Offset>,
 }
 
-pub async fn handle(ctx: &Rc<Context>, request: FetchRequest, head: RequestHead) -> Result<Reply, ApiError> {
+pub async fn handle(
+    ctx: &Rc<ConnectionContext>,
+    request: FetchRequest,
+    head: RequestHead,
+) -> Result<HandlerResponse, FatalRequestError> {
     let (shard, config) = (&ctx.shard, &ctx.shard.config);
     let wait_ms = (session::non_negative(request.max_wait_ms) as u64).min(config.connections_max_idle_ms);
     let min_bytes = session::non_negative(request.min_bytes);
     let max_bytes = session::non_negative(request.max_bytes)
-        .min(shard.live().fetch_max_bytes)
-        .min(shard.budget.fetch_bytes());
+        .min(shard.dynamic_settings().fetch_max_bytes)
+        .min(shard.budget.max_fetch_bytes());
     // Read at most one second's quota, so that throttle times stay short.
-    let quota = ctx.quota(&head, Direction::Fetch);
+    let quota = ctx.quota(&head, QuotaType::Fetch);
     let max_bytes = quota.map_or(max_bytes, |share| max_bytes.min(share.bytes_per_second as usize));
     let respond_now = |response| {
         let frame = wire::encode_fetch(&head, response)?;
-        Ok(Reply::Now(Answer { frame, permit: shard.budget.replies.overdraw(0) }))
+        Ok(HandlerResponse::Now(EncodedResponse { frame, permit: shard.budget.responses.overdraw(0) }))
     };
     // A client that is over its quota gets no records. Otherwise it could avoid the throttle by reconnecting.
     let throttle_time_ms = ctx.throttle(quota, 0).await?;
     if throttle_time_ms > 0 && request.session_epoch <= 0 {
-        return respond_now(FetchReply { throttle_time_ms, ..FetchReply::default() });
+        return respond_now(FetchResponseData { throttle_time_ms, ..FetchResponseData::default() });
     }
-    let isolation = Isolation::of_level(request.isolation_level);
+    let isolation = IsolationLevel::of_level(request.isolation_level);
     session::check_topic_name_lengths(&request, head.version)?;
     let (session_id, wanted) = match session::begin(&ctx.services, request, head.version).await? {
         Ok((session_id, _)) if throttle_time_ms > 0 => {
-            return respond_now(FetchReply { session_id, throttle_time_ms, ..FetchReply::default() });
+            return respond_now(FetchResponseData {
+                session_id,
+                throttle_time_ms,
+                ..FetchResponseData::default()
+            });
         }
         Ok(begun) => begun,
-        Err(code) => return respond_now(FetchReply { error: Some(code), ..FetchReply::default() }),
+        Err(code) => {
+            return respond_now(FetchResponseData { error: Some(code), ..FetchResponseData::default() });
+        }
     };
     let max_bytes = max_bytes.min(wanted.iter().map(|wanted| wanted.max_bytes).sum());
     let deadline = shard.io.now() + Duration::from_millis(wait_ms);
@@ -93,13 +103,13 @@ pub async fn handle(ctx: &Rc<Context>, request: FetchRequest, head: RequestHead)
         quota,
     };
     Ok(match fetch.attempt().await? {
-        Break(response) => Reply::Now(response),
-        Continue(seen) => Reply::Later(fetch.wait(seen).boxed_local()),
+        Break(response) => HandlerResponse::Now(response),
+        Continue(seen) => HandlerResponse::Later(fetch.wait(seen).boxed_local()),
     })
 }
 
 impl FetchOperation {
-    async fn attempt(&self) -> Result<ControlFlow<Answer, SeenEndOffsets>, ApiError> {
+    async fn attempt(&self) -> Result<ControlFlow<EncodedResponse, SeenEndOffsets>, FatalRequestError> {
         let (ctx, shard) = (&self.ctx, &self.ctx.shard);
         let (mut permit, (reads, outcomes)) = self.read_within_budget().await?;
         let may_wait = shard.io.now() < self.deadline && !ctx.closing.is_set() && !shard.stopping.is_set();
@@ -127,13 +137,14 @@ impl FetchOperation {
                 *code,
             );
         }
-        let response = FetchReply { error: None, session_id: self.session_id, throttle_time_ms, topics };
+        let response =
+            FetchResponseData { error: None, session_id: self.session_id, throttle_time_ms, topics };
         let frame = wire::encode_fetch(&self.head, response)?;
         permit.resize(pinned_bytes.max(frame.size_bytes()));
-        Ok(Break(Answer { frame, permit }))
+        Ok(Break(EncodedResponse { frame, permit }))
     }
 
-    async fn wait(self, mut seen: SeenEndOffsets) -> Result<Option<Answer>, ApiError> {
+    async fn wait(self, mut seen: SeenEndOffsets) -> Result<Option<EncodedResponse>, FatalRequestError> {
         let io = &self.ctx.shard.io;
         loop {
             io.timeout(self.deadline.saturating_duration_since(io.now()), await_records(&self.ctx, seen))
@@ -149,7 +160,11 @@ impl FetchOperation {
 
 /// Groups the reads by owning shard. Each partition's result starts as its routing error, or as a placeholder
 /// that the read replaces.
-fn route(ctx: &Context, wanted: &[Wanted], isolation: Isolation) -> (ReadsByShard, Vec<PartitionResult>) {
+fn route(
+    ctx: &ConnectionContext,
+    wanted: &[PartitionToFetch],
+    isolation: IsolationLevel,
+) -> (ReadsByShard, Vec<PartitionResult>) {
     let (mut reads, mut last) = (ReadsByShard::new(), None);
     let outcomes = wanted.iter().enumerate().map(|(request_index, wanted)| {
         last.take_if(|(topic, _)| *topic != &wanted.topic);
@@ -178,7 +193,7 @@ fn has_min_bytes(outcomes: &[PartitionResult], min_bytes: usize) -> bool {
 /// Returns when the end offset of any partition has changed, the connection is closing or the broker is
 /// stopping.
 async fn await_records(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     SeenEndOffsets { reads, ends }: SeenEndOffsets,
 ) -> Result<(), ShardGone> {
     let mut wakeups = Vec::new();
@@ -199,7 +214,7 @@ async fn await_records(
 }
 
 fn by_topic<'a>(
-    results: impl Iterator<Item = (&'a Wanted, PartitionResult)>,
+    results: impl Iterator<Item = (&'a PartitionToFetch, PartitionResult)>,
     mode: FetchMode,
 ) -> Vec<FetchedTopic> {
     let mut topics: Vec<FetchedTopic> = Vec::new();

@@ -9,8 +9,8 @@ use crate::protocol::record;
 use crate::protocol::types::{Offset, PartitionKey};
 use crate::replication::partition::{Partition, PartitionError};
 use crate::runtime::io::oneshot;
-use crate::shard::{Position, ReplicaManager};
-use crate::storage::log::{Isolation, ReadLimits, Records};
+use crate::shard::{FetchOffsets, ReplicaManager};
+use crate::storage::log::{IsolationLevel, ReadLimits, Records};
 
 #[derive(Clone, Copy)]
 pub struct PartitionRead {
@@ -19,7 +19,7 @@ pub struct PartitionRead {
     pub key: PartitionKey,
     pub offset: Offset,
     pub max_bytes: usize,
-    pub isolation: Isolation,
+    pub isolation: IsolationLevel,
 }
 
 /// One shard's share of a response.
@@ -31,7 +31,7 @@ pub struct ShardAllowance {
 }
 
 pub struct PartitionRecords {
-    pub position: Position,
+    pub position: FetchOffsets,
     /// The end of what the consumer may see at its isolation level.
     pub end: Offset,
     pub records: Records,
@@ -75,12 +75,12 @@ pub async fn read(
             max_bytes: read.max_bytes.min(left.bytes),
             at_least_one,
             max_pinned_bytes: left.pinned_bytes,
-            is_granted: true,
+            is_pinned_limit_strict: true,
         };
         let outcome = async {
             let partition = replicas.partition(read.key)?;
             let fetched = read_one(&partition, read, limits).await;
-            if partition.rests_on_followers() {
+            if partition.leads_without_lease() {
                 let (index, epoch) = (outcomes.len(), partition.leader_epoch()?);
                 unconfirmed.push(async move { (index, partition.confirm_read(epoch).await) });
             }
@@ -112,7 +112,7 @@ async fn read_one(
 ) -> Result<PartitionRecords, PartitionError> {
     let log = partition.log()?;
     let records = partition.read_visible(read.offset, limits, read.isolation).await?;
-    let position = Position {
+    let position = FetchOffsets {
         log_start: log.start_offset(),
         high_watermark: log.high_watermark(),
         last_stable: log.last_stable_offset(),

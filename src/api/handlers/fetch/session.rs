@@ -10,7 +10,7 @@ use super::PartitionResult;
 use crate::api::Services;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, TopicId};
 use crate::protocol::wire::WireError;
-use crate::shard::{SessionRequest, ShardGone, Sharded, TopicRef, Wanted};
+use crate::shard::{FetchSessionRequest, PartitionToFetch, ShardGone, Sharded, TopicRef};
 
 const TOPIC_IDS_SINCE: i16 = 13;
 /// Longer than any valid topic name.
@@ -36,13 +36,13 @@ pub async fn begin(
     services: &Rc<Services>,
     request: FetchRequest,
     version: i16,
-) -> Result<Result<(i32, Vec<Wanted>), ErrorCode>, ShardGone> {
+) -> Result<Result<(i32, Vec<PartitionToFetch>), ErrorCode>, ShardGone> {
     let uses_topic_ids = version >= TOPIC_IDS_SINCE;
     let named = |name: &TopicName, id: Uuid| {
         if uses_topic_ids { TopicRef::Id(TopicId(id)) } else { TopicRef::Name(name.0.clone()) }
     };
     let wanted = request.topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|partition| Wanted {
+        topic.partitions.iter().map(|partition| PartitionToFetch {
             topic: named(&topic.topic, topic.topic_id),
             index: partition.partition,
             offset: Offset(partition.fetch_offset),
@@ -53,14 +53,14 @@ pub async fn begin(
     let forgotten = request.forgotten_topics_data.iter();
     let forgotten = forgotten
         .flat_map(|topic| topic.partitions.iter().map(|&index| (named(&topic.topic, topic.topic_id), index)));
-    let request = SessionRequest {
+    let request = FetchSessionRequest {
         id: request.session_id,
         epoch: request.session_epoch,
         uses_topic_ids,
-        wanted: wanted.collect(),
+        partitions: wanted.collect(),
         forgotten: forgotten.collect(),
     };
-    let home = services.shard.fetch_sessions.borrow().home_of(request.id);
+    let home = services.shard.fetch_sessions.borrow().owner_of(request.id);
     services
         .call(home, |home| {
             home.shard.fetch_sessions.borrow_mut().begin(
@@ -76,13 +76,13 @@ pub async fn begin(
 pub async fn finish(
     services: &Rc<Services>,
     session_id: i32,
-    wanted: &[Wanted],
+    wanted: &[PartitionToFetch],
     outcomes: &[PartitionResult],
 ) -> Result<Vec<bool>, ShardGone> {
     let results = wanted.iter().zip(outcomes).map(|(wanted, outcome)| match outcome {
         Ok(fetched) => (wanted.clone(), Some(fetched.position), fetched.records.size_bytes > 0),
         Err(_) => (wanted.clone(), None, false),
     });
-    let (home, results) = (services.shard.fetch_sessions.borrow().home_of(session_id), results.collect());
+    let (home, results) = (services.shard.fetch_sessions.borrow().owner_of(session_id), results.collect());
     services.call(home, move |home| home.shard.fetch_sessions.borrow_mut().finish(session_id, results)).await
 }

@@ -8,11 +8,11 @@ use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{ApiKey, DeleteGroupsRequest, DeleteGroupsResponse};
 
 use super::submit;
-use crate::api::Context;
-use crate::protocol::types::code_of;
+use crate::api::ConnectionContext;
+use crate::protocol::types::error_code_of;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: DeleteGroupsRequest,
 ) -> impl Future<Output = DeleteGroupsResponse> + use<> {
     let (mut outcomes, mut seen, mut pacer) = (Vec::new(), BTreeSet::new(), ctx.shard.io.pacer());
@@ -22,7 +22,7 @@ pub async fn handle(
         })
         .await;
         outcomes.push(outcome.map(|outcome| {
-            DeletableGroupResult::default().with_group_id(name).with_error_code(code_of(&outcome))
+            DeletableGroupResult::default().with_group_id(name).with_error_code(error_code_of(&outcome))
         }));
         pacer.pace().await;
     }

@@ -8,21 +8,22 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::{ApiKey, DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::submit;
-use crate::api::{Context, Target};
-use crate::coordinator::group::Described;
+use crate::api::{AclResource, ConnectionContext};
+use crate::coordinator::group::GroupDetails;
 use crate::protocol::types::ErrorCode;
 
 const NOT_FOUND_SINCE: i16 = 6;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: DescribeGroupsRequest,
     version: i16,
 ) -> impl Future<Output = DescribeGroupsResponse> + use<> {
     let (mut outcomes, mut seen, mut pacer) = (Vec::new(), BTreeSet::new(), ctx.shard.io.pacer());
     for name in request.groups.into_iter().filter(|name| seen.insert(name.clone())) {
-        let operations =
-            request.include_authorized_operations.then(|| ctx.authorized_operations(Target::Group(&name)));
+        let operations = request
+            .include_authorized_operations
+            .then(|| ctx.authorized_operations(AclResource::Group(&name)));
         let outcome = submit(ctx, ApiKey::DescribeGroups, &name, |coordinator, id| {
             coordinator.read(move |groups, _| Ok(groups.describe(&id)))
         });
@@ -44,11 +45,11 @@ pub async fn handle(
     join_all(outcomes).map(|groups| DescribeGroupsResponse::default().with_groups(groups))
 }
 
-fn describe(group: Described) -> DescribedGroup {
+fn describe(group: GroupDetails) -> DescribedGroup {
     let members = group.members.into_iter().map(|member| {
         DescribedGroupMember::default()
             .with_member_id(member.id.into())
-            .with_group_instance_id(member.instance.map(Into::into))
+            .with_group_instance_id(member.instance_id.map(Into::into))
             .with_client_id(member.client_id.into())
             .with_client_host(member.client_host.into())
             .with_member_metadata(member.metadata)

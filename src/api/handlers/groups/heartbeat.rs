@@ -6,11 +6,11 @@ use futures::FutureExt;
 use kafka_protocol::messages::{ApiKey, HeartbeatRequest, HeartbeatResponse};
 
 use super::{member, submit};
-use crate::api::Context;
-use crate::protocol::types::{ErrorCode, code_of};
+use crate::api::ConnectionContext;
+use crate::protocol::types::{ErrorCode, error_code_of};
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: HeartbeatRequest,
 ) -> impl Future<Output = HeartbeatResponse> + use<> {
     let (member, generation) =
@@ -21,6 +21,6 @@ pub async fn handle(
     outcome.await.map(|outcome| match outcome {
         // Every session timeout restarts when loading ends, so the member loses nothing.
         Err(ErrorCode::CoordinatorLoadInProgress) => HeartbeatResponse::default(),
-        outcome => HeartbeatResponse::default().with_error_code(code_of(&outcome)),
+        outcome => HeartbeatResponse::default().with_error_code(error_code_of(&outcome)),
     })
 }

@@ -8,8 +8,8 @@ use kafka_protocol::messages::{ApiKey, JoinGroupRequest, JoinGroupResponse};
 use uuid::Builder;
 
 use super::{await_rebalance, member, submit, unless_closing};
-use crate::api::Context;
-use crate::coordinator::group::{Join, JoinError, Joined};
+use crate::api::ConnectionContext;
+use crate::coordinator::group::{JoinError, JoinRequest, JoinResponse};
 use crate::protocol::wire::RequestHead;
 use crate::runtime::io::oneshot;
 
@@ -21,7 +21,7 @@ const SKIP_ASSIGNMENT_SINCE: i16 = 9;
 const MAX_LABEL_CHARS: usize = 255;
 
 pub async fn handle(
-    ctx: &Rc<Context>,
+    ctx: &Rc<ConnectionContext>,
     request: JoinGroupRequest,
     head: &RequestHead,
 ) -> impl Future<Output = JoinGroupResponse> + use<> {
@@ -29,13 +29,16 @@ pub async fn handle(
         (head.version, |text: &str| text.chars().take(MAX_LABEL_CHARS).collect::<String>());
     let client_id = label(head.client_id.as_deref().unwrap_or_default());
     let unique = Builder::from_random_bytes(ctx.shard.io.random().to_be_bytes()).into_uuid();
-    let join = Join {
+    let join = JoinRequest {
         member: member(&request.member_id, &request.group_instance_id),
-        fresh_id: format!("{}-{unique}", label(request.group_instance_id.as_deref().unwrap_or(&client_id))),
-        needs_invitation: version >= MEMBER_ID_REQUIRED_SINCE,
+        new_member_id: format!(
+            "{}-{unique}",
+            label(request.group_instance_id.as_deref().unwrap_or(&client_id))
+        ),
+        requires_known_member_id: version >= MEMBER_ID_REQUIRED_SINCE,
         can_skip_assignment: version >= SKIP_ASSIGNMENT_SINCE,
         client_id,
-        client_host: format!("/{}", ctx.caller.address),
+        client_host: format!("/{}", ctx.client.address),
         session_timeout_ms: request.session_timeout_ms,
         rebalance_timeout_ms: match version {
             REBALANCE_TIMEOUT_SINCE.. => request.rebalance_timeout_ms,
@@ -56,12 +59,14 @@ pub async fn handle(
     });
     let outcome = outcome.await;
     async move {
-        let (code, member_id) =
-            match unless_closing(&ctx, outcome).await.unwrap_or_else(|code| Err(code.into())) {
-                Ok(joined) => return describe(joined),
-                Err(JoinError::Invited(id)) => (crate::protocol::types::ErrorCode::MemberIdRequired, id),
-                Err(JoinError::Refused(code)) => (code, known_id),
-            };
+        let (code, member_id) = match unless_closing(&ctx, outcome)
+            .await
+            .unwrap_or_else(|code| Err(code.into()))
+        {
+            Ok(joined) => return describe(joined),
+            Err(JoinError::MemberIdRequired(id)) => (crate::protocol::types::ErrorCode::MemberIdRequired, id),
+            Err(JoinError::Refused(code)) => (code, known_id),
+        };
         JoinGroupResponse::default()
             .with_error_code(code.code())
             .with_member_id(member_id.into())
@@ -69,11 +74,11 @@ pub async fn handle(
     }
 }
 
-fn describe(joined: Joined) -> JoinGroupResponse {
+fn describe(joined: JoinResponse) -> JoinGroupResponse {
     let members = joined.members.into_iter().map(|member| {
         JoinGroupResponseMember::default()
             .with_member_id(member.id.into())
-            .with_group_instance_id(member.instance.map(Into::into))
+            .with_group_instance_id(member.instance_id.map(Into::into))
             .with_metadata(member.metadata)
     });
     JoinGroupResponse::default()

@@ -5,14 +5,14 @@ use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{ApiKey, LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{member, submit};
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::coordinator::group::MemberRef;
-use crate::protocol::types::{ErrorCode, code_of};
+use crate::protocol::types::{ErrorCode, error_code_of};
 
 const BATCHED_SINCE: i16 = 3;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: LeaveGroupRequest,
     version: i16,
 ) -> impl Future<Output = LeaveGroupResponse> + use<> {
@@ -30,9 +30,9 @@ pub async fn handle(
             let outcomes = groups.leave(&id, &leaving, step);
             let member_response = |(member, outcome): (MemberRef, _)| {
                 MemberResponse::default()
-                    .with_error_code(code_of(&outcome))
+                    .with_error_code(error_code_of(&outcome))
                     .with_member_id(member.id.into())
-                    .with_group_instance_id(member.instance.map(Into::into))
+                    .with_group_instance_id(member.instance_id.map(Into::into))
             };
             Ok(leaving.into_iter().zip(outcomes).map(member_response).collect::<Vec<_>>())
         })

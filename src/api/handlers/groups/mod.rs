@@ -19,10 +19,10 @@ use futures::future::select;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::{Context, Target};
+use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::Image;
-use crate::coordinator::group::{Groups, MemberRef};
-use crate::coordinator::{CoordinatorContext, Outcome};
+use crate::coordinator::group::{GroupCoordinator, MemberRef};
+use crate::coordinator::{CoordinatorContext, CoordinatorFuture};
 use crate::protocol::types::{ErrorCode, TopicId, TopicPartition};
 use crate::runtime::io::oneshot;
 use crate::runtime::io::unless;
@@ -30,16 +30,16 @@ use crate::runtime::io::unless;
 /// Authorizes the request and runs `work` on the group's coordinator. `work` gets a copy of the group id, so
 /// that the request's frame can be freed.
 async fn submit<T, F>(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     api: ApiKey,
     id: &str,
-    work: impl FnOnce(Rc<CoordinatorContext<Groups>>, String) -> F + Send + 'static,
-) -> Outcome<T>
+    work: impl FnOnce(Rc<CoordinatorContext<GroupCoordinator>>, String) -> F + Send + 'static,
+) -> CoordinatorFuture<T>
 where
     T: Send + 'static,
     F: Future<Output = Result<T, ErrorCode>> + 'static,
 {
-    if let Err(code) = ctx.permit(api, Target::Group(id)) {
+    if let Err(code) = ctx.authorize(api, AclResource::Group(id)) {
         return Box::pin(async move { Err(code) });
     }
     let owned = id.to_owned();
@@ -48,21 +48,21 @@ where
 
 /// Waits for a response that depends on the other members, and then until the state behind it is committed.
 async fn await_rebalance<T>(
-    coordinator: Rc<CoordinatorContext<Groups>>,
+    coordinator: Rc<CoordinatorContext<GroupCoordinator>>,
     receiver: oneshot::Receiver<T>,
 ) -> Result<T, ErrorCode> {
-    let response = coordinator.during(receiver).await?.map_err(|_| ErrorCode::NotCoordinator)?;
-    coordinator.await_commit(coordinator.end()).await.map(|()| response)
+    let response = coordinator.while_active(receiver).await?.map_err(|_| ErrorCode::NotCoordinator)?;
+    coordinator.await_commit(coordinator.end_offset()).await.map(|()| response)
 }
 
 /// A rebalance may take minutes, so the wait ends early if the connection closes or the broker stops.
-async fn unless_closing<T>(ctx: &Context, outcome: Outcome<T>) -> Result<T, ErrorCode> {
+async fn unless_closing<T>(ctx: &ConnectionContext, outcome: CoordinatorFuture<T>) -> Result<T, ErrorCode> {
     let (closing, stopping) = (pin!(ctx.closing.wait()), pin!(ctx.shard.stopping.wait()));
     unless(select(closing, stopping), outcome).await.unwrap_or(Err(ErrorCode::NotCoordinator))
 }
 
 pub fn member(id: &StrBytes, instance: &Option<StrBytes>) -> MemberRef {
-    MemberRef { id: id.to_string(), instance: instance.as_ref().map(ToString::to_string) }
+    MemberRef { id: id.to_string(), instance_id: instance.as_ref().map(ToString::to_string) }
 }
 
 pub fn existing_partition(

@@ -8,27 +8,27 @@ use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse
 use kafka_protocol::protocol::StrBytes;
 
 use super::{existing_partition, member, submit};
-use crate::api::{Context, Target};
-use crate::coordinator::group::{Commit, Committed, TopicBinding};
-use crate::protocol::types::code_of;
+use crate::api::{AclResource, ConnectionContext};
+use crate::coordinator::group::{CommittedOffset, OffsetCommit, TopicBinding};
+use crate::protocol::types::error_code_of;
 use crate::protocol::types::{ErrorCode, TopicPartition};
 
 const DEFAULT_RETENTION: i64 = -1;
 
 /// Validates a request's offsets one by one, and collects those that can be committed.
 pub struct OffsetValidator<'a> {
-    ctx: &'a Context,
+    ctx: &'a ConnectionContext,
     api: ApiKey,
     /// Whether the client may commit for this group at all.
     authorized: Result<(), ErrorCode>,
     now_ms: i64,
     expire_ms: Option<i64>,
-    pub offsets: Vec<(TopicPartition, Committed)>,
+    pub offsets: Vec<(TopicPartition, CommittedOffset)>,
 }
 
 impl<'a> OffsetValidator<'a> {
     pub fn new(
-        ctx: &'a Context,
+        ctx: &'a ConnectionContext,
         api: ApiKey,
         authorized: Result<(), ErrorCode>,
         retention_ms: Option<i64>,
@@ -53,7 +53,8 @@ impl<'a> OffsetValidator<'a> {
         metadata: Option<&StrBytes>,
     ) -> i16 {
         let (shard, metadata) = (&self.ctx.shard, metadata.map_or("", |text| text));
-        let authorized = self.authorized.and_then(|()| self.ctx.permit(self.api, Target::Topic(topic)));
+        let authorized =
+            self.authorized.and_then(|()| self.ctx.authorize(self.api, AclResource::Topic(topic)));
         let added = authorized
             .and_then(|()| existing_partition(shard.router.borrow().image(), topic, index))
             .and_then(|(partition, id)| {
@@ -64,19 +65,19 @@ impl<'a> OffsetValidator<'a> {
                 let (topic, metadata) = (TopicBinding::Stored(id), metadata.to_owned());
                 self.offsets.push((
                     partition,
-                    Committed { topic, offset, leader_epoch, metadata, commit_ms, expire_ms },
+                    CommittedOffset { topic, offset, leader_epoch, metadata, commit_ms, expire_ms },
                 ));
                 Ok(())
             });
-        code_of(&added)
+        error_code_of(&added)
     }
 }
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: OffsetCommitRequest,
 ) -> impl Future<Output = OffsetCommitResponse> + use<> {
-    let authorized = ctx.permit(ApiKey::OffsetCommit, Target::Group(&request.group_id));
+    let authorized = ctx.authorize(ApiKey::OffsetCommit, AclResource::Group(&request.group_id));
     let mut validator = OffsetValidator::new(
         ctx,
         ApiKey::OffsetCommit,
@@ -99,18 +100,18 @@ pub async fn handle(
         OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
     let mut topics: Vec<_> = topics.collect();
-    let commit = Commit {
+    let commit = OffsetCommit {
         member: member(&request.member_id, &request.group_instance_id),
         generation: request.generation_id_or_member_epoch,
         offsets: validator.offsets,
         transaction: None,
     };
     let outcome = submit(ctx, ApiKey::OffsetCommit, &request.group_id, |coordinator, id| {
-        coordinator.write(move |groups, step| groups.commit(&id, commit, step))
+        coordinator.write(move |groups, step| groups.commit_offsets(&id, commit, step))
     });
     outcome.await.map(move |outcome| {
         let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-        partitions.filter(|it| it.error_code == 0).for_each(|it| it.error_code = code_of(&outcome));
+        partitions.filter(|it| it.error_code == 0).for_each(|it| it.error_code = error_code_of(&outcome));
         OffsetCommitResponse::default().with_topics(topics)
     })
 }

@@ -9,23 +9,23 @@ use kafka_protocol::messages::offset_delete_response::{
 use kafka_protocol::messages::{ApiKey, OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::{existing_partition, submit};
-use crate::api::{Context, Target};
-use crate::protocol::types::{ErrorCode, code_of};
+use crate::api::{AclResource, ConnectionContext};
+use crate::protocol::types::{ErrorCode, error_code_of};
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: OffsetDeleteRequest,
 ) -> impl Future<Output = OffsetDeleteResponse> + use<> {
     let (image, mut to_delete) = (ctx.shard.router.borrow().image().clone(), BTreeSet::new());
     let topics = request.topics.into_iter().map(|topic| {
-        let authorized = ctx.permit(ApiKey::OffsetDelete, Target::Topic(&topic.name));
+        let authorized = ctx.authorize(ApiKey::OffsetDelete, AclResource::Topic(&topic.name));
         let partitions = topic.partitions.iter().map(|it| {
             let found = authorized
                 .and_then(|()| existing_partition(&image, &topic.name, it.partition_index))
                 .map(|(partition, _)| to_delete.insert(partition));
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(it.partition_index)
-                .with_error_code(code_of(&found))
+                .with_error_code(error_code_of(&found))
         });
         OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
     });

@@ -14,16 +14,16 @@ use kafka_protocol::messages::{ApiKey, OffsetFetchRequest, OffsetFetchResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::submit;
-use crate::api::{Context, Target};
-use crate::coordinator::group::{Committed, Groups};
-use crate::protocol::types::code_of;
-use crate::protocol::types::{ErrorCode, TopicName, by_topic};
+use crate::api::{AclResource, ConnectionContext};
+use crate::coordinator::group::{CommittedOffset, GroupCoordinator};
+use crate::protocol::types::error_code_of;
+use crate::protocol::types::{ErrorCode, TopicName, group_by_topic};
 
 const GROUP_ERROR_SINCE: i16 = 2;
 const BATCHED_SINCE: i16 = 8;
 
 pub async fn handle(
-    ctx: &Rc<Context>,
+    ctx: &Rc<ConnectionContext>,
     request: OffsetFetchRequest,
     version: i16,
 ) -> impl Future<Output = OffsetFetchResponse> + use<> {
@@ -50,14 +50,14 @@ pub async fn handle(
         let outcome = submit(ctx, ApiKey::OffsetFetch, &group_id, move |coordinator, id| {
             // Confirm leadership, because a consumer that resumed from a stale offset would process records
             // twice.
-            let confirmed = if require_stable { coordinator.prove_office() } else { Ok(()) };
+            let confirmed = if require_stable { coordinator.confirm_leadership() } else { Ok(()) };
             coordinator
                 .read(move |groups, _| confirmed.map(|()| look_up(groups, &id, topics, require_stable)))
         });
         outcomes.push(outcome.await.map(move |outcome| {
             let group = OffsetFetchResponseGroup::default()
                 .with_group_id(group_id)
-                .with_error_code(code_of(&outcome));
+                .with_error_code(error_code_of(&outcome));
             let outcome = outcome.map(|topics| hide_unauthorized(&client_ctx, topics, names_topics));
             group.with_topics(outcome.unwrap_or_else(|code| topic_responses(named, |_, _| Err(code))))
         }));
@@ -71,13 +71,15 @@ pub async fn handle(
 
 /// An unauthorized topic gets an error if the request named it, and is otherwise left out.
 fn hide_unauthorized(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     mut topics: Vec<OffsetFetchResponseTopics>,
     were_named: bool,
 ) -> Vec<OffsetFetchResponseTopics> {
-    topics.retain(|topic| were_named || ctx.is_authorized(ApiKey::OffsetFetch, Target::Topic(&topic.name)));
+    topics.retain(|topic| {
+        were_named || ctx.is_authorized(ApiKey::OffsetFetch, AclResource::Topic(&topic.name))
+    });
     for topic in &mut topics {
-        let Err(code) = ctx.permit(ApiKey::OffsetFetch, Target::Topic(&topic.name)) else { continue };
+        let Err(code) = ctx.authorize(ApiKey::OffsetFetch, AclResource::Topic(&topic.name)) else { continue };
         for partition in &mut topic.partitions {
             let refused =
                 OffsetFetchResponsePartitions::default().with_partition_index(partition.partition_index);
@@ -88,13 +90,13 @@ fn hide_unauthorized(
 }
 
 fn look_up(
-    groups: &Groups,
+    groups: &GroupCoordinator,
     id: &str,
     named: Option<Vec<OffsetFetchRequestTopics>>,
     require_stable: bool,
 ) -> Vec<OffsetFetchResponseTopics> {
     let all = || {
-        let topics = by_topic(groups.partitions_with_offsets(id)).into_iter().map(|(name, indexes)| {
+        let topics = group_by_topic(groups.partitions_with_offsets(id)).into_iter().map(|(name, indexes)| {
             OffsetFetchRequestTopics::default()
                 .with_name(StrBytes::from_string(name.to_string()).into())
                 .with_partition_indexes(indexes)
@@ -102,14 +104,14 @@ fn look_up(
         topics.collect()
     };
     topic_responses(named.unwrap_or_else(all), |topic, index| match topic {
-        Some(topic) => groups.committed(id, &(topic.clone(), index), require_stable),
+        Some(topic) => groups.committed_offset(id, &(topic.clone(), index), require_stable),
         None => Ok(None),
     })
 }
 
 fn topic_responses<'a>(
     topics: Vec<OffsetFetchRequestTopics>,
-    committed: impl Fn(Option<&TopicName>, i32) -> Result<Option<&'a Committed>, ErrorCode>,
+    committed: impl Fn(Option<&TopicName>, i32) -> Result<Option<&'a CommittedOffset>, ErrorCode>,
 ) -> Vec<OffsetFetchResponseTopics> {
     let mut seen = std::collections::BTreeSet::new();
     let topics = topics.into_iter().map(|topic| {
@@ -120,7 +122,7 @@ fn topic_responses<'a>(
             let found = committed(name.as_ref(), index);
             let partition = OffsetFetchResponsePartitions::default()
                 .with_partition_index(index)
-                .with_error_code(code_of(&found));
+                .with_error_code(error_code_of(&found));
             match found {
                 Ok(Some(committed)) => partition
                     .with_committed_offset(committed.offset)

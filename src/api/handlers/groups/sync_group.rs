@@ -6,13 +6,13 @@ use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, SyncGroupRequest, SyncGroupResponse};
 
 use super::{await_rebalance, member, submit, unless_closing};
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::coordinator::group::SyncRequest;
 use crate::protocol::types::ErrorCode;
 use crate::runtime::io::oneshot;
 
 pub async fn handle(
-    ctx: &Rc<Context>,
+    ctx: &Rc<ConnectionContext>,
     request: SyncGroupRequest,
 ) -> impl Future<Output = SyncGroupResponse> + use<> {
     let assignments = request.assignments.iter();

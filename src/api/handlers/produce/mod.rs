@@ -15,15 +15,15 @@ use validation::{MAX_RECORD_ERRORS, validate_batch};
 
 use crate::api::shared::item_error::{ItemError, RejectedBatch};
 use crate::api::shared::legacy_error_codes::code_for_version;
-use crate::api::{ApiError, Context, Target};
+use crate::api::{AclResource, ConnectionContext, FatalRequestError};
 use crate::protocol::record::VerifiedBatch;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
-use crate::replication::partition::{Acks, PartitionError, Receipt, Stored};
-use crate::replication::transaction_verification::Proof;
+use crate::replication::partition::{AppendResponder, PartitionError, RequiredAcks, StoredBatch};
+use crate::replication::transaction_verification::VerificationProof;
 use crate::runtime::io::oneshot;
 use crate::runtime::metrics::Counter;
 use crate::shard::{ReplicaManager, Route, ShardGone, Sharded, TopicRef};
-use crate::storage::producer_state::{Predecessor, RETRY_WINDOW};
+use crate::storage::producer_state::{PreviousBatch, RETRY_WINDOW};
 
 const TOPIC_IDS_SINCE: i16 = 13;
 
@@ -39,33 +39,33 @@ pub struct PendingProduce {
 type PartitionEntry = (i32, Option<SequenceRange>, Result<QueuedBatch, RejectedBatch>);
 
 struct QueuedBatch {
-    stored: oneshot::Receiver<Result<Stored, PartitionError>>,
+    stored: oneshot::Receiver<Result<StoredBatch, PartitionError>>,
     has_append_time: bool,
 }
 
 struct AppendRequest {
     key: PartitionKey,
     batch: VerifiedBatch,
-    receipt: Receipt,
+    receipt: AppendResponder,
     /// For a transactional batch.
-    verified: Result<Option<Proof>, PartitionError>,
-    predecessor: Predecessor,
+    verified: Result<Option<VerificationProof>, PartitionError>,
+    predecessor: PreviousBatch,
 }
 
 type AppendsByShard = BTreeMap<ShardId, Vec<AppendRequest>>;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: ProduceRequest,
     version: i16,
 ) -> Result<PendingProduce, ShardGone> {
     let (mut appends, mut topics, mut pacer) = (AppendsByShard::new(), Vec::new(), ctx.shard.io.pacer());
     let deadline = ctx.shard.io.now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
-    let acks = if request.acks == -1 { Acks::All(deadline) } else { Acks::Leader };
+    let acks = if request.acks == -1 { RequiredAcks::All(deadline) } else { RequiredAcks::Leader };
     let txn_authorized = request
         .transactional_id
         .as_ref()
-        .map_or(Ok(()), |id| ctx.permit(ApiKey::Produce, Target::TransactionalId(id)));
+        .map_or(Ok(()), |id| ctx.authorize(ApiKey::Produce, AclResource::TransactionalId(id)));
     let (mut max_record_errors, mut is_idempotent) = (MAX_RECORD_ERRORS, false);
     for topic in request.topic_data {
         let named = if version < TOPIC_IDS_SINCE {
@@ -108,7 +108,7 @@ pub async fn handle(
                     Some(sequences) if request.acks != 0 => {
                         ctx.retries.borrow_mut().predecessor_of(sequences, ctx.shard.io.now())
                     }
-                    _ => Predecessor::Irrelevant,
+                    _ => PreviousBatch::Irrelevant,
                 };
                 let (receipt, stored) = oneshot::channel();
                 appends.entry(owner).or_default().push(AppendRequest {
@@ -154,7 +154,11 @@ fn check_writable(route: &Route) -> Result<(), ItemError> {
 
 /// Verifies that the partitions belong to the producer's transaction. The wait happens on the connection, so
 /// that its later requests cannot overtake this one and no other producer is delayed.
-async fn verify_transaction(ctx: &Context, id: &str, appends: &mut AppendsByShard) -> Result<(), ShardGone> {
+async fn verify_transaction(
+    ctx: &ConnectionContext,
+    id: &str,
+    appends: &mut AppendsByShard,
+) -> Result<(), ShardGone> {
     let Some(producer) = appends.values().flatten().find_map(|it| it.batch.header().transaction()) else {
         return Ok(());
     };
@@ -169,12 +173,16 @@ async fn verify_transaction(ctx: &Context, id: &str, appends: &mut AppendsByShar
             None => {}
         }
     }
-    let outcomes = Box::pin(ctx.services.coordinators.verify(id, producer, &targets)).await?;
+    let outcomes = Box::pin(ctx.services.coordinators.verify_transaction(id, producer, &targets)).await?;
     waiting.into_iter().zip(outcomes).for_each(|(verified, outcome)| *verified = outcome);
     Ok(())
 }
 
-async fn queue_appends(ctx: &Context, appends: AppendsByShard, acks: Acks) -> Result<(), ShardGone> {
+async fn queue_appends(
+    ctx: &ConnectionContext,
+    appends: AppendsByShard,
+    acks: RequiredAcks,
+) -> Result<(), ShardGone> {
     for (owner, batches) in appends {
         let queue = move |replicas: &Rc<ReplicaManager>| {
             for AppendRequest { key, batch, receipt, verified, predecessor } in batches {
@@ -193,9 +201,9 @@ impl PendingProduce {
     /// Waits until every batch is stored or has failed.
     pub async fn collect(
         mut self,
-        ctx: &Rc<Context>,
+        ctx: &Rc<ConnectionContext>,
         version: i16,
-    ) -> Result<Option<ProduceResponse>, ApiError> {
+    ) -> Result<Option<ProduceResponse>, FatalRequestError> {
         if let Some(review) = &mut self.review {
             review.acquire().await;
         }
@@ -225,7 +233,7 @@ impl PendingProduce {
         sweep_retries_later(ctx);
         match failure {
             _ if self.wants_response => Ok(Some(ProduceResponse::default().with_responses(responses))),
-            Some(code) => Err(ApiError::Unacknowledged(code)),
+            Some(code) => Err(FatalRequestError::AcksZeroWriteFailed(code)),
             None => Ok(None),
         }
     }
@@ -233,13 +241,13 @@ impl PendingProduce {
 
 /// Starts a task that removes expired entries, so that an idle connection does not hold capacity that all
 /// connections share.
-fn sweep_retries_later(ctx: &Rc<Context>) {
+fn sweep_retries_later(ctx: &Rc<ConnectionContext>) {
     if !ctx.retries.borrow_mut().claim_sweeper() {
         return;
     }
     let (io, weak) = (ctx.shard.io.clone(), Rc::downgrade(ctx));
     ctx.shard.io.spawn("sweeper", async move {
-        let sweep = |ctx: Rc<Context>| ctx.retries.borrow_mut().sweep(io.now());
+        let sweep = |ctx: Rc<ConnectionContext>| ctx.retries.borrow_mut().sweep(io.now());
         while weak.upgrade().is_some_and(sweep) {
             io.sleep(RETRY_WINDOW / 8).await;
         }
@@ -250,7 +258,7 @@ impl QueuedBatch {
     async fn outcome(self) -> Result<Result<PartitionProduceResponse, ItemError>, ShardGone> {
         let stored = self.stored.await.map_err(|_| ShardGone)?;
         Ok(stored.map_err(|error| ItemError::new(error.code(), error)).map(
-            |Stored { appended, log_start }| {
+            |StoredBatch { appended, log_start }| {
                 PartitionProduceResponse::default()
                     .with_base_offset(appended.base_offset.0)
                     .with_log_append_time_ms(if self.has_append_time {

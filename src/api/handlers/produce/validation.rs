@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use kafka_protocol::messages::produce_response::BatchIndexAndErrorMessage;
 
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::api::shared::item_error::RejectedBatch;
 use crate::config::TopicConfig;
-use crate::protocol::record::{self, BatchError, Inflater, Rules, VerifiedBatch};
+use crate::protocol::record::{self, BatchError, Inflater, ValidationRules, VerifiedBatch};
 use crate::protocol::types::ErrorCode;
 
 /// The most record errors in one response. With compression, a small request could otherwise cause a huge
@@ -19,14 +19,14 @@ const ZSTD_SINCE: i16 = 7;
 const INLINE_INFLATED_BYTES: usize = 1 << 20;
 
 pub async fn validate_batch(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     bytes: Bytes,
     config: &TopicConfig,
     version: i16,
     max_record_errors: usize,
 ) -> Result<VerifiedBatch, RejectedBatch> {
     let (shard, max_inflated_bytes) = (&ctx.shard, ctx.shard.config.max_inflated_bytes);
-    let rules = Rules {
+    let rules = ValidationRules {
         now_ms: shard.io.wall_ms(),
         log_append_time: config.log_append_time,
         timestamp_before_max_ms: config.timestamp_before_max_ms,
@@ -40,7 +40,7 @@ pub async fn validate_batch(
     match checked {
         Ok(batch) => Ok(batch),
         Err(BatchError::InflatedTooLarge { max_bytes }) if max_bytes < max_inflated_bytes => {
-            let rules = Rules { max_inflated_bytes, ..rules };
+            let rules = ValidationRules { max_inflated_bytes, ..rules };
             let check = move || {
                 let inflater = &mut Inflater::default();
                 let checked = record::verify(bytes.clone(), &rules, inflater);
@@ -63,14 +63,14 @@ pub async fn validate_batch(
 fn reject_with_record_errors(
     error: BatchError,
     batch: &[u8],
-    rules: &Rules,
+    rules: &ValidationRules,
     inflater: &mut Inflater,
     limit: usize,
 ) -> RejectedBatch {
     if !matches!(error, BatchError::Record { .. } | BatchError::Timestamp { .. }) {
         return error.into();
     }
-    let found = record::culprits(batch, rules, inflater, limit);
+    let found = record::record_errors(batch, rules, inflater, limit);
     // As in Kafka, any invalid timestamp makes the batch's error INVALID_TIMESTAMP.
     let worst =
         found.iter().map(|(_, fault)| fault).find(|fault| fault.code() == ErrorCode::InvalidTimestamp);

@@ -13,16 +13,16 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::api::shared::controller_requests::{await_latest_metadata, submit_policy_changes};
 use crate::api::shared::item_error::{ItemError, code_and_message, invalid_request};
-use crate::api::{Context, Target};
-use crate::cluster::controller::MAX_CHANGES;
-use crate::cluster::metadata::Change;
+use crate::api::{AclResource, ConnectionContext};
+use crate::cluster::controller::MAX_POLICY_CHANGES;
+use crate::cluster::metadata::PolicyChange;
 use crate::protocol::types::ErrorCode;
-use crate::security::{Acl, AclFilter, Coded, PatternFilter};
+use crate::security::{Acl, AclFilter, PatternFilter, WireCode};
 
 const ANY: i8 = 1;
 const MATCH: i8 = 2;
 
-pub async fn describe(ctx: &Context, request: DescribeAclsRequest) -> DescribeAclsResponse {
+pub async fn describe(ctx: &ConnectionContext, request: DescribeAclsRequest) -> DescribeAclsResponse {
     let asked = DeleteAclsFilter::default()
         .with_resource_type_filter(request.resource_type_filter)
         .with_resource_name_filter(request.resource_name_filter)
@@ -59,10 +59,13 @@ pub async fn describe(ctx: &Context, request: DescribeAclsRequest) -> DescribeAc
         .with_resources(resources.collect())
 }
 
-pub async fn create(ctx: &Context, request: CreateAclsRequest) -> CreateAclsResponse {
+pub async fn create(ctx: &ConnectionContext, request: CreateAclsRequest) -> CreateAclsResponse {
     let authorized = authorize_acl_request(ctx, ApiKey::CreateAcls);
     let change = |creation| {
-        Ok(vec![Change::Acl { acl: authorized.clone().and_then(|()| acl_of(creation))?, is_present: true }])
+        Ok(vec![PolicyChange::Acl {
+            acl: authorized.clone().and_then(|()| acl_of(creation))?,
+            is_present: true,
+        }])
     };
     let results = submit_policy_changes(ctx, request.creations.iter().map(change).collect())
         .await
@@ -74,13 +77,13 @@ pub async fn create(ctx: &Context, request: CreateAclsRequest) -> CreateAclsResp
     CreateAclsResponse::default().with_results(results.collect())
 }
 
-pub async fn delete(ctx: &Context, request: DeleteAclsRequest) -> DeleteAclsResponse {
+pub async fn delete(ctx: &ConnectionContext, request: DeleteAclsRequest) -> DeleteAclsResponse {
     let authorized = async {
         authorize_acl_request(ctx, ApiKey::DeleteAcls)?;
         await_latest_metadata(ctx).await
     }
     .await;
-    let (mut found, mut remaining, mut pacer) = (Vec::new(), MAX_CHANGES, ctx.shard.io.pacer());
+    let (mut found, mut remaining, mut pacer) = (Vec::new(), MAX_POLICY_CHANGES, ctx.shard.io.pacer());
     for filter in &request.filters {
         let acls = async {
             authorized.clone()?;
@@ -92,7 +95,7 @@ pub async fn delete(ctx: &Context, request: DeleteAclsRequest) -> DeleteAclsResp
         pacer.pace().await;
     }
     let removals =
-        |acls: Vec<Acl>| acls.into_iter().map(|acl| Change::Acl { acl, is_present: false }).collect();
+        |acls: Vec<Acl>| acls.into_iter().map(|acl| PolicyChange::Acl { acl, is_present: false }).collect();
     let outcomes =
         submit_policy_changes(ctx, found.iter().cloned().map(|acls| acls.map(removals)).collect()).await;
     let results = found.into_iter().zip(outcomes).map(|(acls, outcome)| {
@@ -105,18 +108,22 @@ pub async fn delete(ctx: &Context, request: DeleteAclsRequest) -> DeleteAclsResp
     DeleteAclsResponse::default().with_filter_results(results.collect())
 }
 
-fn authorize_acl_request(ctx: &Context, api: ApiKey) -> Result<(), ItemError> {
-    ctx.permit(api, Target::Cluster)?;
+fn authorize_acl_request(ctx: &ConnectionContext, api: ApiKey) -> Result<(), ItemError> {
+    ctx.authorize(api, AclResource::Cluster)?;
     let is_off = || {
         ItemError::new(
             ErrorCode::SecurityDisabled,
             "ACLs are off; set authorizer.class.name=StandardAuthorizer",
         )
     };
-    ctx.shard.config.authorizer.is_on.then_some(()).ok_or_else(is_off)
+    ctx.shard.config.authorizer.is_enabled.then_some(()).ok_or_else(is_off)
 }
 
-async fn matching(ctx: &Context, filter: &DeleteAclsFilter, limit: usize) -> Result<Vec<Acl>, ItemError> {
+async fn matching(
+    ctx: &ConnectionContext,
+    filter: &DeleteAclsFilter,
+    limit: usize,
+) -> Result<Vec<Acl>, ItemError> {
     let (filter, policy, mut found, mut pacer) =
         (filter_of(filter)?, ctx.policy(), Vec::new(), ctx.shard.io.pacer());
     for acl in policy.acls.iter() {
@@ -124,7 +131,7 @@ async fn matching(ctx: &Context, filter: &DeleteAclsFilter, limit: usize) -> Res
             if found.len() == limit {
                 return Err(ItemError::new(
                     ErrorCode::PolicyViolation,
-                    format!("one request deletes at most {MAX_CHANGES} ACLs"),
+                    format!("one request deletes at most {MAX_POLICY_CHANGES} ACLs"),
                 ));
             }
             found.push(acl.clone());
@@ -135,7 +142,7 @@ async fn matching(ctx: &Context, filter: &DeleteAclsFilter, limit: usize) -> Res
 }
 
 fn filter_of(filter: &DeleteAclsFilter) -> Result<AclFilter, ItemError> {
-    fn unless_any<T: Coded>(code: i8, what: &str) -> Result<Option<T>, ItemError> {
+    fn unless_any<T: WireCode>(code: i8, what: &str) -> Result<Option<T>, ItemError> {
         (code != ANY).then(|| parse_code(code, what)).transpose()
     }
     let text = |text: &Option<StrBytes>| text.as_deref().map(str::to_owned);
@@ -167,7 +174,7 @@ fn acl_of(creation: &AclCreation) -> Result<Acl, ItemError> {
     acl.check().map(|()| acl).map_err(invalid_request)
 }
 
-fn parse_code<T: Coded>(code: i8, what: &str) -> Result<T, ItemError> {
+fn parse_code<T: WireCode>(code: i8, what: &str) -> Result<T, ItemError> {
     T::from_code(code).ok_or_else(|| invalid_request(format!("{code} is not a valid {what} for an ACL")))
 }
 

@@ -12,9 +12,9 @@ use kafka_protocol::messages::{
 
 use crate::api::shared::controller_requests::submit_policy_changes;
 use crate::api::shared::item_error::{ItemError, code_and_message, duplicates, invalid_request};
-use crate::api::{Context, Target};
-use crate::cluster::metadata::Change;
-use crate::security::quota::{Direction, Entity, MAX_NAME_BYTES, Part};
+use crate::api::{AclResource, ConnectionContext};
+use crate::cluster::metadata::PolicyChange;
+use crate::security::quota::{EntityPart, MAX_NAME_BYTES, QuotaEntity, QuotaType};
 
 const USER: &str = "user";
 const CLIENT_ID: &str = "client-id";
@@ -23,8 +23,11 @@ const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const ANY_SPECIFIED: i8 = 2;
 
-pub fn describe(ctx: &Context, request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
-    let checked = ctx.permit(ApiKey::DescribeClientQuotas, Target::Cluster).map_err(ItemError::from);
+pub fn describe(
+    ctx: &ConnectionContext,
+    request: DescribeClientQuotasRequest,
+) -> DescribeClientQuotasResponse {
+    let checked = ctx.authorize(ApiKey::DescribeClientQuotas, AclResource::Cluster).map_err(ItemError::from);
     let (code, message) = code_and_message(&checked.and_then(|()| check_filter(&request.components)));
     let (policy, mut by_entity) = (ctx.policy(), BTreeMap::<_, Vec<_>>::new());
     for ((entity, direction), rate) in
@@ -36,18 +39,19 @@ pub fn describe(ctx: &Context, request: DescribeClientQuotasRequest) -> Describe
             .push(described::ValueData::default().with_key(direction.key().into()).with_value(*rate as f64));
     }
     let entries = by_entity.into_iter().map(|(entity, values)| {
-        let specified =
-            parts(entity).into_iter().filter(|(_, part)| **part != Part::Unsaid).map(|(kind, part)| {
-                let name = if let Part::Named(name) = part { Some(name.clone().into()) } else { None };
+        let specified = parts(entity).into_iter().filter(|(_, part)| **part != EntityPart::Unspecified).map(
+            |(kind, part)| {
+                let name = if let EntityPart::Named(name) = part { Some(name.clone().into()) } else { None };
                 described::EntityData::default().with_entity_type(kind.into()).with_entity_name(name)
-            });
+            },
+        );
         described::EntryData::default().with_entity(specified.collect()).with_values(values)
     });
     let response = DescribeClientQuotasResponse::default().with_error_code(code).with_error_message(message);
     response.with_entries((code == 0).then(|| entries.collect()))
 }
 
-fn parts(entity: &Entity) -> [(&'static str, &Part); 2] {
+fn parts(entity: &QuotaEntity) -> [(&'static str, &EntityPart); 2] {
     [(USER, &entity.user), (CLIENT_ID, &entity.client_id)]
 }
 
@@ -66,21 +70,21 @@ fn check_filter(components: &[ComponentData]) -> Result<(), ItemError> {
     }
 }
 
-fn matches_filter(entity: &Entity, request: &DescribeClientQuotasRequest) -> bool {
-    parts(entity).into_iter().chain([(IP, &Part::Unsaid)]).all(|(kind, part)| {
+fn matches_filter(entity: &QuotaEntity, request: &DescribeClientQuotasRequest) -> bool {
+    parts(entity).into_iter().chain([(IP, &EntityPart::Unspecified)]).all(|(kind, part)| {
         match (request.components.iter().find(|it| &*it.entity_type == kind), part) {
-            (None, _) => !request.strict || *part == Part::Unsaid,
-            (Some(_), Part::Unsaid) => false,
-            (Some(it), Part::Default) => it.match_type != EXACT,
-            (Some(it), Part::Named(name)) => {
+            (None, _) => !request.strict || *part == EntityPart::Unspecified,
+            (Some(_), EntityPart::Unspecified) => false,
+            (Some(it), EntityPart::Default) => it.match_type != EXACT,
+            (Some(it), EntityPart::Named(name)) => {
                 it.match_type == ANY_SPECIFIED || it.match_type == EXACT && it._match.as_deref() == Some(name)
             }
         }
     })
 }
 
-pub async fn alter(ctx: &Context, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
-    let authorized = ctx.permit(ApiKey::AlterClientQuotas, Target::Cluster);
+pub async fn alter(ctx: &ConnectionContext, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
+    let authorized = ctx.authorize(ApiKey::AlterClientQuotas, AclResource::Cluster);
     let duplicated = duplicates(request.entries.iter().filter_map(|entry| entity_of(entry).ok()));
     let changes = request.entries.iter().map(|entry| {
         authorized?;
@@ -112,8 +116,8 @@ pub async fn alter(ctx: &Context, request: AlterClientQuotasRequest) -> AlterCli
     AlterClientQuotasResponse::default().with_entries(entries.collect())
 }
 
-fn entity_of(entry: &EntryData) -> Result<Entity, ItemError> {
-    let mut entity = Entity { user: Part::Unsaid, client_id: Part::Unsaid };
+fn entity_of(entry: &EntryData) -> Result<QuotaEntity, ItemError> {
+    let mut entity = QuotaEntity { user: EntityPart::Unspecified, client_id: EntityPart::Unspecified };
     let invalid_entity = || {
         invalid_request(format!(
             "a quota is for a user, a client-id or both, each with a name of at most {MAX_NAME_BYTES} bytes"
@@ -126,27 +130,29 @@ fn entity_of(entry: &EntryData) -> Result<Entity, ItemError> {
             _ => return Err(invalid_entity()),
         };
         *part = match given.entity_name.as_deref() {
-            name if *part != Part::Unsaid || name.is_some_and(|name| name.len() > MAX_NAME_BYTES) => {
+            name if *part != EntityPart::Unspecified
+                || name.is_some_and(|name| name.len() > MAX_NAME_BYTES) =>
+            {
                 return Err(invalid_entity());
             }
-            name => name.map_or(Part::Default, |name| Part::Named(name.to_owned())),
+            name => name.map_or(EntityPart::Default, |name| EntityPart::Named(name.to_owned())),
         };
     }
     if entry.entity.is_empty() { Err(invalid_entity()) } else { Ok(entity) }
 }
 
-fn direction_of(op: &OpData) -> Option<Direction> {
-    Direction::ALL.into_iter().find(|direction| direction.key() == &*op.key)
+fn direction_of(op: &OpData) -> Option<QuotaType> {
+    QuotaType::ALL.into_iter().find(|direction| direction.key() == &*op.key)
 }
 
-fn change(entity: &Entity, op: &OpData) -> Result<Change, ItemError> {
+fn change(entity: &QuotaEntity, op: &OpData) -> Result<PolicyChange, ItemError> {
     let direction = direction_of(op).ok_or_else(|| {
         invalid_request(format!("{:?} is neither producer_byte_rate nor consumer_byte_rate", op.key))
     })?;
     if !(op.remove || op.value >= 1.0 && op.value.fract() == 0.0) {
         return Err(invalid_request(format!("{} must be a whole number from 1", direction.key())));
     }
-    Ok(Change::Quota {
+    Ok(PolicyChange::Quota {
         entity: entity.clone(),
         direction,
         bytes_per_second: (!op.remove).then_some(op.value as u64),

@@ -15,17 +15,17 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::api::shared::controller_requests::{await_latest_metadata, submit_policy_changes};
 use crate::api::shared::item_error::{ItemError, code_and_message};
-use crate::api::{Context, Target};
-use crate::cluster::metadata::Change;
+use crate::api::{AclResource, ConnectionContext};
+use crate::cluster::metadata::PolicyChange;
 use crate::protocol::types::ErrorCode;
-use crate::security::{Credential, Hash, Users, check_user_name};
+use crate::security::{ScramCredential, ScramHash, ScramUsers, check_user_name};
 
 pub fn describe(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: DescribeUserScramCredentialsRequest,
 ) -> DescribeUserScramCredentialsResponse {
     let response = DescribeUserScramCredentialsResponse::default().with_error_message(None);
-    if let Err(code) = ctx.permit(ApiKey::DescribeUserScramCredentials, Target::Cluster) {
+    if let Err(code) = ctx.authorize(ApiKey::DescribeUserScramCredentials, AclResource::Cluster) {
         return response.with_error_code(code.code());
     }
     let (policy, named) = (ctx.policy(), request.users.unwrap_or_default());
@@ -50,11 +50,11 @@ pub fn describe(
 }
 
 pub async fn alter(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: AlterUserScramCredentialsRequest,
 ) -> AlterUserScramCredentialsResponse {
     let authorized = async {
-        ctx.permit(ApiKey::AlterUserScramCredentials, Target::Cluster)?;
+        ctx.authorize(ApiKey::AlterUserScramCredentials, AclResource::Cluster)?;
         await_latest_metadata(ctx).await
     }
     .await;
@@ -94,24 +94,24 @@ fn reject_duplicate_users<T>(
     by_user
 }
 
-fn removal(users: &Users, user: &str, mechanism: i8) -> Result<Vec<Change>, ItemError> {
+fn removal(users: &ScramUsers, user: &str, mechanism: i8) -> Result<Vec<PolicyChange>, ItemError> {
     let hash = hash_for(user, mechanism)?;
     users.get(user).and_then(|own| own.get(&hash)).ok_or_else(no_credential)?;
-    Ok(vec![Change::Credential { user: user.to_owned(), hash, credential: None }])
+    Ok(vec![PolicyChange::Credential { user: user.to_owned(), hash, credential: None }])
 }
 
-fn addition(new: &ScramCredentialUpsertion) -> Result<Vec<Change>, ItemError> {
+fn addition(new: &ScramCredentialUpsertion) -> Result<Vec<PolicyChange>, ItemError> {
     let hash = hash_for(&new.name, new.mechanism)?;
     let credential =
-        Credential::new(hash, &new.salted_password, &new.salt, new.iterations.try_into().unwrap_or(0));
-    Ok(vec![Change::Credential {
+        ScramCredential::new(hash, &new.salted_password, &new.salt, new.iterations.try_into().unwrap_or(0));
+    Ok(vec![PolicyChange::Credential {
         user: new.name.to_string(),
         hash,
         credential: Some(credential.map_err(unacceptable)?),
     }])
 }
 
-fn hash_for(user: &str, mechanism: i8) -> Result<Hash, ItemError> {
+fn hash_for(user: &str, mechanism: i8) -> Result<ScramHash, ItemError> {
     check_user_name(user).map_err(unacceptable)?;
     let unknown = || {
         ItemError::new(
@@ -119,7 +119,7 @@ fn hash_for(user: &str, mechanism: i8) -> Result<Hash, ItemError> {
             "the mechanism is neither SCRAM-SHA-256 nor SCRAM-SHA-512",
         )
     };
-    Hash::from_code(mechanism).ok_or_else(unknown)
+    ScramHash::from_code(mechanism).ok_or_else(unknown)
 }
 
 fn unacceptable(cause: String) -> ItemError {

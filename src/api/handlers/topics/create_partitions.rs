@@ -5,12 +5,12 @@ use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicR
 use kafka_protocol::messages::{ApiKey, CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::create_topics::node_ids;
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::api::shared::item_error::{ItemError, code_and_message, duplicates};
-use crate::cluster::controller::Request;
+use crate::cluster::controller::ControllerRequest;
 use crate::shard::TopicRef;
 
-pub async fn handle(ctx: &Context, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+pub async fn handle(ctx: &ConnectionContext, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let duplicates = duplicates(request.topics.iter().map(|topic| &topic.name));
     let mut results = Vec::new();
     for topic in &request.topics {
@@ -25,7 +25,7 @@ pub async fn handle(ctx: &Context, request: CreatePartitionsRequest) -> CreatePa
 }
 
 async fn add_partitions(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     topic: &CreatePartitionsTopic,
     validate_only: bool,
 ) -> Result<(), ItemError> {
@@ -33,6 +33,6 @@ async fn add_partitions(
     let (id, count) = (route.topic.id, usize::try_from(topic.count).unwrap_or(0));
     let given =
         topic.assignments.as_ref().map(|new| new.iter().map(|each| node_ids(&each.broker_ids)).collect());
-    ctx.submit_to_controller(Request::GrowTopic { id, count, given, validate_only }).await?;
+    ctx.submit_to_controller(ControllerRequest::CreatePartitions { id, count, given, validate_only }).await?;
     Ok(())
 }

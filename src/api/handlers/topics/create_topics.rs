@@ -8,8 +8,8 @@ use kafka_protocol::messages::{ApiKey, BrokerId, CreateTopicsRequest, CreateTopi
 use kafka_protocol::protocol::StrBytes;
 
 use crate::api::shared::item_error::{ItemError, code_and_message, duplicates};
-use crate::api::{Context, Target};
-use crate::cluster::controller::{Placement, Request};
+use crate::api::{AclResource, ConnectionContext};
+use crate::cluster::controller::{ControllerRequest, ReplicaAssignment};
 use crate::config::{TopicOverrides, ignored_topic_settings};
 use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
 use crate::shard::Shard;
@@ -26,7 +26,7 @@ pub struct CreatedTopic {
     settings: TopicOverrides,
 }
 
-pub async fn handle(ctx: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
+pub async fn handle(ctx: &ConnectionContext, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let duplicates = duplicates(request.topics.iter().map(|topic| &topic.name));
     let (mut results, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
     for topic in &request.topics {
@@ -56,7 +56,7 @@ pub fn with_defaults(name: StrBytes) -> CreatableTopic {
 }
 
 pub async fn create(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     topic: &CreatableTopic,
     validate_only: bool,
 ) -> Result<CreatedTopic, ItemError> {
@@ -69,13 +69,18 @@ pub async fn create(
     }
     let (settings, placement) = (settings_of(topic)?, placement_of(ctx, topic)?);
     let (partitions, replicas) = match &placement {
-        Placement::Spread { partitions, replicas } => (*partitions, *replicas),
-        Placement::Given(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
+        ReplicaAssignment::Automatic { partitions, replicas } => (*partitions, *replicas),
+        ReplicaAssignment::Manual(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
     };
     await_voters(&ctx.shard, replicas).await;
     let id = TopicId::from_random(ctx.shard.io.random());
-    let request =
-        Request::CreateTopic { name: name.clone(), id, placement, settings: settings.clone(), validate_only };
+    let request = ControllerRequest::CreateTopic {
+        name: name.clone(),
+        id,
+        placement,
+        settings: settings.clone(),
+        validate_only,
+    };
     ctx.submit_to_controller(request).await?;
     if validate_only {
         return Ok(CreatedTopic { id: TopicId::default(), partitions, replicas, settings });
@@ -91,7 +96,7 @@ async fn await_voters(shard: &Shard, replicas: usize) {
         let router = shard.router.borrow();
         router.image().brokers().count() >= replicas.min(router.image().voters().len())
     };
-    shard.io.timeout(REGISTRATION_TIMEOUT, shard.reassigned.until(are_registered)).await;
+    shard.io.timeout(REGISTRATION_TIMEOUT, shard.roles_changed.until(are_registered)).await;
 }
 
 fn settings_of(topic: &CreatableTopic) -> Result<TopicOverrides, ItemError> {
@@ -102,8 +107,9 @@ fn settings_of(topic: &CreatableTopic) -> Result<TopicOverrides, ItemError> {
     topic.configs.iter().map(|config| setting(&config.name, &config.value)).collect()
 }
 
-fn placement_of(ctx: &Context, topic: &CreatableTopic) -> Result<Placement, ItemError> {
-    let (config, count, replicas) = (ctx.shard.live(), topic.num_partitions, topic.replication_factor);
+fn placement_of(ctx: &ConnectionContext, topic: &CreatableTopic) -> Result<ReplicaAssignment, ItemError> {
+    let (config, count, replicas) =
+        (ctx.shard.dynamic_settings(), topic.num_partitions, topic.replication_factor);
     if topic.assignments.is_empty() {
         let replicas = match replicas {
             USE_DEFAULT => config.default_replicas(ctx.shard.router.borrow().image().voters().len()),
@@ -119,7 +125,7 @@ fn placement_of(ctx: &Context, topic: &CreatableTopic) -> Result<Placement, Item
         let partitions = usize::try_from(count).ok().filter(|&count| count > 0).ok_or_else(|| {
             ItemError::new(ErrorCode::InvalidPartitions, "a topic needs at least one partition")
         })?;
-        return Ok(Placement::Spread { partitions, replicas });
+        return Ok(ReplicaAssignment::Automatic { partitions, replicas });
     }
     if (count, replicas) != (USE_DEFAULT.into(), USE_DEFAULT) {
         let message = "with an assignment, the partition count and the replication factor must be -1";
@@ -133,27 +139,35 @@ fn placement_of(ctx: &Context, topic: &CreatableTopic) -> Result<Placement, Item
             "partitions must be numbered from 0, without gaps",
         ));
     }
-    Ok(Placement::Given(assignments.iter().map(|assignment| node_ids(&assignment.broker_ids)).collect()))
+    Ok(ReplicaAssignment::Manual(
+        assignments.iter().map(|assignment| node_ids(&assignment.broker_ids)).collect(),
+    ))
 }
 
 pub fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
     brokers.iter().map(|broker| NodeId(broker.0)).collect()
 }
 
-fn describe(ctx: &Context, name: &str, created: Result<CreatedTopic, ItemError>) -> CreatableTopicResult {
+fn describe(
+    ctx: &ConnectionContext,
+    name: &str,
+    created: Result<CreatedTopic, ItemError>,
+) -> CreatableTopicResult {
     let (code, message) = code_and_message(&created);
     let result = CreatableTopicResult::default().with_error_code(code).with_error_message(message);
     let Ok(CreatedTopic { id, partitions, replicas, settings }) = created else { return result };
     let result = result.with_topic_id(id.0);
-    if !ctx.is_authorized(ApiKey::DescribeConfigs, Target::Topic(name)) {
+    if !ctx.is_authorized(ApiKey::DescribeConfigs, AclResource::Topic(name)) {
         return result.with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code());
     }
-    let configs = ctx.shard.live().topic_defaults.describe(&settings, replicas).into_iter().map(|setting| {
-        CreatableTopicConfigs::default()
-            .with_name(setting.name.into())
-            .with_value(setting.value.map(Into::into))
-            .with_config_source(setting.source.code())
-    });
+    let configs = ctx.shard.dynamic_settings().topic_defaults.describe(&settings, replicas).into_iter().map(
+        |setting| {
+            CreatableTopicConfigs::default()
+                .with_name(setting.name.into())
+                .with_value(setting.value.map(Into::into))
+                .with_config_source(setting.source.code())
+        },
+    );
     result
         .with_num_partitions(partitions as i32)
         .with_replication_factor(replicas as i16)

@@ -11,7 +11,7 @@ use kafka_protocol::messages::delete_records_response::{
 };
 use kafka_protocol::messages::{ApiKey, DeleteRecordsRequest, DeleteRecordsResponse, TopicName};
 
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::shared::scatter_gather::{ResponseSlot, ScatterGather};
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, PartitionKey};
@@ -25,7 +25,7 @@ const ANY_EPOCH: LeaderEpoch = LeaderEpoch(-1);
 const MAX_CONCURRENT_PARTITIONS: usize = 16;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: DeleteRecordsRequest,
 ) -> Result<DeleteRecordsResponse, ShardGone> {
     // As in Kafka, a partition that is named twice gets one result, for the last offset given.

@@ -7,15 +7,19 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{ApiKey, DeleteTopicsRequest, DeleteTopicsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::api::shared::item_error::{ItemError, code_and_message, duplicates};
 use crate::api::shared::legacy_error_codes::code_for_version;
-use crate::cluster::controller::Request;
+use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::Topic;
 use crate::protocol::types::{ErrorCode, TopicId};
 use crate::shard::TopicRef;
 
-pub async fn handle(ctx: &Context, request: DeleteTopicsRequest, version: i16) -> DeleteTopicsResponse {
+pub async fn handle(
+    ctx: &ConnectionContext,
+    request: DeleteTopicsRequest,
+    version: i16,
+) -> DeleteTopicsResponse {
     let by_name =
         request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));
     let topics: Vec<_> = by_name.chain(request.topics).collect();
@@ -38,8 +42,12 @@ pub async fn handle(ctx: &Context, request: DeleteTopicsRequest, version: i16) -
     DeleteTopicsResponse::default().with_responses(responses)
 }
 
-async fn delete(ctx: &Context, topic: &DeleteTopicState, version: i16) -> Result<Arc<Topic>, ItemError> {
-    if !ctx.shard.live().delete_topics {
+async fn delete(
+    ctx: &ConnectionContext,
+    topic: &DeleteTopicState,
+    version: i16,
+) -> Result<Arc<Topic>, ItemError> {
+    if !ctx.shard.dynamic_settings().delete_topics {
         let code = code_for_version(ApiKey::DeleteTopics, version, ErrorCode::TopicDeletionDisabled);
         return Err(ItemError::new(code, "delete.topic.enable is false"));
     }
@@ -49,6 +57,6 @@ async fn delete(ctx: &Context, topic: &DeleteTopicState, version: i16) -> Result
         _ => return Err(ItemError::new(ErrorCode::InvalidRequest, "give either a topic's name or its id")),
     };
     let topic = ctx.authorized_route(ApiKey::DeleteTopics, &named)?.topic.clone();
-    ctx.submit_to_controller(Request::DeleteTopic { id: topic.id }).await?;
+    ctx.submit_to_controller(ControllerRequest::DeleteTopic { id: topic.id }).await?;
     Ok(topic)
 }

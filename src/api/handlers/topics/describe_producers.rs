@@ -7,16 +7,16 @@ use kafka_protocol::messages::describe_producers_response::{
 };
 use kafka_protocol::messages::{ApiKey, DescribeProducersRequest, DescribeProducersResponse};
 
-use crate::api::Context;
+use crate::api::ConnectionContext;
 use crate::api::shared::item_error::duplicates;
 use crate::api::shared::scatter_gather::ScatterGather;
 use crate::protocol::types::{ErrorCode, PartitionKey};
 use crate::replication::partition::PartitionError;
 use crate::shard::{ReplicaManager, ShardGone, TopicRef};
-use crate::storage::producer_state::Described;
+use crate::storage::producer_state::ProducerDescription;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: DescribeProducersRequest,
 ) -> Result<DescribeProducersResponse, ShardGone> {
     let routes: Vec<_> = request
@@ -65,7 +65,7 @@ async fn list(replicas: Rc<ReplicaManager>, key: PartitionKey) -> Result<Vec<Pro
     Ok(replicas.partition(key)?.log()?.producers().into_iter().map(state_of).collect())
 }
 
-fn state_of(producer: Described) -> ProducerState {
+fn state_of(producer: ProducerDescription) -> ProducerState {
     ProducerState::default()
         .with_producer_id(producer.id.0.into())
         .with_producer_epoch(producer.epoch.into())

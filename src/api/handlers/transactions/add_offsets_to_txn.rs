@@ -4,21 +4,21 @@ use futures::FutureExt;
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, ApiKey};
 
 use super::{producer, submit, wire_code_for_version};
-use crate::api::{Context, Target};
+use crate::api::{AclResource, ConnectionContext};
 use crate::coordinator;
 use crate::coordinator::state_machine::partition_for;
 use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC};
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: AddOffsetsToTxnRequest,
     version: i16,
 ) -> impl Future<Output = AddOffsetsToTxnResponse> + use<> {
     let (producer, connected_at) = (producer(request.producer_id, request.producer_epoch), ctx.connected_at);
     let topic = async {
-        ctx.permit(ApiKey::AddOffsetsToTxn, Target::TransactionalId(&request.transactional_id))?;
-        ctx.permit(ApiKey::AddOffsetsToTxn, Target::Group(&request.group_id))?;
-        coordinator::ensure_topic(&ctx.shard, OFFSETS_TOPIC)
+        ctx.authorize(ApiKey::AddOffsetsToTxn, AclResource::TransactionalId(&request.transactional_id))?;
+        ctx.authorize(ApiKey::AddOffsetsToTxn, AclResource::Group(&request.group_id))?;
+        coordinator::ensure_state_topic(&ctx.shard, OFFSETS_TOPIC)
             .await
             .map_err(|_| ErrorCode::CoordinatorNotAvailable)
     };

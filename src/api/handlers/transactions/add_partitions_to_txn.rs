@@ -8,22 +8,22 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResp
 
 use super::{producer, submit, wire_code_for_version};
 use crate::api::handlers::groups::existing_partition;
-use crate::api::{Context, Target};
-use crate::protocol::types::{ErrorCode, code_of};
+use crate::api::{AclResource, ConnectionContext};
+use crate::protocol::types::{ErrorCode, error_code_of};
 use crate::shard::TopicRef;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: AddPartitionsToTxnRequest,
     version: i16,
 ) -> impl Future<Output = AddPartitionsToTxnResponse> + use<> {
     let (image, mut partitions) = (ctx.shard.router.borrow().image().clone(), Vec::new());
-    let permit = |target: Target| ctx.permit(ApiKey::AddPartitionsToTxn, target);
-    let txn_authorized = permit(Target::TransactionalId(&request.v3_and_below_transactional_id));
+    let permit = |target: AclResource| ctx.authorize(ApiKey::AddPartitionsToTxn, target);
+    let txn_authorized = permit(AclResource::TransactionalId(&request.v3_and_below_transactional_id));
     let topics = request.v3_and_below_topics.into_iter().map(|topic| {
         let route = ctx.shard.router.borrow().route(&TopicRef::Name(topic.name.0.clone()));
         let is_read_only = route.is_ok_and(|route| route.config.kind.check_client_write().is_err());
-        let authorized = txn_authorized.and_then(|()| permit(Target::Topic(&topic.name)));
+        let authorized = txn_authorized.and_then(|()| permit(AclResource::Topic(&topic.name)));
         let results = topic.partitions.iter().map(|&index| {
             let found = authorized.and_then(|()| existing_partition(&image, &topic.name, index)).and_then(
                 |(partition, _)| match partition.0.is_internal() || is_read_only {
@@ -32,7 +32,7 @@ pub async fn handle(
                 },
             );
             let result =
-                AddPartitionsToTxnPartitionResult::default().with_partition_error_code(code_of(&found));
+                AddPartitionsToTxnPartitionResult::default().with_partition_error_code(error_code_of(&found));
             partitions.push(found);
             result.with_partition_index(index)
         });

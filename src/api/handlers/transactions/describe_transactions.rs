@@ -9,24 +9,24 @@ use kafka_protocol::messages::describe_transactions_response::{TopicData, Transa
 use kafka_protocol::messages::{ApiKey, DescribeTransactionsRequest, DescribeTransactionsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::{Context, Target};
+use crate::api::{AclResource, ConnectionContext};
 use crate::coordinator::CoordinatorContext;
-use crate::coordinator::transaction::{Transaction, Transactions};
-use crate::protocol::types::{ErrorCode, by_topic};
+use crate::coordinator::transaction::{TransactionCoordinator, TransactionMetadata};
+use crate::protocol::types::{ErrorCode, group_by_topic};
 
 pub async fn handle(
-    ctx: &Rc<Context>,
+    ctx: &Rc<ConnectionContext>,
     request: DescribeTransactionsRequest,
 ) -> impl Future<Output = DescribeTransactionsResponse> + use<> {
     let (mut outcomes, mut seen, mut pacer) = (Vec::new(), BTreeSet::new(), ctx.shard.io.pacer());
     for id in request.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())) {
         let owned = id.to_string();
-        let work = move |coordinator: Rc<CoordinatorContext<Transactions>>| {
+        let work = move |coordinator: Rc<CoordinatorContext<TransactionCoordinator>>| {
             coordinator.read(move |transactions, _| {
                 transactions.get(&owned).map(describe).ok_or(ErrorCode::TransactionalIdNotFound)
             })
         };
-        let outcome = match ctx.permit(ApiKey::DescribeTransactions, Target::TransactionalId(&id)) {
+        let outcome = match ctx.authorize(ApiKey::DescribeTransactions, AclResource::TransactionalId(&id)) {
             Ok(()) => ctx.services.coordinators.submit(&id, work).await,
             Err(code) => async move { Err(code) }.boxed_local(),
         };
@@ -36,7 +36,7 @@ pub async fn handle(
                 outcome.unwrap_or_else(|code| TransactionState::default().with_error_code(code.code()));
             state
                 .topics
-                .retain(|it| ctx.is_authorized(ApiKey::DescribeTransactions, Target::Topic(&it.topic)));
+                .retain(|it| ctx.is_authorized(ApiKey::DescribeTransactions, AclResource::Topic(&it.topic)));
             state.with_transactional_id(id)
         }));
         pacer.pace().await;
@@ -44,8 +44,8 @@ pub async fn handle(
     join_all(outcomes).map(|states| DescribeTransactionsResponse::default().with_transaction_states(states))
 }
 
-fn describe(transaction: &Transaction) -> TransactionState {
-    let topics = by_topic(&transaction.partitions).into_iter().map(|(name, partitions)| {
+fn describe(transaction: &TransactionMetadata) -> TransactionState {
+    let topics = group_by_topic(&transaction.partitions).into_iter().map(|(name, partitions)| {
         TopicData::default()
             .with_topic(StrBytes::from_string(name.to_string()).into())
             .with_partitions(partitions)

@@ -4,11 +4,11 @@ use futures::FutureExt;
 use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, InitProducerIdResponse};
 
 use super::{producer, submit, wire_code_for_version};
-use crate::api::Context;
-use crate::protocol::types::{ErrorCode, Producer};
+use crate::api::ConnectionContext;
+use crate::protocol::types::{ErrorCode, ProducerIdAndEpoch};
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: InitProducerIdRequest,
     version: i16,
 ) -> impl Future<Output = InitProducerIdResponse> + use<> {
@@ -16,14 +16,14 @@ pub async fn handle(
     let is_invalid = expected.is_some() == (request.producer_epoch == -1)
         || request.transactional_id.as_ref().is_some_and(|id| id.is_empty());
     let (replicas, timeout_ms) = (ctx.services.replicas.clone(), request.transaction_timeout_ms);
-    let is_dismissed = ctx.is_dismissed.clone();
+    let is_dismissed = ctx.should_disconnect.clone();
     let authorized =
         if request.transactional_id.is_none() { ctx.authorize_idempotent_write() } else { Ok(()) };
     let outcome = match request.transactional_id {
         _ if is_invalid => async { Err(ErrorCode::InvalidRequest) }.boxed_local(),
         Some(id) => {
             submit(ctx, ApiKey::InitProducerId, &id, move |transactions, id, unused_id, step| {
-                transactions.init(id, timeout_ms, expected, unused_id, step)
+                transactions.init_producer_id(id, timeout_ms, expected, unused_id, step)
             })
             .await
         }
@@ -37,7 +37,7 @@ pub async fn handle(
                 .inspect_err(|_| is_dismissed.set(replicas.lacks_lease()));
             // Clients retry this code, and give up on most others.
             let id = id.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?;
-            Ok(Some(Producer { id, epoch: 0 }))
+            Ok(Some(ProducerIdAndEpoch { id, epoch: 0 }))
         }
         .boxed_local(),
     };

@@ -6,21 +6,22 @@ use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ApiKey, ListTransactionsRequest, ListTransactionsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::{Context, Target};
-use crate::coordinator::transaction::{Status, Transaction, Transactions};
+use crate::api::{AclResource, ConnectionContext};
+use crate::coordinator::transaction::{TransactionCoordinator, TransactionMetadata, TransactionStatus};
 use crate::shard::ShardGone;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: ListTransactionsRequest,
 ) -> Result<ListTransactionsResponse, ShardGone> {
     let states: BTreeSet<_> = request.state_filters.iter().map(ToString::to_string).collect();
-    let unknown = states.iter().filter(|name| !Status::is_known_name(name)).map(|name| name.clone().into());
+    let unknown =
+        states.iter().filter(|name| !TransactionStatus::is_known_name(name)).map(|name| name.clone().into());
     let mut response = ListTransactionsResponse::default().with_unknown_state_filters(unknown.collect());
     let producers: BTreeSet<_> = request.producer_id_filters.iter().map(|id| id.0).collect();
     let (now_ms, min_age_ms) = (ctx.shard.io.wall_ms(), request.duration_filter);
-    let list = move |transactions: &Transactions| {
-        let is_wanted = |(_, it): &(_, &Transaction)| {
+    let list = move |transactions: &TransactionCoordinator| {
+        let is_wanted = |(_, it): &(_, &TransactionMetadata)| {
             (states.is_empty() || states.contains(it.status.name()))
                 && (producers.is_empty() || producers.contains(&it.producer.id.0))
                 && (min_age_ms < 0 || now_ms.saturating_sub(it.start_ms) > min_age_ms)
@@ -28,10 +29,10 @@ pub async fn handle(
         transactions.all().filter(is_wanted).map(describe).collect::<Vec<_>>()
     };
     let is_visible = |it: &TransactionState| {
-        ctx.is_authorized(ApiKey::ListTransactions, Target::TransactionalId(&it.transactional_id))
+        ctx.is_authorized(ApiKey::ListTransactions, AclResource::TransactionalId(&it.transactional_id))
     };
     let mut pacer = ctx.shard.io.pacer();
-    for found in ctx.services.coordinators.survey(list).await? {
+    for found in ctx.services.coordinators.inspect_all(list).await? {
         match found {
             Ok(states) => response.transaction_states.extend(states.into_iter().filter(is_visible)),
             Err(code) => response.error_code = code.code(),
@@ -41,7 +42,7 @@ pub async fn handle(
     Ok(response)
 }
 
-fn describe((id, transaction): (&str, &Transaction)) -> TransactionState {
+fn describe((id, transaction): (&str, &TransactionMetadata)) -> TransactionState {
     TransactionState::default()
         .with_transactional_id(StrBytes::from_string(id.to_owned()).into())
         .with_producer_id(transaction.producer.id.0.into())

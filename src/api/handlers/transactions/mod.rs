@@ -14,11 +14,11 @@ use std::time::Duration;
 use kafka_protocol::messages::ApiKey;
 
 use crate::api::shared::legacy_error_codes::wire_code_for_version;
-use crate::api::{Context, Target};
+use crate::api::{AclResource, ConnectionContext};
 use crate::coordinator::state_machine::Step;
-use crate::coordinator::transaction::{Hindrance, Transactions};
-use crate::coordinator::{CoordinatorContext, Outcome};
-use crate::protocol::types::{ErrorCode, Producer, ProducerId};
+use crate::coordinator::transaction::{TransactionCoordinator, TransactionError};
+use crate::coordinator::{CoordinatorContext, CoordinatorFuture};
+use crate::protocol::types::{ErrorCode, ProducerId, ProducerIdAndEpoch};
 
 /// How long a request waits for the previous transaction's markers before the client is told to retry.
 const COMPLETION_TIMEOUT: Duration = Duration::from_secs(1);
@@ -30,27 +30,32 @@ const MAX_ATTEMPTS: usize = 4;
 /// `attempt` gets an unused producer id after it has asked for one. `None` means a stale EndTxn from an older
 /// connection.
 async fn submit<T: Send + 'static>(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     api: ApiKey,
     id: &str,
-    attempt: impl Fn(&mut Transactions, &str, Option<ProducerId>, &mut Step<'_>) -> Result<T, Hindrance>
+    attempt: impl Fn(
+        &mut TransactionCoordinator,
+        &str,
+        Option<ProducerId>,
+        &mut Step<'_>,
+    ) -> Result<T, TransactionError>
     + Send
     + 'static,
-) -> Outcome<Option<T>> {
-    if let Err(code) = ctx.permit(api, Target::TransactionalId(id)) {
+) -> CoordinatorFuture<Option<T>> {
+    if let Err(code) = ctx.authorize(api, AclResource::TransactionalId(id)) {
         return Box::pin(async move { Err(code) });
     }
     let owned = id.to_owned();
-    let work = move |coordinator: Rc<CoordinatorContext<Transactions>>| async move {
+    let work = move |coordinator: Rc<CoordinatorContext<TransactionCoordinator>>| async move {
         let (shard, mut unused_id) = (&coordinator.shard, None);
         for _ in 0..MAX_ATTEMPTS {
             coordinator.check_writable()?;
             let outcome =
                 match coordinator.step(|transactions, step| attempt(transactions, &owned, unused_id, step)) {
                     Ok(outcome) => Ok(Some(outcome)),
-                    Err(Hindrance::Refused(code)) => Err(code),
-                    Err(Hindrance::Belated) => Ok(None),
-                    Err(Hindrance::NeedsProducerId) => {
+                    Err(TransactionError::Refused(code)) => Err(code),
+                    Err(TransactionError::StaleConnection) => Ok(None),
+                    Err(TransactionError::NeedsProducerId) => {
                         unused_id = Some(
                             shard
                                 .control
@@ -60,21 +65,21 @@ async fn submit<T: Send + 'static>(
                         );
                         continue;
                     }
-                    Err(Hindrance::Completing(completed)) => {
+                    Err(TransactionError::PreviousCompleting(completed)) => {
                         match shard.io.timeout(COMPLETION_TIMEOUT, completed).await {
                             Some(_) => continue,
                             None => break,
                         }
                     }
                 };
-            coordinator.prove_office()?;
-            return coordinator.await_commit(coordinator.end()).await.and(outcome);
+            coordinator.confirm_leadership()?;
+            return coordinator.await_commit(coordinator.end_offset()).await.and(outcome);
         }
         Err(ErrorCode::ConcurrentTransactions)
     };
     ctx.services.coordinators.submit(id, work).await
 }
 
-fn producer(id: kafka_protocol::messages::ProducerId, epoch: i16) -> Producer {
-    Producer { id: ProducerId(id.0), epoch }
+fn producer(id: kafka_protocol::messages::ProducerId, epoch: i16) -> ProducerIdAndEpoch {
+    ProducerIdAndEpoch { id: ProducerId(id.0), epoch }
 }

@@ -11,19 +11,21 @@ use kafka_protocol::messages::{ApiKey, TxnOffsetCommitRequest, TxnOffsetCommitRe
 use super::producer;
 use crate::api::handlers::groups::member;
 use crate::api::handlers::groups::offset_commit::OffsetValidator;
-use crate::api::{Context, Target};
-use crate::coordinator::group::{Commit, Groups};
-use crate::coordinator::{self, CoordinatorContext, Outcome};
-use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC, Producer};
+use crate::api::{AclResource, ConnectionContext};
+use crate::coordinator::group::{GroupCoordinator, OffsetCommit};
+use crate::coordinator::{self, CoordinatorContext, CoordinatorFuture};
+use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC, ProducerIdAndEpoch};
 use crate::replication::partition::PartitionError;
 
 pub async fn handle(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     request: TxnOffsetCommitRequest,
     version: i16,
 ) -> impl Future<Output = TxnOffsetCommitResponse> + use<> {
-    let targets = [Target::TransactionalId(&request.transactional_id), Target::Group(&request.group_id)];
-    let authorized = targets.into_iter().try_for_each(|target| ctx.permit(ApiKey::TxnOffsetCommit, target));
+    let targets =
+        [AclResource::TransactionalId(&request.transactional_id), AclResource::Group(&request.group_id)];
+    let authorized =
+        targets.into_iter().try_for_each(|target| ctx.authorize(ApiKey::TxnOffsetCommit, target));
     let mut validator = OffsetValidator::new(ctx, ApiKey::TxnOffsetCommit, authorized, None);
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|it| {
@@ -42,7 +44,7 @@ pub async fn handle(
     });
     let mut topics: Vec<_> = topics.collect();
     let producer = producer(request.producer_id, request.producer_epoch);
-    let commit = Commit {
+    let commit = OffsetCommit {
         member: member(&request.member_id, &request.group_instance_id),
         generation: request.generation_id,
         offsets: validator.offsets,
@@ -63,20 +65,28 @@ pub async fn handle(
 }
 
 async fn verify_and_submit(
-    ctx: &Context,
+    ctx: &ConnectionContext,
     id: &str,
-    producer: Producer,
+    producer: ProducerIdAndEpoch,
     group: &str,
-    commit: Commit,
-) -> Result<Outcome<()>, ErrorCode> {
-    let target = coordinator::locate(&ctx.shard, OFFSETS_TOPIC, group).ok_or(ErrorCode::NotCoordinator)?;
-    let verified =
-        ctx.services.coordinators.verify(id, producer, &[target]).await.ok().and_then(|mut each| each.pop());
+    commit: OffsetCommit,
+) -> Result<CoordinatorFuture<()>, ErrorCode> {
+    let target =
+        coordinator::locate_coordinator(&ctx.shard, OFFSETS_TOPIC, group).ok_or(ErrorCode::NotCoordinator)?;
+    let verified = ctx
+        .services
+        .coordinators
+        .verify_transaction(id, producer, &[target])
+        .await
+        .ok()
+        .and_then(|mut each| each.pop());
     let (proof, owned) =
         (verified.ok_or(ErrorCode::NotCoordinator)?.map_err(coordinator_error_code)?, group.to_owned());
-    let work = move |coordinator: Rc<CoordinatorContext<Groups>>| {
-        let admitted = coordinator.partition.admit_write(producer, proof).map_err(coordinator_error_code);
-        coordinator.write(move |groups, step| admitted.and_then(|()| groups.commit(&owned, commit, step)))
+    let work = move |coordinator: Rc<CoordinatorContext<GroupCoordinator>>| {
+        let admitted =
+            coordinator.partition.fence_transactional_write(producer, proof).map_err(coordinator_error_code);
+        coordinator
+            .write(move |groups, step| admitted.and_then(|()| groups.commit_offsets(&owned, commit, step)))
     };
     Ok(ctx.services.coordinators.submit(group, work).await)
 }

@@ -28,7 +28,7 @@ fn a_new_controller_gives_fresh_sessions_to_all_but_its_predecessor() {
     cluster.down.extend([1, 2]);
     cluster.advance_ms(SESSION_MS - 100);
     cluster.fail_over();
-    cluster.controller.presume_silent_since(NodeId(1), died);
+    cluster.controller.backdate_session(NodeId(1), died);
     cluster.advance_ms(100);
     assert_eq!(
         (cluster.broker(1), cluster.broker(2)),
@@ -50,8 +50,10 @@ fn a_fencing_that_was_not_committed_is_proposed_again() {
     let now = cluster.now + Duration::from_millis(100);
     let first = cluster.controller.tick(&cluster.image, now);
     assert!(!first.is_empty());
-    let heartbeat =
-        |node| Request::Heartbeat { node: NodeId(node), incarnation: cluster.processes[&node].incarnation };
+    let heartbeat = |node| ControllerRequest::Heartbeat {
+        node: NodeId(node),
+        incarnation: cluster.processes[&node].incarnation,
+    };
     assert_eq!([1, 2].map(|node| cluster.controller.is_fencing(&heartbeat(node))), [true, false]);
     assert_eq!(cluster.controller.tick(&cluster.image, now), first);
 }
@@ -75,12 +77,12 @@ fn a_new_process_counts_as_the_loss_of_the_old_one() {
     let old = cluster.processes[&1].incarnation;
     cluster.restart(1);
     assert_eq!(cluster.roles(key), "leader 2, isr 2");
-    let late = Request::Heartbeat { node: NodeId(1), incarnation: old };
+    let late = ControllerRequest::Heartbeat { node: NodeId(1), incarnation: old };
     assert_eq!(cluster.request(late), Err(ErrorCode::StaleBrokerEpoch));
     cluster.restart(2);
     assert_eq!((&*cluster.roles(key), cluster.state(key).leader_epoch), ("leader 2, isr 2", LeaderEpoch(2)));
     let version = cluster.image.version();
-    cluster.request(Request::Register(cluster.processes[&2].clone())).unwrap();
+    cluster.request(ControllerRequest::Register(cluster.processes[&2].clone())).unwrap();
     assert_eq!(cluster.image.version(), version);
 }
 
@@ -89,7 +91,7 @@ fn another_disk_cannot_take_the_id_of_a_live_node() {
     let mut cluster = Cluster::of(2);
     assert_eq!(cluster.start(1, |process| process.disk = 9), Err(ErrorCode::DuplicateBrokerRegistration));
     cluster.silence(&[1]);
-    assert_eq!(cluster.start(1, |process| process.disk = 9), Ok(Reply::Done));
+    assert_eq!(cluster.start(1, |process| process.disk = 9), Ok(ControllerResponse::Done));
 }
 
 #[test]
@@ -110,7 +112,8 @@ fn a_stopping_broker_hands_over_what_it_can_and_leads_the_rest_until_it_is_gone(
 #[test]
 fn voters_must_be_running_brokers_and_keep_a_majority() {
     let mut cluster = Cluster::of(3);
-    let (add, remove) = (|id| Request::AddVoter(NodeId(id)), |id| Request::RemoveVoter(NodeId(id)));
+    let (add, remove) =
+        (|id| ControllerRequest::AddVoter(NodeId(id)), |id| ControllerRequest::RemoveVoter(NodeId(id)));
     assert_eq!(cluster.request(remove(1)), Err(ErrorCode::InvalidRequest));
     assert_eq!(cluster.request(remove(2)), Err(ErrorCode::VoterNotFound));
     assert_eq!(cluster.request(add(4)), Err(ErrorCode::BrokerIdNotRegistered));
@@ -128,7 +131,13 @@ fn voters_must_be_running_brokers_and_keep_a_majority() {
 #[test]
 fn producer_ids_never_repeat_across_controllers() {
     let mut cluster = Cluster::of(1);
-    assert_eq!(cluster.request(Request::ProducerIds), Ok(Reply::ProducerIds(0..1000)));
+    assert_eq!(
+        cluster.request(ControllerRequest::AllocateProducerIds),
+        Ok(ControllerResponse::ProducerIds(0..1000))
+    );
     cluster.fail_over();
-    assert_eq!(cluster.request(Request::ProducerIds), Ok(Reply::ProducerIds(1000..2000)));
+    assert_eq!(
+        cluster.request(ControllerRequest::AllocateProducerIds),
+        Ok(ControllerResponse::ProducerIds(1000..2000))
+    );
 }

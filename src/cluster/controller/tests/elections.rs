@@ -90,7 +90,7 @@ fn a_wiped_only_copy_stays_offline_until_it_is_given_up_and_its_offsets_are_then
     assert!(cluster.state(sole).is_lost());
     cluster.elect(sole, true).unwrap();
     assert_eq!(cluster.roles(sole), "leader 1, isr 1");
-    assert_eq!(cluster.state(sole).lost_before, Some(cluster.state(sole).leader_epoch));
+    assert_eq!(cluster.state(sole).unclean_election_epoch, Some(cluster.state(sole).leader_epoch));
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn a_stale_or_malformed_isr_change_is_refused_and_changes_nothing() {
     let before = cluster.image.clone();
     for (request, code) in [
         (request(&[1, 2], |it| it.leader_epoch.0 -= 1), ErrorCode::FencedLeaderEpoch),
-        (request(&[1, 2], |it| it.epoch -= 1), ErrorCode::InvalidUpdateVersion),
+        (request(&[1, 2], |it| it.partition_epoch -= 1), ErrorCode::InvalidUpdateVersion),
         (request(&[1, 2], |it| it.isr[1].1 -= 1), ErrorCode::IneligibleReplica),
         (request(&[1, 2], |it| it.key.index = -1), ErrorCode::UnknownTopicOrPartition),
         (request(&[1, 3], |_| {}), ErrorCode::IneligibleReplica),
@@ -182,7 +182,7 @@ fn a_stale_or_malformed_isr_change_is_refused_and_changes_nothing() {
         (request(&[1, 1], |_| {}), ErrorCode::InvalidRequest),
         (request(&[2], |_| {}), ErrorCode::InvalidRequest),
         (
-            Request::AlterIsr { node: NodeId(1), broker_epoch: 0, changes: vec![] },
+            ControllerRequest::AlterIsr { node: NodeId(1), broker_epoch: 0, changes: vec![] },
             ErrorCode::StaleBrokerEpoch,
         ),
     ] {
@@ -230,7 +230,7 @@ fn a_reboot_is_judged_by_the_durability_that_the_lost_process_had() {
         let mut cluster = Cluster::of(2);
         cluster.start(2, |process| process.defaults.syncs = synced).unwrap();
         let (key, internal) = (cluster.partition(&[1, 2], &[MIN_2]), topic_id(999));
-        let placement = Placement::Given(vec![nodes(&[1, 2])]);
+        let placement = ReplicaAssignment::Manual(vec![nodes(&[1, 2])]);
         cluster.request(create_request("__consumer_offsets", internal, placement, &[MIN_2, WRITE])).unwrap();
         cluster.silence(&[1, 2]);
         cluster.start(2, |process| (process.boot, process.defaults.syncs) = (7, !synced)).unwrap();

@@ -47,7 +47,7 @@ fn a_node_that_is_down_or_has_gone_back_holds_the_level_back() {
 #[test]
 fn a_voter_that_has_yet_to_register_holds_the_level_back() {
     let mut cluster = Cluster::with_old(1, &[1]);
-    cluster.image.apply(&Command::SetVoters(nodes(&[1, 2]))).unwrap();
+    cluster.image.apply(&MetadataCommand::SetVoters(nodes(&[1, 2]))).unwrap();
     upgrade(&mut cluster, 1);
     assert_eq!(level(&cluster), 1);
     cluster.restart(2);
@@ -66,9 +66,11 @@ fn a_node_that_cannot_run_at_the_clusters_level_is_refused() {
 fn nothing_newer_is_decided_while_an_old_node_remains() {
     let mut cluster = Cluster::with_old(2, &[1]);
     cluster.partition(&[2], &[]);
-    let degraded =
-        Request::DegradedHeartbeat { node: NodeId(2), incarnation: cluster.processes[&2].incarnation };
-    assert!(degraded.level() > cluster.image.feature_level());
+    let degraded = ControllerRequest::DegradedHeartbeat {
+        node: NodeId(2),
+        incarnation: cluster.processes[&2].incarnation,
+    };
+    assert!(degraded.required_level() > cluster.image.feature_level());
     assert_eq!(cluster.request(degraded), Err(ErrorCode::InvalidRequest));
 }
 
@@ -85,13 +87,13 @@ fn a_total_loss_is_given_up_only_once_every_node_can_skip_its_offsets() {
     cluster.elect(asked, true).unwrap();
     for key in [asked, unasked] {
         assert_eq!(cluster.roles(key), "leader 2, isr 2");
-        assert!(cluster.state(key).lost_before.is_some());
+        assert!(cluster.state(key).unclean_election_epoch.is_some());
     }
 }
 
 #[test]
 fn requests_of_the_first_level_keep_their_wire_encoding() {
     let encoded = |request| postcard::to_stdvec(&request).unwrap();
-    assert_eq!(encoded(Request::Heartbeat { node: NodeId(3), incarnation: 5 }), [1, 6, 5]);
-    assert_eq!(encoded(Request::ChangePolicy(Vec::new())), [16, 0]);
+    assert_eq!(encoded(ControllerRequest::Heartbeat { node: NodeId(3), incarnation: 5 }), [1, 6, 5]);
+    assert_eq!(encoded(ControllerRequest::ChangePolicy(Vec::new())), [16, 0]);
 }

@@ -13,8 +13,10 @@ use uuid::Uuid;
 
 use super::*;
 use crate::cluster::metadata::{BrokerState, PartitionState, ReplicaDefaults};
-use crate::config::{HostPort, Sources, TopicOverrides};
-use crate::protocol::types::{ErrorCode, LeaderEpoch, LevelRange, Offset, PartitionKey, TopicId, TopicName};
+use crate::config::{ConfigSources, HostPort, TopicOverrides};
+use crate::protocol::types::{
+    ErrorCode, FeatureLevelRange, LeaderEpoch, Offset, PartitionKey, TopicId, TopicName,
+};
 
 const SESSION_MS: u64 = 1000;
 const REBALANCE_MS: u64 = 60_000;
@@ -25,7 +27,7 @@ struct Cluster {
     controller: Controller,
     image: Image,
     now: Instant,
-    processes: BTreeMap<i32, Registration>,
+    processes: BTreeMap<i32, BrokerRegistration>,
     down: BTreeSet<i32>,
     /// The nodes that run a release with only the first feature level.
     old: BTreeSet<i32>,
@@ -45,9 +47,20 @@ fn topic_id(number: u128) -> TopicId {
     TopicId(Uuid::from_u128(number))
 }
 
-fn create_request(name: &str, id: TopicId, placement: Placement, overrides: &[(&str, &str)]) -> Request {
+fn create_request(
+    name: &str,
+    id: TopicId,
+    placement: ReplicaAssignment,
+    overrides: &[(&str, &str)],
+) -> ControllerRequest {
     let name = TopicName::new(name).unwrap();
-    Request::CreateTopic { name, id, placement, settings: settings(overrides), validate_only: false }
+    ControllerRequest::CreateTopic {
+        name,
+        id,
+        placement,
+        settings: settings(overrides),
+        validate_only: false,
+    }
 }
 
 impl Cluster {
@@ -60,10 +73,10 @@ impl Cluster {
         let config = BrokerConfig {
             broker_session_timeout_ms: SESSION_MS,
             leader_imbalance_check_ms: REBALANCE_MS,
-            ..BrokerConfig::load(&Sources::default()).unwrap().0
+            ..BrokerConfig::load(&ConfigSources::default()).unwrap().0
         };
         let (mut image, now) = (Image::default(), Instant::now());
-        image.apply(&Command::Format { cluster_id: "c".into(), voters: nodes(&[1]) }).unwrap();
+        image.apply(&MetadataCommand::Format { cluster_id: "c".into(), voters: nodes(&[1]) }).unwrap();
         let controller = Controller::new(Arc::new(config), &image, now);
         let (old, (processes, down, degraded)) = (old.iter().copied().collect(), Default::default());
         let mut cluster = Self { controller, image, now, processes, down, old, degraded };
@@ -71,10 +84,10 @@ impl Cluster {
         cluster
     }
 
-    fn request(&mut self, request: Request) -> Result<Reply, ErrorCode> {
+    fn request(&mut self, request: ControllerRequest) -> Result<ControllerResponse, ErrorCode> {
         let is_old = request.session().is_some_and(|(node, _)| self.old.contains(&node.0));
-        let levels = if is_old { LevelRange::default() } else { LevelRange::SUPPORTED };
-        self.controller.note_levels(&self.image, &request, levels).map_err(|it| it.code())?;
+        let levels = if is_old { FeatureLevelRange::default() } else { FeatureLevelRange::SUPPORTED };
+        self.controller.record_supported_levels(&self.image, &request, levels).map_err(|it| it.code())?;
         let (commands, reply) =
             self.controller.handle(&self.image, request, self.now).map_err(|it| it.code())?;
         commands.iter().for_each(|command| self.image.apply(command).unwrap());
@@ -82,8 +95,8 @@ impl Cluster {
     }
 
     /// For a request about one partition.
-    fn request_one(&mut self, request: Request) -> Result<(), ErrorCode> {
-        let Reply::Each(mut each) = self.request(request)? else {
+    fn request_one(&mut self, request: ControllerRequest) -> Result<(), ErrorCode> {
+        let ControllerResponse::PerPartition(mut each) = self.request(request)? else {
             panic!("expected a result for each partition")
         };
         assert_eq!(each.len(), 1);
@@ -94,13 +107,13 @@ impl Cluster {
         for _ in 0..ms / 100 {
             self.now += Duration::from_millis(100);
             for process in self.processes.clone().into_values() {
-                let Registration { node, incarnation, .. } = process;
+                let BrokerRegistration { node, incarnation, .. } = process;
                 let heartbeat = match self.degraded.contains(&node.0) {
-                    true => Request::DegradedHeartbeat { node, incarnation },
-                    false => Request::Heartbeat { node, incarnation },
+                    true => ControllerRequest::DegradedHeartbeat { node, incarnation },
+                    false => ControllerRequest::Heartbeat { node, incarnation },
                 };
                 if !self.down.contains(&node.0) && self.request(heartbeat).is_err() {
-                    self.request(Request::Register(process)).unwrap();
+                    self.request(ControllerRequest::Register(process)).unwrap();
                 }
             }
             let commands = self.controller.tick(&self.image, self.now);
@@ -117,8 +130,12 @@ impl Cluster {
         self.advance_ms(SESSION_MS);
     }
 
-    fn start(&mut self, node: i32, change: impl FnOnce(&mut Registration)) -> Result<Reply, ErrorCode> {
-        let mut process = self.processes.get(&node).cloned().unwrap_or(Registration {
+    fn start(
+        &mut self,
+        node: i32,
+        change: impl FnOnce(&mut BrokerRegistration),
+    ) -> Result<ControllerResponse, ErrorCode> {
+        let mut process = self.processes.get(&node).cloned().unwrap_or(BrokerRegistration {
             listeners: Default::default(),
             node: NodeId(node),
             incarnation: u128::MAX / 2,
@@ -132,7 +149,7 @@ impl Cluster {
         });
         (process.incarnation, process.stopped_cleanly) = (process.incarnation + 1, false);
         change(&mut process);
-        let reply = self.request(Request::Register(process.clone()))?;
+        let reply = self.request(ControllerRequest::Register(process.clone()))?;
         self.processes.insert(node, process);
         self.down.remove(&node);
         Ok(reply)
@@ -151,19 +168,26 @@ impl Cluster {
         self.start(node, |process| process.disk += 1).unwrap();
     }
 
-    fn stop(&mut self, node: i32) -> Result<Reply, ErrorCode> {
-        self.request(Request::Stop { node: NodeId(node), incarnation: self.processes[&node].incarnation })
+    fn stop(&mut self, node: i32) -> Result<ControllerResponse, ErrorCode> {
+        self.request(ControllerRequest::ControlledShutdown {
+            node: NodeId(node),
+            incarnation: self.processes[&node].incarnation,
+        })
     }
 
-    fn damage(&mut self, node: i32, key: PartitionKey) -> Result<Reply, ErrorCode> {
+    fn damage(&mut self, node: i32, key: PartitionKey) -> Result<ControllerResponse, ErrorCode> {
         let incarnation = self.processes[&node].incarnation;
-        self.request(Request::Damaged { node: NodeId(node), incarnation, keys: vec![key] })
+        self.request(ControllerRequest::ReportDamagedReplicas {
+            node: NodeId(node),
+            incarnation,
+            keys: vec![key],
+        })
     }
 
     fn report(&mut self, node: i32, key: PartitionKey, epoch: i32, end: i64) {
         let ends = vec![(key, self.state(key).leader_epoch, Some(LeaderEpoch(epoch)), Offset(end))];
         let incarnation = self.processes[&node].incarnation;
-        self.request(Request::LogEnds { node: NodeId(node), incarnation, ends }).unwrap();
+        self.request(ControllerRequest::ReportLogEnds { node: NodeId(node), incarnation, ends }).unwrap();
     }
 
     fn partition(&mut self, replicas: &[i32], overrides: &[(&str, &str)]) -> PartitionKey {
@@ -172,7 +196,7 @@ impl Cluster {
         self.request(create_request(
             &format!("t{number}"),
             topic,
-            Placement::Given(vec![nodes(replicas)]),
+            ReplicaAssignment::Manual(vec![nodes(replicas)]),
             overrides,
         ))
         .unwrap();
@@ -181,20 +205,29 @@ impl Cluster {
 
     fn configure(&mut self, key: PartitionKey, overrides: &[(&str, &str)]) {
         let expected = self.image.topic_by_id(key.topic).unwrap().settings.clone();
-        self.request(Request::ConfigureTopic { id: key.topic, expected, settings: settings(overrides) })
-            .unwrap();
+        self.request(ControllerRequest::ConfigureTopic {
+            id: key.topic,
+            expected,
+            settings: settings(overrides),
+        })
+        .unwrap();
     }
 
     fn broker_epoch(&self, node: NodeId) -> u64 {
         self.image.broker(node).map_or(0, |broker| broker.epoch)
     }
 
-    fn isr_request(&self, key: PartitionKey, isr: &[i32], modify: impl FnOnce(&mut IsrChange)) -> Request {
-        let PartitionState { leader, leader_epoch, epoch, .. } = *self.state(key);
+    fn isr_request(
+        &self,
+        key: PartitionKey,
+        isr: &[i32],
+        modify: impl FnOnce(&mut IsrChange),
+    ) -> ControllerRequest {
+        let PartitionState { leader, leader_epoch, epoch: partition_epoch, .. } = *self.state(key);
         let isr = nodes(isr).into_iter().map(|node| (node, self.broker_epoch(node))).collect();
-        let (node, mut change) = (leader.unwrap(), IsrChange { key, leader_epoch, epoch, isr });
+        let (node, mut change) = (leader.unwrap(), IsrChange { key, leader_epoch, partition_epoch, isr });
         modify(&mut change);
-        Request::AlterIsr { node, broker_epoch: self.broker_epoch(node), changes: vec![change] }
+        ControllerRequest::AlterIsr { node, broker_epoch: self.broker_epoch(node), changes: vec![change] }
     }
 
     fn set_isr(&mut self, key: PartitionKey, isr: &[i32]) -> Result<(), ErrorCode> {
@@ -202,11 +235,11 @@ impl Cluster {
     }
 
     fn reassign(&mut self, key: PartitionKey, target: Option<&[i32]>) -> Result<(), ErrorCode> {
-        self.request_one(Request::Reassign(vec![(key, target.map(nodes))]))
+        self.request_one(ControllerRequest::Reassign(vec![(key, target.map(nodes))]))
     }
 
     fn elect(&mut self, key: PartitionKey, unclean: bool) -> Result<(), ErrorCode> {
-        self.request_one(Request::Elect { unclean, keys: vec![key] })
+        self.request_one(ControllerRequest::ElectLeaders { unclean, keys: vec![key] })
     }
 
     fn state(&self, key: PartitionKey) -> &PartitionState {

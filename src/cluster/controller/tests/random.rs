@@ -93,9 +93,12 @@ impl Model {
             }
             Step::ClusterMinimum(count) => {
                 let value = (count > 0).then(|| count.to_string());
-                let change =
-                    crate::cluster::metadata::Change::Setting { node: None, key: MIN_2.0.into(), value };
-                cluster.request(Request::ChangePolicy(vec![change])).unwrap();
+                let change = crate::cluster::metadata::PolicyChange::Setting {
+                    node: None,
+                    key: MIN_2.0.into(),
+                    value,
+                };
+                cluster.request(ControllerRequest::ChangePolicy(vec![change])).unwrap();
             }
             Step::Inherit => cluster.configure(key, &[("durability", self.durability)]),
             Step::Move(ref target) => _ = cluster.reassign(key, target.as_deref()),
@@ -117,7 +120,7 @@ impl Model {
     fn commit_record(&mut self) {
         let (cluster, state) = (&self.cluster, self.cluster.state(self.key));
         let overrides = &cluster.image.topic_by_id(self.key.topic).unwrap().settings;
-        let live = cluster.image.policy().live(&cluster.controller.config, NodeId(1));
+        let live = cluster.image.policy().dynamic_config(&cluster.controller.config, NodeId(1));
         let mut config = live.topic_defaults.resolve(overrides).unwrap();
         if let Some(leader) = state.leader.filter(|_| config.min_insync_replicas.is_none()) {
             let count = cluster.processes[&leader.0].defaults.min_insync_replicas;

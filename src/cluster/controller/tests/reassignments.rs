@@ -15,7 +15,7 @@ fn a_drained_node_hands_over_once_the_target_is_in_sync_and_is_then_forgotten() 
     cluster.set_isr(key, &[1, 2, 3]).unwrap();
     cluster.advance_ms(100);
     assert_eq!((&cluster.state(key).replicas, &*cluster.roles(key)), (&nodes(&[1, 2]), "leader 1, isr 1 2"));
-    assert_eq!(cluster.state(key).moving, None);
+    assert_eq!(cluster.state(key).reassignment, None);
     cluster.silence(&[2, 3]);
     assert_eq!((cluster.broker(2), cluster.broker(3)), (Some(BrokerState::Fenced), None));
 }
@@ -55,14 +55,17 @@ fn a_reassignment_can_be_redirected_or_cancelled_unless_that_drops_the_only_copy
 fn internal_topics_gain_up_to_three_replicas_as_the_cluster_grows() {
     let mut cluster = Cluster::of(1);
     let (user, key) = (cluster.partition(&[1], &[]), PartitionKey { topic: topic_id(99), index: 0 });
-    let placement = Placement::Spread { partitions: 1, replicas: 1 };
+    let placement = ReplicaAssignment::Automatic { partitions: 1, replicas: 1 };
     cluster.request(create_request("__consumer_offsets", key.topic, placement, &[])).unwrap();
     for (node, replicas) in [(2, &[1, 2][..]), (3, &[1, 2, 3]), (4, &[1, 2, 3])] {
         cluster.restart(node);
         cluster.advance_ms(100);
         cluster.set_isr(key, replicas).unwrap();
         cluster.advance_ms(100);
-        assert_eq!((&cluster.state(key).replicas, &cluster.state(key).moving), (&nodes(replicas), &None));
+        assert_eq!(
+            (&cluster.state(key).replicas, &cluster.state(key).reassignment),
+            (&nodes(replicas), &None)
+        );
     }
     assert_eq!(cluster.state(user).replicas, nodes(&[1]));
 }
@@ -70,7 +73,7 @@ fn internal_topics_gain_up_to_three_replicas_as_the_cluster_grows() {
 #[test]
 fn the_move_rate_is_stored_and_cannot_be_zero() {
     let mut cluster = Cluster::of(1);
-    cluster.request(Request::SetMoveRate(Some(5))).unwrap();
-    assert_eq!(cluster.request(Request::SetMoveRate(Some(0))), Err(ErrorCode::InvalidRequest));
+    cluster.request(ControllerRequest::SetMoveRate(Some(5))).unwrap();
+    assert_eq!(cluster.request(ControllerRequest::SetMoveRate(Some(0))), Err(ErrorCode::InvalidRequest));
     assert_eq!(Image::decode(&cluster.image.encode()).unwrap().move_bytes_per_second(), Some(5));
 }

@@ -4,8 +4,8 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn spread(partitions: usize, replicas: usize) -> Placement {
-    Placement::Spread { partitions, replicas }
+fn spread(partitions: usize, replicas: usize) -> ReplicaAssignment {
+    ReplicaAssignment::Automatic { partitions, replicas }
 }
 
 fn placed(cluster: &Cluster) -> Vec<Vec<NodeId>> {
@@ -20,8 +20,8 @@ fn a_bad_request_gets_kafkas_code() {
     cluster.silence(&[3]);
     let create = |name, placement| create_request(name, topic_id(2), placement, &[]);
     let lists = |lists: &[&[i32]]| lists.iter().map(|list| nodes(list)).collect();
-    let grow = |count, given| Request::GrowTopic { id, count, given, validate_only: false };
-    let configure = |expected, overrides| Request::ConfigureTopic {
+    let grow = |count, given| ControllerRequest::CreatePartitions { id, count, given, validate_only: false };
+    let configure = |expected, overrides| ControllerRequest::ConfigureTopic {
         id,
         expected: settings(expected),
         settings: settings(overrides),
@@ -33,10 +33,13 @@ fn a_bad_request_gets_kafkas_code() {
         (create("t", spread(usize::MAX, 1)), ErrorCode::PolicyViolation),
         (create("t", spread(1, 0)), ErrorCode::InvalidReplicationFactor),
         (create("t", spread(1, 4)), ErrorCode::InvalidReplicationFactor),
-        (create("t", Placement::Given(vec![])), ErrorCode::InvalidPartitions),
-        (create("t", Placement::Given(lists(&[&[1], &[1, 2]]))), ErrorCode::InvalidReplicaAssignment),
-        (create("t", Placement::Given(lists(&[&[3]]))), ErrorCode::InvalidReplicaAssignment),
-        (create("t", Placement::Given(lists(&[&[1, 9]]))), ErrorCode::InvalidReplicaAssignment),
+        (create("t", ReplicaAssignment::Manual(vec![])), ErrorCode::InvalidPartitions),
+        (
+            create("t", ReplicaAssignment::Manual(lists(&[&[1], &[1, 2]]))),
+            ErrorCode::InvalidReplicaAssignment,
+        ),
+        (create("t", ReplicaAssignment::Manual(lists(&[&[3]]))), ErrorCode::InvalidReplicaAssignment),
+        (create("t", ReplicaAssignment::Manual(lists(&[&[1, 9]]))), ErrorCode::InvalidReplicaAssignment),
         (create_request("t", topic_id(2), spread(1, 1), &[("no", "1")]), ErrorCode::InvalidConfig),
         (grow(2, None), ErrorCode::InvalidPartitions),
         (grow(usize::MAX, None), ErrorCode::PolicyViolation),
@@ -45,7 +48,7 @@ fn a_bad_request_gets_kafkas_code() {
         (configure(&[WRITE], &[MIN_2]), ErrorCode::InvalidUpdateVersion),
         (configure(&[], &[("retention.ms", "x")]), ErrorCode::InvalidConfig),
         (configure(&[], &[("log.storage", "true")]), ErrorCode::InvalidConfig),
-        (Request::DeleteTopic { id: topic_id(2) }, ErrorCode::UnknownTopicOrPartition),
+        (ControllerRequest::DeleteTopic { id: topic_id(2) }, ErrorCode::UnknownTopicOrPartition),
     ] {
         assert_eq!(cluster.request(request.clone()), Err(code), "{request:?}");
     }
@@ -55,12 +58,13 @@ fn a_bad_request_gets_kafkas_code() {
 fn a_repeated_request_succeeds_and_a_dry_run_changes_nothing() {
     let (mut cluster, id) = (Cluster::of(1), topic_id(1));
     let create = create_request("t", id, spread(1, 1), &[]);
-    let configure = Request::ConfigureTopic { id, expected: settings(&[]), settings: settings(&[WRITE]) };
-    let dry_run = Request::GrowTopic { id, count: 5, given: None, validate_only: true };
-    let delete = Request::DeleteTopic { id };
+    let configure =
+        ControllerRequest::ConfigureTopic { id, expected: settings(&[]), settings: settings(&[WRITE]) };
+    let dry_run = ControllerRequest::CreatePartitions { id, count: 5, given: None, validate_only: true };
+    let delete = ControllerRequest::DeleteTopic { id };
     let version = cluster.image.version();
     for request in [&create, &create, &configure, &configure, &dry_run, &delete, &delete, &create] {
-        assert_eq!(cluster.request(request.clone()), Ok(Reply::Done));
+        assert_eq!(cluster.request(request.clone()), Ok(ControllerResponse::Done));
     }
     assert_eq!((cluster.image.version() - version, cluster.image.partition_count()), (3, 0));
 }

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 
-use super::{Broker, Command, MetadataError, PartitionState, Policy, Topic};
-use crate::config::{self, LiveSettings, MOVE_RATE, TopicOverrides};
+use super::{Broker, MetadataCommand, MetadataError, PartitionState, Policy, Topic};
+use crate::config::{self, DynamicSettings, REASSIGNMENT_RATE, TopicOverrides};
 use crate::protocol::types::{FeatureLevel, NodeId, PartitionKey, ProducerId, TopicId, TopicName};
 use changes::TopicChangeHistory;
 use replica_counts::ReplicaCounts;
@@ -42,33 +42,33 @@ pub struct Image {
 
 impl Image {
     /// On an error nothing has changed.
-    pub fn apply(&mut self, command: &Command) -> Result<(), MetadataError> {
-        if !matches!(command, Command::RaiseFeatureLevel(_)) {
-            self.require(command.level())?;
+    pub fn apply(&mut self, command: &MetadataCommand) -> Result<(), MetadataError> {
+        if !matches!(command, MetadataCommand::RaiseFeatureLevel(_)) {
+            self.require_feature_level(command.required_level())?;
         }
         match command {
-            Command::RaiseFeatureLevel(level) => self.feature_level = self.feature_level.max(*level),
-            Command::Format { cluster_id, voters } => self.format(cluster_id, voters)?,
-            Command::CreateTopic { name, id, replicas, settings } => {
+            MetadataCommand::RaiseFeatureLevel(level) => self.feature_level = self.feature_level.max(*level),
+            MetadataCommand::Format { cluster_id, voters } => self.format(cluster_id, voters)?,
+            MetadataCommand::CreateTopic { name, id, replicas, settings } => {
                 self.create_topic(name, *id, replicas, settings)?
             }
-            Command::CreatePartitions { id, replicas } => self.create_partitions(*id, replicas)?,
-            Command::DeleteTopic { id } => self.delete_topic(*id)?,
-            Command::ConfigureTopic { id, settings } => {
+            MetadataCommand::CreatePartitions { id, replicas } => self.create_partitions(*id, replicas)?,
+            MetadataCommand::DeleteTopic { id } => self.delete_topic(*id)?,
+            MetadataCommand::ConfigureTopic { id, settings } => {
                 self.change_topic(*id, |topic| topic.settings.clone_from(settings))?
             }
-            Command::RaiseLeaderEpoch { id, epoch } => self.change_topic(*id, |topic| {
+            MetadataCommand::RaiseLeaderEpoch { id, epoch } => self.change_topic(*id, |topic| {
                 for each in topic.partitions.iter_mut().filter(|each| each.leader_epoch < *epoch) {
                     (each.leader_epoch, each.epoch) = (*epoch, each.epoch + 1);
                 }
             })?,
-            Command::ReserveProducerIds { next } => self.reserve_producer_ids(*next)?,
-            Command::SetBroker(broker) => self.brokers.insert_mut(broker.id, broker.clone()),
-            Command::RemoveBroker(node) => _ = self.brokers.remove_mut(node),
-            Command::SetPartitions { id, changed } => self.set_partitions(*id, changed)?,
-            Command::SetVoters(voters) => self.set_voters(voters)?,
-            Command::SetMoveRate(rate) => self.move_bytes_per_second = *rate,
-            Command::ChangePolicy(changes) => {
+            MetadataCommand::ReserveProducerIds { next } => self.reserve_producer_ids(*next)?,
+            MetadataCommand::SetBroker(broker) => self.brokers.insert_mut(broker.id, broker.clone()),
+            MetadataCommand::RemoveBroker(node) => _ = self.brokers.remove_mut(node),
+            MetadataCommand::SetPartitions { id, changed } => self.set_partitions(*id, changed)?,
+            MetadataCommand::SetVoters(voters) => self.set_voters(voters)?,
+            MetadataCommand::SetMoveRate(rate) => self.move_bytes_per_second = *rate,
+            MetadataCommand::ChangePolicy(changes) => {
                 changes.iter().for_each(|change| Arc::make_mut(&mut self.policy).apply(change))
             }
         }
@@ -86,8 +86,7 @@ impl Image {
     }
 
     /// Fails if the cluster's feature level is below `needed`.
-    // RENAME: require_feature_level
-    pub fn require(&self, needed: FeatureLevel) -> Result<(), MetadataError> {
+    pub fn require_feature_level(&self, needed: FeatureLevel) -> Result<(), MetadataError> {
         let current = self.feature_level;
         (needed <= current).then_some(()).ok_or(MetadataError::LevelTooLow { needed, current })
     }
@@ -112,14 +111,16 @@ impl Image {
 
     /// The node's reassignment throttle. A rate set for the node overrides the cluster's.
     pub fn move_rate_of(&self, node: NodeId) -> Option<u64> {
-        config::move_rate(&self.policy.settings_of(Some(node))).or(self.move_bytes_per_second)
+        config::reassignment_rate(&self.policy.settings_of(Some(node))).or(self.move_bytes_per_second)
     }
 
     /// The dynamic settings of one node, or with `None` the cluster-wide ones. Adds the cluster's
     /// reassignment throttle, which is stored separately.
-    pub fn settings_of(&self, node: Option<NodeId>) -> LiveSettings {
+    pub fn settings_of(&self, node: Option<NodeId>) -> DynamicSettings {
         let (mut settings, rate) = (self.policy.settings_of(node), self.move_bytes_per_second);
-        settings.extend(rate.filter(|_| node.is_none()).map(|rate| (MOVE_RATE.to_owned(), rate.to_string())));
+        settings.extend(
+            rate.filter(|_| node.is_none()).map(|rate| (REASSIGNMENT_RATE.to_owned(), rate.to_string())),
+        );
         settings
     }
 

@@ -28,8 +28,9 @@ impl ReplicaCounts {
     pub fn update(&mut self, old: &[PartitionState], new: &[PartitionState]) {
         for index in 0..old.len().max(new.len()) {
             let (old, new) = (old.get(index), new.get(index));
-            if old.zip(new).is_some_and(|(old, new)| old.replicas == new.replicas && old.moving == new.moving)
-            {
+            if old.zip(new).is_some_and(|(old, new)| {
+                old.replicas == new.replicas && old.reassignment == new.reassignment
+            }) {
                 continue;
             }
             let counts = Arc::make_mut(&mut self.0);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Image, TopicChangeHistory};
-use crate::cluster::metadata::{Broker, Change, MetadataError, Topic, stored};
+use crate::cluster::metadata::{Broker, MetadataError, PolicyChange, Topic, stored};
 use crate::protocol::types::{FeatureLevel, NodeId, ProducerId, TopicId};
 
 #[derive(Serialize, Deserialize)]
@@ -26,7 +26,7 @@ struct Snapshot<T> {
     /// Oldest first.
     deleted: Vec<TopicId>,
     #[serde(default)]
-    policy: Vec<Change>,
+    policy: Vec<PolicyChange>,
 }
 
 impl Image {

@@ -5,14 +5,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cluster::metadata::Command;
+use crate::cluster::metadata::MetadataCommand;
 use crate::cluster::peer::Link;
 use crate::cluster::quorum::{Quorum, QuorumError};
-use crate::config::{BrokerConfig, HostPort, Sources};
+use crate::config::{BrokerConfig, ConfigSources, HostPort};
 use crate::protocol::types::{NodeId, TopicId, TopicName};
 use crate::runtime::io::Io;
 use crate::runtime::io::sim::{Disk, Node, Sim};
-use crate::storage::log::{Store, StoreLimits};
+use crate::storage::log::{LogManager, LogManagerLimits};
 
 pub const DATA_DIR: &str = "/data";
 const PORT: u16 = 9093;
@@ -27,16 +27,16 @@ pub struct Cluster {
     pub sim: Sim,
 }
 
-pub fn store(io: &Io) -> Rc<Store> {
-    Store::new(io.clone(), StoreLimits { cache_bytes: 1 << 20, open_files: 16 })
+pub fn store(io: &Io) -> Rc<LogManager> {
+    LogManager::new(io.clone(), LogManagerLimits { cache_bytes: 1 << 20, open_files: 16 })
 }
 
 pub fn topic_id(number: usize) -> TopicId {
     TopicId::from_random((number as u128 + 1) << 16)
 }
 
-pub fn create(number: usize) -> Command {
-    Command::CreateTopic {
+pub fn create(number: usize) -> MetadataCommand {
+    MetadataCommand::CreateTopic {
         name: TopicName::new(&format!("t{number}")).unwrap(),
         id: topic_id(number),
         replicas: vec![vec![NodeId(1)]],
@@ -92,13 +92,13 @@ impl Cluster {
             data_dir: DATA_DIR.into(),
             node_id: Some(node),
             voters: (0..self.voters).map(|index| (NodeId(index as i32 + 1), address(index))).collect(),
-            ..BrokerConfig::load(&Sources::default()).unwrap().0
+            ..BrokerConfig::load(&ConfigSources::default()).unwrap().0
         };
         let io = self.hosts[index].boot();
         let quorum = self.run(Quorum::start(
             &io,
             &store(&io),
-            crate::cluster::peer::Trust { config: Arc::new(config), keyring: Default::default() },
+            crate::cluster::peer::PeerSecurity { config: Arc::new(config), tls_store: Default::default() },
             Some(address(index)),
         ))?;
         self.running.borrow_mut()[index] = Some(quorum.clone());
@@ -126,7 +126,8 @@ impl Cluster {
     pub fn wipe(&self, index: usize) {
         self.cut_power(index);
         let io = self.hosts[index].boot();
-        self.run(io.remove(&std::path::Path::new(DATA_DIR).join(crate::cluster::quorum::FOLDER))).unwrap();
+        self.run(io.remove(&std::path::Path::new(DATA_DIR).join(crate::cluster::quorum::METADATA_DIR)))
+            .unwrap();
     }
 
     pub fn at(&self, index: usize) -> Rc<Quorum> {
@@ -160,7 +161,7 @@ impl Cluster {
         leader
     }
 
-    pub fn commit(&self, command: Command) {
+    pub fn commit(&self, command: MetadataCommand) {
         self.run(self.at(self.await_convergence()).propose(vec![command])).unwrap();
     }
 

@@ -9,13 +9,13 @@ use std::time::Duration;
 use harness::{Cluster, DATA_DIR, create, store, topic_id};
 use raft::eraftpb::{Message, MessageType};
 
-use super::{FOLDER, QuorumError, StoppedQuorum};
-use crate::cluster::metadata::Command;
+use super::{METADATA_DIR, OfflineQuorum, QuorumError};
+use crate::cluster::metadata::MetadataCommand;
 use crate::protocol::types::NodeId;
-use crate::runtime::io::sim::{Break, Weather, seeds};
+use crate::runtime::io::sim::{ConnectionFault, NetworkFaults, seeds};
 
-fn set_voters(nodes: &[i32]) -> Command {
-    Command::SetVoters(nodes.iter().copied().map(NodeId).collect())
+fn set_voters(nodes: &[i32]) -> MetadataCommand {
+    MetadataCommand::SetVoters(nodes.iter().copied().map(NodeId).collect())
 }
 
 #[test]
@@ -50,9 +50,9 @@ fn a_sole_voter_restarts_and_deletes_on_a_full_disk() {
     cluster.start(0);
     cluster.await_convergence();
     cluster.start(0);
-    cluster.commit(Command::DeleteTopic { id: topic_id(0) });
+    cluster.commit(MetadataCommand::DeleteTopic { id: topic_id(0) });
     let too_much = cluster.run(cluster.at(0).propose((1..5000).map(create).collect()));
-    assert!(too_much.is_err_and(|error| error.is_out_of_room()));
+    assert!(too_much.is_err_and(|error| error.is_out_of_space()));
     cluster.commit(create(1));
 }
 
@@ -114,7 +114,7 @@ fn a_second_node_with_a_running_nodes_id_is_kept_out() {
 fn a_leadership_transfer_is_quicker_than_an_election() {
     let cluster = Cluster::formed(0, 3, 3);
     let (old, began) = (cluster.await_convergence(), cluster.sim.elapsed());
-    cluster.run(cluster.at(old).hand_over());
+    cluster.run(cluster.at(old).transfer_leadership());
     assert_ne!(cluster.await_convergence(), old);
     assert!(cluster.sim.elapsed() - began < Duration::from_millis(200));
 }
@@ -140,7 +140,7 @@ fn a_leader_that_is_cut_off_steps_down_and_its_entry_is_dropped() {
     let cluster = Cluster::formed(0, 3, 3);
     let old = cluster.await_convergence();
     cluster.hosts.iter().for_each(|other| cluster.sim.network().block(cluster.hosts[old].host, other.host));
-    assert!(matches!(cluster.run(cluster.at(old).propose(vec![create(0)])), Err(QuorumError::Unknown)));
+    assert!(matches!(cluster.run(cluster.at(old).propose(vec![create(0)])), Err(QuorumError::ResultUnknown)));
     cluster.until(|| cluster.leading().is_some());
     cluster.sim.network().unblock_all();
     cluster.await_convergence();
@@ -157,10 +157,10 @@ fn snapshots_shorten_the_log_and_catch_up_a_lagging_member() {
     let (leader, laggard) = (cluster.at(index), (index + 1) % 3);
     cluster.cut_power(laggard);
     for _ in 0..25 {
-        let proposals = (0..100).map(|rate| leader.propose(vec![Command::SetMoveRate(Some(rate))]));
+        let proposals = (0..100).map(|rate| leader.propose(vec![MetadataCommand::SetMoveRate(Some(rate))]));
         cluster.run(futures::future::try_join_all(proposals)).unwrap();
     }
-    let files = cluster.hosts[index].disk().list(&std::path::Path::new(DATA_DIR).join(FOLDER)).unwrap();
+    let files = cluster.hosts[index].disk().list(&std::path::Path::new(DATA_DIR).join(METADATA_DIR)).unwrap();
     let first = format!("{:020}.log", leader.log().start_offset().0);
     assert!(leader.log().start_offset().0 > 2000);
     assert!(files.iter().map(|file| &file.name).filter(|name| name.ends_with(".log")).eq([&first]));
@@ -178,9 +178,9 @@ fn only_a_cluster_of_one_is_changed_offline() {
     let open = |cluster: &Cluster| {
         cluster.cut_power(0);
         let io = cluster.hosts[0].boot();
-        cluster.run(StoppedQuorum::open(&io, &store(&io), DATA_DIR.as_ref(), "other", NodeId(9)))
+        cluster.run(OfflineQuorum::open(&io, &store(&io), DATA_DIR.as_ref(), "other", NodeId(9)))
     };
-    assert!(matches!(open(&Cluster::formed(0, 2, 1)), Err(QuorumError::NotAlone)));
+    assert!(matches!(open(&Cluster::formed(0, 2, 1)), Err(QuorumError::NotSingleNode)));
     let cluster = Cluster::formed(0, 1, 0);
     cluster.commit(create(0));
     cluster.run(open(&cluster).unwrap().commit(&create(1))).unwrap();
@@ -193,10 +193,10 @@ fn only_a_cluster_of_one_is_changed_offline() {
 fn run_with_faults(seed: u64) -> (Vec<u8>, Duration) {
     let cluster = Cluster::formed(seed, 4, 3);
     let (network, outcomes) = (cluster.sim.network(), Rc::new(RefCell::new(Vec::new())));
-    network.set_weather(Weather {
-        late_odds: 0.02,
+    network.set_faults(NetworkFaults {
+        delay_probability: 0.02,
         longest_delay: Duration::from_millis(300),
-        repeat_odds: 0.0,
+        duplicate_probability: 0.0,
     });
     let choose = |count: usize| (cluster.io.random() % count as u128) as usize;
     for round in 0..80 {
@@ -219,18 +219,22 @@ fn run_with_faults(seed: u64) -> (Vec<u8>, Duration) {
                 assert!(cluster.at(index).image().version() >= version);
             }
             2 => network.block(host, cluster.hosts[choose(4)].host),
-            3 => network.break_connections(host, 0.7, [Break::Reset, Break::Silence][choose(2)]),
+            3 => network.break_connections(
+                host,
+                0.7,
+                [ConnectionFault::Reset, ConnectionFault::Blackhole][choose(2)],
+            ),
             4 | 5 => network.unblock_all(),
             _ => {}
         }
         cluster.advance_ms(choose(600) as u64);
     }
     network.unblock_all();
-    network.set_weather(Weather::default());
+    network.set_faults(NetworkFaults::default());
     cluster.advance_ms(5000);
     let image = cluster.at(cluster.await_convergence()).image();
     for (number, outcome) in outcomes.borrow().iter() {
-        if !matches!(outcome, Err(QuorumError::Unknown)) {
+        if !matches!(outcome, Err(QuorumError::ResultUnknown)) {
             assert_eq!(
                 image.topic_by_id(topic_id(*number)).is_some(),
                 outcome.is_ok(),
@@ -299,9 +303,9 @@ fn leadership_stops_moving_when_no_majority_has_disk_space() {
         }
         let refusal = (0..4).position(|_| {
             cluster.advance_ms(1500);
-            propose_much(&cluster, cluster.await_convergence()).is_err_and(|error| error.is_out_of_room())
+            propose_much(&cluster, cluster.await_convergence()).is_err_and(|error| error.is_out_of_space())
         });
         assert_eq!(refusal, Some(if is_one_down { 0 } else { 3 }));
-        cluster.commit(Command::DeleteTopic { id: topic_id(0) });
+        cluster.commit(MetadataCommand::DeleteTopic { id: topic_id(0) });
     }
 }

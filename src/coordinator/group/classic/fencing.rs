@@ -21,7 +21,7 @@ impl ClassicGroup {
         is_transactional: bool,
         now: Instant,
     ) -> Result<(), ErrorCode> {
-        let is_anonymous = member.id.is_empty() && member.instance.is_none();
+        let is_anonymous = member.id.is_empty() && member.instance_id.is_none();
         if generation < 0 && (self.is_empty() || is_anonymous && is_transactional) {
             return Ok(());
         }
@@ -36,7 +36,7 @@ impl ClassicGroup {
     /// Finds the member. A static member's request is fenced if a newer member id has taken over its instance
     /// id.
     pub(super) fn validate_member_id(&mut self, member_ref: &MemberRef) -> Result<&mut Member, ErrorCode> {
-        match member_ref.instance.as_ref().map(|instance| self.static_members.get(instance)) {
+        match member_ref.instance_id.as_ref().map(|instance| self.static_members.get(instance)) {
             Some(None) => Err(ErrorCode::UnknownMemberId),
             Some(Some(current)) if *current != member_ref.id => Err(ErrorCode::FencedInstanceId),
             _ => self.members.get_mut(&member_ref.id).ok_or(ErrorCode::UnknownMemberId),

@@ -6,7 +6,9 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::member::{OVERHEAD_BYTES, millis};
-use super::{ClassicGroup, GroupState, Join, JoinError, Joined, Member, MemberRef, ResponseSender};
+use super::{
+    ClassicGroup, GroupState, JoinError, JoinRequest, JoinResponse, Member, MemberRef, ResponseSender,
+};
 use crate::config::GroupConfig;
 use crate::coordinator::state_machine::{MAX_WRITE_BYTES, Step};
 use crate::protocol::types::ErrorCode;
@@ -27,12 +29,12 @@ enum JoinKind {
     StaticReplacement(String),
 }
 
-impl Join {
+impl JoinRequest {
     /// Returns the member's id and its new state.
     fn to_member(&self) -> (String, Member) {
-        let id = if self.member.id.is_empty() { &self.fresh_id } else { &self.member.id };
+        let id = if self.member.id.is_empty() { &self.new_member_id } else { &self.member.id };
         let member = Member {
-            instance: self.member.instance.clone(),
+            instance_id: self.member.instance_id.clone(),
             client_id: self.client_id.clone(),
             client_host: self.client_host.clone(),
             session_timeout_ms: self.session_timeout_ms,
@@ -46,10 +48,10 @@ impl Join {
 
 impl ClassicGroup {
     /// How many more bytes the joining member takes than the member that it replaces.
-    pub fn growth_by_join(&self, join: &Join) -> usize {
+    pub fn growth_by_join(&self, join: &JoinRequest) -> usize {
         let (id, member) = join.to_member();
         let old_id =
-            member.instance.as_ref().and_then(|instance| self.static_members.get(instance)).unwrap_or(&id);
+            member.instance_id.as_ref().and_then(|instance| self.static_members.get(instance)).unwrap_or(&id);
         let old_bytes = self.members.get(old_id).map_or(0, |old| old.size_bytes(old_id));
         (member.size_bytes(&id) + join.protocol_type.len())
             .saturating_sub(old_bytes + self.protocol_type.len())
@@ -57,8 +59,8 @@ impl ClassicGroup {
 
     pub fn join(
         &mut self,
-        join: Join,
-        waiter: ResponseSender<Joined, JoinError>,
+        join: JoinRequest,
+        waiter: ResponseSender<JoinResponse, JoinError>,
         config: &GroupConfig,
         step: &Step<'_>,
     ) {
@@ -78,7 +80,7 @@ impl ClassicGroup {
                     ErrorCode::FencedInstanceId
                 });
                 is_changed = old.protocols != member.protocols;
-                (member.instance, member.assignment) = (old.instance, old.assignment);
+                (member.instance_id, member.assignment) = (old.instance_id, old.assignment);
                 (member.join_order, member.is_sync_pending) = (old.join_order, old.is_sync_pending);
             }
             None => {
@@ -86,7 +88,7 @@ impl ClassicGroup {
             }
         }
         self.pending_members.remove(&id);
-        self.static_members.extend(member.instance.clone().map(|instance| (instance, id.clone())));
+        self.static_members.extend(member.instance_id.clone().map(|instance| (instance, id.clone())));
         self.members.insert(id.clone(), member);
         self.protocol_type = join.protocol_type;
         if was_leader {
@@ -104,10 +106,10 @@ impl ClassicGroup {
                 self.needs_storing = true;
                 match self.joined(&id) {
                     joined if !was_leader => joined,
-                    joined if join.can_skip_assignment => Joined { skip_assignment: true, ..joined },
+                    joined if join.can_skip_assignment => JoinResponse { skip_assignment: true, ..joined },
                     // An older client must not learn that it is the leader, or it would compute an assignment
                     // that is ignored.
-                    joined => Joined { leader: old_id.clone(), members: Vec::new(), ..joined },
+                    joined => JoinResponse { leader: old_id.clone(), members: Vec::new(), ..joined },
                 }
             }
             _ => {
@@ -123,7 +125,7 @@ impl ClassicGroup {
 
     fn admit(
         &mut self,
-        join: &Join,
+        join: &JoinRequest,
         id: &str,
         size_bytes: usize,
         max_size: usize,
@@ -131,7 +133,7 @@ impl ClassicGroup {
     ) -> Result<JoinKind, JoinError> {
         let member_ref = &join.member;
         let predecessor =
-            member_ref.instance.as_ref().and_then(|instance| self.static_members.get(instance)).cloned();
+            member_ref.instance_id.as_ref().and_then(|instance| self.static_members.get(instance)).cloned();
         let own_id = predecessor.as_deref().unwrap_or(id);
         let others = || self.members.iter().filter(|(other, _)| *other != own_id);
         let is_shared =
@@ -147,7 +149,7 @@ impl ClassicGroup {
         // reserved.
         let is_joining = matches!(self.state, GroupState::PreparingRebalance { .. });
         let occupies_slot =
-            |other: &Member| !is_joining || other.awaiting_join.is_some() || other.instance.is_some();
+            |other: &Member| !is_joining || other.awaiting_join.is_some() || other.instance_id.is_some();
         let count = others().filter(|(_, other)| occupies_slot(other)).count();
         let pending_bytes = self
             .pending_members
@@ -156,14 +158,17 @@ impl ClassicGroup {
             .map(|other| OVERHEAD_BYTES + other.len());
         let taken_bytes: usize = others().map(|(id, other)| other.size_bytes(id)).chain(pending_bytes).sum();
         if count >= max_size || taken_bytes + size_bytes > MAX_MEMBERS_BYTES {
-            self.leave(&[MemberRef { id: member_ref.id.clone(), instance: None }], step);
+            self.leave(&[MemberRef { id: member_ref.id.clone(), instance_id: None }], step);
             return Err(ErrorCode::GroupMaxSizeReached.into());
         }
         match predecessor {
             Some(old_id) if member_ref.id.is_empty() => Ok(JoinKind::StaticReplacement(old_id)),
-            None if member_ref.id.is_empty() && member_ref.instance.is_none() && join.needs_invitation => {
+            None if member_ref.id.is_empty()
+                && member_ref.instance_id.is_none()
+                && join.requires_known_member_id =>
+            {
                 self.pending_members.insert(id.to_owned(), step.now + millis(join.session_timeout_ms));
-                Err(JoinError::Invited(id.to_owned()))
+                Err(JoinError::MemberIdRequired(id.to_owned()))
             }
             None if member_ref.id.is_empty() || self.pending_members.contains_key(id) => Ok(JoinKind::New),
             _ => Ok(self.validate_member_id(member_ref).map(|_| JoinKind::Known)?),
@@ -204,7 +209,7 @@ impl ClassicGroup {
             return;
         }
         // A static member stays in the group for as long as its session lasts.
-        self.remove_members(|_, member| member.awaiting_join.is_none() && member.instance.is_none(), step);
+        self.remove_members(|_, member| member.awaiting_join.is_none() && member.instance_id.is_none(), step);
         let present = self.members.iter().filter(|(_, member)| member.awaiting_join.is_some());
         let leader = present.min_by_key(|(id, member)| (self.leader.as_ref() != Some(id), member.join_order));
         self.leader = leader.map(|(id, _)| id.clone());
@@ -255,9 +260,9 @@ impl ClassicGroup {
         shared.into_iter().rev().max_by_key(|name| votes.get(&Some(*name))).cloned()
     }
 
-    fn joined(&self, id: &str) -> Joined {
+    fn joined(&self, id: &str) -> JoinResponse {
         let is_leader = self.leader.as_deref() == Some(id);
-        Joined {
+        JoinResponse {
             member_id: id.to_owned(),
             generation: self.generation,
             protocol_type: self.protocol_type.clone(),

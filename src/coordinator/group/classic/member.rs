@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{JoinError, Joined, MemberSummary, ResponseSender, Synced};
+use super::{JoinError, JoinResponse, MemberSummary, ResponseSender, SyncResponse};
 use crate::protocol::types::ErrorCode;
 
 /// The approximate size of a member without its strings, in memory and in the group's record.
@@ -12,8 +12,7 @@ pub(super) const OVERHEAD_BYTES: usize = 128;
 
 #[derive(Default)]
 pub(super) struct Member {
-    // RENAME: instance_id
-    pub instance: Option<String>,
+    pub instance_id: Option<String>,
     pub client_id: String,
     pub client_host: String,
     pub session_timeout_ms: i32,
@@ -23,8 +22,8 @@ pub(super) struct Member {
     pub assignment: Bytes,
     /// `None` while the log is being replayed.
     pub last_heartbeat: Option<Instant>,
-    pub awaiting_join: Option<ResponseSender<Joined, JoinError>>,
-    pub awaiting_sync: Option<ResponseSender<Synced>>,
+    pub awaiting_join: Option<ResponseSender<JoinResponse, JoinError>>,
+    pub awaiting_sync: Option<ResponseSender<SyncResponse>>,
     pub is_sync_pending: bool,
     /// Lower for members that joined earlier.
     pub join_order: u64,
@@ -47,7 +46,7 @@ impl Member {
     pub fn size_bytes(&self, id: &str) -> usize {
         let protocols =
             self.protocols.iter().map(|(name, metadata)| OVERHEAD_BYTES + name.len() + metadata.len());
-        let names = id.len() + self.instance.as_ref().map_or(0, String::len) + self.client_id.len();
+        let names = id.len() + self.instance_id.as_ref().map_or(0, String::len) + self.client_id.len();
         OVERHEAD_BYTES + names + protocols.sum::<usize>()
     }
 
@@ -66,7 +65,7 @@ impl Member {
     pub fn view(&self, id: &str, protocol: Option<&str>) -> MemberSummary {
         MemberSummary {
             id: id.to_owned(),
-            instance: self.instance.clone(),
+            instance_id: self.instance_id.clone(),
             client_id: self.client_id.clone(),
             client_host: self.client_host.clone(),
             metadata: protocol.and_then(|protocol| self.metadata(protocol)).cloned().unwrap_or_default(),

@@ -8,15 +8,13 @@ use crate::protocol::types::ErrorCode;
 #[derive(Clone, Debug, Default)]
 pub struct MemberRef {
     pub id: String,
-    // RENAME: instance_id
-    pub instance: Option<String>,
+    pub instance_id: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct MemberSummary {
     pub id: String,
-    // RENAME: instance_id
-    pub instance: Option<String>,
+    pub instance_id: Option<String>,
     pub client_id: String,
     pub client_host: String,
     pub metadata: Bytes,
@@ -24,15 +22,12 @@ pub struct MemberSummary {
 }
 
 #[derive(Clone, Default)]
-// RENAME: JoinRequest
-pub struct Join {
+pub struct JoinRequest {
     pub member: MemberRef,
     /// The id that the member gets if it has none yet.
-    // RENAME: new_member_id
-    pub fresh_id: String,
+    pub new_member_id: String,
     /// Whether a new member must join again with its assigned id before it counts (KIP-394).
-    // RENAME: requires_known_member_id
-    pub needs_invitation: bool,
+    pub requires_known_member_id: bool,
     /// Whether a static leader can be told to skip the assignment (KIP-814).
     pub can_skip_assignment: bool,
     pub client_id: String,
@@ -44,8 +39,7 @@ pub struct Join {
 }
 
 #[derive(Debug)]
-// RENAME: JoinResponse
-pub struct Joined {
+pub struct JoinResponse {
     pub member_id: String,
     pub generation: i32,
     pub protocol_type: String,
@@ -59,8 +53,7 @@ pub struct Joined {
 #[derive(Debug, PartialEq)]
 pub enum JoinError {
     /// The new member must join again with this id.
-    // RENAME: MemberIdRequired
-    Invited(String),
+    MemberIdRequired(String),
     Refused(ErrorCode),
 }
 
@@ -81,8 +74,7 @@ pub struct SyncRequest {
 }
 
 #[derive(Debug, PartialEq)]
-// RENAME: SyncResponse
-pub struct Synced {
+pub struct SyncResponse {
     pub protocol_type: String,
     pub protocol: Option<String>,
     pub assignment: Bytes,

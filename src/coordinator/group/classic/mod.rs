@@ -16,9 +16,11 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures::channel::oneshot;
 use member::{Member, OVERHEAD_BYTES};
-pub use messages::{Join, JoinError, Joined, MemberRef, MemberSummary, SyncRequest, Synced};
+pub use messages::{
+    JoinError, JoinRequest, JoinResponse, MemberRef, MemberSummary, SyncRequest, SyncResponse,
+};
 
-use super::sharing;
+use super::consumer_protocol;
 use crate::coordinator::state_machine::Step;
 use crate::protocol::types::{ErrorCode, TopicName};
 
@@ -58,8 +60,7 @@ pub struct ClassicGroup {
     needs_storing: bool,
 }
 
-// RENAME: GroupDetails
-pub struct Described {
+pub struct GroupDetails {
     pub state: &'static str,
     pub protocol_type: String,
     pub protocol: String,
@@ -122,9 +123,9 @@ impl ClassicGroup {
         }
     }
 
-    pub fn describe(&self) -> Described {
+    pub fn describe(&self) -> GroupDetails {
         let protocol = self.protocol.as_deref().filter(|_| self.state == GroupState::Stable);
-        Described {
+        GroupDetails {
             state: self.state_name(),
             protocol_type: self.protocol_type.clone(),
             protocol: protocol.unwrap_or_default().to_owned(),
@@ -141,7 +142,8 @@ impl ClassicGroup {
         let mut topics = BTreeSet::new();
         for (_, metadata) in self.members.values().flat_map(|member| &member.protocols) {
             topics.extend(
-                sharing::decode_subscription(metadata).filter(|_| self.protocol_type == sharing::CONSUMER)?,
+                consumer_protocol::decode_subscription(metadata)
+                    .filter(|_| self.protocol_type == consumer_protocol::CONSUMER)?,
             );
         }
         Some(topics)
@@ -160,7 +162,7 @@ impl ClassicGroup {
         let mut gone = BTreeSet::new();
         let outcomes = leaving.iter().map(|member_ref| {
             if self.pending_members.remove(&member_ref.id).is_none() {
-                gone.insert(match member_ref.instance.as_ref().filter(|_| member_ref.id.is_empty()) {
+                gone.insert(match member_ref.instance_id.as_ref().filter(|_| member_ref.id.is_empty()) {
                     Some(instance) => {
                         self.static_members.get(instance).ok_or(ErrorCode::UnknownMemberId)?.clone()
                     }
@@ -181,7 +183,7 @@ impl ClassicGroup {
             self.prepare_rebalance(None, step);
         }
         for (_, mut member) in gone {
-            if let Some(instance) = &member.instance {
+            if let Some(instance) = &member.instance_id {
                 self.static_members.remove(instance);
             }
             member.fail_waiting_requests(ErrorCode::UnknownMemberId);

@@ -33,7 +33,7 @@ impl ClassicGroup {
                 let metadata = self.protocol.as_ref().and_then(|protocol| member.metadata(protocol));
                 record
                     .text(id)
-                    .nullable_text(member.instance.as_deref())
+                    .nullable_text(member.instance_id.as_deref())
                     .text(&member.client_id)
                     .text(&member.client_host)
                     .int32(member.rebalance_timeout_ms)
@@ -57,11 +57,11 @@ impl ClassicGroup {
         };
         for join_order in 0..value.count()? as u64 {
             let id = value.text()?;
-            let instance = if version >= WITH_INSTANCE { value.nullable_text()? } else { None };
+            let instance_id = if version >= WITH_INSTANCE { value.nullable_text()? } else { None };
             let (client_id, client_host) = (value.text()?, value.text()?);
             let rebalance_timeout_ms = value.int32()?;
             let member = Member {
-                instance,
+                instance_id,
                 client_id,
                 client_host,
                 rebalance_timeout_ms,
@@ -79,7 +79,9 @@ impl ClassicGroup {
                 ..Member::default()
             };
             value.skip_tags()?;
-            group.static_members.extend(member.instance.clone().map(|instance| (instance, id.clone())));
+            group
+                .static_members
+                .extend(member.instance_id.clone().map(|instance_id| (instance_id, id.clone())));
             group.members.insert(id, member);
             group.state = GroupState::Stable;
         }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{ClassicGroup, GroupState, ResponseSender, SyncRequest, Synced};
+use super::{ClassicGroup, GroupState, ResponseSender, SyncRequest, SyncResponse};
 use crate::coordinator::state_machine::Step;
 use crate::protocol::types::ErrorCode;
 
@@ -16,7 +16,7 @@ impl ClassicGroup {
         request.assignments.iter().filter(|_| is_awaited).map(|(_, assignment)| assignment.len()).sum()
     }
 
-    pub fn sync(&mut self, request: SyncRequest, waiter: ResponseSender<Synced>, step: &Step<'_>) {
+    pub fn sync(&mut self, request: SyncRequest, waiter: ResponseSender<SyncResponse>, step: &Step<'_>) {
         let is_inconsistent = request.protocol_type.is_some_and(|kind| kind != self.protocol_type)
             || request.protocol.is_some() && request.protocol != self.protocol;
         let (state, is_leader) = (self.state, self.leader.as_ref() == Some(&request.member.id));
@@ -42,7 +42,7 @@ impl ClassicGroup {
                 let Some(waiter) = member.awaiting_sync.take() else { continue };
                 member.last_heartbeat = Some(step.now);
                 let (protocol_type, protocol) = (self.protocol_type.clone(), self.protocol.clone());
-                drop(waiter.send(Ok(Synced {
+                drop(waiter.send(Ok(SyncResponse {
                     protocol_type,
                     protocol,
                     assignment: member.assignment.clone(),

@@ -6,8 +6,8 @@ use super::*;
 
 const MAX_BYTES: usize = 64 << 10;
 
-fn with_metadata_bytes(join: Join, size_bytes: usize) -> Join {
-    Join { protocols: vec![("range".into(), vec![0; size_bytes].into())], ..join }
+fn with_metadata_bytes(join: JoinRequest, size_bytes: usize) -> JoinRequest {
+    JoinRequest { protocols: vec![("range".into(), vec![0; size_bytes].into())], ..join }
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_log_beyond_the_memory_limit_is_loaded_and_requests_that_add_nothing_succeed
     assert_eq!((rig.members().len(), rig.committed("t")), (2, Some(1)));
     response(rig.join(rejoin("b"))).unwrap();
     assert_eq!(rig.commit_as("a", generation, 2), Ok(()));
-    let commit = Commit { transaction: Some((ProducerId(7), 0)), ..rig.offset_of("t", 3) };
+    let commit = OffsetCommit { transaction: Some((ProducerId(7), 0)), ..rig.offset_of("t", 3) };
     assert_eq!(rig.commit(GROUP, commit), Ok(()));
     assert_eq!(refusal(rig.join(new_member("c"))), PolicyViolation);
 }

@@ -12,8 +12,8 @@ use bytes::Bytes;
 use futures::channel::oneshot::{self, Receiver};
 
 use super::*;
-use crate::cluster::metadata::Command;
-use crate::config::{BrokerConfig, Sources};
+use crate::cluster::metadata::MetadataCommand;
+use crate::config::{BrokerConfig, ConfigSources};
 use crate::coordinator::state_machine::{FieldWriter, RecordOutbox, topic_id_of};
 use crate::protocol::record::{self, Inflater};
 use crate::protocol::types::{NodeId, Offset, TopicName};
@@ -24,17 +24,17 @@ const REBALANCE_MS: u64 = 30_000;
 const RETENTION_MS: u64 = 100_000;
 const CHECK_MS: u64 = 1000;
 
-type Joining = Receiver<Result<Joined, JoinError>>;
-type Syncing = Receiver<Result<Synced, ErrorCode>>;
+type Joining = Receiver<Result<JoinResponse, JoinError>>;
+type Syncing = Receiver<Result<SyncResponse, ErrorCode>>;
 
 #[derive(Clone)]
 enum Logged {
     Record { batch: BatchHeader, key: Vec<u8>, value: Option<Vec<u8>>, topic_id: Option<TopicId> },
-    Marker(ProducerId, Marker),
+    Marker(ProducerId, TransactionMarker),
 }
 
 struct Rig {
-    groups: Groups,
+    groups: GroupCoordinator,
     log: Vec<Logged>,
     image: Image,
     now: Instant,
@@ -51,11 +51,11 @@ impl Rig {
             initial_delay_ms: 0,
             retention_ms: RETENTION_MS as i64,
             retention_check_interval_ms: CHECK_MS,
-            ..BrokerConfig::load(&Sources::default()).unwrap().0.groups
+            ..BrokerConfig::load(&ConfigSources::default()).unwrap().0.groups
         };
         adjust(&mut config);
         Self {
-            groups: Groups::new(config, 1),
+            groups: GroupCoordinator::new(config, 1),
             log: Vec::new(),
             image: Image::default(),
             now: Instant::now(),
@@ -64,7 +64,7 @@ impl Rig {
         .reloaded()
     }
 
-    fn step<T>(&mut self, work: impl FnOnce(&mut Groups, &mut Step<'_>) -> T) -> T {
+    fn step<T>(&mut self, work: impl FnOnce(&mut GroupCoordinator, &mut Step<'_>) -> T) -> T {
         let mut outbox = RecordOutbox::after(Offset(0));
         self.groups.on_metadata_image(&self.image, self.now);
         let outcome =
@@ -90,7 +90,7 @@ impl Rig {
             if due.is_none() {
                 return;
             }
-            self.step(Groups::handle_timeout);
+            self.step(GroupCoordinator::handle_timeout);
         }
         panic!("a timeout fires again and again");
     }
@@ -108,7 +108,7 @@ impl Rig {
     }
 
     fn loaded_from(&self, log: Vec<Logged>) -> Self {
-        let mut groups = Groups::new(self.groups.config, 1);
+        let mut groups = GroupCoordinator::new(self.groups.config, 1);
         groups.on_metadata_image(&self.image, self.now);
         for logged in &log {
             match logged {
@@ -119,11 +119,11 @@ impl Rig {
             }
         }
         let mut rig = Self { groups, log, image: self.image.clone(), ..*self };
-        rig.step(Groups::on_loaded);
+        rig.step(GroupCoordinator::on_loaded);
         rig
     }
 
-    fn join(&mut self, join: Join) -> Joining {
+    fn join(&mut self, join: JoinRequest) -> Joining {
         let (waiter, response) = oneshot::channel();
         self.step(|groups, step| groups.join(GROUP, join, waiter, step));
         response
@@ -170,45 +170,50 @@ impl Rig {
     /// Deletes the topic first, if there is one. The groups learn of it with their next step.
     fn create_topic(&mut self, name: &str) {
         if self.image.cluster_id().is_none() {
-            self.image.apply(&Command::Format { cluster_id: "c".into(), voters: vec![NodeId(1)] }).unwrap();
+            self.image
+                .apply(&MetadataCommand::Format { cluster_id: "c".into(), voters: vec![NodeId(1)] })
+                .unwrap();
         }
         self.delete_topic(name);
         let (name, id) = (partition(name).0, TopicId::from_random(u128::from(self.image.version()) << 1));
         let (replicas, settings) = (vec![vec![NodeId(1)]], Default::default());
-        self.image.apply(&Command::CreateTopic { name, id, replicas, settings }).unwrap();
+        self.image.apply(&MetadataCommand::CreateTopic { name, id, replicas, settings }).unwrap();
     }
 
     fn delete_topic(&mut self, name: &str) {
         if let Some(id) = self.image.topic(name).map(|topic| topic.id) {
-            self.image.apply(&Command::DeleteTopic { id }).unwrap();
+            self.image.apply(&MetadataCommand::DeleteTopic { id }).unwrap();
         }
     }
 
-    fn offset_of(&self, topic: &str, offset: i64) -> Commit {
+    fn offset_of(&self, topic: &str, offset: i64) -> OffsetCommit {
         let (metadata, commit_ms) = (format!("at {offset}"), self.wall_ms);
         let binding = self.image.topic(topic).map_or(TopicBinding::Missing, |it| TopicBinding::Stored(it.id));
         let committed =
-            Committed { topic: binding, offset, leader_epoch: 3, metadata, commit_ms, expire_ms: None };
+            CommittedOffset { topic: binding, offset, leader_epoch: 3, metadata, commit_ms, expire_ms: None };
         let offsets = vec![(partition(topic), committed)];
-        Commit { member: member_ref(""), generation: -1, offsets, transaction: None }
+        OffsetCommit { member: member_ref(""), generation: -1, offsets, transaction: None }
     }
 
-    fn commit(&mut self, group: &str, commit: Commit) -> Result<(), ErrorCode> {
-        self.step(|groups, step| groups.commit(group, commit, step))
+    fn commit(&mut self, group: &str, commit: OffsetCommit) -> Result<(), ErrorCode> {
+        self.step(|groups, step| groups.commit_offsets(group, commit, step))
     }
 
     fn commit_as(&mut self, member: &str, generation: i32, offset: i64) -> Result<(), ErrorCode> {
-        self.commit(GROUP, Commit { member: member_ref(member), generation, ..self.offset_of("t", offset) })
+        self.commit(
+            GROUP,
+            OffsetCommit { member: member_ref(member), generation, ..self.offset_of("t", offset) },
+        )
     }
 
     fn end_transaction(&mut self, producer: i64, is_commit: bool) {
-        let marker = Marker { is_commit, coordinator_epoch: 0 };
+        let marker = TransactionMarker { is_commit, coordinator_epoch: 0 };
         self.log.push(Logged::Marker(ProducerId(producer), marker));
         self.groups.replay_marker(ProducerId(producer), marker);
     }
 
     fn committed(&self, topic: &str) -> Option<i64> {
-        self.groups.committed(GROUP, &partition(topic), false).unwrap().map(|it| it.offset)
+        self.groups.committed_offset(GROUP, &partition(topic), false).unwrap().map(|it| it.offset)
     }
 
     fn generation(&self) -> i32 {
@@ -226,23 +231,27 @@ impl Rig {
 
 /// An id such as `a/1` is one incarnation of the static member `a`.
 fn member_ref(id: &str) -> MemberRef {
-    MemberRef { id: id.into(), instance: id.split_once('/').map(|(instance, _)| instance.into()) }
+    MemberRef { id: id.into(), instance_id: id.split_once('/').map(|(instance, _)| instance.into()) }
 }
 
-fn rejoin(id: &str) -> Join {
-    Join {
+fn rejoin(id: &str) -> JoinRequest {
+    JoinRequest {
         member: member_ref(id),
         can_skip_assignment: true,
         session_timeout_ms: SESSION_MS as i32,
         rebalance_timeout_ms: REBALANCE_MS as i32,
         protocol_type: "consumer".into(),
         protocols: protocols(&["range"]),
-        ..Join::default()
+        ..JoinRequest::default()
     }
 }
 
-fn new_member(id: &str) -> Join {
-    Join { member: MemberRef { id: String::new(), ..member_ref(id) }, fresh_id: id.into(), ..rejoin(id) }
+fn new_member(id: &str) -> JoinRequest {
+    JoinRequest {
+        member: MemberRef { id: String::new(), ..member_ref(id) },
+        new_member_id: id.into(),
+        ..rejoin(id)
+    }
 }
 
 /// Each protocol subscribes to the topic `t`.

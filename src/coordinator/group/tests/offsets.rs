@@ -5,7 +5,7 @@ use ErrorCode::*;
 use super::*;
 
 pub(super) fn commit_in_transaction(rig: &mut Rig, producer: i64, offset: i64) {
-    let commit = Commit { transaction: Some((ProducerId(producer), 0)), ..rig.offset_of("t", offset) };
+    let commit = OffsetCommit { transaction: Some((ProducerId(producer), 0)), ..rig.offset_of("t", offset) };
     rig.commit(GROUP, commit).unwrap();
 }
 
@@ -135,7 +135,7 @@ fn an_offset_from_a_clock_that_was_ahead_ages_from_the_load() {
 fn members_whose_subscriptions_cannot_be_read_keep_every_offset() {
     let mut rig = Rig::new();
     rig.commit(GROUP, rig.offset_of("other", 1)).unwrap();
-    drop((rig.join(Join { protocol_type: "connect".into(), ..new_member("a") }), rig.sync("a", 1)));
+    drop((rig.join(JoinRequest { protocol_type: "connect".into(), ..new_member("a") }), rig.sync("a", 1)));
     rig.pass_with_heartbeats(2 * RETENTION_MS, &["a"]);
     let to_remove = BTreeSet::from([partition("other")]);
     assert_eq!(rig.step(|groups, step| groups.delete_offsets(GROUP, &to_remove, step)), Err(NonEmptyGroup));
@@ -164,9 +164,12 @@ fn a_transactional_offset_shows_only_once_it_is_committed_and_does_not_expire_me
         rig.pass(2 * RETENTION_MS);
         for mut rig in [rig.reloaded(), rig] {
             assert_eq!(rig.committed("t"), Some(1));
-            assert_eq!(rig.groups.committed(GROUP, &partition("t"), true), Err(UnstableOffsetCommit));
+            assert_eq!(rig.groups.committed_offset(GROUP, &partition("t"), true), Err(UnstableOffsetCommit));
             rig.end_transaction(7, is_commit);
-            assert_eq!(rig.groups.committed(GROUP, &partition("t"), true).unwrap().unwrap().offset, expected);
+            assert_eq!(
+                rig.groups.committed_offset(GROUP, &partition("t"), true).unwrap().unwrap().offset,
+                expected
+            );
         }
     }
 }

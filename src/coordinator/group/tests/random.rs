@@ -37,11 +37,15 @@ impl History {
         match self.random.random_range(0..24) {
             0..3 => {
                 let id = format!("{}{number}", self.pick(&["m", "m", "a/", "b/"]));
-                let join = Join { protocols, needs_invitation: self.random.random(), ..new_member(&id) };
+                let join = JoinRequest {
+                    protocols,
+                    requires_known_member_id: self.random.random(),
+                    ..new_member(&id)
+                };
                 self.joins.push(self.rig.join(join));
                 self.ids.push(id);
             }
-            3..8 => self.joins.push(self.rig.join(Join { protocols, ..rejoin(&member) })),
+            3..8 => self.joins.push(self.rig.join(JoinRequest { protocols, ..rejoin(&member) })),
             8..12 => self.syncs.push((generation, self.rig.sync(&member, generation))),
             12 => _ = self.rig.heartbeat(&member, generation),
             13 => _ = self.rig.leave(&member),
@@ -102,11 +106,11 @@ impl History {
 }
 
 /// What readers are told, with and without `require_stable`.
-fn offsets(rig: &Rig) -> Vec<Result<Option<Committed>, ErrorCode>> {
+fn offsets(rig: &Rig) -> Vec<Result<Option<CommittedOffset>, ErrorCode>> {
     let keys = GROUPS.into_iter().flat_map(|group| TOPICS.map(|topic| (group, partition(topic))));
     let read = |(group, partition)| {
         [false, true]
-            .map(|is_strict| rig.groups.committed(group, &partition, is_strict).map(|it| it.cloned()))
+            .map(|is_strict| rig.groups.committed_offset(group, &partition, is_strict).map(|it| it.cloned()))
     };
     keys.flat_map(read).collect()
 }

@@ -86,9 +86,10 @@ fn a_follower_that_never_asks_for_its_assignment_loses_it() {
 #[test]
 fn a_pending_member_delays_a_rebalance_only_for_its_session_timeout() {
     let mut rig = Rig::new();
-    let join_without_id =
-        |rig: &mut Rig| response(rig.join(Join { needs_invitation: true, ..new_member("x") })).err();
-    assert_eq!(join_without_id(&mut rig), Some(JoinError::Invited("x".into())));
+    let join_without_id = |rig: &mut Rig| {
+        response(rig.join(JoinRequest { requires_known_member_id: true, ..new_member("x") })).err()
+    };
+    assert_eq!(join_without_id(&mut rig), Some(JoinError::MemberIdRequired("x".into())));
     rig.pass(SESSION_MS);
     assert_eq!((rig.state(), rig.log.len()), ("Dead", 0));
 
@@ -106,13 +107,14 @@ fn a_follower_that_asks_again_starts_a_rebalance_only_if_it_has_changed() {
     let mut rig = Rig::new();
     let generation = rig.form(&["a", "b"]);
     assert_eq!(response(rig.join(rejoin("b"))).unwrap().generation, generation);
-    assert!(waits(&mut rig.join(Join { protocols: protocols(&["range", "sticky"]), ..rejoin("b") })));
+    assert!(waits(&mut rig.join(JoinRequest { protocols: protocols(&["range", "sticky"]), ..rejoin("b") })));
 }
 
 #[test]
 fn the_protocol_is_the_favourite_among_those_that_all_have() {
     let mut rig = Rig::with(|config| config.initial_delay_ms = 1);
-    let mut join = |id, names: &[&str]| rig.join(Join { protocols: protocols(names), ..new_member(id) });
+    let mut join =
+        |id, names: &[&str]| rig.join(JoinRequest { protocols: protocols(names), ..new_member(id) });
     let first = join("a", &["x", "y", "z"]);
     drop((join("b", &["x", "z", "y"]), join("c", &["z", "y"])));
     assert_eq!(refusal(join("d", &["x"])), InconsistentGroupProtocol);
@@ -139,7 +141,7 @@ fn a_restarted_static_member_keeps_its_assignment_and_fences_its_old_self_for_go
 fn an_old_client_that_restarts_as_a_static_leader_is_not_told_that_it_leads() {
     let mut rig = Rig::new();
     rig.form(&["a/1"]);
-    let joined = response(rig.join(Join { can_skip_assignment: false, ..new_member("a/2") })).unwrap();
+    let joined = response(rig.join(JoinRequest { can_skip_assignment: false, ..new_member("a/2") })).unwrap();
     assert_eq!((&*joined.leader, joined.members.len(), joined.skip_assignment), ("a/1", 0, false));
 }
 
@@ -184,7 +186,7 @@ fn a_group_shrinks_to_a_lowered_limit_at_its_next_rebalance() {
 #[test]
 fn what_does_not_fit_a_record_is_refused() {
     let (mut rig, huge) = (Rig::new(), Bytes::from(vec![0; MAX_WRITE_BYTES]));
-    let join = Join { protocols: vec![("range".into(), huge.clone())], ..new_member("a") };
+    let join = JoinRequest { protocols: vec![("range".into(), huge.clone())], ..new_member("a") };
     assert_eq!((refusal(rig.join(join)), rig.state()), (GroupMaxSizeReached, "Dead"));
     drop(rig.join(new_member("a")));
     let assignments = vec![("a".into(), huge)];
@@ -208,7 +210,7 @@ fn a_new_coordinator_gives_each_member_a_whole_session() {
 #[test]
 fn a_member_that_never_syncs_has_the_rebalance_timeout_even_if_its_session_is_longer() {
     let mut rig = Rig::new();
-    let request = Join { rebalance_timeout_ms: SESSION_MS as i32 / 2, ..new_member("a") };
+    let request = JoinRequest { rebalance_timeout_ms: SESSION_MS as i32 / 2, ..new_member("a") };
     let joining = rig.join(request);
     while rig.state() != "CompletingRebalance" {
         rig.pass(1);

@@ -45,7 +45,8 @@ fn verifying_leaves_no_large_buffer_behind() {
         let large = batch(codec, &[NOW], &vec![0; 3 << 20]);
         for (max_inflated_bytes, fits) in [(2 << 20, false), (4 << 20, true)] {
             let mut inflater = Inflater::default();
-            let outcome = verify(large.clone(), &Rules { max_inflated_bytes, ..RULES }, &mut inflater);
+            let outcome =
+                verify(large.clone(), &ValidationRules { max_inflated_bytes, ..RULES }, &mut inflater);
             assert_eq!(outcome.is_ok(), fits, "{codec}");
             assert!(inflater.held_bytes() <= 1 << 20, "{codec}");
         }

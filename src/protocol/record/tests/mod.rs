@@ -10,7 +10,7 @@ use super::*;
 
 const NOW: i64 = 1_700_000_000_000;
 const CAP: usize = 1 << 20;
-const RULES: Rules = Rules {
+const RULES: ValidationRules = ValidationRules {
     now_ms: NOW,
     log_append_time: false,
     timestamp_before_max_ms: i64::MAX,
@@ -44,7 +44,7 @@ fn edited(batch: &[u8], change: impl FnOnce(&mut BatchHeader, &mut Vec<u8>)) -> 
     [&header.encode()[..], &body].concat().into()
 }
 
-fn check(batch: Bytes, rules: Rules) -> Result<VerifiedBatch, BatchError> {
+fn check(batch: Bytes, rules: ValidationRules) -> Result<VerifiedBatch, BatchError> {
     verify(batch, &rules, &mut Inflater::default())
 }
 

@@ -44,7 +44,7 @@ fn a_compacted_batch_keeps_its_offsets() {
     let mut inflater = Inflater::default();
     let header = BatchHeader { base_offset: Offset(10), ..BatchHeader::parse(&whole).unwrap() };
     let (mut builder, mut compacted) =
-        (crate::protocol::record::Thinned::new(header, Some(NOW + 5000)), Vec::new());
+        (crate::protocol::record::CompactedBatchBuilder::new(header, Some(NOW + 5000)), Vec::new());
     builder.keep(&records(&whole, &mut inflater, CAP).unwrap().nth(1).unwrap().unwrap());
     builder.finish(&mut compacted).unwrap();
     assert_eq!(BatchHeader::parse(&compacted).unwrap().delete_horizon_ms(), Some(NOW + 5000));

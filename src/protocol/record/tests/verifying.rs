@@ -20,7 +20,7 @@ fn a_good_batch_passes_without_a_copy() {
 fn assigning_offsets_changes_only_the_offset_and_the_epoch() {
     let sent = three_records();
     let mut verified = check(sent.clone(), RULES).unwrap();
-    verified.place(Offset(40), LeaderEpoch(7));
+    verified.assign_offsets(Offset(40), LeaderEpoch(7));
     assert_eq!((verified.header().last_offset(), verified.header().next_offset()), (Offset(42), Offset(43)));
     let expected = [&40i64.to_be_bytes(), &sent[8..12], &7i32.to_be_bytes(), &sent[16..]].concat();
     assert_eq!([&verified.header_bytes(), verified.body()].concat(), expected);
@@ -84,23 +84,35 @@ fn a_length_smaller_than_the_header_is_corrupt() {
 fn each_rule_refuses_with_its_own_code() {
     let sent = batch(Codec::Zstd, &[NOW - 10, NOW + 10], b"value");
     let code = |rules| check(sent.clone(), rules).err().map(|error| error.code());
-    let tight = Rules {
+    let tight = ValidationRules {
         max_batch_bytes: sent.len(),
         timestamp_before_max_ms: 10,
         timestamp_after_max_ms: 10,
         ..RULES
     };
     assert_eq!(code(tight), None);
-    assert_eq!(code(Rules { max_batch_bytes: sent.len() - 1, ..tight }), Some(ErrorCode::MessageTooLarge));
-    assert_eq!(code(Rules { timestamp_before_max_ms: 9, ..tight }), Some(ErrorCode::InvalidTimestamp));
-    assert_eq!(code(Rules { timestamp_after_max_ms: 9, ..tight }), Some(ErrorCode::InvalidTimestamp));
-    assert_eq!(code(Rules { require_keys: true, ..tight }), Some(ErrorCode::InvalidRecord));
-    assert_eq!(code(Rules { allow_zstd: false, ..tight }), Some(ErrorCode::UnsupportedCompressionType));
+    assert_eq!(
+        code(ValidationRules { max_batch_bytes: sent.len() - 1, ..tight }),
+        Some(ErrorCode::MessageTooLarge)
+    );
+    assert_eq!(
+        code(ValidationRules { timestamp_before_max_ms: 9, ..tight }),
+        Some(ErrorCode::InvalidTimestamp)
+    );
+    assert_eq!(
+        code(ValidationRules { timestamp_after_max_ms: 9, ..tight }),
+        Some(ErrorCode::InvalidTimestamp)
+    );
+    assert_eq!(code(ValidationRules { require_keys: true, ..tight }), Some(ErrorCode::InvalidRecord));
+    assert_eq!(
+        code(ValidationRules { allow_zstd: false, ..tight }),
+        Some(ErrorCode::UnsupportedCompressionType)
+    );
 }
 
 #[test]
 fn a_record_without_a_time_passes_any_time_limit() {
-    let rules = Rules { timestamp_before_max_ms: 0, ..RULES };
+    let rules = ValidationRules { timestamp_before_max_ms: 0, ..RULES };
     let verified = check(batch(Codec::None, &[NO_TIMESTAMP], b""), rules).unwrap();
     assert_eq!(verified.header().max_timestamp, NO_TIMESTAMP);
 }
@@ -116,7 +128,7 @@ fn a_wrong_time_in_the_header_is_corrected() {
 
 #[test]
 fn log_append_time_wins_over_the_records_own() {
-    let rules = Rules { log_append_time: true, timestamp_before_max_ms: 0, ..RULES };
+    let rules = ValidationRules { log_append_time: true, timestamp_before_max_ms: 0, ..RULES };
     let stored = check(batch(Codec::Lz4, &[5, 6], b"value"), rules).unwrap().into_bytes();
     assert_eq!(BatchHeader::parse(&stored).unwrap().check_crc(&stored), Ok(()));
     assert_eq!(offsets_and_times(&stored).unwrap(), [(0, NOW), (1, NOW)]);

@@ -69,8 +69,8 @@ fn the_table_covers_the_versions_that_the_crate_knows() {
 
 #[test]
 fn produce_alone_is_advertised_below_what_is_served() {
-    assert_eq!(advertised().len(), APIS.len());
-    for (entry, api) in advertised().iter().zip(APIS) {
+    assert_eq!(advertised_versions().len(), APIS.len());
+    for (entry, api) in advertised_versions().iter().zip(APIS) {
         let oldest = if api.key == ApiKey::Produce { 0 } else { api.oldest };
         assert_eq!(
             (entry.api_key, entry.min_version, entry.max_version),

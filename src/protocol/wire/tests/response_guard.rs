@@ -3,7 +3,7 @@
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Encodable, Request};
 
-use crate::protocol::wire::check_reply;
+use crate::protocol::wire::check_response;
 
 fn one<T: Default>() -> Vec<T> {
     vec![T::default()]
@@ -18,9 +18,9 @@ where
         let (mut response, mut body) = (R::Response::default(), Vec::new());
         fill(&mut response, version);
         response.encode(&mut body, version).unwrap();
-        assert_eq!(check_reply(R::KEY, version, &body), Ok(()));
+        assert_eq!(check_response(R::KEY, version, &body), Ok(()));
         for length in 0..body.len() {
-            assert!(check_reply(R::KEY, version, &body[..length]).is_err(), "API {} v{version}", R::KEY);
+            assert!(check_response(R::KEY, version, &body[..length]).is_err(), "API {} v{version}", R::KEY);
         }
     }
 }

@@ -15,7 +15,7 @@ fn head(api: ApiKey, version: i16) -> RequestHead {
     RequestHead { api, version, correlation_id: 77, client_id: None }
 }
 
-fn decoded<T: Decodable + HeaderVersion>(frame: Frame, version: i16) -> T {
+fn decoded<T: Decodable + HeaderVersion>(frame: ResponseFrame, version: i16) -> T {
     let size_bytes = frame.size_bytes();
     let mut bytes = Bytes::from(frame.into_chunks().concat());
     assert_eq!(bytes.len(), size_bytes);
@@ -26,7 +26,7 @@ fn decoded<T: Decodable + HeaderVersion>(frame: Frame, version: i16) -> T {
     response
 }
 
-fn fetch_response(records: Vec<Bytes>) -> FetchReply {
+fn fetch_response(records: Vec<Bytes>) -> FetchResponseData {
     let full = FetchedPartition {
         index: 3,
         error: None,
@@ -47,7 +47,7 @@ fn fetch_response(records: Vec<Bytes>) -> FetchReply {
         id: TopicId(Uuid::from_u128(5)),
         partitions: vec![failed, full],
     };
-    FetchReply {
+    FetchResponseData {
         error: Some(ErrorCode::FetchSessionIdNotFound),
         session_id: 6,
         throttle_time_ms: 0,
@@ -91,7 +91,7 @@ fn the_crate_reads_a_fetch_response_at_every_version() {
             "v{version}"
         );
         assert_eq!(
-            decoded::<FetchResponse>(encode(FetchReply::default()), version),
+            decoded::<FetchResponse>(encode(FetchResponseData::default()), version),
             FetchResponse::default()
         );
     }
@@ -120,7 +120,7 @@ fn a_response_over_two_gibibytes_is_refused() {
 
 #[test]
 fn a_response_has_the_header_of_its_version() {
-    let versions = ApiVersionsResponse::default().with_api_keys(advertised());
+    let versions = ApiVersionsResponse::default().with_api_keys(advertised_versions());
     for version in [0, 4] {
         let frame = encode_response(&head(ApiKey::ApiVersions, version), &versions).unwrap();
         assert_eq!(decoded::<ApiVersionsResponse>(frame, version), versions);

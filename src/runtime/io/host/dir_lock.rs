@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{disk_space, takes_direct_io};
+use super::{disk_space, supports_direct_io};
 use crate::runtime::io::linux::SpaceReserve;
 use crate::runtime::io::{FileError, ThreadOptions};
 
@@ -82,7 +82,7 @@ pub fn lock_dir(dir: &Path) -> Result<Option<DirLock>, FileError> {
         .open(&path)
         .map_err(FileError::on("open", &path))?;
     let writers = fs::File::open(dir).map_err(FileError::on("open", dir))?;
-    give_to_owner_of(&writers, &file);
+    chown_to_dir_owner(&writers, &file);
     let is_locked = lock(&file, Duration::ZERO)
         .and_then(|is_owner| Ok(is_owner && lock(&writers, PREVIOUS_WRITES_TIMEOUT)?));
     if !is_locked.map_err(FileError::on("lock", dir))? {
@@ -90,13 +90,12 @@ pub fn lock_dir(dir: &Path) -> Result<Option<DirLock>, FileError> {
     }
     let reserve =
         disk_space(dir).is_ok_and(|space| space.copies_on_write).then(|| Arc::new(SpaceReserve::of(dir)));
-    Ok(Some(DirLock { owner: file, writers: Arc::new(writers), direct_io: takes_direct_io(dir), reserve }))
+    Ok(Some(DirLock { owner: file, writers: Arc::new(writers), direct_io: supports_direct_io(dir), reserve }))
 }
 
 /// Gives a new, empty file that root created to the directory's owner, so that the broker's user can open it.
 /// Other users cannot change a file's owner, and do not need to.
-// RENAME: chown_to_dir_owner
-pub fn give_to_owner_of(dir: &fs::File, file: &fs::File) {
+pub fn chown_to_dir_owner(dir: &fs::File, file: &fs::File) {
     if let (Ok(dir), Ok(own)) = (dir.metadata(), file.metadata())
         && own.uid() == 0
         && own.nlink() == 1

@@ -12,7 +12,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-pub use dir_lock::{DirLock, give_to_owner_of, has_record_lock, is_in_use, lock_dir};
+pub use dir_lock::{DirLock, chown_to_dir_owner, has_record_lock, is_in_use, lock_dir};
 pub use memory::usable_memory_bytes;
 
 use super::{AlignedBuf, BLOCK_BYTES};
@@ -42,8 +42,7 @@ pub fn boot_id() -> u128 {
     uuid::Uuid::parse_str(text.trim()).map_or_else(|_| now(), |id| id.as_u128())
 }
 
-// RENAME: hostname
-pub fn name() -> Option<String> {
+pub fn hostname() -> Option<String> {
     fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_owned())
 }
 
@@ -116,8 +115,7 @@ pub fn locked_memory_limit() -> Option<u64> {
 
 /// Tests with a real write, because opening with O_DIRECT succeeds even on a disk whose sectors are larger
 /// than [`BLOCK_BYTES`].
-// RENAME: supports_direct_io
-pub fn takes_direct_io(dir: &Path) -> bool {
+pub fn supports_direct_io(dir: &Path) -> bool {
     let (path, mut block) =
         (dir.join(format!(".direct-{}", std::process::id())), AlignedBuf::with_capacity(BLOCK_BYTES));
     block.extend_from_slice(&[0; BLOCK_BYTES]);

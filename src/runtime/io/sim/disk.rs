@@ -21,8 +21,7 @@ use super::executor::SimRng;
 use crate::runtime::io::{BLOCK_BYTES, DirEntry};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-// RENAME: DiskOp
-pub enum Op {
+pub enum DiskOp {
     Open,
     List,
     Read,
@@ -37,9 +36,8 @@ pub enum Op {
     Remove,
 }
 
-impl Op {
-    // RENAME: is_read_only
-    pub fn only_looks(self) -> bool {
+impl DiskOp {
+    pub fn is_read_only(self) -> bool {
         matches!(self, Self::Open | Self::List | Self::Read)
     }
 
@@ -49,9 +47,8 @@ impl Op {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: DiskStep
-pub struct Step {
-    pub op: Op,
+pub struct DiskStep {
+    pub op: DiskOp,
     pub path: PathBuf,
     pub bytes_read: usize,
 }
@@ -75,7 +72,7 @@ pub struct Disk {
     files: BTreeMap<Inode, Rc<Contents>>,
     last_inode: Inode,
     capacity_bytes: Option<usize>,
-    steps: Vec<Step>,
+    steps: Vec<DiskStep>,
     faults: BTreeMap<usize, Fault>,
     is_halted: bool,
     pub(super) emfile_dir: Option<PathBuf>,
@@ -90,17 +87,15 @@ pub struct Disk {
 /// The interface for tests. Changes made through it are durable at once, and do not count as steps.
 impl Disk {
     /// All steps so far. The length is the number of the next step.
-    pub fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[DiskStep] {
         &self.steps
     }
 
-    // RENAME: schedule_fault
-    pub fn plan(&mut self, step: usize, fault: Fault) {
+    pub fn schedule_fault(&mut self, step: usize, fault: Fault) {
         self.faults.insert(step, fault);
     }
 
-    // RENAME: clear_faults
-    pub fn cancel_plans(&mut self) {
+    pub fn clear_faults(&mut self) {
         self.faults.clear();
     }
 
@@ -184,9 +179,9 @@ impl Disk {
         }
     }
 
-    pub(super) fn begin_step(&mut self, op: Op, path: PathBuf) -> (usize, Option<Fault>) {
+    pub(super) fn begin_step(&mut self, op: DiskOp, path: PathBuf) -> (usize, Option<Fault>) {
         let step = self.steps.len();
-        self.steps.push(Step { op, path, bytes_read: 0 });
+        self.steps.push(DiskStep { op, path, bytes_read: 0 });
         self.unfinished.push(step);
         let fault = self.faults.remove(&step);
         self.is_halted |= fault == Some(Fault::Halt);

@@ -9,7 +9,7 @@ use rand::Rng;
 use super::Process;
 use super::contents::Change;
 use super::directory_tree::Inode;
-use super::disk::{Disk, Fault, Op};
+use super::disk::{Disk, DiskOp, Fault};
 use super::executor::SimRng;
 use crate::runtime::io::{Access, BLOCK_BYTES, DirEntry, oneshot};
 
@@ -30,17 +30,17 @@ impl OpContext<'_> {
 impl Process {
     async fn operate<T: 'static>(
         &self,
-        op: Op,
+        op: DiskOp,
         path: &Path,
         effect: impl FnOnce(OpContext) -> io::Result<T> + 'static,
     ) -> io::Result<T> {
         self.operate_on(None, op, path, effect, |_| ()).await
     }
 
-    fn submit(&self, op: Op, operation: impl FnOnce() + 'static) {
+    fn submit(&self, op: DiskOp, operation: impl FnOnce() + 'static) {
         let node_faults = self.node_faults.clone();
         self.world.soon(self.id, move || {
-            if let Some(held) = node_faults.held.borrow_mut().as_mut().filter(|_| !op.only_looks()) {
+            if let Some(held) = node_faults.held.borrow_mut().as_mut().filter(|_| !op.is_read_only()) {
                 return held.push(Box::new(operation));
             }
             operation();
@@ -51,7 +51,7 @@ impl Process {
     async fn operate_on<T: 'static>(
         &self,
         inode: Option<Inode>,
-        op: Op,
+        op: DiskOp,
         path: &Path,
         effect: impl FnOnce(OpContext) -> io::Result<T> + 'static,
         finish: impl FnOnce(&mut Disk) + 'static,
@@ -66,7 +66,7 @@ impl Process {
             let (must_fail, unfinished) = (fault == Some(Fault::Eio), disk.unfinished.clone());
             let result = effect(OpContext { disk: &mut disk, rng: &mut this.world.rng(), step, must_fail });
             let covers = move |other| match op {
-                Op::DurableWrite => other == step,
+                DiskOp::DurableWrite => other == step,
                 _ => other < step && !unfinished.contains(&other),
             };
             let mut delay = this.world.short_delay() + slowness;
@@ -76,7 +76,7 @@ impl Process {
             this.world.after(this.id, delay, move || {
                 let mut disk = shared_disk.borrow_mut();
                 match inode.filter(|_| op.syncs() && result.is_ok() && fault != Some(Fault::IgnoreSync)) {
-                    Some(dir) if op == Op::SyncDir => disk.tree.make_durable(dir, covers),
+                    Some(dir) if op == DiskOp::SyncDir => disk.tree.make_durable(dir, covers),
                     Some(file) => disk.file(file).make_durable(covers),
                     None => {}
                 }
@@ -95,7 +95,7 @@ impl Process {
         create: bool,
     ) -> io::Result<File> {
         let name = path.to_owned();
-        let opened = self.operate(if create { Op::Create } else { Op::Open }, path, move |at| {
+        let opened = self.operate(if create { DiskOp::Create } else { DiskOp::Open }, path, move |at| {
             at.check()?;
             if at.disk.emfile_dir.as_ref().is_some_and(|dir| name.starts_with(dir)) {
                 return Err(io::Error::from_raw_os_error(libc::EMFILE));
@@ -118,24 +118,24 @@ impl Process {
         let name = path.to_owned();
         let create =
             move |at: OpContext| at.check().and_then(|()| at.disk.create(at.step, &name, true, at.rng));
-        self.operate(Op::Create, path, create).await.map(drop)
+        self.operate(DiskOp::Create, path, create).await.map(drop)
     }
 
     pub(in crate::runtime::io) async fn list_dir(&self, path: &Path) -> io::Result<Vec<DirEntry>> {
         let name = path.to_owned();
-        self.operate(Op::List, path, move |at| at.check().and_then(|()| at.disk.list(&name))).await
+        self.operate(DiskOp::List, path, move |at| at.check().and_then(|()| at.disk.list(&name))).await
     }
 
     pub(in crate::runtime::io) async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let (old, new) = (from.to_owned(), to.to_owned());
         let rename = move |at: OpContext| at.check().and_then(|()| at.disk.rename(at.step, &old, Some(&new)));
-        self.operate(Op::Rename, from, rename).await
+        self.operate(DiskOp::Rename, from, rename).await
     }
 
     pub(in crate::runtime::io) async fn remove(&self, path: &Path) -> io::Result<()> {
         let name = path.to_owned();
         let remove = move |at: OpContext| at.check().and_then(|()| at.disk.rename(at.step, &name, None));
-        self.operate(Op::Remove, path, remove).await
+        self.operate(DiskOp::Remove, path, remove).await
     }
 }
 
@@ -150,7 +150,7 @@ impl File {
     pub(in crate::runtime::io) async fn read_at(&self, position: u64, len: usize) -> io::Result<Bytes> {
         let (inode, range) = (self.inode, position as usize..position as usize + len);
         let read = move |at: OpContext| at.check().map(|()| at.disk.read(at.step, inode, range));
-        self.process.operate(Op::Read, &self.path, read).await
+        self.process.operate(DiskOp::Read, &self.path, read).await
     }
 
     pub(in crate::runtime::io) async fn write_at(
@@ -187,15 +187,15 @@ impl File {
             at.check()
         };
         let finish = move |disk: &mut Disk| disk.writing.retain(|other| *other != (inode, blocks.clone()));
-        let op = if durably { Op::DurableWrite } else { Op::Write };
+        let op = if durably { DiskOp::DurableWrite } else { DiskOp::Write };
         self.process.operate_on(Some(inode), op, &self.path, write, finish).await
     }
 
     pub(in crate::runtime::io) async fn sync(&self) -> io::Result<()> {
         let inode = self.inode;
-        let op = if self.process.disk.borrow().is_file(inode) { Op::Sync } else { Op::SyncDir };
+        let op = if self.process.disk.borrow().is_file(inode) { DiskOp::Sync } else { DiskOp::SyncDir };
         let sync = move |at: OpContext| {
-            if at.must_fail && op == Op::Sync {
+            if at.must_fail && op == DiskOp::Sync {
                 at.disk.file(inode).crash(0.0, at.rng);
             }
             at.check()
@@ -209,19 +209,19 @@ impl File {
         len: u64,
         _is_vital: bool,
     ) -> io::Result<()> {
-        self.resize(Op::Allocate, Change::Grow((position + len) as usize)).await
+        self.resize(DiskOp::Allocate, Change::Grow((position + len) as usize)).await
     }
 
     pub(in crate::runtime::io) async fn clear(&self, position: u64, len: u64) -> io::Result<()> {
         let (position, bytes) = (position as usize, vec![0; len as usize].into());
-        self.resize(Op::Allocate, Change::Write { position, bytes }).await
+        self.resize(DiskOp::Allocate, Change::Write { position, bytes }).await
     }
 
     pub(in crate::runtime::io) async fn set_len(&self, len: u64) -> io::Result<()> {
-        self.resize(Op::SetLen, Change::SetLen(len as usize)).await
+        self.resize(DiskOp::SetLen, Change::SetLen(len as usize)).await
     }
 
-    async fn resize(&self, op: Op, change: Change) -> io::Result<()> {
+    async fn resize(&self, op: DiskOp, change: Change) -> io::Result<()> {
         let inode = self.inode;
         let resize = move |at: OpContext| at.check().and_then(|()| at.disk.change(at.step, inode, change));
         self.process.operate(op, &self.path, resize).await

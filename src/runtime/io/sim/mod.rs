@@ -21,10 +21,10 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-pub use disk::{Disk, Fault, Op, Step};
+pub use disk::{Disk, DiskOp, DiskStep, Fault};
 use executor::{Event, World};
 pub(super) use file::File;
-pub use network::{Break, Network, Weather};
+pub use network::{ConnectionFault, Network, NetworkFaults};
 use rand::Rng;
 pub(super) use socket::{Port, Socket};
 
@@ -233,7 +233,7 @@ impl Process {
 
     pub(super) fn repeat_delay(&self) -> Option<Duration> {
         let (faults, mut rng) = (self.network.faults.get(), self.world.rng());
-        rng.random_bool(faults.repeat_odds).then(|| faults.longest_delay.mul_f64(rng.random()))
+        rng.random_bool(faults.duplicate_probability).then(|| faults.longest_delay.mul_f64(rng.random()))
     }
 
     pub(super) fn random(&self) -> u128 {

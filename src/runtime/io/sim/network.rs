@@ -19,32 +19,27 @@ const USUAL_DELAY: Duration = Duration::from_micros(500);
 
 /// Random network faults, in addition to those that a test injects explicitly.
 #[derive(Clone, Copy, Debug, Default)]
-// RENAME: NetworkFaults
-pub struct Weather {
+pub struct NetworkFaults {
     /// The probability that a packet is delayed, by up to `longest_delay`.
-    // RENAME: delay_probability
-    pub late_odds: f64,
+    pub delay_probability: f64,
     pub longest_delay: Duration,
     /// The probability that a message between nodes is sent twice.
-    // RENAME: duplicate_probability
-    pub repeat_odds: f64,
+    pub duplicate_probability: f64,
 }
 
 /// How a connection breaks. In both cases the data in flight is lost.
 #[derive(Clone, Copy, Debug)]
-// RENAME: ConnectionFault
-pub enum Break {
+pub enum ConnectionFault {
     Reset,
     /// Neither end is told.
-    // RENAME: Blackhole
-    Silence,
+    Blackhole,
 }
 
 pub struct Network {
     world: Rc<World>,
     /// Owns the tasks that carry bytes, which outlive their sender's process.
     pub(super) process: u64,
-    pub(super) faults: Cell<Weather>,
+    pub(super) faults: Cell<NetworkFaults>,
     round_trip: Cell<Duration>,
     ports: RefCell<BTreeMap<SocketAddr, Weak<Backlog>>>,
     connections: RefCell<Vec<([IpAddr; 2], Connection)>>,
@@ -56,8 +51,7 @@ pub struct Network {
 
 /// For tests.
 impl Network {
-    // RENAME: set_faults
-    pub fn set_weather(&self, faults: Weather) {
+    pub fn set_faults(&self, faults: NetworkFaults) {
         self.faults.set(faults);
     }
 
@@ -77,12 +71,12 @@ impl Network {
     }
 
     /// Breaks each of the host's connections with probability `odds`.
-    pub fn break_connections(&self, host: IpAddr, odds: f64, how: Break) {
+    pub fn break_connections(&self, host: IpAddr, odds: f64, how: ConnectionFault) {
         self.for_connections_of(host, |ends, _| {
             if self.world.rng().random_bool(odds) {
                 for end in ends {
                     end.is_blackholed = true;
-                    end.is_reset |= matches!(how, Break::Reset);
+                    end.is_reset |= matches!(how, ConnectionFault::Reset);
                 }
             }
         });
@@ -176,8 +170,9 @@ impl Network {
     }
 
     async fn travel(&self, from: IpAddr, to: IpAddr) {
-        let Weather { late_odds, longest_delay, .. } = self.faults.get();
-        let longest = if self.world.rng().random_bool(late_odds) { longest_delay } else { USUAL_DELAY };
+        let NetworkFaults { delay_probability, longest_delay, .. } = self.faults.get();
+        let longest =
+            if self.world.rng().random_bool(delay_probability) { longest_delay } else { USUAL_DELAY };
         let delay = self.round_trip.get() / 2 + longest.mul_f64(self.world.rng().random());
         let (done, wait) = oneshot::channel();
         self.world.after(self.process, delay, move || done.send(()).unwrap_or(()));

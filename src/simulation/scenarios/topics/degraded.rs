@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{BareCluster, id_at};
 use crate::cluster::metadata::BrokerState;
-use crate::protocol::types::{FeatureLevel, LevelRange, PartitionKey};
+use crate::protocol::types::{FeatureLevel, FeatureLevelRange, PartitionKey};
 use crate::replication::partition::Partition;
 
 /// The indexes of the controller and of the two other nodes.
@@ -22,7 +22,7 @@ fn replica(nodes: &BareCluster, node_index: usize) -> Rc<Partition> {
 
 #[test]
 fn a_hung_disk_is_reported_only_once_the_last_node_is_upgraded() {
-    let mut nodes = BareCluster::start_with(0, 3, |brokers| brokers[2].levels = LevelRange::default());
+    let mut nodes = BareCluster::start_with(0, 3, |brokers| brokers[2].levels = FeatureLevelRange::default());
     let [controller, degraded, _] = controller_first(&nodes);
     let seen = |nodes: &BareCluster| {
         let image = nodes.image(controller);
@@ -36,7 +36,7 @@ fn a_hung_disk_is_reported_only_once_the_last_node_is_upgraded() {
     assert!(nodes.brokers[degraded].control().unwrap().disk_fault().is_some());
     nodes.brokers[degraded].node.release_disk();
 
-    nodes.brokers[2].levels = LevelRange::SUPPORTED;
+    nodes.brokers[2].levels = FeatureLevelRange::SUPPORTED;
     nodes.brokers[2].kill();
     nodes.brokers[2].boot();
     nodes.await_that("every node serves", |it| it.brokers.iter().all(|broker| broker.is_serving()));
@@ -57,7 +57,7 @@ fn a_degraded_leader_has_no_lease_left_when_its_successor_takes_over() {
     nodes.brokers[degraded].node.hang_disk();
     nodes.await_that("the successor leads", |_| new.leader_epoch().is_ok());
     assert!(
-        old.rests_on_followers(),
+        old.leads_without_lease(),
         "the old leader has not heard of its successor yet, so it must not rely on its lease"
     );
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::{BareCluster, TIMEOUT, id_at};
-use crate::cluster::controller::Request;
+use crate::cluster::controller::ControllerRequest;
 use crate::protocol::types::PartitionKey;
 use crate::runtime::io::sim::Fault;
-use crate::storage::log::{self, STRAY};
+use crate::storage::log::{self, STRAY_SUFFIX};
 
 #[test]
 fn a_crash_at_any_step_of_a_deletion_and_a_new_topic_of_that_name_leaves_no_directory_behind() {
@@ -51,8 +51,10 @@ fn a_stray_directory_is_removed_once_its_topic_is_deleted() {
     for name in ["kept", "deleted"] {
         nodes.create(name, &[0]);
         let (io, id) = (nodes.shard(0).io.clone(), nodes.image(0).topic(name).unwrap().id);
-        let aside = log::marked_name(&io, format!("/{name}-0").as_ref(), STRAY);
-        nodes.finish(nodes.begin(0, async move { log::create_folder(&io, &aside, id).await })).unwrap();
+        let aside = log::unique_sibling_path(&io, format!("/{name}-0").as_ref(), STRAY_SUFFIX);
+        nodes
+            .finish(nodes.begin(0, async move { log::create_partition_dir(&io, &aside, id).await }))
+            .unwrap();
     }
     nodes.ask(0, nodes.delete_topic_request(0, "deleted"));
     nodes.brokers[0].kill();
@@ -79,7 +81,7 @@ fn directories_catch_up_with_rapid_deletions_and_reassignments() {
                     Some(_) if choice.is_multiple_of(3) => nodes.delete_topic_request(0, "t"),
                     Some(key) => {
                         let other = if nodes.state(0, "t").replicas.contains(&id_at(1)) { 2 } else { 1 };
-                        Request::Reassign(vec![(key, Some(vec![id_at(0), id_at(other)]))])
+                        ControllerRequest::Reassign(vec![(key, Some(vec![id_at(0), id_at(other)]))])
                     }
                 };
             nodes.ask(0, request);
@@ -88,7 +90,7 @@ fn directories_catch_up_with_rapid_deletions_and_reassignments() {
         if nodes.image(0).topic("t").is_none() {
             nodes.ask(0, nodes.create_topic_request("t", 3, &[0, 1]));
         }
-        nodes.await_that("the reassignments end", |it| it.state(0, "t").moving.is_none());
+        nodes.await_that("the reassignments end", |it| it.state(0, "t").reassignment.is_none());
         assert!(nodes.finish(nodes.write(0, "t", 1)));
         let state = nodes.state(0, "t");
         assert_eq!(state.isr.len(), 2, "{state:?}");

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{BareCluster, STEP, id_at, write};
-use crate::cluster::controller::Request;
+use crate::cluster::controller::ControllerRequest;
 use crate::runtime::io::sim::Fault;
 use crate::shard::TopicRef;
 
@@ -40,7 +40,7 @@ fn fail_over<T>(
 
         for node_index in [successor, third] {
             let asked_at = nodes.sim.elapsed();
-            nodes.ask(node_index, Request::ProducerIds);
+            nodes.ask(node_index, ControllerRequest::AllocateProducerIds);
             let took = nodes.sim.elapsed() - asked_at;
             assert!(took < FAILOVER / 4, "producer ids came after {took:?}");
         }
@@ -114,7 +114,7 @@ fn failover_does_not_wait_for_a_replica_that_is_being_replaced() {
         nodes.advance(Duration::from_millis(50));
         let (next_step, failed_at) =
             (nodes.brokers[successor].node.disk().steps().len(), nodes.sim.elapsed());
-        nodes.brokers[successor].node.disk().plan(next_step, Fault::Eio);
+        nodes.brokers[successor].node.disk().schedule_fault(next_step, Fault::Eio);
         assert!(!nodes.finish(nodes.write(successor, "t", OWN_WRITE_BYTES)));
         nodes.await_that("the third node leads", |it| it.state(third, "t").leader == Some(id_at(third)));
         assert!(nodes.sim.elapsed() - failed_at < FAILOVER);
@@ -138,9 +138,10 @@ fn failover_does_not_wait_for_another_partitions_write() {
         // Of the role changes that queue up meanwhile, the last one must win.
         let route = nodes.shard(successor).router.borrow().route(&TopicRef::Name("other".into()));
         let key = route.unwrap().key(0);
-        nodes.ask(third, Request::Reassign(vec![(key, Some(vec![id_at(third), id_at(successor)]))]));
-        nodes.await_that("the reassignment ends", |it| it.state(third, "other").moving.is_none());
-        nodes.ask(third, Request::Elect { unclean: false, keys: vec![key] });
+        nodes
+            .ask(third, ControllerRequest::Reassign(vec![(key, Some(vec![id_at(third), id_at(successor)]))]));
+        nodes.await_that("the reassignment ends", |it| it.state(third, "other").reassignment.is_none());
+        nodes.ask(third, ControllerRequest::ElectLeaders { unclean: false, keys: vec![key] });
         recover(nodes);
         let deadline = nodes.sim.elapsed() + 3 * HUNG;
         while !nodes.finish(nodes.write(third, "other", 1)) {

@@ -8,11 +8,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::cluster::controller::{Placement, Refused, Reply, Request};
+use crate::cluster::controller::{ControllerError, ControllerRequest, ControllerResponse, ReplicaAssignment};
 use crate::cluster::metadata::{Image, PartitionState};
 use crate::protocol::record::{BatchBuilder, Codec};
 use crate::protocol::types::{LeaderEpoch, NodeId, TopicId, TopicName};
-use crate::replication::partition::Acks;
+use crate::replication::partition::RequiredAcks;
 use crate::runtime::io::sim::{Disk, Node, Sim};
 use crate::runtime::io::{Io, oneshot};
 use crate::shard::ReplicaManager;
@@ -105,27 +105,39 @@ impl BareCluster {
         outcome.take().unwrap()
     }
 
-    fn submit(&self, node_index: usize, request: Request) -> PendingResult<Result<Reply, Refused>> {
+    fn submit(
+        &self,
+        node_index: usize,
+        request: ControllerRequest,
+    ) -> PendingResult<Result<ControllerResponse, ControllerError>> {
         let shard = self.shard(node_index);
         self.begin(node_index, async move { shard.control.submit(request).await })
     }
 
-    fn ask(&mut self, node_index: usize, request: Request) {
+    fn ask(&mut self, node_index: usize, request: ControllerRequest) {
         self.finish(self.submit(node_index, request)).unwrap();
     }
 
-    fn create_topic_request(&self, name: &str, partitions: usize, node_indexes: &[usize]) -> Request {
-        Request::CreateTopic {
+    fn create_topic_request(
+        &self,
+        name: &str,
+        partitions: usize,
+        node_indexes: &[usize],
+    ) -> ControllerRequest {
+        ControllerRequest::CreateTopic {
             name: TopicName::new(name).unwrap(),
             id: TopicId::from_random(self.io.random()),
-            placement: Placement::Given(vec![node_indexes.iter().copied().map(id_at).collect(); partitions]),
+            placement: ReplicaAssignment::Manual(vec![
+                node_indexes.iter().copied().map(id_at).collect();
+                partitions
+            ]),
             settings: Default::default(),
             validate_only: false,
         }
     }
 
-    fn delete_topic_request(&self, node_index: usize, name: &str) -> Request {
-        Request::DeleteTopic { id: self.image(node_index).topic(name).unwrap().id }
+    fn delete_topic_request(&self, node_index: usize, name: &str) -> ControllerRequest {
+        ControllerRequest::DeleteTopic { id: self.image(node_index).topic(name).unwrap().id }
     }
 
     /// Creates a topic with one partition, and waits until every replica has opened it.
@@ -140,8 +152,9 @@ impl BareCluster {
 
     fn directories(&self, node_index: usize) -> Vec<String> {
         let entries = self.brokers[node_index].node.disk().list("/".as_ref()).unwrap();
-        let directories =
-            entries.into_iter().filter(|entry| entry.is_dir && entry.name != crate::cluster::quorum::FOLDER);
+        let directories = entries
+            .into_iter()
+            .filter(|entry| entry.is_dir && entry.name != crate::cluster::quorum::METADATA_DIR);
         directories.map(|entry| entry.name).collect()
     }
 }
@@ -155,7 +168,7 @@ async fn write(replicas: Rc<ReplicaManager>, topic: &'static str, index: i32, si
         batch.push(replicas.shard.io.wall_ms(), None, Some(&vec![7; size_bytes]), &[]);
         replicas.partition(key).ok()?.append(
             batch.finish().unwrap(),
-            Acks::All(replicas.shard.io.now() + TIMEOUT),
+            RequiredAcks::All(replicas.shard.io.now() + TIMEOUT),
             receipt,
         );
         stored.await.ok()?.ok().map(drop)
@@ -176,8 +189,8 @@ fn creating_a_topic_does_not_scan_other_topics() {
             let before = walked(&nodes);
             for number in 0..20 {
                 let mut request = nodes.create_topic_request(&format!("t{round}x{number}"), 1, &[]);
-                if let Request::CreateTopic { placement, .. } = &mut request {
-                    *placement = Placement::Spread { partitions: 1, replicas: count };
+                if let ControllerRequest::CreateTopic { placement, .. } = &mut request {
+                    *placement = ReplicaAssignment::Automatic { partitions: 1, replicas: count };
                 }
                 nodes.ask(number % count, request);
             }

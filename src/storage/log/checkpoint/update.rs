@@ -62,16 +62,14 @@ impl Log {
             || has_rolled && self.is_durable_end_due()
     }
 
-    // RENAME: is_checkpoint_due
-    pub fn is_flush_due(&self) -> bool {
+    pub fn is_checkpoint_due(&self) -> bool {
         (self.is_durable_end_due() || self.is_recovery_point_due() || self.has_idle_allocation())
             && self.health().is_ok()
     }
 
     /// Writes whichever checkpoint is due, and releases idle preallocation. Call this about once a second
     /// while [`Self::is_checkpoint_due`].
-    // RENAME: checkpoint_if_due
-    pub async fn flush(&self) -> Result<(), LogError> {
+    pub async fn checkpoint_if_due(&self) -> Result<(), LogError> {
         let _maintenance_lock = self.maintenance_lock.acquire(1).await;
         self.health()?;
         if self.has_idle_allocation() {

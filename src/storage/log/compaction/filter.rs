@@ -9,7 +9,9 @@ use std::collections::BTreeSet;
 use super::chunk::CompactionChunk;
 use super::key_map::KeyMap;
 use super::purge::HeldTombstones;
-use crate::protocol::record::{self, BatchError, BatchHeader, Inflater, Marker, Record, Thinned};
+use crate::protocol::record::{
+    self, BatchError, BatchHeader, CompactedBatchBuilder, Inflater, RecordView, TransactionMarker,
+};
 use crate::protocol::types::{Offset, ProducerId};
 use crate::storage::log::LogError;
 use crate::storage::log::segment::scanner::verified_batches;
@@ -82,7 +84,7 @@ impl CompactionFilter {
             } else if chunk.abort_of(&header).is_none() {
                 self.filter_records(&header, batch, is_needed, &mut inflater, &mut out)
             } else if is_needed {
-                Thinned::new(header, None).finish(&mut out)
+                CompactedBatchBuilder::new(header, None).finish(&mut out)
             } else {
                 Ok(())
             };
@@ -103,8 +105,8 @@ impl CompactionFilter {
         inflater: &mut Inflater,
         out: &mut Vec<u8>,
     ) -> Result<(), BatchError> {
-        let has_no_data_left =
-            Marker::of(header, batch).is_some() && !self.awaiting_marker.remove(&header.producer_id);
+        let has_no_data_left = TransactionMarker::parse(header, batch).is_some()
+            && !self.awaiting_marker.remove(&header.producer_id);
         let stays = match header.delete_horizon_ms() {
             // Kafka empties a marker that it keeps only for its epoch.
             _ if !has_no_data_left => header.record_count > 0 || is_needed,
@@ -124,7 +126,7 @@ impl CompactionFilter {
             }
             None => {
                 self.tombstones_due_ms = self.tombstones_due_ms.min(self.new_horizon_ms);
-                let mut stamped = Thinned::new(*header, Some(self.new_horizon_ms));
+                let mut stamped = CompactedBatchBuilder::new(*header, Some(self.new_horizon_ms));
                 for record in record::records(batch, inflater, self.max_inflated_bytes)? {
                     stamped.keep(&record?);
                 }
@@ -179,7 +181,7 @@ impl CompactionFilter {
             out.extend_from_slice(batch);
             return Ok(());
         }
-        let mut thinned = Thinned::new(*header, new_horizon_ms.or(horizon_ms));
+        let mut thinned = CompactedBatchBuilder::new(*header, new_horizon_ms.or(horizon_ms));
         for record in record::records(batch, inflater, self.max_inflated_bytes)? {
             let record = record?;
             if self.keeps(&record, has_expired) {
@@ -189,7 +191,7 @@ impl CompactionFilter {
         thinned.finish(out)
     }
 
-    fn keeps(&self, record: &Record<'_>, tombstones_expired: bool) -> bool {
+    fn keeps(&self, record: &RecordView<'_>, tombstones_expired: bool) -> bool {
         if record.offset >= self.map.end() {
             return true;
         }

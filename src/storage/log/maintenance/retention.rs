@@ -121,5 +121,5 @@ impl Log {
 }
 
 fn ignore_out_of_space(result: Result<(), LogError>) -> Result<(), LogError> {
-    result.or_else(|error| if error.is_out_of_room() { Ok(()) } else { Err(error) })
+    result.or_else(|error| if error.is_out_of_space() { Ok(()) } else { Err(error) })
 }

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use super::file_names::FileKind;
 use super::segment::Segment;
 use crate::runtime::io::{Access, File, FileError, Instant, Io, Permit, Semaphore};
-use crate::storage::producer_state::NotePool;
+use crate::storage::producer_state::RetryBudget;
 use batch_cache::BatchCache;
 use lru::Lru;
 use read_throttle::ReadThrottle;
@@ -28,14 +28,12 @@ const MAX_TIME_LOOKUPS: usize = 2;
 const FILE_PERIOD: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
-// RENAME: LogManagerLimits
-pub struct StoreLimits {
+pub struct LogManagerLimits {
     pub cache_bytes: usize,
     pub open_files: usize,
 }
 
-// RENAME: LogManager
-pub struct Store {
+pub struct LogManager {
     pub(super) io: Io,
     pub(super) cache: RefCell<BatchCache>,
     /// By segment, index and page number.
@@ -52,18 +50,15 @@ pub struct Store {
     next_id: Cell<u64>,
     started: Instant,
     /// How many more producer ids the shard's leaders may accept.
-    // RENAME: producer_capacity
-    pub producer_room: Cell<usize>,
-    // RENAME: retry_budget
-    pub notes: NotePool,
+    pub producer_capacity: Cell<usize>,
+    pub retry_budget: RetryBudget,
     /// Whether an append failed on a full disk since this flag was last cleared. Smaller appends may still succeed.
-    // RENAME: has_run_out_of_space
-    pub has_lacked_room: Cell<bool>,
+    pub has_run_out_of_space: Cell<bool>,
 }
 
 /// The memory for one disk read, and its share of the disk's queue.
 pub(super) struct ReadPermit<'a> {
-    manager: &'a Store,
+    manager: &'a LogManager,
     memory: Permit,
     queue: Option<Permit>,
 }
@@ -74,16 +69,16 @@ impl Drop for ReadPermit<'_> {
     }
 }
 
-impl Store {
-    pub fn new(io: Io, limits: StoreLimits) -> Rc<Self> {
+impl LogManager {
+    pub fn new(io: Io, limits: LogManagerLimits) -> Rc<Self> {
         let sixteenth = limits.cache_bytes / 16;
         Rc::new(Self {
             read_throttle: ReadThrottle::new(io.clone()),
             file_period: Cell::new((io.now(), 0)),
             started: io.now(),
-            producer_room: Cell::new(usize::MAX),
-            notes: NotePool::default(),
-            has_lacked_room: Cell::new(false),
+            producer_capacity: Cell::new(usize::MAX),
+            retry_budget: RetryBudget::default(),
+            has_run_out_of_space: Cell::new(false),
             io,
             cache: RefCell::new(BatchCache::new(9 * sixteenth, 6 * sixteenth)),
             index_pages: RefCell::new(Lru::new(sixteenth)),
@@ -97,8 +92,7 @@ impl Store {
     }
 
     /// Frees the cached batches and open files that nobody is likely to ask for.
-    // RENAME: evict_idle
-    pub async fn expire(&self) {
+    pub async fn evict_idle(&self) {
         let (now, mut pacer) = (self.io.now(), self.io.pacer());
         let (began, mark) = self.file_period.get();
         if now - began >= FILE_PERIOD {

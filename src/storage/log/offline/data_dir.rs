@@ -3,19 +3,17 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use super::{Disk, OfflineError, Order, Piece, Walk};
+use super::{OfflineDisk, OfflineError, OffsetConstraints, SegmentPiece, SegmentWalker};
 use crate::protocol::types::TopicId;
 use crate::storage::log::file_names::PARTITION_METADATA;
 use crate::storage::log::partition_dir::decode_topic_id;
 
 /// A directory in the data directory that exists only while an import is unfinished.
-// RENAME: IMPORT_STAGING_DIR
-pub const IMPORT_DRAFTS: &str = "ringlane-import";
+pub const IMPORT_STAGING_DIR: &str = "ringlane-import";
 /// A file in each of Kafka's log directories.
-// RENAME: KAFKA_META_PROPERTIES
-pub const KAFKA_MARK: &str = "meta.properties";
+pub const KAFKA_META_PROPERTIES: &str = "meta.properties";
 
-impl Disk {
+impl OfflineDisk {
     /// Like [`crate::storage::log::topic_id_of`], for a directory that may be read-only.
     pub fn topic_id_of(&self, dir: &Path) -> Result<Option<TopicId>, OfflineError> {
         Ok(decode_topic_id(&self.read(&dir.join(PARTITION_METADATA))?.unwrap_or_default()))
@@ -24,14 +22,14 @@ impl Disk {
 
 /// Calls `take` with the batches of the log at `dir` in order, up to the first invalid one.
 pub async fn read_batches<E: Display>(
-    disk: &Disk,
+    disk: &OfflineDisk,
     dir: &Path,
     mut take: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), OfflineError> {
     for (_, path) in disk.segments(dir).await? {
-        let mut walk = Walk::open(disk, &path, Order::RISING)?;
+        let mut walk = SegmentWalker::open(disk, &path, OffsetConstraints::RISING)?;
         while let Some(piece) = walk.next_piece()? {
-            let Piece::Batch { position, bytes, .. } = piece else { return Ok(()) };
+            let SegmentPiece::Batch { position, bytes, .. } = piece else { return Ok(()) };
             take(bytes).map_err(|error| {
                 OfflineError::unusable(&path, format!("has a bad record at byte {position}: {error}"))
             })?;

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use bytes::{Buf, Bytes};
 
-use super::{Disk, MAX_WHOLE_BYTES, OfflineError, Order, Piece, Walk};
-use crate::protocol::record::{self, BatchHeader, Inflater, Marker, Record};
+use super::{MAX_WHOLE_BYTES, OfflineDisk, OfflineError, OffsetConstraints, SegmentPiece, SegmentWalker};
+use crate::protocol::record::{self, BatchHeader, Inflater, RecordView, TransactionMarker};
 use crate::protocol::types::Offset;
 use crate::storage::log::check_wal_versions;
 use crate::storage::log::checkpoint::Checkpoint;
@@ -22,14 +22,13 @@ use crate::storage::producer_state::ProducerStateTable;
 const SNAPSHOT_HEADER_BYTES: usize = 10;
 const SNAPSHOT_ENTRY_BYTES: usize = 46;
 
-// RENAME: DumpItem
-pub enum Item<'a> {
+pub enum DumpItem<'a> {
     File(&'a Path),
     Batch {
         position: u64,
         header: BatchHeader,
     },
-    Record(Record<'a>),
+    Record(RecordView<'a>),
     /// One entry of a file of numbers.
     Entry {
         kind: &'static str,
@@ -47,16 +46,16 @@ pub enum Item<'a> {
     },
 }
 
-type Sink<'a> = &'a mut dyn FnMut(Item<'_>) -> io::Result<()>;
+type Sink<'a> = &'a mut dyn FnMut(DumpItem<'_>) -> io::Result<()>;
 
 struct Dump<'a> {
-    disk: &'a Disk,
+    disk: &'a OfflineDisk,
     sink: Sink<'a>,
     inflater: Inflater,
 }
 
 /// Dumps one file, or all the segments of a directory.
-pub async fn dump(disk: &Disk, path: &Path, is_dir: bool, sink: Sink<'_>) -> Result<(), OfflineError> {
+pub async fn dump(disk: &OfflineDisk, path: &Path, is_dir: bool, sink: Sink<'_>) -> Result<(), OfflineError> {
     let mut dump = Dump { disk, sink, inflater: Inflater::default() };
     if !is_dir {
         return dump.file(path).await;
@@ -82,7 +81,7 @@ impl Dump<'_> {
         let base = FileKind::parse(&name).map_or(Offset(0), |(_, base)| base);
         let disk = self.disk;
         let whole = || disk.read(path)?.ok_or_else(|| OfflineError::unusable(path, "does not exist"));
-        self.show(Item::File(path))?;
+        self.show(DumpItem::File(path))?;
         match &*extension {
             _ if name.ends_with(".wal") || name.ends_with(".wal.removed") => {
                 self.frames(path, whole()?.into()).await
@@ -100,7 +99,7 @@ impl Dump<'_> {
             _ if name == PARTITION_METADATA || name.ends_with("-checkpoint") => {
                 let text = whole()?;
                 let mut lines = text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
-                lines.try_for_each(|line| self.show(Item::Line(line)))
+                lines.try_for_each(|line| self.show(DumpItem::Line(line)))
             }
             _ => Err(OfflineError::unusable(
                 path,
@@ -110,14 +109,14 @@ impl Dump<'_> {
     }
 
     fn batches(&mut self, path: &Path) -> Result<(), OfflineError> {
-        let mut walk = Walk::open(self.disk, path, Order::RISING)?;
+        let mut walk = SegmentWalker::open(self.disk, path, OffsetConstraints::RISING)?;
         while let Some(piece) = walk.next_piece()? {
             match piece {
-                Piece::Batch { position, header, bytes } => self.batch(position, header, bytes)?,
-                Piece::Bad { span, damage } => {
+                SegmentPiece::Batch { position, header, bytes } => self.batch(position, header, bytes)?,
+                SegmentPiece::Bad { span, damage } => {
                     self.damage(span.start, format!("{damage}; {} bytes skipped", span.end - span.start))?;
                 }
-                Piece::Zeros { span } => {
+                SegmentPiece::Zeros { span } => {
                     self.entry(
                         "zeros",
                         &[("position", span.start as i64), ("bytes", (span.end - span.start) as i64)],
@@ -129,16 +128,18 @@ impl Dump<'_> {
     }
 
     fn batch(&mut self, position: u64, header: BatchHeader, bytes: &[u8]) -> Result<(), OfflineError> {
-        self.show(Item::Batch { position, header })?;
-        let damage = |error: record::BatchError| Item::Damage { position, problem: error.to_string() };
+        self.show(DumpItem::Batch { position, header })?;
+        let damage = |error: record::BatchError| DumpItem::Damage { position, problem: error.to_string() };
         match record::records(bytes, &mut self.inflater, MAX_WHOLE_BYTES) {
             Ok(records) => {
-                records.map(|each| each.map_or_else(damage, Item::Record)).try_for_each(&mut *self.sink)
+                records.map(|each| each.map_or_else(damage, DumpItem::Record)).try_for_each(&mut *self.sink)
             }
             Err(error) => (self.sink)(damage(error)),
         }
         .map_err(OfflineError::Output)?;
-        if let Some(Marker { is_commit, coordinator_epoch }) = Marker::of(&header, bytes) {
+        if let Some(TransactionMarker { is_commit, coordinator_epoch }) =
+            TransactionMarker::parse(&header, bytes)
+        {
             let kind = if is_commit { "commit" } else { "abort" };
             self.entry(kind, &[("coordinator_epoch", coordinator_epoch.into())])?;
         }
@@ -165,7 +166,7 @@ impl Dump<'_> {
             let Some(frame) = frames.get(position) else { continue };
             self.entry("frame", &[("position", *position as i64), ("bytes", frame.size_bytes as i64)])?;
             for entry in &frame.entries {
-                self.show(Item::Destination { folder: &entry.dir_name, segment: entry.segment })?;
+                self.show(DumpItem::Destination { folder: &entry.dir_name, segment: entry.segment })?;
                 let mut position = entry.position;
                 for (header, batch) in record::batches(&entry.batches).map_while(Result::ok) {
                     self.batch(position, header, batch)?;
@@ -260,14 +261,14 @@ impl Dump<'_> {
     }
 
     fn entry(&mut self, kind: &'static str, fields: &[(&'static str, i64)]) -> Result<(), OfflineError> {
-        self.show(Item::Entry { kind, fields })
+        self.show(DumpItem::Entry { kind, fields })
     }
 
     fn damage(&mut self, position: u64, problem: impl ToString) -> Result<(), OfflineError> {
-        self.show(Item::Damage { position, problem: problem.to_string() })
+        self.show(DumpItem::Damage { position, problem: problem.to_string() })
     }
 
-    fn show(&mut self, item: Item<'_>) -> Result<(), OfflineError> {
+    fn show(&mut self, item: DumpItem<'_>) -> Result<(), OfflineError> {
         (self.sink)(item).map_err(OfflineError::Output)
     }
 }

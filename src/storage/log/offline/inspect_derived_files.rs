@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use super::{Disk, OfflineError, Severity, Survey};
+use super::{Inspection, OfflineDisk, OfflineError, Severity};
 use crate::protocol::types::Offset;
 use crate::storage::log::file_names::{FileKind, LEADER_EPOCHS};
 use crate::storage::log::segment::index_format::INDEXES;
@@ -13,10 +13,10 @@ use crate::storage::producer_state::ProducerStateTable;
 
 const REBUILT: &str = "it is missing or damaged; the broker rebuilds it";
 
-impl Survey {
+impl Inspection {
     pub(super) fn stored_summary(
         &self,
-        disk: &Disk,
+        disk: &OfflineDisk,
         base: Offset,
         following: Option<Offset>,
     ) -> Result<Option<SegmentSummary>, OfflineError> {
@@ -29,7 +29,7 @@ impl Survey {
 
     pub(super) fn check_sealed(
         &mut self,
-        disk: &Disk,
+        disk: &OfflineDisk,
         path: &Path,
         stored: Option<SegmentSummary>,
         seen: SegmentSummary,
@@ -45,7 +45,7 @@ impl Survey {
                 self.add_finding(Severity::Damage, path, Some(seen.size_bytes), problem);
             }
             None => self.add_finding(
-                Severity::Mendable,
+                Severity::AutoRepairable,
                 &FileKind::SegmentSummary.path(&self.dir, seen.base),
                 None,
                 REBUILT.into(),
@@ -56,7 +56,7 @@ impl Survey {
 
     pub(super) fn check_against(
         &mut self,
-        disk: &Disk,
+        disk: &OfflineDisk,
         path: &Path,
         stored: SegmentSummary,
         seen: SegmentSummary,
@@ -70,13 +70,13 @@ impl Survey {
             let (path, expected) = (index.path(&self.dir, stored.base), stored.digest(index));
             let bytes = disk.read(&path)?.unwrap_or_default();
             if IndexDigest::of(&bytes[..bytes.len().min(expected.len as usize)]) != expected {
-                self.add_finding(Severity::Mendable, &path, None, REBUILT.into());
+                self.add_finding(Severity::AutoRepairable, &path, None, REBUILT.into());
             }
         }
         Ok(())
     }
 
-    pub(super) fn check_epochs(&mut self, disk: &Disk) -> Result<(), OfflineError> {
+    pub(super) fn check_epochs(&mut self, disk: &OfflineDisk) -> Result<(), OfflineError> {
         let (path, point) = (self.dir.join(LEADER_EPOCHS), self.checkpoint.recovery_point.next);
         let text = String::from_utf8_lossy(&disk.read(&path)?.unwrap_or_default()).into_owned();
         let is_covered = |line: &&str| {
@@ -87,12 +87,12 @@ impl Survey {
         let covered: String = text.split_inclusive('\n').skip(2).filter(is_covered).collect();
         // A checkpoint that covers no epoch has the checksum 0.
         if ![0, crc32c::crc32c(covered.as_bytes())].contains(&self.checkpoint.epochs_crc) {
-            self.add_finding(Severity::Mendable, &path, None, REBUILT.into());
+            self.add_finding(Severity::AutoRepairable, &path, None, REBUILT.into());
         }
         Ok(())
     }
 
-    pub(super) async fn check_snapshots(&mut self, disk: &Disk) -> Result<(), OfflineError> {
+    pub(super) async fn check_snapshots(&mut self, disk: &OfflineDisk) -> Result<(), OfflineError> {
         for entry in disk.io.list_dir(&self.dir).await? {
             if let Some((FileKind::Snapshot, offset)) = FileKind::parse(&entry.name)
                 && offset <= self.checkpoint.recovery_point.next
@@ -100,7 +100,7 @@ impl Survey {
                 let path = self.dir.join(&entry.name);
                 if let Err(error) = ProducerStateTable::decode(&disk.read(&path)?.unwrap_or_default(), 0) {
                     self.add_finding(
-                        Severity::Mendable,
+                        Severity::AutoRepairable,
                         &path,
                         None,
                         format!("{error}; the broker does without it"),

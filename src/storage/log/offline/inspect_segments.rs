@@ -4,8 +4,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::inspection::{FlawedSegment, Hole};
-use super::{Disk, OfflineError, Order, Piece, Severity, Survey, Walk};
-use crate::protocol::record::Marker;
+use super::{
+    Inspection, OfflineDisk, OfflineError, OffsetConstraints, SegmentPiece, SegmentWalker, Severity,
+};
+use crate::protocol::record::TransactionMarker;
 use crate::protocol::types::Offset;
 use crate::storage::log::MAX_UNSYNCED_BYTES;
 use crate::storage::log::checkpoint::Checkpoint;
@@ -13,10 +15,10 @@ use crate::storage::log::file_names::FileKind;
 use crate::storage::log::segment::indexer::SegmentIndexer;
 use crate::storage::log::segment::summary::SegmentSummary;
 
-impl Survey {
+impl Inspection {
     pub(super) fn check_segments(
         &mut self,
-        disk: &Disk,
+        disk: &OfflineDisk,
         segments: &[(Offset, PathBuf)],
     ) -> Result<(), OfflineError> {
         let Checkpoint { start, durable_end, recovery_point, .. } = self.checkpoint;
@@ -44,15 +46,15 @@ impl Survey {
 
     fn check_segment(
         &mut self,
-        disk: &Disk,
+        disk: &OfflineDisk,
         base: Offset,
         path: &Path,
         following: Option<Offset>,
     ) -> Result<(), OfflineError> {
         let Checkpoint { durable_end, gaps_end, recovery_point, .. } = self.checkpoint;
-        let order = Order::of_segment(base, following, gaps_end);
+        let order = OffsetConstraints::of_segment(base, following, gaps_end);
         let (mut walk, mut seen) =
-            (Walk::open(disk, path, order)?, SegmentIndexer::resume(SegmentSummary::empty(base)));
+            (SegmentWalker::open(disk, path, order)?, SegmentIndexer::resume(SegmentSummary::empty(base)));
         let (mut seen_at_point, leader_epoch) = (seen.summary, self.last_epoch);
         let (mut is_flawed, mut follows_damage, mut is_torn, mut first_bad_position) =
             (false, false, false, None);
@@ -60,7 +62,7 @@ impl Survey {
             let next = seen.summary.next;
             let may_be_unsynced = following.is_none() && next >= durable_end;
             match piece {
-                Piece::Batch { position, header, bytes } => {
+                SegmentPiece::Batch { position, header, bytes } => {
                     if header.base_offset > next && follows_damage {
                         self.record_lost_offsets(next..header.base_offset);
                     } else if header.base_offset > next.max(gaps_end) {
@@ -75,29 +77,31 @@ impl Survey {
                         is_flawed = true;
                     }
                     seen.observe(&header, u64::MAX);
-                    self.producers.record(&header, Marker::of(&header, bytes), 0);
+                    self.producers.record(&header, TransactionMarker::parse(&header, bytes), 0);
                     if seen.summary.size_bytes <= recovery_point.size_bytes {
                         seen_at_point = seen.summary;
                     }
                     (self.batches, follows_damage) = (self.batches + 1, false);
                 }
-                Piece::Zeros { span } if following.is_none() && (may_be_unsynced || follows_damage) => {
+                SegmentPiece::Zeros { span }
+                    if following.is_none() && (may_be_unsynced || follows_damage) =>
+                {
                     let problem =
                         format!("{} bytes of preallocation, which start-up cuts", span.end - span.start);
                     self.add_finding(Severity::Note, path, Some(span.start), problem);
                 }
-                Piece::Zeros { span } => {
+                SegmentPiece::Zeros { span } => {
                     self.add_finding(Severity::Damage, path, Some(span.start), "only zeros follow".into());
                     (is_flawed, follows_damage, is_torn) = (true, true, false);
                 }
-                Piece::Bad { span, damage } => {
+                SegmentPiece::Bad { span, damage } => {
                     is_torn = may_be_unsynced
                         && span.end - *first_bad_position.get_or_insert(span.start) <= MAX_UNSYNCED_BYTES;
                     if is_torn {
                         let problem = format!(
                             "a torn tail ({damage}); start-up cuts the log here and keeps the rest aside"
                         );
-                        self.add_finding(Severity::Mendable, path, Some(span.start), problem);
+                        self.add_finding(Severity::AutoRepairable, path, Some(span.start), problem);
                     } else {
                         self.add_finding(Severity::Damage, path, Some(span.start), damage.to_string());
                     }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::{Disk, Finding, OfflineError, Order, Severity};
+use super::{Finding, OfflineDisk, OfflineError, OffsetConstraints, Severity};
 use crate::protocol::types::{LeaderEpoch, Offset, TopicId};
-use crate::storage::log::check_folder_versions;
+use crate::storage::log::check_partition_dir_versions;
 use crate::storage::log::checkpoint::Checkpoint;
 use crate::storage::log::compaction::parse_swap;
 use crate::storage::log::file_names::{CHECKPOINT, PARTITION_METADATA};
@@ -18,18 +18,16 @@ const MAX_DAMAGED_ID_CHARS: usize = 2;
 
 /// What the cluster's metadata says about a partition directory.
 #[derive(Clone, Copy, Default)]
-// RENAME: ExpectedPartition
-pub struct Expectation {
+pub struct ExpectedPartition {
     pub topic: Option<TopicId>,
     pub leader_epoch: Option<LeaderEpoch>,
     /// Whether other brokers have replicas.
     pub is_replicated: bool,
     /// Kafka's directories have no checkpoint, and other rules for their derived files.
-    // RENAME: is_from_kafka
-    pub is_kafkas: bool,
+    pub is_from_kafka: bool,
 }
 
-impl Expectation {
+impl ExpectedPartition {
     pub(super) fn admits(&self, epoch: LeaderEpoch) -> bool {
         self.leader_epoch.is_none_or(|current| epoch <= current)
     }
@@ -47,7 +45,7 @@ pub(super) enum DirState {
 /// A segment whose file holds something other than valid batches at the expected offsets.
 pub(super) struct FlawedSegment {
     pub base: Offset,
-    pub order: Order,
+    pub order: OffsetConstraints,
     /// The leader epoch of the last batch before the segment.
     pub leader_epoch: LeaderEpoch,
 }
@@ -59,8 +57,7 @@ pub(super) struct Hole {
     pub leader_epoch: LeaderEpoch,
 }
 
-// RENAME: Inspection
-pub struct Survey {
+pub struct Inspection {
     pub dir: PathBuf,
     pub findings: Vec<Finding>,
     pub unlisted_findings: usize,
@@ -74,7 +71,7 @@ pub struct Survey {
     pub bad_bytes: u64,
     /// Whether the log may have reached past `offsets`.
     pub(super) is_end_lost: bool,
-    pub(super) expectation: Expectation,
+    pub(super) expectation: ExpectedPartition,
     pub(super) dir_state: DirState,
     pub(super) checkpoint: Checkpoint,
     pub(super) flawed: Vec<FlawedSegment>,
@@ -85,9 +82,13 @@ pub struct Survey {
     pub(super) producers: ProducerStateTable,
 }
 
-impl Survey {
+impl Inspection {
     /// Inspects the partition in `dir`, and changes nothing.
-    pub async fn of(disk: &Disk, dir: &Path, expectation: Expectation) -> Result<Self, OfflineError> {
+    pub async fn of(
+        disk: &OfflineDisk,
+        dir: &Path,
+        expectation: ExpectedPartition,
+    ) -> Result<Self, OfflineError> {
         let mut inspection = Self {
             dir: dir.to_owned(),
             findings: Vec::new(),
@@ -115,7 +116,7 @@ impl Survey {
             }
             other => other?,
         };
-        check_folder_versions(&disk.io, dir).await?;
+        check_partition_dir_versions(&disk.io, dir).await?;
         inspection.check_id(disk)?;
         if inspection.dir_state == DirState::Present {
             inspection.substitute_swap_files(disk, &mut segments).await?;
@@ -133,14 +134,12 @@ impl Survey {
     }
 
     /// Records that batches past the end of the segments are lost.
-    // RENAME: mark_end_lost
-    pub fn lose_end(&mut self) {
+    pub fn mark_end_lost(&mut self) {
         self.is_end_lost = true;
     }
 
     /// Inspects the same directory again.
-    // RENAME: reinspect
-    pub async fn again(&self, disk: &Disk) -> Result<Self, OfflineError> {
+    pub async fn reinspect(&self, disk: &OfflineDisk) -> Result<Self, OfflineError> {
         Self::of(disk, &self.dir, self.expectation).await
     }
 
@@ -170,7 +169,7 @@ impl Survey {
         }
     }
 
-    fn check_id(&mut self, disk: &Disk) -> Result<(), OfflineError> {
+    fn check_id(&mut self, disk: &OfflineDisk) -> Result<(), OfflineError> {
         let Some(expected) = self.expectation.topic else { return Ok(()) };
         let path = self.dir.join(PARTITION_METADATA);
         let problem = match disk.topic_id_of(&self.dir)? {
@@ -192,7 +191,7 @@ impl Survey {
     /// Substitutes a `.swap` file that a crash left for the segments that it replaces, in `segments` only.
     async fn substitute_swap_files(
         &mut self,
-        disk: &Disk,
+        disk: &OfflineDisk,
         segments: &mut Vec<(Offset, PathBuf)>,
     ) -> Result<(), OfflineError> {
         for entry in disk.io.list_dir(&self.dir).await? {
@@ -208,7 +207,7 @@ impl Survey {
 
     async fn load_checkpoint(
         &mut self,
-        disk: &Disk,
+        disk: &OfflineDisk,
         segments: &[(Offset, PathBuf)],
     ) -> Result<(), OfflineError> {
         if let Some(stored) = Checkpoint::load(&disk.io, &self.dir).await? {
@@ -220,12 +219,12 @@ impl Survey {
         }
         let base_of = |segment: Option<&(Offset, PathBuf)>| segment.map_or(Offset(0), |(base, _)| *base);
         self.checkpoint = Checkpoint::starting_at(base_of(segments.first()));
-        if self.expectation.is_kafkas {
+        if self.expectation.is_from_kafka {
             self.checkpoint.gaps_end = Offset(i64::MAX);
         } else {
             self.checkpoint.gaps_end = base_of(segments.last());
             let problem = "it is missing or damaged; start-up reads the whole log and writes a new one";
-            self.add_finding(Severity::Mendable, &self.dir.join(CHECKPOINT), None, problem.into());
+            self.add_finding(Severity::AutoRepairable, &self.dir.join(CHECKPOINT), None, problem.into());
         }
         Ok(())
     }

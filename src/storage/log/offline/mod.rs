@@ -15,11 +15,11 @@ mod segment_walker;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
-pub use data_dir::{IMPORT_DRAFTS, KAFKA_MARK, read_batches};
-pub use dump::{Item, dump};
-pub use inspection::{Expectation, Survey};
-pub use rebuild::{Extent, adopt, cover};
-pub use segment_walker::{Order, Piece, Walk};
+pub use data_dir::{IMPORT_STAGING_DIR, KAFKA_META_PROPERTIES, read_batches};
+pub use dump::{DumpItem, dump};
+pub use inspection::{ExpectedPartition, Inspection};
+pub use rebuild::{OffsetExtent, adopt_segments, write_empty_segments};
+pub use segment_walker::{OffsetConstraints, SegmentPiece, SegmentWalker};
 use serde::Serialize;
 
 use super::LogError;
@@ -33,8 +33,7 @@ pub const MAX_WHOLE_BYTES: usize = 256 << 20;
 pub trait Input: Read + Seek {}
 impl<T: Read + Seek> Input for T {}
 
-// RENAME: OfflineDisk
-pub struct Disk {
+pub struct OfflineDisk {
     pub io: Io,
     pub open_read_only: fn(&Path) -> io::Result<Box<dyn Input>>,
 }
@@ -60,8 +59,7 @@ pub enum Severity {
     Note,
     /// A fault that the broker repairs by itself.
     #[serde(rename = "mendable")]
-    // RENAME: AutoRepairable
-    Mendable,
+    AutoRepairable,
     /// The broker takes the partition offline when it finds this.
     Damage,
 }
@@ -84,7 +82,7 @@ impl OfflineError {
     }
 }
 
-impl Disk {
+impl OfflineDisk {
     fn open(&self, path: &Path) -> Result<Box<dyn Input>, OfflineError> {
         (self.open_read_only)(path).map_err(OfflineError::reading(path))
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use super::{Disk, OfflineError};
+use super::{OfflineDisk, OfflineError};
 use crate::config::TopicConfig;
 use crate::protocol::types::{LeaderEpoch, Offset, TopicId};
 use crate::runtime::io::{FileError, Io};
@@ -15,14 +15,13 @@ use crate::storage::log::partition_dir::encode_topic_id;
 use crate::storage::log::recovery::lost_offsets::empty_batch;
 use crate::storage::log::segment::scanner::offset_limit_of;
 use crate::storage::log::segment::summary::SegmentSummary;
-use crate::storage::log::{Log, Store, StoreLimits};
+use crate::storage::log::{Log, LogManager, LogManagerLimits};
 
 pub(super) const DRAFT: &str = "repairing";
-const LIMITS: StoreLimits = StoreLimits { cache_bytes: 16 << 20, open_files: 64 };
+const LIMITS: LogManagerLimits = LogManagerLimits { cache_bytes: 16 << 20, open_files: 64 };
 
 /// The offsets of a directory's batches.
-// RENAME: OffsetExtent
-pub struct Extent {
+pub struct OffsetExtent {
     pub first_base: Offset,
     pub start: Offset,
     pub end: Offset,
@@ -33,12 +32,11 @@ pub struct Extent {
 }
 
 /// Writes all the other files of a directory that holds only synced `.log` files. Returns its last stable offset.
-// RENAME: adopt_segments
-pub async fn adopt(
-    disk: &Disk,
+pub async fn adopt_segments(
+    disk: &OfflineDisk,
     dir: &Path,
     topic: TopicId,
-    extent: &Extent,
+    extent: &OffsetExtent,
     config: TopicConfig,
 ) -> Result<Offset, OfflineError> {
     write_id(&disk.io, dir, topic).await?;
@@ -55,12 +53,12 @@ pub async fn adopt(
 /// Rebuilds the derived files past the checkpoint's recovery point, truncates the log at `end`, and returns
 /// the last stable offset.
 pub(super) async fn derive_files(
-    disk: &Disk,
+    disk: &OfflineDisk,
     dir: &Path,
     config: TopicConfig,
     end: Offset,
 ) -> Result<Offset, OfflineError> {
-    let manager = Store::new(disk.io.clone(), LIMITS);
+    let manager = LogManager::new(disk.io.clone(), LIMITS);
     let log = Log::open(&manager, dir.to_owned(), config).await?;
     log.truncate(end).await?;
     log.close().await?;
@@ -73,8 +71,12 @@ pub(super) async fn write_id(io: &Io, dir: &Path, topic: TopicId) -> Result<(), 
 }
 
 /// Writes segments that span `offsets` and hold no record, replacing any of the same name.
-// RENAME: write_empty_segments
-pub async fn cover(io: &Io, dir: &Path, offsets: Range<Offset>, epoch: LeaderEpoch) -> Result<(), FileError> {
+pub async fn write_empty_segments(
+    io: &Io,
+    dir: &Path,
+    offsets: Range<Offset>,
+    epoch: LeaderEpoch,
+) -> Result<(), FileError> {
     let mut base = offsets.start;
     while base < offsets.end {
         let end = offsets.end.min(offset_limit_of(base));

@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::inspection::{DirState, FlawedSegment};
-use super::rebuild::{DRAFT, cover, derive_files, write_id};
-use super::{Disk, OfflineError, Piece, Survey, Walk};
+use super::rebuild::{DRAFT, derive_files, write_empty_segments, write_id};
+use super::{Inspection, OfflineDisk, OfflineError, SegmentPiece, SegmentWalker};
 use crate::config::TopicConfig;
 use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::runtime::io::{Access, File, FileError, Io};
@@ -19,13 +19,17 @@ use crate::storage::log::leader_epochs::LeaderEpochCache;
 use crate::storage::log::recovery::lost_offsets::empty_batch;
 use crate::storage::log::segment::scanner::STEP_BYTES;
 use crate::storage::log::segment::summary::SegmentSummary;
-use crate::storage::log::{STRAY, compaction, create_folder, marked_name};
+use crate::storage::log::{STRAY_SUFFIX, compaction, create_partition_dir, unique_sibling_path};
 
 const LEADER_EPOCH_AT: usize = 12;
 
-impl Survey {
+impl Inspection {
     /// Returns where the removed bytes are kept. The caller holds the data directory's lock.
-    pub async fn repair(&self, disk: &Disk, config: TopicConfig) -> Result<Vec<PathBuf>, OfflineError> {
+    pub async fn repair(
+        &self,
+        disk: &OfflineDisk,
+        config: TopicConfig,
+    ) -> Result<Vec<PathBuf>, OfflineError> {
         let (io, dir) = (&disk.io, &*self.dir);
         if matches!(self.dir_state, DirState::Missing | DirState::OfAnotherTopic) {
             return self.replace_dir(io).await;
@@ -50,7 +54,7 @@ impl Survey {
             self.rewrite(disk, flawed, &mut kept).await?;
         }
         for hole in &self.holes {
-            cover(io, dir, hole.offsets.clone(), hole.leader_epoch).await?;
+            write_empty_segments(io, dir, hole.offsets.clone(), hole.leader_epoch).await?;
         }
         if has_no_segment || self.holes.last().is_some_and(|hole| hole.offsets.end == self.offsets.end) {
             io.create(&FileKind::Log.path(dir, self.offsets.end), Access::Buffered).await?;
@@ -78,7 +82,7 @@ impl Survey {
     }
 
     /// The base offset of the segment that holds the log start offset, or that will be created for it.
-    async fn first_live_base(&self, disk: &Disk) -> Result<Offset, OfflineError> {
+    async fn first_live_base(&self, disk: &OfflineDisk) -> Result<Offset, OfflineError> {
         let (start, segments) = (self.offsets.start, disk.segments(&self.dir).await?);
         Ok(segments.iter().map(|(base, _)| *base).rfind(|&base| base <= start).unwrap_or(start))
     }
@@ -87,10 +91,10 @@ impl Survey {
         let topic = self.expectation.topic.ok_or_else(|| OfflineError::unusable(&self.dir, "is missing"))?;
         let (draft, mut kept) = (self.dir.with_file_name(DRAFT), Vec::new());
         io.remove(&draft).await?;
-        create_folder(io, &draft, topic).await?;
+        create_partition_dir(io, &draft, topic).await?;
         Checkpoint { has_lost_records: true, ..Checkpoint::starting_at(Offset(0)) }.store(io, &draft).await?;
         if self.dir_state == DirState::OfAnotherTopic {
-            let aside = marked_name(io, &self.dir, STRAY);
+            let aside = unique_sibling_path(io, &self.dir, STRAY_SUFFIX);
             io.rename(&self.dir, &aside).await?;
             kept.push(aside);
         }
@@ -102,17 +106,17 @@ impl Survey {
     /// Keeps the valid batches, and adds an empty batch for each range of lost offsets between them.
     async fn rewrite(
         &self,
-        disk: &Disk,
+        disk: &OfflineDisk,
         flawed: &FlawedSegment,
         kept: &mut Vec<PathBuf>,
     ) -> Result<(), OfflineError> {
         let (io, path) = (&disk.io, FileKind::Log.path(&self.dir, flawed.base));
-        let mut walk = Walk::open(disk, &path, flawed.order)?;
+        let mut walk = SegmentWalker::open(disk, &path, flawed.order)?;
         let mut draft = DraftFile::create(io, path.with_extension(DRAFT)).await?;
         let (mut next, mut epoch, mut follows_damage) = (flawed.base, flawed.leader_epoch, false);
         while let Some(piece) = walk.next_piece()? {
             match piece {
-                Piece::Batch { header, bytes, .. } => {
+                SegmentPiece::Batch { header, bytes, .. } => {
                     if header.base_offset > next
                         && (follows_damage || header.base_offset > flawed.order.gaps_end)
                     {
@@ -126,11 +130,11 @@ impl Survey {
                     draft.write(&bytes[LEADER_EPOCH_AT + size_of::<LeaderEpoch>()..]).await?;
                     (next, follows_damage) = (header.next_offset(), false);
                 }
-                Piece::Bad { span, .. } => {
+                SegmentPiece::Bad { span, .. } => {
                     kept.push(save_removed_bytes(io, &mut walk, &path, span).await?);
                     follows_damage = true;
                 }
-                Piece::Zeros { .. } => {}
+                SegmentPiece::Zeros { .. } => {}
             }
         }
         io.sync_dir(&self.dir).await?;
@@ -142,7 +146,7 @@ impl Survey {
 /// file and a later repair a different one.
 async fn save_removed_bytes(
     io: &Io,
-    walk: &mut Walk,
+    walk: &mut SegmentWalker,
     segment: &Path,
     span: Range<u64>,
 ) -> Result<PathBuf, OfflineError> {

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use bytes::Buf;
 
-use super::{Disk, Input, MAX_WHOLE_BYTES, OfflineError};
-use crate::protocol::record::{BatchError, BatchHeader, CHECKED_FROM, HEADER_BYTES};
+use super::{Input, MAX_WHOLE_BYTES, OfflineDisk, OfflineError};
+use crate::protocol::record::{BatchError, BatchHeader, CRC_INPUT_START, HEADER_BYTES};
 use crate::protocol::types::Offset;
 use crate::storage::log::error::Damage;
 use crate::storage::log::segment::scanner::{STEP_BYTES, offset_limit_of};
@@ -17,8 +17,7 @@ const OLD_CHECKED_FROM: u64 = 16;
 
 /// The constraints on the batches' offsets, which no checksum covers.
 #[derive(Clone, Copy)]
-// RENAME: OffsetConstraints
-pub struct Order {
+pub struct OffsetConstraints {
     pub next: Offset,
     /// All offsets lie below this.
     pub limit: Offset,
@@ -26,7 +25,7 @@ pub struct Order {
     pub gaps_end: Offset,
 }
 
-impl Order {
+impl OffsetConstraints {
     /// Offsets need only rise.
     pub const RISING: Self = Self { next: Offset(0), limit: Offset(i64::MAX), gaps_end: Offset(i64::MAX) };
 
@@ -39,8 +38,7 @@ impl Order {
     }
 }
 
-// RENAME: SegmentPiece
-pub enum Piece<'a> {
+pub enum SegmentPiece<'a> {
     /// It may follow a gap that [`OffsetConstraints::gaps_end`] does not allow, if the adjacent batches confirm its offset.
     Batch { position: u64, header: BatchHeader, bytes: &'a [u8] },
     /// Extends to the next valid batch, or to the zeros that end the file.
@@ -49,28 +47,27 @@ pub enum Piece<'a> {
     Zeros { span: Range<u64> },
 }
 
-// RENAME: SegmentWalker
-pub struct Walk {
+pub struct SegmentWalker {
     input: Box<dyn Input>,
     path: PathBuf,
     len: u64,
     position: u64,
-    order: Order,
+    order: OffsetConstraints,
     follows_damage: bool,
     /// Holds [`STEP_BYTES`], or one verified batch if that is more.
     window: Vec<u8>,
     window_at: u64,
 }
 
-impl Walk {
-    pub fn open(disk: &Disk, path: &Path, order: Order) -> Result<Self, OfflineError> {
+impl SegmentWalker {
+    pub fn open(disk: &OfflineDisk, path: &Path, order: OffsetConstraints) -> Result<Self, OfflineError> {
         let mut input = disk.open(path)?;
         let len = input.seek(SeekFrom::End(0)).map_err(OfflineError::reading(path))?;
         let (path, window) = (path.to_owned(), Vec::new());
         Ok(Self { input, path, len, position: 0, order, follows_damage: false, window, window_at: 0 })
     }
 
-    pub fn next_piece(&mut self) -> Result<Option<Piece<'_>>, OfflineError> {
+    pub fn next_piece(&mut self) -> Result<Option<SegmentPiece<'_>>, OfflineError> {
         let position = self.position;
         if position == self.len {
             return Ok(None);
@@ -79,7 +76,7 @@ impl Walk {
             Ok(header) => {
                 self.position += header.size_bytes as u64;
                 (self.order.next, self.follows_damage) = (header.next_offset(), false);
-                Ok(Some(Piece::Batch {
+                Ok(Some(SegmentPiece::Batch {
                     position,
                     header,
                     bytes: self.bytes_at(position, header.size_bytes)?,
@@ -89,10 +86,10 @@ impl Walk {
                 let data_end = self.data_end(position)?;
                 if data_end == position {
                     self.position = self.len;
-                    return Ok(Some(Piece::Zeros { span: position..self.len }));
+                    return Ok(Some(SegmentPiece::Zeros { span: position..self.len }));
                 }
                 (self.position, self.follows_damage) = (self.find_end_of_damage(position, data_end)?, true);
-                Ok(Some(Piece::Bad { span: position..self.position, damage }))
+                Ok(Some(SegmentPiece::Bad { span: position..self.position, damage }))
             }
         }
     }
@@ -163,10 +160,10 @@ impl Walk {
     ) -> Result<Option<BatchError>, OfflineError> {
         let (found_bytes, needed_bytes) = ((self.len - position) as usize, header.size_bytes);
         if found_bytes < needed_bytes {
-            return Ok(Some(BatchError::Cut { found_bytes, needed_bytes }));
+            return Ok(Some(BatchError::Truncated { found_bytes, needed_bytes }));
         }
         let mut computed = 0;
-        for at in (CHECKED_FROM..needed_bytes).step_by(STEP_BYTES) {
+        for at in (CRC_INPUT_START..needed_bytes).step_by(STEP_BYTES) {
             let piece = self.bytes_at(position + at as u64, STEP_BYTES.min(needed_bytes - at))?;
             computed = crc32c::crc32c_append(computed, piece);
         }

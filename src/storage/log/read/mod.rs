@@ -34,8 +34,7 @@ pub struct ReadLimits {
     /// Whether `max_pinned_bytes` is a hard limit, because the caller was granted only that much memory.
     /// Batches are then copied out of a buffer that is too large, and a first batch that is too large is not
     /// read: see [`Records::wanted_bytes`].
-    // RENAME: is_pinned_limit_strict
-    pub is_granted: bool,
+    pub is_pinned_limit_strict: bool,
 }
 
 impl ReadLimits {
@@ -44,7 +43,7 @@ impl ReadLimits {
         max_bytes: STEP_BYTES,
         at_least_one: true,
         max_pinned_bytes: 4 * STEP_BYTES,
-        is_granted: false,
+        is_pinned_limit_strict: false,
     };
 }
 
@@ -80,7 +79,7 @@ enum DiskReadResult {
 impl Log {
     /// Reads batches, starting with the one that holds `offset`. A read from disk also starts a read-ahead.
     pub async fn read(self: &Rc<Self>, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
-        let records = self.read_once(offset, limits).await?;
+        let records = self.read_without_read_ahead(offset, limits).await?;
         if records.came_from_disk && records.size_bytes > 0 {
             self.read_ahead(records.next, disk_read_bytes(limits));
         }
@@ -88,8 +87,11 @@ impl Log {
     }
 
     /// Like [`Self::read`], but without read-ahead.
-    // RENAME: read_without_read_ahead
-    pub async fn read_once(&self, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
+    pub async fn read_without_read_ahead(
+        &self,
+        offset: Offset,
+        limits: ReadLimits,
+    ) -> Result<Records, LogError> {
         loop {
             let truncations = self.state.borrow().truncations;
             let records = self.collect_batches(offset, limits).await;
@@ -308,8 +310,7 @@ fn disk_read_bytes(limits: ReadLimits) -> usize {
 }
 
 impl Records {
-    // RENAME: empty_at
-    pub fn none_at(next: Offset) -> Self {
+    pub fn empty_at(next: Offset) -> Self {
         Self { next, ..Self::default() }
     }
 
@@ -335,7 +336,11 @@ impl Records {
 
     /// What is left of the grant.
     fn unpinned_bytes(&self, limits: ReadLimits) -> usize {
-        if limits.is_granted { limits.max_pinned_bytes.saturating_sub(self.pinned_bytes) } else { usize::MAX }
+        if limits.is_pinned_limit_strict {
+            limits.max_pinned_bytes.saturating_sub(self.pinned_bytes)
+        } else {
+            usize::MAX
+        }
     }
 
     fn remaining_bytes(&self, limits: ReadLimits) -> usize {

@@ -11,8 +11,7 @@ use crate::storage::log::segment::scanner::verified_batches;
 use crate::storage::log::{Log, LogError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: TimestampAndOffset
-pub struct Found {
+pub struct TimestampAndOffset {
     pub offset: Offset,
     pub timestamp: i64,
     pub leader_epoch: LeaderEpoch,
@@ -20,12 +19,11 @@ pub struct Found {
 
 impl Log {
     /// The first record whose timestamp is `timestamp` or later.
-    // RENAME: offset_for_timestamp
-    pub async fn find_time(
+    pub async fn offset_for_timestamp(
         &self,
         timestamp: i64,
         max_inflated_bytes: usize,
-    ) -> Result<Option<Found>, LogError> {
+    ) -> Result<Option<TimestampAndOffset>, LogError> {
         let (end, mut offset, mut pacer) = (self.end_offset(), self.start_offset(), self.manager.io.pacer());
         self.health()?;
         while offset < end.min(self.end_offset()) {
@@ -44,8 +42,10 @@ impl Log {
     }
 
     /// The first record with the greatest timestamp.
-    // RENAME: offset_of_max_timestamp
-    pub async fn find_latest_time(&self, max_inflated_bytes: usize) -> Result<Option<Found>, LogError> {
+    pub async fn offset_of_max_timestamp(
+        &self,
+        max_inflated_bytes: usize,
+    ) -> Result<Option<TimestampAndOffset>, LogError> {
         let (end, mut offset, mut latest) = (self.end_offset(), self.start_offset(), NO_TIMESTAMP);
         while offset < end.min(self.end_offset()) {
             let segment = self.segment_at(offset);
@@ -57,7 +57,7 @@ impl Log {
             }
             offset = offset.max(self.start_offset());
         }
-        self.find_time(latest, max_inflated_bytes).await
+        self.offset_for_timestamp(latest, max_inflated_bytes).await
     }
 
     /// The greatest timestamp from `from` on, and the offset at which the search ended.
@@ -77,7 +77,7 @@ impl Log {
         let (mut latest, mut offset, mut pacer) = (NO_TIMESTAMP, from, self.manager.io.pacer());
         while offset < summary.next.min(self.end_offset()) {
             let _permit = self.manager.time_lookup_permits.acquire(1).await;
-            let records = self.read_once(offset, ReadLimits::STEP).await?;
+            let records = self.read_without_read_ahead(offset, ReadLimits::STEP).await?;
             for chunk in &records.chunks {
                 for (header, batch) in verified_batches(chunk) {
                     latest = latest.max(if header.base_offset >= from {
@@ -102,7 +102,7 @@ impl Log {
         from: Offset,
         timestamp: i64,
         max_inflated_bytes: usize,
-    ) -> Result<Option<Found>, LogError> {
+    ) -> Result<Option<TimestampAndOffset>, LogError> {
         if self.summary_of(segment).await?.max_timestamp < timestamp {
             return Ok(None);
         }
@@ -111,8 +111,9 @@ impl Log {
             (entry.map_or(from, |entry| entry.offset.max(from)), self.manager.io.pacer());
         while offset < segment.indexer().summary.next.min(self.end_offset()) {
             let _permit = self.manager.time_lookup_permits.acquire(1).await;
-            let records =
-                self.read_once(offset, ReadLimits { max_bytes: 64 << 10, ..ReadLimits::STEP }).await?;
+            let records = self
+                .read_without_read_ahead(offset, ReadLimits { max_bytes: 64 << 10, ..ReadLimits::STEP })
+                .await?;
             for chunk in &records.chunks {
                 for (header, batch) in
                     verified_batches(chunk).filter(|(header, _)| header.max_timestamp >= timestamp)
@@ -125,7 +126,11 @@ impl Log {
                     if let Some((offset, timestamp)) =
                         first.await.map_err(|error| LogError::Unreadable(header.base_offset, error))?
                     {
-                        return Ok(Some(Found { offset, timestamp, leader_epoch: header.leader_epoch }));
+                        return Ok(Some(TimestampAndOffset {
+                            offset,
+                            timestamp,
+                            leader_epoch: header.leader_epoch,
+                        }));
                     }
                 }
             }

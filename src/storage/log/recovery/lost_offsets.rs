@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::protocol::record::{BatchHeader, HEADER_BYTES, Thinned, VerifiedBatch};
+use crate::protocol::record::{BatchHeader, CompactedBatchBuilder, HEADER_BYTES, VerifiedBatch};
 use crate::protocol::types::{LeaderEpoch, NO_TIMESTAMP, Offset, ProducerId};
 use crate::storage::log::compaction::draft_path;
 use crate::storage::log::file_names::FileKind;
@@ -20,7 +20,7 @@ impl Log {
     pub async fn skip_lost_offsets(&self, epoch: LeaderEpoch) -> Result<(), LogError> {
         let base = self.end_offset().max(Offset(self.manager.io.wall_ms().saturating_mul(1000)));
         let next = base.checked_add(1).ok_or(LogError::OffsetsUsedUp)?;
-        self.append_copies(empty_batch(base..next, epoch).into()).await?;
+        self.append_as_follower(empty_batch(base..next, epoch).into()).await?;
         let _maintenance_lock = self.maintenance_lock.acquire(1).await;
         self.health()?;
         self.checkpoint_durable_end().await.map_err(|error| self.offline_if_fatal(error))?;
@@ -51,8 +51,7 @@ impl Log {
 
     /// Call this before the replica leads a partition that lost records before the epoch `lost_before`. A log
     /// with a batch from that epoch or later has skipped already. It fails like [`Self::resume_after_loss`].
-    // RENAME: skip_offsets_lost_before
-    pub async fn skip_once_since(
+    pub async fn skip_offsets_lost_before(
         &self,
         lost_before: Option<LeaderEpoch>,
         own_epoch: LeaderEpoch,
@@ -65,7 +64,7 @@ impl Log {
 
     fn go_offline_unless_full(&self, error: LogError) -> LogError {
         self.report_disk_space(Some(&error));
-        if error.is_out_of_room() { error } else { self.go_offline(error) }
+        if error.is_out_of_space() { error } else { self.go_offline(error) }
     }
 
     /// Starts a segment with `batch`. The file is renamed into place whole, or a crash could leave a log
@@ -109,6 +108,6 @@ pub(in crate::storage) fn empty_batch(offsets: Range<Offset>, epoch: LeaderEpoch
         record_count: 0,
     };
     let mut batch = Vec::new();
-    Thinned::new(header, None).finish(&mut batch).expect("nothing is compressed");
+    CompactedBatchBuilder::new(header, None).finish(&mut batch).expect("nothing is compressed");
     batch
 }

@@ -36,9 +36,9 @@ use super::segment::summary::SegmentSummary;
 use super::transactions::last_stable_offset::StableOffsetHolds;
 use super::write::preallocation::MIN_ALLOCATION_BYTES;
 use super::write::write_buffer::WriteBuffer;
-use super::{CheckpointBacklog, Log, LogError, LogState, MAX_UNSYNCED_BYTES, Store, compaction};
+use super::{CheckpointBacklog, Log, LogError, LogManager, LogState, MAX_UNSYNCED_BYTES, compaction};
 use crate::config::TopicConfig;
-use crate::protocol::record::{BatchHeader, HEADER_BYTES, Marker};
+use crate::protocol::record::{BatchHeader, HEADER_BYTES, TransactionMarker};
 use crate::protocol::types::Offset;
 use crate::runtime::io::{Access, BLOCK_BYTES, File, FileError, Semaphore, Signal};
 use crate::storage::producer_state::ProducerStateTable;
@@ -76,7 +76,11 @@ fn decide(is_sealed: bool, is_below_durable_end: bool, tail: SegmentTail) -> Tai
 
 impl Log {
     /// Opens a directory that [`super::create_partition_dir`] made. Afterwards all of the log is durable.
-    pub async fn open(manager: &Rc<Store>, dir: PathBuf, config: TopicConfig) -> Result<Rc<Self>, LogError> {
+    pub async fn open(
+        manager: &Rc<LogManager>,
+        dir: PathBuf,
+        config: TopicConfig,
+    ) -> Result<Rc<Self>, LogError> {
         let stored = Checkpoint::load(&manager.io, &dir).await?;
         let mut entries = manager.io.list_dir(&dir).await?;
         if compaction::finish_interrupted_compaction(&manager.io, &dir, &entries).await? {
@@ -97,7 +101,7 @@ impl Log {
     }
 
     fn assemble(
-        manager: &Rc<Store>,
+        manager: &Rc<LogManager>,
         dir: PathBuf,
         config: TopicConfig,
         listing: &Listing,
@@ -281,7 +285,13 @@ impl Log {
             for (batch, whole) in verified_batches(&bytes) {
                 let end = state.end;
                 state.note_possible_purge(compaction::possible_purge(&batch, end));
-                state.apply_batch(segment, &batch, Marker::of(&batch, whole), interval_bytes, now_ms);
+                state.apply_batch(
+                    segment,
+                    &batch,
+                    TransactionMarker::parse(&batch, whole),
+                    interval_bytes,
+                    now_ms,
+                );
                 let has_stored_crc = batch.next_offset() == durable_end && durable_crc != 0;
                 if has_stored_crc && segment.indexer().summary.offset_epoch_crc != durable_crc {
                     return Err(self.damaged(segment, from.size_bytes, Damage::Changed));
@@ -328,7 +338,7 @@ impl Log {
         };
         let outcome = match copied.await {
             Ok(()) => format!("kept in {}", aside.display()),
-            Err(error) if error.is_exhaustion() => format!("not kept: {error}"),
+            Err(error) if error.is_resource_exhausted() => format!("not kept: {error}"),
             Err(error) => return Err(error),
         };
         let path = FileKind::Log.path(&self.dir, segment.base);

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::protocol::record::{self, BatchError, BatchHeader, CHECKED_FROM, HEADER_BYTES};
+use crate::protocol::record::{self, BatchError, BatchHeader, CRC_INPUT_START, HEADER_BYTES};
 use crate::protocol::types::Offset;
 use crate::runtime::io::{File, FileError};
 use crate::storage::log::error::Damage;
@@ -120,7 +120,7 @@ impl BatchScanner<'_> {
             return Ok(None);
         }
         let mut computed = 0;
-        for at in (CHECKED_FROM..header.size_bytes).step_by(STEP_BYTES) {
+        for at in (CRC_INPUT_START..header.size_bytes).step_by(STEP_BYTES) {
             let piece =
                 self.file.read_at(self.position + at as u64, STEP_BYTES.min(header.size_bytes - at)).await?;
             computed = crc32c::crc32c_append(computed, &piece);

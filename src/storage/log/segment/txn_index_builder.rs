@@ -3,7 +3,7 @@
 use super::Segment;
 use super::index_format::AbortedTxn;
 use super::indexer::SegmentIndexer;
-use crate::protocol::record::{BatchHeader, Marker};
+use crate::protocol::record::{BatchHeader, TransactionMarker};
 use crate::protocol::types::Offset;
 use crate::storage::log::file_names::FileKind;
 use crate::storage::log::{Log, LogError};
@@ -16,7 +16,8 @@ pub(in crate::storage) struct TxnIndexBuilder(Option<ProducerStateTable>);
 
 impl TxnIndexBuilder {
     pub fn observe(&mut self, header: &BatchHeader, batch: &[u8], indexer: &mut SegmentIndexer) {
-        let ended = self.0.as_mut().and_then(|all| all.record(header, Marker::of(header, batch), 0));
+        let ended =
+            self.0.as_mut().and_then(|all| all.record(header, TransactionMarker::parse(header, batch), 0));
         if let Some(aborted) = ended.and_then(AbortedTxn::of) {
             indexer.observe_abort(&aborted);
         }

@@ -70,10 +70,11 @@ impl Rig {
         self.probe_isolation(offset, max_bytes)?;
         let timestamp = found.first().map_or(i64::MAX, |record| record.timestamp);
         let first_at = |time| self.model.records().find(|it| it.timestamp >= time).map(|it| it.offset);
-        let answer = self.ask(self.log().find_time(timestamp, MAX_INFLATED_BYTES))?.map(|it| it.offset.0);
+        let answer =
+            self.ask(self.log().offset_for_timestamp(timestamp, MAX_INFLATED_BYTES))?.map(|it| it.offset.0);
         ensure!(answer == first_at(timestamp), "time {timestamp} leads to {answer:?}");
         let latest = self.model.records().map(|record| record.timestamp).max().and_then(first_at);
-        let answer = self.ask(self.log().find_latest_time(MAX_INFLATED_BYTES))?.map(|it| it.offset.0);
+        let answer = self.ask(self.log().offset_of_max_timestamp(MAX_INFLATED_BYTES))?.map(|it| it.offset.0);
         ensure!(answer == latest, "the latest time is at {latest:?}, not {answer:?}");
         Ok(())
     }

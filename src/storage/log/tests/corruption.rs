@@ -4,7 +4,7 @@ use super::rig::Action::*;
 use super::rig::{Rig, Stop, config, path};
 use super::scenarios::{COMPACT, batches, transactions};
 use crate::config::Durability;
-use crate::protocol::record::{self, CHECKED_FROM};
+use crate::protocol::record::{self, CRC_INPUT_START};
 use crate::storage::log::LogError;
 
 /// A stopped log with compacted, sealed and active segments, and three leader epochs.
@@ -34,7 +34,7 @@ fn bits_of_batches(rig: &Rig) -> Vec<(String, usize, usize)> {
     for name in rig.file_names().into_iter().filter(|name| name.ends_with(".log")) {
         let (bytes, mut start) = (rig.node.disk().contents(&path(&name)).unwrap(), 0);
         for (_, batch) in record::batches(&bytes).map_while(Result::ok) {
-            let places = (0..CHECKED_FROM).chain((CHECKED_FROM..batch.len()).step_by(97));
+            let places = (0..CRC_INPUT_START).chain((CRC_INPUT_START..batch.len()).step_by(97));
             let sampled = places.map(|at| 8 * (start + at) + (start + at) % 8);
             // The least changes to the offset and the epoch are the hardest to notice.
             let least = [8 * (start + 7), 8 * (start + 15)];

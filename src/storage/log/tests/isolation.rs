@@ -30,8 +30,8 @@ impl Rig {
     pub fn probe_isolation(&self, offset: i64, max_bytes: usize) -> Result<i64, String> {
         let (stable, expected) = (self.log().last_stable_offset().0, self.model.stable_offsets());
         ensure!(expected.contains(&stable), "the stable offset is {stable}, not in {expected:?}");
-        let read =
-            self.ask(self.log().read_stable(Offset(offset), ReadLimits { max_bytes, ..ReadLimits::STEP }))?;
+        let read = self
+            .ask(self.log().read_committed(Offset(offset), ReadLimits { max_bytes, ..ReadLimits::STEP }))?;
         let next = read.next.0;
         ensure!(next <= stable.max(offset), "a read at {offset} passes the stable offset");
         let expected = self

@@ -36,7 +36,7 @@ fn append(rig: &mut Rig, key: u8, value_bytes: usize) -> i64 {
 fn offsets_from(rig: &Rig, from: i64) -> Vec<i64> {
     let (mut next, mut offsets) = (Offset(from), Vec::new());
     while next < rig.log().end_offset() {
-        let read = rig.ask(rig.log().read_stable(next, ReadLimits::STEP)).unwrap();
+        let read = rig.ask(rig.log().read_committed(next, ReadLimits::STEP)).unwrap();
         offsets.extend(unpack(&read).into_iter().flat_map(|(_, records)| records).map(|it| it.offset));
         assert!(read.next > next);
         next = read.next;
@@ -62,10 +62,11 @@ fn any_old_position_reads_every_new_record_after_any_kind_of_stop() {
                 rig.log().end_of_epoch(LeaderEpoch(0)),
                 (count > 0).then_some((LeaderEpoch(0), Offset(old_end)))
             );
-            let found = rig.ask(rig.log().find_time(written_ms, MAX_INFLATED_BYTES)).unwrap();
+            let found = rig.ask(rig.log().offset_for_timestamp(written_ms, MAX_INFLATED_BYTES)).unwrap();
             assert_eq!(found.unwrap().offset.0, first);
             assert!(
-                rig.ask(rig.log().find_latest_time(MAX_INFLATED_BYTES)).unwrap().unwrap().offset.0 >= first
+                rig.ask(rig.log().offset_of_max_timestamp(MAX_INFLATED_BYTES)).unwrap().unwrap().offset.0
+                    >= first
             );
             rig.ask(rig.log().scrub(u64::MAX)).unwrap();
         }
@@ -86,7 +87,7 @@ fn a_power_cut_or_a_full_disk_leaves_the_gap_with_its_batch_or_no_gap() {
             rig.plan(planned, fault);
             let is_done = rig.run(rig.log().skip_lost_offsets(EPOCH)).is_ok();
             let was_spared = rig.next_step() <= planned;
-            rig.node.disk().cancel_plans();
+            rig.node.disk().clear_faults();
             rig.node.disk().set_capacity(None);
             rig.cut_power();
             rig.must(&[Open]);
@@ -113,7 +114,7 @@ fn a_follower_copies_the_gap_and_can_cut_it_again() {
     skip(&leader);
     let next = append(&mut leader, 1, 8);
     let read = leader.ask(leader.log().read(Offset(0), ReadLimits::STEP)).unwrap();
-    follower.ask(follower.log().append_copies(read.chunks.concat().into())).unwrap();
+    follower.ask(follower.log().append_as_follower(read.chunks.concat().into())).unwrap();
     follower.cut_power();
     follower.must(&[Open]);
     assert_eq!(offsets_from(&follower, 0), [0, 1, 2, 3, next]);

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use super::CheckResult;
-use crate::protocol::record::{BatchBuilder, Codec, Marker, VerifiedBatch};
+use crate::protocol::record::{BatchBuilder, Codec, TransactionMarker, VerifiedBatch};
 use crate::protocol::types::{LeaderEpoch, ProducerId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -150,7 +150,7 @@ impl Model {
     fn push_marker(&mut self, producer: u8, is_commit: bool, timestamp: i64) -> VerifiedBatch {
         let (id, epoch, _) = self.identity_of(producer);
         self.written += 1;
-        let batch = Marker { is_commit, coordinator_epoch: 0 }.batch(id, epoch, timestamp);
+        let batch = TransactionMarker { is_commit, coordinator_epoch: 0 }.to_batch(id, epoch, timestamp);
         let (offset, key) = (self.max_end(), vec![0, 0, 0, is_commit.into()]);
         self.entries.push(Entry {
             base: offset,

@@ -51,7 +51,7 @@ fn an_epoch_that_follows_a_gap_starts_where_the_gap_does() {
     let one = ReadLimits { max_bytes: 1, ..ReadLimits::STEP };
     for offset in [0, 2, 10, 12, 18] {
         let batch = source.run(source.log().read(Offset(offset), one)).unwrap().chunks.concat();
-        copy.run(copy.log().append_copies(batch.into())).unwrap();
+        copy.run(copy.log().append_as_follower(batch.into())).unwrap();
     }
     let expected = [None, Some((1, 4)), Some((1, 4)), Some((3, 14)), Some((4, 20)), Some((4, 20))];
     for stop in [&[][..], &[Open], &[Close, Open], &[Close]] {

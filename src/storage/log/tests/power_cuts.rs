@@ -3,7 +3,7 @@
 use super::CheckResult;
 use super::rig::{Action, Rig, Stop, WriteMode};
 use super::scenarios::Scenario;
-use crate::runtime::io::sim::{Fault, Op, seeds};
+use crate::runtime::io::sim::{DiskOp, Fault, seeds};
 
 /// Stops the scenario at each step after `ignored_sync`, and after the last, and calls `check` each time.
 fn at_every_step(
@@ -12,7 +12,8 @@ fn at_every_step(
     check: impl Fn(&Rig) -> CheckResult,
 ) -> CheckResult {
     let steps = scenario.steps(seed, mode);
-    let changes = steps.iter().filter(|(number, step)| !step.op.only_looks() && Some(*number) > ignored_sync);
+    let changes =
+        steps.iter().filter(|(number, step)| !step.op.is_read_only() && Some(*number) > ignored_sync);
     for halt in changes.map(Some).chain([None]) {
         let (mut rig, actions) = scenario.prepare(seed, mode);
         ignored_sync.inspect(|&number| rig.plan(number, Fault::IgnoreSync));
@@ -71,7 +72,7 @@ fn a_power_cut_at_any_step_of_recovery_keeps_every_promise() {
             let mut whole = stopped.fork();
             whole.act(&Action::Open).map_err(|stop| format!("{stop:?}"))?;
             let steps = whole.steps_in(stopped.next_step()..whole.next_step());
-            for (number, step) in steps.into_iter().filter(|(_, step)| !step.op.only_looks()) {
+            for (number, step) in steps.into_iter().filter(|(_, step)| !step.op.is_read_only()) {
                 let mut again = stopped.fork();
                 again.plan(number, Fault::Halt);
                 assert!(matches!(again.act(&Action::Open), Err(Stop::Halted)));
@@ -112,40 +113,47 @@ fn a_compaction_leaves_the_old_segments_or_the_new_one() {
 fn the_power_cuts_notice_when_one_sync_is_taken_out() {
     // Each names one sync: the nth of that kind on such a file.
     let syncs = [
-        ("of an append", Scenario::Appends, WriteMode::FSYNC, Op::DurableWrite, ".log", 2),
-        ("of a sealed segment", Scenario::Rolls, WriteMode::FSYNC, Op::Sync, ".log", 0),
-        ("of a new segment's name", Scenario::Rolls, WriteMode::FSYNC, Op::SyncDir, "", 1),
-        ("before a checkpoint", Scenario::Checkpoints, WriteMode::WRITE, Op::Sync, ".log", 0),
-        ("at a close", Scenario::Closing, WriteMode::WRITE, Op::Sync, ".log", 0),
-        ("of a new start", Scenario::Deletion, WriteMode::FSYNC, Op::DurableWrite, "checkpoint", 0),
+        ("of an append", Scenario::Appends, WriteMode::FSYNC, DiskOp::DurableWrite, ".log", 2),
+        ("of a sealed segment", Scenario::Rolls, WriteMode::FSYNC, DiskOp::Sync, ".log", 0),
+        ("of a new segment's name", Scenario::Rolls, WriteMode::FSYNC, DiskOp::SyncDir, "", 1),
+        ("before a checkpoint", Scenario::Checkpoints, WriteMode::WRITE, DiskOp::Sync, ".log", 0),
+        ("at a close", Scenario::Closing, WriteMode::WRITE, DiskOp::Sync, ".log", 0),
+        ("of a new start", Scenario::Deletion, WriteMode::FSYNC, DiskOp::DurableWrite, "checkpoint", 0),
         (
             "of a lowered checkpoint",
             Scenario::Truncation,
             WriteMode::FSYNC,
-            Op::DurableWrite,
+            DiskOp::DurableWrite,
             "checkpoint",
             0,
         ),
-        ("between truncated segments", Scenario::Truncation, WriteMode::FSYNC, Op::SyncDir, "", 2),
+        ("between truncated segments", Scenario::Truncation, WriteMode::FSYNC, DiskOp::SyncDir, "", 2),
         (
             "of a truncated file",
             Scenario::TruncationInTheActiveSegment,
             WriteMode::FSYNC,
-            Op::Sync,
+            DiskOp::Sync,
             ".log",
             0,
         ),
-        ("of a compacted file", Scenario::Merging, WriteMode::FSYNC, Op::Sync, ".cleaned", 0),
-        ("of a swap's commit", Scenario::Merging, WriteMode::FSYNC, Op::SyncDir, "", 0),
-        ("before a swap's last rename", Scenario::Merging, WriteMode::FSYNC, Op::SyncDir, "", 1),
-        ("of a write-ahead frame", Scenario::Appends, WriteMode::FSYNC_AHEAD, Op::DurableWrite, ".wal", 1),
-        ("of a write-ahead file's name", Scenario::Appends, WriteMode::FSYNC_AHEAD, Op::SyncDir, "/", 0),
-        ("of flushed batches", Scenario::Checkpoints, WriteMode::FSYNC_AHEAD, Op::Sync, ".log", 0),
+        ("of a compacted file", Scenario::Merging, WriteMode::FSYNC, DiskOp::Sync, ".cleaned", 0),
+        ("of a swap's commit", Scenario::Merging, WriteMode::FSYNC, DiskOp::SyncDir, "", 0),
+        ("before a swap's last rename", Scenario::Merging, WriteMode::FSYNC, DiskOp::SyncDir, "", 1),
+        (
+            "of a write-ahead frame",
+            Scenario::Appends,
+            WriteMode::FSYNC_AHEAD,
+            DiskOp::DurableWrite,
+            ".wal",
+            1,
+        ),
+        ("of a write-ahead file's name", Scenario::Appends, WriteMode::FSYNC_AHEAD, DiskOp::SyncDir, "/", 0),
+        ("of flushed batches", Scenario::Checkpoints, WriteMode::FSYNC_AHEAD, DiskOp::Sync, ".log", 0),
         (
             "of a new nonce",
             Scenario::TruncationOfBufferedBatches,
             WriteMode::FSYNC_AHEAD,
-            Op::DurableWrite,
+            DiskOp::DurableWrite,
             "checkpoint",
             0,
         ),

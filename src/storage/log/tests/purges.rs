@@ -61,7 +61,7 @@ fn the_purge_point_is_durable_before_a_tombstone_or_marker_goes() {
         rig.must(&[Open]);
         forget_producers(&mut rig);
         let halt = rig.next_step() + step;
-        rig.node.disk().plan(halt, Fault::Halt);
+        rig.node.disk().schedule_fault(halt, Fault::Halt);
         if rig.play(&[COMPACT]).is_ok() {
             return assert_eq!(rig.log().purged_before(), Offset(5));
         }
@@ -115,7 +115,7 @@ fn a_follower_counts_every_gap_and_thinned_batch_as_a_purge_until_it_is_truncate
     thinned.must(&[Append(vec![BatchSpec::of([1, 2, 2], 8)]), filler(), COMPACT]);
     for (leader, expected) in [(with_gaps, 5), (thinned, 3)] {
         let mut copy = rig();
-        copy.ask(copy.log().append_copies(batches_of(&leader))).unwrap();
+        copy.ask(copy.log().append_as_follower(batches_of(&leader))).unwrap();
         for stop in [&[][..], &[Open], &[Close, Open]] {
             copy.must(stop);
             assert_eq!(copy.log().purged_before(), Offset(expected));
@@ -132,7 +132,7 @@ fn a_follower_append_that_fails_on_a_full_disk_counts_no_purge() {
     leader.must(&[COMPACT]);
     let used_bytes = copy.node.disk().used_bytes();
     copy.node.disk().set_capacity(Some(used_bytes));
-    assert!(copy.ask(copy.log().append_copies(batches_of(&leader))).is_err());
+    assert!(copy.ask(copy.log().append_as_follower(batches_of(&leader))).is_err());
     copy.node.disk().set_capacity(None);
     copy.must(&[filler()]);
     assert_eq!(copy.log().purged_before(), Offset(0));

@@ -13,7 +13,7 @@ use super::scenarios::batches;
 use crate::config::Durability;
 use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::runtime::io::sim::seeds;
-use crate::storage::log::{CompactionLimits, LogError, ReadLimits, StoreLimits};
+use crate::storage::log::{CompactionLimits, LogError, LogManagerLimits, ReadLimits};
 
 const LIMITS: CompactionLimits =
     CompactionLimits { map_bytes: LARGE_MAP_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
@@ -21,7 +21,7 @@ const END: i64 = 36;
 
 fn unread_log(seed: u64) -> Rig {
     let mut rig = Rig::new(seed, config(Durability::Write));
-    rig.limits = StoreLimits { cache_bytes: 0, open_files: if seed.is_multiple_of(2) { 2 } else { 64 } };
+    rig.limits = LogManagerLimits { cache_bytes: 0, open_files: if seed.is_multiple_of(2) { 2 } else { 64 } };
     rig.must(&[batches(END as u8 / 2), Close, Open]);
     rig
 }
@@ -34,8 +34,11 @@ fn among_readers(rig: &Rig, versions: &[&Model], change: impl Future<Output = ()
             let offset = Offset((io.random() % END as u128) as i64);
             let outcome = match role {
                 0 => log.scrub(1 << 30).await,
-                1 => log.find_time(i64::MAX, MAX_INFLATED_BYTES).await.map(|found| assert_eq!(found, None)),
-                2 => log.find_latest_time(MAX_INFLATED_BYTES).await.map(drop),
+                1 => log
+                    .offset_for_timestamp(i64::MAX, MAX_INFLATED_BYTES)
+                    .await
+                    .map(|found| assert_eq!(found, None)),
+                2 => log.offset_of_max_timestamp(MAX_INFLATED_BYTES).await.map(drop),
                 _ => log.read(offset, ReadLimits::STEP).await.map(|read| {
                     let found: Vec<_> = unpack(&read).into_iter().flat_map(|(_, records)| records).collect();
                     let is_of =

@@ -8,7 +8,7 @@ use super::model::{BatchSpec, TxnPart};
 use super::rig::{Action, LARGE_MAP_BYTES, Rig, Stop, WriteMode, path};
 use crate::protocol::record::Codec;
 use crate::runtime::io::sim::Fault;
-use crate::storage::log::StoreLimits;
+use crate::storage::log::LogManagerLimits;
 use crate::storage::log::file_names::FileKind;
 
 #[derive(Clone, Debug)]
@@ -135,7 +135,7 @@ fn apply_event(rig: &mut Rig, event: &Event) -> CheckResult {
             rig.node.disk().set_capacity(Some(0));
             for operation in during {
                 let outcome = perform(rig, operation);
-                let is_refused = matches!(&outcome, Err(Stop::Failed(error)) if error.is_out_of_room());
+                let is_refused = matches!(&outcome, Err(Stop::Failed(error)) if error.is_out_of_space());
                 ensure!(outcome.is_ok() || is_refused && rig.is_online(), "{outcome:?}");
                 rig.audit()?;
             }
@@ -149,7 +149,7 @@ fn apply_event(rig: &mut Rig, event: &Event) -> CheckResult {
             rig.plan(rig.next_step() + after_steps, Fault::Halt);
             let outcome = perform(rig, during);
             ensure!(!matches!(outcome, Err(Stop::Failed(_))), "{outcome:?}");
-            rig.node.disk().cancel_plans();
+            rig.node.disk().clear_faults();
             if loses_power {
                 rig.cut_power();
             }
@@ -173,7 +173,7 @@ proptest! {
     ) {
         let mut rig = Rig::with_mode(seed, mode);
         rig.configure(|config| (config.compact, config.segment_bytes) = (compact, segment_bytes));
-        rig.limits = StoreLimits { cache_bytes, open_files };
+        rig.limits = LogManagerLimits { cache_bytes, open_files };
         rig.must(&[Action::Open]);
         for (number, event) in events.iter().enumerate() {
             prop_assert_eq!(apply_event(&mut rig, event), Ok(()), "at event {}", number);

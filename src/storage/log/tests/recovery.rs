@@ -42,7 +42,7 @@ fn assert_damaged(mut rig: Rig, name: &str, expected_position: usize) {
     };
     assert_eq!((found, position), (path(name), expected_position as u64));
     let steps = rig.steps_in(first..rig.next_step());
-    assert!(steps.iter().all(|(_, step)| step.op.only_looks()), "the files were changed: {steps:?}");
+    assert!(steps.iter().all(|(_, step)| step.op.is_read_only()), "the files were changed: {steps:?}");
 }
 
 #[test]

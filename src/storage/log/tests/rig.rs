@@ -11,7 +11,8 @@ use crate::runtime::io::Io;
 use crate::runtime::io::sim::{Disk, Node, Sim};
 use crate::storage::log::file_names::FileKind;
 use crate::storage::log::{
-    CompactionLimits, Log, LogError, Store, StoreLimits, Wal, WalLimits, create_folder, replay_wal,
+    CompactionLimits, Log, LogError, LogManager, LogManagerLimits, Wal, WalLimits, create_partition_dir,
+    replay_wal,
 };
 
 pub const DIR: &str = "/t-0";
@@ -84,7 +85,7 @@ pub fn path(name: &str) -> PathBuf {
 pub struct Rig {
     pub model: Model,
     pub config: TopicConfig,
-    pub limits: StoreLimits,
+    pub limits: LogManagerLimits,
     pub io: Io,
     pub node: Node,
     writes_ahead: bool,
@@ -106,10 +107,10 @@ impl Rig {
         let node = sim.node(Disk::default());
         let io = node.boot();
         node.run(async {
-            create_folder(&io, Path::new(DIR), TopicId::from_random(1)).await.unwrap();
+            create_partition_dir(&io, Path::new(DIR), TopicId::from_random(1)).await.unwrap();
             io.sync_dir(Path::new("/")).await.unwrap();
         });
-        let limits = StoreLimits { cache_bytes: 1 << 20, open_files: 64 };
+        let limits = LogManagerLimits { cache_bytes: 1 << 20, open_files: 64 };
         let mut rig =
             Self { model: Model::default(), config, limits, io, node, writes_ahead, log: None, sim };
         rig.must(&[Action::Open]);
@@ -182,12 +183,15 @@ impl Rig {
                 self.act(&Action::Sleep {
                     ms: if matches!(action, Action::CheckpointDurableEnd) { 3000 } else { 30_000 },
                 })?;
-                self.run(self.log().flush())?;
+                self.run(self.log().checkpoint_if_due())?;
                 self.model.durable_end = self.model.min_end;
             }
             Action::Close => {
                 self.run(self.log().close())?;
-                self.log.as_ref().and_then(|(_, wal)| self.node.run(wal.shed_files())).ok_or(Stop::Halted)?;
+                self.log
+                    .as_ref()
+                    .and_then(|(_, wal)| self.node.run(wal.remove_unused_files()))
+                    .ok_or(Stop::Halted)?;
                 self.model.durable_end = self.model.min_end;
             }
             Action::Open => {
@@ -223,16 +227,16 @@ impl Rig {
     async fn open(&self) -> Result<(Rc<Log>, Rc<Wal>), LogError> {
         let (io, root) = (&self.io, Path::new("/"));
         let (manager, wal) =
-            (Store::new(io.clone(), self.limits), Wal::new(io.clone(), root.into(), SMALL_WAL));
+            (LogManager::new(io.clone(), self.limits), Wal::new(io.clone(), root.into(), SMALL_WAL));
         if self.writes_ahead {
             replay_wal(io, root, &io.list_dir(root).await?, |_| true)
                 .await?
-                .catch_up(io, Path::new(DIR))
+                .ensure_replayed(io, Path::new(DIR))
                 .await?;
         }
         let log = Log::open(&manager, DIR.into(), self.config).await?;
         if self.writes_ahead {
-            log.write_ahead_to(&wal);
+            log.attach_wal(&wal);
         }
         Ok((log, wal))
     }
@@ -253,7 +257,7 @@ impl Rig {
         let mut rest = &batches[..];
         while !rest.is_empty() {
             for outcome in self.node.run(self.log().append(rest, epoch)).ok_or(Stop::Halted)? {
-                if outcome.as_ref().is_err_and(LogError::is_out_of_room) && self.is_online() {
+                if outcome.as_ref().is_err_and(LogError::is_out_of_space) && self.is_online() {
                     self.model.drop_after(self.model.min_end);
                 }
                 assert_eq!(outcome.map_err(Stop::Failed)?.base_offset.0, self.model.min_end);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::model::BatchSpec;
 use super::rig::Action::{self, *};
 use super::rig::{LARGE_MAP_BYTES, Rig, WriteMode};
-use crate::runtime::io::sim::{Fault, Step};
+use crate::runtime::io::sim::{DiskStep, Fault};
 
 pub const COMPACT: Action = Compact { map_bytes: LARGE_MAP_BYTES };
 
@@ -164,7 +164,7 @@ impl Scenario {
     }
 
     /// The steps that it takes when nothing fails, by number.
-    pub fn steps(self, seed: u64, mode: WriteMode) -> Vec<(usize, Step)> {
+    pub fn steps(self, seed: u64, mode: WriteMode) -> Vec<(usize, DiskStep)> {
         let (mut rig, actions) = self.prepare(seed, mode);
         let first = rig.next_step();
         rig.must(&actions);
@@ -173,11 +173,11 @@ impl Scenario {
 }
 
 impl Rig {
-    pub fn steps_in(&self, range: Range<usize>) -> Vec<(usize, Step)> {
+    pub fn steps_in(&self, range: Range<usize>) -> Vec<(usize, DiskStep)> {
         range.map(|number| (number, self.node.disk().steps()[number].clone())).collect()
     }
 
     pub fn plan(&self, step: usize, fault: Fault) {
-        self.node.disk().plan(step, fault);
+        self.node.disk().schedule_fault(step, fault);
     }
 }

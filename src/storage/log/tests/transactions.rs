@@ -11,7 +11,7 @@ use super::scenarios::{COMPACT, batches, transactions};
 use crate::config::Durability;
 use crate::protocol::types::{Offset, ProducerId};
 use crate::runtime::io::sim::seeds;
-use crate::storage::log::{CompactionLimits, ReadLimits, StoreLimits};
+use crate::storage::log::{CompactionLimits, LogManagerLimits, ReadLimits};
 
 const FIRST_TXN_INDEX: &str = "00000000000000000000.txnindex";
 
@@ -42,7 +42,7 @@ fn txn_indexes(rig: &Rig) -> Vec<(String, Vec<u8>)> {
 fn the_stable_offset_waits_for_the_marker_to_be_replicated_also_after_a_restart() {
     for stop in [&[][..], &[Open], &[Close, Open]] {
         let mut rig = rig();
-        rig.log().commit(Offset(0));
+        rig.log().advance_high_watermark(Offset(0));
         rig.must(&[Append(vec![
             BatchSpec::of([1], 8),
             data(0, 1),
@@ -52,7 +52,7 @@ fn the_stable_offset_waits_for_the_marker_to_be_replicated_also_after_a_restart(
         ])]);
         rig.must(stop);
         let stable = [0, 1, 2, 3, 5].map(|high_watermark| {
-            rig.log().commit(Offset(high_watermark));
+            rig.log().advance_high_watermark(Offset(high_watermark));
             rig.log().last_stable_offset().0
         });
         assert_eq!(stable, [0, 1, 1, 1, 5]);
@@ -83,7 +83,7 @@ fn a_read_past_the_last_abort_does_no_more_io_than_an_uncommitted_one() {
         rig.must(&[Open]);
         let (first, log) = (rig.next_step(), rig.log());
         match is_committed {
-            true => rig.ask(log.read_stable(Offset(13), ReadLimits::STEP)).unwrap(),
+            true => rig.ask(log.read_committed(Offset(13), ReadLimits::STEP)).unwrap(),
             false => rig.ask(log.read(Offset(13), ReadLimits::STEP)).unwrap(),
         };
         rig.next_step() - first
@@ -96,7 +96,7 @@ fn a_follower_makes_the_same_index_from_its_copies() {
     let (mut leader, mut follower) = (rig(), rig());
     leader.must(&[transactions(), transactions(), Append(vec![data(0, 1)])]);
     for chunk in leader.ask(leader.log().read(Offset(0), ReadLimits::STEP)).unwrap().chunks {
-        follower.ask(follower.log().append_copies(chunk)).unwrap();
+        follower.ask(follower.log().append_as_follower(chunk)).unwrap();
     }
     follower.model = leader.model.clone();
     follower.audit().unwrap();
@@ -109,7 +109,7 @@ fn a_follower_makes_the_same_index_from_its_copies() {
 fn a_txn_index_page_that_is_corrupted_after_its_check_is_not_trusted() {
     let mut rig = rig();
     rig.configure(|config| config.segment_bytes = 1 << 20);
-    rig.limits = StoreLimits { cache_bytes: 0, open_files: 64 };
+    rig.limits = LogManagerLimits { cache_bytes: 0, open_files: 64 };
     let aborts = || Append((0..300).flat_map(|_| [data(0, 1), BatchSpec::end(0, false)]).collect());
     rig.must(&[aborts(), Close, Open, aborts(), CheckpointRecoveryPoint]);
     rig.probe_isolation(0, 1 << 20).unwrap();
@@ -199,7 +199,7 @@ fn a_read_that_overlaps_maintenance_shows_no_aborted_record() {
         let reader = async {
             while !is_done.get() {
                 let from = log.start_offset();
-                match log.read_stable(from, ReadLimits::STEP).await {
+                match log.read_committed(from, ReadLimits::STEP).await {
                     Ok(read) => assert!(
                         committed_records(&read, from.0)
                             .iter()

@@ -8,7 +8,7 @@ use crate::config::{Durability, TopicConfig};
 use crate::protocol::types::{Offset, TopicId};
 use crate::runtime::io::BLOCK_BYTES;
 use crate::runtime::io::sim::seeds;
-use crate::storage::log::{LogError, WalLimits, create_folder, replay_wal, verify_wal};
+use crate::storage::log::{LogError, WalLimits, create_partition_dir, replay_wal, verify_wal};
 
 /// A header and seven frames.
 const WAL: WalLimits = WalLimits { size_bytes: 512 << 10, max_append_bytes: 2000 };
@@ -92,7 +92,7 @@ fn a_frame_that_is_gone_takes_every_log_offline_that_was_open_until_it_is_replac
         assert_eq!(offline(&mut host), [0, 1, 3, 4, 5]);
         host.node.run(async {
             host.io.remove(&partition_dir(1)).await.unwrap();
-            create_folder(&host.io, &partition_dir(1), TopicId::from_random(1)).await.unwrap();
+            create_partition_dir(&host.io, &partition_dir(1), TopicId::from_random(1)).await.unwrap();
         });
         assert_eq!(offline(&mut host), [0, 3, 4, 5]);
     }

@@ -12,15 +12,15 @@ use super::model::{BatchSpec, Model};
 use crate::config::{Durability, TopicConfig};
 use crate::protocol::types::{LeaderEpoch, Offset, TopicId};
 use crate::runtime::io::Io;
-use crate::runtime::io::sim::{Disk, Fault, Node, Op, Sim, seeds};
+use crate::runtime::io::sim::{Disk, DiskOp, Fault, Node, Sim, seeds};
 use crate::storage::log::{
-    Log, LogError, ReadLimits, Store, StoreLimits, Wal, WalLimits, create_folder, replay_wal,
+    Log, LogError, LogManager, LogManagerLimits, ReadLimits, Wal, WalLimits, create_partition_dir, replay_wal,
 };
 
 const LOGS: usize = 6;
 /// Files of a header and two blocks, and so little memory that logs must flush all the time.
 const WAL: WalLimits = WalLimits { size_bytes: 192 << 10, max_append_bytes: 2000 };
-const STORE: StoreLimits = StoreLimits { cache_bytes: 32 << 10, open_files: 64 };
+const STORE: LogManagerLimits = LogManagerLimits { cache_bytes: 32 << 10, open_files: 64 };
 
 pub struct Host {
     pub node: Node,
@@ -47,7 +47,7 @@ impl Host {
         let io = node.boot();
         node.run(async {
             for index in 0..LOGS {
-                create_folder(&io, &partition_dir(index), TopicId::from_random(1)).await.unwrap();
+                create_partition_dir(&io, &partition_dir(index), TopicId::from_random(1)).await.unwrap();
             }
             io.sync_dir(Path::new("/")).await.unwrap();
         });
@@ -60,15 +60,15 @@ impl Host {
     pub fn start(&mut self, shards: usize) -> Result<(), LogError> {
         self.io = self.node.boot();
         let (io, root) = (&self.io, Path::new("/"));
-        let managers: Vec<_> = (0..shards).map(|_| Store::new(io.clone(), STORE)).collect();
+        let managers: Vec<_> = (0..shards).map(|_| LogManager::new(io.clone(), STORE)).collect();
         self.wals = (0..shards).map(|_| Wal::new(io.clone(), root.into(), self.limits)).collect();
         let replayed = async { replay_wal(io, root, &io.list_dir(root).await?, |_| true).await };
         let unreplayed = self.node.run(replayed).unwrap()?;
         let open = async |index: usize| {
-            unreplayed.catch_up(io, &partition_dir(index)).await?;
+            unreplayed.ensure_replayed(io, &partition_dir(index)).await?;
             let config = TopicConfig { segment_bytes: 40_000, ..TopicConfig::default() };
             let log = Log::open(&managers[index % shards], partition_dir(index), config).await?;
-            log.write_ahead_to(&self.wals[index % shards]);
+            log.attach_wal(&self.wals[index % shards]);
             Ok(log)
         };
         self.logs = self.node.run(join_all((0..LOGS).map(open))).unwrap();
@@ -119,7 +119,8 @@ impl Host {
 
     fn count_writes(&self, extension: &str) -> usize {
         let disk = self.node.disk();
-        let writes = disk.steps().iter().filter(|step| matches!(step.op, Op::Write | Op::DurableWrite));
+        let writes =
+            disk.steps().iter().filter(|step| matches!(step.op, DiskOp::Write | DiskOp::DurableWrite));
         writes.filter(|step| step.path.extension().is_some_and(|it| it == extension)).count()
     }
 }
@@ -130,7 +131,7 @@ fn acknowledged_appends_survive_power_cuts_whatever_the_next_number_of_shards() 
         let mut host = Host::new(seed, 2);
         for shards in [3, 1, 2] {
             let halt = host.next_step() + host.io.random() as usize % 400;
-            host.node.disk().plan(halt, Fault::Halt);
+            host.node.disk().schedule_fault(halt, Fault::Halt);
             assert!(host.node.run(host.write(1000)).is_none());
             host.node.cut_power();
             host.start(shards).unwrap();
@@ -151,7 +152,7 @@ fn appends_share_their_writes_and_a_silent_log_holds_no_file_for_long() {
     assert!(host.node.disk().contents(&partition_dir(0).join("00000000000000000000.log")).unwrap()[16] == 2);
 
     host.node.run(join_all((0..LOGS).map(async |index| host.log(index).close().await.unwrap())));
-    host.node.run(host.wals[0].shed_files());
+    host.node.run(host.wals[0].remove_unused_files());
     assert!(host.wal_files().is_empty());
 }
 
@@ -180,13 +181,13 @@ fn a_log_that_goes_offline_gets_its_buffered_batches_back_at_the_next_start() {
     let mut host = Host::new(0, 1);
     host.node.run(host.append(0, 100)).unwrap().unwrap();
     let step = host.next_step();
-    host.node.disk().plan(step, Fault::Eio);
+    host.node.disk().schedule_fault(step, Fault::Eio);
     assert!(host.node.run(host.append(0, 5000)).unwrap().is_err() && host.log(0).health().is_err());
     for _ in 0..100 {
         host.node.run(host.append(1, 100)).unwrap().unwrap();
     }
     host.node.run(host.log(1).close()).unwrap().unwrap();
-    host.node.run(host.wals[0].shed_files());
+    host.node.run(host.wals[0].remove_unused_files());
     assert_eq!(host.wal_files().len(), 2, "its file, and the one whose header refers to it");
     host.node.cut_power();
     host.start(1).unwrap();
@@ -231,7 +232,7 @@ fn a_file_that_has_failed_a_write_is_not_written_again() {
         host.log(0).flush_and_sync_active_segment().await.unwrap();
     });
     let (failed, step) = (host.wal_files().remove(0), host.next_step());
-    host.node.disk().plan(step, Fault::Eio);
+    host.node.disk().schedule_fault(step, Fault::Eio);
     assert!(host.node.run(host.append(0, 100)).unwrap().is_err());
     assert_eq!(host.node.disk().steps()[step].path, failed);
     host.node.run(host.io.sleep(Duration::from_secs(1)));
@@ -248,7 +249,7 @@ fn a_new_directory_of_the_same_name_gets_none_of_the_old_ones_entries() {
         host.append(0, 100).await.unwrap();
         host.log(0).abandon().await;
         host.io.remove(&partition_dir(0)).await.unwrap();
-        create_folder(&host.io, &partition_dir(0), TopicId::from_random(1)).await.unwrap();
+        create_partition_dir(&host.io, &partition_dir(0), TopicId::from_random(1)).await.unwrap();
     });
     assert_eq!(host.wal_files().len(), 1);
     host.start(1).unwrap();

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::protocol::record::{BatchHeader, Marker};
+use crate::protocol::record::{BatchHeader, TransactionMarker};
 use crate::protocol::types::Offset;
 use crate::storage::log::segment::index_format::AbortedTxn;
 use crate::storage::log::segment::indexer::SegmentIndexer;
@@ -13,13 +13,12 @@ const MAX_HOLDS: usize = 1024;
 
 /// How much of a log a consumer asks to see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: IsolationLevel
-pub enum Isolation {
+pub enum IsolationLevel {
     ReadUncommitted,
     ReadCommitted,
 }
 
-impl Isolation {
+impl IsolationLevel {
     /// An unknown level is treated as `read_committed`.
     pub fn of_level(level: i8) -> Self {
         if level == 0 { Self::ReadUncommitted } else { Self::ReadCommitted }
@@ -72,7 +71,7 @@ impl LogState {
     pub(in crate::storage) fn update_producer_state(
         &mut self,
         batch: &BatchHeader,
-        marker: Option<Marker>,
+        marker: Option<TransactionMarker>,
         indexer: &mut SegmentIndexer,
         now_ms: i64,
     ) {
@@ -104,10 +103,10 @@ impl Log {
     }
 
     /// The end of what a consumer may see.
-    pub fn visible_end(&self, isolation: Isolation) -> Offset {
+    pub fn visible_end(&self, isolation: IsolationLevel) -> Offset {
         match isolation {
-            Isolation::ReadUncommitted => self.high_watermark(),
-            Isolation::ReadCommitted => self.last_stable_offset(),
+            IsolationLevel::ReadUncommitted => self.high_watermark(),
+            IsolationLevel::ReadCommitted => self.last_stable_offset(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Producer state on disk: Kafka's `.snapshot` files, each named for the offset that it reaches.
 
-use crate::protocol::record::Marker;
+use crate::protocol::record::TransactionMarker;
 use crate::protocol::types::Offset;
 use crate::runtime::io::{Access, FileError};
 use crate::storage::log::file_names::FileKind;
@@ -18,7 +18,7 @@ impl Log {
         producers: ProducerStateTable,
     ) -> Result<(), LogError> {
         if let Err(error) = self.write_pieces(offset, producers).await {
-            if error.is_exhaustion() {
+            if error.is_resource_exhausted() {
                 self.remove_snapshots(&[offset]).await?;
             }
             return Err(error.into());
@@ -135,7 +135,7 @@ impl Log {
         if from < offset {
             let now_ms = self.manager.uptime_ms();
             self.replay_range(from..offset, |header, batch| {
-                producers.record(header, Marker::of(header, batch), now_ms);
+                producers.record(header, TransactionMarker::parse(header, batch), now_ms);
             })
             .await?;
             // A new snapshot saves the next start this work.

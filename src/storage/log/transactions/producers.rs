@@ -2,7 +2,7 @@
 
 use crate::protocol::types::ProducerId;
 use crate::storage::log::Log;
-use crate::storage::producer_state::{Described, NotePool};
+use crate::storage::producer_state::{ProducerDescription, RetryBudget};
 
 /// A longer list would stall the shard, and make a response of many megabytes.
 const MAX_DESCRIBED_PRODUCERS: usize = 100_000;
@@ -33,12 +33,11 @@ impl Log {
         self.state.borrow().producers.describe(id).is_some_and(|known| known.last_sequence >= 0)
     }
 
-    // RENAME: retry_budget
-    pub fn note_pool(&self) -> NotePool {
-        self.manager.notes.clone()
+    pub fn retry_budget(&self) -> RetryBudget {
+        self.manager.retry_budget.clone()
     }
 
-    pub fn producers(&self) -> Vec<Described> {
+    pub fn producers(&self) -> Vec<ProducerDescription> {
         self.state.borrow().producers.describe_up_to(MAX_DESCRIBED_PRODUCERS)
     }
 }

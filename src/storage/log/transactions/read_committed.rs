@@ -28,8 +28,7 @@ enum TxnIndexSearch {
 
 impl Log {
     /// Like [`Self::read`], but only up to the last stable offset, and with [`Records::aborted`].
-    // RENAME: read_committed
-    pub async fn read_stable(
+    pub async fn read_committed(
         self: &Rc<Self>,
         offset: Offset,
         limits: ReadLimits,

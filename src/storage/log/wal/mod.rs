@@ -23,7 +23,7 @@ use flush_queue::FlushQueue;
 pub(super) use frame::WalEntry;
 use frame::{FrameKind, FrameLocation};
 pub use leftovers::{WalFinding, verify_wal};
-pub use replay::{Unreplayed, replay_wal};
+pub use replay::{UnreplayedPartitions, replay_wal};
 
 use crate::runtime::io::{BLOCK_BYTES, FileError, Instant, Io, align_down, oneshot};
 
@@ -154,7 +154,7 @@ impl Wal {
         if let Err(error) = written {
             // An unreleased pin retires the file. Otherwise a bad block would take one log after another offline.
             let pin = WalFilePin::on(&current.wal_file);
-            if !error.is_exhaustion() {
+            if !error.is_resource_exhausted() {
                 return Err(error);
             }
             // Other batches may now be written at these segment positions, so a replay must not find this frame.
@@ -178,17 +178,15 @@ impl Wal {
     }
 
     /// Call this about once a second.
-    // RENAME: maintain
-    pub async fn rest(&self) {
+    pub async fn maintain(&self) {
         self.flush_queue.forget_closed();
         if self.last_write.get().is_some_and(|last| self.io.now() - last >= IDLE) {
-            self.shed_files().await;
+            self.remove_unused_files().await;
         }
     }
 
     /// Removes the files that no log needs: all of them, once every log has closed cleanly.
-    // RENAME: remove_unused_files
-    pub async fn shed_files(&self) {
+    pub async fn remove_unused_files(&self) {
         if !self.is_writing.get() {
             self.current.take();
             self.files.remove_unpinned().await.unwrap_or_else(|error| tracing::warn!("{error}"));

@@ -20,14 +20,13 @@ use crate::storage::log::checkpoint::Checkpoint;
 use crate::storage::log::error::Damage;
 use crate::storage::log::file_names::FileKind;
 use crate::storage::log::partition_dir::segment_bases;
-use crate::storage::log::{LogError, check_folder_versions};
+use crate::storage::log::{LogError, check_partition_dir_versions};
 
 const DIRS_AT_ONCE: usize = 16;
 
 /// The partition directories whose replay failed, and the write-ahead files that are kept for them.
 #[derive(Clone, Default)]
-// RENAME: UnreplayedPartitions
-pub struct Unreplayed {
+pub struct UnreplayedPartitions {
     files: LeftoverWalFiles,
     dirs: BTreeMap<PathBuf, ReplayFailure>,
 }
@@ -74,11 +73,11 @@ pub async fn replay_wal(
     data_dir: &Path,
     listing: &[DirEntry],
     is_wanted: impl Fn(&str) -> bool,
-) -> Result<Unreplayed, LogError> {
+) -> Result<UnreplayedPartitions, LogError> {
     check_wal_versions(data_dir, listing)?;
     let files = LeftoverWalFiles::list(io, data_dir, listing).await?;
     let (failures, damaged) = replay(io, &files, ReplayScope::All).await?;
-    let mut left = Unreplayed { files, dirs: BTreeMap::new() };
+    let mut left = UnreplayedPartitions { files, dirs: BTreeMap::new() };
     for (dir, failure) in failures {
         if dir.file_name().is_some_and(|name| is_wanted(&name.to_string_lossy())) {
             tracing::warn!("the .wal files are kept for {}: {}", dir.display(), failure.error);
@@ -97,7 +96,7 @@ pub async fn replay_wal(
     Ok(left)
 }
 
-impl Unreplayed {
+impl UnreplayedPartitions {
     pub fn failure(&self, dir: &Path) -> Option<&LogError> {
         self.dirs.get(dir).map(|failure| &failure.error)
     }
@@ -108,8 +107,7 @@ impl Unreplayed {
     }
 
     /// A log may be opened only once this has succeeded for its directory.
-    // RENAME: ensure_replayed
-    pub async fn catch_up(&self, io: &Io, dir: &Path) -> Result<(), LogError> {
+    pub async fn ensure_replayed(&self, io: &Io, dir: &Path) -> Result<(), LogError> {
         match self.dirs.get(dir) {
             None => Ok(()),
             // Every partition may be in this state, so the files are not read again for each.
@@ -213,7 +211,7 @@ async fn apply(
         Some(known) => known?,
         None => {
             let missing = || LogError::NoCheckpoint(dir.to_owned());
-            check_folder_versions(io, dir).await?;
+            check_partition_dir_versions(io, dir).await?;
             let checkpoint = Checkpoint::load(io, dir).await?.ok_or_else(missing)?;
             ReplayTarget { checkpoint, active: None, end: checkpoint.durable_end, damage: None }
         }

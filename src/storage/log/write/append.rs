@@ -4,7 +4,7 @@
 //! wait in the write buffer (`write_buffer`).
 
 use crate::config::{Durability, TopicConfig};
-use crate::protocol::record::{BatchHeader, Marker, VerifiedBatch};
+use crate::protocol::record::{BatchHeader, TransactionMarker, VerifiedBatch};
 use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::runtime::io::{File, FileError, align_up};
 use crate::storage::log::segment::Segment;
@@ -16,13 +16,12 @@ pub(in crate::storage) const MAX_GROUP_BYTES: u64 = 2 << 20;
 const MAX_GROUP_BATCHES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: LogAppendInfo
-pub struct Appended {
+pub struct LogAppendInfo {
     pub base_offset: Offset,
     pub max_timestamp: i64,
 }
 
-type AppendResult = Result<Appended, LogError>;
+type AppendResult = Result<LogAppendInfo, LogError>;
 
 /// The batches of one write, with their offsets assigned. It is built before anything changes.
 #[derive(Default)]
@@ -49,12 +48,11 @@ impl Log {
     /// Stores as many of `batches` as fit one write, at least one, and returns a result for each of those.
     /// The caller calls again with the rest, and must not drop the future before it completes.
     pub async fn append(&self, batches: &[VerifiedBatch], epoch: LeaderEpoch) -> Vec<AppendResult> {
-        self.append_screened(batches, epoch, |_| true).await
+        self.append_checking_first_batches(batches, epoch, |_| true).await
     }
 
     /// Like [`Self::append`]. `may_start` says whether the batch at an index may be its producer's first.
-    // RENAME: append_checking_first_batches
-    pub async fn append_screened(
+    pub async fn append_checking_first_batches(
         &self,
         batches: &[VerifiedBatch],
         epoch: LeaderEpoch,
@@ -88,8 +86,8 @@ impl Log {
 
     /// Logs when the disk fills up and when it has free space again, but not at every write in between.
     pub(in crate::storage) fn report_disk_space(&self, error: Option<&LogError>) {
-        let is_out_of_space = error.is_some_and(LogError::is_out_of_room);
-        self.manager.has_lacked_room.update(|has_run_out| has_run_out || is_out_of_space);
+        let is_out_of_space = error.is_some_and(LogError::is_out_of_space);
+        self.manager.has_run_out_of_space.update(|has_run_out| has_run_out || is_out_of_space);
         match (std::mem::replace(&mut self.state.borrow_mut().is_out_of_space, is_out_of_space), error) {
             (false, Some(error)) if is_out_of_space => {
                 tracing::warn!("rejecting writes until disk space is free: {error}")
@@ -120,7 +118,7 @@ impl Log {
                 break;
             }
             let (producers, producer_capacity) =
-                (trial.as_ref().unwrap_or(known), &self.manager.producer_room);
+                (trial.as_ref().unwrap_or(known), &self.manager.producer_capacity);
             // The broker's own batches have no sequence, and are never refused.
             let adds_producer =
                 header.has_producer() && header.base_sequence >= 0 && !producers.contains(header.producer_id);
@@ -128,7 +126,7 @@ impl Log {
                 Err(error) => Err(error.into()),
                 // If the first attempt is in this same plan, the retry succeeds or fails with it.
                 Ok(SequenceCheck::Duplicate { base_offset, timestamp, .. }) => {
-                    Ok(Appended { base_offset, max_timestamp: timestamp })
+                    Ok(LogAppendInfo { base_offset, max_timestamp: timestamp })
                 }
                 Ok(SequenceCheck::New)
                     if batch_bytes as u64 > segment_bytes && kind.limits_batches_to_a_segment() =>
@@ -146,12 +144,12 @@ impl Log {
                 Ok(SequenceCheck::New) => {
                     producer_capacity.set(producer_capacity.get() - usize::from(adds_producer));
                     let (mut assigned, base_offset) = (batch.clone(), next);
-                    assigned.place(base_offset, epoch);
+                    assigned.assign_offsets(base_offset, epoch);
                     trial.as_mut().map(|trial| trial.record(assigned.header(), marker_in(&assigned), now_ms));
                     next = assigned.header().next_offset();
                     plan.size_bytes += batch_bytes as u64;
                     plan.batches.push(assigned);
-                    Ok(Appended { base_offset, max_timestamp: header.max_timestamp })
+                    Ok(LogAppendInfo { base_offset, max_timestamp: header.max_timestamp })
                 }
             };
             plan.results.push(result);
@@ -162,7 +160,7 @@ impl Log {
     /// The caller holds `append_lock`. Steps that most small appends skip are boxed, to keep their task small.
     pub(in crate::storage) async fn write(&self, plan: &AppendPlan) -> Result<(), LogError> {
         if !self.state.borrow().has_reserve {
-            self.manager.io.check_room(&self.dir).await?;
+            self.manager.io.check_free_space(&self.dir).await?;
         }
         let _in_flight = self.manager.read_throttle.note_append(plan.size_bytes as usize);
         if self.append_to_write_buffer(plan).await? {
@@ -223,7 +221,7 @@ impl LogState {
         &mut self,
         segment: &Segment,
         batch: &BatchHeader,
-        marker: Option<Marker>,
+        marker: Option<TransactionMarker>,
         index_interval_bytes: u64,
         now_ms: i64,
     ) {
@@ -235,7 +233,9 @@ impl LogState {
     }
 }
 
-fn marker_in(batch: &VerifiedBatch) -> Option<Marker> {
+fn marker_in(batch: &VerifiedBatch) -> Option<TransactionMarker> {
     let header = batch.header();
-    header.is_control().then(|| Marker::of(header, &[&batch.header_bytes(), batch.body()].concat()))?
+    header
+        .is_control()
+        .then(|| TransactionMarker::parse(header, &[&batch.header_bytes(), batch.body()].concat()))?
 }

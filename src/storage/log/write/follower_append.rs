@@ -19,8 +19,7 @@ struct LeaderBatches {
 
 impl Log {
     /// Stores the leader's batches as they are. The first must not start before the log's end.
-    // RENAME: append_as_follower
-    pub async fn append_copies(&self, bytes: Bytes) -> Result<(), LogError> {
+    pub async fn append_as_follower(&self, bytes: Bytes) -> Result<(), LogError> {
         let copies = self.check_leader_batches(bytes)?;
         let appended = async {
             self.checkpoint_gaps(&copies).await?;
@@ -63,8 +62,8 @@ impl Log {
         let (mut copies, mut end, mut latest) =
             (LeaderBatches::default(), self.end_offset(), self.last_epoch());
         while !bytes.is_empty() {
-            let batch =
-                VerifiedBatch::split_copy(&mut bytes).map_err(|error| LogError::Unreadable(end, error))?;
+            let batch = VerifiedBatch::split_replicated(&mut bytes)
+                .map_err(|error| LogError::Unreadable(end, error))?;
             let header = batch.header();
             if let Some(latest) =
                 latest.filter(|&latest| header.leader_epoch.0 >= 0 && latest > header.leader_epoch)

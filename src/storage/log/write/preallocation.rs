@@ -29,11 +29,11 @@ impl Log {
         }
         let mut len = align_up((needed_bytes + step).min(self.config.get().segment_bytes)).max(needed_bytes);
         match file.allocate(allocated, len - allocated).await {
-            Err(error) if error.is_exhaustion() => {
+            Err(error) if error.is_resource_exhausted() => {
                 // The failed attempt may have used up the remaining free space.
                 file.set_len(allocated).await?;
                 len = needed_bytes;
-                file.allocate_as(allocated, len - allocated, is_vital).await?;
+                file.allocate_with_reserve(allocated, len - allocated, is_vital).await?;
             }
             other => other?,
         }
@@ -57,7 +57,7 @@ impl Log {
             let active = self.active();
             let file = self.manager.segment_file(&self.dir, &active, FileKind::Log).await?;
             let allocated = self.allocate_as(&file, align_up(active.size_bytes() + bytes), is_vital).await;
-            if allocated.as_ref().is_err_and(FileError::is_exhaustion) {
+            if allocated.as_ref().is_err_and(FileError::is_resource_exhausted) {
                 // The attempt may have lengthened the file, and a roll must know its length.
                 let len = self.state.borrow().allocated_bytes;
                 self.resize_and_sync_active_file(&file, len)

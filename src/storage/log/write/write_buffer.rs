@@ -61,8 +61,7 @@ impl WriteBuffer {
 
 impl Log {
     /// From now on, small appends go through `wal`. The partition directory must be in the directory of `wal`.
-    // RENAME: attach_wal
-    pub fn write_ahead_to(self: &Rc<Self>, wal: &Rc<Wal>) {
+    pub fn attach_wal(self: &Rc<Self>, wal: &Rc<Wal>) {
         let dir_name = Bytes::copy_from_slice(self.dir.file_name().unwrap_or_default().as_bytes());
         self.wal_link.get_or_init(|| WalLink { wal: wal.clone(), log: Rc::downgrade(self), dir_name });
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::payload::{RecordStamp, ValuePool, WriterId};
-use crate::protocol::record::{self, BatchError, BatchHeader, Inflater, Record};
+use crate::protocol::record::{self, BatchError, BatchHeader, Inflater, RecordView};
 use crate::protocol::types::Offset;
 
 const MAX_INFLATED_BYTES: usize = 256 << 20;
@@ -135,7 +135,7 @@ impl<'a> PartitionVerifier<'a> {
         }
     }
 
-    fn check_record(&mut self, record: &Record<'_>, pool: &ValuePool) -> Result<RecordStamp, Violation> {
+    fn check_record(&mut self, record: &RecordView<'_>, pool: &ValuePool) -> Result<RecordStamp, Violation> {
         let offset = record.offset;
         let stamp = record.key.and_then(RecordStamp::from_key).ok_or(Violation::Foreign(offset))?;
         let value = record.value.unwrap_or_default();

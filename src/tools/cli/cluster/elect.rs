@@ -1,6 +1,6 @@
 //! `ringlane cluster elect`: a preferred leader election, or an unclean election, which may lose records.
 
-use crate::client::Cluster;
+use crate::client::ClusterClient;
 use crate::tools::cli::output::{CommandError, print};
 use crate::tools::cli::table::comma_separated;
 
@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub fn run(
-    cluster: &mut Cluster,
+    cluster: &mut ClusterClient,
     Args { topic, partition, unclean }: Args,
     json: bool,
 ) -> Result<bool, CommandError> {
@@ -28,7 +28,7 @@ pub fn run(
         return Err(format!("there is no topic {topic:?}").into());
     }
     let (mut elected, mut refused) = (Vec::new(), Vec::new());
-    for outcome in cluster.elect(&topic, partition.map_or(known, |only| vec![only]), unclean)? {
+    for outcome in cluster.elect_leaders(&topic, partition.map_or(known, |only| vec![only]), unclean)? {
         match outcome {
             Ok(partition) => elected.push(partition),
             Err(error) => refused.push(error.to_string()),

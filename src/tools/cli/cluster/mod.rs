@@ -16,7 +16,7 @@ use clap::Subcommand;
 use super::online::ConnectionArgs;
 use super::output::{CommandError, exit_code, print};
 use super::table::comma_separated;
-use crate::client::{Cluster, ConnectOptions};
+use crate::client::{ClusterClient, ConnectOptions};
 use crate::protocol::types::NodeId;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -67,11 +67,16 @@ fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError
 }
 
 /// Returns once the quorum has applied the change, so that the next step of a procedure can rely on it.
-fn set_voter(cluster: &mut Cluster, node: NodeId, votes: bool, json: bool) -> Result<bool, CommandError> {
+fn set_voter(
+    cluster: &mut ClusterClient,
+    node: NodeId,
+    votes: bool,
+    json: bool,
+) -> Result<bool, CommandError> {
     cluster.set_voter(node, votes)?;
     let (started, timeout) = (Instant::now(), ConnectOptions::default().timeout);
     loop {
-        let members = cluster.quorum()?.members;
+        let members = cluster.describe_quorum()?.members;
         let voters: Vec<_> =
             members.iter().filter(|(_, member)| member.is_voter).map(|(id, _)| *id).collect();
         if voters.contains(&node) == votes {

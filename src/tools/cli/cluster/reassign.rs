@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::layout::Layout;
 use super::plan::{ReassignmentGoal, plan};
 use super::{POLL_INTERVAL, node_id, node_list};
-use crate::client::{Cluster, PartitionName};
+use crate::client::{ClusterClient, PartitionName};
 use crate::protocol::types::NodeId;
 use crate::tools::cli::output::{CommandError, print, print_stderr};
 use crate::tools::cli::parse;
@@ -54,8 +54,8 @@ struct Reassignment<'a> {
     to: &'a [NodeId],
 }
 
-pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, CommandError> {
-    let mut in_progress = cluster.moves()?;
+pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool, CommandError> {
+    let mut in_progress = cluster.list_reassignments()?;
     let mut layout: Layout =
         cluster.placements()?.into_iter().map(|(name, each)| (name, each.replicas)).collect();
     let topics: BTreeSet<_> = args.topic.iter().cloned().collect();
@@ -68,7 +68,7 @@ pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, Comma
         return cancel(cluster, &in_progress, json);
     }
 
-    let nodes = cluster.nodes()?.1;
+    let nodes = cluster.describe_cluster()?.1;
     let is_known =
         |node| nodes.contains_key(node) || layout.values().flatten().any(|replica| replica == node);
     if let Some(unknown) = args.drain.iter().find(|node| !is_known(node)) {
@@ -96,7 +96,7 @@ pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, Comma
 
     let mut is_done = true;
     if !moves.is_empty() || !in_progress.is_empty() {
-        cluster.set_move_rate(Some(args.rate as u64))?;
+        cluster.set_reassignment_throttle(Some(args.rate as u64))?;
         is_done = submit(cluster, moves.iter().map(|each| (each.name, Some(each.to))))?;
         in_progress.extend(planned);
         is_done &= args.no_wait || await_reassignments(cluster, &in_progress)?;
@@ -105,7 +105,10 @@ pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, Comma
 }
 
 /// Elects each partition's preferred replica if it is in the ISR. Returns whether all those elections succeeded.
-fn elect_preferred_leaders(cluster: &mut Cluster, topics: &BTreeSet<String>) -> Result<bool, CommandError> {
+fn elect_preferred_leaders(
+    cluster: &mut ClusterClient,
+    topics: &BTreeSet<String>,
+) -> Result<bool, CommandError> {
     let mut wanted = BTreeMap::<_, Vec<_>>::new();
     for (name, placement) in cluster.placements()? {
         let preferred = placement.replicas.first().filter(|node| placement.isr.contains(node));
@@ -117,7 +120,7 @@ fn elect_preferred_leaders(cluster: &mut Cluster, topics: &BTreeSet<String>) -> 
     }
     let mut outcomes = Vec::new();
     for (topic, partitions) in wanted {
-        outcomes.extend(cluster.elect(&topic, partitions, false)?);
+        outcomes.extend(cluster.elect_leaders(&topic, partitions, false)?);
     }
     outcomes
         .iter()
@@ -130,11 +133,11 @@ fn elect_preferred_leaders(cluster: &mut Cluster, topics: &BTreeSet<String>) -> 
     Ok(outcomes.iter().all(Result::is_ok))
 }
 
-fn cancel(cluster: &mut Cluster, in_progress: &Layout, json: bool) -> Result<bool, CommandError> {
+fn cancel(cluster: &mut ClusterClient, in_progress: &Layout, json: bool) -> Result<bool, CommandError> {
     let accepted = submit(cluster, in_progress.keys().map(|name| (name, None)))?;
-    let left = cluster.moves()?;
+    let left = cluster.list_reassignments()?;
     if left.is_empty() {
-        cluster.set_move_rate(None)?;
+        cluster.set_reassignment_throttle(None)?;
     }
     let names: Vec<_> = in_progress.keys().collect();
     let as_json = serde_json::json!({ "cancelling": names });
@@ -144,7 +147,7 @@ fn cancel(cluster: &mut Cluster, in_progress: &Layout, json: bool) -> Result<boo
 
 /// Submits the reassignments, and returns whether all were accepted.
 fn submit<'a>(
-    cluster: &mut Cluster,
+    cluster: &mut ClusterClient,
     moves: impl Iterator<Item = (&'a PartitionName, Option<&'a [NodeId]>)>,
 ) -> Result<bool, CommandError> {
     let refusals = cluster.reassign(&moves.collect::<Vec<_>>())?;
@@ -153,16 +156,16 @@ fn submit<'a>(
 }
 
 /// Waits for the reassignments to end, and returns whether each partition reached its target replicas.
-fn await_reassignments(cluster: &mut Cluster, targets: &Layout) -> Result<bool, CommandError> {
+fn await_reassignments(cluster: &mut ClusterClient, targets: &Layout) -> Result<bool, CommandError> {
     let mut last_reported = None;
     loop {
-        let moving = cluster.moves()?;
+        let moving = cluster.list_reassignments()?;
         let left = targets.keys().filter(|name| moving.contains_key(name)).count();
         if last_reported.replace(left) != Some(left) {
             print_stderr(&format!("{left} of {} partition(s) still moving", targets.len()));
         }
         if moving.is_empty() {
-            cluster.set_move_rate(None)?;
+            cluster.set_reassignment_throttle(None)?;
         }
         if left == 0 {
             break;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::node_list;
-use crate::client::{Cluster, DiskUse, PartitionName, Placement};
+use crate::client::{ClusterClient, DiskUse, PartitionName, PartitionPlacement};
 use crate::protocol::types::{FeatureLevel, NodeId};
 use crate::tools::cli::output::{CommandError, print};
 use crate::tools::cli::table::{cell, table};
@@ -52,7 +52,7 @@ struct PartitionStatus {
     #[serde(flatten)]
     name: PartitionName,
     #[serde(flatten)]
-    placement: Placement,
+    placement: PartitionPlacement,
     target: Option<Vec<NodeId>>,
     /// Why it has no leader.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,7 +60,7 @@ struct PartitionStatus {
 }
 
 /// `flags` are the connection options to put in suggested commands.
-pub fn show(cluster: &mut Cluster, flags: &str, json: bool) -> Result<bool, CommandError> {
+pub fn show(cluster: &mut ClusterClient, flags: &str, json: bool) -> Result<bool, CommandError> {
     let mut status = gather(cluster, flags)?;
     let voters = |answers| status.nodes.iter().filter(|node| node.voter && node.answers == answers).count();
     if status.controller.is_some() && voters(false) >= voters(true) {
@@ -71,10 +71,10 @@ pub fn show(cluster: &mut Cluster, flags: &str, json: bool) -> Result<bool, Comm
     Ok(status.controller.is_some() && status.offline.is_empty())
 }
 
-fn gather(cluster: &mut Cluster, flags: &str) -> Result<ClusterStatus, CommandError> {
-    let ((cluster_id, brokers), quorum) = (cluster.nodes()?, cluster.quorum()?);
+fn gather(cluster: &mut ClusterClient, flags: &str) -> Result<ClusterStatus, CommandError> {
+    let ((cluster_id, brokers), quorum) = (cluster.describe_cluster()?, cluster.describe_quorum()?);
     let feature_level = cluster.feature_level()?;
-    let (mut moves, placements) = (cluster.moves()?, cluster.placements()?);
+    let (mut moves, placements) = (cluster.list_reassignments()?, cluster.placements()?);
     let has_controller = quorum.leader.is_some();
     let answers =
         cluster.log_dirs(brokers.iter().filter(|(_, broker)| broker.is_live || !has_controller), false);
@@ -150,7 +150,7 @@ fn gather(cluster: &mut Cluster, flags: &str) -> Result<ClusterStatus, CommandEr
 
 fn offline_reason(
     PartitionName { topic, partition }: &PartitionName,
-    placement: &Placement,
+    placement: &PartitionPlacement,
     flags: &str,
 ) -> String {
     if placement.isr.iter().any(|node| !placement.offline.contains(node)) {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::selection::{TopicSelection, partition_name, resolve};
 use super::{check_no_members, name, require_group};
-use crate::client::Cluster;
+use crate::client::ClusterClient;
 use crate::protocol::types::ErrorCode;
 use crate::tools::cli::output::{CommandError, print};
 
@@ -18,7 +18,11 @@ pub struct Args {
     topic: Vec<TopicSelection>,
 }
 
-pub fn run(cluster: &mut Cluster, Args { group, topic }: &Args, json: bool) -> Result<bool, CommandError> {
+pub fn run(
+    cluster: &mut ClusterClient,
+    Args { group, topic }: &Args,
+    json: bool,
+) -> Result<bool, CommandError> {
     let (found, committed) = (require_group(cluster, group)?, cluster.committed_offsets(group)?);
     let is_whole = topic.is_empty();
     let deleted: Vec<_> = if is_whole {

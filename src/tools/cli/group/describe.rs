@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::require_group;
 use super::selection::{by_topic, partition_name};
-use crate::client::{Boundary, Cluster, Group, PartitionName};
+use crate::client::{ClusterClient, GroupDescription, OffsetSpec, PartitionName};
 use crate::protocol::types::Offset;
 use crate::tools::cli::output::{CommandError, print, print_stderr};
 use crate::tools::cli::table::{cell, table};
@@ -14,7 +14,7 @@ use crate::tools::cli::table::{cell, table};
 #[derive(Serialize)]
 struct GroupReport<'a> {
     #[serde(flatten)]
-    group: &'a Group,
+    group: &'a GroupDescription,
     /// The sum of the lags that are known and positive.
     lag: i64,
     partitions: Vec<PartitionLag<'a>>,
@@ -31,7 +31,7 @@ struct PartitionLag<'a> {
 }
 
 /// Returns whether every partition's end offset could be read.
-pub fn show(cluster: &mut Cluster, group: &str, json: bool) -> Result<bool, CommandError> {
+pub fn show(cluster: &mut ClusterClient, group: &str, json: bool) -> Result<bool, CommandError> {
     // Read committed offsets before end offsets, or a fast consumer could appear to be past the end.
     let (group, committed) = (&require_group(cluster, group)?, cluster.committed_offsets(group)?);
     let mut owners = BTreeMap::new();
@@ -40,7 +40,7 @@ pub fn show(cluster: &mut Cluster, group: &str, json: bool) -> Result<bool, Comm
     }
     let (mut partitions, mut is_complete) = (Vec::new(), true);
     for (topic, indexes) in by_topic(committed.keys().chain(owners.keys().copied()))? {
-        let (ends, failures) = match cluster.reachable_offsets(&topic, &indexes, Boundary::Latest) {
+        let (ends, failures) = match cluster.reachable_offsets(&topic, &indexes, OffsetSpec::Latest) {
             Err(refusal) if refusal.code().is_some() => (BTreeMap::new(), vec![refusal]),
             outcome => outcome?,
         };
@@ -60,7 +60,7 @@ pub fn show(cluster: &mut Cluster, group: &str, json: bool) -> Result<bool, Comm
 }
 
 fn as_text(
-    GroupReport { group: Group { summary, protocol, members }, lag, partitions }: &GroupReport,
+    GroupReport { group: GroupDescription { summary, protocol, members }, lag, partitions }: &GroupReport,
 ) -> String {
     let protocol = if protocol.is_empty() { String::new() } else { format!(", protocol {protocol}") };
     let heading = format!(

@@ -12,7 +12,7 @@ use clap::Subcommand;
 use super::online::ConnectionArgs;
 use super::output::{CommandError, exit_code, print};
 use super::table::table;
-use crate::client::{Cluster, Group};
+use crate::client::{ClusterClient, GroupDescription};
 
 /// The longest string of Kafka's protocol.
 const MAX_NAME_BYTES: usize = i16::MAX as usize;
@@ -55,8 +55,8 @@ fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError
     }
 }
 
-fn list(cluster: &mut Cluster, json: bool) -> Result<bool, CommandError> {
-    let groups = cluster.groups()?;
+fn list(cluster: &mut ClusterClient, json: bool) -> Result<bool, CommandError> {
+    let groups = cluster.list_groups()?;
     print(&if json {
         serde_json::json!({ "groups": groups }).to_string()
     } else {
@@ -74,14 +74,14 @@ fn name(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
-fn require_group(cluster: &mut Cluster, group: &str) -> Result<Group, CommandError> {
+fn require_group(cluster: &mut ClusterClient, group: &str) -> Result<GroupDescription, CommandError> {
     Ok(cluster
-        .group(group)?
+        .describe_group(group)?
         .ok_or_else(|| format!("there is no group {group:?}; see `ringlane group list`"))?)
 }
 
 /// Fails if the group has members. The broker would also refuse, but with only an error code.
-fn check_no_members(group: &Group) -> Result<(), CommandError> {
+fn check_no_members(group: &GroupDescription) -> Result<(), CommandError> {
     let Some(member) = group.members.first() else { return Ok(()) };
     Err(format!(
         "group {:?} has {} member(s), such as client {:?} at {:?}; stop them first \

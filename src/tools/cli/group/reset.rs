@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::selection::{TopicSelection, by_topic, partition_name, resolve};
 use super::{check_no_members, name};
-use crate::client::{Boundary, ClientError, Cluster, PartitionName};
+use crate::client::{ClientError, ClusterClient, OffsetSpec, PartitionName};
 use crate::protocol::types::{ErrorCode, Offset, TopicName};
 use crate::tools::cli::output::{CommandError, print};
 use crate::tools::cli::parse;
@@ -60,9 +60,9 @@ struct OffsetChange {
     clamped: Option<Clamped>,
 }
 
-pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, CommandError> {
+pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool, CommandError> {
     let group = &args.group;
-    cluster.group(group)?.as_ref().map_or(Ok(()), check_no_members)?;
+    cluster.describe_group(group)?.as_ref().map_or(Ok(()), check_no_members)?;
     let committed = cluster.committed_offsets(group)?;
     let chosen =
         if args.topic.is_empty() { by_topic(committed.keys())? } else { resolve(cluster, &args.topic)? };
@@ -98,15 +98,15 @@ pub fn run(cluster: &mut Cluster, args: &Args, json: bool) -> Result<bool, Comma
 impl ResetTarget {
     fn locate(
         &self,
-        cluster: &mut Cluster,
+        cluster: &mut ClusterClient,
         topic: &TopicName,
         partitions: &BTreeSet<i32>,
     ) -> Result<BTreeMap<i32, (Offset, Option<Clamped>)>, ClientError> {
         let mut offsets = |boundary| cluster.await_offsets(topic, partitions, boundary);
         // The ends come first, so that a record which arrives during a search by time is not skipped.
         let (ends, others) = (
-            offsets(Boundary::Latest)?,
-            offsets(self.to_time.map_or(Boundary::Earliest, |epoch_ms| Boundary::Time { epoch_ms }))?,
+            offsets(OffsetSpec::Latest)?,
+            offsets(self.to_time.map_or(OffsetSpec::Earliest, |epoch_ms| OffsetSpec::Time { epoch_ms }))?,
         );
         // `other` is what the search by time found, or without `--to-time` the log's start.
         let new_offset = |end, other: Offset| match (self.to_offset.map(Offset), self.to_time) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::client::{Cluster, PartitionName};
+use crate::client::{ClusterClient, PartitionName};
 use crate::protocol::types::{ErrorCode, TopicName};
 use crate::tools::cli::output::CommandError;
 
@@ -31,7 +31,7 @@ impl TopicSelection {
 }
 
 /// Fails unless every topic and partition exists.
-pub fn resolve(cluster: &mut Cluster, selections: &[TopicSelection]) -> Result<ByTopic, CommandError> {
+pub fn resolve(cluster: &mut ClusterClient, selections: &[TopicSelection]) -> Result<ByTopic, CommandError> {
     let mut chosen = ByTopic::new();
     for TopicSelection { topic, partitions } in selections {
         let all = cluster.partitions(topic).map_err(|error| match error.code() {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::target::LogTarget;
 use crate::protocol::record::BatchHeader;
 use crate::runtime::io::ThreadOptions;
-use crate::storage::log::offline::{self, Item, OfflineError};
+use crate::storage::log::offline::{self, DumpItem, OfflineError};
 use crate::tools::cli::offline::run_on_io_thread;
 use crate::tools::cli::output::CommandError;
 
@@ -22,8 +22,8 @@ pub fn run(path: PathBuf, json: bool) -> Result<bool, CommandError> {
     dir.and_then(|dir| LogTarget::new(dir).ok()).inspect(LogTarget::warn_of_wal);
     run_on_io_thread(ThreadOptions::default(), move |disk| async move {
         let (mut out, mut is_intact) = (BufWriter::new(io::stdout()), true);
-        let mut show = |item: Item<'_>| {
-            is_intact &= !matches!(item, Item::Damage { .. });
+        let mut show = |item: DumpItem<'_>| {
+            is_intact &= !matches!(item, DumpItem::Damage { .. });
             if json { writeln!(out, "{}", as_json(item)) } else { writeln!(out, "{}", as_text(item)) }
         };
         let dumped = offline::dump(&disk, &path, is_dir, &mut show).await;
@@ -34,18 +34,18 @@ pub fn run(path: PathBuf, json: bool) -> Result<bool, CommandError> {
     })
 }
 
-fn as_text(item: Item<'_>) -> String {
+fn as_text(item: DumpItem<'_>) -> String {
     let pairs = |fields: &[(&str, i64)]| {
         fields.iter().map(|(name, value)| format!(" {name}={value}")).collect::<String>()
     };
     match item {
-        Item::File(path) => format!("file {path:?}"),
-        Item::Batch { position, header } => {
+        DumpItem::File(path) => format!("file {path:?}"),
+        DumpItem::Batch { position, header } => {
             let flags = flags(&header).into_iter().filter(|(_, is_set)| *is_set);
             let flags: String = flags.map(|(name, _)| format!(" {name}")).collect();
             format!("batch{} codec={}{flags}", pairs(&numbers(position, &header)), codec(&header))
         }
-        Item::Record(record) => {
+        DumpItem::Record(record) => {
             let headers = record
                 .headers
                 .map(|(name, value)| format!(" header {}={}", quoted(Some(name)), quoted(value)));
@@ -58,16 +58,16 @@ fn as_text(item: Item<'_>) -> String {
                 headers.collect::<String>()
             )
         }
-        Item::Entry { kind, fields } => format!("{kind}{}", pairs(fields)),
-        Item::Destination { folder, segment } => {
+        DumpItem::Entry { kind, fields } => format!("{kind}{}", pairs(fields)),
+        DumpItem::Destination { folder, segment } => {
             format!("entry folder={} segment={segment}", quoted(Some(folder)))
         }
-        Item::Line(line) => format!("line {}", quoted(Some(line))),
-        Item::Damage { position, problem } => format!("damage at byte {position}: {problem}"),
+        DumpItem::Line(line) => format!("line {}", quoted(Some(line))),
+        DumpItem::Damage { position, problem } => format!("damage at byte {position}: {problem}"),
     }
 }
 
-fn as_json(item: Item<'_>) -> Value {
+fn as_json(item: DumpItem<'_>) -> Value {
     let encoded = |bytes: Option<&[u8]>| bytes.map(|bytes| STANDARD.encode(bytes));
     let object = |kind: &str, fields: &[(&str, i64)]| {
         let mut object = json!({ "type": kind });
@@ -75,14 +75,14 @@ fn as_json(item: Item<'_>) -> Value {
         object
     };
     match item {
-        Item::File(path) => json!({ "type": "file", "path": path.to_string_lossy() }),
-        Item::Batch { position, header } => {
+        DumpItem::File(path) => json!({ "type": "file", "path": path.to_string_lossy() }),
+        DumpItem::Batch { position, header } => {
             let mut batch = object("batch", &numbers(position, &header));
             batch["codec"] = codec(&header).into();
             flags(&header).into_iter().for_each(|(name, is_set)| batch[name] = is_set.into());
             batch
         }
-        Item::Record(record) => {
+        DumpItem::Record(record) => {
             let header =
                 |(name, value)| json!({ "key": String::from_utf8_lossy(name), "value": encoded(value) });
             json!({
@@ -94,12 +94,12 @@ fn as_json(item: Item<'_>) -> Value {
                 "headers": record.headers.map(header).collect::<Value>(),
             })
         }
-        Item::Entry { kind, fields } => object(kind, fields),
-        Item::Destination { folder, segment } => {
+        DumpItem::Entry { kind, fields } => object(kind, fields),
+        DumpItem::Destination { folder, segment } => {
             json!({ "type": "entry", "folder": String::from_utf8_lossy(folder), "segment": segment })
         }
-        Item::Line(line) => json!({ "type": "line", "text": String::from_utf8_lossy(line) }),
-        Item::Damage { position, problem } => {
+        DumpItem::Line(line) => json!({ "type": "line", "text": String::from_utf8_lossy(line) }),
+        DumpItem::Damage { position, problem } => {
             json!({ "type": "damage", "position": position, "problem": problem })
         }
     }

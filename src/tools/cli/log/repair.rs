@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::target::{Inspection, LogTarget};
+use super::target::{LogTarget, TargetInspection};
 use super::verify::{as_json, as_lines};
-use crate::config::{BrokerConfig, Sources};
+use crate::config::{BrokerConfig, ConfigSources};
 use crate::shard;
-use crate::storage::log::offline::{Disk, Severity, Survey};
-use crate::storage::log::{self, LogError, Unreplayed};
+use crate::storage::log::offline::{Inspection, OfflineDisk, Severity};
+use crate::storage::log::{self, LogError, UnreplayedPartitions};
 use crate::tools::cli::offline::{lock_data_dir, run_on_io_thread};
 use crate::tools::cli::output::{CommandError, print, print_stderr};
 
@@ -30,36 +30,35 @@ pub fn run(dir: &Path, yes: bool, json: bool) -> Result<bool, CommandError> {
     run_on_io_thread(lock.thread_options(), move |disk| repair(disk, target, yes, json))
 }
 
-async fn repair(disk: Disk, target: LogTarget, yes: bool, json: bool) -> Result<bool, CommandError> {
+async fn repair(disk: OfflineDisk, target: LogTarget, yes: bool, json: bool) -> Result<bool, CommandError> {
     let listing = disk.io.list_dir(&target.root).await?;
     shard::check_versions(&disk.io, &target.root, &listing).await?;
-    let mut unreplayed = Unreplayed::default();
+    let mut unreplayed = UnreplayedPartitions::default();
     if target.has_wal() {
         unreplayed = log::replay_wal(&disk.io, &target.root, &listing, |_| true).await?;
         print_stderr("note: replayed the write-ahead log first, as the broker does at startup");
     }
-    let Inspection { logs: mut damaged, rebuildable, cannot_skip, .. } = target.inspect(&disk).await?;
-    let has_failed = |survey: &Survey| unreplayed.failure(&survey.dir).is_some();
-    for (survey, _) in &mut damaged {
-        if has_failed(survey) && unreplayed.is_restorable(&survey.dir) != Some(true) {
-            survey.lose_end();
+    let TargetInspection { logs: mut damaged, rebuildable, cannot_skip, .. } = target.inspect(&disk).await?;
+    let has_failed = |log: &Inspection| unreplayed.failure(&log.dir).is_some();
+    for (log, _) in &mut damaged {
+        if has_failed(log) && unreplayed.is_restorable(&log.dir) != Some(true) {
+            log.mark_end_lost();
         }
     }
-    damaged.retain(|(survey, _)| survey.worst > Severity::Note || has_failed(survey));
+    damaged.retain(|(log, _)| log.worst > Severity::Note || has_failed(log));
     // Leave a replica that the broker can rebuild from another. After a repair it would be mistaken for a complete
     // copy.
     let is_rebuildable =
-        |(survey, _): &mut (Survey, _)| survey.loses_records() && rebuildable.contains(&survey.dir);
-    let left: Vec<_> = damaged.extract_if(.., is_rebuildable).map(|(survey, _)| survey).collect();
-    let surveys = || damaged.iter().map(|(survey, _)| survey);
-    let mut failures = surveys().filter_map(|survey| unreplayed.failure(&survey.dir));
+        |(log, _): &mut (Inspection, _)| log.loses_records() && rebuildable.contains(&log.dir);
+    let left: Vec<_> = damaged.extract_if(.., is_rebuildable).map(|(log, _)| log).collect();
+    let logs = || damaged.iter().map(|(log, _)| log);
+    let mut failures = logs().filter_map(|log| unreplayed.failure(&log.dir));
     if let Some(error) = failures.find(|error| matches!(error, LogError::File(_))) {
         return Err(format!("cannot replay the write-ahead log: {error}. Fix that first").into());
     }
-    let loses_metadata = |survey: &&Survey| {
-        survey.dir == target.metadata_log() && (survey.starts_afresh() || !survey.lost.is_empty())
-    };
-    if let Some(metadata) = surveys().find(loses_metadata) {
+    let loses_metadata =
+        |log: &&Inspection| log.dir == target.metadata_log() && (log.starts_afresh() || !log.lost.is_empty());
+    if let Some(metadata) = logs().find(loses_metadata) {
         print_stderr(&as_lines(metadata).join("\n"));
         return Err(
             "the metadata log has lost entries, without which topics would disappear and producer ids would \
@@ -67,9 +66,9 @@ async fn repair(disk: Disk, target: LogTarget, yes: bool, json: bool) -> Result<
                 .into(),
         );
     }
-    if let Some((survey, cause)) = surveys().find(|survey| survey.skips_offsets()).zip(cannot_skip) {
+    if let Some((log, cause)) = logs().find(|log| log.skips_offsets()).zip(cannot_skip) {
         return Err(
-            format!("{:?} has lost records, and must skip their offsets, but {cause}", survey.dir).into()
+            format!("{:?} has lost records, and must skip their offsets, but {cause}", log.dir).into()
         );
     }
     let say = |text: &str| {
@@ -79,16 +78,16 @@ async fn repair(disk: Disk, target: LogTarget, yes: bool, json: bool) -> Result<
         print_stderr(text);
         Ok(())
     };
-    for survey in &left {
+    for log in &left {
         let advice = format!(
             "{:?} is left as it is, because its partition has other replicas. Start the node: it copies a healthy \
              replica once it detects the damage. If the partition then has no leader, stop the node and repair it again",
-            survey.dir
+            log.dir
         );
-        say(&[as_lines(survey), vec![advice]].concat().join("\n"))?;
+        say(&[as_lines(log), vec![advice]].concat().join("\n"))?;
     }
-    for survey in surveys() {
-        let cause = unreplayed.failure(&survey.dir).zip(Some(unreplayed.is_restorable(&survey.dir)));
+    for log in logs() {
+        let cause = unreplayed.failure(&log.dir).zip(Some(unreplayed.is_restorable(&log.dir)));
         let of_wal = cause.map(|(cause, is_restorable)| match is_restorable {
             Some(true) => format!("it will get all its records from the .wal files, although {cause}"),
             Some(false) => {
@@ -96,21 +95,21 @@ async fn repair(disk: Disk, target: LogTarget, yes: bool, json: bool) -> Result<
             }
             None => format!("it will also lose the records that only the .wal files hold, since {cause}"),
         });
-        let is_end_known = unreplayed.is_restorable(&survey.dir) != Some(true);
-        say(&[as_lines(survey), vec![consequence(survey, is_end_known)], Vec::from_iter(of_wal)]
+        let is_end_known = unreplayed.is_restorable(&log.dir) != Some(true);
+        say(&[as_lines(log), vec![consequence(log, is_end_known)], Vec::from_iter(of_wal)]
             .concat()
             .join("\n"))?;
     }
 
     let (is_confirmed, mut kept) = (damaged.is_empty() || yes || confirm(), Vec::<PathBuf>::new());
     if is_confirmed {
-        let defaults = BrokerConfig::load(&Sources::default())?.0.topic_defaults;
-        let dirs = surveys().map(|survey| survey.dir.clone());
+        let defaults = BrokerConfig::load(&ConfigSources::default())?.0.topic_defaults;
+        let dirs = logs().map(|log| log.dir.clone());
         let salvaged: BTreeSet<_> = dirs.filter(|dir| unreplayed.is_restorable(dir).is_some()).collect();
         unreplayed.salvage(&disk.io, &salvaged).await?;
-        for (survey, settings) in &damaged {
-            let survey = if salvaged.contains(&survey.dir) { &survey.again(&disk).await? } else { survey };
-            for path in survey.repair(&disk, defaults.resolve(settings)?).await? {
+        for (log, settings) in &damaged {
+            let log = if salvaged.contains(&log.dir) { &log.reinspect(&disk).await? } else { log };
+            for path in log.repair(&disk, defaults.resolve(settings)?).await? {
                 say(&format!("saved the removed data in {path:?}"))?;
                 kept.push(path);
             }
@@ -128,7 +127,7 @@ async fn repair(disk: Disk, target: LogTarget, yes: bool, json: bool) -> Result<
     })?;
     if json {
         let (folders, kept): (Value, Value) =
-            (surveys().map(as_json).collect(), kept.iter().map(|path| path.to_string_lossy()).collect());
+            (logs().map(as_json).collect(), kept.iter().map(|path| path.to_string_lossy()).collect());
         let (repaired, left): (_, Value) =
             (is_confirmed && !damaged.is_empty(), left.iter().map(as_json).collect());
         print(&json!({ "repaired": repaired, "folders": folders, "kept": kept, "left": left }).to_string())?;
@@ -136,19 +135,19 @@ async fn repair(disk: Disk, target: LogTarget, yes: bool, json: bool) -> Result<
     Ok(is_confirmed && left.is_empty())
 }
 
-fn consequence(survey: &Survey, is_end_known: bool) -> String {
-    let dir = &survey.dir;
-    let next = match survey.skips_offsets() {
+fn consequence(log: &Inspection, is_end_known: bool) -> String {
+    let dir = &log.dir;
+    let next = match log.skips_offsets() {
         true => "its next record gets an offset far past any that it may have assigned".into(),
         false if !is_end_known => "its offsets go on after its last record".into(),
-        false => format!("its next record gets offset {}", survey.offsets.end),
+        false => format!("its next record gets offset {}", log.offsets.end),
     };
-    if survey.starts_afresh() {
+    if log.starts_afresh() {
         return format!("{dir:?} will start again, empty. All its records are lost; {next}");
     }
     let ranges: Vec<_> =
-        survey.lost.iter().map(|lost| format!("{} to {}", lost.start, lost.end.0 - 1)).collect();
-    let loss = match (ranges.is_empty(), survey.bad_bytes) {
+        log.lost.iter().map(|lost| format!("{} to {}", lost.start, lost.end.0 - 1)).collect();
+    let loss = match (ranges.is_empty(), log.bad_bytes) {
         (true, 0) => "no offsets".into(),
         (true, bytes) => format!("no offsets, and {bytes} bytes that hold no valid batch"),
         (false, _) => format!("offsets {}", ranges.join(", ")),

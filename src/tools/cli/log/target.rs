@@ -10,7 +10,8 @@ use crate::protocol::types::FeatureLevel;
 use crate::storage::log;
 use crate::storage::log::WalFinding;
 use crate::storage::log::offline::{
-    Disk, Expectation, IMPORT_DRAFTS, KAFKA_MARK, OfflineError, Severity, Survey,
+    ExpectedPartition, IMPORT_STAGING_DIR, Inspection, KAFKA_META_PROPERTIES, OfflineDisk, OfflineError,
+    Severity,
 };
 use crate::tools::cli::output::{CommandError, print_stderr};
 
@@ -22,9 +23,9 @@ pub struct LogTarget {
 }
 
 #[derive(Default)]
-pub struct Inspection {
+pub struct TargetInspection {
     /// The metadata log comes first.
-    pub logs: Vec<(Survey, TopicOverrides)>,
+    pub logs: Vec<(Inspection, TopicOverrides)>,
     /// Directories that belong to no known topic. The broker leaves them alone, and they are not read.
     pub unknown_dirs: Vec<PathBuf>,
     /// Replicas that the cluster may assume to be complete, or that it can rebuild from another replica.
@@ -39,7 +40,7 @@ impl LogTarget {
         // A partition directory may be a symbolic link to another disk, so the last path component is not resolved.
         let path =
             if given.file_name().is_some() { std::path::absolute(given) } else { given.canonicalize() }?;
-        let marks = [quorum::FOLDER, KAFKA_MARK];
+        let marks = [quorum::METADATA_DIR, KAFKA_META_PROPERTIES];
         if marks.iter().any(|mark| path.join(mark).exists()) {
             return Ok(Self { root: path, only: None });
         }
@@ -49,23 +50,23 @@ impl LogTarget {
         };
         let is_a_log = entries.flatten().any(|entry| is_log_file(&entry.file_name().to_string_lossy()));
         match path.parent() {
-            Some(root) if is_a_log || root.join(quorum::FOLDER).exists() => {
+            Some(root) if is_a_log || root.join(quorum::METADATA_DIR).exists() => {
                 Ok(Self { root: root.to_owned(), only: Some(path) })
             }
             _ => Err(format!(
                 "{given:?} is neither a data directory, which holds {}, nor a partition directory",
-                quorum::FOLDER
+                quorum::METADATA_DIR
             )
             .into()),
         }
     }
 
     pub fn metadata_log(&self) -> PathBuf {
-        self.root.join(quorum::FOLDER)
+        self.root.join(quorum::METADATA_DIR)
     }
 
     pub fn is_kafkas(&self) -> bool {
-        self.root.join(KAFKA_MARK).exists() && !self.metadata_log().exists()
+        self.root.join(KAFKA_META_PROPERTIES).exists() && !self.metadata_log().exists()
     }
 
     /// The directory that a running broker would lock.
@@ -74,7 +75,7 @@ impl LogTarget {
     }
 
     pub fn has_unfinished_import(&self) -> bool {
-        self.root.join(IMPORT_DRAFTS).exists()
+        self.root.join(IMPORT_STAGING_DIR).exists()
     }
 
     pub fn has_wal(&self) -> bool {
@@ -92,28 +93,29 @@ impl LogTarget {
     }
 
     /// The corrupt frames of the write-ahead log. For a single partition, only the frames that take it offline.
-    pub async fn verify_wal(&self, disk: &Disk) -> Result<Vec<WalFinding>, CommandError> {
+    pub async fn verify_wal(&self, disk: &OfflineDisk) -> Result<Vec<WalFinding>, CommandError> {
         let mut findings =
             if self.has_wal() { log::verify_wal(&disk.io, &self.root).await? } else { Vec::new() };
         findings.retain(|finding| self.only.as_ref().is_none_or(|only| finding.affected.contains(only)));
         Ok(findings)
     }
 
-    pub async fn inspect(&self, disk: &Disk) -> Result<Inspection, CommandError> {
-        let (metadata_log, mut inspection) = (self.metadata_log(), Inspection::default());
-        let unknown = Expectation { is_kafkas: self.is_kafkas(), ..Expectation::default() };
+    pub async fn inspect(&self, disk: &OfflineDisk) -> Result<TargetInspection, CommandError> {
+        let (metadata_log, mut inspection) = (self.metadata_log(), TargetInspection::default());
+        let unknown = ExpectedPartition { is_from_kafka: self.is_kafkas(), ..ExpectedPartition::default() };
         let (mut known, mut knows_all) = (BTreeMap::new(), false);
         if metadata_log.exists() {
-            let survey = Survey::of(disk, &metadata_log, unknown).await?;
-            knows_all = survey.worst < Severity::Damage;
+            let log = Inspection::of(disk, &metadata_log, unknown).await?;
+            knows_all = log.worst < Severity::Damage;
             // A damaged metadata log may not have a partition's current topic id or leader epoch.
-            if knows_all && let Some((node, image)) = quorum::read_stored(disk, &metadata_log).await? {
+            if knows_all && let Some((node, image)) = quorum::read_stored_image(disk, &metadata_log).await? {
                 let has_peers = image.brokers().nth(1).is_some();
-                inspection.cannot_skip = image.require(FeatureLevel::SECOND).err().filter(|_| has_peers);
+                inspection.cannot_skip =
+                    image.require_feature_level(FeatureLevel::SECOND).err().filter(|_| has_peers);
                 for topic in image.topics() {
                     let partitions = topic.partitions.iter().enumerate();
                     for (index, partition) in partitions.filter(|(_, state)| state.replicas.contains(&node)) {
-                        let expectation = Expectation {
+                        let expectation = ExpectedPartition {
                             topic: Some(topic.id),
                             leader_epoch: Some(partition.leader_epoch),
                             is_replicated: partition.replicas.len() > 1,
@@ -130,7 +132,7 @@ impl LogTarget {
                 }
             }
             if self.only.as_ref().is_none_or(|only| *only == metadata_log) {
-                inspection.logs.push((survey, TopicOverrides::new()));
+                inspection.logs.push((log, TopicOverrides::new()));
             }
         }
         match &self.only {
@@ -156,7 +158,7 @@ impl LogTarget {
             }
         }
         for (dir, (expectation, settings)) in known {
-            inspection.logs.push((Survey::of(disk, &dir, expectation).await?, settings));
+            inspection.logs.push((Inspection::of(disk, &dir, expectation).await?, settings));
         }
         Ok(inspection)
     }

@@ -12,7 +12,7 @@ use json::{Encoding, JsonRecords};
 
 use super::output::{CommandError, exit_code, print};
 use super::{online, parse};
-use crate::client::{Acks, Compression, Draft, Partitioner, Producer};
+use crate::client::{Acks, BorrowedRecord, Compression, Partitioner, Producer};
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -118,9 +118,14 @@ fn send_all(args: &Args, producer: &Producer) -> Result<(), CommandError> {
     let headers: Vec<_> =
         args.header.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))).collect();
     let send = |key: Option<&[u8]>, value: &[u8]| {
-        producer.send_draft(
+        producer.send_borrowed(
             args.partition,
-            Draft { timestamp: Draft::now_ms(), key, value: Some(value), headers: &headers },
+            BorrowedRecord {
+                timestamp: BorrowedRecord::now_ms(),
+                key,
+                value: Some(value),
+                headers: &headers,
+            },
         )
     };
     if let Some(Input::Raw) = args.input {

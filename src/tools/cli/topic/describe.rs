@@ -3,26 +3,26 @@
 use serde_json::json;
 
 use super::{TopicSummary, explain_error};
-use crate::client::{Boundary, Cluster};
+use crate::client::{ClusterClient, OffsetSpec};
 use crate::protocol::types::TopicName;
 use crate::tools::cli::output::{CommandError, print, print_stderr};
 use crate::tools::cli::table::{cell, comma_separated, table};
 
 pub fn show(
-    cluster: &mut Cluster,
+    cluster: &mut ClusterClient,
     name: &TopicName,
     all_configs: bool,
     json: bool,
 ) -> Result<bool, CommandError> {
-    let layout = cluster.layouts(Some(name)).map_err(|error| explain_error(error, name))?.pop();
+    let layout = cluster.describe_topics(Some(name)).map_err(|error| explain_error(error, name))?.pop();
     let layout = layout.ok_or_else(|| format!("the broker's response omits topic {name}"))?;
     let mut settings = cluster.topic_settings(name)?;
     settings.retain(|_, setting| all_configs || setting.own);
     let (ends, mut failures) =
-        cluster.reachable_offsets(name, &layout.partitions.keys().copied().collect(), Boundary::Latest)?;
+        cluster.reachable_offsets(name, &layout.partitions.keys().copied().collect(), OffsetSpec::Latest)?;
     // Ask only the leaders that responded, to avoid a second timeout.
     let (starts, more) =
-        cluster.reachable_offsets(name, &ends.keys().copied().collect(), Boundary::Earliest)?;
+        cluster.reachable_offsets(name, &ends.keys().copied().collect(), OffsetSpec::Earliest)?;
     failures.extend(more);
     let partitions = layout.partitions.iter().map(|(index, placement)| {
         (index, placement, starts.get(index).map(|it| it.0), ends.get(index).map(|it| it.0))

@@ -11,7 +11,7 @@ use super::online::ConnectionArgs;
 use super::output::{CommandError, exit_code, print};
 use super::parse;
 use super::table::table;
-use crate::client::{ClientError, Cluster, NewTopic, TopicChange, TopicLayout};
+use crate::client::{ClientError, ClusterClient, NewTopic, TopicChange, TopicDescription};
 use crate::protocol::types::{ErrorCode, TopicName};
 
 #[derive(clap::Args)]
@@ -137,7 +137,7 @@ struct TopicSummary {
 }
 
 impl TopicSummary {
-    fn of(layout: &TopicLayout) -> Self {
+    fn of(layout: &TopicDescription) -> Self {
         let partitions = || layout.partitions.values();
         Self {
             topic: layout.name.clone(),
@@ -151,8 +151,8 @@ impl TopicSummary {
     }
 }
 
-fn list(cluster: &mut Cluster, internal: bool, json: bool) -> Result<bool, CommandError> {
-    let layouts = cluster.layouts(None)?;
+fn list(cluster: &mut ClusterClient, internal: bool, json: bool) -> Result<bool, CommandError> {
+    let layouts = cluster.describe_topics(None)?;
     let topics = layouts.iter().filter(|it| internal || !it.is_internal).map(TopicSummary::of);
     print(&if json {
         json!({ "topics": topics.collect::<Vec<_>>() }).to_string()

@@ -64,7 +64,7 @@ fn a_sync_saves_all_unless_it_is_halted_ignored_or_fails() {
         outcomes(|node, file| {
             node.run(file.allocate(1024, 512)).unwrap().unwrap();
             let next = node.disk().steps().len();
-            fault.into_iter().for_each(|fault| node.disk().plan(next, fault));
+            fault.into_iter().for_each(|fault| node.disk().schedule_fault(next, fault));
             let synced = node.run(file.sync());
             assert_eq!(synced.is_none(), fault == Some(Fault::Halt));
             if fault == Some(Fault::Eio) {
@@ -106,7 +106,7 @@ fn a_full_disk_takes_what_fits() {
     let sim = Sim::new(0);
     let (node, _, file) = with_file(&sim);
     node.disk().set_capacity(Some(8192));
-    assert!(node.run(file.write_at(0, filled(2, 9000))).unwrap().unwrap_err().is_exhaustion());
+    assert!(node.run(file.write_at(0, filled(2, 9000))).unwrap().unwrap_err().is_resource_exhausted());
     assert_eq!(node.disk().used_bytes(), 8192);
     node.run(file.write_at(0, filled(3, 8192))).unwrap().unwrap();
 }

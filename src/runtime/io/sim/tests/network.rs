@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures::future::join;
 
-use crate::runtime::io::sim::{Break, Disk, Node, Sim, seeds};
+use crate::runtime::io::sim::{ConnectionFault, Disk, Node, Sim, seeds};
 use crate::runtime::io::{Io, Stream};
 
 const PORT: u16 = 7;
@@ -54,7 +54,7 @@ fn more_than_a_window_arrives_whole_and_in_order_before_the_end() {
             while !rest.is_empty() {
                 rest = rest.slice(pair.near.write(&[rest.clone()]).await.unwrap()..);
             }
-            pair.near.finish();
+            pair.near.shutdown_write();
         };
         let mut received = BytesMut::with_capacity(sent.len() + 1);
         let read = async {
@@ -80,7 +80,9 @@ fn a_blocked_path_holds_back_one_direction_until_it_opens() {
 
 #[test]
 fn a_broken_connection_loses_what_was_in_flight() {
-    for (how, seen) in [(Break::Reset, Err(ErrorKind::ConnectionReset)), (Break::Silence, Ok(None))] {
+    for (how, seen) in
+        [(ConnectionFault::Reset, Err(ErrorKind::ConnectionReset)), (ConnectionFault::Blackhole, Ok(None))]
+    {
         let pair = Pair::new(0);
         pair.write(&pair.near);
         pair.sim.network().break_connections(pair.server.host, 1.0, how);

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use crate::coordinator::state_machine::{FieldReader, FieldWriter};
-use crate::protocol::types::{TopicName, TopicPartition, by_topic};
+use crate::protocol::types::{TopicName, TopicPartition, group_by_topic};
 
 pub const CONSUMER: &str = "consumer";
 pub const RANGE: &str = "range";
@@ -35,7 +35,7 @@ pub fn encode_assignment(partitions: &BTreeSet<TopicPartition>) -> Bytes {
         out.text(name).array(indexes.into_iter(), FieldWriter::int32)
     };
     FieldWriter::versioned(0)
-        .array(by_topic(partitions).into_iter(), topic)
+        .array(group_by_topic(partitions).into_iter(), topic)
         .int32(NO_USER_DATA)
         .finish()
         .into()
