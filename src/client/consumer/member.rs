@@ -171,6 +171,6 @@ fn join(
             outcome => return outcome.map(Some),
         }
     }
-    let problem = format!("group {:?} rebalanced {MAX_ROUNDS} times without settling", settings.group);
+    let problem = format!("group {:?} rebalanced {MAX_ROUNDS} times without becoming stable", settings.group);
     Err(Error::new(ErrorCode::RebalanceInProgress, problem))
 }

@@ -130,7 +130,7 @@ impl OperationSession {
         }
         Err(Error::new(
             ErrorCode::RebalanceInProgress,
-            format!("group {group:?} rebalanced {MAX_REBALANCES} times without settling"),
+            format!("group {group:?} rebalanced {MAX_REBALANCES} times without becoming stable"),
         ))
     }
 
