@@ -6,7 +6,7 @@ COPY Cargo.toml Cargo.lock README.md ./
 COPY benches benches
 COPY examples examples
 COPY src src
-RUN cargo install --locked --path . --root /usr/local && strip /usr/local/bin/ringlane
+RUN cargo install --locked --path . --root /usr/local
 
 FROM debian:bookworm-slim
 RUN useradd --system --uid 900 --user-group ringlane && install -d -o ringlane -g ringlane -m 700 /var/lib/ringlane

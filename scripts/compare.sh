@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures ringlane beside Apache Kafka, prints the table, and draws the plots. See docs/bench.md.
+# Measures ringlane beside Apache Kafka, prints the table, and draws the plots. See docs/how-to/benchmark.md.
 # Usage: scripts/compare.sh LAUNCHER [--kafka-bin DIR] [OPTION]...
 set -euo pipefail
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Holds ringlane to the test suites of librdkafka, kafka-python and rust-rdkafka. See docs/compatibility.md.
+# Holds ringlane to the test suites of librdkafka, kafka-python and rust-rdkafka. See docs/reference/compatibility.md.
 # Usage: scripts/outside.sh [--quick] [PYTEST_OPTION]...
 # They are fetched and built under target/outside. RINGLANE names the program to test; without it, this builds one.
 set -euo pipefail

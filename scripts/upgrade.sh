@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Upgrades three nodes under load, one by one, from a released commit to the working tree. See docs/acceptance.md.
+# Upgrades three nodes under load, one by one, from a released commit to the working tree.
+# See docs/internals/testing.md.
 # Usage: scripts/upgrade.sh [COMMIT]
 #   OLD_RINGLANE  the released program (default: a build of COMMIT, which defaults to c1d2241)
 #   RINGLANE      the new program (default: a build of the working tree)

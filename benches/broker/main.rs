@@ -1,4 +1,4 @@
-//! Measures the built broker on one core, with the load on another. See `docs/bench.md`.
+//! Measures the built broker on one core, with the load on another. See `docs/how-to/benchmark.md`.
 
 mod basics;
 mod broker;

@@ -23,7 +23,9 @@ put() {
 install -D -s "$binary" "$tree/usr/bin/ringlane"
 put 644 "$root/packaging/server.properties" etc/ringlane/server.properties
 put 644 "$root/packaging/ringlane.service" usr/lib/systemd/system/ringlane.service
-install -D -m 644 -t "$share/doc/ringlane" "$root"/docs/*.md
+(cd "$root/docs" && find . -type f) | while read -r page; do
+    put 644 "$root/docs/$page" "usr/share/doc/ringlane/$page"
+done
 install -D -m 644 -t "$share/ringlane" "$root"/packaging/{alerts.yml,grafana-dashboard.json}
 "$binary" manual "$share/man/man1"
 gzip -9n "$share"/man/man1/*

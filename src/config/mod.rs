@@ -20,7 +20,7 @@
 //!
 //! 3. Topic settings and dynamic settings are stored in the metadata, which older releases also read. Set such
 //!    a row's `since` to a feature level that those releases lack; see `protocol/types/feature_level.rs`.
-//! 4. Add a row to `docs/settings.md`.
+//! 4. Add a row to `docs/reference/settings.md`.
 //!
 //! The tests in `tests/feature_levels.rs` and `tests/manual.rs` fail if step 3 or 4 is missed.
 

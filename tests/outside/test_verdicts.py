@@ -6,7 +6,7 @@ from verdicts import LIKE_KAFKA, entries, surprises
 
 from harness.paths import REPOSITORY
 
-MANUAL = REPOSITORY / "docs/compatibility.md"
+MANUAL = REPOSITORY / "docs/reference/compatibility.md"
 
 
 def test_each_reason_is_kafkas_own_failure_or_a_feature_that_the_manual_lists_as_absent():

@@ -1,11 +1,11 @@
-//! Checks that docs/settings.md, the table of settings and the list of Kafka-only settings agree.
+//! Checks that docs/reference/settings.md, the table of settings and the list of Kafka-only settings agree.
 
 use std::collections::BTreeSet;
 
 use crate::config::schema::kafka_only;
 use crate::config::schema::table::{SETTINGS, Setting};
 
-const MANUAL: &str = include_str!("../../../docs/settings.md");
+const MANUAL: &str = include_str!("../../../docs/reference/settings.md");
 
 #[test]
 fn the_manual_has_a_row_for_every_honoured_setting_with_its_default_and_broker_names() {

@@ -15,7 +15,7 @@ impl FeatureLevel {
     pub const NAME: &str = "ringlane.version";
 
     pub const FIRST: Self = Self(1);
-    /// docs/migration.md lists what each level adds.
+    /// docs/how-to/upgrade.md lists what each level adds.
     pub const SECOND: Self = Self(2);
     pub const LATEST: Self = Self::SECOND;
 

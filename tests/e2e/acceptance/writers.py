@@ -20,7 +20,7 @@ TOMBSTONE_SHARE = 0.2
 PRODUCING = {"enable.idempotence": True, "linger.ms": 10, "request.timeout.ms": 2000}
 TRANSACTING = PRODUCING | {
     "transaction.timeout.ms": 2 * TIMEOUT_S * 1000,
-    # See "librdkafka and a dead group coordinator" in docs/transactions.md.
+    # See "librdkafka and a dead group coordinator" in docs/reference/transactions.md.
     "connections.max.idle.ms": 3000,
 }
 

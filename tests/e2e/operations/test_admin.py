@@ -88,7 +88,7 @@ def test_promtool_takes_the_metrics_and_a_hostile_name_stays_a_label(haunted):
     served = set(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE))
     used = set(re.findall(r"ringlane_\w+", ALERTS.read_text() + DASHBOARD.read_text()))
     assert {re.sub("_(bucket|count)$", "", name) for name in used} <= served
-    manual = (REPOSITORY / "docs/monitoring.md").read_text()
+    manual = (REPOSITORY / "docs/reference/metrics.md").read_text()
     assert [name for name in served if f"`{name.removeprefix('ringlane_')}`" not in manual] == []
 
 

@@ -18,7 +18,7 @@ from harness.paths import REPOSITORY
 from harness.records import CODECS, Record, batch
 
 JSON_PORT = ["--json-listen", "127.0.0.1:0"]
-MANUAL = REPOSITORY / "docs/json.md"
+MANUAL = REPOSITORY / "docs/reference/json.md"
 PING = b'{"id":1,"op":"metadata","topics":[]}'
 
 

@@ -54,7 +54,7 @@ def broken_links(page):
 
 
 def test_every_guarantee_cites_tests_that_exist():
-    assert unproven(REPOSITORY / "docs/guarantees.md") == []
+    assert unproven(REPOSITORY / "docs/reference/guarantees.md") == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -22,7 +22,7 @@ from harness.security import ROOT, properties, sasl
 from harness.transactions import TRANSACTION_STATE, Producer, stable_offset
 from tools.test_import import Kafka, take
 
-PAGE = REPOSITORY / "docs/formats.md"
+PAGE = REPOSITORY / "docs/reference/formats.md"
 ARCHIVES = {int(re.search(r"\d+", path.name)[0]): path for path in FIXTURES.glob("format-*.tar.xz")}
 NEWEST = max(ARCHIVES)
 DERIVED = re.compile(r".*\.(index|timeindex|txnindex|summary|snapshot)|leader-epoch-checkpoint|opened")
