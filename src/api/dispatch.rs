@@ -27,7 +27,10 @@ pub const CLIENT_THAT_PANICS: &str = "panics";
 
 /// Whether the request's result could differ if earlier writes on its connection were still in progress.
 pub fn waits_for_earlier_writes(api: ApiKey) -> bool {
-    matches!(api, ApiKey::Fetch | ApiKey::ListOffsets | ApiKey::DeleteTopics | ApiKey::DeleteRecords)
+    matches!(
+        api,
+        ApiKey::Fetch | ApiKey::ListOffsets | ApiKey::DeleteTopics | ApiKey::DeleteRecords | ApiKey::EndTxn
+    )
 }
 
 /// Whether the request may wait for as long as clients choose.

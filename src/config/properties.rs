@@ -33,6 +33,10 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<Property>, ConfigError> {
     let mut lines = (1..).zip(text.split(['\n', '\r']).map(trim));
     let mut properties = Vec::new();
     while let Some((line, start)) = lines.next() {
+        // Comments too: zeros in one may be all that a crash has left of the settings after it.
+        if start.contains('\0') {
+            return Err(syntax(line, NOT_TEXT.to_owned()));
+        }
         if start.is_empty() || start.starts_with(['#', '!']) {
             continue;
         }

@@ -128,7 +128,7 @@ impl Acceptor {
         })
     }
 
-    pub async fn accept_for_ever(&self) {
+    pub async fn accept_forever(&self) {
         join_all(
             self.listeners.iter().map(|(listener_id, _, listener)| self.accept_at(*listener_id, listener)),
         )
@@ -162,17 +162,17 @@ impl Acceptor {
         listener_limit: usize,
         listener_token: &ConnectionToken,
     ) -> Result<ConnectionToken, (&'static str, usize)> {
-        let (live, mut by_address) = (self.shard.dynamic_settings(), self.by_address.borrow_mut());
+        let (dynamic, mut by_address) = (self.shard.dynamic_settings(), self.by_address.borrow_mut());
         let open: usize = self.by_shard.iter().map(holders).sum();
         if by_address.len() > 2 * open + SPARE_ADDRESSES {
             by_address.retain(|_, token| holders(token) > 0);
         }
         let token = by_address.entry(address).or_default();
         let limits = [
-            ("max.connections", live.max_connections, open),
+            ("max.connections", dynamic.max_connections, open),
             ("its listener's max.connections", listener_limit, holders(listener_token)),
             ("the limit on open files (ulimit -n)", self.max_sockets, open),
-            ("max.connections.per.ip", live.max_connections_from(address), holders(token)),
+            ("max.connections.per.ip", dynamic.max_connections_from(address), holders(token)),
         ];
         limits
             .into_iter()

@@ -57,7 +57,7 @@ mod tests {
     use super::*;
     use crate::config::ConfigSources;
 
-    fn announced(settings: &str) -> String {
+    fn advertised(settings: &str) -> String {
         let sources = ConfigSources {
             sets: settings.split(' ').map(str::to_owned).collect(),
             ..ConfigSources::default()
@@ -69,10 +69,10 @@ mod tests {
 
     #[test]
     fn a_wildcard_borrows_the_host_of_the_other_address() {
-        assert_eq!(announced("listen=:0 peer-listen=:5 voters=1@a:7 node.id=1"), "a:10 a:7");
-        assert_eq!(announced("listen=:0 peer-listen=b:0"), "b:10 b:20");
-        assert_eq!(announced("listen=:0 advertise=c:9 voters=1@a:7 node.id=2"), "c:9 c:20");
-        assert_eq!(announced("listen=:0 peer-listen=:0"), "machine:10 machine:20");
-        assert_eq!(announced("listen=d:0"), "d:10 none");
+        assert_eq!(advertised("listen=:0 peer-listen=:5 voters=1@a:7 node.id=1"), "a:10 a:7");
+        assert_eq!(advertised("listen=:0 peer-listen=b:0"), "b:10 b:20");
+        assert_eq!(advertised("listen=:0 advertise=c:9 voters=1@a:7 node.id=2"), "c:9 c:20");
+        assert_eq!(advertised("listen=:0 peer-listen=:0"), "machine:10 machine:20");
+        assert_eq!(advertised("listen=d:0"), "d:10 none");
     }
 }

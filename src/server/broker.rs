@@ -87,7 +87,7 @@ impl BrokerServer {
             [ListenerId::Kafka(0), ListenerId::Json, ListenerId::Admin]
                 .map(|listener_id| ports.address(listener_id));
         let socket_limits = SocketLimits::of(max_sockets, admin_address.is_some(), ports.peer.is_some());
-        let announced = advertised_endpoints(&config, &ports, &hostname);
+        let advertised = advertised_endpoints(&config, &ports, &hostname);
         let sockets =
             ports.listeners.into_iter().map(|(listener_id, _, socket)| (listener_id, socket)).collect();
         let (config, peer_socket) = (Arc::new(config), ports.peer.map(|(_, socket)| socket));
@@ -112,7 +112,7 @@ impl BrokerServer {
             sockets,
             local_call_token,
             peer_socket,
-            announced,
+            advertised,
             control_mailbox,
             socket_limits,
             stop: stopped,

@@ -20,7 +20,7 @@ pub struct Lifecycle {
     /// Each in-process call holds a clone while it runs, so that shutdown waits for it.
     pub local_call_token: Arc<()>,
     pub peer_socket: Option<BoundSocket>,
-    pub announced: AdvertisedNode,
+    pub advertised: AdvertisedNode,
     pub control_mailbox: ControlMailbox,
     pub socket_limits: SocketLimits,
     /// Its sender is dropped to ask for a stop.
@@ -49,7 +49,7 @@ impl Lifecycle {
         on_ready: impl FnOnce(),
     ) -> Result<(), ServerError> {
         let shard = &services.shard;
-        let control = ControlPlane::open(&services.replicas, self.control_mailbox, self.announced).await?;
+        let control = ControlPlane::open(&services.replicas, self.control_mailbox, self.advertised).await?;
         on_open(&control);
         if let Some((socket, address)) = self.peer_socket.zip(shard.config.peer_listen.clone()) {
             let listener = shard
@@ -58,7 +58,7 @@ impl Lifecycle {
                 .map_err(|error| ServerError::Listen(address, error, "--peer-listen"))?;
             control.spawn(
                 "peer port",
-                PeerPort::accept_for_ever(services.clone(), control.clone(), listener, self.socket_limits),
+                PeerPort::accept_forever(services.clone(), control.clone(), listener, self.socket_limits),
             );
         }
         let stage = Rc::new(Cell::new(Stage::Starting));
@@ -68,7 +68,7 @@ impl Lifecycle {
             let (_, listener) = acceptor::listen(shard, listener_id, socket)?;
             control.spawn(
                 "admin port",
-                Admin::accept_for_ever(
+                Admin::accept_forever(
                     services.clone(),
                     control.clone(),
                     stage.clone(),
@@ -106,7 +106,7 @@ impl Lifecycle {
             stage.set(Stage::Stopping);
             control.controlled_shutdown().await;
         };
-        unless(until_left, acceptor.accept_for_ever()).await;
+        unless(until_left, acceptor.accept_forever()).await;
         acceptor.drain().await.map_err(unclean)?;
         control.close().await.map_err(unclean)
     }

@@ -89,11 +89,11 @@ impl LocalTransport {
         let (_present, gone) = oneshot::channel::<()>();
         let run_operation = |services: Rc<Services>| async move {
             let shard = &services.shard;
-            let announced =
+            let advertised =
                 shard.router.borrow().image().broker(shard.identity().node).map(|own| own.client.clone());
             let session = Rc::new(OperationSession::new(
                 services,
-                ClientInfo::in_process(announced.unwrap_or_else(in_process)),
+                ClientInfo::in_process(advertised.unwrap_or_else(in_process)),
             ));
             session.run_until(gone, work(session.clone())).await
         };

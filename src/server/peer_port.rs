@@ -29,11 +29,11 @@ pub struct PeerPort {
 }
 
 impl PeerPort {
-    pub async fn accept_for_ever(
+    pub async fn accept_forever(
         services: Rc<Services>,
         control: Rc<ControlPlane>,
         listener: Listener,
-        shares: SocketLimits,
+        limits: SocketLimits,
     ) {
         let shard = services.shard.clone();
         let (io, mut pacer) = (shard.io.clone(), shard.io.pacer());
@@ -42,12 +42,12 @@ impl PeerPort {
             shard,
             services,
             control,
-            max_links: shares.peer_connections,
+            max_links: limits.peer_connections,
             token,
             handed_over,
             failures,
         });
-        let mut pre_auth = PreAuthLimit::new("the peer port, before the handshake,", shares.peer_handshakes);
+        let mut pre_auth = PreAuthLimit::new("the peer port, before the handshake,", limits.peer_handshakes);
         loop {
             let accepted = acceptor::accept(&port.shard, &listener).await;
             let slot = pre_auth.enter(&port.shard, accepted.peer).await;

@@ -105,7 +105,7 @@ impl SimBroker {
             sockets: vec![(ListenerId::Kafka(0), self.node.bind(CLIENT_PORT))],
             local_call_token: Arc::default(),
             peer_socket: Some(self.node.bind(PEER_PORT)),
-            announced: AdvertisedNode {
+            advertised: AdvertisedNode {
                 client: self.config.listeners[0].address.clone(),
                 listeners: Default::default(),
                 peer: self.config.peer_listen.clone(),

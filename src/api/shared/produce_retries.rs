@@ -76,18 +76,18 @@ pub struct RetryTracker {
     overflowed_at: Option<Instant>,
     /// The same, for a rejection that its partition had not seen.
     unseen_overflowed_at: Option<Instant>,
-    last_review: Option<oneshot::Receiver<()>>,
+    last_in_order: Option<oneshot::Receiver<()>>,
     has_sweeper: bool,
 }
 
 /// A lock that makes requests review their results in arrival order. Dropping it lets the next request
 /// proceed.
-pub struct ReviewLock {
+pub struct ResponseOrderLock {
     previous: Option<oneshot::Receiver<()>>,
     _done: oneshot::Sender<()>,
 }
 
-impl ReviewLock {
+impl ResponseOrderLock {
     pub async fn acquire(&mut self) {
         if let Some(previous) = self.previous.take() {
             let _ = previous.await;
@@ -102,7 +102,7 @@ impl RetryTracker {
             rejected,
             overflowed_at: None,
             unseen_overflowed_at: None,
-            last_review: None,
+            last_in_order: None,
             has_sweeper: false,
         }
     }
@@ -131,9 +131,9 @@ impl RetryTracker {
     }
 
     /// Requests finish in any order, but a result can be reviewed only after those of earlier requests.
-    pub fn next_review_lock(&mut self) -> ReviewLock {
+    pub fn next_order_lock(&mut self) -> ResponseOrderLock {
         let (done, next) = oneshot::channel();
-        ReviewLock { previous: self.last_review.replace(next), _done: done }
+        ResponseOrderLock { previous: self.last_in_order.replace(next), _done: done }
     }
 
     /// Records a batch's result. A sequence gap directly after a batch that will be retried becomes a

@@ -138,7 +138,7 @@ impl Controller {
             ControllerRequest::Reassign(targets) => {
                 response = ControllerResponse::PerPartition(draft.reassign(targets))
             }
-            ControllerRequest::SetMoveRate(rate) => draft.set_move_rate(rate)?,
+            ControllerRequest::SetMoveRate(rate) => draft.set_reassignment_rate(rate)?,
             ControllerRequest::AddVoter(node) => draft.add_voter(node)?,
             ControllerRequest::RemoveVoter(node) => draft.remove_voter(node)?,
             ControllerRequest::ChangePolicy(changes) => draft.change_policy(changes)?,

@@ -22,7 +22,7 @@ impl MetadataDraft<'_> {
         targets.into_iter().map(reassign).collect()
     }
 
-    pub fn set_move_rate(&mut self, bytes_per_second: Option<u64>) -> Result<(), ControllerError> {
+    pub fn set_reassignment_rate(&mut self, bytes_per_second: Option<u64>) -> Result<(), ControllerError> {
         if bytes_per_second == Some(0) {
             return Err(ControllerError::new(
                 ErrorCode::InvalidRequest,

@@ -41,7 +41,9 @@ impl RpcClient {
         Self { io: io.clone(), security, connect_timeout, free_links, idle }
     }
 
-    pub fn has_idle_link(&self) -> bool {
+    /// Whether a call to `address` would reuse a connection.
+    pub fn has_idle_link(&self, address: &HostPort) -> bool {
+        self.discard_unusable(address);
         !self.idle.borrow().is_empty()
     }
 
@@ -64,10 +66,14 @@ impl RpcClient {
     }
 
     fn take_idle(&self, address: &HostPort) -> Option<Link> {
-        let mut idle = self.idle.borrow_mut();
-        // An idle connection is readable only if the other side has closed it.
-        idle.retain(|(to, link)| to == address && link.receive::<()>().now_or_never().is_none());
-        idle.pop().map(|(_, link)| link)
+        self.discard_unusable(address);
+        self.idle.borrow_mut().pop().map(|(_, link)| link)
+    }
+
+    /// An idle connection is readable only if the other side has closed it.
+    fn discard_unusable(&self, address: &HostPort) {
+        let is_open = |link: &Link| link.receive::<()>().now_or_never().is_none();
+        self.idle.borrow_mut().retain(|(to, link)| to == address && is_open(link));
     }
 
     async fn connect(&self, to: &PeerDestination) -> Result<Link, PeerError> {

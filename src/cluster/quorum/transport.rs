@@ -195,7 +195,7 @@ impl Quorum {
             let (mut backoff, mut last_failure) = (INITIAL_BACKOFF, None);
             let has_messages = || !outbox.queued.borrow().is_empty();
             while self.io.timeout(IDLE_TIMEOUT, outbox.filled.until(has_messages)).await.is_some() {
-                let (queued, was_open) = (outbox.queued.take(), client.has_idle_link());
+                let (queued, was_open) = (outbox.queued.take(), client.has_idle_link(&address));
                 let mut sent = self.send_batch(&address, &client, &queued).await;
                 if sent.is_err() && was_open {
                     // The peer may have restarted since the last batch.

@@ -69,6 +69,7 @@ fn errors_name_the_file_and_the_line() {
     assert!(error("a=1\nlog.dirs=C:\\users").starts_with(r#""f", line 2: "log.dirs" has a bad \uXXXX"#));
     assert!(error("a=\\ud83d").contains("escape"));
     assert!(error(b"\xff\xfea\0=").contains("not text"));
+    assert!(error(b"a=1\n# secur\0\0\0").contains("not text"));
     assert!(error(b"PK\x03\x04\0\0").contains("not text"));
     assert!(error(vec![b'#'; (1 << 20) + 1]).contains("at most"));
 }

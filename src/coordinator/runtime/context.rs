@@ -230,8 +230,8 @@ impl<M: StateMachine> CoordinatorContext<M> {
         loop {
             self.while_active(self.has_records.until(|| self.outbox.borrow().size_bytes() > 0)).await.ok()?;
             let append = |batch| {
-                let (receipt, stored) = oneshot::channel();
-                self.partition.append(batch, RequiredAcks::Leader, receipt);
+                let (responder, stored) = oneshot::channel();
+                self.partition.append(batch, RequiredAcks::Leader, responder);
                 stored
             };
             let (batches, mut is_stored) = (self.outbox.borrow_mut().take(), true);

@@ -157,8 +157,8 @@ fn append_marker(
         });
         return Ok(written.boxed_local());
     }
-    let (receipt, stored) = oneshot::channel();
-    partition.append(batch, RequiredAcks::All(shard.io.now() + RESPONSE_TIMEOUT), receipt);
+    let (responder, stored) = oneshot::channel();
+    partition.append(batch, RequiredAcks::All(shard.io.now() + RESPONSE_TIMEOUT), responder);
     let result = stored.map(|stored| {
         stored.map_err(|_| ErrorCode::NotLeaderOrFollower)?.map(drop).map_err(|error| error.code())
     });

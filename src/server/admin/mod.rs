@@ -40,7 +40,7 @@ pub struct Admin {
 
 impl Admin {
     /// `capacity` does not count towards `max.connections`, so a broker at that limit can still be monitored.
-    pub async fn accept_for_ever(
+    pub async fn accept_forever(
         services: Rc<Services>,
         control: Rc<ControlPlane>,
         stage: Rc<Cell<Stage>>,

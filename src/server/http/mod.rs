@@ -43,6 +43,9 @@ pub async fn serve(shard: &Shard, stream: &Stream, respond: impl AsyncFn(Request
         .half_close(true)
         .title_case_headers(true)
         .max_buf_size(MAX_HEAD_BYTES)
+        .max_header_size(MAX_HEAD_BYTES)
+        // Otherwise hyper would copy the body too.
+        .writev(true)
         .serve_connection(HttpStream::new(shard, stream), service);
     let head_is_late = async {
         shard.io.sleep(HEAD_TIMEOUT).await;

@@ -142,14 +142,14 @@ impl OperationSession {
         let names: BTreeSet<_> = members.values().flatten().map(ToString::to_string).collect();
         let topics = self.look_up(Some(&Vec::from_iter(names))).await?.1.into_iter().flatten();
         let counts: BTreeMap<_, _> = topics.map(|topic| (topic.name, topic.partitions.len())).collect();
-        let shares =
+        let assignments =
             consumer_protocol::assign_ranges(&members, |topic| counts.get(&**topic).copied().unwrap_or(0));
         let assignment = |(id, share)| {
             SyncGroupRequestAssignment::default()
                 .with_member_id(id)
                 .with_assignment(consumer_protocol::encode_assignment(&share))
         };
-        Ok(shares.into_iter().map(assignment).collect())
+        Ok(assignments.into_iter().map(assignment).collect())
     }
 
     pub async fn heartbeat(&self, member: &Membership) -> Result<(), Error> {

@@ -50,7 +50,7 @@ impl ControlPlane {
 
     async fn reserve_reassignment_bytes(self: Rc<Self>) -> Option<u64> {
         // The rate comes from the quorum's image, since the shards' copy may lag behind it.
-        let rate = || self.quorum.image().move_rate_of(self.shard.router.borrow().node_id());
+        let rate = || self.quorum.image().reassignment_rate_of(self.shard.router.borrow().node_id());
         self.reassignment_throttle.admit(&self.io, rate).await
     }
 }

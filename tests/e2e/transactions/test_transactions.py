@@ -49,6 +49,19 @@ def stable_commit(group, topic, partition=0):
     return response.topics[0].partitions[0].error_code, response.topics[0].partitions[0].committed_offset
 
 
+def test_a_commit_does_not_overtake_a_write_that_was_sent_before_it(address, client, producer):
+    topic, count = client.topic(), 50
+    producer.send(topic, [b"0"])
+    for number in range(1, count):
+        data = batch([b"%d" % number], producer=producer, sequence=number, flags=TRANSACTIONAL)
+        client.send("Produce", produce_request(topic, {0: data}) | {"transactional_id": producer.name})
+    client.send("EndTxn", producer.end_request(commit=True))
+    assert {produced(client.receive())[0].error_code for _ in range(1, count)} == {Error.NONE}
+    assert client.receive().error_code == Error.NONE
+    producer.await_state("CompleteCommit")
+    assert committed_values(address, topic) == [b"%d" % number for number in range(count)]
+
+
 def test_an_open_transaction_hides_itself_and_all_behind_it(client, producer):
     topic = client.topic()
     client.append(topic, batch([b"before"]))

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::api::shared::produce_retries::{ReviewLock, SequenceRange, TopicKey};
+use crate::api::shared::produce_retries::{ResponseOrderLock, SequenceRange, TopicKey};
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
@@ -32,7 +32,7 @@ pub struct PendingProduce {
     wants_response: bool,
     topics: Vec<(TopicProduceResponse, Vec<PartitionEntry>)>,
     /// Set if the request has idempotent batches.
-    review: Option<ReviewLock>,
+    order: Option<ResponseOrderLock>,
 }
 
 /// A partition's index, its batch's sequence range, and whether the batch was queued.
@@ -46,7 +46,7 @@ struct QueuedBatch {
 struct AppendRequest {
     key: PartitionKey,
     batch: VerifiedBatch,
-    receipt: AppendResponder,
+    responder: AppendResponder,
     /// For a transactional batch.
     verified: Result<Option<VerificationProof>, PartitionError>,
     predecessor: PreviousBatch,
@@ -110,11 +110,11 @@ pub async fn handle(
                     }
                     _ => PreviousBatch::Irrelevant,
                 };
-                let (receipt, stored) = oneshot::channel();
+                let (responder, stored) = oneshot::channel();
                 appends.entry(owner).or_default().push(AppendRequest {
                     key,
                     batch,
-                    receipt,
+                    responder,
                     verified: Ok(None),
                     predecessor,
                 });
@@ -140,8 +140,8 @@ pub async fn handle(
         verify_transaction(ctx, id, &mut appends).await?;
     }
     queue_appends(ctx, appends, acks).await?;
-    let review = is_idempotent.then(|| ctx.retries.borrow_mut().next_review_lock());
-    Ok(PendingProduce { wants_response: request.acks != 0, topics, review })
+    let order = is_idempotent.then(|| ctx.retries.borrow_mut().next_order_lock());
+    Ok(PendingProduce { wants_response: request.acks != 0, topics, order })
 }
 
 fn check_writable(route: &Route) -> Result<(), ItemError> {
@@ -185,10 +185,10 @@ async fn queue_appends(
 ) -> Result<(), ShardGone> {
     for (owner, batches) in appends {
         let queue = move |replicas: &Rc<ReplicaManager>| {
-            for AppendRequest { key, batch, receipt, verified, predecessor } in batches {
+            for AppendRequest { key, batch, responder, verified, predecessor } in batches {
                 match replicas.partition(key) {
-                    Ok(partition) => partition.produce(batch, verified, predecessor, acks, receipt),
-                    Err(error) => drop(receipt.send(Err(error.into()))),
+                    Ok(partition) => partition.produce(batch, verified, predecessor, acks, responder),
+                    Err(error) => drop(responder.send(Err(error.into()))),
                 }
             }
         };
@@ -204,8 +204,8 @@ impl PendingProduce {
         ctx: &Rc<ConnectionContext>,
         version: i16,
     ) -> Result<Option<ProduceResponse>, FatalRequestError> {
-        if let Some(review) = &mut self.review {
-            review.acquire().await;
+        if let Some(order) = &mut self.order {
+            order.acquire().await;
         }
         let (mut responses, mut failure) = (Vec::with_capacity(self.topics.len()), None);
         for (mut topic, partitions) in self.topics {

@@ -71,7 +71,7 @@ fn internal_topics_gain_up_to_three_replicas_as_the_cluster_grows() {
 }
 
 #[test]
-fn the_move_rate_is_stored_and_cannot_be_zero() {
+fn the_reassignment_rate_is_stored_and_cannot_be_zero() {
     let mut cluster = Cluster::of(1);
     cluster.request(ControllerRequest::SetMoveRate(Some(5))).unwrap();
     assert_eq!(cluster.request(ControllerRequest::SetMoveRate(Some(0))), Err(ErrorCode::InvalidRequest));

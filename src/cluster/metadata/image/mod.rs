@@ -110,7 +110,7 @@ impl Image {
     }
 
     /// The node's reassignment throttle. A rate set for the node overrides the cluster's.
-    pub fn move_rate_of(&self, node: NodeId) -> Option<u64> {
+    pub fn reassignment_rate_of(&self, node: NodeId) -> Option<u64> {
         config::reassignment_rate(&self.policy.settings_of(Some(node))).or(self.move_bytes_per_second)
     }
 

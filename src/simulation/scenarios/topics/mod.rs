@@ -164,12 +164,12 @@ async fn write(replicas: Rc<ReplicaManager>, topic: &'static str, index: i32, si
     let route = replicas.shard.router.borrow().route(&TopicRef::Name(topic.into()));
     let Ok((owner, key)) = route.and_then(|route| route.locate(index, LeaderEpoch(-1))) else { return false };
     let append = move |replicas: Rc<ReplicaManager>| async move {
-        let (mut batch, (receipt, stored)) = (BatchBuilder::new(Codec::None), oneshot::channel());
+        let (mut batch, (responder, stored)) = (BatchBuilder::new(Codec::None), oneshot::channel());
         batch.push(replicas.shard.io.wall_ms(), None, Some(&vec![7; size_bytes]), &[]);
         replicas.partition(key).ok()?.append(
             batch.finish().unwrap(),
             RequiredAcks::All(replicas.shard.io.now() + TIMEOUT),
-            receipt,
+            responder,
         );
         stored.await.ok()?.ok().map(drop)
     };
