@@ -55,11 +55,11 @@ pub enum CloseReason {
     )]
     TooSlow(Duration),
     #[error(
-        "a frame announces {announced} bytes, and socket.request.max.bytes is {limit}: is this a Kafka client, and without TLS?"
+        "a frame announces {announced} bytes, and socket.request.max.bytes is {limit}: the client may be using TLS on a plaintext listener, or another protocol"
     )]
     FrameSize { announced: i32, limit: usize },
     #[error(
-        "a frame announces {0} bytes, and before authentication the limit is {MAX_PRE_AUTH_BYTES}: is this a Kafka client, and without TLS?"
+        "a frame announces {0} bytes, and before authentication the limit is {MAX_PRE_AUTH_BYTES}: the client may be using TLS on a plaintext listener, or another protocol"
     )]
     PreAuthFrameSize(i32),
     #[error("its TLS handshake failed: {0}")]

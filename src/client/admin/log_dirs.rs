@@ -13,9 +13,6 @@ use crate::client::network::connection::BrokerConnection;
 use crate::client::{ClientError, ClusterClient, ConnectOptions, PartitionName};
 use crate::protocol::types::NodeId;
 
-/// The timeout when only disk space is requested. There, an unresponsive node is a useful result too.
-const DISK_SPACE_TIMEOUT: Duration = Duration::from_secs(3);
-
 #[derive(Clone, Copy, Serialize)]
 pub struct DiskUse {
     pub free_bytes: u64,
@@ -25,22 +22,22 @@ pub struct DiskUse {
 pub struct LogDirs {
     /// `None` if the node does not report it.
     pub disk: Option<DiskUse>,
+    /// Has only the replicas that are in service.
     pub sizes: BTreeMap<PartitionName, u64>,
 }
 
 impl ClusterClient {
-    /// Asks all of `nodes` at once.
+    /// Asks all of `nodes` at once. Without a `timeout`, the client's own applies.
     pub fn log_dirs<'a>(
         &self,
         nodes: impl Iterator<Item = (&'a NodeId, &'a NodeDescription)>,
-        with_sizes: bool,
+        timeout: Option<Duration>,
     ) -> BTreeMap<NodeId, Result<LogDirs, ClientError>> {
-        let timeout = if with_sizes { self.options.timeout } else { DISK_SPACE_TIMEOUT };
+        let timeout = timeout.unwrap_or(self.options.timeout);
         let options = &ConnectOptions { timeout, ..self.options.clone() };
         thread::scope(|scope| {
-            let threads = nodes.map(|(id, node)| {
-                (*id, scope.spawn(move || describe_log_dirs(&node.address, options, with_sizes)))
-            });
+            let threads =
+                nodes.map(|(id, node)| (*id, scope.spawn(move || describe_log_dirs(&node.address, options))));
             let threads: Vec<_> = threads.collect();
             threads
                 .into_iter()
@@ -50,12 +47,8 @@ impl ClusterClient {
     }
 }
 
-fn describe_log_dirs(
-    address: &str,
-    options: &ConnectOptions,
-    with_sizes: bool,
-) -> Result<LogDirs, ClientError> {
-    let request = DescribeLogDirsRequest::default().with_topics((!with_sizes).then(Vec::new));
+fn describe_log_dirs(address: &str, options: &ConnectOptions) -> Result<LogDirs, ClientError> {
+    let request = DescribeLogDirsRequest::default().with_topics(None);
     let response = BrokerConnection::open(address, options)?.call(&request)?;
     ClientError::check(response.error_code, None, || format!("describing the disk of {address}"))?;
     let sum = |field: fn(&DescribeLogDirsResult) -> i64| {

@@ -195,7 +195,7 @@ fn the_stored_form_of_each_command_stays_as_it_is() {
         ),
         (MetadataCommand::RemoveBroker(NodeId(1)), r#"{"remove_broker":1}"#),
         (MetadataCommand::SetVoters(vec![NodeId(1)]), r#"{"set_voters":[1]}"#),
-        (MetadataCommand::SetMoveRate(Some(5)), r#"{"set_reassignment_rate":5}"#),
+        (MetadataCommand::SetMoveRate(Some(5)), r#"{"set_move_rate":5}"#),
         (reserve(i64::MAX), r#"{"reserve_producer_ids":{"next":9223372036854775807}}"#),
     ] {
         let stored = format!(r#"{{"version":2,"command":{json}}}"#)

@@ -43,7 +43,7 @@ pub enum PeerError {
     TooLarge(usize),
     #[error("a message cannot be read: {0}")]
     Malformed(#[from] postcard::Error),
-    #[error("the connection was refused: {0}")]
+    #[error("the peer handshake was rejected: {0}")]
     Refused(#[from] HandshakeError),
 }
 

@@ -1,7 +1,8 @@
 //! The cluster's feature level, which lets nodes of different releases run side by side.
 //!
 //! Whatever an earlier release would refuse or misread belongs to a new level, and is neither sent nor stored
-//! until the cluster is at that level. `Command::level`, `Request::level` and `Setting::since` say which.
+//! until the cluster is at that level. `MetadataCommand::required_level`,
+//! `ControllerRequest::required_level` and `Setting::since` say which.
 
 use std::fmt;
 

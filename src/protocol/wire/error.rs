@@ -8,7 +8,9 @@ use super::limits::MAX_ELEMENTS;
 pub enum WireError {
     #[error("a request of {0} bytes is too short for its header")]
     ShortHeader(usize),
-    #[error("API key {0} is unknown: is this a Kafka client, and without TLS?")]
+    #[error(
+        "API key {0} is unknown: the client may be using TLS on a plaintext listener, or another protocol"
+    )]
     UnknownApi(i16),
     #[error("{0:?} requests are not supported")]
     UnservedApi(ApiKey),

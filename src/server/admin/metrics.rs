@@ -119,7 +119,7 @@ fn partitions(out: &mut Exposition, snapshot: &StatusSnapshot) {
         under_replicated.count(),
     );
     let offline: usize = image.topics().map(|topic| snapshot.offline(topic)).sum();
-    out.gauge("offline_partitions", "Partitions of the whole cluster without a leader.", offline);
+    out.gauge("offline_partitions", "Partitions of the whole cluster without a working leader.", offline);
     let mut sizes = BTreeMap::<_, u64>::new();
     for (topic, replica) in replicas.iter().filter_map(|it| Some((image.topic_by_id(it.key.topic)?, it))) {
         *sizes.entry(&topic.name).or_default() += replica.size_bytes;

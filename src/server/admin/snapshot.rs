@@ -60,6 +60,8 @@ pub struct StatusSnapshot {
     /// Nodes that did not respond while there is no controller, so that it is unknown whether they are
     /// running.
     pub unknown: BTreeSet<NodeId>,
+    /// The replicas that their nodes reported as offline.
+    failed: BTreeSet<(NodeId, PartitionKey)>,
     pub disk: Option<DiskSpace>,
     pub resident_bytes: Option<u64>,
     pub certificate_expiries: BTreeMap<PathBuf, u64>,
@@ -87,7 +89,10 @@ impl StatusSnapshot {
             join_all(asked.map(|it| ask(it.id))).await.into_iter().flatten().collect();
         let is_unknown = |id: &NodeId| controller.is_none() && *id != node && !others.contains_key(id);
         let unknown = image.brokers().map(|it| it.id).filter(is_unknown).collect();
-        let dir = shard.config.data_dir.clone();
+        let failed = others.iter().chain([(&node, &own)]).flat_map(|(&node, report)| {
+            report.replicas.iter().filter(|it| !it.is_in_service).map(move |it| (node, it.key))
+        });
+        let (failed, dir) = (failed.collect(), shard.config.data_dir.clone());
         let (disk, resident_bytes) =
             shard.io.compute_report(move || (host::disk_space(&dir).ok(), host::resident_bytes())).await;
         Ok(Self {
@@ -100,6 +105,7 @@ impl StatusSnapshot {
             own,
             others,
             unknown,
+            failed,
             disk,
             resident_bytes,
             certificate_expiries: shard.tls_store.expiries(),
@@ -138,10 +144,12 @@ impl StatusSnapshot {
     /// so a partition also counts if any ISR member did not respond.
     pub fn offline(&self, topic: &Topic) -> usize {
         let runs = |node| self.image.broker(node).is_some_and(|broker| broker.state != BrokerState::Fenced);
-        let serves = |state: &PartitionState| {
-            state.leader.is_some_and(runs) && !state.isr.iter().any(|node| self.unknown.contains(node))
+        let serves = |&(index, state): &(i32, &PartitionState)| {
+            let key = PartitionKey { topic: topic.id, index };
+            state.leader.is_some_and(|leader| runs(leader) && !self.failed.contains(&(leader, key)))
+                && !state.isr.iter().any(|node| self.unknown.contains(node))
         };
-        topic.partitions.iter().filter(|state| !serves(state)).count()
+        (0..).zip(&topic.partitions).filter(|partition| !serves(partition)).count()
     }
 }
 

@@ -70,7 +70,7 @@ impl LogError {
     pub fn remedy(&self) -> &'static str {
         match self {
             Self::Damaged { .. } | Self::WrongDirectory { .. } | Self::NoCheckpoint(_) => {
-                "Restore the partition directory, or stop the broker and run `ringlane log repair` on the data directory"
+                "Unless the broker rebuilds it from another replica, restore the directory, or stop the broker and run `ringlane log repair` on the data directory"
             }
             Self::NewerFormat { .. } => "Run the newer ringlane",
             _ => "Fix the disk and restart the broker",

@@ -8,7 +8,7 @@ import pytest
 from harness.manual import anchors, link_targets, rows
 from harness.paths import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
+PAGES = sorted([*REPOSITORY.glob("*.md"), *(REPOSITORY / "docs").rglob("*.md")])
 CITATION = re.compile(r"\[`(\w+)`\]\(([^)]+)\)")
 # The attributes of a function, and its name.
 RUST_FUNCTION = re.compile(r"((?:^ *#\[.*\n)+) *fn (\w+)", re.MULTILINE)
@@ -57,7 +57,7 @@ def test_every_guarantee_cites_tests_that_exist():
     assert unproven(REPOSITORY / "docs/reference/guarantees.md") == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 def test_every_relative_link_and_anchor_resolves(page):
     assert broken_links(page) == []
 

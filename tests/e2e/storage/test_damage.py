@@ -1,10 +1,13 @@
 """Damaged records take one partition offline; damaged derived files cost nothing."""
 
+import json
 import random
+import subprocess
 
 import pytest
 
 from harness import now_ms, until
+from harness.admin import Admin
 from harness.client import MIB
 from harness.errors import Error
 from harness.records import Record, batch, batches
@@ -67,6 +70,19 @@ def test_the_scrub_finds_a_flipped_bit_that_nobody_reads(brokers, place):
     victim = flip_in_third_batch(segment)
     until(lambda: "is offline" in broker.log, "the scrub")
     assert_only_partition_0_is_offline(broker, topic, segment, victim)
+
+
+def test_a_sole_replica_that_is_damaged_counts_as_an_offline_partition(brokers):
+    broker = brokers(shards=1, settings=PROMPT_SCRUB)
+    admin, topic = Admin(broker), filled(broker.start())
+    command = [broker.binary, "cluster", "status", "--json", "--bootstrap", broker.address]
+    assert subprocess.run(command, capture_output=True).returncode == 0
+    flip_in_third_batch(broker.segments(topic)[1])
+    until(lambda: "is offline" in broker.log, "the scrub")
+    status = subprocess.run(command, capture_output=True)
+    offline = [(it["topic"], it["partition"]) for it in json.loads(status.stdout)["offline"]]
+    assert (status.returncode, offline) == (1, [(topic, 0)])
+    assert admin.total("offline_partitions") == 1
 
 
 HARMS = {

@@ -158,7 +158,7 @@ def test_the_fixtures_hold_every_kind_of_file_that_the_manual_lists_and_no_other
     data, partition = "(killed|stopped|young)/", "(killed|stopped|young)/[^/]+/"
     places = {
         "In a data directory": data,
-        "In a partition's folder": partition,
+        "In a partition's directory": partition,
         "In an offset directory": "offsets/",
     }
     kinds = [
@@ -213,8 +213,8 @@ def test_the_newest_fixture_holds_every_kind_of_record_that_the_manual_lists(unp
         if record.value
     }
     assert written == {
-        (spans(row["Journal"])[0], int(row["Key version"]), int(version))
-        for row in rows(PAGE, "Journal")
+        (spans(row["State topic"])[0], int(row["Key version"]), int(version))
+        for row in rows(PAGE, "State topic")
         for version in re.findall(r"\d+", row["Writes"])
     }
 
@@ -371,9 +371,9 @@ def test_a_newer_file_of_a_partition_keeps_it_offline_and_untouched_with_its_wal
     assert {path: path.read_bytes() for path in ahead} == ahead
 
 
-@pytest.mark.parametrize("row", rows(PAGE, "Journal"), ids=lambda row: row["Record"])
+@pytest.mark.parametrize("row", rows(PAGE, "State topic"), ids=lambda row: row["Record"])
 def test_a_newer_record_keeps_its_coordinator_from_loading_and_its_state_topic_untouched(repairable, row):
-    broker, (topic,) = repairable("stopped"), spans(row["Journal"])
+    broker, (topic,) = repairable("stopped"), spans(row["State topic"])
     version, kind = int(row["Reads"].split()[-1]) + 1, struct.pack(">h", int(row["Key version"]))
     index = partition_for("readers", 2) if topic == OFFSETS else 0
     directory = broker.partition_dir(topic, index)

@@ -76,7 +76,7 @@ pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool,
     }
     let mut sizes = BTreeMap::new();
     for answer in
-        cluster.log_dirs(nodes.iter().filter(|(_, node)| args.rebalance && node.is_live), true).into_values()
+        cluster.log_dirs(nodes.iter().filter(|(_, node)| args.rebalance && node.is_live), None).into_values()
     {
         for (name, size_bytes) in answer?.sizes {
             let largest = sizes.entry(name).or_default();

@@ -16,6 +16,9 @@ use crate::tools::cli::table::{cell, table};
 const MAX_PARTITIONS_SHOWN: usize = 20;
 /// With default settings, a node notices within this time that its controller is gone.
 const RECHECK_DELAY: Duration = Duration::from_secs(2);
+/// Short, because an unresponsive node is a useful result too.
+const NODE_TIMEOUT: Duration = Duration::from_secs(3);
+const NOT_OPEN: &str = "Its leader is still opening the partition, or has failed to open it";
 
 #[derive(Serialize)]
 struct ClusterStatus {
@@ -54,7 +57,7 @@ struct PartitionStatus {
     #[serde(flatten)]
     placement: PartitionPlacement,
     target: Option<Vec<NodeId>>,
-    /// Why it has no leader.
+    /// Why it is offline.
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<String>,
 }
@@ -63,7 +66,9 @@ struct PartitionStatus {
 pub fn show(cluster: &mut ClusterClient, flags: &str, json: bool) -> Result<bool, CommandError> {
     let mut status = gather(cluster, flags)?;
     let voters = |answers| status.nodes.iter().filter(|node| node.voter && node.answers == answers).count();
-    if status.controller.is_some() && voters(false) >= voters(true) {
+    // Opening a new partition takes a moment, and leaders can change between two requests.
+    let may_be_opening = status.offline.iter().any(|it| it.placement.leader.is_some());
+    if status.controller.is_some() && (voters(false) >= voters(true) || may_be_opening) {
         thread::sleep(RECHECK_DELAY);
         status = gather(cluster, flags)?;
     }
@@ -76,8 +81,8 @@ fn gather(cluster: &mut ClusterClient, flags: &str) -> Result<ClusterStatus, Com
     let feature_level = cluster.feature_level()?;
     let (mut moves, placements) = (cluster.list_reassignments()?, cluster.placements()?);
     let has_controller = quorum.leader.is_some();
-    let answers =
-        cluster.log_dirs(brokers.iter().filter(|(_, broker)| broker.is_live || !has_controller), false);
+    let answers = cluster
+        .log_dirs(brokers.iter().filter(|(_, broker)| broker.is_live || !has_controller), Some(NODE_TIMEOUT));
     let mut nodes = BTreeMap::<NodeId, NodeStatus>::new();
     for (id, broker) in brokers {
         let (node, answer) = (nodes.entry(id).or_default(), answers.get(&id));
@@ -108,7 +113,11 @@ fn gather(cluster: &mut ClusterClient, flags: &str) -> Result<ClusterStatus, Com
             node.leaders += usize::from(placement.leader == Some(replica));
             node.degraded |= node.live.is_some() && placement.offline.contains(&replica);
         }
+        let leader_dirs = placement.leader.and_then(|leader| answers.get(&leader)?.as_ref().ok());
         let cause = match unresponsive.is_empty() {
+            true if leader_dirs.is_some_and(|dirs| !dirs.sizes.contains_key(&name)) => {
+                Some(NOT_OPEN.to_owned())
+            }
             true => placement.leader.is_none().then(|| offline_reason(&name, &placement, flags)),
             false => Some(format!(
                 "Node {} does not answer, and only a controller can replace it",
@@ -154,7 +163,7 @@ fn offline_reason(
     flags: &str,
 ) -> String {
     if placement.isr.iter().any(|node| !placement.offline.contains(node)) {
-        return "Its leader is still opening the partition, or has failed to open it".into();
+        return NOT_OPEN.into();
     }
     if !placement.offline.is_empty() {
         return format!(
@@ -163,7 +172,7 @@ fn offline_reason(
         );
     }
     format!(
-        "Unless its nodes have only just started, its last complete copy was wiped or damaged. To accept the loss of those records, run `ringlane cluster elect --unclean --topic {} --partition {partition} {flags}`",
+        "Unless its nodes have only just started, its last complete copy was wiped or damaged. If a node has a damaged copy, stop it and run `ringlane log repair` first. To accept the loss of those records, run `ringlane cluster elect --unclean --topic {} --partition {partition} {flags}`",
         topic.escape_debug()
     )
 }
