@@ -29,6 +29,7 @@ def test_every_partition_is_written_read_and_recovered_under_a_small_file_limit(
         response = client.call(
             "Fetch", fetch_request(topic, [(index, offset) for index in range(PARTITIONS)])
         )
+        assert {each.error_code for each in fetched(response)} == {Error.NONE}
         found = {each.partition_index: values(each.records)[:1] for each in fetched(response)}
         assert found == {index: [log[offset]] for index, log in enumerate(expected)}
     assert len(broker.segments(topic, PARTITIONS - 1)) == 3

@@ -40,6 +40,8 @@ pub struct LogManager {
     pub(super) index_pages: RefCell<Lru<(u64, FileKind, u64), Bytes>>,
     pub(super) write_permits: Semaphore,
     pub(super) read_permits: Semaphore,
+    /// For reads of indexes and summaries. Nothing else is acquired under one, so any task may wait for it.
+    pub(super) index_read_permits: Semaphore,
     /// The memory of the buffers that reads are filling.
     pub(super) read_buffers: Semaphore,
     pub(super) time_lookup_permits: Semaphore,
@@ -84,6 +86,7 @@ impl LogManager {
             index_pages: RefCell::new(Lru::new(sixteenth)),
             write_permits: Semaphore::new(MAX_WRITES.min(limits.open_files / 4).max(1)),
             read_permits: Semaphore::new(MAX_READS.min(limits.open_files / 16).max(1)),
+            index_read_permits: Semaphore::new(MAX_READS.min(limits.open_files / 16).max(1)),
             read_buffers: Semaphore::new(6 * sixteenth),
             time_lookup_permits: Semaphore::new(MAX_TIME_LOOKUPS),
             files: RefCell::new(Lru::new(limits.open_files / 2)),

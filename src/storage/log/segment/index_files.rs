@@ -76,6 +76,7 @@ impl Log {
         position: u64,
         len: usize,
     ) -> Result<Bytes, FileError> {
+        let _permit = self.manager.index_read_permits.acquire(1).await;
         match self.manager.segment_file(&self.dir, segment, index).await {
             Err(error) if error.is_not_found() => Ok(Bytes::new()),
             file => file?.read_at(position, len).await,

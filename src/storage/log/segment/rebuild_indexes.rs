@@ -30,11 +30,13 @@ impl Log {
         if let Some(summary) = segment.summary() {
             return Ok(summary);
         }
-        let file = self
-            .manager
-            .io
-            .read_file(&FileKind::SegmentSummary.path(&self.dir, segment.base), BLOCK_BYTES)
-            .await?;
+        let file = {
+            let _permit = self.manager.index_read_permits.acquire(1).await;
+            self.manager
+                .io
+                .read_file(&FileKind::SegmentSummary.path(&self.dir, segment.base), BLOCK_BYTES)
+                .await?
+        };
         match file
             .and_then(|file| SegmentSummary::from_file(&file))
             .filter(|summary| summary.base == segment.base)
