@@ -17,7 +17,8 @@ use crate::runtime::io::sim::seeds;
 
 const COUNT_VARIABLE: &str = "RINGLANE_SIM_SEEDS";
 const USUAL_SEEDS: u64 = 200;
-const SEEDS_TO_CATCH_A_BUG: u64 = 200;
+/// The search stops at the first seed that catches the bug.
+const SEEDS_TO_CATCH_A_BUG: u64 = 600;
 const MAX_FAILURES: usize = 20;
 
 /// Returns each failing seed with its message. No further seed is started once `is_enough` returns true.

@@ -50,11 +50,11 @@ def test_a_crate_elsewhere_depends_on_ringlane_by_git_url_and_runs_the_embedded_
     commit, url = snapshot(target / "snapshot.git"), (target / "snapshot.git").as_uri()
     # With the same lock file, profiles and target directory, only ringlane itself is built again.
     profiles = re.findall(
-        r"^\[profile\..*\n(?:\w.*\n)*", (REPOSITORY / "Cargo.toml").read_text(), re.MULTILINE
+        r"^\[profile\..*\n(?:[^[\n].*\n)*", (REPOSITORY / "Cargo.toml").read_text(), re.MULTILINE
     )
     manifest = [
         '[package]\nname = "outsider"\nedition = "2024"\n',
-        f'[dependencies]\nringlane = {{ git = "{url}" }}\n',
+        f'[dependencies]\nringlane = {{ git = "{url}", default-features = false }}\n',
         *profiles,
         "[profile.dev.package.ringlane]\nopt-level = 0\ndebug = false\n",
     ]
