@@ -41,10 +41,10 @@ pub(super) struct UncommittedWrite {
 }
 
 impl LeaderState {
-    pub fn new(isr_tracker: IsrTracker, notes: RetryBudget) -> Self {
+    pub fn new(isr_tracker: IsrTracker, retry_budget: RetryBudget) -> Self {
         Self {
             verifier: TransactionVerifier::new(isr_tracker.leader_epoch()),
-            first_batches: FirstBatchTracker::new(notes),
+            first_batches: FirstBatchTracker::new(retry_budget),
             isr_tracker,
             was_possibly_replaced: false,
             uncommitted: Vec::new(),

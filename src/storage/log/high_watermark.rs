@@ -1,4 +1,5 @@
-//! The high watermark: how far the log's records are committed.
+//! The high watermark: how far the log's records are committed. It is only stored here;
+//! `advance_high_watermark` in `replication/partition/leader.rs` decides how far it moves.
 
 use super::Log;
 use crate::protocol::types::Offset;

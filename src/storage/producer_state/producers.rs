@@ -1,4 +1,5 @@
-//! Each producer's epoch, last batches and open transaction, and the checks on its next batch.
+//! Each producer's epoch, last batches and open transaction, and the sequence check that finds an idempotent
+//! producer's duplicates and gaps.
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -127,7 +128,11 @@ pub(super) struct BatchMetadata {
 
 impl ProducerStateTable {
     /// `may_start`: whether the batch may be the first of a producer whose sequence is not known.
-    pub fn check(&self, batch: &BatchHeader, may_start: bool) -> Result<SequenceCheck, SequenceError> {
+    pub fn check_sequence(
+        &self,
+        batch: &BatchHeader,
+        may_start: bool,
+    ) -> Result<SequenceCheck, SequenceError> {
         if !batch.has_producer() {
             return Ok(SequenceCheck::New);
         }

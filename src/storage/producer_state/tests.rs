@@ -57,7 +57,7 @@ fn restarted(producers: &ProducerStateTable) -> ProducerStateTable {
 }
 
 fn check(producers: &ProducerStateTable, batch: BatchHeader) -> Result<SequenceCheck, ErrorCode> {
-    producers.check(&batch, true).map_err(|error| error.code())
+    producers.check_sequence(&batch, true).map_err(|error| error.code())
 }
 
 fn expire(producers: &mut ProducerStateTable, now_ms: i64, expiration_ms: i64) {
@@ -131,7 +131,8 @@ fn the_head_of_an_unknown_producers_queue_may_have_any_sequence_but_a_negative_o
 
 #[test]
 fn a_producer_whose_sequence_is_not_known_starts_only_with_the_head_of_its_queue() {
-    let behind_the_head = |log| after(log).check(&batch(1, 0, 1, 1), false).map_err(|error| error.code());
+    let behind_the_head =
+        |log| after(log).check_sequence(&batch(1, 0, 1, 1), false).map_err(|error| error.code());
     let (marked, started) = ([marker(1, 0)], [batch(1, 0, 0, 1)]);
     assert_eq!([behind_the_head(&[]), behind_the_head(&marked)], [Err(ErrorCode::NotEnoughReplicas); 2]);
     assert_eq!(behind_the_head(&started), NEW);
@@ -257,7 +258,7 @@ proptest! {
             if event < 4 {
                 restarting = restarted(&restarting);
             }
-            prop_assert_eq!(restarting.check(&sent, event < 7), steady.check(&sent, event < 7));
+            prop_assert_eq!(restarting.check_sequence(&sent, event < 7), steady.check_sequence(&sent, event < 7));
             if check(&steady, sent) == NEW {
                 steady.record(&placed(sent, offset), None, 0);
                 restarting.record(&placed(sent, offset), None, 0);

@@ -122,7 +122,7 @@ impl Log {
             // The broker's own batches have no sequence, and are never refused.
             let adds_producer =
                 header.has_producer() && header.base_sequence >= 0 && !producers.contains(header.producer_id);
-            let result = match producers.check(header, may_start(index)) {
+            let result = match producers.check_sequence(header, may_start(index)) {
                 Err(error) => Err(error.into()),
                 // If the first attempt is in this same plan, the retry succeeds or fails with it.
                 Ok(SequenceCheck::Duplicate { base_offset, timestamp, .. }) => {

@@ -1,6 +1,7 @@
 //! Syncs (fsync) the active segment: for a checkpoint, a roll or a close, or to free a write-ahead file.
 //!
-//! A write that must be durable at once is synced by `write_blocks` in `segment_write`.
+//! An append needs no separate sync before it is acknowledged, since `write_durably_at` writes with O_DSYNC.
+//! `write_blocks` in `segment_write` does that for a large append, and `write_frame` in `wal` for small ones.
 
 use std::rc::Rc;
 

@@ -136,6 +136,10 @@ fn gather(cluster: &mut ClusterClient, flags: &str) -> Result<ClusterStatus, Com
         };
         kind.push(PartitionStatus { name, placement, target, cause });
     }
+    // Only the first few are shown, and the internal topics alone have a hundred partitions.
+    for kind in [&mut offline, &mut under_replicated, &mut moving] {
+        kind.sort_by_key(|it: &PartitionStatus| it.name.topic.starts_with("__"));
+    }
     single_copy.retain(|_| nodes.len() > 1);
     let known = |(id, node): (_, NodeStatus)| NodeStatus {
         id,
