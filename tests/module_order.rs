@@ -80,7 +80,7 @@ const BANS: &[Ban] = &[
     Ban {
         kinds: &[Kind::Pure, Kind::Broker, Kind::Outer],
         in_tests_too: true,
-        names: "glommio io_uring libc unsafe",
+        names: "glommio io_uring libc mio unsafe",
         reason: "only `io` may use it",
     },
     Ban {

@@ -49,7 +49,7 @@ pub use broker::listener_security::{
 };
 pub use broker::listeners::ListenerConfig;
 pub use broker::memory::DEFAULT_SHARD_MEMORY_BYTES;
-pub use broker::{BrokerConfig, FetchMode, LoggingConfig};
+pub use broker::{BrokerConfig, FetchMode, IoBackend, LoggingConfig};
 pub use client::{ClientConfig, SaslCredentials};
 pub use describe::DescribedSetting;
 pub use dynamic::{

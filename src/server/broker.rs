@@ -56,7 +56,7 @@ impl BrokerServer {
                 config.data_dir.display()
             );
         }
-        let options = lock.thread_options();
+        let options = ThreadOptions { backend: config.io_backend, ..lock.thread_options() };
         let (reporter, events) = EventReporter::channel();
         Ok(Self { config, tls_store, ports, lock, options, reporter, events })
     }

@@ -5,23 +5,21 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::connection::{CloseReason, MAX_PRE_AUTH_BYTES, RequestSource};
 use super::stall_timeout::StallTimeout;
-use crate::runtime::io::{Pacer, Stream};
+use crate::runtime::io::{Pacer, ReadSize, Stream};
 use crate::shard::{MemoryCharge, Shard};
 
 const SIZE_BYTES: usize = 4;
 /// Frames up to this size share a buffer, and several come in one read. Longer ones get their own.
 const SHARED_BYTES: usize = 32 << 10;
-/// The read size after a long frame. The next frame is probably long too, and any bytes read along with its
-/// size prefix must be copied.
-const PEEK_BYTES: usize = 512;
-/// A buffer is at most this many times what has arrived in it.
-const GROWTH: usize = 8;
+/// How far a read goes past the end of a long frame. That saves a read for the next frame's size. The next frame
+/// is probably long too, so these bytes must be copied.
+const LOOKAHEAD_BYTES: usize = 512;
 
 pub struct FrameReader<'a> {
     shard: &'a Shard,
     stream: &'a Stream,
     buffer: BytesMut,
-    read_bytes: usize,
+    read_size: ReadSize,
     pacer: Pacer,
     stall_timeout: StallTimeout<'a>,
 }
@@ -29,15 +27,16 @@ pub struct FrameReader<'a> {
 impl<'a> FrameReader<'a> {
     pub fn new(shard: &'a Shard, stream: &'a Stream) -> Self {
         let (pacer, stall_timeout) = (shard.io.pacer(), StallTimeout::new(shard));
-        Self { shard, stream, buffer: BytesMut::new(), read_bytes: PEEK_BYTES, pacer, stall_timeout }
+        Self { shard, stream, buffer: BytesMut::new(), read_size: ReadSize::default(), pacer, stall_timeout }
     }
 }
 
 impl RequestSource for FrameReader<'_> {
     async fn wait_for_frame(&mut self) -> Result<(), CloseReason> {
-        while self.buffer.is_empty() && !self.read_towards(PEEK_BYTES)? {
-            self.stream.readable().await?;
-            self.pacer.restart();
+        if self.buffer.is_empty() {
+            self.buffer = BytesMut::with_capacity(self.read_size.when_idle());
+            let read = self.stream.read(&mut self.buffer).await?;
+            self.note_shared_read(read)?;
         }
         Ok(())
     }
@@ -49,7 +48,8 @@ impl RequestSource for FrameReader<'_> {
     ) -> Result<(Bytes, MemoryCharge), CloseReason> {
         self.pacer.pace().await;
         self.stall_timeout = StallTimeout::new(self.shard);
-        self.fill_to(SIZE_BYTES).await?;
+        let buffer_bytes = if is_unauthenticated { LOOKAHEAD_BYTES } else { SHARED_BYTES };
+        self.fill_to(SIZE_BYTES, buffer_bytes).await?;
         let (announced, limit) = (self.buffer.get_i32(), self.shard.config.request_max_bytes);
         if is_unauthenticated && announced > MAX_PRE_AUTH_BYTES as i32 {
             return Err(CloseReason::PreAuthFrameSize(announced));
@@ -60,11 +60,10 @@ impl RequestSource for FrameReader<'_> {
             .ok_or(CloseReason::FrameSize { announced, limit })?;
         let (budget, mut charge) = (&self.shard.budget, self.shard.budget.empty_charge());
         if size > SHARED_BYTES {
-            self.read_bytes = PEEK_BYTES;
             return Ok((self.long_frame(size, &mut charge).await?, charge));
         }
-        self.read_bytes = if is_unauthenticated { PEEK_BYTES } else { SHARED_BYTES };
-        self.fill_to(size).await?;
+        self.fill_to(size, buffer_bytes).await?;
+        self.read_size.set(self.buffer.len());
         // Every client can have one small request served, even when request memory is exhausted.
         if is_only_request {
             charge.permit.resize(size)
@@ -76,51 +75,53 @@ impl RequestSource for FrameReader<'_> {
 }
 
 impl FrameReader<'_> {
-    async fn fill_to(&mut self, len: usize) -> Result<(), CloseReason> {
+    /// Reads until the shared buffer holds `len` bytes. It reads ahead, up to `buffer_bytes` in all.
+    async fn fill_to(&mut self, len: usize, buffer_bytes: usize) -> Result<(), CloseReason> {
         while self.buffer.len() < len {
-            if !self.read_towards(len)? {
-                self.await_more().await?;
+            let capacity = self.buffer.len() + self.read_size.up_to(len.max(buffer_bytes) - self.buffer.len());
+            if self.buffer.capacity() < capacity.min(len) {
+                self.buffer = with_capacity(&self.buffer, capacity);
             }
+            let read = self.stall_timeout.wait(self.stream.read(&mut self.buffer)).await?;
+            self.note_shared_read(read)?;
         }
         Ok(())
     }
 
-    /// Returns whether any bytes were read. Shrinks a mostly empty buffer, so that an idle connection holds
-    /// little or no memory.
-    fn read_towards(&mut self, len: usize) -> Result<bool, CloseReason> {
-        if self.buffer.capacity() < len {
-            self.buffer = with_capacity(&self.buffer, len.max(self.read_bytes));
+    /// Shrinks a mostly empty buffer, since each frame in it keeps all of it alive.
+    fn note_shared_read(&mut self, read: usize) -> Result<(), CloseReason> {
+        if read == 0 {
+            return Err(CloseReason::ByPeer);
         }
-        let has_read = read_some(self.stream, &mut self.buffer)?;
-        if self.buffer.capacity() > GROWTH * self.buffer.len() {
+        if self.buffer.capacity() > ReadSize::GROWTH * self.buffer.len() {
             self.buffer = with_capacity(&self.buffer, self.buffer.len());
         }
-        Ok(has_read)
+        self.read_size.raise(self.buffer.len());
+        Ok(())
     }
 
     async fn long_frame(&mut self, size: usize, charge: &mut MemoryCharge) -> Result<Bytes, CloseReason> {
-        let mut frame = BytesMut::new();
+        let mut frame = std::mem::take(&mut self.buffer);
+        let mut charged_bytes = 0;
         while frame.len() < size {
-            if frame.len() == frame.capacity() {
-                let start = if frame.is_empty() { &self.buffer } else { &frame };
-                let capacity =
-                    size.min((GROWTH * (start.len() + self.stream.unread_bytes())).max(PEEK_BYTES));
-                self.shard.budget.grow_charge(charge, capacity).await;
-                frame = with_capacity(start, capacity);
-                self.buffer = BytesMut::new();
+            if frame.len() >= charged_bytes {
+                self.read_size.raise(frame.len());
+                if self.read_size.up_to(size) < size {
+                    self.read_size.raise(frame.len() + self.stream.unread_bytes());
+                }
+                charged_bytes = self.read_size.up_to(size);
+                self.shard.budget.grow_charge(charge, charged_bytes).await;
+                frame = with_capacity(&frame, charged_bytes + LOOKAHEAD_BYTES);
             }
-            if !read_some(self.stream, &mut frame)? {
-                self.await_more().await?;
+            if self.stall_timeout.wait(self.stream.read(&mut frame)).await? == 0 {
+                return Err(CloseReason::ByPeer);
             }
             self.pacer.pace().await;
         }
+        self.buffer = BytesMut::from(&frame[size..]);
+        self.read_size.set(size);
+        frame.truncate(size);
         Ok(frame.freeze())
-    }
-
-    async fn await_more(&mut self) -> Result<(), CloseReason> {
-        self.stall_timeout.wait(self.stream.readable()).await?;
-        self.pacer.restart();
-        Ok(())
     }
 }
 
@@ -129,12 +130,4 @@ fn with_capacity(start: &[u8], capacity: usize) -> BytesMut {
     let mut buffer = BytesMut::with_capacity(capacity);
     buffer.extend_from_slice(start);
     buffer
-}
-
-/// Returns whether any bytes were read.
-fn read_some(stream: &Stream, buffer: &mut BytesMut) -> Result<bool, CloseReason> {
-    match stream.try_read(buffer)? {
-        Some(0) => Err(CloseReason::ByPeer),
-        read => Ok(read.is_some()),
-    }
 }

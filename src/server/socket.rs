@@ -39,7 +39,7 @@ pub async fn linger(shard: &Shard, stream: &Stream, reason: &CloseReason) {
 pub async fn finish(shard: &Shard, stream: &Stream) {
     let discard_input = async {
         let (mut sink, mut pacer) = (BytesMut::with_capacity(16 << 10), shard.io.pacer());
-        while stream.readable().await.is_ok() && !matches!(stream.try_read(&mut sink), Ok(Some(0)) | Err(_)) {
+        while stream.read(&mut sink).await.is_ok_and(|read| read > 0) {
             sink.clear();
             pacer.pace().await;
         }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use futures::future::try_join_all;
 use futures::lock::Mutex;
-use futures::{FutureExt, SinkExt, StreamExt};
+use futures::{SinkExt, StreamExt};
 
 use crate::protocol::types::ShardId;
 use crate::runtime::io::{Io, mpsc, oneshot};
@@ -67,12 +67,7 @@ impl<T: 'static> Mailbox<T> {
         let instance = Rc::new(make(Outboxes { shard_id: id, io: io.clone(), addresses }));
         let (served, mut pacer) = (instance.clone(), io.pacer());
         io.spawn("mailbox", async move {
-            loop {
-                let job = match jobs.next().now_or_never() {
-                    Some(job) => job,
-                    None => jobs.next().await.inspect(|_| pacer.restart()),
-                };
-                let Some(job) = job else { return };
+            while let Some(job) = jobs.next().await {
                 job(&served);
                 pacer.pace().await;
             }

@@ -10,7 +10,8 @@ mod rpc;
 #[cfg(test)]
 mod tests;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -51,6 +52,7 @@ pub enum PeerError {
 pub struct Link {
     stream: Stream,
     read_buffer: RefCell<BytesMut>,
+    is_reading: Cell<bool>,
     sending: Semaphore,
 }
 
@@ -109,8 +111,13 @@ impl Link {
         }
     }
 
+    /// Whether the peer has neither sent anything more nor closed. No `receive` may have been cancelled.
+    fn is_quiet(&self) -> bool {
+        self.read_buffer.borrow().is_empty() && self.stream.is_quiet()
+    }
+
     fn new(stream: Stream) -> Self {
-        Self { stream, read_buffer: RefCell::default(), sending: Semaphore::new(1) }
+        Self { stream, read_buffer: RefCell::default(), is_reading: Cell::new(false), sending: Semaphore::new(1) }
     }
 
     async fn receive_at_most<T: DeserializeOwned>(&self, max_bytes: usize) -> Result<(T, Bytes), PeerError> {
@@ -131,18 +138,18 @@ impl Link {
 
     async fn fill(&self, wanted_bytes: usize) -> Result<(), PeerError> {
         while self.read_buffer.borrow().len() < wanted_bytes {
-            let read = {
+            let missing = (wanted_bytes - self.read_buffer.borrow().len()).min(MAX_PREALLOCATION_BYTES);
+            // A cancelled read still has its buffer.
+            if !self.is_reading.replace(true) {
                 let mut read_buffer = self.read_buffer.borrow_mut();
-                let missing = (wanted_bytes - read_buffer.len()).min(MAX_PREALLOCATION_BYTES);
                 if read_buffer.capacity() - read_buffer.len() < missing {
                     read_buffer.reserve(missing.max(READ_BYTES));
                 }
-                self.stream.try_read(&mut read_buffer)?
-            };
-            match read {
-                None => self.stream.readable().await?,
-                Some(0) => return Err(PeerError::Closed),
-                Some(_) => {}
+            }
+            let read = poll_fn(|cx| self.stream.poll_read(cx, &mut self.read_buffer.borrow_mut())).await;
+            self.is_reading.set(false);
+            if read? == 0 {
+                return Err(PeerError::Closed);
             }
         }
         Ok(())

@@ -7,7 +7,6 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -72,8 +71,7 @@ impl RpcClient {
 
     /// An idle connection is readable only if the other side has closed it.
     fn discard_unusable(&self, address: &HostPort) {
-        let is_open = |link: &Link| link.receive::<()>().now_or_never().is_none();
-        self.idle.borrow_mut().retain(|(to, link)| to == address && is_open(link));
+        self.idle.borrow_mut().retain(|(to, link)| to == address && link.is_quiet());
     }
 
     async fn connect(&self, to: &PeerDestination) -> Result<Link, PeerError> {

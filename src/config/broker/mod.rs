@@ -33,6 +33,15 @@ pub enum FetchMode {
     Copy,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IoBackend {
+    /// io_uring where the host allows it, and otherwise epoll.
+    #[default]
+    Auto,
+    IoUring,
+    Epoll,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LoggingConfig {
     pub is_json: bool,
@@ -75,6 +84,7 @@ pub struct BrokerConfig {
     pub leader_imbalance_check_ms: u64,
     pub rack: Option<String>,
     pub max_partitions: usize,
+    pub io_backend: IoBackend,
     pub fetch_mode: FetchMode,
     /// For the whole process. `None` until [`Self::fit_memory`] has chosen one.
     pub memory_limit_bytes: Option<usize>,
@@ -151,6 +161,11 @@ impl BrokerConfig {
                 .saturating_mul(1000),
             rack: explicit.non_empty("broker.rack").map(|rack| rack.value.text().to_owned()),
             max_partitions: value("max.partitions").number(),
+            io_backend: match value("io.backend").text() {
+                "io_uring" => IoBackend::IoUring,
+                "epoll" => IoBackend::Epoll,
+                _ => IoBackend::Auto,
+            },
             fetch_mode: if value("fetch.mode").text() == "copy" {
                 FetchMode::Copy
             } else {

@@ -71,6 +71,8 @@ pub static SETTINGS: &[Setting] = &[
         "How many shards run; by default one for each usable CPU."),
     broker("cpus", Text, None,
         "The CPUs to pin shards to, such as 0-3,8, or none."),
+    broker("io.backend", OneOf(&["auto", "io_uring", "epoll"]), Some("auto"),
+        "How shards do I/O; auto takes io_uring where the host allows it, and otherwise epoll and threads."),
     broker("memory.limit.bytes", long(16 << 20), None,
         "The budget for caches and requests; by default 256 MiB a shard, and at most half of the memory that the process may use."),
     broker("auto.create.topics.enable", Bool, Some("true"),

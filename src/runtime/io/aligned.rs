@@ -49,8 +49,12 @@ impl AlignedBuf {
         Bytes::from_owner(self)
     }
 
-    pub(super) fn as_mut_ptr(&mut self) -> *mut u8 {
-        self.start.as_ptr()
+    pub(super) fn spare_bytes(&self) -> usize {
+        self.layout.size() - self.len
+    }
+
+    pub(super) fn spare_mut_ptr(&mut self) -> *mut u8 {
+        self.start.as_ptr().wrapping_add(self.len)
     }
 
     /// # Safety

@@ -22,6 +22,7 @@ pub mod host;
 mod linux;
 mod net;
 mod plain_socket;
+mod read_size;
 mod semaphore;
 mod signal;
 #[cfg(test)]
@@ -45,6 +46,7 @@ use futures::future::{Either, select};
 use futures::{FutureExt, TryFutureExt};
 pub use linux::{RuntimeError, ShardThread, ThreadOptions};
 pub use net::{AcceptedSocket, BoundSocket, DetachedStream, Listener, Stream, unsent};
+pub use read_size::ReadSize;
 pub use semaphore::{Permit, Semaphore};
 pub use signal::{Flag, Signal};
 #[cfg(test)]
@@ -67,9 +69,8 @@ struct Shared {
     on_panic: Box<dyn Fn(String)>,
 }
 
-#[cfg_attr(test, expect(clippy::large_enum_variant, reason = "a thread has only one"))]
 enum Backend {
-    Linux(linux::Linux),
+    Linux(Rc<linux::Linux>),
     #[cfg(test)]
     Sim(sim::Process),
 }

@@ -2,12 +2,14 @@
 //! may adopt it.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::linux::socket;
+use super::linux::{Linux, socket};
 use super::plain_socket::PlainSocket;
 #[cfg(test)]
 use super::sim;
@@ -96,21 +98,26 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// Waits for data, or for the peer to close.
-    pub async fn readable(&self) -> io::Result<()> {
-        if self.tls.as_ref().is_some_and(|tls| tls.borrow().has_input()) {
-            return Ok(());
-        }
-        self.socket.readable().await
+    /// Waits for data, appends it to `buffer`, and returns its length: 0 once the peer has closed.
+    ///
+    /// It reads no more than the spare capacity of `buffer`, and holds that memory while it waits, so see
+    /// [`super::ReadSize`]. If the future is dropped, the next read gets its bytes, even beyond its own capacity.
+    pub async fn read(&self, buffer: &mut BytesMut) -> io::Result<usize> {
+        poll_fn(|cx| self.poll_read(cx, buffer)).await
     }
 
-    /// Reads into the spare capacity of `buffer`. Returns `None` if no data is available, and `Some(0)` if
-    /// the peer has closed.
-    pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<Option<usize>> {
+    /// Like [`Self::read`]. While it is pending, `buffer` may have no spare capacity, and needs none.
+    pub fn poll_read(&self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {
         match &self.tls {
-            None => self.socket.try_read(buffer),
-            Some(tls) => tls.borrow_mut().try_read(&self.socket, buffer),
+            None => self.socket.poll_read(cx, buffer),
+            Some(tls) => tls.borrow_mut().poll_read(cx, &self.socket, buffer),
         }
+    }
+
+    /// Whether the peer has neither sent anything more nor closed. No read may be in progress.
+    pub fn is_quiet(&self) -> bool {
+        self.tls.as_ref().is_none_or(|tls| !tls.borrow().has_input())
+            && dispatch!(PlainSocket, &self.socket, socket => socket.is_quiet())
     }
 
     /// Waits for the first byte, and leaves it unread.
@@ -172,10 +179,18 @@ pub fn unsent(chunks: &mut [Bytes], mut sent: usize) -> &mut [Bytes] {
 impl Io {
     pub fn listen(&self, socket: BoundSocket) -> io::Result<Listener> {
         Ok(Listener(match socket.0 {
-            Bound::Linux(socket) => Listening::Linux(socket::Listener::new(socket)?),
+            Bound::Linux(socket) => Listening::Linux(self.linux().listen(socket)?),
             #[cfg(test)]
             Bound::Sim(port) => Listening::Sim(port),
         }))
+    }
+
+    fn linux(&self) -> &Linux {
+        match &self.0.backend {
+            Backend::Linux(linux) => linux,
+            #[cfg(test)]
+            Backend::Sim(_) => panic!("a simulation has no real sockets"),
+        }
     }
 
     pub fn adopt(&self, accepted: AcceptedSocket) -> io::Result<Stream> {
@@ -184,7 +199,7 @@ impl Io {
 
     pub fn attach(&self, detached: DetachedStream) -> io::Result<Stream> {
         let mut stream = self.stream(match detached.0 {
-            UnattachedSocket::Linux(socket) => PlainSocket::Linux(socket::Stream::new(socket)?),
+            UnattachedSocket::Linux(socket) => PlainSocket::Linux(self.linux().attach(socket)?),
             #[cfg(test)]
             UnattachedSocket::Sim(socket) => PlainSocket::Sim(socket),
         });

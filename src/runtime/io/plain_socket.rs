@@ -1,6 +1,7 @@
 //! A connected socket of either backend, below TLS.
 
 use std::io;
+use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes, BytesMut};
 
@@ -15,12 +16,13 @@ pub(super) enum PlainSocket {
 }
 
 impl PlainSocket {
-    pub(super) async fn readable(&self) -> io::Result<()> {
-        dispatch!(PlainSocket, self, socket => socket.readable().await)
+    pub(super) fn poll_read(&self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {
+        dispatch!(PlainSocket, self, socket => socket.poll_read(cx, buffer))
     }
 
-    pub(super) fn try_read(&self, buffer: &mut BytesMut) -> io::Result<Option<usize>> {
-        dispatch!(PlainSocket, self, socket => socket.try_read(buffer))
+    /// Writes as much as the socket takes without waiting, and drops the rest.
+    pub(super) fn write_now(&self, bytes: &[u8]) {
+        dispatch!(PlainSocket, self, socket => socket.write_now(bytes));
     }
 
     pub(super) async fn write(&self, chunks: &[Bytes]) -> io::Result<usize> {

@@ -1,7 +1,6 @@
 //! Clocks, timers and the pacing of long work.
 //!
-//! Timers are kept in a sorted map and driven by a single glommio timer. glommio scans all of its own timers
-//! in every iteration of its loop, and adds another each time one is polled.
+//! Timers are kept in a sorted map. The event loop fires them, and sleeps no longer than until the next.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -26,23 +25,18 @@ type TimerKey = (Instant, u64);
 pub(super) struct Timers {
     waiting: RefCell<BTreeMap<TimerKey, Waker>>,
     next_id: Cell<u64>,
-    /// When the backend's timer task will next wake by itself, and its waker.
-    driver: RefCell<Option<(Option<Instant>, Waker)>>,
 }
 
 impl Timers {
-    /// Fires the expired timers and returns the next deadline. Arming an earlier timer afterwards wakes
-    /// `driver`.
-    pub(super) fn fire(&self, now: Instant, driver: &Waker) -> Option<Instant> {
+    /// Fires the expired timers and returns the next deadline.
+    pub(super) fn fire(&self, now: Instant) -> Option<Instant> {
         let due = {
             let mut waiting = self.waiting.borrow_mut();
             let later = waiting.split_off(&(now, u64::MAX));
             std::mem::replace(&mut *waiting, later)
         };
         due.into_values().for_each(Waker::wake);
-        let next = self.next_deadline();
-        self.driver.replace(Some((next, driver.clone())));
-        next
+        self.next_deadline()
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
@@ -51,10 +45,6 @@ impl Timers {
 
     fn arm(&self, key: TimerKey, waker: &Waker) {
         self.waiting.borrow_mut().entry(key).or_insert_with(|| waker.clone()).clone_from(waker);
-        let late_driver = self.driver.borrow_mut().take_if(|(next, _)| next.is_none_or(|next| key.0 < next));
-        if let Some((_, driver)) = late_driver {
-            driver.wake();
-        }
     }
 }
 
@@ -99,27 +89,34 @@ impl Io {
     }
 
     pub fn pacer(&self) -> Pacer {
-        Pacer { io: self.clone(), slice_start: self.now() }
+        Pacer { io: self.clone(), slice: None }
     }
 }
 
 /// Makes a long-running loop yield regularly, even if it never has to wait.
 pub struct Pacer {
     io: Io,
-    slice_start: Instant,
+    /// The executor's poll in which the time slice began, and when.
+    slice: Option<(u64, Instant)>,
 }
 
 impl Pacer {
-    /// Once the slice is used up, lets every other task run and I/O be polled.
+    /// Once the slice is used up, lets every other task run and I/O be polled. A new slice begins whenever the
+    /// task has yielded, here or for another reason.
     pub async fn pace(&mut self) {
-        if self.io.now() - self.slice_start >= SLICE {
-            dispatch!(Backend, &self.io.0.backend, backend => backend.pause().await);
-            self.restart();
+        match self.slice {
+            Some((poll, began)) if poll == self.poll_count() => {
+                if self.io.now() - began < SLICE {
+                    return;
+                }
+                dispatch!(Backend, &self.io.0.backend, backend => backend.pause().await);
+            }
+            _ => {}
         }
+        self.slice = Some((self.poll_count(), self.io.now()));
     }
 
-    /// Starts a new time slice. Call it after the loop has yielded for another reason.
-    pub fn restart(&mut self) {
-        self.slice_start = self.io.now();
+    fn poll_count(&self) -> u64 {
+        dispatch!(Backend, &self.io.0.backend, backend => backend.poll_count())
     }
 }

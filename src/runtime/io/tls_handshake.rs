@@ -2,16 +2,19 @@
 //! on the blocking pool.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection};
 
 use super::tls_session::TlsSession;
 use super::{Io, Stream};
 use crate::security::tls::DistinguishedName;
+
+/// Enough for most first messages.
+const HANDSHAKE_READ_BYTES: usize = 2 << 10;
 
 impl Stream {
     pub fn has_tls(&self) -> bool {
@@ -46,7 +49,7 @@ impl Io {
 
     async fn handshake(&self, mut stream: Stream, connection: Connection) -> io::Result<Stream> {
         let (mut session, mut outcome) =
-            (Box::new(RefCell::new(TlsSession { connection, arrived: Bytes::new() })), Ok(()));
+            (Box::new(RefCell::new(TlsSession::new(connection))), Ok(()));
         loop {
             // After a failure this is the alert that tells the other side why.
             let sent = stream.socket.write_all(session.get_mut().output()).await;
@@ -55,12 +58,10 @@ impl Io {
                 stream.tls = Some(session);
                 return Ok(stream);
             }
-            while session.get_mut().arrived.is_empty() {
-                match session.get_mut().receive(&stream.socket)? {
-                    None => stream.socket.readable().await?,
-                    Some(0) => return Err(ErrorKind::UnexpectedEof.into()),
-                    Some(_) => {}
-                }
+            if session.get_mut().arrived.is_empty()
+                && poll_fn(|cx| session.get_mut().poll_receive(cx, &stream.socket, HANDSHAKE_READ_BYTES)).await? == 0
+            {
+                return Err(ErrorKind::UnexpectedEof.into());
             }
             (outcome, session) =
                 self.compute_auth(move || (session.get_mut().process_input(), session)).await;

@@ -1,16 +1,18 @@
 //! The state of one TLS connection: encrypts and decrypts with rustls, over a non-blocking socket.
 
 use std::io::{self, BufRead, ErrorKind, IoSlice, Write};
+use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
-use futures::FutureExt;
 use rustls::Connection;
 
+use super::ReadSize;
 use super::plain_socket::PlainSocket;
 
-const READ_BYTES: usize = 64 << 10;
 /// The most that one call decrypts: about 100 µs of work.
-const STEP_BYTES: usize = 256 << 10;
+const MAX_READ_BYTES: usize = 256 << 10;
+/// The most plaintext in one record.
+const RECORD_BYTES: usize = 16 << 10;
 /// rustls takes 64 KiB at a time, which is seldom more pieces than this.
 const MAX_CHUNKS: usize = 256;
 
@@ -18,40 +20,51 @@ pub(super) struct TlsSession {
     pub(super) connection: Connection,
     /// Read from the socket, and not given to rustls yet. It holds no memory while it is empty.
     pub(super) arrived: Bytes,
+    /// The buffer of the read in progress.
+    receiving: Option<BytesMut>,
+    /// Grows while reads bring only parts of a record.
+    read_size: ReadSize,
 }
 
 impl TlsSession {
+    pub(super) fn new(connection: Connection) -> Self {
+        Self { connection, arrived: Bytes::new(), receiving: None, read_size: ReadSize::default() }
+    }
+
     pub(super) fn has_input(&self) -> bool {
         !self.arrived.is_empty() || !self.connection.wants_read()
     }
 
-    pub(super) fn try_read(
+    pub(super) fn poll_read(
         &mut self,
+        cx: &mut Context<'_>,
         socket: &PlainSocket,
         buffer: &mut BytesMut,
-    ) -> io::Result<Option<usize>> {
-        let (start, mut received) = (buffer.len(), 0);
+    ) -> Poll<io::Result<usize>> {
+        buffer.reserve(1);
+        let start = buffer.len();
         while buffer.len() < buffer.capacity() {
             let mut reader = self.connection.reader();
             match reader.fill_buf() {
-                Ok([]) => return Ok(Some(buffer.len() - start)),
+                Ok([]) => break,
                 Ok(text) => {
                     let taken = text.len().min(buffer.capacity() - buffer.len());
                     buffer.extend_from_slice(&text[..taken]);
                     reader.consume(taken);
+                    self.read_size.set(0);
                 }
-                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Poll::Ready(Err(error)),
                 Err(_) if !self.arrived.is_empty() => self.process_input()?,
-                Err(_) if received >= STEP_BYTES => break,
-                Err(_) => match self.receive(socket)? {
-                    None => break,
+                Err(_) if buffer.len() > start => break,
+                Err(_) => {
                     // Few clients send close_notify, and the framing detects truncation anyway.
-                    Some(0) => return Ok(Some(buffer.len() - start)),
-                    Some(bytes) => received += bytes,
-                },
+                    if ready!(self.poll_receive(cx, socket, buffer.capacity() - start))? == 0 {
+                        break;
+                    }
+                }
             }
         }
-        Ok(Some(buffer.len() - start).filter(|&read| read > 0))
+        Poll::Ready(Ok(buffer.len() - start))
     }
 
     /// Encrypts a prefix of `chunks`. Returns the length of that prefix, and the ciphertext to send.
@@ -66,20 +79,22 @@ impl TlsSession {
 
     pub(super) fn send_close_notify(&mut self, socket: &PlainSocket) {
         self.connection.send_close_notify();
-        drop(socket.write_all(self.output()).now_or_never());
+        socket.write_now(&self.output());
     }
 
-    pub(super) fn receive(&mut self, socket: &PlainSocket) -> io::Result<Option<usize>> {
-        let mut buffer = BytesMut::with_capacity(if self.connection.is_handshaking() {
-            READ_BYTES / 16
-        } else {
-            READ_BYTES
-        });
-        let read = socket.try_read(&mut buffer)?;
-        if !buffer.is_empty() {
-            self.arrived = buffer.freeze();
-        }
-        Ok(read)
+    /// Reads into `arrived`, which must be empty. `wanted_bytes` is how much plaintext the caller has space for.
+    pub(super) fn poll_receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &PlainSocket,
+        wanted_bytes: usize,
+    ) -> Poll<io::Result<usize>> {
+        let capacity = wanted_bytes.max(self.read_size.up_to(RECORD_BYTES)).min(MAX_READ_BYTES);
+        let buffer = self.receiving.get_or_insert_with(|| BytesMut::with_capacity(capacity));
+        let read = ready!(socket.poll_read(cx, buffer))?;
+        self.arrived = self.receiving.take().filter(|_| read > 0).unwrap_or_default().freeze();
+        self.read_size.set(read);
+        Poll::Ready(Ok(read))
     }
 
     /// Feeds received bytes to rustls until it has some plaintext, since its plaintext buffer is small.

@@ -13,7 +13,7 @@ use crate::runtime::io::Stream;
 use crate::server::socket;
 use crate::shard::Shard;
 
-const READ_BYTES: usize = 16 << 10;
+const READ_BYTES: usize = 4 << 10;
 
 type Pending<'a> = Option<LocalBoxFuture<'a, io::Result<()>>>;
 
@@ -21,7 +21,7 @@ pub struct HttpStream<'a> {
     shard: &'a Shard,
     stream: &'a Stream,
     arrived: BytesMut,
-    readable: Pending<'a>,
+    is_reading: bool,
     /// Written at the next flush, all under one stall timeout.
     unflushed: Vec<Bytes>,
     flushing: Pending<'a>,
@@ -33,7 +33,7 @@ impl<'a> HttpStream<'a> {
             shard,
             stream,
             arrived: BytesMut::new(),
-            readable: None,
+            is_reading: false,
             unflushed: Vec::new(),
             flushing: None,
         }
@@ -54,13 +54,12 @@ impl Read for HttpStream<'_> {
         mut out: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        while this.arrived.is_empty() {
-            ready!(poll_pending(&mut this.readable, cx))?;
-            this.arrived.reserve(READ_BYTES);
-            match this.stream.try_read(&mut this.arrived)? {
-                None => this.readable = Some(this.stream.readable().boxed_local()),
-                Some(_) => break,
+        if this.arrived.is_empty() {
+            if !std::mem::replace(&mut this.is_reading, true) {
+                this.arrived.reserve(READ_BYTES);
             }
+            ready!(this.stream.poll_read(cx, &mut this.arrived))?;
+            this.is_reading = false;
         }
         let size_bytes = this.arrived.len().min(out.remaining());
         out.put_slice(&this.arrived[..size_bytes]);

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use crate::runtime::io::Stream;
+use crate::runtime::io::{ReadSize, Stream};
 use crate::server::connection::CloseReason;
 use crate::server::stall_timeout::StallTimeout;
 use crate::shard::{MemoryCharge, Shard};
@@ -22,11 +22,12 @@ pub struct LineReader<'a> {
     stream: &'a Stream,
     /// What has been read beyond the last line: at most one read's worth.
     ahead: BytesMut,
+    read_size: ReadSize,
 }
 
 impl<'a> LineReader<'a> {
     pub fn new(shard: &'a Shard, stream: &'a Stream) -> Self {
-        Self { shard, stream, ahead: BytesMut::new() }
+        Self { shard, stream, ahead: BytesMut::new(), read_size: ReadSize::default() }
     }
 
     /// Returns the next line that is not blank. The last line needs no line ending.
@@ -38,14 +39,15 @@ impl<'a> LineReader<'a> {
             pacer.pace().await;
             let mut is_closed = false;
             if self.ahead.is_empty() {
-                self.ahead = BytesMut::new();
-                if line.is_empty() && !is_too_long {
-                    self.stream.readable().await?;
+                let read = if line.is_empty() && !is_too_long {
+                    self.ahead = BytesMut::with_capacity(self.read_size.when_idle());
+                    self.stream.read(&mut self.ahead).await?
                 } else {
-                    stall_timeout.wait(self.stream.readable()).await?;
-                }
-                self.ahead.reserve(READ_BYTES);
-                is_closed = self.stream.try_read(&mut self.ahead)? == Some(0);
+                    self.ahead = BytesMut::with_capacity(self.read_size.up_to(READ_BYTES));
+                    stall_timeout.wait(self.stream.read(&mut self.ahead)).await?
+                };
+                self.read_size.set(read);
+                is_closed = read == 0;
             }
             let ending = self.ahead.iter().position(|&byte| byte == b'\n');
             let piece = self.ahead.split_to(ending.unwrap_or(self.ahead.len()));

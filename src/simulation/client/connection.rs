@@ -10,6 +10,7 @@ use crate::protocol::types::NodeId;
 use crate::runtime::io::{Io, Stream};
 
 pub const RESPONSE_TIMEOUT: Duration = Duration::from_millis(1500);
+const READ_BYTES: usize = 4 << 10;
 
 /// Must be discarded once any method has returned `None`.
 pub struct SimConnection {
@@ -53,17 +54,18 @@ impl SimConnection {
     }
 
     /// Waits until a response begins to arrive or the connection closes. Safe to cancel.
-    pub async fn readable(&self) {
+    pub async fn readable(&mut self) {
         if self.received.is_empty() {
-            drop(self.stream.readable().await);
+            self.received.reserve(READ_BYTES);
+            drop(self.stream.read(&mut self.received).await);
         }
     }
 
     async fn take(&mut self, count: usize) -> Option<Bytes> {
         while self.received.len() < count {
-            self.io.timeout(self.timeout, self.stream.readable()).await?.ok()?;
-            self.received.reserve(self.stream.unread_bytes());
-            self.stream.try_read(&mut self.received).ok()?.filter(|&read| read > 0)?;
+            self.received.reserve(READ_BYTES);
+            let read = self.io.timeout(self.timeout, self.stream.read(&mut self.received)).await?;
+            read.ok().filter(|&read| read > 0)?;
         }
         Some(self.received.split_to(count).freeze())
     }

@@ -11,9 +11,9 @@ use serde::Serialize;
 
 use super::offline::run_on_io_thread;
 use super::output::{CommandError, exit_code, print};
+use crate::config::IoBackend;
 use crate::runtime::io::{BLOCK_BYTES, RuntimeError, ThreadOptions, host};
 
-const MIN_LOCKED_BYTES: u64 = 512 << 10;
 const RECOMMENDED_LOCKED_BYTES: u64 = 8 << 20;
 const MIN_OPEN_FILES: usize = 256;
 const RECOMMENDED_OPEN_FILES: usize = 16_384;
@@ -100,7 +100,8 @@ fn grade<T: PartialOrd>(found: T, minimum: T, recommended: T) -> CheckStatus {
 fn check_io_uring() -> Check {
     let remedy = "Use Linux 5.8 or later, with `sysctl kernel.io_uring_disabled=0`. In a container, allow io_uring_setup, \
                   io_uring_enter and io_uring_register, as packaging/seccomp.json does.";
-    let (found, remedy) = match run_on_io_thread(ThreadOptions::default(), |_| async { Ok(()) }) {
+    let options = ThreadOptions { backend: IoBackend::IoUring, ..ThreadOptions::default() };
+    let (found, remedy) = match run_on_io_thread(options, |_| async { Ok(()) }) {
         Ok(()) => return Check::new("io_uring", CheckStatus::Ok, "a shard starts", remedy),
         Err(error) => match error.downcast_ref() {
             Some(RuntimeError::NoIoUring(cause)) => (cause.clone(), remedy),
@@ -110,12 +111,13 @@ fn check_io_uring() -> Check {
             _ => (error.to_string(), remedy),
         },
     };
-    Check::new("io_uring", CheckStatus::Failure, found, remedy)
+    Check::new("io_uring", CheckStatus::Warning, format!("{found}, so the slower epoll back end is used"), remedy)
 }
 
 fn check_locked_memory() -> Check {
     let limit = host::locked_memory_limit();
-    let verdict = grade(limit.unwrap_or(u64::MAX), MIN_LOCKED_BYTES, RECOMMENDED_LOCKED_BYTES);
+    // Only io_uring needs any.
+    let verdict = grade(limit.unwrap_or(u64::MAX), 0, RECOMMENDED_LOCKED_BYTES);
     let remedy = "Allow 8 MiB or more: `ulimit -l 8192`, LimitMEMLOCK=8M under systemd, or `--ulimit memlock=8388608` for a container.";
     Check::new(
         "locked memory",

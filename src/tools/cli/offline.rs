@@ -9,7 +9,7 @@ use crate::runtime::io::host::{self, DirLock};
 use crate::runtime::io::{ShardThread, ThreadOptions};
 use crate::storage::log::offline::OfflineDisk;
 
-/// Runs `work` to completion on a thread with io_uring, which the storage code needs.
+/// Runs `work` to completion on a shard thread, which the storage code needs.
 pub fn run_on_io_thread<T: Send + 'static, F: Future<Output = Result<T, CommandError>> + 'static>(
     options: ThreadOptions,
     work: impl FnOnce(OfflineDisk) -> F + Send + 'static,

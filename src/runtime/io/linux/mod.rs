@@ -1,86 +1,68 @@
-//! The production backend: glommio runs tasks and sockets, and each shard has its own io_uring for files.
+//! The production backend. With io_uring, glommio runs the tasks and one ring carries all I/O. Where io_uring is
+//! denied, the `futures` crate runs them, sockets wait on epoll, and files use threads.
 
-mod blocking_pool;
+mod disk;
+mod epoll;
+mod event_loop;
 mod file;
 mod gradual_delete;
+mod reactor;
 mod reserve;
 mod resolver;
 mod ring;
 mod scheduling;
 pub(super) mod socket;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod thread_pool;
+mod wait;
 
 use std::cell::RefCell;
-use std::future::{Future, poll_fn};
-use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
-use std::pin::Pin;
+use std::future::Future;
 use std::rc::Rc;
-use std::task::Poll;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 pub(super) use file::File;
-use futures::FutureExt;
-use glommio::Task;
-use glommio::io::PollableFd;
-use glommio::timer::Timer;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha12Rng;
+use reactor::Reactor;
 pub(super) use reserve::SpaceReserve;
-use slab::Slab;
+use tasks::Tasks;
 pub use thread::{RuntimeError, ShardThread, ThreadOptions};
+use thread_pool::ThreadPool;
 
-use super::{Io, Permit, Semaphore};
+use super::{Permit, Semaphore, Signal, contain_panic, oneshot};
 
 pub(super) struct Linux {
-    ring: Rc<ring::Ring>,
-    blocking_pool: blocking_pool::BlockingPool,
+    tasks: Rc<Tasks>,
+    reactor: Reactor,
+    blocking_pool: Rc<ThreadPool>,
     resolver: resolver::Resolver,
-    /// glommio leaks the tasks that are waiting when it ends, so they are kept here to be cancelled.
-    tasks: Rc<RefCell<Slab<Task<()>>>>,
     options: ThreadOptions,
     random: RefCell<ChaCha12Rng>,
-    /// An eventfd that is always writable, so waiting for it takes exactly one iteration of the reactor.
-    yield_fd: PollableFd<OwnedFd>,
-    yield_lock: Semaphore,
+    /// Held by the one paused task that resumes after the next poll for I/O.
+    pause_lock: Semaphore,
+    has_polled: Signal,
 }
 
 impl Linux {
-    fn new(options: ThreadOptions) -> io::Result<Self> {
-        // SAFETY: `eventfd` takes no pointer.
-        let yield_fd = match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC) } {
-            -1 => return Err(io::Error::last_os_error()),
-            // SAFETY: the descriptor is new, and nothing else owns it.
-            fd => unsafe { OwnedFd::from_raw_fd(fd) },
-        };
-        Ok(Self {
-            ring: Rc::new(ring::Ring::new(options.held_during_io.as_deref())?),
-            blocking_pool: blocking_pool::BlockingPool::default(),
+    fn new(tasks: Rc<Tasks>, reactor: Reactor, blocking_pool: Rc<ThreadPool>, options: ThreadOptions) -> Self {
+        Self {
+            tasks,
+            reactor,
+            blocking_pool,
             resolver: resolver::Resolver::default(),
-            tasks: Rc::default(),
             options,
             random: RefCell::new(ChaCha12Rng::from_os_rng()),
-            yield_fd: PollableFd::new(yield_fd)?,
-            yield_lock: Semaphore::new(1),
-        })
+            pause_lock: Semaphore::new(1),
+            has_polled: Signal::default(),
+        }
     }
 
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        let tasks = self.tasks.clone();
-        let key = tasks.borrow().vacant_key();
-        let task = task.map(move |()| drop(tasks.borrow_mut().try_remove(key).map(Task::detach)));
-        // `spawn_local` would poll it at once, inside whatever the caller has borrowed.
-        let task = glommio::spawn_local_into(task, glommio::TaskQueueHandle::default());
-        self.tasks.borrow_mut().insert(task.expect("the default queue exists"));
-    }
-
-    pub(super) async fn run_blocking<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> T {
-        self.blocking_pool.run(work).await
+        self.tasks.spawn(Box::pin(task));
     }
 
     pub(super) async fn run_blocking_with_permit<T: Send + 'static>(
@@ -88,14 +70,25 @@ impl Linux {
         permit: Permit,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        self.blocking_pool.run_with_permit(Some(permit), work).await
+        let ((done, result), job) = (oneshot::channel(), self.blocking_pool.start(work));
+        // A separate task, so that the job keeps its permit even if the caller is cancelled.
+        self.spawn(async move {
+            let outcome = contain_panic(job).await;
+            drop(permit);
+            drop(done.send(outcome));
+        });
+        result.await.expect("a job's task outlives its caller").unwrap_or_else(|cause| panic!("{cause}"))
     }
 
-    /// Yields until the reactor has polled I/O, which glommio's own yield does not do. Only one paused task
-    /// resumes in each iteration, so a new request waits for one time slice however many tasks are busy.
+    /// Yields until I/O has been polled. Only one paused task resumes after each poll, so a new request waits
+    /// for one time slice however many tasks are busy.
     pub(super) async fn pause(&self) {
-        let _first = self.yield_lock.acquire(1).await;
-        self.yield_fd.writable().await.expect("an unused eventfd is writable");
+        let _first = self.pause_lock.acquire(1).await;
+        self.has_polled.listen().await;
+    }
+
+    pub(super) fn poll_count(&self) -> u64 {
+        self.tasks.poll_count()
     }
 
     pub(super) fn random(&self) -> u128 {
@@ -114,21 +107,4 @@ impl Linux {
     pub(super) fn tap(&self) -> Option<super::Tap> {
         self.options.tap.clone()
     }
-}
-
-async fn drive_timers(io: Io) {
-    let (timers, mut alarm) = (&io.0.timers, None);
-    poll_fn(|cx| {
-        loop {
-            let now = Instant::now();
-            if let Some(due) = timers.next_deadline().filter(|&due| due <= now) {
-                io.metrics().time_timer_delay(now - due);
-            }
-            alarm = timers.fire(now, cx.waker()).map(|next| Timer::new(next - now));
-            if alarm.as_mut().is_none_or(|alarm| Pin::new(alarm).poll(cx).is_pending()) {
-                return Poll::<()>::Pending;
-            }
-        }
-    })
-    .await;
 }

@@ -1,4 +1,4 @@
-//! The CPU affinity and the time slice of a shard's thread.
+//! The CPU affinity and the time slice of a shard's thread and its helpers.
 
 use std::io;
 
@@ -21,6 +21,11 @@ pub(super) fn pin_this_thread(cpu: usize) -> io::Result<()> {
 pub(super) fn request_short_time_slice() {
     /// Shorter than any default time slice.
     const SLICE_NS: u64 = 400_000;
+    set_time_slice(SLICE_NS);
+}
+
+/// 0 stands for the default.
+fn set_time_slice(slice_ns: u64) {
     // SAFETY: the structure is plain numbers, for which zero is valid.
     let mut attributes: libc::sched_attr = unsafe { std::mem::zeroed() };
     let size = size_of_val(&attributes) as u32;
@@ -29,8 +34,29 @@ pub(super) fn request_short_time_slice() {
         if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0
             && attributes.sched_policy == libc::SCHED_OTHER as u32
         {
-            attributes.sched_runtime = SLICE_NS;
+            attributes.sched_runtime = slice_ns;
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
         }
+    }
+}
+
+/// Where a shard's helper threads run. They would otherwise inherit its core and its short time slice.
+#[derive(Clone, Copy)]
+pub(super) struct HelperPlacement(libc::cpu_set_t);
+
+impl HelperPlacement {
+    pub(super) fn of_this_thread() -> Self {
+        // SAFETY: an all-zero set is valid, and the call gets its true size.
+        unsafe {
+            let mut set: libc::cpu_set_t = std::mem::zeroed();
+            libc::sched_getaffinity(0, size_of_val(&set), &raw mut set);
+            Self(set)
+        }
+    }
+
+    pub(super) fn apply(&self) {
+        // SAFETY: the call gets the set's true size. Failure changes nothing.
+        unsafe { libc::sched_setaffinity(0, size_of_val(&self.0), &raw const self.0) };
+        set_time_slice(0);
     }
 }

@@ -1,15 +1,20 @@
 //! Non-blocking TCP sockets on Linux.
 
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::AsRawFd;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
-use glommio::io::PollableFd;
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{Domain, Socket, Type};
 
 use super::Linux;
+use super::epoll::EpollSocket;
+use super::reactor::Reactor;
+use super::ring::RingSocket;
+use super::wait::Direction;
 
 /// The kernel cuts this to `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
@@ -21,6 +26,8 @@ const BIND_RETRY: Duration = Duration::from_millis(2);
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
 /// Linux's limit on the pieces of one vectored write.
 const MAX_WRITE_CHUNKS: usize = 1024;
+/// More than a socket takes at once. Further chunks would be listed for nothing.
+const MAX_WRITE_BYTES: usize = 8 << 20;
 
 fn socket_for(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
@@ -51,115 +58,148 @@ pub fn bind(host: &str, port: u16, takes_ipv4: bool) -> io::Result<TcpListener> 
     Ok(socket.into())
 }
 
-pub struct Listener(PollableFd<TcpListener>);
+/// A socket that belongs to a shard's reactor.
+enum Attached {
+    Ring(RingSocket),
+    Epoll(EpollSocket),
+}
 
-impl Listener {
-    pub fn new(socket: TcpListener) -> io::Result<Self> {
-        Ok(Self(PollableFd::new(socket)?))
+impl Attached {
+    fn new(reactor: &Reactor, socket: Socket) -> io::Result<Self> {
+        Ok(match reactor {
+            Reactor::Ring(ring) => Self::Ring(RingSocket::new(ring.clone(), socket)),
+            Reactor::Epoll(epoll) => Self::Epoll(EpollSocket::new(epoll.clone(), socket)?),
+        })
     }
 
-    pub fn close(self) {
-        let _ = SockRef::from(self.0.get_ref()).shutdown(Shutdown::Both);
+    fn socket(&self) -> &Socket {
+        match self {
+            Self::Ring(it) => &it.socket,
+            Self::Epoll(it) => &it.socket,
+        }
     }
 
-    /// Also returns the peer's address and this host's.
-    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr, SocketAddr)> {
+    /// Call this after a system call has found the socket not ready.
+    async fn ready(&self, direction: Direction) -> io::Result<()> {
+        match self {
+            Self::Ring(it) => return it.ready(direction).await,
+            Self::Epoll(it) => it.ready(direction).await,
+        }
+        Ok(())
+    }
+
+    /// Repeats `call` until it no longer finds the socket empty.
+    async fn when_readable<T>(&self, call: impl Fn(&Socket) -> io::Result<T>) -> io::Result<T> {
         loop {
-            match self.0.get_ref().accept() {
-                Ok((socket, peer)) => {
-                    socket.set_nonblocking(true)?;
-                    // Convert IPv4-mapped addresses, so that per-address rules also apply to IPv4 clients of
-                    // an IPv6 socket.
-                    let [peer, local] =
-                        [peer, socket.local_addr()?].map(|it| (it.ip().to_canonical(), it.port()).into());
-                    return Ok((socket, peer, local));
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => self.0.readable().await?,
-                Err(error) => return Err(error),
+            match call(self.socket()) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.ready(Direction::Read).await?,
+                result => return result,
             }
         }
     }
 }
 
-pub struct Stream(PollableFd<TcpStream>);
+pub struct Listener(Attached);
 
-impl Stream {
-    pub fn new(socket: TcpStream) -> io::Result<Self> {
-        Ok(Self(PollableFd::new(socket)?))
+impl Listener {
+    pub fn close(self) {
+        let _ = self.0.socket().shutdown(Shutdown::Both);
     }
 
-    async fn connect(address: SocketAddr) -> io::Result<Self> {
+    /// Also returns the peer's address and this host's.
+    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr, SocketAddr)> {
+        let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+        let (socket, peer) = self.0.when_readable(|listener| listener.accept4(flags)).await?;
+        let (socket, peer) = (TcpStream::from(socket), peer.as_socket().ok_or(ErrorKind::InvalidData)?);
+        // Convert IPv4-mapped addresses, so that per-address rules also apply to IPv4 clients of an IPv6 socket.
+        let [peer, local] = [peer, socket.local_addr()?].map(|it| (it.ip().to_canonical(), it.port()).into());
+        Ok((socket, peer, local))
+    }
+}
+
+pub struct Stream(Attached);
+
+impl Stream {
+    async fn connect(reactor: &Reactor, address: SocketAddr) -> io::Result<Self> {
         let socket = socket_for(address)?;
         match socket.connect(&address.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
             _ => {}
         }
-        let stream = Self::new(socket.into())?;
-        stream.0.writable().await?;
-        stream.0.get_ref().take_error()?.map_or(Ok(stream), Err)
+        let socket = Attached::new(reactor, socket)?;
+        socket.ready(Direction::Write).await?;
+        socket.socket().take_error()?.map_or(Ok(Self(socket)), Err)
     }
 
-    pub async fn readable(&self) -> io::Result<()> {
-        Ok(self.0.readable().await?)
-    }
-
-    pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<Option<usize>> {
-        let read = unless_blocked(SockRef::from(self.0.get_ref()).recv(buffer.spare_capacity_mut()))?;
-        // SAFETY: `recv` initialised this many bytes of the spare capacity.
-        unsafe { buffer.set_len(buffer.len() + read.unwrap_or(0)) };
-        Ok(read)
+    pub fn poll_read(&self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {
+        match &self.0 {
+            Attached::Ring(it) => it.poll_read(cx, buffer),
+            Attached::Epoll(it) => it.poll_read(cx, buffer),
+        }
     }
 
     pub async fn peek(&self) -> io::Result<Option<u8>> {
-        let mut first = [0];
-        loop {
-            match unless_blocked(self.0.get_ref().peek(&mut first))? {
-                Some(count) => return Ok((count > 0).then_some(first[0])),
-                None => self.readable().await?,
-            }
-        }
+        self.0.when_readable(peek).await
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        peek(self.0.socket()).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
     pub fn unread_bytes(&self) -> usize {
         let mut count: libc::c_int = 0;
         // SAFETY: FIONREAD stores one int through the pointer; on failure `count` stays 0.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::FIONREAD, &raw mut count) };
+        unsafe { libc::ioctl(self.0.socket().as_raw_fd(), libc::FIONREAD, &raw mut count) };
         usize::try_from(count).unwrap_or(0)
     }
 
     pub async fn write(&self, chunks: &[Bytes]) -> io::Result<usize> {
-        let slices: Vec<_> = chunks.iter().take(MAX_WRITE_CHUNKS).map(|chunk| IoSlice::new(chunk)).collect();
-        loop {
-            let sent = SockRef::from(self.0.get_ref()).send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL);
-            if let Some(sent) = unless_blocked(sent)? {
-                return Ok(sent);
-            }
-            self.0.writable().await?;
+        let starts = chunks.iter().scan(0, |end, chunk| Some(std::mem::replace(end, *end + chunk.len())));
+        let count = starts.take(MAX_WRITE_CHUNKS).take_while(|&start| start < MAX_WRITE_BYTES).count();
+        match &self.0 {
+            Attached::Ring(it) => it.write(&chunks[..count]).await,
+            Attached::Epoll(it) => it.write(&chunks[..count]).await,
         }
     }
 
+    pub fn write_now(&self, bytes: &[u8]) {
+        let _ = self.0.socket().send_with_flags(bytes, libc::MSG_NOSIGNAL);
+    }
+
     pub fn detach(self) -> io::Result<TcpStream> {
-        self.0.get_ref().try_clone()
+        if matches!(&self.0, Attached::Ring(it) if it.is_reading()) {
+            return Err(io::Error::other("a read is in progress, and its bytes would be lost"));
+        }
+        self.0.socket().try_clone().map(TcpStream::from)
     }
 
     pub fn shutdown_write(&self) {
         // It fails only if the peer is gone already.
-        let _ = self.0.get_ref().shutdown(Shutdown::Write);
+        let _ = self.0.socket().shutdown(Shutdown::Write);
     }
 }
 
-fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
-        other => other.map(Some),
-    }
+/// `None` at the end of the stream.
+fn peek(socket: &Socket) -> io::Result<Option<u8>> {
+    let mut first = [MaybeUninit::new(0)];
+    let count = socket.peek(&mut first)?;
+    // SAFETY: the byte was initialised before the call.
+    Ok((count > 0).then_some(unsafe { first[0].assume_init() }))
 }
 
 impl Linux {
+    pub(in crate::runtime::io) fn listen(&self, socket: TcpListener) -> io::Result<Listener> {
+        Attached::new(&self.reactor, socket.into()).map(Listener)
+    }
+
+    pub(in crate::runtime::io) fn attach(&self, socket: TcpStream) -> io::Result<Stream> {
+        Attached::new(&self.reactor, socket.into()).map(Stream)
+    }
+
     pub(in crate::runtime::io) async fn connect(&self, host: &str, port: u16) -> io::Result<Stream> {
         let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
         for address in self.resolve(host, port).await? {
-            outcome = Stream::connect(address).await;
+            outcome = Stream::connect(&self.reactor, address).await;
             if outcome.is_ok() {
                 break;
             }

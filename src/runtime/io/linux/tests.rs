@@ -1,33 +1,49 @@
-//! Tests of blocking work whose caller is cancelled, and of operations that fail with EAGAIN.
+//! Tests of both back ends: wake-ups, cancelled callers, and operations that fail with EAGAIN.
 
 use std::io::Write;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock, mpsc};
 use std::time::Duration;
 
+use bytes::{Bytes, BytesMut};
 use futures::FutureExt;
+use futures::future::join_all;
 use io_uring::opcode;
 use io_uring::types::Fd;
 
+use super::disk::run_on_ring;
+use super::reactor::Reactor;
 use super::resolver::MAX_LOOKUPS;
+use super::ring::OnDrop;
 use super::{ShardThread, ThreadOptions};
-use crate::runtime::io::{Backend, Io};
+use crate::config::IoBackend;
+use crate::runtime::io::{Access, Backend, Io, Stream, oneshot};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
-/// Runs `test` on a shard. Its second argument is a lock that blocks readers until the test calls its third
-/// argument.
+/// Runs `test` on a shard of each back end. Its second argument is a lock that blocks readers until the test
+/// calls its third argument.
 fn on_shard<F: Future<Output = ()> + 'static>(
+    test: impl FnOnce(Io, Arc<RwLock<()>>, Box<dyn FnOnce()>) -> F + Clone + Send + 'static,
+) {
+    for backend in [IoBackend::IoUring, IoBackend::Epoll] {
+        on_backend(backend, test.clone());
+    }
+}
+
+fn on_backend<F: Future<Output = ()> + 'static>(
+    backend: IoBackend,
     test: impl FnOnce(Io, Arc<RwLock<()>>, Box<dyn FnOnce()>) -> F + Send + 'static,
 ) {
     let (gate, (tell, told)) = (Arc::new(RwLock::new(())), mpsc::channel());
     let (closed, shared, failed) = (gate.write().unwrap(), gate.clone(), tell.clone());
     let on_failure = move |error: super::RuntimeError| drop(failed.send(Err(error.to_string())));
-    let thread = ShardThread::spawn("test".into(), ThreadOptions::default(), on_failure, |io| async move {
+    let options = ThreadOptions { backend, ..ThreadOptions::default() };
+    let thread = ShardThread::spawn("test".into(), options, on_failure, |io| async move {
         let open = tell.clone();
         test(io, shared, Box::new(move || open.send(Ok(())).unwrap())).await;
         tell.send(Ok(())).unwrap();
@@ -36,6 +52,88 @@ fn on_shard<F: Future<Output = ()> + 'static>(
     drop(closed);
     told.recv_timeout(TIMEOUT).unwrap().unwrap();
     thread.unwrap().join();
+}
+
+/// A connection on the shard, and its other end.
+async fn connect(io: &Io) -> (Stream, TcpStream) {
+    let listener = TcpListener::bind((ADDRESS, 0)).unwrap();
+    let near = io.connect("127.0.0.1", listener.local_addr().unwrap().port()).await.unwrap();
+    (near, listener.accept().unwrap().0)
+}
+
+#[test]
+fn a_cancelled_read_loses_no_bytes() {
+    on_shard(|io, _, open| async move {
+        open();
+        let ((near, mut far), mut buffer) = (connect(&io).await, BytesMut::with_capacity(64));
+        buffer.extend_from_slice(b"earlier ");
+        assert!(io.timeout(Duration::from_millis(5), near.read(&mut buffer)).await.is_none());
+        far.write_all(b"later").unwrap();
+        drop(far);
+        io.sleep(Duration::from_millis(5)).await;
+        while near.read(&mut buffer).await.unwrap() > 0 {}
+        assert_eq!(&buffer[..], b"earlier later");
+    });
+}
+
+#[test]
+fn dropping_a_stream_closes_it_while_a_read_and_a_write_wait() {
+    on_shard(|io, _, open| async move {
+        open();
+        let ((near, mut far), chunk) = (connect(&io).await, [Bytes::from(vec![0; 1 << 20])]);
+        assert!(near.read(&mut BytesMut::with_capacity(8)).now_or_never().is_none());
+        while io.timeout(Duration::from_millis(20), near.write(&chunk)).await.is_some() {}
+        drop(near);
+        let rest = io.compute(move || std::io::copy(&mut far, &mut std::io::sink())).await;
+        assert!(rest.unwrap() > 0);
+    });
+}
+
+#[test]
+fn more_reads_than_the_submission_queue_holds_all_complete() {
+    on_shard(|io, _, open| async move {
+        open();
+        let dir = tempfile::tempdir().unwrap();
+        let file = io.create(&dir.path().join("file"), Access::Buffered).await.unwrap();
+        let contents: Bytes = (0..5000_u32).map(|number| number as u8).collect();
+        file.write_durably_at(0, contents.clone()).await.unwrap();
+        let reads = join_all((0..5000).map(|position| file.read_at(position, 1))).await;
+        assert_eq!(reads.into_iter().flat_map(Result::unwrap).collect::<Bytes>(), contents);
+    });
+}
+
+#[test]
+fn no_wake_up_from_another_thread_is_lost() {
+    on_shard(|_, _, open| async move {
+        open();
+        let (ask, asked) = mpsc::channel::<oneshot::Sender<()>>();
+        let other = std::thread::spawn(move || asked.iter().map(|done| done.send(()).unwrap()).count());
+        for _ in 0..20_000 {
+            let (done, answer) = oneshot::channel();
+            ask.send(done).unwrap();
+            answer.await.unwrap();
+        }
+        drop(ask);
+        assert_eq!(other.join().unwrap(), 20_000);
+    });
+}
+
+#[test]
+fn tasks_that_keep_waking_themselves_hold_up_neither_sockets_nor_timers() {
+    on_shard(|io, _, open| async move {
+        open();
+        io.spawn(
+            "busy",
+            std::future::poll_fn(|cx| {
+                cx.waker().wake_by_ref();
+                std::task::Poll::Pending
+            }),
+        );
+        let (near, mut far) = connect(&io).await;
+        io.sleep(Duration::from_millis(1)).await;
+        far.write_all(b"x").unwrap();
+        assert_eq!(near.read(&mut BytesMut::with_capacity(8)).await.unwrap(), 1);
+    });
 }
 
 #[test]
@@ -79,15 +177,16 @@ fn slow_name_lookups_hold_up_no_file_and_are_shared_and_bounded() {
 
 #[test]
 fn an_operation_that_ends_in_eagain_is_tried_again() {
-    on_shard(|io, _, open| async move {
+    on_backend(IoBackend::IoUring, |io, _, open| async move {
         open();
         let Backend::Linux(linux) = &io.0.backend else { panic!() };
+        let Reactor::Ring(ring) = &linux.reactor else { panic!() };
         let ((near, mut far), mut buffer) = (UnixStream::pair().unwrap(), vec![0_u8; 8]);
         // Without waiting, so that the kernel answers EAGAIN until there are bytes.
         let entry =
             opcode::Recv::new(Fd(near.as_raw_fd()), buffer.as_mut_ptr(), 8).flags(libc::MSG_DONTWAIT).build();
         // SAFETY: the entry points into the buffer, which the ring keeps together with the socket.
-        let reading = unsafe { linux.ring.run(entry, (buffer, near)) };
+        let reading = unsafe { run_on_ring(ring, entry, (buffer, near), OnDrop::Finish) };
         let writing = async {
             io.sleep(Duration::from_millis(20)).await;
             far.write_all(b"late").unwrap();

@@ -3,22 +3,29 @@
 use std::future::{Future, poll_fn};
 use std::io;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Once};
 use std::task::Poll;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use futures::future::join_all;
+use futures::executor::LocalPool;
 use futures::task::AtomicWaker;
-use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 
-use super::{Linux, drive_timers, scheduling};
-use crate::runtime::io::time::Timers;
+use super::epoll::Epoll;
+use super::reactor::Reactor;
+use super::ring::Ring;
+use super::tasks::{Executor, Inbox, Tasks};
+use super::thread_pool::ThreadPool;
+use super::{Linux, event_loop, scheduling};
+use crate::config::IoBackend;
 use crate::runtime::io::{Backend, Io, contain_panic};
 
 /// glommio can park with runnable tasks when its preemption timer fires; tasks pace themselves instead.
-const NEVER_PREEMPT: Duration = Duration::from_secs(3600);
+const NEVER_PREEMPT: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
+/// glommio's rings carry only that timer, and count as locked memory.
+const GLOMMIO_RING_DEPTH: usize = 8;
 /// Enough threads that a slow deletion, a large decompression, an authentication and a status report together
 /// do not delay a segment roll.
 const BLOCKING_POOL_THREADS: usize = 5;
@@ -26,6 +33,9 @@ const EXIT_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Default)]
 pub struct ThreadOptions {
+    pub backend: IoBackend,
+    /// Shared by a broker's shards, so that only one of them logs a fall-back to epoll.
+    pub fallback_logged: FallbackLogged,
     pub cpu: Option<usize>,
     pub direct_io: bool,
     /// Stays open until the kernel has finished the shard's last write, even after `kill -9`.
@@ -36,6 +46,15 @@ pub struct ThreadOptions {
     pub tap: Option<crate::runtime::io::Tap>,
 }
 
+#[derive(Clone)]
+pub struct FallbackLogged(Arc<Once>);
+
+impl Default for FallbackLogged {
+    fn default() -> Self {
+        Self(Arc::new(Once::new()))
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum RuntimeError {
     #[error(
@@ -44,7 +63,7 @@ pub enum RuntimeError {
     )]
     LockedMemory(String),
     #[error(
-        "io_uring is not available ({0}). ringlane needs Linux 5.8 or later with kernel.io_uring_disabled=0; in a \
+        "io_uring is not available ({0}). It needs Linux 5.8 or later with kernel.io_uring_disabled=0; in a \
          container, a seccomp profile that allows io_uring_setup, io_uring_enter and io_uring_register"
     )]
     NoIoUring(String),
@@ -130,30 +149,61 @@ impl ShardThread {
     }
 }
 
+/// A reactor, with the executor that goes with it.
+enum Runtime {
+    IoUring(Rc<Ring>, LocalExecutor),
+    Epoll(Rc<Epoll>, LocalPool),
+}
+
+impl Runtime {
+    fn new(options: &ThreadOptions, inbox: &Inbox) -> Result<Self, RuntimeError> {
+        let epoll = || Ok(Self::Epoll(Epoll::new(inbox).map_err(RuntimeError::Start)?, LocalPool::new()));
+        match options.backend {
+            IoBackend::IoUring => Self::io_uring(options),
+            IoBackend::Epoll => epoll(),
+            IoBackend::Auto => Self::io_uring(options).or_else(|error| {
+                options.fallback_logged.0.call_once(|| {
+                    tracing::warn!("using epoll and threads, which are as durable but slower: {error}");
+                });
+                epoll()
+            }),
+        }
+    }
+
+    fn io_uring(options: &ThreadOptions) -> Result<Self, RuntimeError> {
+        let ring = Ring::new(options.held_during_io.as_deref())?;
+        let executor = LocalExecutorBuilder::new(Placement::Unbound)
+            .preempt_timer(NEVER_PREEMPT)
+            .ring_depth(GLOMMIO_RING_DEPTH)
+            .io_memory(0)
+            .make()
+            .inspect_err(|_| ring.drain())
+            .map_err(io::Error::from)?;
+        Ok(Self::IoUring(ring, executor))
+    }
+}
+
 fn run<F: Future<Output = ()> + 'static>(
     options: ThreadOptions,
     heartbeat: Arc<Heartbeat>,
     on_panic: Box<dyn Fn(String)>,
-    main: impl FnOnce(Io) -> F,
+    main: impl FnOnce(Io) -> F + 'static,
 ) -> Result<(), RuntimeError> {
-    let executor = LocalExecutorBuilder::new(Placement::Unbound)
-        .preempt_timer(NEVER_PREEMPT)
-        .io_memory(0)
-        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_POOL_THREADS))
-        .make()
-        .map_err(io::Error::from)?;
-    // Pin only after the pool threads have started, so that they may run on any CPU.
+    let inbox = Inbox::new().map_err(RuntimeError::Start)?;
+    let blocking_pool = Rc::new(ThreadPool::new("blocking", BLOCKING_POOL_THREADS).map_err(RuntimeError::Start)?);
+    let runtime = Runtime::new(&options, &inbox)?;
     if let Some(cpu) = options.cpu {
         scheduling::pin_this_thread(cpu).map_err(|error| RuntimeError::Pin(cpu, error))?;
     }
     scheduling::request_short_time_slice();
-    let ring = executor.run(async {
-        let (linux, timers) = (Linux::new(options)?, Rc::new(Timers::default()));
-        let (ring, tasks, blocking_pool) =
-            (linux.ring.clone(), linux.tasks.clone(), linux.blocking_pool.clone());
-        let io = Io::new(Backend::Linux(linux), timers, on_panic);
-        io.spawn("file ring", ring.clone().drive());
-        io.spawn("timer", drive_timers(io.clone()));
+    let (reactor, executor) = match &runtime {
+        Runtime::IoUring(ring, _) => (Reactor::Ring(ring.clone()), Executor::Glommio),
+        Runtime::Epoll(epoll, pool) => (Reactor::Epoll(epoll.clone()), Executor::LocalPool(pool.spawner())),
+    };
+    let tasks = Tasks::new(executor, inbox);
+    let linux = Rc::new(Linux::new(tasks.clone(), reactor.clone(), blocking_pool.clone(), options));
+    let io = Io::new(Backend::Linux(linux.clone()), Rc::default(), on_panic);
+    let shard = async move {
         io.spawn(
             "heartbeat",
             poll_fn(move |cx| {
@@ -162,15 +212,20 @@ fn run<F: Future<Output = ()> + 'static>(
                 Poll::Pending
             }),
         );
-        if let Err(cause) = contain_panic(main(io.clone())).await {
-            (io.0.on_panic)(format!("a shard panicked: {cause}"));
-        }
-        while !tasks.borrow().is_empty() {
-            join_all(tasks.take().into_iter().map(|(_, task)| task.cancel())).await;
-        }
-        blocking_pool.wait_until_idle().await;
-        Ok::<_, RuntimeError>(ring)
-    })?;
-    ring.drain();
+        let own_io = io.clone();
+        linux.spawn(async move {
+            if let Err(cause) = contain_panic(main(own_io.clone())).await {
+                (own_io.0.on_panic)(format!("a shard panicked: {cause}"));
+            }
+            tasks.cancel_all();
+        });
+        event_loop::run(&io, &linux).await;
+    };
+    match runtime {
+        Runtime::IoUring(_, executor) => executor.run(shard),
+        Runtime::Epoll(_, mut pool) => pool.run_until(shard),
+    }
+    blocking_pool.join();
+    reactor.drain();
     Ok(())
 }

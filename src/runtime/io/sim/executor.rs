@@ -38,6 +38,7 @@ pub struct World {
     now: Cell<Instant>,
     rng: RefCell<SimRng>,
     next_id: Cell<u64>,
+    pub poll_count: Cell<u64>,
     processes: RefCell<BTreeMap<u64, Rc<Timers>>>,
     tasks: RefCell<BTreeMap<u64, ProcessOwned<Task>>>,
     events: RefCell<BTreeMap<(Instant, u64), ProcessOwned<Event>>>,
@@ -65,6 +66,7 @@ impl World {
             now: Cell::new(began),
             rng: RefCell::new(SimRng::seed_from_u64(seed)),
             next_id: Cell::new(0),
+            poll_count: Cell::new(0),
             processes: RefCell::default(),
             tasks: RefCell::default(),
             events: RefCell::default(),
@@ -152,6 +154,7 @@ impl World {
         let (mut main, (main_id, main_waker)) = (pin!(main), self.new_woken_task());
         while !must_stop() {
             let next = self.woken.lock().unwrap().pop_front();
+            self.poll_count.update(|count| count + 1);
             match next {
                 Some(id) if id == main_id => {
                     if let Poll::Ready(value) = main.as_mut().poll(&mut Context::from_waker(&main_waker)) {
@@ -182,7 +185,7 @@ impl World {
     fn pass_time(&self) {
         let fire = |timers: &Rc<Timers>| match timers.next_deadline()? {
             later if later > self.now.get() => Some(later),
-            _ => timers.fire(self.now.get(), Waker::noop()),
+            _ => timers.fire(self.now.get()),
         };
         let next_timer = self.processes.borrow().values().filter_map(fire).min();
         if !self.woken.lock().unwrap().is_empty() {

@@ -226,6 +226,10 @@ impl Process {
         wait.await.expect("a process that has ended is not polled");
     }
 
+    pub(super) fn poll_count(&self) -> u64 {
+        self.world.poll_count.get()
+    }
+
     pub(super) async fn connect(&self, host: &str, port: u16) -> io::Result<Socket> {
         let host: IpAddr = host.parse().map_err(|_| ErrorKind::AddrNotAvailable)?;
         self.network.connect(self.host, (host, port).into()).await

@@ -6,9 +6,10 @@ use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
+use futures::FutureExt;
 
 /// How many unread bytes a connection holds before the writer must wait.
 const WINDOW_BYTES: usize = 64 << 10;
@@ -37,17 +38,18 @@ impl<T> Watched<T> {
     }
 
     pub async fn until(&self, condition: impl Fn(&T) -> bool) {
-        poll_fn(|cx| {
-            let (state, wakers) = &mut *self.lock();
-            if condition(state) {
-                return Poll::Ready(());
-            }
-            if !wakers.iter().any(|waker| waker.will_wake(cx.waker())) {
-                wakers.push(cx.waker().clone());
-            }
-            Poll::Pending
-        })
-        .await;
+        poll_fn(|cx| self.poll_until(cx, &condition)).await;
+    }
+
+    fn poll_until(&self, cx: &Context<'_>, condition: impl Fn(&T) -> bool) -> Poll<()> {
+        let (state, wakers) = &mut *self.lock();
+        if condition(state) {
+            return Poll::Ready(());
+        }
+        if !wakers.iter().any(|waker| waker.will_wake(cx.waker())) {
+            wakers.push(cx.waker().clone());
+        }
+        Poll::Pending
     }
 }
 
@@ -67,6 +69,10 @@ pub(super) struct End {
 }
 
 impl End {
+    fn is_readable(&self) -> bool {
+        !self.arrived.is_empty() || self.is_eof || self.is_reset
+    }
+
     pub fn close(&mut self) {
         (self.is_closed, self.is_finished) = (true, true);
         self.arrived.clear();
@@ -81,28 +87,31 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub async fn readable(&self) -> io::Result<()> {
-        let is_readable = |end: &End| !end.arrived.is_empty() || end.is_eof || end.is_reset;
-        self.connection.until(|ends| is_readable(&ends[self.side])).await;
-        Ok(())
-    }
-
-    pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<Option<usize>> {
+    pub fn poll_read(&self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {
+        ready!(self.connection.poll_until(cx, |ends| ends[self.side].is_readable()));
+        buffer.reserve(1);
         let (read, was_full) = self.connection.look(|ends| {
             let (was_full, end) = (free_window(ends, 1 - self.side) == 0, &mut ends[self.side]);
             if end.arrived.is_empty() {
-                let eof = end.is_eof.then_some(0);
-                return if end.is_reset { Err(ErrorKind::ConnectionReset) } else { Ok((eof, false)) };
+                return if end.is_reset { Err(ErrorKind::ConnectionReset) } else { Ok((0, false)) };
             }
             let count = end.arrived.len().min(buffer.capacity() - buffer.len());
             buffer.extend_from_slice(&end.arrived[..count]);
             end.arrived.advance(count);
-            Ok((Some(count), was_full))
+            Ok((count, was_full))
         })?;
         if was_full {
             self.connection.change(|_| ());
         }
-        Ok(read)
+        Poll::Ready(Ok(read))
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.connection.look(|ends| !ends[self.side].is_readable())
+    }
+
+    pub fn write_now(&self, bytes: &[u8]) {
+        drop(self.write(&[Bytes::copy_from_slice(bytes)]).now_or_never());
     }
 
     pub fn unread_bytes(&self) -> usize {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use futures::FutureExt;
 use futures::future::join;
 
 use crate::runtime::io::sim::{ConnectionFault, Disk, Node, Sim, seeds};
@@ -41,7 +42,7 @@ impl Pair {
     /// What a read gives after a long time.
     fn read(&self, stream: &Stream) -> Result<Option<usize>, ErrorKind> {
         self.client.run(self.io.sleep(LONG));
-        stream.try_read(&mut BytesMut::with_capacity(8)).map_err(|error| error.kind())
+        stream.read(&mut BytesMut::with_capacity(8)).now_or_never().transpose().map_err(|error| error.kind())
     }
 }
 
@@ -58,9 +59,7 @@ fn more_than_a_window_arrives_whole_and_in_order_before_the_end() {
         };
         let mut received = BytesMut::with_capacity(sent.len() + 1);
         let read = async {
-            while pair.far.try_read(&mut received).unwrap() != Some(0) {
-                pair.far.readable().await.unwrap();
-            }
+            while pair.far.read(&mut received).await.unwrap() > 0 {}
         };
         pair.client.run(join(write, read));
         assert_eq!(received, sent);

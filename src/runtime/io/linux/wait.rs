@@ -1,0 +1,16 @@
+//! What a socket or a whole shard waits for, on either reactor.
+
+use std::time::Instant;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Sleep {
+    Not,
+    /// Until an event, a wake-up from another thread, or this time.
+    Until(Option<Instant>),
+}
