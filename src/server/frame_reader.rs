@@ -78,7 +78,8 @@ impl FrameReader<'_> {
     /// Reads until the shared buffer holds `len` bytes. It reads ahead, up to `buffer_bytes` in all.
     async fn fill_to(&mut self, len: usize, buffer_bytes: usize) -> Result<(), CloseReason> {
         while self.buffer.len() < len {
-            let capacity = self.buffer.len() + self.read_size.up_to(len.max(buffer_bytes) - self.buffer.len());
+            let capacity =
+                self.buffer.len() + self.read_size.up_to(len.max(buffer_bytes) - self.buffer.len());
             if self.buffer.capacity() < capacity.min(len) {
                 self.buffer = with_capacity(&self.buffer, capacity);
             }

@@ -26,7 +26,10 @@ pub use control_plane::{
     AdvertisedNode, BOOTSTRAP_USERS_FILE, ControlPlane, DiskFault, OPENED_VERSION_FILE, OpenError,
     check_versions,
 };
-pub use fetch_sessions::{FetchOffsets, FetchSessionRequest, FetchSessions, PartitionToFetch};
+pub use fetch_sessions::{
+    BegunFetch, FetchConditions, FetchSessionRequest, FetchSessions, FetchWakeup, FetchedState, NO_SESSION,
+    PartitionToFetch,
+};
 pub use mailbox::{Mailbox, MailboxAddress, Outboxes, ShardGone, Sharded};
 pub use memory_budget::{MemoryBudget, MemoryCharge};
 #[cfg(any(test, fuzzing))]

@@ -117,7 +117,12 @@ impl Link {
     }
 
     fn new(stream: Stream) -> Self {
-        Self { stream, read_buffer: RefCell::default(), is_reading: Cell::new(false), sending: Semaphore::new(1) }
+        Self {
+            stream,
+            read_buffer: RefCell::default(),
+            is_reading: Cell::new(false),
+            sending: Semaphore::new(1),
+        }
     }
 
     async fn receive_at_most<T: DeserializeOwned>(&self, max_bytes: usize) -> Result<(T, Bytes), PeerError> {

@@ -161,7 +161,7 @@ impl Partition {
         let kept = i64::from(log.config().kind.keeps_last_record() && end.0 > 0);
         let start = log.delete_records(offset.min(Offset(end.0 - kept))).await?;
         // A waiting fetch may now be out of range.
-        self.changed.raise();
+        self.notify();
         self.with_leader(|leader| leader.complete_fetches(|request| request.log_start < start))?;
         Ok(start)
     }
@@ -227,7 +227,7 @@ impl Partition {
                 leader.fail_writes(|_| true, &PartitionError::NotEnoughReplicasAfterAppend);
             }
         }));
-        self.changed.raise();
+        self.notify();
     }
 
     /// Records a follower's progress, and passes its fetch to `ready` once there is a response for it.

@@ -103,7 +103,7 @@ impl Partition {
             if self.log().is_ok_and(|log| log.config().kind != TopicKind::Coordinator) {
                 self.fail_queued_writes();
             }
-            self.changed.raise();
+            self.notify();
         }
         was_possibly_replaced && !possibly_replaced
     }

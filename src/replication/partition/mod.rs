@@ -4,6 +4,7 @@
 //! change waits for the lock, so the new role starts from a log that no earlier role will touch again.
 
 mod append_guard;
+mod fetch_watchers;
 mod follower;
 mod leader;
 mod lease;
@@ -17,6 +18,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub use append_guard::{AppendGuard, CommitReceiver};
+pub use fetch_watchers::{FetchOffsets, OnChange};
 pub use follower::{ReassignmentQuota, ReplicaFetchRequest, ReplicaFetchResponse};
 pub use leader::ReadyFetchSender;
 pub use lease::SessionLease;
@@ -97,6 +99,7 @@ pub struct Partition {
     is_writing: Cell<bool>,
     /// Raised when records become visible, the queue runs empty, the role changes or the partition goes away.
     pub changed: Signal,
+    fetch_watchers: RefCell<Vec<fetch_watchers::FetchWatcher>>,
     #[cfg(test)]
     pub planted_bug: Cell<Option<crate::protocol::types::PlantedBug>>,
     #[cfg(test)]
@@ -115,6 +118,7 @@ impl Partition {
             queue: RefCell::default(),
             is_writing: Cell::new(false),
             changed: Signal::default(),
+            fetch_watchers: RefCell::default(),
             #[cfg(test)]
             planted_bug: Cell::new(None),
             #[cfg(test)]
@@ -197,7 +201,7 @@ impl Partition {
                 if self.skip_lost_offsets(node, &state).await.is_err() {
                     // If that took the log offline, the next round has nothing to do.
                     prepared_for = None;
-                    self.changed.raise();
+                    self.notify();
                     self.io.sleep(SKIP_LOST_OFFSETS_RETRY).await;
                 }
             };
@@ -247,7 +251,7 @@ impl Partition {
             self.fail_queued_writes();
             self.log.iter().for_each(|log| log.keep_tombstones_from(None));
         }
-        self.changed.raise();
+        self.notify();
     }
 
     /// Finishes the queue, then closes the log cleanly.

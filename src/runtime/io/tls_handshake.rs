@@ -48,8 +48,7 @@ impl Io {
     }
 
     async fn handshake(&self, mut stream: Stream, connection: Connection) -> io::Result<Stream> {
-        let (mut session, mut outcome) =
-            (Box::new(RefCell::new(TlsSession::new(connection))), Ok(()));
+        let (mut session, mut outcome) = (Box::new(RefCell::new(TlsSession::new(connection))), Ok(()));
         loop {
             // After a failure this is the alert that tells the other side why.
             let sent = stream.socket.write_all(session.get_mut().output()).await;
@@ -59,7 +58,9 @@ impl Io {
                 return Ok(stream);
             }
             if session.get_mut().arrived.is_empty()
-                && poll_fn(|cx| session.get_mut().poll_receive(cx, &stream.socket, HANDSHAKE_READ_BYTES)).await? == 0
+                && poll_fn(|cx| session.get_mut().poll_receive(cx, &stream.socket, HANDSHAKE_READ_BYTES))
+                    .await?
+                    == 0
             {
                 return Err(ErrorKind::UnexpectedEof.into());
             }

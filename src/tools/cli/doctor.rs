@@ -111,7 +111,12 @@ fn check_io_uring() -> Check {
             _ => (error.to_string(), remedy),
         },
     };
-    Check::new("io_uring", CheckStatus::Warning, format!("{found}, so the slower epoll back end is used"), remedy)
+    Check::new(
+        "io_uring",
+        CheckStatus::Warning,
+        format!("{found}, so the slower epoll back end is used"),
+        remedy,
+    )
 }
 
 fn check_locked_memory() -> Check {

@@ -65,7 +65,7 @@ impl FetchOperation {
             }
             let Some(mut permit) = permit else { continue };
             permit.resize(permit.units() + self.spare_bytes());
-            match self.read(self.max_bytes, MemoryGrant::Shared(permit.units(), first)).await? {
+            match self.read(self.max_bytes(), MemoryGrant::Shared(permit.units(), first)).await? {
                 Ok(gathered) => return Ok((permit, gathered)),
                 Err(large) => first = large,
             }
@@ -78,8 +78,8 @@ impl FetchOperation {
 
     /// Enough memory for every shard's share of the response.
     fn required_bytes(&self) -> usize {
-        let shares =
-            self.max_bytes + self.max_owner_count().saturating_sub(1) * self.max_bytes.min(UNDIVIDED_BYTES);
+        let shares = self.max_bytes()
+            + self.max_owner_count().saturating_sub(1) * self.max_bytes().min(UNDIVIDED_BYTES);
         let asked = self.wanted.iter().map(|wanted| wanted.max_bytes).sum();
         shares.min(asked).min(2 * self.ctx.shard.budget.max_fetch_bytes())
     }
@@ -87,7 +87,7 @@ impl FetchOperation {
     /// Extra memory that avoids copying batches. It is taken only while no other request waits for memory.
     fn spare_bytes(&self) -> usize {
         let (budget, useful) =
-            (&self.ctx.shard.budget, self.max_bytes + self.max_owner_count() * BUFFER_BYTES);
+            (&self.ctx.shard.budget, self.max_bytes() + self.max_owner_count() * BUFFER_BYTES);
         let free = budget.responses.capacity().saturating_sub(budget.responses.taken());
         if budget.responses.has_waiters() { 0 } else { useful.min(free / 2) }
     }
@@ -97,7 +97,7 @@ impl FetchOperation {
     async fn read_small(&self) -> Result<Result<ReadResults, FirstBatch>, ShardGone> {
         let _permit = self.ctx.shard.budget.small_reads.acquire(1).await;
         let mut small = self
-            .read(self.max_bytes.min(SMALL_RESPONSE_BYTES), MemoryGrant::Each(SMALL_RESPONSE_BYTES))
+            .read(self.max_bytes().min(SMALL_RESPONSE_BYTES), MemoryGrant::Each(SMALL_RESPONSE_BYTES))
             .await?;
         for PartitionRecords { records, .. } in small.iter_mut().flat_map(|(_, outcomes)| outcomes).flatten()
         {

@@ -9,11 +9,12 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::{Either, select, select_all};
+use futures::future::select;
 use kafka_protocol::messages::{ApiKey, FetchRequest};
 use partition_read::{PartitionRead, PartitionRecords};
 
@@ -21,10 +22,13 @@ use crate::api::{ConnectionContext, EncodedResponse, FatalRequestError, HandlerR
 use crate::config::FetchMode;
 use crate::protocol::types::{ErrorCode, Offset, ShardId};
 use crate::protocol::wire::{self, FetchResponseData, FetchedPartition, FetchedTopic, RequestHead};
-use crate::runtime::io::{Instant, oneshot};
+use crate::replication::partition::{FetchOffsets, OnChange};
+use crate::runtime::io::Instant;
 use crate::runtime::metrics::Counter;
 use crate::security::quota::{AppliedQuota, QuotaType};
-use crate::shard::{FetchOffsets, PartitionToFetch, ShardGone, Sharded, TopicRef};
+use crate::shard::{
+    BegunFetch, FetchWakeup, NO_SESSION, PartitionToFetch, ReplicaManager, ShardGone, Sharded, TopicRef,
+};
 use crate::storage::log::{IsolationLevel, Records};
 
 const UNKNOWN_OFFSETS: FetchOffsets =
@@ -37,18 +41,21 @@ struct FetchOperation {
     ctx: Rc<ConnectionContext>,
     head: RequestHead,
     session_id: i32,
+    /// Without the session's quiet partitions.
     wanted: Vec<PartitionToFetch>,
+    wakeup: Arc<FetchWakeup>,
     isolation: IsolationLevel,
     min_bytes: usize,
-    max_bytes: usize,
+    /// The limit of the whole response. See also [`Self::max_bytes`].
+    response_max_bytes: usize,
     deadline: Instant,
     quota: Option<AppliedQuota>,
 }
 
-/// The end offset of each partition when a read found less than `min_bytes`. It holds no records.
-struct SeenEndOffsets {
+/// The offsets of each partition when a read found less than `min_bytes`. It holds no records.
+struct SeenOffsets {
     reads: ReadsByShard,
-    ends: Vec<Offset>,
+    offsets: Vec<Option<FetchOffsets>>,
 }
 
 pub async fn handle(
@@ -76,29 +83,30 @@ pub async fn handle(
     }
     let isolation = IsolationLevel::of_level(request.isolation_level);
     session::check_topic_name_lengths(&request, head.version)?;
-    let (session_id, wanted) = match session::begin(&ctx.services, request, head.version).await? {
-        Ok((session_id, _)) if throttle_time_ms > 0 => {
-            return respond_now(FetchResponseData {
-                session_id,
-                throttle_time_ms,
-                ..FetchResponseData::default()
-            });
-        }
-        Ok(begun) => begun,
-        Err(code) => {
-            return respond_now(FetchResponseData { error: Some(code), ..FetchResponseData::default() });
-        }
-    };
-    let max_bytes = max_bytes.min(wanted.iter().map(|wanted| wanted.max_bytes).sum());
+    let BegunFetch { session_id, partitions: wanted, wakeup } =
+        match session::begin(&ctx.services, request, head.version).await? {
+            Ok(BegunFetch { session_id, .. }) if throttle_time_ms > 0 => {
+                return respond_now(FetchResponseData {
+                    session_id,
+                    throttle_time_ms,
+                    ..FetchResponseData::default()
+                });
+            }
+            Ok(begun) => begun,
+            Err(code) => {
+                return respond_now(FetchResponseData { error: Some(code), ..FetchResponseData::default() });
+            }
+        };
     let deadline = shard.io.now() + Duration::from_millis(wait_ms);
     let fetch = FetchOperation {
         ctx: ctx.clone(),
         head,
         session_id,
         wanted,
+        wakeup,
         isolation,
         min_bytes,
-        max_bytes,
+        response_max_bytes: max_bytes,
         deadline,
         quota,
     };
@@ -109,20 +117,24 @@ pub async fn handle(
 }
 
 impl FetchOperation {
-    async fn attempt(&self) -> Result<ControlFlow<EncodedResponse, SeenEndOffsets>, FatalRequestError> {
+    fn max_bytes(&self) -> usize {
+        self.response_max_bytes.min(self.wanted.iter().map(|wanted| wanted.max_bytes).sum())
+    }
+
+    async fn attempt(&self) -> Result<ControlFlow<EncodedResponse, SeenOffsets>, FatalRequestError> {
         let (ctx, shard) = (&self.ctx, &self.ctx.shard);
         let (mut permit, (reads, outcomes)) = self.read_within_budget().await?;
         let may_wait = shard.io.now() < self.deadline && !ctx.closing.is_set() && !shard.stopping.is_set();
-        if may_wait && !has_min_bytes(&outcomes, self.min_bytes) {
-            let ends = outcomes.iter().flatten().map(|fetched| fetched.end).collect();
-            return Ok(Continue(SeenEndOffsets { reads, ends }));
+        let names_nothing = self.session_id == NO_SESSION && self.wanted.is_empty();
+        if may_wait && !names_nothing && !has_min_bytes(&outcomes, self.min_bytes) {
+            return Ok(Continue(SeenOffsets { reads, offsets: offsets_of(&outcomes) }));
         }
         let pinned_bytes: usize = outcomes.iter().flatten().map(|fetched| fetched.records.pinned_bytes).sum();
         permit.resize(pinned_bytes);
         let size_bytes = outcomes.iter().flatten().map(|fetched| fetched.records.size_bytes).sum();
         shard.io.metrics().add(Counter::FetchedBytes, size_bytes);
         let throttle_time_ms = ctx.throttle(self.quota, size_bytes).await?;
-        let must_report = session::finish(&ctx.services, self.session_id, &self.wanted, &outcomes).await?;
+        let must_report = self.update_session(&reads, &outcomes).await?;
         let reported = self
             .wanted
             .iter()
@@ -144,18 +156,60 @@ impl FetchOperation {
         Ok(Break(EncodedResponse { frame, permit }))
     }
 
-    async fn wait(self, mut seen: SeenEndOffsets) -> Result<Option<EncodedResponse>, FatalRequestError> {
-        let io = &self.ctx.shard.io;
+    async fn wait(mut self, mut seen: SeenOffsets) -> Result<Option<EncodedResponse>, FatalRequestError> {
         loop {
-            io.timeout(self.deadline.saturating_duration_since(io.now()), await_records(&self.ctx, seen))
-                .await
-                .transpose()?;
+            self.await_change(seen).await?;
+            self.add_changed_partitions().await?;
             seen = match self.attempt().await? {
                 Break(response) => return Ok(Some(response)),
                 Continue(seen) => seen,
             };
         }
     }
+
+    /// Returns when a partition has changed, the time is up, the connection is closing or the broker is stopping.
+    async fn await_change(&self, SeenOffsets { reads, offsets }: SeenOffsets) -> Result<(), ShardGone> {
+        let (ctx, io, wakeup) = (&self.ctx, &self.ctx.shard.io, self.wakeup.clone());
+        let on_change: OnChange = Arc::new(move || wakeup.wake());
+        self.watch(&reads, &offsets, |_| Some(on_change.clone())).await?;
+        let (closing, stopping) = (pin!(ctx.closing.wait()), pin!(ctx.shard.stopping.wait()));
+        let woken = pin!(self.wakeup.wait());
+        io.timeout(
+            self.deadline.saturating_duration_since(io.now()),
+            select(woken, select(closing, stopping)),
+        )
+        .await;
+        Ok(())
+    }
+
+    /// Has each partition for which `on_change` gives a function watched by its shard.
+    async fn watch(
+        &self,
+        reads: &ReadsByShard,
+        offsets: &[Option<FetchOffsets>],
+        mut on_change: impl FnMut(usize) -> Option<OnChange>,
+    ) -> Result<(), ShardGone> {
+        for (&owner, reads) in reads {
+            let watch = |read: &PartitionRead| {
+                Some((read.key, offsets[read.request_index]?, on_change(read.request_index)?))
+            };
+            let watches: Vec<_> = reads.iter().filter_map(watch).collect();
+            if watches.is_empty() {
+                continue;
+            }
+            let start = move |replicas: &Rc<ReplicaManager>| {
+                for (key, seen, on_change) in watches {
+                    replicas.partition(key).map_or_else(|_| on_change(), |it| it.watch(seen, &on_change));
+                }
+            };
+            self.ctx.services.replicas.post(owner, start).await?;
+        }
+        Ok(())
+    }
+}
+
+fn offsets_of(outcomes: &[PartitionResult]) -> Vec<Option<FetchOffsets>> {
+    outcomes.iter().map(|outcome| Some(outcome.as_ref().ok()?.position)).collect()
 }
 
 /// Groups the reads by owning shard. Each partition's result starts as its routing error, or as a placeholder
@@ -185,32 +239,8 @@ fn route(
 }
 
 fn has_min_bytes(outcomes: &[PartitionResult], min_bytes: usize) -> bool {
-    outcomes.is_empty()
-        || outcomes.iter().any(Result::is_err)
+    outcomes.iter().any(Result::is_err)
         || outcomes.iter().flatten().map(|fetched| fetched.ready_bytes).sum::<usize>() >= min_bytes
-}
-
-/// Returns when the end offset of any partition has changed, the connection is closing or the broker is
-/// stopping.
-async fn await_records(
-    ctx: &ConnectionContext,
-    SeenEndOffsets { reads, ends }: SeenEndOffsets,
-) -> Result<(), ShardGone> {
-    let mut wakeups = Vec::new();
-    for (owner, reads) in reads {
-        let (wake, woken) = oneshot::channel();
-        let seen = reads.iter().map(|read| (*read, ends[read.request_index])).collect();
-        ctx.services
-            .replicas
-            .post(owner, move |replicas| partition_read::watch(replicas, seen, wake))
-            .await?;
-        wakeups.push(woken);
-    }
-    match select(select_all(wakeups), select(pin!(ctx.closing.wait()), pin!(ctx.shard.stopping.wait()))).await
-    {
-        Either::Left(((woken, ..), _)) => woken.map_err(|_| ShardGone),
-        Either::Right(_) => Ok(()),
-    }
 }
 
 fn by_topic<'a>(

@@ -2,14 +2,13 @@
 
 use std::rc::Rc;
 
-use futures::future::{join_all, select, select_all};
+use futures::future::join_all;
 
 use super::PartitionResult;
 use crate::protocol::record;
 use crate::protocol::types::{Offset, PartitionKey};
-use crate::replication::partition::{Partition, PartitionError};
-use crate::runtime::io::oneshot;
-use crate::shard::{FetchOffsets, ReplicaManager};
+use crate::replication::partition::{FetchOffsets, Partition, PartitionError};
+use crate::shard::ReplicaManager;
 use crate::storage::log::{IsolationLevel, ReadLimits, Records};
 
 #[derive(Clone, Copy)]
@@ -112,40 +111,9 @@ async fn read_one(
 ) -> Result<PartitionRecords, PartitionError> {
     let log = partition.log()?;
     let records = partition.read_visible(read.offset, limits, read.isolation).await?;
-    let position = FetchOffsets {
-        log_start: log.start_offset(),
-        high_watermark: log.high_watermark(),
-        last_stable: log.last_stable_offset(),
-    };
+    let position = partition.fetch_offsets()?;
     let end = log.visible_end(read.isolation);
     let has_more = records.next < end;
     let ready_bytes = if has_more { records.size_bytes.max(read.max_bytes) } else { records.size_bytes };
     Ok(PartitionRecords { position, end, records, ready_bytes })
-}
-
-/// Sends on `wake` once any partition's end offset differs from the one in `seen`, or this node no longer
-/// leads it.
-pub fn watch(
-    replicas: &Rc<ReplicaManager>,
-    seen: Vec<(PartitionRead, Offset)>,
-    mut wake: oneshot::Sender<()>,
-) {
-    let owner = replicas.clone();
-    replicas.shard.io.spawn("fetch watch", async move {
-        let unchanged = |(read, end): (PartitionRead, Offset)| {
-            owner.partition(read.key).ok().filter(|partition| {
-                partition.leader_epoch().is_ok()
-                    && partition.log().is_ok_and(|log| log.visible_end(read.isolation) == end)
-            })
-        };
-        if let Some(partitions) = seen.into_iter().map(unchanged).collect::<Option<Vec<Rc<Partition>>>>() {
-            select(
-                select_all(partitions.iter().map(|partition| partition.changed.listen())),
-                wake.cancellation(),
-            )
-            .await;
-        }
-        // The fetch may have completed in the meantime.
-        let _ = wake.send(());
-    });
 }

@@ -6,11 +6,15 @@ use std::rc::Rc;
 use kafka_protocol::messages::{ApiKey, FetchRequest, TopicName};
 use uuid::Uuid;
 
-use super::PartitionResult;
+use super::{FetchOperation, PartitionResult, ReadsByShard, offsets_of};
 use crate::api::Services;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, TopicId};
 use crate::protocol::wire::WireError;
-use crate::shard::{FetchSessionRequest, PartitionToFetch, ShardGone, Sharded, TopicRef};
+use crate::shard::{
+    BegunFetch, FetchConditions, FetchSessionRequest, FetchedState, NO_SESSION, PartitionToFetch, ShardGone,
+    Sharded, TopicRef,
+};
+use crate::storage::log::IsolationLevel;
 
 const TOPIC_IDS_SINCE: i16 = 13;
 /// Longer than any valid topic name.
@@ -31,12 +35,11 @@ pub fn check_topic_name_lengths(request: &FetchRequest, version: i16) -> Result<
     })
 }
 
-/// The response's session id, and the partitions to read.
 pub async fn begin(
     services: &Rc<Services>,
     request: FetchRequest,
     version: i16,
-) -> Result<Result<(i32, Vec<PartitionToFetch>), ErrorCode>, ShardGone> {
+) -> Result<Result<BegunFetch, ErrorCode>, ShardGone> {
     let uses_topic_ids = version >= TOPIC_IDS_SINCE;
     let named = |name: &TopicName, id: Uuid| {
         if uses_topic_ids { TopicRef::Id(TopicId(id)) } else { TopicRef::Name(name.0.clone()) }
@@ -59,6 +62,10 @@ pub async fn begin(
         uses_topic_ids,
         partitions: wanted.collect(),
         forgotten: forgotten.collect(),
+        conditions: FetchConditions {
+            metadata_version: services.shard.router.borrow().image().version(),
+            isolation: IsolationLevel::of_level(request.isolation_level),
+        },
     };
     let home = services.shard.fetch_sessions.borrow().owner_of(request.id);
     services
@@ -72,17 +79,41 @@ pub async fn begin(
         .await
 }
 
-/// Returns, for each partition, whether the response must include it.
-pub async fn finish(
-    services: &Rc<Services>,
-    session_id: i32,
-    wanted: &[PartitionToFetch],
-    outcomes: &[PartitionResult],
-) -> Result<Vec<bool>, ShardGone> {
-    let results = wanted.iter().zip(outcomes).map(|(wanted, outcome)| match outcome {
-        Ok(fetched) => (wanted.clone(), Some(fetched.position), fetched.records.size_bytes > 0),
-        Err(_) => (wanted.clone(), None, false),
-    });
-    let (home, results) = (services.shard.fetch_sessions.borrow().owner_of(session_id), results.collect());
-    services.call(home, move |home| home.shard.fetch_sessions.borrow_mut().finish(session_id, results)).await
+impl FetchOperation {
+    /// Adds the session's quiet partitions that have changed to those that this fetch reads.
+    pub(super) async fn add_changed_partitions(&mut self) -> Result<(), ShardGone> {
+        let (services, id) = (&self.ctx.services, self.session_id);
+        if id != NO_SESSION {
+            let home = services.shard.fetch_sessions.borrow().owner_of(id);
+            let changed =
+                services.call(home, move |home| home.shard.fetch_sessions.borrow_mut().activate_changed(id));
+            self.wanted.extend(changed.await?);
+        }
+        Ok(())
+    }
+
+    /// Records the results in the session, and has the partitions that became quiet watched. Returns, for each
+    /// partition, whether the response must include it.
+    pub(super) async fn update_session(
+        &self,
+        reads: &ReadsByShard,
+        outcomes: &[PartitionResult],
+    ) -> Result<Vec<bool>, ShardGone> {
+        let (services, id) = (&self.ctx.services, self.session_id);
+        if id == NO_SESSION {
+            return Ok(vec![true; outcomes.len()]);
+        }
+        let states = self.wanted.iter().zip(outcomes).map(|(wanted, outcome)| FetchedState {
+            key: (wanted.topic.clone(), wanted.index),
+            offsets: outcome.as_ref().ok().map(|fetched| fetched.position),
+            has_records: outcome.as_ref().is_ok_and(|fetched| fetched.records.size_bytes > 0),
+            is_caught_up: outcome.as_ref().is_ok_and(|fetched| wanted.offset >= fetched.end),
+        });
+        let (home, states) = (services.shard.fetch_sessions.borrow().owner_of(id), states.collect());
+        let mut verdicts = services
+            .call(home, move |home| home.shard.fetch_sessions.borrow_mut().finish(id, states))
+            .await?;
+        self.watch(reads, &offsets_of(outcomes), |index| verdicts[index].watch.take()).await?;
+        Ok(verdicts.iter().map(|verdict| verdict.must_report).collect())
+    }
 }

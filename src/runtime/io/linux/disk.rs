@@ -128,7 +128,12 @@ impl Descriptor {
     }
 
     /// Writes a prefix of `bytes`, and returns its length.
-    pub(super) async fn write(self: &Rc<Self>, position: u64, bytes: Bytes, durably: bool) -> io::Result<usize> {
+    pub(super) async fn write(
+        self: &Rc<Self>,
+        position: u64,
+        bytes: Bytes,
+        durably: bool,
+    ) -> io::Result<usize> {
         let (len, flags) = (bytes.len().min(MAX_TRANSFER_BYTES), if durably { libc::RWF_DSYNC } else { 0 });
         let entry = |fd, bytes: &mut Bytes| {
             opcode::Write::new(fd, bytes.as_ptr(), len as u32).offset(position).rw_flags(flags).build()
@@ -187,6 +192,9 @@ pub(super) async unsafe fn run_on_ring<T: 'static>(
         }
         let delay = Box::new(Timespec::from(RETRY_AFTER));
         // SAFETY: the entry points into the box.
-        drop(unsafe { ring.start(opcode::Timeout::new(&raw const *delay).build(), delay, OnDrop::Cancel) }.await);
+        drop(
+            unsafe { ring.start(opcode::Timeout::new(&raw const *delay).build(), delay, OnDrop::Cancel) }
+                .await,
+        );
     }
 }

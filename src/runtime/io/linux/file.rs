@@ -164,23 +164,24 @@ impl Linux {
 
     pub(in crate::runtime::io) async fn list_dir(&self, path: &Path) -> io::Result<Vec<DirEntry>> {
         let path = path.to_owned();
-        self.blocking_pool.start(move || {
-            let mut entries = Vec::new();
-            for entry in fs::read_dir(path)? {
-                let entry = entry?;
-                // Uses the path to follow symbolic links, since a directory may have been moved and linked
-                // back.
-                let details = match fs::metadata(entry.path()) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                    other => other?,
-                };
-                let name = entry.file_name().to_string_lossy().into_owned();
-                entries.push(DirEntry { name, is_dir: details.is_dir(), size_bytes: details.len() });
-            }
-            entries.sort_by(|a, b| a.name.cmp(&b.name));
-            Ok(entries)
-        })
-        .await
+        self.blocking_pool
+            .start(move || {
+                let mut entries = Vec::new();
+                for entry in fs::read_dir(path)? {
+                    let entry = entry?;
+                    // Uses the path to follow symbolic links, since a directory may have been moved and linked
+                    // back.
+                    let details = match fs::metadata(entry.path()) {
+                        Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                        other => other?,
+                    };
+                    let name = entry.file_name().to_string_lossy().into_owned();
+                    entries.push(DirEntry { name, is_dir: details.is_dir(), size_bytes: details.len() });
+                }
+                entries.sort_by(|a, b| a.name.cmp(&b.name));
+                Ok(entries)
+            })
+            .await
     }
 
     pub(in crate::runtime::io) async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

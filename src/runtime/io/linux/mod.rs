@@ -48,7 +48,12 @@ pub(super) struct Linux {
 }
 
 impl Linux {
-    fn new(tasks: Rc<Tasks>, reactor: Reactor, blocking_pool: Rc<ThreadPool>, options: ThreadOptions) -> Self {
+    fn new(
+        tasks: Rc<Tasks>,
+        reactor: Reactor,
+        blocking_pool: Rc<ThreadPool>,
+        options: ThreadOptions,
+    ) -> Self {
         Self {
             tasks,
             reactor,

@@ -190,7 +190,8 @@ fn run<F: Future<Output = ()> + 'static>(
     main: impl FnOnce(Io) -> F + 'static,
 ) -> Result<(), RuntimeError> {
     let inbox = Inbox::new().map_err(RuntimeError::Start)?;
-    let blocking_pool = Rc::new(ThreadPool::new("blocking", BLOCKING_POOL_THREADS).map_err(RuntimeError::Start)?);
+    let blocking_pool =
+        Rc::new(ThreadPool::new("blocking", BLOCKING_POOL_THREADS).map_err(RuntimeError::Start)?);
     let runtime = Runtime::new(&options, &inbox)?;
     if let Some(cpu) = options.cpu {
         scheduling::pin_this_thread(cpu).map_err(|error| RuntimeError::Pin(cpu, error))?;

@@ -13,9 +13,9 @@ use mio::{Events, Interest, Token};
 use slab::Slab;
 pub(super) use socket::EpollSocket;
 
-use super::wait::Sleep;
 use super::tasks::Inbox;
 use super::thread_pool::ThreadPool;
+use super::wait::Sleep;
 
 /// The most events from one system call. The rest come with the next.
 const MAX_EVENTS: usize = 256;

@@ -63,7 +63,9 @@ impl EpollSocket {
                 result => {
                     // A short read has emptied the socket, so the next one need not try before an event.
                     let is_full = buffer.len() == buffer.capacity();
-                    self.with(Direction::Read, |readiness| readiness.is_ready = is_full || readiness.is_closed);
+                    self.with(Direction::Read, |readiness| {
+                        readiness.is_ready = is_full || readiness.is_closed
+                    });
                     return Poll::Ready(result);
                 }
             }

@@ -9,8 +9,8 @@ use io_uring::opcode;
 use io_uring::types::{Fd, Timespec};
 
 use super::{OnDrop, Operation, Ring};
-use crate::runtime::io::linux::wait::Sleep;
 use crate::runtime::io::linux::tasks::Inbox;
+use crate::runtime::io::linux::wait::Sleep;
 
 #[derive(Default)]
 pub(in crate::runtime::io::linux) struct RingSleep {

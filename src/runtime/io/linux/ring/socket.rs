@@ -93,7 +93,8 @@ impl RingSocket {
         buffer.reserve(1);
         let mut spare = buffer.split_off(buffer.len());
         let len = u32::try_from(spare.capacity()).unwrap_or(u32::MAX);
-        let receive = opcode::Recv::new(self.fd(), spare.spare_capacity_mut().as_mut_ptr().cast(), len).build();
+        let receive =
+            opcode::Recv::new(self.fd(), spare.spare_capacity_mut().as_mut_ptr().cast(), len).build();
         // SAFETY: the entry points into `spare`, whose bytes do not move with it.
         Reading::Receiving(unsafe { self.ring.start(receive, (spare, self.socket.clone()), OnDrop::Cancel) })
     }
@@ -101,7 +102,8 @@ impl RingSocket {
     pub async fn write(&self, chunks: &[Bytes]) -> io::Result<usize> {
         let mut message = self.message(chunks);
         loop {
-            let send = opcode::SendMsg::new(self.fd(), &raw const message.header).flags(libc::MSG_NOSIGNAL as u32);
+            let send =
+                opcode::SendMsg::new(self.fd(), &raw const message.header).flags(libc::MSG_NOSIGNAL as u32);
             let result;
             // SAFETY: the entry points into the boxed message, which owns the rest.
             (result, message) = unsafe { self.ring.start(send.build(), message, OnDrop::Cancel) }.await;
@@ -114,7 +116,8 @@ impl RingSocket {
 
     fn message(&self, chunks: &[Bytes]) -> Box<Message> {
         let chunks = chunks.to_vec();
-        let slice = |chunk: &Bytes| libc::iovec { iov_base: chunk.as_ptr().cast_mut().cast(), iov_len: chunk.len() };
+        let slice =
+            |chunk: &Bytes| libc::iovec { iov_base: chunk.as_ptr().cast_mut().cast(), iov_len: chunk.len() };
         let mut slices: Vec<_> = chunks.iter().map(slice).collect();
         // SAFETY: the structure is plain numbers and pointers, for which zero is valid.
         let mut header: libc::msghdr = unsafe { std::mem::zeroed() };

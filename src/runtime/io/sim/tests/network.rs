@@ -58,9 +58,7 @@ fn more_than_a_window_arrives_whole_and_in_order_before_the_end() {
             pair.near.shutdown_write();
         };
         let mut received = BytesMut::with_capacity(sent.len() + 1);
-        let read = async {
-            while pair.far.read(&mut received).await.unwrap() > 0 {}
-        };
+        let read = async { while pair.far.read(&mut received).await.unwrap() > 0 {} };
         pair.client.run(join(write, read));
         assert_eq!(received, sent);
     }
