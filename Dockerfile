@@ -1,5 +1,6 @@
 # docker build -t ringlane .
-# docker run --security-opt seccomp=packaging/seccomp.json --ulimit memlock=67108864 -p 127.0.0.1:9092:9092 ringlane
+# docker run -p 127.0.0.1:9092:9092 ringlane
+# It is faster on io_uring: add --security-opt seccomp=packaging/seccomp.json --ulimit memlock=67108864
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock README.md ./

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs every test: the Rust ones, then tests/e2e against real broker processes.
 # Installs what they need on Debian and Ubuntu. Arguments go to pytest, such as `-k fetch`.
+# Without arguments, the core tests run a second time on the epoll back end.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/tools.sh
@@ -16,8 +17,14 @@ nice -n 19 cargo test --locked --lib -- log::tests simulation >"$target/simulati
 simulations=$! status=0
 # Data directories go under target/, since /tmp is often a tmpfs, which hides the O_DIRECT path.
 # Most tests wait for processes, so there can be more workers than cores.
-"$venv/bin/pytest" tests/e2e --numprocesses 3 --dist loadfile \
-    --basetemp "$target/e2e" --binary "$target/debug/ringlane" "$@" || status=$?
+end_to_end() {
+    "$venv/bin/pytest" --numprocesses 3 --dist loadfile --basetemp "$target/e2e" --binary "$target/debug/ringlane" "$@"
+}
+end_to_end tests/e2e "$@" || status=$?
+if (($# == 0)); then
+    end_to_end --io-backend epoll tests/e2e/protocol tests/e2e/storage/test_{restart,full_disk,many_partitions}.py \
+        tests/e2e/operations/test_pressure.py tests/e2e/acceptance || status=$?
+fi
 wait $simulations || status=$?
 cat "$target/simulations.log"
 exit $status

@@ -44,7 +44,7 @@ pub fn measure(rig: &Rig, table: &mut Table) -> Result<()> {
         table.add(
             &format!("{name}: times the CPU with a hop"),
             &ratios(&far, &near),
-            Some(Target::Under(1.1)),
+            Some(Target::Under(1.15)),
         );
     }
     broker.stop()

@@ -114,14 +114,14 @@ impl Drop for Background {
     }
 }
 
-/// MB/s of durable 1 MiB writes to a new, preallocated file.
+/// MB/s of durable 1 MiB writes over a file that was written before.
 pub fn fio_round(rig: &Rig) -> Result<f64> {
-    fio(rig, &["--bs=1M", "--iodepth=4", &format!("--size={ROUND_BYTES}")])
+    fio(rig, &["--bs=1M", "--iodepth=4", &format!("--size={GIB}")])
 }
 
 /// The most that the small load could get: eight files, each always busy with half of its share of what is in flight.
 pub fn fio_small_round(rig: &Rig) -> Result<f64> {
-    fio(rig, &["--bs=80k", "--numjobs=8", "--group_reporting", &format!("--size={}", ROUND_BYTES / 8)])
+    fio(rig, &["--bs=80k", "--numjobs=8", "--group_reporting", &format!("--size={}", GIB / 8)])
 }
 
 fn fio(rig: &Rig, shape: &[&str]) -> Result<f64> {
@@ -129,6 +129,7 @@ fn fio(rig: &Rig, shape: &[&str]) -> Result<f64> {
     let mut command = rig.on_broker_cpu("fio");
     command.current_dir(dir.path()).args(["--name=disk", "--output-format=json", "--ioengine=io_uring"]);
     command
+        .args(["--overwrite=1", "--time_based"])
         .args(["--rw=write", "--direct=1", "--sync=dsync", &format!("--runtime={ROUND_SECONDS}")])
         .args(shape);
     let report = serde_json::from_str(&output(&mut command)?)?;

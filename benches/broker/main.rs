@@ -17,6 +17,7 @@ mod load;
 mod members;
 mod restarts;
 mod rig;
+mod sessions;
 mod table;
 mod topics;
 mod transactions;
@@ -83,6 +84,7 @@ enum Section {
     Hop,
     Disturbance,
     Growth,
+    Sessions,
     #[value(alias = "kafka")]
     Compare,
 }
@@ -169,6 +171,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     }
     if wanted(Section::Growth) {
         growth::measure(&rig, args.scale, table)?;
+    }
+    if wanted(Section::Sessions) {
+        sessions::measure(&rig, args.scale, table)?;
     }
     if let Some(launcher) = args.kafka.as_ref().filter(|_| wanted(Section::Compare)) {
         let (kafka_bin, plots) = (args.kafka_bin.as_deref(), args.plots.as_deref());

@@ -31,7 +31,12 @@ def pytest_addoption(parser):
         default=0,
         help="keep up the acceptance run's faults for this long, and judge memory and open files too",
     )
+    parser.addoption("--io-backend", choices=["io_uring", "epoll"], help="the brokers' io.backend")
     parser.addoption("--acceptance-seed", type=int, default=1, help="decides the acceptance run's faults")
+
+
+def pytest_configure(config):
+    Broker.io_backend = config.getoption("--io-backend")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -15,25 +15,18 @@ const P99_9: Percentile = ("p99.9", |sample| sample.p99_9_ms);
 
 pub fn single(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<()> {
     let options = "--record-size 1KiB --batch-size 1 --connections 1 --in-flight 1 --partitions 1";
-    let trial = Trial {
-        name: "One record at a time",
-        mode: "produce",
-        options,
-        for_kafka: "",
-        uses_tls: false,
-        warmup_s: 20,
-    };
+    let trial =
+        Trial { name: "One record at a time", mode: "produce", options, uses_tls: false, warmup_s: 20 };
     report(trial.name, &stage.contest(trial, &Way::ALL, || Ok(()))?, [P50, P99], 1.5, table, page);
     Ok(())
 }
 
 pub fn end_to_end(stage: &Stage, halves: &[Half], table: &mut Table, page: &mut Page) -> Result<()> {
-    for Half { name, options, for_kafka, bytes_per_s } in halves {
+    for Half { name, options, bytes_per_s } in halves {
         let record_bytes = if options.contains("1KiB") { 1024.0 } else { 100.0 };
         let options = format!("{options} --rate {}", (bytes_per_s / record_bytes).ceil());
         let name = format!("{name} at {:.0} MB/s, end to end", bytes_per_s / 1e6);
-        let trial =
-            Trial { name: &name, mode: "e2e", options: &options, for_kafka, uses_tls: false, warmup_s: 20 };
+        let trial = Trial { name: &name, mode: "e2e", options: &options, uses_tls: false, warmup_s: 20 };
         let rounds = stage.contest(trial, &[Way::Durable, Way::Kafka, Way::KafkaFlushing], || Ok(()))?;
         report(&name, &rounds, [P99, P99_9], 3.0, table, page);
     }

@@ -73,14 +73,12 @@ pub struct Stage<'a> {
     pub scale: f64,
 }
 
-/// A load, with a topic for each way.
+/// A load, with a topic for each way. All ways get the same options, and so the same retention.
 #[derive(Clone, Copy)]
 pub struct Trial<'a> {
     pub name: &'a str,
     pub mode: &'a str,
     pub options: &'a str,
-    /// More options, which make Kafka's topics recycle their pages. ringlane's have its defaults.
-    pub for_kafka: &'a str,
     pub uses_tls: bool,
     /// Of Kafka, whose JVM has to compile each path while the load keeps its core busy.
     pub warmup_s: u32,
@@ -146,9 +144,6 @@ impl<'a> Stage<'a> {
         let mut options = format!("{} {extent}", trial.options);
         if trial.mode != "consume" {
             options += &topic_options(way.topic_configs());
-        }
-        if way.is_kafkas() {
-            options += &format!(" {}", trial.for_kafka);
         }
         if trial.uses_tls {
             options += &format!(" --client-config {}", side.dir.path().join("client.properties").display());

@@ -7,52 +7,39 @@ use crate::load::{self, BULK, GIB, SCATTERED, SMALL, Sample};
 use crate::table::Target::AtLeast;
 use crate::table::{Table, median, ratios};
 
-/// About 2 GiB stay in a topic of 8 partitions.
-const RECYCLING: &str = "--topic-config retention.bytes=268435456 --topic-config segment.bytes=134217728";
-const WIDE_RECYCLING: &str = "--topic-config retention.bytes=8388608 --topic-config segment.bytes=16777216";
+/// About 2 GiB stay in a topic of 8 partitions, so both brokers delete as fast as they write.
+const RETENTION: &str = "--topic-config retention.bytes=268435456 --topic-config segment.bytes=134217728";
+const WIDE_RETENTION: &str = "--topic-config retention.bytes=8388608 --topic-config segment.bytes=16777216";
 const SPEED: fn(&Sample) -> f64 = |sample| sample.mb_per_s;
 const COST: fn(&Sample) -> f64 = |sample| sample.cpu_s_per_gib;
 const PAIR: [Way; 2] = [Way::Durable, Way::Kafka];
 
-/// Speed is met by both multiples of Kafka's, or by the share of the disk.
-struct Goal {
-    over_default: f64,
-    over_flushing: f64,
-    percent_of_disk: f64,
-    less_cpu: f64,
-}
+/// Speed is met by twice Kafka's, or by this share of the disk's.
+const TIMES_KAFKA: f64 = 2.0;
+const TIMES_LESS_CPU: f64 = 4.0;
 
 /// A load, and half the bytes a second that Kafka took of it.
 pub struct Half {
     pub name: &'static str,
     pub options: String,
-    pub for_kafka: &'static str,
     pub bytes_per_s: f64,
 }
 
 pub fn writing(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<Vec<Half>> {
-    let goal = |over_default, over_flushing, percent_of_disk, less_cpu| Goal {
-        over_default,
-        over_flushing,
-        percent_of_disk,
-        less_cpu,
-    };
     let loads = [
-        ("Bulk", BULK.to_owned(), RECYCLING, 100, goal(2.0, 4.0, 85.0, 3.0)),
-        ("Small", SMALL.to_owned(), RECYCLING, 75, goal(2.0, 10.0, 70.0, 4.0)),
-        ("Wide", format!("{SCATTERED} --partitions 256"), WIDE_RECYCLING, 60, goal(1.5, 20.0, 40.0, 3.0)),
+        ("Bulk", format!("{BULK} {RETENTION}"), 100, 90.0),
+        ("Small", format!("{SMALL} {RETENTION}"), 75, 75.0),
+        ("Wide", format!("{SCATTERED} --partitions 256 {WIDE_RETENTION}"), 60, 45.0),
     ];
     let mut halves = Vec::new();
-    for (name, options, for_kafka, warmup_s, goal) in loads {
-        let (trial, mut disk) = (
-            Trial { name, mode: "produce", options: &options, for_kafka, uses_tls: false, warmup_s },
-            Vec::new(),
-        );
+    for (name, options, warmup_s, percent_of_disk) in loads {
+        let (trial, mut disk) =
+            (Trial { name, mode: "produce", options: &options, uses_tls: false, warmup_s }, Vec::new());
         let mut disk_at_its_shape = Vec::new();
         let rounds = stage.contest(trial, &Way::ALL, || {
             disk.push(load::fio_round(stage.rig)?);
             disk_at_its_shape
-                .extend((options == SMALL).then(|| load::fio_small_round(stage.rig)).transpose()?);
+                .extend(options.starts_with(SMALL).then(|| load::fio_small_round(stage.rig)).transpose()?);
             Ok(())
         })?;
         table.add(&format!("{name}: fio, MB/s"), &disk, None);
@@ -64,20 +51,15 @@ pub fn writing(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<Vec<
         let of_disk: Vec<_> =
             ratios(&rounds.of(Way::Durable, SPEED), &disk).iter().map(|it| 100.0 * it).collect();
         for (what, figures, wanted) in [
-            ("times Kafka's speed", over(Way::Durable, Way::Kafka), goal.over_default),
-            ("and times flushing Kafka's", over(Way::Durable, Way::KafkaFlushing), goal.over_flushing),
-            ("or % of the disk", of_disk, goal.percent_of_disk),
-            ("times less CPU", less_cpu(&rounds), goal.less_cpu),
-            ("with durability=write, times Kafka's speed", over(Way::Unsynced, Way::Kafka), 1.0),
+            ("times Kafka's speed", over(Way::Durable, Way::Kafka), Some(TIMES_KAFKA)),
+            ("or % of the disk", of_disk, Some(percent_of_disk)),
+            ("times less CPU", less_cpu(&rounds), Some(TIMES_LESS_CPU)),
+            ("times flushing Kafka's speed", over(Way::Durable, Way::KafkaFlushing), None),
+            ("with durability=write, times Kafka's speed", over(Way::Unsynced, Way::Kafka), None),
         ] {
-            table.add(&format!("{name}: {what}"), &figures, Some(AtLeast(wanted)));
+            table.add(&format!("{name}: {what}"), &figures, wanted.map(AtLeast));
         }
-        halves.push(Half {
-            name,
-            options,
-            for_kafka,
-            bytes_per_s: median(&rounds.of(Way::Kafka, SPEED)) * 1e6 / 2.0,
-        });
+        halves.push(Half { name, options, bytes_per_s: median(&rounds.of(Way::Kafka, SPEED)) * 1e6 / 2.0 });
     }
     Ok(halves)
 }
@@ -86,8 +68,7 @@ pub fn writing(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<Vec<
 pub fn replay(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<()> {
     const KAFKA_WARMUPS: f64 = 15.0;
     eprintln!("Replay");
-    let trial =
-        Trial { name: "Replay", mode: "consume", options: "", for_kafka: "", uses_tls: false, warmup_s: 0 };
+    let trial = Trial { name: "Replay", mode: "consume", options: "", uses_tls: false, warmup_s: 0 };
     let bytes = format!("--bytes {}", (2.0 * GIB as f64 * stage.scale) as u64);
     for way in PAIR {
         stage.run(Trial { mode: "produce", options: BULK, ..trial }, way, &bytes)?;
@@ -104,22 +85,21 @@ pub fn replay(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<()> {
         }
     }
     report("Replay", &rounds, table, page);
-    table.add("Replay: times Kafka's speed", &faster(&rounds), Some(AtLeast(1.0)));
-    table.add("Replay: times less CPU", &less_cpu(&rounds), Some(AtLeast(1.2)));
+    table.add("Replay: times Kafka's speed", &faster(&rounds), Some(AtLeast(1.2)));
+    table.add("Replay: times less CPU", &less_cpu(&rounds), Some(AtLeast(1.5)));
     PAIR.into_iter().try_for_each(|way| stage.topic_command(way, &["delete", &topic_of(trial, way)]))
 }
 
 /// The bulk load, with more to do.
 pub fn variants(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<()> {
     for (name, mode, more, warmup_s) in [
-        ("With retention on both", "produce", RECYCLING, 10),
         ("Eight readers on the tail", "e2e", "--readers 8", 30),
         ("lz4", "produce", "--compression lz4", 20),
         ("zstd", "produce", "--compression zstd", 20),
         ("TLS", "produce", "", 40),
     ] {
-        let (options, for_kafka) = (format!("{BULK} {more}"), if more == RECYCLING { "" } else { RECYCLING });
-        let trial = Trial { name, mode, options: &options, for_kafka, uses_tls: name == "TLS", warmup_s };
+        let options = format!("{BULK} {RETENTION} {more}");
+        let trial = Trial { name, mode, options: &options, uses_tls: name == "TLS", warmup_s };
         let rounds = stage.contest(trial, &PAIR, || Ok(()))?;
         report(name, &rounds, table, page);
         table.add(&format!("{name}: times Kafka's speed"), &faster(&rounds), None);

@@ -25,6 +25,9 @@ class Broker:
     `wrapper` is a command that ends by executing the broker's, such as `prlimit`.
     """
 
+    # For every broker of the run; see --io-backend.
+    io_backend = None
+
     def __init__(self, binary, directory, shards=2, settings=None, flags=(), environment=None, wrapper=()):
         self.binary, self.directory, self.data_dir = binary, directory, directory / "data"
         self.shards, self.settings, self.flags = shards, settings or {}, flags
@@ -122,6 +125,7 @@ class Broker:
         for key, value in self.settings.items():
             command += ["--set", f"{key}={value}"]
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("RINGLANE_")}
+        inherited |= {"RINGLANE_IO_BACKEND": self.io_backend} if self.io_backend else {}
         self._runs += 1
         with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(

@@ -65,11 +65,12 @@ def test_the_crates_package_has_every_file_of_the_source():
     assert source | {"Cargo.lock"} <= listed
 
 
-def test_a_broker_does_all_its_work_under_the_seccomp_profile(brokers, authority, tmp_path):
+@pytest.mark.parametrize("backend", ["io_uring", "epoll"])
+def test_a_broker_does_all_its_work_under_the_seccomp_profile(brokers, authority, tmp_path, backend):
     settings = (
         listening("SASL_SSL")
         | authority.settings(authority.issue("/CN=broker"))
-        | {"log.segment.bytes": 100_000}
+        | {"log.segment.bytes": 100_000, "io.backend": backend}
     )
     broker = brokers(settings=settings, wrapper=CONFINED)
     admin, config = (
@@ -147,16 +148,16 @@ def test_the_doctor_examines_a_running_brokers_directory_and_leaves_no_trace(bro
 
 
 @pytest.mark.parametrize(
-    ("wrapper", "check", "remedy"),
+    ("wrapper", "check", "verdict", "remedy"),
     [
-        ([sys.executable, E2E / "harness/deny_io_uring.py"], "io_uring", "io_uring_setup"),
-        (["prlimit", "--memlock=65536"], "locked memory", "ulimit -l"),
-        (["prlimit", "--nofile=100"], "open files", "LimitNOFILE"),
+        ([sys.executable, E2E / "harness/deny_io_uring.py"], "io_uring", "warning", "io_uring_setup"),
+        (["prlimit", "--memlock=65536"], "locked memory", "warning", "ulimit -l"),
+        (["prlimit", "--nofile=100"], "open files", "failure", "LimitNOFILE"),
     ],
 )
-def test_the_doctor_says_how_to_fix_the_host(binary, tmp_path, wrapper, check, remedy):
+def test_the_doctor_says_how_to_fix_the_host(binary, tmp_path, wrapper, check, verdict, remedy):
     found = doctor(binary, tmp_path / "not/yet", *wrapper)[check]
-    assert found["verdict"] == "failure"
+    assert found["verdict"] == verdict
     assert remedy in found["remedy"]
     assert list(tmp_path.iterdir()) == []
 

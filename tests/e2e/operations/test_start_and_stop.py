@@ -1,8 +1,10 @@
 """Settings, refusals to start, signals and unfriendly hosts."""
 
+import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -106,17 +108,46 @@ def test_stop_does_not_wait_for_idle_half_sent_or_polling_connections(broker):
     assert half_sent.is_closed_without_response()
 
 
-def test_too_little_locked_memory_is_refused_with_the_remedy(brokers):
-    broker = brokers(wrapper=["prlimit", "--memlock=65536"])
-    broker.start_and_fail()
-    assert "ulimit -l" in broker.log
+WITHOUT_IO_URING = pytest.mark.parametrize(
+    ("wrapper", "remedy"),
+    [
+        (["prlimit", "--memlock=65536"], "ulimit -l"),
+        ([sys.executable, E2E / "harness/deny_io_uring.py"], "seccomp"),
+    ],
+    ids=["locked memory", "seccomp"],
+)
 
 
-def test_blocked_io_uring_is_refused_with_the_remedy(brokers):
-    broker = brokers(wrapper=[sys.executable, E2E / "harness/deny_io_uring.py"])
+@WITHOUT_IO_URING
+def test_a_host_that_denies_io_uring_gets_epoll_and_one_line_with_the_remedy(brokers, wrapper, remedy):
+    broker = brokers(wrapper=wrapper, settings={"io.backend": "auto"}).start()
+    assert_round_trip(broker.client())
+    (line,) = [line for line in broker.log.splitlines() if "epoll" in line]
+    assert remedy in line
+
+
+@WITHOUT_IO_URING
+def test_io_uring_that_is_asked_for_by_name_is_not_replaced(brokers, wrapper, remedy):
+    broker = brokers(wrapper=wrapper, settings={"io.backend": "io_uring"})
     broker.start_and_fail()
     assert "io_uring" in broker.log
-    assert "seccomp" in broker.log
+    assert remedy in broker.log
+
+
+def test_each_back_end_recovers_what_the_other_acknowledged(brokers):
+    broker, topic, values = brokers(), "both", []
+    for number, backend in enumerate(["epoll", "io_uring", "epoll", "io_uring"]):
+        broker.settings = {"io.backend": backend}
+        client = broker.start().client()
+        descriptors = Path(f"/proc/{broker.process.pid}/fd").iterdir()
+        assert any("io_uring" in os.path.realpath(it) for it in descriptors) == (backend == "io_uring")
+        if not values:
+            client.topic(name=topic)
+        for size in [300_000, 100]:
+            values.append(bytes([number]) * size)
+            client.append(topic, batch(values[-1:]))
+        assert client.read_values(topic) == values
+        broker.kill()
 
 
 def test_file_system_without_o_direct_gets_a_warning_and_works(brokers):
