@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use super::{Partition, PartitionError, StoredBatch};
+use super::{AppendResponder, Partition, PartitionError, StoredBatch};
 use crate::protocol::record::VerifiedBatch;
 use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::runtime::io::{Instant, Permit, oneshot};
@@ -73,7 +73,7 @@ impl AppendGuard {
         let outcomes = log.append(batches, *epoch).await.into_iter().zip(batches).map(|(outcome, batch)| {
             let (appended, (responder, commit)) = (outcome?, oneshot::channel());
             let stored = StoredBatch { appended, log_start: log.start_offset() };
-            partition.await_commit(batch.header(), stored, deadline, responder);
+            partition.await_commit(batch.header(), stored, deadline, AppendResponder::Single(responder));
             Ok(commit)
         });
         let outcomes = outcomes.collect();

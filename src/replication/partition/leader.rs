@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::follower::{ReassignmentQuota, ReplicaFetchRequest, ReplicaFetchResponse};
-use super::writer::{AppendResponder, StoredBatch};
+use super::responder::{AppendResponder, StoredBatch};
 use super::{Partition, PartitionError, Role};
 use crate::cluster::controller::IsrChange;
 use crate::protocol::record::BatchHeader;
@@ -70,7 +70,7 @@ impl LeaderState {
 
     pub fn fail_writes(&mut self, which: impl Fn(&UncommittedWrite) -> bool, error: &PartitionError) {
         for write in self.uncommitted.extract_if(.., |write| which(write)) {
-            drop(write.responder.send(Err(error.clone())));
+            write.responder.send(Err(error.clone()));
         }
     }
 }
@@ -196,7 +196,7 @@ impl Partition {
             Role::Leader(leader) => {
                 leader.uncommitted.push(UncommittedWrite { end, deadline, stored, responder })
             }
-            _ => drop(responder.send(Err(PartitionError::NotLeader))),
+            _ => responder.send(Err(PartitionError::NotLeader)),
         }
     }
 
@@ -213,21 +213,22 @@ impl Partition {
     /// Advances the high watermark as far as the ISR allows, and completes the writes that it passes.
     pub(super) fn advance_high_watermark(&self) {
         let Ok(log) = self.log() else { return self.resign() };
+        if let Ok(Some(offset)) =
+            self.with_leader(|leader| leader.isr_tracker.max_high_watermark(log.end_offset()))
+        {
+            log.advance_high_watermark(offset);
+        }
+        // First, so that a fetch which follows an acknowledgement knows of its records.
+        self.notify();
         drop(self.with_leader(|leader| {
-            leader
-                .isr_tracker
-                .max_high_watermark(log.end_offset())
-                .into_iter()
-                .for_each(|offset| log.advance_high_watermark(offset));
             let high_watermark = log.high_watermark();
             for write in leader.uncommitted.extract_if(.., |write| write.end <= high_watermark) {
-                drop(write.responder.send(Ok(write.stored)));
+                write.responder.send(Ok(write.stored));
             }
             if !leader.isr_tracker.has_min_isr() {
                 leader.fail_writes(|_| true, &PartitionError::NotEnoughReplicasAfterAppend);
             }
         }));
-        self.notify();
     }
 
     /// Records a follower's progress, and passes its fetch to `ready` once there is a response for it.

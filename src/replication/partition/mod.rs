@@ -4,10 +4,12 @@
 //! change waits for the lock, so the new role starts from a log that no earlier role will touch again.
 
 mod append_guard;
+mod append_loop;
 mod fetch_watchers;
 mod follower;
 mod leader;
 mod lease;
+mod responder;
 #[cfg(test)]
 mod tests;
 mod transactions;
@@ -18,11 +20,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub use append_guard::{AppendGuard, CommitReceiver};
+pub use append_loop::AppendLoop;
 pub use fetch_watchers::{FetchOffsets, OnChange};
 pub use follower::{ReassignmentQuota, ReplicaFetchRequest, ReplicaFetchResponse};
 pub use leader::ReadyFetchSender;
 pub use lease::SessionLease;
-pub use writer::{AppendResponder, RequiredAcks, StoredBatch};
+pub use responder::{AppendOutcome, AppendOutcomes, AppendResponder, SharedResponse, StoredBatch};
+pub use writer::RequiredAcks;
 
 use super::IsrTracker;
 use crate::cluster::metadata::PartitionState;
@@ -96,7 +100,9 @@ pub struct Partition {
     lease: Rc<SessionLease>,
     write_lock: Semaphore,
     queue: RefCell<writer::WriteQueue>,
+    /// Set while the queue is waiting for the append loop, or a write is in progress.
     is_writing: Cell<bool>,
+    append_loop: Rc<AppendLoop>,
     /// Raised when records become visible, the queue runs empty, the role changes or the partition goes away.
     pub changed: Signal,
     fetch_watchers: RefCell<Vec<fetch_watchers::FetchWatcher>>,
@@ -107,7 +113,12 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub fn new(io: Io, lease: Rc<SessionLease>, log: Result<Rc<Log>, LogError>) -> Rc<Self> {
+    pub fn new(
+        io: Io,
+        lease: Rc<SessionLease>,
+        append_loop: Rc<AppendLoop>,
+        log: Result<Rc<Log>, LogError>,
+    ) -> Rc<Self> {
         log.iter().for_each(|log| log.advance_high_watermark(Offset(0)));
         Rc::new(Self {
             io,
@@ -117,6 +128,7 @@ impl Partition {
             write_lock: Semaphore::new(1),
             queue: RefCell::default(),
             is_writing: Cell::new(false),
+            append_loop,
             changed: Signal::default(),
             fetch_watchers: RefCell::default(),
             #[cfg(test)]

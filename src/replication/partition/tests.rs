@@ -10,7 +10,7 @@ use crate::config::TopicConfig;
 use crate::protocol::types::{PartitionKey, TopicId};
 use crate::runtime::io::mpsc;
 use crate::runtime::io::sim::{Disk, Node, Sim};
-use crate::storage::log::{LogManager, LogManagerLimits, create_partition_dir};
+use crate::storage::log::{LogManager, LogManagerLimits, Wal, WalLimits, create_partition_dir};
 
 const LEADER: NodeId = NodeId(1);
 const FOLLOWER: NodeId = NodeId(2);
@@ -20,7 +20,8 @@ fn open(node: &Node) -> Rc<Partition> {
     let store = LogManager::new(io.clone(), LogManagerLimits { cache_bytes: 1 << 20, open_files: 64 });
     node.run(create_partition_dir(&io, dir, TopicId::from_random(1))).unwrap().unwrap();
     let log = node.run(Log::open(&store, dir.to_owned(), TopicConfig::default())).unwrap();
-    Partition::new(io, Rc::default(), log)
+    let wal = Wal::new(io.clone(), "/".into(), WalLimits { size_bytes: 1 << 20, max_append_bytes: 0 });
+    Partition::new(io.clone(), Rc::default(), AppendLoop::start(&io, wal), log)
 }
 
 #[test]

@@ -1,18 +1,20 @@
 //! The queue of producers' batches in front of a leader's log.
 //!
 //! Batches are stored in the order in which they were queued. All that arrive during a write go out as
-//! the next one, with no timer. The queue is bounded by the request memory that its senders hold.
+//! the next one, with no timer. The shard's append loop makes small writes, and a task of the partition's
+//! own makes the others. The queue is bounded by the request memory that its senders hold.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use super::responder::{AppendOutcome, AppendResponder, StoredBatch};
 use super::{CONFIRMATION_TIMEOUT, Partition, PartitionError};
 use crate::config::TopicKind;
 use crate::protocol::record::{BatchHeader, VerifiedBatch};
-use crate::protocol::types::{ErrorCode, Offset};
+use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset};
 use crate::replication::transaction_verification::VerificationProof;
-use crate::runtime::io::{Instant, oneshot};
-use crate::storage::log::{LogAppendInfo, LogError};
+use crate::runtime::io::{Instant, Permit, oneshot};
+use crate::storage::log::{AppendGroup, Log, LogAppendInfo, LogError, StagedAppend, WrittenGroup};
 use crate::storage::producer_state::PreviousBatch;
 
 #[derive(Clone, Copy)]
@@ -21,13 +23,6 @@ pub enum RequiredAcks {
     /// Every in-sync replica, by this time.
     All(Instant),
 }
-
-pub struct StoredBatch {
-    pub appended: LogAppendInfo,
-    pub log_start: Offset,
-}
-
-pub type AppendResponder = oneshot::Sender<Result<StoredBatch, PartitionError>>;
 
 struct Waiter {
     acks: RequiredAcks,
@@ -38,11 +33,19 @@ struct Waiter {
 
 #[derive(Default)]
 pub(super) struct WriteQueue {
-    /// The batches that the writer task has not taken yet.
+    /// The batches that no write has taken yet.
     batches: Vec<VerifiedBatch>,
-    /// One per batch, including those that the writer task has taken, so that a hung disk delays no error
+    /// One per batch, including those that are being written, so that a hung disk delays no error
     /// response. `None` once the response was sent.
     waiters: VecDeque<Option<Waiter>>,
+}
+
+/// The queued batches that are in the append loop's current round.
+pub(super) struct StagedWrite {
+    batches: Vec<VerifiedBatch>,
+    append: StagedAppend,
+    epoch: LeaderEpoch,
+    write_lock: Permit,
 }
 
 impl Partition {
@@ -66,7 +69,7 @@ impl Partition {
             Ok(()) => self.enqueue(batch, Waiter { acks, responder, may_be_first }),
             Err(error) => {
                 self.note_refusal(header, error.code());
-                drop(responder.send(Err(error)));
+                responder.send(Err(error));
             }
         }
     }
@@ -108,20 +111,51 @@ impl Partition {
 
     /// Queues a batch that the broker itself produced, such as a marker. It skips the checks for client
     /// batches.
-    pub fn append(self: &Rc<Self>, batch: VerifiedBatch, acks: RequiredAcks, responder: AppendResponder) {
+    pub fn append(
+        self: &Rc<Self>,
+        batch: VerifiedBatch,
+        acks: RequiredAcks,
+        responder: oneshot::Sender<AppendOutcome>,
+    ) {
+        let responder = AppendResponder::Single(responder);
         match self.check_min_isr(acks) {
             Ok(()) => self.enqueue(batch, Waiter { acks, responder, may_be_first: true }),
-            Err(error) => drop(responder.send(Err(error))),
+            Err(error) => responder.send(Err(error)),
         }
     }
 
     fn enqueue(self: &Rc<Self>, batch: VerifiedBatch, waiter: Waiter) {
-        let mut queue = self.queue.borrow_mut();
-        queue.batches.push(batch);
-        queue.waiters.push_back(Some(waiter));
-        if !self.is_writing.replace(true) {
-            self.io.spawn("partition writer", self.clone().write_queue());
+        {
+            let mut queue = self.queue.borrow_mut();
+            queue.batches.push(batch);
+            queue.waiters.push_back(Some(waiter));
         }
+        if !self.is_writing.replace(true) {
+            self.schedule_write();
+        }
+    }
+
+    /// Hands the queue to whatever makes its next write. No write is in progress.
+    fn schedule_write(self: &Rc<Self>) {
+        if self.queue.borrow().batches.is_empty() {
+            // An idle partition holds no memory.
+            self.queue.take();
+            self.is_writing.set(false);
+            self.changed.raise();
+        } else if self.is_small_write() {
+            self.append_loop.add(self.clone());
+        } else {
+            self.start_own_write();
+        }
+    }
+
+    fn is_small_write(&self) -> bool {
+        let queue = self.queue.borrow();
+        let mut ends = queue.batches.iter().scan(0, |end, batch| {
+            *end += batch.size_bytes();
+            Some(*end)
+        });
+        ends.all(|end| self.append_loop.accepts(end))
     }
 
     /// Fails every batch that is queued or being written. Only a batch that is being written may still be
@@ -133,47 +167,94 @@ impl Partition {
     fn fail_queued(&self, count: usize, error: &PartitionError) {
         let mut queue = self.queue.borrow_mut();
         for Waiter { responder, .. } in queue.waiters.iter_mut().take(count).filter_map(Option::take) {
-            // The producer may have disconnected, so send errors are ignored here and below.
-            drop(responder.send(Err(error.clone())));
+            responder.send(Err(error.clone()));
         }
     }
 
-    async fn write_queue(self: Rc<Self>) {
-        let mut batches = Vec::new();
-        loop {
-            let _write_lock = self.write_lock.acquire(1).await;
-            self.take_queued(&mut batches);
-            if batches.is_empty() {
-                break;
-            }
-            if let Err(error) = self.write_some(&mut batches).await {
-                self.fail_queued(batches.len(), &error);
-            }
-        }
-        self.queue.take();
-        self.is_writing.set(false);
-        self.changed.raise();
-    }
-
-    /// Moves newly queued batches to `batches`, and drops those that have already been failed.
-    fn take_queued(&self, batches: &mut Vec<VerifiedBatch>) {
+    /// Takes the queued batches, without those that have already been failed.
+    fn take_queued(&self) -> Vec<VerifiedBatch> {
         let queue = &mut *self.queue.borrow_mut();
-        if batches.is_empty() {
-            std::mem::swap(batches, &mut queue.batches);
-        }
-        batches.append(&mut queue.batches);
+        let mut batches = std::mem::take(&mut queue.batches);
         let answered = queue.waiters.iter().take_while(|waiter| waiter.is_none()).count();
         batches.drain(..answered);
         queue.waiters.drain(..answered);
+        batches
+    }
+
+    /// Puts batches that were taken and not written back at the front of the queue.
+    fn put_back(&self, mut batches: Vec<VerifiedBatch>) {
+        if !batches.is_empty() {
+            let queue = &mut *self.queue.borrow_mut();
+            batches.append(&mut queue.batches);
+            queue.batches = batches;
+        }
+    }
+
+    fn may_be_first(&self, index: usize) -> bool {
+        self.queue.borrow().waiters[index].as_ref().is_some_and(|it| it.may_be_first)
+    }
+
+    /// Adds the queued batches to `group`. If they cannot go there, this starts a task that writes them.
+    pub(super) fn stage_queued(self: &Rc<Self>, group: &mut AppendGroup) -> Option<StagedWrite> {
+        let batches = self.take_queued();
+        if let (Some(write_lock), Ok(epoch), Ok(log)) =
+            (self.write_lock.try_acquire(1), self.leader_epoch(), self.log())
+            && let Some(append) = log.stage(group, &batches, epoch, |index| self.may_be_first(index))
+        {
+            return Some(StagedWrite { batches, append, epoch, write_lock });
+        }
+        self.put_back(batches);
+        self.start_own_write();
+        None
+    }
+
+    pub(super) fn finish_staged(self: &Rc<Self>, staged: StagedWrite, group: &WrittenGroup) {
+        let StagedWrite { mut batches, append, epoch, write_lock } = staged;
+        let log = self.log.as_ref().expect("only an open log stages an append");
+        let old_end = log.end_offset();
+        let outcomes = log.finish_staged(append, group);
+        let is_done =
+            outcomes.map(|outcomes| self.respond(log, epoch, old_end, &mut batches, outcomes)).is_some();
+        self.put_back(batches);
+        drop(write_lock);
+        if is_done { self.schedule_write() } else { self.start_own_write() }
+    }
+
+    fn start_own_write(self: &Rc<Self>) {
+        let this = self.clone();
+        self.io.spawn("partition writer", async move {
+            let write_lock = this.write_lock.acquire(1).await;
+            let mut batches = this.take_queued();
+            if !batches.is_empty()
+                && let Err(error) = this.write_some(&mut batches).await
+            {
+                this.fail_queued(batches.len(), &error);
+            }
+            this.put_back(batches);
+            drop(write_lock);
+            this.schedule_write();
+        });
     }
 
     async fn write_some(self: &Rc<Self>, batches: &mut Vec<VerifiedBatch>) -> Result<(), PartitionError> {
         let (epoch, log) = (self.leader_epoch()?, self.log()?);
         let old_end = log.end_offset();
-        let may_be_first =
-            |index: usize| self.queue.borrow().waiters[index].as_ref().is_some_and(|it| it.may_be_first);
-        let outcomes = log.append_checking_first_batches(batches, epoch, may_be_first).await;
-        let must_wait_for_isr = self.must_wait_for_isr();
+        let outcomes =
+            log.append_checking_first_batches(batches, epoch, |index| self.may_be_first(index)).await;
+        self.respond(log, epoch, old_end, batches, outcomes);
+        Ok(())
+    }
+
+    /// Removes the batches that have an outcome. Each gets its response now, or once it is committed.
+    fn respond(
+        self: &Rc<Self>,
+        log: &Log,
+        epoch: LeaderEpoch,
+        old_end: Offset,
+        batches: &mut Vec<VerifiedBatch>,
+        outcomes: Vec<Result<LogAppendInfo, LogError>>,
+    ) {
+        let (must_wait_for_isr, mut responses) = (self.must_wait_for_isr(), Vec::new());
         for (batch, outcome) in batches.drain(..outcomes.len()).zip(outcomes) {
             let waiter = self.queue.borrow_mut().waiters.pop_front().flatten();
             let Some(Waiter { mut acks, responder, may_be_first }) = waiter else { continue };
@@ -200,13 +281,14 @@ impl Partition {
                     let partition = self.clone();
                     self.io.spawn("leadership confirmation", async move {
                         let confirmed = partition.confirm_leadership(epoch, deadline).await;
-                        drop(responder.send(confirmed.and(Err(refusal.into()))));
+                        responder.send(confirmed.and(Err(refusal.into())));
                     });
                 }
-                (outcome, _) => drop(responder.send(outcome.map_err(PartitionError::from))),
+                (outcome, _) => responses.push((responder, outcome.map_err(PartitionError::from))),
             }
         }
+        // First, so that a fetch which follows a response knows of its records.
         self.on_append(old_end, log.end_offset());
-        Ok(())
+        responses.into_iter().for_each(|(responder, outcome)| responder.send(outcome));
     }
 }

@@ -19,6 +19,10 @@ struct State {
 }
 
 impl State {
+    fn has_space_for(&self, units: usize) -> bool {
+        self.taken == 0 || self.taken + units <= self.capacity
+    }
+
     fn wake_first(&self) {
         if let Some((_, waker)) = self.queue.first_key_value() {
             waker.wake_by_ref();
@@ -54,7 +58,7 @@ impl Semaphore {
             let mut state = self.0.borrow_mut();
             let is_first =
                 state.queue.first_key_value().is_none_or(|(first, _)| Some(*first) == entry.ticket);
-            if is_first && (state.taken == 0 || state.taken + units <= state.capacity) {
+            if is_first && state.has_space_for(units) {
                 return Poll::Ready(());
             }
             let ticket = *entry.ticket.get_or_insert(state.next_ticket);
@@ -64,6 +68,12 @@ impl Semaphore {
         })
         .await;
         self.overdraw(units)
+    }
+
+    /// Like [`Self::acquire`], if that would not wait.
+    pub fn try_acquire(&self, units: usize) -> Option<Permit> {
+        let is_free = !self.has_waiters() && self.0.borrow().has_space_for(units);
+        is_free.then(|| self.overdraw(units))
     }
 
     /// Takes `units` at once, beyond the capacity if need be.

@@ -205,7 +205,8 @@ impl ReplicaManager {
 
     /// Gives the opened replica its current role, or closes it if this shard no longer owns it.
     async fn install(self: &Rc<Self>, key: PartitionKey, log: Result<Rc<Log>, LogError>, is_owned: bool) {
-        let partition = Partition::new(self.shard.io.clone(), self.lease.clone(), log);
+        let partition =
+            Partition::new(self.shard.io.clone(), self.lease.clone(), self.append_loop.clone(), log);
         #[cfg(test)]
         partition.planted_bug.set(self.shard.planted_bug);
         let Some(route) = self.route_of(key).filter(|_| is_owned) else { return partition.abandon().await };

@@ -28,7 +28,7 @@ pub(super) use roles::ImageUpdate;
 
 use super::{Mailbox, Outboxes, Shard, Sharded};
 use crate::protocol::types::PartitionKey;
-use crate::replication::partition::{Partition, SessionLease};
+use crate::replication::partition::{AppendLoop, Partition, SessionLease};
 use crate::runtime::io::Semaphore;
 use crate::storage::log::{LogError, LogManager, LogManagerLimits, UnreplayedPartitions, Wal, WalLimits};
 
@@ -38,6 +38,7 @@ pub struct ReplicaManager {
     pub shard: Rc<Shard>,
     pub log_manager: Rc<LogManager>,
     wal: Rc<Wal>,
+    append_loop: Rc<AppendLoop>,
     /// The parts of the previous process's write-ahead logs that startup could not replay.
     pub(super) unreplayed_wal: RefCell<Rc<UnreplayedPartitions>>,
     /// How many logs are opened, flushed or closed at once, so that their syncs overlap.
@@ -71,9 +72,11 @@ impl ReplicaManager {
         let wal_limits =
             WalLimits { size_bytes: config.wal_bytes, max_append_bytes: config.wal_append_bytes };
         let logs_at_once = (limits.open_files / 16).clamp(1, MAX_LOGS_AT_ONCE);
+        let wal = Wal::new(io.clone(), config.data_dir.clone(), wal_limits);
         mailbox.start(io, |outboxes| Self {
             shard: shard.clone(),
-            wal: Wal::new(io.clone(), config.data_dir.clone(), wal_limits),
+            append_loop: AppendLoop::start(io, wal.clone()),
+            wal,
             log_manager: LogManager::new(io.clone(), limits),
             unreplayed_wal: RefCell::default(),
             logs_at_once,

@@ -64,6 +64,7 @@ pub use wal::{
     UnreplayedPartitions, Wal, WalFinding, WalLimits, check_wal_versions, has_wal, replay_wal, verify_wal,
 };
 pub use write::append::LogAppendInfo;
+pub use write::append_group::{AppendGroup, StagedAppend, WrittenGroup};
 use write::write_buffer::{WalLink, WriteBuffer};
 
 use super::producer_state::ProducerStateTable;

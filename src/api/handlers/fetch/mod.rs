@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::select;
 use kafka_protocol::messages::{ApiKey, FetchRequest};
-use partition_read::{PartitionRead, PartitionRecords};
+use partition_read::{PartitionRead, PartitionRecords, PartitionWatch};
 
 use crate::api::{ConnectionContext, EncodedResponse, FatalRequestError, HandlerResponse};
 use crate::config::FetchMode;
@@ -26,9 +26,7 @@ use crate::replication::partition::{FetchOffsets, OnChange};
 use crate::runtime::io::Instant;
 use crate::runtime::metrics::Counter;
 use crate::security::quota::{AppliedQuota, QuotaType};
-use crate::shard::{
-    BegunFetch, FetchWakeup, NO_SESSION, PartitionToFetch, ReplicaManager, ShardGone, Sharded, TopicRef,
-};
+use crate::shard::{BegunFetch, FetchWakeup, NO_SESSION, PartitionToFetch, ShardGone, Sharded, TopicRef};
 use crate::storage::log::{IsolationLevel, Records};
 
 const UNKNOWN_OFFSETS: FetchOffsets =
@@ -171,7 +169,9 @@ impl FetchOperation {
     async fn await_change(&self, SeenOffsets { reads, offsets }: SeenOffsets) -> Result<(), ShardGone> {
         let (ctx, io, wakeup) = (&self.ctx, &self.ctx.shard.io, self.wakeup.clone());
         let on_change: OnChange = Arc::new(move || wakeup.wake());
-        self.watch(&reads, &offsets, |_| Some(on_change.clone())).await?;
+        for (owner, watches) in watches_by_shard(&reads, &offsets, |_| Some(on_change.clone())) {
+            ctx.services.replicas.post(owner, |replicas| partition_read::watch(replicas, watches)).await?;
+        }
         let (closing, stopping) = (pin!(ctx.closing.wait()), pin!(ctx.shard.stopping.wait()));
         let woken = pin!(self.wakeup.wait());
         io.timeout(
@@ -181,31 +181,25 @@ impl FetchOperation {
         .await;
         Ok(())
     }
+}
 
-    /// Has each partition for which `on_change` gives a function watched by its shard.
-    async fn watch(
-        &self,
-        reads: &ReadsByShard,
-        offsets: &[Option<FetchOffsets>],
-        mut on_change: impl FnMut(usize) -> Option<OnChange>,
-    ) -> Result<(), ShardGone> {
-        for (&owner, reads) in reads {
-            let watch = |read: &PartitionRead| {
-                Some((read.key, offsets[read.request_index]?, on_change(read.request_index)?))
-            };
-            let watches: Vec<_> = reads.iter().filter_map(watch).collect();
-            if watches.is_empty() {
-                continue;
-            }
-            let start = move |replicas: &Rc<ReplicaManager>| {
-                for (key, seen, on_change) in watches {
-                    replicas.partition(key).map_or_else(|_| on_change(), |it| it.watch(seen, &on_change));
-                }
-            };
-            self.ctx.services.replicas.post(owner, start).await?;
+/// The watches of those partitions for which `on_change` gives a function.
+fn watches_by_shard(
+    reads: &ReadsByShard,
+    offsets: &[Option<FetchOffsets>],
+    mut on_change: impl FnMut(usize) -> Option<OnChange>,
+) -> Vec<(ShardId, Vec<PartitionWatch>)> {
+    let mut by_shard = Vec::new();
+    for (&owner, reads) in reads {
+        let watch = |read: &PartitionRead| {
+            Some((read.key, offsets[read.request_index]?, on_change(read.request_index)?))
+        };
+        let watches: Vec<_> = reads.iter().filter_map(watch).collect();
+        if !watches.is_empty() {
+            by_shard.push((owner, watches));
         }
-        Ok(())
     }
+    by_shard
 }
 
 fn offsets_of(outcomes: &[PartitionResult]) -> Vec<Option<FetchOffsets>> {

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use super::PartitionResult;
 use crate::protocol::record;
 use crate::protocol::types::{Offset, PartitionKey};
-use crate::replication::partition::{FetchOffsets, Partition, PartitionError};
+use crate::replication::partition::{FetchOffsets, OnChange, Partition, PartitionError};
 use crate::shard::ReplicaManager;
 use crate::storage::log::{IsolationLevel, ReadLimits, Records};
 
@@ -116,4 +116,13 @@ async fn read_one(
     let has_more = records.next < end;
     let ready_bytes = if has_more { records.size_bytes.max(read.max_bytes) } else { records.size_bytes };
     Ok(PartitionRecords { position, end, records, ready_bytes })
+}
+
+/// A partition, the offsets that a fetch has seen there, and what to call when they change.
+pub type PartitionWatch = (PartitionKey, FetchOffsets, OnChange);
+
+pub fn watch(replicas: &ReplicaManager, watches: Vec<PartitionWatch>) {
+    for (key, seen, on_change) in watches {
+        replicas.partition(key).map_or_else(|_| on_change(), |partition| partition.watch(seen, &on_change));
+    }
 }

@@ -3,10 +3,11 @@
 
 use std::rc::Rc;
 
+use futures::future::try_join_all;
 use kafka_protocol::messages::{ApiKey, FetchRequest, TopicName};
 use uuid::Uuid;
 
-use super::{FetchOperation, PartitionResult, ReadsByShard, offsets_of};
+use super::{FetchOperation, PartitionResult, ReadsByShard, offsets_of, partition_read, watches_by_shard};
 use crate::api::Services;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, TopicId};
 use crate::protocol::wire::WireError;
@@ -113,7 +114,12 @@ impl FetchOperation {
         let mut verdicts = services
             .call(home, move |home| home.shard.fetch_sessions.borrow_mut().finish(id, states))
             .await?;
-        self.watch(reads, &offsets_of(outcomes), |index| verdicts[index].watch.take()).await?;
+        // This waits, so that a write which is acknowledged after the response finds the watches in place.
+        let watches = watches_by_shard(reads, &offsets_of(outcomes), |index| verdicts[index].watch.take());
+        let start = |(owner, watches)| {
+            services.replicas.call(owner, |replicas| partition_read::watch(replicas, watches))
+        };
+        try_join_all(watches.into_iter().map(start)).await?;
         Ok(verdicts.iter().map(|verdict| verdict.must_report).collect())
     }
 }

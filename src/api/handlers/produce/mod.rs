@@ -18,7 +18,9 @@ use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::{AclResource, ConnectionContext, FatalRequestError};
 use crate::protocol::record::VerifiedBatch;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
-use crate::replication::partition::{AppendResponder, PartitionError, RequiredAcks, StoredBatch};
+use crate::replication::partition::{
+    AppendOutcome, AppendOutcomes, AppendResponder, PartitionError, RequiredAcks, SharedResponse, StoredBatch,
+};
 use crate::replication::transaction_verification::VerificationProof;
 use crate::runtime::io::oneshot;
 use crate::runtime::metrics::Counter;
@@ -31,6 +33,9 @@ const TOPIC_IDS_SINCE: i16 = 13;
 pub struct PendingProduce {
     wants_response: bool,
     topics: Vec<(TopicProduceResponse, Vec<PartitionEntry>)>,
+    /// One for each shard that got batches.
+    outcomes: Vec<oneshot::Receiver<AppendOutcomes>>,
+    queued_count: usize,
     /// Set if the request has idempotent batches.
     order: Option<ResponseOrderLock>,
 }
@@ -39,14 +44,15 @@ pub struct PendingProduce {
 type PartitionEntry = (i32, Option<SequenceRange>, Result<QueuedBatch, RejectedBatch>);
 
 struct QueuedBatch {
-    stored: oneshot::Receiver<Result<StoredBatch, PartitionError>>,
+    /// Counts the queued batches of the request.
+    number: usize,
     has_append_time: bool,
 }
 
 struct AppendRequest {
     key: PartitionKey,
     batch: VerifiedBatch,
-    responder: AppendResponder,
+    number: usize,
     /// For a transactional batch.
     verified: Result<Option<VerificationProof>, PartitionError>,
     predecessor: PreviousBatch,
@@ -66,7 +72,7 @@ pub async fn handle(
         .transactional_id
         .as_ref()
         .map_or(Ok(()), |id| ctx.authorize(ApiKey::Produce, AclResource::TransactionalId(id)));
-    let (mut max_record_errors, mut is_idempotent) = (MAX_RECORD_ERRORS, false);
+    let (mut max_record_errors, mut is_idempotent, mut queued_count) = (MAX_RECORD_ERRORS, false, 0);
     for topic in request.topic_data {
         let named = if version < TOPIC_IDS_SINCE {
             TopicRef::Name(topic.name.0.clone())
@@ -110,15 +116,16 @@ pub async fn handle(
                     }
                     _ => PreviousBatch::Irrelevant,
                 };
-                let (responder, stored) = oneshot::channel();
+                let number = queued_count;
+                queued_count += 1;
                 appends.entry(owner).or_default().push(AppendRequest {
                     key,
                     batch,
-                    responder,
+                    number,
                     verified: Ok(None),
                     predecessor,
                 });
-                Ok(QueuedBatch { stored, has_append_time: route.config.log_append_time })
+                Ok(QueuedBatch { number, has_append_time: route.config.log_append_time })
             };
             let queued: Result<_, RejectedBatch> = queued.await;
             max_record_errors -= queued.as_ref().err().map_or(0, |rejection| rejection.record_errors.len());
@@ -139,9 +146,9 @@ pub async fn handle(
     if let Some(id) = &request.transactional_id {
         verify_transaction(ctx, id, &mut appends).await?;
     }
-    queue_appends(ctx, appends, acks).await?;
+    let outcomes = queue_appends(ctx, appends, acks).await?;
     let order = is_idempotent.then(|| ctx.retries.borrow_mut().next_order_lock());
-    Ok(PendingProduce { wants_response: request.acks != 0, topics, order })
+    Ok(PendingProduce { wants_response: request.acks != 0, topics, outcomes, queued_count, order })
 }
 
 fn check_writable(route: &Route) -> Result<(), ItemError> {
@@ -182,19 +189,26 @@ async fn queue_appends(
     ctx: &ConnectionContext,
     appends: AppendsByShard,
     acks: RequiredAcks,
-) -> Result<(), ShardGone> {
+) -> Result<Vec<oneshot::Receiver<AppendOutcomes>>, ShardGone> {
+    let mut receivers = Vec::with_capacity(appends.len());
     for (owner, batches) in appends {
+        let (sender, outcomes) = oneshot::channel();
         let queue = move |replicas: &Rc<ReplicaManager>| {
-            for AppendRequest { key, batch, responder, verified, predecessor } in batches {
+            let response = SharedResponse::new(batches.len(), sender);
+            for AppendRequest { key, batch, number, verified, predecessor } in batches {
                 match replicas.partition(key) {
-                    Ok(partition) => partition.produce(batch, verified, predecessor, acks, responder),
-                    Err(error) => drop(responder.send(Err(error.into()))),
+                    Ok(partition) => {
+                        let responder = AppendResponder::Shared(response.clone(), number);
+                        partition.produce(batch, verified, predecessor, acks, responder);
+                    }
+                    Err(error) => response.add(number, Err(error.into())),
                 }
             }
         };
         ctx.services.replicas.post(owner, queue).await?;
+        receivers.push(outcomes);
     }
-    Ok(())
+    Ok(receivers)
 }
 
 impl PendingProduce {
@@ -207,11 +221,19 @@ impl PendingProduce {
         if let Some(order) = &mut self.order {
             order.acquire().await;
         }
+        let mut stored: Vec<_> = std::iter::repeat_with(|| None).take(self.queued_count).collect();
+        for outcomes in self.outcomes {
+            for (number, outcome) in outcomes.await.map_err(|_| ShardGone)? {
+                stored[number] = Some(outcome);
+            }
+        }
         let (mut responses, mut failure) = (Vec::with_capacity(self.topics.len()), None);
         for (mut topic, partitions) in self.topics {
             for (index, sequences, queued) in partitions {
                 let mut outcome = match queued {
-                    Ok(queued) => queued.outcome().await?.map_err(RejectedBatch::from),
+                    Ok(queued) => queued
+                        .response(stored[queued.number].take().ok_or(ShardGone)?)
+                        .map_err(RejectedBatch::from),
                     Err(rejection) => Err(rejection),
                 };
                 if let Some(sequences) = sequences {
@@ -255,20 +277,13 @@ fn sweep_retries_later(ctx: &Rc<ConnectionContext>) {
 }
 
 impl QueuedBatch {
-    async fn outcome(self) -> Result<Result<PartitionProduceResponse, ItemError>, ShardGone> {
-        let stored = self.stored.await.map_err(|_| ShardGone)?;
-        Ok(stored.map_err(|error| ItemError::new(error.code(), error)).map(
-            |StoredBatch { appended, log_start }| {
-                PartitionProduceResponse::default()
-                    .with_base_offset(appended.base_offset.0)
-                    .with_log_append_time_ms(if self.has_append_time {
-                        appended.max_timestamp
-                    } else {
-                        NO_TIMESTAMP
-                    })
-                    .with_log_start_offset(log_start.0)
-            },
-        ))
+    fn response(&self, outcome: AppendOutcome) -> Result<PartitionProduceResponse, ItemError> {
+        let StoredBatch { appended, log_start } =
+            outcome.map_err(|error| ItemError::new(error.code(), error))?;
+        Ok(PartitionProduceResponse::default()
+            .with_base_offset(appended.base_offset.0)
+            .with_log_append_time_ms(if self.has_append_time { appended.max_timestamp } else { NO_TIMESTAMP })
+            .with_log_start_offset(log_start.0))
     }
 }
 

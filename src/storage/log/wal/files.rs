@@ -62,6 +62,10 @@ impl WalFilePin {
         Self(file.clone())
     }
 
+    pub fn another(&self) -> Self {
+        Self::on(&self.0)
+    }
+
     pub fn file_id(&self) -> u64 {
         self.0.id
     }

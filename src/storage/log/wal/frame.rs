@@ -14,6 +14,8 @@ use crate::storage::log::checkpoint::Checkpoint;
 const HEAD_BYTES: usize = 12;
 const CRC_BYTES: usize = 4;
 const ENTRY_HEAD_BYTES: usize = 38;
+/// A directory's name has at most 255 bytes.
+pub const MAX_ENTRY_OVERHEAD_BYTES: usize = ENTRY_HEAD_BYTES + 255;
 /// Shorter than an entry's head, so that a reader from before trailers existed ignores it.
 const TRAILER_BYTES: usize = 33;
 pub const FRAME_BYTES: usize = HEAD_BYTES + TRAILER_BYTES + CRC_BYTES;

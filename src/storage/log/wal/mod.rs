@@ -43,8 +43,9 @@ pub struct WalLimits {
 /// `None` means that nothing was stored, because the disk was full or all files were pinned.
 type WalAppendResult = Result<Option<WalFilePin>, FileError>;
 
-struct QueuedEntry {
-    entry: WalEntry,
+/// Entries that go into one frame together.
+struct QueuedEntries {
+    entries: Vec<WalEntry>,
     must_be_durable: bool,
     done: oneshot::Sender<WalAppendResult>,
 }
@@ -55,8 +56,8 @@ pub struct Wal {
     max_append_bytes: u64,
     /// Taken out while a frame is written.
     current: RefCell<Option<ActiveWalFile>>,
-    /// A log has at most one entry here, and holds a write permit for it.
-    queue: RefCell<VecDeque<QueuedEntry>>,
+    /// A log has at most one entry here, since it has one append in flight.
+    queue: RefCell<VecDeque<QueuedEntries>>,
     is_writing: Cell<bool>,
     last_write: Cell<Option<Instant>>,
     suspended_until: Cell<Option<Instant>>,
@@ -80,15 +81,29 @@ impl Wal {
         })
     }
 
-    pub(super) fn accepts(&self, size_bytes: u64) -> bool {
+    pub fn accepts(&self, size_bytes: u64) -> bool {
         size_bytes <= self.max_append_bytes
             && self.suspended_until.get().is_none_or(|until| self.io.now() >= until)
     }
 
+    /// Whether a frame with `size_bytes` of entries can take any one more.
+    pub(super) fn fits_one_more(&self, size_bytes: usize) -> bool {
+        frame::FRAME_BYTES + size_bytes + frame::MAX_ENTRY_OVERHEAD_BYTES + self.max_append_bytes as usize
+            <= self.max_frame_bytes()
+    }
+
+    fn max_frame_bytes(&self) -> usize {
+        MAX_FRAME_BYTES.min(self.files.file_bytes as usize - BLOCK_BYTES)
+    }
+
     /// All entries that arrive during a write are grouped into the next write. There is no timer.
-    pub(super) async fn append(self: &Rc<Self>, entry: WalEntry, must_be_durable: bool) -> WalAppendResult {
+    pub(super) async fn append(
+        self: &Rc<Self>,
+        entries: Vec<WalEntry>,
+        must_be_durable: bool,
+    ) -> WalAppendResult {
         let (done, outcome) = oneshot::channel();
-        self.queue.borrow_mut().push_back(QueuedEntry { entry, must_be_durable, done });
+        self.queue.borrow_mut().push_back(QueuedEntries { entries, must_be_durable, done });
         self.start_writer();
         outcome.await.expect("every entry is answered")
     }
@@ -104,7 +119,8 @@ impl Wal {
     async fn write_queue(self: Rc<Self>) {
         let group = self.take_group();
         let must_be_durable = group.iter().any(|queued| queued.must_be_durable);
-        let (entries, waiting): (Vec<_>, Vec<_>) = group.into_iter().map(|it| (it.entry, it.done)).unzip();
+        let (entries, waiting): (Vec<_>, Vec<_>) = group.into_iter().map(|it| (it.entries, it.done)).unzip();
+        let entries: Vec<_> = entries.into_iter().flatten().collect();
         let written = self.write_frame(&entries, must_be_durable).await;
         let now = self.io.now();
         self.last_write.set(Some(now));
@@ -116,11 +132,10 @@ impl Wal {
         self.start_writer();
     }
 
-    fn take_group(&self) -> Vec<QueuedEntry> {
-        let (mut queue, limit) =
-            (self.queue.borrow_mut(), MAX_FRAME_BYTES.min(self.files.file_bytes as usize - BLOCK_BYTES));
+    fn take_group(&self) -> Vec<QueuedEntries> {
+        let (mut queue, limit) = (self.queue.borrow_mut(), self.max_frame_bytes());
         let ends = queue.iter().scan(frame::FRAME_BYTES, |end, queued| {
-            *end += queued.entry.size_bytes();
+            *end += queued.entries.iter().map(WalEntry::size_bytes).sum::<usize>();
             Some(*end)
         });
         let count = ends.take_while(|&end| end <= limit).count().max(1);

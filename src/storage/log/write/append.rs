@@ -1,7 +1,7 @@
 //! Appends on the leader: offsets are assigned, the batches are stored, and then they become visible.
 //!
 //! Large appends go straight to their segment (`segment_write`). Small ones go to the write-ahead log and
-//! wait in the write buffer (`write_buffer`).
+//! wait in the write buffer (`write_buffer`); `append_group` does that for many logs at once.
 
 use crate::config::{Durability, TopicConfig};
 use crate::protocol::record::{BatchHeader, TransactionMarker, VerifiedBatch};
@@ -13,7 +13,7 @@ use crate::storage::producer_state::{SequenceCheck, SequenceError};
 
 /// The most bytes in one write. Larger writes are no faster, and copying them would stall the shard.
 pub(in crate::storage) const MAX_GROUP_BYTES: u64 = 2 << 20;
-const MAX_GROUP_BATCHES: usize = 1024;
+pub(super) const MAX_GROUP_BATCHES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogAppendInfo {
@@ -21,12 +21,12 @@ pub struct LogAppendInfo {
     pub max_timestamp: i64,
 }
 
-type AppendResult = Result<LogAppendInfo, LogError>;
+pub(super) type AppendResult = Result<LogAppendInfo, LogError>;
 
 /// The batches of one write, with their offsets assigned. It is built before anything changes.
 #[derive(Default)]
 pub(in crate::storage) struct AppendPlan {
-    results: Vec<AppendResult>,
+    pub(super) results: Vec<AppendResult>,
     pub batches: Vec<VerifiedBatch>,
     pub size_bytes: u64,
 }
@@ -62,10 +62,7 @@ impl Log {
         let _append_lock = self.append_lock.acquire(1).await;
         let _permit = self.manager.write_permits.acquire(1).await;
         let appended = async {
-            self.health()?;
-            if let Some(latest) = self.state.borrow().epochs.latest().filter(|&latest| latest > epoch) {
-                return Err(LogError::OldEpoch { found: epoch, latest });
-            }
+            self.check_appendable(epoch)?;
             self.sync_previous_run().await?;
             if batches
                 .first()
@@ -84,6 +81,12 @@ impl Log {
         appended.unwrap_or_else(|error| vec![Err(self.offline_if_fatal(error)); batches.len()])
     }
 
+    pub(super) fn check_appendable(&self, epoch: LeaderEpoch) -> Result<(), LogError> {
+        self.health()?;
+        let newer = self.state.borrow().epochs.latest().filter(|&latest| latest > epoch);
+        newer.map_or(Ok(()), |latest| Err(LogError::OldEpoch { found: epoch, latest }))
+    }
+
     /// Logs when the disk fills up and when it has free space again, but not at every write in between.
     pub(in crate::storage) fn report_disk_space(&self, error: Option<&LogError>) {
         let is_out_of_space = error.is_some_and(LogError::is_out_of_space);
@@ -97,7 +100,7 @@ impl Log {
         }
     }
 
-    fn plan(
+    pub(super) fn plan(
         &self,
         batches: &[VerifiedBatch],
         epoch: LeaderEpoch,

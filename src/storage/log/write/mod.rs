@@ -4,6 +4,7 @@
 //! write-ahead log and the `write_buffer`. `flush` writes that buffer to the file, and `sync` makes the file durable.
 
 pub mod append;
+pub mod append_group;
 mod flush;
 mod follower_append;
 pub mod preallocation;

@@ -73,58 +73,76 @@ impl Log {
         plan: &AppendPlan,
     ) -> Result<bool, LogError> {
         let must_be_durable = self.config.get().durability == Durability::Fsync;
-        let Some(link) = self.wal_link.get().filter(|link| self.may_buffer(link, plan, must_be_durable))
+        let Some(link) =
+            self.wal_link.get().filter(|link| self.may_buffer(link, plan.size_bytes, must_be_durable))
         else {
             return Ok(false);
         };
-        let (segment, first) = (self.active(), self.end_offset());
-        let (position, next) = (segment.size_bytes(), plan.next_offset().unwrap_or(first));
-        if self.state.borrow().synced_allocation_bytes < align_up(position + plan.size_bytes) {
-            Box::pin(self.preallocate_and_sync(&segment, align_up(position + plan.size_bytes))).await?;
+        if !self.has_synced_allocation(plan.size_bytes) {
+            let segment = self.active();
+            Box::pin(self.preallocate_and_sync(&segment, align_up(segment.size_bytes() + plan.size_bytes)))
+                .await?;
         }
-        let mut batches = Vec::with_capacity(plan.size_bytes as usize);
-        plan.copy_to(|piece| batches.extend_from_slice(piece));
-        let (batches, nonce) = (Bytes::from(batches), self.state.borrow().checkpoint.wal_nonce);
-        let entry = WalEntry {
-            dir_name: link.dir_name.clone(),
-            nonce,
-            segment: segment.base,
-            position,
-            next,
-            batches: batches.clone(),
-        };
+        let entry = self.wal_entry(link, plan);
+        let batches = entry.batches.clone();
         // After any error here, even a full disk, the entry may be on the disk.
-        let appended = link.wal.append(entry, must_be_durable).await;
+        let appended = link.wal.append(vec![entry], must_be_durable).await;
         let Some(pin) = appended.map_err(|error| self.go_offline(error.into()))? else { return Ok(false) };
-        self.publish(&segment, plan, must_be_durable);
-        let end = SegmentPosition { segment: segment.id, position: segment.size_bytes() };
-        let cached_at = self.manager.io.now();
-        self.push_buffered_run(
-            link,
-            pin,
-            BatchRun {
-                first,
-                next,
-                buffer: batches,
-                batches_start: 0,
-                slack_bytes: 0,
-                end,
-                is_from_disk: false,
-                cached_at,
-            },
-        );
-        self.schedule_flushes(link);
+        self.buffer_appended(plan, batches, pin, must_be_durable);
         Ok(true)
     }
 
-    fn may_buffer(&self, link: &WalLink, plan: &AppendPlan, must_be_durable: bool) -> bool {
+    pub(super) fn may_buffer(&self, link: &WalLink, size_bytes: u64, must_be_durable: bool) -> bool {
         let state = self.state.borrow();
-        link.wal.accepts(plan.size_bytes)
+        link.wal.accepts(size_bytes)
             && state.checkpoint.wal_nonce != 0
             // A durable batch is useless if a power cut can lose a batch before it.
             && !(must_be_durable && state.has_nondurable_batches)
             && state.write_buffer.weight_bytes() < 2 * FLUSH_THRESHOLD_BYTES
-            && self.manager.cache.borrow().has_write_buffer_capacity(plan.size_bytes as usize + RUN_OVERHEAD_BYTES)
+            && self.manager.cache.borrow().has_write_buffer_capacity(size_bytes as usize + RUN_OVERHEAD_BYTES)
+    }
+
+    pub(super) fn has_synced_allocation(&self, more_bytes: u64) -> bool {
+        let state = self.state.borrow();
+        state.synced_allocation_bytes >= align_up(state.active().size_bytes() + more_bytes)
+    }
+
+    pub(super) fn wal_entry(&self, link: &WalLink, plan: &AppendPlan) -> WalEntry {
+        let (state, mut batches) = (self.state.borrow(), Vec::with_capacity(plan.size_bytes as usize));
+        plan.copy_to(|piece| batches.extend_from_slice(piece));
+        WalEntry {
+            dir_name: link.dir_name.clone(),
+            nonce: state.checkpoint.wal_nonce,
+            segment: state.active().base,
+            position: state.active().size_bytes(),
+            next: plan.next_offset().unwrap_or(state.end),
+            batches: batches.into(),
+        }
+    }
+
+    /// Makes `plan` visible once the write-ahead log has it. `batches` are its bytes.
+    pub(super) fn buffer_appended(
+        &self,
+        plan: &AppendPlan,
+        batches: Bytes,
+        pin: WalFilePin,
+        is_durable: bool,
+    ) {
+        let link = self.wal_link.get().expect("only a log with a write-ahead log gets a pin");
+        let (segment, first) = (self.active(), self.end_offset());
+        self.publish(&segment, plan, is_durable);
+        let run = BatchRun {
+            first,
+            next: self.end_offset(),
+            buffer: batches,
+            batches_start: 0,
+            slack_bytes: 0,
+            end: SegmentPosition { segment: segment.id, position: segment.size_bytes() },
+            is_from_disk: false,
+            cached_at: self.manager.io.now(),
+        };
+        self.push_buffered_run(link, pin, run);
+        self.schedule_flushes(link);
     }
 
     /// Preallocates and syncs the space, so that neither a flush nor a replay needs free space.
