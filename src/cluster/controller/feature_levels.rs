@@ -11,6 +11,9 @@ use crate::protocol::types::{ErrorCode, FeatureLevelRange, NodeId};
 /// they are not stored.
 pub type AnnouncedLevels = BTreeMap<NodeId, (u128, FeatureLevelRange)>;
 
+/// A node's levels are recorded before its registration is committed, and must outlast other nodes' requests.
+const MAX_UNREGISTERED_NODES: usize = 1024;
+
 impl Controller {
     /// Records the feature levels that the request's sender supports. Call this before [`Self::handle`].
     pub fn record_supported_levels(
@@ -27,7 +30,9 @@ impl Controller {
             );
             return Err(ControllerError::new(ErrorCode::UnsupportedVersion, message));
         }
-        self.announced.retain(|node, _| image.broker(*node).is_some());
+        if self.announced.len() > image.brokers().count() + MAX_UNREGISTERED_NODES {
+            self.announced.retain(|node, _| image.broker(*node).is_some());
+        }
         self.announced.insert(node, (incarnation, levels));
         Ok(())
     }

@@ -66,5 +66,5 @@ def inflicted(fault, nodes, stage, network):
             node.shards = shards
         yield
         # After a kill, the latest records are only in the write-ahead log.
-        stage.verify(*nodes)
+        stage.verify(*nodes, were_killed=fault.kind != RESTART)
         stage.start(*nodes)

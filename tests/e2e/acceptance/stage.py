@@ -172,11 +172,14 @@ class Stage(Cluster):
             node.stop()
         self.verify(*nodes)
 
-    def verify(self, *nodes):
+    def verify(self, *nodes, were_killed=False):
+        """A kill can fall between a segment and its derived files, which the broker then rebuilds."""
         for node in nodes:
             command = [node.binary, "log", "verify", node.data_dir]
             done = subprocess.run(command, capture_output=True, text=True, timeout=4 * TIMEOUT_SECONDS)
-            assert done.returncode == 0, done.stdout + done.stderr
+            problems = [it for it in done.stdout.splitlines()[:-1] if not it.startswith("note:")]
+            only_lacks_derived = problems and all(it.endswith("the broker rebuilds it") for it in problems)
+            assert done.returncode == 0 or (were_killed and only_lacks_derived), done.stdout + done.stderr
 
     def logged_errors(self):
         """The errors that any node has logged in any run.

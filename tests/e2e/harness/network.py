@@ -27,6 +27,8 @@ def rerun_in_own_network(request, binary, directory, options=()):
         f"--binary={binary}",
         f"--basetemp={directory / 'inside'}",
     ]
+    if backend := request.config.getoption("--io-backend"):
+        command.append(f"--io-backend={backend}")
     status = subprocess.run(["unshare", "-rn", *command, *options], env=os.environ | {INSIDE: "1"}).returncode
     assert status == 0
     return True

@@ -55,6 +55,21 @@ fn a_voter_that_has_yet_to_register_holds_the_level_back() {
 }
 
 #[test]
+fn nodes_that_register_at_the_same_time_raise_the_level_without_a_heartbeat() {
+    let mut cluster = Cluster::with_old(1, &[1]);
+    cluster.image.apply(&MetadataCommand::SetVoters(nodes(&[1, 2]))).unwrap();
+    // Only to get node 2's process, whose registration is then still waiting while node 1's arrives.
+    let before = cluster.image.clone();
+    cluster.restart(2);
+    let registered = std::mem::replace(&mut cluster.image, before).broker(NodeId(2)).cloned().unwrap();
+    upgrade(&mut cluster, 1);
+    assert_eq!(level(&cluster), 1);
+    cluster.image.apply(&MetadataCommand::SetBroker(registered)).unwrap();
+    cluster.restart(1);
+    assert_eq!(level(&cluster), 2);
+}
+
+#[test]
 fn a_node_that_cannot_run_at_the_clusters_level_is_refused() {
     let mut cluster = Cluster::of(2);
     cluster.old.insert(3);

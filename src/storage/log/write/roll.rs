@@ -1,5 +1,6 @@
 //! Sealing the active segment and starting the next.
 
+use super::preallocation::MIN_ALLOCATION_BYTES;
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::Offset;
 use crate::runtime::io::Access;
@@ -65,6 +66,9 @@ impl Log {
             SegmentIndexer::resume(SegmentSummary::empty(base)),
         ));
         (state.allocated_bytes, state.synced_allocation_bytes) = (file_bytes, file_bytes);
+        // The step would otherwise double at every roll, even for segments that hold next to nothing.
+        state.next_allocation_bytes =
+            state.next_allocation_bytes.min(sealed.size_bytes().max(MIN_ALLOCATION_BYTES));
         state.active_since_ms = io.wall_ms();
         Ok(())
     }
