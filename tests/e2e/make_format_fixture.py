@@ -1,7 +1,7 @@
 """Writes a stored-format fixture: fixtures/NAME.tar.xz, and its manifest fixtures/NAME.json.
 
     cargo build --bins --examples
-    target/venv/bin/python tests/e2e/make_format_fixture.py target/debug/ringlane format-3
+    target/venv/bin/python tests/e2e/make_format_fixture.py target/debug/ringlane format-4
 
 A fixture that has been released is never written again. A release that stores anything new adds that here,
 and writes a fixture of its own. It takes about a minute, most of it waiting for a node to be forgotten.
@@ -288,6 +288,9 @@ class Life:
         segment = min((self.data / "records-0").glob("*.log"))
         for draft in ("cleaned", "repairing"):
             self.plant(segment.with_suffix(f".{draft}"), segment.read_bytes()[:30])
+        self.plant(segment.with_suffix(".spare"), segment)
+        # A crash before the spare file was renamed, and before this one's block was written.
+        self.plant(segment.with_name(f"{1 << 40:020}.reused"), b"")
         self.plant(segment.with_name("leader-epoch-checkpoint.new"), b"0\n")
         for draft in (
             "opened.new",
@@ -316,7 +319,7 @@ def anonymous(entry):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary", type=Path, help="ringlane, with examples/key_value_store beside it")
-    parser.add_argument("name", help="such as format-3")
+    parser.add_argument("name", help="such as format-4")
     arguments = parser.parse_args()
     binary, archive = arguments.binary.resolve(), FIXTURES / f"{arguments.name}.tar.xz"
     if archive.exists():

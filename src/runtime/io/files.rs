@@ -166,6 +166,11 @@ impl Io {
             .map_err(FileError::on("rename", from))
     }
 
+    /// Whether the file has no other name, and nobody has it open. False if that cannot be found out.
+    pub async fn is_exclusive(&self, path: &Path) -> bool {
+        dispatch!(Backend, &self.0.backend, backend => backend.is_exclusive(path).await)
+    }
+
     /// Removes a file, or a directory recursively. A missing path is not an error.
     pub async fn remove(&self, path: &Path) -> Result<(), FileError> {
         match dispatch!(Backend, &self.0.backend, backend => backend.remove(path).await) {

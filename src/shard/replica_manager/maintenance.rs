@@ -27,6 +27,10 @@ impl ReplicaManager {
         self.repeat("checkpoint", TICK, TICK, Self::flush_logs);
         self.shard.io.spawn("producer expiry", self.clone().expire_producers_forever());
         self.repeat("retention", delay, ms(config.retention_check_interval_ms), Self::enforce_retention);
+        if config.segment_reuse_bytes > 0 {
+            self.repeat("spare files", TICK, TICK, Self::review_spare_files);
+            self.repeat("early retention", delay, TICK, Self::supply_spare_files);
+        }
         self.repeat("reopening", TICK, TICK, Self::reopen_replicas);
         if config.peer_listen.is_some() {
             self.repeat("ISR", ISR_CHECK_INTERVAL, ISR_CHECK_INTERVAL, Self::propose_isr_changes);
@@ -89,8 +93,12 @@ impl ReplicaManager {
     }
 
     async fn enforce_retention(self: Rc<Self>) {
+        self.enforce_retention_of(|_| true).await;
+    }
+
+    pub(super) async fn enforce_retention_of(&self, wanted: impl Fn(&Log) -> bool) {
         let mut pacer = self.shard.io.pacer();
-        for log in self.logs(|_| true) {
+        for log in self.logs(wanted) {
             drop(log.enforce_retention().await);
             pacer.pace().await;
         }

@@ -14,6 +14,7 @@ mod maintenance;
 mod producer_expiry;
 mod rebuild;
 mod roles;
+mod segment_reuse;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};

@@ -10,6 +10,7 @@ impl Log {
         let closed = async {
             self.health()?;
             self.trim_and_sync_active_segment().await?;
+            self.remove_spares(|_| true).await?;
             self.state.borrow_mut().is_closing = true;
             let checkpoint_backlog = self.state.borrow().checkpoint_backlog;
             if checkpoint_backlog.past_recovery_point_since.is_none() {
@@ -41,6 +42,7 @@ impl Log {
         self.drop_buffered_runs(usize::MAX);
         let mut state = self.state.borrow_mut();
         state.failure = Some(LogError::Closed);
+        state.reuse = Default::default();
         state.segments.iter().for_each(|segment| self.manager.retire(segment));
         self.manager.cache.borrow_mut().forget(self.id);
     }

@@ -18,11 +18,23 @@ pub enum FileKind {
     TxnIndex,
     SegmentSummary,
     Snapshot,
+    /// The file of an expired segment, kept for a later one.
+    Spare,
+    /// Describes the stale contents of a segment that was given a spare file.
+    Reused,
 }
 
 impl FileKind {
-    const ALL: [Self; 6] =
-        [Self::Log, Self::Index, Self::TimeIndex, Self::TxnIndex, Self::SegmentSummary, Self::Snapshot];
+    const ALL: [Self; 8] = [
+        Self::Log,
+        Self::Index,
+        Self::TimeIndex,
+        Self::TxnIndex,
+        Self::SegmentSummary,
+        Self::Snapshot,
+        Self::Spare,
+        Self::Reused,
+    ];
 
     fn extension(self) -> &'static str {
         match self {
@@ -32,6 +44,8 @@ impl FileKind {
             Self::TxnIndex => "txnindex",
             Self::SegmentSummary => "summary",
             Self::Snapshot => "snapshot",
+            Self::Spare => "spare",
+            Self::Reused => "reused",
         }
     }
 

@@ -11,7 +11,8 @@
 //! - State in memory describes finished writes only, so readers never see what may still fail.
 //! - The active segment's file may lack its last batches, if the write buffer and write-ahead log have them.
 //! - A partition has one append in flight, and at most [`MAX_UNSYNCED_BYTES`] not yet synced.
-//! - Past the end of the active segment there are only zeros; a sealed one has nothing there.
+//! - Past the end of the active segment there are only zeros, or stale contents if its file was reused
+//!   (`write::reuse`). A sealed one has nothing there.
 //! - Indexes, summaries and snapshots are derived: losing them costs time, never records.
 
 mod checkpoint;
@@ -50,6 +51,7 @@ pub use error::LogError;
 pub use file_names::PARTITION_METADATA;
 pub use format_versions::{check_batch_versions, check_partition_dir_versions};
 use leader_epochs::LeaderEpochCache;
+pub use manager::spare_pool::ReuseLimits;
 pub use manager::{LogManager, LogManagerLimits};
 pub use partition_dir::{
     STRAY_SUFFIX, create_partition_dir, create_partition_dir_at, topic_id_of, unique_sibling_path,
@@ -65,6 +67,7 @@ pub use wal::{
 };
 pub use write::append::LogAppendInfo;
 pub use write::append_group::{AppendGroup, StagedAppend, WrittenGroup};
+use write::reuse::ReuseState;
 use write::write_buffer::{WalLink, WriteBuffer};
 
 use super::producer_state::ProducerStateTable;
@@ -109,6 +112,7 @@ struct LogState {
     /// Whether the last append was acknowledged before it was durable.
     has_nondurable_batches: bool,
     write_buffer: WriteBuffer,
+    reuse: ReuseState,
     active_since_ms: i64,
     last_write_ms: i64,
     /// Whether the preallocation is kept even while the log is idle.

@@ -189,6 +189,11 @@ impl Linux {
         self.blocking_pool.start(move || gradual_delete::rename(&from, &to)).await
     }
 
+    pub(in crate::runtime::io) async fn is_exclusive(&self, path: &Path) -> bool {
+        let path = path.to_owned();
+        self.blocking_pool.start(move || gradual_delete::is_exclusive(&path)).await
+    }
+
     pub(in crate::runtime::io) async fn remove(&self, path: &Path) -> io::Result<()> {
         let path = path.to_owned();
         self.blocking_pool.start(move || gradual_delete::remove(&path)).await

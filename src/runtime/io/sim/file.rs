@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use bytes::Bytes;
 use rand::Rng;
@@ -102,7 +103,15 @@ impl Process {
             }
             if create { at.disk.create(at.step, &name, false, at.rng) } else { at.disk.tree.find(&name) }
         });
-        Ok(File { inode: opened.await?, process: self.clone(), path: path.to_owned(), access })
+        let inode = opened.await?;
+        let open_count = self.open_files.borrow_mut().entry(inode).or_default().clone();
+        Ok(File { inode, open_count, process: self.clone(), path: path.to_owned(), access })
+    }
+
+    pub(in crate::runtime::io) async fn is_exclusive(&self, path: &Path) -> bool {
+        let file = self.open(path, Access::ReadOnly, false).await;
+        // One for the map, and one for this file.
+        file.is_ok_and(|file| Rc::strong_count(&file.open_count) == 2)
     }
 
     pub(in crate::runtime::io) async fn open_dir(&self, path: &Path) -> io::Result<File> {
@@ -142,6 +151,8 @@ impl Process {
 pub struct File {
     process: Process,
     inode: Inode,
+    /// Shared by the process's open files of this inode.
+    open_count: Rc<()>,
     path: PathBuf,
     access: Access,
 }

@@ -14,6 +14,7 @@ mod socket;
 mod tests;
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::future::{Future, poll_fn};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr};
@@ -119,6 +120,7 @@ impl Node {
                 host: self.host,
                 disk: self.disk.clone(),
                 node_faults: self.node_faults.clone(),
+                open_files: Rc::default(),
             }),
             timers,
             Box::new(|cause| panic!("{cause}")),
@@ -203,6 +205,7 @@ pub(super) struct Process {
     host: IpAddr,
     disk: Rc<RefCell<Disk>>,
     node_faults: Rc<NodeFaults>,
+    open_files: Rc<RefCell<BTreeMap<directory_tree::Inode, Rc<()>>>>,
 }
 
 impl Process {

@@ -17,7 +17,7 @@ impl Log {
         self.health()?;
         let enforced = async {
             let (first, (start, size_bytes, cause)) = (self.start_offset(), self.first_retained().await?);
-            self.advance_start(start).await?;
+            self.advance_start(start, start).await?;
             if start > first {
                 let (dir, last) = (self.dir.display(), start.0 - 1);
                 tracing::info!("{dir}: {cause} removed offsets {first} to {last}, {size_bytes} bytes");
@@ -32,7 +32,11 @@ impl Log {
         let _maintenance_lock = self.maintenance_lock.acquire(1).await;
         self.check_range(before, Offset(0))?;
         self.sync_previous_run().await.map_err(|error| self.offline_if_fatal(error))?;
-        self.advance_start(before).await.map_err(|error| self.offline_if_fatal(error))?;
+        // A follower deletes this way what has expired on its leader.
+        let expired_end =
+            if self.wants_spare_file() { self.first_retained().await.map(|it| it.0) } else { Ok(Offset(0)) };
+        let deleted = async { self.advance_start(before, expired_end?).await };
+        deleted.await.map_err(|error| self.offline_if_fatal(error))?;
         Ok(self.start_offset())
     }
 
@@ -68,8 +72,8 @@ impl Log {
         Ok(start)
     }
 
-    /// The caller holds `maintenance_lock`.
-    async fn advance_start(&self, start: Offset) -> Result<(), LogError> {
+    /// Segments before `expired_end` may become spare files. The caller holds `maintenance_lock`.
+    async fn advance_start(&self, start: Offset, expired_end: Offset) -> Result<(), LogError> {
         let start = start.max(self.start_offset());
         if start == self.end_offset() && self.active().size_bytes() > 0 {
             let _append_lock = self.append_lock.acquire(1).await;
@@ -95,11 +99,14 @@ impl Log {
             })
             .await?;
         }
-        self.remove_segments_before_start().await
+        self.remove_segments_before_start(expired_end).await
     }
 
     /// The removal needs no sync, since startup repeats it.
-    pub(in crate::storage) async fn remove_segments_before_start(&self) -> Result<(), LogError> {
+    pub(in crate::storage) async fn remove_segments_before_start(
+        &self,
+        expired_end: Offset,
+    ) -> Result<(), LogError> {
         let count = {
             let state = self.state.borrow();
             // If the start is at the very end of a segment, that segment stays until the next roll. Recovery
@@ -114,6 +121,9 @@ impl Log {
         self.state.borrow_mut().replacements += 1;
         dropped.iter().for_each(|segment| self.manager.retire(segment));
         for segment in &dropped {
+            if segment.summary().is_some_and(|summary| summary.next <= expired_end) {
+                self.keep_as_spare(segment).await?;
+            }
             remove_segment(&self.manager.io, &self.dir, segment.base).await?;
         }
         self.prune_snapshots().await

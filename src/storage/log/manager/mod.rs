@@ -3,6 +3,7 @@
 pub mod batch_cache;
 pub mod lru;
 pub mod read_throttle;
+pub mod spare_pool;
 
 use std::cell::{Cell, RefCell};
 use std::path::Path;
@@ -18,6 +19,7 @@ use crate::storage::producer_state::RetryBudget;
 use batch_cache::BatchCache;
 use lru::Lru;
 use read_throttle::ReadThrottle;
+use spare_pool::SparePool;
 
 /// Each operation keeps a file open and a buffer in use, so these bound both.
 const MAX_WRITES: usize = 256;
@@ -54,6 +56,7 @@ pub struct LogManager {
     /// How many more producer ids the shard's leaders may accept.
     pub producer_capacity: Cell<usize>,
     pub retry_budget: RetryBudget,
+    pub spare_pool: SparePool,
     /// Whether an append failed on a full disk since this flag was last cleared. Smaller appends may still succeed.
     pub has_run_out_of_space: Cell<bool>,
 }
@@ -80,6 +83,7 @@ impl LogManager {
             started: io.now(),
             producer_capacity: Cell::new(usize::MAX),
             retry_budget: RetryBudget::default(),
+            spare_pool: SparePool::default(),
             has_run_out_of_space: Cell::new(false),
             io,
             cache: RefCell::new(BatchCache::new(9 * sixteenth, 6 * sixteenth)),

@@ -86,7 +86,9 @@ impl Dump<'_> {
             _ if name.ends_with(".wal") || name.ends_with(".wal.removed") => {
                 self.frames(path, whole()?.into()).await
             }
-            "log" | "checkpoint" | "cleaned" | "swap" | "deleted" | "torn" | "removed" => self.batches(path),
+            "log" | "checkpoint" | "cleaned" | "swap" | "deleted" | "torn" | "removed" => {
+                self.batches(path).await
+            }
             "index" => self.index(&whole()?, base, FileKind::Index),
             "timeindex" => self.index(&whole()?, base, FileKind::TimeIndex),
             "txnindex" => self.aborted_transactions(&whole()?),
@@ -108,8 +110,8 @@ impl Dump<'_> {
         }
     }
 
-    fn batches(&mut self, path: &Path) -> Result<(), OfflineError> {
-        let mut walk = SegmentWalker::open(self.disk, path, OffsetConstraints::RISING)?;
+    async fn batches(&mut self, path: &Path) -> Result<(), OfflineError> {
+        let mut walk = SegmentWalker::open_own(self.disk, path, OffsetConstraints::RISING).await?;
         while let Some(piece) = walk.next_piece()? {
             match piece {
                 SegmentPiece::Batch { position, header, bytes } => self.batch(position, header, bytes)?,

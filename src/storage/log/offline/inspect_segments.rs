@@ -16,7 +16,7 @@ use crate::storage::log::segment::indexer::SegmentIndexer;
 use crate::storage::log::segment::summary::SegmentSummary;
 
 impl Inspection {
-    pub(super) fn check_segments(
+    pub(super) async fn check_segments(
         &mut self,
         disk: &OfflineDisk,
         segments: &[(Offset, PathBuf)],
@@ -32,7 +32,8 @@ impl Inspection {
             self.holes.push(Hole { offsets: start..first, leader_epoch: self.last_epoch });
         }
         for (index, (base, path)) in live.iter().enumerate() {
-            self.check_segment(disk, *base, path, live.get(index + 1).map(|(following, _)| *following))?;
+            self.check_segment(disk, *base, path, live.get(index + 1).map(|(following, _)| *following))
+                .await?;
         }
         self.is_end_lost |= !self.checkpoint.is_closed
             && segments.last().is_some_and(|(base, _)| *base < recovery_point.base);
@@ -44,7 +45,7 @@ impl Inspection {
         Ok(())
     }
 
-    fn check_segment(
+    async fn check_segment(
         &mut self,
         disk: &OfflineDisk,
         base: Offset,
@@ -53,8 +54,10 @@ impl Inspection {
     ) -> Result<(), OfflineError> {
         let Checkpoint { durable_end, gaps_end, recovery_point, .. } = self.checkpoint;
         let order = OffsetConstraints::of_segment(base, following, gaps_end);
-        let (mut walk, mut seen) =
-            (SegmentWalker::open(disk, path, order)?, SegmentIndexer::resume(SegmentSummary::empty(base)));
+        let (mut walk, mut seen) = (
+            SegmentWalker::open_own(disk, path, order).await?,
+            SegmentIndexer::resume(SegmentSummary::empty(base)),
+        );
         let (mut seen_at_point, leader_epoch) = (seen.summary, self.last_epoch);
         let (mut is_flawed, mut follows_damage, mut is_torn, mut first_bad_position) =
             (false, false, false, None);

@@ -121,7 +121,7 @@ impl Inspection {
         if inspection.dir_state == DirState::Present {
             inspection.substitute_swap_files(disk, &mut segments).await?;
             inspection.load_checkpoint(disk, &segments).await?;
-            inspection.check_segments(disk, &segments)?;
+            inspection.check_segments(disk, &segments).await?;
             inspection.check_snapshots(disk).await?;
             inspection.check_epochs(disk)?;
         }

@@ -111,7 +111,7 @@ impl Inspection {
         kept: &mut Vec<PathBuf>,
     ) -> Result<(), OfflineError> {
         let (io, path) = (&disk.io, FileKind::Log.path(&self.dir, flawed.base));
-        let mut walk = SegmentWalker::open(disk, &path, flawed.order)?;
+        let mut walk = SegmentWalker::open_own(disk, &path, flawed.order).await?;
         let mut draft = DraftFile::create(io, path.with_extension(DRAFT)).await?;
         let (mut next, mut epoch, mut follows_damage) = (flawed.base, flawed.leader_epoch, false);
         while let Some(piece) = walk.next_piece()? {
@@ -138,7 +138,10 @@ impl Inspection {
             }
         }
         io.sync_dir(&self.dir).await?;
-        Ok(draft.finish_as(io, &path).await?)
+        draft.finish_as(io, &path).await?;
+        // The new file has no stale contents, and its empty batches have no timestamp.
+        io.sync_dir(&self.dir).await?;
+        Ok(io.remove(&FileKind::Reused.path(&self.dir, flawed.base)).await?)
     }
 }
 

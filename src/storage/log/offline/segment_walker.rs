@@ -10,8 +10,11 @@ use bytes::Buf;
 use super::{Input, MAX_WHOLE_BYTES, OfflineDisk, OfflineError};
 use crate::protocol::record::{BatchError, BatchHeader, CRC_INPUT_START, HEADER_BYTES};
 use crate::protocol::types::Offset;
+use crate::runtime::io::Access;
 use crate::storage::log::error::Damage;
+use crate::storage::log::file_names::FileKind;
 use crate::storage::log::segment::scanner::{STEP_BYTES, offset_limit_of};
+use crate::storage::log::segment::stale::StaleContents;
 
 const OLD_CHECKED_FROM: u64 = 16;
 
@@ -54,6 +57,8 @@ pub struct SegmentWalker {
     position: u64,
     order: OffsetConstraints,
     follows_damage: bool,
+    /// For a reused file: its stale contents, and where they are all that is left.
+    stale: Option<(StaleContents, u64)>,
     /// Holds [`STEP_BYTES`], or one verified batch if that is more.
     window: Vec<u8>,
     window_at: u64,
@@ -64,7 +69,34 @@ impl SegmentWalker {
         let mut input = disk.open(path)?;
         let len = input.seek(SeekFrom::End(0)).map_err(OfflineError::reading(path))?;
         let (path, window) = (path.to_owned(), Vec::new());
-        Ok(Self { input, path, len, position: 0, order, follows_damage: false, window, window_at: 0 })
+        Ok(Self {
+            input,
+            path,
+            len,
+            position: 0,
+            order,
+            follows_damage: false,
+            stale: None,
+            window,
+            window_at: 0,
+        })
+    }
+
+    /// Like [`Self::open`], for a file of ringlane's own. If it was reused, its stale contents count as zeros.
+    pub async fn open_own(
+        disk: &OfflineDisk,
+        path: &Path,
+        order: OffsetConstraints,
+    ) -> Result<Self, OfflineError> {
+        let mut walk = Self::open(disk, path, order)?;
+        if let Some((FileKind::Log, base)) =
+            FileKind::parse(&path.file_name().unwrap_or_default().to_string_lossy())
+            && let Some(stale) = StaleContents::load(&disk.io, path.parent().unwrap_or(path), base).await?
+        {
+            let file = disk.io.open(path, Access::ReadOnly).await?;
+            walk.stale = Some((stale, stale.find_own_data(&file, walk.len, 0, base).await?.end));
+        }
+        Ok(walk)
     }
 
     pub fn next_piece(&mut self) -> Result<Option<SegmentPiece<'_>>, OfflineError> {
@@ -140,7 +172,8 @@ impl SegmentWalker {
             return Ok(Err(error.into()));
         }
         let (expected, found) = (self.order.next, header.base_offset);
-        let has_valid_offset = self.order.admits(&header) && {
+        let is_own = self.stale.is_none_or(|(stale, own_end)| stale.admits(&header) && position < own_end);
+        let has_valid_offset = is_own && self.order.admits(&header) && {
             found == expected
                 // After a gap, the next batch tells a true base offset from a damaged one.
                 || match self.header_at(position + header.size_bytes as u64)? {
@@ -172,7 +205,7 @@ impl SegmentWalker {
 
     /// Where the zeros that end the file begin, looking no further back than `from`.
     fn data_end(&mut self, from: u64) -> Result<u64, OfflineError> {
-        let mut end = self.len;
+        let mut end = self.stale.map_or(self.len, |(_, own_end)| own_end);
         while end > from {
             let start = end.saturating_sub(STEP_BYTES as u64).max(from);
             if let Some(last) =

@@ -14,6 +14,8 @@
 //! | active   | no                            | data, all within W    | torn: kept aside, logged, cut |
 //! | active   | no                            | data beyond W         | damaged: it had been synced   |
 //!
+//! In a reused file, stale contents count as zeros (`segment::stale`).
+//!
 //! A damaged log is left as it was found.
 
 pub mod lost_offsets;
@@ -32,6 +34,7 @@ use super::segment::Segment;
 use super::segment::index_format::INDEXES;
 use super::segment::indexer::SegmentIndexer;
 use super::segment::scanner::{BatchScanner, STEP_BYTES, ScanStep, verified_batches};
+use super::segment::stale::{OwnData, StaleContents};
 use super::segment::summary::SegmentSummary;
 use super::transactions::last_stable_offset::StableOffsetHolds;
 use super::write::preallocation::MIN_ALLOCATION_BYTES;
@@ -139,6 +142,7 @@ impl Log {
             unsynced_bytes: 0,
             has_nondurable_batches: false,
             write_buffer: WriteBuffer::default(),
+            reuse: Default::default(),
             active_since_ms: manager.io.wall_ms(),
             last_write_ms: manager.io.wall_ms(),
             has_reserve: false,
@@ -191,6 +195,7 @@ impl Log {
             self.recover_segment(
                 segment,
                 if segment.base == point.base { point } else { SegmentSummary::empty(segment.base) },
+                listing,
             )
             .await?;
         }
@@ -200,7 +205,8 @@ impl Log {
             self.manager.io.sync_dir(&self.dir).await?;
         }
         self.lower_checkpoint_to_end().await?;
-        self.remove_segments_before_start().await?;
+        self.remove_leftovers_of_reuse(listing).await?;
+        self.remove_segments_before_start(Offset(0)).await?;
         let segments = self.state.borrow().segments.clone();
         // A power cut may have kept the removal of a `.log`, and lost those of its other files.
         for &(kind, base) in listing.keys().filter(|(_, base)| *base < segments[0].base) {
@@ -223,18 +229,32 @@ impl Log {
     }
 
     /// Loads the segment's batches past `from`, and applies the decision table to whatever follows them.
-    async fn recover_segment(&self, segment: &Segment, from: SegmentSummary) -> Result<(), LogError> {
+    async fn recover_segment(
+        &self,
+        segment: &Segment,
+        from: SegmentSummary,
+        listing: &Listing,
+    ) -> Result<(), LogError> {
         let (file_bytes, next_segment_base) = (segment.size_bytes(), self.next_segment_base(segment));
         if file_bytes < from.size_bytes {
             return Err(self.damaged(segment, file_bytes, Damage::Changed));
         }
         segment.set_indexer(SegmentIndexer::resume(from));
         let (mut tail, mut fault) = (SegmentTail::Nothing, None);
+        let stale =
+            match next_segment_base.is_none() && listing.contains_key(&(FileKind::Reused, segment.base)) {
+                true => StaleContents::load(&self.manager.io, &self.dir, segment.base).await?,
+                false => None,
+            };
         if file_bytes > from.size_bytes {
             let file = self.manager.segment_file(&self.dir, segment, FileKind::Log).await?;
-            fault = self.load_valid_batches(segment, &file, file_bytes).await?;
-            if fault.is_some() {
-                tail = self.classify_tail(&file, segment.size_bytes(), file_bytes).await?;
+            let own = match stale {
+                Some(stale) => stale.find_own_data(&file, file_bytes, from.size_bytes, from.next).await?,
+                None => OwnData { intact_end: file_bytes, end: file_bytes },
+            };
+            fault = self.load_valid_batches(segment, &file, own.intact_end).await?;
+            if segment.size_bytes() < own.end {
+                tail = self.classify_tail(&file, segment.size_bytes(), own.end).await?;
             }
         }
         let (SegmentSummary { next, size_bytes, .. }, checkpoint) =
@@ -260,7 +280,20 @@ impl Log {
             (state.end, state.allocated_bytes, state.unsynced_bytes) =
                 (next, file_bytes, size_bytes - from.size_bytes);
         }
+        stale.into_iter().for_each(|stale| self.adopt_stale_contents(stale, file_bytes));
         self.trim_and_sync_active_segment().await
+    }
+
+    /// A later segment may get the base offset of a `.reused` file that has none, so the removal is synced.
+    async fn remove_leftovers_of_reuse(&self, listing: &Listing) -> Result<(), FileError> {
+        let (io, mut has_removed) = (&self.manager.io, false);
+        for &(kind, base) in
+            listing.keys().filter(|(kind, _)| matches!(kind, FileKind::Spare | FileKind::Reused))
+        {
+            io.remove(&kind.path(&self.dir, base)).await?;
+            has_removed = true;
+        }
+        if has_removed { io.sync_dir(&self.dir).await } else { Ok(()) }
     }
 
     /// Loads the valid batches, and returns the fault that stopped it before the end of the file, if any.
@@ -308,7 +341,9 @@ impl Log {
         let max_torn_bytes = MAX_UNSYNCED_BYTES.max(claimed.min(self.config.get().max_message_bytes) as u64);
         let mut tail = SegmentTail::Zeros;
         for position in (stop..file_bytes).step_by(STEP_BYTES) {
-            let Some(len) = length_without_zeros(&file.read_at(position, STEP_BYTES).await?) else {
+            let Some(len) = length_without_zeros(
+                &file.read_at(position, STEP_BYTES.min((file_bytes - position) as usize)).await?,
+            ) else {
                 continue;
             };
             tail = match position - stop + len as u64 {

@@ -8,6 +8,7 @@ pub mod indexer;
 pub mod offset_epoch_check;
 mod rebuild_indexes;
 pub mod scanner;
+pub mod stale;
 pub mod summary;
 pub mod txn_index_builder;
 

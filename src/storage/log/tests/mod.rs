@@ -23,6 +23,7 @@ mod races;
 mod random_operations;
 mod read_memory_limits;
 mod recovery;
+mod reuse;
 mod rig;
 mod scenarios;
 mod transactions;

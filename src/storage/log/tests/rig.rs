@@ -11,8 +11,8 @@ use crate::runtime::io::Io;
 use crate::runtime::io::sim::{Disk, Node, Sim};
 use crate::storage::log::file_names::FileKind;
 use crate::storage::log::{
-    CompactionLimits, Log, LogError, LogManager, LogManagerLimits, Wal, WalLimits, create_partition_dir,
-    replay_wal,
+    CompactionLimits, Log, LogError, LogManager, LogManagerLimits, ReuseLimits, Wal, WalLimits,
+    create_partition_dir, replay_wal,
 };
 
 pub const DIR: &str = "/t-0";
@@ -20,6 +20,9 @@ pub const MAX_INFLATED_BYTES: usize = 16 << 20;
 pub const LARGE_MAP_BYTES: usize = 1 << 20;
 /// Files of a header and two blocks, and appends of up to three of the scenarios' batches.
 pub const SMALL_WAL: WalLimits = WalLimits { size_bytes: 192 << 10, max_append_bytes: 1500 };
+
+pub const REUSE: ReuseLimits =
+    ReuseLimits { size_bytes: 1 << 30, lifetime: Duration::from_secs(600), min_file_bytes: 0 };
 
 /// How appends get to the disk.
 #[derive(Clone, Copy, Debug)]
@@ -228,6 +231,7 @@ impl Rig {
         let (io, root) = (&self.io, Path::new("/"));
         let (manager, wal) =
             (LogManager::new(io.clone(), self.limits), Wal::new(io.clone(), root.into(), SMALL_WAL));
+        manager.spare_pool.set_limits(Some(REUSE));
         if self.writes_ahead {
             replay_wal(io, root, &io.list_dir(root).await?, |_| true)
                 .await?

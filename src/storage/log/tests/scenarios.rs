@@ -14,6 +14,19 @@ pub fn batches(count: u8) -> Action {
     Append((0..count).map(|each| BatchSpec::of([each % 7, (each + 3) % 7], 200)).collect())
 }
 
+pub const REUSED_SEGMENT_BYTES: u64 = 9000;
+
+/// Batches of one size, so that new ones start exactly where stale ones do. Six fill a segment of
+/// [`REUSED_SEGMENT_BYTES`], and one alone fits the write-ahead log.
+pub fn even_batches(count: u8) -> Action {
+    Append((0..count).map(|_| BatchSpec::of([1], 1392)).collect())
+}
+
+/// Leaves one expired segment, and an active one that the next batch fills.
+pub fn expired_segment() -> Vec<Action> {
+    vec![even_batches(6), Sleep { ms: 110_000 }, even_batches(5)]
+}
+
 /// Three producers whose transactions overlap and cross segments. It takes 13 offsets, and leaves none open.
 pub fn transactions() -> Action {
     let data = |producer, key| BatchSpec::of([key], 600).by(producer);
@@ -54,10 +67,12 @@ pub enum Scenario {
     Merging,
     Transactions,
     CompactionOfMarkers,
+    Reuse,
+    EndOfReuse,
 }
 
 impl Scenario {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 18] = [
         Self::Appends,
         Self::LargeAppends,
         Self::Rolls,
@@ -74,6 +89,8 @@ impl Scenario {
         Self::Merging,
         Self::Transactions,
         Self::CompactionOfMarkers,
+        Self::Reuse,
+        Self::EndOfReuse,
     ];
 
     /// The actions before the faults begin, and the actions during which they are injected.
@@ -150,12 +167,23 @@ impl Scenario {
                 vec![transactions(), CheckpointRecoveryPoint, transactions(), COMPACT, Sleep { ms: 60_000 }],
                 vec![COMPACT],
             ),
+            Self::Reuse => (
+                expired_segment(),
+                vec![EnforceRetention, even_batches(2), even_batches(3), even_batches(1), even_batches(2)],
+            ),
+            Self::EndOfReuse => (
+                [expired_segment(), vec![EnforceRetention, even_batches(4)]].concat(),
+                vec![Truncate(13), even_batches(2)],
+            ),
             Self::Merging => (vec![batches(13), CheckpointRecoveryPoint], vec![COMPACT]),
         }
     }
 
     pub fn prepare(self, seed: u64, mode: WriteMode) -> (Rig, Vec<Action>) {
         let (mut rig, (before, during)) = (Rig::with_mode(seed, mode), self.script());
+        if matches!(self, Self::Reuse | Self::EndOfReuse) {
+            rig.configure(|config| config.segment_bytes = REUSED_SEGMENT_BYTES);
+        }
         rig.must(&before);
         if matches!(self, Self::LargeAppends | Self::HugeAppends | Self::Merging) {
             rig.configure(|config| (config.segment_bytes, config.max_message_bytes) = (13 << 20, 10 << 20));

@@ -14,12 +14,14 @@ use super::contents::FrameFlaw;
 use super::files::check_wal_versions;
 use super::frame::WalEntry;
 use super::leftovers::{LeftoverWalFiles, SuspectLog};
+use crate::protocol::record::HEADER_BYTES;
 use crate::protocol::types::Offset;
 use crate::runtime::io::{Access, DirEntry, Io};
 use crate::storage::log::checkpoint::Checkpoint;
 use crate::storage::log::error::Damage;
 use crate::storage::log::file_names::FileKind;
 use crate::storage::log::partition_dir::segment_bases;
+use crate::storage::log::segment::stale::StaleContents;
 use crate::storage::log::{LogError, check_partition_dir_versions};
 
 const DIRS_AT_ONCE: usize = 16;
@@ -44,8 +46,19 @@ struct ReplayTarget {
     active: Option<Offset>,
     /// The offset after the batches that were written.
     end: Offset,
+    /// Set if the last segment has a reused file.
+    terminator: Option<Terminator>,
     /// The worst of the damaged frames that it may have had batches in.
     damage: Option<LogError>,
+}
+
+/// The zeros that must follow the last batch in a reused file.
+#[derive(Default)]
+struct Terminator {
+    position: u64,
+    /// Whether an entry was written over the previous terminator. Otherwise the file had all entries already, and
+    /// may have later batches too.
+    is_needed: bool,
 }
 
 type ReplayTargets = BTreeMap<PathBuf, Result<ReplayTarget, LogError>>;
@@ -207,13 +220,19 @@ async fn apply(
     source: &Path,
     PartitionEntries { mut entries, suspects }: PartitionEntries,
 ) -> Result<ReplayTarget, LogError> {
-    let ReplayTarget { checkpoint, active, end, mut damage } = match known {
+    let ReplayTarget { checkpoint, active, end, mut terminator, mut damage } = match known {
         Some(known) => known?,
         None => {
             let missing = || LogError::NoCheckpoint(dir.to_owned());
             check_partition_dir_versions(io, dir).await?;
             let checkpoint = Checkpoint::load(io, dir).await?.ok_or_else(missing)?;
-            ReplayTarget { checkpoint, active: None, end: checkpoint.durable_end, damage: None }
+            ReplayTarget {
+                checkpoint,
+                active: None,
+                end: checkpoint.durable_end,
+                terminator: None,
+                damage: None,
+            }
         }
     };
     for suspect in suspects.iter().filter(|suspect| suspect.entry.is_needed_by(&checkpoint)) {
@@ -225,7 +244,13 @@ async fn apply(
     }
     entries.retain(|entry| entry.is_needed_by(&checkpoint));
     let active = match active {
-        None if !entries.is_empty() => segment_bases(io, dir).await?.pop(),
+        None if !entries.is_empty() => {
+            let last = segment_bases(io, dir).await?.pop();
+            if let Some(base) = last {
+                terminator = StaleContents::load(io, dir, base).await?.map(|_| Terminator::default());
+            }
+            last
+        }
         known => known,
     };
     if let Some(&WalEntry { segment, .. }) = entries.iter().find(|entry| Some(entry.segment) > active) {
@@ -237,11 +262,19 @@ async fn apply(
         let file = io.open(&FileKind::Log.path(dir, first.segment), Access::Buffered).await?;
         for stretch in entries.chunk_by(|a, b| a.position + a.batches.len() as u64 == b.position) {
             let pieces: Vec<_> = stretch.iter().map(|entry| &entry.batches[..]).collect();
-            file.write_at(stretch[0].position, pieces.concat().into()).await?;
+            let (start, bytes) = (stretch[0].position, pieces.concat());
+            if let Some(terminator) = &mut terminator {
+                let old = file.read_at(start, bytes.len()).await?;
+                let head_at =
+                    |entry: &WalEntry| old.iter().skip((entry.position - start) as usize).take(HEADER_BYTES);
+                terminator.is_needed |= stretch.iter().any(|entry| head_at(entry).all(|&byte| byte == 0));
+                terminator.position = terminator.position.max(start + bytes.len() as u64);
+            }
+            file.write_at(start, bytes.into()).await?;
         }
     }
     let end = entries.iter().map(|entry| entry.next).fold(end, Offset::max);
-    Ok(ReplayTarget { checkpoint, active, end, damage })
+    Ok(ReplayTarget { checkpoint, active, end, terminator, damage })
 }
 
 /// Syncs what was written, and only then invalidates the entries by renewing the nonce.
@@ -251,7 +284,9 @@ async fn finish(
     target: Result<ReplayTarget, LogError>,
     scope: ReplayScope<'_>,
 ) -> Result<(), LogError> {
-    let ReplayTarget { mut checkpoint, active, end, damage } = target?;
+    let ReplayTarget { mut checkpoint, active, end, terminator, damage } = target?;
+    // After damage, the last entry may be among those that are lost.
+    let terminator = terminator.filter(|it| it.is_needed && damage.is_none());
     match damage {
         Some(damage) if matches!(scope, ReplayScope::Salvage(_)) => {
             checkpoint.has_lost_records |= is_restorable(&damage) != Some(true);
@@ -263,7 +298,12 @@ async fn finish(
         None => {}
     }
     if let Some(active) = active {
-        io.open(&FileKind::Log.path(dir, active), Access::Buffered).await?.sync().await?;
+        let file = io.open(&FileKind::Log.path(dir, active), Access::Buffered).await?;
+        if let Some(Terminator { position, .. }) = terminator {
+            let len = file.read_at(position, HEADER_BYTES).await?.len();
+            file.write_at(position, vec![0; len].into()).await?;
+        }
+        file.sync().await?;
     }
     checkpoint.sequence += 1;
     checkpoint.renew_wal_nonce(io);

@@ -90,7 +90,10 @@ impl Log {
     /// Logs when the disk fills up and when it has free space again, but not at every write in between.
     pub(in crate::storage) fn report_disk_space(&self, error: Option<&LogError>) {
         let is_out_of_space = error.is_some_and(LogError::is_out_of_space);
-        self.manager.has_run_out_of_space.update(|has_run_out| has_run_out || is_out_of_space);
+        if is_out_of_space {
+            self.manager.has_run_out_of_space.set(true);
+            self.manager.spare_pool.note_full_disk(self.manager.io.now());
+        }
         match (std::mem::replace(&mut self.state.borrow_mut().is_out_of_space, is_out_of_space), error) {
             (false, Some(error)) if is_out_of_space => {
                 tracing::warn!("rejecting writes until disk space is free: {error}")
@@ -164,6 +167,9 @@ impl Log {
     pub(in crate::storage) async fn write(&self, plan: &AppendPlan) -> Result<(), LogError> {
         if !self.state.borrow().has_reserve {
             self.manager.io.check_free_space(&self.dir).await?;
+        }
+        if !self.is_newer_than_stale(plan.batches.iter().map(VerifiedBatch::header)) {
+            Box::pin(self.trim_and_sync_active_segment()).await?;
         }
         let _in_flight = self.manager.read_throttle.note_append(plan.size_bytes as usize);
         if self.append_to_write_buffer(plan).await? {

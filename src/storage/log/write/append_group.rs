@@ -79,6 +79,7 @@ impl Log {
             && self.fits_active_segment(batches.first()?.header(), self.end_offset(), 0)
             && self.may_buffer(link, max_bytes, must_be_durable)
             && self.has_synced_allocation(max_bytes)
+            && self.is_newer_than_stale(batches.iter().map(VerifiedBatch::header))
             && self
                 .manager
                 .io

@@ -8,6 +8,7 @@ pub mod append_group;
 mod flush;
 mod follower_append;
 pub mod preallocation;
+pub mod reuse;
 mod roll;
 mod segment_write;
 mod sync;

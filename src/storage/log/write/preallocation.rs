@@ -20,6 +20,7 @@ impl Log {
     }
 
     async fn allocate_as(&self, file: &File, needed_bytes: u64, is_vital: bool) -> Result<(), FileError> {
+        self.raise_stale_limit(needed_bytes).await?;
         let (allocated, step) = {
             let state = self.state.borrow();
             (state.allocated_bytes, state.next_allocation_bytes)

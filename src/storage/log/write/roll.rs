@@ -44,6 +44,12 @@ impl Log {
         let base = self.end_offset();
         self.sync_previous_run().await?;
         self.trim_and_sync_active_segment().await?;
+        if self.active().size_bytes() >= self.config.get().segment_bytes / 2 {
+            self.state.borrow_mut().reuse.filled_at = Some(self.manager.io.now());
+        }
+        if self.roll_into_spare(base).await? {
+            return Ok(());
+        }
         self.manager.io.create(&FileKind::Log.path(&self.dir, base), Access::Direct).await?;
         self.start_segment(base, 0).await
     }

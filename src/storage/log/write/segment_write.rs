@@ -6,6 +6,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::append::AppendPlan;
+use crate::protocol::record::HEADER_BYTES;
 use crate::protocol::types::Offset;
 use crate::runtime::io::{AlignedBuf, File, FileError, align_down};
 use crate::storage::log::error::Damage;
@@ -42,10 +43,12 @@ impl Log {
         self.health()?;
         let (position, end) = (align_down(start), segment.size_bytes() + plan.size_bytes);
         let (len, write_buffer) = ((end - position) as usize, &self.state.borrow().write_buffer.runs);
-        let mut buffer = AlignedBuf::with_capacity(len);
+        let terminator = &[0; HEADER_BYTES][..self.terminator_bytes(end)];
+        let mut buffer = AlignedBuf::with_capacity(len + terminator.len());
         buffer.extend_from_slice(&partial_block);
         write_buffer.iter().for_each(|run| buffer.extend_from_slice(&run.buffer));
         plan.copy_to(|piece| buffer.extend_from_slice(piece));
+        buffer.extend_from_slice(terminator);
         let blocks = buffer.freeze_padded();
         let run = BatchRun {
             first,

@@ -57,7 +57,7 @@ impl Log {
         }
     }
 
-    /// Flushes the write buffer, cuts the preallocation and syncs the active segment. The caller holds
+    /// Flushes the write buffer, cuts the preallocation or the stale contents, and syncs the active segment. The caller holds
     /// `append_lock`.
     pub(in crate::storage) async fn trim_and_sync_active_segment(&self) -> Result<(), LogError> {
         self.flush_write_buffer().await?;
@@ -66,9 +66,10 @@ impl Log {
             let state = self.state.borrow();
             state.allocated_bytes == active.size_bytes() && state.unsynced_bytes == 0
         };
-        if !is_exact {
+        if !is_exact || self.has_reused_file() {
             let file = self.manager.segment_file(&self.dir, &active, FileKind::Log).await?;
             self.resize_and_sync_active_file(&file, active.size_bytes()).await?;
+            self.forget_stale_contents().await?;
         }
         self.sync_active_segment().await
     }
@@ -80,6 +81,7 @@ impl Log {
     ) -> Result<(), FileError> {
         file.set_len(len).await?;
         file.sync().await?;
+        self.note_active_file_cut(len);
         let mut state = self.state.borrow_mut();
         (state.allocated_bytes, state.synced_allocation_bytes, state.unsynced_bytes) = (len, len, 0);
         Ok(())

@@ -96,6 +96,7 @@ impl Log {
             size_bytes,
         )
         .await?;
+        self.forget_stale_contents().await?;
         self.lower_checkpoint_to_end().await?;
         let producers = self.producers_at(end).await?;
         self.state.borrow_mut().producers = producers;

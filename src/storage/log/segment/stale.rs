@@ -1,0 +1,138 @@
+//! The stale contents of a segment whose file was reused, and the `.reused` file that describes them.
+//!
+//! Past its last write, such a file holds an expired segment of the same partition instead of zeros. Those batches
+//! have valid checksums, and a torn write can even give one of them the next offset, which no checksum covers. Three
+//! rules tell them from the segment's own batches:
+//!
+//! - Every batch that is written has a later timestamp than any stale batch. Timestamps are checksummed.
+//! - No batch is written past a limit, which is raised durably first. So recovery searches only that far.
+//! - Zeros follow the last write. So the inside of a stale record, which a client chose, is not read as a batch.
+
+use std::path::Path;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::scanner::{STEP_BYTES, offset_limit_of};
+use crate::protocol::record::{BatchHeader, HEADER_BYTES};
+use crate::protocol::types::Offset;
+use crate::runtime::io::{Access, AlignedBuf, BLOCK_BYTES, File, FileError, Io};
+use crate::storage::log::MAX_UNSYNCED_BYTES;
+use crate::storage::log::envelope::{unwrap_envelope, wrap_envelope};
+use crate::storage::log::file_names::FileKind;
+
+const VERSION: u16 = 1;
+/// The file is one block with two copies, like the checkpoint.
+const COPY_BYTES: usize = BLOCK_BYTES / 2;
+/// Where a batch has its format's number, and that number.
+const MAGIC: (usize, u8) = (16, 2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StaleContents {
+    /// The base offset of the segment that now has the file.
+    pub base: Offset,
+    /// The greatest timestamp of a stale batch.
+    pub max_timestamp: i64,
+    /// No batch of the segment lies past this position.
+    pub limit: u64,
+}
+
+/// How far a reused file holds what was written to its segment.
+pub struct OwnData {
+    /// The end of the valid batches that follow each other without a break.
+    pub intact_end: u64,
+    /// The end of the last batch, valid or not.
+    pub end: u64,
+}
+
+impl StaleContents {
+    /// `None` if the segment's file was not reused. If both copies are damaged, the stale contents count as damage.
+    pub async fn load(io: &Io, dir: &Path, base: Offset) -> Result<Option<Self>, FileError> {
+        let block = io.read_file(&FileKind::Reused.path(dir, base), BLOCK_BYTES).await?.unwrap_or_default();
+        let decode = |(version, mut body): (u16, &[u8])| {
+            let (max_timestamp, limit) = (body.try_get_i64().ok()?, body.try_get_u64().ok()?);
+            (version == VERSION).then_some(Self { base, max_timestamp, limit })
+        };
+        Ok(block
+            .chunks(COPY_BYTES)
+            .filter_map(unwrap_envelope)
+            .filter_map(decode)
+            .max_by_key(|copy| copy.limit))
+    }
+
+    /// A new file's directory entry still needs `sync_dir`.
+    pub async fn store(&self, io: &Io, dir: &Path) -> Result<(), FileError> {
+        let mut body = Vec::new();
+        body.put_i64(self.max_timestamp);
+        body.put_u64(self.limit);
+        let mut copy = wrap_envelope(VERSION, &body);
+        copy.resize(COPY_BYTES, 0);
+        let mut block = AlignedBuf::with_capacity(BLOCK_BYTES);
+        block.extend_from_slice(&copy);
+        block.extend_from_slice(&copy);
+        let file = io.create(&FileKind::Reused.path(dir, self.base), Access::Direct).await?;
+        file.write_durably_at(0, block.freeze_padded()).await
+    }
+
+    /// Whether `batch` may be written to the segment, and so whether one that is found there is its own.
+    pub fn admits(&self, batch: &BatchHeader) -> bool {
+        batch.max_timestamp > self.max_timestamp
+    }
+
+    /// Searches from `position`, where the batch with offset `next` would start, up to the limit.
+    pub async fn find_own_data(
+        &self,
+        file: &File,
+        file_bytes: u64,
+        mut position: u64,
+        mut next: Offset,
+    ) -> Result<OwnData, FileError> {
+        let (limit, mut own) = (self.limit.min(file_bytes), OwnData { intact_end: position, end: position });
+        let (mut window, mut window_at) = (Bytes::new(), position);
+        while position + HEADER_BYTES as u64 <= limit {
+            if position + HEADER_BYTES as u64 > window_at + window.len() as u64 {
+                (window, window_at) = (file.read_at(position, STEP_BYTES).await?, position);
+            }
+            let rest = window.slice((position - window_at) as usize..);
+            if rest.len() < HEADER_BYTES {
+                break;
+            }
+            let follows_batch = position == own.end;
+            let header = BatchHeader::parse(&rest).ok().filter(|it| position + it.size_bytes as u64 <= limit);
+            let has_own_offsets =
+                |it: &BatchHeader| it.base_offset >= next && it.next_offset() <= offset_limit_of(self.base);
+            let valid = match header.filter(|it| follows_batch || self.admits(it) && has_own_offsets(it)) {
+                Some(it) if it.size_bytes <= rest.len() => {
+                    it.check_crc(&rest[..it.size_bytes]).ok().map(|()| it)
+                }
+                Some(it) => {
+                    (window, window_at) =
+                        (file.read_at(position, it.size_bytes.max(STEP_BYTES)).await?, position);
+                    window.get(..it.size_bytes).and_then(|batch| it.check_crc(batch).ok()).map(|()| it)
+                }
+                None => None,
+            };
+            match valid {
+                Some(it) if self.admits(&it) => {
+                    let is_unbroken = position == own.intact_end;
+                    position += it.size_bytes as u64;
+                    own.intact_end = if is_unbroken { position } else { own.intact_end };
+                    own.end = own.end.max(position);
+                    next = if has_own_offsets(&it) { it.next_offset() } else { next };
+                    continue;
+                }
+                // A torn or damaged batch, if it has the next offset. Its length may be wrong too.
+                None if follows_batch
+                    && rest.starts_with(&next.0.to_be_bytes())
+                    && rest[..HEADER_BYTES] != [0; HEADER_BYTES] =>
+                {
+                    let claimed = header.map_or(HEADER_BYTES, |it| it.size_bytes) as u64;
+                    own.end = position + claimed.min(MAX_UNSYNCED_BYTES);
+                }
+                _ => {}
+            }
+            let later = &rest[MAGIC.0 + 1..];
+            position += 1 + memchr::memchr(MAGIC.1, later).unwrap_or(later.len()) as u64;
+        }
+        Ok(own)
+    }
+}
