@@ -167,8 +167,9 @@ impl Io {
     }
 
     /// Whether the file has no other name, and nobody has it open. False if that cannot be found out.
-    pub async fn is_exclusive(&self, path: &Path) -> bool {
+    pub async fn is_exclusive(&self, path: &Path) -> Result<bool, FileError> {
         dispatch!(Backend, &self.0.backend, backend => backend.is_exclusive(path).await)
+            .map_err(FileError::on("open", path))
     }
 
     /// Removes a file, or a directory recursively. A missing path is not an error.

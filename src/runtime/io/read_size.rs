@@ -6,6 +6,9 @@
 const MIN_BYTES: usize = 512;
 /// Enough for most requests other than large writes.
 const MAX_IDLE_BYTES: usize = 2 << 10;
+/// One large message must not let the first bytes of the next reserve as much. This still gives a request of
+/// 1 MiB one buffer.
+const MAX_REMEMBERED_BYTES: usize = 132 << 10;
 
 #[derive(Clone, Copy, Default)]
 pub struct ReadSize {
@@ -28,7 +31,7 @@ impl ReadSize {
 
     /// Notes a finished read or message.
     pub fn set(&mut self, received_bytes: usize) {
-        self.recent_bytes = received_bytes;
+        self.recent_bytes = received_bytes.min(MAX_REMEMBERED_BYTES);
     }
 
     /// Notes a part of a message, unless more is known already.

@@ -9,8 +9,8 @@ use rustls::Connection;
 use super::ReadSize;
 use super::plain_socket::PlainSocket;
 
-/// The most that one call decrypts: about 100 µs of work.
-const MAX_READ_BYTES: usize = 256 << 10;
+/// A peer that stalls holds a buffer of up to this size, besides the one that its request is charged for.
+const MAX_READ_BYTES: usize = 64 << 10;
 /// The most plaintext in one record.
 const RECORD_BYTES: usize = 16 << 10;
 /// rustls takes 64 KiB at a time, which is seldom more pieces than this.

@@ -81,7 +81,7 @@ impl FetchSessions {
         let mut session =
             self.take(id).filter(|_| !is_full).unwrap_or_else(|| FetchSession::new(uses_topic_ids, now));
         session.update(partitions, if is_full { &[] } else { &forgotten });
-        let (partitions, wakeup) = (session.to_read(now, conditions), session.wakeup.clone());
+        let (partitions, wakeup) = (session.partitions_to_read(now, conditions), session.wakeup.clone());
         let begun = BegunFetch { session_id: NO_SESSION, partitions, wakeup };
         if epoch == CLOSE_EPOCH || session.is_empty() {
             return Ok(begun);

@@ -130,12 +130,14 @@ impl FetchSession {
     }
 
     /// The partitions that a new fetch has to read, in the order in which they are served.
-    pub fn to_read(&mut self, now: Instant, conditions: FetchConditions) -> Vec<PartitionToFetch> {
+    pub fn partitions_to_read(&mut self, now: Instant, conditions: FetchConditions) -> Vec<PartitionToFetch> {
         self.wakeup.take();
         self.activate_changed();
         if self.last_full_read.is_none_or(|(at, last)| last != conditions || now - at >= FULL_READ_INTERVAL) {
             self.last_full_read = Some((now, conditions));
             self.active = self.entries.keys().cloned().collect();
+            // A fetch that was cut short may have failed to register a watch.
+            self.entries.values_mut().for_each(|entry| entry.watch = None);
         }
         let mut active: Vec<_> = self.active.iter().map(|key| &self.entries[key]).collect();
         active.sort_by_key(|entry| entry.rank);

@@ -110,12 +110,14 @@ fn start(cluster: &mut SimCluster) -> Rc<BlockHistory> {
     history
 }
 
-/// Waits until the node has a replica of the topic, which may be never.
+/// Waits until the node has opened a replica of the topic, as `Handle::log_storage` requires. That may be never.
 async fn open(shards: &[Rc<ReplicaManager>]) -> (&ReplicaManager, BlockReplica) {
     loop {
         match BlockReplica::find(&shards[0], TOPIC, 0) {
-            Ok(replica) => return (&shards[replica.owner.0], replica),
-            Err(_) => shards[0].shard.io.sleep(RETRY_AFTER).await,
+            Ok(replica) if replica.partition(&shards[replica.owner.0]).is_ok() => {
+                return (&shards[replica.owner.0], replica);
+            }
+            _ => shards[0].shard.io.sleep(RETRY_AFTER).await,
         }
     }
 }

@@ -141,7 +141,16 @@ impl Descriptor {
         let call = move |fd, bytes: &mut Bytes| {
             let slice = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: len };
             // SAFETY: the call reads one slice, which lies inside `bytes`.
-            unsafe { libc::pwritev2(fd, &raw const slice, 1, position as libc::off_t, flags) }
+            let write =
+                |flags| unsafe { libc::pwritev2(fd, &raw const slice, 1, position as libc::off_t, flags) };
+            let written = write(flags);
+            if written >= 0 || io::Error::last_os_error().raw_os_error() != Some(libc::EOPNOTSUPP) {
+                return written;
+            }
+            // Some sandboxes, such as gVisor, refuse the flag.
+            let written = write(0);
+            // SAFETY: the call takes no pointer.
+            if written >= 0 && unsafe { libc::fdatasync(fd) } != 0 { -1 } else { written }
         };
         // SAFETY: the entry reads from `bytes`, which is immutable and does not move with its handle.
         unsafe { self.run(bytes, entry, call) }.await.0

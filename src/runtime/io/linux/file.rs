@@ -189,7 +189,7 @@ impl Linux {
         self.blocking_pool.start(move || gradual_delete::rename(&from, &to)).await
     }
 
-    pub(in crate::runtime::io) async fn is_exclusive(&self, path: &Path) -> bool {
+    pub(in crate::runtime::io) async fn is_exclusive(&self, path: &Path) -> io::Result<bool> {
         let path = path.to_owned();
         self.blocking_pool.start(move || gradual_delete::is_exclusive(&path)).await
     }

@@ -4,7 +4,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -34,11 +34,11 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     unlink_and_shrink(to, || fs::rename(from, to))
 }
 
-pub fn is_exclusive(path: &Path) -> bool {
-    let file = OpenOptions::new().write(true).custom_flags(libc::O_NOFOLLOW).open(path);
-    file.is_ok_and(|file| {
-        file.metadata().is_ok_and(|details| details.nlink() == 1) && is_open_only_here(&file)
-    })
+pub fn is_exclusive(path: &Path) -> io::Result<bool> {
+    let details = path.symlink_metadata()?;
+    Ok(details.is_file()
+        && details.nlink() == 1
+        && is_open_only_here(&OpenOptions::new().write(true).open(path)?))
 }
 
 fn is_large(path: &Path) -> bool {
@@ -97,6 +97,7 @@ fn fcntl(file: &File, command: libc::c_int, number: libc::c_int) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::OpenOptionsExt;
     use std::os::unix::fs::symlink;
     use std::path::PathBuf;
 

@@ -202,8 +202,10 @@ fn run<F: Future<Output = ()> + 'static>(
         Runtime::Epoll(epoll, pool) => (Reactor::Epoll(epoll.clone()), Executor::LocalPool(pool.spawner())),
     };
     let tasks = Tasks::new(executor, inbox);
+    let held_during_io = options.held_during_io.clone();
     let linux = Rc::new(Linux::new(tasks.clone(), reactor.clone(), blocking_pool.clone(), options));
     let io = Io::new(Backend::Linux(linux.clone()), Rc::default(), on_panic);
+    let own_io = io.clone();
     let shard = async move {
         io.spawn(
             "heartbeat",
@@ -213,20 +215,26 @@ fn run<F: Future<Output = ()> + 'static>(
                 Poll::Pending
             }),
         );
-        let own_io = io.clone();
+        let main_io = io.clone();
         linux.spawn(async move {
-            if let Err(cause) = contain_panic(main(own_io.clone())).await {
-                (own_io.0.on_panic)(format!("a shard panicked: {cause}"));
+            if let Err(cause) = contain_panic(main(main_io.clone())).await {
+                (main_io.0.on_panic)(format!("a shard panicked: {cause}"));
             }
             tasks.cancel_all();
         });
         event_loop::run(&io, &linux).await;
     };
-    match runtime {
+    let shard = contain_panic(shard);
+    let ended = match runtime {
         Runtime::IoUring(_, executor) => executor.run(shard),
         Runtime::Epoll(_, mut pool) => pool.run_until(shard),
+    };
+    if let Err(cause) = ended {
+        (own_io.0.on_panic)(format!("a shard's event loop panicked: {cause}"));
     }
+    drop(own_io);
     blocking_pool.join();
     reactor.drain();
+    drop(held_during_io);
     Ok(())
 }

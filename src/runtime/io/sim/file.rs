@@ -108,10 +108,10 @@ impl Process {
         Ok(File { inode, open_count, process: self.clone(), path: path.to_owned(), access })
     }
 
-    pub(in crate::runtime::io) async fn is_exclusive(&self, path: &Path) -> bool {
-        let file = self.open(path, Access::ReadOnly, false).await;
+    pub(in crate::runtime::io) async fn is_exclusive(&self, path: &Path) -> io::Result<bool> {
+        let file = self.open(path, Access::ReadOnly, false).await?;
         // One for the map, and one for this file.
-        file.is_ok_and(|file| Rc::strong_count(&file.open_count) == 2)
+        Ok(Rc::strong_count(&file.open_count) == 2)
     }
 
     pub(in crate::runtime::io) async fn open_dir(&self, path: &Path) -> io::Result<File> {

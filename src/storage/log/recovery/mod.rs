@@ -23,7 +23,7 @@ mod previous_run;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::checkpoint::Checkpoint;
@@ -43,7 +43,7 @@ use super::{CheckpointBacklog, Log, LogError, LogManager, LogState, MAX_UNSYNCED
 use crate::config::TopicConfig;
 use crate::protocol::record::{BatchHeader, HEADER_BYTES, TransactionMarker};
 use crate::protocol::types::Offset;
-use crate::runtime::io::{Access, BLOCK_BYTES, File, FileError, Semaphore, Signal};
+use crate::runtime::io::{Access, BLOCK_BYTES, File, FileError, Io, Semaphore, Signal};
 use crate::storage::producer_state::ProducerStateTable;
 
 /// The sizes of the directory's files that are named for an offset.
@@ -93,6 +93,8 @@ impl Log {
             .iter()
             .filter_map(|entry| Some((FileKind::parse(&entry.name)?, entry.size_bytes)))
             .collect();
+        // First, so that a damaged log does not keep expired records.
+        remove_files_of_kind(&manager.io, &dir, &listing, FileKind::Spare).await?;
         let log = Self::assemble(manager, dir, config, &listing, stored)?;
         match log.recover(&listing, stored.is_some()).await {
             Ok(()) => Ok(Rc::new(log)),
@@ -205,7 +207,8 @@ impl Log {
             self.manager.io.sync_dir(&self.dir).await?;
         }
         self.lower_checkpoint_to_end().await?;
-        self.remove_leftovers_of_reuse(listing).await?;
+        // Every segment has been cut to its own batches by now.
+        remove_files_of_kind(&self.manager.io, &self.dir, listing, FileKind::Reused).await?;
         self.remove_segments_before_start(Offset(0)).await?;
         let segments = self.state.borrow().segments.clone();
         // A power cut may have kept the removal of a `.log`, and lost those of its other files.
@@ -282,18 +285,6 @@ impl Log {
         }
         stale.into_iter().for_each(|stale| self.adopt_stale_contents(stale, file_bytes));
         self.trim_and_sync_active_segment().await
-    }
-
-    /// A later segment may get the base offset of a `.reused` file that has none, so the removal is synced.
-    async fn remove_leftovers_of_reuse(&self, listing: &Listing) -> Result<(), FileError> {
-        let (io, mut has_removed) = (&self.manager.io, false);
-        for &(kind, base) in
-            listing.keys().filter(|(kind, _)| matches!(kind, FileKind::Spare | FileKind::Reused))
-        {
-            io.remove(&kind.path(&self.dir, base)).await?;
-            has_removed = true;
-        }
-        if has_removed { io.sync_dir(&self.dir).await } else { Ok(()) }
     }
 
     /// Loads the valid batches, and returns the fault that stopped it before the end of the file, if any.
@@ -405,4 +396,19 @@ fn length_without_zeros(bytes: &[u8]) -> Option<usize> {
         .iter()
         .rposition(|&byte| byte != 0)
         .map(|last| last + 1)
+}
+
+/// A later segment may get the base offset of a `.reused` file that has none, so the removal is synced.
+async fn remove_files_of_kind(
+    io: &Io,
+    dir: &Path,
+    listing: &Listing,
+    kind: FileKind,
+) -> Result<(), FileError> {
+    let mut has_removed = false;
+    for &(_, base) in listing.keys().filter(|(found, _)| *found == kind) {
+        io.remove(&kind.path(dir, base)).await?;
+        has_removed = true;
+    }
+    if has_removed { io.sync_dir(dir).await } else { Ok(()) }
 }

@@ -119,14 +119,19 @@ impl BatchScanner<'_> {
         if header.size_bytes <= TRUSTED_LENGTH_BYTES {
             return Ok(None);
         }
-        let mut computed = 0;
-        for at in (CRC_INPUT_START..header.size_bytes).step_by(STEP_BYTES) {
-            let piece =
-                self.file.read_at(self.position + at as u64, STEP_BYTES.min(header.size_bytes - at)).await?;
-            computed = crc32c::crc32c_append(computed, &piece);
-        }
+        let computed = crc_in_steps(self.file, self.position, header).await?;
         Ok((computed != header.crc).then_some(BatchError::Crc { stored: header.crc, computed }))
     }
+}
+
+/// The checksum of the batch at `position`, without holding all of it in memory.
+pub(super) async fn crc_in_steps(file: &File, position: u64, header: &BatchHeader) -> Result<u32, FileError> {
+    let mut computed = 0;
+    for at in (CRC_INPUT_START..header.size_bytes).step_by(STEP_BYTES) {
+        let piece = file.read_at(position + at as u64, STEP_BYTES.min(header.size_bytes - at)).await?;
+        computed = crc32c::crc32c_append(computed, &piece);
+    }
+    Ok(computed)
 }
 
 /// The batches of a buffer that a scanner or an append has checked already.

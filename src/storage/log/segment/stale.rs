@@ -12,7 +12,7 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::scanner::{STEP_BYTES, offset_limit_of};
+use super::scanner::{STEP_BYTES, crc_in_steps, offset_limit_of};
 use crate::protocol::record::{BatchHeader, HEADER_BYTES};
 use crate::protocol::types::Offset;
 use crate::runtime::io::{Access, AlignedBuf, BLOCK_BYTES, File, FileError, Io};
@@ -40,7 +40,7 @@ pub struct StaleContents {
 pub struct OwnData {
     /// The end of the valid batches that follow each other without a break.
     pub intact_end: u64,
-    /// The end of the last batch, valid or not.
+    /// The end of the last batch, valid or not. That of a damaged one is an estimate on the high side.
     pub end: u64,
 }
 
@@ -88,6 +88,9 @@ impl StaleContents {
     ) -> Result<OwnData, FileError> {
         let (limit, mut own) = (self.limit.min(file_bytes), OwnData { intact_end: position, end: position });
         let (mut window, mut window_at) = (Bytes::new(), position);
+        // Where a torn or damaged batch began. Its length may be wrong, so it lasts until the next valid batch.
+        let mut damaged_at = None;
+        let end_of_damage = |start: u64, found: u64| found.min(start + MAX_UNSYNCED_BYTES);
         while position + HEADER_BYTES as u64 <= limit {
             if position + HEADER_BYTES as u64 > window_at + window.len() as u64 {
                 (window, window_at) = (file.read_at(position, STEP_BYTES).await?, position);
@@ -97,42 +100,41 @@ impl StaleContents {
                 break;
             }
             let follows_batch = position == own.end;
-            let header = BatchHeader::parse(&rest).ok().filter(|it| position + it.size_bytes as u64 <= limit);
             let has_own_offsets =
                 |it: &BatchHeader| it.base_offset >= next && it.next_offset() <= offset_limit_of(self.base);
-            let valid = match header.filter(|it| follows_batch || self.admits(it) && has_own_offsets(it)) {
+            let is_plausible = |it: &BatchHeader| match self.admits(it) {
+                true => position + it.size_bytes as u64 <= limit && (follows_batch || has_own_offsets(it)),
+                false => {
+                    position + it.size_bytes as u64 <= file_bytes
+                        && (follows_batch || it.base_offset < self.base)
+                }
+            };
+            let valid = match BatchHeader::parse(&rest).ok().filter(is_plausible) {
                 Some(it) if it.size_bytes <= rest.len() => {
                     it.check_crc(&rest[..it.size_bytes]).ok().map(|()| it)
                 }
-                Some(it) => {
-                    (window, window_at) =
-                        (file.read_at(position, it.size_bytes.max(STEP_BYTES)).await?, position);
-                    window.get(..it.size_bytes).and_then(|batch| it.check_crc(batch).ok()).map(|()| it)
-                }
+                Some(it) => (crc_in_steps(file, position, &it).await? == it.crc).then_some(it),
                 None => None,
             };
-            match valid {
-                Some(it) if self.admits(&it) => {
-                    let is_unbroken = position == own.intact_end;
-                    position += it.size_bytes as u64;
-                    own.intact_end = if is_unbroken { position } else { own.intact_end };
-                    own.end = own.end.max(position);
-                    next = if has_own_offsets(&it) { it.next_offset() } else { next };
-                    continue;
+            let Some(batch) = valid else {
+                if follows_batch && rest[..HEADER_BYTES] != [0; HEADER_BYTES] {
+                    damaged_at = Some(position);
                 }
-                // A torn or damaged batch, if it has the next offset. Its length may be wrong too.
-                None if follows_batch
-                    && rest.starts_with(&next.0.to_be_bytes())
-                    && rest[..HEADER_BYTES] != [0; HEADER_BYTES] =>
-                {
-                    let claimed = header.map_or(HEADER_BYTES, |it| it.size_bytes) as u64;
-                    own.end = position + claimed.min(MAX_UNSYNCED_BYTES);
-                }
-                _ => {}
+                let later = &rest[MAGIC.0 + 1..];
+                position += 1 + memchr::memchr(MAGIC.1, later).unwrap_or(later.len()) as u64;
+                continue;
+            };
+            own.end = damaged_at.take().map_or(own.end, |start| end_of_damage(start, position));
+            // A stale batch is skipped whole: nothing was written over it, and a client chose what is inside.
+            let end = position + batch.size_bytes as u64;
+            if self.admits(&batch) {
+                own.intact_end = if position == own.intact_end { end } else { own.intact_end };
+                own.end = end;
+                next = if has_own_offsets(&batch) { batch.next_offset() } else { next };
             }
-            let later = &rest[MAGIC.0 + 1..];
-            position += 1 + memchr::memchr(MAGIC.1, later).unwrap_or(later.len()) as u64;
+            position = end;
         }
+        own.end = damaged_at.map_or(own.end, |start| end_of_damage(start, limit));
         Ok(own)
     }
 }

@@ -99,6 +99,34 @@ fn a_batch_that_a_client_has_hidden_in_an_expired_record_is_not_served() {
 }
 
 #[test]
+fn a_batch_inside_an_intact_stale_one_is_not_taken_for_a_torn_tail() {
+    let (mut rig, batch_bytes) = reusing(1);
+    rig.node.kill();
+    let batch_of = |timestamp, offset, value: &[u8]| {
+        let mut builder = BatchBuilder::new(Codec::None);
+        builder.push(timestamp, None, Some(value), &[]);
+        let mut batch = builder.finish().unwrap();
+        batch.assign_offsets(Offset(offset), LeaderEpoch(0));
+        batch.into_bytes()
+    };
+    let stale = batch_of(0, 3, &batch_of(i64::MAX, 20, b"forged"));
+    edit(&rig, ACTIVE, |bytes| bytes[3 * batch_bytes..][..stale.len()].copy_from_slice(&stale));
+    rig.reopen().unwrap();
+    assert_eq!(names(&rig, ".torn"), [""; 0]);
+}
+
+#[test]
+fn a_last_batch_with_a_damaged_header_is_kept_aside_whole() {
+    let (mut rig, batch_bytes) = reusing(2);
+    rig.node.kill();
+    rig.model.min_end = 12;
+    edit(&rig, ACTIVE, |bytes| bytes[batch_bytes..][..20].fill(0xa5));
+    let damaged = rig.node.disk().contents(&path(ACTIVE)).unwrap()[batch_bytes..2 * batch_bytes].to_vec();
+    rig.reopen().unwrap();
+    assert!(rig.node.disk().contents(&path("00000000000000000013.torn")).unwrap().starts_with(&damaged));
+}
+
+#[test]
 fn a_flipped_bit_in_the_last_seconds_of_records_is_never_cut_in_silence() {
     let (mut rig, batch_bytes) = reusing(3);
     rig.node.kill();
@@ -140,6 +168,25 @@ fn a_batch_that_is_no_newer_than_the_stale_ones_survives_a_power_cut() {
 }
 
 #[test]
+fn small_appends_after_a_failed_one_survive_a_kill() {
+    let mut rig = with_spare(WriteMode::FSYNC_AHEAD);
+    rig.must(&[even_batches(1), even_batches(3)]);
+    rig.configure(|config| config.segment_bytes = 10 * REUSED_SEGMENT_BYTES);
+    rig.node.disk().refuse_descriptors_in(Some(path("")));
+    let refusal = format!("{:?}", rig.act(&even_batches(4)));
+    assert!(refusal.contains(".reused"), "{refusal}");
+    rig.node.disk().refuse_descriptors_in(None);
+    assert_eq!(
+        rig.node.disk().contents(&path(ACTIVE)).unwrap().len() as u64,
+        rig.log().active().size_bytes()
+    );
+    rig.must(&[(); 10].map(|()| even_batches(1)));
+    rig.node.kill();
+    rig.reopen().unwrap();
+    assert_eq!(rig.log().end_offset(), Offset(25));
+}
+
+#[test]
 fn expired_records_go_in_time_or_when_the_disk_is_full_or_at_a_close() {
     let ends: [fn(&mut Rig); 3] = [
         |rig| rig.must(&[Sleep { ms: REUSE.lifetime.as_millis() as u64 }]),
@@ -158,6 +205,15 @@ fn expired_records_go_in_time_or_when_the_disk_is_full_or_at_a_close() {
             rig.reopen().unwrap();
         }
     }
+}
+
+#[test]
+fn a_log_that_is_damaged_at_its_start_keeps_no_spare_file() {
+    let mut rig = with_spare(WriteMode::FSYNC);
+    rig.node.kill();
+    names(&rig, ".log").iter().for_each(|name| rig.node.disk().delete(&path(name)));
+    assert!(rig.act(&Open).is_err());
+    assert_eq!(names(&rig, ".spare"), [""; 0]);
 }
 
 #[test]

@@ -76,7 +76,7 @@ impl Log {
         let prepared = async {
             io.rename(&FileKind::Log.path(&self.dir, segment.base), &path).await?;
             // A backup's hard link, or a read that is still under way, must keep the old contents.
-            if !io.is_exclusive(&path).await {
+            if !io.is_exclusive(&path).await? {
                 return Ok(false);
             }
             io.sync_dir(&self.dir).await?;
@@ -156,8 +156,15 @@ impl Log {
 
     /// Lets writes reach `needed_bytes`. As far as the file's old blocks go, that also counts as its allocation.
     pub(super) async fn raise_stale_limit(&self, needed_bytes: u64) -> Result<(), FileError> {
-        let reused = self.state.borrow().reuse.active;
-        let Some(mut file) = reused.filter(|file| file.stale.limit < needed_bytes) else { return Ok(()) };
+        let (reused, is_allocated) = {
+            let state = self.state.borrow();
+            (state.reuse.active, needed_bytes <= state.allocated_bytes)
+        };
+        // Small appends use allocated space without asking, so a file that was cut must not grow past the limit.
+        let is_too_low = |file: &ReusedFile| {
+            file.stale.limit < needed_bytes || !is_allocated && file.stale.limit < u64::MAX
+        };
+        let Some(mut file) = reused.filter(is_too_low) else { return Ok(()) };
         let old_blocks_end = align_down(file.stale_end);
         file.stale.limit = match needed_bytes <= old_blocks_end {
             true => old_blocks_end.min(needed_bytes + LIMIT_STEP_BYTES),

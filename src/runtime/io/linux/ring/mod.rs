@@ -26,10 +26,16 @@ use crate::runtime::io::Semaphore;
 const SUBMISSIONS: u32 = 256;
 /// The kernel keeps further completions in a list until there is space.
 const COMPLETIONS: u32 = 2048;
+/// Since Linux 6.13, one system call runs only this many deferred completions. A disk write must not wait
+/// many turns of the event loop behind the sockets that were ready before it.
+const DEFERRED_PER_CALL: u32 = 20;
 /// The `user_data` of an entry that has no slot.
 const UNTRACKED: u64 = u64::MAX;
 /// A descriptor counts against the process's limit until the kernel has closed it.
 const MAX_PENDING_CLOSES: usize = 4;
+
+/// Cleans up after an abandoned operation, given its result.
+type Finish = Box<dyn FnOnce(i32)>;
 
 pub(super) struct Ring {
     state: RefCell<State>,
@@ -58,7 +64,7 @@ enum Progress {
     Awaited(Option<Waker>),
     Done(i32),
     /// Its owner is gone. The closure keeps the buffers and descriptors that the kernel is still using.
-    Abandoned(Box<dyn FnOnce(i32)>),
+    Abandoned(Finish),
 }
 
 impl Ring {
@@ -82,22 +88,24 @@ impl Ring {
 
     /// Submits what is queued, in one system call for each [`SUBMISSIONS`] entries. Makes no call if there is
     /// nothing to submit, to collect or to wait for.
-    fn enter(&self, waits: bool) {
-        let state = &mut *self.state.borrow_mut();
+    fn enter(&self, mut waits: bool) {
+        let (state, mut rounds) = (&mut *self.state.borrow_mut(), 0);
         loop {
             state.take_from_backlog();
-            let waits = waits && state.backlog.is_empty();
+            let waits_now = waits && state.backlog.is_empty();
             let queue = state.uring.submission();
-            if !waits && queue.is_empty() && !queue.taskrun() && !queue.cq_overflow() {
+            if !waits_now && queue.is_empty() && !queue.taskrun() && (rounds > 0 || !queue.cq_overflow()) {
                 return;
             }
             drop(queue);
-            if let Err(error) = state.uring.submit_and_wait(usize::from(waits)) {
+            if let Err(error) = state.uring.submit_and_wait(usize::from(waits_now)) {
                 let is_transient =
                     matches!(error.raw_os_error(), Some(libc::EINTR | libc::EAGAIN | libc::EBUSY));
                 return assert!(is_transient, "io_uring refused a submission: {error}");
             }
-            if state.backlog.is_empty() {
+            waits &= !state.backlog.is_empty();
+            rounds += 1;
+            if state.backlog.is_empty() && rounds >= COMPLETIONS / DEFERRED_PER_CALL {
                 return;
             }
         }
@@ -160,7 +168,7 @@ impl State {
     }
 
     /// Wakes the owners of the completed operations, and returns those that have none.
-    fn reap(&mut self) -> Vec<(Box<dyn FnOnce(i32)>, i32)> {
+    fn reap(&mut self) -> Vec<(Finish, i32)> {
         let mut abandoned = Vec::new();
         for entry in self.uring.completion().filter(|entry| entry.user_data() != UNTRACKED) {
             let key = entry.user_data() as u32 as usize;
