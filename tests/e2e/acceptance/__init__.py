@@ -1,1 +1,4 @@
-"""The acceptance run: every feature at once on a secured cluster, under faults. See docs/internals/testing.md."""
+"""The acceptance run: every feature at once on a secured cluster, under faults.
+
+See docs/internals/testing.md.
+"""

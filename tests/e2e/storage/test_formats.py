@@ -135,7 +135,11 @@ def test_what_a_release_stored_opens_whole(unpack, number, which):
     assert_work_goes_on(broker.start())
     until(lambda: not list(broker.data_dir.glob("*delete*")), "the directories of deleted topics to go")
     broker.stop()
-    assert [it for it in paths_in(broker.data_dir) if it.endswith((".cleaned", ".swap", ".spare", ".reused", "new-users"))] == []
+    assert [
+        it
+        for it in paths_in(broker.data_dir)
+        if it.endswith((".cleaned", ".swap", ".spare", ".reused", "new-users"))
+    ] == []
     assert_intact(broker)
 
 

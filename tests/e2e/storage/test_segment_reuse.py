@@ -70,7 +70,9 @@ def test_a_repair_keeps_the_stale_contents_out(writer):
     subprocess.run([writer.broker.binary, "log", "repair", writer.broker.data_dir, "--yes"], check=True)
     writer.broker.settings = {}
     first = int(segment.stem)
-    found = [it.value for it in writer.broker.start().client().read_remaining(writer.topic) if it.offset >= first]
+    found = [
+        it.value for it in writer.broker.start().client().read_remaining(writer.topic) if it.offset >= first
+    ]
     assert found == writer.values[first + 1 :]
 
 
