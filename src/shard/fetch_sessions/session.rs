@@ -137,7 +137,9 @@ impl FetchSession {
             self.last_full_read = Some((now, conditions));
             self.active = self.entries.keys().cloned().collect();
             // A fetch that was cut short may have failed to register a watch.
-            self.entries.values_mut().for_each(|entry| entry.watch = None);
+            for entry in self.entries.values_mut() {
+                entry.watch.take_if(|watch| Arc::weak_count(watch) == 0);
+            }
         }
         let mut active: Vec<_> = self.active.iter().map(|key| &self.entries[key]).collect();
         active.sort_by_key(|entry| entry.rank);

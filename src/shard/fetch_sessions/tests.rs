@@ -1,12 +1,13 @@
 //! Which of a session's partitions each fetch reads.
 
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 
 use super::*;
 use crate::protocol::types::{LeaderEpoch, Offset};
-use crate::replication::partition::{FetchOffsets, OnChange};
+use crate::replication::partition::FetchOffsets;
 use crate::shard::TopicRef;
 use crate::storage::log::IsolationLevel;
 
@@ -19,7 +20,7 @@ struct Consumer {
     epoch: i32,
     now: Instant,
     conditions: FetchConditions,
-    watches: BTreeMap<i32, OnChange>,
+    watches: BTreeMap<i32, Weak<dyn Fn() + Send + Sync>>,
 }
 
 fn indexes(partitions: &[PartitionToFetch]) -> Vec<i32> {
@@ -75,14 +76,17 @@ impl Consumer {
             read.iter().zip(self.sessions.finish(self.id, read.iter().map(state).collect()))
         {
             if let Some(watch) = verdict.watch {
-                assert!(self.watches.insert(index, watch).is_none(), "{index} is watched twice");
+                assert!(
+                    self.watches.insert(index, Arc::downgrade(&watch)).is_none(),
+                    "{index} is watched twice"
+                );
             }
         }
         read
     }
 
     fn change(&mut self, index: i32) {
-        self.watches.remove(&index).unwrap()();
+        self.watches.remove(&index).unwrap().upgrade().unwrap()();
     }
 }
 
@@ -95,6 +99,16 @@ fn only_partitions_that_were_named_have_changed_or_are_behind_are_read() {
     assert_eq!(consumer.fetch(&[], &[]), [40]);
     assert_eq!(consumer.fetch(&[], &[]), [0; 0]);
     assert_eq!(consumer.watches.len(), 100);
+}
+
+#[test]
+fn a_watch_that_no_partition_holds_is_offered_again_at_the_next_full_read() {
+    let mut consumer = Consumer::caught_up();
+    consumer.watches.remove(&40);
+    consumer.now += Duration::from_secs(5);
+    consumer.fetch(&[], &[]);
+    consumer.change(40);
+    assert_eq!(consumer.fetch(&[], &[]), [40]);
 }
 
 #[test]
