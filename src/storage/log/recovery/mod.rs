@@ -16,7 +16,7 @@
 //!
 //! In a reused file, stale contents count as zeros (`segment::stale`).
 //!
-//! A damaged log is left as it was found.
+//! A damaged log is left as it was found, except that its spare files are removed.
 
 pub mod lost_offsets;
 mod previous_run;

@@ -57,8 +57,8 @@ impl Log {
         }
     }
 
-    /// Flushes the write buffer, cuts the preallocation or the stale contents, and syncs the active segment. The caller holds
-    /// `append_lock`.
+    /// Flushes the write buffer, cuts the preallocation or the stale contents, and syncs the active segment.
+    /// The caller holds `append_lock`.
     pub(in crate::storage) async fn trim_and_sync_active_segment(&self) -> Result<(), LogError> {
         self.flush_write_buffer().await?;
         let active = self.active();
