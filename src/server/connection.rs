@@ -17,9 +17,9 @@ use futures::FutureExt;
 use futures::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
 
-use crate::api::{
-    self, ClientInfo, ConnectionContext, EncodedResponse, FatalRequestError, HandlerResponse, Services,
-};
+use super::placement::Placement;
+use crate::api::{self, ClientInfo, ConnectionContext, EncodedResponse, FatalRequestError, HandlerResponse};
+use crate::protocol::types::ShardId;
 use crate::protocol::wire::{self, ResponseFrame, WireError};
 use crate::runtime::io::{Instant, Io, Permit, Semaphore, Signal, contain_panic, oneshot};
 use crate::runtime::metrics::Counter;
@@ -42,6 +42,11 @@ pub enum CloseReason {
     Stopping,
     #[error("this node lacks the cluster's metadata, so the client should ask another")]
     StaleMetadata,
+    /// The connection stays open. All its requests have been answered, and the next one has not been read.
+    #[error("it is moving to shard {0}")]
+    Moving(ShardId),
+    #[error("another shard could not take it over: {0}")]
+    Move(std::io::Error),
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
     #[error(transparent)]
@@ -75,8 +80,15 @@ pub enum CloseReason {
 impl CloseReason {
     /// Logs and counts the close, unless the reason is routine.
     pub fn report(&self, shard: &Shard, peer: Option<SocketAddr>) {
-        if !matches!(self, Self::ByPeer | Self::Stopping | Self::StaleMetadata | Self::Idle | Self::Socket(_))
-        {
+        if !matches!(
+            self,
+            Self::ByPeer
+                | Self::Stopping
+                | Self::StaleMetadata
+                | Self::Moving(_)
+                | Self::Idle
+                | Self::Socket(_)
+        ) {
             shard.io.metrics().add(Counter::DroppedConnections, 1);
             let peer = peer.map_or("this process".to_owned(), |peer| peer.to_string());
             tracing::warn!("closed the connection from {peer}: {self}");
@@ -124,8 +136,9 @@ impl ResponseSlot {
     }
 }
 
-struct Connection {
+struct Connection<'a> {
     ctx: Rc<ConnectionContext>,
+    placement: Option<&'a Placement>,
     /// Has [`MAX_IN_FLIGHT`] slots. A request takes one before it is read.
     window: Semaphore,
     /// The pending responses in request order, each with its slots in the window.
@@ -163,17 +176,18 @@ pub trait ResponseSink {
     async fn write(&mut self, frames: Vec<ResponseFrame>) -> Result<(), CloseReason>;
 }
 
-/// `peer` is `None` for a client in this process.
+/// `peer` is `None` for a client in this process. Without a `placement`, the connection stays on this shard.
 pub async fn serve(
-    services: &Rc<Services>,
+    ctx: &Rc<ConnectionContext>,
     peer: Option<SocketAddr>,
-    client: Rc<ClientInfo>,
-    source: impl RequestSource,
+    placement: Option<&Placement>,
+    source: &mut impl RequestSource,
     sink: impl ResponseSink,
 ) -> CloseReason {
-    let shard = &services.shard;
+    let shard = &ctx.shard;
     let connection = Connection {
-        ctx: ConnectionContext::new(services.clone(), client),
+        ctx: ctx.clone(),
+        placement,
         window: Semaphore::new(MAX_IN_FLIGHT),
         pending_responses: RefCell::default(),
         in_flight: Cell::new(0),
@@ -209,8 +223,12 @@ pub async fn run_guarded(
         .unwrap_or_else(CloseReason::Panic)
 }
 
-impl Connection {
-    async fn process_requests(&self, source: impl RequestSource, sink: impl ResponseSink) -> CloseReason {
+impl Connection<'_> {
+    async fn process_requests(
+        &self,
+        source: &mut impl RequestSource,
+        sink: impl ResponseSink,
+    ) -> CloseReason {
         match select(pin!(self.read_requests(source)), pin!(self.write_responses(sink))).await {
             Either::Left((reason, writing)) => {
                 self.ctx.closing.set();
@@ -225,11 +243,11 @@ impl Connection {
         self.progress.until(|| self.in_flight.get() == 0).await;
     }
 
-    async fn read_requests(&self, mut source: impl RequestSource) -> CloseReason {
+    async fn read_requests(&self, source: &mut impl RequestSource) -> CloseReason {
         let stopping = &self.ctx.shard.stopping;
         while !self.ctx.should_disconnect.get() {
             let (frame, charge, window_permit) =
-                match select(pin!(stopping.wait()), pin!(self.next_frame(&mut source))).await {
+                match select(pin!(stopping.wait()), pin!(self.next_frame(source))).await {
                     Either::Left(_) => return CloseReason::Stopping,
                     Either::Right((Err(reason), _)) => return reason,
                     Either::Right(_) if self.ctx.should_disconnect.get() => break,
@@ -264,6 +282,15 @@ impl Connection {
         // reclaim it. So wait while that memory is exhausted.
         if self.is_long_polling.get() && shard.budget.requests.is_exhausted() {
             self.all_responses_sent().await;
+        }
+        // The socket has no read in progress here. A long poll might be waiting for this very request.
+        if let Some(placement) = self.placement.filter(|_| !self.is_long_polling.get())
+            && let Some(target) = placement.review(&self.ctx).await
+        {
+            self.all_responses_sent().await;
+            if self.ctx.is_detachable() {
+                return Err(CloseReason::Moving(target));
+            }
         }
         let (frame, charge) =
             source.read_frame(self.in_flight.get() == 0, !client.is_authenticated()).await?;

@@ -25,9 +25,14 @@ pub struct FrameReader<'a> {
 }
 
 impl<'a> FrameReader<'a> {
-    pub fn new(shard: &'a Shard, stream: &'a Stream) -> Self {
+    /// `buffer` holds what has been read from `stream` already.
+    pub fn new(shard: &'a Shard, stream: &'a Stream, buffer: BytesMut) -> Self {
         let (pacer, stall_timeout) = (shard.io.pacer(), StallTimeout::new(shard));
-        Self { shard, stream, buffer: BytesMut::new(), read_size: ReadSize::default(), pacer, stall_timeout }
+        Self { shard, stream, buffer, read_size: ReadSize::default(), pacer, stall_timeout }
+    }
+
+    pub fn into_buffer(self) -> BytesMut {
+        self.buffer
     }
 }
 

@@ -62,6 +62,9 @@ impl ListenerId {
             (&self.config(&shard.config).security, self.kafka_listener().config(&shard.config));
         let (peer, advertised) = (accepted.peer, advertised(kafka_listener, accepted.local, port));
         let (mut stream, mut user) = (shard.io.adopt(accepted).ok()?, None);
+        if let Some(size_bytes) = shard.config.send_buffer_bytes {
+            stream.set_send_buffer(size_bytes).ok()?;
+        }
         if let Some(tls) = &protection.tls {
             let handshake = async {
                 if tls.allows_probes && stream.peek().await? != Some(TLS_HANDSHAKE) {

@@ -11,7 +11,7 @@ use futures::{SinkExt, StreamExt};
 use super::connection::{self, CloseReason, RequestSource, ResponseSink};
 use super::operation::OperationSession;
 use super::stall_timeout::StallTimeout;
-use crate::api::{ClientInfo, Services};
+use crate::api::{ClientInfo, ConnectionContext, Services};
 use crate::config::HostPort;
 use crate::protocol::types::{Error, ErrorCode};
 use crate::protocol::wire::ResponseFrame;
@@ -110,12 +110,13 @@ impl LocalTransport {
             let token = token.upgrade();
             services.shard.io.clone().spawn("direct connection", async move {
                 let shard = &services.shard;
-                let source = ChannelSource { shard, frames: request_receiver, next: None };
+                let mut source = ChannelSource { shard, frames: request_receiver, next: None };
+                let ctx = ConnectionContext::new(services.clone(), ClientInfo::in_process(in_process()));
                 connection::serve(
-                    &services,
+                    &ctx,
                     None,
-                    ClientInfo::in_process(in_process()),
-                    source,
+                    None,
+                    &mut source,
                     ChannelSink { shard, frames: response_sender },
                 )
                 .await;

@@ -22,6 +22,7 @@ pub mod listener;
 mod local_transport;
 pub mod operation;
 mod peer_port;
+mod placement;
 mod ports;
 mod pre_auth_limit;
 mod socket;

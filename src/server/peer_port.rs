@@ -6,6 +6,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+
 use super::pre_auth_limit::{PreAuthLimit, PreAuthSlot};
 use super::socket_limits::SocketLimits;
 use super::{acceptor, admin};
@@ -77,9 +79,26 @@ impl PeerPort {
             LinkPurpose::Raft => control.quorum().serve(link, hello).await,
             LinkPurpose::Control => control.serve_controller_requests(link).await,
             LinkPurpose::Status => admin::serve_peer_request(&self.services, link).await,
-            _ if control.has_recovered() => self.hand_over(link, hello, token).await,
             // Log recovery has not finished. The peer will reconnect.
-            LinkPurpose::Replication | LinkPurpose::Transactions => {}
+            _ if !control.has_recovered() => {}
+            LinkPurpose::Replication => {
+                // The other half is left for links of the other purposes.
+                let greeted =
+                    self.services.replicas.greet_follower(&link, hello.node, self.max_links / 2).await;
+                let has_room = acceptor::holders(&self.token) <= self.max_links / 2;
+                let Some(greeted) = greeted.filter(|it| has_room || !it.is_direct) else { return };
+                let shard = greeted.shard;
+                let serve = |services: Rc<Services>, link| async move {
+                    services.replicas.serve_follower(link, greeted).await
+                };
+                self.hand_over(link, shard, token, serve).await;
+            }
+            LinkPurpose::Transactions => {
+                let serve = |services: Rc<Services>, link| async move {
+                    services.coordinators.serve_transaction_rpcs(link).await
+                };
+                self.hand_over(link, None, token, serve).await;
+            }
         }
     }
 
@@ -88,20 +107,19 @@ impl PeerPort {
         Link::accept(io, &self.shard.peer_security(), io.adopt(accepted)?, cluster_id.as_deref()).await
     }
 
-    /// Moves the connection to a shard, chosen round-robin.
-    async fn hand_over(&self, link: Link, hello: PeerHello, token: Arc<()>) {
-        let owner = ShardId(self.handed_over.replace(self.handed_over.get() + 1) % self.shard.count);
-        let Ok(detached) = link.detach() else { return };
+    /// Moves the connection to `shard`, or else to the next one in turn.
+    async fn hand_over<F: Future<Output = ()> + 'static>(
+        &self,
+        link: Link,
+        shard: Option<ShardId>,
+        token: Arc<()>,
+        serve: impl FnOnce(Rc<Services>, Link) -> F + Send + 'static,
+    ) {
+        let next = || ShardId(self.handed_over.replace(self.handed_over.get() + 1) % self.shard.count);
+        let (owner, Some(detached)) = (shard.unwrap_or_else(next), link.detach()) else { return };
         let start = move |services: &Rc<Services>| {
-            let (shard, owner) = (&services.shard, services.clone());
-            let Ok(link) = Link::attach(&shard.io, detached) else { return };
-            shard.io.spawn("peer link", async move {
-                match hello.purpose {
-                    LinkPurpose::Transactions => owner.coordinators.serve_transaction_rpcs(link).await,
-                    _ => owner.replicas.serve_follower(link, hello).await,
-                }
-                drop(token);
-            });
+            let Ok(link) = Link::attach(&services.shard.io, detached) else { return };
+            services.shard.io.spawn("peer link", serve(services.clone(), link).map(|()| drop(token)));
         };
         // If that shard is gone, the broker is stopping and the link is simply closed.
         let _ = self.services.post(owner, start).await;

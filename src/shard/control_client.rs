@@ -3,7 +3,7 @@
 use futures::SinkExt;
 use futures::lock::Mutex;
 
-use super::mailbox::{MAILBOX_CAPACITY, ShardGone};
+use super::mailbox::ShardGone;
 use crate::cluster::controller::{ControllerError, ControllerRequest, ControllerResponse};
 use crate::cluster::quorum::QuorumMember;
 use crate::protocol::types::{ErrorCode, NodeId, ProducerId, ShardId};
@@ -12,6 +12,8 @@ use crate::runtime::metrics::Counter;
 
 /// The shard that runs the control plane and accepts connections.
 pub const CONTROL_SHARD: ShardId = ShardId(0);
+
+const MAILBOX_CAPACITY: usize = 1024;
 
 /// Each message is documented at the method of [`ControlClient`] that sends it.
 pub(super) enum ControlMessage {

@@ -3,19 +3,25 @@
 //! A [`Sharded`] type has one instance and one mailbox on each shard. Jobs from one shard to one mailbox run
 //! in the order in which they were posted. A job never waits, and its result has a channel of its own, so no
 //! two shards can block each other on full mailboxes.
+//!
+//! Jobs cross in batches. They collect in an outbox until the tasks that can run have run, and then take one
+//! step through the queue that the threads share, and at most one wake-up of the other thread.
 
+use std::cell::{Cell, RefCell};
 use std::future::Future;
 use std::rc::Rc;
 
 use futures::future::try_join_all;
-use futures::lock::Mutex;
-use futures::{SinkExt, StreamExt};
+use futures::{FutureExt, SinkExt, StreamExt};
 
 use crate::protocol::types::ShardId;
-use crate::runtime::io::{Io, mpsc, oneshot};
+use crate::runtime::io::{Io, Permit, Semaphore, Signal, mpsc, oneshot};
 use crate::runtime::metrics::Counter;
 
-pub(super) const MAILBOX_CAPACITY: usize = 1024;
+/// In batches. Each sender has one more slot of its own.
+const MAILBOX_CAPACITY: usize = 16;
+/// In jobs, and so also the size of the largest batch.
+const OUTBOX_CAPACITY: usize = 256;
 
 type Job<T> = Box<dyn FnOnce(&Rc<T>) + Send>;
 
@@ -24,7 +30,7 @@ type Job<T> = Box<dyn FnOnce(&Rc<T>) + Send>;
 pub struct ShardGone;
 
 /// The handle through which any thread posts jobs to one shard's `T`.
-pub struct MailboxAddress<T>(mpsc::Sender<Job<T>>);
+pub struct MailboxAddress<T>(mpsc::Sender<Vec<Job<T>>>);
 
 impl<T> Clone for MailboxAddress<T> {
     fn clone(&self) -> Self {
@@ -34,7 +40,7 @@ impl<T> Clone for MailboxAddress<T> {
 
 impl<T> MailboxAddress<T> {
     pub async fn post(&mut self, job: impl FnOnce(&Rc<T>) + Send + 'static) -> Result<(), ShardGone> {
-        self.0.feed(Box::new(job)).await.map_err(|_| ShardGone)
+        self.0.feed(vec![Box::new(job)]).await.map_err(|_| ShardGone)
     }
 }
 
@@ -42,7 +48,7 @@ impl<T> MailboxAddress<T> {
 /// threads start.
 pub struct Mailbox<T> {
     id: ShardId,
-    jobs: mpsc::Receiver<Job<T>>,
+    batches: mpsc::Receiver<Vec<Job<T>>>,
     addresses: Vec<MailboxAddress<T>>,
 }
 
@@ -52,7 +58,8 @@ impl<T: 'static> Mailbox<T> {
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..count).map(|_| mpsc::channel(MAILBOX_CAPACITY)).unzip();
         let addresses: Vec<_> = senders.into_iter().map(MailboxAddress).collect();
-        let mailbox = move |(index, jobs)| Self { id: ShardId(index), jobs, addresses: addresses.clone() };
+        let mailbox =
+            move |(index, batches)| Self { id: ShardId(index), batches, addresses: addresses.clone() };
         receivers.into_iter().enumerate().map(mailbox)
     }
 
@@ -62,17 +69,60 @@ impl<T: 'static> Mailbox<T> {
 
     /// Creates this shard's instance, and from then on runs the jobs that arrive for it.
     pub fn start(self, io: &Io, make: impl FnOnce(Outboxes<T>) -> T) -> Rc<T> {
-        let Self { id, mut jobs, addresses } = self;
-        let addresses = addresses.into_iter().map(Mutex::new).collect();
-        let instance = Rc::new(make(Outboxes { shard_id: id, io: io.clone(), addresses }));
+        let Self { id, mut batches, addresses } = self;
+        let by_shard = addresses.into_iter().map(|address| Outbox::start(io, address)).collect();
+        let instance = Rc::new(make(Outboxes { shard_id: id, io: io.clone(), by_shard }));
         let (served, mut pacer) = (instance.clone(), io.pacer());
         io.spawn("mailbox", async move {
-            while let Some(job) = jobs.next().await {
-                job(&served);
-                pacer.pace().await;
+            while let Some(batch) = batches.next().await {
+                for job in batch {
+                    job(&served);
+                    pacer.pace().await;
+                }
             }
         });
         instance
+    }
+}
+
+/// The jobs that wait to be sent to one other shard.
+struct Outbox<T> {
+    jobs: RefCell<Vec<Job<T>>>,
+    slots: Semaphore,
+    /// The slots of `jobs`.
+    taken_slots: RefCell<Permit>,
+    has_jobs: Signal,
+    is_closed: Cell<bool>,
+}
+
+impl<T: 'static> Outbox<T> {
+    fn start(io: &Io, address: MailboxAddress<T>) -> Rc<Self> {
+        let (slots, (jobs, has_jobs, is_closed)) = (Semaphore::new(OUTBOX_CAPACITY), Default::default());
+        let taken_slots = RefCell::new(slots.overdraw(0));
+        let outbox = Rc::new(Self { jobs, slots, taken_slots, has_jobs, is_closed });
+        io.spawn("outbox", outbox.clone().forward(address));
+        outbox
+    }
+
+    async fn push(&self, job: Job<T>) -> Result<(), ShardGone> {
+        let _slot = self.slots.acquire(1).await;
+        if self.is_closed.get() {
+            return Err(ShardGone);
+        }
+        self.jobs.borrow_mut().push(job);
+        self.taken_slots.borrow_mut().resize(self.jobs.borrow().len());
+        self.has_jobs.raise();
+        Ok(())
+    }
+
+    async fn forward(self: Rc<Self>, mut address: MailboxAddress<T>) {
+        loop {
+            self.has_jobs.until(|| !self.jobs.borrow().is_empty()).await;
+            self.taken_slots.borrow_mut().resize(0);
+            if address.0.feed(self.jobs.take()).await.is_err() {
+                self.is_closed.set(true);
+            }
+        }
     }
 }
 
@@ -80,27 +130,26 @@ impl<T: 'static> Mailbox<T> {
 pub struct Outboxes<T> {
     shard_id: ShardId,
     io: Io,
-    /// Each mutex only queues this shard's own tasks for the sender; no other thread sees it.
-    addresses: Vec<Mutex<MailboxAddress<T>>>,
+    by_shard: Vec<Rc<Outbox<T>>>,
 }
 
 /// A type with one instance on each shard. Only its own thread touches an instance.
 pub trait Sharded: Sized + 'static {
     fn outboxes(&self) -> &Outboxes<Self>;
 
-    /// Returns once `job` has run, if `to` is this shard, or else once it is in that shard's mailbox.
+    /// Returns once `job` has run, if `to` is this shard, or else once it is queued for that shard.
     async fn post(
         self: &Rc<Self>,
         to: ShardId,
         job: impl FnOnce(&Rc<Self>) + Send + 'static,
     ) -> Result<(), ShardGone> {
-        let Outboxes { shard_id, io, addresses } = self.outboxes();
+        let Outboxes { shard_id, io, by_shard } = self.outboxes();
         if to == *shard_id {
             job(self);
             return Ok(());
         }
         io.metrics().add(Counter::CrossShardMessages, 1);
-        addresses[to.0].lock().await.post(job).await
+        by_shard[to.0].push(Box::new(job)).await
     }
 
     /// Runs `task` on shard `to`. The task runs to its end even if the caller stops waiting.
@@ -117,6 +166,26 @@ pub trait Sharded: Sized + 'static {
         let job = move |instance: &Rc<Self>| {
             let work = task(instance.clone());
             instance.outboxes().io.spawn("request", async move { drop(sender.send(work.await)) });
+        };
+        self.post(to, job).await?;
+        result.await.map_err(|_| ShardGone)
+    }
+
+    /// Like [`Self::ask`], for work that seldom waits, such as a read from the cache. It starts in the job
+    /// itself, and gets a task only if it has to wait.
+    async fn ask_eagerly<T, F>(
+        self: &Rc<Self>,
+        to: ShardId,
+        task: impl FnOnce(Rc<Self>) -> F + Send + 'static,
+    ) -> Result<T, ShardGone>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + 'static,
+    {
+        let (sender, result) = oneshot::channel();
+        let job = move |instance: &Rc<Self>| {
+            let work = task(instance.clone()).map(|outcome| drop(sender.send(outcome)));
+            instance.outboxes().io.spawn_eagerly("request", work);
         };
         self.post(to, job).await?;
         result.await.map_err(|_| ShardGone)
@@ -142,7 +211,7 @@ pub trait Sharded: Sized + 'static {
         T: Send + 'static,
         F: Future<Output = T> + 'static,
     {
-        let ids = (0..self.outboxes().addresses.len()).map(ShardId);
+        let ids = (0..self.outboxes().by_shard.len()).map(ShardId);
         try_join_all(ids.map(|to| self.ask(to, task.clone()))).await
     }
 }

@@ -8,6 +8,7 @@
 
 mod control_client;
 mod control_plane;
+mod cpu_load;
 mod fetch_sessions;
 mod mailbox;
 mod memory_budget;
@@ -27,8 +28,8 @@ pub use control_plane::{
     check_versions,
 };
 pub use fetch_sessions::{
-    BegunFetch, FetchConditions, FetchSessionRequest, FetchSessions, FetchWakeup, FetchedState, NO_SESSION,
-    PartitionToFetch,
+    BegunFetch, DetachedSession, FetchConditions, FetchSessionRequest, FetchSessions, FetchWakeup,
+    FetchedState, NO_SESSION, PartitionToFetch,
 };
 pub use mailbox::{Mailbox, MailboxAddress, Outboxes, ShardGone, Sharded};
 pub use memory_budget::{MemoryBudget, MemoryCharge};
@@ -78,6 +79,7 @@ pub struct Shard {
     pub config: Arc<BrokerConfig>,
     pub tls_store: TlsStore,
     pub budget: MemoryBudget,
+    pub cpu_load: cpu_load::CpuLoad,
     pub control: ControlClient,
     /// The token buckets of the quotas whose keys map to this shard.
     pub quota_buckets: RefCell<QuotaBuckets>,
@@ -115,6 +117,7 @@ impl Shard {
             id,
             count,
             control: ControlClient::new(io.clone(), id, control),
+            cpu_load: cpu_load::CpuLoad::new(io.clone()),
             io,
             dynamic_settings: RefCell::new(Rc::new(config.dynamic(&Default::default()))),
             config,

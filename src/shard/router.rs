@@ -120,38 +120,51 @@ impl Router {
     }
 }
 
-/// How many replicas each shard owns.
 #[derive(Default)]
-pub(super) struct ShardLoads(Vec<usize>);
+pub(super) struct ShardLoads {
+    /// How many replicas each shard owns.
+    replicas: Vec<usize>,
+    /// How many partitions of each preferred leader each shard has ever been given. It only breaks ties.
+    by_leader: BTreeMap<NodeId, Vec<usize>>,
+}
 
 impl ShardLoads {
     pub fn new(shards: usize) -> Self {
-        Self(vec![0; shards])
+        Self { replicas: vec![0; shards], by_leader: BTreeMap::new() }
     }
 
-    /// Gives an owner to exactly the partitions that this node holds. A partition that has an owner keeps it.
-    /// Each topic is spread evenly, starting with the least loaded shard.
-    pub fn assign(&mut self, mut owners: Vec<Option<ShardId>>, is_held: &[bool]) -> Vec<Option<ShardId>> {
-        owners.resize(is_held.len(), None);
-        let mut topic_counts = vec![0_usize; self.0.len()];
-        for (owner, &is_held) in owners.iter_mut().zip(is_held) {
-            self.release(&[owner.take_if(|_| !is_held)]);
+    /// Gives an owner to exactly the partitions that this node holds, which are those with an entry in
+    /// `preferred_leaders`. A partition that has an owner keeps it.
+    ///
+    /// Each topic is spread evenly, starting with the least loaded shard, and so are the partitions of each leader.
+    /// In the order of their numbers, three nodes of three shards would each lead on one shard only.
+    pub fn assign(
+        &mut self,
+        mut owners: Vec<Option<ShardId>>,
+        preferred_leaders: &[Option<NodeId>],
+    ) -> Vec<Option<ShardId>> {
+        owners.resize(preferred_leaders.len(), None);
+        let (mut topic_counts, mut unowned) = (vec![0_usize; self.replicas.len()], Vec::new());
+        for (index, (owner, leader)) in owners.iter_mut().zip(preferred_leaders).enumerate() {
+            self.release(&[owner.take_if(|_| leader.is_none())]);
             owner.iter().for_each(|owner| topic_counts[owner.0] += 1);
+            unowned.extend(leader.filter(|_| owner.is_none()).map(|leader| (leader, index)));
         }
-        for (owner, _) in
-            owners.iter_mut().zip(is_held).filter(|(owner, is_held)| **is_held && owner.is_none())
-        {
-            let shard = (0..self.0.len()).min_by_key(|&shard| (topic_counts[shard], self.0[shard]));
-            let shard = shard.expect("there is at least one shard");
+        unowned.sort_unstable();
+        for (leader, index) in unowned {
+            let of_leader = self.by_leader.entry(leader).or_insert_with(|| vec![0; topic_counts.len()]);
+            let load = |&shard: &usize| (topic_counts[shard], self.replicas[shard], of_leader[shard]);
+            let shard = (0..topic_counts.len()).min_by_key(load).expect("there is at least one shard");
             topic_counts[shard] += 1;
-            self.0[shard] += 1;
-            *owner = Some(ShardId(shard));
+            self.replicas[shard] += 1;
+            of_leader[shard] += 1;
+            owners[index] = Some(ShardId(shard));
         }
         owners
     }
 
     pub fn release(&mut self, owners: &[Option<ShardId>]) {
-        owners.iter().flatten().for_each(|owner| self.0[owner.0] -= 1);
+        owners.iter().flatten().for_each(|owner| self.replicas[owner.0] -= 1);
     }
 }
 
@@ -170,10 +183,20 @@ mod tests {
         fn each_topic_and_the_total_are_balanced(shards in 1..40_usize, topics in prop::collection::vec(1..100_usize, 1..30)) {
             let mut loads = ShardLoads::new(shards);
             for count in topics {
-                let owners = loads.assign(Vec::new(), &vec![true; count]);
+                let owners = loads.assign(Vec::new(), &vec![Some(NodeId(1)); count]);
                 prop_assert_eq!(owners.len(), count);
                 prop_assert!(spread((0..shards).map(|shard| owners.iter().flatten().filter(|owner| owner.0 == shard).count())) <= 1);
-                prop_assert!(spread(loads.0.iter().copied()) <= 1);
+                prop_assert!(spread(loads.replicas.iter().copied()) <= 1);
+            }
+        }
+
+        #[test]
+        fn the_partitions_of_each_leader_are_balanced(shards in 1..20_usize, nodes in 1..8_i32, count in 1..200_i32) {
+            let leaders: Vec<_> = (0..count).map(|index| Some(NodeId(index % nodes))).collect();
+            let owners = ShardLoads::new(shards).assign(Vec::new(), &leaders);
+            for node in 0..nodes {
+                let led_on = |shard| owners.iter().zip(&leaders).filter(|&it| it == (&Some(ShardId(shard)), &Some(NodeId(node)))).count();
+                prop_assert!(spread((0..shards).map(led_on)) <= 1);
             }
         }
     }

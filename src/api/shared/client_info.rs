@@ -89,6 +89,20 @@ impl ClientInfo {
         })
     }
 
+    /// A copy that takes over the SASL state and the throttle.
+    pub(in crate::api) fn detach(&self) -> Self {
+        Self {
+            advertised: self.advertised.clone(),
+            listener: self.listener.clone(),
+            mechanisms: self.mechanisms.clone(),
+            principal: self.principal.clone(),
+            former_principal: self.former_principal.clone(),
+            sasl: RefCell::new(self.sasl.take()),
+            pause: RefCell::new(self.pause.take()),
+            ..*self
+        }
+    }
+
     pub fn is_authenticated(&self) -> bool {
         self.principal.borrow().is_some()
     }

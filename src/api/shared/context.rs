@@ -7,12 +7,13 @@ use std::sync::Arc;
 use futures::FutureExt;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
+use super::owner_streak::OwnerStreak;
 use super::produce_retries::RetryTracker;
 use crate::api::{ClientInfo, EncodedResponse, FatalRequestError, HandlerResponse, Services};
 use crate::cluster::metadata::Policy;
 use crate::protocol::wire::{self, RequestHead};
 use crate::runtime::io::{Flag, Instant};
-use crate::shard::Shard;
+use crate::shard::{DetachedSession, NO_SESSION, Shard};
 
 /// One client's connection, as the handlers see it.
 pub struct ConnectionContext {
@@ -25,24 +26,70 @@ pub struct ConnectionContext {
     /// Set when another node has better metadata or can reach the controller. Clients keep asking the same
     /// node until it closes their connection.
     pub should_disconnect: Rc<Cell<bool>>,
+    pub owners: OwnerStreak,
+    /// The session of its last fetch.
+    pub(in crate::api) fetch_session_id: Cell<i32>,
     pub(in crate::api) retries: RefCell<RetryTracker>,
+}
+
+/// What a connection takes along to another shard.
+pub struct DetachedContext {
+    client: ClientInfo,
+    connected_at: Instant,
+    fetch_session_id: i32,
+    fetch_session: Option<DetachedSession>,
+}
+
+impl DetachedContext {
+    pub fn attach(self, services: Rc<Services>) -> Rc<ConnectionContext> {
+        let shard = &services.shard;
+        if let Some(session) = self.fetch_session {
+            shard.fetch_sessions.borrow_mut().attach(session, shard.io.now());
+        }
+        let ctx = ConnectionContext::connected_at(services, Rc::new(self.client), self.connected_at);
+        ctx.fetch_session_id.set(self.fetch_session_id);
+        ctx
+    }
 }
 
 impl ConnectionContext {
     pub fn new(services: Rc<Services>, client: Rc<ClientInfo>) -> Rc<Self> {
+        let now = services.shard.io.now();
+        Self::connected_at(services, client, now)
+    }
+
+    fn connected_at(services: Rc<Services>, client: Rc<ClientInfo>, connected_at: Instant) -> Rc<Self> {
         let (closing, retries) = (
             Flag::default(),
             RefCell::new(RetryTracker::new(services.replicas.log_manager.retry_budget.clone())),
         );
         Rc::new(Self {
-            connected_at: services.shard.io.now(),
+            connected_at,
             shard: services.shard.clone(),
             services,
             client,
             closing,
             should_disconnect: Rc::default(),
+            owners: OwnerStreak::default(),
+            fetch_session_id: Cell::new(NO_SESSION),
             retries,
         })
+    }
+
+    /// Whether [`Self::detach`] would lose nothing. No request may be in flight.
+    pub fn is_detachable(&self) -> bool {
+        !self.should_disconnect.get() && self.retries.borrow_mut().is_empty(self.shard.io.now())
+    }
+
+    /// This context must not be used afterwards.
+    pub fn detach(&self) -> DetachedContext {
+        let fetch_session_id = self.fetch_session_id.get();
+        DetachedContext {
+            client: self.client.detach(),
+            connected_at: self.connected_at,
+            fetch_session_id,
+            fetch_session: self.shard.fetch_sessions.borrow_mut().detach(fetch_session_id),
+        }
     }
 
     pub(in crate::api) fn policy(&self) -> Arc<Policy> {

@@ -10,6 +10,7 @@ pub mod context;
 pub mod controller_requests;
 pub mod item_error;
 pub mod legacy_error_codes;
+pub mod owner_streak;
 pub mod produce_retries;
 pub mod response;
 pub mod scatter_gather;

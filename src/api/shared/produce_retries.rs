@@ -107,6 +107,12 @@ impl RetryTracker {
         }
     }
 
+    /// Whether a new tracker would treat every batch as this one does.
+    pub fn is_empty(&mut self, now: Instant) -> bool {
+        self.rejected.remove_expired(now);
+        self.rejected.is_empty() && !is_recent(self.overflowed_at, now)
+    }
+
     /// What to tell the partition about the batch before this one.
     pub fn predecessor_of(&mut self, sequences: SequenceRange, now: Instant) -> PreviousBatch {
         if self.rejected.get(&sequences.first, now).is_some_and(std::mem::take) {

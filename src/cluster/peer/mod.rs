@@ -60,8 +60,15 @@ pub struct Link {
 pub struct DetachedLink(DetachedStream, BytesMut);
 
 impl Link {
-    pub fn detach(self) -> Result<DetachedLink, PeerError> {
-        Ok(DetachedLink(self.stream.detach()?, self.read_buffer.into_inner()))
+    /// `None` if no descriptor is free, which closes the connection.
+    pub fn detach(self) -> Option<DetachedLink> {
+        Some(DetachedLink(self.stream.detach().ok()?, self.read_buffer.into_inner()))
+    }
+
+    /// Large payloads then stay in memory until the peer has acknowledged them, which the socket's send buffer
+    /// bounds. Dropping the link discards those.
+    pub fn enable_zero_copy(&self) {
+        self.stream.enable_zero_copy();
     }
 
     pub fn attach(io: &Io, DetachedLink(socket, read_buffer): DetachedLink) -> Result<Self, PeerError> {

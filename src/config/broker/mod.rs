@@ -89,6 +89,8 @@ pub struct BrokerConfig {
     /// For the whole process. `None` until [`Self::fit_memory`] has chosen one.
     pub memory_limit_bytes: Option<usize>,
     pub request_max_bytes: usize,
+    pub send_buffer_bytes: Option<usize>,
+    pub connections_follow_partitions: bool,
     pub fetch_session_slots: usize,
     /// `u64::MAX` means never.
     pub connections_max_idle_ms: u64,
@@ -175,6 +177,8 @@ impl BrokerConfig {
             },
             memory_limit_bytes: optional("memory.limit.bytes").map(|limit| limit.number()),
             request_max_bytes: value("socket.request.max.bytes").number(),
+            send_buffer_bytes: usize::try_from(value("socket.send.buffer.bytes").number::<i64>()).ok(),
+            connections_follow_partitions: value("connections.follow.partitions").is_true(),
             fetch_session_slots: value("max.incremental.fetch.session.cache.slots").number(),
             connections_max_idle_ms: u64::try_from(value("connections.max.idle.ms").number::<i64>())
                 .unwrap_or(u64::MAX),

@@ -8,7 +8,8 @@ use super::{Partition, Role};
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 use crate::replication::{self, LogTail};
-use crate::storage::log::{Log, LogError};
+use crate::runtime::io::Permit;
+use crate::storage::log::{AppendGroup, Log, LogError, StagedAppend, WrittenGroup};
 
 /// A follower's fetch for one partition. The leader responds once, when it has something new.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -47,6 +48,11 @@ pub enum ReplicaFetchResponse {
 }
 
 impl ReplicaFetchResponse {
+    /// Of its batches.
+    pub fn size_bytes(&self) -> usize {
+        if let Self::Records { size_bytes, .. } = self { *size_bytes } else { 0 }
+    }
+
     /// Whether an immediate new fetch would only get the same response.
     pub fn is_nothing_new_to(&self, request: &ReplicaFetchRequest) -> bool {
         match *self {
@@ -60,6 +66,19 @@ impl ReplicaFetchResponse {
             Self::NotLeader => true,
         }
     }
+}
+
+pub enum ResponseStaging {
+    /// The response only moved the high watermark.
+    Applied,
+    Staged(StagedResponse),
+}
+
+/// A response whose batches are in an [`AppendGroup`].
+pub struct StagedResponse {
+    append: StagedAppend,
+    high_watermark: Offset,
+    _write_lock: Permit,
 }
 
 impl Partition {
@@ -81,6 +100,54 @@ impl Partition {
         })
     }
 
+    fn is_current(&self, leader: NodeId, request: &ReplicaFetchRequest) -> bool {
+        self.next_fetch_request(request.key, leader).is_some_and(|current| {
+            (current.leader_epoch, current.tail) == (request.leader_epoch, request.tail)
+        })
+    }
+
+    /// Adds the response's batches to `group`. Returns `None`, and changes nothing, if the response needs more
+    /// than that: [`Self::apply_fetch_response`] handles every case.
+    pub fn stage_fetch_response(
+        &self,
+        group: &mut AppendGroup,
+        leader: NodeId,
+        request: &ReplicaFetchRequest,
+        response: ReplicaFetchResponse,
+        batches: &Bytes,
+    ) -> Option<ResponseStaging> {
+        let ReplicaFetchResponse::Records { log_start, high_watermark, .. } = response else { return None };
+        let (write_lock, log) = (self.write_lock.try_acquire(1)?, self.log().ok()?);
+        let is_routine = self.is_current(leader, request)
+            && request.quota == ReassignmentQuota::Unlimited
+            && log_start <= log.start_offset()
+            && !response.is_nothing_new_to(request);
+        if !is_routine {
+            return None;
+        }
+        if batches.is_empty() {
+            self.follow_high_watermark(log, high_watermark);
+            return Some(ResponseStaging::Applied);
+        }
+        let append = log.stage_as_follower(group, batches)?;
+        Some(ResponseStaging::Staged(StagedResponse { append, high_watermark, _write_lock: write_lock }))
+    }
+
+    /// Returns false if the batches were not stored.
+    pub fn finish_staged_response(&self, staged: StagedResponse, group: &WrittenGroup) -> bool {
+        let log = self.log.as_ref().expect("only an open log stages a response");
+        let is_stored = log.finish_staged(staged.append, group).is_some() && log.health().is_ok();
+        if is_stored {
+            self.follow_high_watermark(log, staged.high_watermark);
+        }
+        is_stored
+    }
+
+    fn follow_high_watermark(&self, log: &Log, high_watermark: Offset) {
+        log.advance_high_watermark(high_watermark);
+        self.changed.raise();
+    }
+
     /// Applies the response to `request`, unless the replica's epoch or log end has changed since. Returns an
     /// offset if the log must be discarded and restarted at that offset.
     pub async fn apply_fetch_response(
@@ -91,10 +158,7 @@ impl Partition {
         batches: Bytes,
     ) -> Result<Option<Offset>, LogError> {
         let _write_lock = self.write_lock.acquire(1).await;
-        let current = self.next_fetch_request(request.key, leader);
-        if current.is_none_or(|current| {
-            (current.leader_epoch, current.tail) != (request.leader_epoch, request.tail)
-        }) {
+        if !self.is_current(leader, &request) {
             return Ok(None);
         }
         let (log, end) = (self.log()?, request.tail.end);
@@ -117,8 +181,7 @@ impl Partition {
                     return truncate(log, first).await;
                 }
                 let appended = log.append_as_follower(batches).await;
-                log.advance_high_watermark(high_watermark);
-                self.changed.raise();
+                self.follow_high_watermark(log, high_watermark);
                 // Delete even if the append failed, since deleting is what frees a full disk.
                 if log_start > log.start_offset() {
                     log.delete_records(log_start.min(log.end_offset())).await?;

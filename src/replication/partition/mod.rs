@@ -22,7 +22,9 @@ use std::time::Duration;
 pub use append_guard::{AppendGuard, CommitReceiver};
 pub use append_loop::AppendLoop;
 pub use fetch_watchers::{FetchOffsets, OnChange};
-pub use follower::{ReassignmentQuota, ReplicaFetchRequest, ReplicaFetchResponse};
+pub use follower::{
+    ReassignmentQuota, ReplicaFetchRequest, ReplicaFetchResponse, ResponseStaging, StagedResponse,
+};
 pub use leader::ReadyFetchSender;
 pub use lease::SessionLease;
 pub use responder::{AppendOutcome, AppendOutcomes, AppendResponder, SharedResponse, StoredBatch};
@@ -30,7 +32,7 @@ pub use writer::RequiredAcks;
 
 use super::IsrTracker;
 use crate::cluster::metadata::PartitionState;
-use crate::protocol::types::{ErrorCode, LeaderEpoch, NodeId, Offset};
+use crate::protocol::types::{ErrorCode, LeaderEpoch, NodeId, Offset, ShardId};
 use crate::runtime::io::{Io, Semaphore, Signal};
 use crate::storage::log::{Log, LogError};
 
@@ -105,6 +107,8 @@ pub struct Partition {
     append_loop: Rc<AppendLoop>,
     /// Raised when records become visible, the queue runs empty, the role changes or the partition goes away.
     pub changed: Signal,
+    /// A leader and its shard, if this replica's fetches take a link of their own to that shard.
+    pub direct_link: Cell<Option<(NodeId, ShardId)>>,
     fetch_watchers: RefCell<Vec<fetch_watchers::FetchWatcher>>,
     #[cfg(test)]
     pub planted_bug: Cell<Option<crate::protocol::types::PlantedBug>>,
@@ -130,6 +134,7 @@ impl Partition {
             is_writing: Cell::new(false),
             append_loop,
             changed: Signal::default(),
+            direct_link: Cell::new(None),
             fetch_watchers: RefCell::default(),
             #[cfg(test)]
             planted_bug: Cell::new(None),

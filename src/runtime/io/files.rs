@@ -138,6 +138,11 @@ impl Io {
             .map_err(FileError::on("write to", path))
     }
 
+    /// Whether [`Self::check_free_space`] has nothing to do.
+    pub fn is_space_reserve_complete(&self) -> bool {
+        dispatch!(Backend, &self.0.backend, backend => backend.is_space_reserve_complete())
+    }
+
     pub async fn create_dir(&self, path: &Path) -> Result<(), FileError> {
         dispatch!(Backend, &self.0.backend, backend => backend.create_dir(path).await)
             .map_err(FileError::on("create", path))

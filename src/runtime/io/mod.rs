@@ -44,7 +44,7 @@ pub use files::File;
 pub use futures::channel::{mpsc, oneshot};
 use futures::future::{Either, select};
 use futures::{FutureExt, TryFutureExt};
-pub use linux::{RuntimeError, ShardThread, ThreadOptions};
+pub use linux::{RuntimeError, ShardThread, ThreadOptions, ZeroCopyOutcome};
 pub use net::{AcceptedSocket, BoundSocket, DetachedStream, Listener, Stream, unsent};
 pub use read_size::ReadSize;
 pub use semaphore::{Permit, Semaphore};
@@ -92,14 +92,30 @@ impl Io {
     /// Runs `task` on this thread, starting when the caller next yields. A panic in the task stops the
     /// broker.
     pub fn spawn(&self, name: &'static str, task: impl Future<Output = ()> + 'static) {
+        let guarded = self.report_panic(name, task);
+        dispatch!(Backend, &self.0.backend, backend => backend.spawn(guarded));
+    }
+
+    /// Like [`Self::spawn`], but `task` starts inside this call, and is scheduled only if it has to wait.
+    pub fn spawn_eagerly(&self, name: &'static str, task: impl Future<Output = ()> + 'static) {
+        let mut guarded = Box::pin(self.report_panic(name, task));
+        if guarded.as_mut().now_or_never().is_none() {
+            dispatch!(Backend, &self.0.backend, backend => backend.spawn(guarded));
+        }
+    }
+
+    fn report_panic<F: Future<Output = ()>>(
+        &self,
+        name: &'static str,
+        task: F,
+    ) -> impl Future<Output = ()> + use<F> {
         let io = Rc::downgrade(&self.0);
         // Uses combinators, since an `async` block would reserve memory for a second copy of the task.
-        let guarded = contain_panic(task).map(move |outcome| {
+        contain_panic(task).map(move |outcome| {
             if let (Err(cause), Some(io)) = (outcome, io.upgrade()) {
                 (io.on_panic)(format!("the {name} task panicked: {cause}"));
             }
-        });
-        dispatch!(Backend, &self.0.backend, backend => backend.spawn(guarded));
+        })
     }
 
     /// Runs CPU-heavy work on the blocking pool, so that it does not stall the shard. One job runs at a time,

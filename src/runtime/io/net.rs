@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::linux::{Linux, socket};
+use super::linux::{Linux, ZeroCopyOutcome, socket};
 use super::plain_socket::PlainSocket;
 #[cfg(test)]
 use super::sim;
@@ -147,10 +147,40 @@ impl Stream {
         Ok(sent)
     }
 
-    /// Detaches the connection from this shard, so that another shard can attach it.
-    pub fn detach(self) -> io::Result<DetachedStream> {
+    /// Lets large writes leave their bytes where they are for the network card, unless TLS is on. The kernel then
+    /// keeps those chunks after the write, until the peer has acknowledged them. Dropping the stream before that
+    /// resets the connection.
+    pub fn enable_zero_copy(&self) {
+        self.linux().filter(|_| self.tls.is_none()).inspect(|socket| socket.enable_zero_copy());
+    }
+
+    /// A future that waits until the kernel has let go of the chunks of one more zero-copy write. `None` once
+    /// that has been reported for every such write.
+    pub fn next_zero_copy_outcome(&self) -> Option<impl Future<Output = ZeroCopyOutcome>> {
+        self.linux()?.next_zero_copy_outcome()
+    }
+
+    /// Sets SO_SNDBUF, after which the kernel no longer fits the buffer to the network.
+    pub fn set_send_buffer(&self, size_bytes: usize) -> io::Result<()> {
+        self.linux().map_or(Ok(()), |socket| socket.set_send_buffer(size_bytes))
+    }
+
+    fn linux(&self) -> Option<&socket::Stream> {
+        match &self.socket {
+            PlainSocket::Linux(socket) => Some(socket),
+            #[cfg(test)]
+            PlainSocket::Sim(_) => None,
+        }
+    }
+
+    /// Detaches the connection from this shard, so that another shard can attach it. Gives the stream back if a
+    /// read is in progress or no descriptor is free.
+    pub fn detach(self) -> Result<DetachedStream, Box<Self>> {
         let socket = match self.socket {
-            PlainSocket::Linux(socket) => UnattachedSocket::Linux(socket.detach()?),
+            PlainSocket::Linux(ref socket) => match socket.detach() {
+                Ok(duplicate) => UnattachedSocket::Linux(duplicate),
+                Err(_) => return Err(Box::new(self)),
+            },
             #[cfg(test)]
             PlainSocket::Sim(socket) => UnattachedSocket::Sim(socket),
         };

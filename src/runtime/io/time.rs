@@ -61,6 +61,11 @@ impl Io {
         dispatch!(Backend, &self.0.backend, backend => backend.now())
     }
 
+    /// How much CPU time this shard's thread has used. It takes a system call.
+    pub fn cpu_time(&self) -> Duration {
+        dispatch!(Backend, &self.0.backend, backend => backend.cpu_time())
+    }
+
     /// Milliseconds since 1970.
     pub fn wall_ms(&self) -> i64 {
         dispatch!(Backend, &self.0.backend, backend => backend.wall_ms())

@@ -141,10 +141,11 @@ impl ControlPlane {
 
     fn new_route(&self, topic: &Arc<Topic>, dynamic: &DynamicConfig, earlier: Option<&Route>) -> Route {
         let node = self.shard.identity().node;
-        let has_replica: Vec<_> =
-            topic.partitions.iter().map(|state| state.replicas.contains(&node)).collect();
+        let preferred_leaders: Vec<_> = (topic.partitions.iter())
+            .map(|state| state.replicas.first().copied().filter(|_| state.replicas.contains(&node)))
+            .collect();
         let owners = earlier.map_or(Vec::new(), |route| route.owners.clone());
-        let owners = self.publisher.loads.borrow_mut().assign(owners, &has_replica);
+        let owners = self.publisher.loads.borrow_mut().assign(owners, &preferred_leaders);
         let config = dynamic.topic_defaults.resolve(&topic.settings).unwrap_or_else(|error| {
             (self.shard.fail)(format!(
                 "topic {} has settings that this version of ringlane does not accept: {error}",

@@ -1,7 +1,8 @@
 //! Incremental fetch sessions (KIP-227): a client names its partitions once, and then only what changes.
 //!
-//! A session lives on the shard that opened it, and its id encodes that shard. A session is only a cache: a
-//! client whose session is refused or lost sends full fetches.
+//! A session lives on the shard that opened it, and its id encodes that shard. If its connection moves, it goes
+//! along, and is then found only from its new shard. A session is only a cache: a client whose session is refused or
+//! lost sends full fetches.
 
 mod session;
 #[cfg(test)]
@@ -42,6 +43,9 @@ pub struct BegunFetch {
     pub wakeup: Arc<FetchWakeup>,
 }
 
+/// A session on its way to another shard.
+pub struct DetachedSession(i32, FetchSession);
+
 pub struct FetchSessions {
     shard: ShardId,
     shard_count: usize,
@@ -58,7 +62,20 @@ impl FetchSessions {
 
     /// The shard that holds session `id`, or would open one.
     pub fn owner_of(&self, id: i32) -> ShardId {
-        if id == NO_SESSION { self.shard } else { ShardId(id.unsigned_abs() as usize % self.shard_count) }
+        let is_here = id == NO_SESSION || self.sessions.contains_key(&id);
+        if is_here { self.shard } else { ShardId(id.unsigned_abs() as usize % self.shard_count) }
+    }
+
+    pub fn detach(&mut self, id: i32) -> Option<DetachedSession> {
+        self.take(id).map(|session| DetachedSession(id, session))
+    }
+
+    /// Drops the session if there is no space for it.
+    pub fn attach(&mut self, DetachedSession(id, session): DetachedSession, now: Instant) {
+        if !self.sessions.contains_key(&id) && self.evict_until_fits(session.size_bytes, now) {
+            self.used_bytes += session.size_bytes;
+            self.sessions.insert(id, session);
+        }
     }
 
     pub fn begin(

@@ -12,9 +12,9 @@ use futures::future::{select, try_join_all};
 use super::ReplicaManager;
 use super::fetch_protocol::{
     FetchRequestBatch, FetchResponseBatch, KEEP_ALIVE_INTERVAL, MAX_PARTITION_FETCH_BYTES,
-    MAX_REQUESTS_PER_MESSAGE, SILENCE_TIMEOUT,
+    MAX_REQUESTS_PER_MESSAGE, OwnerHints, SILENCE_TIMEOUT,
 };
-use crate::cluster::peer::{Link, PeerHello};
+use crate::cluster::peer::Link;
 use crate::protocol::types::{NodeId, ShardId};
 use crate::replication::partition::{ReadyFetchSender, ReplicaFetchRequest, ReplicaFetchResponse};
 use crate::runtime::io::mpsc;
@@ -28,13 +28,49 @@ const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// How long a shard keeps reading for one message, so that cold partitions do not delay the rest.
 const MAX_MESSAGE_READ_TIME: Duration = Duration::from_millis(100);
 
+/// A follower's link whose first message has been read.
+pub struct FollowerLink {
+    follower: NodeId,
+    first: FetchRequestBatch,
+    /// See [`OwnerHints::max_links`].
+    max_links: usize,
+    /// The shard that should serve the link, if its first message shows one.
+    pub shard: Option<ShardId>,
+    /// The follower can do without a direct link.
+    pub is_direct: bool,
+}
+
 impl ReplicaManager {
+    /// Reads a new link's first message. `max_links` is for all followers together.
+    pub async fn greet_follower(
+        &self,
+        link: &Link,
+        follower: NodeId,
+        max_links: usize,
+    ) -> Option<FollowerLink> {
+        let (first, payload): (FetchRequestBatch, _) =
+            link.receive_with_idle_timeout(&self.shard.io, SILENCE_TIMEOUT).await.ok()?;
+        let router = self.shard.router.borrow();
+        let named = postcard::from_bytes(&payload).ok().filter(|&id| id < self.shard.count).map(ShardId);
+        let shard = named.or_else(|| first.requests.iter().find_map(|request| router.owner(request.key)));
+        let followers = router.image().brokers().count().saturating_sub(1).max(1);
+        Some(FollowerLink {
+            follower,
+            first,
+            max_links: max_links / followers,
+            shard,
+            is_direct: named.is_some(),
+        })
+    }
+
     /// Runs until the connection fails or times out.
-    pub async fn serve_follower(self: &Rc<Self>, link: Link, hello: PeerHello) {
-        let (subscriber, due) = mpsc::unbounded();
+    pub async fn serve_follower(self: &Rc<Self>, link: Link, greeted: FollowerLink) {
+        let (FollowerLink { follower, first, max_links, .. }, (subscriber, due)) =
+            (greeted, mpsc::unbounded());
+        link.enable_zero_copy();
         select(
-            pin!(self.receive_fetch_requests(&link, hello.node, &subscriber)),
-            pin!(self.send_fetch_responses(&link, hello.node, due, &subscriber)),
+            pin!(self.receive_fetch_requests(&link, follower, first, &subscriber)),
+            pin!(self.send_fetch_responses(&link, follower, max_links, due, &subscriber)),
         )
         .await;
     }
@@ -52,12 +88,12 @@ impl ReplicaManager {
         self: &Rc<Self>,
         link: &Link,
         follower: NodeId,
+        mut batch: FetchRequestBatch,
         subscriber: &ReadyFetchSender,
     ) -> Option<()> {
         let mut pacer = self.shard.io.pacer();
         loop {
-            let (FetchRequestBatch { broker_epoch, requests }, _) =
-                link.receive_with_idle_timeout(&self.shard.io, SILENCE_TIMEOUT).await.ok()?;
+            let FetchRequestBatch { broker_epoch, requests } = batch;
             for (owner, requests) in self.by_owner(requests) {
                 let subscriber = subscriber.clone();
                 let report = move |replicas: &Rc<Self>| {
@@ -76,6 +112,7 @@ impl ReplicaManager {
                 self.post(owner, report).await.ok()?;
             }
             pacer.pace().await;
+            (batch, _) = link.receive_with_idle_timeout(&self.shard.io, SILENCE_TIMEOUT).await.ok()?;
         }
     }
 
@@ -83,6 +120,7 @@ impl ReplicaManager {
         self: &Rc<Self>,
         link: &Link,
         follower: NodeId,
+        max_links: usize,
         due: mpsc::UnboundedReceiver<ReplicaFetchRequest>,
         requeue: &ReadyFetchSender,
     ) -> Option<()> {
@@ -90,9 +128,15 @@ impl ReplicaManager {
         loop {
             let requests =
                 self.shard.io.timeout(KEEP_ALIVE_INTERVAL, due.next()).await.flatten().unwrap_or_default();
-            let reads = self.by_owner(requests).into_iter().map(|(owner, requests)| {
+            let by_owner = self.by_owner(requests);
+            let elsewhere = by_owner.iter().filter(|(owner, _)| **owner != self.shard.id);
+            let owners = elsewhere.flat_map(|(owner, requests)| requests.iter().map(|it| (it.key, owner.0)));
+            let hints = OwnerHints { max_links, owners: owners.collect() };
+            let reads = by_owner.into_iter().map(|(owner, requests)| {
                 let requeue = requeue.clone();
-                self.ask(owner, move |replicas| read_for_follower(replicas, follower, requests, requeue))
+                self.ask_eagerly(owner, move |replicas| {
+                    read_for_follower(replicas, follower, requests, requeue)
+                })
             });
             let mut reads = pin!(try_join_all(reads));
             let read = loop {
@@ -105,6 +149,9 @@ impl ReplicaManager {
             for (more_responses, more_payload) in read {
                 responses.extend(more_responses);
                 payload.extend(more_payload);
+            }
+            if !hints.owners.is_empty() {
+                payload.push(postcard::to_stdvec(&hints).ok()?.into());
             }
             link.send(&responses, payload).await.ok()?;
             pacer.pace().await;

@@ -4,6 +4,7 @@ mod alter_isr;
 mod backlog;
 pub(super) mod directories;
 mod fetch_protocol;
+mod fetch_responses;
 mod fetch_server;
 mod fetcher;
 mod inventory;

@@ -4,8 +4,6 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures::FutureExt;
-
 use super::ReplicaManager;
 use super::backlog::{DirectoryState, RemovedReplica, UnopenedReplica};
 use crate::config::{TopicConfig, TopicKind};
@@ -90,7 +88,7 @@ impl ReplicaManager {
             return partition.resign();
         }
         let (replicas, key) = (self.clone(), route.key(index));
-        let mut change = Box::pin(async move {
+        self.shard.io.spawn_eagerly("role change", async move {
             let role_under = |leader| {
                 let request = partition.next_fetch_request(key, leader)?;
                 Some((leader, request.leader_epoch, request.partition_epoch))
@@ -107,9 +105,6 @@ impl ReplicaManager {
                 replicas.fetch_from(leader, key);
             }
         });
-        if change.as_mut().now_or_never().is_none() {
-            self.shard.io.spawn("role change", change);
-        }
     }
 
     fn leader_of(&self, key: PartitionKey) -> Option<NodeId> {

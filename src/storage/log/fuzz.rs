@@ -82,7 +82,7 @@ pub fn checkpoint_seeds() -> Vec<Vec<u8>> {
 }
 
 fn wal_seed() -> Vec<u8> {
-    let (dir_name, batches) = ("t-0".into(), "batches".into());
+    let (dir_name, batches) = ("t-0".into(), bytes::Bytes::from("batches"));
     let entry = frame::WalEntry { dir_name, nonce: 1, segment: BASE, position: 2, next: BASE, batches };
     let size_bytes = frame::FRAME_BYTES + entry.size_bytes();
     frame::encode(0, &[entry], TRAILER)[12..size_bytes - 4].to_vec()

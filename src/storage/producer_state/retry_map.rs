@@ -49,6 +49,10 @@ impl<K: Ord, V> RetryMap<K, V> {
         self.change(|entries| _ = entries.remove(key));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub fn uses_shared_budget(&self) -> bool {
         self.entries.len() > RESERVED_ENTRIES
     }

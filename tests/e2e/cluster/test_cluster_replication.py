@@ -5,6 +5,7 @@ import time
 import pytest
 
 from harness import until
+from harness.admin import Admin
 from harness.broker import PROMPT_MAINTENANCE
 from harness.client import MIB, produce_request, produced
 from harness.errors import Error
@@ -30,6 +31,27 @@ def test_followers_hold_the_leaders_bytes_and_serve_no_client(trio):
     assert follower.produce(topic, batch([b"x"])).error_code == Error.NOT_LEADER_OR_FOLLOWER
     assert follower.fetch(topic, 0).error_code == Error.NOT_LEADER_OR_FOLLOWER
     assert follower.end_of_epoch(topic, 0).error_code == Error.NOT_LEADER_OR_FOLLOWER
+
+
+def test_replication_ends_on_the_shards_that_own_the_partitions(cluster):
+    admins = {}
+    cluster.form(
+        settings={"connections.follow.partitions": "false"},
+        place=lambda node_id: {"shards": 4 - node_id},
+        prepare=lambda node: admins.update({node.id: Admin(node)}),
+    )
+    topic, client = cluster.topic(*[[1, 2, 3]] * 6), cluster[1].client()
+    client.await_leaders(topic, 6)
+
+    def hops_for_each_write():
+        before = admins[1].total("cross_shard_messages_total")
+        for n in range(120):
+            client.append(topic, batch([b"v"]), n % 6)
+        return (admins[1].total("cross_shard_messages_total") - before) / 120
+
+    # Two writes in three hop from the client. Without direct links, replication would add over two more.
+    until(lambda: hops_for_each_write() < 1.5, "direct links")
+    cluster.await_same_bytes(topic)
 
 
 def test_too_few_replicas_fail_a_write_after_and_then_before_its_append(cluster):

@@ -95,6 +95,7 @@ pub async fn handle(
                 return respond_now(FetchResponseData { error: Some(code), ..FetchResponseData::default() });
             }
         };
+    ctx.fetch_session_id.set(session_id);
     let deadline = shard.io.now() + Duration::from_millis(wait_ms);
     let fetch = FetchOperation {
         ctx: ctx.clone(),
@@ -132,6 +133,7 @@ impl FetchOperation {
         let size_bytes = outcomes.iter().flatten().map(|fetched| fetched.records.size_bytes).sum();
         shard.io.metrics().add(Counter::FetchedBytes, size_bytes);
         let throttle_time_ms = ctx.throttle(self.quota, size_bytes).await?;
+        ctx.owners.record(reads.keys().copied());
         let must_report = self.update_session(&reads, &outcomes).await?;
         let reported = self
             .wanted

@@ -125,6 +125,10 @@ async fn refill(reserve: Option<&Arc<SpaceReserve>>, blocking_pool: &ThreadPool)
 }
 
 impl Linux {
+    pub(in crate::runtime::io) fn is_space_reserve_complete(&self) -> bool {
+        self.options.reserve.as_ref().is_none_or(|reserve| reserve.is_complete())
+    }
+
     pub(in crate::runtime::io) async fn check_free_space(&self) -> io::Result<()> {
         refill(self.options.reserve.as_ref(), &self.blocking_pool).await
     }

@@ -22,13 +22,14 @@ mod wait;
 use std::cell::RefCell;
 use std::future::Future;
 use std::rc::Rc;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 pub(super) use file::File;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha12Rng;
 use reactor::Reactor;
 pub(super) use reserve::SpaceReserve;
+pub use ring::ZeroCopyOutcome;
 use tasks::Tasks;
 pub use thread::{RuntimeError, ShardThread, ThreadOptions};
 use thread_pool::ThreadPool;
@@ -102,6 +103,10 @@ impl Linux {
 
     pub(super) fn now(&self) -> Instant {
         Instant::now()
+    }
+
+    pub(super) fn cpu_time(&self) -> Duration {
+        scheduling::cpu_time_of_this_thread()
     }
 
     pub(super) fn wall_ms(&self) -> i64 {

@@ -1,6 +1,7 @@
-//! The CPU affinity and the time slice of a shard's thread and its helpers.
+//! The CPU affinity, the time slice and the CPU time of a shard's thread and its helpers.
 
 use std::io;
+use std::time::Duration;
 
 pub(super) fn pin_this_thread(cpu: usize) -> io::Result<()> {
     if cpu >= libc::CPU_SETSIZE as usize {
@@ -13,6 +14,13 @@ pub(super) fn pin_this_thread(cpu: usize) -> io::Result<()> {
         libc::sched_setaffinity(0, size_of_val(&set), &raw const set)
     };
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+pub(super) fn cpu_time_of_this_thread() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call stores one `timespec` through the pointer; on failure the time stays 0.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// Asks the scheduler for a short time slice. From Linux 6.12, a waking thread preempts a running thread that

@@ -13,7 +13,7 @@ use socket2::{Domain, Socket, Type};
 use super::Linux;
 use super::epoll::EpollSocket;
 use super::reactor::Reactor;
-use super::ring::RingSocket;
+use super::ring::{RingSocket, ZeroCopyOutcome};
 use super::wait::Direction;
 
 /// The kernel cuts this to `net.core.somaxconn`.
@@ -162,11 +162,29 @@ impl Stream {
         }
     }
 
+    pub fn enable_zero_copy(&self) {
+        if let Attached::Ring(it) = &self.0 {
+            it.zero_copy.enable();
+        }
+    }
+
+    pub fn next_zero_copy_outcome(&self) -> Option<impl Future<Output = ZeroCopyOutcome>> {
+        match &self.0 {
+            Attached::Ring(it) => it.zero_copy.next_outcome(),
+            Attached::Epoll(_) => None,
+        }
+    }
+
+    pub fn set_send_buffer(&self, size_bytes: usize) -> io::Result<()> {
+        self.0.socket().set_send_buffer_size(size_bytes)
+    }
+
     pub fn write_now(&self, bytes: &[u8]) {
         let _ = self.0.socket().send_with_flags(bytes, libc::MSG_NOSIGNAL);
     }
 
-    pub fn detach(self) -> io::Result<TcpStream> {
+    /// A duplicate of the socket, for another shard. This one must then be dropped.
+    pub fn detach(&self) -> io::Result<TcpStream> {
         if matches!(&self.0, Attached::Ring(it) if it.is_reading()) {
             return Err(io::Error::other("a read is in progress, and its bytes would be lost"));
         }

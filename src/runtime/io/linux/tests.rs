@@ -1,6 +1,6 @@
 //! Tests of both back ends: wake-ups, cancelled callers, and operations that fail with EAGAIN.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -20,7 +20,7 @@ use super::resolver::MAX_LOOKUPS;
 use super::ring::OnDrop;
 use super::{ShardThread, ThreadOptions};
 use crate::config::IoBackend;
-use crate::runtime::io::{Access, Backend, Io, Stream, oneshot};
+use crate::runtime::io::{Access, Backend, Io, Stream, ZeroCopyOutcome, oneshot};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -86,6 +86,31 @@ fn dropping_a_stream_closes_it_while_a_read_and_a_write_wait() {
         drop(near);
         let rest = io.compute(move || std::io::copy(&mut far, &mut std::io::sink())).await;
         assert!(rest.unwrap() > 0);
+    });
+}
+
+#[test]
+fn a_zero_copy_write_keeps_its_chunks_until_the_peer_has_them() {
+    on_backend(IoBackend::IoUring, |io, _, open| async move {
+        open();
+        let (near, mut far) = connect(&io).await;
+        socket2::SockRef::from(&far).set_recv_buffer_size(4096).unwrap();
+        near.enable_zero_copy();
+        let chunks = [(0..1 << 20).map(|number: u32| (number % 251) as u8).collect::<Bytes>()];
+        let sent = near.write(&chunks).await.unwrap();
+        let mut outcome = Box::pin(near.next_zero_copy_outcome().unwrap());
+        if let Some(refused) = io.timeout(Duration::from_millis(50), outcome.as_mut()).await {
+            assert!(std::env::var_os("CI").is_none(), "this kernel lacks SEND_ZC: {refused:?}");
+            return;
+        }
+        assert!(!chunks[0].is_unique());
+        let read = move || {
+            let mut received = vec![0; sent];
+            far.read_exact(&mut received).map(|()| received)
+        };
+        assert_eq!(io.compute(read).await.unwrap(), chunks[0][..sent]);
+        assert_eq!(outcome.await, ZeroCopyOutcome::Copied);
+        assert!(chunks[0].is_unique() && near.next_zero_copy_outcome().is_none());
     });
 }
 

@@ -119,6 +119,10 @@ impl Process {
     }
 
     /// The simulated disk is not copy-on-write, so it has no space reserve.
+    pub(in crate::runtime::io) fn is_space_reserve_complete(&self) -> bool {
+        true
+    }
+
     pub(in crate::runtime::io) async fn check_free_space(&self) -> io::Result<()> {
         Ok(())
     }

@@ -251,6 +251,11 @@ impl Process {
         self.world.read_clock()
     }
 
+    /// Simulated work takes no time.
+    pub(super) fn cpu_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
     pub(super) fn wall_ms(&self) -> i64 {
         self.world.wall_ms() + self.node_faults.clock_error_ms.get()
     }

@@ -1,6 +1,7 @@
 //! Tests of topic creation and deletion, slow disks and failover, on a cluster without Kafka clients.
 
 mod degraded;
+mod direct_links;
 mod directories;
 mod failover;
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::lru::Lru;
 use crate::protocol::types::Offset;
-use crate::runtime::io::{BLOCK_BYTES, Instant};
+use crate::runtime::io::{BLOCK_BYTES, Instant, Permit, Semaphore};
 
 /// After this long a run is unlikely to be wanted, and an idle partition should hold no memory.
 const TAIL_LIFETIME: Duration = Duration::from_secs(30);
@@ -61,7 +61,7 @@ pub struct BatchCache {
     cursors: Lru<Key, SegmentPosition>,
     /// The bound of `tail`, which it shares with the logs' write buffers.
     tail_bytes: usize,
-    write_buffer_bytes: usize,
+    write_buffers: Semaphore,
     /// The bound of `cold`, which it shares with the reads that are under way.
     cold_bytes: usize,
     reading_bytes: usize,
@@ -75,29 +75,30 @@ impl BatchCache {
             cold,
             cursors: Lru::new(MAX_CURSORS),
             tail_bytes,
-            write_buffer_bytes: 0,
+            write_buffers: Semaphore::new(tail_bytes),
             cold_bytes,
             reading_bytes: 0,
         }
     }
 
     pub fn has_write_buffer_capacity(&self, bytes: usize) -> bool {
-        self.write_buffer_bytes + bytes <= self.tail_bytes / 8 * 7
+        self.write_buffers.taken() + bytes <= self.tail_bytes / 8 * 7
     }
 
     /// How much of the write buffers should be flushed now, so that they keep capacity for new appends.
     pub fn excess_write_buffer_bytes(&self) -> usize {
-        self.write_buffer_bytes.saturating_sub(self.tail_bytes / 8 * 5)
+        self.write_buffers.taken().saturating_sub(self.tail_bytes / 2)
     }
 
-    pub fn add_write_buffer_bytes(&mut self, bytes: usize) {
-        self.write_buffer_bytes += bytes;
-        self.tail.set_capacity(self.tail_bytes.saturating_sub(self.write_buffer_bytes));
+    /// Takes memory from the tail cache for a write buffer, until the permit is dropped.
+    pub fn charge_write_buffer(&mut self, bytes: usize) -> Permit {
+        let permit = self.write_buffers.overdraw(bytes);
+        self.fit_tail();
+        permit
     }
 
-    pub fn remove_write_buffer_bytes(&mut self, bytes: usize) {
-        self.write_buffer_bytes -= bytes;
-        self.tail.set_capacity(self.tail_bytes.saturating_sub(self.write_buffer_bytes));
+    fn fit_tail(&mut self) {
+        self.tail.set_capacity(self.tail_bytes.saturating_sub(self.write_buffers.taken()));
     }
 
     pub fn insert(&mut self, log: u64, run: BatchRun) {
@@ -106,6 +107,7 @@ impl BatchCache {
             self.cursors.insert(key, run.end, 1);
             self.cold.insert(key, run, weight);
         } else {
+            self.fit_tail();
             self.tail.insert(key, run, weight);
         }
     }

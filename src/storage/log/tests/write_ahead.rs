@@ -29,6 +29,8 @@ pub struct Host {
     pub logs: Vec<Result<Rc<Log>, LogError>>,
     wals: Vec<Rc<Wal>>,
     limits: WalLimits,
+    store: LogManagerLimits,
+    segment_bytes: u64,
     _sim: Sim,
 }
 
@@ -52,21 +54,36 @@ impl Host {
             io.sync_dir(Path::new("/")).await.unwrap();
         });
         let models = vec![RefCell::default(); LOGS];
-        let mut host = Self { node, io, models, logs: Vec::new(), wals: Vec::new(), limits, _sim: sim };
+        let (logs, wals) = Default::default();
+        let mut host =
+            Self { node, io, models, logs, wals, limits, store: STORE, segment_bytes: 40_000, _sim: sim };
         host.start(shards).unwrap();
         host
+    }
+
+    /// One shard, whose frames are large enough for the write buffers to keep.
+    fn with_large_frames(seed: u64) -> Self {
+        let mut host =
+            Self::with_limits(seed, 1, WalLimits { size_bytes: 8 << 20, max_append_bytes: 16 << 10 });
+        (host.store.cache_bytes, host.segment_bytes) = (1 << 20, 1 << 20);
+        host.start(1).unwrap();
+        host
+    }
+
+    async fn append_to_each(&self, logs: impl Iterator<Item = usize>) {
+        join_all(logs.map(async |index| self.append(index, 12_000).await.unwrap())).await;
     }
 
     pub fn start(&mut self, shards: usize) -> Result<(), LogError> {
         self.io = self.node.boot();
         let (io, root) = (&self.io, Path::new("/"));
-        let managers: Vec<_> = (0..shards).map(|_| LogManager::new(io.clone(), STORE)).collect();
+        let managers: Vec<_> = (0..shards).map(|_| LogManager::new(io.clone(), self.store)).collect();
         self.wals = (0..shards).map(|_| Wal::new(io.clone(), root.into(), self.limits)).collect();
         let replayed = async { replay_wal(io, root, &io.list_dir(root).await?, |_| true).await };
         let unreplayed = self.node.run(replayed).unwrap()?;
         let open = async |index: usize| {
             unreplayed.ensure_replayed(io, &partition_dir(index)).await?;
-            let config = TopicConfig { segment_bytes: 40_000, ..TopicConfig::default() };
+            let config = TopicConfig { segment_bytes: self.segment_bytes, ..TopicConfig::default() };
             let log = Log::open(&managers[index % shards], partition_dir(index), config).await?;
             log.attach_wal(&self.wals[index % shards]);
             Ok(log)
@@ -154,6 +171,47 @@ fn appends_share_their_writes_and_a_silent_log_holds_no_file_for_long() {
     host.node.run(join_all((0..LOGS).map(async |index| host.log(index).close().await.unwrap())));
     host.node.run(host.wals[0].remove_unused_files());
     assert!(host.wal_files().is_empty());
+}
+
+#[test]
+fn batches_stay_in_their_frame_until_a_reader_needs_them() {
+    let host = Host::with_large_frames(0);
+    // The first two preallocate, each at its own pace.
+    (0..3).for_each(|_| host.node.run(host.append_to_each(0..LOGS)).unwrap());
+    let address = |index: usize| {
+        host.log(index).state.borrow().write_buffer.runs.back().unwrap().run.buffer.as_ptr_range()
+    };
+    let mut in_frame: Vec<_> = (0..LOGS).map(address).collect();
+    in_frame.sort_by_key(|range| range.start);
+    let gaps = in_frame.windows(2).map(|pair| pair[1].start.addr() - pair[0].end.addr());
+    assert!(gaps.eq([38 + "t-0".len(); LOGS - 1]), "only an entry's head lies between them: {in_frame:?}");
+
+    let read = || host.node.run(host.log(0).read(Offset(2), ReadLimits::STEP)).unwrap().unwrap();
+    let (first, second) = (read(), read());
+    assert!(!in_frame.contains(&first.chunks[0].as_ptr_range()));
+    assert_eq!(first.chunks[0].as_ptr(), second.chunks[0].as_ptr());
+    (0..LOGS).for_each(|index| host.audit(index));
+}
+
+#[test]
+fn frames_that_logs_keep_stay_within_memory_and_survive_power_cuts() {
+    for seed in seeds(8) {
+        let mut host = Host::with_large_frames(seed);
+        let halt = host.next_step() + 100 + host.io.random() as usize % 200;
+        host.node.disk().schedule_fault(halt, Fault::Halt);
+        let write = async {
+            for round in 0.. {
+                // The first log is slow, and would keep a frame for each of its batches.
+                host.append_to_each(usize::from(round % 4 > 0)..LOGS).await;
+                assert!(host.log(0).manager.cache.borrow().excess_write_buffer_bytes() < 300 << 10);
+            }
+        };
+        assert!(host.node.run(write).is_none());
+        assert!(host.count_writes("log") < host.log(1).end_offset().0 as usize * LOGS / 2);
+        host.node.cut_power();
+        host.start(1).unwrap();
+        (0..LOGS).for_each(|index| host.audit(index));
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
-use super::frame::{self, FrameKind, FrameLocation, FrameTrailer};
+use super::frame::{self, FrameKind, FrameLocation, FrameTrailer, WalEntry};
 use crate::runtime::io::{Access, BLOCK_BYTES, DirEntry, File, FileError, Io};
 use crate::storage::log::{Log, LogError};
 
@@ -120,7 +120,7 @@ impl WalFilePool {
         let id = free.as_ref().map_or_else(|| self.io.random() as u64, |file| file.id);
         let (path, generation) = (path_of(&self.dir, id), self.io.random() as u64);
         let kind = if free.is_some() { FrameKind::FileHeader } else { FrameKind::NewFileHeader };
-        let header = frame::encode(id, &[], self.trailer(kind, generation));
+        let header = frame::encode(id, &[] as &[WalEntry], self.trailer(kind, generation));
         let prepared = async {
             let file = self.io.create(&path, Access::Direct).await?;
             file.allocate(0, self.file_bytes).await?;

@@ -6,12 +6,13 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::protocol::record::{self, checksum};
+use crate::protocol::record::{self, VerifiedBatch, checksum};
 use crate::protocol::types::Offset;
 use crate::runtime::io::{AlignedBuf, BLOCK_BYTES};
 use crate::storage::log::checkpoint::Checkpoint;
 
-const HEAD_BYTES: usize = 12;
+/// Where the first entry starts.
+pub const HEAD_BYTES: usize = 12;
 const CRC_BYTES: usize = 4;
 const ENTRY_HEAD_BYTES: usize = 38;
 /// A directory's name has at most 255 bytes.
@@ -85,7 +86,7 @@ impl FrameTrailer {
 /// Batches, and where they belong. Under one nonce, the bytes at a position never change, so entries may be
 /// replayed in any order and any number of times.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WalEntry {
+pub struct WalEntry<B = Bytes> {
     pub dir_name: Bytes,
     /// The entry is valid only while the log's checkpoint has the same nonce.
     pub nonce: u64,
@@ -93,29 +94,42 @@ pub struct WalEntry {
     pub position: u64,
     /// The offset after its batches.
     pub next: Offset,
-    pub batches: Bytes,
+    pub batches: B,
+}
+
+/// An entry's batches: joined, as they are in a frame, or still in the requests that brought them.
+pub trait EntryBatches {
+    fn size_bytes(&self) -> usize;
+    fn copy_to(&self, frame: &mut AlignedBuf);
+}
+
+impl EntryBatches for Bytes {
+    fn size_bytes(&self) -> usize {
+        self.len()
+    }
+
+    fn copy_to(&self, frame: &mut AlignedBuf) {
+        frame.extend_from_slice(self);
+    }
+}
+
+impl EntryBatches for Vec<VerifiedBatch> {
+    fn size_bytes(&self) -> usize {
+        self.iter().map(VerifiedBatch::size_bytes).sum()
+    }
+
+    fn copy_to(&self, buffer: &mut AlignedBuf) {
+        for batch in self {
+            buffer.extend_from_slice(&batch.header_bytes());
+            buffer.extend_from_slice(batch.body());
+        }
+    }
 }
 
 impl WalEntry {
     /// Whether the log with this checkpoint should have these batches, and its segments may lack them.
     pub fn is_needed_by(&self, checkpoint: &Checkpoint) -> bool {
         self.nonce == checkpoint.wal_nonce && self.next > checkpoint.durable_end
-    }
-
-    pub fn size_bytes(&self) -> usize {
-        ENTRY_HEAD_BYTES + self.dir_name.len() + self.batches.len()
-    }
-
-    fn head(&self) -> [u8; ENTRY_HEAD_BYTES] {
-        let mut head = [0; ENTRY_HEAD_BYTES];
-        let mut rest = &mut head[..];
-        rest.put_u64(self.nonce);
-        rest.put_i64(self.segment.0);
-        rest.put_u64(self.position);
-        rest.put_i64(self.next.0);
-        rest.put_u16(self.dir_name.len() as u16);
-        rest.put_u32(self.batches.len() as u32);
-        head
     }
 
     fn take(bytes: &mut Bytes) -> Option<Self> {
@@ -132,8 +146,26 @@ impl WalEntry {
     }
 }
 
+impl<B: EntryBatches> WalEntry<B> {
+    pub fn size_bytes(&self) -> usize {
+        ENTRY_HEAD_BYTES + self.dir_name.len() + self.batches.size_bytes()
+    }
+
+    fn head(&self) -> [u8; ENTRY_HEAD_BYTES] {
+        let mut head = [0; ENTRY_HEAD_BYTES];
+        let mut rest = &mut head[..];
+        rest.put_u64(self.nonce);
+        rest.put_i64(self.segment.0);
+        rest.put_u64(self.position);
+        rest.put_i64(self.next.0);
+        rest.put_u16(self.dir_name.len() as u16);
+        rest.put_u32(self.batches.size_bytes() as u32);
+        head
+    }
+}
+
 /// Whole blocks, for O_DIRECT.
-pub fn encode(file_id: u64, entries: &[WalEntry], trailer: FrameTrailer) -> Bytes {
+pub fn encode(file_id: u64, entries: &[WalEntry<impl EntryBatches>], trailer: FrameTrailer) -> Bytes {
     let len: usize = entries.iter().map(WalEntry::size_bytes).sum();
     let mut frame = AlignedBuf::with_capacity(FRAME_BYTES + len);
     frame.extend_from_slice(&file_id.to_be_bytes());
@@ -141,7 +173,7 @@ pub fn encode(file_id: u64, entries: &[WalEntry], trailer: FrameTrailer) -> Byte
     for entry in entries {
         frame.extend_from_slice(&entry.head());
         frame.extend_from_slice(&entry.dir_name);
-        frame.extend_from_slice(&entry.batches);
+        entry.batches.copy_to(&mut frame);
     }
     frame.extend_from_slice(&trailer.encode());
     frame.extend_from_slice(&checksum(frame.as_ref()).to_be_bytes());

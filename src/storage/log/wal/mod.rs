@@ -10,22 +10,24 @@ pub(super) mod frame;
 pub(super) mod leftovers;
 mod replay;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 pub(super) use files::WalFilePin;
 use files::{ActiveWalFile, MAX_FILES, WalFile, WalFilePool};
 pub use files::{check_wal_versions, has_wal};
 use flush_queue::FlushQueue;
-pub(super) use frame::WalEntry;
+pub(super) use frame::{EntryBatches, WalEntry};
 use frame::{FrameKind, FrameLocation};
 pub use leftovers::{WalFinding, verify_wal};
 pub use replay::{UnreplayedPartitions, replay_wal};
 
-use crate::runtime::io::{BLOCK_BYTES, FileError, Instant, Io, align_down, oneshot};
+use crate::protocol::record::VerifiedBatch;
+use crate::runtime::io::{BLOCK_BYTES, FileError, Instant, Io, Permit, align_down, oneshot};
 
 const MAX_FRAME_BYTES: usize = 2 << 20;
 /// How long appends go straight to their segments after no write-ahead file was available.
@@ -41,11 +43,26 @@ pub struct WalLimits {
 }
 
 /// `None` means that nothing was stored, because the disk was full or all files were pinned.
-type WalAppendResult = Result<Option<WalFilePin>, FileError>;
+pub(super) type WalAppendResult = Result<Option<WrittenEntries>, FileError>;
+pub(super) type NewEntry = WalEntry<Vec<VerifiedBatch>>;
+
+/// The memory from which a frame was written. The logs' write buffers keep their batches in it.
+pub(super) struct FrameBuffer {
+    pub bytes: Bytes,
+    /// Set by the first log that does.
+    pub charge: OnceCell<Permit>,
+}
+
+/// The entries of one call of [`Wal::append`]. They follow each other in `frame`, from `start`.
+pub(super) struct WrittenEntries {
+    pub pin: WalFilePin,
+    pub frame: Rc<FrameBuffer>,
+    pub start: usize,
+}
 
 /// Entries that go into one frame together.
 struct QueuedEntries {
-    entries: Vec<WalEntry>,
+    entries: Vec<NewEntry>,
     must_be_durable: bool,
     done: oneshot::Sender<WalAppendResult>,
 }
@@ -99,7 +116,7 @@ impl Wal {
     /// All entries that arrive during a write are grouped into the next write. There is no timer.
     pub(super) async fn append(
         self: &Rc<Self>,
-        entries: Vec<WalEntry>,
+        entries: Vec<NewEntry>,
         must_be_durable: bool,
     ) -> WalAppendResult {
         let (done, outcome) = oneshot::channel();
@@ -119,14 +136,19 @@ impl Wal {
     async fn write_queue(self: Rc<Self>) {
         let group = self.take_group();
         let must_be_durable = group.iter().any(|queued| queued.must_be_durable);
-        let (entries, waiting): (Vec<_>, Vec<_>) = group.into_iter().map(|it| (it.entries, it.done)).unzip();
-        let entries: Vec<_> = entries.into_iter().flatten().collect();
+        let (mut entries, mut waiting, mut end) = (Vec::new(), Vec::new(), frame::HEAD_BYTES);
+        for queued in group {
+            waiting.push((queued.done, end));
+            end += queued.entries.iter().map(WalEntry::size_bytes).sum::<usize>();
+            entries.extend(queued.entries);
+        }
         let written = self.write_frame(&entries, must_be_durable).await;
         let now = self.io.now();
         self.last_write.set(Some(now));
         self.suspended_until.set((!matches!(written, Ok(Some(_)))).then_some(now + SUSPENSION));
-        for done in waiting {
-            drop(done.send(written.clone().map(|file| file.as_ref().map(WalFilePin::on))));
+        for (done, start) in waiting {
+            let own = |(file, frame)| WrittenEntries { pin: WalFilePin::on(&file), frame, start };
+            drop(done.send(written.clone().map(|written| written.map(own))));
         }
         self.is_writing.set(false);
         self.start_writer();
@@ -144,9 +166,9 @@ impl Wal {
 
     async fn write_frame(
         &self,
-        entries: &[WalEntry],
+        entries: &[NewEntry],
         durably: bool,
-    ) -> Result<Option<Rc<WalFile>>, FileError> {
+    ) -> Result<Option<(Rc<WalFile>, Rc<FrameBuffer>)>, FileError> {
         let size_bytes = frame::FRAME_BYTES + entries.iter().map(WalEntry::size_bytes).sum::<usize>();
         let mut current = self.current.take();
         if current.as_ref().is_none_or(|it| it.position + size_bytes as u64 > self.files.file_bytes) {
@@ -163,8 +185,8 @@ impl Wal {
         let frame = frame::encode(file_id, entries, self.files.trailer(FrameKind::Batches, generation));
         current.position += frame.len() as u64;
         let written = match durably {
-            true => current.file.write_durably_at(position, frame).await,
-            false => current.file.write_at(position, frame).await,
+            true => current.file.write_durably_at(position, frame.clone()).await,
+            false => current.file.write_at(position, frame.clone()).await,
         };
         if let Err(error) = written {
             // An unreleased pin retires the file. Otherwise a bad block would take one log after another offline.
@@ -183,7 +205,7 @@ impl Wal {
         }
         let wal_file = current.wal_file.clone();
         self.current.replace(Some(current));
-        Ok(Some(wal_file))
+        Ok(Some((wal_file, Rc::new(FrameBuffer { bytes: frame, charge: OnceCell::new() }))))
     }
 
     fn ask_to_release_old_pins(&self) {

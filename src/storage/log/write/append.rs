@@ -35,13 +35,6 @@ impl AppendPlan {
     pub fn next_offset(&self) -> Option<Offset> {
         self.batches.last().map(|batch| batch.header().next_offset())
     }
-
-    pub fn copy_to(&self, mut take: impl FnMut(&[u8])) {
-        for batch in &self.batches {
-            take(&batch.header_bytes());
-            take(batch.body());
-        }
-    }
 }
 
 impl Log {

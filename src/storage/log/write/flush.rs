@@ -5,20 +5,22 @@ use std::rc::Rc;
 use super::append::AppendPlan;
 use super::write_buffer::{FLUSH_THRESHOLD_BYTES, WalLink};
 use crate::runtime::io::align_up;
+use crate::storage::log::wal::Wal;
 use crate::storage::log::wal::flush_queue::with_permit;
 use crate::storage::log::{Log, LogError};
 
 impl Log {
-    /// Flushes this log if its buffer is large enough. While memory is short, also flushes the logs that have
-    /// waited longest.
+    /// Flushes this log if its buffer is large enough, and others if memory is short.
     pub(super) fn schedule_flushes(&self, link: &WalLink) {
         if self.state.borrow().write_buffer.weight_bytes() >= FLUSH_THRESHOLD_BYTES {
             link.log.upgrade().inspect(|log| log.start_flush());
         }
-        while self.manager.cache.borrow().excess_write_buffer_bytes()
-            > link.wal.flush_queue.flushing_bytes.get()
-        {
-            let Some(oldest) = link.wal.flush_queue.logs.borrow_mut().pop_front() else { break };
+        self.flush_oldest_while_short_of_memory(&link.wal);
+    }
+
+    fn flush_oldest_while_short_of_memory(&self, wal: &Wal) {
+        while self.manager.cache.borrow().excess_write_buffer_bytes() > wal.flush_queue.flushing_bytes.get() {
+            let Some(oldest) = wal.flush_queue.logs.borrow_mut().pop_front() else { break };
             if let Some(log) = oldest.upgrade() {
                 log.state.borrow_mut().write_buffer.is_queued = false;
                 log.start_flush();
@@ -43,6 +45,8 @@ impl Log {
             );
             log.state.borrow_mut().write_buffer.is_flushing = false;
             wal.flush_queue.flushing_bytes.update(|bytes| bytes - weight_bytes);
+            // A frame is freed only by the last log that has batches in it.
+            log.flush_oldest_while_short_of_memory(&wal);
         });
     }
 

@@ -10,8 +10,8 @@ use crate::storage::log::segment::scanner::offset_limit_of;
 use crate::storage::log::{Log, LogError};
 
 #[derive(Default)]
-struct LeaderBatches {
-    batches: Vec<VerifiedBatch>,
+pub(super) struct LeaderBatches {
+    pub batches: Vec<VerifiedBatch>,
     /// The offset after the last gap, which compaction on the leader may have left.
     gaps_end: Offset,
     purged_before: Offset,
@@ -41,24 +41,25 @@ impl Log {
     }
 
     /// Records gaps and purges in the checkpoint before the batches are written, so that recovery accepts them.
-    async fn checkpoint_gaps(
-        &self,
-        &LeaderBatches { gaps_end, purged_before, .. }: &LeaderBatches,
-    ) -> Result<(), LogError> {
-        let known = self.state.borrow().checkpoint;
-        if gaps_end <= known.gaps_end && purged_before <= known.purged_before {
+    async fn checkpoint_gaps(&self, copies: &LeaderBatches) -> Result<(), LogError> {
+        if !self.has_new_gaps(copies) {
             return Ok(());
         }
         let _maintenance_lock = self.maintenance_lock.acquire(1).await;
         self.health()?;
         self.update_checkpoint(|checkpoint| {
-            checkpoint.gaps_end = checkpoint.gaps_end.max(gaps_end);
-            checkpoint.purged_before = checkpoint.purged_before.max(purged_before);
+            checkpoint.gaps_end = checkpoint.gaps_end.max(copies.gaps_end);
+            checkpoint.purged_before = checkpoint.purged_before.max(copies.purged_before);
         })
         .await
     }
 
-    fn check_leader_batches(&self, mut bytes: Bytes) -> Result<LeaderBatches, LogError> {
+    pub(super) fn has_new_gaps(&self, copies: &LeaderBatches) -> bool {
+        let known = &self.state.borrow().checkpoint;
+        copies.gaps_end > known.gaps_end || copies.purged_before > known.purged_before
+    }
+
+    pub(super) fn check_leader_batches(&self, mut bytes: Bytes) -> Result<LeaderBatches, LogError> {
         let (mut copies, mut end, mut latest) =
             (LeaderBatches::default(), self.end_offset(), self.last_epoch());
         while !bytes.is_empty() {
@@ -93,15 +94,21 @@ impl Log {
         let _permit = self.manager.write_permits.acquire(1).await;
         self.health()?;
         self.sync_previous_run().await?;
-        let fits = |batch: &VerifiedBatch, after| {
-            self.fits_active_segment(batch.header(), batch.header().base_offset, after)
-        };
-        if !fits(&batches[0], 0) {
+        if !self.fits_active_segment(batches[0].header(), batches[0].header().base_offset, 0) {
             self.roll().await?;
         }
         if batches[0].header().next_offset() > offset_limit_of(self.active().base) {
             return Box::pin(self.write_past_gap(&batches[0])).await.map(|()| 1);
         }
+        let plan = self.plan_leader_batches(batches);
+        self.write(&plan).await.map(|()| plan.batches.len())
+    }
+
+    /// The first batch, and as many more as fit one write to the active segment.
+    pub(super) fn plan_leader_batches(&self, batches: &[VerifiedBatch]) -> AppendPlan {
+        let fits = |batch: &VerifiedBatch, after| {
+            self.fits_active_segment(batch.header(), batch.header().base_offset, after)
+        };
         let mut plan = AppendPlan::default();
         for batch in batches {
             let size_bytes = plan.size_bytes + batch.size_bytes() as u64;
@@ -111,6 +118,6 @@ impl Log {
             plan.size_bytes = size_bytes;
             plan.batches.push(batch.clone());
         }
-        self.write(&plan).await.map(|()| plan.batches.len())
+        plan
     }
 }

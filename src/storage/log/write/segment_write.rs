@@ -13,6 +13,7 @@ use crate::storage::log::error::Damage;
 use crate::storage::log::file_names::FileKind;
 use crate::storage::log::manager::batch_cache::{BatchRun, SegmentPosition};
 use crate::storage::log::segment::Segment;
+use crate::storage::log::wal::EntryBatches;
 use crate::storage::log::{Log, LogError, MAX_UNSYNCED_BYTES};
 
 /// Half of what may be unsynced; earlier writes with `durability=write` may take the other half.
@@ -46,8 +47,8 @@ impl Log {
         let terminator = &[0; HEADER_BYTES][..self.terminator_bytes(end)];
         let mut buffer = AlignedBuf::with_capacity(len + terminator.len());
         buffer.extend_from_slice(&partial_block);
-        write_buffer.iter().for_each(|run| buffer.extend_from_slice(&run.buffer));
-        plan.copy_to(|piece| buffer.extend_from_slice(piece));
+        write_buffer.iter().for_each(|it| buffer.extend_from_slice(&it.run.buffer));
+        plan.batches.copy_to(&mut buffer);
         buffer.extend_from_slice(terminator);
         let blocks = buffer.freeze_padded();
         let run = BatchRun {

@@ -3,6 +3,9 @@
 //! Buffered batches are acknowledged, are read from memory, and count towards the segment's size. `flush`
 //! writes them to the segment's file while appends continue. Until that file is synced too, a [`WalFilePin`]
 //! keeps their write-ahead file from being overwritten.
+//!
+//! An append copies its batches once, into the write-ahead frame, and the write buffer keeps that frame. Batches get
+//! memory of their own when they are first read, since a reader would otherwise keep a whole frame for each.
 
 use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
@@ -13,18 +16,23 @@ use bytes::Bytes;
 use super::append::AppendPlan;
 use crate::config::Durability;
 use crate::protocol::types::Offset;
-use crate::runtime::io::align_up;
+use crate::runtime::io::{BLOCK_BYTES, Permit, align_up};
 use crate::storage::log::file_names::FileKind;
 use crate::storage::log::manager::batch_cache::{BatchRun, SegmentPosition};
 use crate::storage::log::segment::Segment;
-use crate::storage::log::wal::{Wal, WalEntry, WalFilePin};
+use crate::storage::log::wal::{FrameBuffer, NewEntry, Wal, WalFilePin, WrittenEntries};
 use crate::storage::log::{Log, LogError};
 
 /// A write buffer of this size is flushed, since such a write has little overhead. At twice this size,
 /// appends bypass the write-ahead log and flush the buffer themselves.
 pub(super) const FLUSH_THRESHOLD_BYTES: usize = 256 << 10;
 /// The memory that a buffered run takes in addition to its batches.
-const RUN_OVERHEAD_BYTES: usize = 160;
+const RUN_OVERHEAD_BYTES: usize = 192;
+/// A smaller run is copied out of its frame at once. That takes next to no time, and a slow partition would
+/// otherwise keep frames until memory is short, and then be flushed a few bytes at a time.
+const MIN_FRAMED_RUN_BYTES: usize = 1 << 10;
+/// The memory of a smaller frame is largely padding and alignment.
+const MIN_KEPT_FRAME_BYTES: usize = 32 << 10;
 
 /// What a log needs in order to use the write-ahead log.
 pub struct WalLink {
@@ -33,10 +41,18 @@ pub struct WalLink {
     dir_name: Bytes,
 }
 
+pub struct BufferedRun {
+    pub run: BatchRun,
+    /// Set while the batches are a slice of it.
+    frame: Option<Rc<FrameBuffer>>,
+    /// For all its memory but the frame.
+    charge: Permit,
+}
+
 #[derive(Default)]
 pub struct WriteBuffer {
     /// The last one ends at the log end offset.
-    pub runs: VecDeque<BatchRun>,
+    pub runs: VecDeque<BufferedRun>,
     size_bytes: usize,
     /// How many runs have been flushed since the log was opened.
     pub flushed_count: u64,
@@ -84,11 +100,14 @@ impl Log {
                 .await?;
         }
         let entry = self.wal_entry(link, plan);
-        let batches = entry.batches.clone();
+        let entry_bytes = entry.size_bytes();
         // After any error here, even a full disk, the entry may be on the disk.
         let appended = link.wal.append(vec![entry], must_be_durable).await;
-        let Some(pin) = appended.map_err(|error| self.go_offline(error.into()))? else { return Ok(false) };
-        self.buffer_appended(plan, batches, pin, must_be_durable);
+        let Some(written) = appended.map_err(|error| self.go_offline(error.into()))? else {
+            return Ok(false);
+        };
+        self.buffer_appended(plan, &written, entry_bytes, must_be_durable);
+        written.pin.release();
         Ok(true)
     }
 
@@ -107,42 +126,69 @@ impl Log {
         state.synced_allocation_bytes >= align_up(state.active().size_bytes() + more_bytes)
     }
 
-    pub(super) fn wal_entry(&self, link: &WalLink, plan: &AppendPlan) -> WalEntry {
-        let (state, mut batches) = (self.state.borrow(), Vec::with_capacity(plan.size_bytes as usize));
-        plan.copy_to(|piece| batches.extend_from_slice(piece));
-        WalEntry {
+    pub(super) fn wal_entry(&self, link: &WalLink, plan: &AppendPlan) -> NewEntry {
+        let state = self.state.borrow();
+        NewEntry {
             dir_name: link.dir_name.clone(),
             nonce: state.checkpoint.wal_nonce,
             segment: state.active().base,
             position: state.active().size_bytes(),
             next: plan.next_offset().unwrap_or(state.end),
-            batches: batches.into(),
+            batches: plan.batches.clone(),
         }
     }
 
-    /// Makes `plan` visible once the write-ahead log has it. `batches` are its bytes.
+    /// Makes `plan` visible once the write-ahead log has it. Its entry ends `entry_end` bytes into
+    /// `written`.
     pub(super) fn buffer_appended(
         &self,
         plan: &AppendPlan,
-        batches: Bytes,
-        pin: WalFilePin,
+        written: &WrittenEntries,
+        entry_end: usize,
         is_durable: bool,
     ) {
         let link = self.wal_link.get().expect("only a log with a write-ahead log gets a pin");
         let (segment, first) = (self.active(), self.end_offset());
         self.publish(&segment, plan, is_durable);
+        let end = written.start + entry_end;
         let run = BatchRun {
             first,
             next: self.end_offset(),
-            buffer: batches,
+            buffer: written.frame.bytes.slice(end - plan.size_bytes as usize..end),
             batches_start: 0,
             slack_bytes: 0,
             end: SegmentPosition { segment: segment.id, position: segment.size_bytes() },
             is_from_disk: false,
             cached_at: self.manager.io.now(),
         };
-        self.push_buffered_run(link, pin, run);
+        self.push_buffered_run(link, written.pin.another(), self.hold_in_memory(run, &written.frame));
         self.schedule_flushes(link);
+    }
+
+    /// `run` is a slice of `frame`.
+    fn hold_in_memory(&self, mut run: BatchRun, frame: &Rc<FrameBuffer>) -> BufferedRun {
+        let mut cache = self.manager.cache.borrow_mut();
+        if run.buffer.len() < MIN_FRAMED_RUN_BYTES || frame.bytes.len() < MIN_KEPT_FRAME_BYTES {
+            run.buffer = Bytes::copy_from_slice(&run.buffer);
+            let charge = cache.charge_write_buffer(run.buffer.len() + RUN_OVERHEAD_BYTES);
+            return BufferedRun { run, frame: None, charge };
+        }
+        frame.charge.get_or_init(|| cache.charge_write_buffer(frame.bytes.len() + BLOCK_BYTES));
+        BufferedRun { run, frame: Some(frame.clone()), charge: cache.charge_write_buffer(RUN_OVERHEAD_BYTES) }
+    }
+
+    /// A run that keeps no frame alive. Later readers share its copy, unless memory is short.
+    fn for_reader(&self, buffered: &mut BufferedRun) -> BatchRun {
+        if buffered.frame.is_none() {
+            return buffered.run.clone();
+        }
+        let run = BatchRun { buffer: Bytes::copy_from_slice(&buffered.run.buffer), ..buffered.run };
+        let mut cache = self.manager.cache.borrow_mut();
+        if cache.has_write_buffer_capacity(run.buffer.len()) {
+            buffered.charge = cache.charge_write_buffer(run.buffer.len() + RUN_OVERHEAD_BYTES);
+            (buffered.run, buffered.frame) = (run.clone(), None);
+        }
+        run
     }
 
     /// Preallocates and syncs the space, so that neither a flush nor a replay needs free space.
@@ -159,12 +205,11 @@ impl Log {
         Ok(())
     }
 
-    /// Holds `run` in memory, and `pin` until the run is flushed and synced.
-    fn push_buffered_run(&self, link: &WalLink, pin: WalFilePin, run: BatchRun) {
+    /// Holds `pin` until the run is flushed and synced.
+    fn push_buffered_run(&self, link: &WalLink, pin: WalFilePin, buffered: BufferedRun) {
         let write_buffer = &mut self.state.borrow_mut().write_buffer;
-        self.manager.cache.borrow_mut().add_write_buffer_bytes(run.buffer.len() + RUN_OVERHEAD_BYTES);
-        write_buffer.size_bytes += run.buffer.len();
-        write_buffer.runs.push_back(run);
+        write_buffer.size_bytes += buffered.run.buffer.len();
+        write_buffer.runs.push_back(buffered);
         match write_buffer.pins.pop_back_if(|(held, _)| held.file_id() == pin.file_id()) {
             Some((held, _)) => held.release(),
             None => pin.register_holder(link.log.clone()),
@@ -176,7 +221,7 @@ impl Log {
     }
 
     pub(in crate::storage) fn first_buffered_offset(&self) -> Option<Offset> {
-        self.state.borrow().write_buffer.runs.front().map(|run| run.first)
+        self.state.borrow().write_buffer.runs.front().map(|it| it.run.first)
     }
 
     /// Drops the first `count` runs, which are in the file now. A closed or offline log has dropped them already.
@@ -190,9 +235,8 @@ impl Log {
     pub(in crate::storage) fn drop_buffered_runs(&self, count: usize) {
         let write_buffer = &mut self.state.borrow_mut().write_buffer;
         let count = count.min(write_buffer.runs.len());
-        let size_bytes: usize = write_buffer.runs.drain(..count).map(|run| run.buffer.len()).sum();
+        let size_bytes: usize = write_buffer.runs.drain(..count).map(|it| it.run.buffer.len()).sum();
         write_buffer.size_bytes -= size_bytes;
-        self.manager.cache.borrow_mut().remove_write_buffer_bytes(size_bytes + count * RUN_OVERHEAD_BYTES);
         // An idle partition holds no buffer.
         if write_buffer.runs.is_empty() {
             write_buffer.runs.shrink_to_fit();
@@ -208,15 +252,16 @@ impl Log {
 
     /// The buffered run that holds `offset`.
     pub(in crate::storage) fn buffered_run_at(&self, offset: Offset) -> Option<BatchRun> {
-        let runs = &self.state.borrow().write_buffer.runs;
-        runs.get(runs.partition_point(|run| run.next <= offset)).filter(|run| run.first <= offset).cloned()
+        let runs = &mut self.state.borrow_mut().write_buffer.runs;
+        let buffered = runs.get_mut(runs.partition_point(|it| it.run.next <= offset))?;
+        (buffered.run.first <= offset).then(|| self.for_reader(buffered))
     }
 
     /// The buffered run that starts at `cursor`.
     pub(in crate::storage) fn buffered_run_from(&self, cursor: SegmentPosition) -> Option<BatchRun> {
-        let runs = &self.state.borrow().write_buffer.runs;
-        let run = runs.get(runs.partition_point(|run| run.end.position <= cursor.position))?;
-        (run.end == SegmentPosition { position: cursor.position + run.buffer.len() as u64, ..cursor })
-            .then(|| run.clone())
+        let runs = &mut self.state.borrow_mut().write_buffer.runs;
+        let buffered = runs.get_mut(runs.partition_point(|it| it.run.end.position <= cursor.position))?;
+        let end = SegmentPosition { position: cursor.position + buffered.run.buffer.len() as u64, ..cursor };
+        (buffered.run.end == end).then(|| self.for_reader(buffered))
     }
 }

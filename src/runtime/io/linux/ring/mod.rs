@@ -6,19 +6,21 @@
 mod operation;
 mod sleep;
 mod socket;
+mod zero_copy;
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::task::Waker;
 
-use io_uring::{IoUring, opcode, squeue};
+use io_uring::{IoUring, cqueue, opcode, squeue};
 pub(super) use operation::{OnDrop, Operation};
 use slab::Slab;
 pub(super) use sleep::RingSleep;
 pub(super) use socket::RingSocket;
+pub use zero_copy::ZeroCopyOutcome;
 
 use crate::runtime::io::Semaphore;
 
@@ -48,6 +50,8 @@ struct State {
     /// Entries that the submission queue had no space for. Each belongs to a socket, a file or a task.
     backlog: VecDeque<squeue::Entry>,
     slots: Slab<Slot>,
+    /// By `user_data`: what keeps the buffers of a zero-copy send, until the notification that follows its result.
+    notifications: BTreeMap<u64, Finish>,
     /// How many slots the kernel has yet to complete.
     unfinished: usize,
     /// The upper half of `user_data`, so that a late cancellation cannot hit a slot's next operation.
@@ -81,8 +85,8 @@ impl Ring {
         if let Some(dir_lock) = dir_lock {
             uring.submitter().register_files(&[dir_lock.as_raw_fd()])?;
         }
-        let (backlog, slots, unfinished, next_serial) = Default::default();
-        let state = RefCell::new(State { uring, backlog, slots, unfinished, next_serial });
+        let (backlog, slots, notifications, unfinished, next_serial) = Default::default();
+        let state = RefCell::new(State { uring, backlog, slots, notifications, unfinished, next_serial });
         Ok(Rc::new(Self { state, closes: Semaphore::new(MAX_PENDING_CLOSES) }))
     }
 
@@ -117,7 +121,7 @@ impl Ring {
         abandoned.into_iter().for_each(|(finish, status)| finish(status));
     }
 
-    /// Blocks until the kernel has let go of every buffer and closed every file.
+    /// Blocks until every operation has its result and every file is closed.
     pub(super) fn drain(&self) {
         {
             let state = &mut *self.state.borrow_mut();
@@ -171,6 +175,13 @@ impl State {
     fn reap(&mut self) -> Vec<(Finish, i32)> {
         let mut abandoned = Vec::new();
         for entry in self.uring.completion().filter(|entry| entry.user_data() != UNTRACKED) {
+            if !cqueue::more(entry.flags()) {
+                abandoned
+                    .extend(self.notifications.remove(&entry.user_data()).map(|it| (it, entry.result())));
+            }
+            if cqueue::notif(entry.flags()) {
+                continue;
+            }
             let key = entry.user_data() as u32 as usize;
             self.unfinished -= 1;
             match std::mem::replace(&mut self.slots[key].progress, Progress::Done(entry.result())) {
@@ -193,5 +204,7 @@ impl Drop for State {
         if self.unfinished > 0 {
             std::mem::forget(std::mem::take(&mut self.slots));
         }
+        // A network card may still be sending these, and must not find other data there.
+        std::mem::forget(std::mem::take(&mut self.notifications));
     }
 }

@@ -46,6 +46,13 @@ impl Ring {
 }
 
 impl<T> Operation<T> {
+    /// Gives `release` the operation's notification, or its result if no notification follows. That happens
+    /// whether or not the operation is dropped.
+    pub(super) fn on_notification(&self, release: impl FnOnce(i32) + 'static) {
+        let state = &mut *self.ring.state.borrow_mut();
+        state.notifications.insert(state.slots[self.key].user_data, Box::new(release));
+    }
+
     pub(super) fn is_done(&self) -> bool {
         matches!(self.ring.state.borrow().slots[self.key].progress, Progress::Done(_))
     }

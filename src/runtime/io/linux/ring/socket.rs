@@ -1,10 +1,11 @@
 //! A socket whose bytes go through the ring.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures::FutureExt;
@@ -12,6 +13,7 @@ use io_uring::opcode;
 use io_uring::types::Fd;
 use socket2::Socket;
 
+use super::zero_copy::{REPORT_USAGE, ZeroCopy};
 use super::{OnDrop, Operation, Ring};
 use crate::runtime::io::linux::wait::Direction;
 
@@ -21,6 +23,11 @@ pub(in crate::runtime::io::linux) struct RingSocket {
     pub socket: Rc<Socket>,
     /// Outlives the future that started it, so that a cancelled read loses nothing.
     reading: RefCell<Option<Reading>>,
+    pub zero_copy: Rc<ZeroCopy>,
+    /// Whether closing the socket discards what it has not sent. After an ordinary close, a peer that never reads
+    /// would keep a zero-copy send going for minutes. After `kill -9` that would also keep the ring, and with it
+    /// the data directory's lock.
+    resets_on_close: Cell<bool>,
 }
 
 enum Reading {
@@ -39,7 +46,13 @@ struct Message {
 
 impl RingSocket {
     pub fn new(ring: Rc<Ring>, socket: Socket) -> Self {
-        Self { ring, socket: Rc::new(socket), reading: RefCell::default() }
+        Self {
+            ring,
+            socket: Rc::new(socket),
+            reading: RefCell::default(),
+            zero_copy: Rc::default(),
+            resets_on_close: Cell::new(false),
+        }
     }
 
     fn fd(&self) -> Fd {
@@ -100,6 +113,12 @@ impl RingSocket {
     }
 
     pub async fn write(&self, chunks: &[Bytes]) -> io::Result<usize> {
+        if let Some(prefix) = self.zero_copy.choose(chunks) {
+            match self.send_without_copy(prefix).await {
+                Err(error) if ZeroCopy::is_refusal(&error) => {}
+                result => return result,
+            }
+        }
         let mut message = self.message(chunks);
         loop {
             let send =
@@ -114,6 +133,20 @@ impl RingSocket {
         }
     }
 
+    async fn send_without_copy(&self, chunks: Vec<Bytes>) -> io::Result<usize> {
+        if !self.resets_on_close.replace(true) {
+            self.socket.set_linger(Some(Duration::ZERO))?;
+        }
+        let message = self.message(&chunks);
+        let send = opcode::SendMsgZc::new(self.fd(), &raw const message.header)
+            .flags(libc::MSG_NOSIGNAL as u32)
+            .ioprio(REPORT_USAGE);
+        // SAFETY: the entry points into the boxed message. The chunks are kept until the notification as well.
+        let operation = unsafe { self.ring.start(send.build(), message, OnDrop::Cancel) };
+        operation.on_notification(self.zero_copy.hold(chunks));
+        operation.await.0
+    }
+
     fn message(&self, chunks: &[Bytes]) -> Box<Message> {
         let chunks = chunks.to_vec();
         let slice =
@@ -123,6 +156,14 @@ impl RingSocket {
         let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
         (header.msg_iov, header.msg_iovlen) = (slices.as_mut_ptr(), slices.len() as _);
         Box::new(Message { header, _slices: slices, _chunks: chunks, _socket: self.socket.clone() })
+    }
+}
+
+impl Drop for RingSocket {
+    fn drop(&mut self) {
+        if self.resets_on_close.get() && !self.zero_copy.is_pending() {
+            let _ = self.socket.set_linger(None);
+        }
     }
 }
 
