@@ -20,8 +20,8 @@ const LOG_TAIL_LINES: usize = 15;
 /// A voter's id and addresses.
 pub struct Voter {
     pub id: i32,
-    client: SocketAddr,
-    peer: SocketAddr,
+    pub client: SocketAddr,
+    pub peer: SocketAddr,
     _reserved: [Socket; 2],
 }
 
@@ -77,7 +77,8 @@ impl Broker {
         let address = free_address()?;
         add_serve_arguments(&mut command, cpus, dir, settings);
         command.args(["--listen", &address.to_string()]);
-        Self::start(rig, command, dir, address)
+        let mut broker = Self::spawn(rig, command, dir, address)?;
+        broker.await_ready().map(|()| broker)
     }
 
     /// Does not wait: a voter becomes ready only with the others.
@@ -91,30 +92,21 @@ impl Broker {
         Self::spawn(rig, command, &dir, voter.client)
     }
 
-    /// `settings` give its listeners, of which one is at `address`.
-    pub fn listening(rig: &Rig, dir: &Path, address: SocketAddr, settings: &[String]) -> Result<Self> {
-        let mut command = rig.on_broker_cpu(ringlane());
-        add_serve_arguments(&mut command, &[rig.broker_cpu], dir, settings);
-        Self::start(rig, command, dir, address)
-    }
-
-    /// The launcher must `exec` the JVM, or the costs read here are those of a shell.
-    pub fn kafka(
+    /// Starts Kafka if there is a `launcher`, and does not wait. `settings` give the listeners, of which one is at
+    /// `address`. The launcher must `exec` the JVM, or the costs read here are those of a shell.
+    pub fn spawn_with(
         rig: &Rig,
-        launcher: &Path,
+        launcher: Option<&Path>,
         dir: &Path,
         address: SocketAddr,
         settings: &[String],
     ) -> Result<Self> {
-        let mut command = rig.on_broker_cpu(std::path::absolute(launcher)?);
-        command.arg(dir.join("data")).arg(address.port().to_string()).args(settings);
-        Self::start(rig, command, dir, address)
-    }
-
-    fn start(rig: &Rig, command: Command, dir: &Path, address: SocketAddr) -> Result<Self> {
-        let mut broker = Self::spawn(rig, command, dir, address)?;
-        broker.await_ready()?;
-        Ok(broker)
+        let mut command = rig.on_broker_cpu(launcher.map_or(Ok(ringlane()), std::path::absolute)?);
+        match launcher {
+            Some(_) => _ = command.arg(dir.join("data")).arg(address.port().to_string()).args(settings),
+            None => add_serve_arguments(&mut command, &[rig.broker_cpu], dir, settings),
+        }
+        Self::spawn(rig, command, dir, address)
     }
 
     fn spawn(rig: &Rig, mut command: Command, dir: &Path, address: SocketAddr) -> Result<Self> {

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use crate::Result;
 use crate::broker::{Broker, TIMEOUT, Voter};
 use crate::client::Client;
-use crate::load::{BULK, BULK_PARTITIONS, Job, Sample};
 use crate::rig::{Rig, ms_since};
 use crate::table::{Table, Target};
 
@@ -47,27 +46,6 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
             let measure = format!("{name}: all written again after kill -9 of {role}, ms");
             table.add(&measure, &rounds, Some(Target::Under(3000.0)));
         }
-    }
-    Ok(())
-}
-
-/// The three nodes share a core and a disk, so this shows a cost, and not what three hosts would carry.
-pub fn replicated_writes(rig: &Rig, table: &mut Table) -> Result<()> {
-    eprintln!("replicas");
-    let dir = rig.scratch()?;
-    let cluster = Cluster::form(rig, dir.path(), BULK_PARTITIONS)?;
-    let first = cluster.running.values().next().ok_or("no node is running")?;
-    let cpu_s = || cluster.running.values().map(Broker::cpu_s).sum::<Result<f64>>();
-    for (name, shape) in
-        [("Bulk", BULK), ("Small", "--record-size 100 --batch-size 150 --batches-per-request 2")]
-    {
-        let round = |_| {
-            let (before_s, sample) =
-                (cpu_s()?, Job::on(first).run("produce", &format!("{shape} --bytes 512MiB"))?);
-            Ok(Sample { cpu_s_per_gib: 2.0 * (cpu_s()? - before_s), ..sample })
-        };
-        let samples = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
-        table.add_samples(&format!("{name} to three replicas, all nodes together"), &samples);
     }
     Ok(())
 }

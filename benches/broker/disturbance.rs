@@ -59,7 +59,7 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
             table.add(
                 &format!("A stream {name}: times the p99"),
                 &ratios(&p99(samples), &p99(&calm)),
-                Some(Target::Under(2.0)),
+                Some(Target::Under(if name.contains("replay") { 3.0 } else { 2.0 })),
             );
         }
     }

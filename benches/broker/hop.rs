@@ -14,46 +14,49 @@ const ONE_STREAM: &str = "--connections 1 --partitions 1 --in-flight 20 --durati
 const SETTINGS: [&str; 2] = ["log.retention.check.interval.ms=1000", "log.initial.task.delay.ms=0"];
 
 pub fn measure(rig: &Rig, table: &mut Table) -> Result<()> {
-    eprintln!("hop");
-    let (dir, admin) = (rig.scratch()?, free_address()?);
-    let broker = Broker::with_two_shards(
-        rig,
-        dir.path(),
-        &[&SETTINGS[..], &[&format!("admin.listen={admin}")]].concat(),
-    )?;
-    for records in [250, 16] {
-        let (mut near, mut far) = (Vec::new(), Vec::new());
-        for _ in 0..ROUNDS {
-            // The two topics are on different shards. The count of messages tells which was the socket's.
-            let mut pair = Vec::new();
-            for topic in ["a", "b"] {
-                let (before, options) = (messages(admin)?, format!("{ONE_STREAM} --batch-size {records}"));
-                let sample = Job { topic, ..Job::on(&broker) }.run("produce", &options)?;
-                pair.push((messages(admin)? - before, sample.cpu_s_per_gib));
+    // By default the connection soon moves to its partition, so it has to be held back to measure a hop.
+    for (how, follows) in [("with a hop", false), ("after its connection has moved", true)] {
+        eprintln!("a partition on another shard, {how}");
+        let (dir, admin) = (rig.scratch()?, free_address()?);
+        let own = [&format!("admin.listen={admin}"), &format!("connections.follow.partitions={follows}")[..]];
+        let broker = Broker::with_two_shards(rig, dir.path(), &[SETTINGS, own].concat())?;
+        let evidence = if follows { "connections_moved_total" } else { "cross_shard_messages_total" };
+        for records in [250, 16] {
+            let (mut near, mut far) = (Vec::new(), Vec::new());
+            for _ in 0..ROUNDS {
+                // The two topics are on different shards. The counter tells which was the socket's.
+                let mut pair = Vec::new();
+                for topic in ["a", "b"] {
+                    let (before, options) =
+                        (count(admin, evidence)?, format!("{ONE_STREAM} --batch-size {records}"));
+                    let sample = Job { topic, ..Job::on(&broker) }.run("produce", &options)?;
+                    pair.push((count(admin, evidence)? - before, sample.cpu_s_per_gib));
+                }
+                pair.sort_by_key(|(count, _)| *count);
+                if pair[1].0 <= 5 * pair[0].0 {
+                    return Err(format!("both topics took the same way: {pair:?}").into());
+                }
+                near.push(pair[0].1);
+                far.push(pair[1].1);
             }
-            pair.sort_by_key(|(messages, _)| *messages);
-            if pair[1].0 < 5 * pair[0].0 {
-                return Err(format!("both topics took the same way: {pair:?}").into());
-            }
-            near.push(pair[0].1);
-            far.push(pair[1].1);
+            let name = format!("Batches of {records} KiB");
+            table.add(&format!("{name} on the socket's shard, CPU-s/GiB"), &near, None);
+            table.add(&format!("{name} {how}, CPU-s/GiB"), &far, None);
+            table.add(
+                &format!("{name} {how}: times the CPU"),
+                &ratios(&far, &near),
+                Some(Target::Under(1.15)),
+            );
         }
-        let name = format!("Batches of {records} KiB");
-        table.add(&format!("{name} on the socket's shard, CPU-s/GiB"), &near, None);
-        table.add(&format!("{name} on another shard, CPU-s/GiB"), &far, None);
-        table.add(
-            &format!("{name}: times the CPU with a hop"),
-            &ratios(&far, &near),
-            Some(Target::Under(1.15)),
-        );
+        broker.stop()?;
     }
-    broker.stop()
+    Ok(())
 }
 
-fn messages(admin: SocketAddr) -> Result<u64> {
+fn count(admin: SocketAddr, counter: &str) -> Result<u64> {
     let (mut socket, mut page) = (TcpStream::connect(admin)?, String::new());
     write!(socket, "GET /metrics HTTP/1.1\r\nHost: {admin}\r\nConnection: close\r\n\r\n")?;
     socket.read_to_string(&mut page)?;
-    let lines = page.lines().filter(|line| line.starts_with("ringlane_cross_shard_messages_total"));
+    let lines = page.lines().filter(|line| line.starts_with(&format!("ringlane_{counter}")));
     lines.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<u64>()?)).sum()
 }

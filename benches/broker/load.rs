@@ -21,7 +21,7 @@ pub const BULK: &str = "--record-size 1KiB --batch-size 250";
 pub const SMALL: &str = "--record-size 100 --batch-size 150 --batches-per-request 4";
 pub const SCATTERED: &str = "--record-size 1KiB --batch-size 4 --batches-per-request 16";
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Sample {
     pub mb_per_s: f64,
     /// The broker's.
@@ -34,13 +34,15 @@ pub struct Sample {
 /// One run of the load tool. It has no warm-up, so that the CPU time and the bytes cover the same work.
 pub struct Job<'a> {
     pub broker: &'a Broker,
+    /// The rest of its cluster, whose CPU time counts too.
+    pub others: &'a [Broker],
     pub address: SocketAddr,
     pub topic: &'a str,
 }
 
 impl<'a> Job<'a> {
     pub fn on(broker: &'a Broker) -> Self {
-        Self { broker, address: broker.address, topic: TOPIC }
+        Self { broker, others: &[], address: broker.address, topic: TOPIC }
     }
 
     pub fn command(&self, mode: &str, options: &str) -> Command {
@@ -52,10 +54,11 @@ impl<'a> Job<'a> {
 
     /// For `e2e`, the bytes are those written, and the latency runs until a record is read.
     pub fn run(&self, mode: &str, options: &str) -> Result<Sample> {
-        let cpu_before_s = self.broker.cpu_s()?;
+        let cpu_s = || self.others.iter().chain([self.broker]).map(Broker::cpu_s).sum::<Result<f64>>();
+        let cpu_before_s = cpu_s()?;
         let report = output(&mut self.command(mode, options))
             .map_err(|error| self.broker.failure(&format!("did not carry the load: {error}")))?;
-        let (cpu_s, report) = (self.broker.cpu_s()? - cpu_before_s, serde_json::from_str(&report)?);
+        let (cpu_s, report) = (cpu_s()? - cpu_before_s, serde_json::from_str(&report)?);
         let (counted, timed) = if mode == "e2e" { ("produce", "consume") } else { (mode, mode) };
         let latency = |name| number(&report, &format!("/{timed}/latency_ms/{name}"));
         Ok(Sample {

@@ -38,7 +38,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench broker --")]
 struct Args {
-    /// What to measure [default: all; compare only with --kafka]
+    /// What to measure [default: all; compare and compare-cluster only with --kafka]
     sections: Vec<Section>,
     /// A program that becomes one Apache Kafka node when run as `LAUNCHER DATA_DIR PORT [KEY=VALUE]...`
     #[arg(long, value_name = "LAUNCHER")]
@@ -56,7 +56,7 @@ struct Args {
     broker_cpu: usize,
     #[arg(long, value_name = "CPU", default_value_t = 1)]
     load_cpu: usize,
-    /// Multiplies the sizes and times of the sections from recovery on, other than replicas and hop
+    /// Multiplies the sizes and times of the sections from recovery on, other than hop
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
     scale: f64,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
@@ -80,13 +80,13 @@ enum Section {
     Transactions,
     Commands,
     Crowd,
-    Replicas,
     Hop,
     Disturbance,
     Growth,
     Sessions,
     #[value(alias = "kafka")]
     Compare,
+    CompareCluster,
 }
 
 fn main() -> ExitCode {
@@ -103,8 +103,9 @@ fn main() -> ExitCode {
 }
 
 fn measure(args: &Args, table: &mut Table) -> Result<()> {
-    if args.sections.contains(&Section::Compare) && args.kafka.is_none() {
-        return Err("the compare section needs --kafka LAUNCHER".into());
+    let compares = args.sections.iter().any(|it| matches!(it, Section::Compare | Section::CompareCluster));
+    if compares && args.kafka.is_none() {
+        return Err("a comparison needs --kafka LAUNCHER".into());
     }
     if let Some(launcher) = args.kafka.as_ref().filter(|launcher| !launcher.is_file()) {
         return Err(format!("the launcher {launcher:?} is not a file").into());
@@ -160,9 +161,6 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
         crowd::measure(&rig, args.scale, table)?;
         crowd::large_first_batches(&rig, args.scale, table)?;
     }
-    if wanted(Section::Replicas) {
-        cluster::replicated_writes(&rig, table)?;
-    }
     if wanted(Section::Hop) {
         hop::measure(&rig, table)?;
     }
@@ -175,9 +173,15 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     if wanted(Section::Sessions) {
         sessions::measure(&rig, args.scale, table)?;
     }
-    if let Some(launcher) = args.kafka.as_ref().filter(|_| wanted(Section::Compare)) {
+    if let Some(launcher) = &args.kafka {
         let (kafka_bin, plots) = (args.kafka_bin.as_deref(), args.plots.as_deref());
-        compare::measure(&rig, &compare::Options { launcher, kafka_bin, plots, scale: args.scale }, table)?;
+        let options = compare::Options { launcher, kafka_bin, plots, scale: args.scale };
+        if wanted(Section::Compare) {
+            compare::measure(&rig, &options, table)?;
+        }
+        if wanted(Section::CompareCluster) {
+            compare::measure_clusters(&rig, &options, table)?;
+        }
     }
     Ok(())
 }

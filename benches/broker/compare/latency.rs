@@ -29,6 +29,13 @@ pub fn end_to_end(stage: &Stage, halves: &[Half], table: &mut Table, page: &mut 
         let trial = Trial { name: &name, mode: "e2e", options: &options, uses_tls: false, warmup_s: 20 };
         let rounds = stage.contest(trial, &[Way::Durable, Way::Kafka, Way::KafkaFlushing], || Ok(()))?;
         report(&name, &rounds, [P99, P99_9], 3.0, table, page);
+        let shares = ratios(&rounds.of(Way::Durable, P99.1), &rounds.of(Way::Kafka, P99.1));
+        let worst = shares.into_iter().fold(0.0, f64::max);
+        table.add(
+            &format!("{name}: p99 over Kafka's, in the worst round"),
+            &[worst],
+            Some(Target::Under(1.0)),
+        );
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod clients;
 mod latency;
 mod plot;
+mod replicated;
 mod stage;
 mod throughput;
 
@@ -24,7 +25,7 @@ pub struct Options<'a> {
 
 pub fn measure(rig: &Rig, options: &Options, table: &mut Table) -> Result<()> {
     eprintln!("starting both brokers");
-    let stage = Stage::start(rig, options.launcher, options.scale)?;
+    let stage = Stage::start(rig, options.launcher, 1, options.scale)?;
     let (mut speeds, mut latencies) = (Page::default(), Page::default());
     let both = |figure: fn(&crate::broker::Broker) -> Result<f64>| -> Result<_> {
         Ok((figure(&stage.ours.broker)?, figure(&stage.kafka.broker)?))
@@ -44,6 +45,11 @@ pub fn measure(rig: &Rig, options: &Options, table: &mut Table) -> Result<()> {
         latencies.draw(&dir.join("latency.svg"))?;
     }
     stage.ours.broker.stop()
+}
+
+pub fn measure_clusters(rig: &Rig, options: &Options, table: &mut Table) -> Result<()> {
+    eprintln!("starting both clusters");
+    replicated::measure(&Stage::start(rig, options.launcher, replicated::NODES, options.scale)?, table)
 }
 
 fn add_footprint(table: &mut Table, name: &str, (ours, kafkas): (f64, f64), wanted: f64) {

@@ -1,4 +1,4 @@
-//! The two brokers, the four ways in which they store records, and rounds in which those take turns.
+//! The two brokers or clusters, the four ways in which they store records, and rounds in which those take turns.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use crate::Result;
-use crate::broker::{Broker, free_address};
+use crate::broker::{Broker, Voter, free_address};
+use crate::client::Client;
+use crate::cluster::until;
 use crate::load::{Job, ROUND_BYTES, ROUND_SECONDS, Sample, topic_options};
 use crate::rig::{Rig, output, ringlane};
 
@@ -62,8 +64,59 @@ impl Way {
 
 pub struct Side {
     pub broker: Broker,
-    tls_address: SocketAddr,
+    /// The rest of a cluster.
+    others: Vec<Broker>,
+    /// A cluster has none.
+    tls_address: Option<SocketAddr>,
     pub dir: TempDir,
+}
+
+impl Side {
+    fn one_node(rig: &Rig, launcher: Option<&Path>) -> Result<Self> {
+        let (dir, address, tls_address) = (rig.scratch()?, free_address()?, free_address()?);
+        let mut listeners = format!("listeners=PLAINTEXT://{address},SSL://{tls_address}");
+        let mut settings = SETTINGS.map(String::from).to_vec();
+        settings.push(format!("advertised.{listeners}"));
+        settings.push(format!("ssl.keystore.location={}", make_certificate(dir.path())?.display()));
+        if launcher.is_some() {
+            listeners += &format!(",CONTROLLER://{}:{}", address.ip(), address.port() + 1);
+            settings.push("ssl.keystore.type=PEM".into());
+        }
+        settings.push(listeners);
+        let mut broker = Broker::spawn_with(rig, launcher, dir.path(), address, &settings)?;
+        broker.await_ready()?;
+        Ok(Self { broker, others: Vec::new(), tls_address: Some(tls_address), dir })
+    }
+
+    /// Both brokers form a cluster from the same settings.
+    fn cluster(rig: &Rig, launcher: Option<&Path>, count: i32) -> Result<Self> {
+        let (dir, voters) = (rig.scratch()?, Voter::reserve(count)?);
+        let listed: Vec<_> = voters.iter().map(|voter| format!("{}@{}", voter.id, voter.peer)).collect();
+        let spawn = |Voter { id, client, peer, .. }: &Voter| {
+            let own = [
+                format!("node.id={id}"),
+                format!("controller.quorum.voters={}", listed.join(",")),
+                "controller.listener.names=CONTROLLER".to_owned(),
+                format!("listeners=PLAINTEXT://{client},CONTROLLER://{peer}"),
+                format!("advertised.listeners=PLAINTEXT://{client}"),
+            ];
+            let (dir, settings) = (dir.path().join(format!("node-{id}")), SETTINGS.map(String::from));
+            fs::create_dir(&dir)?;
+            Broker::spawn_with(rig, launcher, &dir, *client, &[&settings[..], &own].concat())
+        };
+        let mut others = voters.iter().map(spawn).collect::<Result<Vec<_>>>()?;
+        others.iter_mut().try_for_each(Broker::await_ready)?;
+        let broker = others.remove(0);
+        until(
+            "every node to join",
+            || Ok(Client::connect(&broker)?.layout()?.brokers.len() == voters.len()),
+        )?;
+        Ok(Self { broker, others, tls_address: None, dir })
+    }
+
+    fn cpu_s(&self) -> Result<f64> {
+        self.others.iter().chain([&self.broker]).map(Broker::cpu_s).sum()
+    }
 }
 
 pub struct Stage<'a> {
@@ -95,25 +148,11 @@ impl Rounds {
 }
 
 impl<'a> Stage<'a> {
-    pub fn start(rig: &'a Rig, launcher: &Path, scale: f64) -> Result<Self> {
-        let side = |is_kafka: bool| -> Result<Side> {
-            let (dir, address, tls_address) = (rig.scratch()?, free_address()?, free_address()?);
-            let mut listeners = format!("listeners=PLAINTEXT://{address},SSL://{tls_address}");
-            let mut settings = SETTINGS.map(String::from).to_vec();
-            settings.push(format!("advertised.{listeners}"));
-            settings.push(format!("ssl.keystore.location={}", make_certificate(dir.path())?.display()));
-            if is_kafka {
-                listeners += &format!(",CONTROLLER://{}:{}", address.ip(), address.port() + 1);
-                settings.push("ssl.keystore.type=PEM".into());
-            }
-            settings.push(listeners);
-            let broker = match is_kafka {
-                true => Broker::kafka(rig, launcher, dir.path(), address, &settings)?,
-                false => Broker::listening(rig, dir.path(), address, &settings)?,
-            };
-            Ok(Side { broker, tls_address, dir })
+    pub fn start(rig: &'a Rig, launcher: &Path, nodes: i32, scale: f64) -> Result<Self> {
+        let side = |launcher| {
+            if nodes == 1 { Side::one_node(rig, launcher) } else { Side::cluster(rig, launcher, nodes) }
         };
-        let stage = Self { rig, ours: side(false)?, kafka: side(true)?, scale };
+        let stage = Self { rig, ours: side(None)?, kafka: side(Some(launcher))?, scale };
         if stage.kafka.broker.cpu_s()? < 0.5 {
             return Err("Kafka's process has used next to no CPU: the launcher must `exec` the JVM".into());
         }
@@ -126,9 +165,8 @@ impl<'a> Stage<'a> {
 
     /// Waits until the last round has left nothing for the next to pay for.
     pub fn rest(&self) -> Result<()> {
-        let (started, cpu_s) = (Instant::now(), || -> Result<f64> {
-            Ok(self.ours.broker.cpu_s()? + self.kafka.broker.cpu_s()?)
-        });
+        let (started, cpu_s) =
+            (Instant::now(), || -> Result<f64> { Ok(self.ours.cpu_s()? + self.kafka.cpu_s()?) });
         self.rig.sync()?;
         loop {
             let before_s = cpu_s()?;
@@ -148,8 +186,8 @@ impl<'a> Stage<'a> {
         if trial.uses_tls {
             options += &format!(" --client-config {}", side.dir.path().join("client.properties").display());
         }
-        let address = if trial.uses_tls { side.tls_address } else { side.broker.address };
-        Job { broker: &side.broker, address, topic: &topic }.run(trial.mode, &options)
+        let address = side.tls_address.filter(|_| trial.uses_tls).unwrap_or(side.broker.address);
+        Job { broker: &side.broker, others: &side.others, address, topic: &topic }.run(trial.mode, &options)
     }
 
     /// Warms each way up, runs the rounds, and deletes the topics. `before_round` is for what else is timed.

@@ -8,11 +8,11 @@ use crate::table::Target::AtLeast;
 use crate::table::{Table, median, ratios};
 
 /// About 2 GiB stay in a topic of 8 partitions, so both brokers delete as fast as they write.
-const RETENTION: &str = "--topic-config retention.bytes=268435456 --topic-config segment.bytes=134217728";
+pub const RETENTION: &str = "--topic-config retention.bytes=268435456 --topic-config segment.bytes=134217728";
 const WIDE_RETENTION: &str = "--topic-config retention.bytes=8388608 --topic-config segment.bytes=16777216";
 const SPEED: fn(&Sample) -> f64 = |sample| sample.mb_per_s;
 const COST: fn(&Sample) -> f64 = |sample| sample.cpu_s_per_gib;
-const PAIR: [Way; 2] = [Way::Durable, Way::Kafka];
+pub const PAIR: [Way; 2] = [Way::Durable, Way::Kafka];
 
 /// Speed is met by twice Kafka's, or by this share of the disk's.
 const TIMES_KAFKA: f64 = 2.0;
@@ -102,21 +102,22 @@ pub fn variants(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<()>
         let trial = Trial { name, mode, options: &options, uses_tls: name == "TLS", warmup_s };
         let rounds = stage.contest(trial, &PAIR, || Ok(()))?;
         report(name, &rounds, table, page);
-        table.add(&format!("{name}: times Kafka's speed"), &faster(&rounds), None);
-        table.add(&format!("{name}: times less CPU"), &less_cpu(&rounds), None);
+        let target = (mode == "e2e").then_some(AtLeast(1.0));
+        table.add(&format!("{name}: times Kafka's speed"), &faster(&rounds), target);
+        table.add(&format!("{name}: times less CPU"), &less_cpu(&rounds), target);
     }
     Ok(())
 }
 
-fn faster(rounds: &Rounds) -> Vec<f64> {
+pub fn faster(rounds: &Rounds) -> Vec<f64> {
     ratios(&rounds.of(Way::Durable, SPEED), &rounds.of(Way::Kafka, SPEED))
 }
 
-fn less_cpu(rounds: &Rounds) -> Vec<f64> {
+pub fn less_cpu(rounds: &Rounds) -> Vec<f64> {
     ratios(&rounds.of(Way::Kafka, COST), &rounds.of(Way::Durable, COST))
 }
 
-fn report(name: &str, rounds: &Rounds, table: &mut Table, page: &mut Page) {
+pub fn report(name: &str, rounds: &Rounds, table: &mut Table, page: &mut Page) {
     for (way, samples) in &rounds.0 {
         table.add_samples(&format!("{name}: {}", way.name()), samples);
     }
