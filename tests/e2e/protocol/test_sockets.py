@@ -30,13 +30,16 @@ def moves(broker):
 
 
 def until_moved(broker, traffic):
-    """Runs `traffic(partition)` until the connection has moved to each of two partitions' shards."""
-    for partition in (0, 1, 0):
-        before = moves(broker)
+    """Runs `traffic(partition)` until the connection has moved to another shard, and back."""
+
+    def hops_during(partition):
+        before = broker.admin.total("cross_shard_messages_total")
         traffic(partition)
-        # It may have begun on the shard of the first.
-        if before > 0 or partition == 1:
-            until(lambda at=partition, before=before: traffic(at) or moves(broker) > before, "a move")
+        return broker.admin.total("cross_shard_messages_total") - before
+
+    for partition in (0, 1, 0):
+        until(lambda partition=partition: hops_during(partition) < STREAK / 2, "requests without a hop")
+    assert moves(broker) >= 2
 
 
 def test_a_pipelining_producer_moves_to_its_partition_and_loses_nothing(brokers):
@@ -67,30 +70,29 @@ def test_a_pipelining_producer_moves_to_its_partition_and_loses_nothing(brokers)
 
 def test_a_waiting_consumer_keeps_its_fetch_session_when_it_moves(brokers):
     broker = watched(brokers())
-    consumer, producer = broker.client(), broker.client()
+    producer = broker.client()
     topic = producer.topic(2)
-    for partition in (0, 1):
-        request = fetch_request(topic, [(partition, 0)], session_id=0, session_epoch=0)
-        session, offsets = consumer.call("Fetch", request).session_id, iter(range(10**9))
-        assert session != 0
+    # At least one of them begins on the shard that does not own partition 0.
+    consumers = [broker.client() for _ in range(3)]
+    opening = fetch_request(topic, [(0, 0)], session_id=0, session_epoch=0)
+    sessions, offsets = [each.call("Fetch", opening).session_id for each in consumers], iter(range(10**9))
+    assert all(sessions)
 
-        def has_moved(partition=partition, session=session, offsets=offsets):
-            for _, offset in zip(range(STREAK), offsets, strict=False):
+    def has_moved():
+        for _, offset in zip(range(STREAK), offsets, strict=False):
+            for each, session in zip(consumers, sessions, strict=True):
                 fields = {"session_id": session, "session_epoch": offset + 1, "max_wait_ms": FOR_EVER_MS}
-                consumer.send("Fetch", fetch_request(topic, [(partition, offset)], **fields))
-                # To both partitions, so that the producer never moves.
-                records = {partition: batch([b"%d" % offset]), 1 - partition: b"not a batch"}
-                producer.call("Produce", produce_request(topic, records))
-                producer.call("Fetch", fetch_request(topic, [(0, 0), (1, 0)], max_bytes=1))
-                response = consumer.receive()
+                each.send("Fetch", fetch_request(topic, [(0, offset)], **fields))
+            # To both partitions, so that the producer never moves.
+            producer.call("Produce", produce_request(topic, dict.fromkeys((0, 1), batch([b"%d" % offset]))))
+            for each, session in zip(consumers, sessions, strict=True):
+                response = each.receive()
                 assert (response.error_code, response.session_id) == (Error.NONE, session)
                 assert values(fetched(response)[0].records) == [b"%d" % offset]
-            return moves(broker) > 0
+        return moves(broker) > 0
 
-        if has_moved() or partition == 1:
-            until(has_moved, "a move")
-            assert has_moved()
-            break
+    until(has_moved, "a move")
+    assert has_moved()
 
 
 def test_a_moved_connection_keeps_its_encryption_and_its_user(brokers, authority):

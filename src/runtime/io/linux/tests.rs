@@ -91,6 +91,10 @@ fn dropping_a_stream_closes_it_while_a_read_and_a_write_wait() {
 
 #[test]
 fn a_zero_copy_write_keeps_its_chunks_until_the_peer_has_them() {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    if release.split('.').map_while(|number| number.parse::<u32>().ok()).lt([6, 2]) {
+        return assert!(std::env::var_os("CI").is_none(), "Linux {release} cannot report on SEND_ZC");
+    }
     on_backend(IoBackend::IoUring, |io, _, open| async move {
         open();
         let (near, mut far) = connect(&io).await;
@@ -99,10 +103,7 @@ fn a_zero_copy_write_keeps_its_chunks_until_the_peer_has_them() {
         let chunks = [(0..1 << 20).map(|number: u32| (number % 251) as u8).collect::<Bytes>()];
         let sent = near.write(&chunks).await.unwrap();
         let mut outcome = Box::pin(near.next_zero_copy_outcome().unwrap());
-        if let Some(refused) = io.timeout(Duration::from_millis(50), outcome.as_mut()).await {
-            assert!(std::env::var_os("CI").is_none(), "this kernel lacks SEND_ZC: {refused:?}");
-            return;
-        }
+        assert_eq!(io.timeout(Duration::from_millis(50), outcome.as_mut()).await, None);
         assert!(!chunks[0].is_unique());
         let read = move || {
             let mut received = vec![0; sent];

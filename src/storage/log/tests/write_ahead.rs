@@ -1,6 +1,7 @@
 //! Many logs behind the write-ahead logs of several shards.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -68,6 +69,16 @@ impl Host {
         (host.store.cache_bytes, host.segment_bytes) = (1 << 20, 1 << 20);
         host.start(1).unwrap();
         host
+    }
+
+    fn kept_frame_bytes(&self) -> usize {
+        let mut by_address = BTreeMap::new();
+        for index in 0..LOGS {
+            let runs = &self.log(index).state.borrow().write_buffer.runs;
+            let frames = runs.iter().filter_map(|run| run.frame.as_ref());
+            by_address.extend(frames.map(|frame| (frame.bytes.as_ptr(), frame.bytes.len())));
+        }
+        by_address.values().sum()
     }
 
     async fn append_to_each(&self, logs: impl Iterator<Item = usize>) {
@@ -203,7 +214,7 @@ fn frames_that_logs_keep_stay_within_memory_and_survive_power_cuts() {
             for round in 0.. {
                 // The first log is slow, and would keep a frame for each of its batches.
                 host.append_to_each(usize::from(round % 4 > 0)..LOGS).await;
-                assert!(host.log(0).manager.cache.borrow().excess_write_buffer_bytes() < 300 << 10);
+                assert!(host.kept_frame_bytes() <= (1 << 20) / 16 * 9, "more than the tail cache's size");
             }
         };
         assert!(host.node.run(write).is_none());

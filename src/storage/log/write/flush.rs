@@ -38,11 +38,11 @@ impl Log {
         wal.flush_queue.flushing_bytes.update(|bytes| bytes + weight_bytes);
         self.manager.io.spawn("write buffer flush", async move {
             // If the disk is full, the flush is retried, at the latest with the next checkpoint.
-            drop(
-                with_permit(&wal.flush_queue.flush_permits, || log.flush_write_buffer())
-                    .await
-                    .map_err(|error| log.offline_if_fatal(error)),
-            );
+            match with_permit(&wal.flush_queue.flush_permits, || log.flush_write_buffer()).await {
+                // Its turn in the queue may have come during this flush, which left out the latest appends.
+                Ok(()) => log.state.borrow_mut().write_buffer.join_flush_queue(&wal, &Rc::downgrade(&log)),
+                Err(error) => drop(log.offline_if_fatal(error)),
+            }
             log.state.borrow_mut().write_buffer.is_flushing = false;
             wal.flush_queue.flushing_bytes.update(|bytes| bytes - weight_bytes);
             // A frame is freed only by the last log that has batches in it.

@@ -4,8 +4,9 @@
 //! writes them to the segment's file while appends continue. Until that file is synced too, a [`WalFilePin`]
 //! keeps their write-ahead file from being overwritten.
 //!
-//! An append copies its batches once, into the write-ahead frame, and the write buffer keeps that frame. Batches get
-//! memory of their own when they are first read, since a reader would otherwise keep a whole frame for each.
+//! An append copies its batches once, into the write-ahead frame, and the write buffer keeps that frame unless it or
+//! the append is very small. Batches get memory of their own when they are first read, since a reader would otherwise
+//! keep a whole frame for each.
 
 use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
@@ -44,7 +45,7 @@ pub struct WalLink {
 pub struct BufferedRun {
     pub run: BatchRun,
     /// Set while the batches are a slice of it.
-    frame: Option<Rc<FrameBuffer>>,
+    pub(in crate::storage::log) frame: Option<Rc<FrameBuffer>>,
     /// For all its memory but the frame.
     charge: Permit,
 }
@@ -65,6 +66,12 @@ pub struct WriteBuffer {
 impl WriteBuffer {
     pub(super) fn weight_bytes(&self) -> usize {
         self.size_bytes + self.runs.len() * RUN_OVERHEAD_BYTES
+    }
+
+    pub(super) fn join_flush_queue(&mut self, wal: &Wal, log: &Weak<Log>) {
+        if !self.runs.is_empty() && !std::mem::replace(&mut self.is_queued, true) {
+            wal.flush_queue.logs.borrow_mut().push_back(log.clone());
+        }
     }
 
     /// Releases the pins that only the first `count` runs needed.
@@ -215,9 +222,7 @@ impl Log {
             None => pin.register_holder(link.log.clone()),
         }
         write_buffer.pins.push_back((pin, write_buffer.flushed_count + write_buffer.runs.len() as u64));
-        if !std::mem::replace(&mut write_buffer.is_queued, true) {
-            link.wal.flush_queue.logs.borrow_mut().push_back(link.log.clone());
-        }
+        write_buffer.join_flush_queue(&link.wal, &link.log);
     }
 
     pub(in crate::storage) fn first_buffered_offset(&self) -> Option<Offset> {
