@@ -3,6 +3,7 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -36,7 +37,9 @@ impl File {
 
     /// Writes as with O_DSYNC: on return these bytes are durable. Earlier writes to the file are not synced.
     pub async fn write_durably_at(&self, position: u64, bytes: Bytes) -> Result<(), FileError> {
-        self.timed(self.write(position, bytes, true)).await
+        let (took, written) = self.timed(self.write(position, bytes, true)).await;
+        self.io.0.write_stalls.observe(took);
+        written
     }
 
     async fn write(&self, position: u64, bytes: Bytes, durably: bool) -> Result<(), FileError> {
@@ -48,13 +51,14 @@ impl File {
     /// Puts the contents and the length on stable storage.
     pub async fn sync(&self) -> Result<(), FileError> {
         let sync = async { dispatch!(Handle, &self.handle, file => file.sync().await) };
-        self.timed(sync).await.map_err(FileError::on(SYNC, &self.path))
+        self.timed(sync).await.1.map_err(FileError::on(SYNC, &self.path))
     }
 
-    async fn timed<T>(&self, sync: impl Future<Output = T>) -> T {
+    async fn timed<T>(&self, sync: impl Future<Output = T>) -> (Duration, T) {
         let (started, outcome) = (self.io.now(), sync.await);
-        self.io.metrics().time_sync(self.io.now() - started);
-        outcome
+        let took = self.io.now() - started;
+        self.io.metrics().time_sync(took);
+        (took, outcome)
     }
 
     /// Reserves zeroed space, lengthening the file. Does nothing where that is not supported.
@@ -136,6 +140,11 @@ impl Io {
     pub async fn check_free_space(&self, path: &Path) -> Result<(), FileError> {
         dispatch!(Backend, &self.0.backend, backend => backend.check_free_space().await)
             .map_err(FileError::on("write to", path))
+    }
+
+    /// How many of this shard's durable writes have taken far longer than usual.
+    pub fn write_stall_count(&self) -> u64 {
+        self.0.write_stalls.count.get()
     }
 
     /// Whether [`Self::check_free_space`] has nothing to do.

@@ -32,6 +32,7 @@ mod tap;
 mod time;
 mod tls_handshake;
 mod tls_session;
+mod write_stalls;
 
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
@@ -64,6 +65,7 @@ struct Shared {
     compute_lock: Semaphore,
     auth_lock: Semaphore,
     report_lock: Semaphore,
+    write_stalls: write_stalls::WriteStalls,
     metrics: Metrics,
     /// Called when a task panics, since its shard's state cannot be trusted afterwards.
     on_panic: Box<dyn Fn(String)>,
@@ -84,6 +86,7 @@ impl Io {
             compute_lock,
             auth_lock,
             report_lock,
+            write_stalls: Default::default(),
             metrics: Metrics::default(),
             on_panic,
         }))

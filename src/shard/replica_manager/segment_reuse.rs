@@ -8,7 +8,8 @@ use crate::protocol::types::FeatureLevel;
 use crate::runtime::io::host::{self, DiskSpace};
 use crate::storage::log::{Log, ReuseLimits};
 
-const MIN_FILE_BYTES: u64 = 4 << 20;
+/// Not a usual value of `segment.bytes`, since a segment ends a little short of that.
+const MIN_FILE_BYTES: u64 = 3 << 20;
 /// Spare files go well before the disk is full, so that they never cause it.
 const MAX_USED_PERCENT: u64 = 80;
 /// An operator who checks retention less often than by default may be relying on that.

@@ -87,7 +87,13 @@ impl BatchCache {
 
     /// How much of the write buffers should be flushed now, so that they keep capacity for new appends.
     pub fn excess_write_buffer_bytes(&self) -> usize {
-        self.write_buffers.taken().saturating_sub(self.tail_bytes / 2)
+        self.write_buffers.taken().saturating_sub(self.tail_bytes / 8 * 5)
+    }
+
+    /// Whether write buffers may keep one more frame. A frame is freed only once all its logs have been flushed, so
+    /// with many busy logs they would all flush at once, and appends would find no memory meanwhile.
+    pub fn has_capacity_for_frame(&self, bytes: usize) -> bool {
+        self.write_buffers.taken() + bytes <= self.tail_bytes / 4
     }
 
     /// Takes memory from the tail cache for a write buffer, until the permit is dropped.

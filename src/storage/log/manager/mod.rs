@@ -2,6 +2,7 @@
 
 pub mod batch_cache;
 pub mod lru;
+mod read_rate;
 pub mod read_throttle;
 pub mod spare_pool;
 

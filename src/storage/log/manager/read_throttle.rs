@@ -2,11 +2,12 @@
 //!
 //! A disk serves its queue more or less in order, so an append waits for every read that is ahead of it.
 //! While there are appends, reads may queue twice as many bytes as the appends do, and at least
-//! [`PIECE_BYTES`].
+//! [`PIECE_BYTES`]. `read_rate` may also limit their speed.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
+use super::read_rate::ReadRate;
 use crate::runtime::io::{Instant, Io, Permit, Semaphore};
 
 /// How much reads may queue while there are no appends.
@@ -21,11 +22,13 @@ pub struct ReadThrottle {
     /// When the last append began, and the bytes of all that were under way then.
     last_append: Cell<Option<(Instant, usize)>>,
     queue: Semaphore,
+    rate: RefCell<ReadRate>,
 }
 
 impl ReadThrottle {
     pub fn new(io: Io) -> Self {
         Self {
+            rate: RefCell::new(ReadRate::new(io.now())),
             io,
             appending: Semaphore::new(0),
             last_append: Cell::new(None),
@@ -36,6 +39,7 @@ impl ReadThrottle {
     /// The append counts as in flight until the permit is dropped.
     pub fn note_append(&self, size_bytes: usize) -> Permit {
         let permit = self.appending.overdraw(size_bytes);
+        self.rate.borrow_mut().note_append(size_bytes);
         self.last_append.set(Some((self.io.now(), self.appending.taken())));
         permit
     }
@@ -48,7 +52,12 @@ impl ReadThrottle {
     }
 
     pub async fn admit_read(&self, size_bytes: usize) -> Permit {
-        self.queue.acquire(size_bytes * (QUEUE_BYTES / self.read_allowance())).await
+        let allowance = self.read_allowance();
+        if allowance < QUEUE_BYTES {
+            let wait = self.rate.borrow_mut().admit(size_bytes, self.io.write_stall_count(), self.io.now());
+            self.io.sleep(wait).await;
+        }
+        self.queue.acquire(size_bytes * (QUEUE_BYTES / allowance)).await
     }
 }
 

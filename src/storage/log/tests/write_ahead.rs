@@ -66,7 +66,7 @@ impl Host {
     fn with_large_frames(seed: u64) -> Self {
         let mut host =
             Self::with_limits(seed, 1, WalLimits { size_bytes: 8 << 20, max_append_bytes: 16 << 10 });
-        (host.store.cache_bytes, host.segment_bytes) = (1 << 20, 1 << 20);
+        (host.store.cache_bytes, host.segment_bytes) = (2 << 20, 1 << 20);
         host.start(1).unwrap();
         host
     }
@@ -214,7 +214,10 @@ fn frames_that_logs_keep_stay_within_memory_and_survive_power_cuts() {
             for round in 0.. {
                 // The first log is slow, and would keep a frame for each of its batches.
                 host.append_to_each(usize::from(round % 4 > 0)..LOGS).await;
-                assert!(host.kept_frame_bytes() <= (1 << 20) / 16 * 9, "more than the tail cache's size");
+                assert!(
+                    host.kept_frame_bytes() <= (2 << 20) / 16 * 9 / 4,
+                    "over a quarter of the tail cache"
+                );
             }
         };
         assert!(host.node.run(write).is_none());

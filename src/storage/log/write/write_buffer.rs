@@ -5,8 +5,8 @@
 //! keeps their write-ahead file from being overwritten.
 //!
 //! An append copies its batches once, into the write-ahead frame, and the write buffer keeps that frame unless it or
-//! the append is very small. Batches get memory of their own when they are first read, since a reader would otherwise
-//! keep a whole frame for each.
+//! the append is very small, or memory is getting short. Batches get memory of their own when they are first read,
+//! since a reader would otherwise keep a whole frame for each.
 
 use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
@@ -175,7 +175,10 @@ impl Log {
     /// `run` is a slice of `frame`.
     fn hold_in_memory(&self, mut run: BatchRun, frame: &Rc<FrameBuffer>) -> BufferedRun {
         let mut cache = self.manager.cache.borrow_mut();
-        if run.buffer.len() < MIN_FRAMED_RUN_BYTES || frame.bytes.len() < MIN_KEPT_FRAME_BYTES {
+        let keeps_frame = run.buffer.len() >= MIN_FRAMED_RUN_BYTES
+            && frame.bytes.len() >= MIN_KEPT_FRAME_BYTES
+            && (frame.charge.get().is_some() || cache.has_capacity_for_frame(frame.bytes.len()));
+        if !keeps_frame {
             run.buffer = Bytes::copy_from_slice(&run.buffer);
             let charge = cache.charge_write_buffer(run.buffer.len() + RUN_OVERHEAD_BYTES);
             return BufferedRun { run, frame: None, charge };
