@@ -90,8 +90,7 @@ impl BatchCache {
         self.write_buffers.taken().saturating_sub(self.tail_bytes / 8 * 5)
     }
 
-    /// Whether write buffers may keep one more frame. A frame is freed only once all its logs have been flushed, so
-    /// with many busy logs they would all flush at once, and appends would find no memory meanwhile.
+    /// Whether write buffers may keep one more frame, which a single slow log may hold until it is flushed.
     pub fn has_capacity_for_frame(&self, bytes: usize) -> bool {
         self.write_buffers.taken() + bytes <= self.tail_bytes / 4
     }

@@ -5,7 +5,7 @@
 //! keeps their write-ahead file from being overwritten.
 //!
 //! An append copies its batches once, into the write-ahead frame, and the write buffer keeps that frame unless it or
-//! the append is very small, or memory is getting short. Batches get memory of their own when they are first read,
+//! the append is very small, or many logs compete for memory. Batches get memory of their own when they are first read,
 //! since a reader would otherwise keep a whole frame for each.
 
 use std::collections::VecDeque;
@@ -34,6 +34,9 @@ const RUN_OVERHEAD_BYTES: usize = 192;
 const MIN_FRAMED_RUN_BYTES: usize = 1 << 10;
 /// The memory of a smaller frame is largely padding and alignment.
 const MIN_KEPT_FRAME_BYTES: usize = 32 << 10;
+/// More logs than this fill the memory before their buffers are large enough to flush. A frame is freed only by the
+/// last of its logs, so they would all have to flush at once.
+const MAX_LOGS_KEEPING_FRAMES: usize = 64;
 
 /// What a log needs in order to use the write-ahead log.
 pub struct WalLink {
@@ -168,16 +171,18 @@ impl Log {
             is_from_disk: false,
             cached_at: self.manager.io.now(),
         };
-        self.push_buffered_run(link, written.pin.another(), self.hold_in_memory(run, &written.frame));
+        self.push_buffered_run(link, written.pin.another(), self.hold_in_memory(link, run, &written.frame));
         self.schedule_flushes(link);
     }
 
     /// `run` is a slice of `frame`.
-    fn hold_in_memory(&self, mut run: BatchRun, frame: &Rc<FrameBuffer>) -> BufferedRun {
+    fn hold_in_memory(&self, link: &WalLink, mut run: BatchRun, frame: &Rc<FrameBuffer>) -> BufferedRun {
         let mut cache = self.manager.cache.borrow_mut();
         let keeps_frame = run.buffer.len() >= MIN_FRAMED_RUN_BYTES
             && frame.bytes.len() >= MIN_KEPT_FRAME_BYTES
-            && (frame.charge.get().is_some() || cache.has_capacity_for_frame(frame.bytes.len()));
+            && (frame.charge.get().is_some()
+                || link.wal.flush_queue.logs.borrow().len() <= MAX_LOGS_KEEPING_FRAMES
+                    && cache.has_capacity_for_frame(frame.bytes.len()));
         if !keeps_frame {
             run.buffer = Bytes::copy_from_slice(&run.buffer);
             let charge = cache.charge_write_buffer(run.buffer.len() + RUN_OVERHEAD_BYTES);
