@@ -44,7 +44,18 @@ impl<M> Drop for SlotGuard<'_, M> {
 
 impl<M: HostedStateMachine> CoordinatorRuntime<M> {
     pub(super) fn coordinator_of(&self, replicas: &ReplicaManager, key: PartitionKey) -> CoordinatorSlot<M> {
-        led_partition(replicas, key).ok_or(ErrorCode::NotCoordinator)?;
+        if led_partition(replicas, key).is_none() {
+            // This node may be named as coordinator before it has opened a new state partition. librdkafka
+            // passes NOT_COORDINATOR on to the application.
+            let router = replicas.shard.router.borrow();
+            let is_opening = (router.image().partition(key))
+                .is_some_and(|state| state.leader == Some(router.node_id()) && router.is_opening(state));
+            return Err(if is_opening {
+                ErrorCode::CoordinatorLoadInProgress
+            } else {
+                ErrorCode::NotCoordinator
+            });
+        }
         let slot = self.slots.borrow().get(&key).cloned();
         slot.filter(|slot| !slot.as_ref().is_ok_and(|coordinator| coordinator.has_resigned()))
             .unwrap_or(Err(ErrorCode::CoordinatorLoadInProgress))
