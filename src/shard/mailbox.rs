@@ -70,8 +70,9 @@ impl<T: 'static> Mailbox<T> {
     /// Creates this shard's instance, and from then on runs the jobs that arrive for it.
     pub fn start(self, io: &Io, make: impl FnOnce(Outboxes<T>) -> T) -> Rc<T> {
         let Self { id, mut batches, addresses } = self;
-        let by_shard = addresses.into_iter().map(|address| Outbox::start(io, address)).collect();
-        let instance = Rc::new(make(Outboxes { shard_id: id, io: io.clone(), by_shard }));
+        let outbox = |(index, address)| (index != id.0).then(|| Outbox::start(io, address));
+        let by_shard = addresses.into_iter().enumerate().map(outbox).collect();
+        let instance = Rc::new(make(Outboxes { io: io.clone(), by_shard }));
         let (served, mut pacer) = (instance.clone(), io.pacer());
         io.spawn("mailbox", async move {
             while let Some(batch) = batches.next().await {
@@ -128,9 +129,9 @@ impl<T: 'static> Outbox<T> {
 
 /// How one shard's `T` reaches the others.
 pub struct Outboxes<T> {
-    shard_id: ShardId,
     io: Io,
-    by_shard: Vec<Rc<Outbox<T>>>,
+    /// `None` for this shard.
+    by_shard: Vec<Option<Rc<Outbox<T>>>>,
 }
 
 /// A type with one instance on each shard. Only its own thread touches an instance.
@@ -143,37 +144,18 @@ pub trait Sharded: Sized + 'static {
         to: ShardId,
         job: impl FnOnce(&Rc<Self>) + Send + 'static,
     ) -> Result<(), ShardGone> {
-        let Outboxes { shard_id, io, by_shard } = self.outboxes();
-        if to == *shard_id {
+        let Outboxes { io, by_shard } = self.outboxes();
+        let Some(outbox) = &by_shard[to.0] else {
             job(self);
             return Ok(());
-        }
-        io.metrics().add(Counter::CrossShardMessages, 1);
-        by_shard[to.0].push(Box::new(job)).await
-    }
-
-    /// Runs `task` on shard `to`. The task runs to its end even if the caller stops waiting.
-    async fn ask<T, F>(
-        self: &Rc<Self>,
-        to: ShardId,
-        task: impl FnOnce(Rc<Self>) -> F + Send + 'static,
-    ) -> Result<T, ShardGone>
-    where
-        T: Send + 'static,
-        F: Future<Output = T> + 'static,
-    {
-        let (sender, result) = oneshot::channel();
-        let job = move |instance: &Rc<Self>| {
-            let work = task(instance.clone());
-            instance.outboxes().io.spawn("request", async move { drop(sender.send(work.await)) });
         };
-        self.post(to, job).await?;
-        result.await.map_err(|_| ShardGone)
+        io.metrics().add(Counter::CrossShardMessages, 1);
+        outbox.push(Box::new(job)).await
     }
 
-    /// Like [`Self::ask`], for work that seldom waits, such as a read from the cache. It starts in the job
-    /// itself, and gets a task only if it has to wait.
-    async fn ask_eagerly<T, F>(
+    /// Runs `task` on shard `to`. It starts in the job itself, and is spawned only if it has to wait. It runs to its
+    /// end even if the caller stops waiting.
+    async fn ask<T, F>(
         self: &Rc<Self>,
         to: ShardId,
         task: impl FnOnce(Rc<Self>) -> F + Send + 'static,

@@ -134,9 +134,7 @@ impl ReplicaManager {
             let hints = OwnerHints { max_links, owners: owners.collect() };
             let reads = by_owner.into_iter().map(|(owner, requests)| {
                 let requeue = requeue.clone();
-                self.ask_eagerly(owner, move |replicas| {
-                    read_for_follower(replicas, follower, requests, requeue)
-                })
+                self.ask(owner, move |replicas| read_for_follower(replicas, follower, requests, requeue))
             });
             let mut reads = pin!(try_join_all(reads));
             let read = loop {

@@ -134,7 +134,7 @@ impl FetchOperation {
             self.ctx
                 .services
                 .replicas
-                .ask_eagerly(owner, move |replicas| partition_read::read(replicas, reads, allowance))
+                .ask(owner, move |replicas| partition_read::read(replicas, reads, allowance))
         });
         for (request_index, outcome) in try_join_all(asked).await?.into_iter().flatten() {
             outcomes[request_index] = outcome;

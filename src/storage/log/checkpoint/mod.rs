@@ -1,8 +1,7 @@
 //! The `checkpoint` file: how far the log is known to be durable, and where recovery starts. `update` decides
 //! when it is written.
 //!
-//! It is one block, overwritten in place, so it works on a full disk. The block holds two copies in different
-//! sectors: a torn write leaves each one old or new, and a flipped bit spoils only one.
+//! It is one block, overwritten in place, so it works on a full disk.
 
 mod update;
 
@@ -11,16 +10,15 @@ use std::path::Path;
 use bytes::{Buf, BufMut, TryGetError};
 
 use super::LogError;
-use super::envelope::{unwrap_envelope, wrap_envelope};
+use super::envelope::{load_copies, store_two_copies};
 use super::file_names::CHECKPOINT;
 use super::segment::summary::SegmentSummary;
 use super::transactions::last_stable_offset::StableOffsetHold;
 use crate::protocol::types::Offset;
-use crate::runtime::io::{Access, AlignedBuf, BLOCK_BYTES, FileError, Io};
+use crate::runtime::io::{FileError, Io};
 
 /// The version of the whole partition directory. Raise it with any change that an older broker would misread.
 const VERSION: u16 = 1;
-const COPY_BYTES: usize = BLOCK_BYTES / 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
@@ -87,27 +85,18 @@ impl Checkpoint {
     /// `None` if the file is missing or both copies are damaged. An error if either copy has a newer version.
     pub async fn load(io: &Io, dir: &Path) -> Result<Option<Self>, LogError> {
         let path = dir.join(CHECKPOINT);
-        let block = io.read_file(&path, BLOCK_BYTES).await?.unwrap_or_default();
-        let copies: Vec<_> = block.chunks(COPY_BYTES).filter_map(unwrap_envelope).collect();
+        let copies = load_copies(io, &path).await?;
         if let Some(&(version, _)) = copies.iter().find(|(version, _)| *version > VERSION) {
             return Err(LogError::NewerFormat { path, version: version.into() });
         }
         Ok(copies
             .into_iter()
-            .filter_map(|(_, body)| Self::decode(body).ok())
+            .filter_map(|(_, body)| Self::decode(&body).ok())
             .max_by_key(|copy| copy.sequence))
     }
 
     pub async fn store(&self, io: &Io, dir: &Path) -> Result<(), FileError> {
-        let mut copy = wrap_envelope(VERSION, &self.encode());
-        copy.resize(COPY_BYTES, 0);
-        let mut block = AlignedBuf::with_capacity(BLOCK_BYTES);
-        block.extend_from_slice(&copy);
-        block.extend_from_slice(&copy);
-        io.create(&dir.join(CHECKPOINT), Access::Direct)
-            .await?
-            .write_durably_at(0, block.freeze_padded())
-            .await
+        store_two_copies(io, &dir.join(CHECKPOINT), VERSION, &self.encode()).await
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {

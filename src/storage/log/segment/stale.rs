@@ -15,14 +15,12 @@ use bytes::{Buf, BufMut, Bytes};
 use super::scanner::{STEP_BYTES, crc_in_steps, offset_limit_of};
 use crate::protocol::record::{BatchHeader, HEADER_BYTES};
 use crate::protocol::types::Offset;
-use crate::runtime::io::{Access, AlignedBuf, BLOCK_BYTES, File, FileError, Io};
+use crate::runtime::io::{File, FileError, Io};
 use crate::storage::log::MAX_UNSYNCED_BYTES;
-use crate::storage::log::envelope::{unwrap_envelope, wrap_envelope};
+use crate::storage::log::envelope::{load_copies, store_two_copies};
 use crate::storage::log::file_names::FileKind;
 
 const VERSION: u16 = 1;
-/// The file is one block with two copies, like the checkpoint.
-const COPY_BYTES: usize = BLOCK_BYTES / 2;
 /// Where a batch has its format's number, and that number.
 const MAGIC: (usize, u8) = (16, 2);
 
@@ -47,16 +45,13 @@ pub struct OwnData {
 impl StaleContents {
     /// `None` if the segment's file was not reused. If both copies are damaged, the stale contents count as damage.
     pub async fn load(io: &Io, dir: &Path, base: Offset) -> Result<Option<Self>, FileError> {
-        let block = io.read_file(&FileKind::Reused.path(dir, base), BLOCK_BYTES).await?.unwrap_or_default();
-        let decode = |(version, mut body): (u16, &[u8])| {
+        let copies = load_copies(io, &FileKind::Reused.path(dir, base)).await?;
+        let decode = |(version, body): &(u16, Vec<u8>)| {
+            let mut body = &body[..];
             let (max_timestamp, limit) = (body.try_get_i64().ok()?, body.try_get_u64().ok()?);
-            (version == VERSION).then_some(Self { base, max_timestamp, limit })
+            (*version == VERSION).then_some(Self { base, max_timestamp, limit })
         };
-        Ok(block
-            .chunks(COPY_BYTES)
-            .filter_map(unwrap_envelope)
-            .filter_map(decode)
-            .max_by_key(|copy| copy.limit))
+        Ok(copies.iter().filter_map(decode).max_by_key(|copy| copy.limit))
     }
 
     /// A new file's directory entry still needs `sync_dir`.
@@ -64,13 +59,7 @@ impl StaleContents {
         let mut body = Vec::new();
         body.put_i64(self.max_timestamp);
         body.put_u64(self.limit);
-        let mut copy = wrap_envelope(VERSION, &body);
-        copy.resize(COPY_BYTES, 0);
-        let mut block = AlignedBuf::with_capacity(BLOCK_BYTES);
-        block.extend_from_slice(&copy);
-        block.extend_from_slice(&copy);
-        let file = io.create(&FileKind::Reused.path(dir, self.base), Access::Direct).await?;
-        file.write_durably_at(0, block.freeze_padded()).await
+        store_two_copies(io, &FileKind::Reused.path(dir, self.base), VERSION, &body).await
     }
 
     /// Whether `batch` may be written to the segment, and so whether one that is found there is its own.

@@ -63,6 +63,7 @@ pub(super) struct WrittenEntries {
 /// Entries that go into one frame together.
 struct QueuedEntries {
     entries: Vec<NewEntry>,
+    size_bytes: usize,
     must_be_durable: bool,
     done: oneshot::Sender<WalAppendResult>,
 }
@@ -120,7 +121,8 @@ impl Wal {
         must_be_durable: bool,
     ) -> WalAppendResult {
         let (done, outcome) = oneshot::channel();
-        self.queue.borrow_mut().push_back(QueuedEntries { entries, must_be_durable, done });
+        let size_bytes = entries.iter().map(WalEntry::size_bytes).sum();
+        self.queue.borrow_mut().push_back(QueuedEntries { entries, size_bytes, must_be_durable, done });
         self.start_writer();
         outcome.await.expect("every entry is answered")
     }
@@ -139,7 +141,7 @@ impl Wal {
         let (mut entries, mut waiting, mut end) = (Vec::new(), Vec::new(), frame::HEAD_BYTES);
         for queued in group {
             waiting.push((queued.done, end));
-            end += queued.entries.iter().map(WalEntry::size_bytes).sum::<usize>();
+            end += queued.size_bytes;
             entries.extend(queued.entries);
         }
         let written = self.write_frame(&entries, must_be_durable).await;
@@ -157,7 +159,7 @@ impl Wal {
     fn take_group(&self) -> Vec<QueuedEntries> {
         let (mut queue, limit) = (self.queue.borrow_mut(), self.max_frame_bytes());
         let ends = queue.iter().scan(frame::FRAME_BYTES, |end, queued| {
-            *end += queued.entries.iter().map(WalEntry::size_bytes).sum::<usize>();
+            *end += queued.size_bytes;
             Some(*end)
         });
         let count = ends.take_while(|&end| end <= limit).count().max(1);
