@@ -77,6 +77,8 @@ impl LeaderCache {
         if self.urgent_refreshes == URGENT_REFRESHES_PER_BROKER {
             self.urgent_refreshes = 0;
             self.cluster.switch_broker();
+        } else if !is_urgent {
+            self.cluster.return_to_in_process_broker();
         }
         let outcome = self.cluster.attempt_once(|cluster| cluster.look_up(&self.topic.name, false));
         self.refreshed_at = Instant::now();
@@ -87,7 +89,12 @@ impl LeaderCache {
                 format!("topic {} was deleted and created again while in use", topic.name),
             ));
         }
-        self.leaders = leaders(&topic, self.leaders.len().max(topic.partition_count() + offline.len()));
+        let mut leaders = leaders(&topic, self.leaders.len().max(topic.partition_count() + offline.len()));
+        // The broker that was asked may be cut off, and know less than the last one did.
+        for (new, working) in leaders.iter_mut().zip(&self.leaders).filter(|_| !is_urgent) {
+            *new = new.take().or_else(|| working.clone());
+        }
+        self.leaders = leaders;
         self.topic = topic.into();
         Ok(())
     }

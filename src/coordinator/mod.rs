@@ -9,6 +9,5 @@ pub mod transaction;
 #[cfg(any(test, fuzzing))]
 pub use runtime::fuzz;
 pub use runtime::{
-    CoordinatorContext, CoordinatorFuture, Coordinators, coordinator_node_for, ensure_state_topic,
-    locate_coordinator,
+    CoordinatorContext, CoordinatorFuture, Coordinators, ensure_state_topic, locate_coordinator,
 };

@@ -97,9 +97,9 @@ impl Router {
         self.routes.get(&key.topic)?.topic.partitions.get(usize::try_from(key.index).ok()?)
     }
 
-    /// Whether the partition is so new that this node may not have opened its replica yet.
-    pub fn is_opening(&self, state: &PartitionState) -> bool {
-        state.created_at > self.directories_version
+    /// Whether this node leads the partition, which is so new that the replica may not be open yet.
+    pub fn is_opening_as_leader(&self, state: &PartitionState) -> bool {
+        state.leader == Some(self.node) && state.created_at > self.directories_version
     }
 
     /// Returns the route that was replaced.

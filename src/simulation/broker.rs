@@ -10,6 +10,7 @@ use super::plan::MAIN_TOPIC;
 use crate::api::{Mailboxes, Services};
 use crate::cluster::metadata::Image;
 use crate::config::{BrokerConfig, ConfigSources};
+use crate::coordinator::Coordinators;
 use crate::protocol::record::HEADER_BYTES;
 use crate::protocol::types::PlantedBug;
 use crate::protocol::types::{FeatureLevelRange, NodeId, Offset, PartitionKey, ShardId};
@@ -45,6 +46,8 @@ pub struct SimBroker {
 
 pub struct Process {
     shards: Vec<Rc<ReplicaManager>>,
+    /// Those of the first shard.
+    pub coordinators: Rc<Coordinators>,
     control: Rc<OnceCell<Rc<ControlPlane>>>,
     events: mpsc::Receiver<ServerEvent>,
     stop: Option<oneshot::Sender<()>>,
@@ -128,6 +131,7 @@ impl SimBroker {
         let (stop, audited) = (Some(stop), Default::default());
         self.process = Some(Process {
             shards: shards.iter().map(|services| services.replicas.clone()).collect(),
+            coordinators: shards[0].coordinators.clone(),
             control,
             events,
             stop,

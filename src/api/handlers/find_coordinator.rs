@@ -5,11 +5,11 @@ use kafka_protocol::messages::{ApiKey, BrokerId, FindCoordinatorRequest, FindCoo
 use kafka_protocol::protocol::StrBytes;
 
 use super::metadata;
+use crate::api::shared::advertised_leaders::AdvertisedLeaders;
 use crate::api::shared::item_error::ItemError;
 use crate::api::{AclResource, ConnectionContext};
-use crate::coordinator;
+use crate::coordinator::{self, state_machine::partition_for};
 use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use crate::shard::LeaderHints;
 
 const BATCHED_SINCE: i16 = 4;
 const GROUP: i8 = 0;
@@ -22,12 +22,12 @@ pub async fn handle(
 ) -> FindCoordinatorResponse {
     let keys = if version < BATCHED_SINCE { vec![request.key] } else { request.coordinator_keys };
     let (mut found, mut failure, mut pacer) = (Vec::new(), None, ctx.shard.io.pacer());
-    let leader_hints = ctx.services.replicas.leader_hints().await;
+    let leaders = AdvertisedLeaders::for_client(ctx).await;
     for key in keys {
         let outcome = match &failure {
             // Without a controller, each remaining key would delay the response by another timeout.
             Some(error) => Err(ItemError::clone(error)),
-            None => find(ctx, request.key_type, &key, &leader_hints, &mut failure).await,
+            None => find(ctx, request.key_type, &key, &leaders, &mut failure).await,
         };
         let absent = |error: ItemError| {
             let coordinator = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
@@ -54,7 +54,7 @@ async fn find(
     ctx: &ConnectionContext,
     kind: i8,
     key: &StrBytes,
-    leader_hints: &LeaderHints,
+    leaders: &AdvertisedLeaders<'_>,
     failure: &mut Option<ItemError>,
 ) -> Result<Coordinator, ItemError> {
     let unavailable = |cause: &str| ItemError::new(ErrorCode::CoordinatorNotAvailable, cause);
@@ -68,7 +68,8 @@ async fn find(
     let topic = topic.map_err(|refused| {
         failure.insert(unavailable(&format!("cannot create {name}: {refused}"))).clone()
     })?;
-    let broker = coordinator::coordinator_node_for(&topic, key, leader_hints)
+    let broker = leaders
+        .leader_of(&topic, partition_for(key, topic.partitions.len()))
         .and_then(|node| metadata::describe_broker(ctx, node));
     let broker = broker.ok_or_else(|| unavailable(&format!("its partition of {name} has no leader")))?;
     Ok(Coordinator::default()

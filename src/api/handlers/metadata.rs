@@ -11,19 +11,20 @@ use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataRespon
 use kafka_protocol::protocol::StrBytes;
 
 use super::topics::create_topics;
+use crate::api::shared::advertised_leaders::AdvertisedLeaders;
 use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::{BrokerState, Image, Topic};
 use crate::coordinator;
-use crate::protocol::types::{ErrorCode, NodeId, PartitionKey, TopicId, TopicName};
-use crate::shard::{LeaderHints, TopicRef};
+use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
+use crate::shard::TopicRef;
 
 const OFFLINE_REPLICAS_SINCE: i16 = 5;
 const TOPIC_IDS_SINCE: i16 = 12;
 
 pub async fn handle(ctx: &ConnectionContext, request: MetadataRequest, version: i16) -> MetadataResponse {
     let (mut topics, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
-    let leader_hints = &ctx.services.replicas.leader_hints().await;
+    let leaders = &AdvertisedLeaders::for_client(ctx).await;
     ctx.should_disconnect.update(|is| is || ctx.shard.is_metadata_stale.get());
     // Version 0 has no null, and asks for every topic with an empty list.
     match request.topics.filter(|named| version > 0 || !named.is_empty()) {
@@ -31,7 +32,7 @@ pub async fn handle(ctx: &ConnectionContext, request: MetadataRequest, version: 
             let image = ctx.shard.router.borrow().image().clone();
             for topic in image.topics() {
                 if ctx.is_authorized(ApiKey::Metadata, AclResource::Topic(&topic.name)) {
-                    topics.push(describe(ctx, topic, leader_hints, version));
+                    topics.push(describe(ctx, topic, leaders, version));
                 }
                 pacer.pace().await;
             }
@@ -47,7 +48,7 @@ pub async fn handle(ctx: &ConnectionContext, request: MetadataRequest, version: 
             {
                 topics.push(find(ctx, &topic, &mut may_create).await.map_or_else(
                     |code| missing(topic, code),
-                    |found| describe(ctx, &found, leader_hints, version),
+                    |found| describe(ctx, &found, leaders, version),
                 ));
                 pacer.pace().await;
             }
@@ -148,7 +149,7 @@ fn is_live(image: &Image, node: NodeId) -> bool {
 fn describe(
     ctx: &ConnectionContext,
     topic: &Topic,
-    leader_hints: &LeaderHints,
+    leaders: &AdvertisedLeaders,
     version: i16,
 ) -> MetadataResponseTopic {
     let router = ctx.shard.router.borrow();
@@ -160,14 +161,13 @@ fn describe(
                 .broker(node)
                 .is_some_and(|it| it.address_for(ctx.client.listener.as_deref()).is_some())
         };
-        let leader = leader_hints.leader_of(PartitionKey { topic: topic.id, index }, state);
-        let leader = leader.filter(|&leader| is_live(router.image(), leader));
+        let leader =
+            leaders.leader_of(topic, index as usize).filter(|&leader| is_live(router.image(), leader));
         let cause = match leader.is_none_or(has_listener) {
             true => ErrorCode::LeaderNotAvailable,
             false => code_for_version(ApiKey::Metadata, version, ErrorCode::ListenerNotFound),
         };
-        let leader = leader.filter(|&leader| has_listener(leader));
-        let leader = leader.filter(|&leader| leader != router.node_id() || !router.is_opening(state));
+        let leader = leader.filter(|&leader| has_listener(leader) && !router.is_opening_as_leader(state));
         // Kafka reports the replicas of a failed log directory as offline in the same way.
         let is_offline = |node: &&NodeId| match router.image().broker(**node).map(|broker| broker.state) {
             None | Some(BrokerState::Fenced) => true,

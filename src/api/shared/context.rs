@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
+use super::advertised_leaders::LeaderWait;
 use super::owner_streak::OwnerStreak;
 use super::produce_retries::RetryTracker;
 use crate::api::{ClientInfo, EncodedResponse, FatalRequestError, HandlerResponse, Services};
@@ -26,6 +27,7 @@ pub struct ConnectionContext {
     /// Set when another node has better metadata or can reach the controller. Clients keep asking the same
     /// node until it closes their connection.
     pub should_disconnect: Rc<Cell<bool>>,
+    pub(in crate::api) leader_wait: LeaderWait,
     pub owners: OwnerStreak,
     /// The session of its last fetch.
     pub(in crate::api) fetch_session_id: Cell<i32>,
@@ -70,6 +72,7 @@ impl ConnectionContext {
             client,
             closing,
             should_disconnect: Rc::default(),
+            leader_wait: LeaderWait::default(),
             owners: OwnerStreak::default(),
             fetch_session_id: Cell::new(NO_SESSION),
             retries,

@@ -1,5 +1,6 @@
 //! What the request handlers share. Nothing here handles a request itself.
 
+pub mod advertised_leaders;
 pub mod audit;
 pub mod authentication;
 pub mod authorization;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::InitProducerIdRequest;
 
+use crate::client::network::address::in_process_address;
 use crate::client::{BrokerConnection, Client, ClientError, ConnectOptions};
 use crate::protocol::types::{ErrorCode, NodeId, ProducerId};
 
@@ -112,8 +113,7 @@ impl ClusterClient {
             let mut known: Vec<_> = known.cloned().collect();
             let after_failed =
                 known.iter().position(|address| address == failed_broker).map_or(0, |at| at + 1);
-            // Only the in-process broker advertises the in-process address, so it stays first.
-            known.rotate_left(if self.options.local_transport.is_some() { 0 } else { after_failed });
+            known.rotate_left(if self.is_in_process_preferred_to(failed_broker) { 0 } else { after_failed });
             (self.bootstrap, self.failed_broker) = (open_any(&known, &self.options)?, None);
         }
         attempt(self).inspect_err(|error| self.failed_broker = error.broken_address().map(str::to_owned))
@@ -122,6 +122,18 @@ impl ClusterClient {
     /// The next attempt asks another broker, if there is one.
     pub(in crate::client) fn switch_broker(&mut self) {
         self.failed_broker = Some(self.bootstrap.sender.peer.address.clone());
+    }
+
+    /// Goes back to the in-process broker, if the client has one and has had to ask another.
+    pub(in crate::client) fn return_to_in_process_broker(&mut self) {
+        if self.is_in_process_preferred_to(&self.bootstrap.sender.peer.address) {
+            self.switch_broker();
+        }
+    }
+
+    /// Only the in-process broker advertises the in-process address.
+    fn is_in_process_preferred_to(&self, address: &str) -> bool {
+        self.options.local_transport.is_some() && address != in_process_address()
     }
 
     fn retry_while<T>(

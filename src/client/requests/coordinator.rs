@@ -1,11 +1,11 @@
 //! Finding a group's coordinator, and following it when it moves.
 
-use kafka_protocol::messages::{FindCoordinatorRequest, GroupId};
+use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, MetadataRequest};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::client::network::address::host_port;
 use crate::client::{BrokerConnection, ClientError, ClusterClient};
-use crate::protocol::types::NodeId;
+use crate::protocol::types::{ErrorCode, NodeId};
 
 const BATCHED_SINCE: i16 = 4;
 
@@ -55,6 +55,10 @@ impl ClusterClient {
             ),
             None => return Err(omitted(&self.bootstrap, group)),
         };
+        // A node that is cut off will close the connection, and the client needs another to go to.
+        if code == ErrorCode::CoordinatorNotAvailable.code() && self.brokers.is_empty() {
+            self.metadata(&MetadataRequest::default().with_topics(Some(Vec::new())))?;
+        }
         ClientError::check(code, message.as_ref(), || format!("finding the coordinator of group {group:?}"))?;
         Ok((NodeId(node.0), host_port(host, port)))
     }
@@ -82,7 +86,7 @@ mod tests {
     use super::*;
     use crate::client::mock::Broker;
     use crate::client::{ConnectOptions, PartitionName};
-    use crate::protocol::types::{ErrorCode, Offset};
+    use crate::protocol::types::Offset;
 
     /// The last versions that name a single group. Against ringlane's own broker the client never uses them.
     const OFFERS: [(i16, i16); 2] = [(FindCoordinatorRequest::KEY, 3), (OffsetFetchRequest::KEY, 7)];

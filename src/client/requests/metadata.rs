@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
 use super::topic::wire_name;
 use crate::client::network::address::host_port;
@@ -28,8 +28,7 @@ impl ClusterClient {
         let request = MetadataRequest::default()
             .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(wire_name(name)))]))
             .with_allow_auto_topic_creation(create);
-        let response = self.bootstrap.call(&request)?;
-        self.brokers = response.brokers.iter().map(|broker| host_port(&broker.host, broker.port)).collect();
+        let response = self.metadata(&request)?;
         let action = || format!("looking up topic {name}");
         ClientError::check(response.error_code, None, action)?;
         let topic = response.topics.first().ok_or_else(|| self.omitted(name))?;
@@ -46,6 +45,13 @@ impl ClusterClient {
         }
         leaders.values_mut().for_each(|partitions| partitions.sort_unstable());
         Ok((TopicMetadata { name: name.clone(), id: TopicId(topic.topic_id), leaders }, offline))
+    }
+
+    /// Also remembers the brokers, to fail over to.
+    pub(super) fn metadata(&mut self, request: &MetadataRequest) -> Result<MetadataResponse, ClientError> {
+        let response = self.bootstrap.call(request)?;
+        self.brokers = response.brokers.iter().map(|broker| host_port(&broker.host, broker.port)).collect();
+        Ok(response)
     }
 
     /// All of a topic's partitions, with a leader or not.
@@ -75,7 +81,7 @@ impl ClusterClient {
         partitions: &BTreeSet<i32>,
         spec: OffsetSpec,
     ) -> Result<(BTreeMap<i32, Offset>, Vec<ClientError>), ClientError> {
-        let (topic, offline) = self.look_up(name, false)?;
+        let (topic, offline) = self.reconnecting(|cluster| cluster.look_up(name, false))?;
         let (mut offsets, mut failures, mut remaining) = (BTreeMap::new(), Vec::new(), partitions.clone());
         for (address, led) in &topic.leaders {
             let wanted: Vec<_> =
@@ -100,11 +106,12 @@ impl ClusterClient {
 
     /// Waits until every partition's leader serves it, which takes a moment after creation.
     pub fn await_topic(&mut self, name: &TopicName) -> Result<TopicMetadata, ClientError> {
-        self.retrying(|cluster| {
+        let serving = |cluster: &mut Self| {
             let topic = cluster.topic(name)?;
             cluster.offsets(&topic, OffsetSpec::Latest)?;
             Ok(topic)
-        })
+        };
+        self.retrying(|cluster| cluster.reconnecting(serving))
     }
 
     /// Where each partition starts or ends.

@@ -48,12 +48,9 @@ impl<M: HostedStateMachine> CoordinatorRuntime<M> {
             // This node may be named as coordinator before it has opened a new state partition. librdkafka
             // passes NOT_COORDINATOR on to the application.
             let router = replicas.shard.router.borrow();
-            let is_opening = (router.image().partition(key))
-                .is_some_and(|state| state.leader == Some(router.node_id()) && router.is_opening(state));
-            return Err(if is_opening {
-                ErrorCode::CoordinatorLoadInProgress
-            } else {
-                ErrorCode::NotCoordinator
+            return Err(match router.image().partition(key) {
+                Some(state) if router.is_opening_as_leader(state) => ErrorCode::CoordinatorLoadInProgress,
+                _ => ErrorCode::NotCoordinator,
             });
         }
         let slot = self.slots.borrow().get(&key).cloned();

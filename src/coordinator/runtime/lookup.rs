@@ -6,13 +6,8 @@ use std::sync::Arc;
 use crate::cluster::controller::{ControllerError, ControllerRequest, ReplicaAssignment};
 use crate::cluster::metadata::Topic;
 use crate::coordinator::state_machine::partition_for;
-use crate::protocol::types::{ErrorCode, LeaderEpoch, NodeId, PartitionKey, ShardId, TopicId, TopicName};
-use crate::shard::{LeaderHints, Shard, TopicRef};
-
-pub fn coordinator_node_for(topic: &Topic, key: &str, hints: &LeaderHints) -> Option<NodeId> {
-    let index = partition_for(key, topic.partitions.len());
-    hints.leader_of(PartitionKey { topic: topic.id, index: index as i32 }, &topic.partitions[index])
-}
+use crate::protocol::types::{ErrorCode, LeaderEpoch, PartitionKey, ShardId, TopicId, TopicName};
+use crate::shard::{Shard, TopicRef};
 
 /// The shard and the state partition of the coordinator of `key`, if it runs on this node.
 pub fn locate_coordinator(shard: &Shard, topic: &'static str, key: &str) -> Option<(ShardId, PartitionKey)> {

@@ -17,7 +17,7 @@ pub use context::CoordinatorContext;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use loader::CoordinatorRuntime;
-pub use lookup::{coordinator_node_for, ensure_state_topic, locate_coordinator};
+pub use lookup::{ensure_state_topic, locate_coordinator};
 #[cfg(any(test, fuzzing))]
 pub use messages::fuzz;
 

@@ -7,7 +7,8 @@ use std::rc::Rc;
 use futures::future::try_join_all;
 
 use super::messages::{TransactionRpc, TransactionRpcResponse, VerifyRequest};
-use super::{CoordinatorContext, Coordinators, coordinator_node_for};
+use super::{CoordinatorContext, Coordinators};
+use crate::coordinator::state_machine::partition_for;
 use crate::coordinator::transaction::TransactionCoordinator;
 use crate::protocol::types::{
     ErrorCode, PartitionKey, ProducerIdAndEpoch, ShardId, TRANSACTIONS_TOPIC, error_code_of,
@@ -55,7 +56,7 @@ impl Coordinators {
         }
         let response = match image
             .topic(TRANSACTIONS_TOPIC)
-            .and_then(|state_topic| coordinator_node_for(state_topic, id, &Default::default()))
+            .and_then(|topic| topic.partitions[partition_for(id, topic.partitions.len())].leader)
         {
             Some(node) => {
                 self.call_node(

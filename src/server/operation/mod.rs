@@ -135,6 +135,9 @@ impl OperationSession {
                             FindCoordinatorRequest::default().with_key_type(kind as i8).with_key(text(key)),
                         )
                         .await?;
+                    if found.error_code != 0 && self.ctx.services.replicas.lacks_lease() {
+                        return Ok(response);
+                    }
                     check(found.error_code, found.error_message, || {
                         format!("finding the coordinator of {key:?}")
                     })?;

@@ -8,7 +8,6 @@ mod fetch_responses;
 mod fetch_server;
 mod fetcher;
 mod inventory;
-mod leader_hints;
 mod leaderless;
 mod lifecycle;
 mod maintenance;
@@ -16,6 +15,7 @@ mod producer_expiry;
 mod rebuild;
 mod roles;
 mod segment_reuse;
+mod unconfirmed_leaders;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,7 +25,6 @@ pub(super) use fetch_protocol::MAX_PARTITION_FETCH_BYTES;
 #[cfg(any(test, fuzzing))]
 pub use fetch_protocol::fuzz;
 pub use inventory::ReplicaStatus;
-pub use leader_hints::LeaderHints;
 pub(super) use roles::ImageUpdate;
 
 use super::{Mailbox, Outboxes, Shard, Sharded};

@@ -1,6 +1,7 @@
 //! The state that all simulated clients share: the plan, the history, random choices and the phase of the run.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Range;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use kafka_protocol::protocol::Request;
 
 use super::connection::SimConnection;
 use crate::cluster::metadata::Image;
-use crate::protocol::types::NodeId;
+use crate::protocol::types::{NodeId, TopicId};
 use crate::runtime::io::{Flag, Io, Signal};
 use crate::simulation::broker::CLIENT_PORT;
 use crate::simulation::history::{EraId, History, StaleLeaderResponse};
@@ -26,6 +27,8 @@ pub struct SimClients {
     /// The newest metadata image on any node. Only admin tasks read it; other clients send Metadata requests.
     pub image: RefCell<Image>,
     pub history: RefCell<History>,
+    /// The leader that Metadata responses have named for each partition and leader epoch.
+    pub named_leaders: RefCell<BTreeMap<(TopicId, usize, i32), NodeId>>,
     last_timestamp: Cell<i64>,
     /// Wakes every idle producer, so that all of them write at once.
     pub wake_producers: Signal,
@@ -50,6 +53,7 @@ impl SimClients {
             brokers,
             image: RefCell::default(),
             history: RefCell::default(),
+            named_leaders: RefCell::default(),
             wake_producers: Signal::default(),
             are_new_writes_paused: Cell::new(false),
             winding_down: Flag::default(),

@@ -88,6 +88,11 @@ impl MetadataCache {
                 let node = response.brokers.iter().map(|it| it.node_id).find(|node| *node == state.leader_id);
                 let (node, topic) = (node.map(|node| NodeId(node.0)), TopicId(topic.topic_id));
                 let new = CachedLeader { node, epoch: state.leader_epoch, topic };
+                if let Some(node) = node {
+                    let named = &mut clients.named_leaders.borrow_mut();
+                    let first = *named.entry((topic, partition.index, new.epoch)).or_insert(node);
+                    assert_eq!(first, node, "{partition:?} has two leaders in epoch {}", new.epoch);
+                }
                 if leaders.get(partition).is_some_and(|old| old.topic == topic && old.epoch > new.epoch) {
                     return None;
                 }

@@ -1,5 +1,6 @@
 """A leader that is cut off from its peers, while clients still reach it."""
 
+import subprocess
 from contextlib import ExitStack
 from itertools import count
 
@@ -50,10 +51,15 @@ def test_a_replaced_leader_refuses_and_sends_its_clients_elsewhere(request, bina
             with network.cutting(victim, others):
                 until(lambda: cluster.partitions(idle, others[0])[0].leader_id != victim.id, "an election")
                 assert error_codes(client, idle) == [Error.NOT_LEADER_OR_FOLLOWER] * 4
-                elsewhere = [node.id for node in others]
-                assert cluster.partitions(idle, victim)[0].leader_id in elsewhere
-                assert client.call("FindCoordinator", {"key": group}).node_id in elsewhere
+                assert cluster.partitions(idle, victim)[0].leader_id == -1
+                found = client.call("FindCoordinator", {"key": group})
+                assert found.error_code == Error.COORDINATOR_NOT_AVAILABLE
+                with pytest.raises(ConnectionError):
+                    until(lambda: client.describe(idle).partitions[0].leader_id != -1, "the connection's end")
                 member.await_commit_of(*producer.await_progress())
+                describe = [binary, "group", "describe", group, "--bootstrap", victim.address]
+                assert busy in subprocess.check_output(describe, text=True)
+                assert "Ask another node" in cluster.run("status", via=victim).stdout
 
             cluster.await_in_sync(busy)
             member.await_commit_of(*producer.await_progress())

@@ -64,6 +64,7 @@ pub async fn handle(
     let (shard, config) = (&ctx.shard, &ctx.shard.config);
     let wait_ms = (session::non_negative(request.max_wait_ms) as u64).min(config.connections_max_idle_ms);
     let min_bytes = session::non_negative(request.min_bytes);
+    ctx.leader_wait.note_produce_or_fetch();
     let max_bytes = session::non_negative(request.max_bytes)
         .min(shard.dynamic_settings().fetch_max_bytes)
         .min(shard.budget.max_fetch_bytes());

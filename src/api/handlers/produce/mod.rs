@@ -146,6 +146,7 @@ pub async fn handle(
     if let Some(id) = &request.transactional_id {
         verify_transaction(ctx, id, &mut appends).await?;
     }
+    ctx.leader_wait.note_produce_or_fetch();
     ctx.owners.record(appends.keys().copied());
     let outcomes = queue_appends(ctx, appends, acks).await?;
     let order = is_idempotent.then(|| ctx.retries.borrow_mut().next_order_lock());

@@ -1,5 +1,6 @@
 //! Tests of topic creation and deletion, slow disks and failover, on a cluster without Kafka clients.
 
+mod coordinators;
 mod degraded;
 mod direct_links;
 mod directories;

@@ -105,7 +105,7 @@ fn gather(cluster: &mut ClusterClient, flags: &str) -> Result<ClusterStatus, Com
             .copied()
             .filter(|id| !has_controller && nodes.get(id).is_some_and(|it| !it.answers))
             .collect();
-        // A leader without a lease names another replica as the leader, only to redirect its clients. Ignore that name.
+        // Without a controller, a leader serves only while all of its in-sync replicas fetch from it.
         placement.leader.take_if(|_| !unresponsive.is_empty());
         for &replica in &placement.replicas {
             let node = nodes.entry(replica).or_default();
@@ -117,6 +117,9 @@ fn gather(cluster: &mut ClusterClient, flags: &str) -> Result<ClusterStatus, Com
         let cause = match unresponsive.is_empty() {
             true if leader_dirs.is_some_and(|dirs| !dirs.sizes.contains_key(&name)) => {
                 Some(NOT_OPEN.to_owned())
+            }
+            true if !has_controller && placement.leader.is_none() && !placement.isr.is_empty() => {
+                Some("This node has no quorum, so it cannot tell who leads. Ask another node".to_owned())
             }
             true => placement.leader.is_none().then(|| offline_reason(&name, &placement, flags)),
             false => Some(format!(
