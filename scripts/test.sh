@@ -9,11 +9,15 @@ source scripts/tools.sh
 
 need_test_tools
 
-# This builds the binary and the examples too.
-cargo test --locked -- --skip log::tests --skip simulation
+cargo build --locked --bins --examples
+cargo test --locked --test '*' --example key_value_store
+cargo test --locked --doc
 
-# The simulations run on virtual time, so they can live on the CPU that the other tests leave.
-nice -n 19 cargo test --locked --lib -- log::tests simulation >"$target/simulations.log" 2>&1 &
+# The simulations take five times as long unoptimised, which is more than optimising them takes.
+unit_tests=(cargo test --locked --lib --config profile.dev.package.ringlane.opt-level=1 --)
+"${unit_tests[@]}" --skip log::tests --skip simulation
+# They run on virtual time, so they can live on the CPU that the other tests leave.
+nice -n 19 "${unit_tests[@]}" log::tests simulation >"$target/simulations.log" 2>&1 &
 simulations=$! status=0
 # Data directories go under target/, since /tmp is often a tmpfs, which hides the O_DIRECT path.
 # Most tests wait for processes, so there can be more workers than cores.
