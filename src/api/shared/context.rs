@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
-use super::advertised_leaders::LeaderWait;
+use super::leader_wait::LeaderWait;
 use super::owner_streak::OwnerStreak;
 use super::produce_retries::RetryTracker;
 use crate::api::{ClientInfo, EncodedResponse, FatalRequestError, HandlerResponse, Services};

@@ -10,6 +10,7 @@ pub mod config_resource;
 pub mod context;
 pub mod controller_requests;
 pub mod item_error;
+pub mod leader_wait;
 pub mod legacy_error_codes;
 pub mod owner_streak;
 pub mod produce_retries;
