@@ -19,7 +19,9 @@ use crate::rig::{Rig, output, ringlane};
 pub const ROUNDS: usize = 3;
 /// Prompt retention lets Kafka reuse its page cache, without which it is much slower.
 /// A group's first wait would be half of a consumer's time.
-const SETTINGS: [&str; 3] = [
+/// Kafka would free a deleted topic a minute later, and so stall the disk in a round of another load.
+const SETTINGS: [&str; 4] = [
+    "log.segment.delete.delay.ms=500",
     "log.retention.check.interval.ms=1000",
     "log.initial.task.delay.ms=1000",
     "group.initial.rebalance.delay.ms=0",
