@@ -9,9 +9,12 @@ use super::handlers::cluster::{
     alter_partition_reassignments, alter_replica_log_dirs, describe_cluster, describe_log_dirs,
     describe_quorum, elect_leaders, list_partition_reassignments, raft_voters,
 };
-use super::handlers::configs::{alter_configs, describe_configs, incremental_alter_configs};
+use super::handlers::configs::{
+    alter_configs, describe_configs, incremental_alter_configs, list_config_resources,
+};
 use super::handlers::topics::{
     create_partitions, create_topics, delete_records, delete_topics, describe_producers,
+    describe_topic_partitions,
 };
 use super::handlers::{
     api_versions, fetch, find_coordinator, groups, list_offsets, metadata, offset_for_leader_epoch, produce,
@@ -141,6 +144,15 @@ pub async fn dispatch(
         ApiKey::Heartbeat => {
             return Ok(ctx.respond_later(head, groups::heartbeat::handle(ctx, request.decode()?).await));
         }
+        ApiKey::ConsumerGroupHeartbeat => {
+            let response =
+                Box::pin(groups::consumer_group_heartbeat::handle(ctx, request.decode()?, head)).await;
+            return Ok(ctx.respond_later(head, response));
+        }
+        ApiKey::ConsumerGroupDescribe => {
+            return Ok(ctx
+                .respond_later(head, groups::consumer_group_describe::handle(ctx, request.decode()?).await));
+        }
         ApiKey::LeaveGroup => {
             return Ok(
                 ctx.respond_later(head, groups::leave_group::handle(ctx, request.decode()?, version).await)
@@ -174,6 +186,12 @@ pub async fn dispatch(
         }
         ApiKey::DescribeProducers => {
             ctx.encode_response(head, &describe_producers::handle(ctx, request.decode()?).await?)?
+        }
+        ApiKey::DescribeTopicPartitions => {
+            ctx.encode_response(head, &describe_topic_partitions::handle(ctx, request.decode()?).await)?
+        }
+        ApiKey::ListConfigResources => {
+            ctx.encode_response(head, &list_config_resources::handle(ctx, request.decode()?, version).await)?
         }
         ApiKey::DescribeCluster => {
             ctx.encode_response(head, &describe_cluster::handle(ctx, request.decode()?))?

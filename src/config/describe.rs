@@ -3,6 +3,7 @@
 use super::broker::BrokerConfig;
 use super::broker::listeners::ListenerConfig;
 use super::dynamic::{self, DynamicSettings, IGNORED_DYNAMIC_KEYS, REASSIGNMENT_RATE, StoredSettings};
+use super::group::{ConsumerGroupConfig, GroupSettings};
 use super::layers::{ConfigSource, Layers, Values};
 use super::schema::table::{self, SETTINGS, Setting};
 use super::schema::value::{Value, ValueType, items};
@@ -79,6 +80,20 @@ impl TopicDefaults {
                 setting,
                 of_topic.into_iter().chain(layers.synonyms(setting)).collect(),
             )
+        }))
+    }
+}
+
+impl ConsumerGroupConfig {
+    /// Every group setting, in name order.
+    pub fn describe(&self, own: Option<&GroupSettings>) -> Vec<DescribedSetting> {
+        in_name_order(self.group_settings().into_iter().map(|(name, default, help)| {
+            let (source, value) = match own.and_then(|own| own.get(name)) {
+                Some(value) => (ConfigSource::Group, Some(value.clone())),
+                None => (ConfigSource::Default, Some(default.value.to_string())),
+            };
+            let synonyms = vec![Synonym { name, value: value.clone(), source }];
+            DescribedSetting { name, value, source, is_read_only: false, help, type_code: INT, synonyms }
         }))
     }
 }

@@ -16,6 +16,7 @@ pub enum Origin {
     Set,
     Flag(String),
     Topic,
+    Group,
     /// A request to a running broker.
     Request,
 }
@@ -45,7 +46,7 @@ impl Origin {
             Self::Environment(_) => 1,
             Self::Set => 2,
             Self::Flag(_) => 3,
-            Self::Topic | Self::Request => 4,
+            Self::Topic | Self::Group | Self::Request => 4,
         }
     }
 }
@@ -58,6 +59,7 @@ impl fmt::Display for Origin {
             Self::Set => f.write_str("--set"),
             Self::Flag(name) => write!(f, "--{name}"),
             Self::Topic => f.write_str("topic settings"),
+            Self::Group => f.write_str("group settings"),
             Self::Request => f.write_str("broker settings"),
         }
     }

@@ -16,6 +16,7 @@ pub enum ConfigSource {
     DynamicCluster,
     StaticBroker,
     Default,
+    Group,
 }
 
 impl ConfigSource {
@@ -27,6 +28,7 @@ impl ConfigSource {
             Self::DynamicCluster => 3,
             Self::StaticBroker => 4,
             Self::Default => 5,
+            Self::Group => 8,
         }
     }
 }

@@ -31,6 +31,7 @@ mod client;
 mod describe;
 mod dynamic;
 mod error;
+mod group;
 mod kafka_import;
 mod layers;
 mod properties;
@@ -57,6 +58,7 @@ pub use dynamic::{
     reassignment_rate,
 };
 pub use error::ConfigError;
+pub use group::{Assignor, ConsumerGroupConfig, GroupSettings, GroupTiming, is_group_setting};
 pub use kafka_import::KafkaRetentionSettings;
 pub use schema::principal_mapping::PrincipalRules;
 pub use schema::table::{dynamic_setting_level, topic_setting_level};

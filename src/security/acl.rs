@@ -50,7 +50,7 @@ impl ResourceKind {
         use Operation::*;
         match self {
             Self::Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
-            Self::Group => &[Read, Delete, Describe],
+            Self::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
             Self::Cluster => {
                 &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite]
             }

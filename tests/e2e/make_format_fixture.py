@@ -1,7 +1,7 @@
 """Writes a stored-format fixture: fixtures/NAME.tar.xz, and its manifest fixtures/NAME.json.
 
     cargo build --bins --examples
-    target/venv/bin/python tests/e2e/make_format_fixture.py target/debug/ringlane format-4
+    target/venv/bin/python tests/e2e/make_format_fixture.py target/debug/ringlane format-5
 
 A fixture that has been released is never written again. A release that stores anything new adds that here,
 and writes a fixture of its own. It takes about a minute, most of it waiting for a node to be forgotten.
@@ -15,12 +15,12 @@ import tempfile
 from pathlib import Path
 
 from harness import until
-from harness.client import BROKER, DELETE, SET
+from harness.client import BROKER, DELETE, GROUP, SET
 from harness.cluster import QUORUM, Cluster
 from harness.commands import Commands
 from harness.errors import Error
 from harness.formats import METADATA, SETTINGS, TIMELESS, paths_in, run, survey
-from harness.groups import Group, Member
+from harness.groups import ConsumerMember, Group, Member
 from harness.paths import FIXTURES
 from harness.records import CODECS, Record, batch, flip_a_bit
 from harness.security import (
@@ -105,6 +105,8 @@ class Life:
         grant(client, acl(user, "All", "group", "g", permission=DENY, host="192.0.2.1"))
         assert alter(client, {"user": user}, PRODUCE, 1_000_000) == Error.NONE
         assert alter(client, {"user": user, "client-id": None}, FETCH, 2_000_000) == Error.NONE
+        setting = (SET, "consumer.session.timeout.ms", "60000")
+        assert client.edit_configs(f"of-{user}", [setting], GROUP).error_code == Error.NONE
         doomed = client.topic(name=f"deleted-by-{user}")
         shutil.copytree(self.node.partition_dir(doomed), self.aside / f"{doomed}-0")
         assert client.delete(doomed).error_code == Error.NONE
@@ -255,6 +257,12 @@ class Life:
         client = self.restart()
         member = Member(Group(client, "readers").ready(), instance="static", topic="records").join_and_sync()
         self.notes["member"] = {"id": member.id, "generation": member.generation}
+        # In the state partition of "readers". The first member is in the midst of giving up a partition.
+        assigned = Group(client, "assigned").ready()
+        first = ConsumerMember(assigned, "records", instance="static").join()
+        ConsumerMember(assigned).join(subscribed_topic_regex="rec.*", rack_id="north")
+        assert first.heartbeat().error_code == Error.NONE
+        self.notes["consumer"] = {"id": first.id, "epoch": first.epoch}
         self.notes["greatest_producer_id"] = client.producer().producer_id
         ahead = self.notes["only_in_the_wal"] = ["written ahead", "also written ahead"]
         self.write_retriable(client, self.lasting, len(CODECS), [self.record(ahead[0].encode())])
@@ -319,7 +327,7 @@ def anonymous(entry):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary", type=Path, help="ringlane, with examples/key_value_store beside it")
-    parser.add_argument("name", help="such as format-4")
+    parser.add_argument("name", help="such as format-5")
     arguments = parser.parse_args()
     binary, archive = arguments.binary.resolve(), FIXTURES / f"{arguments.name}.tar.xz"
     if archive.exists():

@@ -4,17 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::metadata_response::{
-    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
-};
+use kafka_protocol::messages::metadata_response::{MetadataResponseBroker, MetadataResponseTopic};
 use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::topics::create_topics;
 use crate::api::shared::advertised_leaders::AdvertisedLeaders;
 use crate::api::shared::legacy_error_codes::code_for_version;
+use crate::api::shared::partition_state::{describe_partition, is_live};
 use crate::api::{AclResource, ConnectionContext};
-use crate::cluster::metadata::{BrokerState, Image, Topic};
+use crate::cluster::metadata::Topic;
 use crate::coordinator;
 use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
 use crate::shard::TopicRef;
@@ -142,47 +141,19 @@ pub fn describe_broker(ctx: &ConnectionContext, node: NodeId) -> Option<Metadata
     Some(described)
 }
 
-fn is_live(image: &Image, node: NodeId) -> bool {
-    image.broker(node).is_some_and(|broker| broker.state != BrokerState::Fenced)
-}
-
 fn describe(
     ctx: &ConnectionContext,
     topic: &Topic,
     leaders: &AdvertisedLeaders,
     version: i16,
 ) -> MetadataResponseTopic {
-    let router = ctx.shard.router.borrow();
-    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
-    let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
-        let has_listener = |node| {
-            router
-                .image()
-                .broker(node)
-                .is_some_and(|it| it.address_for(ctx.client.listener.as_deref()).is_some())
-        };
-        let leader =
-            leaders.leader_of(topic, index as usize).filter(|&leader| is_live(router.image(), leader));
-        let cause = match leader.is_none_or(has_listener) {
-            true => ErrorCode::LeaderNotAvailable,
-            false => code_for_version(ApiKey::Metadata, version, ErrorCode::ListenerNotFound),
-        };
-        let leader = leader.filter(|&leader| has_listener(leader) && !router.is_opening_as_leader(state));
-        // Kafka reports the replicas of a failed log directory as offline in the same way.
-        let is_offline = |node: &&NodeId| match router.image().broker(**node).map(|broker| broker.state) {
-            None | Some(BrokerState::Fenced) => true,
-            Some(BrokerState::Degraded) => !state.isr.contains(node),
-            Some(BrokerState::Active | BrokerState::Stopping) => false,
-        };
-        let offline = state.replicas.iter().filter(|_| version >= OFFLINE_REPLICAS_SINCE).filter(is_offline);
-        MetadataResponsePartition::default()
-            .with_error_code(leader.map_or(cause.code(), |_| 0))
-            .with_partition_index(index)
-            .with_leader_id(BrokerId(leader.map_or(-1, |leader| leader.0)))
-            .with_leader_epoch(state.leader_epoch.0)
-            .with_isr_nodes(ids(&state.isr))
-            .with_replica_nodes(ids(&state.replicas))
-            .with_offline_replicas(offline.map(|node| BrokerId(node.0)).collect())
+    let partitions = (0..topic.partitions.len()).map(|index| {
+        let mut partition = describe_partition(ctx, topic, index, leaders);
+        if let Some(code) = ErrorCode::try_from_code(partition.error_code) {
+            partition.error_code = code_for_version(ApiKey::Metadata, version, code).code();
+        }
+        partition.offline_replicas.retain(|_| version >= OFFLINE_REPLICAS_SINCE);
+        partition
     });
     let name = StrBytes::from_string(topic.name.to_string());
     MetadataResponseTopic::default()

@@ -134,6 +134,9 @@ fn describe_change(change: &PolicyChange) -> String {
             );
             if has_no_effect(key) { format!("{line}, which has no effect here") } else { line }
         }
+        PolicyChange::GroupSetting { group, key, value } => {
+            describe_setting(key, value.as_ref(), &format!("group {group:?}"))
+        }
         PolicyChange::DecoySecret(_) => "created the decoy secret for SCRAM authentication".to_owned(),
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kafka_protocol::messages::ApiKey;
 
 use crate::api::ConnectionContext;
+use crate::coordinator::group::TopicViewer;
 use crate::protocol::types::ErrorCode;
 use crate::runtime::metrics::Counter;
 use crate::security::Operation::{self, *};
@@ -21,16 +22,23 @@ fn required_operations(api: ApiKey) -> Option<&'static [(ResourceKind, Operation
         Api::ApiVersions | Api::SaslHandshake | Api::SaslAuthenticate | Api::DescribeCluster => &[],
         Api::Produce | Api::AddPartitionsToTxn => &[(Topic, Write), (TransactionalId, Write)],
         Api::Fetch | Api::DescribeProducers => &[(Topic, Read)],
-        Api::Metadata | Api::ListOffsets | Api::OffsetForLeaderEpoch => &[(Topic, Describe)],
+        Api::Metadata | Api::DescribeTopicPartitions | Api::ListOffsets | Api::OffsetForLeaderEpoch => {
+            &[(Topic, Describe)]
+        }
         Api::CreateTopics => &[(Topic, Create), (Cluster, Create)],
         Api::CreatePartitions => &[(Topic, Alter)],
         Api::DeleteTopics | Api::DeleteRecords => &[(Topic, Delete)],
-        Api::DescribeConfigs => &[(Topic, DescribeConfigs), (Cluster, DescribeConfigs)],
-        Api::AlterConfigs | Api::IncrementalAlterConfigs => &[(Topic, AlterConfigs), (Cluster, AlterConfigs)],
+        Api::DescribeConfigs => {
+            &[(Topic, DescribeConfigs), (Group, DescribeConfigs), (Cluster, DescribeConfigs)]
+        }
+        Api::AlterConfigs | Api::IncrementalAlterConfigs => {
+            &[(Topic, AlterConfigs), (Group, AlterConfigs), (Cluster, AlterConfigs)]
+        }
         Api::FindCoordinator => &[(Group, Describe), (TransactionalId, Describe)],
         Api::JoinGroup | Api::SyncGroup | Api::Heartbeat | Api::LeaveGroup => &[(Group, Read)],
         Api::OffsetCommit => &[(Group, Read), (Topic, Read)],
-        Api::OffsetFetch => &[(Group, Describe), (Topic, Describe)],
+        Api::ConsumerGroupHeartbeat => &[(Group, Read), (Topic, Describe)],
+        Api::OffsetFetch | Api::ConsumerGroupDescribe => &[(Group, Describe), (Topic, Describe)],
         Api::OffsetDelete => &[(Group, Delete), (Topic, Read)],
         Api::ListGroups => &[(Group, Describe), (Cluster, Describe)],
         Api::DescribeGroups => &[(Group, Describe)],
@@ -54,7 +62,7 @@ fn required_operations(api: ApiKey) -> Option<&'static [(ResourceKind, Operation
         | Api::DeleteAcls
         | Api::ElectLeaders
         | Api::RemoveRaftVoter => &[(Cluster, Alter)],
-        Api::DescribeClientQuotas => &[(Cluster, DescribeConfigs)],
+        Api::DescribeClientQuotas | Api::ListConfigResources => &[(Cluster, DescribeConfigs)],
         Api::AlterClientQuotas => &[(Cluster, AlterConfigs)],
         _ => return None,
     })
@@ -163,8 +171,29 @@ impl ConnectionContext {
         allowed.map(|operation| 1 << operation.code()).sum()
     }
 
+    /// The client's right to describe topics, for a coordinator to apply to the topics and ACLs of later times.
+    pub fn topic_viewer(&self) -> TopicViewer {
+        if self.is_unrestricted() {
+            return TopicViewer::default();
+        }
+        let (config, address) = (self.shard.config.clone(), self.client.address);
+        let principal = self.client.principal.borrow().as_deref().map(str::to_owned);
+        let legacy_principal = self.client.former_principal.as_deref().map(str::to_owned);
+        TopicViewer::limited_to(move |policy, topic| {
+            principal.as_deref().is_some_and(|principal| {
+                let subject =
+                    AclSubject { principal, legacy_principal: legacy_principal.as_deref(), address };
+                policy.acls.allows(&config.authorizer, subject, Describe, (Topic, topic))
+            })
+        })
+    }
+
+    fn is_unrestricted(&self) -> bool {
+        self.client.is_in_process || !self.shard.config.authorizer.is_enabled
+    }
+
     fn check_acls(&self, check: impl FnOnce(&Acls, AclSubject) -> bool) -> bool {
-        if self.client.is_in_process || !self.shard.config.authorizer.is_enabled {
+        if self.is_unrestricted() {
             return true;
         }
         let (principal, router) = (self.client.principal.borrow(), self.shard.router.borrow());

@@ -7,16 +7,17 @@ use std::sync::Arc;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
-use super::broker_settings;
 use super::item_error::{ItemError, duplicates, invalid_request};
+use super::{broker_settings, group_settings};
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::controller::{ControllerError, ControllerRequest};
 use crate::config::{TopicOverrides, ignored_topic_settings};
 use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
 use crate::shard::{Route, TopicRef};
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
+pub const GROUP: i8 = 32;
 /// An attempt fails only when another client's change was applied first.
 const MAX_ATTEMPTS: usize = 100;
 
@@ -28,6 +29,7 @@ pub enum ConfigResource {
     Broker(NodeId),
     /// The dynamic settings that apply to all brokers.
     Cluster,
+    Group(String),
 }
 
 pub fn find_resource(
@@ -35,7 +37,12 @@ pub fn find_resource(
     api: ApiKey,
     (kind, name): ResourceKey,
 ) -> Result<ConfigResource, ItemError> {
-    ctx.authorize(api, if kind == TOPIC { AclResource::Topic(name) } else { AclResource::Cluster })?;
+    let guarded = match kind {
+        TOPIC => AclResource::Topic(name),
+        GROUP => AclResource::Group(name),
+        _ => AclResource::Cluster,
+    };
+    ctx.authorize(api, guarded)?;
     let router = ctx.shard.router.borrow();
     let node = router.node_id();
     match kind {
@@ -49,8 +56,10 @@ pub fn find_resource(
         BROKER if name.is_empty() => Ok(ConfigResource::Cluster),
         BROKER if name.parse() == Ok(node.0) => Ok(ConfigResource::Broker(node)),
         BROKER => Err(invalid_request(format!("this is broker {node}, not {name:?}"))),
+        GROUP if name.is_empty() => Err(invalid_request("the group id is empty")),
+        GROUP => Ok(ConfigResource::Group(name.to_string())),
         _ => Err(invalid_request(format!(
-            "only topics and brokers have settings here, not resources of type {kind}"
+            "only topics, brokers and groups have settings here, not resources of type {kind}"
         ))),
     }
 }
@@ -84,6 +93,7 @@ pub async fn configure(
             broker_settings::configure(ctx, Some(node), edit, validate_only).await
         }
         ConfigResource::Cluster => broker_settings::configure(ctx, None, edit, validate_only).await,
+        ConfigResource::Group(id) => group_settings::configure(ctx, &id, edit, validate_only).await,
     }
 }
 

@@ -7,7 +7,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::cluster::controller::ControllerError;
 use crate::protocol::record::BatchError;
-use crate::protocol::types::{ErrorCode, TopicNameError};
+use crate::protocol::types::{Error, ErrorCode, TopicNameError};
 use crate::storage::log::LogError;
 
 /// A message may quote the client's own text, and has to fit a string on the wire.
@@ -48,6 +48,12 @@ pub fn duplicates<K: Ord + Clone>(keys: impl Iterator<Item = K>) -> BTreeSet<K> 
 impl From<ErrorCode> for ItemError {
     fn from(code: ErrorCode) -> Self {
         Self { code, message: None }
+    }
+}
+
+impl From<Error> for ItemError {
+    fn from(error: Error) -> Self {
+        Self::new(error.error_code(), error.message())
     }
 }
 

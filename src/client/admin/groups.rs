@@ -2,20 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kafka_protocol::messages::consumer_group_describe_response::Member;
 use kafka_protocol::messages::describe_groups_response::DescribedGroupMember;
 use kafka_protocol::messages::{
-    DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest, MetadataRequest,
+    ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest,
+    MetadataRequest,
 };
+use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
 
 use crate::client::network::address::host_port;
 use crate::client::requests::coordinator::{group_id, omitted};
-use crate::client::{ClientError, ClusterClient, PartitionName};
+use crate::client::{BrokerConnection, ClientError, ClusterClient, PartitionName};
 use crate::coordinator::group::consumer_protocol;
 use crate::protocol::types::{ErrorCode, NodeId};
 
 /// How a broker describes a group that it does not have, before version 6.
 const DEAD: &str = "Dead";
+const CLASSIC: &str = "classic";
 
 #[derive(Serialize)]
 pub struct GroupSummary {
@@ -23,6 +27,8 @@ pub struct GroupSummary {
     pub state: String,
     /// Empty for a group that has only ever committed offsets.
     pub protocol_type: String,
+    /// `classic`, or `consumer` for a group of KIP-848.
+    pub group_protocol: String,
     pub coordinator: NodeId,
 }
 
@@ -30,6 +36,7 @@ pub struct GroupSummary {
 pub struct GroupDescription {
     #[serde(flatten)]
     pub summary: GroupSummary,
+    /// The assignor, in a group of consumers.
     pub protocol: String,
     pub members: Vec<MemberDescription>,
 }
@@ -65,6 +72,10 @@ impl ClusterClient {
                         group: listed.group_id.to_string(),
                         state: listed.group_state.to_string(),
                         protocol_type: listed.protocol_type.to_string(),
+                        group_protocol: Some(&*listed.group_type)
+                            .filter(|it| !it.is_empty())
+                            .unwrap_or(CLASSIC)
+                            .to_owned(),
                         coordinator,
                     };
                     groups.insert(listed.group_id, summary);
@@ -76,30 +87,20 @@ impl ClusterClient {
 
     /// `None` if there is no such group.
     pub fn describe_group(&mut self, group: &str) -> Result<Option<GroupDescription>, ClientError> {
-        let request = DescribeGroupsRequest::default().with_groups(vec![group_id(group)]);
-        self.with_coordinator(group, |connection, coordinator| {
-            let found = connection.call(&request)?.groups.pop().ok_or_else(|| omitted(connection, group))?;
-            if found.error_code == ErrorCode::GroupIdNotFound.code() {
-                return Ok(None);
+        let found = self.with_coordinator(group, |connection, coordinator| {
+            // The classic kind is asked for twice, since the group may be converted between two requests.
+            let mut found = None;
+            for describe in [describe_classic, describe_consumer_group, describe_classic] {
+                if found.is_none() {
+                    found = describe(connection, group, coordinator)?;
+                }
             }
-            ClientError::check(found.error_code, found.error_message.as_ref(), || {
-                format!("describing group {group:?}")
-            })?;
-            let summary = GroupSummary {
-                group: group.to_owned(),
-                state: found.group_state.to_string(),
-                protocol_type: found.protocol_type.to_string(),
-                coordinator,
-            };
-            let is_consumer = summary.protocol_type == consumer_protocol::CONSUMER;
-            let mut members: Vec<_> = found.members.iter().map(|each| member(each, is_consumer)).collect();
-            members.sort_by(|one, other| one.id.cmp(&other.id));
-            Ok((summary.state != DEAD).then(|| GroupDescription {
-                summary,
-                protocol: found.protocol_data.to_string(),
-                members,
-            }))
-        })
+            Ok(found)
+        })?;
+        Ok(found.map(|mut found| {
+            found.members.sort_by(|one, other| one.id.cmp(&other.id));
+            found
+        }))
     }
 
     /// A missing group counts as deleted, since an earlier attempt may have succeeded and lost its response.
@@ -113,6 +114,77 @@ impl ClusterClient {
             }
             ClientError::check(result.error_code, None, || format!("deleting group {group:?}"))
         })
+    }
+}
+
+fn describe_classic(
+    connection: &mut BrokerConnection,
+    group: &str,
+    coordinator: NodeId,
+) -> Result<Option<GroupDescription>, ClientError> {
+    let request = DescribeGroupsRequest::default().with_groups(vec![group_id(group)]);
+    let found = connection.call(&request)?.groups.pop().ok_or_else(|| omitted(connection, group))?;
+    if !is_found(found.error_code, found.error_message.as_ref(), group)? || &*found.group_state == DEAD {
+        return Ok(None);
+    }
+    let summary = GroupSummary {
+        group: group.to_owned(),
+        state: found.group_state.to_string(),
+        protocol_type: found.protocol_type.to_string(),
+        group_protocol: CLASSIC.to_owned(),
+        coordinator,
+    };
+    let is_consumer = summary.protocol_type == consumer_protocol::CONSUMER;
+    let members = found.members.iter().map(|each| member(each, is_consumer)).collect();
+    Ok(Some(GroupDescription { summary, protocol: found.protocol_data.to_string(), members }))
+}
+
+fn describe_consumer_group(
+    connection: &mut BrokerConnection,
+    group: &str,
+    coordinator: NodeId,
+) -> Result<Option<GroupDescription>, ClientError> {
+    if connection.sender.version::<ConsumerGroupDescribeRequest>().is_err() {
+        return Ok(None);
+    }
+    let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![group_id(group)]);
+    let found = connection.call(&request)?.groups.pop().ok_or_else(|| omitted(connection, group))?;
+    // Kafka 3 offers the request even while the protocol is switched off.
+    let is_off = found.error_code == ErrorCode::UnsupportedVersion.code();
+    if is_off || !is_found(found.error_code, found.error_message.as_ref(), group)? {
+        return Ok(None);
+    }
+    let summary = GroupSummary {
+        group: group.to_owned(),
+        state: found.group_state.to_string(),
+        protocol_type: consumer_protocol::CONSUMER.to_owned(),
+        group_protocol: consumer_protocol::CONSUMER.to_owned(),
+        coordinator,
+    };
+    let members = found.members.iter().map(consumer).collect();
+    Ok(Some(GroupDescription { summary, protocol: found.assignor_name.to_string(), members }))
+}
+
+fn is_found(code: i16, message: Option<&StrBytes>, group: &str) -> Result<bool, ClientError> {
+    if code == ErrorCode::GroupIdNotFound.code() {
+        return Ok(false);
+    }
+    ClientError::check(code, message, || format!("describing group {group:?}")).map(|()| true)
+}
+
+fn consumer(described: &Member) -> MemberDescription {
+    let partitions = described.assignment.topic_partitions.iter().flat_map(|topic| {
+        topic
+            .partitions
+            .iter()
+            .map(|&partition| PartitionName { topic: topic.topic_name.to_string(), partition })
+    });
+    MemberDescription {
+        id: described.member_id.to_string(),
+        instance: described.instance_id.as_ref().map(ToString::to_string),
+        client_id: described.client_id.to_string(),
+        host: described.client_host.to_string(),
+        assignment: Some(partitions.collect()),
     }
 }
 

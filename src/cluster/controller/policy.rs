@@ -9,10 +9,11 @@ use crate::protocol::types::ErrorCode;
 /// The most changes that one request may hold.
 pub const MAX_POLICY_CHANGES: usize = 10_000;
 type Count = fn(&Policy) -> usize;
-const LIMITS: [(&str, usize, Count); 3] = [
+const LIMITS: [(&str, usize, Count); 4] = [
     ("users", 10_000, |policy| policy.users.size()),
     ("ACLs", 100_000, |policy| policy.acls.count()),
     ("quotas", 20_000, |policy| policy.quotas.size()),
+    ("groups with settings", 20_000, |policy| policy.group_settings.size()),
 ];
 
 impl MetadataDraft<'_> {

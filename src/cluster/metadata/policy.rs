@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{BrokerConfig, DynamicConfig, DynamicSettings, StoredSettings, dynamic_setting_level};
+use crate::config::{
+    BrokerConfig, DynamicConfig, DynamicSettings, GroupSettings, StoredSettings, dynamic_setting_level,
+};
 use crate::protocol::types::{FeatureLevel, NodeId};
 use crate::security::quota::{QuotaEntity, QuotaType, Quotas};
 use crate::security::{Acl, Acls, DecoySecret, ScramCredential, ScramHash, ScramUsers};
@@ -41,6 +44,11 @@ pub enum PolicyChange {
     /// The secret from which unknown users' SCRAM salts are derived. Only the first one takes effect, since a
     /// real user's salt does not change either.
     DecoySecret(DecoySecret),
+    GroupSetting {
+        group: String,
+        key: String,
+        value: Option<String>,
+    },
 }
 
 impl PolicyChange {
@@ -50,7 +58,9 @@ impl PolicyChange {
             Self::Credential { .. } | Self::Acl { .. } | Self::Quota { .. } | Self::DecoySecret(_) => {
                 FeatureLevel::FIRST
             }
-            Self::Setting { node: Some(IMPORTED_SETTINGS_NODE), .. } => FeatureLevel::SECOND,
+            Self::Setting { node: Some(IMPORTED_SETTINGS_NODE), .. } | Self::GroupSetting { .. } => {
+                FeatureLevel::SECOND
+            }
             Self::Setting { key, value, .. } => {
                 value.as_ref().map_or(FeatureLevel::FIRST, |value| dynamic_setting_level(key, value))
             }
@@ -65,6 +75,8 @@ pub struct Policy {
     pub acls: Acls,
     pub quotas: Quotas,
     pub settings: Arc<BTreeMap<Option<NodeId>, DynamicSettings>>,
+    /// By group id. No entry is empty.
+    pub group_settings: RedBlackTreeMapSync<String, GroupSettings>,
 }
 
 impl Policy {
@@ -88,6 +100,14 @@ impl Policy {
                 let mut own = self.settings_of(node);
                 set(&mut own, key, value);
                 set(Arc::make_mut(&mut self.settings), node, Some(own).filter(|own| !own.is_empty()));
+            }
+            PolicyChange::GroupSetting { group, key, value } => {
+                let mut own = self.group_settings.get(&group).cloned().unwrap_or_default();
+                set(&mut own, key, value);
+                match own.is_empty() {
+                    true => _ = self.group_settings.remove_mut(&group),
+                    false => self.group_settings.insert_mut(group, own),
+                }
             }
         }
     }
@@ -137,10 +157,18 @@ impl Policy {
                 value: Some(value.clone()),
             })
         });
+        let group_settings = self.group_settings.iter().flat_map(|(group, own)| {
+            own.iter().map(|(key, value)| PolicyChange::GroupSetting {
+                group: group.clone(),
+                key: key.clone(),
+                value: Some(value.clone()),
+            })
+        });
         credentials
             .chain(acls)
             .chain(quotas)
             .chain(settings)
+            .chain(group_settings)
             .chain(self.decoy_secret.map(PolicyChange::DecoySecret))
             .collect()
     }
@@ -189,6 +217,11 @@ mod tests {
                 key: "k".to_owned(),
                 value: is_present.then(String::new),
             },
+            PolicyChange::GroupSetting {
+                group: "g".to_owned(),
+                key: "k".to_owned(),
+                value: is_present.then(String::new),
+            },
         ])
     }
 
@@ -203,6 +236,7 @@ mod tests {
     #[test]
     fn a_snapshot_holds_every_kind_of_change_and_a_removal_leaves_nothing() {
         let mut image = Image::default();
+        image.apply(&MetadataCommand::RaiseFeatureLevel(FeatureLevel::LATEST)).unwrap();
         image.apply(&MetadataCommand::decode(&one_of_each(true).encode()).unwrap()).unwrap();
         let mut image = Image::decode(&image.encode()).unwrap();
         assert_eq!(MetadataCommand::ChangePolicy(image.policy().changes()), one_of_each(true));

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use crate::config::error::ConfigError;
+use crate::config::group::ConsumerGroupConfig;
 use crate::config::sources::ExplicitSettings;
 
 /// The settings of `__consumer_offsets` or `__transaction_state`.
@@ -19,6 +21,7 @@ pub struct StateTopicConfig {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GroupConfig {
     pub state_topic: StateTopicConfig,
+    pub consumer: ConsumerGroupConfig,
     pub initial_delay_ms: u64,
     pub min_session_timeout_ms: i32,
     pub max_session_timeout_ms: i32,
@@ -57,15 +60,16 @@ impl StateTopicConfig {
 }
 
 impl GroupConfig {
-    pub(super) fn from_settings(explicit: &ExplicitSettings) -> Self {
+    pub(super) fn from_settings(explicit: &ExplicitSettings) -> Result<Self, ConfigError> {
         let value = |key| explicit.or_default(key);
         let topic_keys = [
             "offsets.topic.num.partitions",
             "offsets.topic.replication.factor",
             "offsets.topic.segment.bytes",
         ];
-        Self {
+        Ok(Self {
             state_topic: StateTopicConfig::from_settings(explicit, topic_keys),
+            consumer: ConsumerGroupConfig::from_settings(explicit)?,
             initial_delay_ms: value("group.initial.rebalance.delay.ms").number(),
             min_session_timeout_ms: value("group.min.session.timeout.ms").number(),
             max_session_timeout_ms: value("group.max.session.timeout.ms").number(),
@@ -76,7 +80,7 @@ impl GroupConfig {
             commit_timeout_ms: value("offsets.commit.timeout.ms").number(),
             retention_ms: value("offsets.retention.minutes").number::<i64>() * 60_000,
             retention_check_interval_ms: value("offsets.retention.check.interval.ms").number(),
-        }
+        })
     }
 
     pub fn session_timeouts_ms(&self) -> RangeInclusive<i32> {

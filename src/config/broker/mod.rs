@@ -89,6 +89,7 @@ pub struct BrokerConfig {
     /// For the whole process. `None` until [`Self::fit_memory`] has chosen one.
     pub memory_limit_bytes: Option<usize>,
     pub request_max_bytes: usize,
+    pub page_max_partitions: usize,
     pub send_buffer_bytes: Option<usize>,
     pub connections_follow_partitions: bool,
     pub fetch_session_slots: usize,
@@ -177,6 +178,7 @@ impl BrokerConfig {
             },
             memory_limit_bytes: optional("memory.limit.bytes").map(|limit| limit.number()),
             request_max_bytes: value("socket.request.max.bytes").number(),
+            page_max_partitions: value("max.request.partition.size.limit").number(),
             send_buffer_bytes: usize::try_from(value("socket.send.buffer.bytes").number::<i64>()).ok(),
             connections_follow_partitions: value("connections.follow.partitions").is_true(),
             fetch_session_slots: value("max.incremental.fetch.session.cache.slots").number(),
@@ -198,7 +200,7 @@ impl BrokerConfig {
             scrub_bytes_per_second: value("log.scrub.bytes.per.second").number(),
             scrub_interval_ms: value("log.scrub.interval.ms").number(),
             initial_task_delay_ms: value("log.initial.task.delay.ms").number(),
-            groups: GroupConfig::from_settings(&explicit),
+            groups: GroupConfig::from_settings(&explicit)?,
             transactions: TransactionConfig::from_settings(&explicit),
             topic_defaults: TopicDefaults::from_settings(&explicit)?,
         };

@@ -32,6 +32,13 @@ pub enum Scope {
 const NO_LIMIT: &str = "9223372036854775807";
 pub const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 pub const MECHANISMS: &[&str] = &["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN"];
+/// Kafka takes either an assignor's name or its class.
+pub const ASSIGNORS: &[&str] = &[
+    "uniform",
+    "range",
+    "org.apache.kafka.coordinator.group.assignor.UniformAssignor",
+    "org.apache.kafka.coordinator.group.assignor.RangeAssignor",
+];
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Setting] = &[
@@ -89,6 +96,8 @@ pub static SETTINGS: &[Setting] = &[
         "How fetched records reach the socket; copy is a baseline for measuring what zero-copy saves."),
     broker("fetch.max.bytes", int(1024), Some("57671680"),
         "The maximum bytes of records in a fetch response.").dynamic(),
+    broker("max.request.partition.size.limit", int(1), Some("2000"),
+        "The maximum number of partitions in one DescribeTopicPartitions response."),
     broker("max.incremental.fetch.session.cache.slots", int(0), Some("1000"),
         "The maximum number of fetch sessions."),
     broker("socket.request.max.bytes", int(1), Some("104857600"),
@@ -184,13 +193,31 @@ pub static SETTINGS: &[Setting] = &[
         "Whether a resource without ACLs is open to all."),
 
     broker("group.initial.rebalance.delay.ms", int(0), Some("3000"),
-        "How long a new group waits for more members before its first rebalance."),
+        "How long a new classic group waits for more members before its first rebalance."),
     broker("group.min.session.timeout.ms", int(0), Some("6000"),
-        "The shortest session timeout that a member may request."),
+        "The shortest session timeout that a classic member may request."),
     broker("group.max.session.timeout.ms", int(0), Some("1800000"),
-        "The longest session timeout that a member may request."),
+        "The longest session timeout that a classic member may request."),
     broker("group.max.size", int(1), Some("2147483647"),
-        "The maximum number of members in a group."),
+        "The maximum number of members in a classic group."),
+    broker("group.consumer.session.timeout.ms", int(2), Some("45000"),
+        "How long a member of a consumer group may be silent, unless its group has its own setting."),
+    broker("group.consumer.min.session.timeout.ms", int(1), Some("45000"),
+        "The shortest session timeout that a consumer group may be given."),
+    broker("group.consumer.max.session.timeout.ms", int(1), Some("60000"),
+        "The longest session timeout that a consumer group may be given."),
+    broker("group.consumer.heartbeat.interval.ms", Number(1, i32::MAX as i64 - 1), Some("5000"),
+        "How often the members of a consumer group send heartbeats, unless it has its own setting."),
+    broker("group.consumer.min.heartbeat.interval.ms", int(1), Some("5000"),
+        "The shortest heartbeat interval that a consumer group may be given."),
+    broker("group.consumer.max.heartbeat.interval.ms", int(1), Some("15000"),
+        "The longest heartbeat interval that a consumer group may be given."),
+    broker("group.consumer.max.size", int(1), Some("2147483647"),
+        "The maximum number of members in a consumer group."),
+    broker("group.consumer.assignors", SomeOf(ASSIGNORS), Some("uniform,range"),
+        "The assignors that members may ask for; the first is the default."),
+    broker("group.consumer.migration.policy", OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"]), Some("bidirectional"),
+        "Whether a classic group with members may become a consumer group, and the reverse."),
     broker("max.groups", int(1), Some("1000000"),
         "The maximum number of groups, divided evenly among the partitions of __consumer_offsets."),
     broker("max.groups.bytes", long(1), Some("536870912"),

@@ -95,8 +95,14 @@ fn both_ends_of_every_range_fit_their_field() {
         for key in setting.broker_keys() {
             for end in [min, max] {
                 // The heartbeat interval must stay below the session timeout.
-                let widest = ["broker.heartbeat.interval.ms=1", "broker.session.timeout.ms=2147483647"];
-                let defaults = load(&[widest[0], widest[1], &format!("{key}={end}")]).unwrap().topic_defaults;
+                let settings = [
+                    "broker.heartbeat.interval.ms=1",
+                    "broker.session.timeout.ms=2147483647",
+                    "group.consumer.heartbeat.interval.ms=1",
+                    "group.consumer.session.timeout.ms=2147483647",
+                    &format!("{key}={end}"),
+                ];
+                let defaults = load(&settings).unwrap().topic_defaults;
                 assert!(defaults.resolve(&TopicOverrides::new()).is_ok(), "{key}={end}");
             }
         }

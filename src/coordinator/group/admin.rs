@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{ClassicGroup, GroupCoordinator, GroupDetails, TopicPartition, records};
+use super::{ConsumerGroupDetails, GroupCoordinator, GroupDetails, TopicPartition};
 use crate::coordinator::state_machine::Step;
 use crate::protocol::types::{ErrorCode, TopicName};
 
@@ -10,6 +10,7 @@ pub struct GroupOverview {
     pub id: String,
     pub protocol_type: String,
     pub state: &'static str,
+    pub type_name: &'static str,
 }
 
 impl GroupCoordinator {
@@ -18,11 +19,17 @@ impl GroupCoordinator {
             id: id.to_string(),
             protocol_type: group.members.protocol_type().to_owned(),
             state: group.members.state_name(),
+            type_name: group.members.type_name(),
         })
     }
 
+    /// `None` also for a consumer group, as in Kafka.
     pub fn describe(&self, id: &str) -> Option<GroupDetails> {
-        self.by_id.get(id).map(|group| group.members.describe())
+        Some(self.by_id.get(id)?.members.as_classic()?.describe())
+    }
+
+    pub fn describe_consumer_group(&self, id: &str) -> Option<ConsumerGroupDetails> {
+        Some(self.consumer_group(id)?.describe(&self.config.consumer))
     }
 
     pub fn delete(&mut self, id: &str, step: &mut Step<'_>) -> Result<(), ErrorCode> {
@@ -31,9 +38,7 @@ impl GroupCoordinator {
             return Err(ErrorCode::NonEmptyGroup);
         }
         (group.members_bytes, group.empty_since_ms) = (0, None);
-        if std::mem::take::<ClassicGroup>(&mut group.members).has_record() {
-            step.outbox.push(step.wall_ms, &[records::membership(id, None)]);
-        }
+        step.outbox.push(step.wall_ms, &std::mem::take(&mut group.members).into_tombstones(id));
         self.remove_offsets(id, |_| true, step);
         Ok(())
     }

@@ -11,6 +11,8 @@ use crate::protocol::types::{TopicName, TopicPartition, group_by_topic};
 pub const CONSUMER: &str = "consumer";
 pub const RANGE: &str = "range";
 const NO_USER_DATA: i32 = -1;
+const OWNED_SINCE: i16 = 1;
+const RACK_SINCE: i16 = 3;
 
 pub fn encode_subscription(topics: &BTreeSet<TopicName>) -> Bytes {
     FieldWriter::versioned(0)
@@ -22,12 +24,38 @@ pub fn encode_subscription(topics: &BTreeSet<TopicName>) -> Bytes {
 
 /// Returns `None` if the bytes are not a subscription. Every version starts with the topics.
 pub fn decode_subscription(bytes: &[u8]) -> Option<BTreeSet<TopicName>> {
-    let (mut reader, mut topics) = (FieldReader::new(bytes, false), BTreeSet::new());
-    reader.int16().ok()?;
-    for _ in 0..reader.count().ok()? {
-        topics.extend(TopicName::new(&reader.text().ok()?).ok());
+    read_topics(&mut FieldReader::new(bytes, false)).map(|(_, topics)| topics)
+}
+
+/// Returns the version too.
+fn read_topics(reader: &mut FieldReader<'_>) -> Option<(i16, BTreeSet<TopicName>)> {
+    let (version, names) = (reader.int16().ok()?, reader.array(FieldReader::text).ok()?);
+    Some((version, names.iter().filter_map(|name| TopicName::new(name).ok()).collect()))
+}
+
+#[derive(Default)]
+pub struct Subscription {
+    pub topics: BTreeSet<TopicName>,
+    /// What a cooperative member reads on through the rebalance.
+    pub owned: BTreeSet<TopicPartition>,
+    pub rack: Option<String>,
+}
+
+impl Subscription {
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut reader = FieldReader::new(bytes, false);
+        let (version, topics) = read_topics(&mut reader)?;
+        let mut subscription = Self { topics, ..Self::default() };
+        if version >= OWNED_SINCE {
+            let _user_data = reader.bytes().ok()?;
+            subscription.owned = read_partitions(&mut reader)?;
+        }
+        if version >= RACK_SINCE {
+            let _generation = reader.int32().ok()?;
+            subscription.rack = reader.nullable_text().ok()?.filter(|rack| !rack.is_empty());
+        }
+        Some(subscription)
     }
-    Some(topics)
 }
 
 pub fn encode_assignment(partitions: &BTreeSet<TopicPartition>) -> Bytes {
@@ -43,11 +71,26 @@ pub fn encode_assignment(partitions: &BTreeSet<TopicPartition>) -> Bytes {
 
 /// Returns `None` if the bytes are not an assignment. Every version starts with the partitions.
 pub fn decode_assignment(bytes: &[u8]) -> Option<BTreeSet<TopicPartition>> {
-    let (mut reader, mut partitions) = (FieldReader::new(bytes, false), BTreeSet::new());
+    read_assignment(bytes).map(|(partitions, _)| partitions)
+}
+
+/// Like [`decode_assignment`], but also `None` if the assignor has added data of its own.
+pub fn decode_plain_assignment(bytes: &[u8]) -> Option<BTreeSet<TopicPartition>> {
+    let (partitions, mut rest) = read_assignment(bytes)?;
+    rest.bytes().unwrap_or_default().is_empty().then_some(partitions)
+}
+
+fn read_assignment(bytes: &[u8]) -> Option<(BTreeSet<TopicPartition>, FieldReader<'_>)> {
+    let mut reader = FieldReader::new(bytes, false);
     if bytes.is_empty() {
-        return Some(partitions);
+        return Some((BTreeSet::new(), reader));
     }
     reader.int16().ok().filter(|version| *version >= 0)?;
+    Some((read_partitions(&mut reader)?, reader))
+}
+
+fn read_partitions(reader: &mut FieldReader<'_>) -> Option<BTreeSet<TopicPartition>> {
+    let mut partitions = BTreeSet::new();
     for _ in 0..reader.count().ok()? {
         let topic = TopicName::new(&reader.text().ok()?).ok()?;
         for _ in 0..reader.count().ok()? {

@@ -1,12 +1,15 @@
 //! The group coordinator's state machine: the consumer groups of one partition of `__consumer_offsets`.
 //!
 //! A group consists of its offsets and its membership. The offsets depend on the membership only for whether
-//! it is empty or rebalancing, whether a commit is fenced, and which topics it subscribes to. `classic` is
-//! the only membership protocol so far.
+//! it is empty or rebalancing, whether a commit is fenced, and which topics it subscribes to. `classic` and
+//! `consumer` are the two membership protocols, and `membership` chooses between them.
 
 mod admin;
 mod classic;
+mod consumer;
 pub mod consumer_protocol;
+mod consumer_requests;
+mod membership;
 mod offset_commit;
 mod offsets;
 mod records;
@@ -22,6 +25,12 @@ use std::time::Instant;
 pub use admin::GroupOverview;
 use classic::{ClassicGroup, ResponseSender};
 pub use classic::{GroupDetails, JoinError, JoinRequest, JoinResponse, MemberRef, SyncRequest, SyncResponse};
+pub use consumer::{
+    ConsumerDetails, ConsumerGroupDetails, ConsumerHeartbeat, ConsumerHeartbeatResponse, JOIN_EPOCH,
+    Partitions, STATIC_LEAVE_EPOCH, TopicPattern, TopicViewer, group_by_topic_id,
+};
+use consumer::{Environment, StoredConsumerGroup};
+use membership::Membership;
 pub use offset_commit::OffsetCommit;
 use offsets::GroupOffsets;
 pub use offsets::{CommittedOffset, TopicBinding};
@@ -40,7 +49,7 @@ const GROUP_OVERHEAD_BYTES: usize = 2048;
 
 #[derive(Default)]
 struct Group {
-    members: ClassicGroup,
+    members: Membership,
     /// Cached, so that a commit need not visit every member.
     members_bytes: usize,
     /// What this group currently adds to the coordinator's `size_bytes`.
@@ -67,6 +76,8 @@ pub struct GroupCoordinator {
     purge: KeySweep,
     clock: SteadyClock,
     topics: TopicBindings,
+    /// Empty once the log has been replayed.
+    loading: BTreeMap<String, StoredConsumerGroup>,
 }
 
 impl GroupCoordinator {
@@ -86,6 +97,7 @@ impl GroupCoordinator {
             purge: KeySweep::every_ms(config.retention_check_interval_ms),
             clock: SteadyClock::default(),
             topics: TopicBindings::default(),
+            loading: BTreeMap::new(),
         }
     }
 
@@ -104,12 +116,14 @@ impl GroupCoordinator {
                 Err(ErrorCode::InvalidSessionTimeout)
             }
             false if !join.member.id.is_empty() => Err(ErrorCode::UnknownMemberId),
-            true => self.check_capacity(id, self.by_id[id].members.growth_by_join(&join)),
+            true => self.check_capacity(id, self.by_id[id].members.growth_by_join(&join, &self.topics.image)),
             false => self.check_capacity(id, ClassicGroup::default().growth_by_join(&join)),
         };
         match admitted {
             Ok(()) => {
-                _ = self.with_members(id, step, |members, step| members.join(join, waiter, &config, step))
+                _ = self.with_members(id, step, |members, env, step| {
+                    members.join(id, join, waiter, &config, env, step)
+                })
             }
             Err(code) => drop(waiter.send(Err(code.into()))),
         }
@@ -123,10 +137,13 @@ impl GroupCoordinator {
         waiter: ResponseSender<SyncResponse>,
         step: &mut Step<'_>,
     ) {
-        let growth = self.by_id.get(id).map(|group| group.members.growth_by_sync(&request));
+        let classic = self.by_id.get(id).map(|group| group.members.as_classic());
+        let growth = classic.map(|group| group.map_or(0, |group| group.growth_by_sync(&request)));
         match growth.ok_or(unknown_member(id)).and_then(|growth_bytes| self.check_capacity(id, growth_bytes))
         {
-            Ok(()) => _ = self.with_members(id, step, |members, step| members.sync(request, waiter, step)),
+            Ok(()) => {
+                _ = self.with_members(id, step, |members, env, step| members.sync(request, waiter, env, step))
+            }
             Err(code) => drop(waiter.send(Err(code))),
         }
     }
@@ -136,9 +153,16 @@ impl GroupCoordinator {
         id: &str,
         member: &MemberRef,
         generation: i32,
-        now: Instant,
+        step: &mut Step<'_>,
     ) -> Result<(), ErrorCode> {
-        self.by_id.get_mut(id).ok_or(unknown_member(id))?.members.heartbeat(member, generation, now)
+        // This changes nothing but a session, and `with_members` would visit every member.
+        if let Some(Group { members: Membership::Classic(group), .. }) = self.by_id.get_mut(id) {
+            return group.heartbeat(member, generation, step.now);
+        }
+        self.with_members(id, step, |members, env, _| match members {
+            Membership::Consumer(group) => group.classic_heartbeat(member, generation, env),
+            Membership::Classic(_) => unreachable!("it has been served"),
+        })?
     }
 
     pub fn leave(
@@ -147,7 +171,7 @@ impl GroupCoordinator {
         leaving: &[MemberRef],
         step: &mut Step<'_>,
     ) -> Vec<Result<(), ErrorCode>> {
-        self.with_members(id, step, |members, step| members.leave(leaving, step))
+        self.with_members(id, step, |members, env, step| members.leave(leaving, env, step))
             .unwrap_or_else(|code| vec![Err(code); leaving.len()])
     }
 
@@ -172,18 +196,17 @@ impl GroupCoordinator {
         &mut self,
         id: &str,
         step: &mut Step<'_>,
-        change: impl FnOnce(&mut ClassicGroup, &Step<'_>) -> T,
+        change: impl FnOnce(&mut Membership, &Environment<'_>, &mut Step<'_>) -> T,
     ) -> Result<T, ErrorCode> {
         let group = self.by_id.get_mut(id).ok_or(unknown_member(id))?;
         let was_empty_since_ms = group.members.empty_since_ms();
-        let outcome = change(&mut group.members, step);
+        let env = &environment(id, &self.topics.image, &self.config, step);
+        let outcome = change(&mut group.members, env, step);
+        group.members.store(id, env, step);
         if group.members.empty_since_ms() != was_empty_since_ms {
             group.empty_since_ms = group.members.empty_since_ms().map(|_| self.clock.now_ms(step));
         }
         group.members_bytes = group.members.size_bytes();
-        if let Some(value) = group.members.take_record() {
-            step.outbox.push(step.wall_ms, &[records::membership(id, Some(value))]);
-        }
         let due = group.members.next_timeout();
         if due != group.timer {
             if let Some(old) = group.timer {
@@ -223,6 +246,11 @@ fn group_overhead_bytes(id: &str) -> usize {
     GROUP_OVERHEAD_BYTES + 2 * id.len()
 }
 
+fn environment<'a>(id: &str, image: &'a Image, config: &'a GroupConfig, step: &Step<'_>) -> Environment<'a> {
+    let (config, own_settings) = (&config.consumer, image.policy().group_settings.get(id));
+    Environment { image, config, timing: config.timing(own_settings), now: step.now, wall_ms: step.wall_ms }
+}
+
 fn unknown_member(group: &str) -> ErrorCode {
     if group.is_empty() { ErrorCode::InvalidGroupId } else { ErrorCode::UnknownMemberId }
 }
@@ -260,8 +288,17 @@ impl StateMachine for GroupCoordinator {
             RecordKey::Membership(id) => {
                 let members = value.map(ClassicGroup::from_record).transpose()?.unwrap_or_default();
                 let group = self.by_id.entry(id.as_str().into()).or_default();
-                (group.members_bytes, group.members) = (members.size_bytes(), members);
+                (group.members_bytes, group.members) =
+                    (members.size_bytes(), Membership::Classic(Box::new(members)));
                 id
+            }
+            RecordKey::ConsumerGroup(id, key) => {
+                let stored = self.loading.entry(id.clone()).or_default();
+                stored.replay(key, value, batch.max_timestamp)?;
+                if stored.is_empty() {
+                    self.loading.remove(&id);
+                }
+                return Ok(());
             }
             RecordKey::Other => return Ok(()),
         };
@@ -280,9 +317,14 @@ impl StateMachine for GroupCoordinator {
 
     fn on_loaded(&mut self, step: &mut Step<'_>) {
         self.clock = SteadyClock::starting_at(step);
+        std::mem::take(&mut self.loading)
+            .into_iter()
+            .for_each(|(id, stored)| self.add_loaded(&id, stored, step));
         for (id, group) in &mut self.by_id {
             group.empty_since_ms = group.members.empty_since_ms().map(|since_ms| since_ms.min(step.wall_ms));
-            group.members.renew_sessions(step.now);
+            if let Membership::Classic(classic) = &mut group.members {
+                classic.resume(step);
+            }
             group.timer = group.members.next_timeout();
             self.timers.extend(group.timer.map(|due| (due, id.clone())));
         }
@@ -307,7 +349,7 @@ impl StateMachine for GroupCoordinator {
     fn handle_timeout(&mut self, step: &mut Step<'_>) {
         let now = step.now;
         if let Some((_, id)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
-            self.with_members(&id, step, ClassicGroup::handle_timeout)
+            self.with_members(&id, step, |members, env, step| members.handle_timeout(env, step))
                 .expect("a timer is removed with its group");
         }
         for id in self.purge.take(&self.by_id, now) {

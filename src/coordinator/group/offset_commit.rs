@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
+use super::membership::Membership;
 use super::{CommittedOffset, Group, GroupCoordinator, GroupOffsets, MemberRef, TopicPartition, records};
 use crate::coordinator::state_machine::{MAX_WRITE_BYTES, Step};
-use crate::protocol::types::{ErrorCode, ProducerId};
+use crate::protocol::types::{ErrorCode, PartitionKey, ProducerId};
 
 pub struct OffsetCommit {
     pub member: MemberRef,
-    /// Negative if the client is not a member of the group.
+    /// The member epoch in a consumer group. Negative if the client is not a member of the group.
     pub generation: i32,
     pub offsets: Vec<(TopicPartition, CommittedOffset)>,
     /// The producer and its epoch, if the offsets are part of a transaction.
@@ -62,14 +63,18 @@ impl GroupCoordinator {
         commit: &OffsetCommit,
         now: Instant,
     ) -> Result<(), ErrorCode> {
-        let OffsetCommit { member, generation, transaction, .. } = commit;
-        match self.by_id.get_mut(id) {
-            Some(group) => group.members.fence_commit_by_generation_and_member_id(
-                member,
-                *generation,
-                transaction.is_some(),
-                now,
-            ),
+        let (OffsetCommit { member, generation, offsets, .. }, is_transactional) =
+            (commit, commit.transaction.is_some());
+        match self.by_id.get_mut(id).map(|group| &mut group.members) {
+            Some(Membership::Classic(group)) => {
+                group.fence_commit_by_generation_and_member_id(member, *generation, is_transactional, now)
+            }
+            Some(Membership::Consumer(group)) => {
+                let partitions = offsets
+                    .iter()
+                    .map(|((_, index), it)| Some(PartitionKey { topic: it.topic.id()?, index: *index }));
+                group.fence_commit(member, *generation, is_transactional, partitions)
+            }
             None if *generation >= 0 => Err(ErrorCode::IllegalGeneration),
             None => Ok(()),
         }

@@ -1,5 +1,6 @@
 //! The keys of `__consumer_offsets` and the values of its offsets, in Kafka's format.
 
+use super::consumer::ConsumerRecordKey;
 use super::{CommittedOffset, TopicBinding, TopicPartition};
 use crate::coordinator::state_machine::{FieldReader, FieldWriter, RecordFormatError, StateRecord};
 use crate::protocol::types::{TopicId, TopicName};
@@ -16,6 +17,7 @@ const TOPIC_ID_TAG: u32 = 0;
 pub enum RecordKey {
     Offset(String, TopicPartition),
     Membership(String),
+    ConsumerGroup(String, ConsumerRecordKey),
     /// A record of another group protocol. Such groups store their offsets in ordinary offset records.
     Other,
 }
@@ -29,7 +31,8 @@ impl RecordKey {
                 TopicName::new(&topic).map_or(Self::Other, |topic| Self::Offset(group, (topic, index)))
             }
             MEMBERSHIP_KEY => Self::Membership(key.text()?),
-            _ => Self::Other,
+            kind => ConsumerRecordKey::read(kind, &mut key)?
+                .map_or(Self::Other, |(id, key)| Self::ConsumerGroup(id, key)),
         })
     }
 }

@@ -25,22 +25,17 @@ impl GroupCoordinator {
     pub fn report(&self, max_bytes: usize) -> (Vec<GroupReport>, usize) {
         let (mut reports, mut size_bytes) = (Vec::new(), 0);
         for (id, group) in &self.by_id {
-            let (described, stable) =
-                (group.members.describe(), self.visible_offsets(id).collect::<Vec<_>>());
+            let (clients, stable) =
+                (group.members.client_ids(), self.visible_offsets(id).collect::<Vec<_>>());
             let mut committed = stable.iter().map(|(_, committed)| committed.offset);
             let offsets = group_by_topic(stable.iter().map(|(partition, _)| *partition))
                 .into_iter()
                 .map(|(topic, indexes)| (topic.clone(), indexes.into_iter().zip(&mut committed).collect()));
             let report = GroupReport {
                 id: id.to_string(),
-                state: described.state.to_owned(),
-                members: described.members.len(),
-                clients: described
-                    .members
-                    .into_iter()
-                    .take(MAX_CLIENTS)
-                    .map(|member| member.client_id)
-                    .collect(),
+                state: group.members.state_name().to_owned(),
+                members: clients.len(),
+                clients: clients.into_iter().take(MAX_CLIENTS).map(str::to_owned).collect(),
                 offsets: offsets.collect(),
             };
             size_bytes += (ENTRY_BYTES + id.len()) * (1 + report.offsets.len())

@@ -16,7 +16,7 @@ use crate::protocol::types::{ErrorCode, TopicId, TopicName, TopicPartition};
 
 #[derive(Default)]
 pub(super) struct TopicBindings {
-    image: Image,
+    pub image: Image,
     /// The bindings that offsets use, so that a metadata change need not visit every group.
     watched: BTreeMap<TopicName, BTreeSet<TopicBinding>>,
     #[cfg(test)]

@@ -70,6 +70,13 @@ impl<'a> FieldReader<'a> {
         Ok(count.max(0) as usize)
     }
 
+    pub fn array<T>(
+        &mut self,
+        mut read: impl FnMut(&mut Self) -> Result<T, RecordFormatError>,
+    ) -> Result<Vec<T>, RecordFormatError> {
+        (0..self.count()?).map(|_| read(self)).collect()
+    }
+
     pub fn bytes(&mut self) -> Result<&'a [u8], RecordFormatError> {
         let len = self.count()?;
         self.take(len)
@@ -134,6 +141,10 @@ impl FieldWriter {
 
     pub fn int64(self, number: i64) -> Self {
         self.raw(&number.to_be_bytes())
+    }
+
+    pub fn uuid(self, id: uuid::Uuid) -> Self {
+        self.raw(id.as_bytes())
     }
 
     pub fn array<T>(

@@ -65,6 +65,21 @@ impl RecordOutbox {
         }
     }
 
+    /// Like [`Self::push`], but entries that are too large for one batch take several. A failover may then keep
+    /// only the first of them.
+    pub fn push_in_order(&mut self, now_ms: i64, mut entries: &[StateRecord]) {
+        while !entries.is_empty() {
+            let mut size_bytes = 0;
+            let fits = |entry: &&StateRecord| {
+                size_bytes += entry.size_bytes();
+                size_bytes <= MAX_WRITE_BYTES
+            };
+            let count = entries.iter().take_while(fits).count().max(1);
+            self.push(now_ms, &entries[..count]);
+            entries = &entries[count..];
+        }
+    }
+
     pub fn push_in_transaction(
         &mut self,
         now_ms: i64,

@@ -25,6 +25,10 @@ impl Error {
         Self::new(self.code, format!("{consequence}: {}", self.message))
     }
 
+    pub(crate) fn error_code(&self) -> ErrorCode {
+        self.code
+    }
+
     /// Kafka's number for it.
     pub fn code(&self) -> i16 {
         self.code.code()

@@ -4,6 +4,7 @@ mod error;
 mod feature_level;
 mod ids;
 mod messages;
+mod name_pattern;
 #[cfg(test)]
 mod planted_bug;
 mod topic_name;
@@ -14,6 +15,7 @@ pub use ids::{LeaderEpoch, NodeId, Offset, PartitionKey, ProducerId, ProducerIdA
 /// Kafka's error codes.
 pub use kafka_protocol::ResponseError as ErrorCode;
 pub use messages::{PartitionOffset, Record, StoredRecord};
+pub use name_pattern::NamePattern;
 #[cfg(test)]
 pub use planted_bug::PlantedBug;
 pub use topic_name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicName, TopicNameError};

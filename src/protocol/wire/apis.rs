@@ -186,6 +186,22 @@ pub const APIS: &[Api] = &[
         field("groups", FieldType::Array(&STRING)),
         field("include_authorized_operations", BOOL).since(3),
     ]),
+    api(ApiKey::ConsumerGroupHeartbeat, 0, 1, &[
+        field("group_id", STRING),
+        field("member_id", STRING),
+        field("member_epoch", INT32),
+        field("instance_id", STRING),
+        field("rack_id", STRING),
+        field("rebalance_timeout_ms", INT32),
+        field("subscribed_topic_names", FieldType::Array(&STRING)),
+        field("subscribed_topic_regex", STRING).since(1),
+        field("server_assignor", STRING),
+        structs("topic_partitions", &[field("topic_id", UUID), field("partitions", FieldType::Array(&INT32))]),
+    ]),
+    api(ApiKey::ConsumerGroupDescribe, 0, 1, &[
+        field("group_ids", FieldType::Array(&STRING)),
+        field("include_authorized_operations", BOOL),
+    ]),
     api(ApiKey::DeleteGroups, 0, 2, &[field("groups_names", FieldType::Array(&STRING))]),
     api(ApiKey::ApiVersions, 0, 4, &[
         field("client_software_name", STRING).since(3),
@@ -255,10 +271,11 @@ pub const APIS: &[Api] = &[
     ]),
     api(ApiKey::DescribeTransactions, 0, 0, &[field("transactional_ids", FieldType::Array(&STRING))]),
     // Version 2 filters by regular expression.
-    api(ApiKey::ListTransactions, 0, 1, &[
+    api(ApiKey::ListTransactions, 0, 2, &[
         field("state_filters", FieldType::Array(&STRING)),
         field("producer_id_filters", FieldType::Array(&INT64)),
         field("duration_filter", INT64).since(1),
+        field("transactional_id_pattern", STRING).since(2),
     ]),
     api(ApiKey::CreatePartitions, 0, 3, &[
         structs("topics", &[
@@ -313,6 +330,12 @@ pub const APIS: &[Api] = &[
         ]),
     ]),
     api(ApiKey::DescribeProducers, 0, 0, &[structs("topics", PARTITIONS_OF_TOPIC)]),
+    api(ApiKey::DescribeTopicPartitions, 0, 0, &[
+        structs("topics", &[field("name", STRING)]),
+        field("response_partition_limit", INT32),
+        field("cursor", FieldType::NullableStruct(&[field("topic_name", STRING), field("partition_index", INT32)])),
+    ]),
+    api(ApiKey::ListConfigResources, 0, 1, &[field("resource_types", FieldType::Array(&INT8)).since(1)]),
     api(ApiKey::DescribeCluster, 0, 2, &[
         field("include_cluster_authorized_operations", BOOL),
         field("endpoint_type", INT8).since(1),

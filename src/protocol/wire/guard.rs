@@ -102,6 +102,10 @@ impl<'a> LengthGuard<'a> {
             FieldType::Array(element) => return self.array(*element),
             FieldType::Structs(layout) => return self.array(FieldType::Struct(layout)),
             FieldType::Struct(layout) => return self.fields(layout),
+            // The decoder takes any other marker for null.
+            FieldType::NullableStruct(layout) => {
+                return if self.take(1)? == [1] { self.fields(layout) } else { Ok(()) };
+            }
         };
         self.take(size_bytes).map(drop)
     }

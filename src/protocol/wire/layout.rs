@@ -8,6 +8,7 @@ pub enum FieldType {
     Array(&'static FieldType),
     Structs(&'static [Field]),
     Struct(&'static [Field]),
+    NullableStruct(&'static [Field]),
 }
 
 pub const BOOL: FieldType = FieldType::Fixed(1);

@@ -19,6 +19,10 @@ const QUORUM_MEMBER: &[Field] = &[
     field("last_fetch_timestamp", INT64).since(1),
     field("last_caught_up_timestamp", INT64).since(1),
 ];
+const ASSIGNMENT: FieldType = FieldType::Struct(&[structs(
+    "topic_partitions",
+    &[field("topic_id", UUID), field("topic_name", STRING), field("partitions", FieldType::Array(&INT32))],
+)]);
 const ERRORS_OF_TOPIC: &[Field] = &[
     field("name", STRING),
     structs("partitions", &[field("partition_index", INT32), field("error_code", INT16)]),
@@ -214,6 +218,32 @@ const RESPONSES: &[(ApiKey, &[Field])] = &[
                 field("member_assignment", BYTES),
             ]),
             field("authorized_operations", INT32).since(3),
+        ]),
+    ]),
+    (ApiKey::ConsumerGroupDescribe, &[
+        field("throttle_time_ms", INT32),
+        structs("groups", &[
+            field("error_code", INT16),
+            field("error_message", STRING),
+            field("group_id", STRING),
+            field("group_state", STRING),
+            field("group_epoch", INT32),
+            field("assignment_epoch", INT32),
+            field("assignor_name", STRING),
+            structs("members", &[
+                field("member_id", STRING),
+                field("instance_id", STRING),
+                field("rack_id", STRING),
+                field("member_epoch", INT32),
+                field("client_id", STRING),
+                field("client_host", STRING),
+                field("subscribed_topic_names", FieldType::Array(&STRING)),
+                field("subscribed_topic_regex", STRING),
+                field("assignment", ASSIGNMENT),
+                field("target_assignment", ASSIGNMENT),
+                field("member_type", INT8).since(1),
+            ]),
+            field("authorized_operations", INT32),
         ]),
     ]),
     (ApiKey::ElectLeaders, &[

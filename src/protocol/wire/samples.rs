@@ -167,6 +167,16 @@ pub fn sample(api: ApiKey, version: i16) -> Sample {
                 .with_partition_indexes(two(1));
             encoded(DescribeProducersRequest::default().with_topics(two(topic)), version)
         }
+        ApiKey::DescribeTopicPartitions => {
+            use describe_topic_partitions_request::{Cursor, TopicRequest};
+            let request = DescribeTopicPartitionsRequest::default()
+                .with_topics(two(TopicRequest::default().with_name(name())));
+            encoded(request.with_cursor(Some(Cursor::default().with_topic_name(name()))), version)
+        }
+        ApiKey::ListConfigResources => {
+            let types = if version >= 1 { two(2) } else { Vec::new() };
+            encoded(ListConfigResourcesRequest::default().with_resource_types(types), version)
+        }
         ApiKey::DescribeQuorum => {
             use describe_quorum_request::{PartitionData, TopicData};
             let topic =
@@ -255,6 +265,19 @@ fn group_sample(api: ApiKey, version: i16) -> Sample {
             encoded(request, version)
         }
         ApiKey::DescribeGroups => encoded(DescribeGroupsRequest::default().with_groups(two(group)), version),
+        ApiKey::ConsumerGroupHeartbeat => {
+            let owned = consumer_group_heartbeat_request::TopicPartitions::default().with_partitions(two(3));
+            let request = ConsumerGroupHeartbeatRequest::default()
+                .with_group_id(group)
+                .with_instance_id(instance(0))
+                .with_subscribed_topic_names(Some(two(name())))
+                .with_subscribed_topic_regex(instance(1))
+                .with_topic_partitions(Some(two(owned)));
+            encoded(request, version)
+        }
+        ApiKey::ConsumerGroupDescribe => {
+            encoded(ConsumerGroupDescribeRequest::default().with_group_ids(two(group)), version)
+        }
         ApiKey::DeleteGroups => {
             encoded(DeleteGroupsRequest::default().with_groups_names(two(group)), version)
         }

@@ -32,6 +32,7 @@ const ABORT_TRANSACTION: u32 = 25;
 
 const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
+const GROUP_RESOURCE: i8 = 32;
 const LEADER_TAG: u32 = 1;
 const NO_LEADER_CHANGE: i32 = -2;
 
@@ -182,6 +183,8 @@ impl KraftMetadata {
                 drop(self.policy.broker_settings.insert((resource, name), value))
             }
             (BROKER_RESOURCE, None) => drop(self.policy.broker_settings.remove(&(resource, name))),
+            (GROUP_RESOURCE, Some(value)) => drop(self.policy.group_settings.insert((resource, name), value)),
+            (GROUP_RESOURCE, None) => drop(self.policy.group_settings.remove(&(resource, name))),
             _ => {}
         }
         Some(())

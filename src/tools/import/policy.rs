@@ -1,4 +1,4 @@
-//! Reads users, ACLs, quotas and dynamic broker settings from Kafka's metadata records, and converts them to ringlane's
+//! Reads users, ACLs, quotas and dynamic settings from Kafka's metadata records, and converts them to ringlane's
 //! metadata changes.
 
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::ImportReport;
 use super::fields::FieldReader;
 use crate::cluster::metadata::PolicyChange;
-use crate::config::{DynamicSettings, MIN_ISR, REASSIGNMENT_RATE, check_dynamic_settings};
+use crate::config::{DynamicSettings, MIN_ISR, REASSIGNMENT_RATE, check_dynamic_settings, is_group_setting};
 use crate::protocol::types::NodeId;
 use crate::security::quota::{EntityPart, QuotaEntity, QuotaType};
 use crate::security::{
@@ -32,6 +32,8 @@ type KafkaEntity = BTreeMap<String, Option<String>>;
 pub struct KafkaPolicy {
     /// Keyed by broker id (empty for the cluster-wide default) and setting name.
     pub broker_settings: BTreeMap<(String, String), String>,
+    /// Keyed by group id and setting name.
+    pub group_settings: BTreeMap<(String, String), String>,
     credentials: BTreeMap<(String, i8), Converted>,
     acls: BTreeMap<Uuid, Converted>,
     quotas: BTreeMap<(KafkaEntity, String), f64>,
@@ -85,9 +87,21 @@ impl KafkaPolicy {
         let quotas = self.quotas.iter().map(|((entity, key), value)| {
             quota(entity, key, *value).ok_or_else(|| format!("the quota {key:?} of {entity:?}"))
         });
+        let group_settings = self.group_settings.clone().into_iter().map(|((group, key), value)| {
+            match is_group_setting(&key) {
+                true => Ok(PolicyChange::GroupSetting { group, key, value: Some(value) }),
+                false => Err(format!("the setting {key:?} of the group {group:?}")),
+            }
+        });
         let mut changes = Vec::new();
-        for converted in
-            self.credentials.values().chain(self.acls.values()).cloned().chain(quotas).chain(settings)
+        for converted in self
+            .credentials
+            .values()
+            .chain(self.acls.values())
+            .cloned()
+            .chain(quotas)
+            .chain(settings)
+            .chain(group_settings)
         {
             converted.map_or_else(|what| report.not_taken.push(what), |change| changes.push(change));
         }

@@ -12,7 +12,8 @@ from .topics import BILLING, COPIES, COPYING, ORDERS
 from .worker import TICK_S, Worker
 from .writers import Pen, Transactions
 
-MEMBERSHIP = {"heartbeat.interval.ms": 250, "session.timeout.ms": 3000, "max.poll.interval.ms": 10_000}
+CLASSIC = {"heartbeat.interval.ms": 250, "session.timeout.ms": 3000, "max.poll.interval.ms": 10_000}
+CONSUMER_PROTOCOL = {"group.protocol": "consumer", "max.poll.interval.ms": 10_000}
 STEPS_PER_LOOKUP = 3
 ABORT_EVERY = 4
 
@@ -20,20 +21,22 @@ ABORT_EVERY = 4
 class Member(Worker):
     """A consumer that commits its offsets.
 
-    A visitor leaves after a few commits, and rejoins as a new member.
+    A visitor leaves after a few commits, and rejoins as a new member. It speaks the consumer protocol,
+    so each visit converts a classic group and converts it back.
     """
 
     def __init__(self, board, name, is_visitor):
         super().__init__(board, name)
         self.is_visitor, self.numbers = is_visitor, count()
         # What it has read under its present assignment, and not yet committed.
-        self.pending = []
+        self.pending, self.readers = [], {}
 
     def work(self):
+        settings = (
+            READING | (CONSUMER_PROTOCOL if self.is_visitor else self.protocol) | {"group.id": self.group}
+        )
         while not self.stopping.is_set():
-            with closing(
-                Consumer(self.settings(READING | MEMBERSHIP | {"group.id": self.group}))
-            ) as consumer:
+            with closing(Consumer(self.settings(settings))) as consumer:
                 consumer.subscribe([ORDERS], on_assign=self._assigned, on_revoke=self._revoked)
                 self._stay(consumer, commits=self.random.randint(3, 10) if self.is_visitor else math.inf)
             self.pending = []
@@ -41,14 +44,16 @@ class Member(Worker):
             if self.is_visitor:
                 self.stopping.wait(self.random.uniform(1, 4))
 
-    def _assigned(self, consumer, _):
-        self.reader = f"{self.name}@{next(self.numbers)}"
-        self.history.add("assign", reader=self.reader, group=self.group)
+    def _assigned(self, consumer, partitions):
+        reader = f"{self.name}@{next(self.numbers)}"
+        self.readers |= {each.partition: reader for each in partitions}
+        self.history.add("assign", reader=reader, group=self.group)
         # Taken now: a member that has been dropped has none, and its offsets would pass as an outsider's.
         self.membership = consumer.consumer_group_metadata()
 
-    def _revoked(self, *_):
-        self.pending = []
+    def _revoked(self, _, partitions):
+        revoked = {each.partition for each in partitions}
+        self.pending = [message for message in self.pending if message.partition() not in revoked]
 
     def _stay(self, consumer, commits):
         for step in count(1):
@@ -76,13 +81,13 @@ class Member(Worker):
                 if "Failed to fetch committed offsets" in message.error().str():
                     return False
             else:
-                note_read(self.history, self.reader, message)
+                note_read(self.history, self.readers[message.partition()], message)
                 self.pending.append(message)
         return True
 
 
 class Biller(Member):
-    group = BILLING
+    group, protocol = BILLING, CLASSIC
 
     def commit(self, consumer, unit, offsets):
         self.history.add("offsets", unit=unit, group=self.group, offsets=list(offsets.items()))
@@ -108,7 +113,7 @@ class Copier(Member):
     After an abort it retries the same records, unless a rebalance has revoked their partitions.
     """
 
-    group = COPYING
+    group, protocol = COPYING, CONSUMER_PROTOCOL
 
     def work(self):
         self.pen, self.transactions, self.tries = Pen(self), Transactions(self), count(1)

@@ -29,6 +29,9 @@ SETTINGS = {
     **PROMPT_TRANSACTIONS,
     "security.inter.broker.protocol": "SSL",
     "min.insync.replicas": 2,
+    # librdkafka gives a heartbeat one interval to get its response.
+    "group.consumer.heartbeat.interval.ms": 500,
+    "group.consumer.session.timeout.ms": 3000,
     "auto.create.topics.enable": "false",
     # A node that returns soon leads again, so each fault hits leaders.
     "leader.imbalance.check.interval.seconds": 1,

@@ -14,11 +14,11 @@ from harness.schema import message, read_exactly
 
 MIB = 1 << 20
 LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL = -1, -2, -3, -4
-TOPIC, BROKER = 2, 4
+TOPIC, BROKER, GROUP = 2, 4, 32
 SET, DELETE, APPEND, SUBTRACT = range(4)
 # Longer than a client's timeout: a fetch that waits this out fails its test.
 FOR_EVER_MS = 4 * TIMEOUT_SECONDS * 1000
-# The version used unless a test names one: the newest that still names topics, and that Kafka 3.9 has.
+# The version used unless a test names one: the newest that still names topics.
 VERSIONS = {
     "AddOffsetsToTxn": 4,
     "AddPartitionsToTxn": 3,
@@ -28,6 +28,8 @@ VERSIONS = {
     "AlterReplicaLogDirs": 2,
     "AlterUserScramCredentials": 0,
     "ApiVersions": 0,
+    "ConsumerGroupDescribe": 1,
+    "ConsumerGroupHeartbeat": 1,
     "CreateAcls": 3,
     "CreatePartitions": 3,
     "CreateTopics": 7,
@@ -43,6 +45,7 @@ VERSIONS = {
     "DescribeLogDirs": 4,
     "DescribeProducers": 0,
     "DescribeQuorum": 2,
+    "DescribeTopicPartitions": 0,
     "DescribeTransactions": 0,
     "DescribeUserScramCredentials": 0,
     "ElectLeaders": 2,
@@ -54,6 +57,7 @@ VERSIONS = {
     "InitProducerId": 4,
     "JoinGroup": 9,
     "LeaveGroup": 5,
+    "ListConfigResources": 1,
     "ListGroups": 5,
     "ListOffsets": 8,
     "ListPartitionReassignments": 0,

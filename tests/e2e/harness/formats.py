@@ -160,7 +160,17 @@ def _groups(client):
                 for (topic, index), it in group.entries().items()
             ),
         }
+        if listed.group_type == "consumer":
+            found[group.name] |= _consumers(group)
     return found
+
+
+def _consumers(group):
+    state = group.describe_consumers()
+    return {
+        "state": f"{state.group_state}, epochs {state.group_epoch} and {state.assignment_epoch}",
+        "members": sorted(map(str, state.members)),
+    }
 
 
 def _transactions(client):

@@ -14,6 +14,9 @@ MOVING = {Error.COORDINATOR_LOAD_IN_PROGRESS, Error.COORDINATOR_NOT_AVAILABLE, E
 PROMPT_GROUPS = {
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 100,
+    "group.consumer.heartbeat.interval.ms": 100,
+    "group.consumer.min.heartbeat.interval.ms": 100,
+    "group.consumer.min.session.timeout.ms": 200,
     "offsets.topic.num.partitions": 4,
 }
 
@@ -59,6 +62,9 @@ class Group:
 
     def describe(self, version=None):
         return self.client.call("DescribeGroups", {"groups": [self.name]}, version).groups[0]
+
+    def describe_consumers(self, version=None):
+        return self.client.call("ConsumerGroupDescribe", {"group_ids": [self.name]}, version).groups[0]
 
     def await_stable(self, count):
         def stable():
@@ -156,6 +162,59 @@ class Member:
         request = {"group_id": self.group.name, "member_id": self.id, "members": members}
         response = self.client.call("LeaveGroup", request, version)
         return response.error_code or sum(each.error_code for each in getattr(response, "members", []))
+
+
+class ConsumerMember:
+    """A member under the consumer protocol (KIP-848), which keeps track of its epoch and its assignment."""
+
+    def __init__(self, group, topic=None, instance=None):
+        self.group, self.topic, self.instance = group, topic, instance
+        self.id, self.epoch, self.assignment = fresh_name(), 0, []
+
+    @property
+    def partitions(self):
+        return sorted(index for topic in self.assignment for index in topic["partitions"])
+
+    def heartbeat(self, version=None, **fields):
+        own = {"member_id": self.id, "member_epoch": self.epoch, "instance_id": self.instance}
+        request = {"group_id": self.group.name, **own, **fields}
+        response = self.group.client.call("ConsumerGroupHeartbeat", request, version)
+        if response.error_code == Error.NONE:
+            self.id, self.epoch = response.member_id, response.member_epoch
+        if response.assignment:
+            self.assignment = [vars(topic) for topic in response.assignment.topic_partitions]
+        return response
+
+    def try_join(self, version=None, **fields):
+        topics = [self.topic] if self.topic else []
+        request = {
+            "rebalance_timeout_ms": FOR_EVER_MS,
+            "subscribed_topic_names": topics,
+            "topic_partitions": [],
+        }
+        return self.heartbeat(version, **request | fields)
+
+    def join(self, version=None, **fields):
+        assert self.try_join(version, **fields).error_code == Error.NONE
+        return self
+
+    def await_partitions(self, count):
+        """Confirms each assignment, until one has this many partitions."""
+
+        def has_confirmed():
+            confirmed = self.partitions
+            assert self.heartbeat(topic_partitions=self.assignment).error_code == Error.NONE
+            return len(confirmed) == len(self.partitions) == count
+
+        until(has_confirmed, f"{count} partitions")
+        return self
+
+    def commit(self, offset, partition=0, epoch=None):
+        own = {"member_id": self.id, "generation_id_or_member_epoch": epoch or self.epoch}
+        return self.group.commit(self.topic, offset, partition, **own)
+
+    def leave(self):
+        return self.heartbeat(member_epoch=-1).error_code
 
 
 # Kafka's records, by the version of the key and of the value. A field is a `struct` code, `text`, `bytes`,

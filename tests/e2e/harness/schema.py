@@ -13,6 +13,8 @@ from uuid import UUID
 
 from kafka.protocol.schemas import load_json
 
+from harness.newer_messages import NEWER_MESSAGES
+
 NO_ID = UUID(int=0)
 NUMBERS = {
     kind: struct.Struct(">" + code)
@@ -90,7 +92,7 @@ class Message:
     """One version of one request or response."""
 
     def __init__(self, name, version):
-        spec = load_json(name)
+        spec = NEWER_MESSAGES.get(name) or load_json(name)
         self.name, self.key = f"{name} v{version}", spec["apiKey"]
         self.flexible = covers(spec["flexibleVersions"], version)
         self.root = Struct(spec["fields"], version)
@@ -116,6 +118,8 @@ class Message:
         return b"".join(out) + (b"\0" if self.flexible else b"")
 
     def _encode_item(self, field, value):
+        if field.struct and field.nullable and not field.is_array:
+            return b"\xff" if value is None else b"\1" + self._encode_struct(field.struct, value)
         if field.struct:
             return self._encode_struct(field.struct, value)
         if field.kind in NUMBERS:
@@ -146,7 +150,8 @@ class Message:
 
     def _read_item(self, field, stream):
         if field.struct:
-            return self._read_struct(field.struct, stream)
+            is_null = field.nullable and not field.is_array and self._read_number("int8", stream) < 0
+            return None if is_null else self._read_struct(field.struct, stream)
         if field.kind in NUMBERS:
             return self._read_number(field.kind, stream)
         if field.kind == "uuid":

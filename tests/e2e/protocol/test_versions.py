@@ -5,10 +5,21 @@ from uuid import uuid4
 import pytest
 
 from harness import fresh_name, now_ms, until
-from harness.client import EARLIEST, LATEST, SET, fetch_request, fetched, produce_request, produced
+from harness.client import (
+    BROKER,
+    EARLIEST,
+    GROUP,
+    LATEST,
+    SET,
+    TOPIC,
+    fetch_request,
+    fetched,
+    produce_request,
+    produced,
+)
 from harness.cluster import QUORUM
 from harness.errors import Error
-from harness.groups import OFFSETS, Group, Member, partition_for, subscription
+from harness.groups import OFFSETS, ConsumerMember, Group, Member, partition_for, subscription
 from harness.records import Record, batch, values
 from harness.schema import NO_ID, message
 from harness.transactions import Producer
@@ -24,6 +35,8 @@ ADVERTISED = {
     "AlterReplicaLogDirs": (1, 2),
     "AlterUserScramCredentials": (0, 0),
     "ApiVersions": (0, 4),
+    "ConsumerGroupDescribe": (0, 1),
+    "ConsumerGroupHeartbeat": (0, 1),
     "CreateAcls": (1, 3),
     "CreatePartitions": (0, 3),
     "CreateTopics": (2, 7),
@@ -39,6 +52,7 @@ ADVERTISED = {
     "DescribeLogDirs": (1, 4),
     "DescribeProducers": (0, 0),
     "DescribeQuorum": (0, 2),
+    "DescribeTopicPartitions": (0, 0),
     "DescribeTransactions": (0, 0),
     "DescribeUserScramCredentials": (0, 0),
     "ElectLeaders": (0, 2),
@@ -50,10 +64,11 @@ ADVERTISED = {
     "InitProducerId": (0, 5),
     "JoinGroup": (0, 9),
     "LeaveGroup": (0, 5),
+    "ListConfigResources": (0, 1),
     "ListGroups": (0, 5),
     "ListOffsets": (1, 10),
     "ListPartitionReassignments": (0, 0),
-    "ListTransactions": (0, 1),
+    "ListTransactions": (0, 2),
     "Metadata": (0, 13),
     "OffsetCommit": (2, 9),
     "OffsetDelete": (0, 0),
@@ -318,6 +333,57 @@ def test_offset_for_leader_epoch(client, version):
     )
 
 
+@every_version("DescribeTopicPartitions")
+@pytest.mark.parametrize("limit", [0, 2, 3, 2000])
+@pytest.mark.parametrize("is_named", [True, False])
+def test_describe_topic_partitions(client, version, limit, is_named):
+    stem = fresh_name()
+    names = [client.topic(count, name=stem + end) for end, count in [("a", 3), ("b", 2)]]
+    request = {
+        "topics": [{"name": name} for name in names[::-1] if is_named],
+        "response_partition_limit": limit,
+    }
+    cursor, found = {"topic_name": names[0], "partition_index": 0}, []
+    while cursor and cursor["topic_name"] in names:
+        response = client.call("DescribeTopicPartitions", request | {"cursor": cursor}, version)
+        page = [(topic.name, it) for topic in response.topics for it in topic.partitions]
+        assert 0 < len(page) <= max(limit, 1)
+        found += [(name, it) for name, it in page if name in names]
+        cursor = response.next_cursor and vars(response.next_cursor)
+    expected = [(name, index) for name, count in zip(names, [3, 2], strict=True) for index in range(count)]
+    assert [(name, it.partition_index) for name, it in found] == expected
+    for _, it in found:
+        assert (it.replica_nodes, it.isr_nodes, it.eligible_leader_replicas) == ([it.leader_id],) * 2 + ([],)
+
+
+@every_version("DescribeTopicPartitions")
+def test_describe_topic_partitions_of_what_is_missing(client, version):
+    def codes(names, cursor=None):
+        request = {"topics": [{"name": name} for name in names], "cursor": cursor}
+        return [it.error_code for it in client.call("DescribeTopicPartitions", request, version).topics]
+
+    assert codes(["absent", "not legal"]) == [Error.UNKNOWN_TOPIC_OR_PARTITION, Error.INVALID_TOPIC_EXCEPTION]
+    for name, index in [("other", 0), ("absent", -1)]:
+        assert codes(["absent"], {"topic_name": name, "partition_index": index}) == [Error.INVALID_REQUEST]
+
+
+@every_version("ListConfigResources")
+def test_list_config_resources(client, version):
+    def listed(*types):
+        response = client.call("ListConfigResources", {"resource_types": types}, version)
+        return response.error_code or {
+            (it.resource_type, it.resource_name) for it in response.config_resources
+        }
+
+    topic, node = client.topic(), str(client.call("Metadata", {"topics": []}).controller_id)
+    assert client.edit_configs(topic, [(SET, "consumer.session.timeout.ms", "50000")], GROUP).error_code == 0
+    if version == 0:
+        assert listed() == set()
+        return
+    until(lambda: listed() >= {(TOPIC, topic), (GROUP, topic), (BROKER, node)}, "the group's settings")
+    assert (listed(BROKER), listed(3)) == ({(BROKER, node)}, Error.UNSUPPORTED_VERSION)
+
+
 @every_version("DescribeCluster")
 def test_describe_cluster(client, address, version):
     response = client.call("DescribeCluster", {"include_cluster_authorized_operations": True}, version)
@@ -535,6 +601,35 @@ def test_describe_groups(group, version):
     assert version < 4 or entry.group_instance_id == "i"
 
 
+@every_version("ConsumerGroupHeartbeat")
+def test_consumer_group_heartbeat(client, group, version):
+    topic = client.topic(2)
+    # Before version 1, the coordinator chooses the member's id.
+    member = ConsumerMember(group, topic).join(version, member_id="own" * version)
+    assert member.id == "own" if version else member.id
+    assert member.assignment == [{"topic_id": client.describe(topic).topic_id, "partitions": [0, 1]}]
+    response = member.heartbeat(version, topic_partitions=member.assignment)
+    assert (response.error_code, response.assignment) == (Error.NONE, None)
+    assert min(response.member_epoch, response.heartbeat_interval_ms) > 0
+
+
+@every_version("ConsumerGroupDescribe")
+def test_consumer_group_describe(client, group, version):
+    assert group.describe_consumers(version).error_code == Error.GROUP_ID_NOT_FOUND
+    member = ConsumerMember(group, client.topic(2), instance="i").join(server_assignor="range", rack_id="r")
+    response = group.describe_consumers(version)
+    assert (response.group_state, response.assignor_name) == ("Stable", "range")
+    (entry,) = response.members
+    assert response.group_epoch == response.assignment_epoch == entry.member_epoch == member.epoch
+    assert (entry.member_id, entry.instance_id, entry.rack_id) == (member.id, "i", "r")
+    assert (entry.client_id, entry.client_host) == ("e2e", "/127.0.0.1")
+    assert (entry.subscribed_topic_names, entry.assignment) == ([member.topic], entry.target_assignment)
+    assert [(it.topic_name, it.partitions) for it in entry.assignment.topic_partitions] == [
+        (member.topic, [0, 1])
+    ]
+    assert version < 1 or entry.member_type == 1
+
+
 @every_version("DeleteGroups")
 def test_delete_groups(client, group, version):
     member = Member(group, topic=client.topic()).join_and_sync()
@@ -638,6 +733,11 @@ def test_list_transactions(client, producer, version):
     if version >= 1:
         until(lambda: listed(duration_filter=1) == own, "the transaction to be a millisecond old")
         assert listed(duration_filter=3_600_000) == []
+    if version >= 2:
+        assert listed(transactional_id_pattern=producer.name[:-1] + ".") == own
+        assert listed(transactional_id_pattern=producer.name[:-1]) == []
+        response = client.call("ListTransactions", {"transactional_id_pattern": "("}, version)
+        assert (response.error_code, response.transaction_states) == (Error.INVALID_REGULAR_EXPRESSION, [])
 
 
 @every_version("DescribeProducers")

@@ -11,11 +11,21 @@ from confluent_kafka import admin as librdkafka
 
 from harness import TIMEOUT_SECONDS, fresh_name
 from harness.broker import Broker
-from harness.client import BROKER, SET, VERSIONS, fetch_request, fetched, produce_request, produced, resource
+from harness.client import (
+    BROKER,
+    GROUP,
+    SET,
+    VERSIONS,
+    fetch_request,
+    fetched,
+    produce_request,
+    produced,
+    resource,
+)
 from harness.cluster import QUORUM
 from harness.commands import Command
 from harness.errors import Error
-from harness.groups import Group, subscription
+from harness.groups import ConsumerMember, Group, subscription
 from harness.json_client import JsonClient
 from harness.records import batch
 from harness.schema import message
@@ -61,6 +71,7 @@ def requests(topic, group, txn):
     write = produce_request(topic, {0: batch([b"v"])})
     join = {"group_id": group, "session_timeout_ms": 9000, "protocol_type": "consumer"}
     edit = [{"name": "num.partitions", "value": "1"}]
+    group_edit = [{"name": "consumer.session.timeout.ms", "value": "50000"}]
     quota = {
         "entity": [{"entity_type": "user", "entity_name": "x"}],
         "ops": [{"key": "producer_byte_rate", "value": 9}],
@@ -85,6 +96,11 @@ def requests(topic, group, txn):
             "Alter cluster": {"dirs": [{"path": "/", "topics": [{"name": topic, "partitions": [0]}]}]}
         },
         "AlterUserScramCredentials": {"Alter cluster": {"upsertions": [upsertion(topic, "p")]}},
+        "ConsumerGroupDescribe": {"Describe group": {"group_ids": [group]}},
+        "ConsumerGroupHeartbeat": {
+            "Read group, Describe topic": member
+            | {"rebalance_timeout_ms": 9000, "subscribed_topic_names": [topic], "topic_partitions": []}
+        },
         "CreateAcls": {"Alter cluster": {"creations": [acl(topic, "Read", "topic", topic)]}},
         "CreatePartitions": {"Alter topic": {"topics": [{"name": topic, "count": 2, "assignments": None}]}},
         "CreateTopics": {
@@ -103,11 +119,13 @@ def requests(topic, group, txn):
         "DescribeConfigs": {
             "DescribeConfigs topic": {"resources": [resource(topic)]},
             "DescribeConfigs cluster": {"resources": [resource("1", BROKER)]},
+            "DescribeConfigs group": {"resources": [resource(group, GROUP)]},
         },
         "DescribeGroups": {"Describe group": {"groups": [group]}},
         "DescribeLogDirs": {"Describe cluster": {"topics": None}},
         "DescribeProducers": {"Read topic": {"topics": [{"name": topic, **indexes}]}},
         "DescribeQuorum": {"Describe cluster": QUORUM},
+        "DescribeTopicPartitions": {"Describe topic": {"topics": [{"name": topic}]}},
         "DescribeTransactions": {"Describe txn": {"transactional_ids": [txn]}},
         "DescribeUserScramCredentials": {"Describe cluster": {"users": None}},
         "ElectLeaders": {"Alter cluster": {"topic_partitions": [{"topic": topic, "partitions": [0]}]}},
@@ -124,6 +142,7 @@ def requests(topic, group, txn):
                 ]
             },
             "AlterConfigs cluster": {"resources": [resource("1", BROKER, configs=edit)]},
+            "AlterConfigs group": {"resources": [resource(group, GROUP, configs=group_edit)]},
         },
         "InitProducerId": {
             "Write txn": producer | {"transaction_timeout_ms": 9000},
@@ -133,6 +152,7 @@ def requests(topic, group, txn):
             "Read group": join | {"protocols": [{"name": "range", "metadata": subscription(topic)}]}
         },
         "LeaveGroup": {"Read group": {"group_id": group, "members": [{"member_id": "m"}]}},
+        "ListConfigResources": {"DescribeConfigs cluster": {}},
         "ListGroups": {"Describe group": {}, "Describe cluster": {}},
         "ListOffsets": {"Describe topic": {"topics": [{"name": topic, **listed}]}},
         "ListPartitionReassignments": {"Describe cluster": {}},
@@ -311,10 +331,22 @@ def test_a_json_operation_needs_authentication_and_each_of_its_permissions(guard
         assert "AUTH" not in json_client.call(op, **fields).get("error", "")
 
 
+def test_a_pattern_and_a_description_reveal_only_the_topics_that_the_client_may_describe(scene):
+    group, topic = Group(scene.user, scene.names["group"]), scene.names["topic"]
+    scene.allow([("Read", "group")])
+    member = ConsumerMember(group).join(subscribed_topic_regex=topic)
+    assert member.partitions == []
+    scene.allow([("Read", "group"), ("Describe", "topic")])
+    member.await_partitions(1)
+    scene.allow([("Read", "group")])
+    assert group.describe_consumers().error_code == DENIALS["topic"]
+    member.await_partitions(0)
+
+
 def test_a_topic_cannot_be_found_made_or_reached_by_its_id_without_a_permission(scene):
     user, topic = scene.user, scene.names["topic"]
     topic_id, missing = scene.root.describe(topic).topic_id, fresh_name()
-    assert user.call("Metadata", {"topics": None}).topics == []
+    assert user.call("Metadata", {"topics": None}).topics == user.call("DescribeTopicPartitions").topics == []
     assert user.describe(missing, create=True).error_code == DENIALS["topic"]
     (by_id,) = user.call("Metadata", {"topics": [{"topic_id": topic_id}]}).topics
     assert (by_id.error_code, by_id.name) == (DENIALS["topic"], None)

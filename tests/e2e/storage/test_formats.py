@@ -10,14 +10,15 @@ import crc32c
 import pytest
 
 from harness import until
+from harness.client import GROUP
 from harness.cluster import QUORUM
 from harness.commands import Commands
 from harness.errors import Error
 from harness.formats import METADATA, SETTINGS, manifest, paths_in, run, survey
-from harness.groups import OFFSETS, Group, Member, partition_for
+from harness.groups import OFFSETS, ConsumerMember, Group, Member, partition_for
 from harness.manual import rows, spans
 from harness.paths import FIXTURES, REPOSITORY
-from harness.records import CONTROL, batch, batches
+from harness.records import CONTROL, batch, batches, varint
 from harness.security import ROOT, properties, sasl
 from harness.transactions import TRANSACTION_STATE, Producer, stable_offset
 from tools.test_import import Kafka, take
@@ -104,6 +105,15 @@ def assert_work_goes_on(broker):
     member = Member(Group(client, "readers").ready(), instance="static", topic="records")
     vars(member).update(notes["member"])
     assert member.heartbeat() == member.commit(end) == Error.NONE
+    if "consumer" in notes:
+        consumer = ConsumerMember(Group(client, "assigned").ready(), "records", instance="static")
+        vars(consumer).update(notes["consumer"])
+        assert consumer.heartbeat().error_code == consumer.commit(end) == Error.NONE
+        for name in ("of-ada", "of-bob"):
+            assert (
+                client.describe_configs(name, ["consumer.session.timeout.ms"], GROUP).configs[0].value
+                == "60000"
+            )
     producer = Producer(client, "open").ready()
     vars(producer).update(notes["open_transaction"])
     producer.finish(commit=True)
@@ -381,10 +391,9 @@ def test_a_newer_record_keeps_its_coordinator_from_loading_and_its_state_topic_u
     version, kind = int(row["Reads"].split()[-1]) + 1, struct.pack(">h", int(row["Key version"]))
     index = partition_for("readers", 2) if topic == OFFSETS else 0
     directory = broker.partition_dir(topic, index)
-    *_, value = [
-        it.value for it in records_in(broker, directory.name) if it.key.startswith(kind) and it.value
-    ]
-    rewrite_batch(directory, value, struct.pack(">h", version) + value[2:])
+    *_, record = [it for it in records_in(broker, directory.name) if it.key.startswith(kind) and it.value]
+    front = record.key + varint(len(record.value))
+    rewrite_batch(directory, front + record.value, front + struct.pack(">h", version) + record.value[2:])
     before = state_of(directory)
     assert "nothing was changed" in repair(broker).stdout
 

@@ -1,13 +1,16 @@
 """`ringlane import` brings committed offsets along."""
 
 import struct
+from uuid import UUID
 
 from harness import now_ms, until
+from harness.client import GROUP
 from harness.errors import Error
-from harness.groups import OFFSETS, Group, partition_for, text
+from harness.groups import OFFSETS, ConsumerMember, Group, partition_for, text
 from harness.paths import FIXTURES
 from harness.records import Record
-from tools.test_import import Kafka, stored, take
+from tools import test_import
+from tools.test_import import Kafka, id_of, setting, stored, take
 
 # Written by Apache Kafka 3.9.0. It also holds an aborted transactional commit and a deleted group.
 # The client that committed the one text sent its closing NUL along.
@@ -30,6 +33,38 @@ def test_groups_have_the_offsets_that_kafka_served(tmp_path, brokers):
     listed = {group.group_id: group.group_state for group in client.call("ListGroups").groups}
     assert listed == dict.fromkeys(SERVED_BY_KAFKA, "Empty")
     assert len(client.describe(OFFSETS).partitions) == 1
+
+
+def test_members_of_the_consumer_protocol_carry_on_where_kafka_left_them(tmp_path, brokers, monkeypatch):
+    """Apache Kafka 4.2 wrote the segment, as two members joined a classic one."""
+    ids = {"orders": UUID("3362ad54-e38e-4993-8827-4531a9ac7c2c").bytes}
+    monkeypatch.setattr(test_import, "id_of", lambda topic: ids.get(topic) or id_of(topic))
+    kafka, target = Kafka(tmp_path / "kafka"), brokers()
+    kafka.topic("orders", partitions=4)
+    kafka.topic(OFFSETS, (88, (FIXTURES / "kafka-4.2-consumer-group.log").read_bytes()), settings=COMPACT)
+    kafka.commit([setting("assigned", "consumer.heartbeat.interval.ms", "6000", GROUP)])
+    take(kafka, target)
+    group = Group(target.start().client(), "assigned").ready()
+
+    def members():
+        described = group.describe_consumers()
+        assert (described.group_state, described.group_epoch, described.assignor_name) == (
+            "Stable",
+            3,
+            "range",
+        )
+        return [
+            (it.instance_id, it.rack_id, it.subscribed_topic_regex, it.member_type, topic.partitions)
+            for it in described.members
+            for topic in it.assignment.topic_partitions
+        ]
+
+    served = [(None, None, "ord.*", 1, [3]), ("static", "north", "", 1, [2]), ("old", None, "", 0, [0, 1])]
+    assert (members(), group.offsets()) == (served, {("orders", 2): 7})
+    member = ConsumerMember(group, "orders")
+    member.id, member.epoch = "matching", 3
+    assert (member.heartbeat().heartbeat_interval_ms, member.commit(1, 3)) == (6000, Error.NONE)
+    assert members() == served
 
 
 def test_groups_hash_by_the_imported_partition_count(tmp_path, brokers):

@@ -1,4 +1,4 @@
-//! DescribeConfigs: a topic's settings, this broker's, or those that were set for all brokers.
+//! DescribeConfigs: a topic's settings, a group's, this broker's, or those that were set for all brokers.
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -64,6 +64,9 @@ fn describe(
                 ctx.shard.config.describe(node, &stored, image.voters().len())
             }
             ConfigResource::Cluster => BrokerConfig::describe_cluster(&image.settings_of(None)),
+            ConfigResource::Group(id) => {
+                ctx.shard.config.groups.consumer.describe(image.policy().group_settings.get(&id))
+            }
         };
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();
     let is_wanted =

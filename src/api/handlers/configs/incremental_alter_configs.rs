@@ -1,4 +1,4 @@
-//! IncrementalAlterConfigs: changes individual settings of a topic or of brokers. Each resource's changes
+//! IncrementalAlterConfigs: changes individual settings of a topic, a group or brokers. Each resource's changes
 //! apply all or none.
 
 use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
@@ -45,8 +45,7 @@ async fn alter(
     configs: &[AlterableConfig],
     validate_only: bool,
 ) -> Result<(), ItemError> {
-    let is_topic = matches!(resource, ConfigResource::Topic(_));
-    let edits = configs.iter().map(|config| parse(config, is_topic)).collect::<Result<Vec<_>, _>>()?;
+    let edits = configs.iter().map(|config| parse(config, &resource)).collect::<Result<Vec<_>, _>>()?;
     let defaults = &ctx.shard.dynamic_settings().topic_defaults;
     let edit = |overrides: &mut TopicOverrides| {
         edits.iter().cloned().for_each(|edit| edit.apply(overrides, defaults))
@@ -54,11 +53,14 @@ async fn alter(
     configure(ctx, resource, edit, validate_only).await
 }
 
-fn parse(config: &AlterableConfig, is_topic: bool) -> Result<SettingEdit, ItemError> {
+fn parse(config: &AlterableConfig, resource: &ConfigResource) -> Result<SettingEdit, ItemError> {
     let value = || required_value(&config.name, &config.value);
     let operation = match config.config_operation {
         0 => EditOperation::Set(value()?),
         1 => EditOperation::Delete,
+        2 | 3 if matches!(resource, ConfigResource::Group(_)) => {
+            return Err(ItemError::new(ErrorCode::InvalidConfig, "no setting of a group is a list"));
+        }
         2 => EditOperation::Append(value()?),
         3 => EditOperation::Subtract(value()?),
         other => {
@@ -67,6 +69,6 @@ fn parse(config: &AlterableConfig, is_topic: bool) -> Result<SettingEdit, ItemEr
             )));
         }
     };
-    SettingEdit::new(&config.name, operation, is_topic)
+    SettingEdit::new(&config.name, operation, matches!(resource, ConfigResource::Topic(_)))
         .map_err(|error| ItemError::new(ErrorCode::InvalidConfig, error))
 }

@@ -16,7 +16,7 @@ pub async fn handle(
     let (member, generation) =
         (member(&request.member_id, &request.group_instance_id), request.generation_id);
     let outcome = submit(ctx, ApiKey::Heartbeat, &request.group_id, move |coordinator, id| {
-        ready(coordinator.step(|groups, step| groups.heartbeat(&id, &member, generation, step.now)))
+        ready(coordinator.step(|groups, step| groups.heartbeat(&id, &member, generation, step)))
     });
     outcome.await.map(|outcome| match outcome {
         // Every session timeout restarts when loading ends, so the member loses nothing.

@@ -7,7 +7,7 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{ApiKey, JoinGroupRequest, JoinGroupResponse};
 use uuid::Builder;
 
-use super::{await_rebalance, member, submit, unless_closing};
+use super::{await_rebalance, client_label, member, submit, unless_closing};
 use crate::api::ConnectionContext;
 use crate::coordinator::group::{JoinError, JoinRequest, JoinResponse};
 use crate::protocol::wire::RequestHead;
@@ -17,23 +17,20 @@ const REBALANCE_TIMEOUT_SINCE: i16 = 1;
 const MEMBER_ID_REQUIRED_SINCE: i16 = 4;
 const NULL_PROTOCOL_SINCE: i16 = 7;
 const SKIP_ASSIGNMENT_SINCE: i16 = 9;
-/// The limit for a client id or instance id where it serves only to label a member.
-const MAX_LABEL_CHARS: usize = 255;
 
 pub async fn handle(
     ctx: &Rc<ConnectionContext>,
     request: JoinGroupRequest,
     head: &RequestHead,
 ) -> impl Future<Output = JoinGroupResponse> + use<> {
-    let (version, label) =
-        (head.version, |text: &str| text.chars().take(MAX_LABEL_CHARS).collect::<String>());
-    let client_id = label(head.client_id.as_deref().unwrap_or_default());
+    let version = head.version;
+    let client_id = client_label(head.client_id.as_deref().unwrap_or_default());
     let unique = Builder::from_random_bytes(ctx.shard.io.random().to_be_bytes()).into_uuid();
     let join = JoinRequest {
         member: member(&request.member_id, &request.group_instance_id),
         new_member_id: format!(
             "{}-{unique}",
-            label(request.group_instance_id.as_deref().unwrap_or(&client_id))
+            client_label(request.group_instance_id.as_deref().unwrap_or(&client_id))
         ),
         requires_known_member_id: version >= MEMBER_ID_REQUIRED_SINCE,
         can_skip_assignment: version >= SKIP_ASSIGNMENT_SINCE,

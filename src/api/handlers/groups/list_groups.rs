@@ -8,7 +8,6 @@ use crate::api::{AclResource, ConnectionContext};
 use crate::coordinator::group::{GroupCoordinator, GroupOverview};
 use crate::shard::ShardGone;
 
-const CLASSIC: &str = "classic";
 /// More than there are states or types. It bounds the work for each group.
 const MAX_FILTERS: usize = 32;
 
@@ -22,7 +21,7 @@ pub async fn handle(
     };
     let list = move |groups: &GroupCoordinator| {
         let is_wanted = |group: &GroupOverview| {
-            passes(&request.states_filter, group.state) && passes(&request.types_filter, CLASSIC)
+            passes(&request.states_filter, group.state) && passes(&request.types_filter, group.type_name)
         };
         groups.list().filter(is_wanted).map(describe).collect::<Vec<_>>()
     };
@@ -47,5 +46,5 @@ fn describe(group: GroupOverview) -> ListedGroup {
         .with_group_id(StrBytes::from_string(group.id).into())
         .with_protocol_type(group.protocol_type.into())
         .with_group_state(group.state.into())
-        .with_group_type(CLASSIC.into())
+        .with_group_type(group.type_name.into())
 }

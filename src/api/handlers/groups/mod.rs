@@ -1,6 +1,8 @@
 //! Consumer group requests. Each is queued at its group's coordinator in arrival order, and gets its response
 //! later.
 
+pub mod consumer_group_describe;
+pub mod consumer_group_heartbeat;
 pub mod delete_groups;
 pub mod describe_groups;
 pub mod heartbeat;
@@ -26,6 +28,9 @@ use crate::coordinator::{CoordinatorContext, CoordinatorFuture};
 use crate::protocol::types::{ErrorCode, TopicId, TopicPartition};
 use crate::runtime::io::oneshot;
 use crate::runtime::io::unless;
+
+/// The limit for a client id or instance id where it serves only to label a member.
+const MAX_LABEL_CHARS: usize = 255;
 
 /// Authorizes the request and runs `work` on the group's coordinator. `work` gets a copy of the group id, so
 /// that the request's frame can be freed.
@@ -59,6 +64,10 @@ async fn await_rebalance<T>(
 async fn unless_closing<T>(ctx: &ConnectionContext, outcome: CoordinatorFuture<T>) -> Result<T, ErrorCode> {
     let (closing, stopping) = (pin!(ctx.closing.wait()), pin!(ctx.shard.stopping.wait()));
     unless(select(closing, stopping), outcome).await.unwrap_or(Err(ErrorCode::NotCoordinator))
+}
+
+fn client_label(text: &str) -> String {
+    text.chars().take(MAX_LABEL_CHARS).collect()
 }
 
 pub fn member(id: &StrBytes, instance: &Option<StrBytes>) -> MemberRef {

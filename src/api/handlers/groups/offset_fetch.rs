@@ -44,15 +44,18 @@ pub async fn handle(
     wanted.retain(|group| seen.insert(group.group_id.clone()));
     let (mut outcomes, require_stable, mut pacer) =
         (Vec::new(), request.require_stable, ctx.shard.io.pacer());
-    for OffsetFetchRequestGroup { group_id, topics, .. } in wanted {
+    for OffsetFetchRequestGroup { group_id, topics, member_id, member_epoch, .. } in wanted {
         let named = topics.clone().filter(|_| version < GROUP_ERROR_SINCE).unwrap_or_default();
         let (client_ctx, names_topics) = (ctx.clone(), topics.is_some());
+        let member_id = member_id.unwrap_or_default().to_string();
         let outcome = submit(ctx, ApiKey::OffsetFetch, &group_id, move |coordinator, id| {
             // Confirm leadership, because a consumer that resumed from a stale offset would process records
             // twice.
             let confirmed = if require_stable { coordinator.confirm_leadership() } else { Ok(()) };
-            coordinator
-                .read(move |groups, _| confirmed.map(|()| look_up(groups, &id, topics, require_stable)))
+            coordinator.read(move |groups, _| {
+                confirmed.and_then(|()| groups.fence_offset_fetch(&id, &member_id, member_epoch))?;
+                Ok(look_up(groups, &id, topics, require_stable))
+            })
         });
         outcomes.push(outcome.await.map(move |outcome| {
             let group = OffsetFetchResponseGroup::default()

@@ -8,6 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::api::{AclResource, ConnectionContext};
 use crate::coordinator::transaction::{TransactionCoordinator, TransactionMetadata, TransactionStatus};
+use crate::protocol::types::NamePattern;
 use crate::shard::ShardGone;
 
 pub async fn handle(
@@ -39,7 +40,21 @@ pub async fn handle(
         }
         pacer.pace().await;
     }
-    Ok(response)
+    let Some(pattern) = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty()) else {
+        return Ok(response);
+    };
+    Ok(ctx.shard.io.compute_report(move || keep_matching(response, &pattern)).await)
+}
+
+/// Takes too long for a shard's thread.
+fn keep_matching(mut response: ListTransactionsResponse, pattern: &str) -> ListTransactionsResponse {
+    match NamePattern::new(pattern) {
+        Ok(pattern) => response.transaction_states.retain(|it| pattern.matches(&it.transactional_id)),
+        Err(error) => {
+            response = ListTransactionsResponse::default().with_error_code(error.error_code().code())
+        }
+    }
+    response
 }
 
 fn describe((id, transaction): (&str, &TransactionMetadata)) -> TransactionState {

@@ -7,6 +7,7 @@ mod replica_counts;
 mod snapshot;
 
 use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
@@ -149,6 +150,11 @@ impl Image {
         #[cfg(test)]
         self.changes.walked.fetch_add(self.topic_count(), std::sync::atomic::Ordering::Relaxed);
         self.by_name.values()
+    }
+
+    /// In name order, from this name on.
+    pub fn topics_from(&self, first: &str) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_name.range::<str, _>((Bound::Included(first), Bound::Unbounded)).map(|(_, topic)| topic)
     }
 
     pub fn topic_count(&self) -> usize {

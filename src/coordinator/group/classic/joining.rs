@@ -18,8 +18,8 @@ const MIN_REBALANCE_WAIT: Duration = Duration::from_secs(1);
 
 /// The most bytes that a group's members may take together. The rest of the group's record is for their
 /// assignments.
-const MAX_MEMBERS_BYTES: usize = MAX_WRITE_BYTES * 2 / 3;
-const MAX_PROTOCOLS: usize = 32;
+pub const MAX_MEMBERS_BYTES: usize = MAX_WRITE_BYTES * 2 / 3;
+pub const MAX_PROTOCOLS: usize = 32;
 
 /// What a valid JoinGroup request means for the group.
 enum JoinKind {
@@ -31,7 +31,7 @@ enum JoinKind {
 
 impl JoinRequest {
     /// Returns the member's id and its new state.
-    fn to_member(&self) -> (String, Member) {
+    pub(super) fn to_member(&self) -> (String, Member) {
         let id = if self.member.id.is_empty() { &self.new_member_id } else { &self.member.id };
         let member = Member {
             instance_id: self.member.instance_id.clone(),
@@ -246,7 +246,7 @@ impl ClassicGroup {
     }
 
     /// Each member votes for the first of its protocols that all members support.
-    fn choose_protocol(&self) -> Option<String> {
+    pub(super) fn choose_protocol(&self) -> Option<String> {
         let first = self.members.values().min_by_key(|member| member.join_order)?;
         let shared = first.protocols.iter().map(|(name, _)| name);
         let shared: Vec<_> =

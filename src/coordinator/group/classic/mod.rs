@@ -7,6 +7,7 @@ mod fencing;
 mod joining;
 mod member;
 mod messages;
+mod migration;
 mod record;
 mod syncing;
 
@@ -15,10 +16,12 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures::channel::oneshot;
+pub use joining::{MAX_MEMBERS_BYTES, MAX_PROTOCOLS};
 use member::{Member, OVERHEAD_BYTES};
 pub use messages::{
     JoinError, JoinRequest, JoinResponse, MemberRef, MemberSummary, SyncRequest, SyncResponse,
 };
+pub use migration::ClassicMember;
 
 use super::consumer_protocol;
 use crate::coordinator::state_machine::Step;
@@ -105,7 +108,6 @@ impl ClassicGroup {
         self.changed_ms.filter(|_| self.is_empty())
     }
 
-    #[cfg(test)]
     pub fn generation(&self) -> i32 {
         self.generation
     }
@@ -121,6 +123,10 @@ impl ClassicGroup {
             GroupState::CompletingRebalance => "CompletingRebalance",
             GroupState::Stable => "Stable",
         }
+    }
+
+    pub fn client_ids(&self) -> impl Iterator<Item = &str> {
+        self.members.values().map(|member| &*member.client_id)
     }
 
     pub fn describe(&self) -> GroupDetails {
@@ -190,7 +196,7 @@ impl ClassicGroup {
         }
     }
 
-    pub fn renew_sessions(&mut self, now: Instant) {
+    fn renew_sessions(&mut self, now: Instant) {
         self.members.values_mut().for_each(|member| member.last_heartbeat = Some(now));
     }
 

@@ -1,4 +1,4 @@
-//! A group's membership as Kafka stores it. Only an empty or a stable group is stored.
+//! A group's membership as Kafka stores it. Only an empty, a stable or a newly converted group is stored.
 
 use bytes::Bytes;
 

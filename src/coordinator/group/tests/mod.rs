@@ -1,5 +1,8 @@
 //! The groups of one partition, on virtual time, with their log in memory.
 
+mod assignments;
+mod consumers;
+mod consumers_random;
 mod memory;
 mod offsets;
 mod random;
@@ -16,7 +19,7 @@ use crate::cluster::metadata::MetadataCommand;
 use crate::config::{BrokerConfig, ConfigSources};
 use crate::coordinator::state_machine::{FieldWriter, RecordOutbox, topic_id_of};
 use crate::protocol::record::{self, Inflater};
-use crate::protocol::types::{NodeId, Offset, TopicName};
+use crate::protocol::types::{Error, NodeId, Offset, TopicName};
 
 const GROUP: &str = "g";
 const SESSION_MS: u64 = 10_000;
@@ -160,7 +163,7 @@ impl Rig {
     }
 
     fn heartbeat(&mut self, member: &str, generation: i32) -> Result<(), ErrorCode> {
-        self.groups.heartbeat(GROUP, &member_ref(member), generation, self.now)
+        self.step(|groups, step| groups.heartbeat(GROUP, &member_ref(member), generation, step))
     }
 
     fn leave(&mut self, member: &str) -> Result<(), ErrorCode> {
@@ -178,6 +181,28 @@ impl Rig {
         let (name, id) = (partition(name).0, TopicId::from_random(u128::from(self.image.version()) << 1));
         let (replicas, settings) = (vec![vec![NodeId(1)]], Default::default());
         self.image.apply(&MetadataCommand::CreateTopic { name, id, replicas, settings }).unwrap();
+    }
+
+    /// Creates the topic if there is none.
+    fn grow_topic(&mut self, name: &str, partitions: usize) {
+        if self.image.topic(name).is_none() {
+            self.create_topic(name);
+        }
+        let topic = self.image.topic(name).unwrap();
+        if partitions > topic.partitions.len() {
+            let (id, replicas) = (topic.id, vec![vec![NodeId(1)]; partitions - topic.partitions.len()]);
+            self.image.apply(&MetadataCommand::CreatePartitions { id, replicas }).unwrap();
+        }
+    }
+
+    fn consumer_heartbeat(
+        &mut self,
+        mut request: ConsumerHeartbeat,
+    ) -> Result<ConsumerHeartbeatResponse, Error> {
+        if let Some(text) = self.groups.unresolved_pattern(GROUP, &request) {
+            request.resolved_pattern = Some(TopicPattern::resolve(text, self.image.clone())?);
+        }
+        self.step(|groups, step| groups.consumer_heartbeat(GROUP, request, step))
     }
 
     fn delete_topic(&mut self, name: &str) {
@@ -217,16 +242,48 @@ impl Rig {
     }
 
     fn generation(&self) -> i32 {
-        self.groups.by_id.get(GROUP).map_or(0, |group| group.members.generation())
+        self.groups
+            .by_id
+            .get(GROUP)
+            .and_then(|group| group.members.as_classic())
+            .map_or(0, ClassicGroup::generation)
     }
 
     fn state(&self) -> &'static str {
-        self.groups.describe(GROUP).map_or("Dead", |group| group.state)
+        self.groups.by_id.get(GROUP).map_or("Dead", |group| group.members.state_name())
     }
 
     fn members(&self) -> Vec<String> {
-        self.groups.describe(GROUP).into_iter().flat_map(|group| group.members).map(|it| it.id).collect()
+        let classic = self.groups.describe(GROUP).into_iter().flat_map(|group| group.members).map(|it| it.id);
+        let consumers =
+            self.groups.describe_consumer_group(GROUP).into_iter().flat_map(|group| group.members);
+        classic.chain(consumers.map(|it| it.id)).collect()
     }
+}
+
+/// Up to the first open transaction, only each key's last record that was not aborted is kept.
+fn compacted(log: &[Logged]) -> Vec<Logged> {
+    let (mut last, mut end) = (BTreeMap::new(), log.len());
+    for (at, logged) in log.iter().enumerate() {
+        let Logged::Record { batch, key, .. } = logged else { continue };
+        let outcome = |later: &Logged| match later {
+            Logged::Marker(producer, marker) if *producer == batch.producer_id => Some(marker.is_commit),
+            _ => None,
+        };
+        match if batch.is_transactional() { log[at..].iter().find_map(outcome) } else { Some(true) } {
+            Some(true) => _ = last.insert(key, at),
+            Some(false) => {}
+            None => {
+                end = at;
+                break;
+            }
+        }
+    }
+    let is_kept = |(at, logged): &(usize, &Logged)| match logged {
+        Logged::Record { key, .. } => *at >= end || last.get(key) == Some(at),
+        Logged::Marker(..) => true,
+    };
+    log.iter().enumerate().filter(is_kept).map(|(_, logged)| logged.clone()).collect()
 }
 
 /// An id such as `a/1` is one incarnation of the static member `a`.
@@ -251,6 +308,25 @@ fn new_member(id: &str) -> JoinRequest {
         member: MemberRef { id: String::new(), ..member_ref(id) },
         new_member_id: id.into(),
         ..rejoin(id)
+    }
+}
+
+fn topic_names(names: &[&str]) -> BTreeSet<TopicName> {
+    names.iter().map(|name| partition(name).0).collect()
+}
+
+/// A heartbeat that says nothing but who sends it.
+fn plain_heartbeat(id: &str, epoch: i32) -> ConsumerHeartbeat {
+    let MemberRef { id, instance_id } = member_ref(id);
+    ConsumerHeartbeat { member_id: id, instance_id, epoch, ..Default::default() }
+}
+
+fn first_heartbeat(id: &str, topics: &[&str]) -> ConsumerHeartbeat {
+    ConsumerHeartbeat {
+        rebalance_timeout_ms: Some(REBALANCE_MS as i32),
+        topics: Some(topic_names(topics)),
+        owned: Some(Partitions::new()),
+        ..plain_heartbeat(id, JOIN_EPOCH)
     }
 }
 

@@ -115,31 +115,6 @@ fn offsets(rig: &Rig) -> Vec<Result<Option<CommittedOffset>, ErrorCode>> {
     keys.flat_map(read).collect()
 }
 
-/// Up to the first open transaction, only each key's last record that was not aborted is kept.
-fn compacted(log: &[Logged]) -> Vec<Logged> {
-    let (mut last, mut end) = (BTreeMap::new(), log.len());
-    for (at, logged) in log.iter().enumerate() {
-        let Logged::Record { batch, key, .. } = logged else { continue };
-        let outcome = |later: &Logged| match later {
-            Logged::Marker(producer, marker) if *producer == batch.producer_id => Some(marker.is_commit),
-            _ => None,
-        };
-        match if batch.is_transactional() { log[at..].iter().find_map(outcome) } else { Some(true) } {
-            Some(true) => _ = last.insert(key, at),
-            Some(false) => {}
-            None => {
-                end = at;
-                break;
-            }
-        }
-    }
-    let is_kept = |(at, logged): &(usize, &Logged)| match logged {
-        Logged::Record { key, .. } => *at >= end || last.get(key) == Some(at),
-        Logged::Marker(..) => true,
-    };
-    log.iter().enumerate().filter(is_kept).map(|(_, logged)| logged.clone()).collect()
-}
-
 #[test]
 fn the_log_gives_the_same_offsets_whole_or_compacted_and_nobody_is_left_waiting() {
     let mut assignments_seen = 0;

@@ -60,7 +60,6 @@ fn the_table_covers_the_versions_that_the_crate_knows() {
         let newest = match api.key {
             ApiKey::AddPartitionsToTxn => 3,
             ApiKey::EndTxn | ApiKey::TxnOffsetCommit => 4,
-            ApiKey::ListTransactions => 1,
             _ => known.max,
         };
         assert_eq!((api.oldest, api.newest), (known.min, newest), "{:?}", api.key);

@@ -169,5 +169,12 @@ fn the_guard_ends_exactly_at_the_end_of_every_group_response() {
         response.groups = one();
         response.groups[0].members = one();
     });
+    assert_layout_matches::<ConsumerGroupDescribeRequest>(|response, _| {
+        response.groups = one();
+        response.groups[0].members = one();
+        let member = &mut response.groups[0].members[0];
+        (member.subscribed_topic_names, member.assignment.topic_partitions) = (one(), one());
+        member.assignment.topic_partitions[0].partitions = one();
+    });
     assert_layout_matches::<DeleteGroupsRequest>(|response, _| response.results = one());
 }

@@ -62,7 +62,11 @@ pub fn show(cluster: &mut ClusterClient, group: &str, json: bool) -> Result<bool
 fn as_text(
     GroupReport { group: GroupDescription { summary, protocol, members }, lag, partitions }: &GroupReport,
 ) -> String {
-    let protocol = if protocol.is_empty() { String::new() } else { format!(", protocol {protocol}") };
+    let protocol = match &*summary.group_protocol {
+        _ if protocol.is_empty() => String::new(),
+        "consumer" => format!(", consumer protocol with assignor {protocol}"),
+        _ => format!(", protocol {protocol}"),
+    };
     let heading = format!(
         "group {}: {}, coordinator {}, {} member(s){protocol}, lag {lag}",
         summary.group,

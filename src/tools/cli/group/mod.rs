@@ -60,9 +60,10 @@ fn list(cluster: &mut ClusterClient, json: bool) -> Result<bool, CommandError> {
     print(&if json {
         serde_json::json!({ "groups": groups }).to_string()
     } else {
-        let rows =
-            groups.into_iter().map(|it| [it.group, it.state, it.protocol_type, it.coordinator.to_string()]);
-        table(["GROUP", "STATE", "TYPE", "COORDINATOR"], rows)
+        let rows = groups
+            .into_iter()
+            .map(|it| [it.group, it.state, it.protocol_type, it.coordinator.to_string(), it.group_protocol]);
+        table(["GROUP", "STATE", "TYPE", "COORDINATOR", "PROTOCOL"], rows)
     })?;
     Ok(true)
 }

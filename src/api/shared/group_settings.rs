@@ -1,0 +1,44 @@
+//! Changes the settings of one group, which need not exist.
+
+use super::audit::changed_keys;
+use super::controller_requests::await_latest_metadata;
+use super::item_error::{ItemError, invalid_request};
+use crate::api::ConnectionContext;
+use crate::cluster::controller::ControllerRequest;
+use crate::cluster::metadata::PolicyChange;
+use crate::config::GroupSettings;
+use crate::protocol::types::ErrorCode;
+
+/// Every node keeps the ids in memory.
+const MAX_GROUP_ID_BYTES: usize = 1024;
+
+pub async fn configure(
+    ctx: &ConnectionContext,
+    group: &str,
+    edit: impl Fn(&mut GroupSettings),
+    validate_only: bool,
+) -> Result<(), ItemError> {
+    if group.len() > MAX_GROUP_ID_BYTES {
+        return Err(invalid_request(format!(
+            "a group with settings has an id of at most {MAX_GROUP_ID_BYTES} bytes"
+        )));
+    }
+    if !validate_only {
+        await_latest_metadata(ctx).await?;
+    }
+    let before = ctx.policy().group_settings.get(group).cloned().unwrap_or_default();
+    let mut after = before.clone();
+    edit(&mut after);
+    let checked = ctx.shard.config.groups.consumer.check_group_settings(&after);
+    checked.map_err(|error| ItemError::new(ErrorCode::InvalidConfig, error))?;
+    let change = |key: &String| PolicyChange::GroupSetting {
+        group: group.to_owned(),
+        key: key.clone(),
+        value: after.get(key).map(|value| value.trim().to_owned()),
+    };
+    let changes: Vec<_> = changed_keys(&before, &after).map(change).collect();
+    if !validate_only && !changes.is_empty() {
+        ctx.submit_to_controller(ControllerRequest::ChangePolicy(changes)).await?;
+    }
+    Ok(())
+}
