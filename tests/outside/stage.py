@@ -12,7 +12,7 @@ from harness.cluster import Cluster
 from harness.security import new_user
 
 # The release that the suites take the broker for.
-KAFKA_VERSION = "3.9.0"
+KAFKA_VERSION = "4.2.0"
 SETTINGS = {
     # Some tests write records that are decades old.
     "log.retention.hours": -1,

@@ -18,7 +18,6 @@ KNOWN_ISSUES = {"0028", "0047"}
 NEEDS_TLS = {"0097"}
 # What can run of the tests that also need something absent. These are counted apart.
 PARTS = {
-    "0052": [("TEST_KAFKA_VERSION", "4.0.0")],
     "0135": [("SUBTESTS", "do_test:")],
     "0142": [
         ("SUBTESTS", f"do_test_{it}:") for it in ["consumer", "producer", "txn_producer", "reauth_failure"]
