@@ -16,6 +16,8 @@ NEEDS_THREE_NODES = {"0098", "0101", "0103", "0107", "0111"}
 NEEDS_JAVA = {"0098", "0113"}
 KNOWN_ISSUES = {"0028", "0047"}
 NEEDS_TLS = {"0097"}
+# It would skip itself for a later release.
+OLDER_RELEASES = {"0092": "3.9.0"}
 # What can run of the tests that also need something absent. These are counted apart.
 PARTS = {
     "0135": [("SUBTESTS", "do_test:")],
@@ -105,7 +107,7 @@ def test_librdkafka(number, scenario, names, part, suites, stage, judge, pytestc
     variables |= {
         "TESTS": number,
         "TEST_SCENARIO": scenario,
-        "TEST_KAFKA_VERSION": KAFKA_VERSION,
+        "TEST_KAFKA_VERSION": OLDER_RELEASES.get(number, KAFKA_VERSION),
         "TEST_REPORT": stage.directory / "report.json",
         "RDKAFKA_TEST_CONF": conf,
         "KAFKA_PATH": home.resolve(),
