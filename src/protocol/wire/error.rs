@@ -14,8 +14,8 @@ pub enum WireError {
     UnknownApi(i16),
     #[error("{0:?} requests are not supported")]
     UnservedApi(ApiKey),
-    #[error("{api:?} v{version} is not supported, only v{oldest} to v{newest}")]
-    UnservedVersion { api: ApiKey, version: i16, oldest: i16, newest: i16 },
+    #[error("{api:?} v{version} is not supported: the client {client_id:?} needs v{oldest} to v{newest}")]
+    UnservedVersion { api: ApiKey, version: i16, oldest: i16, newest: i16, client_id: String },
     /// The response to this is UNSUPPORTED_VERSION, in the layout of version 0.
     #[error("the ApiVersions request is newer than this broker")]
     ApiVersionsTooNew { correlation_id: i32 },

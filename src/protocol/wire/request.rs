@@ -10,6 +10,7 @@ use super::{APIS, WireError};
 
 /// The API key, the version and the correlation id.
 const FIXED_HEADER_BYTES: usize = 8;
+const MAX_LOGGED_ID_CHARS: usize = 100;
 
 /// The request's header fields, which its response needs. It does not keep the frame in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +51,7 @@ pub fn parse_request(frame: Bytes) -> Result<CheckedRequest, WireError> {
         return Err(WireError::ShortHeader(frame.len()));
     };
     let (key, version, correlation_id) = (fixed.get_i16(), fixed.get_i16(), fixed.get_i32());
-    let api = find_api(key, version, correlation_id)?;
+    let api = find_api(key, version, correlation_id, rest)?;
 
     let mut guard = LengthGuard::new(api.key, version, rest);
     // Like Kafka, take any bytes for a client id: it only labels things.
@@ -67,7 +68,7 @@ pub fn parse_request(frame: Bytes) -> Result<CheckedRequest, WireError> {
     })
 }
 
-fn find_api(key: i16, version: i16, correlation_id: i32) -> Result<&'static Api, WireError> {
+fn find_api(key: i16, version: i16, correlation_id: i32, rest: &[u8]) -> Result<&'static Api, WireError> {
     let Some(api) = APIS.iter().find(|api| api.key as i16 == key) else {
         return Err(ApiKey::try_from(key).map_or(WireError::UnknownApi(key), WireError::UnservedApi));
     };
@@ -75,7 +76,10 @@ fn find_api(key: i16, version: i16, correlation_id: i32) -> Result<&'static Api,
         return Err(WireError::ApiVersionsTooNew { correlation_id });
     }
     if !(api.oldest..=api.newest).contains(&version) {
+        let client_id =
+            LengthGuard::new(api.key, version, rest).header().unwrap_or_default().unwrap_or_default();
         return Err(WireError::UnservedVersion {
+            client_id: String::from_utf8_lossy(client_id).chars().take(MAX_LOGGED_ID_CHARS).collect(),
             api: api.key,
             version,
             oldest: api.oldest,

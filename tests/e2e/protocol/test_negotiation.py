@@ -5,7 +5,8 @@ import struct
 
 import pytest
 
-from harness.client import produce_request
+from harness import until
+from harness.client import Client, produce_request
 from harness.errors import Error
 from harness.formats import run
 from harness.records import batch
@@ -55,6 +56,14 @@ def test_produce_before_version_3_closes_the_connection(client, other, version):
     other.send("Produce", produce_request(topic, {0: batch([b"old"])}), version)
     assert other.is_closed_without_response()
     assert client.end_offset(topic) == 0
+
+
+def test_the_log_names_a_client_that_is_too_old_and_the_versions_that_it_needs(broker):
+    with Client(broker.address, client_id="old\napp") as old:
+        old.send("Produce", produce_request("t", {0: batch([b"old"])}), 2)
+        assert old.is_closed_without_response()
+    line = r'Produce v2 is not supported: the client "old\napp" needs v3 to v13'
+    until(lambda: line in broker.log, "the log line")
 
 
 BAD_FRAMES = {

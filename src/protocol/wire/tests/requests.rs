@@ -80,8 +80,8 @@ fn produce_alone_is_advertised_below_what_is_served() {
 
 #[test]
 fn what_is_not_served_is_named() {
-    assert_eq!(refusal(0, 2).to_string(), "Produce v2 is not supported, only v3 to v13");
-    assert_eq!(refusal(1, 99).to_string(), "Fetch v99 is not supported, only v4 to v18");
+    assert_eq!(refusal(0, 2).to_string(), r#"Produce v2 is not supported: the client "" needs v3 to v13"#);
+    assert_eq!(refusal(1, 99).to_string(), r#"Fetch v99 is not supported: the client "" needs v4 to v18"#);
     assert_eq!(refusal(ApiKey::Envelope as i16, 0), WireError::UnservedApi(ApiKey::Envelope));
     assert_eq!(refusal(-5, 0), WireError::UnknownApi(-5));
     assert_eq!(refusal(18, 99), WireError::ApiVersionsTooNew { correlation_id: 9 });
