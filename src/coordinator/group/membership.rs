@@ -172,6 +172,9 @@ impl Membership {
     ) -> Result<&mut ConsumerGroup, Error> {
         if let Self::Classic(classic) = self {
             let mut group = ConsumerGroup::from_classic(id, classic, env)?;
+            if !classic.is_empty() {
+                tracing::info!("group {id:?} now uses the consumer protocol");
+            }
             classic.dismiss_waiting_members();
             let mut all = group.take_records();
             all.extend(classic.has_record().then(|| records::membership(id, None)));
@@ -188,7 +191,10 @@ impl Membership {
             Self::Classic(group) => Vec::from_iter(classic_record(id, group)),
             Self::Consumer(group) => match group.to_classic(env, step) {
                 None => group.take_records(),
-                Some(classic) => return self.downgrade(id, classic, step),
+                Some(classic) => {
+                    tracing::info!("group {id:?} now uses the classic protocol");
+                    return self.downgrade(id, classic, step);
+                }
             },
         };
         step.outbox.push_in_order(step.wall_ms, &all);

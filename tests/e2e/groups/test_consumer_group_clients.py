@@ -125,3 +125,4 @@ def test_a_group_is_converted_and_converted_back_under_load(team, strategy):
     team.remove(new)
     team.settle()
     assert protocol() == "classic"
+    assert f'group "{team.group.name}" now uses the classic protocol' in team.broker.log

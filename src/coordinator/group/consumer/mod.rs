@@ -138,9 +138,11 @@ impl ConsumerGroup {
     }
 
     pub fn handle_timeout(&mut self, env: &Environment<'_>) {
-        let is_overdue = |member: &Member| member.deadline().is_some_and(|deadline| deadline <= env.now);
-        let overdue = self.members.iter().filter(|(_, member)| is_overdue(member));
+        let is_due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= env.now);
+        let overdue = self.members.iter().filter(|(_, member)| is_due(member.deadline()));
         for id in overdue.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            let timeout = if is_due(self.members[&id].session_deadline) { "session" } else { "rebalance" };
+            tracing::info!("group {:?} removed the member {id:?} after its {timeout} timeout", self.id);
             self.remove_member(&id, env);
         }
         self.next_timeout = self.members.values().filter_map(Member::deadline).min();
