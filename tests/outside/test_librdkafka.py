@@ -37,9 +37,13 @@ QUICK = {
     48, 54, 56, 57, 59, 63, 64, 65, 67, 70, 73, 82, 85, 90, 92, 99, 112, 115, 130, 132, 140,
 }  # fmt: skip
 PASSWORD = "password"
-# If the broker's certificate arrives before its first SSL_connect returns, the library reports its own
-# refusal of that with another code, which the test takes amiss.
-ANSWERED_AT_ONCE = re.compile(r"bootstrap: \S+:tls_post_process_server_certificate error")
+# What a test says if the broker's right response came sooner than it counts on.
+ANSWERED_AT_ONCE = {
+    # The certificate arrived before the first SSL_connect returned, which changes the library's error code.
+    "0097": r"bootstrap: \S+:tls_post_process_server_certificate error",
+    # The denial of a new topic's metadata arrived before produce() had queued the record.
+    "0115": r"topic not known \](?s:.*)produce\(\) failed: Broker: Topic authorization failed",
+}
 MAX_ATTEMPTS = 5
 
 
@@ -119,7 +123,7 @@ def test_librdkafka(number, scenario, names, part, suites, stage, judge, pytestc
     command = ["./test-runner", "-L", *(["-k"] if number in KNOWN_ISSUES else [])]
     for _ in range(MAX_ATTEMPTS):
         said = re.sub(r"\x1b\[[\d;]*m", "", stage.run(command, library / "tests", variables | part))
-        if not (number in NEEDS_TLS and ANSWERED_AT_ONCE.search(said)):
+        if not (number in ANSWERED_AT_ONCE and re.search(ANSWERED_AT_ONCE[number], said)):
             break
     # Its exit status does not tell a skip from a pass. A test that it gave up on is in no summary.
     summary = dict(re.findall(r"^\| (\w+) +\| +(PASSED|SKIPPED) \|", said, re.MULTILINE))
