@@ -70,7 +70,14 @@ class SecuredNode(Node):
         return self._root
 
     def call(self, api, request=None, version=None):
-        return self.root.call(api, request, version)
+        try:
+            return self.root.call(api, request, version)
+        except ConnectionError:
+            # A node that cannot name the leaders closes the connection after a Metadata response.
+            if api != "Metadata":
+                raise
+            self._root = None
+            return self.root.call(api, request, version)
 
 
 class Stage(Cluster):

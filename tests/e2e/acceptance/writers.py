@@ -151,6 +151,9 @@ class Transactions:
     def send_offsets(self, unit, group, offsets, membership):
         self.history.add("offsets", unit=unit, group=group, offsets=list(offsets.items()))
         positions = [TopicPartition(ORDERS, *each) for each in offsets.items()]
+        # A refusal aborts the transaction. If librdkafka then still has a batch whose response was lost, it
+        # drops the batch and uses its sequence numbers again, which is fatal with any broker.
+        self.producer.flush(TIMEOUT_S)
         self._persist(self.producer.send_offsets_to_transaction, positions, membership)
 
 
