@@ -130,6 +130,6 @@ def test_librdkafka(number, scenario, names, part, suites, stage, judge, pytestc
     outcomes = {name: summary.get(name, "failed").lower() for name in names}
     if part:
         (value,) = part.values()
-        assert "SUBTESTS" not in part or re.search(rf"\[ {value}.*: PASS", said), "no such part ran"
+        assert re.search(rf"\[ {value}.*: PASS", said), "no such part ran"
         outcomes = {f"{name}[{value}]": outcome for name, outcome in outcomes.items()}
     judge("librdkafka-in-part" if part else "librdkafka", outcomes)

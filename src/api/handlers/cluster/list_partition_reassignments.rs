@@ -6,10 +6,11 @@ use kafka_protocol::messages::list_partition_reassignments_response::{
     OngoingPartitionReassignment, OngoingTopicReassignment,
 };
 use kafka_protocol::messages::{
-    ApiKey, BrokerId, ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
+    ApiKey, ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
 
+use crate::api::shared::partition_state::broker_ids;
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::PartitionState;
 use crate::protocol::types::NodeId;
@@ -48,7 +49,7 @@ pub async fn handle(
 fn describe(index: i32, state: &PartitionState) -> Option<OngoingPartitionReassignment> {
     let moving = state.reassignment.as_ref()?;
     let except = |nodes: &[NodeId], others: &[NodeId]| -> Vec<_> {
-        nodes.iter().filter(|node| !others.contains(node)).map(|node| BrokerId(node.0)).collect()
+        broker_ids(nodes.iter().filter(|node| !others.contains(node)))
     };
     let removing = except(&state.replicas, &moving.target);
     // The target comes first, so that its order can be read from the response.

@@ -6,15 +6,13 @@ use super::member::{Member, MemberProfile, MemberState, Partitions};
 use super::{ConsumerGroup, Environment, TopicPattern, TopicViewer, records};
 use crate::cluster::metadata::Image;
 use crate::config::Assignor;
-use crate::coordinator::state_machine::MAX_WRITE_BYTES;
+use crate::coordinator::group::classic::MAX_MEMBERS_BYTES;
 use crate::protocol::types::{Error, ErrorCode, TopicName};
 
 pub const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
 /// A static member that leaves with this epoch keeps its partitions until its session ends.
 pub const STATIC_LEAVE_EPOCH: i32 = -2;
-/// So that its record fits one write.
-const MAX_PROFILE_BYTES: usize = MAX_WRITE_BYTES * 2 / 3;
 
 /// A field that is `None` has not changed.
 #[derive(Default)]
@@ -100,8 +98,8 @@ impl ConsumerGroup {
         let Some(profile) = request.profile(old).filter(|_| request.epoch >= JOIN_EPOCH) else {
             return Ok(0);
         };
-        if profile.size_bytes(&request.member_id) > MAX_PROFILE_BYTES {
-            let problem = format!("a subscription can take at most {MAX_PROFILE_BYTES} bytes");
+        if profile.size_bytes(&request.member_id) > MAX_MEMBERS_BYTES {
+            let problem = format!("a subscription can take at most {MAX_MEMBERS_BYTES} bytes");
             return Err(Error::new(ErrorCode::InvalidRequest, problem));
         }
         Ok(self.growth_by_profile(

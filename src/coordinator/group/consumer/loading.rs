@@ -102,7 +102,7 @@ impl ConsumerGroup {
             member.topics =
                 self.subscriptions.share(member.profile.topics.iter().chain(matches).cloned().collect());
         }
-        self.subscriptions.settle(self.subscriptions.partition_counts(env.image), &self.members);
+        self.subscriptions.settle(env.image, &self.members);
     }
 
     /// The records that have yet to be written, and then those that delete the group.

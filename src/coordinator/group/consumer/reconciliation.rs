@@ -39,7 +39,7 @@ impl ConsumerGroup {
         if std::mem::replace(&mut self.assignment_epoch, self.epoch) != self.epoch {
             self.records.push(records::assignment_epoch(&self.id, self.epoch));
         }
-        self.subscriptions.settle(self.subscriptions.partition_counts(env.image), &self.members);
+        self.subscriptions.settle(env.image, &self.members);
         self.is_target_suspect = false;
     }
 

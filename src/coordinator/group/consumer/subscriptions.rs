@@ -71,7 +71,7 @@ impl Subscriptions {
         self.topic_sets.iter().filter(|set| Arc::strong_count(set) > 1).flat_map(|set| set.iter())
     }
 
-    pub fn partition_counts(&self, image: &Image) -> BTreeMap<TopicId, usize> {
+    fn partition_counts(&self, image: &Image) -> BTreeMap<TopicId, usize> {
         self.topics().filter_map(|name| image.topic(name)).map(|it| (it.id, it.partitions.len())).collect()
     }
 
@@ -100,7 +100,8 @@ impl Subscriptions {
     }
 
     /// Notes what has been assigned, and drops what no member uses any more.
-    pub fn settle(&mut self, counts: BTreeMap<TopicId, usize>, members: &BTreeMap<Arc<str>, Member>) {
+    pub fn settle(&mut self, image: &Image, members: &BTreeMap<Arc<str>, Member>) {
+        let counts = self.partition_counts(image);
         let used: BTreeSet<_> = members.values().filter_map(|it| it.profile.pattern.as_ref()).collect();
         self.patterns.retain(|text, _| used.contains(text));
         self.topic_sets.retain(|set| Arc::strong_count(set) > 1);
