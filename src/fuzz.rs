@@ -113,7 +113,7 @@ fn logins(bytes: &[u8]) {
                 Ok(SaslStep::Authenticated { .. }) => {
                     panic!("a client authenticated although there are no users")
                 }
-                Ok(SaslStep::CheckPassword(_)) | Err(_) => break,
+                Ok(SaslStep::CheckPassword(_) | SaslStep::CheckToken(_)) | Err(_) => break,
             }
         }
     }

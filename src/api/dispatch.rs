@@ -1,5 +1,6 @@
 //! Passes each request to its handler.
 
+use std::pin::pin;
 use std::rc::Rc;
 
 use futures::FutureExt;
@@ -7,7 +8,7 @@ use kafka_protocol::messages::ApiKey;
 
 use super::handlers::cluster::{
     alter_partition_reassignments, alter_replica_log_dirs, describe_cluster, describe_log_dirs,
-    describe_quorum, elect_leaders, list_partition_reassignments, raft_voters,
+    describe_quorum, elect_leaders, list_partition_reassignments, raft_voters, update_features,
 };
 use super::handlers::configs::{
     alter_configs, describe_configs, incremental_alter_configs, list_config_resources,
@@ -21,6 +22,7 @@ use super::handlers::{
     sasl, security, transactions,
 };
 use super::shared::authentication::check_authentication;
+use super::shared::request_quota;
 use super::{ConnectionContext, EncodedResponse, FatalRequestError, HandlerResponse};
 use crate::protocol::wire::{CheckedRequest, WireError};
 use crate::security::quota::QuotaType;
@@ -45,6 +47,17 @@ pub async fn dispatch(
     ctx: &Rc<ConnectionContext>,
     request: CheckedRequest,
 ) -> Result<HandlerResponse, FatalRequestError> {
+    let (quota, handler) = (request_quota::quota_of(ctx, &request.head), pin!(run_handler(ctx, request)));
+    match quota {
+        Some(quota) => Box::pin(request_quota::enforce(ctx, quota, handler)).await,
+        None => handler.await,
+    }
+}
+
+async fn run_handler(
+    ctx: &Rc<ConnectionContext>,
+    request: CheckedRequest,
+) -> Result<HandlerResponse, FatalRequestError> {
     let (head, version) = (&request.head, request.head.version);
     #[cfg(test)]
     assert_ne!(head.client_id.as_deref(), Some(CLIENT_THAT_PANICS), "a test asked for this panic");
@@ -58,38 +71,38 @@ pub async fn dispatch(
             let encoded = async move {
                 let response = pending.collect(&ctx, version).await?;
                 let response = response.map(|response| response.with_throttle_time_ms(throttle_time_ms));
-                response.map(|response| ctx.encode_response(&head, &response)).transpose()
+                response.map(|response| ctx.encode_response(&head, response)).transpose()
             };
             return Ok(HandlerResponse::Later(encoded.boxed_local()));
         }
         ApiKey::Fetch => return fetch::handle(ctx, request.decode()?, request.head).await,
         ApiKey::ListOffsets => {
-            ctx.encode_response(head, &list_offsets::handle(ctx, request.decode()?, version).await?)?
+            ctx.encode_response(head, list_offsets::handle(ctx, request.decode()?, version).await?)?
         }
         ApiKey::Metadata => {
-            ctx.encode_response(head, &metadata::handle(ctx, request.decode()?, version).await)?
+            ctx.encode_response(head, metadata::handle(ctx, request.decode()?, head).await)?
         }
-        ApiKey::ApiVersions => ctx.encode_response(head, &api_versions::handle(ctx, head.version))?,
+        ApiKey::ApiVersions => ctx.encode_response(head, api_versions::handle(ctx, head.version))?,
         ApiKey::CreateTopics => {
-            ctx.encode_response(head, &create_topics::handle(ctx, request.decode()?).await)?
+            ctx.encode_response(head, create_topics::handle(ctx, request.decode()?, head).await)?
         }
         ApiKey::CreatePartitions => {
-            ctx.encode_response(head, &create_partitions::handle(ctx, request.decode()?).await)?
+            ctx.encode_response(head, create_partitions::handle(ctx, request.decode()?, head).await)?
         }
         ApiKey::DeleteTopics => {
-            ctx.encode_response(head, &delete_topics::handle(ctx, request.decode()?, version).await)?
+            ctx.encode_response(head, delete_topics::handle(ctx, request.decode()?, head).await)?
         }
         ApiKey::DeleteRecords => {
-            ctx.encode_response(head, &delete_records::handle(ctx, request.decode()?).await?)?
+            ctx.encode_response(head, delete_records::handle(ctx, request.decode()?).await?)?
         }
         ApiKey::DescribeConfigs => {
-            ctx.encode_response(head, &describe_configs::handle(ctx, request.decode()?).await)?
+            ctx.encode_response(head, describe_configs::handle(ctx, request.decode()?).await)?
         }
         ApiKey::AlterConfigs => {
-            ctx.encode_response(head, &alter_configs::handle(ctx, request.decode()?).await)?
+            ctx.encode_response(head, alter_configs::handle(ctx, request.decode()?).await)?
         }
         ApiKey::IncrementalAlterConfigs => {
-            ctx.encode_response(head, &incremental_alter_configs::handle(ctx, request.decode()?).await)?
+            ctx.encode_response(head, incremental_alter_configs::handle(ctx, request.decode()?).await)?
         }
         ApiKey::InitProducerId => {
             return Ok(ctx.respond_later(
@@ -125,13 +138,14 @@ pub async fn dispatch(
             let response = transactions::end_txn::handle(ctx, request.decode()?, version).await;
             let (ctx, head) = (ctx.clone(), request.head);
             return Ok(HandlerResponse::Later(
-                async move { ctx.encode_response(&head, &response.await?).map(Some) }.boxed_local(),
+                async move { ctx.encode_response(&head, response.await?).map(Some) }.boxed_local(),
             ));
         }
-        ApiKey::ListTransactions => ctx
-            .encode_response(head, &transactions::list_transactions::handle(ctx, request.decode()?).await?)?,
+        ApiKey::ListTransactions => {
+            ctx.encode_response(head, transactions::list_transactions::handle(ctx, request.decode()?).await?)?
+        }
         ApiKey::FindCoordinator => {
-            ctx.encode_response(head, &find_coordinator::handle(ctx, request.decode()?, version).await)?
+            ctx.encode_response(head, find_coordinator::handle(ctx, request.decode()?, version).await)?
         }
         ApiKey::JoinGroup => {
             return Ok(
@@ -179,38 +193,38 @@ pub async fn dispatch(
             return Ok(ctx.respond_later(head, groups::delete_groups::handle(ctx, request.decode()?).await));
         }
         ApiKey::ListGroups => {
-            ctx.encode_response(head, &groups::list_groups::handle(ctx, request.decode()?).await?)?
+            ctx.encode_response(head, groups::list_groups::handle(ctx, request.decode()?).await?)?
         }
         ApiKey::OffsetForLeaderEpoch => {
-            ctx.encode_response(head, &offset_for_leader_epoch::handle(ctx, request.decode()?).await?)?
+            ctx.encode_response(head, offset_for_leader_epoch::handle(ctx, request.decode()?).await?)?
         }
         ApiKey::DescribeProducers => {
-            ctx.encode_response(head, &describe_producers::handle(ctx, request.decode()?).await?)?
+            ctx.encode_response(head, describe_producers::handle(ctx, request.decode()?).await?)?
         }
         ApiKey::DescribeTopicPartitions => {
-            ctx.encode_response(head, &describe_topic_partitions::handle(ctx, request.decode()?).await)?
+            ctx.encode_response(head, describe_topic_partitions::handle(ctx, request.decode()?).await)?
         }
         ApiKey::ListConfigResources => {
-            ctx.encode_response(head, &list_config_resources::handle(ctx, request.decode()?, version).await)?
+            ctx.encode_response(head, list_config_resources::handle(ctx, request.decode()?, version).await)?
         }
         ApiKey::DescribeCluster => {
-            ctx.encode_response(head, &describe_cluster::handle(ctx, request.decode()?))?
+            ctx.encode_response(head, describe_cluster::handle(ctx, request.decode()?))?
         }
         ApiKey::ElectLeaders => {
-            ctx.encode_response(head, &elect_leaders::handle(ctx, request.decode()?, version).await)?
+            ctx.encode_response(head, elect_leaders::handle(ctx, request.decode()?, version).await)?
         }
         ApiKey::AlterPartitionReassignments => {
-            ctx.encode_response(head, &alter_partition_reassignments::handle(ctx, request.decode()?).await)?
+            ctx.encode_response(head, alter_partition_reassignments::handle(ctx, request.decode()?).await)?
         }
         ApiKey::ListPartitionReassignments => {
-            ctx.encode_response(head, &list_partition_reassignments::handle(ctx, request.decode()?).await)?
+            ctx.encode_response(head, list_partition_reassignments::handle(ctx, request.decode()?).await)?
         }
         ApiKey::DescribeQuorum => {
-            ctx.encode_response(head, &describe_quorum::handle(ctx, request.decode()?, version).await?)?
+            ctx.encode_response(head, describe_quorum::handle(ctx, request.decode()?, version).await?)?
         }
-        ApiKey::AddRaftVoter => ctx.encode_response(head, &raft_voters::add(ctx, request.decode()?).await)?,
+        ApiKey::AddRaftVoter => ctx.encode_response(head, raft_voters::add(ctx, request.decode()?).await)?,
         ApiKey::RemoveRaftVoter => {
-            ctx.encode_response(head, &raft_voters::remove(ctx, request.decode()?).await)?
+            ctx.encode_response(head, raft_voters::remove(ctx, request.decode()?).await)?
         }
         _ => Box::pin(dispatch_rare(ctx, &request)).await?,
     };
@@ -225,37 +239,39 @@ async fn dispatch_rare(
     let head = &request.head;
     match head.api {
         ApiKey::SaslHandshake => {
-            ctx.encode_response(head, &sasl::handshake(ctx, request.decode()?, head.version))
+            ctx.encode_response(head, sasl::handshake(ctx, request.decode()?, head.version))
         }
         ApiKey::SaslAuthenticate => {
-            ctx.encode_response(head, &sasl::authenticate(ctx, request.decode()?).await)
+            ctx.encode_response(head, sasl::authenticate(ctx, request.decode()?).await)
+        }
+        ApiKey::UpdateFeatures => {
+            ctx.encode_response(head, update_features::handle(ctx, request.decode()?, head.version).await)
+        }
+        ApiKey::WriteTxnMarkers => {
+            ctx.encode_response(head, transactions::write_txn_markers::handle(ctx, request.decode()?).await)
         }
         ApiKey::DescribeLogDirs => {
-            ctx.encode_response(head, &describe_log_dirs::handle(ctx, request.decode()?).await?)
+            ctx.encode_response(head, describe_log_dirs::handle(ctx, request.decode()?).await?)
         }
         ApiKey::AlterReplicaLogDirs => {
-            ctx.encode_response(head, &alter_replica_log_dirs::handle(ctx, request.decode()?).await)
+            ctx.encode_response(head, alter_replica_log_dirs::handle(ctx, request.decode()?).await)
         }
         ApiKey::DescribeAcls => {
-            ctx.encode_response(head, &security::acls::describe(ctx, request.decode()?).await)
+            ctx.encode_response(head, security::acls::describe(ctx, request.decode()?).await)
         }
-        ApiKey::CreateAcls => {
-            ctx.encode_response(head, &security::acls::create(ctx, request.decode()?).await)
-        }
-        ApiKey::DeleteAcls => {
-            ctx.encode_response(head, &security::acls::delete(ctx, request.decode()?).await)
-        }
+        ApiKey::CreateAcls => ctx.encode_response(head, security::acls::create(ctx, request.decode()?).await),
+        ApiKey::DeleteAcls => ctx.encode_response(head, security::acls::delete(ctx, request.decode()?).await),
         ApiKey::DescribeUserScramCredentials => {
-            ctx.encode_response(head, &security::user_scram_credentials::describe(ctx, request.decode()?))
+            ctx.encode_response(head, security::user_scram_credentials::describe(ctx, request.decode()?))
         }
         ApiKey::AlterUserScramCredentials => {
-            ctx.encode_response(head, &security::user_scram_credentials::alter(ctx, request.decode()?).await)
+            ctx.encode_response(head, security::user_scram_credentials::alter(ctx, request.decode()?).await)
         }
         ApiKey::DescribeClientQuotas => {
-            ctx.encode_response(head, &security::client_quotas::describe(ctx, request.decode()?))
+            ctx.encode_response(head, security::client_quotas::describe(ctx, request.decode()?))
         }
         ApiKey::AlterClientQuotas => {
-            ctx.encode_response(head, &security::client_quotas::alter(ctx, request.decode()?).await)
+            ctx.encode_response(head, security::client_quotas::alter(ctx, request.decode()?).await)
         }
         other => Err(WireError::UnservedApi(other).into()),
     }

@@ -53,7 +53,7 @@ pub(crate) use admin::security::SaltedPassword;
 pub(crate) use admin::topics::{NewTopic, TopicChange, TopicDescription};
 pub use bootstrap::Client;
 pub use consumer::offset_store::{FileOffsetStore, OffsetStore};
-pub use consumer::{Batch, Consumer, ConsumerBuilder, ConsumerStats, StartPosition};
+pub use consumer::{Batch, Consumer, ConsumerBuilder, ConsumerStats, GroupProtocol, StartPosition};
 pub(crate) use error::ClientError;
 pub(crate) use network::connection::{BrokerConnection, PendingRequest, RequestSender, ResponseReceiver};
 pub(crate) use network::options::ConnectOptions;

@@ -6,18 +6,22 @@ use std::path::{Path, PathBuf};
 use super::broker::listener_security::{KEYSTORE_ADVICE, SaslMechanism, SecurityProtocol};
 use super::error::{ConfigError, Origin, nearest};
 use super::properties::{self, Property};
+use super::provider_url::ProviderUrl;
 use super::schema::kafka_only::{self, JAAS};
 use super::schema::table::{MECHANISMS, PROTOCOLS};
 use super::schema::value::ValueType;
 use super::secret::Secret;
 
-const KNOWN_KEYS: [&str; 14] = [
+const TOKEN_URL: &str = "sasl.oauthbearer.token.endpoint.url";
+const KNOWN_KEYS: [&str; 16] = [
     "client.id",
     "security.protocol",
     "sasl.mechanism",
     "sasl.mechanisms",
     "sasl.username",
     "sasl.password",
+    "sasl.oauthbearer.method",
+    TOKEN_URL,
     JAAS,
     "ssl.ca.location",
     "ssl.certificate.location",
@@ -29,10 +33,22 @@ const KNOWN_KEYS: [&str; 14] = [
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SaslCredentials {
-    pub mechanism: SaslMechanism,
-    pub user: String,
-    pub password: Secret,
+pub enum SaslCredentials {
+    Password { mechanism: SaslMechanism, user: String, password: Secret },
+    OAuth(OAuthLogin),
+}
+
+/// Where a client gets its tokens. For a file, the id and the secret are empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OAuthLogin {
+    pub url: ProviderUrl,
+    /// The CA certificates for `url`. `None` means the system's.
+    pub ca: Option<PathBuf>,
+    pub client_id: String,
+    pub client_secret: Secret,
+    pub scope: Option<String>,
+    /// Whether the id and the secret are percent-encoded, which only some providers expect.
+    pub is_url_encoded: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -107,19 +123,49 @@ impl ClientProperties<'_> {
     }
 
     fn sasl_credentials(&self) -> Result<SaslCredentials, ConfigError> {
-        let field = |key: &str, option| {
-            let text =
-                self.text(&[key]).map(str::to_owned).or_else(|| jaas_option(self.text(&[JAAS])?, option));
-            text.ok_or_else(|| self.missing_key("security.protocol", key))
-        };
         let mechanism = self.one_of(&["sasl.mechanism", "sasl.mechanisms"], MECHANISMS)?;
-        Ok(SaslCredentials {
-            mechanism: mechanism
-                .and_then(|name| SaslMechanism::named(&name))
-                .ok_or_else(|| self.missing_key("security.protocol", "sasl.mechanism"))?,
-            user: field("sasl.username", "username")?,
-            password: Secret(field("sasl.password", "password")?),
+        match mechanism.and_then(|name| SaslMechanism::named(&name)) {
+            None => Err(self.missing_key("security.protocol", "sasl.mechanism")),
+            Some(SaslMechanism::OAuthBearer) => self.oauth_login().map(SaslCredentials::OAuth),
+            Some(mechanism) => Ok(SaslCredentials::Password {
+                mechanism,
+                user: self.required(&["sasl.username"], "username")?,
+                password: Secret(self.required(&["sasl.password"], "password")?),
+            }),
+        }
+    }
+
+    fn oauth_login(&self) -> Result<OAuthLogin, ConfigError> {
+        let given =
+            self.first(&[TOKEN_URL]).ok_or_else(|| self.missing_key("security.protocol", TOKEN_URL))?;
+        let url = ProviderUrl::parse(given.value.trim()).map_err(|problem| self.invalid(given, problem))?;
+        let credential = |part: &str, option| {
+            let keys =
+                ["", "credentials.client."].map(|java| format!("sasl.oauthbearer.client.{java}{part}"));
+            if matches!(url, ProviderUrl::File(_)) {
+                Ok(String::new())
+            } else {
+                self.required(&[&keys[0], &keys[1]], option)
+            }
+        };
+        Ok(OAuthLogin {
+            ca: self.pem_path(&["https.ca.location"])?,
+            client_id: credential("id", "clientId")?,
+            client_secret: Secret(credential("secret", "clientSecret")?),
+            scope: self.text_or_jaas(&["sasl.oauthbearer.scope"], "scope"),
+            is_url_encoded: self
+                .one_of(&["sasl.oauthbearer.header.urlencode"], &["true", "false"])?
+                .is_some_and(|it| it == "true"),
+            url,
         })
+    }
+
+    fn text_or_jaas(&self, keys: &[&str], option: &str) -> Option<String> {
+        self.text(keys).map(str::to_owned).or_else(|| jaas_option(self.text(&[JAAS])?, option))
+    }
+
+    fn required(&self, keys: &[&str], jaas_option: &str) -> Result<String, ConfigError> {
+        self.text_or_jaas(keys, jaas_option).ok_or_else(|| self.missing_key("security.protocol", keys[0]))
     }
 
     fn first(&self, keys: &[&str]) -> Option<&Property> {

@@ -1,10 +1,14 @@
 //! Settings as DescribeConfigs reports them: each value, and its source.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
 use super::broker::BrokerConfig;
 use super::broker::listeners::ListenerConfig;
 use super::dynamic::{self, DynamicSettings, IGNORED_DYNAMIC_KEYS, REASSIGNMENT_RATE, StoredSettings};
 use super::group::{ConsumerGroupConfig, GroupSettings};
 use super::layers::{ConfigSource, Layers, Values};
+use super::schema::listener_keys::split_listener_key;
 use super::schema::table::{self, SETTINGS, Setting};
 use super::schema::value::{Value, ValueType, items};
 use super::topic::{MIN_ISR, TopicDefaults, TopicOverrides, default_min_isr, valid_overrides};
@@ -19,7 +23,7 @@ const LIST: i8 = 7;
 const PASSWORD: i8 = 9;
 
 pub struct DescribedSetting {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     /// `None` for a secret, and for a setting without a value.
     pub value: Option<String>,
     pub source: ConfigSource,
@@ -32,7 +36,7 @@ pub struct DescribedSetting {
 }
 
 pub struct Synonym {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub value: Option<String>,
     pub source: ConfigSource,
 }
@@ -50,7 +54,21 @@ impl DescribedSetting {
             ValueType::Secret => PASSWORD,
             ValueType::OneOf(_) | ValueType::SomeOf(_) | ValueType::AnyOf(_) | ValueType::Text => STRING,
         };
-        Self { name, value, source, is_read_only: false, help: setting.help, type_code, synonyms }
+        Self {
+            name: name.into(),
+            value,
+            source,
+            is_read_only: false,
+            help: setting.help,
+            type_code,
+            synonyms,
+        }
+    }
+
+    /// A text setting that has no row in the table.
+    pub fn plain(name: Cow<'static, str>, value: String, source: ConfigSource, help: &'static str) -> Self {
+        let synonyms = vec![Synonym { name: name.clone(), value: Some(value.clone()), source }];
+        Self { name, value: Some(value), source, is_read_only: false, help, type_code: STRING, synonyms }
     }
 
     pub fn is_sensitive(&self) -> bool {
@@ -71,7 +89,7 @@ impl TopicDefaults {
                 false => value.to_string(),
             };
             let of_topic = overridden.get(name).map(|value| Synonym {
-                name,
+                name: name.into(),
                 value: Some(as_text(value)),
                 source: ConfigSource::Topic,
             });
@@ -89,11 +107,10 @@ impl ConsumerGroupConfig {
     pub fn describe(&self, own: Option<&GroupSettings>) -> Vec<DescribedSetting> {
         in_name_order(self.group_settings().into_iter().map(|(name, default, help)| {
             let (source, value) = match own.and_then(|own| own.get(name)) {
-                Some(value) => (ConfigSource::Group, Some(value.clone())),
-                None => (ConfigSource::Default, Some(default.value.to_string())),
+                Some(value) => (ConfigSource::Group, value.clone()),
+                None => (ConfigSource::Default, default.value.to_string()),
             };
-            let synonyms = vec![Synonym { name, value: value.clone(), source }];
-            DescribedSetting { name, value, source, is_read_only: false, help, type_code: INT, synonyms }
+            DescribedSetting { type_code: INT, ..DescribedSetting::plain(name.into(), value, source, help) }
         }))
     }
 }
@@ -104,7 +121,7 @@ impl Layers {
         let name = setting.broker_keys().first().unwrap_or(&setting.name);
         self.values_of(setting).map(move |(value, source)| {
             let value = (setting.kind != ValueType::Secret).then(|| value.to_string());
-            Synonym { name, value, source }
+            Synonym { name: (*name).into(), value, source }
         })
     }
 
@@ -160,23 +177,25 @@ impl BrokerConfig {
 
 /// The dynamic settings that can be stored although the table has no row for them.
 fn describe_unlisted(layers: &[(ConfigSource, &DynamicSettings)]) -> Vec<DescribedSetting> {
-    let describe = |(name, help)| {
+    let describe = |(name, help): (Cow<'static, str>, _)| {
         let (source, value) =
-            layers.iter().find_map(|(source, settings)| Some((*source, settings.get(name)?.clone())))?;
-        let value = Some(value);
-        let synonyms = vec![Synonym { name, value: value.clone(), source }];
-        Some(DescribedSetting { name, value, source, is_read_only: false, help, type_code: STRING, synonyms })
+            layers.iter().find_map(|(source, settings)| Some((*source, settings.get(&*name)?.clone())))?;
+        Some(DescribedSetting::plain(name, value, source, help))
     };
     let ignored = IGNORED_DYNAMIC_KEYS.map(|name| (name, "It has no effect here."));
     let rate = (
         REASSIGNMENT_RATE,
         "The maximum bytes per second at which a node copies the replicas that are reassigned to it.",
     );
-    ignored.into_iter().chain([rate]).filter_map(describe).collect()
+    let keys: BTreeSet<_> = layers.iter().flat_map(|(_, settings)| settings.keys()).collect();
+    let of_listeners = keys.into_iter().filter(|key| split_listener_key(key).is_some());
+    let of_listeners = of_listeners.map(|key| (key.clone().into(), "A limit for one listener."));
+    let named = ignored.into_iter().chain([rate]).map(|(name, help)| (name.into(), help));
+    named.chain(of_listeners).filter_map(describe).collect()
 }
 
 fn in_name_order(settings: impl Iterator<Item = DescribedSetting>) -> Vec<DescribedSetting> {
     let mut all: Vec<_> = settings.collect();
-    all.sort_by_key(|described| described.name);
+    all.sort_by(|a, b| a.name.cmp(&b.name));
     all
 }

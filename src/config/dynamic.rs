@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::broker::BrokerConfig;
+use super::broker::listeners::{ConnectionLimits, ListenerConfig};
 use super::error::{ConfigError, Origin};
 use super::layers::{ConfigSource, Layers, Values};
 use super::schema::ip_limits::{IP_LIMITS_KEY, parse_ip_limits};
 use super::schema::kafka_only;
 use super::schema::keys::{nearest_key, parse_for_broker};
+use super::schema::listener_keys::{is_same_listener, split_listener_key};
 use super::schema::table::{self, Scope, Setting};
 use super::schema::value::{Value, ValueType};
 use super::topic::{MIN_ISR, TopicDefaults, compaction_lag_conflict};
@@ -54,11 +56,30 @@ pub struct DynamicConfig {
     pub max_connections: usize,
     max_connections_per_ip: usize,
     ip_limits: BTreeMap<IpAddr, usize>,
+    pub max_connections_per_second: usize,
+    /// Each with its listener's name and its key, highest precedence first.
+    listener_limits: Vec<(String, &'static str, usize)>,
+    pub producer_id_expiration_ms: u64,
+    pub cleaner_backoff_ms: u64,
+    pub cleaner_buffer_bytes: usize,
 }
 
 impl DynamicConfig {
     pub fn default_replicas(&self, voters: usize) -> usize {
         self.default_replicas.unwrap_or(default_replication_factor(voters))
+    }
+
+    pub fn limits_of(&self, listener: &ListenerConfig) -> ConnectionLimits {
+        let changed = |wanted| {
+            let mut limits = self.listener_limits.iter();
+            limits
+                .find(|(name, key, _)| *key == wanted && is_same_listener(name, &listener.name))
+                .map(|it| it.2)
+        };
+        ConnectionLimits {
+            open: changed("max.connections").unwrap_or(listener.limits.open),
+            per_second: changed("max.connection.creation.rate").unwrap_or(listener.limits.per_second),
+        }
     }
 
     pub fn max_connections_from(&self, address: IpAddr) -> usize {
@@ -91,13 +112,48 @@ impl BrokerConfig {
             max_connections: value("max.connections").number(),
             max_connections_per_ip: value("max.connections.per.ip").number(),
             ip_limits: parse_ip_limits(value(IP_LIMITS_KEY).text()).expect("it was checked"),
+            max_connections_per_second: value("max.connection.creation.rate").number(),
+            listener_limits: broker.iter().chain(cluster).filter_map(listener_limit).collect(),
+            producer_id_expiration_ms: value("producer.id.expiration.ms").number(),
+            cleaner_backoff_ms: value("log.cleaner.backoff.ms").number(),
+            cleaner_buffer_bytes: value("log.cleaner.dedupe.buffer.size").number(),
             topic_defaults: TopicDefaults(layers),
         }
     }
 }
 
+fn listener_limit((key, text): (&String, &String)) -> Option<(String, &'static str, usize)> {
+    let (listener, own_key) = split_listener_key(key)?;
+    Some((listener.to_owned(), own_key, parse(key, text).ok()?.1.number()))
+}
+
 pub fn reassignment_rate(settings: &DynamicSettings) -> Option<u64> {
     settings.get(REASSIGNMENT_RATE)?.trim().parse().ok().filter(|&rate| rate > 0)
+}
+
+impl BrokerConfig {
+    /// Refuses a key for a listener that is not here, or whose limits cannot change.
+    pub fn check_dynamic_listener_key(&self, key: &str) -> Result<(), ConfigError> {
+        let Some((name, _)) = split_listener_key(key) else { return Ok(()) };
+        let names: Vec<_> =
+            self.listeners.iter().chain(&self.json_listener).map(|it| it.name.to_ascii_lowercase()).collect();
+        let problem = || invalid(key, format!("the listener must be one of {}", names.join(", ")));
+        names.iter().any(|it| it == name).then_some(()).ok_or_else(problem)
+    }
+
+    /// Whether this names a TLS file that a listener uses already. Kafka's tools set such a value to have the file
+    /// read again.
+    pub fn is_tls_file_in_use(&self, key: &str, path: &str) -> bool {
+        let Some((name, key)) = split_listener_key(key) else { return false };
+        let listener = self.all_listeners().find(|it| is_same_listener(name, &it.name));
+        let in_use = listener.and_then(|it| it.security.tls.as_ref()).and_then(|tls| match key {
+            "ssl.keystore.location" | "ssl.certificate.location" => Some(&tls.certificate),
+            "ssl.key.location" => Some(&tls.key),
+            "ssl.truststore.location" | "ssl.ca.location" => tls.ca.as_ref(),
+            _ => None,
+        });
+        in_use.is_some_and(|it| it.as_os_str() == path.trim())
+    }
 }
 
 pub fn has_no_effect(key: &str) -> bool {
@@ -118,7 +174,7 @@ pub fn check_dynamic_settings(settings: &DynamicSettings, is_cluster: bool) -> R
         }
         let (setting, value) = parse(key, text)?;
         // A limit of 0 would survive a restart, and nobody could connect to undo it.
-        if key.starts_with("max.connections") && value == Value::Number(0) {
+        if setting.name.starts_with("max.connections") && value == Value::Number(0) {
             return Err(invalid(key, "0 would lock everyone out"));
         }
         if ["unclean.leader.election.enable", MIN_ISR].contains(&setting.name) && !is_cluster {
@@ -130,7 +186,10 @@ pub fn check_dynamic_settings(settings: &DynamicSettings, is_cluster: bool) -> R
 }
 
 pub(super) fn values(settings: &DynamicSettings) -> Values {
-    let valid = settings.iter().filter_map(|(key, text)| parse(key, text).ok());
+    let valid = settings
+        .iter()
+        .filter(|(key, _)| split_listener_key(key).is_none())
+        .filter_map(|(key, text)| parse(key, text).ok());
     valid.map(|(setting, value)| (setting.name, value)).collect()
 }
 
@@ -141,8 +200,11 @@ fn parse(key: &str, text: &str) -> Result<(&'static Setting, Value), ConfigError
 
 pub(super) fn dynamic_setting(key: &str) -> Result<&'static Setting, ConfigError> {
     const RESTART: &str = "change the broker's file or flags and restart it";
-    let remedy = match table::by_broker_key(key) {
-        Some(setting) if setting.is_dynamic && setting.broker_keys()[0] == key => return Ok(setting),
+    let key_in_table = split_listener_key(key).map_or(key, |(_, own_key)| own_key);
+    let remedy = match table::by_broker_key(key_in_table) {
+        Some(setting) if setting.is_dynamic && setting.broker_keys()[0] == key_in_table => {
+            return Ok(setting);
+        }
         Some(setting) if setting.is_dynamic => format!("set {} instead", setting.broker_keys()[0]),
         Some(Setting { name, scope: Scope::Topic(_), .. }) => format!("set {name} on topics, or {RESTART}"),
         Some(_) => RESTART.to_owned(),

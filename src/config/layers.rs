@@ -16,6 +16,7 @@ pub enum ConfigSource {
     DynamicCluster,
     StaticBroker,
     Default,
+    Logger,
     Group,
 }
 
@@ -28,6 +29,7 @@ impl ConfigSource {
             Self::DynamicCluster => 3,
             Self::StaticBroker => 4,
             Self::Default => 5,
+            Self::Logger => 6,
             Self::Group => 8,
         }
     }

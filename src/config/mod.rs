@@ -35,6 +35,7 @@ mod group;
 mod kafka_import;
 mod layers;
 mod properties;
+mod provider_url;
 mod schema;
 mod secret;
 mod sources;
@@ -50,7 +51,9 @@ pub use broker::listener_security::{
 };
 pub use broker::listeners::ListenerConfig;
 pub use broker::memory::DEFAULT_SHARD_MEMORY_BYTES;
+pub use broker::oauth::{JwksConfig, OAuthConfig};
 pub use broker::{BrokerConfig, FetchMode, IoBackend, LoggingConfig};
+pub use client::OAuthLogin;
 pub use client::{ClientConfig, SaslCredentials};
 pub use describe::DescribedSetting;
 pub use dynamic::{
@@ -60,6 +63,8 @@ pub use dynamic::{
 pub use error::ConfigError;
 pub use group::{Assignor, ConsumerGroupConfig, GroupSettings, GroupTiming, is_group_setting};
 pub use kafka_import::KafkaRetentionSettings;
+pub use layers::ConfigSource;
+pub use provider_url::ProviderUrl;
 pub use schema::principal_mapping::PrincipalRules;
 pub use schema::table::{dynamic_setting_level, topic_setting_level};
 pub use secret::Secret;

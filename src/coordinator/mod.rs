@@ -9,5 +9,6 @@ pub mod transaction;
 #[cfg(any(test, fuzzing))]
 pub use runtime::fuzz;
 pub use runtime::{
-    CoordinatorContext, CoordinatorFuture, Coordinators, ensure_state_topic, locate_coordinator,
+    CoordinatorContext, CoordinatorFuture, Coordinators, VerificationMode, ensure_state_topic,
+    locate_coordinator,
 };

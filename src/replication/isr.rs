@@ -121,6 +121,12 @@ impl IsrTracker {
         self.epoch_start
     }
 
+    /// Whether the follower is in the ISR, and by its last report could serve a read at `offset`.
+    pub fn is_in_sync_with(&self, node: NodeId, offset: Offset) -> bool {
+        let report = self.followers.get(&node).and_then(|follower| follower.report);
+        self.state.isr.contains(&node) && report.is_some_and(|it| (it.start..=it.end).contains(&offset))
+    }
+
     pub fn has_min_isr(&self) -> bool {
         self.state.isr.len() >= self.min_isr
     }

@@ -114,6 +114,20 @@ impl TransactionVerifier {
         Ok(is_due)
     }
 
+    /// The coordinator epoch for an operator's marker, which must fence no coordinator. `None` if a marker or a
+    /// write of a later producer epoch is ahead of it.
+    pub fn admit_operator_abort(
+        &mut self,
+        producer: ProducerIdAndEpoch,
+        logged: LoggedEpochs,
+    ) -> Option<i32> {
+        let (epoch, coordinator_epoch) = self.epochs(producer.id, logged);
+        if let Some(entry) = self.by_producer.get_mut(&producer.id).filter(|it| it.epoch == producer.epoch) {
+            entry.is_open = false;
+        }
+        (epoch == producer.epoch).then_some(coordinator_epoch.max(0))
+    }
+
     /// The highest producer epoch and coordinator epoch in the log or the write queue.
     fn epochs(&self, id: ProducerId, logged: LoggedEpochs) -> (i16, i32) {
         let queued = self

@@ -2,4 +2,5 @@
 
 pub mod blocking;
 pub mod io;
+pub mod log_level;
 pub mod metrics;

@@ -9,4 +9,6 @@ pub enum AuthenticationError {
     /// The message omits the user name, because people sometimes type their password there.
     #[error("the user name or the password is wrong")]
     InvalidCredentials,
+    #[error(transparent)]
+    Token(#[from] super::oauth::TokenError),
 }

@@ -4,6 +4,7 @@ mod acl;
 mod authorizer;
 mod credential;
 mod error;
+pub mod oauth;
 pub mod quota;
 mod sasl;
 pub mod scram;

@@ -2,12 +2,15 @@
 
 use super::credential::{ScramCredential, ScramHash, ScramUsers};
 use super::error::AuthenticationError;
+use super::oauth::BearerMessage;
 use super::scram::ScramServer;
 use crate::config::{SaslMechanism, Secret};
 
 pub enum SaslExchange {
     Started(SaslMechanism),
     Challenged(Box<ScramServer>),
+    /// An OAUTHBEARER client has been sent the challenge that precedes this error.
+    Refused(AuthenticationError),
 }
 
 pub enum SaslStep {
@@ -19,6 +22,7 @@ pub enum SaslStep {
     },
     /// A PLAIN password must be checked, which is too slow to do on a shard's thread.
     CheckPassword(PasswordCheck),
+    CheckToken(BearerMessage),
 }
 
 impl SaslExchange {
@@ -32,7 +36,13 @@ impl SaslExchange {
     ) -> Result<SaslStep, AuthenticationError> {
         let token = str::from_utf8(token).map_err(|_| AuthenticationError::Malformed)?;
         let mechanism = match self {
+            Self::Started(SaslMechanism::OAuthBearer) => {
+                return BearerMessage::parse(token)
+                    .map(SaslStep::CheckToken)
+                    .ok_or(AuthenticationError::Malformed);
+            }
             Self::Started(mechanism) => mechanism,
+            Self::Refused(error) => return Err(error),
             Self::Challenged(server) => {
                 return server
                     .verify_client_final(token)

@@ -15,6 +15,7 @@ use crate::api::Services;
 use crate::protocol::types::ShardId;
 use crate::runtime::io::{AcceptedSocket, BoundSocket, Instant, Io, Listener};
 use crate::runtime::metrics::Counter;
+use crate::security::quota::{QuotaBuckets, connection_quota_for};
 use crate::shard::{Shard, ShardGone, Sharded};
 
 /// The pause after a failed accept. With a full descriptor table, every accept fails until something is
@@ -29,22 +30,21 @@ type ConnectionToken = Arc<()>;
 
 /// Limits the number of new connections per second.
 pub struct ConnectionRate {
-    per_second: usize,
     /// When the current one-second window began, and how many connections it has admitted.
     window: Cell<(Instant, usize)>,
 }
 
 impl ConnectionRate {
-    pub fn new(io: &Io, per_second: usize) -> Self {
-        Self { per_second, window: Cell::new((io.now(), 0)) }
+    pub fn new(io: &Io) -> Self {
+        Self { window: Cell::new((io.now(), 0)) }
     }
 
-    pub async fn acquire(&self, io: &Io) {
+    pub async fn acquire(&self, io: &Io, per_second: usize) {
         loop {
             let (began, count) = self.window.get();
             match Duration::from_secs(1).checked_sub(io.now() - began).filter(|left| !left.is_zero()) {
                 None => return self.window.set((io.now(), 1)),
-                Some(_) if count < self.per_second => return self.window.set((began, count + 1)),
+                Some(_) if count < per_second => return self.window.set((began, count + 1)),
                 Some(left) => io.sleep(left).await,
             }
         }
@@ -59,6 +59,8 @@ pub struct Acceptor {
     /// The most file descriptors that connections may use, so that the logs can always open their files.
     max_sockets: usize,
     rate: ConnectionRate,
+    /// For the quotas on new connections.
+    quota_buckets: RefCell<QuotaBuckets>,
     by_shard: Vec<ConnectionToken>,
     by_address: RefCell<BTreeMap<IpAddr, ConnectionToken>>,
     /// Counts in-process calls and connections.
@@ -121,7 +123,8 @@ impl Acceptor {
             services: services.clone(),
             listeners: listeners.collect::<Result<_, _>>()?,
             max_sockets,
-            rate: ConnectionRate::new(&shard.io, shard.config.max_connections_per_second),
+            rate: ConnectionRate::new(&shard.io),
+            quota_buckets: RefCell::default(),
             by_shard: (0..shard.count).map(|_| ConnectionToken::default()).collect(),
             by_address: RefCell::default(),
             local_call_token,
@@ -140,18 +143,34 @@ impl Acceptor {
         let kafka_listener = self.listeners.iter().find(|(other, ..)| *other == listener_id.kafka_listener());
         let (port, mut pacer) = (kafka_listener.map_or(0, |(_, port, _)| *port), self.shard.io.pacer());
         let (io, listener_config) = (&self.shard.io, listener_id.config(&self.shard.config));
-        let (rate, of_listener) =
-            (ConnectionRate::new(io, listener_config.max_connections_per_second), ConnectionToken::default());
+        let (rate, of_listener) = (ConnectionRate::new(io), ConnectionToken::default());
         loop {
             let accepted = accept(&self.shard, listener).await;
-            rate.acquire(io).await;
-            self.rate.acquire(io).await;
-            match self.admit(accepted.peer.ip(), listener_config.max_connections, &of_listener) {
+            let dynamic = self.shard.dynamic_settings();
+            let limits = dynamic.limits_of(listener_config);
+            // Before the shared rates, so that one address cannot use them up.
+            let admitted = match self.charge_quota(accepted.peer.ip()) {
+                Ok(()) => {
+                    rate.acquire(io, limits.per_second).await;
+                    self.rate.acquire(io, dynamic.max_connections_per_second).await;
+                    self.admit(accepted.peer.ip(), limits.open, &of_listener)
+                }
+                Err(rate) => Err(("each second, its connection_creation_rate", rate)),
+            };
+            match admitted {
                 Ok(token) => self.hand_over(listener_id, port, accepted, [token, of_listener.clone()]).await,
                 Err((cause, limit)) => report_refused(&self.shard, accepted.peer, cause, limit),
             }
             pacer.pace().await;
         }
+    }
+
+    /// Returns the address's rate if it is exceeded.
+    fn charge_quota(&self, address: IpAddr) -> Result<(), usize> {
+        let quota =
+            connection_quota_for(&self.shard.router.borrow().image().policy().connection_quotas, address);
+        let is_exceeded = |it: &_| !self.quota_buckets.borrow_mut().try_charge_one(*it, self.shard.io.now());
+        quota.filter(is_exceeded).map_or(Ok(()), |quota| Err(quota.rate as usize))
     }
 
     /// Checks the connection limits. Returns the token for `address`, or the name and value of the limit that

@@ -15,6 +15,7 @@ use crate::config::BrokerConfig;
 use crate::protocol::types::ShardId;
 use crate::runtime::io::host::{self, DirLock};
 use crate::runtime::io::{RuntimeError, ShardThread, ThreadOptions, oneshot};
+use crate::security::oauth::ProviderKeys;
 use crate::security::tls::TlsStore;
 use crate::shard::{self, CONTROL_SHARD, Shard, ShardSetup};
 
@@ -34,6 +35,7 @@ pub struct ReadyServer {
 pub struct BrokerServer {
     config: BrokerConfig,
     tls_store: TlsStore,
+    provider_keys: ProviderKeys,
     ports: Ports,
     lock: DirLock,
     pub(super) options: ThreadOptions,
@@ -47,6 +49,7 @@ impl BrokerServer {
     pub fn claim(config: BrokerConfig, listens: bool) -> Result<Self, ServerError> {
         let tls_store = TlsStore::default();
         tls_store.load(&config, &host::read_small_file)?;
+        let provider_keys = ProviderKeys::start(&config)?;
         let ports = Ports::bind(&config, listens)?;
         let lock = host::lock_dir(&config.data_dir)?
             .ok_or_else(|| ServerError::DirInUse(config.data_dir.clone()))?;
@@ -58,7 +61,7 @@ impl BrokerServer {
         }
         let options = ThreadOptions { backend: config.io_backend, ..lock.thread_options() };
         let (reporter, events) = EventReporter::channel();
-        Ok(Self { config, tls_store, ports, lock, options, reporter, events })
+        Ok(Self { config, tls_store, provider_keys, ports, lock, options, reporter, events })
     }
 
     pub fn reporter(&self) -> EventReporter {
@@ -67,7 +70,7 @@ impl BrokerServer {
 
     /// Starts the shards, and blocks until the broker has stopped on request or after a fatal error.
     pub fn run(self, on_ready: impl FnOnce(ReadyServer)) -> Result<(), ServerError> {
-        let Self { mut config, tls_store, ports, lock, options, reporter, events } = self;
+        let Self { mut config, tls_store, provider_keys, ports, lock, options, reporter, events } = self;
         let (usable_bytes, usable_cpus) = (host::usable_memory_bytes(), host::usable_cpu_count());
         let most_shards = config.max_default_shards(usable_bytes);
         let cpus = cpu_placement::cpus_of_shards(&config, &host::allowed_cpus(), usable_cpus, most_shards)?;
@@ -102,6 +105,7 @@ impl BrokerServer {
             planted_bug: None,
             config: config.clone(),
             tls_store: tls_store.clone(),
+            provider_keys,
             shard_count: cpus.len(),
             control,
             open_files,

@@ -31,8 +31,6 @@ const MAX_IN_FLIGHT: usize = 1024;
 const BYTES_PER_SLOT: usize = 1024;
 /// The approximate memory that one array element of a request needs, decoded and with its response.
 const ELEMENT_BYTES: usize = 256;
-/// The largest request that an unauthenticated client may send.
-pub const MAX_PRE_AUTH_BYTES: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CloseReason {
@@ -64,9 +62,9 @@ pub enum CloseReason {
     )]
     FrameSize { announced: i32, limit: usize },
     #[error(
-        "a frame announces {0} bytes, and before authentication the limit is {MAX_PRE_AUTH_BYTES}: the client may be using TLS on a plaintext listener, or another protocol"
+        "a frame announces {announced} bytes, and before authentication the limit is {limit}: the client may be using TLS on a plaintext listener, or another protocol"
     )]
-    PreAuthFrameSize(i32),
+    PreAuthFrameSize { announced: i32, limit: usize },
     #[error("its TLS handshake failed: {0}")]
     Handshake(std::io::Error),
     #[error("it did not authenticate within connections.max.login.ms")]
@@ -163,7 +161,7 @@ pub trait RequestSource {
     async fn read_frame(
         &mut self,
         is_only_request: bool,
-        is_unauthenticated: bool,
+        pre_auth_limit: Option<usize>,
     ) -> Result<(Bytes, MemoryCharge), CloseReason>;
 }
 
@@ -292,8 +290,7 @@ impl Connection<'_> {
                 return Err(CloseReason::Moving(target));
             }
         }
-        let (frame, charge) =
-            source.read_frame(self.in_flight.get() == 0, !client.is_authenticated()).await?;
+        let (frame, charge) = source.read_frame(self.in_flight.get() == 0, client.pre_auth_limit()).await?;
         shard.io.metrics().add(Counter::ReceivedBytes, frame.len());
         Ok((frame, charge, window_permit))
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use crate::config::HostPort;
 use crate::runtime::io::{FileError, RuntimeError};
+use crate::security::oauth::ProviderError;
 use crate::security::tls::TlsError;
 use crate::shard::OpenError;
 
@@ -20,6 +21,8 @@ pub enum ServerError {
     OpenPeerPort(SocketAddr),
     #[error(transparent)]
     Tls(#[from] TlsError),
+    #[error(transparent)]
+    IdentityProvider(#[from] ProviderError),
     #[error("the data directory {} is already in use by another broker. Stop it, or choose another --data-dir", .0.display())]
     DirInUse(PathBuf),
     #[error("{0}. Check the directory and its permissions, or choose another --data-dir")]
@@ -41,6 +44,7 @@ impl ServerError {
             self,
             Self::Cpu(..)
                 | Self::Tls(_)
+                | Self::IdentityProvider(_)
                 | Self::OpenPeerPort(_)
                 | Self::Open(OpenError::WrongNode(_) | OpenError::KafkaDirectory(_))
         )

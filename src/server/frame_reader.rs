@@ -3,7 +3,7 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::connection::{CloseReason, MAX_PRE_AUTH_BYTES, RequestSource};
+use super::connection::{CloseReason, RequestSource};
 use super::stall_timeout::StallTimeout;
 use crate::runtime::io::{Pacer, ReadSize, Stream};
 use crate::shard::{MemoryCharge, Shard};
@@ -49,15 +49,15 @@ impl RequestSource for FrameReader<'_> {
     async fn read_frame(
         &mut self,
         is_only_request: bool,
-        is_unauthenticated: bool,
+        pre_auth_limit: Option<usize>,
     ) -> Result<(Bytes, MemoryCharge), CloseReason> {
         self.pacer.pace().await;
         self.stall_timeout = StallTimeout::new(self.shard);
-        let buffer_bytes = if is_unauthenticated { LOOKAHEAD_BYTES } else { SHARED_BYTES };
+        let buffer_bytes = if pre_auth_limit.is_some() { LOOKAHEAD_BYTES } else { SHARED_BYTES };
         self.fill_to(SIZE_BYTES, buffer_bytes).await?;
         let (announced, limit) = (self.buffer.get_i32(), self.shard.config.request_max_bytes);
-        if is_unauthenticated && announced > MAX_PRE_AUTH_BYTES as i32 {
-            return Err(CloseReason::PreAuthFrameSize(announced));
+        if let Some(limit) = pre_auth_limit.filter(|&limit| announced > limit as i32) {
+            return Err(CloseReason::PreAuthFrameSize { announced, limit });
         }
         let size = usize::try_from(announced)
             .ok()

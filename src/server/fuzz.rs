@@ -2,6 +2,8 @@
 
 use super::http;
 use super::json::messages::{self, JsonResponse};
+use super::operation::Credentials;
+use crate::security::oauth::BearerMessage;
 
 pub fn json_seeds() -> Vec<Vec<u8>> {
     let lines = [
@@ -25,5 +27,9 @@ pub fn json(bytes: &[u8]) {
 
 /// A user's name ends at the first colon.
 pub fn http(bytes: &[u8]) {
-    assert!(http::basic_credentials(bytes).is_none_or(|(user, _)| !user.contains(':')));
+    assert!(!matches!(http::credentials(bytes), Some(Credentials::Password(user, _)) if user.contains(':')));
+    if let Some(message) = str::from_utf8(bytes).ok().and_then(BearerMessage::parse) {
+        let again = BearerMessage::parse(&BearerMessage::encode(&message.token));
+        assert_eq!(again.map(|it| it.token), Some(message.token));
+    }
 }

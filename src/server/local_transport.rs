@@ -148,7 +148,7 @@ impl RequestSource for ChannelSource<'_> {
     async fn read_frame(
         &mut self,
         _is_only_request: bool,
-        _is_unauthenticated: bool,
+        _pre_auth_limit: Option<usize>,
     ) -> Result<(Bytes, MemoryCharge), CloseReason> {
         let (frame, limit) = (self.next.take().expect("it has begun"), self.shard.config.request_max_bytes);
         if frame.len() > limit {

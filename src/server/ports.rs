@@ -31,6 +31,8 @@ impl Ports {
                 );
             } else if protection.tls.is_none() && protection.mechanisms.contains(&SaslMechanism::Plain) {
                 warn_if_reachable(address, name, "takes passwords in clear", "Use SASL_SSL");
+            } else if protection.tls.is_none() && protection.oauth.is_some() {
+                warn_if_reachable(address, name, "takes tokens in clear", "Use SASL_SSL");
             }
             listeners.push((listener_id, address, socket));
         }

@@ -43,6 +43,7 @@ use crate::config::{BrokerConfig, DynamicConfig};
 use crate::protocol::record::Inflater;
 use crate::protocol::types::{NodeId, ShardId};
 use crate::runtime::io::{Flag, Io, Signal};
+use crate::security::oauth::ProviderKeys;
 use crate::security::quota::QuotaBuckets;
 use crate::security::tls::TlsStore;
 
@@ -54,6 +55,7 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 pub struct ShardSetup {
     pub config: Arc<BrokerConfig>,
     pub tls_store: TlsStore,
+    pub provider_keys: ProviderKeys,
     pub shard_count: usize,
     pub control: ControlAddress,
     /// How many files the logs of the whole process may keep open.
@@ -78,6 +80,7 @@ pub struct Shard {
     pub io: Io,
     pub config: Arc<BrokerConfig>,
     pub tls_store: TlsStore,
+    pub provider_keys: ProviderKeys,
     pub budget: MemoryBudget,
     pub cpu_load: cpu_load::CpuLoad,
     pub control: ControlClient,
@@ -105,7 +108,16 @@ pub struct Shard {
 
 impl Shard {
     pub fn new(id: ShardId, io: Io, setup: ShardSetup) -> Rc<Self> {
-        let ShardSetup { config, tls_store, shard_count: count, control, open_files, fail, .. } = setup;
+        let ShardSetup {
+            config,
+            tls_store,
+            provider_keys,
+            shard_count: count,
+            control,
+            open_files,
+            fail,
+            ..
+        } = setup;
         let budget = MemoryBudget::new(
             config
                 .memory_limit_bytes
@@ -122,6 +134,7 @@ impl Shard {
             dynamic_settings: RefCell::new(Rc::new(config.dynamic(&Default::default()))),
             config,
             tls_store,
+            provider_keys,
             budget,
             quota_buckets: RefCell::default(),
             router: RefCell::default(),

@@ -69,6 +69,7 @@ impl SimBroker {
             format!("listeners=PLAINTEXT://{host}:{CLIENT_PORT},PEER://{host}:{PEER_PORT}"),
             "controller.listener.names=PEER".to_owned(),
             "log.dirs=/".to_owned(),
+            format!("broker.rack={id}"),
         ];
         let sources = ConfigSources { sets: [&own, settings].concat(), ..ConfigSources::default() };
         let config = Arc::new(BrokerConfig::load(&sources).unwrap().0);
@@ -94,6 +95,7 @@ impl SimBroker {
         let setup = ShardSetup {
             config: self.config.clone(),
             tls_store: Default::default(),
+            provider_keys: Default::default(),
             shard_count: mailboxes.len(),
             control,
             open_files: DESCRIPTORS,

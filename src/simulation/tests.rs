@@ -103,6 +103,11 @@ fn leading_without_a_lease_is_caught() {
 }
 
 #[test]
+fn a_follower_that_shows_uncommitted_records_is_caught() {
+    assert_caught(PlantedBug::ReadPastFollowerHighWatermark, DATA_LOST);
+}
+
+#[test]
 fn ignoring_a_sick_disk_is_caught() {
     assert_caught(PlantedBug::IgnoreDiskFault, MAJORITY_STALLED);
 }

@@ -38,9 +38,10 @@ from harness.security import (
     upsertion,
     with_root,
 )
-from harness.transactions import Producer
+from harness.transactions import Producer, ProducerV2
 from security.test_quotas import FETCH, PRODUCE, alter
 from tools.test_import import NODE_ID, Kafka, stored, take
+from transactions.test_transactions_v2 import DOWNGRADE, levels, update
 
 SMALL = {
     "offsets.topic.num.partitions": 2,
@@ -105,6 +106,11 @@ class Life:
         grant(client, acl(user, "All", "group", "g", permission=DENY, host="192.0.2.1"))
         assert alter(client, {"user": user}, PRODUCE, 1_000_000) == Error.NONE
         assert alter(client, {"user": user, "client-id": None}, FETCH, 2_000_000) == Error.NONE
+        assert alter(client, {"user": user}, "request_percentage", 12.5) == Error.NONE
+        assert alter(client, {"user": user}, "controller_mutation_rate", 0.5) == Error.NONE
+        assert alter(client, {"ip": f"192.0.2.{mechanism}"}, "connection_creation_rate", 5) == Error.NONE
+        lower = levels(client)["transaction.version"] - 1
+        assert update(client, {"transaction.version": lower}, DOWNGRADE).error_code == Error.NONE
         setting = (SET, "consumer.session.timeout.ms", "60000")
         assert client.edit_configs(f"of-{user}", [setting], GROUP).error_code == Error.NONE
         doomed = client.topic(name=f"deleted-by-{user}")
@@ -244,6 +250,9 @@ class Life:
             finished.send("transactions", [self.record(b"committed" if commit else b"aborted")])
             finished.send_offset(billing, "moved", 1 if commit else 2).finish(commit)
         finished.send("transactions", [self.record(b"aborted too")]).finish(commit=False)
+        bumped = ProducerV2(client, "bumped").start()
+        self.notes["ended_transaction"] = {"producer_id": bumped.producer_id, "producer_epoch": 0}
+        bumped.send("transactions", [self.record(b"in version 2")]).finish(commit=True)
         opened = Producer(client, "open").start()
         opened.send("transactions", [self.record(b"open")]).send_offset(billing, "transactions", 7)
         self.notes["open_transaction"] = {

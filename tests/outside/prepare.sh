@@ -27,7 +27,7 @@ unpack_crate() {
 
 build_librdkafka() {
     unpack_crate $librdkafka_crate librdkafka
-    ./configure --prefix="$PWD/installed" --disable-curl --disable-gssapi --disable-optimization --disable-debug-symbols
+    ./configure --prefix="$PWD/installed" --enable-curl --disable-gssapi --disable-optimization --disable-debug-symbols
     make -j "$(nproc)" libs
     make -j "$(nproc)" -C tests build
 }
@@ -56,7 +56,8 @@ need_librdkafka_suite() {
     need_header zlib.h zlib1g-dev
     need_header zstd.h libzstd-dev
     need_header rapidjson/document.h rapidjson-dev
-    once librdkafka $librdkafka_crate build_librdkafka
+    need_header "$(uname -m)-linux-gnu/curl/curl.h" libcurl4-openssl-dev
+    once librdkafka "$librdkafka_crate with curl" build_librdkafka
 }
 
 need_kafka_python_suite() {

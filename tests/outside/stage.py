@@ -40,7 +40,8 @@ class Stage:
         """The addresses, with commas between them."""
         settings = SETTINGS | settings
         if nodes > 1:
-            return self._start_cluster(settings, nodes).bootstrap
+            racks = {"place": lambda node_id: {"settings": {"broker.rack": f"RACK{node_id}"}}}
+            return self._start_cluster(settings, nodes, **racks).bootstrap
         if self.kafka_launcher and "listeners" not in settings:
             return self._start_kafka(settings)
         self._skip_for_kafka()
@@ -49,17 +50,21 @@ class Stage:
         )
 
     def start_with_sasl(self, settings, nodes):
-        """Starts a cluster with SASL listeners, and returns their addresses and a user's credentials.
+        """Starts a cluster with SASL listeners, and returns their addresses and a user's credentials."""
+        addresses, cluster = self._start_with_sasl(settings, nodes)
+        return addresses, new_user(cluster[1].client())
 
-        The cluster also has plaintext listeners, through which it is set up.
-        """
+    def start_with_oauth(self, settings, nodes, provider):
+        return self._start_with_sasl(provider.broker_settings() | settings, nodes)[0]
+
+    def _start_with_sasl(self, settings, nodes):
+        """The cluster also has plaintext listeners, through which it is set up."""
         places = [f"127.0.1.{node_id}:{worker_port()}" for node_id in range(1, nodes + 1)]
 
         def listeners(node_id):
             return {"settings": {"listeners": f"PLAINTEXT://:0,SASL_PLAINTEXT://{places[node_id - 1]}"}}
 
-        cluster = self._start_cluster(SETTINGS | settings, nodes, place=listeners)
-        return ",".join(places), new_user(cluster[1].client())
+        return ",".join(places), self._start_cluster(SETTINGS | settings, nodes, place=listeners)
 
     def _start_cluster(self, settings, nodes, **options):
         self._skip_for_kafka()

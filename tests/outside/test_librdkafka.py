@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from stage import KAFKA_VERSION
 
+from harness.identity_provider import IdentityProvider
 from harness.security import Authority, listening, openssl, sasl
 
 STAND_INS = Path(__file__).with_name("stand-ins")
@@ -20,12 +21,21 @@ NEEDS_TLS = {"0097"}
 OLDER_RELEASES = {"0092": "3.9.0"}
 # What can run of the tests that also need something absent. These are counted apart.
 PARTS = {
+    "0126": [
+        ("SUBTESTS", it)
+        for it in [
+            "producer and consumer with oidc configuration: client_credentials",
+            "do_test_produce_consumer_with_OIDC_should_fail_invalid_token_endpoint:",
+            "do_test_produce_consumer_with_OIDC_expired_token_should_fail:",
+        ]
+    ],
     "0135": [("SUBTESTS", "do_test:")],
     "0142": [
         ("SUBTESTS", f"do_test_{it}:") for it in ["consumer", "producer", "txn_producer", "reauth_failure"]
     ],
 }
 PARTS_NEED_SASL = {"0135", "0142"}
+PARTS_NEED_OAUTH = {"0126"}
 SETTINGS = {
     # These count on their members joining together.
     **{number: {"group.initial.rebalance.delay.ms": 3000} for number in ["0089", "0102", "0113"]},
@@ -103,6 +113,15 @@ def test_librdkafka(number, scenario, names, part, suites, stage, judge, pytestc
     if part and number in PARTS_NEED_SASL:
         brokers, credentials = stage.start_with_sasl(settings, nodes=3)
         client = sasl(credentials, "SCRAM-SHA-256")
+    elif part and number in PARTS_NEED_OAUTH:
+        provider = stage.stack.enter_context(IdentityProvider())
+        brokers, client = stage.start_with_oauth(settings, 3, provider), provider.client_settings()
+        paths = {
+            "VALID_OIDC_URL": "token",
+            "INVALID_OIDC_URL": "invalid",
+            "EXPIRED_TOKEN_OIDC_URL": "expired",
+        }
+        variables = {name: f"{provider.url}/{path}" for name, path in paths.items()}
     else:
         brokers = stage.start(settings, nodes=3 if number in NEEDS_THREE_NODES else 1)
     client |= {"bootstrap.servers": brokers, "test.timeout.multiplier": 3}
@@ -130,6 +149,6 @@ def test_librdkafka(number, scenario, names, part, suites, stage, judge, pytestc
     outcomes = {name: summary.get(name, "failed").lower() for name in names}
     if part:
         (value,) = part.values()
-        assert re.search(rf"\[ {value}.*: PASS", said), "no such part ran"
+        assert re.search(rf"\[ .*{value}.*: PASS", said), "no such part ran"
         outcomes = {f"{name}[{value}]": outcome for name, outcome in outcomes.items()}
     judge("librdkafka-in-part" if part else "librdkafka", outcomes)

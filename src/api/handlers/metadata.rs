@@ -11,17 +11,25 @@ use kafka_protocol::protocol::StrBytes;
 use super::topics::create_topics;
 use crate::api::shared::advertised_leaders::AdvertisedLeaders;
 use crate::api::shared::legacy_error_codes::code_for_version;
+use crate::api::shared::mutation_quota::MutationQuota;
 use crate::api::shared::partition_state::{describe_partition, is_live};
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::Topic;
 use crate::coordinator;
 use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
+use crate::protocol::wire::RequestHead;
 use crate::shard::TopicRef;
 
 const OFFLINE_REPLICAS_SINCE: i16 = 5;
 const TOPIC_IDS_SINCE: i16 = 12;
 
-pub async fn handle(ctx: &ConnectionContext, request: MetadataRequest, version: i16) -> MetadataResponse {
+pub async fn handle(
+    ctx: &ConnectionContext,
+    request: MetadataRequest,
+    head: &RequestHead,
+) -> MetadataResponse {
+    // Metadata has no error for an exceeded quota.
+    let (version, mut quota) = (head.version, MutationQuota::of(ctx, head, i16::MAX));
     let (mut topics, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
     let leaders = &AdvertisedLeaders::for_client(ctx).await;
     ctx.should_disconnect.update(|is| is || ctx.shard.is_metadata_stale.get());
@@ -45,7 +53,7 @@ pub async fn handle(ctx: &ConnectionContext, request: MetadataRequest, version: 
                 .map(|topic| topic_ref(topic, version))
                 .filter(|topic| seen.insert(topic.clone()))
             {
-                topics.push(find(ctx, &topic, &mut may_create).await.map_or_else(
+                topics.push(find(ctx, &topic, &mut may_create, &mut quota).await.map_or_else(
                     |code| missing(topic, code),
                     |found| describe(ctx, &found, leaders, version),
                 ));
@@ -58,7 +66,8 @@ pub async fn handle(ctx: &ConnectionContext, request: MetadataRequest, version: 
             topic.name.as_ref().map_or(0, |name| ctx.authorized_operations(AclResource::Topic(name)));
         pacer.pace().await;
     }
-    let mut response = describe_cluster(ctx).with_topics(topics);
+    let mut response =
+        describe_cluster(ctx).with_topics(topics).with_throttle_time_ms(quota.throttle_time_ms);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = ctx.authorized_operations(AclResource::Cluster);
     }
@@ -76,6 +85,7 @@ async fn find(
     ctx: &ConnectionContext,
     topic: &TopicRef,
     may_create: &mut bool,
+    quota: &mut MutationQuota,
 ) -> Result<Arc<Topic>, ErrorCode> {
     let look_up = || ctx.authorized_route(ApiKey::Metadata, topic).map(|route| route.topic.clone());
     let (unknown, name) = match (look_up(), topic) {
@@ -92,9 +102,9 @@ async fn find(
     ctx.authorize_topic_creation(name)?;
     let created = match ctx.shard.config.state_topic(name) {
         Some(_) => coordinator::ensure_state_topic(&ctx.shard, name).await.map(drop).map_err(Into::into),
-        None => {
-            create_topics::create(ctx, &create_topics::with_defaults(name.clone()), false).await.map(drop)
-        }
+        None => create_topics::create(ctx, &create_topics::with_defaults(name.clone()), false, quota)
+            .await
+            .map(drop),
     };
     match created {
         Err(error) if error.code == ErrorCode::InvalidTopicException => Err(error.code),

@@ -11,7 +11,11 @@ use crate::config::SaslMechanism;
 use crate::protocol::types::ErrorCode;
 use crate::protocol::wire::ResponseFrame;
 use crate::runtime::metrics::Counter;
+use crate::security::oauth::{self, BearerMessage};
 use crate::security::{AuthenticationError, SaslExchange, SaslStep, principal_of};
+
+/// Clients convert a session's lifetime to nanoseconds, which must not overflow. This is a year.
+const MAX_SESSION_MS: u128 = 365 * 24 * 3600 * 1000;
 
 pub fn handshake(
     ctx: &ConnectionContext,
@@ -101,6 +105,13 @@ async fn advance_exchange(ctx: &ConnectionContext, token: &[u8]) -> Result<Strin
             SaslStep::CheckPassword(password) => {
                 (shard.io.compute_auth(|| password.run()).await?, String::new())
             }
+            SaslStep::CheckToken(message) => match check_bearer_token(ctx, message).await {
+                Ok(user) => (user, String::new()),
+                Err(error) => {
+                    caller.sasl.borrow_mut().exchange = Some(SaslExchange::Refused(error));
+                    return Ok(oauth::FAILURE_CHALLENGE.to_owned());
+                }
+            },
         };
     let principal = principal_of(&user);
     if *caller.principal.borrow_mut().get_or_insert_with(|| principal.clone()) != principal {
@@ -110,4 +121,21 @@ async fn advance_exchange(ctx: &ConnectionContext, token: &[u8]) -> Result<Strin
     let lifetime = Some(Duration::from_millis(sasl.lifetime_ms)).filter(|time| !time.is_zero());
     sasl.expires_at = lifetime.and_then(|lifetime| shard.io.now().checked_add(lifetime));
     Ok(final_message)
+}
+
+/// Returns the user's name, and shortens the session so that it ends with the token.
+async fn check_bearer_token(
+    ctx: &ConnectionContext,
+    message: BearerMessage,
+) -> Result<String, AuthenticationError> {
+    let config = ctx.client.oauth.clone().expect("a listener that offers OAUTHBEARER has its settings");
+    let (user, valid_for) =
+        oauth::verify(&ctx.shard.io, &ctx.shard.provider_keys, config, message.token).await?;
+    if message.authorization_id.is_some_and(|id| id != user) {
+        return Err(AuthenticationError::AuthorizationIdMismatch);
+    }
+    let (mut sasl, valid_ms) =
+        (ctx.client.sasl.borrow_mut(), valid_for.as_millis().clamp(1, MAX_SESSION_MS) as u64);
+    sasl.lifetime_ms = if sasl.lifetime_ms == 0 { valid_ms } else { sasl.lifetime_ms.min(valid_ms) };
+    Ok(user)
 }

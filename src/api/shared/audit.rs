@@ -7,7 +7,7 @@ use crate::cluster::controller::{ControllerError, ControllerRequest, ControllerR
 use crate::cluster::metadata::{Image, PolicyChange};
 use crate::config::{TopicOverrides, has_no_effect};
 use crate::protocol::types::{ErrorCode, NodeId, PartitionKey, TopicId};
-use crate::security::quota::EntityPart;
+use crate::security::quota::{CONNECTION_RATE_KEY, EntityPart};
 
 impl ConnectionContext {
     pub(in crate::api) async fn submit_to_controller(
@@ -112,7 +112,7 @@ fn describe_change(change: &PolicyChange) -> String {
             acl.principal,
             acl.host
         ),
-        PolicyChange::Quota { entity, direction, bytes_per_second } => {
+        PolicyChange::Quota { entity, quota_type, rate } => {
             let parts =
                 [("user", &entity.user), ("client id", &entity.client_id)].map(|(kind, part)| match part {
                     EntityPart::Unspecified => None,
@@ -121,10 +121,14 @@ fn describe_change(change: &PolicyChange) -> String {
                 });
             let subject = parts.into_iter().flatten().collect::<Vec<_>>().join(" and ");
             describe_setting(
-                direction.key(),
-                bytes_per_second.map(|rate| rate.to_string()).as_ref(),
+                quota_type.key(),
+                rate.map(|it| quota_type.value_of(it).to_string()).as_ref(),
                 &subject,
             )
+        }
+        PolicyChange::ConnectionQuota { address, rate } => {
+            let subject = address.map_or("the default address".to_owned(), |it| format!("address {it}"));
+            describe_setting(CONNECTION_RATE_KEY, rate.map(|it| it.to_string()).as_ref(), &subject)
         }
         PolicyChange::Setting { node, key, value } => {
             let line = describe_setting(
@@ -136,6 +140,9 @@ fn describe_change(change: &PolicyChange) -> String {
         }
         PolicyChange::GroupSetting { group, key, value } => {
             describe_setting(key, value.as_ref(), &format!("group {group:?}"))
+        }
+        PolicyChange::Feature { feature, level } => {
+            format!("changed {} to level {}", feature.name(), level.unwrap_or(feature.max_level()))
         }
         PolicyChange::DecoySecret(_) => "created the decoy secret for SCRAM authentication".to_owned(),
     }

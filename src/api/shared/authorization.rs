@@ -61,7 +61,9 @@ fn required_operations(api: ApiKey) -> Option<&'static [(ResourceKind, Operation
         | Api::CreateAcls
         | Api::DeleteAcls
         | Api::ElectLeaders
-        | Api::RemoveRaftVoter => &[(Cluster, Alter)],
+        | Api::RemoveRaftVoter
+        | Api::UpdateFeatures
+        | Api::WriteTxnMarkers => &[(Cluster, Alter)],
         Api::DescribeClientQuotas | Api::ListConfigResources => &[(Cluster, DescribeConfigs)],
         Api::AlterClientQuotas => &[(Cluster, AlterConfigs)],
         _ => return None,

@@ -8,6 +8,7 @@ use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::PolicyChange;
 use crate::config::{DynamicSettings, REASSIGNMENT_RATE, check_dynamic_settings, reassignment_rate};
 use crate::protocol::types::NodeId;
+use crate::runtime::io::host::read_small_file;
 
 pub async fn configure(
     ctx: &ConnectionContext,
@@ -21,9 +22,20 @@ pub async fn configure(
     let image = ctx.shard.router.borrow().image().clone();
     let (before, mut after) = (image.policy().settings_of(node), image.settings_of(node));
     edit(&mut after);
+    let config = ctx.shard.config.clone();
+    let rereads_tls =
+        after.extract_if(.., |key, path| node.is_some() && config.is_tls_file_in_use(key, path)).count() > 0;
     check_dynamic_settings(&after, node.is_none()).map_err(invalid_request)?;
+    let mut added = after.keys().filter(|key| !before.contains_key(*key));
+    added.try_for_each(|key| config.check_dynamic_listener_key(key)).map_err(invalid_request)?;
     if validate_only {
         return Ok(());
+    }
+    if rereads_tls {
+        let store = ctx.shard.tls_store.clone();
+        let loaded = ctx.shard.io.compute_report(move || store.load(&config, &read_small_file)).await;
+        loaded.map_err(invalid_request)?;
+        ctx.log_change("reloaded the certificates");
     }
     // The cluster-wide reassignment throttle is set by a controller request of its own.
     let old_rate = image.move_bytes_per_second();

@@ -4,16 +4,19 @@
 use std::cell::RefCell;
 use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::api::FatalRequestError;
-use crate::config::{HostPort, ListenerSecurity, SaslMechanism};
+use crate::config::{HostPort, ListenerSecurity, OAuthConfig, SaslMechanism};
 use crate::runtime::io::Instant;
+use crate::security::oauth::MAX_TOKEN_BYTES;
 use crate::security::quota::Quotas;
 use crate::security::tls::CertificateUser;
 use crate::security::{ANONYMOUS, SaslExchange, principal_of};
 use crate::shard::Shard;
 
+const MAX_PRE_AUTH_BYTES: usize = 16 << 10;
 const QUOTA_RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct ClientInfo {
@@ -28,7 +31,8 @@ pub struct ClientInfo {
     pub has_certificate: bool,
     /// The SASL mechanisms of the listener. Empty if it does not use SASL.
     pub(in crate::api) mechanisms: Vec<SaslMechanism>,
-    pub(in crate::api) session_lifetimes_ms: [u64; 3],
+    pub(in crate::api) session_lifetimes_ms: [u64; 4],
+    pub(in crate::api) oauth: Option<Arc<OAuthConfig>>,
     /// `None` until the client has authenticated.
     pub(in crate::api) principal: RefCell<Option<String>>,
     pub(in crate::api) former_principal: Option<String>,
@@ -62,7 +66,7 @@ impl ClientInfo {
     pub fn remote(
         address: IpAddr,
         (listener, advertised): (Option<String>, HostPort),
-        ListenerSecurity { mechanisms, session_lifetimes_ms, .. }: &ListenerSecurity,
+        ListenerSecurity { mechanisms, session_lifetimes_ms, oauth, .. }: &ListenerSecurity,
         user: Option<CertificateUser>,
     ) -> Self {
         let (has_certificate, user) = (user.is_some(), user.filter(|_| mechanisms.is_empty()));
@@ -77,6 +81,7 @@ impl ClientInfo {
             has_certificate,
             mechanisms: mechanisms.clone(),
             session_lifetimes_ms: *session_lifetimes_ms,
+            oauth: oauth.clone(),
             sasl: RefCell::default(),
             pause: RefCell::default(),
         }
@@ -95,6 +100,7 @@ impl ClientInfo {
             advertised: self.advertised.clone(),
             listener: self.listener.clone(),
             mechanisms: self.mechanisms.clone(),
+            oauth: self.oauth.clone(),
             principal: self.principal.clone(),
             former_principal: self.former_principal.clone(),
             sasl: RefCell::new(self.sasl.take()),
@@ -105,6 +111,15 @@ impl ClientInfo {
 
     pub fn is_authenticated(&self) -> bool {
         self.principal.borrow().is_some()
+    }
+
+    /// The largest request that the client may send, as long as it has not authenticated.
+    pub fn pre_auth_limit(&self) -> Option<usize> {
+        let awaits_token =
+            || matches!(self.sasl.borrow().exchange, Some(SaslExchange::Started(SaslMechanism::OAuthBearer)));
+        // Twice the limit of a token, so that one that is too large gets an answer.
+        (!self.is_authenticated())
+            .then(|| if awaits_token() { 2 * MAX_TOKEN_BYTES } else { MAX_PRE_AUTH_BYTES })
     }
 
     pub fn check_authenticated(&self, now: Instant) -> Result<(), FatalRequestError> {

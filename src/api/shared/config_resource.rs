@@ -8,7 +8,7 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
 use super::item_error::{ItemError, duplicates, invalid_request};
-use super::{broker_settings, group_settings};
+use super::{broker_settings, group_settings, log_level};
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::controller::{ControllerError, ControllerRequest};
 use crate::config::{TopicOverrides, ignored_topic_settings};
@@ -17,6 +17,7 @@ use crate::shard::{Route, TopicRef};
 
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
+pub const BROKER_LOGGER: i8 = 8;
 pub const GROUP: i8 = 32;
 /// An attempt fails only when another client's change was applied first.
 const MAX_ATTEMPTS: usize = 100;
@@ -29,6 +30,8 @@ pub enum ConfigResource {
     Broker(NodeId),
     /// The dynamic settings that apply to all brokers.
     Cluster,
+    /// This broker's log level.
+    Logger,
     Group(String),
 }
 
@@ -55,11 +58,12 @@ pub fn find_resource(
         }
         BROKER if name.is_empty() => Ok(ConfigResource::Cluster),
         BROKER if name.parse() == Ok(node.0) => Ok(ConfigResource::Broker(node)),
-        BROKER => Err(invalid_request(format!("this is broker {node}, not {name:?}"))),
+        BROKER_LOGGER if name.parse() == Ok(node.0) => Ok(ConfigResource::Logger),
+        BROKER | BROKER_LOGGER => Err(invalid_request(format!("this is broker {node}, not {name:?}"))),
         GROUP if name.is_empty() => Err(invalid_request("the group id is empty")),
         GROUP => Ok(ConfigResource::Group(name.to_string())),
         _ => Err(invalid_request(format!(
-            "only topics, brokers and groups have settings here, not resources of type {kind}"
+            "only topics, brokers, loggers and groups have settings here, not resources of type {kind}"
         ))),
     }
 }
@@ -93,6 +97,7 @@ pub async fn configure(
             broker_settings::configure(ctx, Some(node), edit, validate_only).await
         }
         ConfigResource::Cluster => broker_settings::configure(ctx, None, edit, validate_only).await,
+        ConfigResource::Logger => log_level::configure(ctx, edit, validate_only),
         ConfigResource::Group(id) => group_settings::configure(ctx, &id, edit, validate_only).await,
     }
 }

@@ -10,6 +10,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use super::leader_wait::LeaderWait;
 use super::owner_streak::OwnerStreak;
 use super::produce_retries::RetryTracker;
+use super::request_quota::Throttled;
 use crate::api::{ClientInfo, EncodedResponse, FatalRequestError, HandlerResponse, Services};
 use crate::cluster::metadata::Policy;
 use crate::protocol::wire::{self, RequestHead};
@@ -32,6 +33,8 @@ pub struct ConnectionContext {
     /// The session of its last fetch.
     pub(in crate::api) fetch_session_id: Cell<i32>,
     pub(in crate::api) retries: RefCell<RetryTracker>,
+    /// The pause that the quota on request time imposed when the last request arrived.
+    pub(in crate::api) request_throttle_ms: Cell<i32>,
 }
 
 /// What a connection takes along to another shard.
@@ -76,6 +79,7 @@ impl ConnectionContext {
             owners: OwnerStreak::default(),
             fetch_session_id: Cell::new(NO_SESSION),
             retries,
+            request_throttle_ms: Cell::new(0),
         })
     }
 
@@ -99,23 +103,24 @@ impl ConnectionContext {
         self.shard.router.borrow().image().policy().clone()
     }
 
-    pub(in crate::api) fn respond_later<T: Encodable + HeaderVersion>(
+    pub(in crate::api) fn respond_later<T: Encodable + HeaderVersion + Throttled>(
         self: &Rc<Self>,
         head: &RequestHead,
         response: impl Future<Output = T> + 'static,
     ) -> HandlerResponse {
         let (ctx, head) = (self.clone(), head.clone());
         HandlerResponse::Later(
-            response.map(move |response| ctx.encode_response(&head, &response).map(Some)).boxed_local(),
+            response.map(move |response| ctx.encode_response(&head, response).map(Some)).boxed_local(),
         )
     }
 
-    pub(in crate::api) fn encode_response<T: Encodable + HeaderVersion>(
+    pub(in crate::api) fn encode_response<T: Encodable + HeaderVersion + Throttled>(
         &self,
         head: &RequestHead,
-        response: &T,
+        mut response: T,
     ) -> Result<EncodedResponse, FatalRequestError> {
-        let frame = wire::encode_response(head, response)?;
+        response.raise_throttle_time(self.request_throttle_ms.get());
+        let frame = wire::encode_response(head, &response)?;
         Ok(EncodedResponse { permit: self.shard.budget.responses.overdraw(frame.size_bytes()), frame })
     }
 }

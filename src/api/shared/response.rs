@@ -22,7 +22,7 @@ pub enum FatalRequestError {
     StaleEndTxn,
     #[error("the port needs a SASL login before any other request")]
     NotAuthenticated,
-    #[error("the login is older than connections.max.reauth.ms, and was not renewed")]
+    #[error("the login was not renewed within connections.max.reauth.ms, or before its token expired")]
     SessionExpired,
     #[error("its login failed: {0}")]
     AuthenticationFailed(String),

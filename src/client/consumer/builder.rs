@@ -21,6 +21,18 @@ pub enum StartPosition {
     Time(i64),
 }
 
+/// How the members of a group share its partitions. Members of both kinds can be in one group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum GroupProtocol {
+    /// Every member stops reading while the group rebalances.
+    #[default]
+    Classic,
+    /// The broker assigns the partitions, and only those that move are paused. It also sets the session timeout.
+    Consumer,
+}
+
 /// The settings of a consumer that is yet to connect.
 #[must_use]
 pub struct ConsumerBuilder {
@@ -29,6 +41,7 @@ pub struct ConsumerBuilder {
     pub(super) start: StartPosition,
     pub(super) partitions: Option<Vec<i32>>,
     pub(super) group: Option<String>,
+    pub(super) group_protocol: GroupProtocol,
     pub(super) store: Option<Box<dyn OffsetStore>>,
     pub(super) until_end: bool,
     pub(super) read_uncommitted: bool,
@@ -46,6 +59,7 @@ impl Client {
             start: StartPosition::default(),
             partitions: None,
             group: None,
+            group_protocol: GroupProtocol::default(),
             store: None,
             until_end: false,
             read_uncommitted: false,
@@ -72,6 +86,11 @@ impl ConsumerBuilder {
         Self { group: Some(group.into()), ..self }
     }
 
+    /// Default: [`GroupProtocol::Classic`].
+    pub fn group_protocol(self, group_protocol: GroupProtocol) -> Self {
+        Self { group_protocol, ..self }
+    }
+
     /// Keeps its positions here. Not for a member of a group.
     pub fn offset_store(self, store: impl OffsetStore + 'static) -> Self {
         Self { store: Some(Box::new(store)), ..self }
@@ -92,7 +111,7 @@ impl ConsumerBuilder {
         Self { batch_records, ..self }
     }
 
-    /// How long the group keeps this member after its process has died. Default: 10 s.
+    /// How long the group keeps this member after its process has died, under the classic protocol. Default: 10 s.
     pub fn session_timeout(self, session_timeout: Duration) -> Self {
         Self { session_timeout, ..self }
     }

@@ -9,7 +9,7 @@ mod reader;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-pub use builder::{ConsumerBuilder, StartPosition};
+pub use builder::{ConsumerBuilder, GroupProtocol, StartPosition};
 use member::{AssignmentUpdate, GroupMember, is_fenced};
 use reader::{PartitionCursor, PartitionReader};
 
@@ -158,7 +158,8 @@ impl Consumer {
     }
 
     /// Saves each partition's position, durably, in the group or the offset store. If the group has
-    /// rebalanced, it fails with `REBALANCE_IN_PROGRESS`, `ILLEGAL_GENERATION` or `UNKNOWN_MEMBER_ID`.
+    /// rebalanced, it fails with `REBALANCE_IN_PROGRESS`, `ILLEGAL_GENERATION`, `UNKNOWN_MEMBER_ID` or
+    /// `STALE_MEMBER_EPOCH`.
     pub fn commit(&mut self) -> Result<(), Error> {
         let positions = self.reader.cursors.iter().map(|(partition, cursor)| (*partition, cursor.position));
         let moved: Vec<_> = positions

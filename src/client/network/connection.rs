@@ -9,6 +9,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Instant;
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange};
@@ -55,6 +56,8 @@ pub struct PendingRequest<R> {
 pub struct BrokerConnection {
     pub sender: RequestSender,
     pub receiver: ResponseReceiver,
+    /// When to log in again, if the session has a lifetime.
+    pub(super) renew_login_at: Option<Instant>,
 }
 
 impl BrokerConnection {
@@ -68,6 +71,7 @@ impl BrokerConnection {
         let mut connection = Self {
             sender: RequestSender { peer: peer.clone(), frames: writer, versions, next_correlation_id: 0 },
             receiver: ResponseReceiver { peer, frames: reader },
+            renew_login_at: None,
         };
         let response = connection.call(&ApiVersionsRequest::default())?;
         ClientError::check(response.error_code, None, || format!("asking {address:?} for its versions"))?;
@@ -83,6 +87,7 @@ impl BrokerConnection {
 
     /// Sends a request and waits for its response. No other may be pending.
     pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
+        self.renew_login_if_due()?;
         let pending = self.sender.send(request)?;
         self.receiver.receive(pending)
     }

@@ -1,16 +1,14 @@
 //! Timeout, TLS and SASL settings for connections, and reading them from a `.properties` file.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{ClientConfig, SaslCredentials};
+use super::sasl::Login;
+use crate::config::ClientConfig;
 use crate::runtime::io::host::read_small_file;
+use crate::security::tls;
 use crate::server::LocalTransport;
-
-/// Where Linux systems keep their trusted CA certificates.
-const SYSTEM_CA_BUNDLES: [&str; 3] =
-    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
 
 /// The settings for opening a connection.
 #[derive(Clone)]
@@ -21,7 +19,7 @@ pub struct ConnectOptions {
     pub local_transport: Option<LocalTransport>,
     pub client_id: String,
     pub tls: Option<Arc<rustls::ClientConfig>>,
-    pub login: Option<SaslCredentials>,
+    pub login: Option<Login>,
 }
 
 impl Default for ConnectOptions {
@@ -42,21 +40,13 @@ impl ConnectOptions {
         let bytes = read_small_file(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
         let config = ClientConfig::parse(path, &bytes).map_err(|error| error.to_string())?;
         let tls = config.uses_tls.then(|| {
-            let system = std::env::var_os("SSL_CERT_FILE")
-                .map(PathBuf::from)
-                .into_iter()
-                .chain(SYSTEM_CA_BUNDLES.map(PathBuf::from));
-            let ca = config.ca.clone().or_else(|| system.into_iter().find(|path| path.exists()));
-            let ca = ca.ok_or_else(|| {
-                format!("{path:?} needs ssl.ca.location, since this system has no default CA bundle")
-            })?;
-            crate::security::tls::client_config(&config, &ca, &read_small_file)
-                .map_err(|error| error.to_string())
+            let ca = tls::ca_file(config.ca.as_deref(), "ssl.ca.location")?;
+            tls::client_config(&config, &ca, &read_small_file).map_err(|error| error.to_string())
         });
         Ok(Self {
             tls: tls.transpose()?,
             client_id: config.client_id.unwrap_or(self.client_id),
-            login: config.sasl,
+            login: config.sasl.map(Login::new).transpose().map_err(|error| error.to_string())?,
             ..self
         })
     }

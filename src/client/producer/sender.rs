@@ -70,7 +70,8 @@ impl LeaderSender {
                 state.sender_threads.remove(&self.leader);
                 return SenderStep::End;
             }
-            if self.in_flight.len() == MAX_IN_FLIGHT {
+            let must_drain = self.connection.as_ref().is_some_and(BrokerConnection::is_login_renewal_due);
+            if self.in_flight.len() == MAX_IN_FLIGHT || must_drain && !self.in_flight.is_empty() {
                 return SenderStep::Receive;
             }
             match self.take_due_batches(&mut state) {
@@ -113,6 +114,9 @@ impl LeaderSender {
             Some(connection) => connection,
             none => none.insert(BrokerConnection::open(&self.leader, &settings.client.options)?),
         };
+        if self.in_flight.is_empty() {
+            connection.renew_login_if_due()?;
+        }
         let (mut send_attempts, mut batches) = (Vec::new(), Vec::new());
         for (send_attempt, sealed) in due_batches {
             batches.push(PartitionBatch { partition: send_attempt.0 as i32, bytes: (**sealed).clone()? });

@@ -24,6 +24,8 @@ pub struct JoinSettings {
     pub topic: TopicName,
     pub session_timeout: Duration,
     pub rebalance_timeout: Duration,
+    /// Whether the member needs to know when its assignment is final.
+    pub awaits_stable_group: bool,
 }
 
 #[derive(Clone)]

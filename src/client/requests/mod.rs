@@ -3,6 +3,7 @@
 //! Nothing here retries a Produce or a Fetch, so that the load tool can time each one.
 
 pub mod cluster_client;
+pub mod consumer_group;
 pub mod coordinator;
 pub mod fetch;
 pub mod group_membership;

@@ -12,7 +12,7 @@ type Count = fn(&Policy) -> usize;
 const LIMITS: [(&str, usize, Count); 4] = [
     ("users", 10_000, |policy| policy.users.size()),
     ("ACLs", 100_000, |policy| policy.acls.count()),
-    ("quotas", 20_000, |policy| policy.quotas.size()),
+    ("quotas", 20_000, |policy| policy.quotas.size() + policy.connection_quotas.size()),
     ("groups with settings", 20_000, |policy| policy.group_settings.size()),
 ];
 

@@ -1,6 +1,7 @@
-//! The users, ACLs, quotas and dynamic settings in the metadata.
+//! The users, ACLs, quotas, dynamic settings and feature flags in the metadata.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use rpds::RedBlackTreeMapSync;
@@ -9,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::config::{
     BrokerConfig, DynamicConfig, DynamicSettings, GroupSettings, StoredSettings, dynamic_setting_level,
 };
-use crate::protocol::types::{FeatureLevel, NodeId};
-use crate::security::quota::{QuotaEntity, QuotaType, Quotas};
+use crate::protocol::types::{FeatureLevel, KafkaFeature, NodeId};
+use crate::security::quota::{ConnectionQuotas, QuotaEntity, QuotaType, Quotas};
 use crate::security::{Acl, Acls, DecoySecret, ScramCredential, ScramHash, ScramUsers};
 
 /// The placeholder node id under which settings imported from Kafka are stored.
@@ -32,8 +33,10 @@ pub enum PolicyChange {
     },
     Quota {
         entity: QuotaEntity,
-        direction: QuotaType,
-        bytes_per_second: Option<u64>,
+        #[serde(rename = "direction")]
+        quota_type: QuotaType,
+        #[serde(rename = "bytes_per_second")]
+        rate: Option<u64>,
     },
     /// Without a node, the setting is cluster-wide.
     Setting {
@@ -49,18 +52,29 @@ pub enum PolicyChange {
         key: String,
         value: Option<String>,
     },
+    Feature {
+        feature: KafkaFeature,
+        level: Option<i16>,
+    },
+    /// Without an address, it is the default for each address.
+    ConnectionQuota {
+        address: Option<IpAddr>,
+        rate: Option<u32>,
+    },
 }
 
 impl PolicyChange {
     /// The lowest feature level at which nodes understand this change.
     pub fn required_level(&self) -> FeatureLevel {
         match self {
+            Self::Quota { quota_type: QuotaType::Request | QuotaType::Mutation, .. }
+            | Self::ConnectionQuota { .. } => FeatureLevel::SECOND,
             Self::Credential { .. } | Self::Acl { .. } | Self::Quota { .. } | Self::DecoySecret(_) => {
                 FeatureLevel::FIRST
             }
-            Self::Setting { node: Some(IMPORTED_SETTINGS_NODE), .. } | Self::GroupSetting { .. } => {
-                FeatureLevel::SECOND
-            }
+            Self::Setting { node: Some(IMPORTED_SETTINGS_NODE), .. }
+            | Self::GroupSetting { .. }
+            | Self::Feature { .. } => FeatureLevel::SECOND,
             Self::Setting { key, value, .. } => {
                 value.as_ref().map_or(FeatureLevel::FIRST, |value| dynamic_setting_level(key, value))
             }
@@ -74,9 +88,14 @@ pub struct Policy {
     pub decoy_secret: Option<DecoySecret>,
     pub acls: Acls,
     pub quotas: Quotas,
+    /// How many of `quotas` are on request time. Without any, no request is timed.
+    pub request_quota_count: usize,
+    pub connection_quotas: ConnectionQuotas,
     pub settings: Arc<BTreeMap<Option<NodeId>, DynamicSettings>>,
     /// By group id. No entry is empty.
     pub group_settings: RedBlackTreeMapSync<String, GroupSettings>,
+    /// The features that an operator holds below their highest level.
+    pub features: BTreeMap<KafkaFeature, i16>,
 }
 
 impl Policy {
@@ -91,10 +110,21 @@ impl Policy {
                 }
             }
             PolicyChange::DecoySecret(secret) => _ = self.decoy_secret.get_or_insert(secret),
+            PolicyChange::Feature { feature, level } => set(&mut self.features, feature, level),
             PolicyChange::Acl { acl, is_present } => self.acls.set(&acl, is_present),
-            PolicyChange::Quota { entity, direction, bytes_per_second } => match bytes_per_second {
-                Some(rate) => self.quotas.insert_mut((entity, direction), rate),
-                None => _ = self.quotas.remove_mut(&(entity, direction)),
+            PolicyChange::Quota { entity, quota_type, rate } => {
+                let count = self.quotas.size();
+                match rate {
+                    Some(rate) => self.quotas.insert_mut((entity, quota_type), rate),
+                    None => _ = self.quotas.remove_mut(&(entity, quota_type)),
+                }
+                if quota_type == QuotaType::Request {
+                    self.request_quota_count = self.request_quota_count + self.quotas.size() - count;
+                }
+            }
+            PolicyChange::ConnectionQuota { address, rate } => match rate {
+                Some(rate) => self.connection_quotas.insert_mut(address, rate),
+                None => _ = self.connection_quotas.remove_mut(&address),
             },
             PolicyChange::Setting { node, key, value } => {
                 let mut own = self.settings_of(node);
@@ -145,10 +175,10 @@ impl Policy {
             })
         });
         let acls = self.acls.iter().map(|acl| PolicyChange::Acl { acl: acl.clone(), is_present: true });
-        let quotas = self.quotas.iter().map(|((entity, direction), rate)| PolicyChange::Quota {
+        let quotas = self.quotas.iter().map(|((entity, quota_type), rate)| PolicyChange::Quota {
             entity: entity.clone(),
-            direction: *direction,
-            bytes_per_second: Some(*rate),
+            quota_type: *quota_type,
+            rate: Some(*rate),
         });
         let settings = self.settings.iter().flat_map(|(&node, own)| {
             own.iter().map(move |(key, value)| PolicyChange::Setting {
@@ -164,11 +194,21 @@ impl Policy {
                 value: Some(value.clone()),
             })
         });
+        let features = self
+            .features
+            .iter()
+            .map(|(&feature, &level)| PolicyChange::Feature { feature, level: Some(level) });
+        let connection_quotas = self
+            .connection_quotas
+            .iter()
+            .map(|(&address, &rate)| PolicyChange::ConnectionQuota { address, rate: Some(rate) });
         credentials
             .chain(acls)
             .chain(quotas)
             .chain(settings)
             .chain(group_settings)
+            .chain(features)
+            .chain(connection_quotas)
             .chain(self.decoy_secret.map(PolicyChange::DecoySecret))
             .collect()
     }
@@ -207,11 +247,7 @@ mod tests {
         MetadataCommand::ChangePolicy(vec![
             PolicyChange::Credential { user: "ada".to_owned(), hash: ScramHash::Sha512, credential },
             PolicyChange::Acl { acl, is_present },
-            PolicyChange::Quota {
-                entity,
-                direction: QuotaType::Fetch,
-                bytes_per_second: is_present.then_some(9),
-            },
+            PolicyChange::Quota { entity, quota_type: QuotaType::Request, rate: is_present.then_some(9) },
             PolicyChange::Setting {
                 node: Some(NodeId(2)),
                 key: "k".to_owned(),
@@ -221,6 +257,11 @@ mod tests {
                 group: "g".to_owned(),
                 key: "k".to_owned(),
                 value: is_present.then(String::new),
+            },
+            PolicyChange::Feature { feature: KafkaFeature::Transaction, level: is_present.then_some(1) },
+            PolicyChange::ConnectionQuota {
+                address: Some([10, 0, 0, 1].into()),
+                rate: is_present.then_some(5),
             },
         ])
     }

@@ -1,7 +1,9 @@
 //! The security settings of one listener: TLS, SASL, both or neither.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::oauth::OAuthConfig;
 use crate::config::error::{ConfigError, quoted};
 use crate::config::schema::listener_keys::{
     REAUTH_KEY, REAUTH_KEYS_BY_MECHANISM, is_same_listener, split_listener_key,
@@ -26,6 +28,7 @@ pub enum SaslMechanism {
     ScramSha256,
     ScramSha512,
     Plain,
+    OAuthBearer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +59,9 @@ pub struct ListenerSecurity {
     /// Empty if the listener does not use SASL.
     pub mechanisms: Vec<SaslMechanism>,
     /// The session lifetime for each [`SaslMechanism`]. 0 means that the session never expires.
-    pub session_lifetimes_ms: [u64; 3],
+    pub session_lifetimes_ms: [u64; 4],
+    /// Set if the mechanisms include OAUTHBEARER.
+    pub oauth: Option<Arc<OAuthConfig>>,
     pub principal_rules: PrincipalRules,
 }
 
@@ -69,7 +74,9 @@ impl SecurityProtocol {
 
 impl SaslMechanism {
     pub fn named(name: &str) -> Option<Self> {
-        [Self::ScramSha256, Self::ScramSha512, Self::Plain].into_iter().find(|known| known.name() == name)
+        [Self::ScramSha256, Self::ScramSha512, Self::Plain, Self::OAuthBearer]
+            .into_iter()
+            .find(|known| known.name() == name)
     }
 
     pub fn name(self) -> &'static str {
@@ -77,6 +84,7 @@ impl SaslMechanism {
             Self::ScramSha256 => "SCRAM-SHA-256",
             Self::ScramSha512 => "SCRAM-SHA-512",
             Self::Plain => "PLAIN",
+            Self::OAuthBearer => "OAUTHBEARER",
         }
     }
 }
@@ -144,12 +152,13 @@ impl ListenerLookup<'_> {
             ));
         }
         let mechanisms = self.value("sasl.enabled.mechanisms");
+        let mechanisms: Vec<_> =
+            items(mechanisms.text()).filter(|_| protocol.sasl).filter_map(SaslMechanism::named).collect();
+        let has_oauth = mechanisms.contains(&SaslMechanism::OAuthBearer);
         Ok(ListenerSecurity {
             tls: protocol.tls.then(|| self.tls(client_auth, false)).transpose()?,
-            mechanisms: items(mechanisms.text())
-                .filter(|_| protocol.sasl)
-                .filter_map(SaslMechanism::named)
-                .collect(),
+            mechanisms,
+            oauth: has_oauth.then(|| self.oauth(warnings).map(Arc::new)).transpose()?,
             session_lifetimes_ms: REAUTH_KEYS_BY_MECHANISM.map(|key| {
                 self.override_of(key).map_or_else(|| self.value(REAUTH_KEY), |it| it.value.clone()).number()
             }),
@@ -198,11 +207,11 @@ impl ListenerLookup<'_> {
     }
 
     /// The override of `wanted` for this listener, if there is one.
-    fn override_of(&self, wanted: &str) -> Option<&Entry> {
+    pub(super) fn override_of(&self, wanted: &str) -> Option<&Entry> {
         self.names.iter().find_map(|name| listener_override(self.explicit, name, wanted))
     }
 
-    fn value(&self, key: &str) -> Value {
+    pub(super) fn value(&self, key: &str) -> Value {
         self.override_of(key).map_or_else(|| self.explicit.or_default(key), |entry| entry.value.clone())
     }
 

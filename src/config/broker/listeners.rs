@@ -24,9 +24,14 @@ pub struct ListenerConfig {
     /// Never a wildcard.
     pub advertise: Option<HostPort>,
     pub security: ListenerSecurity,
-    /// This limit and the next apply in addition to the broker-wide ones.
-    pub max_connections: usize,
-    pub max_connections_per_second: usize,
+    pub limits: ConnectionLimits,
+}
+
+/// One listener's limits, which apply in addition to the broker-wide ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConnectionLimits {
+    pub open: usize,
+    pub per_second: usize,
 }
 
 impl ListenerConfig {
@@ -40,8 +45,10 @@ impl ListenerConfig {
             address,
             advertise: None,
             security,
-            max_connections: limit("max.connections"),
-            max_connections_per_second: limit("max.connection.creation.rate"),
+            limits: ConnectionLimits {
+                open: limit("max.connections"),
+                per_second: limit("max.connection.creation.rate"),
+            },
         }
     }
 }
@@ -144,7 +151,9 @@ pub fn admin_listener(
         // HTTP basic authentication sends the password itself. So it is not turned on by inheriting from a
         // listener without TLS, which may allow only SCRAM.
         if !mechanisms.is_empty() && (tls.is_some() || explicit.get("admin.security.protocol").is_some()) {
-            *mechanisms = vec![SaslMechanism::Plain];
+            let has_passwords = mechanisms.iter().any(|&it| it != SaslMechanism::OAuthBearer);
+            mechanisms.retain(|&it| it == SaslMechanism::OAuthBearer);
+            mechanisms.extend(has_passwords.then_some(SaslMechanism::Plain));
         }
     }
     Ok(admin)

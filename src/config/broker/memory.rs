@@ -22,6 +22,7 @@ impl BrokerConfig {
     /// Lowers the memory limits that were not set explicitly, so that together they leave a sixth of
     /// `usable_bytes` free.
     pub fn fit_memory(&mut self, usable_bytes: usize, shards: usize) {
+        let mut cleaner_buffer_bytes = self.dynamic(&Default::default()).cleaner_buffer_bytes;
         let (layers, mut defaults) = (&self.topic_defaults.0, Vec::new());
         let mut fit = |name, limit: &mut usize, cap: usize| {
             let setting = table::by_broker_key(name).expect("the name is in the table");
@@ -41,7 +42,7 @@ impl BrokerConfig {
             &mut self.max_producer_ids,
             usable_bytes / 8 / shards / BYTES_PER_PRODUCER_ID,
         );
-        fit("log.cleaner.dedupe.buffer.size", &mut self.cleaner_buffer_bytes, usable_bytes / 16);
+        fit("log.cleaner.dedupe.buffer.size", &mut cleaner_buffer_bytes, usable_bytes / 16);
         self.topic_defaults.0 = layers.clone().with_defaults(defaults);
     }
 }
@@ -59,8 +60,13 @@ mod tests {
         let mut config = BrokerConfig::load(&sources).unwrap().0;
         config.fit_memory(usable_mib << 20, shards);
         let producers = config.max_producer_ids * shards * BYTES_PER_PRODUCER_ID;
-        [config.memory_limit_bytes.unwrap(), config.groups.max_bytes, producers, config.cleaner_buffer_bytes]
-            .map(|bytes| bytes >> 20)
+        [
+            config.memory_limit_bytes.unwrap(),
+            config.groups.max_bytes,
+            producers,
+            config.dynamic(&Default::default()).cleaner_buffer_bytes,
+        ]
+        .map(|bytes| bytes >> 20)
     }
 
     #[test]

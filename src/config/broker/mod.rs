@@ -7,6 +7,7 @@ pub mod cpus;
 pub mod listener_security;
 pub mod listeners;
 pub mod memory;
+pub mod oauth;
 mod peer_security;
 mod peers;
 
@@ -83,6 +84,8 @@ pub struct BrokerConfig {
     pub auto_leader_rebalance: bool,
     pub leader_imbalance_check_ms: u64,
     pub rack: Option<String>,
+    /// Whether leaders send consumers to a follower in their rack.
+    pub selects_read_replicas: bool,
     pub max_partitions: usize,
     pub io_backend: IoBackend,
     pub fetch_mode: FetchMode,
@@ -96,15 +99,11 @@ pub struct BrokerConfig {
     /// `u64::MAX` means never.
     pub connections_max_idle_ms: u64,
     pub connections_max_stall_ms: u64,
-    pub max_connections_per_second: usize,
     pub max_inflated_bytes: usize,
-    pub producer_id_expiration_ms: i64,
     /// The limit for each shard.
     pub max_producer_ids: usize,
     pub retention_check_interval_ms: u64,
     pub cleaner_enable: bool,
-    pub cleaner_backoff_ms: u64,
-    pub cleaner_buffer_bytes: usize,
     pub wal_append_bytes: u64,
     pub segment_reuse_bytes: u64,
     pub segment_reuse_ms: u64,
@@ -165,6 +164,7 @@ impl BrokerConfig {
                 .number::<u64>()
                 .saturating_mul(1000),
             rack: explicit.non_empty("broker.rack").map(|rack| rack.value.text().to_owned()),
+            selects_read_replicas: !value("replica.selector.class").text().is_empty(),
             max_partitions: value("max.partitions").number(),
             io_backend: match value("io.backend").text() {
                 "io_uring" => IoBackend::IoUring,
@@ -185,14 +185,10 @@ impl BrokerConfig {
             connections_max_idle_ms: u64::try_from(value("connections.max.idle.ms").number::<i64>())
                 .unwrap_or(u64::MAX),
             connections_max_stall_ms: value("connections.max.stall.ms").number(),
-            max_connections_per_second: value("max.connection.creation.rate").number(),
             max_inflated_bytes: value("message.max.inflated.bytes").number(),
-            producer_id_expiration_ms: value("producer.id.expiration.ms").number(),
             max_producer_ids: value("max.producer.ids.per.shard").number(),
             retention_check_interval_ms: value("log.retention.check.interval.ms").number(),
             cleaner_enable: value("log.cleaner.enable").is_true(),
-            cleaner_backoff_ms: value("log.cleaner.backoff.ms").number(),
-            cleaner_buffer_bytes: value("log.cleaner.dedupe.buffer.size").number(),
             segment_reuse_bytes: value("log.segment.reuse.bytes").number(),
             segment_reuse_ms: value("log.segment.reuse.ms").number(),
             wal_append_bytes: value("log.wal.append.bytes").number(),

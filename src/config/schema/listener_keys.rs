@@ -4,19 +4,28 @@ use super::principal_mapping;
 
 pub const REAUTH_KEY: &str = "connections.max.reauth.ms";
 /// The per-listener keys for each mechanism, in the order of `SaslMechanism`'s variants.
-pub const REAUTH_KEYS_BY_MECHANISM: [&str; 3] = [
+pub const REAUTH_KEYS_BY_MECHANISM: [&str; 4] = [
     "scram-sha-256.connections.max.reauth.ms",
     "scram-sha-512.connections.max.reauth.ms",
     "plain.connections.max.reauth.ms",
+    "oauthbearer.connections.max.reauth.ms",
 ];
 
 /// These keys may also follow `listener.name.NAME.`, and then apply to that listener only.
-const PER_LISTENER: [&str; 13] = [
+const PER_LISTENER: [&str; 21] = [
     REAUTH_KEY,
     "max.connection.creation.rate",
     "max.connections",
     principal_mapping::MAPPING_RULES_KEY,
+    "https.ca.location",
     "sasl.enabled.mechanisms",
+    "sasl.oauthbearer.clock.skew.seconds",
+    "sasl.oauthbearer.expected.audience",
+    "sasl.oauthbearer.expected.issuer",
+    "sasl.oauthbearer.jwks.endpoint.refresh.ms",
+    "sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms",
+    "sasl.oauthbearer.jwks.endpoint.url",
+    "sasl.oauthbearer.sub.claim.name",
     "ssl.ca.location",
     "ssl.certificate.location",
     "ssl.client.auth",
@@ -33,12 +42,12 @@ pub fn split_listener_key(key: &str) -> Option<(&str, &'static str)> {
     // A key that came from an environment variable has dots in place of dashes.
     let before = |key: &str| rest.strip_suffix(key).or_else(|| rest.strip_suffix(&key.replace('-', ".")));
     let split = |key| Some((before(key)?.strip_suffix('.')?, key));
-    let is_for_other_mechanism = |name: &str| name.ends_with(".oauthbearer") || name.ends_with(".gssapi");
-    REAUTH_KEYS_BY_MECHANISM
-        .into_iter()
-        .chain(PER_LISTENER)
-        .find_map(split)
-        .filter(|(name, _)| !is_for_other_mechanism(name))
+    let (name, key) = REAUTH_KEYS_BY_MECHANISM.into_iter().chain(PER_LISTENER).find_map(split)?;
+    // Kafka lets a mechanism's name precede its settings.
+    match name.strip_suffix(".oauthbearer") {
+        Some(name) => key.starts_with("sasl.oauthbearer.").then_some((name, key)),
+        None => (!name.ends_with(".gssapi")).then_some((name, key)),
+    }
 }
 
 /// In a name that came from the environment, each `_` has become a dot.

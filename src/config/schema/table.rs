@@ -3,6 +3,7 @@
 //!
 //! The steps for adding a setting are in `config/mod.rs`.
 
+use super::listener_keys::split_listener_key;
 use super::value::ValueType::{self, AnyOf, Bool, Number, OneOf, Ratio, Secret, SomeOf, Text};
 use super::value::{Value, items};
 use crate::protocol::types::FeatureLevel;
@@ -30,8 +31,9 @@ pub enum Scope {
 }
 
 const NO_LIMIT: &str = "9223372036854775807";
+const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 pub const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
-pub const MECHANISMS: &[&str] = &["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN"];
+pub const MECHANISMS: &[&str] = &["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN", "OAUTHBEARER"];
 /// Kafka takes either an assignor's name or its class.
 pub const ASSIGNORS: &[&str] = &[
     "uniform",
@@ -73,7 +75,9 @@ pub static SETTINGS: &[Setting] = &[
     broker("broker.id", int(-1), None,
         "An alias for node.id."),
     broker("broker.rack", Text, None,
-        "The rack that this broker reports to clients."),
+        "This node's rack. A consumer with the same client.rack reads from this node's replicas."),
+    broker("replica.selector.class", OneOf(&[RACK_AWARE_SELECTOR, ""]), Some(RACK_AWARE_SELECTOR),
+        "Consumers read from a replica in their own rack; empty makes them all read from leaders."),
     broker("shards", Number(1, 256), None,
         "How many shards run; by default one for each usable CPU."),
     broker("cpus", Text, None,
@@ -113,7 +117,7 @@ pub static SETTINGS: &[Setting] = &[
     broker("max.connections.per.ip.overrides", Text, Some(""),
         "Connection limits for particular addresses, each as IP:COUNT.").dynamic(),
     broker("max.connection.creation.rate", int(1), Some("2147483647"),
-        "The maximum number of new client connections per second; further ones wait."),
+        "The maximum number of new client connections per second; further ones wait.").dynamic().since(FeatureLevel::SECOND),
     broker("connections.max.idle.ms", long(i64::MIN), Some("600000"),
         "An idle connection is closed after this; negative means never."),
     broker("connections.max.stall.ms", long(1), Some("30000"),
@@ -121,7 +125,7 @@ pub static SETTINGS: &[Setting] = &[
     broker("connections.follow.partitions", Bool, Some("true"),
         "Whether a connection whose partitions are all on one shard moves to that shard."),
     broker("producer.id.expiration.ms", int(1), Some("86400000"),
-        "A partition forgets a producer this long after its last write."),
+        "A partition forgets a producer this long after its last write.").dynamic().since(FeatureLevel::SECOND),
     broker("max.producer.ids.per.shard", int(1), Some("2000000"),
         "The maximum number of producer ids that a shard tracks, counting each once per partition."),
     broker("log.retention.check.interval.ms", long(1), Some("300000"),
@@ -129,9 +133,9 @@ pub static SETTINGS: &[Setting] = &[
     broker("log.cleaner.enable", Bool, Some("true"),
         "Whether compaction runs."),
     broker("log.cleaner.backoff.ms", long(0), Some("15000"),
-        "The pause when there is nothing to compact."),
+        "The pause when there is nothing to compact.").dynamic().since(FeatureLevel::SECOND),
     broker("log.cleaner.dedupe.buffer.size", long(1), Some("134217728"),
-        "The memory for compaction's map of keys, in bytes."),
+        "The memory for compaction's map of keys, in bytes.").dynamic().since(FeatureLevel::SECOND),
     broker("log.wal.append.bytes", Number(0, 256 << 10), Some("65536"),
         "Appends up to this size go through the shard's write-ahead log; 0 turns that off."),
     broker("log.segment.reuse.bytes", long(0), Some("8589934592"),
@@ -167,10 +171,26 @@ pub static SETTINGS: &[Setting] = &[
         "How a certificate's subject becomes a user's name: DEFAULT, or RULE:PATTERN/NAME/ with L or U to change the case."),
     broker("sasl.enabled.mechanisms", SomeOf(MECHANISMS), Some("SCRAM-SHA-256,SCRAM-SHA-512,PLAIN"),
         "The mechanisms that a SASL listener offers."),
+    broker("sasl.oauthbearer.jwks.endpoint.url", Text, None,
+        "Where the identity provider publishes its keys, as an https, http or file URL. OAUTHBEARER needs it."),
+    broker("sasl.oauthbearer.expected.issuer", Text, None,
+        "The iss claim that a token must have. OAUTHBEARER needs it."),
+    broker("sasl.oauthbearer.expected.audience", Text, None,
+        "A token's aud claim must hold one of these. OAUTHBEARER needs it."),
+    broker("sasl.oauthbearer.sub.claim.name", Text, Some("sub"),
+        "The claim that holds the user's name."),
+    broker("sasl.oauthbearer.clock.skew.seconds", Number(0, 86_400), Some("30"),
+        "How far the identity provider's clock may differ from the broker's."),
+    broker("sasl.oauthbearer.jwks.endpoint.refresh.ms", long(1), Some("3600000"),
+        "The time between fetches of the provider's keys."),
+    broker("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", long(1), Some("10000"),
+        "The pause after a fetch of the provider's keys has failed."),
+    broker("https.ca.location", Text, None,
+        "A PEM file with the CA certificates that sign the identity provider's certificate; by default the system's."),
     broker("json.security.protocol", OneOf(PROTOCOLS), None,
         "The security protocol of the JSON listener; by default that of the most secure Kafka listener."),
     broker("admin.security.protocol", OneOf(PROTOCOLS), None,
-        "The security protocol of the admin listener, where SASL means HTTP basic authentication; by default that of the most secure Kafka listener."),
+        "The security protocol of the admin listener, where SASL means HTTP basic or bearer authentication; by default that of the most secure Kafka listener."),
     broker("security.inter.broker.protocol", OneOf(PROTOCOLS), Some("PLAINTEXT"),
         "The security protocol of the peer listener, where SASL means peer.secret."),
     broker("inter.broker.listener.name", Text, None,
@@ -377,6 +397,10 @@ impl Setting {
         Self { is_dynamic: true, ..self }
     }
 
+    const fn since(self, since: FeatureLevel) -> Self {
+        Self { since, ..self }
+    }
+
     const fn dynamic_since(self, dynamic_since: FeatureLevel) -> Self {
         Self { dynamic_since, ..self }
     }
@@ -412,6 +436,9 @@ pub fn topic_setting_level(key: &str, value: &str) -> FeatureLevel {
 
 /// The feature level that is needed to store this value as a dynamic broker setting.
 pub fn dynamic_setting_level(key: &str, value: &str) -> FeatureLevel {
+    if split_listener_key(key).is_some() {
+        return FeatureLevel::SECOND;
+    }
     by_broker_key(key)
         .map_or(FeatureLevel::FIRST, |it| it.dynamic_since.max(topic_setting_level(it.name, value)))
 }

@@ -110,8 +110,8 @@ fn per_listener_limits_apply_however_they_are_spelled() {
          listener.name.sasl_plaintext.plain.connections.max.reauth.ms=6",
     );
     let limits: Vec<_> =
-        config.listeners.iter().map(|it| (it.security.session_lifetimes_ms, it.max_connections)).collect();
-    assert_eq!(limits, [([8, 7, 8], 4), ([9, 9, 6], usize::MAX)]);
+        config.listeners.iter().map(|it| (it.security.session_lifetimes_ms, it.limits.open)).collect();
+    assert_eq!(limits, [([8, 7, 8, 8], 4), ([9, 9, 6, 9], usize::MAX)]);
 }
 
 #[test]

@@ -15,10 +15,10 @@ use crate::coordinator::state_machine::StateMachine;
 use crate::coordinator::transaction::{PreparedTransaction, TransactionCoordinator};
 use crate::protocol::record::TransactionMarker;
 use crate::protocol::types::{
-    ErrorCode, LeaderEpoch, NodeId, OFFSETS_TOPIC, PartitionKey, TRANSACTIONS_TOPIC, TopicPartition,
-    error_code_of,
+    ErrorCode, LeaderEpoch, NodeId, OFFSETS_TOPIC, PartitionKey, ProducerIdAndEpoch, TRANSACTIONS_TOPIC,
+    TopicPartition, error_code_of,
 };
-use crate::replication::partition::RequiredAcks;
+use crate::replication::partition::{Partition, RequiredAcks};
 use crate::replication::transaction_verification::CoordinatorPosition;
 use crate::runtime::io::oneshot;
 use crate::shard::{Sharded, TopicRef};
@@ -118,7 +118,12 @@ impl Coordinators {
         let pending = by_owner.into_iter().map(|(owner, targets)| {
             self.ask(owner, move |coordinators| {
                 join_all(targets.into_iter().map(|(index, key, epoch, is_offsets_topic)| {
-                    let queued = append_marker(&coordinators, spec, key, epoch, is_offsets_topic);
+                    let MarkerSpec { producer, is_commit, position } = spec;
+                    let marker =
+                        TransactionMarker { is_commit, coordinator_epoch: position.coordinator_epoch };
+                    let admit = |it: &Partition| Ok(it.admit_marker(producer, position)?.then_some(marker));
+                    let queued =
+                        append_marker(&coordinators, producer, (key, epoch), is_offsets_topic, admit);
                     async move { (index, error_code_of(&async { queued?.await }.await)) }
                 }))
             })
@@ -128,15 +133,14 @@ impl Coordinators {
     }
 }
 
-/// The returned future completes when the marker is committed.
-fn append_marker(
+/// Writes the marker that `admit` returns, if any. The returned future completes when the marker is committed.
+pub(super) fn append_marker(
     coordinators: &Coordinators,
-    spec: MarkerSpec,
-    key: PartitionKey,
-    epoch: LeaderEpoch,
+    producer: ProducerIdAndEpoch,
+    (key, epoch): (PartitionKey, LeaderEpoch),
     is_offsets_topic: bool,
+    admit: impl FnOnce(&Partition) -> Result<Option<TransactionMarker>, ErrorCode>,
 ) -> Result<CoordinatorFuture<()>, ErrorCode> {
-    let MarkerSpec { producer, is_commit, position } = spec;
     let Coordinators { shard, replicas, .. } = coordinators;
     let partition = replicas.partition(key).ok().filter(|it| it.leader_epoch().is_ok_and(|now| now == epoch));
     let partition = partition.ok_or(ErrorCode::NotLeaderOrFollower)?;
@@ -144,10 +148,7 @@ fn append_marker(
     if !partition.has_min_isr() {
         return Err(ErrorCode::NotEnoughReplicas);
     }
-    if !partition.admit_marker(producer, position)? {
-        return Ok(async { Ok(()) }.boxed_local());
-    }
-    let marker = TransactionMarker { is_commit, coordinator_epoch: position.coordinator_epoch };
+    let Some(marker) = admit(&partition)? else { return Ok(async { Ok(()) }.boxed_local()) };
     let batch = marker.to_batch(producer.id, producer.epoch, shard.io.wall_ms());
     if let Some(coordinator) = groups {
         let written = coordinator.read(move |groups, step| {

@@ -9,10 +9,18 @@ use crate::replication::transaction_verification::CoordinatorPosition;
 pub enum TransactionRpc {
     Verify(VerifyRequest),
     WriteMarkers(WriteMarkersRequest),
+    /// Like `Verify`, but first adds the partitions to the transaction. From the second feature level.
+    AddPartitions(VerifyRequest),
+    /// Precedes an operator's abort. From the second feature level.
+    Fence {
+        state_partition: i32,
+        producer: ProducerIdAndEpoch,
+    },
 }
 
-/// An error code for each partition of the request. A verification also returns the coordinator's position.
-#[derive(Serialize, Deserialize)]
+/// An error code for each partition of the request. A verification also returns the coordinator's position. The
+/// default, without codes, means that the node could not answer.
+#[derive(Default, Serialize, Deserialize)]
 pub struct TransactionRpcResponse {
     pub codes: Vec<i16>,
     pub position: Option<CoordinatorPosition>,

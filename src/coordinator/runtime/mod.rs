@@ -3,11 +3,13 @@
 //! A state machine's state always matches its log, including the records that are about to be written. No
 //! response that depends on a record is sent before that record is committed.
 
+mod attempts;
 mod context;
 mod loader;
 mod lookup;
 mod markers;
 mod messages;
+mod operator_abort;
 mod rpc;
 mod verification;
 
@@ -20,12 +22,13 @@ use loader::CoordinatorRuntime;
 pub use lookup::{ensure_state_topic, locate_coordinator};
 #[cfg(any(test, fuzzing))]
 pub use messages::fuzz;
+pub use verification::VerificationMode;
 
 use super::group::GroupCoordinator;
 use super::state_machine::StateMachine;
 use super::transaction::TransactionCoordinator;
 use crate::config::BrokerConfig;
-use crate::protocol::types::ErrorCode;
+use crate::protocol::types::{ErrorCode, PartitionKey, ShardId};
 use crate::runtime::io::oneshot;
 use crate::shard::{Mailbox, Outboxes, ReplicaManager, Shard, ShardGone, Sharded};
 
@@ -140,8 +143,21 @@ impl Coordinators {
         T: Send + 'static,
         F: Future<Output = Result<T, ErrorCode>> + 'static,
     {
+        self.submit_at(locate_coordinator(&self.shard, M::TOPIC, key), work).await
+    }
+
+    async fn submit_at<M, T, F>(
+        self: &Rc<Self>,
+        location: Option<(ShardId, PartitionKey)>,
+        work: impl FnOnce(Rc<CoordinatorContext<M>>) -> F + Send + 'static,
+    ) -> CoordinatorFuture<T>
+    where
+        M: HostedStateMachine,
+        T: Send + 'static,
+        F: Future<Output = Result<T, ErrorCode>> + 'static,
+    {
         let (sender, receiver) = oneshot::channel();
-        if let Some((owner, partition)) = locate_coordinator(&self.shard, M::TOPIC, key) {
+        if let Some((owner, partition)) = location {
             let job = move |coordinators: &Rc<Self>| {
                 let coordinator = M::runtime(coordinators).coordinator_of(&coordinators.replicas, partition);
                 match coordinator.map(work) {

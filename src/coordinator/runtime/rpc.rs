@@ -66,7 +66,11 @@ impl Coordinators {
         let handling = async {
             match call {
                 TransactionRpc::Verify(request) => self.handle_verify_request(request).await,
+                TransactionRpc::AddPartitions(request) => self.handle_add_request(request).await,
                 TransactionRpc::WriteMarkers(markers) => self.write_markers(markers).await,
+                TransactionRpc::Fence { state_partition, producer } => {
+                    self.handle_fence_request(state_partition, producer).await
+                }
             }
         };
         self.shard.io.timeout(RESPONSE_TIMEOUT, Box::pin(handling)).await

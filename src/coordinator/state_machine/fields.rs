@@ -98,11 +98,17 @@ impl<'a> FieldReader<'a> {
 
     /// Reads the tagged fields that end a structure, and returns the one with tag `wanted`.
     pub fn tag(&mut self, wanted: u32) -> Result<Option<Self>, RecordFormatError> {
-        let mut found = None;
+        self.tags([wanted]).map(|[found]| found)
+    }
+
+    pub fn tags<const N: usize>(&mut self, wanted: [u32; N]) -> Result<[Option<Self>; N], RecordFormatError> {
+        let mut found = [const { None }; N];
         for _ in 0..if self.is_flexible { self.unsigned()? } else { 0 } {
             let (tag, len) = (self.unsigned()?, self.unsigned()?);
             let field = Self::new(self.take(len as usize)?, true);
-            found = found.or((tag == wanted).then_some(field));
+            if let Some(at) = wanted.iter().position(|&it| it == tag) {
+                found[at].get_or_insert(field);
+            }
         }
         Ok(found)
     }
@@ -172,14 +178,12 @@ impl FieldWriter {
         counted.raw(text.unwrap_or_default().as_bytes())
     }
 
-    /// Ends a flexible structure.
-    pub fn tags(self, only: Option<(u32, Self)>) -> Self {
-        match only {
-            Some((tag, field)) => {
-                self.unsigned(1).unsigned(tag as usize).unsigned(field.bytes.len()).raw(&field.bytes)
-            }
-            None => self.unsigned(0),
-        }
+    /// Ends a flexible structure. The tags must ascend.
+    pub fn tags(self, fields: impl IntoIterator<Item = (u32, Self)>) -> Self {
+        let fields = Vec::from_iter(fields);
+        fields.iter().fold(self.unsigned(fields.len()), |out, (tag, field)| {
+            out.unsigned(*tag as usize).unsigned(field.bytes.len()).raw(&field.bytes)
+        })
     }
 
     fn count(self, count: usize) -> Self {

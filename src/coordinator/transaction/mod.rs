@@ -7,6 +7,7 @@
 //! `Prepare` is the decision. Markers are sent only once it is committed, and by every later coordinator
 //! until one has stored `Complete`.
 
+mod ending;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -105,15 +106,16 @@ impl TransactionCoordinator {
         if !(1..=self.config.max_timeout_ms).contains(&timeout_ms) {
             return Err(ErrorCode::InvalidTransactionTimeout.into());
         }
-        let existing = self
+        let (existing, ended) = self
             .by_id
             .get(id)
-            .map(|existing| (existing.producer, existing.previous_producer, existing.status));
+            .map(|it| ((it.current_producer(), it.previous_producer, it.status), it.ended_producer))
+            .unzip();
         let next = match existing {
             None if self.by_id.len() >= self.max_ids => return Err(ErrorCode::PolicyViolation.into()),
             None => None,
             Some((current, previous, _))
-                if expected.is_some_and(|it| it != current && Some(it) != previous) =>
+                if expected.is_some() && ![Some(current), previous, ended.flatten()].contains(&expected) =>
             {
                 return Err(ErrorCode::ProducerFenced.into());
             }
@@ -124,7 +126,7 @@ impl TransactionCoordinator {
                 return Ok(current);
             }
             Some((_, _, TransactionStatus::Ongoing)) => {
-                self.bump_epoch_and_abort(id, expected, step);
+                self.abort_for_new_epoch(id, expected, step);
                 return Err(self.await_completion(id));
             }
             Some((current, ..)) => (current.epoch < LAST_EPOCH)
@@ -138,13 +140,13 @@ impl TransactionCoordinator {
     }
 
     /// `connected_at` is when the request's connection was opened, which tells an older connection from a
-    /// newer one.
+    /// newer one. It is `None` if a partition's leader asks on the producer's behalf.
     pub fn add_partitions(
         &mut self,
         id: &str,
         producer: ProducerIdAndEpoch,
         partitions: &[TopicPartition],
-        connected_at: Instant,
+        connected_at: Option<Instant>,
         step: &mut Step<'_>,
     ) -> Result<(), TransactionError> {
         let existing = self.fence_by_producer_epoch(id, producer)?;
@@ -160,48 +162,17 @@ impl TransactionCoordinator {
                     status: TransactionStatus::Ongoing,
                     start_ms,
                     steady_start_ms,
+                    ended_producer: None,
                     ..existing.clone()
                 }
             }
         };
         next.partitions.extend(partitions.iter().cloned());
         self.store(id, next, step)?;
-        self.first_connected_at.entry(id.into()).or_insert(connected_at);
-        Ok(())
-    }
-
-    pub fn end_transaction(
-        &mut self,
-        id: &str,
-        producer: ProducerIdAndEpoch,
-        is_commit: bool,
-        connected_at: Instant,
-        step: &mut Step<'_>,
-    ) -> Result<(), TransactionError> {
-        let existing = self.fence_by_producer_epoch(id, producer)?;
-        match existing.status {
-            // The protocol does not number transactions. Only the connection's age tells a delayed EndTxn of
-            // the previous transaction from one of this transaction.
-            TransactionStatus::Ongoing
-                if self
-                    .first_connected_at
-                    .get(id)
-                    .is_some_and(|&first_connected_at| connected_at < first_connected_at) =>
-            {
-                Err(TransactionError::StaleConnection)
-            }
-            TransactionStatus::Ongoing => {
-                self.prepare_commit_or_abort(id, existing.clone(), is_commit, step);
-                Ok(())
-            }
-            TransactionStatus::Prepare { is_commit: decided }
-            | TransactionStatus::Complete { is_commit: decided }
-                if decided == is_commit =>
-            {
-                Ok(())
-            }
-            _ => Err(ErrorCode::InvalidTxnState.into()),
+        if let Some(connected_at) = connected_at {
+            self.first_connected_at.entry(id.into()).or_insert(connected_at);
         }
+        Ok(())
     }
 
     /// Whether `producer` may write to `partition` now (KIP-890).
@@ -236,6 +207,8 @@ impl TransactionCoordinator {
         let next = TransactionMetadata {
             status: TransactionStatus::Complete { is_commit },
             partitions: BTreeSet::new(),
+            producer: existing.current_producer(),
+            next_producer_id: None,
             ..*existing
         };
         self.store(id, next, step).expect("it has no partitions");
@@ -258,10 +231,10 @@ impl TransactionCoordinator {
         id: &str,
         producer: ProducerIdAndEpoch,
     ) -> Result<&TransactionMetadata, ErrorCode> {
-        match self.by_id.get(id).filter(|existing| existing.producer.id == producer.id) {
+        match self.by_id.get(id).filter(|existing| existing.current_producer().id == producer.id) {
             None if id.is_empty() => Err(ErrorCode::InvalidRequest),
             None => Err(ErrorCode::InvalidProducerIdMapping),
-            Some(existing) if existing.producer != producer || producer.epoch > LAST_EPOCH => {
+            Some(existing) if existing.current_producer() != producer || producer.epoch > LAST_EPOCH => {
                 Err(ErrorCode::ProducerFenced)
             }
             Some(existing) => Ok(existing),
@@ -274,45 +247,6 @@ impl TransactionCoordinator {
         waiters.retain(|waiter| !waiter.is_canceled());
         waiters.push(waiter);
         TransactionError::PreviousCompleting(completed)
-    }
-
-    /// Aborts under a new epoch. The markers carry that epoch to every partition that the old epoch could
-    /// write to, which fences the producer there.
-    fn bump_epoch_and_abort(
-        &mut self,
-        id: &str,
-        previous_producer: Option<ProducerIdAndEpoch>,
-        step: &mut Step<'_>,
-    ) {
-        let existing = self.by_id[id].clone();
-        let producer =
-            ProducerIdAndEpoch { epoch: existing.producer.epoch.saturating_add(1), ..existing.producer };
-        self.prepare_commit_or_abort(
-            id,
-            TransactionMetadata { producer, previous_producer, ..existing },
-            false,
-            step,
-        );
-    }
-
-    fn prepare_commit_or_abort(
-        &mut self,
-        id: &str,
-        open: TransactionMetadata,
-        is_commit: bool,
-        step: &mut Step<'_>,
-    ) {
-        self.first_connected_at.remove(id);
-        let (updated_ms, steady_updated_ms) = (step.wall_ms, self.clock.now_ms(step));
-        let decided = TransactionMetadata {
-            status: TransactionStatus::Prepare { is_commit },
-            updated_ms,
-            steady_updated_ms,
-            ..open
-        };
-        step.outbox.push(step.wall_ms, &[record::entry(id, Some(&decided))]);
-        self.prepared.extend(as_prepared(id, &decided));
-        self.by_id.insert(id.into(), decided);
     }
 
     fn store(
@@ -390,7 +324,7 @@ impl StateMachine for TransactionCoordinator {
             let age_ms = now_ms.saturating_sub(open.steady_start_ms);
             let start_ms = step.wall_ms.saturating_sub(age_ms);
             if age_ms > open.timeout_ms.into() {
-                self.bump_epoch_and_abort(&id, None, step);
+                self.abort_abandoned(&id, step);
             } else if start_ms.abs_diff(open.start_ms) >= MIN_JUMP_MS {
                 // The system clock was changed. Store a corrected start time, since the next coordinator can
                 // tell the age only from this record.

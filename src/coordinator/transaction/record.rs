@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::LAST_EPOCH;
 use crate::coordinator::state_machine::{FieldReader, FieldWriter, RecordFormatError, StateRecord};
 use crate::protocol::types::{
     NO_TIMESTAMP, ProducerId, ProducerIdAndEpoch, TopicName, TopicPartition, group_by_topic,
@@ -9,6 +10,10 @@ use crate::protocol::types::{
 
 const KEY_VERSION: i16 = 0;
 const FLEXIBLE: i16 = 1;
+const PREVIOUS_PRODUCER_ID_TAG: u32 = 0;
+const NEXT_PRODUCER_ID_TAG: u32 = 1;
+const TRANSACTION_VERSION_TAG: u32 = 2;
+const EPOCH_BUMP_VERSION: i16 = 2;
 /// This tag is ringlane's own, far from those that Kafka assigns. Kafka skips it.
 const PREVIOUS_PRODUCER_TAG: u32 = 10_000;
 const DEAD: i8 = 6;
@@ -36,6 +41,14 @@ impl TransactionStatus {
         STATES[self.number()].1
     }
 
+    /// Whether the last transaction commits, if it is decided.
+    pub(super) fn decision(self) -> Option<bool> {
+        match self {
+            Self::Prepare { is_commit } | Self::Complete { is_commit } => Some(is_commit),
+            Self::Empty | Self::Ongoing => None,
+        }
+    }
+
     /// Kafka has two more states, which are transient there and never occur here.
     pub fn is_known_name(name: &str) -> bool {
         STATES.iter().any(|(_, known)| *known == name) || matches!(name, "Dead" | "PrepareEpochFence")
@@ -52,6 +65,11 @@ pub struct TransactionMetadata {
     /// The producer id and epoch that asked for this epoch. That producer may have missed the response, and
     /// may ask again.
     pub previous_producer: Option<ProducerIdAndEpoch>,
+    /// The producer whose transaction was decided under a new epoch, until the next transaction begins. It may
+    /// not know the new epoch yet.
+    pub(super) ended_producer: Option<ProducerIdAndEpoch>,
+    /// Takes over once the markers, which carry the old id's highest epoch, are written.
+    pub(super) next_producer_id: Option<ProducerId>,
     pub timeout_ms: i32,
     pub status: TransactionStatus,
     pub partitions: BTreeSet<TopicPartition>,
@@ -72,6 +90,8 @@ impl TransactionMetadata {
         Self {
             producer,
             previous_producer,
+            ended_producer: None,
+            next_producer_id: None,
             timeout_ms,
             status,
             partitions,
@@ -80,6 +100,11 @@ impl TransactionMetadata {
             steady_updated_ms: NO_TIMESTAMP,
             steady_start_ms: NO_TIMESTAMP,
         }
+    }
+
+    /// The id and epoch that the producer's next request must have.
+    pub(super) fn current_producer(&self) -> ProducerIdAndEpoch {
+        self.next_producer_id.map_or(self.producer, |id| ProducerIdAndEpoch { id, epoch: 0 })
     }
 
     /// Returns `None` for a transactional id that has expired.
@@ -104,8 +129,22 @@ impl TransactionMetadata {
             value.skip_tags()?;
         }
         (transaction.updated_ms, transaction.start_ms) = (value.int64()?, value.int64()?);
-        transaction.previous_producer =
-            value.tag(PREVIOUS_PRODUCER_TAG)?.as_mut().map(producer).transpose()?;
+        let [previous_id, next_id, version, mut previous_producer] = value.tags([
+            PREVIOUS_PRODUCER_ID_TAG,
+            NEXT_PRODUCER_ID_TAG,
+            TRANSACTION_VERSION_TAG,
+            PREVIOUS_PRODUCER_TAG,
+        ])?;
+        transaction.previous_producer = previous_producer.as_mut().map(producer).transpose()?;
+        let id = |tag: Option<FieldReader<'_>>| tag.map(|mut it| it.int64().map(ProducerId)).transpose();
+        let is_bumped = version.map(|mut it| it.int16()).transpose()? >= Some(EPOCH_BUMP_VERSION);
+        if is_bumped && transaction.status.decision().is_some() {
+            transaction.ended_producer = match transaction.producer.epoch {
+                ..=0 => id(previous_id)?.map(|id| ProducerIdAndEpoch { id, epoch: LAST_EPOCH }),
+                epoch => Some(ProducerIdAndEpoch { epoch: epoch - 1, ..transaction.producer }),
+            };
+            transaction.next_producer_id = id(next_id)?;
+        }
         // Kafka may leave the partitions in a completed transaction's record.
         if matches!(transaction.status, TransactionStatus::Empty | TransactionStatus::Complete { .. }) {
             transaction.partitions.clear();
@@ -117,6 +156,14 @@ impl TransactionMetadata {
         let producer = |fields: FieldWriter, producer: ProducerIdAndEpoch| {
             fields.int64(producer.id.0).int16(producer.epoch)
         };
+        let field = FieldWriter::default;
+        let replaced = self.ended_producer.filter(|ended| ended.id != self.producer.id);
+        let tags = [
+            replaced.map(|it| (PREVIOUS_PRODUCER_ID_TAG, field().int64(it.id.0))),
+            self.next_producer_id.map(|id| (NEXT_PRODUCER_ID_TAG, field().int64(id.0))),
+            self.ended_producer.map(|_| (TRANSACTION_VERSION_TAG, field().int16(EPOCH_BUMP_VERSION))),
+            self.previous_producer.map(|it| (PREVIOUS_PRODUCER_TAG, producer(field(), it))),
+        ];
         producer(FieldWriter::versioned(FLEXIBLE).flexible(), self.producer)
             .int32(self.timeout_ms)
             .int8(self.status.number() as i8)
@@ -125,10 +172,7 @@ impl TransactionMetadata {
             })
             .int64(self.updated_ms)
             .int64(self.start_ms)
-            .tags(
-                self.previous_producer
-                    .map(|previous| (PREVIOUS_PRODUCER_TAG, producer(FieldWriter::default(), previous))),
-            )
+            .tags(tags.into_iter().flatten())
             .finish()
     }
 }

@@ -92,11 +92,25 @@ impl Rig {
     }
 
     fn add(&mut self, producer: ProducerIdAndEpoch, index: i32) -> Result<(), TransactionError> {
-        self.step(|all, step| all.add_partitions(ID, producer, &[partition(index)], step.now, step))
+        self.step(|all, step| all.add_partitions(ID, producer, &[partition(index)], Some(step.now), step))
     }
 
     fn end(&mut self, producer: ProducerIdAndEpoch, is_commit: bool) -> Result<(), TransactionError> {
         self.step(|all, step| all.end_transaction(ID, producer, is_commit, step.now, step))
+    }
+
+    fn end_with_bump(
+        &mut self,
+        producer: ProducerIdAndEpoch,
+        is_commit: bool,
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
+        self.unused_id += 1;
+        let unused = Some(ProducerId(self.unused_id));
+        self.step(|all, step| all.end_transaction_and_bump_epoch(ID, producer, is_commit, unused, step))
+    }
+
+    fn fence(&mut self, producer: ProducerIdAndEpoch) -> Result<(), ErrorCode> {
+        self.step(|all, step| all.fence_for_operator(producer, step))
     }
 
     fn open(&mut self) -> ProducerIdAndEpoch {
@@ -268,9 +282,85 @@ fn an_end_from_an_abandoned_connection_does_not_end_the_next_transaction() {
     assert_eq!(rig.complete(), []);
 }
 
+#[test]
+fn in_version_2_an_end_may_be_repeated_at_any_coordinator_and_never_reaches_the_next_transaction() {
+    for is_commit in [true, false] {
+        let mut rig = Rig::new();
+        let first = rig.open();
+        let second = rig.end_with_bump(first, is_commit).unwrap();
+        assert_eq!(second, ProducerIdAndEpoch { epoch: 1, ..first });
+        for expected_markers in [vec![(1, is_commit)], vec![]] {
+            rig.fail_over();
+            assert_eq!(rig.end_with_bump(first, is_commit).unwrap(), second);
+            assert_eq!(refusal(rig.end_with_bump(first, !is_commit)), Some(ErrorCode::InvalidTxnState));
+            assert_eq!(refusal(rig.add(first, 0)), Some(ErrorCode::ProducerFenced));
+            assert_eq!(rig.complete(), expected_markers);
+        }
+        rig.add(second, 0).unwrap();
+        rig.fail_over();
+        assert_eq!(refusal(rig.end_with_bump(first, is_commit)), Some(ErrorCode::ProducerFenced));
+        assert_eq!(rig.machine.verify(ID, second, &partition(0)), Ok(()));
+    }
+}
+
+#[test]
+fn in_version_2_an_empty_transaction_can_only_be_aborted() {
+    let mut rig = Rig::new();
+    let producer = rig.init(ID, None).unwrap();
+    assert_eq!(refusal(rig.end_with_bump(producer, true)), Some(ErrorCode::InvalidTxnState));
+    assert_eq!(rig.end_with_bump(producer, false).unwrap().epoch, 1);
+    assert_eq!(refusal(rig.add(producer, 0)), Some(ErrorCode::ProducerFenced));
+}
+
+#[test]
+fn in_version_2_a_producer_goes_on_after_a_timeout_but_not_after_a_successor() {
+    let mut rig = Rig::new();
+    let producer = rig.open();
+    rig.pass(20_000);
+    assert_eq!(rig.complete(), [(1, false)]);
+    assert_eq!(refusal(rig.end_with_bump(producer, true)), Some(ErrorCode::InvalidTxnState));
+    let producer = rig.end_with_bump(producer, false).unwrap();
+    rig.add(producer, 0).unwrap();
+    assert!(matches!(rig.init(ID, None), Err(TransactionError::PreviousCompleting(_))));
+    assert_eq!(refusal(rig.end_with_bump(producer, false)), Some(ErrorCode::ProducerFenced));
+}
+
+#[test]
+fn in_version_2_the_last_epoch_ends_with_a_new_producer_id() {
+    let mut rig = Rig::new();
+    let last = ProducerIdAndEpoch { epoch: LAST_EPOCH, ..rig.init(ID, None).unwrap() };
+    rig.machine.by_id.get_mut(ID).unwrap().producer = last;
+    rig.add(last, 0).unwrap();
+    let next = rig.end_with_bump(last, true).unwrap();
+    assert!(next.id != last.id && next.epoch == 0);
+    rig.fail_over();
+    assert_eq!(rig.end_with_bump(last, true).unwrap(), next);
+    assert!(matches!(rig.add(next, 0), Err(TransactionError::PreviousCompleting(_))));
+    assert_eq!(rig.machine.prepared[0].producer.id, last.id);
+    assert_eq!(rig.complete(), [(i16::MAX, true)]);
+    rig.fail_over();
+    assert_eq!(rig.end_with_bump(last, true).unwrap(), next);
+    rig.add(next, 0).unwrap();
+}
+
+#[test]
+fn an_operator_aborts_an_open_transaction_whole_and_never_a_committed_one() {
+    let mut rig = Rig::new();
+    let producer = rig.open();
+    rig.fence(producer).unwrap();
+    assert_eq!(rig.complete(), [(1, false)]);
+    assert_eq!(refusal(rig.end(producer, true)), Some(ErrorCode::ProducerFenced));
+
+    let next = rig.open();
+    rig.fence(producer).unwrap();
+    rig.end(next, true).unwrap();
+    assert_eq!(rig.fence(next), Err(ErrorCode::ConcurrentTransactions));
+    assert_eq!(rig.complete(), [(next.epoch, true)]);
+}
+
 proptest! {
     #[test]
-    fn replaying_the_log_always_restores_the_state(moves in prop::collection::vec((0..7_u8, 0..300_i32), 0..40)) {
+    fn replaying_the_log_always_restores_the_state(moves in prop::collection::vec((0..9_u8, 0..300_i32), 0..40)) {
         let mut rig = Rig::new();
         let mut producer = rig.open();
         for (kind, number) in moves {
@@ -280,6 +370,8 @@ proptest! {
                 3 => _ = rig.end(producer, number % 2 == 0),
                 4 => _ = rig.complete(),
                 5 => rig.pass(100 * number as u64),
+                6 => producer = rig.end_with_bump(producer, number % 2 == 0).unwrap_or(producer),
+                7 => _ = rig.fence(producer),
                 _ => {
                     let before = rig.machine.by_id.clone();
                     rig.fail_over();

@@ -3,6 +3,7 @@
 mod error;
 mod feature_level;
 mod ids;
+mod kafka_feature;
 mod messages;
 mod name_pattern;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod topic_name;
 pub use error::Error;
 pub use feature_level::{FeatureLevel, FeatureLevelRange};
 pub use ids::{LeaderEpoch, NodeId, Offset, PartitionKey, ProducerId, ProducerIdAndEpoch, ShardId, TopicId};
+pub use kafka_feature::KafkaFeature;
 /// Kafka's error codes.
 pub use kafka_protocol::ResponseError as ErrorCode;
 pub use messages::{PartitionOffset, Record, StoredRecord};

@@ -10,6 +10,8 @@ pub enum PlantedBug {
     /// A producer that a partition does not know may start with any batch.
     AcceptAnyFirstSequence,
     LeadWithoutLease,
+    /// A follower shows consumers its whole log.
+    ReadPastFollowerHighWatermark,
     IgnoreDiskFault,
     /// A leader never waits for a follower that is catching up to join the ISR.
     OutrunJoiningFollower,

@@ -232,20 +232,20 @@ pub const APIS: &[Api] = &[
         field("producer_id", INT64).since(3),
         field("producer_epoch", INT16).since(3),
     ]),
-    // Later versions of these three are only for brokers, or require an epoch bump for each transaction.
+    // Later versions are only for Kafka's brokers.
     api(ApiKey::AddPartitionsToTxn, 0, 3, &[
         field("transactional_id", STRING),
         field("producer_id", INT64),
         field("producer_epoch", INT16),
         structs("topics", PARTITIONS_OF_TOPIC),
     ]),
-    api(ApiKey::EndTxn, 0, 4, &[
+    api(ApiKey::EndTxn, 0, 5, &[
         field("transactional_id", STRING),
         field("producer_id", INT64),
         field("producer_epoch", INT16),
         field("committed", BOOL),
     ]),
-    api(ApiKey::TxnOffsetCommit, 0, 4, &[
+    api(ApiKey::TxnOffsetCommit, 0, 5, &[
         field("transactional_id", STRING),
         field("group_id", STRING),
         field("producer_id", INT64),
@@ -269,8 +269,16 @@ pub const APIS: &[Api] = &[
         field("producer_epoch", INT16),
         field("group_id", STRING),
     ]),
+    api(ApiKey::WriteTxnMarkers, 1, 1, &[
+        structs("markers", &[
+            field("producer_id", INT64),
+            field("producer_epoch", INT16),
+            field("transaction_result", BOOL),
+            structs("topics", PARTITIONS_OF_TOPIC),
+            field("coordinator_epoch", INT32),
+        ]),
+    ]),
     api(ApiKey::DescribeTransactions, 0, 0, &[field("transactional_ids", FieldType::Array(&STRING))]),
-    // Version 2 filters by regular expression.
     api(ApiKey::ListTransactions, 0, 2, &[
         field("state_filters", FieldType::Array(&STRING)),
         field("producer_id_filters", FieldType::Array(&INT64)),
@@ -340,6 +348,16 @@ pub const APIS: &[Api] = &[
         field("include_cluster_authorized_operations", BOOL),
         field("endpoint_type", INT8).since(1),
         field("include_fenced_brokers", BOOL).since(2),
+    ]),
+    api(ApiKey::UpdateFeatures, 0, 2, &[
+        field("timeout_ms", INT32),
+        structs("feature_updates", &[
+            field("feature", STRING),
+            field("max_version_level", INT16),
+            field("allow_downgrade", BOOL).until(0),
+            field("upgrade_type", INT8).since(1),
+        ]),
+        field("validate_only", BOOL).since(1),
     ]),
     api(ApiKey::ElectLeaders, 0, 2, &[
         field("election_type", INT8).since(1),

@@ -6,7 +6,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::frame::FrameWriter;
 use super::{RequestHead, ResponseFrame, WireError};
-use crate::protocol::types::{ErrorCode, Offset, ProducerId, TopicId};
+use crate::protocol::types::{ErrorCode, NodeId, Offset, ProducerId, TopicId};
 use crate::protocol::varint;
 
 const LOG_START_SINCE: i16 = 5;
@@ -43,6 +43,7 @@ pub struct FetchedPartition {
     pub log_start_offset: Offset,
     /// The producer and the first offset of each aborted transaction among the records.
     pub aborted: Vec<(ProducerId, Offset)>,
+    pub preferred_read_replica: Option<NodeId>,
     /// Each buffer becomes a chunk of the frame, without a copy.
     pub records: Vec<Bytes>,
 }
@@ -108,7 +109,9 @@ impl Encoder {
             self.no_tagged_fields();
         }
         if self.version >= READ_REPLICA_SINCE {
-            self.frame.out.put_i32(NO_PREFERRED_REPLICA);
+            self.frame
+                .out
+                .put_i32(partition.preferred_read_replica.map_or(NO_PREFERRED_REPLICA, |node| node.0));
         }
         // Empty, never null: several clients fail on null.
         self.length(partition.records.iter().map(Bytes::len).sum());

@@ -220,6 +220,17 @@ const RESPONSES: &[(ApiKey, &[Field])] = &[
             field("authorized_operations", INT32).since(3),
         ]),
     ]),
+    (ApiKey::ConsumerGroupHeartbeat, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16),
+        field("error_message", STRING),
+        field("member_id", STRING),
+        field("member_epoch", INT32),
+        field("heartbeat_interval_ms", INT32),
+        field("assignment", FieldType::NullableStruct(&[
+            structs("topic_partitions", &[field("topic_id", UUID), field("partitions", FieldType::Array(&INT32))]),
+        ])),
+    ]),
     (ApiKey::ConsumerGroupDescribe, &[
         field("throttle_time_ms", INT32),
         structs("groups", &[

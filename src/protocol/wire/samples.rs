@@ -304,6 +304,16 @@ fn transaction_sample(api: ApiKey, version: i16) -> Sample {
             let topic = TxnOffsetCommitRequestTopic::default().with_name(name()).with_partitions(partitions);
             encoded(TxnOffsetCommitRequest::default().with_topics(two(topic)), version)
         }
+        ApiKey::WriteTxnMarkers => {
+            use write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
+            let topic = WritableTxnMarkerTopic::default().with_name(name()).with_partition_indexes(two(1));
+            let marker = WritableTxnMarker::default().with_topics(two(topic));
+            encoded(WriteTxnMarkersRequest::default().with_markers(two(marker)), version)
+        }
+        ApiKey::UpdateFeatures => {
+            let update = update_features_request::FeatureUpdateKey::default().with_feature(text());
+            encoded(UpdateFeaturesRequest::default().with_feature_updates(two(update)), version)
+        }
         ApiKey::DescribeTransactions => {
             encoded(DescribeTransactionsRequest::default().with_transactional_ids(two(id)), version)
         }

@@ -1,7 +1,7 @@
 //! Tells waiting fetches and fetch sessions when a partition has something new for a consumer.
 //!
 //! A watcher is called once, and only if the offsets that a fetch response reports have changed or this replica
-//! has stopped leading. A quiet partition therefore costs its consumers nothing.
+//! has stopped serving. A quiet partition therefore costs its consumers nothing.
 
 use std::sync::{Arc, Weak};
 
@@ -34,13 +34,17 @@ impl Partition {
         })
     }
 
-    fn offsets_as_leader(&self) -> Option<FetchOffsets> {
-        self.leader_epoch().and_then(|_| self.fetch_offsets()).ok()
+    fn offsets_if_serving(&self) -> Option<FetchOffsets> {
+        self.leader_epoch().or_else(|_| self.serving_follower_epoch()).and_then(|_| self.fetch_offsets()).ok()
+    }
+
+    pub(super) fn has_live_watchers(&self) -> bool {
+        self.fetch_watchers.borrow().iter().any(|watcher| watcher.on_change.strong_count() > 0)
     }
 
     /// Calls `on_change` once the offsets differ from `seen`, which may be at once.
     pub fn watch(&self, seen: FetchOffsets, on_change: &OnChange) {
-        if self.offsets_as_leader() != Some(seen) {
+        if self.offsets_if_serving() != Some(seen) {
             return on_change();
         }
         let mut watchers = self.fetch_watchers.borrow_mut();
@@ -59,7 +63,7 @@ impl Partition {
         if self.fetch_watchers.borrow().is_empty() {
             return;
         }
-        let current = self.offsets_as_leader();
+        let current = self.offsets_if_serving();
         for watcher in self.fetch_watchers.borrow_mut().extract_if(.., |it| Some(it.seen) != current) {
             watcher.on_change.upgrade().inspect(|on_change| on_change());
         }

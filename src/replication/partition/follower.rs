@@ -21,17 +21,21 @@ pub struct ReplicaFetchRequest {
     pub tail: LogTail,
     pub log_start: Offset,
     pub high_watermark: Offset,
-    pub quota: ReassignmentQuota,
+    pub kind: ReplicaFetchKind,
 }
 
-/// Whether the reassignment throttle lets the response carry batches.
+/// What the follower wants of the response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ReassignmentQuota {
-    Unlimited,
+pub enum ReplicaFetchKind {
+    Regular,
     /// An adding replica without quota. It only asks whether there are batches to fetch.
-    Exhausted,
+    WithoutQuota,
     /// An adding replica that holds a share of its node's throttle. The leader responds at once.
-    Granted,
+    WithQuota,
+    /// Like `Regular`, but a new high watermark is also worth a response. From the second feature level.
+    ServingConsumers,
+    /// Like `Regular`, from a follower that has to send consumers back. From the second feature level.
+    RefusingConsumers,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -57,7 +61,7 @@ impl ReplicaFetchResponse {
     pub fn is_nothing_new_to(&self, request: &ReplicaFetchRequest) -> bool {
         match *self {
             Self::Records { size_bytes, log_start, high_watermark } => {
-                request.quota != ReassignmentQuota::Granted
+                request.kind != ReplicaFetchKind::WithQuota
                     && size_bytes == 0
                     && log_start <= request.log_start
                     && high_watermark <= request.high_watermark
@@ -82,9 +86,13 @@ pub struct StagedResponse {
 }
 
 impl Partition {
+    pub fn followed_leader(&self) -> Option<NodeId> {
+        if let Role::Follower { leader, .. } = *self.role.borrow() { Some(leader) } else { None }
+    }
+
     /// The next fetch to send to `leader`, if this replica follows it.
     pub fn next_fetch_request(&self, key: PartitionKey, leader: NodeId) -> Option<ReplicaFetchRequest> {
-        let (log, Role::Follower { leader: followed, leader_epoch, partition_epoch, quota }) =
+        let (log, Role::Follower { leader: followed, leader_epoch, partition_epoch, kind }) =
             (self.log().ok()?, &*self.role.borrow())
         else {
             return None;
@@ -96,7 +104,15 @@ impl Partition {
             tail: LogTail { end: log.end_offset(), epoch: log.last_epoch() },
             log_start: log.start_offset(),
             high_watermark: log.high_watermark(),
-            quota: *quota,
+            kind: match *kind {
+                ReplicaFetchKind::Regular if self.has_follower_readers() => {
+                    match self.lease.holds_at(self.io.now()) {
+                        true => ReplicaFetchKind::ServingConsumers,
+                        false => ReplicaFetchKind::RefusingConsumers,
+                    }
+                }
+                kind => kind,
+            },
         })
     }
 
@@ -119,7 +135,7 @@ impl Partition {
         let ReplicaFetchResponse::Records { log_start, high_watermark, .. } = response else { return None };
         let (write_lock, log) = (self.write_lock.try_acquire(1)?, self.log().ok()?);
         let is_routine = self.is_current(leader, request)
-            && request.quota == ReassignmentQuota::Unlimited
+            && !matches!(request.kind, ReplicaFetchKind::WithQuota | ReplicaFetchKind::WithoutQuota)
             && log_start <= log.start_offset()
             && !response.is_nothing_new_to(request);
         if !is_routine {
@@ -145,7 +161,7 @@ impl Partition {
 
     fn follow_high_watermark(&self, log: &Log, high_watermark: Offset) {
         log.advance_high_watermark(high_watermark);
-        self.changed.raise();
+        self.notify();
     }
 
     /// Applies the response to `request`, unless the replica's epoch or log end has changed since. Returns an
@@ -185,6 +201,7 @@ impl Partition {
                 // Delete even if the append failed, since deleting is what frees a full disk.
                 if log_start > log.start_offset() {
                     log.delete_records(log_start.min(log.end_offset())).await?;
+                    self.notify();
                 }
                 appended.map(|()| None)
             }

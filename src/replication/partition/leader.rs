@@ -1,12 +1,12 @@
 //! The leader's side of replication: advancing the high watermark, completing `acks=all` writes, and serving
 //! fetches from followers and consumers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::follower::{ReassignmentQuota, ReplicaFetchRequest, ReplicaFetchResponse};
+use super::follower::{ReplicaFetchKind, ReplicaFetchRequest, ReplicaFetchResponse};
 use super::responder::{AppendResponder, StoredBatch};
 use super::{Partition, PartitionError, Role};
 use crate::cluster::controller::IsrChange;
@@ -28,6 +28,8 @@ pub(super) struct LeaderState {
     pub first_batches: FirstBatchTracker,
     /// Whether a client may have been rejected since the last check that found leadership confirmed.
     pub was_possibly_replaced: bool,
+    /// The followers whose last fetch said that they serve no consumers.
+    pub refusing_consumers: BTreeSet<NodeId>,
     /// Writes that wait for the high watermark. The request memory that their senders hold bounds this list.
     uncommitted: Vec<UncommittedWrite>,
     parked_fetches: BTreeMap<NodeId, (ReplicaFetchRequest, ReadyFetchSender)>,
@@ -47,6 +49,7 @@ impl LeaderState {
             first_batches: FirstBatchTracker::new(retry_budget),
             isr_tracker,
             was_possibly_replaced: false,
+            refusing_consumers: BTreeSet::new(),
             uncommitted: Vec::new(),
             parked_fetches: BTreeMap::new(),
         }
@@ -137,10 +140,7 @@ impl Partition {
         if (log.visible_end(isolation)..=log.end_offset()).contains(&offset) {
             return Ok(Records::empty_at(offset));
         }
-        let mut records = match isolation {
-            IsolationLevel::ReadUncommitted => log.read(offset, limits).await?,
-            IsolationLevel::ReadCommitted => log.read_committed(offset, limits).await?,
-        };
+        let mut records = log.read_at_isolation(offset, limits, isolation).await?;
         // The replica may have been a follower during the read, and had its tail replaced.
         if self.leader_epoch()? != epoch {
             return Err(PartitionError::NotLeader);
@@ -225,6 +225,9 @@ impl Partition {
             for write in leader.uncommitted.extract_if(.., |write| write.end <= high_watermark) {
                 write.responder.send(Ok(write.stored));
             }
+            leader.complete_fetches(|request| {
+                request.kind == ReplicaFetchKind::ServingConsumers && request.high_watermark < high_watermark
+            });
             if !leader.isr_tracker.has_min_isr() {
                 leader.fail_writes(|_| true, &PartitionError::NotEnoughReplicasAfterAppend);
             }
@@ -254,6 +257,10 @@ impl Partition {
                     partition_epoch: request.partition_epoch,
                 };
                 let waits = self.with_leader(|leader| {
+                    match request.kind {
+                        ReplicaFetchKind::RefusingConsumers => leader.refusing_consumers.insert(follower),
+                        _ => leader.refusing_consumers.remove(&follower),
+                    };
                     if report.end == Offset(0) {
                         log.keep_tombstones_from(Some(report.end));
                     }
@@ -261,7 +268,7 @@ impl Partition {
                         leader.isr_tracker.on_report(follower, report, log.end_offset(), self.io.now())
                             && report.end >= log.end_offset()
                             && report.start >= log.start_offset()
-                            && request.quota != ReassignmentQuota::Granted;
+                            && request.kind != ReplicaFetchKind::WithQuota;
                     // This fetch may be a late one from a closed connection, so a fetch parked by another
                     // connection is completed and not dropped.
                     let displaced = leader.parked_fetches.remove_entry(&follower);
@@ -325,7 +332,7 @@ impl Partition {
             (None, Ok(log)) => log,
             (rejection, _) => return (rejection.unwrap_or(ReplicaFetchResponse::NotLeader), Vec::new()),
         };
-        if request.quota == ReassignmentQuota::Exhausted && request.tail.end < log.end_offset() {
+        if request.kind == ReplicaFetchKind::WithoutQuota && request.tail.end < log.end_offset() {
             return (ReplicaFetchResponse::Throttled, Vec::new());
         }
         let log_start = log.start_offset();
@@ -371,8 +378,8 @@ impl Partition {
         let change = self.with_leader(|leader| {
             leader.fail_writes(|write| write.deadline <= now, &PartitionError::TimedOut);
             leader.first_batches.remove_expired(now);
-            // Changes to the high watermark and the log start are sent only here, since a message for each
-            // would cost too much.
+            // Changes to the high watermark and the log start are sent here, since a message for each would
+            // cost too much. Only a follower with consumers gets each high watermark at once.
             leader.complete_fetches(|request| {
                 request.high_watermark < high_watermark || request.log_start < start
             });

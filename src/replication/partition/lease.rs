@@ -104,6 +104,9 @@ impl Partition {
                 self.fail_queued_writes();
             }
             self.notify();
+        } else if self.last_follower_read.get().is_some() && !self.lease.holds_at(now) {
+            // A follower's consumers return to the leader.
+            self.notify();
         }
         was_possibly_replaced && !possibly_replaced
     }

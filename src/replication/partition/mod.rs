@@ -7,6 +7,7 @@ mod append_guard;
 mod append_loop;
 mod fetch_watchers;
 mod follower;
+mod follower_reads;
 mod leader;
 mod lease;
 mod responder;
@@ -23,7 +24,7 @@ pub use append_guard::{AppendGuard, CommitReceiver};
 pub use append_loop::AppendLoop;
 pub use fetch_watchers::{FetchOffsets, OnChange};
 pub use follower::{
-    ReassignmentQuota, ReplicaFetchRequest, ReplicaFetchResponse, ResponseStaging, StagedResponse,
+    ReplicaFetchKind, ReplicaFetchRequest, ReplicaFetchResponse, ResponseStaging, StagedResponse,
 };
 pub use leader::ReadyFetchSender;
 pub use lease::SessionLease;
@@ -33,7 +34,7 @@ pub use writer::RequiredAcks;
 use super::IsrTracker;
 use crate::cluster::metadata::PartitionState;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, NodeId, Offset, ShardId};
-use crate::runtime::io::{Io, Semaphore, Signal};
+use crate::runtime::io::{Instant, Io, Semaphore, Signal};
 use crate::storage::log::{Log, LogError};
 
 /// How long a request without its own timeout waits for the followers of a leader that has no session lease.
@@ -90,7 +91,7 @@ enum Role {
         leader: NodeId,
         leader_epoch: LeaderEpoch,
         partition_epoch: u32,
-        quota: ReassignmentQuota,
+        kind: ReplicaFetchKind,
     },
 }
 
@@ -110,6 +111,8 @@ pub struct Partition {
     /// A leader and its shard, if this replica's fetches take a link of their own to that shard.
     pub direct_link: Cell<Option<(NodeId, ShardId)>>,
     fetch_watchers: RefCell<Vec<fetch_watchers::FetchWatcher>>,
+    /// When a consumer last read from this replica as a follower.
+    last_follower_read: Cell<Option<Instant>>,
     #[cfg(test)]
     pub planted_bug: Cell<Option<crate::protocol::types::PlantedBug>>,
     #[cfg(test)]
@@ -136,6 +139,7 @@ impl Partition {
             changed: Signal::default(),
             direct_link: Cell::new(None),
             fetch_watchers: RefCell::default(),
+            last_follower_read: Cell::new(None),
             #[cfg(test)]
             planted_bug: Cell::new(None),
             #[cfg(test)]
@@ -172,10 +176,10 @@ impl Partition {
     /// an earlier call is still waiting for the write lock, this call returns at once and the earlier call
     /// applies `state` in place of its own.
     pub async fn become_leader_or_follower(&self, node: NodeId, state: &PartitionState, min_isr: usize) {
-        let throttle_for = |state: &PartitionState| {
+        let fetch_kind = |state: &PartitionState| {
             let is_adding = !state.isr.contains(&node)
                 && state.reassignment.as_ref().is_some_and(|moving| !moving.original.contains(&node));
-            if is_adding { ReassignmentQuota::Exhausted } else { ReassignmentQuota::Unlimited }
+            if is_adding { ReplicaFetchKind::WithoutQuota } else { ReplicaFetchKind::Regular }
         };
         let is_same_epoch = match &mut *self.role.borrow_mut() {
             Role::Changing(next) => return **next = (state.clone(), min_isr),
@@ -185,10 +189,10 @@ impl Partition {
                 leader.isr_tracker.update(state, min_isr, self.io.now());
                 true
             }
-            Role::Follower { leader, leader_epoch, partition_epoch, quota }
+            Role::Follower { leader, leader_epoch, partition_epoch, kind }
                 if (Some(*leader), *leader_epoch) == (state.leader, state.leader_epoch) =>
             {
-                (*partition_epoch, *quota) = (state.epoch, throttle_for(state));
+                (*partition_epoch, *kind) = (state.epoch, fetch_kind(state));
                 true
             }
             _ => false,
@@ -231,7 +235,7 @@ impl Partition {
                     leader,
                     leader_epoch: state.leader_epoch,
                     partition_epoch: state.epoch,
-                    quota: throttle_for(state),
+                    kind: fetch_kind(state),
                 },
                 _ => Role::Idle,
             };

@@ -38,7 +38,7 @@ fn a_late_fetch_from_a_closed_connection_does_not_stall_the_live_one() {
         tail: crate::replication::LogTail { end: Offset(0), epoch: None },
         log_start: Offset(0),
         high_watermark: Offset(0),
-        quota: ReassignmentQuota::Unlimited,
+        kind: ReplicaFetchKind::Regular,
     };
     let ((live, mut completed), (ended, _)) = (mpsc::unbounded(), mpsc::unbounded());
     partition.on_replica_fetch(FOLLOWER, 8, request, live.clone());

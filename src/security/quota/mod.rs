@@ -1,10 +1,12 @@
-//! Byte-rate quotas: which quota applies to a client, and how long the client is throttled for exceeding it.
+//! Quotas: which quota applies to a client, and how long the client is throttled for exceeding it.
 
 mod buckets;
 #[cfg(test)]
 mod tests;
 
 use std::hash::{Hash, Hasher};
+use std::net::IpAddr;
+use std::time::Duration;
 
 pub use buckets::QuotaBuckets;
 use rpds::RedBlackTreeMapSync;
@@ -12,22 +14,53 @@ use serde::{Deserialize, Serialize};
 
 /// Only the default quota can apply to a longer client id.
 pub const MAX_NAME_BYTES: usize = 1024;
+const MAX_DEBT: Duration = Duration::from_secs(24 * 3600);
+/// Beyond the burst, this is a pause of one second. A longer one would hold up heartbeats and end sessions.
+const MAX_REQUEST_DEBT: Duration = Duration::from_secs(2);
+pub const CONNECTION_RATE_KEY: &str = "connection_creation_rate";
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum QuotaType {
     Produce,
     Fetch,
+    /// Counts nanoseconds of a shard's time.
+    Request,
+    /// Counts millionths of a partition that is created or deleted.
+    Mutation,
 }
 
 impl QuotaType {
-    pub const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
+    pub const ALL: [Self; 4] = [Self::Produce, Self::Fetch, Self::Request, Self::Mutation];
 
     pub fn key(self) -> &'static str {
         match self {
             Self::Produce => "producer_byte_rate",
             Self::Fetch => "consumer_byte_rate",
+            Self::Request => "request_percentage",
+            Self::Mutation => "controller_mutation_rate",
         }
+    }
+
+    pub fn named(key: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.key() == key)
+    }
+
+    /// Rates are stored in whole units a second. A value of 1 under [`Self::key`] is this many.
+    pub fn scale(self) -> u64 {
+        match self {
+            Self::Produce | Self::Fetch => 1,
+            Self::Request => 10_000_000,
+            Self::Mutation => 1_000_000,
+        }
+    }
+
+    pub fn rate_of(self, value: f64) -> u64 {
+        ((value * self.scale() as f64).round() as u64).max(1)
+    }
+
+    pub fn value_of(self, rate: u64) -> f64 {
+        rate as f64 / self.scale() as f64
     }
 }
 
@@ -50,15 +83,28 @@ pub struct QuotaEntity {
     pub client_id: EntityPart,
 }
 
-/// The rates, in bytes per second.
+/// The rates, in each type's unit per second.
 pub type Quotas = RedBlackTreeMapSync<(QuotaEntity, QuotaType), u64>;
+
+/// New connections per second, by address. `None` is the default for each address.
+pub type ConnectionQuotas = RedBlackTreeMapSync<Option<IpAddr>, u32>;
 
 /// The quota that applies to a client: a rate, and the bucket that its traffic is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AppliedQuota {
-    pub bytes_per_second: u64,
+    pub rate: u64,
     /// The id changes with the rate, so that a new quota starts with an empty bucket.
     pub bucket: u64,
+    /// What is charged beyond this much time's worth is forgiven.
+    pub max_debt: Duration,
+}
+
+impl AppliedQuota {
+    fn new(owner: impl Hash, rate: u64) -> Self {
+        let mut hasher = siphasher::sip::SipHasher13::new();
+        (owner, rate).hash(&mut hasher);
+        Self { rate, bucket: hasher.finish(), max_debt: MAX_DEBT }
+    }
 }
 
 /// Whether any quota names this user explicitly.
@@ -72,7 +118,12 @@ pub fn has_user_quota(quotas: &Quotas, user: &str) -> bool {
 }
 
 /// Finds the quota by Kafka's precedence: the user before the client id, and a name before the default.
-pub fn quota_for(quotas: &Quotas, user: &str, client_id: &str, direction: QuotaType) -> Option<AppliedQuota> {
+pub fn quota_for(
+    quotas: &Quotas,
+    user: &str,
+    client_id: &str,
+    quota_type: QuotaType,
+) -> Option<AppliedQuota> {
     let parts =
         |name: &str| [EntityPart::Named(name.to_owned()), EntityPart::Default, EntityPart::Unspecified];
     let mut entities = parts(user)
@@ -81,9 +132,14 @@ pub fn quota_for(quotas: &Quotas, user: &str, client_id: &str, direction: QuotaT
     entities.find_map(|entity| {
         let bucket_owner = [(&entity.user, user), (&entity.client_id, client_id)]
             .map(|(part, name)| (*part != EntityPart::Unspecified).then_some(name));
-        let bytes_per_second = *quotas.get(&(entity, direction))?;
-        let mut hasher = siphasher::sip::SipHasher13::new();
-        (bucket_owner, direction, bytes_per_second).hash(&mut hasher);
-        Some(AppliedQuota { bytes_per_second, bucket: hasher.finish() })
+        let rate = *quotas.get(&(entity, quota_type))?;
+        let max_debt = if quota_type == QuotaType::Request { MAX_REQUEST_DEBT } else { MAX_DEBT };
+        Some(AppliedQuota { max_debt, ..AppliedQuota::new((bucket_owner, quota_type), rate) })
     })
+}
+
+pub fn connection_quota_for(quotas: &ConnectionQuotas, address: IpAddr) -> Option<AppliedQuota> {
+    let address = address.to_canonical();
+    let rate = quotas.get(&Some(address)).or_else(|| quotas.get(&None))?;
+    Some(AppliedQuota::new(address, (*rate).into()))
 }

@@ -27,7 +27,7 @@ fn the_most_specific_quota_applies() {
         order.iter().zip(1..).map(|((user, client), rate)| (key(user, client), rate)).collect();
     assert_eq!(quota_for(&quotas, "u", "c", QuotaType::Fetch), None);
     for ((user, client), rate) in order.into_iter().zip(1..) {
-        assert_eq!(quota_for(&quotas, "u", "c", QuotaType::Produce).unwrap().bytes_per_second, rate);
+        assert_eq!(quota_for(&quotas, "u", "c", QuotaType::Produce).unwrap().rate, rate);
         quotas.remove_mut(&key(user, client));
     }
     assert_eq!(quota_for(&quotas, "u", "c", QuotaType::Produce), None);
@@ -44,8 +44,9 @@ fn a_users_default_is_for_each_user_and_shared_by_its_clients() {
 #[test]
 fn new_clients_share_one_bucket_while_the_map_is_full() {
     let (mut buckets, now) = (QuotaBuckets::default(), Instant::now());
-    let mut take =
-        |bucket, now| buckets.charge(AppliedQuota { bytes_per_second: 1, bucket }, 2, now).as_secs();
+    let mut take = |bucket, now| {
+        buckets.charge(AppliedQuota { rate: 1, bucket, max_debt: super::MAX_DEBT }, 2, now).as_secs()
+    };
     assert!((0..MAX_BUCKETS as u64).all(|bucket| take(bucket, now) == 1));
     assert_eq!([take(u64::MAX, now), take(u64::MAX - 1, now)], [1, 3]);
     let later = now + Duration::from_secs(9);
@@ -59,7 +60,7 @@ proptest! {
         requests in prop::collection::vec(1..100_000_usize, 1..200),
     ) {
         let (mut buckets, start) = (QuotaBuckets::default(), Instant::now());
-        let end = requests.iter().fold(start, |now, &bytes| now + buckets.charge(AppliedQuota { bytes_per_second: rate, bucket: 0 }, bytes, now));
+        let end = requests.iter().fold(start, |now, &bytes| now + buckets.charge(AppliedQuota { rate, bucket: 0, max_debt: super::MAX_DEBT }, bytes, now));
         let due = (requests.iter().sum::<usize>() as f64 / rate as f64 - 1.0).max(0.0);
         prop_assert!(((end - start).as_secs_f64() - due).abs() < 0.001);
     }

@@ -31,7 +31,7 @@ impl std::fmt::Debug for IssuerNotCa {
 #[derive(Clone, Debug)]
 pub struct TrustStore {
     anchors: Arc<RootCertStore>,
-    entries: Vec<CertificateDer<'static>>,
+    pub entries: Vec<CertificateDer<'static>>,
     /// Sent to clients, which use them to choose a certificate.
     pub subjects: Vec<DistinguishedName>,
 }

@@ -29,6 +29,12 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 const PLAIN_NOT_ENABLED: &str = "HTTP Basic authentication would send the password unencrypted, which no other listener allows; \
     set admin.security.protocol to SASL_SSL, or to SASL_PLAINTEXT to allow that";
 
+/// The mechanisms that HTTP can carry, each with its `WWW-Authenticate` header and its description.
+const CHALLENGES: [(SaslMechanism, &str, &str); 2] = [
+    (SaslMechanism::Plain, r#"Basic realm="ringlane", charset="UTF-8""#, "a user's name and password"),
+    (SaslMechanism::OAuthBearer, r#"Bearer realm="ringlane""#, "a valid bearer token"),
+];
+
 pub struct Admin {
     shard: Rc<Shard>,
     services: Rc<Services>,
@@ -56,15 +62,12 @@ impl Admin {
             snapshot_lock: Semaphore::new(1),
         });
         let listener_config = ListenerId::Admin.config(&shard.config);
-        let (limit, rate) = (
-            listener_config.max_connections,
-            acceptor::ConnectionRate::new(&shard.io, listener_config.max_connections_per_second),
-        );
+        let (limit, rate) = (listener_config.limits.open, acceptor::ConnectionRate::new(&shard.io));
         let (mut pre_auth, mut pacer) =
             (PreAuthLimit::new("the admin port", capacity.min(limit.max(1))), shard.io.pacer());
         loop {
             let accepted = acceptor::accept(&shard, &listener).await;
-            rate.acquire(&shard.io).await;
+            rate.acquire(&shard.io, listener_config.limits.per_second).await;
             let (admin, slot) = (admin.clone(), pre_auth.enter(&shard, accepted.peer).await);
             shard.io.spawn("admin request", async move {
                 let served = admin.shard.io.timeout(CONNECTION_TIMEOUT, contain_panic(admin.serve(accepted)));
@@ -121,24 +124,23 @@ impl Admin {
         has_tls: bool,
     ) -> Result<(), Response> {
         let ListenerSecurity { tls, mechanisms, .. } = &ListenerId::Admin.config(&self.shard.config).security;
+        let challenges = CHALLENGES.into_iter().filter(|(mechanism, ..)| mechanisms.contains(mechanism));
         match tls {
             Some(_) if !has_tls => return Err(http::text(StatusCode::FORBIDDEN, "this needs https")),
             Some(tls) if tls.client_auth == ClientAuth::Required && !client.has_certificate => {
                 return Err(http::text(StatusCode::FORBIDDEN, "this needs a client's certificate"));
             }
             _ if self.shard.config.is_admin_open => return Ok(()),
-            _ if !mechanisms.is_empty() && !mechanisms.contains(&SaslMechanism::Plain) => {
+            _ if !mechanisms.is_empty() && challenges.clone().next().is_none() => {
                 return Err(http::text(StatusCode::FORBIDDEN, PLAIN_NOT_ENABLED));
             }
             _ => {}
         }
         let session = OperationSession::new(self.services.clone(), client.clone());
-        let credentials = request
-            .headers()
-            .get(header::AUTHORIZATION)
-            .and_then(|it| http::basic_credentials(it.as_bytes()));
-        if let Some((user, password)) = credentials.as_ref().filter(|_| !client.is_authenticated())
-            && let Err(error) = session.authenticate(user, password).await
+        let credentials =
+            request.headers().get(header::AUTHORIZATION).and_then(|it| http::credentials(it.as_bytes()));
+        if let Some(credentials) = credentials.as_ref().filter(|_| !client.is_authenticated())
+            && let Err(error) = session.authenticate(credentials).await
         {
             tracing::warn!(
                 "authentication on the admin port from {} failed: {}",
@@ -148,11 +150,12 @@ impl Admin {
         }
         match client.is_authenticated() {
             false => {
-                let refusal = http::text(StatusCode::UNAUTHORIZED, "this needs a user's name and password");
-                Err(http::with_header(
-                    refusal,
-                    (header::WWW_AUTHENTICATE, r#"Basic realm="ringlane", charset="UTF-8""#),
-                ))
+                let wanted: Vec<_> = challenges.clone().map(|(_, _, wanted)| wanted).collect();
+                let refusal =
+                    http::text(StatusCode::UNAUTHORIZED, &format!("this needs {}", wanted.join(", or ")));
+                Err(challenges
+                    .map(|(_, it, _)| (header::WWW_AUTHENTICATE, it))
+                    .fold(refusal, http::with_header))
             }
             true if !session.may_see_reports() => {
                 Err(http::text(StatusCode::FORBIDDEN, "this needs Describe on the cluster"))

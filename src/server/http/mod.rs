@@ -17,6 +17,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use stream::HttpStream;
 
+use super::operation::Credentials;
 use super::socket;
 use crate::config::Secret;
 use crate::runtime::io::{Stream, unless};
@@ -76,16 +77,20 @@ pub fn text(status: StatusCode, text: &str) -> Response {
 }
 
 pub fn with_header(mut response: Response, (name, value): (HeaderName, &'static str)) -> Response {
-    response.headers_mut().insert(name, HeaderValue::from_static(value));
+    response.headers_mut().append(name, HeaderValue::from_static(value));
     response
 }
 
-/// The user and password in an `Authorization` header of the Basic scheme.
-pub fn basic_credentials(value: &[u8]) -> Option<(String, Secret)> {
-    let (_, encoded) = str::from_utf8(value)
-        .ok()?
-        .split_once(' ')
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
-    let decoded = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
-    decoded.split_once(':').map(|(user, password)| (user.to_owned(), Secret(password.to_owned())))
+/// Reads an `Authorization` header of the Basic or the Bearer scheme.
+pub fn credentials(value: &[u8]) -> Option<Credentials> {
+    let (scheme, rest) = str::from_utf8(value).ok()?.split_once(' ')?;
+    match &*scheme.to_ascii_lowercase() {
+        "bearer" => Some(Credentials::Token(Secret(rest.trim().to_owned()))),
+        "basic" => {
+            let decoded = String::from_utf8(STANDARD.decode(rest.trim()).ok()?).ok()?;
+            let (user, password) = decoded.split_once(':')?;
+            Some(Credentials::Password(user.to_owned(), Secret(password.to_owned())))
+        }
+        _ => None,
+    }
 }

@@ -11,7 +11,9 @@ use serde_json::{Map, Value};
 
 use crate::config::Secret;
 use crate::protocol::types::{Error, ErrorCode, PartitionOffset, Record, StoredRecord};
-use crate::server::operation::{Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, OperationSession};
+use crate::server::operation::{
+    Credentials, Fetch, Fetched, JoinGroup, Membership, Metadata, NewTopic, OperationSession,
+};
 
 /// Error messages are truncated, since they may quote the client's input.
 const MAX_MESSAGE_CHARS: usize = 1000;
@@ -20,8 +22,9 @@ const MAX_MESSAGE_CHARS: usize = 1000;
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum JsonRequest {
     Authenticate {
-        username: String,
-        password: Secret,
+        username: Option<String>,
+        password: Option<Secret>,
+        token: Option<Secret>,
     },
     CreateTopic {
         topic: String,
@@ -201,7 +204,17 @@ impl JsonRequest {
             session.check_authenticated()?;
         }
         match self {
-            Self::Authenticate { username, password } => session.authenticate(&username, &password).await?,
+            Self::Authenticate { username, password, token } => {
+                let credentials = match (username, password, token) {
+                    (Some(user), Some(password), None) => Credentials::Password(user, password),
+                    (None, None, Some(token)) => Credentials::Token(token),
+                    _ => {
+                        let problem = "`authenticate` takes `username` and `password`, or `token`";
+                        return Err(Error::new(ErrorCode::InvalidRequest, problem));
+                    }
+                };
+                session.authenticate(&credentials).await?
+            }
             Self::CreateTopic { topic, partitions, replicas, configs } => {
                 let topic = NewTopic::new(topic)
                     .partitions(partitions.unwrap_or(-1))

@@ -15,7 +15,7 @@ use messages::JsonResponse;
 pub use messages::ReadRecord;
 use serde_json::Value;
 
-use super::connection::{self, CloseReason, MAX_PRE_AUTH_BYTES};
+use super::connection::{self, CloseReason};
 use super::listener::ListenerId;
 use super::operation::OperationSession;
 use super::socket;
@@ -47,7 +47,7 @@ async fn process_requests(
     let max_idle = Duration::from_millis(shard.config.connections_max_idle_ms);
     loop {
         client.check_no_failed_authentication()?;
-        let max_bytes = if client.is_authenticated() { MAX_LINE_BYTES } else { MAX_PRE_AUTH_BYTES };
+        let max_bytes = client.pre_auth_limit().unwrap_or(MAX_LINE_BYTES);
         let next = async {
             client.wait_while_throttled(shard).await;
             shard.io.timeout(max_idle, lines.next(max_bytes)).await.ok_or(CloseReason::Idle)?

@@ -1,4 +1,4 @@
-//! Authentication with SASL/PLAIN, and access checks, for the JSON and admin listeners.
+//! Authentication by password or token, and access checks, for the JSON and admin listeners.
 
 use kafka_protocol::messages::{ApiKey, SaslAuthenticateRequest, SaslHandshakeRequest};
 
@@ -6,19 +6,35 @@ use super::{OperationSession, check};
 use crate::api::AclResource;
 use crate::config::{SaslMechanism, Secret};
 use crate::protocol::types::{Error, ErrorCode};
+use crate::security::oauth::{BearerMessage, FAILURE_ACKNOWLEDGEMENT};
+
+pub enum Credentials {
+    Password(String, Secret),
+    Token(Secret),
+}
 
 impl OperationSession {
-    pub async fn authenticate(&self, user: &str, password: &Secret) -> Result<(), Error> {
-        let begun = self
-            .call(1, SaslHandshakeRequest::default().with_mechanism(SaslMechanism::Plain.name().into()))
-            .await?;
+    pub async fn authenticate(&self, credentials: &Credentials) -> Result<(), Error> {
+        let (mechanism, message) = match credentials {
+            Credentials::Password(user, password) => {
+                (SaslMechanism::Plain, format!("\0{user}\0{}", password.0))
+            }
+            Credentials::Token(token) => (SaslMechanism::OAuthBearer, BearerMessage::encode(token)),
+        };
+        let mechanism = mechanism.name();
+        let begun = self.call(1, SaslHandshakeRequest::default().with_mechanism(mechanism.into())).await?;
         let cause = match begun.mechanisms.is_empty() {
-            true => "this listener does not use SASL authentication",
-            false => "authentication here needs PLAIN in listener.name.json.sasl.enabled.mechanisms",
+            true => "this listener does not use SASL authentication".to_owned(),
+            false => format!("this listener's sasl.enabled.mechanisms lack {mechanism}"),
         };
         check(begun.error_code, Some(cause.into()), String::new)?;
-        let token = format!("\0{user}\0{}", password.0);
-        let response = self.call(2, SaslAuthenticateRequest::default().with_auth_bytes(token.into())).await?;
+        let send = |message: String| {
+            self.call(2, SaslAuthenticateRequest::default().with_auth_bytes(message.into()))
+        };
+        let mut response = send(message).await?;
+        if !response.auth_bytes.is_empty() {
+            response = send(FAILURE_ACKNOWLEDGEMENT.to_owned()).await?;
+        }
         check(response.error_code, response.error_message, || "authentication".to_owned())
     }
 

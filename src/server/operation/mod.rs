@@ -13,6 +13,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+pub use authentication::Credentials;
 use bytes::{Buf, Bytes};
 pub use groups::{JoinGroup, Membership};
 use kafka_protocol::messages::{FindCoordinatorRequest, RequestHeader, ResponseHeader};

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::ReplicaManager;
 use crate::protocol::types::{NodeId, PartitionKey};
 use crate::replication::partition::{
-    Partition, ReassignmentQuota, ReplicaFetchRequest, ReplicaFetchResponse, ResponseStaging, StagedResponse,
+    Partition, ReplicaFetchKind, ReplicaFetchRequest, ReplicaFetchResponse, ResponseStaging, StagedResponse,
 };
 use crate::runtime::io::Permit;
 use crate::storage::log::{AppendGroup, LogError};
@@ -117,6 +117,6 @@ impl ReplicaManager {
     fn is_adding_replica(&self, leader: NodeId, key: PartitionKey) -> bool {
         let request =
             self.partition(key).ok().and_then(|partition| partition.next_fetch_request(key, leader));
-        request.is_some_and(|request| request.quota == ReassignmentQuota::Exhausted)
+        request.is_some_and(|request| request.kind == ReplicaFetchKind::WithoutQuota)
     }
 }

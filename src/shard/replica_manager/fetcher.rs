@@ -18,7 +18,7 @@ use super::fetch_protocol::{
 use super::fetch_responses::ReceivedResponse;
 use crate::cluster::peer::{Link, LinkPurpose};
 use crate::protocol::types::{NodeId, PartitionKey, ShardId};
-use crate::replication::partition::{Partition, ReassignmentQuota, ReplicaFetchResponse};
+use crate::replication::partition::{Partition, ReplicaFetchKind, ReplicaFetchResponse};
 use crate::runtime::io::{Semaphore, Signal, oneshot};
 use crate::shard::ShardGone;
 
@@ -72,6 +72,13 @@ impl ReplicaManager {
     /// Queues the partition's next fetch request to `leader`.
     pub(super) fn fetch_from(self: &Rc<Self>, leader: NodeId, key: PartitionKey) {
         self.queue_fetch(leader, key, None);
+    }
+
+    /// Fetches again after a consumer was sent back, so that the leader learns why and stops naming this replica.
+    pub fn report_to_leader(self: &Rc<Self>, key: PartitionKey) {
+        if let Some(leader) = self.partition(key).ok().and_then(|partition| partition.followed_leader()) {
+            self.fetch_from(leader, key);
+        }
     }
 
     /// Queues an adding replica's next fetch request, once the reassignment throttle allows a response with
@@ -209,8 +216,8 @@ impl ReplicaManager {
             let request_for = |key| {
                 let permit = fetcher.permits.borrow_mut().remove(&key);
                 let mut request = self.partition(key).ok()?.next_fetch_request(key, leader)?;
-                if let Some(permit) = permit.filter(|_| request.quota == ReassignmentQuota::Exhausted) {
-                    request.quota = ReassignmentQuota::Granted;
+                if let Some(permit) = permit.filter(|_| request.kind == ReplicaFetchKind::WithoutQuota) {
+                    request.kind = ReplicaFetchKind::WithQuota;
                     fetcher.permits_in_flight.borrow_mut().push_back(permit);
                 }
                 Some(request)
@@ -238,7 +245,7 @@ impl ReplicaManager {
                 Some(ReceivedResponse { leader, request, response, batches })
             };
             let received: Vec<_> = responses.into_iter().map(with_batches).collect::<Option<_>>()?;
-            for granted in received.iter().filter(|it| it.request.quota == ReassignmentQuota::Granted) {
+            for granted in received.iter().filter(|it| it.request.kind == ReplicaFetchKind::WithQuota) {
                 let _ = fetcher.permits_in_flight.borrow_mut().pop_front()?.send(granted.batches.len());
             }
             if !payload.is_empty() {

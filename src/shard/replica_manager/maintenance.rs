@@ -14,6 +14,7 @@ use futures::{StreamExt, stream};
 use super::ReplicaManager;
 use super::alter_isr::ISR_CHECK_INTERVAL;
 use super::rebuild::HEALTH_CHECK_INTERVAL;
+use crate::runtime::io::unless;
 use crate::storage::log::{CompactionLimits, Log, LogError};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -54,7 +55,7 @@ impl ReplicaManager {
             );
         }
         if config.cleaner_enable {
-            self.repeat("compaction", Duration::ZERO, ms(config.cleaner_backoff_ms), Self::compact_logs);
+            self.repeat("compaction", Duration::ZERO, Duration::ZERO, Self::compact_and_back_off);
         }
         if config.scrub_bytes_per_second > 0 {
             let scrub = move |replicas: Rc<Self>| replicas.scrub_logs(metadata_log.clone());
@@ -104,13 +105,24 @@ impl ReplicaManager {
         }
     }
 
+    /// A change of the backoff ends the pause.
+    async fn compact_and_back_off(self: Rc<Self>) {
+        self.compact_logs().await;
+        let backoff_ms = || self.shard.dynamic_settings().cleaner_backoff_ms;
+        let pause_ms = backoff_ms();
+        let changed = self.shard.roles_changed.until(|| backoff_ms() != pause_ms);
+        let woken = unless(self.shard.stopping.wait(), changed);
+        self.shard.io.timeout(Duration::from_millis(pause_ms), woken).await;
+    }
+
     /// Gives each log one compaction pass per round, until no log needs another.
-    async fn compact_logs(self: Rc<Self>) {
-        let map_bytes = self.shard.config.cleaner_buffer_bytes / self.shard.count;
-        let limits = CompactionLimits { map_bytes, max_inflated_bytes: self.shard.config.max_inflated_bytes };
+    async fn compact_logs(&self) {
         let (mut has_worked, mut pacer) = (true, self.shard.io.pacer());
         while std::mem::take(&mut has_worked) && !self.shard.stopping.is_set() {
             for log in self.logs(|log| log.config().compact) {
+                let map_bytes = self.shard.dynamic_settings().cleaner_buffer_bytes / self.shard.count;
+                let limits =
+                    CompactionLimits { map_bytes, max_inflated_bytes: self.shard.config.max_inflated_bytes };
                 match log.compact(limits).await {
                     Ok(did_a_pass) => has_worked |= did_a_pass,
                     Err(LogError::Closed) => {}

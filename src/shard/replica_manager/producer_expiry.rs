@@ -28,8 +28,8 @@ impl ReplicaManager {
     pub(super) async fn expire_producers_forever(self: Rc<Self>) {
         let (max_count, mut checked_at, mut was_full) =
             (self.shard.config.max_producer_ids, self.shard.io.now(), false);
-        let configured = Duration::from_millis(self.shard.config.producer_id_expiration_ms.unsigned_abs());
         loop {
+            let configured = Duration::from_millis(self.shard.dynamic_settings().producer_id_expiration_ms);
             let count =
                 self.logs(|log| log.producer_count() > 0).iter().map(|log| log.producer_count()).sum();
             self.log_manager.producer_capacity.set(max_count.saturating_sub(count));

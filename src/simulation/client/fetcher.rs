@@ -1,4 +1,4 @@
-//! Fetch and ListOffsets requests to a partition's leader, and the decoding of fetched batches.
+//! Fetch and ListOffsets requests to a partition's leader or a follower, and the decoding of fetched batches.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use super::metadata::MetadataCache;
 use super::producer::KeyValue;
 use super::requests::{BROKER_TIMEOUT_MS, check_error_code, topic_name};
 use crate::protocol::record::{BatchHeader, Inflater, TransactionMarker, batches, records};
-use crate::protocol::types::{ErrorCode, Offset};
+use crate::protocol::types::{ErrorCode, NodeId, Offset};
 use crate::simulation::plan::TopicPartition;
 
 const LATEST: i64 = -1;
@@ -24,6 +24,10 @@ pub struct PartitionFetcher<'a> {
     pub partition: TopicPartition,
     metadata: MetadataCache,
     leader: Option<(SimConnection, i32)>,
+    /// The follower that the leader has named, with the leader's epoch.
+    follower: Option<(SimConnection, i32)>,
+    /// Each node is a rack of its own.
+    pub rack: Option<NodeId>,
     pub read_committed: bool,
     pub max_wait_ms: i32,
 }
@@ -36,6 +40,8 @@ impl<'a> PartitionFetcher<'a> {
             partition,
             metadata,
             leader: None,
+            follower: None,
+            rack: None,
             read_committed: false,
             max_wait_ms: BROKER_TIMEOUT_MS,
         }
@@ -50,26 +56,50 @@ impl<'a> PartitionFetcher<'a> {
 
     /// The response has either no error or OFFSET_OUT_OF_RANGE. `None` means that the caller should retry.
     pub async fn fetch(&mut self, position: Offset, max_bytes: i32) -> Option<PartitionData> {
-        let ((mut leader, epoch), partition) = (self.take_leader().await?, self.partition);
+        if self.follower.is_none() {
+            let (mut leader, epoch) = self.take_leader().await?;
+            let was_served = self.clients.expect_leader(self.partition, leader.node, "a fetch");
+            let response = self.ask(&mut leader, epoch, position, max_bytes).await?;
+            was_served();
+            self.leader = Some((leader, epoch));
+            let Some(follower) = Some(NodeId(response.preferred_read_replica.0)).filter(|it| it.0 >= 0)
+            else {
+                return Some(response);
+            };
+            assert_eq!(Some(follower), self.rack, "the leader names a replica in another rack");
+            self.follower = Some((self.clients.connect(follower).await?, epoch));
+        }
+        let (mut follower, epoch) = self.follower.take()?;
+        let response = self.ask(&mut follower, epoch, position, max_bytes).await?;
+        check_error_code(response.error_code, self.partition, "a fetch from a follower")?;
+        self.follower = Some((follower, epoch));
+        Some(response)
+    }
+
+    async fn ask(
+        &self,
+        replica: &mut SimConnection,
+        epoch: i32,
+        position: Offset,
+        max_bytes: i32,
+    ) -> Option<PartitionData> {
         let wanted = FetchPartition::default()
-            .with_partition(partition.index as i32)
+            .with_partition(self.partition.index as i32)
             .with_current_leader_epoch(epoch)
             .with_fetch_offset(position.0)
             .with_partition_max_bytes(max_bytes);
         let wanted =
-            FetchTopic::default().with_topic(topic_name(partition.topic)).with_partitions(vec![wanted]);
+            FetchTopic::default().with_topic(topic_name(self.partition.topic)).with_partitions(vec![wanted]);
         let request = FetchRequest::default()
             .with_max_wait_ms(self.max_wait_ms)
             .with_min_bytes(1)
             .with_isolation_level(self.read_committed.into())
+            .with_rack_id(self.rack.map(|node| node.to_string()).unwrap_or_default().into())
             .with_topics(vec![wanted]);
-        let was_served = self.clients.expect_leader(partition, leader.node, "a fetch");
-        let response = leader.call(11, &request).await?.responses.remove(0).partitions.remove(0);
+        let response = replica.call(11, &request).await?.responses.remove(0).partitions.remove(0);
         if response.error_code != ErrorCode::OffsetOutOfRange.code() {
-            check_error_code(response.error_code, partition, "a fetch")?;
+            check_error_code(response.error_code, self.partition, "a fetch")?;
         }
-        was_served();
-        self.leader = Some((leader, epoch));
         Some(response)
     }
 

@@ -99,6 +99,7 @@ pub struct SimProducer {
     pub metadata: MetadataCache,
     /// Simulates a slow link, so that a partition's state can change between two requests that are in flight.
     pub sending_time: Duration,
+    pub produce_version: i16,
     has_failed: Cell<bool>,
     changed: Signal,
 }
@@ -137,6 +138,7 @@ impl SimProducer {
             queues: RefCell::default(),
             metadata: MetadataCache::new(clients),
             sending_time: Duration::ZERO,
+            produce_version: PRODUCE_VERSION,
             has_failed: Cell::new(false),
             changed: Signal::default(),
         }
@@ -242,7 +244,7 @@ impl SimProducer {
                 && let Some((request, attempts)) = self.next_request(node)
             {
                 in_flight.push_back((io.now() + RESPONSE_TIMEOUT, attempts));
-                connection.send(PRODUCE_VERSION, &request).await?;
+                connection.send(self.produce_version, &request).await?;
                 if !self.sending_time.is_zero() {
                     io.sleep(self.sending_time).await;
                 }
@@ -256,7 +258,7 @@ impl SimProducer {
             if !io.timeout(deadline.saturating_duration_since(io.now()), has_response).await? {
                 continue;
             }
-            let response = connection.receive::<ProduceRequest>(PRODUCE_VERSION).await?;
+            let response = connection.receive::<ProduceRequest>(self.produce_version).await?;
             let responses: Vec<_> =
                 response.responses.iter().flat_map(|topic| &topic.partition_responses).collect();
             assert_eq!(responses.len(), attempts.len(), "{response:?}");

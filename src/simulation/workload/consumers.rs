@@ -31,6 +31,7 @@ async fn read(clients: &SimClients, partition: TopicPartition, is_done: impl Fn(
     let era = Some(clients.await_era(partition).await);
     let (mut fetcher, mut position) = (PartitionFetcher::new(clients, partition), Offset(0));
     while clients.era(partition) == era {
+        fetcher.rack = clients.one_in(3).then(|| clients.any_node());
         // A new leader must not report an end offset below what the previous leader served.
         if let Some(end) = fetcher.end_offset().await.filter(|_| clients.era(partition) == era) {
             assert!(end >= position, "{DATA_LOST}: {partition} ends at {end}, and was read to {position}");

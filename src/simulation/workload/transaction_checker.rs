@@ -63,6 +63,7 @@ impl TransactionChecker {
             let (clients, checker) = (clients.clone(), checker.clone());
             clients.io.clone().spawn("read_committed consumer", async move {
                 let mut consumer = ReadCommittedConsumer::new(&clients, &checker, partition);
+                consumer.fetcher.rack = clients.one_in(2).then(|| clients.any_node());
                 loop {
                     consumer.poll().await;
                     checker.seen_during_run.borrow_mut()[partition].append(&mut consumer.received);

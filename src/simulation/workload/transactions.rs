@@ -1,5 +1,6 @@
 //! Transactional producers that commit, abort, stall, restart and change their transactional id. Each transaction
-//! writes its number to every partition of the transactional topic, and commits that number as an offset.
+//! writes its number to every partition of the transactional topic, and commits that number as an offset. The
+//! first id uses transaction version 1, and the second uses version 2 where the cluster offers it.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use super::compacted_topic;
 use super::transaction_checker::{
     TRANSACTION_GROUP, TRANSACTIONAL_IDS, TransactionChecker, TransactionPart, TransactionState,
 };
-use crate::protocol::types::{self, ErrorCode, ProducerId};
+use crate::protocol::types::{self, ErrorCode, KafkaFeature, ProducerId};
 use crate::simulation::client::context::SimClients;
 use crate::simulation::client::coordinator::CoordinatorClient;
 use crate::simulation::client::producer::SimProducer;
@@ -64,14 +65,15 @@ pub fn start(clients: &Rc<SimClients>, checker: &Rc<TransactionChecker>) {
     }
 }
 
-/// One epoch of one transactional id. When a method returns `None`, the producer must be replaced.
+/// One producer of one transactional id. When a method returns `None`, the producer must be replaced.
 pub struct TransactionalClient<'a> {
-    clients: &'a SimClients,
+    clients: &'a Rc<SimClients>,
     checker: &'a TransactionChecker,
     id_index: usize,
     coordinator: CoordinatorClient<'a>,
     id: TransactionalId,
     identity: types::ProducerIdAndEpoch,
+    is_version_2: bool,
     producer: SimProducer,
 }
 
@@ -103,8 +105,9 @@ impl<'a> TransactionalClient<'a> {
             id: ProducerId(response.producer_id.0),
             epoch: response.producer_epoch,
         };
-        let producer = SimProducer::new(clients, identity, Some(id.clone()));
-        Self { clients, checker, id_index, coordinator, id, identity, producer }
+        let is_version_2 = id_index == 1 && clients.image.borrow().level_of(KafkaFeature::Transaction) == 2;
+        let producer = new_producer(clients, identity, &id, is_version_2);
+        Self { clients, checker, id_index, coordinator, id, identity, is_version_2, producer }
     }
 
     async fn transact(&mut self, must_commit: bool) -> Option<()> {
@@ -139,7 +142,9 @@ impl<'a> TransactionalClient<'a> {
         let code = |response: &AddPartitionsToTxnResponse| {
             response.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
         };
-        check_not_fenced(code(&self.coordinator.call(3, &add, code).await))?;
+        if !self.is_version_2 {
+            check_not_fenced(code(&self.coordinator.call(3, &add, code).await))?;
+        }
         self.producer.run(self.write(number)).await??;
 
         let add = AddOffsetsToTxnRequest::default()
@@ -147,7 +152,11 @@ impl<'a> TransactionalClient<'a> {
             .with_producer_id(id.0.into())
             .with_producer_epoch(epoch)
             .with_group_id(GroupId(TRANSACTION_GROUP.into()));
-        check_not_fenced(self.coordinator.call(3, &add, |response| response.error_code).await.error_code)?;
+        if !self.is_version_2 {
+            check_not_fenced(
+                self.coordinator.call(3, &add, |response| response.error_code).await.error_code,
+            )?;
+        }
         let wanted = TxnOffsetCommitRequestPartition::default()
             .with_partition_index(self.id_index as i32)
             .with_committed_offset(number as i64);
@@ -163,7 +172,9 @@ impl<'a> TransactionalClient<'a> {
             ]);
         let code = |response: &TxnOffsetCommitResponse| response.topics[0].partitions[0].error_code;
         check_not_fenced(code(
-            &CoordinatorClient::of_group(self.clients, TRANSACTION_GROUP).call(3, &commit, code).await,
+            &CoordinatorClient::of_group(self.clients, TRANSACTION_GROUP)
+                .call(self.version(), &commit, code)
+                .await,
         ))?;
         Some(number)
     }
@@ -199,14 +210,45 @@ impl<'a> TransactionalClient<'a> {
         if is_commit {
             self.checker.set_state(number, TransactionState::CommitRequested);
         }
-        check_not_fenced(
-            self.coordinator.call(3, &request, |response| response.error_code).await.error_code,
-        )?;
+        let response = self.coordinator.call(self.version(), &request, |response| response.error_code).await;
+        // In version 2, this is the answer to a commit that comes after the transaction's timeout.
+        let is_late =
+            self.is_version_2 && is_commit && response.error_code == ErrorCode::InvalidTxnState.code();
+        if is_late {
+            self.checker.set_state(number, TransactionState::Uncommitted);
+            return None;
+        }
+        check_not_fenced(response.error_code)?;
+        if self.is_version_2 {
+            self.identity = types::ProducerIdAndEpoch {
+                id: ProducerId(response.producer_id.0),
+                epoch: response.producer_epoch,
+            };
+            self.producer = new_producer(self.clients, self.identity, &self.id, true);
+        }
         if is_commit {
             self.checker.set_state(number, TransactionState::Committed);
         }
         Some(())
     }
+
+    /// Of EndTxn and TxnOffsetCommit.
+    fn version(&self) -> i16 {
+        if self.is_version_2 { 5 } else { 3 }
+    }
+}
+
+fn new_producer(
+    clients: &Rc<SimClients>,
+    identity: types::ProducerIdAndEpoch,
+    id: &TransactionalId,
+    is_version_2: bool,
+) -> SimProducer {
+    let mut producer = SimProducer::new(clients, identity, Some(id.clone()));
+    if is_version_2 {
+        producer.produce_version = 12;
+    }
+    producer
 }
 
 /// Returns `None` if the producer is fenced, either by a transaction timeout or by a delayed InitProducerId request

@@ -49,7 +49,7 @@ impl BenchProducer<'_> {
     ) -> Result<BTreeMap<i32, WrittenRecords>, BenchError> {
         let (in_flight, awaited) = mpsc::sync_channel(self.load.in_flight);
         let (response_done, responses_done) = mpsc::sync_channel(self.load.in_flight);
-        let BrokerConnection { sender, receiver } = &mut connection;
+        let BrokerConnection { sender, receiver, .. } = &mut connection;
         let (sent, last_offsets) = thread::scope(|scope| {
             let responses =
                 state.spawn(scope, || self.read_responses(receiver, awaited, response_done, state));

@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::output::{CommandError, exit_code, print_stderr};
 use super::{online, parse};
-use crate::client::{Batch, Consumer, FileOffsetStore, StartPosition};
+use crate::client::{Batch, Consumer, FileOffsetStore, GroupProtocol, StartPosition};
 use crate::protocol::types::{Error, ErrorCode};
 use crate::server::ReadRecord;
 
@@ -36,6 +36,9 @@ pub struct Args {
     /// Join this consumer group, and commit positions to it
     #[arg(long, value_name = "G", conflicts_with_all = ["offset_dir", "partition"])]
     group: Option<String>,
+    /// How the group shares its partitions
+    #[arg(long, value_name = "P", default_value = "classic", requires = "group")]
+    group_protocol: GroupProtocol,
     /// Save positions in this directory
     #[arg(long, value_name = "DIR")]
     offset_dir: Option<PathBuf>,
@@ -60,7 +63,7 @@ pub struct Args {
     /// Also print the records of open and aborted transactions
     #[arg(long)]
     read_uncommitted: bool,
-    /// How long the group waits for this member's heartbeat before removing it
+    /// How long a classic group waits for this member's heartbeat before removing it
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse::duration(Duration::from_millis(1)))]
     session_timeout: Duration,
     /// Fail if brokers are unreachable for this long; without --count or --until-end, warn and keep trying
@@ -125,7 +128,7 @@ fn connect(args: &Args) -> Result<Consumer, CommandError> {
         .read_uncommitted(args.read_uncommitted)
         .session_timeout(args.session_timeout);
     if let Some(group) = &args.group {
-        builder = builder.group(group);
+        builder = builder.group(group).group_protocol(args.group_protocol);
     }
     if let Some(dir) = &args.offset_dir {
         builder = builder.offset_store(FileOffsetStore::open(dir)?);

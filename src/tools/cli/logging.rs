@@ -5,13 +5,17 @@
 use std::fmt::{self, Write};
 
 use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::reload;
 
 use crate::config::LoggingConfig;
+use crate::runtime::log_level;
 
 /// Lines beyond these are dropped while standard error is not being read.
 const MAX_QUEUED_LINES: usize = 8192;
@@ -21,11 +25,10 @@ const MAX_MESSAGE_CHARS: usize = 2000;
 pub fn to_stderr(LoggingConfig { is_json, level }: LoggingConfig) -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).finish(std::io::stderr());
-    tracing_subscriber::fmt()
-        .with_writer(writer)
-        .with_max_level(level)
-        .event_format(OneLine { is_json })
-        .init();
+    let (filter, handle) = reload::Layer::new(LevelFilter::from_level(level));
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer).event_format(OneLine { is_json });
+    tracing_subscriber::registry().with(filter).with(lines).init();
+    log_level::install(Box::new(move |level| drop(handle.reload(level))));
     // The default panic hook would block a shard on standard error, and could print a client's text unescaped.
     std::panic::set_hook(Box::new(|panic| tracing::error!("a thread {panic}")));
     guard

@@ -2,6 +2,7 @@
 //! metadata changes.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use bytes::Buf;
 use uuid::Uuid;
@@ -11,7 +12,7 @@ use super::fields::FieldReader;
 use crate::cluster::metadata::PolicyChange;
 use crate::config::{DynamicSettings, MIN_ISR, REASSIGNMENT_RATE, check_dynamic_settings, is_group_setting};
 use crate::protocol::types::NodeId;
-use crate::security::quota::{EntityPart, QuotaEntity, QuotaType};
+use crate::security::quota::{CONNECTION_RATE_KEY, EntityPart, QuotaEntity, QuotaType};
 use crate::security::{
     Acl, Operation, Pattern, Permission, ResourceKind, ScramCredential, ScramHash, WireCode,
 };
@@ -130,14 +131,19 @@ fn acl(fields: &mut FieldReader<'_>) -> Option<Converted> {
 }
 
 fn quota(entity: &KafkaEntity, key: &str, value: f64) -> Option<PolicyChange> {
+    if let Some(address) = entity.get("ip").filter(|_| key == CONNECTION_RATE_KEY) {
+        let address =
+            address.as_deref().map(str::parse::<IpAddr>).transpose().ok()?.map(|it| it.to_canonical());
+        return Some(PolicyChange::ConnectionQuota { address, rate: Some((value as u32).max(1)) });
+    }
     let part = |kind| {
         entity.get(kind).map_or(EntityPart::Unspecified, |name| {
             name.clone().map_or(EntityPart::Default, EntityPart::Named)
         })
     };
-    let direction = QuotaType::ALL.into_iter().find(|direction| direction.key() == key)?;
+    let quota_type = QuotaType::named(key)?;
     let entity = QuotaEntity { user: part("user"), client_id: part("client-id") };
-    Some(PolicyChange::Quota { entity, direction, bytes_per_second: Some((value as u64).max(1)) })
+    Some(PolicyChange::Quota { entity, quota_type, rate: Some(quota_type.rate_of(value)) })
 }
 
 /// An unsupported setting is described without its value, which may be a secret.

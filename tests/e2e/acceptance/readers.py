@@ -1,5 +1,7 @@
 """A consumer that reads every partition from its start, and the look-up of a group's positions."""
 
+import json
+import time
 from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
@@ -55,18 +57,28 @@ def look_up(worker, consumer, group):
 
 
 class Reader(Worker):
-    def __init__(self, board, name):
+    def __init__(self, board, name, rack=""):
         super().__init__(board, name)
+        self.rack = rack
         # By topic and partition: the offset after its last record, and where it last met the log's end.
         self.positions, self._ends = {}, {}
 
     def work(self):
         own = {"group.id": PREFIX + "unused", "enable.partition.eof": True}
+        if self.rack:
+            own |= {"client.rack": self.rack, "statistics.interval.ms": 2000, "stats_cb": self._note_sources}
         with closing(Consumer(self.settings(READING | own))) as consumer:
             consumer.assign([TopicPartition(*place, OFFSET_BEGINNING) for place in PLACES])
             while not self.stopping.is_set():
                 for message in consumer.consume(1000, TICK_S):
                     self._take(message)
+
+    def _note_sources(self, statistics):
+        partitions = [
+            it for topic in json.loads(statistics)["topics"].values() for it in topic["partitions"].values()
+        ]
+        if any(0 < it["broker"] != it["leader"] > 0 for it in partitions):
+            self.board.done[self.name, "follower"] = time.time()
 
     def _take(self, message):
         place = message.topic(), message.partition()

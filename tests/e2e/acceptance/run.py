@@ -13,7 +13,8 @@ from .readers import Auditor, Reader
 from .replicas import read_files
 from .resources import Sampler
 from .short_lived import SHORT_LIVED
-from .topics import BILLING, CLICKS, COPYING, ORDERS, PARTITIONS, PLACES, PROFILES, WRITTEN
+from .topics import BILLING, CLICKS, COPYING, ORDERS, PARTITIONS, PLACES, PROFILES, WRITTEN, rack_of
+from .version_2 import Version2Writer
 from .worker import Board
 from .writers import HOT_KEYS, IdempotentWriter, KeyWriter, TransactionalWriter
 
@@ -28,13 +29,17 @@ class Run:
         self.idempotent = [IdempotentWriter(board, f"writer-{codec}", codec) for codec in ("none", "lz4")]
         self.transactional = TransactionalWriter(board, "transactor")
         self.short_lived = [kind(board, name) for name, kind in SHORT_LIVED.items()]
-        self.writers = [*self.idempotent, self.transactional, *self.short_lived]
+        self.version_2 = Version2Writer(board, "transactor-v2", stage)
+        self.writers = [*self.idempotent, self.transactional, self.version_2, *self.short_lived]
         self.members = [
             kind(board, f"{kind.__name__.lower()}-{role}", is_visitor=role == "visiting")
             for kind in (Biller, Copier)
             for role in ("staying", "visiting")
         ]
-        self.reader, self.sampler = Reader(board, "live-reader"), Sampler(board, stage.running())
+        self.reader, self.sampler = (
+            Reader(board, "live-reader", rack_of(plan.survivor)),
+            Sampler(board, stage.running()),
+        )
 
     def perform(self, seconds):
         """Injects whole rounds of faults until `seconds` have passed, and at least one round."""
@@ -78,7 +83,8 @@ class Run:
         kinds = [(writer.name, *place) for writer in self.idempotent for place in WRITTEN]
         kinds += [(self.reader.name, *place) for place in PLACES]
         kinds += [(writer.name, "life") for writer in self.short_lived]
-        self.board.await_work([*kinds, (self.transactional.name, "commit"), *GROUP_PARTITIONS], time.time())
+        kinds += [(writer.name, "commit") for writer in (self.transactional, self.version_2)]
+        self.board.await_work([*kinds, *GROUP_PARTITIONS], time.time())
 
     def _suffer_round(self):
         faults = self.plan.next_round()
@@ -119,6 +125,7 @@ class Run:
 
     def _await_rarer_work(self):
         kinds = [(self.transactional.name, "abort"), (self.transactional.name, "fence"), (COPYING, "abort")]
+        kinds += [(self.version_2.name, "abort"), (self.reader.name, "follower")]
         self.board.await_work(kinds + [(each.name, "left") for each in self.members if each.is_visitor], 0)
 
         def uncleaned():

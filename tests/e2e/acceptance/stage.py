@@ -21,7 +21,18 @@ from harness.security import (
 )
 from harness.transactions import PROMPT_TRANSACTIONS, TRANSACTION_STATE, stable_offset
 
-from .topics import BILLING, CLICKS, CONFIGS, PARTITIONS, PLACES, PREFIX, PROFILES, REPLICAS, TOMBSTONE_S
+from .topics import (
+    BILLING,
+    CLICKS,
+    CONFIGS,
+    PARTITIONS,
+    PLACES,
+    PREFIX,
+    PROFILES,
+    REPLICAS,
+    TOMBSTONE_S,
+    rack_of,
+)
 
 SETTINGS = {
     **listening("SASL_SSL"),
@@ -89,7 +100,7 @@ class Stage(Cluster):
         for node_id, count in shards.items():
             place = place_of(node_id)
             identity = authority.issue("/CN=broker", names=f"IP:{place['host']}")
-            settings = SETTINGS | secret | authority.settings(identity)
+            settings = SETTINGS | secret | authority.settings(identity) | {"broker.rack": rack_of(node_id)}
             voters.append(self.add(node_id, voters, shards=count, settings=settings, **place))
             voters[-1].tls = authority.context()
         with_root(voters[0])

@@ -36,3 +36,7 @@ def declare(history, tombstone_s):
         history.add("topic", topic=topic, partitions=len(PARTITIONS), **cleaning.get(topic, {}))
     for group in (BILLING, COPYING):
         history.add("group", group=group, topic=ORDERS, copies=group == COPYING)
+
+
+def rack_of(node_id):
+    return f"rack-{node_id}"

@@ -7,8 +7,8 @@ import pytest
 from confluent_kafka import Consumer, Producer
 
 from harness import TIMEOUT_SECONDS, until
-from harness.commands import Command
-from harness.groups import PROMPT_GROUPS, Group
+from harness.commands import Command, Commands
+from harness.groups import PROMPT_GROUPS, ConsumerMember, Group
 
 PARTITIONS = range(6)
 NEW = {"group.protocol": "consumer"}
@@ -49,7 +49,7 @@ class Team:
         self.consumers.remove(consumer)
         consumer.close()
 
-    def _poll(self):
+    def poll(self):
         for consumer in self.consumers:
             for message in consumer.consume(1000, 0.01):
                 if not message.error():
@@ -64,14 +64,14 @@ class Team:
             for partition in PARTITIONS:
                 self.producer.produce(self.topic, b"v", partition=partition)
             self.sent += 1
-            self._poll()
+            self.poll()
             shares = {list(self.owners.values()).count(consumer) for consumer in self.consumers}
             return shares == {len(PARTITIONS) // len(self.consumers)}
 
         until(has_equal_shares, "equal shares")
         assert self.producer.flush(TIMEOUT_SECONDS) == 0
         until(
-            lambda: self._poll() or all(self.sent - 1 in self.handled[at] for at in PARTITIONS), "the records"
+            lambda: self.poll() or all(self.sent - 1 in self.handled[at] for at in PARTITIONS), "the records"
         )
         assert self.handled == {partition: set(range(self.sent)) for partition in PARTITIONS}
 
@@ -126,3 +126,42 @@ def test_a_group_is_converted_and_converted_back_under_load(team, strategy):
     team.settle()
     assert protocol() == "classic"
     assert f'group "{team.group.name}" now uses the classic protocol' in team.broker.log
+
+
+def test_ringlane_consume_shares_a_group_under_the_consumer_protocol_through_a_restart(team, tmp_path):
+    def write_and_await(value):
+        for partition in PARTITIONS:
+            team.producer.produce(team.topic, value, partition=partition)
+        assert team.producer.flush(TIMEOUT_SECONDS) == 0
+        until(
+            lambda: team.poll() or printed.read_bytes().count(value) >= len(PARTITIONS) - len(team.owners),
+            value,
+        )
+
+    commands, printed = Commands(team.broker.binary, team.broker.address), tmp_path / "printed"
+    arguments = ["consume", team.topic, "--group", team.group.name, "--group-protocol", "consumer"]
+    with printed.open("wb") as out, commands.running(*arguments, stdout=out) as native:
+        write_and_await(b"a")
+        assert team.command.json("describe", team.group.name)["group_protocol"] == "consumer"
+        other = team.add(NEW)
+        until(lambda: team.poll() or len(team.owners) == len(PARTITIONS) // 2, "the handover")
+        team.broker.restart("kill")
+        write_and_await(b"b")
+        until(lambda: team.poll() or len(team.handled) == len(team.owners), "the other member's share")
+        assert list(team.handled.values()) == [{1}] * len(team.owners)
+        team.remove(other)
+        write_and_await(b"c")
+        native.terminate()
+        assert native.wait(TIMEOUT_SECONDS) == 0
+    assert sorted(printed.read_bytes().split()) == [b"a"] * 6 + [b"b"] * 3 + [b"c"] * 6
+    assert team.command.json("describe", team.group.name)["members"] == []
+
+
+def test_reading_to_the_end_waits_for_the_partitions_of_a_member_that_has_died(brokers):
+    timeouts = {"group.consumer.session.timeout.ms": 2000, "group.consumer.min.session.timeout.ms": 2000}
+    broker = brokers(settings=PROMPT_GROUPS | timeouts).start()
+    group, commands = Group(broker.client()).ready(), Commands(broker.binary, broker.address)
+    topic = group.client.topic()
+    commands.produce(topic, b"v\n")
+    ConsumerMember(group, topic).join().await_partitions(1)
+    assert commands.consume(topic, "--group", group.name, "--group-protocol", "consumer") == b"v\n"

@@ -20,16 +20,14 @@ class Admin:
         self.port, self.tls, self.credentials = broker.reserve_port(), tls, credentials
         broker.settings = broker.settings | {"admin.listen": f"127.0.0.1:{self.port}"}
 
-    def get(self, path, credentials=None, method="GET", tls=None):
+    def get(self, path, credentials=None, method="GET", tls=None, authorization=None):
         tls, credentials = tls or self.tls, credentials or self.credentials
         kind, options = (
             (http.client.HTTPSConnection, {"context": tls}) if tls else (http.client.HTTPConnection, {})
         )
-        headers = (
-            {"Authorization": "Basic " + base64.b64encode(":".join(credentials).encode()).decode()}
-            if credentials
-            else {}
-        )
+        if credentials:
+            authorization = "Basic " + base64.b64encode(":".join(credentials).encode()).decode()
+        headers = {"Authorization": authorization} if authorization else {}
         with closing(kind("127.0.0.1", self.port, timeout=TIMEOUT_SECONDS, **options)) as connection:
             connection.request(method, path, headers=headers)
             response = connection.getresponse()

@@ -14,7 +14,7 @@ from harness.schema import message, read_exactly
 
 MIB = 1 << 20
 LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL = -1, -2, -3, -4
-TOPIC, BROKER, GROUP = 2, 4, 32
+TOPIC, BROKER, BROKER_LOGGER, GROUP = 2, 4, 8, 32
 SET, DELETE, APPEND, SUBTRACT = range(4)
 # Longer than a client's timeout: a fetch that waits this out fails its test.
 FOR_EVER_MS = 4 * TIMEOUT_SECONDS * 1000
@@ -71,7 +71,9 @@ VERSIONS = {
     "SaslAuthenticate": 2,
     "SaslHandshake": 1,
     "SyncGroup": 5,
-    "TxnOffsetCommit": 4,
+    "TxnOffsetCommit": 3,
+    "UpdateFeatures": 2,
+    "WriteTxnMarkers": 1,
 }
 
 
@@ -104,9 +106,9 @@ def fetched(response):
 class Client:
     """One connection. `call` is the general form; `send` and `receive` are its halves, for pipelining."""
 
-    def __init__(self, address, tls=None, client_id="e2e", source=None):
+    def __init__(self, address, tls=None, client_id="e2e", source=None, timeout=TIMEOUT_SECONDS):
         host, port = address.rsplit(":", 1)
-        self.socket = socket.create_connection((host, int(port)), TIMEOUT_SECONDS, source and (source, 0))
+        self.socket = socket.create_connection((host, int(port)), timeout, source and (source, 0))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname=host)

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import struct
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -10,7 +9,7 @@ from harness import TIMEOUT_SECONDS, fresh_name, until
 from harness.broker import Broker
 from harness.client import LATEST, Client
 from harness.errors import Error
-from harness.records import batch, batches
+from harness.records import batch, batches, intact_prefix
 
 QUORUM = {"topics": [{"topic_name": "__cluster_metadata", "partitions": [{"partition_index": 0}]}]}
 PASSING = {
@@ -46,14 +45,11 @@ class Node(Broker):
             return client.call(api, request, version)
 
     def stored(self, topic, partition=0):
-        """The batches in this node's segment files, without the preallocated space after the last batch."""
+        """The batches in this node's segment files, up to the preallocated space or a write in progress."""
         out = []
         for segment in self.segments(topic, partition):
             with suppress(FileNotFoundError):
-                data, at = segment.read_bytes(), 0
-                while at + 12 <= len(data) and (size := struct.unpack_from(">I", data, at + 8)[0]):
-                    at += 12 + size
-                out.append(data[:at])
+                out.append(intact_prefix(segment.read_bytes()))
         return b"".join(out)
 
 

@@ -137,6 +137,18 @@ def batches(data):
     return out
 
 
+def intact_prefix(data):
+    """The bytes before the first batch that is cut or fails its CRC."""
+    at = 0
+    while at + HEADER_BYTES <= len(data):
+        length, _, _, crc = struct.unpack_from(">IibI", data, at + 8)
+        end = at + 12 + length
+        if not at + HEADER_BYTES <= end <= len(data) or crc != crc32c.crc32c(data[at + 21 : end]):
+            break
+        at = end
+    return data[:at]
+
+
 def values(data):
     return [record.value for each in batches(data) for record in each.records]
 

@@ -66,6 +66,8 @@ class Producer:
     Most methods return the error code.
     """
 
+    produce_version = None
+
     def __init__(self, client, name=None, timeout_ms=FOR_EVER_MS):
         self.client, self.name, self.timeout_ms = client, name or fresh_name(), timeout_ms
         self.producer_id, self.producer_epoch, self._sequences = -1, -1, {}
@@ -80,8 +82,12 @@ class Producer:
     def find(self):
         return self.client.call("FindCoordinator", {"key": self.name, "key_type": 1})
 
-    def ready(self):
+    def ready_anywhere(self):
         until(lambda: self.find().node_id >= 0, "a coordinator")
+        return self
+
+    def ready(self):
+        self.ready_anywhere()
         until(lambda: self.describe().error_code not in MOVING, "the coordinator to load")
         return self
 
@@ -99,12 +105,12 @@ class Producer:
         self.ready()
         response = until(attempt, "an epoch")
         assert response.error_code == Error.NONE
-        self.producer_id, self.producer_epoch, self._sequences = (
-            response.producer_id,
-            response.producer_epoch,
-            {},
-        )
+        self.take_identity(response)
         return self
+
+    def take_identity(self, response):
+        self.producer_id, self.producer_epoch = response.producer_id, response.producer_epoch
+        self._sequences = {}
 
     def add_partitions(self, topic, partitions, version=None):
         """Adds partitions to the transaction, and returns the error code of each."""
@@ -121,7 +127,7 @@ class Producer:
         sequence = self._sequences.get((topic, partition), 0)
         data = batch(records, producer=self, sequence=sequence, flags=TRANSACTIONAL)
         request = produce_request(topic, {partition: data}) | {"transactional_id": self.name}
-        code = produced((via or self.client).call("Produce", request))[0].error_code
+        code = produced((via or self.client).call("Produce", request, self.produce_version))[0].error_code
         if code == Error.NONE:
             self._sequences[topic, partition] = sequence + len(records)
         return code
@@ -165,3 +171,32 @@ class Producer:
 
     def await_state(self, state):
         until(lambda: self.describe().transaction_state == state, f"the state {state}")
+
+
+class ProducerV2(Producer):
+    """A producer of transaction version 2, which adds no partitions and gets a new epoch with each end."""
+
+    produce_version = 12
+
+    def send(self, topic, records, partition=0, via=None):
+        _until_accepted(lambda: self.write(topic, records, partition, via))
+        return self
+
+    def send_offset(self, group, topic, offset):
+        _until_accepted(lambda: self.commit_offset(group, topic, offset, version=5))
+        return self
+
+    def end(self, commit, version=5):
+        response = self.client.call("EndTxn", self.end_request(commit), version)
+        if response.error_code == Error.NONE:
+            self.take_identity(response)
+        return response.error_code
+
+
+def _until_accepted(attempt):
+    def is_accepted():
+        code = attempt()
+        assert code in {Error.NONE, Error.CONCURRENT_TRANSACTIONS, Error.NOT_ENOUGH_REPLICAS, *MOVING}, code
+        return code == Error.NONE
+
+    until(is_accepted, "the last transaction")

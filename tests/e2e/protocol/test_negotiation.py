@@ -103,7 +103,7 @@ def test_the_feature_level_and_the_nodes_range_are_shown(broker):
     assert [(it.name, it.min_version, it.max_version) for it in response.supported_features] == [
         (FEATURE, 1, 2)
     ]
-    assert [(it.name, it.max_version_level) for it in response.finalized_features] == [(FEATURE, 2)]
+    assert (FEATURE, 2) in [(it.name, it.max_version_level) for it in response.finalized_features]
     assert (
         "feature level 2\n" in run(broker.binary, "cluster", "status", "--bootstrap", broker.address).stdout
     )

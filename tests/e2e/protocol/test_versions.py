@@ -25,7 +25,8 @@ from harness.schema import NO_ID, message
 from harness.transactions import Producer
 
 # What ringlane advertises. Produce 0 to 2 are advertised and refused; test_negotiation.py has them.
-# test_logins.py, test_acls.py and test_quotas.py have the versions of their own requests.
+# test_logins.py, test_acls.py, test_quotas.py and test_transactions_v2.py have the versions of their own
+# requests.
 ADVERTISED = {
     "AddOffsetsToTxn": (0, 4),
     "AddPartitionsToTxn": (0, 3),
@@ -56,7 +57,7 @@ ADVERTISED = {
     "DescribeTransactions": (0, 0),
     "DescribeUserScramCredentials": (0, 0),
     "ElectLeaders": (0, 2),
-    "EndTxn": (0, 4),
+    "EndTxn": (0, 5),
     "Fetch": (4, 18),
     "FindCoordinator": (0, 6),
     "Heartbeat": (0, 4),
@@ -78,7 +79,9 @@ ADVERTISED = {
     "SaslAuthenticate": (0, 2),
     "SaslHandshake": (0, 1),
     "SyncGroup": (0, 5),
-    "TxnOffsetCommit": (0, 4),
+    "TxnOffsetCommit": (0, 5),
+    "UpdateFeatures": (0, 2),
+    "WriteTxnMarkers": (1, 1),
 }
 # AddRaftVoter and RemoveRaftVoter, by key. test_cluster_membership.py has them.
 VOTER_CHANGES = {80: (0, 0), 81: (0, 0)}
@@ -696,7 +699,7 @@ def test_txn_offset_commit(client, producer, group, version):
 @every_version("EndTxn")
 @pytest.mark.parametrize("commit", [True, False])
 def test_end_txn(client, producer, version, commit):
-    assert producer.end(commit, version) == Error.INVALID_TXN_STATE
+    assert producer.end(commit or version >= 5, version) == Error.INVALID_TXN_STATE
     assert producer.send(client.topic(), [b"a"]).end(commit, version) == Error.NONE
     producer.await_state("CompleteCommit" if commit else "CompleteAbort")
     assert producer.end(commit, version) == Error.NONE

@@ -167,6 +167,8 @@ def requests(topic, group, txn):
         "Produce": {"Write topic": write, "Write txn, Write topic": write | producer},
         "SyncGroup": {"Read group": member},
         "TxnOffsetCommit": {"Write txn, Read group, Read topic": offsets | producer},
+        "UpdateFeatures": {"Alter cluster": {"feature_updates": []}},
+        "WriteTxnMarkers": {"Alter cluster": {"markers": [{"topics": [{"name": topic, **indexes}]}]}},
     }
 
 

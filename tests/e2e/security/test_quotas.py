@@ -1,4 +1,4 @@
-"""Byte-rate quotas, and limits on connections."""
+"""Quotas, and limits on connections."""
 
 from contextlib import closing, suppress
 
@@ -177,3 +177,69 @@ def test_removing_a_quota_that_is_not_set_succeeds(broker):
         (PRODUCE, 5000)
     ]
     assert alter(client, {"ip": "10.0.0.1"}, "connection_creation_rate", None) == Error.NONE
+
+
+def set_quota(client, entity, key, rate):
+    until(lambda: alter(client, entity, key, rate) == Error.NONE, "the feature level")
+
+
+def test_fractions_and_addresses_are_described_as_they_were_set_and_survive_a_restart(broker):
+    client = broker.client()
+    wanted = [
+        ({"client-id": "c"}, "controller_mutation_rate", 0.1),
+        ({"user": None}, "request_percentage", 12.5),
+        ({"ip": None}, "connection_creation_rate", 1000),
+        ({"ip": "10.0.0.1"}, "connection_creation_rate", 5),
+    ]
+    for quota in wanted:
+        set_quota(client, *quota)
+    for entity, key, rate in [
+        ({"ip": "host"}, "connection_creation_rate", 1),
+        ({"ip": None}, "connection_creation_rate", 0.5),
+        ({"ip": None}, PRODUCE, 1),
+        ({"ip": None, "user": None}, "connection_creation_rate", 1),
+        ({"user": None}, "connection_creation_rate", 1),
+        ({"user": None}, "request_percentage", float("nan")),
+    ]:
+        assert alter(client, entity, key, rate) == Error.INVALID_REQUEST
+    entries = broker.restart("kill").call("DescribeClientQuotas").entries
+    assert [
+        ({each.entity_type: each.entity_name for each in it.entity}, it.values[0].key, it.values[0].value)
+        for it in entries
+    ] == wanted
+
+
+def test_any_request_counts_towards_the_quota_on_request_time(broker):
+    operator, greedy = broker.client(), broker.client(client_id="greedy")
+    # One nanosecond a second.
+    set_quota(operator, {"client-id": "greedy"}, "request_percentage", 1e-7)
+    assert greedy.call("ListGroups").throttle_time_ms == 0
+    for api in ("Metadata", "InitProducerId"):
+        until(lambda api=api: 0 < greedy.call(api).throttle_time_ms <= 1000, "a pause of at most a second")
+    assert operator.call("Metadata").throttle_time_ms == 0
+    set_quota(operator, {"client-id": "greedy"}, "request_percentage", None)
+    assert greedy.call("Metadata").throttle_time_ms == 0
+
+
+def test_topic_changes_over_the_quota_are_refused_or_for_old_clients_paused(broker):
+    def greedy():
+        return broker.client(client_id="greedy")
+
+    operator, topic = broker.client(), fresh_name()
+    set_quota(operator, {"client-id": "greedy"}, "controller_mutation_rate", 0.001)
+    assert greedy().create(topic, 5, validate_only=True).error_code == Error.NONE
+    assert greedy().create(topic, 2).error_code == Error.NONE
+    refused = [greedy().create(fresh_name()), greedy().grow(topic, 3), greedy().delete(topic)]
+    assert [it.error_code for it in refused] == [Error.THROTTLING_QUOTA_EXCEEDED] * 3
+    assert len(operator.describe(topic).partitions) == 2
+    response = greedy().call("DeleteTopics", {"topic_names": [topic]}, 4)
+    assert (response.responses[0].error_code, response.throttle_time_ms) == (Error.NONE, 600_000)
+
+
+def test_an_address_over_its_connection_rate_is_refused_and_others_are_not(broker):
+    set_quota(broker.client(), {"ip": "127.0.0.2"}, "connection_creation_rate", 1)
+    assert is_taken(broker, "127.0.0.2")
+    until(lambda: not is_taken(broker, "127.0.0.2"), "a refusal")
+    assert all(is_taken(broker, "127.0.0.3") for _ in range(5))
+    until(lambda: is_taken(broker, "127.0.0.2"), "the next second")
+    until(lambda: "connection_creation_rate allows only 1" in broker.log, "the log")

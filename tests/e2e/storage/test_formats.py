@@ -20,8 +20,9 @@ from harness.manual import rows, spans
 from harness.paths import FIXTURES, REPOSITORY
 from harness.records import CONTROL, batch, batches, varint
 from harness.security import ROOT, properties, sasl
-from harness.transactions import TRANSACTION_STATE, Producer, stable_offset
+from harness.transactions import TRANSACTION_STATE, Producer, ProducerV2, stable_offset
 from tools.test_import import Kafka, take
+from transactions.test_transactions_v2 import levels
 
 PAGE = REPOSITORY / "docs/reference/formats.md"
 ARCHIVES = {int(re.search(r"\d+", path.name)[0]): path for path in FIXTURES.glob("format-*.tar.xz")}
@@ -114,6 +115,11 @@ def assert_work_goes_on(broker):
                 client.describe_configs(name, ["consumer.session.timeout.ms"], GROUP).configs[0].value
                 == "60000"
             )
+    if "ended_transaction" in notes:
+        unaware = ProducerV2(client, "bumped").ready()
+        vars(unaware).update(notes["ended_transaction"])
+        assert (unaware.end(commit=True), unaware.producer_epoch) == (Error.NONE, 1)
+        assert "transaction.version" not in levels(client)
     producer = Producer(client, "open").ready()
     vars(producer).update(notes["open_transaction"])
     producer.finish(commit=True)

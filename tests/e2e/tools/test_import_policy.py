@@ -114,8 +114,8 @@ def may_read(user, topic):
     )
 
 
-def quota(user, key, value, is_removal=False):
-    entity = b"\2" + text("user") + text(user) + b"\0"
+def quota(name, key, value, is_removal=False, kind="user"):
+    entity = b"\2" + text(kind) + text(name) + b"\0"
     return b"\1\x0e\0" + entity + text(key) + struct.pack(">d?", value, is_removal) + b"\0"
 
 
@@ -126,7 +126,8 @@ def test_users_acls_quotas_and_dynamic_settings_come_along_once(kafka, target):
         [may_read("gone", "t"), b"\1\x13\0" + id_of("gone") + b"\0", b"\1\x16\0" + text("gone") + b"\1\0"]
     )
     kafka.commit([quota(user, "producer_byte_rate", 5e6) for user in (None, "gone")])
-    kafka.commit([quota("gone", "producer_byte_rate", 0, True), quota("ada", "request_percentage", 50)])
+    kafka.commit([quota("gone", "producer_byte_rate", 0, True), quota("ada", "request_percentage", 0.5)])
+    kafka.commit([quota(name, "connection_creation_rate", 9, kind="ip") for name in ("192.0.2.1", "a-host")])
     dynamic = [
         ("", "log.retention.ms", "-1"),
         ("", "min.insync.replicas", "1"),
@@ -134,7 +135,7 @@ def test_users_acls_quotas_and_dynamic_settings_come_along_once(kafka, target):
     ]
     kafka.commit([setting(*each, kind=4) for each in [*dynamic, ("8", "max.connections", "1")]])
     [left] = take(kafka, target, status=1, properties="log.retention.ms=1000").not_taken
-    assert "request_percentage" in left
+    assert "a-host" in left
 
     target.settings = listening("SASL_PLAINTEXT") | ACLS_ON
     ada, root = (
@@ -146,8 +147,10 @@ def test_users_acls_quotas_and_dynamic_settings_come_along_once(kafka, target):
         Error.TOPIC_AUTHORIZATION_FAILED,
     )
     assert target.client().try_authenticate("gone", "secret").error_code == Error.SASL_AUTHENTICATION_FAILED
-    [entry] = root.call("DescribeClientQuotas").entries
-    assert (entry.entity[0].entity_name, entry.values[0].value) == (None, 5e6)
+    quotas = {
+        it.entity[0].entity_name: it.values[0].value for it in root.call("DescribeClientQuotas").entries
+    }
+    assert quotas == {None: 5e6, "ada": 0.5, "192.0.2.1": 9}
     described = root.describe_configs(str(NODE_ID), kind=BROKER).configs
     assert {it.name: it.value for it in described if it.config_source in (2, 3)} == {
         "log.retention.ms": "-1",

@@ -8,3 +8,4 @@ pub mod describe_quorum;
 pub mod elect_leaders;
 pub mod list_partition_reassignments;
 pub mod raft_voters;
+pub mod update_features;

@@ -9,6 +9,7 @@ use kafka_protocol::messages::{ApiKey, DescribeConfigsRequest, DescribeConfigsRe
 use crate::api::ConnectionContext;
 use crate::api::shared::config_resource::{ConfigResource, find_resource};
 use crate::api::shared::item_error::{ItemError, code_and_message};
+use crate::api::shared::log_level;
 use crate::config::{BrokerConfig, DescribedSetting, StoredSettings};
 use crate::protocol::types::ErrorCode;
 
@@ -64,6 +65,7 @@ fn describe(
                 ctx.shard.config.describe(node, &stored, image.voters().len())
             }
             ConfigResource::Cluster => BrokerConfig::describe_cluster(&image.settings_of(None)),
+            ConfigResource::Logger => log_level::describe(),
             ConfigResource::Group(id) => {
                 ctx.shard.config.groups.consumer.describe(image.policy().group_settings.get(&id))
             }
@@ -76,7 +78,7 @@ fn describe(
 
 fn entry(setting: DescribedSetting, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
     let entry = DescribeConfigsResourceResult::default()
-        .with_name(setting.name.into())
+        .with_name(setting.name.to_string().into())
         .with_config_source(setting.source.code())
         .with_config_type(setting.type_code)
         .with_read_only(setting.is_read_only)
@@ -84,7 +86,7 @@ fn entry(setting: DescribedSetting, request: &DescribeConfigsRequest) -> Describ
         .with_documentation(request.include_documentation.then(|| setting.help.into()));
     let synonyms = setting.synonyms.into_iter().filter(|_| request.include_synonyms).map(|synonym| {
         DescribeConfigsSynonym::default()
-            .with_name(synonym.name.into())
+            .with_name(synonym.name.into_owned().into())
             .with_value(synonym.value.map(Into::into))
             .with_source(synonym.source.code())
     });

@@ -113,7 +113,7 @@ impl FetchOperation {
         max_bytes: usize,
         grant: MemoryGrant,
     ) -> Result<Result<ReadResults, FirstBatch>, ShardGone> {
-        let (reads, mut outcomes) = route(&self.ctx, &self.wanted, self.isolation);
+        let (reads, mut outcomes) = route(self);
         let share_of = |reads: &Vec<PartitionRead>| {
             let share = (max_bytes * reads.len() / self.wanted.len()).max(max_bytes.min(UNDIVIDED_BYTES));
             share.min(reads.iter().map(|read| read.max_bytes).sum())

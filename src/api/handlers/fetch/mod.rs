@@ -3,6 +3,7 @@
 
 mod memory_budget;
 mod partition_read;
+mod rack;
 mod session;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use futures::FutureExt;
 use futures::future::select;
 use kafka_protocol::messages::{ApiKey, FetchRequest};
 use partition_read::{PartitionRead, PartitionRecords, PartitionWatch};
+use rack::ConsumerRack;
 
 use crate::api::{ConnectionContext, EncodedResponse, FatalRequestError, HandlerResponse};
 use crate::config::FetchMode;
@@ -43,6 +45,7 @@ struct FetchOperation {
     wanted: Vec<PartitionToFetch>,
     wakeup: Arc<FetchWakeup>,
     isolation: IsolationLevel,
+    rack: Option<ConsumerRack>,
     min_bytes: usize,
     /// The limit of the whole response. See also [`Self::max_bytes`].
     response_max_bytes: usize,
@@ -70,7 +73,7 @@ pub async fn handle(
         .min(shard.budget.max_fetch_bytes());
     // Read at most one second's quota, so that throttle times stay short.
     let quota = ctx.quota(&head, QuotaType::Fetch);
-    let max_bytes = quota.map_or(max_bytes, |share| max_bytes.min(share.bytes_per_second as usize));
+    let max_bytes = quota.map_or(max_bytes, |share| max_bytes.min(share.rate as usize));
     let respond_now = |response| {
         let frame = wire::encode_fetch(&head, response)?;
         Ok(HandlerResponse::Now(EncodedResponse { frame, permit: shard.budget.responses.overdraw(0) }))
@@ -81,6 +84,7 @@ pub async fn handle(
         return respond_now(FetchResponseData { throttle_time_ms, ..FetchResponseData::default() });
     }
     let isolation = IsolationLevel::of_level(request.isolation_level);
+    let rack = ConsumerRack::of(ctx, &request.rack_id);
     session::check_topic_name_lengths(&request, head.version)?;
     let BegunFetch { session_id, partitions: wanted, wakeup } =
         match session::begin(&ctx.services, request, head.version).await? {
@@ -105,6 +109,7 @@ pub async fn handle(
         wanted,
         wakeup,
         isolation,
+        rack,
         min_bytes,
         response_max_bytes: max_bytes,
         deadline,
@@ -133,7 +138,7 @@ impl FetchOperation {
         permit.resize(pinned_bytes);
         let size_bytes = outcomes.iter().flatten().map(|fetched| fetched.records.size_bytes).sum();
         shard.io.metrics().add(Counter::FetchedBytes, size_bytes);
-        let throttle_time_ms = ctx.throttle(self.quota, size_bytes).await?;
+        let throttle_time_ms = ctx.throttle(self.quota, size_bytes).await?.max(ctx.request_throttle_ms.get());
         ctx.owners.record(reads.keys().copied());
         let must_report = self.update_session(&reads, &outcomes).await?;
         let reported = self
@@ -206,28 +211,32 @@ fn watches_by_shard(
 }
 
 fn offsets_of(outcomes: &[PartitionResult]) -> Vec<Option<FetchOffsets>> {
-    outcomes.iter().map(|outcome| Some(outcome.as_ref().ok()?.position)).collect()
+    outcomes.iter().map(|outcome| Some(served(outcome)?.position)).collect()
+}
+
+/// `None` for an error or a redirect. Both are sent at once, and again with each fetch.
+fn served(outcome: &PartitionResult) -> Option<&PartitionRecords> {
+    outcome.as_ref().ok().filter(|fetched| fetched.preferred_read_replica.is_none())
 }
 
 /// Groups the reads by owning shard. Each partition's result starts as its routing error, or as a placeholder
 /// that the read replaces.
 fn route(
-    ctx: &ConnectionContext,
-    wanted: &[PartitionToFetch],
-    isolation: IsolationLevel,
+    FetchOperation { ctx, wanted, isolation, rack, .. }: &FetchOperation,
 ) -> (ReadsByShard, Vec<PartitionResult>) {
     let (mut reads, mut last) = (ReadsByShard::new(), None);
     let outcomes = wanted.iter().enumerate().map(|(request_index, wanted)| {
         last.take_if(|(topic, _)| *topic != &wanted.topic);
         let (_, route) =
             last.get_or_insert_with(|| (&wanted.topic, ctx.authorized_route(ApiKey::Fetch, &wanted.topic)));
-        let (owner, key) = route.as_ref().map_err(|&code| code)?.locate(wanted.index, wanted.leader_epoch)?;
+        let (owner, key, role) = rack::locate(route.as_ref().map_err(|&code| code)?, wanted, rack.as_ref())?;
         reads.entry(owner).or_default().push(PartitionRead {
             request_index,
             key,
             offset: wanted.offset,
             max_bytes: wanted.max_bytes,
-            isolation,
+            isolation: *isolation,
+            role,
         });
         Err(ErrorCode::NotLeaderOrFollower)
     });
@@ -236,7 +245,7 @@ fn route(
 }
 
 fn has_min_bytes(outcomes: &[PartitionResult], min_bytes: usize) -> bool {
-    outcomes.iter().any(Result::is_err)
+    outcomes.iter().any(|outcome| served(outcome).is_none())
         || outcomes.iter().flatten().map(|fetched| fetched.ready_bytes).sum::<usize>() >= min_bytes
 }
 
@@ -261,6 +270,7 @@ fn by_topic<'a>(
 
 fn describe(index: i32, outcome: PartitionResult, mode: FetchMode) -> FetchedPartition {
     let error = outcome.as_ref().err().copied();
+    let preferred_read_replica = outcome.as_ref().ok().and_then(|fetched| fetched.preferred_read_replica);
     let (position, Records { chunks, aborted, .. }) =
         outcome.map_or((UNKNOWN_OFFSETS, Records::default()), |fetched| (fetched.position, fetched.records));
     let records = match mode {
@@ -274,6 +284,7 @@ fn describe(index: i32, outcome: PartitionResult, mode: FetchMode) -> FetchedPar
         last_stable_offset: position.last_stable,
         log_start_offset: position.log_start,
         aborted: aborted.iter().map(|each| (each.producer, each.first)).collect(),
+        preferred_read_replica,
         records,
     }
 }

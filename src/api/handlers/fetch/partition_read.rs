@@ -5,13 +5,14 @@ use std::rc::Rc;
 use futures::future::join_all;
 
 use super::PartitionResult;
+use super::rack::ReadAs;
 use crate::protocol::record;
-use crate::protocol::types::{Offset, PartitionKey};
+use crate::protocol::types::{NodeId, Offset, PartitionKey};
 use crate::replication::partition::{FetchOffsets, OnChange, Partition, PartitionError};
 use crate::shard::ReplicaManager;
 use crate::storage::log::{IsolationLevel, ReadLimits, Records};
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct PartitionRead {
     /// The partition's index among all the partitions of the fetch.
     pub request_index: usize,
@@ -19,6 +20,7 @@ pub struct PartitionRead {
     pub offset: Offset,
     pub max_bytes: usize,
     pub isolation: IsolationLevel,
+    pub role: ReadAs,
 }
 
 /// One shard's share of a response.
@@ -36,6 +38,8 @@ pub struct PartitionRecords {
     pub records: Records,
     /// What counts towards `min_bytes`: a partition that holds more than was read counts as full.
     pub ready_bytes: usize,
+    /// The follower to read from instead. There are no records then.
+    pub preferred_read_replica: Option<NodeId>,
 }
 
 impl PartitionRecords {
@@ -78,7 +82,7 @@ pub async fn read(
         };
         let outcome = async {
             let partition = replicas.partition(read.key)?;
-            let fetched = read_one(&partition, read, limits).await;
+            let fetched = read_one(&partition, &read, limits).await;
             if partition.leads_without_lease() {
                 let (index, epoch) = (outcomes.len(), partition.leader_epoch()?);
                 unconfirmed.push(async move { (index, partition.confirm_read(epoch).await) });
@@ -86,6 +90,9 @@ pub async fn read(
             fetched
         };
         let outcome = outcome.await;
+        if matches!((&read.role, &outcome), (ReadAs::Follower, Err(PartitionError::NotLeader))) {
+            replicas.report_to_leader(read.key);
+        }
         if let Ok(PartitionRecords { records, .. }) = &outcome {
             left.bytes = left.bytes.saturating_sub(records.size_bytes);
             left.pinned_bytes = left.pinned_bytes.saturating_sub(records.pinned_bytes);
@@ -106,16 +113,26 @@ pub async fn read(
 
 async fn read_one(
     partition: &Partition,
-    read: PartitionRead,
+    read: &PartitionRead,
     limits: ReadLimits,
 ) -> Result<PartitionRecords, PartitionError> {
     let log = partition.log()?;
-    let records = partition.read_visible(read.offset, limits, read.isolation).await?;
+    let preferred_read_replica = match &read.role {
+        ReadAs::DistantLeader { nearby, spread } => {
+            partition.choose_read_replica(nearby, read.offset, *spread)
+        }
+        ReadAs::Leader | ReadAs::Follower => None,
+    };
+    let records = match read.role {
+        _ if preferred_read_replica.is_some() => Records::empty_at(read.offset),
+        ReadAs::Follower => partition.read_as_follower(read.offset, limits, read.isolation).await?,
+        _ => partition.read_visible(read.offset, limits, read.isolation).await?,
+    };
     let position = partition.fetch_offsets()?;
     let end = log.visible_end(read.isolation);
     let has_more = records.next < end;
     let ready_bytes = if has_more { records.size_bytes.max(read.max_bytes) } else { records.size_bytes };
-    Ok(PartitionRecords { position, end, records, ready_bytes })
+    Ok(PartitionRecords { position, end, records, ready_bytes, preferred_read_replica })
 }
 
 /// A partition, the offsets that a fetch has seen there, and what to call when they change.

@@ -7,7 +7,9 @@ use futures::future::try_join_all;
 use kafka_protocol::messages::{ApiKey, FetchRequest, TopicName};
 use uuid::Uuid;
 
-use super::{FetchOperation, PartitionResult, ReadsByShard, offsets_of, partition_read, watches_by_shard};
+use super::{
+    FetchOperation, PartitionResult, ReadsByShard, offsets_of, partition_read, served, watches_by_shard,
+};
 use crate::api::Services;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, TopicId};
 use crate::protocol::wire::WireError;
@@ -106,9 +108,9 @@ impl FetchOperation {
         }
         let states = self.wanted.iter().zip(outcomes).map(|(wanted, outcome)| FetchedState {
             key: (wanted.topic.clone(), wanted.index),
-            offsets: outcome.as_ref().ok().map(|fetched| fetched.position),
+            offsets: served(outcome).map(|fetched| fetched.position),
             has_records: outcome.as_ref().is_ok_and(|fetched| fetched.records.size_bytes > 0),
-            is_caught_up: outcome.as_ref().is_ok_and(|fetched| wanted.offset >= fetched.end),
+            is_caught_up: served(outcome).is_some_and(|fetched| wanted.offset >= fetched.end),
         });
         let (home, states) = (services.shard.fetch_sessions.borrow().owner_of(id), states.collect());
         let mut verdicts = services

@@ -16,7 +16,9 @@ use crate::coordinator::group::{
     ConsumerHeartbeat, ConsumerHeartbeatResponse, GroupCoordinator, JOIN_EPOCH, STATIC_LEAVE_EPOCH,
     TopicPattern, group_by_topic_id,
 };
-use crate::protocol::types::{Error, ErrorCode, FeatureLevel, PartitionKey, TopicId, TopicName};
+use crate::protocol::types::{
+    Error, ErrorCode, FeatureLevel, KafkaFeature, PartitionKey, TopicId, TopicName,
+};
 use crate::protocol::wire::RequestHead;
 
 const API: ApiKey = ApiKey::ConsumerGroupHeartbeat;
@@ -107,6 +109,10 @@ async fn read(
     // A new cluster is at the first level for a moment, so this has to be an error that clients retry.
     let level = ctx.shard.router.borrow().image().require_feature_level(FeatureLevel::SECOND);
     level.map_err(|error| ItemError::new(ErrorCode::CoordinatorNotAvailable, error))?;
+    if ctx.shard.router.borrow().image().level_of(KafkaFeature::Group) == 0 {
+        let problem = "group.version is 0, which turns the consumer group protocol off";
+        return Err(ItemError::new(ErrorCode::UnsupportedVersion, problem));
+    }
     let offered = |name: &StrBytes| {
         Assignor::named(name).filter(|&it| ctx.shard.config.groups.consumer.offers(it)).ok_or_else(|| {
             ItemError::new(

@@ -16,6 +16,7 @@ use validation::{MAX_RECORD_ERRORS, validate_batch};
 use crate::api::shared::item_error::{ItemError, RejectedBatch};
 use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::{AclResource, ConnectionContext, FatalRequestError};
+use crate::coordinator::VerificationMode;
 use crate::protocol::record::VerifiedBatch;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, PartitionKey, ShardId, TopicId};
 use crate::replication::partition::{
@@ -27,6 +28,7 @@ use crate::runtime::metrics::Counter;
 use crate::shard::{ReplicaManager, Route, ShardGone, Sharded, TopicRef};
 use crate::storage::producer_state::{PreviousBatch, RETRY_WINDOW};
 
+const ADDS_PARTITIONS_SINCE: i16 = 12;
 const TOPIC_IDS_SINCE: i16 = 13;
 
 /// A request whose batches have all been queued or rejected.
@@ -144,7 +146,8 @@ pub async fn handle(
         ));
     }
     if let Some(id) = &request.transactional_id {
-        verify_transaction(ctx, id, &mut appends).await?;
+        verify_transaction(ctx, id, VerificationMode::of(version, ADDS_PARTITIONS_SINCE), &mut appends)
+            .await?;
     }
     ctx.leader_wait.note_produce_or_fetch();
     ctx.owners.record(appends.keys().copied());
@@ -166,6 +169,7 @@ fn check_writable(route: &Route) -> Result<(), ItemError> {
 async fn verify_transaction(
     ctx: &ConnectionContext,
     id: &str,
+    mode: VerificationMode,
     appends: &mut AppendsByShard,
 ) -> Result<(), ShardGone> {
     let Some(producer) = appends.values().flatten().find_map(|it| it.batch.header().transaction()) else {
@@ -182,7 +186,8 @@ async fn verify_transaction(
             None => {}
         }
     }
-    let outcomes = Box::pin(ctx.services.coordinators.verify_transaction(id, producer, &targets)).await?;
+    let outcomes =
+        Box::pin(ctx.services.coordinators.verify_transaction(id, producer, mode, &targets)).await?;
     waiting.into_iter().zip(outcomes).for_each(|(verified, outcome)| *verified = outcome);
     Ok(())
 }

@@ -1,6 +1,7 @@
-//! DescribeClientQuotas and AlterClientQuotas, for the byte rates of users and client ids.
+//! DescribeClientQuotas and AlterClientQuotas, for users, client ids and addresses.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use kafka_protocol::messages::alter_client_quotas_request::{EntryData, OpData};
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
@@ -14,7 +15,7 @@ use crate::api::shared::controller_requests::submit_policy_changes;
 use crate::api::shared::item_error::{ItemError, code_and_message, duplicates, invalid_request};
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::PolicyChange;
-use crate::security::quota::{EntityPart, MAX_NAME_BYTES, QuotaEntity, QuotaType};
+use crate::security::quota::{CONNECTION_RATE_KEY, EntityPart, MAX_NAME_BYTES, QuotaEntity, QuotaType};
 
 const USER: &str = "user";
 const CLIENT_ID: &str = "client-id";
@@ -23,25 +24,53 @@ const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const ANY_SPECIFIED: i8 = 2;
 
+/// Whom a quota is for.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Subject {
+    Client(QuotaEntity),
+    /// `None` is the default.
+    Address(Option<IpAddr>),
+}
+
+impl Subject {
+    fn parts(&self) -> [(&'static str, EntityPart); 3] {
+        use EntityPart::{Default, Named, Unspecified};
+        let [user, client_id, ip] = match self {
+            Self::Client(entity) => [entity.user.clone(), entity.client_id.clone(), Unspecified],
+            Self::Address(address) => {
+                [Unspecified, Unspecified, address.map_or(Default, |it| Named(it.to_string()))]
+            }
+        };
+        [(USER, user), (CLIENT_ID, client_id), (IP, ip)]
+    }
+}
+
 pub fn describe(
     ctx: &ConnectionContext,
     request: DescribeClientQuotasRequest,
 ) -> DescribeClientQuotasResponse {
     let checked = ctx.authorize(ApiKey::DescribeClientQuotas, AclResource::Cluster).map_err(ItemError::from);
     let (code, message) = code_and_message(&checked.and_then(|()| check_filter(&request.components)));
-    let (policy, mut by_entity) = (ctx.policy(), BTreeMap::<_, Vec<_>>::new());
-    for ((entity, direction), rate) in
-        policy.quotas.iter().filter(|((entity, _), _)| code == 0 && matches_filter(entity, &request))
-    {
-        by_entity
-            .entry(entity)
-            .or_default()
-            .push(described::ValueData::default().with_key(direction.key().into()).with_value(*rate as f64));
+    let (policy, mut by_subject) = (ctx.policy(), BTreeMap::<_, Vec<_>>::new());
+    let of_clients = policy.quotas.iter().map(|((entity, quota_type), &rate)| {
+        (Subject::Client(entity.clone()), quota_type.key(), quota_type.value_of(rate))
+    });
+    let of_addresses = policy
+        .connection_quotas
+        .iter()
+        .map(|(&address, &rate)| (Subject::Address(address), CONNECTION_RATE_KEY, rate.into()));
+    for (subject, key, value) in of_clients.chain(of_addresses) {
+        if code == 0 && matches_filter(&subject, &request) {
+            by_subject
+                .entry(subject)
+                .or_default()
+                .push(described::ValueData::default().with_key(key.into()).with_value(value));
+        }
     }
-    let entries = by_entity.into_iter().map(|(entity, values)| {
-        let specified = parts(entity).into_iter().filter(|(_, part)| **part != EntityPart::Unspecified).map(
+    let entries = by_subject.into_iter().map(|(subject, values)| {
+        let specified = subject.parts().into_iter().filter(|(_, part)| *part != EntityPart::Unspecified).map(
             |(kind, part)| {
-                let name = if let EntityPart::Named(name) = part { Some(name.clone().into()) } else { None };
+                let name = if let EntityPart::Named(name) = part { Some(name.into()) } else { None };
                 described::EntityData::default().with_entity_type(kind.into()).with_entity_name(name)
             },
         );
@@ -49,10 +78,6 @@ pub fn describe(
     });
     let response = DescribeClientQuotasResponse::default().with_error_code(code).with_error_message(message);
     response.with_entries((code == 0).then(|| entries.collect()))
-}
-
-fn parts(entity: &QuotaEntity) -> [(&'static str, &EntityPart); 2] {
-    [(USER, &entity.user), (CLIENT_ID, &entity.client_id)]
 }
 
 fn check_filter(components: &[ComponentData]) -> Result<(), ItemError> {
@@ -70,9 +95,9 @@ fn check_filter(components: &[ComponentData]) -> Result<(), ItemError> {
     }
 }
 
-fn matches_filter(entity: &QuotaEntity, request: &DescribeClientQuotasRequest) -> bool {
-    parts(entity).into_iter().chain([(IP, &EntityPart::Unspecified)]).all(|(kind, part)| {
-        match (request.components.iter().find(|it| &*it.entity_type == kind), part) {
+fn matches_filter(subject: &Subject, request: &DescribeClientQuotasRequest) -> bool {
+    subject.parts().iter().all(|(kind, part)| {
+        match (request.components.iter().find(|it| &*it.entity_type == *kind), part) {
             (None, _) => !request.strict || *part == EntityPart::Unspecified,
             (Some(_), EntityPart::Unspecified) => false,
             (Some(it), EntityPart::Default) => it.match_type != EXACT,
@@ -85,21 +110,18 @@ fn matches_filter(entity: &QuotaEntity, request: &DescribeClientQuotasRequest) -
 
 pub async fn alter(ctx: &ConnectionContext, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
     let authorized = ctx.authorize(ApiKey::AlterClientQuotas, AclResource::Cluster);
-    let duplicated = duplicates(request.entries.iter().filter_map(|entry| entity_of(entry).ok()));
+    let level = ctx.shard.router.borrow().image().feature_level();
+    let duplicated = duplicates(request.entries.iter().filter_map(|entry| subject_of(entry).ok()));
     let changes = request.entries.iter().map(|entry| {
         authorized?;
-        if matches!(&entry.entity[..], [only] if &*only.entity_type == IP)
-            && entry.ops.iter().all(|op| op.remove)
-        {
-            return Ok(Vec::new());
-        }
-        let entity = Some(entity_of(entry)?).filter(|entity| !duplicated.contains(entity));
-        let entity = entity
+        let subject = Some(subject_of(entry)?).filter(|it| !duplicated.contains(it));
+        let subject = subject
             .filter(|_| duplicates(entry.ops.iter().map(|op| &op.key)).is_empty())
             .ok_or_else(ItemError::duplicate)?;
-        // No other quota can be set, and removing one that is not set succeeds.
-        let ops = entry.ops.iter().filter(|op| !op.remove || direction_of(op).is_some());
-        let changes = ops.map(|op| change(&entity, op)).collect::<Result<_, _>>()?;
+        // Removing a quota that could not have been set succeeds.
+        let can_be_set = |op| change(&subject, op).is_ok_and(|it| it.required_level() <= level);
+        let ops = entry.ops.iter().filter(|op| !op.remove || can_be_set(op));
+        let changes = ops.map(|op| change(&subject, op)).collect::<Result<_, _>>()?;
         Ok(if request.validate_only { Vec::new() } else { changes })
     });
     let outcomes = submit_policy_changes(ctx, changes.collect()).await;
@@ -116,11 +138,20 @@ pub async fn alter(ctx: &ConnectionContext, request: AlterClientQuotasRequest) -
     AlterClientQuotasResponse::default().with_entries(entries.collect())
 }
 
-fn entity_of(entry: &EntryData) -> Result<QuotaEntity, ItemError> {
+fn subject_of(entry: &EntryData) -> Result<Subject, ItemError> {
+    if let [only] = &entry.entity[..]
+        && &*only.entity_type == IP
+    {
+        let parse = |name: &str| {
+            let address = name.parse::<IpAddr>().map(|it| it.to_canonical());
+            address.map_err(|_| invalid_request(format!("{name:?} is not an IP address")))
+        };
+        return only.entity_name.as_deref().map(parse).transpose().map(Subject::Address);
+    }
     let mut entity = QuotaEntity { user: EntityPart::Unspecified, client_id: EntityPart::Unspecified };
     let invalid_entity = || {
         invalid_request(format!(
-            "a quota is for a user, a client-id or both, each with a name of at most {MAX_NAME_BYTES} bytes"
+            "a quota is for an ip, or for a user, a client-id or both, each with a name of at most {MAX_NAME_BYTES} bytes"
         ))
     };
     for given in &entry.entity {
@@ -138,23 +169,31 @@ fn entity_of(entry: &EntryData) -> Result<QuotaEntity, ItemError> {
             name => name.map_or(EntityPart::Default, |name| EntityPart::Named(name.to_owned())),
         };
     }
-    if entry.entity.is_empty() { Err(invalid_entity()) } else { Ok(entity) }
+    if entry.entity.is_empty() { Err(invalid_entity()) } else { Ok(Subject::Client(entity)) }
 }
 
-fn direction_of(op: &OpData) -> Option<QuotaType> {
-    QuotaType::ALL.into_iter().find(|direction| direction.key() == &*op.key)
-}
-
-fn change(entity: &QuotaEntity, op: &OpData) -> Result<PolicyChange, ItemError> {
-    let direction = direction_of(op).ok_or_else(|| {
-        invalid_request(format!("{:?} is neither producer_byte_rate nor consumer_byte_rate", op.key))
-    })?;
-    if !(op.remove || op.value >= 1.0 && op.value.fract() == 0.0) {
-        return Err(invalid_request(format!("{} must be a whole number from 1", direction.key())));
+fn change(subject: &Subject, op: &OpData) -> Result<PolicyChange, ItemError> {
+    let value = |is_whole: bool| match op.value {
+        _ if op.remove => Ok(None),
+        value if value > 0.0 && value.is_finite() && (!is_whole || value.fract() == 0.0) => Ok(Some(value)),
+        _ if is_whole => Err(invalid_request(format!("{} must be a whole number from 1", op.key))),
+        _ => Err(invalid_request(format!("{} must be a number above 0", op.key))),
+    };
+    match (subject, QuotaType::named(&op.key)) {
+        (Subject::Client(entity), Some(quota_type)) => {
+            let rate = value(quota_type.scale() == 1)?.map(|it| quota_type.rate_of(it));
+            Ok(PolicyChange::Quota { entity: entity.clone(), quota_type, rate })
+        }
+        (Subject::Client(_), None) => Err(invalid_request(format!(
+            "{:?} is none of {}",
+            op.key,
+            QuotaType::ALL.map(QuotaType::key).join(", ")
+        ))),
+        (&Subject::Address(address), _) if &*op.key == CONNECTION_RATE_KEY => {
+            Ok(PolicyChange::ConnectionQuota { address, rate: value(true)?.map(|it| it as u32) })
+        }
+        (Subject::Address(_), _) => {
+            Err(invalid_request(format!("the only quota of an ip is {CONNECTION_RATE_KEY}")))
+        }
     }
-    Ok(PolicyChange::Quota {
-        entity: entity.clone(),
-        direction,
-        bytes_per_second: (!op.remove).then_some(op.value as u64),
-    })
 }

@@ -8,12 +8,15 @@ use kafka_protocol::messages::{ApiKey, BrokerId, CreateTopicsRequest, CreateTopi
 use kafka_protocol::protocol::StrBytes;
 
 use crate::api::shared::item_error::{ItemError, code_and_message, duplicates};
+use crate::api::shared::mutation_quota::MutationQuota;
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::controller::{ControllerRequest, ReplicaAssignment};
 use crate::config::{TopicOverrides, ignored_topic_settings};
 use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
+use crate::protocol::wire::RequestHead;
 use crate::shard::Shard;
 
+const STRICT_QUOTA_SINCE: i16 = 6;
 const USE_DEFAULT: i16 = -1;
 /// Each result lists every setting, so a small request could cause a huge response.
 const MAX_TOPICS: usize = 10_000;
@@ -26,7 +29,12 @@ pub struct CreatedTopic {
     settings: TopicOverrides,
 }
 
-pub async fn handle(ctx: &ConnectionContext, request: CreateTopicsRequest) -> CreateTopicsResponse {
+pub async fn handle(
+    ctx: &ConnectionContext,
+    request: CreateTopicsRequest,
+    head: &RequestHead,
+) -> CreateTopicsResponse {
+    let mut quota = MutationQuota::of(ctx, head, STRICT_QUOTA_SINCE);
     let duplicates = duplicates(request.topics.iter().map(|topic| &topic.name));
     let (mut results, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
     for topic in &request.topics {
@@ -36,7 +44,7 @@ pub async fn handle(ctx: &ConnectionContext, request: CreateTopicsRequest) -> Cr
             false => {
                 async {
                     ctx.authorize_topic_creation(&topic.name)?;
-                    create(ctx, topic, request.validate_only).await
+                    create(ctx, topic, request.validate_only, &mut quota).await
                 }
                 .await
             }
@@ -44,7 +52,7 @@ pub async fn handle(ctx: &ConnectionContext, request: CreateTopicsRequest) -> Cr
         results.push(describe(ctx, &topic.name, created).with_name(topic.name.clone()));
         pacer.pace().await;
     }
-    CreateTopicsResponse::default().with_topics(results)
+    CreateTopicsResponse::default().with_topics(results).with_throttle_time_ms(quota.throttle_time_ms)
 }
 
 /// A topic with the broker's defaults.
@@ -59,6 +67,7 @@ pub async fn create(
     ctx: &ConnectionContext,
     topic: &CreatableTopic,
     validate_only: bool,
+    quota: &mut MutationQuota,
 ) -> Result<CreatedTopic, ItemError> {
     let name = TopicName::new(&topic.name)?;
     if name.is_internal() {
@@ -72,6 +81,9 @@ pub async fn create(
         ReplicaAssignment::Automatic { partitions, replicas } => (*partitions, *replicas),
         ReplicaAssignment::Manual(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
     };
+    if !validate_only {
+        quota.check(ctx).await?;
+    }
     await_voters(&ctx.shard, replicas).await;
     let id = TopicId::from_random(ctx.shard.io.random());
     let request = ControllerRequest::CreateTopic {
@@ -85,6 +97,7 @@ pub async fn create(
     if validate_only {
         return Ok(CreatedTopic { id: TopicId::default(), partitions, replicas, settings });
     }
+    quota.charge(ctx, partitions).await;
     ignored_topic_settings(&settings).iter().for_each(|warning| tracing::warn!("topic {name}: {warning}"));
     Ok(CreatedTopic { id, partitions, replicas, settings })
 }
@@ -163,7 +176,7 @@ fn describe(
     let configs = ctx.shard.dynamic_settings().topic_defaults.describe(&settings, replicas).into_iter().map(
         |setting| {
             CreatableTopicConfigs::default()
-                .with_name(setting.name.into())
+                .with_name(setting.name.to_string().into())
                 .with_value(setting.value.map(Into::into))
                 .with_config_source(setting.source.code())
         },

@@ -10,16 +10,21 @@ use kafka_protocol::protocol::StrBytes;
 use crate::api::ConnectionContext;
 use crate::api::shared::item_error::{ItemError, code_and_message, duplicates};
 use crate::api::shared::legacy_error_codes::code_for_version;
+use crate::api::shared::mutation_quota::MutationQuota;
 use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::Topic;
 use crate::protocol::types::{ErrorCode, TopicId};
+use crate::protocol::wire::RequestHead;
 use crate::shard::TopicRef;
+
+const STRICT_QUOTA_SINCE: i16 = 5;
 
 pub async fn handle(
     ctx: &ConnectionContext,
     request: DeleteTopicsRequest,
-    version: i16,
+    head: &RequestHead,
 ) -> DeleteTopicsResponse {
+    let mut quota = MutationQuota::of(ctx, head, STRICT_QUOTA_SINCE);
     let by_name =
         request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));
     let topics: Vec<_> = by_name.chain(request.topics).collect();
@@ -28,7 +33,7 @@ pub async fn handle(
     for topic in &topics {
         let deleted = match duplicates.contains(&(&topic.name, topic.topic_id)) {
             true => Err(ItemError::duplicate()),
-            false => delete(ctx, topic, version).await,
+            false => delete(ctx, topic, head.version, &mut quota).await,
         };
         let (code, message) = code_and_message(&deleted);
         let (name, id) = match deleted {
@@ -39,13 +44,14 @@ pub async fn handle(
         responses.push(response.with_error_code(code).with_error_message(message));
         pacer.pace().await;
     }
-    DeleteTopicsResponse::default().with_responses(responses)
+    DeleteTopicsResponse::default().with_responses(responses).with_throttle_time_ms(quota.throttle_time_ms)
 }
 
 async fn delete(
     ctx: &ConnectionContext,
     topic: &DeleteTopicState,
     version: i16,
+    quota: &mut MutationQuota,
 ) -> Result<Arc<Topic>, ItemError> {
     if !ctx.shard.dynamic_settings().delete_topics {
         let code = code_for_version(ApiKey::DeleteTopics, version, ErrorCode::TopicDeletionDisabled);
@@ -57,6 +63,8 @@ async fn delete(
         _ => return Err(ItemError::new(ErrorCode::InvalidRequest, "give either a topic's name or its id")),
     };
     let topic = ctx.authorized_route(ApiKey::DeleteTopics, &named)?.topic.clone();
+    quota.check(ctx).await?;
     ctx.submit_to_controller(ControllerRequest::DeleteTopic { id: topic.id }).await?;
+    quota.charge(ctx, topic.partitions.len()).await;
     Ok(topic)
 }

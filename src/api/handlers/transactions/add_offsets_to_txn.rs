@@ -28,7 +28,7 @@ pub async fn handle(
                 [(topic.name.clone(), partition_for(&request.group_id, topic.partitions.len()) as i32)];
             let id = &request.transactional_id;
             submit(ctx, ApiKey::AddOffsetsToTxn, id, move |transactions, id, _, step| {
-                transactions.add_partitions(id, producer, &partitions, connected_at, step)
+                transactions.add_partitions(id, producer, &partitions, Some(connected_at), step)
             })
             .await
         }

@@ -47,7 +47,7 @@ pub async fn handle(
         Ok(partitions) => {
             let id = &request.v3_and_below_transactional_id;
             submit(ctx, ApiKey::AddPartitionsToTxn, id, move |transactions, id, _, step| {
-                transactions.add_partitions(id, producer, &partitions, connected_at, step)
+                transactions.add_partitions(id, producer, &partitions, Some(connected_at), step)
             })
             .await
         }

@@ -7,9 +7,9 @@ pub mod end_txn;
 pub mod init_producer_id;
 pub mod list_transactions;
 pub mod txn_offset_commit;
+pub mod write_txn_markers;
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use kafka_protocol::messages::ApiKey;
 
@@ -18,17 +18,10 @@ use crate::api::{AclResource, ConnectionContext};
 use crate::coordinator::state_machine::Step;
 use crate::coordinator::transaction::{TransactionCoordinator, TransactionError};
 use crate::coordinator::{CoordinatorContext, CoordinatorFuture};
-use crate::protocol::types::{ErrorCode, ProducerId, ProducerIdAndEpoch};
+use crate::protocol::types::{ProducerId, ProducerIdAndEpoch};
 
-/// How long a request waits for the previous transaction's markers before the client is told to retry.
-const COMPLETION_TIMEOUT: Duration = Duration::from_secs(1);
-/// One attempt, plus one retry each for allocating a producer id, aborting the previous producer's
-/// transaction, and a competing producer.
-const MAX_ATTEMPTS: usize = 4;
-
-/// Runs `attempt` on the transactional id's coordinator, and again once whatever blocked it is resolved.
-/// `attempt` gets an unused producer id after it has asked for one. `None` means a stale EndTxn from an older
-/// connection.
+/// Runs `attempt` on the transactional id's coordinator, and yields its result once that is committed. `None` means
+/// a stale EndTxn from an older connection.
 async fn submit<T: Send + 'static>(
     ctx: &ConnectionContext,
     api: ApiKey,
@@ -47,35 +40,10 @@ async fn submit<T: Send + 'static>(
     }
     let owned = id.to_owned();
     let work = move |coordinator: Rc<CoordinatorContext<TransactionCoordinator>>| async move {
-        let (shard, mut unused_id) = (&coordinator.shard, None);
-        for _ in 0..MAX_ATTEMPTS {
-            coordinator.check_writable()?;
-            let outcome =
-                match coordinator.step(|transactions, step| attempt(transactions, &owned, unused_id, step)) {
-                    Ok(outcome) => Ok(Some(outcome)),
-                    Err(TransactionError::Refused(code)) => Err(code),
-                    Err(TransactionError::StaleConnection) => Ok(None),
-                    Err(TransactionError::NeedsProducerId) => {
-                        unused_id = Some(
-                            shard
-                                .control
-                                .new_producer_id()
-                                .await
-                                .map_err(|_| ErrorCode::CoordinatorLoadInProgress)?,
-                        );
-                        continue;
-                    }
-                    Err(TransactionError::PreviousCompleting(completed)) => {
-                        match shard.io.timeout(COMPLETION_TIMEOUT, completed).await {
-                            Some(_) => continue,
-                            None => break,
-                        }
-                    }
-                };
-            coordinator.confirm_leadership()?;
-            return coordinator.await_commit(coordinator.end_offset()).await.and(outcome);
-        }
-        Err(ErrorCode::ConcurrentTransactions)
+        let outcome = coordinator.run_unblocked(|all, unused_id, step| attempt(all, &owned, unused_id, step));
+        let outcome = outcome.await?;
+        coordinator.confirm_leadership()?;
+        coordinator.await_commit(coordinator.end_offset()).await.and(outcome)
     };
     ctx.services.coordinators.submit(id, work).await
 }

@@ -13,9 +13,11 @@ use crate::api::handlers::groups::member;
 use crate::api::handlers::groups::offset_commit::OffsetValidator;
 use crate::api::{AclResource, ConnectionContext};
 use crate::coordinator::group::{GroupCoordinator, OffsetCommit};
-use crate::coordinator::{self, CoordinatorContext, CoordinatorFuture};
+use crate::coordinator::{self, CoordinatorContext, CoordinatorFuture, VerificationMode};
 use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC, ProducerIdAndEpoch};
 use crate::replication::partition::PartitionError;
+
+const ADDS_PARTITION_SINCE: i16 = 5;
 
 pub async fn handle(
     ctx: &ConnectionContext,
@@ -52,7 +54,8 @@ pub async fn handle(
     };
     let outcome = async {
         authorized?;
-        verify_and_submit(ctx, &request.transactional_id, producer, &request.group_id, commit).await
+        let mode = VerificationMode::of(version, ADDS_PARTITION_SINCE);
+        verify_and_submit(ctx, &request.transactional_id, producer, mode, &request.group_id, commit).await
     }
     .await;
     async move { outcome?.await }.map(move |outcome| {
@@ -68,6 +71,7 @@ async fn verify_and_submit(
     ctx: &ConnectionContext,
     id: &str,
     producer: ProducerIdAndEpoch,
+    mode: VerificationMode,
     group: &str,
     commit: OffsetCommit,
 ) -> Result<CoordinatorFuture<()>, ErrorCode> {
@@ -76,7 +80,7 @@ async fn verify_and_submit(
     let verified = ctx
         .services
         .coordinators
-        .verify_transaction(id, producer, &[target])
+        .verify_transaction(id, producer, mode, &[target])
         .await
         .ok()
         .and_then(|mut each| each.pop());

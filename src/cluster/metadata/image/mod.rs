@@ -14,7 +14,9 @@ use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use super::{Broker, MetadataCommand, MetadataError, PartitionState, Policy, Topic};
 use crate::config::{self, DynamicSettings, REASSIGNMENT_RATE, TopicOverrides};
-use crate::protocol::types::{FeatureLevel, NodeId, PartitionKey, ProducerId, TopicId, TopicName};
+use crate::protocol::types::{
+    FeatureLevel, KafkaFeature, NodeId, PartitionKey, ProducerId, TopicId, TopicName,
+};
 use changes::TopicChangeHistory;
 use replica_counts::ReplicaCounts;
 pub use replica_counts::ReplicaRole;
@@ -90,6 +92,12 @@ impl Image {
     pub fn require_feature_level(&self, needed: FeatureLevel) -> Result<(), MetadataError> {
         let current = self.feature_level;
         (needed <= current).then_some(()).ok_or(MetadataError::LevelTooLow { needed, current })
+    }
+
+    /// A feature is off until every node has it.
+    pub fn level_of(&self, feature: KafkaFeature) -> i16 {
+        let chosen = self.policy().features.get(&feature).copied();
+        if self.feature_level.is_first() { 0 } else { chosen.unwrap_or(feature.max_level()) }
     }
 
     /// In id order, including fenced brokers.

@@ -56,12 +56,8 @@ fn every_request_truncated_anywhere_is_refused() {
 fn the_table_covers_the_versions_that_the_crate_knows() {
     for api in APIS {
         let known = sample(api.key, api.oldest).known_versions;
-        // Their later versions belong to brokers, or to the second transaction protocol.
-        let newest = match api.key {
-            ApiKey::AddPartitionsToTxn => 3,
-            ApiKey::EndTxn | ApiKey::TxnOffsetCommit => 4,
-            _ => known.max,
-        };
+        // Its later versions belong to Kafka's brokers.
+        let newest = if api.key == ApiKey::AddPartitionsToTxn { 3 } else { known.max };
         assert_eq!((api.oldest, api.newest), (known.min, newest), "{:?}", api.key);
     }
 }

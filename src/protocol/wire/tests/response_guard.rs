@@ -169,6 +169,9 @@ fn the_guard_ends_exactly_at_the_end_of_every_group_response() {
         response.groups = one();
         response.groups[0].members = one();
     });
+    assert_layout_matches::<ConsumerGroupHeartbeatRequest>(|response, _| {
+        response.assignment.get_or_insert_default().topic_partitions = one();
+    });
     assert_layout_matches::<ConsumerGroupDescribeRequest>(|response, _| {
         response.groups = one();
         response.groups[0].members = one();

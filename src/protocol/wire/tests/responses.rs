@@ -34,6 +34,7 @@ fn fetch_response(records: Vec<Bytes>) -> FetchResponseData {
         last_stable_offset: Offset(20),
         log_start_offset: Offset(10),
         aborted: vec![(ProducerId(7), Offset(12)); 2],
+        preferred_read_replica: Some(crate::protocol::types::NodeId(2)),
         records,
     };
     let failed = FetchedPartition {
@@ -73,6 +74,7 @@ fn the_crate_reads_a_fetch_response_at_every_version() {
                 2
             ]))
             .with_log_start_offset(if version >= 5 { 10 } else { -1 })
+            .with_preferred_read_replica(if version >= 11 { 2 } else { -1 }.into())
             .with_records(Some(chunks().concat().into()));
         let failed = full.clone().with_partition_index(4).with_error_code(1).with_records(Some(Bytes::new()));
         let topic = FetchableTopicResponse::default().with_partitions(vec![failed, full]);

@@ -1,12 +1,13 @@
 //! The last stable offset: how far every transaction is decided, and its marker is on enough replicas.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use crate::protocol::record::{BatchHeader, TransactionMarker};
 use crate::protocol::types::Offset;
 use crate::storage::log::segment::index_format::AbortedTxn;
 use crate::storage::log::segment::indexer::SegmentIndexer;
-use crate::storage::log::{Log, LogState};
+use crate::storage::log::{Log, LogError, LogState, ReadLimits, Records};
 
 /// With this many holds the newest is extended instead, which only holds the last stable offset back longer.
 const MAX_HOLDS: usize = 1024;
@@ -100,6 +101,19 @@ impl Log {
         let held = state.holds.first_past(high_watermark).map(|hold| hold.at);
         let undecided = [state.producers.first_open(), held].into_iter().flatten();
         undecided.fold(high_watermark, Offset::min).max(self.start_offset())
+    }
+
+    /// The caller cuts the result at the high watermark.
+    pub async fn read_at_isolation(
+        self: &Rc<Self>,
+        offset: Offset,
+        limits: ReadLimits,
+        isolation: IsolationLevel,
+    ) -> Result<Records, LogError> {
+        match isolation {
+            IsolationLevel::ReadUncommitted => self.read(offset, limits).await,
+            IsolationLevel::ReadCommitted => self.read_committed(offset, limits).await,
+        }
     }
 
     /// The end of what a consumer may see.

@@ -23,14 +23,18 @@ impl Log {
         self.state.borrow().producers.count()
     }
 
+    pub fn producer(&self, id: ProducerId) -> Option<ProducerDescription> {
+        self.state.borrow().producers.describe(id)
+    }
+
     /// The producer's epoch, and the coordinator epoch of its last marker or -1.
     pub fn producer_epochs(&self, id: ProducerId) -> Option<(i16, i32)> {
-        self.state.borrow().producers.describe(id).map(|known| (known.epoch, known.coordinator_epoch))
+        self.producer(id).map(|known| (known.epoch, known.coordinator_epoch))
     }
 
     /// Whether a batch of the producer is remembered, so that its next sequence is known.
     pub fn knows_sequence_of(&self, id: ProducerId) -> bool {
-        self.state.borrow().producers.describe(id).is_some_and(|known| known.last_sequence >= 0)
+        self.producer(id).is_some_and(|known| known.last_sequence >= 0)
     }
 
     pub fn retry_budget(&self) -> RetryBudget {

@@ -1,0 +1,117 @@
+//! Verifies a JSON Web Token against its provider's keys.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{Algorithm, Header, Validation};
+use serde_json::{Map, Value};
+
+use super::jwks::{ProviderKeys, SigningKey};
+use crate::config::{OAuthConfig, Secret};
+use crate::runtime::io::Io;
+
+pub const MAX_TOKEN_BYTES: usize = 64 << 10;
+const MAX_USER_BYTES: usize = 1024;
+/// How long a login waits for the provider when the token's key is unknown.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// No message repeats a part of the token.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    #[error("the token has {0} bytes, and the limit is {MAX_TOKEN_BYTES}")]
+    TooLarge(usize),
+    #[error("the token is not a JSON Web Token that is signed with RSA, ECDSA (P-256, P-384) or Ed25519")]
+    Malformed,
+    #[error("the broker has not been able to get the identity provider's keys")]
+    NoKeys,
+    #[error("the token's key is not among the identity provider's keys")]
+    UnknownKey,
+    #[error("the token's signature is wrong")]
+    Signature,
+    #[error("the token has expired")]
+    Expired,
+    #[error("the token is not valid yet")]
+    NotYetValid,
+    #[error("the token's issuer is not sasl.oauthbearer.expected.issuer")]
+    Issuer,
+    #[error("the token's audience is not in sasl.oauthbearer.expected.audience")]
+    Audience,
+    #[error("the token has no valid claim {0:?}")]
+    Claim(String),
+}
+
+/// Returns the user's name, and how much longer the token is valid.
+pub async fn verify(
+    io: &Io,
+    keys: &ProviderKeys,
+    config: Arc<OAuthConfig>,
+    Secret(token): Secret,
+) -> Result<(String, Duration), TokenError> {
+    if token.len() > MAX_TOKEN_BYTES {
+        return Err(TokenError::TooLarge(token.len()));
+    }
+    let header = jsonwebtoken::decode_header(&token).map_err(|_| TokenError::Malformed)?;
+    if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {
+        return Err(TokenError::Malformed);
+    }
+    let cache = keys.of(&config.jwks);
+    if !cache.keys.load().iter().any(|key| may_have_signed(key, &header)) {
+        io.timeout(REFRESH_TIMEOUT, cache.refresh()).await;
+    }
+    let (keys, now) = (cache.keys.load_full(), Duration::from_millis(io.wall_ms().unsigned_abs()));
+    io.compute_auth(move || identity(&verified_claims(&token, &header, &keys, &config)?, &config, now)).await
+}
+
+fn may_have_signed(key: &SigningKey, header: &Header) -> bool {
+    (header.kid.is_none() || key.id == header.kid)
+        && key.algorithm.as_ref().is_none_or(|name| name.parse().is_ok_and(|it: Algorithm| it == header.alg))
+}
+
+fn verified_claims(
+    token: &str,
+    header: &Header,
+    keys: &[SigningKey],
+    config: &OAuthConfig,
+) -> Result<Map<String, Value>, TokenError> {
+    let mut validation = Validation::new(header.alg);
+    validation.set_required_spec_claims(&["iss", "aud"]);
+    validation.set_issuer(&[&config.issuer]);
+    validation.set_audience(&config.audiences);
+    // The crate passes a time claim that it cannot read, so `identity` checks them.
+    validation.validate_exp = false;
+    let mut refusal = if keys.is_empty() { TokenError::NoKeys } else { TokenError::UnknownKey };
+    for key in keys.iter().filter(|key| may_have_signed(key, header)) {
+        refusal = match jsonwebtoken::decode(token, &key.key, &validation).map_err(|it| it.into_kind()) {
+            Ok(decoded) => return Ok(decoded.claims),
+            Err(ErrorKind::InvalidIssuer) => return Err(TokenError::Issuer),
+            Err(ErrorKind::InvalidAudience) => return Err(TokenError::Audience),
+            Err(ErrorKind::MissingRequiredClaim(name)) => return Err(TokenError::Claim(name)),
+            Err(ErrorKind::InvalidSignature | ErrorKind::InvalidAlgorithm) => TokenError::Signature,
+            Err(_) => TokenError::Malformed,
+        };
+    }
+    Err(refusal)
+}
+
+/// `now` is the time since 1970.
+fn identity(
+    claims: &Map<String, Value>,
+    config: &OAuthConfig,
+    now: Duration,
+) -> Result<(String, Duration), TokenError> {
+    let invalid = |name: &str| TokenError::Claim(name.to_owned());
+    let time = |name| {
+        let seconds = claims.get(name).and_then(Value::as_f64);
+        seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).ok_or_else(|| invalid(name))
+    };
+    if claims.contains_key("nbf") && time("nbf")? > now + config.clock_skew {
+        return Err(TokenError::NotYetValid);
+    }
+    // The skew lengthens only the session of a token that has expired by this clock.
+    let expiry = time("exp")?;
+    let end = [expiry, expiry.saturating_add(config.clock_skew)].into_iter().find(|&end| end > now);
+    let user = claims.get(&config.user_claim).and_then(Value::as_str);
+    let user = user.filter(|it| !it.trim().is_empty() && it.len() <= MAX_USER_BYTES);
+    Ok((user.ok_or_else(|| invalid(&config.user_claim))?.to_owned(), end.ok_or(TokenError::Expired)? - now))
+}
