@@ -9,15 +9,17 @@ source scripts/tools.sh
 
 need_test_tools
 
-cargo build --locked --bins --examples
-cargo test --locked --test '*' --example key_value_store
-cargo test --locked --doc
+build_tests
+cargo_for_tests test --test '*' --example key_value_store
+cargo_for_tests test --doc
 
-# The simulations take five times as long unoptimised, which is more than optimising them takes.
-unit_tests=(cargo test --locked --lib --config profile.dev.package.ringlane.opt-level=1 --)
+unit_tests=(cargo_for_tests test --lib --)
 "${unit_tests[@]}" --skip log::tests --skip simulation
 # They run on virtual time, so they can live on the CPU that the other tests leave.
-nice -n 19 "${unit_tests[@]}" log::tests simulation >"$target/simulations.log" 2>&1 &
+{
+    renice -n 19 $BASHPID
+    "${unit_tests[@]}" log::tests simulation
+} >"$target/simulations.log" 2>&1 &
 simulations=$! status=0
 # Data directories go under target/, since /tmp is often a tmpfs, which hides the O_DIRECT path.
 # Most tests wait for processes, so there can be more workers than cores.

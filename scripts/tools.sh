@@ -4,6 +4,16 @@
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 venv=$target/venv
 
+# The tests take several times as long unoptimised, which is more than optimising ringlane takes.
+cargo_for_tests() {
+    cargo "$1" --locked --config profile.dev.package.ringlane.opt-level=1 "${@:2}"
+}
+
+# In one call, so that the library and its unit tests are compiled side by side.
+build_tests() {
+    cargo_for_tests build --bins --examples --tests
+}
+
 apt_get() {
     local as_root=()
     if ((EUID != 0)); then as_root=(sudo); fi

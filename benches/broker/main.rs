@@ -38,7 +38,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench broker --")]
 struct Args {
-    /// What to measure [default: all; compare and compare-cluster only with --kafka]
+    /// What to measure [default: all; the comparisons only with --kafka]
     sections: Vec<Section>,
     /// A program that becomes one Apache Kafka node when run as `LAUNCHER DATA_DIR PORT [KEY=VALUE]...`
     #[arg(long, value_name = "LAUNCHER")]
@@ -87,6 +87,7 @@ enum Section {
     #[value(alias = "kafka")]
     Compare,
     CompareCluster,
+    CompareCoordinators,
 }
 
 fn main() -> ExitCode {
@@ -103,8 +104,8 @@ fn main() -> ExitCode {
 }
 
 fn measure(args: &Args, table: &mut Table) -> Result<()> {
-    let compares = args.sections.iter().any(|it| matches!(it, Section::Compare | Section::CompareCluster));
-    if compares && args.kafka.is_none() {
+    let comparisons = [Section::Compare, Section::CompareCluster, Section::CompareCoordinators];
+    if comparisons.iter().any(|it| args.sections.contains(it)) && args.kafka.is_none() {
         return Err("a comparison needs --kafka LAUNCHER".into());
     }
     if let Some(launcher) = args.kafka.as_ref().filter(|launcher| !launcher.is_file()) {
@@ -181,6 +182,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
         }
         if wanted(Section::CompareCluster) {
             compare::measure_clusters(&rig, &options, table)?;
+        }
+        if wanted(Section::CompareCoordinators) {
+            compare::measure_coordinators(&rig, &options, table)?;
         }
     }
     Ok(())

@@ -13,19 +13,19 @@ use crate::client::{Client, check, name};
 use crate::cluster::{Cluster, until};
 use crate::rig::Rig;
 use crate::table::Table;
-use crate::transactor::Transactor;
+use crate::transactor::{Transactor, Version};
 
 const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_secs(2);
-const PARTITIONS: usize = 6;
+pub const PARTITIONS: usize = 6;
 const MANY_PRODUCERS: f64 = 64.0;
 
 #[derive(Clone, Copy)]
-struct Shape {
+pub struct Shape {
     producers: usize,
     /// Of each transaction.
-    partitions: usize,
-    sends_offsets: bool,
+    pub partitions: usize,
+    pub sends_offsets: bool,
 }
 
 pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
@@ -47,39 +47,43 @@ fn every_shape(nodes: &BTreeMap<i32, Broker>, title: &str, scale: f64, table: &m
     let leaders: BTreeMap<_, _> =
         layout.iter().map(|each| (each.partition_index, each.leader_id.0)).collect();
     let (length, mut ends) = (ROUND.mul_f64(scale.clamp(0.05, 1.0)), [0; PARTITIONS]);
-    for producers in [1, ((MANY_PRODUCERS * scale) as usize).max(2)] {
-        for (partitions, sends_offsets) in [(1, false), (1, true), (PARTITIONS, false), (PARTITIONS, true)] {
-            let shape = Shape { producers, partitions, sends_offsets };
-            let title = format!("{title}, {shape}");
-            eprintln!("{title}");
-            let mut transactors = start(nodes, &leaders, shape)?;
-            let rounds = (0..ROUNDS).map(|_| round(&mut transactors, length)).collect::<Result<Vec<_>>>()?;
-            for transactor in &mut transactors {
-                transactor.await_offset()?;
-                // A record and a marker.
-                transactor
-                    .partitions()
-                    .for_each(|at| ends[at as usize] += 2 * i64::from(transactor.committed));
+    let nodes = nodes.iter().map(|(&id, node)| (id, node)).collect();
+    for shape in shapes(scale) {
+        let title = format!("{title}, {shape}");
+        eprintln!("{title}");
+        let mut transactors = start(&nodes, &leaders, shape, Version::One)?;
+        let rounds = (0..ROUNDS).map(|_| round(&mut transactors, length)).collect::<Result<Vec<_>>>()?;
+        for transactor in &mut transactors {
+            if transactor.retries > 0 {
+                return Err("a producer was answered with CONCURRENT_TRANSACTIONS".into());
             }
-            leaders
-                .iter()
-                .try_for_each(|(&at, leader)| await_stable(&nodes[leader], at, ends[at as usize]))?;
-            for (at, measure) in
-                ["transactions a second", "commit p50, ms", "commit p99, ms"].iter().enumerate()
-            {
-                let figures: Vec<_> = rounds.iter().map(|round| round[at]).collect();
-                table.add(&format!("{title}: {measure}"), &figures, None);
-            }
+            transactor.await_offset()?;
+            // A record and a marker.
+            transactor.partitions().for_each(|at| ends[at as usize] += 2 * i64::from(transactor.committed));
+        }
+        leaders.iter().try_for_each(|(&at, leader)| await_stable(nodes[leader], at, ends[at as usize]))?;
+        for (at, measure) in ["transactions a second", "commit p50, ms", "commit p99, ms"].iter().enumerate()
+        {
+            let figures: Vec<_> = rounds.iter().map(|round| round[at]).collect();
+            table.add(&format!("{title}: {measure}"), &figures, None);
         }
     }
     Ok(())
 }
 
+pub fn shapes(scale: f64) -> impl DoubleEndedIterator<Item = Shape> {
+    [1, ((MANY_PRODUCERS * scale) as usize).max(2)].into_iter().flat_map(|producers| {
+        [(1, false), (1, true), (PARTITIONS, false), (PARTITIONS, true)]
+            .map(|(partitions, sends_offsets)| Shape { producers, partitions, sends_offsets })
+    })
+}
+
 /// Each has committed once, so that no round pays for a first use.
-fn start(
-    nodes: &BTreeMap<i32, Broker>,
+pub fn start(
+    nodes: &BTreeMap<i32, &Broker>,
     leaders: &BTreeMap<i32, i32>,
     shape: Shape,
+    version: Version,
 ) -> Result<Vec<Transactor>> {
     let start_one = |place: usize| {
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
@@ -87,14 +91,14 @@ fn start(
             by_leader.entry(leaders[&index]).or_default().push(index);
         }
         let mut transactor =
-            Transactor::start(nodes, format!("{shape} {place}"), by_leader, shape.sends_offsets)?;
+            Transactor::start(nodes, format!("{shape} {place}"), by_leader, shape.sends_offsets, version)?;
         transactor.transact().map(|_| transactor)
     };
     (0..shape.producers).map(start_one).collect()
 }
 
 /// Transactions a second, and the median and 99th percentile of the commits' milliseconds.
-fn round(transactors: &mut [Transactor], length: Duration) -> Result<[f64; 3]> {
+pub fn round(transactors: &mut [Transactor], length: Duration) -> Result<[f64; 3]> {
     let started = Instant::now();
     let keep_going = |transactor: &mut Transactor| {
         let mut commits = Vec::new();

@@ -1,6 +1,7 @@
 //! A transactional producer with one request in flight, as a stream processor drives it.
 
 use std::collections::BTreeMap;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -14,17 +15,31 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::Result;
-use crate::broker::Broker;
+use crate::broker::{Broker, TIMEOUT};
 use crate::client::{Client, batch_of, check, name};
 use crate::cluster::until;
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
 const TIMEOUT_MS: i32 = 600_000;
-const PRODUCE: i16 = 7;
+const RETRY_PAUSE: Duration = Duration::from_millis(1);
 const VALUE: Bytes = Bytes::from_static(&[b'v'; 100]);
 
+/// Of the transaction protocol.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Version {
+    One,
+    Two,
+}
+
+impl Version {
+    fn either(self, one: i16, two: i16) -> i16 {
+        if self == Self::One { one } else { two }
+    }
+}
+
 pub struct Transactor {
+    version: Version,
     /// Its transactional id, and also its group's name.
     id: StrBytes,
     producer: (i64, i16),
@@ -34,17 +49,21 @@ pub struct Transactor {
     coordinator: i32,
     group_coordinator: Option<i32>,
     pub committed: i32,
+    /// How often it was answered with CONCURRENT_TRANSACTIONS.
+    pub retries: usize,
 }
 
 impl Transactor {
     pub fn start(
-        nodes: &BTreeMap<i32, Broker>,
+        nodes: &BTreeMap<i32, &Broker>,
         id: String,
         partitions: BTreeMap<i32, Vec<i32>>,
         sends_offsets: bool,
+        version: Version,
     ) -> Result<Self> {
         let connections = nodes.iter().map(|(&id, node)| Ok((id, Client::connect(node)?)));
         let mut new = Self {
+            version,
             id: id.into(),
             producer: (-1, -1),
             partitions,
@@ -52,6 +71,7 @@ impl Transactor {
             coordinator: -1,
             group_coordinator: None,
             committed: 0,
+            retries: 0,
         };
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(new.id.clone().into()))
@@ -69,10 +89,20 @@ impl Transactor {
         Ok(new)
     }
 
-    /// Gives the time from EndTxn to its response. Nothing is retried, so CONCURRENT_TRANSACTIONS fails the run.
+    /// Gives the time from EndTxn to its response.
     pub fn transact(&mut self) -> Result<Duration> {
-        self.add_partitions()?;
-        self.write()?;
+        if self.version == Version::One {
+            self.add_partitions()?;
+        }
+        let started = Instant::now();
+        // Partitions that took their record recognise the repeat by its sequence.
+        while !self.write()? {
+            if started.elapsed() > TIMEOUT {
+                return Err("the last transaction did not end".into());
+            }
+            self.retries += 1;
+            thread::sleep(RETRY_PAUSE);
+        }
         if let Some(group_coordinator) = self.group_coordinator {
             self.send_offset(group_coordinator)?;
         }
@@ -81,8 +111,12 @@ impl Transactor {
             .with_producer_id(self.producer.0.into())
             .with_producer_epoch(self.producer.1)
             .with_committed(true);
-        let sent = Instant::now();
-        check(self.node(self.coordinator)?.call(&request, 1)?.error_code)?;
+        let (sent, version) = (Instant::now(), self.version.either(1, 5));
+        let response = self.node(self.coordinator)?.call(&request, version)?;
+        check(response.error_code)?;
+        if self.version == Version::Two {
+            self.producer = (response.producer_id.0, response.producer_epoch);
+        }
         self.committed += 1;
         Ok(sent.elapsed())
     }
@@ -135,10 +169,11 @@ impl Transactor {
         entries.try_for_each(|entry| check(entry.partition_error_code))
     }
 
-    /// One record to each partition, with all leaders at work at once.
-    fn write(&mut self) -> Result<()> {
-        let records =
-            batch_of([Bytes::from("key")].into_iter(), &VALUE, Some((self.producer, self.committed)))?;
+    /// One record to each partition, with all leaders at work at once. False if the last transaction is still ending.
+    fn write(&mut self) -> Result<bool> {
+        let sequence = if self.version == Version::One { self.committed } else { 0 };
+        let records = batch_of([Bytes::from("key")].into_iter(), &VALUE, Some((self.producer, sequence)))?;
+        let (version, mut codes) = (self.version.either(7, 12), Vec::new());
         for (leader, indexes) in self.partitions.clone() {
             let data =
                 |index| PartitionProduceData::default().with_index(index).with_records(Some(records.clone()));
@@ -150,23 +185,31 @@ impl Transactor {
                 .with_acks(-1)
                 .with_timeout_ms(30_000)
                 .with_topic_data(vec![topic]);
-            self.node(leader)?.send(&request, PRODUCE)?;
+            self.node(leader)?.send(&request, version)?;
         }
         for leader in self.partitions.clone().into_keys() {
-            let topics = self.node(leader)?.receive::<ProduceRequest>(PRODUCE)?.responses;
-            let mut entries = topics.iter().flat_map(|topic| &topic.partition_responses);
-            entries.try_for_each(|entry| check(entry.error_code))?;
+            let topics = self.node(leader)?.receive::<ProduceRequest>(version)?.responses;
+            codes.extend(topics.iter().flat_map(|topic| &topic.partition_responses).map(|it| it.error_code));
         }
-        Ok(())
+        if codes.contains(&ResponseError::ConcurrentTransactions.code()) {
+            return Ok(false);
+        }
+        codes.into_iter().try_for_each(check).map(|()| true)
     }
 
-    fn send_offset(&mut self, group_coordinator: i32) -> Result<()> {
+    fn add_offsets(&mut self) -> Result<()> {
         let request = AddOffsetsToTxnRequest::default()
             .with_transactional_id(self.id.clone().into())
             .with_producer_id(self.producer.0.into())
             .with_producer_epoch(self.producer.1)
             .with_group_id(self.id.clone().into());
-        check(self.node(self.coordinator)?.call(&request, 1)?.error_code)?;
+        check(self.node(self.coordinator)?.call(&request, 1)?.error_code)
+    }
+
+    fn send_offset(&mut self, group_coordinator: i32) -> Result<()> {
+        if self.version == Version::One {
+            self.add_offsets()?;
+        }
         let offset =
             TxnOffsetCommitRequestPartition::default().with_committed_offset(i64::from(self.committed) + 1);
         let topic = TxnOffsetCommitRequestTopic::default().with_name(name()).with_partitions(vec![offset]);
@@ -176,7 +219,8 @@ impl Transactor {
             .with_producer_epoch(self.producer.1)
             .with_group_id(self.id.clone().into())
             .with_topics(vec![topic]);
-        let topics = self.node(group_coordinator)?.call(&request, 2)?.topics;
+        let version = self.version.either(2, 5);
+        let topics = self.node(group_coordinator)?.call(&request, version)?.topics;
         topics.iter().flat_map(|topic| &topic.partitions).try_for_each(|entry| check(entry.error_code))
     }
 }

@@ -1,10 +1,12 @@
 """Which outside tests are expected not to pass, and why."""
 
+import os
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 LIST = Path(__file__).with_name("expected-failures.txt")
 LIKE_KAFKA = "kafka"
+GROUP_PROTOCOL = os.environ.get("TEST_CONSUMER_GROUP_PROTOCOL", "classic")
 
 
 def entries():
@@ -20,7 +22,8 @@ def surprises(suite, outcomes, is_kafka=False):
     """
 
     def is_surprise(name, has_passed):
-        reasons = {why for its, pattern, why in entries() if its == suite and fnmatchcase(name, pattern)}
+        suites = {suite, f"{suite}/{GROUP_PROTOCOL}"}
+        reasons = {why for its, pattern, why in entries() if its in suites and fnmatchcase(name, pattern)}
         if is_kafka:
             return has_passed and LIKE_KAFKA in reasons
         return has_passed == bool(reasons)

@@ -1,11 +1,13 @@
 //! ringlane beside Apache Kafka. Both run all along, on the same core, and take turns under each load.
 
 mod clients;
+mod groups;
 mod latency;
 mod plot;
 mod replicated;
 mod stage;
 mod throughput;
+mod transactions;
 
 use std::path::Path;
 
@@ -50,6 +52,14 @@ pub fn measure(rig: &Rig, options: &Options, table: &mut Table) -> Result<()> {
 pub fn measure_clusters(rig: &Rig, options: &Options, table: &mut Table) -> Result<()> {
     eprintln!("starting both clusters");
     replicated::measure(&Stage::start(rig, options.launcher, replicated::NODES, options.scale)?, table)
+}
+
+pub fn measure_coordinators(rig: &Rig, options: &Options, table: &mut Table) -> Result<()> {
+    eprintln!("starting both brokers");
+    let stage = Stage::start(rig, options.launcher, 1, options.scale)?;
+    transactions::measure(&stage, table)?;
+    groups::measure(&stage, table)?;
+    stage.ours.broker.stop()
 }
 
 fn add_footprint(table: &mut Table, name: &str, (ours, kafkas): (f64, f64), wanted: f64) {

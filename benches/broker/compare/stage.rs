@@ -20,11 +20,14 @@ pub const ROUNDS: usize = 3;
 /// Prompt retention lets Kafka reuse its page cache, without which it is much slower.
 /// A group's first wait would be half of a consumer's time.
 /// Kafka would free a deleted topic a minute later, and so stall the disk in a round of another load.
-const SETTINGS: [&str; 4] = [
+/// One broker's members are silent during the other's turn.
+const SETTINGS: [&str; 6] = [
     "log.segment.delete.delay.ms=500",
     "log.retention.check.interval.ms=1000",
     "log.initial.task.delay.ms=1000",
     "group.initial.rebalance.delay.ms=0",
+    "group.consumer.session.timeout.ms=3600000",
+    "group.consumer.max.session.timeout.ms=3600000",
 ];
 /// A broker is at rest once it has used no more than this CPU time in this long.
 const REST: (f64, Duration) = (0.025, Duration::from_millis(250));
@@ -83,6 +86,8 @@ impl Side {
         if launcher.is_some() {
             listeners += &format!(",CONTROLLER://{}:{}", address.ip(), address.port() + 1);
             settings.push("ssl.keystore.type=PEM".into());
+            // By default, a transaction that directly follows another would wait for 20 ms.
+            settings.push("add.partitions.to.txn.retry.backoff.ms=1".into());
         }
         settings.push(listeners);
         let mut broker = Broker::spawn_with(rig, launcher, dir.path(), address, &settings)?;

@@ -324,6 +324,10 @@ impl StateMachine for TransactionCoordinator {
             let age_ms = now_ms.saturating_sub(open.steady_start_ms);
             let start_ms = step.wall_ms.saturating_sub(age_ms);
             if age_ms > open.timeout_ms.into() {
+                tracing::info!(
+                    "aborting the transaction of {id:?} after its timeout of {} ms",
+                    open.timeout_ms
+                );
                 self.abort_abandoned(&id, step);
             } else if start_ms.abs_diff(open.start_ms) >= MIN_JUMP_MS {
                 // The system clock was changed. Store a corrected start time, since the next coordinator can

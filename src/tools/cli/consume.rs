@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
 
 use super::output::{CommandError, exit_code, print_stderr};
 use super::{online, parse};
@@ -19,6 +22,8 @@ use crate::server::ReadRecord;
 const WRITE_BYTES: usize = 256 << 10;
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(100);
+/// Signals this close together are one request: `timeout` signals both the process and its group.
+const SIGNAL_BURST: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -139,15 +144,24 @@ fn connect(args: &Args) -> Result<Consumer, CommandError> {
     Ok(builder.connect()?)
 }
 
+/// The first signal lets the command finish its batch, save the position and leave the group. A later one kills it.
+fn stop_on_signal(is_stopped: Arc<AtomicBool>) -> io::Result<()> {
+    let (mut signals, mut first_at) = (Signals::new([SIGINT, SIGTERM])?, None);
+    thread::spawn(move || {
+        for signal in signals.forever() {
+            is_stopped.store(true, Ordering::Relaxed);
+            if first_at.get_or_insert_with(Instant::now).elapsed() > SIGNAL_BURST {
+                emulate_default_handler(signal).expect("both signals have a default action");
+            }
+        }
+    });
+    Ok(())
+}
+
 fn consume(args: &Args, consumer: &mut Consumer) -> Result<(), CommandError> {
     let is_stopped = Arc::<AtomicBool>::default();
     if args.group.is_some() || args.offset_dir.is_some() || args.stats {
-        // After the first signal, finish the batch, save the position and leave the group. A second signal kills the
-        // process.
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register_conditional_default(signal, is_stopped.clone())?;
-            signal_hook::flag::register(signal, is_stopped.clone())?;
-        }
+        stop_on_signal(is_stopped.clone())?;
     }
     let mut out = BufWriter::with_capacity(WRITE_BYTES, io::stdout().lock());
     let (mut left, is_endless) = (args.count.unwrap_or(usize::MAX), args.count.is_none() && !args.until_end);

@@ -65,6 +65,13 @@ def test_a_pattern_finds_new_topics_and_new_partitions(client, group):
     member.await_partitions(0)
 
 
+def test_named_topics_are_assigned_before_those_of_a_new_pattern(client, group):
+    client.topic(2, name=f"{group.name}-1")
+    member = ConsumerMember(group, client.topic(1)).join(subscribed_topic_regex=f"{group.name}-[0-9]+")
+    assert member.partitions == [0]
+    member.await_partitions(3)
+
+
 @pytest.mark.parametrize(
     ("fields", "code"),
     [

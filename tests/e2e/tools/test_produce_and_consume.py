@@ -4,8 +4,10 @@ import json
 import os
 import random
 import shlex
+import signal
 import socket
 import subprocess
+import time
 from base64 import b64decode, b64encode
 from subprocess import PIPE
 
@@ -224,6 +226,23 @@ def test_lines_flow_as_they_are_typed_and_a_signal_leaves_the_group(commands, cl
         assert consumer.wait(TIMEOUT_SECONDS) == 0
     assert group.describe().group_state == "Empty"
     assert commands.consume(topic, "--group", group.name) == b""
+
+
+def test_a_burst_of_signals_is_one_request_to_stop_and_a_later_signal_kills(commands, client, topic):
+    # More than a pipe holds, so the command is still at its batch when the signals come.
+    commands.produce(topic, b"x" * 500_000 + b"\n")
+    group = Group(client)
+    with commands.running("consume", topic, "--group", group.name, stdout=PIPE) as consumer:
+        consumer.stdout.read(1)
+        for _ in range(2):
+            consumer.terminate()
+            time.sleep(0.01)
+        assert (len(consumer.stdout.read()), consumer.wait(TIMEOUT_SECONDS)) == (500_000, 0)
+    assert group.describe().group_state == "Empty"
+
+    with commands.running("consume", topic, "--group", fresh_name(), stdout=PIPE) as consumer:
+        consumer.stdout.read(1)
+        until(lambda: consumer.terminate() or consumer.poll() == -signal.SIGTERM, "a later signal to kill it")
 
 
 def test_the_checkpointing_example_goes_on_where_it_was(commands, binary, address, topic, tmp_path):

@@ -176,7 +176,13 @@ impl ConsumerGroup {
         if let Some(profile) = request.profile(self.members.get(id)) {
             self.set_profile(id, profile, env);
         }
-        if self.member_mut(id).viewer.replace(request.viewer.clone()).is_none() || has_new_pattern {
+        let Member { profile, topics, .. } = &self.members[id];
+        if epoch == JOIN_EPOCH && has_new_pattern && topics.is_empty() && !profile.topics.is_empty() {
+            // As with Kafka, the named topics come first, and the pattern's with the next heartbeat.
+            self.member_mut(id).topics = self.subscriptions.share(profile.topics.clone());
+            self.member_mut(id).viewer = None;
+            self.is_target_suspect = true;
+        } else if self.member_mut(id).viewer.replace(request.viewer.clone()).is_none() || has_new_pattern {
             self.resolve_topics(Some(id), env.image);
         }
         let may_have_missed_it = request.is_full() || epoch != self.members[id].epoch;
