@@ -189,7 +189,7 @@ fn describe_unlisted(layers: &[(ConfigSource, &DynamicSettings)]) -> Vec<Describ
     );
     let keys: BTreeSet<_> = layers.iter().flat_map(|(_, settings)| settings.keys()).collect();
     let of_listeners = keys.into_iter().filter(|key| split_listener_key(key).is_some());
-    let of_listeners = of_listeners.map(|key| (key.clone().into(), "A limit for one listener."));
+    let of_listeners = of_listeners.map(|key| (key.clone().into(), "A setting for one listener."));
     let named = ignored.into_iter().chain([rate]).map(|(name, help)| (name.into(), help));
     named.chain(of_listeners).filter_map(describe).collect()
 }

@@ -13,6 +13,7 @@ use super::schema::keys::{nearest_key, parse_for_broker};
 use super::schema::listener_keys::{is_same_listener, split_listener_key};
 use super::schema::table::{self, Scope, Setting};
 use super::schema::value::{Value, ValueType};
+use super::tls_files::{MovedTlsFiles, TLS_FILE_KEYS};
 use super::topic::{MIN_ISR, TopicDefaults, compaction_lag_conflict};
 
 /// How fast a node copies the replicas that are reassigned to it, in bytes per second.
@@ -62,6 +63,7 @@ pub struct DynamicConfig {
     pub producer_id_expiration_ms: u64,
     pub cleaner_backoff_ms: u64,
     pub cleaner_buffer_bytes: usize,
+    pub tls_files: MovedTlsFiles,
 }
 
 impl DynamicConfig {
@@ -117,6 +119,7 @@ impl BrokerConfig {
             producer_id_expiration_ms: value("producer.id.expiration.ms").number(),
             cleaner_backoff_ms: value("log.cleaner.backoff.ms").number(),
             cleaner_buffer_bytes: value("log.cleaner.dedupe.buffer.size").number(),
+            tls_files: self.moved_tls_files(broker),
             topic_defaults: TopicDefaults(layers),
         }
     }
@@ -132,27 +135,13 @@ pub fn reassignment_rate(settings: &DynamicSettings) -> Option<u64> {
 }
 
 impl BrokerConfig {
-    /// Refuses a key for a listener that is not here, or whose limits cannot change.
+    /// Refuses a key for a listener that is not here, or whose settings cannot change.
     pub fn check_dynamic_listener_key(&self, key: &str) -> Result<(), ConfigError> {
         let Some((name, _)) = split_listener_key(key) else { return Ok(()) };
         let names: Vec<_> =
             self.listeners.iter().chain(&self.json_listener).map(|it| it.name.to_ascii_lowercase()).collect();
         let problem = || invalid(key, format!("the listener must be one of {}", names.join(", ")));
         names.iter().any(|it| it == name).then_some(()).ok_or_else(problem)
-    }
-
-    /// Whether this names a TLS file that a listener uses already. Kafka's tools set such a value to have the file
-    /// read again.
-    pub fn is_tls_file_in_use(&self, key: &str, path: &str) -> bool {
-        let Some((name, key)) = split_listener_key(key) else { return false };
-        let listener = self.all_listeners().find(|it| is_same_listener(name, &it.name));
-        let in_use = listener.and_then(|it| it.security.tls.as_ref()).and_then(|tls| match key {
-            "ssl.keystore.location" | "ssl.certificate.location" => Some(&tls.certificate),
-            "ssl.key.location" => Some(&tls.key),
-            "ssl.truststore.location" | "ssl.ca.location" => tls.ca.as_ref(),
-            _ => None,
-        });
-        in_use.is_some_and(|it| it.as_os_str() == path.trim())
     }
 }
 
@@ -207,6 +196,9 @@ pub(super) fn dynamic_setting(key: &str) -> Result<&'static Setting, ConfigError
         }
         Some(setting) if setting.is_dynamic => format!("set {} instead", setting.broker_keys()[0]),
         Some(Setting { name, scope: Scope::Topic(_), .. }) => format!("set {name} on topics, or {RESTART}"),
+        Some(_) if TLS_FILE_KEYS.contains(&key_in_table) => {
+            format!("set listener.name.NAME.{key_in_table} for one broker, or {RESTART}")
+        }
         Some(_) => RESTART.to_owned(),
         None if kafka_only::is_known(key) => RESTART.to_owned(),
         None => {
@@ -220,6 +212,6 @@ pub(super) fn dynamic_setting(key: &str) -> Result<&'static Setting, ConfigError
     Err(ConfigError::ReadOnly { key: key.to_owned(), remedy })
 }
 
-fn invalid(key: &str, problem: impl ToString) -> ConfigError {
+pub(super) fn invalid(key: &str, problem: impl ToString) -> ConfigError {
     ConfigError::Invalid { origin: Origin::Request, key: key.to_owned(), problem: problem.to_string() }
 }

@@ -48,7 +48,7 @@ impl BrokerServer {
     /// `listens` is true.
     pub fn claim(config: BrokerConfig, listens: bool) -> Result<Self, ServerError> {
         let tls_store = TlsStore::default();
-        tls_store.load(&config, &host::read_small_file)?;
+        tls_store.load(&config, &Default::default(), &host::read_small_file)?;
         let provider_keys = ProviderKeys::start(&config)?;
         let ports = Ports::bind(&config, listens)?;
         let lock = host::lock_dir(&config.data_dir)?
@@ -145,7 +145,7 @@ impl BrokerServer {
             threads.push(ShardThread::spawn(format!("shard-{id}"), options, on_failure, main)?);
             keep_alives.push(keep_alive);
         }
-        let reload = || match tls_store.load(&config, &host::read_small_file) {
+        let reload = || match tls_store.reload(&config, &host::read_small_file) {
             Ok(()) => tracing::info!("reloaded {} certificate(s)", tls_store.expiries().len()),
             Err(error) => tracing::error!("{error}. The previous certificates remain in use"),
         };

@@ -65,12 +65,23 @@ impl ListenerId {
         if let Some(size_bytes) = shard.config.send_buffer_bytes {
             stream.set_send_buffer(size_bytes).ok()?;
         }
-        if let Some(tls) = &protection.tls {
+        if protection.tls.is_some() {
+            let settings = shard.dynamic_settings();
+            let tls = settings.tls_files.tls_of(self.config(&shard.config))?;
             let handshake = async {
                 if tls.allows_probes && stream.peek().await? != Some(TLS_HANDSHAKE) {
                     return Ok((None, stream));
                 }
-                let stream = shard.io.accept_tls(stream, shard.tls_store.server(tls)).await?;
+                let server = match shard.tls_store.server(tls) {
+                    Some(server) => server,
+                    // Never fall back on the earlier files, which may trust a CA that is no longer trusted.
+                    None => {
+                        let loaded = Box::pin(shard.load_tls(shard.tls_store.clone(), &settings.tls_files));
+                        loaded.await.map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+                        shard.tls_store.server(tls).ok_or(ErrorKind::Interrupted)?
+                    }
+                };
+                let stream = shard.io.accept_tls(stream, server).await?;
                 let user =
                     stream.peer_subject()?.map(|subject| principal_of(&subject, protection)).transpose()?;
                 Ok::<_, io::Error>((user, stream))

@@ -39,13 +39,14 @@ pub use replica_manager::{ReplicaManager, ReplicaStatus};
 pub use router::{Route, Router, TopicRef};
 
 use crate::cluster::peer::{LinkPurpose, PeerDestination, PeerHello, PeerSecurity};
-use crate::config::{BrokerConfig, DynamicConfig};
+use crate::config::{BrokerConfig, DynamicConfig, MovedTlsFiles};
 use crate::protocol::record::Inflater;
 use crate::protocol::types::{NodeId, ShardId};
+use crate::runtime::io::host::read_regular_file;
 use crate::runtime::io::{Flag, Io, Signal};
 use crate::security::oauth::ProviderKeys;
 use crate::security::quota::QuotaBuckets;
-use crate::security::tls::TlsStore;
+use crate::security::tls::{TlsError, TlsStore};
 
 /// The shortest pause of a periodic task, so that a setting of 0 does not cause a busy loop.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
@@ -162,6 +163,12 @@ impl Shard {
 
     pub fn peer_security(&self) -> PeerSecurity {
         PeerSecurity { config: self.config.clone(), tls_store: self.tls_store.clone() }
+    }
+
+    /// Reads the listeners' files on a helper thread.
+    pub async fn load_tls(&self, store: TlsStore, moved: &MovedTlsFiles) -> Result<(), TlsError> {
+        let (config, moved) = (self.config.clone(), moved.clone());
+        self.io.compute_report(move || store.load(&config, &moved, &read_regular_file)).await
     }
 
     /// How to connect to `node`, if the metadata has its peer address.

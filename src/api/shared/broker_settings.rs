@@ -6,9 +6,11 @@ use super::item_error::{ItemError, invalid_request};
 use crate::api::ConnectionContext;
 use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::PolicyChange;
-use crate::config::{DynamicSettings, REASSIGNMENT_RATE, check_dynamic_settings, reassignment_rate};
+use crate::config::{
+    DynamicSettings, REASSIGNMENT_RATE, check_dynamic_settings, is_tls_file_key, reassignment_rate,
+};
 use crate::protocol::types::NodeId;
-use crate::runtime::io::host::read_small_file;
+use crate::security::tls::TlsStore;
 
 pub async fn configure(
     ctx: &ConnectionContext,
@@ -22,21 +24,27 @@ pub async fn configure(
     let image = ctx.shard.router.borrow().image().clone();
     let (before, mut after) = (image.policy().settings_of(node), image.settings_of(node));
     edit(&mut after);
-    let config = ctx.shard.config.clone();
-    let rereads_tls =
-        after.extract_if(.., |key, path| node.is_some() && config.is_tls_file_in_use(key, path)).count() > 0;
+    let config = &ctx.shard.config;
+    let mut tls_files: DynamicSettings =
+        after.extract_if(.., |key, _| node.is_some() && is_tls_file_key(key)).collect();
     check_dynamic_settings(&after, node.is_none()).map_err(invalid_request)?;
     let mut added = after.keys().filter(|key| !before.contains_key(*key));
     added.try_for_each(|key| config.check_dynamic_listener_key(key)).map_err(invalid_request)?;
+    tls_files.retain(|key, path| !config.is_static_tls_file(key, path));
+    let mut new_files = tls_files.iter().filter(|&(key, path)| before.get(key) != Some(path));
+    new_files.try_for_each(|(key, path)| config.check_moved_tls_file(key, path)).map_err(invalid_request)?;
+    // Setting a path again changes nothing that is stored, and still has the file read.
+    let (mut named, moved) = (DynamicSettings::new(), config.moved_tls_files(&tls_files));
+    edit(&mut named);
+    let reads_tls = named.keys().any(|key| is_tls_file_key(key))
+        || node.is_some() && moved != config.moved_tls_files(&before);
+    if reads_tls {
+        ctx.shard.load_tls(TlsStore::default(), &moved).await.map_err(invalid_request)?;
+    }
     if validate_only {
         return Ok(());
     }
-    if rereads_tls {
-        let store = ctx.shard.tls_store.clone();
-        let loaded = ctx.shard.io.compute_report(move || store.load(&config, &read_small_file)).await;
-        loaded.map_err(invalid_request)?;
-        ctx.log_change("reloaded the certificates");
-    }
+    after.append(&mut tls_files);
     // The cluster-wide reassignment throttle is set by a controller request of its own.
     let old_rate = image.move_bytes_per_second();
     let rate = if node.is_none() { reassignment_rate(&after) } else { old_rate };
@@ -49,6 +57,10 @@ pub async fn configure(
             value: after.get(key).cloned(),
         });
         ctx.submit_to_controller(ControllerRequest::ChangePolicy(changes.collect())).await?;
+    }
+    if reads_tls {
+        ctx.shard.load_tls(ctx.shard.tls_store.clone(), &moved).await.map_err(invalid_request)?;
+        ctx.log_change("reloaded the certificates");
     }
     if rate != old_rate {
         ctx.submit_to_controller(ControllerRequest::SetMoveRate(rate)).await?;

@@ -179,7 +179,8 @@ impl Link {
         own_cluster_id: Option<&str>,
     ) -> Result<(Self, PeerHello), PeerError> {
         if let Some(tls) = &security.config.peer_tls {
-            stream = Box::pin(io.accept_tls(stream, security.tls_store.server(tls))).await?;
+            let server = security.tls_store.server(tls).expect("the peer listener's files never move");
+            stream = Box::pin(io.accept_tls(stream, server)).await?;
         }
         let (subject, link) = (stream.peer_subject()?, Self::new(stream));
         let (hello, theirs): (PeerHello, Option<u128>) = match link

@@ -21,7 +21,7 @@ use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 use trust_store::TrustStore;
 use verifiers::{ClientVerifier, ServerVerifier};
 
-use crate::config::{BrokerConfig, ClientAuth, TlsConfig};
+use crate::config::{BrokerConfig, ClientAuth, MovedTlsFiles, TlsConfig};
 use crate::runtime::io::host::read_small_file;
 
 /// Where Linux systems keep their trusted CA certificates.
@@ -54,17 +54,14 @@ struct LoadedConfigs {
     peer_client: Option<(Arc<ClientConfig>, String)>,
     /// When each certificate expires, in seconds since 1970.
     expiries: BTreeMap<PathBuf, u64>,
+    moved: MovedTlsFiles,
 }
 
 impl TlsStore {
     /// On an error nothing has changed.
-    pub fn load(&self, config: &BrokerConfig, read: ReadFile) -> Result<(), TlsError> {
-        let mut loaded = LoadedConfigs::default();
-        for tls in config
-            .all_listeners()
-            .filter_map(|listener| listener.security.tls.as_ref())
-            .chain(&config.peer_tls)
-        {
+    pub fn load(&self, config: &BrokerConfig, moved: &MovedTlsFiles, read: ReadFile) -> Result<(), TlsError> {
+        let mut loaded = LoadedConfigs { moved: moved.clone(), ..Default::default() };
+        for tls in config.all_listeners().filter_map(|it| moved.tls_of(it)).chain(&config.peer_tls) {
             let identity = Identity::read(&tls.certificate, &tls.key, read)?;
             let trust_store = tls.ca.as_deref().map(|path| TrustStore::read(path, read)).transpose()?;
             loaded.expiries.insert(tls.certificate.clone(), identity.expires_at);
@@ -81,8 +78,14 @@ impl TlsStore {
         Ok(())
     }
 
-    pub fn server(&self, tls: &TlsConfig) -> Arc<ServerConfig> {
-        self.0.load().servers.get(tls).expect("every listener's files are loaded at start-up").clone()
+    /// Reads the files that are in use again.
+    pub fn reload(&self, config: &BrokerConfig, read: ReadFile) -> Result<(), TlsError> {
+        self.load(config, &self.0.load_full().moved, read)
+    }
+
+    /// `None` for files that have moved since the last load.
+    pub fn server(&self, tls: &TlsConfig) -> Option<Arc<ServerConfig>> {
+        self.0.load().servers.get(tls).cloned()
     }
 
     pub fn peer_client(&self) -> Option<(Arc<ClientConfig>, String)> {

@@ -1,11 +1,14 @@
 """The log level, listeners' limits, certificates and housekeeping, changed while the broker runs."""
 
+import os
+
 from harness import until
 from harness.client import BROKER, BROKER_LOGGER, DELETE, SET
 from harness.errors import Error
 from harness.records import Record, batch
-from harness.security import listening
+from harness.security import Authority, listening
 from security.test_quotas import is_taken
+from security.test_tls import is_served
 
 
 def change(client, key, value, name="1", kind=BROKER):
@@ -87,7 +90,50 @@ def test_naming_a_listeners_own_keystore_reads_it_again(brokers, authority, tmp_
     store.write_text("half written")
     assert "cannot use" in change(client, key, str(store)).error_message
     write("new")
-    assert "restart" in change(client, key, str(tmp_path / "other.pem")).error_message
     assert connect()[1] == "old"
     assert change(client, key, str(store)).error_code == Error.NONE
     assert connect()[1] == "new"
+
+
+def test_a_listeners_files_move_and_stay_moved_through_a_restart(brokers, authority, tmp_path):
+    def keystore(name):
+        identity, path = authority.issue(f"/CN={name}"), tmp_path / f"{name}.pem"
+        path.write_bytes(identity.pem.read_bytes() + identity.key.read_bytes())
+        return str(path)
+
+    def subject():
+        return broker.client(tls=newer_client).socket.getpeercert()["subject"][0][0][1]
+
+    os.mkfifo(tmp_path / "pipe")
+    newer = Authority(tmp_path)
+    older_client, newer_client = (authority.context(it.issue("/CN=client")) for it in (authority, newer))
+    own = {"ssl.keystore.location": keystore("old"), "ssl.truststore.location": authority.pem}
+    broker = brokers(settings=listening("SSL") | own | {"ssl.client.auth": "required"}).start()
+    client, prefix = broker.client(tls=older_client), "listener.name.ssl.ssl"
+    for key, value, cause in [
+        (f"{prefix}.keystore.location", str(tmp_path / "missing.pem"), "No such file"),
+        (f"{prefix}.keystore.location", str(tmp_path / "pipe"), "not a regular file"),
+        (f"{prefix}.keystore.location", "new.pem", "absolute"),
+        (f"{prefix}.key.location", keystore("other"), "is not the key of"),
+        ("listener.name.other.ssl.keystore.location", keystore("other"), "no listener"),
+        ("ssl.keystore.location", keystore("other"), "listener.name.NAME"),
+    ]:
+        assert cause in change(client, key, value).error_message
+    assert "one broker" in change(client, f"{prefix}.ca.location", str(newer.pem), name="").error_message
+    assert not is_served(broker.address, newer_client)
+
+    assert change(client, f"{prefix}.keystore.location", keystore("new")).error_code == Error.NONE
+    assert change(client, f"{prefix}.truststore.location", str(newer.pem)).error_code == Error.NONE
+    assert (subject(), is_served(broker.address, older_client), client.is_served()) == ("new", False, True)
+
+    broker.stop()
+    (tmp_path / "new.pem").rename(tmp_path / "away.pem")
+    broker.start()
+    assert [is_served(broker.address, it) for it in (older_client, newer_client)] == [False, False]
+    until(lambda: "new.pem" in broker.log, "the cause")
+    (tmp_path / "away.pem").rename(tmp_path / "new.pem")
+    assert (subject(), is_served(broker.address, older_client)) == ("new", False)
+
+    client = broker.client(tls=newer_client)
+    assert change(client, f"{prefix}.keystore.location", None).error_code == Error.NONE
+    assert subject() == "old"

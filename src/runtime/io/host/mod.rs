@@ -58,6 +58,14 @@ pub fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// For a path that came in a request. Opening a pipe would block the thread for ever.
+pub fn read_regular_file(path: &Path) -> io::Result<Vec<u8>> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    read_small_file(path)
+}
+
 #[derive(Clone, Copy)]
 pub struct DiskSpace {
     pub total_bytes: u64,

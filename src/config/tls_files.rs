@@ -1,0 +1,79 @@
+//! The certificates, keys and CA files that a broker's dynamic settings name for its client listeners.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::dynamic::{DynamicSettings, invalid};
+use super::error::ConfigError;
+use super::schema::listener_keys::{is_same_listener, split_listener_key};
+use super::{BrokerConfig, ListenerConfig, TlsConfig};
+
+/// Lowest precedence first.
+pub(super) const TLS_FILE_KEYS: [&str; 5] = [
+    "ssl.keystore.location",
+    "ssl.truststore.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "ssl.ca.location",
+];
+
+/// By listener name, for those whose files are not the ones in the static settings.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MovedTlsFiles(BTreeMap<String, TlsConfig>);
+
+impl MovedTlsFiles {
+    pub fn tls_of<'a>(&'a self, listener: &'a ListenerConfig) -> Option<&'a TlsConfig> {
+        self.0.get(&listener.name).or(listener.security.tls.as_ref())
+    }
+}
+
+pub fn is_tls_file_key(key: &str) -> bool {
+    split_listener_key(key).is_some_and(|(_, key)| TLS_FILE_KEYS.contains(&key))
+}
+
+fn with_file(mut tls: TlsConfig, key: &str, path: &str) -> TlsConfig {
+    let path = PathBuf::from(path.trim());
+    match key {
+        "ssl.keystore.location" => (tls.certificate, tls.key) = (path.clone(), path),
+        "ssl.certificate.location" => tls.certificate = path,
+        "ssl.key.location" => tls.key = path,
+        _ => tls.ca = Some(path),
+    }
+    tls
+}
+
+impl BrokerConfig {
+    /// The peer and admin listeners are left out, since they serve before the node has the metadata.
+    pub fn moved_tls_files(&self, settings: &DynamicSettings) -> MovedTlsFiles {
+        let moved = self.listeners.iter().chain(&self.json_listener).filter_map(|listener| {
+            let (name, original) = (listener.name.to_ascii_lowercase(), listener.security.tls.as_ref()?);
+            let files =
+                TLS_FILE_KEYS.map(|key| Some((key, settings.get(&format!("listener.name.{name}.{key}"))?)));
+            let tls = files
+                .into_iter()
+                .flatten()
+                .fold(original.clone(), |tls, (key, path)| with_file(tls, key, path));
+            (tls != *original).then(|| (listener.name.clone(), tls))
+        });
+        MovedTlsFiles(moved.collect())
+    }
+
+    /// Whether this names a file of the static settings. Kafka's tools set such a value to have it read again.
+    pub fn is_static_tls_file(&self, key: &str, path: &str) -> bool {
+        self.tls_named_in(key).is_some_and(|(tls, key)| with_file(tls.clone(), key, path) == *tls)
+    }
+
+    pub fn check_moved_tls_file(&self, key: &str, path: &str) -> Result<(), ConfigError> {
+        match self.tls_named_in(key) {
+            None => Err(invalid(key, "no listener of that name uses TLS")),
+            Some(_) if Path::new(path.trim()).is_relative() => Err(invalid(key, "the path must be absolute")),
+            Some(_) => self.check_dynamic_listener_key(key),
+        }
+    }
+
+    fn tls_named_in(&self, key: &str) -> Option<(&TlsConfig, &'static str)> {
+        let (name, key) = split_listener_key(key).filter(|(_, key)| TLS_FILE_KEYS.contains(key))?;
+        let listener = self.all_listeners().find(|it| is_same_listener(name, &it.name))?;
+        Some((listener.security.tls.as_ref()?, key))
+    }
+}
