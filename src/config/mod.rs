@@ -70,7 +70,7 @@ pub use schema::principal_mapping::PrincipalRules;
 pub use schema::table::{dynamic_setting_level, topic_setting_level};
 pub use secret::Secret;
 pub use sources::ConfigSources;
-pub use tls_files::{MovedTlsFiles, is_tls_file_key};
+pub use tls_files::{MovedTlsFiles, check_one_key_for_each_tls_file, is_tls_file_key};
 pub use topic::{
     Durability, LOG_STORAGE, MIN_ISR, TopicConfig, TopicDefaults, TopicKind, TopicOverrides, default_min_isr,
     ignored_topic_settings,

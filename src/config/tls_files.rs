@@ -8,7 +8,6 @@ use super::error::ConfigError;
 use super::schema::listener_keys::{is_same_listener, split_listener_key};
 use super::{BrokerConfig, ListenerConfig, TlsConfig};
 
-/// Lowest precedence first.
 pub(super) const TLS_FILE_KEYS: [&str; 5] = [
     "ssl.keystore.location",
     "ssl.truststore.location",
@@ -29,6 +28,23 @@ impl MovedTlsFiles {
 
 pub fn is_tls_file_key(key: &str) -> bool {
     split_listener_key(key).is_some_and(|(_, key)| TLS_FILE_KEYS.contains(&key))
+}
+
+/// Two keys for one file would leave one of them without effect.
+pub fn check_one_key_for_each_tls_file(settings: &DynamicSettings) -> Result<(), ConfigError> {
+    for key in settings.keys() {
+        let other = match split_listener_key(key) {
+            Some((name, "ssl.ca.location")) => format!("listener.name.{name}.ssl.truststore.location"),
+            Some((name, "ssl.certificate.location" | "ssl.key.location")) => {
+                format!("listener.name.{name}.ssl.keystore.location")
+            }
+            _ => continue,
+        };
+        if settings.contains_key(&other) {
+            return Err(invalid(key, format!("{other} names the same file, so delete one of the two")));
+        }
+    }
+    Ok(())
 }
 
 fn with_file(mut tls: TlsConfig, key: &str, path: &str) -> TlsConfig {

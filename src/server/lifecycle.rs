@@ -12,6 +12,7 @@ use super::listener::ListenerId;
 use super::peer_port::PeerPort;
 use super::socket_limits::SocketLimits;
 use crate::api::Services;
+use crate::config::MovedTlsFiles;
 use crate::runtime::io::{BoundSocket, oneshot, unless};
 use crate::shard::{AdvertisedNode, ControlMailbox, ControlPlane, Sharded};
 
@@ -94,6 +95,14 @@ impl Lifecycle {
         if unless(&mut self.stop, join).await.transpose()?.is_none() {
             control.controlled_shutdown().await;
             return control.close().await.map_err(unclean);
+        }
+        let (shard, settings) = (&services.shard, services.shard.dynamic_settings());
+        if settings.tls_files != MovedTlsFiles::default()
+            && let Err(error) = shard.load_tls(shard.tls_store.clone(), &settings.tls_files).await
+        {
+            tracing::error!(
+                "{error}. A dynamic setting names it, and its listener refuses connections meanwhile"
+            );
         }
         let acceptor =
             Acceptor::new(services, self.sockets, self.socket_limits.clients, self.local_call_token)?;

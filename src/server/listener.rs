@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::connection::CloseReason;
 use crate::api::ClientInfo;
 use crate::config::{BrokerConfig, HostPort, ListenerConfig, ListenerSecurity};
+use crate::runtime::io::host::read_regular_file;
 use crate::runtime::io::{AcceptedSocket, Stream, unless};
 use crate::runtime::metrics::Counter;
 use crate::security::tls::{CertificateUser, DistinguishedName};
@@ -76,9 +77,13 @@ impl ListenerId {
                     Some(server) => server,
                     // Never fall back on the earlier files, which may trust a CA that is no longer trusted.
                     None => {
-                        let loaded = Box::pin(shard.load_tls(shard.tls_store.clone(), &settings.tls_files));
-                        loaded.await.map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
-                        shard.tls_store.server(tls).ok_or(ErrorKind::Interrupted)?
+                        let (store, tls, moved) =
+                            (shard.tls_store.clone(), tls.clone(), settings.tls_files.clone());
+                        let added =
+                            shard.io.compute_report(move || store.add(&tls, &moved, &read_regular_file));
+                        Box::pin(added)
+                            .await
+                            .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?
                     }
                 };
                 let stream = shard.io.accept_tls(stream, server).await?;

@@ -85,7 +85,7 @@ pub fn measure(stage: &Stage, table: &mut Table) -> Result<()> {
         };
         add("CPU for a join, ms", &figures.join_ms, None);
         add("partitions that a join moves", &figures.moved, None);
-        add("partitions paused and not moved", &figures.paused_in_vain, Some(Target::AtMost(0.0)));
+        add("partitions paused and not moved, in all", &figures.paused_in_vain, Some(Target::AtMost(0.0)));
         add("CPU for a heartbeat, µs", &figures.large_beat_us, None);
         add("the same in groups of ten", &figures.small_beat_us, None);
         let growth = ratios(&figures.large_beat_us, &figures.small_beat_us);
@@ -168,10 +168,12 @@ impl Members {
         Ok(())
     }
 
-    /// Until a beat brings no news, and the members own `partitions` between them.
+    /// Until a beat brings no news, and each member owns some of the `partitions`.
     fn settle(&mut self, partitions: usize) -> Result<()> {
         until("the group to become stable", || {
-            Ok(!self.beat()? && self.all.iter().map(|member| member.owned.len()).sum::<usize>() == partitions)
+            let has_news = self.beat()?;
+            let mut counts = self.all.iter().map(|member| member.owned.len());
+            Ok(!has_news && counts.clone().sum::<usize>() == partitions && counts.all(|count| count > 0))
         })
     }
 

@@ -7,7 +7,8 @@ use crate::api::ConnectionContext;
 use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::PolicyChange;
 use crate::config::{
-    DynamicSettings, REASSIGNMENT_RATE, check_dynamic_settings, is_tls_file_key, reassignment_rate,
+    DynamicSettings, REASSIGNMENT_RATE, check_dynamic_settings, check_one_key_for_each_tls_file,
+    is_tls_file_key, reassignment_rate,
 };
 use crate::protocol::types::NodeId;
 use crate::security::tls::TlsStore;
@@ -30,6 +31,7 @@ pub async fn configure(
     check_dynamic_settings(&after, node.is_none()).map_err(invalid_request)?;
     let mut added = after.keys().filter(|key| !before.contains_key(*key));
     added.try_for_each(|key| config.check_dynamic_listener_key(key)).map_err(invalid_request)?;
+    check_one_key_for_each_tls_file(&tls_files).map_err(invalid_request)?;
     tls_files.retain(|key, path| !config.is_static_tls_file(key, path));
     let mut new_files = tls_files.iter().filter(|&(key, path)| before.get(key) != Some(path));
     new_files.try_for_each(|(key, path)| config.check_moved_tls_file(key, path)).map_err(invalid_request)?;

@@ -47,7 +47,7 @@ impl TlsError {
 #[derive(Clone, Default)]
 pub struct TlsStore(Arc<ArcSwap<LoadedConfigs>>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct LoadedConfigs {
     servers: BTreeMap<TlsConfig, Arc<ServerConfig>>,
     /// The configuration for connecting to peers, and the subject of this node's certificate.
@@ -62,8 +62,7 @@ impl TlsStore {
     pub fn load(&self, config: &BrokerConfig, moved: &MovedTlsFiles, read: ReadFile) -> Result<(), TlsError> {
         let mut loaded = LoadedConfigs { moved: moved.clone(), ..Default::default() };
         for tls in config.all_listeners().filter_map(|it| moved.tls_of(it)).chain(&config.peer_tls) {
-            let identity = Identity::read(&tls.certificate, &tls.key, read)?;
-            let trust_store = tls.ca.as_deref().map(|path| TrustStore::read(path, read)).transpose()?;
+            let (identity, trust_store) = read_files(tls, read)?;
             loaded.expiries.insert(tls.certificate.clone(), identity.expires_at);
             if let Some(trust_store) = trust_store.clone().filter(|_| config.peer_tls.as_ref() == Some(tls)) {
                 let versions = versions(tls.allows_tls_1_2, tls.allows_tls_1_3);
@@ -76,6 +75,27 @@ impl TlsStore {
         }
         self.0.store(Arc::new(loaded));
         Ok(())
+    }
+
+    /// Loads one listener's files, whatever the state of the others.
+    pub fn add(
+        &self,
+        tls: &TlsConfig,
+        moved: &MovedTlsFiles,
+        read: ReadFile,
+    ) -> Result<Arc<ServerConfig>, TlsError> {
+        if let Some(server) = self.server(tls) {
+            return Ok(server);
+        }
+        let (identity, trust_store) = read_files(tls, read)?;
+        let server = build_server_config(tls, &identity, trust_store);
+        self.0.rcu(|old| {
+            let mut new = LoadedConfigs { moved: moved.clone(), ..LoadedConfigs::clone(old) };
+            new.servers.insert(tls.clone(), server.clone());
+            new.expiries.insert(tls.certificate.clone(), identity.expires_at);
+            new
+        });
+        Ok(server)
     }
 
     /// Reads the files that are in use again.
@@ -95,6 +115,11 @@ impl TlsStore {
     pub fn expiries(&self) -> BTreeMap<PathBuf, u64> {
         self.0.load().expiries.clone()
     }
+}
+
+fn read_files(tls: &TlsConfig, read: ReadFile) -> Result<(Identity, Option<TrustStore>), TlsError> {
+    let identity = Identity::read(&tls.certificate, &tls.key, read)?;
+    Ok((identity, tls.ca.as_deref().map(|path| TrustStore::read(path, read)).transpose()?))
 }
 
 /// The configuration for a client that trusts the certificates in `ca`.

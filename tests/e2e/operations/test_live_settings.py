@@ -125,12 +125,14 @@ def test_a_listeners_files_move_and_stay_moved_through_a_restart(brokers, author
     assert change(client, f"{prefix}.keystore.location", keystore("new")).error_code == Error.NONE
     assert change(client, f"{prefix}.truststore.location", str(newer.pem)).error_code == Error.NONE
     assert (subject(), is_served(broker.address, older_client), client.is_served()) == ("new", False, True)
+    for path in [authority.pem, tmp_path / "missing.pem"]:
+        assert "delete one of the two" in change(client, f"{prefix}.ca.location", str(path)).error_message
 
     broker.stop()
     (tmp_path / "new.pem").rename(tmp_path / "away.pem")
     broker.start()
-    assert [is_served(broker.address, it) for it in (older_client, newer_client)] == [False, False]
     until(lambda: "new.pem" in broker.log, "the cause")
+    assert [is_served(broker.address, it) for it in (older_client, newer_client)] == [False, False]
     (tmp_path / "away.pem").rename(tmp_path / "new.pem")
     assert (subject(), is_served(broker.address, older_client)) == ("new", False)
 
