@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::broker::BrokerConfig;
 use super::broker::listeners::{ConnectionLimits, ListenerConfig};
-use super::error::{ConfigError, Origin};
+use super::error::{ConfigError, Origin, invalid_in_request as invalid};
 use super::layers::{ConfigSource, Layers, Values};
 use super::schema::ip_limits::{IP_LIMITS_KEY, parse_ip_limits};
 use super::schema::kafka_only;
@@ -210,8 +210,4 @@ pub(super) fn dynamic_setting(key: &str) -> Result<&'static Setting, ConfigError
         }
     };
     Err(ConfigError::ReadOnly { key: key.to_owned(), remedy })
-}
-
-pub(super) fn invalid(key: &str, problem: impl ToString) -> ConfigError {
-    ConfigError::Invalid { origin: Origin::Request, key: key.to_owned(), problem: problem.to_string() }
 }

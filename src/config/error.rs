@@ -95,3 +95,7 @@ pub(super) fn nearest(wanted: &str, names: impl Iterator<Item = String>) -> Stri
 fn truncated(text: &str) -> &str {
     text.char_indices().nth(MAX_SHOWN_CHARS).map_or(text, |(end, _)| &text[..end])
 }
+
+pub(super) fn invalid_in_request(key: &str, problem: impl ToString) -> ConfigError {
+    ConfigError::Invalid { origin: Origin::Request, key: key.to_owned(), problem: problem.to_string() }
+}

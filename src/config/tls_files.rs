@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::dynamic::{DynamicSettings, invalid};
-use super::error::ConfigError;
+use super::error::{ConfigError, invalid_in_request as invalid};
 use super::schema::listener_keys::{is_same_listener, split_listener_key};
 use super::{BrokerConfig, ListenerConfig, TlsConfig};
 
@@ -31,7 +30,7 @@ pub fn is_tls_file_key(key: &str) -> bool {
 }
 
 /// Two keys for one file would leave one of them without effect.
-pub fn check_one_key_for_each_tls_file(settings: &DynamicSettings) -> Result<(), ConfigError> {
+pub fn check_one_key_for_each_tls_file(settings: &BTreeMap<String, String>) -> Result<(), ConfigError> {
     for key in settings.keys() {
         let other = match split_listener_key(key) {
             Some((name, "ssl.ca.location")) => format!("listener.name.{name}.ssl.truststore.location"),
@@ -60,7 +59,7 @@ fn with_file(mut tls: TlsConfig, key: &str, path: &str) -> TlsConfig {
 
 impl BrokerConfig {
     /// The peer and admin listeners are left out, since they serve before the node has the metadata.
-    pub fn moved_tls_files(&self, settings: &DynamicSettings) -> MovedTlsFiles {
+    pub fn moved_tls_files(&self, settings: &BTreeMap<String, String>) -> MovedTlsFiles {
         let moved = self.listeners.iter().chain(&self.json_listener).filter_map(|listener| {
             let (name, original) = (listener.name.to_ascii_lowercase(), listener.security.tls.as_ref()?);
             let files =

@@ -14,8 +14,9 @@ use crate::api::{Mailboxes, Services};
 use crate::config::BrokerConfig;
 use crate::protocol::types::ShardId;
 use crate::runtime::io::host::{self, DirLock};
+use crate::runtime::io::identity_provider::ProviderKeys;
 use crate::runtime::io::{RuntimeError, ShardThread, ThreadOptions, oneshot};
-use crate::security::oauth::ProviderKeys;
+use crate::runtime::log_level::SetLogLevel;
 use crate::security::tls::TlsStore;
 use crate::shard::{self, CONTROL_SHARD, Shard, ShardSetup};
 
@@ -36,6 +37,8 @@ pub struct BrokerServer {
     config: BrokerConfig,
     tls_store: TlsStore,
     provider_keys: ProviderKeys,
+    /// Without it, admin clients cannot change the log level.
+    pub set_log_level: Option<SetLogLevel>,
     ports: Ports,
     lock: DirLock,
     pub(super) options: ThreadOptions,
@@ -61,7 +64,17 @@ impl BrokerServer {
         }
         let options = ThreadOptions { backend: config.io_backend, ..lock.thread_options() };
         let (reporter, events) = EventReporter::channel();
-        Ok(Self { config, tls_store, provider_keys, ports, lock, options, reporter, events })
+        Ok(Self {
+            config,
+            tls_store,
+            provider_keys,
+            set_log_level: None,
+            ports,
+            lock,
+            options,
+            reporter,
+            events,
+        })
     }
 
     pub fn reporter(&self) -> EventReporter {
@@ -70,7 +83,17 @@ impl BrokerServer {
 
     /// Starts the shards, and blocks until the broker has stopped on request or after a fatal error.
     pub fn run(self, on_ready: impl FnOnce(ReadyServer)) -> Result<(), ServerError> {
-        let Self { mut config, tls_store, provider_keys, ports, lock, options, reporter, events } = self;
+        let Self {
+            mut config,
+            tls_store,
+            provider_keys,
+            set_log_level,
+            ports,
+            lock,
+            options,
+            reporter,
+            events,
+        } = self;
         let (usable_bytes, usable_cpus) = (host::usable_memory_bytes(), host::usable_cpu_count());
         let most_shards = config.max_default_shards(usable_bytes);
         let cpus = cpu_placement::cpus_of_shards(&config, &host::allowed_cpus(), usable_cpus, most_shards)?;
@@ -106,6 +129,7 @@ impl BrokerServer {
             config: config.clone(),
             tls_store: tls_store.clone(),
             provider_keys,
+            set_log_level,
             shard_count: cpus.len(),
             control,
             open_files,

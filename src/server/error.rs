@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use crate::config::HostPort;
+use crate::runtime::io::identity_provider::ProviderError;
 use crate::runtime::io::{FileError, RuntimeError};
-use crate::security::oauth::ProviderError;
 use crate::security::tls::TlsError;
 use crate::shard::OpenError;
 

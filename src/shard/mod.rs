@@ -43,8 +43,9 @@ use crate::config::{BrokerConfig, DynamicConfig, MovedTlsFiles};
 use crate::protocol::record::Inflater;
 use crate::protocol::types::{NodeId, ShardId};
 use crate::runtime::io::host::read_regular_file;
+use crate::runtime::io::identity_provider::ProviderKeys;
 use crate::runtime::io::{Flag, Io, Signal};
-use crate::security::oauth::ProviderKeys;
+use crate::runtime::log_level::SetLogLevel;
 use crate::security::quota::QuotaBuckets;
 use crate::security::tls::{TlsError, TlsStore};
 
@@ -57,6 +58,7 @@ pub struct ShardSetup {
     pub config: Arc<BrokerConfig>,
     pub tls_store: TlsStore,
     pub provider_keys: ProviderKeys,
+    pub set_log_level: Option<SetLogLevel>,
     pub shard_count: usize,
     pub control: ControlAddress,
     /// How many files the logs of the whole process may keep open.
@@ -82,6 +84,7 @@ pub struct Shard {
     pub config: Arc<BrokerConfig>,
     pub tls_store: TlsStore,
     pub provider_keys: ProviderKeys,
+    pub set_log_level: Option<SetLogLevel>,
     pub budget: MemoryBudget,
     pub cpu_load: cpu_load::CpuLoad,
     pub control: ControlClient,
@@ -113,6 +116,7 @@ impl Shard {
             config,
             tls_store,
             provider_keys,
+            set_log_level,
             shard_count: count,
             control,
             open_files,
@@ -136,6 +140,7 @@ impl Shard {
             config,
             tls_store,
             provider_keys,
+            set_log_level,
             budget,
             quota_buckets: RefCell::default(),
             router: RefCell::default(),

@@ -96,6 +96,7 @@ impl SimBroker {
             config: self.config.clone(),
             tls_store: Default::default(),
             provider_keys: Default::default(),
+            set_log_level: None,
             shard_count: mailboxes.len(),
             control,
             open_files: DESCRIPTORS,

@@ -129,8 +129,7 @@ async fn check_bearer_token(
     message: BearerMessage,
 ) -> Result<String, AuthenticationError> {
     let config = ctx.client.oauth.clone().expect("a listener that offers OAUTHBEARER has its settings");
-    let (user, valid_for) =
-        oauth::verify(&ctx.shard.io, &ctx.shard.provider_keys, config, message.token).await?;
+    let (user, valid_for) = ctx.shard.provider_keys.verify(&ctx.shard.io, config, message.token).await?;
     if message.authorization_id.is_some_and(|id| id != user) {
         return Err(AuthenticationError::AuthorizationIdMismatch);
     }

@@ -10,7 +10,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use super::leader_wait::LeaderWait;
 use super::owner_streak::OwnerStreak;
 use super::produce_retries::RetryTracker;
-use super::request_quota::Throttled;
+use super::throttle_time::Throttled;
 use crate::api::{ClientInfo, EncodedResponse, FatalRequestError, HandlerResponse, Services};
 use crate::cluster::metadata::Policy;
 use crate::protocol::wire::{self, RequestHead};

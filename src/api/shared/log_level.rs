@@ -1,20 +1,26 @@
 //! The BROKER_LOGGER resource, which has one logger. As in Kafka, a change lasts until the broker restarts.
 
 use tracing::Level;
+use tracing::level_filters::LevelFilter;
 
 use super::item_error::{ItemError, invalid_request};
 use crate::api::ConnectionContext;
 use crate::config::{ConfigSource, DescribedSetting, DynamicSettings};
 use crate::protocol::types::ErrorCode;
-use crate::runtime::log_level;
 
 const ROOT: &str = "root";
 
-pub fn describe() -> Vec<DescribedSetting> {
+pub fn describe(ctx: &ConnectionContext) -> Vec<DescribedSetting> {
     let help = "The lowest severity that is logged.";
     let described =
         |level: Level| DescribedSetting::plain(ROOT.into(), level.to_string(), ConfigSource::Logger, help);
-    log_level::current().map(described).into_iter().collect()
+    ctx.shard
+        .set_log_level
+        .as_ref()
+        .and(LevelFilter::current().into_level())
+        .map(described)
+        .into_iter()
+        .collect()
 }
 
 pub fn configure(
@@ -22,7 +28,11 @@ pub fn configure(
     edit: impl Fn(&mut DynamicSettings),
     validate_only: bool,
 ) -> Result<(), ItemError> {
-    let current = log_level::current()
+    let (set, current) = ctx
+        .shard
+        .set_log_level
+        .as_ref()
+        .zip(LevelFilter::current().into_level())
         .ok_or_else(|| invalid_request("the program that embeds the broker sets the log level"))?;
     let mut levels = DynamicSettings::from([(ROOT.to_owned(), current.to_string())]);
     edit(&mut levels);
@@ -47,9 +57,9 @@ pub fn configure(
     };
     if !validate_only && level != current {
         // The audit line is written under the more verbose of the two levels.
-        log_level::set(level.max(current));
+        set(level.max(current));
         ctx.log_change(format_args!("changed the log level to {level}"));
-        log_level::set(level);
+        set(level);
     }
     Ok(())
 }

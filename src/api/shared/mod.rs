@@ -23,3 +23,4 @@ pub mod response;
 pub mod scatter_gather;
 pub mod services;
 pub mod throttle;
+pub mod throttle_time;

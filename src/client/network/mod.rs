@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod connection;
+mod login;
 pub mod options;
 pub mod sasl;
 pub mod tls;

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::sasl::Login;
+use super::login::Login;
 use crate::config::ClientConfig;
-use crate::runtime::io::host::read_small_file;
+use crate::runtime::io::host::{ca_file, read_small_file};
 use crate::security::tls;
 use crate::server::LocalTransport;
 
@@ -40,7 +40,7 @@ impl ConnectOptions {
         let bytes = read_small_file(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
         let config = ClientConfig::parse(path, &bytes).map_err(|error| error.to_string())?;
         let tls = config.uses_tls.then(|| {
-            let ca = tls::ca_file(config.ca.as_deref(), "ssl.ca.location")?;
+            let ca = ca_file(config.ca.as_deref(), "ssl.ca.location")?;
             tls::client_config(&config, &ca, &read_small_file).map_err(|error| error.to_string())
         });
         Ok(Self {

@@ -1,7 +1,6 @@
 //! SASL authentication of a new connection.
 
 use std::io;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -9,32 +8,17 @@ use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use kafka_protocol::protocol::StrBytes;
 use rand::TryRngCore;
 
+use super::login::Login;
 use crate::client::{BrokerConnection, ClientError};
-use crate::config::{SaslCredentials, SaslMechanism, Secret};
+use crate::config::SaslMechanism;
 use crate::protocol::types::ErrorCode;
+use crate::runtime::io::identity_provider::ProviderError;
 use crate::security::ScramHash;
-use crate::security::oauth::{BearerMessage, FAILURE_ACKNOWLEDGEMENT, ProviderError, TokenSource};
+use crate::security::oauth::{BearerMessage, FAILURE_ACKNOWLEDGEMENT};
 use crate::security::scram::ScramClient;
 
 /// The share of a session's lifetime after which it is renewed. A cached token is stale by then.
 const RENEW_AFTER_SHARE: f64 = 0.85;
-
-#[derive(Clone)]
-pub enum Login {
-    Password { mechanism: SaslMechanism, user: String, password: Secret },
-    OAuth(Arc<TokenSource>),
-}
-
-impl Login {
-    pub(super) fn new(credentials: SaslCredentials) -> Result<Self, ProviderError> {
-        Ok(match credentials {
-            SaslCredentials::Password { mechanism, user, password } => {
-                Self::Password { mechanism, user, password }
-            }
-            SaslCredentials::OAuth(login) => Self::OAuth(Arc::new(TokenSource::new(login)?)),
-        })
-    }
-}
 
 impl BrokerConnection {
     pub(in crate::client) fn is_login_renewal_due(&self) -> bool {

@@ -8,6 +8,7 @@ pub mod listener_security;
 pub mod listeners;
 pub mod memory;
 pub mod oauth;
+mod oauth_lookup;
 mod peer_security;
 mod peers;
 

@@ -19,6 +19,7 @@ mod aligned;
 mod file_types;
 mod files;
 pub mod host;
+pub mod identity_provider;
 mod linux;
 mod net;
 mod plain_socket;

@@ -1,13 +1,9 @@
 //! OAUTHBEARER with tokens from an OpenID Connect provider.
 
-mod jwks;
+mod key_set;
 mod message;
-mod provider;
 mod token;
-mod token_source;
 
-pub use jwks::ProviderKeys;
+pub use key_set::{SigningKey, parse_key_set};
 pub use message::{BearerMessage, FAILURE_ACKNOWLEDGEMENT, FAILURE_CHALLENGE};
-pub use provider::ProviderError;
-pub use token::{MAX_TOKEN_BYTES, TokenError, verify};
-pub use token_source::TokenSource;
+pub use token::{MAX_TOKEN_BYTES, TokenError, UnverifiedToken};

@@ -1,20 +1,16 @@
 //! Verifies a JSON Web Token against its provider's keys.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, Header, Validation};
 use serde_json::{Map, Value};
 
-use super::jwks::{ProviderKeys, SigningKey};
+use super::key_set::SigningKey;
 use crate::config::{OAuthConfig, Secret};
-use crate::runtime::io::Io;
 
 pub const MAX_TOKEN_BYTES: usize = 64 << 10;
 const MAX_USER_BYTES: usize = 1024;
-/// How long a login waits for the provider when the token's key is unknown.
-const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// No message repeats a part of the token.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,26 +37,36 @@ pub enum TokenError {
     Claim(String),
 }
 
-/// Returns the user's name, and how much longer the token is valid.
-pub async fn verify(
-    io: &Io,
-    keys: &ProviderKeys,
-    config: Arc<OAuthConfig>,
-    Secret(token): Secret,
-) -> Result<(String, Duration), TokenError> {
-    if token.len() > MAX_TOKEN_BYTES {
-        return Err(TokenError::TooLarge(token.len()));
+pub struct UnverifiedToken {
+    text: String,
+    header: Header,
+}
+
+impl UnverifiedToken {
+    pub fn parse(Secret(text): Secret) -> Result<Self, TokenError> {
+        if text.len() > MAX_TOKEN_BYTES {
+            return Err(TokenError::TooLarge(text.len()));
+        }
+        let header = jsonwebtoken::decode_header(&text).map_err(|_| TokenError::Malformed)?;
+        if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {
+            return Err(TokenError::Malformed);
+        }
+        Ok(Self { text, header })
     }
-    let header = jsonwebtoken::decode_header(&token).map_err(|_| TokenError::Malformed)?;
-    if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {
-        return Err(TokenError::Malformed);
+
+    pub fn may_be_signed_with(&self, key: &SigningKey) -> bool {
+        may_have_signed(key, &self.header)
     }
-    let cache = keys.of(&config.jwks);
-    if !cache.keys.load().iter().any(|key| may_have_signed(key, &header)) {
-        io.timeout(REFRESH_TIMEOUT, cache.refresh()).await;
+
+    /// Returns the user's name, and how much longer the token is valid. `now` is the time since 1970.
+    pub fn verify(
+        &self,
+        keys: &[SigningKey],
+        config: &OAuthConfig,
+        now: Duration,
+    ) -> Result<(String, Duration), TokenError> {
+        identity(&verified_claims(&self.text, &self.header, keys, config)?, config, now)
     }
-    let (keys, now) = (cache.keys.load_full(), Duration::from_millis(io.wall_ms().unsigned_abs()));
-    io.compute_auth(move || identity(&verified_claims(&token, &header, &keys, &config)?, &config, now)).await
 }
 
 fn may_have_signed(key: &SigningKey, header: &Header) -> bool {
@@ -94,7 +100,6 @@ fn verified_claims(
     Err(refusal)
 }
 
-/// `now` is the time since 1970.
 fn identity(
     claims: &Map<String, Value>,
     config: &OAuthConfig,

@@ -22,11 +22,6 @@ use trust_store::TrustStore;
 use verifiers::{ClientVerifier, ServerVerifier};
 
 use crate::config::{BrokerConfig, ClientAuth, MovedTlsFiles, TlsConfig};
-use crate::runtime::io::host::read_small_file;
-
-/// Where Linux systems keep their trusted CA certificates.
-const SYSTEM_CA_BUNDLES: [&str; 3] =
-    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
 
 pub type ReadFile<'a> = &'a dyn Fn(&Path) -> io::Result<Vec<u8>>;
 
@@ -141,23 +136,8 @@ pub fn client_config(
     ))
 }
 
-/// `given`, or else the system's CA bundle. `setting` is the key that would name a file.
-pub fn ca_file(given: Option<&Path>, setting: &str) -> Result<PathBuf, String> {
-    let mut system = std::env::var_os("SSL_CERT_FILE")
-        .map(PathBuf::from)
-        .into_iter()
-        .chain(SYSTEM_CA_BUNDLES.map(PathBuf::from));
-    let found = given.map(Path::to_owned).or_else(|| system.find(|path| path.exists()));
-    found.ok_or_else(|| format!("{setting} is needed, since this system has no default CA bundle"))
-}
-
-/// The certificates in [`ca_file`].
-pub(super) fn read_roots(
-    given: Option<&Path>,
-    setting: &str,
-) -> Result<Vec<CertificateDer<'static>>, String> {
-    let store = TrustStore::read(&ca_file(given, setting)?, &read_small_file);
-    Ok(store.map_err(|error| error.to_string())?.entries)
+pub fn read_roots(path: &Path, read: ReadFile) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    Ok(TrustStore::read(path, read)?.entries)
 }
 
 fn build_server_config(
@@ -210,6 +190,6 @@ fn versions(allows_tls_1_2: bool, allows_tls_1_3: bool) -> Vec<&'static Supporte
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
-pub(super) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -3,6 +3,7 @@
 //! Each event is exactly one line, whatever its message contains, so text from a client cannot forge a log line.
 
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
@@ -15,23 +16,22 @@ use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::reload;
 
 use crate::config::LoggingConfig;
-use crate::runtime::log_level;
+use crate::runtime::log_level::SetLogLevel;
 
 /// Lines beyond these are dropped while standard error is not being read.
 const MAX_QUEUED_LINES: usize = 8192;
 const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// Queued lines are flushed when the guard is dropped.
-pub fn to_stderr(LoggingConfig { is_json, level }: LoggingConfig) -> WorkerGuard {
+pub fn to_stderr(LoggingConfig { is_json, level }: LoggingConfig) -> (WorkerGuard, SetLogLevel) {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).finish(std::io::stderr());
     let (filter, handle) = reload::Layer::new(LevelFilter::from_level(level));
     let lines = tracing_subscriber::fmt::layer().with_writer(writer).event_format(OneLine { is_json });
     tracing_subscriber::registry().with(filter).with(lines).init();
-    log_level::install(Box::new(move |level| drop(handle.reload(level))));
     // The default panic hook would block a shard on standard error, and could print a client's text unescaped.
     std::panic::set_hook(Box::new(|panic| tracing::error!("a thread {panic}")));
-    guard
+    (guard, Arc::new(move |level| drop(handle.reload(level))))
 }
 
 struct OneLine {

@@ -9,6 +9,7 @@ use signal_hook::iterator::Signals;
 
 use crate::config::{BrokerConfig, ConfigSources, LoggingConfig};
 use crate::runtime::io::host;
+use crate::runtime::log_level::SetLogLevel;
 use crate::server::{BrokerServer, ReadyServer};
 
 const BAD_SETTING: u8 = 2;
@@ -57,10 +58,11 @@ pub struct Args {
 pub fn run(args: Args) -> ExitCode {
     let settings = settings(args);
     let plain = LoggingConfig { is_json: false, level: tracing::Level::INFO };
-    let _logging = super::logging::to_stderr(settings.as_ref().map_or(plain, |(config, _)| config.logging));
+    let (_logging, set_log_level) =
+        super::logging::to_stderr(settings.as_ref().map_or(plain, |(config, _)| config.logging));
     let served = settings.map_err(|message| (BAD_SETTING, message)).and_then(|(config, warnings)| {
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        serve(config)
+        serve(config, set_log_level)
     });
     served.map_or_else(
         |(status, message)| {
@@ -105,11 +107,12 @@ fn settings(args: Args) -> Result<(BrokerConfig, Vec<String>), String> {
     BrokerConfig::load(&sources).map_err(|error| error.to_string())
 }
 
-fn serve(config: BrokerConfig) -> Result<(), (u8, String)> {
+fn serve(config: BrokerConfig, set_log_level: SetLogLevel) -> Result<(), (u8, String)> {
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])
         .map_err(|error| (FAILURE, format!("cannot catch signals: {error}")))?;
     let data_dir = config.data_dir.clone();
-    let served = BrokerServer::claim(config, true).and_then(|broker| {
+    let served = BrokerServer::claim(config, true).and_then(|mut broker| {
+        broker.set_log_level = Some(set_log_level);
         let reporter = broker.reporter();
         thread::spawn(move || {
             signals.forever().for_each(|signal| {

@@ -65,7 +65,7 @@ fn describe(
                 ctx.shard.config.describe(node, &stored, image.voters().len())
             }
             ConfigResource::Cluster => BrokerConfig::describe_cluster(&image.settings_of(None)),
-            ConfigResource::Logger => log_level::describe(),
+            ConfigResource::Logger => log_level::describe(ctx),
             ConfigResource::Group(id) => {
                 ctx.shard.config.groups.consumer.describe(image.policy().group_settings.get(&id))
             }

@@ -1,6 +1,7 @@
 //! Facts about the host, and process-wide limits, for start-up and monitoring. These calls may block, so a
 //! running shard may only call [`cpu_time_of_this_thread`] directly.
 
+mod ca_bundle;
 mod dir_lock;
 mod memory;
 
@@ -12,6 +13,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+pub use ca_bundle::ca_file;
 pub use dir_lock::{DirLock, chown_to_dir_owner, has_record_lock, is_in_use, lock_dir};
 pub use memory::usable_memory_bytes;
 

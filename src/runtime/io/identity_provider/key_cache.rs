@@ -8,32 +8,21 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use jsonwebtoken::DecodingKey;
-use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
-use serde::Deserialize;
 
 use super::provider::{Provider, ProviderError};
-use crate::config::{BrokerConfig, JwksConfig, ProviderUrl};
-use crate::runtime::io::oneshot;
+use crate::config::{BrokerConfig, JwksConfig, OAuthConfig, ProviderUrl, Secret};
+use crate::runtime::io::{Io, oneshot};
+use crate::security::oauth::{SigningKey, TokenError, UnverifiedToken, parse_key_set};
 
 /// Anyone can send a token with an unknown key id, so this limits the load on the provider.
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(2);
 /// Further logins with an unknown key id fail without waiting.
 const MAX_WAITING_LOGINS: usize = 4096;
-/// A token without a key id is tried against each key.
-const MAX_KEYS: usize = 100;
+/// How long a login waits for the provider when the token's key is unknown.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct SigningKey {
-    pub id: Option<String>,
-    /// The only algorithm that the key is for, if the provider names one.
-    pub algorithm: Option<String>,
-    pub key: DecodingKey,
-}
-
-pub(super) struct KeyCache {
-    pub keys: Arc<ArcSwap<Vec<SigningKey>>>,
+struct KeyCache {
+    keys: Arc<ArcSwap<Vec<SigningKey>>>,
     /// The thread ends when this is dropped.
     requests: mpsc::SyncSender<oneshot::Sender<()>>,
 }
@@ -53,8 +42,20 @@ impl ProviderKeys {
         Ok(Self(Arc::new(caches)))
     }
 
-    pub(super) fn of(&self, config: &JwksConfig) -> &KeyCache {
-        self.0.get(config).expect("every listener's provider is started with the broker")
+    /// Returns the user's name, and how much longer the token is valid.
+    pub async fn verify(
+        &self,
+        io: &Io,
+        config: Arc<OAuthConfig>,
+        token: Secret,
+    ) -> Result<(String, Duration), TokenError> {
+        let token = UnverifiedToken::parse(token)?;
+        let cache = self.0.get(&config.jwks).expect("every listener's provider is started with the broker");
+        if !cache.keys.load().iter().any(|key| token.may_be_signed_with(key)) {
+            io.timeout(REFRESH_TIMEOUT, cache.refresh()).await;
+        }
+        let (keys, now) = (cache.keys.load_full(), Duration::from_millis(io.wall_ms().unsigned_abs()));
+        io.compute_auth(move || token.verify(&keys, &config, now)).await
     }
 }
 
@@ -76,7 +77,7 @@ impl KeyCache {
     }
 
     /// Completes when a fetch that began after this call has ended, well or badly.
-    pub async fn refresh(&self) {
+    async fn refresh(&self) {
         let (done, fetched) = oneshot::channel();
         drop(self.requests.try_send(done));
         _ = fetched.await;
@@ -111,41 +112,6 @@ fn keep_fresh(
 }
 
 fn fetch(provider: &Provider) -> Result<Vec<SigningKey>, ProviderError> {
-    #[derive(Deserialize)]
-    struct KeySet {
-        keys: Vec<serde_json::Value>,
-    }
     let body = provider.read(|agent, url| agent.get(url).call())?;
-    let invalid = |cause| provider.error(format_args!("it is not a JSON Web Key Set: {cause}"), false);
-    let set: KeySet =
-        serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)).map_err(invalid)?;
-    // Providers also list keys for encryption, and of types that are not supported here.
-    let keys: Vec<_> = set.keys.into_iter().filter_map(signing_key).collect();
-    match keys.len() {
-        1..=MAX_KEYS => Ok(keys),
-        count => {
-            Err(provider
-                .error(format_args!("it has {count} public signing keys, not 1 to {MAX_KEYS}"), false))
-        }
-    }
-}
-
-fn signing_key(json: serde_json::Value) -> Option<SigningKey> {
-    let jwk @ Jwk { common, algorithm } = &serde_json::from_value(json).ok()?;
-    // Whoever can read a symmetric key could sign with it.
-    let is_usable = !matches!(algorithm, AlgorithmParameters::OctetKey(_))
-        && common.public_key_use.as_ref().is_none_or(|it| *it == PublicKeyUse::Signature);
-    let key = match algorithm {
-        // Java writes the modulus with a leading zero, which ring refuses.
-        AlgorithmParameters::RSA(rsa) => {
-            let (n, e) = (URL_SAFE_NO_PAD.decode(&rsa.n).ok()?, URL_SAFE_NO_PAD.decode(&rsa.e).ok()?);
-            Some(DecodingKey::from_rsa_raw_components(n.strip_prefix(&[0]).unwrap_or(&n), &e))
-        }
-        _ => DecodingKey::from_jwk(jwk).ok(),
-    };
-    Some(SigningKey {
-        id: common.key_id.clone(),
-        algorithm: common.key_algorithm.map(|it| it.to_string()),
-        key: key.filter(|_| is_usable)?,
-    })
+    parse_key_set(&body).map_err(|cause| provider.error(cause, false))
 }

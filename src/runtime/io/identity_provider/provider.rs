@@ -7,7 +7,7 @@ use ureq::Agent;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::config::ProviderUrl;
-use crate::runtime::io::host::read_small_file;
+use crate::runtime::io::host::{ca_file, read_small_file};
 use crate::security::tls;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,9 +33,15 @@ pub(super) struct Provider {
 impl Provider {
     pub fn new(what: &'static str, url: &ProviderUrl, ca: Option<&Path>) -> Result<Self, ProviderError> {
         let is_https = matches!(url, ProviderUrl::Web { is_https: true, .. });
-        let roots = is_https.then(|| tls::read_roots(ca, "https.ca.location")).transpose();
-        let roots =
-            roots.map_err(|cause| ProviderError { what, url: url.clone(), cause, is_temporary: false })?;
+        let roots = is_https.then(|| {
+            tls::read_roots(&ca_file(ca, "https.ca.location")?, &read_small_file).map_err(|it| it.to_string())
+        });
+        let roots = roots.transpose().map_err(|cause| ProviderError {
+            what,
+            url: url.clone(),
+            cause,
+            is_temporary: false,
+        })?;
         let roots = roots.iter().flatten().map(|der| Certificate::from_der(der).to_owned());
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(tls::provider())
