@@ -49,6 +49,8 @@ QUICK = {
 PASSWORD = "password"
 # What a test says if the broker's right response came sooner than it counts on.
 ANSWERED_AT_ONCE = {
+    # The leave was answered between two calls of subscribe(), so the library's next join lacks required fields.
+    "0045": r"ConsumerGroupHeartbeat fatal error: Broker: Invalid request",
     # The certificate arrived before the first SSL_connect returned, which changes the library's error code.
     "0097": r"bootstrap: \S+:tls_post_process_server_certificate error",
     # The denial of a new topic's metadata arrived before produce() had queued the record.

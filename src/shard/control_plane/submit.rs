@@ -24,7 +24,11 @@ impl ControlPlane {
         let rpc = if request.is_administrative() { &self.admin_rpc } else { &self.rpc };
         let (result, version) = loop {
             let timeout = deadline.saturating_duration_since(self.io.now());
-            let error = match self.call_controller(rpc, request, timeout).await {
+            let called = match self.may_have_been_replaced() && self.may_ask_every_voter(request) {
+                true => self.call_other_voters(rpc, request, timeout).await,
+                false => self.call_controller(rpc, request, timeout).await,
+            };
+            let error = match called {
                 Ok(result) => break result,
                 Err(error) => error,
             };
@@ -53,6 +57,18 @@ impl ControlPlane {
         };
         unless(self.closing.wait(), self.version_changed.until(is_done)).await.ok_or(ShardGone)?;
         result
+    }
+
+    /// A controller that hangs on its disk cannot learn of its successor from Raft.
+    fn may_have_been_replaced(&self) -> bool {
+        self.disk_fault().is_some()
+            && self.quorum.leading_term().is_some()
+            && self.quorum.leadership_confirmed_at().is_none()
+    }
+
+    /// One voter's refusal can hide that another has left the request unanswered.
+    fn may_ask_every_voter(&self, request: &ControllerRequest) -> bool {
+        is_safe_to_retry(request) && request.required_level() <= self.feature_level()
     }
 
     /// Whether Raft delivers an image of `version` to this node within `timeout`.
