@@ -218,7 +218,7 @@ def main() -> int:
         stage.open(lambda _: {"host": "127.0.0.1"}, Authority(directory), plan.shards, TOMBSTONE_S)
         # For the commands: only the new one shows the level.
         stage.binary = new
-        run = Run(stage, None, history, plan, SEED, say)
+        run = Run(stage, None, history, plan, SEED, say, has_kafka_4=False)
         trial = Trial(stage, run, old, new)
         with run.under_load():
             trial.roll()

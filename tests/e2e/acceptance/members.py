@@ -25,16 +25,16 @@ class Member(Worker):
     so each visit converts a classic group and converts it back.
     """
 
-    def __init__(self, board, name, is_visitor):
+    def __init__(self, board, name, is_visitor, has_consumer_protocol):
         super().__init__(board, name)
         self.is_visitor, self.numbers = is_visitor, count()
+        self.has_consumer_protocol = has_consumer_protocol
         # What it has read under its present assignment, and not yet committed.
         self.pending, self.readers = [], {}
 
     def work(self):
-        settings = (
-            READING | (CONSUMER_PROTOCOL if self.is_visitor else self.protocol) | {"group.id": self.group}
-        )
+        protocol = CONSUMER_PROTOCOL if self.is_visitor else self.protocol
+        settings = READING | (protocol if self.has_consumer_protocol else CLASSIC) | {"group.id": self.group}
         while not self.stopping.is_set():
             with closing(Consumer(self.settings(settings))) as consumer:
                 consumer.subscribe([ORDERS], on_assign=self._assigned, on_revoke=self._revoked)

@@ -23,21 +23,27 @@ COMPACTED = re.compile(rf"compacted \S*{PROFILES}-\d+ up to offset (\d+)")
 
 
 class Run:
-    def __init__(self, stage, network, history, plan, seed, say):
+    def __init__(self, stage, network, history, plan, seed, say, has_kafka_4=True):
+        """Without `has_kafka_4`, the clients keep to what the first release serves."""
         self.stage, self.network, self.history, self.plan, self.say = stage, network, history, plan, say
         self.board = board = Board(history, stage.client_settings, seed)
         self.idempotent = [IdempotentWriter(board, f"writer-{codec}", codec) for codec in ("none", "lz4")]
         self.transactional = TransactionalWriter(board, "transactor")
         self.short_lived = [kind(board, name) for name, kind in SHORT_LIVED.items()]
-        self.version_2 = Version2Writer(board, "transactor-v2", stage)
-        self.writers = [*self.idempotent, self.transactional, self.version_2, *self.short_lived]
+        self.version_2 = [Version2Writer(board, "transactor-v2", stage)] if has_kafka_4 else []
+        self.writers = [*self.idempotent, self.transactional, *self.version_2, *self.short_lived]
         self.members = [
-            kind(board, f"{kind.__name__.lower()}-{role}", is_visitor=role == "visiting")
+            kind(
+                board,
+                f"{kind.__name__.lower()}-{role}",
+                role == "visiting",
+                has_consumer_protocol=has_kafka_4,
+            )
             for kind in (Biller, Copier)
             for role in ("staying", "visiting")
         ]
         self.reader, self.sampler = (
-            Reader(board, "live-reader", rack_of(plan.survivor)),
+            Reader(board, "live-reader", rack_of(plan.survivor) if has_kafka_4 else ""),
             Sampler(board, stage.running()),
         )
 
@@ -83,7 +89,7 @@ class Run:
         kinds = [(writer.name, *place) for writer in self.idempotent for place in WRITTEN]
         kinds += [(self.reader.name, *place) for place in PLACES]
         kinds += [(writer.name, "life") for writer in self.short_lived]
-        kinds += [(writer.name, "commit") for writer in (self.transactional, self.version_2)]
+        kinds += [(writer.name, "commit") for writer in (self.transactional, *self.version_2)]
         self.board.await_work([*kinds, *GROUP_PARTITIONS], time.time())
 
     def _suffer_round(self):
@@ -125,7 +131,8 @@ class Run:
 
     def _await_rarer_work(self):
         kinds = [(self.transactional.name, "abort"), (self.transactional.name, "fence"), (COPYING, "abort")]
-        kinds += [(self.version_2.name, "abort"), (self.reader.name, "follower")]
+        kinds += [(writer.name, "abort") for writer in self.version_2]
+        kinds += [(self.reader.name, "follower")] if self.reader.rack else []
         self.board.await_work(kinds + [(each.name, "left") for each in self.members if each.is_visitor], 0)
 
         def uncleaned():
