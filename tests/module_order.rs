@@ -49,6 +49,7 @@ const ORDER: &[(&str, Kind)] = &[
     ("replication::partition", Kind::Broker),
     ("shard", Kind::Broker),
     ("coordinator::state_machine", Kind::Pure),
+    ("coordinator::share", Kind::Pure),
     ("coordinator::group", Kind::Pure),
     ("coordinator::transaction", Kind::Pure),
     ("coordinator", Kind::Broker),

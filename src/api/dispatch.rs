@@ -19,7 +19,7 @@ use super::handlers::topics::{
 };
 use super::handlers::{
     api_versions, fetch, find_coordinator, groups, list_offsets, metadata, offset_for_leader_epoch, produce,
-    sasl, security, transactions,
+    sasl, security, share, transactions,
 };
 use super::shared::authentication::check_authentication;
 use super::shared::request_quota;
@@ -34,13 +34,18 @@ pub const CLIENT_THAT_PANICS: &str = "panics";
 pub fn waits_for_earlier_writes(api: ApiKey) -> bool {
     matches!(
         api,
-        ApiKey::Fetch | ApiKey::ListOffsets | ApiKey::DeleteTopics | ApiKey::DeleteRecords | ApiKey::EndTxn
+        ApiKey::Fetch
+            | ApiKey::ShareFetch
+            | ApiKey::ListOffsets
+            | ApiKey::DeleteTopics
+            | ApiKey::DeleteRecords
+            | ApiKey::EndTxn
     )
 }
 
 /// Whether the request may wait for as long as clients choose.
 pub fn may_wait_long(api: ApiKey) -> bool {
-    matches!(api, ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::SyncGroup)
+    matches!(api, ApiKey::Fetch | ApiKey::ShareFetch | ApiKey::JoinGroup | ApiKey::SyncGroup)
 }
 
 pub async fn dispatch(
@@ -76,6 +81,16 @@ async fn run_handler(
             return Ok(HandlerResponse::Later(encoded.boxed_local()));
         }
         ApiKey::Fetch => return fetch::handle(ctx, request.decode()?, request.head).await,
+        ApiKey::ShareFetch => {
+            return Box::pin(share::fetch::handle(ctx, request.decode()?, request.head)).await;
+        }
+        ApiKey::ShareAcknowledge => {
+            return Box::pin(share::acknowledge::handle(ctx, request.decode()?, request.head)).await;
+        }
+        ApiKey::ShareGroupHeartbeat => {
+            let response = Box::pin(share::heartbeat::handle(ctx, request.decode()?, head)).await;
+            return Ok(ctx.respond_later(head, response));
+        }
         ApiKey::ListOffsets => {
             ctx.encode_response(head, list_offsets::handle(ctx, request.decode()?, version).await?)?
         }
@@ -249,6 +264,18 @@ async fn dispatch_rare(
         }
         ApiKey::WriteTxnMarkers => {
             ctx.encode_response(head, transactions::write_txn_markers::handle(ctx, request.decode()?).await)
+        }
+        ApiKey::ShareGroupDescribe => {
+            ctx.encode_response(head, share::describe::handle(ctx, request.decode()?).await)
+        }
+        ApiKey::DescribeShareGroupOffsets => {
+            share::describe_offsets::handle(ctx, request.decode()?, head).await
+        }
+        ApiKey::AlterShareGroupOffsets => {
+            ctx.encode_response(head, share::change_offsets::alter(ctx, request.decode()?).await)
+        }
+        ApiKey::DeleteShareGroupOffsets => {
+            ctx.encode_response(head, share::change_offsets::delete(ctx, request.decode()?).await)
         }
         ApiKey::DescribeLogDirs => {
             ctx.encode_response(head, describe_log_dirs::handle(ctx, request.decode()?).await?)

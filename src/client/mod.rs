@@ -1,4 +1,4 @@
-//! A producer and a consumer for ringlane or Apache Kafka. Calls block; they need no io_uring and no async runtime.
+//! A producer, a consumer and a queue worker for ringlane or Apache Kafka. Calls block; they need no io_uring and no async runtime.
 //!
 //! [`Client::new`] reaches a cluster over TCP, and [`Handle::client`](crate::Handle::client) a broker in this process.
 //!
@@ -42,6 +42,7 @@ mod leader_cache;
 
 mod consumer;
 mod producer;
+mod worker;
 
 #[cfg(test)]
 mod mock;
@@ -50,6 +51,8 @@ pub(crate) use admin::groups::GroupDescription;
 pub(crate) use admin::log_dirs::DiskUse;
 pub(crate) use admin::placement::PartitionPlacement;
 pub(crate) use admin::security::SaltedPassword;
+pub(crate) use admin::settings::SettingsOwner;
+pub(crate) use admin::share_groups::SharePosition;
 pub(crate) use admin::topics::{NewTopic, TopicChange, TopicDescription};
 pub use bootstrap::Client;
 pub use consumer::offset_store::{FileOffsetStore, OffsetStore};
@@ -65,5 +68,6 @@ pub(crate) use requests::fetch::{FetchLimits, OffsetSpec};
 pub use requests::produce::Acks;
 pub(crate) use requests::produce::{PartitionBatch, PendingProduce};
 pub(crate) use requests::topic::{PartitionName, TopicMetadata};
+pub use worker::{Job, Outcome, Worker, WorkerBuilder, WorkerStats};
 
 pub use crate::protocol::record::Codec as Compression;

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use super::broker::BrokerConfig;
+use super::broker::coordinators::GroupConfig;
 use super::broker::listeners::ListenerConfig;
 use super::dynamic::{self, DynamicSettings, IGNORED_DYNAMIC_KEYS, REASSIGNMENT_RATE, StoredSettings};
-use super::group::{ConsumerGroupConfig, GroupSettings};
+use super::group::{self, GroupSetting, GroupSettings};
 use super::layers::{ConfigSource, Layers, Values};
 use super::schema::listener_keys::split_listener_key;
 use super::schema::table::{self, SETTINGS, Setting};
@@ -45,15 +46,7 @@ impl DescribedSetting {
     fn new(name: &'static str, setting: &Setting, synonyms: Vec<Synonym>) -> Self {
         let (value, source) =
             synonyms.first().map_or((None, ConfigSource::Default), |it| (it.value.clone(), it.source));
-        let type_code = match setting.kind {
-            _ if setting.is_list() => LIST,
-            ValueType::Bool | ValueType::OneOf(["false"]) => BOOLEAN,
-            ValueType::Number(_, i64::MAX) => LONG,
-            ValueType::Number(..) => INT,
-            ValueType::Ratio => DOUBLE,
-            ValueType::Secret => PASSWORD,
-            ValueType::OneOf(_) | ValueType::SomeOf(_) | ValueType::AnyOf(_) | ValueType::Text => STRING,
-        };
+        let type_code = if setting.is_list() { LIST } else { type_code(setting.kind) };
         Self {
             name: name.into(),
             value,
@@ -73,6 +66,17 @@ impl DescribedSetting {
 
     pub fn is_sensitive(&self) -> bool {
         self.type_code == PASSWORD
+    }
+}
+
+fn type_code(kind: ValueType) -> i8 {
+    match kind {
+        ValueType::Bool | ValueType::OneOf(["false"]) => BOOLEAN,
+        ValueType::Number(_, i64::MAX) => LONG,
+        ValueType::Number(..) => INT,
+        ValueType::Ratio => DOUBLE,
+        ValueType::Secret => PASSWORD,
+        ValueType::OneOf(_) | ValueType::SomeOf(_) | ValueType::AnyOf(_) | ValueType::Text => STRING,
     }
 }
 
@@ -102,15 +106,19 @@ impl TopicDefaults {
     }
 }
 
-impl ConsumerGroupConfig {
+impl GroupConfig {
     /// Every group setting, in name order.
     pub fn describe(&self, own: Option<&GroupSettings>) -> Vec<DescribedSetting> {
-        in_name_order(self.group_settings().into_iter().map(|(name, default, help)| {
+        let all = group::all_settings(&self.consumer, &self.share);
+        in_name_order(all.into_iter().map(|GroupSetting { name, kind, default, help }| {
             let (source, value) = match own.and_then(|own| own.get(name)) {
                 Some(value) => (ConfigSource::Group, value.clone()),
-                None => (ConfigSource::Default, default.value.to_string()),
+                None => (ConfigSource::Default, default),
             };
-            DescribedSetting { type_code: INT, ..DescribedSetting::plain(name.into(), value, source, help) }
+            DescribedSetting {
+                type_code: type_code(kind),
+                ..DescribedSetting::plain(name.into(), value, source, help)
+            }
         }))
     }
 }

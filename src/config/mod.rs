@@ -62,7 +62,10 @@ pub use dynamic::{
     reassignment_rate,
 };
 pub use error::ConfigError;
-pub use group::{Assignor, ConsumerGroupConfig, GroupSettings, GroupTiming, is_group_setting};
+pub use group::{
+    Assignor, AutoOffsetReset, ConsumerGroupConfig, DeadLetterSettings, GroupSettings, GroupTiming,
+    ShareSettings, is_group_setting,
+};
 pub use kafka_import::KafkaRetentionSettings;
 pub use layers::ConfigSource;
 pub use provider_url::ProviderUrl;
@@ -72,8 +75,8 @@ pub use secret::Secret;
 pub use sources::ConfigSources;
 pub use tls_files::{MovedTlsFiles, check_one_key_for_each_tls_file, is_tls_file_key};
 pub use topic::{
-    Durability, LOG_STORAGE, MIN_ISR, TopicConfig, TopicDefaults, TopicKind, TopicOverrides, default_min_isr,
-    ignored_topic_settings,
+    ACCEPTS_DEAD_LETTERS, Durability, LOG_STORAGE, MIN_ISR, TopicConfig, TopicDefaults, TopicKind,
+    TopicOverrides, default_min_isr, ignored_topic_settings,
 };
 
 #[cfg(test)]

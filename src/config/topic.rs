@@ -11,6 +11,7 @@ use super::sources::ExplicitSettings;
 
 pub const LOG_STORAGE: &str = "log.storage";
 pub const MIN_ISR: &str = "min.insync.replicas";
+pub const ACCEPTS_DEAD_LETTERS: &str = "errors.deadletterqueue.group.enable";
 const MIN_LAG: &str = "min.compaction.lag.ms";
 const MAX_LAG: &str = "max.compaction.lag.ms";
 
@@ -94,6 +95,7 @@ pub struct TopicConfig {
     /// `None` means [`default_min_isr`].
     pub min_insync_replicas: Option<usize>,
     pub unclean_election: bool,
+    pub accepts_dead_letters: bool,
     pub kind: TopicKind,
 }
 
@@ -168,6 +170,7 @@ impl TopicDefaults {
             min_cleanable_dirty_ratio: value("min.cleanable.dirty.ratio").ratio(),
             min_insync_replicas: optional(MIN_ISR).map(|count| count.number()),
             unclean_election: value("unclean.leader.election.enable").is_true(),
+            accepts_dead_letters: value(ACCEPTS_DEAD_LETTERS).is_true(),
             kind: if value(LOG_STORAGE).is_true() { TopicKind::LogStorage } else { TopicKind::Ordinary },
         };
         if config.kind == TopicKind::Ordinary {

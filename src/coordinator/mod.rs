@@ -3,12 +3,13 @@
 
 pub mod group;
 mod runtime;
+pub mod share;
 pub mod state_machine;
 pub mod transaction;
 
 #[cfg(any(test, fuzzing))]
 pub use runtime::fuzz;
 pub use runtime::{
-    CoordinatorContext, CoordinatorFuture, Coordinators, VerificationMode, ensure_state_topic,
-    locate_coordinator,
+    AcquisitionLimits, CoordinatorContext, CoordinatorFuture, Coordinators, ShareOutcome, ShareRequest,
+    ShareWork, VerificationMode, ensure_state_topic, locate_coordinator,
 };

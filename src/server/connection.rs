@@ -196,6 +196,9 @@ pub async fn serve(
     let reason =
         run_guarded(shard, &connection.ctx.client, pin!(connection.process_requests(source, sink))).await;
     connection.ctx.closing.set();
+    if !matches!(reason, CloseReason::Moving(_)) {
+        Box::pin(ctx.end_share_sessions()).await;
+    }
     reason.report(shard, peer);
     reason
 }

@@ -93,6 +93,12 @@ impl PeerPort {
                 };
                 self.hand_over(link, shard, token, serve).await;
             }
+            LinkPurpose::ShareGroups => {
+                let serve = |services: Rc<Services>, link| async move {
+                    services.coordinators.serve_share_rpcs(link).await
+                };
+                self.hand_over(link, None, token, serve).await;
+            }
             LinkPurpose::Transactions => {
                 let serve = |services: Rc<Services>, link| async move {
                     services.coordinators.serve_transaction_rpcs(link).await

@@ -54,6 +54,11 @@ impl MemoryBudget {
         self.responses.capacity() / 8
     }
 
+    /// The most that the states of share groups' records may borrow from the caches.
+    pub fn max_share_state_bytes(&self) -> usize {
+        self.cache_bytes / 4 * 3
+    }
+
     /// Whether any request or response is waiting for memory.
     pub fn has_waiters(&self) -> bool {
         self.requests.has_waiters() || self.responses.has_waiters()

@@ -35,7 +35,7 @@ pub use mailbox::{Mailbox, MailboxAddress, Outboxes, ShardGone, Sharded};
 pub use memory_budget::{MemoryBudget, MemoryCharge};
 #[cfg(any(test, fuzzing))]
 pub use replica_manager::fuzz;
-pub use replica_manager::{ReplicaManager, ReplicaStatus};
+pub use replica_manager::{ReplicaManager, ReplicaStatus, RetentionHolds};
 pub use router::{Route, Router, TopicRef};
 
 use crate::cluster::peer::{LinkPurpose, PeerDestination, PeerHello, PeerSecurity};

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::plan::{COMPACTED_TOPIC, TopicPartition};
+use super::plan::{COMPACTED_TOPIC, DEAD_LETTER_TOPIC, TopicPartition};
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, TopicId};
 
@@ -16,6 +16,10 @@ pub const DATA_LOST: &str = "committed data was lost, moved or repeated";
 pub const DELIVERY_MISSING: &str = "a record that was reported as delivered is missing or out of order";
 pub const RECORD_SKIPPED: &str = "a group skipped a record";
 pub const WRONG_LAST_VALUE: &str = "a compacted topic does not give the last value of each key";
+pub const JOB_LOST: &str = "a job ended neither accepted nor as a dead letter";
+pub const JOB_REPEATED: &str = "a job came back although it was finished, or its deliveries were miscounted";
+pub const JOB_SHARED: &str = "two workers held a job at once";
+pub const JOB_EARLY: &str = "a job came before it was due";
 pub const STALE_LEADER: &str = "a leader that had been replaced went on serving";
 pub const MAJORITY_STALLED: &str = "one node's failure stalled a healthy majority";
 pub const REPLICA_NOT_REJOINED: &str = "a replica did not rejoin under load";
@@ -71,7 +75,10 @@ impl Era {
     pub fn observe(&mut self, batch: &BatchHeader, observer: Observer) {
         let (offset, partition) = (batch.base_offset, self.partition);
         let new = ObservedBatch {
-            timestamp: (batch.record_count > 0 && !batch.is_control()).then_some(batch.max_timestamp),
+            timestamp: (batch.record_count > 0
+                && !batch.is_control()
+                && partition.topic != DEAD_LETTER_TOPIC)
+                .then_some(batch.max_timestamp),
             crc: (!self.is_compacted()).then_some(batch.crc),
             next: batch.next_offset(),
             epoch: (observer != Observer::Acknowledgement).then_some(batch.leader_epoch),

@@ -18,6 +18,11 @@ pub const COMPACTED_PARTITION: TopicPartition = TopicPartition { topic: COMPACTE
 pub const RECREATED_TOPIC: &str = "u";
 /// Is created while faults are being injected.
 pub const LATE_TOPIC: &str = "v";
+/// A share group works through it, and writes its dead letters to the other.
+pub const JOBS_TOPIC: &str = "j";
+pub const DEAD_LETTER_TOPIC: &str = "d";
+pub const RECORD_LOCK: Duration = Duration::from_secs(3);
+pub const SHARE_SESSION: Duration = Duration::from_secs(4);
 pub const DELETE_RETENTION: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +53,7 @@ impl TopicPlan {
 
     /// Whether the ordinary producers write to the topic. Only such topics ever get an unclean election.
     pub fn is_plain(&self) -> bool {
-        ![TRANSACTIONAL_TOPIC, COMPACTED_TOPIC].contains(&self.name)
+        ![TRANSACTIONAL_TOPIC, COMPACTED_TOPIC, JOBS_TOPIC, DEAD_LETTER_TOPIC].contains(&self.name)
     }
 }
 
@@ -124,7 +129,8 @@ impl SimPlan {
         let mut plan = Self::fixed(seed, io, false);
         plan.round_trip = Duration::from_millis(choose(io, &[0, 0, 10, 10, 30]));
         let single = |name| TopicPlan { name, partitions: 1, ..plan.topics[0] };
-        let [passing, late, compacted] = [RECREATED_TOPIC, LATE_TOPIC, COMPACTED_TOPIC].map(single);
+        let [passing, late, compacted, jobs, dead_letters] =
+            [RECREATED_TOPIC, LATE_TOPIC, COMPACTED_TOPIC, JOBS_TOPIC, DEAD_LETTER_TOPIC].map(single);
         plan.topics.push(passing);
         plan.topics.extend(one_in(2).then_some(late));
         // Default settings. These are drawn less often with coordinators, whose topics then have a hundred partitions.
@@ -140,6 +146,14 @@ impl SimPlan {
         }
         if one_in(3) {
             plan.settings.push(("replica.lag.time.max.ms", "30000".to_owned()));
+        }
+        if plan.has_coordinators && one_in(2) {
+            plan.topics.extend([jobs, dead_letters]);
+            plan.settings.extend([
+                ("group.share.record.lock.duration.ms", RECORD_LOCK.as_millis().to_string()),
+                ("group.share.session.timeout.ms", SHARE_SESSION.as_millis().to_string()),
+                ("group.share.heartbeat.interval.ms", "400".to_owned()),
+            ]);
         }
         // Most faults that lose a disk's data are survivable only if every record has two copies.
         let fewest = choose(io, &[1, 1, 2]);

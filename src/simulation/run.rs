@@ -6,9 +6,10 @@ use super::cluster::{PROGRESS_TIMEOUT, SimCluster, audit};
 use super::faults::outage::{self, SteadyLoad};
 use super::faults::storm;
 use super::history::{Era, History};
-use super::plan::COMPACTED_TOPIC;
+use super::plan::{COMPACTED_TOPIC, JOBS_TOPIC};
 use super::workload::compacted_topic::CompactedTable;
 use super::workload::group_membership::MembershipWorkload;
+use super::workload::job_queue::JobQueue;
 use super::workload::resuming_group::ResumingGroup;
 use super::workload::transaction_checker::TransactionChecker;
 use super::workload::{producers, transactions};
@@ -28,12 +29,18 @@ pub struct Trace {
 pub fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
     let mut cluster = SimCluster::start_random(seed, planted_bug);
     let clients = cluster.clients.clone();
-    if planted_bug == Some(PlantedBug::KeepStaleReplica) && clients.plan.topic(COMPACTED_TOPIC).is_none() {
-        // This bug cannot show without compaction, and most seeds have none.
+    let needed_topic = match planted_bug {
+        Some(PlantedBug::KeepStaleReplica) => Some(COMPACTED_TOPIC),
+        Some(PlantedBug::ForgetInheritedLocks | PlantedBug::AnswerWorkersEarly) => Some(JOBS_TOPIC),
+        _ => None,
+    };
+    if needed_topic.is_some_and(|topic| clients.plan.topic(topic).is_none()) {
+        // The bug cannot show without that topic, and most seeds lack it.
         return Trace::default();
     }
     producers::start(&clients);
     let table = clients.plan.topic(COMPACTED_TOPIC).map(|_| CompactedTable::start(&clients));
+    let queue = clients.plan.topic(JOBS_TOPIC).map(|_| JobQueue::start(&clients));
     let coordinated = (clients.plan.has_coordinators).then(|| {
         (
             MembershipWorkload::start(&clients),
@@ -69,6 +76,10 @@ pub fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
         cluster.await_that("every transactional producer has a new commit", |_| {
             checker.running_producers.get() == 0
         });
+    }
+    if let Some(queue) = queue {
+        let clients = clients.clone();
+        cluster.run_checked("every job is finished", async move { queue.drain_and_check(&clients).await });
     }
     cluster.await_that("every replica holds everything", |it| {
         it.is_healthy() && audit::all_replicas_are_complete(it)

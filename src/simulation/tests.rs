@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use std::thread;
 
 use super::history::{
-    DATA_LOST, DELIVERY_MISSING, MAJORITY_STALLED, RECORD_SKIPPED, REPLICA_NOT_REJOINED, STALE_LEADER,
-    WRONG_LAST_VALUE,
+    DATA_LOST, DELIVERY_MISSING, JOB_REPEATED, JOB_SHARED, MAJORITY_STALLED, RECORD_SKIPPED,
+    REPLICA_NOT_REJOINED, STALE_LEADER, WRONG_LAST_VALUE,
 };
 use super::run::simulate;
 use super::scenarios::commit_crashes::{Victim, crash_at_every_step};
@@ -135,6 +135,16 @@ fn reusing_offsets_that_were_given_up_is_caught() {
 #[test]
 fn keeping_the_offsets_of_a_deleted_topic_is_caught() {
     assert_caught(PlantedBug::KeepOffsetsOfDeletedTopics, RECORD_SKIPPED);
+}
+
+#[test]
+fn forgetting_the_locks_of_an_earlier_leader_is_caught() {
+    assert_caught(PlantedBug::ForgetInheritedLocks, JOB_SHARED);
+}
+
+#[test]
+fn answering_workers_before_the_state_is_stored_is_caught() {
+    assert_caught(PlantedBug::AnswerWorkersEarly, JOB_REPEATED);
 }
 
 #[test]

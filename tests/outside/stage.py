@@ -22,6 +22,7 @@ SETTINGS = {
     "num.partitions": 4,
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
+    "group.share.min.record.lock.duration.ms": 1000,
 }
 KAFKA_TIMEOUT_SECONDS = 120
 

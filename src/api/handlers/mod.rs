@@ -12,5 +12,6 @@ pub mod offset_for_leader_epoch;
 pub mod produce;
 pub mod sasl;
 pub mod security;
+pub mod share;
 pub mod topics;
 pub mod transactions;

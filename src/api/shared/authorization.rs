@@ -36,10 +36,15 @@ fn required_operations(api: ApiKey) -> Option<&'static [(ResourceKind, Operation
         }
         Api::FindCoordinator => &[(Group, Describe), (TransactionalId, Describe)],
         Api::JoinGroup | Api::SyncGroup | Api::Heartbeat | Api::LeaveGroup => &[(Group, Read)],
-        Api::OffsetCommit => &[(Group, Read), (Topic, Read)],
-        Api::ConsumerGroupHeartbeat => &[(Group, Read), (Topic, Describe)],
-        Api::OffsetFetch | Api::ConsumerGroupDescribe => &[(Group, Describe), (Topic, Describe)],
-        Api::OffsetDelete => &[(Group, Delete), (Topic, Read)],
+        Api::OffsetCommit | Api::ShareFetch | Api::ShareAcknowledge | Api::AlterShareGroupOffsets => {
+            &[(Group, Read), (Topic, Read)]
+        }
+        Api::ConsumerGroupHeartbeat | Api::ShareGroupHeartbeat => &[(Group, Read), (Topic, Describe)],
+        Api::OffsetFetch
+        | Api::ConsumerGroupDescribe
+        | Api::ShareGroupDescribe
+        | Api::DescribeShareGroupOffsets => &[(Group, Describe), (Topic, Describe)],
+        Api::OffsetDelete | Api::DeleteShareGroupOffsets => &[(Group, Delete), (Topic, Read)],
         Api::ListGroups => &[(Group, Describe), (Cluster, Describe)],
         Api::DescribeGroups => &[(Group, Describe)],
         Api::DeleteGroups => &[(Group, Delete)],

@@ -1,6 +1,7 @@
 //! The state of one client connection, which every handler gets as `ctx`.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use super::leader_wait::LeaderWait;
 use super::owner_streak::OwnerStreak;
 use super::produce_retries::RetryTracker;
+use super::share_sessions::{SessionKey, ShareSession, ShareSessions};
 use super::throttle_time::Throttled;
 use crate::api::{ClientInfo, EncodedResponse, FatalRequestError, HandlerResponse, Services};
 use crate::cluster::metadata::Policy;
@@ -33,6 +35,7 @@ pub struct ConnectionContext {
     /// The session of its last fetch.
     pub(in crate::api) fetch_session_id: Cell<i32>,
     pub(in crate::api) retries: RefCell<RetryTracker>,
+    pub(in crate::api) share_sessions: RefCell<ShareSessions>,
     /// The pause that the quota on request time imposed when the last request arrived.
     pub(in crate::api) request_throttle_ms: Cell<i32>,
 }
@@ -43,6 +46,7 @@ pub struct DetachedContext {
     connected_at: Instant,
     fetch_session_id: i32,
     fetch_session: Option<DetachedSession>,
+    share_sessions: BTreeMap<SessionKey, ShareSession>,
 }
 
 impl DetachedContext {
@@ -53,6 +57,7 @@ impl DetachedContext {
         }
         let ctx = ConnectionContext::connected_at(services, Rc::new(self.client), self.connected_at);
         ctx.fetch_session_id.set(self.fetch_session_id);
+        ctx.share_sessions.replace(ShareSessions::attach(self.share_sessions, &ctx.services));
         ctx
     }
 }
@@ -79,6 +84,7 @@ impl ConnectionContext {
             owners: OwnerStreak::default(),
             fetch_session_id: Cell::new(NO_SESSION),
             retries,
+            share_sessions: RefCell::default(),
             request_throttle_ms: Cell::new(0),
         })
     }
@@ -96,6 +102,15 @@ impl ConnectionContext {
             connected_at: self.connected_at,
             fetch_session_id,
             fetch_session: self.shard.fetch_sessions.borrow_mut().detach(fetch_session_id),
+            share_sessions: self.share_sessions.borrow_mut().take_all(),
+        }
+    }
+
+    /// Call this when the connection has closed.
+    pub async fn end_share_sessions(&self) {
+        let all = self.share_sessions.borrow_mut().take_all();
+        for ((group, _), session) in all {
+            session.end(&self.services, group).await;
         }
     }
 

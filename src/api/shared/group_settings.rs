@@ -29,7 +29,7 @@ pub async fn configure(
     let before = ctx.policy().group_settings.get(group).cloned().unwrap_or_default();
     let mut after = before.clone();
     edit(&mut after);
-    let checked = ctx.shard.config.groups.consumer.check_group_settings(&after);
+    let checked = ctx.shard.config.groups.check_group_settings(&after);
     checked.map_err(|error| ItemError::new(ErrorCode::InvalidConfig, error))?;
     let change = |key: &String| PolicyChange::GroupSetting {
         group: group.to_owned(),

@@ -22,5 +22,6 @@ pub mod request_quota;
 pub mod response;
 pub mod scatter_gather;
 pub mod services;
+pub mod share_sessions;
 pub mod throttle;
 pub mod throttle_time;

@@ -1,6 +1,7 @@
 //! What a request can reach on the shard that serves it.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::coordinator::Coordinators;
 use crate::shard::{Mailbox, MailboxAddress, Outboxes, ReplicaManager, Shard, Sharded};
@@ -9,6 +10,8 @@ pub struct Services {
     pub shard: Rc<Shard>,
     pub replicas: Rc<ReplicaManager>,
     pub coordinators: Rc<Coordinators>,
+    /// Each shard and each share session of the process holds a clone.
+    pub(in crate::api) share_session_token: Arc<()>,
     outboxes: Outboxes<Self>,
 }
 
@@ -17,13 +20,21 @@ pub struct Mailboxes {
     replicas: Mailbox<ReplicaManager>,
     coordinators: Mailbox<Coordinators>,
     services: Mailbox<Services>,
+    share_session_token: Arc<()>,
 }
 
 impl Mailboxes {
     /// One set for each shard, in the order of their ids.
     pub fn for_shards(count: usize) -> Vec<Self> {
         let all = Mailbox::for_shards(count).zip(Mailbox::for_shards(count)).zip(Mailbox::for_shards(count));
-        all.map(|((replicas, coordinators), services)| Self { replicas, coordinators, services }).collect()
+        let token = Arc::new(());
+        all.map(|((replicas, coordinators), services)| Self {
+            replicas,
+            coordinators,
+            services,
+            share_session_token: token.clone(),
+        })
+        .collect()
     }
 
     pub fn address(&self) -> MailboxAddress<Services> {
@@ -45,6 +56,7 @@ impl Services {
             shard,
             replicas,
             coordinators,
+            share_session_token: mailboxes.share_session_token,
             outboxes,
         })
     }

@@ -35,5 +35,7 @@ with_throttle_time! {
     JoinGroupResponse LeaveGroupResponse ListConfigResourcesResponse ListGroupsResponse ListOffsetsResponse
     ListPartitionReassignmentsResponse ListTransactionsResponse MetadataResponse OffsetCommitResponse
     OffsetDeleteResponse OffsetFetchResponse OffsetForLeaderEpochResponse ProduceResponse
-    RemoveRaftVoterResponse SyncGroupResponse TxnOffsetCommitResponse UpdateFeaturesResponse
+    RemoveRaftVoterResponse
+    AlterShareGroupOffsetsResponse DeleteShareGroupOffsetsResponse ShareGroupDescribeResponse
+    ShareGroupHeartbeatResponse SyncGroupResponse TxnOffsetCommitResponse UpdateFeaturesResponse
 }

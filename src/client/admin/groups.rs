@@ -6,7 +6,7 @@ use kafka_protocol::messages::consumer_group_describe_response::Member;
 use kafka_protocol::messages::describe_groups_response::DescribedGroupMember;
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest,
-    MetadataRequest,
+    MetadataRequest, ShareGroupDescribeRequest,
 };
 use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
@@ -20,6 +20,7 @@ use crate::protocol::types::{ErrorCode, NodeId};
 /// How a broker describes a group that it does not have, before version 6.
 const DEAD: &str = "Dead";
 const CLASSIC: &str = "classic";
+const SHARE: &str = "share";
 
 #[derive(Serialize)]
 pub struct GroupSummary {
@@ -27,7 +28,7 @@ pub struct GroupSummary {
     pub state: String,
     /// Empty for a group that has only ever committed offsets.
     pub protocol_type: String,
-    /// `classic`, or `consumer` for a group of KIP-848.
+    /// `classic`, `consumer` for a group of KIP-848, or `share`.
     pub group_protocol: String,
     pub coordinator: NodeId,
 }
@@ -39,6 +40,12 @@ pub struct GroupDescription {
     /// The assignor, in a group of consumers.
     pub protocol: String,
     pub members: Vec<MemberDescription>,
+}
+
+impl GroupDescription {
+    pub fn is_share_group(&self) -> bool {
+        self.summary.group_protocol == SHARE
+    }
 }
 
 #[derive(Serialize)]
@@ -90,7 +97,9 @@ impl ClusterClient {
         let found = self.with_coordinator(group, |connection, coordinator| {
             // The classic kind is asked for twice, since the group may be converted between two requests.
             let mut found = None;
-            for describe in [describe_classic, describe_consumer_group, describe_classic] {
+            for describe in
+                [describe_classic, describe_consumer_group, describe_classic, describe_share_group]
+            {
                 if found.is_none() {
                     found = describe(connection, group, coordinator)?;
                 }
@@ -165,6 +174,51 @@ fn describe_consumer_group(
     Ok(Some(GroupDescription { summary, protocol: found.assignor_name.to_string(), members }))
 }
 
+fn describe_share_group(
+    connection: &mut BrokerConnection,
+    group: &str,
+    coordinator: NodeId,
+) -> Result<Option<GroupDescription>, ClientError> {
+    if connection.sender.version::<ShareGroupDescribeRequest>().is_err() {
+        return Ok(None);
+    }
+    let request = ShareGroupDescribeRequest::default().with_group_ids(vec![group_id(group)]);
+    let found = connection.call(&request)?.groups.pop().ok_or_else(|| omitted(connection, group))?;
+    let is_off = found.error_code == ErrorCode::UnsupportedVersion.code();
+    if is_off || !is_found(found.error_code, found.error_message.as_ref(), group)? {
+        return Ok(None);
+    }
+    let summary = GroupSummary {
+        group: group.to_owned(),
+        state: found.group_state.to_string(),
+        protocol_type: SHARE.to_owned(),
+        group_protocol: SHARE.to_owned(),
+        coordinator,
+    };
+    let members = found.members.iter().map(|member| MemberDescription {
+        id: member.member_id.to_string(),
+        instance: None,
+        client_id: member.client_id.to_string(),
+        host: member.client_host.to_string(),
+        assignment: Some(partition_names(
+            member.assignment.topic_partitions.iter().map(|it| (&**it.topic_name, &it.partitions)),
+        )),
+    });
+    Ok(Some(GroupDescription {
+        summary,
+        protocol: found.assignor_name.to_string(),
+        members: members.collect(),
+    }))
+}
+
+fn partition_names<'a>(topics: impl Iterator<Item = (&'a str, &'a Vec<i32>)>) -> BTreeSet<PartitionName> {
+    topics
+        .flat_map(|(topic, indexes)| {
+            indexes.iter().map(|&partition| PartitionName { topic: topic.to_owned(), partition })
+        })
+        .collect()
+}
+
 fn is_found(code: i16, message: Option<&StrBytes>, group: &str) -> Result<bool, ClientError> {
     if code == ErrorCode::GroupIdNotFound.code() {
         return Ok(false);
@@ -173,18 +227,14 @@ fn is_found(code: i16, message: Option<&StrBytes>, group: &str) -> Result<bool, 
 }
 
 fn consumer(described: &Member) -> MemberDescription {
-    let partitions = described.assignment.topic_partitions.iter().flat_map(|topic| {
-        topic
-            .partitions
-            .iter()
-            .map(|&partition| PartitionName { topic: topic.topic_name.to_string(), partition })
-    });
     MemberDescription {
         id: described.member_id.to_string(),
         instance: described.instance_id.as_ref().map(ToString::to_string),
         client_id: described.client_id.to_string(),
         host: described.client_host.to_string(),
-        assignment: Some(partitions.collect()),
+        assignment: Some(partition_names(
+            described.assignment.topic_partitions.iter().map(|it| (&**it.topic_name, &it.partitions)),
+        )),
     }
 }
 

@@ -8,4 +8,6 @@ pub mod placement;
 pub mod quorum;
 pub mod reassignments;
 pub mod security;
+pub mod settings;
+pub mod share_groups;
 pub mod topics;

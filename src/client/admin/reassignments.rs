@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::placement::node_ids;
-use super::topics::setting_change;
+use super::settings::setting_change;
 use crate::client::{ClientError, ClusterClient, PartitionName};
 use crate::protocol::types::NodeId;
 

@@ -5,21 +5,15 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
-    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
-    IncrementalAlterConfigsRequest, MetadataRequest,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest,
 };
-use serde::Serialize;
 
 use crate::client::requests::topic::wire_name;
-use crate::client::{ClientError, ClusterClient, PartitionPlacement};
+use crate::client::{ClientError, ClusterClient, PartitionPlacement, SettingsOwner};
 use crate::protocol::types::{ErrorCode, TopicName};
 
-const TOPIC_RESOURCE: i8 = 2;
-const SET_ON_THE_TOPIC: i8 = 1;
 const DELETE_STATES_SINCE: i16 = 6;
 
 pub struct NewTopic {
@@ -35,13 +29,6 @@ pub struct TopicDescription {
     pub name: String,
     pub is_internal: bool,
     pub partitions: BTreeMap<i32, PartitionPlacement>,
-}
-
-#[derive(Serialize)]
-pub struct TopicSetting {
-    pub value: Option<String>,
-    /// Whether it is set on the topic, and not inherited from the broker.
-    pub own: bool,
 }
 
 pub struct TopicChange {
@@ -99,60 +86,17 @@ impl ClusterClient {
         Ok(layouts)
     }
 
-    pub fn topic_settings(
-        &mut self,
-        name: &TopicName,
-    ) -> Result<BTreeMap<String, TopicSetting>, ClientError> {
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
-            .with_resource_name(wire_name(name).0)
-            .with_configuration_keys(None);
-        let response =
-            self.bootstrap.call(&DescribeConfigsRequest::default().with_resources(vec![resource]))?;
-        let result = self.single_result(response.results)?;
-        ClientError::check(result.error_code, result.error_message.as_ref(), || {
-            format!("reading the settings of topic {name}")
-        })?;
-        let settings = result.configs.into_iter().map(|it| {
-            let (value, own) =
-                (it.value.map(|value| value.to_string()), it.config_source == SET_ON_THE_TOPIC);
-            (it.name.to_string(), TopicSetting { value, own })
-        });
-        Ok(settings.collect())
-    }
-
     /// A change may take two requests, so both are validated before either is applied.
     pub fn alter_topic(&mut self, name: &TopicName, change: &TopicChange) -> Result<(), ClientError> {
         for validate_only in [true, false] {
             if !change.settings.is_empty() {
-                self.configure(name, &change.settings, validate_only)?;
+                self.configure(SettingsOwner::Topic(name), &change.settings, validate_only)?;
             }
             if let Some(count) = change.partitions {
                 self.add_partitions(name, count, validate_only)?;
             }
         }
         Ok(())
-    }
-
-    fn configure(
-        &mut self,
-        name: &TopicName,
-        settings: &[(String, Option<String>)],
-        validate_only: bool,
-    ) -> Result<(), ClientError> {
-        let configs = settings.iter().cloned().map(|(key, value)| setting_change(key, value));
-        let resource = AlterConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE)
-            .with_resource_name(wire_name(name).0)
-            .with_configs(configs.collect());
-        let request = IncrementalAlterConfigsRequest::default()
-            .with_resources(vec![resource])
-            .with_validate_only(validate_only);
-        let response = self.bootstrap.call(&request)?;
-        let result = self.single_result(response.responses)?;
-        ClientError::check(result.error_code, result.error_message.as_ref(), || {
-            format!("changing the settings of topic {name}")
-        })
     }
 
     fn add_partitions(
@@ -189,14 +133,4 @@ impl ClusterClient {
             format!("deleting topic {name}")
         })
     }
-}
-
-/// `None` deletes the setting.
-pub(in crate::client) fn setting_change(key: String, value: Option<String>) -> AlterableConfig {
-    const SET: i8 = 0;
-    const DELETE: i8 = 1;
-    AlterableConfig::default()
-        .with_name(key.into())
-        .with_config_operation(if value.is_some() { SET } else { DELETE })
-        .with_value(value.map(Into::into))
 }

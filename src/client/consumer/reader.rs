@@ -9,13 +9,13 @@ use bytes::Bytes;
 use super::fetchers::{FetchOffsets, Fetchers, LeaderResponse};
 use super::{Batch, StartPosition};
 use crate::client::leader_cache::{LeaderCache, no_leader};
+use crate::client::requests::fetch::MAX_INFLATED_BYTES;
 use crate::client::{ConnectOptions, OffsetSpec};
 use crate::protocol::record::RecordUnpacker;
 use crate::protocol::types::{Error, ErrorCode, Offset, ProducerId, StoredRecord};
 
 /// The most bytes of records that are decoded at a time. The rest of a response is fetched again.
 const UNPACKED_BYTES: usize = 32 << 20;
-const MAX_INFLATED_BYTES: usize = 256 << 20;
 
 pub struct PartitionCursor {
     /// The next offset to hand out.

@@ -12,8 +12,7 @@ use super::coordinator::{group_id, omitted};
 use super::group_membership::{Generation, JoinSettings};
 use crate::client::network::options::millis;
 use crate::client::{ClientError, ClusterClient};
-
-const LEAVING_EPOCH: i32 = -1;
+use crate::coordinator::group::LEAVE_EPOCH;
 
 /// Topic ids and partition numbers.
 pub type Assignment = BTreeSet<(Uuid, i32)>;
@@ -75,7 +74,7 @@ impl ClusterClient {
 
     /// Tries once. If that fails, the group waits for the session timeout.
     pub(in crate::client) fn leave_consumer_group(&mut self, group: &str, member_id: &str) {
-        let request = request(group, member_id.to_owned().into(), LEAVING_EPOCH);
+        let request = request(group, member_id.to_owned().into(), LEAVE_EPOCH);
         _ = self.attempt_once(|cluster| {
             cluster.send_to_coordinator(group, |connection, _| connection.call(&request))
         });

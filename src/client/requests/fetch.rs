@@ -11,6 +11,9 @@ use super::topic::wire_name;
 use crate::client::{BrokerConnection, ClientError, TopicMetadata};
 use crate::protocol::types::{Offset, ProducerId};
 
+/// The most that a fetched batch may decompress to.
+pub(in crate::client) const MAX_INFLATED_BYTES: usize = 256 << 20;
+
 /// Which offset of a partition ListOffsets looks up.
 #[derive(Clone, Copy, Debug)]
 pub enum OffsetSpec {

@@ -46,6 +46,8 @@ pub enum LinkPurpose {
     Replication,
     Transactions,
     Status,
+    /// From the second feature level.
+    ShareGroups,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

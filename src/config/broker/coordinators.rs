@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::config::error::ConfigError;
-use crate::config::group::ConsumerGroupConfig;
+use crate::config::group::{self, ConsumerGroupConfig, GroupSettings, ShareGroupConfig};
 use crate::config::sources::ExplicitSettings;
 
 /// The settings of `__consumer_offsets` or `__transaction_state`.
@@ -22,6 +22,7 @@ pub struct StateTopicConfig {
 pub struct GroupConfig {
     pub state_topic: StateTopicConfig,
     pub consumer: ConsumerGroupConfig,
+    pub share: ShareGroupConfig,
     pub initial_delay_ms: u64,
     pub min_session_timeout_ms: i32,
     pub max_session_timeout_ms: i32,
@@ -70,6 +71,7 @@ impl GroupConfig {
         Ok(Self {
             state_topic: StateTopicConfig::from_settings(explicit, topic_keys),
             consumer: ConsumerGroupConfig::from_settings(explicit)?,
+            share: ShareGroupConfig::from_settings(explicit)?,
             initial_delay_ms: value("group.initial.rebalance.delay.ms").number(),
             min_session_timeout_ms: value("group.min.session.timeout.ms").number(),
             max_session_timeout_ms: value("group.max.session.timeout.ms").number(),
@@ -81,6 +83,11 @@ impl GroupConfig {
             retention_ms: value("offsets.retention.minutes").number::<i64>() * 60_000,
             retention_check_interval_ms: value("offsets.retention.check.interval.ms").number(),
         })
+    }
+
+    /// Whether `own` may be stored as a group's settings.
+    pub fn check_group_settings(&self, own: &GroupSettings) -> Result<(), ConfigError> {
+        group::check(&self.consumer, &self.share, own)
     }
 
     pub fn session_timeouts_ms(&self) -> RangeInclusive<i32> {

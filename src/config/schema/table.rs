@@ -42,6 +42,8 @@ pub const ASSIGNORS: &[&str] = &[
     "org.apache.kafka.coordinator.group.assignor.RangeAssignor",
 ];
 
+pub const DELIVERY_LIMITS: ValueType = Number(2, 10);
+
 #[rustfmt::skip]
 pub static SETTINGS: &[Setting] = &[
     broker("log.dirs", Text, Some("./ringlane-data"),
@@ -238,6 +240,32 @@ pub static SETTINGS: &[Setting] = &[
         "The assignors that members may ask for; the first is the default."),
     broker("group.consumer.migration.policy", OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"]), Some("bidirectional"),
         "Whether a classic group with members may become a consumer group, and the reverse."),
+    broker("group.share.session.timeout.ms", int(2), Some("45000"),
+        "How long a member of a share group may be silent, unless its group has its own setting."),
+    broker("group.share.min.session.timeout.ms", int(1), Some("45000"),
+        "The shortest session timeout that a share group may be given."),
+    broker("group.share.max.session.timeout.ms", int(1), Some("60000"),
+        "The longest session timeout that a share group may be given."),
+    broker("group.share.heartbeat.interval.ms", Number(1, i32::MAX as i64 - 1), Some("5000"),
+        "How often the members of a share group send heartbeats, unless it has its own setting."),
+    broker("group.share.min.heartbeat.interval.ms", int(1), Some("5000"),
+        "The shortest heartbeat interval that a share group may be given."),
+    broker("group.share.max.heartbeat.interval.ms", int(1), Some("15000"),
+        "The longest heartbeat interval that a share group may be given."),
+    broker("group.share.record.lock.duration.ms", Number(1000, 3_600_000), Some("30000"),
+        "How long a worker may hold a record, unless its group has its own setting."),
+    broker("group.share.min.record.lock.duration.ms", Number(1000, 30_000), Some("15000"),
+        "The shortest lock duration that a share group may be given."),
+    broker("group.share.max.record.lock.duration.ms", Number(30_000, 3_600_000), Some("60000"),
+        "The longest lock duration that a share group may be given."),
+    broker("group.share.delivery.count.limit", DELIVERY_LIMITS, Some("5"),
+        "How often a record is delivered at most, unless its group has its own setting."),
+    broker("group.share.partition.max.record.locks", Number(100, 10_000), Some("2000"),
+        "How many records of one partition a share group's workers may hold at once."),
+    broker("group.share.max.size", Number(1, 1000), Some("200"),
+        "The maximum number of members in a share group."),
+    broker("group.share.max.share.sessions", int(1), Some("2000"),
+        "The maximum number of share sessions on this node."),
     broker("max.groups", int(1), Some("1000000"),
         "The maximum number of groups, divided evenly among the partitions of __consumer_offsets."),
     broker("max.groups.bytes", long(1), Some("536870912"),
@@ -331,6 +359,8 @@ pub static SETTINGS: &[Setting] = &[
     topic("min.cleanable.dirty.ratio", Ratio, "0.5", &["log.cleaner.min.cleanable.ratio"],
         "The uncompacted share of a log at which compaction starts."),
 
+    topic("errors.deadletterqueue.group.enable", Bool, "false", &[],
+        "Whether share groups may write their dead letters to this topic.").since(FeatureLevel::SECOND),
     topic("compression.type", OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer", &["compression.type"],
         "Batches are stored as they were sent.").ignored(),
     topic("compression.gzip.level", Number(-1, 9), "-1", &["compression.gzip.level"],

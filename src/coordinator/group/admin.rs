@@ -6,6 +6,8 @@ use super::{ConsumerGroupDetails, GroupCoordinator, GroupDetails, TopicPartition
 use crate::coordinator::state_machine::Step;
 use crate::protocol::types::{ErrorCode, TopicName};
 
+const SHARE: &str = "share";
+
 pub struct GroupOverview {
     pub id: String,
     pub protocol_type: String,
@@ -15,12 +17,19 @@ pub struct GroupOverview {
 
 impl GroupCoordinator {
     pub fn list(&self) -> impl Iterator<Item = GroupOverview> {
-        self.by_id.iter().map(|(id, group)| GroupOverview {
+        let shared = self.share_groups().map(|group| GroupOverview {
+            id: group.id.to_owned(),
+            protocol_type: SHARE.to_owned(),
+            state: group.state,
+            type_name: SHARE,
+        });
+        let others = self.by_id.iter().map(|(id, group)| GroupOverview {
             id: id.to_string(),
             protocol_type: group.members.protocol_type().to_owned(),
             state: group.members.state_name(),
             type_name: group.members.type_name(),
-        })
+        });
+        others.chain(shared)
     }
 
     /// `None` also for a consumer group, as in Kafka.
@@ -33,6 +42,9 @@ impl GroupCoordinator {
     }
 
     pub fn delete(&mut self, id: &str, step: &mut Step<'_>) -> Result<(), ErrorCode> {
+        if self.share.contains(id) {
+            return self.delete_share_group(id, step).map_err(|error| error.error_code());
+        }
         let group = self.by_id.get_mut(id).ok_or(ErrorCode::GroupIdNotFound)?;
         if !group.members.is_empty() {
             return Err(ErrorCode::NonEmptyGroup);

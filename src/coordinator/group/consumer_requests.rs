@@ -37,6 +37,9 @@ impl GroupCoordinator {
         request: ConsumerHeartbeat,
         step: &mut Step<'_>,
     ) -> Result<ConsumerHeartbeatResponse, Error> {
+        if self.share.contains(id) {
+            return Err(Error::new(ErrorCode::GroupIdNotFound, "the group with this id is a share group"));
+        }
         let new = ConsumerGroup::default();
         // Kafka says GROUP_ID_NOT_FOUND, which librdkafka takes as fatal although it need only join again.
         let group = (self.consumer_group(id).or((request.epoch == JOIN_EPOCH).then_some(&new)))

@@ -2,7 +2,8 @@
 //!
 //! A group consists of its offsets and its membership. The offsets depend on the membership only for whether
 //! it is empty or rebalancing, whether a commit is fenced, and which topics it subscribes to. `classic` and
-//! `consumer` are the two membership protocols, and `membership` chooses between them.
+//! `consumer` are the two membership protocols, and `membership` chooses between them. Share groups have
+//! no offsets, and are kept apart in `share`.
 
 mod admin;
 mod classic;
@@ -14,6 +15,7 @@ mod offset_commit;
 mod offsets;
 mod records;
 mod report;
+mod share;
 #[cfg(test)]
 mod tests;
 mod topic_ids;
@@ -27,7 +29,7 @@ use classic::{ClassicGroup, ResponseSender};
 pub use classic::{GroupDetails, JoinError, JoinRequest, JoinResponse, MemberRef, SyncRequest, SyncResponse};
 pub use consumer::{
     ConsumerDetails, ConsumerGroupDetails, ConsumerHeartbeat, ConsumerHeartbeatResponse, JOIN_EPOCH,
-    Partitions, STATIC_LEAVE_EPOCH, TopicPattern, TopicViewer, group_by_topic_id,
+    LEAVE_EPOCH, Partitions, STATIC_LEAVE_EPOCH, TopicPattern, TopicViewer, group_by_topic_id,
 };
 use consumer::{Environment, StoredConsumerGroup};
 use membership::Membership;
@@ -36,6 +38,11 @@ use offsets::GroupOffsets;
 pub use offsets::{CommittedOffset, TopicBinding};
 use records::RecordKey;
 pub use report::GroupReport;
+use share::ShareGroups;
+pub use share::{
+    LoadedState, SHARE_ASSIGNOR, ShareHeartbeat, ShareHeartbeatResponse, ShareHold, ShareMemberDetails,
+    StatePages, StateVersion,
+};
 use topic_ids::TopicBindings;
 
 use super::state_machine::{KeySweep, RecordFormatError, StateMachine, StateRecord, SteadyClock, Step};
@@ -74,6 +81,8 @@ pub struct GroupCoordinator {
     expiry: KeySweep,
     /// Removes the offsets of deleted topics.
     purge: KeySweep,
+    share: ShareGroups,
+    share_purge: KeySweep,
     clock: SteadyClock,
     topics: TopicBindings,
     /// Empty once the log has been replayed.
@@ -95,6 +104,8 @@ impl GroupCoordinator {
             groups_by_producer,
             expiry: KeySweep::every_ms(config.retention_check_interval_ms),
             purge: KeySweep::every_ms(config.retention_check_interval_ms),
+            share: ShareGroups::default(),
+            share_purge: KeySweep::every_ms(config.retention_check_interval_ms),
             clock: SteadyClock::default(),
             topics: TopicBindings::default(),
             loading: BTreeMap::new(),
@@ -112,6 +123,7 @@ impl GroupCoordinator {
         let config = self.config;
         let admitted = match self.by_id.contains_key(id) {
             _ if id.is_empty() => Err(ErrorCode::InvalidGroupId),
+            _ if self.share.contains(id) => Err(ErrorCode::InconsistentGroupProtocol),
             _ if !config.session_timeouts_ms().contains(&join.session_timeout_ms) => {
                 Err(ErrorCode::InvalidSessionTimeout)
             }
@@ -178,17 +190,27 @@ impl GroupCoordinator {
     /// Checks the memory and group limits, and creates the group if needed. A request that adds nothing to an
     /// existing group is never refused.
     fn check_capacity(&mut self, id: &str, growth_bytes: usize) -> Result<(), ErrorCode> {
-        if self.by_id.contains_key(id) {
-            let fits = growth_bytes <= self.max_bytes.saturating_sub(self.size_bytes);
-            return if fits { Ok(()) } else { Err(ErrorCode::PolicyViolation) };
+        let exists = self.by_id.contains_key(id);
+        if !exists && self.share.contains(id) {
+            return Err(ErrorCode::GroupIdNotFound);
+        }
+        if !self.has_room_for(id, exists, growth_bytes) {
+            return Err(ErrorCode::PolicyViolation);
+        }
+        if !exists {
+            self.by_id.insert(id.into(), Group::default());
+        }
+        Ok(())
+    }
+
+    fn has_room_for(&self, id: &str, exists: bool, growth_bytes: usize) -> bool {
+        if exists {
+            return growth_bytes <= self.max_bytes.saturating_sub(self.size_bytes);
         }
         // The last eighth is reserved for existing groups, so that they can still rebalance.
         let free_bytes = (self.max_bytes - self.max_bytes / 8).saturating_sub(self.size_bytes);
-        if self.by_id.len() >= self.max_groups || group_overhead_bytes(id) + growth_bytes > free_bytes {
-            return Err(ErrorCode::PolicyViolation);
-        }
-        self.by_id.insert(id.into(), Group::default());
-        Ok(())
+        self.by_id.len() + self.share.count() < self.max_groups
+            && group_overhead_bytes(id) + growth_bytes <= free_bytes
     }
 
     /// Changes a group's membership, stores it if needed, and updates the group's timer.
@@ -300,6 +322,7 @@ impl StateMachine for GroupCoordinator {
                 }
                 return Ok(());
             }
+            RecordKey::ShareGroup(id, key) => return self.replay_share_record(&id, key, value),
             RecordKey::Other => return Ok(()),
         };
         self.update_size(&id);
@@ -330,6 +353,8 @@ impl StateMachine for GroupCoordinator {
         }
         self.expiry.restart(step.now);
         self.purge.restart(step.now);
+        self.share_purge.restart(step.now);
+        self.resume_share_groups(step);
     }
 
     fn no_op_record() -> StateRecord {
@@ -343,6 +368,8 @@ impl StateMachine for GroupCoordinator {
             .into_iter()
             .chain(self.expiry.due())
             .chain(self.purge.due())
+            .chain(self.share_purge.due())
+            .chain(self.share.next_timeout())
             .min()
     }
 
@@ -352,6 +379,8 @@ impl StateMachine for GroupCoordinator {
             self.with_members(&id, step, |members, env, step| members.handle_timeout(env, step))
                 .expect("a timer is removed with its group");
         }
+        self.expire_share_session(step);
+        self.remove_share_states_of_deleted_topics(step);
         for id in self.purge.take(&self.by_id, now) {
             self.remove_offsets_of_deleted_topics(&id, step);
         }

@@ -1,6 +1,7 @@
 //! The keys of `__consumer_offsets` and the values of its offsets, in Kafka's format.
 
 use super::consumer::ConsumerRecordKey;
+use super::share::ShareRecordKey;
 use super::{CommittedOffset, TopicBinding, TopicPartition};
 use crate::coordinator::state_machine::{FieldReader, FieldWriter, RecordFormatError, StateRecord};
 use crate::protocol::types::{TopicId, TopicName};
@@ -18,6 +19,7 @@ pub enum RecordKey {
     Offset(String, TopicPartition),
     Membership(String),
     ConsumerGroup(String, ConsumerRecordKey),
+    ShareGroup(String, ShareRecordKey),
     /// A record of another group protocol. Such groups store their offsets in ordinary offset records.
     Other,
 }
@@ -31,8 +33,11 @@ impl RecordKey {
                 TopicName::new(&topic).map_or(Self::Other, |topic| Self::Offset(group, (topic, index)))
             }
             MEMBERSHIP_KEY => Self::Membership(key.text()?),
-            kind => ConsumerRecordKey::read(kind, &mut key)?
-                .map_or(Self::Other, |(id, key)| Self::ConsumerGroup(id, key)),
+            kind => match ConsumerRecordKey::read(kind, &mut key)? {
+                Some((id, key)) => Self::ConsumerGroup(id, key),
+                None => ShareRecordKey::read(kind, &mut key)?
+                    .map_or(Self::Other, |(id, key)| Self::ShareGroup(id, key)),
+            },
         })
     }
 }

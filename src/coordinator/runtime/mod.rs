@@ -11,6 +11,7 @@ mod markers;
 mod messages;
 mod operator_abort;
 mod rpc;
+mod share;
 mod verification;
 
 use std::rc::Rc;
@@ -20,13 +21,14 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use loader::CoordinatorRuntime;
 pub use lookup::{ensure_state_topic, locate_coordinator};
-#[cfg(any(test, fuzzing))]
-pub use messages::fuzz;
+use messages::{TransactionRpc, TransactionRpcResponse};
+pub use share::{AcquisitionLimits, ShareOutcome, ShareRequest, ShareWork};
 pub use verification::VerificationMode;
 
 use super::group::GroupCoordinator;
 use super::state_machine::StateMachine;
 use super::transaction::TransactionCoordinator;
+use crate::cluster::peer::LinkPurpose;
 use crate::config::BrokerConfig;
 use crate::protocol::types::{ErrorCode, PartitionKey, ShardId};
 use crate::runtime::io::oneshot;
@@ -41,7 +43,8 @@ pub struct Coordinators {
     replicas: Rc<ReplicaManager>,
     groups: CoordinatorRuntime<GroupCoordinator>,
     transactions: CoordinatorRuntime<TransactionCoordinator>,
-    connections: rpc::RpcConnections,
+    connections: rpc::RpcConnections<TransactionRpc, TransactionRpcResponse>,
+    share: share::SharePartitions,
     outboxes: Outboxes<Self>,
 }
 
@@ -107,20 +110,24 @@ impl HostedStateMachine for TransactionCoordinator {
 impl Coordinators {
     /// Nothing is loaded before [`Self::follow_leadership`] runs.
     pub fn start(replicas: &Rc<ReplicaManager>, mailbox: Mailbox<Self>) -> Rc<Self> {
-        let (shard, (groups, transactions, connections)) = (&replicas.shard, Default::default());
+        let (shard, (groups, transactions)) = (&replicas.shard, Default::default());
         let make = |outboxes| Self {
             shard: shard.clone(),
             replicas: replicas.clone(),
             groups,
             transactions,
-            connections,
+            connections: rpc::RpcConnections::new(LinkPurpose::Transactions),
+            share: share::SharePartitions::new(shard),
             outboxes,
         };
-        mailbox.start(&shard.io, make)
+        let this = mailbox.start(&shard.io, make);
+        this.provide_retention_holds();
+        this
     }
 
     /// Loads and unloads the coordinators as their partitions' leaders change, for as long as the shard runs.
     pub async fn follow_leadership(self: Rc<Self>) {
+        self.shard.io.spawn("share maintenance", self.clone().maintain_share_partitions());
         loop {
             let reassigned = self.shard.roles_changed.listen();
             // An empty step passes the new image to the groups, so that they learn of deleted topics.
@@ -189,4 +196,10 @@ impl Coordinators {
         });
         Ok(found.await?.into_iter().flatten().collect())
     }
+}
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    messages::fuzz(bytes);
+    share::fuzz(bytes);
 }

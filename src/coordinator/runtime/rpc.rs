@@ -1,4 +1,4 @@
-//! Requests between transaction coordinators and partition leaders, on peer connections of their own.
+//! Requests between coordinators and partition leaders, on peer connections of their own.
 //!
 //! Each shard has one connection to each node that it calls, and many requests share it. A request may be
 //! delivered more than once.
@@ -8,21 +8,47 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::Coordinators;
 use super::messages::{TransactionRpc, TransactionRpcResponse};
 use crate::cluster::peer::{Link, LinkPurpose, Multiplexer, serve_multiplexed};
 use crate::protocol::types::NodeId;
+use crate::shard::Shard;
 
 /// The called node responds within this time, so a connection that takes much longer is broken.
 pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
-type RpcConnection = Rc<Multiplexer<TransactionRpc, Option<TransactionRpcResponse>>>;
+type RpcConnection<Request, Response> = Rc<Multiplexer<Request, Option<Response>>>;
 
 /// One connection for each called node. The calls in flight are bounded by the memory budget of the client
-/// requests behind them, and by the number of transactions.
-#[derive(Default)]
-pub(super) struct RpcConnections(RefCell<BTreeMap<NodeId, RpcConnection>>);
+/// requests behind them, and by the number of transactions or share partitions.
+pub(super) struct RpcConnections<Request, Response> {
+    purpose: LinkPurpose,
+    by_node: RefCell<BTreeMap<NodeId, RpcConnection<Request, Response>>>,
+}
+
+impl<Request: Serialize + 'static, Response: DeserializeOwned + 'static> RpcConnections<Request, Response> {
+    pub fn new(purpose: LinkPurpose) -> Self {
+        Self { purpose, by_node: RefCell::default() }
+    }
+
+    /// Returns `None` if there was no response, in which case the request may still take effect.
+    pub async fn call(&self, shard: &Shard, node: NodeId, request: Request) -> Option<Response> {
+        self.connection_to(shard, node)?.call(request).await?
+    }
+
+    fn connection_to(&self, shard: &Shard, node: NodeId) -> Option<RpcConnection<Request, Response>> {
+        let mut connections = self.by_node.borrow_mut();
+        if connections.get(&node).is_none_or(|link| link.is_broken()) {
+            let to = shard.peer_destination(node, self.purpose)?;
+            connections.insert(node, Multiplexer::open(&shard.io, shard.peer_security(), to, CALL_TIMEOUT));
+        }
+        connections.get(&node).cloned()
+    }
+}
 
 impl Coordinators {
     /// Returns `None` if there was no response, in which case the request may still take effect.
@@ -34,19 +60,7 @@ impl Coordinators {
         if node == self.shard.identity().node {
             return self.clone().handle_call(call).await;
         }
-        self.connection_to(node)?.call(call).await?
-    }
-
-    fn connection_to(&self, node: NodeId) -> Option<RpcConnection> {
-        let mut connections = self.connections.0.borrow_mut();
-        if connections.get(&node).is_none_or(|link| link.is_broken()) {
-            let to = self.shard.peer_destination(node, LinkPurpose::Transactions)?;
-            connections.insert(
-                node,
-                Multiplexer::open(&self.shard.io, self.shard.peer_security(), to, CALL_TIMEOUT),
-            );
-        }
-        connections.get(&node).cloned()
+        self.connections.call(&self.shard, node, call).await
     }
 
     /// Serves another node's requests until it disconnects.

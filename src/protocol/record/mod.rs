@@ -7,6 +7,7 @@ mod builder;
 mod codec;
 mod compacted;
 mod error;
+mod excerpt;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod header;
@@ -23,6 +24,7 @@ pub use builder::BatchBuilder;
 pub use codec::Codec;
 pub use compacted::CompactedBatchBuilder;
 pub use error::BatchError;
+pub use excerpt::excerpt;
 pub use header::{BatchHeader, CRC_INPUT_START, HEADER_BYTES};
 pub use inflate::Inflater;
 pub use marker::TransactionMarker;

@@ -40,6 +40,13 @@ pub struct RecordView<'a> {
     pub(super) after_timestamp: &'a [u8],
 }
 
+impl RecordView<'_> {
+    /// The size of its key, its value and its headers, as they are encoded.
+    pub fn size_bytes(&self) -> usize {
+        self.after_timestamp.len()
+    }
+}
+
 /// A record's headers in their order, as names and nullable values. Their framing is already checked.
 #[derive(Clone, Debug)]
 pub struct Headers<'a>(&'a [u8]);

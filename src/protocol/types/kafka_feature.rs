@@ -10,22 +10,25 @@ pub enum KafkaFeature {
     Group,
     /// Level 2 is a producer epoch for each transaction.
     Transaction,
+    /// Level 1 is the share groups of KIP-932.
+    Share,
 }
 
 impl KafkaFeature {
-    pub const ALL: [Self; 2] = [Self::Group, Self::Transaction];
+    pub const ALL: [Self; 3] = [Self::Group, Self::Transaction, Self::Share];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Group => "group.version",
             Self::Transaction => "transaction.version",
+            Self::Share => "share.version",
         }
     }
 
     /// The lowest level is 0, which turns the feature off.
     pub fn max_level(self) -> i16 {
         match self {
-            Self::Group => 1,
+            Self::Group | Self::Share => 1,
             Self::Transaction => 2,
         }
     }

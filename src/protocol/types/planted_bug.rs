@@ -23,4 +23,8 @@ pub enum PlantedBug {
     /// A group coordinator applies the offsets that it loads to any topic of the same name, even a re-created
     /// one.
     KeepOffsetsOfDeletedTopics,
+    /// A share partition's new leader releases the records that its predecessor has given out.
+    ForgetInheritedLocks,
+    /// Workers are answered before the share partition's state is stored.
+    AnswerWorkersEarly,
 }

@@ -31,6 +31,25 @@ impl Api {
 const PARTITIONS_OF_TOPIC: &[Field] =
     &[field("name", STRING), field("partition_indexes", FieldType::Array(&INT32))];
 
+const ACKNOWLEDGED_TOPIC: &[Field] = &[
+    field("topic_id", UUID),
+    structs(
+        "partitions",
+        &[
+            field("partition_index", INT32),
+            structs(
+                "acknowledgement_batches",
+                &[
+                    field("first_offset", INT64),
+                    field("last_offset", INT64),
+                    // One byte each, which would otherwise count as a whole element.
+                    field("acknowledge_types", BYTES),
+                ],
+            ),
+        ],
+    ),
+];
+
 /// An ACL, or a filter for them.
 const ACL: &[Field] = &[
     field("resource_type", INT8),
@@ -201,6 +220,52 @@ pub const APIS: &[Api] = &[
     api(ApiKey::ConsumerGroupDescribe, 0, 1, &[
         field("group_ids", FieldType::Array(&STRING)),
         field("include_authorized_operations", BOOL),
+    ]),
+    api(ApiKey::ShareGroupHeartbeat, 1, 1, &[
+        field("group_id", STRING),
+        field("member_id", STRING),
+        field("member_epoch", INT32),
+        field("rack_id", STRING),
+        field("subscribed_topic_names", FieldType::Array(&STRING)),
+    ]),
+    api(ApiKey::ShareGroupDescribe, 1, 1, &[
+        field("group_ids", FieldType::Array(&STRING)),
+        field("include_authorized_operations", BOOL),
+    ]),
+    api(ApiKey::ShareFetch, 1, 2, &[
+        field("group_id", STRING),
+        field("member_id", STRING),
+        field("share_session_epoch", INT32),
+        field("max_wait_ms", INT32),
+        field("min_bytes", INT32),
+        field("max_bytes", INT32),
+        field("max_records", INT32),
+        field("batch_size", INT32),
+        field("share_acquire_mode", INT8).since(2),
+        field("is_renew_ack", BOOL).since(2),
+        structs("topics", ACKNOWLEDGED_TOPIC),
+        structs("forgotten_topics_data", &[field("topic_id", UUID), field("partitions", FieldType::Array(&INT32))]),
+    ]),
+    api(ApiKey::ShareAcknowledge, 1, 2, &[
+        field("group_id", STRING),
+        field("member_id", STRING),
+        field("share_session_epoch", INT32),
+        field("is_renew_ack", BOOL).since(2),
+        structs("topics", ACKNOWLEDGED_TOPIC),
+    ]),
+    api(ApiKey::DescribeShareGroupOffsets, 0, 1, &[
+        structs("groups", &[field("group_id", STRING), structs("topics", PARTITIONS_OF_TOPIC)]),
+    ]),
+    api(ApiKey::AlterShareGroupOffsets, 0, 0, &[
+        field("group_id", STRING),
+        structs("topics", &[
+            field("topic_name", STRING),
+            structs("partitions", &[field("partition_index", INT32), field("start_offset", INT64)]),
+        ]),
+    ]),
+    api(ApiKey::DeleteShareGroupOffsets, 0, 0, &[
+        field("group_id", STRING),
+        structs("topics", &[field("topic_name", STRING)]),
     ]),
     api(ApiKey::DeleteGroups, 0, 2, &[field("groups_names", FieldType::Array(&STRING))]),
     api(ApiKey::ApiVersions, 0, 4, &[

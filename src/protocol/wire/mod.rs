@@ -6,6 +6,7 @@
 
 mod apis;
 mod error;
+mod extended;
 mod fetch;
 mod frame;
 #[cfg(any(test, fuzzing))]
@@ -19,12 +20,17 @@ mod response_layouts;
 #[cfg_attr(fuzzing, allow(dead_code))]
 mod samples;
 
+mod share;
 #[cfg(test)]
 mod tests;
 
 pub use apis::{APIS, advertised_versions};
 pub use error::WireError;
+pub use extended::{DescribeShareOffsetsV1, ShareAcknowledgeV2, ShareFetchV2};
 pub use fetch::{FetchResponseData, FetchedPartition, FetchedTopic, encode_fetch};
 pub use frame::{ResponseFrame, encode_response};
 pub use request::{CheckedRequest, RequestHead, parse_request};
 pub use response_layouts::check_response;
+pub use share::{
+    ShareBacklog, SharePartitionData, ShareResponseData, encode_share_offsets, encode_share_response,
+};

@@ -23,6 +23,21 @@ const ASSIGNMENT: FieldType = FieldType::Struct(&[structs(
     "topic_partitions",
     &[field("topic_id", UUID), field("topic_name", STRING), field("partitions", FieldType::Array(&INT32))],
 )]);
+const GROUP_HEARTBEAT: &[Field] = &[
+    field("throttle_time_ms", INT32),
+    field("error_code", INT16),
+    field("error_message", STRING),
+    field("member_id", STRING),
+    field("member_epoch", INT32),
+    field("heartbeat_interval_ms", INT32),
+    field(
+        "assignment",
+        FieldType::NullableStruct(&[structs(
+            "topic_partitions",
+            &[field("topic_id", UUID), field("partitions", FieldType::Array(&INT32))],
+        )]),
+    ),
+];
 const ERRORS_OF_TOPIC: &[Field] = &[
     field("name", STRING),
     structs("partitions", &[field("partition_index", INT32), field("error_code", INT16)]),
@@ -220,16 +235,97 @@ const RESPONSES: &[(ApiKey, &[Field])] = &[
             field("authorized_operations", INT32).since(3),
         ]),
     ]),
-    (ApiKey::ConsumerGroupHeartbeat, &[
+    (ApiKey::ConsumerGroupHeartbeat, GROUP_HEARTBEAT),
+    (ApiKey::ShareGroupHeartbeat, GROUP_HEARTBEAT),
+    (ApiKey::ShareGroupDescribe, &[
+        field("throttle_time_ms", INT32),
+        structs("groups", &[
+            field("error_code", INT16),
+            field("error_message", STRING),
+            field("group_id", STRING),
+            field("group_state", STRING),
+            field("group_epoch", INT32),
+            field("assignment_epoch", INT32),
+            field("assignor_name", STRING),
+            structs("members", &[
+                field("member_id", STRING),
+                field("rack_id", STRING),
+                field("member_epoch", INT32),
+                field("client_id", STRING),
+                field("client_host", STRING),
+                field("subscribed_topic_names", FieldType::Array(&STRING)),
+                field("assignment", ASSIGNMENT),
+            ]),
+            field("authorized_operations", INT32),
+        ]),
+    ]),
+    (ApiKey::ShareFetch, &[
         field("throttle_time_ms", INT32),
         field("error_code", INT16),
         field("error_message", STRING),
-        field("member_id", STRING),
-        field("member_epoch", INT32),
-        field("heartbeat_interval_ms", INT32),
-        field("assignment", FieldType::NullableStruct(&[
-            structs("topic_partitions", &[field("topic_id", UUID), field("partitions", FieldType::Array(&INT32))]),
-        ])),
+        field("acquisition_lock_timeout_ms", INT32),
+        structs("responses", &[
+            field("topic_id", UUID),
+            structs("partitions", &[
+                field("partition_index", INT32),
+                field("error_code", INT16),
+                field("error_message", STRING),
+                field("acknowledge_error_code", INT16),
+                field("acknowledge_error_message", STRING),
+                field("current_leader", LEADER),
+                field("records", BYTES),
+                structs("acquired_records", &[
+                    field("first_offset", INT64),
+                    field("last_offset", INT64),
+                    field("delivery_count", INT16),
+                ]),
+            ]),
+        ]),
+        structs("node_endpoints", ENDPOINTS),
+    ]),
+    (ApiKey::DescribeShareGroupOffsets, &[
+        field("throttle_time_ms", INT32),
+        structs("groups", &[
+            field("group_id", STRING),
+            structs("topics", &[
+                field("topic_name", STRING),
+                field("topic_id", UUID),
+                structs("partitions", &[
+                    field("partition_index", INT32),
+                    field("start_offset", INT64),
+                    field("leader_epoch", INT32),
+                    field("error_code", INT16),
+                    field("error_message", STRING),
+                ]),
+            ]),
+            field("error_code", INT16),
+            field("error_message", STRING),
+        ]),
+    ]),
+    (ApiKey::DeleteShareGroupOffsets, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16),
+        field("error_message", STRING),
+        structs("responses", &[
+            field("topic_name", STRING),
+            field("topic_id", UUID),
+            field("error_code", INT16),
+            field("error_message", STRING),
+        ]),
+    ]),
+    (ApiKey::AlterShareGroupOffsets, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16),
+        field("error_message", STRING),
+        structs("responses", &[
+            field("topic_name", STRING),
+            field("topic_id", UUID),
+            structs("partitions", &[
+                field("partition_index", INT32),
+                field("error_code", INT16),
+                field("error_message", STRING),
+            ]),
+        ]),
     ]),
     (ApiKey::ConsumerGroupDescribe, &[
         field("throttle_time_ms", INT32),

@@ -20,7 +20,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{self, Encodable, StrBytes, VersionRange};
 use uuid::Uuid;
 
-use super::APIS;
+use super::{APIS, DescribeShareOffsetsV1, ShareAcknowledgeV2, ShareFetchV2};
 
 pub const CORRELATION_ID: i32 = 77;
 
@@ -46,9 +46,16 @@ pub fn all() -> Vec<Sample> {
 }
 
 pub fn encoded<T: protocol::Request>(request: T, version: i16) -> Sample {
+    encoded_as(T::KEY.try_into().unwrap(), request, version)
+}
+
+fn encoded_as<T>(api: ApiKey, request: T, version: i16) -> Sample
+where
+    T: protocol::Message + Encodable + protocol::Decodable + protocol::HeaderVersion,
+{
     let (mut header, mut body) = (Vec::new(), Vec::new());
     RequestHeader::default()
-        .with_request_api_key(T::KEY)
+        .with_request_api_key(api as i16)
         .with_request_api_version(version)
         .with_correlation_id(CORRELATION_ID)
         .with_client_id(Some("tester".into()))
@@ -60,7 +67,7 @@ pub fn encoded<T: protocol::Request>(request: T, version: i16) -> Sample {
         Ok(_) => Ok(body.len()),
         Err(cause) => Err(format!("{cause:#}")),
     };
-    Sample { api: T::KEY.try_into().unwrap(), version, known_versions: T::VERSIONS, header, body, decode }
+    Sample { api, version, known_versions: T::VERSIONS, header, body, decode }
 }
 
 pub fn sample(api: ApiKey, version: i16) -> Sample {
@@ -280,6 +287,62 @@ fn group_sample(api: ApiKey, version: i16) -> Sample {
         }
         ApiKey::DeleteGroups => {
             encoded(DeleteGroupsRequest::default().with_groups_names(two(group)), version)
+        }
+        _ => share_sample(api, version),
+    }
+}
+
+fn share_sample(api: ApiKey, version: i16) -> Sample {
+    let group = GroupId(text());
+    match api {
+        ApiKey::ShareGroupHeartbeat => encoded(
+            ShareGroupHeartbeatRequest::default().with_subscribed_topic_names(Some(two(name()))),
+            version,
+        ),
+        ApiKey::ShareGroupDescribe => {
+            encoded(ShareGroupDescribeRequest::default().with_group_ids(two(group)), version)
+        }
+        ApiKey::ShareFetch => {
+            use share_fetch_request::{AcknowledgementBatch, FetchPartition, FetchTopic, ForgottenTopic};
+            let batches = two(AcknowledgementBatch::default().with_acknowledge_types(two(1)));
+            let topic = FetchTopic::default()
+                .with_partitions(two(FetchPartition::default().with_acknowledgement_batches(batches)));
+            let forgotten = two(ForgottenTopic::default().with_partitions(two(3)));
+            let request = ShareFetchRequest::default()
+                .with_group_id(Some(group))
+                .with_topics(two(topic))
+                .with_forgotten_topics_data(forgotten);
+            encoded(ShareFetchV2::from(request).with_flags(true, true), version)
+        }
+        ApiKey::ShareAcknowledge => {
+            use share_acknowledge_request::{AcknowledgePartition, AcknowledgeTopic, AcknowledgementBatch};
+            let batches = two(AcknowledgementBatch::default().with_acknowledge_types(two(1)));
+            let topic = AcknowledgeTopic::default()
+                .with_partitions(two(AcknowledgePartition::default().with_acknowledgement_batches(batches)));
+            let request =
+                ShareAcknowledgeRequest::default().with_member_id(Some(text())).with_topics(two(topic));
+            encoded_as(api, ShareAcknowledgeV2::from(request), version)
+        }
+        ApiKey::DescribeShareGroupOffsets => {
+            use describe_share_group_offsets_request::*;
+            let topics = two(DescribeShareGroupOffsetsRequestTopic::default().with_partitions(two(3)));
+            let groups = two(DescribeShareGroupOffsetsRequestGroup::default().with_topics(Some(topics)));
+            encoded_as(
+                api,
+                DescribeShareOffsetsV1::from(DescribeShareGroupOffsetsRequest::default().with_groups(groups)),
+                version,
+            )
+        }
+        ApiKey::AlterShareGroupOffsets => {
+            let topic = alter_share_group_offsets_request::AlterShareGroupOffsetsRequestTopic::default();
+            encoded(
+                AlterShareGroupOffsetsRequest::default()
+                    .with_topics(two(topic.with_partitions(two(Default::default())))),
+                version,
+            )
+        }
+        ApiKey::DeleteShareGroupOffsets => {
+            encoded(DeleteShareGroupOffsetsRequest::default().with_topics(two(Default::default())), version)
         }
         _ => transaction_sample(api, version),
     }

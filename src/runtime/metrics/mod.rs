@@ -50,6 +50,13 @@ counters! {
     FailedLogins "failed_logins_total" "Failed authentications and TLS handshakes.",
     Denials "authorization_denials_total" "Operations that the ACLs denied.",
     ThrottledRequests "throttled_requests_total" "Requests that went over a quota.",
+    ShareDeliveries "share_delivered_records_total" "Records that workers of share groups acquired, redeliveries included.",
+    ShareAccepts "share_accepted_records_total" "Records that workers accepted.",
+    ShareReleases "share_released_records_total" "Records that workers released, or held when their session ended.",
+    ShareRejects "share_rejected_records_total" "Records that workers rejected.",
+    ShareLockTimeouts "share_timed_out_records_total" "Records whose lock timed out.",
+    ShareDiscards "share_discarded_records_total" "Records that were rejected or out of tries in a group without a dead-letter topic.",
+    DeadLetters "share_dead_letters_total" "Records written to dead-letter topics.",
 }
 
 #[derive(Clone, Default)]

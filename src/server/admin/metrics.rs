@@ -6,6 +6,7 @@ use kafka_protocol::messages::ApiKey;
 
 use super::snapshot::{ShardStats, StatusSnapshot};
 use crate::cluster::metadata::BrokerState;
+use crate::coordinator::share::RecordCounts;
 use crate::runtime::metrics::{COUNTERS, Exposition, MetricKind, MetricValues};
 
 pub fn render(snapshot: &StatusSnapshot) -> String {
@@ -136,6 +137,24 @@ fn groups(out: &mut Exposition, snapshot: &StatusSnapshot) {
     for group in groups {
         for (topic, lag) in snapshot.lags(&ranges, group).filter_map(|(topic, lag)| Some((topic, lag?))) {
             out.sample(&[("group", &group.id), ("topic", topic)], lag);
+        }
+    }
+    out.family(
+        "share_group_records",
+        MetricKind::Gauge,
+        "A share group's records that have been read and are not finished.",
+    );
+    for group in groups {
+        for (topic, RecordCounts { available, acquired, waiting, dead_letters }) in &group.share_counts {
+            let counts = [
+                ("available", available),
+                ("in_flight", acquired),
+                ("waiting", waiting),
+                ("dead_letter", dead_letters),
+            ];
+            for (state, count) in counts {
+                out.sample(&[("group", &group.id), ("topic", topic), ("state", state)], count);
+            }
         }
     }
     out.gauge(

@@ -14,6 +14,7 @@ use futures::{StreamExt, stream};
 use super::ReplicaManager;
 use super::alter_isr::ISR_CHECK_INTERVAL;
 use super::rebuild::HEALTH_CHECK_INTERVAL;
+use crate::replication::partition::Partition;
 use crate::runtime::io::unless;
 use crate::storage::log::{CompactionLimits, Log, LogError};
 
@@ -98,9 +99,15 @@ impl ReplicaManager {
     }
 
     pub(super) async fn enforce_retention_of(&self, wanted: impl Fn(&Log) -> bool) {
-        let mut pacer = self.shard.io.pacer();
-        for log in self.logs(wanted) {
-            drop(log.enforce_retention().await);
+        let is_wanted = |partition: &Partition| partition.log().is_ok_and(|log| wanted(log));
+        let keys: Vec<_> =
+            self.partitions.borrow().iter().filter(|(_, it)| is_wanted(it)).map(|(key, _)| *key).collect();
+        let Some(find_holds) = self.find_retention_holds.get().filter(|_| !keys.is_empty()) else { return };
+        let (Some(holds), mut pacer) = (find_holds().await, self.shard.io.pacer()) else { return };
+        for key in keys {
+            if let Ok(log) = self.partition(key).and_then(|partition| partition.log().cloned()) {
+                drop(log.enforce_retention(holds(key)).await);
+            }
             pacer.pace().await;
         }
     }

@@ -17,13 +17,14 @@ mod roles;
 mod segment_reuse;
 mod unconfirmed_leaders;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 pub(super) use fetch_protocol::MAX_PARTITION_FETCH_BYTES;
 #[cfg(any(test, fuzzing))]
 pub use fetch_protocol::fuzz;
+use futures::future::LocalBoxFuture;
 pub use inventory::ReplicaStatus;
 pub(super) use roles::ImageUpdate;
 
@@ -31,9 +32,16 @@ use super::{Mailbox, Outboxes, Shard, Sharded};
 use crate::protocol::types::PartitionKey;
 use crate::replication::partition::{AppendLoop, Partition, SessionLease};
 use crate::runtime::io::Semaphore;
-use crate::storage::log::{LogError, LogManager, LogManagerLimits, UnreplayedPartitions, Wal, WalLimits};
+use crate::storage::log::{
+    LogError, LogManager, LogManagerLimits, RetentionHold, UnreplayedPartitions, Wal, WalLimits,
+};
 
 const MAX_LOGS_AT_ONCE: usize = 16;
+
+/// What retention must leave of each partition.
+pub type RetentionHolds = Box<dyn Fn(PartitionKey) -> RetentionHold>;
+/// Gives `None` if the holds cannot be known now.
+type FindRetentionHolds = Box<dyn Fn() -> LocalBoxFuture<'static, Option<RetentionHolds>>>;
 
 pub struct ReplicaManager {
     pub shard: Rc<Shard>,
@@ -57,6 +65,8 @@ pub struct ReplicaManager {
     rebuilds: RefCell<BTreeMap<PartitionKey, rebuild::RebuildState>>,
     /// The partitions whose data loss has already been logged.
     logged_as_lost: RefCell<BTreeSet<PartitionKey>>,
+    /// The coordinators set this. Nothing expires before they have.
+    pub find_retention_holds: OnceCell<FindRetentionHolds>,
     outboxes: Outboxes<Self>,
 }
 
@@ -90,6 +100,7 @@ impl ReplicaManager {
             is_altering_isr: Cell::default(),
             rebuilds: RefCell::default(),
             logged_as_lost: RefCell::default(),
+            find_retention_holds: OnceCell::new(),
             outboxes,
         })
     }

@@ -34,6 +34,8 @@ pub struct SimClients {
     pub wake_producers: Signal,
     /// While set, only retries are sent, so that new writes cannot hide the state that a fault left behind.
     pub are_new_writes_paused: Cell<bool>,
+    /// Whether any broker's clock has been wrong.
+    pub has_clock_jumped: Cell<bool>,
     /// Once set, each producer stops after one more write.
     pub winding_down: Flag,
     /// Once set, each consumer reads its partition again from the start, and then stops.
@@ -56,6 +58,7 @@ impl SimClients {
             named_leaders: RefCell::default(),
             wake_producers: Signal::default(),
             are_new_writes_paused: Cell::new(false),
+            has_clock_jumped: Cell::new(false),
             winding_down: Flag::default(),
             reading_back: Flag::default(),
             running_producers: Cell::new(0),

@@ -11,7 +11,8 @@ use crate::runtime::io::sim::{self, ConnectionFault, NetworkFaults};
 use crate::simulation::client::admin;
 use crate::simulation::cluster::SimCluster;
 use crate::simulation::plan::{
-    COMPACTED_PARTITION, LATE_TOPIC, MAIN_TOPIC, PARTITIONS, RECREATED_TOPIC, TopicPartition, TopicPlan,
+    COMPACTED_PARTITION, JOBS_TOPIC, LATE_TOPIC, MAIN_TOPIC, PARTITIONS, RECREATED_TOPIC, TopicPartition,
+    TopicPlan,
 };
 use crate::simulation::workload::topic_changes;
 
@@ -99,6 +100,7 @@ struct FaultInjector<'a> {
     broker_with_lost_data: Option<usize>,
     /// Corruption may stay undetected indefinitely, so no other broker may lose data afterwards.
     has_corruption: bool,
+    clock_jumps: Vec<(usize, i64)>,
 }
 
 /// Injects faults for `length`. Every fault has been repaired when this returns.
@@ -114,6 +116,7 @@ pub fn inject_faults(cluster: &mut SimCluster, length: Duration) {
         repairs: BTreeMap::new(),
         broker_with_lost_data: None,
         has_corruption: false,
+        clock_jumps: Vec::new(),
     };
     if let Some(topic) = clients.plan.topic(LATE_TOPIC) {
         topic_changes::create_later(
@@ -143,6 +146,12 @@ pub fn inject_faults(cluster: &mut SimCluster, length: Duration) {
     }
     injector.wait(clients.random_millis(0..2000));
     std::mem::take(&mut injector.repairs).into_keys().for_each(|repair| injector.apply_repair(repair));
+    // A scheduled job rightly waits for as long as its broker's clock is behind.
+    for (node_index, by_ms) in
+        injector.clock_jumps.into_iter().filter(|_| clients.plan.topic(JOBS_TOPIC).is_some())
+    {
+        cluster.brokers[node_index].node.jump_clock(-by_ms);
+    }
     cluster.sim.network().set_faults(NetworkFaults::default());
     clients.are_new_writes_paused.set(false);
     clients.wake_producers.raise();
@@ -217,7 +226,10 @@ impl FaultInjector<'_> {
             }
             // The jump stays well below one day, after which producer state expires.
             Fault::JumpClock => {
-                broker.node.jump_clock(clients.choose(&[-1, 1]) * clients.choose(&[1000, 60_000, 3_600_000]))
+                let by_ms = clients.choose(&[-1, 1]) * clients.choose(&[1000, 60_000, 3_600_000]);
+                broker.node.jump_clock(by_ms);
+                clients.has_clock_jumped.set(true);
+                self.clock_jumps.push((node_index, by_ms));
             }
             Fault::RecreateTopic => self.recreate_topic(),
             Fault::RecreateTopicWithoutCoordinator => {

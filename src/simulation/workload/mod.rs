@@ -3,6 +3,7 @@
 pub mod compacted_topic;
 pub mod consumers;
 pub mod group_membership;
+pub mod job_queue;
 pub mod producers;
 pub mod resuming_group;
 pub mod topic_changes;

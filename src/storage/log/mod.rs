@@ -51,13 +51,14 @@ pub use error::LogError;
 pub use file_names::PARTITION_METADATA;
 pub use format_versions::{check_batch_versions, check_partition_dir_versions};
 use leader_epochs::LeaderEpochCache;
+pub use maintenance::retention::RetentionHold;
 pub use manager::spare_pool::ReuseLimits;
 pub use manager::{LogManager, LogManagerLimits};
 pub use partition_dir::{
     STRAY_SUFFIX, create_partition_dir, create_partition_dir_at, topic_id_of, unique_sibling_path,
 };
 pub use read::time_lookup::TimestampAndOffset;
-pub use read::{ReadLimits, Records};
+pub use read::{ReadLimits, ReadPattern, Records};
 use segment::Segment;
 pub use segment::index_format::AbortedTxn;
 pub use transactions::last_stable_offset::IsolationLevel;

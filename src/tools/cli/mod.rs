@@ -47,7 +47,7 @@ enum Command {
     Cluster(cluster::Args),
     /// Create, list, describe, alter and delete topics
     Topic(topic::Args),
-    /// List, describe, reset and delete consumer groups
+    /// List, describe, alter, reset and delete consumer groups and share groups
     Group(group::Args),
     /// Add, list and delete SASL users
     User(user::Args),

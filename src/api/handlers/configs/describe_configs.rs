@@ -67,7 +67,7 @@ fn describe(
             ConfigResource::Cluster => BrokerConfig::describe_cluster(&image.settings_of(None)),
             ConfigResource::Logger => log_level::describe(ctx),
             ConfigResource::Group(id) => {
-                ctx.shard.config.groups.consumer.describe(image.policy().group_settings.get(&id))
+                ctx.shard.config.groups.describe(image.policy().group_settings.get(&id))
             }
         };
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();

@@ -10,7 +10,7 @@ use crate::protocol::record;
 use crate::protocol::types::{NodeId, Offset, PartitionKey};
 use crate::replication::partition::{FetchOffsets, OnChange, Partition, PartitionError};
 use crate::shard::ReplicaManager;
-use crate::storage::log::{IsolationLevel, ReadLimits, Records};
+use crate::storage::log::{IsolationLevel, ReadLimits, ReadPattern, Records};
 
 #[derive(Clone)]
 pub struct PartitionRead {
@@ -79,6 +79,7 @@ pub async fn read(
             at_least_one,
             max_pinned_bytes: left.pinned_bytes,
             is_pinned_limit_strict: true,
+            pattern: ReadPattern::Sequential,
         };
         let outcome = async {
             let partition = replicas.partition(read.key)?;

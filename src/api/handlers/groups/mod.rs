@@ -34,7 +34,7 @@ const MAX_LABEL_CHARS: usize = 255;
 
 /// Authorizes the request and runs `work` on the group's coordinator. `work` gets a copy of the group id, so
 /// that the request's frame can be freed.
-async fn submit<T, F>(
+pub(super) async fn submit<T, F>(
     ctx: &ConnectionContext,
     api: ApiKey,
     id: &str,
@@ -66,7 +66,7 @@ async fn unless_closing<T>(ctx: &ConnectionContext, outcome: CoordinatorFuture<T
     unless(select(closing, stopping), outcome).await.unwrap_or(Err(ErrorCode::NotCoordinator))
 }
 
-fn client_label(text: &str) -> String {
+pub(super) fn client_label(text: &str) -> String {
     text.chars().take(MAX_LABEL_CHARS).collect()
 }
 

@@ -10,7 +10,7 @@ use crate::coordinator::group::classic::MAX_MEMBERS_BYTES;
 use crate::protocol::types::{Error, ErrorCode, TopicName};
 
 pub const JOIN_EPOCH: i32 = 0;
-const LEAVE_EPOCH: i32 = -1;
+pub const LEAVE_EPOCH: i32 = -1;
 /// A static member that leaves with this epoch keeps its partitions until its session ends.
 pub const STATIC_LEAVE_EPOCH: i32 = -2;
 

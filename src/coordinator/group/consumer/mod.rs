@@ -19,7 +19,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use heartbeat::{ConsumerHeartbeat, ConsumerHeartbeatResponse, JOIN_EPOCH, STATIC_LEAVE_EPOCH};
+pub use heartbeat::{
+    ConsumerHeartbeat, ConsumerHeartbeatResponse, JOIN_EPOCH, LEAVE_EPOCH, STATIC_LEAVE_EPOCH,
+};
 pub use loading::StoredConsumerGroup;
 use member::{Member, MemberState};
 pub use member::{MemberProfile, Partitions, group_by_topic_id};

@@ -69,6 +69,29 @@ fn the_guard_ends_exactly_at_the_end_of_every_response() {
         response.topics = one();
         (response.topics[0].configs, response.topics[0].topic_config_error_code) = (Some(one()), 1);
     });
+    assert_layout_matches::<ShareGroupHeartbeatRequest>(|response, _| {
+        response.assignment.insert(Default::default()).topic_partitions = one();
+    });
+    assert_layout_matches::<ShareGroupDescribeRequest>(|response, _| {
+        response.groups = one();
+        response.groups[0].members = one();
+        response.groups[0].members[0].assignment.topic_partitions = one();
+    });
+    assert_layout_matches::<ShareFetchRequest>(|response, _| {
+        (response.responses, response.node_endpoints) = (one(), one());
+        response.responses[0].partitions = one();
+        response.responses[0].partitions[0].acquired_records = one();
+    });
+    assert_layout_matches::<DescribeShareGroupOffsetsRequest>(|response, _| {
+        response.groups = one();
+        response.groups[0].topics = one();
+        response.groups[0].topics[0].partitions = one();
+    });
+    assert_layout_matches::<AlterShareGroupOffsetsRequest>(|response, _| {
+        response.responses = one();
+        response.responses[0].partitions = one();
+    });
+    assert_layout_matches::<DeleteShareGroupOffsetsRequest>(|response, _| response.responses = one());
     assert_layout_matches::<ElectLeadersRequest>(|response, _| {
         response.replica_election_results = one();
         response.replica_election_results[0].partition_result = one();

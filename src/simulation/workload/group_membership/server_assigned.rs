@@ -7,11 +7,10 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, GroupId};
 use uuid::Uuid;
 
 use super::{GROUP, GroupMember, REBALANCE_MS};
+use crate::coordinator::group::LEAVE_EPOCH;
 use crate::protocol::types::{ErrorCode, KafkaFeature};
 use crate::simulation::client::requests::topic_name;
 use crate::simulation::plan::MAIN_TOPIC;
-
-const LEAVING_EPOCH: i32 = -1;
 
 impl GroupMember<'_> {
     /// Runs until the member has had a heartbeat answered after the faults ended.
@@ -68,7 +67,7 @@ impl GroupMember<'_> {
             if self.clients.one_in(12) {
                 if self.clients.one_in(2) {
                     self.coordinator
-                        .attempt(1, &request.with_member_epoch(LEAVING_EPOCH), |it| it.error_code)
+                        .attempt(1, &request.with_member_epoch(LEAVE_EPOCH), |it| it.error_code)
                         .await;
                 }
                 return None;

@@ -1,4 +1,4 @@
 //! Background work on a log's older data: retention and scrubbing. Compaction is in `compaction`.
 
-mod retention;
+pub mod retention;
 mod scrub;

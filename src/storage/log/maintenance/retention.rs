@@ -10,13 +10,26 @@ use crate::storage::log::segment::Segment;
 use crate::storage::log::segment::summary::SegmentSummary;
 use crate::storage::log::{Log, LogError};
 
+/// Records that retention must leave, because they still have to be delivered.
+#[derive(Clone, Copy)]
+pub struct RetentionHold {
+    /// Every record from here on is kept.
+    pub from: Option<Offset>,
+    /// Whether a record is kept until the time of its timestamp.
+    pub is_scheduled: bool,
+}
+
+impl RetentionHold {
+    pub const NONE: Self = Self { from: None, is_scheduled: false };
+}
+
 impl Log {
     /// Deletes the whole segments that the topic's retention no longer covers.
-    pub async fn enforce_retention(&self) -> Result<(), LogError> {
+    pub async fn enforce_retention(&self, hold: RetentionHold) -> Result<(), LogError> {
         let _maintenance_lock = self.maintenance_lock.acquire(1).await;
         self.health()?;
         let enforced = async {
-            let (first, (start, size_bytes, cause)) = (self.start_offset(), self.first_retained().await?);
+            let (first, (start, size_bytes, cause)) = (self.start_offset(), self.first_retained(hold).await?);
             self.advance_start(start, start).await?;
             if start > first {
                 let (dir, last) = (self.dir.display(), start.0 - 1);
@@ -33,15 +46,18 @@ impl Log {
         self.check_range(before, Offset(0))?;
         self.sync_previous_run().await.map_err(|error| self.offline_if_fatal(error))?;
         // A follower deletes this way what has expired on its leader.
-        let expired_end =
-            if self.wants_spare_file() { self.first_retained().await.map(|it| it.0) } else { Ok(Offset(0)) };
+        let expired_end = if self.wants_spare_file() {
+            self.first_retained(RetentionHold::NONE).await.map(|it| it.0)
+        } else {
+            Ok(Offset(0))
+        };
         let deleted = async { self.advance_start(before, expired_end?).await };
         deleted.await.map_err(|error| self.offline_if_fatal(error))?;
         Ok(self.start_offset())
     }
 
     /// The first offset to keep, the size of what lies before it, and the setting that removes that.
-    async fn first_retained(&self) -> Result<(Offset, u64, &'static str), LogError> {
+    async fn first_retained(&self, hold: RetentionHold) -> Result<(Offset, u64, &'static str), LogError> {
         let (config, now_ms) = (self.config.get(), self.manager.io.wall_ms());
         let segments = self.state.borrow().segments.clone();
         let mut total_bytes: u64 = segments.iter().map(|segment| segment.size_bytes()).sum();
@@ -55,7 +71,10 @@ impl Log {
             };
             let is_too_old =
                 config.retention_ms.is_some_and(|limit| now_ms.saturating_sub(newest_ms) > limit);
-            if summary.next > self.last_stable_offset()
+            let is_held =
+                hold.from.is_some_and(|from| summary.next > from) || hold.is_scheduled && newest_ms > now_ms;
+            if is_held
+                || summary.next > self.last_stable_offset()
                 || !is_too_old && config.retention_bytes.is_none_or(|limit| total_bytes < limit)
             {
                 break;

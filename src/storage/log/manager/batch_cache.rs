@@ -4,6 +4,7 @@
 //! that reads old data never evicts the tail.
 
 use std::ops::Bound::{Excluded, Included};
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -81,6 +82,12 @@ impl BatchCache {
         }
     }
 
+    pub fn resize(&mut self, tail_bytes: usize, cold_bytes: usize) {
+        (self.tail_bytes, self.cold_bytes) = (tail_bytes, cold_bytes);
+        self.fit_tail();
+        self.update_reading_bytes(|bytes| bytes);
+    }
+
     pub fn has_write_buffer_capacity(&self, bytes: usize) -> bool {
         self.write_buffers.taken() + bytes <= self.tail_bytes / 8 * 7
     }
@@ -145,6 +152,12 @@ impl BatchCache {
     /// Drops a run that came from the disk, once a reader has passed its end.
     pub fn release(&mut self, log: u64, run: &BatchRun) {
         self.cold.remove(&(log, run.next));
+    }
+
+    pub fn release_within(&mut self, log: u64, passed: Range<Offset>) {
+        if !passed.is_empty() {
+            self.cold.remove_range((log, Offset(passed.start.0 + 1))..=(log, passed.end));
+        }
     }
 
     pub fn forget(&mut self, log: u64) {

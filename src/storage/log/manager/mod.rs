@@ -27,6 +27,9 @@ const MAX_WRITES: usize = 256;
 const MAX_READS: usize = 16;
 /// Each lookup holds its batches in memory until the helper thread has searched them.
 const MAX_TIME_LOOKUPS: usize = 2;
+/// In sixteenths of the caches' memory. The last one is for the pages of indexes.
+const TAIL_PARTS: usize = 9;
+const COLD_PARTS: usize = 6;
 /// A file that goes unused for a whole period is closed, so descriptors follow the traffic and not the data.
 const FILE_PERIOD: Duration = Duration::from_secs(30);
 
@@ -39,6 +42,7 @@ pub struct LogManagerLimits {
 pub struct LogManager {
     pub(super) io: Io,
     pub(super) cache: RefCell<BatchCache>,
+    cache_bytes: usize,
     /// By segment, index and page number.
     pub(super) index_pages: RefCell<Lru<(u64, FileKind, u64), Bytes>>,
     pub(super) write_permits: Semaphore,
@@ -87,16 +91,23 @@ impl LogManager {
             spare_pool: SparePool::default(),
             has_run_out_of_space: Cell::new(false),
             io,
-            cache: RefCell::new(BatchCache::new(9 * sixteenth, 6 * sixteenth)),
+            cache: RefCell::new(BatchCache::new(TAIL_PARTS * sixteenth, COLD_PARTS * sixteenth)),
+            cache_bytes: limits.cache_bytes,
             index_pages: RefCell::new(Lru::new(sixteenth)),
             write_permits: Semaphore::new(MAX_WRITES.min(limits.open_files / 4).max(1)),
             read_permits: Semaphore::new(MAX_READS.min(limits.open_files / 16).max(1)),
             index_read_permits: Semaphore::new(MAX_READS.min(limits.open_files / 16).max(1)),
-            read_buffers: Semaphore::new(6 * sixteenth),
+            read_buffers: Semaphore::new(COLD_PARTS * sixteenth),
             time_lookup_permits: Semaphore::new(MAX_TIME_LOOKUPS),
             files: RefCell::new(Lru::new(limits.open_files / 2)),
             next_id: Cell::new(0),
         })
+    }
+
+    /// Shrinks the caches of batches by `lent_bytes`, until the next call.
+    pub fn lend_cache(&self, lent_bytes: usize) {
+        let part = (self.cache_bytes / 16).saturating_sub(lent_bytes / (TAIL_PARTS + COLD_PARTS));
+        self.cache.borrow_mut().resize(TAIL_PARTS * part, COLD_PARTS * part);
     }
 
     /// Frees the cached batches and open files that nobody is likely to ask for.

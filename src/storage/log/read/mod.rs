@@ -5,6 +5,7 @@
 mod sequential;
 pub mod time_lookup;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -20,6 +21,7 @@ use crate::protocol::types::Offset;
 use crate::runtime::metrics::Counter;
 
 const MIN_DISK_READ_BYTES: usize = 128 << 10;
+const MIN_SCATTERED_READ_BYTES: usize = 16 << 10;
 const MAX_DISK_READ_BYTES: usize = 2 << 20;
 /// As many as one vectored write takes.
 const MAX_CHUNKS: usize = 1024;
@@ -35,6 +37,18 @@ pub struct ReadLimits {
     /// Batches are then copied out of a buffer that is too large, and a first batch that is too large is not
     /// read: see [`Records::wanted_bytes`].
     pub is_pinned_limit_strict: bool,
+    pub pattern: ReadPattern,
+}
+
+/// What the reader will ask for next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReadPattern {
+    /// The batches that follow.
+    Sequential,
+    /// Those too, but perhaps first some of these again. They stay cached until [`Log::release_cached`].
+    Overlapping,
+    /// Like `Overlapping`, but the batches that follow are of no use.
+    Scattered,
 }
 
 impl ReadLimits {
@@ -44,6 +58,7 @@ impl ReadLimits {
         at_least_one: true,
         max_pinned_bytes: 4 * STEP_BYTES,
         is_pinned_limit_strict: false,
+        pattern: ReadPattern::Sequential,
     };
 }
 
@@ -80,7 +95,7 @@ impl Log {
     /// Reads batches, starting with the one that holds `offset`. A read from disk also starts a read-ahead.
     pub async fn read(self: &Rc<Self>, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
         let records = self.read_without_read_ahead(offset, limits).await?;
-        if records.came_from_disk && records.size_bytes > 0 {
+        if records.came_from_disk && records.size_bytes > 0 && limits.pattern != ReadPattern::Scattered {
             self.read_ahead(records.next, disk_read_bytes(limits));
         }
         Ok(records)
@@ -127,11 +142,16 @@ impl Log {
             if !records.take(&run, limits) {
                 break;
             }
-            if run.is_from_disk {
+            if run.is_from_disk && limits.pattern == ReadPattern::Sequential {
                 self.manager.cache.borrow_mut().release(self.id, &run);
             }
         }
         Ok(records)
+    }
+
+    /// Frees what was read from the disk and ends within `passed`.
+    pub fn release_cached(&self, passed: Range<Offset>) {
+        self.manager.cache.borrow_mut().release_within(self.id, passed);
     }
 
     fn run_in_memory(&self, offset: Offset) -> Option<BatchRun> {
@@ -306,7 +326,9 @@ impl Log {
 }
 
 fn disk_read_bytes(limits: ReadLimits) -> usize {
-    limits.max_bytes.clamp(MIN_DISK_READ_BYTES, MAX_DISK_READ_BYTES)
+    let min_bytes =
+        if limits.pattern == ReadPattern::Scattered { MIN_SCATTERED_READ_BYTES } else { MIN_DISK_READ_BYTES };
+    limits.max_bytes.clamp(min_bytes, MAX_DISK_READ_BYTES)
 }
 
 impl Records {

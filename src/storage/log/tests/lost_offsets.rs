@@ -7,8 +7,8 @@ use super::rig::{DIR, LARGE_MAP_BYTES, MAX_INFLATED_BYTES, Rig, WriteMode, path}
 use super::scenarios::batches;
 use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::runtime::io::sim::{Fault, seeds};
-use crate::storage::log::ReadLimits;
 use crate::storage::log::checkpoint::Checkpoint;
+use crate::storage::log::{ReadLimits, RetentionHold};
 
 const EPOCH: LeaderEpoch = LeaderEpoch(3);
 /// Where a consumer of the lost log stood.
@@ -129,7 +129,7 @@ fn retention_keeps_the_gap_in_range_until_records_after_it_go() {
     let mut rig = with_batches(0, WriteMode::FSYNC, 2);
     let start_after = |rig: &mut Rig, ms| {
         rig.must(&[Sleep { ms }]);
-        rig.ask(rig.log().enforce_retention()).unwrap();
+        rig.ask(rig.log().enforce_retention(RetentionHold::NONE)).unwrap();
         rig.log().start_offset().0
     };
     let first = skip(&rig);

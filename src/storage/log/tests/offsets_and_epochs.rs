@@ -6,7 +6,7 @@ use super::rig::{Rig, Stop, config, path};
 use super::scenarios::batches;
 use crate::config::Durability;
 use crate::protocol::types::{LeaderEpoch, Offset};
-use crate::storage::log::{LogError, ReadLimits};
+use crate::storage::log::{LogError, ReadLimits, RetentionHold};
 
 /// Epoch 1 wrote offsets 0 to 5, epoch 3 wrote 6 to 15, and epoch 4 wrote 16 to 19.
 fn three_epochs() -> Rig {
@@ -84,7 +84,7 @@ fn retention_by_size_keeps_at_least_that_much() {
     let batch_bytes = rig.model.entries[0].batch.size_bytes() as u64;
     for (limit, start) in [(6 * batch_bytes + 1, 0), (6 * batch_bytes, 8), (0, 20)] {
         rig.configure(|config| (config.retention_ms, config.retention_bytes) = (None, Some(limit)));
-        rig.ask(rig.log().enforce_retention()).unwrap();
+        rig.ask(rig.log().enforce_retention(RetentionHold::NONE)).unwrap();
         assert_eq!((rig.log().start_offset(), rig.segment_bases()[0]), (Offset(start), start));
     }
 }

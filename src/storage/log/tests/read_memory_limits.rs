@@ -24,9 +24,9 @@ fn rig(sizes: &[usize]) -> Rig {
 fn try_read(rig: &Rig, offset: i64, granted_bytes: usize) -> Result<Records, String> {
     let limits = ReadLimits {
         max_bytes: 2000,
-        at_least_one: true,
         max_pinned_bytes: granted_bytes,
         is_pinned_limit_strict: true,
+        ..ReadLimits::STEP
     };
     rig.ask(rig.log().read_without_read_ahead(Offset(offset), limits))
 }

@@ -11,8 +11,8 @@ use crate::runtime::io::Io;
 use crate::runtime::io::sim::{Disk, Node, Sim};
 use crate::storage::log::file_names::FileKind;
 use crate::storage::log::{
-    CompactionLimits, Log, LogError, LogManager, LogManagerLimits, ReuseLimits, Wal, WalLimits,
-    create_partition_dir, replay_wal,
+    CompactionLimits, Log, LogError, LogManager, LogManagerLimits, RetentionHold, ReuseLimits, Wal,
+    WalLimits, create_partition_dir, replay_wal,
 };
 
 pub const DIR: &str = "/t-0";
@@ -219,7 +219,7 @@ impl Rig {
                 let young = self.model.records().find(|record| record.timestamp >= oldest_ms);
                 self.model.max_start = young.map_or(self.model.max_end(), |record| record.offset);
                 self.model.max_start = self.model.max_start.min(*self.model.stable_offsets().end());
-                self.run(self.log().enforce_retention())?;
+                self.run(self.log().enforce_retention(RetentionHold::NONE))?;
                 self.accept_bounds();
             }
             Action::Compact { map_bytes } => drop(self.compact(map_bytes)?),

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::selection::{TopicSelection, partition_name, resolve};
-use super::{check_no_members, name, require_group};
+use super::selection::{TopicSelection, by_topic, partition_name, resolve};
+use super::{check_no_members, name, offsets_of, require_group};
 use crate::client::ClusterClient;
 use crate::protocol::types::ErrorCode;
 use crate::tools::cli::output::{CommandError, print};
@@ -23,7 +23,8 @@ pub fn run(
     Args { group, topic }: &Args,
     json: bool,
 ) -> Result<bool, CommandError> {
-    let (found, committed) = (require_group(cluster, group)?, cluster.committed_offsets(group)?);
+    let found = require_group(cluster, group)?;
+    let committed = offsets_of(cluster, group, found.is_share_group())?;
     let is_whole = topic.is_empty();
     let deleted: Vec<_> = if is_whole {
         check_no_members(&found)?;
@@ -34,7 +35,19 @@ pub fn run(
         let names =
             chosen.iter().flat_map(|(topic, each)| each.iter().map(|&index| partition_name(topic, index)));
         let names: Vec<_> = names.filter(|name| committed.contains_key(name)).collect();
-        cluster.delete_offsets(group, &names).map_err(|error| match error.code() {
+        let deleted = if found.is_share_group() {
+            let topics = by_topic(names.iter())?;
+            if committed
+                .keys()
+                .any(|name| topics.contains_key(&*name.topic) && names.binary_search(name).is_err())
+            {
+                return Err("a share group's offsets can be deleted only for whole topics".into());
+            }
+            cluster.delete_share_offsets(group, topics.keys())
+        } else {
+            cluster.delete_offsets(group, &names)
+        };
+        deleted.map_err(|error| match error.code() {
             Some(ErrorCode::GroupSubscribedToTopic | ErrorCode::NonEmptyGroup) => {
                 format!("{error}; stop the members that read the topic first").into()
             }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::require_group;
 use super::selection::{by_topic, partition_name};
 use crate::client::{ClusterClient, GroupDescription, OffsetSpec, PartitionName};
 use crate::protocol::types::Offset;
@@ -31,9 +30,9 @@ struct PartitionLag<'a> {
 }
 
 /// Returns whether every partition's end offset could be read.
-pub fn show(cluster: &mut ClusterClient, group: &str, json: bool) -> Result<bool, CommandError> {
+pub fn show(cluster: &mut ClusterClient, group: &GroupDescription, json: bool) -> Result<bool, CommandError> {
     // Read committed offsets before end offsets, or a fast consumer could appear to be past the end.
-    let (group, committed) = (&require_group(cluster, group)?, cluster.committed_offsets(group)?);
+    let committed = cluster.committed_offsets(&group.summary.group)?;
     let mut owners = BTreeMap::new();
     for member in &group.members {
         owners.extend(member.assignment.iter().flatten().map(|name| (name, member.id.as_str())));
@@ -59,9 +58,8 @@ pub fn show(cluster: &mut ClusterClient, group: &str, json: bool) -> Result<bool
     Ok(is_complete)
 }
 
-fn as_text(
-    GroupReport { group: GroupDescription { summary, protocol, members }, lag, partitions }: &GroupReport,
-) -> String {
+fn as_text(GroupReport { group, lag, partitions }: &GroupReport) -> String {
+    let GroupDescription { summary, protocol, members } = group;
     let protocol = match &*summary.group_protocol {
         _ if protocol.is_empty() => String::new(),
         "consumer" => format!(", consumer protocol with assignor {protocol}"),
@@ -75,13 +73,7 @@ fn as_text(
         members.len()
     );
     let mut parts = vec![heading.escape_debug().to_string()];
-    if !members.is_empty() {
-        let rows = members.iter().map(|it| {
-            let count = it.assignment.as_ref().map(|partitions| partitions.len());
-            [it.id.clone(), cell(it.instance.as_ref()), it.client_id.clone(), it.host.clone(), cell(count)]
-        });
-        parts.push(table(["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"], rows));
-    }
+    parts.extend(members_table(group));
     if !partitions.is_empty() {
         let rows = partitions.iter().map(|PartitionLag { name, committed, end, lag, member }| {
             [
@@ -96,4 +88,12 @@ fn as_text(
         parts.push(table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"], rows));
     }
     parts.join("\n\n")
+}
+
+pub(super) fn members_table(GroupDescription { members, .. }: &GroupDescription) -> Option<String> {
+    let rows = members.iter().map(|it| {
+        let count = it.assignment.as_ref().map(|partitions| partitions.len());
+        [it.id.clone(), cell(it.instance.as_ref()), it.client_id.clone(), it.host.clone(), cell(count)]
+    });
+    (!members.is_empty()).then(|| table(["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"], rows))
 }

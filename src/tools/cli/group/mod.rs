@@ -1,10 +1,13 @@
-//! `ringlane group`: list, describe, reset and delete consumer groups.
+//! `ringlane group`: list, describe, alter, reset and delete consumer groups and share groups.
 
+mod alter;
 mod delete;
 mod describe;
+mod describe_share;
 mod reset;
 mod selection;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use clap::Subcommand;
@@ -12,7 +15,8 @@ use clap::Subcommand;
 use super::online::ConnectionArgs;
 use super::output::{CommandError, exit_code, print};
 use super::table::table;
-use crate::client::{ClusterClient, GroupDescription};
+use crate::client::{ClientError, ClusterClient, GroupDescription, PartitionName};
+use crate::protocol::types::Offset;
 
 /// The longest string of Kafka's protocol.
 const MAX_NAME_BYTES: usize = i16::MAX as usize;
@@ -29,12 +33,14 @@ pub struct Args {
 enum Command {
     /// List the groups of all brokers
     List,
-    /// Show a group's state, members, committed offsets and lag
+    /// Show a group's state, members, offsets and lag, and a share group's backlog
     Describe {
         /// The group's id
         #[arg(value_parser = name)]
         group: String,
     },
+    /// Change the settings of a group, which need not exist yet
+    Alter(alter::Args),
     /// Reset the committed offsets of a group that has no members; only previews unless --execute is given
     Reset(reset::Args),
     /// Delete a group without members, or some of a group's offsets
@@ -49,7 +55,11 @@ fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError
     let (cluster, json) = (&mut options.connect()?, options.json);
     match command {
         Command::List => list(cluster, json),
-        Command::Describe { group } => describe::show(cluster, &group, json),
+        Command::Describe { group } => match require_group(cluster, &group)? {
+            found if found.is_share_group() => describe_share::show(cluster, &found, json),
+            found => describe::show(cluster, &found, json),
+        },
+        Command::Alter(args) => alter::run(cluster, args, json),
         Command::Reset(args) => reset::run(cluster, &args, json),
         Command::Delete(args) => delete::run(cluster, &args, json),
     }
@@ -79,6 +89,18 @@ fn require_group(cluster: &mut ClusterClient, group: &str) -> Result<GroupDescri
     Ok(cluster
         .describe_group(group)?
         .ok_or_else(|| format!("there is no group {group:?}; see `ringlane group list`"))?)
+}
+
+/// A consumer group's committed offsets, or a share group's start offsets.
+fn offsets_of(
+    cluster: &mut ClusterClient,
+    group: &str,
+    is_share_group: bool,
+) -> Result<BTreeMap<PartitionName, Offset>, ClientError> {
+    if !is_share_group {
+        return cluster.committed_offsets(group);
+    }
+    Ok(cluster.share_positions(group)?.into_iter().map(|(name, position)| (name, position.start)).collect())
 }
 
 /// Fails if the group has members. The broker would also refuse, but with only an error code.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::selection::{TopicSelection, by_topic, partition_name, resolve};
-use super::{check_no_members, name};
+use super::{check_no_members, name, offsets_of};
 use crate::client::{ClientError, ClusterClient, OffsetSpec, PartitionName};
 use crate::protocol::types::{ErrorCode, Offset, TopicName};
 use crate::tools::cli::output::{CommandError, print};
@@ -22,6 +22,9 @@ pub struct Args {
     /// Only this topic, or these partitions of it; may be repeated [default: all with a committed offset]
     #[arg(long, value_name = "NAME[:P,P...]", value_parser = TopicSelection::parse)]
     topic: Vec<TopicSelection>,
+    /// If the group does not exist, create a share group
+    #[arg(long)]
+    share: bool,
     /// Commit the offsets; without this nothing changes
     #[arg(long)]
     execute: bool,
@@ -62,8 +65,13 @@ struct OffsetChange {
 
 pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool, CommandError> {
     let group = &args.group;
-    cluster.describe_group(group)?.as_ref().map_or(Ok(()), check_no_members)?;
-    let committed = cluster.committed_offsets(group)?;
+    let found = cluster.describe_group(group)?;
+    found.as_ref().map_or(Ok(()), check_no_members)?;
+    let is_share_group = found.map_or(args.share, |found| found.is_share_group());
+    if args.share && !is_share_group {
+        return Err(format!("group {group:?} exists, and is not a share group").into());
+    }
+    let committed = offsets_of(cluster, group, is_share_group)?;
     let chosen =
         if args.topic.is_empty() { by_topic(committed.keys())? } else { resolve(cluster, &args.topic)? };
     if chosen.is_empty() {
@@ -78,7 +86,9 @@ pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool,
     }
     if args.execute {
         let offsets: Vec<_> = changes.iter().map(|change| (&change.name, change.new)).collect();
-        cluster.commit_offsets(group, &offsets).map_err(|error| match error.code() {
+        let store =
+            if is_share_group { ClusterClient::reset_share_offsets } else { ClusterClient::commit_offsets };
+        store(cluster, group, &offsets).map_err(|error| match error.code() {
             Some(
                 ErrorCode::UnknownMemberId | ErrorCode::RebalanceInProgress | ErrorCode::IllegalGeneration,
             ) => {

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{TopicSummary, explain_error};
-use crate::client::{ClusterClient, OffsetSpec};
+use crate::client::{ClusterClient, OffsetSpec, SettingsOwner};
 use crate::protocol::types::TopicName;
 use crate::tools::cli::output::{CommandError, print, print_stderr};
 use crate::tools::cli::table::{cell, comma_separated, table};
@@ -16,7 +16,7 @@ pub fn show(
 ) -> Result<bool, CommandError> {
     let layout = cluster.describe_topics(Some(name)).map_err(|error| explain_error(error, name))?.pop();
     let layout = layout.ok_or_else(|| format!("the broker's response omits topic {name}"))?;
-    let mut settings = cluster.topic_settings(name)?;
+    let mut settings = cluster.settings(SettingsOwner::Topic(name))?;
     settings.retain(|_, setting| all_configs || setting.own);
     let (ends, mut failures) =
         cluster.reachable_offsets(name, &layout.partitions.keys().copied().collect(), OffsetSpec::Latest)?;

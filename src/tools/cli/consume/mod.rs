@@ -1,5 +1,7 @@
 //! `ringlane consume`: writes records to standard output, and saves their position only afterwards.
 
+mod worker;
+
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,8 +17,8 @@ use signal_hook::low_level::emulate_default_handler;
 
 use super::output::{CommandError, exit_code, print_stderr};
 use super::{online, parse};
-use crate::client::{Batch, Consumer, FileOffsetStore, GroupProtocol, StartPosition};
-use crate::protocol::types::{Error, ErrorCode};
+use crate::client::{Consumer, FileOffsetStore, GroupProtocol, StartPosition};
+use crate::protocol::types::{Error, ErrorCode, StoredRecord};
 use crate::server::ReadRecord;
 
 const WRITE_BYTES: usize = 256 << 10;
@@ -35,7 +37,7 @@ pub struct Args {
     /// Stop after this many records
     #[arg(long, value_name = "N")]
     count: Option<usize>,
-    /// Stop where the topic ends now
+    /// Stop where the topic ends now; in a share group, once no record is due or in flight
     #[arg(long)]
     until_end: bool,
     /// Join this consumer group, and commit positions to it
@@ -44,6 +46,12 @@ pub struct Args {
     /// How the group shares its partitions
     #[arg(long, value_name = "P", default_value = "classic", requires = "group")]
     group_protocol: GroupProtocol,
+    /// Work as a member of this share group, and accept each record once it is printed. The group's settings decide
+    /// where it starts
+    #[arg(long, value_name = "G", conflicts_with_all = [
+        "group", "offset_dir", "partition", "from", "skip_removed", "read_uncommitted", "session_timeout",
+    ])]
+    share_group: Option<String>,
     /// Save positions in this directory
     #[arg(long, value_name = "DIR")]
     offset_dir: Option<PathBuf>,
@@ -109,6 +117,9 @@ struct JsonLine<'a> {
 }
 
 pub fn run(args: &Args) -> ExitCode {
+    if let Some(group) = &args.share_group {
+        return exit_code(worker::run(args, group).map(|()| true));
+    }
     let outcome = connect(args).and_then(|mut consumer| {
         let outcome = consume(args, &mut consumer);
         if args.stats {
@@ -168,7 +179,9 @@ fn consume(args: &Args, consumer: &mut Consumer) -> Result<(), CommandError> {
     while left > 0 && !is_stopped.load(Ordering::Relaxed) {
         consumer.batch_records = left.min(args.batch_records as usize);
         let is = |error: &Error, code: ErrorCode| error.code() == code.code();
-        match consumer.process(POLL, |batch| Ok(write(args, batch, &mut out)?)) {
+        match consumer.process(POLL, |batch| {
+            Ok(write(args, batch.records.iter().map(|it| (batch.partition, it)), &mut out)?)
+        }) {
             Ok(_) if consumer.is_finished() => break,
             Ok(records) => left -= records,
             Err(ConsumeError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => break,
@@ -197,12 +210,15 @@ fn consume(args: &Args, consumer: &mut Consumer) -> Result<(), CommandError> {
     Ok(())
 }
 
-fn write(args: &Args, batch: &Batch, out: &mut impl Write) -> io::Result<()> {
+fn write<'a>(
+    args: &Args,
+    records: impl Iterator<Item = (i32, &'a StoredRecord)>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     let delimiter = args.delimiter.as_deref().unwrap_or("\n").as_bytes();
-    for record in &batch.records {
+    for (partition, record) in records {
         if args.online.json {
-            let record =
-                JsonLine { topic: &args.topic, partition: batch.partition, record: record.clone().into() };
+            let record = JsonLine { topic: &args.topic, partition, record: record.clone().into() };
             serde_json::to_writer(&mut *out, &record)?;
         } else {
             if args.headers {
