@@ -14,6 +14,7 @@ from harness.cluster import Cluster  # noqa: E402
 from harness.network import INSIDE  # noqa: E402
 from harness.paths import REPOSITORY  # noqa: E402
 from harness.security import Authority  # noqa: E402
+from harness.share import PROMPT_SHARES  # noqa: E402
 from harness.transactions import PROMPT_TRANSACTIONS  # noqa: E402
 
 
@@ -65,7 +66,7 @@ def address(request, tmp_path_factory):
         yield given
         return
     directory = tmp_path_factory.mktemp("shared")
-    settings = PROMPT_MAINTENANCE | PROMPT_TRANSACTIONS
+    settings = PROMPT_MAINTENANCE | PROMPT_TRANSACTIONS | PROMPT_SHARES
     with Broker(request.getfixturevalue("binary"), directory, settings=settings) as broker:
         yield broker.start().address
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -9,12 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from harness import until
 from harness.paths import REPOSITORY
+from harness.share import ShareGroup
 
 BUILD_SECONDS = 900
 RUN_SECONDS = 120
-# These take arguments. `cargo test` runs the one, and test_produce_and_consume.py the other.
-TESTED_ELSEWHERE = {"key_value_store", "checkpointing_consumer"}
+# These take arguments. `cargo test` runs the first, test_produce_and_consume.py the second, and the third has
+# its own test below.
+TESTED_ELSEWHERE = {"key_value_store", "checkpointing_consumer", "job_queue"}
 EMBEDDED_ENDING = "after a restart, the kitchen goes on at offset 2"
 
 
@@ -29,6 +33,21 @@ def test_an_example_runs_and_leaves_nothing_behind(binary, tmp_path, name):
     """`cargo test` and `cargo build --examples` build them."""
     assert output(binary.parent / "examples" / name, env=os.environ | {"TMPDIR": str(tmp_path)}, cwd=tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_job_queue_example_finishes_its_jobs_after_the_commands_that_it_lists(binary, address, client):
+    source = (REPOSITORY / "examples/job_queue.rs").read_text().replace("\\\n//!", "")
+    for line in re.findall(r"^//! ringlane (.*)", source, re.MULTILINE):
+        output(binary, *shlex.split(line), "--bootstrap", address)
+    assert sorted(output(binary.parent / "examples/job_queue", address).splitlines()) == [
+        '"flaky", try 1: Release',
+        '"flaky", try 2: Accept',
+        '"garbled", try 1: Reject',
+        '"reminder", try 1: Accept',
+        '"welcome", try 1: Accept',
+    ]
+    until(lambda: ShareGroup(client, "mailers").starts() == {("jobs", 0): 4}, "every job to be finished")
+    assert client.read_values("failed-jobs") == [b"garbled"]
 
 
 def snapshot(repository):

@@ -5,6 +5,7 @@ Requests are dicts with snake_case keys; a field that the version lacks is left 
 """
 
 import io
+import json
 import re
 import struct
 from functools import cache
@@ -156,6 +157,9 @@ class Message:
             return self._read_number(field.kind, stream)
         if field.kind == "uuid":
             return UUID(bytes=read_exactly(stream, 16))
+        # It has no length of its own, and fills a tagged field.
+        if field.kind == "json":
+            return json.load(stream)
         size = self._read_length(field, stream, "int16" if field.kind == "string" else "int32")
         if size < 0:
             return None

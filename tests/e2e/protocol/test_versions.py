@@ -22,6 +22,7 @@ from harness.errors import Error
 from harness.groups import OFFSETS, ConsumerMember, Group, Member, partition_for, subscription
 from harness.records import Record, batch, values
 from harness.schema import NO_ID, message
+from harness.share import ACCEPT, RELEASE, RENEW, ShareGroup, Worker, tries
 from harness.transactions import Producer
 
 # What ringlane advertises. Produce 0 to 2 are advertised and refused; test_negotiation.py has them.
@@ -34,6 +35,7 @@ ADVERTISED = {
     "AlterConfigs": (0, 2),
     "AlterPartitionReassignments": (0, 1),
     "AlterReplicaLogDirs": (1, 2),
+    "AlterShareGroupOffsets": (0, 0),
     "AlterUserScramCredentials": (0, 0),
     "ApiVersions": (0, 4),
     "ConsumerGroupDescribe": (0, 1),
@@ -44,6 +46,7 @@ ADVERTISED = {
     "DeleteAcls": (1, 3),
     "DeleteGroups": (0, 2),
     "DeleteRecords": (0, 2),
+    "DeleteShareGroupOffsets": (0, 0),
     "DeleteTopics": (1, 6),
     "DescribeAcls": (1, 3),
     "DescribeClientQuotas": (0, 1),
@@ -53,6 +56,7 @@ ADVERTISED = {
     "DescribeLogDirs": (1, 4),
     "DescribeProducers": (0, 0),
     "DescribeQuorum": (0, 2),
+    "DescribeShareGroupOffsets": (0, 1),
     "DescribeTopicPartitions": (0, 0),
     "DescribeTransactions": (0, 0),
     "DescribeUserScramCredentials": (0, 0),
@@ -78,6 +82,10 @@ ADVERTISED = {
     "Produce": (0, 13),
     "SaslAuthenticate": (0, 2),
     "SaslHandshake": (0, 1),
+    "ShareAcknowledge": (1, 2),
+    "ShareFetch": (1, 2),
+    "ShareGroupDescribe": (1, 1),
+    "ShareGroupHeartbeat": (1, 1),
     "SyncGroup": (0, 5),
     "TxnOffsetCommit": (0, 5),
     "UpdateFeatures": (0, 2),
@@ -640,6 +648,111 @@ def test_delete_groups(client, group, version):
     member.leave()
     assert [group.delete(version), group.delete(version)] == [Error.NONE, Error.GROUP_ID_NOT_FOUND]
     assert group.offsets() == {}
+
+
+@pytest.fixture
+def queue(client):
+    return ShareGroup(client).ready()
+
+
+@pytest.fixture
+def worker(client, queue):
+    """The only member of a share group that has three records to do."""
+    topic = client.topic()
+    client.append(topic, batch([b"a", b"b", b"c"]))
+    assert queue.alter(topic, {0: 0}).error_code == Error.NONE
+    return Worker(queue, topic).join()
+
+
+@every_version("ShareGroupHeartbeat")
+def test_share_group_heartbeat(client, queue, version):
+    worker = Worker(queue, client.topic(2))
+    assert worker.heartbeat(version, member_epoch=1).error_code == Error.UNKNOWN_MEMBER_ID
+    assert worker.join(version).partitions == [0, 1]
+    response = worker.heartbeat(version)
+    assert (response.error_code, response.member_id, response.assignment) == (Error.NONE, worker.id, None)
+    assert min(response.member_epoch, response.heartbeat_interval_ms) > 0
+    assert worker.heartbeat(version, member_epoch=worker.epoch + 1).error_code == Error.FENCED_MEMBER_EPOCH
+    assert worker.heartbeat(version, member_epoch=-1).member_epoch == -1
+
+
+@every_version("ShareGroupDescribe")
+def test_share_group_describe(client, queue, version):
+    assert queue.describe_workers(version).error_code == Error.GROUP_ID_NOT_FOUND
+    worker = Worker(queue, client.topic(2)).join(rack_id="r")
+    response = queue.describe_workers(version)
+    assert (response.group_id, response.group_state, response.assignor_name) == (
+        queue.name,
+        "Stable",
+        "simple",
+    )
+    (entry,) = response.members
+    assert response.group_epoch == response.assignment_epoch == entry.member_epoch == worker.epoch
+    assert (entry.member_id, entry.rack_id, entry.subscribed_topic_names) == (worker.id, "r", [worker.topic])
+    assert (entry.client_id, entry.client_host) == ("e2e", "/127.0.0.1")
+    assert [vars(it) for it in entry.assignment.topic_partitions] == [
+        {"topic_id": worker.topic_id, "topic_name": worker.topic, "partitions": [0, 1]}
+    ]
+
+
+@every_version("ShareFetch")
+def test_share_fetch(worker, version):
+    worker.version = version
+    assert [job.value for job in worker.take(3)] == [b"a", b"b", b"c"]
+    response = worker.ask({0: ACCEPT, 1: RELEASE})
+    assert (response.error_code, response.acquisition_lock_timeout_ms) == (Error.NONE, 30_000)
+    (topic,) = response.responses
+    (partition,) = topic.partitions
+    assert (topic.topic_id, partition.error_code, partition.acknowledge_error_code) == (worker.topic_id, 0, 0)
+    assert tries(worker.jobs_in(response) or worker.take(1)) == [(1, 2)]
+
+
+@every_version("ShareAcknowledge")
+def test_share_acknowledge(worker, version):
+    worker.version = version
+    worker.take(3)
+    response = worker.tell({0: ACCEPT, 1: RELEASE})
+    (topic,) = response.responses
+    assert (response.error_code, topic.topic_id) == (Error.NONE, worker.topic_id)
+    assert [(it.partition_index, it.error_code) for it in topic.partitions] == [(0, Error.NONE)]
+    assert version < 2 or response.acquisition_lock_timeout_ms == 30_000
+    assert worker.acknowledge({1: ACCEPT}) == Error.INVALID_RECORD_STATE
+    assert worker.acknowledge({2: RENEW}) == (Error.NONE if version >= 2 else Error.INVALID_REQUEST)
+
+
+@every_version("DescribeShareGroupOffsets")
+def test_describe_share_group_offsets(client, queue, version):
+    topic = client.topic(2)
+    client.append(topic, batch([b"a", b"b", b"c"]))
+    assert queue.alter(topic, {0: 1}).error_code == Error.NONE
+    response = queue.describe_offsets([{"topic_name": topic, "partitions": [0, 1]}], version)
+    assert (response.error_code, response.group_id) == (Error.NONE, queue.name)
+    (entry,) = response.topics
+    assert (entry.topic_name, entry.topic_id) == (topic, client.describe(topic).topic_id)
+    assert [(it.error_code, it.start_offset) for it in entry.partitions] == [(0, 1), (0, -1)]
+    assert version < 1 or [it.lag for it in entry.partitions] == [2, -1]
+    assert [it.partitions for it in queue.describe_offsets(None, version).topics] == [entry.partitions[:1]]
+
+
+@every_version("AlterShareGroupOffsets")
+def test_alter_share_group_offsets(client, queue, version):
+    topic = client.topic()
+    client.append(topic, batch([b"a", b"b"]))
+    (entry,) = queue.alter(topic, {0: 1, 7: 1}, version).responses
+    assert (entry.topic_name, entry.topic_id) == (topic, client.describe(topic).topic_id)
+    codes = {it.partition_index: it.error_code for it in entry.partitions}
+    assert codes == {0: Error.NONE, 7: Error.UNKNOWN_TOPIC_OR_PARTITION}
+    assert queue.starts() == {(topic, 0): 1}
+
+
+@every_version("DeleteShareGroupOffsets")
+def test_delete_share_group_offsets(client, queue, version):
+    topic = client.topic()
+    assert queue.delete_offsets([topic], version).error_code == Error.GROUP_ID_NOT_FOUND
+    assert queue.alter(topic, {0: 0}).error_code == Error.NONE
+    codes = {it.topic_name: it.error_code for it in queue.delete_offsets([topic, "none"], version).responses}
+    assert codes == {topic: Error.NONE, "none": Error.UNKNOWN_TOPIC_OR_PARTITION}
+    assert queue.starts() == {}
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ from harness.errors import Error
 from harness.groups import ConsumerMember, Group, subscription
 from harness.json_client import JsonClient
 from harness.records import batch
-from harness.schema import message
+from harness.schema import NO_ID, message
 from harness.security import (
     ACLS_ON,
     DENY,
@@ -47,6 +47,7 @@ from harness.security import (
     upsertion,
     with_root,
 )  # fmt: skip
+from harness.share import ACCEPT, ShareGroup
 from harness.transactions import PROMPT_TRANSACTIONS, Producer
 
 DENIALS = {
@@ -63,7 +64,7 @@ VOTER_CHANGES = {
 }
 
 
-def requests(topic, group, txn):
+def requests(topic, group, txn, topic_id=NO_ID):
     """For each API, its requests, each with the permissions that it needs: no fewer and no more."""
     listed, indexes = {"partitions": [{"partition_index": 0}]}, {"partition_indexes": [0]}
     member, producer = {"group_id": group, "member_id": "m"}, {"transactional_id": txn}
@@ -76,6 +77,7 @@ def requests(topic, group, txn):
         "entity": [{"entity_type": "user", "entity_name": "x"}],
         "ops": [{"key": "producer_byte_rate", "value": 9}],
     }
+    accepted = {"acknowledgement_batches": [{"acknowledge_types": [ACCEPT]}]}
     return {
         "AddOffsetsToTxn": {"Write txn, Read group": producer | {"group_id": group}},
         "AddPartitionsToTxn": {
@@ -95,6 +97,12 @@ def requests(topic, group, txn):
         "AlterReplicaLogDirs": {
             "Alter cluster": {"dirs": [{"path": "/", "topics": [{"name": topic, "partitions": [0]}]}]}
         },
+        "AlterShareGroupOffsets": {
+            "Read group, Read topic": {
+                "group_id": group,
+                "topics": [{"topic_name": topic, "partitions": [{"start_offset": 1}]}],
+            }
+        },
         "AlterUserScramCredentials": {"Alter cluster": {"upsertions": [upsertion(topic, "p")]}},
         "ConsumerGroupDescribe": {"Describe group": {"group_ids": [group]}},
         "ConsumerGroupHeartbeat": {
@@ -110,6 +118,9 @@ def requests(topic, group, txn):
         "DeleteAcls": {"Alter cluster": {"filters": [acl_filter(principal_filter="User:x")]}},
         "DeleteGroups": {"Delete group": {"groups_names": [group]}},
         "DeleteRecords": {"Delete topic": {"topics": [{"name": topic, "partitions": [{"offset": -1}]}]}},
+        "DeleteShareGroupOffsets": {
+            "Delete group, Read topic": {"group_id": group, "topics": [{"topic_name": topic}]}
+        },
         "DeleteTopics": {"Delete topic": {"topic_names": [topic]}},
         "DescribeAcls": {"Describe cluster": acl_filter()},
         "DescribeClientQuotas": {"DescribeConfigs cluster": {}},
@@ -125,6 +136,11 @@ def requests(topic, group, txn):
         "DescribeLogDirs": {"Describe cluster": {"topics": None}},
         "DescribeProducers": {"Read topic": {"topics": [{"name": topic, **indexes}]}},
         "DescribeQuorum": {"Describe cluster": QUORUM},
+        "DescribeShareGroupOffsets": {
+            "Describe group, Describe topic": {
+                "groups": [{"group_id": group, "topics": [{"topic_name": topic, "partitions": [0]}]}]
+            }
+        },
         "DescribeTopicPartitions": {"Describe topic": {"topics": [{"name": topic}]}},
         "DescribeTransactions": {"Describe txn": {"transactional_ids": [txn]}},
         "DescribeUserScramCredentials": {"Describe cluster": {"users": None}},
@@ -165,6 +181,16 @@ def requests(topic, group, txn):
         },
         "OffsetForLeaderEpoch": {"Describe topic": {"topics": [{"topic": topic, "partitions": [{}]}]}},
         "Produce": {"Write topic": write, "Write txn, Write topic": write | producer},
+        "ShareAcknowledge": {
+            "Read group, Read topic": member
+            | {"share_session_epoch": 1, "topics": [{"topic_id": topic_id, "partitions": [accepted]}]}
+        },
+        "ShareFetch": {
+            "Read group, Read topic": member
+            | {"max_records": 1, "topics": [{"topic_id": topic_id, **listed}]}
+        },
+        "ShareGroupDescribe": {"Describe group": {"group_ids": [group]}},
+        "ShareGroupHeartbeat": {"Read group, Describe topic": member | {"subscribed_topic_names": [topic]}},
         "SyncGroup": {"Read group": member},
         "TxnOffsetCommit": {"Write txn, Read group, Read topic": offsets | producer},
         "UpdateFeatures": {"Alter cluster": {"feature_updates": []}},
@@ -204,7 +230,7 @@ def guarded(binary, tmp_path_factory):
 
 @pytest.fixture
 def scene(guarded):
-    """A topic, a group and a transactional id that are in use, and a user who may do nothing."""
+    """A topic, two kinds of group and a transactional id that are in use, and a user who may do nothing."""
     root = guarded.client().authenticate(*ROOT)
     topic, group, producer, credentials = (
         root.topic(),
@@ -214,6 +240,8 @@ def scene(guarded):
     )
     root.append(topic, batch([b"secret"]))
     assert group.commit(topic, 1) == Error.NONE
+    queue = ShareGroup(root).ready()
+    assert queue.alter(topic, {0: 0}).error_code == Error.NONE
     names = {"topic": topic, "group": group.name, "txn": producer.name}
 
     def state():
@@ -228,6 +256,8 @@ def scene(guarded):
             root.describe(topic),
             root.read_values(topic),
             group.offsets(),
+            queue.describe_workers(),
+            queue.positions(),
             producer.describe(),
             policy,
             settings,
@@ -248,6 +278,7 @@ def scene(guarded):
         credentials=credentials,
         user=guarded.client().authenticate(*credentials),
         names=names,
+        queue=queue,
         state=state,
         allow=allow,
     )
@@ -286,12 +317,18 @@ def test_every_advertised_request_and_json_operation_is_in_the_tables(guarded):
 @pytest.mark.parametrize("api", requests("t", "g", "x"))
 def test_a_request_needs_authentication_and_each_of_its_permissions(guarded, scene, api):
     def is_refused(request):
+        if api == "ShareAcknowledge":
+            # Its topics are looked at only within a share session.
+            scene.user.call("ShareFetch", {key: request[key] for key in ("group_id", "member_id")})
         response = scene.user.call(api, request)
         return (
             IS_WITHHELD[api](response) if api in IS_WITHHELD else bool(codes(response) & {*DENIALS.values()})
         )
 
-    for permissions, request in requests(**scene.names)[api].items():
+    if "Share" in api:
+        scene.names["group"] = scene.queue.name
+    topic_id = scene.root.describe(scene.names["topic"]).topic_id
+    for permissions, request in requests(**scene.names, topic_id=topic_id)[api].items():
         before, unauthenticated = scene.state(), guarded.client()
         unauthenticated.send(api, request)
         assert unauthenticated.is_closed_without_response()

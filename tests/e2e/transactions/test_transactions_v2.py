@@ -9,6 +9,7 @@ from harness import until
 from harness.errors import Error
 from harness.groups import PROMPT_GROUPS, ConsumerMember, Group
 from harness.records import batch
+from harness.share import ShareGroup, Worker
 from harness.transactions import (
     PROMPT_TRANSACTIONS,
     TRANSACTION_STATE,
@@ -90,12 +91,12 @@ def update(client, changes, how, version=2, **fields):
 @pytest.mark.parametrize("version", range(3))
 def test_features_are_lowered_and_raised_all_or_none(brokers, version):
     broker = brokers(settings=PROMPT_GROUPS).start()
-    client, highest = broker.client(), {"group.version": 1, "transaction.version": 2}
+    client, highest = broker.client(), {"group.version": 1, "share.version": 1, "transaction.version": 2}
     until(lambda: levels(client) == highest | {"ringlane.version": 2}, "the features")
-    lowest = {"group.version": 0, "transaction.version": 1}
+    lowest = {"group.version": 0, "share.version": 0, "transaction.version": 1}
     for changes, how, cause in [
         (lowest, UPGRADE, "ask for a downgrade"),
-        (lowest | {"share.version": 1}, DOWNGRADE, "no such feature"),
+        (lowest | {"streams.version": 1}, DOWNGRADE, "no such feature"),
         ({"transaction.version": 3}, UPGRADE, "0 to 2"),
         ({"ringlane.version": 1}, DOWNGRADE, "never falls"),
     ]:
@@ -111,9 +112,10 @@ def test_features_are_lowered_and_raised_all_or_none(brokers, version):
     client = broker.restart("kill")
     assert levels(client) == {"transaction.version": 1, "ringlane.version": 2}
     member = ConsumerMember(Group(client).ready(), client.topic())
-    assert member.try_join().error_code == Error.UNSUPPORTED_VERSION
+    worker = Worker(ShareGroup(client).ready(), member.topic)
+    assert member.try_join().error_code == worker.try_join().error_code == Error.UNSUPPORTED_VERSION
     assert update(client, highest, UPGRADE, version).error_code == Error.NONE
-    assert member.try_join().error_code == Error.NONE
+    assert member.try_join().error_code == worker.try_join().error_code == Error.NONE
 
 
 def abort(client, topic, producer, commit=False):

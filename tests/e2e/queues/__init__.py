@@ -1,0 +1,1 @@
+"""Share groups: delivery, dead letters, retry pauses and scheduled records."""

@@ -1,0 +1,117 @@
+"""Beyond Kafka: a pause before a released record comes back, and delivery no earlier than a timestamp."""
+
+import pytest
+
+from harness import now_ms, until
+from harness.client import FOR_EVER_MS, MIB
+from harness.records import Record, batch
+from harness.share import ACCEPT, BACKOFF_MS, HOUR_MS, PROMPT_SHARES, RELEASE, SCHEDULED, Queue, tries
+
+pytestmark = pytest.mark.ringlane_only
+
+
+def pause_after_release(worker):
+    released_ms = now_ms()
+    worker.settle({0: RELEASE})
+    # Only the broker's own timer can end this fetch.
+    (job,) = worker.fetch(max_wait_ms=FOR_EVER_MS)
+    return job.received_ms - released_ms
+
+
+def test_the_pause_before_a_retry_doubles_with_each_delivery(queues):
+    worker = queues({BACKOFF_MS: 100}).put(1).worker()
+    worker.take(1)
+    for least_ms in (100, 200, 400):
+        assert pause_after_release(worker) >= least_ms
+
+
+def test_the_pause_is_cut_to_its_maximum(queues):
+    worker = queues({BACKOFF_MS: HOUR_MS, "share.retry.backoff.max.ms": 100}).put(1).worker()
+    worker.take(1)
+    assert pause_after_release(worker) >= 100
+
+
+def test_a_record_in_its_pause_holds_up_nothing_behind_it(queues):
+    queue = queues({BACKOFF_MS: HOUR_MS}).put(1)
+    worker = queue.worker()
+    worker.take(1)
+    worker.settle({0: RELEASE})
+    queue.put(1)
+    assert tries(worker.take(1)) == [(1, 1)]
+    queue.await_backlog(lag=2, in_flight=1, waiting=1)
+
+
+@pytest.mark.parametrize("codec", ["none", "lz4"])
+def test_no_record_of_a_batch_comes_before_its_own_timestamp(queues, codec):
+    queue = queues(SCHEDULED)
+    worker, now = queue.worker(), now_ms()
+    due = [now + HOUR_MS, now + 400, now - HOUR_MS, now + 200, now]
+    queue.put([Record(b"job", time=time) for time in due], codec=codec)
+    jobs = []
+    while len(jobs) < 4:
+        jobs += worker.fetch(max_wait_ms=FOR_EVER_MS)
+    assert tries(jobs) == [(1, 1), (2, 1), (3, 1), (4, 1)]
+    assert [job for job in jobs if job.received_ms < due[job.offset]] == []
+
+
+def test_more_scheduled_records_than_a_partition_has_locks_hold_up_nothing_behind_them(queues):
+    later = now_ms() + HOUR_MS
+    queue = queues(SCHEDULED).put([Record(b"later", time=later + at) for at in range(3000)]).put([b"now"])
+    worker = queue.worker()
+    assert [job.value for job in worker.take(1)] == [b"now"]
+    worker.settle({3000: ACCEPT})
+    queue.await_backlog(lag=3000, in_flight=0, waiting=3000)
+
+
+def test_a_timestamp_means_nothing_to_a_group_that_does_not_schedule(queues):
+    worker = queues().put([Record(b"job", time=now_ms() + HOUR_MS)]).worker()
+    assert tries(worker.take(1)) == [(0, 1)]
+
+
+def test_schedules_and_pauses_survive_a_kill(brokers):
+    broker = brokers(settings=PROMPT_SHARES).start()
+    queue = Queue(broker.client, SCHEDULED | {BACKOFF_MS: HOUR_MS})
+    worker, soon = queue.worker(), now_ms() + 1500
+    queue.put([Record(b"paused"), Record(b"far", time=soon + HOUR_MS), Record(b"soon", time=soon)])
+    worker.take_only(1)
+    worker.settle({0: RELEASE})
+    worker = queue.restart(broker).worker()
+    (job,) = worker.take(1)
+    assert (job.value, job.deliveries) == (b"soon", 1)
+    assert job.received_ms >= soon
+    assert worker.fetch() == []
+    queue.await_backlog(lag=3, in_flight=1, waiting=2)
+
+
+def await_retention_pass(client):
+    """Waits until retention has emptied other logs twice, so that a whole pass began after the call."""
+    witness = client.topic(4, {"retention.ms": 1})
+    for end in (1, 2):
+        for index in range(4):
+            client.append(witness, batch([b"old"]), index)
+        until(lambda end=end: all(client.start_offset(witness, at) == end for at in range(4)), "retention")
+
+
+def test_retention_keeps_a_scheduled_record_that_no_worker_has_seen_yet(queues, client):
+    queue = queues(SCHEDULED, topic_configs={"segment.bytes": MIB})
+    queue.worker()
+    for time in (now_ms(), now_ms() + HOUR_MS, now_ms(), now_ms()):
+        queue.put([Record(bytes(600_000), time=time)])
+    client.configure(queue.topic, {"retention.bytes": 1})
+    until(lambda: client.start_offset(queue.topic) > 0, "the segment before it to go")
+    await_retention_pass(client)
+    assert client.start_offset(queue.topic) == 1
+
+
+def test_retention_keeps_a_record_that_has_waited_until_it_is_finished(queues, client):
+    queue = queues(SCHEDULED)
+    worker, due = queue.worker(), now_ms() + 300
+    queue.put([Record(b"scheduled", time=due), Record(b"now")])
+    worker.take_only(1)
+    client.configure(queue.topic, {"retention.ms": 1})
+    until(lambda: now_ms() > due + 1, "the record to be due, and older than the retention")
+    await_retention_pass(client)
+    assert client.start_offset(queue.topic) == 0
+    worker.take(1)
+    worker.settle({0: ACCEPT, 1: ACCEPT})
+    until(lambda: client.start_offset(queue.topic) == 2, "retention to go on")
