@@ -38,6 +38,16 @@ from harness.security import (
     upsertion,
     with_root,
 )
+from harness.share import (
+    ACCEPT,
+    COPIES_RECORDS,
+    DEAD_LETTER_TOPIC,
+    REJECT,
+    RELEASE,
+    SCHEDULED,
+    ShareGroup,
+    Worker,
+)
 from harness.transactions import Producer, ProducerV2
 from security.test_quotas import FETCH, PRODUCE, alter
 from tools.test_import import NODE_ID, Kafka, stored, take
@@ -54,6 +64,8 @@ ANONYMOUS_SUPERUSER = TIMELESS | SMALL | ACLS_ON | {"super.users": "User:ANONYMO
 SHORT_SEGMENTS = {"segment.bytes": 400, "index.interval.bytes": 50}
 REASSIGNMENT_RATE = "follower.replication.throttled.rate"
 FIRST_TIME = 1_700_000_000_000
+# In the year 2286.
+NEVER_DUE = 10_000_000_000_000
 ABOUT = [
     "killed/ is a data directory after kill -9. stopped/ is the same after a start and a clean stop.",
     "Both serve what is under 'served'. offsets/ is a consumer's offset directory.",
@@ -262,6 +274,19 @@ class Life:
         commands = Commands(self.binary, self.node.address, client_config=properties(self.aside, sasl()))
         commands.consume("records", "--offset-dir", self.root / "offsets", "--partition", 0, "--count", 4)
 
+    def share(self, client):
+        """Leaves a record in each state. The group is in the state partition of "readers"."""
+        group = ShareGroup(client, "sharers").ready()
+        group.configure(SCHEDULED | COPIES_RECORDS | {DEAD_LETTER_TOPIC: "failed-jobs"})
+        jobs = [self.record(value) for value in (b"accepted", b"rejected", b"released", b"done", b"held")]
+        client.append(client.topic(name="jobs"), batch([*jobs, Record(b"scheduled", time=NEVER_DUE)]))
+        assert group.alter("jobs", {0: 0}).error_code == Error.NONE
+        worker = Worker(group, "jobs").join(rack_id="north")
+        worker.take(len(jobs))
+        worker.settle(dict(enumerate([ACCEPT, REJECT, RELEASE, ACCEPT])))
+        until(lambda: group.positions()["jobs", 0].backlog["problem"], "the dead letter to lack its topic")
+        self.notes["worker"] = {"id": worker.id, "epoch": worker.epoch}
+
     def crash(self):
         client = self.restart()
         member = Member(Group(client, "readers").ready(), instance="static", topic="records").join_and_sync()
@@ -272,6 +297,7 @@ class Life:
         ConsumerMember(assigned).join(subscribed_topic_regex="rec.*", rack_id="north")
         assert first.heartbeat().error_code == Error.NONE
         self.notes["consumer"] = {"id": first.id, "epoch": first.epoch}
+        self.share(client)
         self.notes["greatest_producer_id"] = client.producer().producer_id
         ahead = self.notes["only_in_the_wal"] = ["written ahead", "also written ahead"]
         self.write_retriable(client, self.lasting, len(CODECS), [self.record(ahead[0].encode())])

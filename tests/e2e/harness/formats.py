@@ -11,6 +11,7 @@ from harness.groups import Group
 from harness.paths import FIXTURES
 from harness.records import batches
 from harness.security import ACLS_ON, acl_filter, listening
+from harness.share import ShareGroup
 from harness.transactions import Producer, stable_offset
 
 METADATA = "ringlane-metadata"
@@ -146,6 +147,9 @@ def _listed(client, api):
 def _groups(client):
     found = {}
     for listed in _listed(client, "ListGroups").groups:
+        if listed.group_type == "share":
+            found[listed.group_id] = _share_group(ShareGroup(client, listed.group_id))
+            continue
         group = Group(client, listed.group_id)
         state = group.describe()
         found[group.name] = {
@@ -170,6 +174,20 @@ def _consumers(group):
     return {
         "state": f"{state.group_state}, epochs {state.group_epoch} and {state.assignment_epoch}",
         "members": sorted(map(str, state.members)),
+    }
+
+
+def _share_group(group):
+    state = group.describe_workers()
+    return {
+        "state": f"{state.group_state}, epoch {state.group_epoch}",
+        "members": sorted(map(str, state.members)),
+        # Held records are not counted apart, since a start releases them at a time of its own.
+        "offsets": sorted(
+            f"{topic}-{index}: start {it.start_offset}, lag {it.lag}, waiting {it.backlog['waiting']}, "
+            f"dead letters {it.backlog['dead_letters']}"
+            for (topic, index), it in group.positions().items()
+        ),
     }
 
 

@@ -76,6 +76,7 @@ def test_deleted_records_move_the_start_and_are_not_delivered(queues, client):
     assert tries(worker.take(1)) == [(5, 1)]
 
 
+@pytest.mark.ringlane_only
 def test_a_setting_out_of_its_range_is_refused(client):
     for key, value in [
         (LOCK_MS, "999"),

@@ -20,6 +20,7 @@ from harness.manual import rows, spans
 from harness.paths import FIXTURES, REPOSITORY
 from harness.records import CONTROL, batch, batches, varint
 from harness.security import ROOT, properties, sasl
+from harness.share import TAKES_DEAD_LETTERS, ShareGroup, Worker, tries
 from harness.transactions import TRANSACTION_STATE, Producer, ProducerV2, stable_offset
 from tools.test_import import Kafka, take
 from transactions.test_transactions_v2 import levels
@@ -115,6 +116,13 @@ def assert_work_goes_on(broker):
                 client.describe_configs(name, ["consumer.session.timeout.ms"], GROUP).configs[0].value
                 == "60000"
             )
+    if "worker" in notes:
+        worker = Worker(ShareGroup(client, "sharers").ready(), "jobs")
+        vars(worker).update(notes["worker"], partitions=[0])
+        assert worker.heartbeat().error_code == Error.NONE
+        assert tries(worker.take(2)) == [(2, 2), (4, 2)]
+        client.topic(name="failed-jobs", configs=TAKES_DEAD_LETTERS)
+        until(lambda: client.read_values("failed-jobs") == [b"rejected"], "the dead letter")
     if "ended_transaction" in notes:
         unaware = ProducerV2(client, "bumped").ready()
         vars(unaware).update(notes["ended_transaction"])
@@ -146,7 +154,8 @@ def test_what_a_release_stored_opens_whole(unpack, number, which):
     assert rebuilt_by_reading(broker) == {path for path in planted if DERIVED.fullmatch(path)}
     swapped = [path.split(".")[0] for path in planted if path.endswith(".swap")]
     complaints = [line for line in broker.log.splitlines() if re.search(" (WARN|ERROR) ", line)]
-    assert [line for line in complaints if not any(segment in line for segment in swapped)] == []
+    expected = [*swapped, "the topic failed-jobs does not exist"]
+    assert [line for line in complaints if not any(part in line for part in expected)] == []
 
     assert_work_goes_on(broker.start())
     until(lambda: not list(broker.data_dir.glob("*delete*")), "the directories of deleted topics to go")
