@@ -68,10 +68,20 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Logins keep failing on {{ $labels.instance }}."}
       - alert: RinglaneGroupFallingBehind
-        expr: max by (job, group, topic) (ringlane_group_lag_records > 100000 and delta(ringlane_group_lag_records[15m]) > 0)
+        # Jobs that are not due yet are no backlog.
+        expr: |
+          max by (job, group, topic) (
+            ringlane_group_lag_records > 100000 and delta(ringlane_group_lag_records[15m]) > 0
+            unless ringlane_group_lag_records - ignoring (state) ringlane_share_group_records{state="waiting"} <= 100000
+          )
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Group {{ $labels.group }} is {{ $value }} records behind on {{ $labels.topic }}."}
+      - alert: RinglaneDeadLettersWaiting
+        expr: max by (job, group, topic) (ringlane_share_group_records{state="dead_letter"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Group {{ $labels.group }} cannot write {{ $value }} dead letters from {{ $labels.topic }}."}
       - alert: RinglaneCertificateExpiring
         expr: ringlane_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         for: 1h

@@ -31,6 +31,7 @@ need_program openssl openssl
 
 results=$target/compare
 mkdir -p "$results"
-cargo bench --locked --bench broker -- replay hop disturbance growth sessions \
-    compare compare-cluster compare-coordinators --kafka "$launcher" --plots "$results" "${options[@]}" | tee "$results/table.md"
+cargo bench --locked --bench broker -- replay hop disturbance growth sessions queues \
+    compare compare-cluster compare-coordinators compare-queues \
+    --kafka "$launcher" --plots "$results" "${options[@]}" | tee "$results/table.md"
 echo "the table and the plots are in $results" >&2

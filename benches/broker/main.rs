@@ -15,6 +15,7 @@ mod growth;
 mod hop;
 mod load;
 mod members;
+mod queues;
 mod restarts;
 mod rig;
 mod sessions;
@@ -84,10 +85,12 @@ enum Section {
     Disturbance,
     Growth,
     Sessions,
+    Queues,
     #[value(alias = "kafka")]
     Compare,
     CompareCluster,
     CompareCoordinators,
+    CompareQueues,
 }
 
 fn main() -> ExitCode {
@@ -104,7 +107,8 @@ fn main() -> ExitCode {
 }
 
 fn measure(args: &Args, table: &mut Table) -> Result<()> {
-    let comparisons = [Section::Compare, Section::CompareCluster, Section::CompareCoordinators];
+    let comparisons =
+        [Section::Compare, Section::CompareCluster, Section::CompareCoordinators, Section::CompareQueues];
     if comparisons.iter().any(|it| args.sections.contains(it)) && args.kafka.is_none() {
         return Err("a comparison needs --kafka LAUNCHER".into());
     }
@@ -174,6 +178,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     if wanted(Section::Sessions) {
         sessions::measure(&rig, args.scale, table)?;
     }
+    if wanted(Section::Queues) {
+        queues::measure(&rig, args.scale, table)?;
+    }
     if let Some(launcher) = &args.kafka {
         let (kafka_bin, plots) = (args.kafka_bin.as_deref(), args.plots.as_deref());
         let options = compare::Options { launcher, kafka_bin, plots, scale: args.scale };
@@ -185,6 +192,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
         }
         if wanted(Section::CompareCoordinators) {
             compare::measure_coordinators(&rig, &options, table)?;
+        }
+        if wanted(Section::CompareQueues) {
+            compare::measure_queues(&rig, &options, table)?;
         }
     }
     Ok(())

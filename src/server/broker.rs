@@ -169,7 +169,7 @@ impl BrokerServer {
             threads.push(ShardThread::spawn(format!("shard-{id}"), options, on_failure, main)?);
             keep_alives.push(keep_alive);
         }
-        let reload = || match tls_store.reload(&config, &host::read_small_file) {
+        let reload = || match tls_store.reload(&config, &host::read_regular_file) {
             Ok(()) => tracing::info!("reloaded {} certificate(s)", tls_store.expiries().len()),
             Err(error) => tracing::error!("{error}. The previous certificates remain in use"),
         };

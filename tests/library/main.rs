@@ -9,3 +9,4 @@ mod lifecycle;
 mod rig;
 mod transactions;
 mod transports;
+mod workers;

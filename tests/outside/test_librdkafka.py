@@ -13,29 +13,26 @@ from harness.security import Authority, listening, openssl, sasl
 STAND_INS = Path(__file__).with_name("stand-ins")
 # These talk only to the library's own mock.
 NEEDS_NO_BROKER = {"0139", "0150"}
-NEEDS_THREE_NODES = {"0098", "0101", "0103", "0107", "0111"}
+NEEDS_THREE_NODES = {"0098", "0101", "0103", "0107", "0111", "0172", "0179"}
 NEEDS_JAVA = {"0098", "0113"}
 KNOWN_ISSUES = {"0028", "0047"}
 NEEDS_TLS = {"0097"}
 # It would skip itself for a later release.
 OLDER_RELEASES = {"0092": "3.9.0"}
-# What can run of the tests that also need something absent. These are counted apart.
+NEEDS_SASL = {"0135", "0142"}
+NEEDS_OAUTH = {"0126"}
+# Its other steps differ only in how the client gets its token, and need its authors' provider. These are counted apart.
 PARTS = {
     "0126": [
-        ("SUBTESTS", it)
-        for it in [
-            "producer and consumer with oidc configuration: client_credentials",
-            "do_test_produce_consumer_with_OIDC_should_fail_invalid_token_endpoint:",
-            "do_test_produce_consumer_with_OIDC_expired_token_should_fail:",
-        ]
-    ],
-    "0135": [("SUBTESTS", "do_test:")],
-    "0142": [
-        ("SUBTESTS", f"do_test_{it}:") for it in ["consumer", "producer", "txn_producer", "reauth_failure"]
+        "producer and consumer with oidc configuration: client_credentials",
+        "share consumer with oidc configuration: client_credentials",
+        *(
+            f"do_test_produce_{client}_with_OIDC_{case}:"
+            for client in ["consumer", "share_consumer"]
+            for case in ["should_fail_invalid_token_endpoint", "expired_token_should_fail"]
+        ),
     ],
 }
-PARTS_NEED_SASL = {"0135", "0142"}
-PARTS_NEED_OAUTH = {"0126"}
 SETTINGS = {
     # These count on their members joining together.
     **{number: {"group.initial.rebalance.delay.ms": 3000} for number in ["0089", "0102", "0113"]},
@@ -79,12 +76,12 @@ def pytest_generate_tests(metafunc):
             number,
             scenario,
             names,
-            dict([part] if part else []),
-            id=f"{number}-{part[1] if part else scenario}",
+            part,
+            id=f"{number}-{part or scenario}",
             marks=[pytest.mark.slow] * (int(number) not in QUICK),
         )
         for (number, scenario), names in cases(source).items()
-        for part in [None, *PARTS.get(number, [])]
+        for part in PARTS.get(number, [None])
     ]
     metafunc.parametrize(("number", "scenario", "names", "part"), each)
 
@@ -114,10 +111,10 @@ def test_librdkafka(number, scenario, names, part, suites, stage, judge, pytestc
         pytest.skip("runs a Java client, so it needs --kafka-home")
     settings, client, variables = with_certificates(stage.directory) if number in NEEDS_TLS else ({}, {}, {})
     settings |= SETTINGS.get(number, {}) | {"auto.create.topics.enable": str(scenario == "default").lower()}
-    if part and number in PARTS_NEED_SASL:
+    if number in NEEDS_SASL:
         brokers, credentials = stage.start_with_sasl(settings, nodes=3)
         client = sasl(credentials, "SCRAM-SHA-256")
-    elif part and number in PARTS_NEED_OAUTH:
+    elif number in NEEDS_OAUTH:
         provider = stage.stack.enter_context(IdentityProvider())
         brokers, client = stage.start_with_oauth(settings, 3, provider), provider.client_settings()
         paths = {
@@ -142,17 +139,18 @@ def test_librdkafka(number, scenario, names, part, suites, stage, judge, pytestc
         "RINGLANE": stage.binary,
         "LD_LIBRARY_PATH": f"{library}/src:{library}/src-cpp",
     }
+    if part:
+        variables["SUBTESTS"] = part
     # Without -k it skips the two that its authors mark as known issues.
     command = ["./test-runner", "-L", *(["-k"] if number in KNOWN_ISSUES else [])]
     for _ in range(MAX_ATTEMPTS):
-        said = re.sub(r"\x1b\[[\d;]*m", "", stage.run(command, library / "tests", variables | part))
+        said = re.sub(r"\x1b\[[\d;]*m", "", stage.run(command, library / "tests", variables))
         if not (number in ANSWERED_AT_ONCE and re.search(ANSWERED_AT_ONCE[number], said)):
             break
     # Its exit status does not tell a skip from a pass. A test that it gave up on is in no summary.
     summary = dict(re.findall(r"^\| (\w+) +\| +(PASSED|SKIPPED) \|", said, re.MULTILINE))
     outcomes = {name: summary.get(name, "failed").lower() for name in names}
     if part:
-        (value,) = part.values()
-        assert re.search(rf"\[ .*{value}.*: PASS", said), "no such part ran"
-        outcomes = {f"{name}[{value}]": outcome for name, outcome in outcomes.items()}
+        assert re.search(rf"\[ .*{part}.*: PASS", said), "no such part ran"
+        outcomes = {f"{name}[{part}]": outcome for name, outcome in outcomes.items()}
     judge("librdkafka-in-part" if part else "librdkafka", outcomes)

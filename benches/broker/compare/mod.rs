@@ -4,6 +4,7 @@ mod clients;
 mod groups;
 mod latency;
 mod plot;
+mod queues;
 mod replicated;
 mod stage;
 mod throughput;
@@ -59,6 +60,13 @@ pub fn measure_coordinators(rig: &Rig, options: &Options, table: &mut Table) -> 
     let stage = Stage::start(rig, options.launcher, 1, options.scale)?;
     transactions::measure(&stage, table)?;
     groups::measure(&stage, table)?;
+    stage.ours.broker.stop()
+}
+
+pub fn measure_queues(rig: &Rig, options: &Options, table: &mut Table) -> Result<()> {
+    eprintln!("starting both brokers");
+    let stage = Stage::start(rig, options.launcher, 1, options.scale)?;
+    queues::measure(&stage, table)?;
     stage.ours.broker.stop()
 }
 

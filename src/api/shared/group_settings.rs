@@ -1,9 +1,11 @@
 //! Changes the settings of one group, which need not exist.
 
+use kafka_protocol::messages::ApiKey;
+
 use super::audit::changed_keys;
 use super::controller_requests::await_latest_metadata;
 use super::item_error::{ItemError, invalid_request};
-use crate::api::ConnectionContext;
+use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::PolicyChange;
 use crate::config::GroupSettings;
@@ -31,6 +33,14 @@ pub async fn configure(
     edit(&mut after);
     let checked = ctx.shard.config.groups.check_group_settings(&after);
     checked.map_err(|error| ItemError::new(ErrorCode::InvalidConfig, error))?;
+    // Otherwise a group could fill any topic that has opted in for the sake of another.
+    let [old, new] =
+        [&before, &after].map(|own| ctx.shard.config.groups.share.of_group(Some(own)).dead_letters);
+    if let Some(new) = new.filter(|new| old.as_ref() != Some(new)) {
+        let problem = format!("the ACLs deny writing to the dead-letter topic {}", new.topic);
+        ctx.authorize(ApiKey::Produce, AclResource::Topic(&new.topic))
+            .map_err(|code| ItemError::new(code, problem))?;
+    }
     let change = |key: &String| PolicyChange::GroupSetting {
         group: group.to_owned(),
         key: key.clone(),

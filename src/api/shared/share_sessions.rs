@@ -15,6 +15,8 @@ pub const CLOSING_EPOCH: i32 = -1;
 /// The approximate sizes of a session without its partitions, and of each of those.
 const SESSION_BYTES: usize = 1024;
 const PARTITION_BYTES: usize = 48;
+/// Each fetch looks at all of them.
+const MAX_PARTITIONS: usize = 50_000;
 
 /// A group id and a member id.
 pub type SessionKey = (Arc<str>, String);
@@ -22,6 +24,7 @@ pub type SessionKey = (Arc<str>, String);
 pub struct ShareSession {
     pub holder: Holder,
     next_epoch: i32,
+    fetch_count: usize,
     /// Whether each is fetched. One that the client has forgotten stays, since it may have locks there.
     pub partitions: BTreeMap<PartitionKey, bool>,
     /// How much memory its next response is likely to need.
@@ -32,11 +35,12 @@ pub struct ShareSession {
 
 impl ShareSession {
     /// The partitions to fetch. Each request starts with another one, so that none starves.
-    pub fn fetched_partitions(&self) -> Vec<PartitionKey> {
+    pub fn fetched_partitions(&mut self) -> Vec<PartitionKey> {
         let mut keys = Vec::from_iter(
             self.partitions.iter().filter(|(_, is_fetched)| **is_fetched).map(|(key, _)| *key),
         );
-        let first = self.next_epoch as usize % keys.len().max(1);
+        let first = self.fetch_count % keys.len().max(1);
+        self.fetch_count += 1;
         keys.rotate_left(first);
         keys
     }
@@ -84,9 +88,14 @@ impl ShareSessions {
             );
             return Err(Error::new(ErrorCode::ShareSessionLimitReached, problem));
         }
-        let memory = services.coordinators.share_memory();
+        if self.by_key.get(key).map_or(0, |session| session.partitions.len()) + added_count > MAX_PARTITIONS {
+            let problem = format!("a share session has at most {MAX_PARTITIONS} partitions");
+            return Err(Error::new(ErrorCode::ShareSessionLimitReached, problem));
+        }
         if (is_new || added_count > 0)
-            && memory.taken() + SESSION_BYTES + PARTITION_BYTES * added_count > memory.capacity()
+            && !services
+                .coordinators
+                .has_room_for_share_entries(SESSION_BYTES + PARTITION_BYTES * added_count)
         {
             let problem = "the memory for share groups is full; it is a part of memory.limit.bytes";
             return Err(Error::new(ErrorCode::ShareSessionLimitReached, problem));
@@ -96,7 +105,14 @@ impl ShareSessions {
             let (partitions, token) = (BTreeMap::new(), services.share_session_token.clone());
             self.by_key.insert(
                 key.clone(),
-                ShareSession { holder, next_epoch: 0, partitions, expected_bytes: 0, _token: token },
+                ShareSession {
+                    holder,
+                    next_epoch: 0,
+                    fetch_count: 0,
+                    partitions,
+                    expected_bytes: 0,
+                    _token: token,
+                },
             );
         }
         let problem = "this connection has no share session for the member";
@@ -122,7 +138,7 @@ impl ShareSessions {
             SESSION_BYTES + group.len() + PARTITION_BYTES * session.partitions.len()
         };
         self.memory =
-            Some(services.coordinators.share_memory().overdraw(self.by_key.iter().map(size_of).sum()));
+            Some(services.coordinators.share_entry_memory().overdraw(self.by_key.iter().map(size_of).sum()));
     }
 
     pub fn remove(&mut self, key: &SessionKey) -> Option<ShareSession> {

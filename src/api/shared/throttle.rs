@@ -43,8 +43,18 @@ impl ConnectionContext {
         quota: Option<AppliedQuota>,
         units: usize,
     ) -> Result<i32, ShardGone> {
+        self.throttle_at_most(quota, units, Duration::MAX).await
+    }
+
+    /// The rest of the debt remains, for later requests to pay.
+    pub(in crate::api) async fn throttle_at_most(
+        &self,
+        quota: Option<AppliedQuota>,
+        units: usize,
+        max_pause: Duration,
+    ) -> Result<i32, ShardGone> {
         let (io, Some(quota)) = (&self.shard.io, quota) else { return Ok(0) };
-        let pause = self.charge(quota, units).await?;
+        let pause = self.charge(quota, units).await?.min(max_pause);
         let pause_ms = i32::try_from(pause.as_millis()).unwrap_or(i32::MAX);
         if pause_ms > 0 {
             io.metrics().add(Counter::ThrottledRequests, 1);

@@ -22,7 +22,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 struct State {
     /// In order.
     partitions: Vec<i32>,
-    /// Of a heartbeat, until the worker has been told.
+    /// Of the last heartbeat, until the worker has been told.
     failure: Option<Error>,
     last_activity: Instant,
     is_closed: bool,
@@ -92,6 +92,7 @@ impl Shared {
             ClientError::check(response.error_code, response.error_message.as_ref(), action)
                 .map(|()| response)
         })?;
+        lock(&self.state).failure = None;
         if let Some(assignment) = response.assignment {
             let mut partitions =
                 Vec::from_iter(assignment.topic_partitions.into_iter().flat_map(|topic| topic.partitions));

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use membership::Membership;
 use session::{Acknowledgements, ShareSession, Wanted};
 
-use super::leader_cache::LeaderCache;
+use super::leader_cache::{LeaderCache, no_leader};
 use super::requests::cluster_client::RETRY_BACKOFF;
 use super::{Client, ClientError};
 use crate::coordinator::share::AcknowledgeType;
@@ -96,7 +96,8 @@ impl WorkerBuilder {
             held: None,
             batch_records: self.batch_records,
             retry_timeout: self.client.options.timeout,
-            failing_since: None,
+            failing_since: BTreeMap::new(),
+            renewal_interval: Duration::MAX,
             stats: WorkerStats::default(),
         })
     }
@@ -113,22 +114,39 @@ pub struct Worker {
     held: Option<(Arc<str>, Acknowledgements)>,
     pub(crate) batch_records: usize,
     retry_timeout: Duration,
-    failing_since: Option<Instant>,
+    /// By partition.
+    failing_since: BTreeMap<i32, Instant>,
+    /// A third of the time for which the last jobs are locked.
+    pub(crate) renewal_interval: Duration,
     stats: WorkerStats,
 }
 
 impl Worker {
     /// Hands each job of one poll to `handle`, and commits the outcomes. Returns the number of jobs, which is 0 if none
-    /// came within `timeout`. A commit that fails is no error here, since its jobs are then delivered again.
+    /// came within `timeout`. Locks are renewed between jobs, but not during one.
+    ///
+    /// It fails with `INVALID_RECORD_STATE` if a job outlasted its lock, and the worker can go on after that.
+    /// A commit that a broker's failure cuts short is no error here. Either way the jobs count as released.
     pub fn process(
         &mut self,
         timeout: Duration,
         mut handle: impl FnMut(&Job) -> Outcome,
     ) -> Result<usize, Error> {
-        let jobs = self.poll(timeout)?;
-        jobs.iter().for_each(|job| self.acknowledge(job, handle(job)));
-        _ = self.commit();
-        Ok(jobs.len())
+        let (jobs, mut renewed_at) = (self.poll(timeout)?, Instant::now());
+        let mut handle_all = || {
+            for job in &jobs {
+                if renewed_at.elapsed() >= self.renewal_interval {
+                    renewed_at = Instant::now();
+                    self.renew()?;
+                }
+                self.acknowledge(job, handle(job));
+            }
+            self.commit()
+        };
+        match handle_all() {
+            Err(error) if error.error_code() == ErrorCode::InvalidRecordState => Err(error),
+            _ => Ok(jobs.len()),
+        }
     }
 
     /// The next jobs, or none after `timeout`. It first sends the acknowledgements so far, and releases the other jobs
@@ -220,8 +238,8 @@ impl Worker {
         let leader_of = |leaders: &LeaderCache, partition: i32| {
             leaders.leaders.get(partition as usize).cloned().flatten()
         };
-        let is_urgent =
-            self.failing_since.is_some() || assigned.iter().any(|&it| leader_of(&self.leaders, it).is_none());
+        let is_urgent = !self.failing_since.is_empty()
+            || assigned.iter().any(|&it| leader_of(&self.leaders, it).is_none());
         if self.leaders.due_in(is_urgent).is_zero() {
             match self.leaders.refresh(is_urgent) {
                 Err(error)
@@ -232,35 +250,49 @@ impl Worker {
                 _ => {}
             }
         }
-        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
-        for (leader, partition) in
-            assigned.into_iter().filter_map(|it| Some((leader_of(&self.leaders, it)?, it)))
-        {
-            by_leader.entry(leader).or_default().push(partition);
+        self.failing_since.retain(|partition, _| assigned.binary_search(partition).is_ok());
+        let (mut by_leader, mut leaderless) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for partition in assigned {
+            match leader_of(&self.leaders, partition) {
+                Some(leader) => by_leader.entry(leader).or_default().push(partition),
+                None => leaderless.push(partition),
+            }
+        }
+        if self.has_failed_for_too_long(&leaderless) {
+            return Err(no_leader(&self.leaders.topic, leaderless[0]));
         }
         Ok(by_leader)
     }
 
+    /// Notes a failure. After it has returned true, the partitions' time starts anew.
+    fn has_failed_for_too_long(&mut self, partitions: &[i32]) -> bool {
+        let since =
+            partitions.iter().map(|&it| *self.failing_since.entry(it).or_insert_with(Instant::now)).min();
+        let is_too_long = since.is_some_and(|since| since.elapsed() > self.retry_timeout);
+        if is_too_long {
+            self.failing_since.extend(partitions.iter().map(|&it| (it, Instant::now())));
+        }
+        is_too_long
+    }
+
     fn fetch(&mut self, leader: Arc<str>, wanted: Wanted) -> Result<Vec<Job>, Error> {
         let acknowledgements = self.held.take().map_or(Acknowledgements::new(), |(_, all)| all);
+        let partitions = wanted.partitions.clone();
         let (jobs, failure) = match self.exchange(&leader, &acknowledgements, Some(wanted)) {
             Ok(exchange) => {
                 self.held = (!exchange.acquired.is_empty()).then_some((leader, exchange.acquired));
+                self.renewal_interval = exchange.lock_duration / 3;
                 (exchange.jobs, exchange.fetch_error)
             }
             Err(error) => (Vec::new(), Some(error)),
         };
         self.stats.jobs += jobs.len() as u64;
         match failure.filter(|_| jobs.is_empty()) {
-            Some(error) if !error.is_retriable() => return Err(error.into()),
-            Some(error)
-                if self.failing_since.get_or_insert_with(Instant::now).elapsed() > self.retry_timeout =>
-            {
-                self.failing_since = None;
+            Some(error) if !error.is_retriable() || self.has_failed_for_too_long(&partitions) => {
                 return Err(error.into());
             }
             Some(_) => thread::sleep(RETRY_BACKOFF),
-            None => self.failing_since = None,
+            None => partitions.iter().for_each(|it| _ = self.failing_since.remove(it)),
         }
         Ok(jobs)
     }

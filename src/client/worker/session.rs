@@ -37,6 +37,7 @@ pub struct Exchange {
     pub jobs: Vec<Job>,
     /// The jobs' offsets, and those that have no job to hand out.
     pub acquired: Acknowledgements,
+    pub lock_duration: Duration,
     pub acknowledge_error: Option<ClientError>,
     pub fetch_error: Option<ClientError>,
 }
@@ -78,7 +79,8 @@ impl ShareSession {
         ClientError::check(response.error_code, response.error_message.as_ref(), || {
             format!("fetching jobs from {}", self.topic.name)
         })?;
-        let mut exchange = Exchange::default();
+        let lock_duration = Duration::from_millis(response.acquisition_lock_timeout_ms.max(0) as u64);
+        let mut exchange = Exchange { lock_duration, ..Exchange::default() };
         for partition in response.responses.iter().flat_map(|topic| &topic.partitions) {
             let check = |code, message: &Option<_>, verb| {
                 ClientError::check(code, message.as_ref(), || {

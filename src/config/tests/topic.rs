@@ -100,6 +100,8 @@ fn both_ends_of_every_range_fit_their_field() {
                     "broker.session.timeout.ms=2147483647",
                     "group.consumer.heartbeat.interval.ms=1",
                     "group.consumer.session.timeout.ms=2147483647",
+                    "group.share.heartbeat.interval.ms=1",
+                    "group.share.session.timeout.ms=2147483647",
                     &format!("{key}={end}"),
                 ];
                 let defaults = load(&settings).unwrap().topic_defaults;

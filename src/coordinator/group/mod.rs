@@ -41,7 +41,7 @@ pub use report::GroupReport;
 use share::ShareGroups;
 pub use share::{
     LoadedState, SHARE_ASSIGNOR, ShareHeartbeat, ShareHeartbeatResponse, ShareHold, ShareMemberDetails,
-    StatePages, StateVersion,
+    StatePages, StateVersion, check_share_group_id,
 };
 use topic_ids::TopicBindings;
 

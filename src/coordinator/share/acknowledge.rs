@@ -169,6 +169,10 @@ impl SharePartition {
     pub(super) fn release_locks(&mut self, locks: Vec<LockId>, time: Time) -> Outcomes {
         let mut outcomes = Outcomes::default();
         for lock in locks {
+            // The others time out later.
+            if self.is_congested() {
+                break;
+            }
             self.free_lock(lock, |span, settings| {
                 outcomes.free(span, AcknowledgeType::Release, settings, time)
             });

@@ -61,6 +61,10 @@ impl SharePartition {
     /// Takes in the records that are new, and drops those that the log no longer has. Returns the offsets for
     /// which that is done, and from which a fetch may now acquire.
     pub fn admit(&mut self, survey: &Survey) -> Range<i64> {
+        // The end has moved back during the read.
+        if survey.from > self.end {
+            return survey.from..survey.from;
+        }
         let (mut new, mut reached) = (Vec::new(), survey.from);
         for (offsets, found) in &survey.extents {
             let state = match *found {

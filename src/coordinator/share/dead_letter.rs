@@ -101,7 +101,10 @@ impl DeadLetterFormat {
             ("__dlq.errors.message", message),
         ];
         let copied = Some(record).filter(|_| self.copies_records);
-        let own = copied.into_iter().flat_map(|record| record.headers.clone());
+        // A record that was queued again has them from its last failure.
+        let is_added = |name: &[u8]| added.iter().any(|(it, _)| it.as_bytes() == name);
+        let own =
+            copied.into_iter().flat_map(|record| record.headers.clone()).filter(|(name, _)| !is_added(name));
         let headers: Vec<_> =
             own.chain(added.map(|(name, value)| (name.as_bytes(), Some(value.as_bytes())))).collect();
         builder.push(self.now_ms, copied.and_then(|it| it.key), copied.and_then(|it| it.value), &headers);

@@ -82,7 +82,22 @@ impl SharePartition {
         if settings != self.settings {
             self.review_from = Some(0);
         }
+        if settings.schedules_by_timestamp && !self.settings.schedules_by_timestamp {
+            self.forget_untouched_tail();
+        }
         self.settings = settings;
+    }
+
+    /// Moves the end back over the records that were read ahead of the workers, so that they are surveyed under the
+    /// present settings.
+    pub fn forget_untouched_tail(&mut self) {
+        let mut run = 0..0;
+        for span in self.spans.available_from(0).filter(|span| span.deliveries == 0) {
+            run = if span.first == run.end { run.start } else { span.first }..span.end();
+        }
+        if run.end == self.end {
+            self.cut_at(run.start);
+        }
     }
 
     /// Every record before this is finished.
@@ -113,8 +128,8 @@ impl SharePartition {
         self.discard(0..reached, |_| true)
     }
 
-    /// Call this after a load. The log may have lost its tail in an unclean election, and new records may
-    /// then get the same offsets.
+    /// Call this after a load. With `durability=write` the log may have lost its tail, and new records may then
+    /// have got the same offsets.
     pub fn cut_at(&mut self, log_end: i64) {
         self.discard(log_end..self.end, |_| true);
         self.end = self.end.min(log_end);
@@ -153,6 +168,7 @@ impl SharePartition {
         let lock_ms = self
             .locks
             .next_deadline()
+            .filter(|_| !self.is_congested())
             .map(|it| it.saturating_duration_since(time.now).as_micros().div_ceil(1000) as i64);
         let due_ms = self.spans.next_due_ms().map(|due_ms| due_ms.saturating_sub(time.wall_ms).max(0));
         let pass_ms = self.review_from.filter(|_| !self.is_congested()).map(|_| 0);

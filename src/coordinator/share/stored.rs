@@ -6,12 +6,15 @@ use serde::{Deserialize, Serialize};
 use super::span::{DeadLetterCause, Packed, RecordCounts, RecordState, Span};
 use super::{Holder, SharePartition, Time};
 use crate::coordinator::state_machine::RecordFormatError;
+use crate::protocol::types::LeaderEpoch;
 
 /// The order of the fields is the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ShareSummary {
     pub start: i64,
     pub end: i64,
+    /// No record before `end` was written in a later epoch. `None` after a reset.
+    pub leader_epoch: Option<LeaderEpoch>,
     pub counts: RecordCounts,
     /// Why dead letters cannot be written or new records are not read, for the operator.
     pub problem: Option<String>,

@@ -7,9 +7,6 @@ use bytes::Bytes;
 use crate::protocol::record::{self, BatchError, BatchHeader, Codec, Inflater};
 use crate::protocol::types::ProducerId;
 
-/// A survey ends early with this many, since a compressed batch can hold millions of different timestamps.
-const MAX_EXTENTS: usize = 16_384;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Found {
     /// A gap, a marker or an aborted batch.
@@ -25,6 +22,8 @@ pub struct SurveyRules {
     pub known_end: i64,
     /// A record with a later timestamp is not due yet.
     pub latest_due_ms: i64,
+    /// The survey ends early with this many.
+    pub max_extents: usize,
     /// Each aborted transaction's producer, and its offsets up to its marker.
     pub aborted: Vec<(ProducerId, Range<i64>)>,
     pub max_inflated_bytes: usize,
@@ -50,12 +49,15 @@ pub struct Survey {
     pub(super) from: i64,
     /// They follow each other without gaps.
     pub(super) extents: Vec<(Range<i64>, Found)>,
+    max_extents: usize,
 }
 
 impl Survey {
     pub fn of(batches: &[(BatchHeader, Bytes)], mut rules: SurveyRules) -> Self {
-        let (mut this, mut inflater) =
-            (Self { from: rules.offsets.start, extents: Vec::new() }, Inflater::default());
+        let (mut this, mut inflater) = (
+            Self { from: rules.offsets.start, extents: Vec::new(), max_extents: rules.max_extents },
+            Inflater::default(),
+        );
         rules.aborted.sort_unstable_by_key(|(producer, offsets)| (*producer, offsets.end));
         for (header, batch) in batches {
             let (first, end) = (header.base_offset.0, header.next_offset().0);
@@ -99,7 +101,7 @@ impl Survey {
 
     fn extend_to(&mut self, end: i64, found: Found) {
         let start = self.extents.last().map_or(self.from, |(offsets, _)| offsets.end);
-        if end <= start || self.extents.len() == MAX_EXTENTS {
+        if end <= start || self.extents.len() == self.max_extents {
             return;
         }
         match self.extents.last_mut().filter(|(_, last)| *last == found) {

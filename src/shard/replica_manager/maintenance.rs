@@ -14,9 +14,10 @@ use futures::{StreamExt, stream};
 use super::ReplicaManager;
 use super::alter_isr::ISR_CHECK_INTERVAL;
 use super::rebuild::HEALTH_CHECK_INTERVAL;
+use crate::config::TopicKind;
 use crate::replication::partition::Partition;
 use crate::runtime::io::unless;
-use crate::storage::log::{CompactionLimits, Log, LogError};
+use crate::storage::log::{CompactionLimits, Log, LogError, RetentionHold};
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -99,17 +100,33 @@ impl ReplicaManager {
     }
 
     pub(super) async fn enforce_retention_of(&self, wanted: impl Fn(&Log) -> bool) {
-        let is_wanted = |partition: &Partition| partition.log().is_ok_and(|log| wanted(log));
-        let keys: Vec<_> =
-            self.partitions.borrow().iter().filter(|(_, it)| is_wanted(it)).map(|(key, _)| *key).collect();
-        let Some(find_holds) = self.find_retention_holds.get().filter(|_| !keys.is_empty()) else { return };
-        let (Some(holds), mut pacer) = (find_holds().await, self.shard.io.pacer()) else { return };
-        for key in keys {
-            if let Ok(log) = self.partition(key).and_then(|partition| partition.log().cloned()) {
-                drop(log.enforce_retention(holds(key)).await);
-            }
+        let mut pacer = self.shard.io.pacer();
+        for (log, hold) in self.logs_with_holds(wanted).await {
+            drop(log.enforce_retention(hold).await);
             pacer.pace().await;
         }
+    }
+
+    /// While the holds are unknown, it gives only the coordinators' own logs, which they may need to recover.
+    async fn logs_with_holds(&self, wanted: impl Fn(&Log) -> bool) -> Vec<(Rc<Log>, RetentionHold)> {
+        let wanted_log = |partition: &Partition| partition.log().ok().filter(|log| wanted(log)).cloned();
+        let logs = Vec::from_iter(
+            self.partitions
+                .borrow()
+                .iter()
+                .filter_map(|(key, partition)| Some((*key, wanted_log(partition)?))),
+        );
+        let is_internal = |log: &Log| log.config().kind == TopicKind::Coordinator;
+        let holds =
+            match self.find_retention_holds.get().filter(|_| logs.iter().any(|(_, log)| !is_internal(log))) {
+                Some(find_holds) => find_holds().await,
+                None => None,
+            };
+        let with_hold = |(key, log): (_, Rc<Log>)| {
+            let hold = if is_internal(&log) { RetentionHold::NONE } else { holds.as_ref()?(key) };
+            Some((log, hold))
+        };
+        logs.into_iter().filter_map(with_hold).collect()
     }
 
     /// A change of the backoff ends the pause.
@@ -126,10 +143,13 @@ impl ReplicaManager {
     async fn compact_logs(&self) {
         let (mut has_worked, mut pacer) = (true, self.shard.io.pacer());
         while std::mem::take(&mut has_worked) && !self.shard.stopping.is_set() {
-            for log in self.logs(|log| log.config().compact) {
+            for (log, hold) in self.logs_with_holds(|log| log.config().compact).await {
                 let map_bytes = self.shard.dynamic_settings().cleaner_buffer_bytes / self.shard.count;
-                let limits =
-                    CompactionLimits { map_bytes, max_inflated_bytes: self.shard.config.max_inflated_bytes };
+                let limits = CompactionLimits {
+                    map_bytes,
+                    max_inflated_bytes: self.shard.config.max_inflated_bytes,
+                    hold,
+                };
                 match log.compact(limits).await {
                     Ok(did_a_pass) => has_worked |= did_a_pass,
                     Err(LogError::Closed) => {}

@@ -15,6 +15,7 @@ const MAX_PARTITIONS: usize = 100_000;
 /// Without Kafka's metadata, this many producer ids after the greatest one seen are assumed to be in use.
 const UNSEEN_PRODUCER_IDS: i64 = 1_000_000;
 const COMPACTED_BY_KAFKA: [&str; 2] = ["__consumer_offsets", "__transaction_state"];
+const KAFKA_SHARE_STATE_TOPIC: &str = "__share_group_state";
 
 /// An offset for each partition, keyed by the name of its directory.
 type CheckpointOffsets = BTreeMap<String, Offset>;
@@ -102,6 +103,11 @@ impl KafkaLogDir {
             }
         } else {
             source.infer_topics_from_dirs(disk, partition_names, report)?;
+        }
+        if source.topics.keys().any(|name| &**name == KAFKA_SHARE_STATE_TOPIC) {
+            report.not_taken.push(
+                "the positions of share groups; set them with `ringlane group reset --share` before workers start".into(),
+            );
         }
         Ok(source)
     }

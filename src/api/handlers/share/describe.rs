@@ -8,7 +8,6 @@ use kafka_protocol::messages::share_group_describe_response::{
 use kafka_protocol::messages::{ApiKey, ShareGroupDescribeRequest, ShareGroupDescribeResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::admit;
 use crate::api::handlers::groups::submit;
 use crate::api::shared::item_error::ItemError;
 use crate::api::{AclResource, ConnectionContext};
@@ -37,7 +36,6 @@ pub async fn handle(
 }
 
 async fn describe(ctx: &ConnectionContext, name: &str) -> Result<DescribedGroup, ItemError> {
-    admit(ctx, API, name)?;
     let group = submit(ctx, API, name, |coordinator, id| {
         coordinator.read(move |groups, _| Ok(groups.describe_share_group(&id)))
     });

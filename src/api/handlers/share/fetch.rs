@@ -32,6 +32,10 @@ const SPARE_BYTES: usize = 5 << 20;
 /// How long a fetch waits for memory at least.
 const MEMORY_TIMEOUT: Duration = Duration::from_millis(100);
 
+/// A pause also holds up acknowledgements, so it is well below the shortest lock. A fetch gets nothing until the
+/// whole debt is paid.
+const MAX_THROTTLE: Duration = Duration::from_millis(250);
+
 struct Fetch {
     operation: ShareOperation,
     partitions: Vec<PartitionKey>,
@@ -90,9 +94,10 @@ pub async fn handle(
     }
     ctx.leader_wait.note_produce_or_fetch();
     let quota = ctx.quota(&head, QuotaType::Fetch);
-    operation.response.throttle_time_ms = ctx.throttle(quota, 0).await?;
+    operation.response.throttle_time_ms = ctx.throttle_at_most(quota, 0, MAX_THROTTLE).await?;
     let is_closing = request.share_session_epoch == CLOSING_EPOCH;
-    let may_acquire = request.max_records > 0 && !is_closing && operation.response.throttle_time_ms == 0;
+    let wants_records = request.max_records > 0 && !is_closing && operation.response.throttle_time_ms == 0;
+    let may_acquire = wants_records && request.max_bytes > 0;
     // At most one second's quota is read, so that throttle times stay short.
     let limits = [
         shard.dynamic_settings().fetch_max_bytes,
@@ -114,7 +119,15 @@ pub async fn handle(
     if is_closing {
         fetch.operation.end_session().await;
     }
-    Ok(HandlerResponse::Later(fetch.finish(first).map(|response| response.map(Some)).boxed_local()))
+    let ctx = ctx.clone();
+    let response = async move {
+        // No record fits. It waits as if there were none, or the client would ask again at once.
+        if wants_records && !may_acquire {
+            ctx.shard.io.timeout(Duration::from_millis(wait_ms), ctx.closing.wait()).await;
+        }
+        fetch.finish(first).await.map(Some)
+    };
+    Ok(HandlerResponse::Later(response.boxed_local()))
 }
 
 fn check(request: &ShareFetchV2) -> Result<(), Error> {
@@ -243,9 +256,9 @@ impl Fetch {
         let size_bytes =
             response.partitions.values().flat_map(|it| &it.records).map(|chunk| chunk.len()).sum();
         io.metrics().add(Counter::FetchedBytes, size_bytes);
-        response.throttle_time_ms = response
-            .throttle_time_ms
-            .max(ctx.throttle(self.quota.filter(|_| size_bytes > 0), size_bytes).await?);
+        response.throttle_time_ms = response.throttle_time_ms.max(
+            ctx.throttle_at_most(self.quota.filter(|_| size_bytes > 0), size_bytes, MAX_THROTTLE).await?,
+        );
         if let Some(session) =
             ctx.share_sessions.borrow_mut().get_mut(&self.operation.session).filter(|_| size_bytes > 0)
         {

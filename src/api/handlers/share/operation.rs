@@ -12,6 +12,7 @@ use super::{admit, check_member_id, invalid_request};
 use crate::api::handlers::metadata::describe_broker;
 use crate::api::shared::share_sessions::SessionKey;
 use crate::api::{ConnectionContext, EncodedResponse, FatalRequestError};
+use crate::coordinator::group::check_share_group_id;
 use crate::coordinator::share::{AcknowledgeType, Acknowledgement, Holder};
 use crate::coordinator::{AcquisitionLimits, ShareOutcome, ShareRequest, ShareWork};
 use crate::protocol::types::{Error, ErrorCode, LeaderEpoch, PartitionKey, ShardId};
@@ -22,6 +23,8 @@ use crate::shard::{ShardGone, Sharded, TopicRef};
 const RENEWAL_SINCE: i16 = 2;
 /// More than one worker can hold in a partition.
 const MAX_ACKNOWLEDGEMENTS: usize = 20_000;
+/// In one request. Each takes far more memory than the byte that it may have in the request.
+const MAX_TOTAL_ACKNOWLEDGEMENTS: usize = 200_000;
 
 /// The first offset, the last offset, and one type for all of them or one for each.
 pub type AcknowledgementBatch<'a> = (i64, i64, &'a [i8]);
@@ -35,6 +38,7 @@ pub fn session_key(
     let [group, member] = [group, member].map(|id| id.map_or("", |id| id));
     admit(ctx, api, group)?;
     check_member_id(member)?;
+    check_share_group_id(group)?;
     Ok((group.into(), member.to_owned()))
 }
 
@@ -59,6 +63,7 @@ pub struct ShareOperation {
     holder: Holder,
     /// Those that have not been sent to their shards yet.
     acknowledgements: BTreeMap<PartitionKey, Vec<Acknowledgement>>,
+    acknowledgement_count: usize,
     /// What the session has just added.
     pub new_partitions: BTreeSet<PartitionKey>,
     pub response: ShareResponseData,
@@ -76,7 +81,17 @@ impl ShareOperation {
             .lock_duration_ms(ctx.shard.router.borrow().image().policy().group_settings.get(&*session.0));
         let (acknowledgements, new_partitions, outcomes) = Default::default();
         let response = ShareResponseData { lock_timeout_ms, ..ShareResponseData::default() };
-        Self { ctx: ctx.clone(), head, session, holder, acknowledgements, new_partitions, response, outcomes }
+        Self {
+            ctx: ctx.clone(),
+            head,
+            session,
+            holder,
+            acknowledgements,
+            acknowledgement_count: 0,
+            new_partitions,
+            response,
+            outcomes,
+        }
     }
 
     /// One invalid batch refuses all of its partition's.
@@ -89,7 +104,10 @@ impl ShareOperation {
         let (all, may_renew) =
             (self.acknowledgements.entry(key).or_default(), is_renewal && self.head.version >= RENEWAL_SINCE);
         let response = self.response.partitions.entry(key).or_default();
-        let added = batches.try_for_each(|batch| add_batch(all, batch, may_renew));
+        let other_count = self.acknowledgement_count - all.len();
+        let max_count = MAX_ACKNOWLEDGEMENTS.min(MAX_TOTAL_ACKNOWLEDGEMENTS - other_count);
+        let added = batches.try_for_each(|batch| add_batch(all, batch, may_renew, max_count));
+        self.acknowledgement_count = other_count + all.len();
         response.acknowledge_error = response.acknowledge_error.take().or(added.err().map(invalid_request));
         if all.is_empty() || response.acknowledge_error.is_some() {
             self.acknowledgements.remove(&key);
@@ -278,6 +296,7 @@ fn add_batch(
     all: &mut Vec<Acknowledgement>,
     (first, last, types): AcknowledgementBatch<'_>,
     may_renew: bool,
+    max_count: usize,
 ) -> Result<(), &'static str> {
     if first < all.last().map_or(0, |(offsets, _)| offsets.end) || last < first || last == i64::MAX {
         return Err("the acknowledged offsets must ascend without overlapping");
@@ -291,8 +310,8 @@ fn add_batch(
         if kind == AcknowledgeType::Renew && !may_renew {
             return Err("a request that renews locks needs version 2, and must say that it does");
         }
-        if all.len() == MAX_ACKNOWLEDGEMENTS {
-            return Err("it acknowledges more records than a member can hold");
+        if all.len() == max_count {
+            return Err("it has too many ranges of acknowledgements");
         }
         let end = if types.len() == 1 { last + 1 } else { start + same.len() as i64 };
         all.push((std::mem::replace(&mut start, end)..end, kind));

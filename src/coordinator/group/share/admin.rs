@@ -76,6 +76,9 @@ impl GroupCoordinator {
         if self.by_id.contains_key(id) || self.share.contains(id) {
             self.check_empty_share_group(id)?;
         }
+        if starts.is_empty() {
+            return Ok(());
+        }
         self.ensure_share_group(id, 0)?;
         let group = self.share.by_id.get_mut(id).expect("the group was found or created");
         group.raise_epoch(id, &self.topics.image, step);
@@ -106,13 +109,16 @@ impl GroupCoordinator {
         topics: &BTreeSet<TopicId>,
         step: &mut Step<'_>,
     ) -> Result<BTreeSet<TopicId>, Error> {
-        let found = self
+        let found: BTreeSet<_> = self
             .check_empty_share_group(id)?
             .states
             .keys()
             .map(|key| key.topic)
             .filter(|it| topics.contains(it))
             .collect();
+        if found.is_empty() {
+            return Ok(found);
+        }
         self.remove_share_states(id, |key, _| topics.contains(&key.topic), step);
         let group = self.share.by_id.get_mut(id).expect("the group was just found");
         group.raise_epoch(id, &self.topics.image, step);

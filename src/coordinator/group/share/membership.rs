@@ -39,6 +39,16 @@ pub struct ShareHeartbeatResponse {
     pub assignment: Option<Partitions>,
 }
 
+pub fn check_share_group_id(id: &str) -> Result<(), Error> {
+    if (1..=MAX_SHARE_GROUP_ID_BYTES).contains(&id.len()) {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorCode::InvalidRequest,
+        format!("a share group's id has 1 to {MAX_SHARE_GROUP_ID_BYTES} bytes"),
+    ))
+}
+
 impl ShareGroup {
     pub(super) fn epoch(&self) -> i32 {
         self.record.as_ref().map_or(0, |record| record.epoch)
@@ -204,10 +214,7 @@ impl GroupCoordinator {
 
     /// The caller goes on to store a group that this has created.
     pub(super) fn ensure_share_group(&mut self, id: &str, growth_bytes: usize) -> Result<(), Error> {
-        if id.is_empty() || id.len() > MAX_SHARE_GROUP_ID_BYTES {
-            let problem = format!("a share group's id has 1 to {MAX_SHARE_GROUP_ID_BYTES} bytes");
-            return Err(Error::new(ErrorCode::InvalidRequest, problem));
-        }
+        check_share_group_id(id)?;
         if !self.has_room_for(id, self.share.contains(id), growth_bytes) {
             let problem = "the coordinator has reached its share of max.groups or max.groups.bytes";
             return Err(Error::new(ErrorCode::PolicyViolation, problem));

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use admin::{ShareGroupReport, ShareMemberDetails};
-pub use membership::{SHARE_ASSIGNOR, ShareHeartbeat, ShareHeartbeatResponse};
+pub use membership::{SHARE_ASSIGNOR, ShareHeartbeat, ShareHeartbeatResponse, check_share_group_id};
 pub use records::ShareRecordKey;
 use serde::{Deserialize, Serialize};
 pub use states::{LoadedState, ShareHold, StatePages, StateVersion};

@@ -3,6 +3,8 @@
 //! Each load, reset or deletion starts a new *state epoch*, and so fences whoever loaded the state before. Within an
 //! epoch the updates are numbered, so one that is repeated or delayed does no harm.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -268,15 +270,18 @@ impl GroupCoordinator {
                 let Some(StateRecordValue { summary: Some(summary), updated_ms, .. }) = &state.record else {
                     continue;
                 };
+                // Also without unfinished records, since the answer is used for a while.
                 let is_recent = step.wall_ms.saturating_sub(*updated_ms) < self.config.retention_ms;
-                if summary.counts.unsettled() > 0 || summary.counts.available > 0 && is_recent {
+                if summary.counts.unsettled() > 0 || is_recent {
                     holds.push(ShareHold::From(*key, Offset(summary.start)));
                 }
             }
-            let names = group.record.iter().flat_map(|record| record.subscribed_at.keys());
-            let scheduled =
-                names.filter(|_| settings.schedules_by_timestamp).filter_map(|name| image.topic(name));
-            holds.extend(scheduled.map(|topic| ShareHold::Scheduled(topic.id)));
+            if settings.schedules_by_timestamp {
+                let names = group.record.iter().flat_map(|record| record.subscribed_at.keys());
+                let subscribed = names.filter_map(|name| image.topic(name)).map(|topic| topic.id);
+                let topics = BTreeSet::from_iter(subscribed.chain(group.states.keys().map(|key| key.topic)));
+                holds.extend(topics.into_iter().map(ShareHold::Scheduled));
+            }
         }
         holds
     }

@@ -7,6 +7,7 @@ mod memory;
 mod offsets;
 mod random;
 mod rebalances;
+mod share_groups;
 mod topics;
 
 use std::time::Duration;
@@ -68,7 +69,7 @@ impl Rig {
     }
 
     fn step<T>(&mut self, work: impl FnOnce(&mut GroupCoordinator, &mut Step<'_>) -> T) -> T {
-        let mut outbox = RecordOutbox::after(Offset(0));
+        let mut outbox = RecordOutbox::after(Offset(self.log.len() as i64));
         self.groups.on_metadata_image(&self.image, self.now);
         let outcome =
             work(&mut self.groups, &mut Step { now: self.now, wall_ms: self.wall_ms, outbox: &mut outbox });

@@ -17,6 +17,10 @@ use crate::storage::log::{LogError, ReadLimits, ReadPattern, Records};
 const GATHERING_TIME: Duration = Duration::from_millis(10);
 /// One that finds only records that are not due gives up its turn and its memory after this.
 const SEARCH_TIME: Duration = Duration::from_millis(50);
+/// Of one survey, since a compressed batch can hold millions of different timestamps.
+const MAX_EXTENTS: usize = 16_384;
+/// The same while memory is short.
+const FRUGAL_EXTENTS: usize = 256;
 const MAX_READ_BYTES: usize = 1 << 20;
 /// A smaller batch is sent whole, even for one record.
 const MIN_EXCERPTED_BYTES: usize = 2048;
@@ -195,6 +199,7 @@ impl ShareLeader {
             offsets: from..records.next.0,
             known_end,
             latest_due_ms: if schedules { self.io().wall_ms() } else { i64::MAX },
+            max_extents: if self.is_short_of_memory() { FRUGAL_EXTENTS } else { MAX_EXTENTS },
             aborted: records.aborted.iter().map(|it| (it.producer, it.first.0..it.marker.0)).collect(),
             max_inflated_bytes: self.coordinators.shard.config.max_inflated_bytes,
         };

@@ -15,6 +15,7 @@ use crate::shard::TopicRef;
 use crate::storage::log::{IsolationLevel, ReadLimits, ReadPattern};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(20);
 const READ: ReadLimits =
     ReadLimits { max_bytes: 128 << 10, pattern: ReadPattern::Scattered, ..ReadLimits::STEP };
 
@@ -22,14 +23,15 @@ impl ShareLeader {
     pub(super) async fn write_dead_letters(&self) {
         loop {
             self.changed.until(|| self.inspect(|share| share.counts().dead_letters > 0)).await;
-            let mut problem = None;
+            let (mut problem, started) = (None, self.io().now());
             let problem = Box::pin(self.write_pending_dead_letters(&mut problem)).await.err().or(problem);
             let has_failed = problem.is_some();
             self.dead_letter_problem
                 .replace(problem.map(|it| format!("dead letters are waiting, since {it}")));
             self.flush();
             if has_failed {
-                self.io().sleep(RETRY_AFTER).await;
+                // Many records that cannot be copied must not keep the shard busy.
+                self.io().sleep((10 * (self.io().now() - started)).clamp(RETRY_AFTER, MAX_RETRY_AFTER)).await;
                 if self.inspect(|share| share.counts().dead_letters == 0) {
                     self.dead_letter_problem.take();
                 }

@@ -1,4 +1,4 @@
-//! Keeps retention away from the records that share groups still wait for.
+//! Keeps retention and compaction away from the records that share groups still wait for.
 //!
 //! Followers have retention too, and a leader may not have loaded a share partition. So each pass asks the
 //! coordinators. None is asked unless a group's settings let records wait.
@@ -21,7 +21,7 @@ use crate::storage::log::RetentionHold;
 
 #[derive(Default)]
 pub(super) struct KnownHolds {
-    /// The last response for each state partition. No record starts to wait while its coordinator is away.
+    /// The last response for each state partition. It errs on the safe side, since a group's start only rises.
     by_state_partition: RefCell<BTreeMap<usize, Vec<ShareHold>>>,
     is_paused: Cell<bool>,
 }

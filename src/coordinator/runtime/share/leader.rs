@@ -16,9 +16,9 @@ use crate::runtime::metrics::Counter;
 use crate::storage::log::IsolationLevel;
 
 /// The approximate size of a share partition without records, including its task.
-const OVERHEAD_BYTES: usize = 4096;
+pub(super) const OVERHEAD_BYTES: usize = 4096;
 /// A share partition below this size reads new records even while memory is short.
-const SMALL_STATE_BYTES: usize = 32 << 10;
+const SMALL_STATE_BYTES: usize = 8 << 10;
 
 /// Completes when a change is committed. If it is cancelled, the change may or may not be.
 pub type Commit = oneshot::Receiver<()>;
@@ -37,7 +37,8 @@ pub(super) struct ShareLeader {
     pub refusal: Cell<Option<ErrorCode>>,
     has_ended: Cell<bool>,
     policy: RefCell<Arc<Policy>>,
-    memory: RefCell<Permit>,
+    _entry_memory: Permit,
+    record_memory: RefCell<Permit>,
     pub last_used: Cell<Instant>,
     /// Raised after each step.
     pub changed: Signal,
@@ -78,7 +79,8 @@ impl ShareLeader {
             refusal: Cell::default(),
             has_ended: Cell::default(),
             policy: RefCell::new(shard.router.borrow().image().policy().clone()),
-            memory: RefCell::new(all.memory.overdraw(OVERHEAD_BYTES)),
+            _entry_memory: all.entry_memory.overdraw(OVERHEAD_BYTES),
+            record_memory: RefCell::new(all.record_memory.overdraw(0)),
             last_used: Cell::new(shard.io.now()),
             changed: Signal::default(),
             is_reading: Cell::default(),
@@ -151,7 +153,7 @@ impl ShareLeader {
     }
 
     pub fn charge_for(&self, share: &SharePartition) {
-        self.memory.borrow_mut().resize(OVERHEAD_BYTES + share.size_bytes());
+        self.record_memory.borrow_mut().resize(share.size_bytes());
     }
 
     /// Covers every step so far, once [`Self::flush`] has been called.
@@ -177,8 +179,11 @@ impl ShareLeader {
     }
 
     pub fn may_grow(&self, share: &SharePartition) -> bool {
-        share.size_bytes() < SMALL_STATE_BYTES
-            || !self.coordinators.share.is_short_of_memory() && !self.is_coordinator_short_of_memory.get()
+        share.size_bytes() < SMALL_STATE_BYTES || !self.is_short_of_memory()
+    }
+
+    pub fn is_short_of_memory(&self) -> bool {
+        self.coordinators.share.is_short_of_memory() || self.is_coordinator_short_of_memory.get()
     }
 
     /// Where a fetch that has got as far as `from` should read, if it could get anything.

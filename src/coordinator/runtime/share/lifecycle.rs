@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::{join3, select};
 
-use super::leader::{ShareLeader, isolation_of};
+use super::leader::{OVERHEAD_BYTES, ShareLeader, isolation_of};
 use super::messages::{ShareRpcResponse, StateRequest};
 use crate::config::{AutoOffsetReset, ShareSettings};
 use crate::coordinator::group::{LoadedState, StateVersion};
@@ -39,7 +39,7 @@ impl Coordinators {
         }
         let partition = self.replicas.partition(key).map_err(|_| ErrorCode::NotLeaderOrFollower)?;
         let epoch = partition.leader_epoch().map_err(|error| error.code())?;
-        if self.share.memory.is_exhausted() {
+        if !self.has_room_for_share_entries(OVERHEAD_BYTES) {
             return Err(ErrorCode::ReplicaNotAvailable);
         }
         let leader = Rc::new(ShareLeader::new(self, group.clone(), key, partition, epoch));
@@ -138,7 +138,9 @@ impl ShareLeader {
         if self.has_ended() {
             return Err(ErrorCode::NotLeaderOrFollower);
         }
-        share.cut_at(log.end_offset().0);
+        let epoch_end = summary.as_ref().and_then(|it| log.end_of_epoch(it.leader_epoch?));
+        share.cut_at(epoch_end.map_or(log.end_offset(), |(_, end)| end).0);
+        share.forget_untouched_tail();
         let incarnations = Vec::from_iter(
             self.coordinators.shard.router.borrow().image().brokers().map(|it| it.incarnation),
         );

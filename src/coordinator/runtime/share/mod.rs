@@ -37,11 +37,16 @@ use crate::shard::Shard;
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
 const KEEP_LOADED_INTERVAL: Duration = Duration::from_secs(5);
 
+/// A partition, and a group's id.
+type SharePartitionKey = (PartitionKey, Arc<str>);
+
 pub(super) struct SharePartitions {
-    leaders: RefCell<BTreeMap<(PartitionKey, Arc<str>), Rc<ShareLeader>>>,
+    leaders: RefCell<BTreeMap<SharePartitionKey, Rc<ShareLeader>>>,
     load_count: Cell<u64>,
-    /// For share partitions, their stored states and share sessions. The caches shrink by what is taken.
-    memory: Semaphore,
+    /// For unfinished records, at their leaders and their coordinators. The caches shrink by what is taken.
+    record_memory: Semaphore,
+    /// For share sessions, and for share partitions without their records. The two have one capacity in common.
+    entry_memory: Semaphore,
     connections: RpcConnections<ShareRpc, ShareRpcResult>,
     holds: holds::KnownHolds,
 }
@@ -51,31 +56,41 @@ impl SharePartitions {
         Self {
             leaders: RefCell::default(),
             load_count: Cell::new(0),
-            memory: Semaphore::new(shard.budget.max_share_state_bytes()),
+            record_memory: Semaphore::new(shard.budget.max_share_state_bytes() / 8 * 7),
+            entry_memory: Semaphore::new(shard.budget.max_share_state_bytes()),
             connections: RpcConnections::new(LinkPurpose::ShareGroups),
             holds: holds::KnownHolds::default(),
         }
     }
 
-    /// The last eighth is left for new sessions, and for share partitions that have few unfinished records.
+    fn used_bytes(&self) -> usize {
+        self.record_memory.taken() + self.entry_memory.taken()
+    }
+
     fn is_short_of_memory(&self) -> bool {
-        self.memory.taken() >= self.memory.capacity() / 8 * 7
+        self.used_bytes() >= self.record_memory.capacity()
     }
 }
 
 impl Coordinators {
-    pub fn share_memory(&self) -> &Semaphore {
-        &self.share.memory
+    pub fn share_entry_memory(&self) -> &Semaphore {
+        &self.share.entry_memory
+    }
+
+    /// Records never take the last eighth, even if a failover has brought more of them: only workers can free them.
+    pub fn has_room_for_share_entries(&self, bytes: usize) -> bool {
+        let SharePartitions { record_memory: records, entry_memory: entries, .. } = &self.share;
+        records.taken().min(records.capacity()) + entries.taken() + bytes <= entries.capacity()
     }
 
     pub(super) async fn maintain_share_partitions(self: Rc<Self>) {
-        let (io, mut stored_states) = (&self.shard.io, self.share.memory.overdraw(0));
+        let (io, mut stored_states) = (&self.shard.io, self.share.record_memory.overdraw(0));
         let mut next_reminder = io.now();
         while io.timeout(MAINTENANCE_INTERVAL, self.shard.stopping.wait()).await.is_none() {
             let coordinators = self.groups.all_slots().into_iter().flatten();
             stored_states
                 .resize(coordinators.map(|it| it.step(|groups, _| groups.share_state_bytes())).sum());
-            self.replicas.log_manager.lend_cache(self.share.memory.taken());
+            self.replicas.log_manager.lend_cache(self.share.used_bytes());
             if stored_states.units() > 0 && io.now() >= next_reminder {
                 next_reminder = io.now() + KEEP_LOADED_INTERVAL;
                 io.spawn("share reminders", self.clone().remind_leaders());

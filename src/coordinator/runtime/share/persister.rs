@@ -59,7 +59,13 @@ impl ShareLeader {
             "no new records are read, since unfinished ones fill the memory for share groups (memory.limit.bytes)".to_owned()
         });
         let problem = self.dead_letter_problem.borrow().clone().or(memory);
-        ShareSummary { start: share.start(), end: share.end(), counts: share.counts(), problem }
+        ShareSummary {
+            start: share.start(),
+            end: share.end(),
+            leader_epoch: Some(self.epoch),
+            counts: share.counts(),
+            problem,
+        }
     }
 
     fn report_problem(&self, old: Option<String>, new: &Option<String>) {
@@ -83,7 +89,14 @@ impl ShareLeader {
                     }
                     return Some(());
                 }
-                Err(ErrorCode::FencedStateEpoch | ErrorCode::MessageTooLarge) => return None,
+                Err(ErrorCode::FencedStateEpoch) => return None,
+                Err(ErrorCode::MessageTooLarge) => {
+                    tracing::warn!(
+                        "{} is loaded again, since one change was too large to store",
+                        self.name()
+                    );
+                    return None;
+                }
                 _ if self.has_ended() => return None,
                 _ => self.is_stalled.set(true),
             }

@@ -205,3 +205,14 @@ fn records_that_were_never_sent_keep_their_delivery_count() {
     rig.share.revoke(lock);
     assert_eq!(rig.fetch(3, 9), [(1..2, 1)]);
 }
+
+#[test]
+fn records_that_were_read_ahead_wait_once_scheduling_is_turned_on() {
+    let mut rig = Rig::new(&[]);
+    rig.append([0, 0, 500, 0]);
+    assert_eq!(rig.fetch(1, 1), [(0..1, 1)]);
+    rig.share.set_settings(settings(&[("share.schedule.by.timestamp", "true")]));
+    assert_eq!(rig.fetch(1, 10), [(1..2, 1), (3..4, 1)]);
+    rig.wait_ms(500);
+    assert_eq!(rig.fetch(1, 10), [(2..3, 1)]);
+}

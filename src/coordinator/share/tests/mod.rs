@@ -68,6 +68,7 @@ impl Rig {
                 offsets: from..self.log_end,
                 known_end,
                 latest_due_ms: if schedules { self.time.wall_ms } else { i64::MAX },
+                max_extents: 16_384,
                 aborted: self.aborted.clone(),
                 max_inflated_bytes: 1 << 20,
             };

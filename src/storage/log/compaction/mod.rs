@@ -23,7 +23,7 @@ use super::file_names::FileKind;
 use super::segment::Segment;
 use super::segment::scanner::{BatchScanner, STEP_BYTES, offset_limit_of};
 use super::segment::summary::SegmentSummary;
-use super::{Log, LogError};
+use super::{Log, LogError, RetentionHold};
 use crate::config::TopicKind;
 use crate::protocol::types::Offset;
 
@@ -33,6 +33,7 @@ const MIN_STATE_TOPIC_SEGMENT_BYTES: u64 = 256 << 10;
 pub struct CompactionLimits {
     pub map_bytes: usize,
     pub max_inflated_bytes: usize,
+    pub hold: RetentionHold,
 }
 
 type SealedSegment = (Rc<Segment>, SegmentSummary);
@@ -50,7 +51,8 @@ impl Log {
     /// Runs one pass if one is due, and says whether it did. Only one call at a time.
     pub async fn compact(&self, limits: CompactionLimits) -> Result<bool, LogError> {
         self.health()?;
-        let Some(pass) = self.plan_pass().await.map_err(|error| self.offline_if_fatal(error))? else {
+        let Some(pass) = self.plan_pass(limits.hold).await.map_err(|error| self.offline_if_fatal(error))?
+        else {
             return Ok(false);
         };
         match self.run_pass(&pass, limits).await {
@@ -61,7 +63,7 @@ impl Log {
         }
     }
 
-    async fn plan_pass(&self) -> Result<Option<CompactionPass>, LogError> {
+    async fn plan_pass(&self, hold: RetentionHold) -> Result<Option<CompactionPass>, LogError> {
         let (config, now_ms) = (self.config.get(), self.manager.io.wall_ms());
         if !config.compact {
             return Ok(None);
@@ -82,6 +84,7 @@ impl Log {
         for segment in &all[..all.len() - 1] {
             let summary = self.load_summary(segment).await?;
             if summary.next > self.last_stable_offset()
+                || hold.covers(&summary, now_ms)
                 || config.min_compaction_lag_ms > 0
                     && now_ms.saturating_sub(summary.max_timestamp) < config.min_compaction_lag_ms
             {

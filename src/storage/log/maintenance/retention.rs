@@ -10,7 +10,7 @@ use crate::storage::log::segment::Segment;
 use crate::storage::log::segment::summary::SegmentSummary;
 use crate::storage::log::{Log, LogError};
 
-/// Records that retention must leave, because they still have to be delivered.
+/// Records that retention and compaction must leave, because they still have to be delivered.
 #[derive(Clone, Copy)]
 pub struct RetentionHold {
     /// Every record from here on is kept.
@@ -21,6 +21,11 @@ pub struct RetentionHold {
 
 impl RetentionHold {
     pub const NONE: Self = Self { from: None, is_scheduled: false };
+
+    pub(in crate::storage::log) fn covers(self, segment: &SegmentSummary, now_ms: i64) -> bool {
+        self.from.is_some_and(|from| segment.next > from)
+            || self.is_scheduled && segment.max_timestamp > now_ms
+    }
 }
 
 impl Log {
@@ -71,9 +76,7 @@ impl Log {
             };
             let is_too_old =
                 config.retention_ms.is_some_and(|limit| now_ms.saturating_sub(newest_ms) > limit);
-            let is_held =
-                hold.from.is_some_and(|from| summary.next > from) || hold.is_scheduled && newest_ms > now_ms;
-            if is_held
+            if hold.covers(&summary, now_ms)
                 || summary.next > self.last_stable_offset()
                 || !is_too_old && config.retention_bytes.is_none_or(|limit| total_bytes < limit)
             {

@@ -3,12 +3,13 @@
 use super::audit::unpack;
 use super::model::BatchSpec;
 use super::rig::Action::{self, *};
-use super::rig::{LARGE_MAP_BYTES, Rig, config};
+use super::rig::{LARGE_MAP_BYTES, Rig, compaction_limits, config};
 use super::scenarios::batches;
 use crate::config::Durability;
 use crate::protocol::record::Codec;
 use crate::protocol::types::Offset;
 use crate::storage::log::ReadLimits;
+use crate::storage::log::{CompactionLimits, RetentionHold};
 
 fn rig() -> Rig {
     Rig::new(0, config(Durability::Fsync))
@@ -39,6 +40,19 @@ fn the_last_record_of_each_key_stays_at_its_offset_in_its_codec() {
         assert!(unpack(&read)[..3].iter().all(|(header, _)| header.codec().unwrap() == codec));
         assert!(!compacts(&mut rig));
     }
+}
+
+#[test]
+fn a_held_record_stays_although_its_key_has_a_later_one() {
+    let mut rig = rig();
+    rig.must(&[Append(vec![BatchSpec::of([1, 1], 8)]), filler()]);
+    let hold = RetentionHold { from: Some(Offset(0)), is_scheduled: false };
+    assert!(
+        !rig.ask(rig.log().compact(CompactionLimits { hold, ..compaction_limits(LARGE_MAP_BYTES) })).unwrap()
+    );
+    assert_eq!(offsets(&mut rig), [0, 1, 2]);
+    assert!(compacts(&mut rig));
+    assert_eq!(offsets(&mut rig), [1, 2]);
 }
 
 #[test]

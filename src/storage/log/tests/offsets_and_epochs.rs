@@ -90,6 +90,17 @@ fn retention_by_size_keeps_at_least_that_much() {
 }
 
 #[test]
+fn retention_stops_at_the_segment_of_the_first_held_record() {
+    let mut rig = three_epochs();
+    rig.configure(|config| (config.retention_ms, config.retention_bytes) = (None, Some(0)));
+    for (from, start) in [(7, 0), (8, 8), (20, 20)] {
+        rig.ask(rig.log().enforce_retention(RetentionHold { from: Some(Offset(from)), is_scheduled: false }))
+            .unwrap();
+        assert_eq!(rig.log().start_offset(), Offset(start));
+    }
+}
+
+#[test]
 fn a_segment_rolls_after_segment_ms_and_expires_by_its_newest_record() {
     let (mut rig, one) = (Rig::new(0, config(Durability::Fsync)), || Append(vec![BatchSpec::of([1], 8)]));
     rig.configure(|config| config.segment_ms = 60_000);

@@ -6,13 +6,13 @@ use futures::future::join;
 
 use super::model::BatchSpec;
 use super::rig::Action::{self, *};
-use super::rig::{LARGE_MAP_BYTES, MAX_INFLATED_BYTES, Rig, config, path};
+use super::rig::{LARGE_MAP_BYTES, Rig, compaction_limits, config, path};
 use super::scenarios::COMPACT;
 use crate::config::Durability;
 use crate::protocol::types::Offset;
 use crate::runtime::io::sim::Fault;
+use crate::storage::log::ReadLimits;
 use crate::storage::log::checkpoint::Checkpoint;
-use crate::storage::log::{CompactionLimits, ReadLimits};
 
 fn rig() -> Rig {
     Rig::new(0, config(Durability::Fsync))
@@ -97,7 +97,7 @@ fn held_tombstones_cause_no_passes_and_go_when_the_hold_is_lifted() {
 #[test]
 fn a_hold_stops_a_pass_that_is_under_way() {
     let mut rig = due();
-    let limits = CompactionLimits { map_bytes: LARGE_MAP_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
+    let limits = compaction_limits(LARGE_MAP_BYTES);
     let holder = async {
         while !rig.file_names().iter().any(|name| name.ends_with(".cleaned")) {
             rig.io.sleep(Duration::from_micros(100)).await;

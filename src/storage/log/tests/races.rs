@@ -8,15 +8,14 @@ use futures::future::{join, join_all};
 use super::audit::unpack;
 use super::model::{BatchSpec, Model};
 use super::rig::Action::*;
-use super::rig::{LARGE_MAP_BYTES, MAX_INFLATED_BYTES, Rig, config};
+use super::rig::{LARGE_MAP_BYTES, MAX_INFLATED_BYTES, Rig, compaction_limits, config};
 use super::scenarios::batches;
 use crate::config::Durability;
 use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::runtime::io::sim::seeds;
 use crate::storage::log::{CompactionLimits, LogError, LogManagerLimits, ReadLimits};
 
-const LIMITS: CompactionLimits =
-    CompactionLimits { map_bytes: LARGE_MAP_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
+const LIMITS: CompactionLimits = compaction_limits(LARGE_MAP_BYTES);
 const END: i64 = 36;
 
 fn unread_log(seed: u64) -> Rig {

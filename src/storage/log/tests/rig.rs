@@ -247,7 +247,7 @@ impl Rig {
 
     pub fn compact(&mut self, map_bytes: usize) -> Result<bool, Stop> {
         self.model.was_compacted = true;
-        self.run(self.log().compact(CompactionLimits { map_bytes, max_inflated_bytes: MAX_INFLATED_BYTES }))
+        self.run(self.log().compact(compaction_limits(map_bytes)))
     }
 
     fn accept_bounds(&mut self) {
@@ -273,4 +273,8 @@ impl Rig {
         }
         Ok(())
     }
+}
+
+pub const fn compaction_limits(map_bytes: usize) -> CompactionLimits {
+    CompactionLimits { map_bytes, max_inflated_bytes: MAX_INFLATED_BYTES, hold: RetentionHold::NONE }
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::isolation::committed_records;
 use super::model::{BatchSpec, TxnOutcome};
 use super::rig::Action::{self, *};
-use super::rig::{LARGE_MAP_BYTES, MAX_INFLATED_BYTES, Rig, config, path};
+use super::rig::{LARGE_MAP_BYTES, Rig, compaction_limits, config, path};
 use super::scenarios::{COMPACT, batches, transactions};
 use crate::config::Durability;
 use crate::protocol::types::{Offset, ProducerId};
 use crate::runtime::io::sim::seeds;
-use crate::storage::log::{CompactionLimits, LogManagerLimits, ReadLimits};
+use crate::storage::log::{LogManagerLimits, ReadLimits};
 
 const FIRST_TXN_INDEX: &str = "00000000000000000000.txnindex";
 
@@ -187,8 +187,7 @@ fn a_read_that_overlaps_maintenance_shows_no_aborted_record() {
         let (log, is_done) = (rig.log(), Cell::new(false));
         let maintenance = async {
             rig.io.sleep(Duration::from_micros(rig.io.random() as u64 % 5000)).await;
-            let limits =
-                CompactionLimits { map_bytes: LARGE_MAP_BYTES, max_inflated_bytes: MAX_INFLATED_BYTES };
+            let limits = compaction_limits(LARGE_MAP_BYTES);
             if deletes {
                 log.delete_records(Offset(20)).await.unwrap();
             }
