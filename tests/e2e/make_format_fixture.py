@@ -1,7 +1,7 @@
 """Writes a stored-format fixture: fixtures/NAME.tar.xz, and its manifest fixtures/NAME.json.
 
     cargo build --bins --examples
-    target/venv/bin/python tests/e2e/make_format_fixture.py target/debug/ringlane format-5
+    target/venv/bin/python tests/e2e/make_format_fixture.py target/debug/ringlane format-6
 
 A fixture that has been released is never written again. A release that stores anything new adds that here,
 and writes a fixture of its own. It takes about a minute, most of it waiting for a node to be forgotten.
@@ -362,7 +362,7 @@ def anonymous(entry):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary", type=Path, help="ringlane, with examples/key_value_store beside it")
-    parser.add_argument("name", help="such as format-5")
+    parser.add_argument("name", help="such as format-6")
     arguments = parser.parse_args()
     binary, archive = arguments.binary.resolve(), FIXTURES / f"{arguments.name}.tar.xz"
     if archive.exists():
