@@ -231,7 +231,11 @@ class Queue(ShareGroup):
         return Worker(self, self.topic, self.connect()).join()
 
     def restart(self, broker, how="kill", shards=None):
-        self.client = broker.restart(how, shards)
+        broker.restart(how, shards)
+        return self.reconnect(broker)
+
+    def reconnect(self, broker):
+        self.client = broker.client()
         self.client.await_leader(self.topic, 0)
         return self.ready()
 

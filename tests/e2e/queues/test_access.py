@@ -3,11 +3,14 @@
 import pytest
 
 from harness.broker import Broker
-from harness.client import FOR_EVER_MS, fetched
+from harness.client import FOR_EVER_MS, GROUP, SET, fetched
 from harness.errors import Error
 from harness.security import ACLS_ON, ROOT, acl, grant, listening, new_user, revoke_all, with_root
-from harness.share import ACCEPT, PROMPT_SHARES, RELEASE, Queue, ShareGroup, Worker, tries
+from harness.share import ACCEPT, DEAD_LETTER_TOPIC, PROMPT_SHARES, RELEASE, Queue, ShareGroup, Worker, tries
 from security.test_quotas import FETCH, alter
+
+# However large the debt. A longer pause would hold up acknowledgements until their locks time out.
+MAX_PAUSE_MS = 250
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +69,18 @@ def test_a_worker_over_its_fetch_quota_is_told_to_pause_and_acquires_nothing(gua
     queue.put([bytes(100_000)]).put([bytes(100_000)])
     greedy, twin = worker_of(guarded, queue, user), worker_of(guarded, queue, user)
     response = greedy.ask(max_wait_ms=FOR_EVER_MS)
-    assert (tries(greedy.jobs_in(response)), response.throttle_time_ms) == ([(0, 1)], 600_000)
+    assert (tries(greedy.jobs_in(response)), response.throttle_time_ms) == ([(0, 1)], MAX_PAUSE_MS)
     response = twin.ask()
-    assert (twin.jobs_in(response), response.throttle_time_ms) == ([], 600_000)
+    assert (twin.jobs_in(response), response.throttle_time_ms) == ([], MAX_PAUSE_MS)
+    greedy.settle({0: ACCEPT})
+    assert greedy.fetch() == []
     assert tries(queue.worker().take(1)) == [(1, 1)]
+
+
+def test_naming_a_dead_letter_topic_needs_the_permission_to_write_to_it(guarded, queue, user):
+    grant(queue.client, acl(user[0], "AlterConfigs", "group", queue.name))
+    client, edit = guarded.client().authenticate(*user), [(SET, DEAD_LETTER_TOPIC, "graveyard")]
+    assert client.edit_configs(queue.name, edit, GROUP).error_code == Error.TOPIC_AUTHORIZATION_FAILED
+    assert queue.client.describe_configs(queue.name, [DEAD_LETTER_TOPIC], GROUP).configs[0].value == ""
+    grant(queue.client, acl(user[0], "Write", "topic", "graveyard"))
+    assert client.edit_configs(queue.name, edit, GROUP).error_code == Error.NONE

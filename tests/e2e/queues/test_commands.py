@@ -1,16 +1,17 @@
 """`ringlane consume --share-group`, and `ringlane group` on share groups."""
 
 import json
+import time
 from subprocess import PIPE
 
 import pytest
 
-from harness import TIMEOUT_SECONDS, fresh_name, now_ms
+from harness import TIMEOUT_SECONDS, fresh_name, now_ms, until
 from harness.commands import Command, Commands, lines
 from harness.errors import Error
 from harness.groups import Group
 from harness.records import Record
-from harness.share import ACCEPT, HOUR_MS, SCHEDULED, tries
+from harness.share import ACCEPT, HOUR_MS, LOCK_MS, SCHEDULED, tries
 
 
 @pytest.fixture
@@ -59,6 +60,21 @@ def test_consume_does_not_accept_a_record_that_it_could_not_print(commands, queu
         assert consumer.wait(TIMEOUT_SECONDS) != 0
         assert b"No space left" in consumer.stderr.read()
     assert tries(queue.worker().take(1)) == [(0, 2)]
+
+
+def test_consume_keeps_its_lock_while_its_output_is_blocked(commands, queues):
+    def keeps_it():
+        # More than a pipe holds.
+        queue = queues({LOCK_MS: 1000}).put([bytes(500_000)])
+        arguments = ["consume", queue.topic, "--share-group", queue.name, "--count", 1]
+        with commands.running(*arguments, stdout=PIPE) as consumer:
+            consumer.stdout.read(1)
+            time.sleep(1.2)
+            assert (len(consumer.stdout.read()), consumer.wait(TIMEOUT_SECONDS)) == (500_000, 0)
+        return queue.starts() == {(queue.topic, 0): 1}
+
+    # On a busy machine a renewal may come too late. Without renewals, no attempt can succeed.
+    until(keeps_it, "the record to be accepted after its first lock")
 
 
 def test_consume_refuses_options_that_a_share_group_has_no_use_for(commands):

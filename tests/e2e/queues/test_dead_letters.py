@@ -70,6 +70,23 @@ def test_a_dead_letter_can_be_a_copy_of_its_record(queues, client, codec):
     ]
 
 
+def test_a_dead_letter_that_is_queued_again_and_fails_again_has_each_header_once(queues, client):
+    graveyard = client.topic(configs=TAKES_DEAD_LETTERS)
+    queue = queues({DEAD_LETTER_TOPIC: graveyard} | COPIES_RECORDS)
+    worker, record = queue.worker(), Record(b"bad", headers=[(b"own", b"header")])
+    for offset in range(2):
+        queue.put([record])
+        worker.take(1)
+        worker.settle({offset: REJECT})
+        queue.await_start(offset + 1)
+        record = client.read(graveyard)[-1]
+        assert (len(record.headers), record.headers[0], origin(record)["offset"]) == (
+            7,
+            (b"own", b"header"),
+            str(offset),
+        )
+
+
 def test_a_dead_letter_waits_for_its_topic_through_a_kill_and_the_cause_is_shown(brokers):
     broker, graveyard = brokers(settings=PROMPT_SHARES).start(), fresh_name()
     queue = Queue(broker.client, {DEAD_LETTER_TOPIC: graveyard} | COPIES_RECORDS).put([b"bad"])

@@ -128,6 +128,23 @@ def test_a_strict_limit_counts_all_partitions_together(queues):
     assert sorted(jobs) == [(partition, offset) for partition in range(3) for offset in range(2)]
 
 
+def test_a_full_partition_does_not_starve_another(queues):
+    worker, served = queues(partitions=2).put(100, 0).put(100, 1).worker(), []
+    # Acknowledgements use up epochs too, which must not decide whose turn it is.
+    while len(set(served)) < 2:
+        assert len(served) < 100
+        (job,) = worker.take_only(1)
+        worker.settle({job.offset: ACCEPT}, job.partition)
+        served.append(job.partition)
+
+
+def test_a_fetch_for_no_bytes_acquires_nothing_and_one_for_too_few_gets_a_batch(queues):
+    worker = queues().put(1).put(1).put(1).worker()
+    assert tries(worker.take(1, max_bytes=1)) == [(0, 1)]
+    assert worker.fetch(max_bytes=0) == []
+    assert tries(worker.take(2)) == [(1, 1), (2, 1)]
+
+
 def test_workers_hold_no_more_of_a_partition_than_it_has_locks(queues):
     queue = queues().put(2010)
     first, second = queue.worker(), queue.worker()

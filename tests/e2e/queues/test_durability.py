@@ -1,10 +1,14 @@
 """Answered acknowledgements and delivery counts survive a kill and a failover."""
 
+import shutil
+from uuid import uuid4
+
 import pytest
 
 from harness import fresh_name
 from harness.errors import Error
 from harness.groups import OFFSETS, coordinator
+from harness.host import need_permitted
 from harness.share import (
     ACCEPT,
     DELIVERY_LIMIT,
@@ -45,6 +49,35 @@ def test_a_record_that_is_never_acknowledged_reaches_the_limit_across_kills(brok
         queue.restart(broker)
     assert tries(queue.put(1).worker().take(1)) == [(1, 1)]
     queue.await_start(1)
+
+
+def after_a_reboot(directory):
+    """A wrapper that shows the broker another boot id, in a mount namespace of its own."""
+    (directory / "boot_id").write_text(str(uuid4()))
+    script = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
+    wrapper = ["unshare", "-rm", "sh", "-c", script, directory / "boot_id"]
+    need_permitted(*wrapper, "true")
+    return wrapper
+
+
+def test_new_records_at_the_offsets_of_a_lost_tail_are_not_taken_for_finished(brokers, tmp_path):
+    broker = brokers(settings=PROMPT_SHARES).start()
+    queue = Queue(broker.client, topic_configs={"durability": "write"}).put([b"kept"])
+    directory = broker.partition_dir(queue.topic)
+    broker.stop()
+    shutil.copytree(directory, tmp_path / "synced")
+    worker = queue.reconnect(broker.start()).put([b"lost"] * 2).worker()
+    worker.settle({job.offset: ACCEPT for job in worker.take(3)})
+    # This empties the write-ahead log, which would bring the tail back.
+    queue.restart(broker, "stop")
+    broker.kill()
+    # What a power cut can leave: the group's state is newer than the partition. A segment that was merely cut
+    # short would contradict its checkpoint, and count as damaged.
+    shutil.rmtree(directory)
+    shutil.copytree(tmp_path / "synced", directory)
+    broker.wrapper = after_a_reboot(tmp_path)
+    jobs = queue.reconnect(broker.start()).put([b"new"] * 3).worker().take(3)
+    assert [(job.offset, job.value) for job in jobs] == [(1, b"new"), (2, b"new"), (3, b"new")]
 
 
 def test_a_reset_and_a_deletion_survive_a_kill(brokers):

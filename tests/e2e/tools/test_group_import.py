@@ -67,6 +67,13 @@ def test_members_of_the_consumer_protocol_carry_on_where_kafka_left_them(tmp_pat
     assert members() == served
 
 
+def test_the_positions_of_share_groups_are_reported_as_left_behind(tmp_path, brokers):
+    kafka = Kafka(tmp_path / "kafka")
+    kafka.topic("__share_group_state")
+    (left,) = take(kafka, brokers(), status=1).not_taken
+    assert "the positions of share groups" in left
+
+
 def test_groups_hash_by_the_imported_partition_count(tmp_path, brokers):
     kafka, target, names = Kafka(tmp_path / "kafka"), brokers(), [f"group-{n}" for n in range(9)]
     kafka.topic("t")
