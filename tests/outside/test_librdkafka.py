@@ -21,7 +21,8 @@ NEEDS_TLS = {"0097"}
 OLDER_RELEASES = {"0092": "3.9.0"}
 NEEDS_SASL = {"0135", "0142"}
 NEEDS_OAUTH = {"0126"}
-# Its other steps differ only in how the client gets its token, and need its authors' provider. These are counted apart.
+# Its other steps differ only in how the client gets its token, and need its authors' provider.
+# These are counted apart.
 PARTS = {
     "0126": [
         "producer and consumer with oidc configuration: client_credentials",

@@ -183,16 +183,18 @@ impl MetadataDraft<'_> {
 
 impl PartitionChange<'_> {
     fn on_broker_restart(&mut self, node: NodeId, lost: DataLoss) {
+        let may_have_lost_tail = matches!(lost, DataLoss::PageCache(old)
+            if self.topic.durability(&self.config_with_defaults(old)) == Durability::Write);
         match lost {
             DataLoss::Disk => {
                 self.remove_from_isr_and_elr(node);
                 self.state.last_known.retain(|each| *each != node);
             }
-            // A sole replica keeps leading: no other copy exists, and no follower needs a new leader epoch.
-            _ if self.state.replicas == [node] => {}
-            DataLoss::PageCache(old)
-                if self.topic.durability(&self.config_with_defaults(old)) == Durability::Write =>
-            {
+            // A sole replica keeps leading. A new epoch tells its readers where offsets may have been used again.
+            _ if self.state.replicas == [node] => {
+                self.raises_leader_epoch |= may_have_lost_tail && self.state.leader.is_some();
+            }
+            _ if may_have_lost_tail => {
                 if self.remove_from_isr_and_elr(node) {
                     self.state.last_known.push(node);
                 }
