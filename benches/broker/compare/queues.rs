@@ -22,11 +22,13 @@ const POLL: Duration = Duration::from_millis(50);
 const STALL: Duration = Duration::from_secs(120);
 /// 500 is the stock clients' default. There are enough partitions for each worker to hold a full poll.
 const SHAPES: [Shape; 4] = [
-    Shape { workers: 100, partitions: 4, poll_records: 10, round_records: 3e5 },
-    Shape { workers: 100, partitions: 25, poll_records: 500, round_records: 4e6 },
-    Shape { workers: 1, partitions: 1, poll_records: 500, round_records: 2e6 },
-    Shape { workers: 1, partitions: 1, poll_records: 10, round_records: 5e4 },
+    Shape { workers: 100, partitions: 4, poll_records: 10, round_records: 2e5 },
+    Shape { workers: 100, partitions: 25, poll_records: 500, round_records: 3e6 },
+    Shape { workers: 1, partitions: 1, poll_records: 500, round_records: 1e6 },
+    Shape { workers: 1, partitions: 1, poll_records: 10, round_records: 2e4 },
 ];
+/// Near the size of Java's batches. A poll takes whole ones, since Kafka is far slower at splitting a batch.
+const MAX_BATCH_RECORDS: usize = 125;
 
 #[derive(Clone, Copy)]
 struct Shape {
@@ -44,6 +46,7 @@ impl fmt::Display for Shape {
 
 struct Queue {
     producer: Producer,
+    batch_records: usize,
     workers: Vec<Worker>,
     round_records: usize,
     backlog: usize,
@@ -56,12 +59,8 @@ impl Queue {
         let client = Client::new(broker.address.to_string());
         let connect = || client.worker(&name, &name).batch_records(shape.poll_records).connect();
         Ok(Self {
-            // The size of Java's batches, and linger enough to fill them.
-            producer: client
-                .producer(&name)
-                .batch_bytes(16 << 10)
-                .linger(Duration::from_millis(100))
-                .connect()?,
+            producer: client.producer(&name).linger(Duration::from_secs(1)).connect()?,
+            batch_records: shape.poll_records.min(MAX_BATCH_RECORDS),
             workers: iter::repeat_with(connect).take(shape.workers).collect::<std::result::Result<_, _>>()?,
             round_records: (shape.round_records * scale).ceil() as usize,
             backlog: 0,
@@ -71,14 +70,16 @@ impl Queue {
     /// A quarter more than a round takes, so that no partition runs dry before the others.
     fn fill(&mut self) -> Result<()> {
         let job = Record::new(Bytes::from(vec![b'x'; RECORD_BYTES]));
-        for partition in (0..self.producer.partitions()).cycle() {
-            if self.backlog >= self.round_records + self.round_records / 4 {
-                break;
+        while self.backlog <= self.round_records + self.round_records / 4 {
+            for partition in
+                (0..self.producer.partitions()).flat_map(|it| iter::repeat_n(it, self.batch_records))
+            {
+                self.producer.send_to(partition, &job)?;
+                self.backlog += 1;
             }
-            self.producer.send_to(partition, &job)?;
-            self.backlog += 1;
+            self.producer.flush()?;
         }
-        Ok(self.producer.flush()?)
+        Ok(())
     }
 
     /// Returns how many records were accepted, and in how many seconds. Each poll carries the last one's outcomes.

@@ -65,7 +65,10 @@ impl ClusterClient {
                 Some(ErrorCode::UnknownMemberId) => member_id.clear(),
                 Some(_) => {}
             }
-            ClientError::check(joined.error_code, None, action).map(|()| (connection, joined))
+            // This response has no message.
+            let cause = (joined.error_code == ErrorCode::InconsistentGroupProtocol.code())
+                .then(|| "it is a share group, or its members use another protocol or assignor".into());
+            ClientError::check(joined.error_code, cause.as_ref(), action).map(|()| (connection, joined))
         })?;
         let request = SyncGroupRequest::default()
             .with_group_id(group_id(group))

@@ -89,6 +89,7 @@ impl GroupCoordinator {
 
     /// The state's own record goes first. A load then removes the pages that a failover may have left.
     fn reset_share_partition(&mut self, id: &str, key: PartitionKey, start: i64, step: &mut Step<'_>) {
+        self.report_dropped_dead_letters(id, key);
         let old = self.share.by_id[id].states.get(&key);
         let leader_epoch =
             old.and_then(|state| state.record.as_ref()).map_or(LeaderEpoch(0), |it| it.leader_epoch);

@@ -4,7 +4,7 @@
 //! from the members and the topics alone, and is not stored. A member whose epoch is behind the group's is sent it.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{GroupRecord, Member, MemberRecord, ShareGroup, ShareRecordKey};
 use crate::cluster::metadata::Image;
@@ -18,6 +18,8 @@ use crate::protocol::types::{Error, ErrorCode, PartitionKey, TopicName};
 pub const SHARE_ASSIGNOR: &str = "simple";
 /// The id is in the key of each stored page.
 const MAX_SHARE_GROUP_ID_BYTES: usize = 255;
+/// A member is silent once its heartbeat is late by half an interval, but no sooner than at the default interval.
+const MIN_SILENCE_MS: u64 = 7500;
 const MAX_TOPICS: usize = 10_000;
 
 /// A field that is `None` has not changed.
@@ -56,31 +58,37 @@ impl ShareGroup {
 
     pub(super) fn index_subscribers(&mut self) {
         self.subscribers.clear();
-        for MemberRecord { joined_at, topics, .. } in self.members.values().map(|member| &member.record) {
-            topics
-                .iter()
-                .for_each(|topic| self.subscribers.entry(topic.clone()).or_default().push(*joined_at));
+        for Member { record, is_silent, .. } in self.members.values() {
+            for topic in &record.topics {
+                self.subscribers
+                    .entry(topic.clone())
+                    .or_default()
+                    .extend((!is_silent).then_some(record.joined_at));
+            }
         }
         self.subscribers.values_mut().for_each(|members| members.sort_unstable());
     }
 
     /// Each of a topic's members gets at least one of its partitions, and each partition at least one member.
+    /// A silent member is shown with what it would get on its return.
     pub(super) fn assignment_of(&self, member: &MemberRecord, image: &Image) -> Partitions {
         let mut assignment = Partitions::new();
         for topic in member.topics.iter().filter_map(|name| image.topic(name)) {
             let (members, partitions) = (&self.subscribers[&topic.name], topic.partitions.len());
+            let (rank, count) = match members.binary_search(&member.joined_at) {
+                Ok(rank) => (rank, members.len()),
+                Err(rank) => (rank, members.len() + 1),
+            };
             // Otherwise the same members would get the odd partitions of every topic.
-            let shift = (topic.id.0.as_u128() % members.len() as u128) as usize;
-            let rank = members.partition_point(|other| *other < member.joined_at);
-            let first =
-                if members.len() < partitions { (rank + shift) % members.len() } else { rank % partitions };
-            let indexes = (first..partitions).step_by(members.len());
+            let shift = (topic.id.0.as_u128() % count as u128) as usize;
+            let first = if count < partitions { (rank + shift) % count } else { rank % partitions };
+            let indexes = (first..partitions).step_by(count);
             assignment.extend(indexes.map(|index| PartitionKey { topic: topic.id, index: index as i32 }));
         }
         assignment
     }
 
-    /// Whether the subscribed topics have changed since the last call.
+    /// Whether the subscribed topics, or the members that read them, have changed since the last call.
     fn follow_metadata(&mut self, image: &Image) -> bool {
         if self.seen.as_ref().is_some_and(|(version, _)| *version == image.version()) {
             return false;
@@ -205,8 +213,10 @@ impl GroupCoordinator {
         self.ensure_share_group(id, record.size_bytes().saturating_sub(old_bytes.unwrap_or(0)))?;
         step.outbox.push(step.wall_ms, &[ShareRecordKey::Member(member_id.to_owned()).record(id, &record)]);
         let group = self.share.by_id.get_mut(id).expect("the group was found or created");
-        let session_deadline = group.members.get(member_id).and_then(|member| member.session_deadline);
-        group.members.insert(member_id.into(), Member { record, epoch: JOIN_EPOCH, session_deadline });
+        let deadline = group.members.get(member_id).and_then(|member| member.deadline);
+        group
+            .members
+            .insert(member_id.into(), Member { record, epoch: JOIN_EPOCH, deadline, is_silent: false });
         group.index_subscribers();
         group.seen = None;
         Ok(())
@@ -225,31 +235,46 @@ impl GroupCoordinator {
 
     /// This is all that a heartbeat does while nothing can be stored.
     pub fn renew_share_session(&mut self, id: &str, member_id: &str, step: &Step<'_>) {
+        self.watch_share_member(id, member_id, false, step.now);
+    }
+
+    /// Sets the member's deadline for the phase that begins at `since`.
+    fn watch_share_member(&mut self, id: &str, member_id: &str, is_silent: bool, since: Instant) {
+        let GroupTiming { session_timeout_ms, heartbeat_interval_ms } = self.share_timing(id);
+        let [session_ms, interval_ms] =
+            [session_timeout_ms, heartbeat_interval_ms].map(|ms| ms.max(0) as u64);
+        let silence_ms = (interval_ms * 3 / 2).max(MIN_SILENCE_MS).min(session_ms);
         let deadline =
-            step.now + Duration::from_millis(self.share_timing(id).session_timeout_ms.max(0) as u64);
-        let Some(member) = self.share.by_id.get_mut(id).and_then(|group| group.members.get_mut(member_id))
-        else {
-            return;
-        };
-        let mut entry =
-            (member.session_deadline.replace(deadline).unwrap_or(deadline), id.into(), member_id.into());
+            since + Duration::from_millis(if is_silent { session_ms - silence_ms } else { silence_ms });
+        let Some(group) = self.share.by_id.get_mut(id) else { return };
+        let Some(member) = group.members.get_mut(member_id) else { return };
+        let mut entry = (member.deadline.replace(deadline).unwrap_or(deadline), id.into(), member_id.into());
         self.share.sessions.remove(&entry);
         entry.0 = deadline;
         self.share.sessions.insert(entry);
+        if std::mem::replace(&mut member.is_silent, is_silent) != is_silent {
+            group.index_subscribers();
+            // The next heartbeat raises the epoch.
+            group.seen = None;
+        }
     }
 
     pub(in crate::coordinator::group) fn expire_share_session(&mut self, step: &mut Step<'_>) {
-        if let Some((_, id, member_id)) =
+        let Some((due, id, member_id)) =
             self.share.sessions.first().filter(|(due, ..)| *due <= step.now).cloned()
-        {
-            tracing::info!("share group {id:?} removed the member {member_id:?} after its session timeout");
-            self.remove_share_member(&id, &member_id, step);
+        else {
+            return;
+        };
+        if !self.share.by_id[&id].members[&member_id].is_silent {
+            return self.watch_share_member(&id, &member_id, true, due);
         }
+        tracing::info!("share group {id:?} removed the member {member_id:?} after its session timeout");
+        self.remove_share_member(&id, &member_id, step);
     }
 
     fn remove_share_member(&mut self, id: &str, member_id: &str, step: &mut Step<'_>) {
         let group = self.share.by_id.get_mut(id).expect("the group was looked up before");
-        let deadline = group.members.remove(member_id).and_then(|member| member.session_deadline);
+        let deadline = group.members.remove(member_id).and_then(|member| member.deadline);
         deadline.inspect(|&due| _ = self.share.sessions.remove(&(due, id.into(), member_id.into())));
         step.outbox.push(step.wall_ms, &[ShareRecordKey::Member(member_id.to_owned()).tombstone(id)]);
         group.index_subscribers();

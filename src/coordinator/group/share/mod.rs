@@ -68,7 +68,10 @@ struct Member {
     record: MemberRecord,
     /// The last one that this coordinator has told it.
     epoch: i32,
-    session_deadline: Option<Instant>,
+    /// When it counts as silent or, if it already does, when it is removed.
+    deadline: Option<Instant>,
+    /// The others are then given its partitions too, since it has most likely died.
+    is_silent: bool,
 }
 
 #[derive(Default)]
@@ -83,7 +86,7 @@ struct ShareGroup {
     /// `None` only while the log is replayed.
     record: Option<GroupRecord>,
     members: BTreeMap<Arc<str>, Member>,
-    /// For each topic, the `joined_at` of its members in order.
+    /// For each topic, the `joined_at` of its members in order, without the silent ones.
     subscribers: BTreeMap<TopicName, Vec<i32>>,
     /// The version of the last image that was looked at, and the topics' sizes in it.
     seen: Option<(u64, Vec<(TopicId, usize)>)>,
@@ -95,7 +98,7 @@ struct ShareGroup {
 #[derive(Default)]
 pub(super) struct ShareGroups {
     by_id: BTreeMap<Arc<str>, ShareGroup>,
-    /// Each member's session deadline, with its group and its id.
+    /// Each member's deadline, with its group and its id.
     sessions: BTreeSet<(Instant, Arc<str>, Arc<str>)>,
     /// The share partitions that have records whose state changes without a fetch.
     unsettled: BTreeSet<(Arc<str>, PartitionKey)>,
@@ -129,9 +132,10 @@ impl GroupCoordinator {
             ShareRecordKey::Group => group.record = value.map(records::read).transpose()?,
             ShareRecordKey::Member(member_id) => match value.map(records::read).transpose()? {
                 Some(record) => {
-                    _ = group
-                        .members
-                        .insert(member_id.into(), Member { record, epoch: 0, session_deadline: None })
+                    _ = group.members.insert(
+                        member_id.into(),
+                        Member { record, epoch: 0, deadline: None, is_silent: false },
+                    )
                 }
                 None => _ = group.members.remove(&*member_id),
             },

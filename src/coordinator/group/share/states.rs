@@ -233,9 +233,21 @@ impl GroupCoordinator {
         step: &mut Step<'_>,
     ) {
         for key in self.share.keys_of(id, should_remove) {
+            self.report_dropped_dead_letters(id, key);
             step.outbox.push(step.wall_ms, &[ShareRecordKey::State(key).tombstone(id)]);
             self.share.set_state(id, key, None);
             self.remove_share_pages(id, key, step);
+        }
+    }
+
+    pub(super) fn report_dropped_dead_letters(&self, id: &str, key: PartitionKey) {
+        let summary = self.share.state(id, key).and_then(StoredState::summary);
+        let count = summary.map_or(0, |it| it.counts.dead_letters);
+        if let Some(topic) = self.topics.image.topic_by_id(key.topic).filter(|_| count > 0) {
+            let (name, index) = (&topic.name, key.index);
+            tracing::warn!(
+                "share group {id:?} forgets {count} unwritten dead letters with its position in {name}-{index}"
+            );
         }
     }
 

@@ -100,6 +100,25 @@ fn a_member_learns_of_new_partitions_and_is_removed_when_it_falls_silent() {
 }
 
 #[test]
+fn the_others_read_the_partitions_of_a_silent_member_long_before_it_is_removed() {
+    let mut rig = Rig::new();
+    rig.grow_topic("t", 4);
+    let epochs = ["a", "b"].map(|id| rig.share_heartbeat(id, JOIN_EPOCH).unwrap().epoch);
+    let mut epoch = epochs[0];
+    let mut share_of_a = |rig: &mut Rig| {
+        let response = rig.share_heartbeat("a", epoch).unwrap();
+        epoch = response.epoch;
+        response.assignment.map(|it| it.len())
+    };
+    for expected in [Some(2), None, Some(4), None] {
+        assert_eq!(share_of_a(&mut rig), expected);
+        rig.pass(5000);
+    }
+    assert_eq!(rig.share_heartbeat("b", epochs[1]).unwrap().assignment.unwrap().len(), 2);
+    assert_eq!(share_of_a(&mut rig), Some(2));
+}
+
+#[test]
 fn an_id_belongs_to_one_kind_of_group() {
     let (mut rig, _) = with_state();
     assert!(rig.commit_as("", -1, 1).is_err());

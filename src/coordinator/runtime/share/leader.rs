@@ -148,6 +148,7 @@ impl ShareLeader {
         }
         let result = work(share, self.time());
         self.charge_for(share);
+        self.is_write_due.update(|is_due| is_due || share.is_congested());
         self.changed.raise();
         result
     }

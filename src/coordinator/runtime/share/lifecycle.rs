@@ -190,7 +190,7 @@ impl ShareLeader {
                 share.handle_timeout(time)
             });
             self.count(&outcomes, Counter::ShareLockTimeouts);
-            if outcomes.released > 0 || self.inspect(SharePartition::is_congested) {
+            if outcomes.released > 0 {
                 self.flush();
             }
             self.until_timeout().await;

@@ -15,7 +15,7 @@ use clap::Subcommand;
 use super::online::ConnectionArgs;
 use super::output::{CommandError, exit_code, print};
 use super::table::table;
-use crate::client::{ClientError, ClusterClient, GroupDescription, PartitionName};
+use crate::client::{ClientError, ClusterClient, GroupDescription, PartitionName, SettingsOwner};
 use crate::protocol::types::Offset;
 
 /// The longest string of Kafka's protocol.
@@ -86,9 +86,21 @@ fn name(text: &str) -> Result<String, String> {
 }
 
 fn require_group(cluster: &mut ClusterClient, group: &str) -> Result<GroupDescription, CommandError> {
-    Ok(cluster
-        .describe_group(group)?
-        .ok_or_else(|| format!("there is no group {group:?}; see `ringlane group list`"))?)
+    if let Some(found) = cluster.describe_group(group)? {
+        return Ok(found);
+    }
+    let settings = cluster
+        .settings(SettingsOwner::Group(group))
+        .unwrap_or_default()
+        .into_iter()
+        .filter(|(_, it)| it.own);
+    let settings = Vec::from_iter(settings.filter_map(|(key, it)| Some(format!("{key}={}", it.value?))));
+    Err(match settings.is_empty() {
+        true => format!("there is no group {group:?}; see `ringlane group list`").into(),
+        false => {
+            format!("there is no group {group:?} until a member joins; its settings are {settings:?}").into()
+        }
+    })
 }
 
 /// A consumer group's committed offsets, or a share group's start offsets.

@@ -8,7 +8,7 @@ use super::selection::{TopicSelection, by_topic, partition_name, resolve};
 use super::{check_no_members, name, offsets_of};
 use crate::client::{ClientError, ClusterClient, OffsetSpec, PartitionName};
 use crate::protocol::types::{ErrorCode, Offset, TopicName};
-use crate::tools::cli::output::{CommandError, print};
+use crate::tools::cli::output::{CommandError, print, print_stderr};
 use crate::tools::cli::parse;
 use crate::tools::cli::table::{cell, table};
 
@@ -84,6 +84,9 @@ pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool,
             changes.push(OffsetChange { committed: committed.get(&name).copied(), name, new, clamped });
         }
     }
+    if is_share_group {
+        warn_of_dead_letters(cluster, group, &changes)?;
+    }
     if args.execute {
         let offsets: Vec<_> = changes.iter().map(|change| (&change.name, change.new)).collect();
         let store =
@@ -103,6 +106,23 @@ pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool,
         as_text(&changes, args)
     })?;
     Ok(true)
+}
+
+fn warn_of_dead_letters(
+    cluster: &mut ClusterClient,
+    group: &str,
+    changes: &[OffsetChange],
+) -> Result<(), ClientError> {
+    let positions = cluster.share_positions(group)?;
+    for OffsetChange { name, .. } in changes {
+        let count = positions.get(name).and_then(|it| it.backlog.as_ref()).map_or(0, |it| it.dead_letters);
+        if count > 0 {
+            print_stderr(&format!(
+                "warning: a reset gives up the {count} unwritten dead letter(s) of {name}"
+            ));
+        }
+    }
+    Ok(())
 }
 
 impl ResetTarget {
