@@ -16,6 +16,8 @@ use crate::table::{Table, Target, ratios};
 pub const RECORD_BYTES: usize = 100;
 const ROUNDS: usize = 3;
 const WAITING_COUNTS: [f64; 2] = [1e5, 1e6];
+/// The defaults of Java and of librdkafka. A record that falls due is read with its whole batch.
+const BATCH_BYTES: [usize; 2] = [16 << 10, 1_000_000];
 /// One falls due each millisecond.
 const DUE_COUNT: f64 = 3000.0;
 /// For writing the records, and for the broker to take them in.
@@ -45,14 +47,20 @@ pub fn create_queue(address: SocketAddr, name: &str, partitions: usize, settings
 }
 
 pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
+    BATCH_BYTES.into_iter().try_for_each(|batch_bytes| compare_sizes(rig, batch_bytes, scale, table))
+}
+
+fn compare_sizes(rig: &Rig, batch_bytes: usize, scale: f64, table: &mut Table) -> Result<()> {
+    let batches = format!("Batches of {} KiB", batch_bytes >> 10);
     let (counts, mut rounds) = (WAITING_COUNTS.map(|count| (count * scale) as i64), [vec![], vec![]]);
     for at in (0..ROUNDS).flat_map(|_| 0..counts.len()) {
-        rounds[at].push(round(rig, counts[at], (DUE_COUNT * scale.min(1.0)) as i64)?);
+        rounds[at].push(round(rig, batch_bytes, counts[at], (DUE_COUNT * scale.min(1.0)) as i64)?);
     }
     let of = |at: usize, figure: fn(&Round) -> f64| Vec::from_iter(rounds[at].iter().map(figure));
     for (at, count) in counts.into_iter().enumerate() {
-        let mut add =
-            |name, figure, target| table.add(&format!("{count} waiting: {name}"), &of(at, figure), target);
+        let mut add = |name, figure, target| {
+            table.add(&format!("{batches}, {count} waiting: {name}"), &of(at, figure), target)
+        };
         add("p99 of the delay after the due time, ms", |it| it.p99_late_ms, None);
         add("longest delay, ms", |it| it.max_late_ms, Some(Target::AtMost(100.0)));
         add("CPU to store and take in each, µs", |it| it.intake_us, None);
@@ -60,7 +68,7 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
         add("resident memory, MiB", |it| it.resident_mib, None);
     }
     let mut add = |name, figure| {
-        let name = format!("Ten times as many waiting: {name}");
+        let name = format!("{batches}, ten times as many waiting: {name}");
         table.add(&name, &ratios(&of(1, figure), &of(0, figure)), Some(Target::AtMost(1.2)));
     };
     add("times the CPU to take one in", |it| it.intake_us);
@@ -72,13 +80,15 @@ fn now_ms() -> Result<f64> {
     Ok(SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs_f64() * 1e3)
 }
 
-fn round(rig: &Rig, waiting_count: i64, due_count: i64) -> Result<Round> {
+fn round(rig: &Rig, batch_bytes: usize, waiting_count: i64, due_count: i64) -> Result<Round> {
     let dir = rig.scratch()?;
     let broker = Broker::ringlane(rig, dir.path(), &[])?;
     create_queue(broker.address, NAME, 1, &["share.schedule.by.timestamp=true"])?;
     let client = Client::new(broker.address.to_string());
-    let (producer, mut worker) =
-        (client.producer(NAME).connect()?, client.worker(NAME, NAME).batch_records(500).connect()?);
+    let (producer, mut worker) = (
+        client.producer(NAME).batch_bytes(batch_bytes).connect()?,
+        client.worker(NAME, NAME).batch_records(500).connect()?,
+    );
     // Records are taken in by their order, so one that is due at once shows how far that has come.
     let mut await_intake = || -> Result<f64> {
         producer.send(&Record::new("marker"))?.wait()?;

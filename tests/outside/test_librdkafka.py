@@ -21,9 +21,9 @@ NEEDS_TLS = {"0097"}
 OLDER_RELEASES = {"0092": "3.9.0"}
 NEEDS_SASL = {"0135", "0142"}
 NEEDS_OAUTH = {"0126"}
-# Its other steps differ only in how the client gets its token, and need its authors' provider.
-# These are counted apart.
+# Tests whose steps are run one by one, and counted apart.
 PARTS = {
+    # Its other steps differ only in how the client gets its token, and need its authors' provider.
     "0126": [
         "producer and consumer with oidc configuration: client_credentials",
         "share consumer with oidc configuration: client_credentials",
@@ -32,6 +32,11 @@ PARTS = {
             for client in ["consumer", "share_consumer"]
             for case in ["should_fail_invalid_token_endpoint", "expired_token_should_fail"]
         ),
+    ],
+    # The last often has to be repeated, and the whole test takes two minutes.
+    "0142": [
+        *(f"do_test_{it}:" for it in ["consumer", "share_consumer", "producer", "txn_producer"]),
+        *(f"do_test_{it}_failure:" for it in ["reauth", "share_reauth"]),
     ],
 }
 SETTINGS = {
@@ -55,6 +60,8 @@ ANSWERED_AT_ONCE = {
     "0097": r"bootstrap: \S+:tls_post_process_server_certificate error",
     # The denial of a new topic's metadata arrived before produce() had queued the record.
     "0115": r"topic not known \](?s:.*)produce\(\) failed: Broker: Topic authorization failed",
+    # The library dropped its coordinator in the midst of a failing login, as it does with Kafka.
+    "0142": r"Unexpected error: .*GroupCoordinator: SASL .* transport failure \(after 0ms in state DOWN\)",
 }
 MAX_ATTEMPTS = 10
 
