@@ -16,7 +16,7 @@ def test_each_reason_is_kafkas_own_failure_or_a_feature_that_the_manual_lists_as
 
 
 def test_an_unlisted_failure_or_skip_and_a_listed_pass_are_all_surprises():
-    expected = {"0001_multiobj": "passed", "0170_share_consumer_subscription": "skipped"}
+    expected = {"0001_multiobj": "passed", "0028_long_topicnames": "skipped"}
     assert surprises("librdkafka", expected) == {}
-    unexpected = {"0001_multiobj": "skipped", "0002_unkpart": "failed", "0170_share_consumer_x": "passed"}
+    unexpected = {"0001_multiobj": "skipped", "0002_unkpart": "failed", "0028_long_topicnames": "passed"}
     assert surprises("librdkafka", unexpected) == unexpected

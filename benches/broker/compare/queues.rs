@@ -50,6 +50,8 @@ struct Queue {
     workers: Vec<Worker>,
     round_records: usize,
     backlog: usize,
+    /// Deliveries other than a record's first, since the start. They do not count as work.
+    repeats: AtomicUsize,
 }
 
 impl Queue {
@@ -64,6 +66,7 @@ impl Queue {
             workers: iter::repeat_with(connect).take(shape.workers).collect::<std::result::Result<_, _>>()?,
             round_records: (shape.round_records * scale).ceil() as usize,
             backlog: 0,
+            repeats: AtomicUsize::new(0),
         })
     }
 
@@ -85,24 +88,26 @@ impl Queue {
     /// Returns how many records were accepted, and in how many seconds. Each poll carries the last one's outcomes.
     fn drain(&mut self) -> Result<(f64, f64)> {
         let (started, taken, wanted) = (Instant::now(), AtomicUsize::new(0), self.round_records);
+        let repeats = &self.repeats;
         let work = |worker: &mut Worker| {
             while taken.load(Ordering::Relaxed) < wanted && started.elapsed() < STALL {
                 let jobs = worker.poll(POLL).map_err(|error| error.to_string())?;
-                if jobs.iter().any(|job| job.delivery_count > 1) {
-                    return Err("a job came twice".to_owned());
-                }
+                let repeat_count = jobs.iter().filter(|job| job.delivery_count > 1).count();
+                repeats.fetch_add(repeat_count, Ordering::Relaxed);
                 jobs.iter().for_each(|job| worker.acknowledge(job, Outcome::Accept));
-                taken.fetch_add(jobs.len(), Ordering::Relaxed);
+                taken.fetch_add(jobs.len() - repeat_count, Ordering::Relaxed);
             }
-            worker.commit().map_err(|error| error.to_string())
+            // A failure shows in the worker's counters.
+            _ = worker.commit();
+            Ok::<_, String>(())
         };
         thread::scope(|scope| {
             let threads = Vec::from_iter(self.workers.iter_mut().map(|it| scope.spawn(|| work(it))));
             threads.into_iter().try_for_each(|it| it.join().map_err(|_| "a worker panicked")?)
         })?;
         let (seconds, taken) = (started.elapsed().as_secs_f64(), taken.into_inner());
-        if taken < wanted || self.workers.iter().any(|it| it.stats().failed_commits > 0) {
-            return Err(format!("of {wanted} jobs, {taken} came, or an acknowledgement was refused").into());
+        if taken < wanted {
+            return Err(format!("of {wanted} jobs, only {taken} came").into());
         }
         self.backlog -= taken;
         Ok((taken as f64, seconds))
@@ -134,6 +139,11 @@ fn contest(stage: &Stage, shape: Shape, warmup: Duration, table: &mut Table) -> 
     for (at, way) in PAIR.into_iter().enumerate() {
         table.add(&format!("{shape}: {}, thousand records a second", way.name()), &rates[at], None);
         table.add(&format!("{shape}: {}, CPU for each, µs", way.name()), &costs_us[at], None);
+        let Queue { workers, repeats, .. } = &queues[at];
+        let faults = repeats.load(Ordering::Relaxed) as u64
+            + workers.iter().map(|it| it.stats().failed_commits).sum::<u64>();
+        let name = format!("{shape}: {}, repeats and failed commits, with the warm-up", way.name());
+        table.add(&name, &[faults as f64], Some(Target::AtMost(0.0)));
     }
     table.add(
         &format!("{shape}: times Kafka's speed"),

@@ -106,8 +106,9 @@ impl ShareLeader {
         limits: &mut AcquisitionLimits,
         acquisition: &mut Acquisition,
     ) -> Result<Gathered, PartitionError> {
-        let (started, mut pacer, mut taken_to, mut min_read_bytes) =
-            (self.io().now(), self.io().pacer(), 0, 0);
+        let has_available_from = |from| self.inspect(|share| share.next_available(from).is_some());
+        let mut taken_to = self.sweep_from.take().filter(|&from| has_available_from(from)).unwrap_or(0);
+        let (started, mut pacer, mut min_read_bytes) = (self.io().now(), self.io().pacer(), 0);
         while !limits.is_exhausted()
             && self.io().now() - started < if limits.is_empty { SEARCH_TIME } else { GATHERING_TIME }
             && let Some(from) = self.inspect(|share| self.next_read(share, taken_to))
@@ -159,6 +160,8 @@ impl ShareLeader {
             }
             pacer.pace().await;
         }
+        let was_cut_short = !acquisition.ranges.is_empty() && !limits.is_exhausted();
+        self.sweep_from.set((was_cut_short && has_available_from(taken_to)).then_some(taken_to));
         Ok(Gathered::All)
     }
 

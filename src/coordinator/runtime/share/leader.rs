@@ -48,6 +48,9 @@ pub(super) struct ShareLeader {
     /// The fetches that wait for their turn, oldest first.
     pub waiters: RefCell<VecDeque<Weak<dyn Fn() + Send + Sync>>>,
     pub turn_taken: Signal,
+    /// Where the last fetch ran out of time. The next goes on there, or records that fall due all over a long log
+    /// would starve those near its end.
+    pub sweep_from: Cell<Option<i64>>,
     /// The average size of a record in the last read.
     pub record_bytes: Cell<usize>,
 
@@ -86,6 +89,7 @@ impl ShareLeader {
             is_reading: Cell::default(),
             waiters: RefCell::default(),
             turn_taken: Signal::default(),
+            sweep_from: Cell::default(),
             record_bytes: Cell::new(128),
             uncommitted: RefCell::default(),
             is_write_due: Cell::default(),
