@@ -59,15 +59,19 @@ fn a_fencing_that_was_not_committed_is_proposed_again() {
 }
 
 #[test]
-fn a_cluster_of_one_never_rewrites_its_partitions() {
+fn a_cluster_of_one_rewrites_only_the_partitions_that_may_have_lost_records() {
     let mut cluster = Cluster::of(1);
-    let key = cluster.partition(&[1], &[WRITE, MIN_2]);
+    let (key, unsynced) = (cluster.partition(&[1], &[MIN_2]), cluster.partition(&[1], &[WRITE, MIN_2]));
     let before = cluster.image.topic_by_id(key.topic).unwrap().clone();
     cluster.silence(&[1]);
     cluster.reboot(1);
     cluster.stop(1).unwrap();
     cluster.restart(1);
     assert!(Arc::ptr_eq(&before, cluster.image.topic_by_id(key.topic).unwrap()));
+    assert_eq!(
+        (&*cluster.roles(unsynced), cluster.state(unsynced).leader_epoch),
+        ("leader 1, isr 1", LeaderEpoch(1))
+    );
 }
 
 #[test]
