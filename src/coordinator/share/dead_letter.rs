@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::span::DeadLetterCause;
+use crate::config::TopicConfig;
 use crate::protocol::record::{
     self, BatchBuilder, BatchError, BatchHeader, Codec, Inflater, RecordView, VerifiedBatch,
 };
@@ -41,6 +42,11 @@ pub struct DeadLetterBatch {
 }
 
 impl DeadLetterFormat {
+    /// A batch must also fit one segment, with its added headers.
+    pub fn max_batch_bytes_in(topic: &TopicConfig) -> usize {
+        topic.max_message_bytes.min((topic.segment_bytes as usize).saturating_sub(HEADERS_BYTES))
+    }
+
     /// Makes one batch of the first `letters` within `offsets`, which `batches` cover. It may have to decompress.
     pub fn build(
         &self,

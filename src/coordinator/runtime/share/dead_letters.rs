@@ -96,7 +96,7 @@ impl ShareLeader {
             source: (source.ok_or("their own topic has been deleted")?, self.key.index),
             copies_records: settings.copies_records,
             now_ms: self.io().wall_ms(),
-            max_batch_bytes: route.config.max_message_bytes,
+            max_batch_bytes: DeadLetterFormat::max_batch_bytes_in(&route.config),
             max_inflated_bytes: shard.config.max_inflated_bytes,
         };
         let (batches, offsets, owned) = (batches_of(&records), first..records.next.0, letters.to_vec());
