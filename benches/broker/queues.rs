@@ -16,10 +16,10 @@ use crate::table::{Table, Target, ratios};
 pub const RECORD_BYTES: usize = 100;
 const ROUNDS: usize = 3;
 const WAITING_COUNTS: [f64; 2] = [1e5, 1e6];
-/// The defaults of Java and of librdkafka. A record that falls due is read with its whole batch.
+/// The defaults of Java and of librdkafka.
 const BATCH_BYTES: [usize; 2] = [16 << 10, 1_000_000];
-/// One falls due each millisecond.
-const DUE_COUNT: f64 = 3000.0;
+/// One falls due each millisecond, for longer than the broker reads ahead.
+const DUE_COUNT: f64 = 12_000.0;
 /// For writing the records, and for the broker to take them in.
 const LEAD_MS: i64 = 5000;
 const HOUR_MS: i64 = 3_600_000;

@@ -16,16 +16,17 @@ use crate::queues::{RECORD_BYTES, create_queue};
 use crate::table::{Table, Target, ratios};
 
 /// Of Kafka, whose JVM has to compile each path while the load keeps its core busy.
-const FIRST_WARMUP: Duration = Duration::from_secs(120);
-const WARMUP: Duration = Duration::from_secs(20);
+const FIRST_WARMUP: Duration = Duration::from_secs(60);
+const WARMUP: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(50);
 const STALL: Duration = Duration::from_secs(120);
 /// 500 is the stock clients' default. There are enough partitions for each worker to hold a full poll.
+/// One worker comes first: a cold JVM answers a hundred so late that they give up, and their locks must time out.
 const SHAPES: [Shape; 4] = [
-    Shape { workers: 100, partitions: 4, poll_records: 10, round_records: 2e5 },
-    Shape { workers: 100, partitions: 25, poll_records: 500, round_records: 3e6 },
+    Shape { workers: 1, partitions: 1, poll_records: 10, round_records: 1e4 },
     Shape { workers: 1, partitions: 1, poll_records: 500, round_records: 1e6 },
-    Shape { workers: 1, partitions: 1, poll_records: 10, round_records: 2e4 },
+    Shape { workers: 100, partitions: 25, poll_records: 500, round_records: 3e6 },
+    Shape { workers: 100, partitions: 4, poll_records: 10, round_records: 1e5 },
 ];
 /// Near the size of Java's batches. A poll takes whole ones, since Kafka is far slower at splitting a batch.
 const MAX_BATCH_RECORDS: usize = 125;

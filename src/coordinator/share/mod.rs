@@ -33,7 +33,7 @@ pub use dead_letter::{DeadLetterBatch, DeadLetterFormat, DeadLetters};
 use locks::Locks;
 pub use locks::{Holder, LockId};
 pub use span::RecordCounts;
-use span::{RecordState, Span};
+use span::{Packed, RecordState, Span};
 use span_map::SpanMap;
 pub use stored::{ShareSummary, StateUpdate};
 pub use survey::{Survey, SurveyRules};
@@ -133,6 +133,17 @@ impl SharePartition {
     pub fn cut_at(&mut self, log_end: i64) {
         self.discard(log_end..self.end, |_| true);
         self.end = self.end.min(log_end);
+    }
+
+    /// The records within `offsets` that are scheduled for a time in `due_ms` and for no other record's.
+    pub fn scheduled(&self, offsets: Range<i64>, due_ms: Range<i64>) -> impl Iterator<Item = i64> {
+        let spans =
+            self.spans.pages_due_before(if due_ms.is_empty() { i64::MIN } else { due_ms.end }, offsets);
+        let is_wanted = move |span: &Span| match span.state {
+            RecordState::Waiting(Packed(at_ms)) => due_ms.contains(&{ at_ms }),
+            _ => false,
+        };
+        spans.filter(is_wanted).filter(|span| (span.len, span.deliveries) == (1, 0)).map(|span| span.first)
     }
 
     /// The dead letters of one page, starting at `from`.

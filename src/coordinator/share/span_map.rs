@@ -89,6 +89,13 @@ impl SpanMap {
             .filter_map(move |span| span.within(from..i64::MAX))
     }
 
+    /// What lies within `offsets` of the pages that have a record due before `wall_ms`, the most urgent first.
+    pub fn pages_due_before(&self, wall_ms: i64, offsets: Range<i64>) -> impl Iterator<Item = Span> {
+        let keys = self.key_at(offsets.start)..offsets.end;
+        let due = self.by_due_ms.range(..(wall_ms, i64::MIN)).filter(move |(_, key)| keys.contains(key));
+        due.flat_map(|(_, key)| &self.pages[key].spans).filter_map(move |span| span.within(offsets.clone()))
+    }
+
     pub fn next_page_with_dead_letters(&self, from: i64) -> impl Iterator<Item = Span> {
         let spans_of = move |key: &i64| {
             let spans =

@@ -34,6 +34,7 @@ class Job:
     deliveries: int
     value: bytes
     received_ms: int
+    headers: list
 
 
 def tries(jobs):
@@ -166,11 +167,16 @@ class Worker:
         jobs, now = [], now_ms()
         for partition in fetched(response):
             assert (partition.error_code, partition.acknowledge_error_code) == (Error.NONE, Error.NONE)
-            sent = {
-                record.offset: record.value for each in batches(partition.records) for record in each.records
-            }
+            sent = {record.offset: record for each in batches(partition.records) for record in each.records}
             jobs += [
-                Job(partition.partition_index, offset, span.delivery_count, sent[offset], now)
+                Job(
+                    partition.partition_index,
+                    offset,
+                    span.delivery_count,
+                    sent[offset].value,
+                    now,
+                    sent[offset].headers,
+                )
                 for span in partition.acquired_records
                 for offset in range(span.first_offset, span.last_offset + 1)
             ]

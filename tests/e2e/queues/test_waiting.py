@@ -63,6 +63,21 @@ def test_more_scheduled_records_than_a_partition_has_locks_hold_up_nothing_behin
     queue.await_backlog(lag=3000, in_flight=0, waiting=3000)
 
 
+@pytest.mark.parametrize("codec", ["none", "gzip"])
+def test_records_that_fall_due_among_many_that_wait_come_whole_and_not_early(queues, codec):
+    first_ms, due = now_ms() + 2000, range(7, 3000, 300)
+    records = [Record(b"later", time=first_ms + HOUR_MS // 2 + at) for at in range(3000)]
+    for at in due:
+        records[at] = Record(
+            b"job %d" % at, key=b"key", headers=[(b"n", b"%d" % at)], time=first_ms - at // 30
+        )
+    worker = queues(SCHEDULED).put(records, codec=codec).worker()
+    jobs = sorted(worker.take(len(due)), key=lambda job: job.offset)
+    assert [(job.offset, job.value) for job in jobs] == [(at, b"job %d" % at) for at in due]
+    assert [job.headers for job in jobs] == [[(b"n", b"%d" % at)] for at in due]
+    assert [job for job in jobs if job.received_ms < records[job.offset].time] == []
+
+
 def test_a_timestamp_means_nothing_to_a_group_that_does_not_schedule(queues):
     worker = queues().put([Record(b"job", time=now_ms() + HOUR_MS)]).worker()
     assert tries(worker.take(1)) == [(0, 1)]

@@ -64,11 +64,10 @@ pub async fn handle(
         (&ctx.shard, (request.base.max_wait_ms.max(0) as u64).min(ctx.shard.config.connections_max_idle_ms));
     let (mut operation, partitions, expected_bytes) = match begin(ctx, &request, &head) {
         Ok(begun) => begun,
-        // As in Kafka, or the client would ask again at once.
         Err(error) if error.error_code() == ErrorCode::ShareSessionLimitReached => {
             let ctx = ctx.clone();
             let response = async move {
-                ctx.shard.io.timeout(Duration::from_millis(wait_ms), ctx.closing.wait()).await;
+                wait_out(&ctx, wait_ms).await;
                 refuse(&ctx, &head, error).map(Some)
             };
             return Ok(HandlerResponse::Later(response.boxed_local()));
@@ -121,13 +120,17 @@ pub async fn handle(
     }
     let ctx = ctx.clone();
     let response = async move {
-        // No record fits. It waits as if there were none, or the client would ask again at once.
         if wants_records && !may_acquire {
-            ctx.shard.io.timeout(Duration::from_millis(wait_ms), ctx.closing.wait()).await;
+            wait_out(&ctx, wait_ms).await;
         }
         fetch.finish(first).await.map(Some)
     };
     Ok(HandlerResponse::Later(response.boxed_local()))
+}
+
+/// A fetch that can get nothing waits as if there were no records, or its client would ask again at once.
+async fn wait_out(ctx: &ConnectionContext, wait_ms: u64) {
+    ctx.shard.io.timeout(Duration::from_millis(wait_ms), ctx.closing.wait()).await;
 }
 
 fn check(request: &ShareFetchV2) -> Result<(), Error> {

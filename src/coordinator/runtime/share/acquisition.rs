@@ -116,8 +116,12 @@ impl ShareLeader {
             let (read, isolation) = self.step(|share, _| {
                 (self.plan_read(share, from, limits, min_read_bytes), isolation_of(share.settings()))
             });
-            let (records, log) =
-                (self.partition.read_visible(Offset(from), read, isolation).await?, self.partition.log()?);
+            let staged = self.staged.borrow_mut().take(from, limits.max_bytes.min(limits.pinned_bytes));
+            let records = match staged {
+                Some(records) => records,
+                None => self.partition.read_visible(Offset(from), read, isolation).await?,
+            };
+            let log = self.partition.log()?;
             if limits.is_empty
                 && records.size_bytes < limits.min_bytes
                 && records.size_bytes > 0

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
+use super::staging::StagedRecords;
 use crate::cluster::metadata::Policy;
 use crate::config::ShareSettings;
 use crate::coordinator::runtime::Coordinators;
@@ -53,6 +54,7 @@ pub(super) struct ShareLeader {
     pub sweep_from: Cell<Option<i64>>,
     /// The average size of a record in the last read.
     pub record_bytes: Cell<usize>,
+    pub staged: RefCell<StagedRecords>,
 
     pub uncommitted: RefCell<Vec<oneshot::Sender<()>>>,
     pub is_write_due: Cell<bool>,
@@ -91,6 +93,7 @@ impl ShareLeader {
             turn_taken: Signal::default(),
             sweep_from: Cell::default(),
             record_bytes: Cell::new(128),
+            staged: RefCell::default(),
             uncommitted: RefCell::default(),
             is_write_due: Cell::default(),
             is_stalled: Cell::default(),
@@ -158,7 +161,7 @@ impl ShareLeader {
     }
 
     pub fn charge_for(&self, share: &SharePartition) {
-        self.record_memory.borrow_mut().resize(share.size_bytes());
+        self.record_memory.borrow_mut().resize(share.size_bytes() + self.staged.borrow().size_bytes);
     }
 
     /// Covers every step so far, once [`Self::flush`] has been called.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{join3, select};
+use futures::future::{join4, select};
 
 use super::leader::{OVERHEAD_BYTES, ShareLeader, isolation_of};
 use super::messages::{ShareRpcResponse, StateRequest};
@@ -77,7 +77,12 @@ impl ShareLeader {
             match Box::pin(self.load()).await {
                 Ok((version, stored)) => {
                     self.refusal.set(None);
-                    let others = join3(self.fire_timeouts(), self.give_turns(), self.write_dead_letters());
+                    let others = join4(
+                        self.fire_timeouts(),
+                        self.give_turns(),
+                        self.write_dead_letters(),
+                        self.stage_scheduled_records(),
+                    );
                     unless(others, self.persist(version, stored)).await;
                     break;
                 }

@@ -336,6 +336,16 @@ impl Records {
         Self { next, ..Self::default() }
     }
 
+    /// `chunk` holds whole batches, and is a buffer of its own.
+    pub fn of_chunk(chunk: Bytes, next: Offset) -> Self {
+        Self {
+            size_bytes: chunk.len(),
+            pinned_bytes: chunk.len(),
+            chunks: vec![chunk],
+            ..Self::empty_at(next)
+        }
+    }
+
     /// Drops the batches that reach past `end`.
     pub fn cut_at(&mut self, end: Offset) {
         while self.next > end
