@@ -12,8 +12,8 @@ use crate::coordinator;
 use crate::protocol::types::{NodeId, TopicId, TopicName};
 use crate::protocol::{record, wire};
 use crate::security::{SaslExchange, SaslStep, ScramUsers, tls};
-use crate::storage::log;
-use crate::{server, shard};
+use crate::storage::{bucket, log};
+use crate::{archive, server, shard};
 
 pub struct Target {
     pub name: &'static str,
@@ -21,7 +21,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 9] = [
     Target { name: "frames", run: wire::fuzz::run, seeds: wire::fuzz::seeds },
     Target { name: "batches", run: record::fuzz::run, seeds: record::fuzz::seeds },
     Target { name: "indexes", run: log::fuzz::index, seeds: log::fuzz::index_seeds },
@@ -29,6 +29,7 @@ pub const TARGETS: [Target; 8] = [
     Target { name: "json_lines", run: server::fuzz::json, seeds: server::fuzz::json_seeds },
     Target { name: "settings", run: settings, seeds: settings_seeds },
     Target { name: "peer_messages", run: peer_messages, seeds: peer_seeds },
+    Target { name: "manifests", run: bucket::fuzz, seeds: bucket::fuzz_seeds },
     Target { name: "logins", run: logins, seeds: login_seeds },
 ];
 
@@ -85,6 +86,7 @@ fn peer_messages(bytes: &[u8]) {
     quorum::fuzz(bytes);
     shard::fuzz(bytes);
     coordinator::fuzz(bytes);
+    archive::fuzz(bytes);
     let mut image = Image::decode(bytes).unwrap_or_default();
     if MetadataCommand::decode(bytes).is_ok_and(|command| image.apply(&command).is_ok()) {
         assert_eq!(Image::decode(&image.encode()), Ok(image));

@@ -25,6 +25,8 @@ mod shard;
 
 mod coordinator;
 
+mod archive;
+
 mod api;
 
 mod server;

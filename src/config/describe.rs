@@ -71,7 +71,7 @@ impl DescribedSetting {
 
 fn type_code(kind: ValueType) -> i8 {
     match kind {
-        ValueType::Bool | ValueType::OneOf(["false"]) => BOOLEAN,
+        ValueType::Bool => BOOLEAN,
         ValueType::Number(_, i64::MAX) => LONG,
         ValueType::Number(..) => INT,
         ValueType::Ratio => DOUBLE,

@@ -1,14 +1,15 @@
-//! Reads the retention and compaction settings from Kafka's `server.properties`, for an import. They decide
-//! which records are deleted.
+//! The retention and compaction settings that go with records into another cluster, since they decide which are
+//! deleted. An import reads them from Kafka's `server.properties`, and a restore point takes them from its cluster.
 
 use std::path::Path;
 
 use super::dynamic::DynamicSettings;
 use super::error::{ConfigError, Origin};
+use super::layers::ConfigSource;
 use super::properties::{self, Property};
 use super::schema::keys::parse_for_broker;
 use super::schema::table::{Setting, by_broker_key};
-use super::topic::topic_setting;
+use super::topic::{TopicDefaults, topic_setting};
 
 const TOPIC_SETTINGS: [&str; 9] = [
     "cleanup.policy",
@@ -31,6 +32,19 @@ pub struct KafkaRetentionSettings {
     pub topic_defaults: DynamicSettings,
     /// A `KEY=VALUE` for each static setting with which Kafka kept data longer than ringlane's default does.
     pub static_settings: Vec<String>,
+}
+
+impl TopicDefaults {
+    /// Those of `TOPIC_SETTINGS` that the broker was started with.
+    pub fn static_retention_settings(&self) -> DynamicSettings {
+        let settings = TOPIC_SETTINGS.into_iter().filter_map(topic_setting);
+        let given = settings.filter_map(|setting| {
+            let (value, _) =
+                self.0.values_of(setting).find(|(_, source)| *source == ConfigSource::StaticBroker)?;
+            Some((setting.broker_keys()[0].to_owned(), value.to_string()))
+        });
+        given.collect()
+    }
 }
 
 impl KafkaRetentionSettings {

@@ -45,6 +45,7 @@ mod topic;
 pub use address::HostPort;
 pub use alter::{EditOperation, SettingEdit};
 pub use broker::authorizer::AuthorizerConfig;
+pub use broker::bucket::{BUCKET_URL, BucketConfig, BucketUrl, Cloud};
 pub use broker::coordinators::{GroupConfig, TransactionConfig};
 pub use broker::cpus::CpuPinning;
 pub use broker::listener_security::{
@@ -75,8 +76,8 @@ pub use secret::Secret;
 pub use sources::ConfigSources;
 pub use tls_files::{MovedTlsFiles, check_one_key_for_each_tls_file, is_tls_file_key};
 pub use topic::{
-    ACCEPTS_DEAD_LETTERS, Durability, LOG_STORAGE, MIN_ISR, TopicConfig, TopicDefaults, TopicKind,
-    TopicOverrides, default_min_isr, ignored_topic_settings,
+    ACCEPTS_DEAD_LETTERS, Durability, LOG_STORAGE, MIN_ISR, RemoteStorage, TopicConfig, TopicDefaults,
+    TopicKind, TopicOverrides, USES_BUCKET, default_min_isr, ignored_topic_settings,
 };
 
 #[cfg(test)]

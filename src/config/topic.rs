@@ -12,6 +12,7 @@ use super::sources::ExplicitSettings;
 pub const LOG_STORAGE: &str = "log.storage";
 pub const MIN_ISR: &str = "min.insync.replicas";
 pub const ACCEPTS_DEAD_LETTERS: &str = "errors.deadletterqueue.group.enable";
+pub const USES_BUCKET: &str = "remote.storage.enable";
 const MIN_LAG: &str = "min.compaction.lag.ms";
 const MAX_LAG: &str = "max.compaction.lag.ms";
 
@@ -24,6 +25,16 @@ pub enum Durability {
     Fsync,
     /// It survives a crash of the process.
     Write,
+}
+
+/// What the bucket is to a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RemoteStorage {
+    Off,
+    /// Its records go there, and may then leave the disk.
+    Tiered,
+    /// It has a copy for restores, and the whole log stays on the disk. Compaction needs that.
+    Copied,
 }
 
 /// Who writes to a topic. Other modules ask the methods, so that a new kind changes only this place.
@@ -86,6 +97,9 @@ pub struct TopicConfig {
     pub timestamp_after_max_ms: i64,
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
+    pub remote_storage: RemoteStorage,
+    pub local_retention_ms: Option<i64>,
+    pub local_retention_bytes: Option<u64>,
     pub delete: bool,
     pub compact: bool,
     pub delete_retention_ms: i64,
@@ -145,6 +159,7 @@ impl TopicDefaults {
         };
         let has_policy = |wanted| items(value("cleanup.policy").text()).any(|policy| policy == wanted);
         let min_compaction_lag_ms: i64 = value(MIN_LAG).number();
+        let is_log_storage = value(LOG_STORAGE).is_true();
         let config = TopicConfig {
             durability: if value("durability").text() == "write" {
                 Durability::Write
@@ -161,6 +176,14 @@ impl TopicDefaults {
             timestamp_after_max_ms: timestamp_limit("message.timestamp.after.max.ms"),
             retention_ms: Some(value("retention.ms").number()).filter(|ms| *ms >= 0),
             retention_bytes: u64::try_from(value("retention.bytes").number::<i64>()).ok(),
+            remote_storage: match value(USES_BUCKET).is_true() && !value("remote.log.copy.disable").is_true()
+            {
+                false => RemoteStorage::Off,
+                true if has_policy("compact") || is_log_storage => RemoteStorage::Copied,
+                true => RemoteStorage::Tiered,
+            },
+            local_retention_ms: Some(value("local.retention.ms").number()).filter(|ms| *ms >= 0),
+            local_retention_bytes: u64::try_from(value("local.retention.bytes").number::<i64>()).ok(),
             delete: has_policy("delete"),
             compact: has_policy("compact"),
             delete_retention_ms: value("delete.retention.ms").number(),
@@ -171,7 +194,7 @@ impl TopicDefaults {
             min_insync_replicas: optional(MIN_ISR).map(|count| count.number()),
             unclean_election: value("unclean.leader.election.enable").is_true(),
             accepts_dead_letters: value(ACCEPTS_DEAD_LETTERS).is_true(),
-            kind: if value(LOG_STORAGE).is_true() { TopicKind::LogStorage } else { TopicKind::Ordinary },
+            kind: if is_log_storage { TopicKind::LogStorage } else { TopicKind::Ordinary },
         };
         if config.kind == TopicKind::Ordinary {
             return config;

@@ -10,6 +10,6 @@ pub mod transaction;
 #[cfg(any(test, fuzzing))]
 pub use runtime::fuzz;
 pub use runtime::{
-    AcquisitionLimits, CoordinatorContext, CoordinatorFuture, Coordinators, ShareOutcome, ShareRequest,
-    ShareWork, VerificationMode, ensure_state_topic, locate_coordinator,
+    AcquisitionLimits, CoordinatorContext, CoordinatorFuture, Coordinators, RESPONSE_TIMEOUT, RpcConnections,
+    ShareOutcome, ShareRequest, ShareWork, VerificationMode, ensure_state_topic, locate_coordinator,
 };

@@ -11,8 +11,10 @@ use super::socket_limits::SocketLimits;
 use super::supervisor::{THREAD_EXIT_TIMEOUT, supervise};
 use super::{LocalTransport, ServerError, cpu_placement, disk_usage, lifecycle};
 use crate::api::{Mailboxes, Services};
-use crate::config::BrokerConfig;
+use crate::archive::RESTORED_BUCKET_FILE;
+use crate::config::{BrokerConfig, BucketConfig};
 use crate::protocol::types::ShardId;
+use crate::runtime::io::bucket::BucketClient;
 use crate::runtime::io::host::{self, DirLock};
 use crate::runtime::io::identity_provider::ProviderKeys;
 use crate::runtime::io::{RuntimeError, ShardThread, ThreadOptions, oneshot};
@@ -22,6 +24,7 @@ use crate::shard::{self, CONTROL_SHARD, Shard, ShardSetup};
 
 /// Descriptors for a shard's rings and wake-ups, and for files that it opens briefly.
 const SHARD_DESCRIPTORS: usize = 32;
+const MAX_BUCKET_THREADS: usize = 16;
 
 /// The addresses and the in-process transport of a broker that is ready to serve.
 pub struct ReadyServer {
@@ -49,7 +52,7 @@ pub struct BrokerServer {
 impl BrokerServer {
     /// Loads the TLS files, binds the ports and locks the data directory. Kafka listeners are bound only if
     /// `listens` is true.
-    pub fn claim(config: BrokerConfig, listens: bool) -> Result<Self, ServerError> {
+    pub fn claim(mut config: BrokerConfig, listens: bool) -> Result<Self, ServerError> {
         let tls_store = TlsStore::default();
         tls_store.load(&config, &Default::default(), &host::read_small_file)?;
         let provider_keys = ProviderKeys::start(&config)?;
@@ -62,6 +65,7 @@ impl BrokerServer {
                 config.data_dir.display()
             );
         }
+        adopt_restored_bucket(&mut config)?;
         let options = ThreadOptions { backend: config.io_backend, ..lock.thread_options() };
         let (reporter, events) = EventReporter::channel();
         Ok(Self {
@@ -103,6 +107,8 @@ impl BrokerServer {
                 "memory.limit.bytes is more than the {usable_bytes} bytes that this process may use"
             );
         }
+        let threads = cpus.len().min(MAX_BUCKET_THREADS);
+        let bucket = config.bucket.as_ref().map(|bucket| BucketClient::open(bucket, threads)).transpose()?;
         let (mailboxes, (control, control_mailbox)) =
             (Mailboxes::for_shards(cpus.len()), shard::control_mailbox());
         // Half of the descriptors are for the logs.
@@ -129,6 +135,7 @@ impl BrokerServer {
             config: config.clone(),
             tls_store: tls_store.clone(),
             provider_keys,
+            bucket,
             set_log_level,
             shard_count: cpus.len(),
             control,
@@ -191,4 +198,18 @@ impl BrokerServer {
         }
         result
     }
+}
+
+/// A restored node uses the bucket that it came from, unless its settings name another.
+fn adopt_restored_bucket(config: &mut BrokerConfig) -> Result<(), ServerError> {
+    let path = config.data_dir.join(RESTORED_BUCKET_FILE);
+    let stored = match host::read_small_file(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
+        read => read.and_then(|bytes| Ok(serde_json::from_slice::<BucketConfig>(&bytes)?)),
+    };
+    let stored = stored.map_err(|error| ServerError::Failed(format!("cannot read {path:?}: {error}")))?;
+    if config.bucket.as_ref().is_none_or(|given| given.url == stored.url && given.endpoint.is_none()) {
+        config.use_bucket(stored);
+    }
+    Ok(())
 }

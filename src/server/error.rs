@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use crate::config::HostPort;
+use crate::runtime::io::bucket::BucketError;
 use crate::runtime::io::identity_provider::ProviderError;
 use crate::runtime::io::{FileError, RuntimeError};
 use crate::security::tls::TlsError;
@@ -23,6 +24,8 @@ pub enum ServerError {
     Tls(#[from] TlsError),
     #[error(transparent)]
     IdentityProvider(#[from] ProviderError),
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
     #[error("the data directory {} is already in use by another broker. Stop it, or choose another --data-dir", .0.display())]
     DirInUse(PathBuf),
     #[error("{0}. Check the directory and its permissions, or choose another --data-dir")]
@@ -45,6 +48,7 @@ impl ServerError {
             Self::Cpu(..)
                 | Self::Tls(_)
                 | Self::IdentityProvider(_)
+                | Self::Bucket(_)
                 | Self::OpenPeerPort(_)
                 | Self::Open(OpenError::WrongNode(_) | OpenError::KafkaDirectory(_))
         )

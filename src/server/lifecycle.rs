@@ -83,6 +83,9 @@ impl Lifecycle {
             services.shard.io.spawn("coordinators", services.coordinators.clone().follow_leadership());
         };
         services.ask_all(coordinate).await.map_err(|gone| ServerError::Failed(gone.to_string()))?;
+        if let Some(archiver) = &services.archiver {
+            archiver.start_tasks(&control).await.map_err(|gone| ServerError::Failed(gone.to_string()))?;
+        }
         // Joining the cluster has no timeout, so a stop request must be able to interrupt it.
         let join = async {
             control.register().await;

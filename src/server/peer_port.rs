@@ -12,6 +12,7 @@ use super::pre_auth_limit::{PreAuthLimit, PreAuthSlot};
 use super::socket_limits::SocketLimits;
 use super::{acceptor, admin};
 use crate::api::Services;
+use crate::archive::Archiver;
 use crate::cluster::peer::{Link, LinkPurpose, PeerError, PeerHello};
 use crate::protocol::types::ShardId;
 use crate::runtime::io::{AcceptedSocket, Listener};
@@ -93,6 +94,9 @@ impl PeerPort {
                 };
                 self.hand_over(link, shard, token, serve).await;
             }
+            LinkPurpose::Bucket => {
+                Archiver::serve_rpcs(self.services.archiver.as_ref(), &self.shard.io, link).await
+            }
             LinkPurpose::ShareGroups => {
                 let serve = |services: Rc<Services>, link| async move {
                     services.coordinators.serve_share_rpcs(link).await
@@ -109,8 +113,8 @@ impl PeerPort {
     }
 
     async fn handshake(&self, accepted: AcceptedSocket) -> Result<(Link, PeerHello), PeerError> {
-        let (io, cluster_id) = (&self.shard.io, self.control.cluster_id());
-        Link::accept(io, &self.shard.peer_security(), io.adopt(accepted)?, cluster_id.as_deref()).await
+        let (io, image) = (&self.shard.io, self.control.quorum().image());
+        Link::accept(io, &self.shard.peer_security(), io.adopt(accepted)?, &image).await
     }
 
     /// Moves the connection to `shard`, or else to the next one in turn.

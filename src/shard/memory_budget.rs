@@ -20,6 +20,8 @@ pub struct MemoryBudget {
     overdraft: Semaphore,
     pub(super) cache_bytes: usize,
     pub(super) session_bytes: usize,
+    /// For uploads to the bucket, and as much again for downloads.
+    pub transfer_bytes: usize,
 }
 
 /// The memory that one request holds.
@@ -36,8 +38,9 @@ impl MemoryCharge {
 }
 
 impl MemoryBudget {
-    pub(super) fn new(bytes: usize) -> Self {
-        let sixteenth = bytes / 16;
+    pub(super) fn new(bytes: usize, has_bucket: bool) -> Self {
+        let transfer_bytes = if has_bucket { bytes / 10 } else { 0 };
+        let sixteenth = (bytes - 2 * transfer_bytes) / 16;
         Self {
             requests: Semaphore::new(4 * sixteenth),
             responses: Semaphore::new(4 * sixteenth),
@@ -46,6 +49,7 @@ impl MemoryBudget {
             // The remaining two sixteenths are left for the allocator's overhead.
             cache_bytes: 5 * sixteenth,
             session_bytes: sixteenth,
+            transfer_bytes,
         }
     }
 

@@ -25,7 +25,7 @@ pub use control_client::{
 };
 pub use control_plane::{
     AdvertisedNode, BOOTSTRAP_USERS_FILE, ControlPlane, DiskFault, OPENED_VERSION_FILE, OpenError,
-    check_versions,
+    UNFINISHED_RESTORE_FILE, check_versions,
 };
 pub use fetch_sessions::{
     BegunFetch, DetachedSession, FetchConditions, FetchSessionRequest, FetchSessions, FetchWakeup,
@@ -42,6 +42,7 @@ use crate::cluster::peer::{LinkPurpose, PeerDestination, PeerHello, PeerSecurity
 use crate::config::{BrokerConfig, DynamicConfig, MovedTlsFiles};
 use crate::protocol::record::Inflater;
 use crate::protocol::types::{NodeId, ShardId};
+use crate::runtime::io::bucket::{Bucket, BucketClient};
 use crate::runtime::io::host::read_regular_file;
 use crate::runtime::io::identity_provider::ProviderKeys;
 use crate::runtime::io::{Flag, Io, Signal};
@@ -58,6 +59,7 @@ pub struct ShardSetup {
     pub config: Arc<BrokerConfig>,
     pub tls_store: TlsStore,
     pub provider_keys: ProviderKeys,
+    pub bucket: Option<BucketClient>,
     pub set_log_level: Option<SetLogLevel>,
     pub shard_count: usize,
     pub control: ControlAddress,
@@ -85,6 +87,7 @@ pub struct Shard {
     pub tls_store: TlsStore,
     pub provider_keys: ProviderKeys,
     pub set_log_level: Option<SetLogLevel>,
+    pub bucket: Option<Bucket>,
     pub budget: MemoryBudget,
     pub cpu_load: cpu_load::CpuLoad,
     pub control: ControlClient,
@@ -127,6 +130,7 @@ impl Shard {
             config
                 .memory_limit_bytes
                 .map_or(crate::config::DEFAULT_SHARD_MEMORY_BYTES, |bytes| bytes / count),
+            setup.bucket.is_some(),
         );
         let sessions =
             FetchSessions::new(id, count, config.fetch_session_slots.div_ceil(count), budget.session_bytes);
@@ -135,6 +139,7 @@ impl Shard {
             count,
             control: ControlClient::new(io.clone(), id, control),
             cpu_load: cpu_load::CpuLoad::new(io.clone()),
+            bucket: setup.bucket.map(|client| Bucket::new(io.clone(), client)),
             io,
             dynamic_settings: RefCell::new(Rc::new(config.dynamic(&Default::default()))),
             config,
@@ -188,7 +193,7 @@ impl Shard {
     }
 
     /// Runs `work` after `delay`, and then with `pause` between runs, until the broker stops.
-    fn repeat<F: Future<Output = ()> + 'static>(
+    pub fn repeat<F: Future<Output = ()> + 'static>(
         self: &Rc<Self>,
         name: &'static str,
         delay: Duration,

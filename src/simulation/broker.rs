@@ -14,6 +14,7 @@ use crate::coordinator::Coordinators;
 use crate::protocol::record::HEADER_BYTES;
 use crate::protocol::types::PlantedBug;
 use crate::protocol::types::{FeatureLevelRange, NodeId, Offset, PartitionKey, ShardId};
+use crate::runtime::io::bucket::BucketClient;
 use crate::runtime::io::oneshot;
 use crate::runtime::io::sim::{Disk, Fault, Node};
 use crate::server::lifecycle::Lifecycle;
@@ -96,6 +97,7 @@ impl SimBroker {
             config: self.config.clone(),
             tls_store: Default::default(),
             provider_keys: Default::default(),
+            bucket: self.config.bucket.as_ref().map(|_| BucketClient::Simulated),
             set_log_level: None,
             shard_count: mailboxes.len(),
             control,

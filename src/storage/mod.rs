@@ -1,4 +1,5 @@
-//! What a partition keeps on disk: its log, and the state of its idempotent producers.
+//! What a partition keeps: its log, the state of its idempotent producers, and what of it is in the bucket.
 
+pub mod bucket;
 pub mod log;
 pub mod producer_state;

@@ -23,8 +23,10 @@ enum Query {
     End,
     Start,
     LatestTime,
-    /// The end of tiered storage, which this broker does not have.
-    Tiered,
+    /// The first offset on the leader's disk.
+    LocalStart,
+    /// The last offset of the history in the bucket.
+    LastTiered,
     Time(i64),
 }
 
@@ -33,9 +35,10 @@ impl Query {
         match (timestamp, version) {
             (0.., _) => Ok(Self::Time(timestamp)),
             (-1, _) => Ok(Self::End),
-            (-2, _) | (-4, 8..) => Ok(Self::Start),
+            (-2, _) => Ok(Self::Start),
+            (-4, 8..) => Ok(Self::LocalStart),
             (-3, 7..) => Ok(Self::LatestTime),
-            (-5, 9..) => Ok(Self::Tiered),
+            (-5, 9..) => Ok(Self::LastTiered),
             _ => Err(ErrorCode::UnsupportedVersion),
         }
     }
@@ -110,6 +113,7 @@ async fn look_up(
     let at = |offset: Offset, leader_epoch| {
         Ok(Some(TimestampAndOffset { offset, timestamp: NO_TIMESTAMP, leader_epoch }))
     };
+    let at_record = |offset| at(offset, log.epoch_at(offset).unwrap_or(leader_epoch));
     let end = || partition.caught_up_high_watermark().map(|_| log.visible_end(isolation));
     let found = match query {
         Query::End => {
@@ -117,10 +121,12 @@ async fn look_up(
             partition.confirm_read(leader_epoch).await?;
             return at(end, leader_epoch);
         }
-        Query::Start => {
-            return at(log.start_offset(), log.epoch_at(log.start_offset()).unwrap_or(leader_epoch));
+        Query::Start => return at_record(log.start_offset()),
+        Query::LocalStart => return at_record(log.local_start_offset()),
+        Query::LastTiered => {
+            let end = log.remote().map(|remote| remote.history.end()).filter(|&end| end > log.start_offset());
+            return end.map_or(Ok(None), |end| at_record(Offset(end.0 - 1)));
         }
-        Query::Tiered => return Ok(None),
         Query::LatestTime => log.offset_of_max_timestamp(max_inflated_bytes).await?,
         Query::Time(timestamp) => log.offset_for_timestamp(timestamp, max_inflated_bytes).await?,
     };

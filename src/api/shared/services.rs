@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::archive::Archiver;
 use crate::coordinator::Coordinators;
 use crate::shard::{Mailbox, MailboxAddress, Outboxes, ReplicaManager, Shard, Sharded};
 
@@ -10,6 +11,8 @@ pub struct Services {
     pub shard: Rc<Shard>,
     pub replicas: Rc<ReplicaManager>,
     pub coordinators: Rc<Coordinators>,
+    /// `None` without a bucket.
+    pub archiver: Option<Rc<Archiver>>,
     /// Each shard and each share session of the process holds a clone.
     pub(in crate::api) share_session_token: Arc<()>,
     outboxes: Outboxes<Self>,
@@ -19,6 +22,7 @@ pub struct Services {
 pub struct Mailboxes {
     replicas: Mailbox<ReplicaManager>,
     coordinators: Mailbox<Coordinators>,
+    archiver: Mailbox<Archiver>,
     services: Mailbox<Services>,
     share_session_token: Arc<()>,
 }
@@ -28,13 +32,15 @@ impl Mailboxes {
     pub fn for_shards(count: usize) -> Vec<Self> {
         let all = Mailbox::for_shards(count).zip(Mailbox::for_shards(count)).zip(Mailbox::for_shards(count));
         let token = Arc::new(());
-        all.map(|((replicas, coordinators), services)| Self {
-            replicas,
-            coordinators,
-            services,
-            share_session_token: token.clone(),
-        })
-        .collect()
+        all.zip(Mailbox::for_shards(count))
+            .map(|(((replicas, coordinators), services), archiver)| Self {
+                archiver,
+                replicas,
+                coordinators,
+                services,
+                share_session_token: token.clone(),
+            })
+            .collect()
     }
 
     pub fn address(&self) -> MailboxAddress<Services> {
@@ -53,6 +59,7 @@ impl Services {
         let replicas = ReplicaManager::start(&shard, mailboxes.replicas);
         let coordinators = Coordinators::start(&replicas, mailboxes.coordinators);
         mailboxes.services.start(&shard.io.clone(), |outboxes| Self {
+            archiver: Archiver::new(&replicas, &coordinators, mailboxes.archiver),
             shard,
             replicas,
             coordinators,

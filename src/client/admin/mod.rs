@@ -1,5 +1,6 @@
 //! Admin requests, which the command-line tools send through a `ClusterClient`.
 
+mod bucket;
 pub mod elections;
 pub mod groups;
 pub mod log_dirs;

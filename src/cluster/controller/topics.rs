@@ -7,7 +7,7 @@ use super::draft::{MetadataDraft, partition_keys};
 use super::placement::{assign_replicas, check_manual_assignment, invalid_assignment};
 use super::{ControllerError, ReplicaAssignment};
 use crate::cluster::metadata::{MetadataCommand, MetadataError, Topic};
-use crate::config::{TopicKind, TopicOverrides};
+use crate::config::{BUCKET_URL, TopicKind, TopicOverrides, USES_BUCKET};
 use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
 
 impl MetadataDraft<'_> {
@@ -24,6 +24,7 @@ impl MetadataDraft<'_> {
             Some(_) => return Err(MetadataError::TopicExists(name).into()),
             None => {}
         }
+        self.check_bucket(&settings)?;
         self.config.topic_defaults.resolve(&settings)?;
         let replicas = match placement {
             ReplicaAssignment::Automatic { partitions, replicas } => {
@@ -83,6 +84,9 @@ impl MetadataDraft<'_> {
             let message = "the topic's settings have changed meanwhile. Try again";
             return Err(ControllerError::new(ErrorCode::InvalidUpdateVersion, message));
         }
+        if current.get(USES_BUCKET) != settings.get(USES_BUCKET) {
+            self.check_bucket(&settings)?;
+        }
         let defaults = &self.config.topic_defaults;
         let kind = defaults.resolve(current).map_or(TopicKind::Ordinary, |config| config.kind);
         kind.check_change_to(defaults.resolve(&settings)?.kind)
@@ -113,6 +117,16 @@ impl MetadataDraft<'_> {
     fn topic(&self, id: TopicId) -> Result<&Arc<Topic>, ControllerError> {
         let unknown = || ControllerError::new(ErrorCode::UnknownTopicOrPartition, "the topic does not exist");
         self.image.topic_by_id(id).ok_or_else(unknown)
+    }
+
+    /// A topic that asks for the bucket must not believe that it has one.
+    fn check_bucket(&self, settings: &TopicOverrides) -> Result<(), ControllerError> {
+        let wants_bucket = settings.get(USES_BUCKET).is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
+        if wants_bucket && self.config.bucket.is_none() {
+            let message = format!("{USES_BUCKET}=true needs a bucket, and the brokers have no {BUCKET_URL}");
+            return Err(ControllerError::new(ErrorCode::InvalidConfig, message));
+        }
+        Ok(())
     }
 
     fn check_partition_limit(&self, added: usize) -> Result<(), ControllerError> {

@@ -56,6 +56,8 @@ pub enum MetadataCommand {
     ChangePolicy(Vec<PolicyChange>),
     /// Never lowers the feature level.
     RaiseFeatureLevel(FeatureLevel),
+    /// See [`super::Lineage::bucket_writers`].
+    SetBucketWriters(Vec<u64>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -87,6 +89,7 @@ impl MetadataCommand {
                 .find_map(|(_, state)| state.unclean_election_epoch)
                 .map(|_| FeatureLevel::SECOND),
             Self::ChangePolicy(changes) => changes.iter().map(PolicyChange::required_level).max(),
+            Self::SetBucketWriters(_) => Some(FeatureLevel::SECOND),
             Self::RaiseFeatureLevel(level) => Some(*level),
         };
         level.unwrap_or_default()

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Link, PeerError};
+use crate::cluster::metadata::Image;
 use crate::config::{BrokerConfig, HostPort, Secret};
 use crate::protocol::types::NodeId;
 use crate::runtime::io::{Io, Stream};
@@ -37,6 +38,8 @@ pub enum HandshakeError {
         "the connecting node's certificate is for {0:?}, which is neither the accepting node's own subject nor in super.users"
     )]
     NotANode(String),
+    #[error("the connecting node's cluster has been replaced by cluster {0:?}")]
+    Superseded(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +51,8 @@ pub enum LinkPurpose {
     Status,
     /// From the second feature level.
     ShareGroups,
+    /// From the second feature level.
+    Bucket,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,8 +64,11 @@ pub struct PeerHello {
 }
 
 impl PeerHello {
-    fn check(&self, own_cluster_id: Option<&str>) -> Result<(), HandshakeError> {
-        match (self.cluster_id.as_deref(), own_cluster_id) {
+    fn check(&self, own: &Image) -> Result<(), HandshakeError> {
+        match (self.cluster_id.as_deref(), own.cluster_id()) {
+            (Some(_), Some(accepting)) if self.cluster_id == own.lineage().former_cluster_id => {
+                Err(HandshakeError::Superseded(accepting.to_owned()))
+            }
             (Some(connecting), Some(accepting)) if connecting != accepting => {
                 Err(HandshakeError::OtherCluster {
                     connecting: connecting.to_owned(),
@@ -178,7 +186,7 @@ impl Link {
         io: &Io,
         security: &PeerSecurity,
         mut stream: Stream,
-        own_cluster_id: Option<&str>,
+        image: &Image,
     ) -> Result<(Self, PeerHello), PeerError> {
         if let Some(tls) = &security.config.peer_tls {
             let server = security.tls_store.server(tls).expect("the peer listener's files never move");
@@ -198,7 +206,7 @@ impl Link {
         let secrets = || security.config.peer_secrets.iter().flatten();
         match theirs {
             None => {
-                let checked = security.check_certificate(subject).and_then(|()| hello.check(own_cluster_id));
+                let checked = security.check_certificate(subject).and_then(|()| hello.check(image));
                 link.send_handshake_result(checked.map(|()| None::<u128>)).await?;
             }
             Some(_) if secrets().next().is_none() => return Err(link.reject(HandshakeError::Secret).await),
@@ -212,9 +220,8 @@ impl Link {
                     hello: &hello,
                 });
                 let proven = candidates.find(|proofs| proofs.check(Side::Connecting, &proof).is_ok());
-                let checked = proven
-                    .ok_or(HandshakeError::Secret)
-                    .and_then(|it| hello.check(own_cluster_id).map(|()| it));
+                let checked =
+                    proven.ok_or(HandshakeError::Secret).and_then(|it| hello.check(image).map(|()| it));
                 link.send_handshake_result(checked.map(|proofs| proofs.make(Side::Accepting))).await?;
             }
         }

@@ -5,6 +5,7 @@ use futures::future::join;
 
 use super::PeerDestination;
 use super::*;
+use crate::cluster::metadata::{Image, MetadataCommand};
 use crate::config::{BrokerConfig, ConfigSources, HostPort};
 use crate::protocol::types::NodeId;
 use crate::runtime::io::sim::{Disk, Node, Sim};
@@ -38,7 +39,7 @@ fn handshake_with(
     let hello = PeerHello { cluster_id: caller.map(str::to_owned), node: NodeId(2), purpose };
     let accept = async {
         let (link, heard) =
-            Link::accept(&io, &server, io.adopt(listener.accept().await?)?, Some("ours")).await?;
+            Link::accept(&io, &server, io.adopt(listener.accept().await?)?, &image_of("ours")).await?;
         assert_eq!(heard, hello);
         Ok(link)
     };
@@ -124,7 +125,7 @@ fn another_protocol_is_refused_at_its_first_bytes() {
     let refused = node.run(async {
         let stream = io.connect(&node.host.to_string(), PORT).await?;
         stream.write(&[Bytes::from_static(b"GET / HTTP/1.1\r\n")]).await?;
-        Link::accept(&io, &security(None), io.adopt(listener.accept().await?)?, None).await
+        Link::accept(&io, &security(None), io.adopt(listener.accept().await?)?, &Default::default()).await
     });
     assert!(matches!(refused, Some(Err(PeerError::NotAPeer))));
 }
@@ -152,4 +153,12 @@ fn a_slow_frame_is_waited_for_and_a_stalled_one_is_not() {
         .unwrap();
     assert_eq!(slow.unwrap().1, "slow");
     assert!(matches!(stalled, Err(PeerError::Silent(LIMIT))));
+}
+
+fn image_of(cluster_id: &str) -> Image {
+    let mut image = Image::default();
+    image
+        .apply(&MetadataCommand::Format { cluster_id: cluster_id.to_owned(), voters: vec![NodeId(1)] })
+        .unwrap();
+    image
 }

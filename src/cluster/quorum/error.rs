@@ -25,6 +25,11 @@ pub enum QuorumError {
     LostEntries { last: u64, known: u64 },
     #[error("the data directory is part of a cluster of several nodes, and cannot be changed offline")]
     NotSingleNode,
+    #[error(
+        "this node's cluster has been recovered or restored without it, as cluster {0:?}. Keep its data directory if \
+         it may have records that the new cluster lacks. To join that cluster, start on an empty one"
+    )]
+    Superseded(String),
     /// Nothing was applied.
     #[error(transparent)]
     Refused(#[from] MetadataError),

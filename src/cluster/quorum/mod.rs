@@ -32,7 +32,7 @@ pub use error::QuorumError;
 use futures::future::select;
 pub use metadata_log::check_versions;
 use metadata_log::{MetadataLog, RESERVE_BYTES};
-pub use offline::{OfflineQuorum, read_stored_image};
+pub use offline::{OfflineQuorum, found_cluster, read_newest_image, read_stored_image};
 use raft_storage::RaftStorage;
 #[cfg(any(test, fuzzing))]
 pub use transport::fuzz;
@@ -48,7 +48,7 @@ use crate::storage::log::{Log, LogManager};
 /// The metadata log's directory. No partition directory can have this name, since those end in a number.
 pub const METADATA_DIR: &str = "ringlane-metadata";
 
-const DEFAULT_NODE_ID: NodeId = NodeId(1);
+pub const DEFAULT_NODE_ID: NodeId = NodeId(1);
 const MAX_INPUTS: usize = 1024;
 const LEADERSHIP_TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -293,6 +293,6 @@ impl Quorum {
     }
 }
 
-fn new_cluster_id(io: &Io) -> String {
+pub fn new_cluster_id(io: &Io) -> String {
     TopicId::from_random(io.random()).to_string()
 }

@@ -13,19 +13,45 @@ use super::records::MetadataReplay;
 use crate::cluster::metadata::{Image, MetadataCommand, MetadataError};
 use crate::protocol::types::NodeId;
 use crate::runtime::io::Io;
-use crate::storage::log::LogManager;
 use crate::storage::log::offline::{self, OfflineDisk, OfflineError};
+use crate::storage::log::{LogManager, LogManagerLimits};
 
 /// The node's id and its committed image, from the metadata log at `dir`, which is only read.
 pub async fn read_stored_image(
     disk: &OfflineDisk,
     dir: &Path,
 ) -> Result<Option<(NodeId, Image)>, OfflineError> {
+    Ok(read_storage(disk, dir).await?.map(|storage| (node_of(storage.disk), storage.state.image)))
+}
+
+/// The same with every entry that the node has, since the other nodes may have committed them.
+pub async fn read_newest_image(
+    disk: &OfflineDisk,
+    dir: &Path,
+) -> Result<Option<(NodeId, Image)>, OfflineError> {
+    let Some(mut storage) = read_storage(disk, dir).await? else { return Ok(None) };
+    for entry in storage.entries_after(storage.state.index).to_vec() {
+        let applied = storage.state.apply(&entry);
+        let _invalid_command =
+            applied.map_err(|error| OfflineError::unusable(dir, format!("is unusable: {error}")))?;
+    }
+    Ok(Some((node_of(storage.disk), storage.state.image)))
+}
+
+/// Makes the data directory that of a new cluster of one, in a single write. `image` has `node` as its only voter.
+pub async fn found_cluster(io: &Io, data_dir: &Path, node: NodeId, image: Image) -> Result<(), QuorumError> {
+    let store = LogManager::new(io.clone(), LogManagerLimits { cache_bytes: 16 << 20, open_files: 16 });
+    let (mut metadata_log, _) = MetadataLog::open(io, &store, data_dir).await?;
+    let mut storage = RaftStorage { disk: new_disk_id(io, node), ..RaftStorage::default() };
+    storage.start_from(image, [storage.disk].into());
+    metadata_log.write_checkpoint(&mut storage).await?;
+    Ok(metadata_log.log.close().await?)
+}
+
+async fn read_storage(disk: &OfflineDisk, dir: &Path) -> Result<Option<RaftStorage>, OfflineError> {
     let mut replay = MetadataReplay::default();
     offline::read_batches(disk, dir, |batch| replay.apply_batch(batch)).await?;
-    let storage =
-        replay.finish().map_err(|error| OfflineError::unusable(dir, format!("is unusable: {error}")))?;
-    Ok(storage.map(|storage| (node_of(storage.disk), storage.state.image)))
+    replay.finish().map_err(|error| OfflineError::unusable(dir, format!("is unusable: {error}")))
 }
 
 /// The quorum of a stopped single-node cluster, where an entry is committed as soon as it is written.

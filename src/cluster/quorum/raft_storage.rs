@@ -1,5 +1,7 @@
 //! The in-memory copy of the metadata log, which raft-rs reads through its `Storage` trait.
 
+use std::collections::BTreeSet;
+
 use raft::eraftpb::{Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
@@ -37,9 +39,13 @@ impl RaftStorage {
         let (nodes, voters) = voters.iter().copied().unzip();
         let mut image = Image::default();
         image.apply(&MetadataCommand::Format { cluster_id, voters: nodes })?;
+        self.start_from(image, voters);
+        Ok(())
+    }
+
+    pub fn start_from(&mut self, image: Image, voters: BTreeSet<DiskId>) {
         self.restore(AppliedState { index: 1, term: 1, image, voters, ..AppliedState::default() });
         (self.hard_state.term, self.hard_state.commit) = (self.hard_state.term.max(1), 1);
-        Ok(())
     }
 
     pub fn restore(&mut self, state: AppliedState) {

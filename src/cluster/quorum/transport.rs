@@ -13,9 +13,12 @@ use protobuf::Message as _;
 use raft::eraftpb::{Message, MessageType};
 use serde::{Deserialize, Serialize};
 
+use super::QuorumError;
 use super::applied_state::{DiskId, node_of};
 use super::{DriverInput, Quorum, records};
-use crate::cluster::peer::{Link, LinkPurpose, PeerDestination, PeerError, PeerHello, RpcClient, RpcError};
+use crate::cluster::peer::{
+    HandshakeError, Link, LinkPurpose, PeerDestination, PeerError, PeerHello, RpcClient, RpcError,
+};
 use crate::config::HostPort;
 use crate::protocol::types::NodeId;
 use crate::runtime::io::Signal;
@@ -202,6 +205,12 @@ impl Quorum {
                     sent = self.send_batch(&address, &client, &queued).await;
                 }
                 queued.iter().for_each(|outgoing| self.record_delivery(outgoing, sent.is_ok()));
+                if let Err(RpcError::NotSent(PeerError::Refused(HandshakeError::Superseded(successor)))) =
+                    &sent
+                {
+                    self.view.borrow_mut().failure = Some(QuorumError::Superseded(successor.clone()));
+                    self.changed.raise();
+                }
                 let failure = sent.err().map(|error| error.to_string());
                 match &failure {
                     None => backoff = INITIAL_BACKOFF,

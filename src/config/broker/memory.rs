@@ -23,6 +23,8 @@ impl BrokerConfig {
     /// `usable_bytes` free.
     pub fn fit_memory(&mut self, usable_bytes: usize, shards: usize) {
         let mut cleaner_buffer_bytes = self.dynamic(&Default::default()).cleaner_buffer_bytes;
+        // The bucket takes a fifth of the memory, and the other uses should not have less for it.
+        let bucket_bytes = if self.bucket.is_some() { DEFAULT_SHARD_MEMORY_BYTES / 4 } else { 0 };
         let (layers, mut defaults) = (&self.topic_defaults.0, Vec::new());
         let mut fit = |name, limit: &mut usize, cap: usize| {
             let setting = table::by_broker_key(name).expect("the name is in the table");
@@ -33,7 +35,7 @@ impl BrokerConfig {
         };
         fit(
             "memory.limit.bytes",
-            self.memory_limit_bytes.get_or_insert(DEFAULT_SHARD_MEMORY_BYTES * shards),
+            self.memory_limit_bytes.get_or_insert((DEFAULT_SHARD_MEMORY_BYTES + bucket_bytes) * shards),
             usable_bytes / 2,
         );
         fit("max.groups.bytes", &mut self.groups.max_bytes, usable_bytes / 8);

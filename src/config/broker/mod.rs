@@ -2,6 +2,7 @@
 //! part of [`BrokerConfig`].
 
 pub mod authorizer;
+pub mod bucket;
 pub mod coordinators;
 pub mod cpus;
 pub mod listener_security;
@@ -112,6 +113,9 @@ pub struct BrokerConfig {
     pub scrub_bytes_per_second: u64,
     pub scrub_interval_ms: u64,
     pub initial_task_delay_ms: u64,
+    pub bucket: Option<bucket::BucketConfig>,
+    pub restore_point_interval_ms: u64,
+    pub restore_point_retention_ms: u64,
     pub groups: GroupConfig,
     pub transactions: TransactionConfig,
     pub topic_defaults: TopicDefaults,
@@ -129,7 +133,7 @@ impl BrokerConfig {
         let admin = listeners::admin_listener(&explicit, &listeners, &mut warnings)?;
         let (peer_tls, peer_principal_rules) =
             if peers.listen.is_some() { peer_security::peer_tls(&explicit)?.unzip() } else { (None, None) };
-        let config = Self {
+        let mut config = Self {
             data_dir: data_dir(&explicit)?,
             has_explicit_listener: explicit.highest_precedence(&["listen", "listeners"]).is_some(),
             json_listener: listeners::json_listener(&explicit, &listeners, &mut warnings)?,
@@ -197,6 +201,9 @@ impl BrokerConfig {
             scrub_bytes_per_second: value("log.scrub.bytes.per.second").number(),
             scrub_interval_ms: value("log.scrub.interval.ms").number(),
             initial_task_delay_ms: value("log.initial.task.delay.ms").number(),
+            bucket: None,
+            restore_point_interval_ms: value("restore.point.interval.ms").number(),
+            restore_point_retention_ms: value("restore.point.retention.ms").number(),
             groups: GroupConfig::from_settings(&explicit)?,
             transactions: TransactionConfig::from_settings(&explicit),
             topic_defaults: TopicDefaults::from_settings(&explicit)?,
@@ -211,6 +218,7 @@ impl BrokerConfig {
                 config.broker_heartbeat_interval_ms, config.broker_session_timeout_ms
             )));
         }
+        bucket::BucketConfig::from_settings(&explicit)?.into_iter().for_each(|it| config.use_bucket(it));
         Ok((config, warnings))
     }
 

@@ -150,6 +150,14 @@ pub static SETTINGS: &[Setting] = &[
         "How fast stored records are read back and checked; 0 turns that off."),
     broker("log.scrub.interval.ms", long(1), Some("86400000"),
         "The pause between scrub passes."),
+    broker("remote.storage.url", Text, None,
+        "The bucket for history and backups: s3://BUCKET/PREFIX, gs://, az:// or file:///PATH."),
+    broker("remote.storage.endpoint", Text, None,
+        "The server that has the bucket, if it is not the cloud's own."),
+    broker("restore.point.interval.ms", long(100), Some("60000"),
+        "How often a restore point is put in the bucket."),
+    broker("restore.point.retention.ms", long(1000), Some("259200000"),
+        "How long a restore point, and all that it needs, stays in the bucket."),
     broker("log.initial.task.delay.ms", long(0), Some("30000"),
         "The wait after start-up before background work."),
 
@@ -387,16 +395,16 @@ pub static SETTINGS: &[Setting] = &[
         "One rate limit applies to all reassignments.").ignored(),
     topic("follower.replication.throttled.replicas", Text, "", &[],
         "One rate limit applies to all reassignments.").ignored(),
-    topic("remote.storage.enable", OneOf(&["false"]), "false", &[],
-        "There is no tiered storage.").ignored(),
+    topic("remote.storage.enable", Bool, "false", &[],
+        "Whether the topic is copied to the bucket; true by default if there is one."),
     topic("remote.log.copy.disable", Bool, "false", &[],
-        "There is no tiered storage.").ignored(),
+        "If true, it has the effect of remote.storage.enable=false."),
     topic("remote.log.delete.on.disable", Bool, "false", &[],
-        "There is no tiered storage.").ignored(),
+        "Records leave the bucket by retention or DeleteRecords alone.").ignored(),
     topic("local.retention.ms", long(-2), "-2", &["log.local.retention.ms"],
-        "There is no tiered storage.").ignored(),
+        "Older segments leave the disk once they are in the bucket; below 0, they stay while there is space."),
     topic("local.retention.bytes", long(-2), "-2", &["log.local.retention.bytes"],
-        "There is no tiered storage.").ignored(),
+        "The same, for the segments beyond this size of a partition."),
 ];
 
 impl Setting {
@@ -460,6 +468,9 @@ pub fn topic_setting_level(key: &str, value: &str) -> FeatureLevel {
     let setting = SETTINGS.iter().find(|setting| setting.name == key);
     match setting {
         Some(Setting { name: "cleanup.policy", .. }) if items(value).next().is_none() => FeatureLevel::SECOND,
+        Some(Setting { name: "remote.storage.enable", .. }) if value.trim().eq_ignore_ascii_case("true") => {
+            FeatureLevel::SECOND
+        }
         _ => setting.map_or(FeatureLevel::FIRST, |setting| setting.since),
     }
 }

@@ -59,7 +59,7 @@ fn a_bad_topic_setting_is_refused_in_a_short_single_line() {
         (&[("min.cleanable.dirty.ratio", "NaN")], "from 0 to 1"),
         (&[("cleanup.policy", "shred")], "compact"),
         (&[("compression.type", "brotli")], "producer or"),
-        (&[("remote.storage.enable", "true")], "expected false"),
+        (&[("remote.storage.enable", "s3")], "expected true or false"),
         (&[("segment.byte", "99")], "the nearest is segment.bytes"),
         (&[("log.retention.hours", "1")], "the nearest is retention.ms"),
         (&[("min.compaction.lag.ms", "2"), ("max.compaction.lag.ms", "1")], "more than the maximum"),

@@ -62,6 +62,10 @@ impl<M: HostedStateMachine> CoordinatorRuntime<M> {
         self.slots.borrow().values().cloned().collect()
     }
 
+    pub(super) fn loaded(&self) -> Vec<(PartitionKey, Rc<CoordinatorContext<M>>)> {
+        self.slots.borrow().iter().filter_map(|(&key, slot)| Some((key, slot.clone().ok()?))).collect()
+    }
+
     pub(super) fn load_newly_led(&self, coordinators: &Rc<Coordinators>) {
         let Coordinators { shard, replicas, .. } = &**coordinators;
         let Ok(route) = shard.router.borrow().route(&TopicRef::Name(M::TOPIC.into())) else { return };

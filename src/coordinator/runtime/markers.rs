@@ -36,10 +36,18 @@ pub(super) async fn complete_prepared_transactions(
         for prepared in coordinator.step(|transactions, _| transactions.take_prepared()) {
             let (coordinators, coordinator, position) =
                 (coordinators.clone(), coordinator.clone(), coordinator.position());
-            coordinator.shard.io.clone().spawn("markers", async move {
-                _ = coordinator
-                    .while_active(complete_transaction(&coordinators, &coordinator, prepared, position))
-                    .await
+            // Taken before any other task runs, since an inherited commit may have some of its markers already.
+            let (io, is_commit) = (coordinator.shard.io.clone(), prepared.is_commit);
+            let pass = is_commit.then(|| coordinators.commit_gate.try_pass(&io)).flatten();
+            io.spawn("markers", async move {
+                let complete = async {
+                    let _pass = match pass {
+                        None if is_commit => Some(coordinators.commit_gate.pass(&coordinator.shard.io).await),
+                        pass => pass,
+                    };
+                    complete_transaction(&coordinators, &coordinator, prepared, position).await;
+                };
+                _ = coordinator.while_active(complete).await;
             });
         }
     }

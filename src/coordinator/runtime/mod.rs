@@ -4,6 +4,7 @@
 //! response that depends on a record is sent before that record is committed.
 
 mod attempts;
+mod commit_gate;
 mod context;
 mod loader;
 mod lookup;
@@ -22,6 +23,7 @@ use futures::future::LocalBoxFuture;
 use loader::CoordinatorRuntime;
 pub use lookup::{ensure_state_topic, locate_coordinator};
 use messages::{TransactionRpc, TransactionRpcResponse};
+pub use rpc::{RESPONSE_TIMEOUT, RpcConnections};
 pub use share::{AcquisitionLimits, ShareOutcome, ShareRequest, ShareWork};
 pub use verification::VerificationMode;
 
@@ -45,6 +47,7 @@ pub struct Coordinators {
     transactions: CoordinatorRuntime<TransactionCoordinator>,
     connections: rpc::RpcConnections<TransactionRpc, TransactionRpcResponse>,
     share: share::SharePartitions,
+    commit_gate: Rc<commit_gate::CommitGate>,
     outboxes: Outboxes<Self>,
 }
 
@@ -118,6 +121,7 @@ impl Coordinators {
             transactions,
             connections: rpc::RpcConnections::new(LinkPurpose::Transactions),
             share: share::SharePartitions::new(shard),
+            commit_gate: Rc::default(),
             outboxes,
         };
         let this = mailbox.start(&shard.io, make);

@@ -18,14 +18,14 @@ use crate::protocol::types::NodeId;
 use crate::shard::Shard;
 
 /// The called node responds within this time, so a connection that takes much longer is broken.
-pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
+pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
 type RpcConnection<Request, Response> = Rc<Multiplexer<Request, Option<Response>>>;
 
 /// One connection for each called node. The calls in flight are bounded by the memory budget of the client
 /// requests behind them, and by the number of transactions or share partitions.
-pub(super) struct RpcConnections<Request, Response> {
+pub struct RpcConnections<Request, Response> {
     purpose: LinkPurpose,
     by_node: RefCell<BTreeMap<NodeId, RpcConnection<Request, Response>>>,
 }

@@ -5,11 +5,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Partition, Role};
-use crate::protocol::record::BatchHeader;
+use crate::config::RemoteStorage;
+use crate::protocol::record::{BatchError, BatchHeader};
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 use crate::replication::{self, LogTail};
 use crate::runtime::io::Permit;
-use crate::storage::log::{AppendGroup, Log, LogError, StagedAppend, WrittenGroup};
+use crate::storage::log::{AppendGroup, Log, LogError, LogSeed, StagedAppend, WrittenGroup};
 
 /// A follower's fetch for one partition. The leader responds once, when it has something new.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -49,12 +50,15 @@ pub enum ReplicaFetchResponse {
     /// The replica does not lead in the request's epoch: one of the two nodes has not yet learned of an
     /// election.
     NotLeader,
+    /// The follower's next records have left the leader's disk for the bucket. In place of batches, the response has
+    /// the [`LogSeed`] from which the follower starts again. From the second feature level.
+    Seed { size_bytes: usize },
 }
 
 impl ReplicaFetchResponse {
-    /// Of its batches.
+    /// Of its batches or its seed.
     pub fn size_bytes(&self) -> usize {
-        if let Self::Records { size_bytes, .. } = self { *size_bytes } else { 0 }
+        if let Self::Records { size_bytes, .. } | Self::Seed { size_bytes } = self { *size_bytes } else { 0 }
     }
 
     /// Whether an immediate new fetch would only get the same response.
@@ -66,7 +70,7 @@ impl ReplicaFetchResponse {
                     && log_start <= request.log_start
                     && high_watermark <= request.high_watermark
             }
-            Self::Throttled | Self::Diverged(_) => false,
+            Self::Throttled | Self::Diverged(_) | Self::Seed { .. } => false,
             Self::NotLeader => true,
         }
     }
@@ -164,15 +168,15 @@ impl Partition {
         self.notify();
     }
 
-    /// Applies the response to `request`, unless the replica's epoch or log end has changed since. Returns an
-    /// offset if the log must be discarded and restarted at that offset.
+    /// Applies the response to `request`, unless the replica's epoch or log end has changed since. Returns a
+    /// seed if the log must be discarded and restarted from it.
     pub async fn apply_fetch_response(
         &self,
         leader: NodeId,
         request: ReplicaFetchRequest,
         response: ReplicaFetchResponse,
         batches: Bytes,
-    ) -> Result<Option<Offset>, LogError> {
+    ) -> Result<Option<LogSeed>, LogError> {
         let _write_lock = self.write_lock.acquire(1).await;
         if !self.is_current(leader, &request) {
             return Ok(None);
@@ -180,6 +184,11 @@ impl Partition {
         let (log, end) = (self.log()?, request.tail.end);
         match response {
             ReplicaFetchResponse::NotLeader | ReplicaFetchResponse::Throttled => Ok(None),
+            ReplicaFetchResponse::Seed { .. } => {
+                let malformed =
+                    |_| LogError::Unreadable(end, BatchError::Invalid("the leader's seed is malformed"));
+                postcard::from_bytes(&batches).map(Some).map_err(malformed)
+            }
             ReplicaFetchResponse::Diverged(diverging) => {
                 let to = replication::truncation_point(
                     diverging,
@@ -191,7 +200,9 @@ impl Partition {
                 let first =
                     BatchHeader::parse(&batches).map_or(end.max(log_start), |first| first.base_offset);
                 if first > end && log_start > end {
-                    return Ok(Some(first.min(log_start)));
+                    let is_tiered = log.config().remote_storage == RemoteStorage::Tiered;
+                    let history_start = is_tiered.then_some(first.min(log_start));
+                    return Ok(Some(LogSeed { history_start, ..LogSeed::at(first.min(log_start)) }));
                 }
                 if first < end {
                     return truncate(log, first).await;
@@ -209,11 +220,13 @@ impl Partition {
     }
 }
 
-/// Returns `to` if it lies outside the log, which must then be discarded and restarted at that offset.
-async fn truncate(log: &Log, to: Offset) -> Result<Option<Offset>, LogError> {
-    let (start, end) = (log.start_offset(), log.end_offset());
+/// Returns a seed if `to` lies outside the log, which must then be discarded.
+async fn truncate(log: &Log, to: Offset) -> Result<Option<LogSeed>, LogError> {
+    let (start, end) = (log.local_start_offset(), log.end_offset());
     if to < start || to >= end {
-        return Ok(Some(to));
+        // A log that started at `to` would hide the history. From 0, it gets its start from the leader.
+        let may_have_history = log.has_history() || log.config().remote_storage == RemoteStorage::Tiered;
+        return Ok(Some(LogSeed::at(if may_have_history { Offset(0) } else { to })));
     }
     log.truncate(to).await?;
     tracing::warn!(

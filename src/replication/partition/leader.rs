@@ -125,7 +125,7 @@ impl Partition {
         Ok(match epoch.cmp(&current) {
             std::cmp::Ordering::Greater => None,
             std::cmp::Ordering::Equal => Some((current, log.end_offset())),
-            std::cmp::Ordering::Less => log.end_of_epoch(epoch).or(Some((epoch, log.start_offset()))),
+            std::cmp::Ordering::Less => log.end_of_epoch(epoch).or(Some((epoch, log.local_start_offset()))),
         })
     }
 
@@ -304,7 +304,7 @@ impl Partition {
             return Some(ReplicaFetchResponse::NotLeader);
         }
         let in_leader = request.tail.epoch.and_then(|epoch| log.end_of_epoch(epoch));
-        let diverging = replication::divergence(request.tail, in_leader, log.start_offset());
+        let diverging = replication::divergence(request.tail, in_leader, log.local_start_offset());
         let everything = LogTail { end: Offset(0), epoch: None };
         diverging
             .or_else(|| self.has_missed_purge(follower, request).then_some(everything))
@@ -335,9 +335,19 @@ impl Partition {
         if request.kind == ReplicaFetchKind::WithoutQuota && request.tail.end < log.end_offset() {
             return (ReplicaFetchResponse::Throttled, Vec::new());
         }
-        let log_start = log.start_offset();
-        match (log.read(request.tail.end.max(log_start), limits).await, self.reject_fetch(follower, request))
-        {
+        let (log_start, from) = (log.start_offset(), request.tail.end.max(log.local_start_offset()));
+        if log_start < from && request.tail.end < from {
+            match (Box::pin(log.seed()).await, self.reject_fetch(follower, request)) {
+                // The follower has the seed already, and the first batch begins before the local start.
+                (Ok(seed), None) if seed.start <= request.tail.end => {}
+                (Ok(seed), None) => {
+                    let seed = postcard::to_stdvec(&seed).expect("these are plain data");
+                    return (ReplicaFetchResponse::Seed { size_bytes: seed.len() }, vec![seed.into()]);
+                }
+                (_, rejection) => return (rejection.unwrap_or(ReplicaFetchResponse::NotLeader), Vec::new()),
+            }
+        }
+        match (log.read(from, limits).await, self.reject_fetch(follower, request)) {
             (Ok(records), None) => (
                 ReplicaFetchResponse::Records {
                     size_bytes: records.size_bytes,

@@ -142,6 +142,17 @@ impl Io {
             .map_err(FileError::on("write to", path))
     }
 
+    /// Of the file system that holds `dir`.
+    pub async fn used_and_free_bytes(&self, dir: &Path) -> io::Result<(u64, u64)> {
+        #[cfg(test)]
+        if let Backend::Sim(sim) = &self.0.backend {
+            return Ok(sim.used_and_free_bytes());
+        }
+        let dir = dir.to_owned();
+        self.compute_report(move || super::host::disk_space(&dir).map(|it| (it.used_bytes, it.free_bytes)))
+            .await
+    }
+
     /// How many of this shard's durable writes have taken far longer than usual.
     pub fn write_stall_count(&self) -> u64 {
         self.0.write_stalls.count.get()

@@ -16,6 +16,7 @@ macro_rules! dispatch {
 }
 
 mod aligned;
+pub mod bucket;
 mod file_types;
 mod files;
 pub mod host;

@@ -96,6 +96,14 @@ impl Io {
     pub fn pacer(&self) -> Pacer {
         Pacer { io: self.clone(), slice: None }
     }
+
+    /// The items, with the pauses of a [`Pacer`] between them.
+    pub fn paced<I: IntoIterator>(&self, items: I) -> impl futures::Stream<Item = I::Item> + use<I> {
+        futures::stream::unfold((items.into_iter(), self.pacer()), async |(mut items, mut pacer)| {
+            pacer.pace().await;
+            Some((items.next()?, (items, pacer)))
+        })
+    }
 }
 
 /// Makes a long-running loop yield regularly, even if it never has to wait.

@@ -57,15 +57,26 @@ counters! {
     ShareLockTimeouts "share_timed_out_records_total" "Records whose lock timed out.",
     ShareDiscards "share_discarded_records_total" "Records that were rejected or out of tries in a group without a dead-letter topic.",
     DeadLetters "share_dead_letters_total" "Records written to dead-letter topics.",
+    BucketRequests "bucket_requests_total" "Requests to the bucket, without their retries.",
+    BucketErrors "bucket_errors_total" "Requests to the bucket that failed.",
+    BucketUploadedBytes "bucket_uploaded_bytes_total" "Bytes of segments and their indexes written to the bucket.",
+    BucketDownloadedBytes "bucket_downloaded_bytes_total" "Bytes read from the bucket.",
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct MetricValues {
     counts: [u64; COUNTERS.len()],
     /// By API key.
     pub requests: BTreeMap<i16, Histogram>,
     pub syncs: Histogram,
     pub timer_delays: Histogram,
+}
+
+impl Default for MetricValues {
+    fn default() -> Self {
+        let (requests, syncs, timer_delays) = Default::default();
+        Self { counts: [0; _], requests, syncs, timer_delays }
+    }
 }
 
 impl MetricValues {

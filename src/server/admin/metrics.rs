@@ -44,6 +44,13 @@ fn node(out: &mut Exposition, snapshot: &StatusSnapshot) {
         out.gauge("disk_size_bytes", "The size of the data directory's file system.", disk.total_bytes);
         out.gauge("disk_free_bytes", "Free space on the data directory's file system.", disk.free_bytes);
     }
+    if let Some(bucket) = &snapshot.bucket {
+        let help = "Bytes of the partitions that this node leads which a restore would lack.";
+        out.gauge("bucket_upload_lag_bytes", help, bucket.upload_lag_bytes);
+        if let Some(age_ms) = bucket.restore_point_age_ms {
+            out.gauge("restore_point_age_seconds", "The age of the last restore point.", age_ms as f64 / 1e3);
+        }
+    }
     snapshot
         .resident_bytes
         .inspect(|bytes| out.gauge("resident_memory_bytes", "The process's resident memory.", bytes));

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use serde::{Deserialize, Serialize};
 
 use super::health::{self, Stage};
 use crate::api::Services;
+use crate::archive::{Archiver, NodeBucketStats};
 use crate::cluster::metadata::{BrokerState, Image, PartitionState, Topic};
 use crate::cluster::peer::{Link, LinkPurpose, RpcClient};
 use crate::coordinator::group::{GroupCoordinator, GroupReport};
@@ -63,6 +64,7 @@ pub struct StatusSnapshot {
     /// The replicas that their nodes reported as offline.
     failed: BTreeSet<(NodeId, PartitionKey)>,
     pub disk: Option<DiskSpace>,
+    pub bucket: Option<NodeBucketStats>,
     pub resident_bytes: Option<u64>,
     pub certificate_expiries: BTreeMap<PathBuf, u64>,
 }
@@ -107,6 +109,7 @@ impl StatusSnapshot {
             unknown,
             failed,
             disk,
+            bucket: OptionFuture::from(services.archiver.as_ref().map(Archiver::stats)).await.transpose()?,
             resident_bytes,
             certificate_expiries: shard.tls_store.expiries(),
         })

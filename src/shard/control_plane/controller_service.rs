@@ -145,6 +145,17 @@ impl ControlPlane {
         !is_full
     }
 
+    /// Stores which controllers may have written the bucket's last manifest. Only the controller can call this.
+    pub async fn set_bucket_writers(self: &Rc<Self>, writers: Vec<u64>) -> Result<(), QuorumError> {
+        let (control, lock, (sender, outcome)) =
+            (self.clone(), self.decision_lock.acquire(1).await, oneshot::channel());
+        self.spawn("decision", async move {
+            drop(sender.send(control.propose(vec![MetadataCommand::SetBucketWriters(writers)]).await));
+            drop(lock);
+        });
+        outcome.await.unwrap_or(Err(QuorumError::ResultUnknown))
+    }
+
     pub(super) async fn tick_controller_forever(self: Rc<Self>) {
         let period = if self.advertised.peer.is_some() { TICK } else { STANDALONE_TICK };
         loop {

@@ -13,6 +13,8 @@ pub enum OpenError {
     KafkaDirectory(PathBuf),
     #[error("{} holds partitions but no {}. Restore that directory, or choose another --data-dir", .0.display(), quorum::METADATA_DIR)]
     NoMetadata(PathBuf),
+    #[error("a restore into {0:?} has not finished. Run `ringlane restore` again")]
+    UnfinishedRestore(PathBuf),
     #[error(transparent)]
     WrongNode(QuorumError),
     #[error("{0}. Fix the disk, or restore the data directory")]

@@ -15,7 +15,8 @@ use std::time::Duration;
 
 use super::ControlPlane;
 use crate::cluster::metadata::{Image, Topic};
-use crate::config::{DynamicConfig, TopicConfig, TopicKind};
+use crate::config::{DynamicConfig, RemoteStorage, TopicConfig, TopicKind};
+use crate::protocol::types::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::runtime::io::{FileError, unless};
 use crate::shard::replica_manager::ImageUpdate;
 use crate::shard::router::ShardLoads;
@@ -155,7 +156,13 @@ impl ControlPlane {
             TopicConfig { delete: false, ..Default::default() }
         });
         let kind = if topic.name.is_internal() { TopicKind::Coordinator } else { config.kind };
-        let config = TopicConfig { durability: topic.durability(&config), kind, ..config };
+        let remote_storage = match &*topic.name {
+            // A restore ends every transaction and fences its producer, so it needs nothing of their coordinators.
+            TRANSACTIONS_TOPIC => RemoteStorage::Off,
+            OFFSETS_TOPIC if self.config.bucket.is_some() => RemoteStorage::Copied,
+            _ => config.remote_storage,
+        };
+        let config = TopicConfig { durability: topic.durability(&config), kind, remote_storage, ..config };
         Route { topic: topic.clone(), config, owners, node }
     }
 

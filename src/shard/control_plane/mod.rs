@@ -26,7 +26,7 @@ use futures::lock::Mutex;
 use super::{ReplicaManager, Shard};
 use crate::cluster::controller::Controller;
 use crate::cluster::peer::RpcClient;
-use crate::cluster::quorum::Quorum;
+use crate::cluster::quorum::{Quorum, QuorumError};
 use crate::config::{BrokerConfig, HostPort};
 use crate::protocol::types::{FeatureLevel, FeatureLevelRange, NodeId};
 use crate::runtime::io::{Flag, Instant, Io, Semaphore, Signal, unless};
@@ -35,7 +35,7 @@ pub use bootstrap_users::BOOTSTRAP_USERS_FILE;
 pub use disk_health::DiskFault;
 pub use error::OpenError;
 pub use metadata_publisher::OPENED_VERSION_FILE;
-pub use startup::check_versions;
+pub use startup::{UNFINISHED_RESTORE_FILE, check_versions};
 
 /// What a node tells the cluster about its host and its release.
 #[derive(Clone, Debug)]
@@ -134,7 +134,11 @@ impl ControlPlane {
     async fn watch_quorum_health(self: Rc<Self>) {
         self.quorum.changed.until(|| self.quorum.health().is_err()).await;
         if let Err(error) = self.quorum.health() {
-            (self.shard.fail)(format!("{error}. Fix the disk and start again"));
+            let is_superseded = matches!(error, QuorumError::Superseded(_));
+            (self.shard.fail)(format!(
+                "{error}{}",
+                if is_superseded { "" } else { ". Fix the disk and start again" }
+            ));
         }
     }
 }

@@ -22,6 +22,8 @@ use crate::storage::log::{self, LogError};
 
 /// Exists only between a shutdown that synced everything and the next process's first write.
 const CLEAN_SHUTDOWN_FILE: &str = ".clean-stop";
+/// Marks a directory that a restore may empty, and that a broker must not use.
+pub const UNFINISHED_RESTORE_FILE: &str = "restoring";
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 
 impl ControlPlane {
@@ -146,6 +148,9 @@ pub async fn check_versions(io: &Io, data_dir: &Path, listing: &[DirEntry]) -> R
 /// partitions.
 async fn check_directory(shard: &Shard, entries: &[DirEntry]) -> Result<(), OpenError> {
     let dir = &shard.config.data_dir;
+    if entries.iter().any(|entry| entry.name == UNFINISHED_RESTORE_FILE) {
+        return Err(OpenError::UnfinishedRestore(dir.clone()));
+    }
     if entries.iter().any(|entry| entry.name == quorum::METADATA_DIR) {
         return Ok(());
     }

@@ -92,8 +92,8 @@ impl ReplicaManager {
         let ReceivedResponse { leader, request, response, batches } = received;
         let applied = async {
             let partition = self.partition(request.key)?;
-            if let Some(start) = partition.apply_fetch_response(leader, request, response, batches).await? {
-                self.replace_with_empty_log(request.key, &partition, Some((request.leader_epoch, start)))
+            if let Some(seed) = partition.apply_fetch_response(leader, request, response, batches).await? {
+                self.replace_with_empty_log(request.key, &partition, Some((request.leader_epoch, &seed)))
                     .await;
             }
             Ok(())

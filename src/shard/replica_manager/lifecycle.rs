@@ -14,11 +14,12 @@ use futures::{StreamExt, stream};
 
 use super::ReplicaManager;
 use super::backlog::{DirectoryState, RemovedReplica, UnopenedReplica};
-use crate::protocol::types::{LeaderEpoch, Offset, PartitionKey, TopicId};
+use crate::config::{BUCKET_URL, TopicKind};
+use crate::protocol::types::{LeaderEpoch, PartitionKey, TopicId};
 use crate::replication::partition::Partition;
 use crate::runtime::io::FileError;
 use crate::shard::{Route, TopicRef};
-use crate::storage::log::{self, Log, LogError};
+use crate::storage::log::{self, Log, LogError, LogSeed};
 
 /// Files are closed asynchronously, so file descriptors can run out for a moment.
 const OPEN_RETRIES: u32 = 20;
@@ -46,6 +47,17 @@ impl ReplicaManager {
     fn unopened(&self, key: PartitionKey, version: u64) -> Option<(UnopenedReplica, Arc<Route>)> {
         let unopened = self.backlog.unopened.borrow().get(&key).copied();
         unopened.filter(|it| it.since_version <= version).zip(self.route_of(key))
+    }
+
+    /// The partitions that this shard leads and has yet to open for the first time. They have no records.
+    pub fn new_led_partitions(&self, is_wanted: impl Fn(TopicKind) -> bool) -> Vec<PartitionKey> {
+        let is_new = |key: &PartitionKey| {
+            self.route_of(*key).is_some_and(|route| {
+                let state = &route.topic.partitions[key.index as usize];
+                is_wanted(route.config.kind) && self.shard.router.borrow().is_opening_as_leader(state)
+            })
+        };
+        self.unopened_keys(u64::MAX).into_iter().filter(is_new).collect()
     }
 
     /// Whether the partition cannot depend on records in this replica, so that the replica may start empty.
@@ -88,27 +100,22 @@ impl ReplicaManager {
     }
 
     async fn for_each_replica(&self, keys: Vec<PartitionKey>, work: impl AsyncFn(PartitionKey)) {
-        let paced =
-            stream::unfold((keys.into_iter(), self.shard.io.pacer()), async |(mut keys, mut pacer)| {
-                pacer.pace().await;
-                Some((keys.next()?, (keys, pacer)))
-            });
-        paced.for_each_concurrent(self.logs_at_once, |key| work(key)).await;
+        self.shard.io.paced(keys).for_each_concurrent(self.logs_at_once, |key| work(key)).await;
     }
 
     async fn ensure_directory(&self, dir: &Path, topic: TopicId) -> Result<(), FileError> {
         if log::topic_id_of(&self.shard.io, dir).await? != Some(topic) {
             self.set_aside(dir).await?;
-            self.create_directory(dir, topic, Offset(0)).await?;
+            self.create_directory(dir, topic, &LogSeed::default()).await?;
         }
         Ok(())
     }
 
     /// Creates the directory atomically. The caller syncs the data directory.
-    async fn create_directory(&self, dir: &Path, topic: TopicId, start: Offset) -> Result<(), FileError> {
+    async fn create_directory(&self, dir: &Path, topic: TopicId, seed: &LogSeed) -> Result<(), FileError> {
         let temporary = self.temporary_name(dir);
         let created = async {
-            log::create_partition_dir_at(&self.shard.io, &temporary, topic, start).await?;
+            seed.create_dir(&self.shard.io, &temporary, topic).await?;
             self.shard.io.rename(&temporary, dir).await
         };
         let created = created.await;
@@ -223,17 +230,26 @@ impl ReplicaManager {
         }
         let unreplayed_wal = self.unreplayed_wal.borrow().clone();
         unreplayed_wal.ensure_replayed(&self.shard.io, &dir).await?;
-        Log::open(&self.log_manager, dir, route.config).await.inspect(|log| log.attach_wal(&self.wal))
+        let log = Log::open(&self.log_manager, dir, route.config).await?;
+        log.attach_wal(&self.wal);
+        log.set_key(route.key(index));
+        if log.has_history() && self.shard.bucket.is_none() {
+            let (dir, end) = (log.dir().display(), log.local_start_offset());
+            tracing::error!(
+                "{dir} has its records before offset {end} in a bucket. Set {BUCKET_URL} to serve them"
+            );
+        }
+        Ok(log)
     }
 
-    /// Replaces `old` with an empty log. With `at`, the log starts at the offset that the leader of that
+    /// Replaces `old` with an empty log. With `at`, the log starts from the seed that the leader of that
     /// epoch gave. Without it, `old` is damaged: its files are set aside, and the log starts at 0. If the
     /// replacement fails, the rebuild task tries again.
     pub(super) async fn replace_with_empty_log(
         self: &Rc<Self>,
         key: PartitionKey,
         old: &Rc<Partition>,
-        at: Option<(LeaderEpoch, Offset)>,
+        at: Option<(LeaderEpoch, &LogSeed)>,
     ) {
         let _lock = self.backlog.lock_replica(key).await;
         let Some(route) = self.route_of(key) else { return };
@@ -245,8 +261,8 @@ impl ReplicaManager {
             return;
         }
         old.abandon().await;
-        let (dir, start) =
-            (self.partition_dir(&route.topic.name, index), at.map_or(Offset(0), |(_, start)| start));
+        let (dir, empty) = (self.partition_dir(&route.topic.name, index), LogSeed::default());
+        let seed = at.map_or(&empty, |(_, seed)| seed);
         let mut rebuild = self.rebuilds.borrow().get(&key).copied().unwrap_or_default();
         let replaced = async {
             if at.is_some() || rebuild.is_half_done {
@@ -256,7 +272,7 @@ impl ReplicaManager {
                 rebuild.count += 1;
             }
             rebuild.is_half_done = true;
-            self.create_directory(&dir, key.topic, start).await?;
+            self.create_directory(&dir, key.topic, seed).await?;
             self.shard.io.sync_dir(&self.shard.config.data_dir).await
         };
         let replaced = replaced.await;
@@ -271,8 +287,9 @@ impl ReplicaManager {
             return self.replace(key, old, Err(LogError::WrongDirectory { dir, expected: key.topic })).await;
         }
         tracing::warn!(
-            "{} was reset to an empty log at offset {start}, and will copy its leader",
-            dir.display()
+            "{} was reset to an empty log at offset {}, and will copy its leader",
+            dir.display(),
+            seed.start
         );
         self.replace(key, old, self.open_replica(&route, index).await).await;
     }

@@ -15,7 +15,6 @@ use super::ReplicaManager;
 use super::alter_isr::ISR_CHECK_INTERVAL;
 use super::rebuild::HEALTH_CHECK_INTERVAL;
 use crate::config::TopicKind;
-use crate::replication::partition::Partition;
 use crate::runtime::io::unless;
 use crate::storage::log::{CompactionLimits, Log, LogError, RetentionHold};
 
@@ -109,13 +108,8 @@ impl ReplicaManager {
 
     /// While the holds are unknown, it gives only the coordinators' own logs, which they may need to recover.
     async fn logs_with_holds(&self, wanted: impl Fn(&Log) -> bool) -> Vec<(Rc<Log>, RetentionHold)> {
-        let wanted_log = |partition: &Partition| partition.log().ok().filter(|log| wanted(log)).cloned();
-        let logs = Vec::from_iter(
-            self.partitions
-                .borrow()
-                .iter()
-                .filter_map(|(key, partition)| Some((*key, wanted_log(partition)?))),
-        );
+        let open = self.open_partitions().into_iter();
+        let logs = Vec::from_iter(open.filter(|(_, _, log)| wanted(log)).map(|(key, _, log)| (key, log)));
         let is_internal = |log: &Log| log.config().kind == TopicKind::Coordinator;
         let holds =
             match self.find_retention_holds.get().filter(|_| logs.iter().any(|(_, log)| !is_internal(log))) {

@@ -32,8 +32,9 @@ use super::{Mailbox, Outboxes, Shard, Sharded};
 use crate::protocol::types::PartitionKey;
 use crate::replication::partition::{AppendLoop, Partition, SessionLease};
 use crate::runtime::io::Semaphore;
+use crate::storage::bucket::BucketReader;
 use crate::storage::log::{
-    LogError, LogManager, LogManagerLimits, RetentionHold, UnreplayedPartitions, Wal, WalLimits,
+    Log, LogError, LogManager, LogManagerLimits, RetentionHold, UnreplayedPartitions, Wal, WalLimits,
 };
 
 const MAX_LOGS_AT_ONCE: usize = 16;
@@ -84,11 +85,15 @@ impl ReplicaManager {
             WalLimits { size_bytes: config.wal_bytes, max_append_bytes: config.wal_append_bytes };
         let logs_at_once = (limits.open_files / 16).clamp(1, MAX_LOGS_AT_ONCE);
         let wal = Wal::new(io.clone(), config.data_dir.clone(), wal_limits);
+        let log_manager = LogManager::new(io.clone(), limits);
+        if let Some(bucket) = shard.bucket.clone() {
+            log_manager.bucket.get_or_init(|| BucketReader::new(bucket, shard.budget.transfer_bytes));
+        }
         mailbox.start(io, |outboxes| Self {
             shard: shard.clone(),
             append_loop: AppendLoop::start(io, wal.clone()),
             wal,
-            log_manager: LogManager::new(io.clone(), limits),
+            log_manager,
             unreplayed_wal: RefCell::default(),
             logs_at_once,
             partitions: RefCell::default(),
@@ -108,6 +113,12 @@ impl ReplicaManager {
     /// A partition that this shard owns. A topic may be deleted while a request is on its way here.
     pub fn partition(&self, key: PartitionKey) -> Result<Rc<Partition>, LogError> {
         self.partitions.borrow().get(&key).cloned().ok_or(LogError::Closed)
+    }
+
+    /// The partitions whose logs are in service.
+    pub fn open_partitions(&self) -> Vec<(PartitionKey, Rc<Partition>, Rc<Log>)> {
+        let partitions = self.partitions.borrow();
+        partitions.iter().filter_map(|(&key, it)| Some((key, it.clone(), it.log().ok()?.clone()))).collect()
     }
 
     pub(super) fn all_partitions(&self) -> Vec<Rc<Partition>> {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use crate::protocol::record::BatchError;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, TopicId};
 use crate::runtime::io::FileError;
+use crate::runtime::io::bucket::{BucketError, BucketErrorKind};
 use crate::storage::producer_state::SequenceError;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -19,6 +20,8 @@ pub enum LogError {
     WrongDirectory { dir: PathBuf, expected: TopicId },
     #[error("{} has no valid checkpoint, which is needed to tell whether the .wal files' batches belong in it", .0.display())]
     NoCheckpoint(PathBuf),
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
     #[error("the partition is closed")]
     Closed,
     #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
@@ -53,6 +56,7 @@ impl LogError {
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::File(_)
+            | Self::Bucket(_)
             | Self::Damaged { .. }
             | Self::NewerFormat { .. }
             | Self::WrongDirectory { .. }
@@ -80,6 +84,11 @@ impl LogError {
     /// Whether the disk or the descriptor table is full, so that a later try may work.
     pub fn is_out_of_space(&self) -> bool {
         matches!(self, Self::File(error) if error.is_resource_exhausted())
+    }
+
+    /// Whether the records are on their way from the bucket.
+    pub fn is_pending(&self) -> bool {
+        matches!(self, Self::Bucket(error) if error.kind == BucketErrorKind::Pending)
     }
 
     /// Whether the log's files can no longer be trusted.

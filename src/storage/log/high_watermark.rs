@@ -11,7 +11,7 @@ impl Log {
             .borrow()
             .high_watermark
             .unwrap_or(Offset(i64::MAX))
-            .clamp(self.start_offset(), self.end_offset())
+            .clamp(self.local_start_offset(), self.end_offset())
     }
 
     /// Raises the high watermark to `offset`, or to the checkpoint's if that is higher. Until the first call,

@@ -19,6 +19,14 @@ pub struct LeaderEpochCache {
 }
 
 impl LeaderEpochCache {
+    pub fn of(starts: Vec<(LeaderEpoch, Offset)>) -> Self {
+        Self { starts, is_stored: false }
+    }
+
+    pub fn to_file(&self) -> String {
+        format!("0\n{}\n{}", self.starts.len(), lines(&self.starts))
+    }
+
     pub fn latest(&self) -> Option<LeaderEpoch> {
         self.starts.last().map(|&(epoch, _)| epoch)
     }
@@ -65,6 +73,11 @@ impl Log {
         self.state.borrow().epochs.latest()
     }
 
+    /// Each epoch that starts before `end`, with its first offset.
+    pub fn epochs_before(&self, end: Offset) -> Vec<(LeaderEpoch, Offset)> {
+        self.state.borrow().epochs.before(end).to_vec()
+    }
+
     /// The epoch of the record at `offset`, or of the last one before it.
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.state.borrow().epochs.before(Offset(offset.0.saturating_add(1))).last().map(|&(epoch, _)| epoch)
@@ -100,9 +113,8 @@ impl Log {
             return Ok(());
         }
         let (io, path) = (&self.manager.io, self.dir.join(LEADER_EPOCHS));
-        let (draft, text) =
-            (path.with_extension("new"), format!("0\n{}\n{}", epochs.starts.len(), lines(&epochs.starts)));
-        io.write_file(&draft, text.into()).await?;
+        let draft = path.with_extension("new");
+        io.write_file(&draft, epochs.to_file().into()).await?;
         io.rename(&draft, &path).await?;
         let now = &mut self.state.borrow_mut().epochs;
         now.is_stored = *now == epochs;

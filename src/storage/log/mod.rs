@@ -35,6 +35,7 @@ mod recovery;
 mod segment;
 #[cfg(test)]
 mod tests;
+mod tiering;
 mod transactions;
 mod wal;
 mod write;
@@ -54,13 +55,13 @@ use leader_epochs::LeaderEpochCache;
 pub use maintenance::retention::RetentionHold;
 pub use manager::spare_pool::ReuseLimits;
 pub use manager::{LogManager, LogManagerLimits};
-pub use partition_dir::{
-    STRAY_SUFFIX, create_partition_dir, create_partition_dir_at, topic_id_of, unique_sibling_path,
-};
+pub use partition_dir::{STRAY_SUFFIX, create_partition_dir, topic_id_of, unique_sibling_path};
 pub use read::time_lookup::TimestampAndOffset;
 pub use read::{ReadLimits, ReadPattern, Records};
 use segment::Segment;
 pub use segment::index_format::AbortedTxn;
+pub use tiering::seed::LogSeed;
+pub use tiering::{CompactionHold, LogPosition};
 pub use transactions::last_stable_offset::IsolationLevel;
 use transactions::last_stable_offset::StableOffsetHolds;
 pub use wal::{
@@ -73,7 +74,7 @@ use write::write_buffer::{WalLink, WriteBuffer};
 
 use super::producer_state::ProducerStateTable;
 use crate::config::TopicConfig;
-use crate::protocol::types::Offset;
+use crate::protocol::types::{Offset, PartitionKey};
 use crate::runtime::io::{Instant, Semaphore, Signal};
 
 /// The limit on a partition's unsynced data, and so the longest tail that recovery may treat as a torn write.
@@ -96,6 +97,8 @@ pub struct Log {
     read_ahead_done: Signal,
     /// Without it, every append goes straight to its segment.
     wal_link: OnceCell<WalLink>,
+    /// Under which the bucket knows it.
+    key: OnceCell<PartitionKey>,
 }
 
 struct LogState {
@@ -142,6 +145,8 @@ struct LogState {
     is_compaction_behind: bool,
     /// Compaction purges no tombstone or marker at or past this.
     tombstone_hold: Option<Offset>,
+    /// While the log is being copied to the bucket up to this offset, see [`CompactionHold`].
+    copy_ends: Vec<Offset>,
     /// The tombstones and markers that the last pass kept only because of `tombstone_hold`.
     held_tombstones: Option<HeldTombstones>,
     /// Why the log is closed or offline.
@@ -170,7 +175,14 @@ impl LogState {
 }
 
 impl Log {
+    /// The first offset that can be read, from the disk or from the bucket.
     pub fn start_offset(&self) -> Offset {
+        let local = self.local_start_offset();
+        self.state.borrow().checkpoint.history_start.map_or(local, |start| start.min(local))
+    }
+
+    /// The first offset on the disk.
+    pub fn local_start_offset(&self) -> Offset {
         // A truncation lowers the end first.
         self.state.borrow().checkpoint.start.min(self.end_offset())
     }

@@ -18,19 +18,18 @@ const KEPT_NAME_CHARS: usize = 200;
 
 /// Makes `dir` with an empty log in it. The caller syncs the parent directory.
 pub async fn create_partition_dir(io: &Io, dir: &Path, topic: TopicId) -> Result<(), FileError> {
-    create_partition_dir_at(io, dir, topic, Offset(0)).await
+    create_log_files(io, dir, topic, Checkpoint::starting_at(Offset(0))).await
 }
 
-pub async fn create_partition_dir_at(
+pub(super) async fn create_log_files(
     io: &Io,
     dir: &Path,
     topic: TopicId,
-    start: Offset,
+    mut checkpoint: Checkpoint,
 ) -> Result<(), FileError> {
     io.create_dir(dir).await?;
-    io.create(&FileKind::Log.path(dir, start), Access::Direct).await?;
+    io.create(&FileKind::Log.path(dir, checkpoint.start), Access::Direct).await?;
     let metadata_path = dir.join(PARTITION_METADATA);
-    let mut checkpoint = Checkpoint::starting_at(start);
     checkpoint.renew_wal_nonce(io);
     futures::try_join!(io.write_file(&metadata_path, encode_topic_id(topic)), checkpoint.store(io, dir))?;
     io.sync_dir(dir).await

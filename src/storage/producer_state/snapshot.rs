@@ -33,7 +33,6 @@ impl ProducerStateTable {
         (HEADER_BYTES + self.entry_count * ENTRY_BYTES) as u64
     }
 
-    #[cfg(any(test, fuzzing))]
     pub fn encode(&self) -> Vec<u8> {
         let mut encoder = SnapshotEncoder::new(self.clone());
         let rest: Vec<_> = std::iter::from_fn(|| encoder.next_piece()).flatten().collect();

@@ -11,8 +11,10 @@ use serde::Serialize;
 
 use super::offline::run_on_io_thread;
 use super::output::{CommandError, exit_code, print};
-use crate::config::IoBackend;
+use crate::config::{BucketConfig, IoBackend};
+use crate::runtime::io::bucket::{Bucket, BucketClient};
 use crate::runtime::io::{BLOCK_BYTES, RuntimeError, ThreadOptions, host};
+use crate::storage::bucket::Manifest;
 
 const RECOMMENDED_LOCKED_BYTES: u64 = 8 << 20;
 const MIN_OPEN_FILES: usize = 256;
@@ -24,12 +26,15 @@ const SLOW_SYNC: Duration = Duration::from_millis(10);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The broker's settings file, from which the data directory is taken
+    /// The broker's settings file, from which the data directory and the bucket are taken
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The data directory, which need not exist and may be in use [default: ./ringlane-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
+    /// One of the broker's settings, such as remote.storage.url
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -67,10 +72,12 @@ pub fn run(args: Args) -> ExitCode {
     exit_code(run_checks(args))
 }
 
-fn run_checks(Args { config, data_dir, json }: Args) -> Result<bool, CommandError> {
-    let dir = std::path::absolute(super::serve::data_dir(config, data_dir)?)?;
+fn run_checks(Args { config, data_dir, set, json }: Args) -> Result<bool, CommandError> {
+    let config = super::serve::config(config, data_dir, set)?;
+    let dir = std::path::absolute(&config.data_dir)?;
     let mut checks = vec![check_io_uring(), check_locked_memory(), check_open_files()];
     checks.extend(check_disk(dir.ancestors().find(|dir| dir.exists()).unwrap_or(&dir)));
+    checks.extend(config.bucket.as_ref().map(check_bucket));
     let is_fit = checks.iter().all(|check| check.verdict != CheckStatus::Failure);
     let lines = checks.iter().map(|Check { check, verdict, found, remedy }| {
         let mark = ["ok", "WARNING", "FAILURE"][*verdict as usize];
@@ -190,6 +197,28 @@ fn check_disk(dir: &Path) -> Vec<Check> {
         ),
         syncs,
     ]
+}
+
+/// Makes each kind of request that a broker needs, and leaves nothing behind.
+fn check_bucket(config: &BucketConfig) -> Check {
+    let probe = async |bucket: Bucket| {
+        let name = format!("doctor-{:016x}", bucket.io.random() as u64);
+        let last = Manifest::load_last(&bucket).await?;
+        let checked =
+            async { bucket.check(name.clone()).await.and(bucket.get(name.clone(), None).await) }.await;
+        checked.and(bucket.delete(vec![name]).await)?;
+        Ok(last.map_or("is empty".to_owned(), |last| format!("belongs to cluster {:?}", last.cluster_id)))
+    };
+    let found = BucketClient::open(config, 1).map_err(CommandError::from).and_then(|client| {
+        run_on_io_thread(ThreadOptions::default(), move |disk| probe(Bucket::new(disk.io, client)))
+    });
+    let remedy = "Check that the bucket exists, and that the credentials in the environment may list, read, write and delete there.";
+    match found {
+        Ok(owner) => {
+            Check::new("bucket", CheckStatus::Ok, format!("{} works, and {owner}", config.url), remedy)
+        }
+        Err(error) => Check::new("bucket", CheckStatus::Failure, error, remedy),
+    }
 }
 
 /// Times at least one write and sync. Returns the times in ascending order.

@@ -19,6 +19,7 @@ mod online;
 mod output;
 mod parse;
 mod produce;
+mod restore;
 mod serve;
 mod table;
 mod topic;
@@ -43,7 +44,7 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
-    /// Show a running cluster's status, reassign replicas, elect leaders and change voters
+    /// Show a cluster's status, reassign replicas, elect leaders, change voters, back up and recover
     Cluster(cluster::Args),
     /// Create, list, describe, alter and delete topics
     Topic(topic::Args),
@@ -59,6 +60,8 @@ enum Command {
     Log(log::Args),
     /// Copy a stopped Apache Kafka broker's log directory into a data directory
     Import(import::Args),
+    /// Prepare a data directory from a restore point in a bucket
+    Restore(restore::Args),
     /// Measure a broker's throughput and latency; works against Apache Kafka too
     Bench(Box<bench::Args>),
     /// Print a shell completion script
@@ -82,6 +85,7 @@ pub fn run() -> ExitCode {
         Command::Manual(args) => manual::run(args, Cli::command()),
         Command::Log(args) => log::run(args),
         Command::Import(args) => import::run(args),
+        Command::Restore(args) => restore::run(args),
         Command::Bench(args) => bench::run(*args),
         Command::Completions(args) => completions::run(args, Cli::command()),
     }

@@ -36,3 +36,8 @@ pub fn exit_code(outcome: Result<bool, CommandError>) -> ExitCode {
         }
     }
 }
+
+/// Milliseconds since 1970, as `--at` and `--to-time` take them.
+pub fn time(epoch_ms: i64) -> String {
+    jiff::Timestamp::from_millisecond(epoch_ms).map_or(epoch_ms.to_string(), |time| format!("{time:.3}"))
+}

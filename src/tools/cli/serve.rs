@@ -73,9 +73,13 @@ pub fn run(args: Args) -> ExitCode {
     )
 }
 
-/// The data directory that `serve` would use.
-pub fn data_dir(config: Option<PathBuf>, data_dir: Option<String>) -> Result<PathBuf, String> {
-    settings(Args { config, data_dir, ..Args::default() }).map(|(config, _)| config.data_dir)
+/// The settings that `serve` would use.
+pub fn config(
+    config: Option<PathBuf>,
+    data_dir: Option<String>,
+    set: Vec<String>,
+) -> Result<BrokerConfig, String> {
+    settings(Args { config, data_dir, set, ..Args::default() }).map(|(config, _)| config)
 }
 
 /// Also returns warnings.

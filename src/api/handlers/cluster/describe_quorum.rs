@@ -1,4 +1,5 @@
 //! DescribeQuorum: this node's view of the metadata quorum, which is available even when there is no leader.
+//! For `ringlane cluster`, it also gives the state of the bucket.
 
 use kafka_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
@@ -7,6 +8,7 @@ use kafka_protocol::messages::{ApiKey, BrokerId, DescribeQuorumRequest, Describe
 use uuid::Uuid;
 
 use crate::api::{AclResource, ConnectionContext};
+use crate::archive::STATUS_TAG;
 use crate::cluster::quorum::QuorumMember;
 use crate::protocol::types::ErrorCode;
 use crate::shard::{QuorumStatus, ShardGone};
@@ -19,7 +21,10 @@ pub async fn handle(
     request: DescribeQuorumRequest,
     version: i16,
 ) -> Result<DescribeQuorumResponse, ShardGone> {
-    if let Err(code) = ctx.authorize(ApiKey::DescribeQuorum, AclResource::Cluster) {
+    let wants_point = request.unknown_tagged_fields.get(&STATUS_TAG).map(|value| **value == [1]);
+    // A restore point costs money and delays commits, so it needs the right to alter the cluster.
+    let checked_as = if wants_point == Some(true) { ApiKey::UpdateFeatures } else { ApiKey::DescribeQuorum };
+    if let Err(code) = ctx.authorize(checked_as, AclResource::Cluster) {
         return Ok(DescribeQuorumResponse::default().with_error_code(code.code()));
     }
     let mut quorum = Some(describe(ctx.shard.control.describe_quorum().await?, version));
@@ -38,6 +43,10 @@ pub async fn handle(
         TopicData::default().with_partitions(partitions.collect()).with_topic_name(topic.topic_name)
     });
     let mut response = DescribeQuorumResponse::default().with_topics(topics.collect());
+    if let Some((archiver, wants_point)) = ctx.services.archiver.as_ref().zip(wants_point) {
+        let status = serde_json::to_vec(&archiver.status(wants_point).await?).expect("these are plain data");
+        response.unknown_tagged_fields.insert(STATUS_TAG, status.into());
+    }
     if version >= DIRECTORIES_AND_NODES_SINCE {
         response.nodes.extend(ctx.shard.router.borrow().image().brokers().map(|broker| {
             let listeners = broker.peer.iter().map(|peer| {

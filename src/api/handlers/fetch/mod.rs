@@ -34,6 +34,11 @@ use crate::storage::log::{IsolationLevel, Records};
 const UNKNOWN_OFFSETS: FetchOffsets =
     FetchOffsets { log_start: Offset(-1), high_watermark: Offset(-1), last_stable: Offset(-1) };
 
+/// A fetch that would be empty waits this long for records from the bucket, even beyond its own limit. As in Kafka.
+const MIN_BUCKET_WAIT: Duration = Duration::from_millis(500);
+/// The bounds of the pause after which a fetch looks for those records again. It grows with the wait.
+const BUCKET_POLL: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(100));
+
 type PartitionResult = Result<PartitionRecords, ErrorCode>;
 type ReadsByShard = BTreeMap<ShardId, Vec<PartitionRead>>;
 
@@ -49,6 +54,7 @@ struct FetchOperation {
     min_bytes: usize,
     /// The limit of the whole response. See also [`Self::max_bytes`].
     response_max_bytes: usize,
+    started: Instant,
     deadline: Instant,
     quota: Option<AppliedQuota>,
 }
@@ -57,6 +63,8 @@ struct FetchOperation {
 struct SeenOffsets {
     reads: ReadsByShard,
     offsets: Vec<Option<FetchOffsets>>,
+    /// When to read again if nothing changes.
+    retry_at: Instant,
 }
 
 pub async fn handle(
@@ -101,7 +109,7 @@ pub async fn handle(
             }
         };
     ctx.fetch_session_id.set(session_id);
-    let deadline = shard.io.now() + Duration::from_millis(wait_ms);
+    let started = shard.io.now();
     let fetch = FetchOperation {
         ctx: ctx.clone(),
         head,
@@ -112,7 +120,8 @@ pub async fn handle(
         rack,
         min_bytes,
         response_max_bytes: max_bytes,
-        deadline,
+        started,
+        deadline: started + Duration::from_millis(wait_ms),
         quota,
     };
     Ok(match fetch.attempt().await? {
@@ -129,10 +138,17 @@ impl FetchOperation {
     async fn attempt(&self) -> Result<ControlFlow<EncodedResponse, SeenOffsets>, FatalRequestError> {
         let (ctx, shard) = (&self.ctx, &self.ctx.shard);
         let (mut permit, (reads, outcomes)) = self.read_within_budget().await?;
-        let may_wait = shard.io.now() < self.deadline && !ctx.closing.is_set() && !shard.stopping.is_set();
+        let (now, mut deadline, mut retry_at) = (shard.io.now(), self.deadline, self.deadline);
+        if outcomes.iter().flatten().any(|fetched| fetched.is_pending) {
+            if outcomes.iter().flatten().all(|fetched| fetched.records.size_bytes == 0) {
+                deadline = deadline.max(self.started + MIN_BUCKET_WAIT);
+            }
+            retry_at = deadline.min(now + ((now - self.started) / 4).clamp(BUCKET_POLL.0, BUCKET_POLL.1));
+        }
+        let may_wait = now < deadline && !ctx.closing.is_set() && !shard.stopping.is_set();
         let names_nothing = self.session_id == NO_SESSION && self.wanted.is_empty();
         if may_wait && !names_nothing && !has_min_bytes(&outcomes, self.min_bytes) {
-            return Ok(Continue(SeenOffsets { reads, offsets: offsets_of(&outcomes) }));
+            return Ok(Continue(SeenOffsets { reads, offsets: offsets_of(&outcomes), retry_at }));
         }
         let pinned_bytes: usize = outcomes.iter().flatten().map(|fetched| fetched.records.pinned_bytes).sum();
         permit.resize(pinned_bytes);
@@ -174,7 +190,10 @@ impl FetchOperation {
     }
 
     /// Returns when a partition has changed, the time is up, the connection is closing or the broker is stopping.
-    async fn await_change(&self, SeenOffsets { reads, offsets }: SeenOffsets) -> Result<(), ShardGone> {
+    async fn await_change(
+        &self,
+        SeenOffsets { reads, offsets, retry_at }: SeenOffsets,
+    ) -> Result<(), ShardGone> {
         let (ctx, io, wakeup) = (&self.ctx, &self.ctx.shard.io, self.wakeup.clone());
         let on_change: OnChange = Arc::new(move || wakeup.wake());
         for (owner, watches) in watches_by_shard(&reads, &offsets, |_| Some(on_change.clone())) {
@@ -182,11 +201,8 @@ impl FetchOperation {
         }
         let (closing, stopping) = (pin!(ctx.closing.wait()), pin!(ctx.shard.stopping.wait()));
         let woken = pin!(self.wakeup.wait());
-        io.timeout(
-            self.deadline.saturating_duration_since(io.now()),
-            select(woken, select(closing, stopping)),
-        )
-        .await;
+        io.timeout(retry_at.saturating_duration_since(io.now()), select(woken, select(closing, stopping)))
+            .await;
         Ok(())
     }
 }

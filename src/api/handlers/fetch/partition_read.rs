@@ -40,6 +40,8 @@ pub struct PartitionRecords {
     pub ready_bytes: usize,
     /// The follower to read from instead. There are no records then.
     pub preferred_read_replica: Option<NodeId>,
+    /// The records are on their way from the bucket.
+    pub is_pending: bool,
 }
 
 impl PartitionRecords {
@@ -125,15 +127,17 @@ async fn read_one(
         ReadAs::Leader | ReadAs::Follower => None,
     };
     let records = match read.role {
-        _ if preferred_read_replica.is_some() => Records::empty_at(read.offset),
-        ReadAs::Follower => partition.read_as_follower(read.offset, limits, read.isolation).await?,
-        _ => partition.read_visible(read.offset, limits, read.isolation).await?,
+        _ if preferred_read_replica.is_some() => Ok(Records::empty_at(read.offset)),
+        ReadAs::Follower => partition.read_as_follower(read.offset, limits, read.isolation).await,
+        _ => partition.read_visible(read.offset, limits, read.isolation).await,
     };
+    let is_pending = matches!(&records, Err(PartitionError::Log(error)) if error.is_pending());
+    let records = if is_pending { Records::empty_at(read.offset) } else { records? };
     let position = partition.fetch_offsets()?;
     let end = log.visible_end(read.isolation);
-    let has_more = records.next < end;
+    let has_more = records.next < end && !is_pending;
     let ready_bytes = if has_more { records.size_bytes.max(read.max_bytes) } else { records.size_bytes };
-    Ok(PartitionRecords { position, end, records, ready_bytes, preferred_read_replica })
+    Ok(PartitionRecords { position, end, records, ready_bytes, preferred_read_replica, is_pending })
 }
 
 /// A partition, the offsets that a fetch has seen there, and what to call when they change.

@@ -5,6 +5,7 @@
 mod changes;
 mod replica_counts;
 mod snapshot;
+mod succession;
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -20,6 +21,7 @@ use crate::protocol::types::{
 use changes::TopicChangeHistory;
 use replica_counts::ReplicaCounts;
 pub use replica_counts::ReplicaRole;
+pub use succession::{Lineage, Succession};
 
 pub(super) const REMEMBERED_DELETIONS: usize = 10_000;
 
@@ -28,6 +30,7 @@ pub struct Image {
     version: u64,
     feature_level: FeatureLevel,
     cluster_id: Option<Arc<str>>,
+    lineage: Arc<Lineage>,
     voters: Arc<BTreeSet<NodeId>>,
     brokers: RedBlackTreeMapSync<NodeId, Broker>,
     move_bytes_per_second: Option<u64>,
@@ -69,6 +72,9 @@ impl Image {
             MetadataCommand::SetBroker(broker) => self.brokers.insert_mut(broker.id, broker.clone()),
             MetadataCommand::RemoveBroker(node) => _ = self.brokers.remove_mut(node),
             MetadataCommand::SetPartitions { id, changed } => self.set_partitions(*id, changed)?,
+            MetadataCommand::SetBucketWriters(writers) => {
+                Arc::make_mut(&mut self.lineage).bucket_writers.clone_from(writers)
+            }
             MetadataCommand::SetVoters(voters) => self.set_voters(voters)?,
             MetadataCommand::SetMoveRate(rate) => self.move_bytes_per_second = *rate,
             MetadataCommand::ChangePolicy(changes) => {
@@ -143,6 +149,10 @@ impl Image {
 
     pub fn cluster_id(&self) -> Option<&str> {
         self.cluster_id.as_deref()
+    }
+
+    pub fn lineage(&self) -> &Lineage {
+        &self.lineage
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Image, TopicChangeHistory};
+use super::{Image, Lineage, TopicChangeHistory};
 use crate::cluster::metadata::{Broker, MetadataError, PolicyChange, Topic, stored};
 use crate::protocol::types::{FeatureLevel, NodeId, ProducerId, TopicId};
 
@@ -18,6 +18,8 @@ struct Snapshot<T> {
     #[serde(default, skip_serializing_if = "FeatureLevel::is_first")]
     feature_level: FeatureLevel,
     cluster_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Lineage::is_empty")]
+    lineage: Lineage,
     voters: BTreeSet<NodeId>,
     brokers: Vec<Broker>,
     move_bytes_per_second: Option<u64>,
@@ -36,6 +38,7 @@ impl Image {
             commands_applied: self.version,
             feature_level: self.feature_level,
             cluster_id: self.cluster_id().map(str::to_owned),
+            lineage: self.lineage().clone(),
             voters: self.voters().clone(),
             brokers: self.brokers().cloned().collect(),
             move_bytes_per_second: self.move_bytes_per_second,
@@ -52,6 +55,7 @@ impl Image {
             version: snapshot.commands_applied,
             feature_level: snapshot.feature_level,
             cluster_id: snapshot.cluster_id.map(Arc::from),
+            lineage: Arc::new(snapshot.lineage),
             voters: Arc::new(snapshot.voters),
             brokers: snapshot.brokers.into_iter().map(|broker| (broker.id, broker)).collect(),
             move_bytes_per_second: snapshot.move_bytes_per_second,

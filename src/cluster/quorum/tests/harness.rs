@@ -108,7 +108,7 @@ impl Cluster {
                 let (stream, quorum) = (io.adopt(listener.accept().await.unwrap()).unwrap(), quorum.clone());
                 io.spawn("serve", async move {
                     if let Ok((link, hello)) =
-                        Link::accept(&quorum.io, &quorum.security, stream, quorum.image().cluster_id()).await
+                        Link::accept(&quorum.io, &quorum.security, stream, &quorum.image()).await
                     {
                         quorum.serve(link, hello).await;
                     }

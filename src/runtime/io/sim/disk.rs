@@ -198,7 +198,7 @@ impl Disk {
         }
     }
 
-    fn free_bytes(&self) -> usize {
+    pub(super) fn free_bytes(&self) -> usize {
         self.capacity_bytes.map_or(usize::MAX, |capacity| capacity.saturating_sub(self.used_bytes()))
     }
 

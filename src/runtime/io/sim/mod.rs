@@ -4,6 +4,7 @@
 //! and runs one process at a time. Everything that takes time is an event in a single queue, so the same seed
 //! gives the same run.
 
+pub(super) mod bucket;
 mod contents;
 mod directory_tree;
 mod disk;
@@ -22,6 +23,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+pub use bucket::{BucketFaults, SimBucket};
 pub use disk::{Disk, DiskOp, DiskStep, Fault};
 use executor::{Event, World};
 pub(super) use file::File;
@@ -44,13 +46,20 @@ pub struct Sim {
     seed: u64,
     world: Rc<World>,
     network: Rc<Network>,
+    pub bucket: Rc<SimBucket>,
     hosts: Cell<u32>,
 }
 
 impl Sim {
     pub fn new(seed: u64) -> Self {
         let world = Rc::new(World::new(seed));
-        Self { seed, network: Rc::new(Network::new(world.clone())), world, hosts: Cell::new(0) }
+        Self {
+            seed,
+            network: Rc::new(Network::new(world.clone())),
+            world,
+            bucket: Rc::default(),
+            hosts: Cell::new(0),
+        }
     }
 
     pub fn network(&self) -> &Network {
@@ -67,6 +76,7 @@ impl Sim {
         Node {
             world: self.world.clone(),
             network: self.network.clone(),
+            bucket: self.bucket.clone(),
             host: Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + earlier_hosts).into(),
             disk: Rc::new(RefCell::new(disk)),
             node_faults: Rc::default(),
@@ -95,6 +105,7 @@ struct NodeFaults {
 pub struct Node {
     world: Rc<World>,
     network: Rc<Network>,
+    bucket: Rc<SimBucket>,
     pub host: IpAddr,
     disk: Rc<RefCell<Disk>>,
     node_faults: Rc<NodeFaults>,
@@ -117,6 +128,7 @@ impl Node {
                 id,
                 world: self.world.clone(),
                 network: self.network.clone(),
+                bucket: self.bucket.clone(),
                 host: self.host,
                 disk: self.disk.clone(),
                 node_faults: self.node_faults.clone(),
@@ -202,6 +214,7 @@ pub(super) struct Process {
     id: u64,
     world: Rc<World>,
     network: Rc<Network>,
+    bucket: Rc<SimBucket>,
     host: IpAddr,
     disk: Rc<RefCell<Disk>>,
     node_faults: Rc<NodeFaults>,
@@ -227,6 +240,11 @@ impl Process {
         let (done, wait) = super::oneshot::channel();
         self.world.soon(self.id, move || done.send(()).unwrap_or(()));
         wait.await.expect("a process that has ended is not polled");
+    }
+
+    pub(super) fn used_and_free_bytes(&self) -> (u64, u64) {
+        let disk = self.disk.borrow();
+        (disk.used_bytes() as u64, disk.free_bytes().min(1 << 50) as u64)
     }
 
     pub(super) fn poll_count(&self) -> u64 {

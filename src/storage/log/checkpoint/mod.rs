@@ -18,13 +18,18 @@ use crate::protocol::types::Offset;
 use crate::runtime::io::{FileError, Io};
 
 /// The version of the whole partition directory. Raise it with any change that an older broker would misread.
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
+/// For a log that has all of its records on the disk.
+const VERSION_WITHOUT_HISTORY: u16 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     /// Tells the newer copy from the older.
     pub sequence: u64,
+    /// The first offset on the disk.
     pub start: Offset,
+    /// The log start offset. The bucket has the records from here up to `start`. `None` until the log is tiered.
+    pub history_start: Option<Offset>,
     /// Every record before this was on stable storage.
     pub durable_end: Offset,
     /// The `offset_epoch_crc` of the recovery point's segment up to the durable end; 0 if unknown.
@@ -61,6 +66,7 @@ impl Checkpoint {
         Self {
             sequence: 0,
             start,
+            history_start: None,
             durable_end: start,
             durable_crc: 0,
             high_watermark: start,
@@ -76,6 +82,10 @@ impl Checkpoint {
             is_closed: false,
             has_lost_records: false,
         }
+    }
+
+    pub fn has_history(&self) -> bool {
+        self.history_start.is_some_and(|history_start| history_start < self.start)
     }
 
     pub fn renew_wal_nonce(&mut self, io: &Io) {
@@ -96,7 +106,8 @@ impl Checkpoint {
     }
 
     pub async fn store(&self, io: &Io, dir: &Path) -> Result<(), FileError> {
-        store_two_copies(io, &dir.join(CHECKPOINT), VERSION, &self.encode()).await
+        let version = if self.has_history() { VERSION } else { VERSION_WITHOUT_HISTORY };
+        store_two_copies(io, &dir.join(CHECKPOINT), version, &self.encode()).await
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
@@ -115,6 +126,7 @@ impl Checkpoint {
         body.put_u64(self.wal_nonce);
         body.put_i64(self.purged_before.0);
         body.put_slice(&[self.is_closed.into(), self.has_lost_records.into()]);
+        self.history_start.inspect(|start| body.put_i64(start.0));
         body
     }
 
@@ -137,6 +149,7 @@ impl Checkpoint {
             purged_before: Offset(body.try_get_i64().unwrap_or(-1)),
             is_closed: body.try_get_u8().is_ok_and(|flag| flag != 0),
             has_lost_records: body.try_get_u8().is_ok_and(|flag| flag != 0),
+            history_start: body.try_get_i64().ok().map(Offset),
         };
         if checkpoint.purged_before.0 < 0 {
             // The version that wrote it did not record purges, so assume one wherever compaction ran.

@@ -84,7 +84,8 @@ impl Log {
         for segment in &all[..all.len() - 1] {
             let summary = self.load_summary(segment).await?;
             if summary.next > self.last_stable_offset()
-                || hold.covers(&summary, now_ms)
+                || self.state.borrow().copy_ends.iter().any(|&end| summary.next > end)
+                || hold.covers(summary.next, summary.max_timestamp, now_ms)
                 || config.min_compaction_lag_ms > 0
                     && now_ms.saturating_sub(summary.max_timestamp) < config.min_compaction_lag_ms
             {

@@ -32,9 +32,15 @@ impl LogState {
         self.checkpoint.purged_before = self.checkpoint.purged_before.max(end.unwrap_or_default());
     }
 
+    /// The bucket may have a record that the log has only the tombstone of.
+    pub(super) fn purge_limit(&self) -> Option<Offset> {
+        let is_held_for_bucket = self.checkpoint.has_history() || !self.copy_ends.is_empty();
+        if is_held_for_bucket { Some(Offset(0)) } else { self.tombstone_hold }
+    }
+
     /// Whether the hold covers any offset before `end`.
     pub(super) fn holds_before(&self, end: Offset) -> bool {
-        self.tombstone_hold.is_some_and(|hold| hold < end)
+        self.purge_limit().is_some_and(|hold| hold < end)
     }
 
     /// When a pass is due only to purge tombstones and markers.

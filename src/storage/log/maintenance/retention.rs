@@ -4,6 +4,7 @@
 
 use std::rc::Rc;
 
+use crate::config::RemoteStorage;
 use crate::protocol::types::Offset;
 use crate::storage::log::partition_dir::remove_segment;
 use crate::storage::log::segment::Segment;
@@ -22,20 +23,43 @@ pub struct RetentionHold {
 impl RetentionHold {
     pub const NONE: Self = Self { from: None, is_scheduled: false };
 
-    pub(in crate::storage::log) fn covers(self, segment: &SegmentSummary, now_ms: i64) -> bool {
-        self.from.is_some_and(|from| segment.next > from)
-            || self.is_scheduled && segment.max_timestamp > now_ms
+    /// Whether it keeps a segment that ends at `end`.
+    pub(in crate::storage::log) fn covers(self, end: Offset, max_timestamp: i64, now_ms: i64) -> bool {
+        self.from.is_some_and(|from| end > from) || self.is_scheduled && max_timestamp > now_ms
+    }
+}
+
+/// `retention.ms` and `retention.bytes`, or their counterparts for the disk alone.
+#[derive(Clone, Copy)]
+pub(in crate::storage::log) struct RetentionLimits {
+    pub ms: Option<i64>,
+    pub bytes: Option<u64>,
+}
+
+impl RetentionLimits {
+    /// The setting that removes a segment of this age with so much after it, if any does.
+    pub fn exceeded_by(self, age_ms: i64, later_bytes: u64) -> Option<&'static str> {
+        let is_too_old = self.ms.is_some_and(|limit| age_ms > limit);
+        let is_surplus = self.bytes.is_some_and(|limit| later_bytes >= limit);
+        is_too_old.then_some("retention.ms").or(is_surplus.then_some("retention.bytes"))
     }
 }
 
 impl Log {
     /// Deletes the whole segments that the topic's retention no longer covers.
     pub async fn enforce_retention(&self, hold: RetentionHold) -> Result<(), LogError> {
+        if self.has_history() {
+            Box::pin(self.expire_history(hold)).await?;
+        }
         let _maintenance_lock = self.maintenance_lock.acquire(1).await;
         self.health()?;
+        if self.has_history() {
+            return Ok(());
+        }
         let enforced = async {
-            let (first, (start, size_bytes, cause)) = (self.start_offset(), self.first_retained(hold).await?);
-            self.advance_start(start, start).await?;
+            let first = self.start_offset();
+            let (start, size_bytes, cause) = self.first_retained(self.retention_limits(), hold).await?;
+            self.advance_start(start, start, start).await?;
             if start > first {
                 let (dir, last) = (self.dir.display(), start.0 - 1);
                 tracing::info!("{dir}: {cause} removed offsets {first} to {last}, {size_bytes} bytes");
@@ -52,51 +76,65 @@ impl Log {
         self.sync_previous_run().await.map_err(|error| self.offline_if_fatal(error))?;
         // A follower deletes this way what has expired on its leader.
         let expired_end = if self.wants_spare_file() {
-            self.first_retained(RetentionHold::NONE).await.map(|it| it.0)
+            self.first_retained(self.retention_limits(), RetentionHold::NONE).await.map(|it| it.0)
         } else {
             Ok(Offset(0))
         };
-        let deleted = async { self.advance_start(before, expired_end?).await };
+        let deleted = async { self.advance_start(before, before, expired_end?).await };
         deleted.await.map_err(|error| self.offline_if_fatal(error))?;
         Ok(self.start_offset())
     }
 
+    pub(in crate::storage::log) fn retention_limits(&self) -> RetentionLimits {
+        let config = self.config.get();
+        RetentionLimits {
+            ms: config.retention_ms.filter(|_| config.delete),
+            bytes: config.retention_bytes.filter(|_| config.delete),
+        }
+    }
+
     /// The first offset to keep, the size of what lies before it, and the setting that removes that.
-    async fn first_retained(&self, hold: RetentionHold) -> Result<(Offset, u64, &'static str), LogError> {
-        let (config, now_ms) = (self.config.get(), self.manager.io.wall_ms());
+    pub(in crate::storage::log) async fn first_retained(
+        &self,
+        limits: RetentionLimits,
+        hold: RetentionHold,
+    ) -> Result<(Offset, u64, &'static str), LogError> {
+        let now_ms = self.manager.io.wall_ms();
         let segments = self.state.borrow().segments.clone();
         let mut total_bytes: u64 = segments.iter().map(|segment| segment.size_bytes()).sum();
         let (all_bytes, mut start) = (total_bytes, (Offset(0), 0, ""));
-        for segment in segments.iter().filter(|_| config.delete) {
+        for segment in segments.iter().filter(|_| limits.ms.is_some() || limits.bytes.is_some()) {
             let summary = self.load_summary(segment).await?;
             total_bytes = total_bytes.saturating_sub(summary.size_bytes);
             let newest_ms = match summary.max_timestamp {
                 0.. => summary.max_timestamp,
                 _ => summary.sealed_ms.unwrap_or(self.state.borrow().last_write_ms),
             };
-            let is_too_old =
-                config.retention_ms.is_some_and(|limit| now_ms.saturating_sub(newest_ms) > limit);
-            if hold.covers(&summary, now_ms)
-                || summary.next > self.last_stable_offset()
-                || !is_too_old && config.retention_bytes.is_none_or(|limit| total_bytes < limit)
-            {
+            let is_kept = hold.covers(summary.next, summary.max_timestamp, now_ms)
+                || summary.next > self.last_stable_offset();
+            let Some(cause) =
+                limits.exceeded_by(now_ms.saturating_sub(newest_ms), total_bytes).filter(|_| !is_kept)
+            else {
                 break;
-            }
+            };
             // Skipped offsets stay in range until the records after them are removed.
             if summary.may_have_records() {
-                start = (
-                    summary.next,
-                    all_bytes - total_bytes,
-                    if is_too_old { "retention.ms" } else { "retention.bytes" },
-                );
+                start = (summary.next, all_bytes - total_bytes, cause);
             }
         }
         Ok(start)
     }
 
-    /// Segments before `expired_end` may become spare files. The caller holds `maintenance_lock`.
-    async fn advance_start(&self, start: Offset, expired_end: Offset) -> Result<(), LogError> {
-        let start = start.max(self.start_offset());
+    /// Moves the log start offset to `history_start`, and the first offset on the disk to `start`. Segments before
+    /// `expired_end` may become spare files. The caller holds `maintenance_lock`.
+    pub(in crate::storage::log) async fn advance_start(
+        &self,
+        history_start: Offset,
+        start: Offset,
+        expired_end: Offset,
+    ) -> Result<(), LogError> {
+        let (history_start, start) =
+            (history_start.max(self.start_offset()), start.max(self.local_start_offset()));
         if start == self.end_offset() && self.active().size_bytes() > 0 {
             let _append_lock = self.append_lock.acquire(1).await;
             if start == self.end_offset() {
@@ -108,11 +146,18 @@ impl Log {
             ignore_out_of_space(self.advance_recovery_point().await)?;
         }
         let checkpoint = self.state.borrow().checkpoint;
-        if checkpoint.start < start || checkpoint.recovery_point.base < first {
+        let is_tiered = history_start < start
+            || checkpoint.history_start.is_some()
+            || self.config.get().remote_storage == RemoteStorage::Tiered;
+        if checkpoint.start < start
+            || self.start_offset() < history_start
+            || checkpoint.recovery_point.base < first
+        {
             self.flush_and_sync_active_segment().await?;
             let epochs_crc = self.state.borrow().epochs.crc_before(first);
             self.update_checkpoint(|checkpoint| {
                 (checkpoint.start, checkpoint.durable_end) = (start, checkpoint.durable_end.max(start));
+                checkpoint.history_start = is_tiered.then_some(history_start);
                 // The disk was too full for a real recovery point, so a start after a crash reads the whole log.
                 if checkpoint.recovery_point.base < first {
                     (checkpoint.recovery_point, checkpoint.epochs_crc) =
@@ -152,6 +197,6 @@ impl Log {
     }
 }
 
-fn ignore_out_of_space(result: Result<(), LogError>) -> Result<(), LogError> {
+pub(in crate::storage::log) fn ignore_out_of_space(result: Result<(), LogError>) -> Result<(), LogError> {
     result.or_else(|error| if error.is_out_of_space() { Ok(()) } else { Err(error) })
 }

@@ -6,7 +6,7 @@ mod read_rate;
 pub mod read_throttle;
 pub mod spare_pool;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,6 +16,7 @@ use bytes::Bytes;
 use super::file_names::FileKind;
 use super::segment::Segment;
 use crate::runtime::io::{Access, File, FileError, Instant, Io, Permit, Semaphore};
+use crate::storage::bucket::BucketReader;
 use crate::storage::producer_state::RetryBudget;
 use batch_cache::BatchCache;
 use lru::Lru;
@@ -61,6 +62,8 @@ pub struct LogManager {
     /// How many more producer ids the shard's leaders may accept.
     pub producer_capacity: Cell<usize>,
     pub retry_budget: RetryBudget,
+    /// Set at the start, if there is a bucket.
+    pub bucket: OnceCell<Rc<BucketReader>>,
     pub spare_pool: SparePool,
     /// Whether an append failed on a full disk since this flag was last cleared. Smaller appends may still succeed.
     pub has_run_out_of_space: Cell<bool>,
@@ -88,6 +91,7 @@ impl LogManager {
             started: io.now(),
             producer_capacity: Cell::new(usize::MAX),
             retry_budget: RetryBudget::default(),
+            bucket: OnceCell::new(),
             spare_pool: SparePool::default(),
             has_run_out_of_space: Cell::new(false),
             io,

@@ -238,7 +238,8 @@ impl Dump<'_> {
             ("purged_before", checkpoint.purged_before.0),
             ("aborts_end", checkpoint.aborts_end.0),
         ];
-        self.entry("checkpoint", &fields)?;
+        let history = checkpoint.history_start.map(|start| ("history_start", start.0));
+        self.entry("checkpoint", &Vec::from_iter(fields.into_iter().chain(history)))?;
         self.summary("recovery_point", &checkpoint.recovery_point)
     }
 

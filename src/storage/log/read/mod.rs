@@ -1,7 +1,9 @@
-//! Reading batches: by offset here, by timestamp in `time_lookup`, and in bulk in `sequential`.
+//! Reading batches: by offset here, by timestamp in `time_lookup`, in bulk in `sequential`, and from the
+//! bucket in `history`.
 //!
 //! A read returns slices of the buffers that were written to or read from the disk.
 
+pub(super) mod history;
 mod sequential;
 pub mod time_lookup;
 
@@ -117,7 +119,7 @@ impl Log {
     }
 
     async fn collect_batches(&self, offset: Offset, limits: ReadLimits) -> Result<Records, LogError> {
-        self.check_range(offset, self.start_offset())?;
+        self.check_range(offset, self.local_start_offset())?;
         let (end, mut records) = (self.end_offset(), Records { next: offset, ..Records::default() });
         while records.next < end && records.can_take_more(limits) {
             let run = match self.run_in_memory(records.next) {
@@ -187,10 +189,10 @@ impl Log {
     async fn load(&self, offset: Offset, load: DiskRead) -> Result<DiskReadResult, LogError> {
         let mut is_reindexed = false;
         loop {
-            self.check_range(offset, self.start_offset())?;
+            self.check_range(offset, self.local_start_offset())?;
             // The log was truncated to this offset during the read.
             if offset == self.end_offset() {
-                return Err(LogError::OutOfRange { offset, start: self.start_offset(), end: offset });
+                return Err(LogError::OutOfRange { offset, start: self.local_start_offset(), end: offset });
             }
             // After a truncation, the offset may belong to a new batch that is still in the write buffer.
             if let Some(run) = self.buffered_run_at(offset) {
@@ -313,7 +315,11 @@ impl Log {
     }
 
     /// A position at or shortly before the batch that holds `offset`, and the offset expected there.
-    async fn locate(&self, segment: &Segment, offset: Offset) -> Result<(u64, ExpectedOffset), LogError> {
+    pub(in crate::storage::log) async fn locate(
+        &self,
+        segment: &Segment,
+        offset: Offset,
+    ) -> Result<(u64, ExpectedOffset), LogError> {
         let cursor = self.manager.cache.borrow_mut().cursor_at(self.id, offset);
         if let Some(cursor) = cursor.filter(|cursor| cursor.segment == segment.id) {
             return Ok((cursor.position, ExpectedOffset::StartsAt(offset)));

@@ -1,4 +1,4 @@
-//! Finds offsets by timestamp, for ListOffsets.
+//! Finds offsets by timestamp in the records on the disk.
 
 use bytes::Bytes;
 
@@ -18,13 +18,13 @@ pub struct TimestampAndOffset {
 }
 
 impl Log {
-    /// The first record whose timestamp is `timestamp` or later.
-    pub async fn offset_for_timestamp(
+    pub(super) async fn local_offset_for_timestamp(
         &self,
         timestamp: i64,
         max_inflated_bytes: usize,
     ) -> Result<Option<TimestampAndOffset>, LogError> {
-        let (end, mut offset, mut pacer) = (self.end_offset(), self.start_offset(), self.manager.io.pacer());
+        let (end, mut offset, mut pacer) =
+            (self.end_offset(), self.local_start_offset(), self.manager.io.pacer());
         self.health()?;
         while offset < end.min(self.end_offset()) {
             let segment = self.segment_at(offset);
@@ -35,18 +35,14 @@ impl Log {
                 Err(_) if segment.is_retired() => self.wait_for_replacement().await?,
                 Err(error) => return Err(self.offline_if_fatal(error)),
             }
-            offset = offset.max(self.start_offset());
+            offset = offset.max(self.local_start_offset());
             pacer.pace().await;
         }
         Ok(None)
     }
 
-    /// The first record with the greatest timestamp.
-    pub async fn offset_of_max_timestamp(
-        &self,
-        max_inflated_bytes: usize,
-    ) -> Result<Option<TimestampAndOffset>, LogError> {
-        let (end, mut offset, mut latest) = (self.end_offset(), self.start_offset(), NO_TIMESTAMP);
+    pub(super) async fn local_max_timestamp(&self, max_inflated_bytes: usize) -> Result<i64, LogError> {
+        let (end, mut offset, mut latest) = (self.end_offset(), self.local_start_offset(), NO_TIMESTAMP);
         while offset < end.min(self.end_offset()) {
             let segment = self.segment_at(offset);
             match self.latest_in_segment(&segment, offset, max_inflated_bytes).await {
@@ -55,9 +51,9 @@ impl Log {
                 Err(_) if segment.is_retired() => self.wait_for_replacement().await?,
                 Err(error) => return Err(self.offline_if_fatal(error)),
             }
-            offset = offset.max(self.start_offset());
+            offset = offset.max(self.local_start_offset());
         }
-        self.offset_for_timestamp(latest, max_inflated_bytes).await
+        Ok(latest)
     }
 
     /// The greatest timestamp from `from` on, and the offset at which the search ended.
@@ -79,16 +75,7 @@ impl Log {
             let _permit = self.manager.time_lookup_permits.acquire(1).await;
             let records = self.read_without_read_ahead(offset, ReadLimits::STEP).await?;
             for chunk in &records.chunks {
-                for (header, batch) in verified_batches(chunk) {
-                    latest = latest.max(if header.base_offset >= from {
-                        header.max_timestamp
-                    } else {
-                        let batch = chunk.slice_ref(batch);
-                        let time =
-                            self.manager.io.compute(move || latest_from(&batch, from, max_inflated_bytes));
-                        time.await.map_err(|error| LogError::Unreadable(header.base_offset, error))?
-                    });
-                }
+                latest = latest.max(self.latest_in_batches(chunk, from, max_inflated_bytes).await?);
             }
             offset = records.next;
             pacer.pace().await;
@@ -115,27 +102,54 @@ impl Log {
                 .read_without_read_ahead(offset, ReadLimits { max_bytes: 64 << 10, ..ReadLimits::STEP })
                 .await?;
             for chunk in &records.chunks {
-                for (header, batch) in
-                    verified_batches(chunk).filter(|(header, _)| header.max_timestamp >= timestamp)
-                {
-                    let batch = chunk.slice_ref(batch);
-                    let first = self
-                        .manager
-                        .io
-                        .compute(move || first_at(&batch, from, timestamp, max_inflated_bytes));
-                    if let Some((offset, timestamp)) =
-                        first.await.map_err(|error| LogError::Unreadable(header.base_offset, error))?
-                    {
-                        return Ok(Some(TimestampAndOffset {
-                            offset,
-                            timestamp,
-                            leader_epoch: header.leader_epoch,
-                        }));
-                    }
+                if let Some(found) = self.find_in_batches(chunk, from, timestamp, max_inflated_bytes).await? {
+                    return Ok(Some(found));
                 }
             }
             offset = records.next;
             pacer.pace().await;
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn latest_in_batches(
+        &self,
+        batches: &Bytes,
+        from: Offset,
+        max_inflated_bytes: usize,
+    ) -> Result<i64, LogError> {
+        let mut latest = NO_TIMESTAMP;
+        for (header, batch) in verified_batches(batches).filter(|(header, _)| header.next_offset() > from) {
+            latest = latest.max(if header.base_offset >= from {
+                header.max_timestamp
+            } else {
+                let batch = batches.slice_ref(batch);
+                let time = self.manager.io.compute(move || latest_from(&batch, from, max_inflated_bytes));
+                time.await.map_err(|error| LogError::Unreadable(header.base_offset, error))?
+            });
+        }
+        Ok(latest)
+    }
+
+    pub(super) async fn find_in_batches(
+        &self,
+        batches: &Bytes,
+        from: Offset,
+        timestamp: i64,
+        max_inflated_bytes: usize,
+    ) -> Result<Option<TimestampAndOffset>, LogError> {
+        for (header, batch) in verified_batches(batches) {
+            if header.max_timestamp < timestamp || header.next_offset() <= from {
+                continue;
+            }
+            let batch = batches.slice_ref(batch);
+            let first =
+                self.manager.io.compute(move || first_at(&batch, from, timestamp, max_inflated_bytes));
+            if let Some((offset, timestamp)) =
+                first.await.map_err(|it| LogError::Unreadable(header.base_offset, it))?
+            {
+                return Ok(Some(TimestampAndOffset { offset, timestamp, leader_epoch: header.leader_epoch }));
+            }
         }
         Ok(None)
     }

@@ -40,7 +40,7 @@ impl Log {
             match own_epoch {
                 Some(epoch) => self.skip_lost_offsets(epoch).await?,
                 // The leader may have what is missing here.
-                None => self.truncate(self.start_offset()).await?,
+                None => self.truncate(self.local_start_offset()).await?,
             }
             let _maintenance_lock = self.maintenance_lock.acquire(1).await;
             self.health()?;

@@ -163,6 +163,7 @@ impl Log {
             replacements: 0,
             is_compaction_behind: false,
             tombstone_hold: None,
+            copy_ends: Vec::new(),
             held_tombstones: None,
             failure: None,
         };
@@ -176,6 +177,7 @@ impl Log {
             file_lock: Semaphore::new(1),
             maintenance_lock: Semaphore::new(1),
             wal_link: OnceCell::new(),
+            key: OnceCell::new(),
             read_ahead_done: Signal::default(),
         })
     }

@@ -56,6 +56,13 @@ impl AbortedTxn {
         (!is_commit).then_some(Self { producer, first, marker, stable })
     }
 
+    /// The contents of a `.txnindex`.
+    pub fn encode_all<'a>(all: impl Iterator<Item = &'a Self>) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        all.for_each(|aborted| aborted.put(&mut bytes));
+        bytes
+    }
+
     pub(in crate::storage) fn put(&self, out: &mut Vec<u8>) {
         out.put_i16(TXN_INDEX_VERSION);
         for number in [self.producer.0, self.first.0, self.marker.0, self.stable.0] {

@@ -100,19 +100,27 @@ impl Log {
         let (high_watermark, state) = (self.high_watermark(), self.state.borrow());
         let held = state.holds.first_past(high_watermark).map(|hold| hold.at);
         let undecided = [state.producers.first_open(), held].into_iter().flatten();
-        undecided.fold(high_watermark, Offset::min).max(self.start_offset())
+        undecided.fold(high_watermark, Offset::min).max(self.local_start_offset())
     }
 
-    /// The caller cuts the result at the high watermark.
+    /// Unlike [`Self::read`], this also reads the bucket. The caller cuts the result at the high watermark.
     pub async fn read_at_isolation(
         self: &Rc<Self>,
         offset: Offset,
         limits: ReadLimits,
         isolation: IsolationLevel,
     ) -> Result<Records, LogError> {
-        match isolation {
+        let local = match isolation {
             IsolationLevel::ReadUncommitted => self.read(offset, limits).await,
             IsolationLevel::ReadCommitted => self.read_committed(offset, limits).await,
+        };
+        match local {
+            Err(LogError::OutOfRange { .. })
+                if (self.start_offset()..self.local_start_offset()).contains(&offset) =>
+            {
+                Box::pin(self.read_history(offset, limits, isolation)).await
+            }
+            local => local,
         }
     }
 

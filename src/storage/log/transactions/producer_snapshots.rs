@@ -55,6 +55,8 @@ impl Log {
                 state.producers.snapshot_bytes() > self.config.get().segment_bytes.max(SMALL_SNAPSHOT_BYTES);
             let oldest = state.snapshots.iter().find(|&&offset| offset >= start);
             let is_surplus = |three: &&[Offset]| match are_large {
+                // It stands for the batches that have gone to the bucket.
+                _ if state.checkpoint.has_history() && three[0] == state.checkpoint.start => false,
                 true => Some(&three[0]) != oldest,
                 false => {
                     three[0] < start

@@ -74,7 +74,7 @@ impl Log {
             if header.base_offset < end {
                 return Err(LogError::OutOfRange {
                     offset: header.base_offset,
-                    start: self.start_offset(),
+                    start: self.local_start_offset(),
                     end,
                 });
             }

@@ -19,7 +19,7 @@ impl Log {
     pub async fn truncate(&self, to: Offset) -> Result<(), LogError> {
         let _maintenance_lock = self.maintenance_lock.acquire(1).await;
         let _append_lock = self.append_lock.acquire(1).await;
-        self.check_range(to.min(self.end_offset()), self.start_offset())?;
+        self.check_range(to.min(self.end_offset()), self.local_start_offset())?;
         self.sync_previous_run().await.map_err(|error| self.offline_if_fatal(error))?;
         if to >= self.end_offset() {
             return Ok(());

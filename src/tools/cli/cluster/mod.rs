@@ -1,10 +1,13 @@
-//! `ringlane cluster`: show a running cluster's status, reassign replicas, elect leaders and change voters.
+//! `ringlane cluster`: show a running cluster's status, reassign replicas, elect leaders, change voters and take a
+//! restore point, or recover from the loss of a majority.
 
+mod backup;
 mod balance;
 mod elect;
 mod layout;
 mod plan;
 mod reassign;
+mod recover;
 mod status;
 
 use std::process::ExitCode;
@@ -42,6 +45,10 @@ enum Command {
     AddVoter(Voter),
     /// Remove a node from the metadata quorum's voters; it remains a broker
     RemoveVoter(Voter),
+    /// Put a restore point that covers the present in the bucket, and wait for it
+    Backup,
+    /// Make the stopped survivor of a lost majority a cluster of one; lists what may be lost, and asks
+    Recover(recover::Args),
 }
 
 #[derive(clap::Args)]
@@ -56,13 +63,15 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError> {
-    let (cluster, json) = (&mut options.connect()?, options.json);
+    let (connect, json) = (|| options.connect(), options.json);
     match command {
-        Command::Status => status::show(cluster, &options.as_flags(), json),
-        Command::Reassign(args) => reassign::run(cluster, &args, json),
-        Command::Elect(args) => elect::run(cluster, args, json),
-        Command::AddVoter(Voter { node }) => set_voter(cluster, node, true, json),
-        Command::RemoveVoter(Voter { node }) => set_voter(cluster, node, false, json),
+        Command::Status => status::show(&mut connect()?, &options.as_flags(), json),
+        Command::Reassign(args) => reassign::run(&mut connect()?, &args, json),
+        Command::Elect(args) => elect::run(&mut connect()?, args, json),
+        Command::AddVoter(Voter { node }) => set_voter(&mut connect()?, node, true, json),
+        Command::RemoveVoter(Voter { node }) => set_voter(&mut connect()?, node, false, json),
+        Command::Backup => backup::run(&mut connect()?, json),
+        Command::Recover(args) => recover::run(args, json),
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::node_list;
+use crate::archive::BucketStatus;
 use crate::client::{ClusterClient, DiskUse, PartitionName, PartitionPlacement};
 use crate::protocol::types::{FeatureLevel, NodeId};
 use crate::tools::cli::output::{CommandError, print};
@@ -32,6 +33,8 @@ struct ClusterStatus {
     moving: Vec<PartitionStatus>,
     /// The topics that have a partition with one replica, if there are several nodes.
     single_copy: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bucket: Option<BucketStatus>,
 }
 
 #[derive(Default, Serialize)]
@@ -161,6 +164,7 @@ fn gather(cluster: &mut ClusterClient, flags: &str) -> Result<ClusterStatus, Com
         under_replicated,
         moving,
         single_copy,
+        bucket: cluster.bucket_status(false)?,
     })
 }
 
@@ -225,6 +229,7 @@ fn as_text(status: &ClusterStatus, flags: &str) -> String {
             ));
         }
     }
+    lines.extend(status.bucket.iter().flat_map(super::backup::status_lines));
     lines.extend(single_copies(status, flags));
     lines.join("\n")
 }

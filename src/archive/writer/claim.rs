@@ -1,0 +1,119 @@
+//! Finds out whose bucket it is. The writer goes on only with a chain of manifests that its own cluster has written.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Writer;
+use crate::archive::TICK;
+use crate::archive::messages::{BucketState, Command};
+use crate::config::BUCKET_URL;
+use crate::runtime::io::bucket::BucketError;
+use crate::storage::bucket::{CHECK_OBJECT, Manifest};
+
+/// Reached only if many controllers in a row can read the bucket and none can write to it.
+const MAX_WRITERS: usize = 64;
+
+impl Writer {
+    pub(super) async fn claim(&self) -> Result<(), String> {
+        if let Some(sequence) = self.image().lineage().drill_manifest {
+            let manifest = self.watched(Manifest::load(self.bucket(), sequence)).await?;
+            self.adopt(Arc::new(manifest), BucketState::ReadOnly).await;
+            return Ok(());
+        }
+        let Some(last) = self.watched(self.find_last()).await? else { return self.begin_chain().await };
+        let image = self.image();
+        let is_inherited = image.lineage().former_cluster_id.as_ref() == Some(&last.cluster_id);
+        if !is_inherited && !image.lineage().bucket_writers.contains(&last.writer) {
+            return Err(self.give_up_to(&last).await);
+        }
+        self.register(Some(last.writer)).await?;
+        if let Some(point) = last.last_point.filter(|_| self.manifest().is_none()) {
+            let age = Duration::from_millis(self.io().wall_ms().saturating_sub(point.time_ms).max(0) as u64);
+            self.point_due_at.set(self.io().now() + self.interval().saturating_sub(age));
+        }
+        self.adopt(last.clone(), BucketState::Owned).await;
+        if is_inherited {
+            // The next manifest fences the nodes that were lost.
+            self.point_due_at.set(self.io().now());
+        }
+        Ok(())
+    }
+
+    async fn find_last(&self) -> Result<Option<Arc<Manifest>>, BucketError> {
+        if let Some(known) = self.manifest() {
+            match Manifest::last_sequence(self.bucket(), known.sequence).await? {
+                Some(last) if last == known.sequence => return Ok(Some(known)),
+                Some(last) => return Ok(Some(Arc::new(Manifest::load(self.bucket(), last).await?))),
+                None => {}
+            }
+        }
+        Ok(Manifest::load_last(self.bucket()).await?.map(Arc::new))
+    }
+
+    /// Returns the message for the operator.
+    async fn give_up_to(&self, last: &Manifest) -> String {
+        // A controller that has been replaced without knowing it does not know its successor either.
+        let found_at = self.io().now();
+        while self.control.quorum().leadership_confirmed_at() < Some(found_at) {
+            self.io().sleep(TICK / 10).await;
+        }
+        self.state.set(BucketState::Foreign);
+        let owner = match self.image().cluster_id() == Some(&last.cluster_id) {
+            true => "another copy of this cluster".to_owned(),
+            false => format!("cluster {:?}", last.cluster_id),
+        };
+        format!(
+            "the bucket belongs to {owner}, so this cluster does not write to it. Give this one another prefix in \
+             {BUCKET_URL}, or use `ringlane restore` to take the bucket's contents over"
+        )
+    }
+
+    /// Stores this writer's id in the metadata, ahead of its first manifest.
+    async fn register(&self, last_writer: Option<u64>) -> Result<(), String> {
+        let mut writers = self.image().lineage().bucket_writers.clone();
+        if writers.contains(&self.status.id) {
+            return Ok(());
+        }
+        self.watched(self.bucket().check(CHECK_OBJECT.to_owned())).await?;
+        // A late write of any writer since the last manifest's may still arrive.
+        writers.drain(..writers.iter().position(|&writer| Some(writer) == last_writer).unwrap_or(0));
+        if writers.len() >= MAX_WRITERS {
+            writers.remove(1);
+        }
+        writers.push(self.status.id);
+        self.control.set_bucket_writers(writers).await.map_err(|error| error.to_string())
+    }
+
+    async fn begin_chain(&self) -> Result<(), String> {
+        let image = self.image();
+        self.state.set(BucketState::Empty);
+        self.status.manifest.take();
+        self.sweep.reset();
+        if !image.lineage().bucket_writers.is_empty() {
+            // A mistyped URL must not split the history between two buckets.
+            let nodes = image.brokers().map(|broker| broker.id).collect();
+            let (report, answered) = self.command(&nodes, Command::Sync(BucketState::Empty)).await;
+            if report.has_history {
+                return Err(format!(
+                    "the bucket is empty, but records have left this cluster's disks for a bucket. Check {BUCKET_URL}, \
+                     or copy the old bucket's objects to the new one"
+                ));
+            }
+            answered.map_err(|cause| {
+                format!("all nodes must run before the cluster moves to an empty bucket; {cause}")
+            })?;
+        }
+        self.register(None).await?;
+        let (time_ms, cluster_id) = (self.io().wall_ms(), image.cluster_id().unwrap_or_default().to_owned());
+        let (origin, writer) = (self.io().random() as u64, self.status.id);
+        self.store(Arc::new(Manifest {
+            origin,
+            time_ms,
+            cluster_id,
+            writer,
+            swept_ms: time_ms,
+            ..Manifest::default()
+        }))
+        .await
+    }
+}

@@ -1,0 +1,128 @@
+//! `ringlane cluster recover`: makes the survivor of a lost majority a cluster of one.
+
+use std::io;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::cluster::metadata::{Image, Lineage, PartitionState, Succession};
+use crate::cluster::quorum::{self, METADATA_DIR};
+use crate::protocol::types::NodeId;
+use crate::shard;
+use crate::storage::log::offline::OfflineDisk;
+use crate::tools::cli::offline::{lock_data_dir, run_on_io_thread};
+use crate::tools::cli::output::{CommandError, print, print_stderr};
+
+const CAVEAT: &str = "The list is by this node's own metadata. If it was cut off before the other nodes were lost, \
+any partition may lack its last records. So may one that another node led and that was written with acks=1.";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The data directory of the stopped survivor
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Do not ask
+    #[arg(long)]
+    yes: bool,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Lack {
+    NoCopy,
+    OutOfSync,
+}
+
+#[derive(Serialize)]
+struct PartitionAtRisk {
+    topic: String,
+    partition: usize,
+    cause: Lack,
+}
+
+fn lack_of(state: &PartitionState, node: NodeId) -> Option<Lack> {
+    let is_complete = state.isr.contains(&node) || state.eligible.contains(&node);
+    (!is_complete).then(|| if state.replicas.contains(&node) { Lack::OutOfSync } else { Lack::NoCopy })
+}
+
+pub fn run(Args { data_dir, yes }: Args, json: bool) -> Result<bool, CommandError> {
+    let metadata_dir = data_dir.join(METADATA_DIR);
+    let not_ours = || format!("{data_dir:?} is not the data directory of a node that has joined a cluster");
+    if !metadata_dir.is_dir() {
+        return Err(not_ours().into());
+    }
+    let (lock, dir) = (lock_data_dir(&data_dir)?, data_dir.clone());
+    let stored = run_on_io_thread(lock.thread_options(), async move |disk| {
+        shard::check_versions(&disk.io, &dir, &disk.io.list_dir(&dir).await?).await?;
+        Ok(quorum::read_newest_image(&disk, &metadata_dir).await?)
+    })?;
+    let (node, image) = stored.filter(|(_, image)| image.cluster_id().is_some()).ok_or_else(not_ours)?;
+    if image.voters().iter().eq([&node]) {
+        return Err(format!(
+            "node {node} is the only voter of its cluster, so it needs no recovery. Just start it"
+        )
+        .into());
+    }
+    let at_risk = Vec::from_iter(image.topics().flat_map(|topic| {
+        let each = topic.partitions.iter().enumerate();
+        each.filter_map(|(partition, it)| {
+            Some(PartitionAtRisk { topic: topic.name.to_string(), partition, cause: lack_of(it, node)? })
+        })
+    }));
+    if !json {
+        print(&describe(&image, node, &at_risk))?;
+    }
+    let is_confirmed = yes || !json && confirm()?;
+    let former_cluster_id = image.cluster_id().map(str::to_owned);
+    let lineage = Lineage { former_cluster_id: former_cluster_id.clone(), ..image.lineage().clone() };
+    let recover = async move |disk: OfflineDisk| {
+        let cluster_id = quorum::new_cluster_id(&disk.io);
+        let succession = Succession { cluster_id: cluster_id.clone(), node, lineage, generation: 1 };
+        let image = image.successor(succession, |state| lack_of(state, node).is_some());
+        quorum::found_cluster(&disk.io, &data_dir, node, image).await?;
+        Ok(cluster_id)
+    };
+    let cluster_id = is_confirmed.then(|| run_on_io_thread(lock.thread_options(), recover)).transpose()?;
+    print(&match &cluster_id {
+        _ if json => serde_json::json!({
+            "node_id": node,
+            "former_cluster_id": former_cluster_id,
+            "cluster_id": cluster_id,
+            "may_lack_records": at_risk,
+        })
+        .to_string(),
+        Some(id) => format!("node {node} is now cluster {id}, alone. Start it without --voters"),
+        None => "nothing has changed".to_owned(),
+    })?;
+    Ok(is_confirmed)
+}
+
+fn describe(image: &Image, node: NodeId, at_risk: &[PartitionAtRisk]) -> String {
+    let mut lines = vec![format!(
+        "Node {node} will become a cluster of one, with {} topic(s). The other nodes can never rejoin with their data.",
+        image.topic_count()
+    )];
+    lines.push(match at_risk.len() {
+        0 => "It had every partition in sync.".to_owned(),
+        count => {
+            format!("{count} of {} partition(s) may lack acknowledged records:", image.partition_count())
+        }
+    });
+    lines.extend(at_risk.iter().map(|PartitionAtRisk { topic, partition, cause }| match cause {
+        Lack::NoCopy => format!("  {topic}-{partition}: this node has no copy"),
+        Lack::OutOfSync => format!("  {topic}-{partition}: this node's copy was not in sync"),
+    }));
+    lines.push(CAVEAT.to_owned());
+    if !at_risk.is_empty() && !image.lineage().bucket_writers.is_empty() {
+        lines.push(
+            "The cluster has a bucket, and `ringlane restore` may bring back more of these.".to_owned(),
+        );
+    }
+    lines.join("\n")
+}
+
+fn confirm() -> Result<bool, CommandError> {
+    print_stderr("Type yes to go on, or give --yes:");
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(["yes", "y"].iter().any(|word| answer.trim().eq_ignore_ascii_case(word)))
+}
