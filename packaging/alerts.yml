@@ -82,6 +82,19 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "Group {{ $labels.group }} cannot write {{ $value }} dead letters from {{ $labels.topic }}."}
+      - alert: RinglaneRestorePointOld
+        expr: max by (job) (ringlane_restore_point_age_seconds) > 900
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The last restore point is {{ $value | humanizeDuration }} old; cluster status says why."}
+      - alert: RinglaneUploadLag
+        # The writes since the last restore point always count as lag.
+        expr: |
+          ringlane_bucket_upload_lag_bytes > 2 ^ 30
+          and ringlane_bucket_upload_lag_bytes > sum without (shard) (increase(ringlane_produced_bytes_total[5m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has {{ $value | humanize1024 }}B that the bucket lacks."}
       - alert: RinglaneCertificateExpiring
         expr: ringlane_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         for: 1h

@@ -49,6 +49,7 @@ Maintainer: ${DEBEMAIL:-ringlane <root@localhost>}
 Section: net
 Priority: optional
 Depends: ${libraries#shlibs:Depends=}, passwd
+Recommends: ca-certificates
 Installed-Size: $(du -sk "$tree" | cut -f1)
 Description: durable message broker that speaks Kafka's protocol
  One binary with a thread for each core, on io_uring. By default an
