@@ -85,6 +85,19 @@ need_promtool() {
     dpkg-deb --extract "$directory"/prom*.deb "$directory"
 }
 
+# An S3 server. Debian has no package of it. Without it, the tests of the bucket are skipped, or fail in CI.
+need_minio() {
+    local directory=$target/minio installer
+    if command -v minio >/dev/null || [[ -x $directory/bin/minio ]]; then return; fi
+    for installer in micromamba mamba conda; do
+        command -v $installer >/dev/null || continue
+        rm -rf "$directory"
+        $installer create --yes --quiet --prefix "$directory" --override-channels --channel conda-forge \
+            minio-server && return
+    done
+    echo "warning: the tests of the bucket need minio on the PATH, or micromamba, mamba or conda to install it" >&2
+}
+
 need_test_tools() {
     need_program cc build-essential
     need_program kcat kcat
@@ -96,6 +109,7 @@ need_test_tools() {
     need_program chromium chromium
     need_program dpkg-shlibdeps dpkg-dev
     need_promtool
+    need_minio
     need_python_packages
     need_kafkajs
     need_quix_streams

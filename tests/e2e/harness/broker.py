@@ -19,6 +19,11 @@ PROMPT_MAINTENANCE = {
 }
 
 
+def neutral_environment():
+    """The caller's environment, without their own settings for a broker or for a cloud account."""
+    return {key: value for key, value in os.environ.items() if not key.startswith(("RINGLANE_", "AWS_"))}
+
+
 class Broker:
     """Its options are plain attributes, which a test may change between runs. Every run has the same port.
 
@@ -124,7 +129,7 @@ class Broker:
         command += ["--listen", f"{self.host}:{self.port}", "--shards", self.shards, *self.flags]
         for key, value in self.settings.items():
             command += ["--set", f"{key}={value}"]
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith("RINGLANE_")}
+        inherited = neutral_environment()
         inherited |= {"RINGLANE_IO_BACKEND": self.io_backend} if self.io_backend else {}
         self._runs += 1
         with self.log_path.open("wb") as log:

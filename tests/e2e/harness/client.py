@@ -13,11 +13,13 @@ from harness.records import batches
 from harness.schema import message, read_exactly
 
 MIB = 1 << 20
-LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL = -1, -2, -3, -4
+LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL, LATEST_TIERED = -1, -2, -3, -4, -5
 TOPIC, BROKER, BROKER_LOGGER, GROUP = 2, 4, 8, 32
 SET, DELETE, APPEND, SUBTRACT = range(4)
 # Longer than a client's timeout: a fetch that waits this out fails its test.
 FOR_EVER_MS = 4 * TIMEOUT_SECONDS * 1000
+# For records that are known to exist, which may have to come from a bucket.
+PRESENT_WAIT_MS = TIMEOUT_SECONDS * 1000 // 2
 # The version used unless a test names one: the newest that still names topics.
 VERSIONS = {
     "AddOffsetsToTxn": 4,
@@ -324,7 +326,7 @@ class Client:
         """The records that retention and compaction have left so far."""
         at, end, out = self.start_offset(topic, partition), self.end_offset(topic, partition), []
         while at < end:
-            response = self.fetch(topic, at, partition)
+            response = self.fetch(topic, at, partition, max_wait_ms=PRESENT_WAIT_MS)
             if response.error_code == Error.OFFSET_OUT_OF_RANGE:
                 start = self.start_offset(topic, partition)
                 assert start > at
@@ -342,7 +344,7 @@ class Client:
         """Reads a partition's whole log, and checks that its offsets are consecutive from 0."""
         at, end, out = 0, self.end_offset(topic, partition), []
         while at < end:
-            response = self.fetch(topic, at, partition)
+            response = self.fetch(topic, at, partition, max_wait_ms=PRESENT_WAIT_MS)
             assert response.error_code == Error.NONE
             got = batches(response.records)
             assert got, f"the fetch is stuck at offset {at} of {end}"

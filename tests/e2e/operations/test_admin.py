@@ -12,6 +12,7 @@ import pytest
 
 from harness import TIMEOUT_SECONDS, until
 from harness.admin import Admin
+from harness.bucket import FolderBucket
 from harness.errors import Error
 from harness.groups import PROMPT_GROUPS, Group, Member, coordinator
 from harness.paths import REPOSITORY
@@ -24,8 +25,9 @@ HOSTILE_CLIENT = "</td><script>document.title=2</script>"
 
 
 @pytest.fixture
-def watched(brokers):
-    broker = brokers(settings=PROMPT_GROUPS)
+def watched(binary, brokers, tmp_path):
+    # Some metrics exist only with a bucket.
+    broker = brokers(**FolderBucket(binary, tmp_path / "bucket").options(PROMPT_GROUPS))
     broker.admin = Admin(broker)
     return broker.start()
 

@@ -112,7 +112,8 @@ class Bank:
             self.ledger, self.random.randrange(len(SPREAD))
         )
 
-    def check(self, entries):
+    def check(self, entries, done=None):
+        """The entries must carry out the orders with the numbers in `done`, which by default is all."""
         balances, numbers = list(teller.OPENING_BALANCES), []
         for step, entries_of_step in groupby(sorted(entries), key=lambda entry: entry[0]):
             pair = list(entries_of_step)
@@ -123,7 +124,7 @@ class Bank:
                 balances[account] = balance
             assert sum(balances) == sum(teller.OPENING_BALANCES)
             numbers.append(number)
-        assert sorted(numbers) == list(range(len(self.orders)))
+        assert sorted(numbers) == sorted(range(len(self.orders)) if done is None else done)
 
 
 @pytest.fixture

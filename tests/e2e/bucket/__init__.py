@@ -1,0 +1,1 @@
+"""The bucket: tiered storage, restore points, and recovery from disaster."""

@@ -1,0 +1,157 @@
+"""A bucket that is slow, failing or misconfigured never stops local writes or reads."""
+
+import json
+
+import pytest
+
+from bucket.records import fill, values
+from harness import until
+from harness.admin import Admin
+from harness.bucket import (
+    EVICTING,
+    PROMPT_POINTS,
+    SECRET_KEY,
+    S3Bucket,
+    await_eviction,
+    backup,
+    bucket_status,
+    cluster_command,
+    local_start,
+)
+from harness.client import FOR_EVER_MS, fetch_request, fetched
+from harness.errors import Error
+from harness.gateway import DROP, LOSE_RESPONSE, REFUSE, STALL
+from harness.groups import Group
+from harness.records import batches
+from harness.transactions import PROMPT_TRANSACTIONS, Producer, committed_values
+
+WRONG_KEY = "a-wrong-secret-key"
+
+
+@pytest.mark.parametrize("fault", [STALL, REFUSE, DROP])
+def test_local_work_goes_on_during_an_outage_whose_lag_shows_and_is_made_up(gateway, brokers, bucket, fault):
+    broker = brokers(**bucket.options(PROMPT_POINTS | PROMPT_TRANSACTIONS))
+    admin = Admin(broker)
+    client = broker.start().client()
+    topic, other = client.topic(configs=EVICTING), client.topic()
+    fill(client, topic, 50)
+    await_eviction(client, topic, 30)
+    backup(broker)
+
+    gateway.fail(fault)
+    fill(client, topic, 100)
+    until(lambda: gateway.failed, "a request to the bucket")
+    group = Group(client).ready()
+    Producer(client).start().send(other, [b"local"]).send_offset(group, topic, 50).finish(commit=True)
+    assert committed_values(broker.address, other) == [b"local"]
+    assert [it.value for it in batches(client.fetch(topic, 50).records)[0].records] == values(50, 55)
+    request = fetch_request(topic, [(0, 0)], max_wait_ms=FOR_EVER_MS)
+    request["topics"] += fetch_request(other, [(0, 0)])["topics"]
+    remote, local = fetched(client.call("Fetch", request))
+    assert (bool(remote.records), bool(local.records)) == (False, True)
+    assert remote.error_code in {Error.NONE, Error.KAFKA_STORAGE_ERROR}
+    until(lambda: bucket_status(broker)["upload_lag_bytes"] >= 100_000, "the lag in the status")
+    until(lambda: admin.total("bucket_upload_lag_bytes") >= 100_000, "the lag in the metrics")
+    until(lambda: admin.total("restore_point_age_seconds") > 0.5, "the restore point to age")
+    if fault != STALL:
+        until(lambda: bucket_status(broker)["problem"], "the problem in the status")
+        assert fault != REFUSE or "SlowDown" in cluster_command(broker).run("status").stdout
+        assert admin.total("bucket_errors_total") > 0
+    assert local_start(client, topic) <= 50
+    assert admin.status_of("/readyz") == 200
+
+    gateway.mend()
+    backup(broker)
+    await_eviction(client, topic, 130)
+    until(lambda: admin.total("bucket_upload_lag_bytes") == 0, "the lag to go")
+    until(lambda: not bucket_status(broker)["problem"], "the problem to go")
+    until(lambda: client.fetch(topic, 0).records, "the history")
+    assert committed_values(broker.address, topic) == values(150)
+    assert len(broker.log.splitlines()) < 20, "an outage must not flood the log"
+
+
+def test_a_broker_starts_and_stops_while_its_bucket_stalls(gateway, brokers, bucket):
+    broker = brokers(**bucket.options(PROMPT_POINTS)).start()
+    client = broker.client()
+    topic = client.topic(configs=EVICTING)
+    fill(client, topic, 50)
+    await_eviction(client, topic, 30)
+    gateway.fail(STALL)
+    fill(client, topic, 50)
+    until(lambda: gateway.failed, "a request to the bucket")
+    client = broker.restart("stop")
+    client.await_leader(topic, 0)
+    fill(client, topic, 50)
+    assert client.start_offset(topic) == 0
+    assert batches(client.fetch(topic, 50).records)[0].base == 50
+    waiting = broker.client()
+    waiting.send("Fetch", fetch_request(topic, [(0, 0)], max_wait_ms=FOR_EVER_MS))
+    # The first run's writes now arrive late.
+    gateway.mend()
+    assert batches(fetched(waiting.receive())[0].records)[0].base == 0
+    backup(broker)
+    assert client.read_values(topic) == values(150)
+
+
+def test_writes_whose_responses_are_lost_are_neither_repeated_nor_taken_for_another_clusters(
+    gateway, brokers, bucket
+):
+    seen = set()
+
+    def is_first_write(method, path):
+        is_first = method == "PUT" and path not in seen
+        seen.update([path] * is_first)
+        return is_first
+
+    gateway.fail(LOSE_RESPONSE, only=is_first_write)
+    broker = brokers(**bucket.options(PROMPT_POINTS)).start()
+    client = broker.client()
+    topic = client.topic(configs=EVICTING)
+    fill(client, topic, 50)
+    backup(broker)
+    assert any("/manifests/" in path for _, path in gateway.failed)
+    broker.kill()
+    client = bucket.restore(brokers()).start().client()
+    client.await_leader(topic, 0)
+    assert client.read_values(topic) == values(50)
+
+
+def doctor(bucket, directory, **options):
+    url = f"--set=remote.storage.url={bucket.url}"
+    done = bucket.run("doctor", "--json", "--data-dir", directory, url, **options)
+    (check,) = [each for each in json.loads(done.stdout)["checks"] if each["check"] == "bucket"]
+    assert WRONG_KEY not in done.stdout + done.stderr
+    return done.returncode, check["found"]
+
+
+def test_a_missing_bucket_and_wrong_credentials_are_named_without_the_secret(binary, s3, brokers, bucket):
+    missing, wrong = S3Bucket(binary, s3, exists=False), {"AWS_SECRET_ACCESS_KEY": WRONG_KEY}
+    early, denied = brokers(**missing.options(PROMPT_POINTS)), brokers(**bucket.options())
+    denied.environment |= wrong
+    for broker in (early, denied):
+        broker.start()
+    for broker, its_bucket, cause in [
+        (early, missing, "NoSuchBucket"),
+        (denied, bucket, "SignatureDoesNotMatch"),
+    ]:
+        client = broker.client()
+        fill(client, client.topic(configs=EVICTING), 50)
+        status, found = doctor(its_bucket, broker.data_dir, environment=broker.environment)
+        assert (status, cause in found) == (1, True), found
+        until(lambda broker=broker, cause=cause: cause in broker.log, "the cause in the log")
+        assert cause in bucket_status(broker)["problem"]
+        assert SECRET_KEY not in broker.log
+        assert WRONG_KEY not in broker.log
+    assert doctor(bucket, early.data_dir) == (0, f"{bucket.url} works, and is empty")
+    assert bucket.names() == []
+
+    missing.create()
+    backup(early)
+    assert early.client().call("Metadata").cluster_id in doctor(missing, early.data_dir)[1]
+
+
+def test_the_doctor_names_an_endpoint_where_nothing_listens(brokers, bucket):
+    idle = brokers()
+    bucket.reach_by(idle.address)
+    status, found = doctor(bucket, idle.data_dir)
+    assert (status, "Connection refused" in found) == (1, True), found

@@ -1,0 +1,105 @@
+"""What leaves the disk, and what leaves the bucket."""
+
+from bucket.records import fill, values
+from harness import now_ms, until
+from harness.broker import PROMPT_MAINTENANCE, Broker
+from harness.bucket import EVICTING, PROMPT_POINTS, SEGMENT_BYTES, await_eviction, backup, local_start
+from harness.client import MIB
+from harness.errors import Error
+from harness.gateway import REFUSE
+from harness.small_disk import small_disk
+from storage.test_full_disk import DISK_BYTES, VALUE_BYTES, Writer
+
+HOUR_MS = 3_600_000
+
+
+def test_retention_delete_records_and_the_deletion_of_a_topic_reach_the_bucket(brokers, bucket):
+    settings = PROMPT_MAINTENANCE | PROMPT_POINTS | {"restore.point.retention.ms": 1000}
+    broker = brokers(**bucket.options(settings)).start()
+    client = broker.client()
+    topics = by_size, by_time, trimmed, deleted, kept = [client.topic(configs=EVICTING) for _ in range(5)]
+    ids = {topic: client.describe(topic).topic_id for topic in topics}
+    bucket.write("topics/notes.log", b"an operator's own")
+    for topic in topics:
+        fill(client, topic, 100, time=now_ms() - 2 * HOUR_MS)
+        fill(client, topic, 100)
+    for topic in topics:
+        await_eviction(client, topic, 180)
+        assert len(bucket.segments(ids[topic])) >= 10
+
+    client.configure(by_size, {"retention.bytes": 5 * SEGMENT_BYTES})
+    client.configure(by_time, {"retention.ms": HOUR_MS})
+    assert client.delete_records(trimmed, 102).low_watermark == 102
+    assert client.fetch(trimmed, 101).error_code == Error.OFFSET_OUT_OF_RANGE
+    assert client.offset_at(trimmed, 0).offset == 102
+    assert client.delete(deleted).error_code == Error.NONE
+    until(lambda: client.start_offset(by_size) >= 100, "retention by size")
+    until(lambda: client.start_offset(by_time) >= 80, "retention by time")
+    starts = {topic: client.start_offset(topic) for topic in (by_size, by_time, trimmed, kept)}
+    assert (starts[by_size] <= 125, starts[by_time] <= 100, starts[kept]) == (True, True, 0), starts
+
+    def first_offset(topic):
+        return int(bucket.segments(ids[topic])[0].rsplit("/", 1)[1][:20])
+
+    until(lambda: not bucket.segments(ids[deleted]), "the deleted topic to leave the bucket")
+    for topic in (by_size, by_time, trimmed):
+        until(lambda topic=topic: first_offset(topic) >= 80, "the old records to leave the bucket")
+    until(lambda: f"manifests/{0:020}" not in bucket.names("manifests/"), "old restore points to go")
+    assert bucket.read("topics/notes.log") == b"an operator's own"
+    backup(broker)
+    broker.kill()
+    for heir in (broker, bucket.restore(brokers(), "--drill")):
+        client = heir.start().client()
+        for topic, start in starts.items():
+            client.await_leader(topic, 0)
+            assert [it.value for it in client.read_remaining(topic)] == values(start, 200)
+        heir.stop()
+
+
+def test_local_retention_by_time_and_a_bucket_that_is_added_later(brokers, bucket):
+    broker = brokers().start()
+    client = broker.client()
+    aging, staying = (client.topic(configs={"segment.bytes": SEGMENT_BYTES}) for _ in range(2))
+    for topic in (aging, staying):
+        fill(client, topic, 50, time=now_ms() - 2 * HOUR_MS)
+        fill(client, topic, 50)
+    vars(broker).update(bucket.options(PROMPT_POINTS))
+    client = broker.restart("stop")
+    client.configure(aging, {"local.retention.ms": HOUR_MS})
+    await_eviction(client, aging, 35)
+    backup(broker)
+    assert (local_start(client, aging) <= 50, local_start(client, staying)) == (True, 0)
+    assert client.read_values(aging) == values(100)
+
+    # Its history stays readable when a topic stops using the bucket.
+    client.configure(aging, {"remote.log.copy.disable": "true", "local.retention.ms": -2})
+    fill(client, aging, 50)
+    backup(broker)
+    client = broker.restart("kill")
+    client.await_leader(aging, 0)
+    assert client.read_values(aging) == values(150)
+
+
+def test_a_short_disk_gives_up_only_what_the_bucket_has(binary, gateway, bucket, tmp_path):
+    (tmp_path / "disk").mkdir()
+    with (
+        small_disk(tmp_path / "disk", DISK_BYTES) as disk,
+        Broker(binary, tmp_path, wrapper=disk.wrapper, **bucket.options(PROMPT_POINTS)) as broker,
+    ):
+        broker.data_dir = tmp_path / "disk/data"
+        client = broker.start().client()
+        backup(broker)
+        gateway.fail(REFUSE)
+        private, writer = Writer(client, {"remote.storage.enable": "false"}), Writer(client)
+        private.resume(client)
+        writer.write_until_refused(client)
+        until(lambda: len(gateway.failed) > 10, "the uploads to fail")
+        assert local_start(client, writer.topic) == 0
+        writer.verify(client)
+
+        gateway.mend()
+        while len(writer.values) * VALUE_BYTES < DISK_BYTES + 4 * MIB:
+            writer.resume(client)
+        assert (local_start(client, writer.topic) > 0, local_start(client, private.topic)) == (True, 0)
+        writer.verify(client)
+        private.verify(client)
