@@ -12,6 +12,8 @@ RUN cargo install --locked --path . --root /usr/local
 FROM debian:bookworm-slim
 RUN useradd --system --uid 900 --user-group ringlane && install -d -o ringlane -g ringlane -m 700 /var/lib/ringlane
 COPY --from=build /usr/local/bin/ringlane /usr/local/bin/ringlane
+# For a bucket or an identity provider behind HTTPS.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 # In a file, since variables would beat the one that an operator mounts in its place.
 COPY packaging/container.properties /etc/ringlane/server.properties
 USER 900

@@ -73,7 +73,13 @@ impl Broker {
         Self::serve(rig, command, &cpus, dir, settings)
     }
 
-    fn serve(rig: &Rig, mut command: Command, cpus: &[usize], dir: &Path, settings: &[&str]) -> Result<Self> {
+    pub fn serve(
+        rig: &Rig,
+        mut command: Command,
+        cpus: &[usize],
+        dir: &Path,
+        settings: &[&str],
+    ) -> Result<Self> {
         let address = free_address()?;
         add_serve_arguments(&mut command, cpus, dir, settings);
         command.args(["--listen", &address.to_string()]);

@@ -111,8 +111,13 @@ impl Client {
 
     /// Fails unless every partition is in service.
     pub fn end_offsets(&mut self, partitions: usize) -> Result<Vec<i64>> {
-        let partitions = (0..partitions as i32)
-            .map(|index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(-1));
+        self.offsets_at(partitions, -1)
+    }
+
+    pub fn offsets_at(&mut self, partitions: usize, timestamp: i64) -> Result<Vec<i64>> {
+        let partitions = (0..partitions as i32).map(|index| {
+            ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp)
+        });
         let topic = ListOffsetsTopic::default().with_name(name()).with_partitions(partitions.collect());
         let response = self.call(&ListOffsetsRequest::default().with_topics(vec![topic]), 1)?;
         let entries = response.topics.iter().flat_map(|topic| &topic.partitions);

@@ -2,6 +2,7 @@
 
 mod basics;
 mod broker;
+mod bucket;
 mod client;
 mod cluster;
 mod commands;
@@ -19,6 +20,7 @@ mod queues;
 mod restarts;
 mod rig;
 mod sessions;
+mod store;
 mod table;
 mod topics;
 mod transactions;
@@ -39,7 +41,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench broker --")]
 struct Args {
-    /// What to measure [default: all; the comparisons only with --kafka]
+    /// What to measure [default: all; the comparisons only with --kafka, the bucket only with --minio]
     sections: Vec<Section>,
     /// A program that becomes one Apache Kafka node when run as `LAUNCHER DATA_DIR PORT [KEY=VALUE]...`
     #[arg(long, value_name = "LAUNCHER")]
@@ -47,6 +49,9 @@ struct Args {
     /// Apache Kafka's bin directory, to run its own performance tests too
     #[arg(long, value_name = "DIR")]
     kafka_bin: Option<PathBuf>,
+    /// MinIO's server program, for the bucket section. It keeps up to 8 GiB in /dev/shm
+    #[arg(long, value_name = "PROGRAM")]
+    minio: Option<PathBuf>,
     /// Where the comparison's plots go
     #[arg(long, value_name = "DIR")]
     plots: Option<PathBuf>,
@@ -86,6 +91,7 @@ enum Section {
     Growth,
     Sessions,
     Queues,
+    Bucket,
     #[value(alias = "kafka")]
     Compare,
     CompareCluster,
@@ -111,6 +117,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
         [Section::Compare, Section::CompareCluster, Section::CompareCoordinators, Section::CompareQueues];
     if comparisons.iter().any(|it| args.sections.contains(it)) && args.kafka.is_none() {
         return Err("a comparison needs --kafka LAUNCHER".into());
+    }
+    if args.sections.contains(&Section::Bucket) && args.minio.is_none() {
+        return Err("the bucket section needs --minio PROGRAM".into());
     }
     if let Some(launcher) = args.kafka.as_ref().filter(|launcher| !launcher.is_file()) {
         return Err(format!("the launcher {launcher:?} is not a file").into());
@@ -180,6 +189,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     }
     if wanted(Section::Queues) {
         queues::measure(&rig, args.scale, table)?;
+    }
+    if let Some(minio) = args.minio.as_ref().filter(|_| wanted(Section::Bucket)) {
+        bucket::measure(&rig, minio, args.scale, table)?;
     }
     if let Some(launcher) = &args.kafka {
         let (kafka_bin, plots) = (args.kafka_bin.as_deref(), args.plots.as_deref());

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 
 use super::Archiver;
 use super::draft::{Draft, UploadError};
@@ -16,7 +16,7 @@ use crate::config::{RemoteStorage, TopicKind};
 use crate::protocol::types::{Offset, PartitionKey};
 use crate::runtime::io::{Instant, Signal};
 use crate::storage::bucket::RemoteLog;
-use crate::storage::log::{CompactionHold, LogError};
+use crate::storage::log::{CompactionHold, DeletionHold, LogError};
 
 /// For followers to catch up, or for the metadata to arrive.
 const STEP_WAIT: Duration = Duration::from_millis(200);
@@ -32,7 +32,8 @@ struct LogCut {
     /// Every transaction with a record before this has its marker before `end`.
     stable: Offset,
     end: Offset,
-    hold: Cell<Option<CompactionHold>>,
+    _compaction_hold: Option<CompactionHold>,
+    deletion_hold: DeletionHold,
 }
 
 enum CutState {
@@ -145,7 +146,8 @@ impl Archiver {
             {
                 let hold = (log.config().remote_storage == RemoteStorage::Copied)
                     .then(|| log.hold_compaction_at(end));
-                logs.push(LogCut { draft, stable: log.last_stable_offset(), end, hold: Cell::new(hold) });
+                let (stable, deletion_hold) = (log.last_stable_offset(), log.hold_deletions());
+                logs.push(LogCut { draft, stable, end, _compaction_hold: hold, deletion_hold });
                 covered.push(key);
             }
         }
@@ -170,30 +172,40 @@ impl Archiver {
         // Compaction waits for these.
         logs.sort_by_key(|it| it.draft.log.config().remote_storage != RemoteStorage::Copied);
         let shared = SharedObjects::new(self).map_err(|error| (None, error))?;
-        let is_wanted = || self.current_cut().is_some_and(|current| Rc::ptr_eq(&current, cut));
+        let failure = RefCell::new(None);
+        let is_wanted = || {
+            failure.borrow().is_none() && self.current_cut().is_some_and(|current| Rc::ptr_eq(&current, cut))
+        };
         let upload = async |it: LogCut| {
-            let outcome = self.upload_log(&it, &shared, &is_wanted).await;
-            drop(it.hold.take());
+            let outcome = match is_wanted() {
+                true => self.upload_log(&it, &shared, &is_wanted).await,
+                false => Err(UploadError::Overtaken),
+            };
             let topic = self.shard.router.borrow().image().topic_by_id(it.draft.key.topic).cloned();
             match (outcome, topic) {
-                (Ok(change), _) => Ok(Some((it.draft, change))),
+                (Ok(change), _) if !it.deletion_hold.is_broken() => return Some((it.draft, change)),
                 // The writer leaves a topic out that was deleted meanwhile.
-                (Err(_), None) => Ok(None),
-                (Err(error), Some(topic)) => {
-                    Err((Some(format!("{}-{}", topic.name, it.draft.key.index)), error))
+                (_, None) => {}
+                (outcome, Some(topic)) => {
+                    let name = format!("{}-{}", topic.name, it.draft.key.index);
+                    failure
+                        .borrow_mut()
+                        .get_or_insert((Some(name), outcome.err().unwrap_or(UploadError::Overtaken)));
                 }
             }
+            None
         };
         let uploads = self.io().paced(logs).map(&upload).buffer_unordered(MAX_LOGS_AT_ONCE);
-        let uploaded: Vec<_> = uploads.try_collect().await?;
+        let uploaded: Vec<_> = uploads.collect().await;
         shared.flush().await.map_err(|error| (None, error.into()))?;
+        // Even after a failure, so that the next cut has less to upload.
         let (mut done, mut pacer) = (Vec::new(), self.io().pacer());
         for (draft, change) in uploaded.into_iter().flatten() {
             change.into_iter().for_each(TailChange::apply);
             done.push((draft.clone(), draft.remote()));
             pacer.pace().await;
         }
-        Ok(done)
+        failure.take().map_or(Ok(done), Err)
     }
 
     async fn upload_log(

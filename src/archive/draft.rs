@@ -23,7 +23,7 @@ pub enum UploadError {
     Log(#[from] LogError),
     #[error(transparent)]
     Bucket(#[from] BucketError),
-    #[error("another leader or a compaction has come in between")]
+    #[error("another leader, a compaction or a deletion has come in between")]
     Overtaken,
     #[error(
         "offsets {0} to {1} have left the disk, and the bucket lacks them. Put its objects back, or give them up with \
@@ -82,7 +82,7 @@ pub struct Draft {
     remote: RefCell<Arc<RemoteLog>>,
     /// Each revision that added objects and is in no manifest yet.
     births: RefCell<Vec<(u64, Birth)>>,
-    is_reconciled: Cell<bool>,
+    pub is_reconciled: Cell<bool>,
     /// Of the history's end, and of what the manifest has. Finding one takes an index.
     positions: [Cell<Option<LogPosition>>; 2],
 }
@@ -241,6 +241,7 @@ impl Archiver {
             if next.is_some_and(|batch| batch.base_offset >= end) {
                 tracing::warn!("{dir} lacks offsets {agreed} to {last}, and will serve them from the bucket");
                 draft.edit(None, |remote| remote.overrides_before = end);
+                self.has_new_override.set(true);
             } else {
                 tracing::warn!(
                     "{dir} has lost offsets {agreed} to {last}; only earlier restore points have them now"

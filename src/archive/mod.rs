@@ -55,6 +55,8 @@ pub struct Archiver {
     /// How far logs would be evicted if the bucket had their records.
     eviction_targets: RefCell<BTreeMap<PartitionKey, Offset>>,
     is_short_of_space: Cell<bool>,
+    /// Consumers skip a gap in a log until a manifest says that the bucket fills it.
+    has_new_override: Cell<bool>,
     lag_bytes: Cell<u64>,
     /// Why the last uploads failed.
     problem: RefCell<Option<String>>,
@@ -91,6 +93,7 @@ impl Archiver {
             has_work: Signal::default(),
             eviction_targets: RefCell::default(),
             is_short_of_space: Cell::default(),
+            has_new_override: Cell::default(),
             lag_bytes: Cell::default(),
             problem: RefCell::default(),
             node: node::NodeState::new(&shard.io),

@@ -156,13 +156,14 @@ impl Archiver {
             BucketState::Empty => {
                 self.reader.manifest.take();
                 report.has_history =
-                    self.replicas.open_partitions().iter().any(|(_, _, log)| log.has_history());
+                    self.replicas.open_partitions().iter().any(|(_, _, log)| log.has_evicted());
             }
             BucketState::Owned(id) | BucketState::ReadOnly(id) => {
                 report.is_behind = self.manifest_with(id).is_none()
             }
             BucketState::Foreign => {}
         }
+        self.reader.is_unusable.set(matches!(state, BucketState::Empty | BucketState::Foreign));
         self.is_owned.set(matches!(state, BucketState::Owned(_)));
         self.heard_at.set(Some(self.io().now()));
         let (drafts, targets) = (self.drafts.borrow(), self.eviction_targets.borrow());
@@ -173,6 +174,7 @@ impl Archiver {
                 let stored_end = draft.log.remote().map(|remote| remote.history.end()).unwrap_or_default();
                 stored_end < draft.remote().history.end().min(*target)
             });
+        report.wants_manifest |= self.has_new_override.take();
         report
     }
 

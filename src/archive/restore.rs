@@ -72,6 +72,8 @@ pub struct RestoreReport {
     pub former_cluster_id: String,
     pub node_id: NodeId,
     pub restore_point_ms: i64,
+    /// A later restore finds the last point of the old cluster at this time.
+    pub last_restore_point_ms: i64,
     pub is_drill: bool,
     pub topics: usize,
     pub partitions: usize,
@@ -110,7 +112,7 @@ pub async fn restore(
         false => Lineage {
             former_cluster_id: Some(last.cluster_id.clone()),
             bucket_writers: vec![writer],
-            drill_manifest: None,
+            ..Lineage::default()
         },
     };
     let image =
@@ -135,7 +137,8 @@ pub async fn restore(
         cluster_id: cluster_id.clone(),
         former_cluster_id: last.cluster_id.clone(),
         node_id: node,
-        restore_point_ms: point.time_ms,
+        restore_point_ms: point.as_of_ms,
+        last_restore_point_ms: last.last_point.map_or(point.time_ms, |last| last.time_ms),
         is_drill: options.is_drill,
         topics: image.topics().filter(|topic| !topic.name.is_internal()).count(),
         partitions: image
@@ -196,7 +199,8 @@ async fn take_over(bucket: &Bucket, mut last: Manifest, point: Manifest) -> Resu
             oldest: last.oldest,
             swept_ms: last.swept_ms,
             forks: [&last.forks[..], &[sequence]].concat(),
-            last_point: Some(RestorePoint { sequence, time_ms }),
+            retention_ms: last.retention_ms,
+            last_point: point.last_point.map(|it| RestorePoint { sequence, time_ms, ..it }),
             ..point.clone()
         };
         if Arc::new(fork).append(bucket).await? {

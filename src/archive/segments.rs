@@ -102,7 +102,7 @@ impl Archiver {
             chunks.append(&mut block);
             pacer.pace().await;
         }
-        memory.resize(total_pinned_bytes.min(segment_bytes.max(total_bytes)));
+        memory.resize(total_pinned_bytes);
         // As a follower, the replica may have had these offsets replaced.
         draft.check_leadership()?;
         if next == offsets.start {

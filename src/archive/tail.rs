@@ -73,10 +73,11 @@ impl<'a> SharedObjects<'a> {
 
     pub async fn flush(&self) -> Result<(), BucketError> {
         let (object, bytes) = self.open.replace((new_object(self.archiver.io(), &self.birth), Vec::new()));
-        if !bytes.is_empty()
-            && let Err(error) = self.archiver.bucket().put(shared_name(object), vec![bytes.into()]).await
-        {
-            self.failure.replace(Some(error));
+        if !bytes.is_empty() && self.failure.borrow().is_none() {
+            // It stays if this is dropped.
+            self.failure.replace(Some(BucketError::other("an upload was given up")));
+            let put = self.archiver.bucket().put(shared_name(object), vec![bytes.into()]).await;
+            self.failure.replace(put.err());
         }
         self.failure.borrow().clone().map_or(Ok(()), Err)
     }
@@ -120,15 +121,28 @@ impl Archiver {
             };
             let pieces = stream::try_unfold(from, &read_next).map_ok(upload);
             let mut pieces = pin!(pieces.try_buffered(MAX_UPLOADS_PER_LOG));
-            while let Some(piece) = pieces.try_next().await? {
-                remote.tail.extend(piece);
-            }
+            let uploaded = async {
+                while let Some(piece) = pieces.try_next().await? {
+                    remote.tail.extend(piece);
+                }
+                Ok::<_, UploadError>(())
+            };
+            let outcome = uploaded.await;
             draft.check_leadership()?;
             if log.config().compact && from.0 > first && log.purged_before() > from {
                 return Err(UploadError::Overtaken);
             }
-            remote.tail_offsets.end = end;
-            remote.set_epochs(from..end, &log.epochs_before(end));
+            let reached =
+                if outcome.is_ok() { end } else { remote.tail.last().map_or(from, |it| it.offsets.end) };
+            remote.tail_offsets.end = reached;
+            remote.set_epochs(from..reached, &log.epochs_before(reached));
+            if let Err(error) = outcome {
+                // Only the last piece can be shared, so the next cut can go on from these.
+                if reached > from {
+                    TailChange { draft: draft.clone(), tail: remote, birth: shared.birth.clone() }.apply();
+                }
+                return Err(error);
+            }
         }
         Ok((remote != *old).then(|| TailChange {
             draft: draft.clone(),

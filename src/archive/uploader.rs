@@ -69,6 +69,9 @@ impl Archiver {
         draft: &Draft,
         has_failed: &Cell<bool>,
     ) -> Result<bool, UploadError> {
+        if !draft.is_reconciled.get() && !self.is_cutting() {
+            Box::pin(self.prepare(draft)).await?;
+        }
         let (stable, from) = (draft.log.last_stable_offset(), draft.remote().history_end());
         let goes_on = || !self.is_cutting() && !has_failed.get();
         if draft.log.config().remote_storage != RemoteStorage::Tiered || !goes_on() || stable <= from {

@@ -25,7 +25,7 @@ pub use control_client::{
 };
 pub use control_plane::{
     AdvertisedNode, BOOTSTRAP_USERS_FILE, ControlPlane, DiskFault, OPENED_VERSION_FILE, OpenError,
-    UNFINISHED_RESTORE_FILE, check_versions,
+    SUPERSEDED_FILE, UNFINISHED_RESTORE_FILE, check_versions,
 };
 pub use fetch_sessions::{
     BegunFetch, DetachedSession, FetchConditions, FetchSessionRequest, FetchSessions, FetchWakeup,
@@ -110,7 +110,7 @@ pub struct Shard {
     open_files: usize,
     fail: Arc<dyn Fn(String) + Send + Sync>,
     #[cfg(test)]
-    planted_bug: Option<crate::protocol::types::PlantedBug>,
+    pub planted_bug: Option<crate::protocol::types::PlantedBug>,
 }
 
 impl Shard {

@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
-use super::history::EraId;
+use super::history::{EraId, RESTORE_FAILED};
 use super::plan::MAIN_TOPIC;
 use crate::api::{Mailboxes, Services};
+use crate::archive::{self, RestoreOptions, RestoreReport};
 use crate::cluster::metadata::Image;
 use crate::config::{BrokerConfig, ConfigSources};
 use crate::coordinator::Coordinators;
 use crate::protocol::record::HEADER_BYTES;
 use crate::protocol::types::PlantedBug;
 use crate::protocol::types::{FeatureLevelRange, NodeId, Offset, PartitionKey, ShardId};
-use crate::runtime::io::bucket::BucketClient;
+use crate::runtime::io::bucket::{Bucket, BucketClient};
 use crate::runtime::io::oneshot;
 use crate::runtime::io::sim::{Disk, Fault, Node};
 use crate::server::lifecycle::Lifecycle;
@@ -22,6 +23,7 @@ use crate::server::listener::ListenerId;
 use crate::server::socket_limits::SocketLimits;
 use crate::server::{EventReporter, ServerError, ServerEvent};
 use crate::shard::{self, AdvertisedNode, ControlPlane, ReplicaManager, Shard, ShardSetup};
+use crate::storage::bucket::Manifest;
 use crate::storage::log::Log;
 
 pub const CLIENT_PORT: u16 = 9092;
@@ -38,7 +40,7 @@ pub struct SimBroker {
     pub levels: FeatureLevelRange,
     /// Called in each new process, to run code there as a program that embeds the broker would.
     app: Option<EmbeddedApp>,
-    config: Arc<BrokerConfig>,
+    pub config: Arc<BrokerConfig>,
     planted_bug: Option<PlantedBug>,
     /// Stands in for the kernel's boot id.
     boots: u128,
@@ -149,6 +151,15 @@ impl SimBroker {
         self.app.iter().for_each(|app| app(self.shards().cloned().collect()));
     }
 
+    /// Prepares the empty disk from the bucket.
+    pub fn restore(&self, options: RestoreOptions) -> RestoreReport {
+        let bucket = Bucket::new(self.node.boot(), BucketClient::Simulated);
+        let restored =
+            self.node.run(archive::restore(&bucket, &self.config, options)).expect("no fault is planned");
+        self.node.cut_power();
+        restored.unwrap_or_else(|error| panic!("{RESTORE_FAILED}: {error}"))
+    }
+
     /// Runs `app` in the current process and in every later one.
     pub fn embed(&mut self, app: EmbeddedApp) {
         app(self.shards().cloned().collect());
@@ -246,6 +257,11 @@ impl SimBroker {
     pub fn image(&self) -> Option<Image> {
         self.incarnation()?;
         Some(self.control()?.quorum().image())
+    }
+
+    /// The last manifest that the node knows.
+    pub fn manifest(&self) -> Option<Arc<Manifest>> {
+        self.shards().next()?.log_manager.bucket.get()?.manifest.borrow().clone()
     }
 
     /// The replica's log and high watermark, if the replica is open.

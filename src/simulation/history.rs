@@ -14,12 +14,14 @@ use crate::protocol::types::{LeaderEpoch, NodeId, Offset, TopicId};
 /// The prefixes of the failure messages, one for each kind of check. Tests use them to tell which check failed.
 pub const DATA_LOST: &str = "committed data was lost, moved or repeated";
 pub const DELIVERY_MISSING: &str = "a record that was reported as delivered is missing or out of order";
+pub const TRANSACTION_TORN: &str = "a transaction is neither whole nor absent";
 pub const RECORD_SKIPPED: &str = "a group skipped a record";
 pub const WRONG_LAST_VALUE: &str = "a compacted topic does not give the last value of each key";
 pub const JOB_LOST: &str = "a job ended neither accepted nor as a dead letter";
 pub const JOB_REPEATED: &str = "a job came back although it was finished, or its deliveries were miscounted";
 pub const JOB_SHARED: &str = "two workers held a job at once";
 pub const JOB_EARLY: &str = "a job came before it was due";
+pub const RESTORE_FAILED: &str = "a restore point that is kept cannot be restored and read";
 pub const STALE_LEADER: &str = "a leader that had been replaced went on serving";
 pub const MAJORITY_STALLED: &str = "one node's failure stalled a healthy majority";
 pub const REPLICA_NOT_REJOINED: &str = "a replica did not rejoin under load";

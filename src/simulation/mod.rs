@@ -19,6 +19,8 @@ mod cluster;
 
 mod faults;
 
+mod restores;
+
 mod run;
 
 mod scenarios;

@@ -57,7 +57,7 @@ impl TopicPlan {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SimPlan {
     pub nodes: usize,
     pub voters: usize,
@@ -65,6 +65,7 @@ pub struct SimPlan {
     pub syncs: bool,
     /// Whether groups and transactions are part of the run.
     pub has_coordinators: bool,
+    pub has_bucket: bool,
     /// The broker's `min.insync.replicas`, which also applies to the offsets topic.
     min_in_sync: Option<usize>,
     pub session_ms: i32,
@@ -116,6 +117,7 @@ impl SimPlan {
             voters,
             syncs,
             has_coordinators,
+            has_bucket: false,
             min_in_sync: Some(2),
             session_ms: 1000,
             round_trip: Duration::ZERO,
@@ -171,6 +173,23 @@ impl SimPlan {
             topic.min_in_sync = (minimum != min_in_sync.min(replicas)).then_some(minimum);
         }
         plan
+    }
+
+    /// Records leave the disks soon, and restore points expire within the run unless they are kept for an hour.
+    pub fn with_bucket(mut self, io: &Io) -> Self {
+        let one_of = |choices: &[i64]| choose(io, choices).to_string();
+        self.has_bucket = true;
+        self.settings.extend([
+            ("remote.storage.url", "s3://simulated".to_owned()),
+            ("restore.point.interval.ms", one_of(&[700, 2000])),
+            ("restore.point.retention.ms", one_of(&[3000, 3000, 3_600_000])),
+            ("log.local.retention.bytes", one_of(&[1, 1, 6000])),
+        ]);
+        self
+    }
+
+    pub fn settings_as_text(&self) -> Vec<String> {
+        self.settings.iter().map(|(key, value)| format!("{key}={value}")).collect()
     }
 
     pub fn topic(&self, name: &str) -> Option<TopicPlan> {

@@ -6,7 +6,8 @@ use super::cluster::{PROGRESS_TIMEOUT, SimCluster, audit};
 use super::faults::outage::{self, SteadyLoad};
 use super::faults::storm;
 use super::history::{Era, History};
-use super::plan::{COMPACTED_TOPIC, JOBS_TOPIC};
+use super::plan::{COMPACTED_TOPIC, JOBS_TOPIC, TRANSACTIONAL_TOPIC};
+use super::restores::{self, Expected};
 use super::workload::compacted_topic::CompactedTable;
 use super::workload::group_membership::MembershipWorkload;
 use super::workload::job_queue::JobQueue;
@@ -27,11 +28,17 @@ pub struct Trace {
 }
 
 pub fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
-    let mut cluster = SimCluster::start_random(seed, planted_bug);
+    let has_bucket = match planted_bug {
+        Some(PlantedBug::CommitDuringCut | PlantedBug::SweepPastFloor) => true,
+        Some(_) => false,
+        None => seed % 8 < 2 || std::env::var("ALLB").is_ok(),
+    };
+    let mut cluster = SimCluster::start_random(seed, planted_bug, has_bucket);
     let clients = cluster.clients.clone();
     let needed_topic = match planted_bug {
         Some(PlantedBug::KeepStaleReplica) => Some(COMPACTED_TOPIC),
         Some(PlantedBug::ForgetInheritedLocks | PlantedBug::AnswerWorkersEarly) => Some(JOBS_TOPIC),
+        Some(PlantedBug::CommitDuringCut) => Some(TRANSACTIONAL_TOPIC),
         _ => None,
     };
     if needed_topic.is_some_and(|topic| clients.plan.topic(topic).is_none()) {
@@ -85,8 +92,9 @@ pub fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
         it.is_healthy() && audit::all_replicas_are_complete(it)
     });
     clients.history.borrow().eras().for_each(Era::check_deliveries);
-    let shared = clients.clone();
-    cluster.run_checked(
+    let transactions = coordinated.as_ref().map(|(_, checker, _)| checker.clone());
+    let (shared, own_table) = (clients.clone(), table.clone());
+    let committed = cluster.run_checked(
         "the offsets are there, no transaction hangs, and each replica can lead",
         async move {
             let mut committed = Vec::new();
@@ -95,11 +103,16 @@ pub fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
                 group.check_offsets(&shared).await;
                 committed = checker.check_atomicity(&shared).await;
             }
-            if let Some(table) = table {
+            if let Some(table) = own_table {
                 table.check(&shared, &committed).await;
             }
+            committed
         },
     );
+    if has_bucket {
+        restores::await_point(&mut cluster);
+        restores::check_every_point(&cluster, &Expected { transactions, table, committed });
+    }
     let trace = Trace {
         elapsed: cluster.sim.elapsed(),
         history: clients.history.take(),

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use futures::StreamExt;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
@@ -17,6 +18,8 @@ use crate::shard::{ReplicaManager, ShardGone, TopicRef};
 use crate::storage::log::{IsolationLevel, TimestampAndOffset};
 
 const LEADER_EPOCH_SINCE: i16 = 4;
+/// Of one request on each shard.
+const MAX_BUCKET_LOOK_UPS: usize = 8;
 
 #[derive(Clone, Copy)]
 enum Query {
@@ -84,7 +87,11 @@ pub async fn handle(
         );
     }
     let isolation = IsolationLevel::of_level(request.isolation_level);
-    let found = queries.run(ctx, move |replicas, key, query| look_up(replicas, key, query, isolation));
+    let found = queries.run_by_owner(ctx, async move |replicas, queries| {
+        let at_once = if replicas.shard.bucket.is_some() { MAX_BUCKET_LOOK_UPS } else { 1 };
+        let each = async |(slot, key, query)| (slot, look_up(replicas.clone(), key, query, isolation).await);
+        replicas.shard.io.paced(queries).map(each).buffer_unordered(at_once).collect().await
+    });
     for (slot, result) in found.await? {
         let response = &mut topics[slot.0].partitions[slot.1];
         match result {

@@ -12,6 +12,8 @@ use crate::storage::bucket::{CHECK_OBJECT, Manifest};
 
 /// Reached only if many controllers in a row can read the bucket and none can write to it.
 const MAX_WRITERS: usize = 64;
+/// A copy of the cluster's disks that is older than this, and than a restore point, cannot pass for the cluster.
+const ID_LIFETIME: Duration = Duration::from_secs(if cfg!(test) { 3 } else { 30 });
 
 impl Writer {
     pub(super) async fn claim(&self) -> Result<(), String> {
@@ -22,16 +24,22 @@ impl Writer {
         }
         let Some(last) = self.watched(self.find_last()).await? else { return self.begin_chain().await };
         let image = self.image();
-        let is_inherited = image.lineage().former_cluster_id.as_ref() == Some(&last.cluster_id);
+        let is_inherited = image.lineage().inherits_bucket
+            && image.lineage().former_cluster_id.as_ref() == Some(&last.cluster_id);
         if !is_inherited && !image.lineage().bucket_writers.contains(&last.writer) {
             return Err(self.give_up_to(&last).await);
         }
-        self.register(Some(last.writer)).await?;
         if let Some(point) = last.last_point.filter(|_| self.manifest().is_none()) {
             let age = Duration::from_millis(self.io().wall_ms().saturating_sub(point.time_ms).max(0) as u64);
             self.point_due_at.set(self.io().now() + self.interval().saturating_sub(age));
         }
-        self.adopt(last.clone(), BucketState::Owned).await;
+        if !self.is_registered() {
+            // The history must be readable even if the bucket takes no writes.
+            self.adopt(last.clone(), BucketState::ReadOnly).await;
+            self.is_unsure.set(true);
+            self.register_first(Some(last.writer)).await?;
+        }
+        self.adopt(last, BucketState::Owned).await;
         if is_inherited {
             // The next manifest fences the nodes that were lost.
             self.point_due_at.set(self.io().now());
@@ -68,19 +76,38 @@ impl Writer {
         )
     }
 
-    /// Stores this writer's id in the metadata, ahead of its first manifest.
-    async fn register(&self, last_writer: Option<u64>) -> Result<(), String> {
-        let mut writers = self.image().lineage().bucket_writers.clone();
-        if writers.contains(&self.status.id) {
-            return Ok(());
+    fn is_registered(&self) -> bool {
+        self.image().lineage().bucket_writers.contains(&self.id.get())
+    }
+
+    async fn register_first(&self, last_writer: Option<u64>) -> Result<(), String> {
+        if !self.is_registered() {
+            self.watched(self.bucket().check(CHECK_OBJECT.to_owned())).await?;
+            self.register(self.id.get(), last_writer).await?;
         }
-        self.watched(self.bucket().check(CHECK_OBJECT.to_owned())).await?;
+        Ok(())
+    }
+
+    pub(super) async fn renew_id_if_due(&self) -> Result<(), String> {
+        let (id, now) = (self.id.get(), self.io().now());
+        if now - self.id_drawn_at.get() > ID_LIFETIME && self.manifest().is_some_and(|it| it.writer == id) {
+            let next = (self.io().random() as u64).max(1);
+            self.register(next, Some(id)).await?;
+            self.id.set(next);
+            self.id_drawn_at.set(now);
+        }
+        Ok(())
+    }
+
+    /// Stores an id in the metadata, ahead of its first manifest.
+    async fn register(&self, id: u64, last_writer: Option<u64>) -> Result<(), String> {
+        let mut writers = self.image().lineage().bucket_writers.clone();
         // A late write of any writer since the last manifest's may still arrive.
         writers.drain(..writers.iter().position(|&writer| Some(writer) == last_writer).unwrap_or(0));
         if writers.len() >= MAX_WRITERS {
             writers.remove(1);
         }
-        writers.push(self.status.id);
+        writers.push(id);
         self.control.set_bucket_writers(writers).await.map_err(|error| error.to_string())
     }
 
@@ -103,15 +130,16 @@ impl Writer {
                 format!("all nodes must run before the cluster moves to an empty bucket; {cause}")
             })?;
         }
-        self.register(None).await?;
+        self.register_first(None).await?;
         let (time_ms, cluster_id) = (self.io().wall_ms(), image.cluster_id().unwrap_or_default().to_owned());
-        let (origin, writer) = (self.io().random() as u64, self.status.id);
+        let (origin, writer) = (self.io().random() as u64, self.id.get());
         self.store(Arc::new(Manifest {
             origin,
             time_ms,
             cluster_id,
             writer,
             swept_ms: time_ms,
+            retention_ms: self.retention_ms(),
             ..Manifest::default()
         }))
         .await

@@ -24,6 +24,8 @@ use crate::storage::bucket::Manifest;
 
 /// Between manifests that only let records leave the disks.
 const MIN_MANIFEST_INTERVAL: Duration = Duration::from_secs(2);
+/// Added to that for each partition, since each manifest repeats them all.
+const MANIFEST_INTERVAL_PER_LOG: Duration = Duration::from_millis(2);
 const FIRST_RETRY_AFTER: Duration = Duration::from_millis(200);
 /// Each attempt at a cut may delay commits a little.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
@@ -73,6 +75,9 @@ struct Writer {
     archiver: Rc<Archiver>,
     control: Rc<ControlPlane>,
     term: u64,
+    /// Of its manifests.
+    id: Cell<u64>,
+    id_drawn_at: Cell<Instant>,
     status: Rc<WriterStatus>,
     state: Cell<BucketState>,
     /// Whether the bucket may have a later manifest than `status` has.
@@ -94,6 +99,8 @@ pub async fn write_while_controller(archiver: Rc<Archiver>, control: Rc<ControlP
             archiver: archiver.clone(),
             control: control.clone(),
             term,
+            id: Cell::new((io.random() as u64).max(1)),
+            id_drawn_at: Cell::new(io.now()),
             status: Rc::new(WriterStatus { id: (io.random() as u64).max(1), ..WriterStatus::default() }),
             state: Cell::new(BucketState::Unknown),
             is_unsure: Cell::new(true),
@@ -127,6 +134,14 @@ impl Writer {
 
     fn interval(&self) -> Duration {
         Duration::from_millis(self.archiver.shard.config.restore_point_interval_ms)
+    }
+
+    /// A restored cluster keeps points for as long as the old one did, unless it is told otherwise.
+    fn retention_ms(&self) -> u64 {
+        let config = &self.archiver.shard.config;
+        let restored =
+            self.manifest().filter(|it| it.generation > 0 && !config.is_restore_point_retention_set);
+        restored.map_or(config.restore_point_retention_ms, |manifest| manifest.retention_ms)
     }
 
     fn running_nodes(&self) -> BTreeSet<NodeId> {
@@ -175,8 +190,8 @@ impl Writer {
         let (report, outcome) = self.command(&self.running_nodes(), Command::Sync(self.state.get())).await;
         self.status.lag_bytes.set(Some(report.lag_bytes));
         self.status.problem_of_nodes.replace(report.problem.or(outcome.err()));
-        self.wants_manifest.set(report.wants_manifest);
-        if report.wants_manifest {
+        self.wants_manifest.update(|wants| wants || report.wants_manifest);
+        if self.wants_manifest.get() {
             self.status.has_work.raise();
         }
     }
@@ -224,6 +239,7 @@ impl Writer {
             self.point_due_at.set(now + self.interval());
             return Ok(());
         };
+        self.renew_id_if_due().await?;
         let mut outcome = Ok(());
         if point.is_none()
             && (now >= self.point_due_at.get() || self.status.cut_wanted.get() > self.status.cuts_done.get())
@@ -231,8 +247,10 @@ impl Writer {
             outcome = self.cut().await.map(|cut| point = Some(cut));
         }
         let since_written = now.saturating_duration_since(self.written_at.get());
-        let is_overdue = since_written >= self.interval().max(MIN_MANIFEST_INTERVAL) && outcome.is_err();
-        let is_wanted = is_overdue || self.wants_manifest.get() && since_written >= MIN_MANIFEST_INTERVAL;
+        let log_count = self.manifest().map_or(0, |manifest| manifest.logs.len() as u32);
+        let min_interval = MIN_MANIFEST_INTERVAL + MANIFEST_INTERVAL_PER_LOG * log_count;
+        let is_overdue = since_written >= self.interval().max(min_interval) && outcome.is_err();
+        let is_wanted = is_overdue || self.wants_manifest.get() && since_written >= min_interval;
         if point.is_none() && !is_wanted {
             return outcome;
         }
@@ -264,7 +282,8 @@ impl Writer {
             sequence: last.sequence + 1,
             time_ms: self.io().wall_ms(),
             cluster_id: current.cluster_id().unwrap_or_default().to_owned(),
-            writer: self.status.id,
+            writer: self.id.get(),
+            retention_ms: self.retention_ms(),
             floor: last.floor.max(oldest_birth.unwrap_or(u64::MAX).min(last.sequence)),
             image: None,
             logs: BTreeMap::new(),
@@ -296,6 +315,7 @@ impl Writer {
             return Err("the bucket has changed".to_owned());
         }
         self.written_at.set(self.io().now());
+        self.wants_manifest.set(false);
         self.adopt(manifest, BucketState::Owned).await;
         Ok(())
     }

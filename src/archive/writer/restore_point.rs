@@ -93,8 +93,10 @@ impl Writer {
         };
         let (image, encoded) = self.io().compute(encode).await?;
         self.append(report, Some(&image), |manifest| {
-            (manifest.image, manifest.last_point) =
-                (Some(encoded), Some(RestorePoint { sequence: manifest.sequence, time_ms }));
+            (manifest.image, manifest.last_point) = (
+                Some(encoded),
+                Some(RestorePoint { sequence: manifest.sequence, time_ms, as_of_ms: time_ms }),
+            );
         })
         .await?;
         self.status.cuts_done.set(number);

@@ -43,11 +43,10 @@ impl SweepState {
 
 impl Writer {
     pub(super) async fn sweep_forever(&self) {
-        let retention_ms = self.archiver.shard.config.restore_point_retention_ms;
-        let period_ms = retention_ms / SWEEPS_PER_RETENTION;
         loop {
             self.io().sleep(TICK).await;
             let (Some(last), BucketState::Owned(_)) = (self.manifest(), self.state.get()) else { continue };
+            let (retention_ms, period_ms) = (self.retention_ms(), self.retention_ms() / SWEEPS_PER_RETENTION);
             let now_ms = self.io().wall_ms();
             if now_ms.abs_diff(self.sweep.swept_ms.get().unwrap_or(last.swept_ms)) < period_ms {
                 continue;
@@ -95,19 +94,29 @@ impl Writer {
     /// Returns how many it deleted.
     async fn sweep_objects(&self, folder: &'static str, roots: &[Manifest]) -> Result<usize, BucketError> {
         let (mut pages, mut count, mut pacer) = (self.bucket().list(folder, None), 0, self.io().pacer());
+        let floor = roots[0].floor;
+        #[cfg(test)]
+        let floor = match self.archiver.shard.planted_bug {
+            Some(crate::protocol::types::PlantedBug::SweepPastFloor) => floor + 2,
+            _ => floor,
+        };
         // A listing has the objects of one partition together.
-        let mut needed: Option<(Option<PartitionKey>, BTreeSet<ObjectId>)> = None;
+        let mut needed: Option<(Option<PartitionKey>, Option<BTreeSet<ObjectId>>)> = None;
         while let Some(names) = pages.try_next().await? {
             let mut surplus = Vec::new();
             for name in names {
                 pacer.pace().await;
-                let Some((key, object)) = parse_name(&name).filter(|(_, it)| it.born < roots[0].floor) else {
+                let Some((key, object)) = parse_name(&name).filter(|(_, it)| it.born < floor) else {
                     continue;
                 };
                 if needed.as_ref().is_none_or(|(known, _)| *known != key) {
-                    needed = Some((key, self.needed_objects(key, roots).await?));
+                    let found = self.needed_objects(key, roots).await;
+                    let warn =
+                        |error: &_| tracing::warn!("one partition's expired objects stay for now: {error}");
+                    needed = Some((key, found.inspect_err(warn).ok()));
                 }
-                surplus.extend(needed.as_ref().filter(|(_, needed)| !needed.contains(&object)).map(|_| name));
+                let known = needed.as_ref().and_then(|(_, needed)| needed.as_ref());
+                surplus.extend(known.filter(|needed| !needed.contains(&object)).map(|_| name));
             }
             count += surplus.len();
             self.delete(surplus).await?;

@@ -31,6 +31,8 @@ pub(super) struct CommitGate {
     /// Each commit that waits holds a clone.
     waiting: Rc<()>,
     changed: Signal,
+    #[cfg(test)]
+    is_leaky: Cell<bool>,
 }
 
 /// A commit that may write its markers.
@@ -52,6 +54,11 @@ impl CommitGate {
     }
 
     pub fn try_pass(self: &Rc<Self>, io: &Io) -> Option<CommitPass> {
+        #[cfg(test)]
+        if self.is_leaky.get() {
+            self.commits_under_way.update(|count| count + 1);
+            return Some(CommitPass(self.clone()));
+        }
         self.held_for(io).is_zero().then(|| {
             self.hold.take();
             self.commits_under_way.update(|count| count + 1);
@@ -83,6 +90,9 @@ impl Coordinators {
             until: io.now() + MAX_HOLD,
             coordinators: self.transactions.loaded(),
         }));
+        #[cfg(test)]
+        gate.is_leaky
+            .set(self.shard.planted_bug == Some(crate::protocol::types::PlantedBug::CommitDuringCut));
         io.timeout(MAX_DRAIN, gate.changed.until(|| gate.commits_under_way.get() == 0)).await.is_some()
     }
 

@@ -11,11 +11,13 @@ mod lookup;
 mod markers;
 mod messages;
 mod operator_abort;
+mod orphans;
 mod rpc;
 mod share;
 mod verification;
 
 use std::rc::Rc;
+use std::time::Duration;
 
 pub use context::CoordinatorContext;
 use futures::FutureExt;
@@ -35,6 +37,8 @@ use crate::config::BrokerConfig;
 use crate::protocol::types::{ErrorCode, PartitionKey, ShardId};
 use crate::runtime::io::oneshot;
 use crate::shard::{Mailbox, Outboxes, ReplicaManager, Shard, ShardGone, Sharded};
+
+const ORPHAN_CHECK: Duration = Duration::from_secs(3);
 
 /// The future result of a request that has been queued for its coordinator.
 pub type CoordinatorFuture<T> = LocalBoxFuture<'static, Result<T, ErrorCode>>;
@@ -132,6 +136,10 @@ impl Coordinators {
     /// Loads and unloads the coordinators as their partitions' leaders change, for as long as the shard runs.
     pub async fn follow_leadership(self: Rc<Self>) {
         self.shard.io.spawn("share maintenance", self.clone().maintain_share_partitions());
+        let this = self.clone();
+        self.shard.repeat("orphaned transactions", ORPHAN_CHECK, ORPHAN_CHECK, move || {
+            this.clone().abort_orphaned_transactions()
+        });
         loop {
             let reassigned = self.shard.roles_changed.listen();
             // An empty step passes the new image to the groups, so that they learn of deleted topics.

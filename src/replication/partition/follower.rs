@@ -5,7 +5,6 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Partition, Role};
-use crate::config::RemoteStorage;
 use crate::protocol::record::{BatchError, BatchHeader};
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 use crate::replication::{self, LogTail};
@@ -200,9 +199,7 @@ impl Partition {
                 let first =
                     BatchHeader::parse(&batches).map_or(end.max(log_start), |first| first.base_offset);
                 if first > end && log_start > end {
-                    let is_tiered = log.config().remote_storage == RemoteStorage::Tiered;
-                    let history_start = is_tiered.then_some(first.min(log_start));
-                    return Ok(Some(LogSeed { history_start, ..LogSeed::at(first.min(log_start)) }));
+                    return Ok(Some(LogSeed::at(first.min(log_start))));
                 }
                 if first < end {
                     return truncate(log, first).await;
@@ -225,8 +222,7 @@ async fn truncate(log: &Log, to: Offset) -> Result<Option<LogSeed>, LogError> {
     let (start, end) = (log.local_start_offset(), log.end_offset());
     if to < start || to >= end {
         // A log that started at `to` would hide the history. From 0, it gets its start from the leader.
-        let may_have_history = log.has_history() || log.config().remote_storage == RemoteStorage::Tiered;
-        return Ok(Some(LogSeed::at(if may_have_history { Offset(0) } else { to })));
+        return Ok(Some(LogSeed::at(if log.may_have_history() { Offset(0) } else { to })));
     }
     log.truncate(to).await?;
     tracing::warn!(

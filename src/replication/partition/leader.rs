@@ -151,6 +151,7 @@ impl Partition {
 
     /// Moves the log's start to `before`, or to the high watermark, and tells the followers.
     pub async fn delete_records(&self, before: Option<Offset>) -> Result<Offset, PartitionError> {
+        self.log()?.await_deletion_turn(before.unwrap_or(Offset(i64::MAX))).await;
         let (log, shown) = (self.log()?, self.with_confirmed_leader(|_| self.high_watermark())?);
         // On full disks the high watermark may never catch up, and a deletion is the only way to free space.
         let end = if before.is_some_and(|it| it <= shown) { shown } else { self.caught_up_high_watermark()? };

@@ -34,7 +34,7 @@ pub enum OpenError {
 impl From<QuorumError> for OpenError {
     fn from(error: QuorumError) -> Self {
         match error {
-            QuorumError::WrongNode { .. } => Self::WrongNode(error),
+            QuorumError::WrongNode { .. } | QuorumError::Superseded(_) => Self::WrongNode(error),
             _ => Self::Metadata(error),
         }
     }

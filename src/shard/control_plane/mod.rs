@@ -35,7 +35,7 @@ pub use bootstrap_users::BOOTSTRAP_USERS_FILE;
 pub use disk_health::DiskFault;
 pub use error::OpenError;
 pub use metadata_publisher::OPENED_VERSION_FILE;
-pub use startup::{UNFINISHED_RESTORE_FILE, check_versions};
+pub use startup::{SUPERSEDED_FILE, UNFINISHED_RESTORE_FILE, check_versions};
 
 /// What a node tells the cluster about its host and its release.
 #[derive(Clone, Debug)]
@@ -134,11 +134,13 @@ impl ControlPlane {
     async fn watch_quorum_health(self: Rc<Self>) {
         self.quorum.changed.until(|| self.quorum.health().is_err()).await;
         if let Err(error) = self.quorum.health() {
-            let is_superseded = matches!(error, QuorumError::Superseded(_));
-            (self.shard.fail)(format!(
-                "{error}{}",
-                if is_superseded { "" } else { ". Fix the disk and start again" }
-            ));
+            let QuorumError::Superseded(successor) = &error else {
+                return (self.shard.fail)(format!("{error}. Fix the disk and start again"));
+            };
+            if let Err(error) = self.mark_superseded(successor).await {
+                tracing::warn!("{error}");
+            }
+            (self.shard.fail)(error.to_string());
         }
     }
 }

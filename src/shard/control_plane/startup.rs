@@ -12,7 +12,7 @@ use super::controller_rpc::controller_client;
 use super::error::{CloseError, OpenError};
 use super::{AdvertisedNode, ControlPlane, bootstrap_users};
 use crate::cluster::metadata::Image;
-use crate::cluster::quorum::{self, Quorum};
+use crate::cluster::quorum::{self, Quorum, QuorumError};
 use crate::protocol::types::{NodeId, TopicId};
 use crate::runtime::io::{DirEntry, FileError, Flag, Io, Semaphore, Signal};
 use crate::shard::replica_manager::directories;
@@ -24,6 +24,8 @@ use crate::storage::log::{self, LogError};
 const CLEAN_SHUTDOWN_FILE: &str = ".clean-stop";
 /// Marks a directory that a restore may empty, and that a broker must not use.
 pub const UNFINISHED_RESTORE_FILE: &str = "restoring";
+/// Names the cluster that has taken the place of this node's, so that the node stays out while that one is down.
+pub const SUPERSEDED_FILE: &str = "superseded";
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 
 impl ControlPlane {
@@ -130,6 +132,11 @@ impl ControlPlane {
         Ok(())
     }
 
+    pub(super) async fn mark_superseded(&self, successor: &str) -> Result<(), FileError> {
+        self.io.write_file(&self.config.data_dir.join(SUPERSEDED_FILE), successor.to_owned().into()).await?;
+        self.io.sync_dir(&self.config.data_dir).await
+    }
+
     async fn mark_clean_shutdown(&self) -> Result<(), FileError> {
         self.io.write_file(&self.config.data_dir.join(CLEAN_SHUTDOWN_FILE), Bytes::new()).await?;
         self.io.sync_dir(&self.config.data_dir).await
@@ -150,6 +157,10 @@ async fn check_directory(shard: &Shard, entries: &[DirEntry]) -> Result<(), Open
     let dir = &shard.config.data_dir;
     if entries.iter().any(|entry| entry.name == UNFINISHED_RESTORE_FILE) {
         return Err(OpenError::UnfinishedRestore(dir.clone()));
+    }
+    if entries.iter().any(|entry| entry.name == SUPERSEDED_FILE) {
+        let successor = shard.io.read_file(&dir.join(SUPERSEDED_FILE), 100).await?.unwrap_or_default();
+        return Err(QuorumError::Superseded(String::from_utf8_lossy(&successor).into_owned()).into());
     }
     if entries.iter().any(|entry| entry.name == quorum::METADATA_DIR) {
         return Ok(());

@@ -286,11 +286,15 @@ impl ReplicaManager {
         if replaced.is_err() {
             return self.replace(key, old, Err(LogError::WrongDirectory { dir, expected: key.topic })).await;
         }
-        tracing::warn!(
-            "{} was reset to an empty log at offset {}, and will copy its leader",
-            dir.display(),
-            seed.start
-        );
+        let (dir, start) = (dir.display(), seed.start);
+        match seed.history_start {
+            Some(_) => {
+                tracing::info!("{dir} will copy its leader from offset {start}; the bucket has the rest")
+            }
+            None => {
+                tracing::warn!("{dir} was reset to an empty log at offset {start}, and will copy its leader")
+            }
+        }
         self.replace(key, old, self.open_replica(&route, index).await).await;
     }
 

@@ -100,10 +100,15 @@ impl ReplicaManager {
 
     pub(super) async fn enforce_retention_of(&self, wanted: impl Fn(&Log) -> bool) {
         let mut pacer = self.shard.io.pacer();
-        for (log, hold) in self.logs_with_holds(wanted).await {
+        let (tiered, local): (Vec<_>, Vec<_>) =
+            self.logs_with_holds(wanted).await.into_iter().partition(|(log, _)| log.has_history());
+        for (log, hold) in local {
             drop(log.enforce_retention(hold).await);
             pacer.pace().await;
         }
+        // Each may wait for the bucket.
+        let enforce = async |(log, hold): (Rc<Log>, _)| drop(log.enforce_retention(hold).await);
+        self.shard.io.paced(tiered).for_each_concurrent(self.logs_at_once, enforce).await;
     }
 
     /// While the holds are unknown, it gives only the coordinators' own logs, which they may need to recover.

@@ -17,6 +17,7 @@ use crate::protocol::types::{ErrorCode, NodeId, Offset};
 use crate::simulation::plan::TopicPartition;
 
 const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
 
 /// A client's connection to one partition's leader. After any error, it looks the leader up again.
 pub struct PartitionFetcher<'a> {
@@ -103,12 +104,20 @@ impl<'a> PartitionFetcher<'a> {
         Some(response)
     }
 
+    pub async fn start_offset(&mut self) -> Option<Offset> {
+        self.list_offset(EARLIEST).await
+    }
+
     pub async fn end_offset(&mut self) -> Option<Offset> {
+        self.list_offset(LATEST).await
+    }
+
+    async fn list_offset(&mut self, timestamp: i64) -> Option<Offset> {
         let ((mut leader, epoch), partition) = (self.take_leader().await?, self.partition);
         let wanted = ListOffsetsPartition::default()
             .with_partition_index(partition.index as i32)
             .with_current_leader_epoch(epoch)
-            .with_timestamp(LATEST);
+            .with_timestamp(timestamp);
         let wanted =
             ListOffsetsTopic::default().with_name(topic_name(partition.topic)).with_partitions(vec![wanted]);
         let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![wanted]);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::SimCluster;
 use crate::cluster::metadata::BrokerState;
@@ -10,7 +11,9 @@ use crate::protocol::types::Offset;
 use crate::simulation::broker::SimBroker;
 use crate::simulation::history::{DATA_LOST, Observer, STALE_LEADER, StaleLeaderResponse};
 use crate::simulation::plan::TopicPartition;
-use crate::storage::log::{Log, ReadLimits};
+use crate::storage::log::{IsolationLevel, Log, ReadLimits};
+
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Any ISR member may become the leader, so each must hold every committed record.
 pub fn check_in_sync_replicas(cluster: &SimCluster) {
@@ -72,7 +75,8 @@ pub fn compare_replicas(cluster: &SimCluster) {
             if discarded_epoch.is_none() || state.isr.contains(&broker.id) && cluster.is_registered(broker) {
                 let mut audited = process.audited.borrow_mut();
                 let from = audited.entry(era).or_default();
-                *from = observe_log(cluster, broker, partition, &log, *from, high_watermark);
+                let local = (*from).max(log.local_start_offset());
+                *from = observe_log(cluster, broker, partition, &log, local, high_watermark);
             }
         }
     }
@@ -110,7 +114,22 @@ fn observe_log(
     while from < to {
         let era = clients.era(partition);
         // A shutdown, a reassignment or corruption may close the replica during the read.
-        let Ok(records) = cluster.run(log.read(from, ReadLimits::STEP)) else { break };
+        let deadline = cluster.sim.elapsed() + DOWNLOAD_TIMEOUT;
+        let read = async {
+            match from < log.local_start_offset() {
+                true => loop {
+                    match log.read_at_isolation(from, ReadLimits::STEP, IsolationLevel::ReadUncommitted).await
+                    {
+                        Err(error) if error.is_pending() && cluster.sim.elapsed() < deadline => {
+                            clients.io.sleep(Duration::from_millis(1)).await
+                        }
+                        read => break read,
+                    }
+                },
+                false => log.read(from, ReadLimits::STEP).await,
+            }
+        };
+        let Ok(records) = cluster.run(read) else { break };
         let mut history = clients.history.borrow_mut();
         let Some(era) = history.unchanged_era(partition, era) else { break };
         let headers = records.chunks.iter().flat_map(|chunk| batches(chunk)).map(|batch| batch.unwrap().0);

@@ -1,18 +1,21 @@
 //! A simulated cluster: its brokers and clients, and the loop that advances virtual time and checks invariants.
 
 pub mod audit;
+pub mod bucket_states;
 mod eras;
 
+use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::mpsc;
 use std::time::Duration;
 
 use kafka_protocol::messages::FindCoordinatorRequest;
 
+use self::bucket_states::{BucketStates, Objects};
 use super::broker::{PEER_PORT, SimBroker};
 use super::client::admin;
 use super::client::context::SimClients;
 use super::plan::{LATE_TOPIC, MAIN_TOPIC, REPLICAS, SimPlan, TopicPartition};
+use crate::archive::{RestoreOptions, RestoreReport};
 use crate::cluster::metadata::{BrokerState, Image, PartitionState};
 use crate::protocol::types::PlantedBug;
 use crate::protocol::types::{NodeId, PartitionKey};
@@ -28,6 +31,7 @@ pub struct SimCluster {
     pub clients: Rc<SimClients>,
     /// Whether any broker's disk has been wiped.
     pub has_wiped: bool,
+    pub bucket_states: BucketStates,
     /// The newest metadata image on any node.
     image: Image,
     client_host: Node,
@@ -46,11 +50,35 @@ impl SimCluster {
     }
 
     /// Starts a cluster whose configuration is drawn from the seed.
-    pub fn start_random(seed: u64, planted_bug: Option<PlantedBug>) -> Self {
-        Self::form(seed, planted_bug, |io| SimPlan::random(seed, io))
+    pub fn start_random(seed: u64, planted_bug: Option<PlantedBug>, has_bucket: bool) -> Self {
+        Self::form(seed, planted_bug, |io| match SimPlan::random(seed, io) {
+            plan if has_bucket => plan.with_bucket(io),
+            plan => plan,
+        })
     }
 
-    fn form(seed: u64, planted_bug: Option<PlantedBug>, plan: impl FnOnce(&Io) -> SimPlan) -> Self {
+    /// Restores one node from a copy of this cluster's bucket, in a simulation of its own.
+    pub fn restored(&self, objects: &Objects, options: RestoreOptions) -> (Self, RestoreReport) {
+        let sim = Sim::new(self.clients.io.random() as u64);
+        sim.bucket.objects.replace(objects.clone());
+        let (node, client_host) = (sim.node(Disk::default()), sim.node(Disk::default()));
+        node.jump_clock(self.sim.elapsed().as_millis() as i64);
+        let plan = self.clients.plan.clone();
+        let broker = SimBroker::new(NodeId(1), node, &plan.settings_as_text(), None);
+        let report = broker.restore(options);
+        let clients = Rc::new(SimClients::new(client_host.boot(), plan, vec![broker.node.host]));
+        let mut cluster = Self::of(sim, vec![broker], clients, client_host);
+        cluster.await_that("the restored node serves", |it| it.is_active(&it.brokers[0]));
+        (cluster, report)
+    }
+
+    fn of(sim: Sim, mut brokers: Vec<SimBroker>, clients: Rc<SimClients>, client_host: Node) -> Self {
+        brokers.iter_mut().for_each(SimBroker::boot);
+        let (has_wiped, bucket_states, image) = Default::default();
+        Self { brokers, clients, has_wiped, bucket_states, image, client_host, sim }
+    }
+
+    pub fn form(seed: u64, planted_bug: Option<PlantedBug>, plan: impl FnOnce(&Io) -> SimPlan) -> Self {
         let sim = Sim::new(seed);
         let nodes: Vec<_> = (0..SimPlan::nodes_for(seed)).map(|_| sim.node(Disk::default())).collect();
         let client_host = sim.node(Disk::default());
@@ -61,19 +89,15 @@ impl SimCluster {
         let voters = nodes.iter().zip(1..).take(plan.voters);
         let voters: Vec<_> = voters.map(|(node, id)| format!("{id}@{}:{PEER_PORT}", node.host)).collect();
         let mut settings = vec![format!("controller.quorum.voters={}", voters.join(","))];
-        settings.extend(plan.settings.iter().map(|(key, value)| format!("{key}={value}")));
+        settings.extend(plan.settings_as_text());
         let clients = Rc::new(SimClients::new(io, plan, nodes.iter().map(|node| node.host).collect()));
-        let broker = |(node, id)| SimBroker::new(NodeId(id), node, &settings, planted_bug);
-        let brokers = nodes.into_iter().zip(1..).map(broker).collect();
-        let mut cluster = Self {
-            brokers,
-            clients: clients.clone(),
-            has_wiped: false,
-            image: Image::default(),
-            client_host,
-            sim,
+        let broker = |(node, id)| {
+            // So that no two replicas roll at the same offsets.
+            let own = clients.plan.has_bucket.then(|| format!("log.segment.bytes={}", 3000 + 1100 * id));
+            SimBroker::new(NodeId(id), node, &[&settings, own.as_slice()].concat(), planted_bug)
         };
-        cluster.brokers.iter_mut().for_each(SimBroker::boot);
+        let brokers = nodes.into_iter().zip(1..).map(broker).collect();
+        let mut cluster = Self::of(sim, brokers, clients.clone(), client_host);
         cluster
             .await_that("every node has joined", |it| it.brokers.iter().all(|broker| it.is_active(broker)));
 
@@ -99,13 +123,16 @@ impl SimCluster {
     }
 
     /// Runs `task` to completion while the invariant checks go on.
-    pub fn run_checked(&mut self, expectation: &str, task: impl Future<Output = ()> + 'static) {
-        let (done, is_done) = mpsc::channel();
-        self.clients.io.spawn("check", async move {
-            task.await;
-            done.send(()).unwrap();
-        });
-        self.await_that(expectation, |_| is_done.try_recv().is_ok());
+    pub fn run_checked<T: 'static>(
+        &mut self,
+        expectation: &str,
+        task: impl Future<Output = T> + 'static,
+    ) -> T {
+        let outcome = Rc::new(RefCell::new(None));
+        let filled = outcome.clone();
+        self.clients.io.spawn("check", async move { drop(filled.replace(Some(task.await))) });
+        self.await_that(expectation, |_| outcome.borrow().is_some());
+        outcome.take().unwrap()
     }
 
     /// The index of the leader of each partition that has one, over all topics.
@@ -159,6 +186,7 @@ impl SimCluster {
             audit::check_in_sync_replicas(self);
             audit::check_stale_leaders(self);
             eras::update_eras(self);
+            self.bucket_states.update(&self.sim.bucket, &self.clients.history.borrow());
             self.brokers.iter_mut().for_each(SimBroker::supervise);
         }
     }

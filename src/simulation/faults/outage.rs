@@ -190,8 +190,10 @@ fn runs_out_of_space_soon(cluster: &mut SimCluster, node: NodeId) -> bool {
     };
     clients.io.clone().spawn("bulk producer", async move {
         let producer = SimProducer::start(&clients).await;
-        for partition in open_partitions(&clients).repeat(15) {
-            producer.send(partition, vec![(None, Some(vec![7; 7000]))]);
+        // A batch must fit a segment.
+        let size_bytes = if clients.plan.has_bucket { 3500 } else { 7000 };
+        for partition in open_partitions(&clients).repeat(105_000 / size_bytes) {
+            producer.send(partition, vec![(None, Some(vec![7; size_bytes]))]);
         }
         producer.run(producer.flush()).await;
     });

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::protocol::types::OFFSETS_TOPIC;
-use crate::runtime::io::sim::{self, ConnectionFault, NetworkFaults};
+use crate::runtime::io::sim::{self, BucketFaults, ConnectionFault, NetworkFaults};
 use crate::simulation::client::admin;
 use crate::simulation::cluster::SimCluster;
 use crate::simulation::plan::{
@@ -111,6 +111,14 @@ pub fn inject_faults(cluster: &mut SimCluster, length: Duration) {
         longest_delay: Duration::from_millis(clients.choose(&[10, 100, 1000])),
         duplicate_probability: clients.choose(&[0.0, 0.05]),
     });
+    if clients.plan.has_bucket {
+        cluster.sim.bucket.faults.set(BucketFaults {
+            longest_delay: Duration::from_millis(clients.choose(&[0, 200, 3000])),
+            refusal_probability: clients.choose(&[0.0, 0.0, 0.03, 0.2]),
+            lost_answer_probability: clients.choose(&[0.0, 0.03, 0.1]),
+            longest_lateness: Duration::from_millis(clients.choose(&[10, 8000])),
+        });
+    }
     let mut injector = FaultInjector {
         cluster,
         repairs: BTreeMap::new(),
@@ -153,6 +161,7 @@ pub fn inject_faults(cluster: &mut SimCluster, length: Duration) {
         cluster.brokers[node_index].node.jump_clock(-by_ms);
     }
     cluster.sim.network().set_faults(NetworkFaults::default());
+    cluster.sim.bucket.faults.take();
     clients.are_new_writes_paused.set(false);
     clients.wake_producers.raise();
 }

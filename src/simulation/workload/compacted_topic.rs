@@ -14,7 +14,7 @@ use crate::simulation::client::context::SimClients;
 use crate::simulation::client::fetcher::{PartitionFetcher, decode_batches};
 use crate::simulation::client::producer::{KeyValue, SimProducer};
 use crate::simulation::client::requests::check_error_code;
-use crate::simulation::history::WRONG_LAST_VALUE;
+use crate::simulation::history::{TRANSACTION_TORN, WRONG_LAST_VALUE};
 use crate::simulation::plan::{COMPACTED_PARTITION, DELETE_RETENTION};
 
 const LIVE_KEYS: u64 = 3;
@@ -22,9 +22,8 @@ const KEY_PREFIX: &str = "key";
 
 type Rows = BTreeMap<String, String>;
 
-/// The rows that the non-transactional producer has written.
-#[derive(Default)]
-pub struct CompactedTable(RefCell<Rows>);
+/// The rows that the non-transactional producer has written, at first and after each of its batches.
+pub struct CompactedTable(RefCell<Vec<Rows>>);
 
 /// The rows that transaction `number` writes under the transactional id at `id_index`.
 pub fn rows_of(id_index: usize, number: usize) -> [(String, String); 2] {
@@ -37,7 +36,7 @@ pub fn record((key, value): (String, String)) -> KeyValue {
 
 impl CompactedTable {
     pub fn start(clients: &Rc<SimClients>) -> Rc<Self> {
-        let (table, clients) = (Rc::new(Self::default()), clients.clone());
+        let (table, clients) = (Rc::new(Self(RefCell::new(vec![Rows::new()]))), clients.clone());
         clients.running_producers.update(|count| count + 1);
         let shared = table.clone();
         clients.io.clone().spawn("keyed producer", async move {
@@ -58,22 +57,38 @@ impl CompactedTable {
             let key = |number| format!("{KEY_PREFIX} {number}");
             let row =
                 (key(oldest + clients.random_in(1..LIVE_KEYS + 1)), clients.unique_timestamp().to_string());
-            self.0.borrow_mut().insert(row.0.clone(), row.1.clone());
+            let mut rows = self.rows();
+            rows.insert(row.0.clone(), row.1.clone());
             let mut records = vec![record(row)];
             if clients.one_in(2) {
-                self.0.borrow_mut().remove(&key(oldest));
+                rows.remove(&key(oldest));
                 records.push((Some(key(oldest).into_bytes()), None));
                 oldest += 1;
             }
+            self.0.borrow_mut().push(rows);
             producer.send(COMPACTED_PARTITION, records);
         }
         producer.flush().await;
     }
 
+    fn rows(&self) -> Rows {
+        self.0.borrow().last().unwrap().clone()
+    }
+
+    /// Checks that a restored cluster has the table as it was at some time, with the rows of its transactions.
+    pub async fn check_restored(&self, clients: &SimClients, committed: &[(usize, usize)]) {
+        let (plain, transactional): (Rows, Rows) =
+            read(clients, true).await.into_iter().partition(|(key, _)| key.starts_with(KEY_PREFIX));
+        assert!(self.0.borrow().contains(&plain), "{WRONG_LAST_VALUE}: the table never was {plain:?}");
+        let expected =
+            Rows::from_iter(committed.iter().flat_map(|&(id_index, number)| rows_of(id_index, number)));
+        assert!(transactional == expected, "{TRANSACTION_TORN}: {}", differences(&transactional, &expected));
+    }
+
     /// Makes each replica the leader in turn, and checks what it returns. `committed` lists the committed transactions
     /// in order, as (id index, transaction number).
     pub async fn check(&self, clients: &SimClients, committed: &[(usize, usize)]) {
-        let mut all_rows = self.0.borrow().clone();
+        let mut all_rows = self.rows();
         all_rows.extend(committed.iter().flat_map(|&(id_index, number)| rows_of(id_index, number)));
         let replicas =
             admin::partition_state(clients, COMPACTED_PARTITION).expect("the topic exists").replicas;

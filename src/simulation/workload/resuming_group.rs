@@ -17,7 +17,7 @@ use crate::simulation::client::fetcher::PartitionFetcher;
 use crate::simulation::history::{EraId, RECORD_SKIPPED};
 use crate::simulation::plan::TopicPartition;
 
-const GROUP: &str = "readers";
+pub const GROUP: &str = "readers";
 
 #[derive(Default)]
 pub struct ResumingGroup {

@@ -9,7 +9,7 @@ use crate::simulation::client::coordinator::CoordinatorClient;
 use crate::simulation::client::fetcher::{PartitionFetcher, decode_batches};
 use crate::simulation::client::producer::KeyValue;
 use crate::simulation::client::requests::check_error_code;
-use crate::simulation::history::DATA_LOST;
+use crate::simulation::history::{DATA_LOST, TRANSACTION_TORN};
 use crate::simulation::plan::{PARTITIONS, TRANSACTIONAL_TOPIC, TopicPartition};
 
 pub const TRANSACTION_GROUP: &str = "pipeline";
@@ -85,6 +85,29 @@ impl TransactionChecker {
     /// Checks that every transaction is atomic, and returns the committed ones as (id index, transaction number). It
     /// waits until no transaction is open, so it never returns if a last stable offset is stuck.
     pub async fn check_atomicity(&self, clients: &SimClients) -> Vec<(usize, usize)> {
+        let check_unchanged = |partition: usize, received: &[TransactionPart]| {
+            let seen_during_run = &self.seen_during_run.borrow()[partition];
+            assert!(
+                received.iter().zip(seen_during_run).all(|(now, then)| now == then),
+                "{DATA_LOST}: {seen_during_run:?} became {received:?}"
+            );
+        };
+        let visible = self.read_whole_transactions(clients, check_unchanged).await;
+        for (number, &(id_index, state)) in self.states.borrow().iter().enumerate() {
+            assert!(
+                state != TransactionState::Committed || visible.contains(&(id_index, number)),
+                "{DATA_LOST}: transaction {number} was committed, and is not in {visible:?}"
+            );
+        }
+        visible
+    }
+
+    /// Checks that each transaction is whole or absent, with its offset. `inspect` is given each partition's records.
+    pub async fn read_whole_transactions(
+        &self,
+        clients: &SimClients,
+        inspect: impl Fn(usize, &[TransactionPart]),
+    ) -> Vec<(usize, usize)> {
         let mut offsets = Vec::new();
         for id_index in 0..TRANSACTIONAL_IDS.len() {
             offsets.push(CoordinatorClient::of_group(clients, TRANSACTION_GROUP).committed(id_index).await);
@@ -94,43 +117,29 @@ impl TransactionChecker {
             let mut consumer = ReadCommittedConsumer::new(clients, self, partition);
             consumer.fetcher.max_wait_ms = 100;
             while !consumer.poll().await {}
-            let seen_during_run = &self.seen_during_run.borrow()[partition];
-            assert!(
-                consumer.received.iter().zip(seen_during_run).all(|(now, then)| now == then),
-                "{DATA_LOST}: {seen_during_run:?} became {:?}",
-                consumer.received
-            );
+            inspect(partition, &consumer.received);
             consumer.received.sort_by_key(|part| part.number);
             let transactions = consumer.received.chunk_by(|one, next| one.number == next.number);
             for parts in transactions.clone() {
                 let is_complete = parts.iter().map(|part| part.index).eq(0..parts[0].count);
                 assert!(
                     is_complete,
-                    "{DATA_LOST}: a transaction is not there once, whole and in order: {parts:?}"
+                    "{TRANSACTION_TORN}: a transaction is not there once, whole and in order: {parts:?}"
                 );
             }
             visible.push(Vec::from_iter(transactions.map(|parts| parts[0].number)));
         }
         assert!(
             visible.iter().all(|each| *each == visible[0]),
-            "{DATA_LOST}: a transaction is in only some of its partitions: {visible:?}"
+            "{TRANSACTION_TORN}: a transaction is in only some of its partitions: {visible:?}"
         );
         let states = self.states.borrow();
-        for (number, _) in
-            states.iter().enumerate().filter(|(_, (_, state))| *state == TransactionState::Committed)
-        {
-            assert!(
-                visible[0].contains(&number),
-                "{DATA_LOST}: transaction {number} was committed, and is not in {:?}",
-                visible[0]
-            );
-        }
         for (id_index, offset) in offsets.into_iter().enumerate() {
             let last = visible[0].iter().rfind(|&&number| states[number].0 == id_index);
             assert_eq!(
                 offset,
                 last.map_or(-1, |&number| number as i64),
-                "{DATA_LOST}: a committed offset does not match the transactions' output"
+                "{TRANSACTION_TORN}: a committed offset does not match the transactions' output"
             );
         }
         visible[0].iter().map(|&number| (states[number].0, number)).collect()

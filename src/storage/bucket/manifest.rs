@@ -14,7 +14,7 @@ use super::names::{MANIFESTS, manifest_name, parse_manifest_name};
 use super::remote_log::RemoteLog;
 use crate::protocol::record::checksum;
 use crate::protocol::types::PartitionKey;
-use crate::runtime::io::bucket::{Bucket, BucketError};
+use crate::runtime::io::bucket::{Bucket, BucketError, PAGE_NAMES};
 
 const MAGIC: &[u8] = b"ringlane";
 /// Of everything in the bucket.
@@ -29,13 +29,15 @@ pub struct Manifest {
     pub origin: u64,
     pub time_ms: i64,
     pub cluster_id: String,
-    /// Drawn by each controller and stored in its cluster's metadata, so that even a copy of a cluster is told apart.
+    /// Drawn anew now and then, and stored in the cluster's metadata, so that even a copy of a cluster is told apart.
     pub writer: u64,
     /// No later manifest names an object that was born before this, unless this one or a fork does.
     pub floor: u64,
     /// The manifests before this may be gone, along with the objects that only they name.
     pub oldest: u64,
     pub swept_ms: i64,
+    /// The writer's `restore.point.retention.ms`.
+    pub retention_ms: u64,
     /// The manifests since `oldest` that a restore has written. Each repeats an earlier restore point.
     pub forks: Vec<u64>,
     /// How many restores have taken the bucket over.
@@ -50,18 +52,23 @@ pub struct Manifest {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RestorePoint {
     pub sequence: u64,
-    /// When its contents were current.
+    /// When it was cut, or repeated by a restore.
     pub time_ms: i64,
+    /// When its contents were current.
+    pub as_of_ms: i64,
 }
 
 impl Manifest {
-    fn encode(&self) -> Bytes {
+    fn encode(&self) -> Result<Bytes, BucketError> {
         let plain = postcard::to_stdvec(self).expect("these are plain data");
+        if plain.len() as u64 > MAX_INFLATED_BYTES {
+            return Err(BucketError::other(format!("the manifest would exceed {MAX_INFLATED_BYTES} bytes")));
+        }
         let body = zstd::bulk::compress(&plain, 1).expect("memory can be compressed");
         let mut bytes = MAGIC.to_vec();
         bytes.put_u16(VERSION);
         bytes.put_u32(checksum(&body));
-        [bytes, body].concat().into()
+        Ok([bytes, body].concat().into())
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, String> {
@@ -89,10 +96,21 @@ impl Manifest {
 
     /// The number of the last manifest, if that is `from` or more.
     pub async fn last_sequence(bucket: &Bucket, from: u64) -> Result<Option<u64>, BucketError> {
-        let greatest = async |last: Option<u64>, names: Vec<String>| {
-            Ok(last.max(names.iter().filter_map(|name| parse_manifest_name(name)).max()))
-        };
-        bucket.list(MANIFESTS, from.checked_sub(1).map(manifest_name)).try_fold(None, greatest).await
+        // Each probe reads one page of names, so the requests follow the logarithm of the number of manifests.
+        let (mut probe, mut found, mut step) = (from, None, PAGE_NAMES as u64);
+        let mut empty_from = None::<u64>;
+        loop {
+            let mut pages = bucket.list(MANIFESTS, probe.checked_sub(1).map(manifest_name));
+            let names = pages.try_next().await?.unwrap_or_default();
+            match names.iter().filter_map(|name| parse_manifest_name(name)).max() {
+                Some(last) if names.len() < PAGE_NAMES => return Ok(Some(last)),
+                Some(last) => (found, step) = (Some(last), step.saturating_mul(2)),
+                None if found.is_none_or(|found| probe <= found.saturating_add(1)) => return Ok(found),
+                None => empty_from = Some(probe),
+            }
+            let next = found.map_or(from, |found| found.saturating_add(1));
+            probe = empty_from.map_or(next.saturating_add(step), |empty| next.midpoint(empty.max(next)));
+        }
     }
 
     pub async fn load_last(bucket: &Bucket) -> Result<Option<Self>, BucketError> {
@@ -103,10 +121,13 @@ impl Manifest {
     /// Returns whether this is now known to be the last manifest. Otherwise it may or may not be in the chain.
     pub async fn append(self: &Arc<Self>, bucket: &Bucket) -> Result<bool, BucketError> {
         let this = self.clone();
-        let bytes = bucket.io.compute(move || this.encode()).await;
+        let bytes = bucket.io.compute(move || this.encode()).await?;
+        let name = manifest_name(self.sequence);
+        // A retry after a lost response finds its own object.
+        let is_stored =
+            bucket.create(name.clone(), bytes.clone()).await? || bucket.get(name, None).await? == bytes;
         // A writer that was away for long finds its number free again, since old manifests are deleted.
-        Ok(bucket.create(manifest_name(self.sequence), bytes).await?
-            && Self::last_sequence(bucket, self.sequence).await? == Some(self.sequence))
+        Ok(is_stored && Self::last_sequence(bucket, self.sequence).await? == Some(self.sequence))
     }
 
     /// The last restore point that is kept and is not later than `time_ms`. This must be the last manifest.
@@ -131,7 +152,10 @@ pub fn fuzz_seeds() -> Vec<Vec<u8>> {
     let key = PartitionKey { topic: crate::protocol::types::TopicId::from_random(1), index: 0 };
     let manifest =
         Manifest { image: Some("{}".into()), logs: [(key, Arc::default())].into(), ..Manifest::default() };
-    vec![manifest.encode().into(), postcard::to_stdvec(&manifest).expect("these are plain data")]
+    vec![
+        manifest.encode().expect("it is small").into(),
+        postcard::to_stdvec(&manifest).expect("these are plain data"),
+    ]
 }
 
 /// Also takes the bytes as a manifest's body, since a mutation never has the right checksum.
@@ -139,6 +163,25 @@ pub fn fuzz_seeds() -> Vec<Vec<u8>> {
 pub fn fuzz(bytes: &[u8]) {
     super::parse_name(&String::from_utf8_lossy(bytes));
     for manifest in [Manifest::decode(bytes).ok(), postcard::from_bytes(bytes).ok()].into_iter().flatten() {
-        assert_eq!(Manifest::decode(&manifest.encode()), Ok(manifest));
+        assert_eq!(Manifest::decode(&manifest.encode().expect("it was decoded")), Ok(manifest));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::io::bucket::BucketClient;
+    use crate::runtime::io::sim::{Disk, Sim};
+
+    #[test]
+    fn the_last_manifest_is_found_with_few_requests() {
+        for (first, end) in (0..80).map(|end| (0, end)).chain([(5, 6), (900, 1000), (70_000, 90_000)]) {
+            let sim = Sim::new(0);
+            sim.bucket.objects.replace((first..end).map(|it| (manifest_name(it), Bytes::new())).collect());
+            let node = sim.node(Disk::default());
+            let bucket = Bucket::new(node.boot(), BucketClient::Simulated);
+            assert_eq!(node.run(Manifest::last_sequence(&bucket, 0)).unwrap().unwrap(), end.checked_sub(1));
+            assert!(sim.bucket.request_count.get() < 30, "{first}..{end}");
+        }
     }
 }

@@ -48,6 +48,8 @@ pub struct BucketReader {
     pub bucket: Bucket,
     /// `None` until the controller has named one.
     pub manifest: RefCell<Option<Arc<Manifest>>>,
+    /// The bucket is empty or another cluster's, so no manifest is on its way.
+    pub is_unusable: Cell<bool>,
     pub capacity_bytes: usize,
     /// By the object's name and the position in it.
     downloads: RefCell<BTreeMap<(String, u64), Download>>,
@@ -58,8 +60,17 @@ pub struct BucketReader {
 
 impl BucketReader {
     pub fn new(bucket: Bucket, capacity_bytes: usize) -> Rc<Self> {
-        let (manifest, downloads, used_bytes, finished, logged_at) = Default::default();
-        Rc::new(Self { bucket, manifest, capacity_bytes, downloads, used_bytes, finished, logged_at })
+        let (manifest, is_unusable, downloads, used_bytes, finished, logged_at) = Default::default();
+        Rc::new(Self {
+            bucket,
+            manifest,
+            is_unusable,
+            capacity_bytes,
+            downloads,
+            used_bytes,
+            finished,
+            logged_at,
+        })
     }
 
     pub fn remote_log(&self, key: PartitionKey) -> Option<Arc<RemoteLog>> {

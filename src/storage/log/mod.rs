@@ -61,7 +61,7 @@ pub use read::{ReadLimits, ReadPattern, Records};
 use segment::Segment;
 pub use segment::index_format::AbortedTxn;
 pub use tiering::seed::LogSeed;
-pub use tiering::{CompactionHold, LogPosition};
+pub use tiering::{CompactionHold, DeletionHold, LogPosition};
 pub use transactions::last_stable_offset::IsolationLevel;
 use transactions::last_stable_offset::StableOffsetHolds;
 pub use wal::{
@@ -72,6 +72,7 @@ pub use write::append_group::{AppendGroup, StagedAppend, WrittenGroup};
 use write::reuse::ReuseState;
 use write::write_buffer::{WalLink, WriteBuffer};
 
+use super::bucket::Extent;
 use super::producer_state::ProducerStateTable;
 use crate::config::TopicConfig;
 use crate::protocol::types::{Offset, PartitionKey};
@@ -95,6 +96,9 @@ pub struct Log {
     maintenance_lock: Semaphore,
     /// Raised when a read-ahead ends.
     read_ahead_done: Signal,
+    /// The history's first segment when retention last looked, which spares it a download until that one expires.
+    first_kept_extent: Cell<Option<Extent>>,
+    deletions: tiering::DeletionGate,
     /// Without it, every append goes straight to its segment.
     wal_link: OnceCell<WalLink>,
     /// Under which the bucket knows it.
@@ -178,7 +182,12 @@ impl Log {
     /// The first offset that can be read, from the disk or from the bucket.
     pub fn start_offset(&self) -> Offset {
         let local = self.local_start_offset();
-        self.state.borrow().checkpoint.history_start.map_or(local, |start| start.min(local))
+        let checkpoint = &self.state.borrow().checkpoint;
+        // Followers delete up to their leader's start, so it must never be too high.
+        if checkpoint.is_history_unknown && self.manager.bucket.get().is_some() {
+            return Offset(0);
+        }
+        checkpoint.history_start.map_or(local, |start| start.min(local))
     }
 
     /// The first offset on the disk.

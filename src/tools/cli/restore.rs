@@ -51,12 +51,17 @@ fn run_restore(Args { url, data_dir, at, drill, mut set, json }: Args) -> Result
 fn as_text(report: &RestoreReport, dir: &str) -> String {
     let RestoreReport { topics, partitions, cluster_id, node_id, former_cluster_id, .. } = report;
     let former = former_cluster_id.escape_debug();
+    let is_earlier = !report.is_drill && report.restore_point_ms < report.last_restore_point_ms;
+    let way_back = is_earlier.then(|| {
+        let last = jiff::Timestamp::from_millisecond(report.last_restore_point_ms).unwrap_or_default();
+        format!("\nthe point that was the last until now stays available with --at {last}")
+    });
     [
         format!("restored {topics} topic(s) with {partitions} partition(s), as of {}", time(report.restore_point_ms)),
         format!("downloaded {} bytes; the history stays in the bucket", report.downloaded_bytes),
         match report.is_drill {
             true => format!("this is a drill: the bucket still belongs to cluster {former}"),
-            false => format!("cluster {former} can no longer write to the bucket"),
+            false => format!("cluster {former} can no longer write to the bucket{}", way_back.unwrap_or_default()),
         },
         format!("the new cluster is {cluster_id}, with node {node_id}. Start it with the old nodes' security settings:"),
         format!("  ringlane serve --data-dir {}", shlex::try_quote(dir).unwrap_or_default()),

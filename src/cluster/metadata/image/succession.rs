@@ -17,8 +17,10 @@ const PRODUCER_ID_MARGIN: i64 = 1 << 32;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Lineage {
-    /// Nodes of this cluster are told to stop, and its bucket may be taken over.
+    /// Nodes of this cluster are told to stop.
     pub former_cluster_id: Option<String>,
+    /// Whether its bucket may be taken over. A restore has taken one already.
+    pub inherits_bucket: bool,
     /// The bucket is this cluster's if one of these wrote its last manifest.
     pub bucket_writers: Vec<u64>,
     /// The manifest by which a drill reads the bucket. It never writes there.
@@ -66,11 +68,15 @@ impl Image {
         let take_over = |old: &PartitionState| {
             let (leader_epoch, is_lacking) =
                 (LeaderEpoch(old.leader_epoch.0.saturating_add(margin)), may_lack_records(old));
+            let has_copy = old.isr.contains(&node) || old.eligible.contains(&node);
             PartitionState {
                 leader_epoch,
                 epoch: old.epoch.wrapping_add(1),
                 unclean_election_epoch: is_lacking.then_some(leader_epoch),
-                ..PartitionState::new(vec![node], if is_lacking { self.version + 1 } else { old.created_at })
+                ..PartitionState::new(
+                    vec![node],
+                    if is_lacking && !has_copy { self.version + 1 } else { old.created_at },
+                )
             }
         };
         for topic in self.topics() {

@@ -1,6 +1,7 @@
 //! Reads a partition's log for one share fetch, and acquires records in it.
 
 use std::ops::Range;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,6 +18,8 @@ use crate::storage::log::{LogError, ReadLimits, ReadPattern, Records};
 const GATHERING_TIME: Duration = Duration::from_millis(10);
 /// One that finds only records that are not due gives up its turn and its memory after this.
 const SEARCH_TIME: Duration = Duration::from_millis(50);
+/// The pause after which records that are on their way from the bucket are looked for again.
+pub(super) const DOWNLOAD_POLL: Duration = Duration::from_millis(10);
 /// Of one survey, since a compressed batch can hold millions of different timestamps.
 const MAX_EXTENTS: usize = 16_384;
 /// The same while memory is short.
@@ -109,6 +112,7 @@ impl ShareLeader {
         let has_available_from = |from| self.inspect(|share| share.next_available(from).is_some());
         let mut taken_to = self.sweep_from.take().filter(|&from| has_available_from(from)).unwrap_or(0);
         let (started, mut pacer, mut min_read_bytes) = (self.io().now(), self.io().pacer(), 0);
+        let mut bucket_error = None;
         while !limits.is_exhausted()
             && self.io().now() - started < if limits.is_empty { SEARCH_TIME } else { GATHERING_TIME }
             && let Some(from) = self.inspect(|share| self.next_read(share, taken_to))
@@ -119,7 +123,15 @@ impl ShareLeader {
             let staged = self.staged.borrow_mut().take(from, limits.max_bytes.min(limits.pinned_bytes));
             let records = match staged {
                 Some(records) => records,
-                None => self.partition.read_visible(Offset(from), read, isolation).await?,
+                None => match self.partition.read_visible(Offset(from), read, isolation).await {
+                    // The records on the disk need not wait for these.
+                    Err(PartitionError::Log(error @ LogError::Bucket(_))) => {
+                        taken_to = self.partition.log()?.local_start_offset().0.max(from + 1);
+                        bucket_error = Some(error);
+                        continue;
+                    }
+                    read => read?,
+                },
             };
             let log = self.partition.log()?;
             if limits.is_empty
@@ -166,7 +178,26 @@ impl ShareLeader {
         }
         let was_cut_short = !acquisition.ranges.is_empty() && !limits.is_exhausted();
         self.sweep_from.set((was_cut_short && has_available_from(taken_to)).then_some(taken_to));
-        Ok(Gathered::All)
+        match bucket_error.filter(|_| acquisition.ranges.is_empty()) {
+            Some(error) if error.is_pending() => {
+                self.wake_after_download(&limits.on_change);
+                Ok(Gathered::TooLittle)
+            }
+            Some(error) => Err(error.into()),
+            None => Ok(Gathered::All),
+        }
+    }
+
+    /// One timer serves all the fetches that wait.
+    fn wake_after_download(&self, on_change: &OnChange) {
+        let (waiters, io) = (self.download_waiters.clone(), self.io().clone());
+        waiters.borrow_mut().push(Arc::downgrade(on_change));
+        if waiters.borrow().len() == 1 {
+            self.io().spawn("download wait", async move {
+                io.sleep(DOWNLOAD_POLL).await;
+                waiters.take().iter().filter_map(Weak::upgrade).for_each(|wake| wake());
+            });
+        }
     }
 
     /// Reads about as much as the fetch can use, since the next one reads the rest again.

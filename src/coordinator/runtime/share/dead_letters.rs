@@ -4,18 +4,20 @@
 
 use std::time::Duration;
 
-use super::acquisition::batches_of;
+use super::acquisition::{DOWNLOAD_POLL, batches_of};
 use super::leader::ShareLeader;
 use super::messages::ShareRpc;
 use crate::config::{ACCEPTS_DEAD_LETTERS, DeadLetterSettings};
 use crate::coordinator::share::{DeadLetterBatch, DeadLetterFormat, DeadLetters};
 use crate::protocol::types::{Error, Offset, PartitionKey};
+use crate::replication::partition::PartitionError;
 use crate::runtime::metrics::Counter;
 use crate::shard::TopicRef;
 use crate::storage::log::{IsolationLevel, ReadLimits, ReadPattern};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(20);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(2);
 const READ: ReadLimits =
     ReadLimits { max_bytes: 128 << 10, pattern: ReadPattern::Scattered, ..ReadLimits::STEP };
 
@@ -87,7 +89,14 @@ impl ShareLeader {
         };
         refusal.map_or(Ok(()), |refusal| Err(format!("the topic {name} {refusal}")))?;
 
-        let records = self.partition.read_visible(Offset(first), READ, IsolationLevel::ReadUncommitted).await;
+        let read = || self.partition.read_visible(Offset(first), READ, IsolationLevel::ReadUncommitted);
+        let (mut records, deadline) = (read().await, self.io().now() + DOWNLOAD_TIMEOUT);
+        while matches!(&records, Err(PartitionError::Log(it)) if it.is_pending())
+            && self.io().now() < deadline
+        {
+            self.io().sleep(DOWNLOAD_POLL).await;
+            records = read().await;
+        }
         let records = records.map_err(|error| format!("offset {first} cannot be read: {error}"))?;
         let source =
             shard.router.borrow().image().topic_by_id(self.key.topic).map(|topic| topic.name.clone());

@@ -16,6 +16,8 @@ use crate::runtime::io::{Instant, Io, Permit, Signal, oneshot};
 use crate::runtime::metrics::Counter;
 use crate::storage::log::IsolationLevel;
 
+type Waiter = Weak<dyn Fn() + Send + Sync>;
+
 /// The approximate size of a share partition without records, including its task.
 pub(super) const OVERHEAD_BYTES: usize = 4096;
 /// A share partition below this size reads new records even while memory is short.
@@ -47,7 +49,8 @@ pub(super) struct ShareLeader {
     /// Fetches take turns, so that they do not all read the same batches.
     pub is_reading: Cell<bool>,
     /// The fetches that wait for their turn, oldest first.
-    pub waiters: RefCell<VecDeque<Weak<dyn Fn() + Send + Sync>>>,
+    pub waiters: RefCell<VecDeque<Waiter>>,
+    pub download_waiters: Rc<RefCell<Vec<Waiter>>>,
     pub turn_taken: Signal,
     /// Where the last fetch ran out of time. The next goes on there, or records that fall due all over a long log
     /// would starve those near its end.
@@ -90,6 +93,7 @@ impl ShareLeader {
             changed: Signal::default(),
             is_reading: Cell::default(),
             waiters: RefCell::default(),
+            download_waiters: Rc::default(),
             turn_taken: Signal::default(),
             sweep_from: Cell::default(),
             record_bytes: Cell::new(128),

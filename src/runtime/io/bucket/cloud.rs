@@ -9,13 +9,11 @@ use object_store::path::Path;
 use object_store::{Error, GetOptions, ObjectStore, PutMode};
 use tokio::runtime::{Builder, Runtime};
 
-use super::{BucketError, BucketRequest, NamePages, connection};
+use super::{BucketError, BucketRequest, NamePages, PAGE_NAMES, connection};
 use crate::config::BucketConfig;
 
 /// For the files of a folder, and for looking up names.
 const MAX_BLOCKING_THREADS: usize = 32;
-/// As many as one response of S3 has.
-const PAGE_NAMES: usize = 1000;
 
 pub struct CloudClient {
     store: Arc<dyn ObjectStore>,

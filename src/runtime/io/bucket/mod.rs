@@ -37,6 +37,9 @@ pub(super) enum BucketRequest {
     Delete(Vec<String>),
 }
 
+/// Each page of a listing but the last has this many names, as a response of S3 does.
+pub const PAGE_NAMES: usize = if cfg!(test) { 8 } else { 1000 };
+
 pub type NamePages = LocalBoxStream<'static, Result<Vec<String>, BucketError>>;
 
 /// One thread's access to the bucket. Names are relative to its prefix. A write that fails may still take effect.

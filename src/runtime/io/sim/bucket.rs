@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use rand::Rng;
 
 use super::Process;
-use crate::runtime::io::bucket::{BucketError, BucketErrorKind, BucketRequest, NamePages};
+use crate::runtime::io::bucket::{BucketError, BucketErrorKind, BucketRequest, NamePages, PAGE_NAMES};
 use crate::runtime::io::{Backend, Io};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -82,13 +82,16 @@ pub(in crate::runtime::io) async fn send(io: &Io, request: BucketRequest) -> Res
 }
 
 pub(in crate::runtime::io) fn list(io: &Io, folder: &'static str, after: Option<String>) -> NamePages {
-    let io = io.clone();
-    let page = async move {
-        let objects = arrive(&io).await?.bucket.objects.borrow().clone();
-        let names =
-            objects.into_keys().filter(|name| name.starts_with(folder) && Some(name) > after.as_ref());
+    let next = move |(io, after, is_over): (Io, Option<String>, bool)| async move {
+        if is_over {
+            return Ok(None);
+        }
+        let objects = &arrive(&io).await?.bucket.objects;
+        let is_listed = |name: &&String| name.starts_with(folder) && Some(*name) > after.as_ref();
+        let names = Vec::from_iter(objects.borrow().keys().filter(is_listed).take(PAGE_NAMES).cloned());
         travel(&io).await;
-        Ok(names.collect())
+        let state = (io, names.last().cloned(), names.len() < PAGE_NAMES);
+        Ok(Some((names, state)))
     };
-    stream::once(page).boxed_local()
+    stream::try_unfold((io.clone(), after, false), next).boxed_local()
 }

@@ -21,6 +21,7 @@ use crate::runtime::io::{FileError, Io};
 const VERSION: u16 = 2;
 /// For a log that has all of its records on the disk.
 const VERSION_WITHOUT_HISTORY: u16 = 1;
+const UNKNOWN: Offset = Offset(-1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
@@ -28,8 +29,10 @@ pub struct Checkpoint {
     pub sequence: u64,
     /// The first offset on the disk.
     pub start: Offset,
-    /// The log start offset. The bucket has the records from here up to `start`. `None` until the log is tiered.
+    /// The log start offset. The bucket has the records from here up to `start`. `None` if they are the same.
     pub history_start: Option<Offset>,
+    /// The checkpoint was rebuilt from the segments, so only the manifest can tell where the log starts.
+    pub is_history_unknown: bool,
     /// Every record before this was on stable storage.
     pub durable_end: Offset,
     /// The `offset_epoch_crc` of the recovery point's segment up to the durable end; 0 if unknown.
@@ -67,6 +70,7 @@ impl Checkpoint {
             sequence: 0,
             start,
             history_start: None,
+            is_history_unknown: false,
             durable_end: start,
             durable_crc: 0,
             high_watermark: start,
@@ -82,6 +86,11 @@ impl Checkpoint {
             is_closed: false,
             has_lost_records: false,
         }
+    }
+
+    /// In place of one that was lost.
+    pub fn rebuilt_at(start: Offset) -> Self {
+        Self { is_history_unknown: start > Offset(0), ..Self::starting_at(start) }
     }
 
     pub fn has_history(&self) -> bool {
@@ -126,7 +135,10 @@ impl Checkpoint {
         body.put_u64(self.wal_nonce);
         body.put_i64(self.purged_before.0);
         body.put_slice(&[self.is_closed.into(), self.has_lost_records.into()]);
-        self.history_start.inspect(|start| body.put_i64(start.0));
+        self.is_history_unknown
+            .then_some(UNKNOWN)
+            .or(self.history_start)
+            .inspect(|start| body.put_i64(start.0));
         body
     }
 
@@ -150,11 +162,13 @@ impl Checkpoint {
             is_closed: body.try_get_u8().is_ok_and(|flag| flag != 0),
             has_lost_records: body.try_get_u8().is_ok_and(|flag| flag != 0),
             history_start: body.try_get_i64().ok().map(Offset),
+            is_history_unknown: false,
         };
         if checkpoint.purged_before.0 < 0 {
             // The version that wrote it did not record purges, so assume one wherever compaction ran.
             checkpoint.purged_before = checkpoint.gaps_end.max(checkpoint.cleaned_end);
         }
+        checkpoint.is_history_unknown = checkpoint.history_start.take_if(|it| *it == UNKNOWN).is_some();
         Ok(checkpoint)
     }
 }

@@ -4,7 +4,6 @@
 
 use std::rc::Rc;
 
-use crate::config::RemoteStorage;
 use crate::protocol::types::Offset;
 use crate::storage::log::partition_dir::remove_segment;
 use crate::storage::log::segment::Segment;
@@ -53,7 +52,8 @@ impl Log {
         }
         let _maintenance_lock = self.maintenance_lock.acquire(1).await;
         self.health()?;
-        if self.has_history() {
+        // Without a manifest, the history goes unseen once a later segment on the disk has expired.
+        if self.has_history() && (self.remote().is_some() || hold.is_scheduled) {
             return Ok(());
         }
         let enforced = async {
@@ -107,8 +107,11 @@ impl Log {
             let summary = self.load_summary(segment).await?;
             total_bytes = total_bytes.saturating_sub(summary.size_bytes);
             let newest_ms = match summary.max_timestamp {
-                0.. => summary.max_timestamp,
-                _ => summary.sealed_ms.unwrap_or(self.state.borrow().last_write_ms),
+                // Old timestamps here say nothing of the history before.
+                0.. if !self.has_history() || self.remote().is_some() => summary.max_timestamp,
+                _ => {
+                    summary.sealed_ms.unwrap_or(self.state.borrow().last_write_ms).max(summary.max_timestamp)
+                }
             };
             let is_kept = hold.covers(summary.next, summary.max_timestamp, now_ms)
                 || summary.next > self.last_stable_offset();
@@ -146,9 +149,6 @@ impl Log {
             ignore_out_of_space(self.advance_recovery_point().await)?;
         }
         let checkpoint = self.state.borrow().checkpoint;
-        let is_tiered = history_start < start
-            || checkpoint.history_start.is_some()
-            || self.config.get().remote_storage == RemoteStorage::Tiered;
         if checkpoint.start < start
             || self.start_offset() < history_start
             || checkpoint.recovery_point.base < first
@@ -157,7 +157,8 @@ impl Log {
             let epochs_crc = self.state.borrow().epochs.crc_before(first);
             self.update_checkpoint(|checkpoint| {
                 (checkpoint.start, checkpoint.durable_end) = (start, checkpoint.durable_end.max(start));
-                checkpoint.history_start = is_tiered.then_some(history_start);
+                checkpoint.history_start = (history_start < start).then_some(history_start);
+                checkpoint.is_history_unknown &= history_start == Offset(0);
                 // The disk was too full for a real recovery point, so a start after a crash reads the whole log.
                 if checkpoint.recovery_point.base < first {
                     (checkpoint.recovery_point, checkpoint.epochs_crc) =

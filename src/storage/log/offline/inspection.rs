@@ -218,7 +218,7 @@ impl Inspection {
             self.dir_state = DirState::Emptied;
         }
         let base_of = |segment: Option<&(Offset, PathBuf)>| segment.map_or(Offset(0), |(base, _)| *base);
-        self.checkpoint = Checkpoint::starting_at(base_of(segments.first()));
+        self.checkpoint = Checkpoint::rebuilt_at(base_of(segments.first()));
         if self.expectation.is_from_kafka {
             self.checkpoint.gaps_end = Offset(i64::MAX);
         } else {

@@ -44,7 +44,7 @@ pub async fn adopt_segments(
         durable_end: extent.end,
         gaps_end: extent.gaps_end,
         recovery_point: SegmentSummary::empty(extent.first_base),
-        ..Checkpoint::starting_at(extent.start)
+        ..Checkpoint::rebuilt_at(extent.start)
     };
     checkpoint.store(&disk.io, dir).await?;
     derive_files(disk, dir, config, extent.end).await

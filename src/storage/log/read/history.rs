@@ -1,5 +1,6 @@
 //! Reads the records that have left the disk for the bucket, and searches both by timestamp.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +18,7 @@ use crate::storage::log::{AbortedTxn, IsolationLevel, Log, LogError};
 
 /// A fetch does not wait here, since its other partitions may have records. It comes back instead.
 const FETCH: ReadRole = ReadRole::Needed(Duration::ZERO);
-const SHARE_FETCH: ReadRole = ReadRole::Needed(Duration::from_millis(500));
-const LOOK_UP: ReadRole = ReadRole::Needed(Duration::from_secs(5));
+const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(5);
 /// A reader of small batches would otherwise ask for far more than it can use in time.
 const MAX_BLOCKS_AHEAD: usize = 16;
 
@@ -36,6 +36,11 @@ impl HistoryView {
         role: ReadRole,
     ) -> Result<Option<Entry>, BucketError> {
         self.reader.find_segment((self.key, &self.remote), from, wanted, role).await
+    }
+
+    /// Once one look-up has timed out, the others do not wait too.
+    pub fn look_up(&self) -> ReadRole {
+        if self.reader.is_stalled(LOOK_UP_TIMEOUT) { FETCH } else { ReadRole::Needed(LOOK_UP_TIMEOUT) }
     }
 
     /// Starts the downloads of what follows `from`, as far as there is memory.
@@ -62,11 +67,7 @@ impl HistoryView {
         limits: ReadLimits,
         isolation: IsolationLevel,
     ) -> Result<bool, BucketError> {
-        let role = |records: &Records| match limits.pattern {
-            _ if records.size_bytes > 0 => ReadRole::Ahead,
-            ReadPattern::Sequential => FETCH,
-            ReadPattern::Overlapping | ReadPattern::Scattered => SHARE_FETCH,
-        };
+        let role = |records: &Records| if records.size_bytes > 0 { ReadRole::Ahead } else { FETCH };
         let Some(segment) = self.find(records.next, |_| true, role(records)).await? else { return Ok(false) };
         let aborts_part = segment.aborts(self.key).filter(|_| isolation == IsolationLevel::ReadCommitted);
         let aborts = match &aborts_part {
@@ -85,16 +86,12 @@ impl HistoryView {
                 is_from_disk: true,
                 cached_at: self.reader.bucket.io.now(),
             };
-            let is_first_block = records.size_bytes == 0;
             let has_all = records.take(&run, limits);
             records.cut_at(block.end);
-            for aborted in aborts.chunks(ABORT_ENTRY_BYTES).filter_map(AbortedTxn::decode) {
-                // One that also overlaps the batches before this block is listed already.
-                let is_new = is_first_block || aborted.first >= first;
-                records.aborted.extend(
-                    (is_new && aborted.first < records.next && aborted.marker >= first).then_some(aborted),
-                );
-            }
+            let listed = BTreeSet::from_iter(records.aborted.iter().map(|it| it.marker));
+            let all = aborts.chunks(ABORT_ENTRY_BYTES).filter_map(AbortedTxn::decode);
+            let overlapping = all.filter(|it| it.first < records.next && it.marker >= first);
+            records.aborted.extend(Vec::from_iter(overlapping.filter(|it| !listed.contains(&it.marker))));
             if has_all || limits.pattern == ReadPattern::Scattered {
                 self.reader.release(&part);
             }
@@ -122,7 +119,9 @@ impl Log {
             }
             // The log's start is about to follow the manifest's.
             Some(history) if history.remote.start > from => Err(BucketError::pending().into()),
-            _ if reader.manifest.borrow().is_none() => Err(BucketError::pending().into()),
+            _ if reader.manifest.borrow().is_none() && !reader.is_unusable.get() => {
+                Err(BucketError::pending().into())
+            }
             _ => Err(BucketError::other(lacking()).into()),
         }
     }
@@ -181,12 +180,12 @@ impl Log {
     ) -> Result<Option<TimestampAndOffset>, LogError> {
         let history = self.history_of(from, end)?;
         let may_have_it = |extent: &Extent| extent.max_timestamp >= timestamp && extent.start < end;
-        while let Some(segment) = history.find(from, may_have_it, LOOK_UP).await? {
+        while let Some(segment) = history.find(from, may_have_it, history.look_up()).await? {
             for (block, part) in segment.blocks(history.key, from) {
                 if block.max_timestamp < timestamp {
                     continue;
                 }
-                let batches = history.reader.get(&part, LOOK_UP).await?;
+                let batches = history.reader.get(&part, history.look_up()).await?;
                 history.reader.release(&part);
                 let found = self.find_in_batches(&batches, from, timestamp, max_inflated_bytes).await?;
                 if let Some(found) = found.filter(|found| found.offset < block.end) {
@@ -218,11 +217,13 @@ impl Log {
             history.remote.history.0.iter().map(|entry| entry.extent).filter(|extent| extent.start >= start);
         let (mut latest, mut from) = (whole.fold(known, |it, extent| it.max(extent.max_timestamp)), start);
         // The greatest timestamp of the entry that holds the start may be that of a deleted record.
-        while let Some(segment) = history.find(from, |extent| extent.max_timestamp > latest, LOOK_UP).await? {
+        while let Some(segment) =
+            history.find(from, |extent| extent.max_timestamp > latest, history.look_up()).await?
+        {
             let blocks = segment.blocks(history.key, from);
             for (index, (block, part)) in blocks.into_iter().enumerate() {
                 latest = latest.max(if index == 0 && segment.extent.start < start {
-                    let batches = history.reader.get(&part, LOOK_UP).await?;
+                    let batches = history.reader.get(&part, history.look_up()).await?;
                     self.latest_in_batches(&batches, start, max_inflated_bytes).await?
                 } else {
                     block.max_timestamp

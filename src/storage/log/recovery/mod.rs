@@ -119,10 +119,7 @@ impl Log {
         let checkpoint = stored.unwrap_or_else(|| {
             tracing::warn!("{} has no valid checkpoint, so the whole log is read", dir.display());
             let bases = |segment: Option<&Rc<Segment>>| segment.map_or(Offset(0), |segment| segment.base);
-            Checkpoint {
-                gaps_end: bases(segments.last()),
-                ..Checkpoint::starting_at(bases(segments.first()))
-            }
+            Checkpoint { gaps_end: bases(segments.last()), ..Checkpoint::rebuilt_at(bases(segments.first())) }
         });
         let has_start = segments.first().is_some_and(|first| first.base <= checkpoint.start);
         let point = checkpoint.recovery_point.base;
@@ -179,6 +176,8 @@ impl Log {
             wal_link: OnceCell::new(),
             key: OnceCell::new(),
             read_ahead_done: Signal::default(),
+            first_kept_extent: Cell::default(),
+            deletions: Default::default(),
         })
     }
 

@@ -2,8 +2,12 @@
 //!
 //! A log *has history* while some of its records are in the bucket alone.
 
+mod deletion_gate;
 mod retention;
 pub mod seed;
+
+pub(super) use deletion_gate::DeletionGate;
+pub use deletion_gate::DeletionHold;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -42,6 +46,16 @@ impl Log {
         self.start_offset() < self.local_start_offset()
     }
 
+    /// Unlike [`Self::has_history`], this is false while the log's start is unknown.
+    pub fn has_evicted(&self) -> bool {
+        self.state.borrow().checkpoint.has_history()
+    }
+
+    /// Whether any replica may have history.
+    pub fn may_have_history(&self) -> bool {
+        self.has_history() || self.manager.bucket.get().is_some()
+    }
+
     /// What the bucket has of this log, by the last manifest that this shard knows.
     pub fn remote(&self) -> Option<Arc<RemoteLog>> {
         self.manager.bucket.get()?.remote_log(*self.key.get()?)
@@ -62,21 +76,11 @@ impl Log {
 
     /// Brings the log's two starts in line with the manifest.
     pub async fn follow_manifest(&self) -> Result<(), LogError> {
-        let Some(remote) = self.remote() else { return Ok(()) };
-        // A checkpoint that was lost or rebuilt knows nothing of the history.
-        let lacks_history = || {
-            self.state.borrow().checkpoint.history_start.is_none()
-                && remote.start < self.local_start_offset()
-                && self.local_start_offset() <= remote.history.end()
-        };
-        if lacks_history() {
-            let _maintenance_lock = self.maintenance_lock.acquire(1).await;
-            self.health()?;
-            let history_start = lacks_history().then_some(remote.start);
-            let updated =
-                self.update_checkpoint(|it| it.history_start = it.history_start.or(history_start)).await;
-            updated.map_err(|error| self.offline_if_fatal(error))?;
+        let has_manifest = self.manager.bucket.get().is_some_and(|reader| reader.manifest.borrow().is_some());
+        if has_manifest && self.state.borrow().checkpoint.is_history_unknown {
+            self.find_history_start().await?;
         }
+        let Some(remote) = self.remote() else { return Ok(()) };
         if self.start_offset() < remote.start && remote.start <= self.high_watermark() {
             self.delete_records(remote.start).await?;
         }
@@ -86,6 +90,19 @@ impl Log {
             self.evict_before(remote.overrides_before).await?;
         }
         Ok(())
+    }
+
+    async fn find_history_start(&self) -> Result<(), LogError> {
+        let _maintenance_lock = self.maintenance_lock.acquire(1).await;
+        self.health()?;
+        let local_start = self.local_start_offset();
+        let remote = self.remote().filter(|it| it.start < local_start && local_start <= it.history.end());
+        let found = self.update_checkpoint(|it| {
+            if std::mem::take(&mut it.is_history_unknown) {
+                it.history_start = remote.as_ref().map(|remote| remote.start);
+            }
+        });
+        found.await.map_err(|error| self.offline_if_fatal(error))
     }
 
     /// The bucket must never have a record that a power cut can take from the log.

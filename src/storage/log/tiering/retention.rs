@@ -1,15 +1,11 @@
 //! Retention of a tiered log: the history expires by the topic's retention, and segments are *evicted* from the disk
 //! once the bucket has them.
 
-use std::time::Duration;
-
 use crate::config::RemoteStorage;
 use crate::protocol::types::Offset;
-use crate::storage::bucket::{Extent, ReadRole};
+use crate::storage::bucket::Extent;
 use crate::storage::log::maintenance::retention::{RetentionLimits, ignore_out_of_space};
 use crate::storage::log::{Log, LogError, RetentionHold};
-
-const PAGE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A sealed segment that the bucket has.
 pub struct EvictableSegment {
@@ -34,10 +30,12 @@ impl Log {
         let expired = history.0.iter().take_while(|entry| !is_kept(&entry.extent));
         let (first, mut start) =
             (self.start_offset(), expired.last().map_or(Offset(0), |entry| entry.extent.end));
-        let patience = if view.reader.is_stalled(PAGE_TIMEOUT / 2) { Duration::ZERO } else { PAGE_TIMEOUT };
+        let is_unchanged = self.first_kept_extent.get().is_some_and(|it| it.end > first && is_kept(&it));
         if (limits.ms.is_some() || limits.bytes.is_some())
-            && let Ok(kept) = view.find(start.max(first), is_kept, ReadRole::Needed(patience)).await
+            && !is_unchanged
+            && let Ok(kept) = view.find(start.max(first), is_kept, view.look_up()).await
         {
+            self.first_kept_extent.set(kept.as_ref().map(|segment| segment.extent));
             start = kept.map_or(history.end(), |segment| segment.extent.start);
         }
         let start = start.min(self.local_start_offset());
@@ -109,10 +107,12 @@ impl Log {
 
     /// The bucket must have the records before `end`.
     pub async fn evict_before(&self, end: Offset) -> Result<(), LogError> {
-        if end <= self.local_start_offset() {
+        // A full disk may have kept an evicted segment from being sealed and removed.
+        if end <= self.local_start_offset() && self.state.borrow().segment_list_index(end) == 0 {
             return Ok(());
         }
         let _maintenance_lock = self.maintenance_lock.acquire(1).await;
+        let end = end.max(self.local_start_offset());
         self.check_range(end, self.local_start_offset())?;
         let evicted = async {
             self.sync_previous_run().await?;

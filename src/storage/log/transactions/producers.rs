@@ -27,6 +27,11 @@ impl Log {
         self.state.borrow().producers.describe(id)
     }
 
+    pub fn oldest_open_transaction(&self) -> Option<ProducerDescription> {
+        let (_, id) = self.state.borrow().producers.open_transactions().next()?;
+        self.producer(id)
+    }
+
     /// The producer's epoch, and the coordinator epoch of its last marker or -1.
     pub fn producer_epochs(&self, id: ProducerId) -> Option<(i16, i32)> {
         self.producer(id).map(|known| (known.epoch, known.coordinator_epoch))

@@ -14,7 +14,8 @@ use crate::tools::cli::offline::{lock_data_dir, run_on_io_thread};
 use crate::tools::cli::output::{CommandError, print, print_stderr};
 
 const CAVEAT: &str = "The list is by this node's own metadata. If it was cut off before the other nodes were lost, \
-any partition may lack its last records. So may one that another node led and that was written with acks=1.";
+any partition may lack its last records. So may one that another node led and that was written with acks=1. \
+Offsets therefore jump ahead in every partition that had another replica, and none is used twice.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,12 +75,20 @@ pub fn run(Args { data_dir, yes }: Args, json: bool) -> Result<bool, CommandErro
     }
     let is_confirmed = yes || !json && confirm()?;
     let former_cluster_id = image.cluster_id().map(str::to_owned);
-    let lineage = Lineage { former_cluster_id: former_cluster_id.clone(), ..image.lineage().clone() };
+    let lineage = Lineage {
+        former_cluster_id: former_cluster_id.clone(),
+        inherits_bucket: true,
+        ..image.lineage().clone()
+    };
+    let peer = image.broker(node).and_then(|broker| broker.peer.clone());
     let recover = async move |disk: OfflineDisk| {
         let cluster_id = quorum::new_cluster_id(&disk.io);
         let succession = Succession { cluster_id: cluster_id.clone(), node, lineage, generation: 1 };
-        let image = image.successor(succession, |state| lack_of(state, node).is_some());
+        // Even a copy that was in sync by this node's metadata may have been left behind since.
+        let image = image.successor(succession, |state| state.replicas != [node]);
         quorum::found_cluster(&disk.io, &data_dir, node, image).await?;
+        disk.io.remove(&data_dir.join(shard::SUPERSEDED_FILE)).await?;
+        disk.io.sync_dir(&data_dir).await?;
         Ok(cluster_id)
     };
     let cluster_id = is_confirmed.then(|| run_on_io_thread(lock.thread_options(), recover)).transpose()?;
@@ -91,7 +100,14 @@ pub fn run(Args { data_dir, yes }: Args, json: bool) -> Result<bool, CommandErro
             "may_lack_records": at_risk,
         })
         .to_string(),
-        Some(id) => format!("node {node} is now cluster {id}, alone. Start it without --voters"),
+        Some(id) => {
+            let listen =
+                peer.map(|it| format!(", and with --peer-listen {it}, so that it can stop the lost nodes"));
+            format!(
+                "node {node} is now cluster {id}, alone. Start it without --voters{}",
+                listen.unwrap_or_default()
+            )
+        }
         None => "nothing has changed".to_owned(),
     })?;
     Ok(is_confirmed)
