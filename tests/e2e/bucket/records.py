@@ -20,6 +20,11 @@ def fetch(client, topic, offset, **fields):
     return client.fetch(topic, offset, max_wait_ms=PRESENT_WAIT_MS, **fields)
 
 
+def remaining(client, topic):
+    """The values of a log whose offsets may have gaps."""
+    return [record.value for record in client.read_remaining(topic)]
+
+
 def fill(client, topic, count, partition=0, time=None):
     """Appends records whose values follow from their offsets. Returns the end offset."""
     start = client.end_offset(topic, partition)

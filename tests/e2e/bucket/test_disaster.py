@@ -9,8 +9,8 @@ from contextlib import ExitStack
 import confluent_kafka
 import pytest
 
-from bucket.records import fill, value, values
-from harness import TIMEOUT_SECONDS, teller, until
+from bucket.records import fill, remaining, value, values
+from harness import TIMEOUT_SECONDS, teller, transactions, until
 from harness.bucket import EVICTING, PROMPT_POINTS, await_eviction, backup, bucket_status, local_start
 from harness.client import BROKER, SET
 from harness.errors import Error
@@ -18,7 +18,14 @@ from harness.formats import paths_in, run
 from harness.groups import OFFSETS, PROMPT_GROUPS, Group, coordinator
 from harness.records import batch
 from harness.security import new_user
-from harness.transactions import PROMPT_TRANSACTIONS, read_committed, stable_offset
+from harness.transactions import (
+    PROMPT_TRANSACTIONS,
+    TRANSACTION_STATE,
+    Producer,
+    committed_values,
+    read_committed,
+    stable_offset,
+)
 from transactions.test_transaction_cluster import SPREAD, Bank
 
 PARTITIONS = range(len(SPREAD))
@@ -115,17 +122,17 @@ def test_the_survivor_of_a_lost_majority_becomes_a_cluster_and_keeps_the_lost_no
     trio = cluster.form(settings=PROMPT_GROUPS)
     survivor, *lost = trio.nodes.values()
     whole = trio.topic([2, 3, 1], configs={"retention.ms": 123_456_789, "min.insync.replicas": 2})
-    behind, absent = trio.topic([2, 1]), trio.topic([2, 3])
-    for topic in (whole, behind, absent):
+    followed, absent = trio.topic([2, 1]), trio.topic([2, 3])
+    for topic in (whole, followed, absent):
         trio.append(topic, [b"first"])
     client = survivor.client()
     user, _ = new_user(client)
     assert client.edit_configs("", [(SET, "num.partitions", "7")], BROKER).error_code == Error.NONE
     assert Group(coordinator(trio, "readers").client(), "readers").commit(whole, 1) == Error.NONE
     trio.await_in_sync(OFFSETS)
-    # The survivor is throttled out of this one's ISR for good: it is a new replica, and hardly copies.
+    # The survivor is a new replica of this one, and too throttled to catch up.
     late = trio.topic([2])
-    trio.append(late, values(20))
+    trio.append(late, [value(number, 500_000) for number in range(8)])
     rate = (SET, "follower.replication.throttled.rate", "1")
     assert client.edit_configs("", [rate], BROKER).error_code == Error.NONE
     assert client.reassign(late, [2, 1]).error_code == Error.NONE
@@ -157,11 +164,12 @@ def test_the_survivor_of_a_lost_majority_becomes_a_cluster_and_keeps_the_lost_no
     cluster_id = client.call("Metadata").cluster_id
     assert cluster_id != former_id
     assert cluster_id in agreed.stdout
-    for topic in (whole, behind, absent, late):
+    assert f"--peer-listen {survivor.peer}" in agreed.stdout
+    for topic in (whole, followed, absent, late):
         client.await_leader(topic, 0)
         # No offset that the lost nodes gave out is given again.
-        assert client.append(topic, batch([b"second"])) >= (20 if topic == late else 1)
-    assert client.read_values(whole) == client.read_values(behind) == [b"first", b"second"]
+        assert client.append(topic, batch([b"second"])) >= (8 if topic == late else 1)
+    assert remaining(client, whole) == remaining(client, followed) == [b"first", b"second"]
     assert client.own_configs(whole)["retention.ms"] == "123456789"
     assert client.describe_configs("", ["num.partitions"], BROKER).configs[0].value == "7"
     assert [it.user for it in client.call("DescribeUserScramCredentials", {"users": None}).results] == [user]
@@ -173,11 +181,14 @@ def test_the_survivor_of_a_lost_majority_becomes_a_cluster_and_keeps_the_lost_no
     for node in lost:
         assert node._reap() == 1
         assert cluster_id in node.log
+    survivor.stop()
+    assert (lost[1].start_and_fail(), cluster_id in lost[1].log) == (2, True)
+    client = survivor.start().client()
     shutil.rmtree(lost[0].data_dir)
     lost[0].voters = [survivor]
     lost[0].start()
     trio.await_nodes(live=[1, 2], voters=[1])
-    assert client.read_values(whole) == [b"first", b"second"]
+    assert remaining(client, whole) == [b"first", b"second"]
 
 
 def test_a_recovered_cluster_takes_its_bucket_over_and_serves_the_history_of_which_it_had_no_copy(
@@ -198,7 +209,7 @@ def test_a_recovered_cluster_takes_its_bucket_over_and_serves_the_history_of_whi
 
     client = start_alone(survivor)
     backup(survivor)
-    fill(client, shared, 50)
+    later = values(fill(client, shared, 50) - 50, client.end_offset(shared))
     next_offset = client.append(absent, batch([b"after the gap"]))
     assert next_offset >= 100
     backup(survivor)
@@ -207,10 +218,29 @@ def test_a_recovered_cluster_takes_its_bucket_over_and_serves_the_history_of_whi
         client = broker.client()
         for topic in (shared, absent):
             client.await_leader(topic, 0)
-        assert client.read_values(shared) == values(150)
+        assert remaining(client, shared) == values(100) + later
         *history, last = client.read_remaining(absent)
         assert [(it.offset, it.value) for it in history[:80]] == [(at, value(at)) for at in range(80)]
         assert (last.offset, last.value) == (next_offset, b"after the gap")
+
+
+def test_a_transaction_whose_end_the_survivor_missed_does_not_hold_up_its_readers(cluster):
+    trio = cluster.form(settings=PROMPT_TRANSACTIONS)
+    host = transactions.coordinator(trio, "missed")
+    survivor = trio.others(host)[0]
+    topic = trio.topic([host, *trio.others(host)])
+    trio.await_in_sync(TRANSACTION_STATE)
+    producer = Producer(host.client(), "missed").start().send(topic, [b"first half"])
+    survivor.stop()
+    producer.send(topic, [b"second half"]).finish(commit=True)
+    destroy(*trio.running())
+    assert recover(survivor, "--yes").returncode == 0
+
+    client = start_alone(survivor)
+    client.await_leader(topic, 0)
+    offset = client.append(topic, batch([b"later"]))
+    until(lambda: stable_offset(client, topic) > offset, "the transaction to be aborted")
+    assert committed_values(survivor.address, topic) == [b"later"]
 
 
 @pytest.mark.parametrize("exists", [True, False])

@@ -1,16 +1,19 @@
 """A bucket that is slow, failing or misconfigured never stops local writes or reads."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from bucket.records import fill, values
+from bucket.records import fill, remaining, value, values
 from harness import until
 from harness.admin import Admin
+from harness.broker import PROMPT_MAINTENANCE
 from harness.bucket import (
     EVICTING,
     PROMPT_POINTS,
     SECRET_KEY,
+    SEGMENT_BYTES,
     S3Bucket,
     await_eviction,
     backup,
@@ -22,7 +25,8 @@ from harness.client import FOR_EVER_MS, fetch_request, fetched
 from harness.errors import Error
 from harness.gateway import DROP, LOSE_RESPONSE, REFUSE, STALL
 from harness.groups import Group
-from harness.records import batches
+from harness.records import Record, batch, batches
+from harness.share import ACCEPT, PROMPT_SHARES, RELEASE, Queue, tries
 from harness.transactions import PROMPT_TRANSACTIONS, Producer, committed_values
 
 WRONG_KEY = "a-wrong-secret-key"
@@ -71,11 +75,13 @@ def test_local_work_goes_on_during_an_outage_whose_lag_shows_and_is_made_up(gate
 
 
 def test_a_broker_starts_and_stops_while_its_bucket_stalls(gateway, brokers, bucket):
-    broker = brokers(**bucket.options(PROMPT_POINTS)).start()
+    broker = brokers(**bucket.options(PROMPT_POINTS | PROMPT_MAINTENANCE)).start()
     client = broker.client()
-    topic = client.topic(configs=EVICTING)
-    fill(client, topic, 50)
-    await_eviction(client, topic, 30)
+    topic, bounded = (client.topic(configs=EVICTING | {"retention.bytes": it}) for it in (-1, 60_000))
+    for each in (topic, bounded):
+        fill(client, each, 50)
+    for each in (topic, bounded):
+        await_eviction(client, each, 30)
     gateway.fail(STALL)
     fill(client, topic, 50)
     until(lambda: gateway.failed, "a request to the bucket")
@@ -84,6 +90,9 @@ def test_a_broker_starts_and_stops_while_its_bucket_stalls(gateway, brokers, buc
     fill(client, topic, 50)
     assert client.start_offset(topic) == 0
     assert batches(client.fetch(topic, 50).records)[0].base == 50
+    client.await_leader(bounded, 0)
+    fill(client, bounded, 100)
+    until(lambda: client.start_offset(bounded) >= 70, "retention")
     waiting = broker.client()
     waiting.send("Fetch", fetch_request(topic, [(0, 0)], max_wait_ms=FOR_EVER_MS))
     # The first run's writes now arrive late.
@@ -91,6 +100,45 @@ def test_a_broker_starts_and_stops_while_its_bucket_stalls(gateway, brokers, buc
     assert batches(fetched(waiting.receive())[0].records)[0].base == 0
     backup(broker)
     assert client.read_values(topic) == values(150)
+    assert remaining(client, bounded)[-50:] == values(100, 150)
+
+
+def test_a_share_group_gets_local_records_while_a_released_one_waits_for_the_bucket(gateway, brokers, bucket):
+    broker = brokers(**bucket.options(PROMPT_POINTS | PROMPT_SHARES)).start()
+    queue = Queue(broker.client, topic_configs={"segment.bytes": SEGMENT_BYTES})
+    fill(queue.client, queue.topic, 40)
+    worker = queue.worker()
+    worker.take(40)
+    worker.settle(dict.fromkeys(range(1, 40), ACCEPT))
+    queue.client.configure(queue.topic, EVICTING)
+    await_eviction(queue.client, queue.topic, 20)
+    gateway.fail(STALL)
+    worker.settle({0: RELEASE})
+    queue.put(1)
+    assert tries(worker.take(1)) == [(40, 1)]
+    gateway.mend()
+    assert [(job.offset, job.value) for job in worker.take(1)] == [(0, value(0))]
+
+
+def test_delete_records_right_after_a_cut_takes_nothing_from_its_restore_point(gateway, brokers, bucket):
+    broker = brokers(**bucket.options()).start()
+    client = broker.client()
+    backup(broker)
+    # A compacted log is uploaded only after a cut. This one takes more objects than are sent at once.
+    topic = client.topic(configs={"segment.bytes": SEGMENT_BYTES, "cleanup.policy": "compact,delete"})
+    for number in range(20):
+        client.append(topic, batch([Record(value(number, 15_000), b"%d" % number)]))
+    gateway.fail(STALL, only=lambda method, path: method == "PUT")
+    with ThreadPoolExecutor() as pool:
+        point = pool.submit(backup, broker)
+        until(lambda: gateway.failed, "the uploads to begin")
+        deletion = pool.submit(client.delete_records, topic, 20)
+        wait([deletion], timeout=0.3)
+        gateway.mend()
+    assert deletion.result().low_watermark == 20
+    client = bucket.restore(brokers(), "--drill", "--at", point.result()).start().client()
+    client.await_leader(topic, 0)
+    assert client.read_values(topic) == [value(number, 15_000) for number in range(20)]
 
 
 def test_writes_whose_responses_are_lost_are_neither_repeated_nor_taken_for_another_clusters(

@@ -17,13 +17,14 @@ from harness.bucket import (
     backup,
     local_start,
 )
-from harness.client import LATEST_TIERED, MAX_TIMESTAMP
+from harness.client import LATEST_TIERED, MAX_TIMESTAMP, MIB
 from harness.errors import Error
 from harness.records import CODECS, Record, batch, batches, flip_a_bit
 from harness.share import ACCEPT, PROMPT_SHARES, ShareGroup, Worker
 from harness.transactions import PROMPT_TRANSACTIONS, Producer, committed_values
 
 SETTINGS = PROMPT_POINTS | PROMPT_TRANSACTIONS | PROMPT_SHARES
+TOPICS = ["plain", "mixed", "timed", "spanned"]
 COUNT = 300
 FIRST_TIME = now_ms() - 3_600_000
 
@@ -31,14 +32,14 @@ FIRST_TIME = now_ms() - 3_600_000
 def write_history(bucket, first, broker):
     """`plain` is written in two leader epochs. `mixed` has transactions that span several segments."""
     client = first.start().client()
-    for name in ("plain", "mixed", "timed"):
+    for name in TOPICS:
         client.topic(name=name, configs=EVICTING)
     fill(client, "plain", 100)
     backup(first)
     first.kill()
     # A sole replica gets a new epoch by a restore.
     client = bucket.restore(broker).start().client()
-    for name in ("plain", "mixed", "timed"):
+    for name in TOPICS:
         client.await_leader(name, 0)
     fill(client, "plain", COUNT - 100)
     for at in range(0, COUNT, 5):
@@ -52,7 +53,11 @@ def write_history(bucket, first, broker):
         kept += values(number, number + 3) if number % 3 else []
         if number % 12 == 11:
             long.finish(commit=False)
-    for name, end in [("plain", COUNT - 20), ("timed", COUNT - 40), ("mixed", 170)]:
+    long.send("spanned", [b"aborted"])
+    fill(client, "spanned", 60)
+    long.send("spanned", [b"aborted"]).finish(commit=False)
+    fill(client, "spanned", 40)
+    for name, end in [("spanned", 70), ("plain", COUNT - 20), ("timed", COUNT - 40), ("mixed", 170)]:
         await_eviction(client, name, end)
     return kept
 
@@ -78,7 +83,7 @@ def served(request, history, binary, tmp_path_factory):
         else:
             broker = history.owner
         client = broker.restart("kill", shards=1) if request.param == "restarted" else broker.client()
-        for name in ("plain", "mixed", "timed"):
+        for name in TOPICS:
             client.await_leader(name, 0)
         yield broker
 
@@ -106,6 +111,18 @@ def test_read_committed_leaves_out_aborted_transactions_wherever_it_starts(serve
     response = fetch(client, "mixed", offset, isolation_level=1, partition_max_bytes=1)
     aborted = [(it.producer_id, it.first_offset) for it in response.aborted_transactions]
     assert (batches(response.records)[0].producer_id, 0) in aborted
+
+
+def test_an_aborted_transaction_is_listed_after_segments_in_which_it_has_no_record(served):
+    client = served.client()
+    for start in range(0, 62, 4):
+        for limit in (20_000, 40_000, MIB):
+            offset = start
+            while offset <= 61:
+                response = fetch(client, "spanned", offset, isolation_level=1, partition_max_bytes=limit)
+                got, aborted = batches(response.records), response.aborted_transactions or []
+                assert {it.producer_id for it in got} - {-1} <= {it.producer_id for it in aborted}
+                offset = got[-1].last + 1
 
 
 def test_a_time_is_found_in_either_tier(served):

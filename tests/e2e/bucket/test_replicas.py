@@ -11,7 +11,7 @@ from harness.transactions import PROMPT_TRANSACTIONS, Producer, committed_values
 
 
 def first_stored(node, topic):
-    return int(node.segments(topic)[0].stem)
+    return min((int(path.stem) for path in node.segments(topic)), default=-1)
 
 
 def test_a_moved_replica_copies_only_the_local_part_and_then_leads_with_all_that_was_known(cluster, bucket):

@@ -218,7 +218,9 @@ def test_a_second_cluster_and_a_copy_of_the_first_may_not_write_to_its_prefix(br
     owner.stop()
     shutil.copytree(owner.data_dir, copy.data_dir)
     backup(owner.start())
-    cluster_id, before = owner.client().call("Metadata").cluster_id, bucket.contents()
+    cluster_id = owner.client().call("Metadata").cluster_id
+    owner.stop()
+    before = bucket.contents()
     for broker, words in [(stranger, f'belongs to cluster "{cluster_id}"'), (copy, "another copy")]:
         client = broker.start().client()
         topic = client.topic(configs=EVICTING)
@@ -226,7 +228,7 @@ def test_a_second_cluster_and_a_copy_of_the_first_may_not_write_to_its_prefix(br
         await_problem(broker, words)
         assert client.read_values(topic) == values(50)
     assert bucket.contents() == before
-    backup(owner)
+    backup(owner.start())
 
 
 def test_a_mistyped_url_does_not_split_the_history(binary, s3, brokers, bucket):

@@ -1,6 +1,6 @@
 """What leaves the disk, and what leaves the bucket."""
 
-from bucket.records import fill, values
+from bucket.records import fill, remaining, values
 from harness import now_ms, until
 from harness.broker import PROMPT_MAINTENANCE, Broker
 from harness.bucket import EVICTING, PROMPT_POINTS, SEGMENT_BYTES, await_eviction, backup, local_start
@@ -35,8 +35,6 @@ def test_retention_delete_records_and_the_deletion_of_a_topic_reach_the_bucket(b
     assert client.delete(deleted).error_code == Error.NONE
     until(lambda: client.start_offset(by_size) >= 100, "retention by size")
     until(lambda: client.start_offset(by_time) >= 80, "retention by time")
-    starts = {topic: client.start_offset(topic) for topic in (by_size, by_time, trimmed, kept)}
-    assert (starts[by_size] <= 125, starts[by_time] <= 100, starts[kept]) == (True, True, 0), starts
 
     def first_offset(topic):
         return int(bucket.segments(ids[topic])[0].rsplit("/", 1)[1][:20])
@@ -48,12 +46,15 @@ def test_retention_delete_records_and_the_deletion_of_a_topic_reach_the_bucket(b
     assert bucket.read("topics/notes.log") == b"an operator's own"
     backup(broker)
     broker.kill()
-    for heir in (broker, bucket.restore(brokers(), "--drill")):
+    # Retention removes whole objects.
+    starts = {by_size: range(100, 126), by_time: range(80, 101), trimmed: [102], kept: [0]}
+    for heir in (bucket.restore(brokers(), "--drill"), broker):
         client = heir.start().client()
-        for topic, start in starts.items():
+        for topic, allowed in starts.items():
             client.await_leader(topic, 0)
-            assert [it.value for it in client.read_remaining(topic)] == values(start, 200)
-        heir.stop()
+            found = remaining(client, topic)
+            assert 200 - len(found) in allowed
+            assert found == values(200 - len(found), 200)
 
 
 def test_local_retention_by_time_and_a_bucket_that_is_added_later(brokers, bucket):
@@ -74,10 +75,15 @@ def test_local_retention_by_time_and_a_bucket_that_is_added_later(brokers, bucke
     # Its history stays readable when a topic stops using the bucket.
     client.configure(aging, {"remote.log.copy.disable": "true", "local.retention.ms": -2})
     fill(client, aging, 50)
+    assert client.delete_records(aging, 12).error_code == Error.NONE
+    # This takes a round of the task that follows the bucket's manifests.
+    client.configure(staying, EVICTING)
+    await_eviction(client, staying, 80)
+    assert client.start_offset(aging) == 12
     backup(broker)
     client = broker.restart("kill")
     client.await_leader(aging, 0)
-    assert client.read_values(aging) == values(150)
+    assert remaining(client, aging) == values(12, 150)
 
 
 def test_a_short_disk_gives_up_only_what_the_bucket_has(binary, gateway, bucket, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import tarfile
 
 from harness import TIMEOUT_SECONDS, until
 from harness.client import BROKER
@@ -12,7 +13,7 @@ from harness.paths import FIXTURES
 from harness.records import batches
 from harness.security import ACLS_ON, acl_filter, listening
 from harness.share import ShareGroup
-from harness.transactions import Producer, stable_offset
+from harness.transactions import Producer, read_committed, stable_offset
 
 METADATA = "ringlane-metadata"
 HOUR_MS = 3_600_000
@@ -25,11 +26,23 @@ TIMELESS = {
     "transaction.remove.expired.transaction.cleanup.interval.ms": HOUR_MS,
 }
 SETTINGS = TIMELESS | ACLS_ON | listening("SASL_PLAINTEXT")
+BUCKET_SETTINGS = TIMELESS | {"restore.point.retention.ms": 100 * 365 * 24 * HOUR_MS}
+BUCKET_ARCHIVES = [path.name.removesuffix(".tar.xz") for path in FIXTURES.glob("bucket-*.tar.xz")]
 DYNAMIC_SOURCES = {2, 3}
 
 
 def manifest(name):
     return json.loads((FIXTURES / f"{name}.json").read_text())
+
+
+def extract(name, root, prefixes=""):
+    """Unpacks the paths of a fixture that start with one of `prefixes`, and returns its manifest."""
+    notes = manifest(name)
+    with tarfile.open(FIXTURES / f"{name}.tar.xz") as tar:
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)
+        assert sorted(it.name + "/" * it.isdir() for it in tar) == notes["files"]
+        tar.extractall(root, [it for it in tar if it.name.startswith(prefixes)])
+    return notes
 
 
 def paths_in(root):
@@ -58,6 +71,29 @@ def survey(broker, credentials):
         "groups": _groups(client),
         "transactions": _transactions(client),
     }
+
+
+def survey_of_tiers(broker):
+    """Like `survey`, but only what a restore keeps, and what depends on no cache of the bucket."""
+    client = broker.client()
+    topics = [topic for topic in client.call("Metadata", {"topics": None}).topics if not topic.is_internal]
+    found = {"users": _users(client), "groups": _groups(client)}
+    for topic in topics:
+        name, count = topic.name, len(topic.partitions)
+        client.await_leaders(name, count)
+        found[name] = {"id": str(topic.topic_id), "settings": client.own_configs(name)}
+        for index in range(count):
+            records = client.read_remaining(name, index)
+            by_time = [client.offset_at(name, it.time, index) for it in records[::10]]
+            found[name][f"partition {index}"] = {
+                "offsets": f"start {client.start_offset(name, index)}, end {client.end_offset(name, index)}",
+                "records": [
+                    f"{it.offset} at {it.time}: {it.key} = {it.value.rstrip(b'.')}" for it in records
+                ],
+                "offsets_by_time": " ".join(f"{it.offset} in epoch {it.leader_epoch}" for it in by_time),
+            }
+    committed = read_committed(broker.address, "transactions")
+    return found | {"committed": " ".join(str(it.offset()) for it in committed)}
 
 
 def _dynamic_settings(client, name):

@@ -3,7 +3,6 @@
 import re
 import shutil
 import struct
-import tarfile
 from types import SimpleNamespace
 
 import crc32c
@@ -14,7 +13,7 @@ from harness.client import GROUP
 from harness.cluster import QUORUM
 from harness.commands import Commands
 from harness.errors import Error
-from harness.formats import METADATA, SETTINGS, manifest, paths_in, run, survey
+from harness.formats import BUCKET_ARCHIVES, METADATA, SETTINGS, extract, manifest, paths_in, run, survey
 from harness.groups import OFFSETS, ConsumerMember, Group, Member, partition_for
 from harness.manual import rows, spans
 from harness.paths import FIXTURES, REPOSITORY
@@ -37,11 +36,8 @@ def unpack(brokers):
 
     def broker_on(which, number=NEWEST):
         broker = brokers(settings=dict(SETTINGS))
-        broker.root, broker.notes = broker.directory / "fixture", manifest(f"format-{number}")
-        with tarfile.open(ARCHIVES[number]) as tar:
-            tar.extraction_filter = getattr(tarfile, "data_filter", None)
-            assert sorted(it.name + "/" * it.isdir() for it in tar) == broker.notes["files"]
-            tar.extractall(broker.root, [it for it in tar if it.name.startswith((which, "offsets"))])
+        broker.root = broker.directory / "fixture"
+        broker.notes = extract(f"format-{number}", broker.root, (which, "offsets"))
         broker.data_dir = broker.root / which
         return broker
 
@@ -184,10 +180,10 @@ def pattern_of(name):
 
 
 def test_the_fixtures_hold_every_kind_of_file_that_the_manual_lists_and_no_other():
-    data, partition = "(killed|stopped|young)/", "(killed|stopped|young)/[^/]+/"
+    data = "(killed|stopped|young|owner|unfinished|lost)/"
     places = {
         "In a data directory": data,
-        "In a partition's directory": partition,
+        "In a partition's directory": data + "[^/]+/",
         "In an offset directory": "offsets/",
     }
     kinds = [
@@ -196,7 +192,8 @@ def test_the_fixtures_hold_every_kind_of_file_that_the_manual_lists_and_no_other
         for row in rows(PAGE, title)
         for name in spans(row[title])
     ]
-    paths = [path for number in ARCHIVES for path in manifest(f"format-{number}")["files"]]
+    names = [*(f"format-{number}" for number in ARCHIVES), *BUCKET_ARCHIVES]
+    paths = [path for name in names for path in manifest(name)["files"] if not path.startswith("bucket/")]
     assert [kind.pattern for kind in kinds if not any(map(kind.fullmatch, paths))] == []
     listed = [path for path in paths if path.strip("/").count("/") and "ringlane-import/" not in path]
     assert [path for path in listed if not any(kind.fullmatch(path) for kind in kinds)] == []
@@ -218,12 +215,14 @@ def variants(path, enum):
     }
 
 
-def test_the_newest_fixture_holds_every_kind_of_record_that_the_manual_lists(unpack):
+def test_the_newest_fixture_holds_every_kind_of_record_that_the_manual_lists(unpack, tmp_path):
     def listed(title):
         return {name for row in rows(PAGE, title) for name in spans(row[title])}
 
     broker = unpack("stopped")
     records = records_in(broker, METADATA) + records_in(unpack("young"), METADATA)
+    extract(max(BUCKET_ARCHIVES), tmp_path, "owner")
+    records += records_in(SimpleNamespace(data_dir=tmp_path / "owner"), METADATA)
     assert {record.key.decode() for record in records} == listed("Key")
     entries = b"".join(record.value for record in records if record.key == b"entry").decode("latin-1")
     commands = set(re.findall(r'"command":{"(\w+)"', entries))
