@@ -144,9 +144,11 @@ impl Archiver {
                 && let Ok(draft) = self.draft(key, &partition)
                 && let CutState::Open(logs) = &mut *cut.state.borrow_mut()
             {
-                let hold = (log.config().remote_storage == RemoteStorage::Copied)
-                    .then(|| log.hold_compaction_at(end));
                 let (stable, deletion_hold) = (log.last_stable_offset(), log.hold_deletions());
+                // A restore aborts what is open now, so such a record must not replace an earlier one.
+                let hold = (log.config().remote_storage == RemoteStorage::Copied)
+                    .then(|| log.hold_compaction_at(stable));
+
                 logs.push(LogCut { draft, stable, end, _compaction_hold: hold, deletion_hold });
                 covered.push(key);
             }

@@ -59,7 +59,7 @@ impl SimCluster {
 
     /// Restores one node from a copy of this cluster's bucket, in a simulation of its own.
     pub fn restored(&self, objects: &Objects, options: RestoreOptions) -> (Self, RestoreReport) {
-        let sim = Sim::new(self.clients.io.random() as u64);
+        let sim = Sim::new(self.sim.seed);
         sim.bucket.objects.replace(objects.clone());
         let (node, client_host) = (sim.node(Disk::default()), sim.node(Disk::default()));
         node.jump_clock(self.sim.elapsed().as_millis() as i64);

@@ -43,7 +43,7 @@ pub fn seeds(count: u64) -> Range<u64> {
 }
 
 pub struct Sim {
-    seed: u64,
+    pub seed: u64,
     world: Rc<World>,
     network: Rc<Network>,
     pub bucket: Rc<SimBucket>,
