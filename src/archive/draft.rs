@@ -257,6 +257,14 @@ impl Archiver {
         } else if remote.tail_offsets.is_empty() || log.agrees_with(&remote, remote.tail_offsets.end) {
             return Ok(());
         }
+        if let Some(point) = self.manifest().and_then(|it| it.last_point).filter(|_| remote.end() > end) {
+            tracing::warn!(
+                "{} lacks records before offset {} that the bucket has. `ringlane restore --drill --at {}` shows them",
+                log.dir().display(),
+                remote.end(),
+                super::timestamp(point.time_ms)
+            );
+        }
         draft.edit(None, |remote| remote.restart_tail(Offset(0)));
         Ok(())
     }

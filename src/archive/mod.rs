@@ -27,7 +27,7 @@ use std::time::Duration;
 #[cfg(any(test, fuzzing))]
 pub use messages::fuzz;
 pub use messages::{BucketStatus, NodeBucketStats, STATUS_TAG};
-pub use restore::{RESTORED_BUCKET_FILE, RestoreOptions, RestoreReport, restore};
+pub use restore::{RESTORED_BUCKET_FILE, RestoreOptions, RestoreReport, restore, timestamp};
 
 use crate::coordinator::Coordinators;
 use crate::protocol::types::{Offset, PartitionKey};

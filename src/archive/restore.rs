@@ -48,8 +48,8 @@ pub enum RestoreError {
     NotEmpty(PathBuf),
     #[error("the bucket has no restore point. Check the URL and its prefix")]
     NoPoint,
-    #[error("no restore point is that old; the oldest is from {0}")]
-    TooEarly(jiff::Timestamp),
+    #[error("no restore point is that old: --at is {asked}, and the oldest is from {oldest}")]
+    TooEarly { asked: jiff::Timestamp, oldest: jiff::Timestamp },
     #[error("the restore point's metadata cannot be read: {0}")]
     Image(String),
     #[error(
@@ -96,6 +96,8 @@ pub async fn restore(
 ) -> Result<RestoreReport, RestoreError> {
     let (io, dir, node) = (&bucket.io, &config.data_dir, config.node_id.unwrap_or(quorum::DEFAULT_NODE_ID));
     let leftovers = leftovers(bucket, dir).await?;
+    io.write_file(&dir.join(UNFINISHED_RESTORE_FILE), Bytes::new()).await?;
+    io.sync_dir(dir).await?;
     let last = Manifest::load_last(bucket).await?.ok_or(RestoreError::NoPoint)?;
     let point = choose_point(bucket, &last, options.at_ms).await?;
     let manifest = Manifest::load(bucket, point.sequence).await?;
@@ -117,8 +119,6 @@ pub async fn restore(
     };
     let image =
         old.successor(Succession { cluster_id: cluster_id.clone(), node, lineage, generation }, |_| false);
-    io.write_file(&dir.join(UNFINISHED_RESTORE_FILE), Bytes::new()).await?;
-    io.sync_dir(dir).await?;
     for name in leftovers {
         io.remove(&dir.join(name)).await?;
     }
@@ -158,6 +158,11 @@ pub async fn restore(
     Ok(report)
 }
 
+/// Exact to the millisecond, so that `--at` finds the restore point of that time.
+pub fn timestamp(time_ms: i64) -> jiff::Timestamp {
+    jiff::Timestamp::from_millisecond(time_ms).unwrap_or_default()
+}
+
 /// What an earlier restore that did not finish has left.
 async fn leftovers(bucket: &Bucket, dir: &Path) -> Result<Vec<String>, RestoreError> {
     let mut names = Vec::from_iter(bucket.io.list_dir(dir).await?.into_iter().map(|entry| entry.name));
@@ -174,9 +179,8 @@ async fn choose_point(bucket: &Bucket, last: &Manifest, at_ms: i64) -> Result<Re
         if let Some(point) =
             Manifest::load(bucket, sequence).await?.last_point.filter(|it| it.sequence == sequence)
         {
-            return Err(RestoreError::TooEarly(
-                jiff::Timestamp::from_millisecond(point.time_ms).unwrap_or_default(),
-            ));
+            let [asked, oldest] = [at_ms, point.time_ms].map(timestamp);
+            return Err(RestoreError::TooEarly { asked, oldest });
         }
     }
     Err(RestoreError::NoPoint)

@@ -31,7 +31,7 @@ pub fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
     let has_bucket = match planted_bug {
         Some(PlantedBug::CommitDuringCut | PlantedBug::SweepPastFloor) => true,
         Some(_) => false,
-        None => seed % 8 < 2 || std::env::var("ALLB").is_ok(),
+        None => seed % 8 < 2,
     };
     let mut cluster = SimCluster::start_random(seed, planted_bug, has_bucket);
     let clients = cluster.clients.clone();

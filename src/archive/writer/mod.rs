@@ -33,6 +33,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 const LOG_AFTER: Duration = Duration::from_secs(2);
 const LOG_EVERY: Duration = Duration::from_secs(60);
 const SLOW_BUCKET: Duration = Duration::from_secs(5);
+const CHANGED: &str = "another cluster or controller has written to the bucket, or it has been emptied";
 
 /// What the writer shares with those who ask for its status.
 #[derive(Default)]
@@ -200,7 +201,7 @@ impl Writer {
         let (mut pending, mut backoff) = (None, FIRST_RETRY_AFTER);
         let (mut failing_since, mut logged_at) = (None, None);
         loop {
-            let (woken, cuts_done) = (self.status.has_work.listen(), self.status.cuts_done.get());
+            let woken = self.status.has_work.listen();
             let (outcome, now) = (Box::pin(self.take_turn(&mut pending)).await, self.io().now());
             match outcome {
                 Err(problem) => {
@@ -215,9 +216,7 @@ impl Writer {
                     backoff = (2 * backoff).min(MAX_RETRY_AFTER).min(self.interval().max(TICK));
                 }
                 Ok(()) => {
-                    if self.status.cuts_done.get() > cuts_done
-                        || matches!(self.state.get(), BucketState::ReadOnly(_))
-                    {
+                    if pending.is_none() {
                         logged_at.take().inspect(|_| tracing::info!("restore points are taken again"));
                         (failing_since, backoff) = (None, FIRST_RETRY_AFTER);
                         self.status.problem.take();
@@ -276,7 +275,7 @@ impl Writer {
         image: Option<&Image>,
         complete: impl FnOnce(&mut Manifest),
     ) -> Result<(), String> {
-        let (last, current) = (self.manifest().ok_or("the bucket has changed")?, self.image());
+        let (last, current) = (self.manifest().ok_or(CHANGED)?, self.image());
         let (image, oldest_birth) = (image.unwrap_or(&current).clone(), report.oldest_birth);
         let mut next = Manifest {
             sequence: last.sequence + 1,
@@ -305,14 +304,14 @@ impl Writer {
         self.is_unsure.set(true);
         // A manifest in a bucket that has been emptied would name objects that are gone.
         if self.watched(Manifest::last_sequence(self.bucket(), last.sequence)).await? != Some(last.sequence) {
-            return Err("the bucket has changed".to_owned());
+            return Err(CHANGED.to_owned());
         }
         self.store(next).await
     }
 
     async fn store(&self, manifest: Arc<Manifest>) -> Result<(), String> {
         if !self.watched(manifest.append(self.bucket())).await? {
-            return Err("the bucket has changed".to_owned());
+            return Err(CHANGED.to_owned());
         }
         self.written_at.set(self.io().now());
         self.wants_manifest.set(false);

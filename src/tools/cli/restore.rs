@@ -6,7 +6,7 @@ use super::offline::{lock_data_dir, run_on_io_thread};
 use super::output::{CommandError, exit_code, print, time};
 use super::{parse, serve};
 use crate::archive::{self, RestoreOptions, RestoreReport};
-use crate::config::BUCKET_URL;
+use crate::config::{BUCKET_URL, BucketUrl};
 use crate::runtime::io::bucket::{Bucket, BucketClient};
 use crate::runtime::io::host;
 
@@ -36,6 +36,7 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 fn run_restore(Args { url, data_dir, at, drill, mut set, json }: Args) -> Result<bool, CommandError> {
+    BucketUrl::try_from(url.trim().to_owned())?;
     set.push(format!("{BUCKET_URL}={url}"));
     let config = serve::config(None, Some(data_dir), set)?;
     let client =
@@ -53,7 +54,7 @@ fn as_text(report: &RestoreReport, dir: &str) -> String {
     let former = former_cluster_id.escape_debug();
     let is_earlier = !report.is_drill && report.restore_point_ms < report.last_restore_point_ms;
     let way_back = is_earlier.then(|| {
-        let last = jiff::Timestamp::from_millisecond(report.last_restore_point_ms).unwrap_or_default();
+        let last = archive::timestamp(report.last_restore_point_ms);
         format!("\nthe point that was the last until now stays available with --at {last}")
     });
     [

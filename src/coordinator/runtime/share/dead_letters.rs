@@ -9,7 +9,7 @@ use super::leader::ShareLeader;
 use super::messages::ShareRpc;
 use crate::config::{ACCEPTS_DEAD_LETTERS, DeadLetterSettings};
 use crate::coordinator::share::{DeadLetterBatch, DeadLetterFormat, DeadLetters};
-use crate::protocol::types::{Error, Offset, PartitionKey};
+use crate::protocol::types::{Error, ErrorCode, Offset, PartitionKey};
 use crate::replication::partition::PartitionError;
 use crate::runtime::metrics::Counter;
 use crate::shard::TopicRef;
@@ -105,7 +105,8 @@ impl ShareLeader {
             source: (source.ok_or("their own topic has been deleted")?, self.key.index),
             copies_records: settings.copies_records,
             now_ms: self.io().wall_ms(),
-            max_batch_bytes: DeadLetterFormat::max_batch_bytes_in(&route.config),
+            max_batch_bytes: DeadLetterFormat::max_batch_bytes_in(&route.config)
+                .min(self.dead_letter_bytes.get()),
             max_inflated_bytes: shard.config.max_inflated_bytes,
         };
         let (batches, offsets, owned) = (batches_of(&records), first..records.next.0, letters.to_vec());
@@ -122,11 +123,19 @@ impl ShareLeader {
                 let leader = route.topic.partitions[index]
                     .leader
                     .ok_or_else(|| format!("{name}-{index} has no leader"))?;
+                let size_bytes = batch.size_bytes();
                 let call = ShareRpc::AppendDeadLetters(
                     PartitionKey { topic: route.topic.id, index: index as i32 },
                     batch.into_bytes(),
                 );
                 let appended = self.coordinators.call_for_share(leader, call).await;
+                // The other node's own defaults may be lower than this one's.
+                if count > 1
+                    && matches!(appended, Err(ErrorCode::RecordListTooLarge | ErrorCode::MessageTooLarge))
+                {
+                    self.dead_letter_bytes.set(size_bytes / 2);
+                    return Ok(first);
+                }
                 appended.map_err(|code| {
                     format!("{name}-{index} refuses them with {}", Error::new(code, "").name())
                 })?;

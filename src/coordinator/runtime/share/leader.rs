@@ -65,6 +65,8 @@ pub(super) struct ShareLeader {
     pub is_stalled: Cell<bool>,
     pub is_coordinator_short_of_memory: Cell<bool>,
     pub dead_letter_problem: RefCell<Option<String>>,
+    /// Lowered when a batch of dead letters is refused for its size.
+    pub dead_letter_bytes: Cell<usize>,
 }
 
 impl ShareLeader {
@@ -103,6 +105,7 @@ impl ShareLeader {
             is_stalled: Cell::default(),
             is_coordinator_short_of_memory: Cell::default(),
             dead_letter_problem: RefCell::default(),
+            dead_letter_bytes: Cell::new(usize::MAX),
         }
     }
 

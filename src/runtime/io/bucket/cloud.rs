@@ -90,7 +90,7 @@ async fn carry_out(store: Arc<dyn ObjectStore>, request: BucketRequest) -> Resul
             let mode = if is_exclusive { PutMode::Create } else { PutMode::Overwrite };
             let put = store.put_opts(&name.as_str().into(), chunks.into_iter().collect(), mode.into()).await;
             put.map(|_| Bytes::new())
-                .map_err(|error| BucketError::of(&format!("write {name} to the bucket"), &error))
+                .map_err(|error| BucketError::of(&format!("write {name:?} to the bucket"), &error))
         }
         BucketRequest::Get { name, range } => {
             let options = GetOptions { range: range.map(Into::into), ..GetOptions::default() };

@@ -13,6 +13,7 @@ use object_store::prefix::PrefixStore;
 use object_store::{ClientConfigKey, ClientOptions, Error, ObjectStore, RetryConfig};
 use rustls::{ClientConfig, RootCertStore};
 
+use super::error::cloud_variables;
 use crate::config::{BucketConfig, BucketUrl, Cloud};
 use crate::runtime::io::host::{ca_file, read_small_file};
 use crate::security::tls;
@@ -72,6 +73,13 @@ pub fn connect(BucketConfig { url, endpoint }: &BucketConfig) -> object_store::R
             return Ok(Arc::new(PrefixStore::new(store, Path::parse(name.to_string_lossy())?)));
         }
     };
+    if let Some((name, _)) =
+        cloud_variables().find(|(_, value)| value.ends_with(['\r', '\n']) && !value.starts_with('{'))
+    {
+        return Err(failed(format!(
+            "the variable {name} ends in a line break; save its file with Unix line endings"
+        )));
+    }
     let allows_http = endpoint.as_ref().is_some_and(|it| it.starts_with("http://"));
     let (connector, endpoint) = (Connector { allows_http }, endpoint.iter());
     let retry =

@@ -50,14 +50,15 @@ impl BucketError {
     }
 }
 
-fn secrets_in_environment() -> impl Iterator<Item = String> {
+pub(super) fn cloud_variables() -> impl Iterator<Item = (String, String)> {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let is_secret = |name: &str| {
-        ["AWS_", "AZURE_", "GOOGLE_"].iter().any(|cloud| name.starts_with(cloud))
-            && SECRET_VARIABLES.iter().any(|word| name.contains(word))
-    };
-    variables
+    variables.filter(|(name, _)| ["AWS_", "AZURE_", "GOOGLE_"].iter().any(|cloud| name.starts_with(cloud)))
+}
+
+fn secrets_in_environment() -> impl Iterator<Item = String> {
+    let is_secret = |name: &str| SECRET_VARIABLES.iter().any(|word| name.contains(word));
+    cloud_variables()
         .filter(move |(name, value)| is_secret(name) && value.len() >= MIN_SECRET_BYTES)
         .map(|(_, value)| value)
 }

@@ -17,6 +17,9 @@ const CAVEAT: &str = "The list is by this node's own metadata. If it was cut off
 any partition may lack its last records. So may one that another node led and that was written with acks=1. \
 Offsets therefore jump ahead in every partition that had another replica, and none is used twice.";
 
+const BUCKET_HINT: &str = "The cluster has a bucket, and `ringlane restore` may bring back more: also newer topics, \
+if the last restore point is later than this node's end. `ringlane restore --drill` shows its time.";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The data directory of the stopped survivor
@@ -129,10 +132,8 @@ fn describe(image: &Image, node: NodeId, at_risk: &[PartitionAtRisk]) -> String 
         Lack::OutOfSync => format!("  {topic}-{partition}: this node's copy was not in sync"),
     }));
     lines.push(CAVEAT.to_owned());
-    if !at_risk.is_empty() && !image.lineage().bucket_writers.is_empty() {
-        lines.push(
-            "The cluster has a bucket, and `ringlane restore` may bring back more of these.".to_owned(),
-        );
+    if !image.lineage().bucket_writers.is_empty() {
+        lines.push(BUCKET_HINT.to_owned());
     }
     lines.join("\n")
 }
