@@ -182,8 +182,11 @@ impl Writer {
     /// Tells the nodes which manifest counts. It goes on while the bucket keeps the other tasks waiting.
     async fn sync_forever(&self) {
         loop {
+            let nodes = self.running_nodes();
             self.sync().await;
-            self.io().sleep(TICK.min(self.interval())).await;
+            // A node that has just started cannot read its history before it is told.
+            let has_others = self.control.quorum().changed.until(|| self.running_nodes() != nodes);
+            self.io().timeout(TICK.min(self.interval()), has_others).await;
         }
     }
 
