@@ -233,7 +233,6 @@ impl ShareLeader {
         }
         let (known_end, schedules) =
             self.inspect(|share| (share.end(), share.settings().schedules_by_timestamp));
-        tracing::info!(self.coordinators.shard.router.borrow().image().version());
         let rules = SurveyRules {
             offsets: from..records.next.0,
             known_end,
