@@ -13,7 +13,9 @@ const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/fixtures"
 #[test]
 fn the_blocks_that_each_release_stored_are_read_and_their_positions_go_on() {
     let paths = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
-    let archives: Vec<_> = paths.filter(|path| path.extension().is_some_and(|it| it == "xz")).collect();
+    let is_data_dir = |name: &str| name.starts_with("format-") && name.ends_with(".tar.xz");
+    let archives: Vec<_> =
+        paths.filter(|path| is_data_dir(&path.file_name().unwrap().to_string_lossy())).collect();
     assert!(!archives.is_empty());
     for archive in archives {
         let dir = scratch();
