@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::names::{ObjectId, ObjectKind};
-use super::remote_log::{Digest, ObjectPart};
+use super::object_part::{Digest, ObjectPart};
 use crate::protocol::types::{Offset, PartitionKey};
 use crate::runtime::io::bucket::BucketError;
 

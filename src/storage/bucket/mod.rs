@@ -7,6 +7,7 @@
 mod history;
 mod manifest;
 mod names;
+mod object_part;
 mod reader;
 mod remote_log;
 
@@ -18,5 +19,6 @@ pub use names::{
     CHECK_OBJECT, MANIFESTS, ObjectId, ObjectKind, SHARED, TOPICS, parse_manifest_name, parse_name,
     shared_name,
 };
+pub use object_part::Digest;
 pub use reader::{BucketReader, ReadRole};
-pub use remote_log::{Digest, RemoteLog, TailPiece};
+pub use remote_log::{RemoteLog, TailPiece};

@@ -13,7 +13,8 @@ use bytes::Bytes;
 
 use super::history::{Entry, Extent};
 use super::manifest::Manifest;
-use super::remote_log::{ObjectPart, RemoteLog};
+use super::object_part::ObjectPart;
+use super::remote_log::RemoteLog;
 use crate::protocol::types::{Offset, PartitionKey};
 use crate::runtime::io::bucket::{Bucket, BucketError};
 use crate::runtime::io::{Instant, Signal};

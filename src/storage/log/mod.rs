@@ -25,6 +25,7 @@ mod format_versions;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod high_watermark;
+mod isolation_level;
 mod leader_epochs;
 mod maintenance;
 mod manager;
@@ -51,6 +52,7 @@ use compaction::HeldTombstones;
 pub use error::LogError;
 pub use file_names::PARTITION_METADATA;
 pub use format_versions::{check_batch_versions, check_partition_dir_versions};
+pub use isolation_level::IsolationLevel;
 use leader_epochs::LeaderEpochCache;
 pub use maintenance::retention::RetentionHold;
 pub use manager::spare_pool::ReuseLimits;
@@ -62,7 +64,6 @@ use segment::Segment;
 pub use segment::index_format::AbortedTxn;
 pub use tiering::seed::LogSeed;
 pub use tiering::{CompactionHold, DeletionHold, LogPosition};
-pub use transactions::last_stable_offset::IsolationLevel;
 use transactions::last_stable_offset::StableOffsetHolds;
 pub use wal::{
     UnreplayedPartitions, Wal, WalFinding, WalLimits, check_wal_versions, has_wal, replay_wal, verify_wal,

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
-use super::staging::StagedRecords;
+use super::staged_records::StagedRecords;
 use crate::cluster::metadata::Policy;
 use crate::config::ShareSettings;
 use crate::coordinator::runtime::Coordinators;

@@ -12,6 +12,7 @@ mod messages;
 mod persister;
 mod requests;
 mod rpc;
+mod staged_records;
 mod staging;
 
 use std::cell::{Cell, RefCell};

@@ -3,16 +3,16 @@
 //! Such records lie scattered over a long log. One pass reads each batch once for all of its records that are due in
 //! the next seconds, where a read for each record would need more than the disk delivers.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::acquisition::batches_of;
 use super::leader::ShareLeader;
+use super::staged_records::MAX_BYTES;
 use crate::protocol::record::{self, BatchBuilder, BatchHeader, Codec, Inflater};
 use crate::protocol::types::Offset;
-use crate::storage::log::{IsolationLevel, ReadLimits, ReadPattern, Records};
+use crate::storage::log::{IsolationLevel, ReadLimits, ReadPattern};
 
 /// With fewer waiting records, their batches are likely to be cached.
 const MIN_WAITING: u64 = 1024;
@@ -20,40 +20,7 @@ const INTERVAL: Duration = Duration::from_millis(250);
 /// A record is copied between one and two times this long before it is due, and kept for this long after.
 const LEAD_MS: i64 = 5000;
 const MAX_PASS_RECORDS: usize = 16_384;
-/// Of one share partition.
-const MAX_BYTES: usize = 8 << 20;
-const ENTRY_OVERHEAD_BYTES: usize = 96;
 const READ: ReadLimits = ReadLimits { max_bytes: 1, pattern: ReadPattern::Scattered, ..ReadLimits::STEP };
-
-#[derive(Default)]
-pub(super) struct StagedRecords {
-    /// By offset, each with its timestamp and as a batch of its own.
-    batches: BTreeMap<i64, (i64, Bytes)>,
-    pub size_bytes: usize,
-}
-
-impl StagedRecords {
-    pub fn take(&mut self, offset: i64, max_bytes: usize) -> Option<Records> {
-        self.batches.get(&offset).filter(|(_, batch)| batch.len() <= max_bytes)?;
-        let (_, batch) = self.batches.remove(&offset)?;
-        self.size_bytes -= ENTRY_OVERHEAD_BYTES + batch.len();
-        Some(Records::of_chunk(batch, Offset(offset + 1)))
-    }
-
-    fn insert(&mut self, offset: i64, due_ms: i64, batch: Bytes) {
-        let size_bytes = self.size_bytes + ENTRY_OVERHEAD_BYTES + batch.len();
-        if size_bytes <= MAX_BYTES && !self.batches.contains_key(&offset) {
-            self.batches.insert(offset, (due_ms, batch));
-            self.size_bytes = size_bytes;
-        }
-    }
-
-    fn drop_due_before(&mut self, wall_ms: i64) {
-        for (_, (_, batch)) in self.batches.extract_if(.., |_, (due_ms, _)| *due_ms < wall_ms) {
-            self.size_bytes -= ENTRY_OVERHEAD_BYTES + batch.len();
-        }
-    }
-}
 
 impl ShareLeader {
     pub(super) async fn stage_scheduled_records(&self) {

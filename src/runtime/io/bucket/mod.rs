@@ -85,7 +85,7 @@ impl Bucket {
         let pages = match &self.client {
             BucketClient::Cloud(client) => client.list(folder, after),
             #[cfg(test)]
-            BucketClient::Simulated => super::sim::bucket::list(&self.io, folder, after),
+            BucketClient::Simulated => self.io.list_simulated_bucket(folder, after),
         };
         let this = self.clone();
         pages.inspect(move |page| this.count(page.as_ref().err())).boxed_local()
@@ -106,7 +106,7 @@ impl Bucket {
         let outcome = match &self.client {
             BucketClient::Cloud(client) => client.send(request).await,
             #[cfg(test)]
-            BucketClient::Simulated => super::sim::bucket::send(&self.io, request).await,
+            BucketClient::Simulated => self.io.send_to_simulated_bucket(request).await,
         };
         self.count(outcome.as_ref().err());
         outcome

@@ -67,31 +67,40 @@ async fn arrive(io: &Io) -> Result<&Process, BucketError> {
     if is_refused { Err(BucketError::other("the bucket refuses")) } else { Ok(process) }
 }
 
-pub(in crate::runtime::io) async fn send(io: &Io, request: BucketRequest) -> Result<Bytes, BucketError> {
-    let Process { bucket, world, network, .. } = arrive(io).await?;
-    let faults = bucket.faults.get();
-    if world.rng().random_bool(faults.lost_answer_probability) {
-        let (bucket, lateness) =
-            (bucket.clone(), faults.longest_lateness.mul_f64(world.rng().random::<f64>().powi(3)));
-        world.after(network.process, lateness, move || drop(bucket.apply(request)));
-        return Err(BucketError::other("the bucket's answer was lost"));
-    }
-    let outcome = bucket.apply(request);
-    travel(io).await;
-    outcome
-}
-
-pub(in crate::runtime::io) fn list(io: &Io, folder: &'static str, after: Option<String>) -> NamePages {
-    let next = move |(io, after, is_over): (Io, Option<String>, bool)| async move {
-        if is_over {
-            return Ok(None);
+impl Io {
+    pub(in crate::runtime::io) async fn send_to_simulated_bucket(
+        &self,
+        request: BucketRequest,
+    ) -> Result<Bytes, BucketError> {
+        let Process { bucket, world, network, .. } = arrive(self).await?;
+        let faults = bucket.faults.get();
+        if world.rng().random_bool(faults.lost_answer_probability) {
+            let (bucket, lateness) =
+                (bucket.clone(), faults.longest_lateness.mul_f64(world.rng().random::<f64>().powi(3)));
+            world.after(network.process, lateness, move || drop(bucket.apply(request)));
+            return Err(BucketError::other("the bucket's answer was lost"));
         }
-        let objects = &arrive(&io).await?.bucket.objects;
-        let is_listed = |name: &&String| name.starts_with(folder) && Some(*name) > after.as_ref();
-        let names = Vec::from_iter(objects.borrow().keys().filter(is_listed).take(PAGE_NAMES).cloned());
-        travel(&io).await;
-        let state = (io, names.last().cloned(), names.len() < PAGE_NAMES);
-        Ok(Some((names, state)))
-    };
-    stream::try_unfold((io.clone(), after, false), next).boxed_local()
+        let outcome = bucket.apply(request);
+        travel(self).await;
+        outcome
+    }
+
+    pub(in crate::runtime::io) fn list_simulated_bucket(
+        &self,
+        folder: &'static str,
+        after: Option<String>,
+    ) -> NamePages {
+        let next = move |(io, after, is_over): (Io, Option<String>, bool)| async move {
+            if is_over {
+                return Ok(None);
+            }
+            let objects = &arrive(&io).await?.bucket.objects;
+            let is_listed = |name: &&String| name.starts_with(folder) && Some(*name) > after.as_ref();
+            let names = Vec::from_iter(objects.borrow().keys().filter(is_listed).take(PAGE_NAMES).cloned());
+            travel(&io).await;
+            let state = (io, names.last().cloned(), names.len() < PAGE_NAMES);
+            Ok(Some((names, state)))
+        };
+        stream::try_unfold((self.clone(), after, false), next).boxed_local()
+    }
 }

@@ -4,7 +4,7 @@
 //! and runs one process at a time. Everything that takes time is an event in a single queue, so the same seed
 //! gives the same run.
 
-pub(super) mod bucket;
+mod bucket;
 mod contents;
 mod directory_tree;
 mod disk;

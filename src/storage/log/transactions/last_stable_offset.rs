@@ -7,24 +7,10 @@ use crate::protocol::record::{BatchHeader, TransactionMarker};
 use crate::protocol::types::Offset;
 use crate::storage::log::segment::index_format::AbortedTxn;
 use crate::storage::log::segment::indexer::SegmentIndexer;
-use crate::storage::log::{Log, LogError, LogState, ReadLimits, Records};
+use crate::storage::log::{IsolationLevel, Log, LogError, LogState, ReadLimits, Records};
 
 /// With this many holds the newest is extended instead, which only holds the last stable offset back longer.
 const MAX_HOLDS: usize = 1024;
-
-/// How much of a log a consumer asks to see.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IsolationLevel {
-    ReadUncommitted,
-    ReadCommitted,
-}
-
-impl IsolationLevel {
-    /// An unknown level is treated as `read_committed`.
-    pub fn of_level(level: i8) -> Self {
-        if level == 0 { Self::ReadUncommitted } else { Self::ReadCommitted }
-    }
-}
 
 /// An ended transaction holds the last stable offset `at` its first offset, `until` the high watermark has
 /// passed its marker.
