@@ -9,7 +9,7 @@ use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
@@ -30,7 +30,7 @@ pub fn to_stderr(LoggingConfig { is_json, level }: LoggingConfig) -> (WorkerGuar
     let (filter, handle) = reload::Layer::new(LevelFilter::from_level(level));
     let lines = tracing_subscriber::fmt::layer().with_writer(writer).event_format(OneLine { is_json });
     // It logs each retry, with text that may hold secrets. The broker reports the failure that follows.
-    let muted = Targets::new().with_default(Level::TRACE).with_target("object_store", LevelFilter::OFF);
+    let muted = filter_fn(|event| !event.target().starts_with("object_store"));
     tracing_subscriber::registry().with(filter).with(muted).with(lines).init();
     // The default panic hook would block a shard on standard error, and could print a client's text unescaped.
     std::panic::set_hook(Box::new(|panic| tracing::error!("a thread {panic}")));
