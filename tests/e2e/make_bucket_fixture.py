@@ -6,13 +6,12 @@ A fixture that has been released is never written again. A release that stores a
 for the sake of one, adds that here and writes a fixture of its own.
 """
 
-import argparse
 import json
 import tarfile
 import tempfile
 from pathlib import Path
 
-from make_format_fixture import FIRST_TIME, SMALL, anonymous, succeed
+from make_format_fixture import FIRST_TIME, SMALL, anonymous, parse_arguments, succeed
 
 from harness.broker import Broker
 from harness.bucket import FolderBucket, await_eviction, backup
@@ -91,13 +90,7 @@ def write(binary, scratch, root):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("binary", type=Path, help="ringlane")
-    parser.add_argument("name", help="such as bucket-2")
-    arguments = parser.parse_args()
-    binary, archive = arguments.binary.resolve(), FIXTURES / f"{arguments.name}.tar.xz"
-    if archive.exists():
-        parser.error(f"{archive} exists. Later releases are held to it, so choose a new name")
+    binary, name, archive = parse_arguments(__doc__, "ringlane", "such as bucket-2")
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch) / "fixture"
         root.mkdir()
@@ -106,7 +99,7 @@ def main():
         with tarfile.open(archive, "w:xz") as tar:
             for directory in sorted(root.iterdir()):
                 tar.add(directory, directory.name, filter=anonymous)
-    (FIXTURES / f"{arguments.name}.json").write_text(json.dumps(notes, indent=1) + "\n")
+    (FIXTURES / f"{name}.json").write_text(json.dumps(notes, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -359,14 +359,21 @@ def anonymous(entry):
     return entry
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("binary", type=Path, help="ringlane, with examples/key_value_store beside it")
-    parser.add_argument("name", help="such as format-6")
+def parse_arguments(description, binary_help, name_help):
+    """The binary, the fixture's name, and its archive, which must not exist yet."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("binary", type=Path, help=binary_help)
+    parser.add_argument("name", help=name_help)
     arguments = parser.parse_args()
-    binary, archive = arguments.binary.resolve(), FIXTURES / f"{arguments.name}.tar.xz"
+    archive = FIXTURES / f"{arguments.name}.tar.xz"
     if archive.exists():
         parser.error(f"{archive} exists. Later releases are held to it, so choose a new name")
+    return arguments.binary.resolve(), arguments.name, archive
+
+
+def main():
+    binary_help = "ringlane, with examples/key_value_store beside it"
+    binary, name, archive = parse_arguments(__doc__, binary_help, "such as format-6")
     with tempfile.TemporaryDirectory() as scratch, Cluster(binary, Path(scratch)) as cluster:
         root = cluster.directory / "fixture"
         life = Life(cluster, root)
@@ -384,7 +391,7 @@ def main():
         with tarfile.open(archive, "w:xz") as tar:
             for directory in sorted(root.iterdir()):
                 tar.add(directory, directory.name, filter=anonymous)
-    (FIXTURES / f"{arguments.name}.json").write_text(json.dumps(notes, indent=1) + "\n")
+    (FIXTURES / f"{name}.json").write_text(json.dumps(notes, indent=1) + "\n")
 
 
 if __name__ == "__main__":
