@@ -16,6 +16,8 @@ from harness.stock import PROMPTLY_S, SteadyProducer
 
 # What the log and the readiness probe must say.
 CAUSES = {"full": "disk is full", "hung": "disk has not finished a write"}
+# A node that cannot store metadata names itself as leader for a second after its followers' last fetch.
+STEP_DOWN_S = 5
 
 
 @pytest.fixture
@@ -63,6 +65,10 @@ def test_a_node_with_a_failing_disk_hands_over_says_why_and_comes_back(trio, fau
         ids = {node.id for node in healthy}
         return all(each.leader_id in ids and set(each.isr_nodes) == ids for each in partitions)
 
+    def has_stepped_down():
+        partitions = trio.partitions(busy, victim) + trio.partitions(idle, victim)
+        return all(each.leader_id != victim.id for each in partitions)
+
     # The values are large, so that the space which a segment has set aside is soon used up.
     with SteadyProducer(trio.bootstrap, busy, partitions=3, per_second=20, value_bytes=20_000) as producer:
         producer.await_progress()
@@ -76,6 +82,7 @@ def test_a_node_with_a_failing_disk_hands_over_says_why_and_comes_back(trio, fau
             assert CAUSES[fault] in victim.log[logged_before:]
             assert has_left()
             check_newcomers_are_served(trio, victim)
+            until(has_stepped_down, "the node to stop naming itself as a leader", STEP_DOWN_S)
             nodes = trio.operate("status", via=victim)["nodes"]
             assert [it["id"] for it in nodes if it["leaders"] > 0] == sorted(node.id for node in healthy)
         trio.await_in_sync(busy)
