@@ -17,6 +17,7 @@ lookup    client, group: it is about to ask for the committed offsets
 position  client, group, offsets: the response
 replica   node, topic, partition, digest of its files' bytes (null if it is cleaned), open transactions
 frozen    retention has been turned off
+stall     client, topic, partition, and librdkafka's statistics: its view of the partition, and of the brokers
 reopened  every node was stopped and has started again
 fault, healed, sample, notice: the faults, the nodes' resources, and errors that clients got over
 """

@@ -1,5 +1,6 @@
 """The idempotent and the transactional producers."""
 
+import json
 import time
 from collections import Counter
 from contextlib import suppress
@@ -17,6 +18,8 @@ MAX_IN_FLIGHT = 12
 VALUE_BYTES, VALUE_WEIGHTS = [10, 200, 5000, 70_000], [700, 280, 19, 1]
 KEYS, HOT_KEYS, RECORDS_PER_KEY = 200, 8, 100
 TOMBSTONE_SHARE = 0.2
+# Short enough for several reports before the run gives up.
+STALL_S = 15
 PRODUCING = {"enable.idempotence": True, "linger.ms": 10, "request.timeout.ms": 2000}
 TRANSACTING = PRODUCING | {
     "transaction.timeout.ms": 2 * TIMEOUT_S * 1000,
@@ -80,11 +83,12 @@ class Pen:
 class IdempotentWriter(Worker):
     def __init__(self, board, name, codec):
         super().__init__(board, name)
-        self.codec = codec
+        self.codec, self.pen = codec, Pen(self)
 
     def work(self):
         own = {"compression.type": self.codec, "message.timeout.ms": 0, "batch.num.messages": 8}
-        producer, pen = Producer(self.settings(PRODUCING | own)), Pen(self)
+        own |= {"statistics.interval.ms": STALL_S * 1000, "stats_cb": self._report_stalls}
+        producer, pen = Producer(self.settings(PRODUCING | own)), self.pen
         while not self.stopping.wait(TICK_S):
             producer.poll(0)
             for place in self.random.sample(WRITTEN, 4):
@@ -92,6 +96,22 @@ class IdempotentWriter(Worker):
                     for _ in range(self.random.randint(1, 5)):
                         pen.write(producer, place)
         assert producer.flush(TIMEOUT_S) == 0, f"{self.name} has records that were never answered"
+
+    def _report_stalls(self, statistics):
+        """Adds librdkafka's view of each partition that gets no acknowledgements to the history.
+
+        If `broker` stays different from `leader`, the client is at fault. When leadership leaves a broker and
+        returns before that broker's thread has let the partition go, librdkafka 2.16 still completes the
+        move, and then takes the wrong broker for a preferred replica until the next election.
+        """
+        report = json.loads(statistics)
+        states = {name: broker["state"] for name, broker in report["brokers"].items()}
+        for (topic, partition), waiting in self.pen.in_flight.items():
+            if waiting and time.time() - self.board.done.get((self.name, topic, partition), 0) > STALL_S:
+                view = report["topics"].get(topic, {}).get("partitions", {}).get(str(partition))
+                self.history.add(
+                    "stall", client=self.name, topic=topic, partition=partition, view=view, brokers=states
+                )
 
 
 class KeyWriter(Worker):
