@@ -33,6 +33,9 @@ pub use request::{
 };
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
+/// Leadership returns to the preferred replicas only once no broker has come or gone for this long. librdkafka can lose
+/// track of a partition whose leadership goes away and back within a moment.
+const SETTLING_TIME: Duration = Duration::from_secs(3);
 
 pub struct Controller {
     config: Arc<BrokerConfig>,
@@ -46,6 +49,7 @@ pub struct Controller {
     /// The last image in which no preferred leader election was possible.
     balanced: Option<Image>,
     balanced_at: Instant,
+    brokers_changed_at: Instant,
     #[cfg(test)]
     pub planted_bug: Option<crate::protocol::types::PlantedBug>,
 }
@@ -65,6 +69,7 @@ impl Controller {
             maintained: None,
             balanced: None,
             balanced_at: now,
+            brokers_changed_at: now,
             config,
             #[cfg(test)]
             planted_bug: None,
@@ -165,13 +170,20 @@ impl Controller {
         let needs_maintenance = !self.just_fenced.is_empty()
             || self.maintained.as_ref().map(Image::version) != Some(image.version());
         if needs_maintenance {
+            if !self.just_fenced.is_empty()
+                || self.maintained.as_ref().is_some_and(|it| it.brokers().ne(image.brokers()))
+            {
+                self.brokers_changed_at = now;
+            }
             draft.fence(&self.just_fenced);
             draft.add_internal_topic_replicas();
             draft.edit_changed(self.maintained.as_ref(), |partition| partition.maybe_complete_reassignment());
             draft.remove_unused_brokers();
         }
         let interval = Duration::from_millis(self.config.leader_imbalance_check_ms);
-        let due = self.config.auto_leader_rebalance && now.duration_since(self.balanced_at) >= interval;
+        let due = self.config.auto_leader_rebalance
+            && now.duration_since(self.balanced_at) >= interval
+            && now.duration_since(self.brokers_changed_at) >= SETTLING_TIME;
         if due {
             self.balanced_at = now;
             draft.elect_preferred_leaders(self.balanced.as_ref());

@@ -210,6 +210,19 @@ fn the_preferred_leader_returns_by_itself_once_it_is_in_sync() {
 }
 
 #[test]
+fn leadership_does_not_return_within_a_moment_of_leaving() {
+    let mut cluster = Cluster::of(2);
+    let key = cluster.partition(&[1, 2], &[]);
+    cluster.advance_ms(REBALANCE_MS - 500);
+    cluster.restart(1);
+    cluster.set_isr(key, &[1, 2]).unwrap();
+    cluster.advance_ms(2000);
+    assert_eq!(cluster.roles(key), "leader 2, isr 1 2");
+    cluster.advance_ms(2000);
+    assert_eq!(cluster.roles(key), "leader 1, isr 1 2");
+}
+
+#[test]
 fn eligibility_follows_the_leaders_own_minimum_through_a_rolling_change() {
     let mut cluster = Cluster::of(3);
     cluster.start(1, |process| process.defaults.min_insync_replicas = 2).unwrap();
