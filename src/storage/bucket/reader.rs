@@ -74,6 +74,10 @@ impl BucketReader {
         })
     }
 
+    pub fn awaits_manifest(&self) -> bool {
+        self.manifest.borrow().is_none() && !self.is_unusable.get()
+    }
+
     pub fn remote_log(&self, key: PartitionKey) -> Option<Arc<RemoteLog>> {
         self.manifest.borrow().as_ref()?.logs.get(&key).cloned()
     }

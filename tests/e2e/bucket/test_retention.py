@@ -1,12 +1,13 @@
 """What leaves the disk, and what leaves the bucket."""
 
-from bucket.records import fill, remaining, values
+from bucket.records import fill, remaining, value, values
 from harness import now_ms, until
 from harness.broker import PROMPT_MAINTENANCE, Broker
 from harness.bucket import EVICTING, PROMPT_POINTS, SEGMENT_BYTES, await_eviction, backup, local_start
-from harness.client import MIB
+from harness.client import LATEST_TIERED, MIB
 from harness.errors import Error
 from harness.gateway import REFUSE
+from harness.records import Record, batch
 from harness.small_disk import small_disk
 from storage.test_full_disk import DISK_BYTES, VALUE_BYTES, Writer
 
@@ -84,6 +85,35 @@ def test_local_retention_by_time_and_a_bucket_that_is_added_later(brokers, bucke
     client = broker.restart("kill")
     client.await_leader(aging, 0)
     assert remaining(client, aging) == values(12, 150)
+
+
+def test_a_key_that_was_deleted_while_its_topic_was_compacted_does_not_return_from_the_history(
+    brokers, bucket
+):
+    broker = brokers(**bucket.options(PROMPT_MAINTENANCE | PROMPT_POINTS)).start()
+    client = broker.client()
+    topic = client.topic(configs={"segment.bytes": SEGMENT_BYTES})
+
+    def pad():
+        for number in range(50):
+            end = client.append(topic, batch([Record(value(number), b"padding")]))
+        return end
+
+    client.append(topic, batch([Record(b"secret", b"deleted")]))
+    pad()
+    until(lambda: client.offset_at(topic, LATEST_TIERED, version=9).offset > 0, "the history")
+    compaction = {"cleanup.policy": "compact", "delete.retention.ms": 0, "min.cleanable.dirty.ratio": 0.01}
+    client.configure(topic, compaction)
+    client.append(topic, batch([Record(None, b"deleted")]))
+    for _ in range(3):
+        pad()
+        until(lambda: len(client.read_remaining(topic)) < 25, "a compaction")
+
+    client.configure(topic, {"cleanup.policy": "delete"} | EVICTING)
+    end = pad()
+    pad()
+    await_eviction(client, topic, end)
+    assert [it.value for it in client.read_remaining(topic) if it.key == b"deleted"] == [b"secret", None]
 
 
 def test_a_short_disk_gives_up_only_what_the_bucket_has(binary, gateway, bucket, tmp_path):

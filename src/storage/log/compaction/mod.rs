@@ -104,7 +104,7 @@ impl Log {
                 || is_overdue(first)
                 || self.state.borrow().is_compaction_behind
         });
-        if segments.is_empty() || !is_dirty_enough && now_ms < self.state.borrow().tombstones_due_ms() {
+        if segments.is_empty() || !is_dirty_enough && now_ms < self.tombstones_due_ms() {
             return Ok(None);
         }
         // Recovery must never have to read a segment that is being replaced.

@@ -31,11 +31,15 @@ impl LogState {
     pub(in crate::storage) fn note_possible_purge(&mut self, end: Option<Offset>) {
         self.checkpoint.purged_before = self.checkpoint.purged_before.max(end.unwrap_or_default());
     }
+}
 
-    /// The bucket may have a record that the log has only the tombstone of.
+impl Log {
+    /// The bucket may have a record that the log has only the tombstone of. Its history is never compacted, and is
+    /// served again if the topic stops being compacted.
     pub(super) fn purge_limit(&self) -> Option<Offset> {
-        let is_held_for_bucket = self.checkpoint.has_history() || !self.copy_ends.is_empty();
-        if is_held_for_bucket { Some(Offset(0)) } else { self.tombstone_hold }
+        let state = self.state.borrow();
+        let is_held_for_bucket = !state.copy_ends.is_empty() || self.may_be_in_history();
+        if is_held_for_bucket { Some(Offset(0)) } else { state.tombstone_hold }
     }
 
     /// Whether the hold covers any offset before `end`.
@@ -45,12 +49,11 @@ impl LogState {
 
     /// When a pass is due only to purge tombstones and markers.
     pub(super) fn tombstones_due_ms(&self) -> i64 {
-        let held = self.held_tombstones.filter(|held| self.holds_before(held.end));
-        held.map_or(self.checkpoint.tombstones_due_ms, |held| held.others_due_ms)
+        let state = self.state.borrow();
+        let held = state.held_tombstones.filter(|held| self.holds_before(held.end));
+        held.map_or(state.checkpoint.tombstones_due_ms, |held| held.others_due_ms)
     }
-}
 
-impl Log {
     /// The offset after the last tombstone or transaction marker that this log may lack. It is durable
     /// before any reader can miss one.
     pub fn purged_before(&self) -> Offset {

@@ -56,7 +56,7 @@ impl Log {
         mut filter: CompactionFilter,
         truncations: u64,
     ) -> Result<(CompactionFilter, u64), LogError> {
-        filter.hold = self.state.borrow().purge_limit();
+        filter.hold = self.purge_limit();
         if let [(_, only)] = group {
             let awaiting_marker = filter.awaiting_marker.clone();
             let is_changed;

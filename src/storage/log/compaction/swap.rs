@@ -87,7 +87,7 @@ impl Log {
         let _maintenance_lock = self.maintenance_lock.acquire(1).await;
         self.check_unchanged(group, truncations)?;
         self.sync_previous_run().await?;
-        if self.state.borrow().holds_before(purged_end) {
+        if self.holds_before(purged_end) {
             return Err(LogError::Closed);
         }
         let known = self.state.borrow().checkpoint;

@@ -119,9 +119,7 @@ impl Log {
             }
             // The log's start is about to follow the manifest's.
             Some(history) if history.remote.start > from => Err(BucketError::pending().into()),
-            _ if reader.manifest.borrow().is_none() && !reader.is_unusable.get() => {
-                Err(BucketError::pending().into())
-            }
+            _ if reader.awaits_manifest() => Err(BucketError::pending().into()),
             _ => Err(BucketError::other(lacking()).into()),
         }
     }

@@ -56,6 +56,13 @@ impl Log {
         self.has_history() || self.manager.bucket.get().is_some()
     }
 
+    /// Whether the bucket's history may have records of this log, be they on the disk too or not.
+    pub(super) fn may_be_in_history(&self) -> bool {
+        self.has_evicted()
+            || self.manager.bucket.get().is_some_and(|reader| reader.awaits_manifest())
+            || self.remote().is_some_and(|remote| remote.history.end() > self.start_offset())
+    }
+
     /// What the bucket has of this log, by the last manifest that this shard knows.
     pub fn remote(&self) -> Option<Arc<RemoteLog>> {
         self.manager.bucket.get()?.remote_log(*self.key.get()?)
