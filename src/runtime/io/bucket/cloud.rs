@@ -11,6 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::{BucketError, BucketRequest, NamePages, PAGE_NAMES, connection};
 use crate::config::BucketConfig;
+use crate::runtime::io::linux::scheduling::request_short_time_slice;
 
 /// For the files of a folder, and for looking up names.
 const MAX_BLOCKING_THREADS: usize = 32;
@@ -35,6 +36,8 @@ impl CloudClient {
             .worker_threads(threads)
             .max_blocking_threads(MAX_BLOCKING_THREADS)
             .thread_name("bucket")
+            // A thread that yields forfeits the rest of its slice, so a long one would starve it beside a busy shard.
+            .on_thread_start(request_short_time_slice)
             .enable_all()
             .build();
         let runtime = runtime.map_err(|error| BucketError::other(format!("cannot {action}: {error}")))?;

@@ -14,6 +14,7 @@ use object_store::{ClientConfigKey, ClientOptions, Error, ObjectStore, RetryConf
 use rustls::{ClientConfig, RootCertStore};
 
 use super::error::cloud_variables;
+use super::pacing::{PacedClient, PacedCrypto};
 use crate::config::{BucketConfig, BucketUrl, Cloud};
 use crate::runtime::io::host::{ca_file, read_small_file};
 use crate::security::tls;
@@ -53,7 +54,7 @@ impl HttpConnector for Connector {
             .http1_only()
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(REQUEST_TIMEOUT);
-        client.build().map(HttpClient::new).map_err(failed)
+        client.build().map(|client| HttpClient::new(PacedClient(client))).map_err(failed)
     }
 }
 
@@ -96,7 +97,7 @@ pub fn connect(BucketConfig { url, endpoint }: &BucketConfig) -> object_store::R
                 builder = builder.with_unsigned_payload(true);
             }
             let builder = builder.with_bucket_name(bucket).with_retry(retry).with_http_connector(connector);
-            Arc::new(PrefixStore::new(builder.build()?, prefix))
+            Arc::new(PrefixStore::new(builder.with_crypto_provider(Arc::new(PacedCrypto)).build()?, prefix))
         }
         Cloud::Google => {
             let builder =

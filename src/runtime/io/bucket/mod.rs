@@ -3,6 +3,7 @@
 mod cloud;
 mod connection;
 mod error;
+mod pacing;
 
 use std::ops::Range;
 use std::sync::Arc;

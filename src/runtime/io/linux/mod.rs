@@ -10,7 +10,7 @@ mod reactor;
 mod reserve;
 mod resolver;
 mod ring;
-mod scheduling;
+pub(super) mod scheduling;
 pub(super) mod socket;
 mod tasks;
 #[cfg(test)]

@@ -26,7 +26,7 @@ pub(super) fn cpu_time_of_this_thread() -> Duration {
 /// Asks the scheduler for a short time slice. From Linux 6.12, a waking thread preempts a running thread that
 /// has a longer slice, so a pool thread on the shard's core does not delay requests. The shard's share of CPU
 /// time stays the same.
-pub(super) fn request_short_time_slice() {
+pub(in crate::runtime::io) fn request_short_time_slice() {
     /// Shorter than any default time slice.
     const SLICE_NS: u64 = 400_000;
     set_time_slice(SLICE_NS);
