@@ -6,13 +6,15 @@ use futures::StreamExt;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
-use kafka_protocol::messages::{ApiKey, ListOffsetsRequest, ListOffsetsResponse};
+use kafka_protocol::messages::{ApiKey, ListOffsetsResponse};
 
 use crate::api::ConnectionContext;
 use crate::api::shared::item_error::duplicates;
 use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::shared::scatter_gather::ScatterGather;
+use crate::config::RemoteStorage;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey};
+use crate::protocol::wire::{ListOffsetsResponseV11, ListOffsetsV11};
 use crate::replication::partition::PartitionError;
 use crate::shard::{ReplicaManager, ShardGone, TopicRef};
 use crate::storage::log::{IsolationLevel, TimestampAndOffset};
@@ -30,6 +32,8 @@ enum Query {
     LocalStart,
     /// The last offset of the history in the bucket.
     LastTiered,
+    /// The first offset that is yet to join that history.
+    FirstPendingUpload,
     Time(i64),
 }
 
@@ -42,6 +46,7 @@ impl Query {
             (-4, 8..) => Ok(Self::LocalStart),
             (-3, 7..) => Ok(Self::LatestTime),
             (-5, 9..) => Ok(Self::LastTiered),
+            (-6, 11..) => Ok(Self::FirstPendingUpload),
             _ => Err(ErrorCode::UnsupportedVersion),
         }
     }
@@ -49,9 +54,9 @@ impl Query {
 
 pub async fn handle(
     ctx: &ConnectionContext,
-    request: ListOffsetsRequest,
+    ListOffsetsV11 { base: request, .. }: ListOffsetsV11,
     version: i16,
-) -> Result<ListOffsetsResponse, ShardGone> {
+) -> Result<ListOffsetsResponseV11, ShardGone> {
     let routes: Vec<_> = request
         .topics
         .iter()
@@ -105,7 +110,7 @@ pub async fn handle(
             }
         }
     }
-    Ok(ListOffsetsResponse::default().with_topics(topics))
+    Ok(ListOffsetsResponse::default().with_topics(topics).into())
 }
 
 async fn look_up(
@@ -133,6 +138,12 @@ async fn look_up(
         Query::LastTiered => {
             let end = log.remote().map(|remote| remote.history.end()).filter(|&end| end > log.start_offset());
             return end.map_or(Ok(None), |end| at_record(Offset(end.0 - 1)));
+        }
+        Query::FirstPendingUpload => {
+            let first = log.remote().map_or(Offset(0), |it| it.history_end()).max(log.start_offset());
+            let is_known =
+                log.config().remote_storage == RemoteStorage::Tiered && first >= log.local_start_offset();
+            return if is_known { at_record(first) } else { Ok(None) };
         }
         Query::LatestTime => log.offset_of_max_timestamp(max_inflated_bytes).await?,
         Query::Time(timestamp) => log.offset_for_timestamp(timestamp, max_inflated_bytes).await?,

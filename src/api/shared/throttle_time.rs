@@ -2,6 +2,8 @@
 
 use kafka_protocol::messages::*;
 
+use crate::protocol::wire::ListOffsetsResponseV11;
+
 /// A response that can tell its client to pause.
 pub trait Throttled {
     fn raise_throttle_time(&mut self, _ms: i32) {}
@@ -11,6 +13,12 @@ impl Throttled for DescribeQuorumResponse {}
 impl Throttled for SaslAuthenticateResponse {}
 impl Throttled for SaslHandshakeResponse {}
 impl Throttled for WriteTxnMarkersResponse {}
+
+impl Throttled for ListOffsetsResponseV11 {
+    fn raise_throttle_time(&mut self, ms: i32) {
+        self.base.raise_throttle_time(ms);
+    }
+}
 
 macro_rules! with_throttle_time {
     ($($response:ident)*) => {$(

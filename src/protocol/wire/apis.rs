@@ -108,7 +108,7 @@ pub const APIS: &[Api] = &[
             field("replica_epoch", INT64),
         ])).since(15).tagged(1),
     ]),
-    api(ApiKey::ListOffsets, 1, 10, &[
+    api(ApiKey::ListOffsets, 1, 11, &[
         field("replica_id", INT32),
         field("isolation_level", INT8).since(2),
         structs("topics", &[

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 use kafka_protocol::messages::{
-    DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest, ShareFetchResponse,
+    DescribeShareGroupOffsetsRequest, ListOffsetsRequest, ListOffsetsResponse, ShareAcknowledgeRequest,
+    ShareFetchRequest, ShareFetchResponse,
 };
 use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Request, VersionRange};
@@ -20,6 +21,8 @@ pub struct Extended<T, const AFTER_BYTES: usize, const ADDED_BYTES: usize> {
 pub type ShareFetchV2 = Extended<ShareFetchRequest, 24, 2>;
 pub type ShareAcknowledgeV2 = Extended<ShareAcknowledgeRequest, 4, 1>;
 pub type DescribeShareOffsetsV1 = Extended<DescribeShareGroupOffsetsRequest, 0, 0>;
+pub type ListOffsetsV11 = Extended<ListOffsetsRequest, 0, 0>;
+pub type ListOffsetsResponseV11 = Extended<ListOffsetsResponse, 0, 0>;
 
 impl ShareFetchV2 {
     pub fn with_flags(self, is_record_limit: bool, is_renewal: bool) -> Self {

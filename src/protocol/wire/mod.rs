@@ -26,7 +26,9 @@ mod tests;
 
 pub use apis::{APIS, advertised_versions};
 pub use error::WireError;
-pub use extended::{DescribeShareOffsetsV1, ShareAcknowledgeV2, ShareFetchV2};
+pub use extended::{
+    DescribeShareOffsetsV1, ListOffsetsResponseV11, ListOffsetsV11, ShareAcknowledgeV2, ShareFetchV2,
+};
 pub use fetch::{FetchResponseData, FetchedPartition, FetchedTopic, encode_fetch};
 pub use frame::{ResponseFrame, encode_response};
 pub use request::{CheckedRequest, RequestHead, parse_request};

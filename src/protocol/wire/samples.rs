@@ -20,7 +20,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{self, Encodable, StrBytes, VersionRange};
 use uuid::Uuid;
 
-use super::{APIS, DescribeShareOffsetsV1, ShareAcknowledgeV2, ShareFetchV2};
+use super::{APIS, DescribeShareOffsetsV1, ListOffsetsV11, ShareAcknowledgeV2, ShareFetchV2};
 
 pub const CORRELATION_ID: i32 = 77;
 
@@ -81,7 +81,7 @@ pub fn sample(api: ApiKey, version: i16) -> Sample {
         ApiKey::ListOffsets => {
             let partition = ListOffsetsPartition::default().with_timestamp(-2);
             let topic = ListOffsetsTopic::default().with_name(name()).with_partitions(two(partition));
-            encoded(ListOffsetsRequest::default().with_topics(two(topic)), version)
+            encoded(ListOffsetsV11::from(ListOffsetsRequest::default().with_topics(two(topic))), version)
         }
         ApiKey::Metadata => {
             let topic = MetadataRequestTopic::default().with_name(Some(name()));

@@ -17,7 +17,7 @@ from harness.bucket import (
     backup,
     local_start,
 )
-from harness.client import LATEST_TIERED, MAX_TIMESTAMP, MIB
+from harness.client import LATEST_TIERED, MAX_TIMESTAMP, MIB, PENDING_UPLOAD
 from harness.errors import Error
 from harness.records import CODECS, Record, batch, batches, flip_a_bit
 from harness.share import ACCEPT, PROMPT_SHARES, ShareGroup, Worker
@@ -140,6 +140,12 @@ def test_list_offsets_tells_where_each_tier_ends(served):
     tiered = client.offset_at("plain", LATEST_TIERED, version=9)
     assert tiered.error_code == Error.NONE
     assert local_start(client, "plain") - 1 <= tiered.offset < COUNT
+    pending = client.offset_at("plain", PENDING_UPLOAD, version=11)
+    assert pending.error_code == Error.NONE
+    assert tiered.offset < pending.offset <= client.offset_at("plain", LATEST_TIERED, version=9).offset + 1
+    assert client.offset_at("plain", PENDING_UPLOAD, version=10).error_code == Error.UNSUPPORTED_VERSION
+    table = client.topic(configs={"cleanup.policy": "compact"})
+    assert client.offset_at(table, PENDING_UPLOAD, version=11).offset == -1
 
 
 def test_an_epoch_that_ended_in_the_bucket_is_still_known(served):

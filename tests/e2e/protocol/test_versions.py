@@ -71,7 +71,7 @@ ADVERTISED = {
     "LeaveGroup": (0, 5),
     "ListConfigResources": (0, 1),
     "ListGroups": (0, 5),
-    "ListOffsets": (1, 10),
+    "ListOffsets": (1, 11),
     "ListPartitionReassignments": (0, 0),
     "ListTransactions": (0, 2),
     "Metadata": (0, 13),
