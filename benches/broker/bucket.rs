@@ -12,6 +12,8 @@ use crate::store::Store;
 use crate::table::{Table, Target, each, ratios};
 
 const ROUNDS: usize = 5;
+/// Fills the cache. The first touch of its memory would otherwise decide the p99.
+const WARMUP_BYTES: u64 = GIB / 4;
 /// Each with whether the store keeps up, so that the target applies.
 const LOADS: [(&str, &str, bool); 3] = [
     ("One request at a time", "--batch-size 64 --connections 1 --in-flight 1 --partitions 2", true),
@@ -30,14 +32,18 @@ pub fn measure(rig: &Rig, minio: &Path, scale: f64, table: &mut Table) -> Result
 fn uploads(rig: &Rig, minio: &Path, scale: f64, table: &mut Table) -> Result<()> {
     for (name, shape, keeps_up) in LOADS {
         let options = format!("{shape} --duration {}ms --bytes {}", (5000.0 * scale) as u64, 4 * GIB);
+        let run = |broker: &Broker| {
+            Job::on(broker).run("produce", &format!("{shape} --duration 2s --bytes {WARMUP_BYTES}"))?;
+            Job::on(broker).run("produce", &options)
+        };
         let (mut plain, mut uploading, mut shares) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
             let (store, dirs) = (Store::start(minio)?, [rig.scratch()?, rig.scratch()?]);
             let broker = Broker::ringlane(rig, dirs[0].path(), &[])?;
-            plain.push(Job::on(&broker).run("produce", &options)?);
+            plain.push(run(&broker)?);
             broker.stop().and_then(|()| rig.sync())?;
             let node = store.serve(rig, dirs[1].path())?;
-            uploading.push(Job::on(&node.broker).run("produce", &options)?);
+            uploading.push(run(&node.broker)?);
             let uploaded_bytes = node.metric("bucket_uploaded_bytes_total")?;
             node.backup()?;
             shares.push(100.0 * uploaded_bytes / node.metric("bucket_uploaded_bytes_total")?);

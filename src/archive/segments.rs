@@ -97,10 +97,9 @@ impl Archiver {
             let headers = block.iter().flat_map(|chunk| record::batches(chunk).flatten());
             let max_timestamp =
                 headers.fold(NO_TIMESTAMP, |latest, (header, _)| latest.max(header.max_timestamp));
-            blocks.push(Block { end: next, max_timestamp, digest: Digest::of(&block) });
+            blocks.push(Block { end: next, max_timestamp, digest: Digest::paced(&block, &mut pacer).await });
             (total_bytes, total_pinned_bytes) = (total_bytes + size_bytes, total_pinned_bytes + pinned_bytes);
             chunks.append(&mut block);
-            pacer.pace().await;
         }
         memory.resize(total_pinned_bytes);
         // As a follower, the replica may have had these offsets replaced.

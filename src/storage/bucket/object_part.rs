@@ -5,7 +5,10 @@ use crc_fast::CrcAlgorithm;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::record;
+use crate::runtime::io::Pacer;
 use crate::runtime::io::bucket::{Bucket, BucketError};
+
+const STEP_BYTES: usize = 128 << 10;
 
 /// Unlike a batch's own checksum, this also covers its offset and its leader epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,7 +30,21 @@ impl Digest {
     pub fn of(chunks: &[Bytes]) -> Self {
         let mut crc = crc_fast::Digest::new(CrcAlgorithm::Crc32Iscsi);
         chunks.iter().for_each(|chunk| crc.update(chunk));
-        Self { size_bytes: chunks.iter().map(Bytes::len).sum::<usize>() as u32, crc: crc.finalize() as u32 }
+        Self::finish(&crc)
+    }
+
+    /// Like [`Self::of`], but lets the shard's other tasks run in between.
+    pub async fn paced(chunks: &[Bytes], pacer: &mut Pacer) -> Self {
+        let mut crc = crc_fast::Digest::new(CrcAlgorithm::Crc32Iscsi);
+        for step in chunks.iter().flat_map(|chunk| chunk.chunks(STEP_BYTES)) {
+            pacer.pace().await;
+            crc.update(step);
+        }
+        Self::finish(&crc)
+    }
+
+    fn finish(crc: &crc_fast::Digest) -> Self {
+        Self { size_bytes: crc.get_amount() as u32, crc: crc.finalize() as u32 }
     }
 
     pub fn followed_by(self, next: Self) -> Self {
@@ -44,7 +61,7 @@ impl ObjectPart {
             .await?;
         let framed_bytes =
             || record::batches(&bytes).map_while(Result::ok).map(|(_, it)| it.len()).sum::<usize>();
-        if Digest::of(std::slice::from_ref(&bytes)) != *digest
+        if Digest::paced(std::slice::from_ref(&bytes), &mut bucket.io.pacer()).await != *digest
             || *holds_batches && framed_bytes() != bytes.len()
         {
             let message =

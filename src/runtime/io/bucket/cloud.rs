@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::{BucketError, BucketRequest, NamePages, PAGE_NAMES, connection};
 use crate::config::BucketConfig;
-use crate::runtime::io::linux::scheduling::request_short_time_slice;
+use crate::runtime::io::linux::scheduling::run_in_background;
 
 /// For the files of a folder, and for looking up names.
 const MAX_BLOCKING_THREADS: usize = 32;
@@ -36,8 +36,7 @@ impl CloudClient {
             .worker_threads(threads)
             .max_blocking_threads(MAX_BLOCKING_THREADS)
             .thread_name("bucket")
-            // A thread that yields forfeits the rest of its slice, so a long one would starve it beside a busy shard.
-            .on_thread_start(request_short_time_slice)
+            .on_thread_start(run_in_background)
             .enable_all()
             .build();
         let runtime = runtime.map_err(|error| BucketError::other(format!("cannot {action}: {error}")))?;

@@ -26,14 +26,21 @@ pub(super) fn cpu_time_of_this_thread() -> Duration {
 /// Asks the scheduler for a short time slice. From Linux 6.12, a waking thread preempts a running thread that
 /// has a longer slice, so a pool thread on the shard's core does not delay requests. The shard's share of CPU
 /// time stays the same.
-pub(in crate::runtime::io) fn request_short_time_slice() {
+pub(super) fn request_short_time_slice() {
     /// Shorter than any default time slice.
     const SLICE_NS: u64 = 400_000;
-    set_time_slice(SLICE_NS);
+    set_time_slice(SLICE_NS, libc::SCHED_OTHER);
 }
 
-/// 0 stands for the default.
-fn set_time_slice(slice_ns: u64) {
+/// For a thread that works in the background and yields often. It preempts no shard, and every shard preempts it. A
+/// yield forfeits the rest of the slice, so a longer one would starve it beside a busy shard.
+pub(in crate::runtime::io) fn run_in_background() {
+    const SLICE_NS: u64 = 800_000;
+    set_time_slice(SLICE_NS, libc::SCHED_BATCH);
+}
+
+/// 0 stands for the default. A policy that the operator chose stays as it is.
+fn set_time_slice(slice_ns: u64, policy: libc::c_int) {
     // SAFETY: the structure is plain numbers, for which zero is valid.
     let mut attributes: libc::sched_attr = unsafe { std::mem::zeroed() };
     let size = size_of_val(&attributes) as u32;
@@ -42,7 +49,7 @@ fn set_time_slice(slice_ns: u64) {
         if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0
             && attributes.sched_policy == libc::SCHED_OTHER as u32
         {
-            attributes.sched_runtime = slice_ns;
+            (attributes.sched_runtime, attributes.sched_policy) = (slice_ns, policy as u32);
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
         }
     }
@@ -65,6 +72,6 @@ impl HelperPlacement {
     pub(super) fn apply(&self) {
         // SAFETY: the call gets the set's true size. Failure changes nothing.
         unsafe { libc::sched_setaffinity(0, size_of_val(&self.0), &raw const self.0) };
-        set_time_slice(0);
+        set_time_slice(0, libc::SCHED_OTHER);
     }
 }
