@@ -11,9 +11,11 @@ use crate::config::{BrokerConfig, ClientConfig, ConfigSources, SaslMechanism};
 use crate::coordinator;
 use crate::protocol::types::{NodeId, TopicId, TopicName};
 use crate::protocol::{record, wire};
+use crate::registry::format::{STACK_BYTES, avro, json, protobuf};
+use crate::runtime::io::host;
 use crate::security::{SaslExchange, SaslStep, ScramUsers, tls};
 use crate::storage::{bucket, log};
-use crate::{archive, server, shard};
+use crate::{archive, registry, server, shard};
 
 pub struct Target {
     pub name: &'static str,
@@ -21,7 +23,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 13] = [
     Target { name: "frames", run: wire::fuzz::run, seeds: wire::fuzz::seeds },
     Target { name: "batches", run: record::fuzz::run, seeds: record::fuzz::seeds },
     Target { name: "indexes", run: log::fuzz::index, seeds: log::fuzz::index_seeds },
@@ -31,7 +33,19 @@ pub const TARGETS: [Target; 9] = [
     Target { name: "peer_messages", run: peer_messages, seeds: peer_seeds },
     Target { name: "manifests", run: bucket::fuzz, seeds: bucket::fuzz_seeds },
     Target { name: "logins", run: logins, seeds: login_seeds },
+    Target { name: "avro", run: |it| with_stack(avro::fuzz::run, it), seeds: avro::fuzz::seeds },
+    Target { name: "protobuf", run: |it| with_stack(protobuf::fuzz::run, it), seeds: protobuf::fuzz::seeds },
+    Target { name: "json_schema", run: |it| with_stack(json::fuzz::run, it), seeds: json::fuzz::seeds },
+    Target {
+        name: "registry",
+        run: |it| with_stack(registry::fuzz::requests, it),
+        seeds: registry::fuzz::request_seeds,
+    },
 ];
+
+fn with_stack(run: fn(&[u8]), bytes: &[u8]) {
+    host::with_stack(STACK_BYTES, || run(bytes)).expect("the target passes");
+}
 
 fn settings_seeds() -> Vec<Vec<u8>> {
     let files = [
@@ -87,6 +101,7 @@ fn peer_messages(bytes: &[u8]) {
     shard::fuzz(bytes);
     coordinator::fuzz(bytes);
     archive::fuzz(bytes);
+    registry::service::fuzz(bytes);
     let mut image = Image::decode(bytes).unwrap_or_default();
     if MetadataCommand::decode(bytes).is_ok_and(|command| image.apply(&command).is_ok()) {
         assert_eq!(Image::decode(&image.encode()), Ok(image));

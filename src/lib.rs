@@ -27,6 +27,8 @@ mod coordinator;
 
 mod archive;
 
+mod registry;
+
 mod api;
 
 mod server;

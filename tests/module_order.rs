@@ -55,6 +55,8 @@ const ORDER: &[(&str, Kind)] = &[
     ("coordinator::transaction", Kind::Pure),
     ("coordinator", Kind::Broker),
     ("archive", Kind::Broker),
+    ("registry", Kind::Pure),
+    ("registry::service", Kind::Broker),
     ("api", Kind::Broker),
     ("server::operation", Kind::Broker),
     ("server", Kind::Broker),

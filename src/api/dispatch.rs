@@ -223,7 +223,7 @@ async fn run_handler(
             ctx.encode_response(head, list_config_resources::handle(ctx, request.decode()?, version).await)?
         }
         ApiKey::DescribeCluster => {
-            ctx.encode_response(head, describe_cluster::handle(ctx, request.decode()?))?
+            ctx.encode_response(head, describe_cluster::handle(ctx, request.decode()?).await)?
         }
         ApiKey::ElectLeaders => {
             ctx.encode_response(head, elect_leaders::handle(ctx, request.decode()?, version).await)?

@@ -76,8 +76,8 @@ pub use secret::Secret;
 pub use sources::ConfigSources;
 pub use tls_files::{MovedTlsFiles, check_one_key_for_each_tls_file, is_tls_file_key};
 pub use topic::{
-    ACCEPTS_DEAD_LETTERS, Durability, LOG_STORAGE, MIN_ISR, RemoteStorage, TopicConfig, TopicDefaults,
-    TopicKind, TopicOverrides, USES_BUCKET, default_min_isr, ignored_topic_settings,
+    ACCEPTS_DEAD_LETTERS, Durability, LOG_STORAGE, MIN_ISR, RemoteStorage, SubjectNameStrategy, TopicConfig,
+    TopicDefaults, TopicKind, TopicOverrides, USES_BUCKET, default_min_isr, ignored_topic_settings,
 };
 
 #[cfg(test)]

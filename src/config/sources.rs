@@ -106,6 +106,7 @@ impl ExplicitSettings {
             let key = match flag.as_str() {
                 "node-id" => "node.id",
                 "json-listen" => "json.listen",
+                "registry-listen" => "registry.listen",
                 "admin-listen" => "admin.listen",
                 other => other,
             };

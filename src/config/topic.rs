@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::error::{ConfigError, Origin, nearest};
 use super::layers::{Layers, Values};
 use super::schema::table::{self, Setting};
@@ -35,6 +37,14 @@ pub enum RemoteStorage {
     Tiered,
     /// It has a copy for restores, and the whole log stays on the disk. Compaction needs that.
     Copied,
+}
+
+/// How a serializer names the subject of a key or a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum SubjectNameStrategy {
+    Topic,
+    Record,
+    TopicRecord,
 }
 
 /// Who writes to a topic. Other modules ask the methods, so that a new kind changes only this place.
@@ -110,6 +120,8 @@ pub struct TopicConfig {
     pub min_insync_replicas: Option<usize>,
     pub unclean_election: bool,
     pub accepts_dead_letters: bool,
+    /// For keys and for values. `None` if they are not checked.
+    pub schema_validation: [Option<SubjectNameStrategy>; 2],
     pub kind: TopicKind,
 }
 
@@ -158,6 +170,13 @@ impl TopicDefaults {
             limit => limit,
         };
         let has_policy = |wanted| items(value("cleanup.policy").text()).any(|policy| policy == wanted);
+        let validation = |switch, strategy| {
+            value(switch).is_true().then(|| match value(strategy).text().rsplit('.').next() {
+                Some("RecordNameStrategy") => SubjectNameStrategy::Record,
+                Some("TopicRecordNameStrategy") => SubjectNameStrategy::TopicRecord,
+                _ => SubjectNameStrategy::Topic,
+            })
+        };
         let min_compaction_lag_ms: i64 = value(MIN_LAG).number();
         let is_log_storage = value(LOG_STORAGE).is_true();
         let config = TopicConfig {
@@ -194,6 +213,10 @@ impl TopicDefaults {
             min_insync_replicas: optional(MIN_ISR).map(|count| count.number()),
             unclean_election: value("unclean.leader.election.enable").is_true(),
             accepts_dead_letters: value(ACCEPTS_DEAD_LETTERS).is_true(),
+            schema_validation: [
+                validation("confluent.key.schema.validation", "confluent.key.subject.name.strategy"),
+                validation("confluent.value.schema.validation", "confluent.value.subject.name.strategy"),
+            ],
             kind: if is_log_storage { TopicKind::LogStorage } else { TopicKind::Ordinary },
         };
         if config.kind == TopicKind::Ordinary {

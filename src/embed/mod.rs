@@ -51,6 +51,7 @@ impl Builder {
                 Ok(ready) => Ok(Broker {
                     address: ready.address,
                     json_address: ready.json_address,
+                    registry_address: ready.registry_address,
                     handle: Handle::new(ready.local_transport, ended),
                     stop,
                 }),
@@ -114,6 +115,7 @@ pub struct Broker {
     handle: Handle,
     address: Option<SocketAddr>,
     json_address: Option<SocketAddr>,
+    registry_address: Option<SocketAddr>,
     stop: StopOnDrop,
 }
 
@@ -142,6 +144,11 @@ impl Broker {
     /// The address of the JSON listener, if `json.listen` is set.
     pub fn json_address(&self) -> Option<SocketAddr> {
         self.json_address
+    }
+
+    /// The address of the schema registry, if `registry.listen` is set.
+    pub fn registry_address(&self) -> Option<SocketAddr> {
+        self.registry_address
     }
 
     /// Starts a graceful shutdown immediately: the broker hands over leadership, finishes the calls in

@@ -14,6 +14,9 @@ use super::acl::{ANY, Acl, Operation, Pattern, Permission, ResourceKind};
 use crate::config::AuthorizerConfig;
 
 const ANY_USER: &str = "User:*";
+/// Kafka's protocol has no resource type for a schema registry's subject, so its ACLs are those of a topic with this
+/// prefix. No real topic has a colon in its name.
+pub const SCHEMA_SUBJECT_PREFIX: &str = ":subject:";
 
 /// ACLs that differ only in their resource, or in how their host is spelled.
 type EquivalentAcls = RedBlackTreeSetSync<Arc<Acl>>;
@@ -50,6 +53,10 @@ pub struct AclSubject<'a> {
 }
 
 impl<'a> AclSubject<'a> {
+    pub fn is_super_user(self, config: &AuthorizerConfig) -> bool {
+        self.principals().any(|it| config.super_users.contains(it))
+    }
+
     fn principals(self) -> impl Iterator<Item = &'a str> {
         [self.principal].into_iter().chain(self.legacy_principal)
     }
@@ -94,11 +101,36 @@ impl Acls {
         operation: Operation,
         (kind, name): (ResourceKind, &str),
     ) -> bool {
-        if !config.is_enabled || subject.principals().any(|it| config.super_users.contains(it)) {
+        Self::decide(config, subject, operation, self.for_resource(kind, name))
+    }
+
+    /// For a subject of the schema registry. `TOPIC-key` and `TOPIC-value` also have their topic's ACLs.
+    pub fn allows_schema_subject(
+        &self,
+        config: &AuthorizerConfig,
+        client: AclSubject,
+        operation: Operation,
+        subject: &str,
+    ) -> bool {
+        let own = format!("{SCHEMA_SUBJECT_PREFIX}{subject}");
+        let topic =
+            subject.strip_suffix("-value").or(subject.strip_suffix("-key")).filter(|it| !it.contains(':'));
+        let rules =
+            topic.into_iter().chain([&*own]).flat_map(|name| self.for_resource(ResourceKind::Topic, name));
+        Self::decide(config, client, operation, rules)
+    }
+
+    fn decide<'a>(
+        config: &AuthorizerConfig,
+        subject: AclSubject<'a>,
+        operation: Operation,
+        of_resource: impl Iterator<Item = &'a ByPrincipal>,
+    ) -> bool {
+        if !config.is_enabled || subject.is_super_user(config) {
             return true;
         }
         let (mut has_rules, mut is_allowed) = (false, false);
-        for rules in self.for_resource(kind, name) {
+        for rules in of_resource {
             has_rules = true;
             for permission in permissions(rules, subject, operation) {
                 if permission == Permission::Deny {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::listener::ListenerId;
-use super::{ServerError, json, ports, socket};
+use super::{ServerError, json, ports, registry, socket};
 use crate::api::Services;
 use crate::protocol::types::ShardId;
 use crate::runtime::io::{AcceptedSocket, BoundSocket, Instant, Io, Listener};
@@ -215,6 +215,7 @@ impl Acceptor {
                 owner.shard.io.metrics().add(Counter::OpenedConnections, 1);
                 match listener_id {
                     ListenerId::Json => json::serve(&owner, accepted, port).await,
+                    ListenerId::Registry => Box::pin(registry::serve(&owner, accepted)).await,
                     _ => socket::serve(&owner, accepted, listener_id, port).await,
                 }
                 owner.shard.io.metrics().add(Counter::ClosedConnections, 1);

@@ -30,6 +30,7 @@ const MAX_BUCKET_THREADS: usize = 16;
 pub struct ReadyServer {
     pub address: Option<SocketAddr>,
     pub json_address: Option<SocketAddr>,
+    pub registry_address: Option<SocketAddr>,
     pub admin_address: Option<SocketAddr>,
     pub local_transport: LocalTransport,
     pub shards: usize,
@@ -115,8 +116,8 @@ impl BrokerServer {
         let open_files = host::raise_open_file_limit() / 2;
         let max_sockets = open_files.saturating_sub(SHARD_DESCRIPTORS * cpus.len()).max(open_files / 2);
         let hostname = host::hostname().unwrap_or_else(|| "localhost".to_owned());
-        let [address, json_address, admin_address] =
-            [ListenerId::Kafka(0), ListenerId::Json, ListenerId::Admin]
+        let [address, json_address, registry_address, admin_address] =
+            [ListenerId::Kafka(0), ListenerId::Json, ListenerId::Registry, ListenerId::Admin]
                 .map(|listener_id| ports.address(listener_id));
         let socket_limits = SocketLimits::of(max_sockets, admin_address.is_some(), ports.peer.is_some());
         let advertised = advertised_endpoints(&config, &ports, &hostname);
@@ -184,6 +185,7 @@ impl BrokerServer {
             on_ready(ReadyServer {
                 address,
                 json_address,
+                registry_address,
                 admin_address,
                 local_transport,
                 shards: cpus.len(),

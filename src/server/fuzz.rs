@@ -27,7 +27,9 @@ pub fn json(bytes: &[u8]) {
 
 /// A user's name ends at the first colon.
 pub fn http(bytes: &[u8]) {
-    assert!(!matches!(http::credentials(bytes), Some(Credentials::Password(user, _)) if user.contains(':')));
+    assert!(
+        !matches!(http::login::credentials(bytes), Some(Credentials::Password(user, _)) if user.contains(':'))
+    );
     if let Some(message) = str::from_utf8(bytes).ok().and_then(BearerMessage::parse) {
         let again = BearerMessage::parse(&BearerMessage::encode(&message.token));
         assert_eq!(again.map(|it| it.token), Some(message.token));

@@ -23,16 +23,18 @@ pub enum ListenerId {
     /// Holds the index into `BrokerConfig::listeners`.
     Kafka(usize),
     Json,
+    Registry,
     Admin,
 }
 
 impl ListenerId {
     pub fn all(config: &BrokerConfig) -> impl Iterator<Item = Self> {
-        let others = config
-            .json_listener
-            .iter()
-            .map(|_| Self::Json)
-            .chain(config.admin_listener.iter().map(|_| Self::Admin));
+        let others = [
+            (Self::Json, &config.json_listener),
+            (Self::Registry, &config.registry_listener),
+            (Self::Admin, &config.admin_listener),
+        ];
+        let others = others.into_iter().filter(|(_, listener)| listener.is_some()).map(|(id, _)| id);
         (0..config.listeners.len()).map(Self::Kafka).chain(others)
     }
 
@@ -40,6 +42,7 @@ impl ListenerId {
         let listener = match self {
             Self::Kafka(index) => config.listeners.get(index),
             Self::Json => config.json_listener.as_ref(),
+            Self::Registry => config.registry_listener.as_ref(),
             Self::Admin => config.admin_listener.as_ref(),
         };
         listener.expect("a listener ID comes from the settings")

@@ -25,6 +25,7 @@ mod peer_port;
 mod placement;
 mod ports;
 mod pre_auth_limit;
+mod registry;
 mod socket;
 pub mod socket_limits;
 mod stall_timeout;

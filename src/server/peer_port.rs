@@ -103,6 +103,11 @@ impl PeerPort {
                 };
                 self.hand_over(link, None, token, serve).await;
             }
+            LinkPurpose::Registry => {
+                let serve =
+                    |services: Rc<Services>, link| async move { services.registry.serve_rpcs(link).await };
+                self.hand_over(link, None, token, serve).await;
+            }
             LinkPurpose::Transactions => {
                 let serve = |services: Rc<Services>, link| async move {
                     services.coordinators.serve_transaction_rpcs(link).await

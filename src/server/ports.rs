@@ -51,6 +51,7 @@ pub fn flag_for(listener_id: ListenerId) -> &'static str {
         ListenerId::Kafka(0) => "--listen",
         ListenerId::Kafka(_) => "the setting listeners",
         ListenerId::Json => "--json-listen",
+        ListenerId::Registry => "--registry-listen",
         ListenerId::Admin => "--admin-listen",
     }
 }

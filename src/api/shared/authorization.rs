@@ -8,6 +8,7 @@ use kafka_protocol::messages::ApiKey;
 use crate::api::ConnectionContext;
 use crate::coordinator::group::TopicViewer;
 use crate::protocol::types::ErrorCode;
+use crate::registry::Principal;
 use crate::runtime::metrics::Counter;
 use crate::security::Operation::{self, *};
 use crate::security::ResourceKind::{self, Cluster, Group, Topic, TransactionalId};
@@ -192,6 +193,23 @@ impl ConnectionContext {
                     AclSubject { principal, legacy_principal: legacy_principal.as_deref(), address };
                 policy.acls.allows(&config.authorizer, subject, Describe, (Topic, topic))
             })
+        })
+    }
+
+    /// Whom the registry applies ACLs to. `None` if they do not apply to this client.
+    pub fn registry_principal(&self) -> Option<Principal> {
+        let (config, address) = (&self.shard.config.authorizer, self.client.address);
+        let (name, legacy_name) = (
+            self.client.principal.borrow().clone().unwrap_or_default(),
+            self.client.former_principal.clone(),
+        );
+        let subject = AclSubject { principal: &name, legacy_principal: legacy_name.as_deref(), address };
+        let is_restricted = !self.is_unrestricted() && !subject.is_super_user(config);
+        is_restricted.then_some(Principal {
+            name,
+            legacy_name,
+            address,
+            is_allowed_without_acl: config.allows_without_acl,
         })
     }
 

@@ -94,6 +94,12 @@ impl ClientInfo {
         })
     }
 
+    /// The same client before any SASL authentication, since each HTTP request may log in as another user.
+    pub fn logged_out(&self) -> Self {
+        let principal = self.principal.borrow().clone().filter(|_| self.mechanisms.is_empty());
+        Self { principal: RefCell::new(principal), sasl: RefCell::default(), ..self.detach() }
+    }
+
     /// A copy that takes over the SASL state and the throttle.
     pub(in crate::api) fn detach(&self) -> Self {
         Self {

@@ -18,6 +18,7 @@ pub mod mutation_quota;
 pub mod owner_streak;
 pub mod partition_state;
 pub mod produce_retries;
+mod registry_requests;
 pub mod request_quota;
 pub mod response;
 pub mod scatter_gather;

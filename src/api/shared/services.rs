@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::archive::Archiver;
 use crate::coordinator::Coordinators;
+use crate::registry::service::Registry;
 use crate::shard::{Mailbox, MailboxAddress, Outboxes, ReplicaManager, Shard, Sharded};
 
 pub struct Services {
@@ -13,6 +14,7 @@ pub struct Services {
     pub coordinators: Rc<Coordinators>,
     /// `None` without a bucket.
     pub archiver: Option<Rc<Archiver>>,
+    pub registry: Rc<Registry>,
     /// Each shard and each share session of the process holds a clone.
     pub(in crate::api) share_session_token: Arc<()>,
     outboxes: Outboxes<Self>,
@@ -23,6 +25,7 @@ pub struct Mailboxes {
     replicas: Mailbox<ReplicaManager>,
     coordinators: Mailbox<Coordinators>,
     archiver: Mailbox<Archiver>,
+    registry: Mailbox<Registry>,
     services: Mailbox<Services>,
     share_session_token: Arc<()>,
 }
@@ -33,7 +36,9 @@ impl Mailboxes {
         let all = Mailbox::for_shards(count).zip(Mailbox::for_shards(count)).zip(Mailbox::for_shards(count));
         let token = Arc::new(());
         all.zip(Mailbox::for_shards(count))
-            .map(|(((replicas, coordinators), services), archiver)| Self {
+            .zip(Mailbox::for_shards(count))
+            .map(|((((replicas, coordinators), services), archiver), registry)| Self {
+                registry,
                 archiver,
                 replicas,
                 coordinators,
@@ -60,6 +65,7 @@ impl Services {
         let coordinators = Coordinators::start(&replicas, mailboxes.coordinators);
         mailboxes.services.start(&shard.io.clone(), |outboxes| Self {
             archiver: Archiver::new(&replicas, &coordinators, mailboxes.archiver),
+            registry: Registry::start(&replicas, &coordinators, mailboxes.registry),
             shard,
             replicas,
             coordinators,

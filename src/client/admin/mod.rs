@@ -8,6 +8,7 @@ pub mod nodes;
 pub mod placement;
 pub mod quorum;
 pub mod reassignments;
+mod registry;
 pub mod security;
 pub mod settings;
 pub mod share_groups;

@@ -6,7 +6,9 @@ use super::draft::{MetadataDraft, partition_keys};
 use super::partition_change::PartitionChange;
 use super::placement::{ReplicaPlacer, check_replicas};
 use crate::cluster::metadata::{MetadataCommand, Reassignment};
-use crate::protocol::types::{ErrorCode, NodeId, OFFSETS_TOPIC, PartitionKey, TRANSACTIONS_TOPIC};
+use crate::protocol::types::{
+    ErrorCode, NodeId, OFFSETS_TOPIC, PartitionKey, SCHEMAS_TOPIC, TRANSACTIONS_TOPIC,
+};
 
 impl MetadataDraft<'_> {
     pub fn reassign(
@@ -40,7 +42,10 @@ impl MetadataDraft<'_> {
     pub fn add_internal_topic_replicas(&mut self) {
         let image = self.image.clone();
         let active = image.brokers().filter(|broker| broker.is_active()).count();
-        for topic in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].into_iter().filter_map(|name| image.topic(name)) {
+        for topic in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, SCHEMAS_TOPIC]
+            .into_iter()
+            .filter_map(|name| image.topic(name))
+        {
             let Some(state_topic) = self.config.state_topic(&topic.name) else { continue };
             let (wanted, mut placer) = (active.min(state_topic.replicas), None);
             for (key, state) in partition_keys(topic).zip(&topic.partitions) {

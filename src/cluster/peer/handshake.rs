@@ -53,6 +53,8 @@ pub enum LinkPurpose {
     ShareGroups,
     /// From the second feature level.
     Bucket,
+    /// From the second feature level.
+    Registry,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

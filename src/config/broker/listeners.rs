@@ -1,4 +1,4 @@
-//! Builds the listeners from the settings: Kafka's named listeners, and those for JSON lines and admin HTTP.
+//! Builds the listeners from the settings: Kafka's named listeners, and those for JSON lines and HTTP.
 
 use super::listener_security::{self, ListenerLookup, ListenerSecurity, SaslMechanism, SecurityProtocol};
 use crate::config::address::HostPort;
@@ -9,10 +9,11 @@ use crate::config::sources::{Entry, ExplicitSettings};
 
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
 pub const CONTROLLER_LISTENERS: &str = "controller.listener.names";
-/// `PEER`, `JSON` and `ADMIN` are the names in `listener.name.NAME.` of the listeners that Kafka lacks.
+/// These are the names in `listener.name.NAME.` of the listeners that Kafka lacks.
 pub const PEER: &str = "PEER";
 const JSON: &str = "JSON";
 const ADMIN: &str = "ADMIN";
+const REGISTRY: &str = "REGISTRY";
 const MAX_LISTENERS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -145,21 +146,41 @@ pub fn admin_listener(
     others: &[ListenerConfig],
     warnings: &mut Vec<String>,
 ) -> Result<Option<ListenerConfig>, ConfigError> {
-    let mut admin = non_kafka_listener(explicit, ADMIN, others, warnings)?;
-    if let Some(ListenerConfig { security: ListenerSecurity { tls, mechanisms, .. }, .. }) = &mut admin {
-        tls.iter_mut().for_each(|tls| tls.allows_probes = true);
+    let mut admin = http_listener(explicit, ADMIN, others, warnings)?;
+    admin.iter_mut().flat_map(|it| &mut it.security.tls).for_each(|tls| tls.allows_probes = true);
+    Ok(admin)
+}
+
+pub fn registry_listener(
+    explicit: &ExplicitSettings,
+    others: &[ListenerConfig],
+    warnings: &mut Vec<String>,
+) -> Result<Option<ListenerConfig>, ConfigError> {
+    http_listener(explicit, REGISTRY, others, warnings)
+}
+
+fn http_listener(
+    explicit: &ExplicitSettings,
+    name: &str,
+    others: &[ListenerConfig],
+    warnings: &mut Vec<String>,
+) -> Result<Option<ListenerConfig>, ConfigError> {
+    let mut listener = non_kafka_listener(explicit, name, others, warnings)?;
+    if let Some(ListenerConfig { security: ListenerSecurity { tls, mechanisms, .. }, .. }) = &mut listener {
         // HTTP basic authentication sends the password itself. So it is not turned on by inheriting from a
         // listener without TLS, which may allow only SCRAM.
-        if !mechanisms.is_empty() && (tls.is_some() || explicit.get("admin.security.protocol").is_some()) {
+        let has_own_protocol =
+            explicit.get(&format!("{}.security.protocol", name.to_ascii_lowercase())).is_some();
+        if !mechanisms.is_empty() && (tls.is_some() || has_own_protocol) {
             let has_passwords = mechanisms.iter().any(|&it| it != SaslMechanism::OAuthBearer);
             mechanisms.retain(|&it| it == SaslMechanism::OAuthBearer);
             mechanisms.extend(has_passwords.then_some(SaslMechanism::Plain));
         }
     }
-    Ok(admin)
+    Ok(listener)
 }
 
-/// Builds the JSON or the admin listener. Unless it has its own `security.protocol`, it takes the security
+/// Builds a listener that Kafka lacks. Unless it has its own `security.protocol`, it takes the security
 /// settings of the most secure of `others`, so that it cannot be used to bypass them.
 fn non_kafka_listener(
     explicit: &ExplicitSettings,
@@ -239,8 +260,11 @@ fn require_known_names(explicit: &ExplicitSettings, warnings: &mut Vec<String>) 
     let listeners = explicit.or_default("listeners");
     let bound = items(listeners.text()).filter_map(|item| Some(item.split_once("://")?.0));
     let mapped = protocol_map(explicit).map(|(name, _)| name);
-    let known: Vec<_> =
-        bound.chain(mapped).chain(explicit.list(CONTROLLER_LISTENERS)).chain([JSON, ADMIN, PEER]).collect();
+    let known: Vec<_> = bound
+        .chain(mapped)
+        .chain(explicit.list(CONTROLLER_LISTENERS))
+        .chain([JSON, ADMIN, REGISTRY, PEER])
+        .collect();
     for entry in explicit.entries() {
         let Some((name, key)) = split_listener_key(&entry.key) else { continue };
         let is_this_listener = |known: &str| is_same_listener(known, name);

@@ -28,7 +28,7 @@ use super::schema::value::items;
 use super::secret::Secret;
 use super::sources::{ConfigSources, ExplicitSettings};
 use super::topic::TopicDefaults;
-use crate::protocol::types::{NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::protocol::types::{NodeId, OFFSETS_TOPIC, SCHEMAS_TOPIC, TRANSACTIONS_TOPIC};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FetchMode {
@@ -59,6 +59,7 @@ pub struct BrokerConfig {
     pub listeners: Vec<ListenerConfig>,
     pub has_explicit_listener: bool,
     pub json_listener: Option<ListenerConfig>,
+    pub registry_listener: Option<ListenerConfig>,
     pub admin_listener: Option<ListenerConfig>,
     /// Whether `admin.security.protocol` was set to a protocol without authentication. ACLs then do not apply
     /// to the admin listener.
@@ -138,6 +139,7 @@ impl BrokerConfig {
             data_dir: data_dir(&explicit)?,
             has_explicit_listener: explicit.highest_precedence(&["listen", "listeners"]).is_some(),
             json_listener: listeners::json_listener(&explicit, &listeners, &mut warnings)?,
+            registry_listener: listeners::registry_listener(&explicit, &listeners, &mut warnings)?,
             is_admin_open: explicit.get("admin.security.protocol").is_some()
                 && admin.as_ref().is_some_and(|admin| !admin.security.authenticates()),
             admin_listener: admin,
@@ -224,9 +226,13 @@ impl BrokerConfig {
         Ok((config, warnings))
     }
 
-    /// The Kafka, JSON and admin listeners. The peer listener is not included.
+    /// The Kafka, JSON, registry and admin listeners. The peer listener is not included.
     pub fn all_listeners(&self) -> impl Iterator<Item = &ListenerConfig> {
-        self.listeners.iter().chain(&self.json_listener).chain(&self.admin_listener)
+        self.listeners
+            .iter()
+            .chain(&self.json_listener)
+            .chain(&self.registry_listener)
+            .chain(&self.admin_listener)
     }
 
     /// `None` unless a coordinator keeps its state in this topic.
@@ -234,6 +240,7 @@ impl BrokerConfig {
         match topic {
             OFFSETS_TOPIC => Some(self.groups.state_topic),
             TRANSACTIONS_TOPIC => Some(self.transactions.state_topic),
+            SCHEMAS_TOPIC => Some(StateTopicConfig { partitions: 1, ..self.groups.state_topic }),
             _ => None,
         }
     }

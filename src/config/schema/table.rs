@@ -41,6 +41,11 @@ pub const ASSIGNORS: &[&str] = &[
     "org.apache.kafka.coordinator.group.assignor.UniformAssignor",
     "org.apache.kafka.coordinator.group.assignor.RangeAssignor",
 ];
+pub const SUBJECT_NAME_STRATEGIES: &[&str] = &[
+    "io.confluent.kafka.serializers.subject.TopicNameStrategy",
+    "io.confluent.kafka.serializers.subject.RecordNameStrategy",
+    "io.confluent.kafka.serializers.subject.TopicRecordNameStrategy",
+];
 
 pub const DELIVERY_LIMITS: ValueType = Number(2, 10);
 
@@ -56,6 +61,8 @@ pub static SETTINGS: &[Setting] = &[
         "The address that each listener advertises to its clients; never a wildcard."),
     broker("json.listen", Text, None,
         "The address of the JSON lines listener, as HOST:PORT; --json-listen sets it. Off unless set."),
+    broker("registry.listen", Text, None,
+        "The address of the schema registry, as HOST:PORT; --registry-listen sets it. Off unless set."),
     broker("admin.listen", Text, None,
         "Where metrics, health and the status page are served, as HOST:PORT; off unless given."),
     broker("logging.format", OneOf(&["text", "json"]), Some("text"),
@@ -199,6 +206,8 @@ pub static SETTINGS: &[Setting] = &[
         "A PEM file with the CA certificates that sign the identity provider's certificate; by default the system's."),
     broker("json.security.protocol", OneOf(PROTOCOLS), None,
         "The security protocol of the JSON listener; by default that of the most secure Kafka listener."),
+    broker("registry.security.protocol", OneOf(PROTOCOLS), None,
+        "The security protocol of the schema registry, where SASL means HTTP basic or bearer authentication; by default that of the most secure Kafka listener."),
     broker("admin.security.protocol", OneOf(PROTOCOLS), None,
         "The security protocol of the admin listener, where SASL means HTTP basic or bearer authentication; by default that of the most secure Kafka listener."),
     broker("security.inter.broker.protocol", OneOf(PROTOCOLS), Some("PLAINTEXT"),
@@ -289,7 +298,7 @@ pub static SETTINGS: &[Setting] = &[
     broker("offsets.topic.num.partitions", int(1), Some("50"),
         "The number of partitions with which __consumer_offsets is created."),
     broker("offsets.topic.replication.factor", Number(1, i16::MAX as i64), Some("3"),
-        "The replication factor of __consumer_offsets, limited by the number of nodes."),
+        "The replication factor of __consumer_offsets and _schemas, limited by the number of nodes."),
     broker("offsets.topic.segment.bytes", int(14), Some("104857600"),
         "The segment.bytes with which __consumer_offsets is created."),
 
@@ -369,6 +378,14 @@ pub static SETTINGS: &[Setting] = &[
 
     topic("errors.deadletterqueue.group.enable", Bool, "false", &[],
         "Whether share groups may write their dead letters to this topic.").since(FeatureLevel::SECOND),
+    topic("confluent.key.schema.validation", Bool, "false", &[],
+        "Whether each record's key must name a schema that is registered for the topic.").since(FeatureLevel::SECOND),
+    topic("confluent.key.subject.name.strategy", OneOf(SUBJECT_NAME_STRATEGIES), SUBJECT_NAME_STRATEGIES[0], &[],
+        "The subject under which that schema must be registered.").since(FeatureLevel::SECOND),
+    topic("confluent.value.schema.validation", Bool, "false", &[],
+        "Whether each record's value must name a schema that is registered for the topic.").since(FeatureLevel::SECOND),
+    topic("confluent.value.subject.name.strategy", OneOf(SUBJECT_NAME_STRATEGIES), SUBJECT_NAME_STRATEGIES[0], &[],
+        "The subject under which that schema must be registered.").since(FeatureLevel::SECOND),
     topic("compression.type", OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer", &["compression.type"],
         "Batches are stored as they were sent.").ignored(),
     topic("compression.gzip.level", Number(-1, 9), "-1", &["compression.gzip.level"],

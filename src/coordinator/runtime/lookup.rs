@@ -6,7 +6,9 @@ use std::sync::Arc;
 use crate::cluster::controller::{ControllerError, ControllerRequest, ReplicaAssignment};
 use crate::cluster::metadata::Topic;
 use crate::coordinator::state_machine::partition_for;
-use crate::protocol::types::{ErrorCode, LeaderEpoch, PartitionKey, ShardId, TopicId, TopicName};
+use crate::protocol::types::{
+    ErrorCode, LeaderEpoch, PartitionKey, SCHEMAS_TOPIC, ShardId, TopicId, TopicName,
+};
 use crate::shard::{Shard, TopicRef};
 
 /// The shard and the state partition of the coordinator of `key`, if it runs on this node.
@@ -26,6 +28,11 @@ pub async fn ensure_state_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Top
     let settings =
         [("cleanup.policy", "compact".to_owned()), ("segment.bytes", config.segment_bytes.to_string())];
     let min_isr = config.min_insync_replicas.map(|count| ("min.insync.replicas", count.to_string()));
+    // No broker default may make the registry forget an id.
+    let is_strict = |_: &_| name == SCHEMAS_TOPIC;
+    let strict =
+        [("durability", "fsync"), ("unclean.leader.election.enable", "false")].into_iter().filter(is_strict);
+    let settings = settings.into_iter().chain(strict.map(|(key, value)| (key, value.to_owned())));
     let request = ControllerRequest::CreateTopic {
         name: TopicName::new(name).expect("a state topic's name is valid"),
         id: TopicId::from_random(shard.io.random()),
@@ -33,7 +40,7 @@ pub async fn ensure_state_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Top
             partitions: config.partitions,
             replicas: config.replicas.min(voters.max(1)),
         },
-        settings: settings.into_iter().chain(min_isr).map(|(key, value)| (key.to_owned(), value)).collect(),
+        settings: settings.chain(min_isr).map(|(key, value)| (key.to_owned(), value)).collect(),
         validate_only: false,
     };
     match shard.control.submit(request).await {

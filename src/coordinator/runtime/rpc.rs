@@ -27,12 +27,17 @@ type RpcConnection<Request, Response> = Rc<Multiplexer<Request, Option<Response>
 /// requests behind them, and by the number of transactions or share partitions.
 pub struct RpcConnections<Request, Response> {
     purpose: LinkPurpose,
+    timeout: Duration,
     by_node: RefCell<BTreeMap<NodeId, RpcConnection<Request, Response>>>,
 }
 
 impl<Request: Serialize + 'static, Response: DeserializeOwned + 'static> RpcConnections<Request, Response> {
     pub fn new(purpose: LinkPurpose) -> Self {
-        Self { purpose, by_node: RefCell::default() }
+        Self { purpose, timeout: CALL_TIMEOUT, by_node: RefCell::default() }
+    }
+
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Returns `None` if there was no response, in which case the request may still take effect.
@@ -44,7 +49,7 @@ impl<Request: Serialize + 'static, Response: DeserializeOwned + 'static> RpcConn
         let mut connections = self.by_node.borrow_mut();
         if connections.get(&node).is_none_or(|link| link.is_broken()) {
             let to = shard.peer_destination(node, self.purpose)?;
-            connections.insert(node, Multiplexer::open(&shard.io, shard.peer_security(), to, CALL_TIMEOUT));
+            connections.insert(node, Multiplexer::open(&shard.io, shard.peer_security(), to, self.timeout));
         }
         connections.get(&node).cloned()
     }

@@ -20,7 +20,7 @@ pub use messages::{PartitionOffset, Record, StoredRecord};
 pub use name_pattern::NamePattern;
 #[cfg(test)]
 pub use planted_bug::PlantedBug;
-pub use topic_name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicName, TopicNameError};
+pub use topic_name::{OFFSETS_TOPIC, SCHEMAS_TOPIC, TRANSACTIONS_TOPIC, TopicName, TopicNameError};
 
 /// Kafka's value for a missing timestamp.
 pub const NO_TIMESTAMP: i64 = -1;

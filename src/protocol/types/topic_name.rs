@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+/// To clients, it is an ordinary topic.
+pub const SCHEMAS_TOPIC: &str = "_schemas";
 const MAX_LENGTH: usize = 249;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

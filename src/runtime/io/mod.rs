@@ -67,6 +67,7 @@ struct Shared {
     compute_lock: Semaphore,
     auth_lock: Semaphore,
     report_lock: Semaphore,
+    schema_lock: Semaphore,
     write_stalls: write_stalls::WriteStalls,
     metrics: Metrics,
     /// Called when a task panics, since its shard's state cannot be trusted afterwards.
@@ -81,13 +82,14 @@ enum Backend {
 
 impl Io {
     fn new(backend: Backend, timers: Rc<time::Timers>, on_panic: Box<dyn Fn(String)>) -> Self {
-        let [compute_lock, auth_lock, report_lock] = [(); 3].map(|()| Semaphore::new(1));
+        let [compute_lock, auth_lock, report_lock, schema_lock] = [(); 4].map(|()| Semaphore::new(1));
         Self(Rc::new(Shared {
             backend,
             timers,
             compute_lock,
             auth_lock,
             report_lock,
+            schema_lock,
             write_stalls: Default::default(),
             metrics: Metrics::default(),
             on_panic,
@@ -139,6 +141,16 @@ impl Io {
     /// neither requests nor authentication.
     pub async fn compute_report<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         self.run_with_permit(&self.0.report_lock, work).await
+    }
+
+    /// Like [`Self::compute`], for the schema registry, with a queue of its own. `work` gets at least `stack_bytes` of
+    /// stack, and its panic is an error.
+    pub async fn compute_schemas<T: Send + 'static>(
+        &self,
+        stack_bytes: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, String> {
+        self.run_with_permit(&self.0.schema_lock, move || host::with_stack(stack_bytes, work)).await
     }
 
     /// The permit is held until the work ends, even if the caller is cancelled.

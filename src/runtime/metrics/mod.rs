@@ -61,6 +61,9 @@ counters! {
     BucketErrors "bucket_errors_total" "Requests to the bucket that failed.",
     BucketUploadedBytes "bucket_uploaded_bytes_total" "Bytes of segments and their indexes written to the bucket.",
     BucketDownloadedBytes "bucket_downloaded_bytes_total" "Bytes read from the bucket.",
+    RegistryRequests "registry_requests_total" "Requests to the schema registry that this node took.",
+    RegistryErrors "registry_errors_total" "Those of them that failed with a status of 500 or more.",
+    SchemaRejections "schema_rejected_batches_total" "Batches refused because a record's schema is not registered for its topic.",
 }
 
 #[derive(Clone)]

@@ -20,20 +20,12 @@ use super::listener::ListenerId;
 use super::operation::OperationSession;
 use super::pre_auth_limit::PreAuthLimit;
 use crate::api::{ClientInfo, Services};
-use crate::config::{ClientAuth, ListenerSecurity, SaslMechanism};
+use crate::config::ClientAuth;
 use crate::runtime::io::{AcceptedSocket, Listener, Semaphore, contain_panic};
 use crate::shard::{ControlPlane, Shard};
 
 /// Covers the whole connection, from the TLS handshake to the end of the response.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
-const PLAIN_NOT_ENABLED: &str = "HTTP Basic authentication would send the password unencrypted, which no other listener allows; \
-    set admin.security.protocol to SASL_SSL, or to SASL_PLAINTEXT to allow that";
-
-/// The mechanisms that HTTP can carry, each with its `WWW-Authenticate` header and its description.
-const CHALLENGES: [(SaslMechanism, &str, &str); 2] = [
-    (SaslMechanism::Plain, r#"Basic realm="ringlane", charset="UTF-8""#, "a user's name and password"),
-    (SaslMechanism::OAuthBearer, r#"Bearer realm="ringlane""#, "a valid bearer token"),
-];
 
 pub struct Admin {
     shard: Rc<Shard>,
@@ -83,7 +75,7 @@ impl Admin {
     async fn serve(&self, accepted: AcceptedSocket) -> Option<()> {
         let shard = &self.shard;
         let (stream, client) = ListenerId::Admin.establish(shard, accepted, 0).await?;
-        http::serve(shard, &stream, async |request| {
+        http::serve(shard, &stream, None, async |request| {
             self.respond(&request, client.clone(), stream.has_tls()).await
         })
         .await;
@@ -123,44 +115,27 @@ impl Admin {
         client: Rc<ClientInfo>,
         has_tls: bool,
     ) -> Result<(), Response> {
-        let ListenerSecurity { tls, mechanisms, .. } = &ListenerId::Admin.config(&self.shard.config).security;
-        let challenges = CHALLENGES.into_iter().filter(|(mechanism, ..)| mechanisms.contains(mechanism));
-        match tls {
+        let listener = ListenerId::Admin.config(&self.shard.config);
+        match &listener.security.tls {
             Some(_) if !has_tls => return Err(http::text(StatusCode::FORBIDDEN, "this needs https")),
             Some(tls) if tls.client_auth == ClientAuth::Required && !client.has_certificate => {
                 return Err(http::text(StatusCode::FORBIDDEN, "this needs a client's certificate"));
             }
             _ if self.shard.config.is_admin_open => return Ok(()),
-            _ if !mechanisms.is_empty() && challenges.clone().next().is_none() => {
-                return Err(http::text(StatusCode::FORBIDDEN, PLAIN_NOT_ENABLED));
-            }
             _ => {}
         }
-        let session = OperationSession::new(self.services.clone(), client.clone());
-        let credentials =
-            request.headers().get(header::AUTHORIZATION).and_then(|it| http::credentials(it.as_bytes()));
-        if let Some(credentials) = credentials.as_ref().filter(|_| !client.is_authenticated())
-            && let Err(error) = session.authenticate(credentials).await
-        {
-            tracing::warn!(
-                "authentication on the admin port from {} failed: {}",
-                client.address,
-                error.message()
-            );
-        }
-        match client.is_authenticated() {
-            false => {
-                let wanted: Vec<_> = challenges.clone().map(|(_, _, wanted)| wanted).collect();
-                let refusal =
-                    http::text(StatusCode::UNAUTHORIZED, &format!("this needs {}", wanted.join(", or ")));
-                Err(challenges
-                    .map(|(_, it, _)| (header::WWW_AUTHENTICATE, it))
-                    .fold(refusal, http::with_header))
-            }
-            true if !session.may_see_reports() => {
-                Err(http::text(StatusCode::FORBIDDEN, "this needs Describe on the cluster"))
-            }
+        let login = http::login::log_in(
+            &self.services,
+            listener,
+            &client,
+            request.headers().get(header::AUTHORIZATION),
+        );
+        login
+            .await
+            .map_err(|refusal| refusal.add_challenges(http::text(refusal.status, &refusal.message)))?;
+        match OperationSession::new(self.services.clone(), client).may_see_reports() {
             true => Ok(()),
+            false => Err(http::text(StatusCode::FORBIDDEN, "this needs Describe on the cluster")),
         }
     }
 

@@ -1,13 +1,13 @@
-//! HTTP/1.1 on a shard, by hyper. A connection carries one request.
+//! HTTP/1.1 on a shard, by hyper.
 
+pub mod login;
 mod stream;
 
 use std::cell::Cell;
 use std::convert::Infallible;
+use std::pin::pin;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::StatusCode;
@@ -17,10 +17,8 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use stream::HttpStream;
 
-use super::operation::Credentials;
 use super::socket;
-use crate::config::Secret;
-use crate::runtime::io::{Stream, unless};
+use crate::runtime::io::{Signal, Stream, unless};
 use crate::shard::Shard;
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -32,15 +30,27 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; st
 pub type Request = hyper::Request<Incoming>;
 pub type Response = hyper::Response<Full<Bytes>>;
 
-/// Reads one request, sends the response from `respond`, and closes the connection.
-pub async fn serve(shard: &Shard, stream: &Stream, respond: impl AsyncFn(Request) -> Response) {
-    let has_head = Cell::new(false);
+/// Sends the responses from `respond`, and closes the connection. Without `keep_alive`, it carries one request.
+/// Otherwise it lasts until it has been idle for that long, or the broker stops.
+pub async fn serve(
+    shard: &Shard,
+    stream: &Stream,
+    keep_alive: Option<Duration>,
+    respond: impl AsyncFn(Request) -> Response,
+) {
+    // `None` while a request is served.
+    let (head_due, responded) = (Cell::new(Some(shard.io.now() + HEAD_TIMEOUT)), Signal::default());
     let service = service_fn(|request| {
-        has_head.set(true);
-        async { Ok::<_, Infallible>(respond(request).await) }
+        head_due.set(None);
+        async {
+            let response = respond(request).await;
+            head_due.set(keep_alive.map(|max_idle| shard.io.now() + max_idle));
+            responded.raise();
+            Ok::<_, Infallible>(response)
+        }
     });
     let connection = http1::Builder::new()
-        .keep_alive(false)
+        .keep_alive(keep_alive.is_some())
         .half_close(true)
         .title_case_headers(true)
         .max_buf_size(MAX_HEAD_BYTES)
@@ -49,13 +59,25 @@ pub async fn serve(shard: &Shard, stream: &Stream, respond: impl AsyncFn(Request
         .writev(true)
         .serve_connection(HttpStream::new(shard, stream), service);
     let head_is_late = async {
-        shard.io.sleep(HEAD_TIMEOUT).await;
-        if has_head.get() {
-            std::future::pending::<()>().await;
+        loop {
+            match head_due.get().map(|due| due.saturating_duration_since(shard.io.now())) {
+                Some(Duration::ZERO) => return,
+                Some(left) => shard.io.sleep(left.min(HEAD_TIMEOUT)).await,
+                None => responded.listen().await,
+            }
+        }
+    };
+    let served = async {
+        let mut connection = pin!(connection);
+        if keep_alive.is_none() {
+            drop(connection.await);
+        } else if unless(shard.stopping.wait(), connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            shard.io.timeout(HEAD_TIMEOUT, connection).await;
         }
     };
     // hyper also responds to a request that it cannot parse, so an error needs the same lingering close.
-    if unless(head_is_late, connection).await.is_some() {
+    if unless(head_is_late, served).await.is_some() {
         socket::finish(shard, stream).await;
     }
 }
@@ -79,18 +101,4 @@ pub fn text(status: StatusCode, text: &str) -> Response {
 pub fn with_header(mut response: Response, (name, value): (HeaderName, &'static str)) -> Response {
     response.headers_mut().append(name, HeaderValue::from_static(value));
     response
-}
-
-/// Reads an `Authorization` header of the Basic or the Bearer scheme.
-pub fn credentials(value: &[u8]) -> Option<Credentials> {
-    let (scheme, rest) = str::from_utf8(value).ok()?.split_once(' ')?;
-    match &*scheme.to_ascii_lowercase() {
-        "bearer" => Some(Credentials::Token(Secret(rest.trim().to_owned()))),
-        "basic" => {
-            let decoded = String::from_utf8(STANDARD.decode(rest.trim()).ok()?).ok()?;
-            let (user, password) = decoded.split_once(':')?;
-            Some(Credentials::Password(user.to_owned(), Secret(password.to_owned())))
-        }
-        _ => None,
-    }
 }

@@ -10,7 +10,8 @@ use super::online::ConnectionArgs;
 use super::output::{CommandError, exit_code, print};
 use super::table::table;
 use crate::security::{
-    Acl, AclFilter, CLUSTER_NAME, Operation, Pattern, PatternFilter, Permission, ResourceKind, principal_of,
+    Acl, AclFilter, CLUSTER_NAME, Operation, Pattern, PatternFilter, Permission, ResourceKind,
+    SCHEMA_SUBJECT_PREFIX, principal_of,
 };
 
 #[derive(clap::Args)]
@@ -48,6 +49,9 @@ struct AclSelection {
     /// A transactional id, or * for all; may be repeated
     #[arg(long, value_name = "NAME")]
     transactional_id: Vec<String>,
+    /// A subject of the schema registry, or * for all; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| Ok::<_, String>(format!("{SCHEMA_SUBJECT_PREFIX}{name}")))]
+    subject: Vec<String>,
     /// The cluster as a whole
     #[arg(long)]
     cluster: bool,
@@ -96,12 +100,19 @@ fn execute_command(Args { command, options }: Args) -> Result<(), CommandError> 
         return print(&json!({ heading: acls }).to_string());
     }
     let rows = acls.into_iter().map(|acl| {
+        let (kind, name) =
+            match acl.name.strip_prefix(SCHEMA_SUBJECT_PREFIX).filter(|_| acl.kind == ResourceKind::Topic) {
+                Some(subject) => {
+                    ("subject".to_owned(), if subject.is_empty() { "*" } else { subject }.to_owned())
+                }
+                None => (value_name(acl.kind), acl.name),
+            };
         [
             acl.principal,
             value_name(acl.permission),
             value_name(acl.operation),
-            value_name(acl.kind),
-            acl.name,
+            kind,
+            name,
             value_name(acl.pattern),
             acl.host,
         ]
@@ -121,7 +132,14 @@ impl AclSelection {
         let named = named
             .into_iter()
             .flat_map(|(kind, names)| names.iter().map(move |name| (kind, pattern, &**name)));
-        named.chain(self.cluster.then_some((ResourceKind::Cluster, Pattern::Literal, CLUSTER_NAME))).collect()
+        let subjects = self.subject.iter().map(|name| match name.strip_prefix(SCHEMA_SUBJECT_PREFIX) {
+            Some("*") => (ResourceKind::Topic, Pattern::Prefixed, SCHEMA_SUBJECT_PREFIX),
+            _ => (ResourceKind::Topic, pattern, &**name),
+        });
+        named
+            .chain(subjects)
+            .chain(self.cluster.then_some((ResourceKind::Cluster, Pattern::Literal, CLUSTER_NAME)))
+            .collect()
     }
 
     fn permission(&self) -> Permission {

@@ -19,7 +19,9 @@ mod online;
 mod output;
 mod parse;
 mod produce;
+mod registry;
 mod restore;
+mod schema;
 mod serve;
 mod table;
 mod topic;
@@ -50,6 +52,8 @@ enum Command {
     Topic(topic::Args),
     /// List, describe, alter, reset and delete consumer groups and share groups
     Group(group::Args),
+    /// List, get, add, check and delete the schema registry's schemas
+    Schema(schema::Args),
     /// Add, list and delete SASL users
     User(user::Args),
     /// Add, list and delete ACLs
@@ -79,6 +83,7 @@ pub fn run() -> ExitCode {
         Command::Cluster(args) => cluster::run(args),
         Command::Topic(args) => topic::run(args),
         Command::Group(args) => group::run(args),
+        Command::Schema(args) => schema::run(args),
         Command::User(args) => user::run(args),
         Command::Acl(args) => acl::run(args),
         Command::Doctor(args) => doctor::run(args),

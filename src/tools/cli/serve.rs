@@ -38,6 +38,9 @@ pub struct Args {
     /// The address to bind for JSON lines [default: none]
     #[arg(long, value_name = "HOST:PORT")]
     json_listen: Option<String>,
+    /// The address to bind for the schema registry [default: none]
+    #[arg(long, value_name = "HOST:PORT")]
+    registry_listen: Option<String>,
     /// Number of shards, which are the threads that own partitions [default: the number of CPUs this process may use]
     #[arg(long, value_name = "N")]
     shards: Option<String>,
@@ -90,6 +93,7 @@ fn settings(args: Args) -> Result<(BrokerConfig, Vec<String>), String> {
         ("advertise", args.advertise),
         ("admin-listen", args.admin_listen),
         ("json-listen", args.json_listen),
+        ("registry-listen", args.registry_listen),
         ("shards", args.shards),
         ("cpus", args.cpus),
         ("node-id", args.node_id),
@@ -123,13 +127,17 @@ fn serve(config: BrokerConfig, set_log_level: SetLogLevel) -> Result<(), (u8, St
                 if signal == SIGHUP { reporter.request_reload() } else { reporter.request_stop() }
             })
         });
-        broker.run(|ReadyServer { address, json_address, admin_address, shards, .. }| {
-            admin_address
-                .inspect(|address| tracing::info!("serving metrics and the status page on {address}"));
-            json_address.inspect(|address| tracing::info!("taking JSON lines on {address}"));
-            let address = address.expect("it listens");
-            tracing::info!("ready on {address}: {shards} shard(s), data in {}", data_dir.display())
-        })
+        broker.run(
+            |ReadyServer { address, json_address, registry_address, admin_address, shards, .. }| {
+                admin_address
+                    .inspect(|address| tracing::info!("serving metrics and the status page on {address}"));
+                json_address.inspect(|address| tracing::info!("taking JSON lines on {address}"));
+                registry_address
+                    .inspect(|address| tracing::info!("serving the schema registry on {address}"));
+                let address = address.expect("it listens");
+                tracing::info!("ready on {address}: {shards} shard(s), data in {}", data_dir.display())
+            },
+        )
     });
     served
         .map_err(|error| (if error.is_bad_setting() { BAD_SETTING } else { FAILURE }, error.to_string()))?;

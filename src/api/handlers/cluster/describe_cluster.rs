@@ -1,4 +1,5 @@
 //! DescribeCluster: the brokers as Metadata gives them and, if asked for, the fenced ones too.
+//! For ringlane's commands, it also carries a request to the schema registry.
 
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
@@ -8,12 +9,21 @@ use crate::api::handlers::metadata::describe_cluster;
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::BrokerState;
 use crate::protocol::types::ErrorCode;
+use crate::registry::REQUEST_TAG;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-pub fn handle(ctx: &ConnectionContext, request: DescribeClusterRequest) -> DescribeClusterResponse {
+pub async fn handle(ctx: &ConnectionContext, request: DescribeClusterRequest) -> DescribeClusterResponse {
     let mut response = DescribeClusterResponse::default();
+    if let Some(carried) = request.unknown_tagged_fields.get(&REQUEST_TAG) {
+        let Ok(carried) = postcard::from_bytes(carried) else {
+            return response.with_error_code(ErrorCode::InvalidRequest.code());
+        };
+        let encoded =
+            postcard::to_stdvec(&Box::pin(ctx.call_registry(carried)).await).expect("these are plain data");
+        return response.with_unknown_tagged_field(REQUEST_TAG, encoded.into());
+    }
     if request.endpoint_type != BROKERS {
         let code = match request.endpoint_type {
             CONTROLLERS => ErrorCode::MismatchedEndpointType,

@@ -1,6 +1,7 @@
 //! Produce: validates the batches and queues them, in order, on the shards that own their partitions. The
 //! response waits until they are stored.
 
+mod schema_check;
 mod validation;
 
 use std::collections::BTreeMap;
@@ -96,14 +97,12 @@ pub async fn handle(
                 let route = route.as_ref().map_err(|&code| code)?;
                 check_writable(route)?;
                 let (owner, key) = route.locate(partition.index, LeaderEpoch(-1))?;
-                let batch = validate_batch(
-                    ctx,
-                    partition.records.unwrap_or_default(),
-                    &route.config,
-                    version,
-                    max_record_errors,
-                )
-                .await?;
+                let bytes = partition.records.unwrap_or_default();
+                let to_check = (route.config.schema_validation != [None; 2]).then(|| bytes.clone());
+                let batch = validate_batch(ctx, bytes, &route.config, version, max_record_errors).await?;
+                if let Some(bytes) = to_check {
+                    Box::pin(schema_check::check_schemas(ctx, route, &bytes, max_record_errors)).await?;
+                }
                 if batch.header().is_transactional() && request.transactional_id.is_none() {
                     let code = ErrorCode::TransactionalIdAuthorizationFailed;
                     return Err(

@@ -16,7 +16,7 @@ pub const MAX_RECORD_ERRORS: usize = 1000;
 const MAX_RECORD_ERROR_MESSAGES: usize = 10;
 const ZSTD_SINCE: i16 = 7;
 /// A batch that decompresses to more is checked on another thread.
-const INLINE_INFLATED_BYTES: usize = 1 << 20;
+pub const INLINE_INFLATED_BYTES: usize = 1 << 20;
 
 pub async fn validate_batch(
     ctx: &ConnectionContext,

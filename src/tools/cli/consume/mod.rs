@@ -1,5 +1,6 @@
 //! `ringlane consume`: writes records to standard output, and saves their position only afterwards.
 
+mod decoder;
 mod worker;
 
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -10,15 +11,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use decoder::Decoder;
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
-use super::output::{CommandError, exit_code, print_stderr};
+use super::output::{CommandError, print_stderr};
+use super::registry::run_with_stack;
 use super::{online, parse};
 use crate::client::{Consumer, FileOffsetStore, GroupProtocol, StartPosition};
 use crate::protocol::types::{Error, ErrorCode, StoredRecord};
+use crate::registry::RecordPart;
 use crate::server::ReadRecord;
 
 const WRITE_BYTES: usize = 256 << 10;
@@ -61,6 +65,9 @@ pub struct Args {
     /// Print each record's key and this separator before its value; accepts \t and \0
     #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = parse::escaped, conflicts_with = "json")]
     key_separator: Option<String>,
+    /// Print values as JSON, by the Avro, Protobuf or JSON schemas that they name; exits with 1 if any is not decoded
+    #[arg(long)]
+    decode: bool,
     /// Print each record's headers first, as NAME=VALUE,... and a tab
     #[arg(long, conflicts_with = "json")]
     headers: bool,
@@ -106,6 +113,8 @@ enum ConsumeError {
     Client(#[from] Error),
     #[error("cannot write to standard output: {0}")]
     Output(#[from] io::Error),
+    #[error("{0}")]
+    Registry(CommandError),
 }
 
 #[derive(Serialize)]
@@ -117,11 +126,19 @@ struct JsonLine<'a> {
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    if let Some(group) = &args.share_group {
-        return exit_code(worker::run(args, group).map(|()| true));
-    }
-    let outcome = connect(args).and_then(|mut consumer| {
-        let outcome = consume(args, &mut consumer);
+    run_with_stack(|| {
+        let mut decoder = args.decode.then(|| Decoder::connect(&args.online, &args.topic)).transpose()?;
+        match &args.share_group {
+            Some(group) => worker::run(args, group, &mut decoder)?,
+            None => run_consumer(args, &mut decoder)?,
+        }
+        Ok(decoder.is_none_or(|decoder| decoder.failure_count == 0))
+    })
+}
+
+fn run_consumer(args: &Args, decoder: &mut Option<Decoder>) -> Result<(), CommandError> {
+    connect(args).and_then(|mut consumer| {
+        let outcome = consume(args, &mut consumer, decoder);
         if args.stats {
             let stats = consumer.stats();
             let report = serde_json::json!({
@@ -133,8 +150,7 @@ pub fn run(args: &Args) -> ExitCode {
             print_stderr(&report.to_string());
         }
         outcome
-    });
-    exit_code(outcome.map(|()| true))
+    })
 }
 
 fn connect(args: &Args) -> Result<Consumer, CommandError> {
@@ -169,7 +185,7 @@ fn stop_on_signal(is_stopped: Arc<AtomicBool>) -> io::Result<()> {
     Ok(())
 }
 
-fn consume(args: &Args, consumer: &mut Consumer) -> Result<(), CommandError> {
+fn consume(args: &Args, consumer: &mut Consumer, decoder: &mut Option<Decoder>) -> Result<(), CommandError> {
     let is_stopped = Arc::<AtomicBool>::default();
     if args.group.is_some() || args.offset_dir.is_some() || args.stats {
         stop_on_signal(is_stopped.clone())?;
@@ -180,7 +196,7 @@ fn consume(args: &Args, consumer: &mut Consumer) -> Result<(), CommandError> {
         consumer.batch_records = left.min(args.batch_records as usize);
         let is = |error: &Error, code: ErrorCode| error.code() == code.code();
         match consumer.process(POLL, |batch| {
-            Ok(write(args, batch.records.iter().map(|it| (batch.partition, it)), &mut out)?)
+            write(args, decoder, batch.records.iter().map(|it| (batch.partition, it)), &mut out)
         }) {
             Ok(_) if consumer.is_finished() => break,
             Ok(records) => left -= records,
@@ -212,14 +228,29 @@ fn consume(args: &Args, consumer: &mut Consumer) -> Result<(), CommandError> {
 
 fn write<'a>(
     args: &Args,
+    decoder: &mut Option<Decoder>,
     records: impl Iterator<Item = (i32, &'a StoredRecord)>,
     out: &mut impl Write,
-) -> io::Result<()> {
+) -> Result<(), ConsumeError> {
     let delimiter = args.delimiter.as_deref().unwrap_or("\n").as_bytes();
     for (partition, record) in records {
+        let mut decode = |part| {
+            let is_shown = part == RecordPart::Value || args.online.json || args.key_separator.is_some();
+            let decoded = decoder.as_mut().filter(|_| is_shown).map(|it| it.decode(partition, record, part));
+            decoded.unwrap_or(Ok(None)).map_err(ConsumeError::Registry)
+        };
+        let (key, value) = (decode(RecordPart::Key)?, decode(RecordPart::Value)?);
         if args.online.json {
-            let record = JsonLine { topic: &args.topic, partition, record: record.clone().into() };
-            serde_json::to_writer(&mut *out, &record)?;
+            let line = JsonLine { topic: &args.topic, partition, record: record.clone().into() };
+            match value {
+                None => serde_json::to_writer(&mut *out, &line).map_err(io::Error::from)?,
+                Some(value) => {
+                    let mut line = serde_json::json!(line);
+                    line["value"] = value;
+                    key.into_iter().for_each(|key| line["key"] = key);
+                    write!(out, "{line}")?;
+                }
+            }
         } else {
             if args.headers {
                 for (index, (name, value)) in record.headers.iter().enumerate() {
@@ -229,12 +260,23 @@ fn write<'a>(
                 out.write_all(b"\t")?;
             }
             if let Some(separator) = &args.key_separator {
-                out.write_all(record.key.as_deref().unwrap_or_default())?;
+                write_part(key, record.key.as_deref(), out)?;
                 out.write_all(separator.as_bytes())?;
             }
-            out.write_all(record.value.as_deref().unwrap_or_default())?;
+            write_part(value, record.value.as_deref(), out)?;
         }
         out.write_all(delimiter)?;
     }
-    out.flush()
+    Ok(out.flush()?)
+}
+
+fn write_part(
+    decoded: Option<serde_json::Value>,
+    bytes: Option<&[u8]>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    match decoded {
+        Some(json) => write!(out, "{json}"),
+        None => out.write_all(bytes.unwrap_or_default()),
+    }
 }

@@ -1,16 +1,20 @@
 //! `ringlane produce`: writes standard input to a topic as records.
 
+mod encoder;
 mod input;
 mod json;
 
+use std::borrow::Cow;
 use std::io::{self, BufReader};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use encoder::Encoder;
 use input::Lines;
 use json::{Encoding, JsonRecords};
 
-use super::output::{CommandError, exit_code, print};
+use super::output::{CommandError, print};
+use super::registry::run_with_stack;
 use super::{online, parse};
 use crate::client::{Acks, BorrowedRecord, Compression, Partitioner, Producer};
 
@@ -36,6 +40,18 @@ pub struct Args {
     /// unambiguous]
     #[arg(long, value_name = "FORM", requires = "input")]
     encoding: Option<Encoding>,
+    /// Read each value as JSON, and encode it by this subject's schema
+    #[arg(long, value_name = "SUBJECT", conflicts_with = "input")]
+    schema: Option<String>,
+    /// The version of that schema [default: the latest]
+    #[arg(long, value_name = "N", requires = "schema")]
+    schema_version: Option<i32>,
+    /// The message of a Protobuf schema [default: its first]
+    #[arg(long, value_name = "NAME", requires = "schema")]
+    message: Option<String>,
+    /// Read each key as JSON, and encode it by this subject's latest schema
+    #[arg(long, value_name = "SUBJECT", requires = "key_separator")]
+    key_schema: Option<String>,
     /// Partition JSON records by key, ignoring their partition field
     #[arg(long, requires = "input", conflicts_with = "partition")]
     repartition: bool,
@@ -88,10 +104,15 @@ fn partitioner(text: &str) -> Result<Partitioner, &'static str> {
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    exit_code(produce(args).map(|()| true))
+    run_with_stack(|| produce(args).map(|()| true))
 }
 
 fn produce(args: &Args) -> Result<(), CommandError> {
+    let load = |subject: &Option<String>, version, message| {
+        subject.as_ref().map(|subject| Encoder::load(&args.online, subject, version, message)).transpose()
+    };
+    let encoders =
+        [load(&args.key_schema, None, None)?, load(&args.schema, args.schema_version, args.message.clone())?];
     let producer = (args.online.client().timeout(args.timeout / 2).producer(&args.topic))
         .acks(args.acks)
         .compression(args.compression)
@@ -102,7 +123,7 @@ fn produce(args: &Args) -> Result<(), CommandError> {
         .delivery_timeout(args.timeout)
         .connect()?;
     // Flush even after an invalid line, so that the records before it are delivered.
-    let (sent, flushed) = (send_all(args, &producer), producer.flush());
+    let (sent, flushed) = (send_all(args, &producer, &encoders), producer.flush());
     let records = producer.acknowledged();
     flushed
         .map_err(CommandError::from)
@@ -114,22 +135,21 @@ fn produce(args: &Args) -> Result<(), CommandError> {
     Ok(())
 }
 
-fn send_all(args: &Args, producer: &Producer) -> Result<(), CommandError> {
+fn send_all(
+    args: &Args,
+    producer: &Producer,
+    [for_keys, for_values]: &[Option<Encoder>; 2],
+) -> Result<(), CommandError> {
     let headers: Vec<_> =
         args.header.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))).collect();
-    let send = |key: Option<&[u8]>, value: &[u8]| {
+    let send = |key: Option<&[u8]>, value: Option<&[u8]>| {
         producer.send_borrowed(
             args.partition,
-            BorrowedRecord {
-                timestamp: BorrowedRecord::now_ms(),
-                key,
-                value: Some(value),
-                headers: &headers,
-            },
+            BorrowedRecord { timestamp: BorrowedRecord::now_ms(), key, value, headers: &headers },
         )
     };
     if let Some(Input::Raw) = args.input {
-        send(None, &input::whole(io::stdin())?)?;
+        send(None, Some(&input::whole(io::stdin())?))?;
         return Ok(());
     }
     let separator = args.key_separator.as_ref().map(memchr::memmem::Finder::new);
@@ -143,11 +163,24 @@ fn send_all(args: &Args, producer: &Producer) -> Result<(), CommandError> {
             }
             continue;
         }
-        match separator.as_ref().and_then(|separator| Some((separator.find(line)?, separator.needle().len())))
+        if for_values.is_some() && line.trim_ascii().is_empty() {
+            continue;
+        }
+        let (key, value) = match separator
+            .as_ref()
+            .and_then(|separator| Some((separator.find(line)?, separator.needle().len())))
         {
-            Some((at, length)) => send(Some(&line[..at]), &line[at + length..])?,
-            None => send(None, line)?,
+            Some((at, length)) => (Some(&line[..at]), &line[at + length..]),
+            None => (None, line),
         };
+        let encode = |encoder: &Option<Encoder>, part, bytes| match (encoder, bytes) {
+            (Some(encoder), Some(json)) => encoder
+                .encode(json)
+                .map(|it| it.map(Cow::Owned))
+                .map_err(|error| format!("line {number}, {part}: {error}")),
+            _ => Ok(bytes.map(Cow::Borrowed)),
+        };
+        send(encode(for_keys, "key", key)?.as_deref(), encode(for_values, "value", Some(value))?.as_deref())?;
     }
     Ok(())
 }

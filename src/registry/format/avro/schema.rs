@@ -1,0 +1,68 @@
+//! Avro's implementation of [`Format`].
+
+use serde_json::Value;
+
+use super::super::interface::{Dependency, Format, FormatError, Incompatibility, MAX_NESTING};
+use super::json::Json;
+use super::model::{Kind, Model};
+use super::print::{Form, print};
+use super::{compatibility, decode, encode, parse, validate};
+
+#[derive(Debug)]
+pub struct AvroSchema {
+    model: Model,
+    canonical: String,
+}
+
+impl AvroSchema {
+    /// The rules for a schema that is being registered. One that is already stored or imported may break them.
+    pub fn validate_new(&self) -> Result<(), FormatError> {
+        validate::validate(&self.model)
+    }
+}
+
+impl Format for AvroSchema {
+    fn parse(text: &str, dependencies: &[Dependency]) -> Result<Self, FormatError> {
+        let model = parse::parse(text, dependencies)?;
+        // The stored text defines a type where it is first used, so it can nest more deeply than `text`.
+        let canonical = print(&model, Form::Canonical).filter(|canonical| Json::parse(canonical).is_ok());
+        let canonical = canonical.ok_or_else(|| {
+            FormatError(format!(
+                "with types defined at their first use, brackets nest more than {MAX_NESTING} deep"
+            ))
+        })?;
+        Ok(AvroSchema { model, canonical })
+    }
+
+    fn canonical(&self) -> String {
+        self.canonical.clone()
+    }
+
+    fn normalized(&self) -> String {
+        print(&self.model, Form::Normalized).unwrap_or_else(|| self.canonical())
+    }
+
+    fn formatted(&self, form: &str) -> Option<String> {
+        form.eq_ignore_ascii_case("resolved").then(|| print(&self.model, Form::Resolved))?
+    }
+
+    fn record_names(&self) -> Vec<String> {
+        let Model { types, root, .. } = &self.model;
+        let ids = if let Kind::Union(branches) = &types[*root].kind { branches } else { &[*root][..] };
+        let records =
+            ids.iter().map(|&id| &types[id]).filter(|this| matches!(this.kind, Kind::Record { .. }));
+        records.map(|record| record.name.clone()).collect()
+    }
+
+    fn incompatibilities(&self, writer: &Self) -> Vec<Incompatibility> {
+        compatibility::compare(&self.model, &writer.model)
+    }
+
+    fn decode(&self, payload: &[u8]) -> Result<Value, FormatError> {
+        decode::decode(&self.model, payload)
+    }
+
+    fn encode(&self, value: &Value, _message: Option<&str>) -> Result<Vec<u8>, FormatError> {
+        encode::encode(&self.model, value)
+    }
+}

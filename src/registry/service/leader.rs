@@ -1,0 +1,198 @@
+//! Serves the registry for one leader epoch of `_schemas`.
+//!
+//! The state has only committed records. Writes take turns, and each is planned once the whole log is committed, so no
+//! two can get the same id.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::replay::{Replay, Replayed, WRITER_HEADER};
+use super::rpc::Unavailable;
+use crate::cluster::metadata::Policy;
+use crate::protocol::record::{BatchBuilder, BatchError, Codec, VerifiedBatch};
+use crate::protocol::types::{LeaderEpoch, Offset, SCHEMAS_TOPIC, TopicId};
+use crate::registry::access::{Access, Principal};
+use crate::registry::error::{RegistryError, RegistryErrorCode};
+use crate::registry::format::STACK_BYTES;
+use crate::registry::membership::SchemaUse;
+use crate::registry::messages::{RegistryRequest, RegistryResponse};
+use crate::registry::records::Change;
+use crate::registry::rest::{self, Outcome};
+use crate::replication::partition::{Partition, PartitionError, RequiredAcks};
+use crate::runtime::io::{Permit, Semaphore, oneshot};
+use crate::shard::Shard;
+
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Of the requests that wait for their turn. Each counts for at least `MIN_QUEUED_BYTES`.
+const MAX_QUEUED_BYTES: usize = 64 << 20;
+const MIN_QUEUED_BYTES: usize = 64 << 10;
+const BATCH_BYTES: usize = 512 << 10;
+
+pub struct Leader {
+    shard: Rc<Shard>,
+    pub partition: Rc<Partition>,
+    epoch: LeaderEpoch,
+    topic: TopicId,
+    pub replay: Replay,
+    queue: Semaphore,
+    write_lock: Semaphore,
+}
+
+impl Leader {
+    pub fn new(shard: Rc<Shard>, partition: Rc<Partition>, epoch: LeaderEpoch, topic: TopicId) -> Self {
+        let (queue, write_lock) = (Semaphore::new(MAX_QUEUED_BYTES), Semaphore::new(1));
+        Self { shard, partition, epoch, topic, replay: Replay::new(topic), queue, write_lock }
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.partition.leader_epoch().is_ok_and(|epoch| epoch == self.epoch)
+    }
+
+    fn enter(&self, size_bytes: usize) -> Result<Permit, RegistryError> {
+        let permit = self.queue.try_acquire(size_bytes.max(MIN_QUEUED_BYTES));
+        permit.ok_or_else(|| {
+            RegistryErrorCode::TooManyRequests.because("Too many requests are waiting for the registry.")
+        })
+    }
+
+    /// It has every write that was answered before this call, on any node.
+    async fn current(&self) -> Result<Replayed, Unavailable> {
+        let replayed = self.replay.catch_up(&self.shard, &self.partition).await?;
+        self.partition.confirm_read(self.epoch).await.map_err(Unavailable::because)?;
+        self.is_current().then_some(replayed).ok_or_else(|| Unavailable::because(PartitionError::NotLeader))
+    }
+
+    fn policy(&self) -> Arc<Policy> {
+        self.shard.router.borrow().image().policy().clone()
+    }
+
+    pub async fn check(&self, uses: Vec<SchemaUse>) -> Result<Vec<bool>, Unavailable> {
+        let _queued = self.enter(size_of_val(&uses[..])).map_err(Unavailable::because)?;
+        let state = self.current().await?.state;
+        let check = move || uses.iter().map(|it| it.is_registered(&state)).collect();
+        self.shard.io.compute_schemas(STACK_BYTES, check).await.map_err(Unavailable::because)
+    }
+
+    pub async fn read(
+        &self,
+        request: RegistryRequest,
+        principal: Option<Principal>,
+    ) -> Result<RegistryResponse, Unavailable> {
+        let _queued = match self.enter(request.body.len()) {
+            Ok(permit) => permit,
+            Err(refusal) => return Ok(refusal.into()),
+        };
+        let (state, policy) = (self.current().await?.state, self.policy());
+        let access = Access { principal: principal.as_ref(), acls: &policy.acls };
+        if rest::is_quick(&state, access, &request) {
+            return Ok(rest::handle(&state, access, &request).response);
+        }
+        let handle = move || {
+            rest::handle(&state, Access { principal: principal.as_ref(), acls: &policy.acls }, &request)
+                .response
+        };
+        Ok(self
+            .shard
+            .io
+            .compute_schemas(STACK_BYTES, handle)
+            .await
+            .unwrap_or_else(|cause| internal(cause).into()))
+    }
+
+    pub async fn write(
+        &self,
+        request: RegistryRequest,
+        principal: Option<Principal>,
+        refusal_for_others: impl AsyncFn(bool) -> Result<Option<RegistryError>, Unavailable>,
+    ) -> Result<RegistryResponse, Unavailable> {
+        let _queued = match self.enter(request.body.len()) {
+            Ok(permit) => permit,
+            Err(refusal) => return Ok(refusal.into()),
+        };
+        let (deadline, _write_lock) =
+            (self.shard.io.now() + COMMIT_TIMEOUT, self.write_lock.acquire(1).await);
+        if self.shard.io.now() > deadline {
+            // Its client may have given up, and sent a later request.
+            return Err(Unavailable::because("the earlier writes have taken too long"));
+        }
+        let log = self.partition.log().map_err(Unavailable::because)?;
+        let is_settled =
+            || self.partition.high_watermark() >= log.end_offset() || !self.partition.has_min_isr();
+        self.shard.io.timeout(COMMIT_TIMEOUT, self.partition.changed.until(is_settled)).await;
+        let Replayed { state, next, is_last_writer, .. } = self.current().await?;
+        let (policy, topic, now_ms) = (self.policy(), self.topic, self.shard.io.wall_ms());
+        let plan = move || {
+            let Outcome { response, changes } =
+                rest::handle(&state, Access { principal: principal.as_ref(), acls: &policy.acls }, &request);
+            batches_of(&changes, topic, now_ms)
+                .map(|batches| (response, batches))
+                .map_err(|error| error.to_string())
+        };
+        let (response, batches) = match self.shard.io.compute_schemas(STACK_BYTES, plan).await.flatten() {
+            Ok((response, batches)) if !batches.is_empty() => (response, batches),
+            unchanged => {
+                return Ok(unchanged.map_or_else(|cause| internal(cause).into(), |(response, _)| response));
+            }
+        };
+        if let Some(refusal) = self.unfit_topic().or(refusal_for_others(is_last_writer).await?) {
+            return Ok(refusal.into());
+        }
+        if !self.is_current() || !self.partition.has_min_isr() {
+            return Err(Unavailable::because(PartitionError::NotEnoughReplicas));
+        }
+        if log.end_offset() != next {
+            return Err(Unavailable::because(format!(
+                "{SCHEMAS_TOPIC} has records that are not committed yet"
+            )));
+        }
+        self.append(batches, next)
+            .await
+            .map(|()| response)
+            .map_err(|cause| Unavailable { cause, may_have_written: true })
+    }
+
+    fn unfit_topic(&self) -> Option<RegistryError> {
+        let config = self.partition.log().ok()?.config();
+        let problem = match self.shard.router.borrow().image().topic_by_id(self.topic)?.partitions.len() {
+            2.. => "must have exactly one partition",
+            _ if config.delete || !config.compact => {
+                "must have cleanup.policy=compact, or it would lose schemas"
+            }
+            _ => return None,
+        };
+        Some(RegistryErrorCode::NotPermitted.because(format!("The topic {SCHEMAS_TOPIC} {problem}.")))
+    }
+
+    /// Fails unless the batches are committed right at `next`, where the state that they follow from ends.
+    async fn append(&self, batches: Vec<VerifiedBatch>, mut next: Offset) -> Result<(), String> {
+        for batch in batches {
+            let ((responder, stored), count) = (oneshot::channel(), batch.header().record_count);
+            self.partition.append(batch, RequiredAcks::All(self.shard.io.now() + COMMIT_TIMEOUT), responder);
+            let stored =
+                stored.await.unwrap_or(Err(PartitionError::NotLeader)).map_err(|error| error.to_string())?;
+            if stored.appended.base_offset != next {
+                return Err(format!("a client wrote to {SCHEMAS_TOPIC} at the same time"));
+            }
+            next = Offset(next.0 + i64::from(count));
+        }
+        Ok(())
+    }
+}
+
+fn batches_of(changes: &[Change], topic: TopicId, now_ms: i64) -> Result<Vec<VerifiedBatch>, BatchError> {
+    let mut batches = Vec::<BatchBuilder>::new();
+    for (key, value) in changes.iter().map(Change::encode) {
+        if batches.last().is_none_or(|last| last.size_bytes() > BATCH_BYTES) {
+            batches.push(BatchBuilder::new(Codec::None));
+        }
+        let headers = [(WRITER_HEADER.as_bytes(), Some(&topic.0.as_bytes()[..]))];
+        batches.last_mut().expect("one was added").push(now_ms, Some(&key), value.as_deref(), &headers);
+    }
+    batches.into_iter().map(BatchBuilder::finish).collect()
+}
+
+fn internal(cause: String) -> RegistryError {
+    tracing::error!("a request to the registry failed: {cause}");
+    RegistryErrorCode::Internal.because(format!("The request failed: {cause}"))
+}
