@@ -115,7 +115,7 @@ impl Broker {
         Self::spawn(rig, command, dir, address)
     }
 
-    fn spawn(rig: &Rig, mut command: Command, dir: &Path, address: SocketAddr) -> Result<Self> {
+    pub fn spawn(rig: &Rig, mut command: Command, dir: &Path, address: SocketAddr) -> Result<Self> {
         let log = dir.join("broker.log");
         let file = File::create(&log)?;
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);

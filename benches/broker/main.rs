@@ -17,6 +17,7 @@ mod hop;
 mod load;
 mod members;
 mod queues;
+mod registry;
 mod restarts;
 mod rig;
 mod sessions;
@@ -52,6 +53,9 @@ struct Args {
     /// MinIO's server program, for the bucket section. It keeps up to 8 GiB in /dev/shm
     #[arg(long, value_name = "PROGRAM")]
     minio: Option<PathBuf>,
+    /// A program that becomes Karapace's registry when run as `LAUNCHER BOOTSTRAP PORT`, for the registry section
+    #[arg(long, value_name = "LAUNCHER")]
+    karapace: Option<PathBuf>,
     /// Where the comparison's plots go
     #[arg(long, value_name = "DIR")]
     plots: Option<PathBuf>,
@@ -92,6 +96,7 @@ enum Section {
     Sessions,
     Queues,
     Bucket,
+    Registry,
     #[value(alias = "kafka")]
     Compare,
     CompareCluster,
@@ -192,6 +197,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     }
     if let Some(minio) = args.minio.as_ref().filter(|_| wanted(Section::Bucket)) {
         bucket::measure(&rig, minio, args.scale, table)?;
+    }
+    if wanted(Section::Registry) {
+        registry::measure(&rig, args.karapace.as_deref(), args.scale, table)?;
     }
     if let Some(launcher) = &args.kafka {
         let (kafka_bin, plots) = (args.kafka_bin.as_deref(), args.plots.as_deref());

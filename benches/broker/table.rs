@@ -58,7 +58,7 @@ impl fmt::Display for Table {
     }
 }
 
-pub fn each(samples: &[Sample], figure: fn(&Sample) -> f64) -> Vec<f64> {
+pub fn each<T>(samples: &[T], figure: fn(&T) -> f64) -> Vec<f64> {
     samples.iter().map(figure).collect()
 }
 

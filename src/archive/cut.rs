@@ -13,7 +13,7 @@ use super::messages::{CutStep, Report};
 use super::tail::{SharedObjects, TailChange};
 use super::uploader::MAX_LOGS_AT_ONCE;
 use crate::config::{RemoteStorage, TopicKind};
-use crate::protocol::types::{Offset, PartitionKey};
+use crate::protocol::types::{Offset, PartitionKey, SCHEMAS_TOPIC};
 use crate::runtime::io::{Instant, Signal};
 use crate::storage::bucket::RemoteLog;
 use crate::storage::log::{CompactionHold, DeletionHold, LogError};
@@ -102,7 +102,7 @@ impl Archiver {
                 self.cut.borrow_mut().take_if(|cut| cut.id == id && !is_whole);
                 if let Ok(cut) = self.cut_with_id(id) {
                     cut.state.replace_with(|state| match std::mem::replace(state, CutState::Uploading) {
-                        CutState::Open(logs) => CutState::Sealed(logs),
+                        CutState::Open(logs) => CutState::Sealed(self.with_latest_schemas(logs)),
                         other => other,
                     });
                     cut.expires_at.set(self.io().now() + UPLOAD_TIMEOUT);
@@ -112,6 +112,18 @@ impl Archiver {
             }
         };
         Ok(Report { covered, ..Report::default() })
+    }
+
+    /// Every node has cut its records by now, so this takes in each schema that they name.
+    fn with_latest_schemas(&self, mut logs: Vec<LogCut>) -> Vec<LogCut> {
+        let schemas = self.shard.router.borrow().image().topic(SCHEMAS_TOPIC).map(|topic| topic.id);
+        for LogCut { draft, stable, end, .. } in
+            logs.iter_mut().filter(|it| Some(it.draft.key.topic) == schemas)
+        {
+            *end = draft.log.high_watermark().max(*end);
+            *stable = draft.log.last_stable_offset().clamp(*stable, *end);
+        }
+        logs
     }
 
     async fn settle(&self) -> Vec<PartitionKey> {

@@ -9,6 +9,7 @@ use super::error::{RegistryError, RegistryErrorCode};
 use super::state::State;
 use super::subject::VersionKey;
 use crate::config::AuthorizerConfig;
+use crate::protocol::types::SCHEMAS_TOPIC;
 use crate::security::{AclSubject, Acls, CLUSTER_NAME, Operation, ResourceKind};
 
 /// A client that ACLs apply to.
@@ -28,22 +29,25 @@ pub struct Access<'a> {
 }
 
 impl Access<'_> {
-    fn check(self, decide: impl FnOnce(&AuthorizerConfig, AclSubject) -> bool) -> bool {
+    /// Where no ACL applies, whoever may not read or write `_schemas` gets no more through the registry.
+    fn check(self, operation: Operation, decide: impl FnOnce(&AuthorizerConfig, AclSubject) -> bool) -> bool {
         self.principal.is_none_or(|Principal { name, legacy_name, address, is_allowed_without_acl }| {
-            let config = AuthorizerConfig {
+            let client =
+                AclSubject { principal: name, legacy_principal: legacy_name.as_deref(), address: *address };
+            let mut config = AuthorizerConfig {
                 is_enabled: true,
-                allows_without_acl: *is_allowed_without_acl,
+                allows_without_acl: true,
                 ..AuthorizerConfig::default()
             };
-            decide(
-                &config,
-                AclSubject { principal: name, legacy_principal: legacy_name.as_deref(), address: *address },
-            )
+            let on_topic = if operation == Operation::Describe { Operation::Read } else { Operation::Write };
+            config.allows_without_acl = *is_allowed_without_acl
+                && self.acls.allows(&config, client, on_topic, (ResourceKind::Topic, SCHEMAS_TOPIC));
+            decide(&config, client)
         })
     }
 
     pub fn may_describe(self, subject: &str) -> bool {
-        self.check(|config, client| {
+        self.check(Operation::Describe, |config, client| {
             self.acls.allows_schema_subject(config, client, Operation::Describe, subject)
         })
     }
@@ -61,14 +65,16 @@ impl Access<'_> {
     }
 
     pub fn require(self, operation: Operation, subject: &str) -> Result<(), RegistryError> {
-        let is_allowed =
-            self.check(|config, client| self.acls.allows_schema_subject(config, client, operation, subject));
+        let is_allowed = self.check(operation, |config, client| {
+            self.acls.allows_schema_subject(config, client, operation, subject)
+        });
         is_allowed.then_some(()).ok_or_else(|| self.denial(operation, &format!("the subject {subject:?}")))
     }
 
     pub fn require_on_cluster(self, operation: Operation) -> Result<(), RegistryError> {
         let resource = (ResourceKind::Cluster, CLUSTER_NAME);
-        let is_allowed = self.check(|config, client| self.acls.allows(config, client, operation, resource));
+        let is_allowed =
+            self.check(operation, |config, client| self.acls.allows(config, client, operation, resource));
         is_allowed.then_some(()).ok_or_else(|| self.denial(operation, "the cluster"))
     }
 

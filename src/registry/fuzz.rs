@@ -31,6 +31,7 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
 /// Each line is a request or a record. Only a write may lead to records, and they must read back and apply.
 pub fn requests(bytes: &[u8]) {
     let (mut state, acls) = (State::default(), Acls::default());
+    state.capacity_bytes = usize::MAX;
     for line in bytes.split(|&byte| byte == b'\n') {
         let mut words = line.splitn(3, |&byte| byte == b' ');
         let [verb, target, body] = [(); 3].map(|()| words.next().unwrap_or_default());

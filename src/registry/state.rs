@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::records::{Change, StoredVersion};
 use super::schema::Schema;
+use super::schema_id::SchemaId;
 use super::settings::{Config, Mode};
 use super::subject::{self, VersionKey};
 
@@ -22,6 +23,7 @@ pub struct Registered {
     pub schema: Schema,
     /// Found when first needed, since another registry may have spelled the text differently.
     pub spellings: OnceLock<Spellings>,
+    pub record_names: OnceLock<Vec<String>>,
 }
 
 /// Digests of the texts that stand for one schema.
@@ -60,7 +62,11 @@ impl<K: Ord + Clone> Index<K> {
     }
 
     fn get(&self, value: K) -> impl Iterator<Item = &VersionKey> {
-        let from = (value.clone(), (Arc::default(), i32::MIN));
+        self.get_from(value, Arc::default())
+    }
+
+    fn get_from(&self, value: K, subject: Arc<str>) -> impl Iterator<Item = &VersionKey> {
+        let from = (value.clone(), (subject, i32::MIN));
         self.0.range(from..).take_while(move |(other, _)| *other == value).map(|(_, key)| key)
     }
 }
@@ -77,6 +83,8 @@ pub struct State {
     /// Of all schemas that ever were, in any context.
     pub highest_id: i32,
     versions_bytes: usize,
+    /// Once [`Self::size_bytes`] has reached this, requests may add nothing. Records always apply.
+    pub capacity_bytes: usize,
 }
 
 impl State {
@@ -125,6 +133,20 @@ impl State {
 
     pub fn with_id_in<'a>(&'a self, id: i32, context: &'a str) -> impl Iterator<Item = VersionEntry<'a>> {
         self.with_id(id).filter(move |((subject, _), _)| subject::context_of(subject) == context)
+    }
+
+    /// The versions of `subject` that have this id.
+    pub fn with_id_under<'a>(
+        &'a self,
+        id: SchemaId,
+        subject: &str,
+    ) -> impl Iterator<Item = VersionEntry<'a>> + use<'a> {
+        let subject = Arc::<str>::from(subject);
+        let keys: Box<dyn Iterator<Item = _>> = match id {
+            SchemaId::Id(id) => Box::new(self.by_id.get_from(id, subject.clone())),
+            SchemaId::Guid(guid) => Box::new(self.by_guid.get_from(guid, subject.clone())),
+        };
+        keys.take_while(move |key| key.0 == subject).filter_map(|key| self.version(key))
     }
 
     pub fn with_guid(&self, guid: Uuid) -> impl Iterator<Item = VersionEntry<'_>> {
@@ -188,7 +210,13 @@ impl State {
                 Some(known) if known.schema.text != schema.text => {
                     return Err(format!("the id {id} belongs to another schema"));
                 }
-                _ => Arc::new(Registered { id, guid: schema.guid(), schema, spellings: OnceLock::new() }),
+                _ => Arc::new(Registered {
+                    id,
+                    guid: schema.guid(),
+                    schema,
+                    spellings: OnceLock::new(),
+                    record_names: OnceLock::new(),
+                }),
             };
         Ok(Version { registered, is_deleted: deleted })
     }

@@ -22,6 +22,7 @@ impl Registry {
     /// The body, or the error's code.
     fn call(&mut self, method: Method, target: &str, body: Value) -> Result<Value, u64> {
         let request = RegistryRequest { method, target: target.to_owned(), body: body.to_string().into() };
+        self.state.capacity_bytes = 16 << 20;
         let outcome = rest::handle(&self.state, Access { principal: None, acls: &Acls::default() }, &request);
         assert!(outcome.changes.is_empty() || rest::is_write(&request));
         outcome.changes.iter().for_each(|change| self.append(change.encode()));

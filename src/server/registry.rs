@@ -136,7 +136,8 @@ impl Connection<'_> {
 
 /// Whether a browser came under a DNS name, which a hostile page can point at this host.
 fn may_be_rebound(headers: &HeaderMap) -> bool {
-    let is_browser = headers.get(header::USER_AGENT).is_some_and(|it| it.as_bytes().starts_with(b"Mozilla/"));
+    let agent = headers.get(header::USER_AGENT).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let is_browser = agent.starts_with("Mozilla/") && !agent.contains("PowerShell/");
     let is_fixed =
         |host: &str| host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     let authority = || headers.get(header::HOST).and_then(|it| Authority::try_from(it.as_bytes()).ok());

@@ -8,7 +8,7 @@ use super::placement::{assign_replicas, check_manual_assignment, invalid_assignm
 use super::{ControllerError, ReplicaAssignment};
 use crate::cluster::metadata::{MetadataCommand, MetadataError, Topic};
 use crate::config::{BUCKET_URL, TopicKind, TopicOverrides, USES_BUCKET};
-use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
+use crate::protocol::types::{ErrorCode, NodeId, SCHEMAS_TOPIC, TopicId, TopicName};
 
 impl MetadataDraft<'_> {
     pub fn create_topic(
@@ -49,6 +49,12 @@ impl MetadataDraft<'_> {
         if self.topic(id)?.name.is_internal() {
             let message = "an internal topic's number of partitions cannot change, since it determines each key's partition";
             return Err(ControllerError::new(ErrorCode::InvalidRequest, message));
+        }
+        if *self.topic(id)?.name == *SCHEMAS_TOPIC {
+            return Err(ControllerError::new(
+                ErrorCode::InvalidRequest,
+                "a schema registry needs its topic to have one partition",
+            ));
         }
         let partitions = &self.topic(id)?.partitions;
         if count <= partitions.len() {

@@ -14,7 +14,7 @@ mod topic;
 pub use broker::{Broker, BrokerState, ReplicaDefaults};
 pub use command::MetadataCommand;
 pub use error::MetadataError;
-pub use image::{Image, Lineage, ReplicaRole, Succession};
+pub use image::{Image, LEADER_EPOCH_MARGIN, Lineage, ReplicaRole, Succession};
 pub use policy::{IMPORTED_SETTINGS_NODE, Policy, PolicyChange};
 pub use topic::{PartitionState, Reassignment, Topic};
 

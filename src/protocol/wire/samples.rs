@@ -81,7 +81,11 @@ pub fn sample(api: ApiKey, version: i16) -> Sample {
         ApiKey::ListOffsets => {
             let partition = ListOffsetsPartition::default().with_timestamp(-2);
             let topic = ListOffsetsTopic::default().with_name(name()).with_partitions(two(partition));
-            encoded(ListOffsetsV11::from(ListOffsetsRequest::default().with_topics(two(topic))), version)
+            encoded_as(
+                api,
+                ListOffsetsV11::from(ListOffsetsRequest::default().with_topics(two(topic))),
+                version,
+            )
         }
         ApiKey::Metadata => {
             let topic = MetadataRequestTopic::default().with_name(Some(name()));

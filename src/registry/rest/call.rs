@@ -15,9 +15,6 @@ use crate::registry::schema::Schema;
 use crate::registry::settings::{Mode, name_of};
 use crate::registry::state::{State, VersionEntry};
 
-/// Of all schemas and settings, by [`State::size_bytes`].
-const MAX_STATE_BYTES: usize = if cfg!(test) { 16 << 20 } else { 1 << 30 };
-
 pub struct Outcome {
     pub response: RegistryResponse,
     /// They must be committed before the response is sent.
@@ -144,9 +141,10 @@ impl<'a> Call<'a> {
     }
 
     pub fn require_room(&self) -> Result<(), RegistryError> {
-        (self.state.size_bytes() < MAX_STATE_BYTES).then_some(()).ok_or_else(|| {
+        let limit = self.state.capacity_bytes;
+        (self.state.size_bytes() < limit).then_some(()).ok_or_else(|| {
             Code::NotPermitted.because(format!(
-                "The registry has reached its limit of {MAX_STATE_BYTES} bytes. Delete versions permanently."
+                "The registry has reached its limit of {limit} bytes. Delete versions permanently, or raise memory.limit.bytes."
             ))
         })
     }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::call::{Call, Handled, Outcome};
 use crate::registry::error::{RegistryError, RegistryErrorCode};
+use crate::registry::schema_id::SchemaId;
 use crate::registry::state::VersionEntry;
 use crate::registry::subject;
 use crate::security::Operation;
@@ -14,12 +15,18 @@ fn not_found(id: &str) -> RegistryError {
     RegistryErrorCode::SchemaNotFound.because(format!("Schema {id} not found"))
 }
 
-/// The versions with this id, in the context of the parameter `subject`.
+/// The versions with this id, in the context of the parameter `subject`. If that names none and the default context
+/// lacks the id, they are those of the first context that has it.
 fn with_id<'a>(call: &Call<'a>, id: &str) -> impl Iterator<Item = VersionEntry<'a>> + use<'a> {
-    let (state, context) =
-        (call.state, subject::context_of(subject::normalize(&call.parameter("subject"))).to_owned());
-    let all = id.parse().ok().into_iter().flat_map(|id| state.with_id(id));
-    all.filter(move |((subject, _), _)| subject::context_of(subject) == context)
+    let (state, id, named) = (call.state, id.parse().ok(), call.parameter("subject"));
+    let all = move || id.into_iter().flat_map(move |id| state.with_id(id));
+    let contexts = || all().map(|((subject, _), _)| subject::context_of(subject));
+    let context = match subject::context_of(subject::normalize(&named)) {
+        "" if !contexts().any(str::is_empty) => contexts().next().unwrap_or_default(),
+        context => context,
+    };
+    let context = context.to_owned();
+    all().filter(move |((subject, _), _)| subject::context_of(subject) == context)
 }
 
 fn with_guid<'a>(call: &Call<'a>, guid: &str) -> impl Iterator<Item = VersionEntry<'a>> + use<'a> {
@@ -56,7 +63,7 @@ pub fn schema(call: &Call, id: &str) -> Handled {
         .parse()
         .ok()
         .filter(|_| !wanted.is_empty() && call.access.may_describe(wanted))
-        .and_then(|id: i32| call.state.versions_of(wanted).rfind(|(_, it)| it.registered.id == id));
+        .and_then(|id| call.state.with_id_under(SchemaId::Id(id), wanted).next());
     let entry = own.map_or_else(|| readable(call, id, with_id(call, id)), Ok)?;
     match call.flag("fetchMaxId") {
         false => Outcome::of(call.view(entry)?),

@@ -36,10 +36,13 @@ pub fn is_quick(
     access: Access,
     RegistryRequest { method, target, .. }: &RegistryRequest,
 ) -> bool {
-    let id = target
-        .strip_prefix("/schemas/ids/")
-        .and_then(|id| id.parse().ok())
-        .filter(|_| *method == Method::Get);
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    // Another form takes a parser, and a context a search.
+    let is_plain = |(name, value): (Cow<str>, Cow<str>)| {
+        (name != "format" || value.is_empty()) && !value.starts_with(':')
+    };
+    let id = path.strip_prefix("/schemas/ids/").and_then(|id| id.parse().ok());
+    let id = id.filter(|_| *method == Method::Get && form_urlencoded::parse(query.as_bytes()).all(is_plain));
     id.and_then(|id| state.with_id(id).next()).is_some_and(|((subject, _), version)| {
         subject::context_of(subject).is_empty()
             && version.registered.schema.size_bytes() <= MAX_QUICK_BYTES

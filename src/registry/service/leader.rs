@@ -3,13 +3,15 @@
 //! The state has only committed records. Writes take turns, and each is planned once the whole log is committed, so no
 //! two can get the same id.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::replay::{Replay, Replayed, WRITER_HEADER};
 use super::rpc::Unavailable;
-use crate::cluster::metadata::Policy;
+use crate::cluster::metadata::{LEADER_EPOCH_MARGIN, Policy};
+use crate::config::{DEFAULT_SHARD_MEMORY_BYTES, Durability};
 use crate::protocol::record::{BatchBuilder, BatchError, Codec, VerifiedBatch};
 use crate::protocol::types::{LeaderEpoch, Offset, SCHEMAS_TOPIC, TopicId};
 use crate::registry::access::{Access, Principal};
@@ -17,24 +19,32 @@ use crate::registry::error::{RegistryError, RegistryErrorCode};
 use crate::registry::format::STACK_BYTES;
 use crate::registry::membership::SchemaUse;
 use crate::registry::messages::{RegistryRequest, RegistryResponse};
+use crate::registry::parser::Parser;
 use crate::registry::records::Change;
 use crate::registry::rest::{self, Outcome};
 use crate::replication::partition::{Partition, PartitionError, RequiredAcks};
 use crate::runtime::io::{Permit, Semaphore, oneshot};
 use crate::shard::Shard;
+use crate::storage::log::Log;
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Of the requests that wait for their turn. Each counts for at least `MIN_QUEUED_BYTES`.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
 const MIN_QUEUED_BYTES: usize = 64 << 10;
 const BATCH_BYTES: usize = 512 << 10;
+/// After a restore or a loss of records, clients may still hold ids that the log lacks.
+const SKIPPED_IDS: i32 = 100_000;
+/// Only a skip after lost records leaves a wider gap at the end of a log.
+const MAX_USUAL_GAP: i64 = 1 << 31;
 
 pub struct Leader {
     shard: Rc<Shard>,
-    pub partition: Rc<Partition>,
+    partition: Rc<Partition>,
     epoch: LeaderEpoch,
     topic: TopicId,
-    pub replay: Replay,
+    replay: Replay,
+    /// Once set it stays, even if a lease that was lost returns in the same epoch.
+    has_resigned: Cell<bool>,
     queue: Semaphore,
     write_lock: Semaphore,
 }
@@ -42,11 +52,28 @@ pub struct Leader {
 impl Leader {
     pub fn new(shard: Rc<Shard>, partition: Rc<Partition>, epoch: LeaderEpoch, topic: TopicId) -> Self {
         let (queue, write_lock) = (Semaphore::new(MAX_QUEUED_BYTES), Semaphore::new(1));
-        Self { shard, partition, epoch, topic, replay: Replay::new(topic), queue, write_lock }
+        Self {
+            shard,
+            partition,
+            epoch,
+            topic,
+            replay: Replay::new(topic),
+            has_resigned: Cell::new(false),
+            queue,
+            write_lock,
+        }
     }
 
     pub fn is_current(&self) -> bool {
-        self.partition.leader_epoch().is_ok_and(|epoch| epoch == self.epoch)
+        !self.has_resigned.get() && self.partition.leader_epoch().is_ok_and(|epoch| epoch == self.epoch)
+    }
+
+    /// Frees the schemas once the epoch has ended.
+    pub async fn resign_when_replaced(self: Rc<Self>) {
+        self.partition.changed.until(|| !self.is_current()).await;
+        self.has_resigned.set(true);
+        let replayed = self.replay.take();
+        self.shard.io.compute_report(|| drop(replayed)).await;
     }
 
     fn enter(&self, size_bytes: usize) -> Result<Permit, RegistryError> {
@@ -70,7 +97,18 @@ impl Leader {
     pub async fn check(&self, uses: Vec<SchemaUse>) -> Result<Vec<bool>, Unavailable> {
         let _queued = self.enter(size_of_val(&uses[..])).map_err(Unavailable::because)?;
         let state = self.current().await?.state;
-        let check = move || uses.iter().map(|it| it.is_registered(&state)).collect();
+        let (mut verdicts, mut pacer) = (Vec::new(), self.shard.io.pacer());
+        for schema_use in &uses {
+            verdicts.push(schema_use.is_registered(&state, None));
+            pacer.pace().await;
+        }
+        if let Some(verdicts) = verdicts.into_iter().collect() {
+            return Ok(verdicts);
+        }
+        let check = move || {
+            let parser = Parser::new(&state);
+            uses.iter().map(|it| it.is_registered(&state, Some(&parser)) == Some(true)).collect()
+        };
         self.shard.io.compute_schemas(STACK_BYTES, check).await.map_err(Unavailable::because)
     }
 
@@ -117,14 +155,23 @@ impl Leader {
             return Err(Unavailable::because("the earlier writes have taken too long"));
         }
         let log = self.partition.log().map_err(Unavailable::because)?;
-        let is_settled =
-            || self.partition.high_watermark() >= log.end_offset() || !self.partition.has_min_isr();
+        let is_settled = || {
+            !self.partition.is_writing() && self.partition.high_watermark() >= log.end_offset()
+                || !self.partition.has_min_isr()
+        };
         self.shard.io.timeout(COMMIT_TIMEOUT, self.partition.changed.until(is_settled)).await;
-        let Replayed { state, next, is_last_writer, .. } = self.current().await?;
+        let Replayed { mut state, next, is_last_writer, records_end, .. } = self.current().await?;
+        state.capacity_bytes = self.shard.config.memory_limit_bytes.unwrap_or(DEFAULT_SHARD_MEMORY_BYTES);
+        let skip = self.may_have_lost_records(log, records_end).then(|| {
+            state.highest_id = state.highest_id.saturating_add(SKIPPED_IDS);
+            Change::HighestId(state.highest_id)
+        });
         let (policy, topic, now_ms) = (self.policy(), self.topic, self.shard.io.wall_ms());
         let plan = move || {
-            let Outcome { response, changes } =
+            let Outcome { response, mut changes } =
                 rest::handle(&state, Access { principal: principal.as_ref(), acls: &policy.acls }, &request);
+            let skip = skip.filter(|_| !changes.is_empty());
+            changes.splice(..0, skip);
             batches_of(&changes, topic, now_ms)
                 .map(|batches| (response, batches))
                 .map_err(|error| error.to_string())
@@ -141,7 +188,7 @@ impl Leader {
         if !self.is_current() || !self.partition.has_min_isr() {
             return Err(Unavailable::because(PartitionError::NotEnoughReplicas));
         }
-        if log.end_offset() != next {
+        if self.partition.is_writing() || log.end_offset() != next {
             return Err(Unavailable::because(format!(
                 "{SCHEMAS_TOPIC} has records that are not committed yet"
             )));
@@ -152,12 +199,24 @@ impl Leader {
             .map_err(|cause| Unavailable { cause, may_have_written: true })
     }
 
+    /// Whether a restore, a recovery or an unclean election has come after the last record.
+    fn may_have_lost_records(&self, log: &Log, records_end: Offset) -> bool {
+        let last_epoch = log.epoch_at(Offset(records_end.0 - 1)).map_or(0, |epoch| epoch.0);
+        self.epoch.0 - last_epoch >= LEADER_EPOCH_MARGIN || log.end_offset().0 - records_end.0 > MAX_USUAL_GAP
+    }
+
     fn unfit_topic(&self) -> Option<RegistryError> {
         let config = self.partition.log().ok()?.config();
         let problem = match self.shard.router.borrow().image().topic_by_id(self.topic)?.partitions.len() {
             2.. => "must have exactly one partition",
             _ if config.delete || !config.compact => {
                 "must have cleanup.policy=compact, or it would lose schemas"
+            }
+            _ if config.durability != Durability::Fsync => {
+                "must have durability=fsync, or it could lose schemas"
+            }
+            _ if config.unclean_election => {
+                "must have unclean.leader.election.enable=false, or it could lose schemas"
             }
             _ => return None,
         };

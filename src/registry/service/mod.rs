@@ -28,6 +28,8 @@ pub struct Registry {
     leader: RefCell<Weak<leader::Leader>>,
     /// Each with the time until which it counts as registered.
     known_uses: RefCell<BTreeMap<SchemaUse, Instant>>,
+    /// When and why the leader last failed to answer about those.
+    last_failure: RefCell<Option<(Instant, String)>>,
     /// When the leader last found no other registry.
     found_alone_at: Cell<Option<Instant>>,
     has_reported_other: Cell<bool>,
@@ -46,7 +48,7 @@ impl Registry {
         coordinators: &Rc<Coordinators>,
         mailbox: Mailbox<Self>,
     ) -> Rc<Self> {
-        let (leader, known_uses, found_alone_at, has_reported_other) = Default::default();
+        let (leader, known_uses, last_failure, found_alone_at, has_reported_other) = Default::default();
         mailbox.start(&replicas.shard.io, |outboxes| Self {
             shard: replicas.shard.clone(),
             replicas: replicas.clone(),
@@ -54,6 +56,7 @@ impl Registry {
             connections: RpcConnections::new(LinkPurpose::Registry).with_timeout(routing::REQUEST_TIMEOUT),
             leader,
             known_uses,
+            last_failure,
             found_alone_at,
             has_reported_other,
             outboxes,

@@ -24,6 +24,8 @@ pub struct Replayed {
     pub next: Offset,
     /// Whether this registry wrote the last record.
     pub is_last_writer: bool,
+    /// The offset after the last record, which markers and skipped offsets may follow.
+    pub records_end: Offset,
     skipped_count: u64,
 }
 
@@ -53,7 +55,7 @@ impl Replay {
             if log.purged_before() > self.current.borrow().next {
                 // Tombstones that this state has not seen are gone.
                 let stale = self.take();
-                shard.io.compute_schemas(0, || drop(stale)).await.map_err(Unavailable::because)?;
+                shard.io.compute_report(|| drop(stale)).await;
             }
             let next = || self.current.borrow().next.max(log.start_offset());
             while next() < end {
@@ -87,7 +89,8 @@ impl Replay {
                 from = unpacked.next;
             }
         };
-        let replayed = shard.io.compute_schemas(0, replay).await.map_err(Unavailable::because)?;
+        // Not in the registry's own queue, where a slow schema would hold up every look-up.
+        let replayed = shard.io.compute_report(replay).await;
         self.current.replace(replayed.map_err(Unavailable::because)?);
         Ok(())
     }
@@ -100,6 +103,7 @@ impl Replayed {
             name == WRITER_HEADER && value.as_deref() == Some(topic.0.as_bytes())
         };
         self.is_last_writer = headers.iter().any(is_own);
+        self.records_end = Offset(offset + 1);
         let change =
             Change::decode(key.as_deref().unwrap_or_default(), value.as_deref()).map_err(|it| it.to_string());
         if let Err(cause) = change.and_then(|change| change.map_or(Ok(()), |change| self.state.apply(change)))

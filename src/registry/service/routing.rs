@@ -21,6 +21,7 @@ use crate::shard::{Sharded, TopicRef};
 /// Less than the 30 s that clients usually wait.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY_AFTER: Duration = Duration::from_millis(50);
+const MAX_TARGET_BYTES: usize = 16 << 10;
 /// A larger response is refused while the memory for responses is used up.
 const SMALL_RESPONSE_BYTES: usize = 64 << 10;
 
@@ -33,6 +34,11 @@ impl Registry {
     ) -> RegistryResponse {
         if request.body.len() > MAX_BODY_BYTES {
             return RegistryRequest::too_large().into();
+        }
+        if request.target.len() > MAX_TARGET_BYTES {
+            return RegistryErrorCode::BadRequest
+                .because(format!("A path and its query may have {MAX_TARGET_BYTES} bytes."))
+                .into();
         }
         if self.shard.router.borrow().image().feature_level() < FeatureLevel::SECOND {
             let message = "The registry needs feature level 2, which the cluster reaches once all its nodes are upgraded.";
@@ -160,17 +166,7 @@ impl Registry {
         let epoch = partition.leader_epoch().map_err(Unavailable::because)?;
         let leader = Rc::new(Leader::new(self.shard.clone(), partition, epoch, key.topic));
         self.leader.replace(Rc::downgrade(&leader));
-        let (io, owned) = (self.shard.io.clone(), leader.clone());
-        self.shard.io.spawn("registry", async move {
-            owned.partition.changed.until(|| !owned.is_current()).await;
-            drop(
-                io.compute_schemas(0, {
-                    let state = owned.replay.take();
-                    move || drop(state)
-                })
-                .await,
-            );
-        });
+        self.shard.io.spawn("registry", leader.clone().resign_when_replaced());
         Ok(leader)
     }
 }

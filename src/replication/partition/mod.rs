@@ -168,6 +168,11 @@ impl Partition {
         self.log.as_ref().map_or(Offset(0), |log| log.high_watermark())
     }
 
+    /// Whether the log may still grow by a batch that is queued or being written, even one that was reported as failed.
+    pub fn is_writing(&self) -> bool {
+        self.is_writing.get()
+    }
+
     pub fn is_idle(&self) -> bool {
         matches!(*self.role.borrow(), Role::Idle)
     }

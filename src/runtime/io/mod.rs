@@ -137,13 +137,13 @@ impl Io {
         self.run_with_permit(&self.0.auth_lock, work).await
     }
 
-    /// Like [`Self::compute`], for metrics and status reports. They have their own queue, so they delay
-    /// neither requests nor authentication.
+    /// Like [`Self::compute`], for metrics, status reports and loading schemas. They have their own queue, so they
+    /// delay neither requests nor authentication.
     pub async fn compute_report<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         self.run_with_permit(&self.0.report_lock, work).await
     }
 
-    /// Like [`Self::compute`], for the schema registry, with a queue of its own. `work` gets at least `stack_bytes` of
+    /// Like [`Self::compute`], for the schema registry, with a queue of its own. `work` gets `stack_bytes` of
     /// stack, and its panic is an error.
     pub async fn compute_schemas<T: Send + 'static>(
         &self,

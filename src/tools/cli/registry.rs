@@ -52,6 +52,14 @@ pub fn is_refusal(error: &CommandError, code: RegistryErrorCode) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.error_code == code as u16)
 }
 
+fn concerns_one_schema(error: &CommandError) -> bool {
+    use RegistryErrorCode::{Forbidden, SchemaNotFound, SubjectNotFound, VersionNotFound};
+    error.is::<RegistryError>()
+        || [Forbidden, SchemaNotFound, SubjectNotFound, VersionNotFound]
+            .iter()
+            .any(|code| is_refusal(error, *code))
+}
+
 /// For a path or a query.
 pub fn escaped(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
@@ -104,12 +112,7 @@ impl RegistryClient {
             let kind = if matches!(id, SchemaId::Id(_)) { "ids" } else { "guids" };
             let parsed = match self.get(format!("/schemas/{kind}/{id}")).and_then(|found| self.parse(&found))
             {
-                Err(error)
-                    if is_refusal(&error, RegistryErrorCode::SchemaNotFound)
-                        || error.is::<RegistryError>() =>
-                {
-                    Err(error.to_string())
-                }
+                Err(error) if concerns_one_schema(&error) => Err(error.to_string()),
                 other => Ok(other?),
             };
             if self.by_id.len() >= MAX_CACHED_SCHEMAS {

@@ -21,7 +21,7 @@ use crate::protocol::types::{
 use changes::TopicChangeHistory;
 use replica_counts::ReplicaCounts;
 pub use replica_counts::ReplicaRole;
-pub use succession::{Lineage, Succession};
+pub use succession::{LEADER_EPOCH_MARGIN, Lineage, Succession};
 
 pub(super) const REMEMBERED_DELETIONS: usize = 10_000;
 

@@ -10,7 +10,7 @@ use crate::cluster::metadata::{PartitionState, Topic};
 use crate::protocol::types::{FeatureLevel, LeaderEpoch, NodeId, ProducerId};
 
 /// The old cluster may have gone on for a while. Clients that knew it then must find every number higher.
-const LEADER_EPOCH_MARGIN: i32 = 10_000;
+pub const LEADER_EPOCH_MARGIN: i32 = 10_000;
 const PRODUCER_ID_MARGIN: i64 = 1 << 32;
 
 /// Where a cluster comes from, and its claim to a bucket. The names of the fields are the stored format.

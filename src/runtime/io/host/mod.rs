@@ -22,12 +22,10 @@ use super::{AlignedBuf, BLOCK_BYTES};
 
 const MAX_SMALL_FILE_BYTES: u64 = 4 << 20;
 
-/// Waits for `work` on a thread with at least this much stack. The stack's memory is freed afterwards.
+/// Waits for `work` on a thread with this much stack. The stack's memory is freed afterwards.
 pub fn with_stack<T: Send>(stack_bytes: usize, work: impl FnOnce() -> T + Send) -> Result<T, String> {
-    const USUAL_STACK_BYTES: usize = 2 << 20;
     thread::scope(|scope| {
-        let builder =
-            thread::Builder::new().name("schemas".to_owned()).stack_size(stack_bytes.max(USUAL_STACK_BYTES));
+        let builder = thread::Builder::new().name("schemas".to_owned()).stack_size(stack_bytes);
         let thread =
             builder.spawn_scoped(scope, work).map_err(|error| format!("cannot start a thread: {error}"))?;
         thread.join().map_err(|_| "it panicked".to_owned())

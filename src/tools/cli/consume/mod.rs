@@ -246,6 +246,8 @@ fn write<'a>(
                 None => serde_json::to_writer(&mut *out, &line).map_err(io::Error::from)?,
                 Some(value) => {
                     let mut line = serde_json::json!(line);
+                    // This also keeps `produce --input json` from taking a decoded string for base64.
+                    line["decoded"] = true.into();
                     line["value"] = value;
                     key.into_iter().for_each(|key| line["key"] = key);
                     write!(out, "{line}")?;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::online::ConnectionArgs;
 use super::output::{CommandError, exit_code, print};
-use super::registry::{RegistryClient, SchemaVersion, escaped, is_refusal};
+use super::registry::{Refusal, RegistryClient, SchemaVersion, escaped, is_refusal};
 use super::table::table;
 use crate::registry::{Method, RegistryErrorCode};
 
@@ -115,14 +115,16 @@ fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError
             report(found, text)?;
         }
         Command::Add { subject, file } => {
-            let SchemaVersion { subject, version, id, .. } = send(registry, "", &subject, &file)?;
+            let target = format!("/subjects/{}/versions?normalize={}", escaped(&subject), file.normalize);
+            let schema = read(registry, &subject, &file)?;
+            let SchemaVersion { subject, version, id, .. } = registry.call(Method::Post, target, schema)?;
             report(
                 json!({ "subject": subject, "version": version, "id": id }),
                 format!("{subject} has it as version {version}, with id {id}"),
             )?;
         }
         Command::Check { subject, file } => {
-            let Verdict { is_compatible, messages } = send(registry, "/compatibility", &subject, &file)?;
+            let Verdict { is_compatible, messages } = check(registry, &subject, &file)?;
             let heading =
                 format!("it {} be added to {subject}", if is_compatible { "can" } else { "cannot" });
             let text = messages.iter().fold(heading, |text, message| format!("{text}\n  {message}"));
@@ -172,17 +174,37 @@ fn list(
     }
 }
 
-fn send<T: serde::de::DeserializeOwned>(
+fn read(
     registry: &mut RegistryClient,
-    prefix: &str,
     subject: &str,
     file: &SchemaFile,
-) -> Result<T, CommandError> {
+) -> Result<Option<Value>, CommandError> {
     let schema = file.read(|| match registry.version::<SchemaVersion>(subject, None) {
         Err(error) if is_refusal(&error, RegistryErrorCode::SubjectNotFound) => Ok(None),
         latest => Ok(Some(latest?.schema.schema_type)),
     })?;
-    let target =
-        format!("{prefix}/subjects/{}/versions?verbose=true&normalize={}", escaped(subject), file.normalize);
-    registry.call(Method::Post, target, Some(json!(schema)))
+    Ok(Some(json!(schema)))
+}
+
+/// Gives the verdict that `add` would.
+fn check(registry: &mut RegistryClient, subject: &str, file: &SchemaFile) -> Result<Verdict, CommandError> {
+    let (schema, subject, normalize) = (read(registry, subject, file)?, escaped(subject), file.normalize);
+    match registry.call::<Value>(
+        Method::Post,
+        format!("/subjects/{subject}?normalize={normalize}"),
+        schema.clone(),
+    ) {
+        Ok(_) => return Ok(Verdict { is_compatible: true, messages: Vec::new() }),
+        Err(error) if error.is::<Refusal>() => {}
+        Err(error) => return Err(error),
+    }
+    let mode = &registry.get::<Value>(format!("/mode/{subject}?defaultToGlobal=true"))?["mode"];
+    if mode != "READWRITE" {
+        return Ok(Verdict {
+            is_compatible: false,
+            messages: vec![format!("the subject is in mode {mode}")],
+        });
+    }
+    let target = format!("/compatibility/subjects/{subject}/versions?verbose=true&normalize={normalize}");
+    registry.call(Method::Post, target, schema)
 }
