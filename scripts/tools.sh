@@ -63,15 +63,24 @@ need_quix_streams() {
     need_venv "$target/quix" tests/e2e/quix/requirements.txt
 }
 
-need_kafkajs() {
-    local wanted=tests/e2e/kafkajs/package.json directory=$target/kafkajs
+# need_node_packages FOLDER PACKAGE: installs what tests/e2e/FOLDER/package.json lists, PACKAGE among it.
+need_node_packages() {
+    local wanted=tests/e2e/$1/package.json directory=$target/$1
     need_program node nodejs
-    if cmp -s "$wanted" "$directory/package.json" && [[ -d $directory/node_modules/kafkajs ]]; then return; fi
+    if cmp -s "$wanted" "$directory/package.json" && [[ -d $directory/node_modules/$2 ]]; then return; fi
     need_program npm npm
     rm -rf "$directory"
     mkdir -p "$directory"
     cp "$wanted" "$directory"
     npm install --prefix "$directory" --loglevel error --ignore-scripts --no-audit --no-fund
+}
+
+need_kafkajs() {
+    need_node_packages kafkajs kafkajs
+}
+
+need_node_serializers() {
+    need_node_packages schemaregistry @confluentinc/schemaregistry
 }
 
 # Unpacked and not installed, since Debian's package would start a Prometheus server.
@@ -112,5 +121,6 @@ need_test_tools() {
     need_minio
     need_python_packages
     need_kafkajs
+    need_node_serializers
     need_quix_streams
 }

@@ -1,0 +1,1 @@
+"""The schema registry: its API, its topic, its clients, and checking on produce."""
