@@ -104,7 +104,7 @@ impl Acls {
         Self::decide(config, subject, operation, self.for_resource(kind, name))
     }
 
-    /// For a subject of the schema registry. `TOPIC-key` and `TOPIC-value` also have their topic's ACLs.
+    /// For a subject of the schema registry.
     pub fn allows_schema_subject(
         &self,
         config: &AuthorizerConfig,
@@ -113,8 +113,7 @@ impl Acls {
         subject: &str,
     ) -> bool {
         let own = format!("{SCHEMA_SUBJECT_PREFIX}{subject}");
-        let topic =
-            subject.strip_suffix("-value").or(subject.strip_suffix("-key")).filter(|it| !it.contains(':'));
+        let topic = topic_of_schema_subject(subject);
         let rules =
             topic.into_iter().chain([&*own]).flat_map(|name| self.for_resource(ResourceKind::Topic, name));
         Self::decide(config, client, operation, rules)
@@ -194,6 +193,11 @@ impl Acls {
                 .flat_map(move |by_name| matching_prefixes(by_name, name)),
         )
     }
+}
+
+/// The topic whose ACLs also apply to the subjects `TOPIC-key` and `TOPIC-value`.
+pub fn topic_of_schema_subject(subject: &str) -> Option<&str> {
+    subject.strip_suffix("-value").or(subject.strip_suffix("-key")).filter(|it| !it.contains(':'))
 }
 
 /// Changes the value of `key`, and removes the entry if the value becomes empty.

@@ -15,7 +15,7 @@ pub mod tls;
 pub use acl::{
     Acl, AclFilter, CLUSTER_NAME, Operation, Pattern, PatternFilter, Permission, ResourceKind, WireCode,
 };
-pub use authorizer::{AclSubject, Acls, SCHEMA_SUBJECT_PREFIX};
+pub use authorizer::{AclSubject, Acls, SCHEMA_SUBJECT_PREFIX, topic_of_schema_subject};
 pub use credential::{
     DecoySecret, SCRAM_ITERATIONS, ScramCredential, ScramHash, ScramUsers, check_user_name,
 };

@@ -359,13 +359,13 @@ def anonymous(entry):
     return entry
 
 
-def parse_arguments(description, binary_help, name_help):
+def parse_arguments(description, binary_help, name_help, suffix=".tar.xz"):
     """The binary, the fixture's name, and its archive, which must not exist yet."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary", type=Path, help=binary_help)
     parser.add_argument("name", help=name_help)
     arguments = parser.parse_args()
-    archive = FIXTURES / f"{arguments.name}.tar.xz"
+    archive = FIXTURES / f"{arguments.name}{suffix}"
     if archive.exists():
         parser.error(f"{archive} exists. Later releases are held to it, so choose a new name")
     return arguments.binary.resolve(), arguments.name, archive

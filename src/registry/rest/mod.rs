@@ -120,7 +120,8 @@ fn route(state: &State, access: Access, request: &RegistryRequest) -> Result<Out
             []
             | ["subjects"]
             | ["subjects" | "config" | "mode", _]
-            | ["subjects", _, "versions", ..]
+            | ["subjects", _, "versions"]
+            | ["subjects", _, "versions", _]
             | ["config" | "mode" | "schemas"],
         ) => Err(RegistryErrorCode::MethodNotAllowed.because("HTTP 405 Method Not Allowed")),
         _ => Err(RegistryErrorCode::NoSuchPath.because("HTTP 404 Not Found")),

@@ -63,7 +63,10 @@ pub fn set_config(call: &Call, scope: &str) -> Handled {
     let ConfigBody { compatibility, compatibility_level, normalize, compatibility_group, others } =
         call.body(Code::InvalidConfig)?;
     let is_set = |value: &Value| !matches!(value, Value::Null | Value::Bool(false)) && value != "";
-    if let Some((name, _)) = others.iter().find(|(_, value)| is_set(value)) {
+    if let Some((name, _)) = others
+        .iter()
+        .find(|(name, value)| is_set(value) && (*name != "compatibilityPolicy" || *value != "STRICT"))
+    {
         let message = format!(
             "The setting {name:?} is not supported. There are compatibility, normalize and compatibilityGroup."
         );

@@ -11,7 +11,7 @@ use super::output::{CommandError, exit_code, print};
 use super::table::table;
 use crate::security::{
     Acl, AclFilter, CLUSTER_NAME, Operation, Pattern, PatternFilter, Permission, ResourceKind,
-    SCHEMA_SUBJECT_PREFIX, principal_of,
+    SCHEMA_SUBJECT_PREFIX, principal_of, topic_of_schema_subject,
 };
 
 #[derive(clap::Args)]
@@ -148,7 +148,7 @@ impl AclSelection {
 
     fn acls(&self) -> Result<Vec<Acl>, String> {
         const INCOMPLETE: &str = "an ACL needs --principal, --operation, and one of --topic, --group, \
-                                  --transactional-id and --cluster";
+                                  --transactional-id, --subject and --cluster";
         let principal = self.principal.as_ref().ok_or(INCOMPLETE)?;
         if self.operation.is_empty() || self.resources().is_empty() {
             return Err(INCOMPLETE.to_owned());
@@ -184,7 +184,14 @@ impl AclSelection {
     /// exact names.
     fn filters(&self, is_listing: bool) -> Vec<AclFilter> {
         let mut filters = Vec::new();
-        for resource in or_any(self.resources()) {
+        let subjects = self.subject.iter().filter(|_| is_listing && !self.prefixed);
+        let topics =
+            subjects.filter_map(|name| topic_of_schema_subject(name.strip_prefix(SCHEMA_SUBJECT_PREFIX)?));
+        let resources = self
+            .resources()
+            .into_iter()
+            .chain(topics.map(|name| (ResourceKind::Topic, Pattern::Literal, name)));
+        for resource in or_any(resources.collect()) {
             let pattern = match resource {
                 _ if self.prefixed && resource.is_none() => PatternFilter::Only(Pattern::Prefixed),
                 Some(_) if is_listing && !self.prefixed => PatternFilter::Match,

@@ -87,9 +87,7 @@ def test_local_retention_by_time_and_a_bucket_that_is_added_later(brokers, bucke
     assert remaining(client, aging) == values(12, 150)
 
 
-def test_a_key_deleted_during_compaction_does_not_return_from_the_history(
-    brokers, bucket
-):
+def test_a_key_deleted_during_compaction_does_not_return_from_the_history(brokers, bucket):
     broker = brokers(**bucket.options(PROMPT_MAINTENANCE | PROMPT_POINTS)).start()
     client = broker.client()
     topic = client.topic(configs={"segment.bytes": SEGMENT_BYTES})

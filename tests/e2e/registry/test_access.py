@@ -227,6 +227,9 @@ def test_the_commands_grant_subjects_and_are_bound_by_them(guarded, authority, r
     assert [it["subject"] for it in schemas.json("list")["schemas"]] == [f"{subject}-a"]
     assert "denied Delete" in schemas.refusal("delete", f"{subject}-a")
     until(lambda: "denied a request to the registry" in guarded.broker.log, "the log to have a denial")
+    acls.text("add", "--principal", user.name, "--operation", "write", "--topic", subject)
+    listed = acls.json("list", "--principal", user.name, "--subject", f"{subject}-value")["acls"]
+    assert sorted(it["name"] for it in listed) == [f":subject:{subject}", subject]
 
 
 def test_a_web_page_cannot_use_an_open_registry(registry, subject):

@@ -123,3 +123,16 @@ def test_a_subject_changes_its_format_only_at_level_none(registry, subject):
     assert registry.try_register(subject, protobuf("message M {}")).code == Code.INCOMPATIBLE
     registry.set_level(subject, "NONE")
     registry.register(subject, protobuf("message M {}"))
+
+
+def test_only_versions_of_one_compatibility_group_are_compared_and_metadata_is_inherited(registry, subject):
+    def major(number):
+        return {"metadata": {"properties": {"major": number}}}
+
+    registry.call("PUT", f"/config/{subject}", {"compatibilityGroup": "major"})
+    first = registry.register(subject, avro(name="R", **major("1")))
+    assert registry.try_register(subject, avro(field("a"), name="R")).code == Code.INCOMPATIBLE
+    registry.register(subject, avro(field("a"), name="R", **major("2")))
+    registry.register(subject, avro(field("a"), field("b", default=0), name="R"))
+    assert registry.version(subject)["metadata"] == major("2")["metadata"]
+    assert registry.get(f"/subjects/{subject}/metadata?key=major&value=1")["id"] == first

@@ -9,6 +9,7 @@ from harness.broker import PROMPT_MAINTENANCE
 from harness.bucket import FolderBucket, backup
 from harness.errors import Error
 from harness.groups import Group, Member
+from harness.paths import FIXTURES
 from harness.records import Record, batch
 from harness.registry import (
     SCHEMAS,
@@ -143,12 +144,13 @@ def test_schemas_and_their_ids_survive_a_restore_from_a_bucket(binary, brokers, 
     fill(lost)
     before = survey(lost)
     backup(lost.broker)
+    unsaved = lost.register("after-the-backup", avro())
     lost.broker.kill()
 
     heir = Registry(bucket.restore(brokers()))
     heir.broker.start()
     assert survey(heir) == before
-    assert heir.register("new", avro()) > 5
+    assert heir.register("new", avro()) > unsaved
 
 
 def join_as_registry(broker, group):
@@ -209,3 +211,32 @@ def test_a_topic_of_several_partitions_takes_no_writes(own):
     own.broker.client().topic(2, COMPACT, SCHEMAS)
     refusal = own.try_register("s", avro())
     assert (refusal.code, "one partition" in refusal.message) == (Code.NOT_PERMITTED, True)
+
+
+@pytest.mark.parametrize("setting", [("durability", "write"), ("unclean.leader.election.enable", "true")])
+def test_a_topic_that_trades_safety_for_speed_takes_no_writes(own, setting):
+    own.broker.client().topic(1, COMPACT | dict([setting]), SCHEMAS)
+    refusal = own.try_register("s", avro())
+    assert (refusal.code, setting[0] in refusal.message) == (Code.NOT_PERMITTED, True)
+
+
+def test_the_topic_can_be_neither_deleted_nor_split(registry, client, subject):
+    schema_id = registry.register(subject, avro())
+    for refusal in (client.delete(SCHEMAS), client.grow(SCHEMAS, 2)):
+        assert (refusal.error_code, "schema registry" in refusal.error_message) == (
+            Error.INVALID_REQUEST,
+            True,
+        )
+    assert registry.version(subject)["id"] == schema_id
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("schemas-*.json")), ids=lambda path: path.stem)
+def test_the_records_of_an_earlier_release_give_the_same_schemas_and_ids(own, path):
+    fixture, client = json.loads(path.read_text()), own.broker.client()
+    client.topic(name=SCHEMAS, configs=COMPACT)
+    records = [Record(value and value.encode(), key.encode()) for key, value in fixture["records"]]
+    client.append(SCHEMAS, batch(records))
+    assert {path: own.get(path) for path in fixture["served"]} == fixture["served"]
+    for subject, schema, schema_id in fixture["registered"]:
+        assert own.register(subject, schema) == schema_id
+    assert own.register("new", avro()) == fixture["next_id"]

@@ -16,6 +16,7 @@ from harness.commands import Command, Commands, lines
 from harness.errors import Error
 from harness.identity_provider import AUDIENCE, ISSUER, NEW_KEY, SECRET, IdentityProvider, Key
 from harness.json_client import JsonClient
+from harness.registry import Registry, avro
 from harness.security import ACLS_ON, ROOT, properties
 
 JWKS_URL = "sasl.oauthbearer.jwks.endpoint.url"
@@ -36,6 +37,7 @@ def guarded(binary, tmp_path_factory):
         settings = provider.broker_settings() | ACLS_ON | NO_DELAY | {"json.listen": "127.0.0.1:0"}
         with Broker(binary, tmp_path_factory.mktemp("oauth"), settings=settings) as broker:
             broker.provider, broker.key, broker.admin = provider, provider.keys[0], Admin(broker)
+            broker.registry = Registry(broker)
             yield broker.start()
 
 
@@ -117,6 +119,17 @@ def test_a_session_ends_with_its_token_unless_it_is_renewed(guarded):
     assert log_in(changing, guarded.key.token("ada")).error_code == Error.SASL_AUTHENTICATION_FAILED
     until(lambda: lapsing.send("Metadata") or lapsing.is_closed_without_response(), "the session's end")
     assert renewing.create(fresh_name()).error_code == Error.NONE
+
+
+def test_the_registry_takes_tokens_and_no_password(guarded):
+    def register(token):
+        return guarded.registry.request(
+            "POST", "/subjects/s/versions", avro(), {"Authorization": f"Bearer {token}"}
+        )
+
+    tokens = guarded.key.token("root"), guarded.key.token(), guarded.key.token("root", -60)
+    assert [register(token).status for token in tokens] == [200, 403, 401]
+    assert guarded.registry.using(credentials=ROOT).request("GET", "/subjects").status == 401
 
 
 def test_the_json_and_admin_ports_take_tokens_and_no_password(guarded):
