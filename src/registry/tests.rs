@@ -112,6 +112,28 @@ fn a_full_subject_and_a_full_registry_refuse_more_until_versions_are_removed() {
     assert_eq!(registry.register("c", json!("int")), Ok(52));
 }
 
+#[test]
+fn a_references_name_stands_for_one_subject_unless_the_schema_chooses() {
+    let mut registry = Registry::default();
+    let mut register = |subject: &str, title: &str, references: &[(&str, &str, i32)]| {
+        let reference = |&(name, subject, version): &(&str, &str, i32)| json!({ "name": name, "subject": subject, "version": version });
+        let references = Vec::from_iter(references.iter().map(reference));
+        let schema = json!({ "title": title }).to_string();
+        let body = json!({ "schemaType": "JSON", "schema": schema, "references": references });
+        registry.call(Method::Post, &format!("/subjects/{subject}/versions"), body).map(drop)
+    };
+    for (subject, title, version) in [("a", "old", 1), ("a", "new", 2), ("b", "other", 1), ("copy", "old", 1)]
+    {
+        register(subject, title, &[]).unwrap();
+        register(&format!("uses-{subject}"), title, &[("common", subject, version)]).unwrap();
+    }
+    assert_eq!(register("s", "", &[("x", "a", 2), ("x", "a", 1)]), Err(42201));
+    assert_eq!(register("s", "", &[("x", "uses-a", 1), ("y", "uses-b", 1)]), Err(42201));
+    register("s", "", &[("x", "a", 1), ("x", "a", 1)]).unwrap();
+    register("s", "", &[("x", "uses-a", 1), ("y", "uses-a", 2), ("z", "uses-copy", 1)]).unwrap();
+    register("s", "", &[("x", "uses-a", 1), ("y", "uses-b", 1), ("common", "b", 1)]).unwrap();
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(64))]
 

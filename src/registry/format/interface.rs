@@ -1,7 +1,5 @@
 //! What the registry and the commands need from a schema format, and the bounds that all formats share.
 
-use serde_json::Value;
-
 /// Of one schema's text.
 pub const MAX_SCHEMA_BYTES: usize = 1_000_000;
 /// Of brackets in a schema's text, and of values in a record.
@@ -9,11 +7,48 @@ pub const MAX_NESTING: usize = 100;
 /// The schemas that one refers to, directly or not.
 pub const MAX_REFERENCES: usize = 1000;
 /// Of their texts together.
-pub const MAX_REFERENCED_BYTES: usize = 16_000_000;
+pub const MAX_REFERENCED_BYTES: usize = 4_000_000;
+/// Of the JSON of a schema and its references together. One may take 700 bytes of memory.
+pub const MAX_SCHEMA_VALUES: usize = 250_000;
 /// A comparison reports no more than this.
 pub const MAX_INCOMPATIBILITIES: usize = 100;
 /// Within these bounds, a format needs no more stack than this.
 pub const STACK_BYTES: usize = 64 << 20;
+
+/// What a request starts with, and the most that one comparison gets. This bounds its memory too.
+const MAX_STEPS: usize = 10_000_000;
+/// What each comparison adds, so that a long history of ordinary versions does not run out.
+const STEPS_PER_COMPARISON: usize = 2000;
+
+/// The work that the comparisons of one request have left. A step takes less than a microsecond.
+#[derive(Clone)]
+pub struct Steps(Option<usize>);
+
+impl Default for Steps {
+    fn default() -> Self {
+        Self(Some(MAX_STEPS))
+    }
+}
+
+impl Steps {
+    /// Not one of Confluent's rules: a comparison reached a bound.
+    pub const RULE: &str = "SCHEMA_TOO_COMPLEX";
+
+    pub fn start_comparison(&mut self) {
+        self.0 = self.0.map(|left| MAX_STEPS.min(left + STEPS_PER_COMPARISON));
+    }
+
+    /// False from the moment that they run out.
+    pub fn spend(&mut self, steps: usize) -> bool {
+        self.0 = self.0.and_then(|left| left.checked_sub(steps));
+        self.0.is_some()
+    }
+
+    pub fn too_complex() -> Incompatibility {
+        let description = format!("The request's comparisons take more than {MAX_STEPS} steps.");
+        Incompatibility { rule: Self::RULE, description }
+    }
+}
 
 /// One line that names the field, or the line and column, and the rule.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -55,11 +90,11 @@ pub trait Format: Sized {
     fn record_names(&self) -> Vec<String>;
 
     /// Empty if this schema can read all that `writer` can write.
-    fn incompatibilities(&self, writer: &Self) -> Vec<Incompatibility>;
+    fn incompatibilities(&self, writer: &Self, steps: &mut Steps) -> Vec<Incompatibility>;
 
-    /// `payload` is what follows the schema's id in a record.
-    fn decode(&self, payload: &[u8]) -> Result<Value, FormatError>;
+    /// `payload` is what follows the schema's id in a record. The JSON is text, which keeps every digit.
+    fn decode(&self, payload: &[u8]) -> Result<String, FormatError>;
 
     /// The reverse of [`Self::decode`]. `message` picks one of a Protobuf schema's messages, by default the first.
-    fn encode(&self, value: &Value, message: Option<&str>) -> Result<Vec<u8>, FormatError>;
+    fn encode(&self, json: &str, message: Option<&str>) -> Result<Vec<u8>, FormatError>;
 }

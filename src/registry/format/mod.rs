@@ -3,18 +3,22 @@
 pub mod avro;
 mod interface;
 pub mod json;
+mod number;
 pub mod protobuf;
+#[cfg(test)]
+mod tests;
+mod value;
+mod wording;
 
 use avro::AvroSchema;
 use interface::Format;
 pub use interface::{
     Dependency, FormatError, Incompatibility, MAX_REFERENCED_BYTES, MAX_REFERENCES, MAX_SCHEMA_BYTES,
-    STACK_BYTES,
+    STACK_BYTES, Steps,
 };
 use json::JsonSchema;
 use protobuf::ProtobufSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -83,11 +87,12 @@ impl ParsedSchema {
         dispatch!(self, schema => schema.record_names())
     }
 
-    pub fn incompatibilities(&self, writer: &Self) -> Vec<Incompatibility> {
+    pub fn incompatibilities(&self, writer: &Self, steps: &mut Steps) -> Vec<Incompatibility> {
+        steps.start_comparison();
         match (self, writer) {
-            (Self::Avro(reader), Self::Avro(writer)) => reader.incompatibilities(writer),
-            (Self::Protobuf(reader), Self::Protobuf(writer)) => reader.incompatibilities(writer),
-            (Self::Json(reader), Self::Json(writer)) => reader.incompatibilities(writer),
+            (Self::Avro(reader), Self::Avro(writer)) => reader.incompatibilities(writer, steps),
+            (Self::Protobuf(reader), Self::Protobuf(writer)) => reader.incompatibilities(writer, steps),
+            (Self::Json(reader), Self::Json(writer)) => reader.incompatibilities(writer, steps),
             _ => vec![Incompatibility {
                 rule: "SCHEMA_TYPE_CHANGED",
                 description: "The reader and the writer have different values of schemaType.".to_owned(),
@@ -95,11 +100,11 @@ impl ParsedSchema {
         }
     }
 
-    pub fn decode(&self, payload: &[u8]) -> Result<Value, FormatError> {
+    pub fn decode(&self, payload: &[u8]) -> Result<String, FormatError> {
         dispatch!(self, schema => schema.decode(payload))
     }
 
-    pub fn encode(&self, value: &Value, message: Option<&str>) -> Result<Vec<u8>, FormatError> {
-        dispatch!(self, schema => schema.encode(value, message))
+    pub fn encode(&self, json: &str, message: Option<&str>) -> Result<Vec<u8>, FormatError> {
+        dispatch!(self, schema => schema.encode(json, message))
     }
 }

@@ -1,6 +1,6 @@
 //! The schema in a request's body, and how it compares with a subject's versions.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -52,6 +52,10 @@ impl Candidate {
             }
             reference.version = key.1;
         }
+        // Their order would decide, which normalizing changes and equality ignores. An import stays as it was.
+        if is_normalized || id.is_none_or(|id| id < 0) {
+            check_names(subject, &schema)?;
+        }
         let parsed = call.parser.parse(subject, &schema)?;
         if is_normalized {
             schema.references.sort();
@@ -73,6 +77,7 @@ impl Candidate {
     /// Among other things, a new version may refer only to versions that are not deleted.
     pub fn validate_new(&self, call: &Call, subject: &str) -> Result<(), RegistryError> {
         self.parsed.validate_new().map_err(|error| invalid(&self.schema, error))?;
+        call.parser.check_names(subject, &self.schema)?;
         let mut keys =
             self.schema.references.iter().map(|it| (subject::qualify(&it.subject, subject), it.version));
         keys.find(|key| call.state.version(key).is_none_or(|(_, it)| it.is_deleted))
@@ -135,7 +140,7 @@ impl Candidate {
                 let describe = |Incompatibility { rule, description }| {
                     format!("{rule}: {} ({roles})", description.trim_end_matches('.'))
                 };
-                found.extend(reader.incompatibilities(writer).into_iter().map(describe));
+                found.extend(call.parser.compare(reader, writer).into_iter().map(describe));
             };
             if level.is_backward() {
                 compare(&self.parsed, &earlier, format!("the new schema reads, and version {number} writes"));
@@ -149,6 +154,17 @@ impl Candidate {
         }
         Ok(Vec::new())
     }
+}
+
+fn check_names(subject: &str, schema: &Schema) -> Result<(), RegistryError> {
+    let mut targets = BTreeMap::new();
+    for reference in &schema.references {
+        let key = (subject::qualify(&reference.subject, subject), reference.version);
+        if *targets.entry(&reference.name).or_insert_with(|| key.clone()) != key {
+            return Err(invalid(schema, format!("two different references are named {:?}", reference.name)));
+        }
+    }
+    Ok(())
 }
 
 fn check_size(schema: &Schema) -> Result<(), RegistryError> {

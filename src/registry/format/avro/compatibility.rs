@@ -3,31 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::super::interface::{Incompatibility, MAX_INCOMPATIBILITIES};
+use super::super::interface::{Incompatibility, MAX_INCOMPATIBILITIES, Steps};
 use super::message::{line, place, quote};
 use super::model::{Field, Kind, MAX_TYPE_DEPTH, Model, Type, TypeId, split_name};
 
-/// A step is a pair of types, a field, an alias or a symbol.
-const MAX_STEPS: usize = 5_000_000;
-/// Bounds the memory of the messages that are kept.
-const STEPS_PER_FAULT: usize = 50;
+/// A step is a pair of types, a field, an alias or a symbol. This bounds the memory of the messages that are kept.
+const STEPS_PER_FAULT: usize = 100;
 const MAX_LISTED_SYMBOLS: usize = 10;
 
-/// Not one of Confluent's rules: the comparison reached a bound.
-pub const TOO_COMPLEX: &str = "SCHEMA_TOO_COMPLEX";
 /// Confluent refuses this too, with an exception that names no rule.
 pub const AMBIGUOUS_ALIAS: &str = "AMBIGUOUS_FIELD_ALIAS";
 
-pub fn compare(reader: &Model, writer: &Model) -> Vec<Incompatibility> {
+pub fn compare(reader: &Model, writer: &Model, steps: &mut Steps) -> Vec<Incompatibility> {
     let (verdicts, branches) = Default::default();
-    let mut comparison = Comparison { reader, writer, verdicts, branches, path: Vec::new(), steps: 0 };
+    let mut comparison = Comparison { reader, writer, verdicts, branches, path: Vec::new(), steps };
     let Some(faults) = comparison.check(reader.root, writer.root, 0) else {
-        let description = format!(
-            "Comparing the reader with the writer takes more than {MAX_STEPS} steps, or goes more than \
-             {MAX_TYPE_DEPTH} types deep, at {}.",
-            place(&comparison.path)
-        );
-        return vec![Incompatibility { rule: TOO_COMPLEX, description: line(&description) }];
+        if comparison.spend(0).is_none() {
+            return vec![Steps::too_complex()];
+        }
+        let place = place(&comparison.path);
+        let description = format!("At {place}, the comparison goes more than {MAX_TYPE_DEPTH} types deep.");
+        return vec![Incompatibility { rule: Steps::RULE, description: line(&description) }];
     };
     let mut seen = BTreeSet::new();
     let describe = |Fault { rule, text, cause }| {
@@ -56,7 +52,7 @@ struct Comparison<'a> {
     /// For each union of the reader, its branches by each name that they answer to.
     branches: BTreeMap<TypeId, BTreeMap<Key<'a>, Vec<TypeId>>>,
     path: Vec<&'a str>,
-    steps: usize,
+    steps: &'a mut Steps,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -68,8 +64,7 @@ enum Key<'a> {
 
 impl<'a> Comparison<'a> {
     fn spend(&mut self, steps: usize) -> Option<()> {
-        self.steps += steps;
-        (self.steps <= MAX_STEPS).then_some(())
+        self.steps.spend(steps).then_some(())
     }
 
     fn fault(&mut self, rule: &'static str, problem: &str) -> Option<Fault> {

@@ -1,8 +1,8 @@
 //! Turns Avro's binary encoding into plain JSON.
 
-use serde_json::{Map, Value};
-
 use super::super::interface::{FormatError, MAX_NESTING};
+use super::super::number::float_json;
+use super::super::value::Json;
 use super::decimal;
 use super::logical::{Logical, MAX_DECIMAL_BYTES};
 use super::message::error_at;
@@ -17,7 +17,7 @@ const OBJECT_BYTES: usize = 200;
 
 type Result<T> = std::result::Result<T, String>;
 
-pub fn decode(model: &Model, payload: &[u8]) -> std::result::Result<Value, FormatError> {
+pub fn decode(model: &Model, payload: &[u8]) -> std::result::Result<Json, FormatError> {
     let budget_bytes = BASE_RESULT_BYTES + MAX_EXPANSION * payload.len();
     let mut decoder = Decoder { model, rest: payload, path: Vec::new(), budget_bytes };
     let root = &model.types[model.root];
@@ -86,9 +86,9 @@ impl<'a> Decoder<'a> {
         choice.ok_or_else(|| format!("there is no {what} with index {index}"))
     }
 
-    fn binary(&mut self, this: &Type, length: usize) -> Result<Value> {
+    fn binary(&mut self, this: &Type, length: usize) -> Result<Json> {
         let bytes = self.take(length)?;
-        Ok(Value::String(match (this.logical, bytes.try_into()) {
+        Ok(Json::String(match (this.logical, bytes.try_into()) {
             (Some(Logical::Decimal { .. }), _) if length > MAX_DECIMAL_BYTES => {
                 return Err(format!("a decimal has more than {MAX_DECIMAL_BYTES} bytes"));
             }
@@ -114,7 +114,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    fn inside(&mut self, name: &'a str, id: TypeId) -> Result<Value> {
+    fn inside(&mut self, name: &'a str, id: TypeId) -> Result<Json> {
         self.path.push(name);
         if self.path.len() > MAX_NESTING {
             return Err(format!("values are nested more than {MAX_NESTING} deep"));
@@ -124,31 +124,33 @@ impl<'a> Decoder<'a> {
         Ok(value)
     }
 
-    fn value(&mut self, id: TypeId) -> Result<Value> {
+    fn value(&mut self, id: TypeId) -> Result<Json> {
         let this = &self.model.types[id];
-        self.spend(size_of::<Value>())?;
+        self.spend(size_of::<Json>())?;
         Ok(match &this.kind {
-            Kind::Null => Value::Null,
+            Kind::Null => Json::Null,
             Kind::Boolean => match self.array()? {
-                [byte @ (0 | 1)] => Value::Bool(byte == 1),
+                [byte @ (0 | 1)] => Json::Bool(byte == 1),
                 _ => return Err("a boolean is neither 0 nor 1".into()),
             },
             Kind::Int | Kind::Long => match (self.long()?, this.logical) {
                 (n, _) if this.kind == Kind::Int && i32::try_from(n).is_err() => {
                     return Err("an int has more than 32 bits".into());
                 }
-                (n, Some(Logical::Temporal(temporal))) => temporal.format(n).map_or(n.into(), Value::String),
-                (n, _) => n.into(),
+                (n, Some(Logical::Temporal(temporal))) => {
+                    temporal.format(n).map_or(Json::number(n), Json::String)
+                }
+                (n, _) => Json::number(n),
             },
-            Kind::Float => real(widen(f32::from_le_bytes(self.array()?))),
-            Kind::Double => real(f64::from_le_bytes(self.array()?)),
-            Kind::String => self.string()?.into(),
+            Kind::Float => float_json(f32::from_le_bytes(self.array()?)),
+            Kind::Double => float_json(f64::from_le_bytes(self.array()?)),
+            Kind::String => Json::String(self.string()?),
             Kind::Bytes => self.length().and_then(|length| self.binary(this, length))?,
             Kind::Fixed(size) => self.binary(this, *size)?,
             Kind::Enum { symbols, .. } => {
                 let symbol = self.choose(symbols, "symbol")?;
                 self.spend(symbol.len())?;
-                symbol.as_str().into()
+                Json::text(symbol)
             }
             Kind::Union(branches) => {
                 self.choose(branches, "branch").and_then(|&branch| self.value(branch))?
@@ -156,35 +158,21 @@ impl<'a> Decoder<'a> {
             Kind::Array(id) => {
                 let mut items = Vec::new();
                 self.blocks(|this| this.inside("[]", *id).map(|item| items.push(item)))?;
-                items.into()
+                Json::Array(items)
             }
             Kind::Map(id) => {
-                let mut map = Map::new();
+                let mut map = Vec::new();
                 self.blocks(|this| {
-                    map.insert(this.string()?, this.inside("{}", *id)?);
+                    map.push((this.string()?, this.inside("{}", *id)?));
                     Ok(())
                 })?;
-                map.into()
+                Json::object(map)
             }
             Kind::Record { fields, .. } => {
                 self.spend(OBJECT_BYTES + fields.iter().map(|field| field.name.len()).sum::<usize>())?;
                 let members = fields.iter().map(|f| Ok((f.name.clone(), self.inside(&f.name, f.type_id)?)));
-                members.collect::<Result<Map<_, _>>>()?.into()
+                Json::Object(members.collect::<Result<_>>()?)
             }
         })
-    }
-}
-
-/// The double with a float's shortest digits: 0.1 rather than 0.10000000149011612.
-pub fn widen(value: f32) -> f64 {
-    value.to_string().parse().ok().filter(|&short: &f64| short as f32 == value).unwrap_or(value.into())
-}
-
-fn real(value: f64) -> Value {
-    match value {
-        f64::INFINITY => "Infinity".into(),
-        f64::NEG_INFINITY => "-Infinity".into(),
-        _ if value.is_nan() => "NaN".into(),
-        _ => value.into(),
     }
 }

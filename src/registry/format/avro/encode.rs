@@ -1,10 +1,12 @@
 //! Turns plain JSON into Avro's binary encoding. Nothing is dropped or rounded.
 
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 
 use super::super::interface::{FormatError, MAX_NESTING};
+use super::super::number;
+use super::super::value::{Json, Members, is_integer};
+use super::super::wording::clip;
 use super::decimal;
-use super::decode::widen;
 use super::logical::Logical;
 use super::message::{error_at, quote};
 use super::model::{Field, Kind, Model, Positions, Type, TypeId, split_name};
@@ -17,11 +19,13 @@ const MAX_STEPS: usize = 50_000_000;
 const STEPS_PER_REFUSAL: usize = 20;
 const BYTES_PER_STEP: usize = 16;
 const BRANCHES_PER_STEP: usize = 4;
+/// Of a number in a message.
+const MAX_SHOWN_BYTES: usize = 100;
 
 type Result<T = ()> = std::result::Result<T, FormatError>;
 
-pub fn encode(model: &Model, value: &Value) -> Result<Vec<u8>> {
-    let max_steps = MAX_STEPS.min(BASE_STEPS + STEPS_PER_INPUT * weight(value, 0));
+pub fn encode(model: &Model, value: &Json) -> Result<Vec<u8>> {
+    let max_steps = MAX_STEPS.min(BASE_STEPS + STEPS_PER_INPUT * weight(value));
     let mut encoder = Encoder { model, out: Vec::new(), steps: 0, max_steps, in_default: false };
     let root = &model.types[model.root];
     // Confluent's serializers write a schema of just `bytes` without a length.
@@ -32,14 +36,11 @@ pub fn encode(model: &Model, value: &Value) -> Result<Vec<u8>> {
     Ok(encoder.out)
 }
 
-fn weight(value: &Value, depth: usize) -> usize {
+fn weight(value: &Json) -> usize {
     1 + match value {
-        _ if depth > 2 * MAX_NESTING => 0,
-        Value::String(text) => text.len() / BYTES_PER_STEP,
-        Value::Array(items) => items.iter().map(|item| weight(item, depth + 1)).sum(),
-        Value::Object(map) => {
-            map.iter().map(|(key, v)| key.len() / BYTES_PER_STEP + weight(v, depth + 1)).sum()
-        }
+        Json::String(text) | Json::Number(text) => text.len() / BYTES_PER_STEP,
+        Json::Array(items) => items.iter().map(weight).sum(),
+        Json::Object(map) => map.iter().map(|(key, v)| key.len() / BYTES_PER_STEP + weight(v)).sum(),
         _ => 0,
     }
 }
@@ -61,7 +62,7 @@ impl<'a> Encoder<'a> {
         error_at(path, problem)
     }
 
-    fn mismatch(&mut self, this: &Type, value: &Value, path: &[&str]) -> FormatError {
+    fn mismatch(&mut self, this: &Type, value: &Json, path: &[&str]) -> FormatError {
         let expected = match (this.logical.filter(|_| !self.in_default), &this.kind) {
             (Some(Logical::Decimal { precision, scale }), _) => {
                 format!("a decimal of precision {precision} and scale {scale}")
@@ -77,10 +78,10 @@ impl<'a> Encoder<'a> {
             _ => this.describe(),
         };
         let found = match value {
-            Value::String(text) => format!("the string {}", quote(text)),
-            Value::Array(_) => "an array".into(),
-            Value::Object(_) => "an object".into(),
-            _ => value.to_string(),
+            Json::String(text) => format!("the string {}", quote(text)),
+            Json::Array(_) => "an array".into(),
+            Json::Object(_) => "an object".into(),
+            _ => clip(&value.to_string(), MAX_SHOWN_BYTES),
         };
         let origin = if self.in_default { " in the schema's default" } else { "" };
         self.refuse(path, &format!("expected {expected}, found {found}{origin}"))
@@ -100,15 +101,15 @@ impl<'a> Encoder<'a> {
         self.out.extend(bytes);
     }
 
-    fn inside(&mut self, name: &'a str, id: TypeId, value: &Value, path: &mut Path<'a>) -> Result {
+    fn inside(&mut self, name: &'a str, id: TypeId, value: &Json, path: &mut Path<'a>) -> Result {
         path.push(name);
         let result = self.value(id, value, path);
         path.pop();
         result
     }
 
-    fn value(&mut self, id: TypeId, value: &Value, path: &mut Path<'a>) -> Result {
-        self.steps += 1 + value.as_str().map_or(0, |text| text.len() / BYTES_PER_STEP);
+    fn value(&mut self, id: TypeId, value: &Json, path: &mut Path<'a>) -> Result {
+        self.steps += 1 + value.spelling().map_or(0, |text| text.len() / BYTES_PER_STEP);
         if self.steps > self.max_steps {
             return Err(self.refuse(path, "choosing branches and filling in defaults takes too many steps"));
         } else if path.len() > MAX_NESTING {
@@ -117,15 +118,15 @@ impl<'a> Encoder<'a> {
         let this = &self.model.types[id];
         match (&this.kind, value) {
             (Kind::Union(branches), _) => return self.union(this, branches, value, path),
-            (Kind::Record { fields, positions, .. }, Value::Object(map)) => {
+            (Kind::Record { fields, positions, .. }, Json::Object(map)) => {
                 return self.record(fields, positions, map, path);
             }
-            (Kind::Array(id), Value::Array(items)) => {
+            (Kind::Array(id), Json::Array(items)) => {
                 self.long(items.len() as i64);
                 items.iter().try_for_each(|item| self.inside("[]", *id, item, path))?;
                 self.out.extend((!items.is_empty()).then_some(0));
             }
-            (Kind::Map(id), Value::Object(map)) => {
+            (Kind::Map(id), Json::Object(map)) => {
                 self.long(map.len() as i64);
                 for (key, value) in map {
                     self.steps += key.len() / BYTES_PER_STEP;
@@ -143,22 +144,23 @@ impl<'a> Encoder<'a> {
         &mut self,
         fields: &'a [Field],
         positions: &Positions,
-        map: &Map<String, Value>,
+        map: &Members,
         path: &mut Path<'a>,
     ) -> Result {
-        for key in map.keys() {
+        for (key, _) in map {
             self.steps += 1;
             if !self.in_default && !positions.contains_key(key) {
                 return Err(self.refuse(&[&path[..], &[key]].concat(), "the schema has no such field"));
             }
         }
+        let map = BTreeMap::from_iter(map.iter().map(|(key, value)| (key, value)));
         for Field { name, type_id, default, .. } in fields {
             if let Some(value) = map.get(name) {
                 self.inside(name, *type_id, value, path)?;
-            } else if let Some(default) = default.as_ref().map(|default| default.to_value()) {
-                self.steps += weight(&default, 0);
+            } else if let Some(default) = default {
+                self.steps += weight(default);
                 let outer = std::mem::replace(&mut self.in_default, true);
-                let result = self.inside(name, *type_id, &default, path);
+                let result = self.inside(name, *type_id, default, path);
                 self.in_default = outer;
                 result?;
             } else {
@@ -169,7 +171,7 @@ impl<'a> Encoder<'a> {
     }
 
     /// The plain reading goes first, because that is what decoding gives. `{"branch": value}` is the last resort.
-    fn union(&mut self, this: &Type, branches: &[TypeId], value: &Value, path: &mut Path<'a>) -> Result {
+    fn union(&mut self, this: &Type, branches: &[TypeId], value: &Json, path: &mut Path<'a>) -> Result {
         self.steps += branches.len() / BRANCHES_PER_STEP;
         let branches = || branches.iter().enumerate().map(|(index, &id)| (index, id, &self.model.types[id]));
         let ranked =
@@ -179,8 +181,8 @@ impl<'a> Encoder<'a> {
             attempts.sort_by_key(|&(rank, ..)| rank);
         }
         let mut is_clear = attempts.len() == 1;
-        if let Some((key, inner)) =
-            value.as_object().filter(|map| map.len() == 1).and_then(|m| m.iter().next())
+        if let Json::Object(map) = value
+            && let [(key, inner)] = &map[..]
         {
             let by_simple_name = Vec::from_iter(branches().filter(|(.., b)| split_name(b.label()).1 == key));
             let only = by_simple_name.first().copied().filter(|_| by_simple_name.len() == 1);
@@ -201,28 +203,21 @@ impl<'a> Encoder<'a> {
         Err(refusal.filter(|_| is_clear).unwrap_or_else(|| self.mismatch(this, value, path)))
     }
 
-    fn scalar(&mut self, this: &Type, value: &Value) -> Option<()> {
+    fn scalar(&mut self, this: &Type, value: &Json) -> Option<()> {
         match (&this.kind, value) {
-            (Kind::Null, Value::Null) => {}
-            (Kind::Boolean, Value::Bool(value)) => self.out.push((*value).into()),
+            (Kind::Null, Json::Null) => {}
+            (Kind::Boolean, Json::Bool(value)) => self.out.push((*value).into()),
             (Kind::Int | Kind::Long, _) => {
                 let number = match (this.logical, value) {
-                    (Some(Logical::Temporal(temporal)), Value::String(text)) => temporal.parse(text)?,
-                    _ => value.as_i64().or_else(|| whole(value.as_f64()?))?,
+                    (Some(Logical::Temporal(temporal)), Json::String(text)) => temporal.parse(text)?,
+                    _ => number::integer(value.as_number()?)?,
                 };
                 self.long(Some(number).filter(|&n| this.kind == Kind::Long || i32::try_from(n).is_ok())?);
             }
-            (Kind::Float, _) => {
-                let wide = self.real(value)?;
-                let narrow = wide as f32;
-                let is_kept = wide.is_nan() || f64::from(narrow) == wide || widen(narrow) == wide;
-                self.out.extend((is_kept || self.in_default).then(|| narrow.to_le_bytes())?);
-            }
-            (Kind::Double, _) => self.out.extend(self.real(value)?.to_le_bytes()),
-            (Kind::String, Value::String(text)) => self.sized(text.as_bytes()),
-            (Kind::Enum { positions, .. }, Value::String(symbol)) => {
-                self.long(*positions.get(symbol)? as i64)
-            }
+            (Kind::Float, _) => self.out.extend(self.real::<f32>(value, number::float)?.to_le_bytes()),
+            (Kind::Double, _) => self.out.extend(self.real::<f64>(value, number::float)?.to_le_bytes()),
+            (Kind::String, Json::String(text)) => self.sized(text.as_bytes()),
+            (Kind::Enum { positions, .. }, Json::String(symbol)) => self.long(*positions.get(symbol)? as i64),
             (Kind::Bytes, _) => self.binary(this, value).map(|bytes| self.sized(&bytes))?,
             (Kind::Fixed(size), _) => {
                 let bytes = self.binary(this, value).filter(|bytes| bytes.len() == *size)?;
@@ -233,30 +228,16 @@ impl<'a> Encoder<'a> {
         Some(())
     }
 
-    fn real(&self, value: &Value) -> Option<f64> {
-        match value {
-            Value::String(text) if matches!(&**text, "NaN" | "Infinity" | "-Infinity") => text.parse().ok(),
-            Value::Number(number) => number
-                .as_f64()
-                .filter(|&x| self.in_default || number.as_i128().is_none_or(|n| n == x as i128)),
-            _ => None,
-        }
+    fn real<F: std::str::FromStr>(&self, value: &Json, exactly: fn(&str) -> Option<F>) -> Option<F> {
+        let text = value.as_number().or(value.as_str().filter(|text| number::is_not_finite(text)))?;
+        if self.in_default { text.parse().ok() } else { exactly(text) }
     }
 
-    fn binary(&mut self, this: &Type, value: &Value) -> Option<Vec<u8>> {
+    fn binary(&mut self, this: &Type, value: &Json) -> Option<Vec<u8>> {
         match this.logical.filter(|_| !self.in_default) {
             Some(Logical::Decimal { precision, scale }) => {
                 self.steps += precision / BYTES_PER_STEP;
-                let text = match value {
-                    // With more digits than every double keeps, the JSON parser may have rounded it already.
-                    Value::Number(number) if number.is_f64() => {
-                        number.as_f64().map(|x| x.to_string()).filter(|text| {
-                            text.trim_matches(['-', '0', '.']).replace('.', "").len() <= f64::DIGITS as usize
-                        })?
-                    }
-                    Value::Number(number) => number.to_string(),
-                    _ => value.as_str()?.into(),
-                };
+                let text = number::plain(value.spelling()?)?;
                 let size = if let Kind::Fixed(size) = this.kind { Some(size) } else { None };
                 decimal::parse(&text, precision, scale, size)
             }
@@ -266,27 +247,22 @@ impl<'a> Encoder<'a> {
     }
 }
 
-/// A number such as `3.0`, if it is small enough not to have been rounded.
-fn whole(value: f64) -> Option<i64> {
-    (value.fract() == 0.0 && value.abs() < 1e15).then_some(value as i64)
-}
-
 /// Lower for a branch that would decode to this very value, and `None` for one that takes no value of its shape.
-fn rank(branch: &Type, value: &Value) -> Option<u8> {
+fn rank(branch: &Type, value: &Json) -> Option<u8> {
     match (&branch.kind, branch.logical, value) {
-        (Kind::Null, _, Value::Null)
-        | (Kind::Boolean, _, Value::Bool(_))
-        | (Kind::Array(_), _, Value::Array(_))
-        | (Kind::Enum { .. }, _, Value::String(_)) => Some(0),
-        (Kind::Int | Kind::Long, None, Value::Number(number)) => Some(if number.is_f64() { 2 } else { 0 }),
-        (Kind::Float | Kind::Double, _, Value::Number(_))
-        | (Kind::String, _, Value::String(_))
-        | (Kind::Map(_), _, Value::Object(_)) => Some(1),
-        (Kind::Record { fields, .. }, _, Value::Object(map)) => {
+        (Kind::Null, _, Json::Null)
+        | (Kind::Boolean, _, Json::Bool(_))
+        | (Kind::Array(_), _, Json::Array(_))
+        | (Kind::Enum { .. }, _, Json::String(_)) => Some(0),
+        (Kind::Int | Kind::Long, None, Json::Number(number)) => Some(if is_integer(number) { 0 } else { 2 }),
+        (Kind::Float | Kind::Double, _, Json::Number(_))
+        | (Kind::String, _, Json::String(_))
+        | (Kind::Map(_), _, Json::Object(_)) => Some(1),
+        (Kind::Record { fields, .. }, _, Json::Object(map)) => {
             Some(if fields.len() == map.len() { 0 } else { 2 })
         }
-        (_, Some(Logical::Temporal(_) | Logical::Decimal { .. }), Value::Number(_) | Value::String(_))
-        | (Kind::Bytes | Kind::Fixed(_) | Kind::Float | Kind::Double, _, Value::String(_)) => Some(2),
+        (_, Some(Logical::Temporal(_) | Logical::Decimal { .. }), Json::Number(_) | Json::String(_))
+        | (Kind::Bytes | Kind::Fixed(_) | Kind::Float | Kind::Double, _, Json::String(_)) => Some(2),
         _ => None,
     }
 }

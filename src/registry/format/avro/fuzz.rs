@@ -1,7 +1,7 @@
 //! The fuzz target. Its input is two schemas and a payload, separated by NUL.
 
-use super::super::interface::{Dependency, Format, MAX_INCOMPATIBILITIES};
-use super::compatibility::{AMBIGUOUS_ALIAS, TOO_COMPLEX};
+use super::super::interface::{Dependency, Format, MAX_INCOMPATIBILITIES, Steps};
+use super::compatibility::AMBIGUOUS_ALIAS;
 use super::schema::AvroSchema;
 
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -35,7 +35,7 @@ pub fn run(bytes: &[u8]) {
         Vec::from_iter(inputs.iter().filter_map(|(text, references)| check(text, references, payload)));
     for reader in &schemas {
         for writer in &schemas {
-            assert!(reader.incompatibilities(writer).len() <= MAX_INCOMPATIBILITIES);
+            assert!(reader.incompatibilities(writer, &mut Steps::default()).len() <= MAX_INCOMPATIBILITIES);
         }
     }
 }
@@ -48,9 +48,9 @@ fn check(text: &str, dependencies: &[Dependency], payload: &[u8]) -> Option<Avro
     assert_eq!(again(&schema.canonical()).validate_new().is_ok(), schema.validate_new().is_ok());
     let has_aliases = schema.formatted("resolved").is_none_or(|text| text.contains("aliases"));
     // A field whose alias names another field cannot read itself in Java either, nor then can a union of it.
-    for found in schema.incompatibilities(&schema) {
+    for found in schema.incompatibilities(&schema, &mut Steps::default()) {
         let is_ambiguous = found.rule == "MISSING_UNION_BRANCH" && has_aliases;
-        assert!(is_ambiguous || [TOO_COMPLEX, AMBIGUOUS_ALIAS].contains(&found.rule), "{found:?}");
+        assert!(is_ambiguous || [Steps::RULE, AMBIGUOUS_ALIAS].contains(&found.rule), "{found:?}");
     }
     if let Ok(value) = schema.decode(payload)
         && let Ok(encoded) = schema.encode(&value, None)

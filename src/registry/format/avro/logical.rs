@@ -4,7 +4,7 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
-use super::json::{Members, member};
+use super::super::value::{Members, member};
 
 /// A decimal with more digits is treated as plain bytes, since the conversion takes quadratic time.
 const MAX_DECIMAL_DIGITS: usize = 1000;

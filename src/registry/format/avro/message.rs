@@ -1,24 +1,18 @@
 //! Keeps messages to one line of bounded length, whatever the names in them.
 
 use super::super::interface::FormatError;
+use super::super::wording::clip;
 
-const MAX_LINE_CHARS: usize = 600;
-const MAX_QUOTED_CHARS: usize = 100;
+const MAX_LINE_BYTES: usize = 600;
+const MAX_QUOTED_BYTES: usize = 100;
 const MAX_PATH_NAMES: usize = 8;
 
-fn clip(text: &str, max_chars: usize) -> String {
-    let mut chars = text.chars().map(|c| if c.is_control() { ' ' } else { c });
-    let mut clipped: String = chars.by_ref().take(max_chars).collect();
-    clipped.extend(chars.next().map(|_| '…'));
-    clipped
-}
-
 pub fn line(text: &str) -> String {
-    clip(text, MAX_LINE_CHARS)
+    clip(text, MAX_LINE_BYTES)
 }
 
 pub fn quote(name: &str) -> String {
-    format!("`{}`", clip(name, MAX_QUOTED_CHARS))
+    format!("`{}`", clip(name, MAX_QUOTED_BYTES))
 }
 
 /// Names the field that `path` leads to. `[]` and `{}` in it stand for an array's items and a map's values.
@@ -32,7 +26,7 @@ pub fn place(path: &[&str]) -> String {
         if !text.is_empty() && !matches!(*name, "[]" | "{}") {
             text.push('.');
         }
-        text += &clip(name, MAX_QUOTED_CHARS);
+        text += &clip(name, MAX_QUOTED_BYTES);
     }
     format!("field `{text}`")
 }

@@ -9,7 +9,6 @@ mod decode;
 mod encode;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod json;
 mod logical;
 mod message;
 mod model;

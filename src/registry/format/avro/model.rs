@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::json::{Json, Members};
+use super::super::value::{Json, Members};
 use super::logical::Logical;
 use super::message::quote;
 
@@ -19,6 +19,8 @@ pub struct Model {
     /// The types before this one are plain primitives or come from references.
     pub first_own: TypeId,
     pub root: TypeId,
+    /// Of the JSON of the references.
+    pub referenced_values: usize,
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::super::interface::{Dependency, FormatError};
-use super::json::{Json, Members, member};
+use super::super::value::{Json, Members, Syntax, member};
 use super::logical::Logical;
 use super::message::{error_at, line, quote};
 use super::model::{Field, Kind, Model, PRIMITIVES, Positions, Type, TypeId, qualify, split_name};
@@ -31,6 +31,7 @@ pub fn parse(text: &str, dependencies: &[Dependency]) -> std::result::Result<Mod
             .map_err(|e| FormatError(line(&format!("in reference {}, {e}", quote(name)))))?;
     }
     parser.model.first_own = parser.model.types.len();
+    parser.model.referenced_values = parser.values;
     parser.model.root = parser.document(text)?;
     Ok(parser.model)
 }
@@ -41,13 +42,15 @@ struct Parser {
     /// Types that were used before their definition, each with the field that first used it.
     undefined: BTreeMap<TypeId, Option<String>>,
     qualified_bytes: usize,
+    values: usize,
     /// An error leaves this at its field.
     path: Vec<String>,
 }
 
 impl Parser {
     fn document(&mut self, text: &str) -> std::result::Result<TypeId, FormatError> {
-        let root = self.any_type(&Json::parse(text)?, "");
+        let json = Json::parse_schema(text, Syntax::Avro, &mut self.values)?;
+        let root = self.any_type(&json, "");
         let root = root.map_err(|e| error_at(&Vec::from_iter(self.path.iter().map(String::as_str)), &e))?;
         let Some((&id, field)) = self.undefined.first_key_value() else { return Ok(root) };
         let name = quote(&self.model.types[id].name);
@@ -175,7 +178,7 @@ impl Parser {
             && let Some(Ok(number)) = text(members, "default").map(str::parse::<f64>)
             && number.is_finite()
         {
-            default = Some(Json::Float(number));
+            default = Some(Json::Number(format!("{number:?}")));
         }
         let order = member(members, "order").map(|order| order.as_str().unwrap_or("").to_ascii_lowercase());
         let order = match order.as_deref() {

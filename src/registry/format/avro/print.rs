@@ -1,6 +1,6 @@
 //! Writes a model as Java's `Schema.toString()` does, which is the text that Confluent stores.
 
-use super::json::{Json, Members};
+use super::super::value::{Json, Members, is_integer};
 use super::logical::Logical;
 use super::model::{Field, Kind, MAX_TYPE_DEPTH, Model, Type, TypeId, qualify, split_name};
 
@@ -96,7 +96,8 @@ impl Printer<'_> {
         if let Some(default) = &field.default {
             let is_real = matches!(self.model.types[field.type_id].kind, Kind::Float | Kind::Double);
             let real = default.integer::<i32>().filter(|_| self.sorted && is_real);
-            self.key("default").json(real.map(|n| Json::Float(n.into())).as_ref().unwrap_or(default));
+            self.key("default")
+                .json(real.map(|n| Json::Number(format!("{n}.0"))).as_ref().unwrap_or(default));
         }
         self.text("order", field.order);
         self.aliases(&field.aliases, str::to_owned);
@@ -130,8 +131,8 @@ impl Printer<'_> {
         match json {
             Json::Null => self.separate().push_str("null"),
             Json::Bool(value) => self.separate().push_str(&value.to_string()),
-            Json::Integer(digits) => self.separate().push_str(digits),
-            Json::Float(value) => self.separate().push_str(&java_double(*value)),
+            Json::Number(digits) if is_integer(digits) => self.separate().push_str(digits),
+            Json::Number(text) => self.separate().push_str(&java_double(text.parse().unwrap_or_default())),
             Json::String(text) => self.string(text),
             Json::Array(items) => {
                 self.open('[');

@@ -1,9 +1,7 @@
 //! Avro's implementation of [`Format`].
 
-use serde_json::Value;
-
-use super::super::interface::{Dependency, Format, FormatError, Incompatibility, MAX_NESTING};
-use super::json::Json;
+use super::super::interface::{Dependency, Format, FormatError, Incompatibility, MAX_NESTING, Steps};
+use super::super::value::{Json, Syntax};
 use super::model::{Kind, Model};
 use super::print::{Form, print};
 use super::{compatibility, decode, encode, parse, validate};
@@ -25,12 +23,11 @@ impl Format for AvroSchema {
     fn parse(text: &str, dependencies: &[Dependency]) -> Result<Self, FormatError> {
         let model = parse::parse(text, dependencies)?;
         // The stored text defines a type where it is first used, so it can nest more deeply than `text`.
-        let canonical = print(&model, Form::Canonical).filter(|canonical| Json::parse(canonical).is_ok());
-        let canonical = canonical.ok_or_else(|| {
-            FormatError(format!(
-                "with types defined at their first use, brackets nest more than {MAX_NESTING} deep"
-            ))
-        })?;
+        let refuse = |problem| FormatError(format!("with types defined at their first use, {problem}"));
+        let canonical = print(&model, Form::Canonical)
+            .ok_or_else(|| refuse(format!("brackets nest more than {MAX_NESTING} deep")))?;
+        Json::parse_schema(&canonical, Syntax::Avro, &mut { model.referenced_values })
+            .map_err(|error| refuse(error.0))?;
         Ok(AvroSchema { model, canonical })
     }
 
@@ -54,15 +51,15 @@ impl Format for AvroSchema {
         records.map(|record| record.name.clone()).collect()
     }
 
-    fn incompatibilities(&self, writer: &Self) -> Vec<Incompatibility> {
-        compatibility::compare(&self.model, &writer.model)
+    fn incompatibilities(&self, writer: &Self, steps: &mut Steps) -> Vec<Incompatibility> {
+        compatibility::compare(&self.model, &writer.model, steps)
     }
 
-    fn decode(&self, payload: &[u8]) -> Result<Value, FormatError> {
-        decode::decode(&self.model, payload)
+    fn decode(&self, payload: &[u8]) -> Result<String, FormatError> {
+        decode::decode(&self.model, payload).map(|json| json.to_string())
     }
 
-    fn encode(&self, value: &Value, _message: Option<&str>) -> Result<Vec<u8>, FormatError> {
-        encode::encode(&self.model, value)
+    fn encode(&self, json: &str, _message: Option<&str>) -> Result<Vec<u8>, FormatError> {
+        encode::encode(&self.model, &Json::parse(json)?)
     }
 }

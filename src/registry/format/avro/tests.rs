@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::super::interface::{Dependency, Format, MAX_INCOMPATIBILITIES, STACK_BYTES};
+use super::super::tests::Plainly;
 use super::fuzz;
 use super::schema::AvroSchema;
 
@@ -24,7 +25,7 @@ fn holding(field_type: Value) -> Value {
 }
 
 fn rules(reader: &Value, writer: &Value) -> String {
-    Vec::from_iter(parse(reader).incompatibilities(&parse(writer)).iter().map(|found| found.rule)).join(" ")
+    Vec::from_iter(parse(reader).compare(&parse(writer)).iter().map(|found| found.rule)).join(" ")
 }
 
 #[track_caller]
@@ -172,8 +173,8 @@ fn a_union_needs_every_branch_and_says_why_one_fails() {
         let node = record("N", json!([{"name": "next", "type": ["null", "N"]}, {"name": "n", "type": of}]));
         parse(&holding(json!(["null", {"type": "array", "items": node}])))
     };
-    assert_eq!(list("long").incompatibilities(&list("int")), []);
-    let found = list("int").incompatibilities(&list("long"));
+    assert_eq!(list("long").compare(&list("int")), []);
+    let found = list("int").compare(&list("long"));
     assert_has(&found[0].description, "At field `f[].n`, the reader's int cannot read the writer's long.");
 }
 
@@ -197,13 +198,13 @@ fn values_are_plain_json() {
     ];
     for (field_type, value, bytes) in cases {
         let (schema, value) = (parse(&holding(field_type)), json!({"f": value}));
-        assert_eq!(schema.encode(&value, None).unwrap(), bytes);
-        assert_eq!(schema.decode(bytes).unwrap(), value);
+        assert_eq!(schema.encode_value(&value, None).unwrap(), bytes);
+        assert_eq!(schema.decode_value(bytes).unwrap(), value);
     }
-    assert_eq!(parse(&json!("bytes")).encode(&json!("raw"), None).unwrap(), b"raw");
-    assert_eq!(parse(&json!("bytes")).decode(b"raw").unwrap(), "raw");
+    assert_eq!(parse(&json!("bytes")).encode_value(&json!("raw"), None).unwrap(), b"raw");
+    assert_eq!(parse(&json!("bytes")).decode_value(b"raw").unwrap(), "raw");
     assert_eq!(
-        parse(&json!({"type": "array", "items": "int"})).decode(b"\x01\x02\x06\0").unwrap(),
+        parse(&json!({"type": "array", "items": "int"})).decode_value(b"\x01\x02\x06\0").unwrap(),
         json!([3])
     );
 }
@@ -213,9 +214,9 @@ fn encoding_takes_wrapped_unions_and_fills_in_defaults() {
     let price = json!({"type": "bytes", "logicalType": "decimal", "precision": 4});
     let inner = record("a.P", json!([{"name": "price", "type": price, "default": "\u{7}"}]));
     let schema = parse(&json!(["int", "long", inner]));
-    assert_eq!(schema.encode(&json!({"long": 1}), None).unwrap(), b"\x02\x02");
+    assert_eq!(schema.encode_value(&json!({"long": 1}), None).unwrap(), b"\x02\x02");
     for value in [json!({}), json!({"a.P": {}}), json!({"P": {"price": 7}})] {
-        assert_eq!(schema.encode(&value, None).unwrap(), b"\x04\x02\x07");
+        assert_eq!(schema.encode_value(&value, None).unwrap(), b"\x04\x02\x07");
     }
 }
 
@@ -237,15 +238,25 @@ fn encoding_refuses_to_drop_or_round() {
         (logical("long", "local-timestamp-millis"), json!("2024-01-01T10:00:00+01:00")),
     ] {
         assert_has(
-            &parse(&holding(field_type)).encode(&json!({"f": value}), None).unwrap_err().0,
+            &parse(&holding(field_type)).encode_value(&json!({"f": value}), None).unwrap_err().0,
             "field `f",
         );
     }
 }
 
 #[test]
+fn numbers_keep_digits_that_a_double_lacks() {
+    let decimal = parse(&json!({"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": 18}));
+    let payload = decimal.encode("20000000000000000001.000000000000000001", None).unwrap();
+    assert_eq!(decimal.decode(&payload).unwrap(), r#""20000000000000000001.000000000000000001""#);
+    for schema in [decimal, parse(&json!("long")), parse(&json!("double"))] {
+        assert_has(&schema.encode("1.00000000000000000001", None).unwrap_err().0, "1.00000000000000000001");
+    }
+}
+
+#[test]
 fn a_payload_is_not_trusted() {
-    let problem = |schema, payload: &[u8]| parse(&schema).decode(payload).unwrap_err().0;
+    let problem = |schema, payload: &[u8]| parse(&schema).decode_value(payload).unwrap_err().0;
     let huge = b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f";
     assert_has(&problem(json!("string"), huge), "ends inside");
     assert_has(&problem(json!({"type": "array", "items": "null"}), huge), "too large");
@@ -256,25 +267,25 @@ fn a_payload_is_not_trusted() {
 #[test]
 fn shared_types_do_not_take_exponential_time() {
     let schema = end_of_chain(60, &["a", "b"]);
-    assert_eq!(schema.incompatibilities(&schema), []);
+    assert_eq!(schema.compare(&schema), []);
     assert!(schema.formatted("resolved").is_some());
-    assert_has(&schema.decode(b"").unwrap_err().0, "too large");
-    assert_has(&schema.encode(&json!({}), None).unwrap_err().0, "too many steps");
+    assert_has(&schema.decode_value(b"").unwrap_err().0, "too large");
+    assert_has(&schema.encode_value(&json!({}), None).unwrap_err().0, "too many steps");
 }
 
 #[test]
 fn wide_schemas_compare_quickly_and_report_a_bounded_list() {
     let union = |name| Value::from_iter((0..3000).map(|n| record(&format!("n{n}.{name}"), json!([]))));
     let (a, b) = (parse(&union("A")), parse(&union("B")));
-    assert_eq!(a.incompatibilities(&a), []);
-    assert_eq!(a.incompatibilities(&b).len(), MAX_INCOMPATIBILITIES);
+    assert_eq!(a.compare(&a), []);
+    assert_eq!(a.compare(&b).len(), MAX_INCOMPATIBILITIES);
 }
 
 #[test]
 fn a_long_chain_of_names_does_not_overflow_the_stack() {
     let check = || {
         let schema = end_of_chain(4100, &["a"]);
-        assert_eq!(schema.incompatibilities(&schema)[0].rule, "SCHEMA_TOO_COMPLEX");
+        assert_eq!(schema.compare(&schema)[0].rule, "SCHEMA_TOO_COMPLEX");
         assert_eq!(schema.formatted("resolved"), None);
         assert_has(
             &refusal(chain(50, &["a"]).replacen('[', r#"[{"type":"map","values":"T50"},"#, 1)),
@@ -291,13 +302,13 @@ proptest! {
         let fixed = json!({"type": "fixed", "name": "D", "size": 9, "logicalType": "decimal",
             "precision": 19, "scale": scale});
         let (schema, bytes) = (parse(&fixed), &i128::from(n).to_be_bytes()[7..]);
-        let text = schema.decode(bytes).unwrap();
+        let text = schema.decode_value(bytes).unwrap();
         prop_assert_eq!(text.as_str().unwrap().replace('.', "").parse(), Ok(n));
-        prop_assert_eq!(schema.encode(&text, None).unwrap(), bytes);
+        prop_assert_eq!(schema.encode_value(&text, None).unwrap(), bytes);
         for name in ["time-micros", "timestamp-millis", "timestamp-nanos", "local-timestamp-micros"] {
             let schema = parse(&json!({"type": "long", "logicalType": name}));
-            let bytes = schema.encode(&json!(n), None).unwrap();
-            prop_assert_eq!(schema.encode(&schema.decode(&bytes).unwrap(), None).unwrap(), bytes);
+            let bytes = schema.encode_value(&json!(n), None).unwrap();
+            prop_assert_eq!(schema.encode_value(&schema.decode_value(&bytes).unwrap(), None).unwrap(), bytes);
         }
     }
 

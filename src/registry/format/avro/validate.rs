@@ -2,7 +2,8 @@
 //! defaults fit their types.
 
 use super::super::interface::FormatError;
-use super::json::Json;
+use super::super::number::is_not_finite;
+use super::super::value::Json;
 use super::message::{error_at, line, quote};
 use super::model::{Kind, Model, TypeId, split_name};
 
@@ -48,10 +49,8 @@ fn fits(model: &Model, id: TypeId, json: &Json, steps: &mut usize) -> bool {
         (Kind::Null, Json::Null) | (Kind::Boolean, Json::Bool(_)) => true,
         (Kind::Int, _) => json.integer::<i32>().is_some(),
         (Kind::Long, _) => json.integer::<i64>().is_some(),
-        (Kind::Float | Kind::Double, Json::Integer(_) | Json::Float(_)) => true,
-        (Kind::Float | Kind::Double, Json::String(text)) => {
-            matches!(&**text, "NaN" | "Infinity" | "-Infinity")
-        }
+        (Kind::Float | Kind::Double, Json::Number(_)) => true,
+        (Kind::Float | Kind::Double, Json::String(text)) => is_not_finite(text),
         (Kind::Bytes | Kind::String | Kind::Fixed(_) | Kind::Enum { .. }, Json::String(_)) => true,
         (Kind::Array(id), Json::Array(items)) => items.iter().all(|item| fits(model, *id, item, steps)),
         (Kind::Map(id), Json::Object(members)) => members.iter().all(|(_, v)| fits(model, *id, v, steps)),

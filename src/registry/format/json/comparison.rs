@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::super::interface::{Incompatibility, MAX_INCOMPATIBILITIES};
+use super::super::interface::{Incompatibility, MAX_INCOMPATIBILITIES, Steps};
 use super::graph::Graph;
 use super::message::join;
 use super::rules::{self, Cause};
-use super::verdicts::{MAX_STEPS, Pair, Verdicts};
+use super::verdicts::{Pair, Verdicts};
 
-pub fn compare(writer: &Graph, reader: &Graph) -> Vec<Incompatibility> {
+pub fn compare(writer: &Graph, reader: &Graph, steps: &mut Steps) -> Vec<Incompatibility> {
     let root = Pair { writer: writer.nodes[0].target, reader: reader.nodes[0].target, swapped: false };
     let mut verdicts = Verdicts::default();
+    verdicts.steps = steps.clone();
     verdicts.holds(root, root);
     while verdicts.spend(1)
         && let Some(pair) = verdicts.next()
@@ -32,9 +33,7 @@ pub fn compare(writer: &Graph, reader: &Graph) -> Vec<Incompatibility> {
             Cause::Inner(pair) if seen.insert(pair) => {
                 let faults = rules::explain(writer, reader, pair, &mut verdicts);
                 if !verdicts.spend(1) {
-                    let description =
-                        format!("Comparing the reader and the writer takes more than {MAX_STEPS} steps.");
-                    found.push(Incompatibility { rule: "COMPARISON_TOO_COMPLEX", description });
+                    found.push(Steps::too_complex());
                     break;
                 }
                 stack.extend(faults.into_iter().rev().map(|(step, cause)| (join(&path, &step), cause)));
@@ -42,5 +41,6 @@ pub fn compare(writer: &Graph, reader: &Graph) -> Vec<Incompatibility> {
             Cause::Inner(_) => {}
         }
     }
+    *steps = verdicts.steps;
     found
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use serde_json::Number;
+use serde_json::{Number, Value};
 
 pub fn compare(a: &Number, b: &Number) -> Ordering {
     match (a.as_i128(), b.as_i128()) {
@@ -31,4 +31,22 @@ fn split(number: &Number) -> Option<(u128, i32)> {
     let digits = mantissa.replace('.', "");
     let digits = digits.trim_end_matches('0');
     Some((digits.parse().ok()?, exponent.parse::<i32>().ok()? + 1 - digits.len() as i32))
+}
+
+/// The same text for values that JSON Schema calls equal, such as `1` and `1.0`.
+pub fn identity(value: &Value) -> String {
+    fn plain(value: &Value) -> Value {
+        match value {
+            Value::Number(number) if number.is_f64() => {
+                let whole = number.as_f64().filter(|float| float.fract() == 0.0);
+                whole.and_then(|float| Number::from_i128(float as i128)).unwrap_or(number.clone()).into()
+            }
+            Value::Array(items) => items.iter().map(plain).collect(),
+            Value::Object(members) => {
+                members.iter().map(|(key, value)| (key.clone(), plain(value))).collect()
+            }
+            other => other.clone(),
+        }
+    }
+    plain(value).to_string()
 }

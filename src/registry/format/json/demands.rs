@@ -11,7 +11,7 @@ const MAX_CHAIN: usize = 100;
 /// The subschemas that apply to one value, counting each once for every way to it.
 const MAX_APPLIED: usize = 100_000;
 /// Of all distinct patterns together.
-const MAX_PATTERN_STATES: usize = 5_000_000;
+const MAX_PATTERN_STATES: usize = 1_000_000;
 
 /// Of finding out where an invalid record is wrong.
 const MAX_EXPLAINING_STEPS: usize = 5_000_000;
@@ -23,12 +23,17 @@ pub struct Demands {
     pub in_place: BTreeSet<(NodeId, NodeId)>,
     /// From a subschema to those for its properties, and under `None` to those for any property or item.
     pub beneath: BTreeMap<NodeId, BTreeMap<Option<String>, Vec<NodeId>>>,
-    /// States, by the hash of the pattern.
-    pub patterns: BTreeMap<u64, usize>,
+    /// States, by pattern.
+    pub patterns: BTreeMap<String, usize>,
+    /// The path to a pattern that must not be compiled.
+    pub costly_pattern: Option<String>,
 }
 
 impl Demands {
     pub fn check(&self, nodes: usize, dynamic_anchors: usize) -> Result<(), String> {
+        if let Some(path) = &self.costly_pattern {
+            return Err(format!("the pattern at '{path}' is too complex, or calls a subroutine"));
+        }
         if self.patterns.values().sum::<usize>() > MAX_PATTERN_STATES {
             return Err(format!("its patterns need more than {MAX_PATTERN_STATES} states"));
         }
@@ -94,7 +99,7 @@ impl Demands {
     }
 }
 
-pub fn members(value: &Value) -> impl Iterator<Item = (Option<&String>, &Value)> {
+fn members(value: &Value) -> impl Iterator<Item = (Option<&String>, &Value)> {
     let properties = value.as_object().into_iter().flatten().map(|(name, member)| (Some(name), member));
     properties.chain(value.as_array().into_iter().flatten().map(|item| (None, item)))
 }

@@ -8,13 +8,14 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
 
 use super::super::interface::{Dependency, FormatError};
+use super::super::value::{Json, Syntax};
+use super::draft;
 use super::message::{clip, error_at};
-use super::{draft, text};
 
-/// Of a reference's name, or of an `$id` with those that it is relative to. Each `$ref` beneath pays for it.
+/// Of a reference's name, or of an `$id` with those that it is relative to, once escaped. Each `$ref` beneath pays for it.
 const MAX_URI_BYTES: usize = 2048;
-/// Of the paths to all subschemas together, which the crate keeps. One long name above many would multiply.
-const MAX_PATH_BYTES: usize = 100_000_000;
+/// Of the paths to all values and the URIs in all `$ref`s, which the crate keeps. One long name would multiply.
+const MAX_PATH_BYTES: usize = 50_000_000;
 const DEFAULT_BASE: &str = "mem://input/";
 /// Generators put these in the names of definitions, and do not escape them in `$ref`s.
 const NOT_IN_URIS: &AsciiSet = &CONTROLS
@@ -51,20 +52,22 @@ struct Target {
 }
 
 impl Documents {
-    pub fn new(root: Value, dependencies: &[Dependency]) -> Result<Self, FormatError> {
+    /// `values` is how many the root has.
+    pub fn new(root: Value, mut values: usize, dependencies: &[Dependency]) -> Result<Self, FormatError> {
         let root_draft = draft::declared(&root).unwrap_or(Draft::Draft7);
         let mut documents = vec![("", root)];
         let mut names = BTreeSet::from([""]);
         for Dependency { name, text } in dependencies {
             let name = name.trim_end_matches('#');
-            if name.len() > MAX_URI_BYTES {
+            if escape(name).len() > MAX_URI_BYTES {
                 return Err(error_at(
                     name,
                     format!("a reference's name is longer than {MAX_URI_BYTES} bytes"),
                 ));
             }
             if names.insert(name) {
-                documents.push((name, text::parse(text.as_bytes()).map_err(|error| error_at(name, error))?));
+                let json = Json::parse_schema(text, Syntax::Strict, &mut values);
+                documents.push((name, json.map_err(|error| error_at(name, error))?.to_value()));
             }
         }
         let targets = place(&mut documents, root_draft);
@@ -74,7 +77,8 @@ impl Documents {
         for (name, mut document) in documents {
             let draft = draft::declared(&document).unwrap_or(root_draft);
             (linker.name, linker.draft) = (name, draft);
-            linker.schema(&mut document, 0, 0)?;
+            linker.schema(&mut document)?;
+            linker.measure(&document, draft == Draft::Draft4, targets[name].uri.len(), 0)?;
             draft::check(&document, draft, &format!("{name}#"))?;
             resources.push((&targets[name].uri, draft.create_resource(document)));
         }
@@ -113,7 +117,7 @@ fn place<'a>(documents: &mut [(&'a str, Value)], root_draft: Draft) -> BTreeMap<
             resolve(&base, name).or_else(|| resolve(DEFAULT_BASE, name)).filter(|uri| !taken.contains(uri));
         let uri = uri.unwrap_or_else(|| format!("{DEFAULT_BASE}.reference-{index}"));
         let keyword = draft::id_keyword(draft::declared(document).unwrap_or(root_draft));
-        let id = document.get(keyword).and_then(Value::as_str).filter(|id| id.len() <= MAX_URI_BYTES);
+        let id = document.get(keyword).and_then(Value::as_str).filter(|id| escape(id).len() <= MAX_URI_BYTES);
         if let Some(id) = id.and_then(|id| resolve(&uri, id)) {
             if index == 0 {
                 base.clone_from(&id);
@@ -142,23 +146,49 @@ struct Linker<'a> {
 }
 
 impl Linker<'_> {
-    /// Enters unknown keywords too, since a `$ref` may point anywhere.
-    fn schema(
+    fn charge(&mut self, bytes: usize) -> Result<(), FormatError> {
+        self.path_bytes += bytes;
+        (self.path_bytes <= MAX_PATH_BYTES).then_some(()).ok_or_else(|| {
+            FormatError(format!(
+                "the paths and URIs of all subschemas are longer than {MAX_PATH_BYTES} bytes"
+            ))
+        })
+    }
+
+    /// Takes every object for a schema, even in data, since a `$ref` can make it one.
+    fn measure(
         &mut self,
-        schema: &mut Value,
-        mut base_bytes: usize,
+        value: &Value,
+        may_be_draft_4: bool,
+        base_bytes: usize,
         path_bytes: usize,
     ) -> Result<(), FormatError> {
-        self.path_bytes += path_bytes + base_bytes;
-        if self.path_bytes > MAX_PATH_BYTES {
-            return Err(FormatError(format!(
-                "the paths to all subschemas are longer than {MAX_PATH_BYTES} bytes"
-            )));
-        }
+        self.charge(path_bytes + base_bytes)?;
+        let may_be_draft_4 = may_be_draft_4 || value["$schema"].is_string();
+        let ids = [value["$id"].as_str(), value["id"].as_str().filter(|_| may_be_draft_4)];
+        let with_base = |id: &str| {
+            let is_absolute = id.split('/').next().is_some_and(|first| first.ends_with(':'));
+            let bytes = if is_absolute { 0 } else { base_bytes } + id.find('#').unwrap_or(id.len());
+            let refuse = || error_at(id, format!("an $id is longer than {MAX_URI_BYTES} bytes"));
+            (bytes <= MAX_URI_BYTES).then_some(bytes).ok_or_else(refuse)
+        };
+        let lengths = ids.into_iter().flatten().map(with_base).collect::<Result<Vec<_>, _>>()?;
+        // An object in data may have an id that the crate passes over.
+        let base_bytes = lengths.into_iter().fold(base_bytes, usize::max);
+        self.dynamic_anchors +=
+            usize::from(value["$dynamicAnchor"].is_string() || value["$recursiveAnchor"] == true);
+        let members = value.as_object().into_iter().flatten().map(|(key, member)| (key.len(), member));
+        members.chain(value.as_array().into_iter().flatten().map(|item| (1, item))).try_for_each(
+            |(step_bytes, inner)| {
+                self.measure(inner, may_be_draft_4, base_bytes, path_bytes + 1 + step_bytes)
+            },
+        )
+    }
+
+    /// Enters unknown keywords too, since a `$ref` may point anywhere.
+    fn schema(&mut self, schema: &mut Value) -> Result<(), FormatError> {
         let object = match schema {
-            Value::Array(items) => {
-                return items.iter_mut().try_for_each(|item| self.schema(item, base_bytes, path_bytes + 2));
-            }
+            Value::Array(items) => return items.iter_mut().try_for_each(|item| self.schema(item)),
             Value::Object(object) => object,
             _ => return Ok(()),
         };
@@ -167,27 +197,19 @@ impl Linker<'_> {
             object.remove("$schema");
         }
         if let Some(Value::String(id)) = object.get_mut(draft::id_keyword(self.draft)) {
-            let is_absolute = id.split('/').next().is_some_and(|first| first.ends_with(':'));
-            base_bytes = if is_absolute { 0 } else { base_bytes } + id.find('#').unwrap_or(id.len());
-            if base_bytes > MAX_URI_BYTES {
-                return Err(error_at(id, format!("an $id is longer than {MAX_URI_BYTES} bytes")));
-            }
             *id = escape(id);
         }
         for (keyword, value) in object {
-            let path_bytes = path_bytes + 1 + keyword.len();
             match (keyword.as_str(), value) {
-                ("$ref", Value::String(reference)) => *reference = self.reference(reference),
-                ("$dynamicAnchor" | "$recursiveAnchor", Value::String(_) | Value::Bool(true)) => {
-                    self.dynamic_anchors += 1;
+                ("$ref", Value::String(reference)) => {
+                    *reference = self.reference(reference);
+                    self.charge(reference.len())?;
                 }
                 (keyword, _) if DATA.contains(&keyword) => {}
                 (keyword, Value::Object(map)) if MAPS.contains(&keyword) => {
-                    for (name, inner) in map {
-                        self.schema(inner, base_bytes, path_bytes + 1 + name.len())?;
-                    }
+                    map.values_mut().try_for_each(|inner| self.schema(inner))?;
                 }
-                (_, inner) => self.schema(inner, base_bytes, path_bytes)?,
+                (_, inner) => self.schema(inner)?,
             }
         }
         Ok(())

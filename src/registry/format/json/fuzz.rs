@@ -1,7 +1,7 @@
 //! The fuzz target: two schemas and a payload, separated by NUL. The second may refer to the first as
 //! `a.json`.
 
-use super::super::interface::{Dependency, Format, MAX_INCOMPATIBILITIES};
+use super::super::interface::{Dependency, Format, MAX_INCOMPATIBILITIES, Steps};
 use super::schema::JsonSchema;
 
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -38,8 +38,8 @@ pub fn run(bytes: &[u8]) {
     let first_schema = check(&first, &[], payload);
     let reference = first_schema.as_ref().map(|_| Dependency { name: "a.json", text: &first });
     if let (Some(b), Some(a)) = (check(&second, reference.as_slice(), payload), first_schema) {
-        assert!(a.incompatibilities(&b).len() <= MAX_INCOMPATIBILITIES);
-        assert!(b.incompatibilities(&a).len() <= MAX_INCOMPATIBILITIES);
+        assert!(a.incompatibilities(&b, &mut Steps::default()).len() <= MAX_INCOMPATIBILITIES);
+        assert!(b.incompatibilities(&a, &mut Steps::default()).len() <= MAX_INCOMPATIBILITIES);
     }
 }
 
@@ -48,7 +48,7 @@ fn check(text: &str, dependencies: &[Dependency], payload: &[u8]) -> Option<Json
     let again = |text: String| JsonSchema::parse(&text, dependencies).expect("a stored text parses");
     assert_eq!(again(schema.canonical()).canonical(), schema.canonical());
     assert_eq!(again(schema.normalized()).normalized(), schema.normalized());
-    assert_eq!(schema.incompatibilities(&schema), []);
+    assert_eq!(schema.incompatibilities(&schema, &mut Steps::default()), []);
     if let Ok(value) = schema.decode(payload)
         && let Ok(encoded) = schema.encode(&value, None)
     {

@@ -15,7 +15,7 @@ use super::graph::{Array, Combinator, Combined, Extra, Graph, Node, NodeId, Obje
 use super::message::{clip, error_at, join};
 use super::pattern::Pattern;
 use super::subschema::{Subschema, implied_types};
-use super::{draft, text};
+use super::{decimal, draft};
 
 /// Of a schema with its references. A schema of the largest size has some tens of thousands.
 const MAX_SUBSCHEMAS: usize = 500_000;
@@ -135,7 +135,10 @@ impl<'a> Loader<'a> {
 
     fn pattern(&mut self, at: &Subschema<'a>, text: &str) -> Loaded<Pattern> {
         let pattern = Pattern::parse(text).map_err(|reason| error_at(&at.path, reason))?;
-        self.demands.patterns.insert(hash(text), pattern.states);
+        match pattern.states {
+            Some(states) => drop(self.demands.patterns.insert(text.to_owned(), states)),
+            None => self.demands.costly_pattern = Some(at.path.clone()),
+        }
         Ok(pattern)
     }
 
@@ -159,10 +162,10 @@ impl<'a> Loader<'a> {
             parts.push(Shape::Reference(target));
         }
         if at.value["enum"].is_array() {
-            parts.push(Shape::Enum(at.list("enum").iter().map(text::identity).collect()));
+            parts.push(Shape::Enum(at.list("enum").iter().map(decimal::identity).collect()));
         }
         if let Some(value) = at.value.get("const").filter(|_| at.draft >= Draft::Draft6) {
-            parts.push(Shape::Const(text::identity(value)));
+            parts.push(Shape::Const(decimal::identity(value)));
         }
         for combinator in [Combinator::All, Combinator::Any, Combinator::One] {
             parts.extend(self.combined(at, combinator)?);

@@ -17,7 +17,6 @@ mod schema;
 mod subschema;
 #[cfg(test)]
 mod tests;
-mod text;
 mod validation;
 mod verdicts;
 

@@ -3,13 +3,12 @@
 use std::sync::OnceLock;
 
 use jsonschema::Validator;
-use serde_json::Value;
 
-use super::super::interface::{Dependency, Format, FormatError, Incompatibility};
+use super::super::interface::{Dependency, Format, FormatError, Incompatibility, Steps};
+use super::super::value::{Json, Syntax};
 use super::demands::Demands;
 use super::documents::Documents;
 use super::graph::Graph;
-use super::text::{self, Keys};
 use super::{comparison, loader, validation};
 
 pub struct JsonSchema {
@@ -24,11 +23,12 @@ pub struct JsonSchema {
 
 impl Format for JsonSchema {
     fn parse(text: &str, dependencies: &[Dependency]) -> Result<Self, FormatError> {
-        let root = text::parse(text.as_bytes())?;
+        let mut values = 0;
+        let (canonical, root) = Json::parse_schema(text, Syntax::Strict, &mut values)
+            .map(|json| (json.to_string(), json.to_value()))?;
         let title = root["title"].as_str().map(str::to_owned);
-        let documents = Documents::new(root, dependencies)?;
+        let documents = Documents::new(root, values, dependencies)?;
         let (graph, demands) = loader::load(&documents)?;
-        let canonical = text::compact(text, Keys::AsWritten);
         Ok(Self { canonical, title, documents, graph, demands, validator: OnceLock::new() })
     }
 
@@ -37,7 +37,9 @@ impl Format for JsonSchema {
     }
 
     fn normalized(&self) -> String {
-        text::compact(&self.canonical, Keys::Sorted)
+        let mut json = Json::parse(&self.canonical).expect("the stored text is JSON");
+        json.sort_keys();
+        json.to_string()
     }
 
     fn formatted(&self, _form: &str) -> Option<String> {
@@ -48,19 +50,22 @@ impl Format for JsonSchema {
         self.title.iter().cloned().collect()
     }
 
-    fn incompatibilities(&self, writer: &Self) -> Vec<Incompatibility> {
-        comparison::compare(&writer.graph, &self.graph)
+    fn incompatibilities(&self, writer: &Self, steps: &mut Steps) -> Vec<Incompatibility> {
+        comparison::compare(&writer.graph, &self.graph, steps)
     }
 
     /// Does not validate, so that a person can see a record that breaks its schema.
-    fn decode(&self, payload: &[u8]) -> Result<Value, FormatError> {
-        text::parse(payload)
+    fn decode(&self, payload: &[u8]) -> Result<String, FormatError> {
+        let text =
+            str::from_utf8(payload).map_err(|error| FormatError(format!("not valid JSON: {error}")))?;
+        Ok(Json::parse(text)?.to_string())
     }
 
-    fn encode(&self, value: &Value, _message: Option<&str>) -> Result<Vec<u8>, FormatError> {
+    fn encode(&self, json: &str, _message: Option<&str>) -> Result<Vec<u8>, FormatError> {
+        let json = Json::parse(json)?;
         let compile = || validation::compile(&self.documents, &self.demands, self.graph.nodes.len());
         let validator = self.validator.get_or_init(compile).as_ref().map_err(Clone::clone)?;
-        validation::validate(validator, &self.documents, &self.demands, value)?;
-        Ok(value.to_string().into_bytes())
+        validation::validate(validator, &self.documents, &self.demands, &json.to_value())?;
+        Ok(json.to_string().into_bytes())
     }
 }

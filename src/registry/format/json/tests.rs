@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::super::interface::{Dependency, Format, MAX_INCOMPATIBILITIES, MAX_NESTING, STACK_BYTES};
+use super::super::tests::Plainly;
 use super::fuzz;
 use super::schema::JsonSchema;
 
@@ -26,7 +27,7 @@ fn refusal(schema: Value) -> String {
 }
 
 fn broken(writer: &Value, reader: &Value) -> Vec<&'static str> {
-    parse(reader).incompatibilities(&parse(writer)).iter().map(|found| found.rule).collect()
+    parse(reader).compare(&parse(writer)).iter().map(|found| found.rule).collect()
 }
 
 fn on_full_stack(test: impl FnOnce() + Send + 'static) {
@@ -67,8 +68,8 @@ fn a_schema_is_checked_against_its_own_draft() {
 fn patterns_may_be_ecmascript_or_java() {
     for (pattern, good, bad) in [("^(?!a)\\d$", "1", "١"), ("(?i)^a$", "A", "b"), ("^[^]$", "\n", "")] {
         let schema = parse(&json!({"pattern": pattern}));
-        schema.encode(&json!(good), None).unwrap();
-        schema.encode(&json!(bad), None).unwrap_err();
+        schema.encode_value(&json!(good), None).unwrap();
+        schema.encode_value(&json!(bad), None).unwrap_err();
     }
     assert!(refusal(json!({"properties": {"a": {"pattern": "("}}})).contains("#/properties/a"));
 }
@@ -80,8 +81,8 @@ fn references_are_found_by_name_or_by_uri() {
     let references = [("text.json", text), ("sub/my middle", middle)];
     for id in ["http://example.com/x/root", "urn:example:root", "root.json", "#"] {
         let schema = with(&json!({"$id": id, "items": {"$ref": "sub/my middle"}}), &references).unwrap();
-        schema.encode(&json!(["a"]), None).unwrap();
-        schema.encode(&json!([1]), None).unwrap_err();
+        schema.encode_value(&json!(["a"]), None).unwrap();
+        schema.encode_value(&json!([1]), None).unwrap_err();
     }
     for reference in ["../x/text.json", "http://example.com/other/t"] {
         with(&json!({"$id": "http://example.com/x/root", "not": {"$ref": reference}}), &references).unwrap();
@@ -91,8 +92,8 @@ fn references_are_found_by_name_or_by_uri() {
 #[test]
 fn a_change_in_a_reference_is_a_change_in_the_schema() {
     let version = |kind| with(&json!({"items": {"$ref": "n"}}), &[("n", json!({"type": kind}))]).unwrap();
-    assert_eq!(version("number").incompatibilities(&version("integer")), []);
-    let found = version("integer").incompatibilities(&version("number"));
+    assert_eq!(version("number").compare(&version("integer")), []);
+    let found = version("integer").compare(&version("number"));
     assert_eq!(found[0].description, "At '#/items', the reader needs an integer and the writer does not.");
 }
 
@@ -113,11 +114,11 @@ fn encode_validates_and_decode_does_not() {
     let price = json!({"properties": {"price": {"type": "number", "multipleOf": 0.01}}, "type": "object"});
     let schema = parse(&json!({"properties": {"item": {"oneOf": [{"type": "null"}, price]}}}));
     let record = json!({"item": {"price": 19.99}, "id": u64::MAX});
-    assert_eq!(schema.decode(&schema.encode(&record, None).unwrap()), Ok(record));
-    let error = schema.encode(&json!({"item": {"price": 0.001}}), None).unwrap_err().0;
+    assert_eq!(schema.decode_value(&schema.encode_value(&record, None).unwrap()), Ok(record));
+    let error = schema.encode_value(&json!({"item": {"price": 0.001}}), None).unwrap_err().0;
     assert!(error.contains("#/item/price") && error.contains("multipleOf"), "{error}");
-    assert_eq!(schema.decode(b"{\"item\":1}"), Ok(json!({"item": 1})));
-    schema.decode(b"{} {}").unwrap_err();
+    assert_eq!(schema.decode_value(b"{\"item\":1}"), Ok(json!({"item": 1})));
+    schema.decode_value(b"{} {}").unwrap_err();
 }
 
 #[test]
@@ -126,9 +127,9 @@ fn nesting_is_bounded_in_schemas_and_records() {
         let nest = |depth| (1..depth).fold(json!({}), |inner, _| json!({"items": inner}));
         let schema = parse(&nest(MAX_NESTING));
         assert!(refusal(nest(MAX_NESTING + 1)).contains("nested"));
-        schema.decode(&schema.encode(&nest(MAX_NESTING), None).unwrap()).unwrap();
-        schema.encode(&nest(MAX_NESTING + 1), None).unwrap_err();
-        schema.decode(&[b'['; 10_000]).unwrap_err();
+        schema.decode_value(&schema.encode_value(&nest(MAX_NESTING), None).unwrap()).unwrap();
+        schema.encode_value(&nest(MAX_NESTING + 1), None).unwrap_err();
+        schema.decode_value(&[b'['; 10_000]).unwrap_err();
     });
 }
 
@@ -137,17 +138,17 @@ fn long_chains_and_shared_definitions_compare_without_recursion() {
     let link = |next: Value| json!({"properties": {"a": next, "b": next}});
     let version = |kind| chain(500, link, json!({"type": kind}));
     let (writer, reader) = (parse(&version("integer")), parse(&version("number")));
-    assert_eq!(reader.incompatibilities(&writer), []);
-    assert_eq!(writer.incompatibilities(&reader).len(), 1);
+    assert_eq!(reader.compare(&writer), []);
+    assert_eq!(writer.compare(&reader).len(), 1);
 }
 
 #[test]
 fn encode_refuses_a_schema_that_would_take_too_much() {
-    let error = |schema| parse(&schema).encode(&json!(1), None).unwrap_err().0;
+    let error = |schema| parse(&schema).encode_value(&json!(1), None).unwrap_err().0;
     assert!(error(chain(200, |next| next, json!({}))).contains("chains"));
     assert!(error(chain(30, |next| json!({"allOf": [next, next]}), json!({}))).contains("applies more"));
     assert!(error(json!({"allOf": [{"$ref": "#"}]})).contains("without end"));
-    let patterns: Vec<_> = (0..20).map(|n| json!({"pattern": format!("(a{{999}}){{999}}{n}")})).collect();
+    let patterns: Vec<_> = (0..60).map(|n| json!({"pattern": format!(".{{999}}{n}")})).collect();
     assert!(error(json!({"anyOf": patterns})).contains("patterns"));
 }
 
@@ -156,8 +157,9 @@ fn an_invalid_record_is_refused_quickly_among_recursive_alternatives() {
     let lists: Vec<_> =
         (1..10).map(|n| json!({"type": "array", "maxItems": n, "items": {"$ref": "#"}})).collect();
     let schema = parse(&json!({"anyOf": lists}));
-    let error =
-        |depth| schema.encode(&(0..depth).fold(json!(1), |inner, _| json!([inner])), None).unwrap_err().0;
+    let error = |depth| {
+        schema.encode_value(&(0..depth).fold(json!(1), |inner, _| json!([inner])), None).unwrap_err().0
+    };
     assert!(error(2).contains("#/0/0"));
     assert!(error(50).contains("too complex"));
 }
@@ -173,13 +175,55 @@ fn a_long_name_above_many_subschemas_is_refused() {
 fn a_comparison_says_when_it_gives_up() {
     let names: Value = (0..100).map(|n| (format!("{n:0>1000}"), json!({}))).collect();
     let reader = json!({"patternProperties": {"(a{999}){999}": {}}});
-    assert_eq!(broken(&json!({"properties": names}), &reader), ["COMPARISON_TOO_COMPLEX"]);
+    assert_eq!(broken(&json!({"properties": names}), &reader), ["SCHEMA_TOO_COMPLEX"]);
+}
+
+#[test]
+fn a_costly_pattern_is_never_compiled() {
+    let calls = r"(?=a)(a)(\g<1>\g<1>)";
+    let look_arounds = "(?![^a]{1000})".repeat(20);
+    let (in_a_class, escapes) = ("[[](a{999}){999}]]", r"\cA".repeat(2000));
+    for pattern in [
+        calls,
+        "(?P<n>a)(?P>n)",
+        &look_arounds,
+        in_a_class,
+        &escapes,
+        r"\cA\p{L}{200}",
+        ".{5000}",
+        "(?:){999999}",
+    ] {
+        let reader = json!({"patternProperties": {pattern: {}}});
+        assert_eq!(broken(&json!({"properties": {"a": {}}}), &reader), ["SCHEMA_TOO_COMPLEX"], "{pattern}");
+        assert!(parse(&reader).encode("{}", None).unwrap_err().0.contains("too complex"));
+    }
+    for pattern in [r"^(?=.*\d)\w{2,128}$", r"^.{1,1000}$", r"^[\p{L}\d]{2}\b", r"^(a)\1?[^\cA\]]$"] {
+        parse(&json!({"pattern": pattern})).encode(r#""a1""#, None).expect(pattern);
+    }
+}
+
+#[test]
+fn uris_are_bounded_wherever_they_are_and_as_they_are_kept() {
+    let long = json!({"$id": "a".repeat(3000)});
+    assert!(refusal(json!({"$ref": "#/default", "default": {"allOf": [long]}})).contains("$id is longer"));
+    assert!(refusal(json!({"$ref": "#/x/properties", "x": {"properties": long}})).contains("$id is longer"));
+    assert!(refusal(json!({"$id": " ".repeat(1000)})).contains("$id is longer"));
+    let references = [("a", json!({})), ("b", json!({"x": vec![json!({"$ref": "a"}); 10_000]}))];
+    let root = json!({"$id": format!("http://example.com/{}/", "a".repeat(2000))});
+    assert!(with(&root, &references).err().unwrap().contains("URIs"));
+}
+
+#[test]
+fn a_record_keeps_every_digit() {
+    let (schema, record) = (parse(&json!({})), r#"{"b":12345678901234567890123,"a":0.10000000000000000001}"#);
+    assert_eq!(schema.encode(record, None).unwrap(), record.as_bytes());
+    assert_eq!(schema.decode(record.as_bytes()).unwrap(), record);
 }
 
 #[test]
 fn reasons_are_few_and_short() {
     let names: Value = (0..150).map(|n| (format!("{n:é>300}\n"), json!({"type": "null"}))).collect();
-    let found = parse(&json!({"properties": names})).incompatibilities(&parse(&json!({"type": "object"})));
+    let found = parse(&json!({"properties": names})).compare(&parse(&json!({"type": "object"})));
     assert_eq!(found.len(), MAX_INCOMPATIBILITIES);
     assert!(found.iter().all(|one| one.description.len() < 600 && !one.description.contains('\n')));
     assert!(refusal(json!({"$id": "a".repeat(5000)})).len() < 600);
@@ -218,11 +262,11 @@ proptest! {
     #[test]
     fn a_compatible_reader_accepts_what_the_writer_does(writer in schemas(), others in [schemas(), schemas()]) {
         let (writer, reader) = (parse(&writer), parse(&json!({"anyOf": others})));
-        prop_assert_eq!(writer.incompatibilities(&writer), []);
-        if reader.incompatibilities(&writer).is_empty() {
+        prop_assert_eq!(writer.compare(&writer), []);
+        if reader.compare(&writer).is_empty() {
             for leaf in [json!(0), json!(0.5), json!(1), json!(2), json!("a")] {
                 for record in [json!([leaf]), json!({"a": leaf}), json!({"b": leaf}), leaf] {
-                    prop_assert!(writer.encode(&record, None).is_err() || reader.encode(&record, None).is_ok());
+                    prop_assert!(writer.encode_value(&record, None).is_err() || reader.encode_value(&record, None).is_ok());
                 }
             }
         }

@@ -4,8 +4,8 @@ use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, ValidationError, Validator};
 use serde_json::{Value, json};
 
-use super::super::interface::{FormatError, MAX_NESTING};
-use super::demands::{Demands, members};
+use super::super::interface::FormatError;
+use super::demands::Demands;
 use super::documents::Documents;
 use super::message::{clip, error_at};
 use super::pattern;
@@ -25,9 +25,6 @@ pub fn validate(
     demands: &Demands,
     record: &Value,
 ) -> Result<(), FormatError> {
-    if is_deeper_than(record, MAX_NESTING) {
-        return Err(FormatError(format!("the record is nested more than {MAX_NESTING} deep")));
-    }
     if validator.is_valid(record) {
         return Ok(());
     }
@@ -40,11 +37,6 @@ pub fn validate(
         let reason = format!("{} ({})", error.masked(), error.kind().keyword());
         error_at(&format!("#{}", error.instance_path()), reason)
     })
-}
-
-fn is_deeper_than(value: &Value, depth: usize) -> bool {
-    (value.is_array() || value.is_object())
-        && (depth == 0 || members(value).any(|(_, member)| is_deeper_than(member, depth - 1)))
 }
 
 /// The alternative that got furthest into the record is most likely the one that was meant.

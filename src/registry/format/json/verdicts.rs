@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, VecDeque};
 
 use jsonschema::Validator;
 
+use super::super::interface::Steps;
 use super::graph::NodeId;
 use super::pattern::Pattern;
 
-/// Each takes less than a microsecond.
-pub const MAX_STEPS: usize = 10_000_000;
 /// What a remembered pair costs in steps. This bounds their memory too.
 const PAIR_STEPS: usize = 20;
 /// What compiling a pattern costs beyond its states.
-const COMPILE_STEPS: usize = 2000;
+const COMPILE_STEPS: usize = 1000;
+/// This bounds the memory of the compiled patterns too.
+const STATE_STEPS: usize = 10;
 
 /// "Can `reader` read what `writer` writes?"
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,19 +39,18 @@ pub struct Verdicts {
     pairs: BTreeMap<Pair, Verdict>,
     queue: VecDeque<Pair>,
     patterns: BTreeMap<String, Option<Validator>>,
-    steps: usize,
+    pub steps: Steps,
 }
 
 impl Verdicts {
     /// False once the work is used up, after which no verdict counts.
     pub fn spend(&mut self, steps: usize) -> bool {
-        self.steps = self.steps.saturating_add(steps);
-        self.steps <= MAX_STEPS
+        self.steps.spend(steps)
     }
 
     pub fn holds(&mut self, pair: Pair, dependent: Pair) -> bool {
         let verdict = self.pairs.entry(pair).or_insert_with(|| {
-            self.steps += PAIR_STEPS;
+            self.steps.spend(PAIR_STEPS);
             self.queue.push_back(pair);
             Verdict { queued: true, ..Verdict::default() }
         });
@@ -77,9 +77,10 @@ impl Verdicts {
         }
     }
 
-    /// A pattern that does not compile matches nothing.
+    /// A pattern that the engine cannot read matches nothing, and one that is too costly uses up the steps.
     pub fn matches(&mut self, pattern: &Pattern, name: &str) -> bool {
-        if !self.patterns.contains_key(&pattern.text) && self.spend(COMPILE_STEPS + pattern.states) {
+        let cost = pattern.states.map_or(usize::MAX, |states| COMPILE_STEPS + states * STATE_STEPS);
+        if !self.patterns.contains_key(&pattern.text) && self.spend(cost) {
             self.patterns.insert(pattern.text.clone(), pattern.compile());
         }
         self.spend(pattern.match_cost(name) + pattern.text.len() / 64)

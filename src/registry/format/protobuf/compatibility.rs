@@ -7,11 +7,18 @@ use std::rc::Rc;
 
 use prost_reflect::{Cardinality, FieldDescriptor, FileDescriptor, Kind, MessageDescriptor, OneofDescriptor};
 
-use super::super::interface::{Incompatibility, MAX_INCOMPATIBILITIES};
-use super::limits::{MAX_COMPARISON_STEPS, one_line};
+use super::super::interface::{Incompatibility, MAX_INCOMPATIBILITIES, Steps};
+use super::limits::one_line;
 use super::types::{OWN_PATH, Types};
 
-pub fn compare(reader: (&Types, &FileDescriptor), writer: (&Types, &FileDescriptor)) -> Vec<Incompatibility> {
+/// For each field and message that is looked at.
+const STEPS_PER_ELEMENT: usize = 5;
+
+pub fn compare(
+    reader: (&Types, &FileDescriptor),
+    writer: (&Types, &FileDescriptor),
+    steps: &mut Steps,
+) -> Vec<Incompatibility> {
     let mut comparison = Comparison {
         reader: reader.0,
         writer: writer.0,
@@ -26,7 +33,7 @@ pub fn compare(reader: (&Types, &FileDescriptor), writer: (&Types, &FileDescript
         comparison.report("PACKAGE_CHANGED", description);
     }
     comparison.match_by_name(reader.1.messages(), writer.1.messages(), &None);
-    comparison.run();
+    comparison.run(steps);
     comparison.found
 }
 
@@ -56,18 +63,13 @@ impl Comparison<'_> {
         }
     }
 
-    fn run(&mut self) {
-        let mut steps = 0;
+    fn run(&mut self, steps: &mut Steps) {
         while self.found.len() < MAX_INCOMPATIBILITIES
             && let Some((reader, writer, origin)) = self.queue.pop_front()
         {
             let size = |message: &MessageDescriptor| message.fields().len() + message.child_messages().len();
-            steps += 1 + size(&reader) + size(&writer);
-            if steps > MAX_COMPARISON_STEPS {
-                let description = format!(
-                    "comparing the reader and the writer takes more than {MAX_COMPARISON_STEPS} steps"
-                );
-                return self.report("SCHEMA_TOO_COMPLEX", description);
+            if !steps.spend(STEPS_PER_ELEMENT * (1 + size(&reader) + size(&writer))) {
+                return self.found.push(Steps::too_complex());
             }
             let before = self.found.len();
             self.oneofs(&reader, &writer);

@@ -3,12 +3,16 @@
 //! prost's types drop the fields that they do not know. So an element's encoded options travel as a
 //! nameless entry, the carrier, in its list of uninterpreted options.
 
+use std::cell::Cell;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use prost_reflect::prost::Message;
 use prost_reflect::prost::encoding::{self, DecodeContext, WireType};
 use prost_reflect::prost_types::{FileDescriptorProto, OneofOptions, UninterpretedOption};
 use prost_reflect::{MessageDescriptor, ReflectMessage};
+
+use super::limits::{Result, error};
 
 /// The uninterpreted options of any element.
 macro_rules! options_of {
@@ -28,19 +32,29 @@ pub fn carried(options: &[UninterpretedOption]) -> Vec<u8> {
 }
 
 /// None if the text is not a descriptor.
-pub fn from_base64(text: &str) -> Option<FileDescriptorProto> {
+pub fn from_base64(text: &str) -> Option<Result<FileDescriptorProto>> {
     let bytes = STANDARD.decode(text.trim().replace(['\r', '\n'], "")).ok()?;
     // This also bounds the depth for `map_options`.
     let plain = FileDescriptorProto::decode(&bytes[..]).ok()?;
     if plain.name.is_none() && plain.message_type.is_empty() && plain.enum_type.is_empty() {
         return None;
     }
+    let is_uninterpreted = Cell::new(false);
     let bytes = map_options(&bytes, &plain.descriptor(), &|encoded| {
         // Every kind of options has its uninterpreted ones under the same number.
+        is_uninterpreted.update(|any| {
+            any || OneofOptions::decode(encoded).map_or(true, |own| !own.uninterpreted_option.is_empty())
+        });
         let wrapped = OneofOptions { uninterpreted_option: vec![carrier(encoded.to_vec())] };
         Some([encoded, &wrapped.encode_to_vec()].concat())
     })?;
-    FileDescriptorProto::decode(&bytes[..]).ok()
+    // Their values are text that has not passed the checks of `source`. A compiler leaves none.
+    if is_uninterpreted.get() {
+        return Some(Err(error(
+            "the descriptor has an uninterpreted_option; send it as .proto text instead",
+        )));
+    }
+    FileDescriptorProto::decode(&bytes[..]).ok().map(Ok)
 }
 
 pub fn to_base64(file: &FileDescriptorProto) -> Option<String> {

@@ -8,17 +8,15 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use prost_reflect::prost::Message;
 use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, Value as Field};
-use serde_json::Value;
 
 use super::super::interface::{FormatError, MAX_NESTING};
+use super::super::number;
+use super::super::value::Json;
 use super::limits::{MAX_RECORD_VALUES, Result, at_most, error};
 use super::types::Types;
 use super::well_known::{ANY, Form, Members, NULL_VALUE, VALUE, is_special, members, packed_name};
 
-/// From here on, a double may be a rounded integer.
-const FIRST_INEXACT_INTEGER: f64 = (1u64 << 53) as f64;
-
-pub fn encode(types: &Types, message: &MessageDescriptor, json: &Value) -> Result<Vec<u8>> {
+pub fn encode(types: &Types, message: &MessageDescriptor, json: &Json) -> Result<Vec<u8>> {
     let mut encoder = Encoder { types, path: message.name().into(), values: 0 };
     Ok(encoder.message(message, json, 0)?.encode_to_vec())
 }
@@ -43,10 +41,10 @@ impl Encoder<'_> {
         Ok(encoded)
     }
 
-    fn message(&mut self, message: &MessageDescriptor, json: &Value, depth: usize) -> Result<DynamicMessage> {
+    fn message(&mut self, message: &MessageDescriptor, json: &Json, depth: usize) -> Result<DynamicMessage> {
         let members = match (Form::of(message.full_name()), json) {
             (Some(form), _) => form.unfold(json).map_err(|rule| self.refuse(rule))?,
-            (None, Value::Object(fields)) => members(fields),
+            (None, Json::Object(fields)) => members(fields),
             (None, _) => return Err(self.refuse("expected an object")),
         };
         let members = if message.full_name() == ANY { self.pack(members, depth)? } else { members };
@@ -68,7 +66,8 @@ impl Encoder<'_> {
                 [("value", json)] => self.message(&packed, json, depth + 1)?,
                 _ => return Err(self.refuse("expected just \"@type\" and \"value\"")),
             };
-            members = vec![("value", Cow::Owned(STANDARD_NO_PAD.encode(message.encode_to_vec()).into()))];
+            members =
+                vec![("value", Cow::Owned(Json::String(STANDARD_NO_PAD.encode(message.encode_to_vec()))))];
         } else if members.iter().any(|(name, _)| *name != "value") {
             return Err(self.refuse(format!("the schema has no message {url}")));
         }
@@ -128,21 +127,21 @@ impl Encoder<'_> {
     }
 
     /// None for a null that means "not set".
-    fn field(&mut self, kind: &Kind, is_list: bool, json: &Value, depth: usize) -> Result<Option<Field>> {
+    fn field(&mut self, kind: &Kind, is_list: bool, json: &Json, depth: usize) -> Result<Option<Field>> {
         let holds_null = match kind {
             Kind::Message(message) => message.full_name() == VALUE,
             kind => kind.as_enum().is_some_and(|values| values.full_name() == NULL_VALUE),
         };
         let mut items = Vec::new();
         match (json, self.types.map_of(kind)) {
-            (Value::Null, _) if is_list || !holds_null => return Ok(None),
+            (Json::Null, _) if is_list || !holds_null => return Ok(None),
             _ if !is_list => return self.value(kind, json, depth).map(Some),
-            (Value::Array(array), None) => {
+            (Json::Array(array), None) => {
                 for (index, json) in array.iter().enumerate() {
                     items.push(self.at(format_args!("[{index}]"), |this| this.value(kind, json, depth + 1))?);
                 }
             }
-            (Value::Object(map), Some((entry, key, value))) => {
+            (Json::Object(map), Some((entry, key, value))) => {
                 for (name, json) in map {
                     let mut item = DynamicMessage::new(entry.clone());
                     self.at(format_args!("[{name:?}]"), |this| {
@@ -162,68 +161,51 @@ impl Encoder<'_> {
     /// Only one spelling of each key is accepted, so that no entry replaces another.
     fn key(&mut self, kind: &Kind, name: &str) -> Result<Field> {
         let json = match kind {
-            Kind::String => Some(name.into()),
-            Kind::Bool => name.parse().ok().map(Value::Bool),
-            _ => name.parse::<i128>().is_ok_and(|number| number.to_string() == name).then(|| name.into()),
+            Kind::String => Some(Json::text(name)),
+            Kind::Bool => name.parse().ok().map(Json::Bool),
+            _ => {
+                name.parse::<i128>().is_ok_and(|number| number.to_string() == name).then(|| Json::text(name))
+            }
         };
         self.value(kind, &json.ok_or_else(|| self.refuse(format!("expected a key of type {kind:?}")))?, 0)
     }
 
-    fn value(&mut self, kind: &Kind, json: &Value, depth: usize) -> Result<Field> {
+    fn value(&mut self, kind: &Kind, json: &Json, depth: usize) -> Result<Field> {
         let value = match kind {
             Kind::Message(message) => Some(Field::Message(self.message(message, json, depth)?)),
-            Kind::Bool => json.as_bool().map(Field::Bool),
+            Kind::Bool => {
+                if let Json::Bool(value) = json {
+                    Some(Field::Bool(*value))
+                } else {
+                    None
+                }
+            }
             Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => integer(json).map(Field::I32),
             Kind::Int64 | Kind::Sint64 | Kind::Sfixed64 => integer(json).map(Field::I64),
             Kind::Uint32 | Kind::Fixed32 => integer(json).map(Field::U32),
             Kind::Uint64 | Kind::Fixed64 => integer(json).map(Field::U64),
-            Kind::Double => double(json).map(Field::F64),
-            Kind::Float => double(json).and_then(narrow).map(Field::F32),
+            Kind::Double => json.spelling().and_then(number::float).map(Field::F64),
+            Kind::Float => json.spelling().and_then(number::float).map(Field::F32),
             Kind::String => json.as_str().map(|text| Field::String(text.into())),
             Kind::Bytes => json.as_str().and_then(|text| {
                 let standard = text.trim_end_matches('=').replace('-', "+").replace('_', "/");
                 Some(Field::Bytes(STANDARD_NO_PAD.decode(standard).ok()?.into()))
             }),
             Kind::Enum(values) => match json {
-                Value::String(name) => values.get_value_by_name(name).map(|value| value.number()),
-                Value::Null => (values.full_name() == NULL_VALUE).then_some(0),
+                Json::String(name) => values.get_value_by_name(name).map(|value| value.number()),
+                Json::Null => (values.full_name() == NULL_VALUE).then_some(0),
                 _ => integer(json),
             }
             .map(Field::EnumNumber),
         };
         value.ok_or_else(|| match (json, kind) {
-            (Value::Array(_) | Value::Object(_), _) => self.refuse(format!("expected one {kind:?}")),
+            (Json::Array(_) | Json::Object(_), _) => self.refuse(format!("expected one {kind:?}")),
             (_, Kind::Bytes) => self.refuse("expected bytes in base64"),
             _ => self.refuse(format!("{kind:?} cannot hold exactly {json}")),
         })
     }
 }
 
-fn integer<T: TryFrom<i128>>(json: &Value) -> Option<T> {
-    let whole = |number: &f64| number.fract() == 0.0 && number.abs() < FIRST_INEXACT_INTEGER;
-    let number = match json {
-        Value::String(text) => text.parse().ok(),
-        _ => json.as_number()?.as_i128().or_else(|| json.as_f64().filter(whole).map(|number| number as i128)),
-    };
-    number?.try_into().ok()
-}
-
-fn double(json: &Value) -> Option<f64> {
-    match (json.as_str(), integer::<i128>(json)) {
-        (Some("NaN"), _) => Some(f64::NAN),
-        (Some("Infinity"), _) => Some(f64::INFINITY),
-        (Some("-Infinity"), _) => Some(f64::NEG_INFINITY),
-        (_, Some(whole)) if whole as f64 as i128 != whole => None,
-        (Some(text), _) => text.parse().ok().filter(|number: &f64| number.is_finite()),
-        (None, _) => json.as_f64(),
-    }
-}
-
-/// A float holds a number if it is that number, or is printed as it.
-fn narrow(number: f64) -> Option<f32> {
-    let narrow = number as f32;
-    let printed: f64 = narrow.to_string().parse().ok()?;
-    // serde_json may read a number's last bit wrongly.
-    let is_close = |other: f64| (other - number).abs() <= number.abs() * 2.0 * f64::EPSILON;
-    (!number.is_finite() || is_close(printed) || is_close(narrow.into())).then_some(narrow)
+fn integer<T: std::str::FromStr>(json: &Json) -> Option<T> {
+    number::integer(json.spelling()?)
 }

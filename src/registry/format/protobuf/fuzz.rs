@@ -1,6 +1,6 @@
 //! A fuzz target: two schemas and a payload, separated by NUL. The second schema may import the first.
 
-use super::super::interface::{Dependency, Format};
+use super::super::interface::{Dependency, Format, Steps};
 use super::schema::ProtobufSchema;
 
 const PROTO3: &str = r#"syntax = "proto3"; package a.b;
@@ -51,8 +51,8 @@ pub fn run(bytes: &[u8]) {
     let dependencies = [Dependency { name: "first.proto", text: &first }];
     if let (Some(first), Some(second)) = (check(&first, &[], payload), check(&second, &dependencies, payload))
     {
-        first.incompatibilities(&second);
-        second.incompatibilities(&first);
+        first.incompatibilities(&second, &mut Steps::default());
+        second.incompatibilities(&first, &mut Steps::default());
     }
 }
 
@@ -63,8 +63,8 @@ fn check(text: &str, dependencies: &[Dependency], payload: &[u8]) -> Option<Prot
     assert_eq!(again(&schema.canonical()).canonical(), schema.canonical());
     let normalized = again(&schema.normalized());
     assert_eq!(normalized.normalized(), schema.normalized());
-    assert_eq!(schema.incompatibilities(&normalized), []);
-    assert_eq!(schema.incompatibilities(&schema), []);
+    assert_eq!(schema.incompatibilities(&normalized, &mut Steps::default()), []);
+    assert_eq!(schema.incompatibilities(&schema, &mut Steps::default()), []);
     again(&schema.formatted("serialized").expect("every schema has a descriptor"));
     if let Ok(json) = schema.decode(payload) {
         let _ = schema.encode(&json, None);

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::super::interface::{FormatError, MAX_SCHEMA_BYTES};
+use super::super::wording::clip;
 
 /// Of a full name or an import's path. Every definition holds a copy of its scope.
 pub const MAX_NAME_BYTES: usize = 512;
@@ -20,24 +21,14 @@ pub const MAX_EXTENSIONS: usize = 2000;
 pub const MAX_EXTENSION_RANGES: usize = 100;
 /// Of the canonical text, in which names are written in full.
 pub const MAX_PRINTED_BYTES: usize = 4 * MAX_SCHEMA_BYTES;
-/// The fields and messages that one comparison looks at.
-pub const MAX_COMPARISON_STEPS: usize = 2_000_000;
 /// The fields, set or not, and list items of one record. Two bytes can stand for a message full of defaults.
 pub const MAX_RECORD_VALUES: usize = 5_000_000;
-const MAX_MESSAGE_CHARS: usize = 400;
+const MAX_MESSAGE_BYTES: usize = 400;
 
 pub type Result<T> = std::result::Result<T, FormatError>;
 
-/// A long message loses its middle, since the place comes first and the rule last.
 pub fn one_line(message: impl Display) -> String {
-    let message = message.to_string().replace(char::is_control, " ");
-    let half = MAX_MESSAGE_CHARS / 2;
-    match (message.char_indices().nth(half), message.char_indices().nth_back(half)) {
-        (Some((head, _)), Some((tail, _))) if head < tail => {
-            format!("{}...{}", &message[..head], &message[tail..])
-        }
-        _ => message,
-    }
+    clip(&message.to_string(), MAX_MESSAGE_BYTES)
 }
 
 pub fn error(message: impl Display) -> FormatError {

@@ -16,6 +16,7 @@ mod options;
 mod print;
 mod printer;
 mod schema;
+mod scope;
 mod skeleton;
 mod source;
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Prints a resolved file as .proto text in Confluent's layout.
 //!
-//! Records name their message by its position, so no form reorders messages.
+//! Records name their message by its position, so every form keeps the order of messages and groups. Only the
+//! normalized form moves the entries of maps: see `scope`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,10 +10,11 @@ use prost_reflect::prost_types::{
     DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto, ServiceDescriptorProto,
 };
 
-use super::descriptor::{camel_case, carried, join, options_of};
+use super::descriptor::{camel_case, join, options_of};
 use super::limits::{Result, error};
-use super::options::{MAP_ENTRY, float, quote};
+use super::options::{float, quote};
 use super::printer::{Printer, Setting, Style};
+use super::scope::{Oneof, Part, Scope};
 use super::types::Types;
 
 const MAX_FIELD_NUMBER: i32 = (1 << 29) - 1;
@@ -21,71 +23,6 @@ pub fn print(file: &FileDescriptorProto, types: &Types, style: Style) -> Result<
     let mut printer = Printer { types, style, out: String::new(), indent: 0 };
     printer.file(file)?;
     Ok(printer.out)
-}
-
-/// A file or a message, whose fields are being printed.
-struct Scope<'a> {
-    name: String,
-    proto3: bool,
-    /// The groups and map entries, each under the name of the field that spells it.
-    inline: BTreeMap<&'a str, &'a DescriptorProto>,
-    /// The other messages.
-    declared: Vec<&'a DescriptorProto>,
-    /// Whether those must be printed before the fields to keep their positions.
-    declared_first: bool,
-}
-
-impl<'a> Scope<'a> {
-    fn new(
-        name: String,
-        proto3: bool,
-        fields: impl Iterator<Item = &'a FieldDescriptorProto>,
-        messages: &'a [DescriptorProto],
-        style: Style,
-    ) -> Self {
-        let mut unused: BTreeMap<_, _> =
-            messages.iter().map(|message| (format!(".{}", join(&name, message.name())), message)).collect();
-        let mut inline = BTreeMap::new();
-        for field in fields {
-            if let Some(&message) = unused.get(field.type_name())
-                && (field.r#type() == Type::Group || is_plain_map(field, message))
-            {
-                unused.remove(field.type_name());
-                inline.insert(field.name(), message);
-            }
-        }
-        let mut spelled: BTreeSet<_> = inline.values().map(|message| message.name()).collect();
-        let declared_first = messages.iter().map(|message| spelled.contains(message.name())).is_sorted();
-        // Given `map<>`, Java does not count the entry among the messages, though the writer did. Confluent
-        // also prints the entries of a schema that came from a generated class, unless it normalizes.
-        if !declared_first && style != Style::Normalized {
-            inline.retain(|_, message| !is_plain_entry(message) || !spelled.remove(message.name()));
-        }
-        let declared: Vec<_> = messages.iter().filter(|message| !spelled.contains(message.name())).collect();
-        let declared_first = declared_first && !inline.is_empty() && !declared.is_empty();
-        Self { name, proto3, inline, declared, declared_first }
-    }
-}
-
-/// Whether `map<>` says all that this field and its type do.
-fn is_plain_map(field: &FieldDescriptorProto, entry: &DescriptorProto) -> bool {
-    field.label() == Label::Repeated
-        && field.extendee.is_none()
-        && entry.name() == camel_case(&format!("_{}_Entry", field.name()))
-        && is_plain_entry(entry)
-}
-
-fn is_plain_entry(entry: &DescriptorProto) -> bool {
-    let is_bare = |field: &FieldDescriptorProto| {
-        field.options.is_none() && field.default_value.is_none() && field.json_name() == field.name()
-    };
-    let lists =
-        [entry.nested_type.len(), entry.enum_type.len(), entry.extension.len(), entry.oneof_decl.len()];
-    let ranges = [entry.extension_range.len(), entry.reserved_range.len(), entry.reserved_name.len()];
-    lists.iter().chain(&ranges).all(|&length| length == 0)
-        && entry.field.iter().all(is_bare)
-        && options_of!(entry).iter().all(|option| option.name.is_empty())
-        && carried(options_of!(entry)) == MAP_ENTRY
 }
 
 fn type_name(field: &FieldDescriptorProto) -> String {
@@ -140,10 +77,16 @@ impl Printer<'_> {
         }
         self.imports(file)?;
         self.option_section(self.settings("File", "the file", options_of!(file))?)?;
+        let extensions = self.extensions(&file.extension);
         let scope =
-            Scope::new(file.package().into(), proto3, file.extension.iter(), &file.message_type, self.style);
-        self.nested(&scope, &scope.declared, &file.enum_type)?;
-        self.extends(&scope, &file.extension)?;
+            Scope::new(file.package().into(), proto3, extensions.iter(), &file.message_type, self.style);
+        if scope.has_groups {
+            self.among_groups(&scope, Vec::new(), Vec::new(), extensions)?;
+            self.nested(&scope, &[], &file.enum_type)?;
+        } else {
+            self.nested(&scope, &scope.declared, &file.enum_type)?;
+            self.extends(&scope, extensions)?;
+        }
         self.section(!file.service.is_empty());
         file.service.iter().try_for_each(|service| self.service(service))
     }
@@ -183,7 +126,8 @@ impl Printer<'_> {
     }
 
     fn body(&mut self, outer: &Scope, message: &DescriptorProto) -> Result<()> {
-        let fields = message.field.iter().chain(&message.extension);
+        let extensions = self.extensions(&message.extension);
+        let fields = message.field.iter().chain(extensions);
         let name = join(&outer.name, message.name());
         let scope = Scope::new(name, outer.proto3, fields, &message.nested_type, self.style);
         let (early, late) =
@@ -197,20 +141,19 @@ impl Printer<'_> {
             }
         }
         oneofs.retain(|(_, members)| !members.is_empty());
+        let oneofs = self.ordered(oneofs, |(_, members)| members[0].number());
         self.indented(" {", "}\n", |p| {
             let reserved = message.reserved_range.iter().map(|r| (r.start(), r.end().saturating_sub(1)));
             p.reserved(reserved.collect(), &message.reserved_name, MAX_FIELD_NUMBER)?;
             p.option_section(p.settings("Message", &scope.name, options_of!(message))?)?;
-            p.nested(&scope, early, &[])?;
-            p.section(!plain.is_empty());
-            plain.iter().try_for_each(|field| p.field(&scope, field, true))?;
-            p.section(!oneofs.is_empty());
-            for (oneof, members) in p.ordered(oneofs, |(_, members)| members[0].number()) {
-                p.indented(&format!("oneof {} {{", oneof.name()), "}\n", |p| {
-                    p.option_section(p.settings("Oneof", oneof.name(), options_of!(oneof))?)?;
-                    p.section(true);
-                    members.iter().try_for_each(|field| p.field(&scope, field, false))
-                })?;
+            if scope.has_groups {
+                p.among_groups(&scope, plain, oneofs, extensions)?;
+            } else {
+                p.nested(&scope, early, &[])?;
+                p.section(!plain.is_empty());
+                plain.iter().try_for_each(|field| p.field(&scope, field, true))?;
+                p.section(!oneofs.is_empty());
+                oneofs.iter().try_for_each(|oneof| p.oneof(&scope, oneof))?;
             }
             if p.style != Style::IgnoreExtensions {
                 p.section(!message.extension_range.is_empty());
@@ -221,8 +164,42 @@ impl Printer<'_> {
                     p.write(";\n")?;
                 }
             }
-            p.extends(&scope, &message.extension)?;
+            if scope.has_groups {
+                return p.nested(&scope, &[], &message.enum_type);
+            }
+            p.extends(&scope, extensions)?;
             p.nested(&scope, late, &message.enum_type)
+        })
+    }
+
+    fn extensions<'a>(&self, all: &'a [FieldDescriptorProto]) -> &'a [FieldDescriptorProto] {
+        if self.style == Style::IgnoreExtensions { &[] } else { all }
+    }
+
+    /// A group is defined by its field, so the fields and the messages must be mixed.
+    fn among_groups<'a>(
+        &mut self,
+        scope: &Scope<'a>,
+        plain: Vec<&'a FieldDescriptorProto>,
+        oneofs: Vec<Oneof<'a>>,
+        extensions: &'a [FieldDescriptorProto],
+    ) -> Result<()> {
+        let extensions = self.ordered(extensions, |&field| (field.extendee(), field.number()));
+        let parts = scope.in_order(plain, oneofs, extensions)?;
+        self.section(matches!(parts.first(), Some(Part::Field(_) | Part::Oneof(_))));
+        parts.iter().try_for_each(|part| match part {
+            Part::Message(message) => self.nested(scope, &[message], &[]),
+            Part::Field(field) => self.field(scope, field, true),
+            Part::Oneof(oneof) => self.oneof(scope, oneof),
+            Part::Extension(field) => self.extends(scope, std::slice::from_ref(field)),
+        })
+    }
+
+    fn oneof(&mut self, scope: &Scope, (oneof, members): &Oneof) -> Result<()> {
+        self.indented(&format!("oneof {} {{", oneof.name()), "}\n", |p| {
+            p.option_section(p.settings("Oneof", oneof.name(), options_of!(oneof))?)?;
+            p.section(true);
+            members.iter().try_for_each(|field| p.field(scope, field, false))
         })
     }
 
@@ -270,9 +247,6 @@ impl Printer<'_> {
     }
 
     fn extends(&mut self, scope: &Scope, extensions: &[FieldDescriptorProto]) -> Result<()> {
-        if self.style == Style::IgnoreExtensions {
-            return Ok(());
-        }
         let mut blocks = BTreeMap::new();
         for (position, field) in extensions.iter().enumerate() {
             blocks.entry(field.extendee()).or_insert((position, Vec::new())).1.push(field);

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use prost_reflect::prost_types::FileDescriptorProto;
 use prost_reflect::{FileDescriptor, MessageDescriptor};
-use serde_json::Value;
 
-use super::super::interface::{Dependency, Format, Incompatibility};
+use super::super::interface::{Dependency, Format, Incompatibility, Steps};
+use super::super::value::Json;
 use super::descriptor::{join, to_base64};
 use super::limits::{Result, error};
 use super::print::print;
@@ -80,16 +80,16 @@ impl Format for ProtobufSchema {
         names
     }
 
-    fn incompatibilities(&self, writer: &Self) -> Vec<Incompatibility> {
-        compatibility::compare((&self.types, &self.linked), (&writer.types, &writer.linked))
+    fn incompatibilities(&self, writer: &Self, steps: &mut Steps) -> Vec<Incompatibility> {
+        compatibility::compare((&self.types, &self.records()), (&writer.types, &writer.records()), steps)
     }
 
-    fn decode(&self, mut payload: &[u8]) -> Result<Value> {
+    fn decode(&self, mut payload: &[u8]) -> Result<String> {
         let message = indexes::read(&mut payload, &self.records(), &self.types)?;
-        decode::decode(&self.types, message, payload)
+        decode::decode(&self.types, message, payload).map(|json| json.to_string())
     }
 
-    fn encode(&self, value: &Value, message: Option<&str>) -> Result<Vec<u8>> {
+    fn encode(&self, json: &str, message: Option<&str>) -> Result<Vec<u8>> {
         let file = self.records();
         let message = match message {
             None => file.messages().next().ok_or_else(|| error("the schema has no message"))?,
@@ -100,7 +100,7 @@ impl Format for ProtobufSchema {
                 .ok_or_else(|| error(format!("the schema has no message '{name}'")))?,
         };
         let mut payload = indexes::write(&message);
-        payload.extend(encode::encode(&self.types, &message, value)?);
+        payload.extend(encode::encode(&self.types, &message, &Json::parse(json)?)?);
         Ok(payload)
     }
 }

@@ -3,19 +3,30 @@
 use prost_reflect::prost_types::FileDescriptorProto;
 
 use super::super::interface::{MAX_NESTING, MAX_SCHEMA_BYTES};
+use super::super::wording::line_and_column;
 use super::descriptor;
 use super::limits::{MAX_NAME_BYTES, Result, error};
 
 const NO_EDITIONS: &str = "Protobuf editions are not supported; use syntax \"proto2\" or \"proto3\"";
+const IMPORT_RULE: &str =
+    "must be a relative path without a backslash, and no part may be empty, '.' or '..'";
 
 pub fn read(text: &str) -> Result<FileDescriptorProto> {
     let text = text.trim_start_matches('\u{feff}');
     let mut file = match descriptor::from_base64(text) {
-        Some(file) => file,
+        Some(file) => file?,
         None => {
             let text = prepare(text)?;
             protox_parse::parse("", &text).map_err(|e| match e.span() {
-                Some(span) => error(format!("{}: {e}", place(&text, span.start))),
+                // The parser has the wrong message for this.
+                Some(span)
+                    if e.to_string() == "invalid group name"
+                        && text[span.start..].starts_with(['"', '\'']) =>
+                {
+                    let place = line_and_column(&text, span.start);
+                    error(format!("{place}: the import {} {IMPORT_RULE}", &text[span]))
+                }
+                Some(span) => error(format!("{}: {e}", line_and_column(&text, span.start))),
                 None => error(e),
             })?
         }
@@ -26,12 +37,6 @@ pub fn read(text: &str) -> Result<FileDescriptorProto> {
         "editions" => Err(error(NO_EDITIONS)),
         other => Err(error(format!("unknown syntax '{other}'"))),
     }
-}
-
-fn place(text: &str, offset: usize) -> String {
-    let before = &text[..text.floor_char_boundary(offset)];
-    let column = before.chars().rev().take_while(|&c| c != '\n').count();
-    format!("line {}, column {}", before.matches('\n').count() + 1, column + 1)
 }
 
 /// An `extensions` statement that is being read.
@@ -51,7 +56,7 @@ fn prepare(text: &str) -> Result<String> {
     while let Some(token) = first_token(&text[offset..]) {
         let (start, depth) = (offset, closers.len());
         offset += token.len();
-        let refuse = |rule: String| Err(error(format!("{}: {rule}", place(text, start))));
+        let refuse = |rule: String| Err(error(format!("{}: {rule}", line_and_column(text, start))));
         if token.starts_with("/*") && (token.len() < 4 || !token.ends_with("*/")) {
             return refuse("the comment does not end".into());
         }
@@ -66,7 +71,7 @@ fn prepare(text: &str) -> Result<String> {
         if is_name && name_bytes > 2 * MAX_NAME_BYTES {
             return refuse(format!("a name has more than {MAX_NAME_BYTES} bytes"));
         }
-        if previous == "extensions" && token.starts_with(|c: char| c.is_ascii_digit()) {
+        if previous == "extensions" && token.starts_with(|c: char| c.is_ascii_digit() || c == '-') {
             extensions.get_or_insert(Extensions { start, depth, commas: 0 });
         }
         match (token, extensions.as_mut().filter(|statement| statement.depth == depth)) {

@@ -8,6 +8,7 @@ use prost_reflect::prost_types::FileDescriptorProto;
 use serde_json::{Value, json};
 
 use super::super::interface::{Dependency, Format, MAX_INCOMPATIBILITIES};
+use super::super::tests::Plainly;
 use super::{ProtobufSchema, fuzz};
 
 fn proto3(body: &str) -> String {
@@ -34,7 +35,7 @@ fn serialized(schema: &ProtobufSchema) -> String {
 }
 
 fn rules(reader: &ProtobufSchema, writer: &ProtobufSchema) -> String {
-    reader.incompatibilities(writer).iter().map(|found| found.rule).collect::<Vec<_>>().join(" ")
+    reader.compare(writer).iter().map(|found| found.rule).collect::<Vec<_>>().join(" ")
 }
 
 #[track_caller]
@@ -96,11 +97,36 @@ fn nested_messages_keep_their_positions_among_map_entries() {
         [(format!("{map} message I {{}}"), [4, 0, 2]), (format!("message I {{}} {map}"), [4, 0, 0])]
     {
         let schema = parse(&message(&fields).canonical());
-        assert_eq!(schema.encode(&json!({}), Some("M.I")).unwrap(), indexes);
-        assert_eq!(schema.decode(&indexes).unwrap(), json!({}));
-        assert_eq!(schema.decode(&[4, 0, 0]).unwrap(), json!({}));
+        assert_eq!(schema.encode_value(&json!({}), Some("M.I")).unwrap(), indexes);
+        assert_eq!(schema.decode_value(&indexes).unwrap(), json!({}));
+        assert_eq!(schema.decode_value(&[4, 0, 0]).unwrap(), json!({}));
         assert_eq!(schema.record_names(), ["M", "M.I", "N", "O"]);
     }
+}
+
+#[test]
+fn groups_keep_their_positions_and_normalizing_puts_only_map_entries_last() {
+    let text = "message A { message N {} optional group G = 9 {} optional int32 a = 8; map<int32, N> m = 7;
+        oneof o { group H = 6 {} int32 b = 5; group I = 4 {} } message O {} extensions 20 to 30;
+        extend A { optional group J = 21 {} } optional group K = 3 {} }
+        extend A { optional group L = 22 {} } message B { message P {} map<int32, A> m = 1; message Q {} }";
+    let order = |text: &str| {
+        let file =
+            FileDescriptorProto::decode(&STANDARD.decode(serialized(&parse(text))).unwrap()[..]).unwrap();
+        let all = file.message_type.iter().flat_map(|top| [top].into_iter().chain(&top.nested_type));
+        all.map(|message| message.name()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(order(text), "A N G MEntry H I O J K L B P MEntry Q");
+    assert_eq!(order(&parse(text).formatted("ignore_extensions").unwrap()), order(text));
+    assert_eq!(order(&parse(text).normalized()), "A N G H I O J K MEntry L B P Q MEntry");
+    fuzz::run(text.as_bytes());
+}
+
+#[test]
+fn a_schema_that_is_only_a_public_import_is_compared_as_that_file() {
+    let [old, new] = ["int32", "string"]
+        .map(|kind| with("import public 'p';", &[("p", &proto3(&format!("message M {{ {kind} a = 1; }}")))]));
+    assert_eq!([rules(&new, &old), rules(&new, &new)], ["FIELD_SCALAR_KIND_CHANGED", ""]);
 }
 
 #[test]
@@ -162,7 +188,7 @@ fn imports_are_built_in_unless_a_dependency_has_their_name() {
         text,
         &[("google/type/date.proto", "package google.type; message Date { optional bool b = 1; }")],
     );
-    assert_eq!(own.decode(&[0, 10, 2, 8, 1]).unwrap(), json!({"d": {"b": true}}));
+    assert_eq!(own.decode_value(&[0, 10, 2, 8, 1]).unwrap(), json!({"d": {"b": true}}));
     refused("import 'x.proto'; message M { optional X x = 1; }", "no reference is named 'x.proto'");
 }
 
@@ -222,9 +248,9 @@ fn a_change_at_the_end_of_a_chain_of_imported_messages_is_found() {
     });
     assert_eq!(rules(&new, &old), "FIELD_SCALAR_KIND_CHANGED FIELD_NAMED_TYPE_CHANGED");
     let description = "the field 'T200.end' (number 1) is string in the reader and int32 in the writer";
-    assert_eq!(new.incompatibilities(&old)[0].description, description);
+    assert_eq!(new.compare(&old)[0].description, description);
     let many: String = (0..150).map(|n| format!("message T{n} {{}}")).collect();
-    assert_eq!(old.incompatibilities(&parse(&many)).len(), MAX_INCOMPATIBILITIES);
+    assert_eq!(old.compare(&parse(&many)).len(), MAX_INCOMPATIBILITIES);
 }
 
 #[test]
@@ -245,6 +271,10 @@ fn faults_and_excesses_are_refused_with_their_reason() {
     refused(&format!("package {}a;", "a.".repeat(32)), "more than 32 parts");
     refused(&format!("extend {} {{}}", "a . ".repeat(600)), "more than 512 bytes");
     refused(&format!("package {0}; message {0} {{}}", "a".repeat(300)), "more than 512 bytes");
+    refused(&format!("message M {{ extensions -{}1 [a = 1]; }}", "1, ".repeat(1000)), "share their options");
+    refused("import public '../a.proto';", "column 15: the import '../a.proto' must be a relative path");
+    // A file named "x", whose options have an empty field 999.
+    refused(&STANDARD.encode(b"\x0a\x01x\x42\x03\xba\x3e\0"), "uninterpreted_option");
     refused(&format!("message M {{ extensions {}1 [a = 1]; }}", "1, ".repeat(1000)), "share their options");
     refused(
         &format!("message M {{ {} }}", list(101, &|n| format!("extensions {n};"))),
@@ -271,10 +301,10 @@ fn record() -> ProtobufSchema {
 fn records_show_their_defaults_and_come_back_unchanged() {
     let schema = record();
     let empty = json!({"big_id": "0", "f": 0.0, "b": "", "e": [], "m": {}});
-    assert_eq!(schema.decode(&[0]).unwrap(), empty);
-    assert_eq!(schema.encode(&empty, None).unwrap(), [0]);
+    assert_eq!(schema.decode_value(&[0]).unwrap(), empty);
+    assert_eq!(schema.encode_value(&empty, None).unwrap(), [0]);
     assert_eq!(
-        schema.encode(&json!({"bigId": 1, "e": ["A", 0]}), Some("M")).unwrap(),
+        schema.encode_value(&json!({"bigId": 1, "e": ["A", 0]}), Some("M")).unwrap(),
         [0, 8, 1, 34, 2, 1, 0]
     );
     let mut full = json!({"big_id": "-9007199254740993", "f": 0.1, "b": "/w==", "e": ["A", 7], "m": {"-1": empty},
@@ -285,7 +315,7 @@ fn records_show_their_defaults_and_come_back_unchanged() {
     let special = json!({"@type": "x/google.protobuf.Duration", "value": "1s"});
     for any in [packed, special, json!({"@type": "x/Unknown", "value": "CAE="})] {
         full["any"] = any;
-        assert_eq!(schema.decode(&schema.encode(&full, None).unwrap()).unwrap(), full);
+        assert_eq!(schema.decode_value(&schema.encode_value(&full, None).unwrap()).unwrap(), full);
     }
 }
 
@@ -303,15 +333,23 @@ fn what_would_be_dropped_or_rounded_is_refused_by_its_path() {
         (json!({"e": ["A", "B"]}), "M.e[1]"),
         (json!({"s": "", "d": 1}), "oneof 'o'"),
         (json!({"at": "2001-02-03T04:05:06.0123456789Z"}), "M.at: expected a time"),
+        (json!({"at": "2016-12-31T23:59:60Z"}), "M.at: expected a time"),
+        (json!({"at": "2016-12-31T23:59:59.5"}), "M.at: expected a time"),
+        (json!({"f": "1e-400"}), "M.f: float cannot hold"),
+        (json!({"big_id": "1.00000000000000000001"}), "M.big_id: int64 cannot hold"),
     ] {
-        let error = schema.encode(&json, None).unwrap_err().0;
+        let error = schema.encode_value(&json, None).unwrap_err().0;
         assert!(error.contains(reason), "{error}");
     }
     assert!(
-        parse("message M { required bool b = 1; }").encode(&json!({}), None).unwrap_err().0.contains("'b'")
+        parse("message M { required bool b = 1; }")
+            .encode_value(&json!({}), None)
+            .unwrap_err()
+            .0
+            .contains("'b'")
     );
     for payload in [&[][..], &[1], &[2, 2], &[0xfe, 0xff, 0xff, 0x7f], &[0, 26, 0xff, 0xff, 0xff, 0x7f]] {
-        assert!(schema.decode(payload).is_err());
+        assert!(schema.decode_value(payload).is_err());
     }
 }
 
@@ -320,13 +358,13 @@ fn nesting_is_bounded_through_any() {
     let schema = record();
     let wrap = |inner, _| json!({"@type": "x/google.protobuf.Any", "value": inner});
     let nested: Value = (0..120).fold(json!({}), wrap);
-    assert!(schema.encode(&json!({"any": nested}), None).unwrap_err().0.contains("levels of nesting"));
+    assert!(schema.encode_value(&json!({"any": nested}), None).unwrap_err().0.contains("nested more than"));
     let any = |value, _| {
         prost_reflect::prost_types::Any { type_url: "x/google.protobuf.Any".into(), value }.encode_to_vec()
     };
     let mut payload = vec![0];
     prost_reflect::prost::encoding::bytes::encode(8, &(0..120).fold(Vec::new(), any), &mut payload);
-    assert!(schema.decode(&payload).unwrap_err().0.contains("levels of nesting"));
+    assert!(schema.decode_value(&payload).unwrap_err().0.contains("levels of nesting"));
 }
 
 #[test]
@@ -344,7 +382,7 @@ proptest! {
     fn scalars_round_trip(a: i64, b: f32, c: String) {
         let schema = message("sint64 a = 1; float b = 2; string c = 3;");
         let json = json!({"a": a.to_string(), "b": b.to_string().parse::<f64>().unwrap(), "c": c});
-        prop_assert_eq!(schema.decode(&schema.encode(&json, None).unwrap()).unwrap(), json);
+        prop_assert_eq!(schema.decode_value(&schema.encode_value(&json, None).unwrap()).unwrap(), json);
     }
 
     #[test]

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use prost_reflect::prost_types::{Duration, Timestamp};
-use serde_json::{Map, Value};
 
+use super::super::value::{self, Json, member};
 use super::descriptor::camel_case;
 
 pub const ANY: &str = "google.protobuf.Any";
@@ -24,7 +24,7 @@ pub enum Form {
     FieldMask,
 }
 
-pub type Members<'a> = Vec<(&'a str, Cow<'a, Value>)>;
+pub type Members<'a> = Vec<(&'a str, Cow<'a, Json>)>;
 
 impl Form {
     pub fn of(full_name: &str) -> Option<Self> {
@@ -42,35 +42,37 @@ impl Form {
     }
 
     /// Values that have no such form, such as a time after the year 9999, stay an object of fields.
-    pub fn fold(self, mut fields: Map<String, Value>) -> Value {
+    pub fn fold(self, mut fields: value::Members) -> Json {
         let time = || {
-            let nanos = fields.get("nanos")?.as_i64().filter(|nanos| nanos.abs() < 1_000_000_000)?;
-            Some((fields.get("seconds")?.as_str()?.parse::<i64>().ok()?, nanos as i32))
+            let nanos =
+                member(&fields, "nanos")?.integer::<i64>().filter(|nanos| nanos.abs() < 1_000_000_000)?;
+            Some((member(&fields, "seconds")?.as_str()?.parse::<i64>().ok()?, nanos as i32))
         };
         let folded = match self {
-            Self::Field(name) => fields.remove(name),
-            Self::Value => Some(fields.values_mut().next().map_or(Value::Null, Value::take)),
+            Self::Field(name) => fields.pop_if(|(last, _)| last == name).map(|(_, value)| value),
+            Self::Value => Some(fields.pop().map_or(Json::Null, |(_, value)| value)),
             Self::Timestamp => time()
                 .filter(|(seconds, nanos)| TIMESTAMP_SECONDS.contains(seconds) && *nanos >= 0)
-                .map(|(seconds, nanos)| Timestamp { seconds, nanos }.to_string().into()),
+                .map(|(seconds, nanos)| Json::text(Timestamp { seconds, nanos })),
             Self::Duration => time()
                 .filter(|&(s, nanos)| {
                     s.unsigned_abs() <= MAX_DURATION_SECONDS && s.signum() * i64::from(nanos) >= 0
                 })
-                .map(|(seconds, nanos)| Duration { seconds, nanos }.to_string().into()),
-            Self::FieldMask => fields.get("paths").and_then(Value::as_array).and_then(|paths| {
+                .map(|(seconds, nanos)| Json::text(Duration { seconds, nanos })),
+            Self::FieldMask => member(&fields, "paths").and_then(|list| {
+                let Json::Array(paths) = list else { return None };
                 let text =
-                    paths.iter().filter_map(Value::as_str).map(camel_case).collect::<Vec<_>>().join(",");
-                (mask_paths(&text) == *paths).then(|| text.into())
+                    paths.iter().filter_map(Json::as_str).map(camel_case).collect::<Vec<_>>().join(",");
+                (mask_paths(&text) == *list).then_some(Json::String(text))
             }),
         };
-        folded.unwrap_or(Value::Object(fields))
+        folded.unwrap_or(Json::Object(fields))
     }
 
-    pub fn unfold(self, json: &Value) -> Result<Members<'_>, &'static str> {
+    pub fn unfold(self, json: &Json) -> Result<Members<'_>, &'static str> {
         let whole = |name| vec![(name, Cow::Borrowed(json))];
         let time = |seconds: i64, nanos: i32| {
-            vec![("seconds", Cow::Owned(seconds.into())), ("nanos", Cow::Owned(nanos.into()))]
+            vec![("seconds", Cow::Owned(Json::number(seconds))), ("nanos", Cow::Owned(Json::number(nanos)))]
         };
         // The crate would drop a tenth digit of the fraction.
         let exact = json.as_str().filter(|text| {
@@ -79,33 +81,33 @@ impl Form {
         });
         match (self, json) {
             (Self::Field(name), _) => Ok(whole(name)),
-            (Self::Value, Value::Null) => Ok(whole("null_value")),
-            (Self::Value, Value::Bool(_)) => Ok(whole("bool_value")),
-            (Self::Value, Value::Number(_)) => Ok(whole("number_value")),
-            (Self::Value, Value::String(_)) => Ok(whole("string_value")),
-            (Self::Value, Value::Array(_)) => Ok(whole("list_value")),
-            (Self::Value, Value::Object(_)) => Ok(whole("struct_value")),
-            (_, Value::Object(fields)) => Ok(members(fields)),
+            (Self::Value, Json::Null) => Ok(whole("null_value")),
+            (Self::Value, Json::Bool(_)) => Ok(whole("bool_value")),
+            (Self::Value, Json::Number(_)) => Ok(whole("number_value")),
+            (Self::Value, Json::String(_)) => Ok(whole("string_value")),
+            (Self::Value, Json::Array(_)) => Ok(whole("list_value")),
+            (Self::Value, Json::Object(_)) => Ok(whole("struct_value")),
+            (_, Json::Object(fields)) => Ok(members(fields)),
             (Self::Timestamp, _) => exact
-                .filter(|text| text.len() >= "2001-02-03T04:05:06Z".len() && text.as_bytes()[4] == b'-')
+                .filter(|text| is_instant(text))
                 .and_then(|text| text.parse::<Timestamp>().ok())
                 .filter(|parsed| TIMESTAMP_SECONDS.contains(&parsed.seconds))
                 .map(|parsed| time(parsed.seconds, parsed.nanos))
-                .ok_or("expected a time such as \"2001-02-03T04:05:06.789Z\""),
+                .ok_or("expected a time such as \"2001-02-03T04:05:06.789Z\", with a zone and without a leap second"),
             (Self::Duration, _) => exact
                 .and_then(|text| text.parse::<Duration>().ok())
                 .filter(|parsed| parsed.seconds.unsigned_abs() <= MAX_DURATION_SECONDS)
                 .map(|parsed| time(parsed.seconds, parsed.nanos))
                 .ok_or("expected a duration such as \"1.5s\""),
-            (Self::FieldMask, Value::String(text)) => {
-                Ok(vec![("paths", Cow::Owned(mask_paths(text).into()))])
+            (Self::FieldMask, Json::String(text)) => {
+                Ok(vec![("paths", Cow::Owned(mask_paths(text)))])
             }
             (Self::FieldMask, _) => Err("expected paths such as \"id,user.firstName\""),
         }
     }
 }
 
-pub fn members(fields: &Map<String, Value>) -> Members<'_> {
+pub fn members(fields: &value::Members) -> Members<'_> {
     fields.iter().map(|(name, value)| (name.as_str(), Cow::Borrowed(value))).collect()
 }
 
@@ -119,11 +121,20 @@ pub fn is_special(full_name: &str) -> bool {
     full_name == ANY || Form::of(full_name).is_some()
 }
 
-fn mask_paths(text: &str) -> Vec<Value> {
+/// The crate would take a time without a zone for UTC, and a leap second for the second before it.
+fn is_instant(text: &str) -> bool {
+    let has_zone = matches!(text.as_bytes(), [.., b'Z' | b'z'] | [.., b'+' | b'-', _, _, b':', _, _]);
+    has_zone
+        && text.len() >= "2001-02-03T04:05:06Z".len()
+        && text.as_bytes()[4] == b'-'
+        && !text.contains(":60")
+}
+
+fn mask_paths(text: &str) -> Json {
     let mut snake_case = String::new();
     for c in text.chars() {
         snake_case.extend(c.is_ascii_uppercase().then_some('_'));
         snake_case.push(c.to_ascii_lowercase());
     }
-    snake_case.split(',').filter(|path| !path.is_empty()).map(Value::from).collect()
+    Json::Array(snake_case.split(',').filter(|path| !path.is_empty()).map(Json::text).collect())
 }

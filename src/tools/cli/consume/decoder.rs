@@ -28,13 +28,13 @@ impl Decoder {
         Ok(Self { registry, has_key_subject, failure_count: 0 })
     }
 
-    /// `None` for a key without a schema. What cannot be decoded is kept, in an object that says why.
+    /// JSON text, or `None` for a key without a schema. What cannot be decoded is kept, in an object that says why.
     pub fn decode(
         &mut self,
         partition: i32,
         record: &StoredRecord,
         part: RecordPart,
-    ) -> Result<Option<Value>, CommandError> {
+    ) -> Result<Option<String>, CommandError> {
         let header =
             part.header_among(record.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())));
         let bytes = match part {
@@ -42,7 +42,7 @@ impl Decoder {
             RecordPart::Key => &record.key,
             RecordPart::Value => &record.value,
         };
-        let Some(bytes) = bytes else { return Ok(Some(Value::Null)) };
+        let Some(bytes) = bytes else { return Ok(Some("null".to_owned())) };
         let decoded = match SchemaId::split(header.unwrap_or(bytes)) {
             None => Err("it does not start with a schema's id".to_owned()),
             Some((id, rest)) => self.registry.parsed_by_id(id)?.and_then(|schema| {
@@ -57,7 +57,7 @@ impl Decoder {
                 let (part, offset, count) = (part.name(), record.offset, self.failure_count);
                 print_stderr(&format!("warning: the {part} at offset {offset} of partition {partition} is not decoded: {cause} ({count} so far)"));
             }
-            json!({ "$undecoded": cause, "$base64": STANDARD.encode(bytes) })
+            json!({ "$undecoded": cause, "$base64": STANDARD.encode(bytes) }).to_string()
         })))
     }
 }

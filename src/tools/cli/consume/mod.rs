@@ -248,9 +248,14 @@ fn write<'a>(
                     let mut line = serde_json::json!(line);
                     // This also keeps `produce --input json` from taking a decoded string for base64.
                     line["decoded"] = true.into();
-                    line["value"] = value;
-                    key.into_iter().for_each(|key| line["key"] = key);
-                    write!(out, "{line}")?;
+                    // A `Value` would round the numbers of the decoded parts.
+                    let members =
+                        line.as_object().into_iter().flatten().map(|(name, plain)| match (&**name, &key) {
+                            ("key", Some(key)) => format!("\"key\":{key}"),
+                            ("value", _) => format!("\"value\":{value}"),
+                            _ => format!("\"{name}\":{plain}"),
+                        });
+                    write!(out, "{{{}}}", Vec::from_iter(members).join(","))?;
                 }
             }
         } else {
@@ -272,13 +277,6 @@ fn write<'a>(
     Ok(out.flush()?)
 }
 
-fn write_part(
-    decoded: Option<serde_json::Value>,
-    bytes: Option<&[u8]>,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    match decoded {
-        Some(json) => write!(out, "{json}"),
-        None => out.write_all(bytes.unwrap_or_default()),
-    }
+fn write_part(decoded: Option<String>, bytes: Option<&[u8]>, out: &mut impl Write) -> io::Result<()> {
+    out.write_all(decoded.as_deref().map(str::as_bytes).or(bytes).unwrap_or_default())
 }

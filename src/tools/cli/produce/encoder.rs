@@ -26,10 +26,9 @@ impl Encoder {
 
     /// As in the serializers, null stays null: it is a tombstone, or no key.
     pub fn encode(&self, json: &[u8]) -> Result<Option<Vec<u8>>, CommandError> {
-        let value: serde_json::Value =
-            serde_json::from_slice(json).map_err(|error| format!("it is not JSON: {error}"))?;
-        let payload =
-            (!value.is_null()).then(|| self.schema.encode(&value, self.message.as_deref())).transpose()?;
+        let json = str::from_utf8(json).map_err(|error| format!("it is not JSON: {error}"))?;
+        let is_null = json.trim_start_matches('\u{feff}').trim_ascii() == "null";
+        let payload = (!is_null).then(|| self.schema.encode(json, self.message.as_deref())).transpose()?;
         Ok(payload.map(|payload| SchemaId::prepend(self.id, &payload)))
     }
 }

@@ -3,16 +3,12 @@
 use serde_json::{Value, json};
 
 use super::super::super::interface::Format;
+use super::super::super::tests::Plainly;
 use super::super::schema::JsonSchema;
 
 fn broken(writer: &Value, reader: &Value) -> String {
     let parse = |schema: &Value| JsonSchema::parse(&schema.to_string(), &[]).unwrap();
-    parse(reader)
-        .incompatibilities(&parse(writer))
-        .iter()
-        .map(|found| found.rule)
-        .collect::<Vec<_>>()
-        .join(" ")
+    parse(reader).compare(&parse(writer)).iter().map(|found| found.rule).collect::<Vec<_>>().join(" ")
 }
 
 /// `wide` reads `narrow`, and the reverse breaks `rules`.
