@@ -43,6 +43,9 @@ pub struct StoredVersion {
     pub schema: Schema,
     #[serde(default, deserialize_with = "null_as_default")]
     pub deleted: bool,
+    /// Another registry wrote it.
+    #[serde(skip)]
+    pub is_foreign: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -39,6 +39,8 @@ pub struct Spellings {
 pub struct Version {
     pub registered: Arc<Registered>,
     pub is_deleted: bool,
+    /// Another registry wrote it.
+    pub is_foreign: bool,
 }
 
 pub type VersionEntry<'a> = (&'a VersionKey, &'a Version);
@@ -201,7 +203,7 @@ impl State {
     fn register(
         &mut self,
         subject: &str,
-        StoredVersion { id, schema, deleted }: StoredVersion,
+        StoredVersion { id, schema, deleted, is_foreign }: StoredVersion,
     ) -> Result<Version, String> {
         self.highest_id = self.highest_id.max(id);
         let registered =
@@ -218,7 +220,7 @@ impl State {
                     record_names: OnceLock::new(),
                 }),
             };
-        Ok(Version { registered, is_deleted: deleted })
+        Ok(Version { registered, is_deleted: deleted, is_foreign })
     }
 
     fn set_version(&mut self, key: VersionKey, version: Option<Version>) {

@@ -118,17 +118,27 @@ impl<'a> Call<'a> {
         })
     }
 
+    /// The latest version is never a soft-deleted one.
     pub fn find_version(
         &self,
         subject: &str,
         version: &str,
         with_deleted: bool,
     ) -> Result<VersionEntry<'a>, RegistryError> {
-        let (number, is_visible) =
-            (version_number(version)?, |(_, it): &VersionEntry| with_deleted || !it.is_deleted);
-        let latest = self.state.versions_of(subject).rfind(is_visible).ok_or_else(|| no_subject(subject))?;
-        let Some(number) = number else { return Ok(latest) };
-        self.state.version(&(subject.into(), number)).filter(is_visible).ok_or_else(|| no_version(number))
+        let number = version_number(version)?;
+        self.require_subject(subject, with_deleted)?;
+        let found = match number {
+            Some(number) => {
+                self.state.version(&(subject.into(), number)).filter(|(_, it)| with_deleted || !it.is_deleted)
+            }
+            None => self.state.live_versions_of(subject).next_back(),
+        };
+        found.ok_or_else(|| no_version(number.unwrap_or(-1)))
+    }
+
+    pub fn require_subject(&self, subject: &str, with_deleted: bool) -> Result<(), RegistryError> {
+        let exists = self.state.versions_of(subject).rev().any(|(_, it)| with_deleted || !it.is_deleted);
+        exists.then_some(()).ok_or_else(|| no_subject(subject))
     }
 
     pub fn require_writable(&self, subject: &str) -> Result<Mode, RegistryError> {

@@ -1,8 +1,11 @@
 //! The schema in a request's body, and how it compares with a subject's versions.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
 
 use super::call::Call;
 use crate::registry::error::{RegistryError, RegistryErrorCode as Code};
@@ -23,6 +26,14 @@ struct Numbers {
     version: Option<i32>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Extras {
+    schema: Option<IgnoredAny>,
+    metadata: Option<Map<String, Value>>,
+    rule_set: Option<Map<String, Value>>,
+}
+
 pub struct Candidate {
     /// With the text that would be stored.
     pub schema: Schema,
@@ -36,8 +47,24 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn of(call: &Call, subject: &str) -> Result<Self, RegistryError> {
-        let (mut schema, Numbers { id, version }): (Schema, _) =
-            (call.body(Code::InvalidSchema)?, call.body(Code::InvalidSchema)?);
+        Self::of_schema(call, subject, call.body(Code::InvalidSchema)?)
+    }
+
+    /// A registration without a text gives new metadata or rules to the latest version's.
+    pub fn to_register(call: &Call, subject: &str) -> Result<Self, RegistryError> {
+        let Extras { schema: text, metadata, rule_set } = call.body(Code::InvalidSchema)?;
+        match call.state.live_versions_of(subject).next_back().filter(|_| text.is_none()) {
+            Some((_, latest)) => Self::of_schema(
+                call,
+                subject,
+                Schema { metadata, rule_set, ..latest.registered.schema.clone() },
+            ),
+            None => Self::of(call, subject),
+        }
+    }
+
+    fn of_schema(call: &Call, subject: &str, mut schema: Schema) -> Result<Self, RegistryError> {
+        let Numbers { id, version } = call.body(Code::InvalidSchema)?;
         let config = call.state.config_for(subject);
         let is_normalized = call.flag("normalize") || config.normalize == Some(true);
         check_size(&schema)?;
@@ -92,7 +119,7 @@ impl Candidate {
     ) -> Result<Option<VersionEntry<'a>>, RegistryError> {
         let (own, references) = (&self.schema, BTreeSet::from_iter(&self.schema.references));
         let (canonical, normalized) =
-            (digest(&self.parsed.canonical()), self.is_normalized.then(|| digest(&own.text)));
+            (digest(&self.parsed.canonical()), LazyCell::new(|| digest(&self.parsed.normalized())));
         for entry in versions {
             let other = &entry.1.registered.schema;
             let has_same_references = references == BTreeSet::from_iter(&other.references);
@@ -107,8 +134,13 @@ impl Candidate {
                 return Ok(Some(entry));
             }
             let spellings = call.parser.spellings(entry)?;
+            // Karapace stores keys in sorted order. In Protobuf, the order decides how records name their message.
+            let ignores_order =
+                self.is_normalized || entry.1.is_foreign && own.schema_type != SchemaType::Protobuf;
             let is_same = match has_same_references {
-                true => spellings.canonical == canonical || Some(spellings.normalized) == normalized,
+                true => {
+                    spellings.canonical == canonical || ignores_order && spellings.normalized == *normalized
+                }
                 // Java's Avro serializer sends its references inlined.
                 false => spellings.resolved == Some(canonical),
             };

@@ -1,6 +1,6 @@
 //! Soft and permanent deletion. A soft-deleted schema can still be found by its id.
 
-use super::call::{Call, Handled, Outcome, no_subject, version_number};
+use super::call::{Call, Handled, Outcome, no_subject};
 use crate::registry::error::{RegistryError, RegistryErrorCode as Code};
 use crate::registry::records::{Change, StoredVersion};
 use crate::registry::state::VersionEntry;
@@ -15,7 +15,9 @@ pub fn delete_subject(call: &Call, subject: &str) -> Handled {
     let (((_, last), _), is_permanent) =
         (all.last().ok_or_else(|| no_subject(subject))?, call.flag("permanent"));
     call.require_writable(subject)?;
-    let (deleted, changes) = match (is_permanent, live.is_empty()) {
+    let deleted = if is_permanent { &all } else { &live };
+    require_unreferenced(call, deleted, is_permanent, |other| other != subject)?;
+    let changes = match (is_permanent, live.is_empty()) {
         (false, true) => {
             return Err(Code::SubjectSoftDeleted
                 .because(format!("Subject '{subject}' is soft-deleted. Add permanent=true to remove it.")));
@@ -26,20 +28,19 @@ pub fn delete_subject(call: &Call, subject: &str) -> Handled {
         }
         // Compaction keeps only the last such record, so it covers the versions of the earlier ones too.
         (false, false) => {
-            (&live, vec![Change::DeleteSubject { subject: subject.to_owned(), version: *last }])
+            vec![Change::DeleteSubject { subject: subject.to_owned(), version: *last }]
         }
-        (true, true) => (&all, [tombstones(call, &all), settings_tombstones(call, subject)].concat()),
+        (true, true) => [tombstones(call, &all), settings_tombstones(call, subject)].concat(),
     };
-    require_unreferenced(call, deleted, is_permanent, |other| other != subject)?;
     Outcome::after(changes, Vec::from_iter(deleted.iter().map(|((_, number), _)| number)))
 }
 
 pub fn delete_version(call: &Call, subject: &str, version: &str) -> Handled {
     call.access.require(Operation::Delete, subject)?;
     let is_permanent = call.flag("permanent");
-    let entry @ ((_, number), found) =
-        call.find_version(subject, version, is_permanent || version_number(version)?.is_some())?;
+    let entry @ ((_, number), found) = call.find_version(subject, version, true)?;
     call.require_writable(subject)?;
+    require_unreferenced(call, &[entry], is_permanent, |_| true)?;
     let changes = match (is_permanent, found.is_deleted) {
         (false, true) => {
             let message =
@@ -55,13 +56,13 @@ pub fn delete_version(call: &Call, subject: &str, version: &str) -> Handled {
                 id: found.registered.id,
                 schema: found.registered.schema.clone(),
                 deleted: true,
+                is_foreign: false,
             };
             vec![Change::Version { subject: subject.to_owned(), version: *number, value: Some(value) }]
         }
         (true, true) if call.state.versions_of(subject).nth(1).is_some() => tombstones(call, &[entry]),
         (true, true) => [tombstones(call, &[entry]), settings_tombstones(call, subject)].concat(),
     };
-    require_unreferenced(call, &[entry], is_permanent, |_| true)?;
     Outcome::after(changes, number)
 }
 

@@ -19,7 +19,7 @@ pub const MAX_VERSIONS: usize = if cfg!(test) { 50 } else { 10_000 };
 pub fn look_up(call: &Call, subject: &str) -> Handled {
     call.access.require(Operation::Describe, subject)?;
     let with_deleted = call.flag("deleted");
-    call.find_version(subject, "latest", with_deleted)?;
+    call.require_subject(subject, with_deleted)?;
     let versions = call.state.versions_of(subject).rev().filter(|(_, it)| with_deleted || !it.is_deleted);
     let found = Candidate::of(call, subject)?.find_among(call, versions)?;
     Outcome::of(call.view(found.ok_or_else(|| Code::SchemaNotFound.because("Schema not found"))?)?)
@@ -60,7 +60,7 @@ pub fn register(call: &Call, subject: &str) -> Handled {
     if subject::context_of(subject) == subject {
         return Err(Code::InvalidSubject.because("The subject's name is empty."));
     }
-    let mut candidate = Candidate::of(call, subject)?;
+    let mut candidate = Candidate::to_register(call, subject)?;
     let is_as_asked = |((_, number), it): &VersionEntry| {
         candidate.id.is_none_or(|id| id == it.registered.id)
             && candidate.version.is_none_or(|it| it < 0 || it == *number)
@@ -98,7 +98,10 @@ pub fn register(call: &Call, subject: &str) -> Handled {
     let change = |version, value| Change::Version { subject: subject.to_owned(), version, value };
     let tombstones = replaced.map(|((_, version), _)| change(*version, None));
     let schema = candidate.schema;
-    let added = change(version, Some(StoredVersion { id, schema: schema.clone(), deleted: false }));
+    let added = change(
+        version,
+        Some(StoredVersion { id, schema: schema.clone(), deleted: false, is_foreign: false }),
+    );
     let view =
         SchemaView { subject, version, id, guid: schema.guid(), schema: Cow::Owned(schema), deleted: false };
     Outcome::after([added].into_iter().chain(tombstones).collect(), view)

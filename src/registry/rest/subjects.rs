@@ -62,7 +62,7 @@ pub fn all_schemas(call: &Call) -> Handled {
 pub fn versions(call: &Call, subject: &str) -> Handled {
     call.access.require(Operation::Describe, subject)?;
     let (shows, marks_deleted) = (call.shows(), call.flag("deletedAsNegative"));
-    call.find_version(subject, "latest", shows(true))?;
+    call.require_subject(subject, shows(true))?;
     let versions = call.state.versions_of(subject).filter(|(_, it)| shows(it.is_deleted));
     let numbers = versions.map(
         |((_, number), it)| if it.is_deleted && marks_deleted { number.wrapping_neg() } else { *number },

@@ -104,8 +104,11 @@ impl Replayed {
         };
         self.is_last_writer = headers.iter().any(is_own);
         self.records_end = Offset(offset + 1);
-        let change =
+        let mut change =
             Change::decode(key.as_deref().unwrap_or_default(), value.as_deref()).map_err(|it| it.to_string());
+        if let Ok(Some(Change::Version { value: Some(version), .. })) = &mut change {
+            version.is_foreign = !self.is_last_writer;
+        }
         if let Err(cause) = change.and_then(|change| change.map_or(Ok(()), |change| self.state.apply(change)))
         {
             self.skipped_count += 1;

@@ -83,7 +83,7 @@ def test_what_is_missing_or_malformed_has_confluents_code(registry, subject):
         ("GET", f"/schemas/guids/{uuid.uuid4()}", None, Code.SCHEMA_NOT_FOUND),
         ("GET", f"{versions}/0", None, Code.INVALID_VERSION),
         ("GET", f"{versions}/newest", None, Code.INVALID_VERSION),
-        ("POST", versions, {}, Code.INVALID_SCHEMA),
+        ("POST", versions_path(absent), {}, Code.INVALID_SCHEMA),
         ("POST", versions, avro(schemaType="XML"), Code.INVALID_SCHEMA),
         ("POST", versions, b"{", Code.BAD_REQUEST),
         ("POST", versions_path("line\nbreak"), avro(), Code.INVALID_SUBJECT),

@@ -136,3 +136,6 @@ def test_only_versions_of_one_compatibility_group_are_compared_and_metadata_is_i
     registry.register(subject, avro(field("a"), field("b", default=0), name="R"))
     assert registry.version(subject)["metadata"] == major("2")["metadata"]
     assert registry.get(f"/subjects/{subject}/metadata?key=major&value=1")["id"] == first
+    registry.register(subject, major("3"))
+    assert registry.version(subject)["schema"] == registry.version(subject, 3)["schema"]
+    assert registry.versions(subject) == [1, 2, 3, 4]

@@ -78,3 +78,13 @@ def test_a_version_cannot_be_deleted_from_under_a_schema_that_refers_to_it(regis
     assert registry.code("DELETE", f"/subjects/{money}?permanent=true") == Code.REFERENCE_EXISTS
     for each in (subject, money):
         assert registry.delete(f"/subjects/{each}?permanent=true") == [1]
+
+
+def test_the_latest_version_is_never_a_soft_deleted_one(registry, subject):
+    path = f"/subjects/{subject}/versions/latest"
+    for fields in ([], [field("a", default=0)]):
+        registry.register(subject, avro(*fields, name=subject))
+    assert registry.delete(path) == 2
+    assert registry.get(f"{path}?deleted=true")["version"] == 1
+    assert registry.code("DELETE", f"{path}?permanent=true") == Code.VERSION_NOT_SOFT_DELETED
+    assert registry.versions(subject, "?deleted=true") == [1, 2]

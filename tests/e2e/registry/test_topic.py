@@ -153,6 +153,13 @@ def test_schemas_and_their_ids_survive_a_restore_from_a_bucket(binary, brokers, 
     assert heir.register("new", avro()) > unsaved
 
 
+def test_a_json_schema_that_another_registry_stored_with_sorted_keys_is_found(own):
+    client = own.broker.client()
+    client.topic(name=SCHEMAS, configs=COMPACT)
+    client.append(SCHEMAS, batch([stored_version("s", 1, 7, json_schema({"title": "T", "type": "string"}))]))
+    assert own.register("s", json_schema({"type": "string", "title": "T"})) == 7
+
+
 def join_as_registry(broker, group):
     member = Member(Group(broker.client(), group).ready(), instance="registry")
     assert (

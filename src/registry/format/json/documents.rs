@@ -16,7 +16,8 @@ use super::message::{clip, error_at};
 const MAX_URI_BYTES: usize = 2048;
 /// Of the paths to all values and the URIs in all `$ref`s, which the crate keeps. One long name would multiply.
 const MAX_PATH_BYTES: usize = 50_000_000;
-const DEFAULT_BASE: &str = "mem://input/";
+const DEFAULT_BASE: &str = "mem://input/.schemas/";
+const DEFAULT_ORIGIN: &str = "mem://input";
 /// Generators put these in the names of definitions, and do not escape them in `$ref`s.
 const NOT_IN_URIS: &AsciiSet = &CONTROLS
     .add(b' ')
@@ -92,7 +93,7 @@ pub fn unresolved(error: &jsonschema::ReferencingError) -> String {
     match error {
         jsonschema::ReferencingError::Unretrievable { uri, .. } => format!(
             "the $ref to '{}' is not among the schema's references, and is never fetched",
-            clip(uri.trim_start_matches(DEFAULT_BASE))
+            clip(uri.trim_start_matches(DEFAULT_BASE).trim_start_matches(DEFAULT_ORIGIN))
         ),
         other => format!("a $ref or $id cannot be resolved: {}", clip(&other.to_string())),
     }
