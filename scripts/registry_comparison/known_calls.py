@@ -55,6 +55,11 @@ class Call:
             return max(self.state.live, default=0)
         return int(self.version) if self.version.isdigit() else 0
 
+    @property
+    def passes_over_deleted(self) -> bool:
+        """Whether the path names the latest version, while the highest one is soft-deleted."""
+        return self.is_latest and max(self.state.stored, default=0) > self.number
+
     def has_id(self, index: int) -> bool:
         return any(it.id == index for subject in (self.base, self.user) for it in subject.stored.values())
 
@@ -81,6 +86,7 @@ class Known(NamedTuple):
 REGISTER = "POST /subjects/{subject}/versions"
 CHECK = "POST /compatibility/.*"
 VERSION = "/subjects/{subject}/versions/{version}"
+PERMANENT = r"\?permanent=true"
 KNOWN = [
     Known(
         REGISTER,
@@ -211,6 +217,48 @@ KNOWN = [
         "40402 (500|40401)",
         lambda call, *_: call.is_latest and call.state.stored and not call.state.live,
         "A soft-deleted subject has no latest version, which gets 40402.",
+    ),
+    Known(
+        rf"GET {VERSION}\?deleted=true",
+        "(200|40402) 200",
+        lambda call, ours, theirs: (
+            call.passes_over_deleted
+            and (ours["version"] if ours else 0) == call.number
+            and theirs["version"] == max(call.state.stored)
+        ),
+        "The latest version is never a soft-deleted one, even with deleted=true.",
+    ),
+    Known(
+        f"DELETE {VERSION}{PERMANENT}",
+        "40402 (200|42206)",
+        lambda call, *_: call.passes_over_deleted and not call.state.live,
+        "A soft-deleted subject has no latest version to delete permanently, which gets 40402.",
+    ),
+    Known(
+        f"DELETE {VERSION}{PERMANENT}",
+        "40407 (200|42206)",
+        lambda call, *_: call.passes_over_deleted and call.state.live and not call.referrers([call.number]),
+        "A permanent deletion of the latest version means the highest live one, which gets 40407.",
+    ),
+    Known(
+        f"DELETE {VERSION}{PERMANENT}",
+        "42206 200",
+        lambda call, *_: call.passes_over_deleted and call.referrers([call.number]),
+        "A permanent deletion of the latest version is refused for a reference to the highest live one.",
+    ),
+    Known(
+        f"DELETE {VERSION}{PERMANENT}",
+        "42206 40407",
+        lambda call, *_: call.number in call.state.live and call.referrers([call.number]),
+        "A version's referrers, even soft-deleted ones, are reported before the need to soft-delete it.",
+    ),
+    Known(
+        f"DELETE /subjects/{{subject}}{PERMANENT}",
+        "42206 40405",
+        lambda call, *_: (
+            call.state.live and call.referrers([it for it in call.state.stored if it <= min(call.state.live)])
+        ),
+        "A subject's versions are checked from the oldest, each for references and then for being live.",
     ),
     Known(
         REGISTER,
