@@ -117,7 +117,13 @@ async fn configure_topic(
         let topic = current()?;
         let mut settings = topic.settings.clone();
         edit(&mut settings);
-        ctx.shard.config.topic_defaults.resolve(&settings).map_err(ControllerError::from)?;
+        let resolve =
+            |settings| ctx.shard.config.topic_defaults.resolve(settings).map_err(ControllerError::from);
+        if resolve(&settings)?.delete && ctx.holds_schemas(&topic) && !resolve(&topic.settings)?.delete {
+            return Err(invalid_request(
+                "the schema registry would lose schemas; its topic needs cleanup.policy=compact",
+            ));
+        }
         if validate_only {
             return Ok(());
         }

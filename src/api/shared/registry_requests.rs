@@ -3,11 +3,19 @@
 use kafka_protocol::messages::ApiKey;
 
 use crate::api::{AclResource, ConnectionContext};
+use crate::cluster::metadata::Topic;
 use crate::protocol::types::SCHEMAS_TOPIC;
 use crate::registry::{Method, RegistryErrorCode, RegistryRequest, RegistryResponse};
 use crate::runtime::metrics::Counter;
 
 impl ConnectionContext {
+    /// Whether this node's registry keeps its schemas in `topic`.
+    pub(in crate::api) fn holds_schemas(&self, topic: &Topic) -> bool {
+        *topic.name == *SCHEMAS_TOPIC
+            && topic.partitions.len() == 1
+            && self.shard.config.registry_listener.is_some()
+    }
+
     pub async fn call_registry(&self, request: RegistryRequest) -> RegistryResponse {
         let metrics = self.shard.io.metrics();
         metrics.add(Counter::RegistryRequests, 1);

@@ -79,6 +79,11 @@ impl ParsedSchema {
         dispatch!(self, schema => schema.normalized())
     }
 
+    /// `None` unless the schema came as a Protobuf descriptor.
+    pub fn text_of_descriptor(&self, is_normalized: bool) -> Option<String> {
+        if let Self::Protobuf(schema) = self { schema.text_of_descriptor(is_normalized) } else { None }
+    }
+
     pub fn formatted(&self, form: &str) -> Option<String> {
         dispatch!(self, schema => schema.formatted(form))
     }

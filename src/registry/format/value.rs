@@ -1,12 +1,15 @@
 //! The JSON of schemas and records. Unlike `serde_json::Value` it keeps the order of keys and every digit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use serde_json::Value;
 
 use super::interface::{FormatError, MAX_NESTING, MAX_SCHEMA_VALUES};
-use super::wording::line_and_column;
+use super::wording::{clip, line_and_column};
+
+/// Of a key in a message.
+const MAX_SHOWN_BYTES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Json {
@@ -198,7 +201,7 @@ impl Reader<'_> {
         } else if self.rest.starts_with('"') {
             self.string().map(Json::String)
         } else if self.eat("{") {
-            self.members(depth + 1).map(Json::object)
+            self.members(depth + 1).and_then(|members| self.object(members))
         } else if self.eat("[") {
             let mut items = Vec::new();
             while self.more(items.len(), "]")? {
@@ -207,6 +210,18 @@ impl Reader<'_> {
             Ok(Json::Array(items))
         } else {
             self.literal()
+        }
+    }
+
+    /// A record must not lose a value, while a schema is read as Java reads it.
+    fn object(&self, members: Members) -> Result<Json, String> {
+        if self.schema_values.is_some() {
+            return Ok(Json::object(members));
+        }
+        let mut seen = BTreeSet::new();
+        match members.iter().find(|(key, _)| !seen.insert(key)) {
+            Some((key, _)) => Err(format!("the object has the key {:?} twice", clip(key, MAX_SHOWN_BYTES))),
+            None => Ok(Json::Object(members)),
         }
     }
 

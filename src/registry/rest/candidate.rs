@@ -88,15 +88,14 @@ impl Candidate {
             schema.references.sort();
             schema.references.dedup();
         }
-        let stored = if is_normalized { parsed.normalized() } else { parsed.canonical() };
-        let (id, is_descriptor) = (
-            id.filter(|id| *id >= 0),
-            schema.schema_type == SchemaType::Protobuf && !schema.text.contains([';', '{']),
-        );
-        // An import keeps its text, so that the guid stays the same too.
-        if id.is_none() || is_normalized || is_descriptor {
-            schema.text = stored;
-        }
+        let id = id.filter(|id| *id >= 0);
+        schema.text = match parsed.text_of_descriptor(is_normalized) {
+            Some(text) => text,
+            None if is_normalized => parsed.normalized(),
+            // An import keeps its text, so that the guid stays the same too.
+            None if id.is_some() => schema.text,
+            None => parsed.canonical(),
+        };
         check_size(&schema)?;
         Ok(Self { schema, id, version: version.filter(|it| *it != 0), config, parsed, is_normalized })
     }

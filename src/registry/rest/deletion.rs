@@ -16,7 +16,10 @@ pub fn delete_subject(call: &Call, subject: &str) -> Handled {
         (all.last().ok_or_else(|| no_subject(subject))?, call.flag("permanent"));
     call.require_writable(subject)?;
     let deleted = if is_permanent { &all } else { &live };
-    require_unreferenced(call, deleted, is_permanent, |other| other != subject)?;
+    // Confluent stops at the first version that is not soft-deleted.
+    let first_live = deleted.iter().position(|(_, it)| is_permanent && !it.is_deleted);
+    let checked = first_live.map_or(&deleted[..], |at| &deleted[..=at]);
+    require_unreferenced(call, checked, is_permanent, |other| other != subject)?;
     let changes = match (is_permanent, live.is_empty()) {
         (false, true) => {
             return Err(Code::SubjectSoftDeleted

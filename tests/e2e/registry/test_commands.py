@@ -65,6 +65,7 @@ def test_a_check_exits_with_1_and_gives_its_reasons(registry, schemas, subject, 
         assert "READER_FIELD_MISSING_DEFAULT_VALUE" in reasons
         assert "price" in reasons
     assert registry.versions(subject) == [1]
+    assert "the subject is new" in schemas.text("check", fresh_name(), breaking)
 
 
 @pytest.mark.parametrize(("name", "kind"), [*zip(FILES, ["AVRO", "PROTOBUF", "JSON"], strict=True)])
@@ -150,6 +151,15 @@ def test_a_line_that_does_not_fit_the_schema_is_refused_by_its_field(
     registry.register(subject, schema)
     refusal = commands.refusal("produce", topic, "--schema", subject, data=b'{"price":"free"}\n')
     assert ("line 1" in refusal, "price" in refusal, client.end_offset(topic)) == (True, True, 0), refusal
+
+
+def test_a_line_that_could_be_read_in_two_ways_is_refused(registry, client, commands, subject):
+    topic, decimal = client.topic(), {"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2}
+    registry.register(subject, avro(field("price", ["null", decimal])))
+    causes = {b'{"price":{"bytes":"12"}}': "digits or its bytes", b'{"price":1,"price":2}': '"price" twice'}
+    for line, cause in causes.items():
+        assert cause in commands.refusal("produce", topic, "--schema", subject, data=line)
+    assert client.end_offset(topic) == 0
 
 
 def test_what_cannot_be_decoded_is_kept_and_reported(registry, client, commands, subject):

@@ -4,7 +4,14 @@ import json
 
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaRegistryError
+from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.serialization import SerializationContext
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message_factory import GetMessageClass
 
+from harness.records import batch
 from harness.registry import Code, avro, field, protobuf, reference
 from registry.orders import MESSAGE, order
 from registry.serializers import NodeJs, Python
@@ -83,6 +90,25 @@ def test_protobuf_as_text_is_the_schema_that_serializers_send_as_a_descriptor(re
         writer.write("PROTOBUF", topic, 1, order(7, 1))
     assert registry.versions(f"{topic}-value") == [1]
     assert node.read("PROTOBUF", topic, 2) == [order(7, 1)] * 2
+
+
+def test_a_nested_message_behind_a_map_is_read_as_itself_with_normalization(client, commands, python):
+    def message(name, *fields, **rest):
+        common = {"label": Field.LABEL_OPTIONAL, "type": Field.TYPE_STRING}
+        return {"name": name, "field": [common | it | {"number": n} for n, it in enumerate(fields, 1)]} | rest
+
+    entry = message("TagsEntry", {"name": "key"}, {"name": "value"}, options={"map_entry": True})
+    tags = {"label": Field.LABEL_REPEATED, "type": Field.TYPE_MESSAGE, "type_name": ".Payment.TagsEntry"}
+    nested = [entry, message("Card", {"name": "number"}), message("Bank", {"name": "iban"})]
+    payment, pool = message("Payment", tags | {"name": "tags"}, nested_type=nested), DescriptorPool()
+    pool.Add(FileDescriptorProto(name="payment.proto", syntax="proto3", message_type=[payment]))
+    card, topic = GetMessageClass(pool.FindMessageTypeByName("Payment.Card")), client.topic()
+    for _ in range(2):
+        python.client.clear_caches()
+        serialize = ProtobufSerializer(card, python.client, {"normalize.schemas": True})
+        client.append(topic, batch([serialize(card(number="4111"), SerializationContext(topic, "value"))]))
+    assert commands.consume(topic, "--decode") == b'{"number":"4111"}\n' * 2
+    assert python.client.get_versions(f"{topic}-value") == [1]
 
 
 def test_a_breaking_change_reaches_the_application_with_its_reason(registry, client, python, node):

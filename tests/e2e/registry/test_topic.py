@@ -7,6 +7,7 @@ import pytest
 from harness import until
 from harness.broker import PROMPT_MAINTENANCE
 from harness.bucket import FolderBucket, backup
+from harness.client import SET
 from harness.errors import Error
 from harness.groups import Group, Member
 from harness.paths import FIXTURES
@@ -227,9 +228,10 @@ def test_a_topic_that_trades_safety_for_speed_takes_no_writes(own, setting):
     assert (refusal.code, setting[0] in refusal.message) == (Code.NOT_PERMITTED, True)
 
 
-def test_the_topic_can_be_neither_deleted_nor_split(registry, client, subject):
+def test_the_topic_can_be_neither_deleted_nor_split_nor_made_to_expire(registry, client, subject):
     schema_id = registry.register(subject, avro())
-    for refusal in (client.delete(SCHEMAS), client.grow(SCHEMAS, 2)):
+    expiring = client.edit_configs(SCHEMAS, [(SET, "cleanup.policy", "delete")])
+    for refusal in (client.delete(SCHEMAS), client.grow(SCHEMAS, 2), expiring):
         assert (refusal.error_code, "schema registry" in refusal.error_message) == (
             Error.INVALID_REQUEST,
             True,

@@ -13,7 +13,7 @@ use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::shared::mutation_quota::MutationQuota;
 use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::Topic;
-use crate::protocol::types::{ErrorCode, SCHEMAS_TOPIC, TopicId};
+use crate::protocol::types::{ErrorCode, TopicId};
 use crate::protocol::wire::RequestHead;
 use crate::shard::TopicRef;
 
@@ -63,10 +63,7 @@ async fn delete(
         _ => return Err(ItemError::new(ErrorCode::InvalidRequest, "give either a topic's name or its id")),
     };
     let topic = ctx.authorized_route(ApiKey::DeleteTopics, &named)?.topic.clone();
-    if *topic.name == *SCHEMAS_TOPIC
-        && topic.partitions.len() == 1
-        && ctx.shard.config.registry_listener.is_some()
-    {
+    if ctx.holds_schemas(&topic) {
         let message = "the schema registry would give its ids out again; restart without --registry-listen to delete its topic";
         return Err(ItemError::new(ErrorCode::InvalidRequest, message));
     }

@@ -186,7 +186,15 @@ impl<'a> Encoder<'a> {
         {
             let by_simple_name = Vec::from_iter(branches().filter(|(.., b)| split_name(b.label()).1 == key));
             let only = by_simple_name.first().copied().filter(|_| by_simple_name.len() == 1);
-            if let Some((index, id, _)) = branches().find(|(.., branch)| branch.label() == key).or(only) {
+            if let Some((index, id, branch)) = branches().find(|(.., branch)| branch.label() == key).or(only)
+            {
+                // Avro's own JSON has this form, with the decimal's bytes in the string.
+                if matches!((branch.logical, inner), (Some(Logical::Decimal { .. }), Json::String(_)))
+                    && attempts.is_empty()
+                {
+                    let problem = "a string under a branch's name could be a decimal's digits or its bytes; give the digits alone";
+                    return Err(self.refuse(path, problem));
+                }
                 attempts.push((0, index, id, inner));
                 is_clear = true;
             }

@@ -65,7 +65,8 @@ fn check(text: &str, dependencies: &[Dependency], payload: &[u8]) -> Option<Prot
     assert_eq!(normalized.normalized(), schema.normalized());
     assert_eq!(schema.incompatibilities(&normalized, &mut Steps::default()), []);
     assert_eq!(schema.incompatibilities(&schema, &mut Steps::default()), []);
-    again(&schema.formatted("serialized").expect("every schema has a descriptor"));
+    let descriptor = again(&schema.formatted("serialized").expect("every schema has a descriptor"));
+    descriptor.text_of_descriptor(true).as_deref().map(again);
     if let Ok(json) = schema.decode(payload) {
         let _ = schema.encode(&json, None);
     }

@@ -56,7 +56,7 @@ impl Printer<'_> {
     /// Sorted only in the normalized form.
     fn ordered<T, K: Ord>(&self, items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<T> {
         let mut items: Vec<T> = items.into_iter().collect();
-        if self.style == Style::Normalized {
+        if self.style.is_sorted() {
             items.sort_by_key(key);
         }
         items
@@ -69,7 +69,7 @@ impl Printer<'_> {
 
     fn file(&mut self, file: &FileDescriptorProto) -> Result<()> {
         let proto3 = file.syntax() == "proto3";
-        if proto3 || self.style != Style::Normalized {
+        if proto3 || !self.style.is_sorted() {
             self.write(if proto3 { "syntax = \"proto3\";\n" } else { "syntax = \"proto2\";\n" })?;
         }
         if !file.package().is_empty() {

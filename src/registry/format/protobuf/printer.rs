@@ -15,7 +15,15 @@ use super::types::Types;
 pub enum Style {
     Canonical,
     Normalized,
+    /// Normalized, except that the entries of maps keep their positions.
+    NormalizedInPlace,
     IgnoreExtensions,
+}
+
+impl Style {
+    pub fn is_sorted(self) -> bool {
+        matches!(self, Self::Normalized | Self::NormalizedInPlace)
+    }
 }
 
 /// An option, or a field in an option's value.
@@ -165,7 +173,7 @@ impl Printer<'_> {
     }
 
     fn sort(&self, settings: &mut [Setting]) {
-        if self.style == Style::Normalized {
+        if self.style.is_sorted() {
             settings.sort_by_cached_key(|setting| setting.name.replace(['(', ')'], ""));
         }
     }
@@ -210,9 +218,7 @@ impl Printer<'_> {
         self.write(&format!("{name}: "))?;
         match values {
             Values::Literal(value) => self.write(&value),
-            Values::Typed(kind, values)
-                if is_list && (values.len() > 1 || self.style != Style::Normalized) =>
-            {
+            Values::Typed(kind, values) if is_list && (values.len() > 1 || !self.style.is_sorted()) => {
                 self.indented("[\n", "]", |printer| printer.lines(values, |p, value| p.value(&kind, value)))
             }
             Values::Typed(kind, values) => values.into_iter().try_for_each(|value| self.value(&kind, value)),

@@ -23,6 +23,8 @@ pub struct ProtobufSchema {
     linked: FileDescriptor,
     types: Types,
     canonical: String,
+    /// Whether it came as a descriptor, and not as text.
+    is_descriptor: bool,
 }
 
 impl Format for ProtobufSchema {
@@ -30,7 +32,7 @@ impl Format for ProtobufSchema {
     /// a descriptor passes the checks that text does.
     fn parse(text: &str, dependencies: &[Dependency]) -> Result<Self> {
         let mut file = source::read(text)?;
-        let mut imports = Types::default();
+        let (mut imports, is_descriptor) = (Types::default(), !text.contains([';', '{']));
         imports.import(&file.dependency, dependencies)?;
         let mut text = text.to_owned();
         for _ in 0..MAX_ROUNDS {
@@ -39,7 +41,7 @@ impl Format for ProtobufSchema {
             options::encode(&mut file, &mut types);
             let canonical = print(&file, &types, Style::Canonical)?;
             if canonical == text {
-                return Ok(Self { file, linked, types, canonical });
+                return Ok(Self { file, linked, types, canonical, is_descriptor });
             }
             text = canonical;
             file = source::read(&text).map_err(|e| error(format!("in the schema's canonical text: {e}")))?;
@@ -106,6 +108,14 @@ impl Format for ProtobufSchema {
 }
 
 impl ProtobufSchema {
+    /// The text to store for a descriptor. The serializers that send one count map entries among the messages,
+    /// with normalization too, so the entries keep their positions.
+    pub fn text_of_descriptor(&self, is_normalized: bool) -> Option<String> {
+        let normalized = || print(&self.file, &self.types, Style::NormalizedInPlace).ok();
+        self.is_descriptor
+            .then(|| is_normalized.then(normalized).flatten().unwrap_or_else(|| self.canonical()))
+    }
+
     /// The file whose messages the records are. A schema that is only one public import stands for it.
     fn records(&self) -> FileDescriptor {
         let file = &self.file;

@@ -91,7 +91,7 @@ impl<'a> Scope<'a> {
     fn placed<T>(&self, items: Vec<T>, position: impl Fn(&T) -> Option<usize>) -> Vec<(usize, T)> {
         let mut last = 0;
         let place = |item| {
-            last = position(&item).unwrap_or(if self.style == Style::Normalized { 0 } else { last });
+            last = position(&item).unwrap_or(if self.style.is_sorted() { 0 } else { last });
             (last, item)
         };
         let mut placed: Vec<_> = items.into_iter().map(place).collect();

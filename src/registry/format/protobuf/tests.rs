@@ -189,7 +189,7 @@ fn imports_are_built_in_unless_a_dependency_has_their_name() {
         &[("google/type/date.proto", "package google.type; message Date { optional bool b = 1; }")],
     );
     assert_eq!(own.decode_value(&[0, 10, 2, 8, 1]).unwrap(), json!({"d": {"b": true}}));
-    refused("import 'x.proto'; message M { optional X x = 1; }", "no reference is named 'x.proto'");
+    refused("import 'x.proto'; message M { optional X x = 1; }", "the import 'x.proto' needs a reference");
 }
 
 #[test]

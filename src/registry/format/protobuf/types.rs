@@ -102,7 +102,7 @@ impl Types {
         self.facts.count(skeleton.dependency.len().saturating_sub(imports.len()))?;
         self.pool.add_file_descriptor_proto(skeleton).map_err(|e| {
             match imports.iter().find(|import| index(import).is_none()) {
-                Some(missing) => error(format!("{e}, and no reference is named '{missing}'")),
+                Some(missing) => error(format!("the import '{missing}' needs a reference of that name: {e}")),
                 None => error(e),
             }
         })?;

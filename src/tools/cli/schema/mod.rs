@@ -206,5 +206,10 @@ fn check(registry: &mut RegistryClient, subject: &str, file: &SchemaFile) -> Res
         });
     }
     let target = format!("/compatibility/subjects/{subject}/versions?verbose=true&normalize={normalize}");
-    registry.call(Method::Post, target, schema)
+    let mut verdict: Verdict = registry.call(Method::Post, target, schema)?;
+    let versions = registry.get::<Value>(format!("/subjects/{subject}/versions"));
+    if versions.is_err_and(|error| is_refusal(&error, RegistryErrorCode::SubjectNotFound)) {
+        verdict.messages.push("the subject is new, so there is no version to compare it with".to_owned());
+    }
+    Ok(verdict)
 }
