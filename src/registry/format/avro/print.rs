@@ -14,7 +14,7 @@ pub enum Form {
 }
 
 /// `None` if the definitions nest more than [`MAX_TYPE_DEPTH`] deep.
-pub fn print(model: &Model, form: Form) -> Option<String> {
+pub fn text_of(model: &Model, form: Form) -> Option<String> {
     let defined = (0..model.types.len()).map(|id| id < model.first_own && form != Form::Resolved).collect();
     let mut printer = Printer { model, sorted: form == Form::Normalized, defined, out: String::new() };
     printer.any_type(model.root, "", 0)?;

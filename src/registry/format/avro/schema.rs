@@ -3,7 +3,7 @@
 use super::super::interface::{Dependency, Format, FormatError, Incompatibility, MAX_NESTING, Steps};
 use super::super::value::{Json, Syntax};
 use super::model::{Kind, Model};
-use super::print::{Form, print};
+use super::print::{Form, text_of};
 use super::{compatibility, decode, encode, parse, validate};
 
 #[derive(Debug)]
@@ -24,7 +24,7 @@ impl Format for AvroSchema {
         let model = parse::parse(text, dependencies)?;
         // The stored text defines a type where it is first used, so it can nest more deeply than `text`.
         let refuse = |problem| FormatError(format!("with types defined at their first use, {problem}"));
-        let canonical = print(&model, Form::Canonical)
+        let canonical = text_of(&model, Form::Canonical)
             .ok_or_else(|| refuse(format!("brackets nest more than {MAX_NESTING} deep")))?;
         Json::parse_schema(&canonical, Syntax::Avro, &mut { model.referenced_values })
             .map_err(|error| refuse(error.0))?;
@@ -36,11 +36,11 @@ impl Format for AvroSchema {
     }
 
     fn normalized(&self) -> String {
-        print(&self.model, Form::Normalized).unwrap_or_else(|| self.canonical())
+        text_of(&self.model, Form::Normalized).unwrap_or_else(|| self.canonical())
     }
 
     fn formatted(&self, form: &str) -> Option<String> {
-        form.eq_ignore_ascii_case("resolved").then(|| print(&self.model, Form::Resolved))?
+        form.eq_ignore_ascii_case("resolved").then(|| text_of(&self.model, Form::Resolved))?
     }
 
     fn record_names(&self) -> Vec<String> {

@@ -72,7 +72,7 @@ impl Documents {
             }
         }
         let targets = place(&mut documents, root_draft);
-        let mut resources = Vec::new();
+        let (mut resources, validators) = (Vec::new(), draft::MetaValidators::default());
         let mut linker =
             Linker { targets: &targets, name: "", draft: root_draft, dynamic_anchors: 0, path_bytes: 0 };
         for (name, mut document) in documents {
@@ -80,7 +80,7 @@ impl Documents {
             (linker.name, linker.draft) = (name, draft);
             linker.schema(&mut document)?;
             linker.measure(&document, draft == Draft::Draft4, targets[name].uri.len(), 0)?;
-            draft::check(&document, draft, &format!("{name}#"))?;
+            draft::check(&document, draft, &format!("{name}#"), &validators)?;
             resources.push((&targets[name].uri, draft.create_resource(document)));
         }
         let registry = Registry::new().extend(resources).and_then(|builder| builder.prepare());

@@ -1,6 +1,6 @@
 //! Tells which draft a schema follows, and checks it against that draft's meta-schema.
 
-use std::sync::OnceLock;
+use std::cell::OnceCell;
 
 use jsonschema::{Draft, Validator};
 use serde_json::{Value, json};
@@ -30,19 +30,44 @@ pub fn id_keyword(draft: Draft) -> &'static str {
     if draft == Draft::Draft4 { "id" } else { "$id" }
 }
 
-/// The crate's own meta-validators assert formats, and would refuse the patterns that only Java can read.
-fn meta_validator(draft: Draft) -> Option<&'static Validator> {
-    static VALIDATORS: [OnceLock<Option<Validator>>; DRAFTS.len()] = [const { OnceLock::new() }; _];
-    let index = DRAFTS.iter().position(|(known, _)| *known == draft)?;
-    let build = || {
-        let options = jsonschema::options().offline().with_draft(draft).should_validate_formats(false);
-        options.build(&json!({"$ref": DRAFTS[index].1})).ok()
-    };
-    VALIDATORS[index].get_or_init(build).as_ref()
+/// The crate's own meta-validators are ready made, but assert formats, and so refuse the patterns that only Java
+/// can read.
+fn is_strictly_valid(schema: &Value, draft: Draft) -> bool {
+    match draft {
+        Draft::Draft4 => jsonschema::draft4::meta::is_valid(schema),
+        Draft::Draft6 => jsonschema::draft6::meta::is_valid(schema),
+        Draft::Draft7 => jsonschema::draft7::meta::is_valid(schema),
+        Draft::Draft201909 => jsonschema::draft201909::meta::is_valid(schema),
+        Draft::Draft202012 => jsonschema::draft202012::meta::is_valid(schema),
+        _ => false,
+    }
 }
 
-pub fn check(mut schema: &Value, draft: Draft, path: &str) -> Result<(), FormatError> {
-    let meta = meta_validator(draft).ok_or_else(|| error_at(path, "the draft is not supported"))?;
+/// Those without formats, each built when a schema first needs it.
+#[derive(Default)]
+pub struct MetaValidators([OnceCell<Option<Validator>>; DRAFTS.len()]);
+
+impl MetaValidators {
+    fn of(&self, draft: Draft) -> Option<&Validator> {
+        let index = DRAFTS.iter().position(|(known, _)| *known == draft)?;
+        let build = || {
+            let options = jsonschema::options().offline().with_draft(draft).should_validate_formats(false);
+            options.build(&json!({"$ref": DRAFTS[index].1})).ok()
+        };
+        self.0[index].get_or_init(build).as_ref()
+    }
+}
+
+pub fn check(
+    mut schema: &Value,
+    draft: Draft,
+    path: &str,
+    validators: &MetaValidators,
+) -> Result<(), FormatError> {
+    if is_strictly_valid(schema, draft) {
+        return Ok(());
+    }
+    let meta = validators.of(draft).ok_or_else(|| error_at(path, "the draft is not supported"))?;
     let is_valid = |schema: &Value| schema.is_boolean() || meta.is_valid(schema);
     if is_valid(schema) {
         return Ok(());

@@ -28,6 +28,7 @@ struct Loader<'a> {
     ids: BTreeMap<*const Value, NodeId>,
     queue: Vec<Subschema<'a>>,
     demands: Demands,
+    validators: draft::MetaValidators,
 }
 
 type Loaded<T> = Result<T, FormatError>;
@@ -37,6 +38,7 @@ pub fn load(documents: &Documents) -> Loaded<(Graph, Demands)> {
     let mut loader = Loader {
         documents,
         nodes: Vec::new(),
+        validators: Default::default(),
         ids: BTreeMap::new(),
         queue: Vec::new(),
         demands: Demands::default(),
@@ -100,7 +102,7 @@ impl<'a> Loader<'a> {
         let path = clip(reference);
         // Its document was checked, but it may sit under a keyword that the draft does not know.
         if !self.nodes.is_empty() && !self.ids.contains_key(&std::ptr::from_ref(value)) {
-            draft::check(value, draft, &path)?;
+            draft::check(value, draft, &path, &self.validators)?;
         }
         Ok(self.enqueue(value, resolver.base_uri(), draft, path))
     }

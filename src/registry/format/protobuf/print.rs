@@ -19,7 +19,7 @@ use super::types::Types;
 
 const MAX_FIELD_NUMBER: i32 = (1 << 29) - 1;
 
-pub fn print(file: &FileDescriptorProto, types: &Types, style: Style) -> Result<String> {
+pub fn text_of(file: &FileDescriptorProto, types: &Types, style: Style) -> Result<String> {
     let mut printer = Printer { types, style, out: String::new(), indent: 0 };
     printer.file(file)?;
     Ok(printer.out)

@@ -9,7 +9,7 @@ use super::super::interface::{Dependency, Format, Incompatibility, Steps};
 use super::super::value::Json;
 use super::descriptor::{join, to_base64};
 use super::limits::{Result, error};
-use super::print::print;
+use super::print::text_of;
 use super::printer::Style;
 use super::types::Types;
 use super::{compatibility, decode, encode, indexes, options, source};
@@ -39,7 +39,7 @@ impl Format for ProtobufSchema {
             let mut types = imports.clone();
             let linked = types.resolve(&mut file)?;
             options::encode(&mut file, &mut types);
-            let canonical = print(&file, &types, Style::Canonical)?;
+            let canonical = text_of(&file, &types, Style::Canonical)?;
             if canonical == text {
                 return Ok(Self { file, linked, types, canonical, is_descriptor });
             }
@@ -54,13 +54,13 @@ impl Format for ProtobufSchema {
     }
 
     fn normalized(&self) -> String {
-        print(&self.file, &self.types, Style::Normalized).unwrap_or_else(|_| self.canonical())
+        text_of(&self.file, &self.types, Style::Normalized).unwrap_or_else(|_| self.canonical())
     }
 
     fn formatted(&self, form: &str) -> Option<String> {
         match form {
             "serialized" => to_base64(&self.loadable()),
-            "ignore_extensions" => print(&self.file, &self.types, Style::IgnoreExtensions).ok(),
+            "ignore_extensions" => text_of(&self.file, &self.types, Style::IgnoreExtensions).ok(),
             _ => None,
         }
     }
@@ -111,7 +111,7 @@ impl ProtobufSchema {
     /// The text to store for a descriptor. The serializers that send one count map entries among the messages,
     /// with normalization too, so the entries keep their positions.
     pub fn text_of_descriptor(&self, is_normalized: bool) -> Option<String> {
-        let normalized = || print(&self.file, &self.types, Style::NormalizedInPlace).ok();
+        let normalized = || text_of(&self.file, &self.types, Style::NormalizedInPlace).ok();
         self.is_descriptor
             .then(|| is_normalized.then(normalized).flatten().unwrap_or_else(|| self.canonical()))
     }
