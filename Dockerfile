@@ -10,7 +10,9 @@ COPY src src
 RUN cargo install --locked --path . --root /usr/local
 
 FROM debian:bookworm-slim
-RUN useradd --system --uid 900 --user-group ringlane && install -d -o ringlane -g ringlane -m 700 /var/lib/ringlane
+# The other directories are those that Compose files for Kafka's images name in KAFKA_LOG_DIRS.
+RUN useradd --system --uid 900 --user-group ringlane && \
+    install -d -o ringlane -g ringlane -m 700 /var/lib/ringlane /var/lib/kafka/data /bitnami/kafka
 COPY --from=build /usr/local/bin/ringlane /usr/local/bin/ringlane
 # For a bucket or an identity provider behind HTTPS.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

@@ -83,6 +83,10 @@ need_node_serializers() {
     need_node_packages schemaregistry @confluentinc/schemaregistry
 }
 
+need_console_linters() {
+    need_node_packages console/lint @biomejs/biome
+}
+
 # Unpacked and not installed, since Debian's package would start a Prometheus server.
 need_promtool() {
     local directory=$target/promtool

@@ -125,7 +125,7 @@ fn logins(bytes: &[u8]) {
     for mechanism in [SaslMechanism::ScramSha256, SaslMechanism::Plain] {
         let mut exchange = SaslExchange::Started(mechanism);
         for token in bytes.splitn(2, |&byte| byte == b'\n') {
-            match exchange.step(token, &ScramUsers::default(), 1, 2) {
+            match exchange.step(token, (&ScramUsers::default(), &Default::default()), 1, 2) {
                 Ok(SaslStep::Challenge(next, _)) => exchange = next,
                 Ok(SaslStep::Authenticated { .. }) => {
                     panic!("a client authenticated although there are no users")

@@ -35,6 +35,8 @@ mod server;
 
 pub mod client;
 
+mod console;
+
 mod embed;
 
 #[cfg(feature = "cli")]

@@ -61,6 +61,7 @@ const ORDER: &[(&str, Kind)] = &[
     ("server::operation", Kind::Broker),
     ("server", Kind::Broker),
     ("client", Kind::Outer),
+    ("console", Kind::Outer),
     ("embed::blocks", Kind::Broker),
     ("embed", Kind::Outer),
     ("tools", Kind::Outer),

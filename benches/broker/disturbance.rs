@@ -12,7 +12,7 @@ use crate::rig::{Rig, output};
 use crate::table::{Table, Target, each, ratios};
 
 const ROUNDS: usize = 3;
-const STREAM: &str = "--record-size 1KiB --batch-size 25 --rate 25000 --duration 5s";
+pub const STREAM: &str = "--record-size 1KiB --batch-size 25 --rate 25000 --duration 5s";
 /// Twelve rolls and deletions a second.
 const CHURN: [&str; 2] = ["segment.bytes=2097152", "retention.bytes=4194304"];
 const SETTINGS: [&str; 4] = [

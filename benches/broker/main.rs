@@ -8,6 +8,7 @@ mod cluster;
 mod commands;
 mod compaction;
 mod compare;
+mod console;
 mod crowd;
 mod disturbance;
 mod embedded;
@@ -97,6 +98,7 @@ enum Section {
     Queues,
     Bucket,
     Registry,
+    Console,
     #[value(alias = "kafka")]
     Compare,
     CompareCluster,
@@ -200,6 +202,9 @@ fn measure(args: &Args, table: &mut Table) -> Result<()> {
     }
     if wanted(Section::Registry) {
         registry::measure(&rig, args.karapace.as_deref(), args.scale, table)?;
+    }
+    if wanted(Section::Console) {
+        console::measure(&rig, args.scale, table)?;
     }
     if let Some(launcher) = &args.kafka {
         let (kafka_bin, plots) = (args.kafka_bin.as_deref(), args.plots.as_deref());

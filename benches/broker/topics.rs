@@ -17,7 +17,7 @@ const TOPICS_A_ROUND: f64 = 1000.0;
 const ROUNDS: usize = 5;
 const LARGE_PARTITIONS: f64 = 10_000.0;
 const FEW_PARTITIONS: usize = 10;
-const CREATE_VERSION: i16 = 4;
+pub const CREATE_VERSION: i16 = 4;
 /// For the large topic to be committed, so that its directories are being made.
 const HEAD_START: Duration = Duration::from_millis(500);
 
@@ -76,7 +76,7 @@ fn create_many(name: &str, nodes: &[&Broker], count: usize, table: &mut Table) -
     Ok(())
 }
 
-fn creation(name: String, partitions: i32, replicas: usize) -> CreateTopicsRequest {
+pub fn creation(name: String, partitions: i32, replicas: usize) -> CreateTopicsRequest {
     let topic = CreatableTopic::default()
         .with_name(TopicName(name.into()))
         .with_num_partitions(partitions)
@@ -84,7 +84,7 @@ fn creation(name: String, partitions: i32, replicas: usize) -> CreateTopicsReque
     CreateTopicsRequest::default().with_topics(vec![topic])
 }
 
-fn await_creation(client: &mut Client) -> Result<()> {
+pub fn await_creation(client: &mut Client) -> Result<()> {
     let response = client.receive::<CreateTopicsRequest>(CREATE_VERSION)?;
     response.topics.iter().try_for_each(|topic| check(topic.error_code))
 }

@@ -13,7 +13,7 @@ pub use dispatch::{dispatch, may_wait_long, waits_for_earlier_writes};
 pub use handlers::api_versions::api_versions_too_new;
 pub use handlers::sasl::handle_raw_sasl_token;
 pub use shared::authorization::AclResource;
-pub use shared::client_info::ClientInfo;
+pub use shared::client_info::{ClientInfo, DelegatedUser, delegated_address, delegated_node};
 pub use shared::context::{ConnectionContext, DetachedContext};
 pub use shared::response::{EncodedResponse, FatalRequestError, HandlerResponse};
 pub use shared::services::{Mailboxes, Services};

@@ -37,6 +37,11 @@ impl Client {
         )
     }
 
+    pub(crate) fn named(mut self, client_id: &str) -> Self {
+        client_id.clone_into(&mut self.options.client_id);
+        self
+    }
+
     /// How long to wait for an unresponsive broker, and how long a consumer retries before it returns the
     /// error. Default: 30 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {

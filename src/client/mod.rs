@@ -37,6 +37,8 @@ mod bootstrap;
 
 mod requests;
 
+mod scan;
+
 mod admin;
 mod leader_cache;
 
@@ -47,13 +49,19 @@ mod worker;
 #[cfg(test)]
 mod mock;
 
-pub(crate) use admin::groups::GroupDescription;
+pub(crate) use admin::groups::{GroupDescription, GroupSummary};
+pub(crate) use admin::lag::PartitionLag;
 pub(crate) use admin::log_dirs::DiskUse;
+pub(crate) use admin::offset_reset::{Clamped, OffsetChange, ResetTarget};
 pub(crate) use admin::placement::PartitionPlacement;
+pub(crate) use admin::quotas::QuotaEntity;
+pub(crate) use admin::registry::{
+    Refusal, RegistryClient, RegistryFailure, SchemaVersion, escaped, is_refusal,
+};
 pub(crate) use admin::security::SaltedPassword;
 pub(crate) use admin::settings::SettingsOwner;
 pub(crate) use admin::share_groups::SharePosition;
-pub(crate) use admin::topics::{NewTopic, TopicChange, TopicDescription};
+pub(crate) use admin::topics::{NewTopic, TopicChange, TopicDescription, TopicSummary};
 pub use bootstrap::Client;
 pub use consumer::offset_store::{FileOffsetStore, OffsetStore};
 pub use consumer::{Batch, Consumer, ConsumerBuilder, ConsumerStats, GroupProtocol, StartPosition};
@@ -64,10 +72,12 @@ pub(crate) use producer::BorrowedRecord;
 pub use producer::partitioner::Partitioner;
 pub use producer::{Delivery, Producer, ProducerBuilder};
 pub(crate) use requests::cluster_client::{ClusterClient, ProducerIdentity};
-pub(crate) use requests::fetch::{FetchLimits, OffsetSpec};
+pub(crate) use requests::fetch::{FetchLimits, MAX_INFLATED_BYTES, OffsetSpec};
 pub use requests::produce::Acks;
 pub(crate) use requests::produce::{PartitionBatch, PendingProduce};
 pub(crate) use requests::topic::{PartitionName, TopicMetadata};
+pub(crate) use scan::filter::{RecordFilter, json_member};
+pub(crate) use scan::{ScanRange, TopicScanner};
 pub use worker::{Job, Outcome, Worker, WorkerBuilder, WorkerStats};
 
 pub use crate::protocol::record::Codec as Compression;

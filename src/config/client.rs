@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::broker::listener_security::{KEYSTORE_ADVICE, SaslMechanism, SecurityProtocol};
-use super::error::{ConfigError, Origin, nearest};
+use super::broker::listener_security::{SaslMechanism, SecurityProtocol, TLS_SOURCE_KEYS, TlsSource};
+use super::error::{ConfigError, Origin};
+use super::jaas;
 use super::properties::{self, Property};
 use super::provider_url::ProviderUrl;
 use super::schema::kafka_only::{self, JAAS};
 use super::schema::table::{MECHANISMS, PROTOCOLS};
 use super::schema::value::ValueType;
 use super::secret::Secret;
+use super::spelling::nearest;
 
 const TOKEN_URL: &str = "sasl.oauthbearer.token.endpoint.url";
-const KNOWN_KEYS: [&str; 16] = [
+const KNOWN_KEYS: [&str; 21] = [
     "client.id",
     "security.protocol",
     "sasl.mechanism",
@@ -26,8 +28,13 @@ const KNOWN_KEYS: [&str; 16] = [
     "ssl.ca.location",
     "ssl.certificate.location",
     "ssl.key.location",
+    "ssl.keystore.certificate.chain",
+    "ssl.keystore.key",
     "ssl.keystore.location",
+    "ssl.keystore.password",
+    "ssl.truststore.certificates",
     "ssl.truststore.location",
+    "ssl.truststore.password",
     "ssl.enabled.protocols",
     "ssl.endpoint.identification.algorithm",
 ];
@@ -56,9 +63,9 @@ pub struct ClientConfig {
     pub client_id: Option<String>,
     pub uses_tls: bool,
     /// The CA certificates to trust. `None` means the system's.
-    pub ca: Option<PathBuf>,
+    pub ca: Option<TlsSource>,
     /// A certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
+    pub identity: Option<(TlsSource, TlsSource)>,
     pub verifies_hostname: bool,
     pub allows_tls_1_2: bool,
     pub sasl: Option<SaslCredentials>,
@@ -83,16 +90,19 @@ impl ClientConfig {
             }
             (protocol, _) => protocol.unwrap_or_default(),
         };
-        let identity = |key| file.pem_path(&[key, "ssl.keystore.location"]);
-        let identity = match (identity("ssl.certificate.location")?, identity("ssl.key.location")?) {
+        let [certificate, key, ca] = TLS_SOURCE_KEYS.map(|(keys, password)| file.tls_source(&keys, password));
+        let identity = match (certificate, key) {
             (Some(certificate), key) => Some((certificate.clone(), key.unwrap_or(certificate))),
-            (None, Some(_)) => return Err(file.missing_key("ssl.key.location", "ssl.certificate.location")),
+            (None, Some(_)) => {
+                let key = file.first(&TLS_SOURCE_KEYS[1].0).expect("it gave the key");
+                return Err(file.missing_key(&key.key, "ssl.certificate.location"));
+            }
             (None, None) => None,
         };
         Ok(Self {
             client_id: file.text(&["client.id"]).map(str::to_owned),
             uses_tls: protocol.tls,
-            ca: file.pem_path(&["ssl.ca.location", "ssl.truststore.location"])?,
+            ca,
             identity,
             verifies_hostname: file
                 .one_of(&["ssl.endpoint.identification.algorithm"], &["https", "none", ""])?
@@ -116,7 +126,7 @@ impl ClientProperties<'_> {
         self.properties.values().filter(|it| is_about_security(&it.key)).find(is_unknown).map_or(
             Ok(()),
             |it| {
-                let nearest = nearest(&it.key, KNOWN_KEYS.into_iter().map(str::to_owned));
+                let nearest = nearest(&it.key, KNOWN_KEYS.into_iter());
                 Err(ConfigError::Unknown { origin: self.origin(it), key: it.key.clone(), nearest })
             },
         )
@@ -149,7 +159,7 @@ impl ClientProperties<'_> {
             }
         };
         Ok(OAuthLogin {
-            ca: self.pem_path(&["https.ca.location"])?,
+            ca: self.text(&["https.ca.location"]).map(PathBuf::from),
             client_id: credential("id", "clientId")?,
             client_secret: Secret(credential("secret", "clientSecret")?),
             scope: self.text_or_jaas(&["sasl.oauthbearer.scope"], "scope"),
@@ -161,7 +171,7 @@ impl ClientProperties<'_> {
     }
 
     fn text_or_jaas(&self, keys: &[&str], option: &str) -> Option<String> {
-        self.text(keys).map(str::to_owned).or_else(|| jaas_option(self.text(&[JAAS])?, option))
+        self.text(keys).map(str::to_owned).or_else(|| jaas::option(self.text(&[JAAS])?, option))
     }
 
     fn required(&self, keys: &[&str], jaas_option: &str) -> Result<String, ConfigError> {
@@ -184,13 +194,8 @@ impl ClientProperties<'_> {
         Ok(Some(word.to_string()))
     }
 
-    fn pem_path(&self, keys: &[&str]) -> Result<Option<PathBuf>, ConfigError> {
-        match self.first(keys) {
-            Some(it) if [".jks", ".p12", ".pfx"].iter().any(|end| it.value.ends_with(end)) => {
-                Err(self.invalid(it, KEYSTORE_ADVICE))
-            }
-            _ => Ok(self.text(keys).map(PathBuf::from)),
-        }
+    fn tls_source(&self, keys: &[&str], password_key: &str) -> Option<TlsSource> {
+        Some(TlsSource::of(&self.first(keys)?.key, self.text(keys)?, self.text(&[password_key])))
     }
 
     fn missing_key(&self, explicit: &str, missing: &str) -> ConfigError {
@@ -207,25 +212,5 @@ impl ClientProperties<'_> {
 
     fn origin(&self, property: &Property) -> Origin {
         Origin::File { path: self.path.to_owned(), line: property.line }
-    }
-}
-
-/// Reads one option from a line such as `some.LoginModule required username="a" password="b";`.
-fn jaas_option(mut rest: &str, wanted: &str) -> Option<String> {
-    loop {
-        let (before, after) = rest.split_once('=')?;
-        let mut chars = after.trim_start().chars();
-        let quote = chars.clone().next().filter(|first| matches!(first, '"' | '\''));
-        quote.inspect(|_| _ = chars.next());
-        let mut value = String::new();
-        while let Some(c) =
-            chars.next().filter(|&c| quote.map_or(!c.is_whitespace() && c != ';', |quote| c != quote))
-        {
-            value.push(if c == '\\' { chars.next()? } else { c });
-        }
-        if before.split_whitespace().last() == Some(wanted) {
-            return Some(value);
-        }
-        rest = chars.as_str();
     }
 }

@@ -5,13 +5,18 @@ use std::path::PathBuf;
 
 /// How much of a user's text a message repeats.
 const MAX_SHOWN_CHARS: usize = 120;
+const MAX_ERRORS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
+    /// A default of `--dev`.
+    Dev,
     File {
         path: PathBuf,
         line: usize,
     },
+    /// A variable of Kafka's container images.
+    KafkaVariable(String),
     Environment(String),
     Set,
     Flag(String),
@@ -25,8 +30,8 @@ pub enum Origin {
 pub enum ConfigError {
     #[error("{origin}: {problem}")]
     Syntax { origin: Origin, problem: String },
-    #[error("{origin}: unknown setting {}; the nearest is {nearest}", quoted_key(.key))]
-    Unknown { origin: Origin, key: String, nearest: String },
+    #[error("{origin}: unknown setting {}{}", quoted_key(.key), hint(.nearest))]
+    Unknown { origin: Origin, key: String, nearest: Option<String> },
     #[error("{origin}: {key}: {problem}")]
     Invalid { origin: Origin, key: String, problem: String },
     #[error(
@@ -36,17 +41,52 @@ pub enum ConfigError {
     Insecure { origin: Origin, key: String },
     #[error("{key} cannot change while the broker runs: {remedy}")]
     ReadOnly { key: String, remedy: String },
+    /// Shown one on a line.
+    #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
+    Several(Vec<ConfigError>),
+}
+
+/// Collects errors, so that one start reports them all.
+#[derive(Default)]
+pub(super) struct Errors(Vec<ConfigError>);
+
+impl Errors {
+    /// Keeps the error, if there is one.
+    pub fn note<T>(&mut self, result: Result<T, ConfigError>) -> Option<T> {
+        result.map_err(|error| self.push(error)).ok()
+    }
+
+    pub fn push(&mut self, error: ConfigError) {
+        if self.0.len() < MAX_ERRORS && !self.0.contains(&error) {
+            self.0.push(error);
+        }
+    }
+
+    /// `value` must be there unless an error was noted.
+    pub fn finish<T>(mut self, value: Option<T>) -> Result<T, ConfigError> {
+        match self.0.len() {
+            0 => Ok(value.expect("only an error leaves a part of the settings out")),
+            1 => Err(self.0.remove(0)),
+            _ => Err(ConfigError::Several(self.0)),
+        }
+    }
+}
+
+fn hint(nearest: &Option<String>) -> String {
+    nearest.as_ref().map(|name| format!("; the nearest is {name}")).unwrap_or_default()
 }
 
 impl Origin {
     /// A value from an origin with a higher number overrides one with a lower number.
     pub(super) fn precedence(&self) -> u8 {
         match self {
-            Self::File { .. } => 0,
-            Self::Environment(_) => 1,
-            Self::Set => 2,
-            Self::Flag(_) => 3,
-            Self::Topic | Self::Group | Self::Request => 4,
+            Self::Dev => 0,
+            Self::File { .. } => 1,
+            Self::KafkaVariable(_) => 2,
+            Self::Environment(_) => 3,
+            Self::Set => 4,
+            Self::Flag(_) => 5,
+            Self::Topic | Self::Group | Self::Request => 6,
         }
     }
 }
@@ -55,7 +95,10 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File { path, line } => write!(f, "{path:?}, line {line}"),
-            Self::Environment(name) => write!(f, "environment variable {}", name.escape_debug()),
+            Self::Dev => f.write_str("--dev"),
+            Self::Environment(name) | Self::KafkaVariable(name) => {
+                write!(f, "environment variable {}", name.escape_debug())
+            }
             Self::Set => f.write_str("--set"),
             Self::Flag(name) => write!(f, "--{name}"),
             Self::Topic => f.write_str("topic settings"),
@@ -82,14 +125,6 @@ pub(super) fn quoted_key(text: &str) -> String {
         Some((key, _)) => format!("{:?}...", truncated(key)),
         None => quoted(text),
     }
-}
-
-/// The name that is most like `wanted`, to suggest for a misspelt key.
-pub(super) fn nearest(wanted: &str, names: impl Iterator<Item = String>) -> String {
-    let wanted = truncated(wanted).to_lowercase();
-    // Comparing with every name would take nearly all of a fuzzer's time.
-    let names = names.take(if cfg!(fuzzing) { 2 } else { usize::MAX });
-    names.min_by_key(|name| strsim::osa_distance(&wanted, &name.to_lowercase())).unwrap_or_default()
 }
 
 fn truncated(text: &str) -> &str {

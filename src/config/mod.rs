@@ -1,5 +1,5 @@
-//! Broker, topic and client settings. Nothing here does I/O: the caller passes in the file's bytes and the
-//! environment.
+//! Broker, topic and client settings. Nothing here does I/O: the caller passes in the file's bytes, the
+//! environment, and a function that reads the files which they name.
 //!
 //! `schema` defines the settings. `sources` merges flags, the environment and the `.properties` file, and
 //! `layers` puts dynamic settings above those and defaults below. `broker`, `topic` and `dynamic` turn the
@@ -32,15 +32,21 @@ mod describe;
 mod dynamic;
 mod error;
 mod group;
+mod jaas;
 mod kafka_import;
+mod kafka_variables;
 mod layers;
+mod no_effect;
 mod properties;
 mod provider_url;
+mod providers;
 mod schema;
 mod secret;
 mod sources;
+mod spelling;
 mod tls_files;
 mod topic;
+mod units;
 
 pub use address::HostPort;
 pub use alter::{EditOperation, SettingEdit};
@@ -49,7 +55,7 @@ pub use broker::bucket::{BUCKET_URL, BucketConfig, BucketUrl, Cloud};
 pub use broker::coordinators::{GroupConfig, TransactionConfig};
 pub use broker::cpus::CpuPinning;
 pub use broker::listener_security::{
-    ClientAuth, KEYSTORE_ADVICE, ListenerSecurity, SaslMechanism, TlsConfig,
+    ClientAuth, ListenerSecurity, PlainUsers, SaslMechanism, TlsConfig, TlsSource,
 };
 pub use broker::listeners::ListenerConfig;
 pub use broker::memory::DEFAULT_SHARD_MEMORY_BYTES;
@@ -69,20 +75,23 @@ pub use group::{
 };
 pub use kafka_import::KafkaRetentionSettings;
 pub use layers::ConfigSource;
+pub use no_effect::settings_without_effect;
 pub use provider_url::ProviderUrl;
 pub use schema::principal_mapping::PrincipalRules;
 pub use schema::table::{dynamic_setting_level, topic_setting_level};
 pub use secret::Secret;
-pub use sources::ConfigSources;
+pub use sources::{BOOTSTRAP_VARIABLE, CLIENT_CONFIG_VARIABLE, ConfigSources, HostFiles};
 pub use tls_files::{MovedTlsFiles, check_one_key_for_each_tls_file, is_tls_file_key};
 pub use topic::{
     ACCEPTS_DEAD_LETTERS, Durability, LOG_STORAGE, MIN_ISR, RemoteStorage, SubjectNameStrategy, TopicConfig,
     TopicDefaults, TopicKind, TopicOverrides, USES_BUCKET, default_min_isr, ignored_topic_settings,
 };
+pub use units::{SIZE_UNITS, TIME_UNITS, quantity, without_unit};
 
 #[cfg(test)]
 mod tests {
     mod broker;
+    mod drop_in;
     mod feature_levels;
     mod manual;
     mod peers;

@@ -96,7 +96,7 @@ fn split(entry: &str) -> (&str, &str) {
 }
 
 /// Goes through UTF-16 because two `\u` escapes may make one character.
-fn unescape(text: &str) -> Option<String> {
+pub fn unescape(text: &str) -> Option<String> {
     let mut units = Vec::new();
     let mut chars = text.chars();
     while let Some(c) = chars.next() {

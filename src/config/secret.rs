@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Text that cannot be printed by mistake.
-#[derive(Clone, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 pub struct Secret(pub String);
 
 impl fmt::Debug for Secret {

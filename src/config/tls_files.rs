@@ -1,11 +1,11 @@
 //! The certificates, keys and CA files that a broker's dynamic settings name for its client listeners.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::error::{ConfigError, invalid_in_request as invalid};
 use super::schema::listener_keys::{is_same_listener, split_listener_key};
-use super::{BrokerConfig, ListenerConfig, TlsConfig};
+use super::{BrokerConfig, ListenerConfig, TlsConfig, TlsSource};
 
 pub(super) const TLS_FILE_KEYS: [&str; 5] = [
     "ssl.keystore.location",
@@ -47,12 +47,13 @@ pub fn check_one_key_for_each_tls_file(settings: &BTreeMap<String, String>) -> R
 }
 
 fn with_file(mut tls: TlsConfig, key: &str, path: &str) -> TlsConfig {
-    let path = PathBuf::from(path.trim());
+    let moved =
+        |old: &TlsSource| TlsSource { password: old.password.clone(), ..TlsSource::file(path.trim()) };
     match key {
-        "ssl.keystore.location" => (tls.certificate, tls.key) = (path.clone(), path),
-        "ssl.certificate.location" => tls.certificate = path,
-        "ssl.key.location" => tls.key = path,
-        _ => tls.ca = Some(path),
+        "ssl.keystore.location" => (tls.certificate, tls.key) = (moved(&tls.certificate), moved(&tls.key)),
+        "ssl.certificate.location" => tls.certificate = moved(&tls.certificate),
+        "ssl.key.location" => tls.key = moved(&tls.key),
+        _ => tls.ca = Some(tls.ca.as_ref().map_or(TlsSource::file(path.trim()), moved)),
     }
     tls
 }

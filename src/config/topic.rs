@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{ConfigError, Origin, nearest};
+use super::error::{ConfigError, Origin};
 use super::layers::{Layers, Values};
 use super::schema::table::{self, Setting};
 use super::schema::value::{Value, items};
 use super::sources::ExplicitSettings;
+use super::spelling::nearest;
 
 pub const LOG_STORAGE: &str = "log.storage";
 pub const MIN_ISR: &str = "min.insync.replicas";
@@ -244,7 +245,7 @@ pub fn default_min_isr(replicas: usize) -> usize {
 pub fn ignored_topic_settings(overrides: &TopicOverrides) -> Vec<String> {
     valid_overrides(overrides)
         .filter(|(setting, value)| !setting.honoured && setting.default_value().as_ref() != Some(value))
-        .map(|(setting, _)| format!("{} is ignored. {}", setting.name, setting.help))
+        .map(|(setting, _)| format!("{} has no effect. {}", setting.name, setting.help))
         .collect()
 }
 
@@ -263,8 +264,8 @@ fn parse(key: &str, text: &str) -> Result<(&'static Setting, Value), ConfigError
 
 pub(super) fn unknown_topic_setting(key: &str) -> ConfigError {
     let nearest = match table::topic_settings().find(|setting| setting.broker_keys().contains(&key)) {
-        Some(setting) => setting.name.to_owned(),
-        None => nearest(key, table::topic_settings().map(|setting| setting.name.to_owned())),
+        Some(setting) => Some(setting.name.to_owned()),
+        None => nearest(key, table::topic_settings().map(|setting| setting.name)),
     };
     ConfigError::Unknown { origin: Origin::Topic, key: key.to_owned(), nearest }
 }

@@ -76,7 +76,9 @@ impl Builder {
         let broker = server::BrokerServer::claim(config, listens).map_err(failure)?;
         let (reporter, (ready, is_ready), (end, ended)) =
             (broker.reporter(), oneshot::channel(), oneshot::channel());
-        let supervise = move || drop(end.send(broker.run(|info| drop(ready.send(info))).map_err(failure)));
+        let supervise = move || {
+            drop(end.send(broker.run(crate::console::start, |info| drop(ready.send(info))).map_err(failure)))
+        };
         let thread = thread::Builder::new().name("ringlane".to_owned()).spawn(supervise);
         let thread = thread.map_err(|error| {
             Error::new(ErrorCode::BrokerNotAvailable, format!("cannot start a thread: {error}"))

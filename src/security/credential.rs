@@ -16,6 +16,7 @@ use crate::config::SaslMechanism;
 /// Kafka's bounds.
 pub const SCRAM_ITERATIONS: RangeInclusive<u32> = 4096..=16_384;
 const MAX_NAME_BYTES: usize = 255;
+pub const MAX_PASSWORD_BYTES: usize = 4096;
 const MAX_SALT_BYTES: usize = 256;
 
 /// The users by name. Each has at least one credential.
@@ -173,5 +174,12 @@ pub fn check_user_name(name: &str) -> Result<(), String> {
     match name.len() {
         1..=MAX_NAME_BYTES => Ok(()),
         _ => Err(format!("a user's name has from 1 to {MAX_NAME_BYTES} bytes")),
+    }
+}
+
+pub fn check_password(password: &str) -> Result<(), String> {
+    match password.len() {
+        1..=MAX_PASSWORD_BYTES if !password.contains('\0') => Ok(()),
+        _ => Err(format!("a password must have 1 to {MAX_PASSWORD_BYTES} bytes, and no NUL")),
     }
 }

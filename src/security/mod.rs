@@ -17,7 +17,8 @@ pub use acl::{
 };
 pub use authorizer::{AclSubject, Acls, SCHEMA_SUBJECT_PREFIX, topic_of_schema_subject};
 pub use credential::{
-    DecoySecret, SCRAM_ITERATIONS, ScramCredential, ScramHash, ScramUsers, check_user_name,
+    DecoySecret, MAX_PASSWORD_BYTES, SCRAM_ITERATIONS, ScramCredential, ScramHash, ScramUsers,
+    check_password, check_user_name,
 };
 pub use error::AuthenticationError;
 pub use sasl::{SaslExchange, SaslStep};

@@ -1,10 +1,12 @@
 //! The broker's side of SASL authentication, one token at a time.
 
+use subtle::ConstantTimeEq;
+
 use super::credential::{ScramCredential, ScramHash, ScramUsers};
 use super::error::AuthenticationError;
 use super::oauth::BearerMessage;
 use super::scram::ScramServer;
-use crate::config::{SaslMechanism, Secret};
+use crate::config::{PlainUsers, SaslMechanism, Secret};
 
 pub enum SaslExchange {
     Started(SaslMechanism),
@@ -30,7 +32,7 @@ impl SaslExchange {
     pub fn step(
         self,
         token: &[u8],
-        users: &ScramUsers,
+        (users, plain_users): (&ScramUsers, &PlainUsers),
         random: u128,
         decoy_secret: u128,
     ) -> Result<SaslStep, AuthenticationError> {
@@ -57,10 +59,19 @@ impl SaslExchange {
             [authorization_id, user, _] if !authorization_id.is_empty() && authorization_id != user => {
                 Err(AuthenticationError::AuthorizationIdMismatch)
             }
+            [_, user, password] if plain_users.get(user).is_some_and(|own| is_same(&own.0, password)) => {
+                Ok(SaslStep::Authenticated { user: user.to_owned(), final_message: String::new() })
+            }
             [_, user, password] => Ok(SaslStep::CheckPassword(PasswordCheck::new(users, user, password))),
             _ => Err(AuthenticationError::Malformed),
         }
     }
+}
+
+/// Compares digests, so that the time taken tells nothing of the password.
+fn is_same(one: &str, other: &str) -> bool {
+    let [one, other] = [one, other].map(|text| ScramHash::Sha256.digest(text.as_bytes()));
+    one.ct_eq(&other).into()
 }
 
 /// Checks a plaintext password against the user's SCRAM credentials.

@@ -20,9 +20,12 @@ fn users(name: &str, password: &str) -> ScramUsers {
 }
 
 fn challenge(users: &ScramUsers, hash: ScramHash, first: &str, random: u128) -> (SaslExchange, String) {
-    let Ok(SaslStep::Challenge(exchange, challenge)) =
-        SaslExchange::Started(hash.mechanism()).step(first.as_bytes(), users, random, 9)
-    else {
+    let Ok(SaslStep::Challenge(exchange, challenge)) = SaslExchange::Started(hash.mechanism()).step(
+        first.as_bytes(),
+        (users, &Default::default()),
+        random,
+        9,
+    ) else {
         panic!("{first}")
     };
     (exchange, challenge)
@@ -37,7 +40,9 @@ fn scram(
     let (attempt, first) = ScramClient::new(hash, name, "nonce".to_owned());
     let (exchange, challenge) = challenge(users, hash, &first, 1);
     let (last, proof) = attempt.client_final(challenge.as_bytes(), password).unwrap();
-    let SaslStep::Authenticated { user, final_message } = exchange.step(last.as_bytes(), users, 2, 9)? else {
+    let SaslStep::Authenticated { user, final_message } =
+        exchange.step(last.as_bytes(), (users, &Default::default()), 2, 9)?
+    else {
         panic!()
     };
     assert!(proof.matches(final_message.as_bytes()));
@@ -60,7 +65,7 @@ fn only_the_right_name_and_password_authenticate() {
     let (name, users) = ("a=2C,é", users("a=2C,é", "pä ss"));
     let plain = |token: String| match SaslExchange::Started(SaslMechanism::Plain).step(
         token.as_bytes(),
-        &users,
+        (&users, &Default::default()),
         1,
         9,
     )? {
@@ -88,7 +93,12 @@ fn a_recorded_exchange_cannot_be_replayed() {
     let (last, _) =
         attempt.client_final(challenge(&users, ScramHash::Sha256, &first, 1).1.as_bytes(), "p").unwrap();
     assert!(matches!(
-        challenge(&users, ScramHash::Sha256, &first, 2).0.step(last.as_bytes(), &users, 3, 9),
+        challenge(&users, ScramHash::Sha256, &first, 2).0.step(
+            last.as_bytes(),
+            (&users, &Default::default()),
+            3,
+            9
+        ),
         Err(AuthenticationError::InvalidCredentials)
     ));
 }

@@ -3,6 +3,7 @@
 
 use super::listener::ListenerId;
 use super::ports::Ports;
+use crate::cluster::metadata::CONTROLLER_ONLY_HOST;
 use crate::config::{BrokerConfig, HostPort};
 use crate::protocol::types::FeatureLevelRange;
 use crate::runtime::io::host;
@@ -17,8 +18,9 @@ pub fn advertised_endpoints(config: &BrokerConfig, ports: &Ports, hostname: &str
         (0..).map_while(|index| Some(ports.address(ListenerId::Kafka(index))?.port())).collect();
     let (clients, peer) =
         addresses(config, &bound, ports.peer.as_ref().map(|(address, _)| address.port()), hostname);
+    let no_address = if config.is_broker { NO_ADDRESS } else { CONTROLLER_ONLY_HOST };
     AdvertisedNode {
-        client: clients.first().cloned().unwrap_or(HostPort { host: NO_ADDRESS.to_owned(), port: 0 }),
+        client: clients.first().cloned().unwrap_or(HostPort { host: no_address.to_owned(), port: 0 }),
         listeners: config.listeners.iter().map(|listener| listener.name.clone()).zip(clients).collect(),
         peer,
         boot_id: host::boot_id(),
@@ -34,8 +36,8 @@ fn addresses(
     peer_port: Option<u16>,
     hostname: &str,
 ) -> (Vec<HostPort>, Option<HostPort>) {
-    let listed =
-        config.voters.iter().find(|(node, _)| Some(*node) == config.node_id).map(|(_, address)| address);
+    let listed = config.voters.iter().find(|(node, _)| Some(*node) == config.node_id);
+    let listed = listed.map(|(_, address)| address).or(config.peer_advertise.as_ref());
     let first_host = |choices: [Option<&HostPort>; 3]| {
         let named = choices.into_iter().flatten().find(|address| !address.is_wildcard());
         named.map_or(hostname, |address| &address.host).to_owned()

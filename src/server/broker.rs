@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 
+use super::admin::console::Console;
 use super::advertised::advertised_endpoints;
 use super::events::{EventReporter, ServerEvent};
 use super::listener::ListenerId;
@@ -25,6 +26,8 @@ use crate::shard::{self, CONTROL_SHARD, Shard, ShardSetup};
 /// Descriptors for a shard's rings and wake-ups, and for files that it opens briefly.
 const SHARD_DESCRIPTORS: usize = 32;
 const MAX_BUCKET_THREADS: usize = 16;
+
+pub type StartConsole = fn(LocalTransport) -> std::io::Result<Arc<dyn Console>>;
 
 /// The addresses and the in-process transport of a broker that is ready to serve.
 pub struct ReadyServer {
@@ -86,8 +89,13 @@ impl BrokerServer {
         self.reporter.clone()
     }
 
-    /// Starts the shards, and blocks until the broker has stopped on request or after a fatal error.
-    pub fn run(self, on_ready: impl FnOnce(ReadyServer)) -> Result<(), ServerError> {
+    /// Starts the shards, and blocks until the broker has stopped on request or after a fatal error. The console
+    /// is started only if there is an admin listener.
+    pub fn run(
+        self,
+        start_console: StartConsole,
+        on_ready: impl FnOnce(ReadyServer),
+    ) -> Result<(), ServerError> {
         let Self {
             mut config,
             tls_store,
@@ -129,6 +137,9 @@ impl BrokerServer {
             mailboxes.iter().map(Mailboxes::address).collect(),
             Arc::downgrade(&local_call_token),
         );
+        let console = admin_address.map(|_| start_console(local_transport.clone())).transpose();
+        let console =
+            console.map_err(|error| ServerError::Failed(format!("cannot start the console: {error}")))?;
         let failures = reporter.clone();
         let setup = ShardSetup {
             #[cfg(test)]
@@ -151,6 +162,7 @@ impl BrokerServer {
             advertised,
             control_mailbox,
             socket_limits,
+            console,
             stop: stopped,
         });
         let (mut threads, mut keep_alives) = (Vec::new(), Vec::new());

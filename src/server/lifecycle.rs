@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::ServerError;
 use super::acceptor::{self, Acceptor};
+use super::admin::console::Console;
 use super::admin::{Admin, Stage};
 use super::events::{EventReporter, ServerEvent};
 use super::listener::ListenerId;
@@ -24,6 +25,7 @@ pub struct Lifecycle {
     pub advertised: AdvertisedNode,
     pub control_mailbox: ControlMailbox,
     pub socket_limits: SocketLimits,
+    pub console: Option<Arc<dyn Console>>,
     /// Its sender is dropped to ask for a stop.
     pub stop: oneshot::Receiver<()>,
 }
@@ -66,17 +68,17 @@ impl Lifecycle {
         if let Some((listener_id, socket)) =
             self.sockets.pop_if(|(listener_id, _)| *listener_id == ListenerId::Admin)
         {
+            let is_on_loopback =
+                socket.address().is_ok_and(|address| address.ip().to_canonical().is_loopback());
             let (_, listener) = acceptor::listen(shard, listener_id, socket)?;
-            control.spawn(
-                "admin port",
-                Admin::accept_forever(
-                    services.clone(),
-                    control.clone(),
-                    stage.clone(),
-                    listener,
-                    self.socket_limits.admin,
-                ),
+            let admin = Admin::new(
+                services.clone(),
+                control.clone(),
+                stage.clone(),
+                self.console.take(),
+                is_on_loopback,
             );
+            control.spawn("admin port", admin.accept_forever(listener, self.socket_limits.admin));
         }
         control.recover().await?;
         let coordinate = |services: Rc<Services>| async move {

@@ -5,18 +5,14 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
-use bytes::Bytes;
-use futures::{SinkExt, StreamExt};
-
-use super::connection::{self, CloseReason, RequestSource, ResponseSink};
+use super::local_connection::LocalConnection;
 use super::operation::OperationSession;
-use super::stall_timeout::StallTimeout;
-use crate::api::{ClientInfo, ConnectionContext, Services};
+use super::tunnel;
+use crate::api::{ClientInfo, DelegatedUser, Services, delegated_node};
 use crate::config::HostPort;
 use crate::protocol::types::{Error, ErrorCode};
-use crate::protocol::wire::ResponseFrame;
-use crate::runtime::io::{contain_panic, mpsc, oneshot};
-use crate::shard::{MailboxAddress, MemoryCharge, ReplicaManager, Shard};
+use crate::runtime::io::{contain_panic, oneshot};
+use crate::shard::{MailboxAddress, ReplicaManager};
 
 /// The host name that is advertised to an in-process connection for its own node.
 pub const IN_PROCESS: &str = "in-process";
@@ -27,19 +23,12 @@ pub struct LocalTransport {
     next_shard: Arc<AtomicUsize>,
     /// Each call upgrades this and holds it while it runs, so that shutdown waits for the call.
     token: Weak<()>,
-}
-
-/// An in-process connection that carries Kafka frames without their size prefixes. Each direction buffers one
-/// frame besides the one being sent.
-pub struct LocalConnection {
-    pub requests: mpsc::Sender<Bytes>,
-    /// Each response comes as the chunks of a vectored write.
-    pub responses: mpsc::Receiver<Vec<Bytes>>,
+    user: Option<DelegatedUser>,
 }
 
 impl LocalTransport {
     pub(super) fn new(shards: Vec<MailboxAddress<Services>>, token: Weak<()>) -> Self {
-        Self { shards: shards.into(), next_shard: Arc::default(), token }
+        Self { shards: shards.into(), next_shard: Arc::default(), token, user: None }
     }
 
     /// Runs `work` on the next shard, round-robin. It runs to completion even if the caller stops waiting.
@@ -100,86 +89,32 @@ impl LocalTransport {
         self.run(run_operation).await
     }
 
+    /// A transport whose connections act as `user`, under ACLs and quotas, and reach every node.
+    pub fn on_behalf_of(&self, user: DelegatedUser) -> Self {
+        Self { user: Some(user), ..self.clone() }
+    }
+
+    pub fn is_delegated(&self) -> bool {
+        self.user.is_some()
+    }
+
     /// Opens a connection that is served like one to a Kafka listener, until either end is dropped or the
-    /// broker stops.
-    pub async fn connect(&self) -> Result<LocalConnection, Error> {
-        let ((requests, request_receiver), (response_sender, responses)) =
-            (mpsc::channel(0), mpsc::channel(0));
-        let token = self.token.clone();
+    /// broker stops. Unless the transport is delegated, it leads to this node, whatever the address.
+    pub async fn connect(&self, address: &str) -> Result<LocalConnection, Error> {
+        let (token, user, node) = (self.token.clone(), self.user.clone(), delegated_node(address));
         let start = move |services: Rc<Services>| async move {
-            let token = token.upgrade();
-            services.shard.io.clone().spawn("direct connection", async move {
-                let shard = &services.shard;
-                let mut source = ChannelSource { shard, frames: request_receiver, next: None };
-                let ctx = ConnectionContext::new(services.clone(), ClientInfo::in_process(in_process()));
-                connection::serve(
-                    &ctx,
-                    None,
-                    None,
-                    &mut source,
-                    ChannelSink { shard, frames: response_sender },
-                )
-                .await;
-                drop(token);
-            });
+            let (token, own) = (token.upgrade(), services.shard.identity().node);
+            let client = match (user, node.filter(|node| *node != own)) {
+                (Some(user), Some(other)) => return tunnel::open(&services.shard, other, &user).await,
+                (Some(user), None) => ClientInfo::delegated(user, own),
+                (None, _) => ClientInfo::in_process(in_process()),
+            };
+            Ok(LocalConnection::open(services, client, token))
         };
-        self.run(start).await.map(|()| LocalConnection { requests, responses })
+        self.run(start).await?
     }
 }
 
 pub(super) fn in_process() -> HostPort {
     HostPort { host: IN_PROCESS.to_owned(), port: 0 }
-}
-
-struct ChannelSource<'a> {
-    shard: &'a Shard,
-    frames: mpsc::Receiver<Bytes>,
-    next: Option<Bytes>,
-}
-
-impl RequestSource for ChannelSource<'_> {
-    async fn wait_for_frame(&mut self) -> Result<(), CloseReason> {
-        if self.next.is_none() {
-            self.next = Some(self.frames.next().await.ok_or(CloseReason::ByPeer)?);
-        }
-        Ok(())
-    }
-
-    async fn read_frame(
-        &mut self,
-        _is_only_request: bool,
-        _pre_auth_limit: Option<usize>,
-    ) -> Result<(Bytes, MemoryCharge), CloseReason> {
-        let (frame, limit) = (self.next.take().expect("it has begun"), self.shard.config.request_max_bytes);
-        if frame.len() > limit {
-            return Err(CloseReason::FrameSize {
-                announced: frame.len().try_into().unwrap_or(i32::MAX),
-                limit,
-            });
-        }
-        let mut charge = self.shard.budget.empty_charge();
-        self.shard.budget.grow_charge(&mut charge, frame.len()).await;
-        Ok((frame, charge))
-    }
-}
-
-struct ChannelSink<'a> {
-    shard: &'a Shard,
-    frames: mpsc::Sender<Vec<Bytes>>,
-}
-
-impl ResponseSink for ChannelSink<'_> {
-    const HAS_BUFFER: bool = false;
-
-    async fn write(&mut self, frames: Vec<ResponseFrame>) -> Result<(), CloseReason> {
-        let mut stall_timeout = StallTimeout::new(self.shard);
-        for frame in frames {
-            stall_timeout
-                .wait(async {
-                    self.frames.feed(frame.into_chunks_without_size()).await.map_err(std::io::Error::other)
-                })
-                .await?;
-        }
-        Ok(())
-    }
 }

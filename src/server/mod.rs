@@ -19,6 +19,7 @@ mod http;
 mod json;
 pub mod lifecycle;
 pub mod listener;
+mod local_connection;
 mod local_transport;
 pub mod operation;
 mod peer_port;
@@ -32,11 +33,14 @@ mod stall_timeout;
 mod supervisor;
 #[cfg(test)]
 mod tests;
+mod tunnel;
 
+pub use admin::console::{Console, ConsoleCall, ConsoleError};
 pub use broker::{BrokerServer, ReadyServer};
 pub use error::ServerError;
 pub use events::EventReporter;
 #[cfg(test)]
 pub use events::ServerEvent;
 pub use json::ReadRecord;
-pub use local_transport::{IN_PROCESS, LocalConnection, LocalTransport};
+pub use local_connection::LocalConnection;
+pub use local_transport::{IN_PROCESS, LocalTransport};

@@ -10,7 +10,7 @@ use futures::FutureExt;
 
 use super::pre_auth_limit::{PreAuthLimit, PreAuthSlot};
 use super::socket_limits::SocketLimits;
-use super::{acceptor, admin};
+use super::{acceptor, admin, tunnel};
 use crate::api::Services;
 use crate::archive::Archiver;
 use crate::cluster::peer::{Link, LinkPurpose, PeerError, PeerHello};
@@ -108,6 +108,7 @@ impl PeerPort {
                     |services: Rc<Services>, link| async move { services.registry.serve_rpcs(link).await };
                 self.hand_over(link, None, token, serve).await;
             }
+            LinkPurpose::Console => self.hand_over(link, None, token, tunnel::serve).await,
             LinkPurpose::Transactions => {
                 let serve = |services: Rc<Services>, link| async move {
                     services.coordinators.serve_transaction_rpcs(link).await

@@ -17,10 +17,15 @@ impl Ports {
     pub fn bind(config: &BrokerConfig, listens: bool) -> Result<Self, ServerError> {
         let mut listeners = Vec::new();
         for listener_id in ListenerId::all(config)
-            .filter(|listener_id| listens || !matches!(listener_id, ListenerId::Kafka(_)))
+            .filter(|listener_id| listens && config.is_broker || !matches!(listener_id, ListenerId::Kafka(_)))
         {
             let (listener, flag) = (listener_id.config(config), flag_for(listener_id));
-            let (address, socket) = bind(config, &listener.address, flag)?;
+            let (address, socket) = match bind(config, &listener.address, flag) {
+                Err(_) if listener.is_port_optional => {
+                    bind(config, &HostPort { port: 0, ..listener.address.clone() }, flag)?
+                }
+                bound => bound?,
+            };
             let (name, protection) = (&listener.name, &listener.security);
             if !protection.authenticates() {
                 warn_if_reachable(

@@ -1,17 +1,14 @@
 //! The schema registry's listener: it logs each request's client in, and passes the request on.
 
 use std::cell::RefCell;
-use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::BodyExt;
 use hyper::StatusCode;
-use hyper::body::{Body, Incoming};
-use hyper::header::{self, HeaderMap, HeaderValue};
-use hyper::http::uri::Authority;
+use hyper::header::{self, HeaderValue};
 
+use super::http::body::{self, BodyError};
+use super::http::browser::{has_foreign_host, is_browser};
 use super::http::{self, Request, Response};
 use super::listener::ListenerId;
 use crate::api::{ClientInfo, ConnectionContext, Services};
@@ -23,7 +20,6 @@ use crate::security::ScramUsers;
 use crate::shard::MemoryCharge;
 
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Connection<'a> {
     services: &'a Rc<Services>,
@@ -107,41 +103,18 @@ impl Connection<'_> {
         };
         let is_open = !ListenerId::Registry.config(&shard.config).security.authenticates();
         if head.headers.contains_key(header::ORIGIN) && method != Method::Get
-            || is_open && may_be_rebound(&head.headers)
+            || is_open && is_browser(&head.headers) && has_foreign_host(&head.headers)
         {
             return Err(RegistryErrorCode::Forbidden.because("A web page may not use the registry."));
         }
-        let mut charge = shard.budget.empty_charge();
-        let body = shard.io.timeout(BODY_TIMEOUT, self.read_body(body, &mut charge)).await;
-        let body = body
-            .ok_or_else(|| RegistryErrorCode::RequestTimeout.because("The body did not arrive in time."))??;
-        charge.end_overdraft();
+        let (body, charge) = body::read(shard, body, MAX_BODY_BYTES).await.map_err(|error| match error {
+            BodyError::Late => RegistryErrorCode::RequestTimeout.because(error),
+            BodyError::TooLarge(_) => RegistryRequest::too_large(),
+            BodyError::Broken(_) => RegistryErrorCode::BadRequest.because(error),
+        })?;
         let target = head.uri.path_and_query().map_or("/", |it| it.as_str()).to_owned();
         Ok((RegistryRequest { method, target, body }, charge))
     }
-
-    async fn read_body(&self, mut body: Incoming, charge: &mut MemoryCharge) -> Result<Bytes, RegistryError> {
-        let mut bytes = Vec::new();
-        while bytes.len() as u64 + body.size_hint().lower() <= MAX_BODY_BYTES as u64 {
-            let Some(frame) = body.frame().await else { return Ok(bytes.into()) };
-            let frame = frame.map_err(|error| RegistryErrorCode::BadRequest.because(error))?;
-            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-            if bytes.capacity() > charge.permit.units() {
-                self.services.shard.budget.grow_charge(charge, bytes.capacity()).await;
-            }
-        }
-        Err(RegistryRequest::too_large())
-    }
-}
-
-/// Whether a browser came under a DNS name, which a hostile page can point at this host.
-fn may_be_rebound(headers: &HeaderMap) -> bool {
-    let agent = headers.get(header::USER_AGENT).and_then(|it| it.to_str().ok()).unwrap_or_default();
-    let is_browser = agent.starts_with("Mozilla/") && !agent.contains("PowerShell/");
-    let is_fixed =
-        |host: &str| host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
-    let authority = || headers.get(header::HOST).and_then(|it| Authority::try_from(it.as_bytes()).ok());
-    is_browser && !authority().is_some_and(|it| is_fixed(it.host()))
 }
 
 fn to_http(RegistryResponse { status, body }: RegistryResponse) -> Response {

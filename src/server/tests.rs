@@ -40,7 +40,12 @@ fn with_broker<T>(dir: &Path, fetch_mode: &str, tap: &Tap, test: impl FnOnce(Soc
     let mut broker = claim(dir, fetch_mode);
     broker.options.tap = Some(tap.clone());
     let (reporter, (ready, address)) = (broker.reporter(), mpsc::channel());
-    let running = thread::spawn(move || broker.run(|info| ready.send(info.address.unwrap()).unwrap()));
+    let running = thread::spawn(move || {
+        broker.run(
+            |_| unreachable!("it has no admin listener"),
+            |info| ready.send(info.address.unwrap()).unwrap(),
+        )
+    });
     let result = test(address.recv().unwrap());
     reporter.request_stop();
     running.join().unwrap().unwrap();
@@ -164,7 +169,9 @@ fn a_terminal_failure_stops_the_broker_with_its_cause() {
     let dir = tempfile::tempdir().unwrap();
     let broker = claim(dir.path(), "zero-copy");
     let reporter = broker.reporter();
-    let result =
-        broker.run(|_| reporter.report(ServerEvent::Failed(RuntimeError::Panic("it died".into()).into())));
+    let result = broker.run(
+        |_| unreachable!("it has no admin listener"),
+        |_| reporter.report(ServerEvent::Failed(RuntimeError::Panic("it died".into()).into())),
+    );
     assert_eq!(result.unwrap_err().to_string(), "it died");
 }

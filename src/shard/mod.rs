@@ -181,6 +181,10 @@ impl Shard {
         self.io.compute_report(move || store.load(&config, &moved, &read_regular_file)).await
     }
 
+    pub fn planned_broker_count(&self) -> usize {
+        self.router.borrow().image().planned_broker_count(self.config.groups.state_topic.replicas)
+    }
+
     /// How to connect to `node`, if the metadata has its peer address.
     pub fn peer_destination(&self, node: NodeId, purpose: LinkPurpose) -> Option<PeerDestination> {
         let router = self.router.borrow();

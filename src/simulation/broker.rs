@@ -114,6 +114,7 @@ impl SimBroker {
         let lifecycle = Lifecycle {
             sockets: vec![(ListenerId::Kafka(0), self.node.bind(CLIENT_PORT))],
             local_call_token: Arc::default(),
+            console: None,
             peer_socket: Some(self.node.bind(PEER_PORT)),
             advertised: AdvertisedNode {
                 client: self.config.listeners[0].address.clone(),

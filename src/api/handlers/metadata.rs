@@ -13,7 +13,7 @@ use crate::api::shared::advertised_leaders::AdvertisedLeaders;
 use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::shared::mutation_quota::MutationQuota;
 use crate::api::shared::partition_state::{describe_partition, is_live};
-use crate::api::{AclResource, ConnectionContext};
+use crate::api::{AclResource, ConnectionContext, delegated_address};
 use crate::cluster::metadata::Topic;
 use crate::coordinator;
 use crate::protocol::types::{ErrorCode, NodeId, TopicId, TopicName};
@@ -122,10 +122,10 @@ async fn find(
 pub fn describe_cluster(ctx: &ConnectionContext) -> MetadataResponse {
     let router = ctx.shard.router.borrow();
     let (image, node) = (router.image(), router.node_id());
-    let brokers = image.brokers().filter_map(|broker| describe_broker(ctx, broker.id));
+    let brokers = image.data_brokers().filter_map(|broker| describe_broker(ctx, broker.id));
     // Any node accepts admin requests, so name this one, which the client can reach, unless its metadata is
     // stale.
-    let active = image.brokers().filter(|broker| broker.is_active());
+    let active = image.data_brokers().filter(|broker| broker.is_active());
     let controller = active
         .map(|broker| broker.id)
         .min_by_key(|id| (*id != node) != ctx.shard.is_metadata_stale.get())
@@ -143,6 +143,7 @@ pub fn describe_broker(ctx: &ConnectionContext, node: NodeId) -> Option<Metadata
     let broker = router.image().broker(node).filter(|_| is_own || is_live(router.image(), node))?;
     let address =
         if is_own { &ctx.client.advertised } else { broker.address_for(ctx.client.listener.as_deref())? };
+    let address = if ctx.client.is_delegated { &delegated_address(node) } else { address };
     let described = MetadataResponseBroker::default()
         .with_node_id(BrokerId(node.0))
         .with_host(address.host.clone().into())

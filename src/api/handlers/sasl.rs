@@ -95,24 +95,26 @@ async fn advance_exchange(ctx: &ConnectionContext, token: &[u8]) -> Result<Strin
     let exchange = caller.sasl.borrow_mut().exchange.take().expect("a handshake has begun it");
     // The cluster has a decoy secret before any listener that offers SCRAM opens.
     let decoy_secret = ctx.policy().decoy_secret.map_or(shard.identity().incarnation, |secret| secret.0);
-    let (user, final_message) =
-        match exchange.step(token, &ctx.policy().users, shard.io.random(), decoy_secret)? {
-            SaslStep::Challenge(exchange, challenge) => {
-                caller.sasl.borrow_mut().exchange = Some(exchange);
-                return Ok(challenge);
+    let (user, final_message) = match exchange.step(
+        token,
+        (&ctx.policy().users, &caller.plain_users),
+        shard.io.random(),
+        decoy_secret,
+    )? {
+        SaslStep::Challenge(exchange, challenge) => {
+            caller.sasl.borrow_mut().exchange = Some(exchange);
+            return Ok(challenge);
+        }
+        SaslStep::Authenticated { user, final_message } => (user, final_message),
+        SaslStep::CheckPassword(password) => (shard.io.compute_auth(|| password.run()).await?, String::new()),
+        SaslStep::CheckToken(message) => match check_bearer_token(ctx, message).await {
+            Ok(user) => (user, String::new()),
+            Err(error) => {
+                caller.sasl.borrow_mut().exchange = Some(SaslExchange::Refused(error));
+                return Ok(oauth::FAILURE_CHALLENGE.to_owned());
             }
-            SaslStep::Authenticated { user, final_message } => (user, final_message),
-            SaslStep::CheckPassword(password) => {
-                (shard.io.compute_auth(|| password.run()).await?, String::new())
-            }
-            SaslStep::CheckToken(message) => match check_bearer_token(ctx, message).await {
-                Ok(user) => (user, String::new()),
-                Err(error) => {
-                    caller.sasl.borrow_mut().exchange = Some(SaslExchange::Refused(error));
-                    return Ok(oauth::FAILURE_CHALLENGE.to_owned());
-                }
-            },
-        };
+        },
+    };
     let principal = principal_of(&user);
     if *caller.principal.borrow_mut().get_or_insert_with(|| principal.clone()) != principal {
         return Err(AuthenticationError::AuthorizationIdMismatch);

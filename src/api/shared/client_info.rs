@@ -7,8 +7,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::api::FatalRequestError;
-use crate::config::{HostPort, ListenerSecurity, OAuthConfig, SaslMechanism};
+use crate::config::{HostPort, ListenerSecurity, OAuthConfig, PlainUsers, SaslMechanism};
+use crate::protocol::types::NodeId;
 use crate::runtime::io::Instant;
 use crate::security::oauth::MAX_TOKEN_BYTES;
 use crate::security::quota::Quotas;
@@ -17,6 +20,7 @@ use crate::security::{ANONYMOUS, SaslExchange, principal_of};
 use crate::shard::Shard;
 
 const MAX_PRE_AUTH_BYTES: usize = 16 << 10;
+const NODE_PREFIX: &str = "node-";
 const QUOTA_RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct ClientInfo {
@@ -29,15 +33,26 @@ pub struct ClientInfo {
     /// quota applies.
     pub is_in_process: bool,
     pub has_certificate: bool,
+    /// The client is the console, acting for a user. It reaches the nodes by their ids, and not by their listeners.
+    pub is_delegated: bool,
     /// The SASL mechanisms of the listener. Empty if it does not use SASL.
     pub(in crate::api) mechanisms: Vec<SaslMechanism>,
     pub(in crate::api) session_lifetimes_ms: [u64; 4],
     pub(in crate::api) oauth: Option<Arc<OAuthConfig>>,
+    pub(in crate::api) plain_users: PlainUsers,
     /// `None` until the client has authenticated.
     pub(in crate::api) principal: RefCell<Option<String>>,
     pub(in crate::api) former_principal: Option<String>,
     pub(in crate::api) sasl: RefCell<SaslState>,
     pub(in crate::api) pause: RefCell<Option<ThrottlePeriod>>,
+}
+
+/// A user who has logged in, on whose behalf requests may be made on any node.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DelegatedUser {
+    pub principal: String,
+    former_principal: Option<String>,
+    address: IpAddr,
 }
 
 /// The progress of a connection's SASL authentication.
@@ -66,7 +81,7 @@ impl ClientInfo {
     pub fn remote(
         address: IpAddr,
         (listener, advertised): (Option<String>, HostPort),
-        ListenerSecurity { mechanisms, session_lifetimes_ms, oauth, .. }: &ListenerSecurity,
+        ListenerSecurity { mechanisms, session_lifetimes_ms, oauth, plain_users, .. }: &ListenerSecurity,
         user: Option<CertificateUser>,
     ) -> Self {
         let (has_certificate, user) = (user.is_some(), user.filter(|_| mechanisms.is_empty()));
@@ -76,12 +91,14 @@ impl ClientInfo {
             advertised,
             listener,
             is_in_process: false,
+            is_delegated: false,
             principal: RefCell::new(mechanisms.is_empty().then_some(principal)),
             former_principal: user.and_then(|user| user.legacy_name).as_deref().map(principal_of),
             has_certificate,
             mechanisms: mechanisms.clone(),
             session_lifetimes_ms: *session_lifetimes_ms,
             oauth: oauth.clone(),
+            plain_users: plain_users.clone(),
             sasl: RefCell::default(),
             pause: RefCell::default(),
         }
@@ -91,6 +108,25 @@ impl ClientInfo {
         Rc::new(Self {
             is_in_process: true,
             ..Self::remote(Ipv4Addr::LOCALHOST.into(), (None, advertised), &ListenerSecurity::default(), None)
+        })
+    }
+
+    pub fn delegated(user: DelegatedUser, node: NodeId) -> Rc<Self> {
+        Rc::new(Self {
+            is_delegated: true,
+            principal: RefCell::new(Some(user.principal)),
+            former_principal: user.former_principal,
+            ..Self::remote(user.address, (None, delegated_address(node)), &ListenerSecurity::default(), None)
+        })
+    }
+
+    /// `None` until the client has authenticated.
+    pub fn delegate(&self) -> Option<DelegatedUser> {
+        let principal = self.principal.borrow().clone()?;
+        Some(DelegatedUser {
+            principal,
+            former_principal: self.former_principal.clone(),
+            address: self.address,
         })
     }
 
@@ -107,6 +143,7 @@ impl ClientInfo {
             listener: self.listener.clone(),
             mechanisms: self.mechanisms.clone(),
             oauth: self.oauth.clone(),
+            plain_users: self.plain_users.clone(),
             principal: self.principal.clone(),
             former_principal: self.former_principal.clone(),
             sasl: RefCell::new(self.sasl.take()),
@@ -156,4 +193,14 @@ impl ClientInfo {
             shard.io.sleep(QUOTA_RECHECK_INTERVAL.min(until.saturating_duration_since(shard.io.now()))).await;
         }
     }
+}
+
+/// How a node is advertised to a delegated client.
+pub fn delegated_address(node: NodeId) -> HostPort {
+    HostPort { host: format!("{NODE_PREFIX}{node}"), port: 0 }
+}
+
+/// The reverse of [`delegated_address`], from `HOST:PORT`.
+pub fn delegated_node(address: &str) -> Option<NodeId> {
+    address.strip_prefix(NODE_PREFIX)?.strip_suffix(":0")?.parse().ok().map(NodeId)
 }

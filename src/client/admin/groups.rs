@@ -42,9 +42,28 @@ pub struct GroupDescription {
     pub members: Vec<MemberDescription>,
 }
 
+impl GroupSummary {
+    pub fn is_share_group(&self) -> bool {
+        self.group_protocol == SHARE
+    }
+}
+
 impl GroupDescription {
     pub fn is_share_group(&self) -> bool {
-        self.summary.group_protocol == SHARE
+        self.summary.is_share_group()
+    }
+
+    /// Fails if the group has members. The broker would also refuse a change, but with only an error code.
+    pub fn check_no_members(&self) -> Result<(), String> {
+        let Some(member) = self.members.first() else { return Ok(()) };
+        Err(format!(
+            "group {:?} has {} member(s), such as client {:?} at {:?}; stop them first \
+             (one that was killed stays until its session times out)",
+            self.summary.group,
+            self.members.len(),
+            member.client_id,
+            member.host
+        ))
     }
 }
 

@@ -13,6 +13,8 @@ use crate::client::network::connection::BrokerConnection;
 use crate::client::{ClientError, ClusterClient, ConnectOptions, PartitionName};
 use crate::protocol::types::NodeId;
 
+const SIZES_TIMEOUT: Duration = Duration::from_secs(3);
+
 #[derive(Clone, Copy, Serialize)]
 pub struct DiskUse {
     pub free_bytes: u64,
@@ -27,6 +29,17 @@ pub struct LogDirs {
 }
 
 impl ClusterClient {
+    /// The size of each partition's largest replica. It is empty for a client without Describe on the cluster.
+    pub fn partition_sizes(&mut self) -> Result<BTreeMap<PartitionName, u64>, ClientError> {
+        let ((_, nodes), mut sizes) = (self.describe_cluster()?, BTreeMap::<_, u64>::new());
+        let answers = self.log_dirs(nodes.iter().filter(|(_, node)| node.is_live), Some(SIZES_TIMEOUT));
+        for (name, size_bytes) in answers.into_values().flatten().flat_map(|dirs| dirs.sizes) {
+            let largest = sizes.entry(name).or_default();
+            *largest = size_bytes.max(*largest);
+        }
+        Ok(sizes)
+    }
+
     /// Asks all of `nodes` at once. Without a `timeout`, the client's own applies.
     pub fn log_dirs<'a>(
         &self,

@@ -52,7 +52,21 @@ impl ClusterClient {
         Ok(users.collect())
     }
 
-    pub fn set_credential(&mut self, user: &str, password: &SaltedPassword) -> Result<(), ClientError> {
+    /// Replaces all of the user's credentials, so that no old password stays valid. Returns whether the user existed.
+    pub fn replace_credentials(
+        &mut self,
+        user: &str,
+        passwords: &[SaltedPassword],
+    ) -> Result<bool, ClientError> {
+        let old = self.users()?.remove(user);
+        passwords.iter().try_for_each(|password| self.set_credential(user, password))?;
+        for &hash in old.iter().flatten().filter(|hash| passwords.iter().all(|new| new.hash != **hash)) {
+            self.delete_credential(user, hash)?;
+        }
+        Ok(old.is_some())
+    }
+
+    fn set_credential(&mut self, user: &str, password: &SaltedPassword) -> Result<(), ClientError> {
         let upsertion = ScramCredentialUpsertion::default()
             .with_name(user.to_owned().into())
             .with_mechanism(password.hash as i8)
@@ -62,7 +76,7 @@ impl ClusterClient {
         self.alter_user(user, AlterUserScramCredentialsRequest::default().with_upsertions(vec![upsertion]))
     }
 
-    pub fn delete_credential(&mut self, user: &str, hash: ScramHash) -> Result<(), ClientError> {
+    fn delete_credential(&mut self, user: &str, hash: ScramHash) -> Result<(), ClientError> {
         let deletion =
             ScramCredentialDeletion::default().with_name(user.to_owned().into()).with_mechanism(hash as i8);
         self.alter_user(user, AlterUserScramCredentialsRequest::default().with_deletions(vec![deletion]))

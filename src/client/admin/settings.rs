@@ -1,4 +1,4 @@
-//! Reading and changing the settings of a topic or of a group.
+//! Reading and changing the settings of a topic, of a group or of brokers.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,12 +10,17 @@ use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
 
 use crate::client::{ClientError, ClusterClient};
-use crate::protocol::types::TopicName;
+use crate::config::{TopicOverrides, settings_without_effect};
+use crate::protocol::types::{NodeId, TopicName};
+
+const DOCUMENTATION_SINCE: i16 = 3;
 
 #[derive(Clone, Copy)]
 pub enum SettingsOwner<'a> {
     Topic(&'a TopicName),
     Group(&'a str),
+    /// One broker, which must be the one that is asked, or else all.
+    Brokers(Option<NodeId>),
 }
 
 impl SettingsOwner<'_> {
@@ -24,6 +29,8 @@ impl SettingsOwner<'_> {
         match self {
             Self::Topic(name) => (2, 1, name.to_string().into()),
             Self::Group(id) => (32, 8, id.to_owned().into()),
+            Self::Brokers(Some(node)) => (4, 2, node.to_string().into()),
+            Self::Brokers(None) => (4, 3, StrBytes::default()),
         }
     }
 }
@@ -33,6 +40,8 @@ impl fmt::Display for SettingsOwner<'_> {
         match self {
             Self::Topic(name) => write!(f, "topic {name}"),
             Self::Group(id) => write!(f, "group {id:?}"),
+            Self::Brokers(Some(node)) => write!(f, "node {node}"),
+            Self::Brokers(None) => f.write_str("the cluster"),
         }
     }
 }
@@ -42,6 +51,11 @@ pub struct Setting {
     pub value: Option<String>,
     /// Otherwise it comes from the broker.
     pub own: bool,
+    /// The protocol's `config_source`.
+    #[serde(skip)]
+    pub source: i8,
+    #[serde(skip)]
+    pub help: String,
 }
 
 impl ClusterClient {
@@ -51,17 +65,33 @@ impl ClusterClient {
             .with_resource_type(kind)
             .with_resource_name(name)
             .with_configuration_keys(None);
-        let response =
-            self.bootstrap.call(&DescribeConfigsRequest::default().with_resources(vec![resource]))?;
+        let has_help = self.bootstrap.sender.version::<DescribeConfigsRequest>()? >= DOCUMENTATION_SINCE;
+        let request = DescribeConfigsRequest::default().with_include_documentation(has_help);
+        let response = self.bootstrap.call(&request.with_resources(vec![resource]))?;
         let result = self.single_result(response.results)?;
         ClientError::check(result.error_code, result.error_message.as_ref(), || {
             format!("reading the settings of {owner}")
         })?;
         let settings = result.configs.into_iter().map(|it| {
             let (value, own) = (it.value.map(|value| value.to_string()), it.config_source == own_source);
-            (it.name.to_string(), Setting { value, own })
+            let help = it.documentation.unwrap_or_default().to_string();
+            (it.name.to_string(), Setting { value, own, source: it.config_source, help })
         });
         Ok(settings.collect())
+    }
+
+    /// Says why each of a topic's own settings that has no effect has none. `settings` are all of its settings.
+    pub fn without_effect(
+        &mut self,
+        settings: &BTreeMap<String, Setting>,
+    ) -> Result<Vec<String>, ClientError> {
+        let values = |only_own: bool| -> TopicOverrides {
+            let chosen = settings.iter().filter(|(_, it)| it.own || !only_own);
+            chosen.filter_map(|(key, it)| Some((key.clone(), it.value.clone()?))).collect()
+        };
+        let notes = settings_without_effect(&values(true), &values(false));
+        // Apache Kafka acts on settings that ringlane ignores.
+        Ok(if notes.is_empty() || self.feature_level()?.is_some() { notes } else { Vec::new() })
     }
 
     pub fn configure(

@@ -9,9 +9,10 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
     CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest,
 };
+use serde::Serialize;
 
 use crate::client::requests::topic::wire_name;
-use crate::client::{ClientError, ClusterClient, PartitionPlacement, SettingsOwner};
+use crate::client::{ClientError, ClusterClient, PartitionName, PartitionPlacement, SettingsOwner};
 use crate::protocol::types::{ErrorCode, TopicName};
 
 const DELETE_STATES_SINCE: i16 = 6;
@@ -29,6 +30,38 @@ pub struct TopicDescription {
     pub name: String,
     pub is_internal: bool,
     pub partitions: BTreeMap<i32, PartitionPlacement>,
+}
+
+#[derive(Serialize)]
+pub struct TopicSummary {
+    pub topic: String,
+    pub partitions: usize,
+    pub replicas: usize,
+    pub under_replicated: usize,
+    pub offline: usize,
+    pub internal: bool,
+    /// Of one replica of each partition, on the nodes' disks. `None` unless every partition's size is known.
+    pub size_bytes: Option<u64>,
+}
+
+impl TopicDescription {
+    pub fn partition_names(&self) -> impl Iterator<Item = PartitionName> {
+        self.partitions.keys().map(|&partition| PartitionName { topic: self.name.clone(), partition })
+    }
+
+    pub fn summary(&self, sizes: &BTreeMap<PartitionName, u64>) -> TopicSummary {
+        let partitions = || self.partitions.values();
+        TopicSummary {
+            topic: self.name.clone(),
+            partitions: partitions().count(),
+            // A partition that is being reassigned has extra replicas, so take the minimum.
+            replicas: partitions().map(|it| it.replicas.len()).min().unwrap_or_default(),
+            under_replicated: partitions().filter(|it| it.isr.len() < it.replicas.len()).count(),
+            offline: partitions().filter(|it| it.leader.is_none()).count(),
+            internal: self.is_internal,
+            size_bytes: self.partition_names().map(|name| sizes.get(&name).copied()).sum(),
+        }
+    }
 }
 
 pub struct TopicChange {

@@ -253,6 +253,11 @@ impl Consumer {
         &self.stats
     }
 
+    /// Where reading stops, with `until_end`.
+    pub(crate) fn stop_offset(&self, partition: i32) -> Option<Offset> {
+        self.reader.cursors.get(&partition).map(|cursor| cursor.end).filter(|_| self.until_end)
+    }
+
     fn has_stable_assignment(&self) -> bool {
         self.unpositioned.is_empty()
             && !matches!(&self.storage, PositionStorage::Group(member) if !member.is_current())

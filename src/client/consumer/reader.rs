@@ -21,7 +21,7 @@ pub struct PartitionCursor {
     /// The next offset to hand out.
     pub position: Offset,
     /// Reading stops here.
-    end: Offset,
+    pub end: Offset,
     /// `None` after a failure, until the leader cache has been refreshed.
     leader: Option<Arc<str>>,
     /// How long polls have waited for a successful response, and the latest error.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::login::Login;
-use crate::config::ClientConfig;
+use crate::config::{ClientConfig, TlsSource};
 use crate::runtime::io::host::{ca_file, read_small_file};
 use crate::security::tls;
 use crate::server::LocalTransport;
@@ -40,7 +40,8 @@ impl ConnectOptions {
         let bytes = read_small_file(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
         let config = ClientConfig::parse(path, &bytes).map_err(|error| error.to_string())?;
         let tls = config.uses_tls.then(|| {
-            let ca = ca_file(config.ca.as_deref(), "ssl.ca.location")?;
+            let of_system = || ca_file(None, "ssl.ca.location").map(TlsSource::file);
+            let ca = config.ca.clone().map_or_else(of_system, Ok)?;
             tls::client_config(&config, &ca, &read_small_file).map_err(|error| error.to_string())
         });
         Ok(Self {

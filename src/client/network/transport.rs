@@ -43,10 +43,10 @@ pub(in crate::client) fn open(
 ) -> io::Result<(FrameWriter, FrameReader)> {
     let timeout = options.timeout;
     if let Some(local_transport) =
-        options.local_transport.as_ref().filter(|_| address == in_process_address())
+        options.local_transport.as_ref().filter(|it| it.is_delegated() || address == in_process_address())
     {
         let LocalConnection { requests, responses } =
-            block_on_within(timeout, local_transport.connect())?.map_err(io::Error::other)?;
+            block_on_within(timeout, local_transport.connect(address))?.map_err(io::Error::other)?;
         return Ok((
             FrameWriter::InProcess { frames: requests, timeout },
             FrameReader::InProcess { frames: responses, timeout },

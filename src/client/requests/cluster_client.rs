@@ -35,6 +35,12 @@ pub struct ClusterClient {
     retry_timeout: Duration,
 }
 
+impl Client {
+    pub(crate) fn connect(&self) -> Result<ClusterClient, ClientError> {
+        ClusterClient::connect(&self.bootstrap, self.options.clone())
+    }
+}
+
 impl ClusterClient {
     /// `bootstrap` is a comma-separated list of addresses. The first that responds is used.
     pub fn connect(bootstrap: &str, options: ConnectOptions) -> Result<Self, ClientError> {
@@ -59,6 +65,11 @@ impl ClusterClient {
         let options =
             ConnectOptions { timeout: retry_timeout.min(FAILOVER_TIMEOUT), ..client.options.clone() };
         Ok(Self { retry_timeout, ..Self::connect(&client.bootstrap, options)? })
+    }
+
+    /// A client with the same options, whose requests go to the broker at `address`.
+    pub fn connect_to(&self, address: &str) -> Result<Self, ClientError> {
+        Self::connect(address, self.options.clone())
     }
 
     /// Opens a further connection, to one of a topic's leaders.

@@ -8,11 +8,11 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
 
 use super::topic::wire_name;
-use crate::client::{BrokerConnection, ClientError, TopicMetadata};
+use crate::client::{BrokerConnection, ClientError, ConnectOptions, TopicMetadata};
 use crate::protocol::types::{Offset, ProducerId};
 
 /// The most that a fetched batch may decompress to.
-pub(in crate::client) const MAX_INFLATED_BYTES: usize = 256 << 20;
+pub const MAX_INFLATED_BYTES: usize = 256 << 20;
 
 /// Which offset of a partition ListOffsets looks up.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +28,19 @@ pub enum OffsetSpec {
 }
 
 impl OffsetSpec {
-    fn timestamp(self) -> i64 {
+    pub(in crate::client) fn request(
+        self,
+        topics: Vec<ListOffsetsTopic>,
+        options: &ConnectOptions,
+    ) -> ListOffsetsRequest {
+        ListOffsetsRequest::default()
+            .with_replica_id((-1).into())
+            .with_isolation_level(matches!(self, Self::Stable).into())
+            .with_timeout_ms(options.broker_timeout_ms())
+            .with_topics(topics)
+    }
+
+    pub(in crate::client) fn timestamp(self) -> i64 {
         match self {
             Self::Earliest => -2,
             Self::Latest | Self::Stable => -1,
@@ -111,12 +123,7 @@ impl BrokerConnection {
         });
         let wanted =
             ListOffsetsTopic::default().with_name(wire_name(&topic.name)).with_partitions(wanted.collect());
-        let request = ListOffsetsRequest::default()
-            .with_replica_id((-1).into())
-            .with_isolation_level(matches!(spec, OffsetSpec::Stable).into())
-            .with_timeout_ms(self.sender.peer.options.broker_timeout_ms())
-            .with_topics(vec![wanted]);
-        let response = self.call(&request)?;
+        let response = self.call(&spec.request(vec![wanted], &self.sender.peer.options))?;
         let results = response.topics.iter().flat_map(|topic| &topic.partitions);
         let results: BTreeMap<_, _> = results.map(|result| (result.partition_index, result)).collect();
         let offset = |&partition: &i32| {

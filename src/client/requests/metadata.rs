@@ -48,7 +48,10 @@ impl ClusterClient {
     }
 
     /// Also remembers the brokers, to fail over to.
-    pub(super) fn metadata(&mut self, request: &MetadataRequest) -> Result<MetadataResponse, ClientError> {
+    pub(in crate::client) fn metadata(
+        &mut self,
+        request: &MetadataRequest,
+    ) -> Result<MetadataResponse, ClientError> {
         let response = self.bootstrap.call(request)?;
         self.brokers = response.brokers.iter().map(|broker| host_port(&broker.host, broker.port)).collect();
         Ok(response)
@@ -132,6 +135,6 @@ impl ClusterClient {
     }
 }
 
-fn leaderless(action: String) -> ClientError {
+pub(in crate::client) fn leaderless(action: String) -> ClientError {
     ClientError::Refused { action, code: ErrorCode::LeaderNotAvailable, message: None }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use kafka_protocol::messages;
 use kafka_protocol::protocol::StrBytes;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::protocol::types::{TopicId, TopicName};
 
@@ -28,7 +28,7 @@ impl TopicMetadata {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PartitionName {
     pub topic: String,
     pub partition: i32,

@@ -8,7 +8,9 @@ use super::draft::MetadataDraft;
 use super::partition_change::PartitionChange;
 use super::sessions::BrokerSessions;
 use super::{BrokerRegistration, ControllerError};
-use crate::cluster::metadata::{Broker, BrokerState, MetadataCommand, ReplicaDefaults, ReplicaRole};
+use crate::cluster::metadata::{
+    Broker, BrokerState, CONTROLLER_ONLY_HOST, MetadataCommand, ReplicaDefaults, ReplicaRole,
+};
 use crate::config::Durability;
 use crate::protocol::types::{ErrorCode, NodeId};
 
@@ -45,6 +47,14 @@ impl MetadataDraft<'_> {
                 ErrorCode::InvalidRequest,
                 format!("the node id {node} is negative"),
             ));
+        }
+        if client.host == CONTROLLER_ONLY_HOST
+            && self.image.replica_count(node, ReplicaRole::CurrentReplica) > 0
+        {
+            let message = format!(
+                "node {node} holds replicas, so process.roles needs broker until they are moved away"
+            );
+            return Err(ControllerError::new(ErrorCode::InvalidRequest, message));
         }
         let lost = match self.image.broker(node) {
             Some(old) if old.incarnation == incarnation => {

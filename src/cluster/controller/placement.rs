@@ -41,10 +41,10 @@ impl<'a> ReplicaPlacer<'a> {
                 replicas: count(ReplicaRole::TargetReplica),
             };
             let successor_of =
-                image.brokers().map(|it| (it.id, count(ReplicaRole::SuccessorOf(it.id)))).collect();
+                image.data_brokers().map(|it| (it.id, count(ReplicaRole::SuccessorOf(it.id)))).collect();
             (broker.id, Candidate { broker, in_topic: Load::default(), in_cluster, successor_of })
         };
-        let mut placer = Self(image.brokers().map(candidate).collect());
+        let mut placer = Self(image.data_brokers().map(candidate).collect());
         for state in image.topic_by_id(topic).into_iter().flat_map(|topic| &topic.partitions) {
             for (index, node) in state.target_replicas().iter().enumerate() {
                 placer.0.entry(*node).and_modify(|candidate| candidate.in_topic.add(index));
@@ -101,12 +101,12 @@ pub fn assign_replicas(
     partitions: usize,
     replicas: usize,
 ) -> Result<Vec<Vec<NodeId>>, ControllerError> {
-    let brokers = image.brokers().count();
+    let brokers = image.data_brokers().count();
     let problem = match brokers {
         _ if replicas == 0 => "must be at least 1".to_owned(),
         1 if replicas > 1 => "the cluster has one broker".to_owned(),
         _ if replicas > brokers => format!("the cluster has {brokers} brokers"),
-        _ if image.brokers().all(|broker| !broker.is_active()) => "no broker is running".to_owned(),
+        _ if image.data_brokers().all(|broker| !broker.is_active()) => "no broker is running".to_owned(),
         _ => {
             let mut placer = ReplicaPlacer::new(image, topic);
             return Ok((0..partitions).map(|_| placer.extend(Vec::new(), replicas)).collect());
@@ -137,8 +137,10 @@ pub fn check_manual_assignment(
 }
 
 pub fn check_replicas(image: &Image, replicas: &[NodeId]) -> Result<(), ControllerError> {
-    if let Some(unknown) = replicas.iter().find(|node| image.broker(**node).is_none()) {
-        return Err(invalid_assignment(match image.brokers().collect::<Vec<_>>()[..] {
+    if let Some(unknown) =
+        replicas.iter().find(|node| image.broker(**node).is_none_or(Broker::is_controller_only))
+    {
+        return Err(invalid_assignment(match image.data_brokers().collect::<Vec<_>>()[..] {
             [only] => format!("the cluster's only broker is {}", only.id),
             _ => format!("node {unknown} is not a broker of this cluster"),
         }));

@@ -41,7 +41,7 @@ impl MetadataDraft<'_> {
     /// configured replication factor.
     pub fn add_internal_topic_replicas(&mut self) {
         let image = self.image.clone();
-        let active = image.brokers().filter(|broker| broker.is_active()).count();
+        let active = image.data_brokers().filter(|broker| broker.is_active()).count();
         for topic in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, SCHEMAS_TOPIC]
             .into_iter()
             .filter_map(|name| image.topic(name))

@@ -8,6 +8,9 @@ use super::Policy;
 use crate::config::{Durability, HostPort, MIN_ISR, TopicConfig, TopicDefaults, TopicOverrides};
 use crate::protocol::types::NodeId;
 
+/// The client host that a node registers if it is only a controller. The `.invalid` domain never resolves.
+pub const CONTROLLER_ONLY_HOST: &str = "controller.invalid";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Broker {
@@ -37,12 +40,18 @@ impl Broker {
         self.state == BrokerState::Active
     }
 
+    /// Such a node holds no replicas, and clients are not told of it.
+    pub fn is_controller_only(&self) -> bool {
+        self.client.host == CONTROLLER_ONLY_HOST
+    }
+
     /// The address to advertise to clients of `listener`. Without a listener name, it is the first
     /// listener's.
     pub fn address_for(&self, listener: Option<&str>) -> Option<&HostPort> {
         listener
             .filter(|_| !self.listeners.is_empty())
             .map_or(Some(&self.client), |name| self.listeners.get(name))
+            .filter(|_| !self.is_controller_only())
     }
 }
 

@@ -55,6 +55,8 @@ pub enum LinkPurpose {
     Bucket,
     /// From the second feature level.
     Registry,
+    /// From the second feature level.
+    Console,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -47,13 +47,14 @@ impl RaftDriver {
         let request = MembershipRequest {
             disk: quorum.disk,
             address: quorum.peer_address.clone(),
-            bootstrap_voters: self.raft.store().is_empty().then(|| self.listed_voters()),
+            bootstrap_voters: self.listed_voters().filter(|_| self.raft.store().is_empty()),
             is_forwarded: false,
         };
         let listed = quorum.config.voters.iter().filter(|(node, _)| *node != quorum.node_id());
         let known = self.state().voters.iter().filter(|&&disk| disk != quorum.disk);
         let addresses: BTreeSet<_> = listed
             .map(|(_, address)| address.clone())
+            .chain(quorum.config.bootstrap_servers.iter().cloned())
             .chain(known.filter_map(|&disk| quorum.address_of(disk)))
             .collect();
         addresses.into_iter().for_each(|address| {
@@ -82,7 +83,7 @@ impl RaftDriver {
         if !self.raft.store().is_empty() || self.leader().is_some() {
             return Ok(());
         }
-        let listed = self.listed_voters();
+        let listed = self.listed_voters().unwrap_or_default();
         let agreeing = self
             .membership
             .requests
@@ -218,8 +219,12 @@ impl RaftDriver {
             .next()
     }
 
-    fn listed_voters(&self) -> Vec<NodeId> {
-        self.quorum.config.voters.iter().map(|(node, _)| *node).collect()
+    /// In id order. `None` until every bootstrap server has said which node it is.
+    fn listed_voters(&self) -> Option<Vec<NodeId>> {
+        let (config, answers) = (&self.quorum.config, self.quorum.bootstrap_nodes.borrow());
+        let asked = config.bootstrap_servers.iter().map(|server| answers.get(server).copied());
+        let voters = config.voters.iter().map(|(node, _)| Some(*node)).chain(asked);
+        voters.collect::<Option<BTreeSet<_>>>().map(Vec::from_iter)
     }
 
     fn matched(&self, disk: DiskId) -> u64 {

@@ -94,6 +94,8 @@ pub struct Quorum {
     has_input: Signal,
     /// The peer addresses that members have reported for themselves.
     addresses: RefCell<BTreeMap<DiskId, HostPort>>,
+    /// The node that has answered at each of the bootstrap servers.
+    bootstrap_nodes: RefCell<BTreeMap<HostPort, NodeId>>,
     started: Instant,
     /// Tells this process's heartbeats from those of an earlier one.
     incarnation: [u8; 8],
@@ -127,7 +129,8 @@ impl Quorum {
         let is_new = stored.is_none();
         let mut storage =
             stored.unwrap_or_else(|| RaftStorage { disk: new_disk_id(io, node), ..RaftStorage::default() });
-        let lists_no_other = config.voters.iter().all(|(voter, _)| *voter == node);
+        let lists_no_other =
+            config.bootstrap_servers.is_empty() && config.voters.iter().all(|(voter, _)| *voter == node);
         let bootstraps_alone = storage.is_empty() && lists_no_other;
         if bootstraps_alone {
             storage.format(new_cluster_id(io), &[(node, storage.disk)])?;
@@ -162,6 +165,7 @@ impl Quorum {
             inputs: RefCell::default(),
             has_input: Signal::default(),
             addresses: RefCell::default(),
+            bootstrap_nodes: RefCell::default(),
             started: io.now(),
             incarnation: (io.random() as u64).to_be_bytes(),
             heartbeat_acked_at: RefCell::default(),

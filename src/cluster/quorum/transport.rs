@@ -112,13 +112,20 @@ impl Quorum {
     pub async fn serve(&self, link: Link, hello: PeerHello) {
         let served = async {
             while let Some(Ok((batch, payload))) = self.io.timeout(2 * IDLE_TIMEOUT, link.receive()).await {
+                let MessageBatch { membership_requests, .. } = &batch;
+                // A node that knows only addresses learns the voters' ids from this.
+                let own_id =
+                    (!membership_requests.is_empty()).then(|| self.node_id().0.to_be_bytes().to_vec().into());
                 if self.receive_batch(&hello, batch, payload).is_none() {
                     return tracing::warn!(
                         "closing the connection from node {}: its Raft messages are malformed, or from another node or cluster",
                         hello.node
                     );
                 }
-                if !matches!(self.io.timeout(ACK_TIMEOUT, link.send(&(), Vec::new())).await, Some(Ok(()))) {
+                if !matches!(
+                    self.io.timeout(ACK_TIMEOUT, link.send(&(), Vec::from_iter(own_id))).await,
+                    Some(Ok(()))
+                ) {
                     return;
                 }
             }
@@ -137,6 +144,9 @@ impl Quorum {
         }
         self.record_address(batch.from, batch.address);
         for request in batch.membership_requests {
+            if request.disk == self.disk {
+                continue;
+            }
             self.record_address(request.disk, request.address.clone());
             self.enqueue(DriverInput::RaftMessage(RaftMessage::MembershipRequest(request)));
         }
@@ -261,7 +271,13 @@ impl Quorum {
         let hello = PeerHello { cluster_id, node: self.node_id(), purpose: LinkPurpose::Raft };
         let to = PeerDestination { address: address.clone(), hello };
         let sent = self.io.timeout(timeout, client.call::<()>(&to, &batch, messages)).await;
-        sent.unwrap_or(Err(RpcError::NoResponse(PeerError::Silent(timeout)))).map(drop)
+        let ((), their_id) = sent.unwrap_or(Err(RpcError::NoResponse(PeerError::Silent(timeout))))?;
+        if let Ok(id) = their_id[..].try_into()
+            && self.config.bootstrap_servers.contains(address)
+        {
+            self.bootstrap_nodes.borrow_mut().insert(address.clone(), NodeId(i32::from_be_bytes(id)));
+        }
+        Ok(())
     }
 }
 

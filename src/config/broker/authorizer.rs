@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use crate::config::error::{ConfigError, quoted};
-use crate::config::schema::kafka_only::JAAS;
 use crate::config::sources::ExplicitSettings;
 
 const AUTHORIZERS: [&str; 2] =
@@ -42,9 +41,6 @@ impl AuthorizerConfig {
         }
         if class.is_none() && !super_users.is_empty() {
             warnings.push("super.users is set, but without authorizer.class.name=StandardAuthorizer everyone may do everything".to_owned());
-        }
-        if explicit.entries().any(|entry| entry.key.ends_with(JAAS) && entry.value.text().contains("user_")) {
-            warnings.push(format!("the users in {JAAS} are not read; create them with `ringlane user add`"));
         }
         let allows_without_acl = explicit.or_default("allow.everyone.if.no.acl.found").is_true();
         Ok(Self { is_enabled: class.is_some(), super_users, allows_without_acl })

@@ -1,21 +1,24 @@
 //! The security settings of one listener: TLS, SASL, both or neither.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::oauth::OAuthConfig;
 use crate::config::error::{ConfigError, quoted};
+use crate::config::jaas;
+use crate::config::schema::kafka_only::JAAS;
 use crate::config::schema::listener_keys::{
     REAUTH_KEY, REAUTH_KEYS_BY_MECHANISM, is_same_listener, split_listener_key,
 };
 use crate::config::schema::principal_mapping::{self, PrincipalRules};
 use crate::config::schema::table::PROTOCOLS;
 use crate::config::schema::value::{Value, items};
+use crate::config::secret::Secret;
 use crate::config::sources::{Entry, ExplicitSettings};
 
-pub const KEYSTORE_ADVICE: &str = "ringlane reads PEM files, and no Java or PKCS#12 stores. Convert it with \
-    `keytool -importkeystore -srckeystore STORE -destkeystore store.p12 -deststoretype PKCS12` and \
-    `openssl pkcs12 -in store.p12 -nodes -out store.pem`, and name that file in its place";
+/// The passwords of the users that a listener's JAAS line names. They log in with PLAIN.
+pub type PlainUsers = Arc<BTreeMap<String, Secret>>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SecurityProtocol {
@@ -38,12 +41,52 @@ pub enum ClientAuth {
     Required,
 }
 
+/// Where certificates or a key come from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TlsSource {
+    /// The file, or the setting that holds `inline`.
+    pub name: PathBuf,
+    /// PEM text.
+    pub inline: Option<Secret>,
+    /// For a PKCS#12 file.
+    pub password: Option<Secret>,
+}
+
+impl TlsSource {
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self { name: path.into(), inline: None, password: None }
+    }
+
+    /// For the setting `key`, which holds either a path or PEM text.
+    pub(in crate::config) fn of(key: &str, text: &str, password: Option<&str>) -> Self {
+        let password = password.map(|password| Secret(password.to_owned()));
+        match key.ends_with(".location") {
+            true => Self { password, ..Self::file(text) },
+            false => Self { name: key.into(), inline: Some(Secret(text.to_owned())), password },
+        }
+    }
+}
+
+/// The keys that give a certificate, its key and the CA certificates, in descending precedence, and last the
+/// key of their password.
+pub(in crate::config) const TLS_SOURCE_KEYS: [([&str; 3], &str); 3] = [
+    (
+        ["ssl.certificate.location", "ssl.keystore.certificate.chain", "ssl.keystore.location"],
+        "ssl.keystore.password",
+    ),
+    (["ssl.key.location", "ssl.keystore.key", "ssl.keystore.location"], "ssl.keystore.password"),
+    (
+        ["ssl.ca.location", "ssl.truststore.certificates", "ssl.truststore.location"],
+        "ssl.truststore.password",
+    ),
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TlsConfig {
-    pub certificate: PathBuf,
-    pub key: PathBuf,
+    pub certificate: TlsSource,
+    pub key: TlsSource,
     /// Always set if the other side's certificate is verified.
-    pub ca: Option<PathBuf>,
+    pub ca: Option<TlsSource>,
     pub client_auth: ClientAuth,
     /// Whether the handshake accepts a client without the required certificate. The listener then rejects the
     /// client itself, which lets it serve health probes.
@@ -63,6 +106,7 @@ pub struct ListenerSecurity {
     /// Set if the mechanisms include OAUTHBEARER.
     pub oauth: Option<Arc<OAuthConfig>>,
     pub principal_rules: PrincipalRules,
+    pub plain_users: PlainUsers,
 }
 
 impl SecurityProtocol {
@@ -104,24 +148,21 @@ pub fn listener_override<'a>(explicit: &'a ExplicitSettings, name: &str, wanted:
     entries.max_by_key(|entry| entry.origin.precedence())
 }
 
-pub fn refuse_java_stores(explicit: &ExplicitSettings) -> Result<(), ConfigError> {
-    for entry in explicit.entries() {
-        let Some(store) = entry.key.strip_suffix("store.location").filter(|_| entry.key.contains("ssl."))
-        else {
-            continue;
-        };
-        if !entry.key.starts_with("zookeeper.")
-            && is_java_store(entry.value.text(), &format!("{store}store.type"), explicit)
-        {
-            return Err(entry.invalid(KEYSTORE_ADVICE));
-        }
-    }
-    Ok(())
-}
-
-fn is_java_store(path: &str, type_key: &str, explicit: &ExplicitSettings) -> bool {
-    let is_pem = explicit.get(type_key).is_some_and(|kind| kind.value.text().eq_ignore_ascii_case("PEM"));
-    !(is_pem || path.is_empty() || path.ends_with(".pem") || path.ends_with(".crt"))
+/// The JAAS lines of a listener, for the mechanisms whose names start with `mechanism`, and then the line for all
+/// listeners.
+pub fn jaas_lines<'a>(
+    explicit: &'a ExplicitSettings,
+    name: &str,
+    mechanism: &str,
+) -> impl Iterator<Item = &'a str> + use<'a> {
+    let start = format!("listener.name.{name}.{mechanism}");
+    let is_wanted = move |entry: &&Entry| {
+        entry.key.ends_with(JAAS)
+            && entry.key.get(..start.len()).is_some_and(|it| is_same_listener(it, &start))
+    };
+    let mut own: Vec<_> = explicit.entries().filter(is_wanted).collect();
+    own.sort_by_key(|entry| std::cmp::Reverse(entry.origin.precedence()));
+    own.into_iter().chain(explicit.get(JAAS)).map(|entry| entry.value.text())
 }
 
 /// Looks up settings for one listener: first its overrides, then the broker-wide values.
@@ -154,6 +195,12 @@ impl ListenerLookup<'_> {
         let mechanisms = self.value("sasl.enabled.mechanisms");
         let mechanisms: Vec<_> =
             items(mechanisms.text()).filter(|_| protocol.sasl).filter_map(SaslMechanism::named).collect();
+        if protocol.sasl && mechanisms.is_empty() {
+            return Err(self.cause.invalid(format!(
+                "SASL on the listener {} needs a mechanism in sasl.enabled.mechanisms",
+                quoted(self.names[0])
+            )));
+        }
         let has_oauth = mechanisms.contains(&SaslMechanism::OAuthBearer);
         Ok(ListenerSecurity {
             tls: protocol.tls.then(|| self.tls(client_auth, false)).transpose()?,
@@ -163,7 +210,17 @@ impl ListenerLookup<'_> {
                 self.override_of(key).map_or_else(|| self.value(REAUTH_KEY), |it| it.value.clone()).number()
             }),
             principal_rules: self.principal_rules(),
+            plain_users: if protocol.sasl { self.plain_users() } else { PlainUsers::default() },
         })
+    }
+
+    fn plain_users(&self) -> PlainUsers {
+        let name = self.names.last().expect("a listener has a name");
+        let line = jaas_lines(self.explicit, name, "plain.sasl.").next().unwrap_or_default();
+        let users = jaas::options(line).filter(|(_, password)| !password.is_empty());
+        let users = users
+            .filter_map(|(name, password)| Some((name.strip_prefix("user_")?.to_owned(), Secret(password))));
+        Arc::new(users.collect())
     }
 
     pub fn principal_rules(&self) -> PrincipalRules {
@@ -184,13 +241,13 @@ impl ListenerLookup<'_> {
         let missing = |what: &str| {
             self.cause.invalid(format!("TLS on the listener {} needs {what}", quoted(self.names[0])))
         };
-        let identity_file = |key| self.file([key, "ssl.keystore.location"]).ok_or_else(|| missing(key));
+        let [certificate, key, ca] = TLS_SOURCE_KEYS.map(|(keys, password)| self.tls_source(keys, password));
         let versions = self.value("ssl.enabled.protocols");
         let allows = |wanted| items(versions.text()).any(|version| version == wanted);
         let tls = TlsConfig {
-            certificate: identity_file("ssl.certificate.location")?,
-            key: identity_file("ssl.key.location")?,
-            ca: self.file(["ssl.ca.location", "ssl.truststore.location"]),
+            certificate: certificate.ok_or_else(|| missing("ssl.certificate.location"))?,
+            key: key.ok_or_else(|| missing("ssl.key.location"))?,
+            ca,
             client_auth,
             allows_probes: false,
             allows_tls_1_2: allows("TLSv1.2"),
@@ -215,11 +272,13 @@ impl ListenerLookup<'_> {
         self.override_of(key).map_or_else(|| self.explicit.or_default(key), |entry| entry.value.clone())
     }
 
-    fn file(&self, keys: [&str; 2]) -> Option<PathBuf> {
+    fn tls_source(&self, keys: [&str; 3], password_key: &str) -> Option<TlsSource> {
         let entry = keys
             .iter()
             .find_map(|key| self.override_of(key))
             .or_else(|| self.explicit.highest_precedence(&keys))?;
-        Some(entry.value.text()).filter(|path| !path.is_empty()).map(PathBuf::from)
+        let password = self.override_of(password_key).or(self.explicit.get(password_key));
+        let text = Some(entry.value.text()).filter(|text| !text.is_empty())?;
+        Some(TlsSource::of(&entry.key, text, password.map(|it| it.value.text())))
     }
 }

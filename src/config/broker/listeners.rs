@@ -1,8 +1,9 @@
 //! Builds the listeners from the settings: Kafka's named listeners, and those for JSON lines and HTTP.
 
 use super::listener_security::{self, ListenerLookup, ListenerSecurity, SaslMechanism, SecurityProtocol};
+use super::peers::has_role;
 use crate::config::address::HostPort;
-use crate::config::error::{ConfigError, quoted};
+use crate::config::error::{ConfigError, Errors, Origin, quoted};
 use crate::config::schema::listener_keys::{is_same_listener, split_listener_key};
 use crate::config::schema::value::items;
 use crate::config::sources::{Entry, ExplicitSettings};
@@ -26,6 +27,8 @@ pub struct ListenerConfig {
     pub advertise: Option<HostPort>,
     pub security: ListenerSecurity,
     pub limits: ConnectionLimits,
+    /// Whether any free port will do if the address is in use.
+    pub is_port_optional: bool,
 }
 
 /// One listener's limits, which apply in addition to the broker-wide ones.
@@ -45,6 +48,7 @@ impl ListenerConfig {
             name: name.to_ascii_uppercase(),
             address,
             advertise: None,
+            is_port_optional: false,
             security,
             limits: ConnectionLimits {
                 open: limit("max.connections"),
@@ -58,44 +62,71 @@ impl ListenerConfig {
 /// its security settings.
 pub fn kafka_listeners(
     explicit: &ExplicitSettings,
+    errors: &mut Errors,
     warnings: &mut Vec<String>,
-) -> Result<Vec<ListenerConfig>, ConfigError> {
-    listener_security::refuse_java_stores(explicit)?;
-    require_known_names(explicit, warnings)?;
+) -> Option<Vec<ListenerConfig>> {
+    check_overrides(explicit, errors, warnings);
     let default = explicit.or_default("listeners");
     let named = match explicit.get("listeners") {
-        Some(entry) => named_addresses(explicit, entry)?,
+        Some(entry) => errors.note(named_addresses(explicit, entry))?,
         None => default.text().split_once("://").into_iter().collect(),
     };
-    let mut listeners = Vec::new();
-    for (name, address) in named {
-        let cause = explicit.get("listeners").or(explicit.get(PROTOCOL_MAP));
-        let protection = match cause {
-            Some(cause) => ListenerLookup { explicit, names: vec![name], cause }
-                .security(known_protocol(explicit, name, cause)?, warnings)?,
-            None => ListenerSecurity::default(),
-        };
-        let address = match explicit.get("listeners") {
-            Some(entry) => entry.address(address)?,
-            None => address.parse().expect("the default listener is well formed"),
-        };
-        listeners.push(ListenerConfig::new(explicit, name, address, protection));
-    }
+    let listeners = named.into_iter().map(|named| errors.note(kafka_listener(explicit, named, warnings)));
+    let mut listeners = listeners.collect::<Vec<_>>().into_iter().collect::<Option<Vec<_>>>()?;
+    errors.note(place_listeners(explicit, &mut listeners, warnings));
+    Some(listeners)
+}
+
+fn kafka_listener(
+    explicit: &ExplicitSettings,
+    (name, address): (&str, &str),
+    warnings: &mut Vec<String>,
+) -> Result<ListenerConfig, ConfigError> {
+    let protection = match explicit.get("listeners").or(explicit.get(PROTOCOL_MAP)) {
+        Some(cause) => {
+            let protocol = match is_for_controller(explicit, name) {
+                true => protocol(explicit, name)?.unwrap_or_default(),
+                false => known_protocol(explicit, name, cause)?,
+            };
+            ListenerLookup { explicit, names: vec![name], cause }.security(protocol, warnings)?
+        }
+        None => ListenerSecurity::default(),
+    };
+    let address = match explicit.get("listeners") {
+        Some(entry) => entry.address(address)?,
+        None => address.parse().expect("the default listener is well formed"),
+    };
+    Ok(ListenerConfig::new(explicit, name, address, protection))
+}
+
+/// Applies `--listen`, and the advertised addresses.
+fn place_listeners(
+    explicit: &ExplicitSettings,
+    listeners: &mut [ListenerConfig],
+    warnings: &mut Vec<String>,
+) -> Result<(), ConfigError> {
     if let Some(flag) =
         explicit.highest_precedence(&["listen", "listeners"]).filter(|entry| entry.key == "listen")
     {
         listeners[0].address = flag.address(flag.value.text())?;
     }
-    if let Some(entry) = explicit.get("advertised.listeners") {
+    if let Some(entry) = explicit.non_empty("advertised.listeners").filter(|_| has_role(explicit, "broker")) {
+        let is_outdated = explicit.get("listeners").is_some_and(|listeners| listeners.outranks(entry));
         for (name, address) in named_addresses(explicit, entry)? {
-            let listener = listeners.iter_mut().find(|listener| listener.name.eq_ignore_ascii_case(name));
-            let listener = listener
-                .ok_or_else(|| entry.invalid(format!("listeners has no listener called {}", quoted(name))))?;
-            listener.advertise = advertised(entry, address, &listener.address)?;
+            match listeners.iter_mut().find(|listener| listener.name.eq_ignore_ascii_case(name)) {
+                Some(listener) => listener.advertise = advertised(entry, address, &listener.address)?,
+                None if is_outdated => {}
+                None => {
+                    return Err(entry.invalid(format!("listeners has no listener called {}", quoted(name))));
+                }
+            }
         }
     }
-    advertise_first(explicit, &mut listeners[0], warnings)?;
-    Ok(listeners)
+    advertise_first(explicit, &mut listeners[0], warnings)
+}
+
+fn is_for_controller(explicit: &ExplicitSettings, name: &str) -> bool {
+    explicit.list(CONTROLLER_LISTENERS).any(|controller| controller.eq_ignore_ascii_case(name))
 }
 
 fn advertise_first(
@@ -200,13 +231,13 @@ fn non_kafka_listener(
         }
     };
     let protection = ListenerLookup { explicit, names, cause }.security(protocol, warnings)?;
-    Ok(Some(ListenerConfig::new(explicit, name, cause.address(cause.value.text())?, protection)))
+    let listener = ListenerConfig::new(explicit, name, cause.address(cause.value.text())?, protection);
+    Ok(Some(ListenerConfig { is_port_optional: cause.origin == Origin::Dev, ..listener }))
 }
 
-/// Where the first of the controller's listeners binds.
-pub fn controller_address(explicit: &ExplicitSettings) -> Result<Option<HostPort>, ConfigError> {
-    let Some((controller, entry)) = explicit.list(CONTROLLER_LISTENERS).next().zip(explicit.get("listeners"))
-    else {
+/// The address of the controller's first listener in the list that `key` names.
+pub fn controller_address(explicit: &ExplicitSettings, key: &str) -> Result<Option<HostPort>, ConfigError> {
+    let Some((controller, entry)) = explicit.list(CONTROLLER_LISTENERS).next().zip(explicit.get(key)) else {
         return Ok(None);
     };
     let mut named = items(entry.value.text()).filter_map(|item| item.split_once("://"));
@@ -256,7 +287,7 @@ fn protocol_map(explicit: &ExplicitSettings) -> impl Iterator<Item = (&str, &str
 }
 
 /// A typo in a listener's name must not silently discard the settings for that listener.
-fn require_known_names(explicit: &ExplicitSettings, warnings: &mut Vec<String>) -> Result<(), ConfigError> {
+fn check_overrides(explicit: &ExplicitSettings, errors: &mut Errors, warnings: &mut Vec<String>) {
     let listeners = explicit.or_default("listeners");
     let bound = items(listeners.text()).filter_map(|item| Some(item.split_once("://")?.0));
     let mapped = protocol_map(explicit).map(|(name, _)| name);
@@ -269,7 +300,7 @@ fn require_known_names(explicit: &ExplicitSettings, warnings: &mut Vec<String>) 
         let Some((name, key)) = split_listener_key(&entry.key) else { continue };
         let is_this_listener = |known: &str| is_same_listener(known, name);
         if !known.iter().copied().any(is_this_listener) {
-            return Err(entry.invalid(format!("there is no listener called {}", quoted(name))));
+            errors.push(entry.invalid(format!("there is no listener called {}", quoted(name))));
         }
         if key.starts_with("max.connection")
             && explicit.list(CONTROLLER_LISTENERS).chain([PEER]).any(is_this_listener)
@@ -277,10 +308,9 @@ fn require_known_names(explicit: &ExplicitSettings, warnings: &mut Vec<String>) 
             warnings.push(format!("ignoring {}: the peer listener has fixed connection limits", entry.key));
         }
     }
-    Ok(())
 }
 
-/// The names and addresses in a list of `NAME://HOST:PORT`, without the controller's.
+/// The names and addresses in a list of `NAME://HOST:PORT`. A broker's are without the controller's.
 fn named_addresses<'a>(
     explicit: &ExplicitSettings,
     entry: &'a Entry,
@@ -296,7 +326,7 @@ fn named_addresses<'a>(
                 quoted(name)
             )));
         }
-        if !explicit.list(CONTROLLER_LISTENERS).any(|controller| controller.eq_ignore_ascii_case(name)) {
+        if !is_for_controller(explicit, name) || !has_role(explicit, "broker") {
             named.push((name, address));
         }
     }

@@ -22,11 +22,11 @@ use listener_security::TlsConfig;
 use listeners::ListenerConfig;
 
 use super::address::HostPort;
-use super::error::{ConfigError, quoted};
+use super::error::{ConfigError, Errors, quoted};
 use super::schema::principal_mapping::PrincipalRules;
 use super::schema::value::items;
 use super::secret::Secret;
-use super::sources::{ConfigSources, ExplicitSettings};
+use super::sources::{ConfigSources, ExplicitSettings, HostFiles};
 use super::topic::TopicDefaults;
 use crate::protocol::types::{NodeId, OFFSETS_TOPIC, SCHEMAS_TOPIC, TRANSACTIONS_TOPIC};
 
@@ -55,7 +55,10 @@ pub struct LoggingConfig {
 #[derive(Clone, Debug, PartialEq)]
 pub struct BrokerConfig {
     pub data_dir: PathBuf,
-    /// The listeners for Kafka clients. There is at least one.
+    /// False on a node that is only a controller, which holds no partitions and serves no Kafka clients.
+    pub is_broker: bool,
+    /// The listeners for Kafka clients. There is at least one. On a node that is no broker they are the
+    /// controller's, and only lend their security settings to the other listeners.
     pub listeners: Vec<ListenerConfig>,
     pub has_explicit_listener: bool,
     pub json_listener: Option<ListenerConfig>,
@@ -81,6 +84,10 @@ pub struct BrokerConfig {
     pub peer_listen: Option<HostPort>,
     /// In id order; empty for a node that starts as a cluster of one.
     pub voters: Vec<(NodeId, HostPort)>,
+    /// The initial voters' peer addresses, if their ids are not given. Then `voters` is empty.
+    pub bootstrap_servers: Vec<HostPort>,
+    /// Where other nodes reach the peer listener, unless `voters` says so.
+    pub peer_advertise: Option<HostPort>,
     pub broker_session_timeout_ms: u64,
     pub broker_heartbeat_interval_ms: u64,
     pub replica_lag_time_max_ms: u64,
@@ -126,28 +133,54 @@ pub struct BrokerConfig {
 impl BrokerConfig {
     /// Also returns warnings, for the caller to log.
     pub fn load(sources: &ConfigSources) -> Result<(Self, Vec<String>), ConfigError> {
-        let mut warnings = Vec::new();
-        let explicit = ExplicitSettings::gather(sources, &mut warnings)?;
-        let listeners = listeners::kafka_listeners(&explicit, &mut warnings)?;
-        let peers = peers::peer_config(&explicit, &listeners[0].address)?;
+        let (mut errors, mut warnings) = (Errors::default(), Vec::new());
+        let explicit = ExplicitSettings::gather(sources, &mut errors, &mut warnings);
+        let config = Self::from_settings(&explicit, sources.host, &mut errors, &mut warnings);
+        errors.finish(config).map(|config| (config, warnings))
+    }
+
+    fn from_settings(
+        explicit: &ExplicitSettings,
+        host: Option<HostFiles>,
+        errors: &mut Errors,
+        warnings: &mut Vec<String>,
+    ) -> Option<Self> {
         let value = |key| explicit.or_default(key);
         let optional = |key| explicit.get(key).map(|entry| &entry.value);
-        let admin = listeners::admin_listener(&explicit, &listeners, &mut warnings)?;
-        let (peer_tls, peer_principal_rules) =
-            if peers.listen.is_some() { peer_security::peer_tls(&explicit)?.unzip() } else { (None, None) };
+        // Every part is checked before any is missed.
+        let data_dir = errors.note(data_dir(explicit, host, warnings));
+        let cpus = errors.note(explicit.get("cpus").map_or(Ok(CpuPinning::FirstAvailable), |entry| {
+            CpuPinning::parse(entry.value.text()).map_err(|problem| entry.invalid(problem))
+        }));
+        let authorizer = errors.note(AuthorizerConfig::from_settings(explicit, warnings));
+        let peer_secrets = errors.note(peer_security::peer_secrets(explicit));
+        let groups = errors.note(GroupConfig::from_settings(explicit));
+        let topic_defaults = errors.note(TopicDefaults::from_settings(explicit));
+        let bucket = errors.note(bucket::BucketConfig::from_settings(explicit));
+        errors.note(check_heartbeat(explicit));
+        let peers = errors.note(peers::peer_config(explicit, warnings));
+        let has_peers = peers.as_ref().is_some_and(|peers| peers.listen.is_some());
+        let peer_tls = errors.note(if has_peers { peer_security::peer_tls(explicit) } else { Ok(None) });
+        let listeners = listeners::kafka_listeners(explicit, errors, warnings)?;
+        let admin = errors.note(listeners::admin_listener(explicit, &listeners, warnings));
+        let json = errors.note(listeners::json_listener(explicit, &listeners, warnings));
+        let registry = errors.note(listeners::registry_listener(explicit, &listeners, warnings));
+        let (peers, admin, (peer_tls, peer_principal_rules)) = (peers?, admin?, peer_tls?.unzip());
         let mut config = Self {
-            data_dir: data_dir(&explicit)?,
+            data_dir: data_dir?,
+            is_broker: peers::has_role(explicit, "broker"),
             has_explicit_listener: explicit.highest_precedence(&["listen", "listeners"]).is_some(),
-            json_listener: listeners::json_listener(&explicit, &listeners, &mut warnings)?,
-            registry_listener: listeners::registry_listener(&explicit, &listeners, &mut warnings)?,
+            json_listener: json?,
+            registry_listener: registry?,
             is_admin_open: explicit.get("admin.security.protocol").is_some()
                 && admin.as_ref().is_some_and(|admin| !admin.security.authenticates()),
             admin_listener: admin,
+            peer_listen: peers.listen.map(|listen| listen.or_beside(&listeners[0].address)),
             listeners,
             peer_tls,
             peer_principal_rules: peer_principal_rules.unwrap_or_default(),
-            peer_secrets: peer_security::peer_secrets(&explicit)?,
-            authorizer: AuthorizerConfig::from_settings(&explicit, &mut warnings)?,
+            peer_secrets: peer_secrets?,
+            authorizer: authorizer?,
             authentication_timeout_ms: value("connections.max.login.ms").number(),
             failed_authentication_delay_ms: value("connection.failed.authentication.delay.ms").number(),
             logging: LoggingConfig {
@@ -155,15 +188,11 @@ impl BrokerConfig {
                 level: value("logging.level").text().parse().expect("the table allows only levels"),
             },
             shards: optional("shards").map(|shards| shards.number()),
-            cpus: match explicit.get("cpus") {
-                Some(entry) => {
-                    CpuPinning::parse(entry.value.text()).map_err(|problem| entry.invalid(problem))?
-                }
-                None => CpuPinning::FirstAvailable,
-            },
+            cpus: cpus?,
             node_id: peers.node,
-            peer_listen: peers.listen,
             voters: peers.voters,
+            bootstrap_servers: peers.bootstrap_servers,
+            peer_advertise: peers.advertise,
             broker_session_timeout_ms: value("broker.session.timeout.ms").number(),
             broker_heartbeat_interval_ms: value("broker.heartbeat.interval.ms").number(),
             replica_lag_time_max_ms: value("replica.lag.time.max.ms").number(),
@@ -208,22 +237,12 @@ impl BrokerConfig {
             restore_point_interval_ms: value("restore.point.interval.ms").number(),
             restore_point_retention_ms: value("restore.point.retention.ms").number(),
             is_restore_point_retention_set: explicit.get("restore.point.retention.ms").is_some(),
-            groups: GroupConfig::from_settings(&explicit)?,
-            transactions: TransactionConfig::from_settings(&explicit),
-            topic_defaults: TopicDefaults::from_settings(&explicit)?,
+            groups: groups?,
+            transactions: TransactionConfig::from_settings(explicit),
+            topic_defaults: topic_defaults?,
         };
-        if config.broker_heartbeat_interval_ms >= config.broker_session_timeout_ms
-            && let Some(entry) =
-                explicit.highest_precedence(&["broker.heartbeat.interval.ms", "broker.session.timeout.ms"])
-        {
-            return Err(entry.invalid(format!(
-                "a heartbeat every {} ms cannot keep a session of {} ms alive; broker.heartbeat.interval.ms \
-                 must be less than broker.session.timeout.ms",
-                config.broker_heartbeat_interval_ms, config.broker_session_timeout_ms
-            )));
-        }
-        bucket::BucketConfig::from_settings(&explicit)?.into_iter().for_each(|it| config.use_bucket(it));
-        Ok((config, warnings))
+        bucket?.into_iter().for_each(|it| config.use_bucket(it));
+        Some(config)
     }
 
     /// The Kafka, JSON, registry and admin listeners. The peer listener is not included.
@@ -246,21 +265,49 @@ impl BrokerConfig {
     }
 }
 
-fn data_dir(explicit: &ExplicitSettings) -> Result<PathBuf, ConfigError> {
+fn check_heartbeat(explicit: &ExplicitSettings) -> Result<(), ConfigError> {
+    let keys = ["broker.heartbeat.interval.ms", "broker.session.timeout.ms"];
+    let [interval_ms, timeout_ms] = keys.map(|key| explicit.or_default(key).number::<u64>());
+    match explicit.highest_precedence(&keys).filter(|_| interval_ms >= timeout_ms) {
+        Some(entry) => Err(entry.invalid(format!(
+            "a heartbeat every {interval_ms} ms cannot keep a session of {timeout_ms} ms alive; {} must be less than {}",
+            keys[0], keys[1]
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Of several directories, it is the one that holds this node's data, or else the first.
+fn data_dir(
+    explicit: &ExplicitSettings,
+    host: Option<HostFiles>,
+    warnings: &mut Vec<String>,
+) -> Result<PathBuf, ConfigError> {
     let Some(entry) = explicit.highest_precedence(&["data-dir", "log.dirs", "log.dir"]) else {
         return Ok(explicit.or_default("log.dirs").text().into());
     };
     let text = entry.value.text();
     let dirs: Vec<_> = if entry.key == "data-dir" { vec![text] } else { items(text).collect() };
-    match dirs[..] {
-        [] | [""] => Err(entry.invalid("no directory is given")),
-        [dir] if dir == "~" || dir.starts_with("~/") => {
-            Err(entry.invalid(format!("only a shell expands the ~ in {}; give the full path", quoted(dir))))
-        }
-        [dir] => Ok(dir.into()),
-        _ => Err(entry.invalid(format!(
-            "ringlane keeps its data in one directory, but {} are listed; choose one, or combine the disks into one volume",
-            dirs.len()
-        ))),
+    if matches!(dirs[..], [] | [""]) {
+        return Err(entry.invalid("no directory is given"));
     }
+    if let Some(dir) = dirs.iter().find(|dir| **dir == "~" || dir.starts_with("~/")) {
+        return Err(
+            entry.invalid(format!("only a shell expands the ~ in {}; give the full path", quoted(dir)))
+        );
+    }
+    let is_used = |dir: &&&str| host.is_some_and(|host| (host.is_data_dir)(dir.as_ref()));
+    let dir = match dirs.iter().filter(is_used).collect::<Vec<_>>()[..] {
+        [] => dirs[0],
+        [used] => used,
+        _ => return Err(entry.invalid("several of these hold a node's data; list only one directory")),
+    };
+    if dirs.len() > 1 {
+        warnings.push(format!(
+            "{}: ringlane keeps its data in one directory, and of these {} uses only {dir:?}. To use all the disks, combine them into one volume",
+            entry.origin,
+            dirs.len()
+        ));
+    }
+    Ok(dir.into())
 }

@@ -1,17 +1,20 @@
 //! How nodes authenticate each other: `peer.secret`, and TLS on the peer listener.
 
-use super::listener_security::{ClientAuth, ListenerLookup, TlsConfig};
+use super::listener_security::{ClientAuth, ListenerLookup, SecurityProtocol, TlsConfig, jaas_lines};
 use super::listeners::{self, CONTROLLER_LISTENERS, PEER};
 use crate::config::error::ConfigError;
+use crate::config::jaas;
 use crate::config::schema::principal_mapping::PrincipalRules;
 use crate::config::secret::Secret;
 use crate::config::sources::{Entry, ExplicitSettings};
 
 const MIN_SECRET_CHARS: usize = 16;
 const NO_SECRET: &str = "none";
+const PROTOCOL: &str = "security.inter.broker.protocol";
 
 pub fn peer_secrets(explicit: &ExplicitSettings) -> Result<Vec<Option<Secret>>, ConfigError> {
     let own = explicit.get("peer.secret").map(secret).transpose()?;
+    let own = own.or_else(|| login_password(explicit, &requested_protocols(explicit).ok()?));
     Ok(match explicit.non_empty("peer.secret.previous") {
         None => vec![own],
         Some(previous) if previous.value.text().eq_ignore_ascii_case(NO_SECRET) => vec![own, None],
@@ -28,32 +31,60 @@ fn secret(entry: &Entry) -> Result<Secret, ConfigError> {
     Ok(Secret(entry.value.text().to_owned()))
 }
 
+/// The password with which Kafka's nodes would log in to each other.
+fn login_password(explicit: &ExplicitSettings, requested: &[Requested]) -> Option<Secret> {
+    let with_sasl = requested.iter().filter(|it| it.protocol.sasl);
+    let mut lines = with_sasl.flat_map(|it| jaas_lines(explicit, it.listener, ""));
+    lines.find_map(|line| jaas::option(line, "password").filter(|it| !it.is_empty())).map(Secret)
+}
+
+/// A protocol that a setting asks for between nodes.
+struct Requested<'a> {
+    protocol: SecurityProtocol,
+    listener: &'a str,
+    cause: &'a Entry,
+}
+
 /// The peer listener does the work of Kafka's controller listener and inter-broker listener, so it takes the
 /// security settings of both.
-pub fn peer_tls(explicit: &ExplicitSettings) -> Result<Option<(TlsConfig, PrincipalRules)>, ConfigError> {
-    let (mut names, mut requested) = (vec![PEER], Vec::new());
-    if let Some((name, entry)) =
+fn requested_protocols(explicit: &ExplicitSettings) -> Result<Vec<Requested<'_>>, ConfigError> {
+    let mut requested = Vec::new();
+    if let Some((listener, cause)) =
         explicit.list(CONTROLLER_LISTENERS).next().zip(explicit.get(CONTROLLER_LISTENERS))
     {
-        names.push(name);
-        requested.push((listeners::protocol(explicit, name)?.unwrap_or_default(), entry));
+        let protocol = listeners::protocol(explicit, listener)?.unwrap_or_default();
+        requested.push(Requested { protocol, listener, cause });
     }
-    if let Some(entry) = explicit.non_empty("inter.broker.listener.name") {
-        names.push(entry.value.text());
-        requested.push((listeners::known_protocol(explicit, entry.value.text(), entry)?, entry));
+    if let Some(cause) = explicit.non_empty("inter.broker.listener.name") {
+        let listener = cause.value.text();
+        requested.push(Requested {
+            protocol: listeners::known_protocol(explicit, listener, cause)?,
+            listener,
+            cause,
+        });
     }
-    requested.extend(
-        explicit.get("security.inter.broker.protocol").map(|entry| (listeners::protocol_of(entry), entry)),
-    );
-    let has_secret = explicit.get("peer.secret").is_some();
-    if let Some((_, entry)) = requested.iter().find(|(protocol, _)| protocol.sasl && !has_secret) {
-        return Err(
-            entry.invalid("nodes authenticate to each other with peer.secret; give every node the same one")
-        );
+    if let Some(cause) = explicit.get(PROTOCOL) {
+        requested.push(Requested {
+            protocol: listeners::protocol_of(cause),
+            listener: cause.value.text(),
+            cause,
+        });
     }
-    let Some((_, cause)) = requested.into_iter().find(|(protocol, _)| protocol.tls) else { return Ok(None) };
-    let lookup = ListenerLookup { explicit, names, cause };
-    let client_auth =
-        if peer_secrets(explicit)?.contains(&None) { ClientAuth::Required } else { lookup.client_auth() };
+    Ok(requested)
+}
+
+pub fn peer_tls(explicit: &ExplicitSettings) -> Result<Option<(TlsConfig, PrincipalRules)>, ConfigError> {
+    let (requested, secrets) = (requested_protocols(explicit)?, peer_secrets(explicit)?);
+    if let Some(Requested { cause, .. }) =
+        requested.iter().find(|it| it.protocol.sasl && secrets[0].is_none())
+    {
+        return Err(cause.invalid(
+            "nodes authenticate to each other with peer.secret, or with the password in this listener's JAAS line; give every node the same one",
+        ));
+    }
+    let Some(&Requested { cause, .. }) = requested.iter().find(|it| it.protocol.tls) else { return Ok(None) };
+    let named = requested.iter().filter(|it| it.cause.key != PROTOCOL).map(|it| it.listener);
+    let lookup = ListenerLookup { explicit, names: [PEER].into_iter().chain(named).collect(), cause };
+    let client_auth = if secrets.contains(&None) { ClientAuth::Required } else { lookup.client_auth() };
     Ok(Some((lookup.tls(client_auth, true)?, lookup.principal_rules())))
 }

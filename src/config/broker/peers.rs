@@ -1,5 +1,7 @@
 //! Which cluster a node belongs to, and where it listens for the other nodes.
 
+use std::net::IpAddr;
+
 use super::listeners;
 use crate::config::address::HostPort;
 use crate::config::error::{ConfigError, quoted};
@@ -9,44 +11,107 @@ use crate::protocol::types::NodeId;
 
 const KAFKA_VOTERS: &str = "controller.quorum.voters";
 
+const BOOTSTRAP_SERVERS: &str = "controller.quorum.bootstrap.servers";
+const ROLES: &str = "process.roles";
+
+#[derive(Default)]
 pub struct PeerConfig {
     pub node: Option<NodeId>,
-    pub listen: Option<HostPort>,
+    pub listen: Option<PeerListen>,
+    pub advertise: Option<HostPort>,
     pub voters: Vec<(NodeId, HostPort)>,
+    pub bootstrap_servers: Vec<HostPort>,
 }
 
-pub fn peer_config(explicit: &ExplicitSettings, client: &HostPort) -> Result<PeerConfig, ConfigError> {
+pub enum PeerListen {
+    At(HostPort),
+    /// For a node that is not a listed voter. The other nodes learn the port when it joins.
+    AnyPort,
+}
+
+impl PeerListen {
+    pub fn or_beside(self, client: &HostPort) -> HostPort {
+        match self {
+            Self::At(address) => address,
+            Self::AnyPort => HostPort { host: client.host.clone(), port: 0 },
+        }
+    }
+}
+
+pub fn has_role(explicit: &ExplicitSettings, role: &str) -> bool {
+    items(explicit.or_default(ROLES).text()).any(|listed| listed == role)
+}
+
+pub fn peer_config(
+    explicit: &ExplicitSettings,
+    warnings: &mut Vec<String>,
+) -> Result<PeerConfig, ConfigError> {
     let node_entry =
         explicit.highest_precedence(&["node.id", "broker.id"]).filter(|id| id.value.number::<i32>() >= 0);
     let node = node_entry.map(|id| NodeId(id.value.number()));
-    let listen = explicit.get("peer-listen").map(|entry| entry.address(entry.value.text()));
-    let listen = listen.transpose()?;
+    let flag = explicit.get("peer-listen").map(|entry| entry.address(entry.value.text())).transpose()?;
+    let alone = || PeerConfig { node, listen: flag.clone().map(PeerListen::At), ..PeerConfig::default() };
     let listed =
-        explicit.highest_precedence(&["voters", KAFKA_VOTERS]).filter(|entry| !entry.value.text().is_empty());
-    let Some(entry) = listed else {
-        check_bootstrap_servers(explicit)?;
-        check_process_roles(explicit, true)?;
-        return Ok(PeerConfig { node, listen, voters: Vec::new() });
+        explicit.highest_precedence(&["voters", KAFKA_VOTERS]).filter(|it| !it.value.text().is_empty());
+    let Some(entry) = listed.or(explicit.non_empty(BOOTSTRAP_SERVERS)) else {
+        if explicit.non_empty("zookeeper.connect").is_some() {
+            warnings.push(format!(
+                "ringlane does not use ZooKeeper, so this node is a cluster of its own; nodes find each other by {KAFKA_VOTERS}"
+            ));
+        }
+        return check_own_cluster(explicit).map(|()| alone());
     };
+    let has_both_roles = has_role(explicit, "broker") && has_role(explicit, "controller");
+    let needs_id = || entry.invalid("a node of a cluster needs its own id; give --node-id or node.id");
+    let bound = flag.clone().or(listeners::controller_address(explicit, "listeners")?);
+    let advertise = listeners::controller_address(explicit, "advertised.listeners")?;
+    let advertise = advertise.filter(|address| address.is_connectable() && flag.is_none());
+    if entry.key == BOOTSTRAP_SERVERS {
+        let bootstrap_servers = bootstrap_servers(entry)?;
+        if let [only] = &bootstrap_servers[..]
+            && has_both_roles
+            && is_this_node(explicit, entry, only)?
+        {
+            return Ok(alone());
+        }
+        let (node, listen) = (node.ok_or_else(needs_id)?, bound.map_or(PeerListen::AnyPort, PeerListen::At));
+        return Ok(PeerConfig {
+            node: Some(node),
+            listen: Some(listen),
+            advertise,
+            voters: Vec::new(),
+            bootstrap_servers,
+        });
+    }
     let voters = voters(entry)?;
     // Kafka's file for a single node lists that node, and has no peers to listen for.
     if let [(voter, _)] = voters[..]
         && entry.key == KAFKA_VOTERS
-        && listen.is_none()
+        && flag.is_none()
+        && has_both_roles
         && (node.is_none_or(|node| node == voter) || node_entry.is_some_and(|node| node.outranks(entry)))
     {
-        check_process_roles(explicit, true)?;
-        return Ok(PeerConfig { node, listen, voters: Vec::new() });
+        return Ok(alone());
     }
     let node = node
-        .or_else(|| voters.iter().find(|(_, address)| Some(address) == listen.as_ref()).map(|(id, _)| *id))
-        .ok_or_else(|| entry.invalid("a node of a cluster needs its own id; give --node-id or node.id"))?;
+        .or_else(|| voters.iter().find(|(_, address)| Some(address) == flag.as_ref()).map(|(id, _)| *id))
+        .ok_or_else(needs_id)?;
     let own_address = voters.iter().find(|(id, _)| *id == node).map(|(_, address)| address.clone());
-    check_process_roles(explicit, own_address.is_some())?;
-    let listen = listen.or(listeners::controller_address(explicit)?).or(own_address);
-    // A node that is not a listed voter takes any free port. The other nodes learn it when the node joins.
-    let listen = listen.unwrap_or_else(|| HostPort { host: client.host.clone(), port: 0 });
-    Ok(PeerConfig { node: Some(node), listen: Some(listen), voters })
+    if let Some(roles) =
+        explicit.get(ROLES).filter(|_| own_address.is_some() && !has_role(explicit, "controller"))
+    {
+        return Err(
+            roles.invalid(format!("this node is a voter in {KAFKA_VOTERS}, so it needs the role controller"))
+        );
+    }
+    let listen = bound.or(own_address).map_or(PeerListen::AnyPort, PeerListen::At);
+    Ok(PeerConfig {
+        node: Some(node),
+        listen: Some(listen),
+        advertise,
+        voters,
+        bootstrap_servers: Vec::new(),
+    })
 }
 
 fn voters(entry: &Entry) -> Result<Vec<(NodeId, HostPort)>, ConfigError> {
@@ -74,27 +139,33 @@ fn voters(entry: &Entry) -> Result<Vec<(NodeId, HostPort)>, ConfigError> {
     Ok(voters)
 }
 
-/// A node that was meant to join a cluster must not quietly start one of its own.
-fn check_bootstrap_servers(explicit: &ExplicitSettings) -> Result<(), ConfigError> {
-    match explicit.get("controller.quorum.bootstrap.servers") {
-        Some(entry) if items(entry.value.text()).count() > 1 => {
-            Err(entry.invalid(format!("ringlane needs the voters' ids too; list them in {KAFKA_VOTERS}")))
-        }
-        _ => Ok(()),
-    }
+fn bootstrap_servers(entry: &Entry) -> Result<Vec<HostPort>, ConfigError> {
+    let server = |item: &str| {
+        let address = entry.address(item.split_once("://").map_or(item, |(_, address)| address))?;
+        let problem = || entry.invalid(format!("nodes cannot connect to {address}; give a host and port"));
+        if address.is_connectable() { Ok(address) } else { Err(problem()) }
+    };
+    let servers = items(entry.value.text()).map(server).collect::<Result<Vec<_>, _>>()?;
+    if servers.is_empty() { Err(entry.invalid("no server is listed")) } else { Ok(servers) }
 }
 
-fn check_process_roles(explicit: &ExplicitSettings, is_voter: bool) -> Result<(), ConfigError> {
-    let Some(roles) = explicit.get("process.roles") else { return Ok(()) };
-    let has = |role| items(roles.value.text()).any(|listed| listed == role);
-    if !has("broker") {
-        return Err(roles.invalid("every node is a broker; give both roles: broker,controller"));
+/// Whether the settings alone show that the one bootstrap server is this node. Otherwise the node asks it,
+/// since a node that was meant to join a cluster must not quietly start one of its own.
+fn is_this_node(explicit: &ExplicitSettings, entry: &Entry, server: &HostPort) -> Result<bool, ConfigError> {
+    let is_moved = explicit.get("listeners").is_some_and(|listeners| listeners.outranks(entry));
+    let has_port =
+        listeners::controller_address(explicit, "listeners")?.is_none_or(|it| it.port == server.port);
+    let names_host = |key| explicit.list(key).any(|item| item.contains(&format!("://{}:", server.host)));
+    let is_local =
+        server.host == "localhost" || server.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+    Ok((has_port || is_moved) && (is_local || names_host("listeners") || names_host("advertised.listeners")))
+}
+
+fn check_own_cluster(explicit: &ExplicitSettings) -> Result<(), ConfigError> {
+    match explicit.get(ROLES).filter(|_| !has_role(explicit, "broker") || !has_role(explicit, "controller")) {
+        Some(roles) => Err(roles.invalid(format!(
+            "a node with one role needs {KAFKA_VOTERS} or {BOOTSTRAP_SERVERS}; a single node has both roles: broker,controller"
+        ))),
+        None => Ok(()),
     }
-    if is_voter && !has("controller") {
-        return Err(roles.invalid(format!(
-            "this node is a voter, which needs both roles: broker,controller; a broker-only node lists \
-             the other nodes in {KAFKA_VOTERS}"
-        )));
-    }
-    Ok(())
 }

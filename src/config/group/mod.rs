@@ -9,9 +9,10 @@ use std::str::FromStr;
 pub use consumer::{Assignor, ConsumerGroupConfig};
 pub use share::{AutoOffsetReset, DeadLetterSettings, ShareGroupConfig, ShareSettings};
 
-use super::error::{ConfigError, Origin, nearest};
+use super::error::{ConfigError, Origin};
 use super::schema::value::ValueType;
 use super::sources::ExplicitSettings;
+use super::spelling::nearest;
 
 /// A group's own settings, as the text that was sent.
 pub type GroupSettings = BTreeMap<String, String>;
@@ -117,7 +118,7 @@ pub(super) fn check(
         |key: &str, problem| ConfigError::Invalid { origin: Origin::Group, key: key.to_owned(), problem };
     for (key, text) in own {
         let Some(setting) = known.iter().find(|it| it.name == key) else {
-            let nearest = nearest(key, known.iter().map(|it| it.name.to_owned()));
+            let nearest = nearest(key, known.iter().map(|it| it.name));
             return Err(ConfigError::Unknown { origin: Origin::Group, key: key.clone(), nearest });
         };
         let checked = setting.kind.parse(text).and_then(|_| share::check_text(key, text.trim()));

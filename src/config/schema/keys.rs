@@ -4,7 +4,8 @@ use super::principal_mapping::{self, PrincipalRules};
 use super::table::{self, SETTINGS, Setting};
 use super::value::{Value, ValueType};
 use super::{ip_limits, kafka_only, listener_keys};
-use crate::config::error::{ConfigError, Origin, nearest};
+use crate::config::error::{ConfigError, Origin};
+use crate::config::spelling::nearest;
 
 const VARIABLE_PREFIX: &str = "RINGLANE_";
 /// Flags whose values have a different syntax from the matching Kafka setting. Each is a key of its own.
@@ -65,12 +66,16 @@ fn known_keys() -> impl Iterator<Item = &'static str> {
 
 /// The broker key to suggest for an unknown key. The name of a topic setting leads to its broker key, even if
 /// the two are spelled very differently.
-pub fn nearest_key(key: &str) -> String {
+pub fn nearest_key(key: &str) -> Option<String> {
     let for_topics = table::topic_settings().find(|setting| setting.name == key);
     match for_topics.and_then(|setting| setting.broker_keys().first()) {
-        Some(broker_key) => (*broker_key).to_owned(),
-        None => nearest(key, known_keys().map(str::to_owned)),
+        Some(broker_key) => Some((*broker_key).to_owned()),
+        None => misspelt_key(key),
     }
+}
+
+pub fn misspelt_key(key: &str) -> Option<String> {
+    nearest(key, known_keys())
 }
 
 pub fn is_ringlane_variable(name: &str, value: &str) -> bool {
@@ -90,13 +95,13 @@ pub fn key_of_variable(name: &str) -> Result<String, ConfigError> {
         None => Err(ConfigError::Unknown {
             origin: Origin::Environment(name.to_owned()),
             key: dotted.clone(),
-            nearest: variable_of(&nearest_key(&dotted)),
+            nearest: nearest_key(&dotted).as_deref().map(variable_of),
         }),
     }
 }
 
-/// Kubernetes sets such variables in every pod once a service's name starts with "ringlane".
-fn is_service_link(name: &str, value: &str) -> bool {
+/// Kubernetes sets such variables in every pod, for each service, starting with the service's name.
+pub fn is_service_link(name: &str, value: &str) -> bool {
     name.ends_with("_SERVICE_HOST")
         || name.contains("_SERVICE_PORT")
         || (name.ends_with("_PORT") && value.starts_with("tcp://"))

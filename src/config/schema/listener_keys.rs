@@ -12,7 +12,7 @@ pub const REAUTH_KEYS_BY_MECHANISM: [&str; 4] = [
 ];
 
 /// These keys may also follow `listener.name.NAME.`, and then apply to that listener only.
-const PER_LISTENER: [&str; 21] = [
+const PER_LISTENER: [&str; 26] = [
     REAUTH_KEY,
     "max.connection.creation.rate",
     "max.connections",
@@ -32,8 +32,13 @@ const PER_LISTENER: [&str; 21] = [
     "ssl.enabled.protocols",
     "ssl.endpoint.identification.algorithm",
     "ssl.key.location",
+    "ssl.keystore.certificate.chain",
+    "ssl.keystore.key",
     "ssl.keystore.location",
+    "ssl.keystore.password",
+    "ssl.truststore.certificates",
     "ssl.truststore.location",
+    "ssl.truststore.password",
 ];
 
 /// Splits `listener.name.NAME.KEY` into the name and the key, if that key may be set for one listener.
@@ -50,7 +55,7 @@ pub fn split_listener_key(key: &str) -> Option<(&str, &'static str)> {
     }
 }
 
-/// In a name that came from the environment, each `_` has become a dot.
+/// In a name that came from the environment, each `_` and `-` may have become a dot.
 pub fn is_same_listener(one: &str, other: &str) -> bool {
-    one.replace('_', ".").eq_ignore_ascii_case(&other.replace('_', "."))
+    one.replace(['_', '-'], ".").eq_ignore_ascii_case(&other.replace(['_', '-'], "."))
 }

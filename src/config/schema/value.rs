@@ -5,6 +5,8 @@ use std::fmt;
 use crate::config::error::quoted;
 
 const MAX_VALUE_BYTES: usize = 4096;
+/// Room for a bundle of certificates.
+const MAX_SECRET_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ValueType {
@@ -36,8 +38,9 @@ pub enum Value {
 impl ValueType {
     /// Words are matched in any case, and are returned in the table's spelling.
     pub fn parse(self, text: &str) -> Result<Value, String> {
-        if text.len() > MAX_VALUE_BYTES {
-            return Err(format!("a value has at most {MAX_VALUE_BYTES} bytes; this has {}", text.len()));
+        let max_bytes = if self == Self::Secret { MAX_SECRET_BYTES } else { MAX_VALUE_BYTES };
+        if text.len() > max_bytes {
+            return Err(format!("a value has at most {max_bytes} bytes; this has {}", text.len()));
         }
         let text = text.trim();
         if self == Self::Secret {

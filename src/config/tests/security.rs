@@ -34,11 +34,9 @@ fn security_settings_are_never_ignored_and_secrets_are_never_shown() {
             "needs ssl.ca.location",
         ),
         ("listeners=SSL://:1\nssl.keystore.location=a.pem\nssl.enabled.protocols=TLSv1", "needs TLSv1.2"),
-        ("ssl.keystore.location=a.jks\nssl.keystore.password=hunter2", "keytool -importkeystore"),
-        ("listener.name.json.ssl.truststore.location=store", "keytool -importkeystore"),
         ("listener.name.outsde.ssl.client.auth=required", "no listener called"),
         ("ssl.client.auht=required", "weaken security"),
-        ("ssl.keystore.key=hunter2", "weaken security"),
+        ("listeners=SSL://:1\nssl.keystore.key=hunter2", "needs ssl.certificate.location"),
         ("ssl.principal.mapping.rules=RULE:^CN=(.*$/$1/", "ssl.principal.mapping.rules"),
         ("listener.name.a.plain.sasl.server.callback.handler.class=Ldap", "weaken security"),
         ("authorizer.class.name=some.Authorizer", "weaken security"),
@@ -54,11 +52,10 @@ fn security_settings_are_never_ignored_and_secrets_are_never_shown() {
             "{text}: {error}"
         );
     }
-    let (config, warnings) = load("peer.secret=hunter2-hunter2-hunter2\nssl.key.password=hunter2\nlistener.name.a.plain.sasl.jaas.config=user_a=hunter2").unwrap();
+    let (config, warnings) = load("peer.secret=hunter2-hunter2-hunter2\nssl.key.password=hunter2\nssl.keystore.key=hunter2\nlisteners=SASL_PLAINTEXT://:1\nsasl.jaas.config=M user_a=hunter2").unwrap();
     let described = config.describe(NodeId(1), &Default::default(), 1);
     let values: Vec<_> = described.iter().flat_map(|it| &it.synonyms).map(|it| &it.value).collect();
     assert!(!format!("{config:?} {warnings:?} {values:?}").contains("hunter2"));
-    assert!(warnings.iter().any(|warning| warning.contains("ringlane user add")));
 }
 
 #[test]
@@ -82,7 +79,7 @@ fn each_listener_has_its_own_security_and_address() {
     );
     let tls = both.security.tls.as_ref().unwrap();
     assert_eq!(
-        (&*tls.key, tls.client_auth, both.security.mechanisms.len()),
+        (&*tls.key.name, tls.client_auth, both.security.mechanisms.len()),
         (Path::new("own"), ClientAuth::None, 3)
     );
 }
@@ -141,7 +138,6 @@ fn a_client_file_for_java_and_one_for_librdkafka_mean_the_same() {
         ("sasl.password=hunter2", "without security.protocol"),
         ("security.protocl=SSL", "the nearest is security.protocol"),
         ("security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.password=hunter2", "needs sasl.username"),
-        ("security.protocol=SSL\nssl.truststore.location=a.jks", "keytool"),
     ] {
         let error = parse(text).unwrap_err();
         assert!(

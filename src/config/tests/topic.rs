@@ -84,7 +84,7 @@ fn only_overrides_that_would_change_something_are_reported_as_ignored() {
     let warnings =
         |codec| ignored_topic_settings(&overrides(&[("compression.type", codec), ("segment.ms", "1")]));
     assert!(warnings("producer").is_empty());
-    assert_eq!(warnings("zstd"), ["compression.type is ignored. Batches are stored as they were sent."]);
+    assert_eq!(warnings("zstd"), ["compression.type has no effect. Batches are stored as they were sent."]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Summaries of the groups, for the status page and the metrics.
+//! Summaries of the groups, for the console and the metrics.
 
 use serde::{Deserialize, Serialize};
 

@@ -24,7 +24,6 @@ pub async fn ensure_state_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Top
         return Ok(topic);
     }
     let config = shard.config.state_topic(name).ok_or_else(unknown)?;
-    let voters = shard.router.borrow().image().voters().len();
     let settings =
         [("cleanup.policy", "compact".to_owned()), ("segment.bytes", config.segment_bytes.to_string())];
     let min_isr = config.min_insync_replicas.map(|count| ("min.insync.replicas", count.to_string()));
@@ -38,7 +37,7 @@ pub async fn ensure_state_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Top
         id: TopicId::from_random(shard.io.random()),
         placement: ReplicaAssignment::Automatic {
             partitions: config.partitions,
-            replicas: config.replicas.min(voters.max(1)),
+            replicas: config.replicas.min(shard.planned_broker_count().max(1)),
         },
         settings: settings.chain(min_isr).map(|(key, value)| (key.to_owned(), value)).collect(),
         validate_only: false,

@@ -29,7 +29,7 @@ pub use header::{BatchHeader, CRC_INPUT_START, HEADER_BYTES};
 pub use inflate::Inflater;
 pub use marker::TransactionMarker;
 pub use read::{RecordView, batches, records};
-pub use unpack::RecordUnpacker;
+pub use unpack::{RecordUnpacker, Unpacked};
 pub use verify::{ValidationRules, VerifiedBatch, record_errors, verify};
 
 /// CRC-32C, for payloads. Where the CPU has wide carry-less multiplication, this is twice as fast as `crc32c`.

@@ -1,7 +1,8 @@
-//! Builds rustls's configurations from PEM files, for the broker's listeners and for clients.
+//! Builds rustls's configurations from certificates and keys, for the broker's listeners and for clients.
 
 mod distinguished_name;
-mod pem;
+mod identity;
+mod key_store;
 mod trust_store;
 mod verifiers;
 
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 pub use distinguished_name::{CertificateUser, DistinguishedName};
-use pem::Identity;
+use identity::Identity;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::server::NoServerSessionStorage;
@@ -21,7 +22,7 @@ use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 use trust_store::TrustStore;
 use verifiers::{ClientVerifier, ServerVerifier};
 
-use crate::config::{BrokerConfig, ClientAuth, MovedTlsFiles, TlsConfig};
+use crate::config::{BrokerConfig, ClientAuth, MovedTlsFiles, TlsConfig, TlsSource};
 
 pub type ReadFile<'a> = &'a dyn Fn(&Path) -> io::Result<Vec<u8>>;
 
@@ -33,8 +34,8 @@ pub struct TlsError {
 }
 
 impl TlsError {
-    fn new(path: &Path, problem: impl ToString) -> Self {
-        Self { path: path.to_owned(), problem: problem.to_string() }
+    fn new(source: &TlsSource, problem: impl ToString) -> Self {
+        Self { path: source.name.clone(), problem: problem.to_string() }
     }
 }
 
@@ -58,7 +59,7 @@ impl TlsStore {
         let mut loaded = LoadedConfigs { moved: moved.clone(), ..Default::default() };
         for tls in config.all_listeners().filter_map(|it| moved.tls_of(it)).chain(&config.peer_tls) {
             let (identity, trust_store) = read_files(tls, read)?;
-            loaded.expiries.insert(tls.certificate.clone(), identity.expires_at);
+            loaded.expiries.insert(tls.certificate.name.clone(), identity.expires_at);
             if let Some(trust_store) = trust_store.clone().filter(|_| config.peer_tls.as_ref() == Some(tls)) {
                 let versions = versions(tls.allows_tls_1_2, tls.allows_tls_1_3);
                 loaded.peer_client = Some((
@@ -87,7 +88,7 @@ impl TlsStore {
         self.0.rcu(|old| {
             let mut new = LoadedConfigs { moved: moved.clone(), ..LoadedConfigs::clone(old) };
             new.servers.insert(tls.clone(), server.clone());
-            new.expiries.insert(tls.certificate.clone(), identity.expires_at);
+            new.expiries.insert(tls.certificate.name.clone(), identity.expires_at);
             new
         });
         Ok(server)
@@ -114,13 +115,13 @@ impl TlsStore {
 
 fn read_files(tls: &TlsConfig, read: ReadFile) -> Result<(Identity, Option<TrustStore>), TlsError> {
     let identity = Identity::read(&tls.certificate, &tls.key, read)?;
-    Ok((identity, tls.ca.as_deref().map(|path| TrustStore::read(path, read)).transpose()?))
+    Ok((identity, tls.ca.as_ref().map(|ca| TrustStore::read(ca, read)).transpose()?))
 }
 
 /// The configuration for a client that trusts the certificates in `ca`.
 pub fn client_config(
     config: &crate::config::ClientConfig,
-    ca: &Path,
+    ca: &TlsSource,
     read: ReadFile,
 ) -> Result<Arc<ClientConfig>, TlsError> {
     let identity = config
@@ -137,7 +138,7 @@ pub fn client_config(
 }
 
 pub fn read_roots(path: &Path, read: ReadFile) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    Ok(TrustStore::read(path, read)?.entries)
+    Ok(TrustStore::read(&TlsSource::file(path), read)?.entries)
 }
 
 fn build_server_config(

@@ -1,5 +1,6 @@
-//! The admin listener: health checks, metrics and a status page, over HTTP. It is read-only.
+//! The admin listener: health checks, metrics and the console, over HTTP.
 
+pub mod console;
 mod health;
 mod metrics;
 mod snapshot;
@@ -7,8 +8,10 @@ mod status;
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
+use console::{CALL_PREFIX, Console};
 pub use health::Stage;
 use hyper::{Method, StatusCode, header};
 use snapshot::StatusSnapshot;
@@ -32,27 +35,27 @@ pub struct Admin {
     services: Rc<Services>,
     control: Rc<ControlPlane>,
     stage: Rc<Cell<Stage>>,
+    console: Option<Arc<dyn Console>>,
+    is_on_loopback: bool,
     /// Only one snapshot is taken at a time, which bounds memory use and the load on the shards.
     snapshot_lock: Semaphore,
 }
 
 impl Admin {
-    /// `capacity` does not count towards `max.connections`, so a broker at that limit can still be monitored.
-    pub async fn accept_forever(
+    pub fn new(
         services: Rc<Services>,
         control: Rc<ControlPlane>,
         stage: Rc<Cell<Stage>>,
-        listener: Listener,
-        capacity: usize,
-    ) {
-        let shard = services.shard.clone();
-        let admin = Rc::new(Self {
-            shard: shard.clone(),
-            services,
-            control,
-            stage,
-            snapshot_lock: Semaphore::new(1),
-        });
+        console: Option<Arc<dyn Console>>,
+        is_on_loopback: bool,
+    ) -> Self {
+        let (shard, snapshot_lock) = (services.shard.clone(), Semaphore::new(1));
+        Self { shard, services, control, stage, console, is_on_loopback, snapshot_lock }
+    }
+
+    /// `capacity` does not count towards `max.connections`, so a broker at that limit can still be monitored.
+    pub async fn accept_forever(self, listener: Listener, capacity: usize) {
+        let (shard, admin) = (self.shard.clone(), Rc::new(self));
         let listener_config = ListenerId::Admin.config(&shard.config);
         let (limit, rate) = (listener_config.limits.open, acceptor::ConnectionRate::new(&shard.io));
         let (mut pre_auth, mut pacer) =
@@ -76,16 +79,21 @@ impl Admin {
         let shard = &self.shard;
         let (stream, client) = ListenerId::Admin.establish(shard, accepted, 0).await?;
         http::serve(shard, &stream, None, async |request| {
-            self.respond(&request, client.clone(), stream.has_tls()).await
+            self.respond(request, client.clone(), stream.has_tls()).await
         })
         .await;
         Some(())
     }
 
-    async fn respond(&self, request: &Request, client: Rc<ClientInfo>, has_tls: bool) -> Response {
-        if !matches!(*request.method(), Method::GET | Method::HEAD) {
-            let refusal = http::text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only");
-            return http::with_header(refusal, (header::ALLOW, "GET, HEAD"));
+    async fn respond(&self, request: Request, client: Rc<ClientInfo>, has_tls: bool) -> Response {
+        let is_call = request.uri().path().starts_with(CALL_PREFIX);
+        let (is_allowed, allowed) = match is_call {
+            true => (request.method() == Method::POST, "POST"),
+            false => (matches!(*request.method(), Method::GET | Method::HEAD), "GET, HEAD"),
+        };
+        if !is_allowed {
+            let refusal = http::text(StatusCode::METHOD_NOT_ALLOWED, &format!("this path takes {allowed}"));
+            return http::with_header(refusal, (header::ALLOW, allowed));
         }
         let Self { services, control, stage, .. } = self;
         // Health probes need no password, certificate or TLS. Their responses reveal no names.
@@ -94,25 +102,42 @@ impl Admin {
             "/readyz" => return probe_response(health::is_ready(services, control, stage.get()).await),
             _ => {}
         }
-        if let Err(refusal) = self.authorise(request, client, has_tls).await {
+        if let Err(refusal) = self.log_in(&request, &client, has_tls).await {
             return refusal;
         }
-        match request.uri().path() {
-            "/" => http::ok("text/html; charset=utf-8", include_str!("page/index.html")),
-            "/page.css" => http::ok("text/css; charset=utf-8", include_str!("page/page.css")),
-            "/page.js" => http::ok("text/javascript; charset=utf-8", include_str!("page/page.js")),
-            "/metrics" => {
+        let may_see_reports = || {
+            self.shard.config.is_admin_open
+                || OperationSession::new(services.clone(), client.clone()).may_see_reports()
+        };
+        let not_found = || http::text(StatusCode::NOT_FOUND, "there are /, /metrics, /healthz and /readyz");
+        match (request.uri().path(), &self.console) {
+            ("/metrics" | "/status.json", _) if !may_see_reports() => {
+                http::text(StatusCode::FORBIDDEN, "this needs Describe on the cluster")
+            }
+            ("/metrics", _) => {
                 self.report("text/plain; version=0.0.4; charset=utf-8", false, metrics::render).await
             }
-            "/status.json" => self.report("application/json", true, status::render).await,
-            _ => http::text(StatusCode::NOT_FOUND, "there are /, /metrics, /healthz and /readyz"),
+            ("/status.json", _) => self.report("application/json", true, status::render).await,
+            (_, Some(_)) if is_call && stage.get() == Stage::Starting => {
+                http::text(StatusCode::SERVICE_UNAVAILABLE, "This node is still starting.")
+            }
+            (_, Some(console)) if is_call => {
+                let restriction =
+                    console::restriction(&self.shard.config, self.is_on_loopback, request.headers());
+                let user = client.delegate().expect("it has logged in");
+                console::call(&self.shard, console, request, (user, restriction)).await
+            }
+            (path, Some(console)) => {
+                console.file(path).map_or_else(not_found, |(kind, text)| http::ok(kind, text))
+            }
+            (_, None) => not_found(),
         }
     }
 
-    async fn authorise(
+    async fn log_in(
         &self,
         request: &Request,
-        client: Rc<ClientInfo>,
+        client: &Rc<ClientInfo>,
         has_tls: bool,
     ) -> Result<(), Response> {
         let listener = ListenerId::Admin.config(&self.shard.config);
@@ -121,22 +146,15 @@ impl Admin {
             Some(tls) if tls.client_auth == ClientAuth::Required && !client.has_certificate => {
                 return Err(http::text(StatusCode::FORBIDDEN, "this needs a client's certificate"));
             }
-            _ if self.shard.config.is_admin_open => return Ok(()),
             _ => {}
         }
         let login = http::login::log_in(
             &self.services,
             listener,
-            &client,
+            client,
             request.headers().get(header::AUTHORIZATION),
         );
-        login
-            .await
-            .map_err(|refusal| refusal.add_challenges(http::text(refusal.status, &refusal.message)))?;
-        match OperationSession::new(self.services.clone(), client).may_see_reports() {
-            true => Ok(()),
-            false => Err(http::text(StatusCode::FORBIDDEN, "this needs Describe on the cluster")),
-        }
+        login.await.map_err(|refusal| refusal.add_challenges(http::text(refusal.status, &refusal.message)))
     }
 
     async fn report(

@@ -1,4 +1,4 @@
-//! Collects the data for `/metrics` and the status page from this node's shards and from the other nodes.
+//! Collects the data for `/metrics` and `/status.json` from this node's shards and from the other nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -46,6 +46,16 @@ pub struct NodeReport {
     /// level can ignore.
     #[serde(skip)]
     pub disk: Option<(u64, u64)>,
+    /// It follows them in the payload.
+    #[serde(skip)]
+    pub traffic: Option<Traffic>,
+}
+
+/// Since the node started.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Traffic {
+    pub produced_bytes: u64,
+    pub fetched_bytes: u64,
 }
 
 pub struct StatusSnapshot {
@@ -169,28 +179,31 @@ pub async fn serve_peer_request(services: &Services, link: Link) {
             .await
             .ok()
             .map(|it| (it.free_bytes, it.total_bytes));
-        link.send(
-            &node_report(services, with_groups).await.ok()?,
-            vec![postcard::to_stdvec(&disk).ok()?.into()],
-        )
-        .await
-        .ok()
+        let report = node_report(services, with_groups).await.ok()?;
+        link.send(&report, vec![postcard::to_stdvec(&(disk, report.traffic)).ok()?.into()]).await.ok()
     };
     shard.io.timeout(PEER_TIMEOUT, respond).await;
 }
 
 async fn ask_peer(shard: &Shard, node: NodeId, with_groups: bool) -> Option<NodeReport> {
     let client = RpcClient::new(&shard.io, shard.peer_security(), 1, PEER_TIMEOUT);
-    let (node_report, disk) = client
+    let (node_report, payload) = client
         .call(&shard.peer_destination(node, LinkPurpose::Status)?, &with_groups, Vec::new())
         .await
         .ok()?;
-    Some(NodeReport { disk: postcard::from_bytes(&disk).unwrap_or(None), ..node_report })
+    let (disk, rest) = postcard::take_from_bytes(&payload).unwrap_or_default();
+    Some(NodeReport { disk, traffic: postcard::from_bytes(rest).unwrap_or_default(), ..node_report })
 }
 
 async fn node_report(services: &Services, with_groups: bool) -> Result<NodeReport, ShardGone> {
-    let mut node_report =
-        NodeReport { replicas: services.replicas.list_replicas().await?, ..NodeReport::default() };
+    let values = services.replicas.ask_all(async |replicas| replicas.shard.io.metrics().values()).await?;
+    let total = |counter| values.iter().map(|values| values.count(counter)).sum();
+    let traffic = Traffic {
+        produced_bytes: total(Counter::ProducedBytes),
+        fetched_bytes: total(Counter::FetchedBytes),
+    };
+    let (replicas, traffic) = (services.replicas.list_replicas().await?, Some(traffic));
+    let mut node_report = NodeReport { replicas, traffic, ..NodeReport::default() };
     let state_partitions =
         services.shard.router.borrow().image().topic(OFFSETS_TOPIC).map(|topic| topic.partitions.len());
     if let Some(state_partitions) = state_partitions.filter(|_| with_groups) {

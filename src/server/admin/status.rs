@@ -1,4 +1,5 @@
-//! `/status.json`, which the status page polls: this node's shards and traffic, and the whole cluster's topics and groups.
+//! `/status.json`, which the console's first view polls: this node's shards, and the cluster's nodes, topics and
+//! groups.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,6 +8,7 @@ use kafka_protocol::messages::ApiKey;
 use serde_json::{Value, json};
 
 use super::snapshot::{OffsetRanges, StatusSnapshot};
+use crate::cluster::metadata::{Broker, Topic};
 use crate::protocol::types::{PartitionKey, ShardId};
 use crate::runtime::metrics::{BOUNDS_SECONDS, Counter, MetricValues};
 
@@ -26,8 +28,10 @@ pub fn render(snapshot: &StatusSnapshot) -> String {
         "now_ms": snapshot.now_ms,
         "disk_free_bytes": snapshot.disk.map(|disk| disk.free_bytes),
         "resident_bytes": snapshot.resident_bytes,
-        "produced_bytes": total.count(Counter::ProducedBytes),
-        "fetched_bytes": total.count(Counter::FetchedBytes),
+        "bucket": snapshot.bucket.as_ref().map(|it| json!({ "restore_point_age_ms": it.restore_point_age_ms })),
+        "partition_count": snapshot.image.partition_count(),
+        "offline": snapshot.image.topics().map(|topic| snapshot.offline(topic)).sum::<usize>(),
+        "under_replicated": snapshot.image.topics().map(|topic| under_replicated(topic)).sum::<usize>(),
         "latency": { "bounds": BOUNDS_SECONDS, "produce": produce.counts, "fsync": total.syncs.counts },
         "nodes": nodes(snapshot),
         "shards": shards(snapshot),
@@ -41,14 +45,17 @@ pub fn render(snapshot: &StatusSnapshot) -> String {
 
 fn nodes(snapshot: &StatusSnapshot) -> Vec<Value> {
     let states = || snapshot.image.topics().flat_map(|topic| &topic.partitions);
-    let node = |broker: &crate::cluster::metadata::Broker| {
+    let node = |broker: &Broker| {
         let disk = match broker.id == snapshot.node {
             true => snapshot.disk.map(|disk| (disk.free_bytes, disk.total_bytes)),
             false => snapshot.others.get(&broker.id).and_then(|node_report| node_report.disk),
         };
+        let report =
+            if broker.id == snapshot.node { Some(&snapshot.own) } else { snapshot.others.get(&broker.id) };
         json!({
             "id": broker.id,
-            "address": broker.client.to_string(),
+            "address": broker.address_for(None).map(ToString::to_string),
+            "traffic": report.and_then(|report| report.traffic),
             "rack": broker.rack,
             "state": if snapshot.unknown.contains(&broker.id) { json!("unknown") } else { json!(broker.state) },
             "disk_free_bytes": disk.map(|(free_bytes, _)| free_bytes),
@@ -76,18 +83,17 @@ fn shards(snapshot: &StatusSnapshot) -> Vec<Value> {
     shards.collect()
 }
 
+fn under_replicated(topic: &Topic) -> usize {
+    topic.partitions.iter().filter(|it| it.isr.len() < it.original_replicas().len()).count()
+}
+
 fn topics(snapshot: &StatusSnapshot, ranges: &OffsetRanges) -> Vec<Value> {
     let mut sizes = BTreeMap::<_, u64>::new();
     for replica in snapshot.node_reports().flat_map(|it| &it.replicas) {
         *sizes.entry(replica.key.topic).or_default() += replica.size_bytes;
     }
-    let topics = snapshot.image.topics().map(|topic| {
-        (
-            topic,
-            snapshot.offline(topic),
-            topic.partitions.iter().filter(|it| it.isr.len() < it.original_replicas().len()).count(),
-        )
-    });
+    let topics =
+        snapshot.image.topics().map(|topic| (topic, snapshot.offline(topic), under_replicated(topic)));
     let mut topics: Vec<_> = topics.collect();
     topics.sort_by_key(|(topic, offline, under_replicated)| {
         (Reverse((*offline, *under_replicated)), topic.name.is_internal())

@@ -45,7 +45,7 @@ impl OperationSession {
         self.ctx.client.check_authenticated(self.ctx.shard.io.now()).map_err(refused)
     }
 
-    /// Whether the client may see the metrics and the status page. They reveal about as much as
+    /// Whether the client may see the metrics and the cluster's status. They reveal about as much as
     /// DescribeLogDirs, so they need the same ACL.
     pub fn may_see_reports(&self) -> bool {
         self.ctx.authorize(ApiKey::DescribeLogDirs, AclResource::Cluster).is_ok()

@@ -233,8 +233,9 @@ impl ControlPlane {
     }
 
     fn listed_voters(&self) -> String {
+        let voters = self.config.voters.iter().map(|(node, address)| format!("{node}@{address}"));
         let voters: Vec<_> =
-            self.config.voters.iter().map(|(node, address)| format!("{node}@{address}")).collect();
+            voters.chain(self.config.bootstrap_servers.iter().map(ToString::to_string)).collect();
         if voters.is_empty() { String::new() } else { format!(" of {}", voters.join(",")) }
     }
 

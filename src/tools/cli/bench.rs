@@ -64,7 +64,7 @@ enum Command {
 #[derive(clap::Args)]
 struct RunArgs {
     /// A broker of the cluster
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
+    #[arg(long, value_name = "HOST:PORT", env = crate::config::BOOTSTRAP_VARIABLE, default_value = super::online::DEFAULT_BOOTSTRAP)]
     bootstrap: String,
     #[command(flatten)]
     security: super::online::SecurityArgs,

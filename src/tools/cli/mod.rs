@@ -19,7 +19,7 @@ mod online;
 mod output;
 mod parse;
 mod produce;
-mod registry;
+mod quota;
 mod restore;
 mod schema;
 mod serve;
@@ -46,9 +46,9 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
-    /// Show a cluster's status, reassign replicas, elect leaders, change voters, back up and recover
+    /// Show a cluster's status, change its settings, reassign replicas, elect leaders, change voters, back up and recover
     Cluster(cluster::Args),
-    /// Create, list, describe, alter and delete topics
+    /// Create, list, describe, alter, trim and delete topics
     Topic(topic::Args),
     /// List, describe, alter, reset and delete consumer groups and share groups
     Group(group::Args),
@@ -58,6 +58,8 @@ enum Command {
     User(user::Args),
     /// Add, list and delete ACLs
     Acl(acl::Args),
+    /// List, set and delete quotas
+    Quota(quota::Args),
     /// Check that this host and its disk can run a broker
     Doctor(doctor::Args),
     /// Dump, verify and repair a stopped broker's files
@@ -86,6 +88,7 @@ pub fn run() -> ExitCode {
         Command::Schema(args) => schema::run(args),
         Command::User(args) => user::run(args),
         Command::Acl(args) => acl::run(args),
+        Command::Quota(args) => quota::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Manual(args) => manual::run(args, Cli::command()),
         Command::Log(args) => log::run(args),

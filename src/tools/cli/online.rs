@@ -3,11 +3,14 @@
 use std::path::Path;
 
 use crate::client::{Client, ClientError, ClusterClient, ConnectOptions};
+use crate::config::{BOOTSTRAP_VARIABLE, CLIENT_CONFIG_VARIABLE};
+
+pub const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 
 #[derive(clap::Args)]
 pub struct ConnectionArgs {
     /// Any broker of the cluster, or a comma-separated list of brokers
-    #[arg(long, global = true, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
+    #[arg(long, global = true, value_name = "HOST:PORT", env = BOOTSTRAP_VARIABLE, default_value = DEFAULT_BOOTSTRAP)]
     bootstrap: String,
     #[command(flatten)]
     security: SecurityArgs,
@@ -19,7 +22,7 @@ pub struct ConnectionArgs {
 #[derive(clap::Args)]
 pub struct SecurityArgs {
     /// A .properties file with the settings for TLS and SASL
-    #[arg(long, global = true, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    #[arg(long, global = true, value_name = "FILE", env = CLIENT_CONFIG_VARIABLE, value_hint = clap::ValueHint::FilePath)]
     #[arg(value_parser = |path: &str| ConnectOptions::default().with_config_file(Path::new(path)).map(|it| (path.to_owned(), it)))]
     client_config: Option<(String, ConnectOptions)>,
 }

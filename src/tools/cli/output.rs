@@ -4,6 +4,9 @@ use std::error::Error;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use crate::registry::format::STACK_BYTES;
+use crate::runtime::io::host;
+
 pub type CommandError = Box<dyn Error + Send + Sync>;
 
 /// The command ran, but found a problem.
@@ -35,6 +38,16 @@ pub fn exit_code(outcome: Result<bool, CommandError>) -> ExitCode {
             ExitCode::from(COULD_NOT_RUN)
         }
     }
+}
+
+/// Runs a command that parses schemas.
+pub fn run_with_stack(command: impl FnOnce() -> Result<bool, CommandError> + Send) -> ExitCode {
+    exit_code(host::with_stack(STACK_BYTES, command).unwrap_or_else(|cause| Err(cause.into())))
+}
+
+/// A size for people, such as `1.50 MiB`.
+pub fn size(bytes: u64) -> String {
+    indicatif::HumanBytes(bytes).to_string()
 }
 
 /// Milliseconds since 1970, as `--at` and `--to-time` take them.

@@ -4,32 +4,15 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::client::Acks;
+use crate::config::{SIZE_UNITS, TIME_UNITS, quantity, without_unit};
 use crate::protocol::record::Codec;
 
 const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
 
-/// A number and its unit, scaled by the unit's factor.
-fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
-    let (_, factor) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
-    number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0).map(|number| number * factor)
-}
-
 pub fn size(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
-    const KIB: f64 = 1024.0;
-    const UNITS: [(&str, f64); 8] = [
-        ("", 1.0),
-        ("B", 1.0),
-        ("kB", 1e3),
-        ("MB", 1e6),
-        ("GB", 1e9),
-        ("KiB", KIB),
-        ("MiB", KIB * KIB),
-        ("GiB", KIB * KIB * KIB),
-    ];
     move |text| {
-        let bytes =
-            quantity(text, &UNITS).ok_or("expected a number of bytes, kB, MB, GB, KiB, MiB or GiB")?;
+        let bytes = quantity(text, &SIZE_UNITS).or_else(|| quantity(&format!("{text}B"), &SIZE_UNITS[..1]));
+        let bytes = bytes.ok_or("expected a number of bytes, kB, MB, GB, KiB, MiB or GiB")?;
         Some(bytes.round() as usize)
             .filter(|bytes| range.contains(bytes))
             .ok_or_else(|| format!("expected {} to {} bytes", range.start(), range.end()))
@@ -37,25 +20,38 @@ pub fn size(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, Stri
 }
 
 pub fn duration(min: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clone {
-    const UNITS: [(&str, f64); 5] = [("", 1.0), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
     move |text| {
-        let seconds = quantity(text, &UNITS).ok_or("expected a number of ms, s, m or h")?;
-        (Duration::try_from_secs_f64(seconds).ok())
+        let millis = quantity(text, &TIME_UNITS)
+            .or_else(|| text.trim().parse().ok().map(|seconds: f64| seconds * 1e3));
+        let millis = millis.ok_or("expected a number of ms, s, m, h or d")?;
+        (Duration::try_from_secs_f64(millis / 1e3).ok())
             .filter(|duration| (min..=MAX_DURATION).contains(duration))
             .ok_or_else(|| format!("expected {min:?} to 30 days"))
     }
 }
 
-/// Milliseconds since 1970, given as such or in RFC 3339.
+/// Milliseconds since 1970, given as such, in RFC 3339, or as an age such as `1h`.
 pub fn time(text: &str) -> Result<i64, String> {
-    let epoch_ms =
-        text.parse().or_else(|_| text.parse().map(jiff::Timestamp::as_millisecond)).map_err(|error| {
-            format!(
-                "expected epoch milliseconds, or a time with its zone such as 2026-01-31T09:00:00Z: {error}"
-            )
-        })?;
+    if let Some(age_ms) = quantity(text, &TIME_UNITS) {
+        return Ok(jiff::Timestamp::now().as_millisecond().saturating_sub(age_ms as i64).max(0));
+    }
+    let epoch_ms = text.parse().or_else(|_| text.parse().map(jiff::Timestamp::as_millisecond)).map_err(|error| {
+        format!("expected epoch milliseconds, an age such as 1h, or a time with its zone such as 2026-01-31T09:00:00Z: {error}")
+    })?;
     // ListOffsets gives negative times other meanings.
     if epoch_ms < 0 { Err("expected a time from 1970 on".to_owned()) } else { Ok(epoch_ms) }
+}
+
+/// A setting of a topic, a group or a broker. A time or a size may have a unit.
+pub fn config(text: &str) -> Result<(String, String), String> {
+    let (key, value) = setting(text)?;
+    Ok((key.trim().to_owned(), without_unit(key.trim(), &value)?))
+}
+
+/// The changes that `--config` and `--delete-config` ask for. `None` deletes a setting.
+pub fn changes(config: Vec<(String, String)>, delete_config: Vec<String>) -> Vec<(String, Option<String>)> {
+    let set = config.into_iter().map(|(key, value)| (key, Some(value)));
+    set.chain(delete_config.into_iter().map(|key| (key, None))).collect()
 }
 
 pub fn setting(text: &str) -> Result<(String, String), &'static str> {
@@ -120,13 +116,36 @@ mod tests {
     }
 
     #[test]
+    fn a_setting_takes_the_units_that_fit_its_key() {
+        for (given, plain) in [
+            ("retention.ms=30d", "2592000000"),
+            ("retention.ms=1.5 h", "5400000"),
+            ("retention.ms=-1", "-1"),
+            ("retention.bytes=10GiB", "10737418240"),
+            ("producer_byte_rate=2MB", "2000000"),
+            ("cleanup.policy=delete", "delete"),
+        ] {
+            assert_eq!(config(given).unwrap().1, plain);
+        }
+        for bad in [
+            "retention.ms=1M",
+            "retention.ms=1GiB",
+            "retention.bytes=30d",
+            "retention.bytes=10G",
+            "segment.ms=1e30w",
+        ] {
+            assert!(config(bad).unwrap_err().contains("expected"), "{bad}");
+        }
+    }
+
+    #[test]
     fn durations_default_to_seconds_and_have_a_range() {
         let parse = duration(Duration::from_millis(1));
         assert_eq!(
             ["2", "250ms", "1.5m"].map(&parse),
             [2000, 250, 90_000].map(Duration::from_millis).map(Ok)
         );
-        for bad in ["", "0s", "-1s", "inf", "99999999999999999999999h", "1d"] {
+        for bad in ["", "0s", "-1s", "inf", "99999999999999999999999h", "31d", "1M"] {
             assert!(parse(bad).is_err(), "{bad}");
         }
     }

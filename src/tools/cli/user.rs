@@ -17,10 +17,10 @@ use crate::client::{ClusterClient, SaltedPassword};
 use crate::cluster::metadata::{self, PolicyChange};
 use crate::config::SaslMechanism;
 use crate::runtime::io::host;
-use crate::security::{SCRAM_ITERATIONS, ScramCredential, ScramHash, check_user_name};
+use crate::security::{
+    MAX_PASSWORD_BYTES, SCRAM_ITERATIONS, ScramCredential, ScramHash, check_password, check_user_name,
+};
 use crate::shard::BOOTSTRAP_USERS_FILE;
-
-const MAX_PASSWORD_BYTES: usize = 4096;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,21 +70,17 @@ fn execute_command(Args { command, options }: Args) -> Result<(), CommandError> 
         Command::List => return list(&mut options.connect()?, options.json),
         Command::Add { name, password, mechanism, iterations, data_dir } => {
             let password = password.map_or_else(ask_password, Ok)?;
-            if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) || password.contains('\0') {
-                return Err(
-                    format!("a password must have 1 to {MAX_PASSWORD_BYTES} bytes, and no NUL").into()
-                );
-            }
+            check_password(&password)?;
             let hashes = ScramHash::ALL.into_iter().filter(|hash| mechanism.is_none_or(|only| only == *hash));
             let salted: Vec<_> =
                 hashes.map(|hash| SaltedPassword::new(hash, &password, iterations)).collect();
             match &data_dir {
                 Some(dir) => add_offline(dir, &name, &salted)?,
-                None => replace_credentials(&mut options.connect()?, &name, &salted).map(drop)?,
+                None => options.connect()?.replace_credentials(&name, &salted).map(drop)?,
             }
             (name, "added", if data_dir.is_some() { ", from the node's next start" } else { "" })
         }
-        Command::Delete { name } => match replace_credentials(&mut options.connect()?, &name, &[])? {
+        Command::Delete { name } => match options.connect()?.replace_credentials(&name, &[])? {
             true => (name, "deleted", ""),
             false => return Err(format!("there is no user {name:?}; see `ringlane user list`").into()),
         },
@@ -94,20 +90,6 @@ fn execute_command(Args { command, options }: Args) -> Result<(), CommandError> 
     } else {
         format!("{verb} user {name:?}{note}")
     })
-}
-
-/// Replaces all of the user's credentials, so that no old password stays valid. Returns whether the user existed.
-fn replace_credentials(
-    cluster: &mut ClusterClient,
-    user: &str,
-    passwords: &[SaltedPassword],
-) -> Result<bool, CommandError> {
-    let old = cluster.users()?.remove(user);
-    passwords.iter().try_for_each(|password| cluster.set_credential(user, password))?;
-    for &hash in old.iter().flatten().filter(|hash| passwords.iter().all(|new| new.hash != **hash)) {
-        cluster.delete_credential(user, hash)?;
-    }
-    Ok(old.is_some())
 }
 
 fn add_offline(dir: &Path, user: &str, passwords: &[SaltedPassword]) -> Result<(), CommandError> {

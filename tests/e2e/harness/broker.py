@@ -21,7 +21,9 @@ PROMPT_MAINTENANCE = {
 
 def neutral_environment():
     """The caller's environment, without their own settings for a broker or for a cloud account."""
-    return {key: value for key, value in os.environ.items() if not key.startswith(("RINGLANE_", "AWS_"))}
+    return {
+        key: value for key, value in os.environ.items() if not key.startswith(("RINGLANE_", "KAFKA_", "AWS_"))
+    }
 
 
 class Broker:

@@ -1,12 +1,10 @@
-"""Metrics, health, logs and the status page."""
+"""Metrics, health and logs."""
 
 import json
-import os
 import re
 import signal
 import socket
 import subprocess
-from html.parser import HTMLParser
 
 import pytest
 
@@ -118,47 +116,6 @@ def test_promtool_takes_the_alerts_and_the_dashboards_queries(tmp_path):
     promtool("test", "rules", tmp_path / "case.yml")
 
 
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.texts = [], []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, text):
-        self.texts.append(text)
-
-
-def test_the_page_draws_its_charts_and_shows_hostile_names_as_text(haunted, tmp_path):
-    command = ["chromium", "--headless", "--disable-gpu", "--no-first-run", f"--user-data-dir={tmp_path}"]
-    command += [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    ]
-    command += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-    command += ["--no-sandbox"] if os.geteuid() == 0 else []
-    command += ["--virtual-time-budget=5000", "--dump-dom", f"http://127.0.0.1:{haunted.admin.port}/"]
-    page = Page(
-        subprocess.run(
-            command, capture_output=True, text=True, check=True, timeout=4 * TIMEOUT_SECONDS
-        ).stdout
-    )
-    assert {"ringlane node 1", "ready", "orders", haunted.address, "7", HOSTILE_GROUP, HOSTILE_CLIENT} <= set(
-        page.texts
-    )
-    assert [(tag, it) for tag, it in page.tags if tag in ("img", "script")] == [
-        ("script", {"src": "page.js", "defer": ""})
-    ]
-    lines = [it["d"] for tag, it in page.tags if tag == "path"]
-    assert len(lines) == 5
-    assert "L" in lines[0]
-    assert "NaN" not in "".join(lines)
-
-
 def test_health_and_figures_tell_the_truth_about_a_cluster(cluster):
     voters = []
     voters += [cluster.add(node_id, voters, settings=PROMPT_GROUPS) for node_id in (1, 2, 3)]
@@ -232,7 +189,8 @@ def test_with_sasl_the_port_takes_a_users_password_and_probes_need_none(brokers)
     admin = Admin(broker)
     client = with_root(broker).start().client()
     credentials = new_user(client)
-    for path in ("/", "/metrics", "/status.json"):
+    assert [admin.get("/", it).status for it in (None, credentials)] == [401, 200]
+    for path in ("/metrics", "/status.json"):
         assert [admin.get(path, it).status for it in (None, ("root", "guess"), credentials, ROOT)] == [
             401,
             401,

@@ -230,8 +230,7 @@ def test_a_wrong_file_stops_the_start_and_says_how_to_fix_it(brokers, authority,
     openssl("pkey", "-in", own.key, "-aes128", "-passout", "pass:x", "-out", locked)
     for key, path, cause in [
         ("ssl.certificate.location", jks, "keytool -importkeystore"),
-        ("ssl.key.location", pkcs12, "openssl pkcs12"),
-        ("ssl.keystore.location", tmp_path / "server.keystore.jks", "keytool -importkeystore"),
+        ("ssl.key.location", pkcs12, "ssl.keystore.password"),
         ("ssl.key.location", locked, "encrypted"),
         ("ssl.key.location", own.pem, "no private key"),
         ("ssl.ca.location", own.key, "no certificate"),

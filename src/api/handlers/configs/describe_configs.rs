@@ -62,7 +62,7 @@ fn describe(
                     cluster: image.settings_of(None),
                     ..image.policy().stored_for(Some(node))
                 };
-                ctx.shard.config.describe(node, &stored, image.voters().len())
+                ctx.shard.config.describe(node, &stored, ctx.shard.planned_broker_count())
             }
             ConfigResource::Cluster => BrokerConfig::describe_cluster(&image.settings_of(None)),
             ConfigResource::Logger => log_level::describe(ctx),

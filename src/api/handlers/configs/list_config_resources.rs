@@ -30,7 +30,7 @@ pub async fn handle(
     let [groups, topics] = [GROUP, TOPIC].map(is_wanted);
     let groups = image.policy().group_settings.keys().take_while(|_| groups).map(|id| (GROUP, id.clone()));
     let brokers = [BROKER_LOGGER, BROKER].into_iter().filter(|&kind| is_wanted(kind)).flat_map(|kind| {
-        image.brokers().filter(|it| is_live(&image, it.id)).map(move |it| (kind, it.id.to_string()))
+        image.data_brokers().filter(|it| is_live(&image, it.id)).map(move |it| (kind, it.id.to_string()))
     });
     let topics = image.topics().take_while(|_| topics).map(|topic| (TOPIC, topic.name.to_string()));
     for (kind, name) in groups.chain(brokers).chain(topics) {

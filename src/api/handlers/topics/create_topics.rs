@@ -105,10 +105,8 @@ pub async fn create(
 /// Waits for enough brokers. Just after a cluster starts, a voter that should get a replica may still be
 /// registering.
 async fn await_voters(shard: &Shard, replicas: usize) {
-    let are_registered = || {
-        let router = shard.router.borrow();
-        router.image().brokers().count() >= replicas.min(router.image().voters().len())
-    };
+    let are_registered =
+        || shard.router.borrow().image().data_brokers().count() >= replicas.min(shard.planned_broker_count());
     shard.io.timeout(REGISTRATION_TIMEOUT, shard.roles_changed.until(are_registered)).await;
 }
 
@@ -125,7 +123,7 @@ fn placement_of(ctx: &ConnectionContext, topic: &CreatableTopic) -> Result<Repli
         (ctx.shard.dynamic_settings(), topic.num_partitions, topic.replication_factor);
     if topic.assignments.is_empty() {
         let replicas = match replicas {
-            USE_DEFAULT => config.default_replicas(ctx.shard.router.borrow().image().voters().len()),
+            USE_DEFAULT => config.default_replicas(ctx.shard.planned_broker_count()),
             1.. => replicas as usize,
             _ => {
                 return Err(ItemError::new(

@@ -111,6 +111,20 @@ impl Image {
         self.brokers.values()
     }
 
+    /// The nodes that may hold replicas.
+    pub fn data_brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers().filter(|broker| !broker.is_controller_only())
+    }
+
+    /// How many brokers new topics can count on, although some may still be starting. Those are the voters,
+    /// unless the voters hold no replicas. Then `expected` limits how many are awaited.
+    pub fn planned_broker_count(&self, expected: usize) -> usize {
+        match self.voters().iter().filter_map(|voter| self.broker(*voter)).any(Broker::is_controller_only) {
+            true => self.data_brokers().count().max(self.voters().len().min(expected)),
+            false => self.voters().len(),
+        }
+    }
+
     pub fn broker(&self, node: NodeId) -> Option<&Broker> {
         self.brokers.get(&node)
     }

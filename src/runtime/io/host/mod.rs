@@ -22,6 +22,12 @@ use super::{AlignedBuf, BLOCK_BYTES};
 
 const MAX_SMALL_FILE_BYTES: u64 = 4 << 20;
 
+/// Gives the calling thread, and those that it starts, only the CPU time that others leave.
+pub fn yield_to_other_threads() {
+    // SAFETY: neither call takes a pointer. A refusal leaves the priority as it was.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, libc::gettid().cast_unsigned(), 19) };
+}
+
 /// Waits for `work` on a thread with this much stack. The stack's memory is freed afterwards.
 pub fn with_stack<T: Send>(stack_bytes: usize, work: impl FnOnce() -> T + Send) -> Result<T, String> {
     thread::scope(|scope| {

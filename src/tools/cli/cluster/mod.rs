@@ -1,8 +1,9 @@
-//! `ringlane cluster`: show a running cluster's status, reassign replicas, elect leaders, change voters and take a
+//! `ringlane cluster`: show a running cluster's status, change its settings, reassign replicas, elect leaders, change voters and take a
 //! restore point, or recover from the loss of a majority.
 
 mod backup;
 mod balance;
+mod config;
 mod elect;
 mod layout;
 mod plan;
@@ -36,9 +37,11 @@ pub struct Args {
 enum Command {
     /// Show the nodes, their disks and unhealthy partitions; exits 1 if there is no quorum or a partition is offline
     Status,
+    /// Show the brokers' settings, or change those that need no restart
+    Config(config::Args),
     /// Change topics' replication factor, drain nodes or rebalance
     Reassign(reassign::Args),
-    /// Elect a topic's preferred leaders, or bring its offline partitions back with an unclean election, which may lose
+    /// Elect the preferred leaders, or bring offline partitions back with an unclean election, which may lose
     /// records
     Elect(elect::Args),
     /// Make a running node a voter in the metadata quorum
@@ -66,6 +69,7 @@ fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError
     let (connect, json) = (|| options.connect(), options.json);
     match command {
         Command::Status => status::show(&mut connect()?, &options.as_flags(), json),
+        Command::Config(args) => config::run(&options, args),
         Command::Reassign(args) => reassign::run(&mut connect()?, &args, json),
         Command::Elect(args) => elect::run(&mut connect()?, args, json),
         Command::AddVoter(Voter { node }) => set_voter(&mut connect()?, node, true, json),

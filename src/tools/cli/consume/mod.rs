@@ -1,9 +1,11 @@
 //! `ringlane consume`: writes records to standard output, and saves their position only afterwards.
 
 mod decoder;
+mod printer;
+mod tail;
 mod worker;
 
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -11,19 +13,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use decoder::Decoder;
-use serde::Serialize;
+use printer::{ConsumeError, Printer, Selection};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
-use super::output::{CommandError, print_stderr};
-use super::registry::run_with_stack;
+use super::output::{CommandError, print_stderr, run_with_stack};
 use super::{online, parse};
 use crate::client::{Consumer, FileOffsetStore, GroupProtocol, StartPosition};
-use crate::protocol::types::{Error, ErrorCode, StoredRecord};
-use crate::registry::RecordPart;
-use crate::server::ReadRecord;
+use crate::protocol::types::{Error, ErrorCode};
 
 const WRITE_BYTES: usize = 256 << 10;
 /// How soon a signal is noticed.
@@ -35,9 +33,18 @@ const SIGNAL_BURST: Duration = Duration::from_secs(1);
 pub struct Args {
     /// The topic
     topic: String,
-    /// Where to start without a saved position. TIME is RFC 3339, or @ and epoch milliseconds
+    /// Where to start without a saved position. TIME is an age such as 1h, RFC 3339, or @ and epoch
+    /// milliseconds
     #[arg(long, value_name = "earliest|latest|OFFSET|TIME", default_value = "earliest", value_parser = start)]
     from: StartPosition,
+    /// Print the last N records of each partition, of those that --key and --search let through, and stop
+    #[arg(long, value_name = "N", conflicts_with_all = ["from", "group", "offset_dir"])]
+    tail: Option<usize>,
+    /// After --tail, keep printing new records
+    #[arg(long, short, requires = "tail", conflicts_with = "until_end")]
+    follow: bool,
+    #[command(flatten)]
+    selection: Selection,
     /// Stop after this many records
     #[arg(long, value_name = "N")]
     count: Option<usize>,
@@ -54,6 +61,7 @@ pub struct Args {
     /// where it starts
     #[arg(long, value_name = "G", conflicts_with_all = [
         "group", "offset_dir", "partition", "from", "skip_removed", "read_uncommitted", "session_timeout",
+        "tail", "key", "search",
     ])]
     share_group: Option<String>,
     /// Save positions in this directory
@@ -62,18 +70,8 @@ pub struct Args {
     /// Read only this partition; may be repeated
     #[arg(long, value_name = "N")]
     partition: Vec<i32>,
-    /// Print each record's key and this separator before its value; accepts \t and \0
-    #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = parse::escaped, conflicts_with = "json")]
-    key_separator: Option<String>,
-    /// Print values as JSON, by the Avro, Protobuf or JSON schemas that they name; exits with 1 if any is not decoded
-    #[arg(long)]
-    decode: bool,
-    /// Print each record's headers first, as NAME=VALUE,... and a tab
-    #[arg(long, conflicts_with = "json")]
-    headers: bool,
-    /// Print this after each record; may be empty [default: \n]
-    #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = parse::escaped, conflicts_with = "json")]
-    delimiter: Option<String>,
+    #[command(flatten)]
+    layout: printer::Layout,
     /// Save the position after at most this many records
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     batch_records: u32,
@@ -102,43 +100,34 @@ fn start(text: &str) -> Result<StartPosition, String> {
         ("latest", _) => Ok(StartPosition::Latest),
         (_, Ok(offset @ 0..)) => Ok(StartPosition::At(offset)),
         _ => parse::time(text.strip_prefix('@').unwrap_or(text)).map(StartPosition::Time).map_err(|_| {
-            "expected earliest, latest, an offset, a time such as 2026-01-31T09:00:00Z, or @ and epoch milliseconds".to_owned()
+            "expected earliest, latest, an offset, an age such as 1h, a time such as 2026-01-31T09:00:00Z, or @ and epoch milliseconds".to_owned()
         }),
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-enum ConsumeError {
-    #[error(transparent)]
-    Client(#[from] Error),
-    #[error("cannot write to standard output: {0}")]
-    Output(#[from] io::Error),
-    #[error("{0}")]
-    Registry(CommandError),
-}
-
-#[derive(Serialize)]
-struct JsonLine<'a> {
-    topic: &'a str,
-    partition: i32,
-    #[serde(flatten)]
-    record: ReadRecord,
-}
-
 pub fn run(args: &Args) -> ExitCode {
     run_with_stack(|| {
-        let mut decoder = args.decode.then(|| Decoder::connect(&args.online, &args.topic)).transpose()?;
+        let mut printer = Printer::new(&args.topic, &args.layout, &args.selection, &args.online)?;
         match &args.share_group {
-            Some(group) => worker::run(args, group, &mut decoder)?,
-            None => run_consumer(args, &mut decoder)?,
+            Some(group) => worker::run(args, group, &mut printer)?,
+            None => run_consumer(args, &mut printer)?,
         }
-        Ok(decoder.is_none_or(|decoder| decoder.failure_count == 0))
+        Ok(printer.has_decoded_all())
     })
 }
 
-fn run_consumer(args: &Args, decoder: &mut Option<Decoder>) -> Result<(), CommandError> {
+impl Args {
+    fn stops_at_end(&self) -> bool {
+        self.until_end || self.tail.is_some() && !self.follow
+    }
+}
+
+fn run_consumer(args: &Args, printer: &mut Printer) -> Result<(), CommandError> {
     connect(args).and_then(|mut consumer| {
-        let outcome = consume(args, &mut consumer, decoder);
+        if let Some(count) = args.tail {
+            tail::seek(args, &mut consumer, count, printer)?;
+        }
+        let outcome = consume(args, &mut consumer, printer);
         if args.stats {
             let stats = consumer.stats();
             let report = serde_json::json!({
@@ -156,7 +145,7 @@ fn run_consumer(args: &Args, decoder: &mut Option<Decoder>) -> Result<(), Comman
 fn connect(args: &Args) -> Result<Consumer, CommandError> {
     let mut builder = (args.online.client().timeout(args.timeout).consumer(&args.topic))
         .start(args.from)
-        .until_end(args.until_end)
+        .until_end(args.stops_at_end())
         .read_uncommitted(args.read_uncommitted)
         .session_timeout(args.session_timeout);
     if let Some(group) = &args.group {
@@ -185,21 +174,26 @@ fn stop_on_signal(is_stopped: Arc<AtomicBool>) -> io::Result<()> {
     Ok(())
 }
 
-fn consume(args: &Args, consumer: &mut Consumer, decoder: &mut Option<Decoder>) -> Result<(), CommandError> {
+fn consume(args: &Args, consumer: &mut Consumer, printer: &mut Printer) -> Result<(), CommandError> {
     let is_stopped = Arc::<AtomicBool>::default();
     if args.group.is_some() || args.offset_dir.is_some() || args.stats {
         stop_on_signal(is_stopped.clone())?;
     }
     let mut out = BufWriter::with_capacity(WRITE_BYTES, io::stdout().lock());
-    let (mut left, is_endless) = (args.count.unwrap_or(usize::MAX), args.count.is_none() && !args.until_end);
+    let (mut left, is_endless) =
+        (args.count.unwrap_or(usize::MAX), args.count.is_none() && !args.stops_at_end());
     while left > 0 && !is_stopped.load(Ordering::Relaxed) {
-        consumer.batch_records = left.min(args.batch_records as usize);
+        // A position must not be saved past a record that was not looked at.
+        let saves_position = args.group.is_some() || args.offset_dir.is_some() || args.stats;
+        consumer.batch_records =
+            (args.batch_records as usize).min(if saves_position { left } else { usize::MAX });
         let is = |error: &Error, code: ErrorCode| error.code() == code.code();
         match consumer.process(POLL, |batch| {
-            write(args, decoder, batch.records.iter().map(|it| (batch.partition, it)), &mut out)
+            let records = batch.records.iter().map(|it| (batch.partition, it));
+            printer.write(records.collect(), left, &mut out).map(|printed| left -= printed)
         }) {
             Ok(_) if consumer.is_finished() => break,
-            Ok(records) => left -= records,
+            Ok(_) => {}
             Err(ConsumeError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => break,
             Err(ConsumeError::Client(error)) if is(&error, ErrorCode::OffsetOutOfRange) => {
                 match consumer.skip_removed()? {
@@ -224,59 +218,4 @@ fn consume(args: &Args, consumer: &mut Consumer, decoder: &mut Option<Decoder>) 
         }
     }
     Ok(())
-}
-
-fn write<'a>(
-    args: &Args,
-    decoder: &mut Option<Decoder>,
-    records: impl Iterator<Item = (i32, &'a StoredRecord)>,
-    out: &mut impl Write,
-) -> Result<(), ConsumeError> {
-    let delimiter = args.delimiter.as_deref().unwrap_or("\n").as_bytes();
-    for (partition, record) in records {
-        let mut decode = |part| {
-            let is_shown = part == RecordPart::Value || args.online.json || args.key_separator.is_some();
-            let decoded = decoder.as_mut().filter(|_| is_shown).map(|it| it.decode(partition, record, part));
-            decoded.unwrap_or(Ok(None)).map_err(ConsumeError::Registry)
-        };
-        let (key, value) = (decode(RecordPart::Key)?, decode(RecordPart::Value)?);
-        if args.online.json {
-            let line = JsonLine { topic: &args.topic, partition, record: record.clone().into() };
-            match value {
-                None => serde_json::to_writer(&mut *out, &line).map_err(io::Error::from)?,
-                Some(value) => {
-                    let mut line = serde_json::json!(line);
-                    // This also keeps `produce --input json` from taking a decoded string for base64.
-                    line["decoded"] = true.into();
-                    // A `Value` would round the numbers of the decoded parts.
-                    let members =
-                        line.as_object().into_iter().flatten().map(|(name, plain)| match (&**name, &key) {
-                            ("key", Some(key)) => format!("\"key\":{key}"),
-                            ("value", _) => format!("\"value\":{value}"),
-                            _ => format!("\"{name}\":{plain}"),
-                        });
-                    write!(out, "{{{}}}", Vec::from_iter(members).join(","))?;
-                }
-            }
-        } else {
-            if args.headers {
-                for (index, (name, value)) in record.headers.iter().enumerate() {
-                    write!(out, "{}{name}=", if index == 0 { "" } else { "," })?;
-                    out.write_all(value.as_deref().unwrap_or_default())?;
-                }
-                out.write_all(b"\t")?;
-            }
-            if let Some(separator) = &args.key_separator {
-                write_part(key, record.key.as_deref(), out)?;
-                out.write_all(separator.as_bytes())?;
-            }
-            write_part(value, record.value.as_deref(), out)?;
-        }
-        out.write_all(delimiter)?;
-    }
-    Ok(out.flush()?)
-}
-
-fn write_part(decoded: Option<String>, bytes: Option<&[u8]>, out: &mut impl Write) -> io::Result<()> {
-    out.write_all(decoded.as_deref().map(str::as_bytes).or(bytes).unwrap_or_default())
 }

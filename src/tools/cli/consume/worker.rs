@@ -7,8 +7,8 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::decoder::Decoder;
-use super::{Args, ConsumeError, POLL, WRITE_BYTES, stop_on_signal, write};
+use super::printer::{ConsumeError, Printer};
+use super::{Args, POLL, WRITE_BYTES, stop_on_signal};
 use crate::client::{Outcome, Worker};
 use crate::protocol::types::ErrorCode;
 use crate::tools::cli::output::{CommandError, print_stderr};
@@ -18,9 +18,9 @@ const MAX_BATCH_RECORDS: usize = 500;
 /// After a slower write, fewer records are taken, so that a slow reader does not keep them from other workers.
 const PROMPT_WRITE: Duration = Duration::from_millis(100);
 
-pub fn run(args: &Args, group: &str, decoder: &mut Option<Decoder>) -> Result<(), CommandError> {
+pub fn run(args: &Args, group: &str, printer: &mut Printer) -> Result<(), CommandError> {
     let mut worker = args.online.client().timeout(args.timeout).worker(&args.topic, group).connect()?;
-    let outcome = work(args, &mut worker, decoder);
+    let outcome = work(args, &mut worker, printer);
     if args.stats {
         let stats = worker.stats();
         let report = serde_json::json!({ "records": stats.jobs, "commits": stats.commits, "failed_commits": stats.failed_commits });
@@ -29,7 +29,7 @@ pub fn run(args: &Args, group: &str, decoder: &mut Option<Decoder>) -> Result<()
     outcome
 }
 
-fn work(args: &Args, worker: &mut Worker, decoder: &mut Option<Decoder>) -> Result<(), CommandError> {
+fn work(args: &Args, worker: &mut Worker, printer: &mut Printer) -> Result<(), CommandError> {
     let is_stopped = Arc::<AtomicBool>::default();
     stop_on_signal(is_stopped.clone())?;
     let mut out = BufWriter::with_capacity(WRITE_BYTES, io::stdout().lock());
@@ -58,7 +58,9 @@ fn work(args: &Args, worker: &mut Worker, decoder: &mut Option<Decoder>) -> Resu
         }
         let started = Instant::now();
         match while_renewing(worker, || {
-            write(args, decoder, jobs.iter().map(|job| (job.partition, &job.record)), &mut out)
+            printer
+                .write(jobs.iter().map(|job| (job.partition, &job.record)).collect(), left, &mut out)
+                .map(drop)
         }) {
             Err(ConsumeError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => break,
             written => written?,

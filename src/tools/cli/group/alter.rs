@@ -12,7 +12,7 @@ pub struct Args {
     #[arg(value_name = "GROUP", value_parser = name)]
     id: String,
     /// A setting to change, such as share.auto.offset.reset=earliest; may be repeated
-    #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = parse::setting)]
+    #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = parse::config)]
     config: Vec<(String, String)>,
     /// A setting to reset to its default; may be repeated
     #[arg(long, group = "change", value_name = "KEY")]
@@ -24,9 +24,7 @@ pub fn run(
     Args { id, config, delete_config }: Args,
     json: bool,
 ) -> Result<bool, CommandError> {
-    let set = config.into_iter().map(|(key, value)| (key.trim().to_owned(), Some(value)));
-    let settings = Vec::from_iter(set.chain(delete_config.into_iter().map(|key| (key, None))));
-    cluster.configure(SettingsOwner::Group(&id), &settings, false)?;
+    cluster.configure(SettingsOwner::Group(&id), &parse::changes(config, delete_config), false)?;
     print(&if json {
         serde_json::json!({ "group": id, "altered": true }).to_string()
     } else {

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::selection::{TopicSelection, by_topic, partition_name, resolve};
-use super::{check_no_members, name, offsets_of, require_group};
+use super::{name, require_group};
 use crate::client::ClusterClient;
 use crate::protocol::types::ErrorCode;
 use crate::tools::cli::output::{CommandError, print};
@@ -24,10 +24,10 @@ pub fn run(
     json: bool,
 ) -> Result<bool, CommandError> {
     let found = require_group(cluster, group)?;
-    let committed = offsets_of(cluster, group, found.is_share_group())?;
+    let committed = cluster.group_offsets(group, found.is_share_group())?;
     let is_whole = topic.is_empty();
     let deleted: Vec<_> = if is_whole {
-        check_no_members(&found)?;
+        found.check_no_members()?;
         cluster.delete_group(group)?;
         committed.into_keys().collect()
     } else {

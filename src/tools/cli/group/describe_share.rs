@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::describe::members_table;
+use super::LAG_TIMEOUT;
+use super::describe::{members_table, seconds_cell};
 use crate::client::{ClusterClient, GroupDescription, PartitionName, SettingsOwner, SharePosition};
 use crate::protocol::types::{ErrorCode, Offset};
 use crate::tools::cli::output::{CommandError, print};
@@ -29,6 +30,8 @@ struct PartitionReport {
     start: Offset,
     #[serde(flatten)]
     counts: Counts,
+    /// The age of the oldest record that is not finished.
+    lag_seconds: Option<f64>,
     problem: Option<String>,
 }
 
@@ -46,7 +49,11 @@ struct Counts {
 /// Returns whether no partition has a problem.
 pub fn show(cluster: &mut ClusterClient, group: &GroupDescription, json: bool) -> Result<bool, CommandError> {
     let id = &group.summary.group;
-    let partitions = Vec::from_iter(cluster.share_positions(id)?.into_iter().map(PartitionReport::new));
+    let mut partitions = Vec::from_iter(cluster.share_positions(id)?.into_iter().map(PartitionReport::new));
+    let ages = BTreeMap::from_iter(
+        cluster.partition_lags(group, LAG_TIMEOUT)?.into_iter().map(|it| (it.name, it.lag_seconds)),
+    );
+    partitions.iter_mut().for_each(|it| it.lag_seconds = ages.get(&it.name).copied().flatten());
     let settings = match cluster.settings(SettingsOwner::Group(id)) {
         Err(error) if error.code() == Some(ErrorCode::GroupAuthorizationFailed) => BTreeMap::new(),
         settings => settings?,
@@ -74,7 +81,9 @@ pub fn show(cluster: &mut ClusterClient, group: &GroupDescription, json: bool) -
 
 impl PartitionReport {
     fn new((name, SharePosition { start, backlog }): (PartitionName, SharePosition)) -> Self {
-        let Some(it) = backlog else { return Self { name, start, counts: Counts::default(), problem: None } };
+        let Some(it) = backlog else {
+            return Self { name, start, counts: Counts::default(), lag_seconds: None, problem: None };
+        };
         let backlog = it.lag.map(|lag| {
             [it.in_flight, it.waiting, it.dead_letters].into_iter().fold(lag, u64::saturating_sub)
         });
@@ -87,7 +96,7 @@ impl PartitionReport {
         };
         let problem =
             it.problem.or_else(|| it.lag.is_none().then(|| "its leader did not respond".to_owned()));
-        Self { name, start, counts, problem }
+        Self { name, start, counts, lag_seconds: None, problem }
     }
 }
 
@@ -106,7 +115,7 @@ fn as_text(ShareReport { group, configs, counts, partitions }: &ShareReport) -> 
     let mut parts = vec![heading.escape_debug().to_string()];
     parts.extend(members_table(group));
     if !partitions.is_empty() {
-        let rows = partitions.iter().map(|PartitionReport { name, start, counts, .. }| {
+        let rows = partitions.iter().map(|PartitionReport { name, start, counts, lag_seconds, .. }| {
             let [backlog, in_flight, waiting, dead] =
                 [counts.backlog, counts.in_flight, counts.waiting, counts.dead_letters].map(cell);
             [
@@ -117,10 +126,20 @@ fn as_text(ShareReport { group, configs, counts, partitions }: &ShareReport) -> 
                 in_flight,
                 waiting,
                 dead,
+                seconds_cell(*lag_seconds),
             ]
         });
         parts.push(table(
-            ["TOPIC", "PARTITION", "START", "BACKLOG", "IN-FLIGHT", "WAITING", "UNWRITTEN-DEAD-LETTERS"],
+            [
+                "TOPIC",
+                "PARTITION",
+                "START",
+                "BACKLOG",
+                "IN-FLIGHT",
+                "WAITING",
+                "UNWRITTEN-DEAD-LETTERS",
+                "LAG-SECONDS",
+            ],
             rows,
         ));
     }

@@ -7,19 +7,20 @@ mod describe_share;
 mod reset;
 mod selection;
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Subcommand;
 
 use super::online::ConnectionArgs;
 use super::output::{CommandError, exit_code, print};
-use super::table::table;
-use crate::client::{ClientError, ClusterClient, GroupDescription, PartitionName, SettingsOwner};
-use crate::protocol::types::Offset;
+use super::table::{cell, table};
+use crate::client::{ClusterClient, GroupDescription, SettingsOwner};
 
 /// The longest string of Kafka's protocol.
 const MAX_NAME_BYTES: usize = i16::MAX as usize;
+/// A lag that is not found in this time is shown as unknown.
+const LAG_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +32,7 @@ pub struct Args {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List the groups of all brokers
+    /// List the groups of all brokers, with their lag in records
     List,
     /// Show a group's state, members, offsets and lag, and a share group's backlog
     Describe {
@@ -67,13 +68,20 @@ fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError
 
 fn list(cluster: &mut ClusterClient, json: bool) -> Result<bool, CommandError> {
     let groups = cluster.list_groups()?;
+    let lags = cluster.total_lags(&groups, LAG_TIMEOUT)?;
+    let groups = groups.into_iter().zip(lags);
     print(&if json {
-        serde_json::json!({ "groups": groups }).to_string()
+        let groups = groups.map(|(group, lag)| {
+            let mut group = serde_json::json!(group);
+            group["lag"] = lag.into();
+            group
+        });
+        serde_json::json!({ "groups": Vec::from_iter(groups) }).to_string()
     } else {
-        let rows = groups
-            .into_iter()
-            .map(|it| [it.group, it.state, it.protocol_type, it.coordinator.to_string(), it.group_protocol]);
-        table(["GROUP", "STATE", "TYPE", "COORDINATOR", "PROTOCOL"], rows)
+        let rows = groups.map(|(it, lag)| {
+            [it.group, it.state, it.protocol_type, it.coordinator.to_string(), it.group_protocol, cell(lag)]
+        });
+        table(["GROUP", "STATE", "TYPE", "COORDINATOR", "PROTOCOL", "LAG"], rows)
     })?;
     Ok(true)
 }
@@ -101,30 +109,4 @@ fn require_group(cluster: &mut ClusterClient, group: &str) -> Result<GroupDescri
             format!("there is no group {group:?} until a member joins; its settings are {settings:?}").into()
         }
     })
-}
-
-/// A consumer group's committed offsets, or a share group's start offsets.
-fn offsets_of(
-    cluster: &mut ClusterClient,
-    group: &str,
-    is_share_group: bool,
-) -> Result<BTreeMap<PartitionName, Offset>, ClientError> {
-    if !is_share_group {
-        return cluster.committed_offsets(group);
-    }
-    Ok(cluster.share_positions(group)?.into_iter().map(|(name, position)| (name, position.start)).collect())
-}
-
-/// Fails if the group has members. The broker would also refuse, but with only an error code.
-fn check_no_members(group: &GroupDescription) -> Result<(), CommandError> {
-    let Some(member) = group.members.first() else { return Ok(()) };
-    Err(format!(
-        "group {:?} has {} member(s), such as client {:?} at {:?}; stop them first \
-         (one that was killed stays until its session times out)",
-        group.summary.group,
-        group.members.len(),
-        member.client_id,
-        member.host
-    )
-    .into())
 }

@@ -1,13 +1,9 @@
 //! `ringlane group reset`: shows where a group's offsets would move, and moves them if told to.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde::Serialize;
-
-use super::selection::{TopicSelection, by_topic, partition_name, resolve};
-use super::{check_no_members, name, offsets_of};
-use crate::client::{ClientError, ClusterClient, OffsetSpec, PartitionName};
-use crate::protocol::types::{ErrorCode, Offset, TopicName};
+use super::name;
+use super::selection::{TopicSelection, by_topic, resolve};
+use crate::client::{Clamped, ClientError, ClusterClient, GroupDescription, OffsetChange, ResetTarget};
+use crate::protocol::types::ErrorCode;
 use crate::tools::cli::output::{CommandError, print, print_stderr};
 use crate::tools::cli::parse;
 use crate::tools::cli::table::{cell, table};
@@ -18,7 +14,7 @@ pub struct Args {
     #[arg(value_parser = name)]
     group: String,
     #[command(flatten)]
-    target: ResetTarget,
+    target: Target,
     /// Only this topic, or these partitions of it; may be repeated [default: all with a committed offset]
     #[arg(long, value_name = "NAME[:P,P...]", value_parser = TopicSelection::parse)]
     topic: Vec<TopicSelection>,
@@ -32,7 +28,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-struct ResetTarget {
+struct Target {
     /// To the oldest retained record
     #[arg(long)]
     to_earliest: bool,
@@ -42,56 +38,48 @@ struct ResetTarget {
     /// To this offset, clamped to the range of the log
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(0..))]
     to_offset: Option<i64>,
-    /// To the first record at or after this time: RFC 3339, or epoch milliseconds
+    /// To the first record at or after this time: an age such as 1h, RFC 3339, or epoch milliseconds
     #[arg(long, value_name = "TIME", allow_negative_numbers = true, value_parser = parse::time)]
     to_time: Option<i64>,
+    /// By this many offsets, backwards if negative, clamped to the range of the log
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    shift_by: Option<i64>,
 }
 
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Clamped {
-    Start,
-    End,
-}
-
-#[derive(Serialize)]
-struct OffsetChange {
-    #[serde(flatten)]
-    name: PartitionName,
-    committed: Option<Offset>,
-    new: Offset,
-    clamped: Option<Clamped>,
+impl Target {
+    fn chosen(&self) -> ResetTarget {
+        let Self { to_offset, to_time, shift_by, to_latest, .. } = *self;
+        let numbered = to_offset
+            .map(ResetTarget::Offset)
+            .or(to_time.map(ResetTarget::Time))
+            .or(shift_by.map(ResetTarget::Shift));
+        numbered.unwrap_or(if to_latest { ResetTarget::Latest } else { ResetTarget::Earliest })
+    }
 }
 
 pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool, CommandError> {
     let group = &args.group;
     let found = cluster.describe_group(group)?;
-    found.as_ref().map_or(Ok(()), check_no_members)?;
+    found.as_ref().map_or(Ok(()), GroupDescription::check_no_members)?;
     let is_share_group = found.map_or(args.share, |found| found.is_share_group());
     if args.share && !is_share_group {
         return Err(format!("group {group:?} exists, and is not a share group").into());
     }
-    let committed = offsets_of(cluster, group, is_share_group)?;
+    let committed = cluster.group_offsets(group, is_share_group)?;
     let chosen =
         if args.topic.is_empty() { by_topic(committed.keys())? } else { resolve(cluster, &args.topic)? };
     if chosen.is_empty() {
         return Err(format!("group {group:?} has no committed offsets; name a topic with --topic").into());
     }
     let mut changes = Vec::new();
-    for (topic, partitions) in &chosen {
-        for (index, (new, clamped)) in args.target.locate(cluster, topic, partitions)? {
-            let name = partition_name(topic, index);
-            changes.push(OffsetChange { committed: committed.get(&name).copied(), name, new, clamped });
-        }
+    for of_topic in &chosen {
+        changes.extend(cluster.plan_offsets(of_topic, &committed, args.target.chosen())?);
     }
     if is_share_group {
         warn_of_dead_letters(cluster, group, &changes)?;
     }
     if args.execute {
-        let offsets: Vec<_> = changes.iter().map(|change| (&change.name, change.new)).collect();
-        let store =
-            if is_share_group { ClusterClient::reset_share_offsets } else { ClusterClient::commit_offsets };
-        store(cluster, group, &offsets).map_err(|error| match error.code() {
+        cluster.reset_offsets(group, is_share_group, &changes).map_err(|error| match error.code() {
             Some(
                 ErrorCode::UnknownMemberId | ErrorCode::RebalanceInProgress | ErrorCode::IllegalGeneration,
             ) => {
@@ -123,31 +111,6 @@ fn warn_of_dead_letters(
         }
     }
     Ok(())
-}
-
-impl ResetTarget {
-    fn locate(
-        &self,
-        cluster: &mut ClusterClient,
-        topic: &TopicName,
-        partitions: &BTreeSet<i32>,
-    ) -> Result<BTreeMap<i32, (Offset, Option<Clamped>)>, ClientError> {
-        let mut offsets = |boundary| cluster.await_offsets(topic, partitions, boundary);
-        // The ends come first, so that a record which arrives during a search by time is not skipped.
-        let (ends, others) = (
-            offsets(OffsetSpec::Latest)?,
-            offsets(self.to_time.map_or(OffsetSpec::Earliest, |epoch_ms| OffsetSpec::Time { epoch_ms }))?,
-        );
-        // `other` is what the search by time found, or without `--to-time` the log's start.
-        let new_offset = |end, other: Offset| match (self.to_offset.map(Offset), self.to_time) {
-            (Some(offset), _) if offset < other => (other, Some(Clamped::Start)),
-            (Some(offset), _) if offset > end => (end, Some(Clamped::End)),
-            (Some(offset), _) => (offset, None),
-            (_, Some(_)) if other.0 < 0 => (end, Some(Clamped::End)),
-            _ => (if self.to_latest { end } else { other }, None),
-        };
-        Ok(ends.into_iter().map(|(index, end)| (index, new_offset(end, others[&index]))).collect())
-    }
 }
 
 fn as_text(changes: &[OffsetChange], args: &Args) -> String {

@@ -1,10 +1,10 @@
 //! `produce --schema`: encodes JSON by a subject's schema, as Confluent's serializers frame it.
 
+use crate::client::{RegistryClient, SchemaVersion};
 use crate::registry::SchemaId;
 use crate::registry::format::ParsedSchema;
 use crate::tools::cli::online::ConnectionArgs;
 use crate::tools::cli::output::CommandError;
-use crate::tools::cli::registry::{RegistryClient, SchemaVersion};
 
 pub struct Encoder {
     id: i32,
@@ -19,7 +19,7 @@ impl Encoder {
         version: Option<i32>,
         message: Option<String>,
     ) -> Result<Self, CommandError> {
-        let mut registry = RegistryClient::connect(online)?;
+        let mut registry = RegistryClient::new(online.connect()?);
         let found: SchemaVersion = registry.version(subject, version)?;
         Ok(Self { id: found.id, schema: registry.parse(&found)?, message })
     }

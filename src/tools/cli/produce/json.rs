@@ -1,10 +1,11 @@
-//! Parses a line of `--input json` into a record. Plain text is never decoded as base64 by accident.
+//! Checks lines of JSON, and parses one of `--input json` into a record. Plain text is never decoded as base64 by accident.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use crate::protocol::types::Record;
 
@@ -18,8 +19,10 @@ pub enum Encoding {
 
 #[derive(Debug, thiserror::Error)]
 pub enum LineError {
-    #[error(transparent)]
+    #[error("{0}; each line needs one whole JSON value in UTF-8, as `jq -c` writes them")]
     Json(#[from] serde_json::Error),
+    #[error("{0}; for lines that are themselves the values, pass --input jsonl")]
+    NotARecord(serde_json::Error),
     #[error("keys and values are base64 or null: {0}; for text, pass --encoding text")]
     Base64(#[from] base64::DecodeError),
     #[error("its key and value could be text or base64; pass --encoding text or --encoding base64")]
@@ -46,6 +49,15 @@ struct Header {
     value: Option<String>,
 }
 
+/// Files joined with `cat` have byte-order marks on later lines too.
+pub fn trim(line: &[u8]) -> &[u8] {
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
+}
+
+pub fn check(line: &[u8]) -> Result<(), LineError> {
+    Ok(serde_json::from_slice::<&RawValue>(line).map(drop)?)
+}
+
 pub struct JsonRecords {
     pub encoding: Option<Encoding>,
     /// Whether an earlier line has shown that the hand-written lines hold text.
@@ -56,8 +68,8 @@ impl JsonRecords {
     /// Also returns the partition that the line names.
     pub fn parse(&mut self, line: &[u8]) -> Result<(Option<i32>, Record), LineError> {
         // Parse into a map first, because a derived struct would also accept an array.
-        let line: Line =
-            serde_json::from_value(serde_json::from_slice::<serde_json::Map<_, _>>(line)?.into())?;
+        let members = serde_json::from_slice::<serde_json::Map<_, _>>(line)?;
+        let line: Line = serde_json::from_value(members.into()).map_err(LineError::NotARecord)?;
         let encoding = self.encoding.map_or_else(|| self.encoding_of(&line), Ok)?;
         let bytes = |text: Option<String>| match encoding {
             Encoding::Text => Ok(text.map(Bytes::from)),

@@ -1,22 +1,24 @@
 //! `ringlane produce`: writes standard input to a topic as records.
 
+mod csv_rows;
 mod encoder;
 mod input;
 mod json;
 
 use std::borrow::Cow;
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Read};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use csv_rows::CsvRows;
 use encoder::Encoder;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use input::Lines;
 use json::{Encoding, JsonRecords};
 
-use super::output::{CommandError, print};
-use super::registry::run_with_stack;
+use super::output::{CommandError, print, run_with_stack};
 use super::{online, parse};
-use crate::client::{Acks, BorrowedRecord, Compression, Partitioner, Producer};
+use crate::client::{Acks, BorrowedRecord, Compression, Partitioner, Producer, json_member};
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -27,6 +29,9 @@ pub struct Args {
     /// Split each line into key and value at this separator; a line without it has no key. Accepts \t and \0
     #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = separator, conflicts_with = "input")]
     key_separator: Option<String>,
+    /// Take each record's key from this column of CSV, or this member of plain JSON lines, such as user.id
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["key_separator", "encoding", "repartition"])]
+    key_field: Option<String>,
     /// Write to this partition, whatever the key
     #[arg(long, value_name = "N")]
     partition: Option<i32>,
@@ -36,12 +41,19 @@ pub struct Args {
     /// Input format [default: one record per line of text]
     #[arg(long, value_name = "FORMAT")]
     input: Option<Input>,
+    /// The delimiter of CSV input; accepts \t [default: the one in the first row]
+    #[arg(long, value_name = "C", requires = "input", value_parser = csv_delimiter)]
+    csv_delimiter: Option<u8>,
+    /// The character encoding of CSV or JSON input, such as windows-1252 [default: UTF-8, or what a byte-order mark
+    /// says]
+    #[arg(long, value_name = "NAME", value_parser = charset)]
+    charset: Option<&'static encoding_rs::Encoding>,
     /// Encoding of keys and values in JSON input [default: base64 for the output of `consume --json`, otherwise text if
     /// unambiguous]
     #[arg(long, value_name = "FORM", requires = "input")]
     encoding: Option<Encoding>,
     /// Read each value as JSON, and encode it by this subject's schema
-    #[arg(long, value_name = "SUBJECT", conflicts_with = "input")]
+    #[arg(long, value_name = "SUBJECT")]
     schema: Option<String>,
     /// The version of that schema [default: the latest]
     #[arg(long, value_name = "N", requires = "schema")]
@@ -80,8 +92,12 @@ pub struct Args {
     online: online::ConnectionArgs,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Input {
+    /// Rows under a row of names; each becomes a JSON object of strings
+    Csv,
+    /// Plain JSON lines; each line is a record's value
+    Jsonl,
     /// One JSON object per line, as `consume --json` prints
     Json,
     /// All of the input is one value, byte for byte
@@ -92,6 +108,50 @@ fn separator(text: &str) -> Result<String, &'static str> {
     Some(parse::escaped(text)?)
         .filter(|text| !text.is_empty() && !text.contains('\n'))
         .ok_or("expected a non-empty separator without a line break")
+}
+
+fn csv_delimiter(text: &str) -> Result<u8, &'static str> {
+    match parse::escaped(text)?.as_bytes() {
+        &[byte] if !b"\"\r\n\0".contains(&byte) => Ok(byte),
+        _ => Err(r"expected one character, such as ; or \t"),
+    }
+}
+
+fn charset(label: &str) -> Result<&'static encoding_rs::Encoding, &'static str> {
+    encoding_rs::Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or("expected a name such as utf-8, windows-1252 or utf-16le")
+}
+
+impl Args {
+    /// `None` for lines of text.
+    fn format(&self) -> Result<Option<Input>, &'static str> {
+        let format = match (self.input, &self.key_field) {
+            (None | Some(Input::Json), Some(_)) => Some(Input::Jsonl),
+            (Some(Input::Raw), Some(_)) => {
+                return Err("--key-field needs CSV or JSON lines, and not --input raw");
+            }
+            (format, _) => format,
+        };
+        match format {
+            Some(Input::Json | Input::Raw) if self.schema.is_some() => {
+                Err("--schema takes lines of JSON, or CSV")
+            }
+            None | Some(Input::Raw) if self.charset.is_some() => {
+                Err("--charset needs --input csv, jsonl or json")
+            }
+            _ => Ok(format),
+        }
+    }
+
+    /// Standard input, as UTF-8.
+    fn text_input(&self) -> impl Read + use<> {
+        DecodeReaderBytesBuilder::new()
+            .encoding(self.charset)
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(io::stdin())
+    }
 }
 
 fn partitioner(text: &str) -> Result<Partitioner, &'static str> {
@@ -108,6 +168,7 @@ pub fn run(args: &Args) -> ExitCode {
 }
 
 fn produce(args: &Args) -> Result<(), CommandError> {
+    let format = args.format()?;
     let load = |subject: &Option<String>, version, message| {
         subject.as_ref().map(|subject| Encoder::load(&args.online, subject, version, message)).transpose()
     };
@@ -123,7 +184,7 @@ fn produce(args: &Args) -> Result<(), CommandError> {
         .delivery_timeout(args.timeout)
         .connect()?;
     // Flush even after an invalid line, so that the records before it are delivered.
-    let (sent, flushed) = (send_all(args, &producer, &encoders), producer.flush());
+    let (sent, flushed) = (send_all(args, format, &producer, &encoders), producer.flush());
     let records = producer.acknowledged();
     flushed
         .map_err(CommandError::from)
@@ -137,6 +198,7 @@ fn produce(args: &Args) -> Result<(), CommandError> {
 
 fn send_all(
     args: &Args,
+    format: Option<Input>,
     producer: &Producer,
     [for_keys, for_values]: &[Option<Encoder>; 2],
 ) -> Result<(), CommandError> {
@@ -148,41 +210,70 @@ fn send_all(
             BorrowedRecord { timestamp: BorrowedRecord::now_ms(), key, value, headers: &headers },
         )
     };
-    if let Some(Input::Raw) = args.input {
-        send(None, Some(&input::whole(io::stdin())?))?;
-        return Ok(());
-    }
-    let separator = args.key_separator.as_ref().map(memchr::memmem::Finder::new);
-    let mut lines = Lines::new(BufReader::with_capacity(READ_BYTES, io::stdin()));
-    let mut json = JsonRecords { encoding: args.encoding, has_seen_text: false };
-    while let Some((number, line)) = lines.next()? {
-        if let Some(Input::Json) = args.input {
-            if !line.trim_ascii().is_empty() {
-                send_json(args, producer, &mut json, line)
-                    .map_err(|error| format!("line {number}: {error}"))?;
-            }
-            continue;
-        }
-        if for_values.is_some() && line.trim_ascii().is_empty() {
-            continue;
-        }
-        let (key, value) = match separator
-            .as_ref()
-            .and_then(|separator| Some((separator.find(line)?, separator.needle().len())))
-        {
-            Some((at, length)) => (Some(&line[..at]), &line[at + length..]),
-            None => (None, line),
-        };
+    let send_encoded = |place: &dyn Fn() -> String,
+                        key: Option<&[u8]>,
+                        value: &[u8]|
+     -> Result<(), CommandError> {
         let encode = |encoder: &Option<Encoder>, part, bytes| match (encoder, bytes) {
             (Some(encoder), Some(json)) => encoder
                 .encode(json)
                 .map(|it| it.map(Cow::Owned))
-                .map_err(|error| format!("line {number}, {part}: {error}")),
+                .map_err(|error| format!("{}, {part}: {error}", place())),
             _ => Ok(bytes.map(Cow::Borrowed)),
         };
         send(encode(for_keys, "key", key)?.as_deref(), encode(for_values, "value", Some(value))?.as_deref())?;
+        Ok(())
+    };
+    let send_object = |place: &dyn Fn() -> String, json: &[u8]| {
+        let key = args.key_field.as_deref().map(|field| key_of(json, field)).transpose();
+        let key = key.map_err(|problem| format!("{}: {problem}", place()))?;
+        send_encoded(place, key.as_deref().map(str::as_bytes), json)
+    };
+    match format {
+        Some(Input::Raw) => drop(send(None, Some(&input::whole(io::stdin())?))?),
+        Some(Input::Csv) => {
+            let mut rows = CsvRows::new(args.text_input(), args.csv_delimiter)?;
+            args.key_field.iter().try_for_each(|name| rows.require_column(name))?;
+            while let Some((number, json)) = rows.next()? {
+                send_object(&|| format!("row {number}"), &json)?;
+            }
+        }
+        Some(Input::Json | Input::Jsonl) => {
+            let mut lines = Lines::new(BufReader::with_capacity(READ_BYTES, args.text_input()));
+            let mut records = JsonRecords { encoding: args.encoding, has_seen_text: false };
+            while let Some((number, line)) = lines.next()? {
+                let (line, at_line) =
+                    (json::trim(line), |error: CommandError| format!("line {number}: {error}"));
+                match format {
+                    _ if line.is_empty() => {}
+                    Some(Input::Json) => send_json(args, producer, &mut records, line).map_err(at_line)?,
+                    _ => {
+                        json::check(line).map_err(|error| at_line(error.into()))?;
+                        send_object(&|| format!("line {number}"), line)?
+                    }
+                }
+            }
+        }
+        None => {
+            let separator = args.key_separator.as_ref().map(memchr::memmem::Finder::new);
+            let mut lines = Lines::new(BufReader::with_capacity(READ_BYTES, io::stdin()));
+            while let Some((number, line)) = lines.next()? {
+                let split = separator.as_ref().and_then(|it| Some((it.find(line)?, it.needle().len())));
+                let (key, value) =
+                    split.map_or((None, line), |(at, length)| (Some(&line[..at]), &line[at + length..]));
+                if for_values.is_none() || !line.trim_ascii().is_empty() {
+                    send_encoded(&|| format!("line {number}"), key, value)?;
+                }
+            }
+        }
     }
     Ok(())
+}
+
+/// A name with dots is first taken as it is, and then as a path.
+fn key_of(json: &[u8], field: &str) -> Result<String, String> {
+    let found = json_member(json, &[field]).or_else(|| json_member(json, &Vec::from_iter(field.split('.'))));
+    found.ok_or_else(|| format!("it has no member {field:?} to take the key from"))
 }
 
 fn send_json(

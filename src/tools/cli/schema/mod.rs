@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use super::online::ConnectionArgs;
 use super::output::{CommandError, exit_code, print};
-use super::registry::{Refusal, RegistryClient, SchemaVersion, escaped, is_refusal};
 use super::table::table;
+use crate::client::{Refusal, RegistryClient, SchemaVersion, escaped, is_refusal};
 use crate::registry::{Method, RegistryErrorCode};
 
 /// It is halved while the response would be too large.
@@ -89,7 +89,7 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError> {
-    let registry = &mut RegistryClient::connect(&options)?;
+    let registry = &mut RegistryClient::new(options.connect()?);
     let report = |json: Value, text: String| print(&if options.json { json.to_string() } else { text });
     match command {
         Command::List { subject, deleted } => {

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::{TopicSummary, explain_error};
-use crate::client::{ClusterClient, OffsetSpec, SettingsOwner};
+use super::explain_error;
+use crate::client::{ClusterClient, OffsetSpec, PartitionName, SettingsOwner, TopicSummary};
 use crate::protocol::types::TopicName;
-use crate::tools::cli::output::{CommandError, print, print_stderr};
+use crate::tools::cli::output::{CommandError, print, print_stderr, size};
 use crate::tools::cli::table::{cell, comma_separated, table};
 
 pub fn show(
@@ -17,6 +17,9 @@ pub fn show(
     let layout = cluster.describe_topics(Some(name)).map_err(|error| explain_error(error, name))?.pop();
     let layout = layout.ok_or_else(|| format!("the broker's response omits topic {name}"))?;
     let mut settings = cluster.settings(SettingsOwner::Topic(name))?;
+    let (notes, sizes) = (cluster.without_effect(&settings)?, cluster.partition_sizes()?);
+    let size_of =
+        |&partition: &i32| sizes.get(&PartitionName { topic: name.to_string(), partition }).copied();
     settings.retain(|_, setting| all_configs || setting.own);
     let (ends, mut failures) =
         cluster.reachable_offsets(name, &layout.partitions.keys().copied().collect(), OffsetSpec::Latest)?;
@@ -31,13 +34,13 @@ pub fn show(
         let partitions = partitions.map(|(index, it, start, end)| {
             json!({
                 "partition": index, "leader": it.leader, "replicas": it.replicas, "isr": it.isr,
-                "start": start, "end": end,
+                "start": start, "end": end, "size_bytes": size_of(index),
             })
         });
         json!({ "topic": layout.name, "partitions": partitions.collect::<Vec<_>>(), "configs": settings })
             .to_string()
     } else {
-        let TopicSummary { partitions: count, replicas, .. } = TopicSummary::of(&layout);
+        let TopicSummary { partitions: count, replicas, .. } = layout.summary(&sizes);
         let rows = partitions.map(|(index, it, start, end)| {
             [
                 index.to_string(),
@@ -46,11 +49,12 @@ pub fn show(
                 comma_separated(&it.isr),
                 cell(start),
                 cell(end),
+                cell(size_of(index).map(size)),
             ]
         });
         let mut parts = vec![
             format!("topic {name}: {count} partition(s), {replicas} replica(s)"),
-            table(["PARTITION", "LEADER", "REPLICAS", "ISR", "START", "END"], rows),
+            table(["PARTITION", "LEADER", "REPLICAS", "ISR", "START", "END", "SIZE"], rows),
         ];
         if !settings.is_empty() {
             let rows = settings
@@ -60,6 +64,7 @@ pub fn show(
         }
         parts.join("\n\n")
     })?;
+    notes.iter().for_each(|note| print_stderr(&format!("warning: {note}")));
     failures.iter().for_each(|failure| print_stderr(&format!("warning: {failure}")));
     Ok(failures.is_empty())
 }

@@ -1,6 +1,7 @@
-//! `ringlane topic`: create, list, describe, alter and delete topics.
+//! `ringlane topic`: create, list, describe, alter, trim and delete topics.
 
 mod describe;
+mod trim;
 
 use std::process::ExitCode;
 
@@ -8,10 +9,10 @@ use clap::{ArgGroup, Subcommand};
 use serde_json::json;
 
 use super::online::ConnectionArgs;
-use super::output::{CommandError, exit_code, print};
+use super::output::{CommandError, exit_code, print, print_stderr, size};
 use super::parse;
-use super::table::table;
-use crate::client::{ClientError, ClusterClient, NewTopic, TopicChange, TopicDescription};
+use super::table::{cell, table};
+use crate::client::{ClientError, ClusterClient, NewTopic, SettingsOwner, TopicChange};
 use crate::protocol::types::{ErrorCode, TopicName};
 
 #[derive(clap::Args)]
@@ -35,20 +36,20 @@ enum Command {
         /// Replication factor [default: the broker's default.replication.factor]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(i16).range(1..))]
         replicas: Option<i16>,
-        /// A setting, such as retention.ms=60000; may be repeated
-        #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+        /// A setting, such as retention.ms=30d or retention.bytes=10GiB; may be repeated
+        #[arg(long, value_name = "KEY=VALUE", value_parser = parse::config)]
         config: Vec<(String, String)>,
         /// Succeed if the topic exists, and leave it as it is
         #[arg(long)]
         if_not_exists: bool,
     },
-    /// List the topics
+    /// List the topics and their sizes
     List {
         /// Include internal topics, such as __consumer_offsets
         #[arg(long)]
         internal: bool,
     },
-    /// Show a topic's partitions, offsets and settings
+    /// Show a topic's partitions, offsets, sizes and settings
     Describe {
         /// The topic's name
         #[arg(value_parser = TopicName::new)]
@@ -67,12 +68,14 @@ enum Command {
         #[arg(long, group = "change", value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
         partitions: Option<i32>,
         /// A setting to change; may be repeated
-        #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = setting)]
+        #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = parse::config)]
         config: Vec<(String, String)>,
         /// A setting to reset to the broker's default; may be repeated
         #[arg(long, group = "change", value_name = "KEY")]
         delete_config: Vec<String>,
     },
+    /// Delete a topic's oldest records; only previews unless --execute is given
+    Trim(trim::Args),
     /// Delete a topic and its records
     Delete {
         /// The topic's name
@@ -93,6 +96,7 @@ fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError
     let (name, verb, is_done) = match command {
         Command::List { internal } => return list(cluster, internal, json),
         Command::Describe { name, all_configs } => return describe::show(cluster, &name, all_configs, json),
+        Command::Trim(args) => return trim::run(cluster, &args, json),
         Command::Create { name, partitions, replicas, config, if_not_exists } => {
             let topic = NewTopic { name, partitions: partitions.unwrap_or(-1), replicas, configs: config };
             let is_new = cluster.create_topic(&topic)?;
@@ -100,16 +104,17 @@ fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError
                 cluster.await_topic(&topic.name).map_err(|error| {
                     format!("topic {} was created, but is not served yet: {error}", topic.name)
                 })?;
+                warn_of_settings_without_effect(cluster, &topic.name);
             } else if !if_not_exists {
                 return Err(format!("topic {} already exists", topic.name).into());
             }
             (topic.name, "created", is_new)
         }
         Command::Alter { name, partitions, config, delete_config } => {
-            let set = config.into_iter().map(|(key, value)| (key, Some(value)));
-            let settings = set.chain(delete_config.into_iter().map(|key| (key, None))).collect();
+            let settings = parse::changes(config, delete_config);
             let altered = cluster.alter_topic(&name, &TopicChange { partitions, settings });
             altered.map_err(|error| explain_error(error, &name))?;
+            warn_of_settings_without_effect(cluster, &name);
             (name, "altered", true)
         }
         Command::Delete { name, if_exists } => match cluster.delete_topic(&name) {
@@ -126,49 +131,27 @@ fn execute_command(Args { command, options }: Args) -> Result<bool, CommandError
     Ok(true)
 }
 
-#[derive(serde::Serialize)]
-struct TopicSummary {
-    topic: String,
-    partitions: usize,
-    replicas: usize,
-    under_replicated: usize,
-    offline: usize,
-    internal: bool,
-}
-
-impl TopicSummary {
-    fn of(layout: &TopicDescription) -> Self {
-        let partitions = || layout.partitions.values();
-        Self {
-            topic: layout.name.clone(),
-            partitions: partitions().count(),
-            // A partition that is being reassigned has extra replicas, so take the minimum.
-            replicas: partitions().map(|it| it.replicas.len()).min().unwrap_or_default(),
-            under_replicated: partitions().filter(|it| it.isr.len() < it.replicas.len()).count(),
-            offline: partitions().filter(|it| it.leader.is_none()).count(),
-            internal: layout.is_internal,
-        }
-    }
+/// It is silent for a user who may not read the settings.
+fn warn_of_settings_without_effect(cluster: &mut ClusterClient, name: &TopicName) {
+    let notes =
+        cluster.settings(SettingsOwner::Topic(name)).and_then(|settings| cluster.without_effect(&settings));
+    notes.iter().flatten().for_each(|note| print_stderr(&format!("warning: {note}")));
 }
 
 fn list(cluster: &mut ClusterClient, internal: bool, json: bool) -> Result<bool, CommandError> {
-    let layouts = cluster.describe_topics(None)?;
-    let topics = layouts.iter().filter(|it| internal || !it.is_internal).map(TopicSummary::of);
+    let (layouts, sizes) = (cluster.describe_topics(None)?, cluster.partition_sizes()?);
+    let topics = layouts.iter().filter(|it| internal || !it.is_internal).map(|it| it.summary(&sizes));
     print(&if json {
         json!({ "topics": topics.collect::<Vec<_>>() }).to_string()
     } else {
         let rows = topics.map(|it| {
             let [partitions, replicas, behind, offline] =
                 [it.partitions, it.replicas, it.under_replicated, it.offline].map(|count| count.to_string());
-            [it.topic, partitions, replicas, behind, offline]
+            [it.topic, partitions, replicas, behind, offline, cell(it.size_bytes.map(size))]
         });
-        table(["TOPIC", "PARTITIONS", "REPLICAS", "UNDER-REPLICATED", "OFFLINE"], rows)
+        table(["TOPIC", "PARTITIONS", "REPLICAS", "UNDER-REPLICATED", "OFFLINE", "SIZE"], rows)
     })?;
     Ok(true)
-}
-
-fn setting(text: &str) -> Result<(String, String), &'static str> {
-    parse::setting(text).map(|(key, value)| (key.trim().to_owned(), value))
 }
 
 fn is_missing(error: &ClientError) -> bool {

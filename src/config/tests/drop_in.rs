@@ -1,0 +1,147 @@
+//! Settings that were written for Kafka: unknown keys, `KAFKA_` variables, placeholders and JAAS lines.
+
+use std::io::ErrorKind;
+
+use crate::config::*;
+
+const PROVIDERS: &str = "config.providers=env,vault
+config.providers.env.class=org.apache.kafka.common.config.provider.EnvVarConfigProvider
+config.providers.vault.class=some.VaultProvider\n";
+
+fn load(file: &str, variables: &[(&str, &str)]) -> Result<(BrokerConfig, Vec<String>), String> {
+    let sources = ConfigSources {
+        file: Some(("s".into(), file.into())),
+        environment: variables.iter().map(|(name, text)| (name.to_string(), text.to_string())).collect(),
+        host: Some(HostFiles {
+            read: |path| {
+                if path.ends_with("creds") {
+                    Ok("from-file\n".into())
+                } else {
+                    Err(ErrorKind::NotFound.into())
+                }
+            },
+            is_data_dir: |dir| dir.ends_with("used"),
+        }),
+        ..ConfigSources::default()
+    };
+    BrokerConfig::load(&sources).map_err(|error| error.to_string())
+}
+
+#[test]
+fn only_a_likely_typing_error_is_refused() {
+    for (key, meant) in [
+        ("log.retention.huors", "log.retention.hours"),
+        ("log.retention.days", "log.retention."),
+        ("retention.hours", "log.retention.hours"),
+        ("LOG_RETENTION_HOURS", "log.retention.hours"),
+        ("listener", "listeners"),
+        ("authorizer.class.nmae", "authorizer.class.name"),
+    ] {
+        assert!(
+            load(&format!("{key}=1"), &[]).unwrap_err().contains(&format!("the nearest is {meant}")),
+            "{key}"
+        );
+    }
+    for key in ["port", "logs.dir", "confluent.log.dirs", "group.streams.max.size", "my.plugin.threads"] {
+        assert_eq!(
+            load(&format!("{key}=1"), &[]).unwrap().1,
+            [format!("ignoring settings that have no effect here: {key}")]
+        );
+    }
+    assert!(load("stray words", &[]).unwrap_err().ends_with("unknown setting \"stray\""));
+}
+
+#[test]
+fn kafkas_variables_rank_between_the_file_and_ringlanes_own() {
+    let rack = |variables| load("broker.rack=file", variables).unwrap().0.rack.unwrap();
+    assert_eq!(rack(&[("KAFKA_BROKER_RACK", "kafka")]), "kafka");
+    assert_eq!(rack(&[("RINGLANE_BROKER_RACK", "own"), ("KAFKA_BROKER_RACK", "kafka")]), "own");
+}
+
+#[test]
+fn variables_that_are_no_settings_do_no_harm() {
+    let names = "HOME VERSION OPTS HEAP_OPTS JMX_PORT LOG4J_ROOT_LOGLEVEL BROKERS BOOTSTRAP_SERVERS TOPIC GROUP_ID RETENTION_MS \
+        SASL_PASSWORD SASL_MECHANISM SSL_ENABLED SECURITY_PROTOCOL SERVICE_PORT PORT_9092_TCP_ADDR CLUSTER_ID LISTENER";
+    for name in names.split_whitespace() {
+        let plain = load("shards=1", &[]).unwrap();
+        assert_eq!(load("shards=1", &[(&format!("KAFKA_{name}"), "x")]).unwrap(), plain, "{name}");
+    }
+    assert!(load("", &[("KAFKA_SSL_CIPHER_SUITES", "x")]).unwrap_err().contains("weaken security"));
+}
+
+#[test]
+fn the_images_variables_name_listeners_stores_and_passwords() {
+    let variables = [
+        ("KAFKA_ADVERTISED_LISTENERS", "SSL-IN://far:1"),
+        ("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "SSL-IN:SSL"),
+        ("KAFKA_LISTENER_NAME_SSL___IN_SSL_ENABLED_PROTOCOLS", "TLSv1.3"),
+        ("KAFKA_SSL_KEYSTORE_FILENAME", "k.p12"),
+        ("KAFKA_SSL_KEYSTORE_CREDENTIALS", "creds"),
+    ];
+    let listener = load("listeners=PLAINTEXT://:9092", &variables).unwrap().0.listeners.remove(0);
+    let tls = listener.security.tls.unwrap();
+    assert_eq!((listener.address.to_string(), tls.allows_tls_1_2), ("0.0.0.0:1".to_owned(), false));
+    assert_eq!(
+        tls.key,
+        TlsSource {
+            password: Some(Secret("from-file".into())),
+            ..TlsSource::file("/etc/kafka/secrets/k.p12")
+        }
+    );
+}
+
+#[test]
+fn a_placeholder_is_filled_in_or_refused_unless_its_setting_has_no_effect() {
+    let with = |line: &str, variables| load(&format!("{PROVIDERS}{line}"), variables);
+    assert_eq!(with("broker.rack=a-${env:R}-${env:R}", &[("R", "1")]).unwrap().0.rack.unwrap(), "a-1-1");
+    for (line, cause) in [
+        ("broker.rack=${env:R}", "no such variable"),
+        ("broker.rack=${vault:a:b}", "vault.class"),
+        ("log.dirs=${sys:A}", "does not list"),
+    ] {
+        assert!(with(line, &[]).unwrap_err().contains(cause), "{line}");
+    }
+    assert!(
+        with("broker.rack=${vault:a:b}\nnum.io.threads=${vault:a:b}", &[("RINGLANE_BROKER_RACK", "a")])
+            .is_ok()
+    );
+    assert_eq!(
+        with("peer.secret=0123456789${a:b}cdef", &[]).unwrap().0.peer_secrets,
+        [Some(Secret("0123456789${a:b}cdef".into()))]
+    );
+}
+
+#[test]
+fn a_jaas_lines_users_belong_to_its_listener() {
+    let text = "listeners=IN://:1,IN_2://:2\nlistener.security.protocol.map=IN:SASL_PLAINTEXT,IN_2:SASL_PLAINTEXT
+        listener.name.in.plain.sasl.jaas.config=M required username=\"x\" password=\"y\" user_a=\"b c\" user_empty=\"\";";
+    let listeners = load(text, &[]).unwrap().0.listeners;
+    assert_eq!(*listeners[0].security.plain_users, [("a".to_owned(), Secret("b c".into()))].into());
+    assert!(listeners[1].security.plain_users.is_empty());
+    assert!(
+        load("listeners=SASL_PLAINTEXT://:1\nsasl.enabled.mechanisms=", &[])
+            .unwrap_err()
+            .contains("needs a mechanism")
+    );
+}
+
+#[test]
+fn of_several_directories_the_one_with_the_data_is_used() {
+    let dir = |dirs| load(&format!("log.dirs={dirs}"), &[]).map(|(config, _)| config.data_dir);
+    assert_eq!((dir("/a,/b").unwrap(), dir("/a,/b/used").unwrap()), ("/a".into(), "/b/used".into()));
+    assert!(dir("/a/used,/b/used").unwrap_err().contains("several of these"));
+}
+
+#[test]
+fn a_node_asks_its_one_bootstrap_server_unless_that_is_plainly_itself() {
+    let asks = |server| {
+        let text = format!(
+            "node.id=1\nlisteners=PLAINTEXT://own:9092,C://:9093\ncontroller.listener.names=C\ncontroller.quorum.bootstrap.servers={server}"
+        );
+        !load(&text, &[]).unwrap().0.bootstrap_servers.is_empty()
+    };
+    assert_eq!(
+        ["localhost:9093", "own:9093", "localhost:9094", "other:9093"].map(asks),
+        [false, false, true, true]
+    );
+}

@@ -1,0 +1,1 @@
+"""Kafka's settings files and variables, and the first minute."""
