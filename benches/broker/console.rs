@@ -35,7 +35,11 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
     let (idle_mib, started) = (broker.resident_mib()?, Instant::now());
     let bytes = search(admin, &AtomicBool::new(false))?;
     table.add("A search alone: MiB/s", &[bytes / MIB / started.elapsed().as_secs_f64()], None);
-    table.add("A search: added peak memory, MiB", &[broker.peak_mib()? - idle_mib], Some(Target::Under(BUDGET_MIB)));
+    table.add(
+        "A search: added peak memory, MiB",
+        &[broker.peak_mib()? - idle_mib],
+        Some(Target::Under(BUDGET_MIB)),
+    );
 
     let stream = || Job { topic: "stream", ..Job::on(&broker) }.run("e2e", STREAM);
     let (mut calm, mut searching, mut rates) = (Vec::new(), Vec::new(), Vec::new());
@@ -48,7 +52,11 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
     }
     let p99 = |samples: &[Sample]| each(samples, |it| it.p99_ms);
     table.add("A stream alone: p99, ms", &p99(&calm), None);
-    table.add("A stream beside a search: times the p99", &ratios(&p99(&searching), &p99(&calm)), Some(Target::Under(2.0)));
+    table.add(
+        "A stream beside a search: times the p99",
+        &ratios(&p99(&searching), &p99(&calm)),
+        Some(Target::Under(2.0)),
+    );
     table.add("A search beside a stream: MiB/s", &rates, None);
 
     let (mut client, count) = (Client::connect(&broker)?, (TOPICS * scale) as usize);
@@ -60,7 +68,11 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
         let started = Instant::now();
         call(admin, "topics", &Value::Null).map(|_| started.elapsed().as_secs_f64() * 1e3)
     };
-    table.add(&format!("Listing {count} topics, ms"), &(0..ROUNDS).map(list_ms).collect::<Result<Vec<_>>>()?, None);
+    table.add(
+        &format!("Listing {count} topics, ms"),
+        &(0..ROUNDS).map(list_ms).collect::<Result<Vec<_>>>()?,
+        None,
+    );
     broker.stop()
 }
 
@@ -86,7 +98,8 @@ fn beside_a_search(admin: SocketAddr, stream: impl FnOnce() -> Result<Sample>) -
 fn search(admin: SocketAddr, is_over: &AtomicBool) -> Result<f64> {
     let partitions = call(admin, "records/ranges", &json!({ "topic": TOPIC }))?;
     let range = |it: &Value| json!({ "partition": it["partition"], "from": it["start"], "to": it["end"] });
-    let (mut ranges, mut bytes) = (Vec::from_iter(partitions.as_array().into_iter().flatten().map(range)), 0.0);
+    let (mut ranges, mut bytes) =
+        (Vec::from_iter(partitions.as_array().into_iter().flatten().map(range)), 0.0);
     while !ranges.is_empty() && !is_over.load(Ordering::Relaxed) {
         let request = json!({ "topic": TOPIC, "ranges": ranges, "is_backwards": true, "search": "a-needle", "limit": 25 });
         let step = call(admin, "records/scan", &request)?;

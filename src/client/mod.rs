@@ -76,7 +76,7 @@ pub(crate) use requests::fetch::{FetchLimits, MAX_INFLATED_BYTES, OffsetSpec};
 pub use requests::produce::Acks;
 pub(crate) use requests::produce::{PartitionBatch, PendingProduce};
 pub(crate) use requests::topic::{PartitionName, TopicMetadata};
-pub(crate) use scan::filter::{RecordFilter, json_member};
+pub(crate) use scan::filter::{RecordFilter, json_member, unquoted};
 pub(crate) use scan::{ScanRange, TopicScanner};
 pub use worker::{Job, Outcome, Worker, WorkerBuilder, WorkerStats};
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::error::{ConfigError, Errors, Origin};
 use super::schema::kafka_only::{self, JAAS};
 use super::schema::keys::{is_service_link, misspelt_key, setting_of};
+use super::schema::table;
 use super::schema::value::items;
 use super::sources::{ConfigSources, RawSetting};
 use super::{jaas, properties, providers};
@@ -23,11 +24,24 @@ const PASSWORDS: [(&str, &str); 2] = [
     ("KAFKA_SSL_KEYSTORE_CREDENTIALS", "ssl.keystore.password"),
     ("KAFKA_SSL_TRUSTSTORE_CREDENTIALS", "ssl.truststore.password"),
 ];
+const APPLICATION_KEYS: [&str; 2] = ["fetch.min.bytes", "max.message.size"];
 const JAVA_OPTIONS: &str = "KAFKA_OPTS";
 const JAAS_FILE_OPTION: &str = "-Djava.security.auth.login.config=";
 
-/// The settings that the variables give, in ascending precedence.
-pub fn settings(sources: &ConfigSources, errors: &mut Errors) -> Vec<RawSetting> {
+/// Adds the variables' settings after those of the file.
+pub fn apply(sources: &ConfigSources, of_file: &mut Vec<RawSetting>, errors: &mut Errors) {
+    let mut added = settings(sources, errors);
+    // In Kafka, `log.dirs` wins wherever it is set.
+    added.retain(|it| it.key != "log.dir" || of_file.iter().all(|other| other.key != "log.dirs"));
+    // A container that names its listeners is meant for others, which the image's loopback address would mislead.
+    if added.iter().any(|it| it.key == "listeners") {
+        of_file.retain(|it| it.key != "advertised.listeners" || !it.text.contains("://127.0.0.1:"));
+    }
+    of_file.append(&mut added);
+}
+
+/// In ascending precedence.
+fn settings(sources: &ConfigSources, errors: &mut Errors) -> Vec<RawSetting> {
     let named = sources.environment.iter().filter(|(name, text)| !is_service_link(name, text));
     let named = named.filter_map(|(name, text)| errors.note(named_setting(name, text)).flatten());
     let mut named: Vec<_> = named.collect();
@@ -52,10 +66,8 @@ fn named_setting(name: &str, text: &str) -> Result<Option<RawSetting>, ConfigErr
         // The images copy a value into a properties file as it is.
         return Ok(Some(setting(name, &key, properties::unescape(text).unwrap_or_else(|| text.to_owned()))));
     }
-    // `retention.ms` is as likely an application's variable as a mistake for `log.retention.ms`.
-    let nearest =
-        misspelt_key(&key).filter(|near| setting_of(near).is_some() && *near != format!("log.{key}"));
-    match nearest.filter(|_| key.contains('.')) {
+    let nearest = misspelt_key(&key).filter(|near| setting_of(near).is_some());
+    match nearest.filter(|near| !may_be_for_application(&key, near)) {
         None => Ok(None),
         Some(nearest) => Err(ConfigError::Unknown {
             origin: Origin::KafkaVariable(name.to_owned()),
@@ -67,6 +79,15 @@ fn named_setting(name: &str, text: &str) -> Result<Option<RawSetting>, ConfigErr
             key,
         }),
     }
+}
+
+/// `retention.ms` is as likely an application's variable as a mistake for `log.retention.ms`.
+fn may_be_for_application(key: &str, nearest: &str) -> bool {
+    !key.contains('.')
+        || key.ends_with(".ip")
+        || nearest.strip_prefix("log.") == Some(key)
+        || APPLICATION_KEYS.contains(&key)
+        || table::topic_settings().any(|setting| setting.name == key)
 }
 
 /// Clients have `ssl.` and `sasl.` keys of their own, such as `sasl.username`.

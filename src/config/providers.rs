@@ -21,6 +21,13 @@ pub fn is_provider_key(key: &str) -> bool {
     key.starts_with(NAMES_KEY)
 }
 
+/// Whether what stands between these is all of a setting, or all of an option in a JAAS line.
+fn is_whole_value(before: &str, after: &str) -> bool {
+    let (before, after) = (before.trim_end(), after.chars().next());
+    (before.is_empty() || before.trim_end_matches(['"', '\'']).trim_end().ends_with('='))
+        && after.is_none_or(|next| next.is_whitespace() || "\"';".contains(next))
+}
+
 impl<'a> Providers<'a> {
     /// `settings` are in ascending precedence.
     pub fn new(settings: &'a [RawSetting], sources: &'a ConfigSources) -> Self {
@@ -29,7 +36,7 @@ impl<'a> Providers<'a> {
         Self { classes: classes.collect(), sources }
     }
 
-    /// A secret may look like a placeholder, so in one an undeclared provider's name stays as it is.
+    /// A secret may look like a placeholder, so inside one an undeclared provider's name stays as it is.
     pub fn expand(&self, mut rest: &str, is_secret: bool) -> Result<String, String> {
         let mut expanded = String::new();
         while let Some((before, after)) = rest.split_once("${")
@@ -43,6 +50,11 @@ impl<'a> Providers<'a> {
                 }
                 Some((name, _)) if !is_secret => {
                     return Err(format!("{NAMES_KEY} does not list the provider {}", quoted(name)));
+                }
+                _ if is_secret && is_whole_value(&expanded, after) => {
+                    return Err(format!(
+                        "a secret is only a placeholder, and {NAMES_KEY} lists no provider that fills it in"
+                    ));
                 }
                 _ => expanded.extend(["${", placeholder, "}"]),
             }

@@ -95,7 +95,7 @@ impl ConfigSources {
             let origin = |line| Origin::File { path: path.clone(), line };
             settings.extend(properties.iter().map(|it| raw(&it.key, &it.value, origin(it.line))));
         }
-        settings.extend(kafka_variables::settings(self, errors));
+        kafka_variables::apply(self, &mut settings, errors);
         for (name, text) in &self.environment {
             if is_ringlane_variable(name, text)
                 && ![BOOTSTRAP_VARIABLE, CLIENT_CONFIG_VARIABLE].contains(&&**name)
@@ -222,6 +222,7 @@ impl ExplicitSettings {
                 explicit.entries.insert(raw.key.clone(), entry);
             }
         }
+        explicit.fit_session_to_heartbeat();
         warnings.extend(explicit.list_kafka_variables());
         warnings.extend(explicit.check_ignored(errors));
         explicit
@@ -267,6 +268,18 @@ impl ExplicitSettings {
             _ => false,
         };
         self.entries().filter(is_replaced).filter_map(|earlier| entry.override_warning(earlier)).collect()
+    }
+
+    /// Kafka's usual heartbeat interval is longer than the default session here, so it gets Kafka's proportion.
+    fn fit_session_to_heartbeat(&mut self) {
+        let key = "broker.session.timeout.ms";
+        let Some(Entry { value, origin, .. }) = self.get("broker.heartbeat.interval.ms").cloned() else {
+            return;
+        };
+        if self.get(key).is_none() && value.number::<i64>() >= self.or_default(key).number() {
+            let value = Value::Number((value.number::<i64>() * 9 / 2).min(i32::MAX.into()));
+            self.entries.insert(key.to_owned(), Entry { key: key.to_owned(), value, origin });
+        }
     }
 
     /// Such a variable may have been meant for another program.

@@ -42,13 +42,14 @@ fn addresses(
         let named = choices.into_iter().flatten().find(|address| !address.is_wildcard());
         named.map_or(hostname, |address| &address.host).to_owned()
     };
-    let (first, peer_listen) = (&config.listeners[0], config.peer_listen.as_ref());
+    let (beside, peer_listen) =
+        (&config.listeners[config.inter_broker_listener], config.peer_listen.as_ref());
     let clients = config.listeners.iter().zip(ports).map(|(listener, &port)| {
         let own = || HostPort { host: first_host([Some(&listener.address), listed, peer_listen]), port };
         listener.advertise.clone().unwrap_or_else(own)
     });
     let unlisted = |port| HostPort {
-        host: first_host([peer_listen, first.advertise.as_ref(), Some(&first.address)]),
+        host: first_host([peer_listen, beside.advertise.as_ref(), Some(&beside.address)]),
         port,
     };
     (clients.collect(), listed.cloned().or(peer_port.map(unlisted)))
@@ -76,5 +77,15 @@ mod tests {
         assert_eq!(advertised("listen=:0 advertise=c:9 voters=1@a:7 node.id=2"), "c:9 c:20");
         assert_eq!(advertised("listen=:0 peer-listen=:0"), "machine:10 machine:20");
         assert_eq!(advertised("listen=d:0"), "d:10 none");
+    }
+
+    #[test]
+    fn a_broker_meets_its_peers_on_the_host_of_its_inter_broker_listener() {
+        let listeners = "listeners=OUT://:1,IN://:2 advertised.listeners=OUT://localhost:1,IN://own:2";
+        let others = "listener.security.protocol.map=OUT:PLAINTEXT,IN:PLAINTEXT voters=1@a:7 node.id=2";
+        assert_eq!(
+            advertised(&format!("{listeners} {others} inter.broker.listener.name=IN")),
+            "localhost:1 own:20"
+        );
     }
 }

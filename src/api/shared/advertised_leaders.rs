@@ -18,7 +18,11 @@ pub struct AdvertisedLeaders<'a> {
 impl<'a> AdvertisedLeaders<'a> {
     pub async fn for_client(ctx: &'a ConnectionContext) -> Self {
         let unconfirmed = ctx.services.replicas.unconfirmed_leaders().await;
-        if unconfirmed.is_empty() {
+        if ctx.services.replicas.lacks_lease() {
+            // The other nodes that it names may have been replaced too.
+            let is_overdue = ctx.leader_wait.note_doubt(ctx.shard.io.now());
+            ctx.should_disconnect.update(|is| is || is_overdue);
+        } else {
             ctx.leader_wait.end();
         }
         Self { ctx, unconfirmed }

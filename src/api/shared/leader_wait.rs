@@ -1,4 +1,4 @@
-//! How long a connection has been asking for a leader that this node will not name.
+//! How long a connection has been asking for a leader that this node will not name, or cannot be sure of.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -13,7 +13,7 @@ const USED_CONNECTION_GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct LeaderWait {
-    /// The first refusal, and the last one that followed a produce or a fetch.
+    /// The first question, and the last one that followed a produce or a fetch.
     since: Cell<Option<(Instant, Instant)>>,
     was_used: Cell<bool>,
 }
@@ -27,12 +27,18 @@ impl LeaderWait {
         self.since.set(None);
     }
 
-    /// Returns whether the client should now ask another node.
-    pub fn note_refusal(&self, now: Instant) -> bool {
+    /// For an answer that may be out of date. Returns whether the client should now ask another node.
+    pub fn note_doubt(&self, now: Instant) -> bool {
         let (first, unused_since) = self.since.get().unwrap_or((now, now));
         let unused_since = if self.was_used.take() { now } else { unused_since };
         self.since.set(Some((first, unused_since)));
-        now - unused_since >= UNUSED_CONNECTION_GRACE || now - first >= USED_CONNECTION_GRACE
+        now - unused_since >= UNUSED_CONNECTION_GRACE
+    }
+
+    /// Likewise, for an answer that names no leader.
+    pub fn note_refusal(&self, now: Instant) -> bool {
+        self.note_doubt(now)
+            || self.since.get().is_some_and(|(first, _)| now - first >= USED_CONNECTION_GRACE)
     }
 }
 

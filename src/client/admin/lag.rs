@@ -9,7 +9,7 @@ use crate::client::{
     ClientError, ClusterClient, GroupDescription, GroupSummary, OffsetSpec, PartitionName, ScanRange,
     TopicScanner,
 };
-use crate::protocol::types::{Offset, TopicName};
+use crate::protocol::types::{ErrorCode, Offset, TopicName};
 
 #[derive(Serialize)]
 pub struct PartitionLag {
@@ -73,9 +73,11 @@ impl ClusterClient {
         scanner.read_committed = false;
         for lag in of_topic.iter_mut().take_while(|_| Instant::now() < deadline) {
             let Some(range) = range(lag) else { continue };
-            lag.lag_seconds = match scanner.first(range)? {
-                None => Some(0.0),
-                Some(next) => {
+            lag.lag_seconds = match scanner.first(range) {
+                Err(error) if error.code() == Some(ErrorCode::TopicAuthorizationFailed) => return Err(error),
+                Err(_) => None,
+                Ok(None) => Some(0.0),
+                Ok(Some(next)) => {
                     (next.timestamp >= 0).then(|| (now_ms() - next.timestamp).max(0) as f64 / 1000.0)
                 }
             };
@@ -83,7 +85,8 @@ impl ClusterClient {
         Ok(())
     }
 
-    /// Each group's lag in records. It is `None` if it is unknown, as for the groups that remain after `timeout`.
+    /// Each group's lag in records. It is `None` if it is unknown, as for a group without offsets, and for those
+    /// that remain after `timeout`.
     pub fn total_lags(
         &mut self,
         groups: &[GroupSummary],
@@ -98,10 +101,7 @@ impl ClusterClient {
             {
                 known.clone_from(&group.group);
             }
-            positions[index] = match self.positions(group) {
-                Err(error) if error.code().is_some() => None,
-                found => Some(found?),
-            };
+            positions[index] = self.positions(group).ok().filter(|found| !found.is_empty());
         }
         let topics = positions.iter().flatten().flat_map(|it| it.keys()).map(|name| &*name.topic);
         let ends = self.offsets_of_topics(&topics.collect(), OffsetSpec::Latest)?;

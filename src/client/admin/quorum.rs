@@ -12,10 +12,13 @@ use uuid::Uuid;
 
 use super::placement::known_node;
 use crate::client::{ClientError, ClusterClient};
+use crate::cluster::metadata::CONTROLLER_ONLY_TAG;
 use crate::protocol::types::NodeId;
 
 pub struct QuorumMember {
     pub is_voter: bool,
+    /// Known only for a node without the broker role, which DescribeCluster leaves out.
+    pub is_live: Option<bool>,
     directory: Uuid,
     listeners: Vec<add_raft_voter_request::Listener>,
 }
@@ -41,6 +44,7 @@ impl ClusterClient {
 
         let member = |replica: &ReplicaState, is_voter| {
             let node = response.nodes.iter().filter(|node| node.node_id == replica.replica_id);
+            let state = node.clone().find_map(|node| node.unknown_tagged_fields.get(&CONTROLLER_ONLY_TAG));
             let listeners = node.flat_map(|node| &node.listeners).map(|each| {
                 add_raft_voter_request::Listener::default()
                     .with_name(each.name.clone())
@@ -49,6 +53,7 @@ impl ClusterClient {
             });
             let member = QuorumMember {
                 is_voter,
+                is_live: state.map(|state| **state == [1]),
                 directory: replica.replica_directory_id,
                 listeners: listeners.collect(),
             };

@@ -72,7 +72,16 @@ impl RegistryClient {
         target: String,
         body: Option<Value>,
     ) -> Result<T, RegistryFailure> {
-        let body = body.map(|it| it.to_string()).unwrap_or_default().into();
+        self.call_with_text(method, target, &body.map(|it| it.to_string()).unwrap_or_default())
+    }
+
+    pub fn call_with_text<T: DeserializeOwned>(
+        &mut self,
+        method: Method,
+        target: String,
+        body: &str,
+    ) -> Result<T, RegistryFailure> {
+        let body = body.to_owned().into();
         let response = self.cluster.call_registry(&RegistryRequest { method, target, body })?;
         match response.status {
             200 => Ok(serde_json::from_slice(&response.body)?),
@@ -117,6 +126,11 @@ impl RegistryClient {
             self.by_id.insert(id, parsed);
         }
         Ok(self.by_id[&id].as_ref().map_err(String::clone))
+    }
+
+    /// `None` if it has not been looked up.
+    pub fn has_schema(&self, id: SchemaId) -> Option<bool> {
+        self.by_id.get(&id).map(Result::is_ok)
     }
 
     /// A plain key may well look as if it began with an id, so keys are decoded only if they have a subject.

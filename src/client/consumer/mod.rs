@@ -121,17 +121,29 @@ impl Consumer {
         timeout: Duration,
         handle: impl FnOnce(&Batch) -> Result<(), E>,
     ) -> Result<usize, E> {
-        let batch = self.poll(timeout)?;
-        if let Some(batch) = &batch {
-            handle(batch).inspect_err(|_| {
-                self.reader.set_position(batch.partition, Offset(batch.records[0].offset))
-            })?;
+        self.process_some(timeout, |batch| handle(batch).map(|()| batch.records.len()))
+    }
+
+    /// Like [`process`](Self::process), but `handle` says how many records it took. The rest come again.
+    pub(crate) fn process_some<E: From<Error>>(
+        &mut self,
+        timeout: Duration,
+        handle: impl FnOnce(&Batch) -> Result<usize, E>,
+    ) -> Result<usize, E> {
+        let mut taken = 0;
+        if let Some(batch) = &self.poll(timeout)? {
+            let handled = handle(batch);
+            if let Some(next) = batch.records.get(*handled.as_ref().unwrap_or(&0)) {
+                self.reader.set_position(batch.partition, Offset(next.offset));
+            }
+            taken = handled?;
+            self.stats.records -= (batch.records.len() - taken) as u64;
         } else if !self.has_stable_assignment() {
             return Ok(0);
         }
         match self.commit() {
             Err(error) if !is_fenced(&error) => Err(error.into()),
-            _ => Ok(batch.map_or(0, |batch| batch.records.len())),
+            _ => Ok(taken),
         }
     }
 

@@ -84,9 +84,9 @@ impl RecordFilter {
                 Field::Any => value.is_some_and(fits) || key.is_some_and(fits) || in_any_header(),
                 Field::Key => key.is_some_and(fits),
                 Field::Value => value.is_some_and(fits),
-                Field::Member(path) => {
-                    value.and_then(|json| json_member(json, path)).is_some_and(|it| fits(it.as_bytes()))
-                }
+                Field::Member(path) => value
+                    .and_then(|json| json_member(json, path))
+                    .is_some_and(|it| fits(unquoted(it).as_bytes())),
                 Field::Header(None) => in_any_header(),
                 Field::Header(Some(wanted)) => headers
                     .iter()
@@ -156,8 +156,7 @@ fn split_text(text: &str) -> Result<(String, &str), String> {
     Ok((word.to_owned(), after))
 }
 
-/// The member at `path`: a string without its quotes, and anything else as it is written.
-pub fn json_member(json: &[u8], path: &[impl AsRef<str>]) -> Option<String> {
+pub fn json_member<'a>(json: &'a [u8], path: &[impl AsRef<str>]) -> Option<&'a RawValue> {
     let mut found: &RawValue = serde_json::from_slice(json).ok()?;
     for name in path {
         found = match name.as_ref().parse::<usize>() {
@@ -167,7 +166,12 @@ pub fn json_member(json: &[u8], path: &[impl AsRef<str>]) -> Option<String> {
             _ => serde_json::from_str::<BTreeMap<String, _>>(found.get()).ok()?.remove(name.as_ref())?,
         };
     }
-    Some(serde_json::from_str(found.get()).unwrap_or_else(|_| found.get().to_owned()))
+    Some(found)
+}
+
+/// A string without its quotes, and anything else as it is written.
+pub fn unquoted(json: &RawValue) -> String {
+    serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned())
 }
 
 #[cfg(test)]

@@ -10,6 +10,8 @@ use crate::protocol::types::NodeId;
 
 /// The client host that a node registers if it is only a controller. The `.invalid` domain never resolves.
 pub const CONTROLLER_ONLY_HOST: &str = "controller.invalid";
+/// ringlane's own tagged field of such a node in a DescribeQuorum response: one byte, which is 1 if it is running.
+pub const CONTROLLER_ONLY_TAG: i32 = 10_002;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -11,7 +11,7 @@ mod policy;
 pub mod stored;
 mod topic;
 
-pub use broker::{Broker, BrokerState, CONTROLLER_ONLY_HOST, ReplicaDefaults};
+pub use broker::{Broker, BrokerState, CONTROLLER_ONLY_HOST, CONTROLLER_ONLY_TAG, ReplicaDefaults};
 pub use command::MetadataCommand;
 pub use error::MetadataError;
 pub use image::{Image, LEADER_EPOCH_MARGIN, Lineage, ReplicaRole, Succession};

@@ -94,8 +94,14 @@ impl RaftDriver {
         disks.retain(|node, _| listed.contains(node));
         if listed.first() != Some(&own.0) || disks.len() < listed.len() {
             if self.is_warning_due() {
+                let condition = match self.quorum.config.bootstrap_servers.is_empty() {
+                    true => "with the same --voters",
+                    false => {
+                        "and each of controller.quorum.bootstrap.servers is the advertised address of just one"
+                    }
+                };
                 tracing::warn!(
-                    "waiting to join a cluster. A new one forms once all its voters are up, with the same --voters"
+                    "waiting to join a cluster. A new one forms once all its voters are up, {condition}"
                 );
             }
             return Ok(());
@@ -219,12 +225,19 @@ impl RaftDriver {
             .next()
     }
 
-    /// In id order. `None` until every bootstrap server has said which node it is.
+    /// In id order. `None` until every bootstrap server has said which node it is. An address that several nodes
+    /// share, such as a load balancer's, must not make each of them the only voter.
     fn listed_voters(&self) -> Option<Vec<NodeId>> {
-        let (config, answers) = (&self.quorum.config, self.quorum.bootstrap_nodes.borrow());
-        let asked = config.bootstrap_servers.iter().map(|server| answers.get(server).copied());
-        let voters = config.voters.iter().map(|(node, _)| Some(*node)).chain(asked);
-        voters.collect::<Option<BTreeSet<_>>>().map(Vec::from_iter)
+        let (quorum, answers) = (&self.quorum, self.quorum.bootstrap_nodes.borrow());
+        let (listed, servers) = (&quorum.config.voters, &quorum.config.bootstrap_servers);
+        let asked = servers.iter().map(|server| answers.get(server).copied());
+        let voters =
+            listed.iter().map(|(node, _)| Some(*node)).chain(asked).collect::<Option<BTreeSet<_>>>()?;
+        let may_be_shared = match &servers[..] {
+            [only] => voters.contains(&quorum.node_id()) && quorum.peer_address.as_ref() != Some(only),
+            _ => voters.len() < servers.len(),
+        };
+        (!may_be_shared).then(|| Vec::from_iter(voters))
     }
 
     fn matched(&self, disk: DiskId) -> u64 {

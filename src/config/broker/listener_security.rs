@@ -217,7 +217,7 @@ impl ListenerLookup<'_> {
     fn plain_users(&self) -> PlainUsers {
         let name = self.names.last().expect("a listener has a name");
         let line = jaas_lines(self.explicit, name, "plain.sasl.").next().unwrap_or_default();
-        let users = jaas::options(line).filter(|(_, password)| !password.is_empty());
+        let users = jaas::options(line).into_iter().filter(|(_, password)| !password.is_empty());
         let users = users
             .filter_map(|(name, password)| Some((name.strip_prefix("user_")?.to_owned(), Secret(password))));
         Arc::new(users.collect())

@@ -24,6 +24,7 @@ use listeners::ListenerConfig;
 use super::address::HostPort;
 use super::error::{ConfigError, Errors, quoted};
 use super::schema::principal_mapping::PrincipalRules;
+use super::schema::table;
 use super::schema::value::items;
 use super::secret::Secret;
 use super::sources::{ConfigSources, ExplicitSettings, HostFiles};
@@ -86,6 +87,8 @@ pub struct BrokerConfig {
     pub voters: Vec<(NodeId, HostPort)>,
     /// The initial voters' peer addresses, if their ids are not given. Then `voters` is empty.
     pub bootstrap_servers: Vec<HostPort>,
+    /// An index into `listeners`.
+    pub inter_broker_listener: usize,
     /// Where other nodes reach the peer listener, unless `voters` says so.
     pub peer_advertise: Option<HostPort>,
     pub broker_session_timeout_ms: u64,
@@ -166,6 +169,10 @@ impl BrokerConfig {
         let json = errors.note(listeners::json_listener(explicit, &listeners, warnings));
         let registry = errors.note(listeners::registry_listener(explicit, &listeners, warnings));
         let (peers, admin, (peer_tls, peer_principal_rules)) = (peers?, admin?, peer_tls?.unzip());
+        let inter_broker_listener = peers::inter_broker_listener(explicit, &listeners);
+        if has_peers {
+            warnings.extend(peer_security::weak_password_warning(explicit));
+        }
         let mut config = Self {
             data_dir: data_dir?,
             is_broker: peers::has_role(explicit, "broker"),
@@ -175,7 +182,10 @@ impl BrokerConfig {
             is_admin_open: explicit.get("admin.security.protocol").is_some()
                 && admin.as_ref().is_some_and(|admin| !admin.security.authenticates()),
             admin_listener: admin,
-            peer_listen: peers.listen.map(|listen| listen.or_beside(&listeners[0].address)),
+            peer_listen: peers
+                .listen
+                .map(|listen| listen.or_beside(&listeners[inter_broker_listener].address)),
+            inter_broker_listener,
             listeners,
             peer_tls,
             peer_principal_rules: peer_principal_rules.unwrap_or_default(),
@@ -201,7 +211,7 @@ impl BrokerConfig {
                 .number::<u64>()
                 .saturating_mul(1000),
             rack: explicit.non_empty("broker.rack").map(|rack| rack.value.text().to_owned()),
-            selects_read_replicas: !value("replica.selector.class").text().is_empty(),
+            selects_read_replicas: value("replica.selector.class").text() == table::RACK_AWARE_SELECTOR,
             max_partitions: value("max.partitions").number(),
             io_backend: match value("io.backend").text() {
                 "io_uring" => IoBackend::IoUring,

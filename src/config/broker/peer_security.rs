@@ -38,6 +38,15 @@ fn login_password(explicit: &ExplicitSettings, requested: &[Requested]) -> Optio
     lines.find_map(|line| jaas::option(line, "password").filter(|it| !it.is_empty())).map(Secret)
 }
 
+pub fn weak_password_warning(explicit: &ExplicitSettings) -> Option<String> {
+    let password = login_password(explicit, &requested_protocols(explicit).ok()?)?;
+    (explicit.get("peer.secret").is_none() && password.0.chars().count() < MIN_SECRET_CHARS).then(|| {
+        format!(
+            "INSECURE: nodes authenticate each other with the password in the JAAS line, which has fewer than {MIN_SECRET_CHARS} characters; give every node a peer.secret"
+        )
+    })
+}
+
 /// A protocol that a setting asks for between nodes.
 struct Requested<'a> {
     protocol: SecurityProtocol,

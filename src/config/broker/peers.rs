@@ -1,10 +1,11 @@
 //! Which cluster a node belongs to, and where it listens for the other nodes.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::listeners;
+use super::listeners::{self, ListenerConfig};
 use crate::config::address::HostPort;
-use crate::config::error::{ConfigError, quoted};
+use crate::config::error::{ConfigError, Origin, quoted};
 use crate::config::schema::value::items;
 use crate::config::sources::{Entry, ExplicitSettings};
 use crate::protocol::types::NodeId;
@@ -38,6 +39,12 @@ impl PeerListen {
     }
 }
 
+/// The index of the listener on whose host a node that is not a listed voter meets its peers.
+pub fn inter_broker_listener(explicit: &ExplicitSettings, listeners: &[ListenerConfig]) -> usize {
+    let name = explicit.get("inter.broker.listener.name").map_or("", |entry| entry.value.text());
+    listeners.iter().position(|listener| listener.name.eq_ignore_ascii_case(name)).unwrap_or(0)
+}
+
 pub fn has_role(explicit: &ExplicitSettings, role: &str) -> bool {
     items(explicit.or_default(ROLES).text()).any(|listed| listed == role)
 }
@@ -68,28 +75,31 @@ pub fn peer_config(
     let advertise = advertise.filter(|address| address.is_connectable() && flag.is_none());
     if entry.key == BOOTSTRAP_SERVERS {
         let bootstrap_servers = bootstrap_servers(entry)?;
-        if let [only] = &bootstrap_servers[..]
-            && has_both_roles
-            && is_this_node(explicit, entry, only)?
-        {
+        let own = match &bootstrap_servers[..] {
+            [only] if is_this_node(explicit, entry, bound.as_ref(), only) => Some(only.clone()),
+            _ => None,
+        };
+        if own.is_some() && has_both_roles && flag.is_none() {
             return Ok(alone());
         }
         let (node, listen) = (node.ok_or_else(needs_id)?, bound.map_or(PeerListen::AnyPort, PeerListen::At));
         return Ok(PeerConfig {
             node: Some(node),
             listen: Some(listen),
-            advertise,
+            advertise: own.or(advertise),
             voters: Vec::new(),
             bootstrap_servers,
         });
     }
     let voters = voters(entry)?;
+    let is_renumbered =
+        |node: &Entry| node.outranks(entry) && !matches!(node.origin, Origin::KafkaVariable(_));
     // Kafka's file for a single node lists that node, and has no peers to listen for.
     if let [(voter, _)] = voters[..]
         && entry.key == KAFKA_VOTERS
         && flag.is_none()
         && has_both_roles
-        && (node.is_none_or(|node| node == voter) || node_entry.is_some_and(|node| node.outranks(entry)))
+        && (node.is_none_or(|node| node == voter) || node_entry.is_some_and(is_renumbered))
     {
         return Ok(alone());
     }
@@ -145,20 +155,30 @@ fn bootstrap_servers(entry: &Entry) -> Result<Vec<HostPort>, ConfigError> {
         let problem = || entry.invalid(format!("nodes cannot connect to {address}; give a host and port"));
         if address.is_connectable() { Ok(address) } else { Err(problem()) }
     };
-    let servers = items(entry.value.text()).map(server).collect::<Result<Vec<_>, _>>()?;
-    if servers.is_empty() { Err(entry.invalid("no server is listed")) } else { Ok(servers) }
+    let servers = items(entry.value.text()).map(server).collect::<Result<BTreeSet<_>, _>>()?;
+    if servers.is_empty() { Err(entry.invalid("no server is listed")) } else { Ok(Vec::from_iter(servers)) }
 }
 
 /// Whether the settings alone show that the one bootstrap server is this node. Otherwise the node asks it,
 /// since a node that was meant to join a cluster must not quietly start one of its own.
-fn is_this_node(explicit: &ExplicitSettings, entry: &Entry, server: &HostPort) -> Result<bool, ConfigError> {
-    let is_moved = explicit.get("listeners").is_some_and(|listeners| listeners.outranks(entry));
-    let has_port =
-        listeners::controller_address(explicit, "listeners")?.is_none_or(|it| it.port == server.port);
+fn is_this_node(
+    explicit: &ExplicitSettings,
+    entry: &Entry,
+    bound: Option<&HostPort>,
+    server: &HostPort,
+) -> bool {
     let names_host = |key| explicit.list(key).any(|item| item.contains(&format!("://{}:", server.host)));
     let is_local =
         server.host == "localhost" || server.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    Ok((has_port || is_moved) && (is_local || names_host("listeners") || names_host("advertised.listeners")))
+    let is_own_host = is_local || names_host("listeners") || names_host("advertised.listeners");
+    let is_localhost = |it: &HostPort| matches!(&*it.host, "localhost" | "127.0.0.1");
+    match bound {
+        Some(bound) if bound.port != server.port => false,
+        Some(bound) if bound.is_wildcard() => is_own_host,
+        Some(bound) => bound.host == server.host || is_localhost(bound) && is_localhost(server),
+        // Kafka's file for a single node, whose listeners were replaced.
+        None => is_own_host && explicit.get("listeners").is_some_and(|listeners| listeners.outranks(entry)),
+    }
 }
 
 fn check_own_cluster(explicit: &ExplicitSettings) -> Result<(), ConfigError> {

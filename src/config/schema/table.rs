@@ -31,7 +31,8 @@ pub enum Scope {
 }
 
 const NO_LIMIT: &str = "9223372036854775807";
-const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+const LEADER_SELECTOR: &str = "org.apache.kafka.common.replica.LeaderSelector";
+pub const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 pub const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 pub const MECHANISMS: &[&str] = &["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN", "OAUTHBEARER"];
 /// Kafka takes either an assignor's name or its class.
@@ -85,7 +86,7 @@ pub static SETTINGS: &[Setting] = &[
         "An alias for node.id."),
     broker("broker.rack", Text, None,
         "This node's rack. A consumer with the same client.rack reads from this node's replicas."),
-    broker("replica.selector.class", OneOf(&[RACK_AWARE_SELECTOR, ""]), Some(RACK_AWARE_SELECTOR),
+    broker("replica.selector.class", OneOf(&[RACK_AWARE_SELECTOR, LEADER_SELECTOR, ""]), Some(RACK_AWARE_SELECTOR),
         "Consumers read from a replica in their own rack; empty makes them all read from leaders."),
     broker("shards", Number(1, 256), None,
         "How many shards run; by default one for each usable CPU."),

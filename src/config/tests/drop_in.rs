@@ -61,7 +61,8 @@ fn kafkas_variables_rank_between_the_file_and_ringlanes_own() {
 #[test]
 fn variables_that_are_no_settings_do_no_harm() {
     let names = "HOME VERSION OPTS HEAP_OPTS JMX_PORT LOG4J_ROOT_LOGLEVEL BROKERS BOOTSTRAP_SERVERS TOPIC GROUP_ID RETENTION_MS \
-        SASL_PASSWORD SASL_MECHANISM SSL_ENABLED SECURITY_PROTOCOL SERVICE_PORT PORT_9092_TCP_ADDR CLUSTER_ID LISTENER";
+        SASL_PASSWORD SASL_MECHANISM SSL_ENABLED SECURITY_PROTOCOL SERVICE_PORT PORT_9092_TCP_ADDR CLUSTER_ID LISTENER \
+        NODE_IP BROKER_IP MAX_MESSAGE_BYTES MAX_MESSAGE_SIZE FETCH_MIN_BYTES";
     for name in names.split_whitespace() {
         let plain = load("shards=1", &[]).unwrap();
         assert_eq!(load("shards=1", &[(&format!("KAFKA_{name}"), "x")]).unwrap(), plain, "{name}");
@@ -98,6 +99,9 @@ fn a_placeholder_is_filled_in_or_refused_unless_its_setting_has_no_effect() {
         ("broker.rack=${env:R}", "no such variable"),
         ("broker.rack=${vault:a:b}", "vault.class"),
         ("log.dirs=${sys:A}", "does not list"),
+        ("peer.secret=${evn:THE_PEER_SECRET}", "only a placeholder"),
+        ("peer.secret=${THE_PEER_SECRET}", "only a placeholder"),
+        ("sasl.jaas.config=M required user_a=\"${evn:A}\";", "only a placeholder"),
     ] {
         assert!(with(line, &[]).unwrap_err().contains(cause), "{line}");
     }
@@ -114,9 +118,15 @@ fn a_placeholder_is_filled_in_or_refused_unless_its_setting_has_no_effect() {
 #[test]
 fn a_jaas_lines_users_belong_to_its_listener() {
     let text = "listeners=IN://:1,IN_2://:2\nlistener.security.protocol.map=IN:SASL_PLAINTEXT,IN_2:SASL_PLAINTEXT
-        listener.name.in.plain.sasl.jaas.config=M required username=\"x\" password=\"y\" user_a=\"b c\" user_empty=\"\";";
+        listener.name.in.plain.sasl.jaas.config=M required username=\"x\" password=\"y\" user_a=\"b c\" user_empty=\"\" \
+        /* user_gone=\"d\" */ user_slashes=\"//\\\\\"\"; // user_old=\"e\"";
     let listeners = load(text, &[]).unwrap().0.listeners;
-    assert_eq!(*listeners[0].security.plain_users, [("a".to_owned(), Secret("b c".into()))].into());
+    assert_eq!(
+        *listeners[0].security.plain_users,
+        [("a", "b c"), ("slashes", "//\"")]
+            .map(|(user, password)| (user.to_owned(), Secret(password.into())))
+            .into()
+    );
     assert!(listeners[1].security.plain_users.is_empty());
     assert!(
         load("listeners=SASL_PLAINTEXT://:1\nsasl.enabled.mechanisms=", &[])
@@ -144,4 +154,30 @@ fn a_node_asks_its_one_bootstrap_server_unless_that_is_plainly_itself() {
         ["localhost:9093", "own:9093", "localhost:9094", "other:9093"].map(asks),
         [false, false, true, true]
     );
+}
+
+#[test]
+fn a_node_with_another_peer_address_asks_a_bootstrap_server_on_loopback() {
+    let file = "node.id=2\ncontroller.quorum.bootstrap.servers=127.0.0.1:9093\ncontroller.listener.names=C\n";
+    for own in ["", "peer-listen=127.0.0.1:9094", "listeners=PLAINTEXT://:9092,C://127.0.0.2:9093"] {
+        assert_eq!(load(&format!("{file}{own}"), &[]).unwrap().0.bootstrap_servers.len(), 1, "{own}");
+    }
+    let renumbered = load("node.id=1\ncontroller.quorum.voters=1@one:9093", &[("KAFKA_NODE_ID", "2")]);
+    assert_eq!(renumbered.unwrap().0.voters.len(), 1);
+}
+
+#[test]
+fn the_variables_change_the_images_file_as_they_would_kafkas() {
+    let image = include_str!("../../../packaging/container.properties");
+    let dir = |file| load(file, &[("KAFKA_LOG_DIR", "/named")]).unwrap().0.data_dir;
+    assert_eq!([image, "log.dirs=/own"].map(dir), ["/named", "/own"].map(std::path::PathBuf::from));
+    let advertises = |variables| load(image, variables).unwrap().0.listeners[0].advertise.is_some();
+    assert!(advertises(&[]) && !advertises(&[("KAFKA_LISTENERS", "PLAINTEXT://:9092")]));
+}
+
+#[test]
+fn kafkas_own_defaults_can_be_written_out() {
+    let file = "broker.heartbeat.interval.ms=2000\nreplica.selector.class=org.apache.kafka.common.replica.LeaderSelector";
+    let config = load(file, &[]).unwrap().0;
+    assert_eq!((config.broker_session_timeout_ms, config.selects_read_replicas), (9000, false));
 }

@@ -9,6 +9,9 @@ use crate::client::{RecordFilter, RegistryClient};
 use crate::protocol::types::StoredRecord;
 use crate::registry::{RecordPart, SchemaId};
 
+/// Binary data can look like a different schema's id in every record, and each look-up is a request.
+const MAX_FAILED_LOOKUPS: usize = 16;
+
 #[derive(Serialize)]
 pub struct RecordView {
     partition: i32,
@@ -36,11 +39,12 @@ pub struct RecordViewer<'a> {
     /// Connected when a record first needs it, and with whether keys have a subject. `Some(None)` means that the
     /// registry is off or does not answer.
     registry: Option<Option<(RegistryClient, bool)>>,
+    failed_lookups: usize,
 }
 
 impl<'a> RecordViewer<'a> {
     pub fn new(session: &'a Session, topic: &'a str) -> Self {
-        Self { session, topic, registry: None }
+        Self { session, topic, registry: None, failed_lookups: 0 }
     }
 
     /// A part that has a schema is searched as JSON.
@@ -90,7 +94,7 @@ impl<'a> RecordViewer<'a> {
         let header =
             part.header_among(record.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())));
         let bytes = if part == RecordPart::Key { &record.key } else { &record.value }.as_deref()?;
-        SchemaId::split(header.unwrap_or(bytes))?;
+        let (id, _) = SchemaId::split(header.unwrap_or(bytes))?;
         let connected = self.registry.get_or_insert_with(|| {
             let mut registry = RegistryClient::new(self.session.connect().ok()?);
             let has_key_subject = registry.has_key_subject(self.topic).unwrap_or(false);
@@ -100,7 +104,12 @@ impl<'a> RecordViewer<'a> {
         if part == RecordPart::Key && !*has_key_subject && header.is_none() {
             return None;
         }
+        let is_new = registry.has_schema(id).is_none();
+        if is_new && self.failed_lookups >= MAX_FAILED_LOOKUPS {
+            return None;
+        }
         let decoded = registry.decode(bytes, header);
+        self.failed_lookups += usize::from(is_new && registry.has_schema(id) != Some(true));
         decoded.inspect_err(|_| *connected = None).ok()?.ok()
     }
 }

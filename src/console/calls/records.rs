@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::json;
+use serde_json::value::RawValue;
 
 use super::record_view::RecordViewer;
 use super::topics::topic_name;
@@ -19,6 +20,8 @@ const STEP_TIME: Duration = Duration::from_millis(250);
 const STEP_RECORDS: usize = 200;
 const PREVIEW_BYTES: usize = 4 << 10;
 const WHOLE_BYTES: usize = 16 << 20;
+/// Of JSON that is parsed into a tree, which can take a hundred times its space.
+const MAX_PARSED_BYTES: usize = 256 << 10;
 
 #[derive(Deserialize)]
 struct RangesArguments {
@@ -52,7 +55,8 @@ struct SendArguments {
     partition: Option<i32>,
     key: Option<String>,
     value: Option<String>,
-    headers: Vec<(String, String)>,
+    /// Pairs of names and values.
+    headers: Box<RawValue>,
     /// The value is JSON, to be encoded by this subject's latest schema.
     subject: Option<String>,
 }
@@ -126,6 +130,12 @@ pub fn get(session: &Session) -> Answer {
 
 pub fn send(session: &Session) -> Answer {
     let SendArguments { topic, partition, key, value, headers, subject } = session.arguments()?;
+    let to_encode = value.as_ref().filter(|_| subject.is_some());
+    if headers.get().len().max(to_encode.map_or(0, String::len)) > MAX_PARSED_BYTES {
+        let limit = format!("{} KiB of headers, or of JSON for a schema", MAX_PARSED_BYTES >> 10);
+        return Err(CallError::invalid(format!("The console sends at most {limit}. Use ringlane produce.")));
+    }
+    let headers: Vec<(String, String)> = serde_json::from_str(headers.get()).map_err(CallError::invalid)?;
     let value = match (value, subject) {
         (Some(json), Some(subject)) => {
             let mut registry = RegistryClient::new(session.connect()?);

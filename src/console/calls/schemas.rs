@@ -1,7 +1,7 @@
 //! Passes the page's requests on to the schema registry.
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{Answer, Session, answer};
 use crate::client::RegistryClient;
@@ -11,10 +11,15 @@ use crate::registry::Method;
 struct RegistryArguments {
     method: Method,
     target: String,
-    body: Option<Value>,
+    /// Not parsed here, since a tree of JSON can take a hundred times the space of its text.
+    body: Option<Box<RawValue>>,
 }
 
 pub fn forward(session: &Session) -> Answer {
     let RegistryArguments { method, target, body } = session.arguments()?;
-    answer(&RegistryClient::new(session.connect()?).call::<Value>(method, target, body)?)
+    answer(&RegistryClient::new(session.connect()?).call_with_text::<Box<RawValue>>(
+        method,
+        target,
+        body.as_deref().map_or("", RawValue::get),
+    )?)
 }

@@ -5,13 +5,16 @@ use kafka_protocol::messages::ApiKey;
 
 use super::WireError;
 use super::guard::LengthGuard;
-use super::layout::{BOOL, BYTES, Field, FieldType, INT8, INT16, INT32, INT64, STRING, UUID, field, structs};
+use super::layout::{
+    BOOL, BYTES, FLOAT64, Field, FieldType, INT8, INT16, INT32, INT64, STRING, UUID, field, structs,
+};
 
 const LEADER: FieldType = FieldType::Struct(&[field("leader_id", INT32), field("leader_epoch", INT32)]);
 const ENDPOINTS: &[Field] =
     &[field("node_id", INT32), field("host", STRING), field("port", INT32), field("rack", STRING)];
 const ERROR_ONLY: &[Field] =
     &[field("throttle_time_ms", INT32), field("error_code", INT16), field("error_message", STRING)];
+const QUOTA_ENTITY: &[Field] = &[field("entity_type", STRING), field("entity_name", STRING)];
 const QUORUM_MEMBER: &[Field] = &[
     field("replica_id", INT32),
     field("replica_directory_id", UUID).since(2),
@@ -585,6 +588,34 @@ const RESPONSES: &[(ApiKey, &[Field])] = &[
     (ApiKey::AlterUserScramCredentials, &[
         field("throttle_time_ms", INT32),
         structs("results", &[field("user", STRING), field("error_code", INT16), field("error_message", STRING)]),
+    ]),
+    (ApiKey::DeleteRecords, &[
+        field("throttle_time_ms", INT32),
+        structs("topics", &[
+            field("name", STRING),
+            structs("partitions", &[
+                field("partition_index", INT32),
+                field("low_watermark", INT64),
+                field("error_code", INT16),
+            ]),
+        ]),
+    ]),
+    (ApiKey::DescribeClientQuotas, &[
+        field("throttle_time_ms", INT32),
+        field("error_code", INT16),
+        field("error_message", STRING),
+        structs("entries", &[
+            structs("entity", QUOTA_ENTITY),
+            structs("values", &[field("key", STRING), field("value", FLOAT64)]),
+        ]),
+    ]),
+    (ApiKey::AlterClientQuotas, &[
+        field("throttle_time_ms", INT32),
+        structs("entries", &[
+            field("error_code", INT16),
+            field("error_message", STRING),
+            structs("entity", QUOTA_ENTITY),
+        ]),
     ]),
 ];
 

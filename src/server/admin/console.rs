@@ -50,6 +50,11 @@ pub enum Restriction {
          SASL_SSL or SASL_PLAINTEXT to see records and change things here."
     )]
     LoginTurnedOff,
+    #[error(
+        "This node is only a controller, and cannot tell whether the brokers require a login. Open the console of a \
+         broker to see records and change things."
+    )]
+    NotABroker,
 }
 
 pub struct ConsoleError {
@@ -63,6 +68,8 @@ pub fn restriction(config: &BrokerConfig, is_on_loopback: bool, headers: &Header
         None
     } else if config.listeners.iter().any(|listener| listener.security.authenticates()) {
         Some(Restriction::LoginTurnedOff)
+    } else if !config.is_broker {
+        Some(Restriction::NotABroker)
     } else if !is_on_loopback {
         Some(Restriction::NotOnLoopback)
     } else {

@@ -54,7 +54,7 @@ pub fn readiness(
     // If no other broker can take over, a node with a full disk must stay reachable for the requests that
     // free space.
     let has_other_broker = state == Some(BrokerState::Degraded)
-        && shard.router.borrow().image().brokers().any(|broker| broker.is_active());
+        && shard.router.borrow().image().data_brokers().any(|broker| broker.is_active());
     if let Some(fault) = control.disk_fault().filter(|&it| it != DiskFault::Full || has_other_broker) {
         return Err(fault.to_string());
     }

@@ -73,7 +73,7 @@ impl ControlPlane {
     /// Whether this node asks the controller to give its partitions to other nodes, because of a disk fault.
     pub(super) fn is_degraded(&self) -> bool {
         self.disk_fault().is_some()
-            && self.quorum.image().brokers().nth(1).is_some()
+            && self.quorum.image().data_brokers().any(|broker| broker.id != self.quorum.node_id())
             && self.feature_level() >= FeatureLevel::SECOND
     }
 

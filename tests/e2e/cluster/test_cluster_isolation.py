@@ -42,7 +42,7 @@ def test_a_replaced_leader_refuses_and_sends_its_clients_elsewhere(request, bina
         victim = cluster.pick(role)
         others, client = cluster.others(victim), victim.client()
         busy, idle = (cluster.topic([victim, *others], configs=TWO_IN_SYNC) for _ in range(2))
-        group = group_at(cluster, victim)
+        group, far = group_at(cluster, victim), group_at(cluster, others[0])
         member = clients.enter_context(GroupMember(victim.address, group, busy))
         with SteadyProducer(victim.address, busy) as producer:
             member.await_commit_of(*producer.await_progress())
@@ -56,6 +56,10 @@ def test_a_replaced_leader_refuses_and_sends_its_clients_elsewhere(request, bina
                 assert found.error_code == Error.COORDINATOR_NOT_AVAILABLE
                 with pytest.raises(ConnectionError):
                     until(lambda: client.describe(idle).partitions[0].leader_id != -1, "the connection's end")
+                # Another node's part may have moved too, and this one would never hear of it.
+                asking = victim.client()
+                with pytest.raises(ConnectionError):
+                    until(lambda: asking.call("FindCoordinator", {"key": far}).error_code, "the other's end")
                 member.await_commit_of(*producer.await_progress())
                 describe = [binary, "group", "describe", group, "--bootstrap", victim.address]
                 assert busy in subprocess.check_output(describe, text=True)

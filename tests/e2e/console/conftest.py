@@ -20,7 +20,7 @@ FLAGS = [
     "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-proxy-server",
 ]
-expect.set_options(timeout=8000)
+expect.set_options(timeout=1000 * TIMEOUT_SECONDS)
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 from console.page import press, shows, submit, values
+from drop_in.host import Host
 from harness.admin import Admin
 from harness.groups import Group
-from harness.records import batch
+from harness.records import Record, batch
 from harness.security import acl, grant, listening, new_user
 
 RESTRICTED = (
@@ -79,6 +80,24 @@ def test_without_a_login_it_only_shows_an_overview_unless_all_is_open_on_loopbac
     expect(page.get_by_role("button", name="Create topic")).to_be_disabled()
     page.get_by_role("link", name="Users").click()
     shows(page, cause)
+
+
+def test_a_controllers_console_is_no_way_around_the_brokers_login(binary, tmp_path):
+    with Host(binary, tmp_path) as host:
+        port = host.port(9644)
+        controller = host.spawn("kafka-controller", flags=["--admin-listen", f"127.0.0.1:{port}"])
+        controller.await_ready()
+        assert {post(port, name) for name in RESTRICTED.split()} == {403}
+
+
+def test_a_live_search_shows_what_it_found_and_says_what_it_left_out(open_site, visit):
+    topic, filler = open_site.client.topic(2), batch([bytes(100_000)] * 80, "zstd")
+    open_site.client.append(topic, batch([Record(b"needle", time=1000)]))
+    for _ in range(30):
+        open_site.client.append(topic, filler, 1)
+    page = visit(open_site.port, f"topics/{topic}?search=needle&live=1")
+    values(page).to_have_text(["needle"])
+    shows(page, "did not search the")
 
 
 def test_another_site_and_a_foreign_name_can_change_nothing(open_site, browser, visit):

@@ -112,8 +112,10 @@ def test_records_are_sent_followed_decoded_and_sent_again(site):
 
 def test_hostile_text_stays_text_on_the_page_and_in_downloads(site):
     topic, large = site.client.topic(), ("é" * 5000).encode()
-    formulas = ['=HYPERLINK("http://x.test")', "+1", "-2", "@SUM(A1)", "\t=1", ' =1,"\r\n=2']
-    texts = [*formulas, "\u202eevil\x1b[2J", HOSTILE]
+    formulas = ['=HYPERLINK("http://x.test")', "+1", "-2", "@SUM(A1)", ' =1,"\r\n2']
+    # A spreadsheet may split at semicolons or tabs, and then ignores the quotes.
+    inner = {'x;=1;"-2\n=3': "x;'=1;'\"-2\n'=3", "\t=1": "'\t'=1"}
+    texts = [*formulas, *inner, "\u202eevil\x1b[2J", HOSTILE]
     records = [Record(it.encode(), it.encode(), headers=[(it.encode(), it.encode())]) for it in texts]
     site.client.append(topic, batch([Record(large), Record(None), *records]))
     page = site.visit(f"topics/{topic}")
@@ -130,8 +132,14 @@ def test_hostile_text_stays_text_on_the_page_and_in_downloads(site):
 
     with download("Download CSV").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))[::-1]
-    assert [row["value"] for row in rows] == [large.decode(), "", *(f"'{it}" for it in formulas), *texts[-2:]]
-    assert all(row["key"][0] == row["headers"][0] == "'" for row in rows[2:-2])
+    assert [row["value"] for row in rows] == [
+        large.decode(),
+        "",
+        *(f"'{it}" for it in formulas),
+        *inner.values(),
+        *texts[-2:],
+    ]
+    assert all(row["key"][0] == row["headers"][0] == "'" for row in rows[2:-4])
     saved = [json.loads(line)["value"] for line in download("Download JSON").read_text().splitlines()]
     assert [it and b64decode(it) for it in saved] == [large, None, *(it.encode() for it in texts)]
     shows(site.visit(f"topics/{topic}/records/0/0"), large.decode())
@@ -174,7 +182,6 @@ def test_a_queue_shows_its_backlog_and_is_reset(site):
     page = site.visit(f"groups/{queue.name}")
     figure(page, "In flight").to_have_text("9")
     worker.close()
-    worker.leave()
     press(page, "Reset offsets")
     fill(page, {"Move to": "latest"})
     press(page, "Preview")

@@ -44,11 +44,28 @@ def test_a_controller_and_a_broker_form_a_cluster_in_which_only_the_broker_has_p
             (broker,)
         }
         assert client.create("wide", replicas=2).error_code == Error.INVALID_REPLICATION_FACTOR
-    assert cluster.json("status")["controller"] == controller
+    status = cluster.json("status")
+    assert (status["controller"], [it["live"] for it in status["nodes"]]) == (controller, [True, True])
     for node in nodes:
         node.end()
     host.start(f"{origin}-controller", f"{origin}-broker")
     assert Commands(host.binary, host.address(9092)).consume("orders") == b"one\n"
+
+
+def test_a_bootstrap_name_that_leads_each_node_to_itself_founds_no_cluster(host):
+    """As a load balancer in front of several controllers may."""
+    variables = {
+        "KAFKA_NODE_ID": "1",
+        "KAFKA_LOG_DIRS": "/data/one",
+        "KAFKA_LISTENERS": "PLAINTEXT://127.0.0.1:9092,CONTROLLER://127.0.0.1:9093",
+        "KAFKA_CONTROLLER_LISTENER_NAMES": "CONTROLLER",
+        "KAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS": "127.1:9093",
+    }
+    node = host.spawn(environment=variables)
+    until(lambda: "is the advertised address of just one" in node.log, "the warning")
+    with pytest.raises(subprocess.TimeoutExpired):
+        node.process.wait(2)
+    assert " ready " not in node.log
 
 
 def test_confluents_keys_and_retired_ones_are_reported_once_and_the_rest_apply(host):

@@ -40,7 +40,8 @@ def delimited(by):
         delimited("\t").replace("\n", "\r\n").encode("utf-16"),
         b"\xfe\xff" + CSV.encode("utf-16-be"),
         '\n"id","name","note",,\n"7","Zoë","a, ""b"";\nc",,\n,,,,\n\n8,,=1+1,,\n,,,,\n'.encode(),
-        'id, name, note\n7, Zoë,"a, ""b"";\nc"\n8, , "=1+1"\n'.encode(),
+        'id, name, note\n7, Zoë, "a, ""b"";\nc" \n8, , "=1+1"\n'.encode(),
+        ('"sep=;"\n' + delimited(";")).encode(),
     ],
     ids=[
         "clean",
@@ -53,6 +54,7 @@ def delimited(by):
         "utf-16be",
         "empty cells",
         "typed",
+        "quoted sep",
     ],
 )
 def test_csv_gives_the_same_records_however_it_was_saved(produce, data):
@@ -65,6 +67,9 @@ def test_csv_gives_the_same_records_however_it_was_saved(produce, data):
 
 def test_csv_in_another_encoding_needs_its_name(produce):
     assert "--charset windows-1252" in produce(CSV.encode("cp1252"), "--input", "csv")[1]
+    assert (
+        "row 2: it is not UTF-8" in produce(CSV.encode("cp1252"), "--input", "csv", "--charset", "utf-8")[1]
+    )
     records, _ = produce(CSV.encode("cp1252"), "--input", "csv", "--charset", "windows-1252")
     assert [json.loads(value) for _, value in records] == ROWS
 
@@ -74,6 +79,11 @@ def test_csv_in_another_encoding_needs_its_name(produce):
     [
         (b'id,b\n1,2\n3,"open\n5,6\n', 1, "row 3: a quote is not closed"),
         (b"id,b\n1,2\n3\n", 1, "row 3: it has 1 cell"),
+        (b"id,b\r\n1,2\r\n\r\n3\r\n", 1, "row 4: it has 1 cell"),
+        (b'id,b\n1,"open\n2,3\n4,"five"\n', 0, "row 2: a quote is not closed"),
+        (b'id,b\n1,"Big" Joe\n', 0, "must be doubled"),
+        (b'size 5";b\n1;2\n', 0, r'the columns are ["size 5\"", "b"]'),
+        ("id,b\n1,2\n3,".encode("utf-16") + b"\0\xd8\n\0", 1, "row 3: it is not UTF-16LE"),
         (b"id,b\n1,2,3\n", 0, "needs quotes"),
         (b"id,id\n1,2\n", 0, "two columns"),
         (b"id,,b\n1,2,3\n", 0, "column 2 has no name"),
@@ -102,5 +112,6 @@ def test_json_lines_are_the_values_and_a_member_is_the_key(produce, options, enc
 def test_json_that_does_not_fit_names_the_cause(produce):
     assert produce(b'{"user":{"id":1}}', "--key-field", "user.id")[0] == [(b"1", b'{"user":{"id":1}}')]
     assert 'line 1: it has no member "user.id"' in produce(JSON_LINES.encode(), "--key-field", "user.id")[1]
+    assert "no member" in produce(b'{"id":null}', "--key-field", "id")[1]
     assert "jq -c" in produce(b'{\n  "id": 1\n}\n', "--input", "jsonl")[1]
     assert "--input jsonl" in produce(JSON_LINES.encode(), "--input", "json")[1]

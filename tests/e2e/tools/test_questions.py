@@ -1,5 +1,6 @@
 """The commands that answer everyday questions: the last records, lag, sizes, quotas and settings."""
 
+import json
 import subprocess
 from datetime import datetime
 
@@ -79,6 +80,15 @@ def test_records_are_chosen_by_age_key_and_search(commands, client):
     assert rest == ["0", "0", '{"state":"paid"}\n']
 
 
+def test_a_counted_search_saves_the_position_after_its_last_match(commands, client, tmp_path):
+    topic = client.topic()
+    client.append(topic, batch([b"%d" % it for it in range(3000)]))
+    options = ["--from", "earliest", "--count", 1, "--offset-dir", tmp_path]
+    done = commands.run("consume", topic, *options, "--search", "value=2500", "--stats")
+    assert (done.stdout, json.loads(done.stderr)["commits"] < 20) == (b"2500\n", True)
+    assert commands.output("consume", topic, *options) == b"2501\n"
+
+
 def test_a_group_shows_its_lag_in_records_and_seconds_and_shifts(command, client):
     topic, group = client.topic(2), Group(client).ready()
     client.append(topic, batch([Record(b"v", time=now_ms() - hours * HOUR_MS) for hours in (5, 2, 1)]))
@@ -87,6 +97,7 @@ def test_a_group_shows_its_lag_in_records_and_seconds_and_shifts(command, client
     assert {it["group"]: it["lag"] for it in command("group").json("list")["groups"]}[group.name] == 2
     behind, current = command("group").json("describe", group.name)["partitions"]
     assert (behind["lag_seconds"] // 3600, current["lag_seconds"]) == (2, 0)
+    assert command("group").rows("describe", group.name)[-1][-2:] == ["-", "0"]
     for count, offset in [(1, 2), (-1, 1), (-9, 0), (9, 3)]:
         command("group").text("reset", group.name, "--shift-by", count, "--execute")
         assert group.offsets() == {(topic, 0): offset, (topic, 1): 0}

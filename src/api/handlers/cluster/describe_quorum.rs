@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::api::{AclResource, ConnectionContext};
 use crate::archive::STATUS_TAG;
+use crate::cluster::metadata::CONTROLLER_ONLY_TAG;
 use crate::cluster::quorum::QuorumMember;
 use crate::protocol::types::ErrorCode;
 use crate::shard::{QuorumStatus, ShardGone};
@@ -55,7 +56,13 @@ pub async fn handle(
                     .with_host(peer.host.clone().into())
                     .with_port(peer.port)
             });
-            Node::default().with_node_id(BrokerId(broker.id.0)).with_listeners(listeners.collect())
+            let state = broker.is_controller_only().then(|| vec![broker.is_active().into()].into());
+            Node::default()
+                .with_node_id(BrokerId(broker.id.0))
+                .with_listeners(listeners.collect())
+                .with_unknown_tagged_fields(
+                    state.map(|state| (CONTROLLER_ONLY_TAG, state)).into_iter().collect(),
+                )
         }));
     }
     Ok(response)

@@ -76,15 +76,15 @@ pub async fn create(
             "this name is reserved for the broker's own use",
         ));
     }
-    let (settings, placement) = (settings_of(topic)?, placement_of(ctx, topic)?);
-    let (partitions, replicas) = match &placement {
-        ReplicaAssignment::Automatic { partitions, replicas } => (*partitions, *replicas),
-        ReplicaAssignment::Manual(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
-    };
+    let (settings, planned) =
+        (settings_of(topic)?, placement_of(ctx, topic, ctx.shard.planned_broker_count())?);
     if !validate_only {
         quota.check(ctx).await?;
     }
-    await_voters(&ctx.shard, replicas).await;
+    await_voters(&ctx.shard, partitions_and_replicas(&planned).1).await;
+    // Voters that hold no replicas say nothing of how many brokers there will be.
+    let placement = placement_of(ctx, topic, ctx.shard.router.borrow().image().planned_broker_count(1))?;
+    let (partitions, replicas) = partitions_and_replicas(&placement);
     let id = TopicId::from_random(ctx.shard.io.random());
     let request = ControllerRequest::CreateTopic {
         name: name.clone(),
@@ -100,6 +100,13 @@ pub async fn create(
     quota.charge(ctx, partitions).await;
     ignored_topic_settings(&settings).iter().for_each(|warning| tracing::warn!("topic {name}: {warning}"));
     Ok(CreatedTopic { id, partitions, replicas, settings })
+}
+
+fn partitions_and_replicas(placement: &ReplicaAssignment) -> (usize, usize) {
+    match placement {
+        ReplicaAssignment::Automatic { partitions, replicas } => (*partitions, *replicas),
+        ReplicaAssignment::Manual(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
+    }
 }
 
 /// Waits for enough brokers. Just after a cluster starts, a voter that should get a replica may still be
@@ -118,12 +125,16 @@ fn settings_of(topic: &CreatableTopic) -> Result<TopicOverrides, ItemError> {
     topic.configs.iter().map(|config| setting(&config.name, &config.value)).collect()
 }
 
-fn placement_of(ctx: &ConnectionContext, topic: &CreatableTopic) -> Result<ReplicaAssignment, ItemError> {
+fn placement_of(
+    ctx: &ConnectionContext,
+    topic: &CreatableTopic,
+    brokers: usize,
+) -> Result<ReplicaAssignment, ItemError> {
     let (config, count, replicas) =
         (ctx.shard.dynamic_settings(), topic.num_partitions, topic.replication_factor);
     if topic.assignments.is_empty() {
         let replicas = match replicas {
-            USE_DEFAULT => config.default_replicas(ctx.shard.planned_broker_count()),
+            USE_DEFAULT => config.default_replicas(brokers),
             1.. => replicas as usize,
             _ => {
                 return Err(ItemError::new(

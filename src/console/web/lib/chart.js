@@ -3,6 +3,8 @@
 import { div, span } from "./dom.js";
 
 const WINDOW_MS = 300000;
+/** Samples are taken only while their view is open. */
+const MAX_GAP_MS = 30000;
 
 /**
  * Adds a sample, and forgets those that no chart shows any more.
@@ -32,7 +34,8 @@ function line(samples, index, x, y) {
     const value = values[index] ?? null;
     if (value === null) return "";
     const point = `${x(at).toFixed(1)} ${y(value).toFixed(1)}`;
-    return (samples[position - 1]?.values[index] ?? null) === null ? `M${point}h0` : `L${point}`;
+    const before = samples[position - 1];
+    return before && before.values[index] !== null && at - before.at < MAX_GAP_MS ? `L${point}` : `M${point}h0`;
   });
   return svg("path", { d: steps.join(""), class: `series-${index}` });
 }
@@ -81,6 +84,7 @@ export function chart(samples, names, format, least, width = 560) {
 
 /** @param {Sample[]} samples */
 export function sparkline(samples) {
+  if (samples.length < 2) return "";
   const [first, last, top] = [samples[0]?.at ?? 0, samples.at(-1)?.at ?? 0, highest(samples) || 1];
   const path = line(
     samples,

@@ -6,6 +6,7 @@ import { textOf } from "./parts.js";
 
 const MAX_BYTES = 256 * 2 ** 20;
 const KEEP_URL_MS = 60000;
+const FORMULA_START = /^(?=[\t\r])|(?:^|[;\t\r\n])(?=(?:[^\S\t\r\n]|[\0"])*[=+\-@＝＋－＠])/g;
 
 /** @type {(name: string, parts: BlobPart[]) => void} */
 export function save(name, parts) {
@@ -27,10 +28,11 @@ export async function whole(topic, record) {
 const readable = (part) => (part ? (part.decoded ?? textOf(part) ?? `base64:${part.base64}`) : "");
 
 /**
- * A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first.
+ * A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first. One that splits at
+ * semicolons or tabs ignores these quotes, so a cell can also start after such a character or a line break.
  * @param {string} text
  */
-const cell = (text) => `"${(/^[\s\0]*[=+\-@＝＋－＠]|^[\t\r]/.test(text) ? `'${text}` : text).replaceAll('"', '""')}"`;
+const cell = (text) => `"${text.replace(FORMULA_START, "$&'").replaceAll('"', '""')}"`;
 
 /** @param {StoredRecord} record */
 function csvRow({ partition, offset, timestamp, key, value, headers }) {

@@ -3,7 +3,7 @@
 import { fetchStatus } from "../lib/api.js";
 import { addSample, chart } from "../lib/chart.js";
 import { badge, card, div, figures, link, notice, redraw, span } from "../lib/dom.js";
-import { count, counted, duration, rate, size, UNKNOWN, visible } from "../lib/format.js";
+import { count, duration, rate, size, UNKNOWN, visible } from "../lib/format.js";
 import { heading, keepLoaded } from "../lib/page.js";
 import { numberColumn, table } from "../lib/table.js";
 
@@ -47,13 +47,17 @@ function quantile(share, bounds, before, after) {
 function health(status) {
   const down = status.nodes.filter(({ state }) => state !== "active");
   const ailing = status.topics.filter((topic) => topic.offline + topic.under_replicated > 0).slice(0, MAX_NAMED_TOPICS);
+  const troubles = [
+    status.offline > 0 && `${count(status.offline)} offline`,
+    status.under_replicated > 0 && `${count(status.under_replicated)} under-replicated`,
+  ];
   const problems = [
     status.verdict !== "ready" && notice(status.ready ? "warn" : "bad", `Node ${status.node}: ${status.verdict}.`),
     down.length > 0 && notice("warn", `${down.map(({ id, state }) => `node ${id} is ${state}`).join(", ")}.`),
     ailing.length > 0 &&
       notice(
         status.offline ? "bad" : "warn",
-        `${counted(status.offline, "partition")} offline and ${count(status.under_replicated)} under-replicated, in `,
+        `Partitions: ${troubles.filter(Boolean).join(" and ")}, in `,
         ailing.map(({ name }, index) => [index > 0 && ", ", link(name, "topics", name, "partitions")]),
         ".",
       ),
@@ -68,7 +72,7 @@ function health(status) {
   const summary = figures([
     ["Health", verdict],
     ["Nodes running", `${status.nodes.length - down.length} of ${status.nodes.length}`],
-    ["Topics", link(count(status.topic_count), "topics")],
+    ["Topics, with internal", Object.assign(link(count(status.topic_count)), { hash: "#/topics?internal=1" })],
     ["Partitions", count(status.partition_count)],
     ["Groups", link(count(status.group_count), "groups")],
     ["Last backup", age === null ? span("faint", status.bucket ? "None" : "No bucket") : `${duration(age / 1000)} ago`],
@@ -133,10 +137,7 @@ function content(status) {
     div(
       "columns",
       card("Traffic of the cluster", chart(traffic, ["produced", "fetched"], rate, 1024)),
-      card(
-        `Latency on node ${status.node}`,
-        chart(latency, ["produce p50", "produce p99", "fsync p99"], duration, 0.001),
-      ),
+      card(`Latency on node ${status.node}`, chart(latency, ["produce p50", "p99", "fsync p99"], duration, 0.001)),
     ),
     card("Nodes", table(nodeColumns, status.nodes)),
     card(`Shards of node ${status.node}`, table(shardColumns, status.shards)),

@@ -25,7 +25,7 @@ export const groupState = ({ state }) => badge({ Stable: "good", Empty: "faint" 
 /** @param {GroupSummary} group */
 export function groupKind({ group_protocol: protocol, protocol_type: type }) {
   if (protocol === "share") return "Queue (share group)";
-  return type && type !== "consumer" ? visible(type) : `Consumers (${protocol} protocol)`;
+  return type && type !== "consumer" ? visible(type) : `Consumers (${protocol})`;
 }
 
 /** @type {Column<GroupRow>[]} */

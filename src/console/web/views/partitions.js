@@ -51,7 +51,7 @@ export function showPartitions(view) {
         ["Health", topicHealth(row)],
         ["Partitions", count(known)],
         ["Replicas", count(row.replicas)],
-        ["Offsets", count(row.offsets)],
+        ["Records, at most", count(row.offsets)],
         ["Size", size(row.size_bytes)],
       ]),
     );

@@ -96,7 +96,7 @@ class RecordBrowser {
           notice("warn", `These partitions have no leader, and are left out: ${offline.join(", ")}.`),
         );
       this.scan = new Scan(this.topic, ranges, this.query.isBackwards, wanted.search);
-      if (this.isLive) await this.follow(wanted, ranges, signal);
+      if (this.isLive) await this.follow(wanted, ranges, offline, signal);
       else await this.readPage(signal);
     });
   }
@@ -134,16 +134,23 @@ class RecordBrowser {
       rows.append(found);
       this.drawProgress(true);
     }
+    if (scan?.request.search && scan.bytes >= lastByte) rows.append(scan.take(goal - rows.records.length, true));
   }
 
   /**
    * @param {ReturnType<RecordQuery["submit"]>} wanted
    * @param {ScanRange[]} known
+   * @param {number[]} offline
    * @param {AbortSignal} signal
    */
-  async follow(wanted, known, signal) {
+  async follow(wanted, known, offline, signal) {
     await this.readPage(signal, MAX_LIVE_BYTES);
     const ends = new Map(known.map(({ partition, to }) => [partition, to]));
+    const hadNoLeader = new Set(offline);
+    const older = this.scan?.request.search && this.scan.bytes >= MAX_LIVE_BYTES ? this.scan.offsetsLeft : 0;
+    const unsearched = `The live tail did not search the ${count(older)} oldest offsets. Turn it off to search them.`;
+    const notices = older > 0 ? [notice("warn", unsearched)] : [];
+    this.problems.append(...notices);
     let skipped = 0;
     this.scan = null;
     while (!signal.aborted) {
@@ -151,6 +158,7 @@ class RecordBrowser {
       await pause(LIVE_PAUSE_MS, signal);
       try {
         const { ranges } = await this.query.ranges(wanted, signal);
+        for (const { partition, to } of ranges) if (hadNoLeader.delete(partition)) ends.set(partition, to);
         const fresh = ranges.map((range) => ({ ...range, from: Math.max(range.from, ends.get(range.partition) ?? 0) }));
         const [scan, found] = [new Scan(this.topic, fresh, true, wanted.search), /** @type {StoredRecord[]} */ ([])];
         while (scan.left > 0 && found.length < 4 * PAGE_RECORDS && scan.bytes < MAX_LIVE_BYTES)
@@ -159,7 +167,7 @@ class RecordBrowser {
         for (const { partition, to } of ranges) ends.set(partition, to);
         skipped += scan.left;
         this.rows.prepend(found);
-        this.problems.replaceChildren();
+        this.problems.replaceChildren(...notices);
       } catch (error) {
         signal.throwIfAborted();
         this.problems.replaceChildren(notice("bad", `${messageOf(error)} Trying again…`));

@@ -22,7 +22,7 @@ const COLUMNS = [
   { title: "Health", cell: topicHealth, sortBy: (row) => -(row.offline * 1e6 + row.under_replicated) },
   numberColumn("Partitions", ({ partitions }) => partitions),
   numberColumn("Replicas", ({ replicas }) => replicas),
-  numberColumn("Offsets", ({ offsets }) => offsets),
+  numberColumn("Records, at most", ({ offsets }) => offsets),
   numberColumn("Size", ({ size_bytes }) => size_bytes, size),
 ];
 

@@ -187,6 +187,18 @@ fn the_guard_ends_exactly_at_the_end_of_every_group_response() {
         response.topics = one();
         response.topics[0].partitions = one();
     });
+    assert_layout_matches::<DeleteRecordsRequest>(|response, _| {
+        response.topics = one();
+        response.topics[0].partitions = one();
+    });
+    assert_layout_matches::<DescribeClientQuotasRequest>(|response, _| {
+        let entry = &mut response.entries.insert(one())[0];
+        (entry.entity, entry.values) = (one(), one());
+    });
+    assert_layout_matches::<AlterClientQuotasRequest>(|response, _| {
+        response.entries = one();
+        response.entries[0].entity = one();
+    });
     assert_layout_matches::<ListGroupsRequest>(|response, _| response.groups = one());
     assert_layout_matches::<DescribeGroupsRequest>(|response, _| {
         response.groups = one();

@@ -67,6 +67,11 @@ pub fn run(Args { data_dir, yes }: Args, json: bool) -> Result<bool, CommandErro
         )
         .into());
     }
+    if image.broker(node).is_some_and(|own| own.is_controller_only()) {
+        return Err(
+            format!("node {node} is only a controller, and has no records. Run this on a broker").into()
+        );
+    }
     let at_risk = Vec::from_iter(image.topics().flat_map(|topic| {
         let each = topic.partitions.iter().enumerate();
         each.filter_map(|(partition, it)| {
@@ -107,7 +112,7 @@ pub fn run(Args { data_dir, yes }: Args, json: bool) -> Result<bool, CommandErro
             let listen =
                 peer.map(|it| format!(", and with --peer-listen {it}, so that it can stop the lost nodes"));
             format!(
-                "node {node} is now cluster {id}, alone. Start it without --voters{}",
+                "node {node} is now cluster {id}, alone. Start it without --voters, process.roles and the controller.quorum settings{}",
                 listen.unwrap_or_default()
             )
         }

@@ -95,8 +95,12 @@ fn gather(cluster: &mut ClusterClient, flags: &str) -> Result<ClusterStatus, Com
         (node.address, node.rack) = (Some(broker.address), broker.rack);
         node.live = (node.answers || has_controller && broker.is_live).then_some(true);
     }
-    for (id, _) in quorum.members.iter().filter(|(_, member)| member.is_voter) {
-        nodes.entry(*id).or_default().voter = true;
+    for (id, member) in quorum.members.iter().filter(|(_, member)| member.is_voter) {
+        let node = nodes.entry(*id).or_default();
+        node.voter = true;
+        if member.is_live == Some(true) && has_controller {
+            (node.live, node.answers) = (Some(true), true);
+        }
     }
     let partitions = placements.len();
     let (mut offline, mut under_replicated, mut moving) = (Vec::new(), Vec::new(), Vec::new());
@@ -146,7 +150,7 @@ fn gather(cluster: &mut ClusterClient, flags: &str) -> Result<ClusterStatus, Com
     for kind in [&mut offline, &mut under_replicated, &mut moving] {
         kind.sort_by_key(|it: &PartitionStatus| it.name.topic.starts_with("__"));
     }
-    single_copy.retain(|_| nodes.len() > 1);
+    single_copy.retain(|_| broker_count(nodes.values()) > 1);
     let known = |(id, node): (_, NodeStatus)| NodeStatus {
         id,
         live: node.live.or(has_controller.then_some(false)),
@@ -166,6 +170,10 @@ fn gather(cluster: &mut ClusterClient, flags: &str) -> Result<ClusterStatus, Com
         single_copy,
         bucket: cluster.bucket_status(false)?,
     })
+}
+
+fn broker_count<'a>(nodes: impl Iterator<Item = &'a NodeStatus>) -> usize {
+    nodes.filter(|node| node.address.is_some() || node.replicas > 0).count()
 }
 
 fn offline_reason(
@@ -246,7 +254,7 @@ fn single_copies(
             "{} topic(s) have only one copy: {}{more}\n  To add copies, run `ringlane cluster reassign --replicas {} --topic={} {flags}`",
             topics.len(),
             shown.join(", "),
-            nodes.len().min(3),
+            broker_count(nodes.iter()).min(3),
             shown.join(" --topic=")
         )
     })

@@ -182,15 +182,12 @@ fn consume(args: &Args, consumer: &mut Consumer, printer: &mut Printer) -> Resul
     let mut out = BufWriter::with_capacity(WRITE_BYTES, io::stdout().lock());
     let (mut left, is_endless) =
         (args.count.unwrap_or(usize::MAX), args.count.is_none() && !args.stops_at_end());
+    consumer.batch_records = args.batch_records as usize;
     while left > 0 && !is_stopped.load(Ordering::Relaxed) {
-        // A position must not be saved past a record that was not looked at.
-        let saves_position = args.group.is_some() || args.offset_dir.is_some() || args.stats;
-        consumer.batch_records =
-            (args.batch_records as usize).min(if saves_position { left } else { usize::MAX });
         let is = |error: &Error, code: ErrorCode| error.code() == code.code();
-        match consumer.process(POLL, |batch| {
+        match consumer.process_some(POLL, |batch| {
             let records = batch.records.iter().map(|it| (batch.partition, it));
-            printer.write(records.collect(), left, &mut out).map(|printed| left -= printed)
+            printer.write(records.collect(), &mut left, &mut out)
         }) {
             Ok(_) if consumer.is_finished() => break,
             Ok(_) => {}

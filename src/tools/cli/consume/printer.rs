@@ -106,19 +106,23 @@ impl<'a> Printer<'a> {
         Ok(search.as_ref().is_none_or(|search| search.matches(key, value, &record.headers)))
     }
 
-    /// Writes at most `limit` of the records that are selected, and returns how many that was.
+    /// Writes the records that are selected, until none is `left` to write. Returns how many it looked at.
     pub fn write(
         &mut self,
         records: Vec<(i32, &StoredRecord)>,
-        limit: usize,
+        left: &mut usize,
         out: &mut impl Write,
     ) -> Result<usize, ConsumeError> {
         let mut count = 0;
         for (partition, record) in records {
-            if count < limit && self.is_selected(record).map_err(ConsumeError::Registry)? {
-                self.write_record(partition, record, out)?;
-                count += 1;
+            if *left == 0 {
+                break;
             }
+            if self.is_selected(record).map_err(ConsumeError::Registry)? {
+                self.write_record(partition, record, out)?;
+                *left -= 1;
+            }
+            count += 1;
         }
         out.flush()?;
         Ok(count)

@@ -59,7 +59,7 @@ fn work(args: &Args, worker: &mut Worker, printer: &mut Printer) -> Result<(), C
         let started = Instant::now();
         match while_renewing(worker, || {
             printer
-                .write(jobs.iter().map(|job| (job.partition, &job.record)).collect(), left, &mut out)
+                .write(jobs.iter().map(|job| (job.partition, &job.record)).collect(), &mut { left }, &mut out)
                 .map(drop)
         }) {
             Err(ConsumeError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => break,

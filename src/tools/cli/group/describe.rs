@@ -65,8 +65,8 @@ fn as_text(GroupReport { group, lag, partitions, .. }: &GroupReport) -> String {
                     cell(*committed),
                     cell(*end),
                     cell(*lag),
-                    seconds_cell(*lag_seconds),
                     cell(member.as_ref()),
+                    seconds_cell(*lag_seconds),
                 ]
             });
         parts.push(table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER", "LAG-SECONDS"], rows));

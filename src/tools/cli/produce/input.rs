@@ -11,6 +11,8 @@ const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 pub enum InputError {
     #[error("cannot read standard input: {0}")]
     Read(#[from] io::Error),
+    #[error("cannot read line {0}: {1}")]
+    Line(u64, io::Error),
     #[error("line {0} is longer than {MAX_BYTES} bytes")]
     LongLine(u64),
     #[error("the input is longer than {MAX_BYTES} bytes")]
@@ -36,7 +38,8 @@ impl<R: BufRead> Lines<R> {
     pub fn next(&mut self) -> Result<Option<(u64, &[u8])>, InputError> {
         self.line.clear();
         self.number += 1;
-        if (&mut self.input).take(MAX_BYTES as u64 + 1).read_until(b'\n', &mut self.line)? > MAX_BYTES {
+        let read = (&mut self.input).take(MAX_BYTES as u64 + 1).read_until(b'\n', &mut self.line);
+        if read.map_err(|error| InputError::Line(self.number, error))? > MAX_BYTES {
             return Err(InputError::LongLine(self.number));
         }
         let mut line = &self.line[..];

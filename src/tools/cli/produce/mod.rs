@@ -1,24 +1,25 @@
 //! `ringlane produce`: writes standard input to a topic as records.
 
+mod charset;
+mod csv_framing;
 mod csv_rows;
 mod encoder;
 mod input;
 mod json;
 
 use std::borrow::Cow;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use csv_rows::CsvRows;
 use encoder::Encoder;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use input::Lines;
 use json::{Encoding, JsonRecords};
 
 use super::output::{CommandError, print, run_with_stack};
 use super::{online, parse};
-use crate::client::{Acks, BorrowedRecord, Compression, Partitioner, Producer, json_member};
+use crate::client::{Acks, BorrowedRecord, Compression, Partitioner, Producer, json_member, unquoted};
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -144,13 +145,10 @@ impl Args {
     }
 
     /// Standard input, as UTF-8.
-    fn text_input(&self) -> impl Read + use<> {
-        DecodeReaderBytesBuilder::new()
-            .encoding(self.charset)
-            .bom_override(true)
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(io::stdin())
+    fn text_input(&self) -> impl BufRead + use<> {
+        let bytes = BufReader::with_capacity(READ_BYTES, io::stdin());
+        let text = charset::Decoded::new(bytes, self.charset.unwrap_or(encoding_rs::UTF_8));
+        BufReader::with_capacity(READ_BYTES, text)
     }
 }
 
@@ -239,7 +237,7 @@ fn send_all(
             }
         }
         Some(Input::Json | Input::Jsonl) => {
-            let mut lines = Lines::new(BufReader::with_capacity(READ_BYTES, args.text_input()));
+            let mut lines = Lines::new(args.text_input());
             let mut records = JsonRecords { encoding: args.encoding, has_seen_text: false };
             while let Some((number, line)) = lines.next()? {
                 let (line, at_line) =
@@ -273,7 +271,10 @@ fn send_all(
 /// A name with dots is first taken as it is, and then as a path.
 fn key_of(json: &[u8], field: &str) -> Result<String, String> {
     let found = json_member(json, &[field]).or_else(|| json_member(json, &Vec::from_iter(field.split('.'))));
-    found.ok_or_else(|| format!("it has no member {field:?} to take the key from"))
+    match found.filter(|found| found.get() != "null") {
+        Some(found) => Ok(unquoted(found)),
+        None => Err(format!("it has no member {field:?} to take the key from")),
+    }
 }
 
 fn send_json(
