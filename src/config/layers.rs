@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::explicit::ExplicitSettings;
 use super::schema::table::{SETTINGS, Setting};
 use super::schema::value::{Value, ValueType};
-use super::sources::ExplicitSettings;
 
 /// Checked values, by their names in the table.
 pub(super) type Values = BTreeMap<&'static str, Value>;

@@ -1,7 +1,7 @@
 //! Broker, topic and client settings. Nothing here does I/O: the caller passes in the file's bytes, the
 //! environment, and a function that reads the files which they name.
 //!
-//! `schema` defines the settings. `sources` merges flags, the environment and the `.properties` file, and
+//! `schema` defines the settings. `explicit` merges flags, the environment and the `.properties` file, and
 //! `layers` puts dynamic settings above those and defaults below. `broker`, `topic` and `dynamic` turn the
 //! values into the typed structs that the rest of ringlane reads. `describe` and `alter` serve the admin APIs.
 //!
@@ -31,6 +31,7 @@ mod client;
 mod describe;
 mod dynamic;
 mod error;
+mod explicit;
 mod group;
 mod jaas;
 mod kafka_import;
@@ -69,6 +70,7 @@ pub use dynamic::{
     reassignment_rate,
 };
 pub use error::ConfigError;
+pub use explicit::{BOOTSTRAP_VARIABLE, CLIENT_CONFIG_VARIABLE};
 pub use group::{
     Assignor, AutoOffsetReset, ConsumerGroupConfig, DeadLetterSettings, GroupSettings, GroupTiming,
     ShareSettings, is_group_setting,
@@ -80,7 +82,7 @@ pub use provider_url::ProviderUrl;
 pub use schema::principal_mapping::PrincipalRules;
 pub use schema::table::{dynamic_setting_level, topic_setting_level};
 pub use secret::Secret;
-pub use sources::{BOOTSTRAP_VARIABLE, CLIENT_CONFIG_VARIABLE, ConfigSources, HostFiles};
+pub use sources::{ConfigSources, HostFiles};
 pub use tls_files::{MovedTlsFiles, check_one_key_for_each_tls_file, is_tls_file_key};
 pub use topic::{
     ACCEPTS_DEAD_LETTERS, Durability, LOG_STORAGE, MIN_ISR, RemoteStorage, SubjectNameStrategy, TopicConfig,

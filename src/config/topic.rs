@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::error::{ConfigError, Origin};
+use super::explicit::ExplicitSettings;
 use super::layers::{Layers, Values};
 use super::schema::table::{self, Setting};
 use super::schema::value::{Value, items};
-use super::sources::ExplicitSettings;
 use super::spelling::nearest;
 
 pub const LOG_STORAGE: &str = "log.storage";

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::config::error::{ConfigError, quoted};
-use crate::config::sources::ExplicitSettings;
+use crate::config::explicit::ExplicitSettings;
 
 const AUTHORIZERS: [&str; 2] =
     ["org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"];

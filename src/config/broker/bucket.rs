@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::BrokerConfig;
 use crate::config::error::{ConfigError, quoted};
+use crate::config::explicit::ExplicitSettings;
 use crate::config::layers::ConfigSource;
 use crate::config::provider_url::ProviderUrl;
 use crate::config::schema::value::Value;
-use crate::config::sources::ExplicitSettings;
 use crate::config::topic::USES_BUCKET;
 
 pub const BUCKET_URL: &str = "remote.storage.url";

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use crate::config::error::ConfigError;
+use crate::config::explicit::ExplicitSettings;
 use crate::config::group::{self, ConsumerGroupConfig, GroupSettings, ShareGroupConfig};
-use crate::config::sources::ExplicitSettings;
 
 /// The settings of `__consumer_offsets` or `__transaction_state`.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::oauth::OAuthConfig;
 use crate::config::error::{ConfigError, quoted};
+use crate::config::explicit::{Entry, ExplicitSettings};
 use crate::config::jaas;
 use crate::config::schema::kafka_only::JAAS;
 use crate::config::schema::listener_keys::{
@@ -15,7 +16,6 @@ use crate::config::schema::principal_mapping::{self, PrincipalRules};
 use crate::config::schema::table::PROTOCOLS;
 use crate::config::schema::value::{Value, items};
 use crate::config::secret::Secret;
-use crate::config::sources::{Entry, ExplicitSettings};
 
 /// The passwords of the users that a listener's JAAS line names. They log in with PLAIN.
 pub type PlainUsers = Arc<BTreeMap<String, Secret>>;

@@ -1,14 +1,14 @@
 //! Builds the listeners from the settings: Kafka's named listeners, and those for JSON lines and HTTP.
 
 use super::listener_security::{self, ListenerLookup, ListenerSecurity, SaslMechanism, SecurityProtocol};
-use super::peers::has_role;
 use crate::config::address::HostPort;
 use crate::config::error::{ConfigError, Errors, Origin, quoted};
+use crate::config::explicit::{Entry, ExplicitSettings};
 use crate::config::schema::listener_keys::{is_same_listener, split_listener_key};
 use crate::config::schema::value::items;
-use crate::config::sources::{Entry, ExplicitSettings};
 
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+pub const ROLES: &str = "process.roles";
 pub const CONTROLLER_LISTENERS: &str = "controller.listener.names";
 /// These are the names in `listener.name.NAME.` of the listeners that Kafka lacks.
 pub const PEER: &str = "PEER";
@@ -123,6 +123,10 @@ fn place_listeners(
         }
     }
     advertise_first(explicit, &mut listeners[0], warnings)
+}
+
+pub fn has_role(explicit: &ExplicitSettings, role: &str) -> bool {
+    items(explicit.or_default(ROLES).text()).any(|listed| listed == role)
 }
 
 fn is_for_controller(explicit: &ExplicitSettings, name: &str) -> bool {

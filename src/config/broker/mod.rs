@@ -23,11 +23,12 @@ use listeners::ListenerConfig;
 
 use super::address::HostPort;
 use super::error::{ConfigError, Errors, quoted};
+use super::explicit::ExplicitSettings;
 use super::schema::principal_mapping::PrincipalRules;
 use super::schema::table;
 use super::schema::value::items;
 use super::secret::Secret;
-use super::sources::{ConfigSources, ExplicitSettings, HostFiles};
+use super::sources::{ConfigSources, HostFiles};
 use super::topic::TopicDefaults;
 use crate::protocol::types::{NodeId, OFFSETS_TOPIC, SCHEMAS_TOPIC, TRANSACTIONS_TOPIC};
 
@@ -175,7 +176,7 @@ impl BrokerConfig {
         }
         let mut config = Self {
             data_dir: data_dir?,
-            is_broker: peers::has_role(explicit, "broker"),
+            is_broker: listeners::has_role(explicit, "broker"),
             has_explicit_listener: explicit.highest_precedence(&["listen", "listeners"]).is_some(),
             json_listener: json?,
             registry_listener: registry?,

@@ -3,10 +3,10 @@
 use super::listener_security::{ClientAuth, ListenerLookup, SecurityProtocol, TlsConfig, jaas_lines};
 use super::listeners::{self, CONTROLLER_LISTENERS, PEER};
 use crate::config::error::ConfigError;
+use crate::config::explicit::{Entry, ExplicitSettings};
 use crate::config::jaas;
 use crate::config::schema::principal_mapping::PrincipalRules;
 use crate::config::secret::Secret;
-use crate::config::sources::{Entry, ExplicitSettings};
 
 const MIN_SECRET_CHARS: usize = 16;
 const NO_SECRET: &str = "none";

@@ -3,17 +3,16 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::listeners::{self, ListenerConfig};
+use super::listeners::{self, ListenerConfig, ROLES, has_role};
 use crate::config::address::HostPort;
 use crate::config::error::{ConfigError, Origin, quoted};
+use crate::config::explicit::{Entry, ExplicitSettings};
 use crate::config::schema::value::items;
-use crate::config::sources::{Entry, ExplicitSettings};
 use crate::protocol::types::NodeId;
 
 const KAFKA_VOTERS: &str = "controller.quorum.voters";
 
 const BOOTSTRAP_SERVERS: &str = "controller.quorum.bootstrap.servers";
-const ROLES: &str = "process.roles";
 
 #[derive(Default)]
 pub struct PeerConfig {
@@ -43,10 +42,6 @@ impl PeerListen {
 pub fn inter_broker_listener(explicit: &ExplicitSettings, listeners: &[ListenerConfig]) -> usize {
     let name = explicit.get("inter.broker.listener.name").map_or("", |entry| entry.value.text());
     listeners.iter().position(|listener| listener.name.eq_ignore_ascii_case(name)).unwrap_or(0)
-}
-
-pub fn has_role(explicit: &ExplicitSettings, role: &str) -> bool {
-    items(explicit.or_default(ROLES).text()).any(|listed| listed == role)
 }
 
 pub fn peer_config(

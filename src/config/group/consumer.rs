@@ -2,9 +2,9 @@
 
 use super::{GroupSettings, GroupTiming, TimingDefaults};
 use crate::config::error::ConfigError;
+use crate::config::explicit::ExplicitSettings;
 use crate::config::schema::table::ASSIGNORS;
 use crate::config::schema::value::items;
-use crate::config::sources::ExplicitSettings;
 
 pub(super) const TIMING_KEYS: [&str; 2] = ["consumer.session.timeout.ms", "consumer.heartbeat.interval.ms"];
 

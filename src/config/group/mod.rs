@@ -10,8 +10,8 @@ pub use consumer::{Assignor, ConsumerGroupConfig};
 pub use share::{AutoOffsetReset, DeadLetterSettings, ShareGroupConfig, ShareSettings};
 
 use super::error::{ConfigError, Origin};
+use super::explicit::ExplicitSettings;
 use super::schema::value::ValueType;
-use super::sources::ExplicitSettings;
 use super::spelling::nearest;
 
 /// A group's own settings, as the text that was sent.

@@ -4,9 +4,9 @@ use jiff::{Span, SpanRelativeTo};
 
 use super::{GroupDefault, GroupSetting, GroupSettings, GroupTiming, TimingDefaults, own_value};
 use crate::config::error::{ConfigError, quoted};
+use crate::config::explicit::ExplicitSettings;
 use crate::config::schema::table::DELIVERY_LIMITS;
 use crate::config::schema::value::ValueType::{self, Bool, Number, OneOf, Text};
-use crate::config::sources::ExplicitSettings;
 use crate::protocol::types::TopicName;
 
 pub(super) const TIMING_KEYS: [&str; 2] = ["share.session.timeout.ms", "share.heartbeat.interval.ms"];

@@ -91,7 +91,8 @@ pub fn key_of_variable(name: &str) -> Result<String, ConfigError> {
     let dotted = name[VARIABLE_PREFIX.len()..].to_ascii_lowercase().replace('_', ".");
     match known_keys().find(|key| variable_of(key) == name) {
         Some(key) => Ok(key.to_owned()),
-        None if kafka_only::is_known(&dotted) => Ok(dotted),
+        // Whoever sets RINGLANE_PORT expects an effect.
+        None if kafka_only::is_known(&dotted) && dotted != "port" => Ok(dotted),
         None => Err(ConfigError::Unknown {
             origin: Origin::Environment(name.to_owned()),
             key: dotted.clone(),

@@ -129,7 +129,7 @@ fn a_bad_setting_is_refused_with_its_origin_and_cause() {
         ("controller.quorum.voters=1@0.0.0.0:1", "cannot connect"),
         ("controller.quorum.bootstrap.servers=a:1,b:1", "needs its own id"),
         ("process.roles=broker", "one role"),
-        ("broker.heartbeat.interval.ms=2000", "must be less than"),
+        ("broker.heartbeat.interval.ms=2000\nbroker.session.timeout.ms=2000", "must be less than"),
         ("controller.quorum.voters=a:1", "ID@HOST:PORT"),
         ("process.roles=controller", "both roles"),
         ("log.cleaner.min.compaction.lag.ms=2\nlog.cleaner.max.compaction.lag.ms=1", "more than the maximum"),

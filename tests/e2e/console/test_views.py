@@ -40,7 +40,7 @@ def test_one_node_shows_and_reaches_the_whole_cluster_under_its_acls(cluster, vi
     shows(page, "have no leader, and are left out: 0")
     values(page).to_have_text(["to 1"])
     page.get_by_role("link", name="Cluster").click()
-    shows(page, "Failing", re.compile("node 3 is fenced", re.IGNORECASE), "2 partitions offline")
+    shows(page, "Failing", re.compile("node 3 is fenced", re.IGNORECASE), "Partitions: 2 offline")
     cluster[1].kill()
     shows(page, "The broker does not answer. What you see is from before.")
 

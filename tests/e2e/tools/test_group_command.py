@@ -81,6 +81,7 @@ def test_a_running_group_is_described_with_its_lag_and_is_neither_reset_nor_dele
         assert (report["state"], report["protocol"], report["lag"]) == ("Stable", "range", 6)
         assert (member["id"], member["client_id"]) == (consumer.memberid(), "red\x1b[31m\nline")
         assert member["assignment"] == [{"topic": topic, "partition": index} for index in (0, 1)]
+        assert [it.pop("lag_seconds") is None for it in report["partitions"]] == [False, True]
         assert report["partitions"] == [
             {"topic": topic, "partition": 0, "committed": 4, "end": 10, "lag": 6, "member": member["id"]},
             {

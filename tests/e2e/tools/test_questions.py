@@ -97,7 +97,7 @@ def test_a_group_shows_its_lag_in_records_and_seconds_and_shifts(command, client
     assert {it["group"]: it["lag"] for it in command("group").json("list")["groups"]}[group.name] == 2
     behind, current = command("group").json("describe", group.name)["partitions"]
     assert (behind["lag_seconds"] // 3600, current["lag_seconds"]) == (2, 0)
-    assert command("group").rows("describe", group.name)[-1][-2:] == ["-", "0"]
+    assert command("group").rows("describe", group.name)[-1][-2:] == ["-", "0.0"]
     for count, offset in [(1, 2), (-1, 1), (-9, 0), (9, 3)]:
         command("group").text("reset", group.name, "--shift-by", count, "--execute")
         assert group.offsets() == {(topic, 0): offset, (topic, 1): 0}

@@ -6,7 +6,7 @@ import { textOf } from "./parts.js";
 
 const MAX_BYTES = 256 * 2 ** 20;
 const KEEP_URL_MS = 60000;
-const FORMULA_START = /^(?=[\t\r])|(?:^|[;\t\r\n])(?=(?:[^\S\t\r\n]|[\0"])*[=+\-@＝＋－＠])/g;
+const FORMULA_START = /^(?=[\t\r])|(?<=^|[;\t\r\n])(?=(?:[^\S\t\r\n]|[\0"])*[=+\-@＝＋－＠])/g;
 
 /** @type {(name: string, parts: BlobPart[]) => void} */
 export function save(name, parts) {
@@ -32,7 +32,7 @@ const readable = (part) => (part ? (part.decoded ?? textOf(part) ?? `base64:${pa
  * semicolons or tabs ignores these quotes, so a cell can also start after such a character or a line break.
  * @param {string} text
  */
-const cell = (text) => `"${text.replace(FORMULA_START, "$&'").replaceAll('"', '""')}"`;
+const cell = (text) => `"${text.replace(FORMULA_START, "'").replaceAll('"', '""')}"`;
 
 /** @param {StoredRecord} record */
 function csvRow({ partition, offset, timestamp, key, value, headers }) {
