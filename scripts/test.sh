@@ -2,6 +2,7 @@
 # Runs every test: the Rust ones, then tests/e2e against real broker processes.
 # Installs what they need on Debian and Ubuntu. Arguments go to pytest, such as `-k fetch`.
 # Without arguments, the core tests run a second time on the epoll back end.
+# IDLE_WORK names one more command that must pass. It gets the CPU time that the tests leave.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/tools.sh
@@ -19,6 +20,7 @@ unit_tests=(cargo_for_tests test --lib --)
 {
     renice -n 19 $BASHPID
     "${unit_tests[@]}" log::tests simulation
+    "${IDLE_WORK:-true}"
 } >"$target/simulations.log" 2>&1 &
 simulations=$! status=0
 # Data directories go under target/, since /tmp is often a tmpfs, which hides the O_DIRECT path.

@@ -6,7 +6,8 @@ use super::address::HostPort;
 use super::error::{ConfigError, Errors, Origin, ends_key, quoted_key};
 use super::providers::{Providers, is_provider_key};
 use super::schema::keys::{
-    ADDRESS_FLAGS, is_ringlane_variable, key_of_variable, nearest_key, parse_for_broker, replaces, setting_of,
+    ADDRESS_FLAGS, is_ringlane_variable, key_of_variable, misspelt_key, nearest_key, parse_for_broker,
+    replaces, setting_of,
 };
 use super::schema::value::{Value, ValueType, items};
 use super::schema::{kafka_only, table};
@@ -100,6 +101,14 @@ impl RawSetting {
             }
             None => match nearest_key(key) {
                 None if is_plausible(key) => Ok(Value::Text(text.trim().to_owned())),
+                // It may be a part of a key or a password.
+                None if matches!(origin, Origin::File { .. })
+                    && !is_plausible(key.split(ends_key).next().unwrap_or(key)) =>
+                {
+                    let problem =
+                        "this is no setting; if it continues a value, end the line before it with \\";
+                    return Err(ConfigError::Syntax { origin: origin.clone(), problem: problem.to_owned() });
+                }
                 nearest => {
                     return Err(ConfigError::Unknown { origin: origin.clone(), key: key.clone(), nearest });
                 }
@@ -133,6 +142,18 @@ impl Entry {
 
     pub fn insecure(&self) -> ConfigError {
         ConfigError::Insecure { origin: self.origin.clone(), key: self.key.clone() }
+    }
+
+    /// For a key that is known only by its prefix, such as `ssl.`.
+    fn mistyped(&self) -> Option<ConfigError> {
+        let bare = self.key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
+        let bare = bare.map_or(&*self.key, |(_listener, key)| key);
+        let nearest = misspelt_key(bare).filter(|near| near != bare && setting_of(near).is_some());
+        nearest.is_some().then(|| ConfigError::Unknown {
+            origin: self.origin.clone(),
+            key: self.key.clone(),
+            nearest,
+        })
     }
 
     pub fn outranks(&self, other: &Self) -> bool {
@@ -174,6 +195,7 @@ impl ExplicitSettings {
         }
         explicit.fit_session_to_heartbeat();
         warnings.extend(explicit.list_kafka_variables());
+        warnings.extend(kafka_variables::list_lookalikes(sources));
         warnings.extend(explicit.check_ignored(errors));
         explicit
     }
@@ -251,7 +273,7 @@ impl ExplicitSettings {
                 && kafka_only::is_known(key)
                 && kafka_only::is_unsafe_to_ignore(key, value.text())
             {
-                errors.push(entry.insecure());
+                errors.push(entry.mistyped().unwrap_or_else(|| entry.insecure()));
             } else if entry.is_ignored() {
                 keys.push(key.as_str());
             }

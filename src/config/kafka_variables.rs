@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::error::{ConfigError, Errors, Origin};
 use super::schema::kafka_only::{self, JAAS};
-use super::schema::keys::{is_service_link, misspelt_key, setting_of};
+use super::schema::keys::{is_service_link, known_keys, misspelt_key, setting_of};
 use super::schema::table;
 use super::schema::value::items;
 use super::sources::{ConfigSources, RawSetting};
@@ -25,6 +25,8 @@ const PASSWORDS: [(&str, &str); 2] = [
     ("KAFKA_SSL_TRUSTSTORE_CREDENTIALS", "ssl.truststore.password"),
 ];
 const APPLICATION_KEYS: [&str; 2] = ["fetch.min.bytes", "max.message.size"];
+/// What some images' scripts act on.
+const IMAGE_KEYS: [&str; 3] = ["create.topics", "client.users", "client.passwords"];
 const JAVA_OPTIONS: &str = "KAFKA_OPTS";
 const JAAS_FILE_OPTION: &str = "-Djava.security.auth.login.config=";
 
@@ -59,9 +61,28 @@ fn setting(variable: &str, key: &str, text: String) -> RawSetting {
     RawSetting { key: key.to_owned(), text, origin: Origin::KafkaVariable(variable.to_owned()) }
 }
 
+/// A warning that names the variables which are passed over, but were probably meant for a broker.
+pub fn list_lookalikes(sources: &ConfigSources) -> Option<String> {
+    let is_lookalike = |key: &str| {
+        let is_start_of = |known: &str| known.strip_prefix(key).is_some_and(|rest| rest.starts_with('.'));
+        let is_near = || misspelt_key(key).is_some() || known_keys().any(is_start_of);
+        IMAGE_KEYS.contains(&key) || key.contains('.') && !is_broker_key(key) && is_near()
+    };
+    let named = sources.environment.iter().filter(|(name, text)| !is_service_link(name, text));
+    let names =
+        named.map(|(name, _)| &**name).filter(|name| key_of(name).is_some_and(|(_, key)| is_lookalike(&key)));
+    let names = Vec::from_iter(names.map(|name| name.escape_debug().to_string()));
+    (!names.is_empty()).then(|| format!("ignoring variables that are no settings here: {}", names.join(", ")))
+}
+
+/// The name without its prefix, and the key that it stands for.
+fn key_of(name: &str) -> Option<(&str, String)> {
+    let rest = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?;
+    Some((rest, rest.to_ascii_lowercase().replace('_', ".").replace("...", "-").replace("..", "_")))
+}
+
 fn named_setting(name: &str, text: &str) -> Result<Option<RawSetting>, ConfigError> {
-    let Some(rest) = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)) else { return Ok(None) };
-    let key = rest.to_ascii_lowercase().replace('_', ".").replace("...", "-").replace("..", "_");
+    let Some((rest, key)) = key_of(name) else { return Ok(None) };
     if is_broker_key(&key) {
         // The images copy a value into a properties file as it is.
         return Ok(Some(setting(name, &key, properties::unescape(text).unwrap_or_else(|| text.to_owned()))));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::client::{ClientError, ClusterClient, OffsetSpec, PartitionName};
-use crate::protocol::types::{Offset, TopicName};
+use crate::protocol::types::{ErrorCode, Offset, TopicName};
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -15,7 +15,7 @@ pub enum ResetTarget {
     Offset(i64),
     /// The first record at or after this time, in milliseconds since 1970.
     Time(i64),
-    /// This many offsets from the group's own, or from the start of the log where it has none.
+    /// This many offsets from the group's own.
     Shift(i64),
 }
 
@@ -72,14 +72,21 @@ impl ClusterClient {
             };
             let (new, clamped) = match target {
                 ResetTarget::Offset(offset) => clamp(offset),
-                ResetTarget::Shift(count) => clamp(committed.unwrap_or(first).0.saturating_add(count)),
+                ResetTarget::Shift(count) => {
+                    let unknown = || ClientError::Refused {
+                        action: format!("shifting {name}"),
+                        code: ErrorCode::InvalidRequest,
+                        message: Some("the group has no offset there to shift from".to_owned()),
+                    };
+                    clamp(committed.ok_or_else(unknown)?.0.saturating_add(count))
+                }
                 ResetTarget::Time(_) if first.0 < 0 => (end, Some(Clamped::End)),
                 ResetTarget::Time(_) | ResetTarget::Earliest => (first, None),
                 ResetTarget::Latest => (end, None),
             };
-            OffsetChange { name, committed, new, clamped }
+            Ok(OffsetChange { name, committed, new, clamped })
         });
-        Ok(changes.collect())
+        changes.collect()
     }
 
     /// After an error, some of the offsets may have changed.

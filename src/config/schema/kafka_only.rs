@@ -64,7 +64,8 @@ pub fn is_own_jaas_line(key: &str) -> bool {
 
 /// Whether the key only says how to read another one, so that nobody needs to hear that it has no effect.
 pub fn is_auxiliary(key: &str) -> bool {
-    [JAAS, "store.type", "ssl.key.password"].iter().any(|end| key.ends_with(end))
+    !has_prefix(key, &FOREIGN_PREFIXES)
+        && [JAAS, "store.type", "ssl.key.password"].iter().any(|end| key.ends_with(end))
 }
 
 /// Whether ignoring this setting would leave the broker less secure than the operator expects.

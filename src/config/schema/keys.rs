@@ -60,7 +60,7 @@ pub fn parse_for_broker(setting: &Setting, key: &str, text: &str) -> Result<Valu
     })
 }
 
-fn known_keys() -> impl Iterator<Item = &'static str> {
+pub fn known_keys() -> impl Iterator<Item = &'static str> {
     SETTINGS.iter().flat_map(Setting::broker_keys).copied().chain(ADDRESS_FLAGS).chain(kafka_only::names())
 }
 
@@ -89,16 +89,14 @@ fn variable_of(key: &str) -> String {
 /// The key that an environment variable sets. `name` must have passed [`is_ringlane_variable`].
 pub fn key_of_variable(name: &str) -> Result<String, ConfigError> {
     let dotted = name[VARIABLE_PREFIX.len()..].to_ascii_lowercase().replace('_', ".");
-    match known_keys().find(|key| variable_of(key) == name) {
-        Some(key) => Ok(key.to_owned()),
-        // Whoever sets RINGLANE_PORT expects an effect.
-        None if kafka_only::is_known(&dotted) && dotted != "port" => Ok(dotted),
-        None => Err(ConfigError::Unknown {
-            origin: Origin::Environment(name.to_owned()),
-            key: dotted.clone(),
-            nearest: nearest_key(&dotted).as_deref().map(variable_of),
-        }),
-    }
+    let known = known_keys().find(|key| variable_of(key) == name);
+    let known = known.or(Some(&*dotted).filter(|key| kafka_only::is_known(key)));
+    // Whoever sets RINGLANE_PORT expects an effect, which Kafka's retired key does not have.
+    known.filter(|key| *key != "port").map(str::to_owned).ok_or_else(|| ConfigError::Unknown {
+        origin: Origin::Environment(name.to_owned()),
+        key: dotted.clone(),
+        nearest: nearest_key(&dotted).filter(|near| *near != dotted).as_deref().map(variable_of),
+    })
 }
 
 /// Kubernetes sets such variables in every pod, for each service, starting with the service's name.

@@ -35,6 +35,7 @@ fn only_a_likely_typing_error_is_refused() {
         ("retention.hours", "log.retention.hours"),
         ("LOG_RETENTION_HOURS", "log.retention.hours"),
         ("listener", "listeners"),
+        ("ssl.keystore.pasword", "ssl.keystore.password"),
         ("authorizer.class.nmae", "authorizer.class.name"),
     ] {
         assert!(
@@ -48,7 +49,12 @@ fn only_a_likely_typing_error_is_refused() {
             [format!("ignoring settings that have no effect here: {key}")]
         );
     }
-    assert!(load("stray words", &[]).unwrap_err().ends_with("unknown setting \"stray\""));
+    let spilled = load("ssl.keystore.key=-----BEGIN\nMIIEvgIBADAN\nAoGBAM==", &[]).unwrap_err();
+    assert!(
+        spilled.contains("line 2: this is no setting")
+            && !spilled.contains("MII")
+            && !spilled.contains("AoG")
+    );
 }
 
 #[test]
@@ -64,9 +70,14 @@ fn variables_that_are_no_settings_do_no_harm() {
         SASL_PASSWORD SASL_MECHANISM SSL_ENABLED SECURITY_PROTOCOL SERVICE_PORT PORT_9092_TCP_ADDR CLUSTER_ID LISTENER \
         NODE_IP BROKER_IP MAX_MESSAGE_BYTES MAX_MESSAGE_SIZE FETCH_MIN_BYTES";
     for name in names.split_whitespace() {
-        let plain = load("shards=1", &[]).unwrap();
-        assert_eq!(load("shards=1", &[(&format!("KAFKA_{name}"), "x")]).unwrap(), plain, "{name}");
+        let plain = load("shards=1", &[]).unwrap().0;
+        assert_eq!(load("shards=1", &[(&format!("KAFKA_{name}"), "x")]).unwrap().0, plain, "{name}");
     }
+    let variables = ["KAFKA_HEAP_OPTS", "KAFKA_AUTO_CREATE_TOPICS", "KAFKA_RETENTION_MS", "KAFKA_TOPIC"];
+    assert_eq!(
+        load("shards=1", &variables.map(|name| (name, "x"))).unwrap().1,
+        ["ignoring variables that are no settings here: KAFKA_AUTO_CREATE_TOPICS, KAFKA_RETENTION_MS"]
+    );
     assert!(load("", &[("KAFKA_SSL_CIPHER_SUITES", "x")]).unwrap_err().contains("weaken security"));
 }
 

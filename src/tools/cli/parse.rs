@@ -30,6 +30,9 @@ pub fn duration(min: Duration) -> impl Fn(&str) -> Result<Duration, String> + Cl
     }
 }
 
+/// From 2001 to 2096.
+const RECENT_SECONDS: std::ops::Range<i64> = 1_000_000_000..4_000_000_000;
+
 /// Milliseconds since 1970, given as such, in RFC 3339, or as an age such as `1h`.
 pub fn time(text: &str) -> Result<i64, String> {
     if let Some(age_ms) = quantity(text, &TIME_UNITS) {
@@ -38,8 +41,18 @@ pub fn time(text: &str) -> Result<i64, String> {
     let epoch_ms = text.parse().or_else(|_| text.parse().map(jiff::Timestamp::as_millisecond)).map_err(|error| {
         format!("expected epoch milliseconds, an age such as 1h, or a time with its zone such as 2026-01-31T09:00:00Z: {error}")
     })?;
-    // ListOffsets gives negative times other meanings.
-    if epoch_ms < 0 { Err("expected a time from 1970 on".to_owned()) } else { Ok(epoch_ms) }
+    let is_in_other_unit = [1, 1_000_000, 1_000_000_000]
+        .iter()
+        .any(|per_second| RECENT_SECONDS.contains(&(epoch_ms / per_second)));
+    match epoch_ms {
+        // ListOffsets gives negative times other meanings.
+        ..0 => Err("expected a time from 1970 on".to_owned()),
+        _ if is_in_other_unit && text.parse::<i64>().is_ok() => {
+            Err("this looks like seconds, microseconds or nanoseconds; expected epoch milliseconds"
+                .to_owned())
+        }
+        _ => Ok(epoch_ms),
+    }
 }
 
 /// A setting of a topic, a group or a broker. A time or a size may have a unit.

@@ -90,7 +90,10 @@ def test_records_are_sent_followed_decoded_and_sent_again(site):
     press(page, "Live tail")
     shows(page, "Waiting for records")
     site.client.append(topic, batch([framed(schema_id, b"\x0e"), b"\xff\x00"]))
-    submit(page, "Send record", {"Key": "k", "Value": '{"id":9007199254740993}', "Headers": "a=b"}, "Send")
+    press(page, "Send record")
+    page.get_by_label("Encode this JSON").uncheck()
+    fill(page, {"Key": "k", "Value": '{"id":9007199254740993}', "Headers": "a=b"})
+    press(page, "Send")
     values(page).to_have_text(['{"id":9007199254740993}', "ff 00", '{"n":7}'])
     press(page, "Live tail")
     page.locator("tr.summary").first.click()
@@ -101,7 +104,7 @@ def test_records_are_sent_followed_decoded_and_sent_again(site):
     assert (copy.key, copy.value, copy.headers) == (b"k", b'{"id":9007199254740993}', [(b"a", b"b")])
 
     press(page, "Send record")
-    page.get_by_label("Encode this JSON").check()
+    expect(page.get_by_label("Encode this JSON")).to_be_checked()
     fill(page, {"Value": '{"n": 8}'})
     press(page, "Send")
     expect(page.locator("tr.summary")).to_have_count(4)
@@ -158,7 +161,7 @@ def test_a_group_shows_its_lag_and_members_and_is_reset_after_a_preview(site):
     figure(page, "Lag in time").to_have_text(re.compile(r"2(\.0\d)? h"))
     expect(page.get_by_role("cell", name=HOSTILE, exact=True).last).to_be_visible()
     site.client.append(topic, batch([b"v"] * 5))
-    figure(page, "Trend").to_contain_text("Growing")
+    figure(page, "Trend").to_contain_text("Up ")
 
     press(page, "Reset offsets")
     fill(page, {"Move to": "shift", "Number": -2})
@@ -220,6 +223,11 @@ def test_users_and_acls_are_added_and_deleted(site):
         press(page, "Add")
         rule = f"allow User:{user} read on every topic that starts with {HOSTILE}"
         submit(page, f"Delete: {rule}", {}, "Delete")
+        press(page, "Add ACLs")
+        fill(page, {"Principal": user, "Resource": "subject", "Name": "a-value"})
+        page.get_by_label("write", exact=True).check()
+        press(page, "Add")
+        submit(page, f"Delete: allow User:{user} write on subject a-value", {}, "Delete")
         expect(page.get_by_role("row", name=user)).to_have_count(0)
     else:
         shows(page, "ACLs are off")

@@ -86,6 +86,7 @@ def test_csv_in_another_encoding_needs_its_name(produce):
         ("id,b\n1,2\n3,".encode("utf-16") + b"\0\xd8\n\0", 1, "row 3: it is not UTF-16LE"),
         (b"id,b\n1,2,3\n", 0, "needs quotes"),
         (b"id,id\n1,2\n", 0, "two columns"),
+        (b"id,b\n,2\n", 0, "row 2: the cell to take the key from is empty"),
         (b"id,,b\n1,2,3\n", 0, "column 2 has no name"),
         (b"id;a,b\n1;2\n", 0, "--csv-delimiter"),
         (b"Id,b\n1,2\n", 0, 'the columns are ["Id", "b"]'),

@@ -101,6 +101,9 @@ def test_a_group_shows_its_lag_in_records_and_seconds_and_shifts(command, client
     for count, offset in [(1, 2), (-1, 1), (-9, 0), (9, 3)]:
         command("group").text("reset", group.name, "--shift-by", count, "--execute")
         assert group.offsets() == {(topic, 0): offset, (topic, 1): 0}
+    assert "no offset" in command("group").refusal("reset", fresh_name(), "--topic", topic, "--shift-by", 1)
+    for slip in (now_ms() // 1000, now_ms() * 1000):
+        assert "looks like seconds" in command("group").refusal("reset", group.name, "--to-time", slip)
 
 
 def test_a_topic_takes_units_and_says_what_has_no_effect(command, client):
@@ -111,7 +114,7 @@ def test_a_topic_takes_units_and_says_what_has_no_effect(command, client):
     done = topic.run("alter", name, "--config", "cleanup.policy=compact", "--config", "compression.type=zstd")
     assert (done.returncode, done.stderr.count("has no effect")) == (0, 3)
     assert "such as 30d" in topic.refusal("alter", name, "--config", "retention.ms=1M")
-    assert "cleanup.policy" in topic.refusal("trim", name, "--all", "--execute")
+    assert "cleanup.policy" in topic.refusal("trim", name, "--all")
 
 
 def test_trim_previews_and_then_deletes_and_sizes_are_shown(command, client):

@@ -66,31 +66,33 @@ def test_the_list_is_sorted_and_has_internal_topics_only_on_request(command, cli
         "replicas": 1,
         "under_replicated": 0,
         "offline": 0,
+        "size_bytes": 0,
         "internal": False,
     }
     assert OFFSETS not in topics
     assert listed(command, "--internal")[OFFSETS]["internal"]
     headings, *rows = command.rows("list")
-    assert headings == ["TOPIC", "PARTITIONS", "REPLICAS", "UNDER-REPLICATED", "OFFLINE"]
-    assert [name, "2", "1", "0", "0"] in rows
+    assert headings == ["TOPIC", "PARTITIONS", "REPLICAS", "UNDER-REPLICATED", "OFFLINE", "SIZE"]
+    assert [name, "2", "1", "0", "0"] in [row[:5] for row in rows]
 
 
 def test_describe_shows_offsets_and_settings(command, client):
     name = client.topic(2, {"retention.ms": 600_000})
-    client.append(name, batch([b"a", b"b", b"c"]), 1)
+    records = batch([b"a", b"b", b"c"])
+    client.append(name, records, 1)
     client.delete_records(name, 1, 1)
     node = client.describe(name).partitions[0].leader_id
     place = {"leader": node, "replicas": [node], "isr": [node]}
     assert command.json("describe", name) == {
         "topic": name,
         "partitions": [
-            place | {"partition": 0, "start": 0, "end": 0},
-            place | {"partition": 1, "start": 1, "end": 3},
+            place | {"partition": 0, "start": 0, "end": 0, "size_bytes": 0},
+            place | {"partition": 1, "start": 1, "end": 3, "size_bytes": len(records)},
         ],
         "configs": {"retention.ms": {"value": "600000", "own": True}},
     }
     rows = command.rows("describe", name, "--all-configs")
-    assert ["1", *[str(node)] * 3, "1", "3"] in rows
+    assert ["1", *[str(node)] * 3, "1", "3"] in [row[:6] for row in rows]
     assert ["retention.ms", "600000", "topic"] in rows
     assert ["cleanup.policy", "delete", "broker"] in rows
 

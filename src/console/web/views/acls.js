@@ -8,6 +8,8 @@ import { action, heading, isRestricted, keepLoaded } from "../lib/page.js";
 import { list } from "../lib/table.js";
 
 const CLUSTER_NAME = "kafka-cluster";
+/** A subject of the schema registry is stored as a topic whose name starts like this. */
+const SUBJECT_PREFIX = ":subject:";
 /** @type {Record<string, string[]>} */
 const OPERATIONS = {
   topic: ["read", "write", "create", "delete", "alter", "describe", "describe-configs", "alter-configs", "all"],
@@ -23,13 +25,17 @@ const OPERATIONS = {
     "all",
   ],
   "transactional-id": ["write", "describe", "all"],
+  subject: ["describe", "write", "delete", "alter-configs", "all"],
 };
 
 /** @param {Acl} acl */
-function resource({ kind, pattern, name }) {
+function resource(acl) {
+  const isSubject = acl.kind === "topic" && acl.name.startsWith(SUBJECT_PREFIX);
+  const [kind, name] = isSubject ? ["subject", acl.name.slice(SUBJECT_PREFIX.length)] : [acl.kind, acl.name];
   if (kind === "cluster") return "the cluster";
-  if (pattern === "prefixed") return `every ${kind} that starts with ${visible(name)}`;
-  return name === "*" ? `every ${kind}` : `${kind} ${visible(name)}`;
+  if (acl.pattern === "prefixed" && name === "") return `every ${kind}`;
+  if (acl.pattern === "prefixed") return `every ${kind} that starts with ${visible(name)}`;
+  return acl.name === "*" ? `every ${kind}` : `${kind} ${visible(name)}`;
 }
 
 /** @param {Acl} acl */
@@ -69,6 +75,11 @@ function addAcls(onAdded) {
       host: host.value.trim(),
       permission: permission.value,
     };
+    if (kind.value === "subject") {
+      const named =
+        common.name === "*" ? { name: SUBJECT_PREFIX, pattern: "prefixed" } : { name: SUBJECT_PREFIX + common.name };
+      Object.assign(common, { kind: "topic", ...named });
+    }
     await call(
       "acl/create",
       chosen.map(({ value }) => ({ ...common, operation: value })),

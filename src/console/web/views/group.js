@@ -26,7 +26,7 @@ function trend(samples) {
   const perSecond = (1000 * ((last.values[0] ?? 0) - (first.values[0] ?? 0))) / (last.at - first.at);
   return perSecond === 0
     ? "Steady"
-    : `${perSecond > 0 ? "Growing" : "Falling"} ${count(Number(Math.abs(perSecond).toPrecision(2)))}/s`;
+    : `${perSecond > 0 ? "Up" : "Down"} ${count(Number(Math.abs(perSecond).toPrecision(2)))}/s`;
 }
 
 /** @param {Group} described */

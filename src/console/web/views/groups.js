@@ -20,7 +20,8 @@ export function noteLag(group, lag) {
 }
 
 /** @param {GroupSummary} group */
-export const groupState = ({ state }) => badge({ Stable: "good", Empty: "faint" }[state] ?? "warn", state);
+export const groupState = ({ state }) =>
+  state === "Empty" ? badge("faint", "No members") : badge(state === "Stable" ? "good" : "warn", state);
 
 /** @param {GroupSummary} group */
 export function groupKind({ group_protocol: protocol, protocol_type: type }) {

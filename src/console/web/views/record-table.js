@@ -61,7 +61,11 @@ export class RecordTable {
     /** @type {(part: Part | null, absent: string) => HTMLElement} */
     const cell = (part, absent) => {
       const text = part && visible(render(part, this.format(), false)[0].slice(0, MAX_CELL_CHARACTERS));
-      return element("td", { className: "mono" }, text || span("faint", part ? "empty" : absent));
+      return element(
+        "td",
+        { className: "mono" },
+        text?.replaceAll("\n", "↵") || span("faint", part ? "empty" : absent),
+      );
     };
     const opener = Object.assign(
       button(localTime(record.timestamp), () => {}, "plain"),

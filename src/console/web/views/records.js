@@ -122,6 +122,7 @@ class RecordBrowser {
       this.rows.append(this.scan.take(MAX_ROWS - this.rows.records.length, true));
     this.drawProgress(false);
     this.empty.hidden ||= hasFailed;
+    if (hasFailed) this.more.textContent = "Try again";
   }
 
   /** @type {(signal: AbortSignal, maxBytes?: number) => Promise<void>} */

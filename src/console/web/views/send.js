@@ -1,6 +1,6 @@
 // Dialogs that send a new record, or a stored one again.
 
-import { call } from "../lib/api.js";
+import { call, registry } from "../lib/api.js";
 import { div, element } from "../lib/dom.js";
 import { ask, field, input, numberIn, pairsIn, textArea } from "../lib/form.js";
 
@@ -12,6 +12,15 @@ export function sendRecord(topic, onSent) {
   const [key, value, headers] = [input(), textArea(7), textArea(2)];
   const partition = input({ type: "number", min: "0", placeholder: "By the key" });
   const [isNull, hasSchema] = [input({ type: "checkbox" }), input({ type: "checkbox" })];
+  const encoding = div("", element("label", {}, hasSchema, ` Encode this JSON by the latest schema of ${topic}-value`));
+  encoding.hidden = true;
+  registry("Get", `/subjects/${topic}-value/versions`).then(
+    () => {
+      [encoding.hidden, hasSchema.checked] = [false, true];
+    },
+    // There is no such subject, or no registry.
+    () => {},
+  );
   isNull.addEventListener("change", () => {
     value.disabled = isNull.checked;
   });
@@ -31,7 +40,7 @@ export function sendRecord(topic, onSent) {
     { title: `Send a record to ${topic}`, verb: "Send", submit },
     field("Key", key, "Leave it empty for a record without a key."),
     field("Value", value),
-    div("", element("label", {}, hasSchema, ` Encode this JSON by the latest schema of ${topic}-value`)),
+    encoding,
     div("", element("label", {}, isNull, " No value (a tombstone)")),
     field("Headers", headers, "One NAME=VALUE on each line."),
     field("Partition", partition),

@@ -225,6 +225,9 @@ fn send_all(
     let send_object = |place: &dyn Fn() -> String, json: &[u8]| {
         let key = args.key_field.as_deref().map(|field| key_of(json, field)).transpose();
         let key = key.map_err(|problem| format!("{}: {problem}", place()))?;
+        if matches!(format, Some(Input::Csv)) && key.as_ref().is_some_and(String::is_empty) {
+            return Err(format!("{}: the cell to take the key from is empty", place()).into());
+        }
         send_encoded(place, key.as_deref().map(str::as_bytes), json)
     };
     match format {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::explain_error;
-use crate::client::{ClusterClient, OffsetSpec, ResetTarget};
-use crate::protocol::types::{ErrorCode, TopicName};
+use crate::client::{ClusterClient, OffsetSpec, ResetTarget, SettingsOwner};
+use crate::protocol::types::TopicName;
 use crate::tools::cli::output::{CommandError, print};
 use crate::tools::cli::parse;
 use crate::tools::cli::table::table;
@@ -51,18 +51,21 @@ pub fn run(
     if let Some(absent) = partitions.difference(&all).next() {
         return Err(format!("topic {name} has no partition {absent}; it has {}, from 0", all.len()).into());
     }
+    // The broker has the last word, also for a user who may not read the settings.
+    let policy = cluster
+        .settings(SettingsOwner::Topic(name))
+        .ok()
+        .and_then(|mut all| all.remove("cleanup.policy")?.value);
+    if policy.is_some_and(|policy| !policy.contains("delete")) {
+        return Err("only a topic whose cleanup.policy has delete can be trimmed".into());
+    }
     let target = cut.before_offset.map(ResetTarget::Offset).or(cut.before_time.map(ResetTarget::Time));
     let starts = cluster.await_offsets(name, &partitions, OffsetSpec::Earliest)?;
     let plan =
         cluster.plan_offsets((name, &partitions), &BTreeMap::new(), target.unwrap_or(ResetTarget::Latest))?;
     let new_starts = BTreeMap::from_iter(plan.iter().map(|it| (it.name.partition, it.new)));
     if *execute {
-        cluster.delete_records(name, &new_starts).map_err(|error| match error.code() {
-            Some(ErrorCode::PolicyViolation) => {
-                format!("{error}: only a topic whose cleanup.policy has delete can be trimmed")
-            }
-            _ => error.to_string(),
-        })?;
+        cluster.delete_records(name, &new_starts)?;
     }
     let rows = new_starts
         .iter()
