@@ -97,7 +97,10 @@ async fn run_handler(
         ApiKey::Metadata => {
             ctx.encode_response(head, metadata::handle(ctx, request.decode()?, head).await)?
         }
-        ApiKey::ApiVersions => ctx.encode_response(head, api_versions::handle(ctx, head.version))?,
+        ApiKey::ApiVersions => {
+            api_versions::hold_back(ctx).await;
+            ctx.encode_response(head, api_versions::handle(ctx, head.version))?
+        }
         ApiKey::CreateTopics => {
             ctx.encode_response(head, create_topics::handle(ctx, request.decode()?, head).await)?
         }

@@ -1,6 +1,7 @@
 """A leader that is cut off from its peers, while clients still reach it."""
 
 import subprocess
+import time
 from contextlib import ExitStack
 from itertools import count
 
@@ -15,6 +16,7 @@ from harness.records import batch
 from harness.stock import GroupMember, SteadyProducer
 
 TWO_IN_SYNC = {"min.insync.replicas": 2}
+LIBRDKAFKA_RETRY_SECONDS = 0.5
 
 
 def group_at(cluster, node):
@@ -57,7 +59,10 @@ def test_a_replaced_leader_refuses_and_sends_its_clients_elsewhere(request, bina
                 with pytest.raises(ConnectionError):
                     until(lambda: client.describe(idle).partitions[0].leader_id != -1, "the connection's end")
                 # Another node's part may have moved too, and this one would never hear of it.
-                asking = victim.client()
+                asking, began = victim.client(), time.monotonic()
+                # librdkafka tries another node only if it finds none up at its next attempt.
+                assert asking.is_served()
+                assert time.monotonic() - began > LIBRDKAFKA_RETRY_SECONDS
                 with pytest.raises(ConnectionError):
                     until(lambda: asking.call("FindCoordinator", {"key": far}).error_code, "the other's end")
                 member.await_commit_of(*producer.await_progress())

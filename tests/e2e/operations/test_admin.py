@@ -45,8 +45,10 @@ def promtool(*arguments, **options):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_figures_follow_what_clients_do(watched):
-    client, admin, records = watched.client(), watched.admin, batch([bytes(1000)] * 3)
+def test_the_figures_follow_what_clients_do(brokers):
+    # Without a bucket, whose uploads read the cache too.
+    watched = brokers()
+    admin, client, records = Admin(watched), watched.start().client(), batch([bytes(1000)] * 3)
     topic = client.topic(2)
     syncs = admin.total("fsync_duration_seconds_count")
     for partition in range(2):

@@ -94,6 +94,7 @@ def test_a_share_group_is_listed_and_described_with_its_counts(command, queues):
     report = command.json("describe", queue.name)
     counts = {"lag": 6, "backlog": 3, "in_flight": 1, "waiting": 2, "dead_letters": 0}
     assert report.items() >= counts.items()
+    assert report["partitions"][0].pop("lag_seconds") >= 0
     assert report["partitions"] == [
         {"topic": queue.topic, "partition": 0, "start": 1, "problem": None, **counts}
     ]
@@ -101,7 +102,7 @@ def test_a_share_group_is_listed_and_described_with_its_counts(command, queues):
     assert report["configs"] == SCHEDULED | {"share.auto.offset.reset": "earliest"}
     text = command.text("describe", queue.name)
     assert "1 member(s), backlog 3, in flight 1, waiting 2\n" in text
-    assert [queue.topic, "0", "1", "3", "1", "2", "0"] in [line.split() for line in text.splitlines()]
+    assert [queue.topic, "0", "1", "3", "1", "2", "0"] in [line.split()[:7] for line in text.splitlines()]
     for arguments in (["reset", queue.name, "--to-latest", "--execute"], ["delete", queue.name]):
         assert "has 1 member(s)" in command.refusal(*arguments)
 

@@ -185,7 +185,7 @@ def test_a_certificate_is_the_name_on_every_port_that_demands_one(brokers, autho
         return (
             broker.client(tls=ada).produce(topic, batch([b"v"])).error_code,
             written,
-            admin.get("/", tls=ada).status,
+            admin.get("/status.json", tls=ada).status,
         )
 
     assert outcomes() == (Error.TOPIC_AUTHORIZATION_FAILED, False, 403)
