@@ -23,5 +23,5 @@ fi
 # Some tests name addresses on other hosts, so they get a network with nothing but loopback.
 # Nearly all of their time is spent waiting.
 exec unshare -rn sh -c 'ip link set lo up && exec "$@"' - \
-    "$venv/bin/pytest" tests/outside --numprocesses "${WORKERS:-8}" --maxschedchunk 1 \
+    "$venv/bin/pytest" -c tests/outside/pytest.ini tests/outside --numprocesses "${WORKERS:-8}" --maxschedchunk 1 \
     --basetemp "$suites/run" --suites "$suites" --binary "$RINGLANE" "$@"

@@ -25,8 +25,10 @@ unit_tests=(cargo_for_tests test --lib --)
 simulations=$! status=0
 # Data directories go under target/, since /tmp is often a tmpfs, which hides the O_DIRECT path.
 # Most tests wait for processes, so there can be more workers than cores.
+# Without -c, pytest takes the binary for a path of tests, and then the wheel's pyproject.toml for its settings.
 end_to_end() {
-    "$venv/bin/pytest" --numprocesses 3 --dist loadfile --basetemp "$target/e2e" --binary "$target/debug/ringlane" "$@"
+    "$venv/bin/pytest" -c tests/e2e/pytest.ini \
+        --numprocesses 3 --dist loadfile --basetemp "$target/e2e" --binary "$target/debug/ringlane" "$@"
 }
 end_to_end tests/e2e "$@" || status=$?
 if (($# == 0)); then
