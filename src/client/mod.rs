@@ -60,7 +60,7 @@ pub(crate) use admin::registry::{
 };
 pub(crate) use admin::security::SaltedPassword;
 pub(crate) use admin::settings::SettingsOwner;
-pub(crate) use admin::share_groups::SharePosition;
+pub(crate) use admin::share_groups::{GroupPosition, GroupPositions};
 pub(crate) use admin::topics::{NewTopic, TopicChange, TopicDescription, TopicSummary};
 pub use bootstrap::Client;
 pub use consumer::offset_store::{FileOffsetStore, OffsetStore};
@@ -75,7 +75,7 @@ pub(crate) use requests::cluster_client::{ClusterClient, ProducerIdentity};
 pub(crate) use requests::fetch::{FetchLimits, MAX_INFLATED_BYTES, OffsetSpec};
 pub use requests::produce::Acks;
 pub(crate) use requests::produce::{PartitionBatch, PendingProduce};
-pub(crate) use requests::topic::{PartitionName, TopicMetadata};
+pub(crate) use requests::topic::{ByTopic, PartitionName, TopicMetadata};
 pub(crate) use scan::filter::{RecordFilter, json_member, unquoted};
 pub(crate) use scan::{ScanRange, TopicScanner};
 pub use worker::{Job, Outcome, Worker, WorkerBuilder, WorkerStats};

@@ -203,11 +203,7 @@ impl ClientProperties<'_> {
     }
 
     fn invalid(&self, property: &Property, problem: impl ToString) -> ConfigError {
-        ConfigError::Invalid {
-            origin: self.origin(property),
-            key: property.key.clone(),
-            problem: problem.to_string(),
-        }
+        self.origin(property).invalid(&property.key, problem)
     }
 
     fn origin(&self, property: &Property) -> Origin {

@@ -77,6 +77,10 @@ fn hint(nearest: &Option<String>) -> String {
 }
 
 impl Origin {
+    pub(super) fn invalid(&self, key: &str, problem: impl ToString) -> ConfigError {
+        ConfigError::Invalid { origin: self.clone(), key: key.to_owned(), problem: problem.to_string() }
+    }
+
     /// A value from an origin with a higher number overrides one with a lower number.
     pub(super) fn precedence(&self) -> u8 {
         match self {
@@ -132,5 +136,5 @@ fn truncated(text: &str) -> &str {
 }
 
 pub(super) fn invalid_in_request(key: &str, problem: impl ToString) -> ConfigError {
-    ConfigError::Invalid { origin: Origin::Request, key: key.to_owned(), problem: problem.to_string() }
+    Origin::Request.invalid(key, problem)
 }

@@ -9,6 +9,7 @@ use super::schema::keys::{
     ADDRESS_FLAGS, is_ringlane_variable, key_of_variable, misspelt_key, nearest_key, parse_for_broker,
     replaces, setting_of,
 };
+use super::schema::listener_keys::without_listener;
 use super::schema::value::{Value, ValueType, items};
 use super::schema::{kafka_only, table};
 use super::sources::{ConfigSources, RawSetting};
@@ -128,11 +129,7 @@ fn is_plausible(key: &str) -> bool {
 
 impl Entry {
     pub fn invalid(&self, problem: impl ToString) -> ConfigError {
-        ConfigError::Invalid {
-            origin: self.origin.clone(),
-            key: self.key.clone(),
-            problem: problem.to_string(),
-        }
+        self.origin.invalid(&self.key, problem)
     }
 
     /// Parses `text`, which is this entry's value or a part of it.
@@ -146,8 +143,7 @@ impl Entry {
 
     /// For a key that is known only by its prefix, such as `ssl.`.
     fn mistyped(&self) -> Option<ConfigError> {
-        let bare = self.key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
-        let bare = bare.map_or(&*self.key, |(_listener, key)| key);
+        let bare = without_listener(&self.key);
         let nearest = misspelt_key(bare).filter(|near| near != bare && setting_of(near).is_some());
         nearest.is_some().then(|| ConfigError::Unknown {
             origin: self.origin.clone(),

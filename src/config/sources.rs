@@ -50,10 +50,6 @@ impl ConfigSources {
 
 impl RawSetting {
     pub fn invalid(&self, problem: impl ToString) -> ConfigError {
-        ConfigError::Invalid {
-            origin: self.origin.clone(),
-            key: self.key.clone(),
-            problem: problem.to_string(),
-        }
+        self.origin.invalid(&self.key, problem)
     }
 }

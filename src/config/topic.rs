@@ -271,7 +271,7 @@ pub(super) fn unknown_topic_setting(key: &str) -> ConfigError {
 }
 
 pub(super) fn invalid(key: &str, problem: String) -> ConfigError {
-    ConfigError::Invalid { origin: Origin::Topic, key: key.to_owned(), problem }
+    Origin::Topic.invalid(key, problem)
 }
 
 pub(super) fn compaction_lag_conflict(values: &Values) -> Option<String> {

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::protocol::types::StoredRecord;
+
 const ID_MAGIC: u8 = 0;
 const GUID_MAGIC: u8 = 1;
 
@@ -26,6 +28,19 @@ impl RecordPart {
             Self::Key => "key",
             Self::Value => "value",
         }
+    }
+
+    pub fn bytes_of(self, record: &StoredRecord) -> Option<&[u8]> {
+        if self == Self::Key { &record.key } else { &record.value }.as_deref()
+    }
+
+    pub fn header_of(self, record: &StoredRecord) -> Option<&[u8]> {
+        self.header_among(record.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())))
+    }
+
+    /// Most keys are plain, and a plain one can begin like an id.
+    pub fn may_have_schema(self, header: Option<&[u8]>, has_key_subject: bool) -> bool {
+        self == Self::Value || has_key_subject || header.is_some()
     }
 
     /// The header with this part's id. If there is one, the part itself does not start with an id.

@@ -1,13 +1,13 @@
 //! How far groups are behind, in records and in time.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use crate::client::{
-    ClientError, ClusterClient, GroupDescription, GroupSummary, OffsetSpec, PartitionName, ScanRange,
-    TopicScanner,
+    BorrowedRecord, ClientError, ClusterClient, GroupDescription, GroupPosition, GroupPositions,
+    GroupSummary, OffsetSpec, PartitionName, ScanRange, TopicScanner,
 };
 use crate::protocol::types::{ErrorCode, Offset, TopicName};
 
@@ -25,18 +25,16 @@ pub struct PartitionLag {
     pub member: Option<String>,
 }
 
-/// A group's offset in a partition, and the lag there if its broker counts it.
-type Positions = BTreeMap<PartitionName, (Offset, Option<i64>)>;
-
 impl ClusterClient {
     /// For each partition that the group has an offset in or reads. Ages are looked up for `age_timeout`.
+    ///
+    /// The positions come before the ends, or a fast consumer could appear to be past the end.
     pub fn partition_lags(
         &mut self,
         group: &GroupDescription,
+        positions: &GroupPositions,
         age_timeout: Duration,
     ) -> Result<Vec<PartitionLag>, ClientError> {
-        // Offsets come before ends, or a fast consumer could appear to be past the end.
-        let positions = self.positions(&group.summary)?;
         let mut owners: BTreeMap<_, _> = positions.keys().map(|name| (name, None)).collect();
         for member in group.members.iter().rev() {
             owners.extend(member.assignment.iter().flatten().map(|name| (name, Some(member.id.clone()))));
@@ -45,7 +43,7 @@ impl ClusterClient {
             self.offsets_of_topics(&owners.keys().map(|name| &*name.topic).collect(), OffsetSpec::Latest)?;
         let lags = owners.into_iter().map(|(name, member)| {
             let (position, end) = (positions.get(name), ends.get(name).copied());
-            let (committed, lag) = (position.map(|it| it.0), position.and_then(|it| lag_of(it, end)));
+            let (committed, lag) = (position.map(|it| it.start), position.and_then(|it| lag_of(it, end)));
             let lag_seconds = lag.filter(|lag| *lag <= 0).map(|_| 0.0);
             PartitionLag { name: name.clone(), committed, end, lag, lag_seconds, member }
         });
@@ -77,9 +75,8 @@ impl ClusterClient {
                 Err(error) if error.code() == Some(ErrorCode::TopicAuthorizationFailed) => return Err(error),
                 Err(_) => None,
                 Ok(None) => Some(0.0),
-                Ok(Some(next)) => {
-                    (next.timestamp >= 0).then(|| (now_ms() - next.timestamp).max(0) as f64 / 1000.0)
-                }
+                Ok(Some(next)) => (next.timestamp >= 0)
+                    .then(|| (BorrowedRecord::now_ms() - next.timestamp).max(0) as f64 / 1000.0),
             };
         }
         Ok(())
@@ -94,40 +91,29 @@ impl ClusterClient {
     ) -> Result<Vec<Option<i64>>, ClientError> {
         let (mut by_coordinator, started) = (Vec::from_iter(groups.iter().enumerate()), Instant::now());
         by_coordinator.sort_by_key(|(_, group)| group.coordinator);
-        let mut positions = vec![None; groups.len()];
+        let mut positions = Vec::from_iter(groups.iter().map(|_| None));
         for (index, group) in by_coordinator.into_iter().take_while(|_| started.elapsed() < timeout) {
             if let Some((known, ..)) =
                 self.coordinator.as_mut().filter(|(_, node, _)| *node == group.coordinator)
             {
                 known.clone_from(&group.group);
             }
-            positions[index] = self.positions(group).ok().filter(|found| !found.is_empty());
+            positions[index] = self
+                .group_positions(&group.group, group.is_share_group())
+                .ok()
+                .filter(|found| !found.is_empty());
         }
         let topics = positions.iter().flatten().flat_map(|it| it.keys()).map(|name| &*name.topic);
         let ends = self.offsets_of_topics(&topics.collect(), OffsetSpec::Latest)?;
-        let total = |positions: &Positions| {
+        let total = |positions: &GroupPositions| {
             let mut lags = positions.iter().map(|(name, position)| lag_of(position, ends.get(name).copied()));
             lags.try_fold(0_i64, |sum, lag| Some(sum.saturating_add(lag?.max(0))))
         };
         Ok(positions.iter().map(|positions| total(positions.as_ref()?)).collect())
     }
-
-    fn positions(&mut self, group: &GroupSummary) -> Result<Positions, ClientError> {
-        if !group.is_share_group() {
-            let committed = self.committed_offsets(&group.group)?;
-            return Ok(committed.into_iter().map(|(name, offset)| (name, (offset, None))).collect());
-        }
-        let positions = self.share_positions(&group.group)?.into_iter().map(|(name, position)| {
-            (name, (position.start, position.backlog.and_then(|it| it.lag).map(u64::cast_signed)))
-        });
-        Ok(positions.collect())
-    }
 }
 
-fn lag_of(&(offset, counted): &(Offset, Option<i64>), end: Option<Offset>) -> Option<i64> {
-    counted.or(end.map(|end| end.0.saturating_sub(offset.0)))
-}
-
-fn now_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+fn lag_of(position: &GroupPosition, end: Option<Offset>) -> Option<i64> {
+    let counted = position.backlog.as_ref().and_then(|it| it.lag).map(u64::cast_signed);
+    counted.or(end.map(|end| end.0.saturating_sub(position.start.0)))
 }

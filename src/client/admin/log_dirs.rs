@@ -5,12 +5,14 @@ use std::thread;
 use std::time::Duration;
 
 use kafka_protocol::messages::DescribeLogDirsRequest;
+use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::describe_log_dirs_response::DescribeLogDirsResult;
+use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
 
 use super::nodes::NodeDescription;
 use crate::client::network::connection::BrokerConnection;
-use crate::client::{ClientError, ClusterClient, ConnectOptions, PartitionName};
+use crate::client::{ClientError, ClusterClient, ConnectOptions, PartitionName, TopicDescription};
 use crate::protocol::types::NodeId;
 
 const SIZES_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,9 +32,25 @@ pub struct LogDirs {
 
 impl ClusterClient {
     /// The size of each partition's largest replica. It is empty for a client without Describe on the cluster.
-    pub fn partition_sizes(&mut self) -> Result<BTreeMap<PartitionName, u64>, ClientError> {
+    pub fn partition_sizes(
+        &mut self,
+        only: Option<&TopicDescription>,
+    ) -> Result<BTreeMap<PartitionName, u64>, ClientError> {
+        let wanted = |topic: &TopicDescription| {
+            let name = StrBytes::from_string(topic.name.clone()).into();
+            vec![
+                DescribableLogDirTopic::default()
+                    .with_topic(name)
+                    .with_partitions(topic.partitions.keys().copied().collect()),
+            ]
+        };
+        let request = DescribeLogDirsRequest::default().with_topics(only.map(wanted));
         let ((_, nodes), mut sizes) = (self.describe_cluster()?, BTreeMap::<_, u64>::new());
-        let answers = self.log_dirs(nodes.iter().filter(|(_, node)| node.is_live), Some(SIZES_TIMEOUT));
+        let answers = self.ask_for_log_dirs(
+            &request,
+            nodes.iter().filter(|(_, node)| node.is_live),
+            Some(SIZES_TIMEOUT),
+        );
         for (name, size_bytes) in answers.into_values().flatten().flat_map(|dirs| dirs.sizes) {
             let largest = sizes.entry(name).or_default();
             *largest = size_bytes.max(*largest);
@@ -46,11 +64,21 @@ impl ClusterClient {
         nodes: impl Iterator<Item = (&'a NodeId, &'a NodeDescription)>,
         timeout: Option<Duration>,
     ) -> BTreeMap<NodeId, Result<LogDirs, ClientError>> {
+        self.ask_for_log_dirs(&DescribeLogDirsRequest::default().with_topics(None), nodes, timeout)
+    }
+
+    fn ask_for_log_dirs<'a>(
+        &self,
+        request: &DescribeLogDirsRequest,
+        nodes: impl Iterator<Item = (&'a NodeId, &'a NodeDescription)>,
+        timeout: Option<Duration>,
+    ) -> BTreeMap<NodeId, Result<LogDirs, ClientError>> {
         let timeout = timeout.unwrap_or(self.options.timeout);
         let options = &ConnectOptions { timeout, ..self.options.clone() };
         thread::scope(|scope| {
-            let threads =
-                nodes.map(|(id, node)| (*id, scope.spawn(move || describe_log_dirs(&node.address, options))));
+            let threads = nodes.map(|(id, node)| {
+                (*id, scope.spawn(move || describe_log_dirs(request, &node.address, options)))
+            });
             let threads: Vec<_> = threads.collect();
             threads
                 .into_iter()
@@ -60,9 +88,12 @@ impl ClusterClient {
     }
 }
 
-fn describe_log_dirs(address: &str, options: &ConnectOptions) -> Result<LogDirs, ClientError> {
-    let request = DescribeLogDirsRequest::default().with_topics(None);
-    let response = BrokerConnection::open(address, options)?.call(&request)?;
+fn describe_log_dirs(
+    request: &DescribeLogDirsRequest,
+    address: &str,
+    options: &ConnectOptions,
+) -> Result<LogDirs, ClientError> {
+    let response = BrokerConnection::open(address, options)?.call(request)?;
     ClientError::check(response.error_code, None, || format!("describing the disk of {address}"))?;
     let sum = |field: fn(&DescribeLogDirsResult) -> i64| {
         response.results.iter().map(|dir| u64::try_from(field(dir)).ok()).sum::<Option<u64>>()

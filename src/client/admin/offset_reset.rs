@@ -1,10 +1,10 @@
 //! Works out where a reset would move a group's offsets, and moves them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::client::{ClientError, ClusterClient, OffsetSpec, PartitionName};
+use crate::client::{ClientError, ClusterClient, GroupPositions, OffsetSpec, PartitionName};
 use crate::protocol::types::{ErrorCode, Offset, TopicName};
 
 #[derive(Clone, Copy, Deserialize)]
@@ -36,23 +36,11 @@ pub struct OffsetChange {
 }
 
 impl ClusterClient {
-    /// A consumer group's committed offsets, or a share group's start offsets.
-    pub fn group_offsets(
-        &mut self,
-        group: &str,
-        is_share_group: bool,
-    ) -> Result<BTreeMap<PartitionName, Offset>, ClientError> {
-        if !is_share_group {
-            return self.committed_offsets(group);
-        }
-        Ok(self.share_positions(group)?.into_iter().map(|(name, position)| (name, position.start)).collect())
-    }
-
     /// Where `target` lies in each of `partitions`. It changes nothing.
     pub fn plan_offsets(
         &mut self,
         (topic, partitions): (&TopicName, &BTreeSet<i32>),
-        committed: &BTreeMap<PartitionName, Offset>,
+        committed: &GroupPositions,
         target: ResetTarget,
     ) -> Result<Vec<OffsetChange>, ClientError> {
         // The ends come first, so that a record which arrives during a search by time is not skipped.
@@ -64,7 +52,7 @@ impl ClusterClient {
         let firsts = self.await_offsets(topic, partitions, spec)?;
         let changes = ends.into_iter().map(|(partition, end)| {
             let name = PartitionName { topic: topic.to_string(), partition };
-            let (committed, first) = (committed.get(&name).copied(), firsts[&partition]);
+            let (committed, first) = (committed.get(&name).map(|it| it.start), firsts[&partition]);
             let clamp = |offset| match Offset(offset) {
                 wanted if wanted < first => (first, Some(Clamped::Start)),
                 wanted if wanted > end => (end, Some(Clamped::End)),

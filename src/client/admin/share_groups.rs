@@ -18,19 +18,31 @@ use crate::client::{ClientError, ClusterClient, PartitionName};
 use crate::protocol::types::{Offset, TopicName};
 use crate::protocol::wire::ShareBacklog;
 
-pub struct SharePosition {
+pub struct GroupPosition {
     /// Every record before it is finished.
     pub start: Offset,
-    /// `None` from Apache Kafka.
+    /// `None` in a consumer group, and from Apache Kafka.
     pub backlog: Option<ShareBacklog>,
 }
 
+pub type GroupPositions = BTreeMap<PartitionName, GroupPosition>;
+
 impl ClusterClient {
-    /// The partitions in which the group has started.
-    pub fn share_positions(
+    /// A consumer group's committed offsets, or a share group's start offsets.
+    pub fn group_positions(
         &mut self,
         group: &str,
-    ) -> Result<BTreeMap<PartitionName, SharePosition>, ClientError> {
+        is_share_group: bool,
+    ) -> Result<GroupPositions, ClientError> {
+        if is_share_group {
+            return self.share_positions(group);
+        }
+        let committed = self.committed_offsets(group)?.into_iter();
+        Ok(committed.map(|(name, start)| (name, GroupPosition { start, backlog: None })).collect())
+    }
+
+    /// The partitions in which the group has started.
+    pub fn share_positions(&mut self, group: &str) -> Result<GroupPositions, ClientError> {
         let wanted =
             DescribeShareGroupOffsetsRequestGroup::default().with_group_id(group_id(group)).with_topics(None);
         let request = DescribeShareGroupOffsetsRequest::default().with_groups(vec![wanted]);
@@ -48,7 +60,7 @@ impl ClusterClient {
                         topic: topic.topic_name.to_string(),
                         partition: partition.partition_index,
                     };
-                    let position = SharePosition {
+                    let position = GroupPosition {
                         start: Offset(partition.start_offset),
                         backlog: ShareBacklog::of(partition),
                     };

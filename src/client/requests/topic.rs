@@ -1,13 +1,13 @@
 //! How requests refer to a topic and to a partition.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use kafka_protocol::messages;
 use kafka_protocol::protocol::StrBytes;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::types::{TopicId, TopicName};
+use crate::protocol::types::{TopicId, TopicName, TopicNameError};
 
 #[derive(Clone, Debug)]
 pub struct TopicMetadata {
@@ -32,6 +32,18 @@ impl TopicMetadata {
 pub struct PartitionName {
     pub topic: String,
     pub partition: i32,
+}
+
+pub type ByTopic = BTreeMap<TopicName, BTreeSet<i32>>;
+
+impl PartitionName {
+    pub fn by_topic<'a>(names: impl Iterator<Item = &'a Self>) -> Result<ByTopic, TopicNameError> {
+        let mut topics = ByTopic::new();
+        for name in names {
+            topics.entry(TopicName::new(&name.topic)?).or_default().insert(name.partition);
+        }
+        Ok(topics)
+    }
 }
 
 impl fmt::Display for PartitionName {

@@ -70,8 +70,7 @@ pub fn is_auxiliary(key: &str) -> bool {
 
 /// Whether ignoring this setting would leave the broker less secure than the operator expects.
 pub fn is_unsafe_to_ignore(key: &str, value: &str) -> bool {
-    let per_listener = key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
-    let key = per_listener.map_or(key, |(_listener, key)| key);
+    let key = super::listener_keys::without_listener(key);
     let key = key.strip_prefix("oauthbearer.").unwrap_or(key);
     match key {
         _ if value.is_empty() || has_prefix(key, &FOREIGN_PREFIXES) => false,

@@ -55,6 +55,11 @@ pub fn split_listener_key(key: &str) -> Option<(&str, &'static str)> {
     }
 }
 
+/// `KEY` of `listener.name.NAME.KEY`, whether or not it is a setting. Any other key stays as it is.
+pub fn without_listener(key: &str) -> &str {
+    key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.')).map_or(key, |(_name, key)| key)
+}
+
 /// In a name that came from the environment, each `_` and `-` may have become a dot.
 pub fn is_same_listener(one: &str, other: &str) -> bool {
     one.replace(['_', '-'], ".").eq_ignore_ascii_case(&other.replace(['_', '-'], "."))

@@ -1,6 +1,5 @@
 //! Consumer groups and share groups: their lag, and resetting and deleting them.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +7,9 @@ use serde_json::json;
 
 use super::topics::topic_name;
 use super::{Answer, CallError, Session, answer, done};
-use crate::client::{ClusterClient, GroupDescription, GroupSummary, OffsetChange, ResetTarget};
+use crate::client::{
+    ByTopic, ClusterClient, GroupDescription, GroupSummary, OffsetChange, PartitionName, ResetTarget,
+};
 
 /// What is not found in this time is shown as unknown.
 const LAG_TIMEOUT: Duration = Duration::from_secs(2);
@@ -48,10 +49,9 @@ pub fn list(session: &Session) -> Answer {
 
 pub fn describe(session: &Session) -> Answer {
     let (mut cluster, group, _) = find(session)?;
-    let partitions = cluster.partition_lags(&group, LAG_TIMEOUT)?;
-    let positions =
-        group.is_share_group().then(|| cluster.share_positions(&group.summary.group)).transpose()?;
-    let backlogs = positions.into_iter().flatten().filter_map(|(name, position)| {
+    let positions = cluster.group_positions(&group.summary.group, group.is_share_group())?;
+    let partitions = cluster.partition_lags(&group, &positions, LAG_TIMEOUT)?;
+    let backlogs = positions.into_iter().filter_map(|(name, position)| {
         let it = position.backlog?;
         Some(json!({
             "topic": name.topic, "partition": name.partition, "in_flight": it.in_flight, "waiting": it.waiting,
@@ -64,16 +64,11 @@ pub fn describe(session: &Session) -> Answer {
 pub fn preview_reset(session: &Session) -> Answer {
     let (mut cluster, group, GroupArguments { topic, target, .. }) = find(session)?;
     let target = target.ok_or_else(|| CallError::invalid("A reset needs a target."))?;
-    let committed = cluster.group_offsets(&group.summary.group, group.is_share_group())?;
-    let mut chosen = BTreeMap::<_, BTreeSet<_>>::new();
-    match topic {
-        Some(topic) => drop(chosen.insert(topic_name(&topic)?, cluster.partitions(&topic_name(&topic)?)?)),
-        None => {
-            for name in committed.keys() {
-                chosen.entry(topic_name(&name.topic)?).or_default().insert(name.partition);
-            }
-        }
-    }
+    let committed = cluster.group_positions(&group.summary.group, group.is_share_group())?;
+    let chosen = match topic.as_deref().map(topic_name).transpose()? {
+        Some(topic) => ByTopic::from([(topic.clone(), cluster.partitions(&topic)?)]),
+        None => PartitionName::by_topic(committed.keys()).map_err(CallError::invalid)?,
+    };
     let mut changes = Vec::new();
     for of_topic in &chosen {
         changes.extend(cluster.plan_offsets(of_topic, &committed, target)?);

@@ -91,9 +91,7 @@ impl<'a> RecordViewer<'a> {
     }
 
     fn decode(&mut self, record: &StoredRecord, part: RecordPart) -> Option<String> {
-        let header =
-            part.header_among(record.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())));
-        let bytes = if part == RecordPart::Key { &record.key } else { &record.value }.as_deref()?;
+        let (header, bytes) = (part.header_of(record), part.bytes_of(record)?);
         let (id, _) = SchemaId::split(header.unwrap_or(bytes))?;
         let connected = self.registry.get_or_insert_with(|| {
             let mut registry = RegistryClient::new(self.session.connect().ok()?);
@@ -101,7 +99,7 @@ impl<'a> RecordViewer<'a> {
             Some((registry, has_key_subject))
         });
         let (registry, has_key_subject) = connected.as_mut()?;
-        if part == RecordPart::Key && !*has_key_subject && header.is_none() {
+        if !part.may_have_schema(header, *has_key_subject) {
             return None;
         }
         let is_new = registry.has_schema(id).is_none();

@@ -69,7 +69,7 @@ fn row(
 
 pub fn list(session: &Session) -> Answer {
     let mut cluster = session.connect()?;
-    let (topics, sizes) = (cluster.describe_topics(None)?, cluster.partition_sizes()?);
+    let (topics, sizes) = (cluster.describe_topics(None)?, cluster.partition_sizes(None)?);
     let offsets = starts_and_ends(&mut cluster, &topics)?;
     answer(&Vec::from_iter(topics.iter().map(|topic| row(topic, &sizes, &offsets))))
 }
@@ -77,8 +77,9 @@ pub fn list(session: &Session) -> Answer {
 pub fn describe(session: &Session) -> Answer {
     let (name, mut cluster) =
         (topic_name(&session.arguments::<TopicArguments>()?.topic)?, session.connect()?);
-    let (topics, sizes) = (cluster.describe_topics(Some(&name))?, cluster.partition_sizes()?);
+    let topics = cluster.describe_topics(Some(&name))?;
     let topic = topics.first().ok_or_else(|| CallError::missing(format!("There is no topic {name}.")))?;
+    let sizes = cluster.partition_sizes(Some(topic))?;
     let offsets @ [starts, ends] = &starts_and_ends(&mut cluster, &topics)?;
     let partitions = topic.partition_names().zip(topic.partitions.values()).map(|(name, placement)| {
         json!({

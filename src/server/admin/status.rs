@@ -19,6 +19,9 @@ pub fn render(snapshot: &StatusSnapshot) -> String {
     let (total, ranges) =
         (MetricValues::sum(snapshot.shards.iter().map(|shard| &shard.values)), snapshot.ranges());
     let produce = total.requests.get(&(ApiKey::Produce as i16)).cloned().unwrap_or_default();
+    let health =
+        snapshot.image.topics().map(|topic| (&**topic, snapshot.offline(topic), under_replicated(topic)));
+    let health = Vec::from_iter(health);
     let status = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "node": snapshot.node,
@@ -30,13 +33,13 @@ pub fn render(snapshot: &StatusSnapshot) -> String {
         "resident_bytes": snapshot.resident_bytes,
         "bucket": snapshot.bucket.as_ref().map(|it| json!({ "restore_point_age_ms": it.restore_point_age_ms })),
         "partition_count": snapshot.image.partition_count(),
-        "offline": snapshot.image.topics().map(|topic| snapshot.offline(topic)).sum::<usize>(),
-        "under_replicated": snapshot.image.topics().map(|topic| under_replicated(topic)).sum::<usize>(),
+        "offline": health.iter().map(|(_, offline, _)| offline).sum::<usize>(),
+        "under_replicated": health.iter().map(|(.., under_replicated)| under_replicated).sum::<usize>(),
         "latency": { "bounds": BOUNDS_SECONDS, "produce": produce.counts, "fsync": total.syncs.counts },
         "nodes": nodes(snapshot),
         "shards": shards(snapshot),
-        "topics": topics(snapshot, &ranges),
-        "topic_count": snapshot.image.topics().count(),
+        "topic_count": health.len(),
+        "topics": topics(snapshot, health, &ranges),
         "groups": groups(snapshot, &ranges),
         "group_count": snapshot.node_reports().map(|it| it.groups.len() + it.omitted_groups).sum::<usize>(),
     });
@@ -87,14 +90,16 @@ fn under_replicated(topic: &Topic) -> usize {
     topic.partitions.iter().filter(|it| it.isr.len() < it.original_replicas().len()).count()
 }
 
-fn topics(snapshot: &StatusSnapshot, ranges: &OffsetRanges) -> Vec<Value> {
+/// Each of `topics` has its counts of offline and of under-replicated partitions.
+fn topics(
+    snapshot: &StatusSnapshot,
+    mut topics: Vec<(&Topic, usize, usize)>,
+    ranges: &OffsetRanges,
+) -> Vec<Value> {
     let mut sizes = BTreeMap::<_, u64>::new();
     for replica in snapshot.node_reports().flat_map(|it| &it.replicas) {
         *sizes.entry(replica.key.topic).or_default() += replica.size_bytes;
     }
-    let topics =
-        snapshot.image.topics().map(|topic| (topic, snapshot.offline(topic), under_replicated(topic)));
-    let mut topics: Vec<_> = topics.collect();
     topics.sort_by_key(|(topic, offline, under_replicated)| {
         (Reverse((*offline, *under_replicated)), topic.name.is_internal())
     });

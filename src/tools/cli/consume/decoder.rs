@@ -29,12 +29,11 @@ impl Decoder {
         record: &StoredRecord,
         part: RecordPart,
     ) -> Result<Option<Result<String, String>>, CommandError> {
-        let header =
-            part.header_among(record.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())));
-        if part == RecordPart::Key && !self.has_key_subject && header.is_none() {
+        let header = part.header_of(record);
+        if !part.may_have_schema(header, self.has_key_subject) {
             return Ok(None);
         }
-        let decoded = bytes_of(record, part).map(|bytes| self.registry.decode(bytes, header)).transpose()?;
+        let decoded = part.bytes_of(record).map(|bytes| self.registry.decode(bytes, header)).transpose()?;
         Ok(Some(decoded.unwrap_or_else(|| Ok("null".to_owned()))))
     }
 
@@ -46,7 +45,7 @@ impl Decoder {
         part: RecordPart,
     ) -> Result<Option<String>, CommandError> {
         let Some(decoded) = self.try_decode(record, part)? else { return Ok(None) };
-        let bytes = bytes_of(record, part).unwrap_or_default();
+        let bytes = part.bytes_of(record).unwrap_or_default();
         Ok(Some(decoded.unwrap_or_else(|cause| {
             self.failure_count += 1;
             if self.failure_count.is_power_of_two() {
@@ -56,8 +55,4 @@ impl Decoder {
             json!({ "$undecoded": cause, "$base64": STANDARD.encode(bytes) }).to_string()
         })))
     }
-}
-
-fn bytes_of(record: &StoredRecord, part: RecordPart) -> Option<&[u8]> {
-    if part == RecordPart::Key { &record.key } else { &record.value }.as_deref()
 }

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::selection::{TopicSelection, by_topic, partition_name, resolve};
+use super::selection::{TopicSelection, partition_name, resolve};
 use super::{name, require_group};
-use crate::client::ClusterClient;
+use crate::client::{ClusterClient, PartitionName};
 use crate::protocol::types::ErrorCode;
 use crate::tools::cli::output::{CommandError, print};
 
@@ -24,7 +24,7 @@ pub fn run(
     json: bool,
 ) -> Result<bool, CommandError> {
     let found = require_group(cluster, group)?;
-    let committed = cluster.group_offsets(group, found.is_share_group())?;
+    let committed = cluster.group_positions(group, found.is_share_group())?;
     let is_whole = topic.is_empty();
     let deleted: Vec<_> = if is_whole {
         found.check_no_members()?;
@@ -36,7 +36,7 @@ pub fn run(
             chosen.iter().flat_map(|(topic, each)| each.iter().map(|&index| partition_name(topic, index)));
         let names: Vec<_> = names.filter(|name| committed.contains_key(name)).collect();
         let deleted = if found.is_share_group() {
-            let topics = by_topic(names.iter())?;
+            let topics = PartitionName::by_topic(names.iter())?;
             if committed
                 .keys()
                 .any(|name| topics.contains_key(&*name.topic) && names.binary_search(name).is_err())

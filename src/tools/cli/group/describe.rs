@@ -20,7 +20,8 @@ struct GroupReport<'a> {
 
 /// Returns whether every partition's end offset could be read.
 pub fn show(cluster: &mut ClusterClient, group: &GroupDescription, json: bool) -> Result<bool, CommandError> {
-    let partitions = cluster.partition_lags(group, LAG_TIMEOUT)?;
+    let positions = cluster.group_positions(&group.summary.group, false)?;
+    let partitions = cluster.partition_lags(group, &positions, LAG_TIMEOUT)?;
     let unknown =
         Vec::from_iter(partitions.iter().filter(|it| it.end.is_none()).map(|it| it.name.to_string()));
     if !unknown.is_empty() {

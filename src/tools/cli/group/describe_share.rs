@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::LAG_TIMEOUT;
 use super::describe::{members_table, seconds_cell};
-use crate::client::{ClusterClient, GroupDescription, PartitionName, SettingsOwner, SharePosition};
+use crate::client::{ClusterClient, GroupDescription, GroupPosition, PartitionName, SettingsOwner};
 use crate::protocol::types::{ErrorCode, Offset};
 use crate::tools::cli::output::{CommandError, print};
 use crate::tools::cli::table::{cell, table};
@@ -49,10 +49,14 @@ struct Counts {
 /// Returns whether no partition has a problem.
 pub fn show(cluster: &mut ClusterClient, group: &GroupDescription, json: bool) -> Result<bool, CommandError> {
     let id = &group.summary.group;
-    let mut partitions = Vec::from_iter(cluster.share_positions(id)?.into_iter().map(PartitionReport::new));
+    let positions = cluster.share_positions(id)?;
     let ages = BTreeMap::from_iter(
-        cluster.partition_lags(group, LAG_TIMEOUT)?.into_iter().map(|it| (it.name, it.lag_seconds)),
+        cluster
+            .partition_lags(group, &positions, LAG_TIMEOUT)?
+            .into_iter()
+            .map(|it| (it.name, it.lag_seconds)),
     );
+    let mut partitions = Vec::from_iter(positions.into_iter().map(PartitionReport::new));
     partitions.iter_mut().for_each(|it| it.lag_seconds = ages.get(&it.name).copied().flatten());
     let settings = match cluster.settings(SettingsOwner::Group(id)) {
         Err(error) if error.code() == Some(ErrorCode::GroupAuthorizationFailed) => BTreeMap::new(),
@@ -80,7 +84,7 @@ pub fn show(cluster: &mut ClusterClient, group: &GroupDescription, json: bool) -
 }
 
 impl PartitionReport {
-    fn new((name, SharePosition { start, backlog }): (PartitionName, SharePosition)) -> Self {
+    fn new((name, GroupPosition { start, backlog }): (PartitionName, GroupPosition)) -> Self {
         let Some(it) = backlog else {
             return Self { name, start, counts: Counts::default(), lag_seconds: None, problem: None };
         };

@@ -1,8 +1,10 @@
 //! `ringlane group reset`: shows where a group's offsets would move, and moves them if told to.
 
 use super::name;
-use super::selection::{TopicSelection, by_topic, resolve};
-use crate::client::{Clamped, ClientError, ClusterClient, GroupDescription, OffsetChange, ResetTarget};
+use super::selection::{TopicSelection, resolve};
+use crate::client::{
+    Clamped, ClusterClient, GroupDescription, GroupPositions, OffsetChange, PartitionName, ResetTarget,
+};
 use crate::protocol::types::ErrorCode;
 use crate::tools::cli::output::{CommandError, print, print_stderr};
 use crate::tools::cli::parse;
@@ -65,9 +67,12 @@ pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool,
     if args.share && !is_share_group {
         return Err(format!("group {group:?} exists, and is not a share group").into());
     }
-    let committed = cluster.group_offsets(group, is_share_group)?;
-    let chosen =
-        if args.topic.is_empty() { by_topic(committed.keys())? } else { resolve(cluster, &args.topic)? };
+    let committed = cluster.group_positions(group, is_share_group)?;
+    let chosen = if args.topic.is_empty() {
+        PartitionName::by_topic(committed.keys())?
+    } else {
+        resolve(cluster, &args.topic)?
+    };
     if chosen.is_empty() {
         return Err(format!("group {group:?} has no committed offsets; name a topic with --topic").into());
     }
@@ -75,9 +80,7 @@ pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool,
     for of_topic in &chosen {
         changes.extend(cluster.plan_offsets(of_topic, &committed, args.target.chosen())?);
     }
-    if is_share_group {
-        warn_of_dead_letters(cluster, group, &changes)?;
-    }
+    warn_of_dead_letters(&committed, &changes);
     if args.execute {
         cluster.reset_offsets(group, is_share_group, &changes).map_err(|error| match error.code() {
             Some(
@@ -96,12 +99,7 @@ pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool,
     Ok(true)
 }
 
-fn warn_of_dead_letters(
-    cluster: &mut ClusterClient,
-    group: &str,
-    changes: &[OffsetChange],
-) -> Result<(), ClientError> {
-    let positions = cluster.share_positions(group)?;
+fn warn_of_dead_letters(positions: &GroupPositions, changes: &[OffsetChange]) {
     for OffsetChange { name, .. } in changes {
         let count = positions.get(name).and_then(|it| it.backlog.as_ref()).map_or(0, |it| it.dead_letters);
         if count > 0 {
@@ -110,7 +108,6 @@ fn warn_of_dead_letters(
             ));
         }
     }
-    Ok(())
 }
 
 fn as_text(changes: &[OffsetChange], args: &Args) -> String {

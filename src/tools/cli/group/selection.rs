@@ -1,12 +1,10 @@
 //! `--topic NAME[:P,P...]`: the partitions that a command is limited to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use crate::client::{ClusterClient, PartitionName};
+use crate::client::{ByTopic, ClusterClient, PartitionName};
 use crate::protocol::types::{ErrorCode, TopicName};
 use crate::tools::cli::output::CommandError;
-
-pub type ByTopic = BTreeMap<TopicName, BTreeSet<i32>>;
 
 #[derive(Clone)]
 pub struct TopicSelection {
@@ -47,14 +45,6 @@ pub fn resolve(cluster: &mut ClusterClient, selections: &[TopicSelection]) -> Re
         chosen.entry(topic.clone()).or_default().extend(wanted);
     }
     Ok(chosen)
-}
-
-pub fn by_topic<'a>(names: impl Iterator<Item = &'a PartitionName>) -> Result<ByTopic, CommandError> {
-    let mut topics = ByTopic::new();
-    for name in names {
-        topics.entry(TopicName::new(&name.topic)?).or_default().insert(name.partition);
-    }
-    Ok(topics)
 }
 
 pub fn partition_name(topic: &TopicName, partition: i32) -> PartitionName {

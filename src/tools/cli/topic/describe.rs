@@ -17,7 +17,7 @@ pub fn show(
     let layout = cluster.describe_topics(Some(name)).map_err(|error| explain_error(error, name))?.pop();
     let layout = layout.ok_or_else(|| format!("the broker's response omits topic {name}"))?;
     let mut settings = cluster.settings(SettingsOwner::Topic(name))?;
-    let (notes, sizes) = (cluster.without_effect(&settings)?, cluster.partition_sizes()?);
+    let (notes, sizes) = (cluster.without_effect(&settings)?, cluster.partition_sizes(Some(&layout))?);
     let size_of =
         |&partition: &i32| sizes.get(&PartitionName { topic: name.to_string(), partition }).copied();
     settings.retain(|_, setting| all_configs || setting.own);

@@ -139,7 +139,7 @@ fn warn_of_settings_without_effect(cluster: &mut ClusterClient, name: &TopicName
 }
 
 fn list(cluster: &mut ClusterClient, internal: bool, json: bool) -> Result<bool, CommandError> {
-    let (layouts, sizes) = (cluster.describe_topics(None)?, cluster.partition_sizes()?);
+    let (layouts, sizes) = (cluster.describe_topics(None)?, cluster.partition_sizes(None)?);
     let topics = layouts.iter().filter(|it| internal || !it.is_internal).map(|it| it.summary(&sizes));
     print(&if json {
         json!({ "topics": topics.collect::<Vec<_>>() }).to_string()
